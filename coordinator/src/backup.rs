@@ -1,0 +1,159 @@
+//! Copies a fleet's records and blobs out while it runs, and back into an empty store of either kind.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::TryStreamExt;
+use laneway_proto::backup_piece::Piece;
+use laneway_proto::{BackupPiece, BackupTotals, BatchRecord, HistoryRecord, NumbersRecord, Record};
+use laneway_shared::limits::PAGE_BYTES;
+use laneway_shared::time::Now;
+use prost::Message;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tonic::Status;
+
+use crate::blobs::{Blobs, batch_folder};
+use crate::core::{self, Config, Step};
+use crate::desk::{Desk, blob_failure, not_leading};
+use crate::leader::take_group;
+use crate::store::fencing::{FORMAT, Fencing, check_format};
+use crate::store::keys::Key;
+use crate::store::{Store, StoreError, Term, Write};
+
+/// The fleet went on after the backup. A restored one skips more fences than it can have given out since.
+const FENCES_SKIPPED: u64 = 1_000_000_000;
+
+/// The records are of one moment. The blobs are read after them, so they hold at least what the records name.
+pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Status>>) -> Result<(), Status> {
+    let send = async |piece| out.send(Ok(BackupPiece { piece: Some(piece) })).await.map_err(|_| not_leading());
+    let mut records = desk.seat().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    records.retain(|record| Key::is_state(&record.key));
+    records.insert(0, Record { key: Key::Format.to_string(), value: FORMAT.to_string().into() });
+    desk.logs.flush().await.map_err(blob_failure)?;
+    let folders: Vec<String> = records.iter().filter_map(header_in).map(|header| batch_folder(&header.uid)).collect();
+    let mut totals = BackupTotals { records: records.len() as u64, blobs: 0 };
+    for record in records {
+        send(Piece::Record(record)).await?;
+    }
+    for folder in folders {
+        let (mut sent, mut whole) = (BTreeSet::new(), false);
+        // A blob that is gone by the time it is read was replaced by a newer one, which the next listing has.
+        while !std::mem::replace(&mut whole, true) {
+            for path in desk.blobs.list(&folder).await.map_err(blob_failure)? {
+                if !sent.insert(path.clone()) {
+                    continue;
+                }
+                let Some(mut blob) = desk.blobs.stream(&path).await.map_err(blob_failure)? else {
+                    whole = false;
+                    continue;
+                };
+                send(Piece::Blob(path)).await?;
+                totals.blobs += 1;
+                while let Some(data) = blob.try_next().await.map_err(blob_failure)? {
+                    for part in data.chunks(PAGE_BYTES) {
+                        send(Piece::Data(data.slice_ref(part))).await?;
+                    }
+                }
+            }
+        }
+    }
+    send(Piece::End(totals)).await
+}
+
+fn header_in(record: &Record) -> Option<BatchRecord> {
+    match Key::parse(&record.key)? {
+        Key::Batch(_) => BatchRecord::decode(&record.value[..]).ok(),
+        Key::History(_) => HistoryRecord::decode(&record.value[..]).ok()?.batch,
+        _ => None,
+    }
+}
+
+/// A backup that was read to its end and found whole.
+pub struct Checked {
+    records: Vec<Record>,
+    pub batches: usize,
+    pub blobs: u64,
+}
+
+pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
+    let (mut records, mut blobs, mut totals) = (Vec::new(), 0, None);
+    for piece in pieces {
+        match piece? {
+            Piece::Record(record) if Key::parse(&record.key) == Some(Key::Format) => {
+                check_format("the backup", &record.value)?;
+                records.push(record);
+            }
+            Piece::Record(record) => records.push(record),
+            Piece::Blob(_) => blobs += 1,
+            Piece::Data(_) => {}
+            Piece::End(said) => totals = Some(said),
+        }
+    }
+    ensure!(totals == Some(BackupTotals { records: records.len() as u64, blobs }), "it is cut short");
+    records.retain(|record| Key::is_state(&record.key));
+    core::load(Config::default(), 0, false, records.clone(), Now::read())?;
+    Ok(Checked { batches: records.iter().filter_map(header_in).count(), records, blobs })
+}
+
+/// `pieces` are those that were checked, read again for their blobs.
+pub async fn restore(store: &dyn Store, blobs: &Blobs, backup: Checked, pieces: impl Iterator<Item = Result<Piece>>) -> Result<()> {
+    // Long enough for the key of a coordinator that was just killed to run out.
+    let outcome = match tokio::time::timeout(Duration::from_secs(6), store.campaign()).await {
+        Ok(Ok(term)) => fill(&*term, blobs, backup.records, pieces).await,
+        Ok(Err(error)) => Err(error.into()),
+        Err(_) => Err(anyhow!("a coordinator is using this store; stop it, or restore into another")),
+    };
+    store.withdraw().await;
+    outcome
+}
+
+async fn fill(term: &dyn Term, blobs: &Blobs, records: Vec<Record>, pieces: impl Iterator<Item = Result<Piece>>) -> Result<()> {
+    let mut fencing = Fencing::read(term).await?;
+    let marker = Key::Restoring.to_string();
+    let mut present = term.load().await?;
+    let cut_short = present.iter().any(|record| record.key == marker);
+    present.retain(|record| Key::is_state(&record.key));
+    if !cut_short && !present.is_empty() {
+        bail!("this store is not empty, and nothing was changed; restore into a new state folder or --prefix");
+    }
+    fencing.advance(term).await?;
+    write_blobs(blobs, pieces).await.context("cannot write to the blob store")?;
+    let numbers = Key::Numbers.to_string();
+    let stored = records.iter().find(|record| record.key == numbers).map(|record| NumbersRecord::decode(&record.value[..]));
+    let ceiling = stored.transpose()?.unwrap_or_default().ceiling + FENCES_SKIPPED;
+    // No coordinator opens the store while the marker is in it.
+    let writes = [Write::Put(marker.clone(), "".into())]
+        .into_iter()
+        .chain(present.into_iter().map(|record| Write::Delete(record.key)))
+        .chain(records.into_iter().map(|record| Write::Put(record.key, record.value)))
+        .chain([Write::Put(numbers, NumbersRecord { ceiling }.encode_to_vec().into()), Write::Delete(marker)]);
+    commit_all(term, &mut fencing, writes).await.context("the restore was cut short; run it again")
+}
+
+async fn commit_all(term: &dyn Term, fencing: &mut Fencing, writes: impl Iterator<Item = Write>) -> Result<(), StoreError> {
+    let mut steps: VecDeque<Step> = writes.map(|write| Step { writes: vec![write], actions: Vec::new() }).collect();
+    while !steps.is_empty() {
+        term.commit(fencing.fence(take_group(&mut steps).writes)).await?;
+    }
+    Ok(())
+}
+
+async fn write_blobs(blobs: &Blobs, pieces: impl Iterator<Item = Result<Piece>>) -> Result<()> {
+    let mut open: Option<object_store::buffered::BufWriter> = None;
+    for piece in pieces {
+        let next = match piece? {
+            Piece::Data(data) => {
+                open.as_mut().context("the backup has bytes of no blob")?.put(data).await?;
+                continue;
+            }
+            Piece::Blob(path) => Some(blobs.writer(&path)),
+            Piece::Record(_) | Piece::End(_) => None,
+        };
+        if let Some(mut done) = std::mem::replace(&mut open, next) {
+            done.shutdown().await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! A worker's Hello and heartbeats: which of its attempts go on.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use laneway_proto::{
+    AttemptRef, Ending, Heartbeat, Hello, LaneState, LeaseRecord, Renewal, StopCause, Welcome, to_worker,
+};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::lease::fence_of;
+use laneway_shared::states::is_failure;
+use laneway_shared::time::{Now, micros};
+
+use super::batch::Batch;
+use super::history::Shelf;
+use super::lane::{Phase, Tenancy};
+use super::place::{Placement, shape_of};
+use super::workers::Worker;
+use super::{Action, Effects, Note, SessionId, State, grant, settle};
+
+pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out: &mut Effects) {
+    if state.workers.sessions.contains_key(&session) {
+        return;
+    }
+    let name = match register(state, now, session, &hello, out) {
+        Ok(name) => name,
+        Err(cause) => return out.act(Action::Close(session, cause)),
+    };
+    let listed: BTreeSet<Fence> = hello.held.iter().map(|held| fence_of(&held.attempt)).collect();
+    state.numbers.skip_past(listed.last().map_or(0, |fence| fence.0));
+    for held in &hello.held {
+        if let Some(attempt) = &held.attempt {
+            reinstate(state, now, &name, attempt, held.ttl_us, held.finished, out);
+            out.end_transition();
+        }
+    }
+    let mut going_on = Vec::new();
+    for fence in state.leases.fences_of(&name) {
+        let lease = &state.leases[fence].record;
+        let same_home = lease.home == hello.home;
+        if same_home && (listed.contains(&fence) || lease.incarnation == hello.incarnation) {
+            going_on.push(fence);
+        } else if (same_home && lease.incarnation < hello.incarnation) || is_succeeded_by(lease, &hello) {
+            // A worker says Hello only once its predecessor's processes are dead.
+            settle::lose(state, now, fence, settle::Loss::Dead, out);
+        }
+    }
+    going_on.iter().for_each(|&fence| renew(state, now, fence));
+    let fences = going_on.iter().filter(|fence| listed.contains(fence)).map(|fence| fence.0).collect();
+    let renewal = Some(Renewal { sent: hello.pulse.unwrap_or_default().sent, fences });
+    out.send(session, to_worker::Message::Welcome(Welcome { renewal, ttl_us: micros(state.config.lease_ttl) }));
+    for fence in going_on {
+        let lease = &state.leases[fence];
+        let batch = &state.batches[&lease.batch()];
+        if lease.stop_cause(batch) != StopCause::None {
+            grant::send_stop(state, fence, out);
+        } else if listed.contains(&fence) {
+            out.note(lease.note(batch, "adopted"));
+        } else {
+            // Every grant that a worker accepts stays listed until it is acknowledged, so this one never arrived.
+            grant::send_grant(state, fence, out);
+        }
+    }
+}
+
+/// The worker of a `run` proves by the lock alone that its predecessor is dead, even if its folder was removed.
+fn is_succeeded_by(lease: &LeaseRecord, hello: &Hello) -> bool {
+    lease.home != hello.home && !lease.lock.is_empty() && lease.lock == hello.lock
+}
+
+fn register(state: &mut State, now: Now, session: SessionId, hello: &Hello, out: &mut Effects) -> Result<Arc<str>, String> {
+    if let Some(known) = state.workers.by_name.get(hello.name.as_str()) {
+        if known.home == hello.home && (hello.incarnation, hello.dial) <= (known.incarnation, known.dial) {
+            return Err("a later stream of this worker came first".into());
+        }
+        if known.home != hello.home && known.session.is_some() {
+            return Err(format!("another worker named `{}` is connected; give this one another --name", hello.name));
+        }
+        if let Some(old) = known.session {
+            hang_up(state, old, "it dialled again", out);
+        }
+    }
+    let name: Arc<str> = hello.name.as_str().into();
+    let worker = Worker {
+        name: name.clone(),
+        home: hello.home.clone(),
+        incarnation: hello.incarnation,
+        dial: hello.dial,
+        capacity: hello.capacity.unwrap_or_default(),
+        labels: hello.labels.clone(),
+        local: (hello.batch != 0).then(|| (BatchId(hello.batch), hello.lock.clone())),
+        session: Some(session),
+        heard: now.boot,
+        pulse: hello.pulse.unwrap_or_default(),
+        dismissed: false,
+    };
+    state.workers.by_name.insert(name.clone(), worker);
+    state.workers.sessions.insert(session, name.clone());
+    state.worth_a_pass = true;
+    out.note(Note { text: "worker connected".into(), worker: Some(name.clone()), ..Note::default() });
+    Ok(name)
+}
+
+/// Takes back the verdict that an attempt was lost, unless its lane was since cancelled or granted again.
+/// Frozen work then goes on, and a late result counts.
+pub fn reinstate(
+    state: &mut State,
+    now: Now,
+    worker: &str,
+    attempt: &AttemptRef,
+    ttl_us: u64,
+    finished: bool,
+    out: &mut Effects,
+) {
+    let (id, lane) = (BatchId(attempt.batch), attempt.lane);
+    let usable = |batch: &&Batch| {
+        let stored = matches!(batch.shelf, Shelf::Stored | Shelf::Folding { .. });
+        stored && batch.header.uid == attempt.batch_uid && batch.plan.all().contains(&lane)
+    };
+    let Some(batch) = state.batches.get(&id).filter(usable).filter(|_| state.writable) else { return };
+    let given_up = |last: &&laneway_proto::Attempt| {
+        last.fence == attempt.fence && last.worker == worker && last.ending() == Ending::Lost && last.unreported
+    };
+    let Some(last) = batch.lane(lane).attempts().last().filter(given_up) else { return };
+    let wanted = match batch.lane(lane).phase {
+        Phase::Ready { .. } | Phase::Delayed(_) => finished || batch.at_parallel_limit().is_none(),
+        Phase::Blocked | Phase::Parked | Phase::Skipped => finished,
+        Phase::Ended(state) => finished && is_failure(state),
+        Phase::Absent | Phase::Running | Phase::Overdue | Phase::Withdrawn => false,
+    };
+    if !wanted {
+        return;
+    }
+    let worker = &state.workers.by_name[worker];
+    let placement = Placement::on(worker, shape_of(batch, lane));
+    let lease = grant::lease_record(Fence(attempt.fence), batch, lane, worker, &placement);
+    let lease = LeaseRecord { ttl_us, started_at: last.started_at, ..lease };
+    let mut record = batch.lane(lane).draft(&batch.header);
+    record.attempts.pop();
+    record.losses = record.losses.saturating_sub(1);
+    record.set_outcome(LaneState::Waiting);
+    state.batch_mut(id).save_lane(lane, record, now, out);
+    grant::open(state, now, lease, out);
+}
+
+pub fn heartbeat(state: &mut State, now: Now, session: SessionId, mut heartbeat: Heartbeat, out: &mut Effects) {
+    let Some(worker) = state.workers.on(session) else { return };
+    let pulse = heartbeat.pulse.unwrap_or_default();
+    let before = std::mem::replace(&mut worker.pulse, pulse);
+    worker.heard = now.boot;
+    let home = worker.home.clone();
+    state.worth_a_pass |= (before.draining, before.short_of_memory) != (pulse.draining, pulse.short_of_memory);
+    heartbeat.fences.retain(|&fence| state.leases.get(Fence(fence)).is_some_and(|lease| lease.record.home == home));
+    heartbeat.fences.iter().for_each(|&fence| renew(state, now, Fence(fence)));
+    let renewal = Renewal { sent: pulse.sent, fences: heartbeat.fences };
+    out.renewals.push(Action::Send(session, to_worker::Message::Renewal(renewal)));
+}
+
+fn renew(state: &mut State, now: Now, fence: Fence) {
+    let lease = state.leases.get_mut(fence).expect("the caller found it");
+    lease.renew(now.boot);
+    let (id, lane) = (lease.batch(), lease.record.lane);
+    if state.batches[&id].lane(lane).phase == Phase::Overdue {
+        state.batch_mut(id).set_lease(lane, Some(Tenancy { fence, overdue: false }), now.wall);
+    }
+}
+
+/// Ends a stream. Its worker keeps its leases until they run out.
+pub fn hang_up(state: &mut State, session: SessionId, cause: &str, out: &mut Effects) {
+    let Some(worker) = state.workers.on(session) else { return };
+    worker.session = None;
+    let (name, left) = (worker.name.clone(), worker.dismissed);
+    state.workers.sessions.remove(&session);
+    if left {
+        state.workers.by_name.remove(&name);
+    }
+    state.worth_a_pass = true;
+    out.note(Note { text: format!("worker disconnected: {cause}"), worker: Some(name), ..Note::default() });
+    out.act(Action::Close(session, cause.into()));
+}

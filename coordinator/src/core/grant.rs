@@ -1,0 +1,100 @@
+//! Giving out a lease, and asking for its attempt to stop.
+
+use laneway_proto::{AttemptRef, Grant, LeaseRecord, OnLost, StopCause, to_worker};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::time::{Now, micros};
+
+use super::batch::Batch;
+use super::lane::Tenancy;
+use super::leases::Lease;
+use super::place::Placement;
+use super::workers::Worker;
+use super::{Effects, Note, State};
+use crate::store::keys::Key;
+
+pub fn grant(state: &mut State, now: Now, id: BatchId, lane: u32, placement: &Placement, out: &mut Effects) {
+    let fence = Fence(state.numbers.take(out));
+    let (batch, worker) = (&state.batches[&id], &state.workers.by_name[&placement.worker]);
+    let record = LeaseRecord {
+        ttl_us: micros(state.config.lease_ttl),
+        started_at: now.wall.0,
+        ..lease_record(fence, batch, lane, worker, placement)
+    };
+    let shape = batch.plan.lane(lane).shape;
+    state.kept_clear.retain(|_, kept_for| *kept_for != (id, shape));
+    open(state, now, record, out);
+    send_grant(state, fence, out);
+    let (lease, batch) = (&state.leases[fence], &state.batches[&id]);
+    out.note(match placement.oversized {
+        true => Note { warning: true, ..lease.note(batch, "granted, to run alone: it is larger than every worker") },
+        false => lease.note(batch, "granted"),
+    });
+    out.end_transition();
+}
+
+/// All of a lease but its times.
+pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, placement: &Placement) -> LeaseRecord {
+    LeaseRecord {
+        fence: fence.0,
+        batch: batch.header.id,
+        lane,
+        worker: worker.name.to_string(),
+        home: worker.home.clone(),
+        incarnation: worker.incarnation,
+        cpus: placement.cpus,
+        memory: placement.memory,
+        oversized: placement.oversized,
+        epoch: batch.epoch(),
+        lock: worker.lock().to_owned(),
+        on_lost: batch.plan.spec(lane).on_lost,
+        ..Default::default()
+    }
+}
+
+pub fn open(state: &mut State, now: Now, record: LeaseRecord, out: &mut Effects) {
+    let lease = Lease::new(record, now.boot);
+    out.put(Key::Lease(lease.fence()), &lease.record);
+    let tenancy = Tenancy { fence: lease.fence(), overdue: false };
+    state.batch_mut(lease.batch()).set_lease(lease.record.lane, Some(tenancy), now.wall);
+    state.leases.insert(lease);
+}
+
+/// The lease must have been renewed since the worker's last pulse came, because the worker counts from that pulse.
+pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
+    let lease = &state.leases[fence];
+    let (batch, worker) = (&state.batches[&lease.batch()], &state.workers.by_name[&lease.worker]);
+    let lane = lease.record.lane;
+    let mut spec = batch.plan.spec(lane);
+    spec.needs = Vec::new();
+    if let Some(settings) = batch.header.settings.as_ref().filter(|_| spec.dir.is_empty()) {
+        spec.dir.clone_from(&settings.dir);
+    }
+    let grant = Grant {
+        attempt: Some(AttemptRef { fence: fence.0, batch: batch.header.id, batch_uid: batch.header.uid.clone(), lane }),
+        batch_name: batch.name.to_string(),
+        number: batch.lane(lane).next_number(),
+        spec: Some(spec),
+        ttl_us: lease.record.ttl_us,
+        since: worker.pulse.sent,
+        unfrozen: lease.is_local() || lease.record.on_lost() == OnLost::Wait,
+    };
+    out.send(worker.session.expect("only a connected worker is granted a lane"), to_worker::Message::Grant(grant));
+}
+
+/// The attempt keeps its lease until its worker reports it dead, or the lease runs out.
+pub fn stop(state: &mut State, fence: Fence, cause: StopCause, out: &mut Effects) {
+    let lease = state.leases.get_mut(fence).expect("the caller found it");
+    if lease.record.stop() == StopCause::None || cause == StopCause::Cancelled {
+        lease.record.set_stop(cause);
+        out.put(Key::Lease(fence), &lease.record);
+        send_stop(state, fence, out);
+    }
+}
+
+/// A worker that is away hears it after its next Hello.
+pub fn send_stop(state: &State, fence: Fence, out: &mut Effects) {
+    let lease = &state.leases[fence];
+    if let Some(session) = state.workers.session_of(&lease.worker, &lease.record.home) {
+        out.send(session, to_worker::Message::Stop(fence.0));
+    }
+}

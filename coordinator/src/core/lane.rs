@@ -1,0 +1,125 @@
+//! One lane: the facts about it, and the phase that follows from them.
+
+use laneway_proto::{Attempt, BatchRecord, Continue, LaneRecord, LaneState};
+use laneway_shared::ids::Fence;
+use laneway_shared::states::{is_final, is_satisfied};
+use laneway_shared::time::Wall;
+
+/// Derived, never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Not part of the batch as it now stands.
+    Absent,
+    Blocked,
+    Delayed(Wall),
+    Ready { priority: u8 },
+    Parked,
+    Running,
+    /// Its lease ran out, and `on_lost: wait` keeps it.
+    Overdue,
+    /// Its record says so.
+    Ended(LaneState),
+    Skipped,
+    /// The whole batch was cancelled.
+    Withdrawn,
+}
+
+/// What a lane is to those that need it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Met,
+    Open,
+    Broken,
+    Withdrawn,
+}
+
+impl Phase {
+    pub fn state(self) -> Option<LaneState> {
+        Some(match self {
+            Self::Absent => return None,
+            Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Overdue => LaneState::Waiting,
+            Self::Parked => LaneState::Parked,
+            Self::Running => LaneState::Running,
+            Self::Ended(state) => state,
+            Self::Skipped => LaneState::Skipped,
+            Self::Withdrawn => LaneState::Cancelled,
+        })
+    }
+
+    pub fn is_open(self) -> bool {
+        self.state().is_some_and(|state| !is_final(state))
+    }
+
+    pub fn standing(self, after_failure: Continue) -> Standing {
+        match self.state() {
+            Some(state) if is_satisfied(state) => Standing::Met,
+            Some(state) if is_final(state) && after_failure == Continue::Always => Standing::Met,
+            Some(_) if self == Self::Withdrawn => Standing::Withdrawn,
+            Some(state) if is_final(state) => Standing::Broken,
+            Some(_) | None => Standing::Open,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tenancy {
+    pub fence: Fence,
+    pub overdue: bool,
+}
+
+pub struct Lane {
+    pub record: Option<Box<LaneRecord>>,
+    pub lease: Option<Tenancy>,
+    pub phase: Phase,
+    /// How many of the lanes that it needs have each [`Standing`].
+    pub needs: [u32; 4],
+}
+
+impl Lane {
+    pub fn attempts(&self) -> &[Attempt] {
+        self.record.as_ref().map_or(&[], |record| &record.attempts)
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.attempts().last().map_or(1, |attempt| attempt.number + 1)
+    }
+
+    pub fn needs_with(&self, standing: Standing) -> u32 {
+        self.needs[standing as usize]
+    }
+
+    /// The record, unless a retry of the whole batch has overruled it.
+    pub fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
+        self.record.as_deref().filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
+    }
+
+    /// A copy of the record to change, with what was overruled cleared.
+    pub fn draft(&self, header: &BatchRecord) -> LaneRecord {
+        self.facts(header).cloned().unwrap_or_else(|| LaneRecord {
+            attempts: self.attempts().to_vec(),
+            epoch: header.retried_epoch,
+            ..Default::default()
+        })
+    }
+
+    /// The phase, or `None` for a lane that is ready. `halted` is `continue: never` after a failure.
+    pub fn phase_unless_ready(&self, header: &BatchRecord, dropped: bool, halted: bool, now: Wall) -> Option<Phase> {
+        let blank = LaneRecord::default();
+        let facts = self.facts(header).unwrap_or(&blank);
+        let started = facts.revived || facts.failures + facts.errors + facts.losses > 0;
+        let withdrawn = header.cancelled_epoch > header.retried_epoch && facts.epoch < header.cancelled_epoch;
+        Some(match self.lease {
+            Some(Tenancy { overdue: true, .. }) => Phase::Overdue,
+            Some(_) => Phase::Running,
+            None if dropped && !is_satisfied(facts.outcome()) => Phase::Absent,
+            None if is_final(facts.outcome()) => Phase::Ended(facts.outcome()),
+            None if self.needs_with(Standing::Broken) > 0 || (halted && !started) => Phase::Skipped,
+            None if withdrawn => Phase::Withdrawn,
+            None if self.needs_with(Standing::Withdrawn) > 0 => Phase::Skipped,
+            None if header.paused => Phase::Parked,
+            None if self.needs_with(Standing::Open) > 0 => Phase::Blocked,
+            None if Wall(facts.not_before) > now => Phase::Delayed(Wall(facts.not_before)),
+            None => return None,
+        })
+    }
+}

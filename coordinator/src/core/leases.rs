@@ -1,0 +1,154 @@
+//! The running attempts, and the room that they take.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use laneway_proto::{LeaseRecord, StopCause};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::time::Boot;
+
+use super::Note;
+use super::batch::Batch;
+
+/// How often the leader looks whether the worker of a `run` still holds its lock.
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Lease {
+    pub record: LeaseRecord,
+    pub worker: Arc<str>,
+    /// Not stored: the clock starts afresh with each load of the store.
+    pub expires: Boot,
+}
+
+impl Lease {
+    pub fn new(record: LeaseRecord, now: Boot) -> Self {
+        let mut lease = Self { worker: record.worker.as_str().into(), record, expires: now };
+        lease.renew(now);
+        lease
+    }
+
+    pub fn renew(&mut self, now: Boot) {
+        let ttl = Duration::from_micros(self.record.ttl_us);
+        // The margin covers a worker's slow clock, and the time that its watchdog takes to freeze the lane.
+        let margin = ttl / 4 + Duration::from_millis(250);
+        self.expires = now + if self.is_local() { PROBE_EVERY } else { ttl + margin };
+    }
+
+    pub fn fence(&self) -> Fence {
+        Fence(self.record.fence)
+    }
+
+    pub fn batch(&self) -> BatchId {
+        BatchId(self.record.batch)
+    }
+
+    pub fn is_local(&self) -> bool {
+        !self.record.lock.is_empty()
+    }
+
+    pub fn stop_cause(&self, batch: &Batch) -> StopCause {
+        if self.record.epoch < batch.header.cancelled_epoch { StopCause::Cancelled } else { self.record.stop() }
+    }
+
+    pub fn note(&self, batch: &Batch, text: impl Into<String>) -> Note {
+        Note { fence: Some(self.fence()), worker: Some(self.worker.clone()), ..batch.note(Some(self.record.lane), text) }
+    }
+}
+
+#[derive(Default)]
+pub struct Usage {
+    pub fences: BTreeSet<Fence>,
+    pub cpus: u64,
+    pub memory: u64,
+    /// An oversized lane runs, and nothing may join it.
+    pub taken_whole: bool,
+}
+
+static UNUSED: Usage = Usage { fences: BTreeSet::new(), cpus: 0, memory: 0, taken_whole: false };
+
+impl Usage {
+    pub fn slots(&self) -> u32 {
+        self.fences.len() as u32
+    }
+
+    fn add(&mut self, lease: &LeaseRecord) {
+        self.fences.insert(Fence(lease.fence));
+        self.cpus += lease.cpus;
+        self.memory += lease.memory;
+        self.taken_whole |= lease.oversized;
+    }
+
+    fn subtract(&mut self, lease: &LeaseRecord) {
+        self.fences.remove(&Fence(lease.fence));
+        self.cpus -= lease.cpus;
+        self.memory -= lease.memory;
+        self.taken_whole &= !lease.oversized;
+    }
+}
+
+#[derive(Default)]
+pub struct Leases {
+    by_fence: BTreeMap<Fence, Lease>,
+    by_worker: BTreeMap<Arc<str>, Usage>,
+    /// Summed over the workers of all `laneway run`s.
+    pub this_machine: Usage,
+}
+
+impl Leases {
+    pub fn insert(&mut self, lease: Lease) {
+        self.by_worker.entry(lease.worker.clone()).or_default().add(&lease.record);
+        if lease.is_local() {
+            self.this_machine.add(&lease.record);
+        }
+        self.by_fence.insert(lease.fence(), lease);
+    }
+
+    pub fn remove(&mut self, fence: Fence) -> Lease {
+        let lease = self.by_fence.remove(&fence).expect("the caller found it");
+        let usage = self.by_worker.get_mut(&lease.worker).expect("it was added with the lease");
+        usage.subtract(&lease.record);
+        if usage.fences.is_empty() {
+            self.by_worker.remove(&lease.worker);
+        }
+        if lease.is_local() {
+            self.this_machine.subtract(&lease.record);
+        }
+        lease
+    }
+
+    pub fn get(&self, fence: Fence) -> Option<&Lease> {
+        self.by_fence.get(&fence)
+    }
+
+    pub fn get_mut(&mut self, fence: Fence) -> Option<&mut Lease> {
+        self.by_fence.get_mut(&fence)
+    }
+
+    pub fn from(&self, fence: Fence) -> impl Iterator<Item = &Lease> {
+        self.by_fence.range(fence..).map(|(_, lease)| lease)
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Lease> {
+        self.by_fence.values_mut()
+    }
+
+    pub fn usage(&self, worker: &str) -> &Usage {
+        self.by_worker.get(worker).unwrap_or(&UNUSED)
+    }
+
+    pub fn fences_of(&self, worker: &str) -> Vec<Fence> {
+        self.usage(worker).fences.iter().copied().collect()
+    }
+
+    pub fn holders(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.by_worker.keys()
+    }
+}
+
+impl std::ops::Index<Fence> for Leases {
+    type Output = Lease;
+    fn index(&self, fence: Fence) -> &Lease {
+        &self.by_fence[&fence]
+    }
+}

@@ -1,0 +1,201 @@
+//! The coordinator's decisions, as a pure state machine: no I/O, no clock, no randomness and no hash order.
+//!
+//! [`handle`] takes one input and [`schedule`] starts what can start. Both leave writes and actions in an
+//! [`Effects`]; the caller makes the writes durable before it carries out the actions.
+
+mod adopt;
+mod batch;
+mod change;
+mod drain;
+mod effects;
+mod expire;
+mod follow;
+mod grant;
+mod history;
+mod lane;
+mod leases;
+mod load;
+mod place;
+mod plan;
+mod query;
+mod queue;
+mod schedule;
+mod settle;
+mod state;
+mod submit;
+#[cfg(test)]
+mod tests;
+mod view;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use effects::{Effects, Note, Step};
+use laneway_proto as wire;
+use laneway_proto::{from_worker, to_worker};
+use laneway_shared::ids::BatchId;
+use laneway_shared::time::Now;
+pub use history::Recalled;
+pub use load::{Damage, Loaded, load};
+pub use plan::Plan;
+pub use schedule::schedule;
+pub use state::State;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub lease_ttl: Duration,
+    /// How long a finished batch is kept.
+    pub retention: Duration,
+    /// How long a finished batch stays in the store before it moves to the blob store.
+    pub fold_after: Duration,
+    pub duty: Duty,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            lease_ttl: Duration::from_secs(30),
+            retention: Duration::from_secs(30 * 86_400),
+            fold_after: Duration::from_secs(60),
+            duty: Duty::Fleet,
+        }
+    }
+}
+
+/// How much of a coordinator's work this one does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duty {
+    Fleet,
+    /// Inside `laneway run`. Workers on other hosts cannot reach it, so their silence means nothing.
+    OneMachine,
+    /// Inside a command that found no coordinator: it answers, and starts nothing.
+    Errand,
+}
+
+/// One stream from a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SessionId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+pub enum Input {
+    Request(RequestId, Request),
+    FromWorker(SessionId, from_worker::Message),
+    StreamEnded(SessionId),
+    /// Time has passed. It is due about every 100 ms.
+    Tick,
+    /// Answers [`Action::ProbeLock`]: the worker that held these leases is dead.
+    LockFree { worker: Arc<str>, incarnation: u64 },
+    /// Answers [`Action::Archive`].
+    Archived { batch: BatchId, version: u64 },
+    /// Answers [`Refusal::Archived`].
+    Recalled { version: u64, archive: Recalled },
+    /// Answers [`Action::Purge`].
+    Purged(BatchId),
+}
+
+#[derive(Clone)]
+pub enum Request {
+    Submit { header: wire::SubmitHeader, plan: Arc<Plan>, uid: String },
+    Change(wire::ChangeRequest),
+    Drain(wire::DrainRequest),
+    Batches { page: u64 },
+    Lanes(wire::LanesRequest),
+    Follow(wire::FollowRequest),
+    Workers,
+    Leases { page: u64 },
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Submitted(wire::Submitted),
+    Changed(wire::Changed),
+    Worker(wire::WorkerView),
+    Batches(wire::Batches),
+    /// With the batch's folder in the blob store.
+    Lanes(wire::Lanes, String),
+    Progress(wire::Progress),
+    Workers(wire::Workers),
+    Leases(wire::Leases),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    NotFound(String),
+    /// The request makes no sense in the present state.
+    Conflict(String),
+    StoreFull,
+    /// The batch is in the blob store: fetch it, pass it in as [`Input::Recalled`], and ask again.
+    Archived { uid: String, version: u64 },
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Reply(RequestId, Result<Answer, Refusal>),
+    Send(SessionId, to_worker::Message),
+    /// End the stream, for this cause.
+    Close(SessionId, String),
+    ProbeLock { lock: String, worker: Arc<str>, incarnation: u64 },
+    /// Put a finished batch in the blob store.
+    Archive { batch: BatchId, uid: String, version: u64, archive: Bytes },
+    /// Remove all of a batch from the blob store.
+    Purge { batch: BatchId, uid: String },
+    Note(Note),
+}
+
+pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
+    match input {
+        Input::Request(id, request) => {
+            if let Some(answer) = answer(state, now, id, request, out).transpose() {
+                out.act(Action::Reply(id, answer));
+            }
+        }
+        Input::FromWorker(session, message) => match message {
+            from_worker::Message::Hello(hello) => adopt::hello(state, now, session, hello, out),
+            from_worker::Message::Heartbeat(heartbeat) => adopt::heartbeat(state, now, session, heartbeat, out),
+            from_worker::Message::Report(report) => settle::report(state, now, session, report, out),
+        },
+        Input::StreamEnded(session) => adopt::hang_up(state, session, "its stream ended", out),
+        Input::Tick => tick(state, now, out),
+        Input::LockFree { worker, incarnation } => expire::lock_free(state, now, &worker, incarnation, out),
+        Input::Archived { batch, version } => history::archived(state, batch, version, out),
+        Input::Recalled { version, archive } => history::recall(state, now, version, archive),
+        Input::Purged(batch) => history::purged(state, batch, out),
+    }
+    out.end_transition();
+}
+
+/// `None` when the answer comes later.
+fn answer(
+    state: &mut State,
+    now: Now,
+    id: RequestId,
+    request: Request,
+    out: &mut Effects,
+) -> Result<Option<Answer>, Refusal> {
+    Ok(Some(match request {
+        Request::Submit { header, plan, uid } => Answer::Submitted(submit::submit(state, now, header, plan, uid, out)?),
+        Request::Change(request) => Answer::Changed(change::change(state, now, &request, out)?),
+        Request::Drain(request) => Answer::Worker(drain::drain(state, now, &request, out)?),
+        Request::Batches { page } => Answer::Batches(query::batches(state, now, page)),
+        Request::Lanes(request) => query::lanes(state, now, &request)?,
+        Request::Follow(request) => return follow::follow(state, now, id, &request),
+        Request::Workers => Answer::Workers(query::workers(state)),
+        Request::Leases { page } => Answer::Leases(query::leases(state, now, page)),
+    }))
+}
+
+fn tick(state: &mut State, now: Now, out: &mut Effects) {
+    expire::tick(state, now, out);
+    for batch in state.batches.values_mut() {
+        state.worth_a_pass |= batch.wake(now.wall);
+    }
+    if state.writable {
+        drain::stop_overdue(state, now, out);
+    }
+    schedule::review(state, now, out);
+    history::tidy(state, now, out);
+}

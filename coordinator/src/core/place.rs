@@ -1,0 +1,160 @@
+//! Admission: where a ready lane may start, or why it may not. Every explanation comes from here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use laneway_proto::{Capacity, Ending};
+use laneway_shared::reason::Reason;
+use laneway_shared::time::Now;
+use laneway_shared::units::amount_of;
+
+use super::State;
+use super::batch::Batch;
+use super::leases::Usage;
+use super::plan::Shape;
+use super::workers::Worker;
+
+/// After a load, a larger worker may be just about to connect.
+const ROLL_CALL: Duration = Duration::from_secs(2);
+
+pub struct Placement {
+    pub worker: Arc<str>,
+    pub cpus: u64,
+    pub memory: u64,
+    pub oversized: bool,
+}
+
+impl Placement {
+    pub fn on(worker: &Worker, shape: &Shape) -> Self {
+        let (cpus, memory) = demand(shape, &worker.capacity);
+        Self {
+            worker: worker.name.clone(),
+            cpus: cpus.min(worker.capacity.cpus),
+            memory: memory.min(worker.capacity.memory),
+            oversized: !is_large_enough(worker, shape),
+        }
+    }
+}
+
+pub fn admit(state: &State, batch: &Batch, lane: u32, now: Now) -> Result<Placement, Reason> {
+    if !state.writable {
+        return Err(Reason::StoreFull);
+    }
+    if let Some(limit) = batch.at_parallel_limit() {
+        return Err(Reason::Parallel { batch: batch.name.clone(), limit });
+    }
+    pick_worker(state, batch, lane, now)
+}
+
+/// The workers that could run the lane once they have room.
+pub fn candidates<'a>(state: &'a State, batch: &Batch, lane: u32, now: Now) -> Result<Vec<&'a Worker>, Reason> {
+    let shape = shape_of(batch, lane);
+    let nobody = || match batch.is_local() {
+        true => Reason::NoRun { file: batch.header.origin.as_str().into() },
+        false => Reason::NoWorker,
+    };
+    let connected = |workers: &[&'a Worker]| workers.iter().copied().find(|worker| worker.session.is_some());
+    let mut workers: Vec<&Worker> = state.workers.by_name.values().filter(|worker| worker.serves(batch)).collect();
+    connected(&workers).ok_or_else(nobody)?;
+    workers.retain(|worker| worker.has_labels(&shape.labels));
+    let suited = connected(&workers).ok_or_else(|| Reason::NoLabels { labels: shape.labels.clone() })?;
+    workers.retain(|worker| !is_draining(state, worker));
+    connected(&workers).ok_or_else(|| Reason::Draining { worker: suited.name.clone() })?;
+    // A large worker that is only dialling again still counts: the lane is not larger than every worker.
+    if workers.iter().any(|worker| is_large_enough(worker, shape)) {
+        workers.retain(|worker| is_large_enough(worker, shape));
+    } else if !batch.is_local() && now.boot - state.loaded_at < ROLL_CALL {
+        return Err(Reason::Queued);
+    }
+    workers.retain(|worker| worker.session.is_some());
+    if workers.is_empty() { Err(nobody()) } else { Ok(workers) }
+}
+
+pub fn is_draining(state: &State, worker: &Worker) -> bool {
+    worker.pulse.draining || worker.dismissed || state.drains.contains_key(&worker.name)
+}
+
+/// How full the worker's slots are, in thousandths.
+pub fn load(state: &State, worker: &Worker) -> u64 {
+    u64::from(state.leases.usage(&worker.name).slots()) * 1000 / u64::from(worker.capacity.slots.max(1))
+}
+
+fn pick_worker(state: &State, batch: &Batch, lane: u32, now: Now) -> Result<Placement, Reason> {
+    let mut workers = candidates(state, batch, lane, now)?;
+    // After an error of the machinery, another worker is the better bet.
+    let erred = batch.lane(lane).attempts().last().filter(|attempt| attempt.ending() == Ending::Error);
+    workers.sort_by_cached_key(|worker| (erred.is_some_and(|last| *last.worker == *worker.name), load(state, worker)));
+    let mut nearest_miss = None;
+    let mut busy = 0;
+    for worker in &workers {
+        match has_room(state, worker, batch, lane) {
+            Ok(()) => return Ok(Placement::on(worker, shape_of(batch, lane))),
+            Err(Reason::Slots { busy: here, .. }) => busy += here,
+            Err(reason) => _ = nearest_miss.get_or_insert(reason),
+        }
+    }
+    Err(nearest_miss.unwrap_or(Reason::Slots { busy, workers: workers.len() as u32 }))
+}
+
+fn has_room(state: &State, worker: &Worker, batch: &Batch, lane: u32) -> Result<(), Reason> {
+    let shape = shape_of(batch, lane);
+    let own = state.leases.usage(&worker.name);
+    let host = if worker.local.is_some() { &state.leases.this_machine } else { own };
+    let name = || worker.name.clone();
+    if is_large_enough(worker, shape) {
+        let wants = demand(shape, &worker.capacity);
+        fits(wants, &worker.capacity, own, worker)?;
+        if worker.local.is_some() {
+            fits(wants, &this_machine(state), host, worker)?;
+        }
+    } else if host.slots() > 0 {
+        let memory = demand(shape, &worker.capacity).1 > worker.capacity.memory;
+        return Err(Reason::Oversized { memory, worker: name(), running: host.slots() });
+    }
+    let ours = (batch.id(), batch.plan.lane(lane).shape);
+    if host.taken_whole || state.kept_clear.get(&worker.host()).is_some_and(|kept_for| *kept_for != ours) {
+        return Err(Reason::KeptClear { worker: name() });
+    }
+    if worker.pulse.short_of_memory && host.slots() > 0 {
+        return Err(Reason::ShortOfMemory { worker: name() });
+    }
+    Ok(())
+}
+
+fn fits((cpus, memory): (u64, u64), capacity: &Capacity, used: &Usage, worker: &Worker) -> Result<(), Reason> {
+    let free = capacity.memory.saturating_sub(used.memory);
+    if memory > free {
+        return Err(Reason::Memory { wants: memory, free, of: capacity.memory, worker: worker.name.clone() });
+    }
+    let free = capacity.cpus.saturating_sub(used.cpus);
+    if cpus > free {
+        return Err(Reason::Cpus { wants: cpus, free, of: capacity.cpus, worker: worker.name.clone() });
+    }
+    if used.slots() >= capacity.slots {
+        return Err(Reason::Slots { busy: used.slots(), workers: 1 });
+    }
+    Ok(())
+}
+
+/// Each `run` says what the machine has; together they get the most that any of them said.
+fn this_machine(state: &State) -> Capacity {
+    let runs = state.workers.by_name.values().filter(|worker| worker.local.is_some() && worker.session.is_some());
+    runs.fold(Capacity::default(), |most, worker| Capacity {
+        slots: most.slots.max(worker.capacity.slots),
+        cpus: most.cpus.max(worker.capacity.cpus),
+        memory: most.memory.max(worker.capacity.memory),
+    })
+}
+
+pub fn shape_of(batch: &Batch, lane: u32) -> &Shape {
+    &batch.plan.shapes[batch.plan.lane(lane).shape as usize]
+}
+
+fn demand(shape: &Shape, capacity: &Capacity) -> (u64, u64) {
+    (amount_of(shape.cpus, capacity.cpus), amount_of(shape.memory, capacity.memory))
+}
+
+fn is_large_enough(worker: &Worker, shape: &Shape) -> bool {
+    let (cpus, memory) = demand(shape, &worker.capacity);
+    cpus <= worker.capacity.cpus && memory <= worker.capacity.memory
+}

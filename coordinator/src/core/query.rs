@@ -1,0 +1,108 @@
+//! Answers to questions, a page at a time, so that none holds the core for long or outgrows a message.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use laneway_proto as wire;
+use laneway_proto::{Capacity, LanesRequest, LeaseView, StopCause, WorkerView};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::limits::PAGE_BYTES;
+use laneway_shared::time::Now;
+use prost::Message;
+
+use super::history::Shelf;
+use super::lane::Phase;
+use super::{Answer, Refusal, State, place, view};
+
+/// Takes numbered items until a page is full, and gives the number of the first one left over.
+pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> (Vec<T>, Option<u64>) {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for (number, item) in items {
+        if bytes >= PAGE_BYTES || page.len() >= limit {
+            return (page, Some(number));
+        }
+        bytes += item.encoded_len() + 32;
+        page.push(item);
+    }
+    (page, None)
+}
+
+pub fn batches(state: &State, now: Now, from: u64) -> wire::Batches {
+    let stored = state.batches.range(BatchId(from)..).filter(|(_, batch)| !matches!(batch.shelf, Shelf::Purging { .. }));
+    let folded = state.history.range(BatchId(from)..).filter(|(_, folded)| folded.purging.is_none());
+    let ids: BTreeSet<BatchId> = stored.map(|(id, _)| *id).chain(folded.map(|(id, _)| *id)).collect();
+    let view = |id| match state.batches.get(&id) {
+        Some(batch) => view::batch(state, batch, now),
+        None => view::folded(&state.history[&id], now),
+    };
+    let (batches, next) = page(ids.into_iter().map(|id| (id.0, view(id))), usize::MAX);
+    wire::Batches { batches, next: next.unwrap_or(0) }
+}
+
+pub fn lanes(state: &State, now: Now, request: &LanesRequest) -> Result<Answer, Refusal> {
+    let batch = state.find(&request.batch)?;
+    let range = match request.lane.as_str() {
+        "" => request.page.try_into().unwrap_or(u32::MAX)..batch.plan.all().end,
+        id => batch.find(id).map(|lane| lane..lane + 1)?,
+    };
+    let asked_for = |state: wire::LaneState| request.states.is_empty() || request.states.contains(&state.into());
+    let wanted = range.filter(|&lane| batch.lane(lane).phase.state().is_some_and(asked_for));
+    let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
+    let (lanes, next) = page(wanted.map(|lane| (lane.into(), view::lane(state, batch, lane, now))), limit);
+    let lanes = wire::Lanes { batch: Some(view::batch(state, batch, now)), lanes, next: next.unwrap_or(0) };
+    Ok(Answer::Lanes(lanes, batch.header.uid.clone()))
+}
+
+/// Those that are connected or lately were, that hold a lease, or that are marked as drained.
+pub fn worker_names(state: &State) -> BTreeSet<Arc<str>> {
+    state.workers.by_name.keys().chain(state.leases.holders()).chain(state.drains.keys()).cloned().collect()
+}
+
+pub fn workers(state: &State) -> wire::Workers {
+    wire::Workers { workers: worker_names(state).iter().map(|name| worker(state, name)).collect() }
+}
+
+pub fn worker(state: &State, name: &str) -> WorkerView {
+    let known = state.workers.by_name.get(name);
+    let used = state.leases.usage(name);
+    let word = match known.filter(|worker| worker.session.is_some()) {
+        None => "unreachable",
+        Some(worker) if place::is_draining(state, worker) && used.slots() > 0 => "draining",
+        Some(worker) if place::is_draining(state, worker) => "drained",
+        Some(worker) if worker.pulse.short_of_memory => "short_of_memory",
+        Some(_) => "ready",
+    };
+    WorkerView {
+        name: name.into(),
+        state: word.into(),
+        capacity: known.map(|worker| worker.capacity),
+        used: Some(Capacity { slots: used.slots(), cpus: used.cpus, memory: used.memory }),
+        labels: known.map(|worker| worker.labels.clone()).unwrap_or_default(),
+    }
+}
+
+pub fn leases(state: &State, now: Now, from: u64) -> wire::Leases {
+    let views = state.leases.from(Fence(from)).map(|lease| {
+        let batch = &state.batches[&lease.batch()];
+        let lane = batch.lane(lease.record.lane);
+        let word = match lease.stop_cause(batch) {
+            _ if lane.phase == Phase::Overdue => "overdue",
+            StopCause::None => "running",
+            StopCause::Cancelled | StopCause::Paused | StopCause::Drained => "stopping",
+        };
+        let on_a_clock = !lease.is_local() && lane.phase != Phase::Overdue;
+        let view = LeaseView {
+            fence: lease.record.fence,
+            batch: batch.name.to_string(),
+            lane: batch.plan.lane(lease.record.lane).id.to_string(),
+            attempt: lane.next_number(),
+            worker: lease.record.worker.clone(),
+            started_at: lease.record.started_at,
+            expires_at: if on_a_clock { (now.wall + (lease.expires - now.boot)).0 } else { 0 },
+            state: word.into(),
+        };
+        (view.fence, view)
+    });
+    let (leases, next) = page(views, usize::MAX);
+    wire::Leases { leases, next: next.unwrap_or(0) }
+}

@@ -1,0 +1,70 @@
+//! The workers that have said Hello to this leader. None of this is stored: each says it again to the next.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use laneway_proto::{Capacity, Pulse};
+use laneway_shared::ids::BatchId;
+use laneway_shared::time::Boot;
+
+use super::SessionId;
+use super::batch::Batch;
+
+/// What lanes compete for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Host {
+    /// The workers of all `laneway run`s share the coordinator's own machine.
+    ThisMachine,
+    Worker(Arc<str>),
+}
+
+pub struct Worker {
+    pub name: Arc<str>,
+    pub home: String,
+    pub incarnation: u64,
+    pub dial: u64,
+    pub capacity: Capacity,
+    pub labels: Vec<String>,
+    /// For the worker of a `run`: its one batch, and the file that it keeps locked.
+    pub local: Option<(BatchId, String)>,
+    pub session: Option<SessionId>,
+    pub heard: Boot,
+    pub pulse: Pulse,
+    pub dismissed: bool,
+}
+
+impl Worker {
+    pub fn host(&self) -> Host {
+        if self.local.is_some() { Host::ThisMachine } else { Host::Worker(self.name.clone()) }
+    }
+
+    pub fn lock(&self) -> &str {
+        self.local.as_ref().map_or("", |(_, lock)| lock)
+    }
+
+    pub fn serves(&self, batch: &Batch) -> bool {
+        self.local.as_ref().map_or(!batch.is_local(), |(id, _)| *id == batch.id())
+    }
+
+    /// A bare key is met by any value of it.
+    pub fn has_labels(&self, wanted: &[String]) -> bool {
+        let meets = |label: &str, want: &str| label == want || label.split_once('=').is_some_and(|(key, _)| key == want);
+        wanted.iter().all(|want| self.labels.iter().any(|label| meets(label, want)))
+    }
+}
+
+#[derive(Default)]
+pub struct Workers {
+    pub by_name: BTreeMap<Arc<str>, Worker>,
+    pub sessions: BTreeMap<SessionId, Arc<str>>,
+}
+
+impl Workers {
+    pub fn on(&mut self, session: SessionId) -> Option<&mut Worker> {
+        self.by_name.get_mut(self.sessions.get(&session)?)
+    }
+
+    pub fn session_of(&self, name: &str, home: &str) -> Option<SessionId> {
+        self.by_name.get(name).filter(|worker| worker.home == home)?.session
+    }
+}

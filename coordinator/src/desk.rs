@@ -1,0 +1,116 @@
+//! What the gRPC services share with the task that owns the core: who leads, and the way in.
+
+use std::sync::Arc;
+
+use laneway_proto::{Candidate, ToWorker};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tonic::Status;
+
+use crate::blobs::{Blobs, archive_path};
+use crate::core::{Answer, Input, Recalled, Refusal, Request, SessionId};
+use crate::logs::Logs;
+use crate::store::{Store, Term};
+
+pub enum Event {
+    Ask(Request, oneshot::Sender<Result<Answer, Refusal>>),
+    Open(SessionId, mpsc::Sender<Result<ToWorker, Status>>),
+    Input(Input),
+}
+
+#[derive(Clone)]
+pub enum Role {
+    /// With what keeps it from leading, if anything but another leader does.
+    Standby(String),
+    Loading,
+    Leading(Seat),
+}
+
+#[derive(Clone)]
+pub struct Seat {
+    pub events: mpsc::Sender<Event>,
+    pub term: Arc<dyn Term>,
+    /// Why the store takes no writes.
+    pub full: Option<String>,
+}
+
+pub struct Desk {
+    pub role: watch::Sender<Role>,
+    pub store: Arc<dyn Store>,
+    pub blobs: Blobs,
+    pub logs: Logs,
+    pub me: Candidate,
+    pub handover: Notify,
+}
+
+pub fn not_leading() -> Status {
+    Status::unavailable("this coordinator does not lead")
+}
+
+pub fn blob_failure(error: impl std::fmt::Display) -> Status {
+    Status::data_loss(format!("the blob store failed: {error}"))
+}
+
+impl Seat {
+    pub async fn send(&self, event: Event) -> Result<(), Status> {
+        self.events.send(event).await.map_err(|_| not_leading())
+    }
+}
+
+impl Desk {
+    /// Waits out a load of the store, which is quicker for the caller than being sent away.
+    pub async fn seat(&self) -> Result<Seat, Status> {
+        match self.role.subscribe().wait_for(|role| !matches!(role, Role::Loading)).await.as_deref() {
+            Ok(Role::Leading(seat)) => Ok(seat.clone()),
+            Ok(Role::Standby(_) | Role::Loading) | Err(_) => Err(not_leading()),
+        }
+    }
+
+    pub async fn ask(&self, request: Request) -> Result<Answer, Status> {
+        let seat = self.seat().await?;
+        loop {
+            let (reply, answer) = oneshot::channel();
+            seat.send(Event::Ask(request.clone(), reply)).await?;
+            return match answer.await.map_err(|_| not_leading())? {
+                Ok(answer) => Ok(answer),
+                Err(Refusal::NotFound(message)) => Err(Status::not_found(message)),
+                Err(Refusal::Conflict(message)) => Err(Status::failed_precondition(message)),
+                Err(Refusal::StoreFull) => Err(Status::resource_exhausted(format!(
+                    "refused, because the store is full: {}. Running lanes go on",
+                    seat.full.unwrap_or_default()
+                ))),
+                Err(Refusal::Archived { uid, version }) => {
+                    let archive = self.recall(&archive_path(&uid, version)).await?;
+                    seat.send(Event::Input(Input::Recalled { version, archive })).await?;
+                    continue;
+                }
+            };
+        }
+    }
+
+    async fn recall(&self, path: &str) -> Result<Recalled, Status> {
+        let missing = || blob_failure(format!("it has no {path}; every coordinator of a fleet needs the same --blobs"));
+        let bytes = self.blobs.get(path).await.map_err(blob_failure)?.ok_or_else(missing)?;
+        tokio::task::spawn_blocking(|| Recalled::decode(bytes)).await.map_err(blob_failure)?.map_err(blob_failure)
+    }
+
+    /// The coordinators' addresses, each once. One that was restarted may have two keys for a moment.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut addresses = Vec::new();
+        for Candidate { address, .. } in self.store.candidates() {
+            if !addresses.contains(&address) {
+                addresses.push(address);
+            }
+        }
+        addresses
+    }
+
+    /// A standby that does not see this blob store, and so could not read what this leader puts there.
+    pub async fn stranger(&self) -> object_store::Result<Option<String>> {
+        for other in self.store.candidates().into_iter().filter(|other| other.blobs != self.me.blobs) {
+            if !other.blobs.is_empty() && self.blobs.get(&other.blobs).await?.is_none() {
+                return Ok(Some(other.address));
+            }
+        }
+        Ok(None)
+    }
+}

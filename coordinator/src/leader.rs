@@ -1,0 +1,163 @@
+//! The commit loop, with no I/O of its own: commit, then act. The coordinator and the simulator both run this.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use laneway_proto::Record;
+use laneway_shared::time::Now;
+
+use crate::core::{self, Action, Config, Effects, Input, State, Step};
+use crate::store::fencing::Fencing;
+use crate::store::keys::Key;
+use crate::store::{StoreError, Term, Txn, Write};
+
+/// etcd takes 128 operations in a transaction, one of which is the counter, and about 1.5 MB.
+const TXN_WRITES: usize = 127;
+const TXN_BYTES: usize = 1 << 20;
+
+/// What one term remembers from one load of the store to the next.
+#[derive(Default)]
+pub struct Tenure {
+    /// A transaction of this term may yet land.
+    in_doubt: bool,
+    /// Why the next load is to be for reading only.
+    full: Option<String>,
+}
+
+pub struct Opened {
+    fencing: Fencing,
+    records: Vec<Record>,
+    /// Why nothing can be written.
+    pub full: Option<String>,
+}
+
+impl Tenure {
+    /// Shuts out every earlier transaction, then reads the store.
+    pub async fn open(&mut self, term: &dyn Term) -> Result<Opened, StoreError> {
+        term.confirm().await?;
+        let mut fencing = Fencing::read(term).await?;
+        if self.full.is_none() || self.in_doubt {
+            match fencing.advance(term).await {
+                Ok(()) => *self = Self::default(),
+                // With nothing in doubt, what is read now stays true, so leases can be renewed from it.
+                Err(StoreError::Full(cause)) if !self.in_doubt => self.full = Some(cause),
+                Err(error) => return Err(error),
+            }
+        }
+        let records = term.load().await?;
+        if records.iter().any(|record| Key::parse(&record.key) == Some(Key::Restoring)) {
+            return Err(StoreError::Fatal("a restore into this store was cut short; run `laneway restore` again".into()));
+        }
+        Ok(Opened { fencing, records, full: self.full.take() })
+    }
+
+    /// A job failed. The caller drops its [`Leader`] and opens the store again; it never guesses.
+    pub fn failed(&mut self, job_wrote: bool, error: &StoreError) {
+        match error {
+            StoreError::Unknown(_) => self.in_doubt |= job_wrote,
+            StoreError::Full(cause) => self.full = Some(cause.clone()),
+            StoreError::Deposed | StoreError::Rejected | StoreError::Fatal(_) => {}
+        }
+    }
+}
+
+pub enum Job {
+    Commit(Txn),
+    /// There is nothing to write, but what is about to be said needs a leader to say it.
+    Confirm,
+}
+
+impl Job {
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::Commit(_))
+    }
+
+    pub async fn run(self, term: &dyn Term) -> Result<(), StoreError> {
+        match self {
+            Self::Commit(txn) => term.commit(txn).await,
+            Self::Confirm => term.confirm().await,
+        }
+    }
+}
+
+pub struct Leader {
+    state: State,
+    effects: Effects,
+    fencing: Fencing,
+    /// What waits for the job in flight.
+    held: Option<Vec<Action>>,
+    released: Vec<Action>,
+    /// Prefixes for [`Term::discard`].
+    pub litter: Vec<String>,
+}
+
+impl Leader {
+    /// `now` must be read after the store was opened: every lease's clock starts from it.
+    pub fn new(opened: Opened, config: Config, now: Now) -> Result<Self, StoreError> {
+        let loaded = core::load(config, opened.fencing.count(), opened.full.is_none(), opened.records, now);
+        let core::Loaded { state, effects, litter } = loaded.map_err(|damage| {
+            StoreError::Fatal(format!("{damage}. No record was changed; `laneway restore` a backup into an empty store"))
+        })?;
+        Ok(Self { state, effects, fencing: opened.fencing, held: None, released: Vec::new(), litter })
+    }
+
+    /// Inputs that come while a job is in flight share the next one.
+    pub fn handle(&mut self, now: Now, input: Input) {
+        core::handle(&mut self.state, now, input, &mut self.effects);
+    }
+
+    /// The next job, unless one is in flight or nothing is due.
+    pub fn next_job(&mut self, now: Now) -> Option<Job> {
+        if self.held.is_some() {
+            return None;
+        }
+        core::schedule(&mut self.state, now, &mut self.effects);
+        let Step { writes, mut actions } = take_group(&mut self.effects.steps);
+        actions.append(&mut self.effects.renewals);
+        if writes.is_empty() && actions.is_empty() {
+            return None;
+        }
+        self.held = Some(actions);
+        Some(if writes.is_empty() { Job::Confirm } else { Job::Commit(self.fencing.fence(writes)) })
+    }
+
+    pub fn job_succeeded(&mut self) {
+        self.released.extend(self.held.take().expect("a job was in flight"));
+    }
+
+    /// What may now be done, in order.
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.released)
+    }
+
+    #[cfg(test)]
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+}
+
+/// Joins as many transitions as fit one transaction, with no key twice.
+pub fn take_group(steps: &mut VecDeque<Step>) -> Step {
+    let size = |write: &Write| match write {
+        Write::Put(key, value) => key.len() + value.len(),
+        Write::Delete(key) | Write::DeletePrefix(key) => key.len(),
+    };
+    let (mut writes, mut actions, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
+    while let Some(step) = steps.front() {
+        bytes += step.writes.iter().map(size).sum::<usize>();
+        // etcd refuses a put inside a range that the same transaction deletes, so such a step goes alone.
+        let sweeps = step.writes.iter().any(|write| matches!(write, Write::DeletePrefix(_)));
+        if !writes.is_empty() && (sweeps || bytes > TXN_BYTES || writes.len() + step.writes.len() > TXN_WRITES) {
+            break;
+        }
+        let step = steps.pop_front().expect("it was just seen");
+        actions.extend(step.actions);
+        for write in step.writes {
+            let (Write::Put(key, _) | Write::Delete(key) | Write::DeletePrefix(key)) = &write;
+            writes.insert(key.clone(), write);
+        }
+        if sweeps {
+            break;
+        }
+    }
+    Step { writes: writes.into_values().collect(), actions }
+}

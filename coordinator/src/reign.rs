@@ -1,0 +1,181 @@
+//! The task that owns the core, from one load of the store until a job fails or the coordinator steps down.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use laneway_proto::ToWorker;
+use laneway_shared::state_dir::is_locked;
+use laneway_shared::time::Now;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+use tonic::Status;
+
+use crate::blobs::{archive_path, batch_folder};
+use crate::core::{Action, Answer, Input, Note, Refusal, RequestId, SessionId};
+use crate::desk::{Desk, Event};
+use crate::leader::Leader;
+use crate::store::{StoreError, Term};
+
+const TICK: Duration = Duration::from_millis(100);
+/// Events taken in one go, so that a flood cannot hold back a commit.
+const EVENTS_AT_ONCE: usize = 4096;
+
+/// A failed job, and whether it was a write.
+pub type Failure = (bool, StoreError);
+type InFlight = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
+
+/// Dropping it closes every stream and fails every open request, and their senders try again.
+pub struct Reign {
+    leader: Leader,
+    term: Arc<dyn Term>,
+    desk: Arc<Desk>,
+    job: Option<InFlight>,
+    requests: HashMap<u64, oneshot::Sender<Result<Answer, Refusal>>>,
+    last_request: u64,
+    sessions: HashMap<u64, mpsc::Sender<Result<ToWorker, Status>>>,
+    /// Work on the blob store, which the core hears of when it is done.
+    chores: JoinSet<Option<Input>>,
+}
+
+impl Reign {
+    pub fn new(leader: Leader, term: Arc<dyn Term>, desk: Arc<Desk>) -> Self {
+        let (requests, sessions, chores) = Default::default();
+        Self { leader, term, desk, job: None, requests, last_request: 0, sessions, chores }
+    }
+
+    /// Returns only when a job fails. It may be dropped at any point and followed by [`Reign::wind_down`].
+    pub async fn run(&mut self, mut events: mpsc::Receiver<Event>) -> Failure {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.start_job();
+            tokio::select! {
+                biased;
+                done = finish(&mut self.job) => match done {
+                    Ok(()) => self.act(),
+                    Err(failure) => return failure,
+                },
+                _ = ticks.tick() => self.leader.handle(Now::read(), Input::Tick),
+                Some(done) = self.chores.join_next() => self.chore_done(done.ok().flatten()),
+                Some(event) = events.recv() => self.take(event),
+            }
+            for event in std::iter::from_fn(|| events.try_recv().ok()).take(EVENTS_AT_ONCE) {
+                self.take(event);
+            }
+        }
+    }
+
+    /// Takes nothing new, and finishes what was begun. Nothing depends on it, but it saves the successor some work.
+    pub async fn wind_down(&mut self) {
+        loop {
+            self.start_job();
+            if self.job.is_some() {
+                let Ok(()) = finish(&mut self.job).await else { return };
+                self.act();
+            } else {
+                let Some(done) = self.chores.join_next().await else { return };
+                self.chore_done(done.ok().flatten());
+            }
+        }
+    }
+
+    fn start_job(&mut self) {
+        if let Some(job) = self.leader.next_job(Now::read()) {
+            let (term, wrote) = (self.term.clone(), job.writes());
+            self.job = Some(Box::pin(async move { job.run(&*term).await.map_err(|error| (wrote, error)) }));
+        }
+    }
+
+    fn chore_done(&mut self, input: Option<Input>) {
+        if let Some(input) = input {
+            self.leader.handle(Now::read(), input);
+        }
+    }
+
+    fn take(&mut self, event: Event) {
+        let input = match event {
+            Event::Open(session, stream) => return drop(self.sessions.insert(session.0, stream)),
+            Event::Ask(request, reply) => {
+                self.last_request += 1;
+                self.requests.insert(self.last_request, reply);
+                Input::Request(RequestId(self.last_request), request)
+            }
+            Event::Input(input) => input,
+        };
+        if let Input::StreamEnded(session) = &input {
+            self.sessions.remove(&session.0);
+        }
+        self.leader.handle(Now::read(), input);
+    }
+
+    fn act(&mut self) {
+        self.leader.job_succeeded();
+        for action in self.leader.take_actions() {
+            self.carry_out(action);
+        }
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        let desk = &self.desk;
+        match action {
+            Action::Reply(request, answer) => _ = self.requests.remove(&request.0).map(|reply| reply.send(answer)),
+            Action::Send(session, message) => self.send(session, ToWorker { message: Some(message) }),
+            Action::Close(session, cause) => {
+                _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(Status::aborted(cause))));
+            }
+            Action::ProbeLock { lock, worker, incarnation } => {
+                self.chores.spawn_blocking(move || (!is_locked(lock.as_ref())).then_some(Input::LockFree { worker, incarnation }));
+            }
+            Action::Archive { batch, uid, version, archive } => {
+                let desk = desk.clone();
+                self.chores.spawn(chore("fold a finished batch", async move {
+                    if desk.stranger().await?.is_some() {
+                        return Ok(None);
+                    }
+                    desk.blobs.put(&archive_path(&uid, version), archive).await?;
+                    Ok(Some(Input::Archived { batch, version }))
+                }));
+            }
+            Action::Purge { batch, uid } => {
+                let blobs = desk.blobs.clone();
+                self.chores.spawn(chore("remove an old batch", async move {
+                    blobs.delete(blobs.list(&batch_folder(&uid)).await?).await?;
+                    Ok(Some(Input::Purged(batch)))
+                }));
+            }
+            Action::Note(note) => log(&note),
+        }
+    }
+
+    /// A worker that lets its queue fill up loses its stream, and sorts things out with its next Hello.
+    fn send(&mut self, session: SessionId, message: ToWorker) {
+        if self.sessions.get(&session.0).is_some_and(|stream| stream.try_send(Ok(message)).is_err()) {
+            self.take(Event::Input(Input::StreamEnded(session)));
+        }
+    }
+}
+
+async fn finish(job: &mut Option<InFlight>) -> Result<(), Failure> {
+    let Some(running) = job else { return std::future::pending().await };
+    let done = running.await;
+    *job = None;
+    done
+}
+
+async fn chore(what: &str, work: impl Future<Output = object_store::Result<Option<Input>>>) -> Option<Input> {
+    work.await.inspect_err(|error| tracing::warn!("cannot {what}, and will try again: {error}")).ok().flatten()
+}
+
+fn log(note: &Note) {
+    let (batch, lane, worker) = (note.batch.as_deref(), note.lane.as_deref(), note.worker.as_deref());
+    let fence = note.fence.map(|fence| fence.0);
+    // An attempt's detail is the lane's own text.
+    let text = || note.text.replace(char::is_control, " ");
+    match note.warning {
+        true => tracing::warn!(batch, lane, fence, worker, "{}", text()),
+        false => tracing::info!(batch, lane, fence, worker, "{}", text()),
+    }
+}

@@ -1,0 +1,157 @@
+//! The service that workers call.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use laneway_proto::fleet_server::Fleet;
+use laneway_proto::{
+    AttemptRef, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, from_worker,
+};
+use laneway_shared::ids::{check_id, is_uid};
+use laneway_shared::limits::{CHECKPOINT_BYTES, LOG_SEGMENT, PAGE_BYTES};
+use laneway_shared::token::Role;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::auth::{Caller, require};
+use crate::blobs::{batch_folder, leaf};
+use crate::core::{Input, SessionId};
+use crate::desk::{Desk, Event, blob_failure};
+use crate::logs::LogId;
+
+/// Messages on their way to one worker. When it is full the stream is closed.
+const STREAM_QUEUE: usize = 1 << 16;
+
+pub struct Service {
+    desk: Arc<Desk>,
+    sessions: AtomicU64,
+}
+
+impl Service {
+    pub fn new(desk: Arc<Desk>) -> Self {
+        Self { desk, sessions: AtomicU64::new(0) }
+    }
+
+    /// The lane's checkpoints from before this attempt, oldest first.
+    async fn earlier_checkpoints(&self, attempt: &AttemptRef) -> Result<Vec<String>, Status> {
+        let paths = self.desk.blobs.list(&checkpoint_folder(attempt)).await.map_err(blob_failure)?;
+        let mut found: Vec<(u64, String)> = paths.into_iter().filter_map(|path| Some((leaf(&path).parse().ok()?, path))).collect();
+        found.sort();
+        Ok(found.into_iter().filter(|(fence, _)| *fence < attempt.fence).map(|(_, path)| path).collect())
+    }
+}
+
+fn checked(attempt: Option<AttemptRef>) -> Result<AttemptRef, Status> {
+    attempt.filter(|attempt| is_uid(&attempt.batch_uid)).ok_or_else(|| Status::invalid_argument("it names no attempt"))
+}
+
+/// Each attempt has a blob of its own here, so a stale one cannot overwrite its successor's.
+fn checkpoint_folder(attempt: &AttemptRef) -> String {
+    format!("{}/checkpoints/{}", batch_folder(&attempt.batch_uid), attempt.lane)
+}
+
+fn check_message(message: &from_worker::Message, caller: Caller) -> Result<(), Status> {
+    let from_worker::Message::Hello(hello) = message else { return Ok(()) };
+    check_id(&hello.name).map_err(|cause| Status::invalid_argument(format!("the worker's name {cause}")))?;
+    match (hello.batch != 0, !hello.lock.is_empty()) {
+        (false, false) => Ok(()),
+        (true, true) if caller == Caller::Local => Ok(()),
+        _ => Err(Status::permission_denied("only the worker of a `laneway run` may serve one batch alone")),
+    }
+}
+
+async fn copy_checkpoint(mut piece: CheckpointPiece, rest: &mut Streaming<CheckpointPiece>, to: &mut BufWriter) -> Result<(), Status> {
+    let mut size = 0;
+    loop {
+        size += piece.data.len() as u64;
+        if size > CHECKPOINT_BYTES {
+            return Err(Status::invalid_argument("the checkpoint is above the limit of 4 GiB"));
+        }
+        to.put(piece.data).await.map_err(blob_failure)?;
+        if piece.last {
+            return Ok(());
+        }
+        piece = rest.message().await?.ok_or_else(|| Status::cancelled("the checkpoint was cut short"))?;
+    }
+}
+
+#[tonic::async_trait]
+impl Fleet for Service {
+    type WorkStream = ReceiverStream<Result<ToWorker, Status>>;
+    type GetCheckpointStream = BoxStream<'static, Result<CheckpointPiece, Status>>;
+
+    async fn work(&self, request: Request<Streaming<FromWorker>>) -> Result<Response<Self::WorkStream>, Status> {
+        let caller = require(&request, Role::Worker)?;
+        let seat = self.desk.seat().await?;
+        let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
+        let (stream, outgoing) = mpsc::channel(STREAM_QUEUE);
+        // Weak, so that the stream ends as soon as the leader lets go of it.
+        let refusals = stream.downgrade();
+        seat.send(Event::Open(session, stream)).await?;
+        let mut incoming = request.into_inner();
+        tokio::spawn(async move {
+            while let Ok(Some(FromWorker { message })) = incoming.message().await {
+                // A later release's worker may say things that this one does not know.
+                let Some(message) = message else { continue };
+                if let Err(status) = check_message(&message, caller) {
+                    _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)));
+                    break;
+                }
+                if refusals.strong_count() == 0 || seat.send(Event::Input(Input::FromWorker(session, message))).await.is_err() {
+                    break;
+                }
+            }
+            _ = seat.send(Event::Input(Input::StreamEnded(session))).await;
+        });
+        Ok(Response::new(outgoing.into()))
+    }
+
+    async fn put_log(&self, request: Request<LogPiece>) -> Result<Response<LogReceipt>, Status> {
+        require(&request, Role::Worker)?;
+        self.desk.seat().await?;
+        let mut piece = request.into_inner();
+        let attempt = checked(piece.attempt.take())?;
+        if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT || piece.segment > u64::MAX / LOG_SEGMENT / 2 {
+            return Err(Status::invalid_argument("the piece does not lie within a segment"));
+        }
+        let receipt = self.desk.logs.put(LogId::new(&attempt.batch_uid, attempt.fence), piece).await;
+        receipt.map(Response::new).map_err(blob_failure)
+    }
+
+    async fn put_checkpoint(&self, request: Request<Streaming<CheckpointPiece>>) -> Result<Response<CheckpointReceipt>, Status> {
+        require(&request, Role::Worker)?;
+        self.desk.seat().await?;
+        let mut pieces = request.into_inner();
+        let mut first = pieces.message().await?.unwrap_or_default();
+        let attempt = checked(first.attempt.take())?;
+        let mut writer = self.desk.blobs.writer(&format!("{}/{}", checkpoint_folder(&attempt), attempt.fence));
+        if let Err(status) = copy_checkpoint(first, &mut pieces, &mut writer).await {
+            _ = writer.abort().await;
+            return Err(status);
+        }
+        writer.shutdown().await.map_err(blob_failure)?;
+        self.desk.blobs.delete(self.earlier_checkpoints(&attempt).await?).await.map_err(blob_failure)?;
+        Ok(Response::new(CheckpointReceipt {}))
+    }
+
+    async fn get_checkpoint(&self, request: Request<AttemptRef>) -> Result<Response<Self::GetCheckpointStream>, Status> {
+        require(&request, Role::Worker)?;
+        self.desk.seat().await?;
+        let attempt = checked(Some(request.into_inner()))?;
+        let Some(path) = self.earlier_checkpoints(&attempt).await?.pop() else {
+            return Ok(Response::new(futures_util::stream::empty().boxed()));
+        };
+        let replaced = || Status::unavailable("the checkpoint has just been replaced");
+        let blob = self.desk.blobs.stream(&path).await.map_err(blob_failure)?.ok_or_else(replaced)?;
+        let pieces = blob.map_err(blob_failure).map_ok(|data| {
+            let piece = |part| Ok(CheckpointPiece { data: data.slice_ref(part), ..Default::default() });
+            futures_util::stream::iter(data.chunks(PAGE_BYTES).map(piece).collect::<Vec<_>>())
+        });
+        Ok(Response::new(pieces.try_flatten().boxed()))
+    }
+}

@@ -1,0 +1,83 @@
+//! The gRPC servers: on TCP with tokens, on the Unix socket without, and health alone on the probe port.
+
+mod auth;
+mod door;
+mod fleet;
+mod ops;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+pub use auth::{Tokens, self_sign};
+pub use door::LocalDoor;
+use laneway_proto::fleet_server::FleetServer;
+use laneway_proto::ops_server::OpsServer;
+use laneway_shared::limits::MESSAGE_BYTES;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tonic::service::{InterceptorLayer, Routes};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic_health::ServingStatus;
+use tonic_health::server::{HealthReporter, health_reporter};
+
+use crate::desk::{Desk, Role};
+
+pub struct Listener {
+    pub socket: TcpListener,
+    /// A certificate chain and its key, as PEM.
+    pub tls: Option<(Vec<u8>, Vec<u8>)>,
+    pub tokens: Tokens,
+}
+
+pub fn serve(desk: &Arc<Desk>, listener: Option<Listener>, probe: Option<TcpListener>, tasks: &mut JoinSet<()>) -> Result<LocalDoor> {
+    let (reporter, health) = health_reporter();
+    tasks.spawn(report_health(desk.clone(), reporter));
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(laneway_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = Routes::new(OpsServer::new(ops::Service(desk.clone())).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(FleetServer::new(fleet::Service::new(desk.clone())).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(health.clone())
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    if let Some(Listener { socket, tls, tokens }) = listener {
+        let mut server = Server::builder();
+        if let Some((certificate, key)) = tls {
+            let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
+            server = server.tls_config(tls).context("cannot use the TLS certificate and key")?;
+        }
+        let router = server.layer(InterceptorLayer::new(tokens)).add_routes(routes.clone());
+        tasks.spawn(watch_over(router.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true)))));
+    }
+    if let Some(socket) = probe {
+        tasks.spawn(watch_over(Server::builder().add_service(health).serve_with_incoming(TcpIncoming::from(socket))));
+    }
+    let (door, callers) = LocalDoor::new();
+    let router = Server::builder().layer(InterceptorLayer::new(auth::local)).add_routes(routes);
+    tasks.spawn(watch_over(router.serve_with_incoming(callers)));
+    Ok(door)
+}
+
+async fn watch_over(server: impl Future<Output = Result<(), tonic::transport::Error>>) {
+    if let Err(error) = server.await {
+        tracing::error!("a listener has failed: {}", laneway_shared::text::causes(&error));
+    }
+}
+
+/// The whole server is healthy while it runs; its two services, only while it leads.
+async fn report_health(desk: Arc<Desk>, reporter: HealthReporter) {
+    let mut role = desk.role.subscribe();
+    loop {
+        let leading = matches!(*role.borrow_and_update(), Role::Leading(_));
+        for service in [laneway_proto::ops_server::SERVICE_NAME, laneway_proto::fleet_server::SERVICE_NAME] {
+            let status = if leading { ServingStatus::Serving } else { ServingStatus::NotServing };
+            reporter.set_service_status(service, status).await;
+        }
+        if role.changed().await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! A coordinator's life: stand by, lead, step down, and again.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use laneway_proto::Candidate;
+use laneway_shared::retry::Backoff;
+use laneway_shared::time::Now;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::blobs::Blobs;
+use crate::core::{Config, Duty};
+use crate::desk::{Desk, Role, Seat};
+use crate::leader::{Leader, Tenure};
+use crate::logs::Logs;
+use crate::reign::Reign;
+use crate::rpc::{self, Listener, LocalDoor};
+use crate::store::fencing::Fencing;
+use crate::store::{Store, StoreError, Term};
+
+/// When it is full, callers wait.
+const EVENT_QUEUE: usize = 8192;
+
+pub struct Options {
+    pub store: Arc<dyn Store>,
+    pub blobs: Blobs,
+    pub config: Config,
+    pub me: Candidate,
+    pub socket: Socket,
+    pub listener: Option<Listener>,
+    /// Serves gRPC health to callers that have no token.
+    pub probe: Option<tokio::net::TcpListener>,
+}
+
+/// When this coordinator serves a Unix socket.
+pub enum Socket {
+    Never,
+    /// The embedded store's lock decides who has the socket too.
+    WhileLeading(PathBuf),
+    /// Whenever no other coordinator in this state folder has it.
+    WhileFree(PathBuf),
+}
+
+pub struct Coordinator {
+    desk: Arc<Desk>,
+    door: LocalDoor,
+    config: Config,
+    socket: Option<PathBuf>,
+    stop: watch::Sender<bool>,
+    _tasks: JoinSet<()>,
+}
+
+/// Why a term ended.
+enum End {
+    Stopped,
+    SteppedDown,
+}
+
+impl Coordinator {
+    /// Starts answering calls. It stands in no election until [`Coordinator::run`].
+    pub fn start(options: Options) -> Result<Self> {
+        let Options { store, blobs, config, me, socket, listener, probe } = options;
+        let role = watch::Sender::new(Role::Standby(String::new()));
+        let desk = Arc::new(Desk { role, store, logs: Logs::new(blobs.clone()), blobs, me, handover: Notify::new() });
+        let mut tasks = JoinSet::new();
+        let door = rpc::serve(&desk, listener, probe, &mut tasks)?;
+        tasks.spawn({
+            let desk = desk.clone();
+            async move { desk.logs.keep_flushing().await }
+        });
+        let socket = match socket {
+            Socket::Never => None,
+            Socket::WhileLeading(path) => Some(path),
+            Socket::WhileFree(path) => {
+                tasks.spawn(door.open_when_free(path)?);
+                None
+            }
+        };
+        Ok(Self { desk, door, config, socket, stop: watch::Sender::new(false), _tasks: tasks })
+    }
+
+    /// A way in from this same process.
+    pub fn pipe(&self) -> tokio::io::DuplexStream {
+        self.door.pipe()
+    }
+
+    /// Makes [`Coordinator::run`] resign and return.
+    pub fn stop(&self) {
+        self.stop.send_replace(true);
+    }
+
+    /// Returns when told to stop, or when the store cannot be used at all.
+    pub async fn run(&self) -> Result<()> {
+        let mut backoff = Backoff::up_to(Duration::from_millis(500));
+        loop {
+            let campaign = async {
+                match self.desk.store.campaign().await {
+                    Ok(term) => Ok(Some(term)),
+                    Err(error) => self.put_up_with(error, &mut backoff).await.map(|()| None),
+                }
+            };
+            let outcome = match self.unless_stopped(campaign).await {
+                Some(Ok(None)) => continue,
+                Some(Ok(Some(term))) => self.lead(term).await,
+                Some(Err(error)) => Err(error),
+                None => Ok(End::Stopped),
+            };
+            self.desk.role.send_replace(Role::Standby(String::new()));
+            self.desk.store.withdraw().await;
+            if let End::Stopped = outcome? {
+                _ = timeout(Duration::from_secs(2), self.desk.logs.flush()).await;
+                return Ok(());
+            }
+            tracing::info!("standing by");
+        }
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut stop = self.stop.subscribe();
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(|stop| *stop) => None,
+            done = work => Some(done),
+        }
+    }
+
+    /// Tells of the trouble once, to the log and to whoever asks, and waits a little. An error if waiting cannot help.
+    async fn put_up_with(&self, error: StoreError, backoff: &mut Backoff) -> Result<()> {
+        let hopeless = match error {
+            StoreError::Fatal(_) => true,
+            // A command has a person waiting, who would rather know.
+            StoreError::Full(_) => self.config.duty != Duty::Fleet,
+            StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => false,
+        };
+        if hopeless {
+            return Err(error.into());
+        }
+        let trouble = error.to_string();
+        if !matches!(self.desk.role.send_replace(Role::Standby(trouble.clone())), Role::Standby(told) if told == trouble) {
+            tracing::warn!("{trouble}; trying again");
+        }
+        backoff.wait().await;
+        Ok(())
+    }
+
+    async fn lead(&self, term: Arc<dyn Term>) -> Result<End> {
+        self.desk.role.send_replace(Role::Loading);
+        let _socket = self.socket.as_deref().map(|path| self.door.open(path)).transpose()?;
+        let (mut tenure, mut backoff) = (Tenure::default(), Backoff::up_to(Duration::from_millis(500)));
+        loop {
+            let (leader, full) = match self.unless_stopped(self.load(&mut tenure, &*term)).await {
+                None => return Ok(End::Stopped),
+                Some(Ok(loaded)) => loaded,
+                Some(Err(StoreError::Deposed)) => return Ok(End::SteppedDown),
+                Some(Err(error)) => {
+                    self.put_up_with(error, &mut backoff).await?;
+                    continue;
+                }
+            };
+            match &full {
+                Some(cause) => tracing::warn!("leading, but the store is full, so running lanes go on and nothing new starts: {cause}"),
+                None => tracing::info!("leading"),
+            }
+            let (events, inbox) = mpsc::channel(EVENT_QUEUE);
+            let mut reign = Reign::new(leader, term.clone(), self.desk.clone());
+            let handover = self.desk.handover.notified();
+            self.desk.role.send_replace(Role::Leading(Seat { events, term: term.clone(), full: full.clone() }));
+            let (end, grace) = tokio::select! {
+                (wrote, error) = reign.run(inbox) => {
+                    tracing::warn!("loading the store again, after this: {error}");
+                    tenure.failed(wrote, &error);
+                    self.desk.role.send_replace(Role::Loading);
+                    continue;
+                }
+                () = room(&*term), if full.is_some() => {
+                    self.desk.role.send_replace(Role::Loading);
+                    continue;
+                }
+                () = term.ended() => {
+                    tracing::warn!("the leader's lease in etcd ran out");
+                    return Ok(End::SteppedDown);
+                }
+                () = self.watch_standbys() => unreachable!("it never returns"),
+                () = handover => (End::SteppedDown, Duration::from_millis(100)),
+                _ = self.unless_stopped(std::future::pending::<()>()) => (End::Stopped, self.grace()),
+            };
+            self.desk.role.send_replace(Role::Standby(String::new()));
+            _ = timeout(grace, reign.wind_down()).await;
+            tracing::info!("resigning");
+            return Ok(end);
+        }
+    }
+
+    /// A fleet wants its next leader at once. A `run` may be too short to fold old batches unless it stays a moment.
+    fn grace(&self) -> Duration {
+        Duration::from_millis(if self.config.duty == Duty::Fleet { 100 } else { 5000 })
+    }
+
+    async fn load(&self, tenure: &mut Tenure, term: &dyn Term) -> Result<(Leader, Option<String>), StoreError> {
+        let opened = tenure.open(term).await?;
+        let (config, full) = (self.config.clone(), opened.full.clone());
+        let built = tokio::task::spawn_blocking(|| Leader::new(opened, config, Now::read())).await;
+        let mut leader = built.context("loading the store").map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
+        for prefix in std::mem::take(&mut leader.litter) {
+            // What stays is found again by the next load.
+            _ = term.discard(&prefix).await;
+        }
+        Ok((leader, full))
+    }
+
+    async fn watch_standbys(&self) {
+        let mut told = None;
+        loop {
+            sleep(Duration::from_secs(5)).await;
+            let Ok(stranger) = self.desk.stranger().await else { continue };
+            if let Some(address) = stranger.as_ref().filter(|_| stranger != told) {
+                tracing::warn!(
+                    "the standby {address} has another blob store, so it could not read these logs after a failover; \
+                     give every coordinator the same --blobs. Until then, finished batches stay in etcd"
+                );
+            }
+            told = stranger;
+        }
+    }
+}
+
+/// Returns once a full store takes a write again, or fails in another way.
+async fn room(term: &dyn Term) {
+    // Long enough for the client whose change was cut short to send it again, and be told why it is refused.
+    sleep(Duration::from_secs(2)).await;
+    while let Err(StoreError::Full(_)) = async { Fencing::read(term).await?.advance(term).await }.await {
+        sleep(Duration::from_millis(500)).await;
+    }
+}

@@ -1,0 +1,64 @@
+//! The leader's care for etcd: a warning near the quota and, if it owns the cluster, compaction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions, Error};
+use laneway_shared::units::show_size;
+
+use super::PATIENCE;
+use super::link::Link;
+
+const EVERY: Duration = Duration::from_secs(2);
+/// Revisions stay for this many rounds, so that a load or a backup can read its pages at one of them.
+const ROUNDS_KEPT: usize = 30;
+
+pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
+    let (mut warned, mut mark) = (false, 0);
+    for round in 0usize.. {
+        if let Ok(status) = link.call(PATIENCE, |mut etcd| async move { etcd.status().await }).await {
+            // etcd reports its quota from 3.6 on.
+            let quota = u64::try_from(status.db_size_quota()).ok().filter(|quota| *quota > 0).unwrap_or(quota);
+            let size = status.db_size() as u64;
+            let near = size >= quota / 5 * 4;
+            if near && !warned {
+                let (size, quota) = (show_size(size), show_size(quota));
+                tracing::warn!("etcd holds {size}, over 80% of its quota of {quota}; compact and defragment it, or raise the quota");
+            }
+            warned = near;
+            let revision = status.header().map_or(0, |header| header.revision());
+            if owned && status.errors().iter().any(|error| error.contains("NOSPACE")) {
+                match tokio::time::timeout(Duration::from_secs(120), make_room(&link, revision, quota)).await {
+                    Ok(Ok(true)) => tracing::warn!("etcd was full; compacted and defragmented it"),
+                    // Defragmenting stops a member for a moment, so it is not repeated soon.
+                    _ => tokio::time::sleep(EVERY * 5).await,
+                }
+            } else if owned && round % ROUNDS_KEPT == 0 {
+                let old = std::mem::replace(&mut mark, revision);
+                if old > 0 && old < revision {
+                    _ = link.call(PATIENCE, |mut etcd| async move { Ok(etcd.compact(old, None).await.is_ok()) }).await;
+                }
+            }
+        }
+        tokio::time::sleep(EVERY).await;
+    }
+}
+
+/// True if the alarm was lifted.
+async fn make_room(link: &Link, revision: i64, quota: u64) -> Result<bool, Error> {
+    let mut members: Vec<Client> = link.each_member().await;
+    let mut largest = 0;
+    for member in &mut members {
+        // All but the first find it compacted already.
+        _ = member.compact(revision, Some(CompactionOptions::new().with_physical())).await;
+        member.defragment().await?;
+        largest = largest.max(member.status().await?.db_size() as u64);
+    }
+    let Some(etcd) = members.first_mut().filter(|_| largest < quota / 10 * 9) else { return Ok(false) };
+    for alarm in etcd.alarm(AlarmAction::Get, AlarmType::Nospace, None).await?.alarms() {
+        let mut options = AlarmOptions::new();
+        options.with_member(alarm.member_id());
+        etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,81 @@
+//! The store's keys, under the fleet's prefix. `proto/laneway/v1/records.proto` has their values.
+
+use std::fmt;
+
+use laneway_shared::ids::{BatchId, Fence};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key<'a> {
+    /// The format version, in decimal.
+    Format,
+    /// The commit counter, in decimal.
+    Commits,
+    /// Present while a restore is under way.
+    Restoring,
+    Numbers,
+    Batch(BatchId),
+    /// Revision and chunk.
+    Spec(BatchId, u64, u32),
+    Lane(BatchId, u32),
+    Lease(Fence),
+    Drain(&'a str),
+    History(BatchId),
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Format => write!(f, "format"),
+            Self::Commits => write!(f, "commits"),
+            Self::Restoring => write!(f, "restoring"),
+            Self::Numbers => write!(f, "numbers"),
+            Self::Batch(id) => write!(f, "batches/{}", id.0),
+            Self::Spec(id, revision, chunk) => write!(f, "specs/{}/{revision}/{chunk}", id.0),
+            Self::Lane(id, lane) => write!(f, "lanes/{}/{lane}", id.0),
+            Self::Lease(fence) => write!(f, "leases/{fence}"),
+            Self::Drain(worker) => write!(f, "drains/{worker}"),
+            Self::History(id) => write!(f, "history/{}", id.0),
+        }
+    }
+}
+
+impl<'a> Key<'a> {
+    /// `None` for the election's keys, and for anything else that shares the prefix.
+    pub fn parse(key: &'a str) -> Option<Self> {
+        let mut parts = key.split('/');
+        let id = |text: &str| text.parse().ok().map(BatchId);
+        let parts: [_; 5] = std::array::from_fn(|_| parts.next());
+        Some(match parts {
+            [Some("format"), None, ..] => Self::Format,
+            [Some("commits"), None, ..] => Self::Commits,
+            [Some("restoring"), None, ..] => Self::Restoring,
+            [Some("numbers"), None, ..] => Self::Numbers,
+            [Some("batches"), Some(batch), None, ..] => Self::Batch(id(batch)?),
+            [Some("specs"), Some(batch), Some(revision), Some(chunk), None] => {
+                Self::Spec(id(batch)?, revision.parse().ok()?, chunk.parse().ok()?)
+            }
+            [Some("lanes"), Some(batch), Some(lane), None, ..] => Self::Lane(id(batch)?, lane.parse().ok()?),
+            [Some("leases"), Some(fence), None, ..] => Self::Lease(Fence(fence.parse().ok()?)),
+            [Some("drains"), Some(worker), None, ..] => Self::Drain(worker),
+            [Some("history"), Some(batch), None, ..] => Self::History(id(batch)?),
+            _ => return None,
+        })
+    }
+
+    /// Whether it holds the fleet's state, and not the store's own bookkeeping.
+    pub fn is_state(key: &str) -> bool {
+        Key::parse(key).is_some_and(|key| !matches!(key, Key::Format | Key::Commits | Key::Restoring))
+    }
+}
+
+pub fn specs_prefix(id: BatchId) -> String {
+    format!("specs/{}/", id.0)
+}
+
+pub fn revision_prefix(id: BatchId, revision: u64) -> String {
+    format!("specs/{}/{revision}/", id.0)
+}
+
+pub fn lanes_prefix(id: BatchId) -> String {
+    format!("lanes/{}/", id.0)
+}

@@ -1,0 +1,85 @@
+//! Where the leader's state lasts: one small trait, on etcd or on an embedded file.
+
+pub mod embedded;
+pub mod etcd;
+pub mod fencing;
+pub mod keys;
+pub mod snapshot;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use laneway_proto::{Candidate, Record};
+use tonic::async_trait;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Put(String, Bytes),
+    Delete(String),
+    DeletePrefix(String),
+}
+
+/// What must hold for a transaction to land.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Compare {
+    /// The leader's key is still the one that this term made.
+    StillLeader,
+    /// The key has this value, or is absent.
+    Value(String, Option<Bytes>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Txn {
+    pub compares: Vec<Compare>,
+    pub writes: Vec<Write>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("it no longer leads")]
+    Deposed,
+    /// A compare failed, so nothing was written.
+    #[error("the store has moved on")]
+    Rejected,
+    #[error("{0}")]
+    Full(String),
+    /// No answer came. A write may have landed, or may yet.
+    #[error("{0}")]
+    Unknown(String),
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Stands by until this coordinator leads. Dropping the future leaves [`Store::withdraw`] to do.
+    async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError>;
+
+    /// Leaves the election, which ends a term.
+    async fn withdraw(&self);
+
+    /// Those in the election, as last seen. The leader is first, where that is known.
+    fn candidates(&self) -> Vec<Candidate>;
+}
+
+/// One coordinator's time as leader.
+#[async_trait]
+pub trait Term: Send + Sync {
+    async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
+
+    /// Every record, as of one moment.
+    async fn load(&self) -> Result<Vec<Record>, StoreError>;
+
+    /// Durable when it returns.
+    async fn commit(&self, txn: Txn) -> Result<(), StoreError>;
+
+    /// Shows that this term had not ended when the call was made.
+    async fn confirm(&self) -> Result<(), StoreError>;
+
+    /// Removes records that nothing can ever name. It has no fence, because a full etcd refuses all transactions.
+    async fn discard(&self, prefix: &str) -> Result<(), StoreError>;
+
+    /// Returns once the term is known to be over.
+    async fn ended(&self);
+}

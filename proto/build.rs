@@ -1,0 +1,10 @@
+//! Compiles the .proto files.
+
+fn main() -> std::io::Result<()> {
+    println!("cargo:rerun-if-changed=laneway");
+    let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    tonic_prost_build::configure()
+        .shared_bytes_and_ordered_maps()
+        .file_descriptor_set_path(out.join("descriptors.bin"))
+        .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto"], &["."])
+}

@@ -1,0 +1,67 @@
+//! The folders that one attempt uses. A berth is emptied and used again, which costs less than making new folders.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone)]
+pub struct Berth(PathBuf);
+
+impl Berth {
+    pub fn new(home: &Path, number: u32) -> Self {
+        Self(home.join(format!("berths/{number}")))
+    }
+
+    /// Where a lane with no `dir` runs.
+    pub fn scratch(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint")
+    }
+
+    pub fn result(&self) -> PathBuf {
+        self.0.join("result.json")
+    }
+
+    pub fn temp_file(&self) -> io::Result<fs::File> {
+        tempfile::tempfile_in(&self.0)
+    }
+
+    /// Leaves both folders empty, and no result.
+    pub async fn clear(&self) -> io::Result<()> {
+        if is_empty(&self.scratch()) && is_empty(&self.checkpoint()) && self.result().symlink_metadata().is_err() {
+            return Ok(());
+        }
+        let berth = self.clone();
+        let rebuild = move || {
+            remove_tree(&berth.0)?;
+            fs::create_dir_all(berth.scratch())?;
+            fs::create_dir(berth.checkpoint())
+        };
+        tokio::task::spawn_blocking(rebuild).await?
+    }
+}
+
+pub fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+/// Also removes what a lane made read-only.
+pub fn remove_tree(root: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(root) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mut folders = vec![root.to_owned()];
+            while let Some(folder) = folders.pop() {
+                fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+                let entries = fs::read_dir(folder)?.flatten();
+                folders.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()));
+            }
+            fs::remove_dir_all(root)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,143 @@
+//! Carries the `LANEWAY_CHECKPOINT` folder from one attempt to the next, as a tar file in the blob store.
+
+use std::fs::{self, File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+use laneway_proto::{AttemptRef, CheckpointPiece};
+use laneway_shared::client::Fleet;
+use laneway_shared::limits::{CHECKPOINT_BYTES, PAGE_BYTES};
+use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
+use tonic::Status;
+
+use crate::berth::{Berth, is_empty};
+use crate::link::Bulk;
+
+pub struct Checkpoint {
+    berth: Berth,
+    attempt: AttemptRef,
+    bulk: Bulk,
+    /// The folder as the leader has it. `None` for an empty one.
+    saved: Option<u64>,
+}
+
+impl Checkpoint {
+    pub fn new(berth: Berth, attempt: AttemptRef, bulk: Bulk) -> Self {
+        Self { berth, attempt, bulk, saved: None }
+    }
+
+    pub async fn restore(&mut self) -> Result<()> {
+        let (berth, attempt) = (&self.berth, &self.attempt);
+        let fetch = |mut leader: Fleet| async move {
+            let local = |error: io::Error| Status::resource_exhausted(error.to_string());
+            let mut pieces = leader.get_checkpoint(attempt.clone()).await?.into_inner();
+            let mut file = tokio::fs::File::from(berth.temp_file().map_err(local)?);
+            while let Some(piece) = pieces.message().await? {
+                file.write_all(&piece.data).await.map_err(local)?;
+            }
+            file.flush().await.map_err(local)?;
+            Ok(file.into_std().await)
+        };
+        let mut file = self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))?;
+        let folder = self.berth.checkpoint();
+        let unpack = move || -> io::Result<_> {
+            file.rewind()?;
+            tar::Archive::new(io::BufReader::new(file)).unpack(&folder)?;
+            Ok(fingerprint(&list(&folder)?))
+        };
+        self.saved = spawn_blocking(unpack).await??;
+        Ok(())
+    }
+
+    /// Uploads the folder if it has changed.
+    pub async fn save(&mut self) -> Result<()> {
+        if self.saved.is_none() && is_empty(&self.berth.checkpoint()) {
+            return Ok(());
+        }
+        let (berth, saved) = (self.berth.clone(), self.saved);
+        let Some((file, now)) = spawn_blocking(move || pack_if_changed(&berth, saved)).await?? else { return Ok(()) };
+        let (size, file, attempt) = (file.metadata()?.len(), Arc::new(file), &self.attempt);
+        let put = |mut leader: Fleet| {
+            let (file, mut attempt) = (file.clone(), Some(attempt.clone()));
+            // A read that fails ends the stream before its last piece, and the leader then keeps nothing.
+            let pieces = (0..size).step_by(PAGE_BYTES).map_while(move |offset| {
+                let mut data = vec![0; PAGE_BYTES.min((size - offset) as usize)];
+                file.read_exact_at(&mut data, offset).ok()?;
+                Some(CheckpointPiece { attempt: attempt.take(), last: offset + data.len() as u64 == size, data: data.into() })
+            });
+            async move { leader.put_checkpoint(tokio_stream::iter(pieces)).await }
+        };
+        self.bulk.call(put).await.map_err(|status| anyhow!("{}", status.message()))?;
+        self.saved = now;
+        Ok(())
+    }
+}
+
+type Entries = Vec<(PathBuf, Metadata)>;
+
+/// Folders, files and links, with each folder before what it holds. The lane may be changing them meanwhile.
+fn list(root: &Path) -> io::Result<Entries> {
+    let (mut entries, mut folders) = (Entries::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in unless_gone(fs::read_dir(root.join(&folder)))?.into_iter().flatten() {
+            let entry = entry?;
+            let Some(found) = unless_gone(entry.metadata())? else { continue };
+            let path = folder.join(entry.file_name());
+            folders.extend(found.is_dir().then(|| path.clone()));
+            if found.is_dir() || found.is_file() || found.is_symlink() {
+                entries.push((path, found));
+            }
+        }
+    }
+    entries.sort_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(entries)
+}
+
+fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn fingerprint(entries: &Entries) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    for (path, found) in entries {
+        (path, found.ino(), found.len(), found.ctime(), found.ctime_nsec()).hash(&mut hasher);
+    }
+    (!entries.is_empty()).then(|| hasher.finish())
+}
+
+fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Option<(File, Option<u64>)>> {
+    let root = berth.checkpoint();
+    let entries = list(&root)?;
+    let now = fingerprint(&entries);
+    if now == saved {
+        return Ok(None);
+    }
+    let size: u64 = entries.iter().map(|(_, found)| found.len() + 2048).sum();
+    ensure!(size < CHECKPOINT_BYTES, "it is above the limit of 4 GiB");
+    let mut tar = tar::Builder::new(io::BufWriter::new(berth.temp_file()?));
+    for (path, found) in entries {
+        let mut header = tar::Header::new_gnu();
+        header.set_metadata(&found);
+        if found.is_dir() {
+            tar.append_data(&mut header, &path, io::empty())?;
+        } else if found.is_symlink() {
+            let Some(target) = unless_gone(fs::read_link(root.join(&path)))? else { continue };
+            tar.append_link(&mut header, &path, target)?;
+        } else if let Some(file) = unless_gone(File::open(root.join(&path)))? {
+            // A file that is replaced by a rename is read whole, in one version. One that grows is cut at this size.
+            header.set_metadata(&file.metadata()?);
+            let (size, mut data) = (header.size()?, file.take(header.size()?));
+            tar.append_data(&mut header, &path, &mut data)?;
+            ensure!(data.limit() == 0, "{} shrank from {size} bytes while it was read", path.display());
+        }
+    }
+    Ok(Some((tar.into_inner()?.into_inner()?, now)))
+}

@@ -1,0 +1,89 @@
+//! A worker's own folder. One process holds it at a time, and it is what lets a restarted worker pick up the pieces.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use laneway_shared::ids::random_uid;
+use laneway_shared::lease::spool::{self, Spooled};
+use laneway_shared::state_dir::{make_private, replace_file, try_lock};
+
+/// Past this size the spool is written afresh, with only what is still held.
+const SPOOL_BYTES: usize = 1 << 20;
+
+pub struct Home {
+    pub(crate) path: PathBuf,
+    /// The watchdog holds it too, so it is free only once the lanes are dead.
+    pub(crate) lock: File,
+    pub id: String,
+    pub(crate) incarnation: u64,
+}
+
+impl Home {
+    pub fn lock_file(folder: &Path) -> PathBuf {
+        folder.join("lock")
+    }
+
+    /// `None` while another worker, or a watchdog that is cleaning up after one, holds the folder.
+    pub fn try_take(folder: &Path) -> Result<Option<Self>> {
+        make_private(folder)?;
+        let context = || format!("cannot use the folder {}", folder.display());
+        let lock = match try_lock(&Self::lock_file(folder)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            other => other.with_context(context)?,
+        };
+        // A worker that has finished may have removed the folder just as it was locked.
+        let Some(lock) = lock.filter(|lock| lock.metadata().is_ok_and(|file| file.nlink() > 0)) else { return Ok(None) };
+        let identity = folder.join("identity");
+        let known = fs::read_to_string(&identity).unwrap_or_default();
+        let known = known.trim().split_once(' ').and_then(|(id, count)| Some((id.to_owned(), count.parse::<u64>().ok()?)));
+        let (id, incarnation) = known.map_or_else(|| (random_uid(), 1), |(id, count)| (id, count + 1));
+        replace_file(&identity, format!("{id} {incarnation}\n").as_bytes()).with_context(context)?;
+        Ok(Some(Self { path: folder.into(), lock, id, incarnation }))
+    }
+}
+
+/// The file that holds accepted grants and unacknowledged results.
+pub struct SpoolFile {
+    path: PathBuf,
+    file: File,
+    size: usize,
+    unsynced: bool,
+}
+
+impl SpoolFile {
+    /// Also gives what it holds.
+    pub fn open(home: &Home) -> Result<(Self, Vec<u8>)> {
+        let path = home.path.join("spool");
+        let open = || -> io::Result<_> { Ok((File::options().append(true).create(true).open(&path)?, fs::read(&path)?)) };
+        let (file, content) = open().with_context(|| format!("cannot use {}", path.display()))?;
+        Ok((Self { path, file, size: content.len(), unsynced: false }, content))
+    }
+
+    /// Once this returns, the entry outlives the process. If it fails, the result is still sent from memory.
+    pub fn append(&mut self, entry: &[u8]) {
+        if let Err(error) = self.file.write_all(entry) {
+            tracing::warn!("cannot write {}: {error}", self.path.display());
+        }
+        self.size += entry.len();
+        self.unsynced = true;
+    }
+
+    /// Most results are acknowledged sooner than a sync would finish. This makes the rest outlive the machine too.
+    pub fn tend<'a>(&mut self, held: impl Iterator<Item = &'a Spooled>) {
+        let held: Vec<&Spooled> = held.collect();
+        if self.size > SPOOL_BYTES {
+            self.size = 0;
+            let rewritten = replace_file(&self.path, &spool::compact(held));
+            match rewritten.and(File::options().append(true).open(&self.path).map(|file| self.file = file)) {
+                Ok(()) => self.unsynced = false,
+                Err(error) => tracing::warn!("cannot rewrite {}: {error}", self.path.display()),
+            }
+        } else if held.iter().any(|spooled| spooled.report.is_some()) && std::mem::take(&mut self.unsynced) {
+            let file = self.file.try_clone();
+            tokio::task::spawn_blocking(move || file?.sync_data());
+        }
+    }
+}

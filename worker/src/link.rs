@@ -1,0 +1,188 @@
+//! The worker's stream to the leader, and the second connection that logs and checkpoints use.
+
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use laneway_proto::{FromWorker, ToWorker, from_worker, to_worker};
+use laneway_shared::client::{Connection, Coordinators, Fleet, NoLeader, is_token_refusal, is_transient};
+use laneway_shared::retry::Backoff;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+/// Messages on their way to the leader. When it is full the stream is given up, and the next Hello makes good.
+const STREAM_QUEUE: usize = 1 << 16;
+/// How long calls are repeated while the leader answers that its blob store fails.
+const BLOB_PATIENCE: Duration = Duration::from_secs(15);
+
+pub enum Event {
+    Connected,
+    Message(to_worker::Message),
+    Disconnected,
+    /// The leader refused the token of a worker that has never been let in.
+    Refused(String),
+}
+
+struct Open {
+    outgoing: mpsc::Sender<FromWorker>,
+    incoming: Streaming<ToWorker>,
+    bulk: Connection,
+}
+
+type Dialling = Pin<Box<dyn Future<Output = (Backoff, Result<Open, NoLeader>)>>>;
+
+enum State {
+    Dialling(Dialling),
+    Open(Box<Open>),
+}
+
+pub struct Link {
+    coordinators: Coordinators,
+    state: State,
+    /// Kept while a stream has not been welcomed, so that a leader that keeps turning it away is not hammered.
+    backoff: Option<Backoff>,
+    bulk: watch::Sender<Option<Connection>>,
+    longest_pause: Duration,
+    was_let_in: bool,
+    last_trouble: String,
+}
+
+impl Link {
+    pub fn new(coordinators: Coordinators, longest_pause: Duration, ttl: Duration) -> Self {
+        let state = State::Dialling(dial(coordinators.clone(), None, longest_pause, ttl));
+        let bulk = watch::Sender::new(None);
+        Self { coordinators, state, backoff: None, bulk, longest_pause, was_let_in: false, last_trouble: String::new() }
+    }
+
+    pub fn bulk(&self) -> Bulk {
+        Bulk(self.bulk.subscribe())
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self, ttl: Duration) -> Event {
+        loop {
+            match &mut self.state {
+                State::Dialling(dialling) => match dialling.await {
+                    (backoff, Ok(open)) => {
+                        (self.backoff, self.state) = (Some(backoff), State::Open(Box::new(open)));
+                        return Event::Connected;
+                    }
+                    (_, Err(NoLeader::TokenRefused(cause))) if !self.was_let_in => return Event::Refused(cause),
+                    (backoff, Err(error)) => {
+                        // A standby holds the call until it leads, which is pause enough.
+                        let held = matches!(error, NoLeader::Standby(_));
+                        self.backoff = Some(if held { Backoff::up_to(self.longest_pause.min(ttl / 10)) } else { backoff });
+                        self.redial(&error.to_string(), ttl);
+                    }
+                },
+                State::Open(open) => match open.incoming.message().await {
+                    Ok(Some(ToWorker { message: None })) => {}
+                    Ok(Some(ToWorker { message: Some(message) })) => {
+                        if let to_worker::Message::Welcome(_) = message {
+                            tracing::info!("connected to {}", open.bulk.address);
+                            self.bulk.send_replace(Some(open.bulk.clone()));
+                            (self.backoff, self.was_let_in) = (None, true);
+                            self.last_trouble.clear();
+                        }
+                        return Event::Message(message);
+                    }
+                    ended => {
+                        let cause = ended.err().map_or("the leader ended the stream".into(), |status| status.message().to_owned());
+                        self.redial(&cause, ttl);
+                        return Event::Disconnected;
+                    }
+                },
+            }
+        }
+    }
+
+    /// False if the stream cannot take it.
+    pub fn send(&self, message: from_worker::Message) -> bool {
+        match &self.state {
+            State::Open(open) => open.outgoing.try_send(FromWorker { message: Some(message) }).is_ok(),
+            State::Dialling(_) => false,
+        }
+    }
+
+    /// Closes the stream, if there is one, before it dials.
+    pub fn redial(&mut self, cause: &str, ttl: Duration) {
+        if self.last_trouble != cause {
+            tracing::warn!("{cause}; dialling again");
+            self.last_trouble = cause.into();
+        }
+        self.bulk.send_if_modified(|bulk| bulk.take().is_some());
+        self.state = State::Dialling(dial(self.coordinators.clone(), self.backoff.take(), self.longest_pause, ttl));
+    }
+
+    /// Learns of coordinators that have joined, in the background.
+    pub fn look_around(&self) {
+        if let Some(leader) = self.bulk.borrow().clone() {
+            let coordinators = self.coordinators.clone();
+            tokio::spawn(async move { coordinators.refresh(&leader).await });
+        }
+    }
+}
+
+/// A worker dials at least five times in each lease time, and never gives up.
+fn dial(coordinators: Coordinators, backoff: Option<Backoff>, longest_pause: Duration, ttl: Duration) -> Dialling {
+    Box::pin(async move {
+        let pause = backoff.is_some();
+        let mut backoff = backoff.unwrap_or_else(|| Backoff::up_to(longest_pause.min(ttl / 10)));
+        if pause {
+            backoff.wait().await;
+        }
+        let patience = (ttl / 10).clamp(Duration::from_secs(1), Duration::from_secs(5));
+        (backoff, open(&coordinators, patience).await)
+    })
+}
+
+async fn open(coordinators: &Coordinators, patience: Duration) -> Result<Open, NoLeader> {
+    let leader = coordinators.find_leader(patience).await?;
+    let start = async {
+        let (outgoing, queue) = mpsc::channel(STREAM_QUEUE);
+        let incoming = leader.fleet().work(ReceiverStream::new(queue)).await?.into_inner();
+        Ok(Open { outgoing, incoming, bulk: coordinators.connect(&leader.address).await? })
+    };
+    let started = tokio::time::timeout(patience, start).await;
+    started.unwrap_or_else(|_| Err(Status::unavailable("it does not answer"))).map_err(|status| {
+        let cause = format!("{}: {}", leader.address, status.message());
+        if is_token_refusal(&status) { NoLeader::TokenRefused(cause) } else { NoLeader::Unreachable(cause) }
+    })
+}
+
+/// The connection for logs and checkpoints, whenever there is a leader.
+#[derive(Clone)]
+pub struct Bulk(watch::Receiver<Option<Connection>>);
+
+impl Bulk {
+    /// Repeats the call for as long as it takes to reach a leader. It fails only if a leader keeps refusing it.
+    pub async fn call<T, F>(&mut self, call: impl Fn(Fleet) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let (mut backoff, mut failing_since) = (Backoff::up_to(Duration::from_secs(1)), None);
+        loop {
+            let leader = self.0.wait_for(Option::is_some).await.map(|leader| leader.as_ref().map(Connection::fleet));
+            let Ok(Some(leader)) = leader else { return Err(Status::cancelled("the worker is ending")) };
+            let status = tokio::select! {
+                answer = call(leader) => match answer {
+                    Ok(answer) => return Ok(answer),
+                    Err(status) => status,
+                },
+                _ = self.0.changed() => continue,
+            };
+            let blobs_fail = status.code() == tonic::Code::DataLoss;
+            if !(is_transient(&status) || blobs_fail && failing_since.get_or_insert_with(Instant::now).elapsed() < BLOB_PATIENCE) {
+                return Err(status);
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Returns when the leader that answered last may no longer be the leader.
+    pub async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! An attempt's output: written to disk as it comes, a file to a segment, and sent on from there.
+//!
+//! A segment's file stays until the leader has stored it, so a stream that drops leaves no hole and no repeat.
+
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use laneway_proto::{AttemptRef, LogPiece};
+use laneway_shared::limits::{LOG_SEGMENT, cut_log_segments};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{oneshot, watch};
+use tracing::Instrument;
+
+use crate::link::Bulk;
+
+/// Output is gathered for this long before it is sent.
+const GATHER: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Default)]
+struct Written {
+    bytes: u64,
+    ended: bool,
+}
+
+/// Resolves once the log is stored, or the blob store has failed for too long to hold a result back for it.
+pub type Sent = oneshot::Receiver<()>;
+
+pub struct Log {
+    sender: Option<(Sender, oneshot::Sender<()>)>,
+    sent: Sent,
+    folder: PathBuf,
+    file: Option<tokio::fs::File>,
+    written: watch::Sender<Written>,
+    /// Why the rest of the output was dropped.
+    pub fault: Option<io::Error>,
+}
+
+fn folder(home: &Path, attempt: &AttemptRef) -> PathBuf {
+    home.join(format!("logs/{}-{}", attempt.batch_uid, attempt.fence))
+}
+
+impl Log {
+    /// It costs nothing until there is output.
+    pub fn new(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Self {
+        let (folder, (written, progress), (done, sent)) = (folder(home, &attempt), watch::channel(Written::default()), oneshot::channel());
+        let sender = Sender { folder: folder.clone(), attempt, bulk, progress, segment: 0, have: 0 };
+        Self { sender: Some((sender, done)), sent, folder, file: None, written, fault: None }
+    }
+
+    /// Sends what an earlier process of this worker left.
+    pub fn salvage(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Sent {
+        let mut log = Self::new(home, attempt, bulk);
+        let files = std::fs::read_dir(&log.folder).into_iter().flatten().flatten();
+        let sized = files.filter_map(|file| Some((file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?.len())));
+        let segments: std::collections::BTreeMap<u64, u64> = sized.collect();
+        if let (Some((&first, _)), Some((last, length))) = (segments.first_key_value(), segments.last_key_value()) {
+            log.written.send_modify(|written| written.bytes = last * LOG_SEGMENT + length);
+            log.start_sending(first);
+        }
+        log.end()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.written.borrow().bytes
+    }
+
+    /// A lane is not held up, or failed, for a log that cannot be written.
+    pub async fn write(&mut self, data: &[u8]) {
+        if self.fault.is_none() {
+            self.fault = self.append(data).await.err();
+        }
+    }
+
+    pub fn end(self) -> Sent {
+        self.written.send_modify(|written| written.ended = true);
+        self.sent
+    }
+
+    async fn append(&mut self, mut data: &[u8]) -> io::Result<()> {
+        while !data.is_empty() {
+            let (segment, used) = (self.bytes() / LOG_SEGMENT, self.bytes() % LOG_SEGMENT);
+            let file = match &mut self.file {
+                Some(file) if used > 0 => file,
+                _ => self.open_segment(segment).await?,
+            };
+            let (part, rest) = data.split_at(data.len().min((LOG_SEGMENT - used) as usize));
+            file.write_all(part).await?;
+            file.flush().await?;
+            self.written.send_modify(|written| written.bytes += part.len() as u64);
+            data = rest;
+        }
+        Ok(())
+    }
+
+    async fn open_segment(&mut self, segment: u64) -> io::Result<&mut tokio::fs::File> {
+        let folder = self.folder.clone();
+        let open = move || {
+            std::fs::create_dir_all(&folder)?;
+            if let Some(cut) = cut_log_segments(segment).next_back() {
+                _ = std::fs::remove_file(folder.join(cut.to_string()));
+            }
+            std::fs::File::create(folder.join(segment.to_string()))
+        };
+        let file = tokio::task::spawn_blocking(open).await??;
+        self.start_sending(0);
+        Ok(self.file.insert(file.into()))
+    }
+
+    fn start_sending(&mut self, segment: u64) {
+        if let Some((sender, done)) = self.sender.take() {
+            tokio::spawn(Sender { segment, ..sender }.run(done).in_current_span());
+        }
+    }
+}
+
+struct Sender {
+    folder: PathBuf,
+    attempt: AttemptRef,
+    bulk: Bulk,
+    progress: watch::Receiver<Written>,
+    segment: u64,
+    /// How much of the segment the leader has.
+    have: u64,
+}
+
+impl Sender {
+    async fn run(mut self, done: oneshot::Sender<()>) {
+        let mut done = Some(done);
+        loop {
+            let written = *self.progress.borrow_and_update();
+            let cut = cut_log_segments(written.bytes.saturating_sub(1) / LOG_SEGMENT);
+            if cut.contains(&self.segment) {
+                (self.segment, self.have) = (cut.end, 0);
+            }
+            let length = written.bytes.saturating_sub(self.segment * LOG_SEGMENT).min(LOG_SEGMENT);
+            let seal = length == LOG_SEGMENT || written.ended;
+            if length == 0 && written.ended {
+                break;
+            } else if length <= self.have && !seal {
+                self.wait_for_more().await;
+            } else if let Err(cause) = self.send(length, seal).await {
+                if done.take().is_some() {
+                    tracing::warn!("cannot store the log, which stays in {} until that works: {cause}", self.folder.display());
+                }
+                tokio::time::sleep(Duration::from_secs(5)).await;
+            }
+        }
+        _ = tokio::fs::remove_dir_all(&self.folder).await;
+    }
+
+    async fn wait_for_more(&mut self) {
+        tokio::select! {
+            changed = self.progress.changed() => if changed.is_err() {
+                std::future::pending::<()>().await;
+            },
+            // A new leader may lack what the old one had in memory.
+            () = self.bulk.changed() => self.have = 0,
+        }
+        let full = (self.segment + 1) * LOG_SEGMENT;
+        _ = tokio::time::timeout(GATHER, self.progress.wait_for(|written| written.ended || written.bytes >= full)).await;
+    }
+
+    async fn send(&mut self, length: u64, seal: bool) -> Result<(), String> {
+        let (path, from) = (self.folder.join(self.segment.to_string()), self.have.min(length));
+        let file = path.clone();
+        let read = move || {
+            let mut data = vec![0; (length - from) as usize];
+            std::fs::File::open(file)?.read_exact_at(&mut data, from).map(|()| Bytes::from(data))
+        };
+        let sealed = match tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())? {
+            Ok(data) => {
+                let piece = LogPiece { attempt: Some(self.attempt.clone()), segment: self.segment, offset: from as u32, data, seal };
+                let put = |mut leader: laneway_shared::client::Fleet| {
+                    let piece = piece.clone();
+                    async move { leader.put_log(piece).await }
+                };
+                let receipt = self.bulk.call(put).await.map_err(|status| status.message().to_owned())?.into_inner();
+                self.have = receipt.have.into();
+                receipt.sealed
+            }
+            // The limit has just cut it out, or a power cut took it.
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => true,
+            Err(error) => return Err(error.to_string()),
+        };
+        if sealed {
+            _ = tokio::fs::remove_file(path).await;
+            (self.segment, self.have) = (self.segment + 1, 0);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! The worker's main loop: it feeds the lease logic, and carries out what that decides.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use laneway_proto::{Capacity, Grant, Hello, Report};
+use laneway_shared::client::{Coordinators, NoLeader};
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::spool::{self, Spooled};
+use laneway_shared::lease::{Command, Holder, fence_of};
+use laneway_shared::states::Word;
+use laneway_shared::text::count;
+use laneway_shared::time::Boot;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::{Instrument, Span};
+
+use crate::attempt::{self, Context, Control, Leavings};
+use crate::berth::remove_tree;
+use crate::home::{Home, SpoolFile};
+use crate::link::{Event, Link};
+use crate::machine;
+use crate::watchdog::Watchdog;
+
+pub struct Options {
+    pub name: String,
+    pub capacity: Capacity,
+    pub labels: Vec<String>,
+    /// With less than this free, the machine counts as short of memory.
+    pub min_free_memory: u64,
+    pub orphan_after: Duration,
+    /// For the worker of a `run`: the one batch that it serves.
+    pub batch: Option<u64>,
+}
+
+enum Done {
+    Ran(Fence, Report, Box<Leavings>),
+    Shipped(Fence),
+}
+
+struct Attempt {
+    control: watch::Sender<Control>,
+    span: Span,
+    leavings: Option<Box<Leavings>>,
+}
+
+struct Worker {
+    options: Options,
+    context: Arc<Context>,
+    holder: Holder,
+    /// The lease time, as of the last tick.
+    ttl: Duration,
+    link: Link,
+    spool: SpoolFile,
+    attempts: HashMap<Fence, Attempt>,
+    tasks: JoinSet<Done>,
+    dismissed: bool,
+    last_contact: Boot,
+    last_look: Boot,
+    evicted_at: Option<Boot>,
+}
+
+/// Works until it is dismissed. The first SIGTERM or SIGINT drains it, and the second stops its lanes.
+pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut worker, guard) = Worker::new(&home, coordinators, options)?;
+    let mut guard = std::pin::pin!(guard);
+    let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+    worker.look_at_memory(Boot::now());
+    let outcome = loop {
+        worker.carry_out();
+        if worker.dismissed {
+            break Ok(());
+        }
+        let ttl = worker.ttl;
+        tokio::select! {
+            event = worker.link.next(ttl) => match event {
+                Event::Connected => worker.holder.connected(Boot::now()),
+                Event::Message(message) => worker.holder.receive(Boot::now(), message),
+                Event::Disconnected => worker.holder.disconnected(),
+                Event::Refused(cause) => break Err(NoLeader::TokenRefused(cause).into()),
+            },
+            Some(done) = worker.tasks.join_next() => worker.done(done.context("an attempt's task failed")?),
+            () = &mut next_tick => {
+                if worker.tick(Boot::now()) {
+                    break Ok(());
+                }
+                next_tick.as_mut().reset(tokio::time::Instant::now() + (worker.ttl / 20).min(Duration::from_millis(250)));
+            }
+            _ = terminate.recv() => worker.signalled(),
+            _ = interrupt.recv() => worker.signalled(),
+            failed = &mut guard => return failed,
+        }
+    };
+    worker.context.watchdog.close();
+    guard.await?;
+    if worker.dismissed && worker.options.batch.is_some() {
+        remove_tree(&home.path).with_context(|| format!("cannot remove {}", home.path.display()))?;
+    }
+    outcome
+}
+
+impl Worker {
+    /// Also gives the future that keeps the watchdog going.
+    fn new(home: &Home, coordinators: Coordinators, options: Options) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
+        let (spool, spooled) = SpoolFile::open(home)?;
+        let unfinished = spool::replay(&spooled).values().any(|attempt| attempt.report.is_none());
+        let (watchdog, guard) = Watchdog::spawn(home, unfinished)?;
+        let identity = Hello {
+            name: options.name.clone(),
+            home: home.id.clone(),
+            incarnation: home.incarnation,
+            capacity: Some(options.capacity),
+            labels: options.labels.clone(),
+            batch: options.batch.unwrap_or(0),
+            lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
+            ..Hello::default()
+        };
+        let holder = Holder::new(identity, options.orphan_after, &spooled);
+        let longest_pause = Duration::from_millis(if options.batch.is_some() { 100 } else { 1000 });
+        let link = Link::new(coordinators, longest_pause, holder.ttl());
+        let context = Context {
+            name: options.name.clone(),
+            home: home.path.clone(),
+            home_id: home.id.clone(),
+            binary: std::env::current_exe()?,
+            watchdog,
+            bulk: link.bulk(),
+        };
+        let worker = Self {
+            options,
+            context: Arc::new(context),
+            ttl: holder.ttl(),
+            holder,
+            link,
+            spool,
+            attempts: HashMap::new(),
+            tasks: JoinSet::new(),
+            dismissed: false,
+            last_contact: Boot::now(),
+            last_look: Boot::now(),
+            evicted_at: None,
+        };
+        Ok((worker, guard))
+    }
+
+    fn carry_out(&mut self) {
+        for command in self.holder.take_commands() {
+            match command {
+                Command::Spool(entry) => self.spool.append(&entry),
+                Command::Send(message) => {
+                    if !self.link.send(message) && self.holder.is_connected() {
+                        self.holder.disconnected();
+                        self.link.redial("the leader takes no more messages", self.ttl);
+                    }
+                }
+                Command::Start { grant, berth, until } => self.start(*grant, berth, until),
+                Command::Renew { fence, until } => self.steer(fence, |control| {
+                    if std::mem::replace(&mut control.until, until) <= Boot::now() {
+                        tracing::info!("thawed: its lease is renewed");
+                    }
+                }),
+                Command::End { fence, why } => self.steer(fence, |control| control.end = Some(why)),
+                Command::Ship(spooled) => self.ship(spooled),
+                Command::Redial => self.link.redial("the leader has gone silent", self.ttl),
+                Command::Exit => self.dismissed = true,
+            }
+        }
+    }
+
+    fn start(&mut self, grant: Grant, berth: u32, until: Boot) {
+        let fence = fence_of(&grant.attempt);
+        let lane = grant.spec.as_ref().map(|spec| spec.id.as_str());
+        let span = tracing::warn_span!("attempt", batch = grant.batch_name, lane, fence = fence.0);
+        span.in_scope(|| tracing::info!("starting attempt {}", grant.number));
+        let (control, controlled) = watch::channel(Control { until, end: None });
+        let context = self.context.clone();
+        let run = async move {
+            let (report, leavings) = attempt::run(&context, grant, berth, controlled).await;
+            tracing::info!("{}", report.ending().word());
+            Done::Ran(fence, report, Box::new(leavings))
+        };
+        self.tasks.spawn(run.instrument(span.clone()));
+        self.attempts.insert(fence, Attempt { control, span, leavings: None });
+    }
+
+    fn steer(&self, fence: Fence, change: impl FnOnce(&mut Control)) {
+        if let Some(attempt) = self.attempts.get(&fence) {
+            attempt.span.in_scope(|| attempt.control.send_modify(change));
+        }
+    }
+
+    fn ship(&mut self, Spooled { accepted, report }: Spooled) {
+        let fence = fence_of(&accepted.attempt);
+        let (leavings, span) = match self.attempts.remove(&fence) {
+            Some(Attempt { leavings: Some(leavings), span, .. }) => (*leavings, span),
+            _ => {
+                let span = tracing::warn_span!("attempt", fence = fence.0);
+                let attempt = accepted.attempt.unwrap_or_default();
+                (span.in_scope(|| Leavings::salvage(&self.context, attempt, accepted.berth)), span)
+            }
+        };
+        let ship = async move {
+            leavings.ship(report.unwrap_or_default().ending()).await;
+            Done::Shipped(fence)
+        };
+        self.tasks.spawn(ship.instrument(span));
+    }
+
+    fn done(&mut self, done: Done) {
+        match done {
+            Done::Ran(fence, report, leavings) => {
+                self.attempts.entry(fence).and_modify(|attempt| attempt.leavings = Some(leavings));
+                self.holder.finish(fence, report);
+            }
+            Done::Shipped(fence) => self.holder.shipped(fence),
+        }
+    }
+
+    /// True when the worker should leave though no leader has dismissed it.
+    fn tick(&mut self, now: Boot) -> bool {
+        self.holder.tick(now);
+        self.carry_out();
+        self.ttl = self.holder.ttl();
+        self.spool.tend(self.holder.spooled());
+        if now - self.last_look >= Duration::from_secs(1) {
+            if now.0 / 5_000_000 != self.last_look.0 / 5_000_000 {
+                self.link.look_around();
+            }
+            self.look_at_memory(now);
+        }
+        if self.holder.is_connected() {
+            self.last_contact = now;
+        }
+        let (alone, holds) = (now - self.last_contact, self.holder.spooled().count());
+        let may_leave = self.holder.is_draining() || self.options.batch.is_some();
+        let waited_enough = match self.evicted_at {
+            Some(since) => now - since > Duration::from_secs(10) || alone > Duration::from_secs(2),
+            None => may_leave && alone > if holds == 0 { Duration::from_secs(2) } else { self.options.orphan_after },
+        };
+        let leaves = waited_enough && self.holder.running() == 0;
+        if leaves && holds > 0 {
+            tracing::warn!("leaving {} in the spool, for this worker's next start", count(holds, "result"));
+        }
+        leaves
+    }
+
+    fn look_at_memory(&mut self, now: Boot) {
+        self.last_look = now;
+        self.holder.set_short_of_memory(now, machine::memory().available < self.options.min_free_memory);
+    }
+
+    fn signalled(&mut self) {
+        let (now, running) = (Boot::now(), count(self.holder.running(), "lane"));
+        if self.holder.is_draining() {
+            tracing::info!("stopping {running}");
+            self.evicted_at.get_or_insert(now);
+            self.holder.evict(now);
+        } else {
+            tracing::info!("draining: waiting for {running}; a second signal stops them");
+            self.holder.drain(now);
+        }
+    }
+}

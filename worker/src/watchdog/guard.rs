@@ -1,0 +1,266 @@
+//! The watchdog process. Its stdin is the socket to its worker, and its stdout is the lock on the worker's folder.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use laneway_shared::time::Boot;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, test_kill_process, wait};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime};
+
+use super::cgroup::{Cgroup, Cgroups};
+use super::processes;
+use super::system::{Spawner, take_over_signals};
+use super::wire::{EXIT_BYTES, Exit, Launch, Order};
+
+/// A process that has not died this long after SIGKILL is stuck in the kernel, and will not execute again.
+const STUCK: Duration = Duration::from_secs(5);
+/// How often to look at processes that are dying.
+const LOOK_AGAIN: Duration = Duration::from_millis(2);
+
+struct Lane {
+    leader: Pid,
+    cgroup: Option<Cgroup>,
+    until: Boot,
+    frozen: bool,
+    /// How its first process ended, once it has.
+    exit: Option<Exit>,
+    /// Those that were sent SIGTERM. They may outlive the first process, to clean up.
+    spared: Vec<Pid>,
+    killed_at: Option<Boot>,
+}
+
+impl Lane {
+    fn roots(&self) -> Vec<Pid> {
+        self.exit.is_none().then_some(self.leader).into_iter().chain(self.spared.iter().copied()).collect()
+    }
+
+    fn members(&self) -> Vec<Pid> {
+        self.cgroup.as_ref().map_or_else(|| processes::family(self.roots()), Cgroup::members)
+    }
+
+    fn freeze(&mut self, frozen: bool) {
+        self.frozen = frozen;
+        if self.cgroup.as_mut().is_none_or(|cgroup| cgroup.freeze(frozen).is_err()) {
+            // Children wake first, so that no parent finds its child stopped.
+            let members = if frozen { processes::stop_family(&self.members()) } else { self.members() };
+            processes::signal(members.into_iter().rev().filter(|_| !frozen), Signal::CONT);
+        }
+    }
+
+    fn kill(&mut self, now: Boot) {
+        if self.cgroup.as_mut().is_none_or(|cgroup| cgroup.kill().is_err()) {
+            processes::kill_family(&self.members());
+        }
+        self.spared.clear();
+        self.killed_at.get_or_insert(now);
+    }
+}
+
+struct Guard {
+    lanes: BTreeMap<u64, Lane>,
+    spawner: Spawner,
+    failures: OwnedFd,
+    cgroups: Option<Cgroups>,
+    /// A lane has started in a cgroup, so a failure to is not for want of support.
+    cgroups_work: bool,
+    inbox: Vec<u8>,
+    pipes: VecDeque<OwnedFd>,
+    /// A worker that hangs must not block the watchdog. It holds at most one exit for each lane.
+    outbox: Vec<u8>,
+}
+
+/// Runs until the worker is gone, and leaves no process behind.
+pub fn main(cgroup: Option<PathBuf>) -> io::Result<()> {
+    let children = take_over_signals()?;
+    rustix::process::set_child_subreaper(Some(getpid()))?;
+    let (failures, failure_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+    let mut guard = Guard {
+        lanes: BTreeMap::new(),
+        spawner: Spawner::new(failure_writer)?,
+        failures,
+        cgroups: cgroup.and_then(Cgroups::create),
+        cgroups_work: false,
+        inbox: Vec::new(),
+        pipes: VecDeque::new(),
+        outbox: Vec::new(),
+    };
+    let outcome = guard.watch(rustix::stdio::stdin(), &children);
+    guard.lanes.values_mut().for_each(|lane| lane.kill(Boot::now()));
+    processes::kill_descendants();
+    outcome
+}
+
+impl Guard {
+    fn watch(&mut self, worker: BorrowedFd<'_>, children: &OwnedFd) -> io::Result<()> {
+        // On the boot clock, so that it fires the moment that a machine wakes.
+        let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        let (mut armed, mut buffer) = (Boot::NEVER, vec![0; 1 << 16]);
+        loop {
+            let alarm = self.next_alarm();
+            if std::mem::replace(&mut armed, alarm) != alarm {
+                let zero = Timespec::default();
+                let at = Timespec { tv_sec: (alarm.0 / 1_000_000) as _, tv_nsec: (alarm.0 % 1_000_000 * 1000) as _ };
+                let timing = Itimerspec { it_interval: zero, it_value: if alarm == Boot::NEVER { zero } else { at } };
+                timerfd_settime(&timer, TimerfdTimerFlags::ABSTIME, &timing)?;
+            }
+            let wanted = if self.outbox.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
+            let mut fds = [PollFd::new(&worker, wanted), PollFd::new(children, PollFlags::IN), PollFd::new(&timer, PollFlags::IN)];
+            match poll(&mut fds, None) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            let [from_worker, child_ended, _] = fds.map(|fd| !fd.revents().difference(PollFlags::OUT).is_empty());
+            self.freeze_expired();
+            if from_worker && !self.take_orders(worker, &mut buffer)? {
+                return Ok(());
+            }
+            if child_ended {
+                _ = rustix::io::read(children, &mut buffer[..128]);
+                self.reap();
+            }
+            self.sweep();
+            if !self.outbox.is_empty() {
+                let sent = rustix::net::send(worker, &self.outbox, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+                self.outbox.drain(..sent.unwrap_or(0));
+            }
+        }
+    }
+
+    fn next_alarm(&self) -> Boot {
+        let expiries = self.lanes.values().filter(|lane| !lane.frozen).map(|lane| lane.until);
+        let dying = self.lanes.values().any(|lane| lane.exit.is_some() && (!lane.frozen || lane.killed_at.is_some()));
+        expiries.chain(dying.then(|| Boot::now() + LOOK_AGAIN)).min().unwrap_or(Boot::NEVER)
+    }
+
+    fn freeze_expired(&mut self) {
+        let now = Boot::now();
+        self.lanes.values_mut().filter(|lane| !lane.frozen && lane.until <= now).for_each(|lane| lane.freeze(true));
+    }
+
+    /// False once the worker is gone.
+    fn take_orders(&mut self, worker: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<bool> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let size = match rustix::net::recvmsg(worker, &mut [IoSliceMut::new(buffer)], &mut control, flags) {
+            Ok(received) => received.bytes,
+            Err(Errno::AGAIN | Errno::INTR) => return Ok(true),
+            Err(Errno::CONNRESET) => 0,
+            Err(error) => return Err(error.into()),
+        };
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(pipes) = message {
+                self.pipes.extend(pipes);
+            }
+        }
+        let mut inbox = std::mem::take(&mut self.inbox);
+        inbox.extend_from_slice(&buffer[..size]);
+        let mut rest = &inbox[..];
+        while let Some((order, after)) = Order::decode(rest) {
+            rest = after;
+            self.obey(order);
+        }
+        inbox.drain(..inbox.len() - rest.len());
+        self.inbox = inbox;
+        Ok(size > 0)
+    }
+
+    fn obey(&mut self, order: Order) {
+        let now = Boot::now();
+        match order {
+            Order::Start(launch) => {
+                let pipe = self.pipes.pop_front().ok_or(Errno::MFILE.into());
+                let refusal = match pipe {
+                    _ if Boot(launch.until) <= now => Some(Exit::Expired),
+                    pipe => pipe.and_then(|pipe| self.start(&launch, &pipe)).err().map(|error| {
+                        Exit::NoProcess(error.raw_os_error().unwrap_or(libc::EINVAL))
+                    }),
+                };
+                self.outbox.extend(refusal.into_iter().flat_map(|exit| exit.encode(launch.fence)));
+            }
+            Order::Renew { fence, until } => {
+                let Some(lane) = self.lanes.get_mut(&fence) else { return };
+                lane.until = Boot(until);
+                if lane.frozen && lane.until > now && lane.killed_at.is_none() {
+                    lane.freeze(false);
+                }
+            }
+            Order::Terminate(fence) => {
+                let Some(lane) = self.lanes.get_mut(&fence).filter(|lane| lane.killed_at.is_none()) else { return };
+                lane.spared = lane.members();
+                processes::signal(lane.spared.iter().copied(), Signal::TERM);
+            }
+            Order::Kill(fence) => _ = self.lanes.get_mut(&fence).map(|lane| lane.kill(now)),
+        }
+    }
+
+    fn start(&mut self, launch: &Launch, output: &OwnedFd) -> io::Result<()> {
+        let spawn = |cgroups: &mut Option<Cgroups>| -> io::Result<_> {
+            let cgroup = cgroups.as_mut().map(Cgroups::take).transpose()?;
+            Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::fd))?, cgroup))
+        };
+        let (leader, cgroup) = match spawn(&mut self.cgroups) {
+            // A container may let cgroups be made, and still refuse the call that starts a process in one.
+            Err(_) if !self.cgroups_work && self.cgroups.take().is_some() => spawn(&mut None)?,
+            spawned => spawned?,
+        };
+        self.cgroups_work |= cgroup.is_some();
+        let lane = Lane { leader, cgroup, until: Boot(launch.until), frozen: false, exit: None, spared: Vec::new(), killed_at: None };
+        self.lanes.insert(launch.fence, lane);
+        Ok(())
+    }
+
+    fn reap(&mut self) {
+        let mut failed = false;
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            if let Some(lane) = self.lanes.values_mut().find(|lane| lane.leader == pid && lane.exit.is_none()) {
+                lane.exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
+                failed |= lane.exit == Some(Exit::Code(127));
+            }
+        }
+        let mut bytes = [0; EXIT_BYTES];
+        while failed && rustix::io::read(&self.failures, &mut bytes) == Ok(EXIT_BYTES) {
+            // That child is about to exit, if it has not yet.
+            let (fence, exit) = Exit::decode(bytes);
+            self.lanes.entry(fence).and_modify(|lane| lane.exit = Some(exit));
+        }
+    }
+
+    /// Kills what is left of the lanes whose first process has ended, and reports those of which nothing is.
+    fn sweep(&mut self) {
+        let now = Boot::now();
+        self.lanes.values_mut().for_each(|lane| lane.spared.retain(|&pid| test_kill_process(pid).is_ok()));
+        let is_over = |lane: &Lane| lane.exit.is_some() && lane.spared.is_empty();
+        let strays = self.lanes.values().any(|lane| is_over(lane) && lane.cgroup.is_none()) && self.kill_strays();
+        let is_gone = |_: &u64, lane: &mut Lane| {
+            let lingers = is_over(lane) && lane.cgroup.as_ref().map_or(strays, |cgroup| !cgroup.is_empty());
+            if lingers && lane.killed_at.is_none() {
+                lane.kill(now);
+            }
+            is_over(lane) && (!lingers || lane.killed_at.is_some_and(|at| now - at > STUCK))
+        };
+        for (fence, lane) in self.lanes.extract_if(.., is_gone) {
+            self.outbox.extend(lane.exit.into_iter().flat_map(|exit| exit.encode(fence)));
+            if let (Some(cgroups), Some(cgroup)) = (&mut self.cgroups, lane.cgroup) {
+                cgroups.give_back(cgroup);
+            }
+        }
+    }
+
+    /// Each lane's first process adopts that lane's orphans. So any other child of the watchdog was left by a lane
+    /// that has ended. True if there are any.
+    fn kill_strays(&self) -> bool {
+        let owned: Vec<Pid> = self.lanes.values().flat_map(Lane::roots).collect();
+        let mut strays = processes::children(getpid());
+        strays.retain(|pid| !owned.contains(pid));
+        processes::kill_family(&strays)
+    }
+}
