@@ -1,1 +1,44 @@
-fn main(){}
+//! The `laneway` command.
+
+mod batch_file;
+mod client;
+mod commands;
+mod failure;
+mod global;
+mod in_process;
+mod input;
+mod out;
+mod show;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use commands::Command;
+use global::Global;
+
+/// Works through a backlog of commands ("lanes") on one machine or a fleet, and loses nothing on the way.
+///
+/// Start with `laneway init`, then `laneway run laneway.yaml`.
+#[derive(Parser)]
+#[command(name = "laneway", version, max_term_width = 120)]
+#[command(after_help = "Exit codes: 0 done; 1 some lane is not satisfied; 2 wrong usage or input; \
+                        3 the batch is parked; 4 no coordinator could be reached, or it refused the token.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, global } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return failure::tell_usage(&error).into(),
+    };
+    let exit = command.execute(&global).unwrap_or_else(|error| failure::tell(&error, global.json));
+    match out::failure() {
+        Some(error) => failure::tell(&anyhow::anyhow!("cannot write the output: {error}"), false).into(),
+        None => exit.into(),
+    }
+}

@@ -97,8 +97,13 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
     Ok(Checked { batches: records.iter().filter_map(header_in).count(), records, blobs })
 }
 
-/// `pieces` are those that were checked, read again for their blobs.
-pub async fn restore(store: &dyn Store, blobs: &Blobs, backup: Checked, pieces: impl Iterator<Item = Result<Piece>>) -> Result<()> {
+/// `pieces` are those that were checked, read again for their blobs. `blobs` is opened only if the store is empty.
+pub async fn restore(
+    store: &dyn Store,
+    blobs: impl FnOnce() -> Result<Blobs>,
+    backup: Checked,
+    pieces: impl Iterator<Item = Result<Piece>>,
+) -> Result<()> {
     // Long enough for the key of a coordinator that was just killed to run out.
     let outcome = match tokio::time::timeout(Duration::from_secs(6), store.campaign()).await {
         Ok(Ok(term)) => fill(&*term, blobs, backup.records, pieces).await,
@@ -109,7 +114,12 @@ pub async fn restore(store: &dyn Store, blobs: &Blobs, backup: Checked, pieces: 
     outcome
 }
 
-async fn fill(term: &dyn Term, blobs: &Blobs, records: Vec<Record>, pieces: impl Iterator<Item = Result<Piece>>) -> Result<()> {
+async fn fill(
+    term: &dyn Term,
+    blobs: impl FnOnce() -> Result<Blobs>,
+    records: Vec<Record>,
+    pieces: impl Iterator<Item = Result<Piece>>,
+) -> Result<()> {
     let mut fencing = Fencing::read(term).await?;
     let marker = Key::Restoring.to_string();
     let mut present = term.load().await?;
@@ -119,9 +129,10 @@ async fn fill(term: &dyn Term, blobs: &Blobs, records: Vec<Record>, pieces: impl
         bail!("this store is not empty, and nothing was changed; restore into a new state folder or --prefix");
     }
     fencing.advance(term).await?;
-    write_blobs(blobs, pieces).await.context("cannot write to the blob store")?;
+    write_blobs(&blobs()?, pieces).await.context("cannot write to the blob store")?;
     let numbers = Key::Numbers.to_string();
-    let stored = records.iter().find(|record| record.key == numbers).map(|record| NumbersRecord::decode(&record.value[..]));
+    let stored =
+        records.iter().find(|record| record.key == numbers).map(|record| NumbersRecord::decode(&record.value[..]));
     let ceiling = stored.transpose()?.unwrap_or_default().ceiling + FENCES_SKIPPED;
     // No coordinator opens the store while the marker is in it.
     let writes = [Write::Put(marker.clone(), "".into())]
@@ -132,7 +143,11 @@ async fn fill(term: &dyn Term, blobs: &Blobs, records: Vec<Record>, pieces: impl
     commit_all(term, &mut fencing, writes).await.context("the restore was cut short; run it again")
 }
 
-async fn commit_all(term: &dyn Term, fencing: &mut Fencing, writes: impl Iterator<Item = Write>) -> Result<(), StoreError> {
+async fn commit_all(
+    term: &dyn Term,
+    fencing: &mut Fencing,
+    writes: impl Iterator<Item = Write>,
+) -> Result<(), StoreError> {
     let mut steps: VecDeque<Step> = writes.map(|write| Step { writes: vec![write], actions: Vec::new() }).collect();
     while !steps.is_empty() {
         term.commit(fencing.fence(take_group(&mut steps).writes)).await?;

@@ -44,9 +44,11 @@ impl Blobs {
                 #[allow(deprecated, reason = "gRPC is built on ring, and one TLS stack is enough")]
                 let _ = rustls::crypto::ring::default_provider().install_default();
                 let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-                let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() };
+                let retry =
+                    RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() };
                 let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                let endpoints = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(|name| std::env::var(name).unwrap_or_default());
+                let endpoints =
+                    ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(|name| std::env::var(name).unwrap_or_default());
                 let uris = endpoints.iter().filter_map(|endpoint| endpoint.parse::<tonic::transport::Uri>().ok());
                 if uris.into_iter().any(|uri| uri.host().is_some_and(is_loopback)) {
                     s3 = s3.with_allow_http(true);
@@ -66,7 +68,8 @@ impl Blobs {
             return Self::open(&std::fs::read_to_string(pointer).unwrap_or_else(|_| folder()));
         };
         let blobs = Self::open(url)?;
-        let url = if url.contains("://") { url.into() } else { std::path::absolute(url)?.to_string_lossy().into_owned() };
+        let url =
+            if url.contains("://") { url.into() } else { std::path::absolute(url)?.to_string_lossy().into_owned() };
         make_private(&state.store())?;
         replace_file(&pointer, url.as_bytes()).with_context(|| format!("cannot write {}", pointer.display()))?;
         Ok(blobs)

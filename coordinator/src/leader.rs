@@ -45,7 +45,9 @@ impl Tenure {
         }
         let records = term.load().await?;
         if records.iter().any(|record| Key::parse(&record.key) == Some(Key::Restoring)) {
-            return Err(StoreError::Fatal("a restore into this store was cut short; run `laneway restore` again".into()));
+            return Err(StoreError::Fatal(
+                "a restore into this store was cut short; run `laneway restore` again".into(),
+            ));
         }
         Ok(Opened { fencing, records, full: self.full.take() })
     }
@@ -95,7 +97,9 @@ impl Leader {
     pub fn new(opened: Opened, config: Config, now: Now) -> Result<Self, StoreError> {
         let loaded = core::load(config, opened.fencing.count(), opened.full.is_none(), opened.records, now);
         let core::Loaded { state, effects, litter } = loaded.map_err(|damage| {
-            StoreError::Fatal(format!("{damage}. No record was changed; `laneway restore` a backup into an empty store"))
+            StoreError::Fatal(format!(
+                "{damage}. No record was changed; `laneway restore` a backup into an empty store"
+            ))
         })?;
         Ok(Self { state, effects, fencing: opened.fencing, held: None, released: Vec::new(), litter })
     }

@@ -141,14 +141,20 @@ impl Logs {
             };
             let growing = growing.map(|growing| (growing.segment, Bytes::copy_from_slice(&growing.data)));
             // A follower that has caught up is served from memory.
-            let caught_up = running && tail == 0 && growing.as_ref().is_some_and(|(segment, _)| *segment == offset / LOG_SEGMENT);
+            let caught_up =
+                running && tail == 0 && growing.as_ref().is_some_and(|(segment, _)| *segment == offset / LOG_SEGMENT);
             let stored = if caught_up { Vec::new() } else { self.blobs.list(&id.0).await? };
             let mut lengths = BTreeMap::new();
             let in_memory = growing.as_ref().map(|(segment, data)| (*segment, data.len()));
             for (segment, length) in stored.iter().filter_map(|path| parse(path)).chain(in_memory) {
-                lengths.entry(segment).and_modify(|longest: &mut usize| *longest = length.max(*longest)).or_insert(length);
+                lengths
+                    .entry(segment)
+                    .and_modify(|longest: &mut usize| *longest = length.max(*longest))
+                    .or_insert(length);
             }
-            let Some((start, segment, length)) = locate(&lengths, offset, tail) else { return Ok((offset, Bytes::new())) };
+            let Some((start, segment, length)) = locate(&lengths, offset, tail) else {
+                return Ok((offset, Bytes::new()));
+            };
             let data = match growing {
                 Some((_, data)) if in_memory == Some((segment, length)) => Some(data),
                 _ => self.blobs.get(&id.path(segment, length)).await?,

@@ -127,7 +127,9 @@ impl Reign {
                 _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(Status::aborted(cause))));
             }
             Action::ProbeLock { lock, worker, incarnation } => {
-                self.chores.spawn_blocking(move || (!is_locked(lock.as_ref())).then_some(Input::LockFree { worker, incarnation }));
+                self.chores.spawn_blocking(move || {
+                    (!is_locked(lock.as_ref())).then_some(Input::LockFree { worker, incarnation })
+                });
             }
             Action::Archive { batch, uid, version, archive } => {
                 let desk = desk.clone();

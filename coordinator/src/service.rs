@@ -140,7 +140,8 @@ impl Coordinator {
             return Err(error.into());
         }
         let trouble = error.to_string();
-        if !matches!(self.desk.role.send_replace(Role::Standby(trouble.clone())), Role::Standby(told) if told == trouble) {
+        if !matches!(self.desk.role.send_replace(Role::Standby(trouble.clone())), Role::Standby(told) if told == trouble)
+        {
             tracing::warn!("{trouble}; trying again");
         }
         backoff.wait().await;
@@ -162,7 +163,9 @@ impl Coordinator {
                 }
             };
             match &full {
-                Some(cause) => tracing::warn!("leading, but the store is full, so running lanes go on and nothing new starts: {cause}"),
+                Some(cause) => tracing::warn!(
+                    "leading, but the store is full, so running lanes go on and nothing new starts: {cause}"
+                ),
                 None => tracing::info!("leading"),
             }
             let (events, inbox) = mpsc::channel(EVENT_QUEUE);
@@ -204,7 +207,8 @@ impl Coordinator {
         let opened = tenure.open(term).await?;
         let (config, full) = (self.config.clone(), opened.full.clone());
         let built = tokio::task::spawn_blocking(|| Leader::new(opened, config, Now::read())).await;
-        let mut leader = built.context("loading the store").map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
+        let mut leader =
+            built.context("loading the store").map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
         for prefix in std::mem::take(&mut leader.litter) {
             // What stays is found again by the next load.
             _ = term.discard(&prefix).await;

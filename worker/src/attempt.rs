@@ -68,15 +68,26 @@ impl Leavings {
     }
 }
 
-pub async fn run(context: &Context, mut grant: Grant, berth: u32, control: watch::Receiver<Control>) -> (Report, Leavings) {
+pub async fn run(
+    context: &Context,
+    mut grant: Grant,
+    berth: u32,
+    control: watch::Receiver<Control>,
+) -> (Report, Leavings) {
     let (began, began_awake) = (Boot::now(), Instant::now());
     let (attempt, berth) = (grant.attempt.take().unwrap_or_default(), Berth::new(&context.home, berth));
     let mut checkpoint = Checkpoint::new(berth.clone(), attempt.clone(), context.bulk.clone());
     let log = Log::new(&context.home, attempt.clone(), context.bulk.clone());
-    let mut running = Running { context, spec: grant.spec.take().unwrap_or_default(), grant, attempt, berth, control, log };
-    let mut report = running.steps(&mut checkpoint).await.unwrap_or_else(|error| report(Ending::Error, format!("{error:#}")));
+    let mut running =
+        Running { context, spec: grant.spec.take().unwrap_or_default(), grant, attempt, berth, control, log };
+    let mut report =
+        running.steps(&mut checkpoint).await.unwrap_or_else(|error| report(Ending::Error, format!("{error:#}")));
     if let Some(fault) = &running.log.fault {
-        report.detail = format!("{}{}its log is cut short: {fault}", report.detail, if report.detail.is_empty() { "" } else { "; " });
+        report.detail = format!(
+            "{}{}its log is cut short: {fault}",
+            report.detail,
+            if report.detail.is_empty() { "" } else { "; " }
+        );
     }
     let took = Boot::now() - began;
     report.log_bytes = Some(running.log.bytes());
@@ -119,15 +130,20 @@ impl Running<'_> {
     async fn execute(&mut self) -> Result<Report> {
         let dir = if self.spec.dir.is_empty() { self.berth.scratch() } else { self.spec.dir.clone().into() };
         loop {
-            let control = *self.control.wait_for(|control| control.end.is_some() || control.until > Boot::now()).await?;
+            let control =
+                *self.control.wait_for(|control| control.end.is_some() || control.until > Boot::now()).await?;
             if let Some(why) = control.end {
                 return Ok(ended_for(why));
             }
             let (exit, cut_short) = self.supervise(&dir, control.until).await?;
             return Ok(match (exit, cut_short) {
                 (Exit::Expired, _) => continue,
-                (exit, Some(report)) => Report { exit_code: if let Exit::Code(code) = exit { Some(code) } else { None }, ..report },
-                (exit, None) => judge(exit, self.spec.argv.first().map_or("", |program| program), &dir, &self.berth.result()),
+                (exit, Some(report)) => {
+                    Report { exit_code: if let Exit::Code(code) = exit { Some(code) } else { None }, ..report }
+                }
+                (exit, None) => {
+                    judge(exit, self.spec.argv.first().map_or("", |program| program), &dir, &self.berth.result())
+                }
             });
         }
     }
@@ -194,22 +210,32 @@ impl Running<'_> {
     /// Takes what the pipe holds now. It does not wait for the end, which a process outside the lane could put off.
     async fn drain(&mut self, output: &pipe::Receiver) {
         let mut rest = vec![0; rustix::io::ioctl_fionread(output).unwrap_or(0) as usize];
-        if !rest.is_empty() && let Ok(size) = rustix::io::read(output, &mut rest) {
+        if !rest.is_empty()
+            && let Ok(size) = rustix::io::read(output, &mut rest)
+        {
             self.log.write(&rest[..size]).await;
         }
     }
 
     /// The stopwatch's reading at which the nearer timeout strikes, that timeout, and the words for it.
     fn next_limit(&self, last_output: Duration) -> Option<(Duration, Duration, &'static str)> {
-        let limits = [(Duration::ZERO, self.spec.timeout_us, "timed out after"), (last_output, self.spec.idle_timeout_us, "printed nothing for")];
+        let limits = [
+            (Duration::ZERO, self.spec.timeout_us, "timed out after"),
+            (last_output, self.spec.idle_timeout_us, "printed nothing for"),
+        ];
         let set = limits.into_iter().filter(|(_, length, _)| *length > 0);
-        set.map(|(from, length, what)| (from + Duration::from_micros(length), Duration::from_micros(length), what)).min()
+        set.map(|(from, length, what)| (from + Duration::from_micros(length), Duration::from_micros(length), what))
+            .min()
     }
 
     /// Gives the stopwatch's reading at which to kill. A frozen attempt has no use for the grace.
     fn terminate(&self, watch: &Stopwatch) -> Duration {
         let (watchdog, fence) = (&self.context.watchdog, Fence(self.attempt.fence));
-        if self.control.borrow().until > Boot::now() { watchdog.terminate(fence) } else { watchdog.kill(fence) }
+        if self.control.borrow().until > Boot::now() {
+            watchdog.terminate(fence)
+        } else {
+            watchdog.kill(fence)
+        }
         watch.elapsed(Instant::now()) + GRACE
     }
 
@@ -226,16 +252,25 @@ impl Running<'_> {
             ("TRACEPARENT", format!("00-{}-{:016x}-01", attempt.batch_uid, attempt.fence)),
         ];
         let (checkpoint, result) = (self.berth.checkpoint(), self.berth.result());
-        let paths = [("PWD", dir), ("LANEWAY_BIN", &context.binary), ("LANEWAY_CHECKPOINT", &checkpoint), ("LANEWAY_RESULT", &result)];
+        let paths = [
+            ("PWD", dir),
+            ("LANEWAY_BIN", &context.binary),
+            ("LANEWAY_CHECKPOINT", &checkpoint),
+            ("LANEWAY_RESULT", &result),
+        ];
         let ours = texts.iter().map(|(name, text)| (*name, text.as_bytes()));
-        let ours: Vec<(&str, &[u8])> = ours.chain(paths.map(|(name, path)| (name, path.as_os_str().as_bytes()))).collect();
+        let ours: Vec<(&str, &[u8])> =
+            ours.chain(paths.map(|(name, path)| (name, path.as_os_str().as_bytes()))).collect();
         let asked = self.spec.env.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
         let asked = asked.filter(|(name, _)| ours.iter().all(|(taken, _)| taken != name));
         Launch {
             fence: attempt.fence,
             until: until.0,
             argv: self.spec.argv.clone(),
-            env: asked.chain(ours.iter().copied()).map(|(name, value)| [name.as_bytes(), b"=", value].concat()).collect(),
+            env: asked
+                .chain(ours.iter().copied())
+                .map(|(name, value)| [name.as_bytes(), b"=", value].concat())
+                .collect(),
             dir: dir.as_os_str().as_bytes().into(),
         }
     }

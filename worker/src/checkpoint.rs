@@ -68,7 +68,11 @@ impl Checkpoint {
             let pieces = (0..size).step_by(PAGE_BYTES).map_while(move |offset| {
                 let mut data = vec![0; PAGE_BYTES.min((size - offset) as usize)];
                 file.read_exact_at(&mut data, offset).ok()?;
-                Some(CheckpointPiece { attempt: attempt.take(), last: offset + data.len() as u64 == size, data: data.into() })
+                Some(CheckpointPiece {
+                    attempt: attempt.take(),
+                    last: offset + data.len() as u64 == size,
+                    data: data.into(),
+                })
             });
             async move { leader.put_checkpoint(tokio_stream::iter(pieces)).await }
         };

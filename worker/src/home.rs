@@ -35,13 +35,21 @@ impl Home {
             other => other.with_context(context)?,
         };
         // A worker that has finished may have removed the folder just as it was locked.
-        let Some(lock) = lock.filter(|lock| lock.metadata().is_ok_and(|file| file.nlink() > 0)) else { return Ok(None) };
+        let Some(lock) = lock.filter(|lock| lock.metadata().is_ok_and(|file| file.nlink() > 0)) else {
+            return Ok(None);
+        };
         let identity = folder.join("identity");
         let known = fs::read_to_string(&identity).unwrap_or_default();
-        let known = known.trim().split_once(' ').and_then(|(id, count)| Some((id.to_owned(), count.parse::<u64>().ok()?)));
+        let known =
+            known.trim().split_once(' ').and_then(|(id, count)| Some((id.to_owned(), count.parse::<u64>().ok()?)));
         let (id, incarnation) = known.map_or_else(|| (random_uid(), 1), |(id, count)| (id, count + 1));
         replace_file(&identity, format!("{id} {incarnation}\n").as_bytes()).with_context(context)?;
         Ok(Some(Self { path: folder.into(), lock, id, incarnation }))
+    }
+
+    /// For the worker of a `run`, once its batch is over.
+    pub fn remove(self) -> Result<()> {
+        crate::berth::remove_tree(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
     }
 }
 
@@ -57,7 +65,8 @@ impl SpoolFile {
     /// Also gives what it holds.
     pub fn open(home: &Home) -> Result<(Self, Vec<u8>)> {
         let path = home.path.join("spool");
-        let open = || -> io::Result<_> { Ok((File::options().append(true).create(true).open(&path)?, fs::read(&path)?)) };
+        let open =
+            || -> io::Result<_> { Ok((File::options().append(true).create(true).open(&path)?, fs::read(&path)?)) };
         let (file, content) = open().with_context(|| format!("cannot use {}", path.display()))?;
         Ok((Self { path, file, size: content.len(), unsynced: false }, content))
     }

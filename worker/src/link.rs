@@ -71,7 +71,8 @@ impl Link {
                     (backoff, Err(error)) => {
                         // A standby holds the call until it leads, which is pause enough.
                         let held = matches!(error, NoLeader::Standby(_));
-                        self.backoff = Some(if held { Backoff::up_to(self.longest_pause.min(ttl / 10)) } else { backoff });
+                        self.backoff =
+                            Some(if held { Backoff::up_to(self.longest_pause.min(ttl / 10)) } else { backoff });
                         self.redial(&error.to_string(), ttl);
                     }
                 },
@@ -87,7 +88,9 @@ impl Link {
                         return Event::Message(message);
                     }
                     ended => {
-                        let cause = ended.err().map_or("the leader ended the stream".into(), |status| status.message().to_owned());
+                        let cause = ended
+                            .err()
+                            .map_or("the leader ended the stream".into(), |status| status.message().to_owned());
                         self.redial(&cause, ttl);
                         return Event::Disconnected;
                     }
@@ -172,7 +175,9 @@ impl Bulk {
                 _ = self.0.changed() => continue,
             };
             let blobs_fail = status.code() == tonic::Code::DataLoss;
-            if !(is_transient(&status) || blobs_fail && failing_since.get_or_insert_with(Instant::now).elapsed() < BLOB_PATIENCE) {
+            if !(is_transient(&status)
+                || blobs_fail && failing_since.get_or_insert_with(Instant::now).elapsed() < BLOB_PATIENCE)
+            {
                 return Err(status);
             }
             backoff.wait().await;

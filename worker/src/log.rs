@@ -45,7 +45,8 @@ fn folder(home: &Path, attempt: &AttemptRef) -> PathBuf {
 impl Log {
     /// It costs nothing until there is output.
     pub fn new(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Self {
-        let (folder, (written, progress), (done, sent)) = (folder(home, &attempt), watch::channel(Written::default()), oneshot::channel());
+        let (folder, (written, progress), (done, sent)) =
+            (folder(home, &attempt), watch::channel(Written::default()), oneshot::channel());
         let sender = Sender { folder: folder.clone(), attempt, bulk, progress, segment: 0, have: 0 };
         Self { sender: Some((sender, done)), sent, folder, file: None, written, fault: None }
     }
@@ -54,7 +55,8 @@ impl Log {
     pub fn salvage(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Sent {
         let mut log = Self::new(home, attempt, bulk);
         let files = std::fs::read_dir(&log.folder).into_iter().flatten().flatten();
-        let sized = files.filter_map(|file| Some((file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?.len())));
+        let sized =
+            files.filter_map(|file| Some((file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?.len())));
         let segments: std::collections::BTreeMap<u64, u64> = sized.collect();
         if let (Some((&first, _)), Some((last, length))) = (segments.first_key_value(), segments.last_key_value()) {
             log.written.send_modify(|written| written.bytes = last * LOG_SEGMENT + length);
@@ -143,7 +145,10 @@ impl Sender {
                 self.wait_for_more().await;
             } else if let Err(cause) = self.send(length, seal).await {
                 if done.take().is_some() {
-                    tracing::warn!("cannot store the log, which stays in {} until that works: {cause}", self.folder.display());
+                    tracing::warn!(
+                        "cannot store the log, which stays in {} until that works: {cause}",
+                        self.folder.display()
+                    );
                 }
                 tokio::time::sleep(Duration::from_secs(5)).await;
             }
@@ -160,7 +165,8 @@ impl Sender {
             () = self.bulk.changed() => self.have = 0,
         }
         let full = (self.segment + 1) * LOG_SEGMENT;
-        _ = tokio::time::timeout(GATHER, self.progress.wait_for(|written| written.ended || written.bytes >= full)).await;
+        _ = tokio::time::timeout(GATHER, self.progress.wait_for(|written| written.ended || written.bytes >= full))
+            .await;
     }
 
     async fn send(&mut self, length: u64, seal: bool) -> Result<(), String> {
@@ -172,7 +178,13 @@ impl Sender {
         };
         let sealed = match tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())? {
             Ok(data) => {
-                let piece = LogPiece { attempt: Some(self.attempt.clone()), segment: self.segment, offset: from as u32, data, seal };
+                let piece = LogPiece {
+                    attempt: Some(self.attempt.clone()),
+                    segment: self.segment,
+                    offset: from as u32,
+                    data,
+                    seal,
+                };
                 let put = |mut leader: laneway_shared::client::Fleet| {
                     let piece = piece.clone();
                     async move { leader.put_log(piece).await }

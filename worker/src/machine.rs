@@ -32,7 +32,10 @@ fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
         match controllers {
             "" => Some((root.join(path), ["memory.max", "memory.current", "inactive_file"])),
-            "memory" => Some((root.join("memory").join(path), ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"])),
+            "memory" => Some((
+                root.join("memory").join(path),
+                ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
+            )),
             _ => None,
         }
     };
@@ -41,7 +44,11 @@ fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
         for group in group.ancestors().take_while(|group| group.starts_with(root)) {
             let read = |name| fs::read_to_string(group.join(name)).unwrap_or_default();
             let Some(limit) = read(limit).trim().parse().ok().filter(|limit| *limit < machine.total) else { continue };
-            let used = read(usage).trim().parse().unwrap_or(0u64).saturating_sub(field(&read("memory.stat"), reclaimable).unwrap_or(0));
+            let used = read(usage)
+                .trim()
+                .parse()
+                .unwrap_or(0u64)
+                .saturating_sub(field(&read("memory.stat"), reclaimable).unwrap_or(0));
             tightest.total = tightest.total.min(limit);
             tightest.available = tightest.available.min(limit.saturating_sub(used));
         }
@@ -50,7 +57,11 @@ fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().map(str::split_whitespace).find_map(|mut words| words.next().filter(|word| *word == name).and(words.next()))?.parse().ok()
+    text.lines()
+        .map(str::split_whitespace)
+        .find_map(|mut words| words.next().filter(|word| *word == name).and(words.next()))?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]
@@ -61,7 +72,12 @@ mod tests {
     fn the_tightest_cgroup_above_the_worker_counts() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("pod/worker")).unwrap();
-        let files = [("pod/worker/memory.max", "max"), ("pod/memory.max", "1000"), ("pod/memory.current", "900"), ("pod/memory.stat", "anon 1\ninactive_file 300")];
+        let files = [
+            ("pod/worker/memory.max", "max"),
+            ("pod/memory.max", "1000"),
+            ("pod/memory.current", "900"),
+            ("pod/memory.stat", "anon 1\ninactive_file 300"),
+        ];
         files.iter().for_each(|(name, text)| fs::write(root.path().join(name), text).unwrap());
         let machine = Memory { total: 8000, available: 5000 };
         assert_eq!(within_cgroups(machine, "0::/pod/worker\n", root.path()), Memory { total: 1000, available: 400 });

@@ -49,7 +49,9 @@ pub fn judge(exit: Exit, program: &str, dir: &Path, result: &Path) -> Report {
     };
     let said = match read(result) {
         Ok(said) => said,
-        Err(cause) => return Report { exit_code, ..report(Ending::Error, format!("the file at LANEWAY_RESULT {cause}")) },
+        Err(cause) => {
+            return Report { exit_code, ..report(Ending::Error, format!("the file at LANEWAY_RESULT {cause}")) };
+        }
     };
     let ending = match said.outcome {
         None => ending,

@@ -19,7 +19,6 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
 use crate::attempt::{self, Context, Control, Leavings};
-use crate::berth::remove_tree;
 use crate::home::{Home, SpoolFile};
 use crate::link::{Event, Link};
 use crate::machine;
@@ -98,14 +97,18 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     worker.context.watchdog.close();
     guard.await?;
     if worker.dismissed && worker.options.batch.is_some() {
-        remove_tree(&home.path).with_context(|| format!("cannot remove {}", home.path.display()))?;
+        home.remove()?;
     }
     outcome
 }
 
 impl Worker {
     /// Also gives the future that keeps the watchdog going.
-    fn new(home: &Home, coordinators: Coordinators, options: Options) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
+    fn new(
+        home: &Home,
+        coordinators: Coordinators,
+        options: Options,
+    ) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
         let (spool, spooled) = SpoolFile::open(home)?;
         let unfinished = spool::replay(&spooled).values().any(|attempt| attempt.report.is_none());
         let (watchdog, guard) = Watchdog::spawn(home, unfinished)?;

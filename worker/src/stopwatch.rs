@@ -24,7 +24,9 @@ impl Stopwatch {
 
     /// When it will read `mark`. `None` if it freezes first.
     pub fn reaches(&self, mark: Duration) -> Option<Instant> {
-        self.since.checked_add(mark.saturating_sub(self.before)).filter(|at| self.until.is_none_or(|until| *at <= until))
+        self.since
+            .checked_add(mark.saturating_sub(self.before))
+            .filter(|at| self.until.is_none_or(|until| *at <= until))
     }
 }
 

@@ -68,7 +68,13 @@ fn is_succeeded_by(lease: &LeaseRecord, hello: &Hello) -> bool {
     lease.home != hello.home && !lease.lock.is_empty() && lease.lock == hello.lock
 }
 
-fn register(state: &mut State, now: Now, session: SessionId, hello: &Hello, out: &mut Effects) -> Result<Arc<str>, String> {
+fn register(
+    state: &mut State,
+    now: Now,
+    session: SessionId,
+    hello: &Hello,
+    out: &mut Effects,
+) -> Result<Arc<str>, String> {
     if let Some(known) = state.workers.by_name.get(hello.name.as_str()) {
         if known.home == hello.home && (hello.incarnation, hello.dial) <= (known.incarnation, known.dial) {
             return Err("a later stream of this worker came first".into());

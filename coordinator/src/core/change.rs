@@ -25,7 +25,9 @@ pub fn change(state: &mut State, now: Now, request: &ChangeRequest, out: &mut Ef
         (Verb::Cancel, Some(lane)) => u32::from(batch.lane(lane).phase.is_open()),
         (Verb::Retry, Some(lane)) => may_retry(state, batch, lane).map(|()| 1)?,
         (Verb::Pause | Verb::Interrupt, Some(_)) | (Verb::None, _) => {
-            return Err(Refusal::Conflict("a change is to cancel or retry a lane or a batch, or to pause a batch".into()));
+            return Err(Refusal::Conflict(
+                "a change is to cancel or retry a lane or a batch, or to pause a batch".into(),
+            ));
         }
     };
     if matches!(request.verb(), Verb::Pause | Verb::Interrupt) && !batch.is_local() {
@@ -119,7 +121,11 @@ fn may_retry(state: &State, batch: &Batch, lane: u32) -> Result<(), Refusal> {
         state if is_satisfied(state) => format!("is {}, and a satisfied lane is never run again", state.word()),
         state if !is_final(state) && this.phase != Phase::Overdue => format!("is still {}", state.word()),
         _ if this.needs_with(Standing::Broken) + this.needs_with(Standing::Withdrawn) > 0 => {
-            format!("{}; retry that lane, or use `laneway retry {} --failed`", view::skip_cause(batch, lane), batch.name)
+            format!(
+                "{}; retry that lane, or use `laneway retry {} --failed`",
+                view::skip_cause(batch, lane),
+                batch.name
+            )
         }
         _ => return Ok(()),
     };
@@ -135,7 +141,8 @@ fn retry_lane(state: &mut State, now: Now, id: BatchId, lane: u32, out: &mut Eff
     let batch = state.batch_mut(id);
     let ended = batch.counts.those(is_final);
     let attempts = batch.lane(lane).attempts().to_vec();
-    let record = LaneRecord { attempts, epoch: batch.epoch(), revived: true, not_before: now.wall.0, ..Default::default() };
+    let record =
+        LaneRecord { attempts, epoch: batch.epoch(), revived: true, not_before: now.wall.0, ..Default::default() };
     batch.save_lane(lane, record, now, out);
     batch.refresh(lane, now.wall);
     ended.saturating_sub(batch.counts.those(is_final)).max(1)

@@ -44,7 +44,8 @@ pub fn stop_overdue(state: &mut State, now: Now, out: &mut Effects) {
 /// It is the leader that says when a worker may go, because only it knows that no grant is on the way.
 pub fn dismiss_idle(state: &mut State, out: &mut Effects) {
     for worker in state.workers.by_name.values_mut().filter(|worker| !worker.dismissed) {
-        let batch_is_over = |(id, _): &(_, _)| state.batches.get(id).is_none_or(|batch| batch.state() != BatchState::Running);
+        let batch_is_over =
+            |(id, _): &(_, _)| state.batches.get(id).is_none_or(|batch| batch.state() != BatchState::Running);
         let done = worker.pulse.draining || worker.local.as_ref().is_some_and(batch_is_over);
         if let Some(session) = worker.session.filter(|_| done && state.leases.usage(&worker.name).slots() == 0) {
             worker.dismissed = true;

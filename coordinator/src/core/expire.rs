@@ -49,7 +49,10 @@ fn run_out(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     if lease.record.on_lost() == OnLost::Wait && lease.stop_cause(batch) != StopCause::Cancelled {
         lease.expires = Boot::NEVER;
         batch.set_lease(lease.record.lane, Some(Tenancy { fence, overdue: true }), now.wall);
-        out.note(Note { warning: true, ..lease.note(batch, "its worker is out of touch; `on_lost: wait` keeps the lease") });
+        out.note(Note {
+            warning: true,
+            ..lease.note(batch, "its worker is out of touch; `on_lost: wait` keeps the lease")
+        });
     } else {
         lose(state, now, fence, Loss::Expired, out);
     }

@@ -32,7 +32,7 @@ pub fn follow(state: &mut State, now: Now, id: RequestId, request: &FollowReques
         Some(_) => 0,
     };
     let follower = Follower { request: id, batch: batch.id(), position, since: now.boot };
-    if request.cursor.is_none() || is_due(batch, &follower, now) {
+    if request.at_once || request.cursor.is_none() || is_due(batch, &follower, now) {
         return Ok(Some(progress(state, batch, position, now)));
     }
     state.followers.push(follower);
@@ -43,7 +43,8 @@ pub fn answer_due(state: &mut State, now: Now, out: &mut Effects) {
     for follower in std::mem::take(&mut state.followers) {
         let Some(batch) = state.batches.get(&follower.batch) else {
             let gone = Refusal::NotFound("the batch has finished and passed its retention time".into());
-            let refusal = if state.history.contains_key(&follower.batch) { state.at_hand(follower.batch).err() } else { None };
+            let refusal =
+                if state.history.contains_key(&follower.batch) { state.at_hand(follower.batch).err() } else { None };
             out.act(Action::Reply(follower.request, Err(refusal.unwrap_or(gone))));
             continue;
         };

@@ -28,11 +28,16 @@ const RECALLED_FOR: Duration = Duration::from_secs(60);
 pub enum Shelf {
     Stored,
     /// Stored, and on its way to the blob store as well. Any change calls that off.
-    Folding { version: u64, since: Boot },
+    Folding {
+        version: u64,
+        since: Boot,
+    },
     /// In the blob store alone.
     Recalled,
     /// Past the retention time, and no longer to be found.
-    Purging { since: Boot },
+    Purging {
+        since: Boot,
+    },
 }
 
 pub struct Folded {

@@ -12,7 +12,9 @@ pub enum Phase {
     Absent,
     Blocked,
     Delayed(Wall),
-    Ready { priority: u8 },
+    Ready {
+        priority: u8,
+    },
     Parked,
     Running,
     /// Its lease ran out, and `on_lost: wait` keeps it.

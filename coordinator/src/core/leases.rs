@@ -52,7 +52,11 @@ impl Lease {
     }
 
     pub fn note(&self, batch: &Batch, text: impl Into<String>) -> Note {
-        Note { fence: Some(self.fence()), worker: Some(self.worker.clone()), ..batch.note(Some(self.record.lane), text) }
+        Note {
+            fence: Some(self.fence()),
+            worker: Some(self.worker.clone()),
+            ..batch.note(Some(self.record.lane), text)
+        }
     }
 }
 

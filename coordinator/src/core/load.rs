@@ -53,7 +53,8 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
         for lease in pieces.leases.remove(&id).unwrap_or_default() {
             let fence = Fence(lease.fence);
             let free = facts.get_mut(lease.lane as usize).filter(|(_, held)| held.is_none());
-            let (_, held) = free.ok_or_else(|| Damage::new(Key::Lease(fence), "its lane is unknown, or leased twice"))?;
+            let (_, held) =
+                free.ok_or_else(|| Damage::new(Key::Lease(fence), "its lane is unknown, or leased twice"))?;
             *held = Some(Tenancy { fence, overdue: false });
             state.leases.insert(Lease::new(lease, now.boot));
         }

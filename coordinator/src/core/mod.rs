@@ -33,11 +33,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use effects::{Effects, Note, Step};
+pub use history::Recalled;
 use laneway_proto as wire;
 use laneway_proto::{from_worker, to_worker};
 use laneway_shared::ids::BatchId;
 use laneway_shared::time::Now;
-pub use history::Recalled;
 pub use load::{Damage, Loaded, load};
 pub use plan::Plan;
 pub use schedule::schedule;
@@ -88,11 +88,20 @@ pub enum Input {
     /// Time has passed. It is due about every 100 ms.
     Tick,
     /// Answers [`Action::ProbeLock`]: the worker that held these leases is dead.
-    LockFree { worker: Arc<str>, incarnation: u64 },
+    LockFree {
+        worker: Arc<str>,
+        incarnation: u64,
+    },
     /// Answers [`Action::Archive`].
-    Archived { batch: BatchId, version: u64 },
+    Archived {
+        batch: BatchId,
+        version: u64,
+    },
     /// Answers [`Refusal::Archived`].
-    Recalled { version: u64, archive: Recalled },
+    Recalled {
+        version: u64,
+        archive: Recalled,
+    },
     /// Answers [`Action::Purge`].
     Purged(BatchId),
 }
@@ -129,7 +138,10 @@ pub enum Refusal {
     Conflict(String),
     StoreFull,
     /// The batch is in the blob store: fetch it, pass it in as [`Input::Recalled`], and ask again.
-    Archived { uid: String, version: u64 },
+    Archived {
+        uid: String,
+        version: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -138,11 +150,23 @@ pub enum Action {
     Send(SessionId, to_worker::Message),
     /// End the stream, for this cause.
     Close(SessionId, String),
-    ProbeLock { lock: String, worker: Arc<str>, incarnation: u64 },
+    ProbeLock {
+        lock: String,
+        worker: Arc<str>,
+        incarnation: u64,
+    },
     /// Put a finished batch in the blob store.
-    Archive { batch: BatchId, uid: String, version: u64, archive: Bytes },
+    Archive {
+        batch: BatchId,
+        uid: String,
+        version: u64,
+        archive: Bytes,
+    },
     /// Remove all of a batch from the blob store.
-    Purge { batch: BatchId, uid: String },
+    Purge {
+        batch: BatchId,
+        uid: String,
+    },
     Note(Note),
 }
 

@@ -93,9 +93,18 @@ impl Plan {
             has_estimates |= spec.estimate_us > 0;
             let cost = if spec.estimate_us > 0 { spec.estimate_us } else { UNIT };
             let priority = spec.priority.unwrap_or(2) as u8;
-            lanes.push(PlannedLane { id: spec.id.into(), offset, shape, priority, dropped: spec.dropped, cost, path: 0 });
+            lanes.push(PlannedLane {
+                id: spec.id.into(),
+                offset,
+                shape,
+                priority,
+                dropped: spec.dropped,
+                cost,
+                path: 0,
+            });
         }
-        if let Some(lane) = needs.nodes().find(|&lane| needs.of(lane).iter().any(|need| !needs.nodes().contains(need))) {
+        if let Some(lane) = needs.nodes().find(|&lane| needs.of(lane).iter().any(|need| !needs.nodes().contains(need)))
+        {
             return Err(format!("lane `{}` needs a lane that is not in the batch", lanes[lane as usize].id));
         }
         let dependents = needs.reversed();

@@ -28,7 +28,8 @@ pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> 
 }
 
 pub fn batches(state: &State, now: Now, from: u64) -> wire::Batches {
-    let stored = state.batches.range(BatchId(from)..).filter(|(_, batch)| !matches!(batch.shelf, Shelf::Purging { .. }));
+    let stored =
+        state.batches.range(BatchId(from)..).filter(|(_, batch)| !matches!(batch.shelf, Shelf::Purging { .. }));
     let folded = state.history.range(BatchId(from)..).filter(|(_, folded)| folded.purging.is_none());
     let ids: BTreeSet<BatchId> = stored.map(|(id, _)| *id).chain(folded.map(|(id, _)| *id)).collect();
     let view = |id| match state.batches.get(&id) {

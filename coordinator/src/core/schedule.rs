@@ -69,7 +69,8 @@ pub(super) fn review(state: &mut State, now: Now, out: &mut Effects) {
     state.next_review = now.boot + REVIEW_EVERY;
     state.worth_a_pass = true;
     let heads = state.batches.values().flat_map(|batch| batch.queue.heads().map(|rank| (batch.id(), rank.lane)));
-    let starved: Vec<_> = heads.collect::<Vec<_>>().into_iter().filter(|&head| is_starved(state, now, head, out)).collect();
+    let starved: Vec<_> =
+        heads.collect::<Vec<_>>().into_iter().filter(|&head| is_starved(state, now, head, out)).collect();
     let shape = |state: &State, (id, lane): (BatchId, u32)| (id, state.batches[&id].plan.lane(lane).shape);
     let before = std::mem::take(&mut state.kept_clear);
     for (id, lane) in starved {
@@ -77,7 +78,8 @@ pub(super) fn review(state: &mut State, now: Now, out: &mut Effects) {
         let workers = place::candidates(state, &state.batches[&id], lane, now).unwrap_or_default();
         let free = workers.into_iter().filter(|worker| !state.kept_clear.contains_key(&worker.host()));
         // The worker that is being cleared already comes first, or none would ever get empty.
-        let best = free.min_by_key(|worker| (before.get(&worker.host()) != Some(&kept_for), place::load(state, worker)));
+        let best =
+            free.min_by_key(|worker| (before.get(&worker.host()) != Some(&kept_for), place::load(state, worker)));
         if let Some(host) = best.map(|worker| worker.host()) {
             state.kept_clear.insert(host, kept_for);
         }

@@ -70,7 +70,13 @@ pub fn write_off(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mu
         Loss::GivenUp => "its worker was out of touch, and it was retried",
     };
     let ending = if stopping { Ending::Stopped } else { Ending::Lost };
-    let attempt = Attempt { ending: ending.into(), ended_at: now.wall.0, detail: detail.into(), unreported: true, ..Attempt::default() };
+    let attempt = Attempt {
+        ending: ending.into(),
+        ended_at: now.wall.0,
+        detail: detail.into(),
+        unreported: true,
+        ..Attempt::default()
+    };
     settle(state, now, fence, attempt, false, out);
 }
 

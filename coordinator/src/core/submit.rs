@@ -24,8 +24,11 @@ pub fn submit(
     uid: String,
     out: &mut Effects,
 ) -> Result<Submitted, Refusal> {
-    let resumed = |id: &BatchId| state.batches.get(id).is_some_and(|batch| change::receipt(batch, &request.key).is_some());
-    if let Some(id) = state.directory.by_key(&request.key).or(state.directory.latest_from(&request.origin).filter(resumed)) {
+    let resumed =
+        |id: &BatchId| state.batches.get(id).is_some_and(|batch| change::receipt(batch, &request.key).is_some());
+    if let Some(id) =
+        state.directory.by_key(&request.key).or(state.directory.latest_from(&request.origin).filter(resumed))
+    {
         return Ok(submitted(state.header(id), true));
     }
     state.must_be_writable()?;

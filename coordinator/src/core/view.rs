@@ -74,7 +74,8 @@ fn first_need(batch: &Batch, lane: u32, wanted: impl Fn(Standing) -> bool) -> Op
 }
 
 pub fn skip_cause(batch: &Batch, lane: u32) -> String {
-    let Some(need) = first_need(batch, lane, |standing| matches!(standing, Standing::Broken | Standing::Withdrawn)) else {
+    let Some(need) = first_need(batch, lane, |standing| matches!(standing, Standing::Broken | Standing::Withdrawn))
+    else {
         let failed = batch.failed.first().map_or("a lane", |&failed| &batch.plan.lane(failed).id);
         return format!("`{failed}` failed, and the batch has `continue: never`");
     };
@@ -95,6 +96,7 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         finished_at: batch.finished_at().map_or(0, |at| at.0),
         left_us: time_left(state, batch, now),
         waiting: waiting(state, batch, now),
+        origin: batch.header.origin.clone(),
         now: now.wall.0,
     }
 }
@@ -106,6 +108,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         counts: Counts::from_wire(&folded.record.counts).to_wire(),
         submitted_at: folded.header().submitted_at,
         finished_at: folded.record.finished_at,
+        origin: folded.header().origin.clone(),
         now: now.wall.0,
         ..BatchView::default()
     }
@@ -122,7 +125,8 @@ fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<Waiting> {
     let parked = (Reason::Paused { file: batch.header.origin.as_str().into() }, batch.counts[LaneState::Parked]);
     let mut by_code = BTreeMap::new();
     for (reason, lanes) in sampled.chain([parked, (Reason::Dependencies, batch.blocked)]).filter(|(_, n)| *n > 0) {
-        by_code.entry(reason.code()).or_insert_with(|| Waiting { reason: Some(reason.to_wire()), lanes: 0 }).lanes += lanes;
+        by_code.entry(reason.code()).or_insert_with(|| Waiting { reason: Some(reason.to_wire()), lanes: 0 }).lanes +=
+            lanes;
     }
     let mut waiting: Vec<Waiting> = by_code.into_values().collect();
     waiting.sort_by_key(|waiting| std::cmp::Reverse(waiting.lanes));

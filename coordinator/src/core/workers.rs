@@ -46,10 +46,8 @@ impl Worker {
         self.local.as_ref().map_or(!batch.is_local(), |(id, _)| *id == batch.id())
     }
 
-    /// A bare key is met by any value of it.
     pub fn has_labels(&self, wanted: &[String]) -> bool {
-        let meets = |label: &str, want: &str| label == want || label.split_once('=').is_some_and(|(key, _)| key == want);
-        wanted.iter().all(|want| self.labels.iter().any(|label| meets(label, want)))
+        wanted.iter().all(|wanted| laneway_shared::labels::meets(&self.labels, wanted))
     }
 }
 

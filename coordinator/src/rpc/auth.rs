@@ -54,7 +54,8 @@ impl Tokens {
                 let path = state.token(role);
                 if !path.exists() {
                     let token = format!("{}{}\n", random_uid(), random_uid());
-                    replace_file(&path, token.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+                    replace_file(&path, token.as_bytes())
+                        .with_context(|| format!("cannot write {}", path.display()))?;
                 }
                 known.push((role, Secret::from_file(&path)?));
             }
@@ -75,11 +76,15 @@ impl Tokens {
 impl tonic::service::Interceptor for Tokens {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         let Some(header) = request.metadata().get("authorization") else {
-            return Err(Status::unauthenticated("it needs a token; set LANEWAY_TOKEN, or LANEWAY_WORKER_TOKEN for a worker"));
+            return Err(Status::unauthenticated(
+                "it needs a token; set LANEWAY_TOKEN, or LANEWAY_WORKER_TOKEN for a worker",
+            ));
         };
         let offered = header.as_bytes().strip_prefix(b"Bearer ").unwrap_or_default();
         let role = self.known.iter().find(|(_, token)| token.matches(offered)).map(|(role, _)| *role);
-        request.extensions_mut().insert(Caller::Token(role.ok_or_else(|| Status::unauthenticated("it refused the token"))?));
+        request
+            .extensions_mut()
+            .insert(Caller::Token(role.ok_or_else(|| Status::unauthenticated("it refused the token"))?));
         Ok(request)
     }
 }

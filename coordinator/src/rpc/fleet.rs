@@ -40,7 +40,8 @@ impl Service {
     /// The lane's checkpoints from before this attempt, oldest first.
     async fn earlier_checkpoints(&self, attempt: &AttemptRef) -> Result<Vec<String>, Status> {
         let paths = self.desk.blobs.list(&checkpoint_folder(attempt)).await.map_err(blob_failure)?;
-        let mut found: Vec<(u64, String)> = paths.into_iter().filter_map(|path| Some((leaf(&path).parse().ok()?, path))).collect();
+        let mut found: Vec<(u64, String)> =
+            paths.into_iter().filter_map(|path| Some((leaf(&path).parse().ok()?, path))).collect();
         found.sort();
         Ok(found.into_iter().filter(|(fence, _)| *fence < attempt.fence).map(|(_, path)| path).collect())
     }
@@ -65,7 +66,11 @@ fn check_message(message: &from_worker::Message, caller: Caller) -> Result<(), S
     }
 }
 
-async fn copy_checkpoint(mut piece: CheckpointPiece, rest: &mut Streaming<CheckpointPiece>, to: &mut BufWriter) -> Result<(), Status> {
+async fn copy_checkpoint(
+    mut piece: CheckpointPiece,
+    rest: &mut Streaming<CheckpointPiece>,
+    to: &mut BufWriter,
+) -> Result<(), Status> {
     let mut size = 0;
     loop {
         size += piece.data.len() as u64;
@@ -102,7 +107,9 @@ impl Fleet for Service {
                     _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)));
                     break;
                 }
-                if refusals.strong_count() == 0 || seat.send(Event::Input(Input::FromWorker(session, message))).await.is_err() {
+                if refusals.strong_count() == 0
+                    || seat.send(Event::Input(Input::FromWorker(session, message))).await.is_err()
+                {
                     break;
                 }
             }
@@ -116,14 +123,18 @@ impl Fleet for Service {
         self.desk.seat().await?;
         let mut piece = request.into_inner();
         let attempt = checked(piece.attempt.take())?;
-        if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT || piece.segment > u64::MAX / LOG_SEGMENT / 2 {
+        if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT || piece.segment > u64::MAX / LOG_SEGMENT / 2
+        {
             return Err(Status::invalid_argument("the piece does not lie within a segment"));
         }
         let receipt = self.desk.logs.put(LogId::new(&attempt.batch_uid, attempt.fence), piece).await;
         receipt.map(Response::new).map_err(blob_failure)
     }
 
-    async fn put_checkpoint(&self, request: Request<Streaming<CheckpointPiece>>) -> Result<Response<CheckpointReceipt>, Status> {
+    async fn put_checkpoint(
+        &self,
+        request: Request<Streaming<CheckpointPiece>>,
+    ) -> Result<Response<CheckpointReceipt>, Status> {
         require(&request, Role::Worker)?;
         self.desk.seat().await?;
         let mut pieces = request.into_inner();
@@ -139,7 +150,10 @@ impl Fleet for Service {
         Ok(Response::new(CheckpointReceipt {}))
     }
 
-    async fn get_checkpoint(&self, request: Request<AttemptRef>) -> Result<Response<Self::GetCheckpointStream>, Status> {
+    async fn get_checkpoint(
+        &self,
+        request: Request<AttemptRef>,
+    ) -> Result<Response<Self::GetCheckpointStream>, Status> {
         require(&request, Role::Worker)?;
         self.desk.seat().await?;
         let attempt = checked(Some(request.into_inner()))?;

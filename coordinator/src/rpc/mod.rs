@@ -30,7 +30,12 @@ pub struct Listener {
     pub tokens: Tokens,
 }
 
-pub fn serve(desk: &Arc<Desk>, listener: Option<Listener>, probe: Option<TcpListener>, tasks: &mut JoinSet<()>) -> Result<LocalDoor> {
+pub fn serve(
+    desk: &Arc<Desk>,
+    listener: Option<Listener>,
+    probe: Option<TcpListener>,
+    tasks: &mut JoinSet<()>,
+) -> Result<LocalDoor> {
     let (reporter, health) = health_reporter();
     tasks.spawn(report_health(desk.clone(), reporter));
     let reflection = || {

@@ -58,7 +58,11 @@ impl Ops for Service {
         let has_news = self.0.addresses().iter().any(|address| !known.contains(address));
         // Holding the call lets a caller reach a new leader the moment that it is ready.
         if !known.is_empty() && (!has_news || matches!(*role.borrow(), Role::Loading)) {
-            _ = tokio::time::timeout(Duration::from_millis(500), role.wait_for(|role| matches!(role, Role::Leading(_)))).await;
+            _ = tokio::time::timeout(
+                Duration::from_millis(500),
+                role.wait_for(|role| matches!(role, Role::Leading(_))),
+            )
+            .await;
         }
         let (leading, trouble) = match &*role.borrow() {
             Role::Leading(_) => (true, String::new()),
@@ -75,12 +79,19 @@ impl Ops for Service {
         while let Some(piece) = pieces.message().await? {
             header = header.or(piece.header);
             lanes += piece.lanes.len();
-            piece.lanes.iter().try_for_each(|lane| Plan::append(&mut encoded, lane)).map_err(Status::invalid_argument)?;
+            piece
+                .lanes
+                .iter()
+                .try_for_each(|lane| Plan::append(&mut encoded, lane))
+                .map_err(Status::invalid_argument)?;
         }
         let header = header.ok_or_else(|| Status::invalid_argument("the first piece has no header"))?;
         check_header(&header, caller)?;
         if header.lanes as usize != lanes {
-            return Err(Status::invalid_argument(format!("the header promises {} lanes, and {lanes} came", header.lanes)));
+            return Err(Status::invalid_argument(format!(
+                "the header promises {} lanes, and {lanes} came",
+                header.lanes
+            )));
         }
         let plan = tokio::task::spawn_blocking(|| Plan::from_client(encoded)).await;
         let plan = plan.map_err(|error| Status::unavailable(error.to_string()))?.map_err(Status::invalid_argument)?;
@@ -154,7 +165,9 @@ impl Ops for Service {
         if request.get_ref().from == *me {
             // The coordinator inside a `run` has no address, and could not serve a fleet.
             if !self.0.addresses().iter().any(|other| other != me && other.starts_with("http")) {
-                return Err(Status::failed_precondition("there is no standby to hand over to; start another coordinator first"));
+                return Err(Status::failed_precondition(
+                    "there is no standby to hand over to; start another coordinator first",
+                ));
             }
             let mut role = self.0.role.subscribe();
             self.0.handover.notify_waiters();

@@ -91,8 +91,9 @@ impl Store for Embedded {
 
     fn candidates(&self) -> Vec<Candidate> {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let (mut live, dead): (Vec<_>, Vec<_>) =
-            entries.filter(|path| path.extension().is_some_and(|it| it == "candidate")).partition(|path| is_locked(path));
+        let (mut live, dead): (Vec<_>, Vec<_>) = entries
+            .filter(|path| path.extension().is_some_and(|it| it == "candidate"))
+            .partition(|path| is_locked(path));
         dead.iter().for_each(|path| _ = fs::remove_file(path));
         live.sort_by_key(|path| (*path != self.ticket.0, path.clone()));
         let addresses = live.iter().filter_map(|path| fs::read_to_string(path).ok());
@@ -140,7 +141,9 @@ impl Held {
                 Ok(done)
             };
             let unreadable = || Err(redb::Error::Corrupted("its structure cannot be read".into()));
-            catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|_| unreadable()).map_err(|error| failure(&path, error))
+            catch_unwind(AssertUnwindSafe(attempt))
+                .unwrap_or_else(|_| unreadable())
+                .map_err(|error| failure(&path, error))
         };
         tokio::task::spawn_blocking(blocking).await.unwrap_or(Err(StoreError::Deposed))
     }
@@ -201,7 +204,8 @@ fn apply(database: &Database, txn: &Txn) -> Result<bool, redb::Error> {
         match compare {
             // The caller holds the lock.
             Compare::StillLeader => {}
-            Compare::Value(key, value) if table.get(key.as_str())?.as_ref().map(|it| it.value()) == value.as_deref() => {}
+            Compare::Value(key, value)
+                if table.get(key.as_str())?.as_ref().map(|it| it.value()) == value.as_deref() => {}
             Compare::Value(..) => return Ok(false),
         }
     }

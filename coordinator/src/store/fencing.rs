@@ -21,7 +21,8 @@ fn decimal(number: u64) -> Bytes {
 
 fn number(key: Key<'_>, value: &[u8]) -> Result<u64, StoreError> {
     let parsed = std::str::from_utf8(value).ok().and_then(|text| text.trim().parse().ok());
-    parsed.ok_or_else(|| StoreError::Fatal(format!("the store's `{key}` key is damaged, or the store is not Laneway's")))
+    parsed
+        .ok_or_else(|| StoreError::Fatal(format!("the store's `{key}` key is damaged, or the store is not Laneway's")))
 }
 
 /// `what` names the thing whose format key this is.

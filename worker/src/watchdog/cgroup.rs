@@ -41,7 +41,9 @@ fn below(path: &Path) -> Vec<PathBuf> {
     let mut next = 0;
     while let Some(group) = groups.get(next) {
         let entries = fs::read_dir(group).into_iter().flatten().flatten();
-        groups.extend(entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()));
+        groups.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
         next += 1;
     }
     groups

@@ -13,7 +13,9 @@ use rustix::io::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, test_kill_process, wait};
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
 
 use super::cgroup::{Cgroup, Cgroups};
 use super::processes;
@@ -112,7 +114,11 @@ impl Guard {
                 timerfd_settime(&timer, TimerfdTimerFlags::ABSTIME, &timing)?;
             }
             let wanted = if self.outbox.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
-            let mut fds = [PollFd::new(&worker, wanted), PollFd::new(children, PollFlags::IN), PollFd::new(&timer, PollFlags::IN)];
+            let mut fds = [
+                PollFd::new(&worker, wanted),
+                PollFd::new(children, PollFlags::IN),
+                PollFd::new(&timer, PollFlags::IN),
+            ];
             match poll(&mut fds, None) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
@@ -180,9 +186,10 @@ impl Guard {
                 let pipe = self.pipes.pop_front().ok_or(Errno::MFILE.into());
                 let refusal = match pipe {
                     _ if Boot(launch.until) <= now => Some(Exit::Expired),
-                    pipe => pipe.and_then(|pipe| self.start(&launch, &pipe)).err().map(|error| {
-                        Exit::NoProcess(error.raw_os_error().unwrap_or(libc::EINVAL))
-                    }),
+                    pipe => pipe
+                        .and_then(|pipe| self.start(&launch, &pipe))
+                        .err()
+                        .map(|error| Exit::NoProcess(error.raw_os_error().unwrap_or(libc::EINVAL))),
                 };
                 self.outbox.extend(refusal.into_iter().flat_map(|exit| exit.encode(launch.fence)));
             }
@@ -213,7 +220,15 @@ impl Guard {
             spawned => spawned?,
         };
         self.cgroups_work |= cgroup.is_some();
-        let lane = Lane { leader, cgroup, until: Boot(launch.until), frozen: false, exit: None, spared: Vec::new(), killed_at: None };
+        let lane = Lane {
+            leader,
+            cgroup,
+            until: Boot(launch.until),
+            frozen: false,
+            exit: None,
+            spared: Vec::new(),
+            killed_at: None,
+        };
         self.lanes.insert(launch.fence, lane);
         Ok(())
     }

@@ -108,7 +108,8 @@ impl Site {
 
     fn start(&self) -> Result<(Child, UnixStream)> {
         let cgroup = cgroup::place_for(&self.id);
-        let cgroup = cgroup.filter(|path| std::fs::write(self.cgroup_note(), path.as_os_str().as_encoded_bytes()).is_ok());
+        let cgroup =
+            cgroup.filter(|path| std::fs::write(self.cgroup_note(), path.as_os_str().as_encoded_bytes()).is_ok());
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         // After an upgrade in place, the file by this binary's name is another build.
         let binary = std::env::current_exe().ok().filter(|path| path.exists());
@@ -120,7 +121,11 @@ impl Site {
         Ok((child, UnixStream::from_std(ours)?))
     }
 
-    async fn keep(self, (mut child, mut socket): (Child, UnixStream), mut queue: mpsc::UnboundedReceiver<Request>) -> Result<()> {
+    async fn keep(
+        self,
+        (mut child, mut socket): (Child, UnixStream),
+        mut queue: mpsc::UnboundedReceiver<Request>,
+    ) -> Result<()> {
         loop {
             let (started, waiting) = (Instant::now(), std::sync::Mutex::new(HashMap::new()));
             let (reader, writer) = socket.split();
@@ -146,7 +151,11 @@ impl Site {
 
 type Waiting = std::sync::Mutex<HashMap<u64, oneshot::Sender<Exit>>>;
 
-async fn send_orders(socket: &UnixStream, queue: &mut mpsc::UnboundedReceiver<Request>, waiting: &Waiting) -> io::Result<()> {
+async fn send_orders(
+    socket: &UnixStream,
+    queue: &mut mpsc::UnboundedReceiver<Request>,
+    waiting: &Waiting,
+) -> io::Result<()> {
     loop {
         let (order, mut pipe) = match queue.recv().await {
             Some(Request::Start(launch, output, tell)) => {

@@ -11,7 +11,8 @@ use rustix::process::Pid;
 use super::wire::{Exit, Launch};
 
 /// Signals that are meant for the worker, or for the terminal's job. The watchdog ends only when its worker has.
-const UNHEEDED: [i32; 7] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTOU];
+const UNHEEDED: [i32; 7] =
+    [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTOU];
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 unsafe extern "C" {
@@ -66,8 +67,12 @@ impl Spawner {
         let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
         let dir = CString::new(&launch.dir[..])?;
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
-        let kept = self.inherited.iter().filter(|(entry, name)| !launch.env.iter().any(|own| own.starts_with(&entry.as_bytes()[..*name])));
-        let envp: Vec<_> = kept.map(|(entry, _)| entry).chain(&env).map(|entry| entry.as_ptr()).chain([null()]).collect();
+        let kept = self
+            .inherited
+            .iter()
+            .filter(|(entry, name)| !launch.env.iter().any(|own| own.starts_with(&entry.as_bytes()[..*name])));
+        let envp: Vec<_> =
+            kept.map(|(entry, _)| entry).chain(&env).map(|entry| entry.as_ptr()).chain([null()]).collect();
         let argp: Vec<_> = argv.iter().map(|word| word.as_ptr()).chain([null()]).collect();
         if let Some(pid) = fork(cgroup)? {
             return Ok(pid);

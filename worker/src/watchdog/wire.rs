@@ -22,7 +22,10 @@ pub struct Launch {
 pub enum Order {
     /// The pipe for the lane's output comes along with it.
     Start(Launch),
-    Renew { fence: u64, until: u64 },
+    Renew {
+        fence: u64,
+        until: u64,
+    },
     Terminate(u64),
     Kill(u64),
 }

@@ -73,7 +73,8 @@ async fn keep_alive(link: Arc<Link>, lease: i64, ttl: Duration) {
 
 async fn observe(link: Arc<Link>, prefix: String, publish: watch::Sender<Standings>) {
     let prefix = prefix.as_str();
-    let list = |mut etcd: etcd_client::Client| async move { etcd.get(prefix, Some(GetOptions::new().with_prefix())).await };
+    let list =
+        |mut etcd: etcd_client::Client| async move { etcd.get(prefix, Some(GetOptions::new().with_prefix())).await };
     loop {
         let reply = match link.call_any(PATIENCE, list).await {
             Ok(reply) => reply,
@@ -83,7 +84,8 @@ async fn observe(link: Arc<Link>, prefix: String, publish: watch::Sender<Standin
                 continue;
             }
         };
-        let entry = |kv: &etcd_client::KeyValue| (kv.create_revision(), Candidate::decode(kv.value()).unwrap_or_default());
+        let entry =
+            |kv: &etcd_client::KeyValue| (kv.create_revision(), Candidate::decode(kv.value()).unwrap_or_default());
         let mut candidates: Vec<_> = reply.kvs().iter().map(entry).collect();
         candidates.sort_by_key(|(created, _)| *created);
         let revision = reply.header().map_or(0, |header| header.revision());

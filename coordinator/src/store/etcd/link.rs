@@ -97,7 +97,10 @@ fn classify(endpoint: &str, error: Error) -> StoreError {
             "etcd has reached its quota; compact and defragment it, then run `etcdctl alarm disarm`".into(),
         );
     }
-    if status.code() == Code::PermissionDenied || said.contains("authentication failed") || said.contains("user name is empty") {
+    if status.code() == Code::PermissionDenied
+        || said.contains("authentication failed")
+        || said.contains("user name is empty")
+    {
         let remedy = "check --etcd-user, LANEWAY_ETCD_PASSWORD and that user's rights on --prefix";
         return StoreError::Fatal(format!("etcd at {endpoint} refuses this coordinator ({said}); {remedy}"));
     }

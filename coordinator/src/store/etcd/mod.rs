@@ -56,7 +56,9 @@ impl Etcd {
         }
         let secure = settings.authority.is_some() || settings.identity.is_some();
         let scheme = if secure { "https" } else { "http" };
-        let url = |endpoint: &String| if endpoint.contains("://") { endpoint.clone() } else { format!("{scheme}://{endpoint}") };
+        let url = |endpoint: &String| {
+            if endpoint.contains("://") { endpoint.clone() } else { format!("{scheme}://{endpoint}") }
+        };
         let endpoints: Vec<String> = settings.endpoints.iter().map(url).collect();
         if secure || endpoints.iter().any(|endpoint| endpoint.starts_with("https://")) {
             let mut tls = match &settings.authority {

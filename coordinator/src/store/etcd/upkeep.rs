@@ -23,7 +23,9 @@ pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
             let near = size >= quota / 5 * 4;
             if near && !warned {
                 let (size, quota) = (show_size(size), show_size(quota));
-                tracing::warn!("etcd holds {size}, over 80% of its quota of {quota}; compact and defragment it, or raise the quota");
+                tracing::warn!(
+                    "etcd holds {size}, over 80% of its quota of {quota}; compact and defragment it, or raise the quota"
+                );
             }
             warned = near;
             let revision = status.header().map_or(0, |header| header.revision());

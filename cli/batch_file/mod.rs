@@ -1,0 +1,111 @@
+//! Reads a batch file into lanes. A wrong file is refused whole, with its line and the cause.
+
+mod expand;
+mod fault;
+mod fields;
+mod script;
+mod template;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub use fault::FileError;
+use laneway_proto::{BatchSettings, Continue, LaneSpec};
+use laneway_shared::ids::{check_id, to_id};
+use laneway_shared::text::did_you_mean;
+pub use script::shell_word;
+
+use crate::input;
+
+/// Flags that change what a file says.
+#[derive(clap::Args, Default)]
+pub struct Overrides {
+    /// Time limit for lanes that set none themselves, such as 90s or 1h30m
+    #[arg(long, value_name = "DURATION", value_parser = fields::parse_timeout)]
+    pub timeout: Option<Duration>,
+    /// Retries for lanes that set none themselves
+    #[arg(long, value_name = "N")]
+    pub retries: Option<u32>,
+    /// After a failure: deps-ok (skip its dependents), never (skip all that has not started) or always
+    #[arg(long = "continue", value_name = "WHEN", value_parser = |word: &str| fields::choose(word, &fields::CONTINUE))]
+    pub after_failure: Option<Continue>,
+    /// Run only this lane, with what it needs; may be repeated
+    #[arg(long, value_name = "LANE", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// The most lanes of this batch that run at once
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub parallel: Option<u32>,
+}
+
+pub struct BatchFile {
+    pub settings: BatchSettings,
+    pub lanes: Vec<LaneSpec>,
+    /// Absolute. `None` for standard input, or a pipe.
+    pub path: Option<PathBuf>,
+    pub folder: PathBuf,
+}
+
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(fields::BatchFields)
+}
+
+pub fn read(file: &Path, overrides: &Overrides) -> Result<BatchFile> {
+    let text = input::read_text(file)?;
+    let path = file.canonicalize().ok().filter(|path| file != Path::new("-") && path.is_file());
+    // A link's own folder counts, not its target's.
+    let folder = path.as_ref().and(file.parent()).filter(|folder| *folder != Path::new(""));
+    let folder = folder.unwrap_or(Path::new(".")).canonicalize().context("cannot find the batch's folder")?;
+    let stem = path.as_ref().and(file.file_stem()).map(|stem| to_id(&stem.to_string_lossy()));
+    let name = stem.filter(|stem| check_id(stem).is_ok()).unwrap_or_else(|| "batch".into());
+    let (settings, lanes) = parse(&text, &input::name(file), name, &folder, overrides)?;
+    Ok(BatchFile { settings, lanes, path, folder })
+}
+
+fn parse(
+    text: &str,
+    file: &str,
+    name: String,
+    folder: &Path,
+    overrides: &Overrides,
+) -> Result<(BatchSettings, Vec<LaneSpec>)> {
+    let locate = |fault: fault::Fault| fault.locate(file, text);
+    let batch = tree::parse(text).and_then(|root| fields::BatchFields::read(&root)).map_err(locate)?;
+    let mut defaults = batch.defaults.unwrap_or_default();
+    defaults.timeout = overrides.timeout.or(defaults.timeout);
+    defaults.retries = overrides.retries.or(defaults.retries);
+    let (lanes, names) = expand::expand(&batch.lanes, &defaults, folder).map_err(locate)?;
+    let settings = BatchSettings {
+        name: batch.name.map_or(name, |name| name.text.to_string()),
+        parallel: overrides.parallel.or(batch.parallel).unwrap_or(0),
+        after_failure: overrides.after_failure.or(batch.after_failure).unwrap_or_default().into(),
+        dir: String::new(),
+    };
+    Ok((settings, if overrides.only.is_empty() { lanes } else { keep_only(lanes, &names, &overrides.only)? }))
+}
+
+fn keep_only(lanes: Vec<LaneSpec>, names: &expand::Names, only: &[String]) -> Result<Vec<LaneSpec>> {
+    let mut wanted = Vec::new();
+    for name in only {
+        let hint = || did_you_mean(name, names.keys().map(String::as_str));
+        wanted.extend(
+            names.get(name).cloned().with_context(|| format!("--only: the batch has no lane `{name}`{}", hint()))?,
+        );
+    }
+    let mut kept = vec![false; lanes.len()];
+    while let Some(lane) = wanted.pop() {
+        if !std::mem::replace(&mut kept[lane as usize], true) {
+            wanted.extend(&lanes[lane as usize].needs);
+        }
+    }
+    let places: Vec<u32> =
+        kept.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + u32::from(kept)))).collect();
+    let renumber = |mut lane: LaneSpec| {
+        lane.needs.iter_mut().for_each(|need| *need = places[*need as usize]);
+        lane
+    };
+    Ok(lanes.into_iter().zip(kept).filter(|(_, kept)| *kept).map(|(lane, _)| renumber(lane)).collect())
+}

@@ -1,0 +1,157 @@
+//! Turns `run` and `shell` into a program and its arguments.
+//!
+//! A matrix value that is more than a plain word never enters a script. The script gets a reference to a variable
+//! that holds it, quoted to suit the place, so no value can become code even where the guess about the place is wrong.
+
+use std::collections::BTreeMap;
+
+use super::fault::Fault;
+use super::fields::Words;
+use super::template::{Piece, Values, fill, split};
+use super::tree::Text;
+
+const POSIX_SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "mksh", "ash"];
+
+fn program_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn argv(
+    run: &Words,
+    shell: Option<&Words>,
+    values: &Values<'_>,
+    env: &mut BTreeMap<String, String>,
+) -> Result<Vec<String>, Fault> {
+    let script = match run {
+        Words::List(words) => return words.iter().map(|word| fill(word, values)).collect(),
+        Words::One(script) if script.trim().is_empty() => return Ok(Vec::new()),
+        Words::One(script) => script,
+    };
+    let mut argv = match shell {
+        None => interpreter("sh"),
+        Some(Words::One(line)) => interpreter(&fill(line, values)?),
+        Some(Words::List(words)) => words.iter().map(|word| fill(word, values)).collect::<Result<_, _>>()?,
+    };
+    if argv.is_empty() {
+        return Err(script.span.fault("the `shell` that should run this is empty"));
+    }
+    let posix = argv.iter().any(|word| POSIX_SHELLS.contains(&program_name(word)));
+    argv.push(fill_script(script, values, posix, env)?);
+    Ok(argv)
+}
+
+/// The words of a `shell`, ending in the flag that takes a script.
+fn interpreter(line: &str) -> Vec<String> {
+    // `{0}` is where GitHub Actions puts the script.
+    let mut words: Vec<String> = line.split_whitespace().filter(|word| *word != "{0}").map(String::from).collect();
+    let Some(program) = words.first().map(|program| program_name(program)) else { return words };
+    let flag = if ["node", "perl", "ruby", "lua"].contains(&program) { 'e' } else { 'c' };
+    match &words[..] {
+        [_] if POSIX_SHELLS.contains(&program) => words.push("-ec".into()),
+        [.., last] if last.starts_with('-') && !last.starts_with("--") && last.ends_with(flag) => {}
+        _ => words.push(format!("-{flag}")),
+    }
+    words
+}
+
+fn is_plain(value: &str) -> bool {
+    !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c))
+}
+
+/// For a command that a person may copy.
+pub fn shell_word(text: &str) -> String {
+    if is_plain(text) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+fn fill_script(
+    script: &Text,
+    values: &Values<'_>,
+    posix: bool,
+    env: &mut BTreeMap<String, String>,
+) -> Result<String, Fault> {
+    let mut filled = String::new();
+    for piece in split(script, values)? {
+        let (position, (name, value)) = match piece {
+            Piece::Literal(text) => {
+                filled.push_str(text);
+                continue;
+            }
+            Piece::Value(position) => (position, values[position]),
+        };
+        let variable = format!("LANEWAY_MATRIX_{}", position + 1);
+        let reference = match posix.then(|| place_after(&filled)) {
+            _ if is_plain(value) => None,
+            Some(Place::Bare) => Some(format!("\"${{{variable}}}\"")),
+            Some(Place::Double | Place::Document { literal: false }) => Some(format!("${{{variable}}}")),
+            Some(Place::Single) => Some(format!("'\"${{{variable}}}\"'")),
+            Some(Place::Document { literal: true }) | None => {
+                let fault =
+                    script.span.fault(format!("the matrix value `{value}` cannot be quoted safely in this script"));
+                return Err(fault.hint(format!("pass it through `env`, as in `VALUE: \"${{{{ {name} }}}}\"`")));
+            }
+        };
+        filled.push_str(reference.as_deref().unwrap_or(value));
+        env.extend(reference.map(|_| (variable, value.text.to_string())));
+        if filled.len() > laneway_shared::limits::ARGUMENT_BYTES {
+            break;
+        }
+    }
+    Ok(filled)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Bare,
+    Single,
+    Double,
+    /// In a here-document. A literal one expands nothing.
+    Document {
+        literal: bool,
+    },
+}
+
+/// Where a POSIX shell stands once it has read `script`.
+fn place_after(script: &str) -> Place {
+    // What each open `(` returns to, and the here-documents that start at the next line.
+    let (mut place, mut outer, mut documents) = (Place::Bare, Vec::new(), Vec::new());
+    let (mut rest, mut previous) = (script, '\n');
+    while let Some(c) = rest.chars().next() {
+        rest = &rest[c.len_utf8()..];
+        match (place, c) {
+            (Place::Single, '\'') | (Place::Double, '"') => place = Place::Bare,
+            (Place::Single, _) => {}
+            (_, '\\') => rest = &rest[rest.chars().next().map_or(0, char::len_utf8)..],
+            (Place::Bare, '\'') => place = Place::Single,
+            (Place::Bare, '"') => place = Place::Double,
+            (Place::Bare, '#') if previous.is_whitespace() => rest = &rest[rest.find('\n').unwrap_or(rest.len())..],
+            (_, '(') if place == Place::Bare || previous == '$' => {
+                outer.push(std::mem::replace(&mut place, Place::Bare))
+            }
+            (Place::Bare, ')') => place = outer.pop().unwrap_or(Place::Bare),
+            (Place::Bare, '<') if previous != '<' && rest.starts_with('<') => {
+                let word = rest[1..]
+                    .trim_start_matches(['-', ' '])
+                    .split([' ', '\n', ';', '|', '<', '>', ')'])
+                    .next()
+                    .unwrap_or("");
+                let name = word.trim_matches(['\'', '"', '\\']);
+                documents
+                    .extend(name.starts_with(|c: char| c.is_alphabetic() || c == '_').then_some((name, name != word)));
+            }
+            (Place::Bare, '\n') => {
+                for (name, literal) in documents.drain(..) {
+                    loop {
+                        let Some((line, after)) = rest.split_once('\n') else { return Place::Document { literal } };
+                        rest = after;
+                        if line.trim_start_matches('\t') == name {
+                            break;
+                        }
+                    }
+                }
+            }
+            _ => {}
+        }
+        previous = c;
+    }
+    place
+}

@@ -1,0 +1,205 @@
+//! A client's calls. Each is sent again until a leader answers it, so that a failover is only a delay.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use laneway_coordinator::core::{Config, Duty};
+use laneway_proto::{
+    BatchView, ChangeRequest, Changed, LaneView, LanesRequest, ListRequest, LogRequest, LogText, Verb,
+};
+use laneway_shared::client::{Connection, NoLeader, Ops, is_transient};
+use laneway_shared::ids::random_uid;
+use laneway_shared::retry::Backoff;
+use laneway_shared::token::Role;
+use tonic::{Response, Status};
+
+use crate::global::{Global, Target};
+use crate::in_process::InProcess;
+
+/// How long to try when nothing answers, when only standbys do, and once a leader has answered.
+const PATIENCE: [Duration; 3] = [Duration::from_secs(3), Duration::from_secs(15), Duration::from_secs(15 * 60)];
+const LOOK_AROUND_EVERY: Duration = Duration::from_secs(3);
+
+/// What a command does about the embedded store when no coordinator has it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Waits for one.
+    Live,
+    /// Answers from a copy.
+    Read,
+    /// Leads for as long as the command takes, and starts nothing.
+    Write,
+}
+
+pub struct Client {
+    target: Target,
+    access: Access,
+    patience: Option<Duration>,
+    connection: Option<Connection>,
+    reached: Option<Instant>,
+    own: Option<InProcess>,
+}
+
+impl Client {
+    pub fn new(global: &Global, access: Access) -> Result<Self> {
+        Ok(Self::to(global.target(&[Role::Admin, Role::Viewer])?, access, global.patience))
+    }
+
+    pub fn to(target: Target, access: Access, patience: Option<Duration>) -> Self {
+        Self { target, access, patience, connection: None, reached: None, own: None }
+    }
+
+    /// Whether the answers come from this command's own look at the store.
+    pub fn is_offline(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// The next call looks for the leader afresh.
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+        if self.access == Access::Read {
+            self.own = None;
+        }
+    }
+
+    pub async fn close(self) {
+        if let Some(own) = self.own {
+            own.stop().await;
+        }
+    }
+
+    /// The request must be safe to send twice.
+    pub async fn call<T>(&mut self, call: impl AsyncFn(Ops) -> Result<Response<T>, Status>) -> Result<T> {
+        let (mut backoff, mut failing_since) = (Backoff::up_to(Duration::from_millis(500)), None);
+        loop {
+            let began = Instant::now();
+            let no_leader = match self.connect().await? {
+                Ok(leader) => match call(leader.ops()).await {
+                    Ok(answer) => return Ok(answer.into_inner()),
+                    Err(status) if is_transient(&status) => {
+                        NoLeader::Unreachable(format!("{}: {}", leader.address, status.message()))
+                    }
+                    Err(status) => return Err(status.into()),
+                },
+                Err(no_leader) => no_leader,
+            };
+            self.disconnect();
+            let patience = match no_leader {
+                NoLeader::TokenRefused(_) => return Err(no_leader.into()),
+                _ if self.reached.is_some() => PATIENCE[2],
+                NoLeader::Standby(_) => PATIENCE[1],
+                // The folder's store is locked, so its coordinator is about to answer.
+                NoLeader::Unreachable(_) if self.target.embedded.is_some() && self.access != Access::Live => {
+                    PATIENCE[1]
+                }
+                NoLeader::Unreachable(_) => PATIENCE[0],
+            };
+            if failing_since.get_or_insert(began).elapsed() >= self.patience.unwrap_or(patience) {
+                return Err(self.explain(no_leader).into());
+            }
+            // A standby holds the call until it leads, which is pause enough.
+            if matches!(no_leader, NoLeader::Standby(_)) {
+                backoff = Backoff::up_to(Duration::from_millis(500));
+            }
+            backoff.wait().await;
+        }
+    }
+
+    fn explain(&self, no_leader: NoLeader) -> NoLeader {
+        match (&self.target.embedded, no_leader) {
+            (Some(state), NoLeader::Unreachable(_)) if self.access == Access::Live => NoLeader::Unreachable(format!(
+                "none runs in {}. Start `laneway coordinator`, name one with --coordinator, or use `laneway run`",
+                state.path().display()
+            )),
+            (_, no_leader) => no_leader,
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Result<Connection, NoLeader>> {
+        if let Some(leader) = &self.connection {
+            if self.reached.is_some_and(|at| at.elapsed() > LOOK_AROUND_EVERY) {
+                self.reached = Some(Instant::now());
+                self.target.coordinators.refresh(leader).await;
+            }
+            return Ok(Ok(leader.clone()));
+        }
+        let find = self.target.coordinators.find_leader(Duration::from_secs(5));
+        let mut found = match &mut self.own {
+            None => find.await,
+            Some(own) => tokio::select! {
+                biased;
+                failure = own.failure() => return Err(failure),
+                found = find => found,
+            },
+        };
+        match (&self.target.embedded, &found, self.access) {
+            (Some(state), Err(NoLeader::Unreachable(_)), Access::Read) => {
+                if let Some((own, connection)) = InProcess::read_only(state).await? {
+                    (self.own, found) = (Some(own), Ok(connection));
+                }
+            }
+            (Some(state), Err(NoLeader::Unreachable(_)), Access::Write) if self.own.is_none() => {
+                self.own = Some(InProcess::stand(state, Config { duty: Duty::Errand, ..Config::default() })?);
+            }
+            _ => {}
+        }
+        if let Ok(leader) = &found {
+            (self.connection, self.reached) = (Some(leader.clone()), Some(Instant::now()));
+        }
+        Ok(found)
+    }
+
+    pub async fn batches(&mut self) -> Result<Vec<BatchView>> {
+        self.pages(async |mut ops, page| Ok(ops.list_batches(page).await?.map(|reply| (reply.batches, reply.next))))
+            .await
+    }
+
+    pub async fn pages<T>(
+        &mut self,
+        call: impl AsyncFn(Ops, ListRequest) -> Result<Response<(Vec<T>, u64)>, Status>,
+    ) -> Result<Vec<T>> {
+        let (mut all, mut page) = (Vec::new(), 0);
+        loop {
+            let (items, next) = self.call(async |ops| call(ops, ListRequest { page }).await).await?;
+            all.extend(items);
+            if next == 0 {
+                return Ok(all);
+            }
+            page = next;
+        }
+    }
+
+    /// The batch, and its lanes that the request asks for: all of them, or as many as its `limit`.
+    pub async fn lanes(&mut self, mut request: LanesRequest) -> Result<(BatchView, Vec<LaneView>)> {
+        let (mut batch, mut lanes) = (None, Vec::new());
+        loop {
+            let page = self.call(async |mut ops| ops.list_lanes(request.clone()).await).await?;
+            lanes.extend(page.lanes);
+            let first: &BatchView = batch.get_or_insert(page.batch.unwrap_or_default());
+            if page.next == 0 || (1..=lanes.len()).contains(&(request.limit as usize)) {
+                return Ok((first.clone(), lanes));
+            }
+            // `nightly` may mean another run by the time of the next page.
+            (request.batch, request.page) = (first.batch.clone(), page.next);
+        }
+    }
+
+    pub async fn summary(&mut self, batch: &str) -> Result<BatchView> {
+        Ok(self.lanes(LanesRequest { batch: batch.into(), limit: 1, ..Default::default() }).await?.0)
+    }
+
+    pub async fn log(&mut self, request: &LogRequest) -> Result<LogText> {
+        self.call(async |mut ops| ops.read_log(request.clone()).await).await
+    }
+
+    pub async fn change(&mut self, verb: Verb, batch: &str, lane: Option<&str>) -> Result<Changed> {
+        anyhow::ensure!(lane != Some(""), "the lane's id is empty");
+        let request = ChangeRequest {
+            batch: batch.into(),
+            lane: lane.unwrap_or("").into(),
+            verb: verb.into(),
+            key: random_uid(),
+        };
+        self.call(async |mut ops| ops.change(request.clone()).await).await
+    }
+}

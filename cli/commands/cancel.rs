@@ -1,0 +1,51 @@
+//! `laneway cancel`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use laneway_proto::{LaneState, LanesRequest, Verb};
+use laneway_shared::text::count;
+use serde_json::json;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, note, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// As in nightly@3, or nightly for its latest run
+    batch: String,
+    /// One lane; what needs it is skipped [default: every lane that has not ended]
+    lane: Option<String>,
+}
+
+pub async fn cancel(args: Args, global: &Global) -> Result<()> {
+    let mut client = Client::new(global, Access::Write)?;
+    let outcome = cancel_with(&mut client, &args, global.json).await;
+    client.close().await;
+    outcome
+}
+
+async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()> {
+    let changed = client.change(Verb::Cancel, &args.batch, args.lane.as_deref()).await?;
+    let batch = &changed.batch;
+    // With no other coordinator, it is this command that must be there when the worker dials.
+    let deadline = Instant::now() + Duration::from_secs(15);
+    let lane = args.lane.clone().unwrap_or_default();
+    let running =
+        LanesRequest { batch: batch.clone(), lane, states: vec![LaneState::Running.into()], limit: 1, page: 0 };
+    while client.is_offline() && !client.lanes(running.clone()).await?.1.is_empty() {
+        if Instant::now() > deadline {
+            note!("warning: some lanes' workers are out of reach; they stop when they next reach a coordinator");
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    match (json, changed.lanes, &args.lane) {
+        (true, lanes, _) => out::json(&json!({ "batch": batch, "cancelled": lanes })),
+        (false, 0, Some(lane)) => say!("lane `{lane}` of {batch} has already ended"),
+        (false, 0, None) => say!("{batch} has already finished"),
+        (false, lanes, _) => say!("cancelled {} of {batch}", count(lanes, "lane")),
+    }
+    Ok(())
+}

@@ -1,0 +1,23 @@
+//! `laneway completions`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use crate::global::Global;
+use crate::out;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell to write it for
+    shell: Shell,
+}
+
+pub fn completions(args: Args, global: &Global) {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::Cli::command(), "laneway", &mut script);
+    match global.json {
+        true => out::json(&json!({ "shell": args.shell.to_string(), "script": String::from_utf8_lossy(&script) })),
+        false => out::write(&script),
+    }
+}

@@ -1,0 +1,175 @@
+//! `laneway coordinator`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use laneway_coordinator::core::{Config, Duty};
+use laneway_coordinator::{Coordinator, Listener, Options, Socket, Tokens, self_sign};
+use laneway_proto::Candidate;
+use laneway_shared::client::{Address, DEFAULT_PORT, Trust, bare, is_loopback};
+use laneway_shared::ids::random_uid;
+use laneway_shared::state_dir::StateDir;
+use laneway_shared::token::Role;
+use laneway_shared::units::parse_duration;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::store_flags::StoreFlags;
+use crate::batch_file::shell_word;
+use crate::global::Global;
+use crate::input::read_pem;
+use crate::out::{self, say};
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen. Beyond loopback it needs TLS, or --plaintext
+    #[arg(long, value_name = "ADDR", default_value_t = format!("127.0.0.1:{DEFAULT_PORT}"))]
+    listen: String,
+    /// The address by which workers and clients reach this coordinator [default: from --listen]
+    #[arg(long, value_name = "URL")]
+    advertise: Option<String>,
+    /// The certificate chain (PEM) to serve TLS with
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Serve TLS with a certificate of its own making, which others trust with --tls-ca
+    #[arg(long, conflicts_with = "tls_cert")]
+    tls_self_signed: bool,
+    /// Also serve gRPC health checks here, with no token and nothing else
+    #[arg(long, value_name = "ADDR")]
+    probe: Option<String>,
+    /// How long a lane runs on with its worker out of touch, before it is frozen and may be given away
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_lease_ttl)]
+    lease_ttl: Duration,
+    /// How long finished batches, with their logs, are kept
+    #[arg(long, env = "LANEWAY_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = parse_duration)]
+    retention: Duration,
+    /// How long a finished batch stays in the store before it moves to the blob store
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    fold_after: Duration,
+    #[command(flatten)]
+    store: StoreFlags,
+}
+
+fn parse_lease_ttl(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|ttl| ttl.as_secs() >= 1).ok_or_else(|| "is shorter than the least, 1s".into())
+}
+
+pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
+    let (state, mut signals) = (global.state_dir()?, Signals::catch()?);
+    let secure = args.tls_self_signed || args.tls_cert.is_some();
+    let socket = bind(&args.listen).await?;
+    let bound = socket.local_addr()?;
+    if !secure && !global.plaintext && !bound.ip().is_loopback() {
+        bail!(
+            "whoever can submit can run code on every worker, so listening on {} needs TLS: give --tls-cert and --tls-key, \
+             or --tls-self-signed; on a network that you trust, --plaintext",
+            args.listen
+        );
+    }
+    let (address, host) = advertised(&args, bound, secure)?;
+    let tls = match (&args.tls_cert, &args.tls_key) {
+        (Some(certificate), Some(key)) => Some((read_pem(certificate)?, read_pem(key)?)),
+        _ => args.tls_self_signed.then(|| self_sign(&state, bare(&host))).transpose()?,
+    };
+    let (tokens, blobs) = (Tokens::find(&state)?, args.store.blobs(&state)?);
+    // By this mark a leader can tell whether a standby shares its blob store. Writing it also shows that the store works.
+    let me = Candidate { address: address.clone(), blobs: format!("coordinators/{}", random_uid()) };
+    let mark = me.blobs.clone();
+    blobs.put(&mark, Default::default()).await.context("cannot write to the blob store")?;
+    let probe = match &args.probe {
+        Some(address) => Some(bind(address).await?),
+        None => None,
+    };
+    let probe_address = probe.as_ref().map(TcpListener::local_addr).transpose()?;
+    let on_etcd = !args.store.etcd.is_empty();
+    let coordinator = Coordinator::start(Options {
+        store: args.store.store(&state, &me)?,
+        blobs: blobs.clone(),
+        config: Config {
+            lease_ttl: args.lease_ttl,
+            retention: args.retention,
+            fold_after: args.fold_after,
+            duty: Duty::Fleet,
+        },
+        me,
+        socket: if on_etcd { Socket::WhileFree(state.fleet_socket()) } else { Socket::WhileLeading(state.socket()) },
+        listener: Some(Listener { socket, tls, tokens: tokens.clone() }),
+        probe,
+    })?;
+    match global.json {
+        true => out::json(&json!({ "address": address, "listen": bound, "probe": probe_address })),
+        false => tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host)),
+    }
+    for role in [Role::Admin, Role::Worker].into_iter().filter(|role| !tokens.has(*role)) {
+        tracing::warn!("{} is not set, so only this machine's socket lets in that role", role.variable());
+    }
+    let stop = async {
+        signals.next().await;
+        coordinator.stop();
+        std::future::pending().await
+    };
+    let outcome = tokio::select! {
+        outcome = coordinator.run() => outcome,
+        never = stop => never,
+    };
+    _ = tokio::time::timeout(Duration::from_secs(1), blobs.delete(vec![mark])).await;
+    outcome
+}
+
+async fn bind(address: &str) -> Result<TcpListener> {
+    let whole = if address.starts_with(':') && !address.starts_with("::") {
+        format!("0.0.0.0{address}")
+    } else {
+        address.into()
+    };
+    TcpListener::bind(whole).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// The address, and the host in it.
+fn advertised(args: &Args, bound: SocketAddr, tls: bool) -> Result<(String, String)> {
+    let scheme = if tls { "https" } else { "http" };
+    let url = match &args.advertise {
+        Some(url) if url.contains("://") => url.clone(),
+        Some(place) => format!("{scheme}://{place}"),
+        None if bound.ip().is_unspecified() => {
+            format!("{scheme}://{}:{}", laneway_worker::machine::host_name(), bound.port())
+        }
+        // A name, where one was given, is what a certificate is likely to be for.
+        None => format!("{scheme}://{}:{}", args.listen.rsplit_once(':').map_or("", |(host, _)| host), bound.port()),
+    };
+    match Address::parse(&url, &Trust { plaintext: true, ..Trust::default() })
+        .map_err(|cause| anyhow!("--advertise: {cause}"))?
+    {
+        Address::Unix(_) => bail!("--advertise takes https://HOST:PORT"),
+        ref address @ Address::Tcp { ref host, .. } => Ok((address.to_string(), host.clone())),
+    }
+}
+
+fn tell_how_to_join(args: &Args, state: &StateDir, address: &str, tokens: &Tokens, plaintext: bool) {
+    say!("listening on {address}");
+    if !tokens.self_made {
+        return;
+    }
+    let word = |path: PathBuf| shell_word(&path.to_string_lossy());
+    let trust = match (args.tls_self_signed, plaintext) {
+        (true, _) => format!(" --tls-ca {}", word(state.self_signed().0)),
+        (false, true) => " --plaintext".into(),
+        (false, false) => String::new(),
+    };
+    let command = |role: Role, verb| {
+        format!("{}_FILE={} laneway {verb} --coordinator {address}{trust}", role.variable(), word(state.token(role)))
+    };
+    say!("No token was set, so it uses its own. From another host, copy the files named here.");
+    say!("  add a worker:    {}", command(Role::Worker, "worker"));
+    say!("  submit a batch:  {}", command(Role::Admin, "submit FILE"));
+    say!("  only look:       {}", command(Role::Viewer, "status"));
+    if !args.store.etcd.is_empty() {
+        say!("Further coordinators need the same three tokens.");
+    }
+}

@@ -1,0 +1,36 @@
+//! `laneway coordinators`.
+
+use anyhow::Result;
+use laneway_proto::LocateRequest;
+use serde_json::{Value, json};
+use tonic::Status;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, note};
+use crate::show;
+
+/// The leader first.
+pub async fn list(client: &mut Client) -> Result<Vec<String>> {
+    let ask = async |mut ops: laneway_shared::client::Ops| match ops.locate(LocateRequest::default()).await? {
+        reply if reply.get_ref().leading => Ok(reply),
+        _ => Err(Status::unavailable("it no longer leads")),
+    };
+    Ok(client.call(ask).await?.coordinators)
+}
+
+pub async fn coordinators(global: &Global) -> Result<()> {
+    let addresses = list(&mut Client::new(global, Access::Read)?).await?;
+    let all = || addresses.iter().enumerate().map(|(at, address)| (address, at == 0));
+    match global.json {
+        true => out::json(
+            &all().map(|(address, leader)| json!({ "address": address, "leader": leader })).collect::<Value>(),
+        ),
+        false if addresses.is_empty() => note!("no `laneway run` or coordinator is live here"),
+        false => show::table(
+            ["ADDRESS", "ROLE"],
+            all().map(|(address, leader)| [address.clone(), if leader { "leader" } else { "standby" }.into()]),
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! `laneway handover`.
+
+use anyhow::Result;
+use laneway_proto::HandoverRequest;
+use serde_json::json;
+
+use super::coordinators;
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, say};
+
+pub async fn handover(global: &Global) -> Result<()> {
+    let mut client = Client::new(global, Access::Live)?;
+    let from = coordinators::list(&mut client).await?.into_iter().next().unwrap_or_default();
+    client.call(async |mut ops| ops.handover(HandoverRequest { from: from.clone() }).await).await?;
+    client.disconnect();
+    let to = coordinators::list(&mut client).await?.into_iter().next().unwrap_or_default();
+    match global.json {
+        true => out::json(&json!({ "from": from, "leader": to })),
+        false if from == to => say!("{from} stepped down, and leads again because no standby took over"),
+        false => say!("{to} leads, in place of {from}"),
+    }
+    Ok(())
+}

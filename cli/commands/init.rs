@@ -1,0 +1,33 @@
+//! `laneway init`.
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use crate::batch_file::shell_word;
+use crate::global::Global;
+use crate::out::{self, plain, say};
+
+const EXAMPLE: &str = include_str!("../../examples/hello.yaml");
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write it
+    #[arg(default_value = "laneway.yaml")]
+    file: PathBuf,
+}
+
+pub fn init(args: Args, global: &Global) -> Result<()> {
+    let name = args.file.to_string_lossy();
+    match std::fs::File::create_new(&args.file).and_then(|mut file| file.write_all(EXAMPLE.as_bytes())) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{name} already exists; name another file"),
+        written => written.with_context(|| format!("cannot write {name}"))?,
+    }
+    match global.json {
+        true => out::json(&json!({ "file": name })),
+        false => say!("wrote {}; run it with `laneway run {}`", plain(&name), plain(&shell_word(&name))),
+    }
+    Ok(())
+}

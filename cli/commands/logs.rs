@@ -1,0 +1,117 @@
+//! `laneway logs`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::Result;
+use laneway_proto::{Ending, LogText};
+use laneway_shared::states::{Word, is_final};
+use laneway_shared::text::count;
+use serde_json::json;
+use tonic::Status;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, Decoder, note, say};
+use crate::show::log::Reader;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// As in nightly@3, or nightly for its latest run
+    batch: String,
+    /// The lane's id
+    lane: String,
+    /// Go on printing until the lane ends, through any retries
+    #[arg(short, long)]
+    follow: bool,
+    /// Which attempt [default: the latest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    attempt: Option<u32>,
+}
+
+enum Form {
+    /// The bytes as they are, for a pipe or a file.
+    Raw,
+    Terminal,
+    JsonLines,
+    Json(String),
+}
+
+pub async fn logs(args: Args, global: &Global) -> Result<()> {
+    let mut client = Client::new(global, Access::Read)?;
+    let mut reader = Reader::new(&args.batch, &args.lane, args.attempt.unwrap_or(0));
+    let mut form = match (global.json, args.follow) {
+        (true, true) => Form::JsonLines,
+        (true, false) => Form::Json(String::new()),
+        (false, _) if std::io::stdout().is_terminal() => Form::Terminal,
+        (false, _) => Form::Raw,
+    };
+    let mut decoder = Decoder::default();
+    while !out::is_closed() {
+        let piece = reader.next(&mut client).await?;
+        if !piece.data.is_empty() {
+            match form {
+                Form::Raw => out::write(&piece.data),
+                _ => emit(&mut form, &args.lane, &piece, &decoder.push(&piece.data)),
+            }
+            continue;
+        }
+        let ended = piece.attempt.as_ref().is_some_and(|attempt| attempt.ending() != Ending::None);
+        let next = reader.0.attempt + 1;
+        if args.follow
+            && args.attempt.is_none()
+            && (ended || piece.attempt.is_none())
+            && reader.0.attempt > 0
+            && piece.latest_attempt >= next
+        {
+            note!("[laneway: attempt {next}]");
+            reader = Reader::new(&piece.batch, &args.lane, next);
+        } else if args.follow && !is_final(piece.state()) && !(ended && args.attempt.is_some()) {
+            let offline = client.is_offline();
+            if offline {
+                client.disconnect();
+            }
+            tokio::time::sleep(Duration::from_millis(if offline { 500 } else { 100 })).await;
+        } else {
+            emit(&mut form, &args.lane, &piece, &decoder.finish());
+            return conclude(&args, &piece, reader.0.offset, form);
+        }
+    }
+    Ok(())
+}
+
+fn object(lane: &str, piece: &LogText, text: &str) -> serde_json::Value {
+    json!({ "batch": piece.batch, "lane": lane, "attempt": piece.attempt.as_ref().map(|attempt| attempt.number), "text": text })
+}
+
+fn emit(form: &mut Form, lane: &str, piece: &LogText, text: &str) {
+    match form {
+        _ if text.is_empty() => {}
+        Form::Raw | Form::Terminal => out::write(out::plain_output(text).as_bytes()),
+        Form::JsonLines => say!("{}", object(lane, piece, text)),
+        Form::Json(all) => all.push_str(text),
+    }
+}
+
+fn conclude(args: &Args, last: &LogText, read: u64, form: Form) -> Result<()> {
+    match (&last.attempt, args.attempt) {
+        (None, Some(number)) => {
+            let has = count(last.latest_attempt, "attempt");
+            return Err(
+                Status::not_found(format!("lane `{}` has no attempt {number}; it has had {has}", args.lane)).into()
+            );
+        }
+        (None, None) => note!("lane `{}` has not run; it is {}", args.lane, last.state().word()),
+        (Some(attempt), _) if attempt.log_bytes.is_some_and(|printed| printed > read) => {
+            note!(
+                "warning: the blob store lacks the end of this log; it may still be on `{}`, or the coordinators differ in --blobs",
+                attempt.worker
+            );
+        }
+        (Some(_), _) => {}
+    }
+    if let Form::Json(text) = form {
+        out::json(&object(&args.lane, last, &text));
+    }
+    Ok(())
+}

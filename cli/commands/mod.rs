@@ -1,0 +1,151 @@
+//! The commands, one to a file.
+
+mod backup;
+mod cancel;
+mod check;
+mod completions;
+mod coordinator;
+mod coordinators;
+mod demo;
+mod drain;
+mod handover;
+mod import;
+mod init;
+mod leases;
+mod logs;
+mod report;
+mod restore;
+mod retry;
+mod run;
+mod status;
+mod store_flags;
+mod submit;
+mod wait;
+mod watch;
+mod why;
+mod worker;
+mod workers;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tokio::runtime::Builder;
+
+use crate::failure::Exit;
+use crate::global::Global;
+use crate::{batch_file, out};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a batch on this machine, or go on with its unfinished run
+    Run(run::Args),
+    /// Write a small batch file to start from
+    Init(init::Args),
+    /// Check a batch file, and run nothing
+    Check(check::Args),
+    /// Send a batch to a coordinator
+    Submit(submit::Args),
+    /// Wait for a batch to end, then report on it
+    Wait(wait::Args),
+    /// Show live progress of one batch, or of all that run
+    Watch(watch::Args),
+    /// Show the batches and workers, or one batch
+    Status(status::Args),
+    /// List every lane of a batch, with what the failed ones printed last
+    Report(report::Args),
+    /// Say why lanes wait
+    Why(why::Args),
+    /// Print what a lane has printed
+    Logs(logs::Args),
+    /// Cancel a batch, or one lane
+    Cancel(cancel::Args),
+    /// Run unsatisfied lanes again, and what they made skip
+    Retry(retry::Args),
+    /// Lead a fleet, or stand by to
+    Coordinator(Box<coordinator::Args>),
+    /// Run lanes for a coordinator
+    Worker(worker::Args),
+    /// List the workers
+    Workers,
+    /// List the running attempts
+    Leases,
+    /// Give a worker no new lanes
+    Drain(drain::Args),
+    /// Give a drained worker lanes again
+    Undrain(drain::Undo),
+    /// List the leader and the standbys
+    Coordinators,
+    /// Make the leader step down for a standby
+    Handover,
+    /// Save all batches, logs and checkpoints to one file, while lanes run
+    Backup(backup::Args),
+    /// Load a backup into an empty store
+    Restore(restore::Args),
+    /// Turn another format into a batch file
+    #[command(subcommand)]
+    Import(import::Format),
+    /// Show Laneway at work, with nothing else installed
+    #[command(subcommand)]
+    Demo(demo::Demo),
+    /// Print the JSON Schema of a batch file
+    Schema,
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Started by a worker, for itself.
+    #[command(hide = true)]
+    Watchdog { cgroup: Option<PathBuf> },
+}
+
+impl Command {
+    pub fn execute(self, global: &Global) -> Result<Exit> {
+        let mut runtime = match self {
+            // It forks, so it must have no other thread.
+            Self::Watchdog { cgroup } => return Ok(laneway_worker::watchdog::main(cgroup).map(|()| Exit::Done)?),
+            // A large submit must not hold up the renewal of the leader's lease.
+            Self::Coordinator(_) => Builder::new_multi_thread(),
+            _ => Builder::new_current_thread(),
+        };
+        let runtime = runtime.enable_all().build()?;
+        laneway_shared::telemetry::init(if matches!(self, Self::Coordinator(_) | Self::Worker(_)) {
+            "info"
+        } else {
+            "error"
+        });
+        let exit = runtime.block_on(self.dispatch(global));
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        exit
+    }
+
+    async fn dispatch(self, global: &Global) -> Result<Exit> {
+        match self {
+            Self::Run(args) => return run::run(args, global).await,
+            Self::Submit(args) => return submit::submit(args, global).await,
+            Self::Wait(args) => return wait::wait(args, global).await,
+            Self::Init(args) => init::init(args, global)?,
+            Self::Check(args) => check::check(args, global)?,
+            Self::Watch(args) => watch::watch(args, global).await?,
+            Self::Status(args) => status::status(args, global).await?,
+            Self::Report(args) => report::report(args, global).await?,
+            Self::Why(args) => why::why(args, global).await?,
+            Self::Logs(args) => logs::logs(args, global).await?,
+            Self::Cancel(args) => cancel::cancel(args, global).await?,
+            Self::Retry(args) => retry::retry(args, global).await?,
+            Self::Coordinator(args) => coordinator::coordinator(*args, global).await?,
+            Self::Worker(args) => worker::worker(args, global).await?,
+            Self::Workers => workers::workers(global).await?,
+            Self::Leases => leases::leases(global).await?,
+            Self::Drain(args) => drain::drain(args, global).await?,
+            Self::Undrain(args) => drain::undrain(args, global).await?,
+            Self::Coordinators => coordinators::coordinators(global).await?,
+            Self::Handover => handover::handover(global).await?,
+            Self::Backup(args) => backup::backup(args, global).await?,
+            Self::Restore(args) => restore::restore(args, global).await?,
+            Self::Import(format) => import::import(format, global)?,
+            Self::Demo(demo) => demo::demo(demo, global).await?,
+            Self::Schema => out::say!("{:#}", batch_file::schema().as_value()),
+            Self::Completions(args) => completions::completions(args, global),
+            Self::Watchdog { .. } => unreachable!("it has no runtime"),
+        }
+        Ok(Exit::Done)
+    }
+}

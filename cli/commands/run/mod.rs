@@ -1,0 +1,211 @@
+//! `laneway run`: a coordinator in this process, and a detached worker for this one batch.
+
+mod awake;
+mod worker;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use laneway_coordinator::core::{Config, Duty};
+use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
+use laneway_shared::ids::random_uid;
+use laneway_shared::state_dir::StateDir;
+use laneway_shared::states::Counts;
+use laneway_shared::text::count;
+use laneway_shared::units::parse_duration;
+use worker::LocalWorker;
+
+use super::submit;
+use super::worker::Room;
+use crate::batch_file::{self, BatchFile, Overrides, shell_word};
+use crate::client::{Access, Client};
+use crate::failure::Exit;
+use crate::global::{Global, Target};
+use crate::in_process::InProcess;
+use crate::out::{self, Decoder, note};
+use crate::show::follow::{Event, Follower};
+use crate::show::progress::Progress;
+use crate::show::{log, report};
+use crate::signals::{Signalled, Signals};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The batch file, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    room: Room,
+    /// Go on with this file's last run even if it finished, keeping what is satisfied
+    #[arg(long, conflicts_with = "new")]
+    resume: bool,
+    /// Start a new run even if this file's last one is unfinished
+    #[arg(long)]
+    new: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// Whose output is shown: all lanes' as each ends, the last lines of those that fail, or none
+    #[arg(long, value_enum, value_name = "WHOSE", default_value = "errors")]
+    output_logs: OutputLogs,
+    /// How long finished batches in the state folder are kept
+    #[arg(long, env = "LANEWAY_RETENTION", value_name = "DURATION", default_value = "30d", value_parser = parse_duration)]
+    retention: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum OutputLogs {
+    All,
+    Errors,
+    None,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<Exit> {
+    let file = batch_file::read(&args.file, &args.overrides)?;
+    check_labels(&file, &args.room)?;
+    if global.names_a_coordinator() {
+        note!(
+            "note: `run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named"
+        );
+    }
+    let state = global.state_dir()?;
+    // The batch that has just finished must still be there for its report.
+    let retention = args.retention.max(Duration::from_secs(60));
+    let mut coordinator = InProcess::stand(&state, Config { duty: Duty::OneMachine, retention, ..Config::default() })?;
+    let exit = tokio::select! {
+        biased;
+        failure = coordinator.failure() => return Err(failure),
+        exit = drive(&args, file, &state, global.json) => exit,
+    };
+    coordinator.stop().await;
+    exit
+}
+
+/// No other worker will ever come, so such a lane would wait for good.
+fn check_labels(file: &BatchFile, room: &Room) -> Result<()> {
+    for lane in &file.lanes {
+        if let Some(label) = lane.runs_on.iter().find(|wanted| !laneway_shared::labels::meets(&room.labels, wanted)) {
+            bail!(
+                "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",
+                lane.id,
+                shell_word(label)
+            );
+        }
+    }
+    Ok(())
+}
+
+fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
+    let mut only = args.overrides.only.clone();
+    only.sort();
+    only.dedup();
+    let path = file.path.as_ref().map_or("-".into(), |path| shell_word(&path.to_string_lossy()));
+    let rerun = match (args.resume, args.new || file.path.is_none()) {
+        (true, _) => Rerun::Resume,
+        (false, true) => Rerun::New,
+        (false, false) => Rerun::IfUnfinished,
+    };
+    SubmitHeader {
+        settings: Some(laneway_proto::BatchSettings {
+            dir: file.folder.to_string_lossy().into(),
+            ..file.settings.clone()
+        }),
+        key: random_uid(),
+        lanes: file.lanes.len() as u32,
+        origin: only.iter().fold(path, |origin, lane| format!("{origin} --only {lane}")),
+        rerun: rerun.into(),
+    }
+}
+
+async fn drive(args: &Args, file: BatchFile, state: &StateDir, json: bool) -> Result<Exit> {
+    let mut client = Client::to(Target::embedded(state.clone()), Access::Live, Some(Duration::from_secs(15 * 60)));
+    let mut signals = Signals::catch()?;
+    let submitted = tokio::select! {
+        submitted = submit::send(&mut client, header(args, &file), file.lanes) => submitted?,
+        _ = signals.next() => bail!("interrupted before the batch started; the same command goes on with it"),
+    };
+    let batch = &submitted.batch;
+    let mut worker = LocalWorker::new(state, &submitted, &args.room);
+    let adopted = !worker.start_if_absent()?;
+    if submitted.existing {
+        let counts = crate::show::counts(&client.summary(batch).await?);
+        note!("continuing {batch}: {counts}{}", if adopted { "; its worker is still there" } else { "" });
+    }
+    let mut watcher =
+        Watcher { client, batch, progress: Progress::new(false), output: args.output_logs, json, interrupts: 0 };
+    tokio::select! {
+        over = watcher.until_over(Follower::new(batch, !submitted.existing), &mut signals) => over?,
+        failure = worker.keep_alive() => return Err(failure),
+        never = awake::keep() => match never {},
+    }
+    let Watcher { mut client, progress, .. } = watcher;
+    drop(progress);
+    let style = report::Style { json, whole: false, output: args.output_logs != OutputLogs::None };
+    let reported = report::print(&mut client, batch, style).await;
+    worker.see_off().await;
+    Ok(report::exit_for(&reported?))
+}
+
+struct Watcher<'a> {
+    client: Client,
+    batch: &'a str,
+    progress: Progress,
+    output: OutputLogs,
+    json: bool,
+    interrupts: u32,
+}
+
+impl Watcher<'_> {
+    async fn until_over(&mut self, mut follower: Follower, signals: &mut Signals) -> Result<()> {
+        let mut running = 0;
+        loop {
+            let update = tokio::select! {
+                update = follower.next(&mut self.client) => update?,
+                signal = signals.next() => {
+                    self.interrupt(signal, running).await?;
+                    continue;
+                }
+            };
+            running = Counts::from_wire(&update.batch.counts)[laneway_proto::LaneState::Running];
+            self.progress.tell(&update);
+            for event in update.events.iter().filter(|event| event.attempt.ending() != Ending::None) {
+                if self.output == OutputLogs::All {
+                    self.print_output(event).await?;
+                }
+            }
+            if update.over {
+                return Ok(());
+            }
+            self.progress.draw([&update]);
+        }
+    }
+
+    async fn interrupt(&mut self, signal: Signalled, running: u32) -> Result<()> {
+        self.interrupts += 1;
+        let (verb, words) = match (signal, self.interrupts) {
+            (Signalled::Interrupt, 1) => (
+                Verb::Pause,
+                format!("starting nothing new, and waiting for {}; Ctrl-C again stops them", count(running, "lane")),
+            ),
+            _ => (Verb::Interrupt, "stopping the lanes".into()),
+        };
+        self.client.change(verb, self.batch, None).await?;
+        self.progress.aside(|| note!("{words}"));
+        Ok(())
+    }
+
+    async fn print_output(&mut self, Event { lane, attempt }: &Event) -> Result<()> {
+        let (mut reader, mut decoder) = (log::Reader::new(self.batch, &lane.id, attempt.number), Decoder::default());
+        let (mut pending, mut ended) = (String::new(), attempt.log_bytes == Some(0));
+        while !ended {
+            let piece = reader.next(&mut self.client).await?;
+            ended = piece.data.is_empty();
+            pending += &if ended { decoder.finish() } else { decoder.push(&piece.data) };
+            // A line waits for its end, unless it is endless.
+            let whole = pending.rfind('\n').map_or(0, |newline| newline + 1);
+            let whole = if ended || pending.len() - whole > 1 << 20 { pending.len() } else { whole };
+            let text = log::marked(&format!("{} | ", lane.id), pending.drain(..whole).as_str());
+            self.progress
+                .aside(|| if self.json { out::write_stderr(text.as_bytes()) } else { out::write(text.as_bytes()) });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The worker of a `run`. It is detached, so it and its lanes outlive a `run` that is killed.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use laneway_proto::Submitted;
+use laneway_shared::state_dir::{StateDir, is_locked, make_private};
+use laneway_shared::token::secret_variables;
+use laneway_worker::Home;
+use tokio::process::{Child, Command};
+
+use crate::commands::worker::Room;
+
+const POLL: Duration = Duration::from_millis(200);
+
+pub struct LocalWorker {
+    home: PathBuf,
+    command: Command,
+    child: Option<Child>,
+}
+
+impl LocalWorker {
+    pub fn new(state: &StateDir, batch: &Submitted, room: &Room) -> Self {
+        let mut command = Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
+        command
+            .args(["worker", "--batch", &batch.id.to_string()])
+            .args(room.flags())
+            .arg("--state-dir")
+            .arg(state.path());
+        secret_variables().for_each(|name| _ = command.env_remove(name));
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        Self { home: state.run_worker(batch.id), command, child: None }
+    }
+
+    fn log(&self) -> PathBuf {
+        self.home.join("worker.log")
+    }
+
+    fn is_present(&self) -> bool {
+        is_locked(&Home::lock_file(&self.home))
+    }
+
+    /// False if the worker of an earlier `run` is still there.
+    pub fn start_if_absent(&mut self) -> Result<bool> {
+        if self.is_present() {
+            return Ok(false);
+        }
+        make_private(&self.home)?;
+        let log = std::fs::File::options().append(true).create(true).open(self.log());
+        let log = log.with_context(|| format!("cannot write {}", self.log().display()))?;
+        self.child = Some(self.command.stderr(log).spawn().context("cannot start the worker")?);
+        Ok(true)
+    }
+
+    /// Starts the worker again whenever it is gone. Returns only if it cannot be kept going.
+    pub async fn keep_alive(&mut self) -> anyhow::Error {
+        let mut failures = 0;
+        loop {
+            if let Some(child) = &mut self.child {
+                let refused = child.wait().await.is_ok_and(|status| status.code().is_some_and(|code| code != 0));
+                failures = if refused { failures + 1 } else { 0 };
+                self.child = None;
+            }
+            if failures == 3 {
+                let log = std::fs::read_to_string(self.log()).unwrap_or_default();
+                return anyhow!("the worker keeps failing: {}", log.lines().last().unwrap_or("it gave no cause"));
+            }
+            tokio::time::sleep(POLL).await;
+            if let Err(error) = self.start_if_absent() {
+                return error;
+            }
+        }
+    }
+
+    /// The leader dismisses the worker when the batch ends. This waits for that, so that no process stays behind.
+    pub async fn see_off(mut self) {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        if let Some(child) = &mut self.child {
+            _ = tokio::time::timeout_at(deadline.into(), child.wait()).await;
+        }
+        while self.is_present() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        // A worker that died leaves its folder, and with the batch over nothing in it is needed.
+        if self.home.exists()
+            && let Ok(Some(home)) = Home::try_take(&self.home)
+        {
+            _ = home.remove();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `laneway submit`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use laneway_proto::{LaneSpec, SubmitHeader, SubmitPiece, Submitted, Verb};
+use laneway_shared::ids::{check_id, random_uid};
+use laneway_shared::limits::PAGE_BYTES;
+use prost::Message;
+use serde_json::json;
+
+use super::wait;
+use crate::batch_file::{self, Overrides};
+use crate::client::{Access, Client};
+use crate::failure::Exit;
+use crate::global::Global;
+use crate::out::{self, note, say};
+use crate::show::follow::Follower;
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The batch file, or - for standard input
+    file: PathBuf,
+    /// Show progress until the batch ends, then report on it
+    #[arg(long)]
+    wait: bool,
+    /// Cancel the batch on SIGINT or SIGTERM; without this, it goes on
+    #[arg(long, requires = "wait")]
+    cancel_on_signal: bool,
+    /// The batch's name, in place of the file's
+    #[arg(long, value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
+    name: Option<String>,
+    /// The same key never makes a second batch
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key: Option<String>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
+    let mut file = batch_file::read(&args.file, &args.overrides)?;
+    file.settings.name = args.name.unwrap_or(file.settings.name);
+    let mut client = Client::new(global, Access::Live)?;
+    let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;
+    let own_key = args.key.is_some();
+    let key = args.key.unwrap_or_else(random_uid);
+    let header =
+        SubmitHeader { settings: Some(file.settings), key, lanes: file.lanes.len() as u32, ..Default::default() };
+    let Submitted { batch, existing, .. } = send(&mut client, header, file.lanes).await?;
+    // With a key of its own making, it has only met its own first try, from before a failover.
+    let existing = existing && own_key;
+    if existing {
+        note!("this key already made {batch}, so no batch was added");
+    } else if args.wait {
+        note!("submitted {batch}");
+    }
+    if !args.wait {
+        if global.json {
+            out::json(&json!({ "batch": batch, "existing": existing }))
+        } else {
+            say!("{batch}")
+        }
+        return Ok(Exit::Done);
+    }
+    let mut follower = Follower::new(&batch, !existing);
+    match signals {
+        Some(signals) => follow_or_cancel(&mut client, &mut follower, &batch, signals).await?,
+        None => wait::follow(&mut client, &mut follower).await?,
+    }
+    wait::report(&mut client, &batch, global.json).await
+}
+
+async fn follow_or_cancel(
+    client: &mut Client,
+    follower: &mut Follower,
+    batch: &str,
+    mut signals: Signals,
+) -> Result<()> {
+    tokio::select! {
+        over = wait::follow(client, follower) => return over,
+        _ = signals.next() => note!("cancelling {batch}"),
+    }
+    let cancel = async {
+        client.change(Verb::Cancel, batch, None).await?;
+        wait::follow(client, follower).await
+    };
+    tokio::select! {
+        over = cancel => over,
+        _ = signals.next() => anyhow::bail!("interrupted again; lanes of {batch} may still be running"),
+    }
+}
+
+/// Sends the lanes in pieces, each well within what one message may hold.
+pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<LaneSpec>) -> Result<Submitted> {
+    let (mut pieces, mut bytes) = (vec![SubmitPiece { header: Some(header), lanes: Vec::new() }], 0);
+    for lane in lanes {
+        if bytes >= PAGE_BYTES {
+            pieces.push(SubmitPiece::default());
+            bytes = 0;
+        }
+        bytes += lane.encoded_len();
+        pieces.last_mut().expect("there is a first").lanes.push(lane);
+    }
+    let pieces: std::sync::Arc<[SubmitPiece]> = pieces.into();
+    let stream = || {
+        let pieces = pieces.clone();
+        tokio_stream::iter((0..pieces.len()).map(move |piece| pieces[piece].clone()))
+    };
+    client.call(async |mut ops| ops.submit(stream()).await).await
+}

@@ -1,0 +1,77 @@
+//! `laneway why`.
+
+use anyhow::{Context, Result};
+use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest};
+use laneway_shared::states::{Counts, Word};
+use laneway_shared::text::count;
+use laneway_shared::units::show_duration;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, plain, say};
+use crate::show::report::{BRIEF, headline};
+use crate::show::{self, json};
+
+const HELD_UP: [LaneState; 2] = [LaneState::Waiting, LaneState::Parked];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// As in nightly@3, or nightly for its latest run
+    batch: String,
+    /// One lane, in any state [default: all that wait or are parked]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    lane: Option<String>,
+}
+
+pub async fn why(args: Args, global: &Global) -> Result<()> {
+    let mut client = Client::new(global, Access::Read)?;
+    let request = LanesRequest { batch: args.batch, ..Default::default() };
+    if let Some(lane) = args.lane {
+        let (batch, lanes) = client.lanes(LanesRequest { lane, ..request }).await?;
+        let lane = lanes.first().context("the coordinator sent no lane")?;
+        if global.json {
+            out::json(&json::lane(lane))
+        } else {
+            explain(&batch, lane)
+        }
+        return Ok(());
+    }
+    let limit = if global.json { 0 } else { BRIEF };
+    let (batch, lanes) =
+        client.lanes(LanesRequest { states: HELD_UP.map(Into::into).into(), limit, ..request }).await?;
+    if global.json {
+        out::json(&json::Each(&lanes, &json::lane));
+        return Ok(());
+    }
+    say!("{}", headline(&batch));
+    let held_up = Counts::from_wire(&batch.counts).those(|state| HELD_UP.contains(&state)) as usize;
+    if held_up > lanes.len() {
+        show::waiting(&batch).for_each(|(_, line)| say!("  {line}"));
+    }
+    say!("{}", if lanes.is_empty() { "no lane waits" } else { "" });
+    let row = |lane: &LaneView| {
+        let reason = lane.reason.clone().unwrap_or_default();
+        [lane.id.clone(), reason.code, reason.message]
+    };
+    show::table(["LANE", "REASON", "WHY"], lanes.iter().map(row));
+    if held_up > lanes.len() {
+        say!("and {}; `laneway why {} LANE` tells of any one", count(held_up - lanes.len(), "more lane"), batch.batch);
+    }
+    Ok(())
+}
+
+fn explain(batch: &BatchView, lane: &LaneView) {
+    let code = lane.reason.as_ref().map(|reason| format!(" ({})", reason.code)).unwrap_or_default();
+    let note = Some(show::lane_note(lane)).filter(|note| !note.is_empty()).map(|note| format!(": {}", plain(note)));
+    say!("{} {} {}{code}{}", batch.batch, lane.id, lane.state().word(), note.unwrap_or_default());
+    for attempt in &lane.attempts {
+        let time = show_duration(show::attempt_time(attempt, batch.now));
+        let how = if attempt.ending() == Ending::None {
+            "running for".into()
+        } else {
+            format!("{} after", attempt.ending().word())
+        };
+        let detail = if attempt.detail.is_empty() { String::new() } else { format!(": {}", plain(&attempt.detail)) };
+        say!("  attempt {} on {}, {how} {time}{detail}", attempt.number, attempt.worker);
+    }
+}

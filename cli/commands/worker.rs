@@ -1,0 +1,150 @@
+//! `laneway worker`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use laneway_proto::{Amount, Capacity};
+use laneway_shared::ids::{check_id, to_id};
+use laneway_shared::state_dir::StateDir;
+use laneway_shared::token::Role;
+use laneway_shared::units::{amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
+use laneway_worker::{Home, Options, machine};
+use serde_json::json;
+
+use crate::global::{Global, Target};
+use crate::out;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Its name in the fleet [default: the host's name and a suffix]
+    #[arg(long, value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
+    name: Option<String>,
+    #[command(flatten)]
+    room: Room,
+    /// Kill lanes that have been frozen for this long, with no leader to be reached
+    #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = parse_duration)]
+    orphan_after: Duration,
+    /// Set by `run`: the one batch that this worker serves.
+    #[arg(long, hide = true)]
+    batch: Option<u64>,
+}
+
+/// What a worker offers.
+#[derive(clap::Args)]
+pub struct Room {
+    /// The most lanes that run at once [default: the number of CPUs]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    slots: Option<u32>,
+    /// CPUs that lanes may reserve [default: the cgroup's limit, else the machine's]
+    #[arg(long, value_name = "N", value_parser = parse_cpus)]
+    cpus: Option<u64>,
+    /// Memory that lanes may reserve, such as 8GB or 50% [default: the cgroup's limit, else the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<Amount>,
+    /// With less memory than this really free, start nothing new unless nothing runs
+    #[arg(long, value_name = "SIZE", default_value = "5%", value_parser = parse_memory)]
+    min_free_memory: Amount,
+    /// A label for lanes' `runs_on` to ask for; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub labels: Vec<String>,
+}
+
+fn parse_memory(text: &str) -> Result<Amount, String> {
+    parse_amount(text, parse_size)
+}
+
+impl Room {
+    /// The capacity, and the least free memory.
+    fn resolve(&self) -> (Capacity, u64) {
+        let (cpus, memory) = (machine::cpus(), machine::memory().total);
+        let capacity = Capacity {
+            slots: self.slots.unwrap_or(cpus),
+            cpus: self.cpus.unwrap_or(u64::from(cpus) * 1000),
+            memory: self.memory.map_or(memory, |amount| amount_of(Some(amount), memory)),
+        };
+        (capacity, amount_of(Some(self.min_free_memory), memory))
+    }
+
+    /// The same, for another process.
+    pub fn flags(&self) -> Vec<String> {
+        let (Capacity { slots, cpus, memory }, min_free) = self.resolve();
+        let cpus = laneway_shared::units::show_cpus(cpus);
+        let sizes = [
+            format!("--slots={slots}"),
+            format!("--cpus={cpus}"),
+            format!("--memory={memory}"),
+            format!("--min-free-memory={min_free}"),
+        ];
+        sizes.into_iter().chain(self.labels.iter().map(|label| format!("--label={label}"))).collect()
+    }
+}
+
+pub async fn worker(args: Args, global: &Global) -> Result<()> {
+    let state = global.state_dir()?;
+    let (target, (home, name)) = match args.batch {
+        Some(batch) => {
+            // Out of reach of the terminal's Ctrl-C and hang-up.
+            _ = rustix::process::setsid();
+            // If another has the folder, a second `run` of the same file was quicker.
+            let Some(home) = wait_for(&state.run_worker(batch)).await? else { return Ok(()) };
+            (Target::embedded(state), (home, format!("local-{batch}")))
+        }
+        None => (global.target(&[Role::Worker])?, settle_in(&state, args.name).await?),
+    };
+    // Each lane takes a few descriptors.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let (capacity, min_free_memory) = args.room.resolve();
+    let wanted = Some(u64::from(capacity.slots) * 8 + 256).max(files.current);
+    let current = files.maximum.map_or(wanted, |most| wanted.min(Some(most)));
+    _ = files.current.map(|_| {
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, rustix::process::Rlimit { current, ..files })
+    });
+    tracing::info!(slots = capacity.slots, "worker {name} is starting");
+    if global.json {
+        out::json(
+            &json!({ "name": name, "slots": capacity.slots, "cpus": capacity.cpus as f64 / 1000.0, "memory": capacity.memory }),
+        );
+    }
+    let options = Options {
+        name,
+        capacity,
+        labels: args.room.labels,
+        min_free_memory,
+        orphan_after: args.orphan_after,
+        batch: args.batch,
+    };
+    laneway_worker::serve(home, target.coordinators, options).await
+}
+
+/// Finds the worker's folder, and with it its name.
+async fn settle_in(state: &StateDir, name: Option<String>) -> Result<(Home, String)> {
+    if let Some(name) = name {
+        let Some(home) = wait_for(&state.worker(&name)).await? else {
+            bail!(
+                "a worker named `{name}` is already running in {}; give this one another --name",
+                state.path().display()
+            );
+        };
+        return Ok((home, name));
+    }
+    for number in 1.. {
+        if let Some(home) = Home::try_take(&state.worker(&format!("@{number}")))? {
+            // The suffix tells apart workers on one host, and hosts of one name. It stays across restarts.
+            let name = format!("{}-{}", to_id(&machine::host_name()), home.id.get(..4).unwrap_or(""));
+            return Ok((home, name));
+        }
+    }
+    unreachable!("some folder is free")
+}
+
+/// The watchdog of a worker that has just died holds the folder until it has killed the lanes.
+async fn wait_for(folder: &std::path::Path) -> Result<Option<Home>> {
+    let deadline = Instant::now() + Duration::from_secs(6);
+    loop {
+        let home = Home::try_take(folder)?;
+        if home.is_some() || Instant::now() > deadline {
+            return Ok(home);
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

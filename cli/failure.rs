@@ -1,0 +1,86 @@
+//! Exit codes, and how an error is told.
+
+use std::process::ExitCode;
+
+use laneway_coordinator::store::StoreError;
+use laneway_shared::client::NoLeader;
+use serde_json::json;
+use tonic::{Code, Status};
+
+use crate::batch_file::FileError;
+use crate::out::{self, note, plain};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    Unsatisfied = 1,
+    Wrong = 2,
+    Parked = 3,
+    NoCoordinator = 4,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+fn classify(error: &anyhow::Error) -> (Exit, &'static str) {
+    if let Some(no_leader) = error.downcast_ref::<NoLeader>() {
+        return match no_leader {
+            NoLeader::TokenRefused(_) => (Exit::NoCoordinator, "token_refused"),
+            NoLeader::Standby(_) | NoLeader::Unreachable(_) => (Exit::NoCoordinator, "unreachable"),
+        };
+    }
+    if let Some(store) = error.downcast_ref::<StoreError>() {
+        return match store {
+            StoreError::Full(_) => (Exit::NoCoordinator, "store_full"),
+            StoreError::Fatal(_) => (Exit::Wrong, "store_unusable"),
+            StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => (Exit::NoCoordinator, "unreachable"),
+        };
+    }
+    match error.downcast_ref::<Status>().map(Status::code) {
+        None if error.is::<FileError>() => (Exit::Wrong, "invalid_file"),
+        None | Some(Code::InvalidArgument) => (Exit::Wrong, "invalid"),
+        Some(Code::NotFound) => (Exit::Wrong, "not_found"),
+        Some(Code::FailedPrecondition) => (Exit::Wrong, "conflict"),
+        Some(Code::Unauthenticated | Code::PermissionDenied) => (Exit::NoCoordinator, "token_refused"),
+        Some(Code::ResourceExhausted) => (Exit::NoCoordinator, "store_full"),
+        Some(Code::DataLoss) => (Exit::NoCoordinator, "blob_store"),
+        Some(_) => (Exit::NoCoordinator, "unreachable"),
+    }
+}
+
+pub fn message(error: &anyhow::Error) -> String {
+    error
+        .downcast_ref::<Status>()
+        .map_or_else(|| laneway_shared::text::causes(error.as_ref()), |status| status.message().into())
+}
+
+pub fn tell(error: &anyhow::Error, as_json: bool) -> Exit {
+    let (exit, code) = classify(error);
+    let in_file = error.downcast_ref::<FileError>();
+    match (as_json, in_file) {
+        (true, Some(at)) => {
+            out::json(
+                &json!({ "error": { "code": code, "message": message(error), "file": at.file, "line": at.line, "column": at.column } }),
+            );
+        }
+        (true, None) => out::json(&json!({ "error": { "code": code, "message": message(error) } })),
+        (false, Some(at)) => note!("{}", at.draw(console::colors_enabled_stderr())),
+        (false, None) => note!("{} {}", console::style("×").for_stderr().red(), plain(&message(error))),
+    }
+    exit
+}
+
+/// Also for `--help` and `--version`, which clap treats as errors.
+pub fn tell_usage(error: &clap::Error) -> Exit {
+    if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
+        let text = error.render().to_string();
+        let message = text.split("\n\n").next().unwrap_or("").trim_start_matches("error: ").split_whitespace();
+        out::json(&json!({ "error": { "code": "usage", "message": message.collect::<Vec<_>>().join(" ") } }));
+    } else {
+        _ = error.print();
+    }
+    if error.use_stderr() { Exit::Wrong } else { Exit::Done }
+}

@@ -1,0 +1,89 @@
+//! The flags that every command takes, and where they say the coordinator is.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use laneway_shared::client::{Address, Coordinators, Trust};
+use laneway_shared::state_dir::{StateDir, connect_socket};
+use laneway_shared::token::{Role, Secret};
+use laneway_shared::units::parse_duration;
+
+use crate::input::read_pem;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Global {
+    /// Print the result, or the error, as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Any of the fleet's coordinators [default: the one in the state folder]
+    #[arg(
+        long,
+        global = true,
+        env = "LANEWAY_COORDINATOR",
+        value_name = "URL",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    coordinator: Vec<String>,
+    /// Where this machine keeps its store, logs and workers [default: $XDG_STATE_HOME/laneway]
+    #[arg(long, global = true, env = "LANEWAY_STATE_DIR", value_name = "DIR", hide_env_values = true)]
+    state_dir: Option<std::ffi::OsString>,
+    /// Trust this certificate or authority (PEM) for the coordinator, in place of the system's
+    #[arg(long, global = true, env = "LANEWAY_TLS_CA", value_name = "FILE", hide_env_values = true)]
+    tls_ca: Option<PathBuf>,
+    /// Allow connections without TLS beyond loopback
+    #[arg(long, global = true, env = "LANEWAY_PLAINTEXT", hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
+    pub plaintext: bool,
+    /// How long a client goes on trying to reach a leader [default: 3s at first, 15m once one has answered]
+    #[arg(long, global = true, env = "LANEWAY_PATIENCE", value_name = "DURATION", hide_env_values = true, value_parser = parse_duration)]
+    pub patience: Option<Duration>,
+}
+
+pub struct Target {
+    pub coordinators: Coordinators,
+    /// Set when it is the embedded store in this folder, which can be opened with no coordinator.
+    pub embedded: Option<StateDir>,
+}
+
+impl Target {
+    pub fn embedded(state: StateDir) -> Self {
+        Self {
+            coordinators: Coordinators::new(vec![Address::Unix(state.socket())], Trust::default(), None),
+            embedded: Some(state),
+        }
+    }
+}
+
+impl Global {
+    pub fn state_dir(&self) -> Result<StateDir> {
+        StateDir::find(self.state_dir.as_deref().filter(|path| !path.is_empty()).map(AsRef::as_ref))
+    }
+
+    pub fn names_a_coordinator(&self) -> bool {
+        self.urls().next().is_some()
+    }
+
+    fn urls(&self) -> impl Iterator<Item = &String> {
+        self.coordinator.iter().filter(|url| !url.trim().is_empty())
+    }
+
+    /// Uses the token of the first of `roles` that has one.
+    pub fn target(&self, roles: &[Role]) -> Result<Target> {
+        let trust = Trust { authority: self.tls_ca.as_deref().map(read_pem).transpose()?, plaintext: self.plaintext };
+        let mut token = roles.iter().find_map(|role| role.token_from_env().transpose()).transpose()?;
+        let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
+        let mut addresses: Vec<Address> = addresses.collect::<Result<_>>()?;
+        if addresses.is_empty() {
+            let state = self.state_dir()?;
+            if connect_socket(&state.fleet_socket()).is_err() || connect_socket(&state.socket()).is_ok() {
+                return Ok(Target::embedded(state));
+            }
+            // That socket may be a standby's, and its leader will want a token.
+            token = token.or_else(|| Secret::from_file(&state.token(roles[0])).ok());
+            addresses.push(Address::Unix(state.fleet_socket()));
+        }
+        Ok(Target { coordinators: Coordinators::new(addresses, trust, token.as_ref()), embedded: None })
+    }
+}

@@ -1,0 +1,74 @@
+//! A coordinator inside this process, on the embedded store: for `run`, and for commands that find none running.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use laneway_coordinator::blobs::Blobs;
+use laneway_coordinator::core::{Config, Duty};
+use laneway_coordinator::store::Store;
+use laneway_coordinator::store::embedded::Embedded;
+use laneway_coordinator::{Coordinator, Options, Socket};
+use laneway_proto::{Candidate, LocateRequest};
+use laneway_shared::client::Connection;
+use laneway_shared::state_dir::StateDir;
+use tokio::task::JoinSet;
+
+/// Dropping it ends the coordinator at once, which is as safe as killing it.
+pub struct InProcess {
+    coordinator: Arc<Coordinator>,
+    task: JoinSet<Result<()>>,
+}
+
+impl InProcess {
+    /// Leads the store in this folder and serves its socket, or stands by while another does.
+    pub fn stand(state: &StateDir, config: Config) -> Result<Self> {
+        let what = if config.duty == Duty::Errand { "command" } else { "run" };
+        let address = format!("{what} (process {})", std::process::id());
+        let store = Arc::new(Embedded::open(&state.store(), &address)?);
+        Self::start(store, Blobs::beside(state, None)?, config, address, Socket::WhileLeading(state.socket()))
+    }
+
+    /// Answers from a copy of the store. `None` while a coordinator has the store itself.
+    pub async fn read_only(state: &StateDir) -> Result<Option<(Self, Connection)>> {
+        let Some(snapshot) = Embedded::snapshot(&state.store()).await? else { return Ok(None) };
+        // A question about a folder that was never used leaves no trace in it.
+        let blobs = if snapshot.0.is_empty() { Blobs::in_memory() } else { Blobs::beside(state, None)? };
+        let config = Config { duty: Duty::Errand, ..Config::default() };
+        let mut this = Self::start(Arc::new(snapshot), blobs, config, String::new(), Socket::Never)?;
+        let connection = Connection::over(this.coordinator.pipe()).await?;
+        let ready = async {
+            let wait = || LocateRequest { known: vec![String::new()] };
+            while !connection.ops().locate(wait()).await?.into_inner().leading {}
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            ready = ready => ready?,
+            failure = this.failure() => return Err(failure),
+        }
+        Ok(Some((this, connection)))
+    }
+
+    fn start(store: Arc<dyn Store>, blobs: Blobs, config: Config, address: String, socket: Socket) -> Result<Self> {
+        let me = Candidate { address, blobs: String::new() };
+        let coordinator =
+            Arc::new(Coordinator::start(Options { store, blobs, config, me, socket, listener: None, probe: None })?);
+        let (mut task, running) = (JoinSet::new(), coordinator.clone());
+        task.spawn(async move { running.run().await });
+        Ok(Self { coordinator, task })
+    }
+
+    /// Returns only if the coordinator gives up.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        match self.task.join_next().await {
+            Some(Ok(Err(error))) => error,
+            Some(Err(panic)) => panic.into(),
+            Some(Ok(Ok(()))) | None => anyhow!("the coordinator has stopped"),
+        }
+    }
+
+    /// Resigns and closes the store.
+    pub async fn stop(mut self) {
+        self.coordinator.stop();
+        self.task.join_next().await;
+    }
+}

@@ -1,0 +1,80 @@
+//! How batches, lanes and workers are shown: to people, and as JSON.
+
+pub mod follow;
+pub mod json;
+pub mod log;
+pub mod progress;
+pub mod report;
+
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+use laneway_proto::{Attempt, BatchView, Ending, LaneView};
+use laneway_shared::states::{Counts, LANE_STATES, Word};
+use laneway_shared::text::{clip, count};
+use laneway_shared::time::Wall;
+use laneway_shared::units::show_duration;
+
+use crate::out::{plain, say};
+
+/// Columns that are empty in every row are left out.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let rows: Vec<[String; N]> = rows.into_iter().collect();
+    let used: Vec<usize> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(used.iter().map(|&column| header[column]));
+    table.add_rows(rows.iter().map(|row| used.iter().map(|&column| plain(&clip(&row[column], 300)).into_owned())));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if !rows.is_empty() {
+        say!("{}", table.trim_fmt());
+    }
+}
+
+/// `3 succeeded, 1 failed`.
+pub fn counts(batch: &BatchView) -> String {
+    let counts = Counts::from_wire(&batch.counts);
+    let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
+    present.map(|state| format!("{} {}", counts[state], state.word())).collect::<Vec<_>>().join(", ")
+}
+
+/// How long it has been going, or took.
+pub fn batch_time(batch: &BatchView) -> Duration {
+    Wall(if batch.finished_at > 0 { batch.finished_at } else { batch.now }) - Wall(batch.submitted_at)
+}
+
+pub fn attempt_time(attempt: &Attempt, now: i64) -> Duration {
+    Wall(if attempt.ending() == Ending::None { now } else { attempt.ended_at }) - Wall(attempt.started_at)
+}
+
+/// The sum over all its attempts.
+pub fn lane_time(lane: &LaneView, now: i64) -> Duration {
+    lane.attempts.iter().map(|attempt| attempt_time(attempt, now)).sum()
+}
+
+pub fn time_left(batch: &BatchView) -> Option<String> {
+    batch
+        .left_us
+        .map(|left| format!("about {} left", show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))))
+}
+
+/// Why it waits, or how it ended.
+pub fn lane_note(lane: &LaneView) -> &str {
+    lane.reason.as_ref().map_or(&lane.detail, |reason| &reason.message)
+}
+
+/// A line for each reason for which lanes wait, with its code.
+pub fn waiting(batch: &BatchView) -> impl Iterator<Item = (&str, String)> {
+    batch.waiting.iter().filter_map(|waiting| {
+        let reason = waiting.reason.as_ref()?;
+        let verb = if waiting.lanes == 1 { "waits" } else { "wait" };
+        Some((
+            &*reason.code,
+            format!("{} {verb} ({}): {}", count(waiting.lanes, "lane"), reason.code, plain(&reason.message)),
+        ))
+    })
+}
+
+pub fn oversized_warning(lane: &LaneView) -> Option<String> {
+    let attempt = lane.attempts.last().filter(|attempt| attempt.oversized)?;
+    Some(format!("warning: `{}` asks for more than any worker has, so it has `{}` to itself", lane.id, attempt.worker))
+}

@@ -1,0 +1,129 @@
+//! A batch's progress: drawn live on a terminal, and as plain lines anywhere else.
+
+use std::collections::BTreeSet;
+
+use console::{Term, style};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use laneway_proto::{BatchView, Ending, LaneState};
+use laneway_shared::states::{Counts, Word, is_final};
+use laneway_shared::units::show_duration;
+
+use super::follow::{Event, Update};
+use crate::out::{self, plain};
+
+const RUNNING_SHOWN: usize = 8;
+
+pub struct Progress {
+    to_stdout: bool,
+    /// The live part, on a terminal.
+    bar: Option<(ProgressBar, Term)>,
+    /// Plain lines tell of each reason once.
+    reasons_told: BTreeSet<(String, String)>,
+    /// Several batches share these lines.
+    pub name_batches: bool,
+}
+
+impl Progress {
+    pub fn new(to_stdout: bool) -> Self {
+        let term = if to_stdout { Term::buffered_stdout() } else { Term::buffered_stderr() };
+        let live = term.is_term() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let bar = live.then(|| {
+            let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::term(term.clone(), 20));
+            (bar.with_style(ProgressStyle::with_template("{msg}").expect("the template is valid")), term)
+        });
+        Self { to_stdout, bar, reasons_told: BTreeSet::new(), name_batches: false }
+    }
+
+    /// Prints above the live part.
+    pub fn aside(&self, print: impl FnOnce()) {
+        match &self.bar {
+            Some((bar, _)) => bar.suspend(print),
+            None => print(),
+        }
+    }
+
+    /// Lines for what has happened. A terminal gets only those that are worth keeping on the screen.
+    pub fn tell(&mut self, update: &Update) {
+        let live = self.bar.is_some();
+        let is_routine =
+            |event: &Event| matches!(event.attempt.ending(), Ending::None | Ending::Succeeded | Ending::NotNeeded);
+        let mut lines = Vec::new();
+        for event in &update.events {
+            lines.extend(super::oversized_warning(&event.lane).filter(|_| event.attempt.ending() == Ending::None));
+            lines.extend((!live || !is_routine(event)).then(|| event_line(event)));
+        }
+        for (code, line) in super::waiting(&update.batch)
+            .filter(|(code, _)| !live && !["dependency", "queued", "retry_delay"].contains(code))
+        {
+            // A `run` has no worker for the moment that it takes to start one.
+            let starting = code == "no_worker" && !update.batch.origin.is_empty();
+            lines.extend(
+                (!starting && self.reasons_told.insert((update.batch.batch.clone(), code.into()))).then_some(line),
+            );
+        }
+        let prefix = if self.name_batches { format!("{}: ", update.batch.batch) } else { String::new() };
+        let text: String = lines.iter().map(|line| format!("{prefix}{line}\n")).collect();
+        if !text.is_empty() {
+            self.aside(
+                || if self.to_stdout { out::write(text.as_bytes()) } else { out::write_stderr(text.as_bytes()) },
+            );
+        }
+    }
+
+    pub fn draw<'a>(&self, updates: impl IntoIterator<Item = &'a Update>) {
+        let Some((bar, term)) = &self.bar else { return };
+        let (height, width) = term.size();
+        let lines = updates
+            .into_iter()
+            .flat_map(|update| self.panel(update))
+            .take(usize::from(height).saturating_sub(2).max(1));
+        let fit = |line: String| console::truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned();
+        bar.set_message(lines.map(fit).collect::<Vec<_>>().join("\n"));
+    }
+
+    fn panel(&self, update: &Update) -> Vec<String> {
+        let batch = &update.batch;
+        let mut lines = vec![self.gauge(batch), format!("  {}", super::counts(batch))];
+        for lane in update.running.iter().take(RUNNING_SHOWN) {
+            let Some(attempt) = lane.attempts.last() else { continue };
+            let seconds = std::time::Duration::from_secs(super::attempt_time(attempt, batch.now).as_secs());
+            let time = if seconds.is_zero() { "0s".into() } else { show_duration(seconds) };
+            let about = [&lane.title, &lane.detail].map(|text| plain(text)).join(" ");
+            lines.push(format!("  ▸ {} ({time} on {}) {about}", lane.id, attempt.worker));
+        }
+        let running = Counts::from_wire(&batch.counts)[LaneState::Running] as usize;
+        lines.extend((running > RUNNING_SHOWN).then(|| format!("  ▸ and {} more", running - RUNNING_SHOWN)));
+        lines.extend(super::waiting(batch).map(|(_, line)| format!("  · {line}")));
+        lines
+    }
+
+    fn gauge(&self, batch: &BatchView) -> String {
+        const WIDTH: usize = 24;
+        let counts = Counts::from_wire(&batch.counts);
+        let (done, total) = (counts.those(is_final), counts.total().max(1));
+        let filled = done as usize * WIDTH / total as usize;
+        let bar = style("█".repeat(filled) + &"░".repeat(WIDTH - filled)).cyan();
+        let bar = if self.to_stdout { bar } else { bar.for_stderr() };
+        format!("{} {bar} {done}/{total} done  {}", batch.batch, super::time_left(batch).unwrap_or_default())
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(|(bar, _)| bar.finish_and_clear());
+    }
+}
+
+fn event_line(Event { lane, attempt }: &Event) -> String {
+    let nth = if attempt.number > 1 { format!(" (attempt {})", attempt.number) } else { String::new() };
+    let detail = if attempt.detail.is_empty() { String::new() } else { format!(": {}", plain(&attempt.detail)) };
+    match attempt.ending() {
+        Ending::None => format!("{:<10} {}{nth} on {}", "started", lane.id, attempt.worker),
+        ending => format!(
+            "{:<10} {}{nth} in {}{detail}",
+            ending.word(),
+            lane.id,
+            show_duration(super::attempt_time(attempt, 0))
+        ),
+    }
+}
