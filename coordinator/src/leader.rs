@@ -132,11 +132,6 @@ impl Leader {
     pub fn take_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.released)
     }
-
-    #[cfg(test)]
-    pub fn state(&self) -> &State {
-        &self.state
-    }
 }
 
 /// Joins as many transitions as fit one transaction, with no key twice.

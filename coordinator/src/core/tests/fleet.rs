@@ -1,0 +1,193 @@
+//! A core with a store that is a map, and workers that do as the test says.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use laneway_proto::amount::Of;
+use laneway_proto::{
+    Amount, BatchSettings, Capacity, ChangeRequest, Ending, Grant, Heartbeat, Held, Hello, LaneSpec, LaneView,
+    LanesRequest, Pulse, Record, Report, SubmitHeader, Verb, from_worker, to_worker,
+};
+use laneway_shared::states::Word;
+use laneway_shared::time::Now;
+
+use crate::core::{self, Action, Answer, Config, Effects, Input, Plan, Refusal, Request, RequestId, SessionId, State};
+use crate::store::Write;
+
+pub const MB: u64 = 1 << 20;
+
+pub fn minutes(minutes: u64) -> Duration {
+    Duration::from_secs(minutes * 60)
+}
+
+pub fn lane(id: &str) -> LaneSpec {
+    LaneSpec { id: id.into(), argv: vec!["true".into()], ..LaneSpec::default() }
+}
+
+pub fn sized(id: &str, megabytes: u64) -> LaneSpec {
+    LaneSpec { memory: Some(Amount { of: Some(Of::Exactly(megabytes * MB)) }), ..lane(id) }
+}
+
+pub struct Fleet {
+    state: State,
+    now: Now,
+    store: BTreeMap<String, Bytes>,
+    /// A worker's position is its session. A silent one sends no heartbeats.
+    workers: Vec<(Hello, bool)>,
+    running: Vec<(usize, Grant)>,
+    unseen: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Fleet {
+    pub fn new() -> Self {
+        let (now, store, workers, running, unseen, notes) = Default::default();
+        let mut fleet = Self { state: State::new(config(), 0, true, now), now, store, workers, running, unseen, notes };
+        fleet.pass(Duration::from_secs(5));
+        fleet
+    }
+
+    pub fn worker(mut self, name: &str, slots: u32, megabytes: u64) -> Self {
+        let capacity = Some(Capacity { slots, cpus: 4000, memory: megabytes * MB });
+        self.workers.push((Hello { name: name.into(), home: name.into(), capacity, ..Hello::default() }, false));
+        self.hello(self.workers.len() - 1);
+        self
+    }
+
+    pub fn hello(&mut self, worker: usize) {
+        let held = self.running.iter().filter(|(on, _)| *on == worker);
+        let held = held
+            .map(|(_, grant)| Held { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, finished: false })
+            .collect();
+        self.workers[worker].1 = false;
+        self.say(
+            worker,
+            from_worker::Message::Hello(Hello { held, dial: self.now.boot.0, ..self.workers[worker].0.clone() }),
+        );
+    }
+
+    pub fn silence(&mut self, worker: usize) {
+        self.workers[worker].1 = true;
+    }
+
+    pub fn submit(&mut self, name: &str, lanes: impl IntoIterator<Item = LaneSpec>) {
+        self.submit_with(BatchSettings { name: name.into(), ..BatchSettings::default() }, lanes);
+    }
+
+    pub fn submit_with(&mut self, settings: BatchSettings, lanes: impl IntoIterator<Item = LaneSpec>) {
+        let mut encoded = Vec::new();
+        lanes.into_iter().for_each(|lane| Plan::append(&mut encoded, &lane).unwrap());
+        let (uid, plan) = (settings.name.clone(), Arc::new(Plan::from_client(encoded).unwrap()));
+        self.ask(Request::Submit {
+            header: SubmitHeader { settings: Some(settings), ..Default::default() },
+            plan,
+            uid,
+        })
+        .unwrap();
+    }
+
+    pub fn change(&mut self, verb: Verb, batch: &str, lane: &str) -> Result<Answer, Refusal> {
+        self.ask(Request::Change(ChangeRequest {
+            batch: batch.into(),
+            lane: lane.into(),
+            verb: verb.into(),
+            key: String::new(),
+        }))
+    }
+
+    /// The lanes granted since the last call.
+    pub fn grants(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.unseen)
+    }
+
+    pub fn running(&self) -> Vec<String> {
+        self.running.iter().map(|(_, grant)| id_of(grant)).collect()
+    }
+
+    pub fn finish(&mut self, lane: &str, ending: Ending) {
+        self.report(lane, Report { ending: ending.into(), ..Report::default() });
+    }
+
+    pub fn report(&mut self, lane: &str, report: Report) {
+        let (worker, grant) = self.running.remove(self.running().iter().position(|id| id == lane).expect("it runs"));
+        self.say(worker, from_worker::Message::Report(Report { attempt: grant.attempt, ..report }));
+    }
+
+    pub fn lanes(&mut self, batch: &str) -> Vec<LaneView> {
+        match self.ask(Request::Lanes(LanesRequest { batch: batch.into(), ..Default::default() })) {
+            Ok(Answer::Lanes(page, _)) => page.lanes,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Each lane's reason code if it has one, else its state.
+    pub fn states(&mut self, batch: &str) -> Vec<String> {
+        self.lanes(batch)
+            .iter()
+            .map(|lane| lane.reason.clone().map_or(lane.state().word().into(), |reason| reason.code))
+            .collect()
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        let step = Duration::from_millis(500);
+        for _ in 0..time.as_millis() / step.as_millis() {
+            self.now = Now { boot: self.now.boot + step, wall: self.now.wall + step };
+            for worker in (0..self.workers.len()).filter(|&worker| !self.workers[worker].1).collect::<Vec<_>>() {
+                let fences = self.running.iter().map(|(_, grant)| grant.attempt.as_ref().unwrap().fence).collect();
+                self.say(worker, from_worker::Message::Heartbeat(Heartbeat { pulse: Some(Pulse::default()), fences }));
+            }
+            self.input(Input::Tick);
+        }
+    }
+
+    pub fn fail_over(&mut self) {
+        let records = self.store.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect();
+        self.state = core::load(config(), 1, true, records, self.now).unwrap().state;
+        (0..self.workers.len()).for_each(|worker| self.hello(worker));
+    }
+
+    fn say(&mut self, worker: usize, message: from_worker::Message) {
+        self.input(Input::FromWorker(SessionId(worker as u64), message));
+    }
+
+    fn ask(&mut self, request: Request) -> Result<Answer, Refusal> {
+        self.input(Input::Request(RequestId(0), request)).expect("it is answered at once")
+    }
+
+    fn input(&mut self, input: Input) -> Option<Result<Answer, Refusal>> {
+        let (mut effects, mut reply) = (Effects::default(), None);
+        core::handle(&mut self.state, self.now, input, &mut effects);
+        core::schedule(&mut self.state, self.now, &mut effects);
+        for step in effects.steps {
+            for write in step.writes {
+                match write {
+                    Write::Put(key, value) => _ = self.store.insert(key, value),
+                    Write::Delete(key) => _ = self.store.remove(&key),
+                    Write::DeletePrefix(prefix) => self.store.retain(|key, _| !key.starts_with(&prefix)),
+                }
+            }
+            for action in step.actions {
+                match action {
+                    Action::Reply(_, answer) => reply = Some(answer),
+                    Action::Note(note) => self.notes.push(note.text),
+                    Action::Send(session, to_worker::Message::Grant(grant)) => {
+                        self.unseen.push(id_of(&grant));
+                        self.running.push((session.0 as usize, grant));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        reply
+    }
+}
+
+fn config() -> Config {
+    Config { fold_after: Duration::MAX, ..Config::default() }
+}
+
+fn id_of(grant: &Grant) -> String {
+    grant.spec.as_ref().unwrap().id.clone()
+}

@@ -1,0 +1,6 @@
+//! The rules, as stories in virtual time.
+
+mod endings;
+mod fleet;
+mod order;
+mod reload;

@@ -1,0 +1,297 @@
+//! A simulated coordinator: the product's [`Tenure`] and [`Leader`], with the shell's few duties played by hand.
+
+use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use fastrand::Rng;
+use laneway_proto::from_worker;
+use laneway_shared::ids::BatchId;
+
+use super::disk::{Answer, Line};
+use super::faults::{Fault, Moment};
+use super::world::{self, Clock, HEAL_AT, MS, SECOND, World};
+use crate::blobs::archive_path;
+use crate::core::{Action, Input, Recalled, Refusal, RequestId, SessionId};
+use crate::leader::{Leader, Opened, Tenure};
+use crate::store::{StoreError, Term};
+
+#[derive(Debug)]
+pub enum Event {
+    Tick,
+    DiskAnswered(Answer),
+    /// `None` when the stream has ended.
+    Stream(usize, Option<from_worker::Message>),
+    Wish(usize),
+    Archived(BatchId, u64),
+}
+
+enum Done {
+    Opened(Tenure, Result<Opened, StoreError>),
+    Job { wrote: bool, outcome: Result<(), StoreError> },
+    Discarded,
+}
+
+pub struct Coordinator {
+    clock: Clock,
+    pub generation: u64,
+    pub ticket: u64,
+    pub cut: bool,
+    up: bool,
+    /// What has arrived while it is paused.
+    backlog: Option<Vec<Event>>,
+    term: Option<(Arc<Line>, Tenure)>,
+    /// The call to the store that it is waiting on.
+    task: Option<Pin<Box<dyn Future<Output = Done>>>>,
+    leader: Option<Leader>,
+    pub streams: BTreeSet<usize>,
+    /// Since when it has been serving a full store.
+    read_only_since: Option<u64>,
+    dies: Option<Moment>,
+}
+
+impl Coordinator {
+    pub fn new(rng: &mut Rng) -> Self {
+        Self::down(Clock::new(rng), 0, false)
+    }
+
+    fn down(clock: Clock, generation: u64, cut: bool) -> Self {
+        let (backlog, term, task, leader, streams, read_only_since, dies) = Default::default();
+        Self {
+            clock,
+            generation,
+            ticket: 0,
+            cut,
+            up: false,
+            backlog,
+            term,
+            task,
+            leader,
+            streams,
+            read_only_since,
+            dies,
+        }
+    }
+
+    pub fn is_in_touch(&self) -> bool {
+        self.up && !self.cut && self.backlog.is_none()
+    }
+
+    pub fn is_standby(&self) -> bool {
+        self.term.is_none()
+    }
+
+    /// Whether it would tell a caller that it leads, rightly or not.
+    pub fn claims_to_lead(&self) -> bool {
+        self.leader.is_some() && self.backlog.is_none()
+    }
+}
+
+impl World {
+    pub fn start_coordinator(&mut self, node: usize) {
+        if !std::mem::replace(&mut self.coordinators[node].up, true) {
+            self.post(node, 0, Event::Tick);
+        }
+    }
+
+    pub fn crash_coordinator(&mut self, node: usize) {
+        self.judge.saw("coordinator crash");
+        self.drop_leader(node);
+        let old = &self.coordinators[node];
+        self.coordinators[node] = Coordinator::down(old.clock, old.generation + 1, old.cut);
+    }
+
+    pub fn pause_coordinator(&mut self, node: usize, paused: bool) {
+        let coordinator = &mut self.coordinators[node];
+        if paused {
+            coordinator.backlog.get_or_insert_default();
+            return;
+        }
+        let (generation, backlog) = (coordinator.generation, coordinator.backlog.take());
+        backlog.into_iter().flatten().for_each(|event| self.at_coordinator(node, generation, event));
+    }
+
+    pub fn take_the_lead(&mut self, node: usize) {
+        let coordinator = &mut self.coordinators[node];
+        coordinator.term = Some((Line::new(coordinator.ticket), Tenure::default()));
+        self.open_store(node);
+    }
+
+    pub fn post(&mut self, node: usize, delay: u64, event: Event) {
+        self.after(delay, world::Event::Coordinator(node, self.coordinators[node].generation, event));
+    }
+
+    pub fn at_coordinator(&mut self, node: usize, generation: u64, event: Event) {
+        let coordinator = &mut self.coordinators[node];
+        if coordinator.generation != generation {
+            return;
+        }
+        if let Some(backlog) = &mut coordinator.backlog {
+            return backlog.push(event);
+        }
+        match event {
+            Event::Tick => {
+                let has_room_again =
+                    coordinator.read_only_since.is_some_and(|since| self.time - since > SECOND && !self.disk.full);
+                if has_room_again && coordinator.task.is_none() {
+                    self.open_store(node);
+                }
+                self.post(node, 100 * MS, Event::Tick);
+                self.handle(node, Input::Tick);
+            }
+            Event::DiskAnswered(answer) => {
+                *coordinator.term.as_ref().expect("it asked").0.answer.lock().unwrap() = Some(answer);
+                self.poll(node);
+            }
+            Event::Stream(stream, _) if !coordinator.streams.contains(&stream) => {}
+            Event::Stream(stream, Some(message)) => {
+                self.handle(node, Input::FromWorker(SessionId(stream as u64), message))
+            }
+            Event::Stream(stream, None) => {
+                coordinator.streams.remove(&stream);
+                self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
+            }
+            Event::Wish(client) => {
+                self.handle(node, Input::Request(RequestId(client as u64), self.clients[client].request.clone()))
+            }
+            Event::Archived(batch, version) => self.handle(node, Input::Archived { batch, version }),
+        }
+        self.next_job(node);
+    }
+
+    fn handle(&mut self, node: usize, input: Input) {
+        let coordinator = &mut self.coordinators[node];
+        if let Some(leader) = &mut coordinator.leader {
+            leader.handle(coordinator.clock.read(self.time), input);
+        }
+    }
+
+    fn next_job(&mut self, node: usize) {
+        let coordinator = &mut self.coordinators[node];
+        let (Some(leader), Some((line, _)), None) = (&mut coordinator.leader, &coordinator.term, &coordinator.task)
+        else {
+            return;
+        };
+        let line = line.clone();
+        if let Some(prefix) = leader.litter.pop() {
+            coordinator.task =
+                Some(Box::pin(
+                    async move { line.discard(&prefix).await.map_or(Done::Discarded, |()| Done::Discarded) },
+                ));
+            return self.poll(node);
+        }
+        let Some(job) = leader.next_job(coordinator.clock.read(self.time)) else { return };
+        let wrote = job.writes();
+        coordinator.task = Some(Box::pin(async move { Done::Job { wrote, outcome: job.run(&*line).await } }));
+        // The commit loop releases nothing at this point, and the judge is there to see to that.
+        self.act(node, usize::MAX);
+        self.coordinators[node].dies = if wrote { self.crash_for_commit() } else { None };
+        if !self.dies_at(node, Moment::BeforeSending) {
+            self.poll(node);
+            self.dies_at(node, Moment::InFlight);
+        }
+    }
+
+    fn dies_at(&mut self, node: usize, moment: Moment) -> bool {
+        let dies = self.coordinators[node].dies == Some(moment);
+        if dies {
+            self.crash_coordinator(node);
+            let down_for = self.rng.u64(..3 * SECOND).min(HEAL_AT.saturating_sub(self.time));
+            self.after(down_for, world::Event::Fault(Fault::StartCoordinator(node)));
+        }
+        dies
+    }
+
+    fn poll(&mut self, node: usize) {
+        let coordinator = &mut self.coordinators[node];
+        let (Some(task), Some((line, tenure))) = (&mut coordinator.task, &mut coordinator.term) else { return };
+        let Poll::Ready(done) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
+            let (ticket, ask) = (line.ticket, line.asked.lock().unwrap().take().expect("it waits only on the store"));
+            return self.call_disk(node, ticket, ask);
+        };
+        coordinator.task = None;
+        match done {
+            Done::Discarded => {}
+            Done::Opened(_, Err(StoreError::Deposed)) => coordinator.term = None,
+            Done::Opened(_, Err(StoreError::Fatal(cause))) => panic!("{cause}"),
+            Done::Opened(kept, Err(_)) => {
+                *tenure = kept;
+                self.open_store(node);
+            }
+            Done::Opened(kept, Ok(opened)) => {
+                (*tenure, coordinator.read_only_since) = (kept, opened.full.as_ref().map(|_| self.time));
+                self.judge.saw(if opened.full.is_some() { "a full store was served" } else { "load" });
+                let leader = Leader::new(opened, self.config.clone(), coordinator.clock.read(self.time));
+                coordinator.leader = Some(leader.expect("what a leader wrote can be loaded"));
+            }
+            Done::Job { wrote, outcome: Err(error) } => {
+                tenure.failed(wrote, &error);
+                self.open_store(node);
+            }
+            Done::Job { outcome: Ok(()), .. } => {
+                coordinator.leader.as_mut().expect("it had a job").job_succeeded();
+                let most =
+                    if coordinator.dies == Some(Moment::WhileActing) { self.rng.usize(1..4) } else { usize::MAX };
+                if !self.dies_at(node, Moment::BeforeActing) {
+                    self.act(node, most);
+                    self.dies_at(node, Moment::WhileActing);
+                }
+            }
+        }
+    }
+
+    fn open_store(&mut self, node: usize) {
+        self.drop_leader(node);
+        let coordinator = &mut self.coordinators[node];
+        let (line, tenure) = coordinator.term.as_mut().expect("it has a term");
+        let (line, mut tenure) = (line.clone(), std::mem::take(tenure));
+        coordinator.task = Some(Box::pin(async move {
+            let opened = tenure.open(&*line).await;
+            Done::Opened(tenure, opened)
+        }));
+        self.poll(node);
+    }
+
+    fn drop_leader(&mut self, node: usize) {
+        let coordinator = &mut self.coordinators[node];
+        (coordinator.leader, coordinator.read_only_since) = (None, None);
+        std::mem::take(&mut coordinator.streams).into_iter().for_each(|stream| self.send_down(stream, None));
+    }
+
+    fn act(&mut self, node: usize, most: usize) {
+        let actions = self.coordinators[node].leader.as_mut().map(Leader::take_actions).unwrap_or_default();
+        for action in actions.into_iter().take(most) {
+            if self.scenario.trace {
+                println!("           coordinator {node}: {action:?}");
+            }
+            self.judge.acted(&action);
+            let streams = &mut self.coordinators[node].streams;
+            match action {
+                Action::Send(SessionId(stream), message) if streams.contains(&(stream as usize)) => {
+                    self.send_down(stream as usize, Some(message))
+                }
+                Action::Close(SessionId(stream), _) if streams.remove(&(stream as usize)) => {
+                    self.send_down(stream as usize, None)
+                }
+                Action::Reply(RequestId(client), Err(Refusal::Archived { uid, version })) => {
+                    self.judge.saw("a folded batch was recalled");
+                    let archive =
+                        Recalled::decode(self.disk.blobs[&archive_path(&uid, version)].clone()).expect("it decodes");
+                    self.handle(node, Input::Recalled { version, archive });
+                    self.post(node, MS, Event::Wish(client as usize));
+                }
+                Action::Reply(RequestId(client), answer) => self.answered(client as usize, answer),
+                Action::Archive { batch, uid, version, archive } => {
+                    self.disk.blobs.insert(archive_path(&uid, version), archive);
+                    let delay = self.rng.u64(..SECOND);
+                    self.post(node, delay, Event::Archived(batch, version));
+                }
+                Action::Send(..) | Action::Close(..) | Action::Note(_) => {}
+                Action::ProbeLock { .. } | Action::Purge { .. } => {
+                    unreachable!("no run and no retention time is simulated")
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The promises, checked against what really happens: what lands in the store, what leaves a leader, what executes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use laneway_proto::{
+    BatchRecord, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, OnLost, Verb, to_worker,
+};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::lease::fence_of;
+use laneway_shared::states::is_satisfied;
+use laneway_shared::time::{Boot, Now};
+use prost::Message;
+
+use super::disk::Disk;
+use super::worker::Worker;
+use crate::core::{self, Action, Answer, Config, Input, Plan, Request, RequestId};
+use crate::store::keys::Key;
+use crate::store::{Txn, Write};
+
+/// Each must come up in any long run of seeds.
+pub const HARD_CASES: [&str; 9] = [
+    "a commit of unknown fate landed",
+    "a stale commit was fenced off",
+    "a full store was served",
+    "a frozen attempt was thawed",
+    "a stale attempt was killed",
+    "a lease ran out",
+    "a lost attempt was taken back",
+    "a folded batch was recalled",
+    "coordinator crash",
+];
+
+/// A batch, by the order in which they were planned, and a lane's position.
+pub type LaneKey = (usize, u32);
+
+struct Planned {
+    name: String,
+    plan: Arc<Plan>,
+    after_failure: Continue,
+    /// Its id, once its header has landed.
+    stored_as: Option<BatchId>,
+    /// A person has asked to cancel some of it; to retry some of it.
+    cancelled: bool,
+    retried: bool,
+}
+
+struct Attempt {
+    lane: LaneKey,
+    worker: usize,
+    until: Boot,
+    /// As its worker was told it.
+    ending: Option<Ending>,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    pub seen: BTreeMap<&'static str, u64>,
+    /// Only coordinators and the store fail.
+    nothing_may_be_lost: bool,
+    batches: Vec<Planned>,
+    /// Every lease that has ever landed, and those that stand.
+    granted: BTreeMap<Fence, LaneKey>,
+    leased: BTreeSet<Fence>,
+    satisfied: BTreeSet<LaneKey>,
+    attempts: BTreeMap<Fence, Attempt>,
+}
+
+impl Judge {
+    pub fn new(nothing_may_be_lost: bool) -> Self {
+        Self { nothing_may_be_lost, ..Self::default() }
+    }
+
+    pub fn saw(&mut self, case: &'static str) -> u64 {
+        *self.seen.entry(case).and_modify(|times| *times += 1).or_insert(1)
+    }
+
+    pub fn planned(&mut self, name: &str, plan: Arc<Plan>, after_failure: Continue) {
+        self.batches.push(Planned {
+            name: name.into(),
+            plan,
+            after_failure,
+            stored_as: None,
+            cancelled: false,
+            retried: false,
+        });
+    }
+
+    pub fn asked(&mut self, request: &Request) {
+        if let Request::Change(change) = request {
+            let batch = self.named(&change.batch);
+            self.batches[batch].cancelled |= change.verb() == Verb::Cancel;
+            self.batches[batch].retried |= change.verb() == Verb::Retry;
+        }
+    }
+
+    fn named(&self, name: &str) -> usize {
+        self.batches.iter().position(|batch| name.split('@').next() == Some(&batch.name)).expect("it was planned")
+    }
+
+    fn stored_as(&self, id: BatchId) -> usize {
+        self.batches
+            .iter()
+            .position(|batch| batch.stored_as == Some(id))
+            .expect("promise 1: a record belongs to no batch")
+    }
+
+    /// `on_lost: wait` never freezes, so a person who gives up the wait takes the risk of an overlap.
+    fn is_excused(&self, (batch, lane): LaneKey) -> bool {
+        let batch = &self.batches[batch];
+        (batch.cancelled || batch.retried) && batch.plan.spec(lane).on_lost() == OnLost::Wait
+    }
+
+    pub fn committed(&mut self, txn: &Txn, disk: &Disk, workers: &[Worker], time: u64) {
+        for write in &txn.writes {
+            match write {
+                Write::Put(key, value) => match Key::parse(key) {
+                    Some(Key::Batch(id)) => self.header_landed(id, &BatchRecord::decode(&value[..]).unwrap()),
+                    Some(Key::Lane(id, lane)) => {
+                        self.lane_landed((self.stored_as(id), lane), &LaneRecord::decode(&value[..]).unwrap())
+                    }
+                    Some(Key::Lease(fence)) => self.lease_landed(fence, &LeaseRecord::decode(&value[..]).unwrap()),
+                    _ => {}
+                },
+                Write::Delete(key) => {
+                    if let Some(Key::Lease(fence)) = Key::parse(key) {
+                        self.lease_left(fence, workers, time);
+                    }
+                }
+                Write::DeletePrefix(_) => {}
+            }
+        }
+        let lanes: BTreeSet<LaneKey> = self.leased.iter().map(|fence| self.granted[fence]).collect();
+        assert_eq!(lanes.len(), self.leased.len(), "promise 2: a lane has two leases");
+        for id in self.batches.iter().filter_map(|batch| batch.stored_as) {
+            let places = [Key::Batch(id), Key::History(id)]
+                .iter()
+                .filter(|key| disk.records.contains_key(&key.to_string()))
+                .count();
+            assert_eq!(places, 1, "promise 1: batch {id:?} is either stored or folded");
+        }
+    }
+
+    fn header_landed(&mut self, id: BatchId, header: &BatchRecord) {
+        let batch = self.named(&header.key);
+        assert_eq!(*self.batches[batch].stored_as.get_or_insert(id), id, "one key has made two batches");
+        assert_eq!(
+            self.batches.iter().filter(|other| other.stored_as == Some(id)).count(),
+            1,
+            "promise 1: a batch has overwritten another"
+        );
+    }
+
+    fn lane_landed(&mut self, lane: LaneKey, record: &LaneRecord) {
+        if is_satisfied(record.outcome()) {
+            let ending = record.attempts.last().and_then(|last| self.attempts.get(&Fence(last.fence))?.ending);
+            assert_eq!(ending, Some(Ending::Succeeded), "lane {lane:?} is booked as a success that never was");
+            self.satisfied.insert(lane);
+        } else {
+            assert!(!self.satisfied.contains(&lane), "promise 1: the success of lane {lane:?} was overwritten");
+        }
+        if let Some(lost) = record.attempts.last().filter(|last| last.ending() == Ending::Lost) {
+            assert!(
+                !self.nothing_may_be_lost,
+                "promise 3: attempt {} was lost, though its worker had no trouble",
+                lost.fence
+            );
+            if lost.unreported {
+                self.saw("a lease ran out");
+            }
+        }
+    }
+
+    fn lease_landed(&mut self, fence: Fence, lease: &LeaseRecord) {
+        let lane = (self.stored_as(BatchId(lease.batch)), lease.lane);
+        assert!(!self.satisfied.contains(&lane), "promise 2: lane {lane:?} is leased after its success");
+        let is_newest = self.granted.range(fence..).all(|(other, of)| *other == fence || *of != lane);
+        assert!(is_newest, "promise 2: fence {fence} is leased after a later one of its lane");
+        let before = self.granted.insert(fence, lane);
+        assert!(before.is_none_or(|before| before == lane), "fence {fence} is given out twice");
+        if self.leased.insert(fence) && before.is_some() {
+            self.saw("a lost attempt was taken back");
+        }
+    }
+
+    fn lease_left(&mut self, fence: Fence, workers: &[Worker], time: u64) {
+        self.leased.remove(&fence);
+        let executes = workers.iter().flat_map(|worker| worker.executing(time)).any(|(other, _)| other == fence);
+        assert!(
+            !executes || self.is_excused(self.granted[&fence]),
+            "promise 2: lease {fence} ended while its attempt executes"
+        );
+    }
+
+    /// Commit, then act: nothing may be said that the store has not taken.
+    pub fn acted(&mut self, action: &Action) {
+        match action {
+            Action::Send(_, to_worker::Message::Grant(grant)) => {
+                assert!(
+                    self.granted.contains_key(&fence_of(&grant.attempt)),
+                    "promise 1: a grant left before its lease landed"
+                );
+            }
+            Action::Reply(_, Ok(Answer::Submitted(submitted))) => {
+                let stored_as = self.batches[self.named(&submitted.batch)].stored_as;
+                assert_eq!(
+                    stored_as,
+                    Some(BatchId(submitted.id)),
+                    "promise 1: a submit was acknowledged and not stored"
+                );
+            }
+            Action::Reply(_, Ok(Answer::Lanes(page, _))) => {
+                let batch = self.named(&page.batch.as_ref().unwrap().batch);
+                for (position, lane) in (0..).zip(&page.lanes) {
+                    assert_eq!(lane.reason.is_some(), lane.state() == LaneState::Waiting, "promise 5: {lane:?}");
+                    let durable = self.satisfied.contains(&(batch, position));
+                    assert!(durable || !is_satisfied(lane.state()), "promise 1: a success was shown and not stored");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn started(&mut self, grant: &Grant, worker: usize, until: Boot, workers: &[Worker], time: u64) -> LaneKey {
+        let (fence, lane) =
+            (fence_of(&grant.attempt), (self.named(&grant.batch_name), grant.attempt.as_ref().unwrap().lane));
+        let batch = &self.batches[lane.0];
+        let is_met = |need: &u32| batch.after_failure == Continue::Always || self.satisfied.contains(&(lane.0, *need));
+        assert!(batch.plan.needs.of(lane.1).iter().all(is_met), "lane {lane:?} starts before what it needs");
+        assert!(
+            self.is_excused(lane) || !self.satisfied.contains(&lane),
+            "promise 2: lane {lane:?} runs again after its success"
+        );
+        // A success that its worker knew of counts, unless that worker then stayed away until the lease ran out.
+        let was_done = |earlier: &&Attempt| earlier.lane == lane && earlier.ending == Some(Ending::Succeeded);
+        for earlier in self.attempts.values().filter(was_done).filter(|_| !batch.cancelled && !self.is_excused(lane)) {
+            assert!(
+                !workers[earlier.worker].allows(earlier.until, time),
+                "promise 2: lane {lane:?} finished within its lease, and runs again"
+            );
+        }
+        let before = self.attempts.insert(fence, Attempt { lane, worker, until, ending: None });
+        assert!(before.is_none(), "promise 2: attempt {fence} starts twice");
+        lane
+    }
+
+    pub fn renewed(&mut self, fence: Fence, until: Boot, was_frozen: bool) {
+        self.attempts.entry(fence).and_modify(|attempt| attempt.until = until);
+        if was_frozen {
+            self.saw("a frozen attempt was thawed");
+        }
+    }
+
+    pub fn finished(&mut self, fence: Fence, ending: Ending) {
+        self.attempts.entry(fence).and_modify(|attempt| attempt.ending = Some(ending));
+    }
+
+    pub fn no_overlap(&self, workers: &[Worker], time: u64) {
+        let executing = || workers.iter().flat_map(|worker| worker.executing(time));
+        for (at, (fence, process)) in executing().enumerate() {
+            for (other, _) in executing().take(at).filter(|(_, other)| other.lane == process.lane) {
+                assert!(
+                    self.is_excused(process.lane),
+                    "promise 2: attempts {other} and {fence} of lane {:?} execute at once",
+                    process.lane
+                );
+            }
+        }
+    }
+
+    /// What the store, read afresh, still has to do.
+    pub fn unfinished(&self, disk: &Disk) -> Option<String> {
+        let core::Loaded { mut state, mut effects, .. } =
+            core::load(Config::default(), 0, false, disk.all(), Now::default()).unwrap();
+        core::handle(
+            &mut state,
+            Now::default(),
+            Input::Request(RequestId(0), Request::Batches { page: 0 }),
+            &mut effects,
+        );
+        let reply = effects.steps.pop_back().and_then(|mut step| step.actions.pop());
+        let Some(Action::Reply(_, Ok(Answer::Batches(all)))) = reply else {
+            unreachable!("the core lists its batches")
+        };
+        assert_eq!(all.batches.len(), self.batches.len(), "promise 1: every batch was acknowledged");
+        all.batches.iter().find(|batch| batch.state() != BatchState::Finished).map(|batch| format!("{batch:?}"))
+    }
+}

@@ -1,0 +1,245 @@
+//! A simulated worker: the product's [`Holder`] and spool format, over pretend processes and a pretend watchdog.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use laneway_proto::{Capacity, Ending, Hello, Report, to_worker};
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::{Command, Holder, Why, fence_of};
+use laneway_shared::time::Boot;
+
+use super::judge::LaneKey;
+use super::network::Stream;
+use super::world::{self, Clock, MS, World};
+
+/// How long after a lease's end the watchdog may take to freeze the lane.
+const FREEZE_LAG: Duration = Duration::from_millis(50);
+const BEAT: u64 = 100 * MS;
+
+#[derive(Debug)]
+pub enum Event {
+    Tick,
+    /// `None` when the stream has ended.
+    Stream(usize, Option<to_worker::Message>),
+    Exited(Fence, Ending),
+    Shipped(Fence),
+}
+
+pub struct Process {
+    pub lane: LaneKey,
+    until: Boot,
+    work_left: u64,
+    ending: Ending,
+}
+
+pub struct Worker {
+    clock: Clock,
+    slots: u32,
+    pub cut: bool,
+    generation: u64,
+    holder: Option<Holder>,
+    /// What has arrived while it is paused.
+    backlog: Option<Vec<Event>>,
+    stream: Option<usize>,
+    spool: Vec<u8>,
+    pub processes: BTreeMap<Fence, Process>,
+}
+
+pub fn name(node: usize) -> String {
+    format!("w{node}")
+}
+
+impl Worker {
+    pub fn new(rng: &mut Rng) -> Self {
+        let (holder, backlog, stream, spool, processes) = Default::default();
+        Self {
+            clock: Clock::new(rng),
+            slots: rng.u32(1..=4),
+            cut: false,
+            generation: 0,
+            holder,
+            backlog,
+            stream,
+            spool,
+            processes,
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.holder.as_ref().is_none_or(|holder| holder.spooled().next().is_some())
+    }
+
+    /// Whether a lease that runs to `until` on this worker's clock still lets a lane execute.
+    pub fn allows(&self, until: Boot, time: u64) -> bool {
+        self.clock.read(time).boot < until + FREEZE_LAG
+    }
+
+    pub fn executing(&self, time: u64) -> impl Iterator<Item = (Fence, &Process)> {
+        self.processes
+            .iter()
+            .filter(move |(_, process)| self.allows(process.until, time))
+            .map(|(fence, process)| (*fence, process))
+    }
+}
+
+impl World {
+    pub fn start_worker(&mut self, node: usize) {
+        let worker = &mut self.workers[node];
+        if worker.holder.is_none() {
+            let capacity = Some(Capacity { slots: worker.slots, cpus: 4000, memory: 1000 });
+            let identity = Hello {
+                name: name(node),
+                home: name(node),
+                incarnation: worker.generation + 1,
+                capacity,
+                ..Hello::default()
+            };
+            worker.holder = Some(Holder::new(identity, Duration::from_secs(3600), &worker.spool));
+            self.tell(node, 0, Event::Tick);
+            self.carry_out(node);
+        }
+    }
+
+    /// The watchdog kills the lanes. The disk survives, perhaps with the start of a write that never ended.
+    pub fn crash_worker(&mut self, node: usize) {
+        self.hang_up(node);
+        let worker = &mut self.workers[node];
+        (worker.holder, worker.backlog) = (None, None);
+        worker.generation += 1;
+        worker.processes.clear();
+        worker.spool.extend((0..self.rng.u32(..12)).map(|_| self.rng.u8(..)));
+    }
+
+    pub fn pause_worker(&mut self, node: usize, paused: bool) {
+        let worker = &mut self.workers[node];
+        if paused {
+            worker.backlog.get_or_insert_default();
+            return;
+        }
+        let (generation, backlog) = (worker.generation, worker.backlog.take());
+        backlog.into_iter().flatten().for_each(|event| self.at_worker(node, generation, event));
+    }
+
+    pub fn run_lanes(&mut self, node: usize) {
+        self.after(BEAT, world::Event::Machine(node));
+        let executing: Vec<Fence> = self.workers[node].executing(self.time).map(|(fence, _)| fence).collect();
+        for fence in executing {
+            let process = self.workers[node].processes.get_mut(&fence).expect("it executes");
+            process.work_left = process.work_left.saturating_sub(BEAT);
+            if process.work_left == 0 {
+                self.exit(node, fence);
+            }
+        }
+    }
+
+    fn exit(&mut self, node: usize, fence: Fence) {
+        if let Some(process) = self.workers[node].processes.remove(&fence) {
+            self.tell(node, 100, Event::Exited(fence, process.ending));
+        }
+    }
+
+    fn tell(&mut self, node: usize, delay: u64, event: Event) {
+        self.after(delay, world::Event::Worker(node, self.workers[node].generation, event));
+    }
+
+    pub fn at_worker(&mut self, node: usize, generation: u64, event: Event) {
+        let worker = &mut self.workers[node];
+        let Some(holder) = worker.holder.as_mut().filter(|_| worker.generation == generation) else { return };
+        if let Some(backlog) = &mut worker.backlog {
+            return backlog.push(event);
+        }
+        let now = worker.clock.read(self.time).boot;
+        match event {
+            Event::Tick => {
+                holder.tick(now);
+                self.tell(node, BEAT, Event::Tick);
+                self.carry_out(node);
+                self.dial(node);
+            }
+            Event::Stream(stream, _) if worker.stream != Some(stream) => {}
+            Event::Stream(_, Some(message)) => holder.receive(now, message),
+            Event::Stream(_, None) => self.hang_up(node),
+            Event::Exited(fence, ending) => {
+                holder.finish(fence, Report { ending: ending.into(), ..Report::default() });
+                self.judge.finished(fence, ending);
+            }
+            Event::Shipped(fence) => holder.shipped(fence),
+        }
+        self.carry_out(node);
+    }
+
+    fn dial(&mut self, node: usize) {
+        if self.workers[node].stream.is_some() || self.workers[node].cut {
+            return;
+        }
+        let claimants: Vec<usize> =
+            (0..self.coordinators.len()).filter(|&other| self.coordinators[other].claims_to_lead()).collect();
+        let Some(leader) = self.rng.choice(claimants) else { return };
+        let (worker, coordinator, stream) =
+            (&mut self.workers[node], &mut self.coordinators[leader], self.streams.len());
+        self.streams.push(Stream {
+            worker: (node, worker.generation),
+            coordinator: (leader, coordinator.generation),
+            last_arrival: [Some(0); 2],
+        });
+        coordinator.streams.insert(stream);
+        worker.stream = Some(stream);
+        worker.holder.as_mut().expect("it runs").connected(worker.clock.read(self.time).boot);
+    }
+
+    fn hang_up(&mut self, node: usize) {
+        let worker = &mut self.workers[node];
+        worker.holder.iter_mut().for_each(Holder::disconnected);
+        if let Some(stream) = worker.stream.take() {
+            self.send_up(stream, None);
+        }
+    }
+
+    fn carry_out(&mut self, node: usize) {
+        for command in self.workers[node].holder.as_mut().map(Holder::take_commands).unwrap_or_default() {
+            if self.scenario.trace {
+                println!("           worker {node}: {command:?}");
+            }
+            let worker = &mut self.workers[node];
+            match command {
+                Command::Spool(entry) => worker.spool.extend(entry),
+                Command::Send(message) => {
+                    worker.stream.into_iter().for_each(|stream| self.send_up(stream, Some(message.clone())))
+                }
+                Command::Start { grant, until, .. } => {
+                    let lane = self.judge.started(&grant, node, until, &self.workers, self.time);
+                    // The command says how long the work takes, and how many attempts fail.
+                    let number =
+                        |word: usize| grant.spec.as_ref().expect("it has a spec").argv[word].parse::<u64>().unwrap();
+                    let ending = if u64::from(grant.number) <= number(2) { Ending::Failed } else { Ending::Succeeded };
+                    self.workers[node]
+                        .processes
+                        .insert(fence_of(&grant.attempt), Process { lane, until, work_left: number(1), ending });
+                }
+                Command::Renew { fence, until } => {
+                    let was_frozen =
+                        worker.processes.get(&fence).is_some_and(|process| !worker.allows(process.until, self.time));
+                    worker.processes.entry(fence).and_modify(|process| process.until = until);
+                    self.judge.renewed(fence, until, was_frozen);
+                }
+                Command::End { fence, why } => self.end(node, fence, why),
+                Command::Ship(spooled) => {
+                    let delay = self.rng.u64(..100 * MS);
+                    self.tell(node, delay, Event::Shipped(fence_of(&spooled.accepted.attempt)));
+                }
+                Command::Redial => self.hang_up(node),
+                Command::Exit => unreachable!("no simulated worker drains itself"),
+            }
+        }
+    }
+
+    fn end(&mut self, node: usize, fence: Fence, why: Why) {
+        let Some(process) = self.workers[node].processes.get_mut(&fence) else { return };
+        (process.ending, process.work_left) = (why.ending().0, self.rng.u64(1..1500 * MS));
+        if !why.is_graceful() {
+            self.judge.saw("a stale attempt was killed");
+            self.exit(node, fence);
+        }
+    }
+}

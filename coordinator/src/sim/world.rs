@@ -1,0 +1,178 @@
+//! Virtual time: one queue of events, and the loop that takes them in order.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use laneway_shared::time::{Boot, Now, Wall};
+
+use super::client::Client;
+use super::coordinator::{self, Coordinator};
+use super::disk::{Call, Disk};
+use super::faults::{Fault, Moment, Weather};
+use super::judge::Judge;
+use super::network::Stream;
+use super::worker::{self, Worker};
+use crate::core::Config;
+
+pub const MS: u64 = 1000;
+pub const SECOND: u64 = 1000 * MS;
+pub const LEASE_TTL: u64 = 2 * SECOND;
+/// Faults and clients' wishes fall before this. Then everything is mended.
+pub const HEAL_AT: u64 = 20 * SECOND;
+const GIVE_UP_AT: u64 = 600 * SECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    /// One crash, at this commit, and no other fault.
+    pub crash_at: Option<(u64, Moment)>,
+    pub trace: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Summary {
+    pub steps: u64,
+    pub seen: BTreeMap<&'static str, u64>,
+}
+
+impl Summary {
+    pub fn plus(mut self, other: Self) -> Self {
+        self.steps += other.steps;
+        other.seen.into_iter().for_each(|(case, times)| *self.seen.entry(case).or_default() += times);
+        self
+    }
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// For the process with this generation; a later one on the same machine never sees it.
+    Coordinator(usize, u64, coordinator::Event),
+    Worker(usize, u64, worker::Event),
+    /// A worker's machine gets on with its lanes, whatever state the worker's process is in.
+    Machine(usize),
+    Disk(Call),
+    Election,
+    Client(usize),
+    Fault(Fault),
+}
+
+/// A machine's clocks, which are off by a little and run up to 5% fast or slow.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    offset: u64,
+    per_mille: u64,
+}
+
+impl Clock {
+    pub fn new(rng: &mut Rng) -> Self {
+        Self {
+            offset: rng.u64(SECOND..3 * SECOND),
+            per_mille: rng.choice([950, 1000, 1050, 950 + rng.clone().u64(..100)]).unwrap(),
+        }
+    }
+
+    pub fn read(self, time: u64) -> Now {
+        let own = self.offset + time * self.per_mille / 1000;
+        Now { boot: Boot(own), wall: Wall(1_800_000_000_000_000 + own as i64) }
+    }
+}
+
+pub struct World {
+    pub scenario: Scenario,
+    pub rng: Rng,
+    pub time: u64,
+    queue: BTreeMap<(u64, u64), Event>,
+    posted: u64,
+    pub config: Config,
+    pub weather: Weather,
+    pub disk: Disk,
+    pub coordinators: Vec<Coordinator>,
+    pub workers: Vec<Worker>,
+    pub streams: Vec<Stream>,
+    pub clients: Vec<Client>,
+    pub judge: Judge,
+}
+
+impl World {
+    pub fn new(scenario: Scenario) -> Self {
+        let mut rng = Rng::with_seed(scenario.seed);
+        let fold_after = Duration::from_millis(rng.u64(..4000));
+        let weather = Weather::new(&scenario, &mut rng);
+        let mut world = Self {
+            scenario,
+            time: 0,
+            queue: BTreeMap::new(),
+            posted: 0,
+            config: Config { lease_ttl: Duration::from_micros(LEASE_TTL), fold_after, ..Config::default() },
+            judge: Judge::new(!weather.troubles_workers),
+            weather,
+            disk: Disk::default(),
+            coordinators: (0..rng.usize(1..=3)).map(|_| Coordinator::new(&mut rng)).collect(),
+            workers: (0..rng.usize(1..=4)).map(|_| Worker::new(&mut rng)).collect(),
+            streams: Vec::new(),
+            clients: Vec::new(),
+            rng,
+        };
+        (0..world.coordinators.len()).for_each(|node| world.start_coordinator(node));
+        for node in 0..world.workers.len() {
+            world.start_worker(node);
+            world.after(0, Event::Machine(node));
+        }
+        world.after(0, Event::Election);
+        world.plan_wishes();
+        world.plan_faults();
+        world
+    }
+
+    pub fn after(&mut self, delay: u64, event: Event) {
+        self.posted += 1;
+        self.queue.insert((self.time + delay, self.posted), event);
+    }
+
+    /// The judge looks on at each step. At the end, all work must have finished.
+    pub fn run(mut self) -> Summary {
+        let mut steps = 0;
+        while let Some(((time, _), event)) = self.queue.pop_first() {
+            assert!(
+                time < GIVE_UP_AT,
+                "work is left long after the faults have stopped: {}",
+                self.work_left().unwrap_or_default()
+            );
+            (self.time, steps) = (time, steps + 1);
+            if self.scenario.trace {
+                println!("{:>10.6} {event:?}", time as f64 / SECOND as f64);
+            }
+            let look = matches!(event, Event::Election) && time > HEAL_AT;
+            self.step(event);
+            self.judge.no_overlap(&self.workers, time);
+            if look && self.work_left().is_none() {
+                break;
+            }
+        }
+        Summary { steps, seen: self.judge.seen }
+    }
+
+    fn step(&mut self, event: Event) {
+        match event {
+            Event::Coordinator(node, generation, event) => self.at_coordinator(node, generation, event),
+            Event::Worker(node, generation, event) => self.at_worker(node, generation, event),
+            Event::Machine(node) => self.run_lanes(node),
+            Event::Disk(call) => self.at_disk(call),
+            Event::Election => self.hold_election(),
+            Event::Client(client) => self.send_wish(client),
+            Event::Fault(fault) => self.inflict(fault),
+        }
+    }
+
+    fn work_left(&self) -> Option<String> {
+        let unanswered = self
+            .clients
+            .iter()
+            .position(|client| !client.answered)
+            .map(|client| format!("client {client} has no answer"));
+        let holding =
+            || self.workers.iter().position(Worker::is_busy).map(|worker| format!("worker {worker} holds an attempt"));
+        unanswered.or_else(holding).or_else(|| self.judge.unfinished(&self.disk))
+    }
+}

@@ -1,0 +1,112 @@
+//! `backup` and `restore`, and the stored formats that every later build must open.
+
+use serde_json::Value;
+
+use crate::support::etcd::Etcd;
+use crate::support::fleet::{Fleet, Store};
+use crate::support::site::Site;
+use crate::support::{ROOT, holding, until};
+
+const FINISHED: &str = "lanes: { long: { run: seq 400000 }, bad: { run: 'echo oops; false', retries: 1 }, after: { run: 'true', needs: bad } }";
+
+fn contents(site: &Site) -> (Value, [String; 4]) {
+    (
+        site.json("report done"),
+        ["done long", "done bad --attempt 1", "done bad", "live l0"]
+            .map(|log| site.run(&format!("logs {log}")).exits(0).stdout),
+    )
+}
+
+#[test]
+fn a_backup_taken_while_lanes_run_moves_a_fleet_to_etcd_and_back_with_nothing_lost() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "--fold-after 0");
+    fleet.add_worker("w", "--slots 3");
+    fleet.submit("done", FINISHED);
+    fleet.coordinators[0].until_it_says("folded into history");
+    fleet.submit("live", &holding(4).replace(". $HOLD", "'echo so far; . $HOLD'"));
+    fleet.until_started(3);
+    until("the running lane's log has come", || contents(&fleet).1[3] == "so far\n");
+    let (before, etcd) = (contents(&fleet), Etcd::start(1));
+    assert_eq!(before.1[0].len(), 2_688_895);
+
+    for store in [format!("--etcd {} --blobs other-blobs", etcd.urls()), "--state-dir other-state".into()] {
+        fleet.run("backup fleet.backup").exits(0);
+        // The worker is held still, so that what is read next comes from the backup alone.
+        fleet.workers[0].signal(rustix::process::Signal::STOP);
+        fleet.coordinators[0].kill();
+        let restore = format!("LANEWAY_COORDINATOR= $LANEWAY restore fleet.backup {store} --json");
+        assert_eq!(fleet.shell(&restore).exits(0).json()["batches"], 2);
+        fleet.shell(&restore).exits(2).says("not empty");
+        fleet.start_coordinator(0, &store);
+        assert!(contents(&fleet) == before, "{store}");
+        fleet.workers[0].signal(rustix::process::Signal::CONT);
+        until("the lanes are adopted", || fleet.worker_state("w") == "ready");
+    }
+    fleet.open_gate();
+    fleet.run("wait live").exits(0);
+    fleet.record().assert_each_ran_once(4);
+    assert!(fleet.record().starts()[3].fence > 1_000_000_000, "no fence from after the backup is given out again");
+}
+
+#[test]
+fn a_damaged_backup_or_a_store_in_use_is_refused_and_nothing_is_written() {
+    let site = Site::with("done.yaml", FINISHED);
+    site.run("run done.yaml").exits(1);
+    site.run("backup good").exits(0);
+    site.run("backup missing/folder").exits(2).says("cannot write");
+    let good = std::fs::read(site.path("good")).unwrap();
+    let mut flipped = good.clone();
+    flipped[good.len() / 2] ^= 1;
+    for (content, cause) in [
+        (&good[..good.len() - 4], "damaged or cut short"),
+        (&flipped, "damaged or cut short"),
+        (b"lanes:", "not a Laneway backup"),
+    ] {
+        site.write("bad", content);
+        site.run("restore bad --state-dir new").exits(2).says(cause);
+        assert!(!site.path("new").exists());
+    }
+    let busy = site.start("coordinator --listen 127.0.0.1:0 --state-dir busy");
+    busy.until_it_says("leading");
+    site.run("restore good --state-dir busy").exits(2).says("a coordinator is using this store");
+}
+
+/// Every field that the fixture's own release printed is still printed, with the same value.
+#[track_caller]
+fn assert_covers(now: &Value, then: &Value) {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().for_each(|(field, then)| assert_covers(&now[field], then))
+        }
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_covers(now, then))
+        }
+        _ => assert_eq!(now, then),
+    }
+}
+
+/// `tests/fixtures/make` wrote these. They are never made again: a new format gets a new folder beside them.
+#[test]
+fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
+    let fixture = format!("{ROOT}/tests/fixtures/format-1");
+    let expected: Value = serde_json::from_slice(&std::fs::read(format!("{fixture}/expected.json")).unwrap()).unwrap();
+    for on_etcd in [false, true] {
+        let (site, etcd) = (Site::new(), on_etcd.then(|| Etcd::start(1)));
+        match &etcd {
+            None => site.shell(&format!("tar xzf {fixture}/state.tar.gz --no-same-owner")).exits(0),
+            Some(etcd) => site.run(&format!("restore {fixture}/backup --etcd {}", etcd.urls())).exits(0),
+        };
+        let mut fleet = Fleet::on(site, etcd, 1, "--retention 36500d");
+        for (batch, report) in expected.as_object().unwrap() {
+            assert_covers(&fleet.json(&format!("report {batch}")), report);
+        }
+        assert_eq!(fleet.run("logs folded talks").stdout, "hello\n");
+        assert_eq!(fleet.worker_state("spare"), "unreachable");
+        // The worker's own folder, with its spool, is part of the format too.
+        fleet.shell(&format!("mkdir w && tar xzf {fixture}/state.tar.gz --no-same-owner -C w")).exits(0);
+        fleet.add_worker("old", "--state-dir w/state --label kind=old");
+        fleet.run("wait open").exits(0);
+        assert_eq!(fleet.run("logs open resumes").stdout, "found progress\n");
+        assert_eq!(fleet.endings("open spooled"), ["succeeded"]);
+    }
+}

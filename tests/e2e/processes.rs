@@ -1,0 +1,112 @@
+//! F10: no process of a lane outlives it, and no other process is touched. Each test runs with cgroups and without.
+
+use rustix::process::Signal;
+
+use crate::support::fleet::{Fleet, Store};
+use crate::support::process::{self, Process, is_alive};
+use crate::support::site::Site;
+use crate::support::{holding, until};
+
+/// Leaves a plain child, and a daemon in a session of its own with an empty environment.
+const SPAWNS: &str = r#"
+defaults:
+  run: |
+    sleep 600 & echo $! >> $SITE/pids-$LANEWAY_LANE
+    (setsid env -i /bin/sleep 600 >/dev/null 2>&1 & echo $! >> $SITE/pids-$LANEWAY_LANE)
+    . $HOLD
+lanes: { a: {}, b: {} }
+"#;
+
+fn in_both_modes(test: impl Fn(&mut Fleet)) {
+    for cgroups in ["on", "off"] {
+        let mut site = Site::new();
+        site.set("LANEWAY_CGROUPS", cgroups);
+        let mut fleet = Fleet::on(site, None, 1, "--lease-ttl 3s");
+        let mut bystander = Process::start(fleet.program("sleep").arg("600"));
+        fleet.add_worker("w", "--slots 2");
+        test(&mut fleet);
+        assert!(bystander.is_running());
+    }
+}
+
+fn start_spawners(fleet: &Fleet) -> [Vec<u32>; 2] {
+    fleet.submit("b", SPAWNS);
+    fleet.until_started(2);
+    ["a", "b"].map(|lane| {
+        let own = fleet.record().starts().iter().find(|start| start.lane == lane).unwrap().pid;
+        fleet.read(&format!("pids-{lane}")).lines().map(|pid| pid.parse().unwrap()).chain([own]).collect()
+    })
+}
+
+fn alive(pids: &[u32]) -> usize {
+    pids.iter().filter(|&&pid| is_alive(pid)).count()
+}
+
+#[test]
+fn a_lanes_daemon_dies_with_it_and_another_lanes_does_not() {
+    in_both_modes(|fleet| {
+        let [a, b] = start_spawners(fleet);
+        fleet.write("gate-a", "");
+        until("one lane has ended", || fleet.states("b") == ["succeeded", "running"]);
+        assert_eq!([alive(&a), alive(&b)], [0, 3]);
+        fleet.run("cancel b").exits(0);
+        fleet.run("wait b").exits(1);
+        assert_eq!(alive(&b), 0);
+    });
+}
+
+#[test]
+fn the_lanes_of_a_killed_worker_die_and_its_successor_runs_them_again() {
+    in_both_modes(|fleet| {
+        let pids = start_spawners(fleet).concat();
+        fleet.workers[0].kill();
+        until("its lanes are dead", || alive(&pids) == 0);
+        fleet.open_gate();
+        fleet.add_worker("w", "");
+        fleet.run("wait b").exits(0);
+        assert_eq!(fleet.endings("b a"), ["lost", "succeeded"]);
+    });
+}
+
+#[test]
+fn a_worker_whose_watchdog_is_killed_kills_its_lanes_and_goes_on() {
+    in_both_modes(|fleet| {
+        let pids = start_spawners(fleet).concat();
+        process::signal(fleet.process(" watchdog"), Signal::KILL);
+        fleet.until_started(4);
+        assert_eq!(alive(&pids), 0);
+        fleet.open_gate();
+        fleet.run("wait b").exits(0);
+        fleet.record().assert_no_overlap();
+    });
+}
+
+#[test]
+fn a_restarted_worker_kills_what_survived_both_worker_and_watchdog() {
+    in_both_modes(|fleet| {
+        let pids = start_spawners(fleet).concat();
+        let watchdog = fleet.process(" watchdog");
+        // Both are stopped first, so that neither sees the other die.
+        for signal in [Signal::STOP, Signal::KILL] {
+            [watchdog, fleet.workers[0].pid()].into_iter().for_each(|pid| process::signal(pid, signal));
+        }
+        fleet.until_beating(2);
+        fleet.add_worker("w", "");
+        assert_eq!(alive(&pids), 0);
+    });
+}
+
+#[test]
+fn the_watchdog_freezes_the_lanes_of_a_worker_that_hangs() {
+    in_both_modes(|fleet| {
+        fleet.submit("b", &holding(2));
+        fleet.until_started(2);
+        fleet.workers[0].signal(Signal::STOP);
+        fleet.until_frozen();
+        fleet.workers[0].signal(Signal::CONT);
+        fleet.until_beating(2);
+        fleet.open_gate();
+        fleet.run("wait b").exits(0);
+        fleet.record().assert_each_ran_once(2);
+    });
+}
