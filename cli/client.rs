@@ -15,9 +15,12 @@ use tonic::{Response, Status};
 
 use crate::global::{Global, Target};
 use crate::in_process::InProcess;
+use crate::out::{note, plain};
 
 /// How long to try when nothing answers, when only standbys do, and once a leader has answered.
 const PATIENCE: [Duration; 3] = [Duration::from_secs(3), Duration::from_secs(15), Duration::from_secs(15 * 60)];
+/// Longer than any ordinary failover.
+const TELL_AFTER: Duration = Duration::from_secs(10);
 const LOOK_AROUND_EVERY: Duration = Duration::from_secs(3);
 
 /// What a command does about the embedded store when no coordinator has it.
@@ -34,7 +37,7 @@ pub enum Access {
 pub struct Client {
     target: Target,
     access: Access,
-    patience: Option<Duration>,
+    pub patience: Option<Duration>,
     connection: Option<Connection>,
     reached: Option<Instant>,
     own: Option<InProcess>,
@@ -70,7 +73,7 @@ impl Client {
 
     /// The request must be safe to send twice.
     pub async fn call<T>(&mut self, call: impl AsyncFn(Ops) -> Result<Response<T>, Status>) -> Result<T> {
-        let (mut backoff, mut failing_since) = (Backoff::up_to(Duration::from_millis(500)), None);
+        let (mut backoff, mut failing_since, mut told) = (Backoff::up_to(Duration::from_millis(500)), None, false);
         loop {
             let began = Instant::now();
             let no_leader = match self.connect().await? {
@@ -94,8 +97,13 @@ impl Client {
                 }
                 NoLeader::Unreachable(_) => PATIENCE[0],
             };
-            if failing_since.get_or_insert(began).elapsed() >= self.patience.unwrap_or(patience) {
+            let waited = failing_since.get_or_insert(began).elapsed();
+            if waited >= self.patience.unwrap_or(patience) {
                 return Err(self.explain(no_leader).into());
+            }
+            if waited >= TELL_AFTER && !std::mem::replace(&mut told, true) {
+                let hint = if self.target.embedded.is_some() { " (is a `laneway run` suspended?)" } else { "" };
+                note!("still trying: {}{hint}", plain(&no_leader.to_string()));
             }
             // A standby holds the call until it leads, which is pause enough.
             if matches!(no_leader, NoLeader::Standby(_)) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use laneway_shared::client::{Address, Coordinators, Trust};
-use laneway_shared::state_dir::{StateDir, connect_socket};
+use laneway_shared::state_dir::StateDir;
 use laneway_shared::token::{Role, Secret};
 use laneway_shared::units::parse_duration;
 
@@ -17,7 +17,7 @@ pub struct Global {
     /// Print the result, or the error, as JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Any of the fleet's coordinators [default: the one in the state folder]
+    /// Any of the fleet's coordinators, or `local` for the embedded store [default: the one in the state folder]
     #[arg(
         long,
         global = true,
@@ -41,6 +41,8 @@ pub struct Global {
     pub patience: Option<Duration>,
 }
 
+const LOCAL: &str = "local";
+
 pub struct Target {
     pub coordinators: Coordinators,
     /// Set when it is the embedded store in this folder, which can be opened with no coordinator.
@@ -62,7 +64,7 @@ impl Global {
     }
 
     pub fn names_a_coordinator(&self) -> bool {
-        self.urls().next().is_some()
+        self.urls().any(|url| url != LOCAL)
     }
 
     fn urls(&self) -> impl Iterator<Item = &String> {
@@ -71,13 +73,16 @@ impl Global {
 
     /// Uses the token of the first of `roles` that has one.
     pub fn target(&self, roles: &[Role]) -> Result<Target> {
+        if self.urls().eq([LOCAL]) {
+            return Ok(Target::embedded(self.state_dir()?));
+        }
         let trust = Trust { authority: self.tls_ca.as_deref().map(read_pem).transpose()?, plaintext: self.plaintext };
         let mut token = roles.iter().find_map(|role| role.token_from_env().transpose()).transpose()?;
         let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
         let mut addresses: Vec<Address> = addresses.collect::<Result<_>>()?;
         if addresses.is_empty() {
             let state = self.state_dir()?;
-            if connect_socket(&state.fleet_socket()).is_err() || connect_socket(&state.socket()).is_ok() {
+            if !state.belongs_to_fleet() {
                 return Ok(Target::embedded(state));
             }
             // That socket may be a standby's, and its leader will want a token.

@@ -143,7 +143,7 @@ impl Maker<'_> {
             title: filled(&fields.title)?.unwrap_or_default(),
             argv,
             env,
-            dir: filled(&fields.dir)?.map(|dir| tidy(&self.folder.join(dir))).unwrap_or_default(),
+            dir: filled(&fields.dir)?.map(|dir| resolve(self.folder, dir.as_ref())).unwrap_or_default(),
             priority: fields.priority,
             estimate_us: fields.estimate.map_or(0, |estimate| micros(estimate).max(1)),
             cpus: fields.cpus,
@@ -181,7 +181,9 @@ impl Maker<'_> {
     }
 }
 
-fn tidy(path: &Path) -> String {
+fn resolve(folder: &Path, dir: &Path) -> String {
+    let at_home = dir.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = at_home.unwrap_or_else(|| folder.join(dir));
     path.components().collect::<std::path::PathBuf>().to_string_lossy().into_owned()
 }
 

@@ -170,6 +170,10 @@ impl LaneFields {
                 _ => return Err(unknown::<Self>(key, what)),
             }
         }
+        if let (Some(Words::List(_)), Some(_)) = (&lane.run, &lane.shell) {
+            let fault = node.span.fault(format!("{what} has a `shell`, but its `run` is a list, which needs none"));
+            return Err(fault.hint("remove `shell`, or make `run` a string"));
+        }
         Ok(lane)
     }
 

@@ -28,7 +28,7 @@ pub fn argv(
         Words::One(script) => script,
     };
     let mut argv = match shell {
-        None => interpreter("sh"),
+        None => interpreter("/bin/sh"),
         Some(Words::One(line)) => interpreter(&fill(line, values)?),
         Some(Words::List(words)) => words.iter().map(|word| fill(word, values)).collect::<Result<_, _>>()?,
     };
@@ -47,8 +47,8 @@ fn interpreter(line: &str) -> Vec<String> {
     let Some(program) = words.first().map(|program| program_name(program)) else { return words };
     let flag = if ["node", "perl", "ruby", "lua"].contains(&program) { 'e' } else { 'c' };
     match &words[..] {
-        [_] if POSIX_SHELLS.contains(&program) => words.push("-ec".into()),
         [.., last] if last.starts_with('-') && !last.starts_with("--") && last.ends_with(flag) => {}
+        all if POSIX_SHELLS.contains(&program) && !all.iter().any(|word| word == "+e") => words.push("-ec".into()),
         _ => words.push(format!("-{flag}")),
     }
     words

@@ -102,6 +102,11 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         listener: Some(Listener { socket, tls, tokens: tokens.clone() }),
         probe,
     })?;
+    if on_etcd {
+        std::fs::write(state.fleet_mark(), "").context("cannot write to the state folder")?;
+    } else if !state.claim_for_embedded() {
+        tracing::warn!("a coordinator on etcd is live in this state folder; clients need `--coordinator local`");
+    }
     match global.json {
         true => out::json(&json!({ "address": address, "listen": bound, "probe": probe_address })),
         false => tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host)),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{coordinators, workers};
 use crate::client::{Access, Client};
 use crate::global::Global;
-use crate::out::{self, say};
+use crate::out::{self, note, say};
 use crate::show::{self, report};
 
 /// Finished batches in the table. JSON has them all.
@@ -26,9 +26,13 @@ pub struct Args {
 pub async fn status(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     if let Some(batch) = args.batch {
-        return report::print(&mut client, &batch, report::Style { json: global.json, whole: false, output: false })
-            .await
-            .map(drop);
+        let style = report::Style { json: global.json, whole: false, output: false };
+        if report::print(&mut client, &batch, style).await?.state() == BatchState::Running && client.is_offline() {
+            note!(
+                "no `laneway run` or coordinator is live here, so this is how the batch stood when the last one ended"
+            );
+        }
+        return Ok(());
     }
     let (batches, workers) = (client.batches().await?, workers::list(&mut client).await?);
     let leader = coordinators::list(&mut client).await?.into_iter().next();

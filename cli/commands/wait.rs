@@ -32,7 +32,7 @@ pub async fn follow(client: &mut Client, follower: &mut Follower) -> Result<()> 
             return Ok(());
         }
         progress.draw([&update]);
-        follower.pause_if_offline(client, &progress).await;
+        follower.pause_if_offline(client, &progress).await?;
     }
 }
 

@@ -49,7 +49,7 @@ pub async fn watch(args: Args, global: &Global) -> Result<()> {
                 print(&update, &mut progress)
             }
             if !update.over {
-                follower.pause_if_offline(&mut client, &progress).await;
+                follower.pause_if_offline(&mut client, &progress).await?;
             }
             *last = Some(update);
         }

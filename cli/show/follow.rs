@@ -1,10 +1,11 @@
 //! Follows a batch, and tells of each attempt once even when a new leader starts from the beginning.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use laneway_proto::{Attempt, BatchState, BatchView, Cursor, Ending, FollowRequest, LaneView};
+use laneway_shared::client::NoLeader;
 
 use super::progress::Progress;
 use crate::client::Client;
@@ -17,7 +18,7 @@ pub struct Follower {
     joined: Option<(u64, i64)>,
     /// For each lane, the last attempt told of, and whether it had ended.
     told: HashMap<String, (u32, bool)>,
-    told_offline: bool,
+    offline_since: Option<Instant>,
     /// Do not wait for news.
     pub at_once: bool,
 }
@@ -39,7 +40,7 @@ pub struct Update {
 impl Follower {
     pub fn new(batch: &str, from_the_start: bool) -> Self {
         let cursor = from_the_start.then(Cursor::default);
-        Self { batch: batch.into(), cursor, joined: None, told: HashMap::new(), told_offline: false, at_once: false }
+        Self { batch: batch.into(), cursor, joined: None, told: HashMap::new(), offline_since: None, at_once: false }
     }
 
     /// Safe to cancel.
@@ -73,18 +74,21 @@ impl Follower {
     }
 
     /// A copy of the store never changes, so following one means taking a new copy now and then.
-    pub async fn pause_if_offline(&mut self, client: &mut Client, progress: &Progress) {
-        if client.is_offline() {
-            if !std::mem::replace(&mut self.told_offline, true) {
-                progress.aside(|| {
-                    note!(
-                        "no `laneway run` or coordinator is live here, so {} cannot go on; waiting for one",
-                        self.batch
-                    )
-                });
-            }
-            client.disconnect();
-            tokio::time::sleep(Duration::from_millis(500)).await;
+    pub async fn pause_if_offline(&mut self, client: &mut Client, progress: &Progress) -> Result<()> {
+        if !client.is_offline() {
+            self.offline_since = None;
+            return Ok(());
         }
+        let stuck = format!("no `laneway run` or coordinator is live here, so {} cannot go on", self.batch);
+        let since = *self.offline_since.get_or_insert_with(|| {
+            progress.aside(|| note!("{stuck}; waiting for one"));
+            Instant::now()
+        });
+        if client.patience.is_some_and(|patience| since.elapsed() >= patience) {
+            return Err(NoLeader::Unreachable(stuck).into());
+        }
+        client.disconnect();
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        Ok(())
     }
 }

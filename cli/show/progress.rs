@@ -1,9 +1,9 @@
 //! A batch's progress: drawn live on a terminal, and as plain lines anywhere else.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use console::{Term, style};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use laneway_proto::{BatchView, Ending, LaneState};
 use laneway_shared::states::{Counts, Word, is_final};
 use laneway_shared::units::show_duration;
@@ -16,7 +16,7 @@ const RUNNING_SHOWN: usize = 8;
 pub struct Progress {
     to_stdout: bool,
     /// The live part, on a terminal.
-    bar: Option<(ProgressBar, Term)>,
+    screen: Option<Screen>,
     /// Plain lines tell of each reason once.
     reasons_told: BTreeSet<(String, String)>,
     /// Several batches share these lines.
@@ -27,24 +27,21 @@ impl Progress {
     pub fn new(to_stdout: bool) -> Self {
         let term = if to_stdout { Term::buffered_stdout() } else { Term::buffered_stderr() };
         let live = term.is_term() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let bar = live.then(|| {
-            let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::term(term.clone(), 20));
-            (bar.with_style(ProgressStyle::with_template("{msg}").expect("the template is valid")), term)
-        });
-        Self { to_stdout, bar, reasons_told: BTreeSet::new(), name_batches: false }
+        let screen = live.then(|| Screen { term, shown: RefCell::default() });
+        Self { to_stdout, screen, reasons_told: BTreeSet::new(), name_batches: false }
     }
 
     /// Prints above the live part.
     pub fn aside(&self, print: impl FnOnce()) {
-        match &self.bar {
-            Some((bar, _)) => bar.suspend(print),
-            None => print(),
-        }
+        let Some(screen) = &self.screen else { return print() };
+        let lines = screen.show(Vec::new());
+        print();
+        screen.show(lines);
     }
 
     /// Lines for what has happened. A terminal gets only those that are worth keeping on the screen.
     pub fn tell(&mut self, update: &Update) {
-        let live = self.bar.is_some();
+        let live = self.screen.is_some();
         let is_routine =
             |event: &Event| matches!(event.attempt.ending(), Ending::None | Ending::Succeeded | Ending::NotNeeded);
         let mut lines = Vec::new();
@@ -71,14 +68,14 @@ impl Progress {
     }
 
     pub fn draw<'a>(&self, updates: impl IntoIterator<Item = &'a Update>) {
-        let Some((bar, term)) = &self.bar else { return };
-        let (height, width) = term.size();
+        let Some(screen) = &self.screen else { return };
+        let (height, width) = screen.term.size();
         let lines = updates
             .into_iter()
             .flat_map(|update| self.panel(update))
             .take(usize::from(height).saturating_sub(2).max(1));
         let fit = |line: String| console::truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned();
-        bar.set_message(lines.map(fit).collect::<Vec<_>>().join("\n"));
+        screen.show(lines.map(fit).collect());
     }
 
     fn panel(&self, update: &Update) -> Vec<String> {
@@ -108,9 +105,27 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+/// Lines that are drawn over. The cursor rests on an empty line below them, where an echoed `^C` moves nothing.
+struct Screen {
+    term: Term,
+    shown: RefCell<Vec<String>>,
+}
+
+impl Screen {
+    /// Gives the lines that were there.
+    fn show(&self, lines: Vec<String>) -> Vec<String> {
+        let before = self.shown.replace(lines);
+        if *self.shown.borrow() != before {
+            _ = self.term.clear_line().and(self.term.clear_last_lines(before.len()));
+            _ = self.shown.borrow().iter().try_for_each(|line| self.term.write_line(line)).and(self.term.flush());
+        }
+        before
+    }
+}
+
+impl Drop for Screen {
     fn drop(&mut self) {
-        self.bar.iter().for_each(|(bar, _)| bar.finish_and_clear());
+        self.show(Vec::new());
     }
 }
 

@@ -121,8 +121,13 @@ fn print_table(batch: &BatchView, lanes: &[LaneView], outputs: &HashMap<&str, St
     for (lane, output) in
         lanes.iter().filter_map(|lane| Some((lane, outputs.get(&*lane.id).filter(|text| !text.is_empty())?)))
     {
-        say!("{} printed last (all of it: laneway logs {name} {}):", style(&lane.id).red().bold(), lane.id);
+        let dashes = if [name, &lane.id].iter().any(|word| word.starts_with('-')) { "-- " } else { "" };
+        say!("{} printed last (all of it: laneway logs {dashes}{name} {}):", style(&lane.id).red().bold(), lane.id);
         say!("{}", log::marked("  | ", output));
+    }
+    let unshown = (counts.those(is_failure) as usize).saturating_sub(outputs.len());
+    if unshown > 0 && !outputs.is_empty() {
+        say!("The output of {} is not shown; `laneway logs {name} LANE` prints any.\n", count(unshown, "more lane"));
     }
     lanes.iter().filter_map(super::oversized_warning).take(10).for_each(|warning| say!("{warning}"));
     say!("{}", headline(batch));

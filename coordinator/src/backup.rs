@@ -6,15 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::TryStreamExt;
 use laneway_proto::backup_piece::Piece;
-use laneway_proto::{BackupPiece, BackupTotals, BatchRecord, HistoryRecord, NumbersRecord, Record};
+use laneway_proto::{
+    BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord, NumbersRecord, Record,
+};
+use laneway_shared::client::is_transient;
 use laneway_shared::limits::PAGE_BYTES;
 use laneway_shared::time::Now;
 use prost::Message;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
-use tonic::Status;
+use tonic::{Code, Status};
 
-use crate::blobs::{Blobs, batch_folder};
+use crate::blobs::{Blobs, archive_path, batch_folder};
 use crate::core::{self, Config, Step};
 use crate::desk::{Desk, blob_failure, not_leading};
 use crate::leader::take_group;
@@ -32,13 +35,13 @@ pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Sta
     records.retain(|record| Key::is_state(&record.key));
     records.insert(0, Record { key: Key::Format.to_string(), value: FORMAT.to_string().into() });
     desk.logs.flush().await.map_err(blob_failure)?;
-    let folders: Vec<String> = records.iter().filter_map(header_in).map(|header| batch_folder(&header.uid)).collect();
+    let batches: Vec<_> = records.iter().filter_map(header_in).collect();
     let mut totals = BackupTotals { records: records.len() as u64, blobs: 0 };
     for record in records {
         send(Piece::Record(record)).await?;
     }
-    for folder in folders {
-        let (mut sent, mut whole) = (BTreeSet::new(), false);
+    for (header, archive) in batches {
+        let (folder, mut sent, mut whole) = (batch_folder(&header.uid), BTreeSet::new(), false);
         // A blob that is gone by the time it is read was replaced by a newer one, which the next listing has.
         while !std::mem::replace(&mut whole, true) {
             for path in desk.blobs.list(&folder).await.map_err(blob_failure)? {
@@ -58,14 +61,30 @@ pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Sta
                 }
             }
         }
+        if archive.is_some_and(|version| !sent.contains(&archive_path(&header.uid, version))) {
+            must_have_left(desk, &header).await?;
+        }
     }
     send(Piece::End(totals)).await
 }
 
-fn header_in(record: &Record) -> Option<BatchRecord> {
+/// A folded batch may lack its archive only if its retention time has just ended.
+async fn must_have_left(desk: &Desk, header: &BatchRecord) -> Result<(), Status> {
+    let batch = core::full_name(header);
+    match desk.ask(core::Request::Lanes(LanesRequest { batch: batch.clone(), limit: 1, ..Default::default() })).await {
+        Err(status) if status.code() != Code::DataLoss => Some(status).filter(is_transient).map_or(Ok(()), Err),
+        _ => Err(blob_failure(format!("it lacks the records of {batch}, so the backup would not be whole"))),
+    }
+}
+
+/// With the version of its archive, if it is folded.
+fn header_in(record: &Record) -> Option<(BatchRecord, Option<u64>)> {
     match Key::parse(&record.key)? {
-        Key::Batch(_) => BatchRecord::decode(&record.value[..]).ok(),
-        Key::History(_) => HistoryRecord::decode(&record.value[..]).ok()?.batch,
+        Key::Batch(_) => Some((BatchRecord::decode(&record.value[..]).ok()?, None)),
+        Key::History(_) => {
+            let folded = HistoryRecord::decode(&record.value[..]).ok()?;
+            Some((folded.batch?, Some(folded.version)))
+        }
         _ => None,
     }
 }
@@ -138,9 +157,15 @@ async fn fill(
     let writes = [Write::Put(marker.clone(), "".into())]
         .into_iter()
         .chain(present.into_iter().map(|record| Write::Delete(record.key)))
-        .chain(records.into_iter().map(|record| Write::Put(record.key, record.value)))
+        .chain(records.into_iter().map(restored))
         .chain([Write::Put(numbers, NumbersRecord { ceiling }.encode_to_vec().into()), Write::Delete(marker)]);
     commit_all(term, &mut fencing, writes).await.context("the restore was cut short; run it again")
+}
+
+/// A worker that no longer lists a restored lease has run it, so it must not be granted again under the same fence.
+fn restored(Record { key, value }: Record) -> Write {
+    let lease = matches!(Key::parse(&key), Some(Key::Lease(_))).then(|| LeaseRecord::decode(&value[..]).ok()).flatten();
+    Write::Put(key, lease.map_or(value, |lease| LeaseRecord { process: 0, ..lease }.encode_to_vec().into()))
 }
 
 async fn commit_all(

@@ -44,6 +44,8 @@ impl Tenure {
             }
         }
         let records = term.load().await?;
+        // Had a successor begun by now, its half-written batches would look like litter here.
+        term.confirm().await?;
         if records.iter().any(|record| Key::parse(&record.key) == Some(Key::Restoring)) {
             return Err(StoreError::Fatal(
                 "a restore into this store was cut short; run `laneway restore` again".into(),

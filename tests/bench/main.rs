@@ -1,1 +1,30 @@
-fn main() {}
+//! Benchmarks, each beside its peer: `cargo bench -- [rate] [montage] [failover]`. `docs/performance.md` has the figures.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod failover;
+mod peers;
+
+use std::time::Duration;
+
+const ROUNDS: usize = 5;
+
+fn main() {
+    let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let all: [(&str, fn()); 3] = [("rate", peers::rate), ("montage", peers::montage), ("failover", failover::failover)];
+    for (name, run) in all.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name)) {
+        println!("{name}");
+        run();
+    }
+}
+
+/// The median, with the least and the most.
+fn spread(mut figures: Vec<f64>) -> String {
+    figures.sort_by(f64::total_cmp);
+    format!("{:.2} ({:.2} to {:.2})", figures[figures.len() / 2], figures[0], figures[figures.len() - 1])
+}
+
+fn seconds(times: &[Duration]) -> String {
+    spread(times.iter().map(Duration::as_secs_f64).collect())
+}

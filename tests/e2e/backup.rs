@@ -71,6 +71,35 @@ fn a_damaged_backup_or_a_store_in_use_is_refused_and_nothing_is_written() {
     site.run("restore good --state-dir busy").exits(2).says("a coordinator is using this store");
 }
 
+#[test]
+fn an_attempt_that_ended_after_the_backup_is_lost_and_not_granted_again_under_its_fence() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.add_worker("w", "");
+    fleet.submit("b", "lanes: { l0: { run: . $HOLD, on_lost: fail } }");
+    fleet.until_started(1);
+    fleet.run("backup file").exits(0);
+    fleet.open_gate();
+    fleet.run("wait b").exits(0);
+    // The acknowledgement reaches the worker before this grant does.
+    fleet.submit("later", "lanes: { a: { run: 'true' } }");
+    fleet.run("wait later").exits(0);
+    fleet.shell("LANEWAY_COORDINATOR= $LANEWAY restore file --state-dir other").exits(0);
+    fleet.start_coordinator(0, "--state-dir other");
+    fleet.run("wait b").exits(1).says("after the backup was taken");
+    fleet.record().assert_each_ran_once(1);
+}
+
+#[test]
+fn a_backup_that_would_lack_a_folded_batch_fails() {
+    let fleet = Fleet::new(Store::Embedded, 1, "--fold-after 0");
+    fleet.submit("b", &holding(1));
+    fleet.run("cancel b").exits(0);
+    fleet.coordinators[0].until_it_says("folded into history");
+    fleet.shell("rm state/blobs/batches/*/archive-*").exits(0);
+    fleet.run("backup file").exits(4).says("lacks the records of b@1");
+    assert!(!fleet.path("file").exists());
+}
+
 /// Every field that the fixture's own release printed is still printed, with the same value.
 #[track_caller]
 fn assert_covers(now: &Value, then: &Value) {
@@ -105,6 +134,7 @@ fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
         // The worker's own folder, with its spool, is part of the format too.
         fleet.shell(&format!("mkdir w && tar xzf {fixture}/state.tar.gz --no-same-owner -C w")).exits(0);
         fleet.add_worker("old", "--state-dir w/state --label kind=old");
+        fleet.run("undrain old").exits(0);
         fleet.run("wait open").exits(0);
         assert_eq!(fleet.run("logs open resumes").stdout, "found progress\n");
         assert_eq!(fleet.endings("open spooled"), ["succeeded"]);

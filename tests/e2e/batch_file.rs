@@ -30,6 +30,7 @@ fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
         ("  a: { run: x, needs: a }\n", 3, "a → a"),
         ("  a:\n\trun: x\n", 4, "tab"),
         ("  a: { title: x }\n", 3, "nothing to run"),
+        ("  a: { run: [x], shell: bash }\n", 3, "its `run` is a list"),
         ("  a: echo hi\n", 3, "{ run: COMMAND }"),
         ("  a b: { run: x }\n", 3, "letters, digits"),
         ("  a: { run: x, priority: 5 }\n", 3, "from 0 to 4"),

@@ -56,9 +56,9 @@ lanes:
   stops: { run: "false; touch went-on" }
   list: { run: [touch, "$HOME; x"] }
   bash: { shell: bash, run: "[[ -n $BASH ]] && touch bash" }
-  strict: { shell: "bash -eo pipefail {0}", run: "false | true" }
+  strict: { shell: "bash -o pipefail {0}", run: "false | true; touch went-on" }
   own: { shell: [awk], run: 'BEGIN { print "" > "awk" }' }
-  elsewhere: { dir: .., run: touch parent }
+  elsewhere: { dir: ~/sub/.., env: { PATH: /nowhere }, run: ": > parent" }
   nowhere: { dir: missing, run: "true" }
   unknown: { run: [no-such-program] }
   signals: { run: "yes | head -1; kill -TERM $$" }

@@ -168,3 +168,37 @@ fn a_drain_with_a_timeout_moves_the_lane_with_its_checkpoint() {
         (vec!["lost".into(), "succeeded".into()], "new found step 7\n".into())
     );
 }
+
+#[test]
+fn a_checkpoint_survives_a_worker_that_dies_while_it_unpacks() {
+    let batch =
+        "lanes: { l0: { run: 'cd $LANEWAY_CHECKPOINT; [ -e 1 ] || seq 20000 | xargs touch; ls | wc -l; . $HOLD' } }";
+    let mut fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.add_worker("old", "");
+    fleet.submit("b", batch);
+    fleet.until_started(1);
+    fleet.add_worker("new", "");
+    fleet.run("drain old --timeout 0").exits(0);
+    let berth = fleet.path("state/workers/w-new/berths/0");
+    until("it unpacks", || ["checkpoint/1", "work/checkpoint/1"].iter().any(|first| berth.join(first).exists()));
+    fleet.workers[1].kill();
+    fleet.open_gate();
+    fleet.add_worker("new", "");
+    fleet.run("wait b").exits(0);
+    assert_eq!(fleet.run("logs b l0").stdout, "20000\n");
+}
+
+#[test]
+fn a_copy_of_a_workers_folder_is_another_worker_and_touches_none_of_its_lanes() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.add_worker("w", "");
+    fleet.submit("b", &holding(1));
+    fleet.until_started(1);
+    fleet.shell("mkdir copy && cp -r state/workers copy").exits(0);
+    let copy = fleet.spawn_worker("w", "--state-dir copy");
+    copy.until_it_says("another worker named `w` is connected");
+    fleet.until_beating(1);
+    fleet.open_gate();
+    fleet.run("wait b").exits(0);
+    fleet.record().assert_each_ran_once(1);
+}

@@ -115,7 +115,7 @@ fn a_second_ctrl_c_or_sigterm_stops_the_lanes() {
         assert_nothing_is_left(&site);
         site.open_gate();
         site.run("run b.yaml --new").exits(0).says("b@2 finished");
-        assert_eq!(site.endings("b@1 l0"), ["stopped"]);
+        assert_eq!((site.endings("b@1 l0"), site.states("b@1")), (vec!["stopped".into()], vec!["cancelled".into(); 3]));
     }
 }
 
@@ -252,4 +252,64 @@ fn the_failover_demo_shows_the_same_processes_adopted_and_cleans_up() {
     assert_ne!(shown["killed"], shown["leader"]);
     assert_eq!(column(&shown["lanes"], "pid_before"), column(&shown["lanes"], "pid_after"));
     assert_eq!((site.processes(), site.files(".")), (vec![], vec![]));
+}
+
+#[test]
+fn new_cancels_the_run_that_it_replaces_unless_another_run_is_at_it() {
+    let site = Site::with("b.yaml", &holding(2));
+    let mut first = site.start("run b.yaml --slots 1");
+    site.until_started(1);
+    let mut second = site.start("run b.yaml --slots 2 --new");
+    site.until_started(2);
+    assert_eq!(site.states("b@1"), ["running", "waiting"]);
+    [&mut second, &mut first].into_iter().for_each(Process::kill);
+    let mut third = site.start("run b.yaml --slots 2 --new");
+    site.until_started(4);
+    assert!(site.record().starts()[..2].iter().all(|start| !is_alive(start.pid)));
+    site.open_gate();
+    third.finish().exits(0).says("cancelled b@1").says("cancelled b@2");
+    until("the old workers have left", || site.processes().is_empty());
+}
+
+#[test]
+fn a_run_tells_of_what_it_does_not_apply_and_of_what_it_leaves_behind() {
+    let site = Site::with("b.yaml", &holding(2));
+    let mut killed = site.start("run b.yaml --slots 2");
+    site.until_started(2);
+    killed.kill();
+    site.shell("echo 'lanes: { a: { run: \"true\" } }' | $LANEWAY run - --slots 3")
+        .exits(0)
+        .says("the `run` of b@1 is gone");
+    site.shell("$LANEWAY run - --resume < b.yaml").exits(2).says("standard input");
+    site.run("status b").exits(0).says("no `laneway run` or coordinator is live");
+    site.run("wait b --patience 1").exits(4).says("cannot go on");
+
+    site.write("b.yaml", "name: other\nlanes: { l0: { run: 'false' } }");
+    let mut again = site.start("run b.yaml --slots 5");
+    ["b@1 keeps its name", "`l0` has changed", "`l1` is no longer in the file", "keeps the --slots"]
+        .iter()
+        .for_each(|warning| again.until_it_says(warning));
+    site.open_gate();
+    again.finish().exits(0);
+}
+
+#[test]
+fn a_run_that_waits_for_a_suspended_one_says_so() {
+    let site = Site::with("a.yaml", &holding(1));
+    site.write("b.yaml", "lanes: { quick: { run: 'true' } }");
+    let first = site.start("run a.yaml");
+    site.until_started(1);
+    first.signal(Signal::STOP);
+    let mut second = site.start("run b.yaml --slots 2");
+    second.until_it_says("is a `laneway run` suspended?");
+    first.signal(Signal::CONT);
+    second.finish().exits(0);
+}
+
+#[test]
+fn a_brief_report_says_whose_output_it_leaves_out() {
+    let site =
+        Site::with("b.yaml", "lanes: { a: { run: 'echo no; false', matrix: { n: [a,b,c,d,e,f,g,h,i,j,k,l] } } }");
+    site.run("run b.yaml").exits(1).says("The output of 2 more lanes is not shown");
+    site.run("logs b a").exits(2).says("such as a-a, a-b");
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::fleet::{Fleet, Store};
+use crate::support::fleet::Fleet;
 use crate::support::process::{self, Process, is_alive};
 use crate::support::site::Site;
 use crate::support::{holding, until};

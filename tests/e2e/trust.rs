@@ -73,11 +73,18 @@ fn a_coordinator_with_no_tokens_makes_its_own_and_its_socket_needs_none() {
 }
 
 #[test]
-fn a_coordinator_on_etcd_has_a_socket_too() {
-    let fleet = Fleet::new(Store::Etcd(1), 1, "");
+fn clients_in_the_folder_of_a_coordinator_on_etcd_stay_with_that_fleet() {
+    let mut fleet = Fleet::new(Store::Etcd(1), 1, "");
     fleet.write("b.yaml", BATCH);
     fleet.shell("unset LANEWAY_COORDINATOR LANEWAY_TOKEN; $LANEWAY submit b.yaml").exits(0);
-    assert_eq!(fleet.states("b"), ["waiting"]);
+    let here = |fleet: &Fleet, words| fleet.shell(&format!("unset LANEWAY_COORDINATOR; $LANEWAY {words} --patience 0"));
+    here(&fleet, "run b.yaml").exits(0).says("--coordinator local");
+    here(&fleet, "status b").exits(0).says("1 waiting");
+    here(&fleet, "status b --coordinator local").exits(0).says("1 succeeded");
+    fleet.coordinators[0].kill();
+    here(&fleet, "status b").exits(4);
+    here(&fleet, "run b.yaml").exits(0);
+    here(&fleet, "status b").exits(0).says("b@2");
 }
 
 #[test]
@@ -95,8 +102,8 @@ fn tls_works_with_a_given_or_a_self_signed_certificate_and_is_checked() {
         site.shell(&format!("LANEWAY_TOKEN_FILE=state/secrets/admin.token $LANEWAY status --patience 0 {flags}"))
     };
     status(format!("--coordinator https://{address} --tls-ca cert.pem")).exits(0);
-    status(format!("--coordinator https://{address} --tls-ca state/secrets/tls.crt")).exits(4).says("certificate");
-    status(format!("--coordinator http://{address}")).exits(4);
+    status(format!("--coordinator https://{address} --tls-ca state/secrets/tls.crt")).exits(4).says("--tls-ca");
+    status(format!("--coordinator http://{address}")).exits(4).says("https://");
     site.run("coordinator --listen 127.0.0.1:0 --tls-cert b.yaml --tls-key key.pem").exits(2).says("not a PEM file");
 }
 

@@ -1,4 +1,5 @@
 # A lane that keeps its own record, and runs until the test opens its gate. It is sourced, so that $$ is the lane's.
+# shellcheck shell=sh
 note() { echo "$1 $LANEWAY_LANE $LANEWAY_FENCE $$ $LANEWAY_WORKER $LANEWAY_BATCH" >>"$SITE/record"; }
 note start
 beats=0

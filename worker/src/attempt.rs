@@ -115,16 +115,21 @@ impl Running<'_> {
     async fn steps(&mut self, checkpoint: &mut Checkpoint) -> Result<Report> {
         self.berth.clear().await.context("cannot make the attempt's folders")?;
         if self.grant.number > 1 {
-            tokio::select! {
-                restored = checkpoint.restore() => restored.context("cannot restore the checkpoint")?,
-                _ = self.control.wait_for(|control| control.end.is_some()) => {}
-            }
+            self.restore(checkpoint).await.context("cannot restore the checkpoint")?;
         }
         let every = (Duration::from_micros(self.grant.ttl_us) / 5).min(Duration::from_secs(5));
         tokio::select! {
             report = self.execute() => report,
             never = keep_saving(checkpoint, every) => match never {},
         }
+    }
+
+    async fn restore(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let file = tokio::select! {
+            file = checkpoint.fetch() => file?,
+            _ = self.control.wait_for(|control| control.end.is_some()) => return Ok(()),
+        };
+        checkpoint.unpack(file).await
     }
 
     async fn execute(&mut self) -> Result<Report> {

@@ -31,7 +31,8 @@ impl Checkpoint {
         Self { berth, attempt, bulk, saved: None }
     }
 
-    pub async fn restore(&mut self) -> Result<()> {
+    /// Safe to cancel.
+    pub async fn fetch(&mut self) -> Result<File> {
         let (berth, attempt) = (&self.berth, &self.attempt);
         let fetch = |mut leader: Fleet| async move {
             let local = |error: io::Error| Status::resource_exhausted(error.to_string());
@@ -43,11 +44,16 @@ impl Checkpoint {
             file.flush().await.map_err(local)?;
             Ok(file.into_std().await)
         };
-        let mut file = self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))?;
-        let folder = self.berth.checkpoint();
+        self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))
+    }
+
+    /// The folder appears whole or not at all, since a part of it would be saved in place of the whole.
+    pub async fn unpack(&mut self, mut file: File) -> Result<()> {
+        let (draft, folder) = (self.berth.scratch().join("checkpoint"), self.berth.checkpoint());
         let unpack = move || -> io::Result<_> {
             file.rewind()?;
-            tar::Archive::new(io::BufReader::new(file)).unpack(&folder)?;
+            tar::Archive::new(io::BufReader::new(file)).unpack(&draft)?;
+            fs::rename(draft, &folder)?;
             Ok(fingerprint(&list(&folder)?))
         };
         self.saved = spawn_blocking(unpack).await??;

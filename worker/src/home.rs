@@ -40,10 +40,15 @@ impl Home {
         };
         let identity = folder.join("identity");
         let known = fs::read_to_string(&identity).unwrap_or_default();
-        let known =
-            known.trim().split_once(' ').and_then(|(id, count)| Some((id.to_owned(), count.parse::<u64>().ok()?)));
-        let (id, incarnation) = known.map_or_else(|| (random_uid(), 1), |(id, count)| (id, count + 1));
-        replace_file(&identity, format!("{id} {incarnation}\n").as_bytes()).with_context(context)?;
+        let inode = lock.metadata().with_context(context)?.ino().to_string();
+        let (id, incarnation) = match known.split_whitespace().collect::<Vec<_>>()[..] {
+            [id, count, was, ..] if was == inode => (id.to_owned(), count.parse::<u64>().unwrap_or(0) + 1),
+            _ => {
+                keep_only_results(folder).with_context(context)?;
+                (random_uid(), 1)
+            }
+        };
+        replace_file(&identity, format!("{id} {incarnation} {inode}\n").as_bytes()).with_context(context)?;
         Ok(Some(Self { path: folder.into(), lock, id, incarnation }))
     }
 
@@ -51,6 +56,14 @@ impl Home {
     pub fn remove(self) -> Result<()> {
         crate::berth::remove_tree(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
     }
+}
+
+/// The lock of a folder that was copied proves nothing about the original's lanes, which may still be running.
+/// So a copy starts as a new worker.
+fn keep_only_results(folder: &Path) -> io::Result<()> {
+    let path = folder.join("spool");
+    let Ok(content) = fs::read(&path) else { return Ok(()) };
+    replace_file(&path, &spool::compact(spool::replay(&content).values().filter(|held| held.report.is_some())))
 }
 
 /// The file that holds accepted grants and unacknowledged results.

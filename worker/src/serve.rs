@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use laneway_proto::{Capacity, Grant, Hello, Report};
 use laneway_shared::client::{Coordinators, NoLeader};
-use laneway_shared::ids::Fence;
+use laneway_shared::ids::{Fence, random_number};
 use laneway_shared::lease::spool::{self, Spooled};
 use laneway_shared::lease::{Command, Holder, fence_of};
 use laneway_shared::states::Word;
@@ -116,6 +116,7 @@ impl Worker {
             name: options.name.clone(),
             home: home.id.clone(),
             incarnation: home.incarnation,
+            process: random_number() | 1,
             capacity: Some(options.capacity),
             labels: options.labels.clone(),
             batch: options.batch.unwrap_or(0),

@@ -1,6 +1,7 @@
 //! `laneway run`: a coordinator in this process, and a detached worker for this one batch.
 
 mod awake;
+mod earlier;
 mod worker;
 
 use std::path::PathBuf;
@@ -38,7 +39,7 @@ pub struct Args {
     /// Go on with this file's last run even if it finished, keeping what is satisfied
     #[arg(long, conflicts_with = "new")]
     resume: bool,
-    /// Start a new run even if this file's last one is unfinished
+    /// Start a new run, and cancel this file's unfinished one unless another `run` is at it
     #[arg(long)]
     new: bool,
     #[command(flatten)]
@@ -61,12 +62,18 @@ enum OutputLogs {
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let file = batch_file::read(&args.file, &args.overrides)?;
     check_labels(&file, &args.room)?;
+    if args.resume && file.path.is_none() {
+        bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
+    }
     if global.names_a_coordinator() {
         note!(
             "note: `run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named"
         );
     }
     let state = global.state_dir()?;
+    if !state.claim_for_embedded() {
+        note!("note: commands in this state folder talk to its fleet on etcd; for this run, add `--coordinator local`");
+    }
     // The batch that has just finished must still be there for its report.
     let retention = args.retention.max(Duration::from_secs(60));
     let mut coordinator = InProcess::stand(&state, Config { duty: Duty::OneMachine, retention, ..Config::default() })?;
@@ -118,8 +125,15 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
 async fn drive(args: &Args, file: BatchFile, state: &StateDir, json: bool) -> Result<Exit> {
     let mut client = Client::to(Target::embedded(state.clone()), Access::Live, Some(Duration::from_secs(15 * 60)));
     let mut signals = Signals::catch()?;
+    let submit = async {
+        let header = header(args, &file);
+        if args.new {
+            earlier::cancel_unfinished(&mut client, state, &header.origin).await?;
+        }
+        submit::send(&mut client, header, file.lanes).await
+    };
     let submitted = tokio::select! {
-        submitted = submit::send(&mut client, header(args, &file), file.lanes) => submitted?,
+        submitted = submit => submitted?,
         _ = signals.next() => bail!("interrupted before the batch started; the same command goes on with it"),
     };
     let batch = &submitted.batch;
@@ -128,6 +142,10 @@ async fn drive(args: &Args, file: BatchFile, state: &StateDir, json: bool) -> Re
     if submitted.existing {
         let counts = crate::show::counts(&client.summary(batch).await?);
         note!("continuing {batch}: {counts}{}", if adopted { "; its worker is still there" } else { "" });
+    }
+    submitted.warnings.iter().for_each(|warning| note!("warning: {}", out::plain(warning)));
+    if adopted && !worker.has_the_room_asked_for() {
+        note!("warning: that worker keeps the --slots, --cpus, --memory and --label that it was started with");
     }
     let mut watcher =
         Watcher { client, batch, progress: Progress::new(false), output: args.output_logs, json, interrupts: 0 };
@@ -141,6 +159,7 @@ async fn drive(args: &Args, file: BatchFile, state: &StateDir, json: bool) -> Re
     let style = report::Style { json, whole: false, output: args.output_logs != OutputLogs::None };
     let reported = report::print(&mut client, batch, style).await;
     worker.see_off().await;
+    earlier::tell_of_unattended(&mut client, state).await?;
     Ok(report::exit_for(&reported?))
 }
 

@@ -1,12 +1,13 @@
 //! The worker of a `run`. It is detached, so it and its lanes outlive a `run` that is killed.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use laneway_proto::Submitted;
-use laneway_shared::state_dir::{StateDir, is_locked, make_private};
+use laneway_shared::state_dir::{StateDir, is_locked, make_private, try_lock};
 use laneway_shared::token::secret_variables;
 use laneway_worker::Home;
 use tokio::process::{Child, Command};
@@ -19,6 +20,16 @@ pub struct LocalWorker {
     home: PathBuf,
     command: Command,
     child: Option<Child>,
+    flags: String,
+    attending: Option<File>,
+}
+
+/// In the worker's folder: locked by a live `run`, and the flags that the worker was started with.
+const ATTENDED: &str = "attended";
+const FLAGS: &str = "flags";
+
+pub fn is_attended(home: &Path) -> bool {
+    is_locked(&home.join(ATTENDED))
 }
 
 impl LocalWorker {
@@ -31,7 +42,7 @@ impl LocalWorker {
             .arg(state.path());
         secret_variables().for_each(|name| _ = command.env_remove(name));
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        Self { home: state.run_worker(batch.id), command, child: None }
+        Self { home: state.run_worker(batch.id), command, child: None, flags: room.flags().join("\n"), attending: None }
     }
 
     fn log(&self) -> PathBuf {
@@ -42,13 +53,24 @@ impl LocalWorker {
         is_locked(&Home::lock_file(&self.home))
     }
 
+    pub fn has_the_room_asked_for(&self) -> bool {
+        std::fs::read_to_string(self.home.join(FLAGS)).is_ok_and(|flags| flags == self.flags)
+    }
+
+    fn attend(&mut self) {
+        self.attending = self.attending.take().or_else(|| try_lock(&self.home.join(ATTENDED)).ok().flatten());
+    }
+
     /// False if the worker of an earlier `run` is still there.
     pub fn start_if_absent(&mut self) -> Result<bool> {
         if self.is_present() {
+            self.attend();
             return Ok(false);
         }
         make_private(&self.home)?;
-        let log = std::fs::File::options().append(true).create(true).open(self.log());
+        self.attend();
+        _ = std::fs::write(self.home.join(FLAGS), &self.flags);
+        let log = File::options().append(true).create(true).open(self.log());
         let log = log.with_context(|| format!("cannot write {}", self.log().display()))?;
         self.child = Some(self.command.stderr(log).spawn().context("cannot start the worker")?);
         Ok(true)

@@ -38,8 +38,10 @@ pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out:
     for fence in state.leases.fences_of(&name) {
         let lease = &state.leases[fence].record;
         let same_home = lease.home == hello.home;
-        if same_home && (listed.contains(&fence) || lease.incarnation == hello.incarnation) {
+        if same_home && (listed.contains(&fence) || lease.process == hello.process) {
             going_on.push(fence);
+        } else if same_home && lease.process == 0 {
+            settle::lose(state, now, fence, settle::Loss::BeforeRestore, out);
         } else if (same_home && lease.incarnation < hello.incarnation) || is_succeeded_by(lease, &hello) {
             // A worker says Hello only once its predecessor's processes are dead.
             settle::lose(state, now, fence, settle::Loss::Dead, out);
@@ -76,10 +78,13 @@ fn register(
     out: &mut Effects,
 ) -> Result<Arc<str>, String> {
     if let Some(known) = state.workers.by_name.get(hello.name.as_str()) {
-        if known.home == hello.home && (hello.incarnation, hello.dial) <= (known.incarnation, known.dial) {
+        let same_process = known.home == hello.home && known.process == hello.process;
+        let stale = if same_process { hello.dial <= known.dial } else { hello.incarnation < known.incarnation };
+        if known.home == hello.home && stale {
             return Err("a later stream of this worker came first".into());
         }
-        if known.home != hello.home && known.session.is_some() {
+        // A restarted worker waits here too, until its predecessor's stream is seen to be dead.
+        if !same_process && known.session.is_some() {
             return Err(format!("another worker named `{}` is connected; give this one another --name", hello.name));
         }
         if let Some(old) = known.session {
@@ -91,6 +96,7 @@ fn register(
         name: name.clone(),
         home: hello.home.clone(),
         incarnation: hello.incarnation,
+        process: hello.process,
         dial: hello.dial,
         capacity: hello.capacity.unwrap_or_default(),
         labels: hello.labels.clone(),

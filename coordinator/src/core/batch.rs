@@ -111,7 +111,12 @@ impl Batch {
     pub fn find(&self, id: &str) -> Result<u32, Refusal> {
         self.plan.position(id).filter(|&lane| self.lane(lane).phase != Phase::Absent).ok_or_else(|| {
             let present = self.plan.all().filter(|&lane| self.lane(lane).phase != Phase::Absent);
-            let hint = did_you_mean(id, present.map(|lane| &*self.plan.lane(lane).id));
+            let ids = present.map(|lane| &*self.plan.lane(lane).id);
+            let of_matrix = |other: &&str| other.strip_prefix(id).is_some_and(|rest| rest.starts_with('-'));
+            let hint = match ids.clone().filter(of_matrix).take(5).collect::<Vec<_>>() {
+                matrix if matrix.is_empty() => did_you_mean(id, ids),
+                matrix => format!("; name one of the lanes that start so, such as {}", matrix.join(", ")),
+            };
             Refusal::NotFound(format!("{} has no lane `{id}`{hint}", self.name))
         })
     }

@@ -41,6 +41,7 @@ pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, pla
         worker: worker.name.to_string(),
         home: worker.home.clone(),
         incarnation: worker.incarnation,
+        process: worker.process,
         cpus: placement.cpus,
         memory: placement.memory,
         oversized: placement.oversized,

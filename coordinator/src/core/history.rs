@@ -23,6 +23,9 @@ const AT_ONCE: usize = 64;
 /// How long a batch that was read back stays in memory.
 const RECALLED_FOR: Duration = Duration::from_secs(60);
 
+/// A worker that is out of touch keeps its attempts this long by default, and may yet bring a lost lane's result.
+const LATE_RESULTS: Duration = Duration::from_secs(12 * 3600);
+
 /// Where a batch in memory is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shelf {
@@ -80,20 +83,25 @@ pub fn tidy(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn purge_expired(state: &mut State, now: Now, out: &mut Effects) {
-    let expired = |finished_at: Wall| now.wall - finished_at >= state.config.retention;
+    // A `run` knows nothing of the retention time that a coordinator in the same folder was given.
+    let is_ours = |header: &BatchRecord| state.config.duty == Duty::Fleet || !header.origin.is_empty();
+    let expired = |header: &BatchRecord, at: Wall| now.wall - at >= state.config.retention && is_ours(header);
     let due = |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);
     let mut purge = |header: &BatchRecord| {
         state.directory.remove(header);
         out.act(Action::Purge { batch: BatchId(header.id), uid: header.uid.clone() });
     };
-    let folded = state.history.iter_mut().filter(|(_, old)| expired(Wall(old.record.finished_at)) && due(old.purging));
+    let folded = state
+        .history
+        .iter_mut()
+        .filter(|(_, old)| expired(old.header(), Wall(old.record.finished_at)) && due(old.purging));
     for (id, old) in folded.take(AT_ONCE) {
         old.purging = Some(now.boot);
         state.batches.remove(id);
         purge(old.header());
     }
     let stored = state.batches.values_mut().filter(|batch| match batch.shelf {
-        Shelf::Stored | Shelf::Folding { .. } => batch.finished_at().is_some_and(expired),
+        Shelf::Stored | Shelf::Folding { .. } => batch.finished_at().is_some_and(|at| expired(&batch.header, at)),
         Shelf::Purging { since } => due(Some(since)),
         Shelf::Recalled => false,
     });
@@ -105,7 +113,10 @@ fn purge_expired(state: &mut State, now: Now, out: &mut Effects) {
 
 fn fold_finished(state: &mut State, now: Now, out: &mut Effects) {
     let due = state.batches.values_mut().filter(|batch| match batch.shelf {
-        Shelf::Stored => batch.finished_at().is_some_and(|at| now.wall - at >= state.config.fold_after),
+        Shelf::Stored => batch
+            .finished_at()
+            .map(|at| now.wall - at)
+            .is_some_and(|age| age >= state.config.fold_after && (age >= LATE_RESULTS || !awaits_a_result(batch))),
         Shelf::Folding { since, .. } => now.boot - since >= ASK_AGAIN,
         Shelf::Recalled | Shelf::Purging { .. } => false,
     });
@@ -116,6 +127,10 @@ fn fold_finished(state: &mut State, now: Now, out: &mut Effects) {
         out.act(Action::Archive { batch: batch.id(), uid: batch.header.uid.clone(), version, archive: archive(batch) });
         out.end_transition();
     }
+}
+
+fn awaits_a_result(batch: &Batch) -> bool {
+    batch.failed.iter().any(|&lane| batch.lane(lane).attempts().last().is_some_and(|last| last.unreported))
 }
 
 fn archive(batch: &Batch) -> Bytes {

@@ -41,7 +41,7 @@ use laneway_shared::time::Now;
 pub use load::{Damage, Loaded, load};
 pub use plan::Plan;
 pub use schedule::schedule;
-pub use state::State;
+pub use state::{State, full_name};
 
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -10,6 +10,7 @@ use laneway_shared::states::Word;
 use laneway_shared::text::clip;
 use laneway_shared::time::{Now, Wall};
 
+use super::leases::Lease;
 use super::{Effects, Note, SessionId, State, adopt};
 use crate::store::keys::Key;
 
@@ -26,7 +27,10 @@ pub fn report(state: &mut State, now: Now, session: SessionId, report: Report, o
     if let Some(attempt) = &report.attempt {
         adopt::reinstate(state, now, &name, attempt, 0, true, out);
     }
-    if let Some(lease) = state.leases.get(fence).filter(|lease| lease.record.home == home) {
+    // A folder that was moved has a new id, and the results in it are no less true.
+    let uid = report.attempt.as_ref().map_or("", |attempt| &attempt.batch_uid);
+    let moved = |lease: &Lease| lease.worker == name && state.batches[&lease.batch()].header.uid == uid;
+    if let Some(lease) = state.leases.get(fence).filter(|lease| lease.record.home == home || moved(lease)) {
         let ended_at = match report.took_us {
             0 => now.wall,
             took => now.wall.min(Wall(lease.record.started_at) + Duration::from_micros(took)),
@@ -51,6 +55,8 @@ pub enum Loss {
     Expired,
     /// A person ran `retry` on a lane that waited for its worker.
     GivenUp,
+    /// The lease comes from a backup, and the attempt has ended since.
+    BeforeRestore,
 }
 
 pub fn lose(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mut Effects) {
@@ -68,6 +74,7 @@ pub fn write_off(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mu
         Loss::Dead => "its worker died",
         Loss::Expired => "its worker was out of touch until the lease ran out",
         Loss::GivenUp => "its worker was out of touch, and it was retried",
+        Loss::BeforeRestore => "it ended after the backup was taken, so its result is unknown",
     };
     let ending = if stopping { Ending::Stopped } else { Ending::Lost };
     let attempt = Attempt {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use laneway_proto::{BatchRecord, BatchState, Rerun, SubmitHeader, Submitted};
+use laneway_proto::{BatchRecord, BatchState, LaneSpec, LaneState, Rerun, SubmitHeader, Submitted};
 use laneway_shared::ids::BatchId;
+use laneway_shared::states::{Word, is_satisfied};
 use laneway_shared::text::count;
 use laneway_shared::time::Now;
 
@@ -34,8 +35,9 @@ pub fn submit(
     state.must_be_writable()?;
     state.worth_a_pass = true;
     if let Some(id) = to_continue(state, &request)? {
+        let warnings = ignored_changes(&state.batches[&id], &request, &plan);
         resume(state, now, id, request, &plan, out);
-        return Ok(submitted(state.header(id), true));
+        return Ok(Submitted { warnings, ..submitted(state.header(id), true) });
     }
     let mut header = BatchRecord {
         id: state.numbers.take(out),
@@ -58,7 +60,7 @@ pub fn submit(
 }
 
 fn submitted(header: &BatchRecord, existing: bool) -> Submitted {
-    Submitted { batch: full_name(header), id: header.id, existing }
+    Submitted { batch: full_name(header), id: header.id, existing, warnings: Vec::new() }
 }
 
 fn to_continue(state: &State, request: &SubmitHeader) -> Result<Option<BatchId>, Refusal> {
@@ -69,10 +71,31 @@ fn to_continue(state: &State, request: &SubmitHeader) -> Result<Option<BatchId>,
             Ok(latest.filter(|id| state.batches.get(id).is_some_and(|batch| batch.state() != BatchState::Finished)))
         }
         Rerun::Resume => {
-            let never = || Refusal::NotFound(format!("there is no run of {} to resume", request.origin));
+            let hint = if request.origin.contains(" --only ") { "; a run with --only is a run of its own" } else { "" };
+            let never = || Refusal::NotFound(format!("there is no run of {} to resume{hint}", request.origin));
             Ok(Some(state.at_hand(latest.ok_or_else(never)?)?.id()))
         }
     }
+}
+
+/// What `newer` asks for too late.
+fn ignored_changes(batch: &Batch, request: &SubmitHeader, newer: &Plan) -> Vec<String> {
+    let name = request.settings.as_ref().map(|settings| &*settings.name).filter(|name| *name != name_of(&batch.header));
+    let renamed = name.map(|name| format!("{} keeps its name; `{name}` applies from the next run on", batch.name));
+    let work = |spec: LaneSpec| (spec.argv, spec.env, spec.dir);
+    let too_late = |lane: u32| {
+        let state =
+            batch.lane(lane).phase.state().filter(|&state| is_satisfied(state) || state == LaneState::Running)?;
+        let id = &batch.plan.lane(lane).id;
+        match newer.position(id) {
+            Some(new) if work(newer.spec(new)) == work(batch.plan.spec(lane)) => None,
+            Some(_) => Some(format!("`{id}` has changed in the file, but stays {} in its old form", state.word())),
+            None if state == LaneState::Running => Some(format!("`{id}` is no longer in the file, but still runs")),
+            None => None,
+        }
+    };
+    let lanes = if newer.encoded() == batch.plan.encoded() { 0..0 } else { batch.plan.all() };
+    renamed.into_iter().chain(lanes.filter_map(too_late)).take(20).collect()
 }
 
 /// Takes the file as it now stands, and keeps what is satisfied.

@@ -97,6 +97,7 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         left_us: time_left(state, batch, now),
         waiting: waiting(state, batch, now),
         origin: batch.header.origin.clone(),
+        id: batch.header.id,
         now: now.wall.0,
     }
 }
@@ -109,6 +110,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         submitted_at: folded.header().submitted_at,
         finished_at: folded.record.finished_at,
         origin: folded.header().origin.clone(),
+        id: folded.header().id,
         now: now.wall.0,
         ..BatchView::default()
     }

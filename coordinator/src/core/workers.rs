@@ -22,6 +22,7 @@ pub struct Worker {
     pub name: Arc<str>,
     pub home: String,
     pub incarnation: u64,
+    pub process: u64,
     pub dial: u64,
     pub capacity: Capacity,
     pub labels: Vec<String>,

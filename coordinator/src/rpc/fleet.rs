@@ -59,6 +59,9 @@ fn checkpoint_folder(attempt: &AttemptRef) -> String {
 fn check_message(message: &from_worker::Message, caller: Caller) -> Result<(), Status> {
     let from_worker::Message::Hello(hello) = message else { return Ok(()) };
     check_id(&hello.name).map_err(|cause| Status::invalid_argument(format!("the worker's name {cause}")))?;
+    if hello.process == 0 {
+        return Err(Status::invalid_argument("the Hello has no `process`"));
+    }
     match (hello.batch != 0, !hello.lock.is_empty()) {
         (false, false) => Ok(()),
         (true, true) if caller == Caller::Local => Ok(()),

@@ -59,6 +59,8 @@ impl World {
 
     fn submission(&mut self, name: &str, lanes: u32) -> Request {
         let (rng, mut encoded) = (&mut self.rng, Vec::new());
+        // Such a batch takes several transactions, so a crash can leave a part of it.
+        let bulk = if rng.u32(..40) == 0 { "x".repeat(1_200_000) } else { String::new() };
         for lane in 0..lanes {
             let longest = rng.choice([200 * MS, 3 * SECOND, 12 * SECOND]).unwrap();
             let spec = LaneSpec {
@@ -71,6 +73,7 @@ impl World {
                 needs: (0..lane).filter(|_| rng.u32(..5) == 0).collect(),
                 priority: Some(rng.u32(..=4)),
                 memory: (rng.u32(..4) == 0).then(|| Amount { of: Some(Of::Exactly(rng.u64(..1200))) }),
+                dir: if lane == 0 { bulk.clone() } else { String::new() },
                 retries: rng.u32(..2),
                 on_lost: rng.choice([0, 0, 0, 0, 1, 2]).unwrap(),
                 ..LaneSpec::default()

@@ -175,6 +175,7 @@ impl World {
         };
         let line = line.clone();
         if let Some(prefix) = leader.litter.pop() {
+            self.judge.saw("half a batch was discarded");
             coordinator.task =
                 Some(Box::pin(
                     async move { line.discard(&prefix).await.map_or(Done::Discarded, |()| Done::Discarded) },
@@ -263,7 +264,7 @@ impl World {
         let actions = self.coordinators[node].leader.as_mut().map(Leader::take_actions).unwrap_or_default();
         for action in actions.into_iter().take(most) {
             if self.scenario.trace {
-                println!("           coordinator {node}: {action:?}");
+                println!("           coordinator {node}: {:.1000}", format!("{action:?}"));
             }
             self.judge.acted(&action);
             let streams = &mut self.coordinators[node].streams;

@@ -195,3 +195,19 @@ impl World {
         }
     }
 }
+
+#[test]
+fn a_leader_that_is_deposed_while_it_loads_uses_nothing_that_it_read() {
+    let (line, mut tenure, mut loaded) = (Line::new(1), crate::leader::Tenure::default(), false);
+    let mut open = std::pin::pin!(tenure.open(&*line));
+    let opened = loop {
+        if let Poll::Ready(opened) = open.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())) {
+            break opened;
+        }
+        let ask = line.asked.lock().unwrap().take().unwrap();
+        loaded |= matches!(ask, Ask::Load);
+        let deposed = loaded && matches!(ask, Ask::Confirm);
+        *line.answer.lock().unwrap() = Some(if deposed { Err(StoreError::Deposed) } else { Ok(Vec::new()) });
+    };
+    assert_eq!(opened.err(), Some(StoreError::Deposed));
+}

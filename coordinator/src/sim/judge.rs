@@ -19,7 +19,8 @@ use crate::store::keys::Key;
 use crate::store::{Txn, Write};
 
 /// Each must come up in any long run of seeds.
-pub const HARD_CASES: [&str; 9] = [
+pub const HARD_CASES: [&str; 10] = [
+    "half a batch was discarded",
     "a commit of unknown fate landed",
     "a stale commit was fenced off",
     "a full store was served",

@@ -92,6 +92,7 @@ impl World {
                 name: name(node),
                 home: name(node),
                 incarnation: worker.generation + 1,
+                process: worker.generation + 1,
                 capacity,
                 ..Hello::default()
             };
@@ -199,7 +200,7 @@ impl World {
     fn carry_out(&mut self, node: usize) {
         for command in self.workers[node].holder.as_mut().map(Holder::take_commands).unwrap_or_default() {
             if self.scenario.trace {
-                println!("           worker {node}: {command:?}");
+                println!("           worker {node}: {:.1000}", format!("{command:?}"));
             }
             let worker = &mut self.workers[node];
             match command {

@@ -141,7 +141,7 @@ impl World {
             );
             (self.time, steps) = (time, steps + 1);
             if self.scenario.trace {
-                println!("{:>10.6} {event:?}", time as f64 / SECOND as f64);
+                println!("{:>10.6} {:.1000}", time as f64 / SECOND as f64, format!("{event:?}"));
             }
             let look = matches!(event, Event::Election) && time > HEAL_AT;
             self.step(event);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use laneway_proto::{Ending, LaneSpec, OnLost, Report, Verb};
 
 use super::fleet::{Fleet, lane, minutes};
+use crate::core::Duty;
 
 #[test]
 fn a_failure_is_retried_after_a_second_doubling_to_a_minute() {
@@ -100,4 +101,43 @@ fn a_cancelled_attempt_keeps_its_slot_until_it_is_dead() {
     assert_eq!(fleet.grants(), ["x"]);
     fleet.finish("x", Ending::Stopped);
     assert_eq!(fleet.grants(), ["x"]);
+}
+
+#[test]
+fn a_clone_of_a_workers_machine_is_never_granted_the_same_fence() {
+    let mut fleet = Fleet::new().worker("w", 1, 1000);
+    fleet.submit("b", [lane("x")]);
+    fleet.silence(0);
+    fleet.pass(Duration::from_secs(25));
+    fleet.clone_worker(0);
+    assert_eq!(fleet.grants(), ["x"]);
+}
+
+#[test]
+fn a_batch_that_may_get_a_late_result_is_not_folded_meanwhile() {
+    let mut fleet = Fleet::new().worker("w", 1, 1000);
+    fleet.config.fold_after = Duration::ZERO;
+    fleet.fail_over();
+    fleet.submit("b", [LaneSpec { on_lost: OnLost::Fail.into(), ..lane("late") }]);
+    fleet.silence(0);
+    fleet.pass(minutes(60));
+    assert!(!fleet.notes.contains(&"archive".into()));
+    fleet.hello(0);
+    fleet.finish("late", Ending::Succeeded);
+    fleet.pass(minutes(1));
+    assert!(fleet.notes.contains(&"archive".into()));
+}
+
+#[test]
+fn a_run_leaves_the_retention_of_a_fleets_batches_to_its_coordinator() {
+    let mut fleet = Fleet::new();
+    fleet.submit("b", [lane("x")]);
+    fleet.change(Verb::Cancel, "b", "").unwrap();
+    fleet.config.retention = Duration::ZERO;
+    for (duty, purged) in [(Duty::OneMachine, false), (Duty::Fleet, true)] {
+        fleet.config.duty = duty;
+        fleet.fail_over();
+        fleet.pass(minutes(1));
+        assert_eq!(fleet.notes.contains(&"purge".into()), purged);
+    }
 }

@@ -39,19 +39,30 @@ pub struct Fleet {
     running: Vec<(usize, Grant)>,
     unseen: Vec<String>,
     pub notes: Vec<String>,
+    pub config: Config,
 }
 
 impl Fleet {
     pub fn new() -> Self {
         let (now, store, workers, running, unseen, notes) = Default::default();
-        let mut fleet = Self { state: State::new(config(), 0, true, now), now, store, workers, running, unseen, notes };
+        let mut fleet = Self {
+            state: State::new(config(), 0, true, now),
+            now,
+            store,
+            workers,
+            running,
+            unseen,
+            notes,
+            config: config(),
+        };
         fleet.pass(Duration::from_secs(5));
         fleet
     }
 
     pub fn worker(mut self, name: &str, slots: u32, megabytes: u64) -> Self {
         let capacity = Some(Capacity { slots, cpus: 4000, memory: megabytes * MB });
-        self.workers.push((Hello { name: name.into(), home: name.into(), capacity, ..Hello::default() }, false));
+        self.workers
+            .push((Hello { name: name.into(), home: name.into(), process: 1, capacity, ..Hello::default() }, false));
         self.hello(self.workers.len() - 1);
         self
     }
@@ -66,6 +77,12 @@ impl Fleet {
             worker,
             from_worker::Message::Hello(Hello { held, dial: self.now.boot.0, ..self.workers[worker].0.clone() }),
         );
+    }
+
+    /// Another process with the same folder, as on a cloned machine. It has no attempt.
+    pub fn clone_worker(&mut self, worker: usize) {
+        self.workers.push((Hello { process: 2, ..self.workers[worker].0.clone() }, false));
+        self.hello(self.workers.len() - 1);
     }
 
     pub fn silence(&mut self, worker: usize) {
@@ -144,7 +161,7 @@ impl Fleet {
 
     pub fn fail_over(&mut self) {
         let records = self.store.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect();
-        self.state = core::load(config(), 1, true, records, self.now).unwrap().state;
+        self.state = core::load(self.config.clone(), 1, true, records, self.now).unwrap().state;
         (0..self.workers.len()).for_each(|worker| self.hello(worker));
     }
 
@@ -171,6 +188,8 @@ impl Fleet {
             for action in step.actions {
                 match action {
                     Action::Reply(_, answer) => reply = Some(answer),
+                    Action::Archive { .. } => self.notes.push("archive".into()),
+                    Action::Purge { .. } => self.notes.push("purge".into()),
                     Action::Note(note) => self.notes.push(note.text),
                     Action::Send(session, to_worker::Message::Grant(grant)) => {
                         self.unseen.push(id_of(&grant));

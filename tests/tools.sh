@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# Finds or installs the programs that the tests run. Sourced from the project's root.
+
+tools="$PWD/target/tools"
+PATH="$PATH:$tools/bin:/usr/sbin:/sbin"
+
+apt_install() {
+    local as_root=()
+    command -v apt-get >/dev/null || return 1
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    echo "installing Debian's $1"
+    "${as_root[@]}" apt-get update -qq &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+}
+
+conda_install() {
+    local conda verb=create
+    conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    [ ! -d "$tools/conda-meta" ] || verb=install
+    echo "installing conda-forge's $1 in target/tools"
+    "$conda" "$verb" -y -q -p "$tools" --override-channels -c conda-forge "$1" >/dev/null
+}
+
+# need PROGRAM DEBIAN_PACKAGE CONDA_PACKAGE, with - for a package that does not exist.
+need() {
+    command -v "$1" >/dev/null || { [ "$3" != - ] && conda_install "$3"; } || { [ "$2" != - ] && apt_install "$2"; } || true
+    if ! command -v "$1" >/dev/null; then
+        echo "the tests need \`$1\` (Debian: $2, conda-forge: $3); install it, or micromamba, which can" >&2
+        exit 2
+    fi
+    echo "using $(command -v "$1")"
+}
