@@ -72,6 +72,7 @@ fn parse(
     folder: &Path,
     overrides: &Overrides,
 ) -> Result<(BatchSettings, Vec<LaneSpec>)> {
+    let text = &*tree::escape_json(text);
     let locate = |fault: fault::Fault| fault.locate(file, text);
     let batch = tree::parse(text).and_then(|root| fields::BatchFields::read(&root)).map_err(locate)?;
     let mut defaults = batch.defaults.unwrap_or_default();

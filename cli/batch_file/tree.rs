@@ -3,6 +3,7 @@
 //! A scalar stays text until a field says what it is, so `1.10`, `007` and `no` mean what they look like.
 //! An alias shares its anchor's nodes and is only counted, which is how a bomb is refused before it is built.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
@@ -69,6 +70,15 @@ struct Builder {
     anchors: HashMap<usize, Measured>,
     bytes: usize,
     root: Option<Node>,
+}
+
+/// JSON may hold control characters in a string that YAML takes only escaped.
+pub fn escape_json(text: &str) -> Cow<'_, str> {
+    let is_unprintable = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !text.contains(is_unprintable) || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    text.chars().map(|c| if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 pub fn parse(text: &str) -> Result<Node, Fault> {

@@ -1,6 +1,6 @@
 //! The blob store, and what becomes of finished batches.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use crate::lost_workers::SAVER;
@@ -59,10 +59,11 @@ fn a_leader_whose_standby_has_another_blob_store_warns_and_folds_nothing() {
     fleet.run("logs b good").exits(0).says("the blob store lacks");
 }
 
+/// Gives the reply's status line.
 fn http(address: SocketAddr, request: &str) -> Option<String> {
     let (mut stream, mut reply) = (TcpStream::connect(address).ok()?, String::new());
     write!(stream, "{request} HTTP/1.0\r\nHost: {address}\r\nContent-Length: 0\r\n\r\n").ok()?;
-    stream.read_to_string(&mut reply).ok().map(|_| reply)
+    BufReader::new(stream).read_line(&mut reply).ok().map(|_| reply)
 }
 
 /// A real S3 server, SeaweedFS, with a bucket named `fleet`.

@@ -1,12 +1,12 @@
 //! The pass that starts lanes, in order; and the slower review that keeps large lanes from starving.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::time::Duration;
 
 use laneway_shared::ids::BatchId;
 use laneway_shared::reason::Reason;
-use laneway_shared::time::Now;
+use laneway_shared::time::{Boot, Now};
 
 use super::queue::Rank;
 use super::{Duty, Effects, State, drain, follow, grant, place};
@@ -69,11 +69,13 @@ pub(super) fn review(state: &mut State, now: Now, out: &mut Effects) {
     state.next_review = now.boot + REVIEW_EVERY;
     state.worth_a_pass = true;
     let heads = state.batches.values().flat_map(|batch| batch.queue.heads().map(|rank| (batch.id(), rank.lane)));
-    let starved: Vec<_> =
-        heads.collect::<Vec<_>>().into_iter().filter(|&head| is_starved(state, now, head, out)).collect();
+    let heads: Vec<_> = heads.collect();
+    let starved = heads.into_iter().filter_map(|head| Some((starved_since(state, now, head, out)?, head)));
+    // The longest wait comes first, or a later one could take over a worker that is half cleared.
+    let starved: BTreeSet<_> = starved.collect();
     let shape = |state: &State, (id, lane): (BatchId, u32)| (id, state.batches[&id].plan.lane(lane).shape);
     let before = std::mem::take(&mut state.kept_clear);
-    for (id, lane) in starved {
+    for (_, (id, lane)) in starved {
         let kept_for = shape(state, (id, lane));
         let workers = place::candidates(state, &state.batches[&id], lane, now).unwrap_or_default();
         let free = workers.into_iter().filter(|worker| !state.kept_clear.contains_key(&worker.host()));
@@ -86,7 +88,7 @@ pub(super) fn review(state: &mut State, now: Now, out: &mut Effects) {
     }
 }
 
-fn is_starved(state: &mut State, now: Now, (id, lane): (BatchId, u32), out: &mut Effects) -> bool {
+fn starved_since(state: &mut State, now: Now, (id, lane): (BatchId, u32), out: &mut Effects) -> Option<Boot> {
     let reason = place::admit(state, &state.batches[&id], lane, now).err();
     if let Some(reason) = &reason {
         log_once(state, id, lane, reason, out);
@@ -101,5 +103,5 @@ fn is_starved(state: &mut State, now: Now, (id, lane): (BatchId, u32), out: &mut
         Some(Reason::Slots { .. } | Reason::KeptClear { .. } | Reason::ShortOfMemory { .. }) | None => {}
         Some(_) => line.cramped_since = None,
     }
-    line.cramped_since.is_some_and(|since| now.boot - since >= STARVED_AFTER)
+    line.cramped_since.filter(|since| now.boot - *since >= STARVED_AFTER)
 }
