@@ -5,6 +5,7 @@ fn main() -> std::io::Result<()> {
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     tonic_prost_build::configure()
         .shared_bytes_and_ordered_maps()
+        .boxed(".laneway.v1.ToWorker.message.grant")
         .file_descriptor_set_path(out.join("descriptors.bin"))
         .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto"], &["."])
 }

@@ -125,7 +125,7 @@ impl BatchFields {
         for (key, node) in root.entries("the batch", "field")? {
             let field = Field { key, node };
             match &**key {
-                "name" => batch.name = field.parse(|name| check_id(name))?.and(field.text()?),
+                "name" => batch.name = field.parse(check_id)?.and(field.text()?),
                 "parallel" => batch.parallel = field.whole_number(1, u32::MAX)?,
                 "continue" => batch.after_failure = field.parse(|word| choose(word, &CONTINUE))?,
                 "defaults" => batch.defaults = Some(LaneFields::read(node, "`defaults`")?),

@@ -121,10 +121,12 @@ impl Reign {
     fn carry_out(&mut self, action: Action) {
         let desk = &self.desk;
         match action {
-            Action::Reply(request, answer) => _ = self.requests.remove(&request.0).map(|reply| reply.send(answer)),
+            Action::Reply(request, answer) => {
+                _ = self.requests.remove(&request.0).map(|reply| reply.send(answer).is_ok())
+            }
             Action::Send(session, message) => self.send(session, ToWorker { message: Some(message) }),
             Action::Close(session, cause) => {
-                _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(Status::aborted(cause))));
+                _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(Status::aborted(cause))).is_ok());
             }
             Action::ProbeLock { lock, worker, incarnation } => {
                 self.chores.spawn_blocking(move || {

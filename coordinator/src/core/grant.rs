@@ -79,7 +79,10 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
         since: worker.pulse.sent,
         unfrozen: lease.is_local() || lease.record.on_lost() == OnLost::Wait,
     };
-    out.send(worker.session.expect("only a connected worker is granted a lane"), to_worker::Message::Grant(grant));
+    out.send(
+        worker.session.expect("only a connected worker is granted a lane"),
+        to_worker::Message::Grant(grant.into()),
+    );
 }
 
 /// The attempt keeps its lease until its worker reports it dead, or the lease runs out.

@@ -107,7 +107,7 @@ impl Fleet for Service {
                 // A later release's worker may say things that this one does not know.
                 let Some(message) = message else { continue };
                 if let Err(status) = check_message(&message, caller) {
-                    _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)));
+                    _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)).is_ok());
                     break;
                 }
                 if refusals.strong_count() == 0

@@ -193,7 +193,7 @@ impl Fleet {
                     Action::Note(note) => self.notes.push(note.text),
                     Action::Send(session, to_worker::Message::Grant(grant)) => {
                         self.unseen.push(id_of(&grant));
-                        self.running.push((session.0 as usize, grant));
+                        self.running.push((session.0 as usize, *grant));
                     }
                     _ => {}
                 }
