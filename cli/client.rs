@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use laneway_coordinator::core::{Config, Duty};
 use laneway_proto::{
-    BatchView, ChangeRequest, Changed, LaneView, LanesRequest, ListRequest, LogRequest, LogText, Verb,
+    BatchView, ChangeRequest, Changed, FleetView, LaneView, LanesRequest, ListRequest, LogRequest, LogText, Verb,
 };
 use laneway_shared::client::{Connection, NoLeader, Ops, is_transient};
 use laneway_shared::ids::random_uid;
@@ -65,10 +65,14 @@ impl Client {
         }
     }
 
-    pub async fn close(self) {
-        if let Some(own) = self.own {
+    /// For a command that changes something, and may have to lead the embedded store to do it.
+    pub async fn write<T>(global: &Global, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut client = Self::new(global, Access::Write)?;
+        let outcome = work(&mut client).await;
+        if let Some(own) = client.own {
             own.stop().await;
         }
+        outcome
     }
 
     /// The request must be safe to send twice.
@@ -162,6 +166,10 @@ impl Client {
             .await
     }
 
+    pub async fn survey(&mut self) -> Result<FleetView> {
+        self.call(async |mut ops| ops.survey(ListRequest::default()).await).await
+    }
+
     pub async fn pages<T>(
         &mut self,
         call: impl AsyncFn(Ops, ListRequest) -> Result<Response<(Vec<T>, u64)>, Status>,
@@ -207,6 +215,7 @@ impl Client {
             lane: lane.unwrap_or("").into(),
             verb: verb.into(),
             key: random_uid(),
+            ..ChangeRequest::default()
         };
         self.call(async |mut ops| ops.change(request.clone()).await).await
     }

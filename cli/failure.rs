@@ -7,21 +7,30 @@ use laneway_shared::client::NoLeader;
 use serde_json::json;
 use tonic::{Code, Status};
 
-use crate::batch_file::FileError;
 use crate::out::{self, note, plain};
+use crate::yaml::FileError;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    Done = 0,
-    Unsatisfied = 1,
-    Wrong = 2,
-    Parked = 3,
-    NoCoordinator = 4,
+    Done,
+    Unsatisfied,
+    Wrong,
+    Parked,
+    NoCoordinator,
+    /// That of a command which was run for the caller.
+    Passed(u8),
 }
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(match exit {
+            Exit::Done => 0,
+            Exit::Unsatisfied => 1,
+            Exit::Wrong => 2,
+            Exit::Parked => 3,
+            Exit::NoCoordinator => 4,
+            Exit::Passed(code) => code,
+        })
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use laneway_shared::encoding::decode;
 use laneway_shared::limits::BATCH_BYTES;
 
-use crate::batch_file::FileError;
+use crate::yaml::FileError;
 
 pub fn name(file: &Path) -> String {
     if file == Path::new("-") { "(standard input)".into() } else { file.display().to_string() }

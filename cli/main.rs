@@ -4,12 +4,14 @@ mod batch_file;
 mod client;
 mod commands;
 mod failure;
+mod fleet_file;
 mod global;
 mod in_process;
 mod input;
 mod out;
 mod show;
 mod signals;
+mod yaml;
 
 use std::process::ExitCode;
 

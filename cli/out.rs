@@ -35,6 +35,10 @@ pub fn write_stderr(bytes: &[u8]) {
     _ = io::stderr().write_all(bytes);
 }
 
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note!("warning: {}", plain(warning)));
+}
+
 /// One line, or indented on a terminal.
 pub fn json(value: &impl Serialize) {
     let indent = io::stdout().is_terminal();

@@ -6,6 +6,9 @@ fn main() -> std::io::Result<()> {
     tonic_prost_build::configure()
         .shared_bytes_and_ordered_maps()
         .boxed(".laneway.v1.ToWorker.message.grant")
+        .boxed(".laneway.v1.FromWorker.message.report")
+        .boxed(".laneway.v1.SpoolEntry.entry.finished")
+        .boxed(".laneway.v1.Report.said")
         .file_descriptor_set_path(out.join("descriptors.bin"))
         .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto"], &["."])
 }

@@ -1,21 +1,19 @@
 //! From fields to lanes: defaults, matrices and dependencies, all within the limits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
-use laneway_proto::LaneSpec;
+use laneway_proto::{AddedLane, LaneSpec};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::{check_id, to_id};
-use laneway_shared::limits::{ARGUMENT_BYTES, BATCH_BYTES, BATCH_LANES, LANE_BYTES, TITLE_BYTES};
-use laneway_shared::time::micros;
+use laneway_shared::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
 use prost::Message;
 
-use super::fault::{Fault, Span};
-use super::fields::{LaneFields, Words};
-use super::script;
+use super::fields::LaneFields;
+use super::lane::Maker;
 use super::template::{Values, fill};
-use super::tree::{Node, Text, Value};
+use crate::yaml::{Fault, Node, Span, Text, Value};
 
 /// Lane ids and matrix names, each with the positions that it stands for.
 pub type Names = HashMap<String, Range<u32>>;
@@ -45,19 +43,16 @@ pub fn expand(entries: &[(Text, Node)], defaults: &LaneFields, folder: &Path) ->
     for entry in entries {
         name_lanes(&entry.0, &matrix_of(entry)?, &mut names, &mut ids)?;
     }
-    let (mut lanes, mut bytes) = (Vec::with_capacity(count), 0);
+    let (mut lanes, mut bytes, base) = (Vec::with_capacity(count), 0, LaneSpec::default());
     for entry in entries {
         let own = read(entry)?;
-        let maker = Maker {
-            entry: &entry.0,
-            inherits_needs: own.needs.is_none(),
-            fields: own.or(defaults),
-            names: &names,
-            folder,
-        };
-        let axes = maker.fields.matrix.as_deref().unwrap_or_default();
+        let (inherits_needs, fields) = (own.needs.is_none(), &own.or(defaults));
+        let maker = Maker { entry: &entry.0, fields, base: &base, folder };
+        let axes = fields.matrix.as_deref().unwrap_or_default();
         for number in 0..combinations(axes) {
-            let lane = maker.make(std::mem::take(&mut ids[lanes.len()]), &combination(axes, number))?;
+            let values = combination(axes, number);
+            let mut lane = maker.make(std::mem::take(&mut ids[lanes.len()]), &values)?;
+            lane.needs = needs(&maker, &lane.id, &values, &names, inherits_needs)?;
             bytes += lane.encoded_len() + 4;
             check_size(&lane, bytes, entry.0.span)?;
             lanes.push(lane);
@@ -105,107 +100,72 @@ fn name_lanes(entry: &Text, axes: &Axes, names: &mut Names, ids: &mut Vec<String
     Ok(())
 }
 
-struct Maker<'a> {
-    entry: &'a Text,
-    fields: LaneFields,
-    inherits_needs: bool,
-    names: &'a Names,
-    folder: &'a Path,
-}
-
-impl Maker<'_> {
-    fn make(&self, id: String, values: &Values<'_>) -> Result<LaneSpec, Fault> {
-        let fields = &self.fields;
-        let filled = |text: &Option<Text>| text.as_ref().map(|text| fill(text, values)).transpose();
-        let variables =
-            fields.env.iter().flatten().map(|(name, value)| Ok((name.text.to_string(), fill(value, values)?)));
-        let mut env: BTreeMap<_, _> = variables.collect::<Result<_, Fault>>()?;
-        let argv = script::argv(
-            fields.run.as_ref().unwrap_or(&Words::List(Vec::new())),
-            fields.shell.as_ref(),
-            values,
-            &mut env,
-        )?;
-        if argv.first().is_none_or(String::is_empty) {
-            return Err(self
-                .entry
+/// The lanes of a result file. What they need stays as names, which only the leader can look up.
+pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<AddedLane>, Fault> {
+    /// Far above any fleet's `split_lanes`, which the leader applies.
+    const MOST: usize = 1000;
+    let (mut names, mut ids, mut lanes, mut bytes) = (Names::new(), Vec::new(), Vec::new(), 0);
+    for (entry, node) in entries {
+        let fields = &LaneFields::read(node, &format!("lane `{entry}`"))?;
+        if let Some(dir) = fields.dir.as_ref().filter(|dir| parent.dir.is_empty() && !dir.starts_with(['/', '~'])) {
+            return Err(dir
                 .span
-                .fault(format!("lane `{}` has nothing to run", self.entry))
-                .hint("give it a `run`"));
+                .fault(format!("lane `{entry}` has a relative `dir`, and this lane has no folder of its own")));
         }
-        let mut runs_on: Vec<String> =
-            fields.runs_on.iter().flatten().map(|label| fill(label, values)).collect::<Result<_, _>>()?;
-        runs_on.sort();
-        runs_on.dedup();
-        Ok(LaneSpec {
-            needs: self.needs(&id, values)?,
-            id,
-            title: filled(&fields.title)?.unwrap_or_default(),
-            argv,
-            env,
-            dir: filled(&fields.dir)?.map(|dir| resolve(self.folder, dir.as_ref())).unwrap_or_default(),
-            priority: fields.priority,
-            estimate_us: fields.estimate.map_or(0, |estimate| micros(estimate).max(1)),
-            cpus: fields.cpus,
-            memory: fields.memory,
-            runs_on,
-            timeout_us: fields.timeout.map_or(0, micros),
-            idle_timeout_us: fields.idle_timeout.map_or(0, micros),
-            retries: fields.retries.unwrap_or(0),
-            on_lost: fields.on_lost.unwrap_or_default().into(),
-            dropped: false,
-        })
-    }
-
-    fn needs(&self, id: &str, values: &Values<'_>) -> Result<Vec<u32>, Fault> {
-        let mut ranges = Vec::new();
-        for need in self.fields.needs.iter().flatten() {
-            let name = fill(need, values)?;
-            let name = if *name == **need { name } else { to_id(&name) };
-            // What `defaults` makes every lane need does not need itself.
-            if self.inherits_needs && name == **self.entry {
-                return Ok(Vec::new());
+        let (maker, axes) = (
+            Maker { entry, fields, base: parent, folder: parent.dir.as_ref() },
+            fields.matrix.as_deref().unwrap_or_default(),
+        );
+        if combinations(axes) > MOST - lanes.len() {
+            return Err(entry.span.fault(format!("there are more than {MOST} lanes")));
+        }
+        name_lanes(entry, axes, &mut names, &mut ids)?;
+        for values in (0..combinations(axes)).map(|number| combination(axes, number)) {
+            let needs = fields.needs.iter().flatten().map(|need| need_name(need, &values)).collect::<Result<_, _>>()?;
+            let lane = AddedLane { spec: Some(maker.make(std::mem::take(&mut ids[lanes.len()]), &values)?), needs };
+            bytes += lane.encoded_len();
+            if bytes > LANE_BYTES {
+                return Err(entry.span.fault("with what they inherit, the lanes are above the limit of 8 MiB"));
             }
-            ranges.push(self.names.get(&name).cloned().ok_or_else(|| {
-                let mut known: Vec<&str> = self.names.keys().map(String::as_str).filter(|known| *known != id).collect();
-                known.sort_unstable();
-                need.span.fault(format!("lane `{id}` needs `{name}`, which is not in this batch")).suggest(&name, known)
-            })?);
+            lanes.push(lane);
         }
-        ranges.sort_by_key(|range| range.start);
-        let mut needs: Vec<u32> = Vec::new();
-        for range in ranges {
-            needs.extend(range.start.max(needs.last().map_or(0, |last| last + 1))..range.end);
-        }
-        Ok(needs)
     }
+    Ok(lanes)
 }
 
-fn resolve(folder: &Path, dir: &Path) -> String {
-    let at_home = dir.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    let path = at_home.unwrap_or_else(|| folder.join(dir));
-    path.components().collect::<std::path::PathBuf>().to_string_lossy().into_owned()
+fn need_name(need: &Text, values: &Values<'_>) -> Result<String, Fault> {
+    fill(need, values).map(|name| if *name == **need { name } else { to_id(&name) })
+}
+
+fn needs(maker: &Maker<'_>, id: &str, values: &Values<'_>, names: &Names, inherited: bool) -> Result<Vec<u32>, Fault> {
+    let mut ranges = Vec::new();
+    for need in maker.fields.needs.iter().flatten() {
+        let name = need_name(need, values)?;
+        // What `defaults` makes every lane need does not need itself.
+        if inherited && name == **maker.entry {
+            return Ok(Vec::new());
+        }
+        ranges.push(names.get(&name).cloned().ok_or_else(|| {
+            let mut known: Vec<&str> = names.keys().map(String::as_str).filter(|known| *known != id).collect();
+            known.sort_unstable();
+            need.span.fault(format!("lane `{id}` needs `{name}`, which is not in this batch")).suggest(&name, known)
+        })?);
+    }
+    ranges.sort_by_key(|range| range.start);
+    let mut needs: Vec<u32> = Vec::new();
+    for range in ranges {
+        needs.extend(range.start.max(needs.last().map_or(0, |last| last + 1))..range.end);
+    }
+    Ok(needs)
 }
 
 fn check_size(lane: &LaneSpec, batch_bytes: usize, span: Span) -> Result<(), Fault> {
-    let arguments =
-        lane.argv.iter().map(String::len).chain(lane.env.iter().map(|(name, value)| name.len() + 1 + value.len()));
-    let faults = [
-        (
-            arguments.max() > Some(ARGUMENT_BYTES),
-            "has a script, argument or variable above the system's limit of 128 KiB; put it in a file",
-        ),
-        (lane.title.len() > TITLE_BYTES, "has a title above the limit of 4 KiB"),
-        (lane.encoded_len() > LANE_BYTES, "is above the limit of 8 MiB for one lane"),
-        (
-            batch_bytes > BATCH_BYTES,
-            "takes the batch, with its defaults and matrices expanded, above the limit of 256 MiB",
-        ),
-    ];
-    faults
-        .iter()
-        .find(|(found, _)| *found)
-        .map_or(Ok(()), |(_, fault)| Err(span.fault(format!("lane `{}` {fault}", lane.id))))
+    let fault = match (lane.encoded_len() > LANE_BYTES, batch_bytes > BATCH_BYTES) {
+        (true, _) => "is above the limit of 8 MiB for one lane",
+        (_, true) => "takes the batch, with its defaults and matrices expanded, above the limit of 256 MiB",
+        (false, false) => return Ok(()),
+    };
+    Err(span.fault(format!("lane `{}` {fault}", lane.id)))
 }
 
 fn check_for_cycle(lanes: &[LaneSpec], entries: &[(Text, Node)], names: &Names) -> Result<(), Fault> {

@@ -1,34 +1,14 @@
-//! The fields of a batch file. Their types and comments are also its JSON Schema.
+//! The fields of a lane. Their types and comments are also its JSON Schema.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
-use laneway_proto::{Amount, Continue, OnLost};
-use laneway_shared::ids::check_id;
+use laneway_proto::{Amount, OnLost};
+use laneway_shared::money::Usd;
 use laneway_shared::units::{parse_amount, parse_cpus, parse_duration, parse_size};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema, schema_for};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::fault::Fault;
-use super::tree::{Node, Text, Value};
-
-/// A batch of lanes for Laneway.
-#[derive(Default, JsonSchema)]
-#[schemars(deny_unknown_fields, title = "Laneway batch file")]
-pub struct BatchFields {
-    /// Letters, digits and `_ . -`. Default: the file's stem.
-    pub name: Option<Text>,
-    /// The most lanes of this batch that run at once. Default: no limit but the fleet's.
-    #[schemars(range(min = 1))]
-    pub parallel: Option<u32>,
-    /// After a failure: skip its dependents (`deps-ok`), skip all that has not started (`never`), or skip nothing (`always`).
-    #[schemars(rename = "continue", with = "Option<String>", extend("enum" = CONTINUE.map(|(word, _)| word)))]
-    pub after_failure: Option<Continue>,
-    /// Fields for every lane. A lane's own field wins, and `env` is merged name by name.
-    pub defaults: Option<LaneFields>,
-    /// The lanes, by id: letters, digits and `_ . -`.
-    #[schemars(with = "std::collections::BTreeMap<String, Option<LaneFields>>")]
-    pub lanes: Vec<(Text, Node)>,
-}
+use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose, unknown};
 
 #[derive(Clone, Default, JsonSchema)]
 #[schemars(deny_unknown_fields, rename = "Lane")]
@@ -76,13 +56,59 @@ pub struct LaneFields {
     /// When its worker is lost: run it again (`retry`), keep its lease until the worker returns (`wait`), or `fail`.
     #[schemars(with = "Option<String>", extend("enum" = ON_LOST.map(|(word, _)| word)))]
     pub on_lost: Option<OnLost>,
+    /// `feature` (default) or `maintenance`, for the batch's maintenance share.
+    #[schemars(rename = "class", with = "Option<String>", extend("enum" = CLASSES.map(|(word, _)| word)))]
+    pub maintenance: Option<bool>,
+    /// Secrets of the fleet file, each of which it gets as a variable.
+    #[schemars(with = "Option<Words>")]
+    pub secrets: Option<Vec<Text>>,
+    /// It gets one item of each of these pools to itself.
+    #[schemars(with = "Option<Words>")]
+    pub pools: Option<Vec<Text>>,
+    /// Names that one lane in the whole fleet holds at a time.
+    #[schemars(with = "Option<Words>")]
+    pub locks: Option<Vec<Text>>,
+    /// An account, a group, or a list of them. It is placed on one that has room.
+    #[schemars(with = "Option<Words>")]
+    pub account: Option<Vec<Text>>,
+    /// In dollars.
+    #[schemars(with = "Option<CostFields>")]
+    pub cost: CostFields,
+    /// Lanes with one prefix on one account wait for the first of them to warm it.
+    pub prefix: Option<Text>,
+    /// Runs once, first. Exit 0 makes the lane `not_needed`.
+    pub done_if: Option<Words>,
+    /// Runs before the work. If it fails, the attempt does.
+    pub setup: Option<Words>,
+    /// Runs after work that succeeded, under a heavy permit. If it fails, the attempt does.
+    pub verify: Option<Words>,
+    /// Runs last, whatever the outcome, and never changes it.
+    pub after: Option<Words>,
 }
 
-#[derive(Clone, JsonSchema)]
-#[schemars(untagged)]
-pub enum Words {
-    One(Text),
-    List(Vec<Text>),
+#[derive(Clone, Copy, Default, JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Cost")]
+pub struct CostFields {
+    /// Reserved before it starts.
+    #[schemars(with = "Option<Text>")]
+    pub estimate: Option<Usd>,
+    /// The cap on all its attempts together.
+    #[schemars(with = "Option<Text>")]
+    pub max: Option<Usd>,
+}
+
+impl CostFields {
+    fn read(cost: Field<'_>) -> Result<Self, Fault> {
+        let mut this = Self::default();
+        for field in cost.fields().map_err(|fault| fault.hint("write `{ estimate: 2, max: 6 }`"))? {
+            match &**field.key {
+                "estimate" => this.estimate = field.dollars()?,
+                "max" => this.max = field.dollars()?,
+                _ => return Err(unknown::<Self>(field.key, "`cost`")),
+            }
+        }
+        Ok(this)
+    }
 }
 
 struct Labels;
@@ -98,49 +124,8 @@ impl JsonSchema for Labels {
     }
 }
 
-impl JsonSchema for Text {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Text".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "number", "boolean"] })
-    }
-}
-
-pub const CONTINUE: [(&str, Continue); 3] =
-    [("deps-ok", Continue::DepsOk), ("never", Continue::Never), ("always", Continue::Always)];
+const CLASSES: [(&str, bool); 2] = [("feature", false), ("maintenance", true)];
 const ON_LOST: [(&str, OnLost); 3] = [("retry", OnLost::Retry), ("wait", OnLost::Wait), ("fail", OnLost::Fail)];
-
-impl BatchFields {
-    pub fn read(root: &Node) -> Result<Self, Fault> {
-        if root.is_null() {
-            return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
-        }
-        let (mut batch, mut lanes_at) = (Self::default(), root.span);
-        for (key, node) in root.entries("the batch", "field")? {
-            let field = Field { key, node };
-            match &**key {
-                "name" => batch.name = field.parse(check_id)?.and(field.text()?),
-                "parallel" => batch.parallel = field.whole_number(1, u32::MAX)?,
-                "continue" => batch.after_failure = field.parse(|word| choose(word, &CONTINUE))?,
-                "defaults" => batch.defaults = Some(LaneFields::read(node, "`defaults`")?),
-                "lanes" => (batch.lanes, lanes_at) = (node.entries("`lanes`", "id")?.to_vec(), key.span),
-                _ => return Err(unknown::<Self>(key, "the batch")),
-            }
-        }
-        if batch.lanes.is_empty() {
-            return Err(lanes_at
-                .fault("the batch has no lanes")
-                .hint("give `lanes`, such as `hello: { run: echo hello }`"));
-        }
-        Ok(batch)
-    }
-}
 
 impl LaneFields {
     pub fn read(node: &Node, what: &str) -> Result<Self, Fault> {
@@ -154,7 +139,7 @@ impl LaneFields {
                 "run" => lane.run = field.words()?,
                 "shell" => lane.shell = field.words()?,
                 "title" => lane.title = field.text()?,
-                "needs" => lane.needs = Some(node.texts("`needs`")?),
+                "needs" => lane.needs = Some(field.list()?),
                 "matrix" => lane.matrix = Some(matrix(node)?),
                 "env" => lane.env = Some(env(node)?),
                 "dir" => lane.dir = field.text()?,
@@ -167,10 +152,23 @@ impl LaneFields {
                 "idle_timeout" => lane.idle_timeout = field.parse(parse_timeout)?,
                 "retries" => lane.retries = field.whole_number(0, 1_000_000)?,
                 "on_lost" => lane.on_lost = field.parse(|word| choose(word, &ON_LOST))?,
+                "class" => lane.maintenance = field.parse(|word| choose(word, &CLASSES))?,
+                "secrets" => lane.secrets = Some(field.list()?),
+                "pools" => lane.pools = Some(field.list()?),
+                "locks" => lane.locks = Some(field.list()?),
+                "account" => lane.account = Some(field.list()?),
+                "cost" => lane.cost = CostFields::read(field)?,
+                "prefix" => lane.prefix = field.text()?,
+                "done_if" => lane.done_if = field.words()?,
+                "setup" => lane.setup = field.words()?,
+                "verify" => lane.verify = field.words()?,
+                "after" => lane.after = field.words()?,
                 _ => return Err(unknown::<Self>(key, what)),
             }
         }
-        if let (Some(Words::List(_)), Some(_)) = (&lane.run, &lane.shell) {
+        let steps = [&lane.done_if, &lane.setup, &lane.verify, &lane.after];
+        let has_a_script = steps.iter().any(|step| matches!(step, Some(Words::One(_))));
+        if let (Some(Words::List(_)), Some(_), false) = (&lane.run, &lane.shell, has_a_script) {
             let fault = node.span.fault(format!("{what} has a `shell`, but its `run` is a list, which needs none"));
             return Err(fault.hint("remove `shell`, or make `run` a string"));
         }
@@ -196,43 +194,21 @@ impl LaneFields {
             idle_timeout: self.idle_timeout.or(defaults.idle_timeout),
             retries: self.retries.or(defaults.retries),
             on_lost: self.on_lost.or(defaults.on_lost),
+            maintenance: self.maintenance.or(defaults.maintenance),
+            cost: CostFields {
+                estimate: self.cost.estimate.or(defaults.cost.estimate),
+                max: self.cost.max.or(defaults.cost.max),
+            },
+            secrets: self.secrets.or_else(|| defaults.secrets.clone()),
+            pools: self.pools.or_else(|| defaults.pools.clone()),
+            locks: self.locks.or_else(|| defaults.locks.clone()),
+            account: self.account.or_else(|| defaults.account.clone()),
+            prefix: self.prefix.or_else(|| defaults.prefix.clone()),
+            done_if: self.done_if.or_else(|| defaults.done_if.clone()),
+            setup: self.setup.or_else(|| defaults.setup.clone()),
+            verify: self.verify.or_else(|| defaults.verify.clone()),
+            after: self.after.or_else(|| defaults.after.clone()),
         }
-    }
-}
-
-/// A field with no value counts as absent.
-struct Field<'a> {
-    key: &'a Text,
-    node: &'a Node,
-}
-
-impl Field<'_> {
-    fn text(&self) -> Result<Option<Text>, Fault> {
-        (!self.node.is_null()).then(|| self.node.text(&format!("`{}`", self.key))).transpose()
-    }
-
-    fn words(&self) -> Result<Option<Words>, Fault> {
-        match self.node.value {
-            Value::List(_) => Ok(Some(Words::List(self.node.texts(&format!("`{}`", self.key))?))),
-            Value::Null | Value::Text(_) | Value::Map(_) => Ok(self.text()?.map(Words::One)),
-        }
-    }
-
-    fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
-        let parse =
-            |text: Text| parse(&text).map_err(|cause| text.span.fault(format!("`{}: {text}` {cause}", self.key)));
-        self.text()?.map(parse).transpose()
-    }
-
-    fn whole_number(&self, least: u32, most: u32) -> Result<Option<u32>, Fault> {
-        self.parse(|text| {
-            // Some programs write every JSON number as a fraction.
-            let number = text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse().ok();
-            number.filter(|number| (least..=most).contains(number)).ok_or_else(|| match most {
-                u32::MAX => format!("is not a whole number of {least} or more"),
-                _ => format!("is not a whole number from {least} to {most}"),
-            })
-        })
     }
 }
 
@@ -244,21 +220,6 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
             .filter(|limit| limit.as_micros() > 0)
             .ok_or_else(|| "is no time at all; write `none` for no limit".into()),
     }
-}
-
-pub fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    choices.iter().find(|(known, _)| *known == word).map(|(_, choice)| *choice).ok_or_else(|| {
-        let words = choices.iter().map(|(word, _)| *word);
-        let hint = laneway_shared::text::did_you_mean(word, words.clone());
-        format!("is not one of {}{hint}", words.collect::<Vec<_>>().join(", "))
-    })
-}
-
-fn unknown<Fields: JsonSchema>(key: &Text, what: &str) -> Fault {
-    let schema = schema_for!(Fields);
-    let known = || schema.as_value()["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-    let all = format!("the fields are {}", known().collect::<Vec<_>>().join(", "));
-    key.span.fault(format!("unknown field `{key}` in {what}")).hint(all).suggest(key, known())
 }
 
 fn matrix(node: &Node) -> Result<Vec<(Text, Vec<Text>)>, Fault> {

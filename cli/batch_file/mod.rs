@@ -1,25 +1,28 @@
 //! Reads a batch file into lanes. A wrong file is refused whole, with its line and the cause.
 
+mod batch;
 mod expand;
-mod fault;
 mod fields;
+mod lane;
 mod script;
 mod template;
 #[cfg(test)]
 mod tests;
-mod tree;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use fault::FileError;
-use laneway_proto::{BatchSettings, Continue, LaneSpec};
-use laneway_shared::ids::{check_id, to_id};
+pub use batch::{Deadline, parse_share, parse_span, parse_switch};
+pub use lane::resolve;
+use laneway_coordinator::core::{Fleet, Plan};
+use laneway_proto::{AddedLane, BatchSettings, Continue, LaneSpec};
+use laneway_shared::ids::{check_id, to_id, user_name};
 use laneway_shared::text::did_you_mean;
 pub use script::shell_word;
 
 use crate::input;
+use crate::yaml::{self, FileError};
 
 /// Flags that change what a file says.
 #[derive(clap::Args, Default)]
@@ -31,7 +34,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N")]
     pub retries: Option<u32>,
     /// After a failure: deps-ok (skip its dependents), never (skip all that has not started) or always
-    #[arg(long = "continue", value_name = "WHEN", value_parser = |word: &str| fields::choose(word, &fields::CONTINUE))]
+    #[arg(long = "continue", value_name = "WHEN", value_parser = |word: &str| yaml::choose(word, &batch::CONTINUE))]
     pub after_failure: Option<Continue>,
     /// Run only this lane, with what it needs; may be repeated
     #[arg(long, value_name = "LANE", value_delimiter = ',')]
@@ -49,8 +52,26 @@ pub struct BatchFile {
     pub folder: PathBuf,
 }
 
+impl BatchFile {
+    /// As a coordinator would have it.
+    pub fn plan(&self) -> Result<Plan> {
+        Plan::from_specs(&self.lanes).map_err(anyhow::Error::msg)
+    }
+
+    pub fn check_against(&self, fleet: &Fleet) -> Result<()> {
+        let owner = Some(self.settings.owner.clone()).filter(|owner| !owner.is_empty()).unwrap_or_else(user_name);
+        fleet.check_use(&owner, &self.plan()?).map_err(anyhow::Error::msg)
+    }
+}
+
+/// Reads the `lanes` of a result file, for the worker.
+pub fn read_added(json: &str, parent: &LaneSpec) -> Result<Vec<AddedLane>, String> {
+    let lanes = yaml::read(json, "", |root| expand::expand_added(root.entries("`lanes`", "id")?, parent));
+    lanes.map_err(|error| error.downcast_ref().map_or_else(|| error.to_string(), FileError::cause))
+}
+
 pub fn schema() -> schemars::Schema {
-    schemars::schema_for!(fields::BatchFields)
+    schemars::schema_for!(batch::BatchFields)
 }
 
 pub fn read(file: &Path, overrides: &Overrides) -> Result<BatchFile> {
@@ -72,19 +93,15 @@ fn parse(
     folder: &Path,
     overrides: &Overrides,
 ) -> Result<(BatchSettings, Vec<LaneSpec>)> {
-    let text = &*tree::escape_json(text);
-    let locate = |fault: fault::Fault| fault.locate(file, text);
-    let batch = tree::parse(text).and_then(|root| fields::BatchFields::read(&root)).map_err(locate)?;
-    let mut defaults = batch.defaults.unwrap_or_default();
-    defaults.timeout = overrides.timeout.or(defaults.timeout);
-    defaults.retries = overrides.retries.or(defaults.retries);
-    let (lanes, names) = expand::expand(&batch.lanes, &defaults, folder).map_err(locate)?;
-    let settings = BatchSettings {
-        name: batch.name.map_or(name, |name| name.text.to_string()),
-        parallel: overrides.parallel.or(batch.parallel).unwrap_or(0),
-        after_failure: overrides.after_failure.or(batch.after_failure).unwrap_or_default().into(),
-        dir: String::new(),
-    };
+    let (mut settings, (lanes, names)) = yaml::read(text, file, |root| {
+        let mut batch = batch::BatchFields::read(root)?;
+        let mut defaults = batch.defaults.take().unwrap_or_default();
+        defaults.timeout = overrides.timeout.or(defaults.timeout);
+        defaults.retries = overrides.retries.or(defaults.retries);
+        Ok((batch.settings(name), expand::expand(&batch.lanes, &defaults, folder)?))
+    })?;
+    settings.parallel = overrides.parallel.unwrap_or(settings.parallel);
+    settings.after_failure = overrides.after_failure.map_or(settings.after_failure, Into::into);
     Ok((settings, if overrides.only.is_empty() { lanes } else { keep_only(lanes, &names, &overrides.only)? }))
 }
 

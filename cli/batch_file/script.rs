@@ -5,10 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::fault::Fault;
-use super::fields::Words;
 use super::template::{Piece, Values, fill, split};
-use super::tree::Text;
+use crate::yaml::{Fault, Text, Words};
 
 const POSIX_SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "mksh", "ash"];
 
@@ -16,9 +14,19 @@ fn program_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// The words that a script is added to.
+pub fn shell(shell: &Words, values: &Values<'_>) -> Result<Vec<String>, Fault> {
+    match shell {
+        Words::One(line) if line.trim().is_empty() => Err(line.span.fault("the `shell` is empty")),
+        Words::One(line) => Ok(interpreter(&fill(line, values)?)),
+        Words::List(words) => words.iter().map(|word| fill(word, values)).collect(),
+    }
+}
+
+/// An empty `shell` stands for `sh`.
 pub fn argv(
     run: &Words,
-    shell: Option<&Words>,
+    shell: &[String],
     values: &Values<'_>,
     env: &mut BTreeMap<String, String>,
 ) -> Result<Vec<String>, Fault> {
@@ -27,14 +35,7 @@ pub fn argv(
         Words::One(script) if script.trim().is_empty() => return Ok(Vec::new()),
         Words::One(script) => script,
     };
-    let mut argv = match shell {
-        None => interpreter("/bin/sh"),
-        Some(Words::One(line)) => interpreter(&fill(line, values)?),
-        Some(Words::List(words)) => words.iter().map(|word| fill(word, values)).collect::<Result<_, _>>()?,
-    };
-    if argv.is_empty() {
-        return Err(script.span.fault("the `shell` that should run this is empty"));
-    }
+    let mut argv = if shell.is_empty() { interpreter("/bin/sh") } else { shell.into() };
     let posix = argv.iter().any(|word| POSIX_SHELLS.contains(&program_name(word)));
     argv.push(fill_script(script, values, posix, env)?);
     Ok(argv)

@@ -1,7 +1,6 @@
 //! `${{ name }}`, which stands for a value of the lane's matrix.
 
-use super::fault::Fault;
-use super::tree::Text;
+use crate::yaml::{Fault, Text};
 
 /// The matrix's names, each with this lane's value.
 pub type Values<'a> = [(&'a Text, &'a Text)];

@@ -9,7 +9,8 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::{FileError, Overrides, parse};
+use super::{Overrides, parse};
+use crate::yaml::FileError;
 
 fn read(text: &str) -> anyhow::Result<Vec<laneway_proto::LaneSpec>> {
     Ok(parse(text, "f", "f".into(), Path::new("/"), &Overrides::default())?.1)

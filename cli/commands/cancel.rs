@@ -7,7 +7,7 @@ use laneway_proto::{LaneState, LanesRequest, Verb};
 use laneway_shared::text::count;
 use serde_json::json;
 
-use crate::client::{Access, Client};
+use crate::client::Client;
 use crate::global::Global;
 use crate::out::{self, note, say};
 
@@ -20,10 +20,7 @@ pub struct Args {
 }
 
 pub async fn cancel(args: Args, global: &Global) -> Result<()> {
-    let mut client = Client::new(global, Access::Write)?;
-    let outcome = cancel_with(&mut client, &args, global.json).await;
-    client.close().await;
-    outcome
+    Client::write(global, async |client| cancel_with(client, &args, global.json).await).await
 }
 
 async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -52,6 +53,9 @@ pub struct Args {
     /// How long a finished batch stays in the store before it moves to the blob store
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     fold_after: Duration,
+    /// The fleet file for a store that has never had one; `laneway apply` replaces it
+    #[arg(long, value_name = "FILE")]
+    fleet: Option<PathBuf>,
     #[command(flatten)]
     store: StoreFlags,
 }
@@ -62,6 +66,7 @@ fn parse_lease_ttl(text: &str) -> Result<Duration, String> {
 
 pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let (state, mut signals) = (global.state_dir()?, Signals::catch()?);
+    let seed = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?.map(Arc::new);
     let secure = args.tls_self_signed || args.tls_cert.is_some();
     let socket = bind(&args.listen).await?;
     let bound = socket.local_addr()?;
@@ -78,6 +83,10 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         _ => args.tls_self_signed.then(|| self_sign(&state, bare(&host))).transpose()?,
     };
     let (tokens, blobs) = (Tokens::find(&state)?, args.store.blobs(&state)?);
+    if let Some(seed) = &seed {
+        let unreadable = tokens.check_owners(&seed.spec).map_err(anyhow::Error::msg)?;
+        seed.warnings().iter().chain(&unreadable).for_each(|warning| tracing::warn!("{warning}"));
+    }
     // By this mark a leader can tell whether a standby shares its blob store. Writing it also shows that the store works.
     let me = Candidate { address: address.clone(), blobs: format!("coordinators/{}", random_uid()) };
     let mark = me.blobs.clone();
@@ -96,6 +105,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
             retention: args.retention,
             fold_after: args.fold_after,
             duty: Duty::Fleet,
+            seed,
         },
         me,
         socket: if on_etcd { Socket::WhileFree(state.fleet_socket()) } else { Socket::WhileLeading(state.socket()) },

@@ -86,12 +86,7 @@ impl Stage<'_> {
 
         std::fs::write(self.folder.join("demo.yaml"), BATCH)?;
         let file = batch_file::read(&self.folder.join("demo.yaml"), &Overrides::default())?;
-        let header = SubmitHeader {
-            settings: Some(file.settings),
-            key: random_uid(),
-            lanes: file.lanes.len() as u32,
-            ..Default::default()
-        };
+        let header = SubmitHeader { settings: Some(file.settings), key: random_uid(), ..Default::default() };
         submit::send(client, header, file.lanes).await?;
         let before = self.next_process_ids().await;
         self.tell(&format!("2. Four lanes are running, as processes {}.", before.join(", ")));

@@ -24,6 +24,7 @@ pub async fn leases(global: &Global) -> Result<()> {
             lease.lane.clone(),
             lease.attempt.to_string(),
             lease.worker.clone(),
+            lease.account.clone(),
             lease.state.clone(),
             show_duration(now - Wall(lease.started_at)),
             if lease.expires_at == 0 { String::new() } else { show_duration(Wall(lease.expires_at) - now) },
@@ -33,7 +34,7 @@ pub async fn leases(global: &Global) -> Result<()> {
         true => out::json(&json::Each(&leases, &json::lease)),
         false if leases.is_empty() => note!("no lane is running"),
         false => show::table(
-            ["FENCE", "BATCH", "LANE", "ATTEMPT", "WORKER", "STATE", "AGE", "RUNS OUT IN"],
+            ["FENCE", "BATCH", "LANE", "ATTEMPT", "WORKER", "ACCOUNT", "STATE", "AGE", "RUNS OUT IN"],
             leases.iter().map(row),
         ),
     }

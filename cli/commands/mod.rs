@@ -1,6 +1,9 @@
 //! The commands, one to a file.
 
+mod accounts;
+mod apply;
 mod backup;
+mod budget;
 mod cancel;
 mod check;
 mod completions;
@@ -9,14 +12,19 @@ mod coordinators;
 mod demo;
 mod drain;
 mod handover;
+mod holds;
 mod import;
 mod init;
+mod lane;
 mod leases;
 mod logs;
+mod pause;
+mod plan;
 mod report;
 mod restore;
 mod retry;
 mod run;
+mod set;
 mod status;
 mod store_flags;
 mod submit;
@@ -33,7 +41,7 @@ use tokio::runtime::Builder;
 
 use crate::failure::Exit;
 use crate::global::Global;
-use crate::{batch_file, out};
+use crate::{batch_file, fleet_file, out};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -43,13 +51,15 @@ pub enum Command {
     Init(init::Args),
     /// Check a batch file, and run nothing
     Check(check::Args),
+    /// Rehearse a batch in virtual time: when it would end, what it would cost, and what would help
+    Plan(plan::Args),
     /// Send a batch to a coordinator
     Submit(submit::Args),
     /// Wait for a batch to end, then report on it
     Wait(wait::Args),
     /// Show live progress of one batch, or of all that run
     Watch(watch::Args),
-    /// Show the batches and workers, or one batch
+    /// Show the fleet at a glance, or one batch
     Status(status::Args),
     /// List every lane of a batch, with what the failed ones printed last
     Report(report::Args),
@@ -61,6 +71,23 @@ pub enum Command {
     Cancel(cancel::Args),
     /// Run unsatisfied lanes again, and what they made skip
     Retry(retry::Args),
+    /// Start nothing new in a batch, for an owner, or anywhere
+    Pause(pause::Args),
+    /// Go on after a pause, a tripped breaker or a deadline
+    Resume(pause::Args),
+    /// Change a batch's limits while it runs
+    Set(set::Args),
+    /// Give the fleet its accounts, owners, pools, secrets and budgets
+    Apply(apply::Args),
+    /// List the accounts, with their usage windows and holds
+    Accounts,
+    /// List, set or clear holds on accounts
+    Holds(holds::Args),
+    /// Show what has been spent and reserved under each cap
+    Budget,
+    /// From inside a lane: ask before spending, and take or give up permits
+    #[command(subcommand)]
+    Lane(lane::Call),
     /// Lead a fleet, or stand by to
     Coordinator(Box<coordinator::Args>),
     /// Run lanes for a coordinator
@@ -88,7 +115,11 @@ pub enum Command {
     #[command(subcommand)]
     Demo(demo::Demo),
     /// Print the JSON Schema of a batch file
-    Schema,
+    Schema {
+        /// That of a fleet file instead
+        #[arg(long)]
+        fleet: bool,
+    },
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Started by a worker, for itself.
@@ -101,6 +132,7 @@ impl Command {
         let mut runtime = match self {
             // It forks, so it must have no other thread.
             Self::Watchdog { cgroup } => return Ok(laneway_worker::watchdog::main(cgroup).map(|()| Exit::Done)?),
+            Self::Lane(call) => return lane::lane(call, global),
             // A large submit must not hold up the renewal of the leader's lease.
             Self::Coordinator(_) => Builder::new_multi_thread(),
             _ => Builder::new_current_thread(),
@@ -130,6 +162,14 @@ impl Command {
             Self::Logs(args) => logs::logs(args, global).await?,
             Self::Cancel(args) => cancel::cancel(args, global).await?,
             Self::Retry(args) => retry::retry(args, global).await?,
+            Self::Plan(args) => plan::plan(args, global).await?,
+            Self::Pause(args) => pause::pause(args, false, global).await?,
+            Self::Resume(args) => pause::pause(args, true, global).await?,
+            Self::Set(args) => set::set(args, global).await?,
+            Self::Apply(args) => apply::apply(args, global).await?,
+            Self::Accounts => accounts::accounts(global).await?,
+            Self::Holds(args) => holds::holds(args, global).await?,
+            Self::Budget => budget::budget(global).await?,
             Self::Coordinator(args) => coordinator::coordinator(*args, global).await?,
             Self::Worker(args) => worker::worker(args, global).await?,
             Self::Workers => workers::workers(global).await?,
@@ -142,9 +182,10 @@ impl Command {
             Self::Restore(args) => restore::restore(args, global).await?,
             Self::Import(format) => import::import(format, global)?,
             Self::Demo(demo) => demo::demo(demo, global).await?,
-            Self::Schema => out::say!("{:#}", batch_file::schema().as_value()),
+            Self::Schema { fleet: false } => out::say!("{:#}", batch_file::schema().as_value()),
+            Self::Schema { fleet: true } => out::say!("{:#}", fleet_file::schema().as_value()),
             Self::Completions(args) => completions::completions(args, global),
-            Self::Watchdog { .. } => unreachable!("it has no runtime"),
+            Self::Watchdog { .. } | Self::Lane(_) => unreachable!("it has no runtime"),
         }
         Ok(Exit::Done)
     }

@@ -1,7 +1,7 @@
 //! `laneway status`.
 
 use anyhow::Result;
-use laneway_proto::{BatchState, BatchView};
+use laneway_proto::{BatchState, BatchView, Capacity, FleetView, WorkerView};
 use laneway_shared::states::Word;
 use laneway_shared::text::count;
 use laneway_shared::time::Wall;
@@ -12,10 +12,11 @@ use super::{coordinators, workers};
 use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::out::{self, note, say};
-use crate::show::{self, report};
+use crate::show::{self, fleet, report};
 
-/// Finished batches in the table. JSON has them all.
+/// In the tables. JSON has them all.
 const FINISHED_SHOWN: usize = 10;
+const WORKERS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,44 +35,85 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
         }
         return Ok(());
     }
-    let (batches, workers) = (client.batches().await?, workers::list(&mut client).await?);
+    let (batches, workers, view) = (client.batches().await?, workers::list(&mut client).await?, client.survey().await?);
     let leader = coordinators::list(&mut client).await?.into_iter().next();
     if global.json {
-        let workers: Value = workers.iter().map(show::json::worker).collect();
-        out::json(
-            &json!({ "leader": leader, "workers": workers, "batches": batches.iter().map(show::json::batch).collect::<Value>() }),
-        );
+        let pools =
+            view.pools.iter().map(|pool| json!({ "name": pool.name, "items": pool.items, "in_use": pool.in_use }));
+        out::json(&json!({
+            "leader": leader,
+            "workers": workers.iter().map(show::json::worker).collect::<Value>(),
+            "accounts": show::json::accounts(&view),
+            "holds": view.holds.iter().map(show::json::hold).collect::<Value>(),
+            "budget": view.budgets.iter().map(show::json::budget).collect::<Value>(),
+            "pools": pools.collect::<Value>(),
+            "paused": { "all": view.all_paused, "owners": view.paused_owners },
+            "batches": batches.iter().map(show::json::batch).collect::<Value>(),
+        }));
         return Ok(());
     }
-    let sum = |slots: fn(&laneway_proto::WorkerView) -> Option<laneway_proto::Capacity>| {
-        workers.iter().filter_map(slots).map(|it| it.slots).sum::<u32>()
-    };
-    match leader {
-        Some(leader) => say!(
-            "leader {leader}; {}, {} of {} busy",
-            count(workers.len(), "worker"),
-            sum(|it| it.used),
-            count(sum(|it| it.capacity), "slot")
-        ),
-        None => say!("no `laneway run` or coordinator is live here"),
+    print_workers(leader, workers);
+    print_fleet(view);
+    print_batches(&batches);
+    Ok(())
+}
+
+fn print_workers(leader: Option<String>, mut workers: Vec<WorkerView>) {
+    let Some(leader) = leader else { return say!("no `laneway run` or coordinator is live here") };
+    let sum = |of: fn(&WorkerView) -> Option<Capacity>| workers.iter().filter_map(of).map(|it| it.slots).sum::<u32>();
+    let (busy, slots) = (sum(|worker| worker.used), count(sum(|worker| worker.capacity), "slot"));
+    say!("leader {leader}; {}, {busy} of {slots} busy", count(workers.len(), "worker"));
+    // Those in trouble come first.
+    workers.sort_by_key(|worker| worker.state == "ready");
+    if !workers.is_empty() {
+        say!("");
+        workers::table(&workers[..workers.len().min(WORKERS_SHOWN)]);
     }
+    if workers.len() > WORKERS_SHOWN {
+        say!("and {}; `laneway workers` lists all", count(workers.len() - WORKERS_SHOWN, "more worker"));
+    }
+}
+
+fn print_fleet(mut view: FleetView) {
+    if !view.accounts.is_empty() {
+        say!("");
+        fleet::accounts(&view);
+    }
+    view.budgets.retain(|budget| budget.scope != "batch");
+    if view.budgets.iter().any(|budget| budget.cap.is_some() || budget.spent.is_some() || budget.reserved > 0) {
+        say!("");
+        fleet::budgets(&view);
+    }
+    let pools = view.pools.iter().map(|pool| format!("pool {}: {} of {} in use", pool.name, pool.in_use, pool.items));
+    let paused = view.paused_owners.iter().map(|owner| format!("the owner {owner} is paused"));
+    let lines: Vec<String> = pools.chain(paused).chain(view.all_paused.then(|| "the fleet is paused".into())).collect();
+    if !lines.is_empty() {
+        say!("\n{}", lines.join("\n"));
+    }
+}
+
+fn print_batches(batches: &[BatchView]) {
     let (finished, open): (Vec<_>, Vec<_>) = batches.iter().partition(|batch| batch.state() == BatchState::Finished);
     let hidden = finished.len().saturating_sub(FINISHED_SHOWN);
-    say!("{}", if batches.is_empty() { "there are no batches" } else { "" });
-    show::table(
-        ["BATCH", "STATE", "SUBMITTED", "TIME", "LANES"],
-        finished[hidden..].iter().chain(&open).map(|batch| row(batch)),
-    );
+    say!("{}", if batches.is_empty() { "\nthere are no batches" } else { "" });
+    let rows = finished[hidden..].iter().chain(&open).map(|batch| row(batch));
+    show::table(["BATCH", "OWNER", "STATE", "SUBMITTED", "TIME", "COST", "LANES"], rows);
     if hidden > 0 {
         say!("and {} before these; --json lists all", count(hidden, "finished batch"));
     }
     for batch in open {
         show::waiting(batch).for_each(|(_, line)| say!("{}: {line}", batch.batch));
     }
-    Ok(())
 }
 
-fn row(batch: &BatchView) -> [String; 5] {
-    let ago = format!("{} ago", show_duration(Wall(batch.now) - Wall(batch.submitted_at)));
-    [batch.batch.clone(), batch.state().word().into(), ago, show_duration(show::batch_time(batch)), show::counts(batch)]
+fn row(batch: &BatchView) -> [String; 7] {
+    [
+        batch.batch.clone(),
+        batch.settings.as_ref().map(|settings| settings.owner.clone()).unwrap_or_default(),
+        batch.state().word().into(),
+        format!("{} ago", show_duration(Wall(batch.now) - Wall(batch.submitted_at))),
+        show_duration(show::batch_time(batch)),
+        show::batch_cost(batch).unwrap_or_default(),
+        show::counts(batch),
+    ]
 }

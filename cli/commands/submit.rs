@@ -1,13 +1,15 @@
 //! `laneway submit`.
 
 use std::path::PathBuf;
+use std::pin::Pin;
 
 use anyhow::Result;
-use laneway_proto::{LaneSpec, SubmitHeader, SubmitPiece, Submitted, Verb};
+use laneway_proto::{LaneSpec, Rerun, SubmitHeader, SubmitPiece, Submitted, Verb};
 use laneway_shared::ids::{check_id, random_uid};
 use laneway_shared::limits::PAGE_BYTES;
 use prost::Message;
 use serde_json::json;
+use tokio_stream::Stream;
 
 use super::wait;
 use crate::batch_file::{self, Overrides};
@@ -34,6 +36,9 @@ pub struct Args {
     /// The same key never makes a second batch
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key: Option<String>,
+    /// Change the latest run instead: new lanes join, and those neither running nor satisfied take their new form
+    #[arg(long, conflicts_with = "only")]
+    update: bool,
     #[command(flatten)]
     overrides: Overrides,
 }
@@ -45,12 +50,15 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;
     let own_key = args.key.is_some();
     let key = args.key.unwrap_or_else(random_uid);
-    let header =
-        SubmitHeader { settings: Some(file.settings), key, lanes: file.lanes.len() as u32, ..Default::default() };
-    let Submitted { batch, existing, .. } = send(&mut client, header, file.lanes).await?;
+    let rerun = if args.update { Rerun::Update } else { Rerun::New };
+    let header = SubmitHeader { settings: Some(file.settings), key, rerun: rerun.into(), ..Default::default() };
+    let Submitted { batch, existing, warnings, .. } = send(&mut client, header, file.lanes).await?;
+    out::warn(&warnings);
     // With a key of its own making, it has only met its own first try, from before a failover.
-    let existing = existing && own_key;
-    if existing {
+    let existing = existing && (own_key || args.update);
+    if existing && args.update {
+        note!("updated {batch}: {}", crate::show::counts(&client.summary(&batch).await?));
+    } else if existing {
         note!("this key already made {batch}, so no batch was added");
     } else if args.wait {
         note!("submitted {batch}");
@@ -91,8 +99,16 @@ async fn follow_or_cancel(
     }
 }
 
-/// Sends the lanes in pieces, each well within what one message may hold.
 pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<LaneSpec>) -> Result<Submitted> {
+    let stream = in_pieces(header, lanes);
+    client.call(async |mut ops| ops.submit(stream()).await).await
+}
+
+type Pieces = Pin<Box<dyn Stream<Item = SubmitPiece> + Send>>;
+
+/// Makes a stream for each try. Each piece is well within what one message may hold.
+pub fn in_pieces(header: SubmitHeader, lanes: Vec<LaneSpec>) -> impl Fn() -> Pieces {
+    let header = SubmitHeader { lanes: lanes.len() as u32, ..header };
     let (mut pieces, mut bytes) = (vec![SubmitPiece { header: Some(header), lanes: Vec::new() }], 0);
     for lane in lanes {
         if bytes >= PAGE_BYTES {
@@ -103,9 +119,8 @@ pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<LaneSpec
         pieces.last_mut().expect("there is a first").lanes.push(lane);
     }
     let pieces: std::sync::Arc<[SubmitPiece]> = pieces.into();
-    let stream = || {
+    move || {
         let pieces = pieces.clone();
-        tokio_stream::iter((0..pieces.len()).map(move |piece| pieces[piece].clone()))
-    };
-    client.call(async |mut ops| ops.submit(stream()).await).await
+        Box::pin(tokio_stream::iter((0..pieces.len()).map(move |piece| pieces[piece].clone())))
+    }
 }

@@ -1,5 +1,7 @@
 //! `laneway why`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest};
 use laneway_shared::states::{Counts, Word};
@@ -12,6 +14,7 @@ use crate::out::{self, plain, say};
 use crate::show::report::{BRIEF, headline};
 use crate::show::{self, json};
 
+const STEPS: [&str; 5] = ["done_if", "setup", "work", "verify", "after"];
 const HELD_UP: [LaneState; 2] = [LaneState::Waiting, LaneState::Parked];
 
 #[derive(clap::Args)]
@@ -71,7 +74,17 @@ fn explain(batch: &BatchView, lane: &LaneView) {
         } else {
             format!("{} after", attempt.ending().word())
         };
-        let detail = if attempt.detail.is_empty() { String::new() } else { format!(": {}", plain(&attempt.detail)) };
-        say!("  attempt {} on {}, {how} {time}{detail}", attempt.number, attempt.worker);
+        let account = if attempt.account.is_empty() { String::new() } else { format!(" with {}", attempt.account) };
+        let cost = show::cost(attempt.cost).map(|cost| format!(", for {cost}")).unwrap_or_default();
+        let detail = show::attempt_note(attempt);
+        say!("  attempt {} on {}{account}, {how} {time}{cost}{detail}", attempt.number, attempt.worker);
+        let mut phases: Vec<_> = attempt.phases.iter().collect();
+        phases.sort_by_key(|(phase, _)| STEPS.iter().position(|step| step == phase).unwrap_or(STEPS.len()));
+        let phase = |(phase, time): &(&String, &u64)| {
+            format!("{} {}", plain(phase), show_duration(Duration::from_micros(**time)))
+        };
+        if !phases.is_empty() {
+            say!("    {}", phases.iter().map(phase).collect::<Vec<_>>().join(", "));
+        }
     }
 }

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use laneway_proto::amount::Of;
 use laneway_proto::{Amount, Capacity};
 use laneway_shared::ids::{check_id, to_id};
 use laneway_shared::state_dir::StateDir;
 use laneway_shared::token::Role;
-use laneway_shared::units::{amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
-use laneway_worker::{Home, Options, machine};
+use laneway_shared::units::{WHOLE, amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
+use laneway_worker::{Home, Options, PermitCounts, machine};
 use serde_json::json;
 
 use crate::global::{Global, Target};
@@ -21,6 +22,8 @@ pub struct Args {
     name: Option<String>,
     #[command(flatten)]
     room: Room,
+    #[command(flatten)]
+    conduct: Conduct,
     /// Kill lanes that have been frozen for this long, with no leader to be reached
     #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = parse_duration)]
     orphan_after: Duration,
@@ -41,12 +44,47 @@ pub struct Room {
     /// Memory that lanes may reserve, such as 8GB or 50% [default: the cgroup's limit, else the machine's]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<Amount>,
-    /// With less memory than this really free, start nothing new unless nothing runs
-    #[arg(long, value_name = "SIZE", default_value = "5%", value_parser = parse_memory)]
-    min_free_memory: Amount,
     /// A label for lanes' `runs_on` to ask for; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub labels: Vec<String>,
+}
+
+/// How a worker runs what it is granted.
+#[derive(clap::Args)]
+pub struct Conduct {
+    /// The most lanes that do local work at once; one inside `lane yield` does not count [default: the slots]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    active: Option<u32>,
+    /// The most `verify` steps and `lane heavy` commands at once, over all workers here [default: the CPUs, less one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    heavy: Option<u32>,
+    /// With less memory than this really free, start nothing new unless nothing runs
+    #[arg(long, value_name = "SIZE", default_value = "5%", value_parser = parse_memory)]
+    min_free_memory: Amount,
+    /// A shell command that makes room, run before a lane starts while the disk is nearly full
+    #[arg(long, value_name = "COMMAND")]
+    before_admit: Option<String>,
+    /// With less than this free, the disk of the state folder is nearly full
+    #[arg(long, value_name = "SIZE", default_value = "5%", value_parser = parse_memory)]
+    min_free_disk: Amount,
+}
+
+impl Conduct {
+    /// The same, for another process.
+    pub fn flags(&self) -> Vec<String> {
+        let amount = |amount: Amount| match amount.of {
+            Some(Of::Share(share)) => format!("{}%", f64::from(share) / f64::from(WHOLE / 100)),
+            Some(Of::Exactly(_)) | None => amount_of(Some(amount), 0).to_string(),
+        };
+        let flags = [
+            ("active", self.active.map(|count| count.to_string())),
+            ("heavy", self.heavy.map(|count| count.to_string())),
+            ("min-free-memory", Some(amount(self.min_free_memory))),
+            ("before-admit", self.before_admit.clone()),
+            ("min-free-disk", Some(amount(self.min_free_disk))),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
+    }
 }
 
 fn parse_memory(text: &str) -> Result<Amount, String> {
@@ -54,27 +92,24 @@ fn parse_memory(text: &str) -> Result<Amount, String> {
 }
 
 impl Room {
-    /// The capacity, and the least free memory.
-    fn resolve(&self) -> (Capacity, u64) {
+    pub fn is_given(&self) -> bool {
+        self.slots.is_some() || self.cpus.is_some() || self.memory.is_some() || !self.labels.is_empty()
+    }
+
+    pub fn capacity(&self) -> Capacity {
         let (cpus, memory) = (machine::cpus(), machine::memory().total);
-        let capacity = Capacity {
+        Capacity {
             slots: self.slots.unwrap_or(cpus),
             cpus: self.cpus.unwrap_or(u64::from(cpus) * 1000),
             memory: self.memory.map_or(memory, |amount| amount_of(Some(amount), memory)),
-        };
-        (capacity, amount_of(Some(self.min_free_memory), memory))
+        }
     }
 
     /// The same, for another process.
     pub fn flags(&self) -> Vec<String> {
-        let (Capacity { slots, cpus, memory }, min_free) = self.resolve();
+        let Capacity { slots, cpus, memory } = self.capacity();
         let cpus = laneway_shared::units::show_cpus(cpus);
-        let sizes = [
-            format!("--slots={slots}"),
-            format!("--cpus={cpus}"),
-            format!("--memory={memory}"),
-            format!("--min-free-memory={min_free}"),
-        ];
+        let sizes = [format!("--slots={slots}"), format!("--cpus={cpus}"), format!("--memory={memory}")];
         sizes.into_iter().chain(self.labels.iter().map(|label| format!("--label={label}"))).collect()
     }
 }
@@ -93,7 +128,7 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
     };
     // Each lane takes a few descriptors.
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let (capacity, min_free_memory) = args.room.resolve();
+    let (capacity, conduct) = (args.room.capacity(), args.conduct);
     let wanted = Some(u64::from(capacity.slots) * 8 + 256).max(files.current);
     let current = files.maximum.map_or(wanted, |most| wanted.min(Some(most)));
     _ = files.current.map(|_| {
@@ -109,7 +144,13 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
         name,
         capacity,
         labels: args.room.labels,
-        min_free_memory,
+        min_free_memory: amount_of(Some(conduct.min_free_memory), machine::memory().total),
+        permits: PermitCounts {
+            active: conduct.active.unwrap_or(10_000),
+            heavy: conduct.heavy.unwrap_or(machine::cpus().saturating_sub(1).max(1)),
+        },
+        before_admit: (conduct.before_admit, conduct.min_free_disk),
+        read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,
         batch: args.batch,
     };

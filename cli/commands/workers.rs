@@ -15,6 +15,15 @@ pub async fn list(client: &mut Client) -> Result<Vec<WorkerView>> {
 
 pub async fn workers(global: &Global) -> Result<()> {
     let workers = list(&mut Client::new(global, Access::Read)?).await?;
+    match global.json {
+        true => out::json(&json::Each(&workers, &json::worker)),
+        false if workers.is_empty() => note!("there are no workers; `laneway worker` starts one"),
+        false => table(&workers),
+    }
+    Ok(())
+}
+
+pub fn table(workers: &[WorkerView]) {
     let row = |worker: &WorkerView| {
         let used = worker.used.unwrap_or_default();
         let of = |used: String, all: Option<String>| format!("{used}/{}", all.as_deref().unwrap_or("?"));
@@ -27,10 +36,5 @@ pub async fn workers(global: &Global) -> Result<()> {
             worker.labels.join(" "),
         ]
     };
-    match global.json {
-        true => out::json(&json::Each(&workers, &json::worker)),
-        false if workers.is_empty() => note!("there are no workers; `laneway worker` starts one"),
-        false => show::table(["WORKER", "STATE", "SLOTS", "CPUS", "MEMORY", "LABELS"], workers.iter().map(row)),
-    }
-    Ok(())
+    show::table(["WORKER", "STATE", "SLOTS", "CPUS", "MEMORY", "LABELS"], workers.iter().map(row));
 }

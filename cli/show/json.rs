@@ -1,8 +1,13 @@
 //! The JSON that commands print. Scripts are written against it, so it only ever grows.
 
-use laneway_proto::{Attempt, BatchState, BatchView, Ending, LaneView, LeaseView, Reason, WorkerView};
+use laneway_proto::{
+    AccountView, Attempt, BatchState, BatchView, BudgetView, Cost, Ending, FleetView, HoldView, LaneView, LeaseView,
+    Reason, WindowView, WorkerView,
+};
+use laneway_shared::money::Usd;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
 use laneway_shared::time::Wall;
+use laneway_shared::units::Percent;
 use serde_json::{Map, Value, json};
 
 fn time(micros: i64) -> Option<String> {
@@ -13,61 +18,89 @@ fn text(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
+/// A whole number has no fraction, so that it reads as one in any language.
+pub fn dollars(amount: Usd) -> Value {
+    amount.whole_dollars().map_or_else(|| amount.dollars().into(), Value::from)
+}
+
+fn percent(thousandths: u32) -> Value {
+    if thousandths.is_multiple_of(1000) { (thousandths / 1000).into() } else { Percent(thousandths).number().into() }
+}
+
+pub fn seconds(micros: u64) -> f64 {
+    (micros / 1000) as f64 / 1000.0
+}
+
+/// Adds the real money under the name `total`, the parts of it that were not metered, and the use of subscriptions.
+fn with_cost(mut object: Value, total: &str, cost: Option<Cost>) -> Value {
+    let cost = cost.unwrap_or_default();
+    let parts = [("unmetered_usd", cost.unmetered), ("presumed_usd", cost.presumed), ("notional_usd", cost.notional)];
+    [(total, Usd::of(cost).0)].into_iter().chain(parts).for_each(|(name, part)| object[name] = dollars(Usd(part)));
+    object
+}
+
 fn reason(reason: &Reason) -> Value {
     json!({ "code": reason.code, "message": reason.message, "until": time(reason.until) })
 }
 
 fn attempt(attempt: &Attempt) -> Value {
-    json!({
+    let object = json!({
         "number": attempt.number,
         "worker": attempt.worker,
-        "account": null,
+        "account": text(&attempt.account),
         "ending": Some(attempt.ending()).filter(|ending| *ending != Ending::None).map(Word::word),
         "exit_code": attempt.exit_code,
         "started_at": time(attempt.started_at),
         "ended_at": time(attempt.ended_at),
-        "cost_usd": 0,
+        "code": text(&attempt.code),
         "fence": attempt.fence,
         "detail": text(&attempt.detail),
         "log_bytes": attempt.log_bytes,
         "oversized": attempt.oversized,
-    })
+        "phases": attempt.phases.iter().map(|(phase, time)| (phase.clone(), seconds(*time).into())).collect::<Map<_, _>>(),
+    });
+    with_cost(object, "cost_usd", attempt.cost)
 }
 
 pub fn lane(lane: &LaneView) -> Value {
-    json!({
+    let object = json!({
         "id": lane.id,
         "title": text(&lane.title),
         "state": lane.state().word(),
         "reason": lane.reason.as_ref().map(reason),
         "detail": text(&lane.detail),
-        "cost_usd": 0,
+        "reserved_usd": dollars(Usd(lane.reserved)),
         "cached": false,
         "branch": null,
-        "pr": null,
+        "pr": lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0),
         "pr_url": null,
         "attempts": lane.attempts.iter().map(attempt).collect::<Value>(),
-    })
+    });
+    with_cost(object, "cost_usd", lane.cost)
 }
 
 /// Without its lanes.
 pub fn batch(batch: &BatchView) -> Value {
     let counts = Counts::from_wire(&batch.counts);
     let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
-    let waiting =
-        |group: &laneway_proto::Waiting| json!({ "lanes": group.lanes, "reason": group.reason.as_ref().map(reason) });
-    json!({
+    let waiting = |group: &laneway_proto::Waiting| json!({ "lanes": group.lanes, "parked": group.parked, "reason": group.reason.as_ref().map(reason) });
+    let settings = batch.settings.clone().unwrap_or_default();
+    let object = json!({
         "batch": batch.batch,
+        "owner": text(&settings.owner),
         "state": batch.state().word(),
         "ok": batch.state() == BatchState::Finished && counts.all_satisfied(),
         "counts": present.map(|state| (state.word().into(), counts[state].into())).collect::<Map<_, _>>(),
-        "cost_usd": 0,
-        "reserved_usd": 0,
+        "reserved_usd": dollars(Usd(batch.reserved)),
+        "budget_usd": settings.budget.map(Usd).map(dollars),
+        "parallel": (settings.parallel > 0).then_some(settings.parallel),
+        "deadline": time(settings.deadline),
         "submitted_at": time(batch.submitted_at),
         "finished_at": time(batch.finished_at),
         "seconds_left": batch.left_us.map(|left| left.div_ceil(1_000_000)),
         "waiting": batch.waiting.iter().map(waiting).collect::<Value>(),
-    })
+    });
+    with_cost(object, "cost_usd", batch.cost)
 }
 
 pub fn worker(worker: &WorkerView) -> Value {
@@ -95,7 +128,50 @@ pub fn lease(lease: &LeaseView) -> Value {
         "state": lease.state,
         "started_at": time(lease.started_at),
         "expires_at": time(lease.expires_at),
+        "account": text(&lease.account),
+        "cost_usd": dollars(Usd(lease.spent)),
+        "reserved_usd": dollars(Usd(lease.reserved)),
     })
+}
+
+pub fn hold(hold: &HoldView) -> Value {
+    json!({ "account": hold.account, "until": time(hold.until), "source": hold.source })
+}
+
+pub fn accounts(fleet: &FleetView) -> Value {
+    let window = |window: &WindowView| {
+        let (used, share) = (percent(window.used), percent(window.lane_share));
+        (window.name.clone(), json!({ "used": used, "resets_at": time(window.resets_at), "lane_share": share }))
+    };
+    let account = |account: &AccountView| {
+        let object = json!({
+            "name": account.name,
+            "kind": if account.subscription { "subscription" } else { "api" },
+            "groups": account.groups,
+            "state": account.state,
+            "running": account.running,
+            "concurrency": account.concurrency_now,
+            "max_concurrency": account.concurrency,
+            "max_used": account.subscription.then(|| percent(account.max_used)),
+            "lane_share": account.subscription.then(|| percent(account.lane_share)),
+            "windows": account.windows.iter().map(window).collect::<Map<_, _>>(),
+            "hold": fleet.holds.iter().find(|hold| hold.account == account.name).map(hold),
+        });
+        with_cost(object, "spent_usd", account.today)
+    };
+    fleet.accounts.iter().map(account).collect()
+}
+
+pub fn budget(budget: &BudgetView) -> Value {
+    let object = json!({
+        "scope": budget.scope,
+        "name": text(&budget.name),
+        "cap_usd": budget.cap.map(Usd).map(dollars),
+        "reserved_usd": dollars(Usd(budget.reserved)),
+        "left_usd": super::fleet::left(budget).map(dollars),
+        "resets_at": time(budget.resets_at),
+    });
+    with_cost(object, "spent_usd", budget.spent)
 }
 
 /// A list whose items are made one at a time as it is written, since a batch may have a million lanes.

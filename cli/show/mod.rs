@@ -1,21 +1,24 @@
 //! How batches, lanes and workers are shown: to people, and as JSON.
 
+pub mod fleet;
 pub mod follow;
 pub mod json;
 pub mod log;
+pub mod plan;
 pub mod progress;
 pub mod report;
 
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use laneway_proto::{Attempt, BatchView, Ending, LaneView};
+use laneway_proto::{Attempt, BatchView, Cost, Ending, LaneView};
+use laneway_shared::money::Usd;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
 use laneway_shared::text::{clip, count};
 use laneway_shared::time::Wall;
 use laneway_shared::units::show_duration;
 
-use crate::out::{plain, say};
+use crate::out::{note, plain, say};
 
 /// Columns that are empty in every row are left out.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
@@ -66,12 +69,47 @@ pub fn lane_note(lane: &LaneView) -> &str {
 pub fn waiting(batch: &BatchView) -> impl Iterator<Item = (&str, String)> {
     batch.waiting.iter().filter_map(|waiting| {
         let reason = waiting.reason.as_ref()?;
-        let verb = if waiting.lanes == 1 { "waits" } else { "wait" };
+        let verbs = if waiting.parked { ["are parked", "is parked"] } else { ["wait", "waits"] };
+        let verb = verbs[usize::from(waiting.lanes == 1)];
         Some((
             &*reason.code,
             format!("{} {verb} ({}): {}", count(waiting.lanes, "lane"), reason.code, plain(&reason.message)),
         ))
     })
+}
+
+/// After a change: what still needs a person.
+pub fn tell_what_holds_up(batch: &BatchView) {
+    let lines = batch.waiting.iter().zip(waiting(batch));
+    lines.filter(|(group, (code, _))| group.parked || *code == "no_worker").for_each(|(_, (_, line))| note!("{line}"));
+}
+
+/// `$1.20`, with a word on any part that was not metered. `None` for no cost at all.
+pub fn cost(cost: Option<Cost>) -> Option<String> {
+    let cost = cost?;
+    let parts = [(cost.unmetered, "unmetered"), (cost.presumed, "presumed")].into_iter().filter(|(part, _)| *part > 0);
+    let mark =
+        |(part, word)| if Usd(part) == Usd::of(cost) { format!(" {word}") } else { format!(" ({} {word})", Usd(part)) };
+    let real = (Usd::of(cost) > Usd::ZERO).then(|| format!("{}{}", Usd::of(cost), parts.map(mark).collect::<String>()));
+    let notional = (cost.notional > 0).then(|| format!("{} notional", Usd(cost.notional)));
+    Some(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and ")).filter(|words| !words.is_empty())
+}
+
+/// Its cost, against its budget.
+pub fn batch_cost(batch: &BatchView) -> Option<String> {
+    match (cost(batch.cost), batch.settings.as_ref().and_then(|settings| settings.budget)) {
+        (cost, Some(cap)) => Some(format!("{} of {}", cost.unwrap_or(Usd::ZERO.to_string()), Usd(cap))),
+        (cost, None) => cost,
+    }
+}
+
+/// How it ended, beyond the word for that.
+pub fn attempt_note(attempt: &Attempt) -> String {
+    [&attempt.code, &attempt.detail]
+        .into_iter()
+        .filter(|words| !words.is_empty())
+        .map(|words| format!(": {}", plain(words)))
+        .collect()
 }
 
 pub fn oversized_warning(lane: &LaneView) -> Option<String> {

@@ -81,6 +81,7 @@ impl Progress {
     fn panel(&self, update: &Update) -> Vec<String> {
         let batch = &update.batch;
         let mut lines = vec![self.gauge(batch), format!("  {}", super::counts(batch))];
+        lines[1].extend(super::batch_cost(batch).map(|cost| format!("; {cost}")));
         for lane in update.running.iter().take(RUNNING_SHOWN) {
             let Some(attempt) = lane.attempts.last() else { continue };
             let seconds = std::time::Duration::from_secs(super::attempt_time(attempt, batch.now).as_secs());
@@ -131,9 +132,10 @@ impl Drop for Screen {
 
 fn event_line(Event { lane, attempt }: &Event) -> String {
     let nth = if attempt.number > 1 { format!(" (attempt {})", attempt.number) } else { String::new() };
-    let detail = if attempt.detail.is_empty() { String::new() } else { format!(": {}", plain(&attempt.detail)) };
+    let detail = super::attempt_note(attempt);
+    let account = if attempt.account.is_empty() { String::new() } else { format!(" with {}", attempt.account) };
     match attempt.ending() {
-        Ending::None => format!("{:<10} {}{nth} on {}", "started", lane.id, attempt.worker),
+        Ending::None => format!("{:<10} {}{nth} on {}{account}", "started", lane.id, attempt.worker),
         ending => format!(
             "{:<10} {}{nth} in {}{detail}",
             ending.word(),

@@ -111,10 +111,15 @@ fn print_table(batch: &BatchView, lanes: &[LaneView], outputs: &HashMap<&str, St
             last.map(|_| show_duration(super::lane_time(lane, batch.now))).unwrap_or_default(),
             last.filter(|last| last.number > 1).map(|last| last.number.to_string()).unwrap_or_default(),
             last.map(|last| last.worker.clone()).unwrap_or_default(),
+            last.map(|last| last.account.clone()).unwrap_or_default(),
+            super::cost(lane.cost).unwrap_or_default(),
             super::lane_note(lane).into(),
         ]
     };
-    super::table(["LANE", "TITLE", "STATE", "TIME", "ATTEMPTS", "WORKER", "NOTE"], lanes.iter().map(row));
+    super::table(
+        ["LANE", "TITLE", "STATE", "TIME", "ATTEMPTS", "WORKER", "ACCOUNT", "COST", "NOTE"],
+        lanes.iter().map(row),
+    );
     if !lanes.is_empty() {
         say!("");
     }
@@ -135,6 +140,11 @@ fn print_table(batch: &BatchView, lanes: &[LaneView], outputs: &HashMap<&str, St
     if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
         say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
     }
+    let is_paused =
+        |waiting: &laneway_proto::Waiting| waiting.reason.as_ref().is_some_and(|reason| reason.code == "paused");
+    if batch.state() == BatchState::Parked && !batch.origin.is_empty() && !batch.waiting.iter().any(is_paused) {
+        say!("  then `laneway run {}` goes on", plain(&batch.origin));
+    }
     let unsatisfied = LANE_STATES.into_iter().any(|state| !is_satisfied(state) && counts[state] > 0);
     if batch.state() == BatchState::Finished && unsatisfied {
         match batch.origin.as_str() {
@@ -153,5 +163,6 @@ pub fn headline(batch: &BatchView) -> String {
         (BatchState::Running, _) => style(format!("has been running for {time}")),
     };
     let left = super::time_left(batch).map(|left| format!("; {left}")).unwrap_or_default();
-    format!("{} {state}: {}{left}", style(&batch.batch).bold(), super::counts(batch))
+    let cost = super::batch_cost(batch).map(|cost| format!("; {cost}")).unwrap_or_default();
+    format!("{} {state}: {}{cost}{left}", style(&batch.batch).bold(), super::counts(batch))
 }

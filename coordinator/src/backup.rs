@@ -71,7 +71,13 @@ pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Sta
 /// A folded batch may lack its archive only if its retention time has just ended.
 async fn must_have_left(desk: &Desk, header: &BatchRecord) -> Result<(), Status> {
     let batch = core::full_name(header);
-    match desk.ask(core::Request::Lanes(LanesRequest { batch: batch.clone(), limit: 1, ..Default::default() })).await {
+    match desk
+        .ask(
+            core::Asker::default(),
+            core::Request::Lanes(LanesRequest { batch: batch.clone(), limit: 1, ..Default::default() }),
+        )
+        .await
+    {
         Err(status) if status.code() != Code::DataLoss => Some(status).filter(is_transient).map_or(Ok(()), Err),
         _ => Err(blob_failure(format!("it lacks the records of {batch}, so the backup would not be whole"))),
     }

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use laneway_proto::{Candidate, ToWorker};
+use laneway_proto::{Candidate, FleetSpec, ToWorker};
+use prost::Message;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tonic::Status;
 
 use crate::blobs::{Blobs, archive_path};
-use crate::core::{Answer, Input, Recalled, Refusal, Request, SessionId};
+use crate::core::{Answer, Asker, Input, Recalled, Refusal, Request, SessionId};
 use crate::logs::Logs;
+use crate::owners::Owners;
 use crate::store::{Store, Term};
 
 pub enum Event {
-    Ask(Request, oneshot::Sender<Result<Answer, Refusal>>),
+    Ask(Asker, Box<Request>, oneshot::Sender<Result<Answer, Refusal>>),
     Open(SessionId, mpsc::Sender<Result<ToWorker, Status>>),
     Input(Input),
 }
@@ -40,6 +42,7 @@ pub struct Desk {
     pub logs: Logs,
     pub me: Candidate,
     pub handover: Notify,
+    pub owners: Arc<Owners>,
 }
 
 pub fn not_leading() -> Status {
@@ -65,22 +68,23 @@ impl Desk {
         }
     }
 
-    pub async fn ask(&self, request: Request) -> Result<Answer, Status> {
+    pub async fn ask(&self, asker: Asker, request: Request) -> Result<Answer, Status> {
         let seat = self.seat().await?;
         loop {
             let (reply, answer) = oneshot::channel();
-            seat.send(Event::Ask(request.clone(), reply)).await?;
+            seat.send(Event::Ask(asker.clone(), request.clone().into(), reply)).await?;
             return match answer.await.map_err(|_| not_leading())? {
                 Ok(answer) => Ok(answer),
                 Err(Refusal::NotFound(message)) => Err(Status::not_found(message)),
                 Err(Refusal::Conflict(message)) => Err(Status::failed_precondition(message)),
+                Err(Refusal::Forbidden(message)) => Err(Status::permission_denied(message)),
                 Err(Refusal::StoreFull) => Err(Status::resource_exhausted(format!(
                     "refused, because the store is full: {}. Running lanes go on",
                     seat.full.unwrap_or_default()
                 ))),
                 Err(Refusal::Archived { uid, version }) => {
                     let archive = self.recall(&archive_path(&uid, version)).await?;
-                    seat.send(Event::Input(Input::Recalled { version, archive })).await?;
+                    seat.send(Event::Input(Input::Recalled { version, archive: archive.into() })).await?;
                     continue;
                 }
             };
@@ -91,6 +95,17 @@ impl Desk {
         let missing = || blob_failure(format!("it has no {path}; every coordinator of a fleet needs the same --blobs"));
         let bytes = self.blobs.get(path).await.map_err(blob_failure)?.ok_or_else(missing)?;
         tokio::task::spawn_blocking(|| Recalled::decode(bytes)).await.map_err(blob_failure)?.map_err(blob_failure)
+    }
+
+    /// A leader hears of each new fleet file from its core. A standby has to look.
+    pub async fn keep_reading_owners(&self) {
+        let stands_by = || matches!(*self.role.borrow(), Role::Standby(_));
+        loop {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            let stored = if stands_by() { self.store.peek_fleet().await } else { None };
+            self.owners
+                .read(stored.filter(|_| stands_by()).and_then(|bytes| FleetSpec::decode(bytes).ok()).map(Arc::new));
+        }
     }
 
     /// The coordinators' addresses, each once. One that was restarted may have two keys for a moment.

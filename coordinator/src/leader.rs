@@ -1,8 +1,9 @@
 //! The commit loop, with no I/O of its own: commit, then act. The coordinator and the simulator both run this.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-use laneway_proto::Record;
+use laneway_proto::{FleetSpec, Record};
 use laneway_shared::time::Now;
 
 use crate::core::{self, Action, Config, Effects, Input, State, Step};
@@ -104,6 +105,15 @@ impl Leader {
             ))
         })?;
         Ok(Self { state, effects, fencing: opened.fencing, held: None, released: Vec::new(), litter })
+    }
+
+    pub fn fleet(&self) -> Arc<FleetSpec> {
+        self.state.fleet()
+    }
+
+    #[cfg(test)]
+    pub fn state(&self) -> &State {
+        &self.state
     }
 
     /// Inputs that come while a job is in flight share the next one.

@@ -98,10 +98,10 @@ impl Reign {
     fn take(&mut self, event: Event) {
         let input = match event {
             Event::Open(session, stream) => return drop(self.sessions.insert(session.0, stream)),
-            Event::Ask(request, reply) => {
+            Event::Ask(asker, request, reply) => {
                 self.last_request += 1;
                 self.requests.insert(self.last_request, reply);
-                Input::Request(RequestId(self.last_request), request)
+                Input::Request(RequestId(self.last_request), asker, request)
             }
             Event::Input(input) => input,
         };
@@ -150,6 +150,7 @@ impl Reign {
                     Ok(Some(Input::Purged(batch)))
                 }));
             }
+            Action::NewFleet(fleet) => desk.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),
         }
     }

@@ -65,8 +65,13 @@ impl Coordinator {
     pub fn start(options: Options) -> Result<Self> {
         let Options { store, blobs, config, me, socket, listener, probe } = options;
         let role = watch::Sender::new(Role::Standby(String::new()));
-        let desk = Arc::new(Desk { role, store, logs: Logs::new(blobs.clone()), blobs, me, handover: Notify::new() });
+        let (logs, handover) = (Logs::new(blobs.clone()), Notify::new());
+        let desk = Arc::new(Desk { role, store, logs, blobs, me, handover, owners: Arc::default() });
         let mut tasks = JoinSet::new();
+        if listener.is_some() {
+            let desk = desk.clone();
+            tasks.spawn(async move { desk.keep_reading_owners().await });
+        }
         let door = rpc::serve(&desk, listener, probe, &mut tasks)?;
         tasks.spawn({
             let desk = desk.clone();
@@ -168,6 +173,7 @@ impl Coordinator {
                 ),
                 None => tracing::info!("leading"),
             }
+            self.desk.owners.read(Some(leader.fleet()));
             let (events, inbox) = mpsc::channel(EVENT_QUEUE);
             let mut reign = Reign::new(leader, term.clone(), self.desk.clone());
             let handover = self.desk.handover.notified();

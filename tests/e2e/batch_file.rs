@@ -45,7 +45,7 @@ fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
         ("  a: { run: \"x }\n", 3, "not valid YAML"),
         ("continue: sometimes\n", 3, "deps-ok, never, always"),
         ("parallel: 0\n", 3, "1 or more"),
-        ("budget: { usd: 1 }\n", 3, "unknown field `budget`"),
+        ("repo: { url: x }\n", 3, "unknown field `repo`"),
         ("---\nlanes: {}\n", 4, "second document"),
     ];
     for (rest, line, cause) in lanes {
@@ -161,7 +161,7 @@ fn the_schema_and_the_reader_and_the_docs_know_the_same_fields() {
     let fields = schema["$defs"]["Lane"]["properties"].as_object().unwrap();
     assert_eq!(
         (fields.len(), &schema["additionalProperties"], &schema["required"]),
-        (16, &json!(false), &json!(["lanes"]))
+        (27, &json!(false), &json!(["lanes"]))
     );
     for field in fields.keys().filter(|field| *field != "run") {
         site.write("b.yaml", format!("lanes:\n  a:\n    run: x\n    {field}:\n"));

@@ -24,11 +24,13 @@ pub struct Checkpoint {
     bulk: Bulk,
     /// The folder as the leader has it. `None` for an empty one.
     saved: Option<u64>,
+    /// The folder as the attempt got it.
+    restored: Option<u64>,
 }
 
 impl Checkpoint {
     pub fn new(berth: Berth, attempt: AttemptRef, bulk: Bulk) -> Self {
-        Self { berth, attempt, bulk, saved: None }
+        Self { berth, attempt, bulk, saved: None, restored: None }
     }
 
     /// Safe to cancel.
@@ -57,7 +59,14 @@ impl Checkpoint {
             Ok(fingerprint(&list(&folder)?))
         };
         self.saved = spawn_blocking(unpack).await??;
+        self.restored = self.saved;
         Ok(())
+    }
+
+    pub async fn has_changed(&self) -> bool {
+        let folder = self.berth.checkpoint();
+        let now = spawn_blocking(move || list(&folder).map(|entries| fingerprint(&entries))).await;
+        matches!(now, Ok(Ok(now)) if now != self.restored)
     }
 
     /// Uploads the folder if it has changed.

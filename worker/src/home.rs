@@ -72,6 +72,8 @@ pub struct SpoolFile {
     file: File,
     size: usize,
     unsynced: bool,
+    /// The last entry was not written whole.
+    failed: bool,
 }
 
 impl SpoolFile {
@@ -81,16 +83,23 @@ impl SpoolFile {
         let open =
             || -> io::Result<_> { Ok((File::options().append(true).create(true).open(&path)?, fs::read(&path)?)) };
         let (file, content) = open().with_context(|| format!("cannot use {}", path.display()))?;
-        Ok((Self { path, file, size: content.len(), unsynced: false }, content))
+        Ok((Self { path, file, size: content.len(), unsynced: false, failed: false }, content))
     }
 
     /// Once this returns, the entry outlives the process. If it fails, the result is still sent from memory.
     pub fn append(&mut self, entry: &[u8]) {
-        if let Err(error) = self.file.write_all(entry) {
-            tracing::warn!("cannot write {}: {error}", self.path.display());
-        }
+        let written = self.file.write_all(entry);
+        self.failed =
+            written.inspect_err(|error| tracing::warn!("cannot write {}: {error}", self.path.display())).is_err();
         self.size += entry.len();
         self.unsynced = true;
+    }
+
+    /// Resolves to whether the last entry has reached the disk.
+    pub fn synced(&self) -> impl Future<Output = bool> + use<> {
+        let file = self.file.try_clone().ok().filter(|_| !self.failed);
+        let sync = tokio::task::spawn_blocking(|| file.is_some_and(|file| file.sync_data().is_ok()));
+        async { sync.await.unwrap_or(false) }
     }
 
     /// Most results are acknowledged sooner than a sync would finish. This makes the rest outlive the machine too.

@@ -7,6 +7,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// The same for all processes that share a loopback interface: one boot of one machine, and one network namespace.
+pub fn loopback_id() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
+    format!("{}/{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
+}
+
 pub fn cpus() -> u32 {
     std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
 }

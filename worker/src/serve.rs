@@ -5,23 +5,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_proto::{Capacity, Grant, Hello, Report};
+use laneway_proto::{Amount, Capacity, Grant, Hello, Report};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
 use laneway_shared::lease::spool::{self, Spooled};
-use laneway_shared::lease::{Command, Holder, fence_of};
+use laneway_shared::lease::{Command, Holder, Ticket, fence_of};
 use laneway_shared::states::Word;
 use laneway_shared::text::count;
 use laneway_shared::time::Boot;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
-use crate::attempt::{self, Context, Control, Leavings};
+use crate::attempt::{self, Context, Control, Leavings, ReadLanes};
+use crate::disk::DiskWatch;
+use crate::hatch::{self, Errand};
 use crate::home::{Home, SpoolFile};
 use crate::link::{Event, Link};
 use crate::machine;
+use crate::permits::{PermitCounts, Permits};
 use crate::watchdog::Watchdog;
 
 pub struct Options {
@@ -33,10 +36,14 @@ pub struct Options {
     pub orphan_after: Duration,
     /// For the worker of a `run`: the one batch that it serves.
     pub batch: Option<u64>,
+    pub permits: PermitCounts,
+    /// `--before-admit`, and how little free disk calls for it.
+    pub before_admit: (Option<String>, Amount),
+    pub read_lanes: ReadLanes,
 }
 
 enum Done {
-    Ran(Fence, Report, Box<Leavings>),
+    Ran(Fence, Box<Report>, Box<Leavings>),
     Shipped(Fence),
 }
 
@@ -55,6 +62,8 @@ struct Worker {
     link: Link,
     spool: SpoolFile,
     attempts: HashMap<Fence, Attempt>,
+    /// The lanes that wait to hear whether they may spend.
+    askers: HashMap<Ticket, oneshot::Sender<Result<(), String>>>,
     tasks: JoinSet<Done>,
     dismissed: bool,
     last_contact: Boot,
@@ -67,6 +76,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (mut worker, guard) = Worker::new(&home, coordinators, options)?;
     let mut guard = std::pin::pin!(guard);
+    let mut errands = hatch::open(&home.path, worker.context.guests.clone())?;
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     worker.look_at_memory(Boot::now());
     let outcome = loop {
@@ -83,6 +93,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                 Event::Refused(cause) => break Err(NoLeader::TokenRefused(cause).into()),
             },
             Some(done) = worker.tasks.join_next() => worker.done(done.context("an attempt's task failed")?),
+            Some(errand) = errands.recv() => worker.run_errand(errand),
             () = &mut next_tick => {
                 if worker.tick(Boot::now()) {
                     break Ok(());
@@ -119,6 +130,7 @@ impl Worker {
             process: random_number() | 1,
             capacity: Some(options.capacity),
             labels: options.labels.clone(),
+            host: machine::loopback_id(),
             batch: options.batch.unwrap_or(0),
             lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
             ..Hello::default()
@@ -133,6 +145,11 @@ impl Worker {
             binary: std::env::current_exe()?,
             watchdog,
             bulk: link.bulk(),
+            is_local: options.batch.is_some(),
+            permits: Arc::new(Permits::new(options.permits)),
+            guests: Arc::default(),
+            disk: DiskWatch::new(options.before_admit.0.clone(), options.before_admit.1),
+            read_lanes: options.read_lanes,
         };
         let worker = Self {
             options,
@@ -142,6 +159,7 @@ impl Worker {
             link,
             spool,
             attempts: HashMap::new(),
+            askers: HashMap::new(),
             tasks: JoinSet::new(),
             dismissed: false,
             last_contact: Boot::now(),
@@ -168,11 +186,38 @@ impl Worker {
                     }
                 }),
                 Command::End { fence, why } => self.steer(fence, |control| control.end = Some(why)),
-                Command::Ship(spooled) => self.ship(spooled),
+                Command::Ship(spooled) => self.ship(*spooled),
+                Command::Answer(ticket, answer) => self.answer(ticket, answer),
                 Command::Redial => self.link.redial("the leader has gone silent", self.ttl),
                 Command::Exit => self.dismissed = true,
             }
         }
+    }
+
+    fn run_errand(&mut self, errand: Errand) {
+        match errand {
+            Errand::Spend(fence, ticket, amount, tell) => {
+                self.askers.insert(ticket, tell);
+                self.holder.spend(Boot::now(), fence, ticket, amount);
+            }
+            Errand::Withdraw(fence, ticket) => {
+                self.askers.remove(&ticket);
+                self.holder.withdraw(fence, ticket);
+            }
+            Errand::Warm(fence) => self.holder.warm(fence),
+        }
+    }
+
+    /// After a power cut the spool is all that tells what was spent, so a yes waits for the disk.
+    fn answer(&mut self, ticket: Ticket, answer: Result<(), String>) {
+        let Some(tell) = self.askers.remove(&ticket) else { return };
+        if answer.is_err() {
+            return drop(tell.send(answer));
+        }
+        let synced = self.spool.synced();
+        tokio::spawn(async {
+            tell.send(synced.await.then_some(()).ok_or("its worker cannot write to its disk".into()))
+        });
     }
 
     fn start(&mut self, grant: Grant, berth: u32, until: Boot) {
@@ -185,7 +230,7 @@ impl Worker {
         let run = async move {
             let (report, leavings) = attempt::run(&context, grant, berth, controlled).await;
             tracing::info!("{}", report.ending().word());
-            Done::Ran(fence, report, Box::new(leavings))
+            Done::Ran(fence, Box::new(report), Box::new(leavings))
         };
         self.tasks.spawn(run.instrument(span.clone()));
         self.attempts.insert(fence, Attempt { control, span, leavings: None });
@@ -197,7 +242,7 @@ impl Worker {
         }
     }
 
-    fn ship(&mut self, Spooled { accepted, report }: Spooled) {
+    fn ship(&mut self, Spooled { accepted, report, .. }: Spooled) {
         let fence = fence_of(&accepted.attempt);
         let (leavings, span) = match self.attempts.remove(&fence) {
             Some(Attempt { leavings: Some(leavings), span, .. }) => (*leavings, span),
@@ -218,7 +263,7 @@ impl Worker {
         match done {
             Done::Ran(fence, report, leavings) => {
                 self.attempts.entry(fence).and_modify(|attempt| attempt.leavings = Some(leavings));
-                self.holder.finish(fence, report);
+                self.holder.finish(fence, *report);
             }
             Done::Shipped(fence) => self.holder.shipped(fence),
         }

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Imported;
-use crate::batch_file::FileError;
 use crate::input;
+use crate::yaml::FileError;
 
 #[derive(Deserialize)]
 #[serde(expecting = "a workflow")]

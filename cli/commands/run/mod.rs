@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use laneway_coordinator::core::{Config, Duty};
+use laneway_coordinator::core::{Config, Duty, Fleet};
 use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
 use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::StateDir;
@@ -17,8 +17,8 @@ use laneway_shared::text::count;
 use laneway_shared::units::parse_duration;
 use worker::LocalWorker;
 
-use super::submit;
-use super::worker::Room;
+use super::worker::{Conduct, Room};
+use super::{apply, submit};
 use crate::batch_file::{self, BatchFile, Overrides, shell_word};
 use crate::client::{Access, Client};
 use crate::failure::Exit;
@@ -36,6 +36,11 @@ pub struct Args {
     file: PathBuf,
     #[command(flatten)]
     room: Room,
+    #[command(flatten)]
+    conduct: Conduct,
+    /// Apply this fleet file first. It stays in force for later runs in this state folder
+    #[arg(long, value_name = "FILE")]
+    fleet: Option<PathBuf>,
     /// Go on with this file's last run even if it finished, keeping what is satisfied
     #[arg(long, conflicts_with = "new")]
     resume: bool,
@@ -62,6 +67,8 @@ enum OutputLogs {
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let file = batch_file::read(&args.file, &args.overrides)?;
     check_labels(&file, &args.room)?;
+    let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
+    fleet.iter().try_for_each(|fleet| file.check_against(fleet))?;
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }
@@ -80,7 +87,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let exit = tokio::select! {
         biased;
         failure = coordinator.failure() => return Err(failure),
-        exit = drive(&args, file, &state, global.json) => exit,
+        exit = drive(&args, file, fleet, &state, global.json) => exit,
     };
     coordinator.stop().await;
     exit
@@ -116,17 +123,20 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
             ..file.settings.clone()
         }),
         key: random_uid(),
-        lanes: file.lanes.len() as u32,
         origin: only.iter().fold(path, |origin, lane| format!("{origin} --only {lane}")),
         rerun: rerun.into(),
+        ..SubmitHeader::default()
     }
 }
 
-async fn drive(args: &Args, file: BatchFile, state: &StateDir, json: bool) -> Result<Exit> {
+async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &StateDir, json: bool) -> Result<Exit> {
     let mut client = Client::to(Target::embedded(state.clone()), Access::Live, Some(Duration::from_secs(15 * 60)));
     let mut signals = Signals::catch()?;
     let submit = async {
         let header = header(args, &file);
+        if let Some(fleet) = fleet {
+            apply::send(&mut client, &fleet.spec, false).await?;
+        }
         if args.new {
             earlier::cancel_unfinished(&mut client, state, &header.origin).await?;
         }
@@ -137,15 +147,15 @@ async fn drive(args: &Args, file: BatchFile, state: &StateDir, json: bool) -> Re
         _ = signals.next() => bail!("interrupted before the batch started; the same command goes on with it"),
     };
     let batch = &submitted.batch;
-    let mut worker = LocalWorker::new(state, &submitted, &args.room);
+    let mut worker = LocalWorker::new(state, &submitted, [args.room.flags(), args.conduct.flags()].concat());
     let adopted = !worker.start_if_absent()?;
     if submitted.existing {
         let counts = crate::show::counts(&client.summary(batch).await?);
         note!("continuing {batch}: {counts}{}", if adopted { "; its worker is still there" } else { "" });
     }
-    submitted.warnings.iter().for_each(|warning| note!("warning: {}", out::plain(warning)));
+    out::warn(&submitted.warnings);
     if adopted && !worker.has_the_room_asked_for() {
-        note!("warning: that worker keeps the --slots, --cpus, --memory and --label that it was started with");
+        note!("warning: that worker keeps the --slots, --memory and other such flags that it was started with");
     }
     let mut watcher =
         Watcher { client, batch, progress: Progress::new(false), output: args.output_logs, json, interrupts: 0 };

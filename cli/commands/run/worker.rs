@@ -12,8 +12,6 @@ use laneway_shared::token::secret_variables;
 use laneway_worker::Home;
 use tokio::process::{Child, Command};
 
-use crate::commands::worker::Room;
-
 const POLL: Duration = Duration::from_millis(200);
 
 pub struct LocalWorker {
@@ -33,16 +31,12 @@ pub fn is_attended(home: &Path) -> bool {
 }
 
 impl LocalWorker {
-    pub fn new(state: &StateDir, batch: &Submitted, room: &Room) -> Self {
+    pub fn new(state: &StateDir, batch: &Submitted, flags: Vec<String>) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
-        command
-            .args(["worker", "--batch", &batch.id.to_string()])
-            .args(room.flags())
-            .arg("--state-dir")
-            .arg(state.path());
+        command.args(["worker", "--batch", &batch.id.to_string()]).args(&flags).arg("--state-dir").arg(state.path());
         secret_variables().for_each(|name| _ = command.env_remove(name));
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        Self { home: state.run_worker(batch.id), command, child: None, flags: room.flags().join("\n"), attending: None }
+        Self { home: state.run_worker(batch.id), command, child: None, flags: flags.join("\n"), attending: None }
     }
 
     fn log(&self) -> PathBuf {

@@ -3,20 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use laneway_proto::{
-    AttemptRef, Ending, Heartbeat, Hello, LaneState, LeaseRecord, Renewal, StopCause, Welcome, to_worker,
-};
+use laneway_proto::{Heartbeat, Hello, LeaseRecord, Renewal, StopCause, Welcome, to_worker};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::lease::fence_of;
-use laneway_shared::states::is_failure;
 use laneway_shared::time::{Now, micros};
 
-use super::batch::Batch;
-use super::history::Shelf;
 use super::lane::{Phase, Tenancy};
-use super::place::{Placement, shape_of};
 use super::workers::Worker;
-use super::{Action, Effects, Note, SessionId, State, grant, settle};
+use super::{Action, Effects, Note, SessionId, State, grant, late, settle, spend};
 
 pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out: &mut Effects) {
     if state.workers.sessions.contains_key(&session) {
@@ -30,7 +24,7 @@ pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out:
     state.numbers.skip_past(listed.last().map_or(0, |fence| fence.0));
     for held in &hello.held {
         if let Some(attempt) = &held.attempt {
-            reinstate(state, now, &name, attempt, held.ttl_us, held.finished, out);
+            late::reinstate(state, now, &name, attempt, held.ttl_us, held.finished, out);
             out.end_transition();
         }
     }
@@ -100,6 +94,7 @@ fn register(
         dial: hello.dial,
         capacity: hello.capacity.unwrap_or_default(),
         labels: hello.labels.clone(),
+        machine: if hello.host.is_empty() { hello.name.clone() } else { hello.host.clone() },
         local: (hello.batch != 0).then(|| (BatchId(hello.batch), hello.lock.clone())),
         session: Some(session),
         heard: now.boot,
@@ -111,48 +106,6 @@ fn register(
     state.worth_a_pass = true;
     out.note(Note { text: "worker connected".into(), worker: Some(name.clone()), ..Note::default() });
     Ok(name)
-}
-
-/// Takes back the verdict that an attempt was lost, unless its lane was since cancelled or granted again.
-/// Frozen work then goes on, and a late result counts.
-pub fn reinstate(
-    state: &mut State,
-    now: Now,
-    worker: &str,
-    attempt: &AttemptRef,
-    ttl_us: u64,
-    finished: bool,
-    out: &mut Effects,
-) {
-    let (id, lane) = (BatchId(attempt.batch), attempt.lane);
-    let usable = |batch: &&Batch| {
-        let stored = matches!(batch.shelf, Shelf::Stored | Shelf::Folding { .. });
-        stored && batch.header.uid == attempt.batch_uid && batch.plan.all().contains(&lane)
-    };
-    let Some(batch) = state.batches.get(&id).filter(usable).filter(|_| state.writable) else { return };
-    let given_up = |last: &&laneway_proto::Attempt| {
-        last.fence == attempt.fence && last.worker == worker && last.ending() == Ending::Lost && last.unreported
-    };
-    let Some(last) = batch.lane(lane).attempts().last().filter(given_up) else { return };
-    let wanted = match batch.lane(lane).phase {
-        Phase::Ready { .. } | Phase::Delayed(_) => finished || batch.at_parallel_limit().is_none(),
-        Phase::Blocked | Phase::Parked | Phase::Skipped => finished,
-        Phase::Ended(state) => finished && is_failure(state),
-        Phase::Absent | Phase::Running | Phase::Overdue | Phase::Withdrawn => false,
-    };
-    if !wanted {
-        return;
-    }
-    let worker = &state.workers.by_name[worker];
-    let placement = Placement::on(worker, shape_of(batch, lane));
-    let lease = grant::lease_record(Fence(attempt.fence), batch, lane, worker, &placement);
-    let lease = LeaseRecord { ttl_us, started_at: last.started_at, ..lease };
-    let mut record = batch.lane(lane).draft(&batch.header);
-    record.attempts.pop();
-    record.losses = record.losses.saturating_sub(1);
-    record.set_outcome(LaneState::Waiting);
-    state.batch_mut(id).save_lane(lane, record, now, out);
-    grant::open(state, now, lease, out);
 }
 
 pub fn heartbeat(state: &mut State, now: Now, session: SessionId, mut heartbeat: Heartbeat, out: &mut Effects) {
@@ -183,6 +136,7 @@ pub fn hang_up(state: &mut State, session: SessionId, cause: &str, out: &mut Eff
     worker.session = None;
     let (name, left) = (worker.name.clone(), worker.dismissed);
     state.workers.sessions.remove(&session);
+    state.leases.fences_of(&name).into_iter().for_each(|fence| spend::forget_ask(state, fence));
     if left {
         state.workers.by_name.remove(&name);
     }

@@ -1,68 +1,90 @@
-//! What people ask for: cancel, retry and pause.
+//! What people ask for: cancel, retry, pause, resume and set.
 
-use laneway_proto::{ChangeRequest, Changed, LaneRecord, LaneState, Receipt, StopCause, Verb};
+use laneway_proto::{BatchSettings, ChangeRequest, Changed, LaneRecord, LaneState, Receipt, StopCause, Verb};
 use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::reason::Reason;
 use laneway_shared::states::{Word, is_final, is_satisfied};
 use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::lane::{Phase, Standing};
-use super::{Effects, Refusal, State, expire, grant, history, settle, view};
+use super::queue::Tier;
+use super::{
+    Asker, Effects, Refusal, State, breaker, expire, grant, history, maintenance, park, set, settle, submit, view,
+};
 
 /// A client sends a change again within seconds, so a few receipts are enough.
 const KEPT_RECEIPTS: usize = 64;
 
-pub fn change(state: &mut State, now: Now, request: &ChangeRequest, out: &mut Effects) -> Result<Changed, Refusal> {
-    let batch = state.find(&request.batch)?;
-    let (id, name) = (batch.id(), batch.name.to_string());
-    if let Some(lanes) = receipt(batch, &request.key) {
+pub fn change(
+    state: &mut State,
+    now: Now,
+    asker: &Asker,
+    request: &ChangeRequest,
+    out: &mut Effects,
+) -> Result<Changed, Refusal> {
+    let (batch, verb) = (state.find(asker, &request.batch)?, request.verb());
+    let (id, name, before) = (batch.id(), batch.name.to_string(), batch.counts());
+    if let Some(lanes) = receipt(&batch.header.receipts, &request.key) {
         return Ok(Changed { batch: name, lanes });
     }
     let lane = (!request.lane.is_empty()).then(|| batch.find(&request.lane)).transpose()?;
-    let lanes = match (request.verb(), lane) {
-        (Verb::Cancel | Verb::Pause | Verb::Interrupt, None) => batch.counts.those(|state| !is_final(state)),
-        (Verb::Retry, None) => batch.counts.those(|state| is_final(state) && !is_satisfied(state)),
+    let lanes = match (verb, lane) {
+        (Verb::Cancel | Verb::Pause | Verb::Interrupt | Verb::Resume, None) => before.those(|state| !is_final(state)),
+        (Verb::Retry, None) => before.those(|state| is_final(state) && !is_satisfied(state)),
+        (Verb::Set, None) => before.total(),
         (Verb::Cancel, Some(lane)) => u32::from(batch.lane(lane).phase.is_open()),
         (Verb::Retry, Some(lane)) => may_retry(state, batch, lane).map(|()| 1)?,
-        (Verb::Pause | Verb::Interrupt, Some(_)) | (Verb::None, _) => {
-            return Err(Refusal::Conflict(
-                "a change is to cancel or retry a lane or a batch, or to pause a batch".into(),
-            ));
+        (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set, Some(_)) | (Verb::None, _) => {
+            return Err(Refusal::Conflict("a change needs a verb, and only cancel and retry take a lane".into()));
         }
     };
-    if matches!(request.verb(), Verb::Pause | Verb::Interrupt) && !batch.is_local() {
-        return Err(Refusal::Conflict("only a batch of `laneway run` can be paused".into()));
-    }
+    let settings =
+        set::with_fields(batch.settings(), &request.fields, &request.settings.clone().unwrap_or_default(), now.wall)?;
     if lanes == 0 {
         return Ok(Changed { batch: name, lanes });
     }
+    let was_finished = batch.finished_at().is_some();
     state.must_be_writable()?;
     history::unfold(state, id, out);
     state.worth_a_pass = true;
+    if was_finished {
+        breaker::reset(state.batch_mut(id));
+    }
     let lanes = match lane {
-        Some(lane) if request.verb() == Verb::Retry => retry_lane(state, now, id, lane, out),
+        Some(lane) if verb == Verb::Retry => retry_lane(state, now, id, lane, out),
         Some(lane) => cancel_lane(state, now, id, lane, out),
+        None if matches!(verb, Verb::Resume | Verb::Set) => {
+            change_all(state.batch_mut(id), verb, settings, now);
+            submit::replace_plan(state, now, id, None, out);
+            park::update(state, now);
+            before[LaneState::Parked].saturating_sub(state.batches[&id].counts()[LaneState::Parked])
+        }
         None => {
-            change_all(state.batch_mut(id), request.verb(), now);
+            change_all(state.batch_mut(id), verb, settings, now);
+            state.batch_mut(id).refresh_all(now.wall);
             lanes
         }
     };
     let batch = state.batch_mut(id);
-    keep_receipt(batch, &request.key, lanes);
-    batch.save_header(now, out);
-    out.note(batch.note(lane, format!("asked to {}", format!("{:?}", request.verb()).to_lowercase())));
+    keep_receipt(&mut batch.header.receipts, &request.key, lanes);
+    if verb == Verb::Set {
+        batch.put_header(now, out)
+    } else {
+        batch.save_header(now, out)
+    }
+    out.note(batch.note(lane, format!("asked to {}", format!("{verb:?}").to_lowercase())));
     if lane.is_none() {
-        stop_running(state, now, id, request.verb(), out);
+        stop_running(state, now, id, verb, out);
     }
     Ok(Changed { batch: name, lanes })
 }
 
-pub fn receipt(batch: &Batch, key: &str) -> Option<u32> {
-    batch.header.receipts.iter().find(|receipt| receipt.key == key).map(|receipt| receipt.lanes)
+pub fn receipt(receipts: &[Receipt], key: &str) -> Option<u32> {
+    receipts.iter().find(|receipt| receipt.key == key).map(|receipt| receipt.lanes)
 }
 
-pub fn keep_receipt(batch: &mut Batch, key: &str, lanes: u32) {
-    let receipts = &mut batch.header.receipts;
+pub fn keep_receipt(receipts: &mut Vec<Receipt>, key: &str, lanes: u32) {
     if !key.is_empty() {
         receipts.push(Receipt { key: key.into(), lanes });
         receipts.drain(..receipts.len().saturating_sub(KEPT_RECEIPTS));
@@ -70,14 +92,29 @@ pub fn keep_receipt(batch: &mut Batch, key: &str, lanes: u32) {
 }
 
 /// One write, whatever the size of the batch.
-fn change_all(batch: &mut Batch, verb: Verb, now: Now) {
+fn change_all(batch: &mut Batch, verb: Verb, mut settings: BatchSettings, now: Now) {
     match verb {
         Verb::Cancel => batch.header.cancelled_epoch = batch.epoch() + 1,
         Verb::Retry => batch.header.retried_epoch = batch.epoch() + 1,
         Verb::Pause | Verb::Interrupt => batch.header.paused = true,
+        Verb::Resume => {
+            // Lifting a pause does not also lift the share.
+            let over_share = matches!(
+                maintenance::bar(batch, Tier::Maintenance),
+                Some(Reason::MaintenanceShare { parked: true, .. })
+            );
+            let lifts_share = over_share && batch.parking.is_none();
+            settings.maintenance.iter_mut().for_each(|maintenance| maintenance.when_idle |= lifts_share);
+            settings.deadline = if settings.deadline <= now.wall.0 { 0 } else { settings.deadline };
+            (batch.header.settings, batch.header.paused) = (Some(settings), false);
+            breaker::reset(batch);
+        }
+        Verb::Set => {
+            batch.header.tripped &= settings.breaker.is_none_or(|breaker| !breaker.off);
+            batch.header.settings = Some(settings);
+        }
         Verb::None => {}
     }
-    batch.refresh_all(now.wall);
 }
 
 fn stop_running(state: &mut State, now: Now, id: BatchId, verb: Verb, out: &mut Effects) {
@@ -93,7 +130,7 @@ fn stop_running(state: &mut State, now: Now, id: BatchId, verb: Verb, out: &mut 
                 out.end_transition();
                 grant::stop(state, fence, StopCause::Paused, out);
             }
-            Verb::Retry | Verb::Pause | Verb::None => {}
+            Verb::Retry | Verb::Pause | Verb::Resume | Verb::Set | Verb::None => {}
         }
     }
 }
@@ -117,8 +154,9 @@ fn may_retry(state: &State, batch: &Batch, lane: u32) -> Result<(), Refusal> {
     if this.lease.is_some_and(|lease| state.leases[lease.fence].stop_cause(batch) == StopCause::Cancelled) {
         return Ok(());
     }
-    let fault = match this.phase.state().expect("the lane was found") {
+    let fault = match batch.state_of(lane).expect("the lane was found") {
         state if is_satisfied(state) => format!("is {}, and a satisfied lane is never run again", state.word()),
+        LaneState::Parked => format!("is parked; `laneway why {} {id}` says what frees it", batch.name),
         state if !is_final(state) && this.phase != Phase::Overdue => format!("is still {}", state.word()),
         _ if this.needs_with(Standing::Broken) + this.needs_with(Standing::Withdrawn) > 0 => {
             format!(
@@ -139,11 +177,9 @@ fn retry_lane(state: &mut State, now: Now, id: BatchId, lane: u32, out: &mut Eff
         settle::write_off(state, now, lease.fence, settle::Loss::GivenUp, out);
     }
     let batch = state.batch_mut(id);
-    let ended = batch.counts.those(is_final);
-    let attempts = batch.lane(lane).attempts().to_vec();
-    let record =
-        LaneRecord { attempts, epoch: batch.epoch(), revived: true, not_before: now.wall.0, ..Default::default() };
+    let ended = batch.counts().those(is_final);
+    let record = LaneRecord { revived: true, not_before: now.wall.0, ..batch.lane(lane).fresh_record(batch.epoch()) };
     batch.save_lane(lane, record, now, out);
     batch.refresh(lane, now.wall);
-    ended.saturating_sub(batch.counts.those(is_final)).max(1)
+    ended.saturating_sub(batch.counts().those(is_final)).max(1)
 }

@@ -20,6 +20,7 @@ pub fn drain(state: &mut State, now: Now, request: &DrainRequest, out: &mut Effe
     state.must_be_writable()?;
     if request.undo {
         state.drains.remove(&name);
+        state.health.remove(&name);
         out.delete(Key::Drain(&name));
     } else {
         let asked = request.timeout_us.map(|timeout| (now.wall + Duration::from_micros(timeout)).0);

@@ -8,7 +8,7 @@ use laneway_shared::time::{Boot, Now};
 
 use super::batch::Batch;
 use super::lane::Phase;
-use super::{Action, Answer, Effects, Refusal, RequestId, State, query, view};
+use super::{Action, Answer, Asker, Effects, Refusal, RequestId, State, query, view};
 
 /// News is gathered for this long, so that a busy batch costs its followers ten replies a second.
 const GATHER: Duration = Duration::from_millis(100);
@@ -24,8 +24,14 @@ pub struct Follower {
     since: Boot,
 }
 
-pub fn follow(state: &mut State, now: Now, id: RequestId, request: &FollowRequest) -> Result<Option<Answer>, Refusal> {
-    let batch = state.find(&request.batch)?;
+pub fn follow(
+    state: &mut State,
+    now: Now,
+    id: RequestId,
+    asker: &Asker,
+    request: &FollowRequest,
+) -> Result<Option<Answer>, Refusal> {
+    let batch = state.find(asker, &request.batch)?;
     let position = match request.cursor {
         None => batch.news.len(),
         Some(cursor) if cursor.term == state.term => (cursor.position as usize).min(batch.news.len()),
@@ -67,11 +73,11 @@ fn progress(state: &State, batch: &Batch, position: usize, now: Now) -> Answer {
     let news = news.filter(|(lane, _)| batch.lane(**lane).phase != Phase::Absent);
     let (changed, next) = query::page(news.map(|(&lane, at)| (at, view::lane(state, batch, lane, now))), usize::MAX);
     let running = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase == Phase::Running).take(RUNNING_SHOWN);
-    Answer::Progress(Progress {
+    Answer::Progress(Box::new(Progress {
         batch: Some(view::batch(state, batch, now)),
         changed,
         running: running.map(|&lane| view::lane(state, batch, lane, now)).collect(),
         cursor: Some(Cursor { term: state.term, position: next.unwrap_or(batch.news.len() as u64) }),
         more: next.is_some(),
-    })
+    }))
 }

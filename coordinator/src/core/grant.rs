@@ -1,6 +1,6 @@
 //! Giving out a lease, and asking for its attempt to stop.
 
-use laneway_proto::{AttemptRef, Grant, LeaseRecord, OnLost, StopCause, to_worker};
+use laneway_proto::{AttemptRef, Grant, GrantedSecret, LeaseRecord, OnLost, StopCause, to_worker};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::time::{Now, micros};
 
@@ -8,24 +8,28 @@ use super::batch::Batch;
 use super::lane::Tenancy;
 use super::leases::Lease;
 use super::place::Placement;
+use super::queue::Rank;
 use super::workers::Worker;
 use super::{Effects, Note, State};
 use crate::store::keys::Key;
 
-pub fn grant(state: &mut State, now: Now, id: BatchId, lane: u32, placement: &Placement, out: &mut Effects) {
+pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, placement: Placement, out: &mut Effects) {
     let fence = Fence(state.numbers.take(out));
     let (batch, worker) = (&state.batches[&id], &state.workers.by_name[&placement.worker]);
     let record = LeaseRecord {
         ttl_us: micros(state.config.lease_ttl),
         started_at: now.wall.0,
-        ..lease_record(fence, batch, lane, worker, placement)
+        ..lease_record(fence, batch, rank.lane, worker, placement)
     };
-    let shape = batch.plan.lane(lane).shape;
-    state.kept_clear.retain(|_, kept_for| *kept_for != (id, shape));
+    if record.reserved > 0 {
+        state.ledger.begin_today(out);
+    }
+    state.last_served.insert(record.owner.clone(), fence);
+    state.kept_clear.retain(|_, kept_for| *kept_for != (id, rank.line));
     open(state, now, record, out);
     send_grant(state, fence, out);
     let (lease, batch) = (&state.leases[fence], &state.batches[&id]);
-    out.note(match placement.oversized {
+    out.note(match lease.record.oversized {
         true => Note { warning: true, ..lease.note(batch, "granted, to run alone: it is larger than every worker") },
         false => lease.note(batch, "granted"),
     });
@@ -33,7 +37,7 @@ pub fn grant(state: &mut State, now: Now, id: BatchId, lane: u32, placement: &Pl
 }
 
 /// All of a lease but its times.
-pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, placement: &Placement) -> LeaseRecord {
+pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, placement: Placement) -> LeaseRecord {
     LeaseRecord {
         fence: fence.0,
         batch: batch.header.id,
@@ -48,6 +52,13 @@ pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, pla
         epoch: batch.epoch(),
         lock: worker.lock().to_owned(),
         on_lost: batch.plan.spec(lane).on_lost,
+        owner: batch.owner().into(),
+        account: placement.account,
+        notional: placement.notional,
+        reserved: placement.reserved.0,
+        claims: placement.claims.held,
+        variables: placement.claims.variables,
+        prefix: batch.plan.shape(lane).prefix.to_string(),
         ..Default::default()
     }
 }
@@ -57,6 +68,7 @@ pub fn open(state: &mut State, now: Now, record: LeaseRecord, out: &mut Effects)
     out.put(Key::Lease(lease.fence()), &lease.record);
     let tenancy = Tenancy { fence: lease.fence(), overdue: false };
     state.batch_mut(lease.batch()).set_lease(lease.record.lane, Some(tenancy), now.wall);
+    state.prefixes.started(&lease.record, &state.fleet.settings);
     state.leases.insert(lease);
 }
 
@@ -66,11 +78,23 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
     let (batch, worker) = (&state.batches[&lease.batch()], &state.workers.by_name[&lease.worker]);
     let lane = lease.record.lane;
     let mut spec = batch.plan.spec(lane);
-    spec.needs = Vec::new();
-    if let Some(settings) = batch.header.settings.as_ref().filter(|_| spec.dir.is_empty()) {
-        spec.dir.clone_from(&settings.dir);
+    (spec.needs, spec.growth) = (Vec::new(), None);
+    if spec.dir.is_empty() {
+        spec.dir.clone_from(&batch.settings().dir);
     }
+    if batch.lane(lane).record.as_ref().is_some_and(|record| record.probed) {
+        spec.done_if.clear();
+    }
+    let secret = |name: &String| {
+        let from = state.fleet.secret(batch.owner(), &lease.record.account, name).cloned();
+        GrantedSecret { name: name.clone(), from, value: String::new() }
+    };
     let grant = Grant {
+        account: lease.record.account.clone(),
+        reserved: if lease.record.notional { u64::MAX } else { lease.record.reserved },
+        variables: lease.record.variables.clone(),
+        secrets: spec.secrets.iter().map(secret).collect(),
+        withheld: state.fleet.withheld.clone(),
         attempt: Some(AttemptRef { fence: fence.0, batch: batch.header.id, batch_uid: batch.header.uid.clone(), lane }),
         batch_name: batch.name.to_string(),
         number: batch.lane(lane).next_number(),

@@ -10,8 +10,9 @@ use laneway_shared::time::{Boot, Now, Wall};
 use prost::Message;
 
 use super::batch::Batch;
+use super::directory::settings_of;
 use super::load::{Damage, Pieces};
-use super::{Action, Duty, Effects, Plan, State, submit};
+use super::{Action, Duty, Effects, Plan, State, controls, health, ledger, submit};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -76,7 +77,10 @@ pub fn tidy(state: &mut State, now: Now, out: &mut Effects) {
     }
     state.next_tidy = now.boot + TIDY_EVERY;
     state.batches.retain(|_, batch| batch.shelf != Shelf::Recalled || now.boot - batch.touched < RECALLED_FOR);
+    state.prefixes.forget_cold(now.wall, &state.fleet.settings);
+    health::tidy(state);
     if state.writable && state.config.duty != Duty::Errand {
+        ledger::tidy(state, now, out);
         purge_expired(state, now, out);
         fold_finished(state, now, out);
     }
@@ -130,7 +134,9 @@ fn fold_finished(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn awaits_a_result(batch: &Batch) -> bool {
+    let may_be_refunded = |lane| batch.lane(lane).attempts().iter().any(|attempt| attempt.unreported);
     batch.failed.iter().any(|&lane| batch.lane(lane).attempts().last().is_some_and(|last| last.unreported))
+        || (batch.cost.presumed > 0 && batch.plan.all().any(may_be_refunded))
 }
 
 fn archive(batch: &Batch) -> Bytes {
@@ -152,10 +158,11 @@ pub fn archived(state: &mut State, id: BatchId, version: u64, out: &mut Effects)
     let unchanged = |batch: &&Batch| matches!(batch.shelf, Shelf::Folding { version: asked, .. } if asked == version);
     let Some(batch) = state.batches.get(&id).filter(unchanged) else { return };
     let record = HistoryRecord {
-        batch: Some(BatchRecord { receipts: Vec::new(), ..batch.header.clone() }),
+        batch: Some(BatchRecord { receipts: Vec::new(), strikes: Vec::new(), filed: None, ..batch.header.clone() }),
         finished_at: batch.finished_at().expect("it has not changed since it finished").0,
         version,
-        counts: batch.counts.to_wire(),
+        counts: batch.counts().to_wire(),
+        cost: batch.cost.if_any(),
     };
     out.put(Key::History(id), &record);
     out.note(batch.note(None, "folded into history"));
@@ -183,7 +190,8 @@ pub fn recall(state: &mut State, now: Now, version: u64, archive: Recalled) {
     let id = BatchId(archive.header.id);
     if state.history.get(&id).is_some_and(|folded| folded.record.version == version && folded.purging.is_none()) {
         let facts = archive.records.into_iter().map(|record| (record, None));
-        let mut batch = Batch::new(archive.header, archive.plan, facts, now);
+        let policy = controls::policy(state, &settings_of(&archive.header).owner);
+        let mut batch = Batch::new(archive.header, archive.plan, policy, facts, now);
         batch.shelf = Shelf::Recalled;
         state.batches.insert(id, batch);
     }

@@ -1,6 +1,6 @@
 //! One lane: the facts about it, and the phase that follows from them.
 
-use laneway_proto::{Attempt, BatchRecord, Continue, LaneRecord, LaneState};
+use laneway_proto::{Attempt, BatchRecord, Continue, Cost, LaneRecord, LaneState};
 use laneway_shared::ids::Fence;
 use laneway_shared::states::{is_final, is_satisfied};
 use laneway_shared::time::Wall;
@@ -14,13 +14,19 @@ pub enum Phase {
     Delayed(Wall),
     Ready {
         priority: u8,
+        line: u32,
     },
+    /// The whole batch is parked.
     Parked,
+    /// It has come to the end of its own `cost.max`.
+    Capped,
     Running,
     /// Its lease ran out, and `on_lost: wait` keeps it.
     Overdue,
     /// Its record says so.
     Ended(LaneState),
+    /// It needs its parts, and is to its dependents what they are to it.
+    Split(Standing),
     Skipped,
     /// The whole batch was cancelled.
     Withdrawn,
@@ -40,7 +46,8 @@ impl Phase {
         Some(match self {
             Self::Absent => return None,
             Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Overdue => LaneState::Waiting,
-            Self::Parked => LaneState::Parked,
+            Self::Parked | Self::Capped => LaneState::Parked,
+            Self::Split(_) => LaneState::Split,
             Self::Running => LaneState::Running,
             Self::Ended(state) => state,
             Self::Skipped => LaneState::Skipped,
@@ -53,6 +60,9 @@ impl Phase {
     }
 
     pub fn standing(self, after_failure: Continue) -> Standing {
+        if let Self::Split(standing) = self {
+            return standing;
+        }
         match self.state() {
             Some(state) if is_satisfied(state) => Standing::Met,
             Some(state) if is_final(state) && after_failure == Continue::Always => Standing::Met,
@@ -69,6 +79,16 @@ pub struct Tenancy {
     pub overdue: bool,
 }
 
+/// What the batch says of one of its lanes.
+pub struct Setting {
+    pub dropped: bool,
+    /// The batch's epoch when the lane joined it.
+    pub joined_epoch: u32,
+    /// `continue: never`, after a failure.
+    pub halted: bool,
+    pub parked: bool,
+}
+
 pub struct Lane {
     pub record: Option<Box<LaneRecord>>,
     pub lease: Option<Tenancy>,
@@ -80,6 +100,15 @@ pub struct Lane {
 impl Lane {
     pub fn attempts(&self) -> &[Attempt] {
         self.record.as_ref().map_or(&[], |record| &record.attempts)
+    }
+
+    /// Of its ended attempts.
+    pub fn cost(&self) -> Cost {
+        self.record.as_ref().and_then(|record| record.cost).unwrap_or_default()
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.lease.is_some() || !self.attempts().is_empty()
     }
 
     pub fn next_number(&self) -> u32 {
@@ -97,28 +126,42 @@ impl Lane {
 
     /// A copy of the record to change, with what was overruled cleared.
     pub fn draft(&self, header: &BatchRecord) -> LaneRecord {
-        self.facts(header).cloned().unwrap_or_else(|| LaneRecord {
-            attempts: self.attempts().to_vec(),
-            epoch: header.retried_epoch,
-            ..Default::default()
-        })
+        self.facts(header).cloned().unwrap_or_else(|| self.fresh_record(header.retried_epoch))
     }
 
-    /// The phase, or `None` for a lane that is ready. `halted` is `continue: never` after a failure.
-    pub fn phase_unless_ready(&self, header: &BatchRecord, dropped: bool, halted: bool, now: Wall) -> Option<Phase> {
+    /// With only what outlasts a retry.
+    pub fn fresh_record(&self, epoch: u32) -> LaneRecord {
+        let probed = self.record.as_ref().is_some_and(|record| record.probed);
+        LaneRecord {
+            attempts: self.attempts().to_vec(),
+            cost: self.cost().if_any(),
+            probed,
+            epoch,
+            ..Default::default()
+        }
+    }
+
+    /// The phase, or `None` for a lane that is ready.
+    pub fn phase_unless_ready(&self, header: &BatchRecord, setting: Setting, now: Wall) -> Option<Phase> {
+        let Setting { dropped, joined_epoch, halted, parked } = setting;
         let blank = LaneRecord::default();
         let facts = self.facts(header).unwrap_or(&blank);
-        let started = facts.revived || facts.failures + facts.errors + facts.losses > 0;
-        let withdrawn = header.cancelled_epoch > header.retried_epoch && facts.epoch < header.cancelled_epoch;
+        let started = facts.revived || facts.failures + facts.errors + facts.losses + facts.deferrals > 0;
+        let withdrawn =
+            header.cancelled_epoch > header.retried_epoch && facts.epoch.max(joined_epoch) < header.cancelled_epoch;
         Some(match self.lease {
             Some(Tenancy { overdue: true, .. }) => Phase::Overdue,
             Some(_) => Phase::Running,
             None if dropped && !is_satisfied(facts.outcome()) => Phase::Absent,
+            None if facts.outcome() == LaneState::Split => {
+                let mut unmet = [Standing::Broken, Standing::Withdrawn, Standing::Open].into_iter();
+                Phase::Split(unmet.find(|&standing| self.needs_with(standing) > 0).unwrap_or(Standing::Met))
+            }
             None if is_final(facts.outcome()) => Phase::Ended(facts.outcome()),
             None if self.needs_with(Standing::Broken) > 0 || (halted && !started) => Phase::Skipped,
             None if withdrawn => Phase::Withdrawn,
             None if self.needs_with(Standing::Withdrawn) > 0 => Phase::Skipped,
-            None if header.paused => Phase::Parked,
+            None if parked => Phase::Parked,
             None if self.needs_with(Standing::Open) > 0 => Phase::Blocked,
             None if Wall(facts.not_before) > now => Phase::Delayed(Wall(facts.not_before)),
             None => return None,

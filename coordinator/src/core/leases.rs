@@ -1,15 +1,19 @@
-//! The running attempts, and the room that they take.
+//! The running attempts, and the room, money and claims that they hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::{LeaseRecord, StopCause};
+use laneway_proto::{Attempt, Cost, LeaseRecord, StopCause};
 use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::money::Usd;
 use laneway_shared::time::Boot;
 
 use super::Note;
 use super::batch::Batch;
+use super::ledger::running_cost;
+use super::scoped::{Scoped, scopes};
+use crate::store::keys::Scope;
 
 /// How often the leader looks whether the worker of a `run` still holds its lock.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -19,11 +23,21 @@ pub struct Lease {
     pub worker: Arc<str>,
     /// Not stored: the clock starts afresh with each load of the store.
     pub expires: Boot,
+    /// Not stored: its worker asks each leader.
+    pub ask: Option<Ask>,
+}
+
+/// A request for a larger reservation.
+#[derive(Clone, Copy)]
+pub struct Ask {
+    pub number: u64,
+    pub wants: Usd,
+    pub since: Boot,
 }
 
 impl Lease {
     pub fn new(record: LeaseRecord, now: Boot) -> Self {
-        let mut lease = Self { worker: record.worker.as_str().into(), record, expires: now };
+        let mut lease = Self { worker: record.worker.as_str().into(), record, expires: now, ask: None };
         lease.renew(now);
         lease
     }
@@ -49,6 +63,35 @@ impl Lease {
 
     pub fn stop_cause(&self, batch: &Batch) -> StopCause {
         if self.record.epoch < batch.header.cancelled_epoch { StopCause::Cancelled } else { self.record.stop() }
+    }
+
+    pub fn scopes(&self) -> impl Iterator<Item = Scope<'_>> {
+        scopes(self.batch(), &self.record.owner, &self.record.account)
+    }
+
+    /// Reserved and not yet spent.
+    pub fn open(&self) -> Usd {
+        Usd(self.record.reserved) - Usd(self.record.spent)
+    }
+
+    /// What it waits for, beyond its reservation.
+    pub fn asked(&self) -> Usd {
+        self.ask.map_or(Usd::ZERO, |ask| ask.wants - Usd(self.record.reserved))
+    }
+
+    /// The attempt as it stands while it runs.
+    pub fn attempt(&self, batch: &Batch) -> Attempt {
+        let record = &self.record;
+        Attempt {
+            number: batch.lane(record.lane).next_number(),
+            fence: record.fence,
+            worker: record.worker.clone(),
+            started_at: record.started_at,
+            oversized: record.oversized,
+            account: record.account.clone(),
+            cost: running_cost(record, record.spent).if_any(),
+            ..Attempt::default()
+        }
     }
 
     pub fn note(&self, batch: &Batch, text: impl Into<String>) -> Note {
@@ -91,12 +134,43 @@ impl Usage {
     }
 }
 
+/// Sums over the leases in one scope.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Held {
+    pub running: u32,
+    pub spent: Cost,
+    pub open: Usd,
+    pub asked: Usd,
+    /// Those with an open reservation, and how many of them wait for more.
+    pub holders: u32,
+    pub holders_asking: u32,
+}
+
+impl Held {
+    fn with(self, lease: &Lease, added: bool) -> Self {
+        let step = |count: u32, counts: bool| if added { count + u32::from(counts) } else { count - u32::from(counts) };
+        let sum = |total: Usd, part: Usd| if added { total + part } else { total - part };
+        let (holds, spent) = (lease.open() > Usd::ZERO, running_cost(&lease.record, lease.record.spent));
+        Self {
+            running: step(self.running, true),
+            spent: if added { self.spent + spent } else { self.spent - spent },
+            open: sum(self.open, lease.open()),
+            asked: sum(self.asked, lease.asked()),
+            holders: step(self.holders, holds),
+            holders_asking: step(self.holders_asking, holds && lease.ask.is_some()),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Leases {
     by_fence: BTreeMap<Fence, Lease>,
     by_worker: BTreeMap<Arc<str>, Usage>,
     /// Summed over the workers of all `laneway run`s.
     pub this_machine: Usage,
+    pub held: Scoped<Held>,
+    claims: BTreeMap<String, Fence>,
+    asking: BTreeSet<Fence>,
 }
 
 impl Leases {
@@ -105,7 +179,35 @@ impl Leases {
         if lease.is_local() {
             self.this_machine.add(&lease.record);
         }
+        self.claims.extend(lease.record.claims.iter().map(|claim| (claim.clone(), lease.fence())));
+        self.count(&lease, true);
         self.by_fence.insert(lease.fence(), lease);
+    }
+
+    /// The only way to change a lease's money, since the sums must follow.
+    pub fn edit(&mut self, fence: Fence, change: impl FnOnce(&mut Lease)) -> &Lease {
+        let mut lease = self.by_fence.remove(&fence).expect("the caller found it");
+        self.count(&lease, false);
+        change(&mut lease);
+        self.count(&lease, true);
+        self.by_fence.entry(fence).or_insert(lease)
+    }
+
+    fn count(&mut self, lease: &Lease, added: bool) {
+        lease.scopes().for_each(|scope| self.held.set(scope, self.held.get(scope).with(lease, added)));
+        match added && lease.ask.is_some() {
+            true => self.asking.insert(lease.fence()),
+            false => self.asking.remove(&lease.fence()),
+        };
+    }
+
+    /// Oldest first.
+    pub fn asking(&self) -> Vec<Fence> {
+        self.asking.iter().copied().collect()
+    }
+
+    pub fn holder_of(&self, claim: &str) -> Option<&Lease> {
+        self.claims.get(claim).map(|&fence| &self[fence])
     }
 
     pub fn remove(&mut self, fence: Fence) -> Lease {
@@ -118,6 +220,8 @@ impl Leases {
         if lease.is_local() {
             self.this_machine.subtract(&lease.record);
         }
+        lease.record.claims.iter().for_each(|claim| _ = self.claims.remove(claim));
+        self.count(&lease, false);
         lease
     }
 

@@ -4,17 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use laneway_proto::{BatchRecord, DrainRecord, HistoryRecord, LaneRecord, LeaseRecord, NumbersRecord, Record};
+use laneway_proto::{
+    BatchRecord, ControlRecord, DrainRecord, FleetSpec, HistoryRecord, LaneRecord, LeaseRecord, NumbersRecord, Record,
+};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::time::Now;
 use prost::Message;
 
+use super::accounts::Accounts;
 use super::batch::{Batch, Facts};
+use super::directory::settings_of;
 use super::history::{Folded, Recalled};
 use super::lane::Tenancy;
 use super::leases::Lease;
+use super::ledger::Ledger;
 use super::state::Numbers;
-use super::{Config, Effects, Plan, State};
+use super::{Config, Effects, Fleet, Note, Plan, State, apply, controls};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -43,6 +48,10 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
     let mut state = State::new(config, term, writable, now);
     state.numbers = Numbers::from_ceiling(pieces.ceiling.max(1));
     state.drains = std::mem::take(&mut pieces.drains);
+    (state.accounts, state.ledger) = (std::mem::take(&mut pieces.accounts), std::mem::take(&mut pieces.ledger));
+    (state.controls, state.has_fleet) = (std::mem::take(&mut pieces.controls), pieces.fleet.is_some());
+    state.fleet = Arc::new(Fleet::new(pieces.fleet.take().unwrap_or_default()));
+    state.turn_the_day(now);
     for (id, record) in std::mem::take(&mut pieces.history) {
         state.directory.add(record.batch.as_ref().ok_or_else(|| Damage::new(Key::History(id), "it names no batch"))?);
         state.history.insert(id, Folded { record, purging: None });
@@ -56,10 +65,12 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
             let (_, held) =
                 free.ok_or_else(|| Damage::new(Key::Lease(fence), "its lane is unknown, or leased twice"))?;
             *held = Some(Tenancy { fence, overdue: false });
+            state.prefixes.started(&lease, &state.fleet.settings);
             state.leases.insert(Lease::new(lease, now.boot));
         }
         state.directory.add(&header);
-        state.batches.insert(id, Batch::new(header, plan, facts, now));
+        let policy = controls::policy(&state, &settings_of(&header).owner);
+        state.batches.insert(id, Batch::new(header, plan, policy, facts, now));
     }
     if let Some(lease) = pieces.leases.values().flatten().next() {
         return Err(Damage::new(Key::Lease(Fence(lease.fence)), "its batch is missing"));
@@ -73,9 +84,23 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
         effects.write(Write::DeletePrefix(keys::lanes_prefix(*id)));
         effects.end_transition();
     }
+    seed(&mut state, now, &mut effects);
     let revisions: BTreeSet<_> = pieces.chunks.keys().map(|(id, revision, _)| (*id, *revision)).collect();
     let litter = revisions.into_iter().map(|(id, revision)| keys::revision_prefix(id, revision)).collect();
     Ok(Loaded { state, effects, litter })
+}
+
+/// A coordinator's own fleet file counts only for a store that has never had one.
+fn seed(state: &mut State, now: Now, out: &mut Effects) {
+    match state.config.seed.clone() {
+        Some(seed) if !state.has_fleet && state.writable => apply::store(state, now, seed, out),
+        Some(seed) if seed.spec != state.fleet.spec => {
+            let text = "the store has another fleet file, so --fleet is not used; `laneway apply` replaces it".into();
+            out.note(Note { warning: true, text, ..Note::default() });
+        }
+        Some(_) | None => {}
+    }
+    out.end_transition();
 }
 
 /// Records, decoded and sorted by kind.
@@ -88,6 +113,10 @@ pub(super) struct Pieces {
     history: BTreeMap<BatchId, HistoryRecord>,
     drains: BTreeMap<Arc<str>, DrainRecord>,
     ceiling: u64,
+    fleet: Option<FleetSpec>,
+    controls: ControlRecord,
+    accounts: Accounts,
+    ledger: Ledger,
 }
 
 fn decode<M: Message + Default>(record: &Record) -> Result<M, Damage> {
@@ -115,6 +144,13 @@ impl Pieces {
                 Some(Key::History(id)) => _ = pieces.history.insert(id, decode(&record)?),
                 Some(Key::Drain(worker)) => _ = pieces.drains.insert(worker.into(), decode(&record)?),
                 Some(Key::Numbers) => pieces.ceiling = decode::<NumbersRecord>(&record)?.ceiling,
+                Some(Key::Fleet) => pieces.fleet = Some(decode(&record)?),
+                Some(Key::Controls) => pieces.controls = decode(&record)?,
+                Some(Key::Hold(account)) => _ = pieces.accounts.holds.insert(account.into(), decode(&record)?),
+                Some(Key::Account(account)) => _ = pieces.accounts.records.insert(account.into(), decode(&record)?),
+                Some(Key::Ledger(day, scope)) => {
+                    pieces.ledger.days.entry(day).or_default().set(scope, decode(&record)?)
+                }
                 Some(Key::Format | Key::Commits | Key::Restoring) | None => {}
             }
         }

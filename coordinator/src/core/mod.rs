@@ -3,36 +3,63 @@
 //! [`handle`] takes one input and [`schedule`] starts what can start. Both leave writes and actions in an
 //! [`Effects`]; the caller makes the writes durable before it carries out the actions.
 
+mod accounts;
 mod adopt;
+mod apply;
 mod batch;
+mod breaker;
 mod change;
+mod claims;
+mod controls;
+mod deferral;
+mod directory;
 mod drain;
 mod effects;
+mod ending;
 mod expire;
+mod fleet;
 mod follow;
 mod grant;
+mod grow;
+mod health;
 mod history;
+mod holds;
 mod lane;
+mod late;
 mod leases;
+mod ledger;
 mod load;
+mod maintenance;
+mod park;
 mod place;
 mod plan;
+mod prefixes;
 mod query;
 mod queue;
+mod rehearse;
 mod schedule;
+mod scoped;
+mod set;
 mod settle;
+mod spend;
 mod state;
 mod submit;
+mod survey;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod update;
 mod view;
+mod windows;
 mod workers;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use directory::full_name;
 pub use effects::{Effects, Note, Step};
+pub use fleet::{Flaw, Fleet};
 pub use history::Recalled;
 use laneway_proto as wire;
 use laneway_proto::{from_worker, to_worker};
@@ -40,10 +67,14 @@ use laneway_shared::ids::BatchId;
 use laneway_shared::time::Now;
 pub use load::{Damage, Loaded, load};
 pub use plan::Plan;
+pub use rehearse::{Script, rehearse};
+#[cfg(test)]
+pub use schedule::overlooked;
 pub use schedule::schedule;
-pub use state::{State, full_name};
+pub use set::MAINTENANCE;
+pub use state::State;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     pub lease_ttl: Duration,
     /// How long a finished batch is kept.
@@ -51,6 +82,8 @@ pub struct Config {
     /// How long a finished batch stays in the store before it moves to the blob store.
     pub fold_after: Duration,
     pub duty: Duty,
+    /// The fleet file for a store that has none.
+    pub seed: Option<Arc<Fleet>>,
 }
 
 impl Default for Config {
@@ -60,6 +93,7 @@ impl Default for Config {
             retention: Duration::from_secs(30 * 86_400),
             fold_after: Duration::from_secs(60),
             duty: Duty::Fleet,
+            seed: None,
         }
     }
 }
@@ -81,8 +115,22 @@ pub struct SessionId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RequestId(pub u64);
 
+/// Who sends a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Asker {
+    pub name: Arc<str>,
+    /// It has that owner's token, and sees nothing else. If not, the name is only the user's own word.
+    pub is_owner: bool,
+}
+
+impl Asker {
+    fn may_see(&self, owner: &str) -> bool {
+        !self.is_owner || *self.name == *owner
+    }
+}
+
 pub enum Input {
-    Request(RequestId, Request),
+    Request(RequestId, Asker, Box<Request>),
     FromWorker(SessionId, from_worker::Message),
     StreamEnded(SessionId),
     /// Time has passed. It is due about every 100 ms.
@@ -100,7 +148,7 @@ pub enum Input {
     /// Answers [`Refusal::Archived`].
     Recalled {
         version: u64,
-        archive: Recalled,
+        archive: Box<Recalled>,
     },
     /// Answers [`Action::Purge`].
     Purged(BatchId),
@@ -116,6 +164,10 @@ pub enum Request {
     Follow(wire::FollowRequest),
     Workers,
     Leases { page: u64 },
+    Apply { fleet: Arc<Fleet>, dry_run: bool, key: String },
+    Hold(wire::HoldRequest),
+    Pause(wire::PauseRequest),
+    Survey,
 }
 
 #[derive(Debug)]
@@ -125,10 +177,13 @@ pub enum Answer {
     Worker(wire::WorkerView),
     Batches(wire::Batches),
     /// With the batch's folder in the blob store.
-    Lanes(wire::Lanes, String),
-    Progress(wire::Progress),
+    Lanes(Box<wire::Lanes>, String),
+    Progress(Box<wire::Progress>),
     Workers(wire::Workers),
     Leases(wire::Leases),
+    Applied(wire::Applied),
+    Holds(wire::Holds),
+    Survey(wire::FleetView),
 }
 
 #[derive(Debug, PartialEq)]
@@ -136,6 +191,8 @@ pub enum Refusal {
     NotFound(String),
     /// The request makes no sense in the present state.
     Conflict(String),
+    /// It needs the admin token.
+    Forbidden(String),
     StoreFull,
     /// The batch is in the blob store: fetch it, pass it in as [`Input::Recalled`], and ask again.
     Archived {
@@ -167,26 +224,31 @@ pub enum Action {
         batch: BatchId,
         uid: String,
     },
+    /// The owners' tokens may have changed.
+    NewFleet(Arc<wire::FleetSpec>),
     Note(Note),
 }
 
 pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
+    state.turn_the_day(now);
     match input {
-        Input::Request(id, request) => {
-            if let Some(answer) = answer(state, now, id, request, out).transpose() {
+        Input::Request(id, asker, request) => {
+            park::update(state, now);
+            if let Some(answer) = answer(state, now, id, &asker, *request, out).transpose() {
                 out.act(Action::Reply(id, answer));
             }
         }
         Input::FromWorker(session, message) => match message {
             from_worker::Message::Hello(hello) => adopt::hello(state, now, session, hello, out),
             from_worker::Message::Heartbeat(heartbeat) => adopt::heartbeat(state, now, session, heartbeat, out),
-            from_worker::Message::Report(report) => settle::report(state, now, session, report, out),
+            from_worker::Message::Report(report) => settle::report(state, now, session, *report, out),
+            from_worker::Message::Tally(tally) => spend::tally(state, now, session, tally, out),
         },
         Input::StreamEnded(session) => adopt::hang_up(state, session, "its stream ended", out),
         Input::Tick => tick(state, now, out),
         Input::LockFree { worker, incarnation } => expire::lock_free(state, now, &worker, incarnation, out),
         Input::Archived { batch, version } => history::archived(state, batch, version, out),
-        Input::Recalled { version, archive } => history::recall(state, now, version, archive),
+        Input::Recalled { version, archive } => history::recall(state, now, version, *archive),
         Input::Purged(batch) => history::purged(state, batch, out),
     }
     out.end_transition();
@@ -197,18 +259,27 @@ fn answer(
     state: &mut State,
     now: Now,
     id: RequestId,
+    asker: &Asker,
     request: Request,
     out: &mut Effects,
 ) -> Result<Option<Answer>, Refusal> {
     Ok(Some(match request {
-        Request::Submit { header, plan, uid } => Answer::Submitted(submit::submit(state, now, header, plan, uid, out)?),
-        Request::Change(request) => Answer::Changed(change::change(state, now, &request, out)?),
+        Request::Submit { header, plan, uid } => {
+            Answer::Submitted(submit::submit(state, now, asker, (header, plan, uid), out)?)
+        }
+        Request::Change(request) => Answer::Changed(change::change(state, now, asker, &request, out)?),
         Request::Drain(request) => Answer::Worker(drain::drain(state, now, &request, out)?),
-        Request::Batches { page } => Answer::Batches(query::batches(state, now, page)),
-        Request::Lanes(request) => query::lanes(state, now, &request)?,
-        Request::Follow(request) => return follow::follow(state, now, id, &request),
+        Request::Batches { page } => Answer::Batches(query::batches(state, now, asker, page)),
+        Request::Lanes(request) => query::lanes(state, now, asker, &request)?,
+        Request::Follow(request) => return follow::follow(state, now, id, asker, &request),
         Request::Workers => Answer::Workers(query::workers(state)),
-        Request::Leases { page } => Answer::Leases(query::leases(state, now, page)),
+        Request::Leases { page } => Answer::Leases(query::leases(state, now, asker, page)),
+        Request::Apply { fleet, dry_run, key } => {
+            Answer::Applied(apply::apply(state, now, fleet, (dry_run, &key), out)?)
+        }
+        Request::Hold(request) => Answer::Holds(holds::change(state, now, &request, out)?),
+        Request::Pause(request) => Answer::Changed(controls::pause(state, now, asker, &request, out)?),
+        Request::Survey => Answer::Survey(survey::survey(state, now, asker)),
     }))
 }
 

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::{Capacity, Ending};
+use laneway_proto::Capacity;
+use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
-use laneway_shared::time::Now;
+use laneway_shared::time::{Now, Wall};
 use laneway_shared::units::amount_of;
 
-use super::State;
 use super::batch::Batch;
+use super::claims::{self, Claims};
 use super::leases::Usage;
 use super::plan::Shape;
 use super::workers::Worker;
+use super::{State, accounts, health, maintenance, park};
 
 /// After a load, a larger worker may be just about to connect.
 const ROLL_CALL: Duration = Duration::from_secs(2);
@@ -22,6 +24,10 @@ pub struct Placement {
     pub cpus: u64,
     pub memory: u64,
     pub oversized: bool,
+    pub account: String,
+    pub notional: bool,
+    pub reserved: Usd,
+    pub claims: Claims,
 }
 
 impl Placement {
@@ -32,23 +38,40 @@ impl Placement {
             cpus: cpus.min(worker.capacity.cpus),
             memory: memory.min(worker.capacity.memory),
             oversized: !is_large_enough(worker, shape),
+            account: String::new(),
+            notional: false,
+            reserved: Usd::ZERO,
+            claims: Claims::default(),
         }
     }
 }
 
-pub fn admit(state: &State, batch: &Batch, lane: u32, now: Now) -> Result<Placement, Reason> {
+/// For any lane in this line of the batch's queue.
+pub fn admit(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placement, Reason> {
+    let wants = batch.queue.wants(line);
+    if let Some(reason) = batch.queue.is_parked(line).then(|| park::reason(state, batch, wants)).flatten() {
+        return Err(reason);
+    }
     if !state.writable {
         return Err(Reason::StoreFull);
     }
     if let Some(limit) = batch.at_parallel_limit() {
         return Err(Reason::Parallel { batch: batch.name.clone(), limit });
     }
-    pick_worker(state, batch, lane, now)
+    maintenance::bar(batch, wants.tier).map_or(Ok(()), Err)?;
+    let (account, reserved) = accounts::pick(state, batch, wants, now.wall)?;
+    claims::locks_are_free(state, batch, shape_of(batch, line))?;
+    Ok(Placement {
+        account: account.map(|account| account.name.clone()).unwrap_or_default(),
+        notional: account.is_some_and(|account| account.subscription),
+        reserved,
+        ..pick_worker(state, batch, line, now)?
+    })
 }
 
 /// The workers that could run the lane once they have room.
-pub fn candidates<'a>(state: &'a State, batch: &Batch, lane: u32, now: Now) -> Result<Vec<&'a Worker>, Reason> {
-    let shape = shape_of(batch, lane);
+pub fn candidates<'a>(state: &'a State, batch: &Batch, line: u32, now: Now) -> Result<Vec<&'a Worker>, Reason> {
+    let shape = shape_of(batch, line);
     let nobody = || match batch.is_local() {
         true => Reason::NoRun { file: batch.header.origin.as_str().into() },
         false => Reason::NoWorker,
@@ -67,7 +90,33 @@ pub fn candidates<'a>(state: &'a State, batch: &Batch, lane: u32, now: Now) -> R
         return Err(Reason::Queued);
     }
     workers.retain(|worker| worker.session.is_some());
-    if workers.is_empty() { Err(nobody()) } else { Ok(workers) }
+    if workers.is_empty() {
+        return Err(nobody());
+    }
+    keep_unbarred(&mut workers, |worker| health::bar(state, worker, now.wall))?;
+    stay_off(workers, &batch.queue.wants(line).avoid, now.wall)
+}
+
+/// If none is left, the bar that ends first.
+fn keep_unbarred(workers: &mut Vec<&Worker>, bar: impl Fn(&Worker) -> Option<Reason>) -> Result<(), Reason> {
+    let mut bars = Vec::new();
+    workers.retain(|worker| bar(worker).map(|bar| bars.push(bar)).is_none());
+    bars.into_iter().filter(|_| workers.is_empty()).min_by_key(Reason::until).map_or(Ok(()), Err)
+}
+
+fn stay_off<'a>(mut workers: Vec<&'a Worker>, avoid: &[(String, Wall)], now: Wall) -> Result<Vec<&'a Worker>, Reason> {
+    let times = |worker: &Worker| {
+        avoid.iter().filter(|(name, _)| **name == *worker.name).map(|(_, until)| *until).collect::<Vec<_>>()
+    };
+    keep_unbarred(&mut workers, |worker| {
+        let until = times(worker).into_iter().find(|until| now < *until && *until < Wall::NEVER)?;
+        Some(Reason::HostBusy { worker: worker.name.clone(), until })
+    })?;
+    let has_erred = |worker: &&Worker| times(worker).contains(&Wall::NEVER);
+    if !workers.iter().all(has_erred) {
+        workers.retain(|worker| !has_erred(worker));
+    }
+    Ok(workers)
 }
 
 pub fn is_draining(state: &State, worker: &Worker) -> bool {
@@ -79,16 +128,15 @@ pub fn load(state: &State, worker: &Worker) -> u64 {
     u64::from(state.leases.usage(&worker.name).slots()) * 1000 / u64::from(worker.capacity.slots.max(1))
 }
 
-fn pick_worker(state: &State, batch: &Batch, lane: u32, now: Now) -> Result<Placement, Reason> {
-    let mut workers = candidates(state, batch, lane, now)?;
-    // After an error of the machinery, another worker is the better bet.
-    let erred = batch.lane(lane).attempts().last().filter(|attempt| attempt.ending() == Ending::Error);
-    workers.sort_by_cached_key(|worker| (erred.is_some_and(|last| *last.worker == *worker.name), load(state, worker)));
+fn pick_worker(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placement, Reason> {
+    let (mut workers, shape) = (candidates(state, batch, line, now)?, shape_of(batch, line));
+    workers.sort_by_cached_key(|worker| load(state, worker));
     let mut nearest_miss = None;
     let mut busy = 0;
     for worker in &workers {
-        match has_room(state, worker, batch, lane) {
-            Ok(()) => return Ok(Placement::on(worker, shape_of(batch, lane))),
+        let claims = claims::on_host(state, shape, &worker.machine);
+        match claims.and_then(|claims| has_room(state, worker, batch, line).map(|()| claims)) {
+            Ok(claims) => return Ok(Placement { claims, ..Placement::on(worker, shape) }),
             Err(Reason::Slots { busy: here, .. }) => busy += here,
             Err(reason) => _ = nearest_miss.get_or_insert(reason),
         }
@@ -96,8 +144,8 @@ fn pick_worker(state: &State, batch: &Batch, lane: u32, now: Now) -> Result<Plac
     Err(nearest_miss.unwrap_or(Reason::Slots { busy, workers: workers.len() as u32 }))
 }
 
-fn has_room(state: &State, worker: &Worker, batch: &Batch, lane: u32) -> Result<(), Reason> {
-    let shape = shape_of(batch, lane);
+fn has_room(state: &State, worker: &Worker, batch: &Batch, line: u32) -> Result<(), Reason> {
+    let shape = shape_of(batch, line);
     let own = state.leases.usage(&worker.name);
     let host = if worker.local.is_some() { &state.leases.this_machine } else { own };
     let name = || worker.name.clone();
@@ -111,7 +159,7 @@ fn has_room(state: &State, worker: &Worker, batch: &Batch, lane: u32) -> Result<
         let memory = demand(shape, &worker.capacity).1 > worker.capacity.memory;
         return Err(Reason::Oversized { memory, worker: name(), running: host.slots() });
     }
-    let ours = (batch.id(), batch.plan.lane(lane).shape);
+    let ours = (batch.id(), line);
     if host.taken_whole || state.kept_clear.get(&worker.host()).is_some_and(|kept_for| *kept_for != ours) {
         return Err(Reason::KeptClear { worker: name() });
     }
@@ -146,8 +194,8 @@ fn this_machine(state: &State) -> Capacity {
     })
 }
 
-pub fn shape_of(batch: &Batch, lane: u32) -> &Shape {
-    &batch.plan.shapes[batch.plan.lane(lane).shape as usize]
+fn shape_of(batch: &Batch, line: u32) -> &Shape {
+    &batch.plan.shapes[batch.queue.wants(line).shape as usize]
 }
 
 fn demand(shape: &Shape, capacity: &Capacity) -> (u64, u64) {

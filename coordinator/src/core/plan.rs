@@ -9,17 +9,72 @@ use laneway_proto::{Amount, LaneSpec};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::check_id;
 use laneway_shared::limits;
+use laneway_shared::money::Usd;
+use laneway_shared::time::Wall;
 use prost::Message;
+
+use super::queue::Tier;
 
 /// What a lane with no estimate counts for, in microseconds.
 const UNIT: u64 = 1_000_000;
 
-/// What a lane asks of a worker. Lanes of one shape fit, or do not fit, alike.
+/// What a lane asks of the fleet. Lanes of one shape fit, or do not fit, alike.
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub cpus: Option<Amount>,
     pub memory: Option<Amount>,
     pub labels: Arc<[String]>,
+    pub accounts: Arc<[String]>,
+    /// The same for shapes that name the same accounts.
+    pub accounts_index: u32,
+    pub pools: Box<[String]>,
+    pub locks: Box<[String]>,
+    pub prefix: Arc<str>,
+    pub estimate: Usd,
+    pub max: Option<Usd>,
+    pub tier: Tier,
+    /// A lane that has it, for messages.
+    pub first: u32,
+}
+
+/// Gives each shape a number.
+#[derive(Default)]
+struct Shapes {
+    all: Vec<Shape>,
+    known: BTreeMap<ShapeKey, u32>,
+    account_lists: BTreeMap<Arc<[String]>, u32>,
+}
+
+type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], String, u64, Option<u64>, Tier);
+
+impl Shapes {
+    fn of(&mut self, spec: LaneSpec, lane: u32) -> u32 {
+        let tier = match (spec.maintenance, spec.priority.unwrap_or(2)) {
+            (true, _) => Tier::Maintenance,
+            (false, ..=1) => Tier::Urgent,
+            (false, _) => Tier::Rest,
+        };
+        let lists = [spec.runs_on, spec.accounts, spec.pools, spec.locks];
+        let key = ([spec.cpus, spec.memory].map(sortable), lists, spec.prefix, spec.cost_estimate, spec.cost_max, tier);
+        *self.known.entry(key).or_insert_with_key(|(_, [labels, accounts, pools, locks], prefix, ..)| {
+            let (accounts, next): (Arc<[String]>, _) = (accounts[..].into(), self.account_lists.len() as u32);
+            self.all.push(Shape {
+                cpus: spec.cpus,
+                memory: spec.memory,
+                labels: labels[..].into(),
+                accounts_index: *self.account_lists.entry(accounts.clone()).or_insert(next),
+                accounts,
+                pools: pools[..].into(),
+                locks: locks[..].into(),
+                prefix: prefix.as_str().into(),
+                estimate: Usd(spec.cost_estimate),
+                max: spec.cost_max.map(Usd),
+                tier,
+                first: lane,
+            });
+            self.all.len() as u32 - 1
+        })
+    }
 }
 
 pub struct PlannedLane {
@@ -42,25 +97,46 @@ pub struct Plan {
     pub needs: Edges,
     pub dependents: Edges,
     pub has_estimates: bool,
+    /// Each with a lane that asks for it.
+    pub secrets: BTreeMap<String, u32>,
+    /// For lanes that came after the submit: when, and the batch's epoch then.
+    joined: BTreeMap<u32, (Wall, u32)>,
     positions: OnceLock<HashMap<Arc<str>, u32>>,
 }
 
 impl Plan {
     /// Checks one lane from a client and adds it to the bytes that [`Plan::from_client`] takes.
     pub fn append(encoded: &mut Vec<u8>, lane: &LaneSpec) -> Result<(), String> {
+        Self::check(lane)?;
+        if encoded.len() > limits::BATCH_BYTES {
+            return Err(format!("lane `{}` takes the batch above the limit of 256 MiB", lane.id));
+        }
+        lane.encode_length_delimited(encoded).map_err(|error| error.to_string())
+    }
+
+    pub fn check(lane: &LaneSpec) -> Result<(), String> {
         let id = &lane.id;
+        let lists = [&lane.accounts, &lane.pools, &lane.locks, &lane.secrets];
+        let mut names = lists.into_iter().flatten().chain([&lane.prefix]);
         check_id(id).map_err(|cause| format!("the lane id `{id}` {cause}"))?;
         let faults = [
             (lane.argv.first().is_none_or(String::is_empty), "has no command"),
             (lane.priority() > 4, "has a priority above 4"),
             (lane.title.len() > limits::TITLE_BYTES, "has a title above the limit of 4 KiB"),
             (lane.encoded_len() > limits::LANE_BYTES, "is above the limit of 8 MiB for one lane"),
-            (encoded.len() > limits::BATCH_BYTES, "takes the batch above the limit of 256 MiB"),
+            (lists.iter().any(|list| list.len() > limits::NAMES), "has more than 64 accounts, pools, locks or secrets"),
+            (names.any(|name| name.len() > limits::ID_BYTES), "has a name or prefix above the limit of 200 bytes"),
+            (lane.growth.is_some(), "has a `growth`, which only the leader sets"),
         ];
-        if let Some((_, fault)) = faults.iter().find(|(found, _)| *found) {
-            return Err(format!("lane `{id}` {fault}"));
+        faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(format!("lane `{id}` {fault}")))
+    }
+
+    pub fn from_specs(specs: &[LaneSpec]) -> Result<Self, String> {
+        let encoded: Vec<u8> = specs.iter().flat_map(LaneSpec::encode_length_delimited_to_vec).collect();
+        if specs.len() > limits::BATCH_LANES || encoded.len() > limits::BATCH_BYTES {
+            return Err("the batch would be above the limit of 1,000,000 lanes or 256 MiB".into());
         }
-        lane.encode_length_delimited(encoded).map_err(|error| error.to_string())
+        Self::decode(encoded.into())
     }
 
     pub fn from_client(encoded: Vec<u8>) -> Result<Self, String> {
@@ -75,32 +151,32 @@ impl Plan {
     }
 
     pub fn decode(encoded: Bytes) -> Result<Self, String> {
-        let (mut lanes, mut shapes, mut needs) = (Vec::new(), Vec::new(), Edges::default());
-        let mut known_shapes = BTreeMap::new();
-        let mut has_estimates = false;
+        let (mut lanes, mut shapes, mut needs) = (Vec::new(), Shapes::default(), Edges::default());
+        let (mut has_estimates, mut secrets, mut joined) = (false, BTreeMap::new(), BTreeMap::new());
         let mut rest = &encoded[..];
         while !rest.is_empty() {
             let offset = (encoded.len() - rest.len()) as u32;
             let mut spec = LaneSpec::decode_length_delimited(&mut rest).map_err(|error| error.to_string())?;
+            let lane = lanes.len() as u32;
+            if let Some(growth) = spec.growth.take() {
+                spec.needs.extend(growth.needs);
+                joined.insert(lane, (Wall(growth.joined_at), growth.joined_epoch));
+            }
             spec.needs.sort_unstable();
             spec.needs.dedup();
-            needs.push(spec.needs);
-            let key = (sortable(spec.cpus), sortable(spec.memory), spec.runs_on);
-            let shape = *known_shapes.entry(key).or_insert_with_key(|(_, _, labels)| {
-                shapes.push(Shape { cpus: spec.cpus, memory: spec.memory, labels: labels[..].into() });
-                shapes.len() as u32 - 1
-            });
+            needs.push(spec.needs.drain(..));
+            spec.secrets.drain(..).for_each(|secret| _ = secrets.entry(secret).or_insert(lane));
             has_estimates |= spec.estimate_us > 0;
             let cost = if spec.estimate_us > 0 { spec.estimate_us } else { UNIT };
             let priority = spec.priority.unwrap_or(2) as u8;
             lanes.push(PlannedLane {
-                id: spec.id.into(),
+                id: spec.id.as_str().into(),
                 offset,
-                shape,
                 priority,
                 dropped: spec.dropped,
                 cost,
                 path: 0,
+                shape: shapes.of(spec, lane),
             });
         }
         if let Some(lane) = needs.nodes().find(|&lane| needs.of(lane).iter().any(|need| !needs.nodes().contains(need)))
@@ -115,27 +191,8 @@ impl Plan {
             let after = dependents.of(lane).iter().map(|&dependent| lanes[dependent as usize].path).max();
             lanes[lane as usize].path = lanes[lane as usize].cost.saturating_add(after.unwrap_or(0));
         }
-        Ok(Self { encoded, lanes, shapes, needs, dependents, has_estimates, positions: OnceLock::new() })
-    }
-
-    /// The lanes of `newer`, at the positions that they have here, since stored records go by position.
-    pub fn updated_to(&self, newer: &Self) -> Self {
-        let mut specs: Vec<LaneSpec> =
-            self.all().map(|lane| LaneSpec { needs: Vec::new(), dropped: true, ..self.spec(lane) }).collect();
-        let mut place = |lane| {
-            self.position(&newer.lane(lane).id).unwrap_or_else(|| {
-                specs.push(LaneSpec::default());
-                specs.len() as u32 - 1
-            })
-        };
-        let places: Vec<u32> = newer.all().map(&mut place).collect();
-        for lane in newer.all() {
-            let mut spec = newer.spec(lane);
-            spec.needs.iter_mut().for_each(|need| *need = places[*need as usize]);
-            specs[places[lane as usize] as usize] = spec;
-        }
-        let encoded: Vec<u8> = specs.iter().flat_map(LaneSpec::encode_length_delimited_to_vec).collect();
-        Self::decode(encoded.into()).expect("it is the newer graph, plus lanes with no edges")
+        let (shapes, positions) = (shapes.all, OnceLock::new());
+        Ok(Self { encoded, lanes, shapes, needs, dependents, has_estimates, secrets, joined, positions })
     }
 
     pub fn encoded(&self) -> &Bytes {
@@ -148,6 +205,14 @@ impl Plan {
 
     pub fn lane(&self, lane: u32) -> &PlannedLane {
         &self.lanes[lane as usize]
+    }
+
+    pub fn shape(&self, lane: u32) -> &Shape {
+        &self.shapes[self.lane(lane).shape as usize]
+    }
+
+    pub fn joined(&self, lane: u32) -> (Wall, u32) {
+        self.joined.get(&lane).copied().unwrap_or_default()
     }
 
     pub fn spec(&self, lane: u32) -> LaneSpec {

@@ -10,9 +10,10 @@ use laneway_shared::limits::PAGE_BYTES;
 use laneway_shared::time::Now;
 use prost::Message;
 
+use super::directory::settings_of;
 use super::history::Shelf;
 use super::lane::Phase;
-use super::{Answer, Refusal, State, place, view};
+use super::{Answer, Asker, Refusal, State, health, place, view};
 
 /// Takes numbered items until a page is full, and gives the number of the first one left over.
 pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> (Vec<T>, Option<u64>) {
@@ -27,7 +28,7 @@ pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> 
     (page, None)
 }
 
-pub fn batches(state: &State, now: Now, from: u64) -> wire::Batches {
+pub fn batches(state: &State, now: Now, asker: &Asker, from: u64) -> wire::Batches {
     let stored =
         state.batches.range(BatchId(from)..).filter(|(_, batch)| !matches!(batch.shelf, Shelf::Purging { .. }));
     let folded = state.history.range(BatchId(from)..).filter(|(_, folded)| folded.purging.is_none());
@@ -36,22 +37,23 @@ pub fn batches(state: &State, now: Now, from: u64) -> wire::Batches {
         Some(batch) => view::batch(state, batch, now),
         None => view::folded(&state.history[&id], now),
     };
-    let (batches, next) = page(ids.into_iter().map(|id| (id.0, view(id))), usize::MAX);
+    let ids = ids.into_iter().filter(|id| asker.may_see(&settings_of(state.header(*id)).owner));
+    let (batches, next) = page(ids.map(|id| (id.0, view(id))), usize::MAX);
     wire::Batches { batches, next: next.unwrap_or(0) }
 }
 
-pub fn lanes(state: &State, now: Now, request: &LanesRequest) -> Result<Answer, Refusal> {
-    let batch = state.find(&request.batch)?;
+pub fn lanes(state: &State, now: Now, asker: &Asker, request: &LanesRequest) -> Result<Answer, Refusal> {
+    let batch = state.find(asker, &request.batch)?;
     let range = match request.lane.as_str() {
         "" => request.page.try_into().unwrap_or(u32::MAX)..batch.plan.all().end,
         id => batch.find(id).map(|lane| lane..lane + 1)?,
     };
     let asked_for = |state: wire::LaneState| request.states.is_empty() || request.states.contains(&state.into());
-    let wanted = range.filter(|&lane| batch.lane(lane).phase.state().is_some_and(asked_for));
+    let wanted = range.filter(|&lane| batch.state_of(lane).is_some_and(asked_for));
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
     let (lanes, next) = page(wanted.map(|lane| (lane.into(), view::lane(state, batch, lane, now))), limit);
     let lanes = wire::Lanes { batch: Some(view::batch(state, batch, now)), lanes, next: next.unwrap_or(0) };
-    Ok(Answer::Lanes(lanes, batch.header.uid.clone()))
+    Ok(Answer::Lanes(lanes.into(), batch.header.uid.clone()))
 }
 
 /// Those that are connected or lately were, that hold a lease, or that are marked as drained.
@@ -70,6 +72,7 @@ pub fn worker(state: &State, name: &str) -> WorkerView {
         None => "unreachable",
         Some(worker) if place::is_draining(state, worker) && used.slots() > 0 => "draining",
         Some(worker) if place::is_draining(state, worker) => "drained",
+        Some(_) if health::is_sick(state, name) => "sick",
         Some(worker) if worker.pulse.short_of_memory => "short_of_memory",
         Some(_) => "ready",
     };
@@ -79,17 +82,19 @@ pub fn worker(state: &State, name: &str) -> WorkerView {
         capacity: known.map(|worker| worker.capacity),
         used: Some(Capacity { slots: used.slots(), cpus: used.cpus, memory: used.memory }),
         labels: known.map(|worker| worker.labels.clone()).unwrap_or_default(),
+        local: known.is_some_and(|worker| worker.local.is_some()),
+        host: known.map(|worker| worker.machine.clone()).unwrap_or_default(),
     }
 }
 
-pub fn leases(state: &State, now: Now, from: u64) -> wire::Leases {
-    let views = state.leases.from(Fence(from)).map(|lease| {
+pub fn leases(state: &State, now: Now, asker: &Asker, from: u64) -> wire::Leases {
+    let views = state.leases.from(Fence(from)).filter(|lease| asker.may_see(&lease.record.owner)).map(|lease| {
         let batch = &state.batches[&lease.batch()];
         let lane = batch.lane(lease.record.lane);
         let word = match lease.stop_cause(batch) {
             _ if lane.phase == Phase::Overdue => "overdue",
             StopCause::None => "running",
-            StopCause::Cancelled | StopCause::Paused | StopCause::Drained => "stopping",
+            StopCause::Cancelled | StopCause::Paused | StopCause::Drained | StopCause::Budget => "stopping",
         };
         let on_a_clock = !lease.is_local() && lane.phase != Phase::Overdue;
         let view = LeaseView {
@@ -101,6 +106,9 @@ pub fn leases(state: &State, now: Now, from: u64) -> wire::Leases {
             started_at: lease.record.started_at,
             expires_at: if on_a_clock { (now.wall + (lease.expires - now.boot)).0 } else { 0 },
             state: word.into(),
+            account: lease.record.account.clone(),
+            spent: if lease.record.notional { 0 } else { lease.record.spent },
+            reserved: lease.open().0,
         };
         (view.fence, view)
     });

@@ -1,21 +1,23 @@
-//! Books an attempt that has ended, and decides what becomes of its lane.
+//! Books an attempt that has ended, and moves its lane on.
 
 use std::time::Duration;
 
-use laneway_proto::{Attempt, Ending, LaneRecord, LaneState, LeaseRecord, OnLost, Report, StopCause, to_worker};
+use laneway_proto::{Attempt, Cost, Ending, LaneState, LeaseRecord, Report, Said, StopCause, WriteOff, to_worker};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::fence_of;
 use laneway_shared::limits;
+use laneway_shared::money::Usd;
 use laneway_shared::states::Word;
 use laneway_shared::text::clip;
 use laneway_shared::time::{Now, Wall};
 
+use super::accounts::{self, Lesson};
+use super::deferral::Deferral;
+use super::ending::{Ended, next_step};
 use super::leases::Lease;
-use super::{Effects, Note, SessionId, State, adopt};
+use super::{Effects, Note, SessionId, State, grow, health, late, submit};
 use crate::store::keys::Key;
 
-const RELAUNCHES: u32 = 1;
-const RESUMES: u32 = 3;
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
 const KEPT_ATTEMPTS: usize = 200;
 
@@ -25,25 +27,15 @@ pub fn report(state: &mut State, now: Now, session: SessionId, report: Report, o
     let (name, home) = (worker.name.clone(), worker.home.clone());
     let fence = fence_of(&report.attempt);
     if let Some(attempt) = &report.attempt {
-        adopt::reinstate(state, now, &name, attempt, 0, true, out);
+        late::reinstate(state, now, &name, attempt, 0, true, out);
     }
     // A folder that was moved has a new id, and the results in it are no less true.
     let uid = report.attempt.as_ref().map_or("", |attempt| &attempt.batch_uid);
     let moved = |lease: &Lease| lease.worker == name && state.batches[&lease.batch()].header.uid == uid;
-    if let Some(lease) = state.leases.get(fence).filter(|lease| lease.record.home == home || moved(lease)) {
-        let ended_at = match report.took_us {
-            0 => now.wall,
-            took => now.wall.min(Wall(lease.record.started_at) + Duration::from_micros(took)),
-        };
-        let mut attempt = Attempt {
-            exit_code: report.exit_code,
-            ended_at: ended_at.0,
-            detail: clip(&report.detail, limits::DETAIL_BYTES).into_owned(),
-            log_bytes: report.log_bytes,
-            ..Attempt::default()
-        };
-        attempt.set_ending(if report.ending() == Ending::None { Ending::Error } else { report.ending() });
-        settle(state, now, fence, attempt, report.slept, out);
+    if state.leases.get(fence).is_some_and(|lease| lease.record.home == home || moved(lease)) {
+        settle(state, now, fence, report, true, out);
+    } else {
+        late::correct_cost(state, now, &name, &report, out);
     }
     out.send(session, to_worker::Message::Acknowledge(fence.0));
 }
@@ -69,94 +61,151 @@ pub fn lose(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mut Eff
 /// As [`lose`], within a larger transition.
 pub fn write_off(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mut Effects) {
     let lease = &state.leases[fence];
-    let stopping = matches!(lease.stop_cause(&state.batches[&lease.batch()]), StopCause::Cancelled | StopCause::Paused);
+    let cause = lease.stop_cause(&state.batches[&lease.batch()]);
     let detail = match loss {
         Loss::Dead => "its worker died",
         Loss::Expired => "its worker was out of touch until the lease ran out",
         Loss::GivenUp => "its worker was out of touch, and it was retried",
         Loss::BeforeRestore => "it ended after the backup was taken, so its result is unknown",
     };
-    let ending = if stopping { Ending::Stopped } else { Ending::Lost };
+    let ending = if matches!(cause, StopCause::Cancelled | StopCause::Paused) { Ending::Stopped } else { Ending::Lost };
+    let report = Report { ending: ending.into(), detail: detail.into(), cost_unknown: true, ..Report::default() };
+    settle(state, now, fence, report, false, out);
+}
+
+/// What an attempt cost, by its report, given what is known to be spent and what was reserved.
+pub fn cost_of(report: &Report, known: u64, reserved: u64, notional: bool) -> Cost {
+    let (spent, told) = (report.spent.max(known), report.said.as_ref().and_then(|said| said.cost).unwrap_or(0));
+    if notional {
+        return Cost { notional: spent.saturating_add(told), ..Cost::default() };
+    }
+    let presumed = if report.cost_unknown { reserved.saturating_sub(spent).saturating_sub(told) } else { 0 };
+    Cost { metered: spent, unmetered: told, presumed, notional: 0 }
+}
+
+/// What the report comes to, in the light of what the leader knows.
+struct Verdict {
+    attempt: Attempt,
+    deferral: Option<Deferral>,
+    /// The ending changes nothing for the lane, which runs again unless it was cancelled.
+    void: bool,
+}
+
+fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, reported: bool) -> Verdict {
+    let (batch, record) = (&state.batches[&lease.batch()], &lease.record);
+    let ended_at = match report.took_us {
+        0 => now.wall,
+        took => now.wall.min(Wall(record.started_at) + Duration::from_micros(took)),
+    };
+    let (cause, detail) = (lease.stop_cause(batch), &report.detail);
+    let broken_by_sleep = report.slept && matches!(report.ending(), Ending::Failed | Ending::TimedOut | Ending::Error);
+    let (ending, detail, deferral) = match (report.ending(), cause) {
+        _ if broken_by_sleep => (Ending::Lost, format!("{detail}, after the machine slept"), None),
+        (Ending::Stopped, StopCause::Drained) => (Ending::Lost, "its worker was drained".into(), None),
+        (Ending::Stopped, StopCause::Budget) => {
+            (Ending::Stopped, "it was waiting for money, and gave its reservation up".into(), None)
+        }
+        (Ending::Failed, _) if report.refused > 0 => {
+            let refused = Usd(report.refused);
+            (Ending::Deferred, format!("{detail}, after it was refused {refused}"), Some(Deferral::Budget(refused)))
+        }
+        (Ending::Deferred, _) => (
+            Ending::Deferred,
+            detail.clone(),
+            Some(Deferral::of(report, said, record, ended_at, &state.fleet.settings)),
+        ),
+        (Ending::None, _) => (Ending::Error, detail.clone(), None),
+        (ending, _) => (ending, detail.clone(), None),
+    };
+    let code = deferral.map_or("", |deferral| if let Deferral::Budget(_) = deferral { "budget" } else { &said.code });
     let attempt = Attempt {
         ending: ending.into(),
-        ended_at: now.wall.0,
-        detail: detail.into(),
-        unreported: true,
-        ..Attempt::default()
+        exit_code: report.exit_code,
+        ended_at: ended_at.0,
+        detail: clip(&detail, limits::DETAIL_BYTES).into_owned(),
+        log_bytes: report.log_bytes,
+        unreported: !reported,
+        cost: cost_of(report, record.spent, record.reserved, record.notional).if_any(),
+        code: clip(code, limits::ID_BYTES).into_owned(),
+        phases: report
+            .phases
+            .iter()
+            .filter(|(name, _)| name.len() <= 32)
+            .take(16)
+            .map(|(k, v)| (k.clone(), *v))
+            .collect(),
+        pr: said.pr,
+        write_off: (!reported).then(|| written_off(state, record)),
+        ..lease.attempt(batch)
     };
-    settle(state, now, fence, attempt, false, out);
+    Verdict { attempt, deferral, void: broken_by_sleep || cause == StopCause::Cancelled }
 }
 
-fn settle(state: &mut State, now: Now, fence: Fence, ended: Attempt, slept: bool, out: &mut Effects) {
-    let lease = state.leases.remove(fence);
-    out.delete(Key::Lease(fence));
-    state.worth_a_pass = true;
-    let batch = state.batch_mut(lease.batch());
-    let lane = lease.record.lane;
-    let mut attempt = Attempt {
-        number: batch.lane(lane).next_number(),
-        fence: fence.0,
-        worker: lease.record.worker.clone(),
-        started_at: lease.record.started_at,
-        oversized: lease.record.oversized,
-        ..ended
-    };
-    let cause = lease.stop_cause(batch);
-    if cause == StopCause::Drained && attempt.ending() == Ending::Stopped {
-        attempt.set_ending(Ending::Lost);
-        attempt.detail = "its worker was drained".into();
-    }
-    let mut record = batch.lane(lane).draft(&batch.header);
-    if slept && matches!(attempt.ending(), Ending::Failed | Ending::TimedOut | Ending::Error) {
-        attempt.detail = format!("{}, after the machine slept", attempt.detail);
-        attempt.set_ending(Ending::Lost);
-    } else if cause != StopCause::Cancelled {
-        let retries = || batch.plan.spec(lane).retries;
-        next_step(&mut record, attempt.ending(), &lease.record, retries, now.wall);
-    }
-    let warning = matches!(attempt.ending(), Ending::Lost | Ending::Error);
-    out.note(match attempt.detail.as_str() {
-        "" => lease.note(batch, attempt.ending().word()),
-        detail => Note { warning, ..lease.note(batch, format!("{}: {detail}", attempt.ending().word())) },
-    });
-    if record.attempts.len() == KEPT_ATTEMPTS {
-        record.attempts.remove(0);
-    }
-    record.attempts.reserve_exact(1);
-    record.attempts.push(attempt);
-    batch.save_lane(lane, record, now, out);
-    batch.set_lease(lane, None, now.wall);
+fn written_off(state: &State, lease: &LeaseRecord) -> WriteOff {
+    let day = if lease.day == 0 { state.ledger.today } else { lease.day };
+    WriteOff { day, notional: lease.notional, had_claims: !lease.claims.is_empty() }
 }
 
-/// A lane whose record gets no outcome here goes back into the queue.
-fn next_step(record: &mut LaneRecord, ending: Ending, lease: &LeaseRecord, retries: impl Fn() -> u32, now: Wall) {
-    let outcome = match ending {
-        Ending::Succeeded => Some(LaneState::Succeeded),
-        Ending::NotNeeded => Some(LaneState::NotNeeded),
-        Ending::NeedsHuman => Some(LaneState::NeedsHuman),
-        Ending::Failed | Ending::TimedOut => {
-            let delay = Duration::from_secs((1 << record.failures.min(6)).min(60));
-            record.failures += 1;
-            record.not_before = (now + delay).0;
-            (record.failures > retries()).then_some(LaneState::Failed)
-        }
-        Ending::Error => {
-            record.errors += 1;
-            (record.errors > RELAUNCHES).then_some(LaneState::Failed)
-        }
-        Ending::Lost => {
-            record.losses += 1;
-            match lease.on_lost() {
-                OnLost::Retry => (record.losses > RESUMES).then_some(LaneState::Failed),
-                OnLost::Fail => Some(LaneState::Failed),
-                // There is no worker left to wait for, and only a person may repeat this lane's effects.
-                OnLost::Wait => Some(LaneState::NeedsHuman),
+pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reported: bool, out: &mut Effects) {
+    let said = report.said.clone().unwrap_or_default();
+    let mut verdict = judge(state, now, &state.leases[fence], &report, &said, reported);
+    let (id, lane, ending) = (state.leases[fence].batch(), state.leases[fence].record.lane, verdict.attempt.ending());
+    let mut forced = None;
+    // This comes before any other write, since the new lanes take transactions of their own.
+    if !verdict.void && grow::changes_the_graph(ending, &said) {
+        match grow::grown(state, &state.batches[&id], lane, ending, &said, now.wall) {
+            Ok(plan) => submit::replace_plan(state, now, id, Some(plan), out),
+            Err(cause) => {
+                verdict.attempt.detail = clip(&cause, limits::DETAIL_BYTES).into_owned();
+                forced = Some(LaneState::Failed);
             }
         }
-        Ending::Stopped | Ending::None => None,
-    };
+    }
+    let lease = state.leases.remove(fence);
+    out.delete(Key::Lease(fence));
+    state.ledger.book(&lease.record, verdict.attempt.cost.unwrap_or_default(), out);
+    state.prefixes.ended(&lease.record, now.wall);
+    let ended_at = Wall(verdict.attempt.ended_at);
+    accounts::learn(
+        state,
+        now,
+        &Lesson { lease: &lease.record, ending, ended_at, said: &said, deferral: verdict.deferral },
+        out,
+    );
+    if !verdict.void {
+        health::observe(state, now, &lease, ending, out);
+    }
+    move_lane(state, now, &lease, verdict, (forced, !report.unstarted), out);
+}
+
+fn move_lane(
+    state: &mut State,
+    now: Now,
+    lease: &Lease,
+    Verdict { attempt, deferral, void }: Verdict,
+    (forced, probed): (Option<LaneState>, bool),
+    out: &mut Effects,
+) {
+    state.worth_a_pass = true;
+    let (batch, lane) = (state.batches.get_mut(&lease.batch()).expect("it had a lease"), lease.record.lane);
+    let (mut record, ending) = (batch.lane(lane).draft(&batch.header), attempt.ending());
+    let retries = if matches!(ending, Ending::Failed | Ending::TimedOut) { batch.plan.spec(lane).retries } else { 0 };
+    let ended = Ended { ending, deferral, lease: &lease.record, retries, now: now.wall };
+    let outcome = if void { None } else { forced.or_else(|| next_step(&mut record, &ended, &state.fleet.settings)) };
     if let Some(outcome) = outcome {
         record.set_outcome(outcome);
         record.not_before = 0;
     }
+    let words = [ending.word(), &attempt.code, &attempt.detail].into_iter().filter(|words| !words.is_empty());
+    let warning = matches!(ending, Ending::Lost | Ending::Error);
+    out.note(Note { warning, ..lease.note(batch, words.collect::<Vec<_>>().join(": ")) });
+    if record.attempts.len() == KEPT_ATTEMPTS {
+        record.attempts.remove(0);
+    }
+    record.probed |= probed;
+    record.cost = (record.cost.unwrap_or_default() + attempt.cost.unwrap_or_default()).if_any();
+    record.attempts.reserve_exact(1);
+    record.attempts.push(attempt);
+    batch.save_lane(lane, record, now, out);
+    batch.set_lease(lane, None, now.wall);
 }

@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneway_proto::{BatchRecord, DrainRecord, NumbersRecord};
-use laneway_shared::ids::BatchId;
-use laneway_shared::text::did_you_mean;
-use laneway_shared::time::{Boot, Now};
+use laneway_proto::{BatchRecord, ControlRecord, DrainRecord, FleetSpec, NumbersRecord};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::time::{Boot, Now, Wall};
 
+use super::accounts::Accounts;
 use super::batch::Batch;
+use super::directory::Directory;
 use super::follow::Follower;
+use super::health::Health;
 use super::history::Folded;
 use super::leases::Leases;
+use super::ledger::Ledger;
+use super::prefixes::Prefixes;
 use super::workers::{Host, Workers};
-use super::{Config, Effects, Refusal};
+use super::{Asker, Config, Effects, Fleet, Refusal};
 use crate::store::keys::Key;
 
 pub struct State {
@@ -29,7 +33,19 @@ pub struct State {
     pub(super) leases: Leases,
     pub(super) workers: Workers,
     pub(super) drains: BTreeMap<Arc<str>, DrainRecord>,
-    /// Hosts that take no lane but one of this shape.
+    pub(super) fleet: Arc<Fleet>,
+    /// A fleet file has been stored, if only an empty one.
+    pub(super) has_fleet: bool,
+    pub(super) controls: ControlRecord,
+    pub(super) accounts: Accounts,
+    pub(super) ledger: Ledger,
+    pub(super) prefixes: Prefixes,
+    pub(super) health: BTreeMap<Arc<str>, Health>,
+    /// Each owner's latest grant under this leader.
+    pub(super) last_served: BTreeMap<String, Fence>,
+    /// When the clock alone may let a lane start.
+    pub(super) alarm: Wall,
+    /// Hosts that take no lane but one of this line.
     pub(super) kept_clear: BTreeMap<Host, (BatchId, u32)>,
     pub(super) followers: Vec<Follower>,
     /// Something was freed or added since the last pass.
@@ -53,6 +69,15 @@ impl State {
             leases: Leases::default(),
             workers: Workers::default(),
             drains: BTreeMap::new(),
+            fleet: Arc::new(Fleet::new(FleetSpec::default())),
+            has_fleet: false,
+            controls: ControlRecord::default(),
+            accounts: Accounts::default(),
+            ledger: Ledger::default(),
+            prefixes: Prefixes::default(),
+            health: BTreeMap::new(),
+            last_served: BTreeMap::new(),
+            alarm: Wall::NEVER,
             kept_clear: BTreeMap::new(),
             followers: Vec::new(),
             worth_a_pass: true,
@@ -61,6 +86,14 @@ impl State {
             next_review: now.boot,
             next_tidy: now.boot,
         }
+    }
+
+    pub fn fleet(&self) -> Arc<FleetSpec> {
+        self.fleet.spec.clone()
+    }
+
+    pub(super) fn turn_the_day(&mut self, now: Now) {
+        self.worth_a_pass |= self.ledger.turn(&self.fleet.zone, now.wall);
     }
 
     pub(super) fn must_be_writable(&self) -> Result<(), Refusal> {
@@ -72,8 +105,8 @@ impl State {
     }
 
     /// Finds `nightly@3`, or the latest run of `nightly`.
-    pub(super) fn find(&self, name: &str) -> Result<&Batch, Refusal> {
-        self.at_hand(self.directory.find(name)?)
+    pub(super) fn find(&self, asker: &Asker, name: &str) -> Result<&Batch, Refusal> {
+        self.at_hand(self.directory.find(asker, name)?)
     }
 
     pub(super) fn at_hand(&self, id: BatchId) -> Result<&Batch, Refusal> {
@@ -99,6 +132,11 @@ impl Numbers {
         Self { next: ceiling, ceiling }
     }
 
+    /// All that were given out are below this.
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
     pub fn take(&mut self, out: &mut Effects) -> u64 {
         if self.next >= self.ceiling {
             self.ceiling = self.next + 1000;
@@ -114,74 +152,5 @@ impl Numbers {
         if number < 1 << 52 {
             self.next = self.next.max(number + 1);
         }
-    }
-}
-
-/// Finds batches, folded or not, by what people and clients know of them.
-#[derive(Default)]
-pub struct Directory {
-    runs: BTreeMap<String, BTreeMap<u32, BatchId>>,
-    keys: BTreeMap<String, BatchId>,
-    origins: BTreeMap<String, BatchId>,
-}
-
-pub fn name_of(header: &BatchRecord) -> &str {
-    header.settings.as_ref().map_or("", |settings| &settings.name)
-}
-
-pub fn full_name(header: &BatchRecord) -> String {
-    format!("{}@{}", name_of(header), header.run)
-}
-
-impl Directory {
-    pub fn add(&mut self, header: &BatchRecord) {
-        let id = BatchId(header.id);
-        self.runs.entry(name_of(header).to_owned()).or_default().insert(header.run, id);
-        if !header.key.is_empty() {
-            self.keys.insert(header.key.clone(), id);
-        }
-        if !header.origin.is_empty() {
-            let latest = self.origins.entry(header.origin.clone()).or_insert(id);
-            *latest = id.max(*latest);
-        }
-    }
-
-    pub fn remove(&mut self, header: &BatchRecord) {
-        let id = BatchId(header.id);
-        if let Some(runs) = self.runs.get_mut(name_of(header)) {
-            runs.retain(|_, other| *other != id);
-            if runs.is_empty() {
-                self.runs.remove(name_of(header));
-            }
-        }
-        for (index, entry) in [(&mut self.keys, &header.key), (&mut self.origins, &header.origin)] {
-            if index.get(entry) == Some(&id) {
-                index.remove(entry);
-            }
-        }
-    }
-
-    pub fn next_run(&self, name: &str) -> u32 {
-        self.runs.get(name).and_then(|runs| runs.keys().next_back()).map_or(1, |latest| latest + 1)
-    }
-
-    pub fn by_key(&self, key: &str) -> Option<BatchId> {
-        self.keys.get(key).copied()
-    }
-
-    pub fn latest_from(&self, origin: &str) -> Option<BatchId> {
-        self.origins.get(origin).copied()
-    }
-
-    fn find(&self, text: &str) -> Result<BatchId, Refusal> {
-        let (name, run) = text.split_once('@').map_or((text, None), |(name, run)| (name, Some(run)));
-        let Some(runs) = self.runs.get(name) else {
-            let hint = did_you_mean(name, self.runs.keys().map(String::as_str));
-            return Err(Refusal::NotFound(format!("there is no batch `{name}`{hint}")));
-        };
-        let (latest, id) = runs.last_key_value().expect("a name leaves with its last run");
-        let Some(run) = run else { return Ok(*id) };
-        let found = run.parse().ok().and_then(|run| runs.get(&run)).copied();
-        found.ok_or_else(|| Refusal::NotFound(format!("there is no batch `{text}`; the latest is `{name}@{latest}`")))
     }
 }

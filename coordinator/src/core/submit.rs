@@ -1,16 +1,16 @@
-//! Taking in a batch, or going on with one that `laneway run` began.
+//! Taking in a batch, or a newer file for one that is there.
 
 use std::sync::Arc;
 
-use laneway_proto::{BatchRecord, BatchState, LaneSpec, LaneState, Rerun, SubmitHeader, Submitted};
+use laneway_proto::{BatchRecord, BatchSettings, BatchState, Rerun, SubmitHeader, Submitted};
 use laneway_shared::ids::BatchId;
-use laneway_shared::states::{Word, is_satisfied};
 use laneway_shared::text::count;
 use laneway_shared::time::Now;
 
 use super::batch::Batch;
-use super::state::{Numbers, full_name, name_of};
-use super::{Effects, Plan, Refusal, State, change, history};
+use super::directory::full_name;
+use super::state::Numbers;
+use super::{Asker, Effects, Plan, Refusal, State, breaker, change, controls, history, set, update};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -20,51 +20,61 @@ pub const CHUNK_BYTES: usize = 512 * 1024;
 pub fn submit(
     state: &mut State,
     now: Now,
-    request: SubmitHeader,
-    plan: Arc<Plan>,
-    uid: String,
+    asker: &Asker,
+    (mut request, plan, uid): (SubmitHeader, Arc<Plan>, String),
     out: &mut Effects,
 ) -> Result<Submitted, Refusal> {
-    let resumed =
-        |id: &BatchId| state.batches.get(id).is_some_and(|batch| change::receipt(batch, &request.key).is_some());
-    if let Some(id) =
-        state.directory.by_key(&request.key).or(state.directory.latest_from(&request.origin).filter(resumed))
-    {
-        return Ok(submitted(state.header(id), true));
+    let mut settings = request.settings.take().unwrap_or_default();
+    let mut warnings = Vec::from_iter(fix_owner(&mut settings, asker));
+    let latest = match request.rerun() {
+        Rerun::Update => state.directory.latest_of(&settings.owner, &settings.name),
+        Rerun::IfUnfinished | Rerun::Resume | Rerun::New => state.directory.latest_from(&request.origin),
+    };
+    let has_had_it = |id: &BatchId| change::receipt(&state.header(*id).receipts, &request.key).is_some();
+    if let Some(id) = state.directory.by_key(&settings.owner, &request.key).or(latest.filter(has_had_it)) {
+        return Ok(submitted(state.header(id), true, warnings));
     }
     state.must_be_writable()?;
-    state.worth_a_pass = true;
-    if let Some(id) = to_continue(state, &request)? {
-        let warnings = ignored_changes(&state.batches[&id], &request, &plan);
-        resume(state, now, id, request, &plan, out);
-        return Ok(Submitted { warnings, ..submitted(state.header(id), true) });
+    let earlier = to_continue(state, &request, latest)?;
+    let owner = earlier.map_or(&*settings.owner, |id| state.batches[&id].owner());
+    state.fleet.check_use(owner, &plan).map_err(Refusal::Conflict)?;
+    let top = controls::policy(state, owner).top_priority;
+    if let Some(lane) = plan.all().map(|lane| plan.lane(lane)).find(|lane| lane.priority < top) {
+        let (id, priority) = (&lane.id, lane.priority);
+        warnings.push(format!("`{id}` has priority {priority}, and the `top_priority` of `{owner}` makes that {top}"));
     }
-    let mut header = BatchRecord {
-        id: state.numbers.take(out),
-        uid,
-        settings: request.settings,
-        key: request.key,
-        origin: request.origin,
-        submitted_at: now.wall.0,
-        ..BatchRecord::default()
+    state.worth_a_pass = true;
+    let Some(id) = earlier else {
+        return Ok(submitted(add(state, now, (request, settings), plan, uid, out), false, warnings));
     };
-    header.run = state.directory.next_run(name_of(&header));
-    write_specs(&mut header, &plan, &mut state.numbers, out);
-    state.directory.add(&header);
-    let mut batch = Batch::new(header, plan, [], now);
-    batch.save_header(now, out);
-    out.note(batch.note(None, format!("submitted, with {}", count(batch.counts.total(), "lane"))));
-    let answer = submitted(&batch.header, false);
-    state.batches.insert(batch.id(), batch);
-    Ok(answer)
+    let batch = &state.batches[&id];
+    for (what, old, new) in
+        [("name", &batch.settings().name, &settings.name), ("owner", &batch.settings().owner, &settings.owner)]
+    {
+        let changed = old != new && !old.is_empty();
+        warnings
+            .extend(changed.then(|| format!("{} keeps its {what}; `{new}` applies from the next run on", batch.name)));
+    }
+    warnings.extend(update::ignored_changes(batch, &plan));
+    let updated = update::updated(batch, &plan, now.wall).map_err(Refusal::Conflict)?;
+    go_on(state, now, id, (request, settings), updated, out);
+    Ok(submitted(state.header(id), true, warnings))
 }
 
-fn submitted(header: &BatchRecord, existing: bool) -> Submitted {
-    Submitted { batch: full_name(header), id: header.id, existing, warnings: Vec::new() }
+/// Gives a warning if the file says otherwise.
+fn fix_owner(settings: &mut BatchSettings, asker: &Asker) -> Option<String> {
+    if !settings.owner.is_empty() && asker.may_see(&settings.owner) {
+        return None;
+    }
+    let named = Some(std::mem::replace(&mut settings.owner, asker.name.to_string())).filter(|named| !named.is_empty());
+    named.map(|named| format!("the file names the owner `{named}`, but the token makes it `{}`", asker.name))
 }
 
-fn to_continue(state: &State, request: &SubmitHeader) -> Result<Option<BatchId>, Refusal> {
-    let latest = state.directory.latest_from(&request.origin);
+fn submitted(header: &BatchRecord, existing: bool, warnings: Vec<String>) -> Submitted {
+    Submitted { batch: full_name(header), id: header.id, existing, warnings }
+}
+
+fn to_continue(state: &State, request: &SubmitHeader, latest: Option<BatchId>) -> Result<Option<BatchId>, Refusal> {
     match request.rerun() {
         Rerun::New => Ok(None),
         Rerun::IfUnfinished => {
@@ -75,50 +85,83 @@ fn to_continue(state: &State, request: &SubmitHeader) -> Result<Option<BatchId>,
             let never = || Refusal::NotFound(format!("there is no run of {} to resume{hint}", request.origin));
             Ok(Some(state.at_hand(latest.ok_or_else(never)?)?.id()))
         }
+        Rerun::Update => match latest.map(|id| state.at_hand(id)).transpose()? {
+            Some(batch) if batch.is_local() => {
+                let (name, file) = (&batch.name, &batch.header.origin);
+                Err(Refusal::Conflict(format!("{name} belongs to a `run`; change its file, and `laneway run {file}`")))
+            }
+            batch => Ok(batch.map(Batch::id)),
+        },
     }
 }
 
-/// What `newer` asks for too late.
-fn ignored_changes(batch: &Batch, request: &SubmitHeader, newer: &Plan) -> Vec<String> {
-    let name = request.settings.as_ref().map(|settings| &*settings.name).filter(|name| *name != name_of(&batch.header));
-    let renamed = name.map(|name| format!("{} keeps its name; `{name}` applies from the next run on", batch.name));
-    let work = |spec: LaneSpec| (spec.argv, spec.env, spec.dir);
-    let too_late = |lane: u32| {
-        let state =
-            batch.lane(lane).phase.state().filter(|&state| is_satisfied(state) || state == LaneState::Running)?;
-        let id = &batch.plan.lane(lane).id;
-        match newer.position(id) {
-            Some(new) if work(newer.spec(new)) == work(batch.plan.spec(lane)) => None,
-            Some(_) => Some(format!("`{id}` has changed in the file, but stays {} in its old form", state.word())),
-            None if state == LaneState::Running => Some(format!("`{id}` is no longer in the file, but still runs")),
-            None => None,
-        }
+fn add<'a>(
+    state: &'a mut State,
+    now: Now,
+    (request, settings): (SubmitHeader, BatchSettings),
+    plan: Arc<Plan>,
+    uid: String,
+    out: &mut Effects,
+) -> &'a BatchRecord {
+    let policy = controls::policy(state, &settings.owner);
+    let mut header = BatchRecord {
+        id: state.numbers.take(out),
+        uid,
+        run: state.directory.next_run(&settings.name),
+        settings: Some(set::start_clock(settings.clone(), now.wall)),
+        filed: Some(settings),
+        key: request.key,
+        origin: request.origin,
+        submitted_at: now.wall.0,
+        ..BatchRecord::default()
     };
-    let lanes = if newer.encoded() == batch.plan.encoded() { 0..0 } else { batch.plan.all() };
-    renamed.into_iter().chain(lanes.filter_map(too_late)).take(20).collect()
+    write_specs(&mut header, &plan, &mut state.numbers, out);
+    state.directory.add(&header);
+    let mut batch = Batch::new(header, plan, policy, [], now);
+    batch.save_header(now, out);
+    out.note(batch.note(None, format!("submitted, with {}", count(batch.counts().total(), "lane"))));
+    &state.batches.entry(batch.id()).or_insert(batch).header
 }
 
 /// Takes the file as it now stands, and keeps what is satisfied.
-fn resume(state: &mut State, now: Now, id: BatchId, request: SubmitHeader, newer: &Plan, out: &mut Effects) {
+fn go_on(
+    state: &mut State,
+    now: Now,
+    id: BatchId,
+    (request, settings): (SubmitHeader, BatchSettings),
+    plan: Option<Plan>,
+    out: &mut Effects,
+) {
     history::unfold(state, id, out);
-    let batch = state.batches.get_mut(&id).expect("the caller found it");
+    let batch = state.batch_mut(id);
     if request.rerun() == Rerun::Resume {
         batch.header.retried_epoch = batch.epoch() + 1;
     }
-    if let (Some(settings), Some(newer)) = (&mut batch.header.settings, request.settings) {
-        *settings = laneway_proto::BatchSettings { name: std::mem::take(&mut settings.name), ..newer };
+    // Whoever types `run` again wants it to go on. An update may come from a nightly job, which is no such word.
+    if batch.is_local() {
+        batch.header.paused = false;
     }
-    batch.header.paused = false;
-    let old_revision = batch.header.revision;
-    let changed = |plan: &Plan| plan.encoded() != batch.plan.encoded();
-    let updated = changed(newer).then(|| batch.plan.updated_to(newer)).filter(changed);
-    if let Some(plan) = &updated {
+    if batch.is_local() || batch.state() == BatchState::Finished {
+        breaker::reset(batch);
+    }
+    set::refile(&mut batch.header, settings, now.wall);
+    change::keep_receipt(&mut batch.header.receipts, &request.key, 0);
+    if plan.is_some() || batch.is_local() {
+        batch.header.changed_at = now.wall.0;
+    }
+    replace_plan(state, now, id, plan, out);
+}
+
+/// Derives the batch afresh, from a new plan if there is one, and stores its header. The caller has written nothing yet.
+pub fn replace_plan(state: &mut State, now: Now, id: BatchId, plan: Option<Plan>, out: &mut Effects) {
+    let batch = state.batches.get_mut(&id).expect("the caller found it");
+    if let Some(plan) = &plan {
+        let old_revision = batch.header.revision;
         write_specs(&mut batch.header, plan, &mut state.numbers, out);
         out.write(Write::DeletePrefix(keys::revision_prefix(id, old_revision)));
     }
-    batch.replan(updated.map_or_else(|| batch.plan.clone(), Arc::new), now);
-    change::keep_receipt(batch, &request.key, 0);
-    batch.save_header(now, out);
+    batch.replan(plan.map_or_else(|| batch.plan.clone(), Arc::new), now);
+    batch.put_header(now, out);
     state.kept_clear.retain(|_, (kept_for, _)| *kept_for != id);
 }
 

@@ -2,48 +2,56 @@
 
 use std::collections::BTreeMap;
 
-use laneway_proto::{Attempt, BatchState, BatchView, LaneState, LaneView, StopCause, Waiting};
+use laneway_proto::{BatchState, BatchView, Ending, LaneState, LaneView, StopCause, Waiting};
+use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
 use laneway_shared::states::{Counts, Word, is_failure};
 use laneway_shared::time::{Now, Wall};
 
-use super::batch::Batch;
+use super::batch::{Batch, Parking};
+use super::directory::full_name;
 use super::history::Folded;
 use super::lane::{Phase, Standing};
-use super::state::full_name;
-use super::{State, place};
+use super::leases::Lease;
+use super::{State, breaker, ledger, place};
+use crate::store::keys::Scope;
 
-/// A batch's summary looks at this many shapes at most.
-const SHAPES_SHOWN: usize = 200;
+/// A batch's summary asks admission about this many lines at most.
+const LINES_ASKED: usize = 200;
 
 pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
     let this = batch.lane(lane);
-    let mut attempts = this.attempts().to_vec();
     let lease = this.lease.map(|tenancy| &state.leases[tenancy.fence]);
-    attempts.extend(lease.map(|lease| Attempt {
-        number: this.next_number(),
-        fence: lease.record.fence,
-        worker: lease.record.worker.clone(),
-        started_at: lease.record.started_at,
-        oversized: lease.record.oversized,
-        ..Attempt::default()
-    }));
-    let detail = match this.phase {
-        Phase::Skipped => skip_cause(batch, lane),
-        Phase::Withdrawn => "the batch was cancelled".into(),
-        Phase::Ended(LaneState::Cancelled) => String::new(),
-        Phase::Ended(_) => attempts.last().map(|attempt| attempt.detail.clone()).unwrap_or_default(),
-        Phase::Running if lease.is_some_and(|lease| lease.stop_cause(batch) != StopCause::None) => "stopping".into(),
-        Phase::Running | Phase::Absent | Phase::Blocked | Phase::Delayed(_) => String::new(),
-        Phase::Ready { .. } | Phase::Parked | Phase::Overdue => String::new(),
-    };
+    let running = lease.map(|lease| lease.attempt(batch));
+    let cost = this.cost() + running.as_ref().and_then(|attempt| attempt.cost).unwrap_or_default();
     LaneView {
         id: batch.plan.lane(lane).id.to_string(),
         title: batch.plan.spec(lane).title,
-        state: this.phase.state().unwrap_or(LaneState::Cancelled).into(),
+        state: batch.state_of(lane).unwrap_or(LaneState::Cancelled).into(),
         reason: reason(state, batch, lane, now).as_ref().map(Reason::to_wire),
-        detail,
-        attempts,
+        detail: detail(batch, lane, lease),
+        attempts: this.attempts().iter().cloned().chain(running).collect(),
+        cost: cost.if_any(),
+        reserved: lease.map_or(0, |lease| lease.open().0),
+    }
+}
+
+fn detail(batch: &Batch, lane: u32, lease: Option<&Lease>) -> String {
+    let last = batch.lane(lane).attempts().last();
+    match (batch.lane(lane).phase, last, lease) {
+        (Phase::Skipped, ..) => skip_cause(batch, lane),
+        (Phase::Withdrawn, ..) => "the batch was cancelled".into(),
+        (Phase::Ended(LaneState::Cancelled), ..) => String::new(),
+        (Phase::Ended(_), Some(last), _) if last.ending() == Ending::Deferred => {
+            let words = [&format!("deferred too often ({})", last.code), &last.detail];
+            words.map(String::as_str).join(": ").trim_end_matches(": ").into()
+        }
+        (Phase::Ended(_) | Phase::Split(_), Some(last), _) => last.detail.clone(),
+        (Phase::Running, _, Some(lease)) if lease.stop_cause(batch) != StopCause::None => "stopping".into(),
+        (Phase::Running, _, Some(lease)) if lease.asked() > Usd::ZERO => {
+            format!("waits to spend {}, which other lanes have reserved", lease.open() + lease.asked())
+        }
+        _ => String::new(),
     }
 }
 
@@ -51,26 +59,55 @@ pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
 pub fn reason(state: &State, batch: &Batch, lane: u32, now: Now) -> Option<Reason> {
     let this = batch.lane(lane);
     Some(match this.phase {
-        Phase::Ready { .. } => place::admit(state, batch, lane, now).err().unwrap_or(Reason::Queued),
+        Phase::Ready { line, .. } => place::admit(state, batch, line, now).err().unwrap_or(Reason::Queued),
         Phase::Blocked => {
             let need = first_need(batch, lane, |standing| standing == Standing::Open)?;
-            let (on, state) = (batch.plan.lane(need).id.clone(), batch.lane(need).phase.state()?.word());
+            let (on, state) = (batch.plan.lane(need).id.clone(), batch.state_of(need)?.word());
             Reason::Dependency { on, state, others: this.needs_with(Standing::Open) - 1 }
         }
-        Phase::Delayed(until) => Reason::RetryDelay { attempt: this.next_number() - 1, until },
-        Phase::Parked => Reason::Paused { file: batch.header.origin.as_str().into() },
+        Phase::Delayed(until) => match this.attempts().last().filter(|last| last.ending() == Ending::Deferred) {
+            Some(last) => Reason::Deferred { attempt: last.number, code: last.code.as_str().into(), until },
+            None => Reason::RetryDelay { attempt: this.next_number() - 1, until },
+        },
+        Phase::Parked => parking(state, batch)?,
+        Phase::Capped => {
+            let wants = Usd(this.facts(&batch.header).map_or(0, |facts| facts.wants));
+            ledger::lane_shortfall(batch, lane, Usd::of(this.cost()), wants)
+        }
         Phase::Overdue => Reason::WorkerLost {
             worker: state.leases[this.lease?.fence].worker.clone(),
             batch: batch.name.clone(),
             lane: batch.plan.lane(lane).id.clone(),
         },
-        Phase::Absent | Phase::Running | Phase::Ended(_) | Phase::Skipped | Phase::Withdrawn => return None,
+        Phase::Absent | Phase::Running | Phase::Ended(_) | Phase::Split(_) | Phase::Skipped | Phase::Withdrawn => {
+            return None;
+        }
     })
 }
 
-fn first_need(batch: &Batch, lane: u32, wanted: impl Fn(Standing) -> bool) -> Option<u32> {
+fn parking(state: &State, batch: &Batch) -> Option<Reason> {
+    let name = batch.name.clone();
+    Some(match batch.parking? {
+        Parking::AllPaused => Reason::AllPaused,
+        Parking::OwnerPaused => Reason::OwnerPaused { owner: batch.owner().into() },
+        Parking::Paused => Reason::Paused { batch: name, file: batch.header.origin.as_str().into() },
+        Parking::Deadline => Reason::Deadline { batch: name, at: Wall(batch.settings().deadline) },
+        Parking::Breaker => {
+            let (errors, within) = breaker::limit(batch, &state.fleet.settings);
+            Reason::Breaker { batch: name, errors, within }
+        }
+    })
+}
+
+/// In place of a lane that was split, the part that is the cause.
+fn first_need(batch: &Batch, mut lane: u32, wanted: impl Fn(Standing) -> bool) -> Option<u32> {
     let standing = |need: u32| batch.lane(need).phase.standing(batch.after_failure());
-    batch.plan.needs.of(lane).iter().copied().find(|&need| wanted(standing(need)))
+    loop {
+        lane = batch.plan.needs.of(lane).iter().copied().find(|&need| wanted(standing(need)))?;
+        if !matches!(batch.lane(lane).phase, Phase::Split(_)) {
+            return Some(lane);
+        }
+    }
 }
 
 pub fn skip_cause(batch: &Batch, lane: u32) -> String {
@@ -88,17 +125,21 @@ pub fn skip_cause(batch: &Batch, lane: u32) -> String {
 }
 
 pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
+    let wire = |(reason, lanes, parked): (Reason, u32, bool)| Waiting { reason: Some(reason.to_wire()), lanes, parked };
     BatchView {
         batch: batch.name.to_string(),
         state: batch.state().into(),
-        counts: batch.counts.to_wire(),
+        counts: batch.counts().to_wire(),
         submitted_at: batch.header.submitted_at,
         finished_at: batch.finished_at().map_or(0, |at| at.0),
         left_us: time_left(state, batch, now),
-        waiting: waiting(state, batch, now),
+        waiting: waiting(state, batch, now).into_iter().map(wire).collect(),
         origin: batch.header.origin.clone(),
         id: batch.header.id,
         now: now.wall.0,
+        settings: batch.header.settings.clone(),
+        cost: ledger::batch_cost(state, batch).if_any(),
+        reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0,
     }
 }
 
@@ -112,26 +153,29 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         origin: folded.header().origin.clone(),
         id: folded.header().id,
         now: now.wall.0,
+        settings: folded.header().settings.clone(),
+        cost: folded.record.cost,
         ..BatchView::default()
     }
 }
 
-/// One line for each reason code, with the message of the first lane that has it.
-fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<Waiting> {
-    let ready = batch.queue.heads().take(SHAPES_SHOWN);
-    let ready = ready.map(|rank| (rank.lane, batch.queue.len(batch.plan.lane(rank.lane).shape)));
+/// For each reason code: the reason of the first lane that has it, how many do, and whether they are parked.
+pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool)> {
+    let ready = batch.queue.heads().take(LINES_ASKED).map(|rank| (rank.lane, batch.queue.len(rank.line)));
     let delayed = batch.delayed.first().map(|&(_, lane)| (lane, batch.delayed.len() as u32));
+    let capped = batch.capped.first().map(|&lane| (lane, batch.capped.len() as u32));
     let overdue = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase == Phase::Overdue).map(|&lane| (lane, 1));
-    let sampled = ready.chain(delayed).chain(overdue);
-    let sampled = sampled.filter_map(|(lane, lanes)| Some((reason(state, batch, lane, now)?, lanes)));
-    let parked = (Reason::Paused { file: batch.header.origin.as_str().into() }, batch.counts[LaneState::Parked]);
+    let sampled = ready.chain(delayed).chain(capped).chain(overdue).filter_map(|(lane, lanes)| {
+        Some((reason(state, batch, lane, now)?, lanes, batch.state_of(lane) == Some(LaneState::Parked)))
+    });
+    let parked = parking(state, batch).map(|reason| (reason, batch.counts()[LaneState::Parked], true));
+    let all = sampled.chain(parked).chain([(Reason::Dependencies, batch.blocked, false)]);
     let mut by_code = BTreeMap::new();
-    for (reason, lanes) in sampled.chain([parked, (Reason::Dependencies, batch.blocked)]).filter(|(_, n)| *n > 0) {
-        by_code.entry(reason.code()).or_insert_with(|| Waiting { reason: Some(reason.to_wire()), lanes: 0 }).lanes +=
-            lanes;
+    for (reason, lanes, parked) in all.filter(|(_, lanes, _)| *lanes > 0) {
+        by_code.entry((reason.code(), parked)).or_insert((reason, 0, parked)).1 += lanes;
     }
-    let mut waiting: Vec<Waiting> = by_code.into_values().collect();
-    waiting.sort_by_key(|waiting| std::cmp::Reverse(waiting.lanes));
+    let mut waiting: Vec<_> = by_code.into_values().collect();
+    waiting.sort_by_key(|(_, lanes, _)| std::cmp::Reverse(*lanes));
     waiting
 }
 

@@ -26,6 +26,8 @@ pub struct Worker {
     pub dial: u64,
     pub capacity: Capacity,
     pub labels: Vec<String>,
+    /// The same for workers that share a loopback interface.
+    pub machine: String,
     /// For the worker of a `run`: its one batch, and the file that it keeps locked.
     pub local: Option<(BatchId, String)>,
     pub session: Option<SessionId>,

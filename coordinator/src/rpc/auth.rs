@@ -3,16 +3,22 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use laneway_shared::ids::random_uid;
+use laneway_proto::FleetSpec;
+use laneway_shared::client::USER;
+use laneway_shared::ids::{check_id, random_uid};
 use laneway_shared::state_dir::{StateDir, make_private, replace_file};
 use laneway_shared::token::{Role, Secret};
 use tonic::{Request, Status};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+use crate::core::Asker;
+use crate::owners::{Owners, tokens_of};
+
+#[derive(Clone, PartialEq, Eq)]
 pub enum Caller {
     /// On the Unix socket, which only this user can reach.
     Local,
     Token(Role),
+    Owner(Arc<str>),
 }
 
 pub fn local(mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -22,16 +28,27 @@ pub fn local(mut request: Request<()>) -> Result<Request<()>, Status> {
 
 /// Lets the admin and `role` through.
 pub fn require<T>(request: &Request<T>, role: Role) -> Result<Caller, Status> {
-    match request.extensions().get::<Caller>().copied() {
-        Some(Caller::Token(held)) if held != role && held != Role::Admin => Err(Status::permission_denied(format!(
-            "the {} token may not do this; it needs the {} token ({})",
-            held.word(),
-            role.word(),
-            role.variable()
-        ))),
-        Some(caller) => Ok(caller),
-        None => Err(Status::unauthenticated("the caller is unknown")),
+    let held = match request.extensions().get::<Caller>() {
+        Some(Caller::Token(held)) if *held != role && *held != Role::Admin => format!("the {} token", held.word()),
+        Some(Caller::Owner(owner)) => format!("the token of the owner `{owner}`"),
+        Some(caller) => return Ok(caller.clone()),
+        None => return Err(Status::unauthenticated("the caller is unknown")),
+    };
+    Err(Status::permission_denied(format!(
+        "{held} may not do this; it needs the {} token ({})",
+        role.word(),
+        role.variable()
+    )))
+}
+
+/// Also lets an owner through, whom the core then keeps to what is theirs.
+pub fn asker<T>(request: &Request<T>, role: Role) -> Result<Asker, Status> {
+    if let Some(Caller::Owner(owner)) = request.extensions().get::<Caller>() {
+        return Ok(Asker { name: owner.clone(), is_owner: true });
     }
+    require(request, role)?;
+    let user = request.metadata().get(USER).and_then(|user| user.to_str().ok()).filter(|user| check_id(user).is_ok());
+    Ok(Asker { name: user.unwrap_or("admin").into(), is_owner: false })
 }
 
 #[derive(Clone)]
@@ -71,9 +88,31 @@ impl Tokens {
     pub fn has(&self, role: Role) -> bool {
         self.known.iter().any(|(known, _)| *known == role)
     }
+
+    /// Refuses a fleet file in which an owner's token is another's too. Gives a warning for each that cannot be read.
+    pub fn check_owners(&self, fleet: &FleetSpec) -> Result<Vec<String>, String> {
+        let roles = self.known.iter().map(|(role, token)| (format!("the {} role", role.word()), token.clone()));
+        let (mut taken, mut warnings): (Vec<_>, _) = (roles.collect(), Vec::new());
+        for (owner, token) in tokens_of(fleet) {
+            let Ok(token) = token.map_err(|cause| {
+                warnings.push(format!("nobody can sign in as `{owner}`: on the coordinator, {cause:#}"));
+            }) else {
+                continue;
+            };
+            if let Some((other, _)) = taken.iter().find(|(_, other)| other.matches(token.expose().as_bytes())) {
+                return Err(format!("the owner `{owner}` has the same token as {other}; each needs its own"));
+            }
+            taken.push((format!("the owner `{owner}`"), token));
+        }
+        Ok(warnings)
+    }
 }
 
-impl tonic::service::Interceptor for Tokens {
+/// The way in over TCP.
+#[derive(Clone)]
+pub struct Gate(pub Tokens, pub Arc<Owners>);
+
+impl tonic::service::Interceptor for Gate {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         let Some(header) = request.metadata().get("authorization") else {
             return Err(Status::unauthenticated(
@@ -81,10 +120,11 @@ impl tonic::service::Interceptor for Tokens {
             ));
         };
         let offered = header.as_bytes().strip_prefix(b"Bearer ").unwrap_or_default();
-        let role = self.known.iter().find(|(_, token)| token.matches(offered)).map(|(role, _)| *role);
-        request
-            .extensions_mut()
-            .insert(Caller::Token(role.ok_or_else(|| Status::unauthenticated("it refused the token"))?));
+        // Owners come first, so that a token which is both gives the lesser rights.
+        let role =
+            || self.0.known.iter().find(|(_, token)| token.matches(offered)).map(|(role, _)| Caller::Token(*role));
+        let caller = self.1.whose(offered).map(Caller::Owner).or_else(role);
+        request.extensions_mut().insert(caller.ok_or_else(|| Status::unauthenticated("it refused the token"))?);
         Ok(request)
     }
 }

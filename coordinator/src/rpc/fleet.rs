@@ -7,11 +7,11 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, from_worker,
+    AttemptRef, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, from_worker, to_worker,
 };
 use laneway_shared::ids::{check_id, is_uid};
 use laneway_shared::limits::{CHECKPOINT_BYTES, LOG_SEGMENT, PAGE_BYTES};
-use laneway_shared::token::Role;
+use laneway_shared::token::{Role, Secret};
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
@@ -56,7 +56,7 @@ fn checkpoint_folder(attempt: &AttemptRef) -> String {
     format!("{}/checkpoints/{}", batch_folder(&attempt.batch_uid), attempt.lane)
 }
 
-fn check_message(message: &from_worker::Message, caller: Caller) -> Result<(), Status> {
+fn check_message(message: &from_worker::Message, caller: &Caller) -> Result<(), Status> {
     let from_worker::Message::Hello(hello) = message else { return Ok(()) };
     check_id(&hello.name).map_err(|cause| Status::invalid_argument(format!("the worker's name {cause}")))?;
     if hello.process == 0 {
@@ -64,9 +64,20 @@ fn check_message(message: &from_worker::Message, caller: Caller) -> Result<(), S
     }
     match (hello.batch != 0, !hello.lock.is_empty()) {
         (false, false) => Ok(()),
-        (true, true) if caller == Caller::Local => Ok(()),
+        (true, true) if *caller == Caller::Local => Ok(()),
         _ => Err(Status::permission_denied("only the worker of a `laneway run` may serve one batch alone")),
     }
+}
+
+/// Values are added on the way out, so that the core and the store never have them.
+fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
+    if let Some(to_worker::Message::Grant(grant)) = &mut outgoing.message {
+        for secret in &mut grant.secrets {
+            let value = secret.from.as_ref().and_then(|from| Secret::resolve(from).ok());
+            secret.value = value.map(|value| value.expose().to_owned()).unwrap_or_default();
+        }
+    }
+    outgoing
 }
 
 async fn copy_checkpoint(
@@ -90,7 +101,7 @@ async fn copy_checkpoint(
 
 #[tonic::async_trait]
 impl Fleet for Service {
-    type WorkStream = ReceiverStream<Result<ToWorker, Status>>;
+    type WorkStream = BoxStream<'static, Result<ToWorker, Status>>;
     type GetCheckpointStream = BoxStream<'static, Result<CheckpointPiece, Status>>;
 
     async fn work(&self, request: Request<Streaming<FromWorker>>) -> Result<Response<Self::WorkStream>, Status> {
@@ -106,7 +117,7 @@ impl Fleet for Service {
             while let Ok(Some(FromWorker { message })) = incoming.message().await {
                 // A later release's worker may say things that this one does not know.
                 let Some(message) = message else { continue };
-                if let Err(status) = check_message(&message, caller) {
+                if let Err(status) = check_message(&message, &caller) {
                     _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)).is_ok());
                     break;
                 }
@@ -118,7 +129,7 @@ impl Fleet for Service {
             }
             _ = seat.send(Event::Input(Input::StreamEnded(session))).await;
         });
-        Ok(Response::new(outgoing.into()))
+        Ok(Response::new(ReceiverStream::new(outgoing).map_ok(with_secrets).boxed()))
     }
 
     async fn put_log(&self, request: Request<LogPiece>) -> Result<Response<LogReceipt>, Status> {

@@ -4,6 +4,7 @@ mod auth;
 mod door;
 mod fleet;
 mod ops;
+mod submission;
 
 use std::sync::Arc;
 
@@ -43,7 +44,8 @@ pub fn serve(
             .register_encoded_file_descriptor_set(laneway_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let routes = Routes::new(OpsServer::new(ops::Service(desk.clone())).max_decoding_message_size(MESSAGE_BYTES))
+    let ops = ops::Service::new(desk.clone(), listener.as_ref().map(|listener| listener.tokens.clone()));
+    let routes = Routes::new(OpsServer::new(ops).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(FleetServer::new(fleet::Service::new(desk.clone())).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(health.clone())
         .add_service(reflection().build_v1()?)
@@ -54,7 +56,8 @@ pub fn serve(
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
             server = server.tls_config(tls).context("cannot use the TLS certificate and key")?;
         }
-        let router = server.layer(InterceptorLayer::new(tokens)).add_routes(routes.clone());
+        let router =
+            server.layer(InterceptorLayer::new(auth::Gate(tokens, desk.owners.clone()))).add_routes(routes.clone());
         tasks.spawn(watch_over(router.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true)))));
     }
     if let Some(socket) = probe {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use laneway_proto::amount::Of;
-use laneway_proto::{Amount, BatchSettings, ChangeRequest, DrainRequest, LaneSpec, LanesRequest, SubmitHeader, Verb};
+use laneway_proto::{
+    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, LanesRequest, Maintenance, SubmitHeader, Verb,
+};
 
 use super::world::{Event, HEAL_AT, MS, SECOND, World};
-use super::{coordinator, worker};
-use crate::core::{Answer, Plan, Refusal, Request};
+use super::{coordinator, script, worker};
+use crate::core::{Answer, Fleet, Plan, Refusal, Request};
 
 pub struct Client {
     pub request: Request,
@@ -19,33 +20,73 @@ pub enum Wish {
     Look,
     Cancel,
     Retry,
+    Budget,
+    Hold,
+    Pause,
     Drain,
 }
 
 impl World {
     pub fn plan_wishes(&mut self) {
+        // No run lasts until the day's caps would lift by themselves.
+        let mut lifted = self.judge.treasurer.fleet.clone();
+        lifted.accounts.iter_mut().for_each(|account| account.day_usd = None);
+        let fleet = Arc::new(Fleet::checked(laneway_proto::FleetSpec { day_usd: None, ..lifted }).unwrap());
+        self.wish(HEAL_AT + 5 * SECOND, Request::Apply { fleet, dry_run: false, key: "lift".into() });
         for batch in 0..self.rng.usize(1..=4) {
             let (name, lanes, at) = (format!("b{batch}"), self.rng.u32(1..=10), self.rng.u64(..HEAL_AT / 2));
             let request = self.submission(&name, lanes);
             self.wish(at, request);
-            for _ in 0..self.rng.u32(..4) {
+            for _ in 0..self.rng.u32(..6) {
                 let lane = if self.rng.bool() { format!("l{}", self.rng.u32(..lanes)) } else { String::new() };
-                let change = |verb: Verb, key: usize| {
-                    Request::Change(ChangeRequest {
-                        batch: name.clone(),
-                        lane,
-                        verb: verb.into(),
-                        key: key.to_string(),
-                    })
+                let key = self.clients.len().to_string();
+                let whole = |verb: Verb| ChangeRequest {
+                    batch: name.clone(),
+                    verb: verb.into(),
+                    key: format!("{key}{verb:?}"),
+                    ..Default::default()
                 };
+                let change = |verb: Verb| Request::Change(ChangeRequest { lane, ..whole(verb) });
                 let when = self.rng.u64(at..HEAL_AT);
-                let wishes = [Wish::Look, Wish::Cancel, Wish::Retry, Wish::Retry, Wish::Drain];
+                let wishes = [
+                    Wish::Look,
+                    Wish::Look,
+                    Wish::Cancel,
+                    Wish::Retry,
+                    Wish::Retry,
+                    Wish::Budget,
+                    Wish::Hold,
+                    Wish::Pause,
+                    Wish::Drain,
+                ];
                 match wishes[self.rng.usize(..wishes.len() - usize::from(!self.weather.troubles_workers))] {
                     Wish::Look => {
                         self.wish(when, Request::Lanes(LanesRequest { batch: name.clone(), ..Default::default() }))
                     }
-                    Wish::Cancel => self.wish(when, change(Verb::Cancel, self.clients.len())),
-                    Wish::Retry => self.wish(when, change(Verb::Retry, self.clients.len())),
+                    Wish::Cancel => self.wish(when, change(Verb::Cancel)),
+                    Wish::Retry => self.wish(when, change(Verb::Retry)),
+                    Wish::Budget => {
+                        let settings = Some(BatchSettings { budget: script::cap(&mut self.rng), ..Default::default() });
+                        self.wish(
+                            when,
+                            Request::Change(ChangeRequest {
+                                fields: vec!["budget.usd".into()],
+                                settings,
+                                ..whole(Verb::Set)
+                            }),
+                        );
+                    }
+                    Wish::Hold => {
+                        let for_us = Some(self.rng.u64(1..5 * SECOND));
+                        self.wish(
+                            when,
+                            Request::Hold(HoldRequest { account: "api".into(), for_us, windows: false, key }),
+                        );
+                    }
+                    Wish::Pause => {
+                        self.wish(when, Request::Change(whole(Verb::Pause)));
+                        self.wish(when + 3 * SECOND, Request::Change(whole(Verb::Resume)));
+                    }
                     // The first worker always stays in use.
                     Wish::Drain => {
                         let worker = worker::name(self.rng.usize(1..3));
@@ -62,29 +103,18 @@ impl World {
         // Such a batch takes several transactions, so a crash can leave a part of it.
         let bulk = if rng.u32(..40) == 0 { "x".repeat(1_200_000) } else { String::new() };
         for lane in 0..lanes {
-            let longest = rng.choice([200 * MS, 3 * SECOND, 12 * SECOND]).unwrap();
-            let spec = LaneSpec {
-                id: format!("l{lane}"),
-                argv: vec![
-                    "work".into(),
-                    rng.u64(1..longest).to_string(),
-                    rng.choice([0, 0, 0, 0, 1, 2]).unwrap().to_string(),
-                ],
-                needs: (0..lane).filter(|_| rng.u32(..5) == 0).collect(),
-                priority: Some(rng.u32(..=4)),
-                memory: (rng.u32(..4) == 0).then(|| Amount { of: Some(Of::Exactly(rng.u64(..1200))) }),
-                dir: if lane == 0 { bulk.clone() } else { String::new() },
-                retries: rng.u32(..2),
-                on_lost: rng.choice([0, 0, 0, 0, 1, 2]).unwrap(),
-                ..LaneSpec::default()
-            };
+            let spec =
+                LaneSpec { dir: if lane == 0 { bulk.clone() } else { String::new() }, ..script::lane(rng, lane) };
             Plan::append(&mut encoded, &spec).unwrap();
         }
         let settings = BatchSettings {
             name: name.into(),
             parallel: rng.u32(..5),
             after_failure: rng.i32(0..3),
-            dir: String::new(),
+            budget: script::cap(rng),
+            maintenance: (rng.u32(..3) == 0)
+                .then(|| Maintenance { share: rng.u32(..1_000_000), when_idle: rng.bool() }),
+            ..BatchSettings::default()
         };
         let plan = Arc::new(Plan::from_client(encoded).unwrap());
         self.judge.planned(name, plan.clone(), settings.after_failure());

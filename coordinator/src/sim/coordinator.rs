@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use fastrand::Rng;
 use laneway_proto::from_worker;
 use laneway_shared::ids::BatchId;
 
@@ -13,7 +12,7 @@ use super::disk::{Answer, Line};
 use super::faults::{Fault, Moment};
 use super::world::{self, Clock, HEAL_AT, MS, SECOND, World};
 use crate::blobs::archive_path;
-use crate::core::{Action, Input, Recalled, Refusal, RequestId, SessionId};
+use crate::core::{self, Action, Asker, Input, Recalled, Refusal, RequestId, SessionId};
 use crate::leader::{Leader, Opened, Tenure};
 use crate::store::{StoreError, Term};
 
@@ -52,8 +51,8 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(rng: &mut Rng) -> Self {
-        Self::down(Clock::new(rng), 0, false)
+    pub fn new(clock: Clock) -> Self {
+        Self::down(clock, 0, false)
     }
 
     fn down(clock: Clock, generation: u64, cut: bool) -> Self {
@@ -152,9 +151,10 @@ impl World {
                 coordinator.streams.remove(&stream);
                 self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
             }
-            Event::Wish(client) => {
-                self.handle(node, Input::Request(RequestId(client as u64), self.clients[client].request.clone()))
-            }
+            Event::Wish(client) => self.handle(
+                node,
+                Input::Request(RequestId(client as u64), Asker::default(), self.clients[client].request.clone().into()),
+            ),
             Event::Archived(batch, version) => self.handle(node, Input::Archived { batch, version }),
         }
         self.next_job(node);
@@ -182,7 +182,10 @@ impl World {
                 ));
             return self.poll(node);
         }
-        let Some(job) = leader.next_job(coordinator.clock.read(self.time)) else { return };
+        let now = coordinator.clock.read(self.time);
+        let job = leader.next_job(now);
+        assert_eq!(core::overlooked(leader.state(), now), None, "promise 5: a lane waits while there is room for it");
+        let Some(job) = job else { return };
         let wrote = job.writes();
         coordinator.task = Some(Box::pin(async move { Done::Job { wrote, outcome: job.run(&*line).await } }));
         // The commit loop releases nothing at this point, and the judge is there to see to that.
@@ -279,7 +282,7 @@ impl World {
                     self.judge.saw("a folded batch was recalled");
                     let archive =
                         Recalled::decode(self.disk.blobs[&archive_path(&uid, version)].clone()).expect("it decodes");
-                    self.handle(node, Input::Recalled { version, archive });
+                    self.handle(node, Input::Recalled { version, archive: archive.into() });
                     self.post(node, MS, Event::Wish(client as usize));
                 }
                 Action::Reply(RequestId(client), answer) => self.answered(client as usize, answer),
@@ -288,7 +291,7 @@ impl World {
                     let delay = self.rng.u64(..SECOND);
                     self.post(node, delay, Event::Archived(batch, version));
                 }
-                Action::Send(..) | Action::Close(..) | Action::Note(_) => {}
+                Action::Send(..) | Action::Close(..) | Action::NewFleet(_) | Action::Note(_) => {}
                 Action::ProbeLock { .. } | Action::Purge { .. } => {
                     unreachable!("no run and no retention time is simulated")
                 }

@@ -4,22 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use laneway_proto::{
-    BatchRecord, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, OnLost, Verb, to_worker,
+    BatchRecord, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, OnLost, StopCause, Verb,
+    to_worker,
 };
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::lease::fence_of;
+use laneway_shared::money::Usd;
 use laneway_shared::states::is_satisfied;
 use laneway_shared::time::{Boot, Now};
 use prost::Message;
 
 use super::disk::Disk;
+use super::treasurer::Treasurer;
 use super::worker::Worker;
-use crate::core::{self, Action, Answer, Config, Input, Plan, Request, RequestId};
+use crate::core::{self, Action, Answer, Asker, Config, Input, Plan, Request, RequestId};
 use crate::store::keys::Key;
 use crate::store::{Txn, Write};
 
 /// Each must come up in any long run of seeds.
-pub const HARD_CASES: [&str; 10] = [
+pub const HARD_CASES: [&str; 14] = [
+    "a spend was refused",
+    "a reservation was given up",
+    "an account was held",
+    "a lane was split",
     "half a batch was discarded",
     "a commit of unknown fate landed",
     "a stale commit was fenced off",
@@ -57,6 +64,7 @@ struct Attempt {
 #[derive(Default)]
 pub struct Judge {
     pub seen: BTreeMap<&'static str, u64>,
+    pub treasurer: Treasurer,
     /// Only coordinators and the store fail.
     nothing_may_be_lost: bool,
     batches: Vec<Planned>,
@@ -64,6 +72,8 @@ pub struct Judge {
     granted: BTreeMap<Fence, LaneKey>,
     leased: BTreeSet<Fence>,
     satisfied: BTreeSet<LaneKey>,
+    /// Those with `on_lost: wait`.
+    unfrozen: BTreeSet<LaneKey>,
     attempts: BTreeMap<Fence, Attempt>,
 }
 
@@ -88,7 +98,12 @@ impl Judge {
     }
 
     pub fn asked(&mut self, request: &Request) {
+        self.treasurer.lifted |= matches!(request, Request::Apply { .. });
+        if let Request::Submit { header, .. } = request {
+            self.treasurer.budget_asked(&header.key, header.settings.as_ref().unwrap().budget);
+        }
         if let Request::Change(change) = request {
+            change.settings.iter().for_each(|settings| self.treasurer.budget_asked(&change.batch, settings.budget));
             let batch = self.named(&change.batch);
             self.batches[batch].cancelled |= change.verb() == Verb::Cancel;
             self.batches[batch].retried |= change.verb() == Verb::Retry;
@@ -107,9 +122,13 @@ impl Judge {
     }
 
     /// `on_lost: wait` never freezes, so a person who gives up the wait takes the risk of an overlap.
-    fn is_excused(&self, (batch, lane): LaneKey) -> bool {
-        let batch = &self.batches[batch];
-        (batch.cancelled || batch.retried) && batch.plan.spec(lane).on_lost() == OnLost::Wait
+    fn is_excused(&self, lane: LaneKey) -> bool {
+        let batch = &self.batches[lane.0];
+        (batch.cancelled || batch.retried) && self.unfrozen.contains(&lane)
+    }
+
+    pub fn answered(&mut self, grant: &Grant, amount: Usd, allowed: bool) {
+        if allowed { self.treasurer.told(grant, amount) } else { _ = self.saw("a spend was refused") }
     }
 
     pub fn committed(&mut self, txn: &Txn, disk: &Disk, workers: &[Worker], time: u64) {
@@ -130,6 +149,9 @@ impl Judge {
                 }
                 Write::DeletePrefix(_) => {}
             }
+        }
+        if self.treasurer.committed(disk) {
+            self.saw("an account was held");
         }
         let lanes: BTreeSet<LaneKey> = self.leased.iter().map(|fence| self.granted[fence]).collect();
         assert_eq!(lanes.len(), self.leased.len(), "promise 2: a lane has two leases");
@@ -155,7 +177,12 @@ impl Judge {
     fn lane_landed(&mut self, lane: LaneKey, record: &LaneRecord) {
         if is_satisfied(record.outcome()) {
             let ending = record.attempts.last().and_then(|last| self.attempts.get(&Fence(last.fence))?.ending);
-            assert_eq!(ending, Some(Ending::Succeeded), "lane {lane:?} is booked as a success that never was");
+            let was_split = record.outcome() == LaneState::Split;
+            let expected = if was_split { Ending::Split } else { Ending::Succeeded };
+            assert_eq!(ending, Some(expected), "lane {lane:?} is booked as a success that never was");
+            if was_split {
+                self.saw("a lane was split");
+            }
             self.satisfied.insert(lane);
         } else {
             assert!(!self.satisfied.contains(&lane), "promise 1: the success of lane {lane:?} was overwritten");
@@ -175,6 +202,10 @@ impl Judge {
     fn lease_landed(&mut self, fence: Fence, lease: &LeaseRecord) {
         let lane = (self.stored_as(BatchId(lease.batch)), lease.lane);
         assert!(!self.satisfied.contains(&lane), "promise 2: lane {lane:?} is leased after its success");
+        self.unfrozen.extend((lease.on_lost() == OnLost::Wait).then_some(lane));
+        if lease.stop() == StopCause::Budget {
+            self.saw("a reservation was given up");
+        }
         let is_newest = self.granted.range(fence..).all(|(other, of)| *other == fence || *of != lane);
         assert!(is_newest, "promise 2: fence {fence} is leased after a later one of its lane");
         let before = self.granted.insert(fence, lane);
@@ -213,7 +244,8 @@ impl Judge {
             Action::Reply(_, Ok(Answer::Lanes(page, _))) => {
                 let batch = self.named(&page.batch.as_ref().unwrap().batch);
                 for (position, lane) in (0..).zip(&page.lanes) {
-                    assert_eq!(lane.reason.is_some(), lane.state() == LaneState::Waiting, "promise 5: {lane:?}");
+                    let is_held_up = matches!(lane.state(), LaneState::Waiting | LaneState::Parked);
+                    assert_eq!(lane.reason.is_some(), is_held_up, "promise 5: {lane:?}");
                     let durable = self.satisfied.contains(&(batch, position));
                     assert!(durable || !is_satisfied(lane.state()), "promise 1: a success was shown and not stored");
                 }
@@ -227,7 +259,8 @@ impl Judge {
             (fence_of(&grant.attempt), (self.named(&grant.batch_name), grant.attempt.as_ref().unwrap().lane));
         let batch = &self.batches[lane.0];
         let is_met = |need: &u32| batch.after_failure == Continue::Always || self.satisfied.contains(&(lane.0, *need));
-        assert!(batch.plan.needs.of(lane.1).iter().all(is_met), "lane {lane:?} starts before what it needs");
+        let needs = if batch.plan.all().contains(&lane.1) { batch.plan.needs.of(lane.1) } else { &[] };
+        assert!(needs.iter().all(is_met), "lane {lane:?} starts before what it needs");
         assert!(
             self.is_excused(lane) || !self.satisfied.contains(&lane),
             "promise 2: lane {lane:?} runs again after its success"
@@ -259,6 +292,13 @@ impl Judge {
     pub fn no_overlap(&self, workers: &[Worker], time: u64) {
         let executing = || workers.iter().flat_map(|worker| worker.executing(time));
         for (at, (fence, process)) in executing().enumerate() {
+            let locks = |process: &super::worker::Process| {
+                !process.grant.spec.as_ref().unwrap().locks.is_empty() && !self.is_excused(process.lane)
+            };
+            assert!(
+                !locks(process) || !executing().take(at).any(|(_, other)| locks(other)),
+                "attempt {fence} shares its lock"
+            );
             for (other, _) in executing().take(at).filter(|(_, other)| other.lane == process.lane) {
                 assert!(
                     self.is_excused(process.lane),
@@ -269,14 +309,14 @@ impl Judge {
         }
     }
 
-    /// What the store, read afresh, still has to do.
+    /// What the store, read afresh, still has to do without a person's word.
     pub fn unfinished(&self, disk: &Disk) -> Option<String> {
         let core::Loaded { mut state, mut effects, .. } =
             core::load(Config::default(), 0, false, disk.all(), Now::default()).unwrap();
         core::handle(
             &mut state,
             Now::default(),
-            Input::Request(RequestId(0), Request::Batches { page: 0 }),
+            Input::Request(RequestId(0), Asker::default(), Request::Batches { page: 0 }.into()),
             &mut effects,
         );
         let reply = effects.steps.pop_back().and_then(|mut step| step.actions.pop());
@@ -284,6 +324,12 @@ impl Judge {
             unreachable!("the core lists its batches")
         };
         assert_eq!(all.batches.len(), self.batches.len(), "promise 1: every batch was acknowledged");
-        all.batches.iter().find(|batch| batch.state() != BatchState::Finished).map(|batch| format!("{batch:?}"))
+        let running = all.batches.iter().find(|batch| batch.state() == BatchState::Running);
+        for batch in all.batches.iter().filter(|_| running.is_none()) {
+            let is_explained = batch.waiting.iter().any(|waiting| waiting.parked);
+            assert_eq!(is_explained, batch.state() == BatchState::Parked, "promise 5: {batch:?}");
+            self.treasurer.audit(batch);
+        }
+        running.map(|batch| format!("{batch:?}"))
     }
 }

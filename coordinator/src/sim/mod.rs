@@ -12,6 +12,8 @@ mod disk;
 mod faults;
 mod judge;
 mod network;
+mod script;
+mod treasurer;
 mod worker;
 mod world;
 

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fastrand::Rng;
-use laneway_proto::{Capacity, Ending, Hello, Report, to_worker};
+use laneway_proto::{Capacity, Ending, Grant, Hello, Report, to_worker};
 use laneway_shared::ids::Fence;
-use laneway_shared::lease::{Command, Holder, Why, fence_of};
+use laneway_shared::lease::{Command, Holder, Ticket, Why, fence_of};
+use laneway_shared::money::Usd;
 use laneway_shared::time::Boot;
 
 use super::judge::LaneKey;
 use super::network::Stream;
+use super::script::{self, Part};
 use super::world::{self, Clock, MS, World};
 
 /// How long after a lease's end the watchdog may take to freeze the lane.
@@ -22,15 +23,19 @@ pub enum Event {
     Tick,
     /// `None` when the stream has ended.
     Stream(usize, Option<to_worker::Message>),
-    Exited(Fence, Ending),
+    Spend(Fence, Ticket, Usd),
+    Exited(Fence, Box<Report>),
     Shipped(Fence),
 }
 
 pub struct Process {
     pub lane: LaneKey,
     until: Boot,
-    work_left: u64,
-    ending: Ending,
+    pub grant: Box<Grant>,
+    /// What it still has to do.
+    part: Part,
+    /// It does nothing until this is answered.
+    asking: Option<Ticket>,
 }
 
 pub struct Worker {
@@ -44,6 +49,11 @@ pub struct Worker {
     stream: Option<usize>,
     spool: Vec<u8>,
     pub processes: BTreeMap<Fence, Process>,
+    asks: BTreeMap<u64, (Box<Grant>, Usd)>,
+}
+
+fn ended(ending: Ending) -> Report {
+    Report { ending: ending.into(), cost_unknown: ending == Ending::Lost, ..Report::default() }
 }
 
 pub fn name(node: usize) -> String {
@@ -51,19 +61,9 @@ pub fn name(node: usize) -> String {
 }
 
 impl Worker {
-    pub fn new(rng: &mut Rng) -> Self {
-        let (holder, backlog, stream, spool, processes) = Default::default();
-        Self {
-            clock: Clock::new(rng),
-            slots: rng.u32(1..=4),
-            cut: false,
-            generation: 0,
-            holder,
-            backlog,
-            stream,
-            spool,
-            processes,
-        }
+    pub fn new(clock: Clock, slots: u32) -> Self {
+        let (holder, backlog, stream, spool, processes, asks) = Default::default();
+        Self { clock, slots, asks, cut: false, generation: 0, holder, backlog, stream, spool, processes }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -126,17 +126,25 @@ impl World {
         self.after(BEAT, world::Event::Machine(node));
         let executing: Vec<Fence> = self.workers[node].executing(self.time).map(|(fence, _)| fence).collect();
         for fence in executing {
-            let process = self.workers[node].processes.get_mut(&fence).expect("it executes");
-            process.work_left = process.work_left.saturating_sub(BEAT);
-            if process.work_left == 0 {
+            let worker = &mut self.workers[node];
+            let Some(process) = worker.processes.get_mut(&fence).filter(|process| process.asking.is_none()) else {
+                continue;
+            };
+            process.part.work = process.part.work.saturating_sub(BEAT);
+            if process.part.work == 0 {
                 self.exit(node, fence);
+            } else if process.part.step > Usd::ZERO && self.rng.u32(..4) == 0 {
+                let (ticket, amount) = (Ticket(self.rng.u64(1..)), process.part.step);
+                process.asking = Some(ticket);
+                worker.asks.insert(ticket.0, (process.grant.clone(), amount));
+                self.tell(node, 10, Event::Spend(fence, ticket, amount));
             }
         }
     }
 
     fn exit(&mut self, node: usize, fence: Fence) {
         if let Some(process) = self.workers[node].processes.remove(&fence) {
-            self.tell(node, 100, Event::Exited(fence, process.ending));
+            self.tell(node, 100, Event::Exited(fence, process.part.report.into()));
         }
     }
 
@@ -161,9 +169,10 @@ impl World {
             Event::Stream(stream, _) if worker.stream != Some(stream) => {}
             Event::Stream(_, Some(message)) => holder.receive(now, message),
             Event::Stream(_, None) => self.hang_up(node),
-            Event::Exited(fence, ending) => {
-                holder.finish(fence, Report { ending: ending.into(), ..Report::default() });
-                self.judge.finished(fence, ending);
+            Event::Spend(fence, ticket, amount) => holder.spend(now, fence, ticket, amount),
+            Event::Exited(fence, report) => {
+                self.judge.finished(fence, report.ending());
+                holder.finish(fence, *report);
             }
             Event::Shipped(fence) => holder.shipped(fence),
         }
@@ -210,13 +219,23 @@ impl World {
                 }
                 Command::Start { grant, until, .. } => {
                     let lane = self.judge.started(&grant, node, until, &self.workers, self.time);
-                    // The command says how long the work takes, and how many attempts fail.
-                    let number =
-                        |word: usize| grant.spec.as_ref().expect("it has a spec").argv[word].parse::<u64>().unwrap();
-                    let ending = if u64::from(grant.number) <= number(2) { Ending::Failed } else { Ending::Succeeded };
-                    self.workers[node]
+                    let worker = &mut self.workers[node];
+                    let part = script::part(&grant, worker.clock.read(self.time).wall.0);
+                    worker
                         .processes
-                        .insert(fence_of(&grant.attempt), Process { lane, until, work_left: number(1), ending });
+                        .insert(fence_of(&grant.attempt), Process { lane, until, grant, part, asking: None });
+                }
+                Command::Answer(ticket, answer) => {
+                    let (grant, amount) = worker.asks.remove(&ticket.0).expect("it was asked, and is answered once");
+                    self.judge.answered(&grant, amount, answer.is_ok());
+                    let asker = worker.processes.values_mut().find(|process| process.asking == Some(ticket));
+                    if let Some(process) = asker {
+                        process.asking = None;
+                        if answer.is_err() {
+                            (process.part.work, process.part.step, process.part.report) =
+                                (0, Usd::ZERO, ended(Ending::Failed));
+                        }
+                    }
                 }
                 Command::Renew { fence, until } => {
                     let was_frozen =
@@ -237,7 +256,8 @@ impl World {
 
     fn end(&mut self, node: usize, fence: Fence, why: Why) {
         let Some(process) = self.workers[node].processes.get_mut(&fence) else { return };
-        (process.ending, process.work_left) = (why.ending().0, self.rng.u64(1..1500 * MS));
+        process.part = Part { work: self.rng.u64(1..1500 * MS), step: Usd::ZERO, report: ended(why.ending().0) };
+        process.asking = None;
         if !why.is_graceful() {
             self.judge.saw("a stale attempt was killed");
             self.exit(node, fence);

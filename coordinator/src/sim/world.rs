@@ -1,6 +1,7 @@
 //! Virtual time: one queue of events, and the loop that takes them in order.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -13,14 +14,15 @@ use super::faults::{Fault, Moment, Weather};
 use super::judge::Judge;
 use super::network::Stream;
 use super::worker::{self, Worker};
-use crate::core::Config;
+use crate::core::{Config, Fleet};
 
 pub const MS: u64 = 1000;
 pub const SECOND: u64 = 1000 * MS;
 pub const LEASE_TTL: u64 = 2 * SECOND;
 /// Faults and clients' wishes fall before this. Then everything is mended.
 pub const HEAL_AT: u64 = 20 * SECOND;
-const GIVE_UP_AT: u64 = 600 * SECOND;
+const GIVE_UP_AT: u64 = 900 * SECOND;
+const MIDNIGHT: i64 = 20_834 * 86_400 * SECOND as i64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
@@ -62,19 +64,21 @@ pub enum Event {
 pub struct Clock {
     offset: u64,
     per_mille: u64,
+    wall_at_zero: i64,
 }
 
 impl Clock {
-    pub fn new(rng: &mut Rng) -> Self {
+    pub fn new(rng: &mut Rng, wall_at_zero: i64) -> Self {
         Self {
             offset: rng.u64(SECOND..3 * SECOND),
             per_mille: rng.choice([950, 1000, 1050, 950 + rng.clone().u64(..100)]).unwrap(),
+            wall_at_zero,
         }
     }
 
     pub fn read(self, time: u64) -> Now {
         let own = self.offset + time * self.per_mille / 1000;
-        Now { boot: Boot(own), wall: Wall(1_800_000_000_000_000 + own as i64) }
+        Now { boot: Boot(own), wall: Wall(self.wall_at_zero + own as i64) }
     }
 }
 
@@ -99,17 +103,23 @@ impl World {
         let mut rng = Rng::with_seed(scenario.seed);
         let fold_after = Duration::from_millis(rng.u64(..4000));
         let weather = Weather::new(&scenario, &mut rng);
+        let (fleet, mut judge) = (super::script::fleet(&mut rng), Judge::new(!weather.troubles_workers));
+        // In one run of four, a day ends among the faults.
+        let midnight = rng.u32(..4) == 0;
+        let wall = if midnight { MIDNIGHT - rng.u64(3 * SECOND..HEAL_AT) as i64 } else { MIDNIGHT };
+        (judge.treasurer.fleet, judge.treasurer.days) = (fleet.clone(), 1 + u64::from(midnight));
+        let seed = Some(Arc::new(Fleet::checked(fleet).unwrap()));
         let mut world = Self {
             scenario,
             time: 0,
             queue: BTreeMap::new(),
             posted: 0,
-            config: Config { lease_ttl: Duration::from_micros(LEASE_TTL), fold_after, ..Config::default() },
-            judge: Judge::new(!weather.troubles_workers),
+            config: Config { lease_ttl: Duration::from_micros(LEASE_TTL), fold_after, seed, ..Config::default() },
+            judge,
             weather,
             disk: Disk::default(),
-            coordinators: (0..rng.usize(1..=3)).map(|_| Coordinator::new(&mut rng)).collect(),
-            workers: (0..rng.usize(1..=4)).map(|_| Worker::new(&mut rng)).collect(),
+            coordinators: (0..rng.usize(1..=3)).map(|_| Coordinator::new(Clock::new(&mut rng, wall))).collect(),
+            workers: (0..rng.usize(1..=4)).map(|_| Worker::new(Clock::new(&mut rng, wall), rng.u32(1..=4))).collect(),
             streams: Vec::new(),
             clients: Vec::new(),
             rng,

@@ -11,16 +11,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use laneway_proto::{Candidate, Record};
 use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::{is_locked, make_private, sync_parent, try_lock};
+use laneway_shared::state_dir::{is_locked, make_private, replace_file, sync_parent, try_lock};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use tonic::async_trait;
 
+use super::keys::Key;
 use super::snapshot::Snapshot;
 use super::{Compare, Store, StoreError, Term, Txn, Write};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 const DATABASE: &str = "laneway.redb";
 const LOCK: &str = "leader.lock";
+/// A copy of the `fleet` record, since a standby cannot open the database.
+const FLEET: &str = "fleet.copy";
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct Embedded {
@@ -98,6 +101,10 @@ impl Store for Embedded {
         live.sort_by_key(|path| (*path != self.ticket.0, path.clone()));
         let addresses = live.iter().filter_map(|path| fs::read_to_string(path).ok());
         addresses.map(|address| Candidate { address, blobs: String::new() }).collect()
+    }
+
+    async fn peek_fleet(&self) -> Option<Bytes> {
+        tokio::fs::read(self.folder.join(FLEET)).await.ok().map(Bytes::from)
     }
 }
 
@@ -248,7 +255,19 @@ impl Term for Held {
     }
 
     async fn commit(&self, txn: Txn) -> Result<(), StoreError> {
-        self.with(move |database| apply(database, &txn)).await?.then_some(()).ok_or(StoreError::Rejected)
+        let path = self.path.clone();
+        let commit = move |database: &Database| {
+            let landed = apply(database, &txn)?;
+            for write in txn.writes.iter().filter(|_| landed) {
+                if let Write::Put(key, fleet) = write
+                    && Key::parse(key) == Some(Key::Fleet)
+                {
+                    _ = replace_file(&path.with_file_name(FLEET), fleet);
+                }
+            }
+            Ok(landed)
+        };
+        self.with(commit).await?.then_some(()).ok_or(StoreError::Rejected)
     }
 
     async fn confirm(&self) -> Result<(), StoreError> {

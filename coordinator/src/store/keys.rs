@@ -20,6 +20,21 @@ pub enum Key<'a> {
     Lease(Fence),
     Drain(&'a str),
     History(BatchId),
+    Fleet,
+    Controls,
+    Hold(&'a str),
+    Account(&'a str),
+    /// The day is as in 20261225.
+    Ledger(u32, Scope<'a>),
+}
+
+/// What money is counted by. A batch has no days: its cost is the sum of its lanes' records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope<'a> {
+    Batch(BatchId),
+    Owner(&'a str),
+    Account(&'a str),
+    Fleet,
 }
 
 impl fmt::Display for Key<'_> {
@@ -35,6 +50,14 @@ impl fmt::Display for Key<'_> {
             Self::Lease(fence) => write!(f, "leases/{fence}"),
             Self::Drain(worker) => write!(f, "drains/{worker}"),
             Self::History(id) => write!(f, "history/{}", id.0),
+            Self::Fleet => write!(f, "fleet"),
+            Self::Controls => write!(f, "controls"),
+            Self::Hold(account) => write!(f, "holds/{account}"),
+            Self::Account(account) => write!(f, "accounts/{account}"),
+            Self::Ledger(day, Scope::Fleet) => write!(f, "ledger/{day}/fleet"),
+            Self::Ledger(day, Scope::Owner(owner)) => write!(f, "ledger/{day}/owner/{owner}"),
+            Self::Ledger(day, Scope::Account(account)) => write!(f, "ledger/{day}/account/{account}"),
+            Self::Ledger(_, Scope::Batch(_)) => unreachable!("the ledger has no batches"),
         }
     }
 }
@@ -58,6 +81,19 @@ impl<'a> Key<'a> {
             [Some("leases"), Some(fence), None, ..] => Self::Lease(Fence(fence.parse().ok()?)),
             [Some("drains"), Some(worker), None, ..] => Self::Drain(worker),
             [Some("history"), Some(batch), None, ..] => Self::History(id(batch)?),
+            [Some("fleet"), None, ..] => Self::Fleet,
+            [Some("controls"), None, ..] => Self::Controls,
+            [Some("holds"), Some(account), None, ..] => Self::Hold(account),
+            [Some("accounts"), Some(account), None, ..] => Self::Account(account),
+            [Some("ledger"), Some(day), Some(kind), name, None] => Self::Ledger(
+                day.parse().ok()?,
+                match (kind, name) {
+                    ("fleet", None) => Scope::Fleet,
+                    ("owner", Some(owner)) => Scope::Owner(owner),
+                    ("account", Some(account)) => Scope::Account(account),
+                    _ => return None,
+                },
+            ),
             _ => return None,
         })
     }
@@ -78,4 +114,8 @@ pub fn revision_prefix(id: BatchId, revision: u64) -> String {
 
 pub fn lanes_prefix(id: BatchId) -> String {
     format!("lanes/{}/", id.0)
+}
+
+pub fn ledger_prefix(day: u32) -> String {
+    format!("ledger/{day}/")
 }

@@ -61,6 +61,9 @@ pub trait Store: Send + Sync {
 
     /// Those in the election, as last seen. The leader is first, where that is known.
     fn candidates(&self) -> Vec<Candidate>;
+
+    /// The `fleet` record, for a standby, which must know the owners' tokens to tell them who leads. It may be stale.
+    async fn peek_fleet(&self) -> Option<Bytes>;
 }
 
 /// One coordinator's time as leader.

@@ -22,6 +22,10 @@ impl Store for Snapshot {
     fn candidates(&self) -> Vec<Candidate> {
         Vec::new()
     }
+
+    async fn peek_fleet(&self) -> Option<Bytes> {
+        None
+    }
 }
 
 #[async_trait]

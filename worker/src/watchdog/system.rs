@@ -67,12 +67,12 @@ impl Spawner {
         let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
         let dir = CString::new(&launch.dir[..])?;
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
-        let kept = self
-            .inherited
-            .iter()
-            .filter(|(entry, name)| !launch.env.iter().any(|own| own.starts_with(&entry.as_bytes()[..*name])));
+        let is_named =
+            |name: &[u8]| launch.env.iter().any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1]);
+        let kept = self.inherited.iter().filter(|(entry, name)| !is_named(&entry.as_bytes()[..*name]));
+        let set = env.iter().filter(|entry| entry.as_bytes().contains(&b'='));
         let envp: Vec<_> =
-            kept.map(|(entry, _)| entry).chain(&env).map(|entry| entry.as_ptr()).chain([null()]).collect();
+            kept.map(|(entry, _)| entry).chain(set).map(|entry| entry.as_ptr()).chain([null()]).collect();
         let argp: Vec<_> = argv.iter().map(|word| word.as_ptr()).chain([null()]).collect();
         if let Some(pid) = fork(cgroup)? {
             return Ok(pid);

@@ -11,7 +11,7 @@ pub struct Launch {
     pub until: u64,
     #[prost(string, repeated, tag = 3)]
     pub argv: Vec<String>,
-    /// `NAME=value`, over the watchdog's own environment.
+    /// `NAME=value`, over the watchdog's own environment. A bare `NAME` removes that variable.
     #[prost(bytes = "vec", repeated, tag = 4)]
     pub env: Vec<Vec<u8>>,
     #[prost(bytes = "vec", tag = 5)]

@@ -7,19 +7,58 @@ use std::time::Duration;
 use bytes::Bytes;
 use laneway_proto::amount::Of;
 use laneway_proto::{
-    Amount, BatchSettings, Capacity, ChangeRequest, Ending, Grant, Heartbeat, Held, Hello, LaneSpec, LaneView,
-    LanesRequest, Pulse, Record, Report, SubmitHeader, Verb, from_worker, to_worker,
+    AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Ending, FleetSpec, FleetView,
+    Grant, Heartbeat, Held, Hello, LaneSpec, LaneView, LanesRequest, Pulse, Record, Report, Said, SubmitHeader, Tally,
+    Verb, from_worker, to_worker,
 };
 use laneway_shared::states::Word;
-use laneway_shared::time::Now;
+use laneway_shared::time::{Now, Wall};
 
-use crate::core::{self, Action, Answer, Config, Effects, Input, Plan, Refusal, Request, RequestId, SessionId, State};
+use crate::core::{
+    self, Action, Answer, Asker, Config, Effects, Input, Plan, Refusal, Request, RequestId, SessionId, State,
+};
 use crate::store::Write;
 
 pub const MB: u64 = 1 << 20;
 
 pub fn minutes(minutes: u64) -> Duration {
     Duration::from_secs(minutes * 60)
+}
+
+pub fn cents(cents: u64) -> u64 {
+    cents * 10_000
+}
+
+pub fn named(name: &str) -> BatchSettings {
+    BatchSettings { name: name.into(), ..BatchSettings::default() }
+}
+
+pub fn api(name: &str) -> AccountSpec {
+    AccountSpec { name: name.into(), groups: vec!["all".into()], ..AccountSpec::default() }
+}
+
+pub fn subscription(name: &str, lane_share: Option<u32>) -> AccountSpec {
+    AccountSpec { subscription: true, lane_share: lane_share.map(|percent| percent * 1000), ..api(name) }
+}
+
+/// Lanes named 0, 1 and so on.
+pub fn many(count: usize, like: LaneSpec) -> impl Iterator<Item = LaneSpec> {
+    (0..count).map(move |number| LaneSpec { id: number.to_string(), ..like.clone() })
+}
+
+pub fn on(account: &str, id: &str) -> LaneSpec {
+    LaneSpec { accounts: vec![account.into()], ..lane(id) }
+}
+
+pub fn saying(ending: Ending, said: Said) -> Report {
+    Report { ending: ending.into(), said: Some(said.into()), ..Report::default() }
+}
+
+pub fn deferred(code: &str, retry_in: Option<Duration>) -> Report {
+    saying(
+        Ending::Deferred,
+        Said { code: code.into(), retry_in_us: retry_in.map(|time| time.as_micros() as u64), ..Said::default() },
+    )
 }
 
 pub fn lane(id: &str) -> LaneSpec {
@@ -36,9 +75,12 @@ pub struct Fleet {
     store: BTreeMap<String, Bytes>,
     /// A worker's position is its session. A silent one sends no heartbeats.
     workers: Vec<(Hello, bool)>,
-    running: Vec<(usize, Grant)>,
+    pub running: Vec<(usize, Grant)>,
     unseen: Vec<String>,
     pub notes: Vec<String>,
+    pub allowances: Vec<Allowance>,
+    /// The fences that the leader has asked to stop.
+    pub stops: Vec<u64>,
     pub config: Config,
 }
 
@@ -53,6 +95,8 @@ impl Fleet {
             running,
             unseen,
             notes,
+            allowances: Vec::new(),
+            stops: Vec::new(),
             config: config(),
         };
         fleet.pass(Duration::from_secs(5));
@@ -65,6 +109,63 @@ impl Fleet {
             .push((Hello { name: name.into(), home: name.into(), process: 1, capacity, ..Hello::default() }, false));
         self.hello(self.workers.len() - 1);
         self
+    }
+
+    pub fn accounts(self, accounts: impl Into<Vec<AccountSpec>>) -> Self {
+        self.with(FleetSpec { accounts: accounts.into(), ..FleetSpec::default() })
+    }
+
+    pub fn with(mut self, spec: FleetSpec) -> Self {
+        let fleet = Arc::new(core::Fleet::checked(spec).unwrap());
+        self.ask(Request::Apply { fleet, dry_run: false, key: String::new() }).unwrap();
+        self
+    }
+
+    /// Puts a worker that has been added on the host of this name.
+    pub fn on_host(mut self, worker: usize, host: &str) -> Self {
+        self.workers[worker].0.host = host.into();
+        self.fail_over();
+        self
+    }
+
+    pub fn now(&self) -> Wall {
+        self.now.wall
+    }
+
+    pub fn survey(&mut self) -> FleetView {
+        let Ok(Answer::Survey(view)) = self.ask(Request::Survey) else { panic!("no survey") };
+        view
+    }
+
+    pub fn batch(&mut self, batch: &str) -> BatchView {
+        let answer = self.ask(Request::Lanes(LanesRequest { batch: batch.into(), limit: 1, ..Default::default() }));
+        let Ok(Answer::Lanes(page, _)) = answer else { panic!("{answer:?}") };
+        page.batch.unwrap()
+    }
+
+    pub fn set(&mut self, field: &str, settings: BatchSettings) {
+        let (batch, fields, verb) = (settings.name.clone(), vec![field.into()], Verb::Set.into());
+        self.ask(Request::Change(ChangeRequest {
+            batch,
+            verb,
+            fields,
+            settings: Some(settings),
+            ..Default::default()
+        }))
+        .unwrap();
+    }
+
+    pub fn grant_of(&self, lane: &str) -> &Grant {
+        &self.running.iter().rfind(|(_, grant)| id_of(grant) == lane).expect("it runs").1
+    }
+
+    pub fn fence_of(&self, lane: &str) -> u64 {
+        self.grant_of(lane).attempt.as_ref().unwrap().fence
+    }
+
+    pub fn tally(&mut self, lane: &str, tally: Tally) {
+        let worker = self.running.iter().rfind(|(_, grant)| id_of(grant) == lane).expect("it runs").0;
+        self.say(worker, from_worker::Message::Tally(Tally { fence: self.fence_of(lane), ask: 1, ..tally }));
     }
 
     pub fn hello(&mut self, worker: usize) {
@@ -90,7 +191,7 @@ impl Fleet {
     }
 
     pub fn submit(&mut self, name: &str, lanes: impl IntoIterator<Item = LaneSpec>) {
-        self.submit_with(BatchSettings { name: name.into(), ..BatchSettings::default() }, lanes);
+        self.submit_with(named(name), lanes);
     }
 
     pub fn submit_with(&mut self, settings: BatchSettings, lanes: impl IntoIterator<Item = LaneSpec>) {
@@ -110,7 +211,7 @@ impl Fleet {
             batch: batch.into(),
             lane: lane.into(),
             verb: verb.into(),
-            key: String::new(),
+            ..Default::default()
         }))
     }
 
@@ -129,7 +230,7 @@ impl Fleet {
 
     pub fn report(&mut self, lane: &str, report: Report) {
         let (worker, grant) = self.running.remove(self.running().iter().position(|id| id == lane).expect("it runs"));
-        self.say(worker, from_worker::Message::Report(Report { attempt: grant.attempt, ..report }));
+        self.say(worker, from_worker::Message::Report(Report { attempt: grant.attempt, ..report }.into()));
     }
 
     pub fn lanes(&mut self, batch: &str) -> Vec<LaneView> {
@@ -148,7 +249,15 @@ impl Fleet {
     }
 
     pub fn pass(&mut self, time: Duration) {
-        let step = Duration::from_millis(500);
+        self.pass_in_steps(time, Duration::from_millis(500));
+    }
+
+    /// At once. The leader takes it for a stall of its own, so no lease runs out.
+    pub fn jump(&mut self, time: Duration) {
+        self.pass_in_steps(time, time);
+    }
+
+    fn pass_in_steps(&mut self, time: Duration, step: Duration) {
         for _ in 0..time.as_millis() / step.as_millis() {
             self.now = Now { boot: self.now.boot + step, wall: self.now.wall + step };
             for worker in (0..self.workers.len()).filter(|&worker| !self.workers[worker].1).collect::<Vec<_>>() {
@@ -169,8 +278,8 @@ impl Fleet {
         self.input(Input::FromWorker(SessionId(worker as u64), message));
     }
 
-    fn ask(&mut self, request: Request) -> Result<Answer, Refusal> {
-        self.input(Input::Request(RequestId(0), request)).expect("it is answered at once")
+    pub fn ask(&mut self, request: Request) -> Result<Answer, Refusal> {
+        self.input(Input::Request(RequestId(0), Asker::default(), request.into())).expect("it is answered at once")
     }
 
     fn input(&mut self, input: Input) -> Option<Result<Answer, Refusal>> {
@@ -195,6 +304,8 @@ impl Fleet {
                         self.unseen.push(id_of(&grant));
                         self.running.push((session.0 as usize, *grant));
                     }
+                    Action::Send(_, to_worker::Message::Allowance(allowance)) => self.allowances.push(allowance),
+                    Action::Send(_, to_worker::Message::Stop(fence)) => self.stops.push(fence),
                     _ => {}
                 }
             }

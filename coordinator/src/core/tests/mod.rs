@@ -1,6 +1,13 @@
 //! The rules, as stories in virtual time.
 
+mod accounts;
+mod claims;
 mod endings;
 mod fleet;
+mod growth;
+mod health;
+mod money;
+mod night;
 mod order;
 mod reload;
+mod shares;

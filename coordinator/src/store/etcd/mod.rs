@@ -156,6 +156,12 @@ impl Store for Etcd {
         let standings = self.ticket().map(|ticket| ticket.standings.borrow().clone()).unwrap_or_default();
         standings.candidates.into_iter().map(|(_, candidate)| candidate).collect()
     }
+
+    async fn peek_fleet(&self) -> Option<Bytes> {
+        self.ticket()?;
+        let found = get(&self.link, &format!("{}{}", self.prefix, Key::Fleet)).await.ok()??;
+        Some(Bytes::copy_from_slice(found.value()))
+    }
 }
 
 struct Seat {

@@ -79,6 +79,15 @@ impl FileError {
         Self { line, ..Span::default().fault(message).locate(file, "") }
     }
 
+    pub fn without_excerpt(self) -> Self {
+        Self { excerpt: String::new(), ..self }
+    }
+
+    /// Without its place.
+    pub fn cause(&self) -> String {
+        self.hint.iter().fold(self.message.clone(), |cause, hint| format!("{cause}; {hint}"))
+    }
+
     pub fn draw(&self, colour: bool) -> String {
         let mut drawn = String::new();
         let theme = if colour { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
@@ -92,8 +101,7 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}: {}", self.file, self.line, self.column, self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(f, "; {hint}"))
+        write!(f, "{}:{}:{}: {}", self.file, self.line, self.column, self.cause())
     }
 }
 

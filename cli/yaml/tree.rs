@@ -200,7 +200,7 @@ impl Builder {
             // A `---` at the very end starts a document with nothing in it.
             (None, Value::Null) => {}
             (None, _) if self.root.is_some() => {
-                return Err(span.fault("a second document starts here").hint("a file holds one batch"));
+                return Err(span.fault("a second document starts here").hint("a file holds one"));
             }
             (None, _) => self.root = Some(measured.node),
         }
@@ -212,7 +212,7 @@ impl Builder {
 fn check_tag(tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
     match tag.filter(|tag| !tag.is_yaml_core_schema()) {
         Some(_) => Err(span
-            .fault("a value that starts with `!` is a YAML tag, and a batch has none")
+            .fault("a value that starts with `!` is a YAML tag, and Laneway's files have none")
             .hint("put the value in quotes")),
         None => Ok(()),
     }

@@ -1,0 +1,232 @@
+//! The fields of the batch itself. Their types and comments are also its JSON Schema.
+
+use std::time::Duration;
+
+use jiff::civil::{DateTime, Time};
+use jiff::{ToSpan, ZonedDateTime};
+use laneway_coordinator::core::MAINTENANCE;
+use laneway_proto::{BatchSettings, Breaker, Continue, Maintenance};
+use laneway_shared::money::Usd;
+use laneway_shared::time::{Wall, micros};
+use laneway_shared::units::{WHOLE, parse_duration};
+use schemars::JsonSchema;
+
+use super::fields::LaneFields;
+use crate::yaml::{Fault, Field, Node, Text, Value, choose, unknown};
+
+/// A batch of lanes for Laneway.
+#[derive(Default, JsonSchema)]
+#[schemars(deny_unknown_fields, title = "Laneway batch file")]
+pub struct BatchFields {
+    /// Letters, digits and `_ . -`. Default: the file's stem.
+    pub name: Option<Text>,
+    /// The most lanes of this batch that run at once. Default: no limit but the fleet's.
+    #[schemars(range(min = 1))]
+    pub parallel: Option<u32>,
+    /// After a failure: skip its dependents (`deps-ok`), skip all that has not started (`never`), or skip nothing (`always`).
+    #[schemars(rename = "continue", with = "Option<String>", extend("enum" = CONTINUE.map(|(word, _)| word)))]
+    pub after_failure: Option<Continue>,
+    /// The unit of fair share. An owner's token fixes it. Default: the submitting user.
+    pub owner: Option<Text>,
+    /// The cap on what all its lanes spend.
+    pub budget: Option<BudgetFields>,
+    /// Nothing starts after it, and the rest is parked: `8h`, `07:00` or `2026-12-26T07:00:00Z`.
+    #[schemars(with = "Option<Text>")]
+    pub deadline: Option<Deadline>,
+    /// How many errors, within what time, park the batch. Default: 3 within 30m.
+    #[schemars(with = "Option<OrOff<BreakerFields>>")]
+    pub breaker: Option<Breaker>,
+    /// How many of its starts go to lanes of `class: maintenance`. Default: `off`, when those are like any other.
+    #[schemars(with = "Option<OrOff<MaintenanceFields>>")]
+    pub maintenance: Option<Maintenance>,
+    /// Fields for every lane. A lane's own field wins, and `env` is merged name by name.
+    pub defaults: Option<LaneFields>,
+    /// The lanes, by id: letters, digits and `_ . -`.
+    #[schemars(with = "std::collections::BTreeMap<String, Option<LaneFields>>")]
+    pub lanes: Vec<(Text, Node)>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Budget")]
+pub struct BudgetFields {
+    /// In dollars. Use of a subscription does not count.
+    #[schemars(with = "Option<Text>")]
+    usd: Option<Usd>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Breaker")]
+struct BreakerFields {
+    #[schemars(range(min = 1, max = 1000))]
+    errors: Option<u32>,
+    #[schemars(with = "Option<Text>")]
+    within: Option<Duration>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Maintenance")]
+struct MaintenanceFields {
+    /// From 0 to 1. Default 0.25.
+    #[schemars(with = "Option<Text>")]
+    share: Option<u32>,
+    /// Start the rest once no feature is left. Default true.
+    when_idle: Option<bool>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+#[expect(dead_code, reason = "it only describes the schema")]
+enum OrOff<T> {
+    On(T),
+    Off(#[schemars(extend("enum" = ["off", false]))] Text),
+}
+
+#[derive(Clone, Copy)]
+pub enum Deadline {
+    At(Wall),
+    In(Duration),
+}
+
+pub const CONTINUE: [(&str, Continue); 3] =
+    [("deps-ok", Continue::DepsOk), ("never", Continue::Never), ("always", Continue::Always)];
+
+impl BatchFields {
+    pub fn read(root: &Node) -> Result<Self, Fault> {
+        if root.is_null() {
+            return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
+        }
+        let (mut batch, mut lanes_at) = (Self::default(), root.span);
+        for (key, node) in root.entries("the batch", "field")? {
+            let field = Field { key, node };
+            match &**key {
+                "name" => batch.name = field.id()?,
+                "owner" => batch.owner = field.id()?,
+                "parallel" => batch.parallel = field.whole_number(1, u32::MAX)?,
+                "continue" => batch.after_failure = field.parse(|word| choose(word, &CONTINUE))?,
+                "budget" => batch.budget = Some(budget(field)?),
+                "deadline" => batch.deadline = field.parse(Deadline::parse)?,
+                "breaker" => batch.breaker = breaker(field)?,
+                "maintenance" => batch.maintenance = maintenance(field)?,
+                "defaults" => batch.defaults = Some(LaneFields::read(node, "`defaults`")?),
+                "lanes" => (batch.lanes, lanes_at) = (node.entries("`lanes`", "id")?.to_vec(), key.span),
+                _ => return Err(unknown::<Self>(key, "the batch")),
+            }
+        }
+        if batch.lanes.is_empty() {
+            return Err(lanes_at
+                .fault("the batch has no lanes")
+                .hint("give `lanes`, such as `hello: { run: echo hello }`"));
+        }
+        Ok(batch)
+    }
+
+    pub fn settings(&self, stem: String) -> BatchSettings {
+        let mut settings = BatchSettings {
+            name: self.name.as_ref().map_or(stem, |name| name.text.to_string()),
+            owner: self.owner.as_ref().map(|owner| owner.text.to_string()).unwrap_or_default(),
+            parallel: self.parallel.unwrap_or(0),
+            after_failure: self.after_failure.unwrap_or_default().into(),
+            budget: self.budget.as_ref().and_then(|budget| budget.usd).map(|usd| usd.0),
+            breaker: self.breaker,
+            maintenance: self.maintenance,
+            ..BatchSettings::default()
+        };
+        self.deadline.into_iter().for_each(|deadline| deadline.put_in(&mut settings));
+        settings
+    }
+}
+
+impl Deadline {
+    /// A time with no offset is in this machine's zone, and a time of day is the next one.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let local = || {
+            let now = ZonedDateTime::now();
+            let padded = format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" });
+            let at = text.parse::<DateTime>().ok().or_else(|| {
+                let today = now.date().to_datetime(padded.parse::<Time>().ok()?);
+                today.checked_add(i32::from(today <= now.datetime()).days()).ok()
+            })?;
+            Some(Wall(at.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp().as_microsecond()))
+        };
+        let at = || Wall::parse(text).or_else(local).filter(|at| at.0 > 0).map(Self::At);
+        let deadline = parse_duration(text).ok().map(Self::In).or_else(at);
+        deadline.ok_or_else(|| "is not a time or a duration; write `8h`, `07:00` or `2026-12-26T07:00:00Z`".into())
+    }
+
+    pub fn put_in(self, settings: &mut BatchSettings) {
+        match self {
+            Self::At(at) => settings.deadline = at.0,
+            Self::In(length) => settings.deadline_in_us = Some(micros(length)),
+        }
+    }
+}
+
+/// `0.25` or `25%`, as millionths.
+pub fn parse_share(text: &str) -> Result<u32, String> {
+    let (number, whole) = text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |percent| (percent, 100.0));
+    let share = number.parse::<f64>().ok().map(|number| number / whole).filter(|share| (0.0..=1.0).contains(share));
+    // Rounded up, so that 0.3333333 gives one start in three.
+    share
+        .map(|share| (share * f64::from(WHOLE) - 1e-6).ceil() as u32)
+        .ok_or_else(|| "is not a share from 0 to 1".into())
+}
+
+pub fn parse_switch(text: &str) -> Result<bool, String> {
+    match &*text.to_lowercase() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err("is neither true nor false".into()),
+    }
+}
+
+pub fn parse_span(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|span| span.as_micros() > 0).ok_or_else(|| "is no time at all".into())
+}
+
+fn budget(budget: Field<'_>) -> Result<BudgetFields, Fault> {
+    let mut usd = None;
+    for field in budget.fields().map_err(|fault| fault.hint("write `{ usd: 40 }`"))? {
+        usd = if &**field.key == "usd" {
+            field.dollars()?
+        } else {
+            return Err(unknown::<BudgetFields>(field.key, "`budget`"));
+        };
+    }
+    Ok(BudgetFields { usd })
+}
+
+fn is_off(field: Field<'_>) -> bool {
+    matches!(&field.node.value, Value::Text(text) if parse_switch(text) == Ok(false))
+}
+
+fn breaker(breaker: Field<'_>) -> Result<Option<Breaker>, Fault> {
+    if is_off(breaker) {
+        return Ok(Some(Breaker { off: true, ..Breaker::default() }));
+    }
+    let mut read = BreakerFields { errors: None, within: None };
+    for field in breaker.fields().map_err(|fault| fault.hint("write `{ errors: 3, within: 30m }`, or `off`"))? {
+        match &**field.key {
+            "errors" => read.errors = field.whole_number(1, 1000)?,
+            "within" => read.within = field.parse(parse_span)?,
+            _ => return Err(unknown::<BreakerFields>(field.key, "`breaker`")),
+        }
+    }
+    Ok(Some(Breaker { off: false, errors: read.errors.unwrap_or(0), within_us: read.within.map_or(0, micros) }))
+}
+
+fn maintenance(maintenance: Field<'_>) -> Result<Option<Maintenance>, Fault> {
+    if is_off(maintenance) || maintenance.node.is_null() {
+        return Ok(None);
+    }
+    let mut read = MaintenanceFields { share: None, when_idle: None };
+    for field in maintenance.fields().map_err(|fault| fault.hint("write `{ share: 0.25 }`"))? {
+        match &**field.key {
+            "share" => read.share = field.parse(parse_share)?,
+            "when_idle" => read.when_idle = field.parse(parse_switch)?,
+            _ => return Err(unknown::<MaintenanceFields>(field.key, "`maintenance`")),
+        }
+    }
+    let (share, when_idle) = (read.share.unwrap_or(MAINTENANCE.share), read.when_idle.unwrap_or(MAINTENANCE.when_idle));
+    Ok(Some(Maintenance { share, when_idle }))
+}

@@ -1,0 +1,18 @@
+//! `laneway accounts`.
+
+use anyhow::Result;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, note};
+use crate::show::{fleet, json};
+
+pub async fn accounts(global: &Global) -> Result<()> {
+    let view = Client::new(global, Access::Read)?.survey().await?;
+    match global.json {
+        true => out::json(&json::accounts(&view)),
+        false if view.accounts.is_empty() => note!("there are no accounts; `laneway apply` a fleet file that has some"),
+        false => fleet::accounts(&view),
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! `laneway apply`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use laneway_proto::{Applied, ApplyRequest, FleetSpec};
+use laneway_shared::ids::random_uid;
+use laneway_shared::text::count;
+use serde_json::{Value, json};
+
+use crate::client::{Access, Client};
+use crate::fleet_file;
+use crate::global::Global;
+use crate::out::{self, plain, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The fleet file, or - for standard input. It replaces the one in force
+    file: PathBuf,
+    /// Only say what would change
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> {
+    let fleet = fleet_file::read(&file)?;
+    let Applied { changes, warnings } = match dry_run {
+        true => send(&mut Client::new(global, Access::Read)?, &fleet.spec, true).await?,
+        false => Client::write(global, async |client| send(client, &fleet.spec, false).await).await?,
+    };
+    if global.json {
+        let changes: Value =
+            changes.iter().map(|it| json!({ "change": it.change, "kind": it.kind, "name": it.name })).collect();
+        out::json(&json!({ "applied": !dry_run, "changes": changes, "warnings": warnings }));
+        return Ok(());
+    }
+    changes.iter().for_each(|it| say!("{:<8} {} {}", it.change, it.kind, plain(&it.name)));
+    match (changes.len(), dry_run) {
+        (0, _) => say!("the fleet already has this file"),
+        (changes, true) => say!("would make {}; nothing was changed", count(changes, "change")),
+        (changes, false) => say!("made {}", count(changes, "change")),
+    }
+    Ok(())
+}
+
+/// Also tells of the warnings.
+pub async fn send(client: &mut Client, fleet: &FleetSpec, dry_run: bool) -> Result<Applied> {
+    let request = ApplyRequest { fleet: Some(fleet.clone()), dry_run, key: random_uid() };
+    let applied = client.call(async |mut ops| ops.apply(request.clone()).await).await?;
+    out::warn(&applied.warnings);
+    Ok(applied)
+}

@@ -1,0 +1,17 @@
+//! `laneway budget`.
+
+use anyhow::Result;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out;
+use crate::show::{fleet, json};
+
+pub async fn budget(global: &Global) -> Result<()> {
+    let view = Client::new(global, Access::Read)?.survey().await?;
+    match global.json {
+        true => out::json(&json::Each(&view.budgets, &json::budget)),
+        false => fleet::budgets(&view),
+    }
+    Ok(())
+}

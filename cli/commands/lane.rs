@@ -1,0 +1,83 @@
+//! `laneway lane`: what a lane asks of its worker.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use laneway_shared::money::Usd;
+use laneway_worker::hatch::{self, Caller};
+use serde_json::json;
+
+use crate::failure::Exit;
+use crate::global::Global;
+use crate::out::{self, note, plain};
+use crate::show;
+
+#[derive(clap::Subcommand)]
+pub enum Call {
+    /// Ask before spending. Exit 0: it is booked. Exit 3: it must not be spent
+    Spend {
+        /// Dollars, such as 0.25
+        #[arg(value_parser = Usd::parse_charge, allow_negative_numbers = true)]
+        usd: Usd,
+    },
+    /// Say that this lane's prefix is warm, so that the others which have it may start
+    Warm,
+    /// Run a command under one of the machine's --heavy permits
+    Heavy(Wrapped),
+    /// Run a command that only waits, and give up the --active permit meanwhile
+    Yield(Wrapped),
+}
+
+#[derive(clap::Args)]
+pub struct Wrapped {
+    /// The program and its arguments. Its exit code is passed on
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    words: Vec<OsString>,
+}
+
+pub fn lane(call: Call, global: &Global) -> Result<Exit> {
+    let caller = Caller::from_env().context("`laneway lane` works only inside a lane, where LANEWAY_SOCKET is set")?;
+    match call {
+        Call::Spend { usd } => {
+            let refusal = caller.call(hatch::Call::Spend(usd)).err();
+            if global.json {
+                out::json(
+                    &json!({ "allowed": refusal.is_none(), "usd": show::json::dollars(usd), "message": refusal }),
+                );
+            }
+            refusal.iter().for_each(|cause| note!("laneway: {usd} must not be spent: {}", plain(cause)));
+            Ok(if refusal.is_none() { Exit::Done } else { Exit::Parked })
+        }
+        Call::Warm => {
+            caller.call(hatch::Call::Warm).map_err(anyhow::Error::msg)?;
+            if global.json {
+                out::json(&json!({ "warm": true }));
+            }
+            Ok(Exit::Done)
+        }
+        Call::Heavy(Wrapped { words }) if std::env::var_os(hatch::HEAVY).is_some() => Ok(run(&words, None)),
+        Call::Heavy(Wrapped { words }) => under(&caller, hatch::Call::Heavy, || run(&words, Some(hatch::HEAVY))),
+        Call::Yield(Wrapped { words }) => under(&caller, hatch::Call::Yield, || run(&words, None)),
+    }
+}
+
+fn under(caller: &Caller, call: hatch::Call, run: impl FnOnce() -> Exit) -> Result<Exit> {
+    let granted = caller.call(call).map_err(anyhow::Error::msg)?;
+    let exit = run();
+    granted.finish().map(|()| exit).map_err(anyhow::Error::msg)
+}
+
+/// Exits as a shell would.
+fn run(words: &[OsString], mark: Option<&str>) -> Exit {
+    let code = match Command::new(&words[0]).args(&words[1..]).envs(mark.map(|name| (name, "1"))).status() {
+        Ok(status) => status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),
+        Err(error) => {
+            note!("laneway: cannot run {}: {error}", plain(&words[0].to_string_lossy()));
+            if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
+        }
+    };
+    Exit::Passed(code as u8)
+}

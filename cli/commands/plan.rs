@@ -1,0 +1,63 @@
+//! `laneway plan`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use laneway_coordinator::core::{Asker, Script, rehearse};
+use laneway_proto::{FleetSpec, Stage, SubmitHeader, WorkerView};
+use laneway_shared::ids::user_name;
+use laneway_shared::time::Now;
+
+use super::submit;
+use super::worker::Room;
+use crate::batch_file::{self, Overrides};
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::{fleet_file, out, show};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The batch file, or - for standard input
+    file: PathBuf,
+    /// Rehearse against this fleet file alone [default: the live fleet, with its other batches and today's spending]
+    #[arg(long, value_name = "FILE")]
+    fleet: Option<PathBuf>,
+    /// Rehearse on this many workers, each with the room given below [default: the fleet's own, else one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    workers: Option<u32>,
+    #[command(flatten)]
+    room: Room,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+pub async fn plan(args: Args, global: &Global) -> Result<()> {
+    let file = batch_file::read(&args.file, &args.overrides)?;
+    let worker = |number| {
+        let (name, capacity, labels) =
+            (format!("worker-{number}"), Some(args.room.capacity()), args.room.labels.clone());
+        WorkerView { host: name.clone(), name, capacity, labels, ..WorkerView::default() }
+    };
+    let workers = (1..=args.workers.unwrap_or(1)).map(worker).collect();
+    let name = file.settings.name.clone();
+    let rehearsal = match &args.fleet {
+        Some(path) => {
+            let (fleet, plan) = (Some(FleetSpec::clone(&fleet_file::read(path)?.spec)), Arc::new(file.plan()?));
+            let (asker, now) = (Asker { name: user_name().into(), is_owner: false }, Now::read());
+            let script = Script { records: Vec::new(), fleet, workers, asker, settings: file.settings, plan, now };
+            rehearse(&script).map_err(anyhow::Error::msg)?
+        }
+        None => {
+            let stage = Some(Stage { workers, prefer_live: args.workers.is_none() && !args.room.is_given() });
+            let header = SubmitHeader { settings: Some(file.settings), stage, ..SubmitHeader::default() };
+            let stream = submit::in_pieces(header, file.lanes);
+            Client::new(global, Access::Read)?.call(async |mut ops| ops.rehearse(stream()).await).await?
+        }
+    };
+    match global.json {
+        true => out::json(&show::plan::json(&name, &rehearsal)),
+        false => show::plan::print(&name, &rehearsal),
+    }
+    Ok(())
+}

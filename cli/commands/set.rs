@@ -1,0 +1,82 @@
+//! `laneway set`.
+
+use anyhow::{Context, Result, anyhow};
+use laneway_coordinator::core::MAINTENANCE;
+use laneway_proto::{BatchSettings, Breaker, ChangeRequest, Verb};
+use laneway_shared::ids::random_uid;
+use laneway_shared::money::Usd;
+use laneway_shared::text::{count, did_you_mean};
+use laneway_shared::time::micros;
+
+use crate::batch_file::{Deadline, parse_share, parse_span, parse_switch};
+use crate::client::Client;
+use crate::global::Global;
+use crate::out::{self, plain, say};
+use crate::show;
+
+const FIELDS: [&str; 8] = [
+    "parallel",
+    "budget.usd",
+    "deadline",
+    "breaker",
+    "breaker.errors",
+    "breaker.within",
+    "maintenance.share",
+    "maintenance.when_idle",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// As in nightly@3, or nightly for its latest run
+    batch: String,
+    /// parallel=8, budget.usd=60 or deadline=2h, each also with `none`; breaker=off or on, breaker.errors=5,
+    /// breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
+    #[arg(required = true, value_name = "SETTING=VALUE")]
+    settings: Vec<String>,
+}
+
+pub async fn set(args: Args, global: &Global) -> Result<()> {
+    let (mut settings, mut fields) = (BatchSettings::default(), Vec::new());
+    for pair in &args.settings {
+        let (field, value) =
+            pair.split_once('=').with_context(|| format!("`{pair}` is not SETTING=VALUE, as in parallel=8"))?;
+        assign(&mut settings, field, value).map_err(|cause| anyhow!("`{pair}` {cause}"))?;
+        fields.push(field.to_owned());
+    }
+    let (batch, verb, lane) = (args.batch, Verb::Set.into(), String::new());
+    let request = ChangeRequest { batch, lane, verb, key: random_uid(), fields, settings: Some(settings) };
+    let (freed, batch) = Client::write(global, async |client| {
+        let changed = client.call(async |mut ops| ops.change(request.clone()).await).await?;
+        Ok((changed.lanes, client.summary(&changed.batch).await?))
+    })
+    .await?;
+    let freed = if freed > 0 { format!("; {} no longer parked", count(freed, "lane")) } else { String::new() };
+    match global.json {
+        true => out::json(&show::json::batch(&batch)),
+        false => say!("{} now has {}{freed}", batch.batch, plain(&args.settings.join(" "))),
+    }
+    show::tell_what_holds_up(&batch);
+    Ok(())
+}
+
+fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), String> {
+    let whole = |most: u32| {
+        let number = value.parse().ok().filter(|number| (1..=most).contains(number));
+        number.ok_or_else(|| format!("is not a whole number from 1 to {most}"))
+    };
+    match field {
+        "parallel" | "budget.usd" | "deadline" if value == "none" => {}
+        "parallel" => settings.parallel = whole(1_000_000)?,
+        "budget.usd" => settings.budget = Some(Usd::parse(value)?.0),
+        "deadline" => Deadline::parse(value)?.put_in(settings),
+        "breaker" => {
+            settings.breaker = Some(Breaker { off: !parse_switch(value)?, ..settings.breaker.unwrap_or_default() })
+        }
+        "breaker.errors" => settings.breaker.get_or_insert_default().errors = whole(1000)?,
+        "breaker.within" => settings.breaker.get_or_insert_default().within_us = micros(parse_span(value)?),
+        "maintenance.share" => settings.maintenance.get_or_insert(MAINTENANCE).share = parse_share(value)?,
+        "maintenance.when_idle" => settings.maintenance.get_or_insert(MAINTENANCE).when_idle = parse_switch(value)?,
+        _ => return Err(format!("is not one of {}{}", FIELDS.join(", "), did_you_mean(field, FIELDS))),
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! Accounts and money, as tables.
+
+use laneway_proto::{AccountView, BudgetView, Cost, FleetView, HoldView, WindowView};
+use laneway_shared::money::Usd;
+use laneway_shared::time::Wall;
+use laneway_shared::units::{Percent, show_duration};
+
+use super::table;
+use crate::out::say;
+
+pub fn hold_end(hold: &HoldView, now: i64) -> String {
+    match Wall(hold.until) {
+        Wall(0) => "it is cleared".into(),
+        until => format!("{} (in {})", until.to_the_second(), show_duration(until - Wall(now))),
+    }
+}
+
+pub fn accounts(view: &FleetView) {
+    let window = |window: &WindowView| match window.resets_at {
+        0 => format!("{} has reset", window.name),
+        at => format!("{} {} for {}", window.name, Percent(window.used), show_duration(Wall(at) - Wall(view.now))),
+    };
+    let row = |account: &AccountView| {
+        let hold = view.holds.iter().find(|hold| hold.account == account.name);
+        let cut = (account.concurrency_now < account.concurrency).then(|| format!(" (of {})", account.concurrency));
+        let room = format!("{} of {}", Percent(account.lane_share), Percent(account.max_used));
+        [
+            account.name.clone(),
+            if account.subscription { "subscription" } else { "api" }.into(),
+            account.groups.join(" "),
+            account.state.clone(),
+            format!("{}/{}{}", account.running, account.concurrency_now, cut.unwrap_or_default()),
+            super::cost(account.today).unwrap_or_default(),
+            if account.subscription { room } else { String::new() },
+            account.windows.iter().map(window).collect::<Vec<_>>().join(", "),
+            hold.map(|hold| format!("{}, until {}", hold.source, hold_end(hold, view.now))).unwrap_or_default(),
+        ]
+    };
+    let header = ["ACCOUNT", "KIND", "GROUP", "STATE", "LANES", "TODAY", "LANE SHARE", "WINDOWS", "HOLD"];
+    table(header, view.accounts.iter().map(row));
+}
+
+/// What is left under the cap, if there is one.
+pub fn left(budget: &BudgetView) -> Option<Usd> {
+    budget.cap.map(|cap| Usd(cap) - Usd::of(budget.spent.unwrap_or_default()) - Usd(budget.reserved))
+}
+
+pub fn budgets(view: &FleetView) {
+    let if_any = |micros: u64| if micros == 0 { String::new() } else { Usd(micros).to_string() };
+    let row = |budget: &BudgetView| {
+        let spent: Cost = budget.spent.unwrap_or_default();
+        [
+            format!("{} {}", budget.scope, budget.name),
+            Usd::of(spent).to_string(),
+            Usd(budget.reserved).to_string(),
+            budget.cap.map_or("none".into(), |cap| Usd(cap).to_string()),
+            left(budget).map(|left| left.to_string()).unwrap_or_default(),
+            if_any(spent.unmetered),
+            if_any(spent.presumed),
+            if_any(spent.notional),
+        ]
+    };
+    table(
+        ["SCOPE", "SPENT", "RESERVED", "CAP", "LEFT", "UNMETERED", "PRESUMED", "NOTIONAL"],
+        view.budgets.iter().map(row),
+    );
+    if let Some(day) = view.budgets.first() {
+        let left = show_duration(Wall(day.resets_at) - Wall(view.now));
+        say!("The day ({}) ends in {left}.", view.timezone);
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads one field's value as what it should be. A file's known fields are those of its JSON Schema.
+
+use std::borrow::Cow;
+
+use laneway_shared::ids::check_id;
+use laneway_shared::money::Usd;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema, schema_for};
+
+use super::{Fault, Node, Text, Value};
+
+#[derive(Clone, JsonSchema)]
+#[schemars(untagged)]
+pub enum Words {
+    One(Text),
+    List(Vec<Text>),
+}
+
+impl JsonSchema for Text {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Text".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["string", "number", "boolean"] })
+    }
+}
+
+/// A field with no value counts as absent.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub key: &'a Text,
+    pub node: &'a Node,
+}
+
+impl<'a> Field<'a> {
+    pub fn text(&self) -> Result<Option<Text>, Fault> {
+        (!self.node.is_null()).then(|| self.node.text(&format!("`{}`", self.key))).transpose()
+    }
+
+    pub fn words(&self) -> Result<Option<Words>, Fault> {
+        match self.node.value {
+            Value::List(_) => Ok(Some(Words::List(self.node.texts(&format!("`{}`", self.key))?))),
+            Value::Null | Value::Text(_) | Value::Map(_) => Ok(self.text()?.map(Words::One)),
+        }
+    }
+
+    pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
+        let parse =
+            |text: Text| parse(&text).map_err(|cause| text.span.fault(format!("`{}: {text}` {cause}", self.key)));
+        self.text()?.map(parse).transpose()
+    }
+
+    pub fn dollars(&self) -> Result<Option<Usd>, Fault> {
+        self.parse(Usd::parse)
+    }
+
+    pub fn id(&self) -> Result<Option<Text>, Fault> {
+        Ok(self.parse(check_id)?.and(self.text()?))
+    }
+
+    /// A single value counts as a list of one.
+    pub fn list(&self) -> Result<Vec<Text>, Fault> {
+        self.node.texts(&format!("`{}`", self.key))
+    }
+
+    /// Its own fields.
+    pub fn fields(&self) -> Result<impl Iterator<Item = Field<'a>> + use<'a>, Fault> {
+        let entries = self.node.entries(&format!("`{}`", self.key), "field")?;
+        Ok(entries.iter().map(|(key, node)| Field { key, node }))
+    }
+
+    pub fn whole_number(&self, least: u32, most: u32) -> Result<Option<u32>, Fault> {
+        self.parse(|text| {
+            // Some programs write every JSON number as a fraction.
+            let number = text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse().ok();
+            number.filter(|number| (least..=most).contains(number)).ok_or_else(|| match most {
+                u32::MAX => format!("is not a whole number of {least} or more"),
+                _ => format!("is not a whole number from {least} to {most}"),
+            })
+        })
+    }
+}
+
+pub fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    choices.iter().find(|(known, _)| *known == word).map(|(_, choice)| *choice).ok_or_else(|| {
+        let words = choices.iter().map(|(word, _)| *word);
+        let hint = laneway_shared::text::did_you_mean(word, words.clone());
+        format!("is not one of {}{hint}", words.collect::<Vec<_>>().join(", "))
+    })
+}
+
+pub fn unknown<Fields: JsonSchema>(key: &Text, what: &str) -> Fault {
+    let schema = schema_for!(Fields);
+    let known = || schema.as_value()["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+    let all = format!("the fields are {}", known().collect::<Vec<_>>().join(", "));
+    key.span.fault(format!("unknown field `{key}` in {what}")).hint(all).suggest(key, known())
+}

@@ -1,0 +1,15 @@
+//! What the batch file and the fleet file have in common: YAML or JSON, read so that each error has its place.
+
+mod fault;
+mod field;
+mod tree;
+
+pub use fault::{Fault, FileError, Span};
+pub use field::{Field, Words, choose, unknown};
+pub use tree::{Node, Text, Value};
+
+/// Parses the text, and gives its tree to `read`.
+pub fn read<T>(text: &str, file: &str, read: impl FnOnce(&Node) -> Result<T, Fault>) -> anyhow::Result<T> {
+    let text = &*tree::escape_json(text);
+    tree::parse(text).and_then(|root| read(&root)).map_err(|fault| fault.locate(file, text).into())
+}

@@ -1,0 +1,152 @@
+//! Which account a lane gets, and what each ending teaches about its account.
+
+use std::collections::BTreeMap;
+
+use laneway_proto::{AccountRecord, AccountSpec, Ending, HoldRecord, LeaseRecord, Said};
+use laneway_shared::money::Usd;
+use laneway_shared::reason::{AccountBar, Bar, Reason};
+use laneway_shared::time::{Now, Wall};
+
+use super::batch::Batch;
+use super::deferral::Deferral;
+use super::queue::Wants;
+use super::{Effects, Note, State, holds, ledger, windows};
+use crate::store::keys::{Key, Scope};
+
+#[derive(Default)]
+pub struct Accounts {
+    /// These outlive an account's removal, so that putting it back does not make it look unused.
+    pub records: BTreeMap<String, AccountRecord>,
+    pub holds: BTreeMap<String, HoldRecord>,
+}
+
+static UNUSED: AccountRecord =
+    AccountRecord { windows: BTreeMap::new(), out: String::new(), throttle: 0, throttled_below: 0 };
+
+impl Accounts {
+    pub fn record(&self, account: &str) -> &AccountRecord {
+        self.records.get(account).unwrap_or(&UNUSED)
+    }
+
+    pub fn hold(&self, account: &str, now: Wall) -> Option<&HoldRecord> {
+        self.holds.get(account).filter(|hold| Wall(hold.until) > now)
+    }
+}
+
+pub fn running(state: &State, account: &str) -> u32 {
+    state.leases.held.get(Scope::Account(account)).running
+}
+
+/// What rate limits have left of its concurrency.
+pub fn concurrency(state: &State, account: &AccountSpec) -> u32 {
+    match (state.accounts.record(&account.name).throttle, state.fleet.concurrency(account)) {
+        (0, configured) => configured,
+        (throttle, configured) => throttle.min(configured),
+    }
+}
+
+/// What keeps every further lane off the account.
+pub fn bar(state: &State, account: &AccountSpec, now: Wall) -> Option<Bar> {
+    let (record, running) = (state.accounts.record(&account.name), running(state, &account.name));
+    if !record.out.is_empty() {
+        return Some(Bar::Out { cause: record.out.as_str().into() });
+    }
+    if let Some(hold) = state.accounts.hold(&account.name, now) {
+        return Some(Bar::Hold { until: Wall(hold.until), manual: hold.source == holds::MANUAL });
+    }
+    let limit = concurrency(state, account);
+    let crowded = (running >= limit).then(|| Bar::Concurrency { limit, configured: state.fleet.concurrency(account) });
+    crowded.or_else(|| windows::lack_of_room(&state.fleet, account, record, running, now))
+}
+
+/// The account for a lane, if it names any, and the money that it would reserve.
+pub fn pick<'a>(
+    state: &'a State,
+    batch: &'a Batch,
+    wants: &Wants,
+    now: Wall,
+) -> Result<(Option<&'a AccountSpec>, Usd), Reason> {
+    let shape = &batch.plan.shapes[wants.shape as usize];
+    let fits = |account: Option<&AccountSpec>| {
+        let reserved = ledger::reserve(state, batch, wants, account).map_err(|short| short.reason)?;
+        let name = account.map_or("", |account| &account.name);
+        Ok((state.prefixes.is_warm(name, &shape.prefix, now, &state.fleet.settings)?, reserved))
+    };
+    if shape.accounts.is_empty() {
+        return fits(None).map(|(_, reserved)| (None, reserved));
+    }
+    let (mut open, mut barred, mut misses) = (Vec::new(), Vec::new(), Vec::<Reason>::new());
+    for account in state.fleet.accounts_named(batch.owner(), &shape.accounts) {
+        match bar(state, account, now) {
+            Some(bar) => barred.push((account, bar)),
+            None => _ = fits(Some(account)).map(|fit| open.push((account, fit))).map_err(|miss| misses.push(miss)),
+        }
+    }
+    let best = open.into_iter().min_by_key(|(account, (warm, _))| (!warm, preference(state, account, now)));
+    if let Some((account, (_, reserved))) = best {
+        return Ok((Some(account), reserved));
+    }
+    let others = (barred.len() + misses.len()).saturating_sub(1) as u32;
+    let hope = |bar: &Bar| (matches!(bar, Bar::Out { .. }), bar.until());
+    let nearest = barred.into_iter().min_by_key(|(_, bar)| hope(bar));
+    let nearest = nearest.map(|(account, bar)| {
+        let (running, account) = (running(state, &account.name), account.name.as_str().into());
+        Reason::Account(AccountBar { account, running, bar, others }.into())
+    });
+    let is_out = |reason: &Reason| reason.code() == "account_out";
+    let all = misses.into_iter().chain(nearest);
+    Err(all
+        .min_by_key(|reason| (is_out(reason), reason.until()))
+        .unwrap_or(Reason::NoAccount { names: shape.accounts.clone() }))
+}
+
+/// The subscription whose unused room expires soonest. Among equals, and among API accounts, file order decides.
+fn preference(state: &State, account: &AccountSpec, now: Wall) -> (bool, Wall) {
+    let resets = state.accounts.record(&account.name).windows.values().map(|window| Wall(window.resets_at));
+    let soonest = resets.filter(|at| *at > now && account.subscription).min();
+    (!account.subscription, soonest.unwrap_or(Wall::NEVER))
+}
+
+/// Whether every lane that names these accounts must wait, whatever else it needs.
+pub fn all_barred(state: &State, batch: &Batch, lane: u32, now: Wall) -> bool {
+    let names = &batch.plan.shape(lane).accounts;
+    !names.is_empty()
+        && state.fleet.accounts_named(batch.owner(), names).all(|account| bar(state, account, now).is_some())
+}
+
+/// How an attempt ended, as far as its account is concerned.
+pub struct Lesson<'a> {
+    pub lease: &'a LeaseRecord,
+    pub ending: Ending,
+    pub ended_at: Wall,
+    pub said: &'a Said,
+    pub deferral: Option<Deferral>,
+}
+
+pub fn learn(state: &mut State, now: Now, lesson: &Lesson<'_>, out: &mut Effects) {
+    let name = &lesson.lease.account;
+    let fleet = state.fleet.clone();
+    let Some(account) = fleet.account(name) else { return };
+    let (mut record, limit) = (state.accounts.record(name).clone(), concurrency(state, account));
+    let note = |text| Note { warning: true, text, ..Note::default() };
+    windows::read(&mut record, lesson, &fleet.settings);
+    match lesson.deferral {
+        Some(Deferral::UsageLimit { until, .. }) => holds::extend(state, now, name, until, holds::USAGE_LIMIT, out),
+        Some(Deferral::AccountOut) if record.out.is_empty() => {
+            record.out.clone_from(&lesson.said.code);
+            out.note(note(format!("the account {name} is out of use ({}) until `laneway holds clear`", record.out)));
+        }
+        Some(Deferral::RateLimit { .. }) if lesson.lease.fence >= record.throttled_below => {
+            (record.throttle, record.throttled_below) = ((limit / 2).max(1), state.numbers.next());
+            out.note(note(format!("a rate limit cuts the concurrency of the account {name} to {}", record.throttle)));
+        }
+        None if record.throttle > 0 && matches!(lesson.ending, Ending::Succeeded | Ending::Split) => {
+            record.throttle = if limit + 1 >= fleet.concurrency(account) { 0 } else { limit + 1 };
+        }
+        Some(_) | None => {}
+    }
+    if record != *state.accounts.record(name) {
+        out.put(Key::Account(name), &record);
+        state.accounts.records.insert(name.clone(), record);
+    }
+}

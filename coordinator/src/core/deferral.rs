@@ -1,0 +1,52 @@
+//! What a deferred attempt's code and times come to.
+
+use std::time::Duration;
+
+use laneway_proto::{LeaseRecord, Report, Said};
+use laneway_shared::money::Usd;
+use laneway_shared::settings::Settings;
+use laneway_shared::time::Wall;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Deferral {
+    UsageLimit {
+        until: Wall,
+        counted: bool,
+    },
+    RateLimit {
+        until: Wall,
+    },
+    HostBusy {
+        until: Wall,
+    },
+    AccountOut,
+    /// It was refused this much, and then gave up.
+    Budget(Usd),
+    Other {
+        delay: Option<Duration>,
+    },
+}
+
+/// However soon a lane asks to run again, it does not spin.
+const LEAST: Duration = Duration::from_millis(100);
+
+impl Deferral {
+    pub fn of(report: &Report, said: &Said, lease: &LeaseRecord, ended_at: Wall, settings: &Settings) -> Self {
+        // A time that had passed before the attempt began tells nothing.
+        let at = Some(Wall(said.retry_at)).filter(|at| *at > Wall(lease.started_at));
+        let asked = at.map(|at| at - ended_at).or(said.retry_in_us.map(Duration::from_micros));
+        let after = |usual: Duration| ended_at + asked.unwrap_or(usual).max(LEAST);
+        let got_work_done = report.progressed || report.spent > 0 || said.cost > Some(0);
+        match &*said.code {
+            "rate_limit" if asked.is_none_or(|asked| asked <= settings.rate_limit_max) => {
+                Self::RateLimit { until: after(settings.rate_limit_delay) }
+            }
+            "usage_limit" | "rate_limit" => {
+                Self::UsageLimit { until: after(settings.usage_limit_hold), counted: asked.is_none() && !got_work_done }
+            }
+            "host_busy" => Self::HostBusy { until: after(settings.host_busy_delay) },
+            "out_of_credit" | "bad_credential" if !lease.account.is_empty() => Self::AccountOut,
+            _ => Self::Other { delay: asked },
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What makes a fleet file wrong, beyond the form of its values.
+
+use std::collections::BTreeSet;
+
+use jiff::tz::TimeZone;
+use laneway_proto::secret_ref::Place;
+use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, PoolSpec, SecretRef};
+use laneway_shared::ids::check_id;
+use laneway_shared::limits::FLEET_BYTES;
+use laneway_shared::settings::{self, Settings};
+use laneway_shared::text::did_you_mean;
+use laneway_shared::token::{ACCOUNT_KEY, secret_variables};
+use laneway_shared::units::Percent;
+use prost::Message;
+
+#[derive(Debug)]
+pub struct Flaw {
+    /// The keys that lead to the place in the file.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+fn ensure(holds: bool, path: &[&str], message: impl FnOnce() -> String) -> Result<(), Flaw> {
+    holds.then_some(()).ok_or_else(|| Flaw { path: path.iter().map(|key| (*key).into()).collect(), message: message() })
+}
+
+fn check_name(kind: &str, name: &str, path: &[&str]) -> Result<(), Flaw> {
+    let cause = check_id(name).err();
+    ensure(cause.is_none(), path, || format!("the name of the {kind} `{name}` {}", cause.unwrap_or_default()))
+}
+
+fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// The zones are built into the program, so every coordinator counts the same days.
+pub fn zone(name: &str) -> Option<TimeZone> {
+    if name.is_empty() { Some(TimeZone::UTC) } else { TimeZone::get(name).ok() }
+}
+
+pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
+    ensure(spec.encoded_len() <= FLEET_BYTES, &[], || "the fleet is above the limit of 512 KiB".into())?;
+    ensure(zone(&spec.timezone).is_some(), &["budget", "timezone"], || {
+        format!("`{}` is not a time zone; write one such as UTC or Europe/Berlin", spec.timezone)
+    })?;
+    for (name, value) in &spec.settings {
+        let (setting, path) = (settings::ALL.iter().find(|setting| setting.name == name), ["settings", name]);
+        ensure(setting.is_some(), &path, || format!("there is no setting `{name}`"))?;
+        ensure(*value > 0 || setting.is_some_and(|it| it.may_be_zero), &path, || format!("`{name}` cannot be 0"))?;
+    }
+    spec.accounts.iter().try_for_each(|account| check_account(spec, account))?;
+    spec.owners.iter().try_for_each(|(name, owner)| check_owner(spec, name, owner))?;
+    spec.pools.iter().try_for_each(|(name, pool)| check_pool(name, pool))?;
+    for (name, from) in &spec.secrets {
+        ensure(is_variable(name) && !name.starts_with("LANEWAY_"), &["secrets", name], || {
+            format!("the secret `{name}` needs a variable's name, which does not start with LANEWAY_")
+        })?;
+        check_reference(Some(from), &["secrets", name])?;
+    }
+    Ok(())
+}
+
+fn check_reference(from: Option<&SecretRef>, path: &[&str]) -> Result<(), Flaw> {
+    match from.map(|from| &from.place) {
+        None => Ok(()),
+        Some(None) => ensure(false, path, || "a reference names an `env` or a `file`".into()),
+        // The text is not repeated, in case it is the secret itself.
+        Some(Some(Place::Env(name))) => {
+            ensure(is_variable(name), path, || "`env` takes the name of a variable, not its value".into())?;
+            ensure(secret_variables().all(|ours| ours != *name), path, || format!("{name} is Laneway's own"))
+        }
+        Some(Some(Place::File(file))) => ensure(file.starts_with('/'), path, || "`file` takes an absolute path".into()),
+    }
+}
+
+fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
+    let name = &*account.name;
+    let (path, at) = (["accounts", name], |field| ["accounts", name, field]);
+    let named = |name: &str| spec.accounts.iter().filter(|other| other.name == name).count();
+    check_name("account", name, &path)?;
+    ensure(named(name) == 1, &path, || format!("two accounts are named `{name}`"))?;
+    for group in &account.groups {
+        check_name("group", group, &at("group"))?;
+        ensure(named(group) == 0, &at("group"), || format!("`{group}` is the name of a group and of an account"))?;
+    }
+    check_reference(account.key.as_ref(), &at("key"))?;
+    ensure(account.concurrency != Some(0), &at("concurrency"), || "`concurrency` cannot be 0".into())?;
+    for (field, value) in [("max_used", account.max_used), ("lane_share", account.lane_share)] {
+        ensure(account.subscription || value.is_none(), &at(field), || {
+            format!("`{field}` is for a subscription, and `{name}` is an API account")
+        })?;
+        let in_range = value.is_none_or(|value| (1..=Percent::WHOLE.0).contains(&value));
+        ensure(in_range, &at(field), || format!("`{field}` must be above 0, and at most 100"))?;
+    }
+    ensure(!account.subscription || account.day_usd.is_none(), &at("budget"), || {
+        format!("`{name}` is a subscription, whose use costs no dollars; limit it with `max_used`")
+    })?;
+    let max_used = account.max_used.map_or(Settings::new(&spec.settings).max_used, Percent);
+    ensure(account.lane_share <= Some(max_used.0), &at("lane_share"), || {
+        format!("the `lane_share` of `{name}` is above its `max_used` of {max_used}, so no lane could ever start")
+    })
+}
+
+fn check_owner(spec: &FleetSpec, name: &str, owner: &OwnerSpec) -> Result<(), Flaw> {
+    let at = |field| ["owners", name, field];
+    check_name("owner", name, &["owners", name])?;
+    check_reference(owner.token.as_ref(), &at("token"))?;
+    ensure(owner.weight != Some(0), &at("weight"), || "`weight` must be above 0".into())?;
+    ensure(owner.top_priority <= 4, &at("top_priority"), || "`top_priority` is from 0 to 4".into())?;
+    let accounts = spec.accounts.iter().flat_map(|account| account.groups.iter().chain([&account.name]));
+    let accounts: BTreeSet<&str> = accounts.map(String::as_str).collect();
+    let secrets: BTreeSet<&str> = spec.secrets.keys().map(String::as_str).chain([ACCOUNT_KEY]).collect();
+    for (field, list, known) in [("accounts", &owner.accounts, accounts), ("secrets", &owner.secrets, secrets)] {
+        for wanted in list.iter().flat_map(|list| &list.names) {
+            ensure(known.contains(&**wanted), &at(field), || {
+                let hint = did_you_mean(wanted, known.iter().copied());
+                format!("the owner `{name}` names `{wanted}`, which is not among the {field}{hint}")
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn check_pool(name: &str, pool: &PoolSpec) -> Result<(), Flaw> {
+    let path = ["pools", name];
+    check_name("pool", name, &path)?;
+    for item in &pool.items {
+        let is_named = !(item.id.is_empty() && item.url.is_empty());
+        ensure(is_named, &path, || format!("an item of the pool `{name}` has neither `id` nor `url`"))?;
+        let has_nul = [&item.id, &item.url].into_iter().chain(item.fields.values()).any(|text| text.contains('\0'));
+        ensure(!has_nul && item.encoded_len() <= 4096, &path, || {
+            format!("an item of the pool `{name}` is above the limit of 4 KiB, or is not text")
+        })?;
+        item.fields.keys().try_for_each(|field| check_name("field", field, &path))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! A worker is heard from after its attempt was written off: the attempt goes on, or counts, or only its cost is put right.
+
+use laneway_proto::{Attempt, AttemptRef, Cost, Ending, LaneState, LeaseRecord, Report};
+use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::states::is_failure;
+use laneway_shared::time::Now;
+
+use super::batch::Batch;
+use super::history::Shelf;
+use super::lane::Phase;
+use super::place::Placement;
+use super::{Effects, State, accounts, grant, settle};
+
+/// The batch, and the attempt's place in its lane's record.
+fn find<'a>(state: &'a State, worker: &str, attempt: &AttemptRef) -> Option<(&'a Batch, usize)> {
+    let batch = state.batches.get(&BatchId(attempt.batch)).filter(|batch| {
+        let stored = matches!(batch.shelf, Shelf::Stored | Shelf::Folding { .. });
+        state.writable && stored && batch.header.uid == attempt.batch_uid && batch.plan.all().contains(&attempt.lane)
+    })?;
+    let is_it = |past: &Attempt| past.fence == attempt.fence && past.worker == worker && past.unreported;
+    Some((batch, batch.lane(attempt.lane).attempts().iter().rposition(is_it)?))
+}
+
+/// Takes back the verdict that an attempt was lost, unless its lane was since cancelled or granted again.
+/// Frozen work then goes on, and a late result counts.
+pub fn reinstate(
+    state: &mut State,
+    now: Now,
+    worker: &str,
+    attempt: &AttemptRef,
+    ttl_us: u64,
+    finished: bool,
+    out: &mut Effects,
+) {
+    let Some((batch, at)) = find(state, worker, attempt) else { return };
+    let (id, lane) = (batch.id(), attempt.lane);
+    let [lost] = &batch.lane(lane).attempts()[at..] else { return };
+    let wanted = match batch.lane(lane).phase {
+        Phase::Ready { .. } | Phase::Delayed(_) | Phase::Capped => finished || may_go_on(state, batch, lost),
+        Phase::Parked => finished || may_go_on(state, batch, lost) && !batch.header.paused,
+        Phase::Blocked | Phase::Skipped => finished,
+        Phase::Ended(state) => finished && is_failure(state),
+        Phase::Absent | Phase::Running | Phase::Overdue | Phase::Withdrawn | Phase::Split(_) => false,
+    };
+    if !wanted || lost.ending() != Ending::Lost {
+        return;
+    }
+    let (cost, write_off) = (lost.cost.unwrap_or_default(), lost.write_off.unwrap_or_default());
+    let worker = &state.workers.by_name[worker];
+    let lease = LeaseRecord {
+        ttl_us,
+        started_at: lost.started_at,
+        account: lost.account.clone(),
+        notional: write_off.notional,
+        reserved: cost.metered + cost.presumed,
+        spent: cost.metered + cost.notional,
+        day: if finished { write_off.day } else { 0 },
+        ..grant::lease_record(Fence(attempt.fence), batch, lane, worker, Placement::on(worker, batch.plan.shape(lane)))
+    };
+    let mut record = batch.lane(lane).draft(&batch.header);
+    record.attempts.pop();
+    record.losses = record.losses.saturating_sub(1);
+    record.cost = (record.cost.unwrap_or_default() - cost).if_any();
+    record.set_outcome(LaneState::Waiting);
+    // What was presumed spent is an open reservation again.
+    state.ledger.amend(write_off.day, (&lease.owner, &lease.account), cost, Cost { presumed: 0, ..cost }, out);
+    state.batch_mut(id).save_lane(lane, record, now, out);
+    grant::open(state, now, lease, out);
+}
+
+/// Whether all that the frozen attempt had is still there for it.
+fn may_go_on(state: &State, batch: &Batch, lost: &Attempt) -> bool {
+    let write_off = lost.write_off.unwrap_or_default();
+    let crowded = |account| accounts::running(state, &lost.account) >= accounts::concurrency(state, account);
+    // Its reservation was charged to that day, and today's money may be taken.
+    let money_is_there = write_off.day == state.ledger.today || lost.cost.is_none_or(|cost| cost.presumed == 0);
+    let has_room = batch.at_parallel_limit().is_none() && !state.fleet.account(&lost.account).is_some_and(crowded);
+    has_room && money_is_there && !write_off.had_claims
+}
+
+/// The result comes too late to count, but the attempt was charged its whole reservation, and this is the truth.
+pub fn correct_cost(state: &mut State, now: Now, worker: &str, report: &Report, out: &mut Effects) {
+    let Some(attempt) = &report.attempt else { return };
+    let Some((batch, at)) = find(state, worker, attempt) else { return };
+    let (id, owner) = (batch.id(), batch.owner().to_owned());
+    let mut record = *batch.lane(attempt.lane).record.clone().expect("it has an attempt");
+    let lost = &mut record.attempts[at];
+    let (old, write_off) = (lost.cost.unwrap_or_default(), lost.write_off.take().unwrap_or_default());
+    let new = settle::cost_of(report, old.metered + old.notional, old.metered + old.presumed, write_off.notional);
+    (lost.cost, lost.unreported) = (new.if_any(), false);
+    if old == new && old.presumed == 0 {
+        return;
+    }
+    state.ledger.amend(write_off.day, (&owner, &lost.account), old, new, out);
+    record.cost = (record.cost.unwrap_or_default() + new - old).if_any();
+    state.worth_a_pass = true;
+    let batch = state.batch_mut(id);
+    batch.save_lane(attempt.lane, record, now, out);
+    batch.refresh(attempt.lane, now.wall);
+}

@@ -1,0 +1,73 @@
+//! `laneway plan`: this same core, in virtual time, with lanes that take and cost what their estimates say.
+
+mod remedies;
+mod stage;
+
+use std::sync::Arc;
+
+use laneway_proto::{BatchSettings, FleetSpec, Record, Rehearsal, WorkerView};
+use laneway_shared::text::count;
+use laneway_shared::time::{Now, micros};
+use stage::Stage;
+
+use super::{Asker, Config, Plan, load};
+
+pub struct Script {
+    /// The store as it stands, with the batches that compete and today's spending.
+    pub records: Vec<Record>,
+    /// In place of the store's.
+    pub fleet: Option<FleetSpec>,
+    pub workers: Vec<WorkerView>,
+    pub asker: Asker,
+    pub settings: BatchSettings,
+    pub plan: Arc<Plan>,
+    pub now: Now,
+}
+
+/// What a remedy may change.
+#[derive(Clone)]
+struct Setup {
+    fleet: FleetSpec,
+    workers: Vec<WorkerView>,
+    settings: BatchSettings,
+}
+
+pub fn rehearse(script: &Script) -> Result<Rehearsal, String> {
+    let stored = || loaded(script).map(|state| FleetSpec::clone(&state.fleet()));
+    let fleet = script.fleet.clone().map_or_else(stored, Ok)?;
+    let setup = Setup { fleet, workers: script.workers.clone(), settings: script.settings.clone() };
+    let outcome = Stage::set(script, &setup)?.play();
+    let (critical_path, critical_path_us) = critical_path(&script.plan);
+    Ok(Rehearsal {
+        started_at: script.now.wall.0,
+        took_us: micros(outcome.took),
+        critical_path,
+        critical_path_us,
+        lost_us: outcome.lost.iter().map(|(code, time)| ((*code).into(), micros(*time))).collect(),
+        remedies: remedies::try_all(script, &setup, &outcome),
+        assumptions: assumptions(script).chain(outcome.assumptions).collect(),
+        batch: Some(outcome.batch),
+    })
+}
+
+fn loaded(script: &Script) -> Result<super::State, String> {
+    let loaded = load(Config::default(), 0, true, script.records.clone(), script.now);
+    loaded.map(|loaded| loaded.state).map_err(|damage| damage.to_string())
+}
+
+/// The longest chain by the estimates, which no fleet can beat, and its length.
+fn critical_path(plan: &Plan) -> (Vec<String>, u64) {
+    let longest =
+        |lanes: &mut dyn Iterator<Item = u32>| lanes.min_by_key(|&lane| std::cmp::Reverse(plan.lane(lane).path));
+    let first = longest(&mut plan.all());
+    let chain = std::iter::successors(first, |&lane| longest(&mut plan.dependents.of(lane).iter().copied()));
+    (chain.map(|lane| plan.lane(lane).id.to_string()).collect(), first.map_or(0, |lane| plan.lane(lane).path))
+}
+
+fn assumptions(Script { plan, workers, .. }: &Script) -> impl Iterator<Item = String> {
+    let slots: u32 = workers.iter().filter_map(|worker| worker.capacity).map(|capacity| capacity.slots).sum();
+    let room = format!("{} with {} in all", count(workers.len(), "worker"), count(slots, "slot"));
+    let unknown = plan.all().filter(|&lane| plan.spec(lane).estimate_us == 0).count();
+    let guessed = (unknown > 0).then(|| format!("{} with no `estimate` counted as 1s each", count(unknown, "lane")));
+    [room, "every lane succeeds at its first attempt, and costs its `cost.estimate`".into()].into_iter().chain(guessed)
+}

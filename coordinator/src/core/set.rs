@@ -1,0 +1,69 @@
+//! A batch's settings, as `set` and a changed file alter them.
+
+use std::time::Duration;
+
+use laneway_proto::{BatchRecord, BatchSettings, Maintenance};
+use laneway_shared::time::Wall;
+use laneway_shared::units::WHOLE;
+
+use super::Refusal;
+
+/// What `maintenance: {}` stands for.
+pub const MAINTENANCE: Maintenance = Maintenance { share: WHOLE / 4, when_idle: true };
+
+/// False if there is no such field.
+fn copy(field: &str, from: &BatchSettings, to: &mut BatchSettings) -> bool {
+    let (breaker, maintenance) = (from.breaker.unwrap_or_default(), from.maintenance.unwrap_or(MAINTENANCE));
+    match field {
+        "parallel" => to.parallel = from.parallel,
+        "budget.usd" => to.budget = from.budget,
+        "deadline" => (to.deadline, to.deadline_in_us) = (from.deadline, from.deadline_in_us),
+        "breaker" => to.breaker = from.breaker,
+        "breaker.errors" => {
+            to.breaker =
+                Some(laneway_proto::Breaker { errors: breaker.errors, off: false, ..to.breaker.unwrap_or_default() })
+        }
+        "breaker.within" => to.breaker.get_or_insert_default().within_us = breaker.within_us,
+        "maintenance" => to.maintenance = from.maintenance,
+        "maintenance.share" => to.maintenance.get_or_insert(MAINTENANCE).share = maintenance.share,
+        "maintenance.when_idle" => to.maintenance.get_or_insert(MAINTENANCE).when_idle = maintenance.when_idle,
+        _ => return false,
+    }
+    true
+}
+
+/// A deadline that is a length of time starts now.
+pub fn start_clock(mut settings: BatchSettings, now: Wall) -> BatchSettings {
+    if let Some(length) = settings.deadline_in_us.take() {
+        settings.deadline = (now + Duration::from_micros(length)).0;
+    }
+    settings
+}
+
+pub fn with_fields(
+    old: &BatchSettings,
+    fields: &[String],
+    new: &BatchSettings,
+    now: Wall,
+) -> Result<BatchSettings, Refusal> {
+    let mut settings = old.clone();
+    match fields.iter().find(|field| !copy(field, new, &mut settings)) {
+        Some(field) => Err(Refusal::Conflict(format!("`{field}` is not a setting that can be changed"))),
+        None => Ok(start_clock(settings, now)),
+    }
+}
+
+/// Takes what has changed in the file. The rest stays, since `set` may have changed it.
+pub fn refile(header: &mut BatchRecord, new: BatchSettings, now: Wall) {
+    let mut settings = header.settings.take().unwrap_or_default();
+    let filed = header.filed.take().unwrap_or_else(|| settings.clone());
+    for field in ["parallel", "budget.usd", "deadline", "breaker", "maintenance"] {
+        let mut probe = filed.clone();
+        copy(field, &new, &mut probe);
+        if probe != filed || (field == "deadline" && new.deadline_in_us.is_some()) {
+            copy(field, &new, &mut settings);
+        }
+    }
+    (settings.after_failure, settings.dir) = (new.after_failure, new.dir.clone());
+    (header.settings, header.filed) = (Some(start_clock(settings, now)), Some(new));
+}

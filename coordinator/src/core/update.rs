@@ -1,0 +1,68 @@
+//! A batch's file has changed: what becomes of its lanes. They keep their positions, since stored records go by those.
+
+use laneway_proto::{Growth, LaneSpec, LaneState};
+use laneway_shared::states::{Word, is_satisfied};
+use laneway_shared::time::Wall;
+
+use super::Plan;
+use super::batch::Batch;
+
+fn is_set(batch: &Batch, lane: u32) -> Option<LaneState> {
+    batch.lane(lane).phase.state().filter(|&state| is_satisfied(state) || state == LaneState::Running)
+}
+
+/// The new plan, if it differs. For a `run` the file is the whole batch; under `submit --update` it only adds and changes.
+pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, String> {
+    let old = &batch.plan;
+    if newer.encoded() == old.encoded() {
+        return Ok(None);
+    }
+    let mut specs: Vec<LaneSpec> = old.all().map(|lane| old.spec(lane)).collect();
+    let is_from_the_file = |spec: &LaneSpec| spec.growth.as_ref().is_none_or(|growth| growth.depth == 0);
+    for spec in specs.iter_mut().filter(|spec| batch.is_local() && is_from_the_file(spec)) {
+        (spec.needs, spec.dropped) = (Vec::new(), true);
+    }
+    let joining = Growth { joined_at: now.0, joined_epoch: batch.epoch(), ..Growth::default() };
+    let mut place = |lane| {
+        old.position(&newer.lane(lane).id).unwrap_or_else(|| {
+            specs.push(LaneSpec { growth: Some(joining.clone()), ..LaneSpec::default() });
+            specs.len() as u32 - 1
+        })
+    };
+    let places: Vec<u32> = newer.all().map(&mut place).collect();
+    for (lane, &at) in newer.all().zip(&places) {
+        let (new, spec) = (newer.spec(lane), &mut specs[at as usize]);
+        let state = old.all().contains(&at).then(|| is_set(batch, at)).flatten();
+        // What a split lane needs, its dependents wait for.
+        let needs =
+            new.needs.iter().filter(|_| state != Some(LaneState::Split)).map(|&need| places[need as usize]).collect();
+        if batch.is_local() || state.is_none() {
+            *spec = LaneSpec { growth: spec.growth.take(), ..new };
+        }
+        spec.needs = needs;
+    }
+    let dropped: Vec<bool> = specs.iter().map(|spec| spec.dropped).collect();
+    for spec in &mut specs {
+        let found = spec.growth.as_mut().map(|growth| &mut growth.needs);
+        found.into_iter().chain([&mut spec.needs]).for_each(|needs| needs.retain(|&need| !dropped[need as usize]));
+    }
+    Ok(Some(Plan::from_specs(&specs)?).filter(|plan| plan.encoded() != old.encoded()))
+}
+
+/// What `newer` asks for too late.
+pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
+    let work = |spec: LaneSpec| (spec.argv, spec.env, spec.dir);
+    let too_late = |lane: u32| {
+        let (state, id) = (is_set(batch, lane)?, &batch.plan.lane(lane).id);
+        match newer.position(id) {
+            Some(new) if work(newer.spec(new)) == work(batch.plan.spec(lane)) => None,
+            Some(_) => Some(format!("`{id}` has changed in the file, but stays {} in its old form", state.word())),
+            None if state == LaneState::Running && batch.is_local() && batch.plan.spec(lane).growth.is_none() => {
+                Some(format!("`{id}` is no longer in the file, but still runs"))
+            }
+            None => None,
+        }
+    };
+    let lanes = if newer.encoded() == batch.plan.encoded() { 0..0 } else { batch.plan.all() };
+    lanes.filter_map(too_late).take(20).collect()
+}

@@ -1,0 +1,103 @@
+//! The fleet file and the lanes that a seed draws. A lane's command is the script of what it does.
+
+use fastrand::Rng;
+use laneway_proto::amount::Of;
+use laneway_proto::{
+    AccountSpec, AddedLane, Amount, Ending, FleetSpec, Grant, LaneSpec, PoolItem, PoolSpec, Reading, Report, Said,
+};
+use laneway_shared::money::Usd;
+
+use super::world::{MS, SECOND};
+
+pub fn cap(rng: &mut Rng) -> Option<u64> {
+    rng.bool().then(|| rng.u64(..400))
+}
+
+pub fn fleet(rng: &mut Rng) -> FleetSpec {
+    let mut account = |name: &str, subscription: bool| AccountSpec {
+        name: name.into(),
+        subscription,
+        groups: vec!["all".into()],
+        concurrency: Some(rng.u32(1..5)),
+        day_usd: cap(rng).filter(|_| !subscription),
+        ..AccountSpec::default()
+    };
+    let accounts = vec![account("api", false), account("spare", false), account("plan", true)];
+    let items = (0..rng.u32(1..3)).map(|id| PoolItem { id: id.to_string(), ..PoolItem::default() }).collect();
+    let short = ["defer_delay", "host_busy_delay", "sick_rest", "warm_up", "usage_limit_hold", "rate_limit_delay"];
+    FleetSpec {
+        accounts,
+        day_usd: cap(rng).map(|cap| cap * 2),
+        pools: [("pool".into(), PoolSpec { items })].into(),
+        settings: short.map(|name| (name.into(), SECOND)).into(),
+        ..FleetSpec::default()
+    }
+}
+
+/// Its words are how long it works, how many attempts end badly and in which way, and what it spends at each step.
+pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
+    let longest = rng.choice([200 * MS, 3 * SECOND, 12 * SECOND]).unwrap();
+    let script =
+        [rng.u64(1..longest), rng.choice([0, 0, 0, 1, 1, 2]).unwrap(), rng.u64(..12), rng.u64(..20) * rng.u64(..2)];
+    let mut sometimes = |name: &str| Vec::from_iter((rng.u32(..6) == 0).then(|| name.to_owned()));
+    let (pools, locks, prefix) = (sometimes("pool"), sometimes("lock"), sometimes("prefix").concat());
+    LaneSpec {
+        id: format!("l{position}"),
+        argv: script.map(|number| number.to_string()).into(),
+        needs: (0..position).filter(|_| rng.u32(..5) == 0).collect(),
+        priority: Some(rng.u32(..=4)),
+        memory: (rng.u32(..4) == 0).then(|| Amount { of: Some(Of::Exactly(rng.u64(..1200))) }),
+        retries: rng.u32(..2),
+        on_lost: rng.choice([0, 0, 0, 0, 1, 2]).unwrap(),
+        accounts: rng
+            .choice(["", "", "api", "all"])
+            .filter(|name| !name.is_empty())
+            .into_iter()
+            .map(Into::into)
+            .collect(),
+        cost_estimate: rng.u64(..100) * rng.u64(..2),
+        cost_max: cap(rng).filter(|_| rng.bool()),
+        maintenance: rng.u32(..4) == 0,
+        pools,
+        locks,
+        prefix,
+        ..LaneSpec::default()
+    }
+}
+
+pub struct Part {
+    pub work: u64,
+    pub step: Usd,
+    pub report: Report,
+}
+
+/// What this attempt does. `now` is its machine's wall clock.
+pub fn part(grant: &Grant, now: i64) -> Part {
+    let spec = grant.spec.as_ref().expect("it has a spec");
+    let [work, bad_attempts, how, step] = [0, 1, 2, 3].map(|word| spec.argv[word].parse::<u64>().unwrap());
+    let deferred = |code: &str| (Ending::Deferred, Said { code: code.into(), ..Said::default() });
+    let adding = |ending| {
+        let argv = [work / 2, 0, 0, step].map(|number| number.to_string()).into();
+        let spec = Some(LaneSpec { id: format!("{}-{}", spec.id, grant.number), argv, ..spec.clone() });
+        (ending, Said { lanes: vec![AddedLane { spec, needs: Vec::new() }], ..Said::default() })
+    };
+    let (ending, mut said) = match how {
+        _ if u64::from(grant.number) > bad_attempts => (Ending::Succeeded, Said::default()),
+        0 | 1 => deferred("usage_limit"),
+        2 => deferred("rate_limit"),
+        3 => deferred("host_busy"),
+        4 => deferred("whim"),
+        5 => adding(Ending::Split),
+        6 => adding(Ending::Blocked),
+        7 => adding(Ending::Succeeded),
+        8 => (Ending::Error, Said::default()),
+        _ => (Ending::Failed, Said::default()),
+    };
+    let reading = Reading { used: (work % 100_000) as u32, resets_at: now + (work + 2 * SECOND) as i64 };
+    said.windows.insert("window".into(), reading);
+    Part {
+        work,
+        step: Usd(step),
+        report: Report { ending: ending.into(), said: Some(said.into()), ..Report::default() },
+    }
+}

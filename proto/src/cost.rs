@@ -1,0 +1,35 @@
+//! Sums of costs, which must be defined beside the type. They stop at their bounds.
+
+use std::ops::{Add, Sub};
+
+use crate::Cost;
+
+impl Cost {
+    fn zip(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+        Self {
+            metered: join(self.metered, other.metered),
+            unmetered: join(self.unmetered, other.unmetered),
+            presumed: join(self.presumed, other.presumed),
+            notional: join(self.notional, other.notional),
+        }
+    }
+
+    /// `None` for no cost at all, which then takes no room in a record.
+    pub fn if_any(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+}
+
+impl Add for Cost {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Cost {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}

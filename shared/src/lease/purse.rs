@@ -1,0 +1,49 @@
+//! What one attempt may spend, and its requests that wait for the leader.
+
+use std::collections::VecDeque;
+
+use laneway_proto::Tally;
+
+use crate::ids::Fence;
+use crate::money::Usd;
+use crate::time::Boot;
+
+/// Names one request to spend. It is never 0, and a worker's process never uses one twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket(pub u64);
+
+pub struct Ask {
+    pub ticket: Ticket,
+    pub amount: Usd,
+    pub since: Boot,
+}
+
+#[derive(Default)]
+pub struct Purse {
+    /// A running total, like what is spent.
+    pub reserved: Usd,
+    /// Served in order. Each is a process of the lane that waits, which is what bounds them.
+    pub asks: VecDeque<Ask>,
+    /// The last amount that was refused.
+    pub refused: Usd,
+    pub warm: bool,
+}
+
+impl Purse {
+    /// The first request, if the reservation covers it.
+    pub fn take_covered(&mut self, spent: Usd) -> Option<Ask> {
+        self.asks.pop_front_if(|ask| spent + ask.amount <= self.reserved)
+    }
+
+    /// Refuses the first request, if it is the one meant.
+    pub fn refuse(&mut self, is_meant: impl FnOnce(&Ask) -> bool) -> Option<Ticket> {
+        let ask = self.asks.pop_front_if(|ask| is_meant(ask))?;
+        self.refused = ask.amount;
+        Some(ask.ticket)
+    }
+
+    pub fn tally(&self, fence: Fence, spent: Usd) -> Tally {
+        let (wants, ask) = self.asks.front().map_or((0, 0), |ask| ((spent + ask.amount).0, ask.ticket.0));
+        Tally { fence: fence.0, spent: spent.0, wants, ask, warm: self.warm }
+    }
+}

@@ -1,0 +1,82 @@
+//! Spending within a lease: a lane gets only what is reserved, and its worker asks the leader for more.
+
+use laneway_proto::spool_entry::Entry;
+use laneway_proto::{Allowance, Tally, from_worker};
+
+use super::purse::{Ask, Ticket};
+use super::{Command, Holder, Stage, spool};
+use crate::ids::Fence;
+use crate::money::Usd;
+use crate::time::Boot;
+
+impl Holder {
+    /// A [`Command::Answer`] follows, now or later, unless the attempt ends first.
+    pub fn spend(&mut self, now: Boot, fence: Fence, ticket: Ticket, amount: Usd) {
+        match self.attempts.get_mut(&fence).filter(|attempt| matches!(attempt.stage, Stage::Started { .. })) {
+            Some(attempt) => attempt.purse.asks.push_back(Ask { ticket, amount, since: now }),
+            None => return self.commands.push(Command::Answer(ticket, Err("its attempt is over".into()))),
+        }
+        self.serve(fence);
+    }
+
+    /// Nobody waits for the answer any more.
+    pub fn withdraw(&mut self, fence: Fence, ticket: Ticket) {
+        if let Some(attempt) = self.attempts.get_mut(&fence) {
+            attempt.purse.asks.retain(|ask| ask.ticket != ticket);
+            self.serve(fence);
+        }
+    }
+
+    /// The attempt has had its first response.
+    pub fn warm(&mut self, fence: Fence) {
+        if self.attempts.get_mut(&fence).is_some_and(|attempt| !std::mem::replace(&mut attempt.purse.warm, true)) {
+            self.serve(fence);
+        }
+    }
+
+    pub(super) fn allow(&mut self, allowance: Allowance) {
+        let fence = Fence(allowance.fence);
+        let Some(attempt) = self.attempts.get_mut(&fence) else { return };
+        let reserved = attempt.purse.reserved.max(Usd(allowance.reserved));
+        let grew = std::mem::replace(&mut attempt.purse.reserved, reserved) < reserved;
+        let refused = attempt.purse.refuse(|ask| !allowance.refusal.is_empty() && ask.ticket.0 == allowance.ask);
+        self.commands.extend(refused.map(|ticket| Command::Answer(ticket, Err(allowance.refusal))));
+        if grew || refused.is_some() {
+            self.serve(fence);
+        }
+    }
+
+    /// Tells a new leader what its predecessor may not have stored.
+    pub(super) fn tally_again(&mut self) {
+        let has_news = |attempt: &super::Attempt| {
+            attempt.spooled.spent > Usd::ZERO || attempt.purse.warm || !attempt.purse.asks.is_empty()
+        };
+        self.fences(has_news).into_iter().for_each(|fence| self.serve(fence));
+    }
+
+    /// With no leader, a lane is frozen while it waits. One that is never frozen is refused after a lease time.
+    pub(super) fn refuse_unanswered(&mut self, now: Boot) {
+        let (ttl, alone_since) = (self.ttl, self.connected_at);
+        for fence in self.fences(|attempt| attempt.until == Boot::NEVER && !attempt.purse.asks.is_empty()) {
+            let purse = &mut self.attempts.get_mut(&fence).expect("it was just found").purse;
+            if let Some(ticket) = purse.refuse(|ask| now - ask.since.max(alone_since) > ttl) {
+                let cause = "no coordinator can be reached, so the budget cannot be checked";
+                self.commands.push(Command::Answer(ticket, Err(cause.into())));
+                self.serve(fence);
+            }
+        }
+    }
+
+    fn serve(&mut self, fence: Fence) {
+        let running = |attempt: &&mut super::Attempt| matches!(attempt.stage, Stage::Started { .. });
+        let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
+        let spent = &mut attempt.spooled.spent;
+        while let Some(ask) = attempt.purse.take_covered(*spent) {
+            *spent = *spent + ask.amount;
+            let entry = Entry::Spent(Tally { fence: fence.0, spent: spent.0, ..Tally::default() });
+            self.commands.extend([Command::Spool(spool::encode(entry)), Command::Answer(ask.ticket, Ok(()))]);
+        }
+        let tally = attempt.purse.tally(fence, *spent);
+        self.send(from_worker::Message::Tally(tally));
+    }
+}

@@ -1,0 +1,313 @@
+//! Why a lane waits. The scheduler returns these values, and every explanation prints them.
+
+mod account;
+mod budget;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use account::{AccountBar, Bar};
+pub use budget::{Cap, Shortfall};
+
+use crate::text::count;
+use crate::time::Wall;
+use crate::units::{show_cpus, show_duration, show_size};
+
+type Name = Arc<str>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Dependency {
+        on: Name,
+        state: &'static str,
+        others: u32,
+    },
+    /// Stands for all the lanes of a batch that wait on others.
+    Dependencies,
+    Parallel {
+        batch: Name,
+        limit: u32,
+    },
+    NoWorker,
+    /// The batch belongs to a `run` whose worker is not there.
+    NoRun {
+        file: Name,
+    },
+    NoLabels {
+        labels: Arc<[String]>,
+    },
+    Draining {
+        worker: Name,
+    },
+    Slots {
+        busy: u32,
+        workers: u32,
+    },
+    Cpus {
+        wants: u64,
+        free: u64,
+        of: u64,
+        worker: Name,
+    },
+    Memory {
+        wants: u64,
+        free: u64,
+        of: u64,
+        worker: Name,
+    },
+    ShortOfMemory {
+        worker: Name,
+    },
+    /// Larger than every worker, and none is empty.
+    Oversized {
+        memory: bool,
+        worker: Name,
+        running: u32,
+    },
+    /// The worker runs an oversized lane, or is kept clear for a large one.
+    KeptClear {
+        worker: Name,
+    },
+    RetryDelay {
+        attempt: u32,
+        until: Wall,
+    },
+    /// `code` is the lane's own word for what put it off.
+    Deferred {
+        attempt: u32,
+        code: Name,
+        until: Wall,
+    },
+    HostBusy {
+        worker: Name,
+        until: Wall,
+    },
+    Sick {
+        worker: Name,
+        until: Option<Wall>,
+    },
+    Pool {
+        pool: Name,
+        items: u32,
+    },
+    /// The holder is not named if it is another owner's.
+    Lock {
+        lock: Name,
+        holder: Option<(Name, Name)>,
+    },
+    Account(Box<AccountBar>),
+    /// The fleet file has no such account, or not for this owner.
+    NoAccount {
+        names: Arc<[String]>,
+    },
+    Budget(Box<Shortfall>),
+    WarmUp {
+        prefix: Name,
+        until: Wall,
+    },
+    MaintenanceShare {
+        batch: Name,
+        /// In millionths.
+        share: u32,
+        starts: u32,
+        maintenance_starts: u32,
+        parked: bool,
+    },
+    /// `file` is empty unless the batch belongs to a `run`.
+    Paused {
+        batch: Name,
+        file: Name,
+    },
+    OwnerPaused {
+        owner: Name,
+    },
+    AllPaused,
+    Breaker {
+        batch: Name,
+        errors: u32,
+        within: Duration,
+    },
+    Deadline {
+        batch: Name,
+        at: Wall,
+    },
+    WorkerLost {
+        worker: Name,
+        batch: Name,
+        lane: Name,
+    },
+    StoreFull,
+    Queued,
+}
+
+impl Reason {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Dependency { .. } | Self::Dependencies => "dependency",
+            Self::Parallel { .. } => "parallel",
+            Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => "no_worker",
+            Self::Sick { .. } => "no_worker",
+            Self::Slots { .. } => "slots",
+            Self::Cpus { .. } | Self::Oversized { memory: false, .. } => "cpus",
+            Self::Memory { .. } | Self::ShortOfMemory { .. } | Self::Oversized { memory: true, .. } => "memory",
+            Self::Pool { .. } => "pool",
+            Self::Lock { .. } => "lock",
+            Self::Account(account) => account.bar.code(),
+            Self::NoAccount { .. } => "account_out",
+            Self::Budget(_) => "budget",
+            Self::WarmUp { .. } => "warm_up",
+            Self::MaintenanceShare { .. } => "maintenance_share",
+            Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => "retry_delay",
+            Self::Paused { .. } | Self::OwnerPaused { .. } | Self::AllPaused => "paused",
+            Self::Breaker { .. } => "breaker",
+            Self::Deadline { .. } => "deadline",
+            Self::WorkerLost { .. } => "worker_lost",
+            Self::KeptClear { .. } | Self::StoreFull | Self::Queued => "queued",
+        }
+    }
+
+    /// When the clock alone ends it.
+    pub fn until(&self) -> Option<Wall> {
+        match self {
+            Self::RetryDelay { until, .. } | Self::Deferred { until, .. } | Self::WarmUp { until, .. } => Some(*until),
+            Self::HostBusy { until, .. } => Some(*until),
+            Self::Sick { until, .. } => *until,
+            Self::Account(account) => account.bar.until(),
+            Self::Budget(short) => short.until,
+            _ => None,
+        }
+    }
+
+    pub fn to_wire(&self) -> laneway_proto::Reason {
+        let until = self.until().map_or(0, |until| until.0);
+        laneway_proto::Reason { code: self.code().into(), message: self.to_string(), until }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dependency { on, state, others: 0 } => write!(f, "needs `{on}`, which is {state}"),
+            Self::Dependency { on, state, others } => write!(f, "needs `{on}`, which is {state}, and {others} more"),
+            Self::Dependencies => write!(f, "other lanes must end first"),
+            Self::Parallel { batch, limit } => {
+                write!(f, "{batch} already runs {}, all that its `parallel: {limit}` allows; ", count(*limit, "lane"))?;
+                write!(f, "`laneway set {batch} parallel={}` raises it", limit.saturating_mul(2))
+            }
+            Self::NoWorker => write!(f, "no worker is connected; start one with `laneway worker`"),
+            Self::NoRun { file } => {
+                write!(f, "the worker of this run is not connected; `laneway run {file}` starts it")
+            }
+            Self::NoLabels { labels } => write!(
+                f,
+                "no connected worker has {}; start one with `laneway worker --label {}`",
+                labels.join(" and "),
+                labels.join(" --label ")
+            ),
+            Self::Draining { worker } => {
+                write!(f, "every worker that could run it is draining; `laneway undrain {worker}`, or start another")
+            }
+            Self::Slots { busy, workers } => write!(
+                f,
+                "no slot is free ({busy} busy on {}); raise `--slots`, or add a worker",
+                count(*workers, "worker")
+            ),
+            Self::Cpus { wants, free, of, worker } => {
+                let [wants, free, of] = [*wants, *free, *of].map(show_cpus);
+                write!(f, "needs {wants} CPUs, and `{worker}` has {free} of {of} free; raise `--cpus`, or add a worker")
+            }
+            Self::Memory { wants, free, of, worker } => {
+                let [wants, free, of] = [*wants, *free, *of].map(show_size);
+                write!(f, "needs {wants}, and `{worker}` has {free} of {of} free; raise `--memory`, or add a worker")
+            }
+            Self::ShortOfMemory { worker } => write!(
+                f,
+                "the machine of `{worker}` has less free memory than its `--min-free-memory`; free some, or add a worker"
+            ),
+            Self::Oversized { memory, worker, running } => write!(
+                f,
+                "needs more {} than any worker has, so it runs alone; `{worker}` still runs {}",
+                if *memory { "memory" } else { "CPUs" },
+                count(*running, "lane")
+            ),
+            Self::KeptClear { worker } => write!(f, "`{worker}` is kept clear for a larger lane, which goes first"),
+            Self::RetryDelay { attempt, until } => write!(f, "attempt {attempt} failed; the next may start at {until}"),
+            Self::Deferred { attempt, code, until } => {
+                write!(f, "attempt {attempt} was deferred ({code}); the next may start at {until}")
+            }
+            Self::HostBusy { worker, until } => {
+                write!(f, "it found `{worker}` busy, and tries again at {until}, or at once on another worker")
+            }
+            Self::Sick { worker, until } => {
+                write!(f, "lanes keep ending in errors on `{worker}`, so it is ")?;
+                match until {
+                    Some(until) => write!(f, "out of use until {}", until.to_the_second())?,
+                    None => write!(f, "being tried with one lane")?,
+                }
+                write!(f, "; if it is mended, `laneway undrain {worker}`")
+            }
+            Self::Pool { pool, items: 0 } => {
+                write!(f, "the pool `{pool}` has no items; add one to the fleet file, and `laneway apply` it")
+            }
+            Self::Pool { pool, items } => write!(
+                f,
+                "the pool `{pool}` has {} and none is free; add one to the fleet file, and `laneway apply` it",
+                count(*items, "item")
+            ),
+            Self::Lock { lock, holder: Some((batch, lane)) } => write!(
+                f,
+                "`{lane}` of {batch} holds the lock `{lock}` until it ends; `laneway cancel {batch} {lane}` frees it"
+            ),
+            Self::Lock { lock, holder: None } => {
+                write!(f, "another owner's lane holds the lock `{lock}` until it ends")
+            }
+            Self::Account(account) => account.fmt(f),
+            Self::NoAccount { names } => write!(
+                f,
+                "the fleet no longer has `{}` for this owner; put it in the fleet file, and `laneway apply` it",
+                names.join("` or `")
+            ),
+            Self::Budget(short) => short.fmt(f),
+            Self::WarmUp { prefix, until } => write!(
+                f,
+                "1 lane is warming the prefix `{prefix}`; the rest follow its `laneway lane warm`, its end, or {}",
+                until.to_the_second()
+            ),
+            Self::MaintenanceShare { batch, share, starts, maintenance_starts, parked } => {
+                let share = f64::from(*share) / 1e6;
+                write!(f, "maintenance has had {maintenance_starts} of {}, ", count(*starts, "start"))?;
+                match parked {
+                    true => write!(f, "all that its share of {share} allows; `laneway resume {batch}` runs the rest"),
+                    false => write!(f, "and its share is {share}; `laneway set {batch} maintenance.share=1` lifts it"),
+                }
+            }
+            Self::Paused { batch, file } if file.is_empty() => {
+                write!(f, "{batch} is paused; `laneway resume {batch}` goes on")
+            }
+            Self::Paused { file, .. } => write!(f, "the run was interrupted; `laneway run {file}` goes on with it"),
+            Self::OwnerPaused { owner } => {
+                write!(f, "the owner `{owner}` is paused; `laneway resume --owner {owner}` goes on")
+            }
+            Self::AllPaused => write!(f, "the whole fleet is paused; `laneway resume --all` goes on"),
+            Self::Breaker { batch, errors, within } => write!(
+                f,
+                "the breaker tripped at {} within {}; mend the cause, then `laneway resume {batch}`",
+                count(*errors, "error"),
+                show_duration(*within)
+            ),
+            Self::Deadline { batch, at } => write!(
+                f,
+                "the deadline passed at {}; `laneway set {batch} deadline=2h` moves it, `laneway resume {batch}` lifts it",
+                at.to_the_second()
+            ),
+            Self::WorkerLost { worker, batch, lane } => write!(
+                f,
+                "`{worker}` is out of touch and may still be running it (`on_lost: wait`); \
+                 if it is gone for good, `laneway retry {batch} {lane}`"
+            ),
+            Self::StoreFull => write!(f, "the coordinator's store is full, so nothing new starts until it has room"),
+            Self::Queued => write!(f, "it is next in line"),
+        }
+    }
+}

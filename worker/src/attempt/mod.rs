@@ -1,0 +1,154 @@
+//! One attempt: its berth, its checkpoint, its steps, and at last what it leaves for the leader.
+
+mod environment;
+mod outcome;
+mod process;
+mod result_file;
+mod steps;
+mod stopwatch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use environment::Environment;
+use laneway_proto::{AttemptRef, Ending, Grant, Report};
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::{Why, fence_of};
+use laneway_shared::time::{Boot, micros};
+use outcome::report;
+use process::Processes;
+pub use result_file::ReadLanes;
+use tokio::sync::watch;
+
+use crate::berth::Berth;
+use crate::checkpoint::Checkpoint;
+use crate::disk::DiskWatch;
+use crate::hatch::Guests;
+use crate::link::Bulk;
+use crate::log::{Log, Sent};
+use crate::permits::{Permits, Presence};
+use crate::watchdog::Watchdog;
+
+/// What all attempts of a worker share.
+pub struct Context {
+    pub name: String,
+    pub home: PathBuf,
+    pub home_id: String,
+    pub binary: PathBuf,
+    /// It is the worker of a `run`.
+    pub is_local: bool,
+    pub watchdog: Watchdog,
+    pub bulk: Bulk,
+    pub permits: Arc<Permits>,
+    pub guests: Arc<Guests>,
+    pub disk: DiskWatch,
+    pub read_lanes: ReadLanes,
+}
+
+/// The lease's word on a running attempt.
+#[derive(Clone, Copy)]
+pub struct Control {
+    pub until: Boot,
+    pub end: Option<Why>,
+}
+
+/// What must reach the leader before the result does.
+pub struct Leavings {
+    berth: Berth,
+    checkpoint: Checkpoint,
+    log: Sent,
+}
+
+impl Leavings {
+    /// For an attempt that an earlier process of this worker ran, or that never started.
+    pub fn salvage(context: &Context, attempt: AttemptRef, berth: u32) -> Self {
+        let berth = Berth::new(&context.home, berth);
+        let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
+        Self { checkpoint: Checkpoint::new(berth.clone(), attempt, context.bulk.clone()), berth, log }
+    }
+
+    pub async fn ship(mut self, ending: Ending) {
+        let may_run_again = !matches!(ending, Ending::Succeeded | Ending::NotNeeded | Ending::Split);
+        if may_run_again && let Err(error) = self.checkpoint.save().await {
+            tracing::warn!("cannot save the checkpoint: {error:#}");
+        }
+        _ = self.log.await;
+        if let Err(error) = self.berth.clear().await {
+            tracing::warn!("cannot clear the attempt's folders: {error}");
+        }
+    }
+}
+
+pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Receiver<Control>) -> (Report, Leavings) {
+    let (began, began_awake) = (Boot::now(), Instant::now());
+    let (attempt, berth) = (grant.attempt.clone().unwrap_or_default(), Berth::new(&context.home, berth));
+    let mut checkpoint = Checkpoint::new(berth.clone(), attempt.clone(), context.bulk.clone());
+    let mut log = Log::new(&context.home, attempt, context.bulk.clone());
+    let presence = Presence::new(context.permits.clone());
+    context.guests.admit(fence_of(&grant.attempt), presence.clone());
+    let ran = prepare_and_run(context, &grant, (&berth, &mut checkpoint, &mut log), control, &presence).await;
+    context.guests.dismiss(fence_of(&grant.attempt));
+    let mut report =
+        ran.unwrap_or_else(|error| Report { unstarted: true, ..report(Ending::Error, format!("{error:#}")) });
+    if let Some(fault) = &log.fault {
+        outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));
+    }
+    let took = Boot::now() - began;
+    report.phases = presence.leave();
+    report.progressed = report.ending() == Ending::Deferred && checkpoint.has_changed().await;
+    report.log_bytes = Some(log.bytes());
+    report.took_us = micros(took).max(1);
+    // Only one of the two clocks counts a suspend.
+    report.slept = took > began_awake.elapsed() + Duration::from_secs(1);
+    (report, Leavings { berth, checkpoint, log: log.end() })
+}
+
+fn ended_for(why: Why) -> Report {
+    report(why.ending().0, why.ending().1)
+}
+
+/// An error means that no step has run.
+async fn prepare_and_run(
+    context: &Context,
+    grant: &Grant,
+    (berth, checkpoint, log): (&Berth, &mut Checkpoint, &mut Log),
+    mut control: watch::Receiver<Control>,
+    presence: &Presence,
+) -> Result<Report> {
+    let environment = Environment::new(context, grant, berth)?;
+    berth.clear().await.context("cannot make the attempt's folders")?;
+    let fetch = async {
+        context.disk.make_room(&context.home, &grant.withheld).await;
+        if grant.number > 1 { checkpoint.fetch().await.map(Some) } else { Ok(None) }
+    };
+    let fetched = tokio::select! {
+        biased;
+        file = fetch => file.context("cannot restore the checkpoint")?,
+        _ = control.wait_for(|control| control.end.is_some()) => None,
+    };
+    if let Some(file) = fetched {
+        checkpoint.unpack(file).await.context("cannot restore the checkpoint")?;
+    }
+    let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
+    let processes = Processes::new(context, fence, spec, environment, control, presence, log);
+    let every = (Duration::from_micros(grant.ttl_us) / 5).min(Duration::from_secs(5));
+    tokio::select! {
+        report = steps::run(processes, berth) => Ok(report),
+        never = keep_saving(checkpoint, every) => match never {},
+    }
+}
+
+/// A worker that is lost cannot upload anything, so the checkpoint goes up while the lane runs.
+async fn keep_saving(checkpoint: &mut Checkpoint, every: Duration) -> std::convert::Infallible {
+    let mut warned = false;
+    loop {
+        tokio::time::sleep(every).await;
+        if let Err(error) = checkpoint.save().await
+            && !std::mem::replace(&mut warned, true)
+        {
+            tracing::warn!("cannot save the checkpoint: {error:#}");
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! How a command ended, by its exit status.
+
+use std::path::Path;
+
+use laneway_proto::{Ending, Report};
+use laneway_shared::limits::DETAIL_BYTES;
+use laneway_shared::text::clip;
+
+use crate::watchdog::Exit;
+
+const KILLED: &str = "killed by signal";
+
+pub fn report(ending: Ending, detail: impl AsRef<str>) -> Report {
+    Report { ending: ending.into(), detail: clip(detail.as_ref(), DETAIL_BYTES).into_owned(), ..Report::default() }
+}
+
+pub fn add_detail(report: &mut Report, more: &str) {
+    let kept = clip(&report.detail, DETAIL_BYTES.saturating_sub(more.len() + 2).max(DETAIL_BYTES / 2));
+    report.detail = if kept.is_empty() { more.into() } else { format!("{kept}; {more}") };
+}
+
+/// Whether it had no chance to say what it cost. One that a person stopped is not held to have spent anything.
+pub fn was_killed(report: &Report) -> bool {
+    let by_signal = report.detail.starts_with(KILLED) || matches!(report.exit_code, Some(137 | 143));
+    matches!(report.ending(), Ending::TimedOut | Ending::Lost) || (report.ending() == Ending::Failed && by_signal)
+}
+
+pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
+    let cause = |errno| std::io::Error::from_raw_os_error(errno).kind();
+    let (ending, detail, exit_code) = match exit {
+        Exit::Code(0) => (Ending::Succeeded, String::new(), Some(0)),
+        Exit::Code(code) => (Ending::Failed, format!("exit code {code}"), Some(code)),
+        Exit::Signal(signal) => (Ending::Failed, format!("{KILLED} {signal}{}", signal_name(signal)), None),
+        // A command that cannot be run is the lane's own fault, and has the exit code that a shell would give it.
+        Exit::NoProgram(libc::ENOENT) => (Ending::Failed, format!("command not found: {program}"), Some(127)),
+        Exit::NoProgram(errno) => (Ending::Failed, format!("cannot run {program}: {}", cause(errno)), Some(126)),
+        Exit::NoFolder(libc::ENOENT) => (Ending::Failed, format!("its worker has no folder {}", dir.display()), None),
+        Exit::NoFolder(errno) => (Ending::Failed, format!("cannot enter {}: {}", dir.display(), cause(errno)), None),
+        Exit::NoProcess(errno) => return report(Ending::Error, format!("cannot start a process: {}", cause(errno))),
+        Exit::Unguarded | Exit::Expired => return report(Ending::Lost, "its worker's watchdog died"),
+    };
+    Report { exit_code, ..report(ending, detail) }
+}
+
+fn signal_name(signal: i32) -> &'static str {
+    match signal {
+        libc::SIGHUP => " (SIGHUP)",
+        libc::SIGINT => " (SIGINT)",
+        libc::SIGABRT => " (SIGABRT)",
+        libc::SIGKILL => " (SIGKILL), perhaps for want of memory",
+        libc::SIGSEGV => " (SIGSEGV)",
+        libc::SIGPIPE => " (SIGPIPE)",
+        libc::SIGTERM => " (SIGTERM)",
+        _ => "",
+    }
+}

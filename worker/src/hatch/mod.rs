@@ -1,0 +1,91 @@
+//! The Unix socket through which `laneway lane …` reaches the worker from inside a lane.
+//!
+//! A call is one line, `FENCE VERB [MICRODOLLARS]`, and its answer is `ok` or `no CAUSE`. After `heavy` or `yield` the
+//! caller runs its command and sends `done`, which is answered too. Hanging up undoes a call.
+
+mod server;
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use laneway_shared::money::Usd;
+use laneway_shared::state_dir::connect_socket;
+pub(crate) use server::{Errand, Guests, open};
+
+pub(crate) const SOCKET: &str = "LANEWAY_SOCKET";
+pub(crate) const FENCE: &str = "LANEWAY_FENCE";
+/// Set for a command that runs under a heavy permit, so that it takes no second one.
+pub const HEAVY: &str = "LANEWAY_HEAVY_HELD";
+
+pub(crate) fn socket(home: &Path) -> PathBuf {
+    home.join("lanes.sock")
+}
+
+#[derive(Clone, Copy)]
+pub enum Call {
+    Spend(Usd),
+    Warm,
+    Heavy,
+    Yield,
+}
+
+impl Call {
+    fn line(self, fence: &str) -> String {
+        match self {
+            Self::Spend(amount) => format!("{fence} spend {}\n", amount.0),
+            Self::Warm => format!("{fence} warm\n"),
+            Self::Heavy => format!("{fence} heavy\n"),
+            Self::Yield => format!("{fence} yield\n"),
+        }
+    }
+
+    fn parse(line: &str) -> Option<(u64, Self)> {
+        let (fence, call) = line.trim_end().split_once(' ')?;
+        let call = match call {
+            "warm" => Self::Warm,
+            "heavy" => Self::Heavy,
+            "yield" => Self::Yield,
+            _ => Self::Spend(Some(Usd(call.strip_prefix("spend ")?.parse().ok()?)).filter(|usd| *usd <= Usd::ABSURD)?),
+        };
+        Some((fence.parse().ok()?, call))
+    }
+}
+
+/// The lane's end.
+pub struct Caller {
+    socket: PathBuf,
+    fence: String,
+}
+
+/// A call that was answered with yes.
+pub struct Granted(BufReader<UnixStream>);
+
+impl Caller {
+    /// `None` outside a lane.
+    pub fn from_env() -> Option<Self> {
+        Some(Self { socket: std::env::var_os(SOCKET)?.into(), fence: std::env::var(FENCE).ok()? })
+    }
+
+    pub fn call(&self, call: Call) -> Result<Granted, String> {
+        let stream = connect_socket(&self.socket).map_err(|error| format!("its worker cannot be reached: {error}"))?;
+        let mut granted = Granted(BufReader::new(stream));
+        granted.exchange(&call.line(&self.fence)).map(|()| granted)
+    }
+}
+
+impl Granted {
+    /// Returns once the lane may do local work again.
+    pub fn finish(mut self) -> Result<(), String> {
+        self.exchange("done\n")
+    }
+
+    fn exchange(&mut self, line: &str) -> Result<(), String> {
+        let mut answer = String::new();
+        _ = self.0.get_mut().write_all(line.as_bytes()).and_then(|()| self.0.read_line(&mut answer));
+        match answer.trim_end() {
+            "ok" => Ok(()),
+            other => Err(other.strip_prefix("no ").unwrap_or("its worker did not answer").into()),
+        }
+    }
+}

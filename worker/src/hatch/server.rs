@@ -1,0 +1,133 @@
+//! The worker's end of the hatch.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::Ticket;
+use laneway_shared::money::Usd;
+use laneway_shared::state_dir::with_short_path;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::Call;
+use crate::permits::Presence;
+
+/// A lane that waits longer than this for money is not doing local work.
+const BRIEF: Duration = Duration::from_secs(1);
+const OVER: &str = "its attempt is over";
+
+/// What the lease logic must hear of.
+pub enum Errand {
+    Spend(Fence, Ticket, Usd, oneshot::Sender<Result<(), String>>),
+    Withdraw(Fence, Ticket),
+    Warm(Fence),
+}
+
+/// The attempts that may call.
+#[derive(Default)]
+pub struct Guests(Mutex<HashMap<Fence, Arc<Presence>>>);
+
+impl Guests {
+    pub fn admit(&self, fence: Fence, presence: Arc<Presence>) {
+        self.0.lock().expect("no holder panics").insert(fence, presence);
+    }
+
+    pub fn dismiss(&self, fence: Fence) {
+        self.0.lock().expect("no holder panics").remove(&fence);
+    }
+}
+
+/// The queue of errands is bounded by the limit on open files.
+pub fn open(home: &Path, guests: Arc<Guests>) -> Result<mpsc::UnboundedReceiver<Errand>> {
+    let path = super::socket(home);
+    _ = std::fs::remove_file(&path);
+    let listener = with_short_path(&path, |path| UnixListener::bind(path));
+    let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
+    let (errands, queue) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let mut visits = JoinSet::new();
+        for ticket in (1..).map(Ticket) {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let visit = Visit { stream: BufReader::new(stream), errands: errands.clone(), ticket };
+                    visits.spawn(visit.serve(guests.clone()));
+                }
+                // Out of file descriptors, most likely.
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+            while visits.try_join_next().is_some() {}
+        }
+    });
+    Ok(queue)
+}
+
+struct Visit {
+    stream: BufReader<UnixStream>,
+    errands: mpsc::UnboundedSender<Errand>,
+    ticket: Ticket,
+}
+
+impl Visit {
+    async fn serve(mut self, guests: Arc<Guests>) {
+        let Some((fence, call)) = Call::parse(&self.next_line().await) else {
+            return self.answer(Err("its worker does not know this call".into())).await;
+        };
+        let presence = guests.0.lock().expect("no holder panics").get(&Fence(fence)).cloned();
+        let Some(presence) = presence else { return self.answer(Err(OVER.into())).await };
+        let mut answer = Ok(());
+        match call {
+            Call::Spend(amount) => answer = self.spend(Fence(fence), amount, &presence).await,
+            Call::Warm => _ = self.errands.send(Errand::Warm(Fence(fence))),
+            Call::Yield => self.lend(presence.step_out()).await,
+            Call::Heavy => tokio::select! {
+                permit = presence.take_heavy() => self.lend(permit).await,
+                _ = self.next_line() => {}
+            },
+        }
+        presence.step_in().await;
+        self.answer(answer).await;
+    }
+
+    /// Keeps something until the caller's command has ended, or the caller has.
+    async fn lend<T>(&mut self, _lent: T) {
+        self.answer(Ok(())).await;
+        self.next_line().await;
+    }
+
+    async fn spend(&mut self, fence: Fence, amount: Usd, presence: &Presence) -> Result<(), String> {
+        let (tell, mut told) = oneshot::channel();
+        _ = self.errands.send(Errand::Spend(fence, self.ticket, amount, tell));
+        let wait = async {
+            if let Ok(answer) = tokio::time::timeout(BRIEF, &mut told).await {
+                return answer;
+            }
+            let _away = presence.step_out();
+            told.await
+        };
+        tokio::select! {
+            answer = presence.queue("budget_wait", wait) => answer.unwrap_or_else(|_| Err(OVER.into())),
+            _ = self.next_line() => {
+                _ = self.errands.send(Errand::Withdraw(fence, self.ticket));
+                Err(OVER.into())
+            }
+        }
+    }
+
+    /// Empty once the caller has hung up.
+    async fn next_line(&mut self) -> String {
+        let mut line = String::new();
+        _ = (&mut self.stream).take(200).read_line(&mut line).await;
+        line
+    }
+
+    async fn answer(&mut self, answer: Result<(), String>) {
+        let line = answer.map_or_else(|cause| format!("no {}\n", cause.replace('\n', " ")), |()| "ok\n".into());
+        _ = self.stream.write_all(line.as_bytes()).await;
+    }
+}

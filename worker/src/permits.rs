@@ -1,0 +1,174 @@
+//! `--active` and `--heavy` permits, and the time that an attempt spends queued for them.
+//!
+//! Nobody waits for a heavy permit while holding an active one, so the two cannot deadlock.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use laneway_shared::time::micros;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+/// Workers with the same value here share their heavy permits.
+const GROUP: &str = "LANEWAY_HEAVY_GROUP";
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy)]
+pub struct PermitCounts {
+    pub active: u32,
+    pub heavy: u32,
+}
+
+pub struct Permits {
+    active: Arc<Semaphore>,
+    heavy: Arc<Semaphore>,
+    /// One for each heavy permit of the machine. Whoever has bound an address has that permit.
+    shared: Vec<SocketAddr>,
+}
+
+pub struct Heavy {
+    _own: OwnedSemaphorePermit,
+    _shared: Option<UnixDatagram>,
+}
+
+impl Permits {
+    /// Abstract socket addresses need no file, are seen by every user, and are freed when their holder dies.
+    pub fn new(PermitCounts { active, heavy }: PermitCounts) -> Self {
+        let group = std::env::var(GROUP).unwrap_or_default();
+        // A worker inside another's heavy step would otherwise wait for its own permit.
+        let numbers = if std::env::var_os(crate::hatch::HEAVY).is_some() { 0..0 } else { 0..heavy };
+        let shared =
+            numbers.filter_map(|number| SocketAddr::from_abstract_name(format!("laneway-heavy/{group}/{number}")).ok());
+        let [active, heavy] = [active, heavy].map(|count| Arc::new(Semaphore::new(count as usize)));
+        Self { active, heavy, shared: shared.collect() }
+    }
+
+    /// `None` while all are taken. If the sharing fails, the worker's own bound holds alone.
+    fn try_share(&self) -> Option<Option<UnixDatagram>> {
+        let mut tries = self.shared.iter().map(UnixDatagram::bind_addr);
+        let free = tries.find(|bound| !bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse));
+        free.map(Result::ok).or(self.shared.is_empty().then_some(None))
+    }
+
+    async fn heavy(&self) -> Heavy {
+        let own = self.heavy.clone().acquire_owned().await.expect("it is never closed");
+        loop {
+            match self.try_share() {
+                Some(shared) => return Heavy { _own: own, _shared: shared },
+                None => tokio::time::sleep(POLL).await,
+            }
+        }
+    }
+}
+
+/// One attempt's standing with the permits.
+pub struct Presence {
+    permits: Arc<Permits>,
+    state: Mutex<State>,
+    /// How many of its processes are in a queue.
+    queued: watch::Sender<u32>,
+}
+
+#[derive(Default)]
+struct State {
+    active: Option<OwnedSemaphorePermit>,
+    /// How many of its processes have given the permit up.
+    away: u32,
+    has_left: bool,
+    phases: BTreeMap<&'static str, Duration>,
+}
+
+/// While one of these lives, its attempt needs no active permit.
+pub struct Away<'a>(&'a Presence);
+
+impl Drop for Away<'_> {
+    fn drop(&mut self) {
+        self.0.state().away -= 1;
+    }
+}
+
+struct Queued<'a>(&'a Presence, &'static str, Instant);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.note(self.1, self.2.elapsed());
+        self.0.queued.send_modify(|queued| *queued -= 1);
+    }
+}
+
+impl Presence {
+    pub fn new(permits: Arc<Permits>) -> Arc<Self> {
+        Arc::new(Self { permits, state: Mutex::default(), queued: watch::Sender::new(0) })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    pub fn queued(&self) -> watch::Receiver<u32> {
+        self.queued.subscribe()
+    }
+
+    pub fn note(&self, phase: &'static str, time: Duration) {
+        *self.state().phases.entry(phase).or_default() += time;
+    }
+
+    pub fn time_queued(&self) -> Duration {
+        self.state().phases.iter().filter(|(phase, _)| phase.ends_with("_wait")).map(|(_, time)| *time).sum()
+    }
+
+    /// Stops the attempt's timeouts for as long as it takes, and books that time under a name that ends in `_wait`.
+    pub async fn queue<T>(&self, phase: &'static str, wait: impl Future<Output = T>) -> T {
+        self.queued.send_modify(|queued| *queued += 1);
+        let _queued = Queued(self, phase, Instant::now());
+        wait.await
+    }
+
+    pub fn step_out(&self) -> Away<'_> {
+        let mut state = self.state();
+        (state.away, state.active) = (state.away + 1, None);
+        Away(self)
+    }
+
+    /// Takes the active permit, unless the attempt has it or some process of it is still away.
+    pub async fn step_in(&self) {
+        let needs_it = |state: &State| state.active.is_none() && state.away == 0 && !state.has_left;
+        if !needs_it(&self.state()) {
+            return;
+        }
+        let permit = match self.permits.active.clone().try_acquire_owned() {
+            Ok(permit) => permit,
+            Err(_) => self
+                .queue("active_wait", self.permits.active.clone().acquire_owned())
+                .await
+                .expect("it is never closed"),
+        };
+        let mut state = self.state();
+        if needs_it(&state) {
+            state.active = Some(permit);
+        }
+    }
+
+    pub async fn take_heavy(&self) -> Heavy {
+        let at_once = self.permits.heavy.clone().try_acquire_owned().ok();
+        if let Some((own, shared)) = at_once.and_then(|own| Some((own, self.permits.try_share()?))) {
+            return Heavy { _own: own, _shared: shared };
+        }
+        let away = self.step_out();
+        let heavy = self.queue("heavy_wait", self.permits.heavy()).await;
+        drop(away);
+        self.step_in().await;
+        heavy
+    }
+
+    /// The attempt is over. Gives its time by phase, unless all of it was the work.
+    pub fn leave(&self) -> BTreeMap<String, u64> {
+        let mut state = self.state();
+        (state.has_left, state.active) = (true, None);
+        let is_plain = state.phases.keys().all(|phase| *phase == "work");
+        state.phases.iter().filter(|_| !is_plain).map(|(phase, time)| ((*phase).into(), micros(*time))).collect()
+    }
+}
