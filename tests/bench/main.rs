@@ -1,10 +1,11 @@
-//! Benchmarks, each beside its peer: `cargo bench -- [rate] [montage] [failover]`. `docs/performance.md` has the figures.
+//! Benchmarks, each beside its peer: `cargo bench -- [NAME…]`. `docs/performance.md` has the figures.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod failover;
 mod peers;
+mod queue;
 
 use std::time::Duration;
 
@@ -12,7 +13,14 @@ const ROUNDS: usize = 5;
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 3] = [("rate", peers::rate), ("montage", peers::montage), ("failover", failover::failover)];
+    let all: [(&str, fn()); 6] = [
+        ("rate", peers::rate),
+        ("montage", peers::montage),
+        ("failover", failover::failover),
+        ("plan", queue::plan),
+        ("held", queue::held),
+        ("size", queue::size),
+    ];
     for (name, run) in all.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name)) {
         println!("{name}");
         run();

@@ -45,6 +45,13 @@ fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
         ("  a: { run: \"x }\n", 3, "not valid YAML"),
         ("continue: sometimes\n", 3, "deps-ok, never, always"),
         ("parallel: 0\n", 3, "1 or more"),
+        ("budget: 40\n", 3, "{ usd: 40 }"),
+        ("budget: { sandbox_usd: 1 }\n", 3, "unknown field `sandbox_usd`"),
+        ("deadline: soon\n", 3, "is not a time or a duration"),
+        ("breaker: { errors: 0 }\n", 3, "from 1 to 1000"),
+        ("maintenance: { share: 2 }\n", 3, "from 0 to 1"),
+        ("  a: { run: x, cost: { max: -1 } }\n", 3, "is negative"),
+        ("  a: { run: x, class: chore }\n", 3, "feature, maintenance"),
         ("repo: { url: x }\n", 3, "unknown field `repo`"),
         ("---\nlanes: {}\n", 4, "second document"),
     ];

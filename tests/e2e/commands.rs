@@ -196,7 +196,8 @@ fn with_no_coordinator_a_client_exits_4() {
         site.run(&format!("status --json --coordinator {address}")).exits(4).json()["error"]["code"],
         "unreachable"
     );
-    assert_eq!(site.json("status"), json!({ "leader": null, "workers": [], "batches": [] }));
+    let status = site.json("status");
+    assert_eq!(json!([status["leader"], status["workers"], status["batches"]]), json!([null, [], []]));
     assert!(!site.path("state").exists());
 }
 

@@ -97,7 +97,7 @@ lanes:
   garbled: { env: { SAY: '{"outcome": "done"}' } }
 "#,
     );
-    site.run("run b.yaml").exits(1).says(r"which \u{1b}[2Jone?").says("unknown variant `done`");
+    site.run("run b.yaml").exits(1).says(r"which \u{1b}[2Jone?").says("is not one of succeeded");
     assert_eq!(site.states("b"), ["not_needed", "succeeded", "needs_human", "failed"]);
     assert_eq!(site.endings("b garbled"), ["error", "error"]);
 }

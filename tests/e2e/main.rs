@@ -3,12 +3,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accounts;
 mod backup;
 mod batch_file;
+mod budgets;
+mod claims;
 mod commands;
+mod control;
 mod damage;
 mod endings;
 mod failover;
+mod fleet_file;
 mod graphs;
 mod history;
 mod lanes;
@@ -16,9 +21,14 @@ mod logs;
 mod lost_workers;
 mod one_machine;
 mod outages;
+mod owners;
+mod permits;
+mod plan;
 mod processes;
+mod results;
 mod room;
 mod scale;
 mod soak;
+mod steps;
 mod stores;
 mod trust;

@@ -55,6 +55,16 @@ pub fn holding(lanes: usize) -> String {
     format!("defaults: {{ run: . $HOLD }}\nlanes:\n{lanes}")
 }
 
+/// A batch of lanes l0, l1 and so on, with these defaults, which are the inside of a flow mapping.
+pub fn alike(lanes: usize, defaults: &str) -> String {
+    holding(lanes).replace("run: . $HOLD", defaults)
+}
+
+/// Dollars in JSON, as millionths.
+pub fn micro_dollars(dollars: &Value) -> u64 {
+    (dollars.as_f64().unwrap_or_else(|| panic!("not dollars: {dollars}")) * 1e6).round() as u64
+}
+
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }

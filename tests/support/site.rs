@@ -65,6 +65,7 @@ impl Site {
         command.env("HOLD", format!("{ROOT}/tests/support/hold.sh")).env("LANEWAY_STATE_DIR", self.path("state"));
         // No test may ask this machine's own session manager for a lock.
         command.env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", self.path("no-bus").display()));
+        command.env("LANEWAY_HEAVY_GROUP", self.root().file_name().unwrap());
         command.envs(self.env.iter().cloned());
         command
     }
@@ -116,6 +117,19 @@ impl Site {
             reason["code"] == code
         });
         reason["message"].as_str().unwrap().into()
+    }
+
+    /// As [`Site::until_reason`], and the message must have each of these words.
+    #[track_caller]
+    pub fn until_reason_says(&self, batch_and_lane: &str, code: &str, words: &[&str]) {
+        let message = self.until_reason(batch_and_lane, code);
+        words.iter().for_each(|words| assert!(message.contains(words), "`{words}` is missing from: {message}"));
+    }
+
+    #[track_caller]
+    pub fn apply(&self, fleet: &str) {
+        self.write("fleet.yaml", fleet);
+        self.run("apply fleet.yaml").exits(0);
     }
 
     pub fn record(&self) -> Record {

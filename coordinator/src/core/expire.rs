@@ -25,7 +25,10 @@ pub fn tick(state: &mut State, now: Now, out: &mut Effects) {
     for session in silent.filter_map(|worker| worker.session).collect::<Vec<_>>() {
         adopt::hang_up(state, session, "nothing came on its stream", out);
     }
+    let known = state.workers.by_name.len();
     state.workers.by_name.retain(|_, worker| worker.session.is_some() || now.boot - worker.heard <= ttl * 2);
+    // A lane that waited for one of those may now be larger than every worker.
+    state.worth_a_pass |= state.workers.by_name.len() < known;
     if state.writable {
         let due = state.leases.from(Fence(0)).filter(|lease| lease.expires <= now.boot);
         for fence in due.map(|lease| lease.fence()).collect::<Vec<_>>() {

@@ -16,8 +16,8 @@ use super::accounts::Lesson;
 const SAME_RESET: Duration = Duration::from_secs(60);
 /// What grew while no lane ran for this long was somebody else's use.
 const UNWATCHED: Duration = Duration::from_secs(600);
-/// A share is learned from between half this many lanes and all of them.
-const REMEMBERED_LANES: u32 = 32;
+/// A new window starts with a share learned from at most this many lanes.
+const REMEMBERED_LANES: u32 = 64;
 
 /// A reading lapses at its reset.
 pub fn used(window: &Window, now: Wall) -> Percent {
@@ -27,7 +27,13 @@ pub fn used(window: &Window, now: Wall) -> Percent {
 /// Each window has its own, since a lane takes less of a week than of five hours.
 pub fn share(fleet: &Fleet, account: &AccountSpec, window: Option<&Window>) -> Percent {
     let learned = window.filter(|window| window.half_lanes > 0);
-    let learned = learned.map(|window| (window.growth * 2).div_ceil(window.half_lanes.into()));
+    let learned = learned.map(|window| {
+        let (lanes, mean) =
+            (f64::from(window.half_lanes) / 2.0, window.growth as f64 * 2.0 / f64::from(window.half_lanes));
+        // An empty window is filled in one go, so a mean that is too low cuts many lanes off. Lanes differ by about half
+        // their mean, which makes this one standard error.
+        (mean * (1.0 + 0.5 / lanes.max(4.0).sqrt())).ceil() as u64
+    });
     // At `max_used` one lane still fits an empty window, so learning can go on.
     let learned = learned.unwrap_or(fleet.settings.lane_share.0.into()).min(fleet.max_used(account).0.into());
     Percent(account.lane_share.unwrap_or((learned as u32).max(1)))
@@ -93,7 +99,12 @@ fn is_older(reading: &Reading, started_at: Wall, window: &Window, now: Wall) -> 
 }
 
 fn advance(window: &mut Window, reading: &Reading, started_at: Wall, now: Wall) {
-    let (before, known_at) = match is_next_window(reading, window, now) {
+    let is_next = is_next_window(reading, window, now);
+    // Only between windows: within one, growth runs ahead of the lanes that have ended.
+    while is_next && window.half_lanes > 2 * REMEMBERED_LANES {
+        (window.growth, window.half_lanes) = (window.growth / 2, window.half_lanes / 2);
+    }
+    let (before, known_at) = match is_next {
         true => (0, Wall(window.resets_at).min(now)),
         false => (window.used, Wall(window.read_at)),
     };
@@ -102,10 +113,7 @@ fn advance(window: &mut Window, reading: &Reading, started_at: Wall, now: Wall) 
         window.watched_since = now.0;
     } else {
         window.growth += u64::from(reading.used - before);
-        window.half_lanes += lanes;
-    }
-    while window.half_lanes > 2 * REMEMBERED_LANES {
-        (window.growth, window.half_lanes) = (window.growth / 2, window.half_lanes / 2);
+        window.half_lanes = window.half_lanes.saturating_add(lanes);
     }
     (window.used, window.resets_at, window.read_at) = (reading.used, reading.resets_at, now.0.max(window.read_at));
 }

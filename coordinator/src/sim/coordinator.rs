@@ -33,7 +33,7 @@ enum Done {
 }
 
 pub struct Coordinator {
-    clock: Clock,
+    pub clock: Clock,
     pub generation: u64,
     pub ticket: u64,
     pub cut: bool,

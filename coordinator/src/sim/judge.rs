@@ -310,12 +310,12 @@ impl Judge {
     }
 
     /// What the store, read afresh, still has to do without a person's word.
-    pub fn unfinished(&self, disk: &Disk) -> Option<String> {
+    pub fn unfinished(&self, disk: &Disk, now: Now) -> Option<String> {
         let core::Loaded { mut state, mut effects, .. } =
-            core::load(Config::default(), 0, false, disk.all(), Now::default()).unwrap();
+            core::load(Config::default(), 0, false, disk.all(), now).unwrap();
         core::handle(
             &mut state,
-            Now::default(),
+            now,
             Input::Request(RequestId(0), Asker::default(), Request::Batches { page: 0 }.into()),
             &mut effects,
         );

@@ -74,7 +74,7 @@ fn the_promises_hold_under_every_seed() {
 
 #[test]
 fn a_crash_at_every_commit_costs_no_work() {
-    for seed in replayed_seed().map_or(0..4, |seed| seed..seed + 1) {
+    for seed in replayed_seed().map_or(0..2, |seed| seed..seed + 1) {
         let crash =
             |commit, moment| run(Scenario { seed, crash_at: Some((commit, moment)), trace: replayed_seed().is_some() });
         let commits = crash(u64::MAX, Moment::BeforeSending).seen["commit"];

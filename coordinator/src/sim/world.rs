@@ -183,6 +183,8 @@ impl World {
             .map(|client| format!("client {client} has no answer"));
         let holding =
             || self.workers.iter().position(Worker::is_busy).map(|worker| format!("worker {worker} holds an attempt"));
-        unanswered.or_else(holding).or_else(|| self.judge.unfinished(&self.disk))
+        unanswered
+            .or_else(holding)
+            .or_else(|| self.judge.unfinished(&self.disk, self.coordinators[0].clock.read(self.time)))
     }
 }

@@ -51,7 +51,7 @@ fn a_sick_worker_is_taken_out_and_tried_again_with_one_lane_and_trips_no_breaker
     fleet.submit("b", many(20, lane("")));
     (0..4).for_each(|_| err_on(&mut fleet, 0));
     assert_eq!((lane_on(&fleet, 0), &*fleet.states("b")[19]), (None, "slots"));
-    fleet.pass(minutes(1));
+    fleet.pass(Duration::from_secs(62));
     assert_eq!(fleet.running().len(), 2);
     err_on(&mut fleet, 0);
     fleet.pass(minutes(1));

@@ -1,5 +1,6 @@
 //! Fifteen hours on three subscriptions, with twice as much demand as quota. The core is the product's own; the vendor
 //! is a model, in which a lane uses its quota evenly while it runs and is cut off when a window reaches 100%.
+//! It then goes on from where it was.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -85,17 +86,20 @@ fn night(seed: u64, planned: bool) -> Tally {
     let lanes: Vec<(f64, usize)> =
         (0..(2.0 * tally.usable / 2.75) as usize).map(|_| (0.5 + 4.5 * rng.f64(), rng.usize(10..=80))).collect();
     fleet.submit("night", many(lanes.len(), on("all", "")));
-    let mut progress: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+    let mut progress: Vec<Vec<(String, usize)>> = vec![Vec::new(); lanes.len()];
     for _ in 0..NIGHT.as_secs() / STEP.as_secs() {
-        for id in fleet.running() {
-            let ((amount, steps), fence) = (lanes[id.parse::<usize>().unwrap()], fleet.fence_of(&id));
-            let (quota, done) =
-                (quotas.get_mut(&*fleet.grant_of(&id).account).unwrap(), progress.entry(fence).or_default());
-            let report: Report = match quota.take(amount / steps as f64, fleet.now()).map(|window| done.push(window)) {
+        let accounts: Vec<String> = fleet.running.iter().map(|(_, grant)| grant.account.clone()).collect();
+        for (id, account) in fleet.running().into_iter().zip(accounts) {
+            let lane: usize = id.parse().unwrap();
+            let ((amount, steps), done, quota) = (lanes[lane], &mut progress[lane], quotas.get_mut(&*account).unwrap());
+            let step = amount / steps as f64;
+            let report: Report = match quota.take(step, fleet.now()).map(|window| done.push((account, window))) {
                 Ok(()) if done.len() < steps => continue,
                 Ok(()) => {
-                    done.iter().for_each(|&window| quota.windows[window].1 += amount / steps as f64);
-                    saying(Ending::Succeeded, quota.said())
+                    let said = quota.said();
+                    done.iter()
+                        .for_each(|(account, window)| quotas.get_mut(&**account).unwrap().windows[*window].1 += step);
+                    saying(Ending::Succeeded, said)
                 }
                 Err(reset) => {
                     tally.cut_off += 1;
