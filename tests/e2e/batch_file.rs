@@ -157,7 +157,8 @@ fn every_example_is_valid() {
     let examples: Vec<_> = std::fs::read_dir(format!("{ROOT}/examples")).unwrap().flatten().collect();
     assert!(examples.len() >= 2);
     for example in examples {
-        assert!(Site::new().command("check").arg(example.path()).output().unwrap().status.success(), "{example:?}");
+        let check = if example.file_name().to_string_lossy().contains("fleet") { "check --fleet" } else { "check" };
+        assert!(Site::new().command(check).arg(example.path()).output().unwrap().status.success(), "{example:?}");
     }
 }
 
