@@ -1,7 +1,8 @@
 # A fleet file: give it to `laneway run --fleet`, or to `laneway apply`. `laneway schema --fleet` lists every field.
 accounts:
-  plan: { kind: subscription, group: models, max_used: 85 }
-  team: { kind: api, group: models, concurrency: 2, budget: { day_usd: 20 } }
+  trial: { kind: api, group: keys }
+  team: { kind: api, group: keys, concurrency: 2, budget: { day_usd: 20 } }
+  plan: { kind: subscription, max_used: 85 }
 budget: { day_usd: 50, timezone: UTC }
 pools:
   staging:

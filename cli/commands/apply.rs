@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use laneway_proto::{Applied, ApplyRequest, FleetSpec};
+use anyhow::{Result, bail};
+use laneway_proto::{Applied, ApplyRequest, BatchState, BatchView, Difference, FleetSpec};
 use laneway_shared::ids::random_uid;
 use laneway_shared::text::count;
 use serde_json::{Value, json};
@@ -43,8 +43,28 @@ pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> 
     Ok(())
 }
 
+/// For `run --fleet`, which must not take a limit from under another project's run.
+pub async fn for_run(client: &mut Client, fleet: &FleetSpec, origin: &str) -> Result<()> {
+    let request = ApplyRequest { fleet: Some(fleet.clone()), dry_run: true, key: String::new() };
+    let changes = client.call(async |mut ops| ops.apply(request.clone()).await).await?.changes;
+    let words = |it: &Difference| format!("{} {} {}", it.change, it.kind, plain(&it.name));
+    let replaced = changes.iter().filter(|it| it.change != "added").map(words).collect::<Vec<_>>().join(", ");
+    if !replaced.is_empty() {
+        let is_another = |batch: &BatchView| batch.state() == BatchState::Running && batch.origin != origin;
+        if let Some(other) = client.batches().await?.into_iter().find(is_another) {
+            bail!(
+                "{} is running under another fleet file, which this one would replace ({replaced}); \
+                 if that is meant, `laneway apply` it first, or else give this run a --state-dir of its own",
+                other.batch
+            );
+        }
+        out::note!("this fleet file replaces the state folder's: {replaced}");
+    }
+    send(client, fleet, false).await.map(drop)
+}
+
 /// Also tells of the warnings.
-pub async fn send(client: &mut Client, fleet: &FleetSpec, dry_run: bool) -> Result<Applied> {
+async fn send(client: &mut Client, fleet: &FleetSpec, dry_run: bool) -> Result<Applied> {
     let request = ApplyRequest { fleet: Some(fleet.clone()), dry_run, key: random_uid() };
     let applied = client.call(async |mut ops| ops.apply(request.clone()).await).await?;
     out::warn(&applied.warnings);

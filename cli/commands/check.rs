@@ -13,17 +13,27 @@ use crate::out::{self, say};
 #[derive(clap::Args)]
 pub struct Args {
     /// The batch file, or - for standard input
-    file: PathBuf,
-    /// Also check this fleet file, and that it has the accounts, pools and secrets that the lanes name
+    #[arg(required_unless_present = "fleet")]
+    file: Option<PathBuf>,
+    /// Check this fleet file, and that it has the accounts, pools and secrets that the lanes name
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
 }
 
 pub fn check(args: Args, global: &Global) -> Result<()> {
-    let file = batch_file::read(&args.file, &Overrides::default())?;
-    if let Some(fleet) = &args.fleet {
-        file.check_against(&crate::fleet_file::read(fleet)?)?;
-    }
+    let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
+    let Some(file) = &args.file else {
+        let warnings = fleet.map(|fleet| fleet.warnings()).unwrap_or_default();
+        out::warn(&warnings);
+        if global.json {
+            out::json(&json!({ "warnings": warnings }))
+        } else {
+            say!("the fleet file is valid")
+        }
+        return Ok(());
+    };
+    let file = batch_file::read(file, &Overrides::default())?;
+    fleet.iter().try_for_each(|fleet| file.check_against(fleet))?;
     let (name, lanes) = (&file.settings.name, file.lanes.len());
     let edges: usize = file.lanes.iter().map(|lane| lane.needs.len()).sum();
     match global.json {

@@ -25,7 +25,7 @@ enum Action {
     List,
     /// Start no lane on an account for a time. A longer hold stays as it is
     Set {
-        /// The account's name
+        /// The name of an account or a group
         account: String,
         /// How long, such as 2h
         #[arg(long = "for", value_name = "DURATION", value_parser = parse_span)]
@@ -33,7 +33,7 @@ enum Action {
     },
     /// Put an account back in use, with its whole concurrency
     Clear {
-        /// The account's name [default: every account]
+        /// The name of an account or a group [default: every account]
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         account: Option<String>,
         /// Also forget its usage windows, and the lane share learned from them

@@ -55,7 +55,10 @@ impl<'a> Field<'a> {
     }
 
     pub fn dollars(&self) -> Result<Option<Usd>, Fault> {
-        self.parse(Usd::parse)
+        // An empty value is most likely a template's unset variable, and must not lift a cap.
+        let empty =
+            || self.key.span.fault(format!("`{}` has no value", self.key)).hint("give dollars, or leave it out");
+        self.parse(Usd::parse)?.map(Some).ok_or_else(empty)
     }
 
     pub fn id(&self) -> Result<Option<Text>, Fault> {

@@ -202,3 +202,44 @@ fn two_runs_on_one_machine_share_a_hold_a_cap_and_the_last_pool_item() {
     [&mut one, &mut two].into_iter().for_each(|run| _ = run.finish().exits(0));
     site.record().assert_each_ran_once(5);
 }
+
+#[test]
+fn a_drained_attempt_that_told_no_cost_is_charged_its_reservation() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.add_worker("w", "");
+    fleet.submit("b", &alike(1, "cost: { estimate: 0.8 }, run: . $HOLD"));
+    fleet.until_started(1);
+    fleet.run("drain w --timeout 0").exits(0);
+    fleet.until_reason("b l0", "no_worker");
+    assert_eq!(fleet.json("status b")["presumed_usd"], 0.8);
+}
+
+#[test]
+fn a_lane_that_waits_for_money_frees_its_heavy_permit_for_the_lane_that_has_reserved_it() {
+    let site = Site::with(
+        "b.yaml",
+        "budget: { usd: 1 }
+lanes:
+  asks: { run: 'true', verify: 'touch verifying; $LANEWAY_BIN lane spend 0.6' }
+  holds: { cost: { estimate: 0.6 }, priority: 0, run: 'until test -e verifying; do sleep 0.05; done', verify: 'true' }",
+    );
+    assert_eq!(site.json("run b.yaml --slots 2 --heavy 1")["cost_usd"], 0.6);
+}
+
+#[test]
+fn a_lane_with_no_money_for_one_account_says_when_its_other_is_free_and_a_run_keeps_its_fleet_file() {
+    let site = Site::with(
+        "b.yaml",
+        &format!("budget: {{ usd: 0 }}\n{}", alike(1, "account: all, cost: { estimate: 1 }, run: 'true'")),
+    );
+    site.apply("accounts: { plan: { kind: subscription, group: all }, key: { kind: api, group: all } }");
+    site.run("holds set plan --for 3h").exits(0);
+    let run = site.start("run b.yaml");
+    run.until_it_says("`plan` is held until");
+    site.write("other.yaml", alike(1, "run: 'true'"));
+    site.write("empty.yaml", "{}");
+    site.run("check --fleet empty.yaml").exits(0).says("valid");
+    site.run("run other.yaml --fleet empty.yaml").exits(2).says("removed account plan").says("b@1 is running");
+    site.run("holds clear all").exits(0).says("cleared the hold on plan");
+    assert_eq!({ run }.finish().exits(0).stdout.matches("succeeded").count(), 2);
+}

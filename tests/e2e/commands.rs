@@ -206,6 +206,7 @@ fn completions_and_the_docs_cover_every_command() {
     let (site, docs) = (Site::new(), std::fs::read_to_string(format!("{ROOT}/docs/commands.md")).unwrap());
     let (help, script) = (site.run("--help").exits(0).stdout, site.json("completions bash")["script"].take());
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let listed = listed.filter(|line| !line.starts_with("   "));
     let commands: Vec<&str> =
         listed.filter_map(|line| line.split_whitespace().next()).filter(|word| *word != "help").collect();
     assert!(commands.len() > 20);

@@ -141,3 +141,22 @@ fn a_lane_that_has_waited_goes_before_a_newer_one_of_higher_priority() {
     fleet.run("wait new").exits(0);
     assert_eq!(fleet.record().started_lanes(), ["urgent", "old", "new"]);
 }
+
+#[test]
+fn an_update_with_the_same_deadline_does_not_start_it_afresh() {
+    let fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.submit("b", "deadline: 1h\nlanes: { a: { run: 'true' } }");
+    let before = fleet.json("status b")["deadline"].take();
+    fleet.run("submit b.yaml --update").exits(0);
+    assert_eq!(fleet.json("status b")["deadline"], before);
+}
+
+#[test]
+fn errors_on_the_only_worker_that_can_run_a_batch_trip_its_breaker_and_leave_the_worker_in_use() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.add_worker("gpu", "--label gpu --slots 3");
+    fleet.add_worker("other", "");
+    fleet.submit("b", &crate::support::alike(9, "runs_on: gpu, run: echo wrong > $LANEWAY_RESULT"));
+    fleet.run("wait b").exits(3).says("the breaker tripped");
+    assert_eq!(fleet.worker_state("gpu"), "ready");
+}

@@ -74,7 +74,7 @@ fn an_owner_cannot_use_read_or_cancel_what_is_not_theirs() {
         by(&fleet, "bob", words).exits(4);
     }
     fleet.shell("LANEWAY_WORKER_TOKEN=bob-token $LANEWAY worker").exits(4);
-    for field in ["account: ours", "secrets: DEPLOY", "secrets: LANEWAY_ACCOUNT_KEY"] {
+    for field in ["account: ours", "secrets: DEPLOY", "account: all, secrets: LANEWAY_ACCOUNT_KEY"] {
         fleet.write("b.yaml", format!("owner: ann\n{}", alike(1, &format!("{field}, run: 'true'"))));
         by(&fleet, "bob", "submit b.yaml").exits(2).says("does not have for the owner `bob`");
     }
@@ -159,7 +159,7 @@ lanes:
       echo "$PEM"
       echo "$PEM" | sed 's/^/  /; s/$/\r/' >&2
       printf %.6s $DEPLOY; sleep 0.3; echo ${DEPLOY#??????} $LANEWAY_ACCOUNT_KEY
-      echo "{\"outcome\": \"split\", \"detail\": \"$DEPLOY\", \"lanes\": {\"next\": {\"title\": \"$DEPLOY\", \"run\": \"true\"}}}" > $LANEWAY_RESULT
+      echo "{\"outcome\": \"split\", \"detail\": \"$DEPLOY\", \"lanes\": {\"next\": {\"run\": \"true\"}}}" > $LANEWAY_RESULT
 "#,
     );
     let mut seen = fleet.run("wait b --json").exits(0).stdout;
@@ -183,4 +183,31 @@ fn a_secret_that_nobody_has_is_an_error_that_names_it() {
     site.write("b.yaml", alike(1, "secrets: S, run: touch ran"));
     site.run("run b.yaml --fleet fleet.yaml").exits(1).says("the secret `S`: the variable NOT_SET is not set");
     assert!(!site.path("ran").exists());
+}
+
+#[test]
+fn an_owner_who_is_removed_gains_nothing_and_cannot_lift_the_admins_pause() {
+    let mut fleet = fleet(Store::Embedded, 1);
+    fleet.write("b.yaml", alike(1, "account: all, run: 'true'"));
+    by(&fleet, "bob", "submit b.yaml").exits(0);
+    fleet.run("pause b").exits(0);
+    by(&fleet, "bob", "resume b").exits(4).says("the admin paused");
+    fleet.run("resume b").exits(0);
+    fleet.write("less.yaml", &FLEET[..FLEET.find("  bob:").unwrap()]);
+    fleet.run("apply less.yaml").exits(0).says("b@1 is parked");
+    fleet.add_worker("w", "");
+    fleet.until_reason_says("b l0", "paused", &["`bob`", "laneway apply"]);
+    fleet.apply(FLEET);
+    assert_eq!(fleet.json("wait b")["lanes"][0]["attempts"][0]["account"], "theirs");
+}
+
+#[test]
+fn an_added_lane_with_a_secret_in_it_is_refused_and_never_run_in_its_masked_form() {
+    let mut fleet = fleet(Store::Embedded, 1);
+    fleet.add_worker("w", "");
+    fleet.write("result", r#"{"outcome": "split", "lanes": {"part": {"run": "touch $SITE/deploy-value"}}}"#);
+    fleet.submit("b", &alike(1, "run: cp $SITE/result $LANEWAY_RESULT"));
+    fleet.run("wait b").exits(1).says("a secret's value in `lanes`");
+    fleet.write("key.yaml", alike(1, "secrets: LANEWAY_ACCOUNT_KEY, run: 'true'"));
+    fleet.run("submit key.yaml").exits(2).says("names no `account`");
 }

@@ -129,3 +129,22 @@ fn a_worker_on_which_lanes_keep_erring_is_taken_out_and_trips_no_breaker() {
     fleet.run("wait b").exits(0);
     fleet.shell("$LANEWAY undrain sick && $LANEWAY wait picky").exits(0);
 }
+
+#[test]
+fn a_wrong_result_is_still_charged_what_it_says_or_else_its_reservation() {
+    let site = site("told: { cost: { estimate: 1 } }, untold: { cost: { estimate: 2 } }");
+    site.write("told.1", r#"{"cost_usd": 0.5, "tokens": 9}"#);
+    site.write("untold.1", r#"{"code": "usage_limit"}"#);
+    let report = site.run("run b.yaml --json").exits(0).says("has a `code`, and no `outcome`").json();
+    assert_eq!(json!([report["unmetered_usd"], report["presumed_usd"]]), json!([0.5, 2]));
+}
+
+#[test]
+fn only_the_work_adds_follow_ups_and_a_refusal_in_after_changes_no_outcome() {
+    let site = site(
+        "early: { setup: cp lanes $LANEWAY_RESULT }, late: { run: 'false', cost: { max: 1 }, after: $LANEWAY_BIN lane spend 2 }",
+    );
+    site.write("lanes", r#"{"lanes": {"more": {}}}"#);
+    site.run("run b.yaml").exits(1).says("only the work may add");
+    assert_eq!(site.states("b"), ["failed", "failed"]);
+}

@@ -29,7 +29,7 @@ pub struct Permits {
     shared: Vec<SocketAddr>,
 }
 
-pub struct Heavy {
+struct Heavy {
     _own: OwnedSemaphorePermit,
     _shared: Option<UnixDatagram>,
 }
@@ -77,6 +77,10 @@ struct State {
     active: Option<OwnedSemaphorePermit>,
     /// How many of its processes have given the permit up.
     away: u32,
+    /// Fewer than it wants while it waits for money.
+    heavy: Vec<Heavy>,
+    heavy_wanted: usize,
+    is_cleaning_up: bool,
     has_left: bool,
     phases: BTreeMap<&'static str, Duration>,
 }
@@ -87,6 +91,18 @@ pub struct Away<'a>(&'a Presence);
 impl Drop for Away<'_> {
     fn drop(&mut self) {
         self.0.state().away -= 1;
+    }
+}
+
+/// While one of these lives, its attempt has a further heavy permit.
+pub struct Lifting<'a>(&'a Presence);
+
+impl Drop for Lifting<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state();
+        let wanted = state.heavy_wanted - 1;
+        state.heavy_wanted = wanted;
+        state.heavy.truncate(wanted);
     }
 }
 
@@ -152,7 +168,39 @@ impl Presence {
         }
     }
 
-    pub async fn take_heavy(&self) -> Heavy {
+    pub async fn take_heavy(&self) -> Lifting<'_> {
+        let heavy = self.wait_for_heavy().await;
+        let mut state = self.state();
+        state.heavy.push(heavy);
+        state.heavy_wanted += 1;
+        Lifting(self)
+    }
+
+    /// For a long wait for money, which a lane in the queue for these permits may have reserved.
+    pub fn put_down_heavy(&self) {
+        self.state().heavy.clear();
+    }
+
+    pub async fn pick_up_heavy(&self) {
+        let lacks_one = |state: &State| state.heavy.len() < state.heavy_wanted;
+        while lacks_one(&self.state()) {
+            let heavy = self.wait_for_heavy().await;
+            let mut state = self.state();
+            if lacks_one(&state) {
+                state.heavy.push(heavy);
+            }
+        }
+    }
+
+    pub fn start_clean_up(&self) {
+        self.state().is_cleaning_up = true;
+    }
+
+    pub fn is_cleaning_up(&self) -> bool {
+        self.state().is_cleaning_up
+    }
+
+    async fn wait_for_heavy(&self) -> Heavy {
         let at_once = self.permits.heavy.clone().try_acquire_owned().ok();
         if let Some((own, shared)) = at_once.and_then(|own| Some((own, self.permits.try_share()?))) {
             return Heavy { _own: own, _shared: shared };

@@ -196,9 +196,9 @@ impl Worker {
 
     fn run_errand(&mut self, errand: Errand) {
         match errand {
-            Errand::Spend(fence, ticket, amount, tell) => {
+            Errand::Spend(fence, ticket, amount, purpose, tell) => {
                 self.askers.insert(ticket, tell);
-                self.holder.spend(Boot::now(), fence, ticket, amount);
+                self.holder.spend(Boot::now(), fence, ticket, amount, purpose);
             }
             Errand::Withdraw(fence, ticket) => {
                 self.askers.remove(&ticket);

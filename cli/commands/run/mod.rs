@@ -135,7 +135,7 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
     let submit = async {
         let header = header(args, &file);
         if let Some(fleet) = fleet {
-            apply::send(&mut client, &fleet.spec, false).await?;
+            apply::for_run(&mut client, &fleet.spec, &header.origin).await?;
         }
         if args.new {
             earlier::cancel_unfinished(&mut client, state, &header.origin).await?;

@@ -68,14 +68,15 @@ pub fn pick<'a>(
 ) -> Result<(Option<&'a AccountSpec>, Usd), Reason> {
     let shape = &batch.plan.shapes[wants.shape as usize];
     let fits = |account: Option<&AccountSpec>| {
-        let reserved = ledger::reserve(state, batch, wants, account).map_err(|short| short.reason)?;
+        let reserved = ledger::reserve(state, batch, wants, account).map_err(|short| (short.for_good, short.reason))?;
         let name = account.map_or("", |account| &account.name);
-        Ok((state.prefixes.is_warm(name, &shape.prefix, now, &state.fleet.settings)?, reserved))
+        let warm = state.prefixes.is_warm(name, &shape.prefix, now, &state.fleet.settings);
+        Ok((warm.map_err(|reason| (false, reason))?, reserved))
     };
     if shape.accounts.is_empty() {
-        return fits(None).map(|(_, reserved)| (None, reserved));
+        return fits(None).map(|(_, reserved)| (None, reserved)).map_err(|(_, reason)| reason);
     }
-    let (mut open, mut barred, mut misses) = (Vec::new(), Vec::new(), Vec::<Reason>::new());
+    let (mut open, mut barred, mut misses) = (Vec::new(), Vec::new(), Vec::<(bool, Reason)>::new());
     for account in state.fleet.accounts_named(batch.owner(), &shape.accounts) {
         match bar(state, account, now) {
             Some(bar) => barred.push((account, bar)),
@@ -91,13 +92,11 @@ pub fn pick<'a>(
     let nearest = barred.into_iter().min_by_key(|(_, bar)| hope(bar));
     let nearest = nearest.map(|(account, bar)| {
         let (running, account) = (running(state, &account.name), account.name.as_str().into());
-        Reason::Account(AccountBar { account, running, bar, others }.into())
+        (matches!(bar, Bar::Out { .. }), Reason::Account(AccountBar { account, running, bar, others }.into()))
     });
-    let is_out = |reason: &Reason| reason.code() == "account_out";
-    let all = misses.into_iter().chain(nearest);
-    Err(all
-        .min_by_key(|reason| (is_out(reason), reason.until()))
-        .unwrap_or(Reason::NoAccount { names: shape.accounts.clone() }))
+    // What needs a person comes last, since the lane starts without one if any other account frees up.
+    let soonest = misses.into_iter().chain(nearest).min_by_key(|(for_good, reason)| (*for_good, reason.until()));
+    Err(soonest.map_or_else(|| Reason::NoAccount { names: shape.accounts.clone() }, |(_, reason)| reason))
 }
 
 /// The subscription whose unused room expires soonest. Among equals, and among API accounts, file order decides.

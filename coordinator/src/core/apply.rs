@@ -84,7 +84,11 @@ fn left_behind(state: &State, fleet: &Fleet) -> Vec<String> {
         format!("the account `{account}` is removed; its {lanes} now running may finish")
     });
     let open = state.batches.values().filter(|batch| batch.finished_at().is_none());
-    let stranded = open
-        .filter_map(|batch| Some(format!("{}: {}", batch.name, fleet.check_use(batch.owner(), &batch.plan).err()?)));
+    let stranded = open.filter_map(|batch| match batch.owner() {
+        owner if batch.header.by_token && !fleet.has_token(owner) => {
+            Some(format!("{} is parked, since its owner `{owner}` has no token any more", batch.name))
+        }
+        owner => Some(format!("{}: {}", batch.name, fleet.check_use(owner, &batch.plan).err()?)),
+    });
     finishing.chain(stranded).take(50).collect()
 }

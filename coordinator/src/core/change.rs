@@ -28,6 +28,9 @@ pub fn change(
     if let Some(lanes) = receipt(&batch.header.receipts, &request.key) {
         return Ok(Changed { batch: name, lanes });
     }
+    if verb == Verb::Resume && asker.is_owner && batch.header.paused_by_admin {
+        return Err(Refusal::Forbidden(format!("the admin paused {name}, so resuming needs the admin token")));
+    }
     let lane = (!request.lane.is_empty()).then(|| batch.find(&request.lane)).transpose()?;
     let lanes = match (verb, lane) {
         (Verb::Cancel | Verb::Pause | Verb::Interrupt | Verb::Resume, None) => before.those(|state| !is_final(state)),
@@ -67,6 +70,8 @@ pub fn change(
         }
     };
     let batch = state.batch_mut(id);
+    batch.header.paused_by_admin |= verb == Verb::Pause && !asker.is_owner;
+    batch.header.paused_by_admin &= batch.header.paused;
     keep_receipt(&mut batch.header.receipts, &request.key, lanes);
     if verb == Verb::Set {
         batch.put_header(now, out)

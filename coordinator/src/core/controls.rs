@@ -73,6 +73,7 @@ pub fn policy(state: &State, owner: &str) -> Policy {
         top_priority: state.fleet.owner(owner).map_or(0, |owner| owner.top_priority.min(4) as u8),
         ageing: state.fleet.settings.ageing,
         owner_paused: state.controls.paused_owners.contains_key(owner),
+        owner_has_token: state.fleet.has_token(owner),
         all_paused: state.controls.all_paused,
     }
 }

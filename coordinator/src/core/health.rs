@@ -89,9 +89,11 @@ fn falls_sick(state: &mut State, now: Now, lease: &Lease) -> bool {
     errors.drain(..errors.len().saturating_sub(KEPT_ERRORS - 1));
     errors.push(Erred { at: now.wall, lane: (lease.batch(), lease.record.lane), fence: lease.fence() });
     let lanes: BTreeSet<_> = errors.iter().map(|erred| erred.lane).collect();
+    let shape = state.batches[&lease.batch()].plan.shape(lease.record.lane);
+    // With no other worker to try the lane on, the fault may as well be the batch's.
     let is_healthy = |other: &Worker| {
         let in_use = other.session.is_some() && other.local.is_none() && !place::is_draining(state, other);
-        in_use && other.name != lease.worker && !is_sick(state, &other.name)
+        in_use && other.name != lease.worker && other.has_labels(&shape.labels) && !is_sick(state, &other.name)
     };
     lanes.len() >= settings.sick_errors as usize && state.workers.by_name.values().any(is_healthy)
 }

@@ -42,7 +42,10 @@ pub fn change(state: &mut State, now: Now, request: &HoldRequest, out: &mut Effe
     let listed = state.fleet.spec.accounts.iter().map(|account| &account.name);
     let known: BTreeSet<String> =
         listed.chain(state.accounts.holds.keys()).chain(state.accounts.records.keys()).cloned().collect();
+    let members = state.fleet.spec.accounts.iter().filter(|account| account.groups.contains(&request.account));
+    let members: Vec<String> = members.map(|account| account.name.clone()).collect();
     let names = match &request.account {
+        _ if !members.is_empty() => members,
         name if known.contains(name) => vec![name.clone()],
         name if name.is_empty() && request.for_us.is_none() => known.into_iter().collect(),
         name => {

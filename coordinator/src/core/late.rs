@@ -86,7 +86,13 @@ pub fn correct_cost(state: &mut State, now: Now, worker: &str, report: &Report, 
     let mut record = *batch.lane(attempt.lane).record.clone().expect("it has an attempt");
     let lost = &mut record.attempts[at];
     let (old, write_off) = (lost.cost.unwrap_or_default(), lost.write_off.take().unwrap_or_default());
-    let new = settle::cost_of(report, old.metered + old.notional, old.metered + old.presumed, write_off.notional);
+    let new = settle::cost_of(
+        report,
+        report.cost_unknown,
+        old.metered + old.notional,
+        old.metered + old.presumed,
+        write_off.notional,
+    );
     (lost.cost, lost.unreported) = (new.if_any(), false);
     if old == new && old.presumed == 0 {
         return;

@@ -126,7 +126,8 @@ fn starved_since(state: &mut State, now: Now, id: BatchId, rank: Rank, out: &mut
 /// For the simulator: a lane that could start, and that no clock has held up since before the last review.
 #[cfg(test)]
 pub fn overlooked(state: &State, now: Now) -> Option<String> {
-    let lag = REVIEW_EVERY + Duration::from_millis(500);
+    // Reviews come with ticks, and a process that was paused has had none.
+    let lag = REVIEW_EVERY + (now.boot - state.last_tick).max(Duration::from_millis(500));
     let then = Now {
         boot: Boot(now.boot.0.saturating_sub(lag.as_micros() as u64)),
         wall: Wall(now.wall.0 - lag.as_micros() as i64),

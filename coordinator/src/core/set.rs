@@ -54,13 +54,14 @@ pub fn with_fields(
 }
 
 /// Takes what has changed in the file. The rest stays, since `set` may have changed it.
+/// Each `run` that is typed starts a deadline's length of time afresh.
 pub fn refile(header: &mut BatchRecord, new: BatchSettings, now: Wall) {
     let mut settings = header.settings.take().unwrap_or_default();
     let filed = header.filed.take().unwrap_or_else(|| settings.clone());
     for field in ["parallel", "budget.usd", "deadline", "breaker", "maintenance"] {
         let mut probe = filed.clone();
         copy(field, &new, &mut probe);
-        if probe != filed || (field == "deadline" && new.deadline_in_us.is_some()) {
+        if probe != filed || (field == "deadline" && new.deadline_in_us.is_some() && !header.origin.is_empty()) {
             copy(field, &new, &mut settings);
         }
     }

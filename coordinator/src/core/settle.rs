@@ -74,12 +74,12 @@ pub fn write_off(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mu
 }
 
 /// What an attempt cost, by its report, given what is known to be spent and what was reserved.
-pub fn cost_of(report: &Report, known: u64, reserved: u64, notional: bool) -> Cost {
+pub fn cost_of(report: &Report, untold: bool, known: u64, reserved: u64, notional: bool) -> Cost {
     let (spent, told) = (report.spent.max(known), report.said.as_ref().and_then(|said| said.cost).unwrap_or(0));
     if notional {
         return Cost { notional: spent.saturating_add(told), ..Cost::default() };
     }
-    let presumed = if report.cost_unknown { reserved.saturating_sub(spent).saturating_sub(told) } else { 0 };
+    let presumed = if untold { reserved.saturating_sub(spent).saturating_sub(told) } else { 0 };
     Cost { metered: spent, unmetered: told, presumed, notional: 0 }
 }
 
@@ -118,6 +118,9 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
         (ending, _) => (ending, detail.clone(), None),
     };
     let code = deferral.map_or("", |deferral| if let Deferral::Budget(_) = deferral { "budget" } else { &said.code });
+    // Its worker only knows that it was stopped, which as a rule is not held against it.
+    let cut_off = ending == Ending::Lost && cause == StopCause::Drained && !report.unstarted;
+    let untold = report.cost_unknown || (cut_off && report.spent == 0 && said.cost.is_none());
     let attempt = Attempt {
         ending: ending.into(),
         exit_code: report.exit_code,
@@ -125,7 +128,7 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
         detail: clip(&detail, limits::DETAIL_BYTES).into_owned(),
         log_bytes: report.log_bytes,
         unreported: !reported,
-        cost: cost_of(report, record.spent, record.reserved, record.notional).if_any(),
+        cost: cost_of(report, untold, record.spent, record.reserved, record.notional).if_any(),
         code: clip(code, limits::ID_BYTES).into_owned(),
         phases: report
             .phases

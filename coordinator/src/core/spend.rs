@@ -1,6 +1,6 @@
 //! Running lanes that spend, and that ask for more than they have reserved.
 
-use laneway_proto::{Allowance, StopCause, Tally, to_worker};
+use laneway_proto::{Allowance, OnLost, StopCause, Tally, to_worker};
 use laneway_shared::ids::Fence;
 use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
@@ -127,5 +127,7 @@ fn must_give_way(state: &State, now: Now, lease: &Lease) -> Option<Fence> {
         return (now.boot - since >= state.fleet.settings.budget_wait).then_some(lease.fence());
     };
     let is_holder = |other: &Lease| other.open() > Usd::ZERO && other.scopes().any(|scope| scope == stuck.scope);
-    state.leases.asking().into_iter().rfind(|&other| is_holder(&state.leases[other]))
+    let holders = state.leases.asking().into_iter().filter(|&other| is_holder(&state.leases[other]));
+    // Giving way means running again, so a lane that is not safe to repeat is the last to.
+    holders.max_by_key(|&other| (state.leases[other].record.on_lost() == OnLost::Retry, other))
 }

@@ -45,7 +45,7 @@ pub fn submit(
     }
     state.worth_a_pass = true;
     let Some(id) = earlier else {
-        return Ok(submitted(add(state, now, (request, settings), plan, uid, out), false, warnings));
+        return Ok(submitted(add(state, now, (request, settings), plan, (uid, asker.is_owner), out), false, warnings));
     };
     let batch = &state.batches[&id];
     for (what, old, new) in
@@ -100,7 +100,7 @@ fn add<'a>(
     now: Now,
     (request, settings): (SubmitHeader, BatchSettings),
     plan: Arc<Plan>,
-    uid: String,
+    (uid, by_token): (String, bool),
     out: &mut Effects,
 ) -> &'a BatchRecord {
     let policy = controls::policy(state, &settings.owner);
@@ -113,6 +113,7 @@ fn add<'a>(
         key: request.key,
         origin: request.origin,
         submitted_at: now.wall.0,
+        by_token,
         ..BatchRecord::default()
     };
     write_specs(&mut header, &plan, &mut state.numbers, out);

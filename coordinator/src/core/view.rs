@@ -90,6 +90,7 @@ fn parking(state: &State, batch: &Batch) -> Option<Reason> {
     Some(match batch.parking? {
         Parking::AllPaused => Reason::AllPaused,
         Parking::OwnerPaused => Reason::OwnerPaused { owner: batch.owner().into() },
+        Parking::OwnerGone => Reason::OwnerGone { owner: batch.owner().into(), batch: name },
         Parking::Paused => Reason::Paused { batch: name, file: batch.header.origin.as_str().into() },
         Parking::Deadline => Reason::Deadline { batch: name, at: Wall(batch.settings().deadline) },
         Parking::Breaker => {

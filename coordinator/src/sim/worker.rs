@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use laneway_proto::{Capacity, Ending, Grant, Hello, Report, to_worker};
 use laneway_shared::ids::Fence;
-use laneway_shared::lease::{Command, Holder, Ticket, Why, fence_of};
+use laneway_shared::lease::{Command, Holder, Purpose, Ticket, Why, fence_of};
 use laneway_shared::money::Usd;
 use laneway_shared::time::Boot;
 
@@ -169,7 +169,7 @@ impl World {
             Event::Stream(stream, _) if worker.stream != Some(stream) => {}
             Event::Stream(_, Some(message)) => holder.receive(now, message),
             Event::Stream(_, None) => self.hang_up(node),
-            Event::Spend(fence, ticket, amount) => holder.spend(now, fence, ticket, amount),
+            Event::Spend(fence, ticket, amount) => holder.spend(now, fence, ticket, amount, Purpose::Work),
             Event::Exited(fence, report) => {
                 self.judge.finished(fence, report.ending());
                 holder.finish(fence, *report);

@@ -12,9 +12,17 @@ use crate::time::Boot;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket(pub u64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Work,
+    /// A refusal has no bearing on how the attempt ends.
+    CleanUp,
+}
+
 pub struct Ask {
     pub ticket: Ticket,
     pub amount: Usd,
+    pub purpose: Purpose,
     pub since: Boot,
 }
 
@@ -38,7 +46,9 @@ impl Purse {
     /// Refuses the first request, if it is the one meant.
     pub fn refuse(&mut self, is_meant: impl FnOnce(&Ask) -> bool) -> Option<Ticket> {
         let ask = self.asks.pop_front_if(|ask| is_meant(ask))?;
-        self.refused = ask.amount;
+        if ask.purpose == Purpose::Work {
+            self.refused = ask.amount;
+        }
         Some(ask.ticket)
     }
 

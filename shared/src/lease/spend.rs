@@ -3,7 +3,7 @@
 use laneway_proto::spool_entry::Entry;
 use laneway_proto::{Allowance, Tally, from_worker};
 
-use super::purse::{Ask, Ticket};
+use super::purse::{Ask, Purpose, Ticket};
 use super::{Command, Holder, Stage, spool};
 use crate::ids::Fence;
 use crate::money::Usd;
@@ -11,9 +11,9 @@ use crate::time::Boot;
 
 impl Holder {
     /// A [`Command::Answer`] follows, now or later, unless the attempt ends first.
-    pub fn spend(&mut self, now: Boot, fence: Fence, ticket: Ticket, amount: Usd) {
+    pub fn spend(&mut self, now: Boot, fence: Fence, ticket: Ticket, amount: Usd, purpose: Purpose) {
         match self.attempts.get_mut(&fence).filter(|attempt| matches!(attempt.stage, Stage::Started { .. })) {
-            Some(attempt) => attempt.purse.asks.push_back(Ask { ticket, amount, since: now }),
+            Some(attempt) => attempt.purse.asks.push_back(Ask { ticket, amount, purpose, since: now }),
             None => return self.commands.push(Command::Answer(ticket, Err("its attempt is over".into()))),
         }
         self.serve(fence);

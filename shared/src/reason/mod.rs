@@ -122,6 +122,11 @@ pub enum Reason {
     OwnerPaused {
         owner: Name,
     },
+    /// The owner whose token submitted the batch has lost it.
+    OwnerGone {
+        owner: Name,
+        batch: Name,
+    },
     AllPaused,
     Breaker {
         batch: Name,
@@ -159,7 +164,7 @@ impl Reason {
             Self::WarmUp { .. } => "warm_up",
             Self::MaintenanceShare { .. } => "maintenance_share",
             Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => "retry_delay",
-            Self::Paused { .. } | Self::OwnerPaused { .. } | Self::AllPaused => "paused",
+            Self::Paused { .. } | Self::OwnerPaused { .. } | Self::OwnerGone { .. } | Self::AllPaused => "paused",
             Self::Breaker { .. } => "breaker",
             Self::Deadline { .. } => "deadline",
             Self::WorkerLost { .. } => "worker_lost",
@@ -289,6 +294,10 @@ impl fmt::Display for Reason {
             Self::OwnerPaused { owner } => {
                 write!(f, "the owner `{owner}` is paused; `laneway resume --owner {owner}` goes on")
             }
+            Self::OwnerGone { owner, batch } => write!(
+                f,
+                "the fleet file no longer gives the owner `{owner}` a token; `laneway apply` one, or `laneway cancel {batch}`"
+            ),
             Self::AllPaused => write!(f, "the whole fleet is paused; `laneway resume --all` goes on"),
             Self::Breaker { batch, errors, within } => write!(
                 f,

@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, Said};
 use laneway_shared::encoding::decode;
@@ -46,8 +47,19 @@ pub struct Reader<'a> {
     pub read_lanes: ReadLanes,
 }
 
+/// A wrong file, and the cost that it gives all the same.
+pub struct Wrong {
+    pub cause: String,
+    pub cost: Option<u64>,
+}
+
 /// Reads the file and removes it, so that the next step starts with none.
-pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, String> {
+pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, Wrong> {
+    let text = take_text(path).map_err(|cause| Wrong { cause, cost: None })?;
+    text.map(|text| reader.read(&text)).transpose()
+}
+
+fn take_text(path: &Path) -> Result<Option<String>, String> {
     // A named pipe there must not hang the worker.
     let file = match std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -59,19 +71,28 @@ pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, String> {
     if size.map_err(|error| format!("cannot be read: {error}"))? > RESULT_BYTES {
         return Err("is above the limit of 1 MiB".into());
     }
-    let text = decode(bytes).map_err(|error| format!("cannot be read: {error}"))?;
-    // A secret of digits is no string, and may still be quoted in an error.
-    reader.parse(&text, Wall::now()).map(Some).map_err(|cause| reader.mask.text(&cause))
+    decode(bytes).map(Some).map_err(|error| format!("cannot be read: {error}"))
 }
 
 impl Reader<'_> {
+    pub fn read(&self, text: &str) -> Result<Told, Wrong> {
+        let cost = || Usd::parse_charge(&word(&serde_json::from_str::<Value>(text).ok()?["cost_usd"]).ok()?).ok();
+        // A secret of digits is no string, and may still be quoted in an error.
+        let wrong = |cause: String| Wrong { cause: self.mask.text(&cause), cost: cost().map(|cost| cost.0) };
+        self.parse(text, Wall::now()).map_err(wrong)
+    }
+
     fn parse(&self, text: &str, now: Wall) -> Result<Told, String> {
         let mut value: Value = match text.trim_start().chars().next() {
             Some('{') => serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?,
             Some(_) => return Err("is not a JSON object".into()),
             None => return Err("is empty".into()),
         };
+        let lanes = value["lanes"].clone();
         self.mask_strings(&mut value);
+        if value["lanes"] != lanes {
+            return Err("has a secret's value in `lanes`, which would store it; use the secret's variable".into());
+        }
         let mut told = Told::default();
         for (field, value) in value.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             if !FIELDS.contains(&&**field) {
@@ -105,7 +126,7 @@ impl Reader<'_> {
             "detail" => told.detail = Some(word(value)?),
             "code" => said.code = word(value).and_then(|code| check_id(&code).map(|()| code))?,
             "retry_at" => said.retry_at = time(value, now)?.0,
-            "retry_in" => said.retry_in_us = Some(micros(parse_duration(not_negative(&word(value)?)?)?)),
+            "retry_in" => said.retry_in_us = Some(micros(delay(value)?)),
             "cost_usd" => said.cost = Some(Usd::parse_charge(&word(value)?)?.0),
             "pr" => {
                 said.pr =
@@ -141,6 +162,12 @@ fn outcome(word: &str) -> Result<Ending, String> {
     let words = OUTCOMES.map(Word::word);
     let unknown = || format!("is not one of {}{}", words.join(", "), did_you_mean(word, words));
     OUTCOMES.into_iter().find(|ending| ending.word() == word).ok_or_else(unknown)
+}
+
+fn delay(value: &Value) -> Result<Duration, String> {
+    const DECADE: Duration = Duration::from_secs(3653 * 86_400);
+    let delay = Some(parse_duration(not_negative(&word(value)?)?)?).filter(|delay| *delay <= DECADE);
+    delay.ok_or_else(|| "is absurd: it is more than 10 years; a point in time goes in `retry_at`".into())
 }
 
 /// RFC 3339, or seconds since 1970.
@@ -184,6 +211,7 @@ fn check_fit(Told { ending, said, .. }: &Told) -> Result<(), String> {
         Some(Ending::Split) if !has_lanes => "says `split`, and has no `lanes`",
         Some(Ending::Blocked) if !has_lanes && !has_needs => "says `blocked`, and has neither `needs` nor `lanes`",
         _ if has_needs && *ending != Some(Ending::Blocked) => "has `needs`, which only `blocked` takes",
+        None if !said.code.is_empty() => "has a `code`, and no `outcome`",
         _ if has_time && *ending != Some(Ending::Deferred) => "has a time to retry, which only `deferred` takes",
         Some(Ending::Split | Ending::Blocked | Ending::Succeeded) | None => return Ok(()),
         Some(_) if has_lanes => "has `lanes`, which only `split`, `blocked` and `succeeded` take",

@@ -8,7 +8,7 @@ use laneway_shared::states::Word;
 use super::ended_for;
 use super::outcome::{add_detail, of_exit, report, was_killed};
 use super::process::{Processes, Ran};
-use super::result_file::{self, Reader};
+use super::result_file::{self, Reader, Wrong};
 use crate::berth::Berth;
 use crate::hatch;
 
@@ -80,6 +80,7 @@ impl Steps<'_> {
         }
         self.processes.restart_timeout();
         self.processes.is_clean_up = true;
+        self.processes.presence.start_clean_up();
         let cost_unknown = self.cost_unknown;
         let after = self.step("after", argv, &format!("LANEWAY_OUTCOME={}", report.ending().word())).await;
         self.cost_unknown = cost_unknown;
@@ -103,6 +104,10 @@ impl Steps<'_> {
             Err(error) => report(Ending::Error, format!("{error:#}")),
         };
         self.started = true;
+        let adds_lanes = report.said.as_ref().is_some_and(|said| !said.lanes.is_empty());
+        if name != WORK && report.ending() == Ending::Succeeded && adds_lanes {
+            report = super::report(Ending::Error, "its result has follow-up `lanes`, which only the work may add");
+        }
         presence.note(name, began.elapsed().saturating_sub(presence.time_queued() - queued_before));
         if name != WORK && report.ending() != Ending::Succeeded && name != "done_if" {
             let detail = std::mem::replace(&mut report.detail, format!("`{name}`"));
@@ -118,17 +123,17 @@ impl Steps<'_> {
         let (context, spec, mask) = (self.processes.context, self.processes.spec, &self.processes.environment.mask);
         let result =
             result_file::take(&self.berth.result(), &Reader { lane: spec, mask, read_lanes: context.read_lanes });
-        let told = result.as_ref().ok().and_then(|result| result.as_ref()?.said.cost);
-        self.cost_unknown |= was_killed(&by_exit) && told.is_none();
+        let told = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
+        self.cost_unknown |= (was_killed(&by_exit) || result.is_err()) && told.is_none();
+        self.totals.cost = told.map(|told| told + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
         let result = match result {
             Ok(Some(result)) => result,
-            Err(cause) if !cut_short => {
+            Err(Wrong { cause, .. }) if !cut_short => {
                 let error = report(Ending::Error, format!("the file at LANEWAY_RESULT {cause}"));
                 return Report { exit_code: by_exit.exit_code, ..error };
             }
             Ok(None) | Err(_) => return by_exit,
         };
-        self.totals.cost = told.map(|told| told + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
         self.totals.windows.extend(result.said.windows.clone());
         self.totals.pr = if result.said.pr > 0 { result.said.pr } else { self.totals.pr };
         if cut_short {

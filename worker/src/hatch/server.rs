@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use laneway_shared::ids::Fence;
-use laneway_shared::lease::Ticket;
+use laneway_shared::lease::{Purpose, Ticket};
 use laneway_shared::money::Usd;
 use laneway_shared::state_dir::with_short_path;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -24,7 +24,7 @@ const OVER: &str = "its attempt is over";
 
 /// What the lease logic must hear of.
 pub enum Errand {
-    Spend(Fence, Ticket, Usd, oneshot::Sender<Result<(), String>>),
+    Spend(Fence, Ticket, Usd, Purpose, oneshot::Sender<Result<(), String>>),
     Withdraw(Fence, Ticket),
     Warm(Fence),
 }
@@ -90,6 +90,7 @@ impl Visit {
                 _ = self.next_line() => {}
             },
         }
+        presence.pick_up_heavy().await;
         presence.step_in().await;
         self.answer(answer).await;
     }
@@ -102,12 +103,14 @@ impl Visit {
 
     async fn spend(&mut self, fence: Fence, amount: Usd, presence: &Presence) -> Result<(), String> {
         let (tell, mut told) = oneshot::channel();
-        _ = self.errands.send(Errand::Spend(fence, self.ticket, amount, tell));
+        let purpose = if presence.is_cleaning_up() { Purpose::CleanUp } else { Purpose::Work };
+        _ = self.errands.send(Errand::Spend(fence, self.ticket, amount, purpose, tell));
         let wait = async {
             if let Ok(answer) = tokio::time::timeout(BRIEF, &mut told).await {
                 return answer;
             }
             let _away = presence.step_out();
+            presence.put_down_heavy();
             told.await
         };
         tokio::select! {

@@ -56,6 +56,7 @@ impl Batch {
         let causes = [
             (self.policy.all_paused, Parking::AllPaused),
             (self.policy.owner_paused, Parking::OwnerPaused),
+            (self.header.by_token && !self.policy.owner_has_token, Parking::OwnerGone),
             (self.header.paused, Parking::Paused),
             (self.header.tripped, Parking::Breaker),
             ((1..=now.0).contains(&self.settings().deadline), Parking::Deadline),

@@ -28,6 +28,7 @@ pub struct Policy {
     /// A ready lane gains a step of priority in this time, up to priority 1.
     pub ageing: Duration,
     pub owner_paused: bool,
+    pub owner_has_token: bool,
     pub all_paused: bool,
 }
 
@@ -36,6 +37,7 @@ pub struct Policy {
 pub enum Parking {
     AllPaused,
     OwnerPaused,
+    OwnerGone,
     Paused,
     Breaker,
     Deadline,

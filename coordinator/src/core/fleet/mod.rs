@@ -61,6 +61,10 @@ impl Fleet {
         self.spec.owners.get(name)
     }
 
+    pub(super) fn has_token(&self, owner: &str) -> bool {
+        self.owner(owner).is_some_and(|owner| owner.token.is_some())
+    }
+
     pub(super) fn concurrency(&self, account: &AccountSpec) -> u32 {
         account.concurrency.unwrap_or(self.settings.concurrency)
     }
@@ -119,6 +123,14 @@ impl Fleet {
             }
             if let Some(name) = shape.pools.iter().find(|name| !self.pools.contains_key(*name)) {
                 return refuse(shape.first, "pool", name, self.pools.keys().map(String::as_str).collect());
+            }
+        }
+        if plan.secrets.contains_key(ACCOUNT_KEY) {
+            let asks_in_vain = |lane: &u32| {
+                plan.shape(*lane).accounts.is_empty() && plan.spec(*lane).secrets.iter().any(|name| name == ACCOUNT_KEY)
+            };
+            if let Some(lane) = plan.all().find(asks_in_vain) {
+                return Err(format!("lane `{}` asks for {ACCOUNT_KEY}, and names no `account`", plan.lane(lane).id));
             }
         }
         for (name, &lane) in &plan.secrets {

@@ -77,10 +77,14 @@ impl Stage {
 
     pub fn play(mut self) -> Outcome {
         let (start, mut lost, mut reasons) = (self.now.wall, BTreeMap::new(), BTreeMap::new());
-        let mut last_event = start;
+        // Waiting is lost time only if some lane ends after it.
+        let (mut last_event, mut lost_by_then) = (start, BTreeMap::new());
         loop {
             self.start_lanes();
             let batch = &self.state.batches[&self.batch];
+            if batch.last_ending > last_event {
+                (last_event, lost_by_then) = (batch.last_ending, lost.clone());
+            }
             let next = self.next_event().filter(|at| *at - start <= HORIZON && batch.state() == BatchState::Running);
             let step = next.map_or(Duration::ZERO, |next| next - self.now.wall);
             for (reason, lanes, _) in view::waiting(&self.state, batch, self.now) {
@@ -90,7 +94,6 @@ impl Stage {
                 }
                 reasons.entry(super::remedies::subject(&reason)).or_insert(reason);
             }
-            last_event = last_event.max(batch.last_ending);
             if next.is_none() {
                 break;
             }
@@ -99,7 +102,7 @@ impl Stage {
         }
         let batch = view::batch(&self.state, &self.state.batches[&self.batch], self.now);
         let (reasons, assumptions) = (reasons.into_values().collect(), self.assumptions.into_iter().collect());
-        Outcome { batch, took: last_event - start, lost, reasons, assumptions }
+        Outcome { batch, took: last_event - start, lost: lost_by_then, reasons, assumptions }
     }
 
     fn start_lanes(&mut self) {
@@ -130,8 +133,7 @@ impl Stage {
             self.endings.pop();
             let lease = &self.state.leases[fence].record;
             let batch = &self.state.batches[&BatchId(lease.batch)];
-            let left =
-                batch.queue.wants(batch.plan.lane(lease.lane).shape).reserve - Usd::of(batch.lane(lease.lane).cost());
+            let left = batch.plan.shape(lease.lane).estimate - Usd::of(batch.lane(lease.lane).cost());
             let (reserved, account) = (Usd(lease.reserved), lease.notional.then(|| lease.account.clone()));
             // Only a cap below its estimate leaves a lane short. It spends what it has, and is refused as much again.
             let refused = if lease.notional { Usd::ZERO } else { (left - reserved).min(reserved) };
