@@ -209,11 +209,22 @@ impl Client {
     }
 
     pub async fn change(&mut self, verb: Verb, batch: &str, lane: Option<&str>) -> Result<Changed> {
+        self.change_with(verb, batch, lane, None).await
+    }
+
+    pub async fn change_with(
+        &mut self,
+        verb: Verb,
+        batch: &str,
+        lane: Option<&str>,
+        message: Option<&str>,
+    ) -> Result<Changed> {
         anyhow::ensure!(lane != Some(""), "the lane's id is empty");
         let request = ChangeRequest {
             batch: batch.into(),
             lane: lane.unwrap_or("").into(),
             verb: verb.into(),
+            message: message.unwrap_or("").into(),
             key: random_uid(),
             ..ChangeRequest::default()
         };

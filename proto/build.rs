@@ -9,6 +9,11 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.FromWorker.message.report")
         .boxed(".laneway.v1.SpoolEntry.entry.finished")
         .boxed(".laneway.v1.Report.said")
+        .boxed(".laneway.v1.LaneSpec.agent")
+        .boxed(".laneway.v1.Grant.briefing")
+        .boxed(".laneway.v1.Attempt.tokens")
+        .boxed(".laneway.v1.LaneRecord.reply")
+        .boxed(".laneway.v1.FromWorker.message.hello")
         .file_descriptor_set_path(out.join("descriptors.bin"))
         .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto"], &["."])
 }

@@ -3,6 +3,7 @@
 
 tools="$PWD/target/tools"
 PATH="$PATH:$tools/bin:/usr/sbin:/sbin"
+for folder in /usr/lib/postgresql/*/bin; do PATH="$PATH:$folder"; done
 
 apt_install() {
     local as_root=()
@@ -29,4 +30,24 @@ need() {
         exit 2
     fi
     echo "using $(command -v "$1")"
+}
+
+# The two agents, from npm, in a folder of their own. No agent or login that the machine may have is ever used.
+install_agents() {
+    local folder="$PWD/target/agents"
+    need npm npm nodejs
+    echo "installing Claude Code and Codex in target/agents"
+    mkdir -p "$folder/bin"
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" \
+        @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3
+    ln -sf "$folder/node_modules/@anthropic-ai/claude-code-linux-$(node -p process.arch)/claude" "$folder/bin/claude"
+    ln -sf "$folder/node_modules/.bin/codex" "$folder/bin/codex"
+    export LANEWAY_AGENTS="$folder/bin"
+}
+
+# Runs a command in a network namespace that has nothing but loopback.
+offline() {
+    local user=()
+    [ "$(id -u)" = 0 ] || user=(--map-root-user)
+    unshare --net "${user[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
 }

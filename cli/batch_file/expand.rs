@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
-use laneway_proto::{AddedLane, LaneSpec};
+use laneway_proto::{AddedLane, Isolate, LaneSpec};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::{check_id, to_id};
 use laneway_shared::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
@@ -107,6 +107,7 @@ pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<A
     let (mut names, mut ids, mut lanes, mut bytes) = (Names::new(), Vec::new(), Vec::new(), 0);
     for (entry, node) in entries {
         let fields = &LaneFields::read(node, &format!("lane `{entry}`"))?;
+        check_reach(entry, node, fields, parent)?;
         if let Some(dir) = fields.dir.as_ref().filter(|dir| parent.dir.is_empty() && !dir.starts_with(['/', '~'])) {
             return Err(dir
                 .span
@@ -131,6 +132,26 @@ pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<A
         }
     }
     Ok(lanes)
+}
+
+/// A lane must not get out of its sandbox, or past its `tools`, by way of the lanes that it adds.
+fn check_reach(entry: &Text, node: &Node, fields: &LaneFields, parent: &LaneSpec) -> Result<(), Fault> {
+    const HARMLESS: [&str; 9] =
+        ["prompt", "title", "needs", "matrix", "priority", "estimate", "class", "retries", "timeout"];
+    const COMMANDS: [&str; 5] = ["run", "done_if", "setup", "verify", "after"];
+    let has_few_tools = parent.agent.as_ref().is_some_and(|agent| agent.tools.is_some());
+    let is_allowed = |key: &str| {
+        HARMLESS.contains(&key) || (!has_few_tools && (parent.isolate() == Isolate::None || COMMANDS.contains(&key)))
+    };
+    match node.entries("", "")?.iter().find(|(key, _)| !is_allowed(key)) {
+        Some((key, _)) => {
+            Err(key.span.fault(format!("lane `{entry}` sets `{key}`, which a lane with `isolate` or `tools` may not")))
+        }
+        None if fields.agent.names_a_file() => {
+            Err(entry.span.fault(format!("lane `{entry}` names a file; give its text instead")))
+        }
+        None => Ok(()),
+    }
 }
 
 fn need_name(need: &Text, values: &Values<'_>) -> Result<String, Fault> {

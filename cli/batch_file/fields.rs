@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use laneway_proto::{Amount, OnLost};
+use laneway_proto::{Amount, Isolate, OnLost};
 use laneway_shared::money::Usd;
 use laneway_shared::units::{parse_amount, parse_cpus, parse_duration, parse_size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
+use super::agent::AgentFields;
 use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose, unknown};
 
 #[derive(Clone, Default, JsonSchema)]
@@ -45,10 +46,10 @@ pub struct LaneFields {
     /// Labels that its worker must have: `key=value`, or a key with any value.
     #[schemars(with = "Option<Labels>")]
     pub runs_on: Option<Vec<Text>>,
-    /// Ends an attempt that runs for longer, such as `1h30m`. Default `none`.
+    /// Ends an attempt that runs for longer, such as `1h30m`. Default: `2h` for an agent, else `none`.
     #[schemars(with = "Option<Text>")]
     pub timeout: Option<Duration>,
-    /// Ends an attempt that prints nothing for this long. Default `none`.
+    /// Ends an attempt that prints nothing for this long. Default: `15m` for an agent, else `none`.
     #[schemars(with = "Option<Text>")]
     pub idle_timeout: Option<Duration>,
     /// How often it runs again after it fails or times out. Default 0.
@@ -84,6 +85,16 @@ pub struct LaneFields {
     pub verify: Option<Words>,
     /// Runs last, whatever the outcome, and never changes it.
     pub after: Option<Words>,
+    #[schemars(flatten)]
+    pub agent: AgentFields,
+    /// What it must have reached for a success to count: `sql`, `mcp:NAME`.
+    #[schemars(with = "Option<Words>")]
+    pub evidence: Option<Vec<Text>>,
+    /// A database of the fleet file, which it reaches through a broker.
+    pub database: Option<Text>,
+    /// With `bwrap`, it can write only its workspace, and cannot read its worker's state, keys or processes.
+    #[schemars(with = "Option<String>", extend("enum" = ISOLATE.map(|(word, _)| word)))]
+    pub isolate: Option<Isolate>,
 }
 
 #[derive(Clone, Copy, Default, JsonSchema)]
@@ -125,6 +136,7 @@ impl JsonSchema for Labels {
 }
 
 const CLASSES: [(&str, bool); 2] = [("feature", false), ("maintenance", true)];
+const ISOLATE: [(&str, Isolate); 2] = [("none", Isolate::None), ("bwrap", Isolate::Bwrap)];
 const ON_LOST: [(&str, OnLost); 3] = [("retry", OnLost::Retry), ("wait", OnLost::Wait), ("fail", OnLost::Fail)];
 
 impl LaneFields {
@@ -163,8 +175,15 @@ impl LaneFields {
                 "setup" => lane.setup = field.words()?,
                 "verify" => lane.verify = field.words()?,
                 "after" => lane.after = field.words()?,
+                "evidence" => lane.evidence = Some(field.list()?),
+                "database" => lane.database = field.text()?,
+                "isolate" => lane.isolate = field.parse(|word| choose(word, &ISOLATE))?,
+                _ if lane.agent.read(field)? => {}
                 _ => return Err(unknown::<Self>(key, what)),
             }
+        }
+        if let (Some(_), Some(agent)) = (&lane.run, &lane.agent.agent) {
+            return Err(agent.span.fault(format!("{what} has both `run` and `agent`")).hint("keep one"));
         }
         let steps = [&lane.done_if, &lane.setup, &lane.verify, &lane.after];
         let has_a_script = steps.iter().any(|step| matches!(step, Some(Words::One(_))));
@@ -177,8 +196,15 @@ impl LaneFields {
 
     pub fn or(self, defaults: &Self) -> Self {
         let env = defaults.env.iter().chain(&self.env).flatten().cloned().collect();
+        // A command in a batch of agents has no use for their servers.
+        let inherited =
+            |all: &Vec<Text>| all.iter().filter(|it| self.run.is_none() || !it.starts_with("mcp:")).cloned().collect();
         Self {
-            run: self.run.or_else(|| defaults.run.clone()),
+            evidence: self.evidence.or_else(|| defaults.evidence.as_ref().map(inherited)),
+            database: self.database.or_else(|| defaults.database.clone()),
+            isolate: self.isolate.or(defaults.isolate),
+            run: self.run.or_else(|| defaults.run.clone().filter(|_| self.agent.agent.is_none())),
+            agent: self.agent.or(&defaults.agent),
             shell: self.shell.or_else(|| defaults.shell.clone()),
             title: self.title.or_else(|| defaults.title.clone()),
             needs: self.needs.or_else(|| defaults.needs.clone()),

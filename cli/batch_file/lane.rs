@@ -9,8 +9,8 @@ use laneway_shared::time::micros;
 use prost::Message;
 
 use super::fields::LaneFields;
-use super::script;
 use super::template::{Values, fill};
+use super::{agent, script};
 use crate::yaml::{Fault, Text, Words};
 
 pub struct Maker<'a> {
@@ -39,8 +39,13 @@ impl Maker<'_> {
         let mut command = |words: &Option<Words>, base: &[String]| {
             words.as_ref().map_or(Ok(base.into()), |words| script::argv(words, &shell, values, &mut env))
         };
+        let agent = self.agent(values)?;
+        let usual =
+            |own: u64, agents| if own == 0 && agent.is_some() && base.agent.is_none() { micros(agents) } else { own };
+        let mut evidence = list(&fields.evidence, &base.evidence)?;
+        evidence.retain(|it| fields.evidence.is_some() || agent.is_some() || !it.starts_with("mcp:"));
         let lane = LaneSpec {
-            argv: command(&fields.run, &base.argv)?,
+            argv: if agent.is_some() { Vec::new() } else { command(&fields.run, &base.argv)? },
             done_if: command(&fields.done_if, &[])?,
             setup: command(&fields.setup, &base.setup)?,
             verify: command(&fields.verify, &base.verify)?,
@@ -56,8 +61,8 @@ impl Maker<'_> {
             cpus: fields.cpus.or(base.cpus),
             memory: fields.memory.or(base.memory),
             runs_on: list(&fields.runs_on, &base.runs_on)?,
-            timeout_us: fields.timeout.map_or(base.timeout_us, micros),
-            idle_timeout_us: fields.idle_timeout.map_or(base.idle_timeout_us, micros),
+            timeout_us: fields.timeout.map_or(usual(base.timeout_us, agent::TIMEOUT), micros),
+            idle_timeout_us: fields.idle_timeout.map_or(usual(base.idle_timeout_us, agent::IDLE_TIMEOUT), micros),
             retries: fields.retries.unwrap_or(base.retries),
             on_lost: fields.on_lost.map_or(base.on_lost, Into::into),
             maintenance: fields.maintenance.unwrap_or(base.maintenance),
@@ -65,9 +70,14 @@ impl Maker<'_> {
             pools: list(&fields.pools, &base.pools)?,
             locks: list(&fields.locks, &base.locks)?,
             accounts: list(&fields.account, &base.accounts)?,
-            cost_estimate: fields.cost.estimate.map_or(base.cost_estimate, |usd| usd.0),
+            // For an agent, no estimate at all stands for the usual one.
+            cost_estimate: fields.cost.estimate.map_or(base.cost_estimate, |usd| usd.0.max(agent.is_some().into())),
             cost_max: fields.cost.max.map(|usd| usd.0).or(base.cost_max),
             prefix: filled(&fields.prefix)?.unwrap_or_else(|| base.prefix.clone()),
+            evidence,
+            database: filled(&fields.database)?.unwrap_or_else(|| base.database.clone()),
+            isolate: fields.isolate.map_or(base.isolate, Into::into),
+            agent: agent.map(Box::new),
             ..LaneSpec::default()
         };
         self.check(&lane).map(|()| lane)
@@ -75,12 +85,13 @@ impl Maker<'_> {
 
     fn check(&self, lane: &LaneSpec) -> Result<(), Fault> {
         let fault = |words: &str| self.entry.span.fault(format!("lane `{}` {words}", lane.id));
-        if lane.argv.first().is_none_or(String::is_empty) {
+        agent::check(lane).map_err(|words| fault(&words))?;
+        if lane.agent.is_none() && lane.argv.first().is_none_or(String::is_empty) {
             return Err(self
                 .entry
                 .span
                 .fault(format!("lane `{}` has nothing to run", self.entry))
-                .hint("give it a `run`"));
+                .hint("give it a `run`, or an `agent` and a `prompt`"));
         }
         let words = [&lane.argv, &lane.done_if, &lane.setup, &lane.verify, &lane.after].into_iter().flatten();
         let arguments = words.map(String::len).chain(lane.env.iter().map(|(name, value)| name.len() + 1 + value.len()));

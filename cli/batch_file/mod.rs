@@ -1,9 +1,11 @@
 //! Reads a batch file into lanes. A wrong file is refused whole, with its line and the cause.
 
+mod agent;
 mod batch;
 mod expand;
 mod fields;
 mod lane;
+mod mcp;
 mod script;
 mod template;
 #[cfg(test)]

@@ -29,6 +29,11 @@ pub enum Call {
     Heavy(Wrapped),
     /// Run a command that only waits, and give up the --active permit meanwhile
     Yield(Wrapped),
+    /// Run one statement on the lane's `database`, and print its rows
+    Sql {
+        #[arg(allow_hyphen_values = true)]
+        statement: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -58,10 +63,28 @@ pub fn lane(call: Call, global: &Global) -> Result<Exit> {
             }
             Ok(Exit::Done)
         }
+        Call::Sql { statement } => sql(&statement, global.json),
         Call::Heavy(Wrapped { words }) if std::env::var_os(hatch::HEAVY).is_some() => Ok(run(&words, None)),
         Call::Heavy(Wrapped { words }) => under(&caller, hatch::Call::Heavy, || run(&words, Some(hatch::HEAVY))),
         Call::Yield(Wrapped { words }) => under(&caller, hatch::Call::Yield, || run(&words, None)),
     }
+}
+
+fn sql(statement: &str, json: bool) -> Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let answer = runtime.block_on(laneway_worker::ask_database(statement))?;
+    if json {
+        out::json(&answer);
+        return Ok(Exit::Done);
+    }
+    for row in answer["rows"].as_array().into_iter().flatten() {
+        let cells = row.as_array().into_iter().flatten().map(|cell| plain(cell.as_str().unwrap_or("")));
+        out::say!("{}", cells.collect::<Vec<_>>().join("\t"));
+    }
+    if answer["truncated"] == true {
+        note!("laneway: there are more rows than an answer may hold");
+    }
+    Ok(Exit::Done)
 }
 
 fn under(caller: &Caller, call: hatch::Call, run: impl FnOnce() -> Exit) -> Result<Exit> {

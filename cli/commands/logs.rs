@@ -27,6 +27,9 @@ pub struct Args {
     /// Which attempt [default: the latest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     attempt: Option<u32>,
+    /// For an agent: its stream as it is, and not an account of what it said and did
+    #[arg(long)]
+    raw: bool,
 }
 
 enum Form {
@@ -40,6 +43,7 @@ enum Form {
 pub async fn logs(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     let mut reader = Reader::new(&args.batch, &args.lane, args.attempt.unwrap_or(0));
+    reader.raw = args.raw;
     let mut form = match (global.json, args.follow) {
         (true, true) => Form::JsonLines,
         (true, false) => Form::Json(String::new()),
@@ -57,15 +61,16 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
             continue;
         }
         let ended = piece.attempt.as_ref().is_some_and(|attempt| attempt.ending() != Ending::None);
-        let next = reader.0.attempt + 1;
+        let next = reader.request.attempt + 1;
         if args.follow
             && args.attempt.is_none()
             && (ended || piece.attempt.is_none())
-            && reader.0.attempt > 0
+            && reader.request.attempt > 0
             && piece.latest_attempt >= next
         {
             note!("[laneway: attempt {next}]");
             reader = Reader::new(&piece.batch, &args.lane, next);
+            reader.raw = args.raw;
         } else if args.follow && !is_final(piece.state()) && !(ended && args.attempt.is_some()) {
             let offline = client.is_offline();
             if offline {
@@ -74,7 +79,7 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
             tokio::time::sleep(Duration::from_millis(if offline { 500 } else { 100 })).await;
         } else {
             emit(&mut form, &args.lane, &piece, &decoder.finish());
-            return conclude(&args, &piece, reader.0.offset, form);
+            return conclude(&args, &piece, reader.request.offset, form);
         }
     }
     Ok(())

@@ -10,6 +10,7 @@ mod completions;
 mod coordinator;
 mod coordinators;
 mod demo;
+mod doctor;
 mod drain;
 mod handover;
 mod holds;
@@ -49,6 +50,8 @@ pub enum Command {
     Run(run::Args),
     /// Write a small batch file to start from
     Init(init::Args),
+    /// Check this machine: agents, logins, git, the store, cgroups and clocks
+    Doctor,
     /// Check a batch file, and run nothing
     Check(check::Args),
     /// Rehearse a batch in virtual time: when it would end, what it would cost, and what would help
@@ -85,7 +88,7 @@ pub enum Command {
     Holds(holds::Args),
     /// Show what has been spent and reserved under each cap
     Budget,
-    /// From inside a lane: ask before spending, and take or give up permits
+    /// From inside a lane: ask before spending, take or give up permits, query its database
     #[command(subcommand)]
     Lane(lane::Call),
     /// Lead a fleet, or stand by to
@@ -154,6 +157,7 @@ impl Command {
             Self::Submit(args) => return submit::submit(args, global).await,
             Self::Wait(args) => return wait::wait(args, global).await,
             Self::Init(args) => init::init(args, global)?,
+            Self::Doctor => doctor::doctor(global).await?,
             Self::Check(args) => check::check(args, global)?,
             Self::Watch(args) => watch::watch(args, global).await?,
             Self::Status(args) => status::status(args, global).await?,

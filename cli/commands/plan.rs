@@ -37,7 +37,14 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let worker = |number| {
         let (name, capacity, labels) =
             (format!("worker-{number}"), Some(args.room.capacity()), args.room.labels.clone());
-        WorkerView { host: name.clone(), name, capacity, labels, ..WorkerView::default() }
+        WorkerView {
+            host: name.clone(),
+            name,
+            capacity,
+            labels,
+            offers: laneway_worker::agents::offers(),
+            ..WorkerView::default()
+        }
     };
     let workers = (1..=args.workers.unwrap_or(1)).map(worker).collect();
     let name = file.settings.name.clone();

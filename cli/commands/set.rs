@@ -44,7 +44,15 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
         fields.push(field.to_owned());
     }
     let (batch, verb, lane) = (args.batch, Verb::Set.into(), String::new());
-    let request = ChangeRequest { batch, lane, verb, key: random_uid(), fields, settings: Some(settings) };
+    let request = ChangeRequest {
+        batch,
+        lane,
+        verb,
+        key: random_uid(),
+        fields,
+        settings: Some(settings),
+        message: String::new(),
+    };
     let (freed, batch) = Client::write(global, async |client| {
         let changed = client.call(async |mut ops| ops.change(request.clone()).await).await?;
         Ok((changed.lanes, client.summary(&changed.batch).await?))

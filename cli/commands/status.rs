@@ -1,8 +1,8 @@
 //! `laneway status`.
 
 use anyhow::Result;
-use laneway_proto::{BatchState, BatchView, Capacity, FleetView, WorkerView};
-use laneway_shared::states::Word;
+use laneway_proto::{BatchState, BatchView, Capacity, FleetView, LaneState, LanesRequest, WorkerView};
+use laneway_shared::states::{Counts, Word};
 use laneway_shared::text::count;
 use laneway_shared::time::Wall;
 use laneway_shared::units::show_duration;
@@ -17,6 +17,7 @@ use crate::show::{self, fleet, report};
 /// In the tables. JSON has them all.
 const FINISHED_SHOWN: usize = 10;
 const WORKERS_SHOWN: usize = 10;
+const AGENTS_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,6 +56,40 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
     print_workers(leader, workers);
     print_fleet(view);
     print_batches(&batches);
+    print_agents(&mut client, &batches).await
+}
+
+async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> {
+    let mut rows = Vec::new();
+    for batch in
+        batches.iter().filter(|batch| Counts::from_wire(&batch.counts)[LaneState::Running] > 0).take(AGENTS_SHOWN)
+    {
+        let request = LanesRequest {
+            batch: batch.batch.clone(),
+            states: vec![LaneState::Running.into()],
+            limit: 200,
+            ..Default::default()
+        };
+        for lane in client.lanes(request).await?.1 {
+            let Some(attempt) = lane.attempts.last().filter(|last| !last.agent.is_empty()) else { continue };
+            let cost = show::cost(lane.cost).unwrap_or_default();
+            rows.push([
+                attempt.agent.clone(),
+                batch.batch.clone(),
+                lane.id.clone(),
+                cost,
+                show::lane_note(&lane).into(),
+            ]);
+        }
+    }
+    let more = rows.len().saturating_sub(AGENTS_SHOWN);
+    if !rows.is_empty() {
+        say!("");
+        show::table(["AGENT", "BATCH", "LANE", "COST", "NOW"], rows.into_iter().take(AGENTS_SHOWN));
+    }
+    if more > 0 {
+        say!("and more; `laneway report BATCH` lists all");
+    }
     Ok(())
 }
 

@@ -52,8 +52,9 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let key = args.key.unwrap_or_else(random_uid);
     let rerun = if args.update { Rerun::Update } else { Rerun::New };
     let header = SubmitHeader { settings: Some(file.settings), key, rerun: rerun.into(), ..Default::default() };
-    let Submitted { batch, existing, warnings, .. } = send(&mut client, header, file.lanes).await?;
+    let Submitted { batch, existing, warnings, payers, .. } = send(&mut client, header, file.lanes).await?;
     out::warn(&warnings);
+    payers.iter().for_each(|line| note!("{line}"));
     // With a key of its own making, it has only met its own first try, from before a failover.
     let existing = existing && (own_key || args.update);
     if existing && args.update {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest};
+use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest, Tokens};
 use laneway_shared::states::{Counts, Word};
 use laneway_shared::text::count;
 use laneway_shared::units::show_duration;
@@ -51,7 +51,19 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
     if held_up > lanes.len() {
         show::waiting(&batch).for_each(|(_, line)| say!("  {line}"));
     }
-    say!("{}", if lanes.is_empty() { "no lane waits" } else { "" });
+    let running = LanesRequest {
+        batch: batch.batch.clone(),
+        states: vec![LaneState::Running.into()],
+        limit: 1000,
+        ..Default::default()
+    };
+    let mut queued = client.lanes(running).await?.1;
+    queued.retain(|lane| show::lane_note(lane).starts_with("waits "));
+    queued
+        .iter()
+        .take(BRIEF as usize)
+        .for_each(|lane| say!("  {} has started, and {}", lane.id, plain(show::lane_note(lane))));
+    say!("{}", if lanes.is_empty() && queued.is_empty() { "no lane waits" } else { "" });
     let row = |lane: &LaneView| {
         let reason = lane.reason.clone().unwrap_or_default();
         [lane.id.clone(), reason.code, reason.message]
@@ -74,7 +86,7 @@ fn explain(batch: &BatchView, lane: &LaneView) {
         } else {
             format!("{} after", attempt.ending().word())
         };
-        let account = if attempt.account.is_empty() { String::new() } else { format!(" with {}", attempt.account) };
+        let account = show::with_account(attempt);
         let cost = show::cost(attempt.cost).map(|cost| format!(", for {cost}")).unwrap_or_default();
         let detail = show::attempt_note(attempt);
         say!("  attempt {} on {}{account}, {how} {time}{cost}{detail}", attempt.number, attempt.worker);
@@ -86,5 +98,11 @@ fn explain(batch: &BatchView, lane: &LaneView) {
         if !phases.is_empty() {
             say!("    {}", phases.iter().map(phase).collect::<Vec<_>>().join(", "));
         }
+        if let Some(Tokens { input, output, cache_read, cache_write }) = attempt.tokens.as_deref() {
+            say!("    tokens: {input} in, {output} out, {cache_read} read from the cache, {cache_write} written to it");
+        }
+    }
+    if !lane.output.is_empty() {
+        say!("  output: {}", plain(&lane.output));
     }
 }

@@ -116,6 +116,7 @@ impl Room {
 
 pub async fn worker(args: Args, global: &Global) -> Result<()> {
     let state = global.state_dir()?;
+    let state_dir = state.path().to_owned();
     let (target, (home, name)) = match args.batch {
         Some(batch) => {
             // Out of reach of the terminal's Ctrl-C and hang-up.
@@ -142,6 +143,7 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
     }
     let options = Options {
         name,
+        state_dir,
         capacity,
         labels: args.room.labels,
         min_free_memory: amount_of(Some(conduct.min_free_memory), machine::memory().total),

@@ -33,8 +33,9 @@ pub fn table(workers: &[WorkerView]) {
             of(used.slots.to_string(), worker.capacity.map(|all| all.slots.to_string())),
             of(show_cpus(used.cpus), worker.capacity.map(|all| show_cpus(all.cpus))),
             of(show_size(used.memory), worker.capacity.map(|all| show_size(all.memory))),
+            show::fleet::agents(worker).join(" "),
             worker.labels.join(" "),
         ]
     };
-    show::table(["WORKER", "STATE", "SLOTS", "CPUS", "MEMORY", "LABELS"], workers.iter().map(row));
+    show::table(["WORKER", "STATE", "SLOTS", "CPUS", "MEMORY", "AGENTS", "LABELS"], workers.iter().map(row));
 }

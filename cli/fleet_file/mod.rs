@@ -1,5 +1,6 @@
 //! Reads a fleet file. A wrong one is refused whole, with its line and the cause.
 
+mod price;
 mod schema;
 
 use std::path::Path;
@@ -7,9 +8,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use laneway_coordinator::core::{Flaw, Fleet};
 use laneway_proto::secret_ref::Place;
-use laneway_proto::{AccountSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef};
+use laneway_proto::{AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef};
 use laneway_shared::settings;
+use laneway_shared::time::micros;
 use laneway_shared::units::Percent;
+use laneway_worker::agents;
 
 use crate::yaml::{self, Fault, Field, Node, Value, choose, unknown};
 use crate::{batch_file, input};
@@ -77,6 +80,8 @@ impl Reader<'_> {
                 "owners" => fleet.owners = each(field, |entry| self.owner(entry))?,
                 "pools" => fleet.pools = each(field, pool)?,
                 "secrets" => fleet.secrets = each(field, |entry| self.reference(entry))?,
+                "databases" => fleet.databases = each(field, |entry| self.database(entry))?,
+                "prices" => fleet.prices = each(field, price::price)?,
                 "settings" => fleet.settings = each(field, setting)?,
                 _ => return Err(unknown::<schema::Fleet>(key, "the fleet file")),
             }
@@ -92,6 +97,11 @@ impl Reader<'_> {
             match &**field.key {
                 "kind" => kind = field.parse(|word| choose(word, &[("api", false), ("subscription", true)]))?,
                 "key" => account.key = Some(self.reference(field)?),
+                "agent" => {
+                    let known = agents::ALL.map(|agent| (agent.name, agent.name));
+                    account.agent = field.parse(|word| choose(word, &known))?.unwrap_or_default().into();
+                }
+                "base_url" => account.base_url = field.text()?.map(|url| url.text.to_string()).unwrap_or_default(),
                 "group" => account.groups = strings(field)?,
                 "concurrency" => account.concurrency = field.whole_number(1, u32::MAX)?,
                 "budget" => account.day_usd = day_budget(field)?,
@@ -113,12 +123,27 @@ impl Reader<'_> {
                 "token" => owner.token = Some(self.reference(field)?),
                 "accounts" => owner.accounts = Some(Names { names: strings(field)? }),
                 "secrets" => owner.secrets = Some(Names { names: strings(field)? }),
+                "databases" => owner.databases = Some(Names { names: strings(field)? }),
                 "top_priority" => owner.top_priority = field.whole_number(0, 4)?.unwrap_or(0),
                 "budget" => owner.day_usd = day_budget(field)?,
                 _ => return Err(unknown::<schema::Owner>(field.key, &format!("the owner `{}`", entry.key))),
             }
         }
         Ok(owner)
+    }
+
+    fn database(&self, entry: Field<'_>) -> Result<DatabaseSpec, Fault> {
+        let mut database = DatabaseSpec::default();
+        for field in entry.fields()? {
+            match &**field.key {
+                "url" => database.url = Some(self.reference(field)?),
+                "write" => database.write = field.parse(batch_file::parse_switch)?.unwrap_or(false),
+                "timeout" => database.timeout_us = field.parse(batch_file::parse_span)?.map_or(0, micros),
+                "max_rows" => database.max_rows = field.whole_number(1, 1_000_000)?.unwrap_or(0),
+                _ => return Err(unknown::<schema::Database>(field.key, &format!("the database `{}`", entry.key))),
+            }
+        }
+        Ok(database)
     }
 
     fn reference(&self, entry: Field<'_>) -> Result<SecretRef, Fault> {
@@ -196,9 +221,11 @@ mod tests {
 
     use super::*;
 
-    const SECTIONS: [&str; 6] = ["accounts", "budget", "owners", "pools", "secrets", "settings"];
-    const KEYS: [&str; 12] =
-        ["a", "kind", "key", "group", "budget", "token", "env", "max_used", "day_usd", "ageing", "timezone", "é"];
+    const SECTIONS: [&str; 8] = ["accounts", "budget", "owners", "pools", "secrets", "settings", "prices", "databases"];
+    const KEYS: [&str; 15] = [
+        "a", "input", "url", "agent", "kind", "key", "group", "budget", "token", "env", "max_used", "day_usd",
+        "ageing", "timezone", "é",
+    ];
     const VALUES: [&str; 12] = [
         "",
         "0",

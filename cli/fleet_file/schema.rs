@@ -24,6 +24,10 @@ pub struct Fleet {
     pools: Option<BTreeMap<String, Vec<Item>>>,
     /// By the name of the variable that a lane gets.
     secrets: Option<BTreeMap<String, Reference>>,
+    /// PostgreSQL databases, by name, which lanes reach through a broker.
+    databases: Option<BTreeMap<String, Database>>,
+    /// By model, over the built-in table.
+    prices: Option<BTreeMap<String, Price>>,
     /// The defaults of the rules.
     settings: Option<Settings>,
 }
@@ -34,6 +38,10 @@ pub struct Account {
     /// An API account costs dollars. A subscription has usage windows.
     #[schemars(extend("enum" = ["api", "subscription"]))]
     kind: String,
+    /// The agent that it is for. With none, it is a quota for commands.
+    agent: Option<String>,
+    /// Another endpoint for that agent's API.
+    base_url: Option<String>,
     /// Withheld from lanes, unless they ask for the secret LANEWAY_ACCOUNT_KEY.
     key: Option<Reference>,
     /// A name, or several, that stands for this account and others.
@@ -74,10 +82,37 @@ pub struct Owner {
     accounts: Option<Words>,
     /// The secrets that its lanes may have. Default: none if it has a token, else all.
     secrets: Option<Words>,
+    /// The databases that its lanes may reach. Default: as for secrets.
+    databases: Option<Words>,
     /// The most urgent priority that its lanes get. Default 0.
     #[schemars(range(max = 4))]
     top_priority: Option<u32>,
     budget: Option<DayBudget>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Database {
+    url: Reference,
+    /// Default false.
+    write: Option<bool>,
+    /// For one statement. Default 30s.
+    timeout: Option<Text>,
+    /// In one answer. Default 1000.
+    max_rows: Option<u32>,
+}
+
+/// In dollars for a million tokens.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Price {
+    input: Option<Text>,
+    output: Option<Text>,
+    cache_read: Option<Text>,
+    cache_write: Option<Text>,
+    cache_write_1h: Option<Text>,
+    /// The most output tokens that a metered call may ask for. Default 32000.
+    max_output: Option<u32>,
 }
 
 /// A URL or an id; or `id`, `url` and any other fields.

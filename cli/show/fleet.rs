@@ -1,6 +1,6 @@
 //! Accounts and money, as tables.
 
-use laneway_proto::{AccountView, BudgetView, Cost, FleetView, HoldView, WindowView};
+use laneway_proto::{AccountView, BudgetView, Cost, FleetView, HoldView, WindowView, WorkerView};
 use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
 use laneway_shared::units::{Percent, show_duration};
@@ -15,6 +15,10 @@ pub fn hold_end(hold: &HoldView, now: i64) -> String {
     }
 }
 
+pub fn agents(worker: &WorkerView) -> Vec<&str> {
+    worker.offers.iter().map(|offer| &*offer.program).filter(|program| *program != "bwrap").collect()
+}
+
 pub fn accounts(view: &FleetView) {
     let window = |window: &WindowView| match window.resets_at {
         0 => format!("{} has reset", window.name),
@@ -27,6 +31,7 @@ pub fn accounts(view: &FleetView) {
         [
             account.name.clone(),
             if account.subscription { "subscription" } else { "api" }.into(),
+            account.agent.clone(),
             account.groups.join(" "),
             account.state.clone(),
             format!("{}/{}{}", account.running, account.concurrency_now, cut.unwrap_or_default()),
@@ -36,7 +41,7 @@ pub fn accounts(view: &FleetView) {
             hold.map(|hold| format!("{}, until {}", hold.source, hold_end(hold, view.now))).unwrap_or_default(),
         ]
     };
-    let header = ["ACCOUNT", "KIND", "GROUP", "STATE", "LANES", "TODAY", "LANE SHARE", "WINDOWS", "HOLD"];
+    let header = ["ACCOUNT", "KIND", "AGENT", "GROUP", "STATE", "LANES", "TODAY", "LANE SHARE", "WINDOWS", "HOLD"];
     table(header, view.accounts.iter().map(row));
 }
 

@@ -2,9 +2,10 @@
 
 use laneway_proto::{
     AccountView, Attempt, BatchState, BatchView, BudgetView, Cost, Ending, FleetView, HoldView, LaneView, LeaseView,
-    Reason, WindowView, WorkerView,
+    Reason, Tokens, WindowView, WorkerView,
 };
 use laneway_shared::money::Usd;
+use laneway_shared::own_account;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
 use laneway_shared::time::Wall;
 use laneway_shared::units::Percent;
@@ -43,11 +44,17 @@ fn reason(reason: &Reason) -> Value {
     json!({ "code": reason.code, "message": reason.message, "until": time(reason.until) })
 }
 
+fn tokens(tokens: &Tokens) -> Value {
+    json!({ "input": tokens.input, "output": tokens.output, "cache_read": tokens.cache_read, "cache_write": tokens.cache_write })
+}
+
 fn attempt(attempt: &Attempt) -> Value {
     let object = json!({
         "number": attempt.number,
         "worker": attempt.worker,
-        "account": text(&attempt.account),
+        "account": text(own_account::short(&attempt.account)),
+        "agent": text(&attempt.agent),
+        "tokens": attempt.tokens.as_deref().map(tokens),
         "ending": Some(attempt.ending()).filter(|ending| *ending != Ending::None).map(Word::word),
         "exit_code": attempt.exit_code,
         "started_at": time(attempt.started_at),
@@ -70,6 +77,8 @@ pub fn lane(lane: &LaneView) -> Value {
         "reason": lane.reason.as_ref().map(reason),
         "detail": text(&lane.detail),
         "reserved_usd": dollars(Usd(lane.reserved)),
+        "doing": text(&lane.doing),
+        "output": serde_json::from_str::<Value>(&lane.output).ok(),
         "cached": false,
         "branch": null,
         "pr": lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0),
@@ -115,6 +124,7 @@ pub fn worker(worker: &WorkerView) -> Value {
         "memory": capacity.memory,
         "memory_reserved": used.memory,
         "labels": worker.labels,
+        "agents": super::fleet::agents(worker),
     })
 }
 
@@ -128,14 +138,15 @@ pub fn lease(lease: &LeaseView) -> Value {
         "state": lease.state,
         "started_at": time(lease.started_at),
         "expires_at": time(lease.expires_at),
-        "account": text(&lease.account),
+        "account": text(own_account::short(&lease.account)),
         "cost_usd": dollars(Usd(lease.spent)),
         "reserved_usd": dollars(Usd(lease.reserved)),
     })
 }
 
 pub fn hold(hold: &HoldView) -> Value {
-    json!({ "account": hold.account, "until": time(hold.until), "source": hold.source })
+    let agent = own_account::named(&hold.account).map(|account| account.agent);
+    json!({ "account": own_account::short(&hold.account), "agent": agent, "until": time(hold.until), "source": hold.source })
 }
 
 pub fn accounts(fleet: &FleetView) -> Value {
@@ -145,7 +156,8 @@ pub fn accounts(fleet: &FleetView) -> Value {
     };
     let account = |account: &AccountView| {
         let object = json!({
-            "name": account.name,
+            "name": own_account::short(&account.name),
+            "agent": text(&account.agent),
             "kind": if account.subscription { "subscription" } else { "api" },
             "groups": account.groups,
             "state": account.state,

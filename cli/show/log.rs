@@ -1,29 +1,60 @@
 //! Reads one attempt's log from the leader, a piece at a time.
 
 use anyhow::Result;
-use laneway_proto::{LogRequest, LogText};
+use laneway_proto::{Ending, LogRequest, LogText};
+use laneway_worker::agents::Narrator;
 
 use crate::client::Client;
 use crate::out::plain_output;
 
 const TAIL_BYTES: u64 = 4096;
+/// An agent's stream has much that is not shown.
+const AGENT_TAIL_BYTES: u64 = 64 * 1024;
 const TAIL_LINES: usize = 20;
 
-pub struct Reader(pub LogRequest);
+pub struct Reader {
+    pub request: LogRequest,
+    /// Give an agent's stream as it is, and not as an account of what the agent did.
+    pub raw: bool,
+    narrator: Option<Narrator>,
+}
 
 impl Reader {
     /// Attempt 0 is the latest.
     pub fn new(batch: &str, lane: &str, attempt: u32) -> Self {
-        Self(LogRequest { batch: batch.into(), lane: lane.into(), attempt, ..Default::default() })
+        let request = LogRequest { batch: batch.into(), lane: lane.into(), attempt, ..Default::default() };
+        Self { request, raw: false, narrator: None }
     }
 
-    /// The next piece, whose data is empty at the end of what there is so far. A part that was cut out gets a line.
+    /// The next piece, whose data is empty at the end of what there is so far.
     pub async fn next(&mut self, client: &mut Client) -> Result<LogText> {
-        let mut piece = client.log(&self.0).await?;
-        let missed = if self.0.tail > 0 { 0 } else { piece.offset.saturating_sub(self.0.offset) };
-        self.0.batch.clone_from(&piece.batch);
-        self.0.attempt = piece.attempt.as_ref().map_or(self.0.attempt, |attempt| attempt.number);
-        (self.0.offset, self.0.tail) = (piece.offset + piece.data.len() as u64, 0);
+        loop {
+            let starts_in_mid_line = self.request.tail > 0;
+            let mut piece = self.next_raw(client).await?;
+            let Some(attempt) = piece.attempt.as_ref().filter(|_| !self.raw) else { return Ok(piece) };
+            self.narrator = self.narrator.take().or_else(|| Narrator::of(&attempt.agent));
+            let Some(narrator) = &mut self.narrator else { return Ok(piece) };
+            let cut =
+                piece.data.iter().position(|byte| *byte == b'\n').filter(|_| starts_in_mid_line && piece.offset > 0);
+            let told = match piece.data.is_empty() && attempt.ending() != Ending::None {
+                true => narrator.finish(),
+                false => narrator.push(&piece.data[cut.map_or(0, |newline| newline + 1)..]),
+            };
+            if piece.data.is_empty() || !told.is_empty() {
+                piece.data = told.into();
+                return Ok(piece);
+            }
+        }
+    }
+
+    /// A part that was cut out gets a line.
+    async fn next_raw(&mut self, client: &mut Client) -> Result<LogText> {
+        let request = &mut self.request;
+        let mut piece = client.log(request).await?;
+        let missed = if request.tail > 0 { 0 } else { piece.offset.saturating_sub(request.offset) };
+        request.batch.clone_from(&piece.batch);
+        request.attempt = piece.attempt.as_ref().map_or(request.attempt, |attempt| attempt.number);
+        (request.offset, request.tail) = (piece.offset + piece.data.len() as u64, 0);
         if missed > 0 {
             let mark = format!("\n[laneway: {missed} bytes left out; a log keeps its first and last 128 MiB]\n");
             piece.data = [mark.as_bytes(), &piece.data].concat().into();
@@ -33,10 +64,12 @@ impl Reader {
 }
 
 /// The last lines of the lane's latest attempt.
-pub async fn last_output(client: &mut Client, batch: &str, lane: &str) -> Result<String> {
-    let (mut reader, mut bytes) = (Reader::new(batch, lane, 0), Vec::new());
-    reader.0.tail = TAIL_BYTES;
-    while (bytes.len() as u64) < TAIL_BYTES {
+pub async fn last_output(client: &mut Client, batch: &str, lane: &laneway_proto::LaneView) -> Result<String> {
+    let (mut reader, mut bytes) = (Reader::new(batch, &lane.id, 0), Vec::new());
+    let tail =
+        if lane.attempts.last().is_some_and(|last| !last.agent.is_empty()) { AGENT_TAIL_BYTES } else { TAIL_BYTES };
+    reader.request.tail = tail;
+    while (bytes.len() as u64) < tail {
         let piece = reader.next(client).await?;
         if piece.data.is_empty() {
             break;

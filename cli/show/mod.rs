@@ -13,6 +13,7 @@ use std::time::Duration;
 use comfy_table::{Table, presets};
 use laneway_proto::{Attempt, BatchView, Cost, Ending, LaneView};
 use laneway_shared::money::Usd;
+use laneway_shared::own_account;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
 use laneway_shared::text::{clip, count};
 use laneway_shared::time::Wall;
@@ -60,9 +61,11 @@ pub fn time_left(batch: &BatchView) -> Option<String> {
         .map(|left| format!("about {} left", show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))))
 }
 
-/// Why it waits, or how it ended.
+/// Why it waits, what it is doing, or how it ended.
 pub fn lane_note(lane: &LaneView) -> &str {
-    lane.reason.as_ref().map_or(&lane.detail, |reason| &reason.message)
+    lane.reason
+        .as_ref()
+        .map_or(if lane.detail.is_empty() { &lane.doing } else { &lane.detail }, |reason| &reason.message)
 }
 
 /// A line for each reason for which lanes wait, with its code.
@@ -101,6 +104,13 @@ pub fn batch_cost(batch: &BatchView) -> Option<String> {
         (cost, Some(cap)) => Some(format!("{} of {}", cost.unwrap_or(Usd::ZERO.to_string()), Usd(cap))),
         (cost, None) => cost,
     }
+}
+
+pub fn with_account(attempt: &Attempt) -> String {
+    Some(own_account::short(&attempt.account))
+        .filter(|name| !name.is_empty())
+        .map(|name| format!(" with {name}"))
+        .unwrap_or_default()
 }
 
 /// How it ended, beyond the word for that.

@@ -1,10 +1,10 @@
 //! A batch's progress: drawn live on a terminal, and as plain lines anywhere else.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use console::{Term, style};
-use laneway_proto::{BatchView, Ending, LaneState};
+use laneway_proto::{BatchView, Ending, LaneState, LaneView};
 use laneway_shared::states::{Counts, Word, is_final};
 use laneway_shared::units::show_duration;
 
@@ -19,6 +19,8 @@ pub struct Progress {
     screen: Option<Screen>,
     /// Plain lines tell of each reason once.
     reasons_told: BTreeSet<(String, String)>,
+    /// Plain lines tell of each new thing that an agent is seen at. By batch and fence.
+    doings_told: BTreeMap<(String, u64), String>,
     /// Several batches share these lines.
     pub name_batches: bool,
 }
@@ -28,7 +30,7 @@ impl Progress {
         let term = if to_stdout { Term::buffered_stdout() } else { Term::buffered_stderr() };
         let live = term.is_term() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let screen = live.then(|| Screen { term, shown: RefCell::default() });
-        Self { to_stdout, screen, reasons_told: BTreeSet::new(), name_batches: false }
+        Self { to_stdout, screen, reasons_told: BTreeSet::new(), doings_told: BTreeMap::new(), name_batches: false }
     }
 
     /// Prints above the live part.
@@ -58,6 +60,7 @@ impl Progress {
                 (!starting && self.reasons_told.insert((update.batch.batch.clone(), code.into()))).then_some(line),
             );
         }
+        lines.extend(if live { Vec::new() } else { self.doings(update) });
         let prefix = if self.name_batches { format!("{}: ", update.batch.batch) } else { String::new() };
         let text: String = lines.iter().map(|line| format!("{prefix}{line}\n")).collect();
         if !text.is_empty() {
@@ -65,6 +68,20 @@ impl Progress {
                 || if self.to_stdout { out::write(text.as_bytes()) } else { out::write_stderr(text.as_bytes()) },
             );
         }
+    }
+
+    fn doings(&mut self, Update { batch, running, .. }: &Update) -> Vec<String> {
+        let agents = running
+            .iter()
+            .filter_map(|lane| Some((lane, lane.attempts.last().filter(|last| !last.agent.is_empty())?.fence)));
+        self.doings_told
+            .retain(|(of, fence), _| *of != batch.batch || agents.clone().any(|(_, other)| other == *fence));
+        let mut is_news = |lane: &LaneView, fence| {
+            self.doings_told.insert((batch.batch.clone(), fence), lane.doing.clone()).as_ref() != Some(&lane.doing)
+        };
+        let cost = |lane: &LaneView| super::cost(lane.cost).map(|cost| format!(" ({cost} so far)")).unwrap_or_default();
+        let news = agents.filter(|(lane, fence)| !lane.doing.is_empty() && is_news(lane, *fence));
+        news.map(|(lane, _)| format!("{:<10} {} {}{}", "running", lane.id, plain(&lane.doing), cost(lane))).collect()
     }
 
     pub fn draw<'a>(&self, updates: impl IntoIterator<Item = &'a Update>) {
@@ -86,8 +103,14 @@ impl Progress {
             let Some(attempt) = lane.attempts.last() else { continue };
             let seconds = std::time::Duration::from_secs(super::attempt_time(attempt, batch.now).as_secs());
             let time = if seconds.is_zero() { "0s".into() } else { show_duration(seconds) };
-            let about = [&lane.title, &lane.detail].map(|text| plain(text)).join(" ");
-            lines.push(format!("  ▸ {} ({time} on {}) {about}", lane.id, attempt.worker));
+            let cost = super::cost(lane.cost).map(|cost| format!(", {cost}")).unwrap_or_default();
+            let about = [&lane.title, super::lane_note(lane)].into_iter().filter(|text| !text.is_empty()).map(plain);
+            lines.push(format!(
+                "  ▸ {} ({time} on {}{cost}) {}",
+                lane.id,
+                attempt.worker,
+                about.collect::<Vec<_>>().join(": ")
+            ));
         }
         let running = Counts::from_wire(&batch.counts)[LaneState::Running] as usize;
         lines.extend((running > RUNNING_SHOWN).then(|| format!("  ▸ and {} more", running - RUNNING_SHOWN)));
@@ -133,7 +156,7 @@ impl Drop for Screen {
 fn event_line(Event { lane, attempt }: &Event) -> String {
     let nth = if attempt.number > 1 { format!(" (attempt {})", attempt.number) } else { String::new() };
     let detail = super::attempt_note(attempt);
-    let account = if attempt.account.is_empty() { String::new() } else { format!(" with {}", attempt.account) };
+    let account = super::with_account(attempt);
     match attempt.ending() {
         Ending::None => format!("{:<10} {}{nth} on {}{account}", "started", lane.id, attempt.worker),
         ending => format!(

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use console::style;
 use laneway_proto::{BatchState, BatchView, LaneState, LaneView, LanesRequest};
+use laneway_shared::own_account;
 use laneway_shared::states::{Counts, LANE_STATES, Word, is_failure, is_satisfied};
 use laneway_shared::text::count;
 use laneway_shared::units::show_duration;
@@ -41,7 +42,7 @@ pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<Bat
     let mut outputs = HashMap::new();
     let failed = lanes.iter().filter(|lane| style.output && is_failure(lane.state()));
     for lane in failed.take(if style.json || style.whole { 1000 } else { 10 }) {
-        match log::last_output(client, &batch.batch, &lane.id).await {
+        match log::last_output(client, &batch.batch, lane).await {
             Ok(output) => _ = outputs.insert(&*lane.id, output),
             // The report matters more than the logs.
             Err(error) => {
@@ -111,7 +112,7 @@ fn print_table(batch: &BatchView, lanes: &[LaneView], outputs: &HashMap<&str, St
             last.map(|_| show_duration(super::lane_time(lane, batch.now))).unwrap_or_default(),
             last.filter(|last| last.number > 1).map(|last| last.number.to_string()).unwrap_or_default(),
             last.map(|last| last.worker.clone()).unwrap_or_default(),
-            last.map(|last| last.account.clone()).unwrap_or_default(),
+            last.map(|last| own_account::short(&last.account).into()).unwrap_or_default(),
             super::cost(lane.cost).unwrap_or_default(),
             super::lane_note(lane).into(),
         ]

@@ -16,6 +16,8 @@ use super::fault::{Fault, Span};
 pub struct Node {
     pub span: Span,
     pub value: Value,
+    /// A scalar with no quotes or tag.
+    pub is_bare: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -90,7 +92,7 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
         let span = Span { start: start as u32, length: offset(text, &place.end).saturating_sub(start) as u32 };
         builder.take(event, span)?;
     }
-    Ok(builder.root.unwrap_or(Node { span: Span::default(), value: Value::Null }))
+    Ok(builder.root.unwrap_or(Node { span: Span::default(), value: Value::Null, is_bare: true }))
 }
 
 fn offset(text: &str, marker: &Marker) -> usize {
@@ -136,7 +138,7 @@ impl Builder {
                     text => Value::Text(text.into()),
                 };
                 self.grow(bytes, span)?;
-                self.add(Measured { node: Node { span, value }, bytes, depth: 0 }, anchor_id)
+                self.add(Measured { node: Node { span, value, is_bare: bare }, bytes, depth: 0 }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
                 let found = self.anchors.get(&anchor_id).cloned();
@@ -172,7 +174,7 @@ impl Builder {
         } else {
             Value::List(open.items.into())
         };
-        let node = Node { span: open.span, value };
+        let node = Node { span: open.span, value, is_bare: false };
         self.add(Measured { node, bytes: self.bytes - open.bytes_before, depth: open.depth + 1 }, open.anchor)
     }
 
@@ -270,6 +272,21 @@ impl Node {
                 Err(self.wrong(what, "a single value").hint("put quotes around a value that has `: ` in it"))
             }
         }
+    }
+
+    /// Here a bare number, `true` or `false` is one.
+    pub fn json(&self, what: &str) -> Result<serde_json::Value, Fault> {
+        Ok(match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Text(text) => {
+                serde_json::from_str(text).ok().filter(|_| self.is_bare).unwrap_or_else(|| (**text).into())
+            }
+            Value::List(items) => items.iter().map(|item| item.json(what)).collect::<Result<_, _>>()?,
+            Value::Map(_) => {
+                let field = |(key, node): &(Text, Node)| Ok((key.text.to_string(), node.json(what)?));
+                self.entries(what, "field")?.iter().map(field).collect::<Result<_, Fault>>()?
+            }
+        })
     }
 
     /// A single value counts as a list of one.

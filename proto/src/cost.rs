@@ -1,8 +1,8 @@
-//! Sums of costs, which must be defined beside the type. They stop at their bounds.
+//! Sums of costs and of tokens, which must be defined beside the types. They stop at their bounds.
 
 use std::ops::{Add, Sub};
 
-use crate::Cost;
+use crate::{Cost, Tokens};
 
 impl Cost {
     fn zip(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
@@ -31,5 +31,23 @@ impl Sub for Cost {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         self.zip(other, u64::saturating_sub)
+    }
+}
+
+impl Tokens {
+    pub fn all_input(self) -> u64 {
+        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+    }
+}
+
+impl Add for Tokens {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            output: self.output.saturating_add(other.output),
+            cache_read: self.cache_read.saturating_add(other.cache_read),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+        }
     }
 }

@@ -128,6 +128,10 @@ settings! {
     sick_within: Duration = "30s", may_be_zero: true;
     /// How long a sick worker rests before it is tried with one lane. It doubles, up to 16 times as long.
     sick_rest: Duration = "1m", may_be_zero: true;
+    /// How many further turns an agent gets after `verify` fails, or its answer does not fit.
+    verify_turns: u32 = "2", may_be_zero: true;
+    /// The concurrency of the account `login`.
+    login_concurrency: u32 = "3", may_be_zero: false;
     /// A running lane that has waited this long for money gives its reservation up.
     budget_wait: Duration = "30m", may_be_zero: false;
 }

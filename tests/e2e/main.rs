@@ -4,8 +4,10 @@
 mod support;
 
 mod accounts;
+mod agents;
 mod backup;
 mod batch_file;
+mod broker;
 mod budgets;
 mod claims;
 mod commands;
@@ -16,6 +18,7 @@ mod failover;
 mod fleet_file;
 mod graphs;
 mod history;
+mod isolate;
 mod lanes;
 mod logs;
 mod lost_workers;
@@ -25,6 +28,8 @@ mod owners;
 mod permits;
 mod plan;
 mod processes;
+mod real_agents;
+mod relay;
 mod results;
 mod room;
 mod scale;

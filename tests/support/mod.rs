@@ -3,10 +3,12 @@
 
 pub mod etcd;
 pub mod fleet;
+pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod record;
 pub mod site;
+pub mod vendor;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;

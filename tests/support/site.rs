@@ -20,8 +20,14 @@ pub struct Site {
 
 impl Site {
     pub fn new() -> Self {
-        let site =
-            Self { folder: tempfile::Builder::new().prefix("laneway-test-").tempdir().unwrap(), env: Vec::new() };
+        Self::within(std::env::temp_dir())
+    }
+
+    pub fn within(parent: impl AsRef<Path>) -> Self {
+        let site = Self {
+            folder: tempfile::Builder::new().prefix("laneway-test-").tempdir_in(parent).unwrap(),
+            env: Vec::new(),
+        };
         std::fs::create_dir(site.path("tmp")).unwrap();
         site
     }
@@ -51,6 +57,34 @@ impl Site {
 
     pub fn set(&mut self, name: &str, value: &str) {
         self.env.push((name.into(), value.into()));
+    }
+
+    /// From now on the `PATH` has only `bin`, with these programs in it, so no agent of this machine can be found.
+    pub fn only_programs(&mut self, programs: &str) {
+        self.shell(&format!("mkdir -p bin; for name in {programs}; do ln -s $(command -v $name) bin/ || exit; done"))
+            .exits(0);
+        self.set("PATH", &self.path("bin").to_string_lossy());
+    }
+
+    /// A script in an agent's place. `replay NAME` prints a capture of the real program, and `call JSON` posts to the API.
+    pub fn fake_agent(&mut self, agent: &str, script: &str) {
+        if !self.path("bin").exists() {
+            self.only_programs("sh cat sleep head tail tr grep sed env touch mkdir ls wc find curl");
+        }
+        let call = match agent {
+            "claude" => r#"curl -sN "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY""#,
+            _ => {
+                r#"curl -sN "$(echo "$ARGS" | sed 's/.*"base_url"="\([^"]*\)".*/\1/')/responses" -H "authorization: Bearer $CODEX_API_KEY""#
+            }
+        };
+        let replay = format!("cat {ROOT}/tests/captures/{agent}-$1.jsonl");
+        let path = self.path(&format!("bin/{agent}"));
+        self.write(
+            "draft",
+            format!("#!/bin/sh\nARGS=$*\nreplay() {{ {replay}; }}\ncall() {{ {call} -d \"$1\"; }}\n{script}\n"),
+        );
+        // Written by another process, since a file that this one has open for writing cannot be run.
+        self.shell(&format!("command -p install -m 755 draft {}", path.display())).exits(0);
     }
 
     /// Any program, with nothing of this machine's environment but its `PATH`.

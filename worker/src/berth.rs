@@ -26,13 +26,23 @@ impl Berth {
         self.0.join("result.json")
     }
 
+    /// For what only agents and isolated lanes need.
+    pub fn extra(&self) -> PathBuf {
+        self.0.join("extra")
+    }
+
     pub fn temp_file(&self) -> io::Result<fs::File> {
         tempfile::tempfile_in(&self.0)
     }
 
-    /// Leaves both folders empty, and no result.
+    /// Leaves both folders empty, and nothing else.
     pub async fn clear(&self) -> io::Result<()> {
-        if is_empty(&self.scratch()) && is_empty(&self.checkpoint()) && self.result().symlink_metadata().is_err() {
+        let is_absent = |path: PathBuf| path.symlink_metadata().is_err();
+        if is_empty(&self.scratch())
+            && is_empty(&self.checkpoint())
+            && is_absent(self.result())
+            && is_absent(self.extra())
+        {
             return Ok(());
         }
         let berth = self.clone();
@@ -66,4 +76,14 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
         }
         other => other,
     }
+}
+
+/// Opens a plain file below `root` by a path with no link in it, so that an isolated lane cannot pass off a file that it
+/// cannot read as its own.
+pub fn open_within(root: &Path, relative: &Path) -> io::Result<fs::File> {
+    use rustix::fs::{Mode, OFlags, openat};
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let step = |folder: fs::File, name| openat(folder, name, flags, Mode::empty()).map(fs::File::from);
+    let file = relative.iter().try_fold(fs::File::open(root)?, step)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
 }

@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
-use crate::berth::{Berth, is_empty};
+use crate::berth::{Berth, is_empty, open_within};
 use crate::link::Bulk;
 
 pub struct Checkpoint {
@@ -150,7 +150,7 @@ fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Option<(File, Op
         } else if found.is_symlink() {
             let Some(target) = unless_gone(fs::read_link(root.join(&path)))? else { continue };
             tar.append_link(&mut header, &path, target)?;
-        } else if let Some(file) = unless_gone(File::open(root.join(&path)))? {
+        } else if let Some(file) = unless_gone(open_within(&root, &path))? {
             // A file that is replaced by a rename is read whole, in one version. One that grows is cut at this size.
             header.set_metadata(&file.metadata()?);
             let (size, mut data) = (header.size()?, file.take(header.size()?));

@@ -33,7 +33,10 @@ impl DiskWatch {
         }
         tracing::info!("the disk is nearly full; running --before-admit");
         let mut command = Command::new("/bin/sh");
-        secret_variables().chain(withheld.iter().cloned()).for_each(|name| _ = command.env_remove(name));
+        secret_variables()
+            .chain(withheld.iter().cloned())
+            .chain(crate::agents::key_variables().map(String::from))
+            .for_each(|name| _ = command.env_remove(name));
         command.args(["-c", script]).stdin(Stdio::null()).stdout(std::io::stderr()).kill_on_drop(true);
         match tokio::time::timeout(PATIENCE, command.status()).await {
             Ok(Ok(status)) if status.success() => {}

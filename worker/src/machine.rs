@@ -70,6 +70,14 @@ fn field(text: &str, name: &str) -> Option<u64> {
         .ok()
 }
 
+/// On this process's `PATH`.
+pub fn find_program(name: &str) -> Option<std::path::PathBuf> {
+    let runs =
+        |path: &std::path::PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(runs)?;
+    std::path::absolute(found).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

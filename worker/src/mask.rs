@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use aho_corasick::AhoCorasick;
 use anyhow::Result;
+use serde_json::Value;
 
 const STARS: &[u8] = b"***";
 /// A shorter line of a secret, such as a brace, would be masked all over the log.
@@ -47,6 +48,18 @@ impl Mask {
 
     pub fn text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.replace(text.as_bytes(), 0, text.len()).0).into_owned()
+    }
+
+    pub fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|value| self.json(value));
+                *fields = std::mem::take(fields).into_iter().map(|(key, value)| (self.text(&key), value)).collect();
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
     }
 
     fn release(&mut self, end: usize) -> Vec<u8> {

@@ -9,6 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use laneway_proto::Activity;
 use laneway_shared::time::micros;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
@@ -81,6 +82,9 @@ struct State {
     heavy: Vec<Heavy>,
     heavy_wanted: usize,
     is_cleaning_up: bool,
+    activity: Activity,
+    /// The queue that it joined last.
+    queue: &'static str,
     has_left: bool,
     phases: BTreeMap<&'static str, Duration>,
 }
@@ -138,9 +142,26 @@ impl Presence {
 
     /// Stops the attempt's timeouts for as long as it takes, and books that time under a name that ends in `_wait`.
     pub async fn queue<T>(&self, phase: &'static str, wait: impl Future<Output = T>) -> T {
+        self.state().queue = phase;
         self.queued.send_modify(|queued| *queued += 1);
         let _queued = Queued(self, phase, Instant::now());
         wait.await
+    }
+
+    pub fn show(&self, change: impl FnOnce(&mut Activity)) {
+        change(&mut self.state().activity);
+    }
+
+    pub fn activity(&self) -> Activity {
+        let state = self.state();
+        let what = match state.queue {
+            _ if *self.queued.borrow() == 0 => return state.activity.clone(),
+            "active_wait" => "an --active permit",
+            "heavy_wait" => "a --heavy permit",
+            "login_wait" => "another lane to refresh the login",
+            _ => "money",
+        };
+        Activity { doing: format!("waits for {what}"), ..state.activity.clone() }
     }
 
     pub fn step_out(&self) -> Away<'_> {

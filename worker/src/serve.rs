@@ -1,34 +1,37 @@
 //! The worker's main loop: it feeds the lease logic, and carries out what that decides.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_proto::{Amount, Capacity, Grant, Hello, Report};
+use laneway_proto::{Activity, Amount, Capacity, Grant, Hello, Report, from_worker};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
 use laneway_shared::lease::spool::{self, Spooled};
-use laneway_shared::lease::{Command, Holder, Ticket, fence_of};
+use laneway_shared::lease::{Command, Holder, Purpose, Ticket, fence_of};
 use laneway_shared::states::Word;
 use laneway_shared::text::count;
 use laneway_shared::time::Boot;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
 use crate::attempt::{self, Context, Control, Leavings, ReadLanes};
 use crate::disk::DiskWatch;
-use crate::hatch::{self, Errand};
+use crate::errands::{Errand, Errands, Request};
 use crate::home::{Home, SpoolFile};
 use crate::link::{Event, Link};
-use crate::machine;
 use crate::permits::{PermitCounts, Permits};
 use crate::watchdog::Watchdog;
+use crate::{agents, hatch, machine};
 
 pub struct Options {
     pub name: String,
+    /// Hidden from isolated lanes.
+    pub state_dir: PathBuf,
     pub capacity: Capacity,
     pub labels: Vec<String>,
     /// With less than this free, the machine counts as short of memory.
@@ -51,6 +54,8 @@ struct Attempt {
     control: watch::Sender<Control>,
     span: Span,
     leavings: Option<Box<Leavings>>,
+    /// What this leader was last told.
+    shown: Activity,
 }
 
 struct Worker {
@@ -63,7 +68,7 @@ struct Worker {
     spool: SpoolFile,
     attempts: HashMap<Fence, Attempt>,
     /// The lanes that wait to hear whether they may spend.
-    askers: HashMap<Ticket, oneshot::Sender<Result<(), String>>>,
+    askers: HashMap<Ticket, Request>,
     tasks: JoinSet<Done>,
     dismissed: bool,
     last_contact: Boot,
@@ -74,9 +79,10 @@ struct Worker {
 /// Works until it is dismissed. The first SIGTERM or SIGINT drains it, and the second stops its lanes.
 pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (mut worker, guard) = Worker::new(&home, coordinators, options)?;
+    let (sender, mut errands) = Errands::new();
+    let (mut worker, guard) = Worker::new(&home, coordinators, options, sender.clone())?;
     let mut guard = std::pin::pin!(guard);
-    let mut errands = hatch::open(&home.path, worker.context.guests.clone())?;
+    hatch::open(&home.path, worker.context.guests.clone(), sender)?;
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     worker.look_at_memory(Boot::now());
     let outcome = loop {
@@ -87,12 +93,19 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
         let ttl = worker.ttl;
         tokio::select! {
             event = worker.link.next(ttl) => match event {
-                Event::Connected => worker.holder.connected(Boot::now()),
+                Event::Connected => {
+                    worker.attempts.values_mut().for_each(|attempt| attempt.shown = Activity::default());
+                    worker.holder.connected(Boot::now());
+                }
                 Event::Message(message) => worker.holder.receive(Boot::now(), message),
                 Event::Disconnected => worker.holder.disconnected(),
                 Event::Refused(cause) => break Err(NoLeader::TokenRefused(cause).into()),
             },
-            Some(done) = worker.tasks.join_next() => worker.done(done.context("an attempt's task failed")?),
+            Some(done) = worker.tasks.join_next() => {
+                // The attempt's last calls must be booked before its result is.
+                std::iter::from_fn(|| errands.try_recv().ok()).for_each(|errand| worker.run_errand(errand));
+                worker.done(done.context("an attempt's task failed")?);
+            }
             Some(errand) = errands.recv() => worker.run_errand(errand),
             () = &mut next_tick => {
                 if worker.tick(Boot::now()) {
@@ -119,6 +132,7 @@ impl Worker {
         home: &Home,
         coordinators: Coordinators,
         options: Options,
+        errands: Errands,
     ) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
         let (spool, spooled) = SpoolFile::open(home)?;
         let unfinished = spool::replay(&spooled).values().any(|attempt| attempt.report.is_none());
@@ -130,6 +144,7 @@ impl Worker {
             process: random_number() | 1,
             capacity: Some(options.capacity),
             labels: options.labels.clone(),
+            offers: agents::offers(),
             host: machine::loopback_id(),
             batch: options.batch.unwrap_or(0),
             lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
@@ -143,6 +158,11 @@ impl Worker {
             home: home.path.clone(),
             home_id: home.id.clone(),
             binary: std::env::current_exe()?,
+            state_dir: options.state_dir.clone(),
+            own_keys: agents::key_variables().filter_map(agents::variable).filter(|key| key.len() >= 8).collect(),
+            errands,
+            gateway: Arc::default(),
+            login_refresh: Arc::default(),
             watchdog,
             bulk: link.bulk(),
             is_local: options.batch.is_some(),
@@ -196,28 +216,43 @@ impl Worker {
 
     fn run_errand(&mut self, errand: Errand) {
         match errand {
-            Errand::Spend(fence, ticket, amount, purpose, tell) => {
-                self.askers.insert(ticket, tell);
-                self.holder.spend(Boot::now(), fence, ticket, amount, purpose);
+            Errand::Spend(ticket, request) => {
+                self.holder.spend(Boot::now(), request.fence, ticket, request.amount, request.purpose);
+                self.askers.insert(ticket, request);
             }
             Errand::Withdraw(fence, ticket) => {
                 self.askers.remove(&ticket);
                 self.holder.withdraw(fence, ticket);
             }
+            Errand::Settle { fence, worst, cost } => self.holder.settle(fence, worst, cost),
             Errand::Warm(fence) => self.holder.warm(fence),
         }
+        self.carry_out();
     }
 
     /// After a power cut the spool is all that tells what was spent, so a yes waits for the disk.
+    /// A call need not: if its worker dies, its attempt is charged the whole reservation.
     fn answer(&mut self, ticket: Ticket, answer: Result<(), String>) {
-        let Some(tell) = self.askers.remove(&ticket) else { return };
-        if answer.is_err() {
-            return drop(tell.send(answer));
+        let Some(Request { fence, amount, purpose, tell }) = self.askers.remove(&ticket) else { return };
+        if answer.is_err() || purpose == Purpose::Call {
+            return drop(tell.send(answer.map(|()| Some(self.context.errands.set_aside(fence, amount)))));
         }
         let synced = self.spool.synced();
         tokio::spawn(async {
-            tell.send(synced.await.then_some(()).ok_or("its worker cannot write to its disk".into()))
+            tell.send(synced.await.then_some(None).ok_or("its worker cannot write to its disk".into())).is_ok()
         });
+    }
+
+    /// Tells the leader of each attempt that is at something new.
+    fn show_activities(&mut self) {
+        for (fence, attempt) in self.attempts.iter_mut().filter(|_| self.holder.is_connected()) {
+            let now = self.context.guests.get(*fence).map(|presence| presence.activity());
+            if let Some(now) = now.filter(|now| *now != attempt.shown)
+                && self.link.send(from_worker::Message::Activity(Activity { fence: fence.0, ..now.clone() }))
+            {
+                attempt.shown = now;
+            }
+        }
     }
 
     fn start(&mut self, grant: Grant, berth: u32, until: Boot) {
@@ -233,7 +268,7 @@ impl Worker {
             Done::Ran(fence, Box::new(report), Box::new(leavings))
         };
         self.tasks.spawn(run.instrument(span.clone()));
-        self.attempts.insert(fence, Attempt { control, span, leavings: None });
+        self.attempts.insert(fence, Attempt { control, span, leavings: None, shown: Activity::default() });
     }
 
     fn steer(&self, fence: Fence, change: impl FnOnce(&mut Control)) {
@@ -274,10 +309,12 @@ impl Worker {
         self.holder.tick(now);
         self.carry_out();
         self.ttl = self.holder.ttl();
+        self.show_activities();
         self.spool.tend(self.holder.spooled());
         if now - self.last_look >= Duration::from_secs(1) {
             if now.0 / 5_000_000 != self.last_look.0 / 5_000_000 {
                 self.link.look_around();
+                self.holder.set_offers(now, agents::offers());
             }
             self.look_at_memory(now);
         }

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use laneway_coordinator::core::{Config, Duty, Fleet};
-use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
+use laneway_proto::{Ending, Isolate, Rerun, SubmitHeader, Verb};
 use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::StateDir;
 use laneway_shared::states::Counts;
 use laneway_shared::text::count;
 use laneway_shared::units::parse_duration;
+use laneway_worker::agents::{self, Agent};
 use worker::LocalWorker;
 
 use super::worker::{Conduct, Room};
@@ -67,6 +68,7 @@ enum OutputLogs {
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let file = batch_file::read(&args.file, &args.overrides)?;
     check_labels(&file, &args.room)?;
+    check_programs(&file)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
     fleet.iter().try_for_each(|fleet| file.check_against(fleet))?;
     if args.resume && file.path.is_none() {
@@ -107,6 +109,22 @@ fn check_labels(file: &BatchFile, room: &Room) -> Result<()> {
     Ok(())
 }
 
+fn check_programs(file: &BatchFile) -> Result<()> {
+    let offers = agents::offers();
+    let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
+    for lane in &file.lanes {
+        if let Some(Agent { name, package, .. }) =
+            lane.agent.as_ref().and_then(|spec| agents::find(&spec.name)).filter(|agent| is_missing(agent.name))
+        {
+            bail!("lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it", lane.id);
+        }
+        if lane.isolate() == Isolate::Bwrap && is_missing("bwrap") {
+            bail!("lane `{}` has `isolate: bwrap`, and `bwrap` is not on the PATH; install bubblewrap", lane.id);
+        }
+    }
+    Ok(())
+}
+
 fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
     let mut only = args.overrides.only.clone();
     only.sort();
@@ -125,6 +143,7 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
         key: random_uid(),
         origin: only.iter().fold(path, |origin, lane| format!("{origin} --only {lane}")),
         rerun: rerun.into(),
+        offers: agents::offers(),
         ..SubmitHeader::default()
     }
 }
@@ -147,6 +166,7 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
         _ = signals.next() => bail!("interrupted before the batch started; the same command goes on with it"),
     };
     let batch = &submitted.batch;
+    submitted.payers.iter().for_each(|line| note!("{line}"));
     let mut worker = LocalWorker::new(state, &submitted, [args.room.flags(), args.conduct.flags()].concat());
     let adopted = !worker.start_if_absent()?;
     if submitted.existing {

@@ -1,16 +1,17 @@
 //! Which account a lane gets, and what each ending teaches about its account.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_proto::{AccountRecord, AccountSpec, Ending, HoldRecord, LeaseRecord, Said};
 use laneway_shared::money::Usd;
+use laneway_shared::own_account;
 use laneway_shared::reason::{AccountBar, Bar, Reason};
 use laneway_shared::time::{Now, Wall};
 
 use super::batch::Batch;
 use super::deferral::Deferral;
 use super::queue::Wants;
-use super::{Effects, Note, State, holds, ledger, windows};
+use super::{Effects, Note, State, agents, holds, ledger, windows};
 use crate::store::keys::{Key, Scope};
 
 #[derive(Default)]
@@ -31,6 +32,14 @@ impl Accounts {
     pub fn hold(&self, account: &str, now: Wall) -> Option<&HoldRecord> {
         self.holds.get(account).filter(|hold| Wall(hold.until) > now)
     }
+}
+
+/// Each `login` and `env` of which anything is known.
+pub fn own_in_use(state: &State) -> Vec<AccountSpec> {
+    let stored = state.accounts.records.keys().chain(state.accounts.holds.keys()).map(String::as_str);
+    let spenders = state.ledger.days.values().flat_map(|day| day.accounts());
+    let names: BTreeSet<&str> = stored.chain(spenders).chain(state.leases.held.accounts()).collect();
+    names.into_iter().filter_map(own_account::named).collect()
 }
 
 pub fn running(state: &State, account: &str) -> u32 {
@@ -73,11 +82,15 @@ pub fn pick<'a>(
         let warm = state.prefixes.is_warm(name, &shape.prefix, now, &state.fleet.settings);
         Ok((warm.map_err(|reason| (false, reason))?, reserved))
     };
-    if shape.accounts.is_empty() {
+    if !shape.needs_an_account() {
         return fits(None).map(|(_, reserved)| (None, reserved)).map_err(|(_, reason)| reason);
     }
     let (mut open, mut barred, mut misses) = (Vec::new(), Vec::new(), Vec::<(bool, Reason)>::new());
-    for account in state.fleet.accounts_named(batch.owner(), &shape.accounts) {
+    for account in agents::accounts(state, batch, shape) {
+        if let Some(lack) = agents::lack_everywhere(state, batch, shape, account) {
+            misses.push((true, lack));
+            continue;
+        }
         match bar(state, account, now) {
             Some(bar) => barred.push((account, bar)),
             None => _ = fits(Some(account)).map(|fit| open.push((account, fit))).map_err(|miss| misses.push(miss)),
@@ -96,7 +109,9 @@ pub fn pick<'a>(
     });
     // What needs a person comes last, since the lane starts without one if any other account frees up.
     let soonest = misses.into_iter().chain(nearest).min_by_key(|(for_good, reason)| (*for_good, reason.until()));
-    Err(soonest.map_or_else(|| Reason::NoAccount { names: shape.accounts.clone() }, |(_, reason)| reason))
+    let of_agent = shape.agent.as_ref().filter(|_| shape.accounts.is_empty());
+    let names = || of_agent.map_or(shape.accounts.clone(), |agent| [format!("agent: {}", agent.name)].into());
+    Err(soonest.map_or_else(|| Reason::NoAccount { names: names() }, |(_, reason)| reason))
 }
 
 /// The subscription whose unused room expires soonest. Among equals, and among API accounts, file order decides.
@@ -108,9 +123,8 @@ fn preference(state: &State, account: &AccountSpec, now: Wall) -> (bool, Wall) {
 
 /// Whether every lane that names these accounts must wait, whatever else it needs.
 pub fn all_barred(state: &State, batch: &Batch, lane: u32, now: Wall) -> bool {
-    let names = &batch.plan.shape(lane).accounts;
-    !names.is_empty()
-        && state.fleet.accounts_named(batch.owner(), names).all(|account| bar(state, account, now).is_some())
+    let shape = batch.plan.shape(lane);
+    shape.needs_an_account() && agents::accounts(state, batch, shape).all(|account| bar(state, account, now).is_some())
 }
 
 /// How an attempt ended, as far as its account is concerned.
@@ -125,7 +139,7 @@ pub struct Lesson<'a> {
 pub fn learn(state: &mut State, now: Now, lesson: &Lesson<'_>, out: &mut Effects) {
     let name = &lesson.lease.account;
     let fleet = state.fleet.clone();
-    let Some(account) = fleet.account(name) else { return };
+    let Some(account) = &fleet.account(name) else { return };
     let (mut record, limit) = (state.accounts.record(name).clone(), concurrency(state, account));
     let note = |text| Note { warning: true, text, ..Note::default() };
     windows::read(&mut record, lesson, &fleet.settings);

@@ -94,6 +94,7 @@ fn register(
         dial: hello.dial,
         capacity: hello.capacity.unwrap_or_default(),
         labels: hello.labels.clone(),
+        offers: hello.offers.clone(),
         machine: if hello.host.is_empty() { hello.name.clone() } else { hello.host.clone() },
         local: (hello.batch != 0).then(|| (BatchId(hello.batch), hello.lock.clone())),
         session: Some(session),
@@ -113,7 +114,9 @@ pub fn heartbeat(state: &mut State, now: Now, session: SessionId, mut heartbeat:
     let pulse = heartbeat.pulse.unwrap_or_default();
     let before = std::mem::replace(&mut worker.pulse, pulse);
     worker.heard = now.boot;
-    let home = worker.home.clone();
+    let (home, has_other_programs) = (worker.home.clone(), worker.offers != heartbeat.offers);
+    worker.offers = heartbeat.offers;
+    state.worth_a_pass |= has_other_programs;
     state.worth_a_pass |= (before.draining, before.short_of_memory) != (pulse.draining, pulse.short_of_memory);
     heartbeat.fences.retain(|&fence| state.leases.get(Fence(fence)).is_some_and(|lease| lease.record.home == home));
     heartbeat.fences.iter().for_each(|&fence| renew(state, now, Fence(fence)));

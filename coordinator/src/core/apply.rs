@@ -67,6 +67,8 @@ fn differences(old: &FleetSpec, new: &FleetSpec) -> Vec<Difference> {
         of("owner", &old.owners, &new.owners),
         of("pool", &old.pools, &new.pools),
         of("secret", &old.secrets, &new.secrets),
+        of("database", &old.databases, &new.databases),
+        of("price", &old.prices, &new.prices),
         of("setting", &old.settings, &new.settings),
     ]
     .concat();

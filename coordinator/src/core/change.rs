@@ -1,7 +1,8 @@
 //! What people ask for: cancel, retry, pause, resume and set.
 
-use laneway_proto::{BatchSettings, ChangeRequest, Changed, LaneRecord, LaneState, Receipt, StopCause, Verb};
+use laneway_proto::{BatchSettings, ChangeRequest, Changed, LaneRecord, LaneState, Receipt, Reply, StopCause, Verb};
 use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::limits::REPLY_BYTES;
 use laneway_shared::reason::Reason;
 use laneway_shared::states::{Word, is_final, is_satisfied};
 use laneway_shared::time::Now;
@@ -32,6 +33,7 @@ pub fn change(
         return Err(Refusal::Forbidden(format!("the admin paused {name}, so resuming needs the admin token")));
     }
     let lane = (!request.lane.is_empty()).then(|| batch.find(&request.lane)).transpose()?;
+    check_message(batch, lane.filter(|_| verb == Verb::Retry), &request.message)?;
     let lanes = match (verb, lane) {
         (Verb::Cancel | Verb::Pause | Verb::Interrupt | Verb::Resume, None) => before.those(|state| !is_final(state)),
         (Verb::Retry, None) => before.those(|state| is_final(state) && !is_satisfied(state)),
@@ -55,9 +57,10 @@ pub fn change(
         breaker::reset(state.batch_mut(id));
     }
     let lanes = match lane {
-        Some(lane) if verb == Verb::Retry => retry_lane(state, now, id, lane, out),
+        Some(lane) if verb == Verb::Retry => retry_lane(state, now, (id, lane), &request.message, out),
         Some(lane) => cancel_lane(state, now, id, lane, out),
         None if matches!(verb, Verb::Resume | Verb::Set) => {
+            state.batch_mut(id).header.nudges += 1;
             change_all(state.batch_mut(id), verb, settings, now);
             submit::replace_plan(state, now, id, None, out);
             park::update(state, now);
@@ -153,6 +156,17 @@ fn cancel_lane(state: &mut State, now: Now, id: BatchId, lane: u32, out: &mut Ef
     1
 }
 
+fn check_message(batch: &Batch, lane: Option<u32>, message: &str) -> Result<(), Refusal> {
+    let fault = match lane.map(|lane| batch.plan.shape(lane).agent.is_some()) {
+        _ if message.is_empty() => return Ok(()),
+        None => "a message goes with the retry of one lane",
+        Some(false) => "a message is for an agent, and this lane runs a command",
+        Some(true) if message.len() > REPLY_BYTES => "the message is above the limit of 64 KiB",
+        Some(true) => return Ok(()),
+    };
+    Err(Refusal::Conflict(fault.into()))
+}
+
 fn may_retry(state: &State, batch: &Batch, lane: u32) -> Result<(), Refusal> {
     let id = &batch.plan.lane(lane).id;
     let this = batch.lane(lane);
@@ -176,14 +190,17 @@ fn may_retry(state: &State, batch: &Batch, lane: u32) -> Result<(), Refusal> {
 }
 
 /// Counts the lane and those that it revives.
-fn retry_lane(state: &mut State, now: Now, id: BatchId, lane: u32, out: &mut Effects) -> u32 {
+fn retry_lane(state: &mut State, now: Now, (id, lane): (BatchId, u32), message: &str, out: &mut Effects) -> u32 {
     let this = state.batches[&id].lane(lane);
     if let Some(lease) = this.lease.filter(|_| this.phase == Phase::Overdue) {
         settle::write_off(state, now, lease.fence, settle::Loss::GivenUp, out);
     }
     let batch = state.batch_mut(id);
     let ended = batch.counts().those(is_final);
-    let record = LaneRecord { revived: true, not_before: now.wall.0, ..batch.lane(lane).fresh_record(batch.epoch()) };
+    let reply =
+        (!message.is_empty()).then(|| Reply { text: message.into(), attempt: batch.lane(lane).next_number() }.into());
+    let record =
+        LaneRecord { revived: true, not_before: now.wall.0, reply, ..batch.lane(lane).fresh_record(batch.epoch()) };
     batch.save_lane(lane, record, now, out);
     batch.refresh(lane, now.wall);
     ended.saturating_sub(batch.counts().those(is_final)).max(1)

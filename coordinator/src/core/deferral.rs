@@ -22,6 +22,8 @@ pub enum Deferral {
     AccountOut,
     /// It was refused this much, and then gave up.
     Budget(Usd),
+    /// An agent stopped at a budget of its own.
+    OwnBudget,
     Other {
         delay: Option<Duration>,
     },
@@ -38,6 +40,7 @@ impl Deferral {
         let after = |usual: Duration| ended_at + asked.unwrap_or(usual).max(LEAST);
         let got_work_done = report.progressed || report.spent > 0 || said.cost > Some(0);
         match &*said.code {
+            _ if report.own_budget => Self::OwnBudget,
             "rate_limit" if asked.is_none_or(|asked| asked <= settings.rate_limit_max) => {
                 Self::RateLimit { until: after(settings.rate_limit_delay) }
             }

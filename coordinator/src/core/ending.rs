@@ -13,6 +13,8 @@ pub struct Ended<'a> {
     pub deferral: Option<Deferral>,
     pub lease: &'a LeaseRecord,
     pub retries: u32,
+    /// The batch's.
+    pub nudges: u32,
     pub now: Wall,
 }
 
@@ -77,6 +79,7 @@ fn defer(record: &mut LaneRecord, ended: &Ended<'_>, settings: &Settings) -> boo
         Deferral::RateLimit { until } => record.not_before = until.0,
         Deferral::HostBusy { until } => _ = record.busy.insert(ended.lease.worker.clone(), until.0),
         Deferral::Budget(wants) => record.wants = wants.0,
+        Deferral::OwnBudget => record.stalled = Some(ended.nudges),
         Deferral::AccountOut => {}
     }
     false

@@ -1,6 +1,6 @@
 //! Giving out a lease, and asking for its attempt to stop.
 
-use laneway_proto::{AttemptRef, Grant, GrantedSecret, LeaseRecord, OnLost, StopCause, to_worker};
+use laneway_proto::{AttemptRef, Grant, GrantedDatabase, GrantedSecret, LeaseRecord, OnLost, StopCause, to_worker};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::time::{Now, micros};
 
@@ -10,7 +10,7 @@ use super::leases::Lease;
 use super::place::Placement;
 use super::queue::Rank;
 use super::workers::Worker;
-use super::{Effects, Note, State};
+use super::{Effects, Note, State, agents};
 use crate::store::keys::Key;
 
 pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, placement: Placement, out: &mut Effects) {
@@ -89,7 +89,18 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
         let from = state.fleet.secret(batch.owner(), &lease.record.account, name).cloned();
         GrantedSecret { name: name.clone(), from, value: String::new() }
     };
+    let database = (!spec.database.is_empty()).then(|| {
+        let database = state.fleet.database(batch.owner(), &spec.database).cloned();
+        let from = database.as_ref().and_then(|database| database.url.clone());
+        GrantedDatabase {
+            spec: database,
+            url: Some(GrantedSecret { name: spec.database.clone(), from, value: String::new() }),
+        }
+    });
     let grant = Grant {
+        briefing: agents::briefing(state, batch, lease).map(Box::new),
+        database,
+        withheld_files: if batch.plan.shape(lane).isolated { state.fleet.withheld_files.clone() } else { Vec::new() },
         account: lease.record.account.clone(),
         reserved: if lease.record.notional { u64::MAX } else { lease.record.reserved },
         variables: lease.record.variables.clone(),

@@ -11,7 +11,7 @@ use laneway_shared::time::{Now, Wall};
 
 use super::leases::Lease;
 use super::workers::Worker;
-use super::{Effects, Note, State, breaker, place};
+use super::{Effects, Note, State, agents, breaker, place};
 
 /// Bounds the headers that one transition writes.
 const KEPT_ERRORS: usize = 100;
@@ -93,7 +93,8 @@ fn falls_sick(state: &mut State, now: Now, lease: &Lease) -> bool {
     // With no other worker to try the lane on, the fault may as well be the batch's.
     let is_healthy = |other: &Worker| {
         let in_use = other.session.is_some() && other.local.is_none() && !place::is_draining(state, other);
-        in_use && other.name != lease.worker && other.has_labels(&shape.labels) && !is_sick(state, &other.name)
+        let is_suited = other.has_labels(&shape.labels) && agents::lack(other, shape, None).is_none();
+        in_use && is_suited && other.name != lease.worker && !is_sick(state, &other.name)
     };
     lanes.len() >= settings.sick_errors as usize && state.workers.by_name.values().any(is_healthy)
 }

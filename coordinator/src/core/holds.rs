@@ -7,7 +7,7 @@ use laneway_proto::{AccountRecord, HoldRecord, HoldRequest, HoldView, Holds};
 use laneway_shared::text::did_you_mean;
 use laneway_shared::time::{Now, Wall};
 
-use super::{Effects, Note, Refusal, State, controls};
+use super::{Effects, Note, Refusal, State, accounts, controls};
 use crate::store::keys::Key;
 
 pub const MANUAL: &str = "manual";
@@ -39,10 +39,12 @@ pub fn view(state: &State, account: &str, now: Wall) -> Option<HoldView> {
 }
 
 pub fn change(state: &mut State, now: Now, request: &HoldRequest, out: &mut Effects) -> Result<Holds, Refusal> {
-    let listed = state.fleet.spec.accounts.iter().map(|account| &account.name);
+    let own = accounts::own_in_use(state);
+    let listed = state.fleet.spec.accounts.iter().chain(&own).map(|account| &account.name);
     let known: BTreeSet<String> =
         listed.chain(state.accounts.holds.keys()).chain(state.accounts.records.keys()).cloned().collect();
-    let members = state.fleet.spec.accounts.iter().filter(|account| account.groups.contains(&request.account));
+    let members =
+        state.fleet.spec.accounts.iter().chain(&own).filter(|account| account.groups.contains(&request.account));
     let members: Vec<String> = members.map(|account| account.name.clone()).collect();
     let names = match &request.account {
         _ if !members.is_empty() => members,

@@ -18,7 +18,7 @@ pub enum Phase {
     },
     /// The whole batch is parked.
     Parked,
-    /// It has come to the end of its own `cost.max`.
+    /// It has come to the end of its own `cost.max`, or its agent of its own budget.
     Capped,
     Running,
     /// Its lease ran out, and `on_lost: wait` keeps it.
@@ -122,6 +122,10 @@ impl Lane {
     /// The record, unless a retry of the whole batch has overruled it.
     pub fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
         self.record.as_deref().filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
+    }
+
+    pub fn is_stalled(&self, header: &BatchRecord) -> bool {
+        self.facts(header).is_some_and(|facts| facts.stalled == Some(header.nudges))
     }
 
     /// A copy of the record to change, with what was overruled cleared.

@@ -74,7 +74,8 @@ fn may_go_on(state: &State, batch: &Batch, lost: &Attempt) -> bool {
     let crowded = |account| accounts::running(state, &lost.account) >= accounts::concurrency(state, account);
     // Its reservation was charged to that day, and today's money may be taken.
     let money_is_there = write_off.day == state.ledger.today || lost.cost.is_none_or(|cost| cost.presumed == 0);
-    let has_room = batch.at_parallel_limit().is_none() && !state.fleet.account(&lost.account).is_some_and(crowded);
+    let has_room =
+        batch.at_parallel_limit().is_none() && !state.fleet.account(&lost.account).as_deref().is_some_and(crowded);
     has_room && money_is_there && !write_off.had_claims
 }
 

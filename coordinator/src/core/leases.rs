@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::{Attempt, Cost, LeaseRecord, StopCause};
+use laneway_proto::{Activity, Attempt, Cost, LeaseRecord, StopCause};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::money::Usd;
 use laneway_shared::time::Boot;
@@ -25,6 +25,7 @@ pub struct Lease {
     pub expires: Boot,
     /// Not stored: its worker asks each leader.
     pub ask: Option<Ask>,
+    pub activity: Option<Box<Activity>>,
 }
 
 /// A request for a larger reservation.
@@ -37,7 +38,7 @@ pub struct Ask {
 
 impl Lease {
     pub fn new(record: LeaseRecord, now: Boot) -> Self {
-        let mut lease = Self { worker: record.worker.as_str().into(), record, expires: now, ask: None };
+        let mut lease = Self { worker: record.worker.as_str().into(), record, expires: now, ask: None, activity: None };
         lease.renew(now);
         lease
     }
@@ -81,7 +82,7 @@ impl Lease {
 
     /// The attempt as it stands while it runs.
     pub fn attempt(&self, batch: &Batch) -> Attempt {
-        let record = &self.record;
+        let (record, estimate) = (&self.record, self.activity.as_ref().map_or(0, |activity| activity.estimate));
         Attempt {
             number: batch.lane(record.lane).next_number(),
             fence: record.fence,
@@ -89,7 +90,10 @@ impl Lease {
             started_at: record.started_at,
             oversized: record.oversized,
             account: record.account.clone(),
-            cost: running_cost(record, record.spent).if_any(),
+            cost: running_cost(record, if record.notional { record.spent.max(estimate) } else { record.spent })
+                .if_any(),
+            agent: batch.plan.shape(record.lane).agent.as_ref().map(|agent| agent.name.to_string()).unwrap_or_default(),
+            tokens: self.activity.as_ref().and_then(|activity| activity.tokens).map(Box::new),
             ..Attempt::default()
         }
     }

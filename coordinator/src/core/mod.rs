@@ -5,6 +5,7 @@
 
 mod accounts;
 mod adopt;
+mod agents;
 mod apply;
 mod batch;
 mod breaker;
@@ -239,9 +240,10 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
             }
         }
         Input::FromWorker(session, message) => match message {
-            from_worker::Message::Hello(hello) => adopt::hello(state, now, session, hello, out),
+            from_worker::Message::Hello(hello) => adopt::hello(state, now, session, *hello, out),
             from_worker::Message::Heartbeat(heartbeat) => adopt::heartbeat(state, now, session, heartbeat, out),
             from_worker::Message::Report(report) => settle::report(state, now, session, *report, out),
+            from_worker::Message::Activity(activity) => agents::note_activity(state, session, activity),
             from_worker::Message::Tally(tally) => spend::tally(state, now, session, tally, out),
         },
         Input::StreamEnded(session) => adopt::hang_up(state, session, "its stream ended", out),

@@ -6,7 +6,7 @@ use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::queue::{Tier, Wants};
-use super::{State, ledger, maintenance};
+use super::{State, agents, ledger, maintenance};
 use crate::store::keys::Scope;
 
 /// Brings the marks up to date, in the batches where something has changed.
@@ -50,11 +50,10 @@ pub fn reason(state: &State, batch: &Batch, wants: &Wants) -> Option<Reason> {
 
 fn out_of_money(state: &State, batch: &Batch, wants: &Wants) -> Option<Reason> {
     let hopeless = |account| ledger::reserve(state, batch, wants, account).err().filter(|short| short.for_good);
-    let names = &batch.plan.shapes[wants.shape as usize].accounts;
-    if names.is_empty() {
+    let shape = &batch.plan.shapes[wants.shape as usize];
+    if !shape.needs_an_account() {
         return hopeless(None).map(|short| short.reason);
     }
-    let all: Option<Vec<_>> =
-        state.fleet.accounts_named(batch.owner(), names).map(|account| hopeless(Some(account))).collect();
+    let all: Option<Vec<_>> = agents::accounts(state, batch, shape).map(|account| hopeless(Some(account))).collect();
     all?.into_iter().next().map(|short| short.reason)
 }

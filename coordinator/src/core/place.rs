@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::Capacity;
+use laneway_proto::{AccountSpec, Capacity};
 use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
 use laneway_shared::time::{Now, Wall};
@@ -14,7 +14,7 @@ use super::claims::{self, Claims};
 use super::leases::Usage;
 use super::plan::Shape;
 use super::workers::Worker;
-use super::{State, accounts, health, maintenance, park};
+use super::{State, accounts, agents, health, maintenance, park};
 
 /// After a load, a larger worker may be just about to connect.
 const ROLL_CALL: Duration = Duration::from_secs(2);
@@ -65,7 +65,7 @@ pub fn admit(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
         account: account.map(|account| account.name.clone()).unwrap_or_default(),
         notional: account.is_some_and(|account| account.subscription),
         reserved,
-        ..pick_worker(state, batch, line, now)?
+        ..pick_worker(state, batch, line, account, now)?
     })
 }
 
@@ -81,6 +81,9 @@ pub fn candidates<'a>(state: &'a State, batch: &Batch, line: u32, now: Now) -> R
     connected(&workers).ok_or_else(nobody)?;
     workers.retain(|worker| worker.has_labels(&shape.labels));
     let suited = connected(&workers).ok_or_else(|| Reason::NoLabels { labels: shape.labels.clone() })?;
+    let lack = agents::lack(suited, shape, None);
+    workers.retain(|worker| agents::lack(worker, shape, None).is_none());
+    let suited = connected(&workers).ok_or_else(|| lack.unwrap_or_else(nobody))?;
     workers.retain(|worker| !is_draining(state, worker));
     connected(&workers).ok_or_else(|| Reason::Draining { worker: suited.name.clone() })?;
     // A large worker that is only dialling again still counts: the lane is not larger than every worker.
@@ -128,8 +131,15 @@ pub fn load(state: &State, worker: &Worker) -> u64 {
     u64::from(state.leases.usage(&worker.name).slots()) * 1000 / u64::from(worker.capacity.slots.max(1))
 }
 
-fn pick_worker(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placement, Reason> {
+fn pick_worker(
+    state: &State,
+    batch: &Batch,
+    line: u32,
+    account: Option<&AccountSpec>,
+    now: Now,
+) -> Result<Placement, Reason> {
     let (mut workers, shape) = (candidates(state, batch, line, now)?, shape_of(batch, line));
+    keep_unbarred(&mut workers, |worker| agents::lack(worker, shape, account))?;
     workers.sort_by_cached_key(|worker| load(state, worker));
     let mut nearest_miss = None;
     let mut busy = 0;

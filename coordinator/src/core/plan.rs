@@ -5,18 +5,20 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use laneway_proto::amount::Of;
-use laneway_proto::{Amount, LaneSpec};
+use laneway_proto::{AccountSpec, Amount, Isolate, LaneSpec};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::check_id;
-use laneway_shared::limits;
 use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
+use laneway_shared::{limits, own_account};
 use prost::Message;
 
 use super::queue::Tier;
 
 /// What a lane with no estimate counts for, in microseconds.
 const UNIT: u64 = 1_000_000;
+/// What an agent lane with no `cost.estimate` reserves.
+const AGENT_ESTIMATE: Usd = Usd(1_000_000);
 
 /// What a lane asks of the fleet. Lanes of one shape fit, or do not fit, alike.
 #[derive(Clone, Debug)]
@@ -25,7 +27,7 @@ pub struct Shape {
     pub memory: Option<Amount>,
     pub labels: Arc<[String]>,
     pub accounts: Arc<[String]>,
-    /// The same for shapes that name the same accounts.
+    /// The same for shapes that may use the same accounts.
     pub accounts_index: u32,
     pub pools: Box<[String]>,
     pub locks: Box<[String]>,
@@ -33,8 +35,24 @@ pub struct Shape {
     pub estimate: Usd,
     pub max: Option<Usd>,
     pub tier: Tier,
+    pub agent: Option<Box<AgentShape>>,
+    pub isolated: bool,
     /// A lane that has it, for messages.
     pub first: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct AgentShape {
+    pub name: Arc<str>,
+    pub model: String,
+    /// Its `login` and `env`.
+    pub own_accounts: [AccountSpec; 2],
+}
+
+impl Shape {
+    pub fn needs_an_account(&self) -> bool {
+        self.agent.is_some() || !self.accounts.is_empty()
+    }
 }
 
 /// Gives each shape a number.
@@ -42,10 +60,10 @@ pub struct Shape {
 struct Shapes {
     all: Vec<Shape>,
     known: BTreeMap<ShapeKey, u32>,
-    account_lists: BTreeMap<Arc<[String]>, u32>,
+    account_lists: BTreeMap<(Arc<[String]>, String), u32>,
 }
 
-type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], String, u64, Option<u64>, Tier);
+type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, i32);
 
 impl Shapes {
     fn of(&mut self, spec: LaneSpec, lane: u32) -> u32 {
@@ -55,25 +73,36 @@ impl Shapes {
             (false, _) => Tier::Rest,
         };
         let lists = [spec.runs_on, spec.accounts, spec.pools, spec.locks];
-        let key = ([spec.cpus, spec.memory].map(sortable), lists, spec.prefix, spec.cost_estimate, spec.cost_max, tier);
-        *self.known.entry(key).or_insert_with_key(|(_, [labels, accounts, pools, locks], prefix, ..)| {
-            let (accounts, next): (Arc<[String]>, _) = (accounts[..].into(), self.account_lists.len() as u32);
-            self.all.push(Shape {
-                cpus: spec.cpus,
-                memory: spec.memory,
-                labels: labels[..].into(),
-                accounts_index: *self.account_lists.entry(accounts.clone()).or_insert(next),
-                accounts,
-                pools: pools[..].into(),
-                locks: locks[..].into(),
-                prefix: prefix.as_str().into(),
-                estimate: Usd(spec.cost_estimate),
-                max: spec.cost_max.map(Usd),
-                tier,
-                first: lane,
-            });
-            self.all.len() as u32 - 1
-        })
+        let (agent, model) = spec.agent.map(|agent| (agent.name, agent.model)).unwrap_or_default();
+        let estimate =
+            if spec.cost_estimate == 0 && !agent.is_empty() { AGENT_ESTIMATE } else { Usd(spec.cost_estimate) };
+        let (room, words) = ([spec.cpus, spec.memory].map(sortable), [spec.prefix, agent, model]);
+        let key = (room, lists, words, estimate.0, spec.cost_max, tier, spec.isolate);
+        *self.known.entry(key).or_insert_with_key(
+            |(_, [labels, accounts, pools, locks], [prefix, agent, model], ..)| {
+                let (accounts, next): (Arc<[String]>, _) = (accounts[..].into(), self.account_lists.len() as u32);
+                self.all.push(Shape {
+                    cpus: spec.cpus,
+                    memory: spec.memory,
+                    labels: labels[..].into(),
+                    accounts_index: *self.account_lists.entry((accounts.clone(), agent.clone())).or_insert(next),
+                    accounts,
+                    pools: pools[..].into(),
+                    locks: locks[..].into(),
+                    prefix: prefix.as_str().into(),
+                    estimate,
+                    agent: (!agent.is_empty()).then(|| {
+                        let own_accounts = own_account::both(agent);
+                        AgentShape { name: agent.as_str().into(), model: model.clone(), own_accounts }.into()
+                    }),
+                    isolated: spec.isolate != Isolate::None as i32,
+                    max: spec.cost_max.map(Usd),
+                    tier,
+                    first: lane,
+                });
+                self.all.len() as u32 - 1
+            },
+        )
     }
 }
 
@@ -99,6 +128,7 @@ pub struct Plan {
     pub has_estimates: bool,
     /// Each with a lane that asks for it.
     pub secrets: BTreeMap<String, u32>,
+    pub databases: BTreeMap<String, u32>,
     /// For lanes that came after the submit: when, and the batch's epoch then.
     joined: BTreeMap<u32, (Wall, u32)>,
     positions: OnceLock<HashMap<Arc<str>, u32>>,
@@ -115,12 +145,21 @@ impl Plan {
     }
 
     pub fn check(lane: &LaneSpec) -> Result<(), String> {
-        let id = &lane.id;
+        let (id, agent) = (&lane.id, lane.agent.as_deref());
         let lists = [&lane.accounts, &lane.pools, &lane.locks, &lane.secrets];
-        let mut names = lists.into_iter().flatten().chain([&lane.prefix]);
+        let mut names =
+            lists.into_iter().flatten().chain([&lane.prefix, &lane.database]).chain(agent.map(|agent| &agent.model));
         check_id(id).map_err(|cause| format!("the lane id `{id}` {cause}"))?;
         let faults = [
-            (lane.argv.first().is_none_or(String::is_empty), "has no command"),
+            (agent.is_none() && lane.argv.first().is_none_or(String::is_empty), "has no command"),
+            (agent.is_some() && !lane.argv.is_empty(), "has both a command and an agent"),
+            (agent.is_some_and(|agent| check_id(&agent.name).is_err()), "has an agent with no proper name"),
+            (agent.is_some_and(|agent| agent.prompt.is_empty()), "has an agent and no prompt"),
+            (
+                agent.is_some_and(|agent| agent.prompt.len() > limits::PROMPT_BYTES),
+                "has a prompt above the limit of 4 MiB",
+            ),
+            (Isolate::try_from(lane.isolate).is_err(), "has an `isolate` that this release does not know"),
             (lane.priority() > 4, "has a priority above 4"),
             (lane.title.len() > limits::TITLE_BYTES, "has a title above the limit of 4 KiB"),
             (lane.encoded_len() > limits::LANE_BYTES, "is above the limit of 8 MiB for one lane"),
@@ -153,7 +192,7 @@ impl Plan {
     pub fn decode(encoded: Bytes) -> Result<Self, String> {
         let (mut lanes, mut shapes, mut needs) = (Vec::new(), Shapes::default(), Edges::default());
         let (mut has_estimates, mut secrets, mut joined) = (false, BTreeMap::new(), BTreeMap::new());
-        let mut rest = &encoded[..];
+        let (mut rest, mut databases) = (&encoded[..], BTreeMap::new());
         while !rest.is_empty() {
             let offset = (encoded.len() - rest.len()) as u32;
             let mut spec = LaneSpec::decode_length_delimited(&mut rest).map_err(|error| error.to_string())?;
@@ -166,6 +205,9 @@ impl Plan {
             spec.needs.dedup();
             needs.push(spec.needs.drain(..));
             spec.secrets.drain(..).for_each(|secret| _ = secrets.entry(secret).or_insert(lane));
+            if !spec.database.is_empty() {
+                databases.entry(std::mem::take(&mut spec.database)).or_insert(lane);
+            }
             has_estimates |= spec.estimate_us > 0;
             let cost = if spec.estimate_us > 0 { spec.estimate_us } else { UNIT };
             let priority = spec.priority.unwrap_or(2) as u8;
@@ -192,7 +234,7 @@ impl Plan {
             lanes[lane as usize].path = lanes[lane as usize].cost.saturating_add(after.unwrap_or(0));
         }
         let (shapes, positions) = (shapes.all, OnceLock::new());
-        Ok(Self { encoded, lanes, shapes, needs, dependents, has_estimates, secrets, joined, positions })
+        Ok(Self { encoded, lanes, shapes, needs, dependents, has_estimates, secrets, databases, joined, positions })
     }
 
     pub fn encoded(&self) -> &Bytes {

@@ -82,6 +82,7 @@ pub fn worker(state: &State, name: &str) -> WorkerView {
         capacity: known.map(|worker| worker.capacity),
         used: Some(Capacity { slots: used.slots(), cpus: used.cpus, memory: used.memory }),
         labels: known.map(|worker| worker.labels.clone()).unwrap_or_default(),
+        offers: known.map(|worker| worker.offers.clone()).unwrap_or_default(),
         local: known.is_some_and(|worker| worker.local.is_some()),
         host: known.map(|worker| worker.machine.clone()).unwrap_or_default(),
     }

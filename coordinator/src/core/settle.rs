@@ -87,6 +87,7 @@ pub fn cost_of(report: &Report, untold: bool, known: u64, reserved: u64, notiona
 struct Verdict {
     attempt: Attempt,
     deferral: Option<Deferral>,
+    output: String,
     /// The ending changes nothing for the lane, which runs again unless it was cancelled.
     void: bool,
 }
@@ -121,6 +122,7 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
     // Its worker only knows that it was stopped, which as a rule is not held against it.
     let cut_off = ending == Ending::Lost && cause == StopCause::Drained && !report.unstarted;
     let untold = report.cost_unknown || (cut_off && report.spent == 0 && said.cost.is_none());
+    let running = lease.attempt(batch);
     let attempt = Attempt {
         ending: ending.into(),
         exit_code: report.exit_code,
@@ -139,9 +141,11 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
             .collect(),
         pr: said.pr,
         write_off: (!reported).then(|| written_off(state, record)),
-        ..lease.attempt(batch)
+        tokens: report.tokens.map(Box::new).or(running.tokens),
+        ..running
     };
-    Verdict { attempt, deferral, void: broken_by_sleep || cause == StopCause::Cancelled }
+    let output = Some(said.output.clone()).filter(|output| output.len() <= limits::OUTPUT_BYTES).unwrap_or_default();
+    Verdict { attempt, deferral, output, void: broken_by_sleep || cause == StopCause::Cancelled }
 }
 
 fn written_off(state: &State, lease: &LeaseRecord) -> WriteOff {
@@ -185,7 +189,7 @@ fn move_lane(
     state: &mut State,
     now: Now,
     lease: &Lease,
-    Verdict { attempt, deferral, void }: Verdict,
+    Verdict { attempt, deferral, output, void }: Verdict,
     (forced, probed): (Option<LaneState>, bool),
     out: &mut Effects,
 ) {
@@ -193,7 +197,7 @@ fn move_lane(
     let (batch, lane) = (state.batches.get_mut(&lease.batch()).expect("it had a lease"), lease.record.lane);
     let (mut record, ending) = (batch.lane(lane).draft(&batch.header), attempt.ending());
     let retries = if matches!(ending, Ending::Failed | Ending::TimedOut) { batch.plan.spec(lane).retries } else { 0 };
-    let ended = Ended { ending, deferral, lease: &lease.record, retries, now: now.wall };
+    let ended = Ended { ending, deferral, lease: &lease.record, retries, nudges: batch.header.nudges, now: now.wall };
     let outcome = if void { None } else { forced.or_else(|| next_step(&mut record, &ended, &state.fleet.settings)) };
     if let Some(outcome) = outcome {
         record.set_outcome(outcome);
@@ -206,6 +210,7 @@ fn move_lane(
         record.attempts.remove(0);
     }
     record.probed |= probed;
+    record.output = output;
     record.cost = (record.cost.unwrap_or_default() + attempt.cost.unwrap_or_default()).if_any();
     record.attempts.reserve_exact(1);
     record.attempts.push(attempt);

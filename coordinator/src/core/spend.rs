@@ -91,11 +91,23 @@ fn decide(state: &State, lease: &Lease) -> Verdict {
     }
 }
 
-/// It gets what it asks for and no more, so that no money lies idle in one lane while another lacks it.
+/// An agent calls again and again, so it gets as much again, and need not ask before each call. That is never more
+/// than a small part of what is free, so that little lies idle in one lane while another lacks it.
+fn headroom(state: &State, lease: &Lease) -> Usd {
+    let (batch, amount) = (&state.batches[&lease.batch()], lease.open() + lease.asked());
+    let shape = batch.plan.shape(lease.record.lane);
+    let purses = ledger::purses(state, batch, &lease.record.account);
+    let free = purses.map(|purse| Usd((purse.cap - purse.spent - purse.held.open - purse.held.asked).0 / 16));
+    let spent = Usd::of(batch.lane(lease.record.lane).cost()) + Usd(lease.record.spent);
+    free.chain(shape.max.map(|max| max - spent - amount))
+        .fold(if shape.agent.is_some() { amount } else { Usd::ZERO }, Usd::min)
+}
+
 fn allow(state: &mut State, fence: Fence, out: &mut Effects) {
     if state.leases[fence].asked() > Usd::ZERO {
         state.ledger.begin_today(out);
-        let lease = state.leases.edit(fence, |lease| lease.record.reserved = lease.ask.map_or(0, |ask| ask.wants.0));
+        let more = state.leases[fence].asked() + headroom(state, &state.leases[fence]);
+        let lease = state.leases.edit(fence, |lease| lease.record.reserved = (Usd(lease.record.reserved) + more).0);
         out.put(Key::Lease(fence), &lease.record);
     }
     answer(state, fence, String::new(), out);

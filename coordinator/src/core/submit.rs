@@ -10,7 +10,7 @@ use laneway_shared::time::Now;
 use super::batch::Batch;
 use super::directory::full_name;
 use super::state::Numbers;
-use super::{Asker, Effects, Plan, Refusal, State, breaker, change, controls, history, set, update};
+use super::{Asker, Effects, Plan, Refusal, State, agents, breaker, change, controls, history, set, update};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -38,6 +38,9 @@ pub fn submit(
     let earlier = to_continue(state, &request, latest)?;
     let owner = earlier.map_or(&*settings.owner, |id| state.batches[&id].owner());
     state.fleet.check_use(owner, &plan).map_err(Refusal::Conflict)?;
+    let own_worker = (!request.origin.is_empty()).then_some(&request.offers[..]);
+    let payers = agents::payers(state, &BatchSettings { owner: owner.into(), ..settings.clone() }, &plan, own_worker);
+    let payers = payers.map_err(Refusal::Conflict)?;
     let top = controls::policy(state, owner).top_priority;
     if let Some(lane) = plan.all().map(|lane| plan.lane(lane)).find(|lane| lane.priority < top) {
         let (id, priority) = (&lane.id, lane.priority);
@@ -45,7 +48,8 @@ pub fn submit(
     }
     state.worth_a_pass = true;
     let Some(id) = earlier else {
-        return Ok(submitted(add(state, now, (request, settings), plan, (uid, asker.is_owner), out), false, warnings));
+        let header = add(state, now, (request, settings), plan, (uid, asker.is_owner), out);
+        return Ok(Submitted { payers, ..submitted(header, false, warnings) });
     };
     let batch = &state.batches[&id];
     for (what, old, new) in
@@ -58,7 +62,7 @@ pub fn submit(
     warnings.extend(update::ignored_changes(batch, &plan));
     let updated = update::updated(batch, &plan, now.wall).map_err(Refusal::Conflict)?;
     go_on(state, now, id, (request, settings), updated, out);
-    Ok(submitted(state.header(id), true, warnings))
+    Ok(Submitted { payers, ..submitted(state.header(id), true, warnings) })
 }
 
 /// Gives a warning if the file says otherwise.
@@ -71,7 +75,7 @@ fn fix_owner(settings: &mut BatchSettings, asker: &Asker) -> Option<String> {
 }
 
 fn submitted(header: &BatchRecord, existing: bool, warnings: Vec<String>) -> Submitted {
-    Submitted { batch: full_name(header), id: header.id, existing, warnings }
+    Submitted { batch: full_name(header), id: header.id, existing, warnings, payers: Vec::new() }
 }
 
 fn to_continue(state: &State, request: &SubmitHeader, latest: Option<BatchId>) -> Result<Option<BatchId>, Refusal> {
@@ -145,6 +149,7 @@ fn go_on(
     if batch.is_local() || batch.state() == BatchState::Finished {
         breaker::reset(batch);
     }
+    batch.header.nudges += 1;
     set::refile(&mut batch.header, settings, now.wall);
     change::keep_receipt(&mut batch.header.receipts, &request.key, 0);
     if plan.is_some() || batch.is_local() {

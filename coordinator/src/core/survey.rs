@@ -11,7 +11,9 @@ use crate::store::keys::Scope;
 
 pub fn survey(state: &State, now: Now, asker: &Asker) -> FleetView {
     let fleet = &state.fleet;
-    let listed: Vec<&AccountSpec> = fleet.accounts_of(if asker.is_owner { &asker.name } else { "" }).collect();
+    let own = if asker.is_owner { Vec::new() } else { accounts::own_in_use(state) };
+    let listed: Vec<&AccountSpec> =
+        fleet.accounts_of(if asker.is_owner { &asker.name } else { "" }).chain(&own).collect();
     let removed = state.leases.held.accounts().filter(|name| !asker.is_owner && fleet.account(name).is_none());
     let removed = removed.map(|name| AccountView {
         state: "removed".into(),
@@ -48,6 +50,7 @@ fn account(state: &State, spec: &AccountSpec, now: Wall) -> AccountView {
         name: spec.name.clone(),
         subscription: spec.subscription,
         groups: spec.groups.clone(),
+        agent: spec.agent.clone(),
         state: word.into(),
         running: accounts::running(state, &spec.name),
         concurrency: state.fleet.concurrency(spec),

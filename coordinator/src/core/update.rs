@@ -51,7 +51,7 @@ pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, S
 
 /// What `newer` asks for too late.
 pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
-    let work = |spec: LaneSpec| (spec.argv, spec.env, spec.dir);
+    let work = |spec: LaneSpec| (spec.argv, spec.agent, spec.env, spec.dir);
     let too_late = |lane: u32| {
         let (state, id) = (is_set(batch, lane)?, &batch.plan.lane(lane).id);
         match newer.position(id) {

@@ -33,6 +33,8 @@ pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
         attempts: this.attempts().iter().cloned().chain(running).collect(),
         cost: cost.if_any(),
         reserved: lease.map_or(0, |lease| lease.open().0),
+        doing: lease.and_then(|lease| lease.activity.as_ref()).map(|it| it.doing.clone()).unwrap_or_default(),
+        output: this.record.as_ref().map(|record| record.output.clone()).unwrap_or_default(),
     }
 }
 
@@ -70,6 +72,7 @@ pub fn reason(state: &State, batch: &Batch, lane: u32, now: Now) -> Option<Reaso
             None => Reason::RetryDelay { attempt: this.next_number() - 1, until },
         },
         Phase::Parked => parking(state, batch)?,
+        Phase::Capped if this.is_stalled(&batch.header) => Reason::AgentBudget { batch: batch.name.clone() },
         Phase::Capped => {
             let wants = Usd(this.facts(&batch.header).map_or(0, |facts| facts.wants));
             ledger::lane_shortfall(batch, lane, Usd::of(this.cost()), wants)

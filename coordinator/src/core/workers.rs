@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneway_proto::{Capacity, Pulse};
+use laneway_proto::{Capacity, Offer, Pulse};
 use laneway_shared::ids::BatchId;
 use laneway_shared::time::Boot;
 
@@ -26,6 +26,7 @@ pub struct Worker {
     pub dial: u64,
     pub capacity: Capacity,
     pub labels: Vec<String>,
+    pub offers: Vec<Offer>,
     /// The same for workers that share a loopback interface.
     pub machine: String,
     /// For the worker of a `run`: its one batch, and the file that it keeps locked.

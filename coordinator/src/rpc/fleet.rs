@@ -72,7 +72,9 @@ fn check_message(message: &from_worker::Message, caller: &Caller) -> Result<(), 
 /// Values are added on the way out, so that the core and the store never have them.
 fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
     if let Some(to_worker::Message::Grant(grant)) = &mut outgoing.message {
-        for secret in &mut grant.secrets {
+        let key = grant.briefing.as_mut().and_then(|briefing| briefing.key.as_mut());
+        let url = grant.database.as_mut().and_then(|database| database.url.as_mut());
+        for secret in grant.secrets.iter_mut().chain(key).chain(url) {
             let value = secret.from.as_ref().and_then(|from| Secret::resolve(from).ok());
             secret.value = value.map(|value| value.expose().to_owned()).unwrap_or_default();
         }

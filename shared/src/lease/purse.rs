@@ -17,6 +17,8 @@ pub enum Purpose {
     Work,
     /// A refusal has no bearing on how the attempt ends.
     CleanUp,
+    /// The worst case of a call to a model. It is set aside, and not spent, until the call is settled.
+    Call,
 }
 
 pub struct Ask {
@@ -30,6 +32,8 @@ pub struct Ask {
 pub struct Purse {
     /// A running total, like what is spent.
     pub reserved: Usd,
+    /// The worst cases of its calls in flight.
+    pub in_flight: Usd,
     /// Served in order. Each is a process of the lane that waits, which is what bounds them.
     pub asks: VecDeque<Ask>,
     /// The last amount that was refused.
@@ -40,7 +44,7 @@ pub struct Purse {
 impl Purse {
     /// The first request, if the reservation covers it.
     pub fn take_covered(&mut self, spent: Usd) -> Option<Ask> {
-        self.asks.pop_front_if(|ask| spent + ask.amount <= self.reserved)
+        self.asks.pop_front_if(|ask| spent + self.in_flight + ask.amount <= self.reserved)
     }
 
     /// Refuses the first request, if it is the one meant.
@@ -53,7 +57,8 @@ impl Purse {
     }
 
     pub fn tally(&self, fence: Fence, spent: Usd) -> Tally {
-        let (wants, ask) = self.asks.front().map_or((0, 0), |ask| ((spent + ask.amount).0, ask.ticket.0));
+        let (wants, ask) =
+            self.asks.front().map_or((0, 0), |ask| ((spent + self.in_flight + ask.amount).0, ask.ticket.0));
         Tally { fence: fence.0, spent: spent.0, wants, ask, warm: self.warm }
     }
 }

@@ -16,6 +16,16 @@ impl Holder {
             Some(attempt) => attempt.purse.asks.push_back(Ask { ticket, amount, purpose, since: now }),
             None => return self.commands.push(Command::Answer(ticket, Err("its attempt is over".into()))),
         }
+        self.serve_asks(fence, purpose != Purpose::Call);
+    }
+
+    /// A call that was allowed at this worst case is over.
+    pub fn settle(&mut self, fence: Fence, worst: Usd, cost: Usd) {
+        let running = |attempt: &&mut super::Attempt| matches!(attempt.stage, Stage::Started { .. });
+        let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
+        attempt.purse.in_flight = attempt.purse.in_flight - worst;
+        attempt.spooled.spent = attempt.spooled.spent + cost;
+        self.commands.push(spool_spent(fence, attempt.spooled.spent));
         self.serve(fence);
     }
 
@@ -68,15 +78,30 @@ impl Holder {
     }
 
     fn serve(&mut self, fence: Fence) {
+        self.serve_asks(fence, true);
+    }
+
+    /// A call that the reservation covers is no news to the leader.
+    fn serve_asks(&mut self, fence: Fence, is_news: bool) {
         let running = |attempt: &&mut super::Attempt| matches!(attempt.stage, Stage::Started { .. });
         let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
         let spent = &mut attempt.spooled.spent;
         while let Some(ask) = attempt.purse.take_covered(*spent) {
-            *spent = *spent + ask.amount;
-            let entry = Entry::Spent(Tally { fence: fence.0, spent: spent.0, ..Tally::default() });
-            self.commands.extend([Command::Spool(spool::encode(entry)), Command::Answer(ask.ticket, Ok(()))]);
+            if ask.purpose == Purpose::Call {
+                attempt.purse.in_flight = attempt.purse.in_flight + ask.amount;
+            } else {
+                *spent = *spent + ask.amount;
+                self.commands.push(spool_spent(fence, *spent));
+            }
+            self.commands.push(Command::Answer(ask.ticket, Ok(())));
         }
         let tally = attempt.purse.tally(fence, *spent);
-        self.send(from_worker::Message::Tally(tally));
+        if is_news || tally.wants > 0 {
+            self.send(from_worker::Message::Tally(tally));
+        }
     }
+}
+
+fn spool_spent(fence: Fence, spent: Usd) -> Command {
+    Command::Spool(spool::encode(Entry::Spent(Tally { fence: fence.0, spent: spent.0, ..Tally::default() })))
 }

@@ -37,6 +37,20 @@ pub enum Reason {
     NoLabels {
         labels: Arc<[String]>,
     },
+    NoAgent {
+        agent: Name,
+    },
+    /// Workers have the agent, and not the login or key that the account stands for.
+    NoCredential {
+        agent: Name,
+        account: Name,
+        login: bool,
+    },
+    NoBwrap,
+    /// The agent stopped at a budget of its own.
+    AgentBudget {
+        batch: Name,
+    },
     Draining {
         worker: Name,
     },
@@ -152,7 +166,8 @@ impl Reason {
             Self::Dependency { .. } | Self::Dependencies => "dependency",
             Self::Parallel { .. } => "parallel",
             Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => "no_worker",
-            Self::Sick { .. } => "no_worker",
+            Self::Sick { .. } | Self::NoBwrap => "no_worker",
+            Self::NoAgent { .. } | Self::NoCredential { .. } => "no_agent",
             Self::Slots { .. } => "slots",
             Self::Cpus { .. } | Self::Oversized { memory: false, .. } => "cpus",
             Self::Memory { .. } | Self::ShortOfMemory { .. } | Self::Oversized { memory: true, .. } => "memory",
@@ -160,7 +175,7 @@ impl Reason {
             Self::Lock { .. } => "lock",
             Self::Account(account) => account.bar.code(),
             Self::NoAccount { .. } => "account_out",
-            Self::Budget(_) => "budget",
+            Self::Budget(_) | Self::AgentBudget { .. } => "budget",
             Self::WarmUp { .. } => "warm_up",
             Self::MaintenanceShare { .. } => "maintenance_share",
             Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => "retry_delay",
@@ -209,6 +224,22 @@ impl fmt::Display for Reason {
                 "no connected worker has {}; start one with `laneway worker --label {}`",
                 labels.join(" and "),
                 labels.join(" --label ")
+            ),
+            Self::NoAgent { agent } => write!(
+                f,
+                "no worker that could run it has `{agent}` on its PATH; install it on one, and check with `laneway doctor`"
+            ),
+            Self::NoCredential { agent, account, login } => write!(
+                f,
+                "no worker with `{agent}` has {} for the account `{account}`; `laneway doctor` there says how to get one",
+                if *login { "its login" } else { "a key in its environment" }
+            ),
+            Self::NoBwrap => {
+                write!(f, "no worker that could run it has `bwrap` on its PATH; install bubblewrap on one")
+            }
+            Self::AgentBudget { batch } => write!(
+                f,
+                "the agent stopped at a budget of its own, such as one in `agent_args`; `laneway resume {batch}` goes on"
             ),
             Self::Draining { worker } => {
                 write!(f, "every worker that could run it is draining; `laneway undrain {worker}`, or start another")

@@ -7,26 +7,32 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use laneway_proto::{Grant, GrantedSecret};
 use laneway_shared::limits::ARGUMENT_BYTES;
+use laneway_shared::own_account;
 use laneway_shared::token::Secret;
 
 use super::Context;
-use crate::berth::Berth;
+use super::places::Places;
+use super::services::{self, Services};
+use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
 use crate::hatch;
 use crate::mask::Mask;
 use crate::watchdog::MARKER;
 
+/// Changes to the worker's environment. `None` removes a variable.
+pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
+
 pub struct Environment {
     pub dir: PathBuf,
-    /// `NAME=value`, or a bare name for one to remove.
-    pub entries: Vec<Vec<u8>>,
+    pub variables: Variables,
+    /// The words that go before each command.
+    pub wrapper: Vec<String>,
     pub mask: Mask,
 }
 
 impl Environment {
-    pub fn new(context: &Context, grant: &Grant, berth: &Berth) -> Result<Self> {
+    pub fn new(context: &Context, grant: &Grant, places: &Places, services: &Services) -> Result<Self> {
         let (attempt, spec) = grant.attempt.as_ref().zip(grant.spec.as_ref()).context("the grant is not whole")?;
-        let dir = if spec.dir.is_empty() { berth.scratch() } else { spec.dir.clone().into() };
-        let secrets = grant.secrets.iter().map(|secret| Ok((&*secret.name, value(secret, context.is_local)?)));
+        let secrets = grant.secrets.iter().map(|secret| Ok((&*secret.name, value(secret, context)?)));
         let secrets: Vec<(&str, Secret)> = secrets.collect::<Result<_>>()?;
         let texts = [
             ("LANEWAY_BATCH", grant.batch_name.clone()),
@@ -34,47 +40,59 @@ impl Environment {
             ("LANEWAY_ATTEMPT", grant.number.to_string()),
             (hatch::FENCE, attempt.fence.to_string()),
             ("LANEWAY_WORKER", context.name.clone()),
-            ("LANEWAY_ACCOUNT", grant.account.clone()),
+            ("LANEWAY_ACCOUNT", own_account::short(&grant.account).into()),
             (MARKER, context.home_id.clone()),
             ("TRACEPARENT", format!("00-{}-{:016x}-01", attempt.batch_uid, attempt.fence)),
         ];
-        let (checkpoint, result, socket) = (berth.checkpoint(), berth.result(), hatch::socket(&context.home));
+        let broker = services
+            .broker
+            .iter()
+            .flat_map(|(_, pass)| [(DATABASE_URL, format!("{}/mcp", pass.url)), (DATABASE_TOKEN, pass.token.clone())]);
+        let socket = hatch::socket(&context.home);
         let paths = [
-            ("PWD", &dir),
+            ("PWD", &places.workspace),
             ("LANEWAY_BIN", &context.binary),
-            ("LANEWAY_CHECKPOINT", &checkpoint),
-            ("LANEWAY_RESULT", &result),
+            ("LANEWAY_CHECKPOINT", &places.checkpoint),
+            ("LANEWAY_RESULT", &places.result),
             (hatch::SOCKET, &socket),
         ];
         // Each kind overrules those before it.
-        let mut all: BTreeMap<&str, Option<&[u8]>> = grant.withheld.iter().map(|name| (&**name, None)).collect();
-        all.extend(spec.env.iter().chain(&grant.variables).map(|(name, value)| (&**name, Some(value.as_bytes()))));
-        all.extend(secrets.iter().map(|(name, value)| (*name, Some(value.expose().as_bytes()))));
-        all.extend(texts.iter().map(|(name, text)| (*name, Some(text.as_bytes()))));
-        all.extend(paths.map(|(name, path)| (name, Some(path.as_os_str().as_bytes()))));
-        let entry = |(name, value): (&str, Option<&[u8]>)| {
-            value.map_or(name.into(), |value| [name.as_bytes(), b"=", value].concat())
-        };
-        let entries = all.into_iter().map(entry).collect();
+        let mut variables: Variables = grant.withheld.iter().map(|name| (name.clone(), None)).collect();
+        let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
+        spec.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
+        secrets.iter().for_each(|(name, value)| set(name, value.expose().as_bytes()));
+        texts.into_iter().chain(broker).for_each(|(name, text)| set(name, text.as_bytes()));
+        let paths = paths.into_iter().chain(places.tmp.iter().map(|tmp| ("TMPDIR", tmp)));
+        paths.for_each(|(name, path)| set(name, path.as_os_str().as_bytes()));
         // A lane can read its worker's environment, so what is withheld is masked too.
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
-        let mask =
-            Mask::new(secrets.iter().map(|(_, value)| value.expose()).chain(withheld.iter().map(String::as_str)))?;
-        Ok(Self { dir, entries, mask })
+        let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
+        let mask = Mask::new(given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str)))?;
+        Ok(Self { dir: places.workspace.clone(), variables, wrapper: Vec::new(), mask })
+    }
+
+    /// As the watchdog takes them, with those of one command over the rest.
+    pub fn entries(&self, own: &Variables) -> Vec<Vec<u8>> {
+        let all = self.variables.iter().filter(|(name, _)| !own.contains_key(*name)).chain(own);
+        all.map(|(name, value)| {
+            value.as_ref().map_or_else(|| name.as_bytes().into(), |value| [name.as_bytes(), b"=", value].concat())
+        })
+        .collect()
+    }
+
+    /// As the lane would find it.
+    pub fn get(&self, name: &str) -> Option<String> {
+        match self.variables.get(name) {
+            Some(value) => value.as_ref().map(|value| String::from_utf8_lossy(value).into_owned()),
+            None if laneway_shared::token::secret_variables().any(|ours| ours == name) => None,
+            None if crate::agents::key_variables().any(|key| key == name) => None,
+            None => std::env::var(name).ok(),
+        }
     }
 }
 
-/// The leader's value, else this worker's. The worker of a `run` has that shell's environment, so it goes first.
-fn value(secret: &GrantedSecret, own_first: bool) -> Result<Secret> {
-    let name = &secret.name;
-    let from = secret.from.as_ref().with_context(|| format!("the fleet file has no secret `{name}` for this lane"))?;
-    let granted = (!secret.value.is_empty()).then(|| Secret::new(&secret.value));
-    let value = match granted {
-        Some(granted) if !own_first => Ok(granted),
-        Some(granted) => Secret::resolve(from).or(Ok(granted)),
-        None => Secret::resolve(from),
-    };
-    let value = value.with_context(|| format!("neither the coordinator nor the worker has the secret `{name}`"))?;
+fn value(secret: &GrantedSecret, context: &Context) -> Result<Secret> {
+    let (name, value) = (&secret.name, services::resolve(secret, "secret", context)?);
     ensure!(name.len() + value.expose().len() < ARGUMENT_BYTES, "the secret `{name}` is above the limit of 128 KiB");
     Ok(value)
 }

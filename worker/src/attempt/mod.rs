@@ -1,9 +1,14 @@
 //! One attempt: its berth, its checkpoint, its steps, and at last what it leaves for the leader.
 
+mod agent;
 mod environment;
+mod isolate;
 mod outcome;
+mod pace;
+mod places;
 mod process;
 mod result_file;
+mod services;
 mod steps;
 mod stopwatch;
 
@@ -11,6 +16,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use agent::Conversation;
+pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
 use laneway_proto::{AttemptRef, Ending, Grant, Report};
@@ -18,13 +25,17 @@ use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
 use laneway_shared::time::{Boot, micros};
 use outcome::report;
+use places::Places;
 use process::Processes;
 pub use result_file::ReadLanes;
+use services::Services;
 use tokio::sync::watch;
 
 use crate::berth::Berth;
 use crate::checkpoint::Checkpoint;
 use crate::disk::DiskWatch;
+use crate::errands::Errands;
+use crate::gateway::Gateway;
 use crate::hatch::Guests;
 use crate::link::Bulk;
 use crate::log::{Log, Sent};
@@ -37,6 +48,13 @@ pub struct Context {
     pub home: PathBuf,
     pub home_id: String,
     pub binary: PathBuf,
+    pub state_dir: PathBuf,
+    /// The agents' keys in this process's environment, which are masked.
+    pub own_keys: Vec<String>,
+    pub errands: Errands,
+    pub gateway: Arc<Gateway>,
+    /// Held by the one agent that may be refreshing a login.
+    pub login_refresh: Arc<tokio::sync::Mutex<()>>,
     /// It is the worker of a `run`.
     pub is_local: bool,
     pub watchdog: Watchdog,
@@ -97,7 +115,9 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     }
     let took = Boot::now() - began;
     report.phases = presence.leave();
-    report.progressed = report.ending() == Ending::Deferred && checkpoint.has_changed().await;
+    // An agent's checkpoint changes even if no model answers it.
+    report.progressed =
+        report.ending() == Ending::Deferred && grant.briefing.is_none() && checkpoint.has_changed().await;
     report.log_bytes = Some(log.bytes());
     report.took_us = micros(took).max(1);
     // Only one of the two clocks counts a suspend.
@@ -115,9 +135,11 @@ async fn prepare_and_run(
     grant: &Grant,
     (berth, checkpoint, log): (&Berth, &mut Checkpoint, &mut Log),
     mut control: watch::Receiver<Control>,
-    presence: &Presence,
+    presence: &Arc<Presence>,
 ) -> Result<Report> {
-    let environment = Environment::new(context, grant, berth)?;
+    let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
+    let (places, services) = (Places::new(berth, spec), Services::open(context, grant, presence).await?);
+    let mut environment = Environment::new(context, grant, &places, &services)?;
     berth.clear().await.context("cannot make the attempt's folders")?;
     let fetch = async {
         context.disk.make_room(&context.home, &grant.withheld).await;
@@ -131,24 +153,29 @@ async fn prepare_and_run(
     if let Some(file) = fetched {
         checkpoint.unpack(file).await.context("cannot restore the checkpoint")?;
     }
-    let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
+    places.make().context("cannot make the attempt's folders")?;
+    environment.wrapper = isolate::wrapper(context, grant, &places)?;
+    let conversation = Conversation::open(grant, (&places, &services), &environment)?;
     let processes = Processes::new(context, fence, spec, environment, control, presence, log);
     let every = (Duration::from_micros(grant.ttl_us) / 5).min(Duration::from_secs(5));
     tokio::select! {
-        report = steps::run(processes, berth) => Ok(report),
+        report = steps::run(processes, &places, &services, conversation) => Ok(report),
         never = keep_saving(checkpoint, every) => match never {},
     }
 }
 
 /// A worker that is lost cannot upload anything, so the checkpoint goes up while the lane runs.
 async fn keep_saving(checkpoint: &mut Checkpoint, every: Duration) -> std::convert::Infallible {
-    let mut warned = false;
+    let (mut warned, mut took) = (false, Duration::ZERO);
     loop {
-        tokio::time::sleep(every).await;
+        // A large workspace must not keep the machine busy with saving it.
+        tokio::time::sleep(every.max(took * 10).min(every * 60)).await;
+        let began = Instant::now();
         if let Err(error) = checkpoint.save().await
             && !std::mem::replace(&mut warned, true)
         {
             tracing::warn!("cannot save the checkpoint: {error:#}");
         }
+        took = began.elapsed();
     }
 }

@@ -1,6 +1,6 @@
 //! Runs an attempt's commands, one at a time, under its lease and its timeouts.
 
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -12,8 +12,10 @@ use laneway_shared::units::show_duration;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
-use super::environment::Environment;
+use super::agent::Follower;
+use super::environment::{Environment, Variables};
 use super::outcome::report;
+use super::pace::Pace;
 use super::stopwatch::Stopwatch;
 use super::{Context, Control, ended_for};
 use crate::log::Log;
@@ -24,6 +26,11 @@ use crate::watchdog::{Exit, Launch};
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a clean-up may take once its attempt has been told to stop.
 const CLEAN_UP: Duration = Duration::from_secs(5);
+/// How long an agent may stay after its result.
+const LINGER: Duration = Duration::from_secs(5);
+const TAIL_BYTES: usize = 16 * 1024;
+
+type Limit = (Duration, Option<(&'static str, Duration)>);
 
 pub struct Processes<'a> {
     pub context: &'a Context,
@@ -37,6 +44,9 @@ pub struct Processes<'a> {
     used: Duration,
     /// The command runs even though the attempt has been told to stop.
     pub is_clean_up: bool,
+    /// In an agent lane: the end of what the last command printed.
+    pub tail: Vec<u8>,
+    is_in_mid_line: bool,
 }
 
 pub enum Ran {
@@ -45,6 +55,8 @@ pub enum Ran {
     CutShort(Report),
     /// The attempt was ended before the command could start.
     Never(Report),
+    /// An agent has stopped, and this is what its stream comes to.
+    Judged(Report),
 }
 
 impl<'a> Processes<'a> {
@@ -57,7 +69,20 @@ impl<'a> Processes<'a> {
         presence: &'a Presence,
         log: &'a mut Log,
     ) -> Self {
-        Self { context, spec, environment, presence, fence, control, log, used: Duration::ZERO, is_clean_up: false }
+        let (used, tail) = (Duration::ZERO, Vec::new());
+        Self {
+            context,
+            spec,
+            environment,
+            presence,
+            fence,
+            control,
+            log,
+            used,
+            is_clean_up: false,
+            tail,
+            is_in_mid_line: false,
+        }
     }
 
     pub fn restart_timeout(&mut self) {
@@ -66,7 +91,14 @@ impl<'a> Processes<'a> {
 
     /// A line of the worker's own in the log.
     pub async fn remark(&mut self, text: &str) {
+        self.end_line().await;
         self.log.write(format!("[laneway: {text}]\n").as_bytes()).await;
+    }
+
+    pub async fn end_line(&mut self) {
+        if std::mem::take(&mut self.is_in_mid_line) {
+            self.log.write(b"\n").await;
+        }
     }
 
     /// Waits for something, unless the attempt is ended first.
@@ -78,8 +110,8 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// `extra` is one more entry for its environment, unless it is empty.
-    pub async fn run(&mut self, argv: &[String], extra: &str) -> Result<Ran> {
+    pub async fn run(&mut self, argv: &[String], own: &Variables, mut agent: Option<&mut Follower<'_>>) -> Result<Ran> {
+        self.tail.clear();
         loop {
             let control =
                 *self.control.wait_for(|control| control.end.is_some() || control.until > Boot::now()).await?;
@@ -87,15 +119,20 @@ impl<'a> Processes<'a> {
             if let Some(why) = control.end.filter(|why| !may_start(why)) {
                 return Ok(Ran::Never(ended_for(why)));
             }
-            let extra = (!extra.is_empty()).then(|| extra.into());
+            let [stdin, stderr] = agent
+                .as_ref()
+                .map(|agent| agent.files.clone().map(|path| path.into_os_string().into_vec()))
+                .unwrap_or_default();
             let launch = Launch {
                 fence: self.fence.0,
                 until: control.until.0,
-                argv: argv.into(),
-                env: self.environment.entries.iter().cloned().chain(extra).collect(),
+                argv: [&self.environment.wrapper, argv].concat(),
+                env: self.environment.entries(own),
                 dir: self.environment.dir.as_os_str().as_bytes().into(),
+                stdin,
+                stderr,
             };
-            return Ok(match self.supervise(launch, control).await? {
+            return Ok(match self.supervise(launch, control, agent.as_deref_mut()).await? {
                 (Exit::Expired, _) => continue,
                 (Exit::Code(code), Some(report)) => Ran::CutShort(Report { exit_code: Some(code), ..report }),
                 (_, Some(report)) => Ran::CutShort(report),
@@ -105,8 +142,13 @@ impl<'a> Processes<'a> {
     }
 
     /// Runs the process until all of it is dead. Also gives the report, if it was this worker that ended it.
-    async fn supervise(&mut self, launch: Launch, control: Control) -> Result<(Exit, Option<Report>)> {
-        let (watchdog, fence) = (&self.context.watchdog, self.fence);
+    async fn supervise(
+        &mut self,
+        launch: Launch,
+        control: Control,
+        mut agent: Option<&mut Follower<'_>>,
+    ) -> Result<(Exit, Option<Report>)> {
+        let (watchdog, fence, is_agent) = (&self.context.watchdog, self.fence, agent.is_some());
         let (reader, writer) = std::io::pipe().context("cannot make a pipe")?;
         rustix::fs::fcntl_setfl(&reader, rustix::fs::OFlags::NONBLOCK)?;
         let output = pipe::Receiver::from_owned_fd_unchecked(reader.into())?;
@@ -115,91 +157,130 @@ impl<'a> Processes<'a> {
             (Stopwatch::start(Instant::now(), to_instant(control.until)), self.presence.queued());
         let (mut last_output, mut open, mut buffer) = (Duration::ZERO, true, Vec::new());
         let (mut cut_short, mut kill_at, mut stopping_since) = (None, None, control.end.map(|_| Duration::ZERO));
+        let (mut pace, mut may_run_until, mut killed) = (Pace::new(self.presence), control.until, false);
         let exit = loop {
-            let limit = if cut_short.is_some() { None } else { self.next_limit(last_output, stopping_since) };
+            let limit = self
+                .next_limit(last_output, stopping_since, agent.as_deref())
+                .filter(|_| cut_short.is_none() && !killed);
             let alarm = limit.as_ref().map(|(mark, ..)| *mark).or(kill_at).and_then(|mark| watch.reaches(mark));
+            let was_cut_short = cut_short.is_some();
             tokio::select! {
                 biased;
                 exit = &mut exit => break exit.unwrap_or(Exit::Unguarded),
                 Ok(()) = self.control.changed() => {
-                    let Control { until, end } = *self.control.borrow_and_update();
-                    match end {
-                        Some(why) if !why.is_graceful() => watchdog.kill(fence),
-                        Some(_) | None => watchdog.renew(fence, until),
+                    let end = self.control.borrow_and_update().end;
+                    if end.is_some_and(|why| !why.is_graceful()) {
+                        watchdog.kill(fence);
+                        killed = true;
                     }
                     match end.filter(|_| cut_short.is_none()) {
                         Some(why) if why.is_graceful() && self.is_clean_up => _ = stopping_since.get_or_insert(watch.elapsed(Instant::now())),
-                        Some(why) => (cut_short, kill_at) = (Some(ended_for(why)), Some(self.terminate(&watch))),
+                        Some(why) => cut_short = Some(ended_for(why)),
                         None => {}
                     }
                 }
                 Ok(()) = queued.changed() => {}
+                () = pace.admitted() => {}
                 () = sleep_until(alarm) => match limit {
-                    Some((_, length, what)) => {
-                        cut_short = Some(report(Ending::TimedOut, format!("{what} {}", show_duration(length))));
-                        kill_at = Some(self.terminate(&watch));
-                    }
-                    None => {
+                    Some((_, Some((what, length)))) => cut_short = Some(report(Ending::TimedOut, format!("{what} {}", show_duration(length)))),
+                    Some((_, None)) | None => {
                         watchdog.kill(fence);
-                        kill_at = None;
+                        (kill_at, killed) = (None, true);
                     }
                 },
+                () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => agent.iter_mut().for_each(|agent| agent.look()),
                 _ = output.readable(), if open => {
                     buffer.reserve(1 << 16);
                     match output.try_read_buf(&mut buffer) {
                         Ok(1..) => {
-                            self.log.write(&self.environment.mask.push(&buffer)).await;
-                            buffer.clear();
                             last_output = watch.elapsed(Instant::now());
+                            agent.iter_mut().for_each(|agent| agent.hear(&buffer, last_output, &self.environment.mask));
                         }
                         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
                         Ok(0) | Err(_) => open = false,
                     }
                 }
             }
-            // Time in a queue counts toward no timeout, unless the attempt is on its way out.
             let (now, Control { until, end }) = (Instant::now(), *self.control.borrow());
-            let paused = *queued.borrow_and_update() > 0 && cut_short.is_none() && end.is_none();
+            agent.iter().for_each(|agent| pace.follow(agent.reading.stage));
+            let is_on_its_way_out = cut_short.is_some() || end.is_some();
+            let allowed = if pace.is_held_back() && !is_on_its_way_out { Boot(1) } else { until };
+            if std::mem::replace(&mut may_run_until, allowed) != allowed && end.is_none_or(Why::is_graceful) {
+                watchdog.renew(fence, allowed);
+            }
+            if cut_short.is_some() && !was_cut_short {
+                kill_at = Some(self.terminate(&watch, is_agent));
+            }
+            // Time in a queue counts toward no timeout.
+            let paused = *queued.borrow_and_update() > 0 && !is_on_its_way_out;
             watch.renew(now, if paused { Some(now) } else { to_instant(until) });
+            self.write(&buffer).await;
+            buffer.clear();
         };
         self.used += watch.elapsed(Instant::now());
-        self.drain(&output, open).await;
+        // Only what the pipe holds now. A process outside the lane could put off its end.
+        buffer.resize(if open { rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize } else { 0 }, 0);
+        let size = if buffer.is_empty() { 0 } else { rustix::io::read(&output, &mut buffer).unwrap_or(0) };
+        agent.iter_mut().for_each(|agent| agent.hear(&buffer[..size], last_output, &self.environment.mask));
+        self.write(&buffer[..size]).await;
+        self.flush().await;
         Ok((exit, cut_short))
     }
 
-    /// Takes what the pipe holds now. It does not wait for the end, which a process outside the lane could put off.
-    async fn drain(&mut self, output: &pipe::Receiver, open: bool) {
-        let mut rest = vec![0; if open { rustix::io::ioctl_fionread(output).unwrap_or(0) as usize } else { 0 }];
-        if !rest.is_empty()
-            && let Ok(size) = rustix::io::read(output, &mut rest)
-        {
-            self.log.write(&self.environment.mask.push(&rest[..size])).await;
+    /// To the log, with its secrets masked.
+    pub async fn write(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let masked = self.environment.mask.push(bytes);
+            self.keep(&masked).await;
         }
-        self.log.write(&self.environment.mask.flush()).await;
     }
 
-    /// The stopwatch's reading at which the nearest timeout strikes, that timeout, and the words for it.
+    pub async fn flush(&mut self) {
+        let rest = self.environment.mask.flush();
+        self.keep(&rest).await;
+    }
+
+    async fn keep(&mut self, masked: &[u8]) {
+        self.log.write(masked).await;
+        self.is_in_mid_line = masked.last().map_or(self.is_in_mid_line, |byte| *byte != b'\n');
+        if self.spec.agent.is_some() {
+            self.tail.extend(&masked[masked.len().saturating_sub(TAIL_BYTES)..]);
+            self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+        }
+    }
+
+    /// The stopwatch's reading at which the nearest timeout strikes, with the words for it and its length.
+    /// It has neither if an agent has given its result, and has only to be killed.
     fn next_limit(
         &self,
         last_output: Duration,
         stopping_since: Option<Duration>,
-    ) -> Option<(Duration, Duration, &'static str)> {
+        agent: Option<&Follower<'_>>,
+    ) -> Option<Limit> {
+        if let Some(since) = agent.and_then(|agent| agent.done_since) {
+            return Some((since + LINGER, None));
+        }
         let set = |micros| Some(Duration::from_micros(micros)).filter(|length| !length.is_zero());
+        let unanswered = self.spec.agent.as_ref().filter(|_| agent.is_some_and(|agent| !agent.reading.responded));
         let limits = [
-            set(self.spec.timeout_us).map(|length| (length.saturating_sub(self.used), length, "timed out after")),
-            set(self.spec.idle_timeout_us).map(|length| (last_output + length, length, "printed nothing for")),
-            stopping_since.map(|since| (since + CLEAN_UP, CLEAN_UP, "was stopped after")),
+            set(self.spec.timeout_us).map(|length| (length.saturating_sub(self.used), ("timed out after", length))),
+            set(self.spec.idle_timeout_us).map(|length| (last_output + length, ("printed nothing for", length))),
+            unanswered
+                .and_then(|spec| set(spec.first_response_timeout_us))
+                .map(|length| (length, ("had no first response within", length))),
+            stopping_since.map(|since| (since + CLEAN_UP, ("was stopped after", CLEAN_UP))),
         ];
-        limits.into_iter().flatten().min()
+        limits.into_iter().flatten().min().map(|(mark, words)| (mark, Some(words)))
     }
 
     /// Gives the stopwatch's reading at which to kill. A frozen attempt has no use for the grace.
-    fn terminate(&self, watch: &Stopwatch) -> Duration {
+    /// SIGINT is the signal on which an agent saves its conversation and says what it cost.
+    fn terminate(&self, watch: &Stopwatch, is_agent: bool) -> Duration {
         let watchdog = &self.context.watchdog;
-        if self.control.borrow().until > Boot::now() {
-            watchdog.terminate(self.fence)
-        } else {
-            watchdog.kill(self.fence)
+        match self.control.borrow().until > Boot::now() {
+            true if is_agent => watchdog.interrupt(self.fence),
+            true => watchdog.terminate(self.fence),
+            false => watchdog.kill(self.fence),
         }
         watch.elapsed(Instant::now()) + GRACE
     }

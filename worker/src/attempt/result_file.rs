@@ -5,7 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, Said};
+use laneway_proto::{AddedLane, Ending, Isolate, LaneSpec, Reading, Said};
 use laneway_shared::encoding::decode;
 use laneway_shared::ids::check_id;
 use laneway_shared::limits::{RESULT_BYTES, WINDOWS};
@@ -55,13 +55,14 @@ pub struct Wrong {
 
 /// Reads the file and removes it, so that the next step starts with none.
 pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, Wrong> {
-    let text = take_text(path).map_err(|cause| Wrong { cause, cost: None })?;
+    let text = take_text(path, reader.lane.isolate()).map_err(|cause| Wrong { cause, cost: None })?;
     text.map(|text| reader.read(&text)).transpose()
 }
 
-fn take_text(path: &Path) -> Result<Option<String>, String> {
-    // A named pipe there must not hang the worker.
-    let file = match std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+fn take_text(path: &Path, isolate: Isolate) -> Result<Option<String>, String> {
+    // A named pipe there must not hang the worker, nor a link lead it to what an isolated lane cannot read.
+    let flags = libc::O_NONBLOCK | if isolate == Isolate::None { 0 } else { libc::O_NOFOLLOW };
+    let file = match std::fs::File::options().read(true).custom_flags(flags).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file,
     };
@@ -89,7 +90,7 @@ impl Reader<'_> {
             None => return Err("is empty".into()),
         };
         let lanes = value["lanes"].clone();
-        self.mask_strings(&mut value);
+        self.mask.json(&mut value);
         if value["lanes"] != lanes {
             return Err("has a secret's value in `lanes`, which would store it; use the secret's variable".into());
         }
@@ -104,19 +105,6 @@ impl Reader<'_> {
             })?;
         }
         check_fit(&told).map(|()| told)
-    }
-
-    fn mask_strings(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.mask.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_strings(item)),
-            Value::Object(fields) => {
-                fields.values_mut().for_each(|value| self.mask_strings(value));
-                *fields =
-                    std::mem::take(fields).into_iter().map(|(key, value)| (self.mask.text(&key), value)).collect();
-            }
-            Value::Null | Value::Bool(_) | Value::Number(_) => {}
-        }
     }
 
     fn read_field(&self, told: &mut Told, field: &str, value: &Value, now: Wall) -> Result<(), String> {

@@ -1,30 +1,55 @@
-//! The steps of an attempt: `done_if`, `setup`, the work, `verify` and `after`.
+//! The steps of an attempt: `done_if`, `setup`, the work, its evidence, `verify` and `after`.
 
 use std::time::Instant;
 
+use anyhow::Result;
 use laneway_proto::{Ending, Report, Said};
 use laneway_shared::states::Word;
 
+use super::agent::{Complaint, Conversation};
 use super::ended_for;
+use super::environment::Variables;
 use super::outcome::{add_detail, of_exit, report, was_killed};
+use super::places::Places;
 use super::process::{Processes, Ran};
 use super::result_file::{self, Reader, Wrong};
-use crate::berth::Berth;
+use super::services::Services;
 use crate::hatch;
 
 const WORK: &str = "work";
 
 struct Steps<'a> {
     processes: Processes<'a>,
-    berth: &'a Berth,
+    places: &'a Places,
+    services: &'a Services,
+    conversation: Option<Conversation<'a>>,
     /// The sum of what the steps have said of cost, windows and pull requests.
     totals: Said,
     cost_unknown: bool,
     started: bool,
 }
 
-pub async fn run(processes: Processes<'_>, berth: &Berth) -> Report {
-    let mut steps = Steps { processes, berth, totals: Said::default(), cost_unknown: false, started: false };
+enum Doer<'a> {
+    /// With one more variable, if any.
+    Command(&'a [String], Option<(&'a str, &'a str)>),
+    Agent(Option<&'a Complaint>),
+}
+
+pub async fn run<'a>(
+    processes: Processes<'a>,
+    places: &'a Places,
+    services: &'a Services,
+    conversation: Option<Conversation<'a>>,
+) -> Report {
+    let mut steps = Steps {
+        processes,
+        places,
+        services,
+        conversation,
+        totals: Said::default(),
+        cost_unknown: false,
+        started: false,
+    };
     let mut report = match steps.is_done_already().await {
         Some(report) => report,
         None => {
@@ -36,40 +61,93 @@ pub async fn run(processes: Processes<'_>, berth: &Berth) -> Report {
     let Said { cost, windows, pr, .. } = steps.totals;
     let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
     report.said = (said != Said::default()).then(|| said.into());
-    Report { cost_unknown: steps.cost_unknown, unstarted: !steps.started, ..report }
+    (report.cost_unknown, report.unstarted) = (steps.cost_unknown, !steps.started);
+    steps.conversation.into_iter().for_each(|conversation| conversation.close(&mut report));
+    report
 }
 
 impl Steps<'_> {
     /// Exit 0 makes the lane `not_needed`. Anything else, a crash too, lets it run.
     async fn is_done_already(&mut self) -> Option<Report> {
         let argv = Some(&self.processes.spec.done_if).filter(|argv| !argv.is_empty())?;
-        let probe = self.step("done_if", argv, "").await;
+        let probe = self.step("done_if", Doer::Command(argv, None)).await;
         self.processes.restart_timeout();
         self.cost_unknown = false;
         (probe.exit_code == Some(0) && !matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost))
             .then(|| Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") })
     }
 
+    /// An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self) -> Report {
         let spec = self.processes.spec;
         if !spec.setup.is_empty() {
-            let setup = self.step("setup", &spec.setup, "").await;
+            let setup = self.step("setup", Doer::Command(&spec.setup, None)).await;
             if setup.ending() != Ending::Succeeded {
                 return setup;
             }
         }
-        let work = self.step(WORK, &spec.argv, "").await;
-        if work.ending() != Ending::Succeeded || spec.verify.is_empty() {
-            return work;
+        let (mut complaint, mut follow_ups) = (None, Vec::new());
+        let mut turns_left = self.conversation.as_ref().map_or(0, Conversation::further_turns);
+        loop {
+            let doer = if self.conversation.is_some() {
+                Doer::Agent(complaint.as_ref())
+            } else {
+                Doer::Command(&spec.argv, None)
+            };
+            let mut work = self.step(WORK, doer).await;
+            if work.ending() != Ending::Succeeded {
+                return work;
+            }
+            let said = work.said.get_or_insert_default();
+            if said.lanes.is_empty() {
+                said.lanes = follow_ups;
+            }
+            match self.check(said).await {
+                None => return work,
+                Some((fault, output)) if fault.ending() == Ending::Failed && turns_left > 0 => {
+                    (turns_left, follow_ups) = (turns_left - 1, std::mem::take(&mut said.lanes));
+                    complaint = Some(Complaint { cause: fault.detail, output });
+                    self.processes.remark("the agent gets another turn").await;
+                }
+                Some((fault, _)) => return Report { exit_code: fault.exit_code.or(work.exit_code), ..fault },
+            }
         }
-        let presence = self.processes.presence;
+    }
+
+    /// What keeps finished work from counting, with the output that shows it. Also fills in an agent's `output`.
+    async fn check(&mut self, said: &mut Said) -> Option<(Report, String)> {
+        if let Some(lack) = self.missing_evidence() {
+            return Some((report(Ending::Error, format!("it reported success, but {lack}")), String::new()));
+        }
+        match self.conversation.as_ref().map_or(Ok(None), Conversation::output) {
+            Ok(Some(mut output)) => {
+                self.processes.environment.mask.json(&mut output);
+                said.output = output.to_string();
+            }
+            Ok(None) => {}
+            Err(cause) => {
+                let fault = report(Ending::Failed, self.processes.environment.mask.text(&cause));
+                self.processes.remark(&fault.detail).await;
+                return Some((fault, String::new()));
+            }
+        }
+        let (argv, presence) =
+            (Some(&self.processes.spec.verify).filter(|argv| !argv.is_empty())?, self.processes.presence);
         let _permit = match self.processes.unless_ended(presence.take_heavy()).await {
             Ok(permit) => permit,
-            Err(why) => return ended_for(why),
+            Err(why) => return Some((ended_for(why), String::new())),
         };
-        Some(self.step("verify", &spec.verify, &format!("{}=1", hatch::HEAVY)).await)
-            .filter(|verify| verify.ending() != Ending::Succeeded)
-            .unwrap_or(work)
+        let verify = self.step("verify", Doer::Command(argv, Some((hatch::HEAVY, "1")))).await;
+        (verify.ending() != Ending::Succeeded)
+            .then(|| (verify, String::from_utf8_lossy(&self.processes.tail).into_owned()))
+    }
+
+    fn missing_evidence(&self) -> Option<String> {
+        let has_answered = self.services.broker.as_ref().is_some_and(|(broker, _)| broker.has_answered());
+        let no_sql = (self.processes.spec.evidence.iter().any(|evidence| evidence == "sql") && !has_answered)
+            .then(|| "no SQL statement was answered".into());
+        let server = self.conversation.as_ref().and_then(Conversation::unreached_server);
+        server.map(|name| format!("the MCP server `{name}` never connected")).or(no_sql)
     }
 
     /// Its failure is reported, and never changes the outcome.
@@ -82,23 +160,41 @@ impl Steps<'_> {
         self.processes.is_clean_up = true;
         self.processes.presence.start_clean_up();
         let cost_unknown = self.cost_unknown;
-        let after = self.step("after", argv, &format!("LANEWAY_OUTCOME={}", report.ending().word())).await;
+        let after = self.step("after", Doer::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word())))).await;
         self.cost_unknown = cost_unknown;
         if after.ending() != Ending::Succeeded && after.ending() != Ending::Lost {
             add_detail(report, &after.detail);
         }
     }
 
-    async fn step(&mut self, name: &'static str, argv: &[String], extra: &str) -> Report {
+    async fn start(&mut self, name: &str, doer: &Doer<'_>) -> Result<Ran> {
         let presence = self.processes.presence;
-        // If the attempt is ended meanwhile, running the command says so.
-        _ = self.processes.unless_ended(presence.step_in()).await;
+        match (doer, &mut self.conversation) {
+            (Doer::Command(argv, variable), _) => {
+                presence.show(|activity| {
+                    activity.doing = if name == WORK { String::new() } else { format!("runs `{name}`") }
+                });
+                // If the attempt is ended meanwhile, running the command says so.
+                _ = self.processes.unless_ended(presence.step_in()).await;
+                let own: Variables =
+                    variable.iter().map(|(name, value)| ((*name).into(), Some(value.as_bytes().into()))).collect();
+                self.processes.run(argv, &own, None).await
+            }
+            (Doer::Agent(complaint), conversation) => {
+                conversation.as_mut().expect("the caller found it").turn(&mut self.processes, *complaint).await
+            }
+        }
+    }
+
+    async fn step(&mut self, name: &'static str, doer: Doer<'_>) -> Report {
+        let presence = self.processes.presence;
         let (began, queued_before) = (Instant::now(), presence.time_queued());
-        let mut report = match self.processes.run(argv, extra).await {
+        let mut report = match self.start(name, &doer).await {
             Ok(Ran::Never(report)) => return report,
             Ok(Ran::CutShort(report)) => self.conclude(report, true),
+            Ok(Ran::Judged(verdict)) => self.weigh(verdict),
             Ok(Ran::Exited(exit)) => {
-                let program = argv.first().map_or("", |program| program);
+                let program = if let Doer::Command([program, ..], _) = doer { program } else { "" };
                 self.conclude(of_exit(exit, program, &self.processes.environment.dir), false)
             }
             Err(error) => report(Ending::Error, format!("{error:#}")),
@@ -118,11 +214,18 @@ impl Steps<'_> {
         report
     }
 
+    /// An agent's result file counts like any other, except that it cannot turn a run that went wrong into a success.
+    fn weigh(&mut self, verdict: Report) -> Report {
+        let told = self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, false);
+        let says_little = matches!(told.ending(), Ending::Succeeded | Ending::Error);
+        if verdict.ending() != Ending::Succeeded && says_little { verdict } else { told }
+    }
+
     /// Of a command that was cut short, the result file counts only for its cost and its readings.
     fn conclude(&mut self, by_exit: Report, cut_short: bool) -> Report {
         let (context, spec, mask) = (self.processes.context, self.processes.spec, &self.processes.environment.mask);
         let result =
-            result_file::take(&self.berth.result(), &Reader { lane: spec, mask, read_lanes: context.read_lanes });
+            result_file::take(&self.places.result, &Reader { lane: spec, mask, read_lanes: context.read_lanes });
         let told = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
         self.cost_unknown |= (was_killed(&by_exit) || result.is_err()) && told.is_none();
         self.totals.cost = told.map(|told| told + self.totals.cost.unwrap_or(0)).or(self.totals.cost);

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use laneway_shared::money::Usd;
 use laneway_shared::state_dir::connect_socket;
-pub(crate) use server::{Errand, Guests, open};
+pub(crate) use server::{Guests, open};
 
 pub(crate) const SOCKET: &str = "LANEWAY_SOCKET";
 pub(crate) const FENCE: &str = "LANEWAY_FENCE";

@@ -7,27 +7,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use laneway_shared::ids::Fence;
-use laneway_shared::lease::{Purpose, Ticket};
+use laneway_shared::lease::Purpose;
 use laneway_shared::money::Usd;
 use laneway_shared::state_dir::with_short_path;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::Call;
+use crate::errands::{Errands, OVER};
 use crate::permits::Presence;
 
 /// A lane that waits longer than this for money is not doing local work.
 const BRIEF: Duration = Duration::from_secs(1);
-const OVER: &str = "its attempt is over";
-
-/// What the lease logic must hear of.
-pub enum Errand {
-    Spend(Fence, Ticket, Usd, Purpose, oneshot::Sender<Result<(), String>>),
-    Withdraw(Fence, Ticket),
-    Warm(Fence),
-}
 
 /// The attempts that may call.
 #[derive(Default)]
@@ -38,24 +30,26 @@ impl Guests {
         self.0.lock().expect("no holder panics").insert(fence, presence);
     }
 
+    pub fn get(&self, fence: Fence) -> Option<Arc<Presence>> {
+        self.0.lock().expect("no holder panics").get(&fence).cloned()
+    }
+
     pub fn dismiss(&self, fence: Fence) {
         self.0.lock().expect("no holder panics").remove(&fence);
     }
 }
 
-/// The queue of errands is bounded by the limit on open files.
-pub fn open(home: &Path, guests: Arc<Guests>) -> Result<mpsc::UnboundedReceiver<Errand>> {
+pub fn open(home: &Path, guests: Arc<Guests>, errands: Errands) -> Result<()> {
     let path = super::socket(home);
     _ = std::fs::remove_file(&path);
     let listener = with_short_path(&path, |path| UnixListener::bind(path));
     let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
-    let (errands, queue) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         let mut visits = JoinSet::new();
-        for ticket in (1..).map(Ticket) {
+        loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    let visit = Visit { stream: BufReader::new(stream), errands: errands.clone(), ticket };
+                    let visit = Visit { stream: BufReader::new(stream), errands: errands.clone() };
                     visits.spawn(visit.serve(guests.clone()));
                 }
                 // Out of file descriptors, most likely.
@@ -64,13 +58,12 @@ pub fn open(home: &Path, guests: Arc<Guests>) -> Result<mpsc::UnboundedReceiver<
             while visits.try_join_next().is_some() {}
         }
     });
-    Ok(queue)
+    Ok(())
 }
 
 struct Visit {
     stream: BufReader<UnixStream>,
-    errands: mpsc::UnboundedSender<Errand>,
-    ticket: Ticket,
+    errands: Errands,
 }
 
 impl Visit {
@@ -78,12 +71,11 @@ impl Visit {
         let Some((fence, call)) = Call::parse(&self.next_line().await) else {
             return self.answer(Err("its worker does not know this call".into())).await;
         };
-        let presence = guests.0.lock().expect("no holder panics").get(&Fence(fence)).cloned();
-        let Some(presence) = presence else { return self.answer(Err(OVER.into())).await };
+        let Some(presence) = guests.get(Fence(fence)) else { return self.answer(Err(OVER.into())).await };
         let mut answer = Ok(());
         match call {
             Call::Spend(amount) => answer = self.spend(Fence(fence), amount, &presence).await,
-            Call::Warm => _ = self.errands.send(Errand::Warm(Fence(fence))),
+            Call::Warm => self.errands.warm(Fence(fence)),
             Call::Yield => self.lend(presence.step_out()).await,
             Call::Heavy => tokio::select! {
                 permit = presence.take_heavy() => self.lend(permit).await,
@@ -102,23 +94,20 @@ impl Visit {
     }
 
     async fn spend(&mut self, fence: Fence, amount: Usd, presence: &Presence) -> Result<(), String> {
-        let (tell, mut told) = oneshot::channel();
         let purpose = if presence.is_cleaning_up() { Purpose::CleanUp } else { Purpose::Work };
-        _ = self.errands.send(Errand::Spend(fence, self.ticket, amount, purpose, tell));
+        let errands = self.errands.clone();
         let wait = async {
-            if let Ok(answer) = tokio::time::timeout(BRIEF, &mut told).await {
+            let mut ask = std::pin::pin!(errands.spend(fence, amount, purpose));
+            if let Ok(answer) = tokio::time::timeout(BRIEF, &mut ask).await {
                 return answer;
             }
             let _away = presence.step_out();
             presence.put_down_heavy();
-            told.await
+            ask.await
         };
         tokio::select! {
-            answer = presence.queue("budget_wait", wait) => answer.unwrap_or_else(|_| Err(OVER.into())),
-            _ = self.next_line() => {
-                _ = self.errands.send(Errand::Withdraw(fence, self.ticket));
-                Err(OVER.into())
-            }
+            answer = presence.queue("budget_wait", wait) => answer.map(drop),
+            _ = self.next_line() => Err(OVER.into()),
         }
     }
 

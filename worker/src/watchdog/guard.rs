@@ -200,10 +200,11 @@ impl Guard {
                     lane.freeze(false);
                 }
             }
-            Order::Terminate(fence) => {
+            Order::Terminate(fence) | Order::Interrupt(fence) => {
+                let signal = if matches!(order, Order::Terminate(_)) { Signal::TERM } else { Signal::INT };
                 let Some(lane) = self.lanes.get_mut(&fence).filter(|lane| lane.killed_at.is_none()) else { return };
                 lane.spared = lane.members();
-                processes::signal(lane.spared.iter().copied(), Signal::TERM);
+                processes::signal(lane.spared.iter().copied(), signal);
             }
             Order::Kill(fence) => _ = self.lanes.get_mut(&fence).map(|lane| lane.kill(now)),
         }

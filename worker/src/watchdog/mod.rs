@@ -37,6 +37,14 @@ use crate::home::Home;
 /// Each lane has its worker's home id in this variable, so that it can be found with neither worker nor watchdog alive.
 pub(crate) const MARKER: &str = "LANEWAY_WORKER_ID";
 
+/// Whether this process could make cgroups for its lanes.
+pub fn has_cgroups() -> bool {
+    let Some(place) = cgroup::place_for(&laneway_shared::ids::random_uid()) else { return false };
+    let works = std::fs::create_dir(&place).is_ok() && place.join("cgroup.kill").exists();
+    _ = std::fs::remove_dir(place);
+    works
+}
+
 enum Request {
     Start(Launch, OwnedFd, oneshot::Sender<Exit>),
     Order(Order),
@@ -71,6 +79,10 @@ impl Watchdog {
 
     pub fn terminate(&self, fence: Fence) {
         _ = self.0.send(Request::Order(Order::Terminate(fence.0)));
+    }
+
+    pub fn interrupt(&self, fence: Fence) {
+        _ = self.0.send(Request::Order(Order::Interrupt(fence.0)));
     }
 
     pub fn kill(&self, fence: Fence) {
@@ -115,6 +127,7 @@ impl Site {
         let binary = std::env::current_exe().ok().filter(|path| path.exists());
         let mut command = Command::new(binary.as_deref().unwrap_or(Path::new("/proc/self/exe")));
         secret_variables().for_each(|name| _ = command.env_remove(name));
+        crate::agents::key_variables().for_each(|name| _ = command.env_remove(name));
         command.arg("watchdog").args(cgroup).stdin(OwnedFd::from(theirs)).stdout(self.lock.try_clone()?);
         let child = command.process_group(0).spawn().context("cannot start the watchdog")?;
         ours.set_nonblocking(true)?;

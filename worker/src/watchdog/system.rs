@@ -1,9 +1,11 @@
 //! The system calls that have no safe wrapper. The watchdog has one thread, which is what makes its forks sound.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, OsStr, c_char};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::{null, null_mut};
 
 use rustix::process::Pid;
@@ -58,7 +60,7 @@ impl Spawner {
             Some((CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?, name.len() + 1))
         };
         let inherited = std::env::vars_os().filter_map(entry).collect();
-        Ok(Self { inherited, stdin: std::fs::File::open("/dev/null")?.into(), failures })
+        Ok(Self { inherited, stdin: File::open("/dev/null")?.into(), failures })
     }
 
     /// Starts the lane in a session of its own, and in `cgroup` from its first instruction.
@@ -66,6 +68,9 @@ impl Spawner {
         let argv = launch.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
         let dir = CString::new(&launch.dir[..])?;
+        let path = |bytes| Some(Path::new(OsStr::from_bytes(bytes))).filter(|_| !bytes.is_empty());
+        let (stdin, stderr) =
+            (path(&launch.stdin).map(File::open).transpose()?, path(&launch.stderr).map(File::create).transpose()?);
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
         let is_named =
             |name: &[u8]| launch.env.iter().any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1]);
@@ -86,9 +91,9 @@ impl Spawner {
                 // What the lane orphans then stays under it, and can be told from other lanes' processes.
                 libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
             }
-            libc::dup2(self.stdin.as_raw_fd(), 0);
+            libc::dup2(stdin.as_ref().map_or(self.stdin.as_raw_fd(), File::as_raw_fd), 0);
             libc::dup2(output.as_raw_fd(), 1);
-            libc::dup2(output.as_raw_fd(), 2);
+            libc::dup2(stderr.as_ref().map_or(output.as_raw_fd(), File::as_raw_fd), 2);
             libc::sigprocmask(libc::SIG_SETMASK, &signal_set(&[]), null_mut());
             let failure = if libc::chdir(dir.as_ptr()) == 0 {
                 // So that the lane's own PATH is the one searched.

@@ -16,6 +16,11 @@ pub struct Launch {
     pub env: Vec<Vec<u8>>,
     #[prost(bytes = "vec", tag = 5)]
     pub dir: Vec<u8>,
+    /// Files for its input and for its errors. Empty: no input, and errors go with the output.
+    #[prost(bytes = "vec", tag = 6)]
+    pub stdin: Vec<u8>,
+    #[prost(bytes = "vec", tag = 7)]
+    pub stderr: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -27,6 +32,7 @@ pub enum Order {
         until: u64,
     },
     Terminate(u64),
+    Interrupt(u64),
     Kill(u64),
 }
 
@@ -53,6 +59,7 @@ impl Order {
             Self::Start(launch) => (0, launch.encode_to_vec()),
             Self::Renew { fence, until } => (1, [fence.to_ne_bytes(), until.to_ne_bytes()].concat()),
             Self::Terminate(fence) => (2, fence.to_ne_bytes().into()),
+            Self::Interrupt(fence) => (4, fence.to_ne_bytes().into()),
             Self::Kill(fence) => (3, fence.to_ne_bytes().into()),
         };
         [&[kind][..], &(body.len() as u32).to_ne_bytes(), &body].concat()
@@ -68,6 +75,7 @@ impl Order {
             0 => Self::Start(Launch::decode(body).expect("this build encoded it")),
             1 => Self::Renew { fence: number(0), until: number(1) },
             2 => Self::Terminate(number(0)),
+            4 => Self::Interrupt(number(0)),
             _ => Self::Kill(number(0)),
         };
         Some((order, rest))

@@ -132,7 +132,7 @@ impl Batch {
         let (facts, spent) = (this.facts(&self.header), Usd::of(this.cost()));
         let least = Usd(facts.map_or(0, |facts| facts.wants));
         let left = self.plan.shape(lane).max.map_or(Usd(u64::MAX), |max| max - spent);
-        if left < least || (left == Usd::ZERO && spent > Usd::ZERO) {
+        if left < least || (left == Usd::ZERO && spent > Usd::ZERO) || this.is_stalled(&self.header) {
             return None;
         }
         let busy =

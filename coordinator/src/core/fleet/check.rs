@@ -51,6 +51,11 @@ pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
     spec.accounts.iter().try_for_each(|account| check_account(spec, account))?;
     spec.owners.iter().try_for_each(|(name, owner)| check_owner(spec, name, owner))?;
     spec.pools.iter().try_for_each(|(name, pool)| check_pool(name, pool))?;
+    for (name, database) in &spec.databases {
+        check_name("database", name, &["databases", name])?;
+        ensure(database.url.is_some(), &["databases", name], || format!("the database `{name}` has no `url`"))?;
+        check_reference(database.url.as_ref(), &["databases", name, "url"])?;
+    }
     for (name, from) in &spec.secrets {
         ensure(is_variable(name) && !name.starts_with("LANEWAY_"), &["secrets", name], || {
             format!("the secret `{name}` needs a variable's name, which does not start with LANEWAY_")
@@ -84,6 +89,18 @@ fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
         ensure(named(group) == 0, &at("group"), || format!("`{group}` is the name of a group and of an account"))?;
     }
     check_reference(account.key.as_ref(), &at("key"))?;
+    if !account.base_url.is_empty() {
+        ensure(!account.agent.is_empty(), &at("base_url"), || format!("`{name}` has a `base_url`, and no `agent`"))?;
+        let is_plain = |url: url::Url| {
+            ["http", "https"].contains(&url.scheme())
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.query().is_none()
+        };
+        ensure(account.base_url.parse().is_ok_and(is_plain), &at("base_url"), || {
+            "`base_url` takes an http or https URL with no login or query in it".into()
+        })?;
+    }
     ensure(account.concurrency != Some(0), &at("concurrency"), || "`concurrency` cannot be 0".into())?;
     for (field, value) in [("max_used", account.max_used), ("lane_share", account.lane_share)] {
         ensure(account.subscription || value.is_none(), &at(field), || {
@@ -110,7 +127,13 @@ fn check_owner(spec: &FleetSpec, name: &str, owner: &OwnerSpec) -> Result<(), Fl
     let accounts = spec.accounts.iter().flat_map(|account| account.groups.iter().chain([&account.name]));
     let accounts: BTreeSet<&str> = accounts.map(String::as_str).collect();
     let secrets: BTreeSet<&str> = spec.secrets.keys().map(String::as_str).chain([ACCOUNT_KEY]).collect();
-    for (field, list, known) in [("accounts", &owner.accounts, accounts), ("secrets", &owner.secrets, secrets)] {
+    let databases = spec.databases.keys().map(String::as_str).collect();
+    let lists = [
+        ("accounts", &owner.accounts, accounts),
+        ("secrets", &owner.secrets, secrets),
+        ("databases", &owner.databases, databases),
+    ];
+    for (field, list, known) in lists {
         for wanted in list.iter().flat_map(|list| &list.names) {
             ensure(known.contains(&**wanted), &at(field), || {
                 let hint = did_you_mean(wanted, known.iter().copied());

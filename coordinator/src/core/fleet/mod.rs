@@ -2,7 +2,9 @@
 
 mod check;
 mod item;
+mod uses;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -10,21 +12,22 @@ pub use check::Flaw;
 pub use item::Item;
 use jiff::tz::TimeZone;
 use laneway_proto::secret_ref::Place;
-use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, SecretRef};
+use laneway_proto::{AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, SecretRef};
+use laneway_shared::own_account;
 use laneway_shared::settings::Settings;
-use laneway_shared::text::did_you_mean;
 use laneway_shared::token::ACCOUNT_KEY;
 use laneway_shared::units::Percent;
 
-use super::Plan;
+use super::plan::Shape;
 
 pub struct Fleet {
     pub spec: Arc<FleetSpec>,
     pub(super) settings: Settings,
     pub(super) zone: TimeZone,
     pub(super) pools: BTreeMap<String, Vec<Item>>,
-    /// The variables that hold tokens, keys and secrets.
+    /// The variables and the files that hold tokens, keys and secrets.
     pub(super) withheld: Vec<String>,
+    pub(super) withheld_files: Vec<String>,
 }
 
 fn answers_to(account: &AccountSpec, names: &[String]) -> bool {
@@ -41,19 +44,29 @@ impl Fleet {
     pub(super) fn new(spec: FleetSpec) -> Self {
         let keys = spec.accounts.iter().filter_map(|account| account.key.as_ref());
         let tokens = spec.owners.values().filter_map(|owner| owner.token.as_ref());
-        let variable =
-            |from: &SecretRef| if let Some(Place::Env(name)) = &from.place { Some(name.clone()) } else { None };
-        let withheld: BTreeSet<String> = keys.chain(tokens).chain(spec.secrets.values()).filter_map(variable).collect();
+        let urls = spec.databases.values().filter_map(|database| database.url.as_ref());
+        let (mut withheld, mut withheld_files) = (BTreeSet::new(), BTreeSet::new());
+        for place in keys.chain(tokens).chain(urls).chain(spec.secrets.values()).filter_map(|from| from.place.clone()) {
+            match place {
+                Place::Env(name) => withheld.insert(name),
+                Place::File(path) => withheld_files.insert(path),
+            };
+        }
         Self {
             settings: Settings::new(&spec.settings),
             zone: check::zone(&spec.timezone).unwrap_or(TimeZone::UTC),
             pools: spec.pools.iter().map(|(name, pool)| (name.clone(), item::distinct(name, pool))).collect(),
             withheld: withheld.into_iter().collect(),
+            withheld_files: withheld_files.into_iter().collect(),
             spec: Arc::new(spec),
         }
     }
 
-    pub(super) fn account(&self, name: &str) -> Option<&AccountSpec> {
+    pub(super) fn account(&self, name: &str) -> Option<Cow<'_, AccountSpec>> {
+        self.listed(name).map(Cow::Borrowed).or_else(|| own_account::named(name).map(Cow::Owned))
+    }
+
+    fn listed(&self, name: &str) -> Option<&AccountSpec> {
         self.spec.accounts.iter().find(|account| account.name == name)
     }
 
@@ -66,7 +79,12 @@ impl Fleet {
     }
 
     pub(super) fn concurrency(&self, account: &AccountSpec) -> u32 {
-        account.concurrency.unwrap_or(self.settings.concurrency)
+        let is_login = account.subscription && own_account::is_own(&account.name);
+        account.concurrency.unwrap_or(if is_login {
+            self.settings.login_concurrency
+        } else {
+            self.settings.concurrency
+        })
     }
 
     pub(super) fn max_used(&self, account: &AccountSpec) -> Percent {
@@ -79,67 +97,51 @@ impl Fleet {
         self.spec.accounts.iter().filter(move |account| allowed.is_none_or(|list| answers_to(account, &list.names)))
     }
 
-    /// The accounts that these names of accounts and groups stand for, as far as the owner may use them.
-    pub(super) fn accounts_named<'a>(
+    /// Those that a lane of this shape could name. The workers' own logins and keys serve only a fleet that has no
+    /// account for any agent, and never an owner who has a token or a list.
+    fn accounts_open_to<'a>(
         &'a self,
         owner: &'a str,
-        names: &'a [String],
+        shape: &'a Shape,
     ) -> impl Iterator<Item = &'a AccountSpec> + Clone {
-        self.accounts_of(owner).filter(move |account| answers_to(account, names))
+        let agent = shape.agent.as_deref();
+        let uses_own = || {
+            let is_free = self.owner(owner).is_none_or(|owner| owner.token.is_none() && owner.accounts.is_none());
+            is_free && self.spec.accounts.iter().all(|account| account.agent.is_empty())
+        };
+        let listed = self.accounts_of(owner).filter(move |it| agent.is_none_or(|agent| *agent.name == *it.agent));
+        listed.chain(agent.filter(|_| uses_own()).into_iter().flat_map(|agent| &agent.own_accounts))
     }
 
-    fn may_have(&self, owner: &str, secret: &str) -> bool {
-        self.owner(owner).is_none_or(|owner| match &owner.secrets {
-            Some(list) => list.names.iter().any(|name| name == secret),
+    /// Those that it names. For an agent lane that names none, all of that agent's.
+    pub(super) fn accounts_for<'a>(
+        &'a self,
+        owner: &'a str,
+        shape: &'a Shape,
+    ) -> impl Iterator<Item = &'a AccountSpec> + Clone {
+        let any = shape.agent.is_some() && shape.accounts.is_empty();
+        self.accounts_open_to(owner, shape).filter(move |account| any || answers_to(account, &shape.accounts))
+    }
+
+    fn allows(&self, owner: &str, list: fn(&OwnerSpec) -> &Option<Names>, name: &str) -> bool {
+        self.owner(owner).is_none_or(|owner| match list(owner) {
+            Some(list) => list.names.iter().any(|listed| listed == name),
             None => owner.token.is_none(),
         })
     }
 
-    /// Where to find a secret for a lane of this owner on this account, if it may have it.
-    pub(super) fn secret(&self, owner: &str, account: &str, name: &str) -> Option<&SecretRef> {
-        let from = if name == ACCOUNT_KEY { self.account(account)?.key.as_ref() } else { self.spec.secrets.get(name) };
-        from.filter(|_| self.may_have(owner, name))
+    fn may_have(&self, owner: &str, secret: &str) -> bool {
+        self.allows(owner, |owner| &owner.secrets, secret)
     }
 
-    /// Refuses a batch that names what the fleet lacks, or what its owner may not use.
-    pub fn check_use(&self, owner: &str, plan: &Plan) -> Result<(), String> {
-        let refuse = |lane: u32, kind: &str, name: &str, known: Vec<&str>| {
-            let restricted = self.owner(owner).is_some() && kind != "pool";
-            let whose = if restricted { format!(" for the owner `{owner}`") } else { String::new() };
-            let hint = match did_you_mean(name, known.iter().copied()) {
-                _ if *self.spec == FleetSpec::default() => "; give a fleet file to `apply`, or to `run --fleet`".into(),
-                hint if hint.is_empty() && !known.is_empty() => format!("; it has {}", known.join(", ")),
-                hint => hint,
-            };
-            let id = &plan.lane(lane).id;
-            Err(format!("lane `{id}` names the {kind} `{name}`, which the fleet does not have{whose}{hint}"))
-        };
-        for shape in &plan.shapes {
-            let is_unknown = |name: &&String| self.accounts_named(owner, std::slice::from_ref(name)).next().is_none();
-            if let Some(name) = shape.accounts.iter().find(is_unknown) {
-                let known = self.accounts_of(owner).flat_map(|account| account.groups.iter().chain([&account.name]));
-                let known: BTreeSet<&str> = known.map(String::as_str).collect();
-                return refuse(shape.first, "account", name, known.into_iter().collect());
-            }
-            if let Some(name) = shape.pools.iter().find(|name| !self.pools.contains_key(*name)) {
-                return refuse(shape.first, "pool", name, self.pools.keys().map(String::as_str).collect());
-            }
-        }
-        if plan.secrets.contains_key(ACCOUNT_KEY) {
-            let asks_in_vain = |lane: &u32| {
-                plan.shape(*lane).accounts.is_empty() && plan.spec(*lane).secrets.iter().any(|name| name == ACCOUNT_KEY)
-            };
-            if let Some(lane) = plan.all().find(asks_in_vain) {
-                return Err(format!("lane `{}` asks for {ACCOUNT_KEY}, and names no `account`", plan.lane(lane).id));
-            }
-        }
-        for (name, &lane) in &plan.secrets {
-            if !(self.may_have(owner, name) && (name == ACCOUNT_KEY || self.spec.secrets.contains_key(name))) {
-                let known = self.spec.secrets.keys().map(String::as_str).filter(|name| self.may_have(owner, name));
-                return refuse(lane, "secret", name, known.collect());
-            }
-        }
-        Ok(())
+    pub(super) fn database(&self, owner: &str, name: &str) -> Option<&DatabaseSpec> {
+        self.spec.databases.get(name).filter(|_| self.allows(owner, |owner| &owner.databases, name))
+    }
+
+    /// Where to find a secret for a lane of this owner on this account, if it may have it.
+    pub(super) fn secret(&self, owner: &str, account: &str, name: &str) -> Option<&SecretRef> {
+        let from = if name == ACCOUNT_KEY { self.listed(account)?.key.as_ref() } else { self.spec.secrets.get(name) };
+        from.filter(|_| self.may_have(owner, name))
     }
 
     /// What is allowed, and most likely not meant.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::{BatchState, BatchView, Ending, Pulse, Report, SubmitHeader, WorkerView};
+use laneway_proto::{BatchState, BatchView, Ending, Offer, Pulse, Report, SubmitHeader, WorkerView};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
@@ -13,7 +13,7 @@ use laneway_shared::time::{Now, Wall};
 
 use super::{Script, Setup};
 use crate::core::workers::Worker;
-use crate::core::{Effects, Fleet, Refusal, SessionId, State, apply, schedule, settle, submit, view, windows};
+use crate::core::{Effects, Fleet, Plan, Refusal, SessionId, State, apply, schedule, settle, submit, view, windows};
 
 /// What a grant, a process's start and the commit of its result add to each lane.
 const OVERHEAD: Duration = Duration::from_millis(3);
@@ -38,7 +38,15 @@ pub struct Stage {
     assumptions: BTreeSet<String>,
 }
 
-fn worker(view: &WorkerView, session: SessionId, now: Now) -> Worker {
+/// It is taken to have every program that the batch needs.
+fn worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worker {
+    let offer = |program: &str| {
+        let known = view.offers.iter().find(|offer| offer.program == program && (offer.login || offer.key));
+        known.cloned().unwrap_or(Offer { program: program.into(), login: true, key: true })
+    };
+    let agents = plan.shapes.iter().filter_map(|shape| Some(&*shape.agent.as_ref()?.name));
+    let programs: BTreeSet<&str> =
+        agents.chain(view.offers.iter().map(|offer| &*offer.program)).chain(["bwrap"]).collect();
     Worker {
         name: view.name.as_str().into(),
         home: String::new(),
@@ -47,6 +55,7 @@ fn worker(view: &WorkerView, session: SessionId, now: Now) -> Worker {
         dial: 0,
         capacity: view.capacity.unwrap_or_default(),
         labels: view.labels.clone(),
+        offers: programs.into_iter().map(offer).collect(),
         machine: view.host.clone(),
         local: None,
         session: Some(session),
@@ -62,7 +71,8 @@ impl Stage {
         // Long past the wait for workers that follows a load.
         let now = Now { boot: script.now.boot + Duration::from_secs(60), ..script.now };
         apply::store(&mut state, now, Arc::new(Fleet::new(setup.fleet.clone())), out);
-        let workers = (0..).zip(&setup.workers).map(|(session, view)| worker(view, SessionId(session), now));
+        let workers =
+            (0..).zip(&setup.workers).map(|(session, view)| worker(view, &script.plan, SessionId(session), now));
         state.workers.by_name = workers.map(|worker| (worker.name.clone(), worker)).collect();
         let header = SubmitHeader { settings: Some(setup.settings.clone()), ..SubmitHeader::default() };
         let submitted =
@@ -71,7 +81,8 @@ impl Stage {
             Refusal::Conflict(cause) => cause,
             other => unreachable!("a new batch was refused with {other:?}"),
         })?;
-        let (batch, assumptions) = (BatchId(submitted.id), submitted.warnings.into_iter().collect());
+        let (batch, assumptions) =
+            (BatchId(submitted.id), submitted.warnings.into_iter().chain(submitted.payers).collect());
         Ok(Self { state, now, batch, endings: BinaryHeap::new(), unplanned: Fence(0), assumptions })
     }
 
@@ -148,7 +159,7 @@ impl Stage {
     /// A lane takes its share of each window. An account with no reading is taken to have a five-hour one.
     fn use_windows(&mut self, name: &str) {
         let (fleet, now) = (&self.state.fleet, self.now.wall);
-        let Some(account) = fleet.account(name) else { return };
+        let Some(account) = &fleet.account(name) else { return };
         let record = self.state.accounts.records.entry(name.into()).or_default();
         if record.windows.is_empty() {
             let share = windows::share(fleet, account, None);

@@ -176,7 +176,7 @@ impl Fleet {
         self.workers[worker].1 = false;
         self.say(
             worker,
-            from_worker::Message::Hello(Hello { held, dial: self.now.boot.0, ..self.workers[worker].0.clone() }),
+            from_worker::Message::Hello(Hello { held, dial: self.now.boot.0, ..self.workers[worker].0.clone() }.into()),
         );
     }
 
@@ -262,7 +262,14 @@ impl Fleet {
             self.now = Now { boot: self.now.boot + step, wall: self.now.wall + step };
             for worker in (0..self.workers.len()).filter(|&worker| !self.workers[worker].1).collect::<Vec<_>>() {
                 let fences = self.running.iter().map(|(_, grant)| grant.attempt.as_ref().unwrap().fence).collect();
-                self.say(worker, from_worker::Message::Heartbeat(Heartbeat { pulse: Some(Pulse::default()), fences }));
+                self.say(
+                    worker,
+                    from_worker::Message::Heartbeat(Heartbeat {
+                        pulse: Some(Pulse::default()),
+                        fences,
+                        offers: Vec::new(),
+                    }),
+                );
             }
             self.input(Input::Tick);
         }

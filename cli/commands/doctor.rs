@@ -1,0 +1,201 @@
+//! `laneway doctor`: what this machine has and lacks, each fault with its remedy. It changes nothing, and calls no model.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Result;
+use console::style;
+use laneway_shared::text::{clip, count};
+use laneway_shared::time::Wall;
+use laneway_shared::units::show_duration;
+use laneway_worker::agents::{self, Agent};
+use laneway_worker::machine::find_program;
+use serde_json::{Value, json};
+
+use crate::client::{Access, Client};
+use crate::failure;
+use crate::global::Global;
+use crate::out::{self, plain, say};
+
+/// Holds and days are counted on the coordinator's clock, and resets are read on the worker's.
+const SKEW: Duration = Duration::from_secs(5);
+
+struct Finding {
+    check: String,
+    /// `ok`, `warning` or `fault`. A warning matters only to those who use that part.
+    status: &'static str,
+    message: String,
+    remedy: Option<String>,
+}
+
+fn fine(check: &str, message: impl Into<String>) -> Finding {
+    Finding { check: check.into(), status: "ok", message: message.into(), remedy: None }
+}
+
+fn warning(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
+    Finding { status: "warning", remedy: Some(remedy.into()), ..fine(check, message) }
+}
+
+fn fault(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
+    Finding { status: "fault", ..warning(check, message, remedy) }
+}
+
+pub async fn doctor(global: &Global) -> Result<()> {
+    let mut findings = Vec::new();
+    for agent in agents::ALL {
+        findings.push(program(agent).await);
+        findings.extend(login(agent));
+    }
+    findings.push(match first_line("git", &["--version"]).await {
+        Ok(version) => fine("git", version),
+        Err(cause) => warning("git", cause, "install git, which agents use in a repository"),
+    });
+    findings.extend([sandbox().await, cgroups()]);
+    findings.extend(store_and_clocks(global).await);
+    let with = |status| findings.iter().filter(|finding| finding.status == status).count();
+    if global.json {
+        let checks = findings
+            .iter()
+            .map(|it| json!({ "check": it.check, "status": it.status, "message": it.message, "remedy": it.remedy }));
+        out::json(&json!({ "ok": with("fault") == 0, "checks": checks.collect::<Value>() }));
+        return Ok(());
+    }
+    for Finding { check, status, message, remedy } in &findings {
+        let word = style(format!("{status:<8}"));
+        let word = match *status {
+            "ok" => word.green(),
+            "warning" => word.yellow(),
+            _ => word.red(),
+        };
+        say!("{word} {check:<13} {}", plain(message));
+        remedy.iter().for_each(|remedy| say!("{:<22} → {remedy}", ""));
+    }
+    say!("\n{}, {}", count(with("fault"), "fault"), count(with("warning"), "warning"));
+    Ok(())
+}
+
+async fn first_line(program: &str, args: &[&str]) -> Result<String, String> {
+    let path = find_program(program).ok_or_else(|| format!("`{program}` is not on the PATH"))?;
+    let output = tokio::process::Command::new(&path).args(args).stdin(Stdio::null()).kill_on_drop(true).output();
+    let line = |bytes: &[u8]| clip(String::from_utf8_lossy(bytes).lines().next().unwrap_or(""), 300).into_owned();
+    match tokio::time::timeout(Duration::from_secs(20), output).await {
+        Ok(Ok(output)) if output.status.success() => Ok(line(&output.stdout)),
+        Ok(Ok(output)) => Err(format!("{} fails ({}): {}", path.display(), output.status, line(&output.stderr))),
+        Ok(Err(error)) => Err(format!("{} cannot be run: {error}", path.display())),
+        Err(_) => Err(format!("{} does not answer", path.display())),
+    }
+}
+
+async fn program(Agent { name, package, known_version, .. }: &Agent) -> Finding {
+    let install = format!("npm install -g {package}");
+    match first_line(name, &["--version"]).await {
+        Ok(version) if version.split_whitespace().any(|word| word == *known_version) => fine(name, version),
+        Ok(version) => warning(
+            name,
+            format!("{version}; Laneway was tested with {known_version}"),
+            format!("if its lanes misbehave: {install}@{known_version}"),
+        ),
+        Err(cause) if find_program(name).is_none() => warning(name, cause, format!("for `agent: {name}`: {install}")),
+        Err(cause) => fault(name, cause, format!("install it again: {install}")),
+    }
+}
+
+fn login(agent: &Agent) -> Option<Finding> {
+    let offer = agents::offers().into_iter().find(|offer| offer.program == agent.name)?;
+    let (check, key) = (&format!("{} login", agent.name), agent.key_variables[0]);
+    Some(match (offer.login, offer.key) {
+        (true, false) => fine(check, "it is logged in, so its lanes use the account `login`"),
+        (true, true) => {
+            fine(check, "it is logged in, so its lanes use `login`; with `account: env` they use the API key")
+        }
+        (false, true) => {
+            fine(check, "it has an API key and no login, so its lanes use the account `env`, which costs dollars")
+        }
+        (false, false) => warning(
+            check,
+            "it has neither a login nor an API key",
+            format!("run `{}`, or set {key}, or give it an account in the fleet file", agent.how_to_log_in),
+        ),
+    })
+}
+
+async fn sandbox() -> Finding {
+    match first_line(
+        "bwrap",
+        &["--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"],
+    )
+    .await
+    {
+        Ok(_) => fine("bwrap", "it can make sandboxes"),
+        Err(cause) if find_program("bwrap").is_none() => {
+            warning("bwrap", cause, "for `isolate: bwrap`, install bubblewrap")
+        }
+        Err(cause) => {
+            fault("bwrap", cause, "allow unprivileged user namespaces; `isolate` and Codex's own sandbox need them")
+        }
+    }
+}
+
+fn cgroups() -> Finding {
+    match laneway_worker::watchdog::has_cgroups() {
+        true => fine("cgroups", "each lane gets its own"),
+        false => warning(
+            "cgroups",
+            "none can be made, so lanes are tracked as process trees",
+            "on Linux 5.14 or later, start the worker with `systemd-run --user --scope -p Delegate=yes`, and without LANEWAY_CGROUPS=off",
+        ),
+    }
+}
+
+async fn store_and_clocks(global: &Global) -> Vec<Finding> {
+    let ask = async {
+        let mut client = Client::new(global, Access::Read)?;
+        let batches = client.batches().await?;
+        let (before, view, after) = (Wall::now(), client.survey().await?, Wall::now());
+        anyhow::Ok((batches, client.is_offline(), (before - Wall(view.now)).max(Wall(view.now) - after)))
+    };
+    let (store, skew) = match ask.await {
+        Ok((batches, offline, skew)) => {
+            let how = if offline { "the embedded store opens" } else { "the leader answers" };
+            (fine("store", format!("{how}, with {}", count(batches.len(), "batch"))), Some(skew).filter(|_| !offline))
+        }
+        Err(error) => {
+            let remedy = "check --coordinator, the token and --state-dir; a damaged store needs `laneway restore`";
+            (fault("store", failure::message(&error), remedy), None)
+        }
+    };
+    [store, clocks(skew)].into_iter().chain(disk(global)).collect()
+}
+
+fn clocks(skew: Option<Duration>) -> Finding {
+    let remedy = "keep every machine's time with NTP, as `timedatectl set-ntp true` does";
+    match skew {
+        Some(skew) if skew > SKEW => {
+            fault("clocks", format!("this machine and the leader are {} apart", show_duration(skew)), remedy)
+        }
+        Some(_) => fine("clocks", "this machine agrees with the leader"),
+        None if Some(Wall::now()) < Wall::parse("2026-12-01T00:00:00Z") => {
+            fault("clocks", format!("it is {} here, before this release", Wall::now().to_the_second()), remedy)
+        }
+        None => fine(
+            "clocks",
+            format!("it is {} here, and there is no leader to compare with", Wall::now().to_the_second()),
+        ),
+    }
+}
+
+fn disk(global: &Global) -> Option<Finding> {
+    let state = global.state_dir().ok()?;
+    let folder = state.path().ancestors().find(|folder| folder.exists())?;
+    let free = rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail * disk.f_frsize)?;
+    let words = format!("{} has {} free", state.path().display(), laneway_shared::units::show_size(free));
+    Some(match rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
+        Err(error) => fault(
+            "state folder",
+            format!("{} cannot be written: {error}", folder.display()),
+            "give another --state-dir",
+        ),
+        Ok(()) if free < 1 << 30 => warning("state folder", words, "free some space, or give another --state-dir"),
+        Ok(()) => fine("state folder", words),
+    })
+}

@@ -1,0 +1,139 @@
+//! What is particular to agent lanes: which workers can run them, who pays, and what their worker is told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_proto::{AccountSpec, Activity, BatchSettings, Briefing, GrantedSecret, Offer};
+use laneway_shared::ids::Fence;
+use laneway_shared::limits::DOING_BYTES;
+use laneway_shared::reason::Reason;
+use laneway_shared::text::clip;
+use laneway_shared::{own_account, prices};
+
+use super::batch::Batch;
+use super::leases::Lease;
+use super::plan::Shape;
+use super::workers::Worker;
+use super::{Plan, SessionId, State, ledger};
+
+/// What the lane needs and the worker lacks. With no account yet, only programs count.
+pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Option<Reason> {
+    let offer = |program: &str| worker.offers.iter().find(|offer| offer.program == program);
+    if shape.isolated && offer("bwrap").is_none() {
+        return Some(Reason::NoBwrap);
+    }
+    let agent = &shape.agent.as_ref()?.name;
+    let Some(offer) = offer(agent) else { return Some(Reason::NoAgent { agent: agent.clone() }) };
+    let account = account.filter(|it| it.key.is_none() && !if it.subscription { offer.login } else { offer.key })?;
+    let name = own_account::short(&account.name).into();
+    Some(Reason::NoCredential { agent: agent.clone(), account: name, login: account.subscription })
+}
+
+/// Why no connected worker can run the lane on this account, if there is any worker to ask.
+pub fn lack_everywhere(state: &State, batch: &Batch, shape: &Shape, account: &AccountSpec) -> Option<Reason> {
+    shape.agent.as_ref()?;
+    let suited =
+        |worker: &&Worker| worker.session.is_some() && worker.serves(batch) && worker.has_labels(&shape.labels);
+    let lacks: Option<Vec<_>> =
+        state.workers.by_name.values().filter(suited).map(|it| lack(it, shape, Some(account))).collect();
+    lacks?.into_iter().max_by_key(|lack| matches!(lack, Reason::NoCredential { .. }))
+}
+
+/// `env` costs money, so it stands in for `login` only where there is a key and no login, and never while that is held.
+fn falls_to_env<'a>(offers: impl Iterator<Item = &'a Offer> + Clone, agent: &str) -> bool {
+    let mut offers = offers.filter(|offer| offer.program == agent);
+    offers.clone().any(|offer| offer.key) && !offers.any(|offer| offer.login)
+}
+
+fn narrowed<'a>(
+    accounts: impl Iterator<Item = &'a AccountSpec>,
+    shape: &'a Shape,
+    offers: impl Iterator<Item = &'a Offer> + Clone,
+) -> impl Iterator<Item = &'a AccountSpec> {
+    let is_a_default = |account: &AccountSpec| shape.accounts.is_empty() && own_account::is_own(&account.name);
+    accounts.filter(move |it| !is_a_default(it) || it.subscription != falls_to_env(offers.clone(), &it.agent))
+}
+
+/// The accounts that a lane of this shape may be placed on.
+pub fn accounts<'a>(state: &'a State, batch: &'a Batch, shape: &'a Shape) -> impl Iterator<Item = &'a AccountSpec> {
+    let offers = state.workers.by_name.values().filter(|worker| worker.serves(batch)).flat_map(|worker| &worker.offers);
+    narrowed(state.fleet.accounts_for(batch.owner(), shape), shape, offers)
+}
+
+/// Says who would pay for each agent's lanes, or why they could never run. `own_worker` is what the worker of a `run` has.
+pub fn payers(
+    state: &State,
+    settings: &BatchSettings,
+    plan: &Plan,
+    own_worker: Option<&[Offer]>,
+) -> Result<Vec<String>, String> {
+    let standing =
+        state.workers.by_name.values().filter(|worker| worker.local.is_none()).flat_map(|worker| &worker.offers);
+    let offers: Vec<&Offer> = own_worker.map_or_else(|| standing.collect(), |offers| offers.iter().collect());
+    let mut by_agent: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    for (shape, agent) in plan.shapes.iter().filter_map(|shape| Some((shape, shape.agent.as_ref()?))) {
+        let (id, name, model) = (&plan.lane(shape.first).id, &agent.name, &agent.model);
+        let accounts: Vec<_> =
+            narrowed(state.fleet.accounts_for(&settings.owner, shape), shape, offers.iter().copied()).collect();
+        let offer = offers.iter().find(|offer| offer.program == **name);
+        let is_at_hand = |it: &&AccountSpec| {
+            it.key.is_some() || offer.is_some_and(|offer| if it.subscription { offer.login } else { offer.key })
+        };
+        if own_worker.is_some() && !accounts.iter().any(is_at_hand) {
+            return Err(format!(
+                "lane `{id}` runs `{name}`, which has no login or key here for it; `laneway doctor` says how to get one"
+            ));
+        }
+        let is_metered = |account: &&AccountSpec| !account.subscription && is_capped(state, settings, shape, account);
+        if !prices::may_be_known(&state.fleet.spec.prices, model) && accounts.iter().all(is_metered) {
+            return Err(format!("lane `{id}` is under a cap, and {}", prices::unknown(model)));
+        }
+        by_agent.entry(name).or_default().extend(accounts.iter().map(|account| payer(account, offer.is_some())));
+    }
+    let line = |(agent, payers): (&str, BTreeSet<String>)| {
+        format!("{agent} lanes are paid for by {}", Vec::from_iter(payers).join(", or "))
+    };
+    Ok(by_agent.into_iter().map(line).collect())
+}
+
+fn payer(account: &AccountSpec, is_known: bool) -> String {
+    let what = match (own_account::is_own(&account.name), account.subscription) {
+        (true, true) if is_known => "the agent's own login: its quota, and no dollars",
+        (true, true) => "the agent's own login; where workers have none, `env`, the API key in their environment",
+        (true, false) => "the API key in the environment, in dollars",
+        (false, true) => "a subscription",
+        (false, false) => "an API key, in dollars",
+    };
+    format!("`{}` ({what})", own_account::short(&account.name))
+}
+
+fn is_capped(state: &State, settings: &BatchSettings, shape: &Shape, account: &AccountSpec) -> bool {
+    let owner = state.fleet.owner(&settings.owner).and_then(|owner| owner.day_usd);
+    shape.max.is_some() || settings.budget.or(owner).or(account.day_usd).or(state.fleet.spec.day_usd).is_some()
+}
+
+/// `None` for a command. It fails closed if the account has been removed since the lease was granted.
+pub fn briefing(state: &State, batch: &Batch, lease: &Lease) -> Option<Briefing> {
+    let (lane, shape) = (batch.lane(lease.record.lane), batch.plan.shape(lease.record.lane));
+    shape.agent.as_ref()?;
+    let account = state.fleet.account(&lease.record.account);
+    let key = |from| GrantedSecret { name: lease.record.account.clone(), from, value: String::new() };
+    Some(Briefing {
+        subscription: lease.record.notional,
+        base_url: account.as_ref().map(|account| account.base_url.clone()).unwrap_or_default(),
+        key: account.as_ref().map_or(Some(key(None)), |account| account.key.clone().map(Some).map(key)),
+        prices: state.fleet.spec.prices.clone(),
+        capped: !lease.record.notional
+            && (shape.max.is_some() || ledger::purses(state, batch, &lease.record.account).count() > 0),
+        reply: lane.facts(&batch.header).and_then(|facts| facts.reply.as_deref().cloned()),
+        verify_turns: state.fleet.settings.verify_turns,
+    })
+}
+
+pub fn note_activity(state: &mut State, session: SessionId, mut activity: Activity) {
+    let fence = Fence(activity.fence);
+    let holder = state.leases.get(fence).and_then(|lease| state.workers.session_of(&lease.worker, &lease.record.home));
+    if let Some(lease) = state.leases.get_mut(fence).filter(|_| holder == Some(session)) {
+        activity.doing = clip(&activity.doing, DOING_BYTES).into_owned();
+        lease.activity = Some(activity.into());
+    }
+}

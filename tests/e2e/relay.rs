@@ -1,0 +1,142 @@
+//! The metering relay, called by a script in the agent's place.
+
+use serde_json::{Value, json};
+
+use crate::support::fleet::Fleet;
+use crate::support::site::Site;
+use crate::support::vendor::{Say, Vendor, done, model};
+use crate::support::{alike, micro_dollars, until};
+
+const AGENTS: [&str; 2] = ["claude", "codex"];
+
+/// In the script, `$WHOLE` and `$STREAM` are requests.
+fn site(vendor: &Vendor, agent: &str, script: &str, lane: &str) -> Site {
+    let mut site = Site::with("b.yaml", &alike(1, &format!("agent: {agent}, prompt: x, {lane}")));
+    site.fake_agent(agent, script);
+    site.write("key", "the-real-key\n");
+    site.write(
+        "fleet.yaml",
+        format!(
+            "accounts: {{ a: {{ kind: api, agent: {agent}, key: {{ file: key }}, base_url: '{}' }} }}\n",
+            vendor.url
+        ),
+    );
+    for (name, stream) in [("WHOLE", false), ("STREAM", true)] {
+        site.set(name, &json!({ "model": model(agent), "stream": stream }).to_string());
+    }
+    site
+}
+
+fn run(site: &Site, code: i32) -> Value {
+    site.run("run b.yaml --fleet fleet.yaml --json").exits(code).json()
+}
+
+#[test]
+fn streamed_and_whole_replies_are_booked_at_their_true_cost_and_a_refused_call_at_none() {
+    for agent in AGENTS {
+        let vendor = Vendor::scripted([Say::Status(500, "api_error"), done()]);
+        let site = site(
+            &vendor,
+            agent,
+            r#"for body in "$WHOLE" "$WHOLE" "$STREAM"; do call "$body" >> $SITE/replies; done; replay ok"#,
+            "",
+        );
+        let report = run(&site, 0);
+        assert_eq!((micro_dollars(&report["cost_usd"]), &report["unmetered_usd"]), (vendor.bill(), &json!(0)));
+        assert_eq!(report["lanes"][0]["attempts"][0]["tokens"]["output"], 400);
+        assert!(["api_error", "input_tokens", "data: "].iter().all(|words| site.read("replies").contains(words)));
+        assert!(vendor.calls().iter().all(
+            |call| call.key.trim_start_matches("Bearer ") == "the-real-key" && call.text.contains("tokens\":32000")
+        ));
+    }
+}
+
+#[test]
+fn a_reply_passes_as_it_comes_and_one_that_is_cut_off_counts_at_its_worst_case() {
+    for agent in AGENTS {
+        let gate = Site::new();
+        let vendor = Vendor::scripted([Say::Stall(gate.path("gate")), Say::Cut]);
+        let site = site(&vendor, agent, r#"call "$STREAM" > $SITE/reply; call "$STREAM" > /dev/null; replay ok"#, "");
+        let mut run = site.start("run b.yaml --fleet fleet.yaml --json");
+        until("the first event has come", || site.read("reply").contains("data: "));
+        gate.open_gate();
+        let cost = micro_dollars(&run.finish().exits(0).json()["cost_usd"]);
+        assert!((320_000..360_000).contains(&cost), "{cost}");
+    }
+}
+
+#[test]
+fn at_the_cap_a_call_is_shortened_and_then_refused_and_so_is_every_later_one() {
+    for (agent, status) in [("claude", 402), ("codex", 400)] {
+        let vendor = Vendor::scripted([done()]);
+        vendor.set_output_tokens(1_000_000);
+        let script = r#"for n in 1 2 3 4 5 6; do call "$WHOLE" > $SITE/reply; done; replay relay-refusal"#;
+        let mut site = site(&vendor, agent, script, "cost: { max: 0.6 }");
+        let report = run(&site, 3);
+        let asked: Vec<u64> = vendor
+            .calls()
+            .iter()
+            .map(|call| call.body["max_tokens"].as_u64().or(call.body["max_output_tokens"].as_u64()).unwrap())
+            .collect();
+        assert_eq!(
+            (asked, micro_dollars(&report["cost_usd"])),
+            (vec![32_000, 16_000, 8000], vendor.bill()),
+            "{status}"
+        );
+        assert!(
+            site.read("reply").contains("lane_budget_exhausted") && report["lanes"][0]["reason"]["code"] == "budget"
+        );
+        site.fake_agent(agent, "replay ok");
+        site.write("b.yaml", site.read("b.yaml").replace("0.6", "5"));
+        run(&site, 0);
+    }
+}
+
+#[test]
+fn under_a_cap_an_unpriced_model_and_a_tool_at_the_vendor_are_refused_by_name() {
+    let vendor = Vendor::scripted([done()]);
+    let script = r#"call '{"model": "claude-sonnet-5-6", "tools": [{"type": "web_search_20260209"}]}' > $SITE/search; call '{"model": "novel-1"}' > /dev/null; replay ok"#;
+    let site = site(&vendor, "claude", script, "cost: { max: 5 }");
+    site.run("run b.yaml --fleet fleet.yaml").exits(1).says("the model `novel-1` has no known price");
+    assert!(vendor.calls().is_empty() && site.read("search").contains("web_search_20260209"));
+    site.write(
+        "fleet.yaml",
+        site.read("fleet.yaml")
+            + "prices: { novel-1: { input: 100, output: 10, cache_read: 0, cache_write: 0, max_output: 50 } }",
+    );
+    assert_eq!(run(&site, 0)["cost_usd"], 0.1005);
+}
+
+#[test]
+fn with_no_cap_an_unpriced_model_is_booked_as_the_agent_reports_it() {
+    let vendor = Vendor::scripted([done()]);
+    let report = run(&site(&vendor, "claude", r#"call '{"model": "novel-1"}' > /dev/null; replay ok"#, ""), 0);
+    assert_eq!((&report["unmetered_usd"], vendor.calls().len()), (&json!(0.0188), 1));
+}
+
+#[test]
+fn a_token_opens_only_calls_to_a_model_and_dies_with_its_attempt() {
+    let vendor = Vendor::scripted([done()]);
+    let script = r#"echo "-H x-api-key:$ANTHROPIC_API_KEY $ANTHROPIC_BASE_URL" > $SITE/pass; curl -s -d {} $(cat $SITE/pass)/v1/messages/batches > $SITE/reply; replay ok"#;
+    let mut fleet = Fleet::on(site(&vendor, "claude", script, ""), None, 1, "");
+    fleet.run("apply fleet.yaml").exits(0);
+    fleet.add_worker("w", "");
+    fleet.run("submit b.yaml --wait").exits(0);
+    fleet.shell(r#"curl -s -d "$WHOLE" $(cat pass)/v1/messages"#).says("its attempt has ended");
+    assert!(vendor.calls().is_empty() && fleet.read("reply").contains("only calls to a model"));
+}
+
+#[test]
+fn an_attempt_whose_worker_dies_in_mid_call_is_charged_its_whole_reservation() {
+    let gate = Site::new();
+    let vendor = Vendor::scripted([done(), Say::Stall(gate.path("gate"))]);
+    let mut fleet =
+        Fleet::on(site(&vendor, "claude", r#"call "$STREAM"; call "$STREAM""#, "on_lost: fail"), None, 1, "");
+    fleet.run("apply fleet.yaml").exits(0);
+    fleet.add_worker("w", "");
+    fleet.run("submit b.yaml").exits(0);
+    until("the second call is under way", || vendor.calls().len() == 2);
+    fleet.workers[0].kill();
+    fleet.add_worker("w", "");
+    assert_eq!(fleet.run("wait b --json").exits(1).json()["cost_usd"], 1);
+}

@@ -1,0 +1,264 @@
+//! A stand-in for the two vendors' APIs, which cannot be reached from a test. It keeps a bill of its own.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+/// Both cost $2 for a million tokens in, $10 out, $0.10 read from the cache, and $2.50 written to it.
+pub fn model(agent: &str) -> &'static str {
+    if agent == "claude" { "claude-sonnet-5-6" } else { "gpt-6.1-sol" }
+}
+
+#[derive(Clone)]
+pub struct Call {
+    pub is_claude: bool,
+    pub key: String,
+    pub text: String,
+    pub body: Value,
+}
+
+impl Call {
+    pub fn tools_used(&self) -> usize {
+        self.text.matches(if self.is_claude { "\"tool_result\"" } else { "\"function_call_output\"" }).count()
+    }
+}
+
+#[derive(Clone)]
+pub enum Say {
+    Text(String),
+    Shell(String),
+    /// The MCP server, if any; the tool; its arguments.
+    Tool(&'static str, &'static str, Value),
+    UsageLimit,
+    Status(u16, &'static str),
+    /// The stream breaks off after its first event; or hangs there until this file exists.
+    Cut,
+    Stall(std::path::PathBuf),
+}
+
+pub fn done() -> Say {
+    Say::Text("The work is done.".into())
+}
+
+pub fn shell(script: &str) -> Say {
+    Say::Shell(script.into())
+}
+
+#[derive(Default)]
+struct Books {
+    calls: Mutex<Vec<Call>>,
+    bill: AtomicU64,
+    output_tokens: AtomicU64,
+}
+
+pub struct Vendor {
+    pub url: String,
+    books: Arc<Books>,
+}
+
+impl Vendor {
+    pub fn start(answer: impl Fn(&Call) -> Say + Send + Sync + 'static) -> Self {
+        let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+        let vendor = Self { url: format!("http://{}", listener.local_addr().unwrap()), books: Arc::default() };
+        vendor.set_output_tokens(200);
+        let books = vendor.books.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (books, answer) = (books.clone(), answer.clone());
+                std::thread::spawn(move || serve(stream, &books, &*answer));
+            }
+        });
+        vendor
+    }
+
+    /// Each call gets the next, and the last repeats.
+    pub fn scripted<const N: usize>(script: [Say; N]) -> Self {
+        let next = AtomicU64::new(0);
+        Self::start(move |_| script[(next.fetch_add(1, Ordering::Relaxed) as usize).min(N - 1)].clone())
+    }
+
+    pub fn set_output_tokens(&self, tokens: u64) {
+        self.books.output_tokens.store(tokens, Ordering::Relaxed);
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.books.calls.lock().unwrap().clone()
+    }
+
+    /// In millionths of a dollar.
+    pub fn bill(&self) -> u64 {
+        self.books.bill.load(Ordering::Relaxed)
+    }
+}
+
+/// When every usage limit ends, in seconds since 1970.
+pub fn reset() -> u64 {
+    static RESET: std::sync::LazyLock<u64> =
+        std::sync::LazyLock::new(|| SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 3 * 3600);
+    *RESET
+}
+
+/// The first line, and then the headers with their names in lower case.
+type Head = Vec<(String, String)>;
+
+fn read_message(stream: &mut impl BufRead) -> Option<(Head, Vec<u8>)> {
+    let lines = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head: Vec<_> = lines
+        .map(|line| {
+            line.split_once(": ")
+                .map_or((line.clone(), String::new()), |(name, value)| (name.to_lowercase(), value.into()))
+        })
+        .collect();
+    let mut body =
+        vec![
+            0;
+            head.iter().find(|(name, _)| name == "content-length").map_or(0, |(_, length)| length.parse().unwrap())
+        ];
+    stream.read_exact(&mut body).ok().filter(|()| !head.is_empty()).map(|()| (head, body))
+}
+
+fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let mut reader = BufReader::new(stream.try_clone().ok()?);
+    loop {
+        let (head, body) = read_message(&mut reader)?;
+        let (line, text) = (&head[0].0, String::from_utf8(body).ok()?);
+        let is_claude = line.starts_with("POST /v1/messages") && !line.contains("count_tokens");
+        if !is_claude && !line.starts_with("POST /v1/responses") {
+            stream.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n").ok()?;
+            continue;
+        }
+        let key = head
+            .iter()
+            .filter(|(name, _)| name == "x-api-key" || name == "authorization")
+            .map(|(_, value)| &**value)
+            .collect();
+        let call = Call { is_claude, key, body: serde_json::from_str(&text).ok()?, text };
+        books.calls.lock().unwrap().push(call.clone());
+        reply(&mut stream, &call, answer(&call), books)?;
+    }
+}
+
+fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option<()> {
+    let mut whole = |status: u16, headers: &str, body: Value| {
+        let body = format!("{body:#}");
+        let head = format!(
+            "HTTP/1.1 {status} X\r\ncontent-type: application/json\r\n{headers}content-length: {}\r\n\r\n",
+            body.len()
+        );
+        stream.write_all((head + &body).as_bytes()).ok()
+    };
+    let error = |kind: &str| json!({ "type": "error", "error": { "type": kind, "code": kind, "message": "No.", "resets_at": reset() } });
+    match say {
+        Say::UsageLimit => {
+            return whole(
+                429,
+                &windows(call, 100),
+                error(if call.is_claude { "rate_limit_error" } else { "usage_limit_reached" }),
+            );
+        }
+        Say::Status(status, kind) => return whole(status, "retry-after: 1\r\n", error(kind)),
+        _ => {}
+    }
+    let most = call.body["max_tokens"].as_u64().or(call.body["max_output_tokens"].as_u64());
+    let output = books.output_tokens.load(Ordering::Relaxed).min(most.unwrap_or(u64::MAX));
+    books.bill.fetch_add(2000 + 400 + 10 * output + if call.is_claude { 5000 } else { 0 }, Ordering::Relaxed);
+    let (body, events) = if call.is_claude { message(call, &say, output) } else { response(&say, output) };
+    if call.body["stream"] != true {
+        return whole(200, "", body);
+    }
+    let chunk = |event: &Value| {
+        let event = format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
+        format!("{:x}\r\n{event}\r\n", event.len())
+    };
+    let head = format!(
+        "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n{}transfer-encoding: chunked\r\n\r\n",
+        windows(call, 12)
+    );
+    stream.write_all((head + &chunk(&events[0])).as_bytes()).ok()?;
+    match say {
+        Say::Cut => return None,
+        Say::Stall(gate) => {
+            while !gate.exists() && gate.parent()?.exists() {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        }
+        _ => {}
+    }
+    stream.write_all((events[1..].iter().map(chunk).collect::<String>() + "0\r\n\r\n").as_bytes()).ok()
+}
+
+fn windows(call: &Call, used: u32) -> String {
+    let (reset, status, share) = (reset(), if used == 100 { "rejected" } else { "allowed" }, f64::from(used) / 100.0);
+    let (prefix, fields) = match call.is_claude {
+        true => (
+            "anthropic-ratelimit-unified",
+            format!(
+                "status: {status},representative-claim: five_hour,reset: {reset},5h-utilization: {share},5h-reset: {reset}"
+            ),
+        ),
+        false => ("x-codex-primary", format!("used-percent: {used},window-minutes: 300,reset-at: {reset}")),
+    };
+    fields.split(',').map(|field| format!("{prefix}-{field}\r\n")).collect()
+}
+
+fn id(kind: &str) -> String {
+    format!("{kind}_{:016x}", fastrand::u64(..))
+}
+
+/// Anthropic's reply, whole and as events.
+fn message(call: &Call, say: &Say, output: u64) -> (Value, Vec<Value>) {
+    let tool = |name: String, input: &Value| {
+        let block = json!({ "type": "tool_use", "id": id("toolu"), "name": name, "input": {} });
+        (block, json!({ "type": "input_json_delta", "partial_json": input.to_string() }), "tool_use")
+    };
+    let text =
+        |text: &str| (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }), "end_turn");
+    let (block, delta, stop) = match say {
+        Say::Shell(script) => tool("Bash".into(), &json!({ "command": script })),
+        Say::Tool("", name, input) => tool((*name).into(), input),
+        Say::Tool(server, name, input) => tool(format!("mcp__{server}__{name}"), input),
+        Say::Text(words) => text(words),
+        _ => text("Late."),
+    };
+    let usage = |output| json!({ "input_tokens": 1000, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 4000, "output_tokens": output });
+    let start = json!({ "id": id("msg"), "type": "message", "role": "assistant", "model": call.body["model"], "content": [], "usage": usage(1) });
+    let mut whole = start.clone();
+    (whole["content"], whole["usage"], whole["stop_reason"]) =
+        (json!([{ "type": "text", "text": "Whole." }]), usage(output), "end_turn".into());
+    let events = vec![
+        json!({ "type": "message_start", "message": start }),
+        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+        json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
+        json!({ "type": "content_block_stop", "index": 0 }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": { "output_tokens": output } }),
+        json!({ "type": "message_stop" }),
+    ];
+    (whole, events)
+}
+
+/// OpenAI's.
+fn response(say: &Say, output: u64) -> (Value, Vec<Value>) {
+    let tool = |space: Option<String>, name: &str, arguments: &Value| json!({ "type": "function_call", "call_id": id("call"), "namespace": space, "name": name, "arguments": arguments.to_string() });
+    let text = |text: &str| json!({ "type": "message", "id": id("msg"), "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+    let item = match say {
+        Say::Shell(script) => {
+            tool(None, "exec_command", &json!({ "cmd": script, "login": false, "yield_time_ms": 30_000 }))
+        }
+        Say::Tool(server, name, arguments) => tool(Some(format!("mcp__{server}")), name, arguments),
+        Say::Text(words) => text(words),
+        _ => text("Late."),
+    };
+    let usage = json!({ "input_tokens": 5000, "input_tokens_details": { "cached_tokens": 4000 }, "output_tokens": output, "total_tokens": 5000 + output });
+    let whole = json!({ "id": id("resp"), "output": [item], "usage": usage });
+    let events = vec![
+        json!({ "type": "response.created", "response": { "id": whole["id"] } }),
+        json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),
+        json!({ "type": "response.completed", "response": whole }),
+    ];
+    (whole, events)
+}

@@ -1,0 +1,348 @@
+//! Claude Code.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use laneway_proto::{AgentSpec, LaneSpec, McpServer, Tokens};
+use laneway_shared::money::Usd;
+use laneway_shared::time::Wall;
+use serde_json::{Map, Value, json};
+
+use super::reading::{content, epoch, items, number, text};
+use super::wording::{self, Limit};
+use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool};
+use crate::gateway::Dialect;
+
+pub static CLAUDE: Agent = Agent {
+    name: "claude",
+    package: "@anthropic-ai/claude-code",
+    known_version: "2.1.358",
+    how_to_log_in: "claude auth login",
+    key_variables: &["ANTHROPIC_API_KEY"],
+    login_variable: Some("CLAUDE_CODE_OAUTH_TOKEN"),
+    prefixes: &["ANTHROPIC_", "CLAUDE"],
+    dialect: Dialect::Messages,
+    urls: ["https://api.anthropic.com"; 2],
+    url_variable: "ANTHROPIC_BASE_URL",
+    home: ("CLAUDE_CONFIG_DIR", ".claude"),
+    login_file: ".credentials.json",
+    transcripts: "projects",
+    read_login,
+    check,
+    command,
+    reader: || Box::<Stream>::default(),
+};
+
+const TOOLS: [(&str, &[&str]); 4] = [
+    ("read", &["Read", "Glob", "Grep"]),
+    ("edit", &["Edit", "Write", "NotebookEdit"]),
+    ("shell", &["Bash", "Monitor"]),
+    ("web", &["WebFetch", "WebSearch"]),
+];
+
+fn read_login(stored: &Value, now: Wall) -> Option<Login> {
+    let expires_ms = stored.get("claudeAiOauth")?["expiresAt"].as_i64();
+    Some(Login::Subscription {
+        needs_refresh: expires_ms.is_some_and(|at| at < (now + Duration::from_secs(600)).0 / 1000),
+    })
+}
+
+fn check(_: &LaneSpec, spec: &AgentSpec) -> Result<(), String> {
+    let is_unknown = |name: &&String| {
+        !name.starts_with(char::is_uppercase)
+            && !name.starts_with("mcp__")
+            && !TOOLS.iter().any(|(word, _)| word == name)
+    };
+    let unknown = spec.tools.iter().flat_map(|tools| &tools.names).find(is_unknown);
+    unknown.map_or(Ok(()), |name| {
+        Err(format!("has the tool `{name}`; write read, edit, shell, web, or a rule such as `Bash(git *)`"))
+    })
+}
+
+fn allowed_tools(turn: &Turn<'_>) -> Vec<String> {
+    let usual = ["read", "edit", "shell"].map(String::from);
+    let own_names = |name: &String| match TOOLS.iter().find(|(word, _)| word == name) {
+        Some((_, tools)) => tools.iter().map(|tool| (*tool).into()).collect(),
+        None => vec![name.clone()],
+    };
+    let reached = turn.lane.evidence.iter().filter_map(|evidence| evidence.strip_prefix("mcp:"));
+    let servers = turn.servers.keys().map(String::as_str).chain(reached).map(|name| format!("mcp__{name}"));
+    turn.spec
+        .tools
+        .as_ref()
+        .map_or(&usual[..], |tools| &tools.names)
+        .iter()
+        .flat_map(own_names)
+        .chain(servers)
+        .collect()
+}
+
+fn server(server: &McpServer) -> Value {
+    let headers: Map<_, _> =
+        server.headers.iter().map(|(name, variable)| (name.clone(), format!("${{{variable}}}").into())).collect();
+    match server.argv.split_first() {
+        Some((program, args)) => json!({ "command": program, "args": args, "env": server.env }),
+        None => json!({ "type": "http", "url": server.url, "headers": headers }),
+    }
+}
+
+fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
+    let file = |name: &str, content: &str| -> std::io::Result<String> {
+        std::fs::write(turn.files.join(name), content)?;
+        Ok(turn.files.join(name).to_string_lossy().into_owned())
+    };
+    let (spec, allowed) = (turn.spec, allowed_tools(turn));
+    let servers: Map<_, _> = turn.servers.iter().map(|(name, it)| (name.clone(), server(it))).collect();
+    // A tool that is offered and then denied would end the lane as an error.
+    let web = ["WebFetch", "WebSearch"]
+        .into_iter()
+        .filter(|tool| !has_tool(spec, &["web"]) && !allowed.iter().any(|rule| rule.starts_with(tool)));
+    let options = [
+        ("--output-format", "stream-json".into()),
+        // A repository's own settings could run hooks, and send calls round the relay.
+        ("--setting-sources", "user".into()),
+        ("--permission-mode", "dontAsk".into()),
+        ("--allowedTools", allowed.join(",")),
+        ("--disallowedTools", web.collect::<Vec<_>>().join(",")),
+        ("--model", spec.model.clone()),
+        ("--effort", spec.effort.clone()),
+        ("--json-schema", spec.output_schema.clone()),
+        (
+            "--append-system-prompt-file",
+            if spec.system_prompt.is_empty() { String::new() } else { file("system", &spec.system_prompt)? },
+        ),
+        (
+            "--mcp-config",
+            if servers.is_empty() {
+                String::new()
+            } else {
+                file("mcp.json", &json!({ "mcpServers": servers }).to_string())?
+            },
+        ),
+        ("--resume", turn.session.unwrap_or("").into()),
+    ];
+    let folders = turn.writable.iter().map(|folder| ("--add-dir", folder.to_string_lossy().into_owned()));
+    let options = options.into_iter().chain(folders).filter(|(_, value)| !value.is_empty());
+    let mut args: Vec<String> =
+        ["-p".into()].into_iter().chain(options.flat_map(|(flag, value)| [flag.into(), value])).collect();
+    args.extend(turn.session.map(|_| "--allow-account-switch".into()));
+    // Lanes run in different folders, which must not be a part of the prefix that they share.
+    args.extend((!turn.lane.prefix.is_empty()).then(|| "--exclude-dynamic-system-prompt-sections".into()));
+    args.extend(["--verbose".into()].into_iter().chain(spec.args.iter().cloned()));
+    let env = match turn.endpoint {
+        Endpoint::Relay { url, token, subscription } => {
+            let variable = if *subscription { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
+            vec![("ANTHROPIC_BASE_URL", url.clone()), (variable, token.clone())]
+        }
+        Endpoint::Direct { url } => Vec::from_iter(url.clone().map(|url| ("ANTHROPIC_BASE_URL", url))),
+    };
+    // A call may wait in the relay for money, and the worker keeps its own deadlines.
+    let defaults = [
+        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ("CLAUDE_CODE_MAX_RETRIES", "2"),
+        ("API_TIMEOUT_MS", "3600000"),
+    ];
+    Ok(Invocation { args, env, default_env: defaults.map(|(name, value)| (name, value.into())).into() })
+}
+
+#[derive(Default)]
+struct Stream {
+    /// The calls of tools that have not returned.
+    open: BTreeSet<String>,
+    last_message: String,
+    has_sub_agents: bool,
+    failed_servers: Vec<String>,
+    /// The last error that the program wrote in the model's place, and its last result.
+    error: Value,
+    result: Option<Value>,
+}
+
+impl Stream {
+    fn system(&mut self, event: &Value, reading: &mut Reading) -> Option<Deed> {
+        match text(&event["subtype"]) {
+            "init" => {
+                let with = |status| {
+                    items(&event["mcp_servers"])
+                        .iter()
+                        .filter(move |it| it["status"] == status)
+                        .map(|it| text(&it["name"]).to_owned())
+                };
+                (reading.servers, self.failed_servers) = (Some(with("connected").collect()), with("failed").collect());
+                reading.stage = self.stage();
+                let failed: String =
+                    self.failed_servers.iter().map(|name| format!("; the MCP server {name} failed")).collect();
+                Some(Deed::Note(format!("{}, session {}{failed}", text(&event["model"]), text(&event["session_id"]))))
+            }
+            "api_retry" => Some(Deed::Note(format!(
+                "the API answered {} ({}); asking again",
+                event["error_status"],
+                text(&event["error"])
+            ))),
+            "background_tasks_changed" => {
+                self.has_sub_agents = items(&event["tasks"]).iter().any(|task| task["task_type"] != "local_bash");
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn stage(&self) -> Stage {
+        if self.open.is_empty() { Stage::Asking } else { Stage::UsingTools }
+    }
+
+    fn assistant(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
+        let (message, usage) = (&event["message"], &event["message"]["usage"]);
+        if event["is_api_error_message"] == true {
+            self.error = if event["parent_tool_use_id"].is_null() { event.clone() } else { self.error.take() };
+            return vec![Deed::Note(content(&message["content"]))];
+        }
+        // Each block of a message has a line of its own, with the usage as it stood at the start.
+        if std::mem::replace(&mut self.last_message, text(&message["id"]).into()) != text(&message["id"]) {
+            let counts = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+            reading.add_usage(text(&message["model"]), tokens(usage, counts));
+        }
+        let deeds = items(&message["content"]).iter().filter_map(|block| self.block(block)).collect();
+        (reading.responded, reading.stage) = (true, self.stage());
+        deeds
+    }
+
+    fn block(&mut self, block: &Value) -> Option<Deed> {
+        match text(&block["type"]) {
+            "text" => Some(Deed::Said(text(&block["text"]).into())),
+            "tool_use" => {
+                let (tool, input) = (text(&block["name"]), &block["input"]);
+                // A sub-agent waits on the model too, and its own tools have their lines.
+                if !["Agent", "Task"].contains(&tool) && self.open.len() < 1000 {
+                    self.open.insert(text(&block["id"]).into());
+                }
+                let gist = ["command", "file_path", "pattern", "url", "description", "sql"]
+                    .iter()
+                    .find_map(|field| input[field].as_str());
+                Some(Deed::Called { tool: tool.into(), with: gist.map_or_else(|| input.to_string(), String::from) })
+            }
+            "tool_result" => {
+                self.open.remove(text(&block["tool_use_id"]));
+                Some(Deed::Got { text: content(&block["content"]), failed: block["is_error"] == true })
+            }
+            _ => None,
+        }
+    }
+
+    /// `total_cost_usd` would count earlier attempts again.
+    fn result(&mut self, event: &Value, reading: &mut Reading) -> Deed {
+        let by_model = event["model_usage_since_last_result"].as_object();
+        let (mut total, mut cost) = (reading.tokens.unwrap_or_default(), Usd::ZERO);
+        for usage in by_model.into_iter().flat_map(Map::values) {
+            total = total
+                + tokens(usage, ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]);
+            cost = cost + Usd::parse_charge(&usage["costUSD"].to_string()).unwrap_or_default();
+        }
+        if by_model.is_some() {
+            (reading.tokens, reading.cost) = (Some(total), Some(reading.cost.unwrap_or_default() + cost));
+        }
+        reading.answer = text(&event["result"]).into();
+        reading.output = event.get("structured_output").cloned();
+        reading.stage = if self.has_sub_agents { Stage::Asking } else { Stage::Done };
+        self.open.clear();
+        self.result = Some(event.clone());
+        let how = event["terminal_reason"].as_str().unwrap_or(text(&event["subtype"]));
+        Deed::Note(format!("ended: {how}, after {}", laneway_shared::text::count(number(&event["num_turns"]), "turn")))
+    }
+
+    fn lack(&self, result: &Value) -> Option<String> {
+        let denied: BTreeSet<&str> =
+            items(&result["permission_denials"]).iter().map(|it| text(&it["tool_name"])).collect();
+        let denied = (!denied.is_empty())
+            .then(|| format!("it was denied {}; see its `tools`", Vec::from_iter(denied).join(", ")));
+        self.failed_servers.first().map(|name| format!("the MCP server `{name}` never connected")).or(denied)
+    }
+
+    fn failure(&self, result: &Value, words: &str, now: Wall) -> Class {
+        let api_error = result["api_error"].as_str().unwrap_or(text(&self.error["api_error"]));
+        let in_words = wording::limit(words, now);
+        match (text(&self.error["error"]), api_error, in_words) {
+            _ if result["subtype"] == "error_max_budget_usd" || words.contains(BUDGET_MARKER) => Class::BudgetStop,
+            (_, "usage_limit_reached", _) => {
+                let info = &self.error["api_error_params"]["rate_limit_info"];
+                let window = match text(&info["rateLimitType"]) {
+                    "five_hour" => "five_hour",
+                    "seven_day" => "seven_day",
+                    other if other.starts_with("seven_day_") => "model",
+                    _ => in_words.map_or("unknown", |limit| limit.window),
+                };
+                Class::UsageLimit(Limit {
+                    window,
+                    resets_at: epoch(&info["resetsAt"]).or_else(|| wording::reset(words, now)),
+                })
+            }
+            (_, _, Some(limit)) => Class::UsageLimit(limit),
+            ("billing_error", ..) => Class::OutOfCredits,
+            ("authentication_failed", ..) => Class::BadCredential,
+            ("rate_limit", ..) => Class::Transient { rate_limited: true },
+            ("server_error", ..) | (_, "connection_failed" | "unexpected_response", _) => {
+                Class::Transient { rate_limited: false }
+            }
+            _ => Class::TaskFailure,
+        }
+    }
+}
+
+fn tokens(usage: &Value, fields: [&str; 4]) -> Tokens {
+    let [input, output, cache_read, cache_write] = fields.map(|field| number(&usage[field]));
+    Tokens { input, output, cache_read, cache_write }
+}
+
+impl Reader for Stream {
+    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
+        if reading.session.is_none() || event["subtype"] == "init" {
+            reading.set_session(&event["session_id"]);
+        }
+        match text(&event["type"]) {
+            "system" => Vec::from_iter(self.system(event, reading)),
+            "assistant" => self.assistant(event, reading),
+            "user" => {
+                let results = items(&event["message"]["content"]).iter().filter(|block| block["type"] == "tool_result");
+                let deeds = results.filter_map(|block| self.block(block)).collect();
+                reading.stage = self.stage();
+                deeds
+            }
+            // Its `status` is no limit: paid overage and a plain 429 are `rejected` too.
+            "rate_limit_event" => {
+                for name in ["five_hour", "seven_day"] {
+                    let window = &event["rate_limit_info"]["unifiedWindows"][name];
+                    reading.set_window(
+                        name,
+                        window["utilization"].as_f64().map(|used| used * 100.0),
+                        &window["resetsAt"],
+                    );
+                }
+                Vec::new()
+            }
+            "result" => vec![self.result(event, reading)],
+            _ => Vec::new(),
+        }
+    }
+
+    fn conclude(&self, reading: &Reading, exit: i32, stderr: &str, now: Wall) -> (Class, String) {
+        let result = match &self.result {
+            _ if !reading.responded && stderr.contains("No conversation found") => {
+                return (Class::ResumeFailed, stderr.into());
+            }
+            None if [137, 143].contains(&exit) => return (Class::Killed, String::new()),
+            None => return (Class::LaunchError, stderr.into()),
+            Some(result) => result,
+        };
+        if ["aborted_streaming", "aborted_tools"].contains(&text(&result["terminal_reason"])) {
+            return (Class::Killed, String::new());
+        }
+        if result["is_error"] == false {
+            return self.lack(result).map_or((Class::Success, String::new()), |lack| (Class::FalseSuccess, lack));
+        }
+        let words = text(&result["result"]);
+        let others = items(&result["errors"]).iter().chain([&result["terminal_reason"], &result["subtype"]]).map(text);
+        (
+            self.failure(result, words, now),
+            [words].into_iter().chain(others).find(|words| !words.is_empty()).unwrap_or("").into(),
+        )
+    }
+}

@@ -1,0 +1,314 @@
+//! Codex.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use laneway_proto::{AgentSpec, Isolate, LaneSpec, McpServer};
+use laneway_shared::time::Wall;
+use laneway_shared::token::Secret;
+use serde_json::{Value, json};
+
+use super::reading::{content, items, text};
+use super::wording::{self, Limit};
+use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool};
+use crate::gateway::Dialect;
+
+pub static CODEX: Agent = Agent {
+    name: "codex",
+    package: "@openai/codex",
+    known_version: "0.177.3",
+    how_to_log_in: "codex login",
+    key_variables: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+    login_variable: None,
+    prefixes: &["CODEX_", "OPENAI_"],
+    dialect: Dialect::Responses,
+    urls: ["https://api.openai.com/v1", "https://chatgpt.com/backend-api/codex"],
+    url_variable: "OPENAI_BASE_URL",
+    home: ("CODEX_HOME", ".codex"),
+    login_file: "auth.json",
+    transcripts: "sessions",
+    read_login,
+    check,
+    command,
+    reader: || Box::<Stream>::default(),
+};
+
+/// For an API account. The program's own default may have no known price.
+const PRICED_MODEL: &str = "gpt-6.1-sol";
+
+fn read_login(stored: &Value, now: Wall) -> Option<Login> {
+    let is_old = |at: Wall| now - at > Duration::from_secs(7 * 86_400);
+    match stored["OPENAI_API_KEY"].as_str() {
+        Some(key) if stored["tokens"].is_null() || stored["auth_mode"] == "apikey" => {
+            Some(Login::Key(Secret::new(key)))
+        }
+        _ if stored["tokens"].is_null() => None,
+        _ => {
+            Some(Login::Subscription { needs_refresh: Wall::parse(text(&stored["last_refresh"])).is_some_and(is_old) })
+        }
+    }
+}
+
+fn check(lane: &LaneSpec, spec: &AgentSpec) -> Result<(), String> {
+    let is_unknown =
+        |name: &&String| !["read", "edit", "write", "shell", "bash", "web"].contains(&&*name.to_lowercase());
+    if let Some(name) = spec.tools.iter().flat_map(|tools| &tools.names).find(is_unknown) {
+        return Err(format!("has the tool `{name}`, and Codex knows only read, edit, shell and web"));
+    }
+    let hidden =
+        lane.evidence.iter().filter_map(|it| it.strip_prefix("mcp:")).find(|name| !spec.mcp.contains_key(*name));
+    hidden.map_or(Ok(()), |name| {
+        Err(format!("has the evidence `mcp:{name}`, which for Codex must be a server under `mcp`"))
+    })
+}
+
+/// As `-c` takes it.
+fn toml(value: &Value) -> String {
+    let pair = |(key, value): (&String, _)| format!("{}={}", toml(&key.as_str().into()), toml(value));
+    match value {
+        Value::Object(fields) => format!(
+            "{{{}}}",
+            fields.iter().filter(|(_, value)| !value.is_null()).map(pair).collect::<Vec<_>>().join(",")
+        ),
+        Value::Array(values) => format!("[{}]", values.iter().map(toml).collect::<Vec<_>>().join(",")),
+        other => other.to_string().replace('\u{7f}', "\\u007f"),
+    }
+}
+
+/// Codex goes on without a word when a server is dead, unless it is `required`.
+fn server(server: &McpServer, variables: &[String]) -> Value {
+    let mut entry = match server.argv.split_first() {
+        Some((program, args)) => json!({ "command": program, "args": args, "env": server.env, "env_vars": variables }),
+        None => json!({ "url": server.url, "env_http_headers": server.headers }),
+    };
+    (entry["required"], entry["default_tools_approval_mode"]) = (true.into(), "approve".into());
+    entry
+}
+
+/// It has one name on every account, since a conversation cannot change its provider.
+fn provider(endpoint: &Endpoint) -> Value {
+    let mut provider = match endpoint {
+        Endpoint::Relay { url, .. } => json!({ "base_url": format!("{url}/v1"), "env_key": "CODEX_API_KEY" }),
+        Endpoint::Direct { url } => {
+            json!({ "base_url": url.as_deref().map(|url| Dialect::Responses.base(url)), "requires_openai_auth": true })
+        }
+    };
+    (provider["name"], provider["request_max_retries"], provider["stream_max_retries"]) =
+        ("relay".into(), 1.into(), 1.into());
+    provider
+}
+
+fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
+    let (spec, web) = (turn.spec, has_tool(turn.spec, &["web"]));
+    let given = |text: &str| Value::from(Some(text).filter(|text| !text.is_empty()));
+    let settings = [
+        ("approval_policy", "never".into()),
+        ("analytics.enabled", false.into()),
+        ("features.plugins", false.into()),
+        ("features.shell_tool", has_tool(spec, &["read", "shell", "bash"]).into()),
+        ("shell_environment_policy.exclude", json!(["CODEX_API_KEY"])),
+        ("sandbox_workspace_write.network_access", web.into()),
+        ("web_search", if web { "live" } else { "disabled" }.into()),
+        ("model_provider", "relay".into()),
+        ("model_providers.relay", provider(turn.endpoint)),
+        ("model_reasoning_effort", given(&spec.effort)),
+        ("developer_instructions", given(&spec.system_prompt)),
+    ];
+    let settings = settings
+        .into_iter()
+        .filter(|(_, value): &(_, Value)| !value.is_null())
+        .map(|(key, value)| (key.to_owned(), value));
+    let servers = turn.servers.iter().map(|(name, it)| (format!("mcp_servers.{name}"), server(it, turn.variables)));
+    let mut options: Vec<_> =
+        settings.chain(servers).map(|(key, value)| ("-c", format!("{key}={}", toml(&value)))).collect();
+    let sandbox = match (has_tool(spec, &["edit", "write"]), turn.lane.isolate()) {
+        (false, _) => "read-only",
+        (true, Isolate::None) => "workspace-write",
+        // The lane's own sandbox is the tighter one.
+        (true, Isolate::Bwrap) => "danger-full-access",
+    };
+    options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
+    options.extend(
+        turn.writable
+            .iter()
+            .filter(|_| sandbox == "workspace-write")
+            .map(|it| ("--add-dir", it.to_string_lossy().into_owned())),
+    );
+    let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);
+    options.extend(given(&spec.model).as_str().or(usual_model).map(|model| ("-m", model.into())));
+    if !spec.output_schema.is_empty() {
+        std::fs::write(turn.files.join("schema.json"), &spec.output_schema)?;
+        options.push(("--output-schema", turn.files.join("schema.json").to_string_lossy().into_owned()));
+    }
+    // Without the last, a dead endpoint makes it dial for ever.
+    let mut args: Vec<String> =
+        ["exec", "--json", "--skip-git-repo-check", "--disable", "unbounded_connection_retries"]
+            .map(String::from)
+            .into();
+    args.extend(options.into_iter().flat_map(|(flag, value)| [flag.into(), value]).chain(spec.args.iter().cloned()));
+    args.extend(turn.session.into_iter().flat_map(|session| ["resume", session]).chain(["-"]).map(String::from));
+    let env = if let Endpoint::Relay { token, .. } = turn.endpoint {
+        vec![("CODEX_API_KEY", token.clone())]
+    } else {
+        Vec::new()
+    };
+    Ok(Invocation { args, env, ..Invocation::default() })
+}
+
+#[derive(Default)]
+struct Stream {
+    has_printed: bool,
+    /// The items that have started and not completed.
+    open: BTreeSet<String>,
+    ending: Option<Result<(), String>>,
+}
+
+impl Stream {
+    fn item(&mut self, item: &Value, is_complete: bool, reading: &mut Reading) -> Vec<Deed> {
+        let (id, kind, failed) = (text(&item["id"]), text(&item["type"]), item["status"] == "failed");
+        reading.responded |= kind != "error";
+        let (tool, with, got) = match kind {
+            "agent_message" if is_complete => {
+                reading.answer = text(&item["text"]).into();
+                return vec![Deed::Said(reading.answer.clone())];
+            }
+            "error" => return vec![Deed::Note(text(&item["message"]).into())],
+            "command_execution" => {
+                ("shell".into(), text(&item["command"]).into(), text(&item["aggregated_output"]).into())
+            }
+            "file_change" => (
+                "edit".into(),
+                items(&item["changes"]).iter().map(|it| text(&it["path"])).collect::<Vec<_>>().join(" "),
+                String::new(),
+            ),
+            "mcp_tool_call" => {
+                let got = content(&item["result"]["content"]) + text(&item["error"]["message"]);
+                (format!("{}.{}", text(&item["server"]), text(&item["tool"])), item["arguments"].to_string(), got)
+            }
+            "web_search" if is_complete => ("web".into(), text(&item["query"]).into(), String::new()),
+            _ => return Vec::new(),
+        };
+        let is_new =
+            if is_complete { !self.open.remove(id) } else { self.open.len() < 1000 && self.open.insert(id.into()) };
+        reading.stage = if self.open.is_empty() { Stage::Asking } else { Stage::UsingTools };
+        let got = if failed && got.is_empty() { "failed".into() } else { got };
+        is_new
+            .then_some(Deed::Called { tool, with })
+            .into_iter()
+            .chain(is_complete.then_some(Deed::Got { text: got, failed }))
+            .collect()
+    }
+}
+
+/// If both windows are full, the later reset counts.
+fn limit(reading: &Reading, words: &str, now: Wall) -> Limit {
+    let full = ["five_hour", "seven_day"]
+        .into_iter()
+        .filter_map(|name| Some((name, reading.windows.get(name).filter(|it| it.used >= 100_000)?)));
+    match full.max_by_key(|(_, window)| window.resets_at) {
+        Some((window, full)) => Limit { window, resets_at: Some(Wall(full.resets_at)) },
+        None => Limit { window: "unknown", resets_at: wording::reset(words, now) },
+    }
+}
+
+impl Reader for Stream {
+    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
+        self.has_printed = true;
+        let note = match text(&event["type"]) {
+            "thread.started" => {
+                reading.set_session(&event["thread_id"]);
+                format!("session {}", text(&event["thread_id"]))
+            }
+            "turn.started" => {
+                reading.stage = Stage::Asking;
+                return Vec::new();
+            }
+            kind @ ("item.started" | "item.completed") => {
+                return self.item(&event["item"], kind == "item.completed", reading);
+            }
+            "error" => text(&event["message"]).into(),
+            "turn.completed" => {
+                (self.ending, reading.stage) = (Some(Ok(())), Stage::Done);
+                "ended: completed".into()
+            }
+            "turn.failed" => {
+                (self.ending, reading.stage) = (Some(Err(text(&event["error"]["message"]).into())), Stage::Done);
+                "ended: failed".into()
+            }
+            _ => return Vec::new(),
+        };
+        vec![Deed::Note(note)]
+    }
+
+    /// The usage on its standard output counts earlier attempts again, and is missing after a failure.
+    fn wants_transcript(&self) -> bool {
+        true
+    }
+
+    fn record(&mut self, record: &Value, reading: &mut Reading) {
+        let payload = &record["payload"];
+        match (text(&record["type"]), text(&payload["type"])) {
+            (_, "task_started") => {
+                reading.usage.clear();
+                reading.windows.clear();
+            }
+            ("token_usage_record", _) => {
+                reading.add_usage(text(&payload["model"]), Dialect::Responses.tokens(&payload["usage"]))
+            }
+            (_, "token_count") => {
+                for window in ["primary", "secondary"].map(|which| &payload["rate_limits"][which]) {
+                    let name = match window["window_minutes"].as_u64().unwrap_or(0) {
+                        300 => "five_hour".into(),
+                        10_080 => "seven_day".into(),
+                        minutes => format!("{minutes}_minute"),
+                    };
+                    reading.set_window(&name, window["used_percent"].as_f64(), &window["resets_at"]);
+                }
+            }
+            _ => {}
+        }
+        reading.tokens = Some(reading.tokens_so_far());
+    }
+
+    fn conclude(&self, reading: &Reading, _: i32, stderr: &str, now: Wall) -> (Class, String) {
+        let words = match &self.ending {
+            None if self.has_printed => return (Class::Killed, String::new()),
+            None if stderr.contains("thread/resume failed") => return (Class::ResumeFailed, stderr.into()),
+            None => {
+                let dead = stderr
+                    .split_once("required MCP servers failed to initialize: ")
+                    .and_then(|(_, rest)| rest.split_once(": "));
+                let dead = dead.map(|(name, cause)| {
+                    format!(
+                        "the MCP server `{name}` never connected: {}",
+                        cause.split([':', '\n']).next().unwrap_or("")
+                    )
+                });
+                return (Class::LaunchError, dead.unwrap_or_else(|| stderr.into()));
+            }
+            Some(Ok(())) => return (Class::Success, String::new()),
+            Some(Err(words)) => words,
+        };
+        let has = |wordings: &[&str]| wordings.iter().any(|wording| words.to_lowercase().contains(wording));
+        let class = match () {
+            () if has(&[BUDGET_MARKER]) => Class::BudgetStop,
+            () if has(&["quota exceeded"]) => Class::OutOfCredits,
+            () if has(&["hit your usage limit"]) => Class::UsageLimit(limit(reading, words, now)),
+            () if has(&["unexpected status 401", "unexpected status 403"]) => Class::BadCredential,
+            () if has(&["invalid_encrypted_content"]) => Class::ResumeFailed,
+            () if has(&["last status: 429", "rate limit exceeded"]) => Class::Transient { rate_limited: true },
+            () if has(&[
+                "exceeded retry limit",
+                "at capacity",
+                "high demand",
+                "stream disconnected",
+                "connection failed",
+            ]) =>
+            {
+                Class::Transient { rate_limited: false }
+            }
+            () => Class::TaskFailure,
+        };
+        (class, words.clone())
+    }
+}

@@ -1,0 +1,157 @@
+//! The coding agents. Each has one adapter, which says how to start it and how to read what it prints.
+//! To add one, write its file and list it in [`ALL`].
+
+mod claude;
+mod codex;
+mod lines;
+mod narrator;
+mod reading;
+#[cfg(test)]
+mod tests;
+mod wording;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use laneway_proto::{AgentSpec, LaneSpec, McpServer, Offer};
+use laneway_shared::time::Wall;
+use laneway_shared::token::Secret;
+pub(crate) use lines::{Lines, parse};
+pub use narrator::Narrator;
+pub(crate) use reading::{Class, Deed, Reader, Reading, Stage};
+use serde_json::Value;
+
+use crate::gateway::Dialect;
+use crate::machine::find_program;
+
+pub static ALL: [&Agent; 2] = [&claude::CLAUDE, &codex::CODEX];
+/// In the error by which the relay stops an agent.
+pub(crate) const BUDGET_MARKER: &str = "lane_budget_exhausted";
+
+pub struct Agent {
+    /// Also its program's name.
+    pub name: &'static str,
+    pub package: &'static str,
+    /// The release whose output the adapter was written from.
+    pub known_version: &'static str,
+    pub how_to_log_in: &'static str,
+    /// Where an API key may be, and a subscription's token.
+    pub key_variables: &'static [&'static str],
+    pub(crate) login_variable: Option<&'static str>,
+    /// Variables that start so steer it, so it inherits none of them.
+    pub(crate) prefixes: &'static [&'static str],
+    pub(crate) dialect: Dialect,
+    /// The vendor's endpoints for a key and for a subscription, and the variable that names another.
+    pub(crate) urls: [&'static str; 2],
+    pub(crate) url_variable: &'static str,
+    /// The variable that names its own folder, and where that is without it, below `HOME`.
+    pub(crate) home: (&'static str, &'static str),
+    /// In that folder.
+    pub(crate) login_file: &'static str,
+    pub(crate) transcripts: &'static str,
+    pub(crate) read_login: fn(&Value, Wall) -> Option<Login>,
+    /// Refuses what this agent cannot do.
+    pub check: fn(&LaneSpec, &AgentSpec) -> Result<(), String>,
+    pub(crate) command: fn(&Turn<'_>) -> std::io::Result<Invocation>,
+    pub(crate) reader: fn() -> Box<dyn Reader>,
+}
+
+/// What an agent's login file holds.
+pub(crate) enum Login {
+    Subscription { needs_refresh: bool },
+    Key(Secret),
+}
+
+/// One run of an agent's program. The prompt is its standard input.
+pub(crate) struct Turn<'a> {
+    pub lane: &'a LaneSpec,
+    pub spec: &'a AgentSpec,
+    /// The conversation to go on with.
+    pub session: Option<&'a str>,
+    pub endpoint: &'a Endpoint,
+    /// The value of each header is the name of the variable that holds it.
+    pub servers: &'a BTreeMap<String, McpServer>,
+    /// The lane's own variables, which its servers get too.
+    pub variables: &'a [String],
+    pub workspace: &'a Path,
+    /// Further folders that it may write.
+    pub writable: &'a [PathBuf],
+    /// For files that the command line names.
+    pub files: &'a Path,
+}
+
+pub(crate) enum Endpoint {
+    Relay {
+        url: String,
+        token: String,
+        subscription: bool,
+    },
+    /// With its own login, which it keeps and refreshes itself.
+    Direct {
+        url: Option<String>,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Invocation {
+    /// After the program's name.
+    pub args: Vec<String>,
+    /// Over the lane's own variables; and under them.
+    pub env: Vec<(&'static str, String)>,
+    pub default_env: Vec<(&'static str, String)>,
+}
+
+pub fn find(name: &str) -> Option<&'static Agent> {
+    ALL.into_iter().find(|agent| agent.name == name)
+}
+
+/// The variables that no lane inherits.
+pub(crate) fn key_variables() -> impl Iterator<Item = &'static str> {
+    ALL.into_iter().flat_map(|agent| agent.key_variables.iter().copied().chain(agent.login_variable))
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// What this process has on its `PATH`.
+pub fn offers() -> Vec<Offer> {
+    let agents = ALL.into_iter().filter(|agent| find_program(agent.name).is_some()).map(|agent| Offer {
+        program: agent.name.into(),
+        login: agent.own_token().is_some() || matches!(agent.login(), Some(Login::Subscription { .. })),
+        key: agent.own_key().is_some(),
+    });
+    agents.chain(find_program("bwrap").map(|_| Offer { program: "bwrap".into(), ..Offer::default() })).collect()
+}
+
+/// Whether `tools` has one of these words, in any letter case. With no list, it has all but `web`.
+pub(crate) fn has_tool(spec: &AgentSpec, words: &[&str]) -> bool {
+    let is_one = |name: &String| words.iter().any(|word| name.eq_ignore_ascii_case(word));
+    spec.tools.as_ref().map_or(!words.contains(&"web"), |tools| tools.names.iter().any(is_one))
+}
+
+impl Agent {
+    /// The user's own, with the login in it.
+    pub(crate) fn own_home(&self) -> Option<PathBuf> {
+        let named = variable(self.home.0).and_then(|folder| std::path::absolute(folder).ok());
+        named.or_else(|| Some(std::env::home_dir()?.join(self.home.1)))
+    }
+
+    pub(crate) fn login(&self) -> Option<Login> {
+        let stored = std::fs::read(self.own_home()?.join(self.login_file)).ok()?;
+        // A file that is being rewritten is still a login, and its lanes must not fall to a key that costs money.
+        let Ok(stored) = serde_json::from_slice(&stored) else {
+            return Some(Login::Subscription { needs_refresh: true });
+        };
+        (self.read_login)(&stored, Wall::now())
+    }
+
+    pub(crate) fn own_token(&self) -> Option<Secret> {
+        self.login_variable.and_then(variable).map(|token| Secret::new(&token))
+    }
+
+    pub(crate) fn own_key(&self) -> Option<Secret> {
+        let stored = || if let Some(Login::Key(key)) = self.login() { Some(key) } else { None };
+        self.key_variables.iter().copied().find_map(variable).map(|key| Secret::new(&key)).or_else(stored)
+    }
+}

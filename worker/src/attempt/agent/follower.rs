@@ -1,0 +1,112 @@
+//! Follows one run of an agent's program as it prints.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use laneway_shared::limits::DOING_BYTES;
+use laneway_shared::text::clip;
+
+use super::memory::Memory;
+use super::outlay::Outlay;
+use crate::agents::{Agent, Deed, Lines, Reader, Reading, Stage, parse};
+use crate::mask::Mask;
+use crate::permits::Presence;
+
+/// How often the transcript is copied.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Follower<'a> {
+    /// Its standard input and its standard error.
+    pub files: [PathBuf; 2],
+    pub reading: Reading,
+    /// The stopwatch's reading when it gave its result.
+    pub done_since: Option<Duration>,
+    pub next_look: Instant,
+    reader: Box<dyn Reader>,
+    /// Of its output, and of its transcript.
+    lines: [Lines; 2],
+    memory: &'a mut Memory,
+    outlay: &'a Outlay<'a>,
+    presence: &'a Presence,
+    on_response: Option<Box<dyn FnOnce() + Send>>,
+    tool: String,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(
+        agent: &Agent,
+        files: [PathBuf; 2],
+        (memory, outlay): (&'a mut Memory, &'a Outlay<'a>),
+        presence: &'a Presence,
+        on_response: Box<dyn FnOnce() + Send>,
+    ) -> Self {
+        presence.show(|activity| activity.doing = format!("starts {}", agent.name));
+        Self {
+            files,
+            reading: Reading::default(),
+            done_since: None,
+            next_look: Instant::now() + LOOK_EVERY,
+            reader: (agent.reader)(),
+            lines: Default::default(),
+            memory,
+            outlay,
+            presence,
+            on_response: Some(on_response),
+            tool: String::new(),
+        }
+    }
+
+    pub fn hear(&mut self, bytes: &[u8], elapsed: Duration, mask: &Mask) {
+        let mut lines = std::mem::take(&mut self.lines[0]);
+        lines.push(bytes, |line| self.line(line, mask));
+        self.lines[0] = lines;
+        self.done_since = (self.reading.stage == Stage::Done).then(|| self.done_since.unwrap_or(elapsed));
+        self.show();
+    }
+
+    fn line(&mut self, line: &[u8], mask: &Mask) {
+        for deed in parse(line).map(|event| self.reader.event(&event, &mut self.reading)).unwrap_or_default() {
+            if let Deed::Called { tool, with } = deed {
+                let words = mask.text(&format!("{tool} {with}"));
+                self.tool = clip(&words, DOING_BYTES).split_whitespace().collect::<Vec<_>>().join(" ");
+            }
+        }
+        if let Some(on_response) = self.on_response.take_if(|_| self.reading.responded) {
+            on_response();
+            self.reading.session.iter().for_each(|session| self.memory.keep(session));
+        }
+    }
+
+    pub fn look(&mut self) {
+        self.next_look = Instant::now() + LOOK_EVERY;
+        let (Some(session), wanted) = (self.reading.session.clone(), self.reader.wants_transcript()) else { return };
+        let mut record =
+            |line: &[u8]| parse(line).iter().for_each(|record| self.reader.record(record, &mut self.reading));
+        let copied =
+            self.memory.catch_up(&session, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
+        if let Err(error) = copied {
+            tracing::warn!("cannot copy the transcript: {error}");
+            self.next_look += 120 * LOOK_EVERY;
+        }
+        self.show();
+    }
+
+    fn show(&self) {
+        let (tokens, estimate) = self.outlay.so_far(&self.reading);
+        self.presence.show(|activity| {
+            (activity.tokens, activity.estimate) = (Some(tokens), estimate.0);
+            match self.reading.stage {
+                Stage::Starting => {}
+                Stage::Asking => activity.doing = "thinks".into(),
+                Stage::UsingTools => activity.doing = format!("uses {}", self.tool),
+                Stage::Done => activity.doing = "has answered".into(),
+            }
+        });
+    }
+
+    pub fn finish(mut self, mask: &Mask) -> (Box<dyn Reader>, Reading) {
+        std::mem::take(&mut self.lines[0]).finish(|line| self.line(line, mask));
+        self.look();
+        (self.reader, self.reading)
+    }
+}

@@ -1,0 +1,163 @@
+//! An agent's command line and environment.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use laneway_proto::{AgentSpec, Grant, Isolate, LaneSpec, McpServer};
+
+use crate::agents::{self, Agent, Endpoint, Invocation, Turn};
+use crate::attempt::environment::{Environment, Variables};
+use crate::attempt::places::Places;
+use crate::attempt::services::{Services, base_url};
+use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
+use crate::machine::find_program;
+
+/// The broker's name among an agent's MCP servers.
+pub const BROKER: &str = "database";
+
+pub struct Launcher<'a> {
+    pub agent: &'static Agent,
+    pub lane: &'a LaneSpec,
+    pub spec: &'a AgentSpec,
+    pub places: &'a Places,
+    /// The agent's own folder. A login is used where it is, and never copied.
+    pub home: PathBuf,
+    files: PathBuf,
+    program: PathBuf,
+    endpoint: Endpoint,
+    servers: BTreeMap<String, McpServer>,
+    /// The names of the lane's variables, and the changes for the agent alone.
+    lane_variables: Vec<String>,
+    variables: Variables,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        agent: &'static Agent,
+        grant: &'a Grant,
+        (places, services): (&'a Places, &Services),
+        environment: &Environment,
+    ) -> Result<Self> {
+        let parts = || {
+            Some((
+                grant.spec.as_ref()?,
+                grant.spec.as_ref()?.agent.as_deref()?,
+                grant.briefing.as_ref()?,
+                places.agent.as_ref()?,
+            ))
+        };
+        let (lane, spec, briefing, own) = parts().context("the grant is not whole")?;
+        let lane_variables: Vec<String> =
+            environment.variables.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect();
+        let mut variables = removals(agent, &lane_variables);
+        let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
+        let (endpoint, home) = match &services.relay {
+            Some((_, pass)) => (
+                Endpoint::Relay {
+                    url: pass.url.clone(),
+                    token: pass.token.clone(),
+                    subscription: briefing.subscription,
+                },
+                own.home.clone(),
+            ),
+            None => (
+                Endpoint::Direct { url: base_url(agent, briefing) },
+                agent.own_home().context("its worker has no HOME")?,
+            ),
+        };
+        // Naming the usual folder would make an agent look for some of its files elsewhere.
+        if services.relay.is_some() || agents::variable(agent.home.0).is_some() || lane.env.contains_key("HOME") {
+            set(agent.home.0, home.as_os_str().as_bytes());
+        }
+        // The times in its messages are read as UTC.
+        set("TZ", b"UTC");
+        let unproxied = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| environment.get(name));
+        let unproxied = unproxied.into_iter().chain(["127.0.0.1".into()]).collect::<Vec<_>>().join(",");
+        ["NO_PROXY", "no_proxy"].into_iter().for_each(|name| set(name, unproxied.as_bytes()));
+        let mut servers = spec.mcp.clone();
+        if let Some(url) = environment.get(DATABASE_URL).filter(|_| services.broker.is_some()) {
+            let headers = [("Authorization".into(), format!("Bearer ${{{DATABASE_TOKEN}}}"))].into();
+            servers.insert(BROKER.into(), McpServer { url, headers, ..McpServer::default() });
+        }
+        // A header may hold a secret, which must be in no file and on no command line.
+        for (number, header) in (1..).zip(servers.values_mut().flat_map(|server| server.headers.values_mut())) {
+            let name = format!("LANEWAY_MCP_HEADER_{number}");
+            set(&name, expand(header, environment).as_bytes());
+            *header = name;
+        }
+        let program = find_program(agent.name).with_context(|| format!("its worker no longer has `{}`", agent.name))?;
+        Ok(Self {
+            agent,
+            lane,
+            spec,
+            places,
+            home,
+            files: own.files.clone(),
+            program,
+            endpoint,
+            servers,
+            lane_variables,
+            variables,
+        })
+    }
+
+    pub fn is_direct(&self) -> bool {
+        matches!(self.endpoint, Endpoint::Direct { .. })
+    }
+
+    pub fn obstacle(&self) -> Option<&'static str> {
+        (self.is_direct() && self.lane.isolate() != Isolate::None)
+            .then_some("an isolated lane cannot read its worker's login; give it an account that has a key")
+    }
+
+    pub fn server_names(&self) -> impl Iterator<Item = &str> {
+        self.servers.keys().map(String::as_str)
+    }
+
+    pub fn command(&self, session: Option<&str>) -> std::io::Result<(Vec<String>, Variables)> {
+        let writable: Vec<PathBuf> = self.places.tmp.iter().chain([&self.places.checkpoint]).cloned().collect();
+        let Invocation { args, env, default_env } = (self.agent.command)(&Turn {
+            lane: self.lane,
+            spec: self.spec,
+            session,
+            endpoint: &self.endpoint,
+            servers: &self.servers,
+            variables: &self.lane_variables,
+            workspace: &self.places.workspace,
+            writable: &writable,
+            files: &self.files,
+        })?;
+        let defaults = default_env.into_iter().filter(|(name, _)| !self.lane_variables.iter().any(|own| own == name));
+        let mut variables = self.variables.clone();
+        variables.extend(defaults.chain(env).map(|(name, value)| (name.into(), Some(value.into()))));
+        Ok(([self.program.to_string_lossy().into_owned()].into_iter().chain(args).collect(), variables))
+    }
+}
+
+/// The worker's variables that would steer the agent; and the lane's, if they would change who pays or how.
+fn removals(agent: &Agent, lane_variables: &[String]) -> Variables {
+    let steers = |name: &String| agent.prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let inherited = std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(|name| !lane_variables.contains(name));
+    let pays = |name: &&String| {
+        ["_KEY", "_TOKEN", "_URL"].iter().any(|end| name.ends_with(end))
+            || name.contains("_USE_")
+            || *name == agent.home.0
+    };
+    inherited.chain(lane_variables.iter().filter(pays).cloned()).filter(steers).map(|name| (name, None)).collect()
+}
+
+/// Fills in each `${NAME}`.
+fn expand(text: &str, environment: &Environment) -> String {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, (name, after))) =
+        rest.split_once("${").and_then(|(before, more)| Some((before, more.split_once('}')?)))
+    {
+        filled.extend([before, &environment.get(name).unwrap_or_default()]);
+        rest = after;
+    }
+    filled + rest
+}

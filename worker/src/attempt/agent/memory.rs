@@ -1,0 +1,165 @@
+//! Carries a conversation from one attempt to the next: its transcript, and a note about it, both in the checkpoint.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use laneway_proto::Reply;
+use serde::{Deserialize, Serialize};
+
+use super::launch::Launcher;
+use crate::berth::open_within;
+
+/// It is stored, so fields are only ever added.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Note {
+    agent: String,
+    /// A lane whose prompt has changed starts afresh.
+    prompt_crc: u32,
+    session: Option<String>,
+    /// Below the agent's own folder.
+    transcript: Option<PathBuf>,
+    workspace: PathBuf,
+    /// The `attempt` of the last reply that it has had.
+    reply: u32,
+    last_ending: Option<String>,
+}
+
+pub struct Memory {
+    folder: PathBuf,
+    home: PathBuf,
+    transcripts: &'static str,
+    workspace: PathBuf,
+    note: Note,
+    /// The reply in the prompt of this turn.
+    telling: u32,
+    /// The agent's file, and how much of it the copy has.
+    copied: (u64, u64),
+}
+
+const INTERRUPTED: &str = "lost: its worker was lost";
+
+impl Memory {
+    /// Puts the transcript where the agent looks for it.
+    pub fn recall(folder: &Path, launcher: &Launcher<'_>) -> io::Result<Self> {
+        let note: Note = fs::read(folder.join("note.json"))
+            .ok()
+            .and_then(|note| serde_json::from_slice(&note).ok())
+            .unwrap_or_default();
+        let (home, workspace, transcripts) =
+            (launcher.home.clone(), launcher.places.workspace.clone(), launcher.agent.transcripts);
+        let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, telling: 0, copied: (0, 0) };
+        let prompt_crc = crc32fast::hash(launcher.spec.prompt.as_bytes());
+        let is_the_same = this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
+        let is_inside = |path: &PathBuf| {
+            path.starts_with(transcripts) && path.components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        match this.note.transcript.clone().filter(|path| is_the_same && is_inside(path) && this.copy().exists()) {
+            Some(path) => this.restore(&this.home.join(path))?,
+            None => this.forget(),
+        }
+        (this.note.agent, this.note.prompt_crc) = (launcher.agent.name.into(), prompt_crc);
+        Ok(this)
+    }
+
+    fn copy(&self) -> PathBuf {
+        self.folder.join("transcript.jsonl")
+    }
+
+    /// The copy may have been taken in the middle of a line.
+    fn restore(&mut self, to: &Path) -> io::Result<()> {
+        let mut lines = fs::read(self.copy())?;
+        lines.truncate(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
+        File::options().write(true).open(self.copy())?.set_len(lines.len() as u64)?;
+        to.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(to, &lines)?;
+        self.copied = (fs::metadata(to)?.ino(), lines.len() as u64);
+        Ok(())
+    }
+
+    pub fn session(&self) -> Option<&str> {
+        self.note.session.as_deref()
+    }
+
+    pub fn last_ending(&self) -> Option<&str> {
+        self.note.last_ending.as_deref()
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.note.workspace != self.workspace
+    }
+
+    pub fn has_heard(&self, reply: &Reply) -> bool {
+        self.note.reply == reply.attempt
+    }
+
+    pub fn begin_turn(&mut self, reply: Option<&Reply>) {
+        self.telling = reply.map_or(0, |reply| reply.attempt);
+    }
+
+    /// The model has answered, so from now on this conversation is worth going on with.
+    pub fn keep(&mut self, session: &str) {
+        if self.session() != Some(session) {
+            self.note.transcript = self.note.transcript.take().filter(|path| is_of(path, session));
+        }
+        (self.note.session, self.note.reply) = (Some(session.into()), self.telling);
+        (self.note.workspace, self.note.last_ending) = (self.workspace.clone(), Some(INTERRUPTED.into()));
+        self.save();
+    }
+
+    pub fn forget(&mut self) {
+        (self.note.session, self.note.transcript, self.copied) = (None, None, (0, 0));
+        _ = fs::remove_file(self.copy());
+    }
+
+    pub fn end(&mut self, ending: &str) {
+        self.note.last_ending = self.note.last_ending.as_ref().map(|_| ending.into());
+        self.save();
+    }
+
+    fn save(&self) {
+        let (draft, note) = (self.folder.join("draft"), serde_json::to_vec(&self.note).unwrap_or_default());
+        if let Err(error) = fs::write(&draft, note).and_then(|()| fs::rename(draft, self.folder.join("note.json"))) {
+            tracing::warn!("cannot save the conversation: {error}");
+        }
+    }
+
+    /// Copies what is new in the session's transcript, and shows it to `read`.
+    pub fn catch_up(&mut self, session: &str, mut read: impl FnMut(&[u8])) -> io::Result<()> {
+        if !self.note.transcript.as_ref().is_some_and(|path| is_of(path, session)) {
+            let Some(path) = find(&self.home, self.transcripts.into(), session, 4) else { return Ok(()) };
+            (self.note.transcript, self.copied) = (Some(path), (0, 0));
+            self.save();
+        }
+        let mut source = open_within(&self.home, self.note.transcript.as_deref().unwrap_or(Path::new("")))?;
+        let (found, mut copy) = (source.metadata()?, File::options().append(true).create(true).open(self.copy())?);
+        if found.ino() != self.copied.0 || found.len() < self.copied.1 {
+            copy.set_len(0)?;
+            self.copied = (found.ino(), 0);
+        }
+        source.seek(SeekFrom::Start(self.copied.1))?;
+        let (mut source, mut buffer) = (source.take(found.len() - self.copied.1), [0; 16 * 1024]);
+        while let size @ 1.. = source.read(&mut buffer)? {
+            copy.write_all(&buffer[..size])?;
+            self.copied.1 += size as u64;
+            read(&buffer[..size]);
+        }
+        Ok(())
+    }
+}
+
+fn is_of(path: &Path, session: &str) -> bool {
+    path.to_str().and_then(|path| path.strip_suffix(".jsonl")).is_some_and(|stem| stem.ends_with(session))
+}
+
+/// Later names first, since folders may be named by date.
+fn find(home: &Path, folder: PathBuf, session: &str, depth: u32) -> Option<PathBuf> {
+    let mut entries: Vec<_> = fs::read_dir(home.join(&folder)).ok()?.flatten().collect();
+    entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.file_name()));
+    entries.into_iter().find_map(|entry| match folder.join(entry.file_name()) {
+        path if entry.file_type().is_ok_and(|kind| kind.is_dir()) => find(home, path, session, depth.checked_sub(1)?),
+        path => Some(path).filter(|path| is_of(path, session)),
+    })
+}

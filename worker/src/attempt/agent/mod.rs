@@ -1,0 +1,205 @@
+//! An agent's part in an attempt: one conversation, of one or more turns.
+
+mod brief;
+mod follower;
+mod launch;
+mod memory;
+mod outlay;
+mod schema;
+mod verdict;
+
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+pub use brief::Complaint;
+pub use follower::Follower;
+use laneway_proto::{Briefing, Ending, Grant, Report};
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::fence_of;
+use laneway_shared::states::Word;
+use laneway_shared::time::Wall;
+use launch::Launcher;
+use memory::Memory;
+use outlay::Outlay;
+pub use schema::check_schema;
+use tokio::sync::OwnedMutexGuard;
+
+use super::ended_for;
+use super::environment::Environment;
+use super::outcome::{of_exit, report};
+use super::places::Places;
+use super::process::{Processes, Ran};
+use super::services::{self, Services};
+use crate::agents::{Class, Login, Reading};
+use crate::watchdog::Exit;
+
+const STDERR_BYTES: u64 = 64 * 1024;
+
+pub struct Conversation<'a> {
+    launcher: Launcher<'a>,
+    briefing: &'a Briefing,
+    fence: Fence,
+    /// The prompt, and the agent's standard error.
+    files: [PathBuf; 2],
+    result: &'a Path,
+    memory: Memory,
+    outlay: Outlay<'a>,
+    /// Of the last turn.
+    reading: Reading,
+}
+
+impl<'a> Conversation<'a> {
+    /// `None` for a command.
+    pub fn open(
+        grant: &'a Grant,
+        (places, services): (&'a Places, &'a Services),
+        environment: &Environment,
+    ) -> Result<Option<Self>> {
+        let (Some((agent, briefing)), Some(own)) = (services::agent_of(grant)?, &places.agent) else { return Ok(None) };
+        let launcher = Launcher::new(agent, grant, (places, services), environment)?;
+        let memory = Memory::recall(&own.memory, &launcher).context("cannot restore the conversation")?;
+        Ok(Some(Self {
+            launcher,
+            briefing,
+            fence: fence_of(&grant.attempt),
+            files: ["prompt", "stderr"].map(|name| own.files.join(name)),
+            result: &places.result,
+            memory,
+            outlay: Outlay::new(services.relay.as_ref().map(|(relay, _)| &**relay), &briefing.prices),
+            reading: Reading::default(),
+        }))
+    }
+
+    pub fn further_turns(&self) -> u32 {
+        self.briefing.verify_turns
+    }
+
+    /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on the work so far.
+    pub async fn turn(&mut self, processes: &mut Processes<'_>, complaint: Option<&Complaint>) -> Result<Ran> {
+        if let Some(obstacle) = self.launcher.obstacle() {
+            return Ok(Ran::Never(report(Ending::Failed, obstacle)));
+        }
+        loop {
+            let was_resumed = self.memory.session().is_some();
+            let (ran, class, words) = self.launch(processes, complaint).await?;
+            let exit = match ran {
+                Ran::Exited(exit @ (Exit::Code(_) | Exit::Signal(_))) => exit,
+                Ran::Exited(exit) => {
+                    return Ok(Ran::Judged(of_exit(exit, self.launcher.agent.name, &processes.environment.dir)));
+                }
+                other => return Ok(other),
+            };
+            if matches!(class, Class::ResumeFailed | Class::TaskFailure) && self.outlay.lacked().is_none() {
+                self.memory.forget();
+            }
+            if class == Class::ResumeFailed && was_resumed {
+                processes.remark("the conversation cannot be carried on, so the agent starts afresh").await;
+                continue;
+            }
+            self.take_result_from_answer();
+            let words = processes.environment.mask.text(&words);
+            return Ok(Ran::Judged(verdict::judge(class, &words, exit, self.outlay.books())));
+        }
+    }
+
+    async fn launch(
+        &mut self,
+        processes: &mut Processes<'_>,
+        complaint: Option<&Complaint>,
+    ) -> Result<(Ran, Class, String)> {
+        let reply = self.briefing.reply.as_ref();
+        let prompt = brief::prompt(&self.launcher, &self.memory, reply, complaint);
+        std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
+        let (argv, variables) = self.launcher.command(self.memory.session()).context("cannot prepare the agent")?;
+        let refreshing = self.wait_for_login(processes).await;
+        let (context, presence) = (processes.context, processes.presence);
+        if let Err(why) = processes.unless_ended(presence.step_in()).await {
+            return Ok((Ran::Never(ended_for(why)), Class::Killed, String::new()));
+        }
+        self.memory.begin_turn(reply);
+        let on_response = {
+            let (errands, fence) = (context.errands.clone(), self.fence);
+            move || {
+                errands.warm(fence);
+                drop(refreshing);
+            }
+        };
+        let mut follower = Follower::new(
+            self.launcher.agent,
+            self.files.clone(),
+            (&mut self.memory, &self.outlay),
+            presence,
+            Box::new(on_response),
+        );
+        processes.end_line().await;
+        let ran = processes.run(&argv, &variables, Some(&mut follower)).await?;
+        let stderr = read_end(&self.files[1]);
+        let (reader, reading) = follower.finish(&processes.environment.mask);
+        processes.end_line().await;
+        processes.write(stderr.as_bytes()).await;
+        processes.flush().await;
+        let exit = match ran {
+            Ran::Exited(Exit::Code(code)) => code,
+            Ran::Exited(Exit::Signal(signal)) => 128 + signal,
+            Ran::Exited(_) | Ran::CutShort(_) | Ran::Never(_) | Ran::Judged(_) => 137,
+        };
+        let (class, words) = reader.conclude(&reading, exit, &stderr, Wall::now());
+        let was_killed = match &ran {
+            Ran::Exited(Exit::Code(_) | Exit::Signal(_)) => class == Class::Killed,
+            Ran::Exited(exit) => *exit == Exit::Unguarded,
+            Ran::CutShort(report) => report.ending() != Ending::Stopped,
+            Ran::Never(_) | Ran::Judged(_) => false,
+        };
+        self.outlay.add(&reading, was_killed).await;
+        self.reading = reading;
+        Ok((ran, class, words))
+    }
+
+    /// A login's token can be refreshed only once, so while it is stale, lanes start one after another's first response.
+    async fn wait_for_login(&self, processes: &mut Processes<'_>) -> Option<OwnedMutexGuard<()>> {
+        let is_stale = || {
+            self.launcher.is_direct()
+                && matches!(self.launcher.agent.login(), Some(Login::Subscription { needs_refresh: true }))
+        };
+        let (presence, lock) = (processes.presence, processes.context.login_refresh.clone());
+        let _away = is_stale().then(|| presence.step_out())?;
+        processes.unless_ended(presence.queue("login_wait", lock.lock_owned())).await.ok().filter(|_| is_stale())
+    }
+
+    /// An agent that cannot write files ends its answer with its result.
+    fn take_result_from_answer(&self) {
+        let last_line = self.reading.answer.trim_end().lines().last().filter(|_| !brief::can_write(self.launcher.spec));
+        if let Some(result) = last_line.and_then(|line| line.trim().strip_prefix(brief::RESULT_MARK)) {
+            _ = std::fs::File::create_new(self.result).and_then(|mut file| file.write_all(result.as_bytes()));
+        }
+    }
+
+    /// A server that the lane must have reached, and did not.
+    pub fn unreached_server(&self) -> Option<&str> {
+        let named = self.launcher.lane.evidence.iter().filter_map(|evidence| evidence.strip_prefix("mcp:"));
+        let connected = self.reading.servers.as_ref()?;
+        self.launcher.server_names().chain(named).find(|name| !connected.contains(*name))
+    }
+
+    /// As JSON, if the lane has a schema.
+    pub fn output(&self) -> Result<Option<serde_json::Value>, String> {
+        let schema = Some(&self.launcher.spec.output_schema).filter(|schema| !schema.is_empty());
+        schema.map(|schema| schema::fit(schema, &self.reading)).transpose()
+    }
+
+    /// Adds what the agent used, and remembers how the attempt ended.
+    pub fn close(mut self, report: &mut Report) {
+        self.outlay.enter(report);
+        self.memory.end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));
+    }
+}
+
+fn read_end(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    if let Ok(mut file) = std::fs::File::open(path) {
+        _ = file.seek(SeekFrom::End(-(STDERR_BYTES as i64)));
+        _ = file.take(STDERR_BYTES).read_to_end(&mut bytes);
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

@@ -1,0 +1,50 @@
+//! How an agent's run ends its attempt.
+
+use laneway_proto::{Ending, Report, Said};
+use laneway_shared::prices;
+use laneway_shared::time::micros;
+
+use crate::agents::Class;
+use crate::attempt::outcome::report;
+use crate::gateway::{Books, Refusal};
+use crate::watchdog::Exit;
+
+/// The relay's own record goes before what the agent makes of a refusal.
+pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Report {
+    let (books, words) = (books.unwrap_or_default(), words.trim());
+    let deferred = |code: &str, said: Said| Report {
+        said: Some(Said { code: code.into(), ..said }.into()),
+        ..report(Ending::Deferred, words)
+    };
+    let (exit_code, how) = match exit {
+        Exit::Code(code) => (Some(code), format!("exit code {code}")),
+        other => (None, crate::attempt::outcome::of_exit(other, "", "".as_ref()).detail),
+    };
+    let verdict = match (books.refusal, books.lacked, class) {
+        (Some(Refusal::Unpriced(model)), ..) => {
+            report(Ending::Failed, format!("it is under a cap, and {}", prices::unknown(&model)))
+        }
+        (Some(Refusal::Money(wanted)), ..) | (None, Some(wanted), Class::TaskFailure | Class::Transient { .. }) => {
+            Report { refused: wanted.0.max(1), ..report(Ending::Failed, "the agent stopped at the cap") }
+        }
+        (.., Class::Success) => report(Ending::Succeeded, ""),
+        (.., Class::FalseSuccess) => report(Ending::Error, format!("the agent reported success, but {words}")),
+        (.., Class::TaskFailure) => report(Ending::Failed, words),
+        (.., Class::UsageLimit(limit)) => {
+            deferred("usage_limit", Said { retry_at: limit.resets_at.map_or(0, |at| at.0), ..Said::default() })
+        }
+        (.., Class::Transient { rate_limited: true }) => {
+            deferred("rate_limit", Said { retry_in_us: books.retry_after.map(micros), ..Said::default() })
+        }
+        (.., Class::Transient { rate_limited: false }) => deferred("transient", Said::default()),
+        (.., Class::OutOfCredits) => deferred("out_of_credit", Said::default()),
+        (.., Class::BadCredential) => deferred("bad_credential", Said::default()),
+        (.., Class::BudgetStop) => Report { own_budget: true, ..deferred("budget", Said::default()) },
+        (.., Class::Killed) => report(Ending::Failed, format!("the agent was stopped from outside ({how})")),
+        (.., Class::LaunchError | Class::ResumeFailed) => {
+            let cause = words.lines().rfind(|line| line.to_lowercase().contains("error")).or(words.lines().last());
+            report(Ending::Error, format!("the agent gave no result ({how}): {}", cause.unwrap_or("it said nothing")))
+        }
+    };
+    Report { exit_code, ..verdict }
+}

@@ -1,0 +1,57 @@
+//! Where in its berth an attempt has what.
+
+use std::path::PathBuf;
+
+use laneway_proto::{Isolate, LaneSpec};
+
+use crate::berth::Berth;
+
+pub struct Places {
+    pub workspace: PathBuf,
+    /// `LANEWAY_CHECKPOINT`.
+    pub checkpoint: PathBuf,
+    pub result: PathBuf,
+    /// A sandbox, its own or an agent's, lets it write here, so the result goes here too.
+    pub tmp: Option<PathBuf>,
+    pub agent: Option<AgentPlaces>,
+    has_a_dir: bool,
+}
+
+pub struct AgentPlaces {
+    /// Its own folder, unless it runs on the user's login.
+    pub home: PathBuf,
+    /// What the worker writes for it to read.
+    pub files: PathBuf,
+    pub memory: PathBuf,
+}
+
+impl Places {
+    /// For an agent, the checkpoint also holds the conversation and, unless the lane has a `dir`, the workspace.
+    pub fn new(berth: &Berth, spec: &LaneSpec) -> Self {
+        let (saved, has_a_dir) = (berth.checkpoint(), !spec.dir.is_empty());
+        let agent = spec.agent.as_ref().map(|_| AgentPlaces {
+            home: berth.extra().join("home"),
+            files: berth.extra().join("files"),
+            memory: saved.join("conversation"),
+        });
+        let tmp = (agent.is_some() || spec.isolate() != Isolate::None).then(|| berth.extra().join("tmp"));
+        let (scratch, checkpoint) =
+            if agent.is_some() { (saved.join("work"), saved.join("lane")) } else { (berth.scratch(), saved) };
+        let result = tmp.as_ref().map_or_else(|| berth.result(), |tmp| tmp.join("result.json"));
+        Self {
+            workspace: if has_a_dir { spec.dir.clone().into() } else { scratch },
+            checkpoint,
+            result,
+            tmp,
+            agent,
+            has_a_dir,
+        }
+    }
+
+    /// After the checkpoint is restored.
+    pub fn make(&self) -> std::io::Result<()> {
+        let agents = self.agent.iter().flat_map(|agent| [&agent.home, &agent.files, &agent.memory, &self.checkpoint]);
+        let workspace = (self.agent.is_some() && !self.has_a_dir).then_some(&self.workspace);
+        agents.chain(workspace).chain(&self.tmp).try_for_each(std::fs::create_dir_all)
+    }
+}

@@ -1,0 +1,88 @@
+//! What the gateway does for one attempt: relaying its agent's calls, and brokering its database.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use laneway_proto::{Briefing, Grant, GrantedSecret};
+use laneway_shared::lease::fence_of;
+use laneway_shared::token::Secret;
+
+use super::Context;
+use crate::agents::{self, Agent};
+use crate::gateway::{Broker, Door, Pass, Relay, Terms};
+use crate::permits::Presence;
+
+#[derive(Default)]
+pub struct Services {
+    /// `None` for a command, and for an agent on its own login.
+    pub relay: Option<(Arc<Relay>, Pass)>,
+    pub broker: Option<(Arc<Broker>, Pass)>,
+    /// To be masked.
+    pub secrets: Vec<Secret>,
+}
+
+impl Services {
+    pub async fn open(context: &Context, grant: &Grant, presence: &Arc<Presence>) -> Result<Self> {
+        let mut this = Self::default();
+        if let Some((agent, briefing)) = agent_of(grant)?
+            && let Some(key) = key(context, agent, briefing)?
+        {
+            let url =
+                base_url(agent, briefing).unwrap_or_else(|| agent.urls[usize::from(briefing.subscription)].into());
+            let Briefing { subscription, capped, prices, .. } = briefing.clone();
+            let terms = Terms {
+                fence: fence_of(&grant.attempt),
+                dialect: agent.dialect,
+                url,
+                key: key.clone(),
+                subscription,
+                capped,
+                prices,
+            };
+            let relay = Relay::new(terms, context.gateway.client().await?, context.errands.clone(), presence.clone());
+            this.relay = Some((relay.clone(), context.gateway.open(Door::Relay(relay)).await?));
+            this.secrets.push(key);
+        }
+        if let Some(database) = &grant.database {
+            let granted = database.url.clone().unwrap_or_default();
+            let url = resolve(&granted, "database", context)?;
+            let broker = Broker::new(&granted.name, &database.spec.clone().unwrap_or_default(), &url)?;
+            this.secrets
+                .extend([url].into_iter().chain(broker.password().filter(|word| word.len() >= 12).map(Secret::new)));
+            this.broker = Some((broker.clone(), context.gateway.open(Door::Broker(broker)).await?));
+        }
+        Ok(this)
+    }
+}
+
+pub fn agent_of(grant: &Grant) -> Result<Option<(&'static Agent, &Briefing)>> {
+    let Some(spec) = grant.spec.as_ref().and_then(|spec| spec.agent.as_ref()) else { return Ok(None) };
+    let agent =
+        agents::find(&spec.name).with_context(|| format!("its worker does not know the agent `{}`", spec.name))?;
+    Ok(Some((agent, grant.briefing.as_deref().context("the grant is not whole")?)))
+}
+
+pub fn base_url(agent: &Agent, briefing: &Briefing) -> Option<String> {
+    Some(briefing.base_url.clone()).filter(|url| !url.is_empty()).or_else(|| agents::variable(agent.url_variable))
+}
+
+fn key(context: &Context, agent: &Agent, briefing: &Briefing) -> Result<Option<Secret>> {
+    match &briefing.key {
+        Some(granted) => resolve(granted, "key of the account", context).map(Some),
+        None if briefing.subscription => Ok(agent.own_token()),
+        None => agent.own_key().map(Some).with_context(|| format!("its worker has no {}", agent.key_variables[0])),
+    }
+}
+
+/// The leader's value, else this worker's. The worker of a `run` has that shell's environment, so it goes first.
+pub fn resolve(secret: &GrantedSecret, kind: &str, context: &Context) -> Result<Secret> {
+    let name = &secret.name;
+    let from = secret.from.as_ref().with_context(|| format!("the fleet file has no {kind} `{name}` for this lane"))?;
+    let granted = (!secret.value.is_empty()).then(|| Secret::new(&secret.value));
+    let value = match granted {
+        Some(granted) if !context.is_local => Ok(granted),
+        Some(granted) => Secret::resolve(from).or(Ok(granted)),
+        None => Secret::resolve(from),
+    };
+    value.with_context(|| format!("neither the coordinator nor the worker has the {kind} `{name}`"))
+}

@@ -1,0 +1,79 @@
+//! What attempts ask of the lease logic, which the worker's main loop owns.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::{Purpose, Ticket};
+use laneway_shared::money::Usd;
+use tokio::sync::{mpsc, oneshot};
+
+pub const OVER: &str = "its attempt is over";
+
+pub enum Errand {
+    Spend(Ticket, Request),
+    Withdraw(Fence, Ticket),
+    Settle { fence: Fence, worst: Usd, cost: Usd },
+    Warm(Fence),
+}
+
+pub struct Request {
+    pub fence: Fence,
+    pub amount: Usd,
+    pub purpose: Purpose,
+    pub tell: oneshot::Sender<Result<Option<SetAside>, String>>,
+}
+
+/// The queue is bounded by the limit on open files, since each errand comes of a connection.
+#[derive(Clone)]
+pub struct Errands {
+    queue: mpsc::UnboundedSender<Errand>,
+    tickets: Arc<AtomicU64>,
+}
+
+/// The worst case of one call. Dropping it books `cost` in its place.
+pub struct SetAside {
+    errands: Errands,
+    fence: Fence,
+    worst: Usd,
+    pub cost: Usd,
+}
+
+impl Drop for SetAside {
+    fn drop(&mut self) {
+        _ = self.errands.queue.send(Errand::Settle { fence: self.fence, worst: self.worst, cost: self.cost });
+    }
+}
+
+struct Unanswered<'a>(&'a Errands, Fence, Option<Ticket>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.2.into_iter().for_each(|ticket| _ = self.0.queue.send(Errand::Withdraw(self.1, ticket)));
+    }
+}
+
+impl Errands {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Errand>) {
+        let (queue, receiver) = mpsc::unbounded_channel();
+        (Self { queue, tickets: Arc::new(AtomicU64::new(1)) }, receiver)
+    }
+
+    /// Only a call has anything set aside. Cancelling this withdraws the request.
+    pub async fn spend(&self, fence: Fence, amount: Usd, purpose: Purpose) -> Result<Option<SetAside>, String> {
+        let (ticket, (tell, told)) = (Ticket(self.tickets.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
+        _ = self.queue.send(Errand::Spend(ticket, Request { fence, amount, purpose, tell }));
+        let mut unanswered = Unanswered(self, fence, Some(ticket));
+        let answer = told.await;
+        unanswered.2 = None;
+        answer.unwrap_or_else(|_| Err(OVER.into()))
+    }
+
+    pub fn set_aside(&self, fence: Fence, worst: Usd) -> SetAside {
+        SetAside { errands: self.clone(), fence, worst, cost: Usd::ZERO }
+    }
+
+    pub fn warm(&self, fence: Fence) {
+        _ = self.queue.send(Errand::Warm(fence));
+    }
+}

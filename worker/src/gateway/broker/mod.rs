@@ -1,0 +1,111 @@
+//! The database broker: an MCP server over HTTP, with one tool that runs one SQL statement.
+
+mod sql;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, bail};
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
+use laneway_proto::DatabaseSpec;
+use laneway_shared::text::causes;
+use laneway_shared::token::Secret;
+use serde_json::{Value, json};
+use sql::Database;
+use tokio::sync::Semaphore;
+
+use super::{Response, client_builder, failure, read_body, reply};
+
+/// In the lane's environment.
+pub const DATABASE_URL: &str = "LANEWAY_DATABASE_BROKER";
+pub const DATABASE_TOKEN: &str = "LANEWAY_DATABASE_TOKEN";
+const TOOL: &str = "query";
+/// The first is the answer to a client that asks for another.
+const PROTOCOLS: [&str; 3] = ["2025-06-18", "2025-11-25", "2025-03-26"];
+
+pub struct Broker {
+    database: Database,
+    /// Further statements of the attempt wait.
+    connections: Semaphore,
+    has_answered: AtomicBool,
+}
+
+impl Broker {
+    pub fn new(name: &str, spec: &DatabaseSpec, url: &Secret) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            database: Database::new(name, spec, url)?,
+            connections: Semaphore::new(4),
+            has_answered: false.into(),
+        }))
+    }
+
+    pub fn password(&self) -> Option<&str> {
+        self.database.password()
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
+    }
+
+    pub(super) async fn answer(&self, request: Request<Incoming>) -> Response {
+        if request.method() != Method::POST {
+            return reply(StatusCode::METHOD_NOT_ALLOWED, None);
+        }
+        let message = read_body(request.into_body(), 1 << 20).await;
+        let message: Value =
+            match message.and_then(|body| serde_json::from_slice(&body).map_err(|error| error.to_string())) {
+                Ok(message) => message,
+                Err(cause) => return failure(StatusCode::BAD_REQUEST, "invalid_request_error", &cause),
+            };
+        let Some(id) = message.get("id") else { return reply(StatusCode::ACCEPTED, None) };
+        let answer = match self.result(message["method"].as_str().unwrap_or(""), &message["params"]).await {
+            Some(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
+            None => {
+                json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32601, "message": "there is no such method or tool" } })
+            }
+        };
+        reply(StatusCode::OK, Some(answer))
+    }
+
+    async fn result(&self, method: &str, params: &Value) -> Option<Value> {
+        Some(match method {
+            "initialize" => json!({
+                "protocolVersion": PROTOCOLS.into_iter().find(|known| params["protocolVersion"] == *known).unwrap_or(PROTOCOLS[0]),
+                "capabilities": { "tools": {} },
+                "serverInfo": { "name": "laneway", "version": env!("CARGO_PKG_VERSION") },
+            }),
+            "ping" => json!({}),
+            "tools/list" => json!({ "tools": [{
+                "name": TOOL,
+                "description": self.database.describe(),
+                "inputSchema": { "type": "object", "properties": { "sql": { "type": "string" } }, "required": ["sql"] },
+            }] }),
+            "tools/call" if params["name"] == TOOL => {
+                let _connection = self.connections.acquire().await;
+                let rows = self.database.run(params["arguments"]["sql"].as_str().unwrap_or("")).await;
+                self.has_answered.fetch_or(rows.is_ok(), Ordering::Relaxed);
+                let failed = rows.is_err();
+                json!({ "content": [{ "type": "text", "text": rows.map_or_else(|cause| cause, |rows| rows.to_string()) }], "isError": failed })
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// The lane's end, for `laneway lane sql`.
+pub async fn ask(sql: &str) -> Result<Value> {
+    let [url, token] = [DATABASE_URL, DATABASE_TOKEN].map(std::env::var);
+    let (url, token) =
+        url.ok().zip(token.ok()).context("`laneway lane sql` works only inside a lane that has a `database`")?;
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": TOOL, "arguments": { "sql": sql } } });
+    let request =
+        client_builder().no_proxy().tls_certs_only([]).build()?.post(url).bearer_auth(token).body(call.to_string());
+    let reply =
+        request.send().await.map_err(|error| anyhow::anyhow!("the broker cannot be reached: {}", causes(&error)))?;
+    let answer: Value = serde_json::from_slice(&reply.bytes().await?).context("the broker's answer is not JSON")?;
+    match answer["result"]["content"][0]["text"].as_str() {
+        Some(rows) if answer["result"]["isError"] == false => Ok(serde_json::from_str(rows)?),
+        cause => bail!("{}", cause.or(answer["error"]["message"].as_str()).unwrap_or("the broker gave no answer")),
+    }
+}

@@ -1,0 +1,146 @@
+//! The worker's HTTP server on loopback. Behind it are what lanes may use and must not hold: a vendor's key, and a
+//! database's URL. Each token opens one of those, for one attempt.
+
+mod broker;
+mod relay;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub use broker::{Broker, DATABASE_TOKEN, DATABASE_URL, ask};
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use laneway_shared::ids::random_uid;
+pub use relay::{Books, Dialect, Refusal, Relay, Terms};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::OnceCell;
+
+type Response = hyper::Response<UnsyncBoxBody<Bytes, reqwest::Error>>;
+
+#[derive(Clone)]
+pub enum Door {
+    Relay(Arc<Relay>),
+    Broker(Arc<Broker>),
+}
+
+/// It listens only once a lane needs it.
+#[derive(Default)]
+pub struct Gateway {
+    address: OnceCell<SocketAddr>,
+    client: OnceCell<reqwest::Client>,
+    doors: Mutex<HashMap<String, Door>>,
+}
+
+/// The token is good until this is dropped.
+pub struct Pass {
+    gateway: Arc<Gateway>,
+    pub url: String,
+    pub token: String,
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.gateway.doors().remove(&self.token);
+    }
+}
+
+impl Gateway {
+    fn doors(&self) -> MutexGuard<'_, HashMap<String, Door>> {
+        self.doors.lock().expect("no holder panics")
+    }
+
+    pub async fn open(self: &Arc<Self>, door: Door) -> Result<Pass> {
+        let address =
+            self.address.get_or_try_init(|| self.clone().listen()).await.context("cannot listen on loopback")?;
+        let token = format!("laneway-{}", random_uid());
+        self.doors().insert(token.clone(), door);
+        Ok(Pass { gateway: self.clone(), url: format!("http://{address}"), token })
+    }
+
+    /// It follows no redirect, which would take the key along.
+    pub async fn client(&self) -> Result<reqwest::Client> {
+        let builder =
+            || client_builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(Duration::from_secs(30));
+        // A machine with no certificates can still reach a plain `base_url`.
+        let build = async || builder().build().or_else(|_| builder().tls_certs_only([]).build());
+        self.client.get_or_try_init(build).await.cloned().context("cannot make an HTTP client")
+    }
+
+    async fn listen(self: Arc<Self>) -> std::io::Result<SocketAddr> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        tokio::spawn(async move {
+            loop {
+                let Ok((stream, _)) = listener.accept().await else {
+                    // Out of file descriptors, most likely.
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                };
+                _ = stream.set_nodelay(true);
+                let gateway = self.clone();
+                let service = hyper::service::service_fn(move |request| gateway.clone().answer(request));
+                tokio::spawn(
+                    http1::Builder::new().max_buf_size(1 << 16).serve_connection(TokioIo::new(stream), service),
+                );
+            }
+        });
+        Ok(address)
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
+        let offered = [AUTHORIZATION.as_str(), "x-api-key"].map(|name| request.headers().get(name)?.to_str().ok());
+        let door = offered
+            .into_iter()
+            .flatten()
+            .find_map(|token| self.doors().get(token.trim_start_matches("Bearer ")).cloned());
+        Ok(match door {
+            Some(Door::Relay(relay)) => relay.answer(request).await,
+            Some(Door::Broker(broker)) => broker.answer(request).await,
+            None => failure(
+                StatusCode::UNAUTHORIZED,
+                "authentication_error",
+                "this token is unknown, or its attempt has ended",
+            ),
+        })
+    }
+}
+
+fn client_builder() -> reqwest::ClientBuilder {
+    use_ring();
+    reqwest::Client::builder()
+}
+
+#[allow(deprecated, reason = "gRPC is built on ring, and one TLS stack is enough")]
+fn use_ring() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn reply(status: StatusCode, body: Option<Value>) -> Response {
+    let body = Full::from(body.map(|body| body.to_string()).unwrap_or_default());
+    let mut response = Response::new(body.map_err(|never| match never {}).boxed_unsync());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    *response.status_mut() = status;
+    response
+}
+
+/// In a form that both vendors' clients read.
+fn failure(status: StatusCode, kind: &str, message: &str) -> Response {
+    reply(status, Some(json!({ "type": "error", "error": { "type": kind, "message": message } })))
+}
+
+async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, String> {
+    let body = Limited::new(body, limit).collect().await;
+    body.map(|body| body.to_bytes())
+        .map_err(|_| format!("the request was cut short, or is above the limit of {} MiB", limit >> 20))
+}

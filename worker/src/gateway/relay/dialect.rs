@@ -1,0 +1,71 @@
+//! Where the vendors' two protocols differ.
+
+use hyper::StatusCode;
+use hyper::header::{AUTHORIZATION, HeaderName};
+use laneway_proto::Tokens;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// Anthropic's.
+    Messages,
+    /// OpenAI's.
+    Responses,
+}
+
+impl Dialect {
+    /// What the paths below `/v1` are added to. A URL may be given with that part or without.
+    pub fn base(self, url: &str) -> String {
+        let url = url.trim_end_matches('/');
+        let has_a_path = url.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
+        if url.ends_with("/v1") || (has_a_path && self == Self::Responses) { url.into() } else { format!("{url}/v1") }
+    }
+
+    /// `None` for a path that is not relayed, since what it costs is unknown.
+    pub(super) fn is_billed(self, path: &str) -> Option<bool> {
+        match (self, path) {
+            (Self::Messages, "/v1/messages") | (Self::Responses, "/v1/responses") => Some(true),
+            (Self::Messages, "/v1/messages/count_tokens") => Some(false),
+            _ => None,
+        }
+    }
+
+    pub(super) fn credential(self, key: &str, subscription: bool) -> (HeaderName, String) {
+        match (self, subscription) {
+            (Self::Messages, false) => (HeaderName::from_static("x-api-key"), key.into()),
+            (Self::Messages, true) | (Self::Responses, _) => (AUTHORIZATION, format!("Bearer {key}")),
+        }
+    }
+
+    /// The one status that its agent neither sends again nor takes for a bad key.
+    pub(super) fn refusal(self) -> StatusCode {
+        match self {
+            Self::Messages => StatusCode::PAYMENT_REQUIRED,
+            Self::Responses => StatusCode::BAD_REQUEST,
+        }
+    }
+
+    /// A request's fields for the conversation, and for the most output.
+    pub(super) fn fields(self) -> [&'static str; 2] {
+        match self {
+            Self::Messages => ["messages", "max_tokens"],
+            Self::Responses => ["input", "max_output_tokens"],
+        }
+    }
+
+    pub fn tokens(self, usage: &Value) -> Tokens {
+        let count = |paths: &[&str]| paths.iter().find_map(|path| usage.pointer(path)?.as_u64()).unwrap_or(0);
+        let cache_read =
+            count(&["/cache_read_input_tokens", "/input_tokens_details/cached_tokens", "/cached_input_tokens"]);
+        let cache_write = count(&[
+            "/cache_creation_input_tokens",
+            "/input_tokens_details/cache_write_tokens",
+            "/cache_write_input_tokens",
+        ]);
+        let input = match self {
+            Self::Messages => count(&["/input_tokens"]),
+            Self::Responses => count(&["/input_tokens"]).saturating_sub(cache_read).saturating_sub(cache_write),
+        };
+        Tokens { input, output: count(&["/output_tokens"]), cache_read, cache_write }
+    }
+}

@@ -1,0 +1,88 @@
+//! A call that was let through. However it ends, it is booked: at its true cost, or else at its worst case.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use hyper::header::CONTENT_TYPE;
+use laneway_proto::{Price, Tokens};
+use laneway_shared::money::Usd;
+use laneway_shared::prices;
+
+use super::Relay;
+use super::meter::{Meter, Usage};
+use crate::errands::SetAside;
+
+const SEARCH_FEE: u64 = 10_000;
+
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub output: u64,
+    pub worst: Usd,
+    /// If its output was lowered for want of money: what all of it would have needed.
+    pub unshortened: Option<Usd>,
+}
+
+pub struct Flight {
+    relay: Arc<Relay>,
+    price: Option<Price>,
+    aside: SetAside,
+    bounds: Option<Bounds>,
+    hashes: Vec<u64>,
+    meter: Option<Meter>,
+    /// The vendor may have begun on it.
+    pub may_cost: bool,
+}
+
+impl Flight {
+    pub fn new(
+        relay: &Arc<Relay>,
+        price: Option<Price>,
+        aside: SetAside,
+        bounds: Option<Bounds>,
+        hashes: Vec<u64>,
+    ) -> Self {
+        relay.in_flight.send_modify(|calls| *calls += 1);
+        relay.books().lacked = None;
+        Self { relay: relay.clone(), price, aside, bounds, hashes, meter: None, may_cost: false }
+    }
+
+    fn cost(&self, price: &Price, usage: Option<&Usage>) -> Usd {
+        let Some(usage) = usage else {
+            return self.bounds.filter(|_| self.may_cost).map_or(Usd::ZERO, |bounds| bounds.worst);
+        };
+        let output = self.bounds.filter(|_| !usage.is_whole).map_or(usage.tokens.output, |bounds| bounds.output);
+        let fees = Usd(usage.searches.saturating_mul(SEARCH_FEE));
+        (prices::cost(price, Tokens { output, ..usage.tokens }, usage.written_for_an_hour) + fees).min(Usd::ABSURD)
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        let usage = self.meter.as_mut().and_then(Meter::finish);
+        self.aside.cost = self.price.map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
+        let (mut books, tokens) = (self.relay.books(), usage.as_ref().map(|usage| usage.tokens).unwrap_or_default());
+        (books.cost, books.tokens) = (books.cost + self.aside.cost, books.tokens + tokens);
+        books.has_unpriced |= self.price.is_none() && self.may_cost;
+        if let Some(bounds) = self.bounds.filter(|_| usage.is_some()) {
+            books.lacked = bounds.unshortened.filter(|_| tokens.output >= bounds.output);
+            self.relay.history().add(std::mem::take(&mut self.hashes), tokens.all_input());
+        }
+        self.relay.in_flight.send_modify(|calls| *calls -= 1);
+    }
+}
+
+/// The reply's body. The call is booked before its last event goes on, so the next call finds the money free.
+pub fn metered(reply: reqwest::Response, mut flight: Option<Flight>) -> UnsyncBoxBody<Bytes, reqwest::Error> {
+    let is_json =
+        reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+    flight.iter_mut().for_each(|flight| flight.meter = Some(Meter::new(flight.relay.terms.dialect, !is_json)));
+    let next = async |(mut reply, mut flight): (reqwest::Response, Option<Flight>)| {
+        let Some(chunk) = reply.chunk().await? else { return Ok(None) };
+        flight.take_if(|flight| flight.meter.as_mut().is_some_and(|meter| meter.push(&chunk)));
+        Ok(Some((Frame::data(chunk), (reply, flight))))
+    };
+    StreamBody::new(futures_util::stream::try_unfold((reply, flight), next)).boxed_unsync()
+}

@@ -1,0 +1,254 @@
+//! The metering relay: it lets a call to a model through only if its worst case fits the attempt's reservation, adds
+//! the account's key, and books what the call really cost. Replies pass as they come.
+
+mod call;
+mod dialect;
+mod flight;
+mod meter;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+use call::{Call, History};
+pub use dialect::Dialect;
+use flight::{Bounds, Flight};
+use hyper::body::Incoming;
+use hyper::header::{HeaderMap, HeaderValue, RETRY_AFTER};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, StatusCode};
+use laneway_proto::{Price, Tokens};
+use laneway_shared::ids::Fence;
+use laneway_shared::lease::Purpose;
+use laneway_shared::money::Usd;
+use laneway_shared::prices;
+use laneway_shared::text::{causes, clip};
+use laneway_shared::token::Secret;
+use tokio::sync::watch;
+
+use super::{Response, failure, read_body};
+use crate::agents::BUDGET_MARKER;
+use crate::errands::{Errands, SetAside};
+use crate::permits::Presence;
+
+const REQUEST_BYTES: usize = 64 << 20;
+/// When money is short a call's output is halved, down to this.
+const LEAST_OUTPUT: u64 = 4000;
+/// A longer wait for money stops the attempt's timeouts.
+const BRIEF: Duration = Duration::from_millis(200);
+/// They concern one connection, or the key. Without `accept-encoding` the reply stays readable.
+const NOT_PASSED: [&str; 12] = [
+    "accept-encoding",
+    "authorization",
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authorization",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+    "x-api-key",
+];
+
+pub struct Terms {
+    pub fence: Fence,
+    pub dialect: Dialect,
+    pub url: String,
+    pub key: Secret,
+    /// Its calls are counted, and never bounded or refused.
+    pub subscription: bool,
+    pub capped: bool,
+    pub prices: BTreeMap<String, Price>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    Money(Usd),
+    Unpriced(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Books {
+    /// With those that were refused.
+    pub calls: u32,
+    pub tokens: Tokens,
+    pub cost: Usd,
+    pub has_unpriced: bool,
+    /// After one, every call is refused, since a refused sub-agent does not end its agent.
+    pub refusal: Option<Refusal>,
+    /// What the last call would have needed, if it was cut short or gave up for want of money.
+    pub lacked: Option<Usd>,
+    pub retry_after: Option<Duration>,
+}
+
+pub struct Relay {
+    terms: Terms,
+    client: reqwest::Client,
+    errands: Errands,
+    presence: Arc<Presence>,
+    books: Mutex<Books>,
+    history: Mutex<History>,
+    in_flight: watch::Sender<u32>,
+}
+
+impl Relay {
+    pub fn new(terms: Terms, client: reqwest::Client, errands: Errands, presence: Arc<Presence>) -> Arc<Self> {
+        let in_flight = watch::Sender::new(0);
+        Arc::new(Self {
+            terms,
+            client,
+            errands,
+            presence,
+            books: Mutex::default(),
+            history: Mutex::default(),
+            in_flight,
+        })
+    }
+
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().expect("no holder panics")
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().expect("no holder panics")
+    }
+
+    /// Returns once no call is in flight.
+    pub async fn landed(&self) {
+        _ = self.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
+    }
+
+    pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
+        let (head, body) = request.into_parts();
+        let Some(is_billed) = self.terms.dialect.is_billed(head.uri.path()).filter(|_| head.method == Method::POST)
+        else {
+            return failure(
+                StatusCode::NOT_FOUND,
+                "not_found_error",
+                "Laneway's relay passes on only calls to a model",
+            );
+        };
+        let admitted = match read_body(body, REQUEST_BYTES).await {
+            Ok(body) if is_billed => self.admit(body).await,
+            Ok(body) => Ok((body, None)),
+            Err(cause) => Err(invalid(&cause)),
+        };
+        match admitted {
+            Ok((body, flight)) => self.forward(&head, body, flight).await,
+            Err(refusal) => *refusal,
+        }
+    }
+
+    async fn admit(self: &Arc<Self>, body: Bytes) -> Result<(Bytes, Option<Flight>), Box<Response>> {
+        let (terms, call) = (&self.terms, Call::parse(self.terms.dialect, &body).map_err(|cause| invalid(&cause))?);
+        self.books().calls += 1;
+        let price = prices::find(&terms.prices, &call.model);
+        if let Some(tool) = call.server_tool().filter(|_| terms.capped) {
+            return Err(invalid(&format!(
+                "the tool `{}` runs at the vendor, so a cap cannot bound it",
+                clip(&tool, 60)
+            )));
+        }
+        let (Some(price), false) = (price, terms.subscription) else {
+            if terms.capped {
+                return Err(self.refuse(Refusal::Unpriced(clip(&call.model, 200).into())));
+            }
+            let aside = self.errands.set_aside(terms.fence, Usd::ZERO);
+            let flight = Flight::new(self, price, aside, None, Vec::new());
+            return Ok((body, Some(flight)));
+        };
+        let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
+        let (input, full) =
+            (call.most_input(&self.history()), call.asked_output().map_or(most, |asked| asked.min(most)));
+        let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
+        let worst = |output| prices::worst(&price, input, output, hourly);
+        let (aside, output) = self.reserve(full, worst).await?;
+        let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
+        Ok((call.body(output).into(), Some(Flight::new(self, Some(price), aside, Some(bounds), call.hashes()))))
+    }
+
+    /// Gives the most output that there is money for.
+    async fn reserve(&self, mut output: u64, worst: impl Fn(u64) -> Usd) -> Result<(SetAside, u64), Box<Response>> {
+        loop {
+            let earlier = self.books().refusal.clone();
+            if let Some(refusal) = earlier {
+                return Err(self.refuse(refusal));
+            }
+            self.books().lacked = None;
+            let had_others = *self.in_flight.borrow() > 0;
+            let mut ask = std::pin::pin!(self.errands.spend(self.terms.fence, worst(output), Purpose::Call));
+            let answer = match tokio::time::timeout(BRIEF, &mut ask).await {
+                Ok(answer) => answer,
+                Err(_) => {
+                    self.books().lacked = Some(worst(output));
+                    self.presence.queue("budget_wait", ask).await
+                }
+            };
+            match answer {
+                Ok(Some(aside)) => return Ok((aside, output)),
+                // Those will most likely cost less than is set aside for them.
+                _ if had_others || *self.in_flight.borrow() > 0 => self.landed().await,
+                _ if output / 2 >= LEAST_OUTPUT => output /= 2,
+                Ok(None) | Err(_) => return Err(self.refuse(Refusal::Money(worst(output)))),
+            }
+        }
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Box<Response> {
+        let words = match self.books().refusal.get_or_insert(refusal) {
+            Refusal::Money(_) => BUDGET_MARKER.into(),
+            Refusal::Unpriced(model) => format!("{BUDGET_MARKER}: {}", prices::unknown(model)),
+        };
+        let mut response = failure(self.terms.dialect.refusal(), "lane_budget", &words);
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        response.into()
+    }
+
+    async fn forward(&self, head: &Parts, body: Bytes, mut flight: Option<Flight>) -> Response {
+        let Terms { dialect, url, key, subscription, .. } = &self.terms;
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str()).trim_start_matches("/v1");
+        let (name, value) = dialect.credential(key.expose().trim(), *subscription);
+        let Ok(mut value) = HeaderValue::try_from(value) else {
+            return failure(
+                StatusCode::UNAUTHORIZED,
+                "authentication_error",
+                "the account's key is not one line of text",
+            );
+        };
+        value.set_sensitive(true);
+        let request =
+            self.client.post(dialect.base(url) + path).headers(passed(&head.headers)).header(name, value).body(body);
+        flight.iter_mut().for_each(|flight| flight.may_cost = true);
+        let reply = match request.send().await {
+            Ok(reply) => reply,
+            Err(error) => {
+                flight.iter_mut().for_each(|flight| flight.may_cost = !error.is_connect() && !error.is_builder());
+                let cause = format!("Laneway's relay cannot reach the API: {}", causes(&error));
+                // Both agents take this status for a passing fault.
+                return failure(StatusCode::INTERNAL_SERVER_ERROR, "api_error", &cause);
+            }
+        };
+        let (status, headers) = (reply.status(), passed(reply.headers()));
+        let wait = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
+        self.books().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
+        // A gateway on the way may give up on a call that the vendor goes on with.
+        flight
+            .iter_mut()
+            .for_each(|flight| flight.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT);
+        let mut response = Response::new(flight::metered(reply, flight.filter(|_| status.is_success())));
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        response
+    }
+}
+
+fn passed(headers: &HeaderMap) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, _)| !NOT_PASSED.contains(&name.as_str()));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+fn invalid(cause: &str) -> Box<Response> {
+    failure(StatusCode::BAD_REQUEST, "invalid_request_error", cause).into()
+}
