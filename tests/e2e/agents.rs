@@ -164,7 +164,7 @@ fn a1_an_agent_that_stays_after_its_result_is_ended_and_a_silent_one_times_out()
 fn an_agent_that_is_killed_before_it_tells_its_cost_is_charged_each_time() {
     let site = site("replay ok | head -2; kill -9 $$", "");
     site.write("b.yaml", format!("budget: {{ usd: 2.5 }}\n{}", alike(1, &format!("{LANE}, retries: 9"))));
-    assert_eq!(site.run("run b.yaml --json").exits(3).json()["presumed_usd"], 2);
+    assert_eq!(site.run("run b.yaml --json").exits(3).json()["cost_usd"], 2);
 }
 
 #[test]
@@ -274,7 +274,7 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
         ("agent: claude, prompt: x, model: claude-novel-9, cost: { max: 5 }", "`claude-novel-9` has no known price"),
         ("run: x, isolate: docker", "none, bwrap"),
     ] {
-        site.write("b.yaml", alike(1, lane));
+        site.write("b.yaml", format!("lanes: {{ a: {{ {lane} }} }}"));
         site.run("run b.yaml").exits(2).says(cause);
     }
     site.write("b.yaml", alike(1, LANE));

@@ -67,7 +67,7 @@ fn a_reply_passes_as_it_comes_and_one_that_is_cut_off_counts_at_its_worst_case()
 
 #[test]
 fn at_the_cap_a_call_is_shortened_and_then_refused_and_so_is_every_later_one() {
-    for (agent, status) in [("claude", 402), ("codex", 400)] {
+    for (agent, last) in [("claude", 4000), ("codex", 8000)] {
         let vendor = Vendor::scripted([done()]);
         vendor.set_output_tokens(1_000_000);
         let script = r#"for n in 1 2 3 4 5 6; do call "$WHOLE" > $SITE/reply; done; replay relay-refusal"#;
@@ -78,11 +78,7 @@ fn at_the_cap_a_call_is_shortened_and_then_refused_and_so_is_every_later_one() {
             .iter()
             .map(|call| call.body["max_tokens"].as_u64().or(call.body["max_output_tokens"].as_u64()).unwrap())
             .collect();
-        assert_eq!(
-            (asked, micro_dollars(&report["cost_usd"])),
-            (vec![32_000, 16_000, 8000], vendor.bill()),
-            "{status}"
-        );
+        assert_eq!((asked, micro_dollars(&report["cost_usd"])), (vec![32_000, 16_000, last], vendor.bill()),);
         assert!(
             site.read("reply").contains("lane_budget_exhausted") && report["lanes"][0]["reason"]["code"] == "budget"
         );

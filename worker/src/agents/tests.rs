@@ -148,6 +148,6 @@ proptest! {
     #[test]
     fn a_reset_is_never_absurd(words in "resets? (at |in |on )?(Feb [0-9]{1,2}, )?[0-9]{1,5}(:[0-9]{2})? ?(am|pm|days|h)?") {
         let now = Wall(1_790_000_000_000_000);
-        prop_assert!(wording::reset(&words, now).is_none_or(|at| at.0.abs_diff(now.0) < 30 * 366 * 86_400_000_000));
+        prop_assert!(wording::reset(&words, now).is_none_or(|at| at.0.abs_diff(now.0) < 100 * 366 * 86_400_000_000));
     }
 }

@@ -34,8 +34,8 @@ static PART: LazyLock<Regex> = LazyLock::new(|| pattern(r"([0-9]+)\s*([dhms])"))
 static MOMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?:resets?|try\ again|regain\ access) \s+ (?:(?:at|on)\s+)?
-        (?: (?<iso>[0-9]{4}-[0-9]{2}-[0-9]{2})
-          | (?<month>[a-z]{3})[a-z]*\.?\s+(?<day>[0-9]{1,2})(?:st|nd|rd|th)?\b (?:,?\s+(?<year>[0-9]{4}))? )?
+        (?: (?<iso>20[0-9]{2}-[0-9]{2}-[0-9]{2})
+          | (?<month>[a-z]{3})[a-z]*\.?\s+(?<day>[0-9]{1,2})(?:st|nd|rd|th)?\b (?:,?\s+(?<year>20[0-9]{2}))? )?
         (?: ,?\s*(?:at\s+)? (?<hour>[0-9]{1,2}) (?: :(?<minute>[0-9]{2}) \s*(?<half>[ap]m)? | \s*(?<bare>[ap]m) ) )?
         (?: \s*\((?<zone>[^)]{1,60})\) )?",
     )

@@ -62,6 +62,8 @@ pub async fn run<'a>(
     let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
     report.said = (said != Said::default()).then(|| said.into());
     (report.cost_unknown, report.unstarted) = (steps.cost_unknown, !steps.started);
+    // The next attempt may only finish what this one found out.
+    steps.has_had_sql();
     steps.conversation.into_iter().for_each(|conversation| conversation.close(&mut report));
     report
 }
@@ -142,12 +144,18 @@ impl Steps<'_> {
             .then(|| (verify, String::from_utf8_lossy(&self.processes.tail).into_owned()))
     }
 
-    fn missing_evidence(&self) -> Option<String> {
-        let has_answered = self.services.broker.as_ref().is_some_and(|(broker, _)| broker.has_answered());
-        let no_sql = (self.processes.spec.evidence.iter().any(|evidence| evidence == "sql") && !has_answered)
-            .then(|| "no SQL statement was answered".into());
+    fn has_had_sql(&mut self) -> bool {
+        let here = self.services.broker.as_ref().is_some_and(|(broker, _)| broker.has_answered());
+        self.conversation.as_mut().map_or(here, |conversation| conversation.has_had_sql(here))
+    }
+
+    fn missing_evidence(&mut self) -> Option<String> {
+        let wants_sql = self.processes.spec.evidence.iter().any(|evidence| evidence == "sql");
+        let no_sql = (wants_sql && !self.has_had_sql()).then(|| "no SQL statement was answered".into());
         let server = self.conversation.as_ref().and_then(Conversation::unreached_server);
-        server.map(|name| format!("the MCP server `{name}` never connected")).or(no_sql)
+        let lack = server.map(|name| format!("the MCP server `{name}` never connected")).or(no_sql)?;
+        self.conversation.iter_mut().for_each(Conversation::start_afresh_next_time);
+        Some(lack)
     }
 
     /// Its failure is reported, and never changes the outcome.

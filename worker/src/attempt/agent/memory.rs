@@ -25,6 +25,7 @@ struct Note {
     /// The `attempt` of the last reply that it has had.
     reply: u32,
     last_ending: Option<String>,
+    had_sql: bool,
 }
 
 pub struct Memory {
@@ -95,6 +96,11 @@ impl Memory {
         self.note.reply == reply.attempt
     }
 
+    pub fn has_had_sql(&mut self, now: bool) -> bool {
+        self.note.had_sql |= now && self.note.session.is_some();
+        self.note.had_sql || now
+    }
+
     pub fn begin_turn(&mut self, reply: Option<&Reply>) {
         self.telling = reply.map_or(0, |reply| reply.attempt);
     }
@@ -111,6 +117,7 @@ impl Memory {
 
     pub fn forget(&mut self) {
         (self.note.session, self.note.transcript, self.copied) = (None, None, (0, 0));
+        self.note.had_sql = false;
         _ = fs::remove_file(self.copy());
     }
 

@@ -90,7 +90,10 @@ impl<'a> Conversation<'a> {
                 }
                 other => return Ok(other),
             };
-            if matches!(class, Class::ResumeFailed | Class::TaskFailure) && self.outlay.lacked().is_none() {
+            // A conversation that has failed would fail again, and one that has claimed success would only claim it again.
+            if matches!(class, Class::ResumeFailed | Class::TaskFailure | Class::FalseSuccess)
+                && self.outlay.lacked().is_none()
+            {
                 self.memory.forget();
             }
             if class == Class::ResumeFailed && was_resumed {
@@ -173,6 +176,15 @@ impl<'a> Conversation<'a> {
         if let Some(result) = last_line.and_then(|line| line.trim().strip_prefix(brief::RESULT_MARK)) {
             _ = std::fs::File::create_new(self.result).and_then(|mut file| file.write_all(result.as_bytes()));
         }
+    }
+
+    /// Whether this conversation has had a statement answered, in this attempt or an earlier one.
+    pub fn has_had_sql(&mut self, in_this_attempt: bool) -> bool {
+        self.memory.has_had_sql(in_this_attempt)
+    }
+
+    pub fn start_afresh_next_time(&mut self) {
+        self.memory.forget();
     }
 
     /// A server that the lane must have reached, and did not.
