@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agents;
 mod failover;
 mod peers;
 mod queue;
@@ -13,13 +14,15 @@ const ROUNDS: usize = 5;
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 6] = [
+    let all: [(&str, fn()); 8] = [
         ("rate", peers::rate),
         ("montage", peers::montage),
         ("failover", failover::failover),
         ("plan", queue::plan),
         ("held", queue::held),
         ("size", queue::size),
+        ("relay", agents::relay),
+        ("streams", agents::streams),
     ];
     for (name, run) in all.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name)) {
         println!("{name}");

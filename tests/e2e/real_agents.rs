@@ -405,7 +405,7 @@ fn lanes_with_one_prefix_follow_the_first_real_response() {
     fleet.until_reason("b l1", "warm_up");
     fleet.open_gate();
     wait(&fleet, 0);
-    let systems: Vec<_> = vendor.calls().into_iter().map(|call| call.body["system"].clone()).collect();
+    let systems: Vec<_> = vendor.calls().into_iter().map(|call| call.body()["system"].clone()).collect();
     assert!(
         order.lock().unwrap().len() == 6 && systems.iter().all(|system| *system == systems[0]),
         "the prefix is really shared"

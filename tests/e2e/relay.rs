@@ -76,7 +76,7 @@ fn at_the_cap_a_call_is_shortened_and_then_refused_and_so_is_every_later_one() {
         let asked: Vec<u64> = vendor
             .calls()
             .iter()
-            .map(|call| call.body["max_tokens"].as_u64().or(call.body["max_output_tokens"].as_u64()).unwrap())
+            .map(|call| call.body()["max_tokens"].as_u64().or(call.body()["max_output_tokens"].as_u64()).unwrap())
             .collect();
         assert_eq!((asked, micro_dollars(&report["cost_usd"])), (vec![32_000, 16_000, last], vendor.bill()),);
         assert!(

@@ -18,10 +18,13 @@ pub struct Call {
     pub is_claude: bool,
     pub key: String,
     pub text: String,
-    pub body: Value,
 }
 
 impl Call {
+    pub fn body(&self) -> Value {
+        serde_json::from_str(&self.text).unwrap()
+    }
+
     pub fn tools_used(&self) -> usize {
         self.text.matches(if self.is_claude { "\"tool_result\"" } else { "\"function_call_output\"" }).count()
     }
@@ -89,6 +92,10 @@ impl Vendor {
         self.books.calls.lock().unwrap().clone()
     }
 
+    pub fn count(&self) -> usize {
+        self.books.calls.lock().unwrap().len()
+    }
+
     /// In millionths of a dollar.
     pub fn bill(&self) -> u64 {
         self.books.bill.load(Ordering::Relaxed)
@@ -137,7 +144,7 @@ fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) ->
             .filter(|(name, _)| name == "x-api-key" || name == "authorization")
             .map(|(_, value)| &**value)
             .collect();
-        let call = Call { is_claude, key, body: serde_json::from_str(&text).ok()?, text };
+        let call = Call { is_claude, key, text };
         books.calls.lock().unwrap().push(call.clone());
         reply(&mut stream, &call, answer(&call), books)?;
     }
@@ -164,11 +171,12 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
         Say::Status(status, kind) => return whole(status, "retry-after: 1\r\n", error(kind)),
         _ => {}
     }
-    let most = call.body["max_tokens"].as_u64().or(call.body["max_output_tokens"].as_u64());
+    let request = call.body();
+    let most = request["max_tokens"].as_u64().or(request["max_output_tokens"].as_u64());
     let output = books.output_tokens.load(Ordering::Relaxed).min(most.unwrap_or(u64::MAX));
     books.bill.fetch_add(2000 + 400 + 10 * output + if call.is_claude { 5000 } else { 0 }, Ordering::Relaxed);
-    let (body, events) = if call.is_claude { message(call, &say, output) } else { response(&say, output) };
-    if call.body["stream"] != true {
+    let (body, events) = if call.is_claude { message(&request, &say, output) } else { response(&say, output) };
+    if request["stream"] != true {
         return whole(200, "", body);
     }
     let chunk = |event: &Value| {
@@ -211,7 +219,7 @@ fn id(kind: &str) -> String {
 }
 
 /// Anthropic's reply, whole and as events.
-fn message(call: &Call, say: &Say, output: u64) -> (Value, Vec<Value>) {
+fn message(request: &Value, say: &Say, output: u64) -> (Value, Vec<Value>) {
     let tool = |name: String, input: &Value| {
         let block = json!({ "type": "tool_use", "id": id("toolu"), "name": name, "input": {} });
         (block, json!({ "type": "input_json_delta", "partial_json": input.to_string() }), "tool_use")
@@ -226,7 +234,7 @@ fn message(call: &Call, say: &Say, output: u64) -> (Value, Vec<Value>) {
         _ => text("Late."),
     };
     let usage = |output| json!({ "input_tokens": 1000, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 4000, "output_tokens": output });
-    let start = json!({ "id": id("msg"), "type": "message", "role": "assistant", "model": call.body["model"], "content": [], "usage": usage(1) });
+    let start = json!({ "id": id("msg"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage(1) });
     let mut whole = start.clone();
     (whole["content"], whole["usage"], whole["stop_reason"]) =
         (json!([{ "type": "text", "text": "Whole." }]), usage(output), "end_turn".into());

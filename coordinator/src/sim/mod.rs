@@ -74,12 +74,19 @@ fn the_promises_hold_under_every_seed() {
 
 #[test]
 fn a_crash_at_every_commit_costs_no_work() {
-    for seed in replayed_seed().map_or(0..2, |seed| seed..seed + 1) {
-        let crash =
-            |commit, moment| run(Scenario { seed, crash_at: Some((commit, moment)), trace: replayed_seed().is_some() });
-        let commits = crash(u64::MAX, Moment::BeforeSending).seen["commit"];
+    let crash = |seed, commit, moment| {
+        run(Scenario { seed, crash_at: Some((commit, moment)), trace: replayed_seed().is_some() })
+    };
+    let seeds = replayed_seed().map_or(0..u64::MAX, |seed| seed..seed + 1);
+    let sized = seeds.map(|seed| (seed, crash(seed, u64::MAX, Moment::BeforeSending).seen["commit"]));
+    // The time that this takes grows with the square of a run's length.
+    for (seed, commits) in sized.filter(|(_, commits)| (30..80).contains(commits)).take(4) {
         for (commit, moment) in (1..=commits).flat_map(|commit| Moment::ALL.map(|moment| (commit, moment))) {
-            assert_eq!(crash(commit, moment).seen.get("coordinator crash"), Some(&1), "seed {seed}, commit {commit}");
+            assert_eq!(
+                crash(seed, commit, moment).seen.get("coordinator crash"),
+                Some(&1),
+                "seed {seed}, commit {commit}"
+            );
         }
     }
 }

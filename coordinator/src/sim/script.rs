@@ -1,13 +1,16 @@
-//! The fleet file and the lanes that a seed draws. A lane's command is the script of what it does.
+//! The fleet file and the lanes that a seed draws. A lane's command, or its prompt, is the script of what it does.
 
 use fastrand::Rng;
 use laneway_proto::amount::Of;
 use laneway_proto::{
-    AccountSpec, AddedLane, Amount, Ending, FleetSpec, Grant, LaneSpec, PoolItem, PoolSpec, Reading, Report, Said,
+    AccountSpec, AddedLane, AgentSpec, Amount, Ending, FleetSpec, Grant, LaneSpec, PoolItem, PoolSpec, Reading, Report,
+    Said,
 };
 use laneway_shared::money::Usd;
 
 use super::world::{MS, SECOND};
+
+pub const AGENT: &str = "agent";
 
 pub fn cap(rng: &mut Rng) -> Option<u64> {
     rng.bool().then(|| rng.u64(..400))
@@ -18,6 +21,7 @@ pub fn fleet(rng: &mut Rng) -> FleetSpec {
         name: name.into(),
         subscription,
         groups: vec!["all".into()],
+        agent: AGENT.into(),
         concurrency: Some(rng.u32(1..5)),
         day_usd: cap(rng).filter(|_| !subscription),
         ..AccountSpec::default()
@@ -41,9 +45,8 @@ pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
         [rng.u64(1..longest), rng.choice([0, 0, 0, 1, 1, 2]).unwrap(), rng.u64(..12), rng.u64(..20) * rng.u64(..2)];
     let mut sometimes = |name: &str| Vec::from_iter((rng.u32(..6) == 0).then(|| name.to_owned()));
     let (pools, locks, prefix) = (sometimes("pool"), sometimes("lock"), sometimes("prefix").concat());
-    LaneSpec {
+    let lane = LaneSpec {
         id: format!("l{position}"),
-        argv: script.map(|number| number.to_string()).into(),
         needs: (0..position).filter(|_| rng.u32(..5) == 0).collect(),
         priority: Some(rng.u32(..=4)),
         memory: (rng.u32(..4) == 0).then(|| Amount { of: Some(Of::Exactly(rng.u64(..1200))) }),
@@ -62,7 +65,15 @@ pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
         locks,
         prefix,
         ..LaneSpec::default()
-    }
+    };
+    let is_agent = rng.u32(..4) == 0;
+    scripted(LaneSpec { cost_estimate: lane.cost_estimate.max(is_agent.into()), ..lane }, script, is_agent)
+}
+
+fn scripted(lane: LaneSpec, script: [u64; 4], is_agent: bool) -> LaneSpec {
+    let words = script.map(|number| number.to_string());
+    let agent = AgentSpec { name: AGENT.into(), prompt: words.join(" "), ..AgentSpec::default() };
+    if is_agent { LaneSpec { agent: Some(agent.into()), ..lane } } else { LaneSpec { argv: words.into(), ..lane } }
 }
 
 pub struct Part {
@@ -74,11 +85,13 @@ pub struct Part {
 /// What this attempt does. `now` is its machine's wall clock.
 pub fn part(grant: &Grant, now: i64) -> Part {
     let spec = grant.spec.as_ref().expect("it has a spec");
-    let [work, bad_attempts, how, step] = [0, 1, 2, 3].map(|word| spec.argv[word].parse::<u64>().unwrap());
+    let script = spec.agent.as_ref().map_or(spec.argv.join(" "), |agent| agent.prompt.clone());
+    let [work, bad_attempts, how, step] =
+        [0, 1, 2, 3].map(|word| script.split(' ').nth(word).unwrap().parse::<u64>().unwrap());
     let deferred = |code: &str| (Ending::Deferred, Said { code: code.into(), ..Said::default() });
     let adding = |ending| {
-        let argv = [work / 2, 0, 0, step].map(|number| number.to_string()).into();
-        let spec = Some(LaneSpec { id: format!("{}-{}", spec.id, grant.number), argv, ..spec.clone() });
+        let lane = LaneSpec { id: format!("{}-{}", spec.id, grant.number), ..spec.clone() };
+        let spec = Some(scripted(lane, [work / 2, 0, 0, step], spec.agent.is_some()));
         (ending, Said { lanes: vec![AddedLane { spec, needs: Vec::new() }], ..Said::default() })
     };
     let (ending, mut said) = match how {

@@ -8,6 +8,7 @@ use laneway_shared::money::Usd;
 use prost::Message;
 
 use super::disk::Disk;
+use super::worker::Call;
 use crate::store::keys::Key;
 
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub struct Treasurer {
     budgets: BTreeMap<String, u64>,
     /// What lanes were told that they may spend, by scope.
     told: BTreeMap<String, u64>,
+    /// The worst cases of the calls that were allowed and never settled, by batch.
+    unsettled: BTreeMap<String, u64>,
     /// As of the last commit.
     holds: BTreeMap<String, i64>,
     granted: BTreeSet<Fence>,
@@ -56,6 +59,14 @@ impl Treasurer {
             let told = self.told.entry(scope.clone()).and_modify(|told| *told += amount.0).or_insert(amount.0);
             assert!(cap.is_none_or(|cap| *told <= cap), "promise 4: {scope} may spend {told}, under a cap of {cap:?}");
         }
+    }
+
+    pub fn set_aside(&mut self, grant: &Grant, call: Call) {
+        *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() += call.worst.0;
+    }
+
+    pub fn settled(&mut self, grant: &Grant, call: Call) {
+        *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() -= call.worst.0;
     }
 
     /// True if some account is held.
@@ -96,7 +107,9 @@ impl Treasurer {
     /// Once every worker has reported all that it knows.
     pub fn audit(&self, batch: &BatchView) {
         let (cost, told) = (batch.cost.unwrap_or_default(), self.told.get(name_of(&batch.batch)).copied().unwrap_or(0));
-        assert!(cost.metered == told, "promise 1: {} was told {told}, and the ledger has {cost:?}", batch.batch);
+        let unsettled = self.unsettled.get(name_of(&batch.batch)).copied().unwrap_or(0);
+        let is_true = cost.metered.abs_diff(told) <= unsettled && cost.metered + cost.presumed >= told;
+        assert!(is_true, "promise 1: {} was told {told}, and the ledger has {cost:?}", batch.batch);
         assert_eq!(batch.reserved, 0, "a reservation has outlived its attempt");
     }
 }

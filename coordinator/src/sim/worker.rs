@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use laneway_proto::{Capacity, Ending, Grant, Hello, Report, to_worker};
+use laneway_proto::{Capacity, Ending, Grant, Hello, Offer, Report, to_worker};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Command, Holder, Purpose, Ticket, Why, fence_of};
 use laneway_shared::money::Usd;
@@ -23,9 +23,17 @@ pub enum Event {
     Tick,
     /// `None` when the stream has ended.
     Stream(usize, Option<to_worker::Message>),
-    Spend(Fence, Ticket, Usd),
+    Spend(Fence, Ticket, Usd, Purpose),
+    Settle(Box<Grant>, Call),
     Exited(Fence, Box<Report>),
     Shipped(Fence),
+}
+
+/// An agent's call to its model.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub worst: Usd,
+    pub cost: Usd,
 }
 
 pub struct Process {
@@ -36,6 +44,7 @@ pub struct Process {
     part: Part,
     /// It does nothing until this is answered.
     asking: Option<Ticket>,
+    in_flight: Vec<Call>,
 }
 
 pub struct Worker {
@@ -94,6 +103,7 @@ impl World {
                 incarnation: worker.generation + 1,
                 process: worker.generation + 1,
                 capacity,
+                offers: vec![Offer { program: script::AGENT.into(), login: true, key: true }],
                 ..Hello::default()
             };
             worker.holder = Some(Holder::new(identity, Duration::from_secs(3600), &worker.spool));
@@ -126,6 +136,7 @@ impl World {
         self.after(BEAT, world::Event::Machine(node));
         let executing: Vec<Fence> = self.workers[node].executing(self.time).map(|(fence, _)| fence).collect();
         for fence in executing {
+            self.land_a_call(node, fence);
             let worker = &mut self.workers[node];
             let Some(process) = worker.processes.get_mut(&fence).filter(|process| process.asking.is_none()) else {
                 continue;
@@ -137,8 +148,17 @@ impl World {
                 let (ticket, amount) = (Ticket(self.rng.u64(1..)), process.part.step);
                 process.asking = Some(ticket);
                 worker.asks.insert(ticket.0, (process.grant.clone(), amount));
-                self.tell(node, 10, Event::Spend(fence, ticket, amount));
+                let purpose = if process.grant.briefing.is_some() { Purpose::Call } else { Purpose::Work };
+                self.tell(node, 10, Event::Spend(fence, ticket, amount, purpose));
             }
+        }
+    }
+
+    fn land_a_call(&mut self, node: usize, fence: Fence) {
+        let process = self.workers[node].processes.get_mut(&fence).expect("it executes");
+        if let Some(call) = process.in_flight.pop_if(|_| self.rng.u32(..3) == 0) {
+            let settle = Event::Settle(process.grant.clone(), call);
+            self.tell(node, 10, settle);
         }
     }
 
@@ -169,7 +189,12 @@ impl World {
             Event::Stream(stream, _) if worker.stream != Some(stream) => {}
             Event::Stream(_, Some(message)) => holder.receive(now, message),
             Event::Stream(_, None) => self.hang_up(node),
-            Event::Spend(fence, ticket, amount) => holder.spend(now, fence, ticket, amount, Purpose::Work),
+            Event::Spend(fence, ticket, amount, purpose) => holder.spend(now, fence, ticket, amount, purpose),
+            Event::Settle(grant, call) => {
+                holder.settle(fence_of(&grant.attempt), call.worst, call.cost);
+                self.judge.treasurer.settled(&grant, call);
+                self.judge.saw("a call was settled below its worst case");
+            }
             Event::Exited(fence, report) => {
                 self.judge.finished(fence, report.ending());
                 holder.finish(fence, *report);
@@ -221,16 +246,22 @@ impl World {
                     let lane = self.judge.started(&grant, node, until, &self.workers, self.time);
                     let worker = &mut self.workers[node];
                     let part = script::part(&grant, worker.clock.read(self.time).wall.0);
-                    worker
-                        .processes
-                        .insert(fence_of(&grant.attempt), Process { lane, until, grant, part, asking: None });
+                    worker.processes.insert(
+                        fence_of(&grant.attempt),
+                        Process { lane, until, grant, part, asking: None, in_flight: Vec::new() },
+                    );
                 }
                 Command::Answer(ticket, answer) => {
                     let (grant, amount) = worker.asks.remove(&ticket.0).expect("it was asked, and is answered once");
-                    self.judge.answered(&grant, amount, answer.is_ok());
+                    let call =
+                        grant.briefing.as_ref().map(|_| Call { worst: amount, cost: Usd(self.rng.u64(..=amount.0)) });
+                    let call = call.filter(|_| answer.is_ok());
+                    self.judge.answered(&grant, call.map_or(amount, |call| call.cost), answer.is_ok());
+                    call.into_iter().for_each(|call| self.judge.treasurer.set_aside(&grant, call));
                     let asker = worker.processes.values_mut().find(|process| process.asking == Some(ticket));
                     if let Some(process) = asker {
                         process.asking = None;
+                        process.in_flight.extend(call);
                         if answer.is_err() {
                             (process.part.work, process.part.step, process.part.report) =
                                 (0, Usd::ZERO, ended(Ending::Failed));

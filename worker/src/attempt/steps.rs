@@ -58,12 +58,12 @@ pub async fn run<'a>(
             report
         }
     };
+    // The conversation remembers it, since the next attempt may have nothing left to ask.
+    steps.has_had_sql();
     let Said { cost, windows, pr, .. } = steps.totals;
     let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
     report.said = (said != Said::default()).then(|| said.into());
     (report.cost_unknown, report.unstarted) = (steps.cost_unknown, !steps.started);
-    // The next attempt may only finish what this one found out.
-    steps.has_had_sql();
     steps.conversation.into_iter().for_each(|conversation| conversation.close(&mut report));
     report
 }
