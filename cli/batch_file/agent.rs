@@ -168,6 +168,12 @@ impl Maker<'_> {
         spec.tools = fields.tools.as_deref().map(all).transpose()?.map(|names| Names { names }).or(spec.tools);
         spec.args = match &fields.agent_args {
             Some(Words::List(words)) => all(words)?,
+            Some(Words::One(line)) if line.contains(['\'', '"']) => {
+                return Err(line
+                    .span
+                    .fault("`agent_args` is split at spaces, whatever quotes it has")
+                    .hint("write a list"));
+            }
             Some(Words::One(line)) => fill(line, values)?.split_whitespace().map(String::from).collect(),
             None => spec.args,
         };

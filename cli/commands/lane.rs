@@ -82,7 +82,7 @@ fn sql(statement: &str, json: bool) -> Result<Exit> {
         out::say!("{}", cells.collect::<Vec<_>>().join("\t"));
     }
     if answer["truncated"] == true {
-        note!("laneway: there are more rows than an answer may hold");
+        note!("laneway: there is more than an answer may hold");
     }
     Ok(Exit::Done)
 }

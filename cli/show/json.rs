@@ -145,8 +145,10 @@ pub fn lease(lease: &LeaseView) -> Value {
 }
 
 pub fn hold(hold: &HoldView) -> Value {
-    let agent = own_account::named(&hold.account).map(|account| account.agent);
-    json!({ "account": own_account::short(&hold.account), "agent": agent, "until": time(hold.until), "source": hold.source })
+    let mut object =
+        json!({ "account": own_account::short(&hold.account), "until": time(hold.until), "source": hold.source });
+    own_account::named(&hold.account).into_iter().for_each(|account| object["agent"] = account.agent.into());
+    object
 }
 
 pub fn accounts(fleet: &FleetView) -> Value {

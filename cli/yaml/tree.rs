@@ -278,9 +278,10 @@ impl Node {
     pub fn json(&self, what: &str) -> Result<serde_json::Value, Fault> {
         Ok(match &self.value {
             Value::Null => serde_json::Value::Null,
-            Value::Text(text) => {
-                serde_json::from_str(text).ok().filter(|_| self.is_bare).unwrap_or_else(|| (**text).into())
-            }
+            Value::Text(text) => serde_json::from_str(&text.to_lowercase())
+                .ok()
+                .filter(|_| self.is_bare)
+                .unwrap_or_else(|| (**text).into()),
             Value::List(items) => items.iter().map(|item| item.json(what)).collect::<Result<_, _>>()?,
             Value::Map(_) => {
                 let field = |(key, node): &(Text, Node)| Ok((key.text.to_string(), node.json(what)?));

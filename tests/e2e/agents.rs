@@ -140,7 +140,7 @@ fn a_lane_waits_for_a_worker_that_has_its_agent_and_then_for_its_key() {
     fleet.until_reason_says("b l0", "no_agent", &["`claude` on its PATH", "laneway doctor"]);
     fleet.site.fake_agent("claude", "replay ok");
     until("the worker has seen it", || fleet.json("workers")[0]["agents"] == json!(["claude", "codex"]));
-    fleet.until_reason_says("b l0", "no_agent", &["its login"]);
+    fleet.until_reason_says("b l0", "no_agent", &["a login"]);
     fleet.site.set("ANTHROPIC_API_KEY", "made-up-key");
     fleet.add_worker("keyed", "");
     let attempt = fleet.json("wait b")["lanes"][0]["attempts"][0].take();
@@ -272,6 +272,7 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
         ("agent: claude, prompt: x, database: app", "the database `app`"),
         ("agent: claude, prompt: x, account: logni", "did you mean `login`?"),
         ("agent: claude, prompt: x, model: claude-novel-9, cost: { max: 5 }", "`claude-novel-9` has no known price"),
+        ("agent: claude, prompt: x, agent_args: --name 'a b'", "write a list"),
         ("run: x, isolate: docker", "none, bwrap"),
     ] {
         site.write("b.yaml", format!("lanes: {{ a: {{ {lane} }} }}"));
@@ -293,7 +294,7 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
 
 #[test]
 fn an_agent_with_few_tools_reports_in_its_answer_and_cannot_add_a_command() {
-    let script = r#"replay ok | sed "s|The work is done.|Sorry.\\\\nLANEWAY_RESULT: $(cat $SITE/$LANEWAY_LANE)|""#;
+    let script = r#"replay ok | sed "s|The work is done.|Sorry. \`LANEWAY_RESULT: $(cat $SITE/$LANEWAY_LANE)\` Bye.|""#;
     let site = site(script, "");
     site.write("l0", r#"{\\"outcome\\": \\"needs_human\\"}"#);
     site.write("l1", r#"{\\"outcome\\": \\"split\\", \\"lanes\\": {\\"out\\": {\\"run\\": \\"true\\"}}}"#);
@@ -338,4 +339,30 @@ fn doctor_names_each_fault_with_its_remedy() {
         .shell("PATH=$SITE/bin $LANEWAY doctor")
         .exits(0)
         .says("agrees with the leader");
+}
+
+#[test]
+fn an_agent_that_lacked_its_tool_cannot_say_that_nothing_was_needed() {
+    let script = r#"echo '{"outcome": "not_needed"}' > $LANEWAY_RESULT; replay $LANEWAY_LANE"#;
+    let site = site(script, "");
+    site.write(
+        "b.yaml",
+        format!("breaker: off\ndefaults: {{ {LANE} }}\nlanes: {{ mcp-failed: {{}}, ok: {{ evidence: 'mcp:notes' }} }}"),
+    );
+    site.run("run b.yaml").exits(1);
+    ["b mcp-failed", "b ok"].iter().for_each(|lane| assert_eq!(site.endings(lane), ["error"; 2]));
+}
+
+#[test]
+fn a_workspace_too_large_to_carry_is_named_and_every_reply_reaches_a_new_conversation() {
+    let script =
+        r#"cat > $SITE/prompt; head -c 1 /dev/zero > image; command -p truncate -s 5G image; replay max-turns"#;
+    let mut fleet = Fleet::on(site(script, ""), None, 1, "");
+    fleet.add_worker("w", "");
+    fleet.run("submit b.yaml --wait").exits(1).says("its workspace is above the limit of 4 GiB");
+    for reply in ["Ochre", "Teal"] {
+        fleet.run(&format!("retry b l0 --message {reply}")).exits(0);
+        fleet.run("wait b").exits(1);
+    }
+    assert!(["Fix it.", "Ochre", "Teal"].iter().all(|words| fleet.read("prompt").contains(words)));
 }

@@ -120,7 +120,13 @@ fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
     let fixture = format!("{ROOT}/tests/fixtures/format-1");
     let expected: Value = serde_json::from_slice(&std::fs::read(format!("{fixture}/expected.json")).unwrap()).unwrap();
     for on_etcd in [false, true] {
-        let (site, etcd) = (Site::new(), on_etcd.then(|| Etcd::start(1)));
+        let (mut site, etcd) = (Site::new(), on_etcd.then(|| Etcd::start(1)));
+        site.only_programs("sh cat mkdir tar gzip sleep");
+        site.fake_agent(
+            "claude",
+            "cat - done $CLAUDE_CONFIG_DIR/projects/p/*.jsonl > $SITE/seen; echo $ARGS >> $SITE/seen; replay ok",
+        );
+        site.set("FIXTURE_KEY", "made-up-key");
         match &etcd {
             None => site.shell(&format!("tar xzf {fixture}/state.tar.gz --no-same-owner")).exits(0),
             Some(etcd) => site.run(&format!("restore {fixture}/backup --etcd {}", etcd.urls())).exits(0),
@@ -138,5 +144,10 @@ fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
         fleet.run("wait open").exits(0);
         assert_eq!(fleet.run("logs open resumes").stdout, "found progress\n");
         assert_eq!(fleet.endings("open spooled"), ["succeeded"]);
+        let plan = fleet.json("accounts")[1].take();
+        assert_eq!((&plan["windows"]["w"]["used"], &plan["hold"]["source"]), (&42.into(), &"manual".into()));
+        fleet.run("retry asked agent --message Teal").exits(0);
+        fleet.run("wait asked").exits(0);
+        assert!(["Teal", "half", "before", "--resume d1f51172"].iter().all(|words| fleet.read("seen").contains(words)));
     }
 }

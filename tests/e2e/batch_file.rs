@@ -21,7 +21,7 @@ const GOOD: &str = "lanes:\n  good: { run: touch ran }\n";
 fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
     let lanes = [
         ("  a:\n    run: x\n    retires: 2\n", 5, "did you mean `retries`?"),
-        ("  a: { run: x, agent: claude }\n", 3, "unknown field `agent`"),
+        ("  a: { run: x, agnet: claude }\n", 3, "unknown field `agnet`"),
         ("  12: { run: x }\n  \"12\": { run: y }\n", 4, "duplicate id `12`"),
         ("  a-x: { run: x }\n  a: { run: x, matrix: { m: [x] } }\n", 4, "duplicate id `a-x`"),
         ("  a: { run: x, run: y }\n", 3, "duplicate field `run`"),

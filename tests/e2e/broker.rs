@@ -24,7 +24,7 @@ fn the_broker_answers_one_read_within_its_limits_and_refuses_all_else() {
     let fleet = fleet(&postgres);
     let cases = [
         ("SELECT sum(cents), 'a;b' FROM refunds;", "150\ta;b"),
-        ("SELECT id FROM refunds, generate_series(1, 1000) ORDER BY id", "1\n1\n1\nlaneway: there are more rows"),
+        ("SELECT id FROM refunds, generate_series(1, 1000) ORDER BY id", "1\n1\n1\nlaneway: there is more"),
         ("SELECT pg_sleep(100)", "statement timeout"),
         ("DELETE FROM refunds", "read-only"),
         ("WITH gone AS (DELETE FROM refunds RETURNING id) SELECT * FROM gone", "read-only"),

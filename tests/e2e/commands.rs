@@ -35,7 +35,10 @@ fn workers_leases_why_and_watch_show_what_runs_and_waits() {
     fleet.until_started(1);
     let worker = json!({ "name": "w1", "state": "ready", "slots": 1, "running": 1, "cpus": 2.0, "cpus_reserved": 0.0,
         "memory": 1 << 30, "memory_reserved": 1 << 28, "labels": ["zone=a"] });
-    assert_eq!(fleet.json("workers"), json!([worker]));
+    let mut workers = fleet.json("workers");
+    // Which agents it has depends on this machine.
+    assert!(workers[0].as_object_mut().unwrap().remove("agents").unwrap().is_array());
+    assert_eq!(workers, json!([worker]));
     fleet.run("workers").says("256MB/1GB");
     let (lease, fence) = (&fleet.json("leases")[0], fleet.record().starts()[0].fence);
     assert_eq!(

@@ -15,7 +15,7 @@ fn a_wrong_fleet_file_is_refused_whole_with_its_line_and_the_old_one_stays() {
     let before = json!([fleet.json("accounts"), fleet.json("budget")]);
     let cases = [
         ("  b: { kind: api, concurency: 2 }", "did you mean `concurrency`?"),
-        ("  b: { kind: api, agent: claude }", "unknown field `agent`"),
+        ("  b: { kind: api, agnet: claude }", "unknown field `agnet`"),
         ("  b: {}", "has no `kind`"),
         ("  b: { kind: subscripton }", "did you mean `subscription`?"),
         ("  new: { kind: api }", "duplicate"),

@@ -65,3 +65,12 @@ fn an_isolated_lane_waits_for_a_worker_that_has_bubblewrap() {
     fleet.run("submit b.yaml").exits(0);
     fleet.until_reason_says("b l0", "no_worker", &["`bwrap`"]);
 }
+
+#[test]
+fn an_isolated_agent_is_refused_a_login_that_is_a_file() {
+    let mut site = Site::with("b.yaml", &alike(1, "isolate: bwrap, agent: claude, prompt: x"));
+    site.only_programs("sh bwrap");
+    site.fake_agent("claude", "exit 9");
+    site.write(".claude/.credentials.json", r#"{"claudeAiOauth": {}}"#);
+    site.run("run b.yaml").exits(2).says("`account: env`");
+}

@@ -110,3 +110,14 @@ fn the_watchdog_freezes_the_lanes_of_a_worker_that_hangs() {
         fleet.record().assert_each_ran_once(2);
     });
 }
+
+#[test]
+fn a_program_is_found_on_the_lanes_own_path_and_a_script_needs_no_first_line() {
+    let site = Site::with("b.yaml", "lanes: { a: { run: [tool, x], env: { PATH: 'absent:locked:tools' } } }");
+    site.shell("mkdir locked tools; echo 'echo ran $1' | tee locked/tool > tools/tool; chmod +x tools/tool").exits(0);
+    for cgroups in ["on", "off"] {
+        site.shell(&format!("LANEWAY_CGROUPS={cgroups} $LANEWAY run b.yaml --output-logs all"))
+            .exits(0)
+            .says("a | ran x");
+    }
+}

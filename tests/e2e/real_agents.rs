@@ -327,7 +327,7 @@ fn a2_a_prompt_of_300_kb_arrives_whole_and_the_answer_that_fits_the_schema_is_th
         let fleet = fleet(&vendor, agent, "api", "");
         let prompt = format!("START {}END", "a `word` $HOME ".repeat(20_000));
         fleet.write("task.md", &prompt);
-        let schema = "{ type: object, properties: { count: { type: integer, minimum: 1 } }, required: [count], additionalProperties: false }";
+        let schema = "{ type: object, properties: { count: { type: integer, minimum: 1 } }, required: [count], additionalProperties: False }";
         fleet.submit("b", &alike(1, &format!("agent: {agent}, prompt_file: task.md, output_schema: {schema}")));
         assert_eq!(wait(&fleet, 0)["lanes"][0]["output"], json!({ "count": 3 }));
         assert!(vendor.calls()[0].text.contains(&prompt));
@@ -433,4 +433,52 @@ fn an_isolated_agent_queries_its_database_through_the_broker() {
         assert!(seen.contains("150150") && seen.contains("LANEWAY_DATABASE_BROKER") && !seen.contains(PASSWORD));
         fleet.run("submit b.yaml --wait").exits(1).says("no SQL statement was answered");
     }
+}
+
+#[test]
+#[ignore = "needs the agents"]
+fn an_agent_reads_the_projects_notes_and_commits_and_can_go_on_in_another_berth() {
+    for agent in AGENTS {
+        let commit = "git add . && git -c user.name=Lane -c user.email=lane@example.com commit -qm Hello";
+        let vendor = Vendor::scripted([shell("echo hello > out.txt"), Say::Status(401, "invalid_api_key")]);
+        let second = Vendor::scripted([shell(commit), done()]);
+        let site = site();
+        site.shell("cd work; git init -q; echo PROJECT-NOTES | tee CLAUDE.md > AGENTS.md").exits(0);
+        site.write("b.yaml", lanes(1, agent, "dir: work") + "  first: { run: . $HOLD, dir: ., priority: 0 }\n");
+        let run = |vendor: &Vendor| {
+            site.write(
+                "fleet.yaml",
+                format!(
+                    "accounts: {{ a: {{ kind: api, agent: {agent}, key: {{ file: key }}, base_url: '{}' }} }}",
+                    vendor.url
+                ),
+            );
+            site.start("run b.yaml --slots 2 --fleet fleet.yaml")
+        };
+        site.write("key", KEYS[0]);
+        let mut first = run(&vendor);
+        first.until_it_says("bad_credential");
+        site.open_gate();
+        first.ctrl_c();
+        first.finish().exits(3);
+        site.run("holds clear").exits(0);
+        run(&second).finish().exits(0);
+        site.shell("git -C work show --stat").exits(0).says("out.txt");
+        assert!(vendor.calls()[0].text.contains("PROJECT-NOTES") && second.calls()[0].tools_used() == 1);
+    }
+}
+
+#[test]
+#[ignore = "needs the agents"]
+fn claude_may_wait_for_its_own_command_in_the_background_and_is_offered_no_tool_that_it_lacks() {
+    let vendor = Vendor::scripted([
+        Say::Tool("", "Bash", json!({ "command": "sleep 8; touch late", "run_in_background": true })),
+        done(),
+    ]);
+    let fleet = fleet(&vendor, "claude", "api", "");
+    fleet.submit("b", &lanes(1, "claude", "tools: [Read, Shell], verify: test -e late"));
+    wait(&fleet, 0);
+    let offered = column(&vendor.calls()[0].body()["tools"], "name");
+    assert_eq!(["Bash", "Edit", "Write"].map(|tool| offered.contains(&tool.into())), [true, false, false]);
+    assert!(!fleet.run("logs b l0").stdout.contains("[laneway:"));
 }

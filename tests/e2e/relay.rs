@@ -60,8 +60,8 @@ fn a_reply_passes_as_it_comes_and_one_that_is_cut_off_counts_at_its_worst_case()
         let mut run = site.start("run b.yaml --fleet fleet.yaml --json");
         until("the first event has come", || site.read("reply").contains("data: "));
         gate.open_gate();
-        let cost = micro_dollars(&run.finish().exits(0).json()["cost_usd"]);
-        assert!((320_000..360_000).contains(&cost), "{cost}");
+        let presumed = micro_dollars(&run.finish().exits(0).json()["presumed_usd"]);
+        assert!((320_000..350_000).contains(&presumed), "{presumed}");
     }
 }
 
@@ -135,4 +135,20 @@ fn an_attempt_whose_worker_dies_in_mid_call_is_charged_its_whole_reservation() {
     fleet.workers[0].kill();
     fleet.add_worker("w", "");
     assert_eq!(fleet.run("wait b --json").exits(1).json()["cost_usd"], 1);
+}
+
+#[test]
+fn an_error_before_any_output_costs_only_the_input_that_the_vendor_has_counted() {
+    for (agent, cost) in [("claude", 7410), ("codex", 0)] {
+        let report =
+            run(&site(&Vendor::scripted([Say::Overloaded]), agent, r#"call "$STREAM" > /dev/null; replay ok"#, ""), 0);
+        assert_eq!(micro_dollars(&report["cost_usd"]), cost);
+    }
+}
+
+#[test]
+fn a_document_is_counted_by_the_vendor_and_so_fits_a_small_cap() {
+    let vendor = Vendor::scripted([done()]);
+    let script = r#"call '{"model": "claude-sonnet-5-6", "messages": [{"content": [{"type": "document"}]}]}' > /dev/null; replay ok"#;
+    assert_eq!(run(&site(&vendor, "claude", script, "cost: { max: 0.5 }"), 0)["cost_usd"], 0.0094);
 }

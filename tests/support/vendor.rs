@@ -40,6 +40,8 @@ pub enum Say {
     Status(u16, &'static str),
     /// The stream breaks off after its first event; or hangs there until this file exists.
     Cut,
+    /// The stream's second event says that the call failed.
+    Overloaded,
     Stall(std::path::PathBuf),
 }
 
@@ -135,6 +137,10 @@ fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) ->
         let (head, body) = read_message(&mut reader)?;
         let (line, text) = (&head[0].0, String::from_utf8(body).ok()?);
         let is_claude = line.starts_with("POST /v1/messages") && !line.contains("count_tokens");
+        if line.contains("count_tokens") {
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 21\r\n\r\n{\"input_tokens\":7000}").ok()?;
+            continue;
+        }
         if !is_claude && !line.starts_with("POST /v1/responses") {
             stream.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n").ok()?;
             continue;
@@ -190,6 +196,7 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
     stream.write_all((head + &chunk(&events[0])).as_bytes()).ok()?;
     match say {
         Say::Cut => return None,
+        Say::Overloaded => return stream.write_all((chunk(&error("overloaded_error")) + "0\r\n\r\n").as_bytes()).ok(),
         Say::Stall(gate) => {
             while !gate.exists() && gate.parent()?.exists() {
                 std::thread::sleep(std::time::Duration::from_millis(10));

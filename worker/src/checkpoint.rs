@@ -18,6 +18,10 @@ use tonic::Status;
 use crate::berth::{Berth, is_empty, open_within};
 use crate::link::Bulk;
 
+/// Two of the folders in an agent's checkpoint.
+pub const CONVERSATION: &str = "conversation";
+pub const WORKSPACE: &str = "work";
+
 pub struct Checkpoint {
     berth: Berth,
     attempt: AttemptRef,
@@ -67,6 +71,11 @@ impl Checkpoint {
         let folder = self.berth.checkpoint();
         let now = spawn_blocking(move || list(&folder).map(|entries| fingerprint(&entries))).await;
         matches!(now, Ok(Ok(now)) if now != self.restored)
+    }
+
+    pub async fn is_too_large(&self) -> bool {
+        let folder = self.berth.checkpoint();
+        !is_empty(&folder) && matches!(spawn_blocking(move || list(&folder)).await, Ok(Ok(entries)) if !fits(&entries))
     }
 
     /// Uploads the folder if it has changed.
@@ -124,6 +133,10 @@ fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+fn fits(entries: &Entries) -> bool {
+    entries.iter().map(|(_, found)| found.len() + 2048).sum::<u64>() < CHECKPOINT_BYTES
+}
+
 fn fingerprint(entries: &Entries) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     for (path, found) in entries {
@@ -134,13 +147,16 @@ fn fingerprint(entries: &Entries) -> Option<u64> {
 
 fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Option<(File, Option<u64>)>> {
     let root = berth.checkpoint();
-    let entries = list(&root)?;
+    let mut entries = list(&root)?;
+    // An agent's conversation is worth carrying without its workspace.
+    if !fits(&entries) && root.join(CONVERSATION).is_dir() {
+        entries.retain(|(path, _)| !path.starts_with(WORKSPACE));
+    }
     let now = fingerprint(&entries);
     if now == saved {
         return Ok(None);
     }
-    let size: u64 = entries.iter().map(|(_, found)| found.len() + 2048).sum();
-    ensure!(size < CHECKPOINT_BYTES, "it is above the limit of 4 GiB");
+    ensure!(fits(&entries), "it is above the limit of 4 GiB");
     let mut tar = tar::Builder::new(io::BufWriter::new(berth.temp_file()?));
     for (path, found) in entries {
         let mut header = tar::Header::new_gnu();

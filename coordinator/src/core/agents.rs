@@ -15,6 +15,13 @@ use super::plan::Shape;
 use super::workers::Worker;
 use super::{Plan, SessionId, State, ledger};
 
+/// An account with no key of its own stands for the worker's. A sandbox hides a login that is a file.
+fn is_at_hand(account: &AccountSpec, shape: &Shape, offer: Option<&Offer>) -> bool {
+    let has_it =
+        |offer: &Offer| if account.subscription { offer.login && (offer.token || !shape.isolated) } else { offer.key };
+    account.key.is_some() || offer.is_some_and(has_it)
+}
+
 /// What the lane needs and the worker lacks. With no account yet, only programs count.
 pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Option<Reason> {
     let offer = |program: &str| worker.offers.iter().find(|offer| offer.program == program);
@@ -23,7 +30,7 @@ pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Op
     }
     let agent = &shape.agent.as_ref()?.name;
     let Some(offer) = offer(agent) else { return Some(Reason::NoAgent { agent: agent.clone() }) };
-    let account = account.filter(|it| it.key.is_none() && !if it.subscription { offer.login } else { offer.key })?;
+    let account = account.filter(|account| !is_at_hand(account, shape, Some(offer)))?;
     let name = own_account::short(&account.name).into();
     Some(Reason::NoCredential { agent: agent.clone(), account: name, login: account.subscription })
 }
@@ -75,13 +82,15 @@ pub fn payers(
         let accounts: Vec<_> =
             narrowed(state.fleet.accounts_for(&settings.owner, shape), shape, offers.iter().copied()).collect();
         let offer = offers.iter().find(|offer| offer.program == **name);
-        let is_at_hand = |it: &&AccountSpec| {
-            it.key.is_some() || offer.is_some_and(|offer| if it.subscription { offer.login } else { offer.key })
-        };
-        if own_worker.is_some() && !accounts.iter().any(is_at_hand) {
-            return Err(format!(
-                "lane `{id}` runs `{name}`, which has no login or key here for it; `laneway doctor` says how to get one"
-            ));
+        if own_worker.is_some() && !accounts.iter().any(|account| is_at_hand(account, shape, offer.copied())) {
+            return Err(match offer.is_some_and(|offer| offer.login) && shape.isolated {
+                true => format!(
+                    "lane `{id}` is isolated, so it cannot read the login of `{name}`; give it an API key, with `account: env`"
+                ),
+                false => format!(
+                    "lane `{id}` runs `{name}`, which has no login or key here for it; `laneway doctor` says how to get one"
+                ),
+            });
         }
         let is_metered = |account: &&AccountSpec| !account.subscription && is_capped(state, settings, shape, account);
         if !prices::may_be_known(&state.fleet.spec.prices, model) && accounts.iter().all(is_metered) {

@@ -80,7 +80,8 @@ pub fn cost_of(report: &Report, untold: bool, known: u64, reserved: u64, notiona
         return Cost { notional: spent.saturating_add(told), ..Cost::default() };
     }
     let presumed = if untold { reserved.saturating_sub(spent).saturating_sub(told) } else { 0 };
-    Cost { metered: spent, unmetered: told, presumed, notional: 0 }
+    let cut_off = report.presumed.min(spent);
+    Cost { metered: spent - cut_off, unmetered: told, presumed: presumed + cut_off, notional: 0 }
 }
 
 /// What the report comes to, in the light of what the leader knows.

@@ -22,7 +22,8 @@ use crate::store::keys::Key;
 use crate::store::{Txn, Write};
 
 /// Each must come up in any long run of seeds.
-pub const HARD_CASES: [&str; 14] = [
+pub const HARD_CASES: [&str; 15] = [
+    "a call was settled below its worst case",
     "a spend was refused",
     "a reservation was given up",
     "an account was held",

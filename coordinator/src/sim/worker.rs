@@ -103,7 +103,7 @@ impl World {
                 incarnation: worker.generation + 1,
                 process: worker.generation + 1,
                 capacity,
-                offers: vec![Offer { program: script::AGENT.into(), login: true, key: true }],
+                offers: vec![Offer { program: script::AGENT.into(), login: true, key: true, token: true }],
                 ..Hello::default()
             };
             worker.holder = Some(Holder::new(identity, Duration::from_secs(3600), &worker.spool));

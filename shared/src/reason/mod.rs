@@ -232,7 +232,7 @@ impl fmt::Display for Reason {
             Self::NoCredential { agent, account, login } => write!(
                 f,
                 "no worker with `{agent}` has {} for the account `{account}`; `laneway doctor` there says how to get one",
-                if *login { "its login" } else { "a key in its environment" }
+                if *login { "a login that the lane can use" } else { "a key in its environment" }
             ),
             Self::NoBwrap => {
                 write!(f, "no worker that could run it has `bwrap` on its PATH; install bubblewrap on one")

@@ -1,16 +1,18 @@
 //! Claude Code.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Tokens};
 use laneway_shared::money::Usd;
+use laneway_shared::text::{clip, count};
 use laneway_shared::time::Wall;
 use serde_json::{Map, Value, json};
 
 use super::reading::{content, epoch, items, number, text};
 use super::wording::{self, Limit};
-use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool};
+use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn};
 use crate::gateway::Dialect;
 
 pub static CLAUDE: Agent = Agent {
@@ -61,7 +63,7 @@ fn check(_: &LaneSpec, spec: &AgentSpec) -> Result<(), String> {
 
 fn allowed_tools(turn: &Turn<'_>) -> Vec<String> {
     let usual = ["read", "edit", "shell"].map(String::from);
-    let own_names = |name: &String| match TOOLS.iter().find(|(word, _)| word == name) {
+    let own_names = |name: &String| match TOOLS.iter().find(|(word, _)| word.eq_ignore_ascii_case(name)) {
         Some((_, tools)) => tools.iter().map(|tool| (*tool).into()).collect(),
         None => vec![name.clone()],
     };
@@ -94,16 +96,18 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let (spec, allowed) = (turn.spec, allowed_tools(turn));
     let servers: Map<_, _> = turn.servers.iter().map(|(name, it)| (name.clone(), server(it))).collect();
     // A tool that is offered and then denied would end the lane as an error.
-    let web = ["WebFetch", "WebSearch"]
-        .into_iter()
-        .filter(|tool| !has_tool(spec, &["web"]) && !allowed.iter().any(|rule| rule.starts_with(tool)));
+    let is_allowed = |tool: &str| {
+        allowed.iter().any(|rule| rule.split('(').next() == Some(tool)) && !(turn.is_capped && tool == "WebSearch")
+    };
+    let withheld: Vec<&str> =
+        TOOLS.iter().flat_map(|(_, tools)| tools.iter().copied()).filter(|tool| !is_allowed(tool)).collect();
     let options = [
         ("--output-format", "stream-json".into()),
         // A repository's own settings could run hooks, and send calls round the relay.
         ("--setting-sources", "user".into()),
         ("--permission-mode", "dontAsk".into()),
         ("--allowedTools", allowed.join(",")),
-        ("--disallowedTools", web.collect::<Vec<_>>().join(",")),
+        ("--disallowedTools", withheld.join(",")),
         ("--model", spec.model.clone()),
         ("--effort", spec.effort.clone()),
         ("--json-schema", spec.output_schema.clone()),
@@ -121,7 +125,13 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ),
         ("--resume", turn.session.unwrap_or("").into()),
     ];
-    let folders = turn.writable.iter().map(|folder| ("--add-dir", folder.to_string_lossy().into_owned()));
+    // Without the project's settings, only a folder that is added has its CLAUDE.md read.
+    let folders = turn
+        .writable
+        .iter()
+        .map(PathBuf::as_path)
+        .chain([turn.workspace])
+        .map(|folder| ("--add-dir", folder.to_string_lossy().into_owned()));
     let options = options.into_iter().chain(folders).filter(|(_, value)| !value.is_empty());
     let mut args: Vec<String> =
         ["-p".into()].into_iter().chain(options.flat_map(|(flag, value)| [flag.into(), value])).collect();
@@ -139,6 +149,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     // A call may wait in the relay for money, and the worker keeps its own deadlines.
     let defaults = [
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1"),
         ("CLAUDE_CODE_MAX_RETRIES", "2"),
         ("API_TIMEOUT_MS", "3600000"),
     ];
@@ -150,7 +161,8 @@ struct Stream {
     /// The calls of tools that have not returned.
     open: BTreeSet<String>,
     last_message: String,
-    has_sub_agents: bool,
+    /// The tools that it called, and had not been given.
+    withheld: BTreeSet<String>,
     failed_servers: Vec<String>,
     /// The last error that the program wrote in the model's place, and its last result.
     error: Value,
@@ -168,7 +180,7 @@ impl Stream {
                         .map(|it| text(&it["name"]).to_owned())
                 };
                 (reading.servers, self.failed_servers) = (Some(with("connected").collect()), with("failed").collect());
-                reading.stage = self.stage();
+                (reading.stage, self.result) = (self.stage(), None);
                 let failed: String =
                     self.failed_servers.iter().map(|name| format!("; the MCP server {name} failed")).collect();
                 Some(Deed::Note(format!("{}, session {}{failed}", text(&event["model"]), text(&event["session_id"]))))
@@ -179,7 +191,7 @@ impl Stream {
                 text(&event["error"])
             ))),
             "background_tasks_changed" => {
-                self.has_sub_agents = items(&event["tasks"]).iter().any(|task| task["task_type"] != "local_bash");
+                reading.has_background = !items(&event["tasks"]).is_empty();
                 None
             }
             _ => None,
@@ -215,14 +227,17 @@ impl Stream {
                 if !["Agent", "Task"].contains(&tool) && self.open.len() < 1000 {
                     self.open.insert(text(&block["id"]).into());
                 }
-                let gist = ["command", "file_path", "pattern", "url", "description", "sql"]
-                    .iter()
-                    .find_map(|field| input[field].as_str());
-                Some(Deed::Called { tool: tool.into(), with: gist.map_or_else(|| input.to_string(), String::from) })
+                Some(Deed::Called { tool: tool.into(), with: gist(input) })
             }
             "tool_result" => {
                 self.open.remove(text(&block["tool_use_id"]));
-                Some(Deed::Got { text: content(&block["content"]), failed: block["is_error"] == true })
+                let (got, failed) = (content(&block["content"]), block["is_error"] == true);
+                let missing = got.strip_prefix("<tool_use_error>Error: No such tool available: ").filter(|_| failed);
+                let missing = missing.and_then(|rest| rest.split(|c: char| !c.is_ascii_alphabetic()).next());
+                self.withheld.extend(
+                    missing.filter(|tool| TOOLS.iter().any(|(_, tools)| tools.contains(tool))).map(String::from),
+                );
+                Some(Deed::Got { text: got, failed })
             }
             _ => None,
         }
@@ -242,18 +257,18 @@ impl Stream {
         }
         reading.answer = text(&event["result"]).into();
         reading.output = event.get("structured_output").cloned();
-        reading.stage = if self.has_sub_agents { Stage::Asking } else { Stage::Done };
+        reading.stage = Stage::Done;
         self.open.clear();
         self.result = Some(event.clone());
         let how = event["terminal_reason"].as_str().unwrap_or(text(&event["subtype"]));
-        Deed::Note(format!("ended: {how}, after {}", laneway_shared::text::count(number(&event["num_turns"]), "turn")))
+        Deed::Note(format!("ended: {how}, after {}", count(number(&event["num_turns"]), "turn")))
     }
 
     fn lack(&self, result: &Value) -> Option<String> {
-        let denied: BTreeSet<&str> =
-            items(&result["permission_denials"]).iter().map(|it| text(&it["tool_name"])).collect();
-        let denied = (!denied.is_empty())
-            .then(|| format!("it was denied {}; see its `tools`", Vec::from_iter(denied).join(", ")));
+        let call = |it: &Value| format!("{} `{}`", text(&it["tool_name"]), clip(&gist(&it["tool_input"]), 100));
+        let denied: Vec<String> =
+            items(&result["permission_denials"]).iter().map(call).chain(self.withheld.clone()).take(5).collect();
+        let denied = (!denied.is_empty()).then(|| format!("it was denied {}", denied.join(", ")));
         self.failed_servers.first().map(|name| format!("the MCP server `{name}` never connected")).or(denied)
     }
 
@@ -285,6 +300,12 @@ impl Stream {
             _ => Class::TaskFailure,
         }
     }
+}
+
+fn gist(input: &Value) -> String {
+    let field =
+        ["command", "file_path", "pattern", "url", "description", "sql"].iter().find_map(|field| input[field].as_str());
+    field.map_or_else(|| input.to_string(), String::from)
 }
 
 fn tokens(usage: &Value, fields: [&str; 4]) -> Tokens {

@@ -100,6 +100,8 @@ fn provider(endpoint: &Endpoint) -> Value {
 
 fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let (spec, web) = (turn.spec, has_tool(turn.spec, &["web"]));
+    // Its sandbox would not let it commit.
+    let git = Some(turn.workspace.join(".git")).filter(|git| git.is_dir());
     let given = |text: &str| Value::from(Some(text).filter(|text| !text.is_empty()));
     let settings = [
         ("approval_policy", "never".into()),
@@ -108,7 +110,12 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("features.shell_tool", has_tool(spec, &["read", "shell", "bash"]).into()),
         ("shell_environment_policy.exclude", json!(["CODEX_API_KEY"])),
         ("sandbox_workspace_write.network_access", web.into()),
-        ("web_search", if web { "live" } else { "disabled" }.into()),
+        // Unlike `--add-dir`, this replaces the folders that a resumed conversation had.
+        (
+            "sandbox_workspace_write.writable_roots",
+            turn.writable.iter().chain(&git).map(|it| it.to_string_lossy()).collect(),
+        ),
+        ("web_search", if web && !turn.is_capped { "live" } else { "disabled" }.into()),
         ("model_provider", "relay".into()),
         ("model_providers.relay", provider(turn.endpoint)),
         ("model_reasoning_effort", given(&spec.effort)),
@@ -128,12 +135,6 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         (true, Isolate::Bwrap) => "danger-full-access",
     };
     options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
-    options.extend(
-        turn.writable
-            .iter()
-            .filter(|_| sandbox == "workspace-write")
-            .map(|it| ("--add-dir", it.to_string_lossy().into_owned())),
-    );
     let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);
     options.extend(given(&spec.model).as_str().or(usual_model).map(|model| ("-m", model.into())));
     if !spec.output_schema.is_empty() {
@@ -309,6 +310,8 @@ impl Reader for Stream {
             }
             () => Class::TaskFailure,
         };
-        (class, words.clone())
+        // For some failures the message is the API's whole reply.
+        let reply: Value = serde_json::from_str(words).unwrap_or_default();
+        (class, reply["error"]["message"].as_str().unwrap_or(words).into())
     }
 }

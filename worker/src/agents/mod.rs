@@ -69,6 +69,8 @@ pub(crate) struct Turn<'a> {
     /// The conversation to go on with.
     pub session: Option<&'a str>,
     pub endpoint: &'a Endpoint,
+    /// So it may use no tool that runs at the vendor.
+    pub is_capped: bool,
     /// The value of each header is the name of the variable that holds it.
     pub servers: &'a BTreeMap<String, McpServer>,
     /// The lane's own variables, which its servers get too.
@@ -120,6 +122,7 @@ pub fn offers() -> Vec<Offer> {
         program: agent.name.into(),
         login: agent.own_token().is_some() || matches!(agent.login(), Some(Login::Subscription { .. })),
         key: agent.own_key().is_some(),
+        token: agent.own_token().is_some(),
     });
     agents.chain(find_program("bwrap").map(|_| Offer { program: "bwrap".into(), ..Offer::default() })).collect()
 }

@@ -58,6 +58,8 @@ pub enum Stage {
 #[derive(Default)]
 pub struct Reading {
     pub stage: Stage,
+    /// It has commands or sub-agents in the background, and so may go on after a result.
+    pub has_background: bool,
     pub session: Option<String>,
     /// The model itself has answered.
     pub responded: bool,

@@ -88,8 +88,9 @@ impl Leavings {
     }
 
     pub async fn ship(mut self, ending: Ending) {
-        let may_run_again = !matches!(ending, Ending::Succeeded | Ending::NotNeeded | Ending::Split);
-        if may_run_again && let Err(error) = self.checkpoint.save().await {
+        if may_run_again(ending)
+            && let Err(error) = self.checkpoint.save().await
+        {
             tracing::warn!("cannot save the checkpoint: {error:#}");
         }
         _ = self.log.await;
@@ -113,6 +114,10 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     if let Some(fault) = &log.fault {
         outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));
     }
+    if may_run_again(report.ending()) && checkpoint.is_too_large().await {
+        let what = if grant.briefing.is_some() { "workspace" } else { "checkpoint" };
+        outcome::add_detail(&mut report, &format!("its {what} is above the limit of 4 GiB, and is not saved"));
+    }
     let took = Boot::now() - began;
     report.phases = presence.leave();
     // An agent's checkpoint changes even if no model answers it.
@@ -123,6 +128,10 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     // Only one of the two clocks counts a suspend.
     report.slept = took > began_awake.elapsed() + Duration::from_secs(1);
     (report, Leavings { berth, checkpoint, log: log.end() })
+}
+
+fn may_run_again(ending: Ending) -> bool {
+    !matches!(ending, Ending::Succeeded | Ending::NotNeeded | Ending::Split)
 }
 
 fn ended_for(why: Why) -> Report {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use laneway_proto::{Isolate, LaneSpec};
 
 use crate::berth::Berth;
+use crate::checkpoint::{CONVERSATION, WORKSPACE};
 
 pub struct Places {
     pub workspace: PathBuf,
@@ -32,11 +33,11 @@ impl Places {
         let agent = spec.agent.as_ref().map(|_| AgentPlaces {
             home: berth.extra().join("home"),
             files: berth.extra().join("files"),
-            memory: saved.join("conversation"),
+            memory: saved.join(CONVERSATION),
         });
         let tmp = (agent.is_some() || spec.isolate() != Isolate::None).then(|| berth.extra().join("tmp"));
         let (scratch, checkpoint) =
-            if agent.is_some() { (saved.join("work"), saved.join("lane")) } else { (berth.scratch(), saved) };
+            if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (berth.scratch(), saved) };
         let result = tmp.as_ref().map_or_else(|| berth.result(), |tmp| tmp.join("result.json"));
         Self {
             workspace: if has_a_dir { spec.dir.clone().into() } else { scratch },

@@ -257,10 +257,12 @@ impl<'a> Processes<'a> {
         stopping_since: Option<Duration>,
         agent: Option<&Follower<'_>>,
     ) -> Option<Limit> {
-        if let Some(since) = agent.and_then(|agent| agent.done_since) {
-            return Some((since + LINGER, None));
-        }
         let set = |micros| Some(Duration::from_micros(micros)).filter(|length| !length.is_zero());
+        if let Some((since, agent)) = agent.and_then(|agent| Some((agent.done_since?, agent))) {
+            let patience = if agent.reading.has_background { set(self.spec.idle_timeout_us) } else { Some(LINGER) };
+            let at_most = set(self.spec.timeout_us).map(|length| length.saturating_sub(self.used));
+            return patience.map(|patience| since + patience).into_iter().chain(at_most).min().map(|mark| (mark, None));
+        }
         let unanswered = self.spec.agent.as_ref().filter(|_| agent.is_some_and(|agent| !agent.reading.responded));
         let limits = [
             set(self.spec.timeout_us).map(|length| (length.saturating_sub(self.used), ("timed out after", length))),

@@ -97,6 +97,11 @@ impl Steps<'_> {
                 Doer::Command(&spec.argv, None)
             };
             let mut work = self.step(WORK, doer).await;
+            let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
+            if let Some(lack) = claims_an_answer.then(|| self.missing_evidence()).flatten() {
+                let detail = format!("it reported `{}`, but {lack}", work.ending().word());
+                return Report { exit_code: work.exit_code, ..report(Ending::Error, detail) };
+            }
             if work.ending() != Ending::Succeeded {
                 return work;
             }
@@ -118,9 +123,6 @@ impl Steps<'_> {
 
     /// What keeps finished work from counting, with the output that shows it. Also fills in an agent's `output`.
     async fn check(&mut self, said: &mut Said) -> Option<(Report, String)> {
-        if let Some(lack) = self.missing_evidence() {
-            return Some((report(Ending::Error, format!("it reported success, but {lack}")), String::new()));
-        }
         match self.conversation.as_ref().map_or(Ok(None), Conversation::output) {
             Ok(Some(mut output)) => {
                 self.processes.environment.mask.json(&mut output);
@@ -222,10 +224,11 @@ impl Steps<'_> {
         report
     }
 
-    /// An agent's result file counts like any other, except that it cannot turn a run that went wrong into a success.
+    /// An agent's result file counts like any other, except that it cannot satisfy a lane whose run went wrong.
     fn weigh(&mut self, verdict: Report) -> Report {
         let told = self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, false);
-        let says_little = matches!(told.ending(), Ending::Succeeded | Ending::Error);
+        let says_little = matches!(told.ending(), Ending::Succeeded | Ending::Error)
+            || (told.ending() == Ending::NotNeeded && verdict.ending() == Ending::Error);
         if verdict.ending() != Ending::Succeeded && says_little { verdict } else { told }
     }
 

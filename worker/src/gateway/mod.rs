@@ -15,7 +15,7 @@ pub use broker::{Broker, DATABASE_TOKEN, DATABASE_URL, ask};
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Request, StatusCode};
@@ -140,7 +140,12 @@ fn failure(status: StatusCode, kind: &str, message: &str) -> Response {
 }
 
 async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, String> {
-    let body = Limited::new(body, limit).collect().await;
-    body.map(|body| body.to_bytes())
-        .map_err(|_| format!("the request was cut short, or is above the limit of {} MiB", limit >> 20))
+    let mut bytes = Vec::with_capacity((body.size_hint().lower() as usize).min(limit));
+    let mut body = Limited::new(body, limit);
+    while let Some(frame) = body.frame().await {
+        let frame =
+            frame.map_err(|_| format!("the request was cut short, or is above the limit of {} MiB", limit >> 20))?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    Ok(bytes.into())
 }

@@ -19,7 +19,8 @@ use rustix::time::{
 
 use super::cgroup::{Cgroup, Cgroups};
 use super::processes;
-use super::system::{Spawner, take_over_signals};
+use super::signals::take_over_signals;
+use super::spawn::Spawner;
 use super::wire::{EXIT_BYTES, Exit, Launch, Order};
 
 /// A process that has not died this long after SIGKILL is stuck in the kernel, and will not execute again.
@@ -211,7 +212,7 @@ impl Guard {
     }
 
     fn start(&mut self, launch: &Launch, output: &OwnedFd) -> io::Result<()> {
-        let spawn = |cgroups: &mut Option<Cgroups>| -> io::Result<_> {
+        let mut spawn = |cgroups: &mut Option<Cgroups>| -> io::Result<_> {
             let cgroup = cgroups.as_mut().map(Cgroups::take).transpose()?;
             Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::fd))?, cgroup))
         };
@@ -237,6 +238,7 @@ impl Guard {
     fn reap(&mut self) {
         let mut failed = false;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            self.spawner.reaped(pid);
             if let Some(lane) = self.lanes.values_mut().find(|lane| lane.leader == pid && lane.exit.is_none()) {
                 lane.exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
                 failed |= lane.exit == Some(Exit::Code(127));

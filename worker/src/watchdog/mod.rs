@@ -7,7 +7,9 @@ mod cgroup;
 mod guard;
 mod processes;
 #[allow(unsafe_code)]
-mod system;
+mod signals;
+#[allow(unsafe_code)]
+mod spawn;
 mod wire;
 
 use std::collections::HashMap;

@@ -1,10 +1,11 @@
 //! What an agent is told.
 
-use laneway_proto::{AgentSpec, Reply};
+use laneway_proto::AgentSpec;
 
 use super::launch::{BROKER, Launcher};
 use super::memory::Memory;
 use crate::agents::has_tool;
+use crate::berth::is_empty;
 
 pub const RESULT_MARK: &str = "LANEWAY_RESULT:";
 
@@ -28,12 +29,7 @@ pub fn can_write(spec: &AgentSpec) -> bool {
 
 /// A new conversation opens with the same words in every lane, so they are part of a shared prefix, and the task's own
 /// first word is never taken for a command.
-pub fn prompt(
-    launcher: &Launcher<'_>,
-    memory: &Memory,
-    reply: Option<&Reply>,
-    complaint: Option<&Complaint>,
-) -> String {
+pub fn prompt(launcher: &Launcher<'_>, memory: &Memory, complaint: Option<&Complaint>) -> String {
     let (mut parts, is_new) = (Vec::new(), memory.session().is_none());
     if is_new {
         let how = match can_write(launcher.spec) {
@@ -61,8 +57,10 @@ pub fn prompt(
     if !is_new && memory.has_moved() {
         parts.push(format!("The workspace has moved to {}.", launcher.places.workspace.display()));
     }
-    let reply = reply.filter(|reply| is_new || !memory.has_heard(reply));
-    parts.extend(reply.map(|reply| format!("# A person's reply\n\n{}", reply.text)));
+    if !is_new && complaint.is_none() && is_empty(&launcher.places.workspace) {
+        parts.push("The workspace is empty now.".into());
+    }
+    parts.extend(memory.unheard_replies().map(|reply| format!("# A person's reply\n\n{reply}")));
     if let Some(Complaint { cause, output }) = complaint {
         parts.push(format!("# Not done yet\n\nThe work does not count yet: {cause}. Mend that, and stop."));
         parts.extend((!output.is_empty()).then(|| {

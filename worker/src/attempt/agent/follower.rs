@@ -19,7 +19,7 @@ pub struct Follower<'a> {
     /// Its standard input and its standard error.
     pub files: [PathBuf; 2],
     pub reading: Reading,
-    /// The stopwatch's reading when it gave its result.
+    /// The stopwatch's reading when it gave its result, or since then ended its last task in the background.
     pub done_since: Option<Duration>,
     pub next_look: Instant,
     reader: Box<dyn Reader>,
@@ -29,6 +29,7 @@ pub struct Follower<'a> {
     outlay: &'a Outlay<'a>,
     presence: &'a Presence,
     on_response: Option<Box<dyn FnOnce() + Send>>,
+    responses_before: u32,
     tool: String,
 }
 
@@ -52,15 +53,17 @@ impl<'a> Follower<'a> {
             outlay,
             presence,
             on_response: Some(on_response),
+            responses_before: outlay.responses(),
             tool: String::new(),
         }
     }
 
     pub fn hear(&mut self, bytes: &[u8], elapsed: Duration, mask: &Mask) {
-        let mut lines = std::mem::take(&mut self.lines[0]);
+        let (mut lines, had_background) = (std::mem::take(&mut self.lines[0]), self.reading.has_background);
         lines.push(bytes, |line| self.line(line, mask));
         self.lines[0] = lines;
-        self.done_since = (self.reading.stage == Stage::Done).then(|| self.done_since.unwrap_or(elapsed));
+        self.done_since = (self.reading.stage == Stage::Done)
+            .then(|| self.done_since.filter(|_| had_background == self.reading.has_background).unwrap_or(elapsed));
         self.show();
     }
 
@@ -71,6 +74,10 @@ impl<'a> Follower<'a> {
                 self.tool = clip(&words, DOING_BYTES).split_whitespace().collect::<Vec<_>>().join(" ");
             }
         }
+        self.heed_response();
+    }
+
+    fn heed_response(&mut self) {
         if let Some(on_response) = self.on_response.take_if(|_| self.reading.responded) {
             on_response();
             self.reading.session.iter().for_each(|session| self.memory.keep(session));
@@ -79,6 +86,9 @@ impl<'a> Follower<'a> {
 
     pub fn look(&mut self) {
         self.next_look = Instant::now() + LOOK_EVERY;
+        // The agent prints nothing until a whole block has come, and the relay sees that begin.
+        self.reading.responded |= self.outlay.responses() > self.responses_before && self.reading.session.is_some();
+        self.heed_response();
         let (Some(session), wanted) = (self.reading.session.clone(), self.reader.wants_transcript()) else { return };
         let mut record =
             |line: &[u8]| parse(line).iter().for_each(|record| self.reader.record(record, &mut self.reading));
@@ -99,6 +109,7 @@ impl<'a> Follower<'a> {
                 Stage::Starting => {}
                 Stage::Asking => activity.doing = "thinks".into(),
                 Stage::UsingTools => activity.doing = format!("uses {}", self.tool),
+                Stage::Done if self.reading.has_background => activity.doing = "has tasks in the background".into(),
                 Stage::Done => activity.doing = "has answered".into(),
             }
         });

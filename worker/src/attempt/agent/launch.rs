@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use laneway_proto::{AgentSpec, Grant, Isolate, LaneSpec, McpServer};
+use laneway_proto::{AgentSpec, Grant, LaneSpec, McpServer};
 
 use crate::agents::{self, Agent, Endpoint, Invocation, Turn};
 use crate::attempt::environment::{Environment, Variables};
@@ -27,6 +27,7 @@ pub struct Launcher<'a> {
     files: PathBuf,
     program: PathBuf,
     endpoint: Endpoint,
+    is_capped: bool,
     servers: BTreeMap<String, McpServer>,
     /// The names of the lane's variables, and the changes for the agent alone.
     lane_variables: Vec<String>,
@@ -97,6 +98,7 @@ impl<'a> Launcher<'a> {
             files: own.files.clone(),
             program,
             endpoint,
+            is_capped: briefing.capped,
             servers,
             lane_variables,
             variables,
@@ -105,11 +107,6 @@ impl<'a> Launcher<'a> {
 
     pub fn is_direct(&self) -> bool {
         matches!(self.endpoint, Endpoint::Direct { .. })
-    }
-
-    pub fn obstacle(&self) -> Option<&'static str> {
-        (self.is_direct() && self.lane.isolate() != Isolate::None)
-            .then_some("an isolated lane cannot read its worker's login; give it an account that has a key")
     }
 
     pub fn server_names(&self) -> impl Iterator<Item = &str> {
@@ -123,6 +120,7 @@ impl<'a> Launcher<'a> {
             spec: self.spec,
             session,
             endpoint: &self.endpoint,
+            is_capped: self.is_capped,
             servers: &self.servers,
             variables: &self.lane_variables,
             workspace: &self.places.workspace,

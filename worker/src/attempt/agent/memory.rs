@@ -1,5 +1,6 @@
 //! Carries a conversation from one attempt to the next: its transcript, and a note about it, both in the checkpoint.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +23,8 @@ struct Note {
     /// Below the agent's own folder.
     transcript: Option<PathBuf>,
     workspace: PathBuf,
-    /// The `attempt` of the last reply that it has had.
+    /// All that people have replied, by `attempt`; and the last of those that it has had.
+    replies: BTreeMap<u32, String>,
     reply: u32,
     last_ending: Option<String>,
     had_sql: bool,
@@ -34,8 +36,6 @@ pub struct Memory {
     transcripts: &'static str,
     workspace: PathBuf,
     note: Note,
-    /// The reply in the prompt of this turn.
-    telling: u32,
     /// The agent's file, and how much of it the copy has.
     copied: (u64, u64),
 }
@@ -51,7 +51,7 @@ impl Memory {
             .unwrap_or_default();
         let (home, workspace, transcripts) =
             (launcher.home.clone(), launcher.places.workspace.clone(), launcher.agent.transcripts);
-        let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, telling: 0, copied: (0, 0) };
+        let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, copied: (0, 0) };
         let prompt_crc = crc32fast::hash(launcher.spec.prompt.as_bytes());
         let is_the_same = this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
         let is_inside = |path: &PathBuf| {
@@ -92,8 +92,9 @@ impl Memory {
         self.note.workspace != self.workspace
     }
 
-    pub fn has_heard(&self, reply: &Reply) -> bool {
-        self.note.reply == reply.attempt
+    /// A new conversation has heard none.
+    pub fn unheard_replies(&self) -> impl Iterator<Item = &str> {
+        self.note.replies.range(self.session().map_or(0, |_| self.note.reply + 1)..).map(|(_, text)| &**text)
     }
 
     pub fn has_had_sql(&mut self, now: bool) -> bool {
@@ -101,8 +102,8 @@ impl Memory {
         self.note.had_sql || now
     }
 
-    pub fn begin_turn(&mut self, reply: Option<&Reply>) {
-        self.telling = reply.map_or(0, |reply| reply.attempt);
+    pub fn add_reply(&mut self, reply: Option<&Reply>) {
+        self.note.replies.extend(reply.map(|reply| (reply.attempt, reply.text.clone())));
     }
 
     /// The model has answered, so from now on this conversation is worth going on with.
@@ -110,7 +111,8 @@ impl Memory {
         if self.session() != Some(session) {
             self.note.transcript = self.note.transcript.take().filter(|path| is_of(path, session));
         }
-        (self.note.session, self.note.reply) = (Some(session.into()), self.telling);
+        (self.note.session, self.note.reply) =
+            (Some(session.into()), self.note.replies.keys().last().copied().unwrap_or(0));
         (self.note.workspace, self.note.last_ending) = (self.workspace.clone(), Some(INTERRUPTED.into()));
         self.save();
     }

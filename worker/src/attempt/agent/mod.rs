@@ -27,11 +27,11 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::ended_for;
 use super::environment::Environment;
-use super::outcome::{of_exit, report};
+use super::outcome::of_exit;
 use super::places::Places;
 use super::process::{Processes, Ran};
 use super::services::{self, Services};
-use crate::agents::{Class, Login, Reading};
+use crate::agents::{Class, Login, Reading, Stage};
 use crate::watchdog::Exit;
 
 const STDERR_BYTES: u64 = 64 * 1024;
@@ -58,7 +58,8 @@ impl<'a> Conversation<'a> {
     ) -> Result<Option<Self>> {
         let (Some((agent, briefing)), Some(own)) = (services::agent_of(grant)?, &places.agent) else { return Ok(None) };
         let launcher = Launcher::new(agent, grant, (places, services), environment)?;
-        let memory = Memory::recall(&own.memory, &launcher).context("cannot restore the conversation")?;
+        let mut memory = Memory::recall(&own.memory, &launcher).context("cannot restore the conversation")?;
+        memory.add_reply(briefing.reply.as_ref());
         Ok(Some(Self {
             launcher,
             briefing,
@@ -77,9 +78,6 @@ impl<'a> Conversation<'a> {
 
     /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on the work so far.
     pub async fn turn(&mut self, processes: &mut Processes<'_>, complaint: Option<&Complaint>) -> Result<Ran> {
-        if let Some(obstacle) = self.launcher.obstacle() {
-            return Ok(Ran::Never(report(Ending::Failed, obstacle)));
-        }
         loop {
             let was_resumed = self.memory.session().is_some();
             let (ran, class, words) = self.launch(processes, complaint).await?;
@@ -111,8 +109,7 @@ impl<'a> Conversation<'a> {
         processes: &mut Processes<'_>,
         complaint: Option<&Complaint>,
     ) -> Result<(Ran, Class, String)> {
-        let reply = self.briefing.reply.as_ref();
-        let prompt = brief::prompt(&self.launcher, &self.memory, reply, complaint);
+        let prompt = brief::prompt(&self.launcher, &self.memory, complaint);
         std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
         let (argv, variables) = self.launcher.command(self.memory.session()).context("cannot prepare the agent")?;
         let refreshing = self.wait_for_login(processes).await;
@@ -120,7 +117,6 @@ impl<'a> Conversation<'a> {
         if let Err(why) = processes.unless_ended(presence.step_in()).await {
             return Ok((Ran::Never(ended_for(why)), Class::Killed, String::new()));
         }
-        self.memory.begin_turn(reply);
         let on_response = {
             let (errands, fence) = (context.errands.clone(), self.fence);
             move || {
@@ -142,6 +138,9 @@ impl<'a> Conversation<'a> {
         processes.end_line().await;
         processes.write(stderr.as_bytes()).await;
         processes.flush().await;
+        if reading.stage == Stage::Done && matches!(ran, Ran::Exited(Exit::Signal(libc::SIGKILL))) {
+            processes.remark("the agent stayed after its result, and was killed").await;
+        }
         let exit = match ran {
             Ran::Exited(Exit::Code(code)) => code,
             Ran::Exited(Exit::Signal(signal)) => 128 + signal,
@@ -172,8 +171,15 @@ impl<'a> Conversation<'a> {
 
     /// An agent that cannot write files ends its answer with its result.
     fn take_result_from_answer(&self) {
-        let last_line = self.reading.answer.trim_end().lines().last().filter(|_| !brief::can_write(self.launcher.spec));
-        if let Some(result) = last_line.and_then(|line| line.trim().strip_prefix(brief::RESULT_MARK)) {
+        let answer = if brief::can_write(self.launcher.spec) { "" } else { &self.reading.answer };
+        let after_marks = answer.rmatch_indices(brief::RESULT_MARK).map(|(at, mark)| &answer[at + mark.len()..]);
+        if let Some(rest) =
+            after_marks.map(|rest| rest.trim_start_matches([' ', '\n', '`', '*'])).find(|rest| rest.starts_with('{'))
+        {
+            // What is no JSON is passed on as it is, to be refused.
+            let result =
+                serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Value>().next().and_then(Result::ok);
+            let result = result.map_or_else(|| rest.into(), |result| result.to_string());
             _ = std::fs::File::create_new(self.result).and_then(|mut file| file.write_all(result.as_bytes()));
         }
     }

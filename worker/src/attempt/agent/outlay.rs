@@ -39,6 +39,10 @@ impl<'a> Outlay<'a> {
         self.relay.map(|relay| relay.books().clone()).filter(|books| books.calls > 0)
     }
 
+    pub fn responses(&self) -> u32 {
+        self.books().map_or(0, |books| books.responses)
+    }
+
     pub fn lacked(&self) -> Option<Usd> {
         self.books()?.lacked
     }
@@ -74,6 +78,7 @@ impl<'a> Outlay<'a> {
             None => (self.tokens, self.cost, self.was_killed_untold),
         };
         (report.tokens, report.cost_unknown) = (Some(tokens), unknown);
+        report.presumed = self.books().map_or(0, |books| books.presumed.0);
         let said = report.said.get_or_insert_default();
         said.cost = Some(said.cost.unwrap_or(0) + unmetered.0).filter(|cost| *cost > 0);
         said.windows.extend(self.windows.clone());

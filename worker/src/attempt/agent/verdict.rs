@@ -29,7 +29,15 @@ pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Rep
         }
         (.., Class::Success) => report(Ending::Succeeded, ""),
         (.., Class::FalseSuccess) => report(Ending::Error, format!("the agent reported success, but {words}")),
-        (.., Class::TaskFailure) => report(Ending::Failed, words),
+        (.., Class::TaskFailure) => report(
+            Ending::Failed,
+            match books.reached_output {
+                Some(most) => format!(
+                    "a reply reached the relay's limit of {most} tokens, which `max_output` under `prices` raises: {words}"
+                ),
+                None => words.into(),
+            },
+        ),
         (.., Class::UsageLimit(limit)) => {
             deferred("usage_limit", Said { retry_at: limit.resets_at.map_or(0, |at| at.0), ..Said::default() })
         }

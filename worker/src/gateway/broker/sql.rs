@@ -104,15 +104,17 @@ impl Database {
                     let cells: Vec<_> = (0..row.len())
                         .map(|at| row.try_get(at).ok().flatten().map(|cell| clip(cell, ANSWER_BYTES / 16)))
                         .collect();
+                    truncated |= cells.iter().any(|cell| matches!(cell, Some(std::borrow::Cow::Owned(_))));
                     bytes += cells.iter().flatten().map(|cell| cell.len() + 4).sum::<usize>();
                     rows.push(json!(cells));
                 }
-                SimpleQueryMessage::Row(_) => truncated = true,
+                SimpleQueryMessage::Row(_) if self.write => truncated = true,
+                SimpleQueryMessage::Row(_) => {
+                    truncated = true;
+                    break;
+                }
                 SimpleQueryMessage::CommandComplete(touched) => count = Some(touched),
                 _ => {}
-            }
-            if truncated && !self.write {
-                break;
             }
         }
         if self.write {

@@ -4,18 +4,21 @@
 //! earlier call had too, the vendor's count of that call stands in.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
 
-use memchr::memmem;
+use bytes::Bytes;
+use memchr::memmem::{self, Finder};
+use serde::de::{self, MapAccess};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Dialect;
 
 /// No model takes more.
 const CONTEXT: u64 = 1_050_000;
 /// What the vendor adds to a request, and the most that one image counts as.
-const FRAMING: u64 = 4000;
+pub const FRAMING: u64 = 4000;
 const IMAGE: u64 = 16_000;
 /// Tools that run at the vendor, and bring in input that the request does not bound.
 const SERVER_TOOLS: [&str; 8] = [
@@ -37,7 +40,10 @@ const REMEMBERED: usize = 8;
 
 pub struct Call<'a> {
     dialect: Dialect,
+    body: &'a Bytes,
+    /// All but the list of messages, of which this is what lies between the brackets.
     fields: BTreeMap<String, &'a RawValue>,
+    messages: Option<&'a [u8]>,
     /// The messages and the other fields, each with a hash, in the order of those.
     parts: Vec<(u64, &'a str)>,
     pub model: String,
@@ -54,24 +60,62 @@ impl History {
     }
 }
 
+/// Reads a request in one pass, with the list under this name taken apart.
+struct Split(&'static str);
+
+type Fields<'a> = (BTreeMap<String, &'a RawValue>, Option<Vec<&'a RawValue>>);
+
+impl<'a> de::Visitor<'a> for Split {
+    type Value = Fields<'a>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Fields<'a>, A::Error> {
+        let (mut fields, mut list) = (BTreeMap::new(), None);
+        while let Some(name) = map.next_key::<String>()? {
+            match name == self.0 {
+                true => list = Some(map.next_value()?),
+                false => _ = fields.insert(name, map.next_value()?),
+            }
+        }
+        Ok((fields, list))
+    }
+}
+
 impl<'a> Call<'a> {
-    pub fn parse(dialect: Dialect, body: &'a [u8]) -> Result<Self, String> {
-        let fields: BTreeMap<String, &RawValue> =
-            serde_json::from_slice(body).map_err(|error| format!("the request is not a JSON object: {error}"))?;
+    pub fn parse(dialect: Dialect, body: &'a Bytes) -> Result<Self, String> {
+        let text = std::str::from_utf8(body).map_err(|_| "the request is not UTF-8")?;
+        let split = de::Deserializer::deserialize_map(
+            &mut serde_json::Deserializer::from_str(text),
+            Split(dialect.fields()[0]),
+        );
+        // The input may be a text in place of a list.
+        let split = split.or_else(|_| serde_json::from_str(text).map(|fields| (fields, None)));
+        let (fields, list): Fields<'a> = split.map_err(|error| format!("the request is not a JSON object: {error}"))?;
         let model = fields.get("model").and_then(|model| serde_json::from_str::<String>(model.get()).ok());
         let model = model.ok_or("the request names no model")?;
-        let split = |(name, value): (&String, &&'a RawValue)| {
-            let list = (name == dialect.fields()[0]).then(|| serde_json::from_str(value.get()).ok()).flatten();
-            list.unwrap_or_else(|| vec![*value])
-        };
-        let hashed = |part: &'a RawValue| {
-            let mut hasher = DefaultHasher::new();
-            (&model, part.get()).hash(&mut hasher);
-            (hasher.finish(), part.get())
-        };
-        let mut parts: Vec<_> = fields.iter().flat_map(split).map(hashed).collect();
+        let (seed, start) =
+            (xxh3_64(model.as_bytes()), |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr());
+        let messages = list.as_ref().map(|list| {
+            list.first()
+                .zip(list.last())
+                .map_or(&[][..], |(first, last)| &body[start(first)..start(last) + last.get().len()])
+        });
+        let all = fields.values().chain(list.iter().flatten()).map(|part| part.get());
+        let mut parts: Vec<_> = all.map(|part| (xxh3_64_with_seed(part.as_bytes(), seed), part)).collect();
         parts.sort_unstable_by_key(|(hash, _)| *hash);
-        Ok(Self { dialect, fields, parts, model })
+        Ok(Self { dialect, body, fields, messages, parts, model })
+    }
+
+    /// These fields and the messages, in pieces, so that the messages need not be copied.
+    fn with_messages(&self, fields: &BTreeMap<&str, &RawValue>) -> Vec<Bytes> {
+        let mut start = serde_json::to_vec(fields).expect("a map of JSON is JSON");
+        let Some(messages) = self.messages else { return vec![start.into()] };
+        start.pop();
+        start.extend(format!(",\"{}\":[", self.dialect.fields()[0]).bytes());
+        vec![start.into(), self.body.slice_ref(messages), Bytes::from_static(b"]}")]
     }
 
     fn value(&self, field: &str) -> Value {
@@ -94,13 +138,18 @@ impl<'a> Call<'a> {
             tools: Vec<Tool>,
         }
         let listed = self.fields.get("tools").and_then(|tools| serde_json::from_str::<Vec<Tool>>(tools.get()).ok());
-        let added = self.parts.iter().filter(|(_, part)| has(part, "\"additional_tools\""));
+        static ADDED: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"additional_tools\""));
+        let added = self
+            .parts
+            .iter()
+            .filter(|(_, part)| self.dialect == Dialect::Responses && ADDED.find(part.as_bytes()).is_some());
         let added = added.filter_map(|(_, part)| serde_json::from_str::<Tool>(part).ok()).flat_map(|item| item.tools);
         let mut kinds = listed.into_iter().flatten().chain(added).filter_map(|tool| tool.r#type);
         kinds.find(|kind| SERVER_TOOLS.iter().any(|start| kind.starts_with(start)))
     }
 
-    pub fn most_input(&self, history: &History) -> u64 {
+    /// In two parts: what an earlier call has shown, and the bound on the rest.
+    pub fn most_input(&self, history: &History) -> (u64, u64) {
         let alone = || self.parts.iter().map(|(_, part)| weight(part)).sum();
         let after = |(hashes, input): &(Vec<u64>, u64)| {
             let mut earlier = hashes.iter().peekable();
@@ -111,19 +160,27 @@ impl<'a> Call<'a> {
             let new: Vec<&str> = self.parts.iter().filter(|(hash, _)| is_new(hash)).map(|(_, part)| *part).collect();
             (new.iter().map(|part| part.len() as u64).sum::<u64>().saturating_add(*input), *input, new)
         };
-        let most = match history.0.iter().map(after).min_by_key(|(size, ..)| *size) {
-            _ if STORED_INPUT.iter().any(|field| !self.value(field).is_null()) => CONTEXT,
+        let (known, guessed) = match history.0.iter().map(after).min_by_key(|(size, ..)| *size) {
+            _ if STORED_INPUT.iter().any(|field| !self.value(field).is_null()) => (0, CONTEXT),
             // A reference loads a tool that the earlier call had, and was not charged for.
             Some((_, input, new)) if !new.iter().any(|part| has(part, "\"tool_reference\"")) => {
-                input.saturating_add(new.into_iter().map(weight).sum())
+                (input, new.into_iter().map(weight).sum())
             }
-            Some(_) | None => alone(),
+            Some(_) | None => (0, alone()),
         };
-        most.saturating_add(FRAMING).min(CONTEXT)
+        (known, (guessed + FRAMING).min(CONTEXT.saturating_sub(known).max(FRAMING)))
+    }
+
+    /// A request to count its input.
+    pub fn to_count(&self) -> Vec<Bytes> {
+        let counted = ["model", "system", "tools", "tool_choice", "thinking", "output_config"];
+        let fields =
+            self.fields.iter().map(|(name, value)| (&**name, *value)).filter(|(name, _)| counted.contains(name));
+        self.with_messages(&fields.collect())
     }
 
     /// At the standard price, and with at most this much output.
-    pub fn body(&self, output: u64) -> Vec<u8> {
+    pub fn body(&self, output: u64) -> Vec<Bytes> {
         let raw = |value: Value| serde_json::value::to_raw_value(&value).expect("a value is JSON");
         let (limit, mut thinking) = (raw(output.into()), self.value("thinking"));
         let mut fields: BTreeMap<&str, &RawValue> = self.fields.iter().map(|(name, value)| (&**name, *value)).collect();
@@ -135,11 +192,7 @@ impl<'a> Call<'a> {
             raw(thinking)
         });
         fields.extend(lowered.as_deref().map(|thinking| ("thinking", thinking)));
-        let mut body = Vec::with_capacity(
-            fields.iter().map(|(name, value)| name.len() + value.get().len() + 4).sum::<usize>() + 2,
-        );
-        serde_json::to_writer(&mut body, &fields).expect("a map of JSON is JSON");
-        body
+        self.with_messages(&fields)
     }
 }
 
@@ -172,7 +225,8 @@ mod tests {
     use super::*;
 
     fn most(body: Value, history: &History) -> u64 {
-        Call::parse(Dialect::Messages, body.to_string().as_bytes()).unwrap().most_input(history) - FRAMING
+        let (known, guessed) = Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().most_input(history);
+        known + guessed - FRAMING
     }
 
     #[test]
@@ -188,9 +242,10 @@ mod tests {
 
     #[test]
     fn the_body_is_bounded_and_at_the_standard_price() {
-        let body = json!({ "model": "m", "max_tokens": 9000, "speed": "fast", "thinking": { "budget_tokens": 8999 }, "x": [1] });
-        let sent = Call::parse(Dialect::Messages, body.to_string().as_bytes()).unwrap().body(4000);
-        let bounded = json!({ "model": "m", "max_tokens": 4000, "thinking": { "budget_tokens": 3999 }, "x": [1] });
+        let body = json!({ "model": "m", "max_tokens": 9000, "speed": "fast", "thinking": { "budget_tokens": 8999 }, "messages": [1, [2]] });
+        let sent = Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().body(4000).concat();
+        let bounded =
+            json!({ "model": "m", "max_tokens": 4000, "thinking": { "budget_tokens": 3999 }, "messages": [1, [2]] });
         assert_eq!(serde_json::from_slice::<Value>(&sent).unwrap(), bounded);
     }
 
@@ -204,7 +259,7 @@ mod tests {
             for messages in calls {
                 let (body, input) = (json!({ "model": "m", "messages": messages }), messages.concat().matches('a').count() as u64);
                 prop_assert!(most(body.clone(), &history) >= input);
-                history.add(Call::parse(Dialect::Messages, body.to_string().as_bytes()).unwrap().hashes(), input);
+                history.add(Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().hashes(), input);
                 prop_assert!(most(body, &history) <= input + 200);
             }
         }

@@ -25,9 +25,13 @@ impl Dialect {
     pub(super) fn is_billed(self, path: &str) -> Option<bool> {
         match (self, path) {
             (Self::Messages, "/v1/messages") | (Self::Responses, "/v1/responses") => Some(true),
-            (Self::Messages, "/v1/messages/count_tokens") => Some(false),
-            _ => None,
+            _ => (self.counter() == Some(path)).then_some(false),
         }
+    }
+
+    /// The path that counts a request's input.
+    pub(super) fn counter(self) -> Option<&'static str> {
+        (self == Self::Messages).then_some("/v1/messages/count_tokens")
     }
 
     pub(super) fn credential(self, key: &str, subscription: bool) -> (HeaderName, String) {

@@ -49,6 +49,14 @@ impl Flight {
         Self { relay: relay.clone(), price, aside, bounds, hashes, meter: None, may_cost: false }
     }
 
+    /// True once the reply has said all that bears on its cost.
+    fn read(&mut self, chunk: &[u8]) -> bool {
+        let Some(meter) = &mut self.meter else { return false };
+        let (had_output, is_over) = (meter.has_output(), meter.push(chunk));
+        self.relay.books().responses += u32::from(meter.has_output() && !had_output);
+        is_over
+    }
+
     fn cost(&self, price: &Price, usage: Option<&Usage>) -> Usd {
         let Some(usage) = usage else {
             return self.bounds.filter(|_| self.may_cost).map_or(Usd::ZERO, |bounds| bounds.worst);
@@ -65,8 +73,12 @@ impl Drop for Flight {
         self.aside.cost = self.price.map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
         let (mut books, tokens) = (self.relay.books(), usage.as_ref().map(|usage| usage.tokens).unwrap_or_default());
         (books.cost, books.tokens) = (books.cost + self.aside.cost, books.tokens + tokens);
+        if self.bounds.is_some() && usage.as_ref().is_none_or(|usage| !usage.is_whole) {
+            books.presumed = books.presumed + self.aside.cost;
+        }
+        books.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
         books.has_unpriced |= self.price.is_none() && self.may_cost;
-        if let Some(bounds) = self.bounds.filter(|_| usage.is_some()) {
+        if let Some(bounds) = self.bounds.filter(|_| tokens.all_input() > 0) {
             books.lacked = bounds.unshortened.filter(|_| tokens.output >= bounds.output);
             self.relay.history().add(std::mem::take(&mut self.hashes), tokens.all_input());
         }
@@ -81,7 +93,7 @@ pub fn metered(reply: reqwest::Response, mut flight: Option<Flight>) -> UnsyncBo
     flight.iter_mut().for_each(|flight| flight.meter = Some(Meter::new(flight.relay.terms.dialect, !is_json)));
     let next = async |(mut reply, mut flight): (reqwest::Response, Option<Flight>)| {
         let Some(chunk) = reply.chunk().await? else { return Ok(None) };
-        flight.take_if(|flight| flight.meter.as_mut().is_some_and(|meter| meter.push(&chunk)));
+        flight.take_if(|flight| flight.read(&chunk));
         Ok(Some((Frame::data(chunk), (reply, flight))))
     };
     StreamBody::new(futures_util::stream::try_unfold((reply, flight), next)).boxed_unsync()

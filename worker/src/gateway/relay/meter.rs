@@ -19,6 +19,9 @@ struct Seen {
     /// The output is counted; and nothing more will be.
     is_whole: bool,
     is_over: bool,
+    has_output: bool,
+    /// The vendor has said that the call failed, before any output.
+    was_turned_down: bool,
 }
 
 pub struct Usage {
@@ -45,11 +48,18 @@ impl Meter {
         self.seen.is_over
     }
 
+    pub fn has_output(&self) -> bool {
+        self.seen.has_output
+    }
+
     pub fn finish(&mut self) -> Option<Usage> {
         self.lines.finish(|line| match self.is_stream {
             true => self.seen.line(line),
             false => self.seen.is_whole = parse(line).is_some_and(|body| self.seen.add(&body["usage"])),
         });
+        if self.seen.was_turned_down {
+            self.seen.usage.entry("input_tokens").or_insert(0.into());
+        }
         let usage = Value::Object(
             Some(std::mem::take(&mut self.seen.usage)).filter(|usage| usage.contains_key("input_tokens"))?,
         );
@@ -58,18 +68,26 @@ impl Meter {
             tokens: self.dialect.tokens(&usage),
             written_for_an_hour: count("/cache_creation/ephemeral_1h_input_tokens"),
             searches: count("/server_tool_use/web_search_requests"),
-            is_whole: self.seen.is_whole,
+            is_whole: self.seen.is_whole || self.seen.was_turned_down,
         })
     }
 }
 
 impl Seen {
     fn line(&mut self, line: &[u8]) {
-        let matters = |data: &&[u8]| {
-            [&b"\"usage\""[..], b"message_stop"].iter().any(|word| memchr::memmem::find(data, word).is_some())
+        let has_a_word =
+            |data| [&b"\"usage\""[..], b"message_stop"].iter().any(|word| memchr::memmem::find(data, word).is_some());
+        let Some(event) =
+            line.strip_prefix(b"data:").filter(|data| !self.has_output || has_a_word(data)).and_then(parse)
+        else {
+            return;
         };
-        let Some(event) = line.strip_prefix(b"data:").filter(matters).and_then(parse) else { return };
-        match event["type"].as_str().unwrap_or("") {
+        let kind = event["type"].as_str().unwrap_or("");
+        self.has_output |=
+            ["content_block", "response.output", "response.reasoning"].iter().any(|start| kind.starts_with(start));
+        self.was_turned_down =
+            !self.has_output && (self.was_turned_down || ["error", "response.failed"].contains(&kind));
+        match kind {
             "message_start" => _ = self.add(&event["message"]["usage"]),
             "message_delta" => self.is_whole = self.add(&event["usage"]) && !event["delta"]["stop_reason"].is_null(),
             "message_stop" => self.is_over = true,

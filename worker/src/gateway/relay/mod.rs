@@ -7,6 +7,7 @@ mod flight;
 mod meter;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -14,8 +15,9 @@ use bytes::Bytes;
 use call::{Call, History};
 pub use dialect::Dialect;
 use flight::{Bounds, Flight};
-use hyper::body::Incoming;
-use hyper::header::{HeaderMap, HeaderValue, RETRY_AFTER};
+use http_body_util::StreamBody;
+use hyper::body::{Frame, Incoming};
+use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use laneway_proto::{Price, Tokens};
@@ -35,6 +37,8 @@ use crate::permits::Presence;
 const REQUEST_BYTES: usize = 64 << 20;
 /// When money is short a call's output is halved, down to this.
 const LEAST_OUTPUT: u64 = 4000;
+/// Before more input than this is reserved on a guess, the vendor is asked to count it.
+const GUESSED_INPUT: u64 = 150_000;
 /// A longer wait for money stops the attempt's timeouts.
 const BRIEF: Duration = Duration::from_millis(200);
 /// They concern one connection, or the key. Without `accept-encoding` the reply stays readable.
@@ -76,6 +80,12 @@ pub struct Books {
     pub calls: u32,
     pub tokens: Tokens,
     pub cost: Usd,
+    /// The part of that which is a worst case.
+    pub presumed: Usd,
+    /// The replies whose output has begun.
+    pub responses: u32,
+    /// The limit on the last call's output, if it reached that.
+    pub reached_output: Option<u64>,
     pub has_unpriced: bool,
     /// After one, every call is refused, since a refused sub-agent does not end its agent.
     pub refusal: Option<Refusal>,
@@ -132,8 +142,8 @@ impl Relay {
             );
         };
         let admitted = match read_body(body, REQUEST_BYTES).await {
-            Ok(body) if is_billed => self.admit(body).await,
-            Ok(body) => Ok((body, None)),
+            Ok(body) if is_billed => self.admit(&head, body).await,
+            Ok(body) => Ok((vec![body], None)),
             Err(cause) => Err(invalid(&cause)),
         };
         match admitted {
@@ -142,7 +152,7 @@ impl Relay {
         }
     }
 
-    async fn admit(self: &Arc<Self>, body: Bytes) -> Result<(Bytes, Option<Flight>), Box<Response>> {
+    async fn admit(self: &Arc<Self>, head: &Parts, body: Bytes) -> Result<(Vec<Bytes>, Option<Flight>), Box<Response>> {
         let (terms, call) = (&self.terms, Call::parse(self.terms.dialect, &body).map_err(|cause| invalid(&cause))?);
         self.books().calls += 1;
         let price = prices::find(&terms.prices, &call.model);
@@ -158,16 +168,50 @@ impl Relay {
             }
             let aside = self.errands.set_aside(terms.fence, Usd::ZERO);
             let flight = Flight::new(self, price, aside, None, Vec::new());
-            return Ok((body, Some(flight)));
+            return Ok((vec![body.clone()], Some(flight)));
         };
         let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
-        let (input, full) =
-            (call.most_input(&self.history()), call.asked_output().map_or(most, |asked| asked.min(most)));
+        let (full, (known, guessed)) =
+            (call.asked_output().map_or(most, |asked| asked.min(most)), call.most_input(&self.history()));
+        let counted = if guessed > GUESSED_INPUT && terms.capped { self.count(head, &call).await } else { None };
+        let input = counted.unwrap_or(u64::MAX).min(known.saturating_add(guessed));
         let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
         let worst = |output| prices::worst(&price, input, output, hourly);
         let (aside, output) = self.reserve(full, worst).await?;
         let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
-        Ok((call.body(output).into(), Some(Flight::new(self, Some(price), aside, Some(bounds), call.hashes()))))
+        Ok((call.body(output), Some(Flight::new(self, Some(price), aside, Some(bounds), call.hashes()))))
+    }
+
+    /// The vendor's count is free, and may be a little off.
+    async fn count(&self, head: &Parts, call: &Call<'_>) -> Option<u64> {
+        let request = self.request(head, self.terms.dialect.counter()?, call.to_count())?;
+        let reply = request.timeout(Duration::from_secs(30)).send().await.ok()?.error_for_status().ok()?;
+        let counted =
+            serde_json::from_slice::<serde_json::Value>(&reply.bytes().await.ok()?).ok()?["input_tokens"].as_u64()?;
+        Some(counted.saturating_add(counted / 10).saturating_add(2 * call::FRAMING))
+    }
+
+    /// `None` if the key cannot be a header.
+    fn request(&self, head: &Parts, path: &str, body: Vec<Bytes>) -> Option<reqwest::RequestBuilder> {
+        let Terms { dialect, url, key, subscription, .. } = &self.terms;
+        let (name, value) = dialect.credential(key.expose().trim(), *subscription);
+        let mut value = HeaderValue::try_from(value).ok()?;
+        value.set_sensitive(true);
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let url = [&dialect.base(url), path.trim_start_matches("/v1"), &query].concat();
+        let (length, frames) = (
+            body.iter().map(Bytes::len).sum::<usize>(),
+            body.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece))),
+        );
+        let body = reqwest::Body::wrap(StreamBody::new(futures_util::stream::iter(frames)));
+        Some(
+            self.client
+                .post(url)
+                .headers(passed(&head.headers))
+                .header(name, value)
+                .header(CONTENT_LENGTH, length)
+                .body(body),
+        )
     }
 
     /// Gives the most output that there is money for.
@@ -207,20 +251,14 @@ impl Relay {
         response.into()
     }
 
-    async fn forward(&self, head: &Parts, body: Bytes, mut flight: Option<Flight>) -> Response {
-        let Terms { dialect, url, key, subscription, .. } = &self.terms;
-        let path = head.uri.path_and_query().map_or("", |path| path.as_str()).trim_start_matches("/v1");
-        let (name, value) = dialect.credential(key.expose().trim(), *subscription);
-        let Ok(mut value) = HeaderValue::try_from(value) else {
+    async fn forward(&self, head: &Parts, body: Vec<Bytes>, mut flight: Option<Flight>) -> Response {
+        let Some(request) = self.request(head, head.uri.path(), body) else {
             return failure(
                 StatusCode::UNAUTHORIZED,
                 "authentication_error",
                 "the account's key is not one line of text",
             );
         };
-        value.set_sensitive(true);
-        let request =
-            self.client.post(dialect.base(url) + path).headers(passed(&head.headers)).header(name, value).body(body);
         flight.iter_mut().for_each(|flight| flight.may_cost = true);
         let reply = match request.send().await {
             Ok(reply) => reply,
