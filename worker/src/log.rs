@@ -11,13 +11,15 @@ use bytes::Bytes;
 use laneway_proto::{AttemptRef, LogPiece};
 use laneway_shared::limits::{LOG_SEGMENT, cut_log_segments};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tracing::Instrument;
 
 use crate::link::Bulk;
 
 /// Output is gathered for this long before it is sent.
 const GATHER: Duration = Duration::from_millis(100);
+/// Each piece on its way takes memory several times its size. Further ones wait on disk.
+static UPLOADS: Semaphore = Semaphore::const_new(8);
 
 #[derive(Clone, Copy, Default)]
 struct Written {
@@ -170,6 +172,8 @@ impl Sender {
     }
 
     async fn send(&mut self, length: u64, seal: bool) -> Result<(), String> {
+        // If the blob store is failing, each log must find that out in good time, since its result waits for it.
+        let _turn = tokio::time::timeout(Duration::from_secs(10), UPLOADS.acquire()).await;
         let (path, from) = (self.folder.join(self.segment.to_string()), self.have.min(length));
         let file = path.clone();
         let read = move || {

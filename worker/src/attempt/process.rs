@@ -190,7 +190,7 @@ impl<'a> Processes<'a> {
                 },
                 () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => agent.iter_mut().for_each(|agent| agent.look()),
                 _ = output.readable(), if open => {
-                    buffer.reserve(1 << 16);
+                    buffer.reserve(if is_agent { 1 << 14 } else { 1 << 16 });
                     match output.try_read_buf(&mut buffer) {
                         Ok(1..) => {
                             last_output = watch.elapsed(Instant::now());
