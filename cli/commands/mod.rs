@@ -64,7 +64,7 @@ pub enum Command {
     Watch(watch::Args),
     /// Show the fleet at a glance, or one batch
     Status(status::Args),
-    /// List every lane of a batch, with what the failed ones printed last
+    /// Report on a batch: what needs a person, every lane, the cost, and where the time went
     Report(report::Args),
     /// Say why lanes wait
     Why(why::Args),

@@ -1,21 +1,23 @@
 //! `laneway report`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::client::{Access, Client};
 use crate::global::Global;
-use crate::show::report::{Style, print};
+use crate::show::report::{Format, print_whole};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// As in nightly@3, or nightly for its latest run
     batch: String,
     /// How to lay it out
-    #[arg(long, default_value = "table", value_parser = ["table"])]
-    format: String,
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
 }
 
 pub async fn report(args: Args, global: &Global) -> Result<()> {
-    let mut client = Client::new(global, Access::Read)?;
-    print(&mut client, &args.batch, Style { json: global.json, whole: true, output: true }).await.map(drop)
+    if global.json && args.format != Format::Table {
+        bail!("--json is a format of its own; give it or --format, and not both");
+    }
+    print_whole(&mut Client::new(global, Access::Read)?, &args.batch, args.format, global.json).await
 }

@@ -81,7 +81,7 @@ pub fn lane(lane: &LaneView) -> Value {
         "output": serde_json::from_str::<Value>(&lane.output).ok(),
         "cached": false,
         "branch": null,
-        "pr": lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0),
+        "pr": super::pr(lane),
         "pr_url": null,
         "attempts": lane.attempts.iter().map(attempt).collect::<Value>(),
     });

@@ -25,13 +25,17 @@ use crate::out::{note, plain, say};
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let rows: Vec<[String; N]> = rows.into_iter().collect();
     let used: Vec<usize> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(used.iter().map(|&column| header[column]));
-    table.add_rows(rows.iter().map(|row| used.iter().map(|&column| plain(&clip(&row[column], 300)).into_owned())));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     if !rows.is_empty() {
-        say!("{}", table.trim_fmt());
+        grid(used.iter().map(|&at| header[at].into()), rows.iter().map(|row| used.iter().map(|&at| &row[at])));
     }
+}
+
+fn grid<'a>(header: impl Iterator<Item = String>, rows: impl IntoIterator<Item: IntoIterator<Item = &'a String>>) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| plain(&clip(cell, 300)).into_owned())));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    say!("{}", table.trim_fmt());
 }
 
 /// `3 succeeded, 1 failed`.
@@ -53,6 +57,11 @@ pub fn attempt_time(attempt: &Attempt, now: i64) -> Duration {
 /// The sum over all its attempts.
 pub fn lane_time(lane: &LaneView, now: i64) -> Duration {
     lane.attempts.iter().map(|attempt| attempt_time(attempt, now)).sum()
+}
+
+/// The latest pull request that it has named.
+pub fn pr(lane: &LaneView) -> Option<u64> {
+    lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0)
 }
 
 pub fn time_left(batch: &BatchView) -> Option<String> {

@@ -30,6 +30,7 @@ mod plan;
 mod processes;
 mod real_agents;
 mod relay;
+mod report;
 mod results;
 mod room;
 mod scale;

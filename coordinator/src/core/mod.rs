@@ -51,6 +51,7 @@ mod tests;
 mod turns;
 mod update;
 mod view;
+mod waits;
 mod windows;
 mod workers;
 
@@ -294,5 +295,8 @@ fn tick(state: &mut State, now: Now, out: &mut Effects) {
         drain::stop_overdue(state, now, out);
     }
     schedule::review(state, now, out);
+    waits::sample(state, now);
+    // Before a batch that has just finished can fold.
+    waits::save(state, now, out);
     history::tidy(state, now, out);
 }

@@ -50,6 +50,9 @@ pub struct State {
     pub(super) followers: Vec<Follower>,
     /// Something was freed or added since the last pass.
     pub(super) worth_a_pass: bool,
+    /// Batches whose sums of waiting time are ahead of the store, and since when.
+    pub(super) unsaved_waits: BTreeMap<BatchId, Boot>,
+    pub(super) last_sample: Boot,
     pub(super) loaded_at: Boot,
     pub(super) last_tick: Boot,
     pub(super) next_review: Boot,
@@ -81,6 +84,8 @@ impl State {
             kept_clear: BTreeMap::new(),
             followers: Vec::new(),
             worth_a_pass: true,
+            unsaved_waits: BTreeMap::new(),
+            last_sample: now.boot,
             loaded_at: now.boot,
             last_tick: now.boot,
             next_review: now.boot,

@@ -144,6 +144,7 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         settings: batch.header.settings.clone(),
         cost: ledger::batch_cost(state, batch).if_any(),
         reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0,
+        waited_us: batch.header.waited_us.clone(),
     }
 }
 
@@ -159,6 +160,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         now: now.wall.0,
         settings: folded.header().settings.clone(),
         cost: folded.record.cost,
+        waited_us: folded.header().waited_us.clone(),
         ..BatchView::default()
     }
 }

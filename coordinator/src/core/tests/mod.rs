@@ -11,3 +11,4 @@ mod night;
 mod order;
 mod reload;
 mod shares;
+mod waits;

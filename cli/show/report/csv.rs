@@ -1,0 +1,63 @@
+//! The report for a spreadsheet: a row for each lane. Columns are only ever added, at the end.
+
+use anyhow::Result;
+use laneway_shared::money::Usd;
+use laneway_shared::own_account;
+use laneway_shared::states::Word;
+
+use super::morning::Report;
+use crate::out::plain;
+use crate::show;
+
+const HEADER: [&str; 14] = [
+    "batch",
+    "lane",
+    "title",
+    "state",
+    "seconds",
+    "attempts",
+    "worker",
+    "account",
+    "cost_usd",
+    "notional_usd",
+    "pr",
+    "reason",
+    "note",
+    "command",
+];
+
+pub fn render(report: &Report) -> Result<Vec<u8>> {
+    let mut sheet = csv::Writer::from_writer(Vec::new());
+    sheet.write_record(HEADER)?;
+    for lane in &report.lanes {
+        let (last, cost) = (lane.attempts.last(), lane.cost.unwrap_or_default());
+        let row: [&str; HEADER.len()] = [
+            &report.batch.batch,
+            &lane.id,
+            &lane.title,
+            lane.state().word(),
+            &format!("{:.3}", show::lane_time(lane, report.batch.now).as_secs_f64()),
+            &last.map_or(0, |last| last.number).to_string(),
+            last.map_or("", |last| &last.worker),
+            last.map_or("", |last| own_account::short(&last.account)),
+            &Usd::of(cost).number(),
+            &Usd(cost.notional).number(),
+            &show::pr(lane).map(|pr| pr.to_string()).unwrap_or_default(),
+            lane.reason.as_ref().map_or("", |reason| &reason.code),
+            show::lane_note(lane),
+            &report.command(lane).unwrap_or_default(),
+        ];
+        sheet.write_record(row.map(cell))?;
+    }
+    Ok(sheet.into_inner()?)
+}
+
+/// An apostrophe keeps a spreadsheet from taking text for a formula. Some split cells at `;` whatever the file meant.
+fn cell(text: &str) -> String {
+    let inert = |part: &str| {
+        let is_formula =
+            part.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(['=', '+', '-', '@']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    plain(text).split(';').map(inert).collect::<Vec<_>>().join(";")
+}

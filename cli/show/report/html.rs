@@ -1,0 +1,56 @@
+//! The report as one page, which has no script and fetches nothing.
+
+use maud::{DOCTYPE, PreEscaped, html};
+
+use super::morning::Report;
+use super::plain_headline;
+use crate::out::{plain, plain_output};
+
+pub fn render(report: &Report) -> String {
+    let needs = report.needs();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (report.batch.batch) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { (report.batch.batch) }
+                p { (plain_headline(&report.batch)) }
+                @if !needs.is_empty() { h2 { "Needs a person" } }
+                @for need in &needs {
+                    article {
+                        h3 { (plain(&need.subject)) }
+                        @if !need.why.is_empty() { p { (plain_output(need.why)) } }
+                        @if let Some(output) = &need.output {
+                            details {
+                                summary { "What it printed last" }
+                                pre { (plain_output(output.last)) }
+                                p { "All of it: " code { (output.whole) } }
+                            }
+                        }
+                        @if let Some(command) = &need.command { p { "To go on: " code { (plain(command)) } } }
+                    }
+                }
+                @for table in report.tables() {
+                    h2 { (table.title) }
+                    div.scrolls tabindex="0" {
+                        table {
+                            thead { tr { @for name in &table.header { th scope="col" { (name) } } } }
+                            tbody {
+                                @for row in &table.rows {
+                                    tr { @for cell in row { td.long[cell.len() > 30] { (plain(cell)) } } }
+                                }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}

@@ -1,0 +1,157 @@
+//! The report on a batch: fetching it, and choosing its format.
+
+mod csv;
+mod html;
+mod junit;
+mod markdown;
+mod morning;
+mod table;
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use console::style;
+use laneway_proto::{BatchState, BatchView, LaneState, LaneView, LanesRequest};
+use laneway_shared::states::{Counts, is_failure};
+use laneway_shared::units::show_duration;
+use serde::Serialize;
+use serde_json::Value;
+
+use self::morning::Report;
+use super::{json, log};
+use crate::client::Client;
+use crate::failure::{self, Exit};
+use crate::out::{self, plain};
+
+/// A brief report lists this many lanes at most.
+pub const BRIEF: u32 = 50;
+/// Of how many failed lanes the last output is shown.
+const BRIEF_OUTPUTS: usize = 10;
+const WHOLE_OUTPUTS: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub json: bool,
+    /// Show what failed lanes printed last.
+    pub output: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Markdown,
+    Csv,
+    Html,
+    Junit,
+}
+
+pub fn exit_for(batch: &BatchView) -> Exit {
+    match batch.state() {
+        BatchState::Parked => Exit::Parked,
+        BatchState::Finished if Counts::from_wire(&batch.counts).all_satisfied() => Exit::Done,
+        BatchState::Finished | BatchState::Running => Exit::Unsatisfied,
+    }
+}
+
+/// In brief, unless it is JSON.
+pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<BatchView> {
+    let report = gather(client, batch, style.json, style.output).await?;
+    if style.json {
+        print_json(&report)
+    } else {
+        table::brief(&report)
+    }
+    Ok(report.batch)
+}
+
+pub async fn print_whole(client: &mut Client, batch: &str, format: Format, json: bool) -> Result<()> {
+    let report = gather(client, batch, true, format != Format::Csv).await?;
+    match format {
+        Format::Table if json => print_json(&report),
+        Format::Table => table::whole(&report),
+        Format::Markdown => out::write(markdown::render(&report).as_bytes()),
+        Format::Csv => out::write(&csv::render(&report)?),
+        Format::Html => out::write(html::render(&report).as_bytes()),
+        Format::Junit => out::write(&junit::render(&report)?),
+    }
+    Ok(())
+}
+
+async fn gather(client: &mut Client, batch: &str, whole: bool, with_output: bool) -> Result<Report> {
+    let (batch, lanes) = fetch(client, batch, whole).await?;
+    let mut outputs = HashMap::new();
+    let failed = lanes.iter().filter(|lane| with_output && is_failure(lane.state()));
+    for lane in failed.take(if whole { WHOLE_OUTPUTS } else { BRIEF_OUTPUTS }) {
+        match log::last_output(client, &batch.batch, lane).await {
+            Ok(output) => _ = outputs.insert(lane.id.clone(), output),
+            // The report matters more than the logs.
+            Err(error) => {
+                out::note!("warning: cannot read the failed lanes' output: {}", plain(&failure::message(&error)));
+                break;
+            }
+        }
+    }
+    Ok(Report { batch, lanes, outputs })
+}
+
+/// Of a large batch, a brief report has the lanes that most need a look.
+async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchView, Vec<LaneView>)> {
+    let limit = if whole { 0 } else { BRIEF };
+    let (mut batch, mut lanes) =
+        client.lanes(LanesRequest { batch: batch.into(), limit, ..Default::default() }).await?;
+    let counts = Counts::from_wire(&batch.counts);
+    if whole || counts.total() <= BRIEF {
+        // Lanes may have moved on between two pages.
+        let mut seen = Counts::default();
+        lanes.iter().for_each(|lane| seen[lane.state()] += 1);
+        batch.counts = seen.to_wire();
+        return Ok((batch, lanes));
+    }
+    lanes.clear();
+    for state in
+        [LaneState::Failed, LaneState::NeedsHuman, LaneState::Running].into_iter().filter(|&state| counts[state] > 0)
+    {
+        let request =
+            LanesRequest { batch: batch.batch.clone(), states: vec![state.into()], limit, ..Default::default() };
+        lanes.extend(client.lanes(request).await?.1);
+    }
+    lanes.truncate(BRIEF as usize);
+    Ok((batch, lanes))
+}
+
+fn print_json(Report { batch, lanes, outputs }: &Report) {
+    #[derive(Serialize)]
+    struct Object<'a> {
+        #[serde(flatten)]
+        batch: Value,
+        waited_seconds: Value,
+        lanes: json::Each<'a, LaneView>,
+    }
+    let lane = |lane: &LaneView| {
+        let mut value = json::lane(lane);
+        if let Some(output) = outputs.get(&lane.id) {
+            value["last_output"] = output.as_str().into();
+        }
+        value
+    };
+    let waited_seconds = batch.waited_us.iter().map(|(code, time)| (code, json::seconds(*time))).collect();
+    out::json(&Object { batch: json::batch(batch), waited_seconds, lanes: json::Each(lanes, &lane) });
+}
+
+/// For a file, which has no colours even when it is printed to a terminal.
+fn plain_headline(batch: &BatchView) -> String {
+    console::strip_ansi_codes(&headline(batch)).into_owned()
+}
+
+pub fn headline(batch: &BatchView) -> String {
+    let time = show_duration(super::batch_time(batch));
+    let state = match (batch.state(), exit_for(batch)) {
+        (BatchState::Finished, Exit::Done) => style(format!("finished in {time}")).green(),
+        (BatchState::Finished, _) => style(format!("finished in {time}")).red(),
+        (BatchState::Parked, _) => style("is parked".into()).yellow(),
+        (BatchState::Running, _) => style(format!("has been running for {time}")),
+    };
+    let left = super::time_left(batch).map(|left| format!("; {left}")).unwrap_or_default();
+    let cost = super::batch_cost(batch).map(|cost| format!("; {cost}")).unwrap_or_default();
+    format!("{} {state}: {}{cost}{left}", style(&batch.batch).bold(), super::counts(batch))
+}

@@ -1,0 +1,176 @@
+//! What the whole report says, apart from how each format lays it out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use laneway_proto::{BatchView, Cost, LaneState, LaneView};
+use laneway_shared::own_account;
+use laneway_shared::states::{Word, is_failure};
+use laneway_shared::text::count;
+use laneway_shared::units::show_duration;
+
+use crate::show;
+
+/// These do not park a lane, and yet no amount of waiting is sure to end them.
+const STUCK: [&str; 4] = ["no_worker", "no_agent", "account_out", "worker_lost"];
+
+pub struct Report {
+    pub batch: BatchView,
+    pub lanes: Vec<LaneView>,
+    /// What failed lanes printed last, by id.
+    pub outputs: HashMap<String, String>,
+}
+
+/// Something that needs a person.
+pub struct Need<'a> {
+    pub subject: String,
+    pub why: &'a str,
+    /// A reason has none, since its own words give the way out.
+    pub command: Option<String>,
+    pub output: Option<Output<'a>>,
+}
+
+pub struct Output<'a> {
+    pub last: &'a str,
+    /// The command that prints all of it.
+    pub whole: String,
+}
+
+/// Its cells may hold users' text as it came.
+pub struct Table {
+    pub title: &'static str,
+    pub header: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// Columns that are empty in every row are left out.
+    fn new<const N: usize>(title: &'static str, header: [&'static str; N], rows: Vec<[String; N]>) -> Self {
+        let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
+        fn keep<T>(cells: impl IntoIterator<Item = T>, used: &[bool]) -> Vec<T> {
+            cells.into_iter().zip(used).filter_map(|(cell, used)| used.then_some(cell)).collect()
+        }
+        Self { title, header: keep(header, &used), rows: rows.into_iter().map(|row| keep(row, &used)).collect() }
+    }
+}
+
+impl Report {
+    /// Questions come first, then what holds up the rest, then failures.
+    pub fn needs(&self) -> Vec<Need<'_>> {
+        let in_state = |state| self.lanes.iter().filter(move |lane| lane.state() == state);
+        let of_lane = |lane| self.need_of(lane);
+        let held_up = self.batch.waiting.iter().filter_map(|group| {
+            let reason = group.reason.as_ref().filter(|reason| group.parked || STUCK.contains(&&*reason.code))?;
+            let state = if group.parked { LaneState::Parked } else { LaneState::Waiting };
+            let subject = format!("{} {} ({})", count(group.lanes, "lane"), state.word(), reason.code);
+            Some(Need { subject, why: &reason.message, command: None, output: None })
+        });
+        in_state(LaneState::NeedsHuman)
+            .map(of_lane)
+            .chain(held_up)
+            .chain(in_state(LaneState::Failed).map(of_lane))
+            .collect()
+    }
+
+    fn need_of<'a>(&'a self, lane: &'a LaneView) -> Need<'a> {
+        let title = if lane.title.is_empty() { String::new() } else { format!(" ({})", lane.title) };
+        let verb = if lane.state() == LaneState::Failed { "failed" } else { "asks" };
+        Need {
+            subject: format!("{}{title} {verb}", lane.id),
+            why: &lane.detail,
+            command: self.command(lane),
+            output: self.output(lane),
+        }
+    }
+
+    pub fn output(&self, lane: &LaneView) -> Option<Output<'_>> {
+        let last = self.outputs.get(&lane.id).filter(|last| !last.is_empty())?;
+        Some(Output { last, whole: format!("laneway logs {}", self.address(lane)) })
+    }
+
+    /// What sets a failed lane going again.
+    pub fn command(&self, lane: &LaneView) -> Option<String> {
+        let is_agent = lane.attempts.last().is_some_and(|last| !last.agent.is_empty());
+        let answer = if is_agent && lane.state() == LaneState::NeedsHuman { "--message 'YOUR ANSWER' " } else { "" };
+        let then = match self.batch.origin.as_str() {
+            "" => String::new(),
+            origin => format!(" && laneway run {origin}"),
+        };
+        is_failure(lane.state()).then(|| format!("laneway retry {answer}{}{then}", self.address(lane)))
+    }
+
+    fn address(&self, lane: &LaneView) -> String {
+        let dashes = if [&self.batch.batch, &lane.id].iter().any(|word| word.starts_with('-')) { "-- " } else { "" };
+        format!("{dashes}{} {}", self.batch.batch, lane.id)
+    }
+
+    /// Those that have anything to say.
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        [self.lane_table(), self.cost_table(), self.time_table()].into_iter().filter(|table| !table.rows.is_empty())
+    }
+
+    pub fn lane_table(&self) -> Table {
+        let row = |lane: &LaneView| {
+            let last = lane.attempts.last();
+            [
+                lane.id.clone(),
+                lane.title.clone(),
+                lane.state().word().into(),
+                last.map(|_| show_duration(show::lane_time(lane, self.batch.now))).unwrap_or_default(),
+                last.filter(|last| last.number > 1).map(|last| last.number.to_string()).unwrap_or_default(),
+                last.map(|last| last.worker.clone()).unwrap_or_default(),
+                last.map(|last| own_account::short(&last.account).into()).unwrap_or_default(),
+                show::cost(lane.cost).unwrap_or_default(),
+                show::pr(lane).map(|pr| pr.to_string()).unwrap_or_default(),
+                show::lane_note(lane).into(),
+            ]
+        };
+        let header = ["Lane", "Title", "State", "Time", "Attempts", "Worker", "Account", "Cost", "PR", "Note"];
+        Table::new("Lanes", header, self.lanes.iter().map(row).collect())
+    }
+
+    fn cost_table(&self) -> Table {
+        let mut accounts: BTreeMap<&str, (usize, Cost)> = BTreeMap::new();
+        for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
+            let (attempts, cost) = accounts.entry(&attempt.account).or_default();
+            (*attempts, *cost) = (*attempts + 1, *cost + attempt.cost.unwrap_or_default());
+        }
+        let row = |(account, (attempts, cost)): (&str, (usize, Cost))| {
+            let name = if account.is_empty() { "(none)" } else { account };
+            Some([name.into(), attempts.to_string(), show::cost(Some(cost))?])
+        };
+        Table::new("Cost by account", ["Account", "Attempts", "Cost"], accounts.into_iter().filter_map(row).collect())
+    }
+
+    fn time_table(&self) -> Table {
+        let mut times: BTreeMap<(&str, &str), Duration> = BTreeMap::new();
+        let mut add = |what, time| {
+            let sum = times.entry(what).or_default();
+            *sum = sum.saturating_add(time);
+        };
+        for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
+            if attempt.phases.is_empty() {
+                add(("running", "work"), show::attempt_time(attempt, self.batch.now));
+            }
+            for (phase, time) in &attempt.phases {
+                let what =
+                    phase.strip_suffix("_wait").map_or(("running", &**phase), |permit| ("queued for a permit", permit));
+                add(what, Duration::from_micros(*time));
+            }
+        }
+        for (code, time) in &self.batch.waited_us {
+            add(("waiting to start", code), Duration::from_micros(*time));
+        }
+        let total: f64 = times.values().map(Duration::as_secs_f64).sum();
+        let mut times: Vec<_> = times.into_iter().filter(|(_, time)| !time.is_zero()).collect();
+        times.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+        let row = |((doing, what), time): ((&str, &str), Duration)| {
+            [doing.into(), what.into(), show_duration(time), format!("{:.0}%", 100.0 * time.as_secs_f64() / total)]
+        };
+        Table::new(
+            "Time, summed over the lanes",
+            ["Lanes were", "On", "Time", "Share"],
+            times.into_iter().map(row).collect(),
+        )
+    }
+}

@@ -1,0 +1,73 @@
+//! The report for a terminal: whole, or in brief at the end of a run.
+
+use console::style;
+use laneway_proto::{BatchState, Waiting};
+use laneway_shared::states::{Counts, LANE_STATES, is_failure, is_satisfied};
+use laneway_shared::text::count;
+
+use super::headline;
+use super::morning::{Report, Table};
+use crate::out::{plain, say};
+use crate::show::{self, log};
+
+pub fn whole(report: &Report) {
+    let needs = report.needs();
+    if !needs.is_empty() {
+        say!("{}", style("Needs a person").bold());
+    }
+    for need in needs {
+        let colon = if need.why.is_empty() { "" } else { ": " };
+        say!("  {}{colon}{}", style(plain(&need.subject)).red().bold(), plain(need.why));
+        if let Some(output) = need.output {
+            say!("{}    all of it: {}", log::marked("    | ", output.last), output.whole);
+        }
+        need.command.iter().for_each(|command| say!("    to go on:  {}", plain(command)));
+        say!("");
+    }
+    for table in report.tables() {
+        say!("{}", style(table.title).bold());
+        print(&table);
+    }
+    sum_up(report);
+}
+
+pub fn brief(report: &Report) {
+    print(&report.lane_table());
+    for (lane, output) in report.lanes.iter().filter_map(|lane| Some((lane, report.output(lane)?))) {
+        say!("{} printed last (all of it: {}):", style(&lane.id).red().bold(), output.whole);
+        say!("{}", log::marked("  | ", output.last));
+    }
+    sum_up(report);
+}
+
+fn print(table: &Table) {
+    if !table.rows.is_empty() {
+        show::grid(table.header.iter().map(|name| name.to_uppercase()), &table.rows);
+        say!("");
+    }
+}
+
+fn sum_up(Report { batch, lanes, outputs }: &Report) {
+    let (name, counts) = (&batch.batch, Counts::from_wire(&batch.counts));
+    let unshown = (counts.those(is_failure) as usize).saturating_sub(outputs.len());
+    if unshown > 0 && !outputs.is_empty() {
+        say!("The output of {} is not shown; `laneway logs {name} LANE` prints any.\n", count(unshown, "more lane"));
+    }
+    lanes.iter().filter_map(show::oversized_warning).take(10).for_each(|warning| say!("{warning}"));
+    say!("{}", headline(batch));
+    show::waiting(batch).for_each(|(_, line)| say!("  {line}"));
+    if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
+        say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
+    }
+    let is_paused = |waiting: &Waiting| waiting.reason.as_ref().is_some_and(|reason| reason.code == "paused");
+    if batch.state() == BatchState::Parked && !batch.origin.is_empty() && !batch.waiting.iter().any(is_paused) {
+        say!("  then `laneway run {}` goes on", plain(&batch.origin));
+    }
+    let unsatisfied = LANE_STATES.into_iter().any(|state| !is_satisfied(state) && counts[state] > 0);
+    if batch.state() == BatchState::Finished && unsatisfied {
+        match batch.origin.as_str() {
+            "" => say!("  `laneway retry {name} --failed` runs what is not satisfied"),
+            origin => say!("  `laneway run {} --resume` runs what is not satisfied", plain(origin)),
+        }
+    }
+}

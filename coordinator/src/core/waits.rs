@@ -1,0 +1,47 @@
+//! Adds up how long a batch's lanes have waited, for each reason.
+//!
+//! It samples, because a reason is worked out when it is asked for, and following each change would cost what waits.
+
+use std::time::Duration;
+
+use laneway_proto::BatchState;
+use laneway_shared::reason::Reason;
+use laneway_shared::time::{Now, Wall, micros};
+
+use super::{Duty, Effects, State, view};
+
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+/// A failover forgets no more than this.
+const SAVE_EVERY: Duration = Duration::from_secs(60);
+
+pub fn sample(state: &mut State, now: Now) {
+    if now.boot - state.last_sample < SAMPLE_EVERY || !state.writable || state.config.duty == Duty::Errand {
+        return;
+    }
+    // Time in which the leader itself stood still is no reason's.
+    let step = (now.boot - std::mem::replace(&mut state.last_sample, now.boot)).min(2 * SAMPLE_EVERY);
+    let running = state.batches.values().filter(|batch| batch.state() == BatchState::Running);
+    let samples: Vec<_> = running.map(|batch| (batch.id(), view::waiting(state, batch, now))).collect();
+    for (id, waiting) in samples {
+        for (reason, lanes, _) in waiting.into_iter().filter(|(reason, ..)| *reason != Reason::Dependencies) {
+            let header = &mut state.batch_mut(id).header;
+            let step = micros(step.min(now.wall - Wall(header.submitted_at)));
+            let sum = header.waited_us.entry(reason.code().into()).or_default();
+            *sum = sum.saturating_add(step.saturating_mul(lanes.into()));
+            state.unsaved_waits.entry(id).or_insert(now.boot);
+        }
+    }
+}
+
+/// A batch that has stopped running is saved at once, since its `run` may be about to exit.
+pub fn save(state: &mut State, now: Now, out: &mut Effects) {
+    state.unsaved_waits.retain(|id, since| {
+        let Some(batch) = state.batches.get_mut(id) else { return false };
+        let is_due = batch.state() != BatchState::Running || now.boot - *since >= SAVE_EVERY;
+        if is_due {
+            batch.put_header(now, out);
+            out.end_transition();
+        }
+        !is_due
+    });
+}
