@@ -1,17 +1,19 @@
 //! The fields of the batch itself. Their types and comments are also its JSON Schema.
 
+use std::path::Path;
 use std::time::Duration;
 
 use jiff::civil::{DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
 use laneway_coordinator::core::MAINTENANCE;
-use laneway_proto::{BatchSettings, Breaker, Continue, Maintenance};
+use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Maintenance, Repo, Webhook};
 use laneway_shared::money::Usd;
 use laneway_shared::time::{Wall, micros};
 use laneway_shared::units::{WHOLE, parse_duration};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;
+use super::repo::{self, DriftFields, NotifyFields, OrUrl, RepoFields};
 use crate::yaml::{Fault, Field, Node, Text, Value, choose, unknown};
 
 /// A batch of lanes for Laneway.
@@ -39,6 +41,15 @@ pub struct BatchFields {
     /// How many of its starts go to lanes of `class: maintenance`. Default: `off`, when those are like any other.
     #[schemars(with = "Option<OrOff<MaintenanceFields>>")]
     pub maintenance: Option<Maintenance>,
+    /// The repository in which each lane gets a worktree.
+    #[schemars(with = "Option<OrUrl<RepoFields>>")]
+    pub repo: Option<Repo>,
+    /// How much a milestone branch may grow before its packages are flagged. Default: `off`.
+    #[schemars(with = "Option<OrOff<DriftFields>>")]
+    pub drift: Option<Drift>,
+    /// A webhook that is called when the batch ends or is parked.
+    #[schemars(with = "Option<OrUrl<NotifyFields>>")]
+    pub notify: Option<Webhook>,
     /// Fields for every lane. A lane's own field wins, and `env` is merged name by name.
     pub defaults: Option<LaneFields>,
     /// The lanes, by id: letters, digits and `_ . -`.
@@ -91,25 +102,16 @@ pub const CONTINUE: [(&str, Continue); 3] =
     [("deps-ok", Continue::DepsOk), ("never", Continue::Never), ("always", Continue::Always)];
 
 impl BatchFields {
-    pub fn read(root: &Node) -> Result<Self, Fault> {
+    pub fn read(root: &Node, folder: &Path) -> Result<Self, Fault> {
         if root.is_null() {
             return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
         }
         let (mut batch, mut lanes_at) = (Self::default(), root.span);
         for (key, node) in root.entries("the batch", "field")? {
-            let field = Field { key, node };
-            match &**key {
-                "name" => batch.name = field.id()?,
-                "owner" => batch.owner = field.id()?,
-                "parallel" => batch.parallel = field.whole_number(1, u32::MAX)?,
-                "continue" => batch.after_failure = field.parse(|word| choose(word, &CONTINUE))?,
-                "budget" => batch.budget = Some(budget(field)?),
-                "deadline" => batch.deadline = field.parse(Deadline::parse)?,
-                "breaker" => batch.breaker = breaker(field)?,
-                "maintenance" => batch.maintenance = maintenance(field)?,
-                "defaults" => batch.defaults = Some(LaneFields::read(node, "`defaults`")?),
-                "lanes" => (batch.lanes, lanes_at) = (node.entries("`lanes`", "id")?.to_vec(), key.span),
-                _ => return Err(unknown::<Self>(key, "the batch")),
+            if &**key == "lanes" {
+                (batch.lanes, lanes_at) = (node.entries("`lanes`", "id")?.to_vec(), key.span);
+            } else if !batch.take(Field { key, node }, folder)? {
+                return Err(unknown::<Self>(key, "the batch"));
             }
         }
         if batch.lanes.is_empty() {
@@ -118,6 +120,26 @@ impl BatchFields {
                 .hint("give `lanes`, such as `hello: { run: echo hello }`"));
         }
         Ok(batch)
+    }
+
+    /// False if it is none of the fields that come before `lanes`.
+    pub fn take(&mut self, field: Field<'_>, folder: &Path) -> Result<bool, Fault> {
+        match &**field.key {
+            "name" => self.name = field.id()?,
+            "owner" => self.owner = field.id()?,
+            "parallel" => self.parallel = field.whole_number(1, u32::MAX)?,
+            "continue" => self.after_failure = field.parse(|word| choose(word, &CONTINUE))?,
+            "budget" => self.budget = Some(budget(field)?),
+            "deadline" => self.deadline = field.parse(Deadline::parse)?,
+            "breaker" => self.breaker = breaker(field)?,
+            "maintenance" => self.maintenance = maintenance(field)?,
+            "defaults" => self.defaults = Some(LaneFields::read(field.node, "`defaults`")?),
+            "repo" => self.repo = repo::read_repo(field, folder)?,
+            "drift" => self.drift = repo::read_drift(field)?,
+            "notify" => self.notify = repo::read_notify(field)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     pub fn settings(&self, stem: String) -> BatchSettings {
@@ -129,6 +151,9 @@ impl BatchFields {
             budget: self.budget.as_ref().and_then(|budget| budget.usd).map(|usd| usd.0),
             breaker: self.breaker,
             maintenance: self.maintenance,
+            repo: self.repo.clone().map(Box::new),
+            drift: self.drift,
+            notify: self.notify.clone(),
             ..BatchSettings::default()
         };
         self.deadline.into_iter().for_each(|deadline| deadline.put_in(&mut settings));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
-use laneway_proto::{AddedLane, Isolate, LaneSpec};
+use laneway_proto::{AddedLane, Isolate, LaneSpec, Repo};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::{check_id, to_id};
 use laneway_shared::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
@@ -20,7 +20,12 @@ pub type Names = HashMap<String, Range<u32>>;
 
 type Axes = [(Text, Vec<Text>)];
 
-pub fn expand(entries: &[(Text, Node)], defaults: &LaneFields, folder: &Path) -> Result<(Vec<LaneSpec>, Names), Fault> {
+pub fn expand(
+    entries: &[(Text, Node)],
+    defaults: &LaneFields,
+    folder: &Path,
+    repo: Option<&Repo>,
+) -> Result<(Vec<LaneSpec>, Names), Fault> {
     let read = |(id, node): &(Text, Node)| LaneFields::read(node, &format!("lane `{id}`"));
     let matrix_of = |entry: &(Text, Node)| match &entry.1.value {
         Value::Map(fields) if fields.iter().any(|(key, _)| &**key == "matrix") => {
@@ -43,7 +48,8 @@ pub fn expand(entries: &[(Text, Node)], defaults: &LaneFields, folder: &Path) ->
     for entry in entries {
         name_lanes(&entry.0, &matrix_of(entry)?, &mut names, &mut ids)?;
     }
-    let (mut lanes, mut bytes, base) = (Vec::with_capacity(count), 0, LaneSpec::default());
+    let (mut lanes, mut bytes, base) =
+        (Vec::with_capacity(count), 0, LaneSpec { worktree: repo.is_some(), ..LaneSpec::default() });
     for entry in entries {
         let own = read(entry)?;
         let (inherits_needs, fields) = (own.needs.is_none(), &own.or(defaults));
@@ -53,6 +59,8 @@ pub fn expand(entries: &[(Text, Node)], defaults: &LaneFields, folder: &Path) ->
             let values = combination(axes, number);
             let mut lane = maker.make(std::mem::take(&mut ids[lanes.len()]), &values)?;
             lane.needs = needs(&maker, &lane.id, &values, &names, inherits_needs)?;
+            super::repo::check(&lane, repo)
+                .map_err(|words| entry.0.span.fault(format!("lane `{}` {words}", lane.id)))?;
             bytes += lane.encoded_len() + 4;
             check_size(&lane, bytes, entry.0.span)?;
             lanes.push(lane);
@@ -134,7 +142,7 @@ pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<A
     Ok(lanes)
 }
 
-/// A lane must not get out of its sandbox, or past its `tools`, by way of the lanes that it adds.
+/// A lane must not get out of its sandbox, past its `tools`, or past review, by way of the lanes that it adds.
 fn check_reach(entry: &Text, node: &Node, fields: &LaneFields, parent: &LaneSpec) -> Result<(), Fault> {
     const HARMLESS: [&str; 9] =
         ["prompt", "title", "needs", "matrix", "priority", "estimate", "class", "retries", "timeout"];
@@ -150,6 +158,9 @@ fn check_reach(entry: &Text, node: &Node, fields: &LaneFields, parent: &LaneSpec
         None if fields.agent.names_a_file() => {
             Err(entry.span.fault(format!("lane `{entry}` names a file; give its text instead")))
         }
+        None if fields.land > Some(parent.land()) || fields.base.is_some() => Err(entry
+            .span
+            .fault(format!("lane `{entry}` sets a `base`, or a `land` that goes further than this lane's"))),
         None => Ok(()),
     }
 }

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use laneway_proto::{Amount, Isolate, OnLost};
+use laneway_proto::{Amount, Isolate, Land, OnLost};
 use laneway_shared::money::Usd;
 use laneway_shared::units::{parse_amount, parse_cpus, parse_duration, parse_size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::agent::AgentFields;
+use super::batch::parse_switch;
+use super::repo::LAND;
 use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose, unknown};
 
 #[derive(Clone, Default, JsonSchema)]
@@ -29,7 +31,8 @@ pub struct LaneFields {
     /// Variables, over the worker's own environment.
     #[schemars(with = "Option<std::collections::BTreeMap<String, Option<Text>>>")]
     pub env: Option<Vec<(Text, Text)>>,
-    /// Where it runs, relative to the batch file. Default: that file's folder under `run`, a scratch folder under `submit`.
+    /// Where it runs, relative to the batch file. Default: a worktree with `repo`; else that file's folder under `run`,
+    /// and a scratch folder under `submit`.
     pub dir: Option<Text>,
     /// 0 (first) to 4. Default 2.
     #[schemars(range(max = 4))]
@@ -95,6 +98,16 @@ pub struct LaneFields {
     /// With `bwrap`, it can write only its workspace, and cannot read its worker's state, keys or processes.
     #[schemars(with = "Option<String>", extend("enum" = ISOLATE.map(|(word, _)| word)))]
     pub isolate: Option<Isolate>,
+    /// The number of the issue that its pull request closes.
+    #[schemars(with = "Option<Text>")]
+    pub issue: Option<Text>,
+    /// How far its work goes. Default: `branch` for an agent with `repo`, else `none`.
+    #[schemars(with = "Option<String>", extend("enum" = LAND.map(|(word, _)| word)))]
+    pub land: Option<Land>,
+    /// The branch that it starts from and lands on. Default: that of `repo`.
+    pub base: Option<Text>,
+    /// With `false`, it starts without its dependencies' unmerged work.
+    pub stack: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, JsonSchema)]
@@ -178,6 +191,10 @@ impl LaneFields {
                 "evidence" => lane.evidence = Some(field.list()?),
                 "database" => lane.database = field.text()?,
                 "isolate" => lane.isolate = field.parse(|word| choose(word, &ISOLATE))?,
+                "issue" => lane.issue = field.text()?,
+                "land" => lane.land = field.parse(|word| choose(word, &LAND))?,
+                "base" => lane.base = field.text()?,
+                "stack" => lane.stack = field.parse(parse_switch)?,
                 _ if lane.agent.read(field)? => {}
                 _ => return Err(unknown::<Self>(key, what)),
             }
@@ -203,6 +220,10 @@ impl LaneFields {
             evidence: self.evidence.or_else(|| defaults.evidence.as_ref().map(inherited)),
             database: self.database.or_else(|| defaults.database.clone()),
             isolate: self.isolate.or(defaults.isolate),
+            issue: self.issue.or_else(|| defaults.issue.clone()),
+            land: self.land.or(defaults.land),
+            base: self.base.or_else(|| defaults.base.clone()),
+            stack: self.stack.or(defaults.stack),
             run: self.run.or_else(|| defaults.run.clone().filter(|_| self.agent.agent.is_none())),
             agent: self.agent.or(&defaults.agent),
             shell: self.shell.or_else(|| defaults.shell.clone()),

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use laneway_proto::LaneSpec;
+use laneway_proto::{Land, LaneSpec};
 use laneway_shared::limits::{ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, TITLE_BYTES};
+use laneway_shared::repo::check_branch;
 use laneway_shared::time::micros;
 use prost::Message;
 
@@ -44,7 +45,16 @@ impl Maker<'_> {
             |own: u64, agents| if own == 0 && agent.is_some() && base.agent.is_none() { micros(agents) } else { own };
         let mut evidence = list(&fields.evidence, &base.evidence)?;
         evidence.retain(|it| fields.evidence.is_some() || agent.is_some() || !it.starts_with("mcp:"));
+        let worktree = base.worktree && fields.dir.is_none();
+        // A lane that another has added lands as that one does.
+        let usual_land = if base.id.is_empty() && agent.is_some() { Land::Branch } else { base.land() };
+        let branch = |name: &str| check_branch(name).map(|()| name.to_owned());
         let lane = LaneSpec {
+            worktree,
+            land: fields.land.unwrap_or(if worktree { usual_land } else { Land::None }).into(),
+            base: parsed("base", &fields.base, values, branch)?.unwrap_or_else(|| base.base.clone()),
+            unstacked: fields.stack.map_or(base.unstacked, |stack| !stack),
+            issue: parsed("issue", &fields.issue, values, issue_number)?.unwrap_or(0),
             argv: if agent.is_some() { Vec::new() } else { command(&fields.run, &base.argv)? },
             done_if: command(&fields.done_if, &[])?,
             setup: command(&fields.setup, &base.setup)?,
@@ -113,6 +123,22 @@ impl Maker<'_> {
         ];
         faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, words)| Err(fault(words)))
     }
+}
+
+fn parsed<T>(
+    name: &str,
+    text: &Option<Text>,
+    values: &Values<'_>,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, Fault> {
+    let parse =
+        |text: &Text| parse(&fill(text, values)?).map_err(|cause| text.span.fault(format!("`{name}: {text}` {cause}")));
+    text.as_ref().map(parse).transpose()
+}
+
+fn issue_number(text: &str) -> Result<u64, String> {
+    let number = text.trim().trim_start_matches('#').parse().ok().filter(|number| *number > 0);
+    number.ok_or_else(|| "is not the number of an issue".into())
 }
 
 /// Sorted, so that lanes which ask for the same have one shape.

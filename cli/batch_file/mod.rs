@@ -6,6 +6,7 @@ mod expand;
 mod fields;
 mod lane;
 mod mcp;
+mod repo;
 mod script;
 mod template;
 #[cfg(test)]
@@ -15,12 +16,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub use batch::{Deadline, parse_share, parse_span, parse_switch};
+pub use batch::{BatchFields, Deadline, parse_share, parse_span, parse_switch};
+pub use fields::LaneFields;
 pub use lane::resolve;
 use laneway_coordinator::core::{Fleet, Plan};
 use laneway_proto::{AddedLane, BatchSettings, Continue, LaneSpec};
 use laneway_shared::ids::{check_id, to_id, user_name};
+use laneway_shared::repo::check_branch;
 use laneway_shared::text::did_you_mean;
+pub use repo::LAND;
 pub use script::shell_word;
 
 use crate::input;
@@ -44,6 +48,9 @@ pub struct Overrides {
     /// The most lanes of this batch that run at once
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub parallel: Option<u32>,
+    /// Start every lane from the commit that this branch, tag or commit stands for now
+    #[arg(long = "ref", value_name = "REF", value_parser = |name: &str| check_branch(name).map(|()| name.to_owned()))]
+    pub pin: Option<String>,
 }
 
 pub struct BatchFile {
@@ -62,7 +69,21 @@ impl BatchFile {
 
     pub fn check_against(&self, fleet: &Fleet) -> Result<()> {
         let owner = Some(self.settings.owner.clone()).filter(|owner| !owner.is_empty()).unwrap_or_else(user_name);
-        fleet.check_use(&owner, &self.plan()?).map_err(anyhow::Error::msg)
+        fleet
+            .check_use(&owner, &self.plan()?)
+            .and(fleet.check_settings(&owner, &self.settings))
+            .map_err(anyhow::Error::msg)
+    }
+
+    /// What is allowed, and most likely not meant.
+    pub fn warnings(&self) -> Vec<String> {
+        repo::edges_across_bases(&self.lanes, self.settings.repo.as_deref())
+    }
+
+    /// Just before it is sent to be run.
+    pub fn make_ready(&mut self) -> Result<()> {
+        crate::out::warn(&self.warnings());
+        self.settings.repo.as_deref_mut().map_or(Ok(()), repo::pin)
     }
 }
 
@@ -88,7 +109,7 @@ pub fn read(file: &Path, overrides: &Overrides) -> Result<BatchFile> {
     Ok(BatchFile { settings, lanes, path, folder })
 }
 
-fn parse(
+pub fn parse(
     text: &str,
     file: &str,
     name: String,
@@ -96,12 +117,15 @@ fn parse(
     overrides: &Overrides,
 ) -> Result<(BatchSettings, Vec<LaneSpec>)> {
     let (mut settings, (lanes, names)) = yaml::read(text, file, |root| {
-        let mut batch = batch::BatchFields::read(root)?;
+        let mut batch = batch::BatchFields::read(root, folder)?;
         let mut defaults = batch.defaults.take().unwrap_or_default();
         defaults.timeout = overrides.timeout.or(defaults.timeout);
         defaults.retries = overrides.retries.or(defaults.retries);
-        Ok((batch.settings(name), expand::expand(&batch.lanes, &defaults, folder)?))
+        Ok((batch.settings(name), expand::expand(&batch.lanes, &defaults, folder, batch.repo.as_ref())?))
     })?;
+    if let Some(name) = &overrides.pin {
+        settings.repo.as_mut().context("--ref needs a `repo`, and the batch has none")?.r#ref.clone_from(name);
+    }
     settings.parallel = overrides.parallel.unwrap_or(settings.parallel);
     settings.after_failure = overrides.after_failure.map_or(settings.after_failure, Into::into);
     Ok((settings, if overrides.only.is_empty() { lanes } else { keep_only(lanes, &names, &overrides.only)? }))

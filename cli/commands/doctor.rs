@@ -48,7 +48,7 @@ pub async fn doctor(global: &Global) -> Result<()> {
     }
     findings.push(match first_line("git", &["--version"]).await {
         Ok(version) => fine("git", version),
-        Err(cause) => warning("git", cause, "install git, which agents use in a repository"),
+        Err(cause) => warning("git", cause, "install git, which a batch with a `repo` needs"),
     });
     findings.extend([sandbox().await, cgroups()]);
     findings.extend(store_and_clocks(global).await);

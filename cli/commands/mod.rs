@@ -184,7 +184,7 @@ impl Command {
             Self::Handover => handover::handover(global).await?,
             Self::Backup(args) => backup::backup(args, global).await?,
             Self::Restore(args) => restore::restore(args, global).await?,
-            Self::Import(format) => import::import(format, global)?,
+            Self::Import(format) => import::import(format, global).await?,
             Self::Demo(demo) => demo::demo(demo, global).await?,
             Self::Schema { fleet: false } => out::say!("{:#}", batch_file::schema().as_value()),
             Self::Schema { fleet: true } => out::say!("{:#}", fleet_file::schema().as_value()),

@@ -46,6 +46,7 @@ pub struct Args {
 pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let mut file = batch_file::read(&args.file, &args.overrides)?;
     file.settings.name = args.name.unwrap_or(file.settings.name);
+    file.make_ready()?;
     let mut client = Client::new(global, Access::Live)?;
     let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;
     let own_key = args.key.is_some();

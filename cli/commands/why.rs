@@ -14,7 +14,7 @@ use crate::out::{self, plain, say};
 use crate::show::report::{BRIEF, headline};
 use crate::show::{self, json};
 
-const STEPS: [&str; 5] = ["done_if", "setup", "work", "verify", "after"];
+const STEPS: [&str; 7] = ["done_if", "workspace", "setup", "work", "verify", "land", "after"];
 const HELD_UP: [LaneState; 2] = [LaneState::Waiting, LaneState::Parked];
 
 #[derive(clap::Args)]
@@ -102,6 +102,10 @@ fn explain(batch: &BatchView, lane: &LaneView) {
             say!("    tokens: {input} in, {output} out, {cache_read} read from the cache, {cache_write} written to it");
         }
     }
+    if let Some(landed) = show::landed(lane) {
+        say!("  {} {}", plain(&laneway_shared::repo::show_landed(landed)), plain(show::link(landed)));
+    }
+    show::saved(lane).iter().for_each(|saved| say!("  its unlanded work is {}", plain(saved)));
     if !lane.output.is_empty() {
         say!("  output: {}", plain(&lane.output));
     }

@@ -16,7 +16,12 @@ pub fn hold_end(hold: &HoldView, now: i64) -> String {
 }
 
 pub fn agents(worker: &WorkerView) -> Vec<&str> {
-    worker.offers.iter().map(|offer| &*offer.program).filter(|program| *program != "bwrap").collect()
+    worker
+        .offers
+        .iter()
+        .map(|offer| &*offer.program)
+        .filter(|program| laneway_worker::agents::find(program).is_some())
+        .collect()
 }
 
 pub fn accounts(view: &FleetView) {

@@ -64,12 +64,20 @@ fn attempt(attempt: &Attempt) -> Value {
         "detail": text(&attempt.detail),
         "log_bytes": attempt.log_bytes,
         "oversized": attempt.oversized,
+        "saved": saved(attempt),
         "phases": attempt.phases.iter().map(|(phase, time)| (phase.clone(), seconds(*time).into())).collect::<Map<_, _>>(),
     });
     with_cost(object, "cost_usd", attempt.cost)
 }
 
+fn saved(attempt: &Attempt) -> Option<Value> {
+    let saved = attempt.saved.as_ref()?;
+    let worker = text(&saved.place).map(|_| &attempt.worker);
+    Some(json!({ "branch": text(&saved.branch), "path": text(&saved.place), "worker": worker }))
+}
+
 pub fn lane(lane: &LaneView) -> Value {
+    let landed = super::landed(lane);
     let object = json!({
         "id": lane.id,
         "title": text(&lane.title),
@@ -80,9 +88,14 @@ pub fn lane(lane: &LaneView) -> Value {
         "doing": text(&lane.doing),
         "output": serde_json::from_str::<Value>(&lane.output).ok(),
         "cached": false,
-        "branch": null,
+        "issue": (lane.issue > 0).then_some(lane.issue),
+        "branch": landed.map(|landed| &landed.branch),
+        "base": landed.map(|landed| &landed.base),
+        "commit": landed.map(|landed| &landed.commit),
+        "merged": landed.is_some_and(|landed| landed.merged),
+        "saved": super::last_to_save(lane).and_then(saved),
         "pr": super::pr(lane),
-        "pr_url": null,
+        "pr_url": landed.and_then(|landed| text(&landed.pr_url)),
         "attempts": lane.attempts.iter().map(attempt).collect::<Value>(),
     });
     with_cost(object, "cost_usd", lane.cost)
@@ -107,6 +120,8 @@ pub fn batch(batch: &BatchView) -> Value {
         "submitted_at": time(batch.submitted_at),
         "finished_at": time(batch.finished_at),
         "seconds_left": batch.left_us.map(|left| left.div_ceil(1_000_000)),
+        "ref": settings.repo.as_ref().and_then(|repo| text(&repo.pinned).or(text(&repo.r#ref))),
+        "drift": batch.flags.iter().map(|flag| json!({ "package": flag.package, "base": flag.base, "message": flag.why, "waived": flag.waived })).collect::<Value>(),
         "waiting": batch.waiting.iter().map(waiting).collect::<Value>(),
     });
     with_cost(object, "cost_usd", batch.cost)

@@ -11,7 +11,7 @@ pub mod report;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use laneway_proto::{Attempt, BatchView, Cost, Ending, LaneView};
+use laneway_proto::{Attempt, BatchView, Cost, Ending, Landed, LaneView};
 use laneway_shared::money::Usd;
 use laneway_shared::own_account;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
@@ -62,6 +62,33 @@ pub fn lane_time(lane: &LaneView, now: i64) -> Duration {
 /// The latest pull request that it has named.
 pub fn pr(lane: &LaneView) -> Option<u64> {
     lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0)
+}
+
+/// The latest that it has put on the remote.
+pub fn landed(lane: &LaneView) -> Option<&Landed> {
+    lane.attempts.iter().rev().find_map(|attempt| attempt.landed.as_deref())
+}
+
+/// Empty if there is none. A worker's word is never taken for a link of another kind.
+pub fn link(landed: &Landed) -> &str {
+    let is_safe = |url: &&String| {
+        laneway_shared::http::check_url(url).is_ok()
+            && url.bytes().all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
+    };
+    [&landed.pr_url, &landed.commit_url].into_iter().find(is_safe).map_or("", |url| url)
+}
+
+/// The attempt whose saved work is the latest, unless a later one has done better.
+pub fn last_to_save(lane: &LaneView) -> Option<&Attempt> {
+    let is_final =
+        |attempt: &&Attempt| attempt.saved.is_some() || matches!(attempt.ending(), Ending::Succeeded | Ending::None);
+    lane.attempts.iter().rev().find(is_final).filter(|attempt| attempt.saved.is_some())
+}
+
+/// Where the work is that it did not land.
+pub fn saved(lane: &LaneView) -> Option<String> {
+    let attempt = last_to_save(lane)?;
+    Some(laneway_shared::repo::show_saved(attempt.saved.as_ref()?, &attempt.worker))
 }
 
 pub fn time_left(batch: &BatchView) -> Option<String> {

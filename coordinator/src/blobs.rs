@@ -41,8 +41,7 @@ impl Blobs {
                 Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true))
             }
             ("s3", place) => {
-                #[allow(deprecated, reason = "gRPC is built on ring, and one TLS stack is enough")]
-                let _ = rustls::crypto::ring::default_provider().install_default();
+                laneway_shared::http::use_ring();
                 let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
                 let retry =
                     RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() };

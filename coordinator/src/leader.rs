@@ -6,7 +6,7 @@ use std::sync::Arc;
 use laneway_proto::{FleetSpec, Record};
 use laneway_shared::time::Now;
 
-use crate::core::{self, Action, Config, Effects, Input, State, Step};
+use crate::core::{self, Action, Config, Duty, Effects, Input, State, Step};
 use crate::store::fencing::Fencing;
 use crate::store::keys::Key;
 use crate::store::{StoreError, Term, Txn, Write};
@@ -109,6 +109,10 @@ impl Leader {
 
     pub fn fleet(&self) -> Arc<FleetSpec> {
         self.state.fleet()
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.state.duty()
     }
 
     #[cfg(test)]

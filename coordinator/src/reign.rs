@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_proto::ToWorker;
+use laneway_shared::ids::BatchId;
 use laneway_shared::state_dir::is_locked;
 use laneway_shared::time::Now;
 use tokio::sync::{mpsc, oneshot};
@@ -14,7 +15,7 @@ use tokio::time::MissedTickBehavior;
 use tonic::Status;
 
 use crate::blobs::{archive_path, batch_folder};
-use crate::core::{Action, Answer, Input, Note, Refusal, RequestId, SessionId};
+use crate::core::{Action, Answer, Duty, Input, Note, Refusal, RequestId, SessionId};
 use crate::desk::{Desk, Event};
 use crate::leader::Leader;
 use crate::store::{StoreError, Term};
@@ -149,6 +150,14 @@ impl Reign {
                     blobs.delete(blobs.list(&batch_folder(&uid)).await?).await?;
                     Ok(Some(Input::Purged(batch)))
                 }));
+            }
+            Action::Notify(notice) => {
+                // A `run` is about to exit.
+                let patience = Duration::from_secs(if self.leader.duty() == Duty::Fleet { 600 } else { 3 });
+                self.chores.spawn(async move {
+                    crate::webhook::call(&notice, patience).await;
+                    Some(Input::Notified(BatchId(notice.batch.id), notice.id))
+                });
             }
             Action::NewFleet(fleet) => desk.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),

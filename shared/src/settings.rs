@@ -130,6 +130,12 @@ settings! {
     sick_rest: Duration = "1m", may_be_zero: true;
     /// How many further turns an agent gets after `verify` fails, or its answer does not fit.
     verify_turns: u32 = "2", may_be_zero: true;
+    /// How often an agent is asked to resolve a merge conflict, in one attempt.
+    conflict_turns: u32 = "2", may_be_zero: true;
+    /// How long a merge waits for a pull request's checks to finish.
+    checks_wait: Duration = "1h", may_be_zero: true;
+    /// How long it waits for checks to begin, where the forge seems to have some.
+    checks_grace: Duration = "20s", may_be_zero: true;
     /// The concurrency of the account `login`.
     login_concurrency: u32 = "3", may_be_zero: false;
     /// A running lane that has waited this long for money gives its reservation up.

@@ -4,6 +4,7 @@
 mod support;
 
 mod agents;
+mod backlog;
 mod failover;
 mod peers;
 mod queue;
@@ -14,13 +15,15 @@ const ROUNDS: usize = 5;
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 8] = [
+    let all: [(&str, fn()); 10] = [
         ("rate", peers::rate),
         ("montage", peers::montage),
         ("failover", failover::failover),
         ("plan", queue::plan),
         ("held", queue::held),
         ("size", queue::size),
+        ("import", backlog::import),
+        ("worktree", backlog::worktree),
         ("relay", agents::relay),
         ("streams", agents::streams),
     ];

@@ -7,7 +7,7 @@ use crate::support::site::Site;
 use crate::support::workflow;
 use crate::{ROUNDS, seconds, spread};
 
-fn time(site: &Site, script: &str) -> Duration {
+pub fn time(site: &Site, script: &str) -> Duration {
     let started = Instant::now();
     let status = site.program("sh").args(["-c", script]).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
     assert!(status.success(), "{script}");

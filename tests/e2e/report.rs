@@ -121,10 +121,10 @@ fn csv_has_a_row_and_junit_a_case_for_each_lane() {
     let rows = rows(&report(&site, "csv"));
     assert_eq!(
         rows[0].join(" "),
-        "batch lane title state seconds attempts worker account cost_usd notional_usd pr reason note command"
+        "batch lane title state seconds attempts worker account cost_usd notional_usd pr reason note command branch merged commit link saved"
     );
     assert_eq!(rows[1][..4], ["b@1", "good", "Add refunds", "succeeded"]);
-    assert_eq!(rows[1][7..], ["team", "1.25", "0.00", "12", "", "", ""]);
+    assert_eq!(rows[1][7..14], ["team", "1.25", "0.00", "12", "", "", ""]);
     assert_eq!((rows.len(), &*rows[3][3], &*rows[3][5]), (5, "skipped", "0"));
 
     let order = [

@@ -3,10 +3,13 @@
 
 pub mod etcd;
 pub mod fleet;
+pub mod github;
+pub mod http;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod record;
+pub mod remote;
 pub mod site;
 pub mod vendor;
 
@@ -40,9 +43,13 @@ pub fn free_address() -> SocketAddr {
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
 
+pub fn data(path: &str) -> PathBuf {
+    let data = std::env::var_os("LANEWAY_DATA");
+    PathBuf::from(data.expect("LANEWAY_DATA names the folder that holds workflows/ and backlogs/")).join(path)
+}
+
 pub fn workflow(name: &str) -> PathBuf {
-    let data = std::env::var_os("LANEWAY_DATA").expect("LANEWAY_DATA names the folder that holds workflows/");
-    PathBuf::from(data).join("workflows").join(name)
+    data("workflows").join(name)
 }
 
 /// One field of each item of a JSON list.

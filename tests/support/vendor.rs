@@ -1,12 +1,14 @@
 //! A stand-in for the two vendors' APIs, which cannot be reached from a test. It keeps a bill of its own.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
+
+use super::http::read_message;
 
 /// Both cost $2 for a million tokens in, $10 out, $0.10 read from the cache, and $2.50 written to it.
 pub fn model(agent: &str) -> &'static str {
@@ -109,25 +111,6 @@ pub fn reset() -> u64 {
     static RESET: std::sync::LazyLock<u64> =
         std::sync::LazyLock::new(|| SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 3 * 3600);
     *RESET
-}
-
-/// The first line, and then the headers with their names in lower case.
-type Head = Vec<(String, String)>;
-
-fn read_message(stream: &mut impl BufRead) -> Option<(Head, Vec<u8>)> {
-    let lines = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let head: Vec<_> = lines
-        .map(|line| {
-            line.split_once(": ")
-                .map_or((line.clone(), String::new()), |(name, value)| (name.to_lowercase(), value.into()))
-        })
-        .collect();
-    let mut body =
-        vec![
-            0;
-            head.iter().find(|(name, _)| name == "content-length").map_or(0, |(_, length)| length.parse().unwrap())
-        ];
-    stream.read_exact(&mut body).ok().filter(|()| !head.is_empty()).map(|()| (head, body))
 }
 
 fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) -> Option<()> {

@@ -13,6 +13,15 @@ impl Berth {
         Self(home.join(format!("berths/{number}")))
     }
 
+    pub fn all(home: &Path) -> Vec<Self> {
+        fs::read_dir(home.join("berths")).into_iter().flatten().flatten().map(|entry| Self(entry.path())).collect()
+    }
+
+    /// Present while `scratch` is a worktree whose work may not be saved.
+    pub fn worktree_note(&self) -> PathBuf {
+        self.0.join("worktree.json")
+    }
+
     /// Where a lane with no `dir` runs.
     pub fn scratch(&self) -> PathBuf {
         self.0.join("work")

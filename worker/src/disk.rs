@@ -32,6 +32,7 @@ impl DiskWatch {
             return;
         }
         tracing::info!("the disk is nearly full; running --before-admit");
+        crate::workspace::keep_all_safe(home).await;
         let mut command = Command::new("/bin/sh");
         secret_variables()
             .chain(withheld.iter().cloned())

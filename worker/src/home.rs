@@ -53,7 +53,10 @@ impl Home {
     }
 
     /// For the worker of a `run`, once its batch is over.
-    pub fn remove(self) -> Result<()> {
+    pub async fn remove(self) -> Result<()> {
+        for berth in crate::berth::Berth::all(&self.path) {
+            crate::workspace::rescue(&berth).await;
+        }
         crate::berth::remove_tree(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
     }
 }

@@ -136,6 +136,10 @@ impl Presence {
         *self.state().phases.entry(phase).or_default() += time;
     }
 
+    pub fn time_booked(&self) -> Duration {
+        self.state().phases.values().sum()
+    }
+
     pub fn time_queued(&self) -> Duration {
         self.state().phases.iter().filter(|(phase, _)| phase.ends_with("_wait")).map(|(_, time)| *time).sum()
     }
@@ -159,6 +163,8 @@ impl Presence {
             "active_wait" => "an --active permit",
             "heavy_wait" => "a --heavy permit",
             "login_wait" => "another lane to refresh the login",
+            "merge_wait" => "its turn to merge",
+            "checks_wait" => "the checks of its pull request",
             _ => "money",
         };
         Activity { doing: format!("waits for {what}"), ..state.activity.clone() }

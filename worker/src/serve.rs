@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_proto::{Activity, Amount, Capacity, Grant, Hello, Report, from_worker};
+use laneway_proto::{Activity, Amount, Capacity, Grant, Hello, Report, Saved, from_worker};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
 use laneway_shared::lease::spool::{self, Spooled};
@@ -26,6 +26,7 @@ use crate::home::{Home, SpoolFile};
 use crate::link::{Event, Link};
 use crate::permits::{PermitCounts, Permits};
 use crate::watchdog::Watchdog;
+use crate::workspace::Clones;
 use crate::{agents, hatch, machine};
 
 pub struct Options {
@@ -47,7 +48,7 @@ pub struct Options {
 
 enum Done {
     Ran(Fence, Box<Report>, Box<Leavings>),
-    Shipped(Fence),
+    Shipped(Fence, Option<Saved>),
 }
 
 struct Attempt {
@@ -121,7 +122,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     worker.context.watchdog.close();
     guard.await?;
     if worker.dismissed && worker.options.batch.is_some() {
-        home.remove()?;
+        home.remove().await?;
     }
     outcome
 }
@@ -169,6 +170,10 @@ impl Worker {
             permits: Arc::new(Permits::new(options.permits)),
             guests: Arc::default(),
             disk: DiskWatch::new(options.before_admit.0.clone(), options.before_admit.1),
+            // The folder of a `run`'s worker goes with its batch.
+            clones: Clones::new(
+                if options.batch.is_some() { &options.state_dir } else { &home.path }.canonicalize()?.join("repos"),
+            ),
             read_lanes: options.read_lanes,
         };
         let worker = Self {
@@ -287,10 +292,7 @@ impl Worker {
                 (span.in_scope(|| Leavings::salvage(&self.context, attempt, accepted.berth)), span)
             }
         };
-        let ship = async move {
-            leavings.ship(report.unwrap_or_default().ending()).await;
-            Done::Shipped(fence)
-        };
+        let ship = async move { Done::Shipped(fence, leavings.ship(report.unwrap_or_default().ending()).await) };
         self.tasks.spawn(ship.instrument(span));
     }
 
@@ -300,7 +302,10 @@ impl Worker {
                 self.attempts.entry(fence).and_modify(|attempt| attempt.leavings = Some(leavings));
                 self.holder.finish(fence, *report);
             }
-            Done::Shipped(fence) => self.holder.shipped(fence),
+            Done::Shipped(fence, rescued) => {
+                rescued.into_iter().for_each(|saved| self.holder.rescued(fence, saved));
+                self.holder.shipped(fence);
+            }
         }
     }
 

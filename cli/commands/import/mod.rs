@@ -1,17 +1,21 @@
 //! `laneway import`.
 
+mod github;
 mod wfformat;
 
+use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::global::Global;
-use crate::out::{self, say};
+use crate::out;
 
 #[derive(clap::Subcommand)]
 pub enum Format {
+    /// GitHub issues, from a file or from the API: each open one becomes an agent lane
+    Github(Box<github::Args>),
     /// A WfCommons workflow (WfFormat 1.5): each task becomes a lane that sleeps for the task's run time
     Wfformat {
         /// The JSON file, gzipped or not, or - for standard input
@@ -27,24 +31,50 @@ fn parse_scale(text: &str) -> Result<f64, &'static str> {
 }
 
 struct Imported {
-    name: String,
+    /// The fields of the batch that come before its lanes.
+    head: Map<String, Value>,
     lanes: Map<String, Value>,
 }
 
-pub fn import(format: Format, global: &Global) -> Result<()> {
-    let Imported { name, lanes } = match format {
+pub async fn import(format: Format, global: &Global) -> Result<()> {
+    let Imported { mut head, lanes } = match format {
+        Format::Github(args) => github::import(*args).await?,
         Format::Wfformat { file, time_scale } => wfformat::read(&file, time_scale)?,
     };
-    if global.json {
-        out::json(&json!({ "name": name, "lanes": lanes }));
-        return Ok(());
+    head.insert("lanes".into(), lanes.into());
+    let mut text = String::new();
+    match global.json {
+        true => text = Value::Object(head).to_string() + "\n",
+        false => write_yaml(&head, 0, &mut text)?,
     }
-    // JSON is YAML, so quoting by its rules is always right.
-    let mut text = format!("name: {}\nlanes:", json!(name));
-    for (id, fields) in lanes {
-        text += &format!("\n  {}:", json!(id));
-        fields.as_object().into_iter().flatten().for_each(|(field, value)| text += &format!("\n    {field}: {value}"));
-    }
-    say!("{text}");
+    out::write(escaped(&text).as_bytes());
     Ok(())
+}
+
+/// JSON is YAML, so quoting by its rules is always right.
+fn write_yaml(fields: &Map<String, Value>, depth: usize, text: &mut String) -> std::fmt::Result {
+    for (key, value) in fields {
+        let is_special = ["", "y", "n", "no", "on", "off", "yes", "null", "true", "false"].contains(&&**key);
+        let is_a_field = !is_special && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+        write!(text, "{:1$}", "", 2 * depth)?;
+        if is_a_field { write!(text, "{key}:") } else { write!(text, "{}:", Value::from(&**key)) }?;
+        match value {
+            Value::Object(inner) if !inner.is_empty() => {
+                writeln!(text).and_then(|()| write_yaml(inner, depth + 1, text))
+            }
+            _ => writeln!(text, " {value}"),
+        }?;
+    }
+    Ok(())
+}
+
+/// JSON allows these bare in a string. YAML does not, or a terminal would obey them.
+fn escaped(text: &str) -> std::borrow::Cow<'_, str> {
+    let is_odd = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let (mut clean, mut done) = (String::new(), 0);
+    for (at, odd) in text.char_indices().filter(|(_, c)| is_odd(*c)) {
+        _ = write!(clean, "{}\\u{:04x}", &text[done..at], u32::from(odd));
+        done = at + odd.len_utf8();
+    }
+    if done == 0 { text.into() } else { (clean + &text[done..]).into() }
 }

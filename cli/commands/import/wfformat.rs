@@ -83,7 +83,7 @@ fn convert(Instance { name, workflow }: Instance, scale: f64) -> Result<Imported
         lanes.insert(ids[position as usize].clone(), lane);
     }
     let name = name.map(|name| to_id(&name)).filter(|name| check_id(name).is_ok());
-    Ok(Imported { name: name.unwrap_or_else(|| "workflow".into()), lanes })
+    Ok(Imported { head: [("name".into(), name.as_deref().unwrap_or("workflow").into())].into_iter().collect(), lanes })
 }
 
 fn lane_ids(tasks: &[Task]) -> Result<Vec<String>> {

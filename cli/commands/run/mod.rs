@@ -66,7 +66,7 @@ enum OutputLogs {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
-    let file = batch_file::read(&args.file, &args.overrides)?;
+    let mut file = batch_file::read(&args.file, &args.overrides)?;
     check_labels(&file, &args.room)?;
     check_programs(&file)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
@@ -74,6 +74,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }
+    file.make_ready()?;
     if global.names_a_coordinator() {
         note!(
             "note: `run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named"
@@ -117,6 +118,9 @@ fn check_programs(file: &BatchFile) -> Result<()> {
             lane.agent.as_ref().and_then(|spec| agents::find(&spec.name)).filter(|agent| is_missing(agent.name))
         {
             bail!("lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it", lane.id);
+        }
+        if lane.worktree && is_missing("git") {
+            bail!("lane `{}` runs in a worktree of `repo`, and `git` is not on the PATH", lane.id);
         }
         if lane.isolate() == Isolate::Bwrap && is_missing("bwrap") {
             bail!("lane `{}` has `isolate: bwrap`, and `bwrap` is not on the PATH; install bubblewrap", lane.id);

@@ -103,7 +103,7 @@ impl LocalWorker {
         if self.home.exists()
             && let Ok(Some(home)) = Home::try_take(&self.home)
         {
-            _ = home.remove();
+            _ = home.remove().await;
         }
     }
 }

@@ -9,7 +9,7 @@ use super::morning::Report;
 use crate::out::plain;
 use crate::show;
 
-const HEADER: [&str; 14] = [
+const HEADER: [&str; 19] = [
     "batch",
     "lane",
     "title",
@@ -24,6 +24,11 @@ const HEADER: [&str; 14] = [
     "reason",
     "note",
     "command",
+    "branch",
+    "merged",
+    "commit",
+    "link",
+    "saved",
 ];
 
 pub fn render(report: &Report) -> Result<Vec<u8>> {
@@ -31,6 +36,7 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
     sheet.write_record(HEADER)?;
     for lane in &report.lanes {
         let (last, cost) = (lane.attempts.last(), lane.cost.unwrap_or_default());
+        let landed = show::landed(lane);
         let row: [&str; HEADER.len()] = [
             &report.batch.batch,
             &lane.id,
@@ -46,6 +52,11 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
             lane.reason.as_ref().map_or("", |reason| &reason.code),
             show::lane_note(lane),
             &report.command(lane).unwrap_or_default(),
+            landed.map_or("", |landed| &landed.branch),
+            landed.map_or("", |landed| if landed.merged { "true" } else { "false" }),
+            landed.map_or("", |landed| &landed.commit),
+            landed.map_or("", show::link),
+            &show::saved(lane).unwrap_or_default(),
         ];
         sheet.write_record(row.map(cell))?;
     }

@@ -2,7 +2,7 @@
 
 use maud::{DOCTYPE, PreEscaped, html};
 
-use super::morning::Report;
+use super::morning::{LINK, Report};
 use super::plain_headline;
 use crate::out::{plain, plain_output};
 
@@ -33,6 +33,7 @@ pub fn render(report: &Report) -> String {
                                 p { "All of it: " code { (output.whole) } }
                             }
                         }
+                        @for words in &need.work { p { (plain(words)) } }
                         @if let Some(command) = &need.command { p { "To go on: " code { (plain(command)) } } }
                     }
                 }
@@ -43,7 +44,15 @@ pub fn render(report: &Report) -> String {
                             thead { tr { @for name in &table.header { th scope="col" { (name) } } } }
                             tbody {
                                 @for row in &table.rows {
-                                    tr { @for cell in row { td.long[cell.len() > 30] { (plain(cell)) } } }
+                                    tr {
+                                        @for (cell, name) in row.iter().zip(&table.header) {
+                                            @if *name == LINK && !cell.is_empty() {
+                                                td { a href=(cell) { (cell) } }
+                                            } @else {
+                                                td.long[cell.len() > 30] { (plain(cell)) }
+                                            }
+                                        }
+                                    }
                                 }
                             }
                         }

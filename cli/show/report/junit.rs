@@ -52,7 +52,8 @@ fn case(xml: &mut Writer<Vec<u8>>, report: &Report, lane: &LaneView) -> io::Resu
     let Some(element) = element(lane) else { return case.write_empty().map(drop) };
     let note = Some(show::lane_note(lane)).filter(|note| !note.is_empty()).unwrap_or(lane.state().word());
     let command = report.command(lane).map(|command| format!("To go on: {command}")).unwrap_or_default();
-    let parts = [&*lane.title, report.output(lane).map_or("", |output| output.last.trim_end()), &command];
+    let saved = show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")).unwrap_or_default();
+    let parts = [&*lane.title, report.output(lane).map_or("", |output| output.last.trim_end()), &saved, &command];
     let body = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
     case.write_inner_content(|xml| {
         let kind = (element != "skipped").then(|| ("type", lane.state().word()));

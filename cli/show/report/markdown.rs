@@ -1,6 +1,6 @@
 //! The report in GitHub's Markdown.
 
-use super::morning::Report;
+use super::morning::{LINK, Report};
 use super::plain_headline;
 use crate::out::{plain, plain_output};
 
@@ -14,12 +14,16 @@ pub fn render(report: &Report) -> String {
         if let Some(output) = need.output {
             blocks.extend([format!("It printed last (all of it: `{}`):", output.whole), fenced("text", output.last)]);
         }
+        blocks.extend(need.work.iter().map(|words| text(words)));
         blocks.extend(need.command.iter().flat_map(|command| ["To go on:".into(), fenced("sh", command)]));
     }
     for table in report.tables() {
         let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
+        let cell = |(cell, name): (&String, &&str)| {
+            if *name == LINK && !cell.is_empty() { format!("<{cell}>") } else { text(cell) }
+        };
         let header = [table.header.iter().map(|name| text(name)).collect(), vec!["---".into(); table.header.len()]];
-        let rows = table.rows.iter().map(|row| row.iter().map(|cell| text(cell)).collect());
+        let rows = table.rows.iter().map(|row| row.iter().zip(&table.header).map(cell).collect());
         let lines: Vec<String> = header.into_iter().chain(rows).map(line).collect();
         blocks.extend([format!("## {}", table.title), lines.join("\n")]);
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use laneway_proto::{BatchView, Cost, LaneState, LaneView};
 use laneway_shared::own_account;
+use laneway_shared::repo::show_landed;
 use laneway_shared::states::{Word, is_failure};
 use laneway_shared::text::count;
 use laneway_shared::units::show_duration;
@@ -28,6 +29,8 @@ pub struct Need<'a> {
     /// A reason has none, since its own words give the way out.
     pub command: Option<String>,
     pub output: Option<Output<'a>>,
+    /// Where its work is.
+    pub work: Vec<String>,
 }
 
 pub struct Output<'a> {
@@ -35,6 +38,9 @@ pub struct Output<'a> {
     /// The command that prints all of it.
     pub whole: String,
 }
+
+/// The heading of a column whose cells are URLs, which hold nothing that needs escaping.
+pub const LINK: &str = "Link";
 
 /// Its cells may hold users' text as it came.
 pub struct Table {
@@ -63,12 +69,17 @@ impl Report {
             let reason = group.reason.as_ref().filter(|reason| group.parked || STUCK.contains(&&*reason.code))?;
             let state = if group.parked { LaneState::Parked } else { LaneState::Waiting };
             let subject = format!("{} {} ({})", count(group.lanes, "lane"), state.word(), reason.code);
-            Some(Need { subject, why: &reason.message, command: None, output: None })
+            Some(Need { subject, why: &reason.message, command: None, output: None, work: Vec::new() })
+        });
+        let drifted = self.batch.flags.iter().filter(|flag| !flag.waived).map(|flag| {
+            let subject = format!("drift in {}", flag.package);
+            Need { subject, why: &flag.why, command: None, output: None, work: Vec::new() }
         });
         in_state(LaneState::NeedsHuman)
             .map(of_lane)
             .chain(held_up)
             .chain(in_state(LaneState::Failed).map(of_lane))
+            .chain(drifted)
             .collect()
     }
 
@@ -80,6 +91,11 @@ impl Report {
             why: &lane.detail,
             command: self.command(lane),
             output: self.output(lane),
+            work: show::landed(lane)
+                .map(|landed| format!("Its work is {} {}", show_landed(landed), show::link(landed)).trim_end().into())
+                .into_iter()
+                .chain(show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")))
+                .collect(),
         }
     }
 
@@ -91,7 +107,13 @@ impl Report {
     /// What sets a failed lane going again.
     pub fn command(&self, lane: &LaneView) -> Option<String> {
         let is_agent = lane.attempts.last().is_some_and(|last| !last.agent.is_empty());
-        let answer = if is_agent && lane.state() == LaneState::NeedsHuman { "--message 'YOUR ANSWER' " } else { "" };
+        // A lane whose branch is pushed and whole is held up by the remote, and a plain retry only lands it.
+        let only_lands = lane.attempts.last().is_some_and(|last| last.landed.is_some() && last.saved.is_none());
+        let answer = if is_agent && lane.state() == LaneState::NeedsHuman && !only_lands {
+            "--message 'YOUR ANSWER' "
+        } else {
+            ""
+        };
         let then = match self.batch.origin.as_str() {
             "" => String::new(),
             origin => format!(" && laneway run {origin}"),
@@ -106,7 +128,27 @@ impl Report {
 
     /// Those that have anything to say.
     pub fn tables(&self) -> impl Iterator<Item = Table> {
-        [self.lane_table(), self.cost_table(), self.time_table()].into_iter().filter(|table| !table.rows.is_empty())
+        let all =
+            [self.landed_table(), self.saved_table(false), self.lane_table(), self.cost_table(), self.time_table()];
+        all.into_iter().filter(|table| !table.rows.is_empty())
+    }
+
+    /// In the order in which they landed.
+    pub fn landed_table(&self) -> Table {
+        let mut lanes: Vec<_> = self.lanes.iter().filter(|lane| lane.state() == LaneState::Succeeded).collect();
+        lanes.sort_by_key(|lane| lane.attempts.last().map(|last| last.ended_at));
+        let row = |lane: &LaneView| {
+            let landed = show::landed(lane)?;
+            Some([lane.id.clone(), lane.title.clone(), show_landed(landed), show::link(landed).into()])
+        };
+        Table::new("Landed", ["Lane", "Title", "Work", LINK], lanes.into_iter().filter_map(row).collect())
+    }
+
+    /// The whole report tells of a failed lane's with the rest of what it needs.
+    pub fn saved_table(&self, with_failures: bool) -> Table {
+        let lanes = self.lanes.iter().filter(|lane| with_failures || !is_failure(lane.state()));
+        let row = |lane: &LaneView| Some([lane.id.clone(), show::saved(lane)?]);
+        Table::new("Saved, and not landed", ["Lane", "Unlanded work"], lanes.filter_map(row).collect())
     }
 
     pub fn lane_table(&self) -> Table {
@@ -153,8 +195,11 @@ impl Report {
                 add(("running", "work"), show::attempt_time(attempt, self.batch.now));
             }
             for (phase, time) in &attempt.phases {
-                let what =
-                    phase.strip_suffix("_wait").map_or(("running", &**phase), |permit| ("queued for a permit", permit));
+                let what = match phase.strip_suffix("_wait") {
+                    Some(permit @ ("active" | "heavy")) => ("queued for a permit", permit),
+                    Some(other) => ("held up while running", other),
+                    None => ("running", &**phase),
+                };
                 add(what, Duration::from_micros(*time));
             }
         }

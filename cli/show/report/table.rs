@@ -21,6 +21,7 @@ pub fn whole(report: &Report) {
         if let Some(output) = need.output {
             say!("{}    all of it: {}", log::marked("    | ", output.last), output.whole);
         }
+        need.work.iter().for_each(|words| say!("    {}", plain(words)));
         need.command.iter().for_each(|command| say!("    to go on:  {}", plain(command)));
         say!("");
     }
@@ -32,7 +33,7 @@ pub fn whole(report: &Report) {
 }
 
 pub fn brief(report: &Report) {
-    print(&report.lane_table());
+    [report.lane_table(), report.landed_table(), report.saved_table(true)].iter().for_each(print);
     for (lane, output) in report.lanes.iter().filter_map(|lane| Some((lane, report.output(lane)?))) {
         say!("{} printed last (all of it: {}):", style(&lane.id).red().bold(), output.whole);
         say!("{}", log::marked("  | ", output.last));
@@ -55,6 +56,11 @@ fn sum_up(Report { batch, lanes, outputs }: &Report) {
     }
     lanes.iter().filter_map(show::oversized_warning).take(10).for_each(|warning| say!("{warning}"));
     say!("{}", headline(batch));
+    batch
+        .flags
+        .iter()
+        .filter(|flag| !flag.waived)
+        .for_each(|flag| say!("  drift in {}: {}", plain(&flag.package), plain(&flag.why)));
     show::waiting(batch).for_each(|(_, line)| say!("  {line}"));
     if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
         say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));

@@ -28,6 +28,9 @@ pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Op
     if shape.isolated && offer("bwrap").is_none() {
         return Some(Reason::NoBwrap);
     }
+    if shape.in_a_repo && offer("git").is_none() {
+        return Some(Reason::NoGit);
+    }
     let agent = &shape.agent.as_ref()?.name;
     let Some(offer) = offer(agent) else { return Some(Reason::NoAgent { agent: agent.clone() }) };
     let account = account.filter(|account| !is_at_hand(account, shape, Some(offer)))?;

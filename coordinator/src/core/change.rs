@@ -106,13 +106,16 @@ fn change_all(batch: &mut Batch, verb: Verb, mut settings: BatchSettings, now: N
         Verb::Retry => batch.header.retried_epoch = batch.epoch() + 1,
         Verb::Pause | Verb::Interrupt => batch.header.paused = true,
         Verb::Resume => {
-            // Lifting a pause does not also lift the share.
+            // Lifting a pause does not also lift the share, or waive drift.
             let over_share = matches!(
                 maintenance::bar(batch, Tier::Maintenance),
                 Some(Reason::MaintenanceShare { parked: true, .. })
             );
             let lifts_share = over_share && batch.parking.is_none();
             settings.maintenance.iter_mut().for_each(|maintenance| maintenance.when_idle |= lifts_share);
+            if batch.parking.is_none() {
+                batch.header.flags.iter_mut().for_each(|flag| flag.waived = true);
+            }
             settings.deadline = if settings.deadline <= now.wall.0 { 0 } else { settings.deadline };
             (batch.header.settings, batch.header.paused) = (Some(settings), false);
             breaker::reset(batch);

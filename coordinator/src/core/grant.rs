@@ -10,7 +10,7 @@ use super::leases::Lease;
 use super::place::Placement;
 use super::queue::Rank;
 use super::workers::Worker;
-use super::{Effects, Note, State, agents};
+use super::{Effects, Note, State, agents, landing};
 use crate::store::keys::Key;
 
 pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, placement: Placement, out: &mut Effects) {
@@ -79,7 +79,7 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
     let lane = lease.record.lane;
     let mut spec = batch.plan.spec(lane);
     (spec.needs, spec.growth) = (Vec::new(), None);
-    if spec.dir.is_empty() {
+    if spec.dir.is_empty() && !spec.worktree {
         spec.dir.clone_from(&batch.settings().dir);
     }
     if batch.lane(lane).record.as_ref().is_some_and(|record| record.probed) {
@@ -98,6 +98,7 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
         }
     });
     let grant = Grant {
+        checkout: landing::checkout(state, batch, lane, &spec).map(Box::new),
         briefing: agents::briefing(state, batch, lease).map(Box::new),
         database,
         withheld_files: if batch.plan.shape(lane).isolated { state.fleet.withheld_files.clone() } else { Vec::new() },

@@ -29,6 +29,10 @@ pub fn grown(state: &State, batch: &Batch, lane: u32, ending: Ending, said: &Sai
     }
     for (at, added) in (first_new..).zip(&said.lanes) {
         specs[at].needs = positions(batch, &specs, &added.needs)?;
+        // So that it starts from the work that this lane has landed, or else from what this lane started from.
+        let below = if ending == Ending::Succeeded { &[lane][..] } else { batch.plan.needs.of(lane) };
+        let spec = &mut specs[at];
+        spec.needs.extend(below.iter().filter(|_| spec.worktree));
     }
     let mut needs = if ending == Ending::Blocked { positions(batch, &specs, &said.needs)? } else { Vec::new() };
     if ending != Ending::Succeeded {

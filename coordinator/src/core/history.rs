@@ -12,7 +12,7 @@ use prost::Message;
 use super::batch::Batch;
 use super::directory::settings_of;
 use super::load::{Damage, Pieces};
-use super::{Action, Duty, Effects, Plan, State, controls, health, ledger, submit};
+use super::{Action, Duty, Effects, Plan, State, controls, health, ledger, notify, submit};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -117,6 +117,7 @@ fn purge_expired(state: &mut State, now: Now, out: &mut Effects) {
 
 fn fold_finished(state: &mut State, now: Now, out: &mut Effects) {
     let due = state.batches.values_mut().filter(|batch| match batch.shelf {
+        Shelf::Stored if notify::owed(batch).is_some() => false,
         Shelf::Stored => batch
             .finished_at()
             .map(|at| now.wall - at)

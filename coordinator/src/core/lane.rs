@@ -1,6 +1,6 @@
 //! One lane: the facts about it, and the phase that follows from them.
 
-use laneway_proto::{Attempt, BatchRecord, Continue, Cost, LaneRecord, LaneState};
+use laneway_proto::{Attempt, BatchRecord, Continue, Cost, Landed, LaneRecord, LaneState};
 use laneway_shared::ids::Fence;
 use laneway_shared::states::{is_final, is_satisfied};
 use laneway_shared::time::Wall;
@@ -20,6 +20,8 @@ pub enum Phase {
     Parked,
     /// It has come to the end of its own `cost.max`, or its agent of its own budget.
     Capped,
+    /// Its prompt names a package that has drifted.
+    Drifted,
     Running,
     /// Its lease ran out, and `on_lost: wait` keeps it.
     Overdue,
@@ -46,7 +48,7 @@ impl Phase {
         Some(match self {
             Self::Absent => return None,
             Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Overdue => LaneState::Waiting,
-            Self::Parked | Self::Capped => LaneState::Parked,
+            Self::Parked | Self::Capped | Self::Drifted => LaneState::Parked,
             Self::Split(_) => LaneState::Split,
             Self::Running => LaneState::Running,
             Self::Ended(state) => state,
@@ -105,6 +107,11 @@ impl Lane {
     /// Of its ended attempts.
     pub fn cost(&self) -> Cost {
         self.record.as_ref().and_then(|record| record.cost).unwrap_or_default()
+    }
+
+    /// The latest that it has put on the remote.
+    pub fn landed(&self) -> Option<&Landed> {
+        self.attempts().iter().rev().find_map(|attempt| attempt.landed.as_deref())
     }
 
     pub fn has_started(&self) -> bool {

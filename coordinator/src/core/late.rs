@@ -36,7 +36,9 @@ pub fn reinstate(
     let (id, lane) = (batch.id(), attempt.lane);
     let [lost] = &batch.lane(lane).attempts()[at..] else { return };
     let wanted = match batch.lane(lane).phase {
-        Phase::Ready { .. } | Phase::Delayed(_) | Phase::Capped => finished || may_go_on(state, batch, lost),
+        Phase::Ready { .. } | Phase::Delayed(_) | Phase::Capped | Phase::Drifted => {
+            finished || may_go_on(state, batch, lost)
+        }
         Phase::Parked => finished || may_go_on(state, batch, lost) && !batch.header.paused,
         Phase::Blocked | Phase::Skipped => finished,
         Phase::Ended(state) => finished && is_failure(state),

@@ -15,6 +15,7 @@ mod controls;
 mod deferral;
 mod directory;
 mod drain;
+mod drift;
 mod effects;
 mod ending;
 mod expire;
@@ -25,12 +26,14 @@ mod grow;
 mod health;
 mod history;
 mod holds;
+mod landing;
 mod lane;
 mod late;
 mod leases;
 mod ledger;
 mod load;
 mod maintenance;
+mod notify;
 mod park;
 mod place;
 mod plan;
@@ -68,6 +71,7 @@ use laneway_proto::{from_worker, to_worker};
 use laneway_shared::ids::BatchId;
 use laneway_shared::time::Now;
 pub use load::{Damage, Loaded, load};
+pub use notify::Notice;
 pub use plan::Plan;
 pub use rehearse::{Script, rehearse};
 #[cfg(test)]
@@ -154,6 +158,8 @@ pub enum Input {
     },
     /// Answers [`Action::Purge`].
     Purged(BatchId),
+    /// Answers [`Action::Notify`], with the id of the notice.
+    Notified(BatchId, String),
 }
 
 #[derive(Clone)]
@@ -170,6 +176,7 @@ pub enum Request {
     Hold(wire::HoldRequest),
     Pause(wire::PauseRequest),
     Survey,
+    Turn(wire::TurnRequest),
 }
 
 #[derive(Debug)]
@@ -186,6 +193,7 @@ pub enum Answer {
     Applied(wire::Applied),
     Holds(wire::Holds),
     Survey(wire::FleetView),
+    Turn(wire::Turn),
 }
 
 #[derive(Debug, PartialEq)]
@@ -226,6 +234,8 @@ pub enum Action {
         batch: BatchId,
         uid: String,
     },
+    /// Call a batch's webhook.
+    Notify(Box<Notice>),
     /// The owners' tokens may have changed.
     NewFleet(Arc<wire::FleetSpec>),
     Note(Note),
@@ -253,6 +263,7 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
         Input::Archived { batch, version } => history::archived(state, batch, version, out),
         Input::Recalled { version, archive } => history::recall(state, now, version, *archive),
         Input::Purged(batch) => history::purged(state, batch, out),
+        Input::Notified(batch, id) => notify::sent(state, now, batch, id, out),
     }
     out.end_transition();
 }
@@ -283,6 +294,7 @@ fn answer(
         Request::Hold(request) => Answer::Holds(holds::change(state, now, &request, out)?),
         Request::Pause(request) => Answer::Changed(controls::pause(state, now, asker, &request, out)?),
         Request::Survey => Answer::Survey(survey::survey(state, now, asker)),
+        Request::Turn(request) => Answer::Turn(landing::take_turn(state, now, &request, out)?),
     }))
 }
 

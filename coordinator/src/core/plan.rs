@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use laneway_proto::amount::Of;
-use laneway_proto::{AccountSpec, Amount, Isolate, LaneSpec};
+use laneway_proto::{AccountSpec, Amount, Isolate, Land, LaneSpec};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::check_id;
 use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
-use laneway_shared::{limits, own_account};
+use laneway_shared::{limits, own_account, repo};
 use prost::Message;
 
 use super::queue::Tier;
@@ -37,6 +37,7 @@ pub struct Shape {
     pub tier: Tier,
     pub agent: Option<Box<AgentShape>>,
     pub isolated: bool,
+    pub in_a_repo: bool,
     /// A lane that has it, for messages.
     pub first: u32,
 }
@@ -63,7 +64,7 @@ struct Shapes {
     account_lists: BTreeMap<(Arc<[String]>, String), u32>,
 }
 
-type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, i32);
+type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, (i32, bool));
 
 impl Shapes {
     fn of(&mut self, spec: LaneSpec, lane: u32) -> u32 {
@@ -77,7 +78,8 @@ impl Shapes {
         let estimate =
             if spec.cost_estimate == 0 && !agent.is_empty() { AGENT_ESTIMATE } else { Usd(spec.cost_estimate) };
         let (room, words) = ([spec.cpus, spec.memory].map(sortable), [spec.prefix, agent, model]);
-        let key = (room, lists, words, estimate.0, spec.cost_max, tier, spec.isolate);
+        let in_a_repo = spec.worktree || spec.land != 0 || !spec.base.is_empty();
+        let key = (room, lists, words, estimate.0, spec.cost_max, tier, (spec.isolate, in_a_repo));
         *self.known.entry(key).or_insert_with_key(
             |(_, [labels, accounts, pools, locks], [prefix, agent, model], ..)| {
                 let (accounts, next): (Arc<[String]>, _) = (accounts[..].into(), self.account_lists.len() as u32);
@@ -96,6 +98,7 @@ impl Shapes {
                         AgentShape { name: agent.as_str().into(), model: model.clone(), own_accounts }.into()
                     }),
                     isolated: spec.isolate != Isolate::None as i32,
+                    in_a_repo,
                     max: spec.cost_max.map(Usd),
                     tier,
                     first: lane,
@@ -160,6 +163,10 @@ impl Plan {
                 "has a prompt above the limit of 4 MiB",
             ),
             (Isolate::try_from(lane.isolate).is_err(), "has an `isolate` that this release does not know"),
+            (Land::try_from(lane.land).is_err(), "has a `land` that this release does not know"),
+            (lane.land != 0 && !lane.worktree, "has `land`, and no worktree"),
+            (lane.worktree && !lane.dir.is_empty(), "has both a worktree and a `dir`"),
+            (!lane.base.is_empty() && repo::check_branch(&lane.base).is_err(), "has a `base` that git does not allow"),
             (lane.priority() > 4, "has a priority above 4"),
             (lane.title.len() > limits::TITLE_BYTES, "has a title above the limit of 4 KiB"),
             (lane.encoded_len() > limits::LANE_BYTES, "is above the limit of 8 MiB for one lane"),

@@ -9,7 +9,7 @@ use laneway_shared::time::{Boot, Now, Wall};
 
 use super::queue::Rank;
 use super::turns::Turns;
-use super::{Duty, Effects, State, accounts, drain, follow, grant, park, place, spend, waits};
+use super::{Duty, Effects, State, accounts, drain, follow, grant, notify, park, place, spend, waits};
 
 const REVIEW_EVERY: Duration = Duration::from_secs(2);
 
@@ -28,6 +28,7 @@ pub fn schedule(state: &mut State, now: Now, out: &mut Effects) {
         drain::dismiss_idle(state, out);
     }
     waits::save(state, now, out);
+    notify::send_due(state, now, out);
     follow::answer_due(state, now, out);
     out.end_transition();
 }

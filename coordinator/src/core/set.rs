@@ -66,5 +66,12 @@ pub fn refile(header: &mut BatchRecord, new: BatchSettings, now: Wall) {
         }
     }
     (settings.after_failure, settings.dir) = (new.after_failure, new.dir.clone());
+    (settings.drift, settings.notify) = (new.drift, new.notify.clone());
+    // Lanes that the file no longer has may need the old one.
+    if let Some(mut repo) = new.repo.clone() {
+        let same = settings.repo.take().filter(|old| (&old.url, &old.r#ref) == (&repo.url, &repo.r#ref));
+        repo.pinned = same.map_or(repo.pinned, |old| old.pinned);
+        settings.repo = Some(repo);
+    }
     (header.settings, header.filed) = (Some(start_clock(settings, now)), Some(new));
 }

@@ -15,7 +15,7 @@ use super::accounts::{self, Lesson};
 use super::deferral::Deferral;
 use super::ending::{Ended, next_step};
 use super::leases::Lease;
-use super::{Effects, Note, SessionId, State, grow, health, late, submit};
+use super::{Effects, Note, SessionId, State, grow, health, landing, late, submit};
 use crate::store::keys::Key;
 
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
@@ -123,7 +123,7 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
     // Its worker only knows that it was stopped, which as a rule is not held against it.
     let cut_off = ending == Ending::Lost && cause == StopCause::Drained && !report.unstarted;
     let untold = report.cost_unknown || (cut_off && report.spent == 0 && said.cost.is_none());
-    let running = lease.attempt(batch);
+    let (running, (landed, saved)) = (lease.attempt(batch), landing::kept(report));
     let attempt = Attempt {
         ending: ending.into(),
         exit_code: report.exit_code,
@@ -140,7 +140,9 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
             .take(16)
             .map(|(k, v)| (k.clone(), *v))
             .collect(),
-        pr: said.pr,
+        pr: landed.as_ref().map(|landed| landed.pr).filter(|pr| *pr > 0).unwrap_or(said.pr),
+        landed,
+        saved,
         write_off: (!reported).then(|| written_off(state, record)),
         tokens: report.tokens.map(Box::new).or(running.tokens),
         ..running
@@ -169,6 +171,7 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
             }
         }
     }
+    landing::note(state.batch_mut(id), now, &report, out);
     let lease = state.leases.remove(fence);
     out.delete(Key::Lease(fence));
     state.ledger.book(&lease.record, verdict.attempt.cost.unwrap_or_default(), out);

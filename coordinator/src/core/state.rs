@@ -1,6 +1,6 @@
 //! All that the leader knows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use laneway_proto::{BatchRecord, ControlRecord, DrainRecord, FleetSpec, NumbersRecord};
@@ -17,7 +17,7 @@ use super::leases::Leases;
 use super::ledger::Ledger;
 use super::prefixes::Prefixes;
 use super::workers::{Host, Workers};
-use super::{Asker, Config, Effects, Fleet, Refusal};
+use super::{Asker, Config, Duty, Effects, Fleet, Refusal, landing};
 use crate::store::keys::Key;
 
 pub struct State {
@@ -48,6 +48,9 @@ pub struct State {
     /// Hosts that take no lane but one of this line.
     pub(super) kept_clear: BTreeMap<Host, (BatchId, u32)>,
     pub(super) followers: Vec<Follower>,
+    pub(super) merge_lines: BTreeMap<String, landing::Line>,
+    /// Batches whose webhook is being called.
+    pub(super) notifying: BTreeSet<BatchId>,
     /// Something was freed or added since the last pass.
     pub(super) worth_a_pass: bool,
     /// Batches whose sums of waiting time are ahead of the store, and since when.
@@ -83,6 +86,8 @@ impl State {
             alarm: Wall::NEVER,
             kept_clear: BTreeMap::new(),
             followers: Vec::new(),
+            merge_lines: BTreeMap::new(),
+            notifying: BTreeSet::new(),
             worth_a_pass: true,
             unsaved_waits: BTreeMap::new(),
             last_sample: now.boot,
@@ -95,6 +100,10 @@ impl State {
 
     pub fn fleet(&self) -> Arc<FleetSpec> {
         self.fleet.spec.clone()
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.config.duty
     }
 
     pub(super) fn turn_the_day(&mut self, now: Now) {

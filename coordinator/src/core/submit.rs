@@ -10,7 +10,7 @@ use laneway_shared::time::Now;
 use super::batch::Batch;
 use super::directory::full_name;
 use super::state::Numbers;
-use super::{Asker, Effects, Plan, Refusal, State, agents, breaker, change, controls, history, set, update};
+use super::{Asker, Effects, Plan, Refusal, State, agents, breaker, change, controls, history, landing, set, update};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -38,6 +38,7 @@ pub fn submit(
     let earlier = to_continue(state, &request, latest)?;
     let owner = earlier.map_or(&*settings.owner, |id| state.batches[&id].owner());
     state.fleet.check_use(owner, &plan).map_err(Refusal::Conflict)?;
+    landing::check(&settings, &plan).and(state.fleet.check_settings(owner, &settings)).map_err(Refusal::Conflict)?;
     let own_worker = (!request.origin.is_empty()).then_some(&request.offers[..]);
     let payers = agents::payers(state, &BatchSettings { owner: owner.into(), ..settings.clone() }, &plan, own_worker);
     let payers = payers.map_err(Refusal::Conflict)?;
@@ -82,7 +83,15 @@ fn to_continue(state: &State, request: &SubmitHeader, latest: Option<BatchId>) -
     match request.rerun() {
         Rerun::New => Ok(None),
         Rerun::IfUnfinished => {
-            Ok(latest.filter(|id| state.batches.get(id).is_some_and(|batch| batch.state() != BatchState::Finished)))
+            let unfinished =
+                latest.filter(|id| state.batches.get(id).is_some_and(|batch| batch.state() != BatchState::Finished));
+            match latest.map(|id| state.header(id)).filter(|last| last.has_landed && unfinished.is_none()) {
+                Some(last) => Err(Refusal::Conflict(format!(
+                    "{} has landed work from this file; add --resume to keep that and run the rest, or --new to do it all again",
+                    full_name(last)
+                ))),
+                None => Ok(unfinished),
+            }
         }
         Rerun::Resume => {
             let hint = if request.origin.contains(" --only ") { "; a run with --only is a run of its own" } else { "" };

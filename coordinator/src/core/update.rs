@@ -11,6 +11,12 @@ fn is_set(batch: &Batch, lane: u32) -> Option<LaneState> {
     batch.lane(lane).phase.state().filter(|&state| is_satisfied(state) || state == LaneState::Running)
 }
 
+/// On its base, which therefore stays.
+fn has_work(batch: &Batch, lane: u32) -> bool {
+    let lane = batch.lane(lane);
+    lane.lease.is_some() || lane.attempts().iter().any(|attempt| attempt.landed.is_some() || attempt.saved.is_some())
+}
+
 /// The new plan, if it differs. For a `run` the file is the whole batch; under `submit --update` it only adds and changes.
 pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, String> {
     let old = &batch.plan;
@@ -37,7 +43,9 @@ pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, S
         let needs =
             new.needs.iter().filter(|_| state != Some(LaneState::Split)).map(|&need| places[need as usize]).collect();
         if batch.is_local() || state.is_none() {
-            *spec = LaneSpec { growth: spec.growth.take(), ..new };
+            let keeps_its_base = new.worktree && old.all().contains(&at) && has_work(batch, at);
+            let base = if keeps_its_base { std::mem::take(&mut spec.base) } else { new.base };
+            *spec = LaneSpec { growth: spec.growth.take(), base, ..new };
         }
         spec.needs = needs;
     }
@@ -53,7 +61,15 @@ pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, S
 pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
     let work = |spec: LaneSpec| (spec.argv, spec.agent, spec.env, spec.dir);
     let too_late = |lane: u32| {
-        let (state, id) = (is_set(batch, lane)?, &batch.plan.lane(lane).id);
+        let id = &batch.plan.lane(lane).id;
+        let is_left_over = !batch.is_local() && batch.lane(lane).phase.is_open() && newer.position(id).is_none();
+        if is_left_over && batch.plan.spec(lane).issue > 0 {
+            let name = &batch.name;
+            return Some(format!(
+                "`{id}` is no longer in the file; if its issue is closed, `laneway cancel {name} {id}`"
+            ));
+        }
+        let state = is_set(batch, lane)?;
         match newer.position(id) {
             Some(new) if work(newer.spec(new)) == work(batch.plan.spec(lane)) => None,
             Some(_) => Some(format!("`{id}` has changed in the file, but stays {} in its old form", state.word())),

@@ -13,7 +13,7 @@ use super::directory::full_name;
 use super::history::Folded;
 use super::lane::{Phase, Standing};
 use super::leases::Lease;
-use super::{State, breaker, ledger, place};
+use super::{State, breaker, drift, ledger, place};
 use crate::store::keys::Scope;
 
 /// A batch's summary asks admission about this many lines at most.
@@ -24,9 +24,11 @@ pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
     let lease = this.lease.map(|tenancy| &state.leases[tenancy.fence]);
     let running = lease.map(|lease| lease.attempt(batch));
     let cost = this.cost() + running.as_ref().and_then(|attempt| attempt.cost).unwrap_or_default();
+    let spec = batch.plan.spec(lane);
     LaneView {
         id: batch.plan.lane(lane).id.to_string(),
-        title: batch.plan.spec(lane).title,
+        title: spec.title,
+        issue: spec.issue,
         state: batch.state_of(lane).unwrap_or(LaneState::Cancelled).into(),
         reason: reason(state, batch, lane, now).as_ref().map(Reason::to_wire),
         detail: detail(batch, lane, lease),
@@ -77,6 +79,7 @@ pub fn reason(state: &State, batch: &Batch, lane: u32, now: Now) -> Option<Reaso
             let wants = Usd(this.facts(&batch.header).map_or(0, |facts| facts.wants));
             ledger::lane_shortfall(batch, lane, Usd::of(this.cost()), wants)
         }
+        Phase::Drifted => drift::reason(batch, lane)?,
         Phase::Overdue => Reason::WorkerLost {
             worker: state.leases[this.lease?.fence].worker.clone(),
             batch: batch.name.clone(),
@@ -145,6 +148,7 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         cost: ledger::batch_cost(state, batch).if_any(),
         reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0,
         waited_us: batch.header.waited_us.clone(),
+        flags: batch.header.flags.clone(),
     }
 }
 
@@ -161,6 +165,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         settings: folded.header().settings.clone(),
         cost: folded.record.cost,
         waited_us: folded.header().waited_us.clone(),
+        flags: folded.header().flags.clone(),
         ..BatchView::default()
     }
 }
@@ -169,7 +174,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
 pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool)> {
     let ready = batch.queue.heads().take(LINES_ASKED).map(|rank| (rank.lane, batch.queue.len(rank.line)));
     let delayed = batch.delayed.first().map(|&(_, lane)| (lane, batch.delayed.len() as u32));
-    let capped = batch.capped.first().map(|&lane| (lane, batch.capped.len() as u32));
+    let capped = [&batch.capped, &batch.drifted].into_iter().filter_map(|all| Some((*all.first()?, all.len() as u32)));
     let overdue = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase == Phase::Overdue).map(|&lane| (lane, 1));
     let sampled = ready.chain(delayed).chain(capped).chain(overdue).filter_map(|(lane, lanes)| {
         Some((reason(state, batch, lane, now)?, lanes, batch.state_of(lane) == Some(LaneState::Parked)))

@@ -7,7 +7,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, from_worker, to_worker,
+    AttemptRef, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, Turn, TurnRequest,
+    from_worker, to_worker,
 };
 use laneway_shared::ids::{check_id, is_uid};
 use laneway_shared::limits::{CHECKPOINT_BYTES, LOG_SEGMENT, PAGE_BYTES};
@@ -20,7 +21,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{Caller, require};
 use crate::blobs::{batch_folder, leaf};
-use crate::core::{Input, SessionId};
+use crate::core::{self, Answer, Asker, Input, SessionId};
 use crate::desk::{Desk, Event, blob_failure};
 use crate::logs::LogId;
 
@@ -132,6 +133,14 @@ impl Fleet for Service {
             _ = seat.send(Event::Input(Input::StreamEnded(session))).await;
         });
         Ok(Response::new(ReceiverStream::new(outgoing).map_ok(with_secrets).boxed()))
+    }
+
+    async fn take_turn(&self, request: Request<TurnRequest>) -> Result<Response<Turn>, Status> {
+        require(&request, Role::Worker)?;
+        match self.desk.ask(Asker::default(), core::Request::Turn(request.into_inner())).await? {
+            Answer::Turn(turn) => Ok(Response::new(turn)),
+            other => unreachable!("the core answered with {other:?}"),
+        }
     }
 
     async fn put_log(&self, request: Request<LogPiece>) -> Result<Response<LogReceipt>, Status> {

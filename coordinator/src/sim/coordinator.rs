@@ -292,7 +292,7 @@ impl World {
                     self.post(node, delay, Event::Archived(batch, version));
                 }
                 Action::Send(..) | Action::Close(..) | Action::NewFleet(_) | Action::Note(_) => {}
-                Action::ProbeLock { .. } | Action::Purge { .. } => {
+                Action::ProbeLock { .. } | Action::Purge { .. } | Action::Notify(_) => {
                     unreachable!("no run and no retention time is simulated")
                 }
             }

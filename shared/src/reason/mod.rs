@@ -47,6 +47,13 @@ pub enum Reason {
         login: bool,
     },
     NoBwrap,
+    NoGit,
+    /// Its prompt names a package that has grown past a limit.
+    Drift {
+        batch: Name,
+        package: Name,
+        why: Name,
+    },
     /// The agent stopped at a budget of its own.
     AgentBudget {
         batch: Name,
@@ -166,7 +173,8 @@ impl Reason {
             Self::Dependency { .. } | Self::Dependencies => "dependency",
             Self::Parallel { .. } => "parallel",
             Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => "no_worker",
-            Self::Sick { .. } | Self::NoBwrap => "no_worker",
+            Self::Sick { .. } | Self::NoBwrap | Self::NoGit => "no_worker",
+            Self::Drift { .. } => "drift",
             Self::NoAgent { .. } | Self::NoCredential { .. } => "no_agent",
             Self::Slots { .. } => "slots",
             Self::Cpus { .. } | Self::Oversized { memory: false, .. } => "cpus",
@@ -236,6 +244,10 @@ impl fmt::Display for Reason {
             ),
             Self::NoBwrap => {
                 write!(f, "no worker that could run it has `bwrap` on its PATH; install bubblewrap on one")
+            }
+            Self::NoGit => write!(f, "no worker that could run it has `git` on its PATH; install git on one"),
+            Self::Drift { batch, package, why } => {
+                write!(f, "its prompt names `{package}`, where {why}; have a look, then `laneway resume {batch}`")
             }
             Self::AgentBudget { batch } => write!(
                 f,

@@ -124,7 +124,8 @@ pub fn offers() -> Vec<Offer> {
         key: agent.own_key().is_some(),
         token: agent.own_token().is_some(),
     });
-    agents.chain(find_program("bwrap").map(|_| Offer { program: "bwrap".into(), ..Offer::default() })).collect()
+    let tools = ["bwrap", "git"].into_iter().filter(|tool| find_program(tool).is_some());
+    agents.chain(tools.map(|tool| Offer { program: tool.into(), ..Offer::default() })).collect()
 }
 
 /// Whether `tools` has one of these words, in any letter case. With no list, it has all but `web`.

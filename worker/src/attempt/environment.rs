@@ -14,9 +14,9 @@ use super::Context;
 use super::places::Places;
 use super::services::{self, Services};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
-use crate::hatch;
 use crate::mask::Mask;
 use crate::watchdog::MARKER;
+use crate::{hatch, workspace};
 
 /// Changes to the worker's environment. `None` removes a variable.
 pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
@@ -48,6 +48,7 @@ impl Environment {
             .broker
             .iter()
             .flat_map(|(_, pass)| [(DATABASE_URL, format!("{}/mcp", pass.url)), (DATABASE_TOKEN, pass.token.clone())]);
+        let issue = (spec.issue > 0).then(|| ("LANEWAY_ISSUE", spec.issue.to_string()));
         let socket = hatch::socket(&context.home);
         let paths = [
             ("PWD", &places.workspace),
@@ -57,11 +58,14 @@ impl Environment {
             (hatch::SOCKET, &socket),
         ];
         // Each kind overrules those before it.
-        let mut variables: Variables = grant.withheld.iter().map(|name| (name.clone(), None)).collect();
+        let steering = workspace::STEERING.into_iter().filter(|_| spec.worktree);
+        let kept_back =
+            grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant)).chain(steering);
+        let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         spec.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
         secrets.iter().for_each(|(name, value)| set(name, value.expose().as_bytes()));
-        texts.into_iter().chain(broker).for_each(|(name, text)| set(name, text.as_bytes()));
+        texts.into_iter().chain(broker).chain(issue).for_each(|(name, text)| set(name, text.as_bytes()));
         let paths = paths.into_iter().chain(places.tmp.iter().map(|tmp| ("TMPDIR", tmp)));
         paths.for_each(|(name, path)| set(name, path.as_os_str().as_bytes()));
         // A lane can read its worker's environment, so what is withheld is masked too.

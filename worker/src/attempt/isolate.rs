@@ -82,6 +82,11 @@ pub fn wrapper(context: &Context, grant: &Grant, places: &Places) -> Result<Vec<
         .map(|agent| &agent.files)
         .chain([&hatch::socket(&context.home)])
         .for_each(|path| words.show("--ro-bind", path));
+    // It can read its history and cannot change it. The clone is made after this.
+    if let Some(repo) = grant.checkout.as_ref().and_then(|checkout| checkout.repo.as_ref()) {
+        let clone = &context.clones.of(&repo.url).path;
+        words.add("--ro-bind-try", &[clone, clone]);
+    }
     words.add("--chdir", &[&places.workspace]);
     words.add("--", &[]);
     Ok(words.0)

@@ -20,7 +20,7 @@ use agent::Conversation;
 pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
-use laneway_proto::{AttemptRef, Ending, Grant, Report};
+use laneway_proto::{AttemptRef, Ending, Grant, Report, Saved};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
 use laneway_shared::time::{Boot, micros};
@@ -41,6 +41,7 @@ use crate::link::Bulk;
 use crate::log::{Log, Sent};
 use crate::permits::{Permits, Presence};
 use crate::watchdog::Watchdog;
+use crate::workspace::{self, Clones};
 
 /// What all attempts of a worker share.
 pub struct Context {
@@ -62,6 +63,7 @@ pub struct Context {
     pub permits: Arc<Permits>,
     pub guests: Arc<Guests>,
     pub disk: DiskWatch,
+    pub clones: Clones,
     pub read_lanes: ReadLanes,
 }
 
@@ -87,7 +89,9 @@ impl Leavings {
         Self { checkpoint: Checkpoint::new(berth.clone(), attempt, context.bulk.clone()), berth, log }
     }
 
-    pub async fn ship(mut self, ending: Ending) {
+    /// Gives where it has saved work that the attempt did not get to save.
+    pub async fn ship(mut self, ending: Ending) -> Option<Saved> {
+        let rescued = workspace::rescue(&self.berth).await;
         if may_run_again(ending)
             && let Err(error) = self.checkpoint.save().await
         {
@@ -97,6 +101,7 @@ impl Leavings {
         if let Err(error) = self.berth.clear().await {
             tracing::warn!("cannot clear the attempt's folders: {error}");
         }
+        rescued
     }
 }
 
@@ -149,6 +154,7 @@ async fn prepare_and_run(
     let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
     let (places, services) = (Places::new(berth, spec), Services::open(context, grant, presence).await?);
     let mut environment = Environment::new(context, grant, &places, &services)?;
+    workspace::rescue(berth).await;
     berth.clear().await.context("cannot make the attempt's folders")?;
     let fetch = async {
         context.disk.make_room(&context.home, &grant.withheld).await;
@@ -168,19 +174,27 @@ async fn prepare_and_run(
     let processes = Processes::new(context, fence, spec, environment, control, presence, log);
     let every = (Duration::from_micros(grant.ttl_us) / 5).min(Duration::from_secs(5));
     tokio::select! {
-        report = steps::run(processes, &places, &services, conversation) => Ok(report),
-        never = keep_saving(checkpoint, every) => match never {},
+        report = steps::run(processes, (grant, &places, &services), conversation) => Ok(report),
+        never = keep_saving(checkpoint, (spec.worktree && spec.agent.is_some()).then_some(berth), every) => match never {},
     }
 }
 
 /// A worker that is lost cannot upload anything, so the checkpoint goes up while the lane runs.
-async fn keep_saving(checkpoint: &mut Checkpoint, every: Duration) -> std::convert::Infallible {
+async fn keep_saving(
+    checkpoint: &mut Checkpoint,
+    worktree: Option<&Berth>,
+    every: Duration,
+) -> std::convert::Infallible {
     let (mut warned, mut took) = (false, Duration::ZERO);
     loop {
         // A large workspace must not keep the machine busy with saving it.
         tokio::time::sleep(every.max(took * 10).min(every * 60)).await;
         let began = Instant::now();
-        if let Err(error) = checkpoint.save().await
+        let bundled = match worktree {
+            Some(berth) => workspace::keep_safe(berth).await,
+            None => Ok(()),
+        };
+        if let Err(error) = checkpoint.save().await.and(bundled)
             && !std::mem::replace(&mut warned, true)
         {
             tracing::warn!("cannot save the checkpoint: {error:#}");

@@ -8,6 +8,7 @@ use crate::berth::Berth;
 use crate::checkpoint::{CONVERSATION, WORKSPACE};
 
 pub struct Places {
+    pub berth: Berth,
     pub workspace: PathBuf,
     /// `LANEWAY_CHECKPOINT`.
     pub checkpoint: PathBuf,
@@ -28,6 +29,7 @@ pub struct AgentPlaces {
 
 impl Places {
     /// For an agent, the checkpoint also holds the conversation and, unless the lane has a `dir`, the workspace.
+    /// A worktree goes there only as a bundle of its changes.
     pub fn new(berth: &Berth, spec: &LaneSpec) -> Self {
         let (saved, has_a_dir) = (berth.checkpoint(), !spec.dir.is_empty());
         let agent = spec.agent.as_ref().map(|_| AgentPlaces {
@@ -38,8 +40,10 @@ impl Places {
         let tmp = (agent.is_some() || spec.isolate() != Isolate::None).then(|| berth.extra().join("tmp"));
         let (scratch, checkpoint) =
             if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (berth.scratch(), saved) };
+        let scratch = if spec.worktree { berth.scratch() } else { scratch };
         let result = tmp.as_ref().map_or_else(|| berth.result(), |tmp| tmp.join("result.json"));
         Self {
+            berth: berth.clone(),
             workspace: if has_a_dir { spec.dir.clone().into() } else { scratch },
             checkpoint,
             result,

@@ -110,6 +110,21 @@ impl<'a> Processes<'a> {
         }
     }
 
+    /// Waits until the lease is live.
+    pub async fn may_act(&mut self) -> Result<(), Why> {
+        let control = self.control.wait_for(|control| control.end.is_some() || control.until > Boot::now()).await;
+        control.map_or(Some(Why::Disowned), |control| control.end).map_or(Ok(()), Err)
+    }
+
+    /// As [`Processes::unless_ended`], with some time to finish if the lease goes on.
+    pub async fn until_after_the_end<T>(&mut self, grace: Duration, work: impl Future<Output = T>) -> Result<T, Why> {
+        let mut work = std::pin::pin!(work);
+        match self.unless_ended(&mut work).await {
+            Err(why) if why.is_graceful() => tokio::time::timeout(grace, work).await.map_err(|_| why),
+            done => done,
+        }
+    }
+
     pub async fn run(&mut self, argv: &[String], own: &Variables, mut agent: Option<&mut Follower<'_>>) -> Result<Ran> {
         self.tail.clear();
         loop {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use laneway_proto::{Briefing, Grant, GrantedSecret};
+use laneway_shared::github;
 use laneway_shared::lease::fence_of;
-use laneway_shared::token::Secret;
+use laneway_shared::token::{Secret, secret_variables};
 
 use super::Context;
 use crate::agents::{self, Agent};
@@ -17,6 +18,7 @@ pub struct Services {
     /// `None` for a command, and for an agent on its own login.
     pub relay: Option<(Arc<Relay>, Pass)>,
     pub broker: Option<(Arc<Broker>, Pass)>,
+    pub forge_token: Option<Secret>,
     /// To be masked.
     pub secrets: Vec<Secret>,
 }
@@ -51,8 +53,27 @@ impl Services {
                 .extend([url].into_iter().chain(broker.password().filter(|word| word.len() >= 12).map(Secret::new)));
             this.broker = Some((broker.clone(), context.gateway.open(Door::Broker(broker)).await?));
         }
+        if let Some(granted) = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()) {
+            this.forge_token = match granted.from {
+                Some(_) => Some(resolve(granted, "secret", context)?),
+                None => forge_variables(grant).find_map(agents::variable).map(|token| Secret::new(&token)),
+            };
+            this.secrets.extend(this.forge_token.clone());
+        }
         Ok(this)
     }
+}
+
+/// The worker's variables that may hold the forge's token. A batch cannot name one that is kept from lanes.
+pub fn forge_variables(grant: &Grant) -> impl Iterator<Item = &str> {
+    let name = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()).map(|token| &*token.name);
+    let [usual, other] = github::TOKEN_VARIABLES;
+    let is_free = |name: &&str| {
+        let mut kept =
+            secret_variables().chain(agents::key_variables().map(String::from)).chain(grant.withheld.clone());
+        !kept.any(|kept| kept == *name)
+    };
+    name.into_iter().chain((name == Some(usual)).then_some(other)).filter(is_free)
 }
 
 pub fn agent_of(grant: &Grant) -> Result<Option<(&'static Agent, &Briefing)>> {

@@ -70,11 +70,7 @@ impl Gateway {
 
     /// It follows no redirect, which would take the key along.
     pub async fn client(&self) -> Result<reqwest::Client> {
-        let builder =
-            || client_builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(Duration::from_secs(30));
-        // A machine with no certificates can still reach a plain `base_url`.
-        let build = async || builder().build().or_else(|_| builder().tls_certs_only([]).build());
-        self.client.get_or_try_init(build).await.cloned().context("cannot make an HTTP client")
+        self.client.get_or_try_init(async || laneway_shared::http::client(|usual| usual)).await.cloned()
     }
 
     async fn listen(self: Arc<Self>) -> std::io::Result<SocketAddr> {
@@ -114,16 +110,6 @@ impl Gateway {
             ),
         })
     }
-}
-
-fn client_builder() -> reqwest::ClientBuilder {
-    use_ring();
-    reqwest::Client::builder()
-}
-
-#[allow(deprecated, reason = "gRPC is built on ring, and one TLS stack is enough")]
-fn use_ring() {
-    _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 fn reply(status: StatusCode, body: Option<Value>) -> Response {

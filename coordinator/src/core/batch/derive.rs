@@ -113,6 +113,9 @@ impl Batch {
         if let Some(phase) = self.lane(lane).phase_unless_ready(&self.header, setting, now) {
             return phase;
         }
+        if self.names_a_flag.contains_key(&lane) {
+            return Phase::Drifted;
+        }
         let (ready_since, ageing) = (self.ready_since(lane).max(joined_at), self.policy.ageing);
         let steps = ((now - ready_since).as_micros() / ageing.as_micros().max(1)).min(3) as u8;
         let declared = planned.priority.max(self.policy.top_priority);
@@ -176,6 +179,7 @@ impl Batch {
             Phase::Delayed(until) => _ = self.delayed.remove(&(until, lane)),
             Phase::Blocked => step(&mut self.blocked),
             Phase::Capped => list(&mut self.capped),
+            Phase::Drifted => list(&mut self.drifted),
             Phase::Ended(state) if is_failure(state) => list(&mut self.failed),
             Phase::Ended(LaneState::Succeeded) if enters => {
                 let last = self.lanes[lane as usize].attempts().last();

@@ -2,7 +2,7 @@
 
 mod derive;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use super::history::Shelf;
 use super::lane::{Lane, Phase, Standing, Tenancy};
 use super::maintenance::Mix;
 use super::queue::{Queue, Tier};
-use super::{Effects, Note, Plan, Refusal};
+use super::{Effects, Note, Plan, Refusal, drift};
 use crate::store::keys::Key;
 
 /// What the fleet says of a batch.
@@ -58,6 +58,9 @@ pub struct Batch {
     pub delayed: BTreeSet<(Wall, u32)>,
     pub failed: BTreeSet<u32>,
     pub capped: BTreeSet<u32>,
+    /// Lanes by the flag that parks them once they are ready; and those that it has parked.
+    pub names_a_flag: BTreeMap<u32, usize>,
+    pub drifted: BTreeSet<u32>,
     /// How many lanes wait on others.
     pub blocked: u32,
     /// The lanes that hold a lease.
@@ -120,6 +123,8 @@ impl Batch {
             delayed: BTreeSet::new(),
             failed: BTreeSet::new(),
             capped: BTreeSet::new(),
+            names_a_flag: drift::named(&header, &plan),
+            drifted: BTreeSet::new(),
             blocked: 0,
             leased: positions(|lane| lane.lease.is_some()).collect(),
             news: positions(Lane::has_started).collect(),

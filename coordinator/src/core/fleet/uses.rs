@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_proto::FleetSpec;
+use laneway_proto::{BatchSettings, FleetSpec};
 use laneway_shared::text::did_you_mean;
 use laneway_shared::token::ACCOUNT_KEY;
 
@@ -32,6 +32,18 @@ impl Fleet {
             Some((name, &lane)) => this.refuse(lane, "database", name, known().collect()),
             None => Ok(()),
         }
+    }
+
+    /// A forge's token that the fleet file does not list is read from the worker's environment.
+    pub fn check_settings(&self, owner: &str, settings: &BatchSettings) -> Result<(), String> {
+        let token = settings.repo.iter().flat_map(|repo| &repo.forge).map(|forge| ("repo.forge.token", &forge.token));
+        let token = token.filter(|(_, name)| self.spec.secrets.contains_key(*name) || self.has_token(owner));
+        let hook = settings.notify.iter().map(|hook| ("notify", &hook.secret)).filter(|(_, name)| !name.is_empty());
+        if let Some((field, name)) = token.chain(hook).find(|(_, name)| self.secret(owner, "", name).is_none()) {
+            return Err(format!("`{field}` names the secret `{name}`, which the fleet does not have for `{owner}`"));
+        }
+        let url = settings.notify.as_ref().filter(|hook| hook.secret.is_empty()).map(|hook| &hook.url);
+        url.map_or(Ok(()), |url| laneway_shared::http::check_url(url).map_err(|cause| format!("`notify` {cause}")))
     }
 }
 

@@ -46,7 +46,7 @@ fn worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worke
     };
     let agents = plan.shapes.iter().filter_map(|shape| Some(&*shape.agent.as_ref()?.name));
     let programs: BTreeSet<&str> =
-        agents.chain(view.offers.iter().map(|offer| &*offer.program)).chain(["bwrap"]).collect();
+        agents.chain(view.offers.iter().map(|offer| &*offer.program)).chain(["bwrap", "git"]).collect();
     Worker {
         name: view.name.as_str().into(),
         home: String::new(),

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sql::Database;
 use tokio::sync::Semaphore;
 
-use super::{Response, client_builder, failure, read_body, reply};
+use super::{Response, failure, read_body, reply};
 
 /// In the lane's environment.
 pub const DATABASE_URL: &str = "LANEWAY_DATABASE_BROKER";
@@ -99,8 +99,10 @@ pub async fn ask(sql: &str) -> Result<Value> {
     let (url, token) =
         url.ok().zip(token.ok()).context("`laneway lane sql` works only inside a lane that has a `database`")?;
     let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": TOOL, "arguments": { "sql": sql } } });
-    let request =
-        client_builder().no_proxy().tls_certs_only([]).build()?.post(url).bearer_auth(token).body(call.to_string());
+    let request = laneway_shared::http::client(|usual| usual.no_proxy().tls_certs_only([]))?
+        .post(url)
+        .bearer_auth(token)
+        .body(call.to_string());
     let reply =
         request.send().await.map_err(|error| anyhow::anyhow!("the broker cannot be reached: {}", causes(&error)))?;
     let answer: Value = serde_json::from_slice(&reply.bytes().await?).context("the broker's answer is not JSON")?;

@@ -64,7 +64,7 @@ impl Database {
     async fn connect(&self) -> Result<Client, String> {
         let mode = self.config.get_ssl_mode();
         let mut failure = "this machine has no certificates to check it against".into();
-        crate::gateway::use_ring();
+        laneway_shared::http::use_ring();
         if let Some(Ok((tls, _))) = (mode != SslMode::Disable).then(MakeRustlsConnect::with_native_certs) {
             match self.config.connect(tls).await {
                 Ok((client, connection)) => return Ok(driven(client, connection)),

@@ -1,6 +1,8 @@
 //! The real Claude Code and Codex, through a real coordinator and worker, against the stand-in for their APIs.
 //! `tests/run --all` installs them, and runs these in a network namespace that has only loopback.
 
+mod night;
+
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -17,6 +19,10 @@ const AGENTS: [&str; 2] = ["claude", "codex"];
 const KEYS: [&str; 2] = ["made-up-key-one", "made-up-key-two"];
 
 fn site() -> Site {
+    set_up(Site::new())
+}
+
+fn set_up(mut site: Site) -> Site {
     let devices = std::fs::read_to_string("/proc/self/net/dev").unwrap();
     assert_eq!(
         devices.lines().skip(2).map(|line| line.split(':').next().unwrap().trim()).collect::<Vec<_>>(),
@@ -26,7 +32,6 @@ fn site() -> Site {
     let programs =
         std::env::var("LANEWAY_AGENTS").expect("LANEWAY_AGENTS names the folder that holds the two programs");
     assert!(AGENTS.iter().all(|agent| std::path::Path::new(&programs).join(agent).exists()));
-    let mut site = Site::new();
     site.set("PATH", &format!("{programs}:{}", std::env::var("PATH").unwrap()));
     site.set("SHELL", "/bin/bash");
     site.write("work/.keep", "");

@@ -1,13 +1,17 @@
-//! The steps of an attempt: `done_if`, `setup`, the work, its evidence, `verify` and `after`.
+//! The steps of an attempt: `done_if`, the workspace, `setup`, the work, its evidence, `verify`, landing and `after`.
+
+mod landing;
+mod setback;
+mod workspace;
 
 use std::time::Instant;
 
 use anyhow::Result;
-use laneway_proto::{Ending, Report, Said};
+use laneway_proto::{Ending, Grant, Report, Said};
 use laneway_shared::states::Word;
+use setback::{Remedy, Setback};
 
 use super::agent::{Complaint, Conversation};
-use super::ended_for;
 use super::environment::Variables;
 use super::outcome::{add_detail, of_exit, report, was_killed};
 use super::places::Places;
@@ -15,6 +19,7 @@ use super::process::{Processes, Ran};
 use super::result_file::{self, Reader, Wrong};
 use super::services::Services;
 use crate::hatch;
+use crate::workspace::{Earlier, Workspace};
 
 const WORK: &str = "work";
 
@@ -22,7 +27,9 @@ struct Steps<'a> {
     processes: Processes<'a>,
     places: &'a Places,
     services: &'a Services,
+    grant: &'a Grant,
     conversation: Option<Conversation<'a>>,
+    workspace: Option<Workspace<'a>>,
     /// The sum of what the steps have said of cost, windows and pull requests.
     totals: Said,
     cost_unknown: bool,
@@ -37,15 +44,16 @@ enum Doer<'a> {
 
 pub async fn run<'a>(
     processes: Processes<'a>,
-    places: &'a Places,
-    services: &'a Services,
+    (grant, places, services): (&'a Grant, &'a Places, &'a Services),
     conversation: Option<Conversation<'a>>,
 ) -> Report {
     let mut steps = Steps {
         processes,
         places,
         services,
+        grant,
         conversation,
+        workspace: None,
         totals: Said::default(),
         cost_unknown: false,
         started: false,
@@ -54,7 +62,9 @@ pub async fn run<'a>(
         Some(report) => report,
         None => {
             let mut report = steps.do_the_work().await;
+            steps.save_the_rest(&mut report).await;
             steps.clean_up(&mut report).await;
+            steps.close_workspace().await;
             report
         }
     };
@@ -81,27 +91,19 @@ impl Steps<'_> {
 
     /// An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self) -> Report {
-        let spec = self.processes.spec;
-        if !spec.setup.is_empty() {
-            let setup = self.step("setup", Doer::Command(&spec.setup, None)).await;
-            if setup.ending() != Ending::Succeeded {
-                return setup;
-            }
-        }
+        let mut earlier = match self.prepare().await {
+            Ok(Earlier::Merged) => return self.note_drift(report(Ending::Succeeded, "")).await,
+            Ok(earlier) => earlier,
+            Err(setback) => return *setback.report,
+        };
         let (mut complaint, mut follow_ups) = (None, Vec::new());
-        let mut turns_left = self.conversation.as_ref().map_or(0, Conversation::further_turns);
+        let mut turns_left = self.further_turns();
         loop {
-            let doer = if self.conversation.is_some() {
-                Doer::Agent(complaint.as_ref())
-            } else {
-                Doer::Command(&spec.argv, None)
+            let mut work = match self.open_conflict().filter(|_| complaint.is_none()) {
+                Some(setback) if self.conversation.is_none() => return self.give_up(setback, None).await,
+                _ if earlier != Earlier::Unfinished => report(Ending::Succeeded, ""),
+                conflict => self.work(complaint.take().or(conflict.map(Setback::complaint))).await,
             };
-            let mut work = self.step(WORK, doer).await;
-            let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
-            if let Some(lack) = claims_an_answer.then(|| self.missing_evidence()).flatten() {
-                let detail = format!("it reported `{}`, but {lack}", work.ending().word());
-                return Report { exit_code: work.exit_code, ..report(Ending::Error, detail) };
-            }
             if work.ending() != Ending::Succeeded {
                 return work;
             }
@@ -109,20 +111,64 @@ impl Steps<'_> {
             if said.lanes.is_empty() {
                 said.lanes = follow_ups;
             }
-            match self.check(said).await {
-                None => return work,
-                Some((fault, output)) if fault.ending() == Ending::Failed && turns_left > 0 => {
-                    (turns_left, follow_ups) = (turns_left - 1, std::mem::take(&mut said.lanes));
-                    complaint = Some(Complaint { cause: fault.detail, output });
-                    self.processes.remark("the agent gets another turn").await;
-                }
-                Some((fault, _)) => return Report { exit_code: fault.exit_code.or(work.exit_code), ..fault },
+            let Err(setback) = self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await else {
+                return self.note_drift(work).await;
+            };
+            match setback.remedy.map(|remedy| &mut turns_left[remedy as usize]) {
+                Some(left @ 1..) => *left -= 1,
+                Some(0) | None => return self.give_up(setback, work.exit_code).await,
             }
+            (complaint, follow_ups) = (Some(setback.complaint()), std::mem::take(&mut said.lanes));
+            self.processes.remark("the agent gets another turn").await;
         }
     }
 
-    /// What keeps finished work from counting, with the output that shows it. Also fills in an agent's `output`.
-    async fn check(&mut self, said: &mut Said) -> Option<(Report, String)> {
+    /// By [`Remedy`].
+    fn further_turns(&self) -> [u32; 2] {
+        let conflicts = self.workspace.as_ref().map_or(0, |workspace| workspace.checkout().conflict_turns);
+        self.conversation.as_ref().map_or([0; 2], |conversation| [conversation.further_turns(), conflicts])
+    }
+
+    async fn prepare(&mut self) -> Result<Earlier, Setback> {
+        let (earlier, argv) = (self.open_workspace().await?, &self.processes.spec.setup);
+        if !argv.is_empty() && earlier != Earlier::Merged {
+            let setup = self.side_step("setup", Doer::Command(argv, None)).await?;
+            if setup.ending() != Ending::Succeeded {
+                return Err(setup.into());
+            }
+        }
+        Ok(earlier)
+    }
+
+    async fn work(&mut self, complaint: Option<Complaint>) -> Report {
+        let doer = match self.conversation {
+            Some(_) => Doer::Agent(complaint.as_ref()),
+            None => Doer::Command(&self.processes.spec.argv, None),
+        };
+        let work = self.step(WORK, doer).await;
+        let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
+        match claims_an_answer.then(|| self.missing_evidence()).flatten() {
+            Some(lack) => {
+                let detail = format!("it reported `{}`, but {lack}", work.ending().word());
+                Report { exit_code: work.exit_code, ..report(Ending::Error, detail) }
+            }
+            None => work,
+        }
+    }
+
+    /// All that lies between finished work and success.
+    async fn finish(&mut self, said: &mut Said, earlier: Earlier) -> Result<(), Setback> {
+        if earlier == Earlier::Unfinished {
+            self.take_output(said).await?;
+            self.commit(said.lanes.is_empty() && said.output.is_empty()).await?;
+        }
+        if earlier != Earlier::Pushed {
+            self.verify().await?;
+        }
+        self.land().await
+    }
+
+    async fn take_output(&mut self, said: &mut Said) -> Result<(), Setback> {
         match self.conversation.as_ref().map_or(Ok(None), Conversation::output) {
             Ok(Some(mut output)) => {
                 self.processes.environment.mask.json(&mut output);
@@ -132,18 +178,27 @@ impl Steps<'_> {
             Err(cause) => {
                 let fault = report(Ending::Failed, self.processes.environment.mask.text(&cause));
                 self.processes.remark(&fault.detail).await;
-                return Some((fault, String::new()));
+                return Err(Setback { remedy: Some(Remedy::Mend), ..fault.into() });
             }
         }
-        let (argv, presence) =
-            (Some(&self.processes.spec.verify).filter(|argv| !argv.is_empty())?, self.processes.presence);
-        let _permit = match self.processes.unless_ended(presence.take_heavy()).await {
-            Ok(permit) => permit,
-            Err(why) => return Some((ended_for(why), String::new())),
-        };
-        let verify = self.step("verify", Doer::Command(argv, Some((hatch::HEAVY, "1")))).await;
-        (verify.ending() != Ending::Succeeded)
-            .then(|| (verify, String::from_utf8_lossy(&self.processes.tail).into_owned()))
+        Ok(())
+    }
+
+    async fn verify(&mut self) -> Result<(), Setback> {
+        let (argv, presence) = (&self.processes.spec.verify, self.processes.presence);
+        if argv.is_empty() {
+            return Ok(());
+        }
+        let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
+        let verify = self.side_step("verify", Doer::Command(argv, Some((hatch::HEAVY, "1")))).await?;
+        match verify.ending() {
+            Ending::Succeeded => Ok(()),
+            Ending::Failed => {
+                let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
+                Err(Setback { report: verify.into(), output, remedy: Some(Remedy::Mend) })
+            }
+            _ => Err(verify.into()),
+        }
     }
 
     fn has_had_sql(&mut self) -> bool {

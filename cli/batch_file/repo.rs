@@ -1,0 +1,250 @@
+//! The fields that tie a batch to a repository and to the world outside: `repo`, `drift` and `notify`.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use laneway_proto::{Drift, Forge, Land, LaneSpec, Repo, Webhook};
+use laneway_shared::{github, http, repo};
+use schemars::JsonSchema;
+
+use super::batch::parse_switch;
+use crate::yaml::{Fault, Field, Text, Value, unknown};
+
+pub const LAND: [(&str, Land); 4] =
+    [("none", Land::None), ("branch", Land::Branch), ("pr", Land::Pr), ("merge", Land::Merge)];
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub enum OrUrl<T> {
+    Fields(T),
+    Url(String),
+}
+
+#[derive(Default, JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Repo")]
+pub struct RepoFields {
+    /// As `git clone` takes it. A path is relative to the batch file.
+    #[schemars(required)]
+    url: Option<Text>,
+    /// The branch that lanes start from and land on. Default: the remote's own.
+    base: Option<Text>,
+    /// A branch, tag or commit. Every lane starts from the commit that it stands for when the run begins.
+    r#ref: Option<Text>,
+    /// Where pull requests go. Inferred for a URL on github.com, unless this is `none`.
+    #[schemars(with = "Option<OrUrl<ForgeFields>>")]
+    forge: Option<ForgeFields>,
+}
+
+#[derive(Default, JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Forge")]
+struct ForgeFields {
+    /// `OWNER/NAME`. Default: from the URL.
+    repo: Option<Text>,
+    /// Default: GitHub's, or `https://HOST/api/v3`.
+    api_url: Option<Text>,
+    /// The name of a secret, or else of a variable of the worker. Default `GH_TOKEN`.
+    token: Option<Text>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Drift")]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub struct DriftFields {
+    /// The most lines by which one file may grow.
+    file_lines: Option<u32>,
+    /// The same for a package.
+    package_lines: Option<u32>,
+    /// The most new imports from one package into another.
+    pair_growth: Option<u32>,
+    /// Park the lanes whose prompt names a package that has passed a limit. Default false.
+    block: Option<bool>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Notify")]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub struct NotifyFields {
+    url: Option<Text>,
+    /// A secret of the fleet file that holds the URL.
+    secret: Option<Text>,
+}
+
+fn checked(field: Field<'_>, check: fn(&str) -> Result<(), String>) -> Result<Option<Text>, Fault> {
+    Ok(field.parse(check)?.and(field.text()?))
+}
+
+/// The message leaves the URL out, since it may hold a password.
+fn url(field: Field<'_>) -> Result<Option<Text>, Fault> {
+    let check = |url: Text| {
+        repo::check_url(&url).map(|()| url.clone()).map_err(|cause| url.span.fault(format!("`{}` {cause}", field.key)))
+    };
+    field.text()?.map(check).transpose()
+}
+
+fn or_empty(text: Option<Text>) -> String {
+    text.map(|text| text.text.to_string()).unwrap_or_default()
+}
+
+pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault> {
+    let (mut read, mut is_bare) = (RepoFields::default(), false);
+    match whole.node.value {
+        Value::Null => return Ok(None),
+        Value::Text(_) => read.url = url(whole)?,
+        Value::List(_) | Value::Map(_) => {
+            for field in whole.fields()? {
+                match &**field.key {
+                    "url" => read.url = url(field)?,
+                    "base" => read.base = checked(field, repo::check_branch)?,
+                    "ref" => read.r#ref = checked(field, repo::check_branch)?,
+                    "forge" if matches!(&field.node.value, Value::Text(word) if **word == *"none") => is_bare = true,
+                    "forge" if field.node.is_null() => {}
+                    "forge" => read.forge = Some(read_forge(field)?),
+                    _ => return Err(unknown::<RepoFields>(field.key, "`repo`")),
+                }
+            }
+        }
+    }
+    let url = read.url.ok_or_else(|| whole.key.span.fault("`repo` has no `url`"))?;
+    let (host, name) = repo::host_and_name(&url).filter(|(host, _)| !host.is_empty()).unzip();
+    let inferred = host.as_deref().filter(|host| repo::is_github(host) && !is_bare).map(|_| ForgeFields::default());
+    let forge = |fields: ForgeFields| {
+        let lacks = || {
+            whole.key.span.fault("`forge` has no `repo`, and the URL does not tell").hint("write `repo: OWNER/NAME`")
+        };
+        Ok(Forge {
+            repo: fields.repo.map(|name| name.text.to_string()).or(name).ok_or_else(lacks)?,
+            api_url: fields.api_url.map_or_else(
+                || repo::api_url(host.as_deref().unwrap_or("github.com")),
+                |url| url.trim_end_matches('/').into(),
+            ),
+            token: fields.token.as_deref().unwrap_or(github::TOKEN_VARIABLES[0]).into(),
+        })
+    };
+    Ok(Some(Repo {
+        forge: read.forge.or(inferred).map(forge).transpose()?,
+        url: if repo::is_path(&url) { super::resolve(folder, url.as_ref()) } else { url.text.to_string() },
+        base: or_empty(read.base),
+        r#ref: or_empty(read.r#ref),
+        pinned: String::new(),
+    }))
+}
+
+fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
+    let mut read = ForgeFields::default();
+    for field in forge.fields().map_err(|fault| fault.hint("write `{ repo: OWNER/NAME }`, or `none`"))? {
+        match &**field.key {
+            "repo" => read.repo = checked(field, repo::check_name)?,
+            "api_url" => read.api_url = checked(field, http::check_url)?,
+            "token" => read.token = field.id()?,
+            _ => return Err(unknown::<ForgeFields>(field.key, "`forge`")),
+        }
+    }
+    match read
+        .token
+        .as_ref()
+        .filter(|name| ["ghp_", "ghs_", "gho_", "github_pat_"].iter().any(|start| name.starts_with(start)))
+    {
+        Some(token) => Err(token.span.fault("`token` is the name of a secret, and this looks like the token itself")),
+        None => Ok(read),
+    }
+}
+
+pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
+    if whole.node.is_null() || matches!(&whole.node.value, Value::Text(text) if parse_switch(text) == Ok(false)) {
+        return Ok(None);
+    }
+    let (mut drift, hint) = (Drift::default(), "write `{ file_lines: 500, package_lines: 2000, pair_growth: 10 }`");
+    for field in whole.fields().map_err(|fault| fault.hint(hint))? {
+        match &**field.key {
+            "file_lines" => drift.file_lines = field.whole_number(0, u32::MAX)?,
+            "package_lines" => drift.package_lines = field.whole_number(0, u32::MAX)?,
+            "pair_growth" => drift.pair_growth = field.whole_number(0, u32::MAX)?,
+            "block" => drift.block = field.parse(parse_switch)?.unwrap_or_default(),
+            _ => return Err(unknown::<DriftFields>(field.key, "`drift`")),
+        }
+    }
+    let limit = drift.file_lines.or(drift.package_lines).or(drift.pair_growth);
+    limit.map(|_| Some(drift)).ok_or_else(|| whole.key.span.fault("`drift` sets no limit").hint(hint))
+}
+
+pub fn read_notify(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
+    let Value::Map(_) = whole.node.value else {
+        return Ok(
+            checked(whole, http::check_url)?.map(|url| Webhook { url: url.text.to_string(), secret: String::new() })
+        );
+    };
+    let mut hook = Webhook::default();
+    for field in whole.fields()? {
+        match &**field.key {
+            "url" => hook.url = or_empty(checked(field, http::check_url)?),
+            "secret" => hook.secret = or_empty(field.id()?),
+            _ => return Err(unknown::<NotifyFields>(field.key, "`notify`")),
+        }
+    }
+    let is_one = hook.url.is_empty() != hook.secret.is_empty();
+    is_one.then_some(Some(hook)).ok_or_else(|| whole.key.span.fault("`notify` needs either a `url` or a `secret`"))
+}
+
+/// What is wrong with a lane's landing, in words that follow its name.
+pub fn check(lane: &LaneSpec, repo: Option<&Repo>) -> Result<(), String> {
+    let land = LAND[lane.land() as usize].0;
+    match (lane.land(), repo) {
+        (Land::None, _) => Ok(()),
+        (_, None) => Err(format!("has `land: {land}`, and the batch has no `repo`")),
+        (_, Some(_)) if !lane.worktree => {
+            Err(format!("has a `dir`, so it has no worktree to land; change `land: {land}` to `none`"))
+        }
+        (Land::Pr, Some(Repo { forge: None, .. })) => {
+            Err("has `land: pr`, and `repo` has no `forge`; give it one, or use `branch` or `merge`".into())
+        }
+        (Land::Branch | Land::Pr | Land::Merge, Some(_)) => Ok(()),
+    }
+}
+
+/// A dependency's work does not reach another base by being merged.
+pub fn edges_across_bases(lanes: &[LaneSpec], repo: Option<&Repo>) -> Vec<String> {
+    let base = |lane: &LaneSpec| {
+        let named = [&lane.base].into_iter().chain(repo.map(|repo| &repo.base)).find(|base| !base.is_empty());
+        named.map_or("the default branch".into(), |base| format!("`{base}`"))
+    };
+    let edges = lanes.iter().flat_map(|lane| lane.needs.iter().map(move |&need| (lane, &lanes[need as usize])));
+    let across = edges.filter(|(lane, need)| {
+        lane.base != need.base && lane.dir.is_empty() && need.dir.is_empty() && base(lane) != base(need)
+    });
+    across
+        .map(|(lane, need)| {
+            format!("`{}` on {} needs `{}`, which has another base, {}", lane.id, base(lane), need.id, base(need))
+        })
+        .take(20)
+        .collect()
+}
+
+/// Asks the remote which commit `ref` stands for now. Workers find a commit's own name by themselves.
+pub fn pin(repo: &mut Repo) -> Result<()> {
+    let name = &repo.r#ref;
+    let is_hex = name.len() >= 7 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if name.is_empty() || (is_hex && name.len() >= 40) {
+        return Ok(());
+    }
+    let wanted = [
+        format!("refs/heads/{name}"),
+        format!("refs/tags/{name}^{{}}"),
+        format!("refs/tags/{name}"),
+        format!("refs/{name}"),
+        name.clone(),
+    ];
+    let mut git = Command::new("git");
+    git.args(["ls-remote", "--", &repo.url]).args(&wanted).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null());
+    let output = git.output().context("`ref` needs `git`, which cannot be run")?;
+    let (listed, cause) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let find =
+        |wanted: &String| listed.lines().filter_map(|line| line.split_once('\t')).find(|(_, name)| name == wanted);
+    let found = wanted.iter().find_map(find).map(|(commit, _)| commit);
+    let cause = cause.lines().next().unwrap_or("git failed");
+    ensure!(output.status.success() || is_hex, "cannot ask {} for the ref `{name}`: {cause}", repo.url);
+    ensure!(found.is_some() || is_hex, "{} has no branch or tag `{name}`", repo.url);
+    repo.pinned = found.unwrap_or_default().into();
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Fetches a repository's issues, their "blocked by" links, and the state of what they depend on.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use laneway_shared::github::{Error, GitHub, TOKEN_VARIABLES};
+use laneway_shared::text::did_you_mean;
+use laneway_shared::token::Secret;
+use laneway_shared::units::show_duration;
+use serde_json::Value;
+
+use super::issue::{Backlog, Origin, link};
+use super::{Args, mentions};
+use crate::out::note;
+
+/// GitHub's limits are counted by the hour.
+const PATIENCE: Duration = Duration::from_secs(3700);
+
+pub async fn fetch(args: &Args, origin: Origin) -> Result<Backlog> {
+    let token = TOKEN_VARIABLES.into_iter().find_map(|name| Secret::from_env(name).transpose()).transpose()?;
+    let tell = |wait| note!("GitHub's rate limit is used up; waiting {}", show_duration(wait));
+    let api = GitHub::new(&origin.api_url, token.as_ref(), PATIENCE, tell)?;
+    let what = format!("cannot read the issues of {} at {}", origin.name, origin.api_url);
+    let hint = if token.is_some() {
+        "check the name, and that the token in GH_TOKEN may read them"
+    } else {
+        "if they are private, set GH_TOKEN, as `gh auth token` gives it"
+    };
+    read(&api, args, origin).await.map_err(|error| match error.downcast_ref::<Error>().and_then(Error::status) {
+        Some(401 | 403 | 404) => anyhow!("{what}: {error}; {hint}"),
+        _ => error.context(what),
+    })
+}
+
+async fn read(api: &GitHub, args: &Args, mut origin: Origin) -> Result<Backlog> {
+    let root = format!("/repos/{}", origin.name);
+    let (labels, mut query) =
+        (args.labels.join(","), vec![("state", if args.include_closed { "all" } else { "open" })]);
+    let milestone = match &args.milestone {
+        Some(wanted) => Some(milestone_number(api, &root, wanted).await?),
+        None => None,
+    };
+    query.extend(milestone.as_deref().map(|number| ("milestone", number)));
+    query.extend((!labels.is_empty()).then_some(("labels", &*labels)));
+    // Oldest first, so that an issue opened meanwhile moves none to another page.
+    query.extend([("sort", "created"), ("direction", "asc")]);
+    let listed = api.list(&format!("{root}/issues"), &query, None).await?;
+    if let Some(about) = unless_absent(api.get(&root).await)? {
+        origin.git_url = about["clone_url"].as_str().map_or(origin.git_url, String::from);
+        origin.name = about["full_name"].as_str().map_or(origin.name, String::from);
+    }
+    // An issue that does not say how many links it has must be asked.
+    let may_be_blocked = |issue: &&Value| {
+        let summary = &issue["issue_dependencies_summary"];
+        issue["pull_request"].is_null() && *summary.get("total_blocked_by").unwrap_or(&summary["blocked_by"]) != 0
+    };
+    let linked: Vec<u64> = listed.iter().filter(may_be_blocked).filter_map(|issue| issue["number"].as_u64()).collect();
+    let mut backlog = Backlog::of(origin);
+    backlog.add(listed.into(), true)?;
+    for number in linked {
+        let blockers =
+            unless_absent(api.list(&format!("{root}/issues/{number}/dependencies/blocked_by"), &[], None).await)?;
+        backlog
+            .issues
+            .entry(number)
+            .and_modify(|issue| issue.blocked_by = blockers.iter().flatten().filter_map(link).collect());
+    }
+    for number in unknown(&backlog) {
+        if let Some(issue) = unless_absent(api.get(&format!("{root}/issues/{number}")).await)? {
+            // One that was moved to another repository answers with its new number.
+            if issue["number"] == number {
+                backlog.add(issue, false)?;
+            }
+        }
+    }
+    Ok(backlog)
+}
+
+fn unless_absent<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if matches!(error.status(), Some(404 | 410)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// The issues that those in the list depend on, and that it lacks.
+fn unknown(backlog: &Backlog) -> BTreeSet<u64> {
+    let needs = backlog.issues.values().flat_map(|issue| {
+        let open_links = issue.blocked_by.iter().filter(|(_, is_closed)| !is_closed).map(|(link, _)| link.clone());
+        mentions::read(&issue.body).needs.into_iter().chain(open_links)
+    });
+    let is_unknown = |number: &u64| !backlog.issues.contains_key(number) && !backlog.pull_requests.contains(number);
+    needs.filter_map(|need| backlog.own(&need)).filter(is_unknown).collect()
+}
+
+async fn milestone_number(api: &GitHub, root: &str, wanted: &str) -> Result<String> {
+    let all = api.list(&format!("{root}/milestones"), &[("state", "all")], None).await?;
+    let titles = || all.iter().map(|milestone| milestone["title"].as_str().unwrap_or_default());
+    let by_title = titles().position(|title| title.to_lowercase() == wanted.trim().to_lowercase());
+    let numbers: Vec<String> = all.iter().map(|milestone| milestone["number"].to_string()).collect();
+    let found = by_title.map(|at| &numbers[at]).or(numbers.iter().find(|number| *number == wanted));
+    found.cloned().with_context(|| format!("it has no milestone `{wanted}`{}", did_you_mean(wanted, titles())))
+}

@@ -1,0 +1,194 @@
+//! Issues as `gh` and the REST API write them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use laneway_shared::repo;
+use serde_json::Value;
+
+use super::Args;
+use super::mentions::Reference;
+use crate::input;
+use crate::yaml::FileError;
+
+pub struct Issue {
+    pub number: u64,
+    pub title: String,
+    pub body: String,
+    pub labels: Vec<String>,
+    pub is_open: bool,
+    /// Its title and its number.
+    pub milestone: Option<(String, String)>,
+    /// GitHub's own links, each with whether it is known to be closed.
+    pub blocked_by: Vec<(Reference, bool)>,
+    /// False for one that is known only because others may depend on it.
+    pub is_wanted: bool,
+}
+
+#[derive(Clone)]
+pub struct Origin {
+    /// `OWNER/NAME`.
+    pub name: String,
+    pub git_url: String,
+    pub api_url: String,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    pub issues: BTreeMap<u64, Issue>,
+    pub pull_requests: BTreeSet<u64>,
+    pub origin: Option<Origin>,
+    /// The repository of the first issue that tells.
+    first_repo: Option<String>,
+}
+
+impl Origin {
+    pub fn named(name: &str, api_url: Option<&str>) -> Self {
+        let api_url = api_url.unwrap_or(laneway_shared::github::API_URL).trim_end_matches('/');
+        let site = api_url.trim_end_matches("/api/v3").replacen("://api.", "://", 1);
+        Self { name: name.into(), git_url: format!("{site}/{name}.git"), api_url: api_url.into() }
+    }
+
+    /// From an issue's page, or else its address in the API.
+    pub fn of(issue: &Value) -> Option<Self> {
+        let urls = || ["repository_url", "html_url", "url"].into_iter().filter_map(|key| issue[key].as_str());
+        let place = |url: &str| url.rsplit_once("/issues/").map_or(url, |(place, _)| place).to_owned();
+        let of_api = urls().map(place).find_map(|place| {
+            let (api_url, name) = place.rsplit_once("/repos/").filter(|(_, name)| repo::check_name(name).is_ok())?;
+            Some(Self::named(name, Some(api_url)))
+        });
+        let of_page = urls().map(place).find_map(|place| {
+            let (host, name) = repo::host_and_name(&place)?;
+            let api_url = of_api.as_ref().map_or_else(|| repo::api_url(&host), |api| api.api_url.clone());
+            Some(Self { name, git_url: format!("{place}.git"), api_url })
+        });
+        of_page.or(of_api).filter(|origin| laneway_shared::http::check_url(&origin.git_url).is_ok())
+    }
+}
+
+/// Some exports write numbers as text.
+fn number(value: &Value) -> Option<u64> {
+    let written = || value.as_str()?.trim().trim_start_matches('#').parse().ok();
+    value.as_u64().or_else(written).filter(|number| *number > 0)
+}
+
+/// A list, also as GraphQL wraps it.
+fn items(list: &Value) -> &[Value] {
+    list.get("nodes").unwrap_or(list).as_array().map_or(&[], Vec::as_slice)
+}
+
+fn is_closed(issue: &Value) -> bool {
+    issue["state"].as_str().is_some_and(|state| state.eq_ignore_ascii_case("closed")) || issue["closed"] == true
+}
+
+fn text(issue: &mut Value, field: &str, number: u64) -> Result<String> {
+    match issue.get_mut(field).map(Value::take).unwrap_or_default() {
+        Value::Null => Ok(String::new()),
+        Value::String(text) if text.contains(['\r', '\0']) => {
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\0', "\u{fffd}"))
+        }
+        Value::String(text) => Ok(text),
+        Value::Number(digits) => Ok(digits.to_string()),
+        _ => bail!("the `{field}` of issue {number} is not text"),
+    }
+}
+
+pub fn link(blocker: &Value) -> Option<(Reference, bool)> {
+    let repo = Origin::of(blocker)
+        .map(|origin| origin.name)
+        .or(blocker["repository"]["nameWithOwner"].as_str().map(String::from));
+    Some((Reference { repo, number: number(blocker.get("number").unwrap_or(blocker))? }, is_closed(blocker)))
+}
+
+impl Backlog {
+    pub fn of(origin: Origin) -> Self {
+        Self { origin: Some(origin), ..Self::default() }
+    }
+
+    pub fn read(file: &Path, origin: Option<Origin>) -> Result<Self> {
+        let (name, text) = (input::name(file), input::read_text(file)?);
+        ensure!(!text.trim().is_empty(), "{name} is empty; it should hold issues, as JSON");
+        let mut backlog = Self { origin, ..Self::default() };
+        for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
+            let value = value.map_err(|error| {
+                let cause = error.to_string();
+                let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+                let what = if error.is_eof() { "the JSON is cut short" } else { "this is not valid JSON" };
+                let mut fault = FileError::bare(&name, error.line().max(1), format!("{what}: {cause}"));
+                fault.column = error.column().max(1);
+                fault
+            })?;
+            backlog.add(value, true).with_context(|| name.clone())?;
+        }
+        Ok(backlog)
+    }
+
+    /// An issue, a page of them, or a list of pages. Of two with one number, the later counts.
+    pub fn add(&mut self, mut value: Value, is_wanted: bool) -> Result<()> {
+        if let Some(page) = value.get_mut("items").filter(|items| items.is_array()) {
+            value = page.take();
+        }
+        if let Value::Array(items) = value {
+            return items.into_iter().try_for_each(|item| self.add(item, is_wanted));
+        }
+        let place = self.issues.len() + self.pull_requests.len() + 1;
+        let number = match (number(&value["number"]), value["message"].as_str()) {
+            (Some(number), _) => number,
+            (None, Some(message)) => bail!("this is an error from GitHub, and no issue: {message}"),
+            (None, None) if value.is_object() => bail!("item {place} has no `number`; with `gh`, add it to --json"),
+            (None, None) => bail!("item {place} is not an issue"),
+        };
+        let is_a_pull = |key| value[key].as_str().is_some_and(|url| url.ends_with(&format!("/pull/{number}")));
+        if !value["pull_request"].is_null()
+            || value["isPullRequest"] == true
+            || value["state"] == "MERGED"
+            || is_a_pull("url")
+            || is_a_pull("html_url")
+        {
+            self.pull_requests.insert(number);
+            return Ok(());
+        }
+        if let Some(origin) = Origin::of(&value) {
+            let first = self.first_repo.get_or_insert_with(|| origin.name.clone());
+            ensure!(
+                first.eq_ignore_ascii_case(&origin.name),
+                "it has issues of both {first} and {}; import one repository at a time",
+                origin.name
+            );
+            self.origin.get_or_insert(origin);
+        }
+        let name = |label: &Value| label.get("name").unwrap_or(label).as_str().map(String::from);
+        let milestone = value["milestone"].get("title").unwrap_or(&value["milestone"]).as_str();
+        let issue = Issue {
+            number,
+            labels: items(&value["labels"]).iter().filter_map(name).collect(),
+            is_open: !is_closed(&value),
+            milestone: milestone.map(|title| (title.into(), value["milestone"]["number"].to_string())),
+            blocked_by: items(&value["blockedBy"]).iter().filter_map(link).collect(),
+            is_wanted,
+            title: text(&mut value, "title", number)?,
+            body: text(&mut value, "body", number)?,
+        };
+        self.issues.insert(number, issue);
+        Ok(())
+    }
+
+    /// By `--label` and `--milestone`. The rest stay known, so that an edge to one of them can be judged.
+    pub fn filter(&mut self, args: &Args) {
+        let is_same = |a: &str, b: &str| a.trim().to_lowercase() == b.trim().to_lowercase();
+        for issue in self.issues.values_mut().filter(|_| args.file.is_some()) {
+            let is_in = |wanted: &String| {
+                issue.milestone.as_ref().is_some_and(|(title, number)| is_same(title, wanted) || number == wanted)
+            };
+            let has = |wanted: &String| issue.labels.iter().any(|label| is_same(label, wanted));
+            issue.is_wanted = args.labels.iter().all(has) && args.milestone.iter().all(is_in);
+        }
+    }
+
+    /// Its number, if it is an issue of this repository.
+    pub fn own(&self, reference: &Reference) -> Option<u64> {
+        let is_ours = |name: &String| self.origin.as_ref().is_some_and(|origin| origin.name.eq_ignore_ascii_case(name));
+        reference.repo.as_ref().is_none_or(is_ours).then_some(reference.number)
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads the dependencies that an issue's text states: at the start of a line, or under a heading for them.
+
+mod markdown;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use markdown::{Kind, Line};
+pub use words::Reference;
+use words::{Relation, Token, phrase_at};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Mentions<'a> {
+    pub needs: Vec<Reference>,
+    pub blocks: Vec<Reference>,
+    /// Lines that read like a dependency in their middle.
+    pub doubtful: Vec<&'a str>,
+    /// Lines that state one, and give no number.
+    pub unnumbered: Vec<&'a str>,
+}
+
+/// What the bullets that follow are a list of.
+#[derive(Default)]
+struct Section {
+    /// By a heading, with its level.
+    under: Option<(usize, Relation)>,
+    /// By a line such as `Depends on:`, until something other than a bullet.
+    after: Option<Relation>,
+}
+
+pub fn read(body: &str) -> Mentions<'_> {
+    let (mut found, mut section) = (Mentions::default(), Section::default());
+    for Line { kind, text, whole } in markdown::lines(body) {
+        // Most lines are prose with no number in it, and only their first words matter.
+        let has_a_number = text.contains('#') || text.contains("/issues/");
+        let tokens = words::split(&text, if has_a_number { usize::MAX } else { 12 });
+        let label = words::label(&tokens);
+        let usual = match kind {
+            Kind::Heading(level) => {
+                let is_within = section.under.filter(|(above, _)| level > *above);
+                section = Section { under: is_within.or(label.map(|(relation, _)| (level, relation))), after: None };
+                section.after = label.map(|(relation, _)| relation);
+                None
+            }
+            Kind::Bullet => section.after.or(section.under.map(|(_, relation)| relation)),
+            Kind::Text => {
+                let starts_with_one = matches!(tokens.first(), Some(Token::Issue(_)));
+                let usual = section.after.or(section.under.map(|(_, relation)| relation)).filter(|_| starts_with_one);
+                section.after = label.filter(|(_, rest)| rest.is_empty()).map(|(relation, _)| relation).or(usual);
+                usual
+            }
+            Kind::Quote => None,
+        };
+        let opening =
+            label.map(|(relation, rest)| (relation, tokens.len() - rest.len())).or_else(|| phrase_at(&tokens, true));
+        // `Requires` under a heading for related work is still a dependency, and `Related to` under any heading is none.
+        match opening.or(usual.map(|relation| (relation, 0))).filter(|_| kind != Kind::Quote) {
+            Some((relation, skip)) => {
+                let counted = found.take(&tokens[skip..], relation);
+                if !counted && relation == Relation::Needs && skip > 0 && words::is_plainly_one(&tokens, skip) {
+                    found.unnumbered.push(whole);
+                } else if !counted && words::reads_like_one(&tokens[skip..]) {
+                    found.doubtful.push(whole);
+                }
+            }
+            None if words::reads_like_one(&tokens) => found.doubtful.push(whole),
+            None => {}
+        }
+    }
+    found
+}
+
+impl Mentions<'_> {
+    /// Takes the numbers of a statement, up to where it turns to something else. True if it had any.
+    fn take(&mut self, tokens: &[Token], first: Relation) -> bool {
+        let (mut relation, mut outside, mut had_one, mut is_of_pulls) = (first, Vec::new(), false, false);
+        let mut at = 0;
+        while let Some(token) = tokens.get(at) {
+            let (before, next) = (at.checked_sub(1).map(|before| &tokens[before]), tokens.get(at + 1));
+            let goes_on = |next: Option<&Token>| next.is_some_and(Token::starts_a_reference);
+            // A verb takes over if its number follows at once; one that adds a dependency, only on a line that states one.
+            let turn = phrase_at(&tokens[at..], false).filter(|(_, length)| goes_on(tokens.get(at + length)));
+            if let Some((turn, length)) = turn {
+                relation = if first == Relation::Other { first } else { turn };
+                (at, is_of_pulls) = (at + length, false);
+                continue;
+            }
+            match token {
+                Token::Issue(reference) if !is_of_pulls => match relation {
+                    Relation::Needs => self.needs.push(reference.clone()),
+                    Relation::Blocks => self.blocks.push(reference.clone()),
+                    Relation::Other => {}
+                },
+                Token::Issue(_) | Token::Pull | Token::Colon => {}
+                Token::Word(word) if words::is_a_pull(word) => is_of_pulls = true,
+                Token::Word(word) if had_one && words::ends_a_list(word) => relation = Relation::Other,
+                Token::Word(word) => is_of_pulls &= ["and", "request", "requests"].contains(&&**word),
+                Token::Open => {
+                    outside.push(relation);
+                    // It tells of the issue before it.
+                    if matches!(before, Some(Token::Issue(_))) && !goes_on(next) {
+                        relation = Relation::Other;
+                    }
+                }
+                Token::Close => (relation, is_of_pulls) = (outside.pop().unwrap_or(relation), false),
+                Token::Semicolon if goes_on(next) => {}
+                Token::Dash | Token::Semicolon if !had_one => {}
+                Token::Dash | Token::Semicolon | Token::Stop => relation = Relation::Other,
+            }
+            had_one |= relation != Relation::Other && matches!(token, Token::Issue(_) | Token::Pull);
+            at += 1;
+        }
+        had_one
+    }
+}

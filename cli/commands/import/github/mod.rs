@@ -1,0 +1,96 @@
+//! `laneway import github`.
+
+mod defaults;
+mod fetch;
+mod graph;
+mod issue;
+mod lane;
+mod mentions;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use defaults::Defaults;
+use issue::{Backlog, Origin};
+use laneway_proto::Land;
+use laneway_shared::text::count;
+use laneway_shared::{http, repo};
+use serde_json::Map;
+
+use super::Imported;
+use crate::batch_file::LAND;
+use crate::out::{self, note};
+use crate::yaml::choose;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The output of `gh issue list --json number,title,body,labels,state,milestone,url` or of the REST API, gzipped or
+    /// not, or - for standard input
+    #[arg(required_unless_present = "repo")]
+    file: Option<PathBuf>,
+    /// Fetch this repository's issues, with the token in GH_TOKEN. With a FILE, it only says whose issues they are
+    #[arg(long, value_name = "OWNER/NAME", value_parser = |name: &str| repo::check_name(name).map(|()| name.to_owned()))]
+    repo: Option<String>,
+    /// Only issues with this label; repeat it for those that have several
+    #[arg(long = "label", value_name = "LABEL")]
+    labels: Vec<String>,
+    /// Only issues in the milestone with this title or number
+    #[arg(long)]
+    milestone: Option<String>,
+    /// Make lanes of closed issues too
+    #[arg(long)]
+    include_closed: bool,
+    /// Keep an issue that depends on one which is not in the import
+    #[arg(long)]
+    ignore_missing_deps: bool,
+    /// Fields for every lane, or for the batch. A `prompt` there goes before each issue
+    #[arg(long, value_name = "FILE")]
+    defaults: Option<PathBuf>,
+    /// Give an issue with a milestone the base milestone/SLUG
+    #[arg(long)]
+    milestone_branches: bool,
+    /// How far each lane's work goes: none, branch, pr or merge [default: branch]
+    #[arg(long, value_name = "HOW", value_parser = |word: &str| choose(word, &LAND))]
+    land: Option<Land>,
+    /// The command that each lane's work must pass
+    #[arg(long, value_name = "COMMAND")]
+    verify: Option<String>,
+    /// For GitHub Enterprise, as in https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's own]
+    #[arg(long, value_name = "URL", value_parser = |url: &str| http::check_url(url).map(|()| url.to_owned()))]
+    api_url: Option<String>,
+}
+
+pub async fn import(args: Args) -> Result<Imported> {
+    let defaults = args.defaults.as_deref().map(Defaults::read).transpose()?.unwrap_or_default();
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let api_url = (args.api_url.clone().or(defaults.api_url()))
+        .or_else(|| variable("GITHUB_API_URL").or(variable("GH_HOST").map(|host| repo::api_url(&host))));
+    let named = args.repo.as_ref().map(|name| Origin::named(name, api_url.as_deref()));
+    let mut backlog = match &args.file {
+        Some(file) => Backlog::read(file, named)?,
+        None => fetch::fetch(&args, named.context("--repo is missing")?).await?,
+    };
+    backlog.filter(&args);
+    let graph = graph::build(&backlog, &args);
+    out::warn(&graph.warnings);
+    let head = defaults.head(&args, backlog.origin.as_ref());
+    let mut lanes = Map::new();
+    for (number, needs) in &graph.lanes {
+        lanes.insert(number.to_string(), lane::make(&backlog.issues[number], needs, &defaults, &args));
+    }
+    defaults.check(&head, lanes.iter().next())?;
+    if !head.contains_key("repo") {
+        note!(
+            "warning: the input does not tell its repository, so lanes get no worktree and land nothing; add --repo OWNER/NAME"
+        );
+    }
+    let edges = count(graph.lanes.values().map(Vec::len).sum::<usize>(), "edge");
+    let counts = [(graph.left_out, "left out"), (graph.closed, "closed"), (graph.unasked, "not asked for")];
+    let rest: String =
+        counts.iter().filter(|(number, _)| *number > 0).map(|(number, words)| format!("; {number} {words}")).collect();
+    note!("imported {}, with {edges}{rest}", count(lanes.len(), "lane"));
+    if lanes.is_empty() {
+        note!("warning: no issue is left to work on, and a batch with no lanes cannot be run");
+    }
+    Ok(Imported { head, lanes })
+}

@@ -1,0 +1,62 @@
+//! Calls a batch's webhook.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use laneway_proto::BatchState;
+use laneway_shared::http;
+use laneway_shared::money::Usd;
+use laneway_shared::states::{Counts, LANE_STATES, Word};
+use laneway_shared::token::Secret;
+use serde_json::{Map, Value, json};
+
+use crate::core::Notice;
+
+/// Tries for as long as `patience` lasts, at growing intervals.
+pub async fn call(notice: &Notice, patience: Duration) {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(250));
+    while let Err(error) = post(notice).await {
+        if began.elapsed() + pause > patience {
+            let cause = laneway_shared::text::causes(error.as_ref());
+            return tracing::error!(batch = notice.batch.batch, "gave up on the `notify` webhook: {cause}");
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_secs(60));
+    }
+}
+
+async fn post(notice: &Notice) -> Result<()> {
+    let hook = notice.batch.settings.as_ref().and_then(|settings| settings.notify.clone()).unwrap_or_default();
+    let url = match &notice.secret {
+        Some(from) => Secret::resolve(from)?,
+        None if hook.secret.is_empty() => Secret::new(&hook.url),
+        None => return Err(anyhow!("the fleet no longer has the secret `{}`", hook.secret)),
+    };
+    let request = http::client(|usual| usual.timeout(Duration::from_secs(10)))?.post(url.expose().trim());
+    let request = request.header("content-type", "application/json").header("idempotency-key", &notice.id);
+    // The URL may be a secret.
+    let sent = request.body(body(notice).to_string()).send().await.map_err(|error| error.without_url());
+    let status = sent.context("it cannot be reached")?.status();
+    ensure!(status.is_success(), "it answered {status}");
+    Ok(())
+}
+
+/// Chat services show `text`. It holds nothing that a lane or an issue wrote.
+fn body(Notice { id, batch, .. }: &Notice) -> Value {
+    let (counts, cost) = (Counts::from_wire(&batch.counts), batch.cost.unwrap_or_default());
+    let present = || LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
+    let words: Vec<String> = present().map(|state| format!("{} {}", counts[state], state.word())).collect();
+    let parked = batch.waiting.iter().filter(|group| group.parked).filter_map(|group| group.reason.as_ref());
+    let verb = if batch.state() == BatchState::Parked { "is parked" } else { "finished" };
+    json!({
+        "id": id,
+        "text": format!("{} {verb}: {}; {}", batch.batch, words.join(", "), Usd::of(cost)),
+        "batch": batch.batch,
+        "state": batch.state().word(),
+        "ok": batch.state() == BatchState::Finished && counts.all_satisfied(),
+        "counts": present().map(|state| (state.word().into(), counts[state].into())).collect::<Map<_, _>>(),
+        "cost_usd": Usd::of(cost).dollars(),
+        "notional_usd": Usd(cost.notional).dollars(),
+        "parked_for": parked.map(|reason| json!({ "code": reason.code, "message": reason.message })).collect::<Value>(),
+    })
+}

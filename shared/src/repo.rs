@@ -1,0 +1,146 @@
+//! Names in a git repository, and what makes a repository's settings safe to give to `git`.
+//! Each check answers in words that follow the text that it refuses.
+
+use laneway_proto::{Landed, Repo, Saved};
+
+use crate::github;
+use crate::limits::ID_BYTES;
+
+pub const MILESTONES: &str = "milestone/";
+
+/// An id as one part of a branch's name. Git refuses some uses of a dot, and no id has a `+`.
+pub fn branch_part(id: &str) -> String {
+    if check_branch(id).is_ok() { id.into() } else { id.replace('.', "+") }
+}
+
+/// For `nightly@3` and `api`, `nightly-3/api`.
+pub fn lane_path(batch: &str, lane: &str) -> String {
+    format!("{}/{}", branch_part(&batch.replace('@', "-")), branch_part(lane))
+}
+
+/// The rules of `git check-ref-format --branch`.
+pub fn check_branch(name: &str) -> Result<(), String> {
+    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    let is_name = name.split('/').all(is_part)
+        && !name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
+        && !(name.contains("..") || name.contains("@{") || name.ends_with('.') || name.starts_with('-') || name == "@")
+        && name.len() <= ID_BYTES;
+    if is_name { Ok(()) } else { Err("is not a name that git allows".into()) }
+}
+
+pub fn check_url(text: &str) -> Result<(), String> {
+    let is_helper = text.split_once("::").is_some_and(|(name, _)| name.bytes().all(|b| b.is_ascii_alphanumeric()));
+    if text.is_empty() || text.len() > 2048 || text.starts_with('-') || text.contains(char::is_control) || is_helper {
+        return Err("is not the URL or path of a git repository".into());
+    }
+    match url::Url::parse(text).is_ok_and(|url| url.password().is_some()) {
+        true => Err("holds a password, which would be stored; use `forge.token`, or git's own credentials".into()),
+        false => Ok(()),
+    }
+}
+
+/// As git tells: it has no scheme, and no `host:` before its first slash.
+pub fn is_path(url: &str) -> bool {
+    url.split('/').next().is_some_and(|first| !first.contains(':'))
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    let is_part = |part: &str| crate::ids::check_id(part).is_ok() && !part.bytes().all(|b| b == b'.');
+    let is_name = name.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name));
+    if is_name { Ok(()) } else { Err("is not OWNER/NAME".into()) }
+}
+
+/// The host and the `OWNER/NAME` of a remote URL.
+pub fn host_and_name(url: &str) -> Option<(String, String)> {
+    let (host, path) = match url.split_once("://") {
+        Some((_, rest)) => rest.split_once('/')?,
+        None => url.split_once(':').filter(|_| !is_path(url))?,
+    };
+    let host = host.rsplit('@').next()?.split(':').next()?.to_lowercase();
+    let name = path.trim_matches('/').trim_end_matches(".git");
+    check_name(name).ok().map(|()| (host, name.into()))
+}
+
+/// Where the API of GitHub, or of an Enterprise server on this host, is.
+pub fn api_url(host: &str) -> String {
+    if is_github(host) { github::API_URL.into() } else { format!("https://{host}/api/v3") }
+}
+
+pub fn is_github(host: &str) -> bool {
+    ["github.com", "www.github.com", "ssh.github.com"].contains(&host)
+}
+
+/// The same for the usual ways to write one repository.
+pub fn identity(url: &str) -> String {
+    let plain = || url.trim_start_matches("file://").trim_end_matches('/').into();
+    host_and_name(url)
+        .filter(|(host, _)| !host.is_empty())
+        .map_or_else(plain, |(host, name)| format!("{host}/{}", name.to_lowercase()))
+}
+
+pub fn show_landed(Landed { branch, base, merged, commit, pr, .. }: &Landed) -> String {
+    let pull = if *pr > 0 { format!(" (pull request {pr})") } else { String::new() };
+    if *merged { format!("merged into {base} as {commit:.12}{pull}") } else { format!("pushed to {branch}{pull}") }
+}
+
+/// In words that follow "its work is".
+pub fn show_saved(Saved { branch, place }: &Saved, worker: &str) -> String {
+    match (branch.is_empty(), place.is_empty()) {
+        (true, _) => format!("saved in the folder {place}, on {worker}"),
+        (_, true) => format!("saved on the remote, in the branch {branch}"),
+        (_, false) => format!("saved in the branch {branch} of {place}, on {worker}"),
+    }
+}
+
+/// For what a client sends.
+pub fn check(repo: &Repo) -> Result<(), String> {
+    let named = |field: &'static str| move |cause| format!("`repo.{field}` {cause}");
+    check_url(&repo.url).map_err(named("url"))?;
+    for (field, name) in [("base", &repo.base), ("ref", &repo.r#ref), ("ref", &repo.pinned)] {
+        if !name.is_empty() {
+            check_branch(name).map_err(named(field))?;
+        }
+    }
+    let Some(forge) = &repo.forge else { return Ok(()) };
+    check_name(&forge.repo).map_err(named("forge.repo"))?;
+    crate::http::check_url(&forge.api_url).map_err(named("forge.api_url"))?;
+    crate::ids::check_id(&forge.token).map_err(named("forge.token"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn git_allows(branch: &str) -> bool {
+        let mut git = std::process::Command::new("git");
+        git.args(["check-ref-format", &format!("refs/heads/{branch}")]).status().unwrap().success()
+    }
+
+    #[test]
+    fn each_usual_form_of_a_url_names_the_same_repository() {
+        for url in
+            ["git@github.com:Acme/shop.git", "https://github.com/acme/shop/", "ssh://git@github.com:22/acme/shop.git"]
+        {
+            assert_eq!(identity(url), "github.com/acme/shop");
+        }
+        assert_eq!(identity("file:///srv/shop.git"), identity("/srv/shop.git/"));
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn git_agrees_on_what_is_a_name(name in "(a|é|/|\\.|\\.lock|@|\\{|~|a|a){2,5}") {
+            prop_assert_eq!(check_branch(&name).is_ok(), git_allows(&name));
+        }
+
+        #[test]
+        fn every_lane_has_a_branch(batch in "(a|\\.|-|lock){1,4}", lane in "(a|\\.|-|lock){1,4}") {
+            let branch = format!("laneway/{}", lane_path(&format!("{batch}@1"), &lane));
+            prop_assert!(git_allows(&branch));
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Pull requests, on the stand-in for GitHub.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+
+use crate::support::fleet::Fleet;
+use crate::support::github::{APP, GitHub, READ_ONLY, TOKEN, refusal};
+use crate::support::http::Reply;
+use crate::support::site::Site;
+use crate::support::{alike, column, until};
+
+const WORK: &str = "run: 'echo $LANEWAY_LANE >> $SITE/worked; env > $SITE/env; touch $LANEWAY_LANE.txt'";
+
+fn site(batch: &str) -> (Site, GitHub) {
+    let mut site = Site::with_remote();
+    let github = GitHub::start(&site.path("remote.git"));
+    site.write("b.yaml", format!("{}\n{batch}", github.repo()));
+    site.write("fleet.yaml", "settings: { checks_grace: 0s, defer_delay: 0s }");
+    site.set("GH_TOKEN", TOKEN);
+    (site, github)
+}
+
+fn one(land: &str) -> (Site, GitHub) {
+    site(&alike(1, &format!("{WORK}, land: {land}")))
+}
+
+#[test]
+fn a_pull_request_closes_its_issue_and_targets_the_sole_branch_that_it_builds_on() {
+    let lanes = "
+  a: { issue: 7, title: Add refunds }
+  b: { needs: a }
+  c: { needs: [a, b] }
+  d: { needs: c, stack: false }
+  e: { needs: [c, d] }";
+    let (site, github) = site(&format!("defaults: {{ {WORK}, land: pr }}\nlanes:{lanes}"));
+    let report = site.run("run b.yaml --json").exits(0).json();
+    let pulls = Value::from(github.state().pulls.clone());
+    let bases: Value = column(&pulls, "base").iter().map(|base| base.parse::<Value>().unwrap()).collect();
+    assert_eq!(column(&bases, "ref"), ["main", "laneway/b-1/a", "laneway/b-1/b", "main", "main"]);
+    assert!(pulls[0]["title"] == "Add refunds" && pulls[0]["body"].as_str().unwrap().starts_with("Closes #7\n"));
+    assert_eq!(
+        [column(&report["lanes"], "pr"), column(&report["lanes"], "pr_url")],
+        [column(&pulls, "number"), column(&pulls, "html_url")]
+    );
+    assert!(site.files_of("main").is_empty() && site.read("env").contains("LANEWAY_BRANCH=laneway/b-1/e"));
+    site.shell(&format!("! grep -r {TOKEN} env state")).exits(0);
+    let url = pulls[0]["html_url"].as_str().unwrap();
+    for (format, link) in [
+        ("table", url.into()),
+        ("csv", url.into()),
+        ("markdown", format!("<{url}>")),
+        ("html", format!("<a href=\"{url}\">")),
+    ] {
+        site.run(&format!("report b --format {format}")).says(&link);
+    }
+}
+
+#[test]
+fn a_dependency_that_a_person_has_squashed_meanwhile_is_part_of_the_base() {
+    let (site, github) = site(&format!(
+        "defaults: {{ {WORK}, land: pr }}\nlanes: {{ a: {{}}, b: {{ needs: a, setup: test -e $SITE/go }} }}"
+    ));
+    site.run("run b.yaml").exits(1);
+    github.state().squashes = true;
+    assert_eq!(github.state().merge(0, &json!({ "merge_method": "squash" })).status, 200);
+    site.write("go", "");
+    site.run("run b.yaml --resume").exits(0);
+    assert_eq!(
+        (&github.state().pulls[1]["base"]["ref"], site.git("rev-list --count main..laneway/b-1/b")),
+        (&json!("main"), "1".into())
+    );
+}
+
+#[test]
+fn a_token_that_cannot_land_the_work_is_named_before_it_is_done() {
+    let (mut site, github) = one("pr");
+    let cases = [
+        ("", "set GH_TOKEN"),
+        ("wrong", "Bad credentials"),
+        (READ_ONLY, "no permission to push"),
+        (APP, "may not open pull requests"),
+    ];
+    for (token, cause) in cases {
+        site.set("GH_TOKEN", token);
+        site.run("run b.yaml").exits(1).says(cause);
+    }
+    site.write("c.yaml", site.read("b.yaml").replace("land: pr", "land: branch"));
+    site.run("run c.yaml").exits(1).says("cannot push to").says("403");
+    assert!(!site.path("worked").exists() && github.state().pulls.is_empty());
+
+    site.set("ELSEWHERE", TOKEN);
+    site.write("fleet.yaml", "secrets: { GH_TOKEN: { env: ELSEWHERE } }\nowners: { guest: { secrets: [] } }");
+    site.run("run b.yaml --fleet fleet.yaml").exits(0);
+    site.write("c.yaml", format!("owner: guest\n{}", site.read("b.yaml")));
+    site.run("run c.yaml").exits(2).says("names the secret `GH_TOKEN`");
+    site.write("c.yaml", site.read("b.yaml").replace("repo: acme/shop,", "repo: acme/shop, token: ELSEWHERE,"));
+    site.run("run c.yaml").exits(1).says("it needs a token");
+}
+
+/// Kills the worker when this request comes, before or after it has had its effect, and lets another finish the lane.
+fn kill_at(land: &str, request: &'static str, after: bool) -> (Fleet, GitHub) {
+    let (site, github) = one(land);
+    github.state().squashes = true;
+    let mut fleet = Fleet::on(site, None, 1, "--lease-ttl 2s");
+    fleet.hook("post-receive", "echo in >> $(dirname $PWD)/pushes");
+    fleet.add_worker("x", "--state-dir x");
+    let (pid, is_armed) = (fleet.workers[0].pid(), AtomicBool::new(true));
+    github.meddle(move |asked, reply| {
+        let strikes = asked.method == request
+            && asked.path.contains("/pulls")
+            && reply.is_some() == after
+            && is_armed.swap(false, Ordering::Relaxed);
+        strikes.then(|| crate::support::process::signal(pid, rustix::process::Signal::KILL)).map(|()| Reply::lost())
+    });
+    fleet.run("submit b.yaml").exits(0);
+    until("the worker is dead", || !fleet.workers[0].is_running());
+    fleet.add_worker("y", "--state-dir y");
+    let lane = fleet.run("wait b --json").exits(0).json()["lanes"][0].take();
+    assert_eq!(
+        (column(&lane["attempts"], "ending"), &lane["pr"]),
+        (vec!["lost".into(), "succeeded".into()], &json!(1001))
+    );
+    assert_eq!([fleet.read("worked"), fleet.read("pushes")], ["l0\n", "in\n"]);
+    assert_eq!(github.count("POST", "/pulls"), 1);
+    (fleet, github)
+}
+
+#[test]
+fn a_kill_on_either_side_of_opening_the_pull_request_repeats_nothing() {
+    [false, true].into_iter().for_each(|after| _ = kill_at("pr", "POST", after));
+}
+
+#[test]
+fn a_kill_on_either_side_of_the_merge_repeats_nothing() {
+    for after in [false, true] {
+        let (fleet, github) = kill_at("merge", "PUT", after);
+        assert_eq!(
+            (github.count("PUT", "/merge"), fleet.git("rev-list --count main"), fleet.files_of("main")),
+            (1, "2".into(), "l0.txt".into())
+        );
+    }
+}
+
+#[test]
+fn lost_replies_and_an_outage_of_the_forge_cost_no_work() {
+    let (site, github) = one("merge");
+    let is_down = AtomicBool::new(false);
+    let pushes = site.path("pushes");
+    site.hook("post-receive", "echo in >> $(dirname $PWD)/pushes");
+    github.meddle(move |asked, reply| match (asked.path.ends_with("/pulls") || asked.method == "PUT", reply) {
+        (true, None) if pushes.exists() && !is_down.swap(true, Ordering::Relaxed) => {
+            Some(refusal(403, "Slow down").with("retry-after", 600))
+        }
+        (true, Some(_)) if asked.method != "GET" => Some(Reply::lost()),
+        _ => None,
+    });
+    site.write("fleet.yaml", "settings: { defer_delay_max: 0s }");
+    site.run("run b.yaml --fleet fleet.yaml").exits(0);
+    assert_eq!(
+        (site.endings("b l0"), site.read("worked")),
+        (vec!["deferred".into(), "succeeded".into()], "l0\n".into())
+    );
+    assert_eq!([github.count("POST", "/pulls"), github.count("PUT", "/merge")], [1, 1]);
+}
+
+#[test]
+fn a_merge_waits_for_checks_and_never_goes_past_a_failed_one_or_a_protection() {
+    let (site, github) = one("merge");
+    let check =
+        |conclusion: Value| github.state().check_runs = vec![json!({ "name": "unit", "conclusion": conclusion })];
+    check(Value::Null);
+    let mut run = site.start("run b.yaml --fleet fleet.yaml");
+    until("it waits", || site.run("why b").stdout.contains("waits for the checks"));
+    check("failure".into());
+    run.finish().exits(1).says("pull request 1001 is not merged: the check unit failed");
+    check("success".into());
+    github.state().needs_a_review = true;
+    site.run("run b.yaml --resume").exits(1).says("`main` is protected");
+    assert_eq!(github.count("PUT", "/merge"), 0);
+    site.run("report b").says("/acme/shop/pull/1001").says("laneway retry b@1 l0");
+
+    github.state().needs_a_review = false;
+    github
+        .meddle(|asked, _| (asked.method == "PUT").then(|| refusal(405, "Required status check \"e2e\" is expected.")));
+    site.run("run b.yaml --resume").exits(1).says("\"e2e\" is expected");
+    github.meddle(|_, _| None);
+    github.state().pulls[0]["state"] = "closed".into();
+    site.run("run b.yaml --resume").exits(0);
+    assert_eq!((site.read("worked"), github.state().merges.clone()), ("l0\n".into(), vec![1001]));
+}

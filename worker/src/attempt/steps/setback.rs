@@ -1,0 +1,68 @@
+//! What keeps finished work from counting.
+
+use laneway_proto::{Ending, Report, Said};
+use laneway_shared::lease::Why;
+use laneway_shared::time::micros;
+
+use crate::attempt::agent::Complaint;
+use crate::attempt::ended_for;
+use crate::attempt::outcome::report;
+use crate::workspace::Trouble;
+
+pub struct Setback {
+    /// How the attempt ends, if it ends here.
+    pub report: Box<Report>,
+    /// What shows it.
+    pub output: String,
+    pub remedy: Option<Remedy>,
+}
+
+/// What an agent could do about it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Remedy {
+    Mend,
+    Resolve,
+}
+
+impl Setback {
+    pub fn complaint(self) -> Complaint {
+        Complaint {
+            cause: self.report.detail,
+            output: self.output,
+            is_a_conflict: self.remedy == Some(Remedy::Resolve),
+        }
+    }
+}
+
+impl From<Report> for Setback {
+    fn from(report: Report) -> Self {
+        Self { report: report.into(), output: String::new(), remedy: None }
+    }
+}
+
+impl From<Why> for Setback {
+    fn from(why: Why) -> Self {
+        ended_for(why).into()
+    }
+}
+
+impl From<anyhow::Error> for Setback {
+    fn from(error: anyhow::Error) -> Self {
+        Trouble::Machinery(error).into()
+    }
+}
+
+impl From<Trouble> for Setback {
+    fn from(trouble: Trouble) -> Self {
+        Self::from(match trouble {
+            Trouble::Failed(words) => report(Ending::Failed, words),
+            Trouble::NeedsHuman(words) => report(Ending::NeedsHuman, words),
+            Trouble::Later(words, wait) => {
+                let said = Said { code: "remote".into(), retry_in_us: wait.map(micros), ..Said::default() };
+                Report { said: Some(said.into()), ..report(Ending::Deferred, words) }
+            }
+            Trouble::Superseded => report(Ending::Lost, "a later attempt has pushed to its branch"),
+            Trouble::Machinery(error) => report(Ending::Error, format!("{error:#}")),
+        })
+    }
+}
