@@ -154,7 +154,11 @@ fn init_writes_a_batch_that_runs_and_overwrites_nothing() {
 
 #[test]
 fn every_example_is_valid() {
-    let examples: Vec<_> = std::fs::read_dir(format!("{ROOT}/examples")).unwrap().flatten().collect();
+    let examples: Vec<_> = std::fs::read_dir(format!("{ROOT}/examples"))
+        .unwrap()
+        .flatten()
+        .filter(|entry| entry.path().is_file())
+        .collect();
     assert!(examples.len() >= 2);
     for example in examples {
         let check = if example.file_name().to_string_lossy().contains("fleet") { "check --fleet" } else { "check" };
