@@ -141,11 +141,7 @@ fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
             _ => return Err(unknown::<ForgeFields>(field.key, "`forge`")),
         }
     }
-    match read
-        .token
-        .as_ref()
-        .filter(|name| ["ghp_", "ghs_", "gho_", "github_pat_"].iter().any(|start| name.starts_with(start)))
-    {
+    match read.token.as_ref().filter(|name| repo::is_a_token(name)) {
         Some(token) => Err(token.span.fault("`token` is the name of a secret, and this looks like the token itself")),
         None => Ok(read),
     }

@@ -7,6 +7,14 @@ use crate::github;
 use crate::limits::ID_BYTES;
 
 pub const MILESTONES: &str = "milestone/";
+/// The start of the tag around an imported issue's text.
+pub const ISSUE_TAG: &str = "issue-data";
+
+/// Of an imported prompt, only what the issue says.
+pub fn own_words(prompt: &str) -> &str {
+    let issue = || prompt.split_once(&format!("<{ISSUE_TAG}"))?.1.split_once("Title: ")?.1.rsplit_once("</");
+    issue().map_or(prompt, |(words, _)| words)
+}
 
 /// An id as one part of a branch's name. Git refuses some uses of a dot, and no id has a `+`.
 pub fn branch_part(id: &str) -> String {
@@ -28,12 +36,17 @@ pub fn check_branch(name: &str) -> Result<(), String> {
     if is_name { Ok(()) } else { Err("is not a name that git allows".into()) }
 }
 
+/// By the start that GitHub gives them.
+pub fn is_a_token(word: &str) -> bool {
+    ["ghp_", "ghs_", "gho_", "ghu_", "github_pat_"].iter().any(|start| word.starts_with(start))
+}
+
 pub fn check_url(text: &str) -> Result<(), String> {
     let is_helper = text.split_once("::").is_some_and(|(name, _)| name.bytes().all(|b| b.is_ascii_alphanumeric()));
     if text.is_empty() || text.len() > 2048 || text.starts_with('-') || text.contains(char::is_control) || is_helper {
         return Err("is not the URL or path of a git repository".into());
     }
-    match url::Url::parse(text).is_ok_and(|url| url.password().is_some()) {
+    match url::Url::parse(text).is_ok_and(|url| url.password().is_some() || is_a_token(url.username())) {
         true => Err("holds a password, which would be stored; use `forge.token`, or git's own credentials".into()),
         false => Ok(()),
     }

@@ -186,6 +186,8 @@ fn a_merge_waits_for_checks_and_never_goes_past_a_failed_one_or_a_protection() {
     site.run("run b.yaml --resume").exits(1).says("\"e2e\" is expected");
     github.meddle(|_, _| None);
     github.state().pulls[0]["state"] = "closed".into();
+    site.run("run b.yaml --resume").exits(1).says("someone has closed its pull request");
+    github.state().pulls[0]["state"] = "open".into();
     site.run("run b.yaml --resume").exits(0);
     assert_eq!((site.read("worked"), github.state().merges.clone()), ("l0\n".into(), vec![1001]));
 }

@@ -77,19 +77,24 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
     let late = "run: 'until git ls-remote origin main | grep -qv $(git rev-parse HEAD); do sleep 0.05; done; ";
     let lanes = format!(
         "
-  first: {{ run: 'until test $(ls $SITE/at-* | wc -l) = 2; do sleep 0.05; done; echo first > shared.txt' }}
+  first: {{ run: 'until test $(ls $SITE/at-* | wc -l) = 3; do sleep 0.05; done; echo first > shared.txt' }}
   breaks: {{ {late} touch new.txt', setup: touch $SITE/at-1, verify: grep start shared.txt }}
   clashes: {{ {late} echo second > shared.txt', setup: touch $SITE/at-2 }}
-  idle: {{ run: 'true' }}"
+  idle: {{ run: 'true' }}
+  same: {{ {late} echo first > shared.txt', setup: touch $SITE/at-3 }}"
     );
     let site = site(&format!("defaults: {{ land: merge }}\nlanes:{lanes}"));
-    site.run("run b.yaml --slots 4 --active 4")
+    site.run("run b.yaml --slots 5 --active 5")
         .exits(1)
+        .says("it makes no change")
         .says("in conflict with `main`, in shared.txt")
         .says("it made no change");
     assert_eq!(
         (site.states("b"), merges(&site)),
-        (["succeeded", "failed", "needs_human", "needs_human"].map(String::from).into(), vec!["first".into()])
+        (
+            ["succeeded", "failed", "needs_human", "needs_human", "needs_human"].map(String::from).into(),
+            vec!["first".into()]
+        )
     );
 
     site.push(
@@ -144,6 +149,10 @@ fn a_protected_base_is_reported_and_a_retry_lands_the_work_without_doing_it_agai
     );
     site.hook("update", "");
     site.run("run b.yaml").exits(2).says("b@1 has landed work").says("--resume").says("--new");
+    let batch = site.read("b.yaml");
+    site.write("b.yaml", batch.replace("land: merge", "land: merge, verify: 'false'"));
+    site.run("run b.yaml --resume").exits(1).says("`verify`");
+    site.write("b.yaml", batch);
     site.run("run b.yaml --resume").exits(0);
     assert_eq!((site.files_of("main"), site.read("worked")), ("l0.txt".into(), "l0\n".into()));
     site.run("run b.yaml --new").exits(1).says("b@2").says("it made no change");

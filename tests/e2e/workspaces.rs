@@ -16,7 +16,7 @@ fn site(batch: &str) -> Site {
 
 #[test]
 fn g1_twenty_worktrees_come_from_one_clone_at_once_and_the_checkout_is_untouched() {
-    let run = "run: 'git rev-parse --git-common-dir >> $SITE/clones; pwd >> $SITE/folders; cat shared.txt > $LANEWAY_LANE.txt; git add -A; git commit -qm Mine; . $HOLD'";
+    let run = "run: 'realpath $(git rev-parse --git-path objects) >> $SITE/clones; pwd >> $SITE/folders; cat shared.txt > $LANEWAY_LANE.txt; git add -A; git commit -qm Mine; . $HOLD'";
     let mut site = site(&alike(20, &format!("{run}, land: branch")));
     site.write("checkout/shared.txt", "mine, and not committed");
     let before = site.shell("find checkout -type f | sort | xargs cksum").stdout;
@@ -30,10 +30,28 @@ fn g1_twenty_worktrees_come_from_one_clone_at_once_and_the_checkout_is_untouched
     assert_eq!((site.branches().len(), site.git("show laneway/b-1/l7:l7.txt")), (21, "start".into()));
     assert_eq!(site.git("log --format='%an %s' main..laneway/b-1/l7"), "Laneway Mine");
     assert_eq!(site.shell("find checkout -type f | sort | xargs cksum").stdout, before);
-    assert_eq!(
-        site.shell("ls -d state/repos/*.git | wc -l; git -C state/repos/*.git worktree list | wc -l").stdout,
-        "1\n1\n"
+    assert_eq!(site.shell("ls -d state/repos/*.git | wc -l; ls state/repos/*.git/lanes | wc -l").stdout, "1\n0\n");
+}
+
+#[test]
+fn lanes_share_no_stash_branch_or_hook_and_a_repository_that_one_makes_is_part_of_its_work() {
+    let hook =
+        "mkdir -p $(git rev-parse --git-path hooks); ln -s /bin/false $(git rev-parse --git-path hooks/pre-push)";
+    let run = format!(
+        "git checkout -qb fix; {hook}; touch $LANEWAY_LANE.txt; git stash -qu; sh $HOLD; git stash pop; git gc -q --prune=now; git init -q new; git diff main > new/a"
     );
+    let site = site(&alike(2, &format!("run: '{run}', land: branch, verify: echo formatted > shared.txt")));
+    let mut run = site.start("run b.yaml --slots 2 --active 2");
+    site.until_started(2);
+    site.open_gate();
+    run.finish().exits(0).says("changed shared.txt, and that did not land");
+    assert_eq!(
+        ["l0", "l1"].map(|lane| site.files_of(&format!("laneway/b-1/{lane}"))),
+        ["l0.txt new/a", "l1.txt new/a"]
+    );
+    site.write("c.yaml", format!("repo: remote.git\n{}", alike(1, "run: echo mine > shared.txt; git stash")));
+    let saved = site.json("run c.yaml")["lanes"][0]["saved"].take();
+    assert_eq!(site.shell(&format!("git -C {} show {}:shared.txt", saved["path"], saved["branch"])).stdout, "mine\n");
 }
 
 #[test]
@@ -81,6 +99,7 @@ fn what_cannot_work_is_named_before_any_work_is_done() {
         ("repo: r.git\nlanes: { a: { run: x, issue: soon } }", "not the number of an issue"),
         ("repo: --upload-pack=x\nlanes: { a: { run: x } }", "not the URL"),
         ("repo: https://me:pw@host/a/b\nlanes: { a: { run: x } }", "holds a password"),
+        ("repo: https://ghp_x@host/a/b\nlanes: { a: { run: x } }", "holds a password"),
         ("repo: { base: main }\nlanes: { a: { run: x } }", "has no `url`"),
         ("drift: { block: true }\nlanes: { a: { run: x } }", "sets no limit"),
         ("notify: me\nlanes: { a: { run: x } }", "not an http"),

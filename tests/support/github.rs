@@ -136,8 +136,7 @@ impl State {
             ("GET", ["pulls", _], Some(at)) => found(Some(self.pull(at))),
             ("PATCH", ["pulls", _], Some(at)) => {
                 let (pull, wanted) = (&mut self.pulls[at], request.json());
-                (pull["state"], pull["body"], pull["base"]["ref"]) =
-                    (wanted["state"].clone(), wanted["body"].clone(), wanted["base"].clone());
+                (pull["body"], pull["base"]["ref"]) = (wanted["body"].clone(), wanted["base"].clone());
                 found(Some(self.pull(at)))
             }
             ("PUT", ["pulls", _, "merge"], Some(at)) => self.merge(at, &request.json()),

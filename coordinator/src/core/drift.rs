@@ -41,7 +41,7 @@ pub fn named(header: &BatchRecord, plan: &Plan) -> BTreeMap<u32, usize> {
     let blocks =
         settings_of(header).drift.is_some_and(|drift| drift.block) && header.flags.iter().any(|flag| !flag.waived);
     let first_flag = |lane: u32| {
-        let prompt = plan.spec(lane).agent?.prompt.to_lowercase();
+        let prompt = laneway_shared::repo::own_words(&plan.spec(lane).agent?.prompt).to_lowercase();
         Some((lane, header.flags.iter().position(|flag| !flag.waived && names(&prompt, &flag.package.to_lowercase()))?))
     };
     if blocks { plan.all().filter_map(first_flag).collect() } else { BTreeMap::new() }

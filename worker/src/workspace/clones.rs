@@ -1,6 +1,6 @@
 //! The one bare clone that a worker keeps of each repository.
 //!
-//! Git fails rather than waits when two commands change a repository's refs or its list of worktrees, so those take turns.
+//! Git fails rather than waits when two commands change a repository's refs, so fetches take turns.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -82,7 +82,7 @@ impl CachedClone {
         let fetch =
             || remote.run(&["fetch", "--quiet", "--prune", "--force", "--tags", "--no-recurse-submodules", "origin"]);
         match fetch().await {
-            // A lane's own git has such a file for a moment. One that stays was left by a git that was killed.
+            // A push has such a file for a moment. One that stays was left by a git that was killed.
             Err(error) if said(&error, &[".lock'", "cannot lock ref"]) => {
                 tokio::time::sleep(Duration::from_secs(2)).await;
                 remove_old_locks(&self.path, true);
@@ -98,19 +98,21 @@ impl CachedClone {
     async fn set_up(&self) -> Result<()> {
         fs::create_dir_all(&self.path).context("cannot make the clone's folder")?;
         let git = self.git();
-        if git.run(&["config", "--local", "laneway.ready"]).await.is_err() {
+        if git.run(&["config", "--includes", "--local", "laneway.ready"]).await.is_err() {
             remove_old_locks(&self.path, true);
             git.run(&["init", "--quiet", "--bare"]).await?;
+            for file in ["common", "identity"] {
+                git.run(&["config", "--local", "--replace-all", "include.path", file, file]).await?;
+            }
             let settings = [
                 ["remote.origin.url", &self.url],
                 ["remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"],
                 ["gc.auto", "0"],
                 ["maintenance.auto", "false"],
-                ["include.path", "identity"],
                 ["laneway.ready", "true"],
             ];
             for [name, value] in settings {
-                git.run(&["config", "--local", name, value]).await?;
+                git.run(&["config", "--file", "common", name, value]).await?;
             }
         }
         // Commits are the user's if git knows who that is. This asks outside the clone.
@@ -157,15 +159,27 @@ impl CachedClone {
     }
 
     /// With no files yet. Gives the folder in which git keeps the worktree's own state.
-    pub async fn add_worktree(&self, path: &Path, commit: &str) -> Result<PathBuf> {
-        let _lock = lock(&self.path).await?;
-        remove_tree(path)?;
-        self.git().run(&["worktree", "prune"]).await?;
-        self.git()
-            .run(&["worktree", "add", "--quiet", "--detach", "--no-checkout", &path.to_string_lossy(), commit])
-            .await?;
-        let pointer = fs::read_to_string(path.join(".git"))?;
-        Ok(path.join(pointer.trim_start_matches("gitdir: ").trim_end_matches('\n')).canonicalize()?)
+    ///
+    /// It shares only the clone's objects. With `git worktree`, lanes would also share one stash, and their branches,
+    /// settings and hooks.
+    pub async fn add_worktree(&self, path: &Path, branch: &str, base: (&str, &str)) -> Result<PathBuf> {
+        let clone = self.path.canonicalize()?;
+        let admin =
+            clone.join(format!("lanes/{:032x}", xxhash_rust::xxh3::xxh3_128(path.as_os_str().as_encoded_bytes())));
+        for folder in [path, &admin] {
+            remove_tree(folder).and_then(|()| fs::create_dir_all(folder))?;
+        }
+        let refs =
+            self.git().run(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/remotes", "refs/tags"]).await?;
+        // With `preciousObjects`, a lane's `git gc` removes nothing that only other lanes can reach.
+        let config = "[core]\nrepositoryformatversion = 1\n[extensions]\npreciousObjects = true\n[include]\npath = ../../common\npath = ../../identity\n";
+        fs::create_dir_all(admin.join("refs"))?;
+        std::os::unix::fs::symlink("../../objects", admin.join("objects"))?;
+        fs::write(admin.join("config"), config)?;
+        fs::write(admin.join("packed-refs"), format!("{} refs/heads/{}\n{refs}\n", base.1, base.0))?;
+        fs::write(admin.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
+        fs::write(path.join(".git"), format!("gitdir: {}\n", admin.display()))?;
+        Ok(admin)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Pull {
     pub number: u64,
     pub url: String,
     pub head: String,
-    base: String,
+    pub base: String,
     pub is_open: bool,
     /// The commit that it became.
     pub merged_as: Option<String>,
@@ -150,15 +150,19 @@ impl Forge {
             if is_right || found.merged_as.is_some() {
                 return Ok(found);
             }
+            if !found.is_open {
+                let number = found.number;
+                return Err(Trouble::NeedsHuman(format!(
+                    "someone has closed its pull request, {number}; reopen that to go on"
+                )));
+            }
             let body = if found.body.contains(sign) { found.body.clone() } else { format!("{}\n\n{sign}", found.body) };
-            let (path, wanted) = (
-                self.path(&format!("/pulls/{}", found.number)),
-                json!({ "state": "open", "base": new.base, "body": body }),
-            );
+            let (path, wanted) =
+                (self.path(&format!("/pulls/{}", found.number)), json!({ "base": new.base, "body": body }));
             return match self.api.change(Method::PATCH, &path, wanted).await {
                 Ok(pull) => Pull::read(&pull),
-                Err(_) if found.is_open && found.base == new.base => Ok(found),
-                Err(error) => Err(self.trouble(&format!("reopen pull request {}", found.number), error)),
+                Err(_) if found.base == new.base => Ok(found),
+                Err(error) => Err(self.trouble(&format!("update pull request {}", found.number), error)),
             };
         }
         let wanted = json!({ "title": clip(new.title, 250), "head": new.branch, "base": new.base, "body": body });
@@ -212,9 +216,7 @@ impl Forge {
         };
         let has_moved = error.status() == Some(409) || error.to_string().contains("branch was modified");
         match self.get(pull.number).await?.merged_as {
-            None if !has_moved && !matches!(error, Error::Unavailable(_)) => {
-                Err(self.trouble(&format!("merge pull request {}", pull.number), error))
-            }
+            None if !has_moved => Err(self.trouble(&format!("merge pull request {}", pull.number), error)),
             merged => Ok(merged),
         }
     }

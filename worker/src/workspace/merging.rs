@@ -18,7 +18,10 @@ pub enum Base {
 /// What the forge says of merging now.
 pub enum Verdict {
     Ready,
-    Waiting(String),
+    /// For these checks, which are running.
+    Checking(String),
+    /// For the forge to make up its mind.
+    Waiting,
     /// The pull request has changed, so the base needs another look.
     Stale,
 }
@@ -46,6 +49,13 @@ impl Workspace<'_> {
             return Ok(Base::Unmoved);
         }
         self.tree.progress.start.clone_from(&self.base_tip);
+        for place in ["heads", "remotes/origin"] {
+            // For `verify` to compare with. The lane may have made a branch of its own that is in the way.
+            let (git, name) = (self.tree.git(), format!("refs/{place}/{}", self.base));
+            if git.ask(&["symbolic-ref", "--quiet", "HEAD"]).await?.as_ref() != Some(&name) {
+                _ = git.run(&["update-ref", &name, &self.base_tip]).await;
+            }
+        }
         if !self.tree.merge(&self.base_tip).await? {
             return Ok(Base::InConflict);
         }
@@ -61,12 +71,14 @@ impl Workspace<'_> {
         self.by_forge().is_some()
     }
 
-    /// An admin's token could merge past a protection, so this looks first. `waited` is the time since the last push.
-    pub async fn ask_the_forge(&self, waited: Duration) -> Result<Verdict, Trouble> {
+    /// An admin's token could merge past a protection, so this looks first. `waited` is the time since the last push,
+    /// and `idle` since a check was last seen running.
+    pub async fn ask_the_forge(&self, waited: Duration, idle: Duration) -> Result<Verdict, Trouble> {
         let Some((forge, pull)) = self.by_forge() else { return Ok(Verdict::Ready) };
         let (head, number) = (self.tree.head().await?, pull.number);
-        let (pull, checks) = (forge.get(number).await?, forge.checks(&head).await?);
-        let is_early = waited < Duration::from_micros(self.checkout.checks_grace_us);
+        let (checks, pull) = (forge.checks(&head).await?, forge.get(number).await?);
+        let grace = Duration::from_micros(self.checkout.checks_grace_us);
+        let is_early = idle < grace;
         let refuse = |why: String| Err(Trouble::NeedsHuman(format!("pull request {number} is not merged: {why}")));
         let is_behind = !pull.head.is_empty() && pull.head != head;
         match &*pull.standing {
@@ -74,21 +86,23 @@ impl Workspace<'_> {
             _ if !pull.is_open => refuse("it was closed".into()),
             _ if !checks.failed.is_empty() => refuse(format!("the check {} failed", listed(&checks.failed))),
             _ if !checks.pending.is_empty() && waited < Duration::from_micros(self.checkout.checks_wait_us) => {
-                Ok(Verdict::Waiting(format!("the check {}", listed(&checks.pending))))
+                Ok(Verdict::Checking(listed(&checks.pending)))
             }
             _ if !checks.pending.is_empty() => {
                 refuse(format!("the check {} has not finished", listed(&checks.pending)))
             }
-            "unknown" | "blocked" | "unstable" if is_early => Ok(Verdict::Waiting("the forge".into())),
+            "blocked" | "unstable" if is_early => Ok(Verdict::Waiting),
+            "unknown" if idle < 6 * grace => Ok(Verdict::Waiting),
+            "unknown" => {
+                Err(Trouble::Later(format!("the forge cannot tell whether pull request {number} may be merged"), None))
+            }
             "blocked" => {
                 refuse(format!("`{}` is protected, and asks for a review or a check that it lacks", self.base))
             }
             "unstable" => refuse("a check has not passed".into()),
             "draft" => refuse("it is a draft".into()),
-            _ if is_early && is_behind => Ok(Verdict::Waiting("the forge".into())),
-            _ if is_early && checks.count == 0 && forge.checks(&self.base_tip).await?.count > 0 => {
-                Ok(Verdict::Waiting("its checks to begin".into()))
-            }
+            _ if is_early && is_behind => Ok(Verdict::Waiting),
+            _ if is_early && checks.count == 0 && forge.checks(&self.base_tip).await?.count > 0 => Ok(Verdict::Waiting),
             _ => Ok(Verdict::Ready),
         }
     }

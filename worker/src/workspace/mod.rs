@@ -163,7 +163,9 @@ impl Workspace<'_> {
         let pull = self.pull.as_ref();
         self.landed = Some(Landed {
             branch: self.checkout.branch.clone(),
-            base: if merged { self.base.clone() } else { self.target.clone() },
+            base: pull
+                .map_or(&self.target, |pull| if pull.base.is_empty() { &self.target } else { &pull.base })
+                .clone(),
             merged,
             pr: pull.map_or(0, |pull| pull.number),
             pr_url: pull.map(|pull| pull.url.clone()).unwrap_or_default(),

@@ -27,9 +27,7 @@ pub struct Opening<'a> {
 pub enum Earlier {
     /// There is work to do, from the start or from where they stopped.
     Unfinished,
-    /// It was done and pushed, and someone has added to it since.
-    Amended,
-    /// It was done, verified and pushed.
+    /// It was done and pushed. A person may have changed the branch since, or `verify`.
     Pushed,
     Merged,
 }
@@ -141,7 +139,8 @@ impl<'a> Workspace<'a> {
     async fn prepare(&mut self, grant: &Grant, remarks: &mut Vec<String>) -> Result<Earlier, Trouble> {
         let pushed = if self.land() == Land::None { None } else { self.clone.tip(&self.checkout.branch).await? };
         let floor = self.floor().await?;
-        self.tree.admin = self.clone.add_worktree(&self.tree.path, &floor).await?;
+        self.tree.admin =
+            self.clone.add_worktree(&self.tree.path, &self.checkout.branch, (&self.base, &self.base_tip)).await?;
         self.tree.path = self.tree.path.canonicalize().context("the worktree is gone")?;
         self.tree.switch_to(&floor).await?;
         let is_merged = self.land() != Land::None && grant.number > 1 && self.find_merge().await?;
@@ -220,7 +219,7 @@ impl<'a> Workspace<'a> {
                 start = git.commit(&self.tree.stage(&git).await?, &[&start, &commit], &message).await?;
             } else {
                 let files = self.tree.progress.conflict.take().unwrap_or_default().files;
-                self.tree.release().await;
+                self.tree.release();
                 return Err(Trouble::NeedsHuman(format!(
                     "what it builds on is in conflict, in {}: `{}` and {}; merge one into the other",
                     listed(&files),
@@ -259,13 +258,7 @@ impl<'a> Workspace<'a> {
         let is_done = |mark: &Mark| mark.task == self.task && reply.is_none_or(|reply| reply.attempt <= mark.number);
         let earlier = match &own {
             Some((_, mark)) if mark.fence > self.mark.fence => return Err(Trouble::Superseded),
-            Some((commit, mark)) if is_done(mark) => {
-                if *commit == tip {
-                    Earlier::Pushed
-                } else {
-                    Earlier::Amended
-                }
-            }
+            Some((_, mark)) if is_done(mark) => Earlier::Pushed,
             // A command is not made to find its own changes there.
             Some((commit, _)) if *commit == tip && self.spec.agent.is_none() => return Ok(Earlier::Unfinished),
             None if self.tree.git().contains(&self.base_tip, &tip).await? => return Ok(Earlier::Unfinished),

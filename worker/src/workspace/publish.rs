@@ -74,16 +74,8 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    /// Keeps what the remote lacks as a branch of the clone.
-    pub async fn save(&self) -> Option<Saved> {
-        self.tree
-            .snapshot()
-            .await
-            .map_or_else(|error| self.tree.set_aside(&error), |snapshot| snapshot.map(|_| self.tree.in_the_clone()))
-    }
-
-    /// Copies that branch to the remote. Its name is the attempt's own, so it needs no fence.
-    pub async fn push_saved(&self) -> anyhow::Result<()> {
-        self.send(&["origin", &format!("refs/heads/{0}:refs/heads/{0}", self.tree.saved_as)]).await.map(drop)
+    /// Copies a saved branch to the remote. Its name is the attempt's own, so it needs no fence.
+    pub async fn push_saved(&self, Saved { branch, .. }: &Saved) -> anyhow::Result<()> {
+        self.send(&["origin", &format!("refs/heads/{branch}:refs/heads/{branch}")]).await.map(drop)
     }
 }

@@ -27,7 +27,7 @@ impl Worktree {
         if let Some(sealed) = &self.sealed {
             return Ok(sealed.clone());
         }
-        let (git, name) = (self.git(), format!("refs/heads/{}", self.saved_as));
+        let (git, name) = (self.shared(), format!("refs/heads/{}", self.saved_as));
         let (heads, tree, last) = (self.heads().await?, self.look().await?, git.find(&name).await?);
         if let [head] = &heads[..]
             && tree == self.tree_of(head).await?
@@ -60,13 +60,15 @@ impl Worktree {
         let Some(bundle) = &self.bundle else { return Ok(()) };
         let folder = tempfile::tempdir_in(self.note.parent().context("the note is in a berth")?)?;
         let draft = folder.path().join("bundle");
-        self.git().run(&["bundle", "create", "--quiet", &draft.to_string_lossy(), name, "--not", &self.floor]).await?;
+        self.shared()
+            .run(&["bundle", "create", "--quiet", &draft.to_string_lossy(), name, "--not", &self.floor])
+            .await?;
         Ok(fs::rename(draft, bundle)?)
     }
 
     async fn drop_saved_branch(&self) -> Result<()> {
         let _lock = lock(&self.clone).await?;
-        self.git().run(&["update-ref", "-d", &format!("refs/heads/{}", self.saved_as)]).await.map(drop)
+        self.shared().run(&["update-ref", "-d", &format!("refs/heads/{}", self.saved_as)]).await.map(drop)
     }
 
     /// Before a step whose files are no part of the work. Gives what [`Worktree::unseal`] needs.
@@ -87,12 +89,31 @@ impl Worktree {
         Ok(Some(Carried { snapshot: snapshot.into(), parents, progress: serde_json::from_str(progress)? }))
     }
 
-    pub fn in_the_clone(&self) -> Saved {
-        Saved { branch: self.saved_as.clone(), place: self.clone.to_string_lossy().into() }
+    /// Keeps all that the remote lacks, in branches of the clone, and gives the first. The lane has no process left.
+    pub async fn save(&self) -> Option<Saved> {
+        let all = async {
+            anyhow::Ok(self.snapshot().await?.map(|_| self.saved_as.clone()).or(self.save_side_work().await?))
+        };
+        let place = self.clone.to_string_lossy().into();
+        all.await.map_or_else(|error| self.set_aside(&error), |branch| Some(Saved { branch: branch?, place }))
+    }
+
+    /// The lane's own stash and branches.
+    async fn save_side_work(&self) -> Result<Option<String>> {
+        let listed = ["for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", "refs/heads", "refs/stash"];
+        let mut first = None;
+        for (number, commit) in (1..).zip(self.git().run(&listed).await?.lines()) {
+            if !self.is_on_the_remote(commit).await? {
+                let branch = format!("{}-side-{number}", self.saved_as);
+                self.shared().run(&["update-ref", &format!("refs/heads/{branch}"), commit]).await?;
+                first.get_or_insert(branch);
+            }
+        }
+        Ok(first)
     }
 
     /// For work that git cannot take, as on a full disk.
-    pub fn set_aside(&self, cause: &anyhow::Error) -> Option<Saved> {
+    fn set_aside(&self, cause: &anyhow::Error) -> Option<Saved> {
         let folder = self.clone.with_file_name("rescued");
         let place = folder.join(self.saved_as.trim_start_matches(SAVED).replace('/', "-"));
         tracing::warn!("cannot commit the worktree, so it is kept as {}: {cause:#}", place.display());
@@ -101,22 +122,17 @@ impl Worktree {
     }
 
     /// Its work is safe, so its berth may be cleared.
-    pub async fn release(&self) {
+    pub fn release(&self) {
         _ = fs::remove_file(&self.note);
-        if let Ok(_lock) = lock(&self.clone).await {
-            _ = remove_tree(&self.admin);
-        }
+        _ = remove_tree(&self.admin);
     }
 }
 
 /// For a berth whose attempt did not get to the end, and has no process left.
 pub async fn rescue(berth: &Berth) -> Option<Saved> {
     let tree = Worktree::of(berth)?;
-    let saved = match tree.snapshot().await {
-        Ok(snapshot) => snapshot.map(|_| tree.in_the_clone()),
-        Err(error) => tree.set_aside(&error),
-    };
-    tree.release().await;
+    let saved = tree.save().await;
+    tree.release();
     saved.inspect(|Saved { branch, place }| tracing::info!("saved unpushed work: {branch} in {place}"))
 }
 

@@ -75,6 +75,11 @@ impl Worktree {
         Git::new(&self.admin, Some(&self.path))
     }
 
+    /// The clone, which has the same objects, and knows what the remote has.
+    pub fn shared(&self) -> Git {
+        Git::new(&self.clone, None)
+    }
+
     /// `HEAD`, and what is being merged into it.
     pub async fn heads(&self) -> Result<Vec<String>> {
         let head = self.git().find("HEAD").await?.context("the worktree has no commit checked out")?;
@@ -97,7 +102,7 @@ impl Worktree {
     }
 
     async fn set_head(&self, commit: &str) -> Result<()> {
-        self.git().run(&["update-ref", "--no-deref", "HEAD", commit]).await?;
+        self.git().run(&["update-ref", "HEAD", commit]).await?;
         ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE"].iter().for_each(|name| _ = fs::remove_file(self.admin.join(name)));
         Ok(())
     }
@@ -125,8 +130,23 @@ impl Worktree {
         Ok(paths)
     }
 
-    async fn dirty(git: &Git) -> Result<Paths> {
-        Self::list(git, &["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"]).await
+    async fn dirty(&self, git: &Git) -> Result<Paths> {
+        let mut open =
+            Self::list(git, &["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"]).await?;
+        let mut files = Paths::new();
+        while let Some(path) = open.pop() {
+            if !path.ends_with(b"/") {
+                files.push(path);
+                continue;
+            }
+            // A repository that the lane has made. Its files are work like any other.
+            let inner = Git::new(&self.admin, Some(&self.path.join(OsStr::from_bytes(&path))));
+            let inner = inner.with("GIT_INDEX_FILE", self.admin.join("no-index"));
+            let found = Self::list(&inner, &["ls-files", "-z", "--others", "--exclude-standard"]).await?;
+            open.extend(found.into_iter().map(|file| [&path[..], &file].concat()));
+        }
+        files.sort();
+        Ok(files)
     }
 
     /// Those that differ from the index, less byproducts that nothing has touched since.
@@ -135,15 +155,24 @@ impl Worktree {
             let found = self.byproducts.binary_search_by(|(other, _)| other.cmp(path));
             found.is_ok_and(|at| self.byproducts[at].1 == self.stamp(path))
         };
-        Ok(Self::dirty(git).await?.into_iter().filter(|path| !is_byproduct(path)).collect())
+        Ok(self.dirty(git).await?.into_iter().filter(|path| !is_byproduct(path)).collect())
     }
 
     /// After `setup` or `verify`. `work` is what had changed before it.
     pub async fn unseal(&mut self, work: &Paths) -> Result<()> {
-        let left = Self::dirty(&self.git()).await?.into_iter().filter(|path| work.binary_search(path).is_err());
+        let left = self.dirty(&self.git()).await?.into_iter().filter(|path| work.binary_search(path).is_err());
         self.byproducts = left.map(|path| (path.clone(), self.stamp(&path))).collect();
         self.sealed = None;
         self.remember()
+    }
+
+    /// The byproducts that are tracked files.
+    pub async fn edits_left_out(&self) -> Result<Vec<String>> {
+        if self.byproducts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let edited = Self::list(&self.git(), &["ls-files", "-z", "--modified"]).await?;
+        Ok(edited.iter().map(|path| String::from_utf8_lossy(path).into()).collect())
     }
 
     /// Puts the work in the index that `git` uses, and gives its tree.
@@ -167,7 +196,7 @@ impl Worktree {
     }
 
     pub async fn is_on_the_remote(&self, commit: &str) -> Result<bool> {
-        Ok(self.git().run(&["rev-list", "-1", commit, "--not", "--remotes=origin"]).await?.is_empty())
+        Ok(self.shared().run(&["rev-list", "-1", commit, "--not", "--remotes=origin"]).await?.is_empty())
     }
 
     /// Commits all the work, so that `HEAD` has this mark. A commit that was never pushed is replaced, not added to.

@@ -83,7 +83,7 @@ fn gather(
     needs.entry(number).or_default().extend(stated.chain(links.into_iter().map(|(link, _)| link.clone())));
     for line in found.doubtful {
         warnings.push(format!(
-            "#{number} may state a dependency, which is ignored, since it does not start the line: {}",
+            "#{number} may state a dependency that is not taken; if so, give it a line `Depends on #N`: {}",
             clip(line.trim(), 160)
         ));
     }

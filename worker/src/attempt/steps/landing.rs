@@ -24,6 +24,15 @@ async fn act<T>(processes: &mut Processes<'_>, act: impl Future<Output = Result<
     Ok(processes.until_after_the_end(IN_FLIGHT, act).await??)
 }
 
+async fn must_have_changes(workspace: &Workspace<'_>) -> Result<(), Setback> {
+    let detail = match workspace.landed {
+        _ if workspace.has_changes().await? => return Ok(()),
+        None => "it made no change, so there is nothing to land".into(),
+        Some(_) => format!("once merged with `{}` it makes no change, so there is nothing to land", workspace.base),
+    };
+    Err(report(Ending::NeedsHuman, detail).into())
+}
+
 impl<'a> Steps<'a> {
     fn parts(&mut self) -> (&mut Processes<'a>, &mut Workspace<'a>) {
         (&mut self.processes, self.workspace.as_mut().expect("only a lane with a worktree lands"))
@@ -49,9 +58,7 @@ impl<'a> Steps<'a> {
 
     async fn publish_and_merge(&mut self) -> Result<(), Setback> {
         let (processes, workspace) = self.parts();
-        if workspace.landed.is_none() && !workspace.has_changes().await? {
-            return Err(report(Ending::NeedsHuman, "it made no change, so there is nothing to land").into());
-        }
+        must_have_changes(workspace).await?;
         processes.presence.show(|activity| activity.doing = "lands its work".into());
         act(processes, workspace.push()).await?;
         act(processes, workspace.open_pull()).await?;
@@ -98,6 +105,7 @@ impl<'a> Steps<'a> {
                 Base::Unmoved => {}
                 Base::TakenIn => {
                     processes.remark(&format!("`{}` has moved, and is merged into the work", workspace.base)).await;
+                    must_have_changes(workspace).await?;
                     self.verify().await?;
                     let (processes, workspace) = self.parts();
                     act(processes, workspace.push()).await?;
@@ -120,20 +128,27 @@ impl<'a> Steps<'a> {
     /// False if the base has moved meanwhile.
     async fn wait_for_the_forge(&mut self) -> Result<bool, Setback> {
         let ((processes, workspace), began) = (self.parts(), Instant::now());
-        let (presence, mut told) = (processes.presence, String::new());
+        let (presence, mut told, mut last_check) = (processes.presence, String::new(), began);
         let _away = presence.step_out();
         loop {
-            let what = match processes.unless_ended(workspace.ask_the_forge(began.elapsed())).await?? {
+            let what = match processes
+                .unless_ended(workspace.ask_the_forge(began.elapsed(), last_check.elapsed()))
+                .await??
+            {
                 Verdict::Ready => {
                     return Ok(!workspace.has_a_pull() || !processes.unless_ended(workspace.base_has_moved()).await??);
                 }
                 Verdict::Stale => return Ok(false),
-                Verdict::Waiting(what) => what,
+                Verdict::Waiting => "the forge".into(),
+                Verdict::Checking(names) => {
+                    last_check = Instant::now();
+                    format!("the check {names}")
+                }
             };
             if std::mem::replace(&mut told, what.clone()) != what {
                 processes.remark(&format!("it waits for {what}")).await;
             }
-            let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(20));
+            let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
             processes.unless_ended(presence.queue("checks_wait", tokio::time::sleep(pause))).await?;
         }
     }

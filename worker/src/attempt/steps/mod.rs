@@ -64,7 +64,7 @@ pub async fn run<'a>(
             let mut report = steps.do_the_work().await;
             steps.save_the_rest(&mut report).await;
             steps.clean_up(&mut report).await;
-            steps.close_workspace().await;
+            steps.close_workspace();
             report
         }
     };
@@ -112,6 +112,7 @@ impl Steps<'_> {
                 said.lanes = follow_ups;
             }
             let Err(setback) = self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await else {
+                self.note_edits_left_out(&mut work).await;
                 return self.note_drift(work).await;
             };
             match setback.remedy.map(|remedy| &mut turns_left[remedy as usize]) {
@@ -162,9 +163,7 @@ impl Steps<'_> {
             self.take_output(said).await?;
             self.commit(said.lanes.is_empty() && said.output.is_empty()).await?;
         }
-        if earlier != Earlier::Pushed {
-            self.verify().await?;
-        }
+        self.verify().await?;
         self.land().await
     }
 

@@ -6,7 +6,7 @@ use laneway_proto::{Ending, Land, Report};
 
 use super::setback::{Remedy, Setback};
 use super::{Doer, Steps};
-use crate::attempt::outcome::report;
+use crate::attempt::outcome::{add_detail, report};
 use crate::workspace::{self, Earlier, Opening, listed};
 
 /// How long an attempt that was told to stop may go on pushing its saved work.
@@ -59,7 +59,13 @@ impl Steps<'_> {
 
     fn conflict_in(&self, files: &[String]) -> Option<Setback> {
         let base = &self.workspace.as_ref().filter(|_| !files.is_empty())?.base;
-        let report = report(Ending::NeedsHuman, format!("it is in conflict with `{base}`, in {}", listed(files)));
+        let way_out = if self.conversation.is_some() {
+            ""
+        } else {
+            "; resolve that on its branch, or delete the branch so that it runs afresh"
+        };
+        let report =
+            report(Ending::NeedsHuman, format!("it is in conflict with `{base}`, in {}{way_out}", listed(files)));
         Some(Setback { report: report.into(), output: files.join("\n"), remedy: Some(Remedy::Resolve) })
     }
 
@@ -81,6 +87,15 @@ impl Steps<'_> {
         }
     }
 
+    /// What has landed is then not quite what passed.
+    pub(super) async fn note_edits_left_out(&self, report: &mut Report) {
+        if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.land() != Land::None)
+            && let Ok(files @ [_, ..]) = workspace.tree.edits_left_out().await.as_deref()
+        {
+            add_detail(report, &format!("`setup` or `verify` changed {}, and that did not land", listed(files)));
+        }
+    }
+
     /// An agent keeps a half-resolved merge for its next attempt. A command has no use for one.
     pub(super) async fn give_up(&mut self, Setback { report, remedy, .. }: Setback, exit_code: Option<i32>) -> Report {
         if let Some(workspace) =
@@ -94,15 +109,16 @@ impl Steps<'_> {
     /// Before `after`, which may well clean up.
     pub(super) async fn save_the_rest(&mut self, report: &mut Report) {
         let Some(workspace) = &mut self.workspace else { return };
-        let saved = workspace.save().await;
+        let saved = workspace.tree.save().await;
         report.landed = workspace.landed.clone().map(Box::new);
-        workspace.tree.sealed = Some(saved.as_ref().map(|saved| saved.branch.clone()));
+        let main = saved.as_ref().filter(|saved| saved.branch == workspace.tree.saved_as);
+        workspace.tree.sealed = Some(main.map(|saved| saved.branch.clone()));
         _ = workspace.tree.remember();
         let Some(mut saved) = saved else { return };
         // An attempt that is only interrupted leaves its work to the next one, and needs no branch on the remote.
         let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
         if workspace.land() != Land::None && !goes_on && !saved.branch.is_empty() {
-            match self.processes.until_after_the_end(LAST_PUSH, workspace.push_saved()).await {
+            match self.processes.until_after_the_end(LAST_PUSH, workspace.push_saved(&saved)).await {
                 Ok(Ok(())) => saved.place.clear(),
                 Ok(Err(error)) => tracing::warn!("cannot push the saved work: {error:#}"),
                 Err(_) => {}
@@ -114,9 +130,9 @@ impl Steps<'_> {
         report.saved = Some(saved.into());
     }
 
-    pub(super) async fn close_workspace(&mut self) {
+    pub(super) fn close_workspace(&mut self) {
         if let Some(workspace) = self.workspace.take() {
-            workspace.tree.release().await;
+            workspace.tree.release();
         }
     }
 }

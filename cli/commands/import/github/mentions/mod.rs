@@ -13,7 +13,7 @@ use words::{Relation, Token, phrase_at};
 pub struct Mentions<'a> {
     pub needs: Vec<Reference>,
     pub blocks: Vec<Reference>,
-    /// Lines that read like a dependency in their middle.
+    /// Lines with a number that may be meant as a dependency, and is not taken.
     pub doubtful: Vec<&'a str>,
     /// Lines that state one, and give no number.
     pub unnumbered: Vec<&'a str>,
@@ -54,12 +54,13 @@ pub fn read(body: &str) -> Mentions<'_> {
         let opening =
             label.map(|(relation, rest)| (relation, tokens.len() - rest.len())).or_else(|| phrase_at(&tokens, true));
         // `Requires` under a heading for related work is still a dependency, and `Related to` under any heading is none.
+        let usual = usual.filter(|_| !words::opens_loosely(&tokens));
         match opening.or(usual.map(|relation| (relation, 0))).filter(|_| kind != Kind::Quote) {
             Some((relation, skip)) => {
-                let counted = found.take(&tokens[skip..], relation);
+                let (counted, passed_one_by) = found.take(&tokens[skip..], relation);
                 if !counted && relation == Relation::Needs && skip > 0 && words::is_plainly_one(&tokens, skip) {
                     found.unnumbered.push(whole);
-                } else if !counted && words::reads_like_one(&tokens[skip..]) {
+                } else if passed_one_by || !counted && words::reads_like_one(&tokens[skip..]) {
                     found.doubtful.push(whole);
                 }
             }
@@ -71,10 +72,11 @@ pub fn read(body: &str) -> Mentions<'_> {
 }
 
 impl Mentions<'_> {
-    /// Takes the numbers of a statement, up to where it turns to something else. True if it had any.
-    fn take(&mut self, tokens: &[Token], first: Relation) -> bool {
+    /// Takes the numbers of a statement, up to where it turns to something else. Gives whether it had any, and
+    /// whether one came after its end with no word to say what that is.
+    fn take(&mut self, tokens: &[Token], first: Relation) -> (bool, bool) {
         let (mut relation, mut outside, mut had_one, mut is_of_pulls) = (first, Vec::new(), false, false);
-        let mut at = 0;
+        let (mut at, mut has_ended, mut passed_one_by) = (0, false, false);
         while let Some(token) = tokens.get(at) {
             let (before, next) = (at.checked_sub(1).map(|before| &tokens[before]), tokens.get(at + 1));
             let goes_on = |next: Option<&Token>| next.is_some_and(Token::starts_a_reference);
@@ -82,18 +84,22 @@ impl Mentions<'_> {
             let turn = phrase_at(&tokens[at..], false).filter(|(_, length)| goes_on(tokens.get(at + length)));
             if let Some((turn, length)) = turn {
                 relation = if first == Relation::Other { first } else { turn };
-                (at, is_of_pulls) = (at + length, false);
+                (at, is_of_pulls, has_ended) = (at + length, false, false);
                 continue;
             }
             match token {
                 Token::Issue(reference) if !is_of_pulls => match relation {
                     Relation::Needs => self.needs.push(reference.clone()),
                     Relation::Blocks => self.blocks.push(reference.clone()),
-                    Relation::Other => {}
+                    Relation::Other => passed_one_by |= has_ended && outside.is_empty(),
                 },
-                Token::Issue(_) | Token::Pull | Token::Colon => {}
+                // `PRs` covers a list, and `PR` one number.
+                Token::Issue(_) => is_of_pulls &= tokens[..at].iter().any(words::is_plural),
+                Token::Pull | Token::Colon => {}
                 Token::Word(word) if words::is_a_pull(word) => is_of_pulls = true,
-                Token::Word(word) if had_one && words::ends_a_list(word) => relation = Relation::Other,
+                Token::Word(word) if had_one && words::ends_a_list(word) => {
+                    (relation, has_ended) = (Relation::Other, true)
+                }
                 Token::Word(word) => is_of_pulls &= ["and", "request", "requests"].contains(&&**word),
                 Token::Open => {
                     outside.push(relation);
@@ -105,11 +111,13 @@ impl Mentions<'_> {
                 Token::Close => (relation, is_of_pulls) = (outside.pop().unwrap_or(relation), false),
                 Token::Semicolon if goes_on(next) => {}
                 Token::Dash | Token::Semicolon if !had_one => {}
-                Token::Dash | Token::Semicolon | Token::Stop => relation = Relation::Other,
+                Token::Dash | Token::Semicolon | Token::Stop => {
+                    (relation, has_ended) = (Relation::Other, first != Relation::Other)
+                }
             }
             had_one |= relation != Relation::Other && matches!(token, Token::Issue(_) | Token::Pull);
             at += 1;
         }
-        had_one
+        (had_one, passed_one_by)
     }
 }

@@ -71,6 +71,8 @@ const OTHER: &str = "related to,related with,relates to,related,works with,work 
     extends,enables,improves,affects,touches,see also,see,similar to,part of,parent,follows,follow-up to,follow-up of,overlaps with,\
     conflicts with,coordinates with,compatible with,parallel with,parallel to,independent of,duplicate of,supersedes,replaces,\
     closes,fixes,resolves,refs,references,optional,none,no,not,does not,nothing";
+/// These also open a bullet such as `Optional fields (#2)`.
+const NOUNS: [&str; 7] = ["optional", "parent", "no", "not", "references", "refs", "fixes"];
 /// As a heading, or before a colon.
 const LABELS: [&str; 6] = ["dependencies", "dependency", "prerequisites", "prerequisite", "blockers", "pre-requisites"];
 
@@ -89,8 +91,12 @@ pub fn is_a_pull(word: &str) -> bool {
     ["pr", "prs", "pull", "mr"].contains(&word)
 }
 
+pub fn is_plural(token: &Token) -> bool {
+    token.word().is_some_and(|word| ["prs", "requests"].contains(&word))
+}
+
 pub fn ends_a_list(word: &str) -> bool {
-    let words = "because since which that as so but not unlike like instead see cf whose where when while if unless though although rather";
+    let words = "because since which that so but not unlike like instead see cf whose where when while if unless though although rather";
     words.split(' ').any(|known| known == word)
 }
 
@@ -146,7 +152,7 @@ fn link(url: &str) -> Option<Token> {
     Some(Token::Issue(Reference { repo: Some(repo::host_and_name(place)?.1), number: number(digits)? }))
 }
 
-/// `#3`, `#3/#4`, `#3's`, `acme/shop#3` or `PR#3`.
+/// `#3`, `#3/#4`, `#3-#5`, `#3's`, `acme/shop#3` or `PR#3`.
 fn references(piece: &str, tokens: &mut Vec<Token>) {
     let mut parts = piece.split('#');
     let before = parts.next().unwrap_or_default();
@@ -154,9 +160,13 @@ fn references(piece: &str, tokens: &mut Vec<Token>) {
     let word = before.to_lowercase();
     let is_a_reference = repo.is_some() || ["", "issue"].contains(&&*word) || is_a_pull(&word);
     tokens.extend((repo.is_none() && !word.is_empty()).then_some(Token::Word(word)));
+    let mut from = None;
     for part in parts.filter(|_| is_a_reference) {
         let digits = part.split(['/', '-', '\'', '’', '&', '.']).next().unwrap_or_default();
-        tokens.extend(number(digits).map(|number| Token::Issue(Reference { repo: repo.clone(), number })));
+        let Some(last) = number(digits) else { continue };
+        let first = from.filter(|from| *from < last && last - from <= 50).map_or(last, |from| from + 1);
+        tokens.extend((first..=last).map(|number| Token::Issue(Reference { repo: repo.clone(), number })));
+        from = part.ends_with('-').then_some(last);
     }
 }
 
@@ -188,11 +198,24 @@ pub fn phrase_at(tokens: &[Token], opens_the_line: bool) -> Option<(Relation, us
     // `After #3 was merged, it broke` tells a story.
     let tells_a_story =
         tokens[0].word() == Some("after") && tokens[length..].iter().filter_map(Token::word).any(|word| word != "and");
-    (!(is_weak && !is_before_one || opens_the_line && tells_a_story)).then_some((relation, length))
+    let is_a_noun = longest(tokens, NOUNS).is_some() && tokens.get(1).and_then(Token::word).is_some();
+    let is_prose = opens_the_line && (tells_a_story || opens_loosely(tokens));
+    (!((is_weak || is_a_noun) && !is_before_one || is_prose)).then_some((relation, length))
+}
+
+/// As in `Blocks the main thread since #1`, or `Wait for the spinner of #1`.
+pub fn opens_loosely(tokens: &[Token]) -> bool {
+    let Some(length) = longest(tokens, BLOCKS.into_iter().chain(NEEDS.into_iter().skip(1))) else { return false };
+    let is_named = |pair: &[Token]| matches!(pair[0], Token::Open | Token::Colon) && pair[1].starts_a_reference();
+    !tokens.get(length).is_none_or(|next| next.starts_a_reference() || *next == Token::Colon)
+        && !tokens.windows(2).any(is_named)
 }
 
 /// A heading's or a field's name, and what follows its colon.
 pub fn label(tokens: &[Token]) -> Option<(Relation, &[Token])> {
+    let subject =
+        tokens.iter().take_while(|token| token.word().is_some_and(|word| ["this", "issue", "is"].contains(&word)));
+    let tokens = &tokens[subject.count()..];
     let end = tokens.iter().position(|token| matches!(token, Token::Colon | Token::Open)).unwrap_or(tokens.len());
     let is_filler = |token: &&Token| {
         token.word().is_some_and(|word| {
