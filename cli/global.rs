@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use laneway_shared::client::{Address, Coordinators, Trust};
+use laneway_shared::client::{AUTHORITY, Address, Coordinators, Trust};
 use laneway_shared::state_dir::StateDir;
 use laneway_shared::token::{Role, Secret};
 use laneway_shared::units::parse_duration;
@@ -71,12 +71,20 @@ impl Global {
         self.coordinator.iter().filter(|url| !url.trim().is_empty())
     }
 
+    pub fn trust(&self) -> Result<Trust> {
+        let given = || std::env::var(AUTHORITY).ok().filter(|pem| !pem.is_empty()).map(String::into_bytes);
+        Ok(Trust {
+            authority: self.tls_ca.as_deref().map(read_pem).transpose()?.or_else(given),
+            plaintext: self.plaintext,
+        })
+    }
+
     /// Uses the token of the first of `roles` that has one.
     pub fn target(&self, roles: &[Role]) -> Result<Target> {
         if self.urls().eq([LOCAL]) {
             return Ok(Target::embedded(self.state_dir()?));
         }
-        let trust = Trust { authority: self.tls_ca.as_deref().map(read_pem).transpose()?, plaintext: self.plaintext };
+        let trust = self.trust()?;
         let mut token = roles.iter().find_map(|role| role.token_from_env().transpose()).transpose()?;
         let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
         let mut addresses: Vec<Address> = addresses.collect::<Result<_>>()?;

@@ -18,8 +18,9 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.Report.landed")
         .boxed(".laneway.v1.Report.saved")
         .boxed(".laneway.v1.Grant.checkout")
+        .boxed(".laneway.v1.BatchSettings.remote")
         .boxed(".laneway.v1.BatchSettings.repo")
         .boxed(".laneway.v1.FromWorker.message.hello")
         .file_descriptor_set_path(out.join("descriptors.bin"))
-        .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto"], &["."])
+        .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto", "laneway/v1/keda.proto"], &["."])
 }

@@ -45,6 +45,17 @@ install_agents() {
     export LANEWAY_AGENTS="$folder/bin"
 }
 
+# The Python clients of E2B and Daytona, against which the stand-ins are checked.
+install_clients() {
+    local folder="$PWD/target/clients"
+    need python3 python3 python
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    echo "installing the clients of E2B and Daytona in target/clients"
+    python3 -m venv "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check --no-compile e2b==2.68.0 daytona==2.17.0
+    export LANEWAY_PYTHON="$folder/bin/python"
+}
+
 # Runs a command in a network namespace that has nothing but loopback.
 offline() {
     local user=()

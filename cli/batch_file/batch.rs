@@ -6,13 +6,14 @@ use std::time::Duration;
 use jiff::civil::{DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
 use laneway_coordinator::core::MAINTENANCE;
-use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Maintenance, Repo, Webhook};
+use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Maintenance, Remote, Repo, Webhook};
 use laneway_shared::money::Usd;
 use laneway_shared::time::{Wall, micros};
 use laneway_shared::units::{WHOLE, parse_duration};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;
+use super::remote::{self, RemoteFields};
 use super::repo::{self, DriftFields, NotifyFields, OrUrl, RepoFields};
 use crate::yaml::{Fault, Field, Node, Text, Value, choose, unknown};
 
@@ -41,6 +42,9 @@ pub struct BatchFields {
     /// How many of its starts go to lanes of `class: maintenance`. Default: `off`, when those are like any other.
     #[schemars(with = "Option<OrOff<MaintenanceFields>>")]
     pub maintenance: Option<Maintenance>,
+    /// How its lanes with `place: remote` or `auto` use sandboxes.
+    #[schemars(with = "Option<RemoteFields>")]
+    pub remote: Option<Remote>,
     /// The repository in which each lane gets a worktree.
     #[schemars(with = "Option<OrUrl<RepoFields>>")]
     pub repo: Option<Repo>,
@@ -57,12 +61,18 @@ pub struct BatchFields {
     pub lanes: Vec<(Text, Node)>,
 }
 
-#[derive(JsonSchema)]
+#[derive(Default, JsonSchema)]
 #[schemars(deny_unknown_fields, rename = "Budget")]
 pub struct BudgetFields {
     /// In dollars. Use of a subscription does not count.
     #[schemars(with = "Option<Text>")]
     usd: Option<Usd>,
+    /// The part of it that sandboxes may take.
+    #[schemars(with = "Option<Text>")]
+    sandbox_usd: Option<Usd>,
+    /// The time of all its sandboxes together.
+    #[schemars(with = "Option<Text>")]
+    sandbox_minutes: Option<u64>,
 }
 
 #[derive(JsonSchema)]
@@ -134,6 +144,7 @@ impl BatchFields {
             "breaker" => self.breaker = breaker(field)?,
             "maintenance" => self.maintenance = maintenance(field)?,
             "defaults" => self.defaults = Some(LaneFields::read(field.node, "`defaults`")?),
+            "remote" => self.remote = Some(remote::read(field)?),
             "repo" => self.repo = repo::read_repo(field, folder)?,
             "drift" => self.drift = repo::read_drift(field)?,
             "notify" => self.notify = repo::read_notify(field)?,
@@ -149,6 +160,9 @@ impl BatchFields {
             parallel: self.parallel.unwrap_or(0),
             after_failure: self.after_failure.unwrap_or_default().into(),
             budget: self.budget.as_ref().and_then(|budget| budget.usd).map(|usd| usd.0),
+            sandbox_budget: self.budget.as_ref().and_then(|budget| budget.sandbox_usd).map(|usd| usd.0),
+            sandbox_budget_us: self.budget.as_ref().and_then(|budget| budget.sandbox_minutes),
+            remote: self.remote.clone().map(Box::new),
             breaker: self.breaker,
             maintenance: self.maintenance,
             repo: self.repo.clone().map(Box::new),
@@ -210,15 +224,16 @@ pub fn parse_span(text: &str) -> Result<Duration, String> {
 }
 
 fn budget(budget: Field<'_>) -> Result<BudgetFields, Fault> {
-    let mut usd = None;
+    let mut read = BudgetFields::default();
     for field in budget.fields().map_err(|fault| fault.hint("write `{ usd: 40 }`"))? {
-        usd = if &**field.key == "usd" {
-            field.dollars()?
-        } else {
-            return Err(unknown::<BudgetFields>(field.key, "`budget`"));
-        };
+        match &**field.key {
+            "usd" => read.usd = field.dollars()?,
+            "sandbox_usd" => read.sandbox_usd = field.dollars()?,
+            "sandbox_minutes" => read.sandbox_minutes = field.minutes()?,
+            _ => return Err(unknown::<BudgetFields>(field.key, "`budget`")),
+        }
     }
-    Ok(BudgetFields { usd })
+    Ok(read)
 }
 
 fn is_off(field: Field<'_>) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
-use laneway_proto::{AddedLane, Isolate, LaneSpec, Repo};
+use laneway_proto::{AddedLane, Isolate, LaneSpec, Place, Repo};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::{check_id, to_id};
 use laneway_shared::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
@@ -157,6 +157,11 @@ fn check_reach(entry: &Text, node: &Node, fields: &LaneFields, parent: &LaneSpec
         }
         None if fields.agent.names_a_file() => {
             Err(entry.span.fault(format!("lane `{entry}` names a file; give its text instead")))
+        }
+        None if parent.place() != Place::Local
+            && fields.place.is_some_and(|place| place != parent.place() && place != Place::Remote) =>
+        {
+            Err(entry.span.fault(format!("lane `{entry}` sets a `place` that leaves this lane's sandbox")))
         }
         None if fields.land > Some(parent.land()) || fields.base.is_some() => Err(entry
             .span

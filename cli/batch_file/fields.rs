@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use laneway_proto::{Amount, Isolate, Land, OnLost};
+use laneway_proto::{Amount, Isolate, Land, OnLost, Place};
 use laneway_shared::money::Usd;
 use laneway_shared::units::{parse_amount, parse_cpus, parse_duration, parse_size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::agent::AgentFields;
 use super::batch::parse_switch;
+use super::remote::PLACES;
 use super::repo::LAND;
 use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose, unknown};
 
@@ -108,6 +109,9 @@ pub struct LaneFields {
     pub base: Option<Text>,
     /// With `false`, it starts without its dependencies' unmerged work.
     pub stack: Option<bool>,
+    /// On a standing worker (`local`, the default), in a sandbox of its own (`remote`), or there when none has room (`auto`).
+    #[schemars(with = "Option<String>", extend("enum" = PLACES.map(|(word, _)| word)))]
+    pub place: Option<Place>,
 }
 
 #[derive(Clone, Copy, Default, JsonSchema)]
@@ -191,6 +195,7 @@ impl LaneFields {
                 "evidence" => lane.evidence = Some(field.list()?),
                 "database" => lane.database = field.text()?,
                 "isolate" => lane.isolate = field.parse(|word| choose(word, &ISOLATE))?,
+                "place" => lane.place = field.parse(|word| choose(word, &PLACES))?,
                 "issue" => lane.issue = field.text()?,
                 "land" => lane.land = field.parse(|word| choose(word, &LAND))?,
                 "base" => lane.base = field.text()?,
@@ -221,6 +226,7 @@ impl LaneFields {
             database: self.database.or_else(|| defaults.database.clone()),
             isolate: self.isolate.or(defaults.isolate),
             issue: self.issue.or_else(|| defaults.issue.clone()),
+            place: self.place.or(defaults.place),
             land: self.land.or(defaults.land),
             base: self.base.or_else(|| defaults.base.clone()),
             stack: self.stack.or(defaults.stack),

@@ -51,6 +51,7 @@ impl Maker<'_> {
         let branch = |name: &str| check_branch(name).map(|()| name.to_owned());
         let lane = LaneSpec {
             worktree,
+            place: fields.place.map_or(base.place, Into::into),
             land: fields.land.unwrap_or(if worktree { usual_land } else { Land::None }).into(),
             base: parsed("base", &fields.base, values, branch)?.unwrap_or_else(|| base.base.clone()),
             unstacked: fields.stack.map_or(base.unstacked, |stack| !stack),

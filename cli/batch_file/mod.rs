@@ -6,6 +6,7 @@ mod expand;
 mod fields;
 mod lane;
 mod mcp;
+mod remote;
 mod repo;
 mod script;
 mod template;
@@ -19,7 +20,7 @@ use anyhow::{Context, Result};
 pub use batch::{BatchFields, Deadline, parse_share, parse_span, parse_switch};
 pub use fields::LaneFields;
 pub use lane::resolve;
-use laneway_coordinator::core::{Fleet, Plan};
+use laneway_coordinator::core::{Fleet, Plan, sandboxes};
 use laneway_proto::{AddedLane, BatchSettings, Continue, LaneSpec};
 use laneway_shared::ids::{check_id, to_id, user_name};
 use laneway_shared::repo::check_branch;
@@ -67,11 +68,13 @@ impl BatchFile {
         Plan::from_specs(&self.lanes).map_err(anyhow::Error::msg)
     }
 
-    pub fn check_against(&self, fleet: &Fleet) -> Result<()> {
+    pub fn check_against(&self, fleet: &Fleet, is_a_run: bool) -> Result<()> {
         let owner = Some(self.settings.owner.clone()).filter(|owner| !owner.is_empty()).unwrap_or_else(user_name);
+        let plan = self.plan()?;
         fleet
-            .check_use(&owner, &self.plan()?)
+            .check_use(&owner, &plan)
             .and(fleet.check_settings(&owner, &self.settings))
+            .and(sandboxes::check(fleet, &self.settings, &plan, is_a_run))
             .map_err(anyhow::Error::msg)
     }
 

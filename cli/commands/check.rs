@@ -33,7 +33,7 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
         return Ok(());
     };
     let file = batch_file::read(file, &Overrides::default())?;
-    fleet.iter().try_for_each(|fleet| file.check_against(fleet))?;
+    fleet.iter().try_for_each(|fleet| file.check_against(fleet, false))?;
     out::warn(&file.warnings());
     if let Some(lane) = file.lanes.iter().find(|lane| !lane.base.is_empty() && file.settings.repo.is_none()) {
         out::warn(&[format!("lane `{}` has a `base`, so the batch needs a `repo` before it can run", lane.id)]);

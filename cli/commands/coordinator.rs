@@ -41,7 +41,7 @@ pub struct Args {
     /// Serve TLS with a certificate of its own making, which others trust with --tls-ca
     #[arg(long, conflicts_with = "tls_cert")]
     tls_self_signed: bool,
-    /// Also serve gRPC health checks here, with no token and nothing else
+    /// Also serve gRPC health checks and KEDA's scaler here, with no token and nothing else
     #[arg(long, value_name = "ADDR")]
     probe: Option<String>,
     /// How long a lane runs on with its worker out of touch, before it is frozen and may be given away
@@ -82,6 +82,10 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         (Some(certificate), Some(key)) => Some((read_pem(certificate)?, read_pem(key)?)),
         _ => args.tls_self_signed.then(|| self_sign(&state, bare(&host))).transpose()?,
     };
+    let mut trust = global.trust()?;
+    trust.authority = trust
+        .authority
+        .or_else(|| tls.as_ref().filter(|_| args.tls_self_signed).map(|(certificate, _)| certificate.clone()));
     let (tokens, blobs) = (Tokens::find(&state)?, args.store.blobs(&state)?);
     if let Some(seed) = &seed {
         let unreadable = tokens.check_owners(&seed.spec).map_err(anyhow::Error::msg)?;
@@ -109,7 +113,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         },
         me,
         socket: if on_etcd { Socket::WhileFree(state.fleet_socket()) } else { Socket::WhileLeading(state.socket()) },
-        listener: Some(Listener { socket, tls, tokens: tokens.clone() }),
+        listener: Some(Listener { socket, tls, tokens: tokens.clone(), trust }),
         probe,
     })?;
     if on_etcd {

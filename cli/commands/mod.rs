@@ -25,6 +25,9 @@ mod report;
 mod restore;
 mod retry;
 mod run;
+mod sandboxes;
+#[cfg(feature = "kubernetes")]
+mod scaler;
 mod set;
 mod status;
 mod store_flags;
@@ -80,7 +83,7 @@ pub enum Command {
     Resume(pause::Args),
     /// Change a batch's limits while it runs
     Set(set::Args),
-    /// Give the fleet its accounts, owners, pools, secrets and budgets
+    /// Give the fleet its accounts, owners, pools, secrets, providers and budgets
     Apply(apply::Args),
     /// List the accounts, with their usage windows and holds
     Accounts,
@@ -99,6 +102,11 @@ pub enum Command {
     Workers,
     /// List the running attempts
     Leases,
+    /// List the sandboxes of remote lanes
+    Sandboxes,
+    /// Scale a Kubernetes Deployment of workers to the lanes that could run
+    #[cfg(feature = "kubernetes")]
+    Scaler(scaler::Args),
     /// Give a worker no new lanes
     Drain(drain::Args),
     /// Give a drained worker lanes again
@@ -141,10 +149,11 @@ impl Command {
             _ => Builder::new_current_thread(),
         };
         let runtime = runtime.enable_all().build()?;
-        laneway_shared::telemetry::init(if matches!(self, Self::Coordinator(_) | Self::Worker(_)) {
-            "info"
-        } else {
-            "error"
+        laneway_shared::telemetry::init(match self {
+            Self::Coordinator(_) | Self::Worker(_) => "info",
+            #[cfg(feature = "kubernetes")]
+            Self::Scaler(_) => "info",
+            _ => "error",
         });
         let exit = runtime.block_on(self.dispatch(global));
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
@@ -178,6 +187,9 @@ impl Command {
             Self::Worker(args) => worker::worker(args, global).await?,
             Self::Workers => workers::workers(global).await?,
             Self::Leases => leases::leases(global).await?,
+            Self::Sandboxes => sandboxes::sandboxes(global).await?,
+            #[cfg(feature = "kubernetes")]
+            Self::Scaler(args) => scaler::scaler(args, global).await?,
             Self::Drain(args) => drain::drain(args, global).await?,
             Self::Undrain(args) => drain::undrain(args, global).await?,
             Self::Coordinators => coordinators::coordinators(global).await?,

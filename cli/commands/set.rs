@@ -7,6 +7,7 @@ use laneway_shared::ids::random_uid;
 use laneway_shared::money::Usd;
 use laneway_shared::text::{count, did_you_mean};
 use laneway_shared::time::micros;
+use laneway_shared::units::parse_minutes;
 
 use crate::batch_file::{Deadline, parse_share, parse_span, parse_switch};
 use crate::client::Client;
@@ -14,9 +15,12 @@ use crate::global::Global;
 use crate::out::{self, plain, say};
 use crate::show;
 
-const FIELDS: [&str; 8] = [
+const FIELDS: [&str; 11] = [
     "parallel",
     "budget.usd",
+    "budget.sandbox_usd",
+    "budget.sandbox_minutes",
+    "remote.max",
     "deadline",
     "breaker",
     "breaker.errors",
@@ -29,7 +33,8 @@ const FIELDS: [&str; 8] = [
 pub struct Args {
     /// As in nightly@3, or nightly for its latest run
     batch: String,
-    /// parallel=8, budget.usd=60 or deadline=2h, each also with `none`; breaker=off or on, breaker.errors=5,
+    /// parallel=8, budget.usd=60, budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20 or deadline=2h, each
+    /// also with `none`; breaker=off or on, breaker.errors=5,
     /// breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
     #[arg(required = true, value_name = "SETTING=VALUE")]
     settings: Vec<String>,
@@ -73,7 +78,10 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         number.ok_or_else(|| format!("is not a whole number from 1 to {most}"))
     };
     match field {
-        "parallel" | "budget.usd" | "deadline" if value == "none" => {}
+        _ if value == "none" && FIELDS[..6].contains(&field) => {}
+        "budget.sandbox_usd" => settings.sandbox_budget = Some(Usd::parse(value)?.0),
+        "budget.sandbox_minutes" => settings.sandbox_budget_us = Some(parse_minutes(value)?),
+        "remote.max" => settings.remote.get_or_insert_default().max = whole(1_000_000)?,
         "parallel" => settings.parallel = whole(1_000_000)?,
         "budget.usd" => settings.budget = Some(Usd::parse(value)?.0),
         "deadline" => Deadline::parse(value)?.put_in(settings),

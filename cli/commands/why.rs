@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest, Tokens};
+use laneway_shared::placed;
 use laneway_shared::states::{Counts, Word};
 use laneway_shared::text::count;
 use laneway_shared::units::show_duration;
@@ -90,6 +91,10 @@ fn explain(batch: &BatchView, lane: &LaneView) {
         let cost = show::cost(attempt.cost).map(|cost| format!(", for {cost}")).unwrap_or_default();
         let detail = show::attempt_note(attempt);
         say!("  attempt {} on {}{account}, {how} {time}{cost}{detail}", attempt.number, attempt.worker);
+        if attempt.placed() != laneway_proto::Placed::LocalAsAsked {
+            let used = show::sandbox_use(attempt.cost).map(|used| format!(" ({used})")).unwrap_or_default();
+            say!("    {}{used}, since {}", placed::place(attempt.placed()), placed::reason(attempt.placed()));
+        }
         let mut phases: Vec<_> = attempt.phases.iter().collect();
         phases.sort_by_key(|(phase, _)| STEPS.iter().position(|step| step == phase).unwrap_or(STEPS.len()));
         let phase = |(phase, time): &(&String, &u64)| {

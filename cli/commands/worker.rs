@@ -7,6 +7,7 @@ use laneway_proto::amount::Of;
 use laneway_proto::{Amount, Capacity};
 use laneway_shared::ids::{check_id, to_id};
 use laneway_shared::state_dir::StateDir;
+use laneway_shared::time::{Boot, Wall};
 use laneway_shared::token::Role;
 use laneway_shared::units::{WHOLE, amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
 use laneway_worker::{Home, Options, PermitCounts, machine};
@@ -14,6 +15,9 @@ use serde_json::json;
 
 use crate::global::{Global, Target};
 use crate::out;
+
+/// A sandbox that was slow to start may have been extended meanwhile, which only the leader can tell it.
+const TIME_TO_JOIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +34,9 @@ pub struct Args {
     /// Set by `run`: the one batch that this worker serves.
     #[arg(long, hide = true)]
     batch: Option<u64>,
+    /// Set by a provider: when this worker's sandbox ends, unless the leader says later.
+    #[arg(long, hide = true, value_parser = |time: &str| Wall::parse(time).ok_or("is not a time"))]
+    sandbox_until: Option<Wall>,
 }
 
 /// What a worker offers.
@@ -155,6 +162,7 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
         read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,
         batch: args.batch,
+        expires: args.sandbox_until.map(|until| Boot::now() + (until - Wall::now()).max(TIME_TO_JOIN)),
     };
     laneway_worker::serve(home, target.coordinators, options).await
 }

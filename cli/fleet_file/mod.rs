@@ -1,6 +1,7 @@
 //! Reads a fleet file. A wrong one is refused whole, with its line and the cause.
 
 mod price;
+mod provider;
 mod schema;
 
 use std::path::Path;
@@ -81,6 +82,7 @@ impl Reader<'_> {
                 "pools" => fleet.pools = each(field, pool)?,
                 "secrets" => fleet.secrets = each(field, |entry| self.reference(entry))?,
                 "databases" => fleet.databases = each(field, |entry| self.database(entry))?,
+                "providers" => fleet.providers = each(field, |entry| self.provider(entry))?,
                 "prices" => fleet.prices = each(field, price::price)?,
                 "settings" => fleet.settings = each(field, setting)?,
                 _ => return Err(unknown::<schema::Fleet>(key, "the fleet file")),
@@ -170,6 +172,8 @@ fn budget(budget: Field<'_>, fleet: &mut FleetSpec) -> Result<(), Fault> {
     for field in budget.fields().map_err(|fault| fault.hint("write `{ day_usd: 100 }`"))? {
         match &**field.key {
             "day_usd" => fleet.day_usd = field.dollars()?.map(|usd| usd.0),
+            "day_sandbox_usd" => fleet.day_sandbox_usd = field.dollars()?.map(|usd| usd.0),
+            "day_sandbox_minutes" => fleet.day_sandbox_us = field.minutes()?,
             "timezone" => fleet.timezone = field.text()?.map(|zone| zone.text.to_string()).unwrap_or_default(),
             _ => return Err(unknown::<schema::FleetBudget>(field.key, "`budget`")),
         }
@@ -221,10 +225,11 @@ mod tests {
 
     use super::*;
 
-    const SECTIONS: [&str; 8] = ["accounts", "budget", "owners", "pools", "secrets", "settings", "prices", "databases"];
-    const KEYS: [&str; 15] = [
-        "a", "input", "url", "agent", "kind", "key", "group", "budget", "token", "env", "max_used", "day_usd",
-        "ageing", "timezone", "é",
+    const SECTIONS: [&str; 9] =
+        ["providers", "accounts", "budget", "owners", "pools", "secrets", "settings", "prices", "databases"];
+    const KEYS: [&str; 17] = [
+        "pod", "create", "a", "input", "url", "agent", "kind", "key", "group", "budget", "token", "env", "max_used",
+        "day_usd", "ageing", "timezone", "é",
     ];
     const VALUES: [&str; 12] = [
         "",

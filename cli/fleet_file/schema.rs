@@ -26,6 +26,8 @@ pub struct Fleet {
     secrets: Option<BTreeMap<String, Reference>>,
     /// PostgreSQL databases, by name, which lanes reach through a broker.
     databases: Option<BTreeMap<String, Database>>,
+    /// By name: where remote lanes get their sandboxes.
+    providers: Option<BTreeMap<String, super::provider::Provider>>,
     /// By model, over the built-in table.
     prices: Option<BTreeMap<String, Price>>,
     /// The defaults of the rules.
@@ -67,6 +69,10 @@ pub struct DayBudget {
 #[schemars(deny_unknown_fields)]
 pub struct FleetBudget {
     day_usd: Option<Text>,
+    /// The part of it that sandboxes may take.
+    day_sandbox_usd: Option<Text>,
+    /// The time of all sandboxes together.
+    day_sandbox_minutes: Option<Text>,
     /// Where a day starts and ends, such as Europe/Berlin. Default UTC.
     timezone: Option<String>,
 }

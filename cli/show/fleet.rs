@@ -3,7 +3,7 @@
 use laneway_proto::{AccountView, BudgetView, Cost, FleetView, HoldView, WindowView, WorkerView};
 use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
-use laneway_shared::units::{Percent, show_duration};
+use laneway_shared::units::{Percent, minutes, show_duration};
 
 use super::table;
 use crate::out::say;
@@ -74,6 +74,23 @@ pub fn budgets(view: &FleetView) {
         ["SCOPE", "SPENT", "RESERVED", "CAP", "LEFT", "UNMETERED", "PRESUMED", "NOTIONAL"],
         view.budgets.iter().map(row),
     );
+    let of_sandboxes = |budget: &BudgetView| {
+        let caps = [
+            budget.sandbox_cap_us.map(|cap| format!("{} min", minutes(cap))),
+            budget.sandbox_cap.map(|cap| Usd(cap).to_string()),
+        ];
+        let cells = [
+            super::sandbox_use(budget.spent),
+            super::sandbox_use(budget.sandbox_reserved),
+            Some(caps.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        ];
+        let [used, reserved, cap] = cells.map(Option::unwrap_or_default);
+        [&used, &reserved, &cap]
+            .iter()
+            .any(|cell| !cell.is_empty())
+            .then(|| [format!("{} {}", budget.scope, budget.name), used, reserved, cap])
+    };
+    table(["SANDBOXES OF", "USED", "RESERVED", "CAP"], view.budgets.iter().filter_map(of_sandboxes));
     if let Some(day) = view.budgets.first() {
         let left = show_duration(Wall(day.resets_at) - Wall(view.now));
         say!("The day ({}) ends in {left}.", view.timezone);

@@ -2,13 +2,13 @@
 
 use laneway_proto::{
     AccountView, Attempt, BatchState, BatchView, BudgetView, Cost, Ending, FleetView, HoldView, LaneView, LeaseView,
-    Reason, Tokens, WindowView, WorkerView,
+    Reason, SandboxView, Tokens, WindowView, WorkerView,
 };
 use laneway_shared::money::Usd;
-use laneway_shared::own_account;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
 use laneway_shared::time::Wall;
-use laneway_shared::units::Percent;
+use laneway_shared::units::{Percent, minutes};
+use laneway_shared::{own_account, placed};
 use serde_json::{Map, Value, json};
 
 fn time(micros: i64) -> Option<String> {
@@ -28,6 +28,10 @@ fn percent(thousandths: u32) -> Value {
     if thousandths.is_multiple_of(1000) { (thousandths / 1000).into() } else { Percent(thousandths).number().into() }
 }
 
+fn in_minutes(micros: u64) -> Value {
+    if micros.is_multiple_of(60_000_000) { (micros / 60_000_000).into() } else { minutes(micros).into() }
+}
+
 pub fn seconds(micros: u64) -> f64 {
     (micros / 1000) as f64 / 1000.0
 }
@@ -35,7 +39,13 @@ pub fn seconds(micros: u64) -> f64 {
 /// Adds the real money under the name `total`, the parts of it that were not metered, and the use of subscriptions.
 fn with_cost(mut object: Value, total: &str, cost: Option<Cost>) -> Value {
     let cost = cost.unwrap_or_default();
-    let parts = [("unmetered_usd", cost.unmetered), ("presumed_usd", cost.presumed), ("notional_usd", cost.notional)];
+    let parts = [
+        ("unmetered_usd", cost.unmetered),
+        ("presumed_usd", cost.presumed),
+        ("notional_usd", cost.notional),
+        ("sandbox_usd", cost.sandbox),
+    ];
+    object["sandbox_minutes"] = in_minutes(cost.sandbox_us);
     [(total, Usd::of(cost).0)].into_iter().chain(parts).for_each(|(name, part)| object[name] = dollars(Usd(part)));
     object
 }
@@ -64,6 +74,8 @@ fn attempt(attempt: &Attempt) -> Value {
         "detail": text(&attempt.detail),
         "log_bytes": attempt.log_bytes,
         "oversized": attempt.oversized,
+        "where": placed::place(attempt.placed()),
+        "reason": placed::reason(attempt.placed()),
         "saved": saved(attempt),
         "phases": attempt.phases.iter().map(|(phase, time)| (phase.clone(), seconds(*time).into())).collect::<Map<_, _>>(),
     });
@@ -122,6 +134,7 @@ pub fn batch(batch: &BatchView) -> Value {
         "seconds_left": batch.left_us.map(|left| left.div_ceil(1_000_000)),
         "ref": settings.repo.as_ref().and_then(|repo| text(&repo.pinned).or(text(&repo.r#ref))),
         "drift": batch.flags.iter().map(|flag| json!({ "package": flag.package, "base": flag.base, "message": flag.why, "waived": flag.waived })).collect::<Value>(),
+        "sandbox_cap": text(&batch.sandbox_cap),
         "waiting": batch.waiting.iter().map(waiting).collect::<Value>(),
     });
     with_cost(object, "cost_usd", batch.cost)
@@ -156,6 +169,23 @@ pub fn lease(lease: &LeaseView) -> Value {
         "account": text(own_account::short(&lease.account)),
         "cost_usd": dollars(Usd(lease.spent)),
         "reserved_usd": dollars(Usd(lease.reserved)),
+    })
+}
+
+pub fn sandbox(sandbox: &SandboxView) -> Value {
+    let cost = sandbox.cost.unwrap_or_default();
+    json!({
+        "name": sandbox.name,
+        "provider": sandbox.provider,
+        "id": text(&sandbox.id),
+        "state": sandbox.state,
+        "batch": text(&sandbox.batch),
+        "lane": text(&sandbox.lane),
+        "created_at": time(sandbox.created_at),
+        "expires_at": time(sandbox.expires_at),
+        "sandbox_minutes": in_minutes(cost.sandbox_us),
+        "sandbox_usd": dollars(Usd(cost.sandbox)),
+        "note": text(&sandbox.note),
     })
 }
 
@@ -199,6 +229,9 @@ pub fn budget(budget: &BudgetView) -> Value {
         "reserved_usd": dollars(Usd(budget.reserved)),
         "left_usd": super::fleet::left(budget).map(dollars),
         "resets_at": time(budget.resets_at),
+        "cap_sandbox_usd": budget.sandbox_cap.map(Usd).map(dollars),
+        "cap_sandbox_minutes": budget.sandbox_cap_us.map(in_minutes),
+        "reserved_sandbox_minutes": in_minutes(budget.sandbox_reserved.unwrap_or_default().sandbox_us),
     });
     with_cost(object, "spent_usd", budget.spent)
 }

@@ -134,6 +134,13 @@ pub fn cost(cost: Option<Cost>) -> Option<String> {
     Some(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and ")).filter(|words| !words.is_empty())
 }
 
+/// `12.5 min, $0.05`. `None` if it had no sandbox.
+pub fn sandbox_use(cost: Option<Cost>) -> Option<String> {
+    let cost = cost.filter(|cost| cost.sandbox_us > 0)?;
+    let price = if cost.sandbox > 0 { format!(", {}", Usd(cost.sandbox)) } else { String::new() };
+    Some(format!("{:.2} min{price}", laneway_shared::units::minutes(cost.sandbox_us)))
+}
+
 /// Its cost, against its budget.
 pub fn batch_cost(batch: &BatchView) -> Option<String> {
     match (cost(batch.cost), batch.settings.as_ref().and_then(|settings| settings.budget)) {

@@ -55,10 +55,20 @@ impl<'a> Field<'a> {
     }
 
     pub fn dollars(&self) -> Result<Option<Usd>, Fault> {
-        // An empty value is most likely a template's unset variable, and must not lift a cap.
-        let empty =
-            || self.key.span.fault(format!("`{}` has no value", self.key)).hint("give dollars, or leave it out");
-        self.parse(Usd::parse)?.map(Some).ok_or_else(empty)
+        self.cap("dollars", Usd::parse)
+    }
+
+    /// As microseconds.
+    pub fn minutes(&self) -> Result<Option<u64>, Fault> {
+        self.cap("minutes", laneway_shared::units::parse_minutes)
+    }
+
+    /// An empty value is most likely a template's unset variable, and must not lift a cap.
+    fn cap<T>(&self, unit: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
+        let empty = || {
+            self.key.span.fault(format!("`{}` has no value", self.key)).hint(format!("give {unit}, or leave it out"))
+        };
+        self.parse(parse)?.map(Some).ok_or_else(empty)
     }
 
     pub fn id(&self) -> Result<Option<Text>, Fault> {

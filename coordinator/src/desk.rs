@@ -11,6 +11,7 @@ use crate::blobs::{Blobs, archive_path};
 use crate::core::{Answer, Asker, Input, Recalled, Refusal, Request, SessionId};
 use crate::logs::Logs;
 use crate::owners::Owners;
+use crate::providers::Providers;
 use crate::store::{Store, Term};
 
 pub enum Event {
@@ -43,6 +44,7 @@ pub struct Desk {
     pub me: Candidate,
     pub handover: Notify,
     pub owners: Arc<Owners>,
+    pub providers: Providers,
 }
 
 pub fn not_leading() -> Status {

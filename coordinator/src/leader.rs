@@ -111,6 +111,10 @@ impl Leader {
         self.state.fleet()
     }
 
+    pub fn withheld(&self) -> Vec<String> {
+        self.state.withheld()
+    }
+
     pub fn duty(&self) -> Duty {
         self.state.duty()
     }

@@ -37,7 +37,7 @@ pub struct Reign {
     requests: HashMap<u64, oneshot::Sender<Result<Answer, Refusal>>>,
     last_request: u64,
     sessions: HashMap<u64, mpsc::Sender<Result<ToWorker, Status>>>,
-    /// Work on the blob store, which the core hears of when it is done.
+    /// Work on the blob store and with providers, which the core hears of when it is done.
     chores: JoinSet<Option<Input>>,
 }
 
@@ -128,6 +128,18 @@ impl Reign {
             Action::Send(session, message) => self.send(session, ToWorker { message: Some(message) }),
             Action::Close(session, cause) => {
                 _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(Status::aborted(cause))).is_ok());
+            }
+            Action::Refuse(session, cause) => {
+                _ = self
+                    .sessions
+                    .remove(&session.0)
+                    .map(|stream| stream.try_send(Err(Status::permission_denied(cause))).is_ok());
+            }
+            Action::Provide(errand) => {
+                let (desk, withheld) = (desk.clone(), self.leader.withheld());
+                self.chores.spawn(async move {
+                    Some(Input::Provided(desk.providers.carry_out(*errand, desk.addresses(), withheld).await.into()))
+                });
             }
             Action::ProbeLock { lock, worker, incarnation } => {
                 self.chores.spawn_blocking(move || {

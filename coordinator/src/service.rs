@@ -17,6 +17,7 @@ use crate::core::{Config, Duty};
 use crate::desk::{Desk, Role, Seat};
 use crate::leader::{Leader, Tenure};
 use crate::logs::Logs;
+use crate::providers::Providers;
 use crate::reign::Reign;
 use crate::rpc::{self, Listener, LocalDoor};
 use crate::store::fencing::Fencing;
@@ -32,7 +33,7 @@ pub struct Options {
     pub me: Candidate,
     pub socket: Socket,
     pub listener: Option<Listener>,
-    /// Serves gRPC health to callers that have no token.
+    /// Serves gRPC health and KEDA's scaler to callers that have no token.
     pub probe: Option<tokio::net::TcpListener>,
 }
 
@@ -66,7 +67,9 @@ impl Coordinator {
         let Options { store, blobs, config, me, socket, listener, probe } = options;
         let role = watch::Sender::new(Role::Standby(String::new()));
         let (logs, handover) = (Logs::new(blobs.clone()), Notify::new());
-        let desk = Arc::new(Desk { role, store, logs, blobs, me, handover, owners: Arc::default() });
+        let (passes, trust) = listener.as_ref().map(|it| (it.tokens.passes(), it.trust.clone())).unwrap_or_default();
+        let providers = Providers::new(passes, trust);
+        let desk = Arc::new(Desk { providers, role, store, logs, blobs, me, handover, owners: Arc::default() });
         let mut tasks = JoinSet::new();
         if listener.is_some() {
             let desk = desk.clone();

@@ -11,6 +11,8 @@ impl Cost {
             unmetered: join(self.unmetered, other.unmetered),
             presumed: join(self.presumed, other.presumed),
             notional: join(self.notional, other.notional),
+            sandbox: join(self.sandbox, other.sandbox),
+            sandbox_us: join(self.sandbox_us, other.sandbox_us),
         }
     }
 

@@ -19,7 +19,7 @@ impl Usd {
 
     /// The real money in a cost.
     pub fn of(cost: Cost) -> Self {
-        Self(cost.metered) + Self(cost.unmetered) + Self(cost.presumed)
+        Self(cost.metered) + Self(cost.unmetered) + Self(cost.presumed) + Self(cost.sandbox)
     }
 
     /// `0.25` or `$40`. What is finer than a millionth rounds up, so that no spending is free.

@@ -136,6 +136,14 @@ settings! {
     checks_wait: Duration = "1h", may_be_zero: true;
     /// How long it waits for checks to begin, where the forge seems to have some.
     checks_grace: Duration = "20s", may_be_zero: true;
+    /// The most time that a sandbox reserves at once, and so the longest that it outlives every coordinator.
+    sandbox_slice: Duration = "20m", may_be_zero: false;
+    /// How long a sandbox may take until its worker has joined.
+    sandbox_start: Duration = "10m", may_be_zero: false;
+    /// How long a sandbox may yet appear when the answer to its creation was lost.
+    sandbox_doubt: Duration = "20s", may_be_zero: true;
+    /// The longest rest of a provider that refuses or fails. The first is a sixtieth of it, and each further one doubles.
+    provider_rest: Duration = "1m", may_be_zero: false;
     /// The concurrency of the account `login`.
     login_concurrency: u32 = "3", may_be_zero: false;
     /// A running lane that has waited this long for money gives its reservation up.

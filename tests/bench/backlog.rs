@@ -55,7 +55,7 @@ pub fn worktree() {
     println!("  first lane: {first} s\n  second lane: {second} s\n  git clone: {clone} s");
     let sizes = site.read("sizes");
     println!(
-        "  the clone's objects, in KB, under each lane: {:?}",
+        "  the objects that each lane has of its own, in KB: {:?}",
         sizes.lines().take(2).filter_map(|line| line.split('\t').next()).collect::<Vec<_>>()
     );
 }

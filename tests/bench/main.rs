@@ -8,6 +8,7 @@ mod backlog;
 mod failover;
 mod peers;
 mod queue;
+mod remote;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ const ROUNDS: usize = 5;
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 10] = [
+    let all: [(&str, fn()); 11] = [
         ("rate", peers::rate),
         ("montage", peers::montage),
         ("failover", failover::failover),
@@ -24,10 +25,14 @@ fn main() {
         ("size", queue::size),
         ("import", backlog::import),
         ("worktree", backlog::worktree),
+        ("remote", remote::remote),
         ("relay", agents::relay),
         ("streams", agents::streams),
     ];
-    for (name, run) in all.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name)) {
+    // `remote` needs a cluster, so it runs only when it is named.
+    for (name, run) in
+        all.iter().filter(|(name, _)| asked.is_empty() && *name != "remote" || asked.iter().any(|word| word == name))
+    {
         println!("{name}");
         run();
     }

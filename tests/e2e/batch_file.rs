@@ -46,13 +46,13 @@ fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
         ("continue: sometimes\n", 3, "deps-ok, never, always"),
         ("parallel: 0\n", 3, "1 or more"),
         ("budget: 40\n", 3, "{ usd: 40 }"),
-        ("budget: { sandbox_usd: 1 }\n", 3, "unknown field `sandbox_usd`"),
+        ("budget: { sandbox_eur: 1 }\n", 3, "unknown field `sandbox_eur`"),
         ("deadline: soon\n", 3, "is not a time or a duration"),
         ("breaker: { errors: 0 }\n", 3, "from 1 to 1000"),
         ("maintenance: { share: 2 }\n", 3, "from 0 to 1"),
         ("  a: { run: x, cost: { max: -1 } }\n", 3, "is negative"),
         ("  a: { run: x, class: chore }\n", 3, "feature, maintenance"),
-        ("repo: { url: x }\n", 3, "unknown field `repo`"),
+        ("repos: { url: x }\n", 3, "unknown field `repos`"),
         ("---\nlanes: {}\n", 4, "second document"),
     ];
     for (rest, line, cause) in lanes {
@@ -157,7 +157,7 @@ fn every_example_is_valid() {
     let examples: Vec<_> = std::fs::read_dir(format!("{ROOT}/examples"))
         .unwrap()
         .flatten()
-        .filter(|entry| entry.path().is_file())
+        .filter(|entry| entry.path().extension().is_some_and(|extension| extension == "yaml"))
         .collect();
     assert!(examples.len() >= 2);
     for example in examples {
@@ -173,7 +173,7 @@ fn the_schema_and_the_reader_and_the_docs_know_the_same_fields() {
     let fields = schema["$defs"]["Lane"]["properties"].as_object().unwrap();
     assert_eq!(
         (fields.len(), &schema["additionalProperties"], &schema["required"]),
-        (41, &json!(false), &json!(["lanes"]))
+        (46, &json!(false), &json!(["lanes"]))
     );
     for field in fields.keys().filter(|field| *field != "run") {
         site.write("b.yaml", format!("lanes:\n  a:\n    run: x\n    {field}:\n"));

@@ -1,9 +1,12 @@
 //! What the end-to-end tests and the benchmarks stand on: real processes in a folder of their own, on loopback.
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
+pub mod cloud;
+pub mod cluster;
 pub mod etcd;
 pub mod fleet;
 pub mod github;
+pub mod hosted;
 pub mod http;
 pub mod postgres;
 pub mod process;
@@ -11,6 +14,7 @@ pub mod proxy;
 pub mod record;
 pub mod remote;
 pub mod site;
+pub mod tap;
 pub mod vendor;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

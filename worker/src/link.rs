@@ -19,7 +19,7 @@ pub enum Event {
     Connected,
     Message(to_worker::Message),
     Disconnected,
-    /// The leader refused the token of a worker that has never been let in.
+    /// The leader refused the token of a worker that has never been let in, or of a sandbox that has ended.
     Refused(String),
 }
 
@@ -87,6 +87,7 @@ impl Link {
                         }
                         return Event::Message(message);
                     }
+                    Err(status) if is_token_refusal(&status) => return Event::Refused(status.message().into()),
                     ended => {
                         let cause = ended
                             .err()

@@ -32,6 +32,13 @@ pub fn memory() -> Memory {
     within_cgroups(machine, &groups, Path::new("/sys/fs/cgroup"))
 }
 
+/// How many processes of this container the kernel has killed for want of memory. 0 outside of one.
+pub fn memory_kills() -> u64 {
+    let counters = ["memory.events", "memory/memory.oom_control"]
+        .map(|file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)));
+    counters.iter().flatten().filter_map(|text| field(text, "oom_kill ")).sum()
+}
+
 /// The tightest of the machine and every cgroup above this process, of version 1 or 2.
 fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
     let place = |line: &str| -> Option<(PathBuf, [&str; 3])> {

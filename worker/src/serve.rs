@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_proto::{Activity, Amount, Capacity, Grant, Hello, Report, Saved, from_worker};
+use laneway_proto::{Activity, Amount, Capacity, Expiry, Grant, Hello, Report, Saved, from_worker, to_worker};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
 use laneway_shared::lease::spool::{self, Spooled};
@@ -29,6 +29,9 @@ use crate::watchdog::Watchdog;
 use crate::workspace::Clones;
 use crate::{agents, hatch, machine};
 
+/// With less free, a lane with `place: auto` and no `memory` is better off in a sandbox.
+const ROOMY: u64 = 4 << 30;
+
 pub struct Options {
     pub name: String,
     /// Hidden from isolated lanes.
@@ -40,6 +43,8 @@ pub struct Options {
     pub orphan_after: Duration,
     /// For the worker of a `run`: the one batch that it serves.
     pub batch: Option<u64>,
+    /// For the worker of a sandbox: when it ends, unless the leader says later.
+    pub expires: Option<Boot>,
     pub permits: PermitCounts,
     /// `--before-admit`, and how little free disk calls for it.
     pub before_admit: (Option<String>, Amount),
@@ -98,6 +103,9 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                     worker.attempts.values_mut().for_each(|attempt| attempt.shown = Activity::default());
                     worker.holder.connected(Boot::now());
                 }
+                Event::Message(to_worker::Message::Expiry(Expiry { since, after_us })) => {
+                    worker.options.expires = worker.options.expires.map(|_| Boot(since) + Duration::from_micros(after_us));
+                }
                 Event::Message(message) => worker.holder.receive(Boot::now(), message),
                 Event::Disconnected => worker.holder.disconnected(),
                 Event::Refused(cause) => break Err(NoLeader::TokenRefused(cause).into()),
@@ -109,6 +117,9 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
             }
             Some(errand) = errands.recv() => worker.run_errand(errand),
             () = &mut next_tick => {
+                if worker.options.expires.is_some_and(|expires| expires <= Boot::now()) {
+                    break Err(anyhow::anyhow!("its sandbox has expired"));
+                }
                 if worker.tick(Boot::now()) {
                     break Ok(());
                 }
@@ -167,6 +178,7 @@ impl Worker {
             watchdog,
             bulk: link.bulk(),
             is_local: options.batch.is_some(),
+            is_a_sandbox: options.expires.is_some(),
             permits: Arc::new(Permits::new(options.permits)),
             guests: Arc::default(),
             disk: DiskWatch::new(options.before_admit.0.clone(), options.before_admit.1),
@@ -341,12 +353,14 @@ impl Worker {
 
     fn look_at_memory(&mut self, now: Boot) {
         self.last_look = now;
-        self.holder.set_short_of_memory(now, machine::memory().available < self.options.min_free_memory);
+        let free = machine::memory().available;
+        self.holder.set_memory(now, free < self.options.min_free_memory, free < ROOMY);
     }
 
     fn signalled(&mut self) {
         let (now, running) = (Boot::now(), count(self.holder.running(), "lane"));
-        if self.holder.is_draining() {
+        // A sandbox is about to be killed, so its lane must be saved now.
+        if self.holder.is_draining() || self.options.expires.is_some() {
             tracing::info!("stopping {running}");
             self.evicted_at.get_or_insert(now);
             self.holder.evict(now);

@@ -70,7 +70,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     check_labels(&file, &args.room)?;
     check_programs(&file)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
-    fleet.iter().try_for_each(|fleet| file.check_against(fleet))?;
+    fleet.iter().try_for_each(|fleet| file.check_against(fleet, true))?;
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }

@@ -9,7 +9,7 @@ use super::morning::Report;
 use crate::out::plain;
 use crate::show;
 
-const HEADER: [&str; 19] = [
+const HEADER: [&str; 22] = [
     "batch",
     "lane",
     "title",
@@ -29,6 +29,9 @@ const HEADER: [&str; 19] = [
     "commit",
     "link",
     "saved",
+    "where",
+    "sandbox_minutes",
+    "sandbox_usd",
 ];
 
 pub fn render(report: &Report) -> Result<Vec<u8>> {
@@ -57,6 +60,9 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
             landed.map_or("", |landed| &landed.commit),
             landed.map_or("", show::link),
             &show::saved(lane).unwrap_or_default(),
+            last.map_or("", |last| laneway_shared::placed::place(last.placed())),
+            &laneway_shared::units::minutes(cost.sandbox_us).to_string(),
+            &Usd(cost.sandbox).number(),
         ];
         sheet.write_record(row.map(cell))?;
     }

@@ -153,5 +153,6 @@ pub fn headline(batch: &BatchView) -> String {
     };
     let left = super::time_left(batch).map(|left| format!("; {left}")).unwrap_or_default();
     let cost = super::batch_cost(batch).map(|cost| format!("; {cost}")).unwrap_or_default();
-    format!("{} {state}: {}{cost}{left}", style(&batch.batch).bold(), super::counts(batch))
+    let cap = if batch.sandbox_cap.is_empty() { String::new() } else { format!("; {}", plain(&batch.sandbox_cap)) };
+    format!("{} {state}: {}{cost}{left}{cap}", style(&batch.batch).bold(), super::counts(batch))
 }

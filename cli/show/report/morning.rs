@@ -163,11 +163,13 @@ impl Report {
                 last.map(|last| last.worker.clone()).unwrap_or_default(),
                 last.map(|last| own_account::short(&last.account).into()).unwrap_or_default(),
                 show::cost(lane.cost).unwrap_or_default(),
+                show::sandbox_use(lane.cost).unwrap_or_default(),
                 show::pr(lane).map(|pr| pr.to_string()).unwrap_or_default(),
                 show::lane_note(lane).into(),
             ]
         };
-        let header = ["Lane", "Title", "State", "Time", "Attempts", "Worker", "Account", "Cost", "PR", "Note"];
+        let header =
+            ["Lane", "Title", "State", "Time", "Attempts", "Worker", "Account", "Cost", "Sandbox", "PR", "Note"];
         Table::new("Lanes", header, self.lanes.iter().map(row).collect())
     }
 
@@ -175,13 +177,19 @@ impl Report {
         let mut accounts: BTreeMap<&str, (usize, Cost)> = BTreeMap::new();
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
             let (attempts, cost) = accounts.entry(&attempt.account).or_default();
-            (*attempts, *cost) = (*attempts + 1, *cost + attempt.cost.unwrap_or_default());
+            (*attempts, *cost) =
+                (*attempts + 1, *cost + Cost { sandbox: 0, sandbox_us: 0, ..attempt.cost.unwrap_or_default() });
         }
         let row = |(account, (attempts, cost)): (&str, (usize, Cost))| {
             let name = if account.is_empty() { "(none)" } else { account };
             Some([name.into(), attempts.to_string(), show::cost(Some(cost))?])
         };
-        Table::new("Cost by account", ["Account", "Attempts", "Cost"], accounts.into_iter().filter_map(row).collect())
+        let sandboxes = show::sandbox_use(self.batch.cost).map(|used| ["(sandboxes)".into(), String::new(), used]);
+        Table::new(
+            "Cost by account",
+            ["Account", "Attempts", "Cost"],
+            accounts.into_iter().filter_map(row).chain(sandboxes).collect(),
+        )
     }
 
     fn time_table(&self) -> Table {

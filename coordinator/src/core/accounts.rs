@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use laneway_proto::{AccountRecord, AccountSpec, Ending, HoldRecord, LeaseRecord, Said};
 use laneway_shared::money::Usd;
 use laneway_shared::own_account;
-use laneway_shared::reason::{AccountBar, Bar, Reason};
+use laneway_shared::reason::{AccountBar, Bar, NoSandbox, Reason};
 use laneway_shared::time::{Now, Wall};
 
 use super::batch::Batch;
@@ -74,6 +74,7 @@ pub fn pick<'a>(
     batch: &'a Batch,
     wants: &Wants,
     now: Wall,
+    in_a_sandbox: bool,
 ) -> Result<(Option<&'a AccountSpec>, Usd), Reason> {
     let shape = &batch.plan.shapes[wants.shape as usize];
     let fits = |account: Option<&AccountSpec>| {
@@ -87,7 +88,11 @@ pub fn pick<'a>(
     }
     let (mut open, mut barred, mut misses) = (Vec::new(), Vec::new(), Vec::<(bool, Reason)>::new());
     for account in agents::accounts(state, batch, shape) {
-        if let Some(lack) = agents::lack_everywhere(state, batch, shape, account) {
+        let lack = match shape.agent.as_ref().filter(|_| in_a_sandbox) {
+            Some(agent) => account.key.is_none().then(|| NoSandbox::NoKey { agent: agent.name.clone() }.into()),
+            None => agents::lack_everywhere(state, batch, shape, account),
+        };
+        if let Some(lack) = lack {
             misses.push((true, lack));
             continue;
         }

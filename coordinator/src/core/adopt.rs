@@ -9,12 +9,18 @@ use laneway_shared::lease::fence_of;
 use laneway_shared::time::{Now, micros};
 
 use super::lane::{Phase, Tenancy};
+use super::sandboxes::{self, Refused};
 use super::workers::Worker;
 use super::{Action, Effects, Note, SessionId, State, grant, late, settle, spend};
 
 pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out: &mut Effects) {
     if state.workers.sessions.contains_key(&session) {
         return;
+    }
+    match sandboxes::join(state, now, &hello, out) {
+        Ok(()) => {}
+        Err(Refused::ForGood(cause)) => return out.act(Action::Refuse(session, cause)),
+        Err(Refused::ForNow(cause)) => return out.act(Action::Close(session, cause)),
     }
     let name = match register(state, now, session, &hello, out) {
         Ok(name) => name,
@@ -45,6 +51,7 @@ pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out:
     let fences = going_on.iter().filter(|fence| listed.contains(fence)).map(|fence| fence.0).collect();
     let renewal = Some(Renewal { sent: hello.pulse.unwrap_or_default().sent, fences });
     out.send(session, to_worker::Message::Welcome(Welcome { renewal, ttl_us: micros(state.config.lease_ttl) }));
+    sandboxes::tell_expiry(state, now, Fence(hello.sandbox), out);
     for fence in going_on {
         let lease = &state.leases[fence];
         let batch = &state.batches[&lease.batch()];
@@ -97,6 +104,7 @@ fn register(
         offers: hello.offers.clone(),
         machine: if hello.host.is_empty() { hello.name.clone() } else { hello.host.clone() },
         local: (hello.batch != 0).then(|| (BatchId(hello.batch), hello.lock.clone())),
+        is_a_sandbox: hello.sandbox != 0,
         session: Some(session),
         heard: now.boot,
         pulse: hello.pulse.unwrap_or_default(),
@@ -104,7 +112,7 @@ fn register(
     };
     state.workers.by_name.insert(name.clone(), worker);
     state.workers.sessions.insert(session, name.clone());
-    state.worth_a_pass = true;
+    workers_have_changed(state);
     out.note(Note { text: "worker connected".into(), worker: Some(name.clone()), ..Note::default() });
     Ok(name)
 }
@@ -129,21 +137,28 @@ fn renew(state: &mut State, now: Now, fence: Fence) {
     lease.renew(now.boot);
     let (id, lane) = (lease.batch(), lease.record.lane);
     if state.batches[&id].lane(lane).phase == Phase::Overdue {
-        state.batch_mut(id).set_lease(lane, Some(Tenancy { fence, overdue: false }), now.wall);
+        state.batch_mut(id).set_lease(lane, Some(Tenancy::running(fence)), now.wall);
     }
+}
+
+/// Whether a lane with `place: auto` is parked depends on them.
+fn workers_have_changed(state: &mut State) {
+    state.worth_a_pass = true;
+    state.batches.values_mut().for_each(|batch| batch.unsettled |= batch.plan.may_go_remote);
 }
 
 /// Ends a stream. Its worker keeps its leases until they run out.
 pub fn hang_up(state: &mut State, session: SessionId, cause: &str, out: &mut Effects) {
     let Some(worker) = state.workers.on(session) else { return };
     worker.session = None;
-    let (name, left) = (worker.name.clone(), worker.dismissed);
+    let (name, left) =
+        (worker.name.clone(), worker.dismissed || worker.is_a_sandbox && state.leases.usage(&worker.name).slots() == 0);
     state.workers.sessions.remove(&session);
     state.leases.fences_of(&name).into_iter().for_each(|fence| spend::forget_ask(state, fence));
     if left {
         state.workers.by_name.remove(&name);
     }
-    state.worth_a_pass = true;
+    workers_have_changed(state);
     out.note(Note { text: format!("worker disconnected: {cause}"), worker: Some(name), ..Note::default() });
     out.act(Action::Close(session, cause.into()));
 }

@@ -77,7 +77,7 @@ pub fn payers(
     own_worker: Option<&[Offer]>,
 ) -> Result<Vec<String>, String> {
     let standing =
-        state.workers.by_name.values().filter(|worker| worker.local.is_none()).flat_map(|worker| &worker.offers);
+        state.workers.by_name.values().filter(|worker| worker.is_standing()).flat_map(|worker| &worker.offers);
     let offers: Vec<&Offer> = own_worker.map_or_else(|| standing.collect(), |offers| offers.iter().collect());
     let mut by_agent: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
     for (shape, agent) in plan.shapes.iter().filter_map(|shape| Some((shape, shape.agent.as_ref()?))) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneway_proto::{AccountSpec, Applied, Difference, FleetSpec};
+use laneway_proto::{AccountSpec, Applied, Difference, FleetSpec, ProviderSpec};
 use laneway_shared::text::count;
 use laneway_shared::time::Now;
 
@@ -17,6 +17,7 @@ pub fn apply(
     (dry_run, key): (bool, &str),
     out: &mut Effects,
 ) -> Result<Applied, Refusal> {
+    keeps_its_sandboxes_in_reach(state, &fleet.spec)?;
     let changes = differences(&state.fleet.spec, &fleet.spec);
     let warnings = fleet.warnings().into_iter().chain(left_behind(state, &fleet)).collect();
     let is_new = state.fleet.spec != fleet.spec || !state.has_fleet;
@@ -32,11 +33,25 @@ pub fn apply(
     Ok(Applied { changes, warnings })
 }
 
+fn keeps_its_sandboxes_in_reach(state: &State, new: &FleetSpec) -> Result<(), Refusal> {
+    let place = |it: &ProviderSpec| (it.kind.clone(), it.url.clone(), it.namespace.clone());
+    let moved =
+        state.fleet.spec.providers.iter().filter(|(name, old)| new.providers.get(*name).map(place) != Some(place(old)));
+    match moved.map(|(name, _)| (name, state.sandboxes.count_of(name))).find(|(_, sandboxes)| *sandboxes > 0) {
+        Some((name, sandboxes)) => Err(Refusal::Conflict(format!(
+            "the provider `{name}` still has {}, so it cannot be removed or moved; `laneway sandboxes` lists them",
+            count(sandboxes, "sandbox")
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub fn store(state: &mut State, now: Now, fleet: Arc<Fleet>, out: &mut Effects) {
     out.put(Key::Fleet, &*fleet.spec);
     out.act(Action::NewFleet(fleet.spec.clone()));
     (state.fleet, state.has_fleet) = (fleet, true);
     state.ledger.forget_the_date();
+    state.sandboxes.forget_troubles();
     state.turn_the_day(now);
     controls::spread_policy(state, now);
 }
@@ -58,7 +73,12 @@ fn differences(old: &FleetSpec, new: &FleetSpec) -> Vec<Difference> {
     };
     let day = |spec: &FleetSpec| -> BTreeMap<String, String> {
         let zone = Some(spec.timezone.clone()).filter(|zone| !zone.is_empty());
-        let fields = [("day_usd", spec.day_usd.map(|cap| cap.to_string())), ("timezone", zone)];
+        let fields = [
+            ("day_usd", spec.day_usd.map(|cap| cap.to_string())),
+            ("day_sandbox_usd", spec.day_sandbox_usd.map(|cap| cap.to_string())),
+            ("day_sandbox_minutes", spec.day_sandbox_us.map(|cap| cap.to_string())),
+            ("timezone", zone),
+        ];
         fields.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect()
     };
     let mut all = [
@@ -68,6 +88,7 @@ fn differences(old: &FleetSpec, new: &FleetSpec) -> Vec<Difference> {
         of("pool", &old.pools, &new.pools),
         of("secret", &old.secrets, &new.secrets),
         of("database", &old.databases, &new.databases),
+        of("provider", &old.providers, &new.providers),
         of("price", &old.prices, &new.prices),
         of("setting", &old.settings, &new.settings),
     ]

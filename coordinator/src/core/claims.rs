@@ -26,6 +26,13 @@ pub fn locks_are_free(state: &State, batch: &Batch, shape: &Shape) -> Result<(),
     Err(Reason::Lock { lock: lock.as_str().into(), holder })
 }
 
+/// An item that each host has its own of counts as many, since every new worker brings one.
+pub fn free_items(state: &State, pool: &str) -> usize {
+    let items = state.fleet.pools.get(pool).into_iter().flatten();
+    let free = items.filter(|item| state.leases.holder_of(&item.claim("")).is_none());
+    free.map(|item| if item.claim("") == item.claim("another") { 1 } else { u32::MAX as usize }).sum()
+}
+
 /// All that a lane of this shape would hold on this host, if an item of each of its pools is free there.
 pub fn on_host(state: &State, shape: &Shape, host: &str) -> Result<Claims, Reason> {
     let mut claims = Claims { held: shape.locks.iter().map(|lock| lock_claim(lock)).collect(), ..Claims::default() };

@@ -47,7 +47,7 @@ pub fn dismiss_idle(state: &mut State, out: &mut Effects) {
     for worker in state.workers.by_name.values_mut().filter(|worker| !worker.dismissed) {
         let batch_is_over =
             |(id, _): &(_, _)| state.batches.get(id).is_none_or(|batch| batch.state() != BatchState::Running);
-        let done = worker.pulse.draining || worker.local.as_ref().is_some_and(batch_is_over);
+        let done = worker.pulse.draining || worker.is_a_sandbox || worker.local.as_ref().is_some_and(batch_is_over);
         if let Some(session) = worker.session.filter(|_| done && state.leases.usage(&worker.name).slots() == 0) {
             worker.dismissed = true;
             out.send(session, to_worker::Message::Dismiss(true));

@@ -41,7 +41,7 @@ fn run_out(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     let lease = state.leases.get_mut(fence).expect("the caller found it");
     let session = state.workers.session_of(&lease.worker, &lease.record.home);
     let batch = state.batches.get_mut(&lease.batch()).expect("a batch with a lease stays");
-    if lease.is_local() || state.config.duty != Duty::Fleet {
+    if lease.is_local() || state.config.duty != Duty::Fleet || batch.lane(lease.record.lane).phase == Phase::Starting {
         lease.renew(now.boot);
         if lease.is_local() && session.is_none() {
             let (lock, incarnation) = (lease.record.lock.clone(), lease.record.incarnation);
@@ -51,7 +51,7 @@ fn run_out(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     }
     if lease.record.on_lost() == OnLost::Wait && lease.stop_cause(batch) != StopCause::Cancelled {
         lease.expires = Boot::NEVER;
-        batch.set_lease(lease.record.lane, Some(Tenancy { fence, overdue: true }), now.wall);
+        batch.set_lease(lease.record.lane, Some(Tenancy { fence, phase: Phase::Overdue }), now.wall);
         out.note(Note {
             warning: true,
             ..lease.note(batch, "its worker is out of touch; `on_lost: wait` keeps the lease")

@@ -10,16 +10,19 @@ use super::leases::Lease;
 use super::place::Placement;
 use super::queue::Rank;
 use super::workers::Worker;
-use super::{Effects, Note, State, agents, landing};
+use super::{Effects, Note, State, agents, landing, sandboxes};
 use crate::store::keys::Key;
 
-pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, placement: Placement, out: &mut Effects) {
-    let fence = Fence(state.numbers.take(out));
-    let (batch, worker) = (&state.batches[&id], &state.workers.by_name[&placement.worker]);
+pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, mut placement: Placement, out: &mut Effects) {
+    let (fence, booking) = (Fence(state.numbers.take(out)), placement.sandbox.take());
+    if booking.is_some() {
+        placement.worker = sandboxes::name(state, id, fence, out).into();
+    }
+    let worker = state.workers.by_name.get(&placement.worker).filter(|_| booking.is_none());
     let record = LeaseRecord {
         ttl_us: micros(state.config.lease_ttl),
         started_at: now.wall.0,
-        ..lease_record(fence, batch, rank.lane, worker, placement)
+        ..lease_record(fence, &state.batches[&id], rank.lane, worker, placement)
     };
     if record.reserved > 0 {
         state.ledger.begin_today(out);
@@ -27,7 +30,11 @@ pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, placement: Pl
     state.last_served.insert(record.owner.clone(), fence);
     state.kept_clear.retain(|_, kept_for| *kept_for != (id, rank.line));
     open(state, now, record, out);
-    send_grant(state, fence, out);
+    match booking {
+        // Its worker gets the grant when it joins.
+        Some(booking) => sandboxes::create(state, now, &state.leases[fence].record.clone(), booking, out),
+        None => send_grant(state, fence, out),
+    }
     let (lease, batch) = (&state.leases[fence], &state.batches[&id]);
     out.note(match lease.record.oversized {
         true => Note { warning: true, ..lease.note(batch, "granted, to run alone: it is larger than every worker") },
@@ -36,21 +43,28 @@ pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, placement: Pl
     out.end_transition();
 }
 
-/// All of a lease but its times.
-pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, placement: Placement) -> LeaseRecord {
+/// All of a lease but its times. A sandbox has no worker yet.
+pub fn lease_record(
+    fence: Fence,
+    batch: &Batch,
+    lane: u32,
+    worker: Option<&Worker>,
+    placement: Placement,
+) -> LeaseRecord {
     LeaseRecord {
         fence: fence.0,
         batch: batch.header.id,
         lane,
-        worker: worker.name.to_string(),
-        home: worker.home.clone(),
-        incarnation: worker.incarnation,
-        process: worker.process,
+        worker: placement.worker.to_string(),
+        home: worker.map(|worker| worker.home.clone()).unwrap_or_default(),
+        incarnation: worker.map_or(0, |worker| worker.incarnation),
+        process: worker.map_or(0, |worker| worker.process),
+        placed: placement.placed.into(),
         cpus: placement.cpus,
         memory: placement.memory,
         oversized: placement.oversized,
         epoch: batch.epoch(),
-        lock: worker.lock().to_owned(),
+        lock: worker.map_or("", Worker::lock).to_owned(),
         on_lost: batch.plan.spec(lane).on_lost,
         owner: batch.owner().into(),
         account: placement.account,
@@ -66,7 +80,7 @@ pub fn lease_record(fence: Fence, batch: &Batch, lane: u32, worker: &Worker, pla
 pub fn open(state: &mut State, now: Now, record: LeaseRecord, out: &mut Effects) {
     let lease = Lease::new(record, now.boot);
     out.put(Key::Lease(lease.fence()), &lease.record);
-    let tenancy = Tenancy { fence: lease.fence(), overdue: false };
+    let tenancy = Tenancy::of(&lease.record);
     state.batch_mut(lease.batch()).set_lease(lease.record.lane, Some(tenancy), now.wall);
     state.prefixes.started(&lease.record, &state.fleet.settings);
     state.leases.insert(lease);

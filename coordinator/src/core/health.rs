@@ -80,7 +80,7 @@ pub fn observe(state: &mut State, now: Now, lease: &Lease, ending: Ending, out: 
 }
 
 fn falls_sick(state: &mut State, now: Now, lease: &Lease) -> bool {
-    if lease.is_local() {
+    if lease.is_local() || laneway_shared::placed::is_remote(lease.record.placed()) {
         return false;
     }
     let settings = &state.fleet.settings;
@@ -92,7 +92,7 @@ fn falls_sick(state: &mut State, now: Now, lease: &Lease) -> bool {
     let shape = state.batches[&lease.batch()].plan.shape(lease.record.lane);
     // With no other worker to try the lane on, the fault may as well be the batch's.
     let is_healthy = |other: &Worker| {
-        let in_use = other.session.is_some() && other.local.is_none() && !place::is_draining(state, other);
+        let in_use = other.session.is_some() && other.is_standing() && !place::is_draining(state, other);
         let is_suited = other.has_labels(&shape.labels) && agents::lack(other, shape, None).is_none();
         in_use && is_suited && other.name != lease.worker && !is_sick(state, &other.name)
     };

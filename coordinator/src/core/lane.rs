@@ -1,7 +1,9 @@
 //! One lane: the facts about it, and the phase that follows from them.
 
-use laneway_proto::{Attempt, BatchRecord, Continue, Cost, Landed, LaneRecord, LaneState};
+use laneway_proto::{Attempt, BatchRecord, Continue, Cost, Landed, LaneRecord, LaneState, LeaseRecord};
 use laneway_shared::ids::Fence;
+use laneway_shared::money::Usd;
+use laneway_shared::placed;
 use laneway_shared::states::{is_final, is_satisfied};
 use laneway_shared::time::Wall;
 
@@ -22,6 +24,8 @@ pub enum Phase {
     Capped,
     /// Its prompt names a package that has drifted.
     Drifted,
+    /// It has a lease, and the worker of its sandbox has yet to join.
+    Starting,
     Running,
     /// Its lease ran out, and `on_lost: wait` keeps it.
     Overdue,
@@ -47,7 +51,9 @@ impl Phase {
     pub fn state(self) -> Option<LaneState> {
         Some(match self {
             Self::Absent => return None,
-            Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Overdue => LaneState::Waiting,
+            Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Starting | Self::Overdue => {
+                LaneState::Waiting
+            }
             Self::Parked | Self::Capped | Self::Drifted => LaneState::Parked,
             Self::Split(_) => LaneState::Split,
             Self::Running => LaneState::Running,
@@ -78,7 +84,18 @@ impl Phase {
 #[derive(Clone, Copy, Debug)]
 pub struct Tenancy {
     pub fence: Fence,
-    pub overdue: bool,
+    pub phase: Phase,
+}
+
+impl Tenancy {
+    pub fn running(fence: Fence) -> Self {
+        Self { fence, phase: Phase::Running }
+    }
+
+    pub fn of(lease: &LeaseRecord) -> Self {
+        let is_starting = placed::is_remote(lease.placed()) && lease.home.is_empty();
+        Self { fence: Fence(lease.fence), phase: if is_starting { Phase::Starting } else { Phase::Running } }
+    }
 }
 
 /// What the batch says of one of its lanes.
@@ -107,6 +124,11 @@ impl Lane {
     /// Of its ended attempts.
     pub fn cost(&self) -> Cost {
         self.record.as_ref().and_then(|record| record.cost).unwrap_or_default()
+    }
+
+    /// What counts against its own `cost.max`, which its sandboxes do not.
+    pub fn spent(&self) -> Usd {
+        Usd::of(Cost { sandbox: 0, ..self.cost() })
     }
 
     /// The latest that it has put on the remote.
@@ -161,8 +183,7 @@ impl Lane {
         let withdrawn =
             header.cancelled_epoch > header.retried_epoch && facts.epoch.max(joined_epoch) < header.cancelled_epoch;
         Some(match self.lease {
-            Some(Tenancy { overdue: true, .. }) => Phase::Overdue,
-            Some(_) => Phase::Running,
+            Some(tenancy) => tenancy.phase,
             None if dropped && !is_satisfied(facts.outcome()) => Phase::Absent,
             None if facts.outcome() == LaneState::Split => {
                 let mut unmet = [Standing::Broken, Standing::Withdrawn, Standing::Open].into_iter();

@@ -42,9 +42,10 @@ pub fn reinstate(
         Phase::Parked => finished || may_go_on(state, batch, lost) && !batch.header.paused,
         Phase::Blocked | Phase::Skipped => finished,
         Phase::Ended(state) => finished && is_failure(state),
-        Phase::Absent | Phase::Running | Phase::Overdue | Phase::Withdrawn | Phase::Split(_) => false,
+        Phase::Absent | Phase::Starting | Phase::Running | Phase::Overdue | Phase::Withdrawn | Phase::Split(_) => false,
     };
-    if !wanted || lost.ending() != Ending::Lost {
+    // Its sandbox went with its lease.
+    if !wanted || lost.ending() != Ending::Lost || laneway_shared::placed::is_remote(lost.placed()) {
         return;
     }
     let (cost, write_off) = (lost.cost.unwrap_or_default(), lost.write_off.unwrap_or_default());
@@ -52,12 +53,19 @@ pub fn reinstate(
     let lease = LeaseRecord {
         ttl_us,
         started_at: lost.started_at,
+        placed: lost.placed,
         account: lost.account.clone(),
         notional: write_off.notional,
         reserved: cost.metered + cost.presumed,
         spent: cost.metered + cost.notional,
         day: if finished { write_off.day } else { 0 },
-        ..grant::lease_record(Fence(attempt.fence), batch, lane, worker, Placement::on(worker, batch.plan.shape(lane)))
+        ..grant::lease_record(
+            Fence(attempt.fence),
+            batch,
+            lane,
+            Some(worker),
+            Placement::on(worker, batch.plan.shape(lane)),
+        )
     };
     let mut record = batch.lane(lane).draft(&batch.header);
     record.attempts.pop();
@@ -96,6 +104,7 @@ pub fn correct_cost(state: &mut State, now: Now, worker: &str, report: &Report, 
         old.metered + old.presumed,
         write_off.notional,
     );
+    let new = Cost { sandbox: old.sandbox, sandbox_us: old.sandbox_us, ..new };
     (lost.cost, lost.unreported) = (new.if_any(), false);
     if old == new && old.presumed == 0 {
         return;

@@ -89,6 +89,7 @@ impl Lease {
             worker: record.worker.clone(),
             started_at: record.started_at,
             oversized: record.oversized,
+            placed: record.placed,
             account: record.account.clone(),
             cost: running_cost(record, if record.notional { record.spent.max(estimate) } else { record.spent })
                 .if_any(),
@@ -148,6 +149,9 @@ pub struct Held {
     /// Those with an open reservation, and how many of them wait for more.
     pub holders: u32,
     pub holders_asking: u32,
+    /// Sandboxes that are not paid for yet, and what they have reserved. Their dollars are part of `open`.
+    pub sandboxes: u32,
+    pub for_sandboxes: Cost,
 }
 
 impl Held {
@@ -162,6 +166,7 @@ impl Held {
             asked: sum(self.asked, lease.asked()),
             holders: step(self.holders, holds),
             holders_asking: step(self.holders_asking, holds && lease.ask.is_some()),
+            ..self
         }
     }
 }
@@ -203,6 +208,15 @@ impl Leases {
             true => self.asking.insert(lease.fence()),
             false => self.asking.remove(&lease.fence()),
         };
+    }
+
+    pub fn count_sandbox(&mut self, scope: Scope<'_>, reserved: Cost, added: bool) {
+        let (held, dollars) = (self.held.get(scope), Usd(reserved.sandbox));
+        let (sandboxes, for_sandboxes, open) = match added {
+            true => (held.sandboxes + 1, held.for_sandboxes + reserved, held.open + dollars),
+            false => (held.sandboxes - 1, held.for_sandboxes - reserved, held.open - dollars),
+        };
+        self.held.set(scope, Held { sandboxes, for_sandboxes, open, ..held });
     }
 
     /// Oldest first.

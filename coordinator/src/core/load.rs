@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use laneway_proto::{
     BatchRecord, ControlRecord, DrainRecord, FleetSpec, HistoryRecord, LaneRecord, LeaseRecord, NumbersRecord, Record,
+    SandboxRecord,
 };
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::time::Now;
@@ -19,7 +20,7 @@ use super::lane::Tenancy;
 use super::leases::Lease;
 use super::ledger::Ledger;
 use super::state::Numbers;
-use super::{Config, Effects, Fleet, Note, Plan, State, apply, controls};
+use super::{Config, Effects, Fleet, Note, Plan, State, apply, controls, sandboxes};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -64,7 +65,7 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
             let free = facts.get_mut(lease.lane as usize).filter(|(_, held)| held.is_none());
             let (_, held) =
                 free.ok_or_else(|| Damage::new(Key::Lease(fence), "its lane is unknown, or leased twice"))?;
-            *held = Some(Tenancy { fence, overdue: false });
+            *held = Some(Tenancy::of(&lease));
             state.prefixes.started(&lease, &state.fleet.settings);
             state.leases.insert(Lease::new(lease, now.boot));
         }
@@ -75,6 +76,7 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
     if let Some(lease) = pieces.leases.values().flatten().next() {
         return Err(Damage::new(Key::Lease(Fence(lease.fence)), "its batch is missing"));
     }
+    std::mem::take(&mut pieces.sandboxes).into_iter().for_each(|record| sandboxes::load(&mut state, now, record));
     // Lane records with no header come from an unfolding that was cut short; the archive still has them.
     if let Some(id) = pieces.lanes.keys().find(|id| !state.history.contains_key(id) && pieces.has_specs(**id)) {
         return Err(Damage::new(Key::Batch(*id), "it is missing, though its lanes have run"));
@@ -112,6 +114,7 @@ pub(super) struct Pieces {
     leases: BTreeMap<BatchId, Vec<LeaseRecord>>,
     history: BTreeMap<BatchId, HistoryRecord>,
     drains: BTreeMap<Arc<str>, DrainRecord>,
+    sandboxes: Vec<SandboxRecord>,
     ceiling: u64,
     fleet: Option<FleetSpec>,
     controls: ControlRecord,
@@ -141,6 +144,7 @@ impl Pieces {
                     let lease: LeaseRecord = decode(&record)?;
                     pieces.leases.entry(BatchId(lease.batch)).or_default().push(lease);
                 }
+                Some(Key::Sandbox(_)) => pieces.sandboxes.push(decode(&record)?),
                 Some(Key::History(id)) => _ = pieces.history.insert(id, decode(&record)?),
                 Some(Key::Drain(worker)) => _ = pieces.drains.insert(worker.into(), decode(&record)?),
                 Some(Key::Numbers) => pieces.ceiling = decode::<NumbersRecord>(&record)?.ceiling,

@@ -13,6 +13,7 @@ mod change;
 mod claims;
 mod controls;
 mod deferral;
+mod demand;
 mod directory;
 mod drain;
 mod drift;
@@ -41,6 +42,7 @@ mod prefixes;
 mod query;
 mod queue;
 mod rehearse;
+pub mod sandboxes;
 mod schedule;
 mod scoped;
 mod set;
@@ -64,7 +66,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use directory::full_name;
 pub use effects::{Effects, Note, Step};
-pub use fleet::{Flaw, Fleet};
+pub use fleet::{Flaw, Fleet, PROVIDER_KINDS};
 pub use history::Recalled;
 use laneway_proto as wire;
 use laneway_proto::{from_worker, to_worker};
@@ -160,6 +162,8 @@ pub enum Input {
     Purged(BatchId),
     /// Answers [`Action::Notify`], with the id of the notice.
     Notified(BatchId, String),
+    /// Answers [`Action::Provide`].
+    Provided(Box<sandboxes::Outcome>),
 }
 
 #[derive(Clone)]
@@ -177,6 +181,8 @@ pub enum Request {
     Pause(wire::PauseRequest),
     Survey,
     Turn(wire::TurnRequest),
+    Sandboxes { page: u64 },
+    Demand(wire::DemandRequest),
 }
 
 #[derive(Debug)]
@@ -194,6 +200,8 @@ pub enum Answer {
     Holds(wire::Holds),
     Survey(wire::FleetView),
     Turn(wire::Turn),
+    Sandboxes(wire::Sandboxes),
+    Demand(wire::Demand),
 }
 
 #[derive(Debug, PartialEq)]
@@ -217,6 +225,9 @@ pub enum Action {
     Send(SessionId, to_worker::Message),
     /// End the stream, for this cause.
     Close(SessionId, String),
+    /// The same, and the worker need not dial again.
+    Refuse(SessionId, String),
+    Provide(Box<sandboxes::Errand>),
     ProbeLock {
         lock: String,
         worker: Arc<str>,
@@ -263,6 +274,7 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
         Input::Archived { batch, version } => history::archived(state, batch, version, out),
         Input::Recalled { version, archive } => history::recall(state, now, version, *archive),
         Input::Purged(batch) => history::purged(state, batch, out),
+        Input::Provided(outcome) => sandboxes::answered(state, now, *outcome, out),
         Input::Notified(batch, id) => notify::sent(state, now, batch, id, out),
     }
     out.end_transition();
@@ -294,6 +306,8 @@ fn answer(
         Request::Hold(request) => Answer::Holds(holds::change(state, now, &request, out)?),
         Request::Pause(request) => Answer::Changed(controls::pause(state, now, asker, &request, out)?),
         Request::Survey => Answer::Survey(survey::survey(state, now, asker)),
+        Request::Sandboxes { page } => Answer::Sandboxes(query::sandboxes(state, now, asker, page)),
+        Request::Demand(request) => Answer::Demand(demand::measure(state, now, &request)),
         Request::Turn(request) => Answer::Turn(landing::take_turn(state, now, &request, out)?),
     }))
 }

@@ -6,7 +6,7 @@ use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::queue::{Tier, Wants};
-use super::{State, agents, ledger, maintenance};
+use super::{State, agents, ledger, maintenance, sandboxes};
 use crate::store::keys::Scope;
 
 /// Brings the marks up to date, in the batches where something has changed.
@@ -36,6 +36,7 @@ fn may_park(state: &State, batch: &Batch) -> bool {
     let day_cap =
         accounts.chain(state.fleet.owner(batch.owner()).and_then(|owner| owner.day_usd)).chain(fleet.day_usd).min();
     batch.queue.parked() > 0
+        || batch.plan.may_go_remote
         || settings.maintenance.is_some_and(|maintenance| !maintenance.when_idle)
         || (settings.budget.is_some() && state.leases.held.get(Scope::Batch(batch.id())).open == Usd::ZERO)
         || day_cap.is_some_and(|cap| cap == 0 || batch.queue.has_special_lines())
@@ -45,7 +46,8 @@ fn may_park(state: &State, batch: &Batch) -> bool {
 pub fn reason(state: &State, batch: &Batch, wants: &Wants) -> Option<Reason> {
     let over_share =
         maintenance::bar(batch, wants.tier).filter(|bar| matches!(bar, Reason::MaintenanceShare { parked: true, .. }));
-    over_share.or_else(|| out_of_money(state, batch, wants))
+    let out_of_minutes = || sandboxes::out_of_minutes(state, batch, &batch.plan.shapes[wants.shape as usize]);
+    over_share.or_else(|| out_of_money(state, batch, wants)).or_else(out_of_minutes)
 }
 
 fn out_of_money(state: &State, batch: &Batch, wants: &Wants) -> Option<Reason> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::{AccountSpec, Capacity};
+use laneway_proto::{AccountSpec, Capacity, Place, Placed};
 use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
 use laneway_shared::time::{Now, Wall};
@@ -13,11 +13,12 @@ use super::batch::Batch;
 use super::claims::{self, Claims};
 use super::leases::Usage;
 use super::plan::Shape;
+use super::sandboxes::{self, Booking};
 use super::workers::Worker;
 use super::{State, accounts, agents, health, maintenance, park};
 
 /// After a load, a larger worker may be just about to connect.
-const ROLL_CALL: Duration = Duration::from_secs(2);
+pub const ROLL_CALL: Duration = Duration::from_secs(2);
 
 pub struct Placement {
     pub worker: Arc<str>,
@@ -28,6 +29,9 @@ pub struct Placement {
     pub notional: bool,
     pub reserved: Usd,
     pub claims: Claims,
+    pub placed: Placed,
+    /// In place of `worker`.
+    pub sandbox: Option<Booking>,
 }
 
 impl Placement {
@@ -42,6 +46,8 @@ impl Placement {
             notional: false,
             reserved: Usd::ZERO,
             claims: Claims::default(),
+            placed: Placed::LocalAsAsked,
+            sandbox: None,
         }
     }
 }
@@ -59,7 +65,15 @@ pub fn admit(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
         return Err(Reason::Parallel { batch: batch.name.clone(), limit });
     }
     maintenance::bar(batch, wants.tier).map_or(Ok(()), Err)?;
-    let (account, reserved) = accounts::pick(state, batch, wants, now.wall)?;
+    match shape_of(batch, line).place {
+        Place::Local => standing(state, batch, line, now),
+        Place::Remote | Place::Auto => sandboxes::place(state, batch, line, now),
+    }
+}
+
+/// On a worker that is there already.
+pub fn standing(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placement, Reason> {
+    let (account, reserved) = accounts::pick(state, batch, batch.queue.wants(line), now.wall, false)?;
     claims::locks_are_free(state, batch, shape_of(batch, line))?;
     Ok(Placement {
         account: account.map(|account| account.name.clone()).unwrap_or_default(),
@@ -140,7 +154,8 @@ fn pick_worker(
 ) -> Result<Placement, Reason> {
     let (mut workers, shape) = (candidates(state, batch, line, now)?, shape_of(batch, line));
     keep_unbarred(&mut workers, |worker| agents::lack(worker, shape, account))?;
-    workers.sort_by_cached_key(|worker| load(state, worker));
+    workers
+        .sort_by_cached_key(|worker| (shape.place == Place::Auto && worker.pulse.low_on_memory, load(state, worker)));
     let mut nearest_miss = None;
     let mut busy = 0;
     for worker in &workers {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use laneway_proto::amount::Of;
-use laneway_proto::{AccountSpec, Amount, Isolate, Land, LaneSpec};
+use laneway_proto::{AccountSpec, Amount, Isolate, Land, LaneSpec, Place};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::check_id;
 use laneway_shared::money::Usd;
@@ -38,6 +38,7 @@ pub struct Shape {
     pub agent: Option<Box<AgentShape>>,
     pub isolated: bool,
     pub in_a_repo: bool,
+    pub place: Place,
     /// A lane that has it, for messages.
     pub first: u32,
 }
@@ -64,7 +65,7 @@ struct Shapes {
     account_lists: BTreeMap<(Arc<[String]>, String), u32>,
 }
 
-type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, (i32, bool));
+type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, (i32, bool, i32));
 
 impl Shapes {
     fn of(&mut self, spec: LaneSpec, lane: u32) -> u32 {
@@ -79,7 +80,7 @@ impl Shapes {
             if spec.cost_estimate == 0 && !agent.is_empty() { AGENT_ESTIMATE } else { Usd(spec.cost_estimate) };
         let (room, words) = ([spec.cpus, spec.memory].map(sortable), [spec.prefix, agent, model]);
         let in_a_repo = spec.worktree || spec.land != 0 || !spec.base.is_empty();
-        let key = (room, lists, words, estimate.0, spec.cost_max, tier, (spec.isolate, in_a_repo));
+        let key = (room, lists, words, estimate.0, spec.cost_max, tier, (spec.isolate, in_a_repo, spec.place));
         *self.known.entry(key).or_insert_with_key(
             |(_, [labels, accounts, pools, locks], [prefix, agent, model], ..)| {
                 let (accounts, next): (Arc<[String]>, _) = (accounts[..].into(), self.account_lists.len() as u32);
@@ -99,6 +100,7 @@ impl Shapes {
                     }),
                     isolated: spec.isolate != Isolate::None as i32,
                     in_a_repo,
+                    place: spec.place.try_into().unwrap_or_default(),
                     max: spec.cost_max.map(Usd),
                     tier,
                     first: lane,
@@ -129,6 +131,7 @@ pub struct Plan {
     pub needs: Edges,
     pub dependents: Edges,
     pub has_estimates: bool,
+    pub may_go_remote: bool,
     /// Each with a lane that asks for it.
     pub secrets: BTreeMap<String, u32>,
     pub databases: BTreeMap<String, u32>,
@@ -167,6 +170,7 @@ impl Plan {
             (lane.land != 0 && !lane.worktree, "has `land`, and no worktree"),
             (lane.worktree && !lane.dir.is_empty(), "has both a worktree and a `dir`"),
             (!lane.base.is_empty() && repo::check_branch(&lane.base).is_err(), "has a `base` that git does not allow"),
+            (Place::try_from(lane.place).is_err(), "has a `place` that this release does not know"),
             (lane.priority() > 4, "has a priority above 4"),
             (lane.title.len() > limits::TITLE_BYTES, "has a title above the limit of 4 KiB"),
             (lane.encoded_len() > limits::LANE_BYTES, "is above the limit of 8 MiB for one lane"),
@@ -241,7 +245,20 @@ impl Plan {
             lanes[lane as usize].path = lanes[lane as usize].cost.saturating_add(after.unwrap_or(0));
         }
         let (shapes, positions) = (shapes.all, OnceLock::new());
-        Ok(Self { encoded, lanes, shapes, needs, dependents, has_estimates, secrets, databases, joined, positions })
+        let may_go_remote = shapes.iter().any(|shape| shape.place != Place::Local);
+        Ok(Self {
+            may_go_remote,
+            encoded,
+            lanes,
+            shapes,
+            needs,
+            dependents,
+            has_estimates,
+            secrets,
+            databases,
+            joined,
+            positions,
+        })
     }
 
     pub fn encoded(&self) -> &Bytes {

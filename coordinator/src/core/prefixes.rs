@@ -61,6 +61,15 @@ impl Prefixes {
         }
     }
 
+    /// Its lane never ran, so it has warmed nothing.
+    pub fn withdrawn(&mut self, lease: &LeaseRecord) {
+        match self.of(lease) {
+            Some(warmth) if warmth.responded => warmth.running -= 1,
+            Some(_) => _ = self.0.remove(&(lease.account.clone(), lease.prefix.clone())),
+            None => {}
+        }
+    }
+
     pub fn forget_cold(&mut self, now: Wall, settings: &Settings) {
         self.0.retain(|_, warmth| !warmth.has_cooled(now, settings));
     }

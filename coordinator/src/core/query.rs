@@ -13,7 +13,7 @@ use prost::Message;
 use super::directory::settings_of;
 use super::history::Shelf;
 use super::lane::Phase;
-use super::{Answer, Asker, Refusal, State, health, place, view};
+use super::{Answer, Asker, Refusal, State, health, place, sandboxes, view};
 
 /// Takes numbered items until a page is full, and gives the number of the first one left over.
 pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> (Vec<T>, Option<u64>) {
@@ -69,6 +69,7 @@ pub fn worker(state: &State, name: &str) -> WorkerView {
     let known = state.workers.by_name.get(name);
     let used = state.leases.usage(name);
     let word = match known.filter(|worker| worker.session.is_some()) {
+        _ if state.sandboxes.has_name(name) || known.is_some_and(|worker| worker.is_a_sandbox) => "sandbox",
         None => "unreachable",
         Some(worker) if place::is_draining(state, worker) && used.slots() > 0 => "draining",
         Some(worker) if place::is_draining(state, worker) => "drained",
@@ -94,10 +95,16 @@ pub fn leases(state: &State, now: Now, asker: &Asker, from: u64) -> wire::Leases
         let lane = batch.lane(lease.record.lane);
         let word = match lease.stop_cause(batch) {
             _ if lane.phase == Phase::Overdue => "overdue",
+            _ if lane.phase == Phase::Starting => "starting",
             StopCause::None => "running",
-            StopCause::Cancelled | StopCause::Paused | StopCause::Drained | StopCause::Budget => "stopping",
+            StopCause::Cancelled
+            | StopCause::Paused
+            | StopCause::Drained
+            | StopCause::Budget
+            | StopCause::Minutes
+            | StopCause::Expiry => "stopping",
         };
-        let on_a_clock = !lease.is_local() && lane.phase != Phase::Overdue;
+        let on_a_clock = !lease.is_local() && lane.phase == Phase::Running;
         let view = LeaseView {
             fence: lease.record.fence,
             batch: batch.name.to_string(),
@@ -115,4 +122,11 @@ pub fn leases(state: &State, now: Now, asker: &Asker, from: u64) -> wire::Leases
     });
     let (leases, next) = page(views, usize::MAX);
     wire::Leases { leases, next: next.unwrap_or(0) }
+}
+
+pub fn sandboxes(state: &State, now: Now, asker: &Asker, from: u64) -> wire::Sandboxes {
+    let visible = state.sandboxes.all.range(Fence(from)..).filter(|(_, sandbox)| asker.may_see(&sandbox.record.owner));
+    let (sandboxes, next) =
+        page(visible.map(|(fence, sandbox)| (fence.0, sandboxes::view(state, sandbox, now))), usize::MAX);
+    wire::Sandboxes { sandboxes, next: next.unwrap_or(0) }
 }

@@ -9,7 +9,8 @@ use laneway_shared::time::{Boot, Now, Wall};
 
 use super::queue::Rank;
 use super::turns::Turns;
-use super::{Duty, Effects, State, accounts, drain, follow, grant, notify, park, place, spend, waits};
+use super::workers::Worker;
+use super::{Duty, Effects, State, accounts, drain, follow, grant, notify, park, place, sandboxes, spend, waits};
 
 const REVIEW_EVERY: Duration = Duration::from_secs(2);
 
@@ -19,6 +20,7 @@ pub fn schedule(state: &mut State, now: Now, out: &mut Effects) {
     if state.worth_a_pass {
         spend::serve(state, now, out);
     }
+    sandboxes::tend(state, now, out);
     park::update(state, now);
     if std::mem::take(&mut state.worth_a_pass) {
         if state.config.duty != Duty::Errand {
@@ -61,7 +63,8 @@ fn pass(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn has_free_slot(state: &State) -> bool {
-    state.workers.by_name.values().any(|worker| worker.session.is_some() && place::load(state, worker) < 1000)
+    let is_free = |worker: &Worker| worker.session.is_some() && place::load(state, worker) < 1000;
+    !state.fleet.spec.providers.is_empty() || state.workers.by_name.values().any(is_free)
 }
 
 /// Sets the alarm for when the reason ends, and logs it if it is new.

@@ -17,6 +17,10 @@ fn copy(field: &str, from: &BatchSettings, to: &mut BatchSettings) -> bool {
     match field {
         "parallel" => to.parallel = from.parallel,
         "budget.usd" => to.budget = from.budget,
+        "budget.sandbox_usd" => to.sandbox_budget = from.sandbox_budget,
+        "budget.sandbox_minutes" => to.sandbox_budget_us = from.sandbox_budget_us,
+        "remote" => to.remote.clone_from(&from.remote),
+        "remote.max" => to.remote.get_or_insert_default().max = from.remote.as_ref().map_or(0, |remote| remote.max),
         "deadline" => (to.deadline, to.deadline_in_us) = (from.deadline, from.deadline_in_us),
         "breaker" => to.breaker = from.breaker,
         "breaker.errors" => {
@@ -58,7 +62,16 @@ pub fn with_fields(
 pub fn refile(header: &mut BatchRecord, new: BatchSettings, now: Wall) {
     let mut settings = header.settings.take().unwrap_or_default();
     let filed = header.filed.take().unwrap_or_else(|| settings.clone());
-    for field in ["parallel", "budget.usd", "deadline", "breaker", "maintenance"] {
+    for field in [
+        "parallel",
+        "budget.usd",
+        "budget.sandbox_usd",
+        "budget.sandbox_minutes",
+        "remote",
+        "deadline",
+        "breaker",
+        "maintenance",
+    ] {
         let mut probe = filed.clone();
         copy(field, &new, &mut probe);
         if probe != filed || (field == "deadline" && new.deadline_in_us.is_some() && !header.origin.is_empty()) {

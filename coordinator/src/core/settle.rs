@@ -15,7 +15,7 @@ use super::accounts::{self, Lesson};
 use super::deferral::Deferral;
 use super::ending::{Ended, next_step};
 use super::leases::Lease;
-use super::{Effects, Note, SessionId, State, grow, health, landing, late, submit};
+use super::{Effects, Note, SessionId, State, grow, health, landing, late, sandboxes, submit};
 use crate::store::keys::Key;
 
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
@@ -69,7 +69,12 @@ pub fn write_off(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mu
         Loss::BeforeRestore => "it ended after the backup was taken, so its result is unknown",
     };
     let ending = if matches!(cause, StopCause::Cancelled | StopCause::Paused) { Ending::Stopped } else { Ending::Lost };
-    let report = Report { ending: ending.into(), detail: detail.into(), cost_unknown: true, ..Report::default() };
+    let report = Report {
+        ending: ending.into(),
+        detail: format!("{detail}{}", state.sandboxes.remark(fence)),
+        cost_unknown: true,
+        ..Report::default()
+    };
     settle(state, now, fence, report, false, out);
 }
 
@@ -81,7 +86,7 @@ pub fn cost_of(report: &Report, untold: bool, known: u64, reserved: u64, notiona
     }
     let presumed = if untold { reserved.saturating_sub(spent).saturating_sub(told) } else { 0 };
     let cut_off = report.presumed.min(spent);
-    Cost { metered: spent - cut_off, unmetered: told, presumed: presumed + cut_off, notional: 0 }
+    Cost { metered: spent - cut_off, unmetered: told, presumed: presumed + cut_off, ..Cost::default() }
 }
 
 /// What the report comes to, in the light of what the leader knows.
@@ -104,6 +109,12 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
     let (ending, detail, deferral) = match (report.ending(), cause) {
         _ if broken_by_sleep => (Ending::Lost, format!("{detail}, after the machine slept"), None),
         (Ending::Stopped, StopCause::Drained) => (Ending::Lost, "its worker was drained".into(), None),
+        (Ending::Stopped, StopCause::Minutes) => {
+            (Ending::Stopped, "its sandbox could reserve no more minutes".into(), None)
+        }
+        (Ending::Stopped, StopCause::Expiry) => {
+            (Ending::Lost, format!("its sandbox was not extended{}", state.sandboxes.remark(lease.fence())), None)
+        }
         (Ending::Stopped, StopCause::Budget) => {
             (Ending::Stopped, "it was waiting for money, and gave its reservation up".into(), None)
         }
@@ -174,6 +185,7 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
     landing::note(state.batch_mut(id), now, &report, out);
     let lease = state.leases.remove(fence);
     out.delete(Key::Lease(fence));
+    sandboxes::released(state, fence);
     state.ledger.book(&lease.record, verdict.attempt.cost.unwrap_or_default(), out);
     state.prefixes.ended(&lease.record, now.wall);
     let ended_at = Wall(verdict.attempt.ended_at);

@@ -80,7 +80,7 @@ fn decide(state: &State, lease: &Lease) -> Verdict {
     if !state.writable {
         return Verdict::No(Reason::StoreFull);
     }
-    let spent = Usd::of(batch.lane(lane).cost()) + Usd(lease.record.spent);
+    let spent = batch.lane(lane).spent() + Usd(lease.record.spent);
     if batch.plan.shape(lane).max.is_some_and(|max| spent + amount > max) {
         return Verdict::No(ledger::lane_shortfall(batch, lane, spent, amount));
     }
@@ -98,7 +98,7 @@ fn headroom(state: &State, lease: &Lease) -> Usd {
     let shape = batch.plan.shape(lease.record.lane);
     let purses = ledger::purses(state, batch, &lease.record.account);
     let free = purses.map(|purse| Usd((purse.cap - purse.spent - purse.held.open - purse.held.asked).0 / 16));
-    let spent = Usd::of(batch.lane(lease.record.lane).cost()) + Usd(lease.record.spent);
+    let spent = batch.lane(lease.record.lane).spent() + Usd(lease.record.spent);
     free.chain(shape.max.map(|max| max - spent - amount))
         .fold(if shape.agent.is_some() { amount } else { Usd::ZERO }, Usd::min)
 }
@@ -141,5 +141,8 @@ fn must_give_way(state: &State, now: Now, lease: &Lease) -> Option<Fence> {
     let is_holder = |other: &Lease| other.open() > Usd::ZERO && other.scopes().any(|scope| scope == stuck.scope);
     let holders = state.leases.asking().into_iter().filter(|&other| is_holder(&state.leases[other]));
     // Giving way means running again, so a lane that is not safe to repeat is the last to.
-    holders.max_by_key(|&other| (state.leases[other].record.on_lost() == OnLost::Retry, other))
+    let youngest = holders.max_by_key(|&other| (state.leases[other].record.on_lost() == OnLost::Retry, other));
+    // With none, it is sandboxes that hold the money. A lane in one would pay for its wait, and frees some by going.
+    let is_remote = laneway_shared::placed::is_remote(lease.record.placed());
+    youngest.or((is_remote || now.boot - since >= state.fleet.settings.budget_wait).then_some(lease.fence()))
 }

@@ -16,6 +16,7 @@ use super::history::Folded;
 use super::leases::Leases;
 use super::ledger::Ledger;
 use super::prefixes::Prefixes;
+use super::sandboxes::Sandboxes;
 use super::workers::{Host, Workers};
 use super::{Asker, Config, Duty, Effects, Fleet, Refusal, landing};
 use crate::store::keys::Key;
@@ -32,6 +33,7 @@ pub struct State {
     pub(super) directory: Directory,
     pub(super) leases: Leases,
     pub(super) workers: Workers,
+    pub(super) sandboxes: Sandboxes,
     pub(super) drains: BTreeMap<Arc<str>, DrainRecord>,
     pub(super) fleet: Arc<Fleet>,
     /// A fleet file has been stored, if only an empty one.
@@ -74,6 +76,7 @@ impl State {
             directory: Directory::default(),
             leases: Leases::default(),
             workers: Workers::default(),
+            sandboxes: Sandboxes::default(),
             drains: BTreeMap::new(),
             fleet: Arc::new(Fleet::new(FleetSpec::default())),
             has_fleet: false,
@@ -100,6 +103,11 @@ impl State {
 
     pub fn fleet(&self) -> Arc<FleetSpec> {
         self.fleet.spec.clone()
+    }
+
+    /// The variables that hold the fleet's secrets.
+    pub fn withheld(&self) -> Vec<String> {
+        self.fleet.withheld.clone()
     }
 
     pub fn duty(&self) -> Duty {

@@ -10,7 +10,9 @@ use laneway_shared::time::Now;
 use super::batch::Batch;
 use super::directory::full_name;
 use super::state::Numbers;
-use super::{Asker, Effects, Plan, Refusal, State, agents, breaker, change, controls, history, landing, set, update};
+use super::{
+    Asker, Effects, Plan, Refusal, State, agents, breaker, change, controls, history, landing, sandboxes, set, update,
+};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -39,6 +41,7 @@ pub fn submit(
     let owner = earlier.map_or(&*settings.owner, |id| state.batches[&id].owner());
     state.fleet.check_use(owner, &plan).map_err(Refusal::Conflict)?;
     landing::check(&settings, &plan).and(state.fleet.check_settings(owner, &settings)).map_err(Refusal::Conflict)?;
+    sandboxes::check(&state.fleet, &settings, &plan, !request.origin.is_empty()).map_err(Refusal::Conflict)?;
     let own_worker = (!request.origin.is_empty()).then_some(&request.offers[..]);
     let payers = agents::payers(state, &BatchSettings { owner: owner.into(), ..settings.clone() }, &plan, own_worker);
     let payers = payers.map_err(Refusal::Conflict)?;

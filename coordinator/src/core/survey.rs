@@ -71,6 +71,8 @@ fn budgets(state: &State, asker: &Asker, accounts: &[&AccountSpec]) -> Vec<Budge
         spent: state.ledger.spent_today(scope).if_any(),
         reserved: state.leases.held.get(scope).open.0,
         resets_at: state.ledger.ends.0,
+        sandbox_reserved: state.leases.held.get(scope).for_sandboxes.if_any(),
+        ..BudgetView::default()
     };
     let spenders = state.ledger.days.get(&state.ledger.today).into_iter().flat_map(|day| day.owners());
     let owners = state.fleet.spec.owners.keys().map(String::as_str).chain(spenders).chain(state.leases.held.owners());
@@ -83,10 +85,18 @@ fn budgets(state: &State, asker: &Asker, accounts: &[&AccountSpec]) -> Vec<Budge
     let batches = batches.map(|batch| BudgetView {
         spent: ledger::batch_cost(state, batch).if_any(),
         resets_at: 0,
+        sandbox_cap: batch.settings().sandbox_budget,
+        sandbox_cap_us: batch.settings().sandbox_budget_us,
         ..today("batch", &batch.name, Scope::Batch(batch.id()), batch.settings().budget)
     });
-    let matters = |view: &BudgetView| view.cap.is_some() || view.spent.is_some() || view.reserved > 0;
-    let day = today("day", "", Scope::Fleet, state.fleet.spec.day_usd);
+    let matters = |view: &BudgetView| {
+        view.cap.or(view.sandbox_cap).or(view.sandbox_cap_us).is_some()
+            || view.sandbox_reserved.is_some()
+            || view.spent.is_some()
+            || view.reserved > 0
+    };
+    let (sandbox_cap, sandbox_cap_us) = (state.fleet.spec.day_sandbox_usd, state.fleet.spec.day_sandbox_us);
+    let day = BudgetView { sandbox_cap, sandbox_cap_us, ..today("day", "", Scope::Fleet, state.fleet.spec.day_usd) };
     std::iter::once(day).chain(owners.chain(accounts).chain(batches).filter(matters)).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_proto::{BatchState, BatchView, Ending, LaneState, LaneView, StopCause, Waiting};
+use laneway_proto::{BatchState, BatchView, Cost, Ending, LaneState, LaneView, StopCause, Waiting};
 use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
 use laneway_shared::states::{Counts, Word, is_failure};
@@ -13,7 +13,7 @@ use super::directory::full_name;
 use super::history::Folded;
 use super::lane::{Phase, Standing};
 use super::leases::Lease;
-use super::{State, breaker, drift, ledger, place};
+use super::{State, breaker, drift, ledger, place, sandboxes};
 use crate::store::keys::Scope;
 
 /// A batch's summary asks admission about this many lines at most.
@@ -22,8 +22,14 @@ const LINES_ASKED: usize = 200;
 pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
     let this = batch.lane(lane);
     let lease = this.lease.map(|tenancy| &state.leases[tenancy.fence]);
-    let running = lease.map(|lease| lease.attempt(batch));
-    let cost = this.cost() + running.as_ref().and_then(|attempt| attempt.cost).unwrap_or_default();
+    let running = lease.filter(|_| this.phase != Phase::Starting).map(|lease| lease.attempt(batch));
+    let mut cost = this.cost() + running.as_ref().and_then(|attempt| attempt.cost).unwrap_or_default();
+    let mut attempts: Vec<_> = this.attempts().iter().cloned().chain(running).collect();
+    for (sandbox, used) in state.sandboxes.running_costs(batch.id(), now.wall).filter(|(it, _)| it.lane == lane) {
+        let attempt = attempts.iter_mut().find(|attempt| attempt.fence == sandbox.fence);
+        attempt.into_iter().for_each(|attempt| attempt.cost = Some(attempt.cost.unwrap_or_default() + used));
+        cost = cost + used;
+    }
     let spec = batch.plan.spec(lane);
     LaneView {
         id: batch.plan.lane(lane).id.to_string(),
@@ -32,7 +38,7 @@ pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
         state: batch.state_of(lane).unwrap_or(LaneState::Cancelled).into(),
         reason: reason(state, batch, lane, now).as_ref().map(Reason::to_wire),
         detail: detail(batch, lane, lease),
-        attempts: this.attempts().iter().cloned().chain(running).collect(),
+        attempts,
         cost: cost.if_any(),
         reserved: lease.map_or(0, |lease| lease.open().0),
         doing: lease.and_then(|lease| lease.activity.as_ref()).map(|it| it.doing.clone()).unwrap_or_default(),
@@ -77,8 +83,9 @@ pub fn reason(state: &State, batch: &Batch, lane: u32, now: Now) -> Option<Reaso
         Phase::Capped if this.is_stalled(&batch.header) => Reason::AgentBudget { batch: batch.name.clone() },
         Phase::Capped => {
             let wants = Usd(this.facts(&batch.header).map_or(0, |facts| facts.wants));
-            ledger::lane_shortfall(batch, lane, Usd::of(this.cost()), wants)
+            ledger::lane_shortfall(batch, lane, this.spent(), wants)
         }
+        Phase::Starting => sandboxes::starting(state, this.lease?.fence)?,
         Phase::Drifted => drift::reason(batch, lane)?,
         Phase::Overdue => Reason::WorkerLost {
             worker: state.leases[this.lease?.fence].worker.clone(),
@@ -133,7 +140,9 @@ pub fn skip_cause(batch: &Batch, lane: u32) -> String {
 
 pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
     let wire = |(reason, lanes, parked): (Reason, u32, bool)| Waiting { reason: Some(reason.to_wire()), lanes, parked };
+    let used = state.sandboxes.running_costs(batch.id(), now.wall).fold(Cost::default(), |sum, (_, used)| sum + used);
     BatchView {
+        sandbox_cap: batch.header.sandbox_cap.clone(),
         batch: batch.name.to_string(),
         state: batch.state().into(),
         counts: batch.counts().to_wire(),
@@ -145,8 +154,8 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         id: batch.header.id,
         now: now.wall.0,
         settings: batch.header.settings.clone(),
-        cost: ledger::batch_cost(state, batch).if_any(),
-        reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0,
+        cost: (ledger::batch_cost(state, batch) + used).if_any(),
+        reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0.saturating_sub(used.sandbox),
         waited_us: batch.header.waited_us.clone(),
         flags: batch.header.flags.clone(),
     }
@@ -166,6 +175,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         cost: folded.record.cost,
         waited_us: folded.header().waited_us.clone(),
         flags: folded.header().flags.clone(),
+        sandbox_cap: folded.header().sandbox_cap.clone(),
         ..BatchView::default()
     }
 }
@@ -175,7 +185,7 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool
     let ready = batch.queue.heads().take(LINES_ASKED).map(|rank| (rank.lane, batch.queue.len(rank.line)));
     let delayed = batch.delayed.first().map(|&(_, lane)| (lane, batch.delayed.len() as u32));
     let capped = [&batch.capped, &batch.drifted].into_iter().filter_map(|all| Some((*all.first()?, all.len() as u32)));
-    let overdue = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase == Phase::Overdue).map(|&lane| (lane, 1));
+    let overdue = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase != Phase::Running).map(|&lane| (lane, 1));
     let sampled = ready.chain(delayed).chain(capped).chain(overdue).filter_map(|(lane, lanes)| {
         Some((reason(state, batch, lane, now)?, lanes, batch.state_of(lane) == Some(LaneState::Parked)))
     });

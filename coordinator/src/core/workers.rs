@@ -31,6 +31,7 @@ pub struct Worker {
     pub machine: String,
     /// For the worker of a `run`: its one batch, and the file that it keeps locked.
     pub local: Option<(BatchId, String)>,
+    pub is_a_sandbox: bool,
     pub session: Option<SessionId>,
     pub heard: Boot,
     pub pulse: Pulse,
@@ -46,8 +47,12 @@ impl Worker {
         self.local.as_ref().map_or("", |(_, lock)| lock)
     }
 
+    pub fn is_standing(&self) -> bool {
+        self.local.is_none() && !self.is_a_sandbox
+    }
+
     pub fn serves(&self, batch: &Batch) -> bool {
-        self.local.as_ref().map_or(!batch.is_local(), |(id, _)| *id == batch.id())
+        self.local.as_ref().map_or(!batch.is_local() && !self.is_a_sandbox, |(id, _)| *id == batch.id())
     }
 
     pub fn has_labels(&self, wanted: &[String]) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use laneway_proto::FleetSpec;
+use laneway_proto::{AttemptRef, FleetSpec};
 use laneway_shared::client::USER;
 use laneway_shared::ids::{check_id, random_uid};
 use laneway_shared::state_dir::{StateDir, make_private, replace_file};
@@ -12,13 +12,16 @@ use tonic::{Request, Status};
 
 use crate::core::Asker;
 use crate::owners::{Owners, tokens_of};
+use crate::providers::Passes;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub enum Caller {
     /// On the Unix socket, which only this user can reach.
     Local,
     Token(Role),
     Owner(Arc<str>),
+    /// The worker of a sandbox, which may act only for this attempt.
+    Sandbox(AttemptRef),
 }
 
 pub fn local(mut request: Request<()>) -> Result<Request<()>, Status> {
@@ -31,6 +34,7 @@ pub fn require<T>(request: &Request<T>, role: Role) -> Result<Caller, Status> {
     let held = match request.extensions().get::<Caller>() {
         Some(Caller::Token(held)) if *held != role && *held != Role::Admin => format!("the {} token", held.word()),
         Some(Caller::Owner(owner)) => format!("the token of the owner `{owner}`"),
+        Some(Caller::Sandbox(_)) if role != Role::Worker => "the token of a sandbox".into(),
         Some(caller) => return Ok(caller.clone()),
         None => return Err(Status::unauthenticated("the caller is unknown")),
     };
@@ -85,6 +89,19 @@ impl Tokens {
         Ok(Self { known: known.into(), self_made })
     }
 
+    fn first_of(&self, roles: [Role; 2]) -> Option<&Secret> {
+        roles.into_iter().find_map(|role| self.known.iter().find(|(known, _)| *known == role)).map(|(_, token)| token)
+    }
+
+    pub fn passes(&self) -> Option<Passes> {
+        self.first_of([Role::Admin, Role::Worker]).map(Passes::new)
+    }
+
+    /// One with which to ask the leader a question.
+    pub fn to_look(&self) -> Option<Secret> {
+        self.first_of([Role::Viewer, Role::Admin]).cloned()
+    }
+
     pub fn has(&self, role: Role) -> bool {
         self.known.iter().any(|(known, _)| *known == role)
     }
@@ -123,7 +140,12 @@ impl tonic::service::Interceptor for Gate {
         // Owners come first, so that a token which is both gives the lesser rights.
         let role =
             || self.0.known.iter().find(|(_, token)| token.matches(offered)).map(|(role, _)| Caller::Token(*role));
-        let caller = self.1.whose(offered).map(Caller::Owner).or_else(role);
+        let caller = self
+            .1
+            .whose(offered)
+            .map(Caller::Owner)
+            .or_else(role)
+            .or_else(|| self.0.passes()?.check(offered).map(Caller::Sandbox));
         request.extensions_mut().insert(caller.ok_or_else(|| Status::unauthenticated("it refused the token"))?);
         Ok(request)
     }

@@ -48,7 +48,10 @@ impl Service {
     }
 }
 
-fn checked(attempt: Option<AttemptRef>) -> Result<AttemptRef, Status> {
+fn checked(attempt: Option<AttemptRef>, caller: &Caller) -> Result<AttemptRef, Status> {
+    if matches!(caller, Caller::Sandbox(own) if attempt.as_ref() != Some(own)) {
+        return Err(Status::permission_denied("the token of a sandbox is good only for its own attempt"));
+    }
     attempt.filter(|attempt| is_uid(&attempt.batch_uid)).ok_or_else(|| Status::invalid_argument("it names no attempt"))
 }
 
@@ -57,7 +60,18 @@ fn checkpoint_folder(attempt: &AttemptRef) -> String {
     format!("{}/checkpoints/{}", batch_folder(&attempt.batch_uid), attempt.lane)
 }
 
-fn check_message(message: &from_worker::Message, caller: &Caller) -> Result<(), Status> {
+/// Also keeps a sandbox to its own attempt.
+fn check_message(message: &mut from_worker::Message, caller: &Caller) -> Result<(), Status> {
+    let own = if let Caller::Sandbox(own) = caller { Some(own) } else { None };
+    match (&mut *message, own) {
+        (from_worker::Message::Hello(hello), _) => {
+            hello.sandbox = own.map_or(0, |own| own.fence);
+            hello.held.retain(|held| own.is_none() || held.attempt.as_ref() == own);
+        }
+        (from_worker::Message::Heartbeat(heartbeat), Some(own)) => heartbeat.fences.retain(|fence| *fence == own.fence),
+        (from_worker::Message::Report(report), Some(own)) => report.attempt = Some(own.clone()),
+        _ => {}
+    }
     let from_worker::Message::Hello(hello) = message else { return Ok(()) };
     check_id(&hello.name).map_err(|cause| Status::invalid_argument(format!("the worker's name {cause}")))?;
     if hello.process == 0 {
@@ -119,8 +133,8 @@ impl Fleet for Service {
         tokio::spawn(async move {
             while let Ok(Some(FromWorker { message })) = incoming.message().await {
                 // A later release's worker may say things that this one does not know.
-                let Some(message) = message else { continue };
-                if let Err(status) = check_message(&message, &caller) {
+                let Some(mut message) = message else { continue };
+                if let Err(status) = check_message(&mut message, &caller) {
                     _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)).is_ok());
                     break;
                 }
@@ -136,7 +150,7 @@ impl Fleet for Service {
     }
 
     async fn take_turn(&self, request: Request<TurnRequest>) -> Result<Response<Turn>, Status> {
-        require(&request, Role::Worker)?;
+        checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
         match self.desk.ask(Asker::default(), core::Request::Turn(request.into_inner())).await? {
             Answer::Turn(turn) => Ok(Response::new(turn)),
             other => unreachable!("the core answered with {other:?}"),
@@ -144,10 +158,10 @@ impl Fleet for Service {
     }
 
     async fn put_log(&self, request: Request<LogPiece>) -> Result<Response<LogReceipt>, Status> {
-        require(&request, Role::Worker)?;
+        let caller = require(&request, Role::Worker)?;
         self.desk.seat().await?;
         let mut piece = request.into_inner();
-        let attempt = checked(piece.attempt.take())?;
+        let attempt = checked(piece.attempt.take(), &caller)?;
         if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT || piece.segment > u64::MAX / LOG_SEGMENT / 2
         {
             return Err(Status::invalid_argument("the piece does not lie within a segment"));
@@ -160,11 +174,11 @@ impl Fleet for Service {
         &self,
         request: Request<Streaming<CheckpointPiece>>,
     ) -> Result<Response<CheckpointReceipt>, Status> {
-        require(&request, Role::Worker)?;
+        let caller = require(&request, Role::Worker)?;
         self.desk.seat().await?;
         let mut pieces = request.into_inner();
         let mut first = pieces.message().await?.unwrap_or_default();
-        let attempt = checked(first.attempt.take())?;
+        let attempt = checked(first.attempt.take(), &caller)?;
         let mut writer = self.desk.blobs.writer(&format!("{}/{}", checkpoint_folder(&attempt), attempt.fence));
         if let Err(status) = copy_checkpoint(first, &mut pieces, &mut writer).await {
             _ = writer.abort().await;
@@ -179,9 +193,9 @@ impl Fleet for Service {
         &self,
         request: Request<AttemptRef>,
     ) -> Result<Response<Self::GetCheckpointStream>, Status> {
-        require(&request, Role::Worker)?;
+        let caller = require(&request, Role::Worker)?;
         self.desk.seat().await?;
-        let attempt = checked(Some(request.into_inner()))?;
+        let attempt = checked(Some(request.into_inner()), &caller)?;
         let Some(path) = self.earlier_checkpoints(&attempt).await?.pop() else {
             return Ok(Response::new(futures_util::stream::empty().boxed()));
         };

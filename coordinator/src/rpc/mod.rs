@@ -1,8 +1,9 @@
-//! The gRPC servers: on TCP with tokens, on the Unix socket without, and health alone on the probe port.
+//! The gRPC servers: on TCP with tokens, on the Unix socket without, and health and counts on the probe port.
 
 mod auth;
 mod door;
 mod fleet;
+mod keda;
 mod ops;
 mod submission;
 
@@ -12,7 +13,9 @@ use anyhow::{Context, Result};
 pub use auth::{Tokens, self_sign};
 pub use door::LocalDoor;
 use laneway_proto::fleet_server::FleetServer;
+use laneway_proto::keda::external_scaler_server::ExternalScalerServer;
 use laneway_proto::ops_server::OpsServer;
+use laneway_shared::client::Trust;
 use laneway_shared::limits::MESSAGE_BYTES;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -29,6 +32,8 @@ pub struct Listener {
     /// A certificate chain and its key, as PEM.
     pub tls: Option<(Vec<u8>, Vec<u8>)>,
     pub tokens: Tokens,
+    /// How its sandboxes, and a standby, are to trust the coordinators.
+    pub trust: Trust,
 }
 
 pub fn serve(
@@ -50,7 +55,8 @@ pub fn serve(
         .add_service(health.clone())
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    if let Some(Listener { socket, tls, tokens }) = listener {
+    let (trust, token) = listener.as_ref().map(|it| (it.trust.clone(), it.tokens.to_look())).unwrap_or_default();
+    if let Some(Listener { socket, tls, tokens, .. }) = listener {
         let mut server = Server::builder();
         if let Some((certificate, key)) = tls {
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
@@ -61,7 +67,17 @@ pub fn serve(
         tasks.spawn(watch_over(router.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true)))));
     }
     if let Some(socket) = probe {
-        tasks.spawn(watch_over(Server::builder().add_service(health).serve_with_incoming(TcpIncoming::from(socket))));
+        let scaler = ExternalScalerServer::new(keda::Scaler { desk: desk.clone(), trust, token });
+        let names = || {
+            reflection()
+                .with_service_name(laneway_proto::keda::external_scaler_server::SERVICE_NAME)
+                .with_service_name("grpc.health.v1.Health")
+        };
+        let routes = Routes::new(health)
+            .add_service(scaler)
+            .add_service(names().build_v1()?)
+            .add_service(names().build_v1alpha()?);
+        tasks.spawn(watch_over(Server::builder().add_routes(routes).serve_with_incoming(TcpIncoming::from(socket))));
     }
     let (door, callers) = LocalDoor::new();
     let router = Server::builder().layer(InterceptorLayer::new(auth::local)).add_routes(routes);

@@ -182,6 +182,16 @@ impl Ops for Service {
         ask!(self, asker(&request, TokenRole::Viewer)?, core::Request::Workers, Answer::Workers)
     }
 
+    async fn list_sandboxes(&self, request: Request<wire::ListRequest>) -> Reply<wire::Sandboxes> {
+        let asker = asker(&request, TokenRole::Viewer)?;
+        ask!(self, asker, core::Request::Sandboxes { page: request.get_ref().page }, Answer::Sandboxes)
+    }
+
+    async fn measure_demand(&self, request: Request<wire::DemandRequest>) -> Reply<wire::Demand> {
+        require(&request, TokenRole::Viewer)?;
+        ask!(self, Asker::default(), core::Request::Demand(request.into_inner()), Answer::Demand)
+    }
+
     async fn list_leases(&self, request: Request<wire::ListRequest>) -> Reply<wire::Leases> {
         ask!(
             self,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use laneway_proto::{
-    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, LanesRequest, Maintenance, SubmitHeader, Verb,
+    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, LanesRequest, Maintenance, Remote, SubmitHeader,
+    Verb,
 };
 
 use super::world::{Event, HEAL_AT, MS, SECOND, World};
@@ -100,11 +101,13 @@ impl World {
 
     fn submission(&mut self, name: &str, lanes: u32) -> Request {
         let (rng, mut encoded) = (&mut self.rng, Vec::new());
+        let has_sandboxes = self.scenario.has_sandboxes();
         // Such a batch takes several transactions, so a crash can leave a part of it.
         let bulk = if rng.u32(..40) == 0 { "x".repeat(1_200_000) } else { String::new() };
         for lane in 0..lanes {
             let spec =
                 LaneSpec { dir: if lane == 0 { bulk.clone() } else { String::new() }, ..script::lane(rng, lane) };
+            let spec = if has_sandboxes { script::placed(rng, spec) } else { spec };
             Plan::append(&mut encoded, &spec).unwrap();
         }
         let settings = BatchSettings {
@@ -114,10 +117,15 @@ impl World {
             budget: script::cap(rng),
             maintenance: (rng.u32(..3) == 0)
                 .then(|| Maintenance { share: rng.u32(..1_000_000), when_idle: rng.bool() }),
+            remote: has_sandboxes.then(|| {
+                let [fallback_local, local_on_budget] = [(); 2].map(|()| rng.u32(..4) == 0);
+                Remote { max: rng.u32(..4), fallback_local, local_on_budget, ..Remote::default() }.into()
+            }),
+            sandbox_budget_us: (has_sandboxes && rng.bool()).then(|| rng.u64(..60 * SECOND)),
             ..BatchSettings::default()
         };
         let plan = Arc::new(Plan::from_client(encoded).unwrap());
-        self.judge.planned(name, plan.clone(), settings.after_failure());
+        self.judge.planned(name, plan.clone(), &settings);
         let header = SubmitHeader { settings: Some(settings), key: name.into(), lanes, ..Default::default() };
         Request::Submit { header, plan, uid: name.into() }
     }

@@ -24,6 +24,8 @@ pub enum Event {
     Stream(usize, Option<from_worker::Message>),
     Wish(usize),
     Archived(BatchId, u64),
+    /// With the count of loads when it was asked for: the shell drops its chores with the state.
+    Provided(Box<core::sandboxes::Outcome>, u64),
 }
 
 enum Done {
@@ -36,6 +38,7 @@ pub struct Coordinator {
     pub clock: Clock,
     pub generation: u64,
     pub ticket: u64,
+    pub loads: u64,
     pub cut: bool,
     up: bool,
     /// What has arrived while it is paused.
@@ -61,6 +64,7 @@ impl Coordinator {
             clock,
             generation,
             ticket: 0,
+            loads: 0,
             cut,
             up: false,
             backlog,
@@ -155,6 +159,8 @@ impl World {
                 node,
                 Input::Request(RequestId(client as u64), Asker::default(), self.clients[client].request.clone().into()),
             ),
+            Event::Provided(outcome, load) if load == coordinator.loads => self.handle(node, Input::Provided(outcome)),
+            Event::Provided(..) => {}
             Event::Archived(batch, version) => self.handle(node, Input::Archived { batch, version }),
         }
         self.next_job(node);
@@ -260,6 +266,7 @@ impl World {
     fn drop_leader(&mut self, node: usize) {
         let coordinator = &mut self.coordinators[node];
         (coordinator.leader, coordinator.read_only_since) = (None, None);
+        coordinator.loads += 1;
         std::mem::take(&mut coordinator.streams).into_iter().for_each(|stream| self.send_down(stream, None));
     }
 
@@ -278,6 +285,10 @@ impl World {
                 Action::Close(SessionId(stream), _) if streams.remove(&(stream as usize)) => {
                     self.send_down(stream as usize, None)
                 }
+                Action::Refuse(SessionId(stream), _) if streams.remove(&(stream as usize)) => {
+                    self.end_sandbox_of(self.streams[stream as usize].worker.0)
+                }
+                Action::Provide(errand) => self.call_cloud(node, errand),
                 Action::Reply(RequestId(client), Err(Refusal::Archived { uid, version })) => {
                     self.judge.saw("a folded batch was recalled");
                     let archive =
@@ -291,7 +302,7 @@ impl World {
                     let delay = self.rng.u64(..SECOND);
                     self.post(node, delay, Event::Archived(batch, version));
                 }
-                Action::Send(..) | Action::Close(..) | Action::NewFleet(_) | Action::Note(_) => {}
+                Action::Send(..) | Action::Close(..) | Action::Refuse(..) | Action::NewFleet(_) | Action::Note(_) => {}
                 Action::ProbeLock { .. } | Action::Purge { .. } | Action::Notify(_) => {
                     unreachable!("no run and no retention time is simulated")
                 }

@@ -45,6 +45,7 @@ pub struct Weather {
     pub repeated_message: u32,
     pub unknown_fate: u32,
     pub crash_at_commit: u32,
+    pub provider_mishap: u32,
 }
 
 impl Weather {
@@ -61,6 +62,7 @@ impl Weather {
             repeated_message: chance(200),
             unknown_fate: chance(150),
             crash_at_commit: chance(80),
+            provider_mishap: chance(300),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use laneway_proto::{
-    BatchRecord, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, OnLost, StopCause, Verb,
-    to_worker,
+    BatchRecord, BatchSettings, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, OnLost,
+    StopCause, Verb, to_worker,
 };
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::lease::fence_of;
@@ -17,12 +17,16 @@ use prost::Message;
 use super::disk::Disk;
 use super::treasurer::Treasurer;
 use super::worker::Worker;
+use crate::core::sandboxes::Call;
 use crate::core::{self, Action, Answer, Asker, Config, Input, Plan, Request, RequestId};
 use crate::store::keys::Key;
 use crate::store::{Txn, Write};
 
 /// Each must come up in any long run of seeds.
-pub const HARD_CASES: [&str; 15] = [
+pub const HARD_CASES: [&str; 18] = [
+    "a sandbox expired",
+    "a sandbox was extended",
+    "the answer to a creation was lost",
     "a call was settled below its worst case",
     "a spend was refused",
     "a reservation was given up",
@@ -47,6 +51,7 @@ struct Planned {
     name: String,
     plan: Arc<Plan>,
     after_failure: Continue,
+    sandbox_cap: Option<u64>,
     /// Its id, once its header has landed.
     stored_as: Option<BatchId>,
     /// A person has asked to cancel some of it; to retry some of it.
@@ -87,11 +92,12 @@ impl Judge {
         *self.seen.entry(case).and_modify(|times| *times += 1).or_insert(1)
     }
 
-    pub fn planned(&mut self, name: &str, plan: Arc<Plan>, after_failure: Continue) {
+    pub fn planned(&mut self, name: &str, plan: Arc<Plan>, settings: &BatchSettings) {
         self.batches.push(Planned {
             name: name.into(),
             plan,
-            after_failure,
+            after_failure: settings.after_failure(),
+            sandbox_cap: settings.sandbox_budget_us,
             stored_as: None,
             cancelled: false,
             retried: false,
@@ -109,6 +115,11 @@ impl Judge {
             self.batches[batch].cancelled |= change.verb() == Verb::Cancel;
             self.batches[batch].retried |= change.verb() == Verb::Retry;
         }
+    }
+
+    /// The caps on sandbox time, by batch id.
+    pub fn sandbox_caps(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.batches.iter().filter_map(|batch| Some((batch.stored_as?.0, batch.sandbox_cap?)))
     }
 
     fn named(&self, name: &str) -> usize {
@@ -232,6 +243,14 @@ impl Judge {
                 assert!(
                     self.granted.contains_key(&fence_of(&grant.attempt)),
                     "promise 1: a grant left before its lease landed"
+                );
+            }
+            Action::Provide(errand) => {
+                let fence =
+                    if let Call::Create(order) = &errand.call { Some(Fence(order.attempt.fence)) } else { None };
+                assert!(
+                    fence.is_none_or(|fence| self.granted.contains_key(&fence)),
+                    "promise 1: a sandbox was ordered before its lease landed"
                 );
             }
             Action::Reply(_, Ok(Answer::Submitted(submitted))) => {

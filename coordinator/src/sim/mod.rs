@@ -7,6 +7,7 @@
 //! To add an input, extend [`client::Wish`] or [`faults::Fault`]. To add an invariant, extend [`judge::Judge`].
 
 mod client;
+mod cloud;
 mod coordinator;
 mod disk;
 mod faults;

@@ -3,11 +3,12 @@
 use fastrand::Rng;
 use laneway_proto::amount::Of;
 use laneway_proto::{
-    AccountSpec, AddedLane, AgentSpec, Amount, Ending, FleetSpec, Grant, LaneSpec, PoolItem, PoolSpec, Reading, Report,
-    Said,
+    AccountSpec, AddedLane, AgentSpec, Amount, Ending, FleetSpec, Grant, LaneSpec, OnLost, PoolItem, PoolSpec,
+    ProviderSpec, Reading, Report, Said,
 };
 use laneway_shared::money::Usd;
 
+use super::cloud::DOUBT;
 use super::world::{MS, SECOND};
 
 pub const AGENT: &str = "agent";
@@ -16,7 +17,7 @@ pub fn cap(rng: &mut Rng) -> Option<u64> {
     rng.bool().then(|| rng.u64(..400))
 }
 
-pub fn fleet(rng: &mut Rng) -> FleetSpec {
+pub fn fleet(rng: &mut Rng, has_sandboxes: bool) -> FleetSpec {
     let mut account = |name: &str, subscription: bool| AccountSpec {
         name: name.into(),
         subscription,
@@ -29,11 +30,27 @@ pub fn fleet(rng: &mut Rng) -> FleetSpec {
     let accounts = vec![account("api", false), account("spare", false), account("plan", true)];
     let items = (0..rng.u32(1..3)).map(|id| PoolItem { id: id.to_string(), ..PoolItem::default() }).collect();
     let short = ["defer_delay", "host_busy_delay", "sick_rest", "warm_up", "usage_limit_hold", "rate_limit_delay"];
+    let provider = ProviderSpec {
+        kind: "docker".into(),
+        image: "image".into(),
+        max: rng.u32(1..6),
+        usd_per_minute: 60 * rng.u64(..3),
+        ..ProviderSpec::default()
+    };
+    // With the long slice, a sandbox that nobody destroys outlasts the run.
+    let slice = rng.choice([4 * SECOND, 8 * SECOND, 7200 * SECOND]).unwrap();
+    let of_sandboxes = [("sandbox_slice", slice), ("sandbox_doubt", DOUBT), ("provider_rest", 2 * SECOND)];
     FleetSpec {
         accounts,
+        providers: has_sandboxes.then(|| ("cloud".into(), provider)).into_iter().collect(),
         day_usd: cap(rng).map(|cap| cap * 2),
         pools: [("pool".into(), PoolSpec { items })].into(),
-        settings: short.map(|name| (name.into(), SECOND)).into(),
+        settings: short
+            .map(|name| (name, SECOND))
+            .into_iter()
+            .chain(of_sandboxes)
+            .map(|(name, time)| (name.into(), time))
+            .collect(),
         ..FleetSpec::default()
     }
 }
@@ -68,6 +85,12 @@ pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
     };
     let is_agent = rng.u32(..4) == 0;
     scripted(LaneSpec { cost_estimate: lane.cost_estimate.max(is_agent.into()), ..lane }, script, is_agent)
+}
+
+/// The accounts have no key for a sandbox, and one with `on_lost: wait` would wait for a person once its sandbox is gone.
+pub fn placed(rng: &mut Rng, lane: LaneSpec) -> LaneSpec {
+    let stays = lane.agent.is_some() || lane.on_lost() == OnLost::Wait;
+    LaneSpec { place: if stays { 0 } else { rng.i32(0..3) }, ..lane }
 }
 
 fn scripted(lane: LaneSpec, script: [u64; 4], is_agent: bool) -> LaneSpec {

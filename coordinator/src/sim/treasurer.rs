@@ -65,6 +65,11 @@ impl Treasurer {
         *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() += call.worst.0;
     }
 
+    /// A sandbox takes its spool with it.
+    pub fn may_go_unreported(&mut self, grant: &Grant, amount: Usd) {
+        *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() += amount.0;
+    }
+
     pub fn settled(&mut self, grant: &Grant, call: Call) {
         *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() -= call.worst.0;
     }

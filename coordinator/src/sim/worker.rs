@@ -50,6 +50,9 @@ pub struct Process {
 pub struct Worker {
     clock: Clock,
     slots: u32,
+    /// The name and fence of its sandbox, which has no second life.
+    sandbox: Option<(String, Fence)>,
+    pub is_gone: bool,
     pub cut: bool,
     generation: u64,
     holder: Option<Holder>,
@@ -72,16 +75,33 @@ pub fn name(node: usize) -> String {
 impl Worker {
     pub fn new(clock: Clock, slots: u32) -> Self {
         let (holder, backlog, stream, spool, processes, asks) = Default::default();
-        Self { clock, slots, asks, cut: false, generation: 0, holder, backlog, stream, spool, processes }
+        Self {
+            clock,
+            slots,
+            asks,
+            sandbox: None,
+            is_gone: false,
+            cut: false,
+            generation: 0,
+            holder,
+            backlog,
+            stream,
+            spool,
+            processes,
+        }
+    }
+
+    pub fn in_a_sandbox(clock: Clock, name: String, fence: Fence) -> Self {
+        Self { sandbox: Some((name, fence)), ..Self::new(clock, 1) }
     }
 
     pub fn is_busy(&self) -> bool {
-        self.holder.as_ref().is_none_or(|holder| holder.spooled().next().is_some())
+        !self.is_gone && self.holder.as_ref().is_none_or(|holder| holder.spooled().next().is_some())
     }
 
     /// Whether a lease that runs to `until` on this worker's clock still lets a lane execute.
     pub fn allows(&self, until: Boot, time: u64) -> bool {
-        self.clock.read(time).boot < until + FREEZE_LAG
+        !self.is_gone && self.clock.read(time).boot < until + FREEZE_LAG
     }
 
     pub fn executing(&self, time: u64) -> impl Iterator<Item = (Fence, &Process)> {
@@ -97,8 +117,10 @@ impl World {
         let worker = &mut self.workers[node];
         if worker.holder.is_none() {
             let capacity = Some(Capacity { slots: worker.slots, cpus: 4000, memory: 1000 });
+            let (known_as, sandbox) = worker.sandbox.clone().unwrap_or((name(node), Fence(0)));
             let identity = Hello {
-                name: name(node),
+                name: known_as,
+                sandbox: sandbox.0,
                 home: name(node),
                 incarnation: worker.generation + 1,
                 process: worker.generation + 1,
@@ -133,6 +155,12 @@ impl World {
     }
 
     pub fn run_lanes(&mut self, node: usize) {
+        if self.workers[node].is_gone {
+            return;
+        }
+        if self.workers[node].sandbox.is_some() && self.chance(self.weather.provider_mishap / 10) {
+            return self.end_sandbox_of(node);
+        }
         self.after(BEAT, world::Event::Machine(node));
         let executing: Vec<Fence> = self.workers[node].executing(self.time).map(|(fence, _)| fence).collect();
         for fence in executing {
@@ -256,6 +284,9 @@ impl World {
                     let call =
                         grant.briefing.as_ref().map(|_| Call { worst: amount, cost: Usd(self.rng.u64(..=amount.0)) });
                     let call = call.filter(|_| answer.is_ok());
+                    if worker.sandbox.is_some() && answer.is_ok() {
+                        self.judge.treasurer.may_go_unreported(&grant, amount);
+                    }
                     self.judge.answered(&grant, call.map_or(amount, |call| call.cost), answer.is_ok());
                     call.into_iter().for_each(|call| self.judge.treasurer.set_aside(&grant, call));
                     let asker = worker.processes.values_mut().find(|process| process.asking == Some(ticket));
@@ -280,6 +311,7 @@ impl World {
                     self.tell(node, delay, Event::Shipped(fence_of(&spooled.accepted.attempt)));
                 }
                 Command::Redial => self.hang_up(node),
+                Command::Exit if worker.sandbox.is_some() => return self.end_sandbox_of(node),
                 Command::Exit => unreachable!("no simulated worker drains itself"),
             }
         }

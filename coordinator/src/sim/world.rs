@@ -8,6 +8,7 @@ use fastrand::Rng;
 use laneway_shared::time::{Boot, Now, Wall};
 
 use super::client::Client;
+use super::cloud::{self, Cloud};
 use super::coordinator::{self, Coordinator};
 use super::disk::{Call, Disk};
 use super::faults::{Fault, Moment, Weather};
@@ -32,6 +33,12 @@ pub struct Scenario {
     pub trace: bool,
 }
 
+impl Scenario {
+    pub fn has_sandboxes(self) -> bool {
+        self.crash_at.is_none() && self.seed % 4 == 1
+    }
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Summary {
     pub steps: u64,
@@ -54,6 +61,7 @@ pub enum Event {
     /// A worker's machine gets on with its lanes, whatever state the worker's process is in.
     Machine(usize),
     Disk(Call),
+    Cloud(cloud::Event),
     Election,
     Client(usize),
     Fault(Fault),
@@ -91,6 +99,7 @@ pub struct World {
     pub config: Config,
     pub weather: Weather,
     pub disk: Disk,
+    pub cloud: Cloud,
     pub coordinators: Vec<Coordinator>,
     pub workers: Vec<Worker>,
     pub streams: Vec<Stream>,
@@ -103,7 +112,8 @@ impl World {
         let mut rng = Rng::with_seed(scenario.seed);
         let fold_after = Duration::from_millis(rng.u64(..4000));
         let weather = Weather::new(&scenario, &mut rng);
-        let (fleet, mut judge) = (super::script::fleet(&mut rng), Judge::new(!weather.troubles_workers));
+        let (fleet, mut judge) =
+            (super::script::fleet(&mut rng, scenario.has_sandboxes()), Judge::new(!weather.troubles_workers));
         // In one run of four, a day ends among the faults.
         let midnight = rng.u32(..4) == 0;
         let wall = if midnight { MIDNIGHT - rng.u64(3 * SECOND..HEAL_AT) as i64 } else { MIDNIGHT };
@@ -118,12 +128,18 @@ impl World {
             judge,
             weather,
             disk: Disk::default(),
+            cloud: Cloud::new(),
             coordinators: (0..rng.usize(1..=3)).map(|_| Coordinator::new(Clock::new(&mut rng, wall))).collect(),
             workers: (0..rng.usize(1..=4)).map(|_| Worker::new(Clock::new(&mut rng, wall), rng.u32(1..=4))).collect(),
             streams: Vec::new(),
             clients: Vec::new(),
             rng,
         };
+        if scenario.has_sandboxes() {
+            // Minutes are counted by the wall clock, so the coordinators and the provider must agree on it.
+            let clock = Clock { per_mille: 1000, ..world.coordinators[0].clock };
+            world.coordinators.iter_mut().for_each(|coordinator| coordinator.clock = clock);
+        }
         (0..world.coordinators.len()).for_each(|node| world.start_coordinator(node));
         for node in 0..world.workers.len() {
             world.start_worker(node);
@@ -156,6 +172,7 @@ impl World {
             let look = matches!(event, Event::Election) && time > HEAL_AT;
             self.step(event);
             self.judge.no_overlap(&self.workers, time);
+            self.cloud.within_caps(self.judge.sandbox_caps(), time);
             if look && self.work_left().is_none() {
                 break;
             }
@@ -169,6 +186,7 @@ impl World {
             Event::Worker(node, generation, event) => self.at_worker(node, generation, event),
             Event::Machine(node) => self.run_lanes(node),
             Event::Disk(call) => self.at_disk(call),
+            Event::Cloud(event) => self.at_cloud(event),
             Event::Election => self.hold_election(),
             Event::Client(client) => self.send_wish(client),
             Event::Fault(fault) => self.inflict(fault),
@@ -185,6 +203,8 @@ impl World {
             || self.workers.iter().position(Worker::is_busy).map(|worker| format!("worker {worker} holds an attempt"));
         unanswered
             .or_else(holding)
+            .or_else(|| self.cloud.left_over())
+            .or_else(|| self.disk.records.keys().find(|key| key.starts_with("sandboxes/")).cloned())
             .or_else(|| self.judge.unfinished(&self.disk, self.coordinators[0].clock.read(self.time)))
     }
 }

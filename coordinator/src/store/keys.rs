@@ -18,6 +18,7 @@ pub enum Key<'a> {
     Spec(BatchId, u64, u32),
     Lane(BatchId, u32),
     Lease(Fence),
+    Sandbox(Fence),
     Drain(&'a str),
     History(BatchId),
     Fleet,
@@ -48,6 +49,7 @@ impl fmt::Display for Key<'_> {
             Self::Spec(id, revision, chunk) => write!(f, "specs/{}/{revision}/{chunk}", id.0),
             Self::Lane(id, lane) => write!(f, "lanes/{}/{lane}", id.0),
             Self::Lease(fence) => write!(f, "leases/{fence}"),
+            Self::Sandbox(fence) => write!(f, "sandboxes/{fence}"),
             Self::Drain(worker) => write!(f, "drains/{worker}"),
             Self::History(id) => write!(f, "history/{}", id.0),
             Self::Fleet => write!(f, "fleet"),
@@ -79,6 +81,7 @@ impl<'a> Key<'a> {
             }
             [Some("lanes"), Some(batch), Some(lane), None, ..] => Self::Lane(id(batch)?, lane.parse().ok()?),
             [Some("leases"), Some(fence), None, ..] => Self::Lease(Fence(fence.parse().ok()?)),
+            [Some("sandboxes"), Some(fence), None, ..] => Self::Sandbox(Fence(fence.parse().ok()?)),
             [Some("drains"), Some(worker), None, ..] => Self::Drain(worker),
             [Some("history"), Some(batch), None, ..] => Self::History(id(batch)?),
             [Some("fleet"), None, ..] => Self::Fleet,

@@ -2,6 +2,7 @@
 
 mod account;
 mod budget;
+mod remote;
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use account::{AccountBar, Bar};
 pub use budget::{Cap, Shortfall};
+pub use remote::{Minutes, NoSandbox};
 
 use crate::text::count;
 use crate::time::Wall;
@@ -123,6 +125,7 @@ pub enum Reason {
         names: Arc<[String]>,
     },
     Budget(Box<Shortfall>),
+    Sandbox(Box<NoSandbox>),
     WarmUp {
         prefix: Name,
         until: Wall,
@@ -184,6 +187,7 @@ impl Reason {
             Self::Account(account) => account.bar.code(),
             Self::NoAccount { .. } => "account_out",
             Self::Budget(_) | Self::AgentBudget { .. } => "budget",
+            Self::Sandbox(lack) => lack.code(),
             Self::WarmUp { .. } => "warm_up",
             Self::MaintenanceShare { .. } => "maintenance_share",
             Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => "retry_delay",
@@ -203,13 +207,33 @@ impl Reason {
             Self::Sick { until, .. } => *until,
             Self::Account(account) => account.bar.until(),
             Self::Budget(short) => short.until,
+            Self::Sandbox(lack) => lack.until(),
             _ => None,
         }
+    }
+
+    /// Whether one more worker, like those that there are, would end it.
+    pub fn is_lack_of_room(&self) -> bool {
+        matches!(self.code(), "slots" | "cpus" | "memory")
+            || matches!(
+                self,
+                Self::NoWorker
+                    | Self::NoLabels { .. }
+                    | Self::Draining { .. }
+                    | Self::KeptClear { .. }
+                    | Self::Sick { .. }
+            )
     }
 
     pub fn to_wire(&self) -> laneway_proto::Reason {
         let until = self.until().map_or(0, |until| until.0);
         laneway_proto::Reason { code: self.code().into(), message: self.to_string(), until }
+    }
+}
+
+impl From<NoSandbox> for Reason {
+    fn from(lack: NoSandbox) -> Self {
+        Self::Sandbox(lack.into())
     }
 }
 
@@ -317,6 +341,7 @@ impl fmt::Display for Reason {
                 names.join("` or `")
             ),
             Self::Budget(short) => short.fmt(f),
+            Self::Sandbox(lack) => lack.fmt(f),
             Self::WarmUp { prefix, until } => write!(
                 f,
                 "1 lane is warming the prefix `{prefix}`; the rest follow its `laneway lane warm`, its end, or {}",

@@ -24,6 +24,7 @@ use laneway_proto::{AttemptRef, Ending, Grant, Report, Saved};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
 use laneway_shared::time::{Boot, micros};
+use laneway_shared::units::show_size;
 use outcome::report;
 use places::Places;
 use process::Processes;
@@ -39,6 +40,7 @@ use crate::gateway::Gateway;
 use crate::hatch::Guests;
 use crate::link::Bulk;
 use crate::log::{Log, Sent};
+use crate::machine;
 use crate::permits::{Permits, Presence};
 use crate::watchdog::Watchdog;
 use crate::workspace::{self, Clones};
@@ -58,6 +60,7 @@ pub struct Context {
     pub login_refresh: Arc<tokio::sync::Mutex<()>>,
     /// It is the worker of a `run`.
     pub is_local: bool,
+    pub is_a_sandbox: bool,
     pub watchdog: Watchdog,
     pub bulk: Bulk,
     pub permits: Arc<Permits>,
@@ -112,10 +115,19 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
     let presence = Presence::new(context.permits.clone());
     context.guests.admit(fence_of(&grant.attempt), presence.clone());
+    let kills = context.is_a_sandbox.then(machine::memory_kills);
     let ran = prepare_and_run(context, &grant, (&berth, &mut checkpoint, &mut log), control, &presence).await;
     context.guests.dismiss(fence_of(&grant.attempt));
     let mut report =
         ran.unwrap_or_else(|error| Report { unstarted: true, ..report(Ending::Error, format!("{error:#}")) });
+    if matches!(report.ending(), Ending::Failed | Ending::Error)
+        && kills.is_some_and(|before| machine::memory_kills() > before)
+    {
+        outcome::add_detail(
+            &mut report,
+            &format!("its sandbox ran out of memory, of which it had {}", show_size(machine::memory().total)),
+        );
+    }
     if let Some(fault) = &log.fault {
         outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));
     }

@@ -10,6 +10,7 @@ use super::defaults::Defaults;
 use super::issue::Issue;
 
 const MAINTENANCE: [&str; 4] = ["maintenance", "chore", "refactor", "tech-debt"];
+const DOCUMENTATION: [&str; 3] = ["documentation", "docs", "doc"];
 
 pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, args: &Args) -> Value {
     let title = Some(issue.title.trim())
@@ -25,6 +26,9 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, args: &Args) -> V
     }
     if issue.labels.iter().any(|label| MAINTENANCE.contains(&&*value_of(label).replace([' ', '_'], "-"))) {
         lane["class"] = "maintenance".into();
+    }
+    if issue.labels.iter().any(|label| DOCUMENTATION.contains(&&*value_of(label))) {
+        lane["place"] = "local".into();
     }
     if let Some(base) = base(issue, args) {
         lane["base"] = base.into();

@@ -132,7 +132,7 @@ impl Batch {
     /// For a lane that has a past. `None` if its own cap leaves it nothing to go on with.
     fn wants(&self, lane: u32) -> Option<Wants> {
         let (this, plain) = (self.lane(lane), self.queue.wants(self.plan.lane(lane).shape));
-        let (facts, spent) = (this.facts(&self.header), Usd::of(this.cost()));
+        let (facts, spent) = (this.facts(&self.header), this.spent());
         let least = Usd(facts.map_or(0, |facts| facts.wants));
         let left = self.plan.shape(lane).max.map_or(Usd(u64::MAX), |max| max - spent);
         if left < least || (left == Usd::ZERO && spent > Usd::ZERO) || this.is_stalled(&self.header) {
@@ -186,7 +186,7 @@ impl Batch {
                 pace.took += last.map_or(0, |last| (Wall(last.ended_at) - Wall(last.started_at)).as_micros());
                 pace.expected += u128::from(planned.cost);
             }
-            Phase::Absent | Phase::Parked | Phase::Running | Phase::Overdue | Phase::Ended(_) => {}
+            Phase::Absent | Phase::Parked | Phase::Starting | Phase::Running | Phase::Overdue | Phase::Ended(_) => {}
             Phase::Split(_) | Phase::Skipped | Phase::Withdrawn => {}
         }
     }

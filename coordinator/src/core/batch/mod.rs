@@ -65,6 +65,8 @@ pub struct Batch {
     pub blocked: u32,
     /// The lanes that hold a lease.
     pub leased: BTreeSet<u32>,
+    /// How many sandboxes it has that are not paid for yet.
+    pub sandboxes: u32,
     /// The lanes whose attempts started or ended, in order, for those who follow the batch.
     pub news: Vec<u32>,
     pub pace: Pace,
@@ -126,6 +128,7 @@ impl Batch {
             names_a_flag: drift::named(&header, &plan),
             drifted: BTreeSet::new(),
             blocked: 0,
+            sandboxes: 0,
             leased: positions(|lane| lane.lease.is_some()).collect(),
             news: positions(Lane::has_started).collect(),
             pace: Pace::default(),
@@ -151,7 +154,8 @@ impl Batch {
     pub fn replan(&mut self, plan: Arc<Plan>, now: Now) {
         let facts = std::mem::take(&mut self.lanes).into_iter().map(|lane| (lane.record, lane.lease));
         let news = std::mem::take(&mut self.news);
-        *self = Self { news, ..Self::new(self.header.clone(), plan, self.policy, facts, now) };
+        *self =
+            Self { news, sandboxes: self.sandboxes, ..Self::new(self.header.clone(), plan, self.policy, facts, now) };
     }
 
     pub fn id(&self) -> BatchId {
@@ -192,7 +196,7 @@ impl Batch {
 
     /// Lanes that wait only on parked lanes do not keep it running.
     pub fn state(&self) -> BatchState {
-        if !self.leased.is_empty() || !self.delayed.is_empty() || self.queue.unparked() > 0 {
+        if !self.leased.is_empty() || !self.delayed.is_empty() || self.queue.unparked() > 0 || self.sandboxes > 0 {
             BatchState::Running
         } else if self.phases.those(is_final) < self.phases.total() {
             BatchState::Parked

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::tz::TimeZone;
 use laneway_proto::secret_ref::Place;
-use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, PoolSpec, SecretRef};
+use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, PoolSpec, ProviderSpec, SecretRef};
 use laneway_shared::ids::check_id;
 use laneway_shared::limits::FLEET_BYTES;
 use laneway_shared::settings::{self, Settings};
@@ -12,6 +12,8 @@ use laneway_shared::text::did_you_mean;
 use laneway_shared::token::{ACCOUNT_KEY, secret_variables};
 use laneway_shared::units::Percent;
 use prost::Message;
+
+pub const PROVIDER_KINDS: [&str; 5] = ["kubernetes", "docker", "e2b", "daytona", "command"];
 
 #[derive(Debug)]
 pub struct Flaw {
@@ -51,6 +53,7 @@ pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
     spec.accounts.iter().try_for_each(|account| check_account(spec, account))?;
     spec.owners.iter().try_for_each(|(name, owner)| check_owner(spec, name, owner))?;
     spec.pools.iter().try_for_each(|(name, pool)| check_pool(name, pool))?;
+    spec.providers.iter().try_for_each(|(name, provider)| check_provider(name, provider))?;
     for (name, database) in &spec.databases {
         check_name("database", name, &["databases", name])?;
         ensure(database.url.is_some(), &["databases", name], || format!("the database `{name}` has no `url`"))?;
@@ -157,4 +160,47 @@ fn check_pool(name: &str, pool: &PoolSpec) -> Result<(), Flaw> {
         item.fields.keys().try_for_each(|field| check_name("field", field, &path))?;
     }
     Ok(())
+}
+
+fn check_provider(name: &str, provider: &ProviderSpec) -> Result<(), Flaw> {
+    let (path, at, kind) = (["providers", name], |field| ["providers", name, field], &*provider.kind);
+    check_name("provider", name, &path)?;
+    ensure(PROVIDER_KINDS.contains(&kind), &path, || {
+        format!("the provider `{name}` needs a `kind`, one of {}", PROVIDER_KINDS.join(", "))
+    })?;
+    check_reference(provider.key.as_ref(), &at("key"))?;
+    let has = |command: &str| provider.commands.get(command).is_some_and(|argv| !argv.names.is_empty());
+    let (hosted, scripted): (&[&str], &[&str]) = (&["e2b", "daytona"], &["command"]);
+    // Whether it is given, the kinds that need it, and the further ones that take it.
+    let fields: [(&str, bool, &[&str], &[&str]); 10] = [
+        ("image", !provider.image.is_empty(), &PROVIDER_KINDS[..4], scripted),
+        ("key", provider.key.is_some(), hosted, scripted),
+        ("url", !provider.url.is_empty(), &[], &["docker", "e2b", "daytona"]),
+        ("namespace", !provider.namespace.is_empty(), &[], &["kubernetes"]),
+        ("pod", !provider.pod.is_empty(), &[], &["kubernetes"]),
+        ("network", !provider.network.is_empty(), &[], &["docker"]),
+        ("create", has("create"), scripted, &[]),
+        ("list", has("list"), scripted, &[]),
+        ("extend", has("extend"), &[], scripted),
+        ("destroy", has("destroy"), scripted, &[]),
+    ];
+    for (field, is_given, needed_by, taken_by) in fields {
+        ensure(is_given || !needed_by.contains(&kind), &path, || format!("the provider `{name}` has no `{field}`"))?;
+        let is_taken = needed_by.contains(&kind) || taken_by.contains(&kind);
+        ensure(!is_given || is_taken, &at(field), || format!("`{field}` is not for a provider of the kind `{kind}`"))?;
+    }
+    let is_a_socket = kind == "docker" && ["unix://", "tcp://"].iter().any(|scheme| provider.url.starts_with(scheme));
+    ensure(
+        provider.url.is_empty() || is_a_socket || laneway_shared::http::check_url(&provider.url).is_ok(),
+        &at("url"),
+        || "`url` takes an http or https URL, or for `docker` unix://PATH".into(),
+    )?;
+    ensure(provider.env.keys().all(|name| is_variable(name)), &at("env"), || {
+        "`env` has a name that no variable can have".into()
+    })?;
+    let trust = laneway_shared::client::Trust { plaintext: true, authority: None };
+    let wrong = provider.coordinators.iter().find_map(|url| laneway_shared::client::Address::parse(url, &trust).err());
+    ensure(wrong.is_none(), &at("coordinator"), || wrong.unwrap_or_default())?;
+    let wrong = crate::providers::check_pod(&provider.pod).err();
+    ensure(wrong.is_none(), &at("pod"), || format!("`pod` is not a pod template: {}", wrong.unwrap_or_default()))
 }

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use check::Flaw;
+pub use check::{Flaw, PROVIDER_KINDS};
 pub use item::Item;
 use jiff::tz::TimeZone;
 use laneway_proto::secret_ref::Place;
@@ -45,6 +45,7 @@ impl Fleet {
         let keys = spec.accounts.iter().filter_map(|account| account.key.as_ref());
         let tokens = spec.owners.values().filter_map(|owner| owner.token.as_ref());
         let urls = spec.databases.values().filter_map(|database| database.url.as_ref());
+        let keys = keys.chain(spec.providers.values().filter_map(|provider| provider.key.as_ref()));
         let (mut withheld, mut withheld_files) = (BTreeSet::new(), BTreeSet::new());
         for place in keys.chain(tokens).chain(urls).chain(spec.secrets.values()).filter_map(|from| from.place.clone()) {
             match place {

@@ -13,7 +13,9 @@ use laneway_shared::time::{Now, Wall};
 
 use super::{Script, Setup};
 use crate::core::workers::Worker;
-use crate::core::{Effects, Fleet, Plan, Refusal, SessionId, State, apply, schedule, settle, submit, view, windows};
+use crate::core::{
+    Effects, Fleet, Plan, Refusal, SessionId, State, apply, sandboxes, schedule, settle, submit, view, windows,
+};
 
 /// What a grant, a process's start and the commit of its result add to each lane.
 const OVERHEAD: Duration = Duration::from_millis(3);
@@ -58,6 +60,7 @@ fn worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worke
         offers: programs.into_iter().map(offer).collect(),
         machine: view.host.clone(),
         local: None,
+        is_a_sandbox: false,
         session: Some(session),
         heard: now.boot,
         pulse: Pulse::default(),
@@ -121,7 +124,12 @@ impl Stage {
         state.batches.values_mut().for_each(|batch| _ = batch.wake(self.now.wall));
         schedule::review(state, self.now, out);
         state.worth_a_pass = true;
+        sandboxes::pretend(state, self.now);
         schedule::schedule(state, self.now, out);
+        if let Some(next) = sandboxes::pretend(state, self.now) {
+            state.alarm = state.alarm.min(next);
+            self.assumptions.insert("a sandbox starts at once, and no cap cuts its lane short".into());
+        }
         for lease in state.leases.from(self.unplanned) {
             let length = Duration::from_micros(state.batches[&lease.batch()].plan.lane(lease.record.lane).cost);
             let ends_at = (Wall(lease.record.started_at) + length).max(self.now.wall) + OVERHEAD;
@@ -144,7 +152,7 @@ impl Stage {
             self.endings.pop();
             let lease = &self.state.leases[fence].record;
             let batch = &self.state.batches[&BatchId(lease.batch)];
-            let left = batch.plan.shape(lease.lane).estimate - Usd::of(batch.lane(lease.lane).cost());
+            let left = batch.plan.shape(lease.lane).estimate - batch.lane(lease.lane).spent();
             let (reserved, account) = (Usd(lease.reserved), lease.notional.then(|| lease.account.clone()));
             // Only a cap below its estimate leaves a lane short. It spends what it has, and is refused as much again.
             let refused = if lease.notional { Usd::ZERO } else { (left - reserved).min(reserved) };

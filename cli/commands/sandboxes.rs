@@ -1,0 +1,42 @@
+//! `laneway sandboxes`.
+
+use anyhow::Result;
+use laneway_proto::SandboxView;
+use laneway_shared::money::Usd;
+use laneway_shared::time::Wall;
+use laneway_shared::units::show_duration;
+
+use crate::client::{Access, Client};
+use crate::global::Global;
+use crate::out::{self, note};
+use crate::show::{self, json};
+
+pub async fn sandboxes(global: &Global) -> Result<()> {
+    let mut client = Client::new(global, Access::Read)?;
+    let all = client
+        .pages(async |mut ops, page| Ok(ops.list_sandboxes(page).await?.map(|reply| (reply.sandboxes, reply.next))))
+        .await?;
+    let now = Wall::now();
+    let row = |sandbox: &SandboxView| {
+        [
+            sandbox.name.clone(),
+            sandbox.provider.clone(),
+            sandbox.batch.clone(),
+            sandbox.lane.clone(),
+            sandbox.state.clone(),
+            show_duration(now - Wall(sandbox.created_at)),
+            show_duration(Wall(sandbox.expires_at) - now),
+            sandbox.cost.filter(|cost| cost.sandbox > 0).map(|cost| Usd(cost.sandbox).to_string()).unwrap_or_default(),
+            sandbox.note.clone(),
+        ]
+    };
+    match global.json {
+        true => out::json(&json::Each(&all, &json::sandbox)),
+        false if all.is_empty() => note!("there is no sandbox"),
+        false => show::table(
+            ["NAME", "PROVIDER", "BATCH", "LANE", "STATE", "AGE", "EXPIRES IN", "COST", "NOTE"],
+            all.iter().map(row),
+        ),
+    }
+    Ok(())
+}

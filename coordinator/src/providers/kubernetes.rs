@@ -1,0 +1,210 @@
+//! A pod for each sandbox, under a Job: a pod's own deadline can only be brought forward, and a Job's can be put off.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use k8s_openapi::DeepMerge;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Pod, PodTemplateSpec};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, Client, Config, ResourceExt};
+use laneway_proto::ProviderSpec;
+use laneway_shared::text::causes;
+use laneway_shared::time::Wall;
+use serde_json::{Map, Value, json};
+
+use super::{Blueprint, FLEET, NAME, Provider, seconds_until};
+use crate::core::sandboxes::{Fault, Made, Sighting, Stage};
+
+/// The container that runs the worker.
+const LANE: &str = "lane";
+
+pub struct Kubernetes {
+    jobs: Api<Job>,
+    pods: Api<Pod>,
+    events: Api<Event>,
+    image: String,
+    template: PodTemplateSpec,
+}
+
+/// From the service account in a pod, else from the kubeconfig.
+pub async fn client(namespace: &str) -> anyhow::Result<Client> {
+    laneway_shared::http::use_ring();
+    let mut config = Config::infer().await?;
+    // The caller decides what is safe to send again.
+    config.default_retry = false;
+    if !namespace.is_empty() {
+        config.default_namespace = namespace.into();
+    }
+    Ok(Client::try_from(config)?)
+}
+
+pub fn cause(error: &kube::Error) -> String {
+    if let kube::Error::Api(status) = error { status.message.clone() } else { causes(error) }
+}
+
+fn fault(error: kube::Error) -> Fault {
+    let is_refused = matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 409);
+    Fault { is_certain: is_refused || cause(&error).contains("(Connect)"), ..Fault::certain(cause(&error)) }
+}
+
+/// A field that the types do not know would be dropped without a word, so it is refused.
+pub fn template(json: &str) -> Result<PodTemplateSpec, String> {
+    fn lost(given: &Value, kept: &Value) -> Option<String> {
+        match given {
+            Value::Object(fields) => fields
+                .iter()
+                .filter(|(_, value)| !value.is_null())
+                .find_map(|(name, value)| kept.get(name).map_or(Some(name.clone()), |kept| lost(value, kept))),
+            Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| lost(item, &kept[at])),
+            _ => None,
+        }
+    }
+    let given: Value =
+        if json.is_empty() { json!({}) } else { serde_json::from_str(json).map_err(|error| error.to_string())? };
+    let template: PodTemplateSpec = serde_json::from_value(given.clone()).map_err(|error| error.to_string())?;
+    lost(&given, &json!(template)).map_or(Ok(template), |name| Err(format!("it has the unknown field `{name}`")))
+}
+
+impl Kubernetes {
+    pub async fn new(spec: &ProviderSpec) -> Result<Self, Fault> {
+        let client = client(&spec.namespace).await.map_err(|error| Fault::certain(causes(error.as_ref())))?;
+        Ok(Self {
+            jobs: Api::default_namespaced(client.clone()),
+            pods: Api::default_namespaced(client.clone()),
+            events: Api::default_namespaced(client),
+            image: spec.image.clone(),
+            template: template(&spec.pod).map_err(Fault::certain)?,
+        })
+    }
+
+    /// Defaults, then the user's template, then what Laneway needs. Containers and variables are merged by name.
+    fn job(&self, blueprint: &Blueprint) -> serde_json::Result<Job> {
+        let mut pod: PodTemplateSpec = serde_json::from_value(json!({ "spec": {
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 20,
+            "containers": [{ "name": LANE, "image": self.image, "terminationMessagePolicy": "FallbackToLogsOnError" }],
+        } }))?;
+        pod.merge_from(self.template.clone());
+        let memory: Map<_, _> = (blueprint.memory > 0)
+            .then(|| ("memory".into(), blueprint.memory.to_string().into()))
+            .into_iter()
+            .collect();
+        let requests: Map<_, _> = memory
+            .clone()
+            .into_iter()
+            .chain((blueprint.cpus > 0).then(|| ("cpu".into(), format!("{}m", blueprint.cpus).into())))
+            .collect();
+        // Kubernetes would fill in `$(NAME)`.
+        let literal = |text: &String| text.replace('$', "$$");
+        let env: Value =
+            blueprint.env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
+        let command: Value = blueprint.argv.iter().map(literal).collect();
+        pod.merge_from(serde_json::from_value(json!({
+            "metadata": { "labels": blueprint.labels },
+            "spec": {
+                "restartPolicy": "Never",
+                "containers": [{ "name": LANE, "command": command, "env": env, "resources": { "requests": requests, "limits": memory } }],
+            },
+        }))?);
+        serde_json::from_value(json!({
+            "metadata": { "name": blueprint.name, "labels": blueprint.labels },
+            "spec": { "backoffLimit": 0, "activeDeadlineSeconds": seconds_until(blueprint.expires), "ttlSecondsAfterFinished": 600, "template": pod },
+        }))
+    }
+
+    /// For a Job that has no pod. A quota refuses the pod and not the Job, and only an event tells of that.
+    async fn of_job(&self, job: &Job) -> (Stage, String) {
+        let status = json!(job.status);
+        let ended = status["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|it| it["status"] == "True" && it["type"] != "Suspended");
+        if let Some(ended) = ended {
+            // Its pod may have been deleted by force from a node that still runs it.
+            return (Stage::Running, format!("its pod is gone ({})", ended["reason"].as_str().unwrap_or("deleted")));
+        }
+        let refusals =
+            ListParams::default().fields(&format!("involvedObject.name={},reason=FailedCreate", job.name_any()));
+        let last = self.events.list(&refusals).await.ok().and_then(|mut events| events.items.pop()?.message);
+        (Stage::Pending, last.unwrap_or_default())
+    }
+}
+
+fn of_pod(pod: &Pod) -> (Stage, String) {
+    let status = json!(pod.status);
+    let items = |field: &str| status[field].as_array().into_iter().flatten();
+    let words = |about: &Value| {
+        ["reason", "message"].iter().filter_map(|field| about[field].as_str()).collect::<Vec<_>>().join(": ")
+    };
+    let state =
+        items("containerStatuses").find(|container| container["name"] == LANE).map_or(&Value::Null, |it| &it["state"]);
+    if let Some(end) = state.get("terminated").filter(|end| end["reason"] != "ContainerStatusUnknown") {
+        let last = end["message"].as_str().and_then(|log| log.trim().lines().last()).or(status["message"].as_str());
+        return match end["reason"] == "OOMKilled" {
+            true => (Stage::OutOfMemory, "OOMKilled".into()),
+            false => (
+                Stage::Ended,
+                format!("exit code {}{}", end["exitCode"], last.map(|line| format!(": {line}")).unwrap_or_default()),
+            ),
+        };
+    }
+    if state.get("running").is_some() || status["phase"] == "Failed" {
+        return (Stage::Running, words(&status));
+    }
+    let waiting = items("initContainerStatuses")
+        .chain(items("containerStatuses"))
+        .map(|container| &container["state"]["waiting"]);
+    let unscheduled =
+        items("conditions").filter(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
+    let is_usual = |about: &&Value| {
+        about.is_null() || about["reason"] == "ContainerCreating" || about["reason"] == "PodInitializing"
+    };
+    (Stage::Pending, waiting.chain(unscheduled).find(|about| !is_usual(about)).map(words).unwrap_or_default())
+}
+
+#[tonic::async_trait]
+impl Provider for Kubernetes {
+    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault> {
+        self.jobs.create(&PostParams::default(), &self.job(blueprint).map_err(Fault::certain)?).await.map_err(fault)?;
+        Ok(Made { handle: blueprint.name.clone(), expires: blueprint.expires })
+    }
+
+    /// A pod outlasts its Job for a moment.
+    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<Sighting>, Fault> {
+        let ours = ListParams::default().labels(&format!("{FLEET}={fleet}"));
+        let jobs = self.jobs.list(&ours).await.map_err(fault)?;
+        let pods = self.pods.list(&ours).await.map_err(fault)?;
+        let mut all: BTreeMap<String, _> =
+            pods.iter().filter_map(|pod| Some((pod.labels().get(NAME)?.clone(), of_pod(pod)))).collect();
+        for job in &jobs {
+            if let Entry::Vacant(podless) = all.entry(job.name_any()) {
+                podless.insert(self.of_job(job).await);
+            }
+        }
+        Ok(all.into_iter().map(|(name, (stage, note))| Sighting { handle: name.clone(), name, stage, note }).collect())
+    }
+
+    /// The deadline counts from the Job's start.
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault> {
+        let job = json!(self.jobs.get(handle).await.map_err(fault)?);
+        let start =
+            job["status"]["startTime"].as_str().or(job["metadata"]["creationTimestamp"].as_str()).and_then(Wall::parse);
+        let deadline =
+            json!({ "spec": { "activeDeadlineSeconds": (expires - start.unwrap_or_else(Wall::now)).as_secs() + 1 } });
+        self.jobs.patch(handle, &PatchParams::default(), &Patch::Merge(deadline)).await.map(|_| expires).map_err(fault)
+    }
+
+    /// Left to itself, the API would keep the pod running. A pod whose Job someone has deleted that way goes too.
+    async fn destroy(&self, handle: &str) -> Result<(), Fault> {
+        match self.jobs.delete(handle, &DeleteParams::background()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                let its_own = ListParams::default().labels(&format!("{NAME}={handle}"));
+                self.pods.delete_collection(&DeleteParams::default(), &its_own).await.map(drop).map_err(fault)
+            }
+            deleted => deleted.map(drop).map_err(fault),
+        }
+    }
+}

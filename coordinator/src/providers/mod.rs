@@ -1,0 +1,205 @@
+//! Providers start and stop workers, and know nothing of lanes. This carries out what the core asks of them.
+
+mod command;
+mod daytona;
+#[cfg(feature = "docker")]
+mod docker;
+mod e2b;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
+mod pass;
+mod web;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use laneway_proto::ProviderSpec;
+use laneway_shared::client::{AUTHORITY, Trust};
+use laneway_shared::ids::Fence;
+use laneway_shared::time::Wall;
+use laneway_shared::token::{Role, Secret};
+use laneway_shared::units::show_cpus;
+pub use pass::Passes;
+use tokio::sync::Mutex;
+
+use crate::core::sandboxes::{Answer, Call, Errand, Fault, Made, Order, Outcome, Sighting};
+
+/// An image may have to be pulled first.
+const CREATE_PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The labels of each sandbox: the fleet that it belongs to, and its name there.
+const FLEET: &str = "laneway-fleet";
+const NAME: &str = "laneway-sandbox";
+
+/// A sandbox that is to be made. It must run `argv` with `env`, and end by itself at `expires`.
+struct Blueprint {
+    name: String,
+    argv: Vec<String>,
+    env: BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
+    /// Thousandths of a CPU, and bytes. 0 leaves it to the provider.
+    cpus: u64,
+    memory: u64,
+    expires: Wall,
+}
+
+#[tonic::async_trait]
+trait Provider: Send + Sync {
+    /// It is called once for a name.
+    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault>;
+    /// All that have this fleet's label and are not gone. None of `known` may be left out while it exists.
+    async fn list(&self, fleet: &str, known: &[String]) -> Result<Vec<Sighting>, Fault>;
+    /// Gives the expiry that it now has.
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault>;
+    /// One that is gone already is no fault.
+    async fn destroy(&self, handle: &str) -> Result<(), Fault>;
+}
+
+impl Fault {
+    fn certain(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), is_certain: true, retry_in: None }
+    }
+
+    fn doubtful(cause: impl ToString) -> Self {
+        Self { is_certain: false, ..Self::certain(cause) }
+    }
+
+    /// For a step that follows one which has had an effect.
+    fn midway(self) -> Self {
+        Self { is_certain: false, ..self }
+    }
+}
+
+/// Whole seconds from now. Rounded up, since the worker keeps to the very moment by itself.
+fn seconds_until(expires: Wall) -> u64 {
+    (expires - Wall::now()).as_secs() + 1
+}
+
+/// In words that follow the text.
+pub fn check_pod(json: &str) -> Result<(), String> {
+    #[cfg(feature = "kubernetes")]
+    kubernetes::template(json)?;
+    let is_an_object = json.is_empty() || serde_json::from_str::<serde_json::Map<_, _>>(json).is_ok();
+    if is_an_object { Ok(()) } else { Err("it is not a mapping".into()) }
+}
+
+type Open = (ProviderSpec, Arc<dyn Provider>);
+
+pub struct Providers {
+    /// `None` for a coordinator that no sandbox can reach.
+    passes: Option<Passes>,
+    /// How a sandbox is to trust the coordinators.
+    trust: Trust,
+    open: Mutex<HashMap<String, Open>>,
+}
+
+impl Providers {
+    pub fn new(passes: Option<Passes>, trust: Trust) -> Self {
+        Self { passes, trust, open: Mutex::default() }
+    }
+
+    /// `withheld` are the variables that hold the fleet's secrets.
+    pub async fn carry_out(&self, errand: Errand, coordinators: Vec<String>, withheld: Vec<String>) -> Outcome {
+        let provider = || self.open(&errand, &withheld);
+        let answer = match &errand.call {
+            Call::Create(order) => {
+                let create = async { provider().await?.create(&self.blueprint(&errand, order, coordinators)?).await };
+                Answer::Created(Fence(order.attempt.fence), within(CREATE_PATIENCE, &errand.spec, create).await)
+            }
+            Call::List { asked, known } => Answer::Listed(
+                *asked,
+                within(PATIENCE, &errand.spec, async { provider().await?.list(&errand.fleet, known).await }).await,
+            ),
+            Call::Extend { fence, handle, expires } => Answer::Extended(
+                *fence,
+                within(PATIENCE, &errand.spec, async { provider().await?.extend(handle, *expires).await }).await,
+            ),
+            Call::Destroy { handle } => Answer::Destroyed(
+                within(PATIENCE, &errand.spec, async { provider().await?.destroy(handle).await }).await,
+            ),
+        };
+        Outcome { provider: errand.provider, answer }
+    }
+
+    async fn open(
+        &self,
+        Errand { provider: name, spec, fleet, .. }: &Errand,
+        withheld: &[String],
+    ) -> Result<Arc<dyn Provider>, Fault> {
+        let mut open = self.open.lock().await;
+        if let Some((_, provider)) = open.get(name).filter(|(old, _)| old == spec) {
+            return Ok(provider.clone());
+        }
+        let provider: Arc<dyn Provider> = match &*spec.kind {
+            #[cfg(feature = "kubernetes")]
+            "kubernetes" => Arc::new(kubernetes::Kubernetes::new(spec).await?),
+            #[cfg(feature = "docker")]
+            "docker" => Arc::new(docker::Docker::new(spec)?),
+            "e2b" => Arc::new(e2b::E2b::new(spec)?),
+            "daytona" => Arc::new(daytona::Daytona::new(spec)?),
+            "command" => return Ok(Arc::new(command::Scripts::new(spec, fleet, withheld))),
+            kind => return Err(Fault::certain(format!("this coordinator was built without `{kind}`"))),
+        };
+        open.insert(name.clone(), (spec.clone(), provider.clone()));
+        Ok(provider)
+    }
+
+    fn blueprint(
+        &self,
+        Errand { spec, fleet, .. }: &Errand,
+        order: &Order,
+        coordinators: Vec<String>,
+    ) -> Result<Blueprint, Fault> {
+        let passes =
+            self.passes.as_ref().ok_or_else(|| Fault::certain("this coordinator has no admin or worker token"))?;
+        let program = if spec.program.is_empty() { "laneway" } else { &spec.program };
+        let mut argv = vec![program.into(), "worker".into(), "--slots=1".into(), format!("--name={}", order.name)];
+        argv.push(format!("--sandbox-until={}", order.expires));
+        argv.extend((order.cpus > 0).then(|| format!("--cpus={}", show_cpus(order.cpus))));
+        argv.extend(spec.labels.iter().map(|label| format!("--label={label}")));
+        let mut env = BTreeMap::from([("LANEWAY_STATE_DIR".into(), format!("/tmp/{}", order.name))]);
+        env.extend(
+            self.trust.authority.iter().map(|pem| (AUTHORITY.into(), String::from_utf8_lossy(pem).into_owned())),
+        );
+        env.extend(self.trust.plaintext.then(|| ("LANEWAY_PLAINTEXT".into(), "true".into())));
+        env.extend(spec.env.clone());
+        env.insert(
+            "LANEWAY_COORDINATOR".into(),
+            if spec.coordinators.is_empty() { &coordinators } else { &spec.coordinators }.join(","),
+        );
+        env.insert(Role::Worker.variable().into(), passes.issue(&order.attempt));
+        let labels = [(FLEET.into(), fleet.clone()), (NAME.into(), order.name.clone())].into();
+        Ok(Blueprint {
+            name: order.name.clone(),
+            argv,
+            env,
+            labels,
+            cpus: order.cpus,
+            memory: order.memory,
+            expires: order.expires,
+        })
+    }
+}
+
+/// Also masks the provider's key, in case its answer repeats that.
+async fn within<T>(
+    patience: Duration,
+    spec: &ProviderSpec,
+    call: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let answer =
+        tokio::time::timeout(patience, call).await.unwrap_or_else(|_| Err(Fault::doubtful("it does not answer")));
+    answer.map_err(|fault| match spec.key.as_ref().and_then(|from| Secret::resolve(from).ok()) {
+        Some(key) => Fault { cause: fault.cause.replace(key.expose().trim(), "***"), ..fault },
+        None => fault,
+    })
+}
+
+/// It is read for each call, so that a file can be rotated.
+fn key(spec: &ProviderSpec) -> Result<Option<Secret>, Fault> {
+    let read = |from| {
+        Secret::resolve(from).map_err(|error| Fault::certain(format!("the coordinator cannot read its key: {error:#}")))
+    };
+    spec.key.as_ref().map(read).transpose()
+}
