@@ -135,10 +135,8 @@ fn remote_lanes_go_on(site: &Site) {
     gate.open();
     let mut wait = Process::start(&mut site.command("wait r"));
     until("the batch ends", || {
-        assert!(
-            site.objects("pods -l laneway-fleet --field-selector status.phase!=Succeeded,status.phase!=Failed").len()
-                <= 5
-        );
+        let is_live = |pod: &&Value| pod["status"]["containerStatuses"][0]["state"]["terminated"].is_null();
+        assert!(site.objects("pods -l laneway-fleet").iter().filter(is_live).count() <= 5);
         std::thread::sleep(std::time::Duration::from_millis(500));
         !wait.is_running()
     });

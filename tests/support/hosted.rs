@@ -222,7 +222,11 @@ impl Account {
                     json!({ "total": found.len(), "total_relation": "eq", "sandboxes": found, "next_cursor": next }),
                 )
             }
-            ("GET", ["sandboxes", "batch-wait"]) => Reply::json(200, json!({ "sandboxes": [] })),
+            ("GET", ["sandboxes", "batch-wait"]) => {
+                let ids = request.parameter("ids").unwrap_or_default();
+                let there = ids.split(',').filter(|id| self.sandboxes.contains_key(*id));
+                Reply::json(200, json!({ "sandboxes": Value::from_iter(there.map(|id| view(self, id, "running"))) }))
+            }
             (_, ["sandboxes", id, ..]) if !self.sandboxes.contains_key(*id) => refuse(404, "NOT_FOUND"),
             ("GET", ["sandboxes", id]) => Reply::json(200, view(self, id, "running")),
             ("PATCH", ["sandboxes", id, "lifecycle-policy"]) => {

@@ -36,7 +36,7 @@ pub fn memory() -> Memory {
 pub fn memory_kills() -> u64 {
     let counters = ["memory.events", "memory/memory.oom_control"]
         .map(|file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)));
-    counters.iter().flatten().filter_map(|text| field(text, "oom_kill ")).sum()
+    counters.iter().flatten().filter_map(|text| field(text, "oom_kill")).sum()
 }
 
 /// The tightest of the machine and every cgroup above this process, of version 1 or 2.

@@ -24,7 +24,6 @@ use laneway_proto::{AttemptRef, Ending, Grant, Report, Saved};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
 use laneway_shared::time::{Boot, micros};
-use laneway_shared::units::show_size;
 use outcome::report;
 use places::Places;
 use process::Processes;
@@ -123,10 +122,7 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     if matches!(report.ending(), Ending::Failed | Ending::Error)
         && kills.is_some_and(|before| machine::memory_kills() > before)
     {
-        outcome::add_detail(
-            &mut report,
-            &format!("its sandbox ran out of memory, of which it had {}", show_size(machine::memory().total)),
-        );
+        outcome::blame_memory(&mut report, machine::memory().total);
     }
     if let Some(fault) = &log.fault {
         outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));

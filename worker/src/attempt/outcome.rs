@@ -42,6 +42,15 @@ pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
     Report { exit_code, ..report(ending, detail) }
 }
 
+/// The kernel has killed a process of its sandbox for want of memory.
+pub fn blame_memory(report: &mut Report, limit: u64) {
+    report.detail = report.detail.replace(", perhaps for want of memory", "");
+    add_detail(
+        report,
+        &format!("its sandbox ran out of memory, of which it had {}", laneway_shared::units::show_size(limit)),
+    );
+}
+
 fn signal_name(signal: i32) -> &'static str {
     match signal {
         libc::SIGHUP => " (SIGHUP)",

@@ -136,6 +136,9 @@ impl Backlog {
         let number = match (number(&value["number"]), value["message"].as_str()) {
             (Some(number), _) => number,
             (None, Some(message)) => bail!("this is an error from GitHub, and no issue: {message}"),
+            (None, None) if value.get("number").is_some() => {
+                bail!("the `number` of item {place} is not a whole number")
+            }
             (None, None) if value.is_object() => bail!("item {place} has no `number`; with `gh`, add it to --json"),
             (None, None) => bail!("item {place} is not an issue"),
         };
