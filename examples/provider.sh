@@ -20,6 +20,8 @@ on_host() {
 
 case $verb in
 create)
+    # 75 says that nothing was made, so a host that is down costs no minutes.
+    on_host true </dev/null || exit 75
     # The script on stdin starts the worker, which inherits the lock and holds it for as long as it lives.
     on_host 'mkdir -p "$all/$name"; cd "$all/$name"; cat >start; exec 9>lock; flock 9
         setsid sh start >log 2>&1 </dev/null & echo $! >pid'
@@ -28,7 +30,7 @@ list)
     on_host 'for folder in "$all"/*/; do
         cd "$folder" 2>/dev/null || continue
         if [ ! -s pid ]; then state=pending
-        elif flock -n lock true; then state="ended $(tail -n 1 log)"
+        elif flock -n lock true; then state="ended $(tail -n 1 log | grep -v " INFO " || true)"
         else state=running; fi
         echo "$(basename "$folder") $state"
     done'

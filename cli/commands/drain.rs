@@ -43,7 +43,7 @@ async fn send(request: DrainRequest, global: &Global) -> Result<()> {
         false => say!(
             "{} is {}, and runs {}",
             worker.name,
-            worker.state,
+            if worker.state == "sandbox" { "a sandbox" } else { &worker.state },
             count(worker.used.unwrap_or_default().slots, "lane")
         ),
     }

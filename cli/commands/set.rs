@@ -15,13 +15,14 @@ use crate::global::Global;
 use crate::out::{self, plain, say};
 use crate::show;
 
-const FIELDS: [&str; 11] = [
+const FIELDS: [&str; 12] = [
     "parallel",
     "budget.usd",
     "budget.sandbox_usd",
     "budget.sandbox_minutes",
     "remote.max",
     "deadline",
+    "remote.provider",
     "breaker",
     "breaker.errors",
     "breaker.within",
@@ -34,7 +35,7 @@ pub struct Args {
     /// As in nightly@3, or nightly for its latest run
     batch: String,
     /// parallel=8, budget.usd=60, budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20 or deadline=2h, each
-    /// also with `none`; breaker=off or on, breaker.errors=5,
+    /// also with `none`; remote.provider=NAME, breaker=off or on, breaker.errors=5,
     /// breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
     #[arg(required = true, value_name = "SETTING=VALUE")]
     settings: Vec<String>,
@@ -81,6 +82,7 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         _ if value == "none" && FIELDS[..6].contains(&field) => {}
         "budget.sandbox_usd" => settings.sandbox_budget = Some(Usd::parse(value)?.0),
         "budget.sandbox_minutes" => settings.sandbox_budget_us = Some(parse_minutes(value)?),
+        "remote.provider" => settings.remote.get_or_insert_default().provider = value.into(),
         "remote.max" => settings.remote.get_or_insert_default().max = whole(1_000_000)?,
         "parallel" => settings.parallel = whole(1_000_000)?,
         "budget.usd" => settings.budget = Some(Usd::parse(value)?.0),

@@ -90,6 +90,9 @@ pub fn budgets(view: &FleetView) {
             .any(|cell| !cell.is_empty())
             .then(|| [format!("{} {}", budget.scope, budget.name), used, reserved, cap])
     };
+    if view.budgets.iter().any(|budget| of_sandboxes(budget).is_some()) {
+        say!("");
+    }
     table(["SANDBOXES OF", "USED", "RESERVED", "CAP"], view.budgets.iter().filter_map(of_sandboxes));
     if let Some(day) = view.budgets.first() {
         let left = show_duration(Wall(day.resets_at) - Wall(view.now));

@@ -173,3 +173,57 @@ fn what_could_never_get_a_sandbox_is_refused_with_the_cause() {
     site.write("b.yaml", format!("remote: {{ fallback_local: true }}\n{lane}"));
     assert_eq!(places(&site.json("run b.yaml")), ["local: no provider could take it"]);
 }
+
+#[test]
+fn a_provider_that_is_down_is_the_reason_and_costs_one_slice_at_most_and_can_be_removed() {
+    let cloud = Cloud::new("command", 1);
+    let down = "echo \"no route, with $LANEWAY_PROVIDER_KEY\" >&2; exit 255";
+    cloud.configure(
+        json!({ "create": format!("echo >> $SITE/asked; sleep 1; {down}"), "list": down }),
+        json!({ "settings": { "sandbox_slice": "3s" } }),
+    );
+    cloud.submit(
+        "b",
+        &format!("remote: {{ max: 1 }}\nbudget: {{ sandbox_minutes: 1 }}\n{}", alike(3, "place: remote, run: 'true'")),
+    );
+    until("it is booked", || cloud.json("status b")["sandbox_minutes"] != 0);
+    cloud.until_reason_says("b l2", "provider", &["cannot list", "no route, with ***"]);
+    assert_eq!(cloud.read("asked"), "\n");
+    cloud.apply("{}");
+    until("it is forgotten", || cloud.json("sandboxes") == json!([]));
+
+    let other = json!({ "kind": "docker", "image": "i", "url": "unix:///no/socket" });
+    cloud.configure(json!({}), json!({ "providers": { "other": other } }));
+    cloud.until_reason_says("b l0", "provider", &["remote.provider=NAME"]);
+    cloud.run("set b remote.provider=cloud").exits(0);
+    cloud.run("wait b").exits(0);
+}
+
+#[test]
+fn a_list_that_fails_or_has_another_form_leaves_no_sandbox_running() {
+    let cloud = Cloud::new("command", 1);
+    cloud.configure(json!({ "list": format!("{ROOT}/examples/provider.sh list | sed 's/^/123 /'") }), json!({}));
+    cloud.submit("b", &alike(1, "place: remote, run: . $HOLD"));
+    until("it says what is wrong", || cloud.run("sandboxes").stdout.contains("must start each line with the name"));
+    cloud.open_gate();
+    cloud.run("wait b").exits(0);
+    cloud.until_none_is_left();
+}
+
+#[test]
+fn a_cap_parks_a_lane_that_only_a_sandbox_can_hold_and_plan_foresees_it() {
+    let mut cloud = Cloud::new("command", 1);
+    cloud.fleet.add_worker("w", "--memory 1GB");
+    cloud.submit(
+        "large",
+        &format!("budget: {{ sandbox_minutes: 0 }}\n{}", alike(1, "place: auto, memory: 2GB, run: 'true'")),
+    );
+    cloud.run("wait large").exits(3).says("`budget.sandbox_minutes`");
+
+    cloud.configure(json!({ "usd_per_minute": 0.01 }), json!({}));
+    let lanes = alike(3, "place: remote, estimate: 1h, run: 'true'");
+    cloud.write("free.yaml", &lanes);
+    cloud.run("plan free.yaml").says("3 of 3").says("$1.80");
+    cloud.write("capped.yaml", format!("budget: {{ sandbox_minutes: 5 }}\n{lanes}"));
+    cloud.run("plan capped.yaml").says("would be parked").says("budget.sandbox_minutes");
+}

@@ -37,9 +37,9 @@ fn keeps_its_sandboxes_in_reach(state: &State, new: &FleetSpec) -> Result<(), Re
     let place = |it: &ProviderSpec| (it.kind.clone(), it.url.clone(), it.namespace.clone());
     let moved =
         state.fleet.spec.providers.iter().filter(|(name, old)| new.providers.get(*name).map(place) != Some(place(old)));
-    match moved.map(|(name, _)| (name, state.sandboxes.count_of(name))).find(|(_, sandboxes)| *sandboxes > 0) {
+    match moved.map(|(name, _)| (name, state.sandboxes.unsettled_of(name))).find(|(_, sandboxes)| *sandboxes > 0) {
         Some((name, sandboxes)) => Err(Refusal::Conflict(format!(
-            "the provider `{name}` still has {}, so it cannot be removed or moved; `laneway sandboxes` lists them",
+            "the provider `{name}` still has {}, so it cannot be removed or moved; `laneway sandboxes` says when they expire",
             count(sandboxes, "sandbox")
         ))),
         None => Ok(()),

@@ -227,7 +227,7 @@ fn demand(shape: &Shape, capacity: &Capacity) -> (u64, u64) {
     (amount_of(shape.cpus, capacity.cpus), amount_of(shape.memory, capacity.memory))
 }
 
-fn is_large_enough(worker: &Worker, shape: &Shape) -> bool {
+pub fn is_large_enough(worker: &Worker, shape: &Shape) -> bool {
     let (cpus, memory) = demand(shape, &worker.capacity);
     cpus <= worker.capacity.cpus && memory <= worker.capacity.memory
 }

@@ -20,6 +20,10 @@ fn copy(field: &str, from: &BatchSettings, to: &mut BatchSettings) -> bool {
         "budget.sandbox_usd" => to.sandbox_budget = from.sandbox_budget,
         "budget.sandbox_minutes" => to.sandbox_budget_us = from.sandbox_budget_us,
         "remote" => to.remote.clone_from(&from.remote),
+        "remote.provider" => {
+            to.remote.get_or_insert_default().provider =
+                from.remote.as_ref().map(|remote| remote.provider.clone()).unwrap_or_default()
+        }
         "remote.max" => to.remote.get_or_insert_default().max = from.remote.as_ref().map_or(0, |remote| remote.max),
         "deadline" => (to.deadline, to.deadline_in_us) = (from.deadline, from.deadline_in_us),
         "breaker" => to.breaker = from.breaker,

@@ -69,6 +69,12 @@ impl Scripts {
 fn read_list(printed: &str, fleet: &str) -> Result<Vec<Sighting>, Fault> {
     let ours = format!("laneway-{fleet}-");
     let sighting = |line: &str| {
+        if !line.starts_with(&ours) {
+            return Err(Fault::doubtful(format!(
+                "its `list` must start each line with the name, and printed: {}",
+                clip(line, 200)
+            )));
+        }
         let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, "running"));
         let (word, note) = rest.trim().split_once(char::is_whitespace).unwrap_or((rest.trim(), ""));
         let stages = [
@@ -90,7 +96,7 @@ fn read_list(printed: &str, fleet: &str) -> Result<Vec<Sighting>, Fault> {
         .trim_start_matches('\u{feff}')
         .lines()
         .map(str::trim)
-        .filter(|line| line.starts_with(&ours))
+        .filter(|line| line.contains(&ours))
         .map(sighting)
         .collect()
 }

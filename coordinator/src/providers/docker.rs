@@ -91,7 +91,12 @@ impl Docker {
                 let last =
                     self.engine.logs(id, Some(LogsOptionsBuilder::new().stdout(true).stderr(true).tail("1").build()));
                 let last: String = last.filter_map(async |line| Some(line.ok()?.to_string())).collect().await;
-                (Stage::Ended, format!("exit code {code}: {}", last.trim()).trim_end_matches([':', ' ']).into())
+                (
+                    Stage::Ended,
+                    format!("exit code {code}: {}", super::last_words(&last).unwrap_or(""))
+                        .trim_end_matches([':', ' '])
+                        .into(),
+                )
             }
         }
     }

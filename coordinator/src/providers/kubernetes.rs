@@ -142,7 +142,7 @@ fn of_pod(pod: &Pod) -> (Stage, String) {
     let state =
         items("containerStatuses").find(|container| container["name"] == LANE).map_or(&Value::Null, |it| &it["state"]);
     if let Some(end) = state.get("terminated").filter(|end| end["reason"] != "ContainerStatusUnknown") {
-        let last = end["message"].as_str().and_then(|log| log.trim().lines().last()).or(status["message"].as_str());
+        let last = end["message"].as_str().and_then(super::last_words).or(status["message"].as_str());
         return match end["reason"] == "OOMKilled" {
             true => (Stage::OutOfMemory, "OOMKilled".into()),
             false => (

@@ -102,7 +102,7 @@ impl Providers {
     /// `withheld` are the variables that hold the fleet's secrets.
     pub async fn carry_out(&self, errand: Errand, coordinators: Vec<String>, withheld: Vec<String>) -> Outcome {
         let provider = || self.open(&errand, &withheld);
-        let answer = match &errand.call {
+        let mut answer = match &errand.call {
             Call::Create(order) => {
                 let create = async { provider().await?.create(&self.blueprint(&errand, order, coordinators)?).await };
                 Answer::Created(Fence(order.attempt.fence), within(CREATE_PATIENCE, &errand.spec, create).await)
@@ -116,9 +116,13 @@ impl Providers {
                 within(PATIENCE, &errand.spec, async { provider().await?.extend(handle, *expires).await }).await,
             ),
             Call::Destroy { handle } => Answer::Destroyed(
+                handle.clone(),
                 within(PATIENCE, &errand.spec, async { provider().await?.destroy(handle).await }).await,
             ),
         };
+        if let Answer::Listed(_, Ok(listed)) = &mut answer {
+            listed.iter_mut().filter(|it| !it.note.is_empty()).for_each(|it| it.note = masked(&errand.spec, &it.note));
+        }
         Outcome { provider: errand.provider, answer }
     }
 
@@ -182,7 +186,6 @@ impl Providers {
     }
 }
 
-/// Also masks the provider's key, in case its answer repeats that.
 async fn within<T>(
     patience: Duration,
     spec: &ProviderSpec,
@@ -190,10 +193,18 @@ async fn within<T>(
 ) -> Result<T, Fault> {
     let answer =
         tokio::time::timeout(patience, call).await.unwrap_or_else(|_| Err(Fault::doubtful("it does not answer")));
-    answer.map_err(|fault| match spec.key.as_ref().and_then(|from| Secret::resolve(from).ok()) {
-        Some(key) => Fault { cause: fault.cause.replace(key.expose().trim(), "***"), ..fault },
-        None => fault,
-    })
+    answer.map_err(|fault| Fault { cause: masked(spec, &fault.cause), ..fault })
+}
+
+/// A provider's answer may repeat its key.
+fn masked(spec: &ProviderSpec, said: &str) -> String {
+    key(spec).ok().flatten().map_or(said.into(), |key| said.replace(key.expose().trim(), "***"))
+}
+
+/// The last line of a worker's log, unless that is routine.
+#[cfg(any(feature = "docker", feature = "kubernetes"))]
+fn last_words(log: &str) -> Option<&str> {
+    log.trim().lines().last().filter(|line| !line.contains(" INFO "))
 }
 
 /// It is read for each call, so that a file can be rotated.

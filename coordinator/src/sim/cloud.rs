@@ -155,10 +155,13 @@ impl World {
                 *fence,
                 reply(is_refused, is_lost, || self.set_expiry(handle.parse().unwrap(), *expires)),
             ),
-            Call::Destroy { handle } => Answer::Destroyed(reply(is_refused, is_lost, || {
-                self.end_sandbox(handle.parse().unwrap(), false);
-                Some(())
-            })),
+            Call::Destroy { handle } => Answer::Destroyed(
+                handle.clone(),
+                reply(is_refused, is_lost, || {
+                    self.end_sandbox(handle.parse().unwrap(), false);
+                    Some(())
+                }),
+            ),
         }
     }
 

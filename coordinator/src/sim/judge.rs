@@ -77,6 +77,8 @@ pub struct Judge {
     /// Every lease that has ever landed, and those that stand.
     granted: BTreeMap<Fence, LaneKey>,
     leased: BTreeSet<Fence>,
+    /// Those whose sandbox has never had a worker, so that nothing knows of their fence.
+    unjoined: BTreeSet<Fence>,
     satisfied: BTreeSet<LaneKey>,
     /// Those with `on_lost: wait`.
     unfrozen: BTreeSet<LaneKey>,
@@ -218,7 +220,11 @@ impl Judge {
         if lease.stop() == StopCause::Budget {
             self.saw("a reservation was given up");
         }
-        let is_newest = self.granted.range(fence..).all(|(other, of)| *other == fence || *of != lane);
+        _ = if lease.home.is_empty() { self.unjoined.insert(fence) } else { self.unjoined.remove(&fence) };
+        let is_newest = self
+            .granted
+            .range(fence..)
+            .all(|(other, of)| *other == fence || *of != lane || self.unjoined.contains(other));
         assert!(is_newest, "promise 2: fence {fence} is leased after a later one of its lane");
         let before = self.granted.insert(fence, lane);
         assert!(before.is_none_or(|before| before == lane), "fence {fence} is given out twice");

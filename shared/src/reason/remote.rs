@@ -24,6 +24,11 @@ pub enum NoSandbox {
         cause: Name,
         until: Option<Wall>,
     },
+    /// Nothing is asked of a provider that cannot say what it has.
+    Unlisted {
+        provider: Name,
+        cause: Name,
+    },
     NoLabel {
         provider: Name,
         label: Name,
@@ -61,7 +66,11 @@ pub struct Minutes {
 impl NoSandbox {
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Starting { .. } | Self::NoProvider { .. } | Self::Resting { .. } | Self::NoLabel { .. } => "provider",
+            Self::Starting { .. }
+            | Self::NoProvider { .. }
+            | Self::Resting { .. }
+            | Self::Unlisted { .. }
+            | Self::NoLabel { .. } => "provider",
             Self::NoKey { .. } => "no_agent",
             Self::BatchMax { .. } | Self::ProviderMax { .. } => "remote_max",
             Self::Minutes(_) => "budget",
@@ -86,17 +95,21 @@ impl fmt::Display for NoSandbox {
             Self::NoProvider { name } if name.is_empty() => {
                 write!(
                     f,
-                    "the fleet does not have just one provider; `laneway apply` one, or name one in `remote.provider`"
+                    "the fleet does not have just one provider; `laneway apply` one, or `laneway set BATCH remote.provider=NAME`"
                 )
             }
             Self::NoProvider { name } => {
                 write!(f, "the fleet has no provider `{name}`; `laneway apply` a fleet file that has")
             }
+            Self::Unlisted { provider, cause } => write!(f, "`{provider}` cannot list its sandboxes: {cause}"),
+            Self::Resting { provider, cause, .. } if cause.is_empty() => {
+                write!(f, "`{provider}` is making its first sandbox")
+            }
             Self::Resting { provider, cause, until } => {
                 write!(f, "`{provider}` gave no sandbox: {cause}; ")?;
                 match until {
                     Some(until) => write!(f, "it is asked again at {}", until.to_the_second()),
-                    None => write!(f, "it is being tried with one lane"),
+                    None => write!(f, "it is being tried again"),
                 }
             }
             Self::NoLabel { provider, label } => {

@@ -128,7 +128,15 @@ impl Stage {
         schedule::schedule(state, self.now, out);
         if let Some(next) = sandboxes::pretend(state, self.now) {
             state.alarm = state.alarm.min(next);
-            self.assumptions.insert("a sandbox starts at once, and no cap cuts its lane short".into());
+            self.assumptions.insert("a sandbox starts at once".into());
+        }
+        if state.batches[&self.batch].plan.may_go_remote
+            && self.endings.len()
+                > state.leases.from(Fence(0)).take_while(|lease| lease.fence() < self.unplanned).count()
+        {
+            // A lane has run out of sandbox minutes.
+            self.endings.retain(|Reverse((_, fence))| state.leases.get(*fence).is_some());
+            return self.start_lanes();
         }
         for lease in state.leases.from(self.unplanned) {
             let length = Duration::from_micros(state.batches[&lease.batch()].plan.lane(lease.record.lane).cost);

@@ -56,7 +56,8 @@ pub enum Answer {
     Listed(Boot, Result<Vec<Sighting>, Fault>),
     /// With the expiry that it now has, which may be sooner than was asked for.
     Extended(Fence, Result<Wall, Fault>),
-    Destroyed(Result<(), Fault>),
+    /// With the handle.
+    Destroyed(String, Result<(), Fault>),
 }
 
 #[derive(Debug)]

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use calls::{Answer, Call, Errand, Fault, Made, Order, Outcome, Sighting, Stage};
 pub use join::{Refused, join, tell_expiry};
-use laneway_proto::{Cost, LeaseRecord, ProviderSpec, SandboxRecord, SandboxView};
+use laneway_proto::{Cost, Ending, LeaseRecord, ProviderSpec, Report, SandboxRecord, SandboxView, StopCause};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::limits::DETAIL_BYTES;
 use laneway_shared::reason::{NoSandbox, Reason};
@@ -44,6 +44,7 @@ pub struct Sandbox {
 pub struct Standing {
     /// Why it gave no sandbox, how often in a row, and when to ask again.
     trouble: Option<(String, u32, Wall)>,
+    is_proven: bool,
     last_list: Boot,
     is_listing: bool,
     /// Something has happened that a list would show.
@@ -98,8 +99,13 @@ impl Sandbox {
 }
 
 impl Sandboxes {
-    pub fn count_of(&self, provider: &str) -> usize {
+    fn count_of(&self, provider: &str) -> usize {
         self.all.values().filter(|sandbox| sandbox.record.provider == provider).count()
+    }
+
+    /// Those that may still run.
+    pub fn unsettled_of(&self, provider: &str) -> usize {
+        self.all.values().filter(|sandbox| sandbox.record.provider == provider && !sandbox.record.settled).count()
     }
 
     fn standing(&mut self, provider: &str) -> &mut Standing {
@@ -108,7 +114,9 @@ impl Sandboxes {
 
     /// A new fleet file may have mended what was wrong.
     pub fn forget_troubles(&mut self) {
-        self.providers.values_mut().for_each(|standing| standing.trouble = None);
+        for standing in self.providers.values_mut() {
+            (standing.trouble, standing.has_news) = (None, true);
+        }
     }
 
     /// Whether a worker's name is that of a sandbox.
@@ -253,9 +261,23 @@ fn short(text: &str) -> String {
 /// For a rehearsal: each sandbox starts and is extended at once, and is gone with its lease. Gives when one is next due.
 pub fn pretend(state: &mut State, now: Now) -> Option<Wall> {
     let out = &mut Effects::default();
+    state.fleet.clone().spec.providers.keys().for_each(|name| state.sandboxes.standing(name).is_proven = true);
     for fence in Vec::from_iter(state.sandboxes.all.keys().copied()) {
         let sandbox = state.sandboxes.all.get_mut(&fence).expect("it was just listed");
         (sandbox.record.process, sandbox.record.promised) = (1, Wall::NEVER.0);
+        if state.leases.get(fence).is_some() {
+            tend::keep(state, now, fence, out);
+        }
+        if state.leases.get(fence).is_some_and(|lease| lease.record.stop() == StopCause::Minutes) {
+            super::settle::settle(
+                state,
+                now,
+                fence,
+                Report { ending: Ending::Stopped.into(), ..Report::default() },
+                true,
+                out,
+            );
+        }
         match state.leases.get(fence).map(|lease| (lease.batch(), lease.record.lane)) {
             Some((batch, lane)) => {
                 state.batch_mut(batch).set_lease(lane, Some(super::lane::Tenancy::running(fence)), now.wall)
@@ -263,5 +285,6 @@ pub fn pretend(state: &mut State, now: Now) -> Option<Wall> {
             None => reconcile::forget(state, now, fence, out),
         }
     }
-    state.sandboxes.all.values().map(|sandbox| Wall(sandbox.record.renew_at)).filter(|at| *at > now.wall).min()
+    let due = |it: &Sandbox| [it.record.renew_at, it.record.until.saturating_sub_unsigned(it.record.margin_us) + 1];
+    state.sandboxes.all.values().flat_map(due).map(Wall).filter(|at| *at > now.wall).min()
 }

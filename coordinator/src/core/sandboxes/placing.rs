@@ -7,7 +7,7 @@ use laneway_proto::{Amount, BatchSettings, Place, Placed, ProviderSpec, Remote};
 use laneway_shared::labels;
 use laneway_shared::reason::{Minutes, NoSandbox, Reason};
 use laneway_shared::text::did_you_mean;
-use laneway_shared::time::Now;
+use laneway_shared::time::{Boot, Now, Wall};
 
 use super::minutes;
 use crate::core::batch::Batch;
@@ -90,6 +90,7 @@ pub fn place(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
         NoSandbox::NoProvider { .. } => (Placed::LocalNoProvider, settings.fallback_local || here.is_some()),
         NoSandbox::Starting { .. }
         | NoSandbox::Resting { .. }
+        | NoSandbox::Unlisted { .. }
         | NoSandbox::NoLabel { .. }
         | NoSandbox::NoKey { .. } => (Placed::LocalNoProvider, false),
     };
@@ -119,9 +120,13 @@ fn in_a_sandbox(state: &State, batch: &Batch, wants: &Wants, now: Now) -> Result
     claims::locks_are_free(state, batch, shape)?;
     // Each sandbox is a host of its own.
     let claims = claims::on_host(state, shape, &format!("sandbox {}", state.numbers.next()))?;
-    let places = places(state, batch, name, spec)?;
-    let length = minutes::to_start(state, batch, spec.usd_per_minute, places).map_err(NoSandbox::Minutes)?;
-    rest(state, name, now)?;
+    let length = places(state, batch, name, spec)
+        .and_then(|places| minutes::to_start(state, batch, spec.usd_per_minute, places).map_err(NoSandbox::Minutes));
+    if !matches!(length, Err(NoSandbox::Minutes(Minutes { is_spent: true, .. }))) {
+        rest(state, name, now, length.is_err())?;
+    }
+    let length = length?;
+    trial(state, name)?;
     let (length, reserved) = minutes::divide(state, batch, spec.usd_per_minute, length, reserved);
     let exactly = |amount: Option<Amount>, usual| {
         if let Some(Of::Exactly(size)) = amount.and_then(|it| it.of) { size } else { usual }
@@ -152,31 +157,48 @@ fn places(state: &State, batch: &Batch, name: &str, spec: &ProviderSpec) -> Resu
     }
 }
 
-/// After trouble a provider rests, and is then tried with one sandbox.
-fn rest(state: &State, name: &str, now: Now) -> Result<(), NoSandbox> {
-    let Some((cause, _, until)) = state.sandboxes.providers.get(name).and_then(|standing| standing.trouble.as_ref())
-    else {
-        return Ok(());
+fn resting(name: &str, cause: &str, until: Option<Wall>) -> NoSandbox {
+    NoSandbox::Resting { provider: name.into(), cause: cause.into(), until }
+}
+
+/// A provider in trouble rests. While sandboxes that should be gone hold places and minutes, that trouble is the reason.
+fn rest(state: &State, name: &str, now: Now, is_short: bool) -> Result<(), NoSandbox> {
+    let Some(standing) = state.sandboxes.providers.get(name) else { return Ok(()) };
+    if !standing.blind.is_empty() {
+        return Err(NoSandbox::Unlisted { provider: name.into(), cause: standing.blind.as_str().into() });
+    }
+    let lingers = || {
+        state.sandboxes.all.iter().any(|(fence, it)| it.record.provider == name && state.leases.get(*fence).is_none())
     };
-    let is_on_trial = state
-        .sandboxes
-        .all
-        .values()
-        .any(|it| it.record.provider == name && it.absent_until == laneway_shared::time::Boot::NEVER);
-    match now.wall < *until || is_on_trial {
-        true => Err(NoSandbox::Resting {
-            provider: name.into(),
-            cause: cause.as_str().into(),
-            until: (now.wall < *until).then_some(*until),
-        }),
-        false => Ok(()),
+    match &standing.trouble {
+        Some((cause, _, until)) if now.wall < *until => Err(resting(name, cause, Some(*until))),
+        Some((cause, ..)) if is_short && lingers() => Err(resting(name, cause, None)),
+        _ => Ok(()),
+    }
+}
+
+/// Until a provider has made a sandbox, and after trouble, it is asked for one at a time: each failure may cost a slice.
+fn trial(state: &State, name: &str) -> Result<(), NoSandbox> {
+    let standing = state.sandboxes.providers.get(name);
+    let is_asked =
+        || state.sandboxes.all.values().any(|it| it.record.provider == name && it.absent_until == Boot::NEVER);
+    match standing.and_then(|standing| standing.trouble.as_ref()) {
+        None if standing.is_some_and(|standing| standing.is_proven) => Ok(()),
+        trouble if is_asked() => Err(resting(name, trouble.map_or("", |(cause, ..)| cause), None)),
+        _ => Ok(()),
     }
 }
 
 /// Why the lanes of this shape are parked, if only a person can give them a sandbox and nothing else will do.
 pub fn out_of_minutes(state: &State, batch: &Batch, shape: &Shape) -> Option<Reason> {
     let settings = remote(batch.settings());
-    let has_a_worker = || state.workers.by_name.values().any(|worker| worker.session.is_some() && worker.serves(batch));
+    let has_a_worker = || {
+        state
+            .workers
+            .by_name
+            .values()
+            .any(|worker| worker.session.is_some() && worker.serves(batch) && place::is_large_enough(worker, shape))
+    };
     let needs_one = match shape.place {
         Place::Local => false,
         Place::Remote => true,

@@ -24,14 +24,7 @@ pub fn answered(state: &mut State, now: Now, Outcome { provider, answer }: Outco
     match answer {
         Answer::Created(fence, made) => created(state, now, (&provider, fence), made, out),
         Answer::Extended(fence, expires) => extended(state, now, fence, expires, out),
-        Answer::Destroyed(Ok(())) => state.sandboxes.standing(&provider).has_news = true,
-        Answer::Destroyed(Err(Fault { cause, .. })) => {
-            out.note(Note {
-                warning: true,
-                text: format!("the provider {provider} did not destroy a sandbox: {cause}"),
-                ..Note::default()
-            });
-        }
+        Answer::Destroyed(handle, outcome) => destroyed(state, now, (&provider, &handle), outcome, out),
         Answer::Listed(asked, listed) => {
             let standing = state.sandboxes.standing(&provider);
             let cause = listed.as_ref().err().map(|fault| short(&fault.cause)).unwrap_or_default();
@@ -61,7 +54,8 @@ fn created(
             (sandbox.record.handle, sandbox.record.promised, sandbox.absent_until) =
                 (short(&handle), expires.0.max(1), now.boot);
             out.put(Key::Sandbox(fence), &sandbox.record);
-            state.sandboxes.standing(provider).trouble = None;
+            let standing = state.sandboxes.standing(provider);
+            (standing.trouble, standing.is_proven) = (None, true);
         }
         // Only the answer was lost. The next list gives its handle.
         Err(_) if sandbox.has_joined() => sandbox.absent_until = now.boot,
@@ -79,6 +73,30 @@ fn created(
     }
     if state.leases.get(fence).is_none() {
         released(state, fence);
+    }
+}
+
+fn destroyed(
+    state: &mut State,
+    now: Now,
+    (provider, handle): (&str, &str),
+    outcome: Result<(), Fault>,
+    out: &mut Effects,
+) {
+    let standing = state.sandboxes.standing(provider);
+    let is_blind = !standing.blind.is_empty();
+    standing.has_news |= outcome.is_ok();
+    let found =
+        state.sandboxes.all.iter_mut().find(|(_, it)| it.record.provider == provider && it.record.handle == handle);
+    match (outcome, found) {
+        // With no list to confirm it, its word has to do for the bill. The record stays until there is one.
+        (Ok(()), Some((&fence, _))) if is_blind => minutes::settle(state, now, fence, out),
+        (Ok(()), _) => {}
+        (Err(Fault { cause, .. }), found) => {
+            let cause = format!("an earlier one cannot be destroyed: {cause}");
+            found.into_iter().for_each(|(_, sandbox)| sandbox.note = short(&cause));
+            rest(state, now, provider, &cause, None, out);
+        }
     }
 }
 
@@ -100,7 +118,6 @@ fn extended(state: &mut State, now: Now, fence: Fence, expires: Result<Wall, Fau
 
 fn compare(state: &mut State, now: Now, (provider, asked): (&str, Boot), listed: Vec<Sighting>, out: &mut Effects) {
     let mut present = BTreeSet::new();
-    state.sandboxes.standing(provider).destroying.retain(|_, since| now.boot - *since < DESTROY_AGAIN);
     for sighting in listed {
         // Two providers may share one cluster or account.
         let fence = state.sandboxes.named(&sighting.name);
@@ -123,7 +140,13 @@ fn compare(state: &mut State, now: Now, (provider, asked): (&str, Boot), listed:
     for fence in Vec::from_iter(absent.map(|(fence, _)| *fence)) {
         let sandbox = state.sandboxes.all.get_mut(&fence).expect("it was just found");
         match state.leases.get(fence) {
-            None => forget(state, now, fence, out),
+            None => {
+                // A list that has never shown it may be wrong.
+                let unseen =
+                    Some(sandbox.record.handle.clone()).filter(|handle| !handle.is_empty() && sandbox.seen.is_none());
+                unseen.into_iter().for_each(|handle| destroy(state, now, provider, handle, out));
+                forget(state, now, fence, out);
+            }
             // It may still run somewhere, so only its lease can say when the lane is free.
             Some(_) if sandbox.has_joined() => sandbox.note = "its sandbox is gone".into(),
             Some(_) => {
@@ -169,8 +192,9 @@ fn see(state: &mut State, now: Now, fence: Fence, sighting: &Sighting, out: &mut
     minutes::settle(state, now, fence, out);
 }
 
-fn destroy(state: &mut State, now: Now, provider: &str, handle: String, out: &mut Effects) {
+pub fn destroy(state: &mut State, now: Now, provider: &str, handle: String, out: &mut Effects) {
     let standing = state.sandboxes.standing(provider);
+    standing.destroying.retain(|_, since| now.boot - *since < DESTROY_AGAIN);
     if !standing.destroying.contains_key(&handle) {
         standing.destroying.insert(handle.clone(), now.boot);
         ask(state, provider, Call::Destroy { handle }, out);
@@ -179,6 +203,9 @@ fn destroy(state: &mut State, now: Now, provider: &str, handle: String, out: &mu
 
 pub fn forget(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     minutes::settle(state, now, fence, out);
-    state.sandboxes.all.remove(&fence);
+    let name = state.sandboxes.all.remove(&fence).expect("the caller found it").record.name;
+    if state.workers.by_name.get(&*name).is_some_and(|worker| worker.session.is_none()) {
+        state.workers.by_name.remove(&*name);
+    }
     out.delete(Key::Sandbox(fence));
 }

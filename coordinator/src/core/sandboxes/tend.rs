@@ -7,7 +7,7 @@ use laneway_shared::ids::Fence;
 use laneway_shared::time::{Boot, Now, Wall};
 use laneway_shared::units::show_duration;
 
-use super::{Call, Sandbox, Stage, ask, minutes, short, tell_expiry};
+use super::{Call, Sandbox, Stage, ask, minutes, reconcile, short, tell_expiry};
 use crate::core::{Duty, Effects, Note, State, adopt, grant, settle};
 use crate::store::keys::Key;
 
@@ -23,16 +23,30 @@ pub fn tend(state: &mut State, now: Now, out: &mut Effects) {
     for fence in Vec::from_iter(state.sandboxes.all.keys().copied()) {
         if state.leases.get(fence).is_some() {
             keep(state, now, fence, out);
-        } else if now.wall >= Wall(state.sandboxes.all[&fence].record.until) {
-            // It has expired, whether or not the provider can be asked.
-            minutes::settle(state, now, fence, out);
+        } else {
+            see_off(state, now, fence, out);
         }
         out.end_transition();
     }
     state.fleet.clone().spec.providers.keys().for_each(|provider| list_if_due(state, now, provider, out));
 }
 
-fn keep(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
+/// For one with no lease. As a rule a list leads to its end, so this is for when there can be none.
+fn see_off(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
+    let record = state.sandboxes.all[&fence].record.clone();
+    if !state.fleet.spec.providers.contains_key(&record.provider) {
+        reconcile::forget(state, now, fence, out);
+    } else if now.wall >= Wall(record.until) {
+        minutes::settle(state, now, fence, out);
+    } else if !record.settled
+        && !record.handle.is_empty()
+        && !state.sandboxes.standing(&record.provider).blind.is_empty()
+    {
+        reconcile::destroy(state, now, &record.provider, record.handle, out);
+    }
+}
+
+pub fn keep(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     let (sandbox, lease) = (&state.sandboxes.all[&fence], &state.leases[fence]);
     let is_stopping = lease.stop_cause(&state.batches[&lease.batch()]) != StopCause::None;
     let was_abandoned = sandbox.record.handle.is_empty() && sandbox.absent_until != Boot::NEVER;
@@ -154,6 +168,7 @@ fn list_if_due(state: &mut State, now: Now, provider: &str, out: &mut Effects) {
     let pace = own().map(|(fence, _)| if is_calm(fence) { 2 } else { 1 }).min().unwrap_or(3);
     let is_due = state.sandboxes.providers.get(provider).is_none_or(|standing| {
         let every = LIST_EVERY[if standing.has_news { usize::from(!standing.blind.is_empty()) } else { pace }];
+        let every = if standing.blind.is_empty() { every } else { every.min(state.fleet.settings.provider_rest / 6) };
         !standing.is_listing && now.boot - standing.last_list >= every
     });
     if is_due {

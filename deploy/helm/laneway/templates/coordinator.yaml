@@ -48,7 +48,6 @@ spec:
             - --advertise=https://$(POD).{{ .Release.Namespace }}.svc:7433
             - --tls-cert=/etc/laneway/tls/tls.crt
             - --tls-key=/etc/laneway/tls/tls.key
-            - --fleet=/etc/laneway/fleet/fleet.yaml
             - {{ printf "--blobs=%s" (.Values.blobs.url | default "/var/lib/blobs") | quote }}
             - {{ printf "--prefix=%s" .Values.etcd.prefix | quote }}
             {{- if .Values.etcd.endpoints }}
@@ -82,7 +81,6 @@ spec:
             - { name: state, mountPath: /var/lib/laneway }
             - { name: tmp, mountPath: /tmp }
             - { name: tls, mountPath: /etc/laneway/tls }
-            - { name: fleet, mountPath: /etc/laneway/fleet }
             {{- if $etcdTls }}
             - { name: etcd, mountPath: /etc/laneway/etcd }
             {{- end }}
@@ -93,7 +91,6 @@ spec:
         - { name: state, emptyDir: {} }
         - { name: tmp, emptyDir: {} }
         - { name: tls, secret: { secretName: {{ include "laneway.tls" . }} } }
-        - { name: fleet, configMap: { name: {{ $name }}-fleet } }
         {{- if $etcdTls }}
         - { name: etcd, secret: { secretName: {{ $etcdTls }} } }
         {{- end }}
