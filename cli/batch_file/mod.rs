@@ -2,6 +2,7 @@
 
 mod agent;
 mod batch;
+mod branch;
 mod expand;
 mod fields;
 mod lane;
@@ -52,6 +53,9 @@ pub struct Overrides {
     /// Start every lane from the commit that this branch, tag or commit stands for now
     #[arg(long = "ref", value_name = "REF", value_parser = |name: &str| check_branch(name).map(|()| name.to_owned()))]
     pub pin: Option<String>,
+    /// The branch that insights count lanes with no base under [default: that of the checkout which has the file]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| check_branch(name).map(|()| name.to_owned()))]
+    pub branch: Option<String>,
 }
 
 pub struct BatchFile {
@@ -108,7 +112,8 @@ pub fn read(file: &Path, overrides: &Overrides) -> Result<BatchFile> {
     let folder = folder.unwrap_or(Path::new(".")).canonicalize().context("cannot find the batch's folder")?;
     let stem = path.as_ref().and(file.file_stem()).map(|stem| to_id(&stem.to_string_lossy()));
     let name = stem.filter(|stem| check_id(stem).is_ok()).unwrap_or_else(|| "batch".into());
-    let (settings, lanes) = parse(&text, &input::name(file), name, &folder, overrides)?;
+    let (mut settings, lanes) = parse(&text, &input::name(file), name, &folder, overrides)?;
+    settings.branch = overrides.branch.clone().or_else(|| branch::of(&folder)).unwrap_or_default();
     Ok(BatchFile { settings, lanes, path, folder })
 }
 

@@ -16,6 +16,7 @@ mod handover;
 mod holds;
 mod import;
 mod init;
+mod insights;
 mod lane;
 mod leases;
 mod logs;
@@ -69,6 +70,8 @@ pub enum Command {
     Status(status::Args),
     /// Report on a batch: what needs a person, every lane, the cost, and where the time went
     Report(report::Args),
+    /// Find regressions, trends, flaky lanes and bottlenecks in history
+    Insights(insights::Args),
     /// Say why lanes wait
     Why(why::Args),
     /// Print what a lane has printed
@@ -171,6 +174,7 @@ impl Command {
             Self::Watch(args) => watch::watch(args, global).await?,
             Self::Status(args) => status::status(args, global).await?,
             Self::Report(args) => report::report(args, global).await?,
+            Self::Insights(args) => insights::insights(args, global).await?,
             Self::Why(args) => why::why(args, global).await?,
             Self::Logs(args) => logs::logs(args, global).await?,
             Self::Cancel(args) => cancel::cancel(args, global).await?,

@@ -2,6 +2,7 @@
 
 pub mod fleet;
 pub mod follow;
+pub mod insights;
 pub mod json;
 pub mod log;
 pub mod plan;

@@ -94,9 +94,21 @@ impl Desk {
     }
 
     async fn recall(&self, path: &str) -> Result<Recalled, Status> {
+        self.read_archive(path, |archive| archive).await
+    }
+
+    /// Decodes it, and takes from it, off the caller's thread.
+    pub async fn read_archive<T: Send + 'static>(
+        &self,
+        path: &str,
+        take: impl FnOnce(Recalled) -> T + Send + 'static,
+    ) -> Result<T, Status> {
         let missing = || blob_failure(format!("it has no {path}; every coordinator of a fleet needs the same --blobs"));
         let bytes = self.blobs.get(path).await.map_err(blob_failure)?.ok_or_else(missing)?;
-        tokio::task::spawn_blocking(|| Recalled::decode(bytes)).await.map_err(blob_failure)?.map_err(blob_failure)
+        tokio::task::spawn_blocking(|| Recalled::decode(bytes).map(take))
+            .await
+            .map_err(blob_failure)?
+            .map_err(blob_failure)
     }
 
     /// A leader hears of each new fleet file from its core. A standby has to look.

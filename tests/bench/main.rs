@@ -6,6 +6,7 @@ mod support;
 mod agents;
 mod backlog;
 mod failover;
+mod insights;
 mod peers;
 mod queue;
 mod remote;
@@ -16,7 +17,7 @@ const ROUNDS: usize = 5;
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 11] = [
+    let all: [(&str, fn()); 12] = [
         ("rate", peers::rate),
         ("montage", peers::montage),
         ("failover", failover::failover),
@@ -26,6 +27,7 @@ fn main() {
         ("import", backlog::import),
         ("worktree", backlog::worktree),
         ("remote", remote::remote),
+        ("insights", insights::insights),
         ("relay", agents::relay),
         ("streams", agents::streams),
     ];

@@ -23,6 +23,7 @@ mod graphs;
 mod history;
 mod hosted;
 mod import;
+mod insights;
 mod isolate;
 mod landing;
 mod lanes;

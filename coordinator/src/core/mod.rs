@@ -42,6 +42,7 @@ mod prefixes;
 mod query;
 mod queue;
 mod rehearse;
+pub mod runs;
 pub mod sandboxes;
 mod schedule;
 mod scoped;
@@ -183,6 +184,7 @@ pub enum Request {
     Turn(wire::TurnRequest),
     Sandboxes { page: u64 },
     Demand(wire::DemandRequest),
+    Runs(runs::Wanted),
 }
 
 #[derive(Debug)]
@@ -202,6 +204,7 @@ pub enum Answer {
     Turn(wire::Turn),
     Sandboxes(wire::Sandboxes),
     Demand(wire::Demand),
+    Runs(runs::Page),
 }
 
 #[derive(Debug, PartialEq)]
@@ -307,6 +310,7 @@ fn answer(
         Request::Pause(request) => Answer::Changed(controls::pause(state, now, asker, &request, out)?),
         Request::Survey => Answer::Survey(survey::survey(state, now, asker)),
         Request::Sandboxes { page } => Answer::Sandboxes(query::sandboxes(state, now, asker, page)),
+        Request::Runs(wanted) => Answer::Runs(runs::page(state, asker, wanted)),
         Request::Demand(request) => Answer::Demand(demand::measure(state, now, &request)),
         Request::Turn(request) => Answer::Turn(landing::take_turn(state, now, &request, out)?),
     }))

@@ -24,6 +24,8 @@ pub struct Service {
     tokens: Option<Tokens>,
     /// One at a time, since each has a copy of the whole store.
     rehearsals: Arc<Semaphore>,
+    /// Likewise, of history.
+    insights: Semaphore,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -40,7 +42,7 @@ macro_rules! ask {
 
 impl Service {
     pub fn new(desk: Arc<Desk>, tokens: Option<Tokens>) -> Self {
-        Self { desk, tokens, rehearsals: Arc::new(Semaphore::new(1)) }
+        Self { desk, tokens, rehearsals: Arc::new(Semaphore::new(1)), insights: Semaphore::new(1) }
     }
 
     /// Those that could take a submitted batch's lanes.
@@ -185,6 +187,12 @@ impl Ops for Service {
     async fn list_sandboxes(&self, request: Request<wire::ListRequest>) -> Reply<wire::Sandboxes> {
         let asker = asker(&request, TokenRole::Viewer)?;
         ask!(self, asker, core::Request::Sandboxes { page: request.get_ref().page }, Answer::Sandboxes)
+    }
+
+    async fn get_insights(&self, request: Request<wire::InsightRequest>) -> Reply<wire::Insights> {
+        let asker = asker(&request, TokenRole::Viewer)?;
+        let _turn = self.insights.acquire().await;
+        crate::insights::answer(&self.desk, asker, request.into_inner()).await.map(Response::new)
     }
 
     async fn measure_demand(&self, request: Request<wire::DemandRequest>) -> Reply<wire::Demand> {

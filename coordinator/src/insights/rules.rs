@@ -1,0 +1,176 @@
+//! What each insight makes of a list of runs.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use laneway_proto::{Insight, InsightRequest, Insights, Runs, TaskInsight};
+use laneway_shared::time::Wall;
+
+use crate::core::runs::Run;
+
+const DAY_US: i64 = 86_400_000_000;
+const NAMED_BRANCHES: usize = 12;
+/// So that an answer fits in one message.
+const MOST_TASKS: u32 = 1000;
+
+pub struct Question {
+    insight: Insight,
+    days: u32,
+    min_branches: usize,
+    min_runs: u64,
+    limit: usize,
+    /// Where the window starts, and the one before it.
+    starts: [Wall; 2],
+}
+
+/// The runs of one task.
+#[derive(Default)]
+struct Task<'a> {
+    window: Vec<&'a Run>,
+    before: Vec<&'a Run>,
+    ever_passed: bool,
+}
+
+impl Question {
+    pub fn new(request: &InsightRequest, now: Wall) -> Self {
+        let (days, limit) = match request.insight() {
+            Insight::Regressions | Insight::Flaky => (7, 50),
+            Insight::Trend => (7, 8),
+            Insight::Bottlenecks => (14, 15),
+        };
+        let or = |asked: u32, usual: u32| if asked == 0 { usual } else { asked };
+        let days = or(request.days, days);
+        Self {
+            insight: request.insight(),
+            days,
+            min_branches: or(request.min_branches, 2) as usize,
+            min_runs: or(request.min_runs, 3).into(),
+            limit: or(request.limit, limit).min(MOST_TASKS) as usize,
+            starts: [1, 2].map(|windows| Wall(now.0.saturating_sub(DAY_US.saturating_mul(windows * i64::from(days))))),
+        }
+    }
+
+    pub fn reaches_back_to(&self) -> Wall {
+        match self.insight {
+            // For whether a task has ever passed.
+            Insight::Regressions => Wall(0),
+            Insight::Trend => self.starts[1],
+            Insight::Flaky | Insight::Bottlenecks => self.starts[0],
+        }
+    }
+
+    /// The order of the runs makes no difference.
+    pub fn answer(&self, runs: &[Run]) -> Insights {
+        let mut tasks = HashMap::<_, Task<'_>>::new();
+        for run in runs {
+            let task = tasks.entry((&*run.batch, &*run.lane)).or_default();
+            task.ever_passed |= run.passed;
+            if run.ended >= self.starts[0] {
+                task.window.push(run);
+            } else if run.ended >= self.starts[1] && self.insight == Insight::Trend {
+                task.before.push(run);
+            }
+        }
+        let mut found: Vec<_> = tasks.iter().filter_map(|(name, task)| Some((self.rank(task)?, *name, task))).collect();
+        found.sort_unstable_by_key(|(rank, name, _)| (Reverse(*rank), *name));
+        let is_a_trend = self.insight == Insight::Trend;
+        Insights {
+            days: self.days,
+            runs: Some(sum(runs.iter().filter(|run| run.ended >= self.starts[0]))),
+            before: is_a_trend
+                .then(|| sum(runs.iter().filter(|run| (self.starts[1]..self.starts[0]).contains(&run.ended)))),
+            tasks: found.into_iter().take(self.limit).map(|(_, name, task)| self.describe(name, task)).collect(),
+        }
+    }
+
+    /// The highest comes first. `None` for a task that the insight does not list.
+    fn rank(&self, task: &Task<'_>) -> Option<[u64; 3]> {
+        let window = || sum(task.window.iter().copied());
+        match self.insight {
+            Insight::Regressions => {
+                let failing = failing_branches(task).len();
+                (failing >= self.min_branches)
+                    .then(|| [task.ever_passed.into(), failing as u64, first_failure(task).0.max(0) as u64])
+            }
+            Insight::Trend => {
+                let (now, before) = (window(), sum(task.before.iter().copied()));
+                let change = now.mean_us.abs_diff(before.mean_us);
+                (now.durations.min(before.durations) >= self.min_runs && change > 0).then_some([change, 0, 0])
+            }
+            Insight::Flaky => {
+                let runs = window();
+                let sign = self.signs(&runs).iter().position(|(_, shows)| *shows)?;
+                Some([u64::MAX - sign as u64, (runs.failures << 32) / runs.runs, 0])
+            }
+            Insight::Bottlenecks => Some([window().total_us, 0, 0]).filter(|rank| rank[0] > 0),
+        }
+    }
+
+    /// Of a flaky task, the strongest first.
+    fn signs(&self, runs: &Runs) -> [(&'static str, bool); 2] {
+        let is_uneven = runs.durations >= self.min_runs && runs.p99_us > runs.p50_us.saturating_mul(2);
+        [("passed_on_retry", runs.passed_on_retry > 0), ("uneven_duration", is_uneven)]
+    }
+
+    fn describe(&self, (batch, lane): (&str, &str), task: &Task<'_>) -> TaskInsight {
+        let runs = sum(task.window.iter().copied());
+        let mut it = TaskInsight { batch: batch.into(), lane: lane.into(), runs: Some(runs), ..TaskInsight::default() };
+        let weekly_quarter =
+            |total: u64| (u128::from(total) * 7 / (4 * u128::from(self.days))).try_into().unwrap_or(u64::MAX);
+        match self.insight {
+            Insight::Regressions => {
+                let branches = failing_branches(task);
+                (it.failing, it.ever_passed, it.first_failure) =
+                    (branches.len() as u32, task.ever_passed, first_failure(task).0);
+                it.branches = branches.into_iter().take(NAMED_BRANCHES).map(Into::into).collect();
+            }
+            Insight::Trend => it.before = Some(sum(task.before.iter().copied())),
+            Insight::Flaky => {
+                it.sign = self.signs(&runs).into_iter().find(|(_, shows)| *shows).map_or("", |(sign, _)| sign).into()
+            }
+            Insight::Bottlenecks => {
+                (it.weekly_saving_us, it.weekly_saving) = (weekly_quarter(runs.total_us), weekly_quarter(runs.cost))
+            }
+        }
+        it
+    }
+}
+
+/// Those on which its latest run failed.
+fn failing_branches<'a>(task: &Task<'a>) -> Vec<&'a str> {
+    let mut latest = BTreeMap::new();
+    for run in &task.window {
+        let known = latest.entry(&*run.branch).or_insert((run.ended, run.passed));
+        *known = (run.ended, run.passed).max(*known);
+    }
+    latest.into_iter().filter(|(_, (_, passed))| !passed).map(|(branch, _)| branch).collect()
+}
+
+fn first_failure(task: &Task<'_>) -> Wall {
+    task.window.iter().filter(|run| !run.passed).map(|run| run.ended).min().unwrap_or_default()
+}
+
+fn sum<'a>(runs: impl Iterator<Item = &'a Run>) -> Runs {
+    let (mut all, mut durations) = (Runs::default(), Vec::new());
+    for run in runs {
+        all.runs += 1;
+        all.failures += u64::from(!run.passed);
+        all.passed_on_retry += u64::from(run.needed_a_retry);
+        all.cost = all.cost.saturating_add(run.cost.0);
+        durations.extend(run.duration);
+    }
+    durations.sort_unstable();
+    let (count, total_us) =
+        (durations.len(), durations.iter().fold(0, |total, duration| duration.saturating_add(total)));
+    let [p50_us, p95_us, p99_us] =
+        [50, 95, 99].map(|percent| durations.get(count * percent / 100).copied().unwrap_or(0));
+    Runs {
+        durations: count as u64,
+        total_us,
+        mean_us: total_us.checked_div(count as u64).unwrap_or(0),
+        p50_us,
+        p95_us,
+        p99_us,
+        ..all
+    }
+}
