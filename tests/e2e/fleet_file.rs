@@ -37,7 +37,7 @@ fn a_wrong_fleet_file_is_refused_whole_with_its_line_and_the_old_one_stays() {
         ("secrets: { A-B: { env: X } }", "a variable's name"),
         ("settings: { aging: 1m }", "did you mean `ageing`?"),
         ("settings: { ageing: 0 }", "cannot be 0"),
-        ("providers: {}", "unknown field `providers`"),
+        ("provider: {}", "unknown field `provider`"),
         ("\tb: {}", "tab"),
     ];
     for (line, cause) in cases {

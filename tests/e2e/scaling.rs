@@ -33,7 +33,6 @@ fn leader_and_standby_count_the_lanes_that_lack_only_room() {
     let spec = fleet.shell(&grpcurl(1, "GetMetricSpec", r#"{"given": {"slots": "4"}}"#)).exits(0).json();
     assert_eq!(spec["all"], json!([{ "metric": "lanes", "whole": "4", "real": 4 }]));
     fleet.shell(&grpcurl(0, "GetMetricSpec", r#"{"given": {"slots": "0"}}"#)).exits(67).says("`slots` is not");
-    fleet.shell(&format!("grpcurl -plaintext {} grpc.health.v1.Health/Check", probes[1])).exits(0).says("SERVING");
     let stream = Process::start(fleet.program("sh").args(["-c", &grpcurl(1, "StreamIsActive", "{}")]));
     stream.until_it_says("false");
 

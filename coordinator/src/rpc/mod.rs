@@ -68,15 +68,7 @@ pub fn serve(
     }
     if let Some(socket) = probe {
         let scaler = ExternalScalerServer::new(keda::Scaler { desk: desk.clone(), trust, token });
-        let names = || {
-            reflection()
-                .with_service_name(laneway_proto::keda::external_scaler_server::SERVICE_NAME)
-                .with_service_name("grpc.health.v1.Health")
-        };
-        let routes = Routes::new(health)
-            .add_service(scaler)
-            .add_service(names().build_v1()?)
-            .add_service(names().build_v1alpha()?);
+        let routes = Routes::new(health).add_service(scaler);
         tasks.spawn(watch_over(Server::builder().add_routes(routes).serve_with_incoming(TcpIncoming::from(socket))));
     }
     let (door, callers) = LocalDoor::new();
