@@ -81,6 +81,10 @@ fn the_chart_scales_from_nothing_and_its_remote_lanes_outlive_failovers_and_upgr
     ] {
         assert_eq!(may(account, what), "no\n", "{account} {what}");
     }
+    let wrong =
+        format!("helm upgrade laneway {ROOT}/deploy/helm/laneway --reuse-values --set fleet.acounts.a=1 --wait");
+    site.shell(&wrong).exits(1).says("unknown field `acounts`");
+    site.run("budget").says("$12.00");
     site.shell("helm uninstall laneway").exits(0);
 }
 
