@@ -37,8 +37,10 @@ fn g1_twenty_worktrees_come_from_one_clone_at_once_and_the_checkout_is_untouched
 fn lanes_share_no_stash_branch_or_hook_and_a_repository_that_one_makes_is_part_of_its_work() {
     let hook =
         "mkdir -p $(git rev-parse --git-path hooks); ln -s /bin/false $(git rev-parse --git-path hooks/pre-push)";
+    // As if the other lane's `git gc` were under way.
+    let busy = "touch $(git rev-parse --git-path objects/info)/commit-graph.lock";
     let run = format!(
-        "git checkout -qb fix; {hook}; touch $LANEWAY_LANE.txt; git stash -qu; sh $HOLD; git stash pop; git gc -q --prune=now; git init -q new; git diff main > new/a"
+        "git checkout -qb fix; {hook}; touch $LANEWAY_LANE.txt; git stash -qu; sh $HOLD; git stash pop; {busy}; git gc -q --prune=now; git init -q new; git diff main > new/a"
     );
     let site = site(&alike(2, &format!("run: '{run}', land: branch, verify: echo formatted > shared.txt")));
     let mut run = site.start("run b.yaml --slots 2 --active 2");

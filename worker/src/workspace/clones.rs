@@ -171,8 +171,9 @@ impl CachedClone {
         }
         let refs =
             self.git().run(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/remotes", "refs/tags"]).await?;
-        // With `preciousObjects`, a lane's `git gc` removes nothing that only other lanes can reach.
-        let config = "[core]\nrepositoryformatversion = 1\n[extensions]\npreciousObjects = true\n[include]\npath = ../../common\npath = ../../identity\n";
+        // With `preciousObjects`, a lane's `git gc` removes nothing that only other lanes can reach. It writes no
+        // commit graph, since all lanes have one lock for that and git fails rather than waits.
+        let config = "[core]\nrepositoryformatversion = 1\n[extensions]\npreciousObjects = true\n[gc]\nwriteCommitGraph = false\n[include]\npath = ../../common\npath = ../../identity\n";
         fs::create_dir_all(admin.join("refs"))?;
         std::os::unix::fs::symlink("../../objects", admin.join("objects"))?;
         fs::write(admin.join("config"), config)?;
