@@ -4,7 +4,7 @@ use laneway_proto::{Place, Remote};
 use schemars::JsonSchema;
 
 use super::batch::parse_switch;
-use crate::yaml::{Fault, Field, Text, choose, unknown};
+use crate::yaml::{Fault, Field, Text, choose, or_empty, unknown};
 
 pub const PLACES: [(&str, Place); 3] = [("local", Place::Local), ("remote", Place::Remote), ("auto", Place::Auto)];
 const ON_BUDGET: [(&str, bool); 2] = [("stop", false), ("local", true)];
@@ -29,7 +29,7 @@ pub fn read(whole: Field<'_>) -> Result<Remote, Fault> {
     let mut remote = Remote::default();
     for field in whole.fields().map_err(|fault| fault.hint("write `{ provider: NAME, max: 20 }`"))? {
         match &**field.key {
-            "provider" => remote.provider = field.id()?.map(|name| name.text.to_string()).unwrap_or_default(),
+            "provider" => remote.provider = or_empty(field.id()?),
             "max" => remote.max = field.whole_number(1, u32::MAX)?.unwrap_or(0),
             "fallback_local" => remote.fallback_local = field.parse(parse_switch)?.unwrap_or_default(),
             "on_budget" => remote.local_on_budget = field.parse(|word| choose(word, &ON_BUDGET))?.unwrap_or_default(),

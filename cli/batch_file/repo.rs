@@ -9,7 +9,7 @@ use laneway_shared::{github, http, repo};
 use schemars::JsonSchema;
 
 use super::batch::parse_switch;
-use crate::yaml::{Fault, Field, Text, Value, unknown};
+use crate::yaml::{Fault, Field, Text, Value, or_empty, unknown};
 
 pub const LAND: [(&str, Land); 4] =
     [("none", Land::None), ("branch", Land::Branch), ("pr", Land::Pr), ("merge", Land::Merge)];
@@ -81,10 +81,6 @@ fn url(field: Field<'_>) -> Result<Option<Text>, Fault> {
         repo::check_url(&url).map(|()| url.clone()).map_err(|cause| url.span.fault(format!("`{}` {cause}", field.key)))
     };
     field.text()?.map(check).transpose()
-}
-
-fn or_empty(text: Option<Text>) -> String {
-    text.map(|text| text.text.to_string()).unwrap_or_default()
 }
 
 pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault> {

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use laneway_shared::text::shell_quoted;
+
 use super::template::{Piece, Values, fill, split};
 use crate::yaml::{Fault, Text, Words};
 
@@ -61,7 +63,7 @@ fn is_plain(value: &str) -> bool {
 
 /// For a command that a person may copy.
 pub fn shell_word(text: &str) -> String {
-    if is_plain(text) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain(text) { text.into() } else { shell_quoted(text) }
 }
 
 fn fill_script(

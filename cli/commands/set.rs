@@ -79,7 +79,8 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         number.ok_or_else(|| format!("is not a whole number from 1 to {most}"))
     };
     match field {
-        _ if value == "none" && FIELDS[..6].contains(&field) => {}
+        "parallel" | "budget.usd" | "budget.sandbox_usd" | "budget.sandbox_minutes" | "remote.max" | "deadline"
+            if value == "none" => {}
         "budget.sandbox_usd" => settings.sandbox_budget = Some(Usd::parse(value)?.0),
         "budget.sandbox_minutes" => settings.sandbox_budget_us = Some(parse_minutes(value)?),
         "remote.provider" => settings.remote.get_or_insert_default().provider = value.into(),

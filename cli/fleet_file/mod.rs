@@ -15,7 +15,7 @@ use laneway_shared::time::micros;
 use laneway_shared::units::Percent;
 use laneway_worker::agents;
 
-use crate::yaml::{self, Fault, Field, Node, Value, choose, unknown};
+use crate::yaml::{self, Fault, Field, Node, Value, choose, or_empty, unknown};
 use crate::{batch_file, input};
 
 pub fn schema() -> schemars::Schema {
@@ -103,7 +103,7 @@ impl Reader<'_> {
                     let known = agents::ALL.map(|agent| (agent.name, agent.name));
                     account.agent = field.parse(|word| choose(word, &known))?.unwrap_or_default().into();
                 }
-                "base_url" => account.base_url = field.text()?.map(|url| url.text.to_string()).unwrap_or_default(),
+                "base_url" => account.base_url = or_empty(field.text()?),
                 "group" => account.groups = strings(field)?,
                 "concurrency" => account.concurrency = field.whole_number(1, u32::MAX)?,
                 "budget" => account.day_usd = day_budget(field)?,
@@ -174,7 +174,7 @@ fn budget(budget: Field<'_>, fleet: &mut FleetSpec) -> Result<(), Fault> {
             "day_usd" => fleet.day_usd = field.dollars()?.map(|usd| usd.0),
             "day_sandbox_usd" => fleet.day_sandbox_usd = field.dollars()?.map(|usd| usd.0),
             "day_sandbox_minutes" => fleet.day_sandbox_us = field.minutes()?,
-            "timezone" => fleet.timezone = field.text()?.map(|zone| zone.text.to_string()).unwrap_or_default(),
+            "timezone" => fleet.timezone = or_empty(field.text()?),
             _ => return Err(unknown::<schema::FleetBudget>(field.key, "`budget`")),
         }
     }
@@ -200,9 +200,7 @@ fn pool(entry: Field<'_>) -> Result<PoolSpec, Fault> {
     let item = |node: &Node| {
         let mut fields: std::collections::BTreeMap<String, String> = match &node.value {
             Value::Text(text) => [(if text.contains("://") { "url" } else { "id" }.into(), text.to_string())].into(),
-            _ => each(Field { node, ..entry }, |field| {
-                Ok(field.text()?.map(|text| text.text.to_string()).unwrap_or_default())
-            })?,
+            _ => each(Field { node, ..entry }, |field| Ok(or_empty(field.text()?)))?,
         };
         let [id, url] = ["id", "url"].map(|field| fields.remove(field).unwrap_or_default());
         Ok(PoolItem { id, url, fields })

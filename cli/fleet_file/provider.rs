@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Reader, each, schema, strings};
 use crate::batch_file;
-use crate::yaml::{Fault, Field, Text, Words, choose, unknown};
+use crate::yaml::{Fault, Field, Text, Words, choose, or_empty, unknown};
 
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields)]
@@ -57,7 +57,7 @@ pub struct Provider {
 impl Reader<'_> {
     pub(super) fn provider(&self, entry: Field<'_>) -> Result<ProviderSpec, Fault> {
         let mut provider = ProviderSpec::default();
-        let text = |field: Field<'_>| Ok(field.text()?.map(|text| text.text.to_string()).unwrap_or_default());
+        let text = |field: Field<'_>| Ok(or_empty(field.text()?));
         for field in entry.fields()? {
             match &**field.key {
                 "kind" => {

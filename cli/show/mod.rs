@@ -22,19 +22,25 @@ use laneway_shared::units::show_duration;
 
 use crate::out::{note, plain, say};
 
-/// Columns that are empty in every row are left out.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    let rows: Vec<[String; N]> = rows.into_iter().collect();
-    let used: Vec<usize> = (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+    let (header, rows) = without_empty_columns(header, rows.into_iter().collect());
     if !rows.is_empty() {
-        grid(used.iter().map(|&at| header[at].into()), rows.iter().map(|row| used.iter().map(|&at| &row[at])));
+        grid(header.into_iter().map(Into::into), &rows);
     }
 }
 
-fn grid<'a>(header: impl Iterator<Item = String>, rows: impl IntoIterator<Item: IntoIterator<Item = &'a String>>) {
+fn without_empty_columns<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> (Vec<&str>, Vec<Vec<String>>) {
+    fn keep<T>(cells: impl IntoIterator<Item = T>, used: &[bool]) -> Vec<T> {
+        cells.into_iter().zip(used).filter_map(|(cell, used)| used.then_some(cell)).collect()
+    }
+    let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
+    (keep(header, &used), rows.into_iter().map(|row| keep(row, &used)).collect())
+}
+
+fn grid(header: impl Iterator<Item = String>, rows: &[Vec<String>]) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| plain(&clip(cell, 300)).into_owned())));
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| plain(&clip(cell, 300)).into_owned())));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     say!("{}", table.trim_fmt());
 }

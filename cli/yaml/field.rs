@@ -112,3 +112,8 @@ pub fn unknown<Fields: JsonSchema>(key: &Text, what: &str) -> Fault {
     let all = format!("the fields are {}", known().collect::<Vec<_>>().join(", "));
     key.span.fault(format!("unknown field `{key}` in {what}")).hint(all).suggest(key, known())
 }
+
+/// A value that was left out is an empty string on the wire.
+pub fn or_empty(text: Option<Text>) -> String {
+    text.map(|text| text.text.to_string()).unwrap_or_default()
+}

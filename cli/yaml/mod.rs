@@ -5,7 +5,7 @@ mod field;
 mod tree;
 
 pub use fault::{Fault, FileError, Span};
-pub use field::{Field, Words, choose, unknown};
+pub use field::{Field, Words, choose, or_empty, unknown};
 pub use tree::{Node, Text, Value};
 
 /// Parses the text, and gives its tree to `read`.

@@ -126,15 +126,8 @@ impl Reign {
                 _ = self.requests.remove(&request.0).map(|reply| reply.send(answer).is_ok())
             }
             Action::Send(session, message) => self.send(session, ToWorker { message: Some(message) }),
-            Action::Close(session, cause) => {
-                _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(Status::aborted(cause))).is_ok());
-            }
-            Action::Refuse(session, cause) => {
-                _ = self
-                    .sessions
-                    .remove(&session.0)
-                    .map(|stream| stream.try_send(Err(Status::permission_denied(cause))).is_ok());
-            }
+            Action::Close(session, cause) => self.close(session, Status::aborted(cause)),
+            Action::Refuse(session, cause) => self.close(session, Status::permission_denied(cause)),
             Action::Provide(errand) => {
                 let (desk, withheld) = (desk.clone(), self.leader.withheld());
                 self.chores.spawn(async move {
@@ -174,6 +167,10 @@ impl Reign {
             Action::NewFleet(fleet) => desk.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),
         }
+    }
+
+    fn close(&mut self, session: SessionId, status: Status) {
+        _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(status)).is_ok());
     }
 
     /// A worker that lets its queue fill up loses its stream, and sorts things out with its next Hello.

@@ -50,13 +50,9 @@ pub struct Table {
 }
 
 impl Table {
-    /// Columns that are empty in every row are left out.
     fn new<const N: usize>(title: &'static str, header: [&'static str; N], rows: Vec<[String; N]>) -> Self {
-        let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
-        fn keep<T>(cells: impl IntoIterator<Item = T>, used: &[bool]) -> Vec<T> {
-            cells.into_iter().zip(used).filter_map(|(cell, used)| used.then_some(cell)).collect()
-        }
-        Self { title, header: keep(header, &used), rows: rows.into_iter().map(|row| keep(row, &used)).collect() }
+        let (header, rows) = show::without_empty_columns(header, rows);
+        Self { title, header, rows }
     }
 }
 

@@ -24,7 +24,7 @@ fn check_header(header: &SubmitHeader, is_local: bool) -> Result<(), Status> {
     if header.origin.len().max(settings.dir.len()) > 16 * 1024 {
         return Err(Status::invalid_argument("the batch's origin or folder is longer than the limit of 16 KiB"));
     }
-    if settings.branch.len() > 1024 {
+    if settings.branch.len() > limits::BRANCH_BYTES {
         return Err(Status::invalid_argument("the batch's branch is longer than the limit of 1 KiB"));
     }
     if !header.origin.is_empty() && !is_local {

@@ -19,6 +19,9 @@ pub enum NoSandbox {
     NoProvider {
         name: Name,
     },
+    Untried {
+        provider: Name,
+    },
     Resting {
         provider: Name,
         cause: Name,
@@ -68,6 +71,7 @@ impl NoSandbox {
         match self {
             Self::Starting { .. }
             | Self::NoProvider { .. }
+            | Self::Untried { .. }
             | Self::Resting { .. }
             | Self::Unlisted { .. }
             | Self::NoLabel { .. } => "provider",
@@ -102,7 +106,7 @@ impl fmt::Display for NoSandbox {
                 write!(f, "the fleet has no provider `{name}`; `laneway apply` a fleet file that has")
             }
             Self::Unlisted { provider, cause } => write!(f, "`{provider}` cannot list its sandboxes: {cause}"),
-            Self::Resting { provider, cause, .. } if cause.is_empty() => {
+            Self::Untried { provider } => {
                 write!(f, "`{provider}` is making its first sandbox")
             }
             Self::Resting { provider, cause, until } => {

@@ -130,13 +130,13 @@ impl Stage {
             state.alarm = state.alarm.min(next);
             self.assumptions.insert("a sandbox starts at once".into());
         }
-        if state.batches[&self.batch].plan.may_go_remote
-            && self.endings.len()
-                > state.leases.from(Fence(0)).take_while(|lease| lease.fence() < self.unplanned).count()
-        {
-            // A lane has run out of sandbox minutes.
+        if state.batches[&self.batch].plan.may_go_remote {
+            let planned = self.endings.len();
             self.endings.retain(|Reverse((_, fence))| state.leases.get(*fence).is_some());
-            return self.start_lanes();
+            if self.endings.len() < planned {
+                // A lane has run out of sandbox minutes, which may make room for another.
+                return self.start_lanes();
+            }
         }
         for lease in state.leases.from(self.unplanned) {
             let length = Duration::from_micros(state.batches[&lease.batch()].plan.lane(lease.record.lane).cost);

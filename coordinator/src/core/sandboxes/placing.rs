@@ -89,6 +89,7 @@ pub fn place(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
         NoSandbox::Minutes(_) => (Placed::LocalBudget, settings.fallback_local || settings.local_on_budget),
         NoSandbox::NoProvider { .. } => (Placed::LocalNoProvider, settings.fallback_local || here.is_some()),
         NoSandbox::Starting { .. }
+        | NoSandbox::Untried { .. }
         | NoSandbox::Resting { .. }
         | NoSandbox::Unlisted { .. }
         | NoSandbox::NoLabel { .. }
@@ -97,14 +98,11 @@ pub fn place(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
     if !may_fall_back && matches!(why, Placed::RemoteAsAsked | Placed::RemoteTooLarge) {
         return Err(Reason::Sandbox(lack));
     }
+    let says_more_than_no_worker =
+        placed == Placed::LocalRemoteMax || !(may_fall_back || matches!(*lack, NoSandbox::NoProvider { .. }));
     match here.unwrap_or_else(|| place::standing(state, batch, line, now)) {
         Ok(placement) => Ok(Placement { placed, ..placement }),
-        Err(reason)
-            if reason.code() == "no_worker" && !matches!(*lack, NoSandbox::NoProvider { .. }) && !may_fall_back =>
-        {
-            Err(Reason::Sandbox(lack))
-        }
-        Err(reason) if reason.code() == "no_worker" && placed == Placed::LocalRemoteMax => Err(Reason::Sandbox(lack)),
+        Err(reason) if reason.code() == "no_worker" && says_more_than_no_worker => Err(Reason::Sandbox(lack)),
         Err(reason) => Err(reason),
     }
 }
@@ -184,7 +182,8 @@ fn trial(state: &State, name: &str) -> Result<(), NoSandbox> {
         || state.sandboxes.all.values().any(|it| it.record.provider == name && it.absent_until == Boot::NEVER);
     match standing.and_then(|standing| standing.trouble.as_ref()) {
         None if standing.is_some_and(|standing| standing.is_proven) => Ok(()),
-        trouble if is_asked() => Err(resting(name, trouble.map_or("", |(cause, ..)| cause), None)),
+        None if is_asked() => Err(NoSandbox::Untried { provider: name.into() }),
+        Some((cause, ..)) if is_asked() => Err(resting(name, cause, None)),
         _ => Ok(()),
     }
 }
