@@ -13,12 +13,6 @@ use crate::support::{alike, column, until};
 const OWN_FILE: &str = "run: 'echo $LANEWAY_LANE >> $SITE/worked; echo $LANEWAY_LANE > $LANEWAY_LANE.txt'";
 const WAIT_FOR_GATE: &str = "until test -e $SITE/gate; do sleep 0.05; done";
 
-fn site(batch: &str) -> Site {
-    let site = Site::with_remote();
-    site.write("b.yaml", format!("repo: remote.git\n{batch}"));
-    site
-}
-
 fn merges(site: &Site) -> Vec<String> {
     site.git("log --first-parent --reverse --merges --format=%s main")
         .lines()
@@ -83,7 +77,7 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
   idle: {{ run: 'true' }}
   same: {{ {late} echo first > shared.txt', setup: touch $SITE/at-3 }}"
     );
-    let site = site(&format!("defaults: {{ land: merge }}\nlanes:{lanes}"));
+    let site = Site::on_a_repo(&format!("defaults: {{ land: merge }}\nlanes:{lanes}"));
     site.run("run b.yaml --slots 5 --active 5")
         .exits(1)
         .says("it makes no change")
@@ -108,8 +102,10 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
 
 #[test]
 fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
-    let mut site =
-        site(&alike(2, "agent: claude, prompt: Change it., land: merge, verify: '! grep \"<<<\" shared.txt'"));
+    let mut site = Site::on_a_repo(&alike(
+        2,
+        "agent: claude, prompt: Change it., land: merge, verify: '! grep \"<<<\" shared.txt'",
+    ));
     site.agent_in_a_repo(&format!(
         r#"case $LANEWAY_LANE:$(cat $SITE/prompts-$LANEWAY_LANE) in
         l1:*"take both"*) printf 'person\nl0\nl1\n' > shared.txt;;
@@ -140,7 +136,7 @@ fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
 
 #[test]
 fn a_protected_base_is_reported_and_a_retry_lands_the_work_without_doing_it_again() {
-    let site = site(&alike(1, &format!("{OWN_FILE}, land: merge")));
+    let site = Site::on_a_repo(&alike(1, &format!("{OWN_FILE}, land: merge")));
     site.hook("update", "test $1 != refs/heads/main || { echo main needs a review; exit 1; }");
     site.run("run b.yaml").exits(1).says("may be protected").says("main needs a review");
     assert_eq!(
@@ -211,7 +207,7 @@ fn drift_on_a_milestone_parks_the_lanes_that_name_the_package() {
   cart: { needs: grow, prompt: Tidy the Cart. }
   pay: { needs: grow, prompt: See packages/pay/a.js. }
   other: { needs: grow, prompt: Draw a cartoon for mail. }";
-    let mut site = site(&format!(
+    let mut site = Site::on_a_repo(&format!(
         "drift: {{ file_lines: 20, pair_growth: 0, block: true }}\ndefaults: {{ agent: claude, land: merge, base: milestone/m }}\nlanes:{lanes}"
     ));
     site.push("main", "mkdir -p packages/cart packages/pay packages/mail; touch packages/cart/a packages/pay/a packages/mail/a; seq 99 > packages/mail/old");

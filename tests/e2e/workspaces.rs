@@ -8,16 +8,10 @@ use crate::support::{alike, column, until};
 
 const OWN_FILE: &str = "run: echo $LANEWAY_LANE > $LANEWAY_LANE.txt";
 
-fn site(batch: &str) -> Site {
-    let site = Site::with_remote();
-    site.write("b.yaml", format!("repo: remote.git\n{batch}"));
-    site
-}
-
 #[test]
 fn g1_twenty_worktrees_come_from_one_clone_at_once_and_the_checkout_is_untouched() {
     let run = "run: 'realpath $(git rev-parse --git-path objects) >> $SITE/clones; pwd >> $SITE/folders; cat shared.txt > $LANEWAY_LANE.txt; git add -A; git commit -qm Mine; . $HOLD'";
-    let mut site = site(&alike(20, &format!("{run}, land: branch")));
+    let mut site = Site::on_a_repo(&alike(20, &format!("{run}, land: branch")));
     site.write("checkout/shared.txt", "mine, and not committed");
     let before = site.shell("find checkout -type f | sort | xargs cksum").stdout;
     site.set("GIT_DIR", &site.path("checkout/.git").to_string_lossy());
@@ -42,7 +36,7 @@ fn lanes_share_no_stash_branch_or_hook_and_a_repository_that_one_makes_is_part_o
     let run = format!(
         "git checkout -qb fix; {hook}; touch $LANEWAY_LANE.txt; git stash -qu; sh $HOLD; git stash pop; {busy}; git gc -q --prune=now; git init -q new; git diff main > new/a"
     );
-    let site = site(&alike(2, &format!("run: '{run}', land: branch, verify: echo formatted > shared.txt")));
+    let site = Site::on_a_repo(&alike(2, &format!("run: '{run}', land: branch, verify: echo formatted > shared.txt")));
     let mut run = site.start("run b.yaml --slots 2 --active 2");
     site.until_started(2);
     site.open_gate();
@@ -83,7 +77,7 @@ fn what_cannot_work_is_named_before_any_work_is_done() {
   b: { run: echo b > shared.txt }
   both: { needs: [a, b] }
   lost: { base: milestone/none }";
-    let site = site(&format!("defaults: {{ run: touch $SITE/ran, land: branch }}\nlanes:{lanes}"));
+    let site = Site::on_a_repo(&format!("defaults: {{ run: touch $SITE/ran, land: branch }}\nlanes:{lanes}"));
     site.run("run b.yaml")
         .exits(1)
         .says("its base `milestone/none` is not a branch of")
@@ -114,7 +108,7 @@ fn what_cannot_work_is_named_before_any_work_is_done() {
 
 #[test]
 fn ref_pins_one_commit_for_the_whole_run() {
-    let site = site(
+    let site = Site::on_a_repo(
         "lanes:\n  a: { run: cat shared.txt >> $SITE/seen; . $HOLD }\n  b: { needs: a, run: cat shared.txt >> $SITE/seen; test -e $SITE/mended }",
     );
     let first = site.git("rev-parse main");
@@ -140,7 +134,7 @@ fn g2_work_that_did_not_land_is_saved_before_any_clean_up_and_the_report_says_wh
   broken: { run: 'touch kept.txt; git add -A; git commit -qm Half; echo more > shared.txt; false', after: git reset --hard origin/main }
   private: { land: none }
   clean: { land: none, run: touch build.log }";
-    let site = site(&format!("defaults: {{ {OWN_FILE}, land: merge }}\nlanes:{lanes}"));
+    let site = Site::on_a_repo(&format!("defaults: {{ {OWN_FILE}, land: merge }}\nlanes:{lanes}"));
     let report = site.run("run b.yaml --json").exits(1).json();
     let saved = |lane: usize, field: &str| report["lanes"][lane]["saved"][field].as_str().unwrap_or_default();
     assert_eq!([0, 1].map(|lane| site.files_of(saved(lane, "branch"))), ["unverified.txt", "kept.txt"]);
@@ -228,7 +222,7 @@ fn an_agent_goes_on_with_its_work_on_another_worker_and_takes_in_what_it_was_blo
 fn an_isolated_lane_reads_its_history_and_cannot_make_its_worker_run_anything() {
     let trap = "git init -q inner; git -C inner config core.fsmonitor \"touch $SITE/escaped\"; touch inner/x; echo gitdir: $PWD/inner/.git > .git";
     let run = format!("git log --format=%s > log.txt; ! touch $(git rev-parse --git-common-dir)/config; {trap}");
-    let site = site(&format!("lanes: {{ a: {{ isolate: bwrap, land: merge, run: '{run}' }} }}"));
+    let site = Site::on_a_repo(&format!("lanes: {{ a: {{ isolate: bwrap, land: merge, run: '{run}' }} }}"));
     site.run("run b.yaml").exits(0);
     assert_eq!((site.git("show main:log.txt"), site.path("escaped").exists()), ("By hand".into(), false));
 }

@@ -14,6 +14,13 @@ impl Site {
         site
     }
 
+    /// With this batch as `b.yaml`, and the remote as its `repo`.
+    pub fn on_a_repo(batch: &str) -> Self {
+        let site = Self::with_remote();
+        site.write("b.yaml", format!("repo: remote.git\n{batch}"));
+        site
+    }
+
     /// A person runs the script on this branch, and pushes what comes of it.
     #[track_caller]
     pub fn push(&self, branch: &str, script: &str) {
