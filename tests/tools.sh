@@ -18,8 +18,8 @@ conda_install() {
     local conda verb=create
     conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
     [ ! -d "$tools/conda-meta" ] || verb=install
-    echo "installing conda-forge's $1 in target/tools"
-    "$conda" "$verb" -y -q -p "$tools" --override-channels -c conda-forge "$1" >/dev/null
+    echo "installing conda-forge's $* in ${tools#"$PWD/"}"
+    "$conda" "$verb" -y -q -p "$tools" --override-channels -c conda-forge "$@" >/dev/null
 }
 
 # need PROGRAM DEBIAN_PACKAGE CONDA_PACKAGE, with - for a package that does not exist.
@@ -62,3 +62,21 @@ offline() {
     [ "$(id -u)" = 0 ] || user=(--map-root-user)
     unshare --net "${user[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
 }
+
+# beside SCRIPT COMMAND... runs the script on the time that the command leaves idle, then shows its output.
+# It fails if either does.
+beside() (
+    log=$(mktemp)
+    # Job control gives the script a process group, by which all of it can be ended.
+    set -m
+    (time nice -n 19 "$1") >"$log" 2>&1 </dev/null &
+    job=$!
+    set +m
+    trap 'kill -- "-$job" 2>/dev/null || true; rm -f "$log"' EXIT
+    "${@:2}" || exit
+    status=0
+    wait "$job" || status=$?
+    echo "$1 ended with $status:"
+    cat "$log"
+    exit "$status"
+)

@@ -50,7 +50,7 @@ pub async fn doctor(global: &Global) -> Result<()> {
         Ok(version) => fine("git", version),
         Err(cause) => warning("git", cause, "install git, which a batch with a `repo` needs"),
     });
-    findings.extend([sandbox().await, cgroups()]);
+    findings.extend(if cfg!(target_os = "macos") { lacks_of_macos() } else { [sandbox().await, cgroups()] });
     findings.extend(store_and_clocks(global).await);
     let with = |status| findings.iter().filter(|finding| finding.status == status).count();
     if global.json {
@@ -119,6 +119,17 @@ fn login(agent: &Agent) -> Option<Finding> {
     })
 }
 
+fn lacks_of_macos() -> [Finding; 2] {
+    [
+        warning("bwrap", "macOS has none", "for `isolate: bwrap`, use a worker on Linux"),
+        warning(
+            "cgroups",
+            "macOS has none, so lanes are tracked by their sessions",
+            "let a lane that starts a daemon stop it too",
+        ),
+    ]
+}
+
 async fn sandbox() -> Finding {
     match first_line(
         "bwrap",
@@ -168,7 +179,10 @@ async fn store_and_clocks(global: &Global) -> Vec<Finding> {
 }
 
 fn clocks(skew: Option<Duration>) -> Finding {
-    let remedy = "keep every machine's time with NTP, as `timedatectl set-ntp true` does";
+    let remedy = match cfg!(target_os = "macos") {
+        true => "keep every machine's time with NTP, as `systemsetup -setusingnetworktime on` does",
+        false => "keep every machine's time with NTP, as `timedatectl set-ntp true` does",
+    };
     match skew {
         Some(skew) if skew > SKEW => {
             fault("clocks", format!("this machine and the leader are {} apart", show_duration(skew)), remedy)

@@ -20,6 +20,7 @@ mod insights;
 mod lane;
 mod leases;
 mod logs;
+mod man;
 mod pause;
 mod plan;
 mod report;
@@ -136,16 +137,24 @@ pub enum Command {
     },
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Write the man pages to a folder
+    Man(man::Args),
     /// Started by a worker, for itself.
     #[command(hide = true)]
-    Watchdog { cgroup: Option<PathBuf> },
+    Watchdog {
+        cgroup: Option<PathBuf>,
+        #[arg(long)]
+        sessions: Option<PathBuf>,
+    },
 }
 
 impl Command {
     pub fn execute(self, global: &Global) -> Result<Exit> {
         let mut runtime = match self {
             // It forks, so it must have no other thread.
-            Self::Watchdog { cgroup } => return Ok(laneway_worker::watchdog::main(cgroup).map(|()| Exit::Done)?),
+            Self::Watchdog { cgroup, sessions } => {
+                return Ok(laneway_worker::watchdog::main(cgroup, sessions).map(|()| Exit::Done)?);
+            }
             Self::Lane(call) => return lane::lane(call, global),
             // A large submit must not hold up the renewal of the leader's lease.
             Self::Coordinator(_) => Builder::new_multi_thread(),
@@ -205,6 +214,7 @@ impl Command {
             Self::Schema { fleet: false } => out::say!("{:#}", batch_file::schema().as_value()),
             Self::Schema { fleet: true } => out::say!("{:#}", fleet_file::schema().as_value()),
             Self::Completions(args) => completions::completions(args, global),
+            Self::Man(args) => man::man(args, global)?,
             Self::Watchdog { .. } | Self::Lane(_) => unreachable!("it has no runtime"),
         }
         Ok(Exit::Done)

@@ -205,7 +205,7 @@ fn with_no_coordinator_a_client_exits_4() {
 }
 
 #[test]
-fn completions_and_the_docs_cover_every_command() {
+fn completions_man_pages_and_the_docs_cover_every_command() {
     let (site, docs) = (Site::new(), std::fs::read_to_string(format!("{ROOT}/docs/commands.md")).unwrap());
     let (help, script) = (site.run("--help").exits(0).stdout, site.json("completions bash")["script"].take());
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
@@ -213,9 +213,26 @@ fn completions_and_the_docs_cover_every_command() {
     let commands: Vec<&str> =
         listed.filter_map(|line| line.split_whitespace().next()).filter(|word| *word != "help").collect();
     assert!(commands.len() > 20);
+    let pages = site.json("man new/man1")["pages"].take();
     for command in commands {
+        let page = format!("new/man1/laneway-{command}.1");
+        assert!(
+            pages.as_array().unwrap().contains(&json!(page)) && site.read(&page).contains(".SH SYNOPSIS"),
+            "{page}"
+        );
         assert!(script.as_str().unwrap().contains(command) && docs.contains(&format!("`{command}")), "{command}");
     }
     site.shell("$LANEWAY completions bash | bash -n").exits(0);
     site.run("completions cobol").exits(2);
+}
+
+#[test]
+fn man_writes_inner_commands_too_but_no_hidden_one_and_says_where_it_cannot() {
+    let site = Site::with("file", "");
+    site.run("man pages").exits(0).says("pages to pages");
+    assert!(site.read("pages/laneway-import-github.1").contains(r"\-\-repo"));
+    assert!(site.read("pages/laneway.1").contains(r"laneway\-run(1)"));
+    assert!(!site.path("pages/laneway-watchdog.1").exists());
+    let refused = site.run("man file/pages --json").exits(2).json();
+    assert!(refused["error"]["message"].as_str().unwrap().contains("cannot write the man pages to file/pages"));
 }

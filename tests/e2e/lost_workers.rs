@@ -20,7 +20,7 @@ fn on_lost(policy: &str) -> String {
 
 #[test]
 fn f1_a_lane_given_away_never_overlaps_with_its_first_attempt_which_is_killed_on_return() {
-    for cgroups in ["on", "off"] {
+    for cgroups in ["on", "off", "sessions"] {
         let (mut fleet, relay) = Fleet::behind_a_relay(Store::Etcd(1), "--lease-ttl 2s");
         fleet.site.set("LANEWAY_CGROUPS", cgroups);
         fleet.add_worker("far", &format!("--coordinator {}", relay.url()));

@@ -11,7 +11,7 @@ use rustix::process::Pid;
 
 /// Where this worker's cgroups would go: below its own, so that its limits hold for them too.
 pub fn place_for(home_id: &str) -> Option<PathBuf> {
-    if std::env::var_os("LANEWAY_CGROUPS").is_some_and(|value| value == "off") {
+    if super::system::tracks_by_sessions() || std::env::var_os("LANEWAY_CGROUPS").is_some_and(|value| value == "off") {
         return None;
     }
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;

@@ -8,29 +8,35 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use laneway_shared::time::Boot;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
-use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::{Errno, FdFlags};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, test_kill_process, wait};
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
-};
 
 use super::cgroup::{Cgroup, Cgroups};
-use super::processes;
-use super::signals::take_over_signals;
+use super::sessions::{Census, Sessions};
+use super::signals::{quiet_pipe, take_over_signals};
 use super::spawn::Spawner;
+use super::wake::{Napper, Sleeper, Woken};
 use super::wire::{EXIT_BYTES, Exit, Launch, Order};
+use super::{processes, system};
 
 /// A process that has not died this long after SIGKILL is stuck in the kernel, and will not execute again.
 const STUCK: Duration = Duration::from_secs(5);
 /// How often to look at processes that are dying.
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
+/// What tells a lane's processes from all others.
+enum Bounds {
+    Cgroup(Cgroup),
+    /// Its first process adopts its orphans.
+    Tree,
+    Sessions(Sessions),
+}
+
 struct Lane {
     leader: Pid,
-    cgroup: Option<Cgroup>,
+    bounds: Bounds,
     until: Boot,
     frozen: bool,
     /// How its first process ended, once it has.
@@ -45,22 +51,34 @@ impl Lane {
         self.exit.is_none().then_some(self.leader).into_iter().chain(self.spared.iter().copied()).collect()
     }
 
-    fn members(&self) -> Vec<Pid> {
-        self.cgroup.as_ref().map_or_else(|| processes::family(self.roots()), Cgroup::members)
+    fn members(&mut self) -> Vec<Pid> {
+        match &mut self.bounds {
+            Bounds::Cgroup(cgroup) => cgroup.members(),
+            Bounds::Tree => processes::family(self.roots()),
+            Bounds::Sessions(sessions) => sessions.members(),
+        }
+    }
+
+    fn cgroup(&mut self) -> Option<&mut Cgroup> {
+        if let Bounds::Cgroup(cgroup) = &mut self.bounds { Some(cgroup) } else { None }
+    }
+
+    fn sessions(&mut self) -> Option<&mut Sessions> {
+        if let Bounds::Sessions(sessions) = &mut self.bounds { Some(sessions) } else { None }
     }
 
     fn freeze(&mut self, frozen: bool) {
         self.frozen = frozen;
-        if self.cgroup.as_mut().is_none_or(|cgroup| cgroup.freeze(frozen).is_err()) {
+        if self.cgroup().is_none_or(|cgroup| cgroup.freeze(frozen).is_err()) {
             // Children wake first, so that no parent finds its child stopped.
-            let members = if frozen { processes::stop_family(&self.members()) } else { self.members() };
+            let members = if frozen { processes::stop(|| self.members()) } else { self.members() };
             processes::signal(members.into_iter().rev().filter(|_| !frozen), Signal::CONT);
         }
     }
 
     fn kill(&mut self, now: Boot) {
-        if self.cgroup.as_mut().is_none_or(|cgroup| cgroup.kill().is_err()) {
-            processes::kill_family(&self.members());
+        if self.cgroup().is_none_or(|cgroup| cgroup.kill().is_err()) {
+            processes::kill(|| self.members());
         }
         self.spared.clear();
         self.killed_at.get_or_insert(now);
@@ -71,6 +89,7 @@ struct Guard {
     lanes: BTreeMap<u64, Lane>,
     spawner: Spawner,
     failures: OwnedFd,
+    census: Option<Census>,
     cgroups: Option<Cgroups>,
     /// A lane has started in a cgroup, so a failure to is not for want of support.
     cgroups_work: bool,
@@ -81,61 +100,52 @@ struct Guard {
 }
 
 /// Runs until the worker is gone, and leaves no process behind.
-pub fn main(cgroup: Option<PathBuf>) -> io::Result<()> {
-    let children = take_over_signals()?;
-    rustix::process::set_child_subreaper(Some(getpid()))?;
-    let (failures, failure_writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+/// With a file for `sessions`, lanes are tracked that way, and nothing is used that only Linux has.
+pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()> {
+    take_over_signals();
+    let (worker, portable) = (rustix::stdio::stdin(), sessions.is_some());
+    rustix::io::ioctl_fionbio(worker, true)?;
+    if !portable {
+        system::adopt_orphans()?;
+    }
+    let sleeper: &mut dyn Sleeper = if portable { &mut Napper::new()? } else { &mut system::OwnSleeper::new()? };
+    let (failures, failure_writer) = quiet_pipe()?;
     let mut guard = Guard {
         lanes: BTreeMap::new(),
-        spawner: Spawner::new(failure_writer)?,
+        spawner: Spawner::new(failure_writer, portable)?,
         failures,
-        cgroups: cgroup.and_then(Cgroups::create),
+        census: sessions.map(Census::new),
+        cgroups: cgroup.filter(|_| !portable).and_then(Cgroups::create),
         cgroups_work: false,
         inbox: Vec::new(),
         pipes: VecDeque::new(),
         outbox: Vec::new(),
     };
-    let outcome = guard.watch(rustix::stdio::stdin(), &children);
+    let outcome = guard.watch(worker, sleeper);
     guard.lanes.values_mut().for_each(|lane| lane.kill(Boot::now()));
     processes::kill_descendants();
     outcome
 }
 
 impl Guard {
-    fn watch(&mut self, worker: BorrowedFd<'_>, children: &OwnedFd) -> io::Result<()> {
-        // On the boot clock, so that it fires the moment that a machine wakes.
-        let timer = timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
-        let (mut armed, mut buffer) = (Boot::NEVER, vec![0; 1 << 16]);
+    fn watch(&mut self, worker: BorrowedFd<'_>, sleeper: &mut dyn Sleeper) -> io::Result<()> {
+        let mut buffer = vec![0; 1 << 16];
         loop {
-            let alarm = self.next_alarm();
-            if std::mem::replace(&mut armed, alarm) != alarm {
-                let zero = Timespec::default();
-                let at = Timespec { tv_sec: (alarm.0 / 1_000_000) as _, tv_nsec: (alarm.0 % 1_000_000 * 1000) as _ };
-                let timing = Itimerspec { it_interval: zero, it_value: if alarm == Boot::NEVER { zero } else { at } };
-                timerfd_settime(&timer, TimerfdTimerFlags::ABSTIME, &timing)?;
-            }
             let wanted = if self.outbox.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
-            let mut fds = [
-                PollFd::new(&worker, wanted),
-                PollFd::new(children, PollFlags::IN),
-                PollFd::new(&timer, PollFlags::IN),
-            ];
-            match poll(&mut fds, None) {
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-            let [from_worker, child_ended, _] = fds.map(|fd| !fd.revents().difference(PollFlags::OUT).is_empty());
+            let Woken { from_worker, child_ended } = sleeper.sleep(PollFd::new(&worker, wanted), self.next_alarm())?;
             self.freeze_expired();
             if from_worker && !self.take_orders(worker, &mut buffer)? {
                 return Ok(());
             }
             if child_ended {
-                _ = rustix::io::read(children, &mut buffer[..128]);
                 self.reap();
             }
             self.sweep();
+            if let Some(census) = &mut self.census {
+                census.update(self.lanes.values_mut().filter_map(Lane::sessions).collect());
+            }
             if !self.outbox.is_empty() {
-                let sent = rustix::net::send(worker, &self.outbox, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+                let sent = rustix::net::send(worker, &self.outbox, system::NO_SIGNAL);
                 self.outbox.drain(..sent.unwrap_or(0));
             }
         }
@@ -144,7 +154,8 @@ impl Guard {
     fn next_alarm(&self) -> Boot {
         let expiries = self.lanes.values().filter(|lane| !lane.frozen).map(|lane| lane.until);
         let dying = self.lanes.values().any(|lane| lane.exit.is_some() && (!lane.frozen || lane.killed_at.is_some()));
-        expiries.chain(dying.then(|| Boot::now() + LOOK_AGAIN)).min().unwrap_or(Boot::NEVER)
+        let census = self.census.as_ref().map(|census| census.due);
+        expiries.chain(census).chain(dying.then(|| Boot::now() + LOOK_AGAIN)).min().unwrap_or(Boot::NEVER)
     }
 
     fn freeze_expired(&mut self) {
@@ -156,7 +167,7 @@ impl Guard {
     fn take_orders(&mut self, worker: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<bool> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let flags = system::CLOSE_ON_EXEC;
         let size = match rustix::net::recvmsg(worker, &mut [IoSliceMut::new(buffer)], &mut control, flags) {
             Ok(received) => received.bytes,
             Err(Errno::AGAIN | Errno::INTR) => return Ok(true),
@@ -165,7 +176,12 @@ impl Guard {
         };
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(pipes) = message {
-                self.pipes.extend(pipes);
+                for pipe in pipes {
+                    if flags.is_empty() {
+                        rustix::io::fcntl_setfd(&pipe, FdFlags::CLOEXEC)?;
+                    }
+                    self.pipes.push_back(pipe);
+                }
             }
         }
         let mut inbox = std::mem::take(&mut self.inbox);
@@ -222,9 +238,14 @@ impl Guard {
             spawned => spawned?,
         };
         self.cgroups_work |= cgroup.is_some();
+        let bounds = match cgroup {
+            Some(cgroup) => Bounds::Cgroup(cgroup),
+            None if self.census.is_some() => Bounds::Sessions(Sessions::new(leader, launch)),
+            None => Bounds::Tree,
+        };
         let lane = Lane {
             leader,
-            cgroup,
+            bounds,
             until: Boot(launch.until),
             frozen: false,
             exit: None,
@@ -257,9 +278,15 @@ impl Guard {
         let now = Boot::now();
         self.lanes.values_mut().for_each(|lane| lane.spared.retain(|&pid| test_kill_process(pid).is_ok()));
         let is_over = |lane: &Lane| lane.exit.is_some() && lane.spared.is_empty();
-        let strays = self.lanes.values().any(|lane| is_over(lane) && lane.cgroup.is_none()) && self.kill_strays();
+        let strays =
+            self.lanes.values().any(|lane| is_over(lane) && matches!(lane.bounds, Bounds::Tree)) && self.kill_strays();
         let is_gone = |_: &u64, lane: &mut Lane| {
-            let lingers = is_over(lane) && lane.cgroup.as_ref().map_or(strays, |cgroup| !cgroup.is_empty());
+            let lingers = is_over(lane)
+                && match &mut lane.bounds {
+                    Bounds::Cgroup(cgroup) => !cgroup.is_empty(),
+                    Bounds::Tree => strays,
+                    Bounds::Sessions(sessions) => !sessions.members().is_empty(),
+                };
             if lingers && lane.killed_at.is_none() {
                 lane.kill(now);
             }
@@ -267,7 +294,7 @@ impl Guard {
         };
         for (fence, lane) in self.lanes.extract_if(.., is_gone) {
             self.outbox.extend(lane.exit.into_iter().flat_map(|exit| exit.encode(fence)));
-            if let (Some(cgroups), Some(cgroup)) = (&mut self.cgroups, lane.cgroup) {
+            if let (Some(cgroups), Bounds::Cgroup(cgroup)) = (&mut self.cgroups, lane.bounds) {
                 cgroups.give_back(cgroup);
             }
         }
@@ -277,7 +304,7 @@ impl Guard {
     /// that has ended. True if there are any.
     fn kill_strays(&self) -> bool {
         let owned: Vec<Pid> = self.lanes.values().flat_map(Lane::roots).collect();
-        let mut strays = processes::children(getpid());
+        let mut strays = system::children(getpid());
         strays.retain(|pid| !owned.contains(pid));
         processes::kill_family(&strays)
     }

@@ -6,10 +6,16 @@
 mod cgroup;
 mod guard;
 mod processes;
+mod sessions;
 #[allow(unsafe_code)]
 mod signals;
 #[allow(unsafe_code)]
 mod spawn;
+#[allow(unsafe_code)]
+#[cfg_attr(target_os = "linux", path = "system/linux.rs")]
+#[cfg_attr(target_os = "macos", path = "system/macos.rs")]
+mod system;
+mod wake;
 mod wire;
 
 use std::collections::HashMap;
@@ -27,7 +33,7 @@ pub use guard::main;
 use laneway_shared::ids::Fence;
 use laneway_shared::time::Boot;
 use laneway_shared::token::secret_variables;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
 use tokio::io::{AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
@@ -60,8 +66,10 @@ impl Watchdog {
     /// Kills what an earlier process of this worker left, then starts the watchdog.
     /// The future talks to it, replaces it if it dies, and ends after [`Watchdog::close`].
     pub fn spawn(home: &Home, unfinished: bool) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
-        // If the watchdog is killed, its lanes become this process's children.
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        if !system::tracks_by_sessions() {
+            // If the watchdog is killed, its lanes become this process's children.
+            system::adopt_orphans()?;
+        }
         let site = Site { lock: home.lock.try_clone()?, home: home.path.clone(), id: home.id.clone() };
         site.kill_leftovers(unfinished)?;
         let (requests, queue) = mpsc::unbounded_channel();
@@ -107,13 +115,20 @@ impl Site {
         self.home.join("cgroup")
     }
 
+    fn sessions_note(&self) -> PathBuf {
+        self.home.join("sessions")
+    }
+
     fn kill_leftovers(&self, search: bool) -> Result<()> {
         let noted = std::fs::read_to_string(self.cgroup_note()).unwrap_or_default();
         if noted.ends_with(&self.id) {
             cgroup::destroy(noted.as_ref());
         }
         let deadline = Instant::now() + Duration::from_secs(30);
-        while search && processes::kill_marked(format!("{MARKER}={}", self.id).as_bytes()) {
+        let mut lanes = sessions::noted(&self.sessions_note());
+        while lanes.as_mut().is_some_and(|lanes| processes::kill(|| lanes.members()))
+            || (search && processes::kill_marked(format!("{MARKER}={}", self.id).as_bytes()))
+        {
             ensure!(Instant::now() < deadline, "processes of this worker's earlier lanes do not die");
             std::thread::sleep(Duration::from_millis(5));
         }
@@ -131,6 +146,9 @@ impl Site {
         secret_variables().for_each(|name| _ = command.env_remove(name));
         crate::agents::key_variables().for_each(|name| _ = command.env_remove(name));
         command.arg("watchdog").args(cgroup).stdin(OwnedFd::from(theirs)).stdout(self.lock.try_clone()?);
+        if system::tracks_by_sessions() {
+            command.arg("--sessions").arg(self.sessions_note());
+        }
         let child = command.process_group(0).spawn().context("cannot start the watchdog")?;
         ours.set_nonblocking(true)?;
         Ok((child, UnixStream::from_std(ours)?))
@@ -154,8 +172,10 @@ impl Site {
                 return Ok(());
             }
             tracing::error!("the watchdog has died ({status}); killing its lanes");
-            processes::kill_descendants();
-            self.kill_leftovers(false)?;
+            if !system::tracks_by_sessions() {
+                processes::kill_descendants();
+            }
+            self.kill_leftovers(system::tracks_by_sessions())?;
             // Dropping `waiting` tells each attempt. The pause keeps a watchdog that cannot live from spinning.
             drop(waiting);
             tokio::time::sleep(Duration::from_secs(1).saturating_sub(started.elapsed())).await;
@@ -183,8 +203,13 @@ async fn send_orders(
         let bytes = order.encode();
         let mut sent = 0;
         while sent < bytes.len() {
-            sent += socket.async_io(Interest::WRITABLE, || send(socket, &bytes[sent..], pipe.as_ref())).await?;
-            pipe = None;
+            match socket.async_io(Interest::WRITABLE, || send(socket, &bytes[sent..], pipe.as_ref())).await {
+                // This is how macOS says that the socket has no room for a descriptor just now.
+                Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                size => (sent, pipe) = (sent + size?, None),
+            }
         }
     }
 }
@@ -196,7 +221,7 @@ fn send(socket: &UnixStream, bytes: &[u8], pipe: Option<&OwnedFd>) -> io::Result
     if pipe.is_some() {
         control.push(SendAncillaryMessage::ScmRights(pipe.as_slice()));
     }
-    Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
+    Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, system::NO_SIGNAL)?)
 }
 
 async fn read_exits(socket: tokio::net::unix::ReadHalf<'_>, waiting: &Waiting) -> io::Result<()> {

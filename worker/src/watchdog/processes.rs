@@ -1,35 +1,33 @@
-//! Finds and signals a lane's processes through `/proc`, for when there is no cgroup.
+//! Finds and signals a lane's processes, for when there is no cgroup.
 
-use std::fs;
-use std::path::Path;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 
-pub fn pids_in(file: &Path) -> Vec<Pid> {
-    fs::read_to_string(file).unwrap_or_default().split_whitespace().filter_map(parse).collect()
+use super::system::{all, children, environment};
+
+/// One that lives, as the system lists it.
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub pid: Pid,
+    pub parent: i32,
+    pub session: i32,
+    /// In the system's own unit. It tells a process from a later one with its id.
+    pub birth: u64,
 }
 
-fn parse(text: &str) -> Option<Pid> {
+impl Process {
+    pub fn is(&self, other: &Self) -> bool {
+        (self.pid, self.birth) == (other.pid, other.birth)
+    }
+}
+
+pub fn parse(text: &str) -> Option<Pid> {
     Pid::from_raw(text.parse().ok().filter(|pid| *pid > 0)?)
 }
 
-fn all() -> impl Iterator<Item = Pid> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| parse(entry.file_name().to_str()?))
-}
-
-pub fn children(parent: Pid) -> Vec<Pid> {
-    static LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
-    if *LISTED {
-        let threads = fs::read_dir(format!("/proc/{}/task", parent.as_raw_nonzero())).into_iter().flatten().flatten();
-        return threads.flat_map(|thread| pids_in(&thread.path().join("children"))).collect();
-    }
-    let parent_of = |pid: Pid| {
-        let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-        parse(String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?)
-    };
-    all().filter(|&pid| parent_of(pid) == Some(parent)).collect()
+pub fn pids_in(file: &std::path::Path) -> Vec<Pid> {
+    std::fs::read_to_string(file).unwrap_or_default().split_whitespace().filter_map(parse).collect()
 }
 
 /// These and their descendants, each before its children.
@@ -47,11 +45,11 @@ pub fn signal(pids: impl IntoIterator<Item = Pid>, signal: Signal) -> bool {
     pids.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count() > 0
 }
 
-/// Stops these and their descendants, also those forked meanwhile. Gives them all, each before its children.
-pub fn stop_family(roots: &[Pid]) -> Vec<Pid> {
+/// Stops all that `find` gives, also those forked meanwhile, and gives its last answer.
+pub fn stop(mut find: impl FnMut() -> Vec<Pid>) -> Vec<Pid> {
     let mut stopped = Vec::new();
     for _ in 0..100 {
-        let found = family(roots.to_vec());
+        let found = find();
         if found.iter().all(|pid| stopped.contains(pid)) {
             break;
         }
@@ -61,12 +59,17 @@ pub fn stop_family(roots: &[Pid]) -> Vec<Pid> {
     stopped
 }
 
-/// Children die first: the kernel wakes a stopped process group that loses its parent.
-pub fn kill_family(roots: &[Pid]) -> bool {
-    signal(stop_family(roots).into_iter().rev(), Signal::KILL)
+/// `find` gives each before its children, and those die first: the kernel wakes a stopped process group that loses
+/// its parent. True if there were any.
+pub fn kill(find: impl FnMut() -> Vec<Pid>) -> bool {
+    signal(stop(find).into_iter().rev(), Signal::KILL)
 }
 
-/// Kills and reaps everything below this process, which must be a subreaper.
+pub fn kill_family(roots: &[Pid]) -> bool {
+    kill(|| family(roots.to_vec()))
+}
+
+/// Kills and reaps everything below this process. Orphans are among them only if it adopts them.
 pub fn kill_descendants() {
     let deadline = Instant::now() + Duration::from_secs(5);
     while kill_family(&children(getpid())) && Instant::now() < deadline {
@@ -75,11 +78,13 @@ pub fn kill_descendants() {
     }
 }
 
+/// Whether the process has all these entries in its environment.
+pub fn is_marked(pid: Pid, entries: &[impl AsRef<[u8]>]) -> bool {
+    let environment = environment(pid);
+    entries.iter().all(|entry| environment.split(|&byte| byte == 0).any(|other| other == entry.as_ref()))
+}
+
 /// Kills the processes that have this entry in their environment, and their descendants. True if there were any.
 pub fn kill_marked(entry: &[u8]) -> bool {
-    let has_mark = |pid: &Pid| {
-        let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
-        *pid != getpid() && environment.split(|&byte| byte == 0).any(|other| other == entry)
-    };
-    kill_family(&all().filter(has_mark).collect::<Vec<_>>())
+    kill_family(&all().filter(|&pid| pid != getpid() && is_marked(pid, &[entry])).collect::<Vec<_>>())
 }

@@ -1,14 +1,15 @@
 //! The watchdog's own signals.
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicI32, Ordering};
 
 /// Signals that are meant for the worker, or for the terminal's job. The watchdog ends only when its worker has.
 const UNHEEDED: [i32; 7] =
     [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTOU];
 
-fn signal_set(signals: &[i32]) -> libc::sigset_t {
+pub fn signal_set(signals: &[i32]) -> libc::sigset_t {
     // SAFETY: a sigset_t is plain bits, and these calls only write to it.
     unsafe {
         let mut set = std::mem::zeroed();
@@ -18,17 +19,45 @@ fn signal_set(signals: &[i32]) -> libc::sigset_t {
     }
 }
 
-/// Blocks the signals that must not end the watchdog, and gives a descriptor that is readable when a child has ended.
-pub fn take_over_signals() -> io::Result<OwnedFd> {
-    let blocked = signal_set(&[&UNHEEDED[..], &[libc::SIGCHLD]].concat());
-    // SAFETY: the sets are valid, and a descriptor that signalfd returns is ours alone.
+/// Blocks the signals that must not end the watchdog, and SIGCHLD.
+pub fn take_over_signals() {
+    let signals = [&UNHEEDED[..], &[libc::SIGCHLD]].concat();
+    // SAFETY: the set is valid.
     unsafe {
-        libc::sigprocmask(libc::SIG_BLOCK, &blocked, null_mut());
+        libc::sigprocmask(libc::SIG_BLOCK, &signal_set(&signals), null_mut());
         // What is ignored here would stay ignored in every lane.
-        UNHEEDED.iter().chain(&[libc::SIGCHLD]).for_each(|&signal| _ = libc::signal(signal, libc::SIG_DFL));
-        match libc::signalfd(-1, &signal_set(&[libc::SIGCHLD]), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
-            -1 => Err(io::Error::last_os_error()),
-            fd => Ok(OwnedFd::from_raw_fd(fd)),
-        }
+        signals.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_DFL));
     }
+}
+
+/// Neither end blocks, and no lane inherits one.
+pub fn quiet_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&reader, true)?;
+    rustix::io::ioctl_fionbio(&writer, true)?;
+    Ok((reader.into(), writer.into()))
+}
+
+/// A pipe that is readable when a child has ended, but only if that is learnt inside [`heeding_children`].
+pub fn pipe_for_children() -> io::Result<OwnedFd> {
+    static WRITER: AtomicI32 = AtomicI32::new(-1);
+    extern "C" fn ring(_: i32) {
+        // SAFETY: it is set before this handler is, and never closed.
+        _ = rustix::io::write(unsafe { BorrowedFd::borrow_raw(WRITER.load(Ordering::Relaxed)) }, &[0]);
+    }
+    let (reader, writer) = quiet_pipe()?;
+    WRITER.store(writer.into_raw_fd(), Ordering::Relaxed);
+    // SAFETY: the handler only writes to a pipe.
+    unsafe { libc::signal(libc::SIGCHLD, ring as extern "C" fn(i32) as libc::sighandler_t) };
+    Ok(reader)
+}
+
+/// Lets SIGCHLD in for this call alone, so that it interrupts no other.
+pub fn heeding_children<T>(call: impl FnOnce() -> T) -> T {
+    // SAFETY: the set is valid.
+    let mask = |how| unsafe { libc::sigprocmask(how, &signal_set(&[libc::SIGCHLD]), null_mut()) };
+    mask(libc::SIG_UNBLOCK);
+    let result = call();
+    mask(libc::SIG_BLOCK);
+    result
 }

@@ -1,27 +1,14 @@
-//! What this machine has, within the limits of the cgroup that the worker runs in.
+//! A Linux machine, within the limits of the cgroup that the worker runs in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
+use super::{Memory, host_name};
 
 /// The same for all processes that share a loopback interface: one boot of one machine, and one network namespace.
 pub fn loopback_id() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
     format!("{}/{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
-}
-
-pub fn cpus() -> u32 {
-    std::thread::available_parallelism().map_or(1, |count| count.get() as u32)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
-    pub total: u64,
-    /// What could be had without swapping.
-    pub available: u64,
 }
 
 pub fn memory() -> Memory {
@@ -75,14 +62,6 @@ fn field(text: &str, name: &str) -> Option<u64> {
         .find_map(|mut words| words.next().filter(|word| *word == name).and(words.next()))?
         .parse()
         .ok()
-}
-
-/// On this process's `PATH`.
-pub fn find_program(name: &str) -> Option<std::path::PathBuf> {
-    let runs =
-        |path: &std::path::PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(runs)?;
-    std::path::absolute(found).ok()
 }
 
 #[cfg(test)]

@@ -2,15 +2,23 @@
 //!
 //! Nobody waits for a heavy permit while holding an active one, so the two cannot deadlock.
 
+#[cfg(target_os = "linux")]
+mod address;
+#[cfg(any(test, not(target_os = "linux")))]
+mod lock_file;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+#[cfg(target_os = "linux")]
+use address::take;
 use laneway_proto::Activity;
 use laneway_shared::time::micros;
+#[cfg(not(target_os = "linux"))]
+use lock_file::take;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// Workers with the same value here share their heavy permits.
@@ -26,30 +34,28 @@ pub struct PermitCounts {
 pub struct Permits {
     active: Arc<Semaphore>,
     heavy: Arc<Semaphore>,
-    /// One for each heavy permit of the machine. Whoever has bound an address has that permit.
-    shared: Vec<SocketAddr>,
+    /// A name for each heavy permit of the machine. Every user sees who has taken one, and it is freed when they die.
+    shared: Vec<String>,
 }
 
 struct Heavy {
     _own: OwnedSemaphorePermit,
-    _shared: Option<UnixDatagram>,
+    _shared: Option<OwnedFd>,
 }
 
 impl Permits {
-    /// Abstract socket addresses need no file, are seen by every user, and are freed when their holder dies.
     pub fn new(PermitCounts { active, heavy }: PermitCounts) -> Self {
         let group = std::env::var(GROUP).unwrap_or_default();
         // A worker inside another's heavy step would otherwise wait for its own permit.
         let numbers = if std::env::var_os(crate::hatch::HEAVY).is_some() { 0..0 } else { 0..heavy };
-        let shared =
-            numbers.filter_map(|number| SocketAddr::from_abstract_name(format!("laneway-heavy/{group}/{number}")).ok());
+        let shared = numbers.map(|number| format!("laneway-heavy/{group}/{number}"));
         let [active, heavy] = [active, heavy].map(|count| Arc::new(Semaphore::new(count as usize)));
         Self { active, heavy, shared: shared.collect() }
     }
 
     /// `None` while all are taken. If the sharing fails, the worker's own bound holds alone.
-    fn try_share(&self) -> Option<Option<UnixDatagram>> {
-        let mut tries = self.shared.iter().map(UnixDatagram::bind_addr);
+    fn try_share(&self) -> Option<Option<OwnedFd>> {
+        let mut tries = self.shared.iter().map(|name| take(name));
         let free = tries.find(|bound| !bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse));
         free.map(Result::ok).or(self.shared.is_empty().then_some(None))
     }

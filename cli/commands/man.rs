@@ -1,0 +1,36 @@
+//! `laneway man`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use laneway_shared::text::count;
+use serde_json::json;
+
+use crate::global::Global;
+use crate::out::{self, plain, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where they go, such as /usr/local/share/man/man1. It is made if need be.
+    folder: PathBuf,
+}
+
+pub fn man(Args { folder }: Args, global: &Global) -> Result<()> {
+    let mut root = crate::Cli::command().disable_help_subcommand(true);
+    root.build();
+    let mut pages = Vec::new();
+    let written = std::fs::create_dir_all(&folder).and_then(|()| write(&root, &folder, &mut pages));
+    written.with_context(|| format!("cannot write the man pages to {}", folder.display()))?;
+    match global.json {
+        true => out::json(&json!({ "pages": pages })),
+        false => say!("wrote {} to {}", count(pages.len(), "page"), plain(&folder.to_string_lossy())),
+    }
+    Ok(())
+}
+
+fn write(command: &clap::Command, folder: &Path, pages: &mut Vec<String>) -> std::io::Result<()> {
+    let page = clap_mangen::Man::new(command.clone()).source(concat!("laneway ", env!("CARGO_PKG_VERSION")));
+    pages.push(page.manual("Laneway").generate_to(folder)?.to_string_lossy().into_owned());
+    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write(inner, folder, pages))
+}

@@ -1,0 +1,157 @@
+//! Starts a lane's first process.
+//!
+//! The watchdog does not wait for it to execute, so a child that hangs on a dead mount holds up no lease.
+
+mod fork;
+#[cfg(target_os = "linux")]
+mod linux;
+
+use std::collections::HashMap;
+use std::ffi::{CString, OsStr, c_char, c_long};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::null;
+
+use rustix::process::Pid;
+
+use super::wire::Launch;
+
+/// A list of strings that ends in null.
+type Words = *const *const c_char;
+
+type Start = unsafe fn(*mut Cradle, Option<BorrowedFd<'_>>) -> io::Result<Pid>;
+
+pub struct Spawner {
+    start: Start,
+    /// The watchdog's environment, with the length of each `NAME=`.
+    inherited: Vec<(CString, usize)>,
+    stdin: OwnedFd,
+    /// A child that cannot exec says why here.
+    failures: OwnedFd,
+    /// Each belongs to its child until that is reaped.
+    cradles: HashMap<Pid, *mut Cradle>,
+}
+
+/// All that a child needs. Its pointers lead into its own strings, and into the spawner's environment.
+struct Cradle {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    stack: Box<[std::mem::MaybeUninit<u128>]>,
+    fence: u64,
+    streams: [RawFd; 3],
+    failures: RawFd,
+    #[cfg(target_os = "linux")]
+    adopts_orphans: bool,
+    dir: CString,
+    /// Where the program may be.
+    places: Vec<CString>,
+    /// A shell comes first, for a script that names no interpreter.
+    argv: Vec<*const c_char>,
+    envp: Vec<*const c_char>,
+    _strings: [Vec<CString>; 2],
+}
+
+impl Spawner {
+    /// A `portable` one uses nothing that is only in Linux.
+    pub fn new(failures: OwnedFd, portable: bool) -> io::Result<Self> {
+        let start: Start = match portable {
+            #[cfg(target_os = "linux")]
+            false => linux::start,
+            _ => fork::start,
+        };
+        let entry = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?, name.len() + 1))
+        };
+        let inherited = std::env::vars_os().filter_map(entry).collect();
+        Ok(Self { start, inherited, stdin: File::open("/dev/null")?.into(), failures, cradles: HashMap::new() })
+    }
+
+    /// Starts the lane in a session of its own, and in `cgroup` from its first instruction.
+    pub fn spawn(
+        &mut self,
+        launch: &Launch,
+        output: BorrowedFd<'_>,
+        cgroup: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Pid> {
+        let argv = launch.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
+        let path = |bytes| Some(Path::new(OsStr::from_bytes(bytes))).filter(|_| !bytes.is_empty());
+        let (stdin, stderr) =
+            (path(&launch.stdin).map(File::open).transpose()?, path(&launch.stderr).map(File::create).transpose()?);
+        let is_named =
+            |name: &[u8]| launch.env.iter().any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1]);
+        let kept =
+            self.inherited.iter().filter(|(entry, name)| !is_named(&entry.as_bytes()[..*name])).map(|(entry, _)| entry);
+        let all: Vec<&CString> = kept.chain(env.iter().filter(|entry| entry.as_bytes().contains(&b'='))).collect();
+        let or = |file: &Option<File>, usual: RawFd| file.as_ref().map_or(usual, File::as_raw_fd);
+        let cradle = Box::into_raw(Box::new(Cradle {
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            stack: Box::new_uninit_slice(linux::STACK_BYTES / 16),
+            fence: launch.fence,
+            streams: [or(&stdin, self.stdin.as_raw_fd()), output.as_raw_fd(), or(&stderr, output.as_raw_fd())],
+            failures: self.failures.as_raw_fd(),
+            #[cfg(target_os = "linux")]
+            adopts_orphans: cgroup.is_none(),
+            dir: CString::new(&launch.dir[..])?,
+            places: places(argv.first().ok_or(io::ErrorKind::InvalidInput)?, &all),
+            argv: [c"/bin/sh".as_ptr()]
+                .into_iter()
+                .chain(argv.iter().map(|word| word.as_ptr()))
+                .chain([null()])
+                .collect(),
+            envp: all.iter().map(|entry| entry.as_ptr()).chain([null()]).collect(),
+            _strings: [argv, env],
+        }));
+        // SAFETY: the cradle is whole, and nothing here touches it again until its child is reaped, or if there is none.
+        unsafe {
+            let started = (self.start)(cradle, cgroup);
+            match started {
+                Ok(pid) => _ = self.cradles.insert(pid, cradle),
+                Err(_) => drop(Box::from_raw(cradle)),
+            }
+            started
+        }
+    }
+
+    pub fn reaped(&mut self, pid: Pid) {
+        if let Some(cradle) = self.cradles.remove(&pid) {
+            // SAFETY: it came from a box, and its child is gone.
+            drop(unsafe { Box::from_raw(cradle) });
+        }
+    }
+}
+
+/// It is the lane's own `PATH` that is searched.
+fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
+    if program.as_bytes().contains(&b'/') {
+        return vec![program.clone()];
+    }
+    let path = env.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH=")).unwrap_or(b"/bin:/usr/bin");
+    let place = |folder: &[u8]| {
+        CString::new([if folder.is_empty() { b"." } else { folder }, b"/", program.as_bytes()].concat()).ok()
+    };
+    path.split(|byte| *byte == b':').filter_map(place).collect()
+}
+
+/// As `execvp` does, with an `execve` that gives its `errno`. It returns only with one.
+fn execute(cradle: &mut Cradle, execve: impl Fn(*const c_char, Words, Words) -> i32) -> i32 {
+    let (mut failure, envp) = (libc::ENOENT, cradle.envp.as_ptr());
+    for place in &cradle.places {
+        match execve(place.as_ptr(), cradle.argv[1..].as_ptr(), envp) {
+            libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}
+            libc::EACCES => failure = libc::EACCES,
+            libc::ENOEXEC => {
+                cradle.argv[1] = place.as_ptr();
+                return execve(cradle.argv[0], cradle.argv.as_ptr(), envp);
+            }
+            errno => return errno,
+        }
+    }
+    failure
+}
+
+fn started(pid: c_long, error: impl FnOnce() -> io::Error) -> io::Result<Pid> {
+    Some(pid as i32).filter(|pid| *pid > 0).and_then(Pid::from_raw).ok_or_else(error)
+}

@@ -1,0 +1,55 @@
+//! How the watchdog sleeps until its worker speaks, a child ends, or an alarm is due.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use laneway_shared::time::Boot;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::signals::{heeding_children, pipe_for_children};
+
+/// The timeout of `poll` leaves out a suspend, so this is how late an alarm can be after one.
+const LONGEST_NAP: Duration = Duration::from_millis(50);
+
+pub struct Woken {
+    pub from_worker: bool,
+    pub child_ended: bool,
+}
+
+pub trait Sleeper {
+    /// It may wake early.
+    fn sleep(&mut self, worker: PollFd<'_>, alarm: Boot) -> io::Result<Woken>;
+}
+
+/// Which of these have more to say than that they can be written to.
+pub fn poll_all<const N: usize>(mut fds: [PollFd<'_>; N], timeout: Option<&Timespec>) -> io::Result<[bool; N]> {
+    match poll(&mut fds, timeout) {
+        Ok(_) | Err(Errno::INTR) => Ok(fds.map(|fd| !fd.revents().difference(PollFlags::OUT).is_empty())),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// By POSIX alone.
+pub struct Napper {
+    children: OwnedFd,
+}
+
+impl Napper {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { children: pipe_for_children()? })
+    }
+}
+
+impl Sleeper for Napper {
+    fn sleep(&mut self, worker: PollFd<'_>, alarm: Boot) -> io::Result<Woken> {
+        let nap = Timespec { tv_sec: 0, tv_nsec: (alarm - Boot::now()).min(LONGEST_NAP).subsec_nanos().into() };
+        let fds = [worker, PollFd::new(&self.children, PollFlags::IN)];
+        let [from_worker, child_ended] = heeding_children(|| poll_all(fds, (alarm != Boot::NEVER).then_some(&nap)))?;
+        if child_ended {
+            _ = rustix::io::read(&self.children, &mut [0; 128]);
+        }
+        Ok(Woken { from_worker, child_ended })
+    }
+}
