@@ -11,6 +11,9 @@ mod input;
 mod out;
 mod show;
 mod signals;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[allow(unsafe_code)]
+mod static_libc;
 mod yaml;
 
 use std::process::ExitCode;
@@ -34,6 +37,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    static_libc::use_built_in_lookups();
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return failure::tell_usage(&error).into(),
