@@ -151,7 +151,8 @@ impl Client {
                 }
             }
             (Some(state), Err(NoLeader::Unreachable(_)), Access::Write) if self.own.is_none() => {
-                self.own = Some(InProcess::stand(state, Config { duty: Duty::Errand, ..Config::default() })?);
+                self.own =
+                    Some(InProcess::stand(state, Config { duty: Duty::Errand, ..Config::default() }, u64::MAX, None)?);
             }
             _ => {}
         }
@@ -176,7 +177,7 @@ impl Client {
     ) -> Result<Vec<T>> {
         let (mut all, mut page) = (Vec::new(), 0);
         loop {
-            let (items, next) = self.call(async |ops| call(ops, ListRequest { page }).await).await?;
+            let (items, next) = self.call(async |ops| call(ops, ListRequest { page, latest: 0 }).await).await?;
             all.extend(items);
             if next == 0 {
                 return Ok(all);

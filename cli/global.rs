@@ -39,6 +39,22 @@ pub struct Global {
     /// How long a client goes on trying to reach a leader [default: 3s at first, 15m once one has answered]
     #[arg(long, global = true, env = "LANEWAY_PATIENCE", value_name = "DURATION", hide_env_values = true, value_parser = parse_duration)]
     pub patience: Option<Duration>,
+    /// How coordinators and workers write their log
+    #[arg(
+        long,
+        global = true,
+        env = "LANEWAY_LOG_FORMAT",
+        value_name = "FORMAT",
+        hide_env_values = true,
+        default_value = "text"
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 const LOCAL: &str = "local";

@@ -7,6 +7,7 @@ use laneway_coordinator::blobs::Blobs;
 use laneway_coordinator::core::{Config, Duty};
 use laneway_coordinator::store::Store;
 use laneway_coordinator::store::embedded::Embedded;
+use laneway_coordinator::web::Dashboard;
 use laneway_coordinator::{Coordinator, Options, Socket};
 use laneway_proto::{Candidate, LocateRequest};
 use laneway_shared::client::Connection;
@@ -19,13 +20,42 @@ pub struct InProcess {
     task: JoinSet<Result<()>>,
 }
 
+fn options(store: Arc<dyn Store>, blobs: Blobs, config: Config) -> Options {
+    Options {
+        store,
+        blobs,
+        cache_size: u64::MAX,
+        config,
+        me: Candidate::default(),
+        socket: Socket::Never,
+        listener: None,
+        probe: None,
+        dashboard: None,
+    }
+}
+
 impl InProcess {
     /// Leads the store in this folder and serves its socket, or stands by while another does.
-    pub fn stand(state: &StateDir, config: Config) -> Result<Self> {
+    pub fn stand(
+        state: &StateDir,
+        config: Config,
+        cache_size: u64,
+        dashboard: Option<(Dashboard, String)>,
+    ) -> Result<Self> {
         let what = if config.duty == Duty::Errand { "command" } else { "run" };
-        let address = format!("{what} (process {})", std::process::id());
-        let store = Arc::new(Embedded::open(&state.store(), &address)?);
-        Self::start(store, Blobs::beside(state, None)?, config, address, Socket::WhileLeading(state.socket()))
+        let (dashboard, url) = dashboard.unzip();
+        let me = Candidate {
+            address: format!("{what} (process {})", std::process::id()),
+            dashboard: url.unwrap_or_default(),
+            ..Candidate::default()
+        };
+        Self::start(Options {
+            socket: Socket::WhileLeading(state.socket()),
+            cache_size,
+            dashboard: dashboard.map(|it| Dashboard { leaders_socket: Some(state.socket()), ..it }),
+            me: me.clone(),
+            ..options(Arc::new(Embedded::open(&state.store(), &me)?), Blobs::beside(state, None)?, config)
+        })
     }
 
     /// Answers from a copy of the store. `None` while a coordinator has the store itself.
@@ -34,7 +64,7 @@ impl InProcess {
         // A question about a folder that was never used leaves no trace in it.
         let blobs = if snapshot.0.is_empty() { Blobs::in_memory() } else { Blobs::beside(state, None)? };
         let config = Config { duty: Duty::Errand, ..Config::default() };
-        let mut this = Self::start(Arc::new(snapshot), blobs, config, String::new(), Socket::Never)?;
+        let mut this = Self::start(options(Arc::new(snapshot), blobs, config))?;
         let connection = Connection::over(this.coordinator.pipe()).await?;
         let ready = async {
             let wait = || LocateRequest { known: vec![String::new()] };
@@ -48,10 +78,8 @@ impl InProcess {
         Ok(Some((this, connection)))
     }
 
-    fn start(store: Arc<dyn Store>, blobs: Blobs, config: Config, address: String, socket: Socket) -> Result<Self> {
-        let me = Candidate { address, blobs: String::new() };
-        let coordinator =
-            Arc::new(Coordinator::start(Options { store, blobs, config, me, socket, listener: None, probe: None })?);
+    fn start(options: Options) -> Result<Self> {
+        let coordinator = Arc::new(Coordinator::start(options)?);
         let (mut task, running) = (JoinSet::new(), coordinator.clone());
         task.spawn(async move { running.run().await });
         Ok(Self { coordinator, task })

@@ -8,6 +8,7 @@ mod fleet_file;
 mod global;
 mod in_process;
 mod input;
+mod listen;
 mod out;
 mod show;
 mod signals;

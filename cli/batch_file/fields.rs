@@ -10,6 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::agent::AgentFields;
 use super::batch::parse_switch;
+use super::files::FileFields;
 use super::remote::PLACES;
 use super::repo::LAND;
 use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose, unknown};
@@ -91,6 +92,8 @@ pub struct LaneFields {
     pub after: Option<Words>,
     #[schemars(flatten)]
     pub agent: AgentFields,
+    #[schemars(flatten)]
+    pub files: FileFields,
     /// What it must have reached for a success to count: `sql`, `mcp:NAME`.
     #[schemars(with = "Option<Words>")]
     pub evidence: Option<Vec<Text>>,
@@ -200,7 +203,7 @@ impl LaneFields {
                 "land" => lane.land = field.parse(|word| choose(word, &LAND))?,
                 "base" => lane.base = field.text()?,
                 "stack" => lane.stack = field.parse(parse_switch)?,
-                _ if lane.agent.read(field)? => {}
+                _ if lane.agent.read(field)? || lane.files.read(field)? => {}
                 _ => return Err(unknown::<Self>(key, what)),
             }
         }
@@ -232,6 +235,7 @@ impl LaneFields {
             stack: self.stack.or(defaults.stack),
             run: self.run.or_else(|| defaults.run.clone().filter(|_| self.agent.agent.is_none())),
             agent: self.agent.or(&defaults.agent),
+            files: self.files.or(&defaults.files),
             shell: self.shell.or_else(|| defaults.shell.clone()),
             title: self.title.or_else(|| defaults.title.clone()),
             needs: self.needs.or_else(|| defaults.needs.clone()),

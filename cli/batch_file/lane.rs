@@ -89,6 +89,7 @@ impl Maker<'_> {
             database: filled(&fields.database)?.unwrap_or_else(|| base.database.clone()),
             isolate: fields.isolate.map_or(base.isolate, Into::into),
             agent: agent.map(Box::new),
+            files: fields.files.make(self.entry, values)?,
             ..LaneSpec::default()
         };
         self.check(&lane).map(|()| lane)
@@ -119,6 +120,10 @@ impl Maker<'_> {
             (
                 names.any(|name| !(1..=ID_BYTES).contains(&name.len())),
                 "has a name that is empty, or above the limit of 200 bytes",
+            ),
+            (
+                lane.land() != Land::None && lane.files.as_ref().is_some_and(|files| files.cache),
+                "has `cache` and lands its work, which a hit could not do; give it `land: none` or `cache: false`",
             ),
             (lane.prefix.len() > ID_BYTES, "has a `prefix` above the limit of 200 bytes; it is a key, not the text"),
         ];

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use laneway_coordinator::core::{Config, Duty};
+use laneway_coordinator::web::Dashboard;
 use laneway_coordinator::{Coordinator, Listener, Options, Socket, Tokens, self_sign};
 use laneway_proto::Candidate;
 use laneway_shared::client::{Address, DEFAULT_PORT, Trust, bare, is_loopback};
 use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::StateDir;
 use laneway_shared::token::Role;
-use laneway_shared::units::parse_duration;
+use laneway_shared::units::{parse_duration, parse_size};
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -21,6 +22,7 @@ use super::store_flags::StoreFlags;
 use crate::batch_file::shell_word;
 use crate::global::Global;
 use crate::input::read_pem;
+use crate::listen::{self, bind};
 use crate::out::{self, say};
 use crate::signals::Signals;
 
@@ -41,7 +43,10 @@ pub struct Args {
     /// Serve TLS with a certificate of its own making, which others trust with --tls-ca
     #[arg(long, conflicts_with = "tls_cert")]
     tls_self_signed: bool,
-    /// Also serve gRPC health checks and KEDA's scaler here, with no token and nothing else
+    /// Serve the dashboard, /metrics, /healthz and /readyz here, with the same tokens and TLS
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    /// Also serve health checks and KEDA's scaler here, with no token and nothing else
     #[arg(long, value_name = "ADDR")]
     probe: Option<String>,
     /// How long a lane runs on with its worker out of touch, before it is frozen and may be given away
@@ -53,6 +58,9 @@ pub struct Args {
     /// How long a finished batch stays in the store before it moves to the blob store
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     fold_after: Duration,
+    /// The size of the fleet's cache in the blob store; the oldest entries go first
+    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = parse_size)]
+    cache_size: u64,
     /// The fleet file for a store that has never had one; `laneway apply` replaces it
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
@@ -91,8 +99,19 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         let unreadable = tokens.check_owners(&seed.spec).map_err(anyhow::Error::msg)?;
         seed.warnings().iter().chain(&unreadable).for_each(|warning| tracing::warn!("{warning}"));
     }
+    let on_etcd = !args.store.etcd.is_empty();
+    let (dashboard, url) = match &args.http {
+        Some(address) => {
+            Some(listen::dashboard(address, &host, tls.clone(), tokens.clone(), trust.clone()).await?).unzip()
+        }
+        None => (None, None),
+    };
     // By this mark a leader can tell whether a standby shares its blob store. Writing it also shows that the store works.
-    let me = Candidate { address: address.clone(), blobs: format!("coordinators/{}", random_uid()) };
+    let me = Candidate {
+        address: address.clone(),
+        blobs: format!("coordinators/{}", random_uid()),
+        dashboard: url.clone().unwrap_or_default(),
+    };
     let mark = me.blobs.clone();
     blobs.put(&mark, Default::default()).await.context("cannot write to the blob store")?;
     let probe = match &args.probe {
@@ -100,21 +119,23 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         None => None,
     };
     let probe_address = probe.as_ref().map(TcpListener::local_addr).transpose()?;
-    let on_etcd = !args.store.etcd.is_empty();
     let coordinator = Coordinator::start(Options {
         store: args.store.store(&state, &me)?,
         blobs: blobs.clone(),
+        cache_size: args.cache_size,
         config: Config {
             lease_ttl: args.lease_ttl,
             retention: args.retention,
             fold_after: args.fold_after,
             duty: Duty::Fleet,
             seed,
+            ..Config::default()
         },
         me,
         socket: if on_etcd { Socket::WhileFree(state.fleet_socket()) } else { Socket::WhileLeading(state.socket()) },
         listener: Some(Listener { socket, tls, tokens: tokens.clone(), trust }),
         probe,
+        dashboard: dashboard.map(|it| Dashboard { leaders_socket: (!on_etcd).then(|| state.socket()), ..it }),
     })?;
     if on_etcd {
         std::fs::write(state.fleet_mark(), "").context("cannot write to the state folder")?;
@@ -122,9 +143,10 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         tracing::warn!("a coordinator on etcd is live in this state folder; clients need `--coordinator local`");
     }
     match global.json {
-        true => out::json(&json!({ "address": address, "listen": bound, "probe": probe_address })),
+        true => out::json(&json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url })),
         false => tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host)),
     }
+    url.iter().filter(|_| !global.json).for_each(|url| say!("{}", listen::how_to_visit(url, &tokens, &state)));
     for role in [Role::Admin, Role::Worker].into_iter().filter(|role| !tokens.has(*role)) {
         tracing::warn!("{} is not set, so only this machine's socket lets in that role", role.variable());
     }
@@ -139,15 +161,6 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     };
     _ = tokio::time::timeout(Duration::from_secs(1), blobs.delete(vec![mark])).await;
     outcome
-}
-
-async fn bind(address: &str) -> Result<TcpListener> {
-    let whole = if address.starts_with(':') && !address.starts_with("::") {
-        format!("0.0.0.0{address}")
-    } else {
-        address.into()
-    };
-    TcpListener::bind(whole).await.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// The address, and the host in it.

@@ -11,7 +11,7 @@ use crate::batch_file::parse_span;
 use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::out::{self, note, say};
-use crate::show::{self, fleet, json};
+use crate::show::{self, hold_end, json};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +55,7 @@ pub async fn holds(args: Args, global: &Global) -> Result<()> {
         Action::Set { account, length } => send(account, Some(micros(*length)), false).await?,
         Action::Clear { account, windows } => send(account.as_deref().unwrap_or(""), None, *windows).await?,
     };
-    let row = |hold: &HoldView| [hold.account.clone(), fleet::hold_end(hold, now), hold.source.clone()];
+    let row = |hold: &HoldView| [hold.account.clone(), hold_end(hold, now), hold.source.clone()];
     match action {
         _ if global.json => out::json(&json::Each(&holds, &json::hold)),
         Action::List if holds.is_empty() => note!("no account is held"),
@@ -65,7 +65,7 @@ pub async fn holds(args: Args, global: &Global) -> Result<()> {
             holds.iter().for_each(|hold| say!("cleared the hold on {} ({})", hold.account, hold.source))
         }
         Action::Set { length, .. } => {
-            holds.iter().for_each(|hold| say!("{} is held until {}", hold.account, fleet::hold_end(hold, now)));
+            holds.iter().for_each(|hold| say!("{} is held until {}", hold.account, hold_end(hold, now)));
             if holds.iter().any(|hold| Wall(hold.until) > Wall(now) + length) {
                 note!("that hold was longer already; only `laneway holds clear` shortens one");
             }

@@ -15,10 +15,12 @@ enum Which {
     Regressions,
     /// These days against those before, and the tasks whose duration has changed most
     Trend,
-    /// Tasks that passed on a retry, or whose duration is uneven
+    /// Tasks that passed on a retry, that passed and failed under one cache key, or whose duration is uneven
     Flaky,
     /// The tasks with the most time in all, and what a cut would save
     Bottlenecks,
+    /// Tasks that gave several outputs under one cache key, as --check-cache records them
+    Divergence,
 }
 
 #[derive(clap::Args)]
@@ -48,6 +50,7 @@ pub async fn insights(args: Args, global: &Global) -> Result<()> {
     let insight = match args.insight {
         Which::Regressions => Insight::Regressions,
         Which::Trend => Insight::Trend,
+        Which::Divergence => Insight::Divergence,
         Which::Flaky => Insight::Flaky,
         Which::Bottlenecks => Insight::Bottlenecks,
     };

@@ -46,7 +46,7 @@ use anyhow::Result;
 use tokio::runtime::Builder;
 
 use crate::failure::Exit;
-use crate::global::Global;
+use crate::global::{Global, LogFormat};
 use crate::{batch_file, fleet_file, out};
 
 #[derive(clap::Subcommand)]
@@ -126,9 +126,8 @@ pub enum Command {
     /// Turn another format into a batch file
     #[command(subcommand)]
     Import(import::Format),
-    /// Show Laneway at work, with nothing else installed
-    #[command(subcommand)]
-    Demo(demo::Demo),
+    /// Show a night in a minute, with made-up agents and the dashboard
+    Demo(demo::Args),
     /// Print the JSON Schema of a batch file
     Schema {
         /// That of a fleet file instead
@@ -161,12 +160,15 @@ impl Command {
             _ => Builder::new_current_thread(),
         };
         let runtime = runtime.enable_all().build()?;
-        laneway_shared::telemetry::init(match self {
-            Self::Coordinator(_) | Self::Worker(_) => "info",
+        let (level, service) = match self {
+            Self::Coordinator(_) => ("info", Some("laneway-coordinator")),
+            Self::Worker(_) => ("info", Some("laneway-worker")),
+            Self::Run(_) => ("error", Some("laneway-coordinator")),
             #[cfg(feature = "kubernetes")]
-            Self::Scaler(_) => "info",
-            _ => "error",
-        });
+            Self::Scaler(_) => ("info", None),
+            _ => ("error", None),
+        };
+        let _exporting = laneway_shared::telemetry::init(level, global.log_format == LogFormat::Json, service);
         let exit = runtime.block_on(self.dispatch(global));
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         exit

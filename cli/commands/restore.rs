@@ -28,7 +28,7 @@ pub async fn restore(args: Args, global: &Global) -> Result<()> {
     let checked = laneway_coordinator::backup::check(backup::read(&args.file)?);
     let checked = checked.with_context(|| format!("cannot restore {}", args.file.display()))?;
     let (batches, blob_count, state) = (checked.batches, checked.blobs, global.state_dir()?);
-    let me = Candidate { address: format!("restore (process {})", std::process::id()), blobs: String::new() };
+    let me = Candidate { address: format!("restore (process {})", std::process::id()), ..Default::default() };
     let store = args.store.store(&state, &me)?;
     laneway_coordinator::backup::restore(&*store, || args.store.blobs(&state), checked, backup::read(&args.file)?)
         .await?;

@@ -69,7 +69,7 @@ impl StoreFlags {
 
     pub fn store(&self, state: &StateDir, me: &Candidate) -> Result<Arc<dyn Store>> {
         if self.etcd.is_empty() {
-            return Ok(Arc::new(Embedded::open(&state.store(), &me.address)?));
+            return Ok(Arc::new(Embedded::open(&state.store(), me)?));
         }
         let pem = |file: &Option<PathBuf>| file.as_deref().map(read_pem).transpose();
         let password =

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio_stream::Stream;
 
 use super::wait;
-use crate::batch_file::{self, Overrides};
+use crate::batch_file::{self, CacheFlags, Overrides};
 use crate::client::{Access, Client};
 use crate::failure::Exit;
 use crate::global::Global;
@@ -41,11 +41,14 @@ pub struct Args {
     update: bool,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    cache: CacheFlags,
 }
 
 pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let mut file = batch_file::read(&args.file, &args.overrides)?;
     file.settings.name = args.name.unwrap_or(file.settings.name);
+    file.settings.cache = args.cache.policy(&file.lanes, false)?;
     file.make_ready()?;
     let mut client = Client::new(global, Access::Live)?;
     let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;

@@ -74,6 +74,9 @@ pub struct Conduct {
     /// With less than this free, the disk of the state folder is nearly full
     #[arg(long, value_name = "SIZE", default_value = "5%", value_parser = parse_memory)]
     min_free_disk: Amount,
+    /// The size of this machine's cache; the entries that were used longest ago go first
+    #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = parse_size)]
+    pub cache_size: u64,
 }
 
 impl Conduct {
@@ -89,6 +92,7 @@ impl Conduct {
             ("min-free-memory", Some(amount(self.min_free_memory))),
             ("before-admit", self.before_admit.clone()),
             ("min-free-disk", Some(amount(self.min_free_disk))),
+            ("cache-size", Some(self.cache_size.to_string())),
         ];
         flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
     }
@@ -159,6 +163,7 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
             heavy: conduct.heavy.unwrap_or(machine::cpus().saturating_sub(1).max(1)),
         },
         before_admit: (conduct.before_admit, conduct.min_free_disk),
+        cache_size: conduct.cache_size,
         read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,
         batch: args.batch,

@@ -1,19 +1,12 @@
 //! Accounts and money, as tables.
 
-use laneway_proto::{AccountView, BudgetView, Cost, FleetView, HoldView, WindowView, WorkerView};
+use laneway_proto::{AccountView, BudgetView, Cost, FleetView, WindowView, WorkerView};
 use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
 use laneway_shared::units::{Percent, minutes, show_duration};
 
-use super::table;
+use super::{hold_end, table};
 use crate::out::say;
-
-pub fn hold_end(hold: &HoldView, now: i64) -> String {
-    match Wall(hold.until) {
-        Wall(0) => "it is cleared".into(),
-        until => format!("{} (in {})", until.to_the_second(), show_duration(until - Wall(now))),
-    }
-}
 
 pub fn agents(worker: &WorkerView) -> Vec<&str> {
     worker

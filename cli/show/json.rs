@@ -19,6 +19,10 @@ fn text(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
+fn hash(hash: &[u8]) -> Option<String> {
+    (!hash.is_empty()).then(|| laneway_shared::text::hex(hash))
+}
+
 /// A whole number has no fraction, so that it reads as one in any language.
 pub fn dollars(amount: Usd) -> Value {
     amount.whole_dollars().map_or_else(|| amount.dollars().into(), Value::from)
@@ -77,6 +81,9 @@ fn attempt(attempt: &Attempt) -> Value {
         "where": placed::place(attempt.placed()),
         "reason": placed::reason(attempt.placed()),
         "saved": saved(attempt),
+        "cache_key": attempt.reuse.as_ref().and_then(|reuse| hash(&reuse.key)),
+        "output_hash": attempt.reuse.as_ref().and_then(|reuse| hash(&reuse.fingerprint)),
+        "cached_from": attempt.origin().map(|origin| &origin.batch),
         "phases": attempt.phases.iter().map(|(phase, time)| (phase.clone(), seconds(*time).into())).collect::<Map<_, _>>(),
     });
     with_cost(object, "cost_usd", attempt.cost)
@@ -99,7 +106,7 @@ pub fn lane(lane: &LaneView) -> Value {
         "reserved_usd": dollars(Usd(lane.reserved)),
         "doing": text(&lane.doing),
         "output": serde_json::from_str::<Value>(&lane.output).ok(),
-        "cached": false,
+        "cached": lane.attempts.last().is_some_and(|last| last.origin().is_some()),
         "issue": (lane.issue > 0).then_some(lane.issue),
         "branch": landed.map(|landed| &landed.branch),
         "base": landed.map(|landed| &landed.base),
@@ -125,6 +132,8 @@ pub fn batch(batch: &BatchView) -> Value {
         "state": batch.state().word(),
         "ok": batch.state() == BatchState::Finished && counts.all_satisfied(),
         "counts": present.map(|state| (state.word().into(), counts[state].into())).collect::<Map<_, _>>(),
+        "cached": batch.cached,
+        "trace_id": text(&batch.trace_id),
         "reserved_usd": dollars(Usd(batch.reserved)),
         "budget_usd": settings.budget.map(Usd).map(dollars),
         "parallel": (settings.parallel > 0).then_some(settings.parallel),

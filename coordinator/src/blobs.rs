@@ -1,4 +1,5 @@
-//! The blob store: logs, checkpoints and folded batches, in a folder or in S3. All of a batch is under `batches/UID/`.
+//! The blob store: logs, checkpoints, outputs, folded batches and the cache, in a folder or in S3.
+//! All of a batch is under `batches/UID/`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -98,6 +99,11 @@ impl Blobs {
     /// The paths under a folder, at any depth.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.0.list(Some(&Path::from(folder))).map_ok(|blob| blob.location.into()).try_collect().await
+    }
+
+    /// The same, with their sizes and times.
+    pub async fn survey(&self, folder: &str) -> Result<Vec<object_store::ObjectMeta>> {
+        self.0.list(Some(&Path::from(folder))).try_collect().await
     }
 
     pub async fn delete(&self, paths: Vec<String>) -> Result<()> {

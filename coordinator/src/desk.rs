@@ -8,6 +8,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tonic::Status;
 
 use crate::blobs::{Blobs, archive_path};
+use crate::cache::Cache;
 use crate::core::{Answer, Asker, Input, Recalled, Refusal, Request, SessionId};
 use crate::logs::Logs;
 use crate::owners::Owners;
@@ -41,10 +42,13 @@ pub struct Desk {
     pub store: Arc<dyn Store>,
     pub blobs: Blobs,
     pub logs: Logs,
+    pub cache: Cache,
     pub me: Candidate,
     pub handover: Notify,
     pub owners: Arc<Owners>,
     pub providers: Providers,
+    /// Only where they can be asked for.
+    pub metrics: Option<crate::metrics::Metrics>,
 }
 
 pub fn not_leading() -> Status {

@@ -115,6 +115,11 @@ impl Leader {
         self.state.withheld()
     }
 
+    /// Loading the store is not its first commit.
+    pub fn has_a_predecessor(&self) -> bool {
+        self.fencing.count() > 1
+    }
+
     pub fn duty(&self) -> Duty {
         self.state.duty()
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use laneway_proto::ToWorker;
 use laneway_shared::ids::BatchId;
@@ -85,8 +85,15 @@ impl Reign {
 
     fn start_job(&mut self) {
         if let Some(job) = self.leader.next_job(Now::read()) {
-            let (term, wrote) = (self.term.clone(), job.writes());
-            self.job = Some(Box::pin(async move { job.run(&*term).await.map_err(|error| (wrote, error)) }));
+            let (term, desk, wrote, began) = (self.term.clone(), self.desk.clone(), job.writes(), Instant::now());
+            self.job = Some(Box::pin(async move {
+                let done = job.run(&*term).await;
+                desk.metrics
+                    .iter()
+                    .filter(|_| wrote)
+                    .for_each(|metrics| metrics.commit_ended(began.elapsed(), done.is_ok()));
+                done.map_err(|error| (wrote, error))
+            }));
         }
     }
 
@@ -166,6 +173,7 @@ impl Reign {
             }
             Action::NewFleet(fleet) => desk.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),
+            Action::Span(span) => span.send(),
         }
     }
 

@@ -13,15 +13,18 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::blobs::Blobs;
+use crate::cache::Cache;
 use crate::core::{Config, Duty};
 use crate::desk::{Desk, Role, Seat};
 use crate::leader::{Leader, Tenure};
 use crate::logs::Logs;
+use crate::metrics::Metrics;
 use crate::providers::Providers;
 use crate::reign::Reign;
 use crate::rpc::{self, Listener, LocalDoor};
 use crate::store::fencing::Fencing;
 use crate::store::{Store, StoreError, Term};
+use crate::web::Dashboard;
 
 /// When it is full, callers wait.
 const EVENT_QUEUE: usize = 8192;
@@ -29,12 +32,15 @@ const EVENT_QUEUE: usize = 8192;
 pub struct Options {
     pub store: Arc<dyn Store>,
     pub blobs: Blobs,
+    /// Of the fleet's cache, in bytes.
+    pub cache_size: u64,
     pub config: Config,
     pub me: Candidate,
     pub socket: Socket,
     pub listener: Option<Listener>,
-    /// Serves gRPC health and KEDA's scaler to callers that have no token.
+    /// Serves health checks and KEDA's scaler to callers that have no token.
     pub probe: Option<tokio::net::TcpListener>,
+    pub dashboard: Option<Dashboard>,
 }
 
 /// When this coordinator serves a Unix socket.
@@ -64,18 +70,32 @@ enum End {
 impl Coordinator {
     /// Starts answering calls. It stands in no election until [`Coordinator::run`].
     pub fn start(options: Options) -> Result<Self> {
-        let Options { store, blobs, config, me, socket, listener, probe } = options;
+        let Options { store, blobs, cache_size, config, me, socket, listener, probe, dashboard } = options;
+        let config = Config { traced: laneway_shared::telemetry::is_tracing(), ..config };
+        let metrics = dashboard.as_ref().map(|_| Metrics::new()).transpose()?;
         let role = watch::Sender::new(Role::Standby(String::new()));
         let (logs, handover) = (Logs::new(blobs.clone()), Notify::new());
         let (passes, trust) = listener.as_ref().map(|it| (it.tokens.passes(), it.trust.clone())).unwrap_or_default();
         let providers = Providers::new(passes, trust);
-        let desk = Arc::new(Desk { providers, role, store, logs, blobs, me, handover, owners: Arc::default() });
+        let cache = Cache::new(blobs.clone(), cache_size);
+        let desk = Arc::new(Desk {
+            providers,
+            metrics,
+            cache,
+            role,
+            store,
+            logs,
+            blobs,
+            me,
+            handover,
+            owners: Arc::default(),
+        });
         let mut tasks = JoinSet::new();
-        if listener.is_some() {
+        if listener.is_some() || dashboard.is_some() {
             let desk = desk.clone();
             tasks.spawn(async move { desk.keep_reading_owners().await });
         }
-        let door = rpc::serve(&desk, listener, probe, &mut tasks)?;
+        let door = rpc::serve(&desk, (listener, probe, dashboard), &mut tasks)?;
         tasks.spawn({
             let desk = desk.clone();
             async move { desk.logs.keep_flushing().await }
@@ -160,6 +180,7 @@ impl Coordinator {
         self.desk.role.send_replace(Role::Loading);
         let _socket = self.socket.as_deref().map(|path| self.door.open(path)).transpose()?;
         let (mut tenure, mut backoff) = (Tenure::default(), Backoff::up_to(Duration::from_millis(500)));
+        let mut metrics = self.desk.metrics.as_ref();
         loop {
             let (leader, full) = match self.unless_stopped(self.load(&mut tenure, &*term)).await {
                 None => return Ok(End::Stopped),
@@ -176,6 +197,10 @@ impl Coordinator {
                 ),
                 None => tracing::info!("leading"),
             }
+            metrics
+                .take()
+                .into_iter()
+                .for_each(|metrics| metrics.failovers.add(leader.has_a_predecessor().into(), &[]));
             self.desk.owners.read(Some(leader.fleet()));
             let (events, inbox) = mpsc::channel(EVENT_QUEUE);
             let mut reign = Reign::new(leader, term.clone(), self.desk.clone());

@@ -18,7 +18,7 @@ fn used_site() -> Site {
 }
 
 fn overwrite(site: &Site, key: &str, value: &'static [u8]) {
-    let store = Embedded::open(&site.path("state/store"), "test").unwrap();
+    let store = Embedded::open(&site.path("state/store"), &Default::default()).unwrap();
     block_on(async {
         let txn = Txn { compares: Vec::new(), writes: vec![Write::Put(key.into(), value.into())] };
         store.campaign().await.unwrap().commit(txn).await.unwrap();

@@ -96,3 +96,18 @@ fn folded_and_running_batches_count_once_and_an_owner_sees_only_its_own() {
     assert_eq!(column(&as_the_owner("insights bottlenecks")["tasks"], "batch"), ["own"; 3]);
     assert_eq!(fleet.json("insights trend")["window"]["runs"], 8);
 }
+
+#[test]
+fn history_gives_the_estimates_for_order_reservations_and_plan() {
+    let lanes = "lanes: { brief: { run: echo brief >> order }, long: { run: echo long >> order; $LANEWAY_BIN lane spend 0.4; sleep 2 } }";
+    let site = crate::support::site::Site::with("b.yaml", lanes);
+    let planned = || site.json("plan b.yaml --slots 1");
+    assert_eq!(planned()["cost_usd"], 0);
+    (0..2).for_each(|_| drop(site.run("run b.yaml --slots 1").exits(0)));
+    assert_eq!(site.read("order"), "brief\nlong\nlong\nbrief\n");
+    assert_eq!((&planned()["cost_usd"], &planned()["critical_path"]), (&0.4.into(), &serde_json::json!(["long"])));
+    site.write("b.yaml", "lanes: { long: { run: . $HOLD } }");
+    let _run = site.start("run b.yaml");
+    site.until_started(1);
+    assert_eq!(site.json("status b")["reserved_usd"], 0.4);
+}

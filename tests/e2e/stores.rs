@@ -14,7 +14,9 @@ use crate::support::{block_on, etcd};
 /// Runs the test with two coordinators' handles on each kind of store.
 fn on_both(test: impl AsyncFn(&dyn Store, &dyn Store)) {
     let folder = tempfile::tempdir().unwrap();
-    let [a, b] = ["a", "b"].map(|name| Embedded::open(folder.path(), name).unwrap());
+    let [a, b] = ["a", "b"].map(|name| {
+        Embedded::open(folder.path(), &laneway_proto::Candidate { address: name.into(), ..Default::default() }).unwrap()
+    });
     block_on(test(&a, &b));
     let server = etcd::Etcd::start(1);
     let [a, b] = ["a", "b"].map(|name| {
@@ -29,7 +31,7 @@ fn on_both(test: impl AsyncFn(&dyn Store, &dyn Store)) {
             quota: 1 << 31,
             owned: false,
         };
-        Etcd::new(settings, Candidate { address: name.into(), blobs: String::new() })
+        Etcd::new(settings, Candidate { address: name.into(), ..Default::default() })
     });
     block_on(test(&a, &b));
 }

@@ -137,3 +137,17 @@ impl Fleet {
         self.run(&format!("submit {name}.yaml")).exits(0);
     }
 }
+
+/// Coordinators that each serve a dashboard, and the URLs of those.
+pub fn with_dashboards(site: Site, store: Store, coordinators: usize) -> (Fleet, Vec<String>) {
+    let etcd = if let Store::Etcd(members) = store { Some(Etcd::start(members)) } else { None };
+    let mut fleet = Fleet::planned(site, etcd, coordinators, "");
+    let start = |coordinator| {
+        let address = free_address();
+        fleet.start_coordinator(coordinator, &format!("--http {address}"));
+        fleet.until_coordinators(coordinator + 1);
+        format!("http://{address}")
+    };
+    let urls = (0..coordinators).map(start).collect();
+    (fleet, urls)
+}

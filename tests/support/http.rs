@@ -111,3 +111,22 @@ pub fn serve(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Stri
     });
     url
 }
+
+pub fn client() -> reqwest::blocking::Client {
+    laneway_shared::http::use_ring();
+    reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(super::DEADLINE).build().unwrap()
+}
+
+/// The status and the body, or 0 and the cause. With a `form`, it is a POST.
+pub fn fetch(url: &str, token: &str, form: Option<&str>) -> (u16, String) {
+    let request = match form {
+        Some(form) => {
+            client().post(url).header("content-type", "application/x-www-form-urlencoded").body(form.to_owned())
+        }
+        None => client().get(url),
+    };
+    match if token.is_empty() { request } else { request.bearer_auth(token) }.send() {
+        Ok(reply) => (reply.status().as_u16(), reply.text().unwrap()),
+        Err(error) => (0, error.to_string()),
+    }
+}

@@ -1,8 +1,10 @@
 //! What the end-to-end tests and the benchmarks stand on: real processes in a folder of their own, on loopback.
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
+pub mod browser;
 pub mod cloud;
 pub mod cluster;
+pub mod collector;
 pub mod etcd;
 pub mod fleet;
 pub mod github;

@@ -3,20 +3,19 @@
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use laneway_proto::{AttemptRef, CheckpointPiece};
 use laneway_shared::client::Fleet;
-use laneway_shared::limits::{CHECKPOINT_BYTES, PAGE_BYTES};
-use tokio::io::AsyncWriteExt;
+use laneway_shared::limits::CHECKPOINT_BYTES;
 use tokio::task::spawn_blocking;
-use tonic::Status;
 
 use crate::berth::{Berth, is_empty, open_within};
 use crate::link::Bulk;
+use crate::transfer;
 
 /// Two of the folders in an agent's checkpoint.
 pub const CONVERSATION: &str = "conversation";
@@ -41,14 +40,7 @@ impl Checkpoint {
     pub async fn fetch(&mut self) -> Result<File> {
         let (berth, attempt) = (&self.berth, &self.attempt);
         let fetch = |mut leader: Fleet| async move {
-            let local = |error: io::Error| Status::resource_exhausted(error.to_string());
-            let mut pieces = leader.get_checkpoint(attempt.clone()).await?.into_inner();
-            let mut file = tokio::fs::File::from(berth.temp_file().map_err(local)?);
-            while let Some(piece) = pieces.message().await? {
-                file.write_all(&piece.data).await.map_err(local)?;
-            }
-            file.flush().await.map_err(local)?;
-            Ok(file.into_std().await)
+            transfer::receive(leader.get_checkpoint(attempt.clone()).await?.into_inner(), berth.temp_file()).await
         };
         self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))
     }
@@ -87,18 +79,9 @@ impl Checkpoint {
         let Some((file, now)) = spawn_blocking(move || pack_if_changed(&berth, saved)).await?? else { return Ok(()) };
         let (size, file, attempt) = (file.metadata()?.len(), Arc::new(file), &self.attempt);
         let put = |mut leader: Fleet| {
-            let (file, mut attempt) = (file.clone(), Some(attempt.clone()));
-            // A read that fails ends the stream before its last piece, and the leader then keeps nothing.
-            let pieces = (0..size).step_by(PAGE_BYTES).map_while(move |offset| {
-                let mut data = vec![0; PAGE_BYTES.min((size - offset) as usize)];
-                file.read_exact_at(&mut data, offset).ok()?;
-                Some(CheckpointPiece {
-                    attempt: attempt.take(),
-                    last: offset + data.len() as u64 == size,
-                    data: data.into(),
-                })
-            });
-            async move { leader.put_checkpoint(tokio_stream::iter(pieces)).await }
+            let first = CheckpointPiece { attempt: Some(attempt.clone()), ..CheckpointPiece::default() };
+            let pieces = transfer::pieces(file.clone(), size, first);
+            async move { leader.put_checkpoint(pieces).await }
         };
         self.bulk.call(put).await.map_err(|status| anyhow!("{}", status.message()))?;
         self.saved = now;

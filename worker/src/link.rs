@@ -185,6 +185,19 @@ impl Bulk {
         }
     }
 
+    /// For a call that is not worth waiting for a leader. It fails when the leader changes.
+    pub async fn once<T, F>(&mut self, call: impl FnOnce(Fleet) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let gone = || Status::unavailable("there is no leader");
+        let leader = self.0.borrow_and_update().as_ref().map(Connection::fleet).ok_or_else(gone)?;
+        tokio::select! {
+            answer = call(leader) => answer,
+            _ = self.0.changed() => Err(gone()),
+        }
+    }
+
     /// Returns when the leader that answered last may no longer be the leader.
     pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {

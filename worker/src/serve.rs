@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
 use crate::attempt::{self, Context, Control, Leavings, ReadLanes};
+use crate::cache::Shelf;
 use crate::disk::DiskWatch;
 use crate::errands::{Errand, Errands, Request};
 use crate::home::{Home, SpoolFile};
@@ -48,6 +49,7 @@ pub struct Options {
     pub permits: PermitCounts,
     /// `--before-admit`, and how little free disk calls for it.
     pub before_admit: (Option<String>, Amount),
+    pub cache_size: u64,
     pub read_lanes: ReadLanes,
 }
 
@@ -186,6 +188,7 @@ impl Worker {
             clones: Clones::new(
                 if options.batch.is_some() { &options.state_dir } else { &home.path }.canonicalize()?.join("repos"),
             ),
+            cache: Arc::new(Shelf::new(options.state_dir.join("cache"), options.cache_size)),
             read_lanes: options.read_lanes,
         };
         let worker = Self {

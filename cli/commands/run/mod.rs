@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use laneway_coordinator::Tokens;
 use laneway_coordinator::core::{Config, Duty, Fleet};
 use laneway_proto::{Ending, Isolate, Rerun, SubmitHeader, Verb};
 use laneway_shared::ids::random_uid;
@@ -20,11 +21,12 @@ use worker::LocalWorker;
 
 use super::worker::{Conduct, Room};
 use super::{apply, submit};
-use crate::batch_file::{self, BatchFile, Overrides, shell_word};
+use crate::batch_file::{self, BatchFile, CacheFlags, Overrides, shell_word};
 use crate::client::{Access, Client};
 use crate::failure::Exit;
 use crate::global::{Global, Target};
 use crate::in_process::InProcess;
+use crate::listen;
 use crate::out::{self, Decoder, note};
 use crate::show::follow::{Event, Follower};
 use crate::show::progress::Progress;
@@ -50,6 +52,11 @@ pub struct Args {
     new: bool,
     #[command(flatten)]
     overrides: Overrides,
+    #[command(flatten)]
+    cache: CacheFlags,
+    /// Serve the dashboard and /metrics here while the batch runs, as in 127.0.0.1:8080
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
     /// Whose output is shown: all lanes' as each ends, the last lines of those that fail, or none
     #[arg(long, value_enum, value_name = "WHOSE", default_value = "errors")]
     output_logs: OutputLogs,
@@ -74,6 +81,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }
+    file.settings.cache = args.cache.policy(&file.lanes, true)?;
     file.make_ready()?;
     if global.names_a_coordinator() {
         note!(
@@ -86,7 +94,15 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     }
     // The batch that has just finished must still be there for its report.
     let retention = args.retention.max(Duration::from_secs(60));
-    let mut coordinator = InProcess::stand(&state, Config { duty: Duty::OneMachine, retention, ..Config::default() })?;
+    let mut dashboard = None;
+    if let Some(address) = &args.http {
+        let (host, tokens) = (laneway_worker::machine::host_name(), Tokens::find(&state)?);
+        let (_, url) =
+            dashboard.insert(listen::dashboard(address, &host, None, tokens.clone(), global.trust()?).await?);
+        note!("{}", listen::how_to_visit(url, &tokens, &state));
+    }
+    let config = Config { duty: Duty::OneMachine, retention, ..Config::default() };
+    let mut coordinator = InProcess::stand(&state, config, args.conduct.cache_size, dashboard)?;
     let exit = tokio::select! {
         biased;
         failure = coordinator.failure() => return Err(failure),
@@ -247,7 +263,7 @@ impl Watcher<'_> {
 
     async fn print_output(&mut self, Event { lane, attempt }: &Event) -> Result<()> {
         let (mut reader, mut decoder) = (log::Reader::new(self.batch, &lane.id, attempt.number), Decoder::default());
-        let (mut pending, mut ended) = (String::new(), attempt.log_bytes == Some(0));
+        let (mut pending, mut ended) = (String::new(), attempt.log_bytes == Some(0) && attempt.origin().is_none());
         while !ended {
             let piece = reader.next(&mut self.client).await?;
             ended = piece.data.is_empty();

@@ -1,12 +1,14 @@
 //! The report as one page, which has no script and fetches nothing.
 
+use laneway_coordinator::web::pictures;
+use laneway_proto::Timeline;
 use maud::{DOCTYPE, PreEscaped, html};
 
 use super::morning::{LINK, Report};
 use super::plain_headline;
 use crate::out::{plain, plain_output};
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &Report, timeline: Option<Timeline>) -> String {
     let needs = report.needs();
     let page = html! {
         (DOCTYPE)
@@ -16,7 +18,7 @@ pub fn render(report: &Report) -> String {
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (report.batch.batch) }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(include_str!("page.css"))) (PreEscaped(pictures::STYLE)) }
             }
             body {
                 h1 { (report.batch.batch) }
@@ -37,6 +39,7 @@ pub fn render(report: &Report) -> String {
                         @if let Some(command) = &need.command { p { "To go on: " code { (plain(command)) } } }
                     }
                 }
+                @if let Some(timeline) = &timeline { h2 { "Timeline" } (pictures::timeline(timeline, &|_| None)) }
                 @for table in report.tables() {
                     h2 { (table.title) }
                     div.scrolls tabindex="0" {

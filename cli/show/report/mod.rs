@@ -11,7 +11,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use console::style;
-use laneway_proto::{BatchState, BatchView, LaneState, LaneView, LanesRequest};
+use laneway_proto::{BatchState, BatchView, DrawRequest, LaneState, LaneView, LanesRequest, Timeline};
 use laneway_shared::states::{Counts, is_failure};
 use laneway_shared::units::show_duration;
 use serde::Serialize;
@@ -71,10 +71,19 @@ pub async fn print_whole(client: &mut Client, batch: &str, format: Format, json:
         Format::Table => table::whole(&report),
         Format::Markdown => out::write(markdown::render(&report).as_bytes()),
         Format::Csv => out::write(&csv::render(&report)?),
-        Format::Html => out::write(html::render(&report).as_bytes()),
+        Format::Html => out::write(html::render(&report, timeline(client, &report.batch.batch).await?).as_bytes()),
         Format::Junit => out::write(&junit::render(&report)?),
     }
     Ok(())
+}
+
+/// `None` from a coordinator of a release that draws none.
+async fn timeline(client: &mut Client, batch: &str) -> Result<Option<Timeline>> {
+    let draw = async |mut ops: laneway_shared::client::Ops| match ops.draw(DrawRequest { batch: batch.into() }).await {
+        Err(status) if status.code() == tonic::Code::Unimplemented => Ok(tonic::Response::new(Default::default())),
+        drawn => drawn,
+    };
+    Ok(client.call(draw).await?.timeline)
 }
 
 async fn gather(client: &mut Client, batch: &str, whole: bool, with_output: bool) -> Result<Report> {

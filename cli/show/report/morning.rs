@@ -51,7 +51,7 @@ pub struct Table {
 
 impl Table {
     fn new<const N: usize>(title: &'static str, header: [&'static str; N], rows: Vec<[String; N]>) -> Self {
-        let (header, rows) = show::without_empty_columns(header, rows);
+        let laneway_shared::words::Table { header, rows } = laneway_shared::words::Table::new(header, rows);
         Self { title, header, rows }
     }
 }

@@ -11,7 +11,7 @@ use laneway_shared::time::{Now, micros};
 use super::lane::{Phase, Tenancy};
 use super::sandboxes::{self, Refused};
 use super::workers::Worker;
-use super::{Action, Effects, Note, SessionId, State, grant, late, settle, spend};
+use super::{Action, Effects, Note, SessionId, State, grant, late, settle, spend, trace};
 
 pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out: &mut Effects) {
     if state.workers.sessions.contains_key(&session) {
@@ -59,6 +59,7 @@ pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out:
             grant::send_stop(state, fence, out);
         } else if listed.contains(&fence) {
             out.note(lease.note(batch, "adopted"));
+            trace::adopted(state, now, fence, out);
         } else {
             // Every grant that a worker accepts stays listed until it is acknowledged, so this one never arrived.
             grant::send_grant(state, fence, out);

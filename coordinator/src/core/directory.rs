@@ -73,7 +73,17 @@ impl Directory {
     }
 
     pub fn latest_of(&self, owner: &str, name: &str) -> Option<BatchId> {
-        self.runs.get(name)?.values().rfind(|(_, its)| its == owner).map(|(id, _)| *id)
+        self.runs_of(owner, name).next_back()
+    }
+
+    /// The oldest first.
+    pub fn runs_of(&self, owner: &str, name: &str) -> impl DoubleEndedIterator<Item = BatchId> {
+        self.runs
+            .get(name)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .filter(move |(_, its)| its == owner)
+            .map(|(id, _)| *id)
     }
 
     pub fn owners(&self) -> impl Iterator<Item = &str> + Clone {

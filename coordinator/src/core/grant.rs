@@ -10,7 +10,7 @@ use super::leases::Lease;
 use super::place::Placement;
 use super::queue::Rank;
 use super::workers::Worker;
-use super::{Effects, Note, State, agents, landing, sandboxes};
+use super::{Effects, Note, State, agents, landing, lineage, sandboxes, trace};
 use crate::store::keys::Key;
 
 pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, mut placement: Placement, out: &mut Effects) {
@@ -27,6 +27,8 @@ pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, mut placement
     if record.reserved > 0 {
         state.ledger.begin_today(out);
     }
+    let reason = state.batch_mut(id).queue.line(rank.line).logged;
+    trace::waited(state, now, (&state.batches[&id], rank.lane), reason, out);
     state.last_served.insert(record.owner.clone(), fence);
     state.kept_clear.retain(|_, kept_for| *kept_for != (id, rank.line));
     open(state, now, record, out);
@@ -92,10 +94,8 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
     let (batch, worker) = (&state.batches[&lease.batch()], &state.workers.by_name[&lease.worker]);
     let lane = lease.record.lane;
     let mut spec = batch.plan.spec(lane);
-    (spec.needs, spec.growth) = (Vec::new(), None);
-    if spec.dir.is_empty() && !spec.worktree {
-        spec.dir.clone_from(&batch.settings().dir);
-    }
+    (spec.needs, spec.growth, spec.dir) = (Vec::new(), None, batch.dir_of(&spec));
+    let lineage = lineage::of(batch, lane, &spec, worker).map(Box::new);
     if batch.lane(lane).record.as_ref().is_some_and(|record| record.probed) {
         spec.done_if.clear();
     }
@@ -115,6 +115,7 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
         checkout: landing::checkout(state, batch, lane, &spec).map(Box::new),
         briefing: agents::briefing(state, batch, lease).map(Box::new),
         database,
+        lineage,
         withheld_files: if batch.plan.shape(lane).isolated { state.fleet.withheld_files.clone() } else { Vec::new() },
         account: lease.record.account.clone(),
         reserved: if lease.record.notional { u64::MAX } else { lease.record.reserved },

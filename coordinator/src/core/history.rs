@@ -159,11 +159,18 @@ pub fn archived(state: &mut State, id: BatchId, version: u64, out: &mut Effects)
     let unchanged = |batch: &&Batch| matches!(batch.shelf, Shelf::Folding { version: asked, .. } if asked == version);
     let Some(batch) = state.batches.get(&id).filter(unchanged) else { return };
     let record = HistoryRecord {
-        batch: Some(BatchRecord { receipts: Vec::new(), strikes: Vec::new(), filed: None, ..batch.header.clone() }),
+        batch: Some(BatchRecord {
+            receipts: Vec::new(),
+            strikes: Vec::new(),
+            spells: Vec::new(),
+            filed: None,
+            ..batch.header.clone()
+        }),
         finished_at: batch.finished_at().expect("it has not changed since it finished").0,
         version,
         counts: batch.counts().to_wire(),
         cost: batch.cost.if_any(),
+        cached: batch.cached,
     };
     out.put(Key::History(id), &record);
     out.note(batch.note(None, "folded into history"));

@@ -136,6 +136,10 @@ impl Lane {
         self.attempts().iter().rev().find_map(|attempt| attempt.landed.as_deref())
     }
 
+    pub fn is_a_hit(&self) -> bool {
+        self.attempts().last().is_some_and(|last| last.origin().is_some())
+    }
+
     pub fn has_started(&self) -> bool {
         self.lease.is_some() || !self.attempts().is_empty()
     }

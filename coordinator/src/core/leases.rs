@@ -189,20 +189,20 @@ impl Leases {
             self.this_machine.add(&lease.record);
         }
         self.claims.extend(lease.record.claims.iter().map(|claim| (claim.clone(), lease.fence())));
-        self.count(&lease, true);
+        self.sum(&lease, true);
         self.by_fence.insert(lease.fence(), lease);
     }
 
     /// The only way to change a lease's money, since the sums must follow.
     pub fn edit(&mut self, fence: Fence, change: impl FnOnce(&mut Lease)) -> &Lease {
         let mut lease = self.by_fence.remove(&fence).expect("the caller found it");
-        self.count(&lease, false);
+        self.sum(&lease, false);
         change(&mut lease);
-        self.count(&lease, true);
+        self.sum(&lease, true);
         self.by_fence.entry(fence).or_insert(lease)
     }
 
-    fn count(&mut self, lease: &Lease, added: bool) {
+    fn sum(&mut self, lease: &Lease, added: bool) {
         lease.scopes().for_each(|scope| self.held.set(scope, self.held.get(scope).with(lease, added)));
         match added && lease.ask.is_some() {
             true => self.asking.insert(lease.fence()),
@@ -239,8 +239,12 @@ impl Leases {
             self.this_machine.subtract(&lease.record);
         }
         lease.record.claims.iter().for_each(|claim| _ = self.claims.remove(claim));
-        self.count(&lease, false);
+        self.sum(&lease, false);
         lease
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_fence.len()
     }
 
     pub fn get(&self, fence: Fence) -> Option<&Lease> {

@@ -9,6 +9,7 @@ mod agents;
 mod apply;
 mod batch;
 mod breaker;
+pub mod census;
 mod change;
 mod claims;
 mod controls;
@@ -32,6 +33,7 @@ mod lane;
 mod late;
 mod leases;
 mod ledger;
+mod lineage;
 mod load;
 mod maintenance;
 mod notify;
@@ -48,12 +50,14 @@ mod schedule;
 mod scoped;
 mod set;
 mod settle;
+pub mod sketch;
 mod spend;
 mod state;
 mod submit;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod turns;
 mod update;
 mod view;
@@ -93,6 +97,8 @@ pub struct Config {
     pub duty: Duty,
     /// The fleet file for a store that has none.
     pub seed: Option<Arc<Fleet>>,
+    /// Spans go to a collector.
+    pub traced: bool,
 }
 
 impl Default for Config {
@@ -103,6 +109,7 @@ impl Default for Config {
             fold_after: Duration::from_secs(60),
             duty: Duty::Fleet,
             seed: None,
+            traced: false,
         }
     }
 }
@@ -172,7 +179,7 @@ pub enum Request {
     Submit { header: wire::SubmitHeader, plan: Arc<Plan>, uid: String },
     Change(wire::ChangeRequest),
     Drain(wire::DrainRequest),
-    Batches { page: u64 },
+    Batches(wire::ListRequest),
     Lanes(wire::LanesRequest),
     Follow(wire::FollowRequest),
     Workers,
@@ -185,6 +192,9 @@ pub enum Request {
     Sandboxes { page: u64 },
     Demand(wire::DemandRequest),
     Runs(runs::Wanted),
+    Recent { owner: String, name: String },
+    Sketch { batch: String, first: u32 },
+    Census,
 }
 
 #[derive(Debug)]
@@ -205,6 +215,9 @@ pub enum Answer {
     Sandboxes(wire::Sandboxes),
     Demand(wire::Demand),
     Runs(runs::Page),
+    Recent(Option<BatchId>),
+    Sketch(Box<sketch::Sketch>),
+    Census(Box<census::Census>),
 }
 
 #[derive(Debug, PartialEq)]
@@ -253,6 +266,7 @@ pub enum Action {
     /// The owners' tokens may have changed.
     NewFleet(Arc<wire::FleetSpec>),
     Note(Note),
+    Span(Box<laneway_shared::telemetry::PastSpan>),
 }
 
 pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
@@ -298,7 +312,7 @@ fn answer(
         }
         Request::Change(request) => Answer::Changed(change::change(state, now, asker, &request, out)?),
         Request::Drain(request) => Answer::Worker(drain::drain(state, now, &request, out)?),
-        Request::Batches { page } => Answer::Batches(query::batches(state, now, asker, page)),
+        Request::Batches(request) => Answer::Batches(query::batches(state, now, asker, request)),
         Request::Lanes(request) => query::lanes(state, now, asker, &request)?,
         Request::Follow(request) => return follow::follow(state, now, id, asker, &request),
         Request::Workers => Answer::Workers(query::workers(state)),
@@ -311,6 +325,9 @@ fn answer(
         Request::Survey => Answer::Survey(survey::survey(state, now, asker)),
         Request::Sandboxes { page } => Answer::Sandboxes(query::sandboxes(state, now, asker, page)),
         Request::Runs(wanted) => Answer::Runs(runs::page(state, asker, wanted)),
+        Request::Recent { owner, name } => Answer::Recent(runs::recent(state, &owner, &name)),
+        Request::Sketch { batch, first } => Answer::Sketch(sketch::page(state, now, asker, &batch, first)?.into()),
+        Request::Census => Answer::Census(census::take(state, now).into()),
         Request::Demand(request) => Answer::Demand(demand::measure(state, now, &request)),
         Request::Turn(request) => Answer::Turn(landing::take_turn(state, now, &request, out)?),
     }))

@@ -15,9 +15,9 @@ use prost::Message;
 
 use super::queue::Tier;
 
-/// What a lane with no estimate counts for, in microseconds.
+/// What a lane with no estimate and no history counts for, in microseconds.
 const UNIT: u64 = 1_000_000;
-/// What an agent lane with no `cost.estimate` reserves.
+/// What an agent lane with no `cost.estimate` and no history reserves.
 const AGENT_ESTIMATE: Usd = Usd(1_000_000);
 
 /// What a lane asks of the fleet. Lanes of one shape fit, or do not fit, alike.
@@ -76,8 +76,8 @@ impl Shapes {
         };
         let lists = [spec.runs_on, spec.accounts, spec.pools, spec.locks];
         let (agent, model) = spec.agent.map(|agent| (agent.name, agent.model)).unwrap_or_default();
-        let estimate =
-            if spec.cost_estimate == 0 && !agent.is_empty() { AGENT_ESTIMATE } else { Usd(spec.cost_estimate) };
+        let known = [spec.cost_estimate, spec.usual_cost].into_iter().find(|estimate| *estimate > 0).map(Usd);
+        let estimate = known.unwrap_or(if agent.is_empty() { Usd::ZERO } else { AGENT_ESTIMATE });
         let (room, words) = ([spec.cpus, spec.memory].map(sortable), [spec.prefix, agent, model]);
         let in_a_repo = spec.worktree || spec.land != 0 || !spec.base.is_empty();
         let key = (room, lists, words, estimate.0, spec.cost_max, tier, (spec.isolate, in_a_repo, spec.place));
@@ -118,6 +118,7 @@ pub struct PlannedLane {
     pub shape: u32,
     pub priority: u8,
     pub dropped: bool,
+    pub is_cached: bool,
     /// Its estimate, in microseconds.
     pub cost: u64,
     /// Its cost, and that of the longest chain that waits for it.
@@ -132,6 +133,9 @@ pub struct Plan {
     pub dependents: Edges,
     pub has_estimates: bool,
     pub may_go_remote: bool,
+    /// Some lane names inputs or outputs; some lane is cached.
+    pub has_files: bool,
+    pub has_cache: bool,
     /// Each with a lane that asks for it.
     pub secrets: BTreeMap<String, u32>,
     pub databases: BTreeMap<String, u32>,
@@ -141,9 +145,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Checks one lane from a client and adds it to the bytes that [`Plan::from_client`] takes.
+    /// Adds one lane, which has passed [`Plan::check`], to the bytes that [`Plan::from_client`] takes.
     pub fn append(encoded: &mut Vec<u8>, lane: &LaneSpec) -> Result<(), String> {
-        Self::check(lane)?;
         if encoded.len() > limits::BATCH_BYTES {
             return Err(format!("lane `{}` takes the batch above the limit of 256 MiB", lane.id));
         }
@@ -176,7 +179,9 @@ impl Plan {
             (lane.encoded_len() > limits::LANE_BYTES, "is above the limit of 8 MiB for one lane"),
             (lists.iter().any(|list| list.len() > limits::NAMES), "has more than 64 accounts, pools, locks or secrets"),
             (names.any(|name| name.len() > limits::ID_BYTES), "has a name or prefix above the limit of 200 bytes"),
+            (lane.land != 0 && lane.files.as_ref().is_some_and(|files| files.cache), "has both `cache` and `land`"),
             (lane.growth.is_some(), "has a `growth`, which only the leader sets"),
+            (lane.usual_us > 0 || lane.usual_cost > 0, "has a usual time or cost, which only the leader sets"),
         ];
         faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(format!("lane `{id}` {fault}")))
     }
@@ -203,7 +208,7 @@ impl Plan {
     pub fn decode(encoded: Bytes) -> Result<Self, String> {
         let (mut lanes, mut shapes, mut needs) = (Vec::new(), Shapes::default(), Edges::default());
         let (mut has_estimates, mut secrets, mut joined) = (false, BTreeMap::new(), BTreeMap::new());
-        let (mut rest, mut databases) = (&encoded[..], BTreeMap::new());
+        let (mut rest, mut databases, mut has_files) = (&encoded[..], BTreeMap::new(), false);
         while !rest.is_empty() {
             let offset = (encoded.len() - rest.len()) as u32;
             let mut spec = LaneSpec::decode_length_delimited(&mut rest).map_err(|error| error.to_string())?;
@@ -219,15 +224,16 @@ impl Plan {
             if !spec.database.is_empty() {
                 databases.entry(std::mem::take(&mut spec.database)).or_insert(lane);
             }
-            has_estimates |= spec.estimate_us > 0;
-            let cost = if spec.estimate_us > 0 { spec.estimate_us } else { UNIT };
+            let estimate = [spec.estimate_us, spec.usual_us].into_iter().find(|estimate| *estimate > 0);
+            (has_estimates, has_files) = (has_estimates || estimate.is_some(), has_files || spec.files.is_some());
             let priority = spec.priority.unwrap_or(2) as u8;
             lanes.push(PlannedLane {
                 id: spec.id.as_str().into(),
                 offset,
                 priority,
                 dropped: spec.dropped,
-                cost,
+                is_cached: spec.files.as_ref().is_some_and(|files| files.cache),
+                cost: estimate.unwrap_or(UNIT),
                 path: 0,
                 shape: shapes.of(spec, lane),
             });
@@ -248,6 +254,8 @@ impl Plan {
         let may_go_remote = shapes.iter().any(|shape| shape.place != Place::Local);
         Ok(Self {
             may_go_remote,
+            has_files,
+            has_cache: lanes.iter().any(|lane| lane.is_cached),
             encoded,
             lanes,
             shapes,

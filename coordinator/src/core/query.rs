@@ -15,6 +15,8 @@ use super::history::Shelf;
 use super::lane::Phase;
 use super::{Answer, Asker, Refusal, State, health, place, sandboxes, view};
 
+const NEEDS_NAMED: usize = 100;
+
 /// Takes numbered items until a page is full, and gives the number of the first one left over.
 pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> (Vec<T>, Option<u64>) {
     let (mut page, mut bytes) = (Vec::new(), 0);
@@ -28,17 +30,23 @@ pub fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> 
     (page, None)
 }
 
-pub fn batches(state: &State, now: Now, asker: &Asker, from: u64) -> wire::Batches {
-    let stored =
-        state.batches.range(BatchId(from)..).filter(|(_, batch)| !matches!(batch.shelf, Shelf::Purging { .. }));
-    let folded = state.history.range(BatchId(from)..).filter(|(_, folded)| folded.purging.is_none());
-    let ids: BTreeSet<BatchId> = stored.map(|(id, _)| *id).chain(folded.map(|(id, _)| *id)).collect();
+pub fn batches(state: &State, now: Now, asker: &Asker, request: wire::ListRequest) -> wire::Batches {
+    let from = BatchId(request.page);
+    let stored = state.batches.range(from..).filter(|(_, batch)| !matches!(batch.shelf, Shelf::Purging { .. }));
+    let folded = state.history.range(from..).filter(|(_, folded)| folded.purging.is_none());
+    let is_visible = |id: &BatchId| asker.may_see(&settings_of(state.header(*id)).owner);
+    let most = if request.latest == 0 { usize::MAX } else { request.latest as usize };
+    let unfinished =
+        stored.clone().filter(|(_, batch)| batch.finished_at().is_none()).map(|(id, _)| *id).filter(is_visible);
+    let ids: BTreeSet<BatchId> = unfinished
+        .chain(stored.rev().map(|(id, _)| *id).filter(is_visible).take(most))
+        .chain(folded.rev().map(|(id, _)| *id).filter(is_visible).take(most))
+        .collect();
     let view = |id| match state.batches.get(&id) {
         Some(batch) => view::batch(state, batch, now),
         None => view::folded(&state.history[&id], now),
     };
-    let ids = ids.into_iter().filter(|id| asker.may_see(&settings_of(state.header(*id)).owner));
-    let (batches, next) = page(ids.map(|id| (id.0, view(id))), usize::MAX);
+    let (batches, next) = page(ids.into_iter().map(|id| (id.0, view(id))), usize::MAX);
     wire::Batches { batches, next: next.unwrap_or(0) }
 }
 
@@ -51,7 +59,22 @@ pub fn lanes(state: &State, now: Now, asker: &Asker, request: &LanesRequest) -> 
     let asked_for = |state: wire::LaneState| request.states.is_empty() || request.states.contains(&state.into());
     let wanted = range.filter(|&lane| batch.state_of(lane).is_some_and(asked_for));
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
-    let (lanes, next) = page(wanted.map(|lane| (lane.into(), view::lane(state, batch, lane, now))), limit);
+    let view = |lane| match request.lane.as_str() {
+        "" => view::lane(state, batch, lane, now),
+        _ => wire::LaneView {
+            needs: batch
+                .plan
+                .needs
+                .of(lane)
+                .iter()
+                .take(NEEDS_NAMED)
+                .map(|&need| batch.plan.lane(need).id.to_string())
+                .collect(),
+            is_an_agent: batch.plan.shape(lane).agent.is_some(),
+            ..view::lane(state, batch, lane, now)
+        },
+    };
+    let (lanes, next) = page(wanted.map(|lane| (lane.into(), view(lane))), limit);
     let lanes = wire::Lanes { batch: Some(view::batch(state, batch, now)), lanes, next: next.unwrap_or(0) };
     Ok(Answer::Lanes(lanes.into(), batch.header.uid.clone()))
 }
@@ -65,10 +88,9 @@ pub fn workers(state: &State) -> wire::Workers {
     wire::Workers { workers: worker_names(state).iter().map(|name| worker(state, name)).collect() }
 }
 
-pub fn worker(state: &State, name: &str) -> WorkerView {
-    let known = state.workers.by_name.get(name);
-    let used = state.leases.usage(name);
-    let word = match known.filter(|worker| worker.session.is_some()) {
+pub fn worker_state(state: &State, name: &str) -> &'static str {
+    let (known, used) = (state.workers.by_name.get(name), state.leases.usage(name));
+    match known.filter(|worker| worker.session.is_some()) {
         _ if state.sandboxes.has_name(name) || known.is_some_and(|worker| worker.is_a_sandbox) => "sandbox",
         None => "unreachable",
         Some(worker) if place::is_draining(state, worker) && used.slots() > 0 => "draining",
@@ -76,10 +98,14 @@ pub fn worker(state: &State, name: &str) -> WorkerView {
         Some(_) if health::is_sick(state, name) => "sick",
         Some(worker) if worker.pulse.short_of_memory => "short_of_memory",
         Some(_) => "ready",
-    };
+    }
+}
+
+pub fn worker(state: &State, name: &str) -> WorkerView {
+    let (known, used) = (state.workers.by_name.get(name), state.leases.usage(name));
     WorkerView {
         name: name.into(),
-        state: word.into(),
+        state: worker_state(state, name).into(),
         capacity: known.map(|worker| worker.capacity),
         used: Some(Capacity { slots: used.slots(), cpus: used.cpus, memory: used.memory }),
         labels: known.map(|worker| worker.labels.clone()).unwrap_or_default(),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use laneway_proto::{BatchRecord, Ending, LaneRecord, LaneState};
+use bytes::Bytes;
+use laneway_proto::{BatchRecord, Cost, Ending, LaneRecord, LaneState};
 use laneway_shared::ids::BatchId;
 use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
@@ -13,6 +14,9 @@ use super::{Asker, Plan, Recalled, State};
 
 /// The lanes that one page looks at, at most.
 const PAGE: usize = 4096;
+/// Estimates come from this many runs of a batch, or from fewer once those hold this many lanes.
+const RECENT_RUNS: usize = 15;
+const RECENT_LANES: usize = 5000;
 
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -26,6 +30,20 @@ pub struct Run {
     /// In microseconds, for a success that executed.
     pub duration: Option<u64>,
     pub cost: Usd,
+    /// What its work used, on whatever kind of account.
+    pub used: Usd,
+    pub is_a_hit: bool,
+    pub keyed: Option<Box<Keyed>>,
+}
+
+/// Of a cached lane.
+#[derive(Clone, Debug)]
+pub struct Keyed {
+    pub key: Bytes,
+    /// Empty unless it was checked.
+    pub fingerprint: Bytes,
+    pub worker: String,
+    pub run: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +51,8 @@ pub struct Wanted {
     pub since: Wall,
     /// A batch's name, or empty for all.
     pub name: String,
+    /// Only this owner's.
+    pub owner: Option<String>,
     /// Where the page starts.
     pub from: (BatchId, u32),
 }
@@ -62,6 +82,7 @@ fn runs<'a>(
             _ => return None,
         };
         let own = plan.shape(lane).in_a_repo.then(|| plan.spec(lane).base).filter(|base| !base.is_empty());
+        let cost = record.cost.unwrap_or_default();
         Some(Run {
             batch: batch.clone(),
             lane: plan.lane(lane).id.clone(),
@@ -69,9 +90,17 @@ fn runs<'a>(
             ended: Wall(last.ended_at),
             passed,
             needed_a_retry: passed && earlier.iter().any(|it| matches!(it.ending(), Ending::Failed | Ending::TimedOut)),
-            duration: (record.outcome() == LaneState::Succeeded)
+            duration: (record.outcome() == LaneState::Succeeded && last.origin().is_none())
                 .then(|| last.ended_at.saturating_sub(last.started_at).max(0) as u64),
-            cost: Usd::of(record.cost.unwrap_or_default()),
+            cost: Usd::of(cost),
+            used: Usd::of(Cost { sandbox: 0, ..cost }) + Usd(cost.notional),
+            is_a_hit: last.origin().is_some(),
+            keyed: last.reuse.as_ref().filter(|reuse| plan.lane(lane).is_cached && !reuse.key.is_empty()).map(
+                |reuse| {
+                    let (key, fingerprint) = (reuse.key.clone(), reuse.fingerprint.clone());
+                    Keyed { key, fingerprint, worker: last.worker.clone(), run: header.run }.into()
+                },
+            ),
         })
     })
 }
@@ -87,7 +116,22 @@ impl Recalled {
     }
 }
 
-pub fn page(state: &State, asker: &Asker, Wanted { since, name, from: (mut id, mut lane) }: Wanted) -> Page {
+/// Where to start, so as to get only an owner's latest runs of a batch: at least one, and no more than are quickly read.
+pub fn recent(state: &State, owner: &str, name: &str) -> Option<BatchId> {
+    let lanes = |id| match state.batches.get(&id) {
+        Some(batch) => batch.plan.all().len(),
+        None => state.history[&id].record.counts.iter().sum::<u32>() as usize,
+    };
+    let mut read = 0;
+    let is_affordable = |id: &BatchId| {
+        let before = read;
+        read += lanes(*id);
+        before < RECENT_LANES
+    };
+    state.directory.runs_of(owner, name).rev().take(RECENT_RUNS).take_while(is_affordable).last()
+}
+
+pub fn page(state: &State, asker: &Asker, Wanted { since, name, owner, from: (mut id, mut lane) }: Wanted) -> Page {
     let (mut page, mut room) = (Page::default(), PAGE);
     loop {
         let firsts =
@@ -99,7 +143,8 @@ pub fn page(state: &State, asker: &Asker, Wanted { since, name, from: (mut id, m
         }
         room -= 1;
         let settings = settings_of(state.header(id));
-        if asker.may_see(&settings.owner) && (name.is_empty() || name == settings.name) {
+        let is_theirs = asker.may_see(&settings.owner) && owner.as_ref().is_none_or(|owner| *owner == settings.owner);
+        if is_theirs && (name.is_empty() || name == settings.name) {
             match state.history.get(&id) {
                 Some(folded) if folded.purging.is_some() || Wall(folded.record.finished_at) < since => {}
                 Some(folded) => page.archives.push((folded.header().uid.clone(), folded.record.version, lane)),

@@ -10,7 +10,9 @@ use laneway_shared::time::{Boot, Now, Wall};
 use super::queue::Rank;
 use super::turns::Turns;
 use super::workers::Worker;
-use super::{Duty, Effects, State, accounts, drain, follow, grant, notify, park, place, sandboxes, spend, waits};
+use super::{
+    Duty, Effects, State, accounts, drain, follow, grant, notify, park, place, sandboxes, spend, trace, waits,
+};
 
 const REVIEW_EVERY: Duration = Duration::from_secs(2);
 
@@ -31,6 +33,7 @@ pub fn schedule(state: &mut State, now: Now, out: &mut Effects) {
     }
     waits::save(state, now, out);
     notify::send_due(state, now, out);
+    trace::close_roots(state, now, out);
     follow::answer_due(state, now, out);
     out.end_transition();
 }

@@ -15,7 +15,7 @@ use super::accounts::{self, Lesson};
 use super::deferral::Deferral;
 use super::ending::{Ended, next_step};
 use super::leases::Lease;
-use super::{Effects, Note, SessionId, State, grow, health, landing, late, sandboxes, submit};
+use super::{Effects, Note, SessionId, State, grow, health, landing, late, lineage, sandboxes, submit, trace};
 use crate::store::keys::Key;
 
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
@@ -154,6 +154,7 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
         pr: landed.as_ref().map(|landed| landed.pr).filter(|pr| *pr > 0).unwrap_or(said.pr),
         landed,
         saved,
+        reuse: lineage::kept(report),
         write_off: (!reported).then(|| written_off(state, record)),
         tokens: report.tokens.map(Box::new).or(running.tokens),
         ..running
@@ -182,6 +183,9 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
             }
         }
     }
+    trace::written_off(state, (&state.batches[&id], lane), &verdict.attempt, out);
+    *state.totals.endings.entry(ending.word()).or_default() += 1;
+    state.totals.cache_hits += u64::from(verdict.attempt.origin().is_some());
     landing::note(state.batch_mut(id), now, &report, out);
     let lease = state.leases.remove(fence);
     out.delete(Key::Lease(fence));

@@ -53,6 +53,9 @@ pub struct State {
     pub(super) merge_lines: BTreeMap<String, landing::Line>,
     /// Batches whose webhook is being called.
     pub(super) notifying: BTreeSet<BatchId>,
+    /// Batches whose root span is yet to be sent.
+    pub(super) open_roots: BTreeSet<BatchId>,
+    pub(super) totals: super::census::Totals,
     /// Something was freed or added since the last pass.
     pub(super) worth_a_pass: bool,
     /// Batches whose sums of waiting time are ahead of the store, and since when.
@@ -91,6 +94,8 @@ impl State {
             followers: Vec::new(),
             merge_lines: BTreeMap::new(),
             notifying: BTreeSet::new(),
+            open_roots: BTreeSet::new(),
+            totals: Default::default(),
             worth_a_pass: true,
             unsaved_waits: BTreeMap::new(),
             last_sample: now.boot,

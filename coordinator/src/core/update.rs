@@ -45,7 +45,10 @@ pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, S
         if batch.is_local() || state.is_none() {
             let keeps_its_base = new.worktree && old.all().contains(&at) && has_work(batch, at);
             let base = if keeps_its_base { std::mem::take(&mut spec.base) } else { new.base };
-            *spec = LaneSpec { growth: spec.growth.take(), base, ..new };
+            // History has grown meanwhile, which is no change in the file.
+            let (usual_us, usual_cost) =
+                if old.all().contains(&at) { (spec.usual_us, spec.usual_cost) } else { (new.usual_us, new.usual_cost) };
+            *spec = LaneSpec { growth: spec.growth.take(), base, usual_us, usual_cost, ..new };
         }
         spec.needs = needs;
     }

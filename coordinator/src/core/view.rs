@@ -43,6 +43,7 @@ pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
         reserved: lease.map_or(0, |lease| lease.open().0),
         doing: lease.and_then(|lease| lease.activity.as_ref()).map(|it| it.doing.clone()).unwrap_or_default(),
         output: this.record.as_ref().map(|record| record.output.clone()).unwrap_or_default(),
+        ..LaneView::default()
     }
 }
 
@@ -158,6 +159,8 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0.saturating_sub(used.sandbox),
         waited_us: batch.header.waited_us.clone(),
         flags: batch.header.flags.clone(),
+        cached: batch.cached,
+        trace_id: batch.header.uid.clone(),
     }
 }
 
@@ -173,6 +176,8 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         now: now.wall.0,
         settings: folded.header().settings.clone(),
         cost: folded.record.cost,
+        cached: folded.record.cached,
+        trace_id: folded.header().uid.clone(),
         waited_us: folded.header().waited_us.clone(),
         flags: folded.header().flags.clone(),
         sandbox_cap: folded.header().sandbox_cap.clone(),

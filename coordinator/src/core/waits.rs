@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use laneway_proto::BatchState;
+use laneway_proto::{BatchState, Spell};
 use laneway_shared::reason::Reason;
 use laneway_shared::time::{Now, Wall, micros};
 
@@ -13,6 +13,8 @@ use super::{Duty, Effects, State, view};
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// A failover forgets no more than this.
 const SAVE_EVERY: Duration = Duration::from_secs(60);
+/// Of a batch. Beyond it, the two of one reason that lie closest become one.
+const SPELLS: usize = 200;
 
 pub fn sample(state: &mut State, now: Now) {
     if now.boot - state.last_sample < SAMPLE_EVERY || !state.writable || state.config.duty == Duty::Errand {
@@ -26,9 +28,35 @@ pub fn sample(state: &mut State, now: Now) {
         for (reason, lanes, _) in waiting.into_iter().filter(|(reason, ..)| *reason != Reason::Dependencies) {
             let header = &mut state.batch_mut(id).header;
             let step = micros(step.min(now.wall - Wall(header.submitted_at)));
+            note(
+                &mut header.spells,
+                Spell { code: reason.code().into(), from: now.wall.0 - step as i64, to: now.wall.0, lanes },
+            );
             let sum = header.waited_us.entry(reason.code().into()).or_default();
             *sum = sum.saturating_add(step.saturating_mul(lanes.into()));
             state.unsaved_waits.entry(id).or_insert(now.boot);
+        }
+    }
+}
+
+fn note(spells: &mut Vec<Spell>, new: Spell) {
+    let join = |old: &mut Spell, new: &Spell| (old.to, old.lanes) = (old.to.max(new.to), old.lanes.max(new.lanes));
+    match spells
+        .iter_mut()
+        .rfind(|old| old.code == new.code)
+        .filter(|old| Wall(new.from) - Wall(old.to) < SAMPLE_EVERY / 2)
+    {
+        Some(old) => join(old, &new),
+        None => spells.push(new),
+    }
+    if spells.len() > SPELLS {
+        let with_the_one_before = |at: usize| {
+            let before = spells[..at].iter().rposition(|old| old.code == spells[at].code)?;
+            Some((spells[at].from - spells[before].to, before, at))
+        };
+        if let Some((_, before, at)) = (0..spells.len()).filter_map(with_the_one_before).min() {
+            let later = spells.remove(at);
+            join(&mut spells[before], &later);
         }
     }
 }

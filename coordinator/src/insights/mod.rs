@@ -3,6 +3,7 @@
 mod rules;
 #[cfg(test)]
 mod tests;
+mod usual;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use laneway_proto::{Insight, InsightRequest, Insights};
@@ -10,6 +11,7 @@ use laneway_shared::ids::BatchId;
 use laneway_shared::time::Wall;
 use rules::Question;
 use tonic::Status;
+pub use usual::Usual;
 
 use crate::blobs::archive_path;
 use crate::core::runs::{Run, Wanted};
@@ -22,9 +24,12 @@ pub async fn answer(desk: &Desk, asker: Asker, request: InsightRequest) -> Resul
     Insight::try_from(request.insight)
         .map_err(|_| Status::invalid_argument("this release does not know that insight"))?;
     let question = Question::new(&request, Wall::now());
-    let mut runs =
-        gather(desk, asker, Wanted { since: question.reaches_back_to(), name: request.batch, from: (BatchId(0), 0) })
-            .await?;
+    let mut runs = gather(
+        desk,
+        asker,
+        Wanted { since: question.reaches_back_to(), name: request.batch, owner: None, from: (BatchId(0), 0) },
+    )
+    .await?;
     let reckon = move || {
         runs.retain(|run| request.lane.is_empty() || *run.lane == request.lane);
         question.answer(&runs)

@@ -1,15 +1,18 @@
 //! What each insight makes of a list of runs.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use laneway_proto::{Insight, InsightRequest, Insights, Runs, TaskInsight};
+use laneway_proto::{Fingerprint, Insight, InsightRequest, Insights, Runs, TaskInsight};
 use laneway_shared::time::Wall;
 
-use crate::core::runs::Run;
+use crate::core::runs::{Keyed, Run};
 
 const DAY_US: i64 = 86_400_000_000;
-const NAMED_BRANCHES: usize = 12;
+/// Of a task's branches, or its outputs.
+const NAMED: usize = 12;
+/// The most parts of each window in a trend's series.
+const PARTS: u32 = 30;
 /// So that an answer fits in one message.
 const MOST_TASKS: u32 = 1000;
 
@@ -34,7 +37,7 @@ struct Task<'a> {
 impl Question {
     pub fn new(request: &InsightRequest, now: Wall) -> Self {
         let (days, limit) = match request.insight() {
-            Insight::Regressions | Insight::Flaky => (7, 50),
+            Insight::Regressions | Insight::Flaky | Insight::Divergence => (7, 50),
             Insight::Trend => (7, 8),
             Insight::Bottlenecks => (14, 15),
         };
@@ -55,7 +58,7 @@ impl Question {
             // For whether a task has ever passed.
             Insight::Regressions => Wall(0),
             Insight::Trend => self.starts[1],
-            Insight::Flaky | Insight::Bottlenecks => self.starts[0],
+            Insight::Flaky | Insight::Bottlenecks | Insight::Divergence => self.starts[0],
         }
     }
 
@@ -80,7 +83,18 @@ impl Question {
             before: is_a_trend
                 .then(|| sum(runs.iter().filter(|run| (self.starts[1]..self.starts[0]).contains(&run.ended)))),
             tasks: found.into_iter().take(self.limit).map(|(_, name, task)| self.describe(name, task)).collect(),
+            series: if is_a_trend { self.series(runs) } else { Vec::new() },
         }
+    }
+
+    fn series(&self, runs: &[Run]) -> Vec<Runs> {
+        let parts = self.days.min(PARTS) as usize;
+        let length = (self.starts[0].0.saturating_sub(self.starts[1].0) / parts as i64).max(1);
+        let mut series = vec![Vec::new(); 2 * parts];
+        for run in runs.iter().filter(|run| run.ended >= self.starts[1]) {
+            series[((run.ended.0.saturating_sub(self.starts[1].0) / length) as usize).min(2 * parts - 1)].push(run);
+        }
+        series.into_iter().map(|runs| sum(runs.into_iter())).collect()
     }
 
     /// The highest comes first. `None` for a task that the insight does not list.
@@ -99,17 +113,23 @@ impl Question {
             }
             Insight::Flaky => {
                 let runs = window();
-                let sign = self.signs(&runs).iter().position(|(_, shows)| *shows)?;
+                let sign = self.signs(task, &runs).iter().position(|(_, shows)| *shows)?;
                 Some([u64::MAX - sign as u64, (runs.failures << 32) / runs.runs, 0])
             }
             Insight::Bottlenecks => Some([window().total_us, 0, 0]).filter(|rank| rank[0] > 0),
+            Insight::Divergence => divergence(task).first().map(|(latest, _)| [latest.ended.0.max(0) as u64, 0, 0]),
         }
     }
 
     /// Of a flaky task, the strongest first.
-    fn signs(&self, runs: &Runs) -> [(&'static str, bool); 2] {
+    fn signs(&self, task: &Task<'_>, runs: &Runs) -> [(&'static str, bool); 3] {
+        let keys = |passed| {
+            task.window.iter().filter(move |run| run.passed == passed).filter_map(|run| Some(&run.keyed.as_ref()?.key))
+        };
+        let failed: HashSet<_> = keys(false).collect();
+        let same_key = keys(true).any(|key| failed.contains(key));
         let is_uneven = runs.durations >= self.min_runs && runs.p99_us > runs.p50_us.saturating_mul(2);
-        [("passed_on_retry", runs.passed_on_retry > 0), ("uneven_duration", is_uneven)]
+        [("passed_on_retry", runs.passed_on_retry > 0), ("same_key", same_key), ("uneven_duration", is_uneven)]
     }
 
     fn describe(&self, (batch, lane): (&str, &str), task: &Task<'_>) -> TaskInsight {
@@ -122,14 +142,23 @@ impl Question {
                 let branches = failing_branches(task);
                 (it.failing, it.ever_passed, it.first_failure) =
                     (branches.len() as u32, task.ever_passed, first_failure(task).0);
-                it.branches = branches.into_iter().take(NAMED_BRANCHES).map(Into::into).collect();
+                it.branches = branches.into_iter().take(NAMED).map(Into::into).collect();
             }
             Insight::Trend => it.before = Some(sum(task.before.iter().copied())),
             Insight::Flaky => {
-                it.sign = self.signs(&runs).into_iter().find(|(_, shows)| *shows).map_or("", |(sign, _)| sign).into()
+                it.sign =
+                    self.signs(task, &runs).into_iter().find(|(_, shows)| *shows).map_or("", |(sign, _)| sign).into()
             }
             Insight::Bottlenecks => {
                 (it.weekly_saving_us, it.weekly_saving) = (weekly_quarter(runs.total_us), weekly_quarter(runs.cost))
+            }
+            Insight::Divergence => {
+                for (run, keyed) in divergence(task).into_iter().take(NAMED) {
+                    let (hash, worker, batch) =
+                        (keyed.fingerprint.clone(), keyed.worker.clone(), format!("{batch}@{}", keyed.run));
+                    it.key = keyed.key.clone();
+                    it.fingerprints.push(Fingerprint { hash, worker, batch, at: run.ended.0 });
+                }
             }
         }
         it
@@ -146,6 +175,22 @@ fn failing_branches<'a>(task: &Task<'a>) -> Vec<&'a str> {
     latest.into_iter().filter(|(_, (_, passed))| !passed).map(|(branch, _)| branch).collect()
 }
 
+/// Of the latest key that has given several outputs, the latest run with each, the latest first.
+fn divergence<'a>(task: &Task<'a>) -> Vec<(&'a Run, &'a Keyed)> {
+    let checked = task
+        .window
+        .iter()
+        .filter_map(|run| Some((*run, run.keyed.as_deref().filter(|it| !it.fingerprint.is_empty())?)));
+    let mut checked: Vec<_> = checked.collect();
+    checked.sort_unstable_by_key(|(run, keyed)| Reverse((run.ended, keyed.run, &keyed.key, &keyed.fingerprint)));
+    let (mut seen, mut outputs) = (HashSet::new(), HashMap::<_, u32>::new());
+    checked.retain(|(_, keyed)| seen.insert((&keyed.key, &keyed.fingerprint)));
+    checked.iter().for_each(|(_, keyed)| *outputs.entry(&keyed.key).or_default() += 1);
+    let latest = checked.iter().map(|(_, keyed)| &keyed.key).find(|key| outputs[key] > 1);
+    checked.retain(|(_, keyed)| Some(&keyed.key) == latest);
+    checked
+}
+
 fn first_failure(task: &Task<'_>) -> Wall {
     task.window.iter().filter(|run| !run.passed).map(|run| run.ended).min().unwrap_or_default()
 }
@@ -156,6 +201,7 @@ fn sum<'a>(runs: impl Iterator<Item = &'a Run>) -> Runs {
         all.runs += 1;
         all.failures += u64::from(!run.passed);
         all.passed_on_retry += u64::from(run.needed_a_retry);
+        all.cache_hits += u64::from(run.is_a_hit);
         all.cost = all.cost.saturating_add(run.cost.0);
         durations.extend(run.duration);
     }

@@ -7,11 +7,12 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::rules::Question;
-use crate::core::runs::Run;
+use crate::core::runs::{Keyed, Run};
 
 const DAY: i64 = 86_400_000_000;
 const NOW: i64 = 100 * DAY;
-const ALL: [Insight; 4] = [Insight::Regressions, Insight::Trend, Insight::Flaky, Insight::Bottlenecks];
+const ALL: [Insight; 5] =
+    [Insight::Regressions, Insight::Trend, Insight::Flaky, Insight::Bottlenecks, Insight::Divergence];
 
 /// With no duration it has failed.
 fn run(lane: &str, branch: &str, days_ago: i64, duration: Option<u64>) -> Run {
@@ -25,6 +26,16 @@ fn run(lane: &str, branch: &str, days_ago: i64, duration: Option<u64>) -> Run {
         needed_a_retry: false,
         duration,
         cost: Usd(8),
+        used: Usd(8),
+        is_a_hit: false,
+        keyed: None,
+    }
+}
+
+fn keyed(run: Run, key: &'static str, output: &'static str, worker: &str) -> Run {
+    Run {
+        keyed: Some(Keyed { key: key.into(), fingerprint: output.into(), worker: worker.into(), run: 1 }.into()),
+        ..run
     }
 }
 
@@ -86,6 +97,7 @@ fn a_trend_compares_two_weeks_and_its_movers_have_three_successes_in_each() {
         p95_us: 920,
         p99_us: 920,
         passed_on_retry: 0,
+        cache_hits: 0,
     };
     assert_eq!((found.runs, found.before.map(|before| (before.runs, before.p50_us))), (Some(week), Some((8, 30))));
     assert_eq!(lanes(&found), ["faster", "slower"]);
@@ -124,6 +136,42 @@ fn a_bottleneck_has_the_most_time_in_two_weeks_and_a_quarter_of_half_is_its_week
     let found = ask(Insight::Bottlenecks, InsightRequest::default(), &runs);
     assert_eq!((found.tasks.len(), &lanes(&found)[..2]), (15, &["many", "long"][..]));
     assert_eq!((found.tasks[0].weekly_saving_us, found.tasks[0].weekly_saving), (1600 / 2 / 4, 64 / 2 / 4));
+}
+
+#[test]
+fn a_hit_passes_and_has_no_duration_and_a_trend_has_a_part_for_each_day() {
+    let hit = Run { is_a_hit: true, duration: None, ..run("a", "main", 0, Some(1)) };
+    let found =
+        ask(Insight::Trend, InsightRequest::default(), &[vec![hit], passes("a", 2, &[30]), fails("a", 14, "ab")]);
+    assert_eq!(found.runs.map(|runs| (runs.runs, runs.failures, runs.cache_hits, runs.mean_us)), Some((2, 0, 1, 30)));
+    assert_eq!(Vec::from_iter(found.series.iter().map(|day| day.runs)), [2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1]);
+}
+
+#[test]
+fn passing_and_failing_under_one_key_ranks_between_a_retry_and_an_uneven_duration() {
+    let under = |lane, key, duration| keyed(run(lane, "main", 1, duration), key, "", "w");
+    let runs = [
+        vec![under("same", "k", Some(5)), under("same", "k", None)],
+        vec![under("changed", "k", Some(5)), under("changed", "l", None)],
+        vec![Run { needed_a_retry: true, ..run("retried", "main", 1, Some(5)) }],
+        [passes("uneven", 1, &[10, 10, 21]), fails("uneven", 1, "abcdef")].concat(),
+    ];
+    let found = ask(Insight::Flaky, InsightRequest::default(), &runs);
+    assert_eq!((lanes(&found), &*found.tasks[1].sign), (vec!["retried", "same", "uneven"], "same_key"));
+}
+
+#[test]
+fn a_task_diverges_when_one_key_has_given_two_outputs() {
+    let gave = |lane, days_ago, key, output, worker| keyed(run(lane, "main", days_ago, Some(1)), key, output, worker);
+    let runs = [
+        vec![gave("two", 3, "k", "x", "w1"), gave("two", 2, "k", "y", "w2"), gave("two", 1, "k", "x", "w3")],
+        vec![gave("steady", 2, "k", "x", "w1"), gave("steady", 1, "k", "x", "w2"), gave("steady", 1, "k", "", "w2")],
+        vec![gave("changed", 2, "k", "x", "w1"), gave("changed", 1, "l", "y", "w1")],
+        vec![gave("old", 8, "k", "x", "w1"), gave("old", 1, "k", "y", "w2")],
+    ];
+    let found = ask(Insight::Divergence, InsightRequest::default(), &runs);
+    assert_eq!(lanes(&found), ["two"]);
+    assert_eq!(Vec::from_iter(found.tasks[0].fingerprints.iter().map(|it| &*it.worker)), ["w3", "w2"]);
 }
 
 proptest! {

@@ -137,17 +137,22 @@ impl tonic::service::Interceptor for Gate {
             ));
         };
         let offered = header.as_bytes().strip_prefix(b"Bearer ").unwrap_or_default();
-        // Owners come first, so that a token which is both gives the lesser rights.
+        let caller = self.whose(offered).ok_or_else(|| Status::unauthenticated("it refused the token"))?;
+        request.extensions_mut().insert(caller);
+        Ok(request)
+    }
+}
+
+impl Gate {
+    /// Owners come first, so that a token which is both gives the lesser rights.
+    pub fn whose(&self, offered: &[u8]) -> Option<Caller> {
         let role =
             || self.0.known.iter().find(|(_, token)| token.matches(offered)).map(|(role, _)| Caller::Token(*role));
-        let caller = self
-            .1
+        self.1
             .whose(offered)
             .map(Caller::Owner)
             .or_else(role)
-            .or_else(|| self.0.passes()?.check(offered).map(Caller::Sandbox));
-        request.extensions_mut().insert(caller.ok_or_else(|| Status::unauthenticated("it refused the token"))?);
-        Ok(request)
+            .or_else(|| self.0.passes()?.check(offered).map(Caller::Sandbox))
     }
 }
 

@@ -7,20 +7,20 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, Turn, TurnRequest,
-    from_worker, to_worker,
+    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, Turn,
+    TurnRequest, from_worker, to_worker,
 };
 use laneway_shared::ids::{check_id, is_uid};
-use laneway_shared::limits::{CHECKPOINT_BYTES, LOG_SEGMENT, PAGE_BYTES};
+use laneway_shared::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
 use laneway_shared::token::{Role, Secret};
-use object_store::buffered::BufWriter;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{Caller, require};
+use super::pieces::{self, Pieces};
 use crate::blobs::{batch_folder, leaf};
+use crate::cache;
 use crate::core::{self, Answer, Asker, Input, SessionId};
 use crate::desk::{Desk, Event, blob_failure};
 use crate::logs::LogId;
@@ -97,29 +97,26 @@ fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
     outgoing
 }
 
-async fn copy_checkpoint(
-    mut piece: CheckpointPiece,
-    rest: &mut Streaming<CheckpointPiece>,
-    to: &mut BufWriter,
-) -> Result<(), Status> {
-    let mut size = 0;
-    loop {
-        size += piece.data.len() as u64;
-        if size > CHECKPOINT_BYTES {
-            return Err(Status::invalid_argument("the checkpoint is above the limit of 4 GiB"));
+/// A sandbox runs code that nobody vouches for. It may read its batch's outputs and the cache, and feed only its dependents.
+fn bundle_path(BundleName { attempt, cache_key }: BundleName, caller: &Caller, writes: bool) -> Result<String, Status> {
+    let is_a_neighbour = |own: &AttemptRef| attempt.as_ref().is_some_and(|it| it.batch_uid == own.batch_uid);
+    let may_read = !writes && matches!(caller, Caller::Sandbox(own) if is_a_neighbour(own));
+    let attempt = checked(attempt, if may_read { &Caller::Token(Role::Worker) } else { caller })?;
+    match cache_key.len() {
+        0 => Ok(format!("{}/outputs/{}", batch_folder(&attempt.batch_uid), attempt.fence)),
+        _ if writes && matches!(caller, Caller::Sandbox(_)) => {
+            Err(Status::permission_denied("a sandbox may not write to the fleet's cache"))
         }
-        to.put(piece.data).await.map_err(blob_failure)?;
-        if piece.last {
-            return Ok(());
-        }
-        piece = rest.message().await?.ok_or_else(|| Status::cancelled("the checkpoint was cut short"))?;
+        HASH_BYTES => Ok(cache::path(&cache_key)),
+        _ => Err(Status::invalid_argument("that is not a cache key")),
     }
 }
 
 #[tonic::async_trait]
 impl Fleet for Service {
     type WorkStream = BoxStream<'static, Result<ToWorker, Status>>;
-    type GetCheckpointStream = BoxStream<'static, Result<CheckpointPiece, Status>>;
+    type GetCheckpointStream = Pieces;
+    type GetBundleStream = Pieces;
 
     async fn work(&self, request: Request<Streaming<FromWorker>>) -> Result<Response<Self::WorkStream>, Status> {
         let caller = require(&request, Role::Worker)?;
@@ -179,12 +176,8 @@ impl Fleet for Service {
         let mut pieces = request.into_inner();
         let mut first = pieces.message().await?.unwrap_or_default();
         let attempt = checked(first.attempt.take(), &caller)?;
-        let mut writer = self.desk.blobs.writer(&format!("{}/{}", checkpoint_folder(&attempt), attempt.fence));
-        if let Err(status) = copy_checkpoint(first, &mut pieces, &mut writer).await {
-            _ = writer.abort().await;
-            return Err(status);
-        }
-        writer.shutdown().await.map_err(blob_failure)?;
+        let path = format!("{}/{}", checkpoint_folder(&attempt), attempt.fence);
+        pieces::store(&self.desk.blobs, &path, CHECKPOINT_BYTES, (first, pieces)).await?;
         self.desk.blobs.delete(self.earlier_checkpoints(&attempt).await?).await.map_err(blob_failure)?;
         Ok(Response::new(CheckpointReceipt {}))
     }
@@ -200,11 +193,35 @@ impl Fleet for Service {
             return Ok(Response::new(futures_util::stream::empty().boxed()));
         };
         let replaced = || Status::unavailable("the checkpoint has just been replaced");
-        let blob = self.desk.blobs.stream(&path).await.map_err(blob_failure)?.ok_or_else(replaced)?;
-        let pieces = blob.map_err(blob_failure).map_ok(|data| {
-            let piece = |part| Ok(CheckpointPiece { data: data.slice_ref(part), ..Default::default() });
-            futures_util::stream::iter(data.chunks(PAGE_BYTES).map(piece).collect::<Vec<_>>())
-        });
-        Ok(Response::new(pieces.try_flatten().boxed()))
+        pieces::read(&self.desk.blobs, &path).await?.map(Response::new).ok_or_else(replaced)
+    }
+
+    async fn put_bundle(
+        &self,
+        request: Request<Streaming<CheckpointPiece>>,
+    ) -> Result<Response<CheckpointReceipt>, Status> {
+        let caller = require(&request, Role::Worker)?;
+        self.desk.seat().await?;
+        let mut pieces = request.into_inner();
+        let mut first = pieces.message().await?.unwrap_or_default();
+        let path = bundle_path(
+            BundleName { attempt: first.attempt.take(), cache_key: first.cache_key.clone() },
+            &caller,
+            true,
+        )?;
+        let cache = Some(&self.desk.cache).filter(|_| !first.cache_key.is_empty());
+        let limit = cache.map_or(CHECKPOINT_BYTES, |cache| cache.limit.min(CHECKPOINT_BYTES));
+        let size = pieces::store(&self.desk.blobs, &path, limit, (first, pieces)).await?;
+        if let Some(cache) = cache {
+            cache.added(size).await.map_err(blob_failure)?;
+        }
+        Ok(Response::new(CheckpointReceipt {}))
+    }
+
+    async fn get_bundle(&self, request: Request<BundleName>) -> Result<Response<Self::GetBundleStream>, Status> {
+        let caller = require(&request, Role::Worker)?;
+        self.desk.seat().await?;
+        let found = pieces::read(&self.desk.blobs, &bundle_path(request.into_inner(), &caller, false)?).await?;
+        Ok(Response::new(found.unwrap_or_else(|| futures_util::stream::empty().boxed())))
     }
 }

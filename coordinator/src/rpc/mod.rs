@@ -5,12 +5,13 @@ mod door;
 mod fleet;
 mod keda;
 mod ops;
+mod pieces;
 mod submission;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use auth::{Tokens, self_sign};
+pub use auth::{Caller, Gate, Tokens, self_sign};
 pub use door::LocalDoor;
 use laneway_proto::fleet_server::FleetServer;
 use laneway_proto::keda::external_scaler_server::ExternalScalerServer;
@@ -26,6 +27,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::desk::{Desk, Role};
+use crate::web::{self, Dashboard};
 
 pub struct Listener {
     pub socket: TcpListener,
@@ -38,8 +40,7 @@ pub struct Listener {
 
 pub fn serve(
     desk: &Arc<Desk>,
-    listener: Option<Listener>,
-    probe: Option<TcpListener>,
+    (listener, probe, dashboard): (Option<Listener>, Option<TcpListener>, Option<Dashboard>),
     tasks: &mut JoinSet<()>,
 ) -> Result<LocalDoor> {
     let (reporter, health) = health_reporter();
@@ -68,8 +69,16 @@ pub fn serve(
     }
     if let Some(socket) = probe {
         let scaler = ExternalScalerServer::new(keda::Scaler { desk: desk.clone(), trust, token });
-        let routes = Routes::new(health).add_service(scaler);
-        tasks.spawn(watch_over(Server::builder().add_routes(routes).serve_with_incoming(TcpIncoming::from(socket))));
+        let routes =
+            Routes::from(Routes::new(health).add_service(scaler).into_axum_router().merge(web::health(desk.clone())));
+        let router = Server::builder().accept_http1(true).add_routes(routes);
+        tasks.spawn(watch_over(router.serve_with_incoming(TcpIncoming::from(socket))));
+    }
+    if let Some(dashboard) = dashboard {
+        let ((door, callers), gate) = (LocalDoor::new(), auth::Gate(dashboard.tokens.clone(), desk.owners.clone()));
+        let router = Server::builder().layer(InterceptorLayer::new(gate.clone())).add_routes(routes.clone());
+        tasks.spawn(watch_over(router.serve_with_incoming(callers)));
+        tasks.spawn(web::serve(dashboard, desk.clone(), (door, gate))?);
     }
     let (door, callers) = LocalDoor::new();
     let router = Server::builder().layer(InterceptorLayer::new(auth::local)).add_routes(routes);

@@ -26,6 +26,8 @@ pub struct Service {
     rehearsals: Arc<Semaphore>,
     /// Likewise, of history.
     insights: Semaphore,
+    /// And of a batch.
+    drawings: Semaphore,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -42,7 +44,13 @@ macro_rules! ask {
 
 impl Service {
     pub fn new(desk: Arc<Desk>, tokens: Option<Tokens>) -> Self {
-        Self { desk, tokens, rehearsals: Arc::new(Semaphore::new(1)), insights: Semaphore::new(1) }
+        Self {
+            desk,
+            tokens,
+            rehearsals: Arc::new(Semaphore::new(1)),
+            insights: Semaphore::new(1),
+            drawings: Semaphore::new(1),
+        }
     }
 
     /// Those that could take a submitted batch's lanes.
@@ -82,7 +90,7 @@ impl Ops for Service {
 
     async fn submit(&self, request: Request<Streaming<wire::SubmitPiece>>) -> Reply<wire::Submitted> {
         let asker = asker(&request, TokenRole::Admin)?;
-        let (header, plan) = submission::receive(request).await?;
+        let (header, plan) = submission::receive(&self.desk, &asker, request).await?;
         ask!(self, asker, core::Request::Submit { header, plan, uid: random_uid() }, Answer::Submitted)
     }
 
@@ -94,7 +102,7 @@ impl Ops for Service {
 
     async fn list_batches(&self, request: Request<wire::ListRequest>) -> Reply<wire::Batches> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        ask!(self, asker, core::Request::Batches { page: request.get_ref().page }, Answer::Batches)
+        ask!(self, asker, core::Request::Batches(request.into_inner()), Answer::Batches)
     }
 
     async fn list_lanes(&self, request: Request<wire::LanesRequest>) -> Reply<wire::Lanes> {
@@ -136,7 +144,7 @@ impl Ops for Service {
 
     async fn rehearse(&self, request: Request<Streaming<wire::SubmitPiece>>) -> Reply<wire::Rehearsal> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        let (header, plan) = submission::receive(request).await?;
+        let (header, plan) = submission::receive(&self.desk, &asker, request).await?;
         let turn = self.rehearsals.clone().acquire_owned().await;
         let stage = header.stage.unwrap_or_default();
         let live = Some(self.standing_workers().await?).filter(|live| stage.prefer_live && !live.is_empty());
@@ -164,15 +172,15 @@ impl Ops for Service {
         let latest_attempt = lane.attempts.last().map_or(0, |attempt| attempt.number);
         lane.attempts.retain(|attempt| number == 0 || attempt.number == number);
         let attempt = lane.attempts.pop();
-        let has_more = |attempt: &&wire::Attempt| attempt.log_bytes.is_none_or(|bytes| bytes > offset);
+        let has_more = |attempt: &&wire::Attempt| {
+            attempt.log_bytes.is_none_or(|bytes| bytes > offset) || attempt.origin().is_some()
+        };
         let (offset, data) = match attempt.as_ref().filter(has_more) {
             Some(attempt) => {
                 let running = attempt.ending() == wire::Ending::None;
-                self.desk
-                    .logs
-                    .read(&LogId::new(&uid, attempt.fence), offset, tail, running)
-                    .await
-                    .map_err(blob_failure)?
+                // A cache hit has the log of the attempt that did the work, for as long as that is kept.
+                let (uid, fence) = attempt.origin().map_or((&uid, attempt.fence), |it| (&it.batch_uid, it.fence));
+                self.desk.logs.read(&LogId::new(uid, fence), offset, tail, running).await.map_err(blob_failure)?
             }
             None => (offset, Default::default()),
         };
@@ -193,6 +201,12 @@ impl Ops for Service {
         let asker = asker(&request, TokenRole::Viewer)?;
         let _turn = self.insights.acquire().await;
         crate::insights::answer(&self.desk, asker, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn draw(&self, request: Request<wire::DrawRequest>) -> Reply<wire::Drawing> {
+        let asker = asker(&request, TokenRole::Viewer)?;
+        let _turn = self.drawings.acquire().await;
+        crate::drawing::draw(&self.desk, asker, request.into_inner().batch).await.map(Response::new)
     }
 
     async fn measure_demand(&self, request: Request<wire::DemandRequest>) -> Reply<wire::Demand> {

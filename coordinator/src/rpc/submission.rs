@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use laneway_proto::{SubmitHeader, SubmitPiece};
+use laneway_proto::{CacheCheck, SubmitHeader, SubmitPiece};
 use laneway_shared::ids::check_id;
 use laneway_shared::limits;
 use tonic::{Request, Status, Streaming};
 
 use super::auth::Caller;
-use crate::core::Plan;
+use crate::core::{Asker, Plan};
+use crate::desk::Desk;
+use crate::insights::Usual;
 
 pub fn check_key(key: &str) -> Result<(), Status> {
     let fits = key.len() <= limits::KEY_BYTES;
@@ -27,23 +29,43 @@ fn check_header(header: &SubmitHeader, is_local: bool) -> Result<(), Status> {
     if settings.branch.len() > limits::BRANCH_BYTES {
         return Err(Status::invalid_argument("the batch's branch is longer than the limit of 1 KiB"));
     }
+    if let Some(policy) = &settings.cache {
+        CacheCheck::try_from(policy.check)
+            .map_err(|_| Status::invalid_argument("this release does not know that check"))?;
+        if policy.allowed.iter().map(String::len).sum::<usize>() > 64 * 1024 {
+            return Err(Status::invalid_argument(
+                "the lanes that are exempt from the check are above the limit of 64 KiB",
+            ));
+        }
+    }
     if !header.origin.is_empty() && !is_local {
         return Err(Status::invalid_argument("only `laneway run` gives a batch an origin"));
     }
     check_key(&header.key)
 }
 
-pub async fn receive(request: Request<Streaming<SubmitPiece>>) -> Result<(SubmitHeader, Arc<Plan>), Status> {
+pub async fn receive(
+    desk: &Desk,
+    asker: &Asker,
+    request: Request<Streaming<SubmitPiece>>,
+) -> Result<(SubmitHeader, Arc<Plan>), Status> {
     let is_local = request.extensions().get::<Caller>() == Some(&Caller::Local);
     let mut pieces = request.into_inner();
-    let (mut header, mut encoded, mut lanes) = (None, Vec::new(), 0);
-    while let Some(piece) = pieces.message().await? {
-        header = header.or(piece.header);
-        lanes += piece.lanes.len();
-        piece.lanes.iter().try_for_each(|lane| Plan::append(&mut encoded, lane)).map_err(Status::invalid_argument)?;
-    }
+    let mut next = pieces.message().await?;
+    let header = next.as_mut().and_then(|first| first.header.take());
     let header = header.ok_or_else(|| Status::invalid_argument("the first piece has no header"))?;
     check_header(&header, is_local)?;
+    let usual = Usual::of(desk, asker, &header.settings.clone().unwrap_or_default()).await?;
+    let (mut encoded, mut lanes) = (Vec::new(), 0);
+    while let Some(piece) = next {
+        lanes += piece.lanes.len();
+        for mut lane in piece.lanes {
+            Plan::check(&lane).map_err(Status::invalid_argument)?;
+            usual.tell(&mut lane);
+            Plan::append(&mut encoded, &lane).map_err(Status::invalid_argument)?;
+        }
+        next = pieces.message().await?;
+    }
     if header.lanes as usize != lanes {
         return Err(Status::invalid_argument(format!("the header promises {} lanes, and {lanes} came", header.lanes)));
     }

@@ -303,8 +303,8 @@ impl World {
                     self.post(node, delay, Event::Archived(batch, version));
                 }
                 Action::Send(..) | Action::Close(..) | Action::Refuse(..) | Action::NewFleet(_) | Action::Note(_) => {}
-                Action::ProbeLock { .. } | Action::Purge { .. } | Action::Notify(_) => {
-                    unreachable!("no run and no retention time is simulated")
+                Action::ProbeLock { .. } | Action::Purge { .. } | Action::Notify(_) | Action::Span(_) => {
+                    unreachable!("no run, retention time or collector is simulated")
                 }
             }
         }

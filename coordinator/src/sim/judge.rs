@@ -342,7 +342,7 @@ impl Judge {
         core::handle(
             &mut state,
             now,
-            Input::Request(RequestId(0), Asker::default(), Request::Batches { page: 0 }.into()),
+            Input::Request(RequestId(0), Asker::default(), Request::Batches(Default::default()).into()),
             &mut effects,
         );
         let reply = effects.steps.pop_back().and_then(|mut step| step.actions.pop());

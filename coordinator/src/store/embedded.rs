@@ -28,14 +28,14 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub struct Embedded {
     folder: PathBuf,
-    /// A locked file that holds this coordinator's address, so that others can list it.
+    /// A locked file that holds this coordinator's address, and then that of its dashboard, so that others can list it.
     ticket: (PathBuf, File),
     term: Mutex<Option<Held>>,
     has_led: AtomicBool,
 }
 
 impl Embedded {
-    pub fn open(folder: &Path, address: &str) -> anyhow::Result<Self> {
+    pub fn open(folder: &Path, me: &Candidate) -> anyhow::Result<Self> {
         make_private(folder)?;
         let path = folder.join(format!("{}.candidate", random_uid()));
         let write_ticket = || {
@@ -43,7 +43,7 @@ impl Embedded {
             let draft = path.with_extension("new");
             let mut file = try_lock(&draft)?.ok_or(ErrorKind::WouldBlock)?;
             // On a full disk the address is missing from listings, which is no cause to stay down.
-            _ = file.write_all(address.as_bytes());
+            _ = file.write_all(format!("{}\n{}", me.address, me.dashboard).trim_end().as_bytes());
             fs::rename(draft, &path).map(|()| file)
         };
         let file = write_ticket().map_err(|error| io_failure(folder, &error))?;
@@ -100,7 +100,11 @@ impl Store for Embedded {
         dead.iter().for_each(|path| _ = fs::remove_file(path));
         live.sort_by_key(|path| (*path != self.ticket.0, path.clone()));
         let addresses = live.iter().filter_map(|path| fs::read_to_string(path).ok());
-        addresses.map(|address| Candidate { address, blobs: String::new() }).collect()
+        let candidate = |ticket: String| {
+            let (address, dashboard) = ticket.split_once('\n').unwrap_or((&ticket, ""));
+            Candidate { address: address.into(), dashboard: dashboard.into(), ..Candidate::default() }
+        };
+        addresses.map(candidate).collect()
     }
 
     async fn peek_fleet(&self) -> Option<Bytes> {

@@ -170,6 +170,34 @@ pub enum Reason {
     Queued,
 }
 
+pub const CODES: [&str; 25] = [
+    "dependency",
+    "parallel",
+    "no_worker",
+    "no_agent",
+    "slots",
+    "cpus",
+    "memory",
+    "pool",
+    "lock",
+    "account_hold",
+    "account_room",
+    "account_concurrency",
+    "account_out",
+    "budget",
+    "warm_up",
+    "retry_delay",
+    "remote_max",
+    "provider",
+    "paused",
+    "breaker",
+    "deadline",
+    "maintenance_share",
+    "drift",
+    "worker_lost",
+    "queued",
+];
+
 impl Reason {
     pub fn code(&self) -> &'static str {
         match self {

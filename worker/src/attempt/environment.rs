@@ -18,6 +18,9 @@ use crate::mask::Mask;
 use crate::watchdog::MARKER;
 use crate::{hatch, workspace};
 
+/// What a cached lane inherits besides its `pass_env`. They are no part of its key.
+const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
+
 /// Changes to the worker's environment. `None` removes a variable.
 pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
 
@@ -42,7 +45,7 @@ impl Environment {
             ("LANEWAY_WORKER", context.name.clone()),
             ("LANEWAY_ACCOUNT", own_account::short(&grant.account).into()),
             (MARKER, context.home_id.clone()),
-            ("TRACEPARENT", format!("00-{}-{:016x}-01", attempt.batch_uid, attempt.fence)),
+            ("TRACEPARENT", laneway_shared::telemetry::traceparent(attempt)),
         ];
         let broker = services
             .broker
@@ -62,6 +65,14 @@ impl Environment {
         let kept_back =
             grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant)).chain(steering);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
+        if let Some(files) = spec.files.as_ref().filter(|files| files.cache) {
+            // An agent finds its login by its own variable.
+            let logins = crate::agents::ALL.map(|agent| agent.home.0).into_iter().filter(|_| spec.agent.is_some());
+            let kept: Vec<&str> =
+                ALWAYS_PASSED.into_iter().chain(logins).chain(files.pass_env.iter().map(String::as_str)).collect();
+            let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+            variables.extend(names.filter(|name| !kept.contains(&&**name)).map(|name| (name, None)));
+        }
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         spec.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
         secrets.iter().for_each(|(name, value)| set(name, value.expose().as_bytes()));
@@ -73,6 +84,11 @@ impl Environment {
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
         let mask = Mask::new(given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str)))?;
         Ok(Self { dir: places.workspace.clone(), variables, wrapper: Vec::new(), mask })
+    }
+
+    pub fn move_to(&mut self, dir: &std::path::Path, wrapper: Vec<String>) {
+        self.variables.insert("PWD".into(), Some(dir.as_os_str().as_bytes().into()));
+        (self.dir, self.wrapper) = (dir.into(), wrapper);
     }
 
     /// As the watchdog takes them, with those of one command over the rest.

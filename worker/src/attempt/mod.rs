@@ -20,9 +20,10 @@ use agent::Conversation;
 pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
-use laneway_proto::{AttemptRef, Ending, Grant, Report, Saved};
+use laneway_proto::{AttemptRef, CacheCheck, Ending, Grant, Report, Saved};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
+use laneway_shared::telemetry;
 use laneway_shared::time::{Boot, micros};
 use outcome::report;
 use places::Places;
@@ -30,8 +31,10 @@ use process::Processes;
 pub use result_file::ReadLanes;
 use services::Services;
 use tokio::sync::watch;
+use tracing::Span;
 
 use crate::berth::Berth;
+use crate::cache::Shelf;
 use crate::checkpoint::Checkpoint;
 use crate::disk::DiskWatch;
 use crate::errands::Errands;
@@ -66,6 +69,7 @@ pub struct Context {
     pub guests: Arc<Guests>,
     pub disk: DiskWatch,
     pub clones: Clones,
+    pub cache: Arc<Shelf>,
     pub read_lanes: ReadLanes,
 }
 
@@ -115,7 +119,8 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     let presence = Presence::new(context.permits.clone());
     context.guests.admit(fence_of(&grant.attempt), presence.clone());
     let kills = context.is_a_sandbox.then(machine::memory_kills);
-    let ran = prepare_and_run(context, &grant, (&berth, &mut checkpoint, &mut log), control, &presence).await;
+    let span = telemetry::attempt_span(&grant, &context.name);
+    let ran = prepare_and_run(context, &grant, (&berth, &mut checkpoint, &mut log), control, (&presence, &span)).await;
     context.guests.dismiss(fence_of(&grant.attempt));
     let mut report =
         ran.unwrap_or_else(|error| Report { unstarted: true, ..report(Ending::Error, format!("{error:#}")) });
@@ -140,6 +145,8 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     report.took_us = micros(took).max(1);
     // Only one of the two clocks counts a suspend.
     report.slept = took > began_awake.elapsed() + Duration::from_secs(1);
+    span.record("laneway.cached", report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some()));
+    outcome::mark(&span, report.ending());
     (report, Leavings { berth, checkpoint, log: log.end() })
 }
 
@@ -157,10 +164,10 @@ async fn prepare_and_run(
     grant: &Grant,
     (berth, checkpoint, log): (&Berth, &mut Checkpoint, &mut Log),
     mut control: watch::Receiver<Control>,
-    presence: &Arc<Presence>,
+    (presence, span): (&Arc<Presence>, &Span),
 ) -> Result<Report> {
     let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
-    let (places, services) = (Places::new(berth, spec), Services::open(context, grant, presence).await?);
+    let (places, services) = (Places::new(berth, spec), Services::open(context, grant, presence, span).await?);
     let mut environment = Environment::new(context, grant, &places, &services)?;
     workspace::rescue(berth).await;
     berth.clear().await.context("cannot make the attempt's folders")?;
@@ -178,11 +185,14 @@ async fn prepare_and_run(
     }
     places.make().context("cannot make the attempt's folders")?;
     environment.wrapper = isolate::wrapper(context, grant, &places)?;
-    let conversation = Conversation::open(grant, (&places, &services), &environment)?;
+    let check = grant.lineage.as_ref().and_then(|lineage| lineage.policy.as_ref()).map(|policy| policy.check());
+    let stage =
+        (check == Some(CacheCheck::Inputs)).then(|| places.stage()).transpose().context("cannot make a folder")?;
+    let conversation = Conversation::open(grant, (stage.as_ref().unwrap_or(&places), &services), &environment)?;
     let processes = Processes::new(context, fence, spec, environment, control, presence, log);
     let every = (Duration::from_micros(grant.ttl_us) / 5).min(Duration::from_secs(5));
     tokio::select! {
-        report = steps::run(processes, (grant, &places, &services), conversation) => Ok(report),
+        report = steps::run(processes, (grant, &places, &services), conversation, stage.as_ref()) => Ok(report),
         never = keep_saving(checkpoint, (spec.worktree && spec.agent.is_some()).then_some(berth), every) => match never {},
     }
 }

@@ -63,3 +63,11 @@ fn signal_name(signal: i32) -> &'static str {
         _ => "",
     }
 }
+
+/// Notes on a span how it has ended.
+pub fn mark(span: &tracing::Span, ending: Ending) {
+    span.record("laneway.ending", laneway_shared::states::Word::word(ending));
+    if matches!(ending, Ending::Failed | Ending::Error | Ending::TimedOut | Ending::Lost) {
+        span.record("otel.status_code", "error");
+    }
+}

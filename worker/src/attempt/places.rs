@@ -1,12 +1,13 @@
 //! Where in its berth an attempt has what.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use laneway_proto::{Isolate, LaneSpec};
 
 use crate::berth::Berth;
 use crate::checkpoint::{CONVERSATION, WORKSPACE};
 
+#[derive(Clone)]
 pub struct Places {
     pub berth: Berth,
     pub workspace: PathBuf,
@@ -19,6 +20,7 @@ pub struct Places {
     has_a_dir: bool,
 }
 
+#[derive(Clone)]
 pub struct AgentPlaces {
     /// Its own folder, unless it runs on the user's login.
     pub home: PathBuf,
@@ -51,6 +53,21 @@ impl Places {
             agent,
             has_a_dir,
         }
+    }
+
+    /// Where a folder is while the lane runs with only its declared inputs. That tree repeats the machine's, so that
+    /// `..` leads to the same files.
+    pub fn on_stage(&self, folder: &Path) -> PathBuf {
+        let mut staged = self.berth.extra().join("tmp/inputs");
+        let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
+        staged.extend(folder.components().filter(|step| matches!(step, std::path::Component::Normal(_))));
+        staged
+    }
+
+    /// The same places, with an empty workspace on the stage.
+    pub fn stage(&self) -> std::io::Result<Self> {
+        let workspace = self.on_stage(&self.workspace);
+        std::fs::create_dir_all(&workspace).map(|()| Self { workspace, ..self.clone() })
     }
 
     /// After the checkpoint is restored.

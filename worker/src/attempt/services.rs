@@ -7,13 +7,13 @@ use laneway_proto::{Briefing, Grant, GrantedSecret};
 use laneway_shared::github;
 use laneway_shared::lease::fence_of;
 use laneway_shared::token::{Secret, secret_variables};
+use tracing::Span;
 
 use super::Context;
 use crate::agents::{self, Agent};
 use crate::gateway::{Broker, Door, Pass, Relay, Terms};
 use crate::permits::Presence;
 
-#[derive(Default)]
 pub struct Services {
     /// `None` for a command, and for an agent on its own login.
     pub relay: Option<(Arc<Relay>, Pass)>,
@@ -21,11 +21,13 @@ pub struct Services {
     pub forge_token: Option<Secret>,
     /// To be masked.
     pub secrets: Vec<Secret>,
+    /// The attempt's, in its batch's trace.
+    pub span: Span,
 }
 
 impl Services {
-    pub async fn open(context: &Context, grant: &Grant, presence: &Arc<Presence>) -> Result<Self> {
-        let mut this = Self::default();
+    pub async fn open(context: &Context, grant: &Grant, presence: &Arc<Presence>, span: &Span) -> Result<Self> {
+        let mut this = Self { relay: None, broker: None, forge_token: None, secrets: Vec::new(), span: span.clone() };
         if let Some((agent, briefing)) = agent_of(grant)?
             && let Some(key) = key(context, agent, briefing)?
         {
@@ -40,6 +42,7 @@ impl Services {
                 subscription,
                 capped,
                 prices,
+                span: span.clone(),
             };
             let relay = Relay::new(terms, context.gateway.client().await?, context.errands.clone(), presence.clone());
             this.relay = Some((relay.clone(), context.gateway.open(Door::Relay(relay)).await?));

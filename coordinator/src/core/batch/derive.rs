@@ -147,7 +147,7 @@ impl Batch {
         Some(Wants { shape: plain.shape, tier, reserve: plain.reserve.min(left), least, avoid })
     }
 
-    fn ready_since(&self, lane: u32) -> Wall {
+    pub fn ready_since(&self, lane: u32) -> Wall {
         let ended = |&lane: &u32| self.lane(lane).attempts().last().map(|attempt| attempt.ended_at);
         let not_before = self.lane(lane).record.as_ref().map(|record| record.not_before);
         let times = self.plan.needs.of(lane).iter().chain([&lane]).filter_map(ended).chain(not_before);
@@ -181,6 +181,7 @@ impl Batch {
             Phase::Capped => list(&mut self.capped),
             Phase::Drifted => list(&mut self.drifted),
             Phase::Ended(state) if is_failure(state) => list(&mut self.failed),
+            Phase::Ended(LaneState::Succeeded) if self.lanes[lane as usize].is_a_hit() => step(&mut self.cached),
             Phase::Ended(LaneState::Succeeded) if enters => {
                 let last = self.lanes[lane as usize].attempts().last();
                 pace.took += last.map_or(0, |last| (Wall(last.ended_at) - Wall(last.started_at)).as_micros());

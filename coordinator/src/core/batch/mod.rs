@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_proto::{BatchRecord, BatchSettings, BatchState, Continue, Cost, LaneRecord, LaneState};
+use laneway_proto::{BatchRecord, BatchSettings, BatchState, Continue, Cost, LaneRecord, LaneSpec, LaneState};
 use laneway_shared::ids::BatchId;
 use laneway_shared::money::Usd;
 use laneway_shared::states::{Counts, is_final};
@@ -63,6 +63,8 @@ pub struct Batch {
     pub drifted: BTreeSet<u32>,
     /// How many lanes wait on others.
     pub blocked: u32,
+    /// How many lanes were cache hits.
+    pub cached: u32,
     /// The lanes that hold a lease.
     pub leased: BTreeSet<u32>,
     /// How many sandboxes it has that are not paid for yet.
@@ -128,6 +130,7 @@ impl Batch {
             names_a_flag: drift::named(&header, &plan),
             drifted: BTreeSet::new(),
             blocked: 0,
+            cached: 0,
             sandboxes: 0,
             leased: positions(|lane| lane.lease.is_some()).collect(),
             news: positions(Lane::has_started).collect(),
@@ -219,6 +222,11 @@ impl Batch {
 
     pub fn owner(&self) -> &str {
         &self.settings().owner
+    }
+
+    /// Empty for a lane that has a workspace of its own.
+    pub fn dir_of(&self, spec: &LaneSpec) -> String {
+        if spec.dir.is_empty() && !spec.worktree { self.settings().dir.clone() } else { spec.dir.clone() }
     }
 
     pub fn after_failure(&self) -> Continue {

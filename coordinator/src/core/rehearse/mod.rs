@@ -67,7 +67,18 @@ fn critical_path(plan: &Plan) -> (Vec<String>, u64) {
 fn assumptions(Script { plan, workers, .. }: &Script) -> impl Iterator<Item = String> {
     let slots: u32 = workers.iter().filter_map(|worker| worker.capacity).map(|capacity| capacity.slots).sum();
     let room = format!("{} with {} in all", count(workers.len(), "worker"), count(slots, "slot"));
-    let unknown = plan.all().filter(|&lane| plan.spec(lane).estimate_us == 0).count();
+    let (mut unknown, mut learned) = (0, 0);
+    for spec in plan.all().map(|lane| plan.spec(lane)) {
+        unknown += u32::from(spec.estimate_us == 0 && spec.usual_us == 0);
+        learned +=
+            u32::from((spec.estimate_us == 0 && spec.usual_us > 0) || (spec.cost_estimate == 0 && spec.usual_cost > 0));
+    }
+    let learned = (learned > 0).then(|| format!("history gives the estimates of {}", count(learned, "lane")));
+    let uncached = plan.has_cache.then(|| "no lane is a cache hit".into());
     let guessed = (unknown > 0).then(|| format!("{} with no `estimate` counted as 1s each", count(unknown, "lane")));
-    [room, "every lane succeeds at its first attempt, and costs its `cost.estimate`".into()].into_iter().chain(guessed)
+    [room, "every lane succeeds at its first attempt, and costs its `cost.estimate`".into()]
+        .into_iter()
+        .chain(learned)
+        .chain(guessed)
+        .chain(uncached)
 }

@@ -45,6 +45,7 @@ spec:
             - coordinator
             - --listen=0.0.0.0:7433
             - --probe=0.0.0.0:7434
+            - --http=0.0.0.0:7435
             - --advertise=https://$(POD).{{ .Release.Namespace }}.svc:7433
             - --tls-cert=/etc/laneway/tls/tls.crt
             - --tls-key=/etc/laneway/tls/tls.key
@@ -73,6 +74,7 @@ spec:
           ports:
             - { name: grpc, containerPort: 7433 }
             - { name: probe, containerPort: 7434 }
+            - { name: https, containerPort: 7435 }
           startupProbe: { grpc: { port: 7434 }, periodSeconds: 1, failureThreshold: 300 }
           readinessProbe: { grpc: { port: 7434 }, periodSeconds: 2, timeoutSeconds: 5 }
           livenessProbe: { grpc: { port: 7434 }, timeoutSeconds: 5, failureThreshold: 6 }
@@ -121,6 +123,7 @@ spec:
   ports:
     - { name: grpc, port: 7433 }
     - { name: probe, port: 7434 }
+    - { name: https, port: 7435 }
 {{- range until (int .Values.coordinator.replicas) }}
 ---
 # An address of its own, which stays when the pod is replaced, so nobody waits for DNS in a failover.
@@ -130,5 +133,5 @@ metadata: {{- include "laneway.metadata" (list $ (printf "coordinator-%d" .)) | 
 spec:
   publishNotReadyAddresses: true
   selector: { statefulset.kubernetes.io/pod-name: {{ $name }}-coordinator-{{ . }} }
-  ports: [{ name: grpc, port: 7433 }]
+  ports: [{ name: grpc, port: 7433 }, { name: https, port: 7435 }]
 {{- end }}

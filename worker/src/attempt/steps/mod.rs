@@ -1,19 +1,24 @@
-//! The steps of an attempt: `done_if`, the workspace, `setup`, the work, its evidence, `verify`, landing and `after`.
+//! The steps of an attempt: `done_if`, the workspace, the cache, `setup`, the work, its evidence, `verify`, landing, its
+//! outputs and `after`.
 
+mod checks;
 mod landing;
+mod outputs;
+mod reuse;
 mod setback;
 mod workspace;
 
 use std::time::Instant;
 
 use anyhow::Result;
-use laneway_proto::{Ending, Grant, Report, Said};
+use laneway_proto::{Ending, Grant, Report, Reuse, Said};
 use laneway_shared::states::Word;
+use laneway_shared::telemetry::TRACED;
 use setback::{Remedy, Setback};
 
 use super::agent::{Complaint, Conversation};
 use super::environment::Variables;
-use super::outcome::{add_detail, of_exit, report, was_killed};
+use super::outcome::{add_detail, mark, of_exit, report, was_killed};
 use super::places::Places;
 use super::process::{Processes, Ran};
 use super::result_file::{self, Reader, Wrong};
@@ -30,6 +35,9 @@ struct Steps<'a> {
     grant: &'a Grant,
     conversation: Option<Conversation<'a>>,
     workspace: Option<Workspace<'a>>,
+    /// Where it runs under `--check-cache inputs`.
+    stage: Option<&'a Places>,
+    reuse: Reuse,
     /// The sum of what the steps have said of cost, windows and pull requests.
     totals: Said,
     cost_unknown: bool,
@@ -46,6 +54,7 @@ pub async fn run<'a>(
     processes: Processes<'a>,
     (grant, places, services): (&'a Grant, &'a Places, &'a Services),
     conversation: Option<Conversation<'a>>,
+    stage: Option<&'a Places>,
 ) -> Report {
     let mut steps = Steps {
         processes,
@@ -54,6 +63,8 @@ pub async fn run<'a>(
         grant,
         conversation,
         workspace: None,
+        stage,
+        reuse: Reuse::default(),
         totals: Said::default(),
         cost_unknown: false,
         started: false,
@@ -61,7 +72,7 @@ pub async fn run<'a>(
     let mut report = match steps.is_done_already().await {
         Some(report) => report,
         None => {
-            let mut report = steps.do_the_work().await;
+            let mut report = steps.get_it_done().await.unwrap_or_else(|setback| *setback.report);
             steps.save_the_rest(&mut report).await;
             steps.clean_up(&mut report).await;
             steps.close_workspace();
@@ -73,6 +84,7 @@ pub async fn run<'a>(
     let Said { cost, windows, pr, .. } = steps.totals;
     let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
     report.said = (said != Said::default()).then(|| said.into());
+    report.reuse = (steps.reuse != Reuse::default()).then(|| steps.reuse.into());
     (report.cost_unknown, report.unstarted) = (steps.cost_unknown, !steps.started);
     steps.conversation.into_iter().for_each(|conversation| conversation.close(&mut report));
     report
@@ -89,13 +101,32 @@ impl Steps<'_> {
             .then(|| Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") })
     }
 
+    async fn get_it_done(&mut self) -> Result<Report, Setback> {
+        let span = self.processes.spec.worktree.then(|| self.span("workspace"));
+        let earlier = self.open_workspace().await?;
+        drop(span);
+        if earlier == Earlier::Merged {
+            return Ok(self.note_drift(report(Ending::Succeeded, "")).await);
+        }
+        match &self.grant.lineage {
+            Some(lineage) => Box::pin(self.reuse_or_work(lineage, earlier)).await,
+            None => self.set_up_and_work(earlier).await,
+        }
+    }
+
+    async fn set_up_and_work(&mut self, earlier: Earlier) -> Result<Report, Setback> {
+        let argv = &self.processes.spec.setup;
+        if !argv.is_empty() {
+            let setup = self.side_step("setup", Doer::Command(argv, None)).await?;
+            if setup.ending() != Ending::Succeeded {
+                return Err(setup.into());
+            }
+        }
+        Ok(self.do_the_work(earlier).await)
+    }
+
     /// An agent whose work is found wanting gets further turns.
-    async fn do_the_work(&mut self) -> Report {
-        let mut earlier = match self.prepare().await {
-            Ok(Earlier::Merged) => return self.note_drift(report(Ending::Succeeded, "")).await,
-            Ok(earlier) => earlier,
-            Err(setback) => return *setback.report,
-        };
+    async fn do_the_work(&mut self, mut earlier: Earlier) -> Report {
         let (mut complaint, mut follow_ups) = (None, Vec::new());
         let mut turns_left = self.further_turns();
         loop {
@@ -130,17 +161,6 @@ impl Steps<'_> {
         self.conversation.as_ref().map_or([0; 2], |conversation| [conversation.further_turns(), conflicts])
     }
 
-    async fn prepare(&mut self) -> Result<Earlier, Setback> {
-        let (earlier, argv) = (self.open_workspace().await?, &self.processes.spec.setup);
-        if !argv.is_empty() && earlier != Earlier::Merged {
-            let setup = self.side_step("setup", Doer::Command(argv, None)).await?;
-            if setup.ending() != Ending::Succeeded {
-                return Err(setup.into());
-            }
-        }
-        Ok(earlier)
-    }
-
     async fn work(&mut self, complaint: Option<Complaint>) -> Report {
         let doer = match self.conversation {
             Some(_) => Doer::Agent(complaint.as_ref()),
@@ -164,6 +184,7 @@ impl Steps<'_> {
             self.commit(said.lanes.is_empty() && said.output.is_empty()).await?;
         }
         self.verify().await?;
+        let _span = (self.processes.spec.land != 0).then(|| self.span("land"));
         self.land().await
     }
 
@@ -217,7 +238,7 @@ impl Steps<'_> {
     /// Its failure is reported, and never changes the outcome.
     async fn clean_up(&mut self, report: &mut Report) {
         let argv = &self.processes.spec.after;
-        if argv.is_empty() || !self.started {
+        if argv.is_empty() || !self.started || self.reuse.origin.is_some() {
             return;
         }
         self.processes.restart_timeout();
@@ -250,7 +271,13 @@ impl Steps<'_> {
         }
     }
 
+    fn span(&self, name: &'static str) -> tracing::Span {
+        let (parent, empty) = (&self.services.span, tracing::field::Empty);
+        tracing::info_span!(target: TRACED, parent: parent, "step", otel.name = name, laneway.ending = empty, otel.status_code = empty)
+    }
+
     async fn step(&mut self, name: &'static str, doer: Doer<'_>) -> Report {
+        let span = self.span(name);
         let presence = self.processes.presence;
         let (began, queued_before) = (Instant::now(), presence.time_queued());
         let mut report = match self.start(name, &doer).await {
@@ -264,6 +291,7 @@ impl Steps<'_> {
             Err(error) => report(Ending::Error, format!("{error:#}")),
         };
         self.started = true;
+        mark(&span, report.ending());
         let adds_lanes = report.said.as_ref().is_some_and(|said| !said.lanes.is_empty());
         if name != WORK && report.ending() == Ending::Succeeded && adds_lanes {
             report = super::report(Ending::Error, "its result has follow-up `lanes`, which only the work may add");

@@ -10,6 +10,10 @@ use hyper::header::CONTENT_TYPE;
 use laneway_proto::{Price, Tokens};
 use laneway_shared::money::Usd;
 use laneway_shared::prices;
+use laneway_shared::telemetry::TRACED;
+use laneway_shared::text::clip;
+use tracing::Span;
+use tracing::field::Empty;
 
 use super::Relay;
 use super::meter::{Meter, Usage};
@@ -34,11 +38,13 @@ pub struct Flight {
     meter: Option<Meter>,
     /// The vendor may have begun on it.
     pub may_cost: bool,
+    span: Span,
 }
 
 impl Flight {
     pub fn new(
         relay: &Arc<Relay>,
+        model: &str,
         price: Option<Price>,
         aside: SetAside,
         bounds: Option<Bounds>,
@@ -46,7 +52,25 @@ impl Flight {
     ) -> Self {
         relay.in_flight.send_modify(|calls| *calls += 1);
         relay.books().lacked = None;
-        Self { relay: relay.clone(), price, aside, bounds, hashes, meter: None, may_cost: false }
+        let span = tracing::info_span!(
+            target: TRACED,
+            parent: &relay.terms.span,
+            "chat",
+            otel.kind = "client",
+            otel.status_code = Empty,
+            gen_ai.operation.name = "chat",
+            gen_ai.request.model = &*clip(model, 200),
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            http.response.status_code = Empty,
+            laneway.cost_usd = Empty,
+        );
+        Self { relay: relay.clone(), price, aside, bounds, hashes, meter: None, may_cost: false, span }
+    }
+
+    pub fn answered(&self, status: hyper::StatusCode) {
+        self.span.record("http.response.status_code", i64::from(status.as_u16()));
+        self.span.record("otel.status_code", (!status.is_success()).then_some("error"));
     }
 
     /// True once the reply has said all that bears on its cost.
@@ -72,6 +96,9 @@ impl Drop for Flight {
         let usage = self.meter.as_mut().and_then(Meter::finish);
         self.aside.cost = self.price.map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
         let (mut books, tokens) = (self.relay.books(), usage.as_ref().map(|usage| usage.tokens).unwrap_or_default());
+        self.span.record("gen_ai.usage.input_tokens", tokens.all_input() as i64);
+        self.span.record("gen_ai.usage.output_tokens", tokens.output as i64);
+        self.span.record("laneway.cost_usd", self.aside.cost.dollars());
         (books.cost, books.tokens) = (books.cost + self.aside.cost, books.tokens + tokens);
         if self.bounds.is_some() && usage.as_ref().is_none_or(|usage| !usage.is_whole) {
             books.presumed = books.presumed + self.aside.cost;

@@ -66,6 +66,8 @@ pub struct Terms {
     pub subscription: bool,
     pub capped: bool,
     pub prices: BTreeMap<String, Price>,
+    /// The attempt's.
+    pub span: tracing::Span,
 }
 
 #[derive(Clone, Debug)]
@@ -167,7 +169,7 @@ impl Relay {
                 return Err(self.refuse(Refusal::Unpriced(clip(&call.model, 200).into())));
             }
             let aside = self.errands.set_aside(terms.fence, Usd::ZERO);
-            let flight = Flight::new(self, price, aside, None, Vec::new());
+            let flight = Flight::new(self, &call.model, price, aside, None, Vec::new());
             return Ok((vec![body.clone()], Some(flight)));
         };
         let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
@@ -179,7 +181,7 @@ impl Relay {
         let worst = |output| prices::worst(&price, input, output, hourly);
         let (aside, output) = self.reserve(full, worst).await?;
         let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
-        Ok((call.body(output), Some(Flight::new(self, Some(price), aside, Some(bounds), call.hashes()))))
+        Ok((call.body(output), Some(Flight::new(self, &call.model, Some(price), aside, Some(bounds), call.hashes()))))
     }
 
     /// The vendor's count is free, and may be a little off.
@@ -270,6 +272,7 @@ impl Relay {
             }
         };
         let (status, headers) = (reply.status(), passed(reply.headers()));
+        flight.iter().for_each(|flight| flight.answered(status));
         let wait = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
         self.books().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
         // A gateway on the way may give up on a call that the vendor goes on with.

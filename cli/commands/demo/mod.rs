@@ -1,0 +1,147 @@
+//! `laneway demo`: real processes of this binary, in a temporary folder.
+
+mod failover;
+mod night;
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use laneway_proto::SubmitHeader;
+use laneway_shared::client::{Address, Coordinators, Trust};
+use laneway_shared::ids::random_uid;
+use laneway_shared::token::{Role, Secret, secret_variables};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::{coordinators, submit};
+use crate::batch_file::{self, Overrides};
+use crate::client::{Access, Client};
+use crate::global::{Global, Target};
+use crate::out::{note, say};
+use crate::signals::Signals;
+
+const WORKERS: [&str; 3] = ["w1", "w2", "w3"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    other: Option<Other>,
+    #[command(flatten)]
+    night: night::Night,
+}
+
+#[derive(clap::Subcommand)]
+enum Other {
+    /// Start a small fleet, kill its leader in mid-run, and see the same processes adopted
+    Failover,
+}
+
+pub async fn demo(Args { other, night }: Args, global: &Global) -> Result<()> {
+    let mut signals = Signals::catch()?;
+    let folder =
+        tempfile::Builder::new().prefix("laneway-demo-").tempdir().context("cannot make a temporary folder")?;
+    let mut stage =
+        Stage { folder: folder.path(), tokens: [random_uid(), random_uid()], children: Vec::new(), json: global.json };
+    let stays = other.is_none() && night.stays(global.json);
+    let play = async {
+        match other {
+            Some(Other::Failover) => tokio::time::timeout(Duration::from_secs(60), stage.failover())
+                .await
+                .context("the demo's fleet got stuck")?,
+            None => stage.night(&night).await,
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = play => outcome,
+        _ = signals.next() => Err(anyhow::anyhow!("interrupted")),
+    };
+    if stays && outcome.is_ok() {
+        note!("The dashboard stays up until you press Ctrl-C.");
+        signals.next().await;
+    }
+    stage.clear().await;
+    outcome
+}
+
+struct Stage<'a> {
+    folder: &'a Path,
+    /// The admin's and the workers'.
+    tokens: [String; 2],
+    /// The two coordinators come first.
+    children: Vec<Child>,
+    json: bool,
+}
+
+impl Stage<'_> {
+    fn tell(&self, line: &str) {
+        if self.json { note!("{line}") } else { say!("{line}") }
+    }
+
+    fn start(&mut self, args: &[&str]) -> Result<&mut Child> {
+        let mut command = Command::new(std::env::current_exe()?);
+        let ours =
+            std::env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"LANEWAY_"));
+        ours.chain(secret_variables().map(Into::into)).for_each(|name| _ = command.env_remove(name));
+        command.envs([Role::Admin, Role::Worker].map(Role::variable).into_iter().zip(&self.tokens));
+        command.args(args).arg("--state-dir").arg(self.folder.join("state"));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        Ok(self.children.push_mut(command.spawn().context("cannot start a process")?))
+    }
+
+    /// Its address, and that of its dashboard.
+    async fn start_coordinator(&mut self, flags: &[&str]) -> Result<(String, String)> {
+        let child = self.start(&[&["coordinator", "--listen", "127.0.0.1:0", "--json"], flags].concat())?;
+        let line = BufReader::new(child.stdout.take().context("it has an output")?).lines().next_line().await?;
+        let said: Value = serde_json::from_str(&line.context("a coordinator did not start")?)?;
+        let Some(address) = said["address"].as_str() else {
+            bail!("a coordinator did not start: {}", said["error"]["message"])
+        };
+        Ok((address.into(), said["dashboard"].as_str().unwrap_or("").into()))
+    }
+
+    fn start_workers(&mut self, names: &[&str], addresses: &[String]) -> Result<Client> {
+        for name in names {
+            self.start(&[
+                "worker",
+                "--name",
+                name,
+                "--slots",
+                "2",
+                "--min-free-memory",
+                "0",
+                "--coordinator",
+                &addresses.join(","),
+            ])?;
+        }
+        let parsed = addresses.iter().filter_map(|address| Address::parse(address, &Trust::default()).ok()).collect();
+        let coordinators = Coordinators::new(parsed, Trust::default(), Some(&Secret::new(&self.tokens[0])));
+        Ok(Client::to(Target { coordinators, embedded: None }, Access::Live, None))
+    }
+
+    async fn submit(&self, client: &mut Client, batch: &str) -> Result<String> {
+        std::fs::write(self.folder.join("demo.yaml"), batch)?;
+        let file = batch_file::read(&self.folder.join("demo.yaml"), &Overrides::default())?;
+        let header = SubmitHeader { settings: Some(file.settings), key: random_uid(), ..Default::default() };
+        Ok(submit::send(client, header, file.lanes).await?.batch)
+    }
+
+    /// A worker's watchdog kills the lanes, and holds the worker's lock until it has.
+    async fn clear(&mut self) {
+        for child in &mut self.children {
+            _ = child.kill().await;
+        }
+        let state = laneway_shared::state_dir::StateDir::find(Some(&self.folder.join("state")));
+        for lock in
+            state.iter().flat_map(|state| WORKERS.map(|name| laneway_worker::Home::lock_file(&state.worker(name))))
+        {
+            _ = std::fs::File::open(lock).map(|lock| lock.lock());
+        }
+    }
+}
+
+async fn leader(client: &mut Client) -> Result<String> {
+    coordinators::list(client).await?.into_iter().next().context("no coordinator leads")
+}

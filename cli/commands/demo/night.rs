@@ -1,0 +1,80 @@
+//! `laneway demo`: a night in a minute. The agents are a shell script, and all else is real.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use laneway_proto::LaneState;
+use laneway_shared::states::Counts;
+use laneway_shared::units::parse_duration;
+
+use super::{Stage, WORKERS, leader};
+use crate::out::note;
+use crate::show::follow::Follower;
+use crate::show::progress::Progress;
+use crate::show::report;
+
+/// The longest chain of `night.yaml`, with its waits, is about this many beats of the made-up agent.
+const BEATS: u32 = 60;
+/// The leader is killed once this many lanes have succeeded.
+const KILL_AFTER: u32 = 7;
+
+#[derive(clap::Args)]
+pub struct Night {
+    /// Where the first coordinator serves the dashboard
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    http: String,
+    /// About how long the night takes
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
+    length: Duration,
+    /// Keep the dashboard up afterwards, as it does on a terminal
+    #[arg(long)]
+    stay: bool,
+}
+
+impl Night {
+    pub fn stays(&self, json: bool) -> bool {
+        self.stay || (!json && std::io::stdin().is_terminal() && std::io::stdout().is_terminal())
+    }
+}
+
+impl Stage<'_> {
+    pub async fn night(&mut self, night: &Night) -> Result<()> {
+        std::fs::write(self.folder.join("agent.sh"), include_str!("agent.sh"))?;
+        let fleet = self.folder.join("fleet.yaml");
+        std::fs::write(&fleet, include_str!("fleet.yaml"))?;
+        let fleet = fleet.to_str().context("the temporary folder's name is not text")?;
+        let first = self.start_coordinator(&["--http", &night.http, "--fleet", fleet]).await?;
+        let second = self.start_coordinator(&["--http", "127.0.0.1:0", "--fleet", fleet]).await?;
+        let client = &mut self.start_workers(&WORKERS, &[first.0.clone(), second.0])?;
+        note!("A night in a minute. The agents, their accounts and the dollars are made up; no model is called.");
+        note!("Two coordinators and three workers run for real. Watch them here:\n");
+        note!("  {}/#token={}\n", first.1, self.tokens[0]);
+        let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
+        let batch = self.submit(client, &include_str!("night.yaml").replace("$BEAT", &beat)).await?;
+        let (mut follower, mut progress, mut survivor) = (Follower::new(&batch, true), Progress::new(false), None);
+        loop {
+            let update = follower.next(client).await?;
+            progress.tell(&update);
+            if update.over {
+                break;
+            }
+            if survivor.is_none() && Counts::from_wire(&update.batch.counts)[LaneState::Succeeded] >= KILL_AFTER {
+                let victim = usize::from(leader(client).await? != first.0);
+                self.children[victim].kill().await?;
+                survivor = Some([&second.1, &first.1][victim]);
+                progress.aside(|| {
+                    note!("kill -9: the leader is dead. The standby adopts its lanes, and the dashboard follows.")
+                });
+            }
+            progress.draw([&update]);
+        }
+        drop(progress);
+        note!("\nIt is morning.\n");
+        report::print(client, &batch, report::Style { json: self.json, output: true }).await?;
+        if night.stays(self.json) {
+            note!("\n  {}/#token={}\n", survivor.unwrap_or(&first.1), self.tokens[0]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Lanes in columns by their depth. Where a column has too many, those with like names share a node.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use laneway_proto::{Graph, GraphEdge, GraphNode, LaneState};
+use laneway_shared::graph;
+use laneway_shared::states::Counts;
+
+use crate::core::sketch::Sketch;
+
+const COLUMNS: usize = 40;
+const ROWS: usize = 12;
+const EDGES: usize = 1000;
+
+/// `shard-*` for `shard-12`.
+fn without_numbers(id: &str) -> String {
+    let mut name = String::with_capacity(id.len());
+    for c in id.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }) {
+        if c != '*' || !name.ends_with('*') {
+            name.push(c);
+        }
+    }
+    name
+}
+
+fn first_word(id: &str) -> String {
+    id.find(['-', '_', '.']).map_or_else(|| without_numbers(id), |at| without_numbers(&id[..=at]) + "*")
+}
+
+/// By the finest kind of name that leaves few enough.
+fn families<'a>(lanes: &[u32], id: impl Fn(u32) -> &'a str) -> Vec<(String, Vec<u32>)> {
+    if lanes.len() <= ROWS {
+        return lanes.iter().map(|&lane| (String::new(), vec![lane])).collect();
+    }
+    let mut families = Vec::new();
+    for name in [without_numbers, first_word] {
+        let mut named = HashMap::<_, Vec<u32>>::new();
+        lanes.iter().for_each(|&lane| named.entry(name(id(lane))).or_default().push(lane));
+        families = Vec::from_iter(named);
+        families.sort_by_key(|(_, lanes)| (Reverse(lanes.len()), lanes[0]));
+        if families.len() <= ROWS {
+            return families;
+        }
+    }
+    let others = families.drain(ROWS - 1..).flat_map(|(_, lanes)| lanes).collect();
+    families.push(("others".into(), others));
+    families
+}
+
+fn urgency(state: LaneState) -> u8 {
+    match state {
+        LaneState::Failed | LaneState::NeedsHuman => 4,
+        LaneState::Parked => 3,
+        LaneState::Running => 2,
+        LaneState::Waiting => 1,
+        LaneState::Succeeded | LaneState::NotNeeded | LaneState::Split | LaneState::Skipped | LaneState::Cancelled => 0,
+    }
+}
+
+fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<u32>> {
+    let mut depths = vec![0; plan.all().len()];
+    for lane in graph::order(&plan.needs, &plan.dependents).expect("a plan has no cycle") {
+        depths[lane as usize] = plan.needs.of(lane).iter().map(|&need| depths[need as usize] + 1).max().unwrap_or(0);
+    }
+    let deep = depths.iter().max().map_or(1, |most| most + 1);
+    let mut columns = vec![Vec::new(); deep.min(COLUMNS)];
+    for lane in plan.all().filter(|&lane| states[lane as usize].is_some()) {
+        columns[depths[lane as usize] * deep.min(COLUMNS) / deep].push(lane);
+    }
+    columns.retain(|lanes| !lanes.is_empty());
+    columns
+}
+
+pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
+    let Sketch { plan, states, .. } = sketch;
+    let (id, state) = (|lane: u32| &*plan.lane(lane).id, |lane: u32| states[lane as usize].unwrap_or_default());
+    // By lane: its node, and how far down its column that is.
+    let (mut nodes, mut places) = (Vec::<GraphNode>::new(), vec![None::<(u32, usize)>; plan.all().len()]);
+    let mut edges = BTreeMap::new();
+    for (column, lanes) in columns(sketch).iter().enumerate() {
+        let mut families = families(lanes, id);
+        // Each goes near what it needs, so that few edges cross.
+        families.sort_by_cached_key(|(_, lanes)| {
+            let rows = lanes.iter().flat_map(|&lane| plan.needs.of(lane)).filter_map(|&need| places[need as usize]);
+            let (sum, count) = rows.fold((0, 0), |(sum, count), (_, row)| (sum + row, count + 1));
+            (sum * 100).checked_div(count)
+        });
+        let first = nodes.len() as u32;
+        for (row, (name, lanes)) in families.into_iter().enumerate() {
+            let (node, mut counts) = (nodes.len() as u32, Counts::default());
+            for &lane in &lanes {
+                counts[state(lane)] += 1;
+                places[lane as usize] = Some((node, row));
+                for &need in plan.needs.of(lane) {
+                    if let Some((from, _)) = places[need as usize].filter(|(from, _)| *from < first) {
+                        *edges.entry((from, node)).or_insert(false) |=
+                            critical[need as usize] && critical[lane as usize];
+                    }
+                }
+            }
+            let shown = lanes
+                .iter()
+                .copied()
+                .max_by_key(|&lane| (urgency(state(lane)), critical[lane as usize], Reverse(lane)));
+            let lane = shown.map_or("", id).to_owned();
+            let (label, critical) =
+                (if lanes.len() == 1 { lane.clone() } else { name }, lanes.iter().any(|&lane| critical[lane as usize]));
+            nodes.push(GraphNode { label, column: column as u32, counts: counts.to_wire(), lane, critical });
+        }
+    }
+    let mut edges: Vec<_> = edges.into_iter().map(|((from, to), critical)| GraphEdge { from, to, critical }).collect();
+    edges.sort_by_key(|edge| (!edge.critical, nodes[edge.to as usize].column - nodes[edge.from as usize].column));
+    edges.truncate(EDGES);
+    Graph { nodes, edges }
+}

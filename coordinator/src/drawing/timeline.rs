@@ -1,0 +1,95 @@
+//! Attempts as bars, by worker. Where there are too many, those that lie close together share one.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use laneway_proto::{Ending, Timeline, TimelineBar, TimelineRow};
+
+use crate::core::sketch::{Sketch, Stroke};
+
+const ROWS: usize = 24;
+const TRACKS: usize = 72;
+const TRACKS_IN_A_ROW: usize = 16;
+/// With no more attempts than this, each has a bar. With more, the bars number about as many.
+const BARS: usize = 2500;
+
+fn urgency(ending: Ending) -> u8 {
+    match ending {
+        Ending::Failed | Ending::Error | Ending::TimedOut | Ending::NeedsHuman | Ending::Lost => 3,
+        Ending::None => 2,
+        Ending::Deferred | Ending::Blocked | Ending::Stopped => 1,
+        Ending::Succeeded | Ending::NotNeeded | Ending::Split => 0,
+    }
+}
+
+struct Pen<'a> {
+    sketch: &'a Sketch,
+    critical: &'a [bool],
+    /// Attempts that start within this time may share a bar.
+    grain: i64,
+}
+
+impl Pen<'_> {
+    /// An attempt takes the first track that is free. If none is, it lies over the one that is free soonest.
+    fn row(&self, name: String, mut strokes: Vec<&Stroke>, most_tracks: usize) -> TimelineRow {
+        strokes.sort_unstable_by_key(|stroke| (stroke.from, stroke.lane));
+        let (mut bars, mut lasts) = (Vec::<TimelineBar>::new(), Vec::<usize>::new());
+        for stroke in strokes {
+            let free = lasts.iter().position(|&last| bars[last].to <= stroke.from);
+            let soonest =
+                || (0..lasts.len()).min_by_key(|&track| bars[lasts[track]].to).filter(|_| lasts.len() == most_tracks);
+            let track = free.or_else(soonest).unwrap_or(lasts.len());
+            let (is_brief, critical) = (stroke.to - stroke.from < self.grain, self.critical[stroke.lane as usize]);
+            let lane = || self.sketch.plan.lane(stroke.lane).id.to_string();
+            match lasts.get(track).map(|&last| &mut bars[last]) {
+                Some(bar) if stroke.from - bar.from < self.grain && (is_brief || free.is_none()) => {
+                    if urgency(stroke.ending) > urgency(bar.ending()) {
+                        (bar.lane, bar.ending) = (lane(), stroke.ending.into());
+                    }
+                    (bar.to, bar.attempts) = (bar.to.max(stroke.to), bar.attempts + 1);
+                    (bar.cached, bar.critical) = (bar.cached && stroke.cached, bar.critical || critical);
+                }
+                _ => {
+                    lasts.resize(lasts.len().max(track + 1), 0);
+                    lasts[track] = bars.len();
+                    let Stroke { from, to, ending, cached, .. } = *stroke;
+                    bars.push(TimelineBar {
+                        track: track as u32,
+                        from,
+                        to,
+                        attempts: 1,
+                        lane: lane(),
+                        ending: ending.into(),
+                        cached,
+                        critical,
+                    });
+                }
+            }
+        }
+        TimelineRow { name, tracks: lasts.len() as u32, bars }
+    }
+}
+
+pub fn draw(sketch: &Sketch, critical: &[bool]) -> Timeline {
+    let Sketch { from, strokes, spells, .. } = sketch;
+    let mut by_worker = BTreeMap::<_, Vec<_>>::new();
+    strokes.iter().for_each(|stroke| by_worker.entry(&*stroke.worker).or_default().push(stroke));
+    let mut rows: Vec<_> = by_worker.into_iter().map(|(name, strokes)| (name.to_owned(), strokes)).collect();
+    if rows.len() > ROWS {
+        rows.sort_by_key(|(_, strokes)| Reverse(strokes.len()));
+        let others = rows.split_off(ROWS - 1);
+        rows.push((format!("{} others", others.len()), others.into_iter().flat_map(|(_, strokes)| strokes).collect()));
+    }
+    let tracks = (TRACKS / rows.len().max(1)).min(TRACKS_IN_A_ROW);
+    let to = strokes.iter().map(|stroke| stroke.to).fold(sketch.to.max(*from), i64::max);
+    let grain = if strokes.len() <= BARS { 0 } else { (to - from) / (BARS / (tracks * rows.len())) as i64 + 1 };
+    let pen = Pen { sketch, critical, grain };
+    let on_the_path = strokes.iter().filter(|stroke| critical[stroke.lane as usize]).collect();
+    Timeline {
+        from: *from,
+        to,
+        workers: rows.into_iter().map(|(name, strokes)| pen.row(name, strokes, tracks)).collect(),
+        critical_path: Some(pen.row("critical path".into(), on_the_path, 1)),
+        waits: spells.clone(),
+    }
+}

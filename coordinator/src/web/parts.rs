@@ -1,0 +1,117 @@
+//! What several pages are made of.
+
+use std::collections::BTreeMap;
+
+use laneway_proto::{BatchView, Reason};
+use laneway_shared::plain::plain;
+use laneway_shared::states::{Counts, LANE_STATES, Word};
+use laneway_shared::time::Wall;
+use laneway_shared::words;
+use maud::{Markup, html};
+
+/// A place within the dashboard. Empty values are left out.
+pub fn route(page: &str, pairs: &[(&str, &str)]) -> String {
+    let mut query = url::form_urlencoded::Serializer::new(String::new());
+    format!("{page}?{}", query.extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty())).finish())
+}
+
+pub fn to_batch(batch: &str) -> String {
+    route("#/batch", &[("batch", batch)])
+}
+
+pub fn to_lane(batch: &str, lane: &str) -> String {
+    route("#/lane", &[("batch", batch), ("lane", lane)])
+}
+
+pub fn spaced(word: &str) -> String {
+    word.replace('_', " ")
+}
+
+pub fn badge(word: &str) -> Markup {
+    html! { span class={ "badge is-" (word) } { (spaced(word)) } }
+}
+
+/// With what lies between backticks as code.
+pub fn prose(text: &str) -> Markup {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    html! {
+        @for (at, part) in plain(text).split(|c| c == '`' && is_paired).enumerate() {
+            @if at % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
+}
+
+/// The page shows it in the reader's own time zone.
+pub fn moment(at: i64) -> Markup {
+    html! { time datetime=(Wall(at)) { (Wall(at).to_the_second()) } }
+}
+
+pub fn percent(part: f64) -> String {
+    format!("{:.2}%", if part.is_nan() { 0.0 } else { part.clamp(0.0, 1.0) * 100.0 })
+}
+
+/// Parts of a whole, one after the other, and a mark for a limit.
+pub fn gauge<C: AsRef<str>>(parts: impl IntoIterator<Item = (C, f64)>, limit: Option<f64>, label: &str) -> Markup {
+    let mut start = 0.0;
+    html! {
+        svg.gauge role="img" aria-label=(label) {
+            @for (class, part) in parts.into_iter().filter(|(_, part)| *part > 0.0) {
+                rect class=(class.as_ref()) x=(percent(start)) width=(percent(part)) height="100%" {}
+                ({ start += part; "" })
+            }
+            @if let Some(limit) = limit { rect.limit x=(percent(limit)) width="2" height="100%" {} }
+        }
+    }
+}
+
+pub fn progress(batch: &BatchView) -> Markup {
+    let counts = Counts::from_wire(&batch.counts);
+    let parts =
+        LANE_STATES.map(|state| (format!("is-{}", state.word()), f64::from(counts[state]) / f64::from(counts.total())));
+    gauge(parts, None, &words::counts(batch))
+}
+
+/// A column whose name starts with `~` is left out on a narrow screen, by its class and that of its cells.
+pub fn table(label: &str, header: &[&str], rows: Markup) -> Markup {
+    html! {
+        div.scrolls tabindex="0" role="region" aria-label=(label) {
+            table {
+                thead { tr { @for name in header { th.wide[name.starts_with('~')] scope="col" { (name.trim_start_matches('~')) } } } }
+                tbody { (rows) }
+            }
+        }
+    }
+}
+
+/// The commonest first, each with what the largest of its groups is told.
+pub fn reasons<'a>(batches: impl IntoIterator<Item = &'a BatchView>) -> Option<Markup> {
+    let mut by_code = BTreeMap::<(&str, bool), (u32, (u32, &Reason))>::new();
+    for group in batches.into_iter().flat_map(|batch| &batch.waiting) {
+        let Some(reason) = &group.reason else { continue };
+        let (lanes, largest) = by_code.entry((&reason.code, group.parked)).or_insert((0, (0, reason)));
+        *lanes += group.lanes;
+        *largest = if group.lanes > largest.0 { (group.lanes, reason) } else { *largest };
+    }
+    let most = by_code.values().map(|(lanes, _)| *lanes).max()?;
+    let mut all = Vec::from_iter(by_code);
+    all.sort_by_key(|(_, (lanes, _))| std::cmp::Reverse(*lanes));
+    Some(html! {
+        ul.rows {
+            @for ((code, parked), (lanes, (_, reason))) in all {
+                li {
+                    div.split { span { b { (spaced(code)) } @if parked { " " (badge("parked")) } } span { (lanes) } }
+                    (gauge([(format!("why-{code}"), f64::from(lanes) / f64::from(most))], None, &format!("{lanes} of at most {most}")))
+                    p.faint { (prose(&reason.message)) }
+                }
+            }
+        }
+    })
+}
+
+pub fn button(verb: &str, label: &str, (batch, lane): (&str, &str), question: Option<&str>) -> Markup {
+    html! {
+        form id=(verb) data-act=(route("", &[("verb", verb), ("batch", batch), ("lane", lane)])) data-confirm=[question] {
+            button.danger[question.is_some()] { (label) }
+        }
+    }
+}

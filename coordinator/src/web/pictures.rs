@@ -1,0 +1,181 @@
+//! The graph and the timeline as SVG, for the dashboard and the HTML report. They need no script.
+//!
+//! The keyboard skips their links, since there can be thousands. The table of lanes has the same ones.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use laneway_proto::{Graph, GraphEdge, GraphNode, Timeline, TimelineBar, TimelineRow};
+use laneway_shared::states::{Counts, LANE_STATES, Word};
+use laneway_shared::text::count;
+use laneway_shared::time::Wall;
+use laneway_shared::units::show_duration;
+use maud::{Markup, html};
+
+use super::parts::{percent, spaced};
+
+pub const STYLE: &str = include_str!("assets/pictures.css");
+
+/// Where a lane's page is, if it has one.
+type Link<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+const NODE_HEIGHT: u32 = 28;
+const ROW: u32 = 36;
+const GAP: u32 = 32;
+const LETTER: u32 = 7;
+const LETTERS: usize = 24;
+
+fn legend(entries: BTreeSet<String>, critical: bool) -> Markup {
+    html! {
+        ul.legend {
+            @for word in entries { li class={ "is-" (word) } { (spaced(&word)) } }
+            @if critical { li.critical { "critical path" } }
+        }
+    }
+}
+
+fn label(node: &GraphNode) -> String {
+    let (name, lanes) = (&node.label, Counts::from_wire(&node.counts).total());
+    // Ids are ASCII, and those that are alike tend to differ at the end.
+    let name = name
+        .get(..LETTERS - 9)
+        .zip(name.get(name.len().saturating_sub(8)..))
+        .filter(|_| name.len() > LETTERS)
+        .map_or(name.clone(), |(start, end)| format!("{start}…{end}"));
+    if lanes > 1 { format!("{name} ×{lanes}") } else { name }
+}
+
+pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
+    let columns: Vec<_> = nodes.chunk_by(|a, b| a.column == b.column).collect();
+    let height = ROW * columns.iter().map(|column| column.len()).max().unwrap_or(0) as u32;
+    // Each node's left, top and width.
+    let (mut places, mut left) = (Vec::new(), 2);
+    for column in columns {
+        let width = 16 + LETTER * column.iter().map(|node| label(node).chars().count()).max().unwrap_or(0) as u32;
+        let top = 4 + (height - ROW * column.len() as u32) / 2;
+        places.extend((0..column.len() as u32).map(|row| (left, top + row * ROW, width)));
+        left += width + GAP;
+    }
+    let curve = |edge: &GraphEdge| {
+        let (&(from, y0, width), &(x1, y1, _)) = places.get(edge.from as usize).zip(places.get(edge.to as usize))?;
+        let (x0, y0, y1) = (from + width, y0 + NODE_HEIGHT / 2, y1 + NODE_HEIGHT / 2);
+        Some(format!("M{x0} {y0}C{middle} {y0} {middle} {y1} {x1} {y1}", middle = (x0 + x1) / 2))
+    };
+    let states = |node: &GraphNode| {
+        let counts = Counts::from_wire(&node.counts);
+        LANE_STATES.into_iter().map(move |state| (state.word(), counts[state])).filter(|(_, lanes)| *lanes > 0)
+    };
+    html! {
+        div.scrolls tabindex="0" role="img" aria-label="The lanes, each to the right of those that it needs" {
+            svg.graph width=((left + 2).saturating_sub(GAP)) height=(height) {
+                @for edge in edges.iter().rev() { path.critical[edge.critical] d=[curve(edge)] {} }
+                @for (node, &(x, y, width)) in nodes.iter().zip(&places) {
+                    @let (total, mut start) = (f64::from(Counts::from_wire(&node.counts).total()), 0.0);
+                    a href=[link(&node.lane)] tabindex="-1" {
+                        title { (node.label) ": " (Vec::from_iter(states(node).map(|(word, lanes)| format!("{lanes} {}", spaced(word)))).join(", ")) }
+                        svg x=(x) y=(y) width=(width) height=(NODE_HEIGHT) {
+                            rect.ground width="100%" height="100%" {}
+                            @for (word, lanes) in states(node) {
+                                @let (x, width) = (percent(start), percent(f64::from(lanes) / total));
+                                rect class={ "tint is-" (word) } x=(x) width=(width) height="100%" {}
+                                rect class={ "is-" (word) } x=(x) width=(width) y=(NODE_HEIGHT - 4) height="4" {}
+                                ({ start += f64::from(lanes) / total; "" })
+                            }
+                            text x="8" y="16" { (label(node)) }
+                        }
+                        rect.frame.critical[node.critical] x=(x) y=(y) width=(width) height=(NODE_HEIGHT) rx="2" {}
+                    }
+                }
+            }
+        }
+        (legend(nodes.iter().flat_map(states).map(|(word, _)| word.into()).collect(), nodes.iter().any(|node| node.critical)))
+    }
+}
+
+fn word(bar: &TimelineBar) -> &'static str {
+    if bar.cached { "cached" } else { bar.ending().word() }
+}
+
+struct Scale {
+    from: i64,
+    length: f64,
+}
+
+impl Scale {
+    /// Its left and its width, which is never too small to see.
+    fn place(&self, from: i64, to: i64) -> (String, String) {
+        (
+            percent(((from - self.from) as f64 / self.length).min(0.998)),
+            percent(((to - from.max(self.from)) as f64 / self.length).max(0.002)),
+        )
+    }
+
+    /// At most six, at round times.
+    fn ticks(&self) -> impl Iterator<Item = (String, String)> {
+        let steps = [1, 5, 20, 50, 100, 200, 500]
+            .into_iter()
+            .chain([1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200].map(|s| s * 1000));
+        let step = steps
+            .chain((0..16).map(|power| 86_400_000 << power))
+            .find(|ms: &u64| *ms as f64 * 6000.0 >= self.length)
+            .unwrap_or(u64::MAX / 8);
+        let all = (0..6)
+            .map(move |tick| (tick * step, (tick * step) as f64 * 1000.0 / self.length))
+            .filter(|(_, at)| *at < 0.92);
+        all.map(|(ms, at)| (percent(at), if ms == 0 { "0".into() } else { show_duration(Duration::from_millis(ms)) }))
+    }
+
+    fn strip(&self, name: &str, height: u32, content: Markup) -> Markup {
+        html! {
+            span title=(name) { (name) }
+            svg height=(height) { @for (x, _) in self.ticks() { line x1=(x) x2=(x) y2="100%" {} } (content) }
+        }
+    }
+
+    fn row(&self, row: &TimelineRow, track: u32, link: Link<'_>) -> Markup {
+        let bars = html! {
+            @for bar in &row.bars {
+                @let ((x, width), y) = (self.place(bar.from, bar.to), 2 + bar.track * track);
+                a href=[link(&bar.lane)] tabindex="-1" {
+                    title {
+                        (bar.lane) ": " (spaced(word(bar)))
+                        @if bar.attempts > 1 { ", and " (count(bar.attempts - 1, "other attempt")) }
+                        ", " (show_duration(Wall(bar.to) - Wall(bar.from)))
+                    }
+                    rect class={ "is-" (word(bar)) @if bar.critical { " critical" } } x=(x) y=(y) width=(width) height=(track - 2) rx="2" {}
+                    @if track >= 18 && bar.attempts == 1 && (bar.to - bar.from) as f64 > self.length / 25.0 {
+                        svg x=(x) y=(y) width=(width) height=(track - 2) { text x="4" y="12" { (bar.lane) } }
+                    }
+                }
+            }
+        };
+        self.strip(&row.name, (2 + track * row.tracks).max(20), bars)
+    }
+}
+
+pub fn timeline(Timeline { from, to, workers, critical_path, waits }: &Timeline, link: Link<'_>) -> Markup {
+    let scale = Scale { from: *from, length: (to - from).max(1) as f64 };
+    let track = (400 / workers.iter().map(|row| row.tracks).sum::<u32>().max(1)).clamp(7, 18);
+    let reasons: BTreeSet<_> = waits.iter().map(|spell| &spell.code).collect();
+    html! {
+        @if workers.is_empty() && waits.is_empty() { p { "No lane has started." } } @else {
+            div.timeline role="img" aria-label="Attempts by worker, and waits by reason, over time" {
+                span {}
+                svg.axis height="16" { @for (x, words) in scale.ticks() { text x=(x) y="11" { (words) } } }
+                @for row in critical_path.iter().filter(|row| !row.bars.is_empty()) { (scale.row(row, 18, link)) }
+                @for row in workers { (scale.row(row, track, link)) }
+                @for code in reasons {
+                    (scale.strip(&format!("wait: {}", spaced(code)), 20, html! {
+                        @for spell in waits.iter().filter(|spell| spell.code == *code) {
+                            @let (x, width) = scale.place(spell.from, spell.to);
+                            rect class={ "why-" (code) } x=(x) y="6" width=(width) height="8" rx="4" {
+                                title { "Up to " (count(spell.lanes, "lane")) " waited (" (code) ") for " (show_duration(Wall(spell.to) - Wall(spell.from))) }
+                            }
+                        }
+                    }))
+                }
+            }
+            (legend(workers.iter().flat_map(|row| &row.bars).map(|bar| word(bar).into()).collect(), !workers.is_empty()))
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Batches, lanes and money in words, the same in a terminal and on a page.
+
+pub mod insights;
+
+use std::time::Duration;
+
+use laneway_proto::{Attempt, BatchView, Cost, Ending, HoldView, Landed, LaneState, LaneView};
+
+use crate::money::Usd;
+use crate::states::{Counts, LANE_STATES, Word};
+use crate::time::Wall;
+use crate::units::show_duration;
+
+pub struct Table<'a> {
+    pub header: Vec<&'a str>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl<'a> Table<'a> {
+    /// A column that is empty in every row is left out.
+    pub fn new<const N: usize>(header: [&'a str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+        fn keep<T>(cells: impl IntoIterator<Item = T>, used: &[bool]) -> Vec<T> {
+            cells.into_iter().zip(used).filter_map(|(cell, used)| used.then_some(cell)).collect()
+        }
+        let rows = Vec::from_iter(rows);
+        let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
+        Self { header: keep(header, &used), rows: rows.into_iter().map(|row| keep(row, &used)).collect() }
+    }
+}
+
+/// `3 succeeded, 1 failed`.
+pub fn counts(batch: &BatchView) -> String {
+    let counts = Counts::from_wire(&batch.counts);
+    let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
+    let hits = |state| Some(batch.cached).filter(|hits| *hits > 0 && state == LaneState::Succeeded);
+    let hits = |state| hits(state).map(|hits| format!(" ({hits} cached)")).unwrap_or_default();
+    present.map(|state| format!("{} {}{}", counts[state], state.word(), hits(state))).collect::<Vec<_>>().join(", ")
+}
+
+/// How long it has been going, or took.
+pub fn batch_time(batch: &BatchView) -> Duration {
+    Wall(if batch.finished_at > 0 { batch.finished_at } else { batch.now }) - Wall(batch.submitted_at)
+}
+
+pub fn attempt_time(attempt: &Attempt, now: i64) -> Duration {
+    Wall(if attempt.ending() == Ending::None { now } else { attempt.ended_at }) - Wall(attempt.started_at)
+}
+
+/// The sum over all its attempts.
+pub fn lane_time(lane: &LaneView, now: i64) -> Duration {
+    lane.attempts.iter().map(|attempt| attempt_time(attempt, now)).sum()
+}
+
+/// The latest pull request that it has named.
+pub fn pr(lane: &LaneView) -> Option<u64> {
+    lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0)
+}
+
+/// The latest that it has put on the remote.
+pub fn landed(lane: &LaneView) -> Option<&Landed> {
+    lane.attempts.iter().rev().find_map(|attempt| attempt.landed.as_deref())
+}
+
+/// Empty if there is none. A worker's word is never taken for a link of another kind.
+pub fn link(landed: &Landed) -> &str {
+    let is_safe = |url: &&String| {
+        crate::http::check_url(url).is_ok() && url.bytes().all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
+    };
+    [&landed.pr_url, &landed.commit_url].into_iter().find(is_safe).map_or("", |url| url)
+}
+
+/// The attempt whose saved work is the latest, unless a later one has done better.
+pub fn last_to_save(lane: &LaneView) -> Option<&Attempt> {
+    let is_final =
+        |attempt: &&Attempt| attempt.saved.is_some() || matches!(attempt.ending(), Ending::Succeeded | Ending::None);
+    lane.attempts.iter().rev().find(is_final).filter(|attempt| attempt.saved.is_some())
+}
+
+/// Where the work is that it did not land.
+pub fn saved(lane: &LaneView) -> Option<String> {
+    let attempt = last_to_save(lane)?;
+    Some(crate::repo::show_saved(attempt.saved.as_ref()?, &attempt.worker))
+}
+
+pub fn time_left(batch: &BatchView) -> Option<String> {
+    batch
+        .left_us
+        .map(|left| format!("about {} left", show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))))
+}
+
+/// Why it waits, what it is doing, or how it ended.
+pub fn lane_note(lane: &LaneView) -> &str {
+    lane.reason
+        .as_ref()
+        .map_or(if lane.detail.is_empty() { &lane.doing } else { &lane.detail }, |reason| &reason.message)
+}
+
+/// `$1.20`, with a word on any part that was not metered. `None` for no cost at all.
+pub fn cost(cost: Option<Cost>) -> Option<String> {
+    let cost = cost?;
+    let parts = [(cost.unmetered, "unmetered"), (cost.presumed, "presumed")].into_iter().filter(|(part, _)| *part > 0);
+    let mark =
+        |(part, word)| if Usd(part) == Usd::of(cost) { format!(" {word}") } else { format!(" ({} {word})", Usd(part)) };
+    let real = (Usd::of(cost) > Usd::ZERO).then(|| format!("{}{}", Usd::of(cost), parts.map(mark).collect::<String>()));
+    let notional = (cost.notional > 0).then(|| format!("{} notional", Usd(cost.notional)));
+    Some(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and ")).filter(|words| !words.is_empty())
+}
+
+/// `12.5 min, $0.05`. `None` if it had no sandbox.
+pub fn sandbox_use(cost: Option<Cost>) -> Option<String> {
+    let cost = cost.filter(|cost| cost.sandbox_us > 0)?;
+    let price = if cost.sandbox > 0 { format!(", {}", Usd(cost.sandbox)) } else { String::new() };
+    Some(format!("{:.2} min{price}", crate::units::minutes(cost.sandbox_us)))
+}
+
+/// Its cost, against its budget.
+pub fn batch_cost(batch: &BatchView) -> Option<String> {
+    match (cost(batch.cost), batch.settings.as_ref().and_then(|settings| settings.budget)) {
+        (cost, Some(cap)) => Some(format!("{} of {}", cost.unwrap_or(Usd::ZERO.to_string()), Usd(cap))),
+        (cost, None) => cost,
+    }
+}
+
+pub fn hold_end(hold: &HoldView, now: i64) -> String {
+    match Wall(hold.until) {
+        Wall(0) => "it is cleared".into(),
+        until => format!("{} (in {})", until.to_the_second(), show_duration(until - Wall(now))),
+    }
+}

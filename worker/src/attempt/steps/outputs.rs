@@ -1,0 +1,130 @@
+//! Outputs: gathering a lane's own, and bringing it those of the lanes that it needs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow};
+use laneway_proto::{AttemptRef, BundleName, CheckpointPiece, Delivery, Ending, Lineage, Manifest};
+use laneway_shared::client::Fleet;
+use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
+
+use super::Steps;
+use super::setback::Setback;
+use crate::attempt::outcome::report;
+use crate::cache::{Bundle, GlobKind, Globs};
+use crate::transfer;
+
+pub struct Gathered {
+    pub bundle: Arc<Bundle>,
+    /// The bundle's name on the cache's shelf, until it is kept.
+    pub draft: NamedTempFile,
+    /// The globs that matched nothing.
+    pub idle: Vec<String>,
+}
+
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    spawn_blocking(work).await?
+}
+
+impl Steps<'_> {
+    /// What the lane itself has got wrong, and no other worker would mend.
+    pub(super) async fn fail(&mut self, error: anyhow::Error) -> Setback {
+        self.tell(report(Ending::Failed, format!("{error:#}")).into()).await
+    }
+
+    pub(super) fn outputs(&self) -> Result<Globs> {
+        Globs::new(self.processes.spec.files.as_ref().map_or(&[], |files| &files.outputs), GlobKind::Outputs)
+    }
+
+    /// From where the lane runs.
+    pub(super) async fn gather(&mut self, manifest: Manifest) -> Result<Gathered, Setback> {
+        let (context, root, globs) = (self.processes.context, self.processes.environment.dir.clone(), self.outputs()?);
+        let (shelf, hidden) = (context.cache.clone(), context.state_dir.clone());
+        let gather = move || {
+            let draft = shelf.draft()?;
+            let file = draft.reopen()?;
+            Ok(globs.find(&root, &hidden).and_then(|found| {
+                let bundle = Bundle::pack(&root, &found.paths, manifest, file)?.into();
+                Ok(Gathered { bundle, draft, idle: found.idle })
+            }))
+        };
+        match off_thread(gather).await.context("cannot keep the outputs")? {
+            Ok(gathered) => Ok(gathered),
+            Err(error) => Err(self.fail(error).await),
+        }
+    }
+
+    pub(super) async fn unpack(&self, bundle: &Arc<Bundle>, root: &Path) -> Result<()> {
+        let (bundle, root) = (bundle.clone(), root.to_owned());
+        off_thread(move || bundle.unpack(&root, true)).await
+    }
+
+    /// With a key it goes to the fleet's cache, and without one it is this attempt's outputs.
+    pub(super) fn upload(
+        &self,
+        bundle: &Bundle,
+        cache_key: bytes::Bytes,
+    ) -> Result<impl Fn(Fleet) -> futures_util::future::BoxFuture<'static, Result<(), tonic::Status>> + use<>> {
+        let (file, size) = (Arc::new(bundle.file.try_clone()?), bundle.file.metadata()?.len());
+        let first = CheckpointPiece { attempt: self.grant.attempt.clone(), cache_key, ..CheckpointPiece::default() };
+        Ok(move |mut leader: Fleet| {
+            let pieces = transfer::pieces(file.clone(), size, first.clone());
+            futures_util::FutureExt::boxed(async move { leader.put_bundle(pieces).await.map(drop) })
+        })
+    }
+
+    /// The result waits for this, since a dependent may start the moment that it is in.
+    pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), Setback> {
+        if lineage.share && !bundle.manifest.files.is_empty() {
+            let (mut bulk, put) = (self.processes.context.bulk.clone(), self.upload(bundle, Default::default())?);
+            let sent = self.processes.unless_ended(bulk.call(put)).await?;
+            sent.map_err(|status| anyhow!("cannot store its outputs: {}", status.message()))?;
+            self.reuse.shared = true;
+        }
+        Ok(())
+    }
+
+    /// Between two lanes with a `dir`, files keep their place on the machine. Otherwise they keep it in the workspace.
+    fn place_for(&self, delivery: &Delivery) -> PathBuf {
+        let keeps_its_place = !delivery.dir.is_empty() && !self.processes.spec.dir.is_empty();
+        if keeps_its_place { delivery.dir.clone().into() } else { self.places.workspace.clone() }
+    }
+
+    /// Like what `setup` leaves, they are no part of a worktree's work.
+    pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), Setback> {
+        let work = match self.workspace.as_mut().filter(|_| !lineage.deliveries.is_empty()) {
+            Some(workspace) => Some(workspace.tree.seal().await?),
+            None => None,
+        };
+        for delivery in &lineage.deliveries {
+            let (own, berth) = (self.grant.attempt.clone().unwrap_or_default(), &self.places.berth);
+            let name = BundleName {
+                attempt: Some(AttemptRef { lane: delivery.lane, fence: delivery.fence, ..own }),
+                ..BundleName::default()
+            };
+            let get = async |mut leader: Fleet| {
+                transfer::receive(leader.get_bundle(name.clone()).await?.into_inner(), berth.temp_file()).await
+            };
+            let mut bulk = self.processes.context.bulk.clone();
+            let file = self.processes.unless_ended(bulk.call(get)).await?;
+            let place = self.place_for(delivery);
+            let roots: Vec<_> = self.stage.map(|_| self.places.on_stage(&place)).into_iter().chain([place]).collect();
+            // An agent that goes on keeps what it has made of them.
+            let overwrite = self.conversation.is_none() || self.grant.number == 1;
+            let deliver = move || {
+                let file = file.map_err(|status| anyhow!("{}", status.message()))?;
+                let bundle = Bundle::open(file).context("the blob store has lost or damaged them")?;
+                roots.iter().try_for_each(|root| {
+                    std::fs::create_dir_all(root).with_context(|| format!("cannot make {}", root.display()))?;
+                    bundle.unpack(root, overwrite)
+                })
+            };
+            off_thread(deliver).await.with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
+        }
+        if let Some((workspace, work)) = self.workspace.as_mut().zip(work) {
+            workspace.tree.unseal(&work).await?;
+        }
+        Ok(())
+    }
+}

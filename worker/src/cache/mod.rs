@@ -1,0 +1,13 @@
+//! Inputs, outputs and the cache, as files. What an attempt does with them is in `attempt/steps/reuse.rs`.
+
+mod bundle;
+mod globs;
+mod inputs;
+mod shelf;
+#[cfg(test)]
+mod tests;
+
+pub use bundle::Bundle;
+pub use globs::{Globs, Kind as GlobKind, check as check_glob};
+pub use inputs::Inputs;
+pub use shelf::Shelf;

@@ -1,0 +1,74 @@
+//! This machine's cache: a bundle for each key, in a folder that all its workers share.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use blake3::Hash;
+use laneway_shared::eviction;
+use laneway_shared::state_dir::make_private;
+use tempfile::NamedTempFile;
+
+const DRAFT: &str = "draft-";
+/// A draft that is older was left by a worker that died.
+const ABANDONED: Duration = Duration::from_secs(86_400);
+/// A file takes at least this much of a disk.
+const BLOCK: u64 = 4096;
+
+pub struct Shelf {
+    folder: PathBuf,
+    limit: u64,
+    /// What may be added before the folder has to be measured again.
+    room: AtomicU64,
+}
+
+impl Shelf {
+    pub fn new(folder: PathBuf, limit: u64) -> Self {
+        Self { folder, limit, room: AtomicU64::new(0) }
+    }
+
+    /// It also marks the entry as used.
+    pub fn get(&self, key: &Hash) -> Option<File> {
+        File::open(self.folder.join(key.to_hex().as_str()))
+            .ok()
+            .inspect(|file| _ = file.set_modified(SystemTime::now()))
+    }
+
+    pub fn draft(&self) -> anyhow::Result<NamedTempFile> {
+        make_private(&self.folder)?;
+        Ok(tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?)
+    }
+
+    /// Nothing is synced: an entry that a power cut has torn does not fit its hashes.
+    pub fn keep(&self, key: &Hash, draft: NamedTempFile) -> io::Result<()> {
+        let size = draft.as_file().metadata()?.len().next_multiple_of(BLOCK);
+        if size > self.limit {
+            return Ok(());
+        }
+        draft.persist(self.folder.join(key.to_hex().as_str()))?;
+        if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(size)).is_err() {
+            self.evict()?;
+        }
+        Ok(())
+    }
+
+    fn evict(&self) -> io::Result<()> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(&self.folder)?.flatten() {
+            let Ok((size, used)) = entry.metadata().and_then(|found| Ok((found.len(), found.modified()?))) else {
+                continue;
+            };
+            if !entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
+                entries.push((used, size.next_multiple_of(BLOCK), entry.path()));
+            } else if used.elapsed().is_ok_and(|age| age > ABANDONED) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+        let (victims, room) = eviction::choose(entries, self.limit);
+        victims.into_iter().for_each(|path| _ = fs::remove_file(path));
+        self.room.store(room, Ordering::Relaxed);
+        Ok(())
+    }
+}
