@@ -20,6 +20,17 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
     TcpListener::bind(whole).await.with_context(|| format!("cannot listen on {address}"))
 }
 
+/// Each worker takes two, and the usual soft limit is 1,024 files.
+pub fn allow_many_sockets() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS refuses more than the last of these, whatever its hard limit says.
+    let wanted = [1 << 20, 10_240].map(|files| maximum.unwrap_or(files).min(files)).into_iter();
+    wanted
+        .filter(|files| current.is_some_and(|now| now < *files))
+        .any(|files| setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok());
+}
+
 fn narrate(agent: &str, lines: &[u8]) -> Option<String> {
     Narrator::of(agent).map(|mut narrator| narrator.push(lines) + &narrator.finish())
 }

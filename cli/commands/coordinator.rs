@@ -74,6 +74,7 @@ fn parse_lease_ttl(text: &str) -> Result<Duration, String> {
 
 pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let (state, mut signals) = (global.state_dir()?, Signals::catch()?);
+    listen::allow_many_sockets();
     let seed = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?.map(Arc::new);
     let secure = args.tls_self_signed || args.tls_cert.is_some();
     let socket = bind(&args.listen).await?;

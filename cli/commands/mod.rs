@@ -19,6 +19,7 @@ mod init;
 mod insights;
 mod lane;
 mod leases;
+mod load;
 mod logs;
 mod man;
 mod pause;
@@ -102,6 +103,8 @@ pub enum Command {
     Coordinator(Box<coordinator::Args>),
     /// Run lanes for a coordinator
     Worker(worker::Args),
+    /// Simulate many workers, which run nothing, to see what a coordinator can take
+    Load(load::Args),
     /// List the workers
     Workers,
     /// List the running attempts
@@ -200,6 +203,7 @@ impl Command {
             Self::Budget => budget::budget(global).await?,
             Self::Coordinator(args) => coordinator::coordinator(*args, global).await?,
             Self::Worker(args) => worker::worker(args, global).await?,
+            Self::Load(args) => load::load(args, global).await?,
             Self::Workers => workers::workers(global).await?,
             Self::Leases => leases::leases(global).await?,
             Self::Sandboxes => sandboxes::sandboxes(global).await?,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::peers::time;
+use crate::measure::time;
 use crate::support::site::Site;
 use crate::support::{alike, data};
 use crate::{ROUNDS, seconds, spread};

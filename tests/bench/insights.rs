@@ -9,7 +9,7 @@ use laneway_proto::{
 use laneway_shared::time::Wall;
 use prost::Message;
 
-use crate::peers::time;
+use crate::measure::time;
 use crate::support::alike;
 use crate::support::fleet::{Fleet, Store};
 use crate::{ROUNDS, seconds};

@@ -5,21 +5,34 @@ mod support;
 
 mod agents;
 mod backlog;
+mod cache;
 mod failover;
+mod footprint;
+mod growth;
 mod insights;
+mod measure;
 mod peers;
+mod plot;
 mod queue;
 mod remote;
+mod simulated;
+mod slow_disk;
 
-use std::time::Duration;
-
-const ROUNDS: usize = 5;
+use measure::{ROUNDS, seconds, spread};
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 12] = [
-        ("rate", peers::rate),
-        ("montage", peers::montage),
+    let all: [(&str, fn()); 20] = [
+        ("peers", peers::peers),
+        ("slow-disk", slow_disk::slow_disk),
+        ("cache", cache::cache),
+        ("churn", simulated::churn),
+        ("fleet", simulated::fleet),
+        ("million", footprint::million),
+        ("idle", footprint::idle),
+        ("flood", footprint::flood),
+        ("growth", growth::growth),
+        ("level", growth::level),
         ("failover", failover::failover),
         ("plan", queue::plan),
         ("held", queue::held),
@@ -31,6 +44,10 @@ fn main() {
         ("relay", agents::relay),
         ("streams", agents::streams),
     ];
+    if let Some(unknown) = asked.iter().find(|word| all.iter().all(|(name, _)| name != word)) {
+        eprintln!("there is no benchmark `{unknown}`; there are {}", all.map(|(name, _)| name).join(", "));
+        std::process::exit(2);
+    }
     // `remote` needs a cluster, so it runs only when it is named.
     for (name, run) in
         all.iter().filter(|(name, _)| asked.is_empty() && *name != "remote" || asked.iter().any(|word| word == name))
@@ -38,14 +55,4 @@ fn main() {
         println!("{name}");
         run();
     }
-}
-
-/// The median, with the least and the most.
-fn spread(mut figures: Vec<f64>) -> String {
-    figures.sort_by(f64::total_cmp);
-    format!("{:.2} ({:.2} to {:.2})", figures[figures.len() / 2], figures[0], figures[figures.len() - 1])
-}
-
-fn seconds(times: &[Duration]) -> String {
-    spread(times.iter().map(Duration::as_secs_f64).collect())
 }

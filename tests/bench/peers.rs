@@ -1,43 +1,104 @@
-//! `laneway run` against programs that keep no record, from start to exit, with 8 slots.
+//! Laneway and its peers take turns at the same work, with 8 slots. A peer that is not installed is left out.
 
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use serde_json::{Value, json};
+
+use crate::measure::{median, ratios, shell, whole};
+use crate::support::fleet::{Fleet, Store};
 use crate::support::site::Site;
-use crate::support::workflow;
-use crate::{ROUNDS, seconds, spread};
+use crate::support::{ROOT, workflow};
+use crate::{plot, spread};
 
-pub fn time(site: &Site, script: &str) -> Duration {
-    let started = Instant::now();
-    let status = site.program("sh").args(["-c", script]).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
-    assert!(status.success(), "{script}");
-    started.elapsed()
+const ROUNDS: usize = 9;
+
+fn flat() -> Value {
+    (0..5000).map(|lane| (format!("l{lane}"), json!({ "run": ["/bin/true"] }))).collect()
 }
 
-/// The two take turns, and each ratio is of two neighbouring runs. Laneway starts from an empty state folder.
-fn compare(site: &Site, file: &str, peer: &str) {
-    let round = |round| (time(site, &format!("$LANEWAY run {file} --slots 8 --state-dir s{round}")), time(site, peer));
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-    println!("  laneway run: {} s\n  {peer}: {} s", seconds(&ours), seconds(&theirs));
-    let ratios = ours.iter().zip(&theirs).map(|(ours, theirs)| ours.div_duration_f64(*theirs));
-    println!("  Laneway's time over the peer's: {}", spread(ratios.collect()));
+fn chain() -> Value {
+    let needs = |lane: u32| Vec::from_iter(lane.checked_sub(1).map(|before| format!("l{before}")));
+    (0..200).map(|lane| (format!("l{lane}"), json!({ "run": ["/bin/true"], "needs": needs(lane) }))).collect()
 }
 
-pub fn rate() {
-    let lanes: String = (0..5000).map(|lane| format!("  l{lane}: {{ run: [/bin/true] }}\n")).collect();
-    compare(&Site::with("b.yaml", &format!("lanes:\n{lanes}")), "b.yaml", "seq 5000 | xargs -P8 -n1 /bin/true");
+fn montage() -> Value {
+    let file = workflow("montage-chameleon-2mass-05d-001.json.gz");
+    Site::new().json(&format!("import wfformat {} --time-scale 0.001", file.display()))["lanes"].take()
 }
 
-pub fn montage() {
-    let (site, file) = (Site::new(), workflow("montage-chameleon-2mass-05d-001.json.gz"));
-    let batch = site.json(&format!("import wfformat {} --time-scale 0.001", file.display()));
-    let lanes = batch["lanes"].as_object().unwrap();
-    let words = |list: &serde_json::Value| {
-        list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap()).collect::<Vec<_>>().join(" ")
+fn makefile(lanes: &Value) -> String {
+    let lanes = lanes.as_object().unwrap();
+    let words = |list: &Value| {
+        Vec::from_iter(list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap())).join(" ")
     };
-    let rules = lanes.iter().map(|(id, lane)| format!("{id}: {}\n\t@{}\n", words(&lane["needs"]), words(&lane["run"])));
+    let rules = lanes.iter().map(|(id, lane)| format!("{id}: {}\n\t{}\n", words(&lane["needs"]), words(&lane["run"])));
     let all = lanes.keys().cloned().collect::<Vec<_>>().join(" ");
-    site.write("Makefile", format!(".PHONY: all {all}\nall: {all}\n{}", rules.collect::<String>()));
-    site.write("m.json", batch.to_string());
-    compare(&site, "m.json", "make -j8");
+    format!(".PHONY: all {all}\nall: {all}\n{}", rules.collect::<String>())
+}
+
+/// Gives the row for the plot.
+fn compare(
+    title: String,
+    rounds: usize,
+    ours: impl Fn(usize) -> Duration,
+    theirs: impl Fn() -> Duration,
+) -> (String, Vec<f64>) {
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..rounds).map(|round| (ours(round), theirs())).unzip();
+    let [our, their] =
+        [&ours, &theirs].map(|times| median(times.iter().map(|time| time.as_secs_f64() * 1000.0).collect()));
+    println!("  {title}: {our:.1} ms against {their:.1} ms; ratio {}", spread(ratios(&ours, &theirs)));
+    (title, ratios(&ours, &theirs))
+}
+
+/// Each run starts from an empty state folder.
+fn embedded(work: &str, lanes: &Value, (peer, script): (&str, &str), rounds: usize) -> Option<(String, Vec<f64>)> {
+    let site = Site::with("b.json", &json!({ "lanes": lanes }).to_string());
+    site.write("Makefile", makefile(lanes));
+    site.write("items", "x\n".repeat(lanes.as_object()?.len()));
+    if site.shell(&format!("command -v {peer}")).code != Some(0) {
+        println!("  {peer} is not installed");
+        return None;
+    }
+    let ours = |round| whole(site.command(&format!("run b.json --slots 8 --state-dir s{round}")));
+    Some(compare(format!("{work}, run / {peer}"), rounds, ours, || whole(shell(&site, script))))
+}
+
+/// Its server listens on every address, so it gets a network of its own.
+fn hyperqueue(site: &Site) -> Duration {
+    let script =
+        format!("hostname localhost && ip link set lo up && exec python3 {ROOT}/tests/bench/hyperqueue_peer.py b.json");
+    let said =
+        site.shell(&format!("unshare --map-root-user --net --uts --pid --kill-child sh -c '{script}'")).exits(0).stdout;
+    Duration::from_secs_f64(said.lines().last().unwrap().parse().unwrap())
+}
+
+/// The servers of both are up before the clock starts. Each run has a name of its own, so that none has a history.
+fn on_etcd(work: &str, lanes: &Value) -> (String, Vec<f64>) {
+    let mut fleet = Fleet::new(Store::Etcd(1), 1, "");
+    fleet.add_worker("w", "--slots 8");
+    fleet.write("b.json", json!({ "lanes": lanes }).to_string());
+    let ours = |round| whole(fleet.command(&format!("submit b.json --wait --name b{round}")));
+    compare(format!("{work}, etcd / HyperQueue"), crate::ROUNDS, ours, || hyperqueue(&fleet))
+}
+
+pub fn peers() {
+    let make = ("make", "exec make -rs -j8");
+    let mut works = vec![
+        ("5,000 flat", flat(), ("xargs", "exec xargs -P8 -n1 /bin/true < items")),
+        ("Chain of 200", chain(), make),
+    ];
+    match std::env::var_os("LANEWAY_DATA") {
+        Some(_) => works.push(("Montage", montage(), make)),
+        None => println!("  Montage needs LANEWAY_DATA"),
+    }
+    let mut rows: Vec<_> =
+        works.iter().filter_map(|(work, lanes, peer)| embedded(work, lanes, *peer, ROUNDS)).collect();
+    embedded("One lane", &json!({ "hello": { "run": "echo hello" } }), ("sh", "true"), 41);
+    match Site::new().shell("python3 -c 'import hyperqueue'").code {
+        Some(0) => rows.extend(works.iter().map(|(work, lanes, _)| on_etcd(work, lanes))),
+        _ => println!("  HyperQueue is not installed: `pip install hyperqueue`"),
+    }
+    let path = format!("{}/peers.svg", env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(&path, plot::ratios(&rows)).unwrap();
+    println!("  the plot is in {path}");
 }

@@ -30,6 +30,7 @@ mod insights;
 mod isolate;
 mod landing;
 mod lanes;
+mod load;
 mod logs;
 mod lost_workers;
 mod metrics;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use laneway_proto::{FromWorker, ToWorker, from_worker, to_worker};
 use laneway_shared::client::{Connection, Coordinators, Fleet, NoLeader, is_token_refusal, is_transient};
 use laneway_shared::retry::Backoff;
+use laneway_shared::time::Boot;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
@@ -14,6 +15,7 @@ use tonic::{Status, Streaming};
 const STREAM_QUEUE: usize = 1 << 16;
 /// How long calls are repeated while the leader answers that its blob store fails.
 const BLOB_PATIENCE: Duration = Duration::from_secs(15);
+const LOOK_AROUND: Duration = Duration::from_secs(5);
 
 pub enum Event {
     Connected,
@@ -45,13 +47,23 @@ pub struct Link {
     longest_pause: Duration,
     was_let_in: bool,
     last_trouble: String,
+    looked: Boot,
 }
 
 impl Link {
     pub fn new(coordinators: Coordinators, longest_pause: Duration, ttl: Duration) -> Self {
         let state = State::Dialling(dial(coordinators.clone(), None, longest_pause, ttl));
         let bulk = watch::Sender::new(None);
-        Self { coordinators, state, backoff: None, bulk, longest_pause, was_let_in: false, last_trouble: String::new() }
+        Self {
+            coordinators,
+            state,
+            backoff: None,
+            bulk,
+            longest_pause,
+            was_let_in: false,
+            last_trouble: String::new(),
+            looked: Boot::now(),
+        }
     }
 
     pub fn bulk(&self) -> Bulk {
@@ -118,9 +130,10 @@ impl Link {
         self.state = State::Dialling(dial(self.coordinators.clone(), self.backoff.take(), self.longest_pause, ttl));
     }
 
-    /// Learns of coordinators that have joined, in the background.
-    pub fn look_around(&self) {
-        if let Some(leader) = self.bulk.borrow().clone() {
+    /// Learns of coordinators that have joined, in the background, if that is due.
+    pub fn look_around(&mut self, now: Boot) {
+        if let Some(leader) = self.bulk.borrow().clone().filter(|_| now - self.looked >= LOOK_AROUND) {
+            self.looked = now;
             let coordinators = self.coordinators.clone();
             tokio::spawn(async move { coordinators.refresh(&leader).await });
         }

@@ -330,10 +330,10 @@ impl Worker {
         self.carry_out();
         self.ttl = self.holder.ttl();
         self.show_activities();
+        self.link.look_around(now);
         self.spool.tend(self.holder.spooled());
         if now - self.last_look >= Duration::from_secs(1) {
             if now.0 / 5_000_000 != self.last_look.0 / 5_000_000 {
-                self.link.look_around();
                 self.holder.set_offers(now, agents::offers());
             }
             self.look_at_memory(now);

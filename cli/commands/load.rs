@@ -1,0 +1,73 @@
+//! `laneway load`: simulated workers, to try a coordinator with a fleet larger than the machines at hand.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use laneway_shared::ids::check_id;
+use laneway_shared::text::count;
+use laneway_shared::token::Role;
+use laneway_shared::units::parse_duration;
+use laneway_worker::simulated::{self, LABEL, Tally};
+use serde_json::json;
+use tokio::task::{JoinSet, LocalSet};
+
+use crate::global::Global;
+use crate::out::{self, note, say};
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many workers to simulate
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    workers: u32,
+    /// The slots of each
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    slots: u32,
+    /// How long each lane is held before it is said to have succeeded
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
+    lane_time: Duration,
+    /// The start of the workers' names
+    #[arg(long, value_name = "NAME", default_value = LABEL, value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
+    name: String,
+}
+
+pub async fn load(args: Args, global: &Global) -> Result<()> {
+    let (coordinators, mut signals) = (global.target(&[Role::Worker, Role::Admin])?.coordinators, Signals::catch()?);
+    crate::listen::allow_many_sockets();
+    note!(
+        "simulating {}: they run nothing, and take only lanes with `runs_on: {LABEL}`; Ctrl-C ends them",
+        count(args.workers, "worker")
+    );
+    let (tally, local, mut workers) = (Rc::<Tally>::default(), LocalSet::new(), JoinSet::new());
+    for number in 1..=args.workers {
+        let (name, coordinators, tally) = (format!("{}-{number}", args.name), coordinators.clone(), tally.clone());
+        workers.spawn_local_on(
+            async move { simulated::work(name, coordinators, args.slots, args.lane_time, &tally).await },
+            &local,
+        );
+    }
+    let all = async {
+        while let Some(ended) = workers.join_next().await {
+            ended??;
+        }
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        ended = local.run_until(all) => ended?,
+        _ = signals.next() => {}
+    }
+    let [finished, lost, handed_back] = [&tally.finished, &tally.lost, &tally.handed_back].map(|cell| cell.get());
+    match global.json {
+        true => out::json(
+            &json!({ "simulated_workers": args.workers, "finished": finished, "leases_lost": lost, "handed_back": handed_back }),
+        ),
+        false => say!(
+            "{} finished {}, lost {} and handed back {handed_back}",
+            count(args.workers, "simulated worker"),
+            count(finished, "lane"),
+            count(lost, "lease")
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! How time and memory grow with the work, on simulated workers.
+
+use std::time::{Duration, Instant};
+
+use crate::measure::{median, megabytes, whole};
+use crate::simulated::{LANE, start};
+use crate::support::fleet::{BOTH_STORES, Fleet, Store};
+use crate::support::{alike, until};
+
+fn lanes(fleet: &Fleet, times: usize) -> Duration {
+    let _workers = start(fleet, 20, "");
+    fleet.write("b.yaml", alike(10_000 * times, LANE));
+    whole(fleet.command("submit b.yaml --wait"))
+}
+
+/// 10,000 lanes in layers of 200, each of which needs 5 or 50 of the layer before.
+fn edges(fleet: &Fleet, times: usize) -> Duration {
+    let _workers = start(fleet, 20, "");
+    let needs = |lane: usize| {
+        Vec::from_iter(
+            (0..5 * times)
+                .filter(|_| lane >= 200)
+                .map(|nth| format!("l{}", (lane / 200 - 1) * 200 + (lane + nth) % 200)),
+        )
+    };
+    let lanes: String =
+        (0..10_000).map(|lane| format!("  l{lane}: {{ needs: [{}] }}\n", needs(lane).join(", "))).collect();
+    fleet.write("b.yaml", format!("defaults: {{ {LANE} }}\nlanes:\n{lanes}"));
+    whole(fleet.command("submit b.yaml --wait"))
+}
+
+/// They connect, and run 20 lanes each.
+fn workers(fleet: &Fleet, times: usize) -> Duration {
+    fleet.write("b.yaml", alike(4000 * times, LANE));
+    let (started, _workers) = (Instant::now(), start(fleet, 200 * times, ""));
+    whole(fleet.command("submit b.yaml --wait"));
+    started.elapsed()
+}
+
+/// An insight over 10 or 100 folded batches of 1,000 lanes.
+fn history(fleet: &Fleet, times: usize) -> Duration {
+    let _workers = start(fleet, 20, "");
+    fleet.write("b.yaml", alike(1000, LANE));
+    (0..10 * times).for_each(|_| _ = whole(fleet.command("submit b.yaml --wait")));
+    until("all are folded", || fleet.files("state/blobs/batches").len() >= 10 * times);
+    Duration::from_secs_f64(median(
+        (0..5).map(|_| whole(fleet.command("insights bottlenecks")).as_secs_f64()).collect(),
+    ))
+}
+
+type Work = fn(&Fleet, usize) -> Duration;
+
+pub fn growth() {
+    for store in BOTH_STORES {
+        for (name, work) in [("lanes", lanes as Work), ("edges", edges), ("workers", workers), ("history", history)] {
+            let [small, large] = [1, 10].map(|times| {
+                let round = |_| {
+                    let fleet = Fleet::new(store, 1, if name == "history" { "--fold-after 0s" } else { "" });
+                    (work(&fleet, times).as_secs_f64(), megabytes(fleet.coordinators[0].pid(), "VmHWM"))
+                };
+                let (times, sizes) = (0..if name == "history" { 1 } else { 3 }).map(round).unzip();
+                (median(times), median(sizes))
+            });
+            let (time, memory) = (large.0 / small.0, large.1 / small.1);
+            println!(
+                "  {store:?}, ten times the {name}: {time:.1} times the time ({:.2} s), {memory:.1} times the memory ({:.0} MB)",
+                large.0, large.1
+            );
+        }
+    }
+}
+
+/// 2,000,000 lanes in 400 batches, on an etcd that the leader compacts.
+pub fn level() {
+    let mut fleet = Fleet::new(Store::Etcd(1), 1, "--etcd-owned");
+    let (_workers, started) = (start(&fleet, 50, ""), Instant::now());
+    fleet.write("b.yaml", alike(5000, LANE));
+    for batch in 1..=400 {
+        whole(fleet.command("submit b.yaml --wait"));
+        if batch % 40 == 0 {
+            let status = fleet.etcd().call(async |etcd| etcd.status().await);
+            let ([file, used], memory) = (
+                [status.db_size(), status.raft_used_db_size()].map(|bytes| bytes >> 20),
+                megabytes(fleet.coordinators[0].pid(), "VmRSS"),
+            );
+            println!(
+                "  {} lanes, {:.0} s: etcd {file} MB, of which {used} in use; coordinator {memory:.0} MB",
+                batch * 5000,
+                started.elapsed().as_secs_f64()
+            );
+        }
+    }
+}

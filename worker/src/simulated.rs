@@ -1,0 +1,143 @@
+//! A simulated worker: the real lease logic on the real link, with no processes, spool or logs.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use laneway_proto::{Capacity, Ending, Grant, Hello, Report, Said};
+use laneway_shared::client::{Coordinators, NoLeader};
+use laneway_shared::ids::{Fence, random_number, random_uid};
+use laneway_shared::lease::{Command, Holder, Why, fence_of};
+use laneway_shared::time::{Boot, micros};
+use tokio::time::{Instant, sleep};
+
+use crate::link::{Event, Link};
+
+/// Only a lane with this in its `runs_on` is said to have succeeded. Any other is real work, and is handed back.
+pub const LABEL: &str = "simulated";
+
+/// Of all the simulated workers of one process.
+#[derive(Default)]
+pub struct Tally {
+    pub finished: Cell<u64>,
+    /// Leases that ran out or were taken away.
+    pub lost: Cell<u64>,
+    pub handed_back: Cell<u64>,
+}
+
+struct Worker<'a> {
+    holder: Holder,
+    link: Link,
+    lane_time: Duration,
+    /// In the order in which they end, each with the end of its lease.
+    running: VecDeque<(Fence, Instant, Boot)>,
+    tally: &'a Tally,
+}
+
+/// Returns when it is dismissed.
+pub async fn work(
+    name: String,
+    coordinators: Coordinators,
+    slots: u32,
+    lane_time: Duration,
+    tally: &Tally,
+) -> Result<(), NoLeader> {
+    let (capacity, labels) = (
+        Some(Capacity { slots, cpus: 1000 * u64::from(slots), memory: u64::from(slots) << 30 }),
+        vec![format!("{LABEL}=true")],
+    );
+    let hello = Hello {
+        name,
+        home: random_uid(),
+        incarnation: 1,
+        process: random_number() | 1,
+        capacity,
+        labels,
+        ..Hello::default()
+    };
+    let holder = Holder::new(hello, Duration::MAX, &[]);
+    let link = Link::new(coordinators, Duration::from_secs(1), holder.ttl());
+    let mut worker = Worker { holder, link, lane_time, running: VecDeque::new(), tally };
+    let mut tick = std::pin::pin!(sleep(Duration::from_millis(random_number() % 1000)));
+    let mut ttl = worker.holder.ttl();
+    while worker.carry_out(ttl) {
+        let next_end = worker.running.front().map(|(_, at, _)| *at);
+        tokio::select! {
+            event = worker.link.next(ttl) => match event {
+                Event::Connected => worker.holder.connected(Boot::now()),
+                Event::Message(message) => worker.holder.receive(Boot::now(), message),
+                Event::Disconnected => worker.holder.disconnected(),
+                Event::Refused(cause) => return Err(NoLeader::TokenRefused(cause)),
+            },
+            () = async { tokio::time::sleep_until(next_end.unwrap_or_else(Instant::now)).await }, if next_end.is_some() => {
+                worker.running.pop_front().into_iter().for_each(|(fence, ..)| worker.succeed(fence));
+            }
+            () = &mut tick => {
+                worker.tick(Boot::now());
+                ttl = worker.holder.ttl();
+                tick.as_mut().reset(Instant::now() + (ttl / 20).min(Duration::from_secs(1)));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Worker<'_> {
+    fn tick(&mut self, now: Boot) {
+        self.holder.tick(now);
+        self.link.look_around(now);
+        // A real worker would freeze these.
+        for (.., until) in self.running.iter_mut().filter(|(.., until)| *until <= now) {
+            *until = Boot::NEVER;
+            self.tally.lost.update(|lost| lost + 1);
+        }
+    }
+
+    /// False once it is dismissed.
+    fn carry_out(&mut self, ttl: Duration) -> bool {
+        let mut commands = VecDeque::from(self.holder.take_commands());
+        while let Some(command) = commands.pop_front() {
+            match command {
+                Command::Send(message) => _ = self.link.send(message),
+                Command::Start { grant, until, .. } => self.start(&grant, until),
+                Command::Renew { fence, until } => {
+                    self.running.iter_mut().filter(|(its, ..)| *its == fence).for_each(|it| it.2 = until)
+                }
+                Command::End { fence, why } => {
+                    self.running.retain(|(its, ..)| *its != fence);
+                    self.tally.lost.update(|lost| lost + u64::from(why == Why::Disowned));
+                    self.holder.finish(fence, Report { ending: why.ending().0.into(), ..Report::default() });
+                }
+                Command::Ship(spooled) => self.holder.shipped(fence_of(&spooled.accepted.attempt)),
+                Command::Redial => self.link.redial("the leader has gone silent", ttl),
+                Command::Spool(_) | Command::Answer(..) => {}
+                Command::Exit => return false,
+            }
+            commands.extend(self.holder.take_commands());
+        }
+        true
+    }
+
+    fn start(&mut self, grant: &Grant, until: Boot) {
+        let fence = fence_of(&grant.attempt);
+        if !grant.spec.iter().flat_map(|spec| &spec.runs_on).any(|label| label.split('=').next() == Some(LABEL)) {
+            self.tally.handed_back.update(|lanes| lanes + 1);
+            let (said, detail) =
+                (Some(Said { code: "host_busy".into(), ..Said::default() }.into()), "its worker is simulated".into());
+            self.holder.finish(
+                fence,
+                Report { ending: Ending::Deferred.into(), said, detail, unstarted: true, ..Report::default() },
+            );
+        } else if self.lane_time.is_zero() {
+            self.succeed(fence);
+        } else {
+            self.running.push_back((fence, Instant::now() + self.lane_time, until));
+        }
+    }
+
+    fn succeed(&mut self, fence: Fence) {
+        self.tally.finished.update(|lanes| lanes + 1);
+        let (ending, took_us) = (Ending::Succeeded.into(), micros(self.lane_time).max(1));
+        self.holder.finish(fence, Report { ending, took_us, log_bytes: Some(0), ..Report::default() });
+    }
+}
