@@ -10,7 +10,7 @@ use laneway_shared::time::{Now, micros};
 
 use super::lane::{Phase, Tenancy};
 use super::sandboxes::{self, Refused};
-use super::workers::Worker;
+use super::workers::{Worker, relist};
 use super::{Action, Effects, Note, SessionId, State, grant, late, settle, spend, trace};
 
 pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out: &mut Effects) {
@@ -110,9 +110,11 @@ fn register(
         heard: now.boot,
         pulse: hello.pulse.unwrap_or_default(),
         dismissed: false,
+        listed: None,
     };
     state.workers.by_name.insert(name.clone(), worker);
     state.workers.sessions.insert(session, name.clone());
+    relist(state, &name);
     workers_have_changed(state);
     out.note(Note { text: "worker connected".into(), worker: Some(name.clone()), ..Note::default() });
     Ok(name)
@@ -155,6 +157,7 @@ pub fn hang_up(state: &mut State, session: SessionId, cause: &str, out: &mut Eff
     let (name, left) =
         (worker.name.clone(), worker.dismissed || worker.is_a_sandbox && state.leases.usage(&worker.name).slots() == 0);
     state.workers.sessions.remove(&session);
+    relist(state, &name);
     state.leases.fences_of(&name).into_iter().for_each(|fence| spend::forget_ask(state, fence));
     if left {
         state.workers.by_name.remove(&name);

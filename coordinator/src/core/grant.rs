@@ -9,7 +9,7 @@ use super::lane::Tenancy;
 use super::leases::Lease;
 use super::place::Placement;
 use super::queue::Rank;
-use super::workers::Worker;
+use super::workers::{Worker, relist};
 use super::{Effects, Note, State, agents, landing, lineage, sandboxes, trace};
 use crate::store::keys::Key;
 
@@ -85,7 +85,9 @@ pub fn open(state: &mut State, now: Now, record: LeaseRecord, out: &mut Effects)
     let tenancy = Tenancy::of(&lease.record);
     state.batch_mut(lease.batch()).set_lease(lease.record.lane, Some(tenancy), now.wall);
     state.prefixes.started(&lease.record, &state.fleet.settings);
+    let worker = lease.worker.clone();
     state.leases.insert(lease);
+    relist(state, &worker);
 }
 
 /// The lease must have been renewed since the worker's last pulse came, because the worker counts from that pulse.

@@ -145,7 +145,38 @@ pub fn load(state: &State, worker: &Worker) -> u64 {
     u64::from(state.leases.usage(&worker.name).slots()) * 1000 / u64::from(worker.capacity.slots.max(1))
 }
 
+/// As a rule one of the emptiest workers will do, and then the size of the fleet costs nothing.
 fn pick_worker(
+    state: &State,
+    batch: &Batch,
+    line: u32,
+    account: Option<&AccountSpec>,
+    now: Now,
+) -> Result<Placement, Reason> {
+    let shape = shape_of(batch, line);
+    let is_beyond_doubt = |worker: &&Worker| {
+        worker.serves(batch)
+            && worker.has_labels(&shape.labels)
+            && is_large_enough(worker, shape)
+            && !is_draining(state, worker)
+            && !(shape.place == Place::Auto && worker.pulse.low_on_memory)
+            && agents::lack(worker, shape, account).is_none()
+            && health::bar(state, worker, now.wall).is_none()
+            && has_room(state, worker, batch, line).is_ok()
+    };
+    let open = state.workers.with_a_free_slot().take_while(|_| batch.queue.wants(line).avoid.is_empty());
+    let place = |worker: &Worker| {
+        Some(Placement { claims: claims::on_host(state, shape, &worker.machine).ok()?, ..Placement::on(worker, shape) })
+    };
+    let Some(placement) = open.filter(is_beyond_doubt).find_map(place) else {
+        return weigh_all(state, batch, line, account, now);
+    };
+    #[cfg(test)]
+    assert_eq!(weigh_all(state, batch, line, account, now).map(|it| it.worker), Ok(placement.worker.clone()));
+    Ok(placement)
+}
+
+fn weigh_all(
     state: &State,
     batch: &Batch,
     line: u32,

@@ -7,6 +7,7 @@ use laneway_proto as wire;
 use laneway_proto::{Capacity, LanesRequest, LeaseView, StopCause, WorkerView};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::limits::PAGE_BYTES;
+use laneway_shared::states::{LANE_STATES, is_failure};
 use laneway_shared::time::Now;
 use prost::Message;
 
@@ -57,7 +58,17 @@ pub fn lanes(state: &State, now: Now, asker: &Asker, request: &LanesRequest) -> 
         id => batch.find(id).map(|lane| lane..lane + 1)?,
     };
     let asked_for = |state: wire::LaneState| request.states.is_empty() || request.states.contains(&state.into());
-    let wanted = range.filter(|&lane| batch.state_of(lane).is_some_and(asked_for));
+    // The batch lists the few that run or have failed, which saves a look at a million that wait.
+    let only =
+        |kind: fn(wire::LaneState) -> bool| LANE_STATES.into_iter().all(|state| kind(state) || !asked_for(state));
+    let candidates: Box<dyn Iterator<Item = u32>> = match range.is_empty() {
+        false if only(|state| state == wire::LaneState::Running) => Box::new(batch.leased.range(range).copied()),
+        false if only(is_failure) => Box::new(batch.failed.range(range).copied()),
+        _ => Box::new(range),
+    };
+    let wanted = candidates
+        .filter(|&lane| batch.state_of(lane).is_some_and(asked_for))
+        .take(batch.counts().those(asked_for) as usize);
     let limit = if request.limit == 0 { usize::MAX } else { request.limit as usize };
     let view = |lane| match request.lane.as_str() {
         "" => view::lane(state, batch, lane, now),

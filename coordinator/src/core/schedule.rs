@@ -9,7 +9,6 @@ use laneway_shared::time::{Boot, Now, Wall};
 
 use super::queue::Rank;
 use super::turns::Turns;
-use super::workers::Worker;
 use super::{
     Duty, Effects, State, accounts, drain, follow, grant, notify, park, place, sandboxes, spend, trace, waits,
 };
@@ -44,6 +43,10 @@ fn pass(state: &mut State, now: Now, out: &mut Effects) {
     let mut turns = Turns::new(state);
     while let Some(turn) = turns.next(state) {
         let (id, rank) = (turn.batch, turn.rank);
+        // Finding the same reason again would take a look at every worker.
+        if !has_free_slot(state) && state.batch_mut(id).queue.line(rank.line).logged == "slots" {
+            return;
+        }
         let batch = &state.batches[&id];
         match place::admit(state, batch, rank.line, now) {
             Ok(placement) => {
@@ -66,8 +69,7 @@ fn pass(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn has_free_slot(state: &State) -> bool {
-    let is_free = |worker: &Worker| worker.session.is_some() && place::load(state, worker) < 1000;
-    !state.fleet.spec.providers.is_empty() || state.workers.by_name.values().any(is_free)
+    !state.fleet.spec.providers.is_empty() || state.workers.with_a_free_slot().next().is_some()
 }
 
 /// Sets the alarm for when the reason ends, and logs it if it is new.

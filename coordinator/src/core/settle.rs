@@ -15,7 +15,7 @@ use super::accounts::{self, Lesson};
 use super::deferral::Deferral;
 use super::ending::{Ended, next_step};
 use super::leases::Lease;
-use super::{Effects, Note, SessionId, State, grow, health, landing, late, lineage, sandboxes, submit, trace};
+use super::{Effects, Note, SessionId, State, grow, health, landing, late, lineage, sandboxes, submit, trace, workers};
 use crate::store::keys::Key;
 
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
@@ -189,6 +189,7 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
     landing::note(state.batch_mut(id), now, &report, out);
     let lease = state.leases.remove(fence);
     out.delete(Key::Lease(fence));
+    workers::relist(state, &lease.worker);
     sandboxes::released(state, fence);
     state.ledger.book(&lease.record, verdict.attempt.cost.unwrap_or_default(), out);
     state.prefixes.ended(&lease.record, now.wall);

@@ -1,14 +1,14 @@
 //! The workers that have said Hello to this leader. None of this is stored: each says it again to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use laneway_proto::{Capacity, Offer, Pulse};
 use laneway_shared::ids::BatchId;
 use laneway_shared::time::Boot;
 
-use super::SessionId;
 use super::batch::Batch;
+use super::{SessionId, State, place};
 
 /// What lanes compete for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +36,8 @@ pub struct Worker {
     pub heard: Boot,
     pub pulse: Pulse,
     pub dismissed: bool,
+    /// Its load, while it is among those with a free slot.
+    pub listed: Option<u64>,
 }
 
 impl Worker {
@@ -64,9 +66,28 @@ impl Worker {
 pub struct Workers {
     pub by_name: BTreeMap<Arc<str>, Worker>,
     pub sessions: BTreeMap<SessionId, Arc<str>>,
+    /// Those that are connected and have a free slot, by their load.
+    open: BTreeSet<(u64, Arc<str>)>,
+}
+
+/// After a worker has connected or left, or has gained or lost a lease.
+pub fn relist(state: &mut State, name: &str) {
+    let Some(worker) = state.workers.by_name.get(name) else { return };
+    let load = worker.session.map(|_| place::load(state, worker)).filter(|load| *load < 1000);
+    let Workers { by_name, open, .. } = &mut state.workers;
+    let worker = by_name.get_mut(name).expect("it was just seen");
+    std::mem::replace(&mut worker.listed, load)
+        .into_iter()
+        .for_each(|load| _ = open.remove(&(load, worker.name.clone())));
+    open.extend(load.map(|load| (load, worker.name.clone())));
 }
 
 impl Workers {
+    /// The emptiest first.
+    pub fn with_a_free_slot(&self) -> impl Iterator<Item = &Worker> {
+        self.open.iter().map(|(_, name)| &self.by_name[name])
+    }
+
     pub fn on(&mut self, session: SessionId) -> Option<&mut Worker> {
         self.by_name.get_mut(self.sessions.get(&session)?)
     }

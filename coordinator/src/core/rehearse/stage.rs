@@ -12,7 +12,7 @@ use laneway_shared::reason::Reason;
 use laneway_shared::time::{Now, Wall};
 
 use super::{Script, Setup};
-use crate::core::workers::Worker;
+use crate::core::workers::{Worker, relist};
 use crate::core::{
     Effects, Fleet, Plan, Refusal, SessionId, State, apply, sandboxes, schedule, settle, submit, view, windows,
 };
@@ -65,6 +65,7 @@ fn worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worke
         heard: now.boot,
         pulse: Pulse::default(),
         dismissed: false,
+        listed: None,
     }
 }
 
@@ -77,6 +78,7 @@ impl Stage {
         let workers =
             (0..).zip(&setup.workers).map(|(session, view)| worker(view, &script.plan, SessionId(session), now));
         state.workers.by_name = workers.map(|worker| (worker.name.clone(), worker)).collect();
+        setup.workers.iter().for_each(|view| relist(&mut state, &view.name));
         let header = SubmitHeader { settings: Some(setup.settings.clone()), ..SubmitHeader::default() };
         let submitted =
             submit::submit(&mut state, now, &script.asker, (header, script.plan.clone(), String::new()), out);

@@ -118,6 +118,7 @@ fn give_up(state: &mut State, now: Now, fence: Fence, when: &str, out: &mut Effe
 /// The lane goes back into the queue as if it had never been granted, which no worker has heard of.
 pub fn take_back(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     let lease = state.leases.remove(fence);
+    crate::core::workers::relist(state, &lease.worker);
     out.delete(Key::Lease(fence));
     state.prefixes.withdrawn(&lease.record);
     state.batch_mut(lease.batch()).set_lease(lease.record.lane, None, now.wall);
