@@ -172,3 +172,49 @@ fn another_machine_takes_the_fleets_entry_and_a_broken_fleet_cache_is_a_miss() {
     fleet.shell("rm -r state/blobs/cache; touch state/blobs/cache").exits(0);
     assert!(!on("c", 2, ""));
 }
+
+#[test]
+fn a_file_that_is_both_input_and_output_or_lies_behind_a_link_is_in_the_key() {
+    let site = Site::with(
+        "b.yaml",
+        &alike(1, "cache: true, inputs: src, outputs: src/a, run: sed -i s/x/y/ src/a; echo l0 >> ran"),
+    );
+    site.shell("mkdir src lib; ln -s ../lib src/lib; ln -s . lib/again").exits(0);
+    for (text, behind_the_link, expected) in [("x1", "1", "l0"), ("x2", "1", "l0"), ("x1", "1", ""), ("x1", "2", "l0")]
+    {
+        site.write("src/a", text);
+        site.write("lib/f", behind_the_link);
+        assert_eq!((&*ran(&site, "run b.yaml"), site.read("src/a")), (expected, text.replace('x', "y")));
+    }
+}
+
+#[test]
+fn a_lane_is_kept_under_the_outputs_that_it_really_read() {
+    let lanes =
+        "a: { inputs: i, outputs: a, run: cp i a }, b: { needs: a, inputs: [], outputs: b, run: test -e ok; cp a b }";
+    let site = Site::with("b.yaml", &format!("defaults: {{ cache: true }}\nlanes: {{ {lanes} }}"));
+    for (input, flags, code) in [("1", "", 1), ("2", "--only a", 0), ("2", "--resume", 0), ("1", "", 0)] {
+        site.write("i", input);
+        site.run(&format!("run b.yaml {flags}")).exits(code);
+        site.write("ok", "");
+    }
+    assert_eq!([site.read("a"), site.read("b")], ["1", "1"]);
+}
+
+#[test]
+fn lanes_that_share_an_output_get_a_warning() {
+    let site = Site::with("b.yaml", &alike(2, "cache: true, inputs: [], outputs: out, run: touch out"));
+    site.run("run b.yaml").exits(0).says("warning: `l0` and `l1` share the output `out`");
+}
+
+#[test]
+fn a_worktrees_outputs_reach_its_dependent_and_are_no_unlanded_work() {
+    let site = Site::on_a_repo(
+        "lanes: { a: { cache: true, inputs: shared.txt, outputs: out, run: cp shared.txt out }, b: { needs: a, run: cat out } }",
+    );
+    for hits in [0, 1] {
+        let batch = site.json("run b.yaml");
+        assert_eq!((&batch["cached"], column(&batch["lanes"], "saved")), (&hits.into(), vec!["null".into(); 2]));
+        assert_eq!(site.run("logs b b").stdout.lines().last(), Some("start"));
+    }
+}

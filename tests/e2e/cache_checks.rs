@@ -10,9 +10,10 @@ fn determinism_fails_a_lane_whose_two_runs_differ_and_saves_only_the_first() {
         "b.yaml",
         "defaults: { cache: true, inputs: [] }
 lanes:
-  steady: { outputs: 'made/**', run: mkdir made; echo same > made/file; echo >> runs }
-  stamped: { outputs: stamp, run: echo $$ > stamp }",
+  steady: { outputs: 'made/**', setup: mkdir made, run: echo same > made/file; echo >> runs, verify: touch made/checked }
+  stamped: { outputs: stamp, run: test -e stamp || echo $$ > stamp }",
     );
+    site.write("stamp", "from an earlier run");
     site.run("run b.yaml --check-cache determinism").exits(1).says("it is not deterministic: two runs differ in stamp");
     assert_eq!(
         (site.states("b"), site.read("runs"), site.files("state/cache").len()),

@@ -143,7 +143,7 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
     );
     let pages = [
         ("fleet", "Workers"),
-        ("insights", "at most"),
+        ("insights", "0 to "),
         ("batch?batch=b", "critical path"),
         ("lane?batch=b&lane=asks", "Which way?"),
     ];

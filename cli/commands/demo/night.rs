@@ -15,13 +15,13 @@ use crate::show::progress::Progress;
 use crate::show::report;
 
 /// The longest chain of `night.yaml`, with its waits, is about this many beats of the made-up agent.
-const BEATS: u32 = 60;
+const BEATS: u32 = 46;
 /// The leader is killed once this many lanes have succeeded.
 const KILL_AFTER: u32 = 7;
 
 #[derive(clap::Args)]
 pub struct Night {
-    /// Where the first coordinator serves the dashboard
+    /// Where the dashboard is served
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     http: String,
     /// About how long the night takes
@@ -44,36 +44,37 @@ impl Stage<'_> {
         let fleet = self.folder.join("fleet.yaml");
         std::fs::write(&fleet, include_str!("fleet.yaml"))?;
         let fleet = fleet.to_str().context("the temporary folder's name is not text")?;
-        let first = self.start_coordinator(&["--http", &night.http, "--fleet", fleet]).await?;
-        let second = self.start_coordinator(&["--http", "127.0.0.1:0", "--fleet", fleet]).await?;
-        let client = &mut self.start_workers(&WORKERS, &[first.0.clone(), second.0])?;
+        let first = self.start_coordinator(&["--fleet", fleet]).await?.0;
+        let client = &mut self.start_workers(&[], std::slice::from_ref(&first))?;
+        leader(client).await?;
+        // The standby serves the dashboard, so that its link outlasts the leader.
+        let (second, dashboard) = self.start_coordinator(&["--http", &night.http]).await?;
+        let client = &mut self.start_workers(&WORKERS, &[first, second])?;
+        let link = format!("{dashboard}/#token={}", self.tokens[0]);
         note!("A night in a minute. The agents, their accounts and the dollars are made up; no model is called.");
         note!("Two coordinators and three workers run for real. Watch them here:\n");
-        note!("  {}/#token={}\n", first.1, self.tokens[0]);
+        note!("  {link}\n");
         let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
         let batch = self.submit(client, &include_str!("night.yaml").replace("$BEAT", &beat)).await?;
-        let (mut follower, mut progress, mut survivor) = (Follower::new(&batch, true), Progress::new(false), None);
+        let (mut follower, mut progress, mut is_dead) = (Follower::new(&batch, true), Progress::new(false), false);
         loop {
             let update = follower.next(client).await?;
             progress.tell(&update);
             if update.over {
                 break;
             }
-            if survivor.is_none() && Counts::from_wire(&update.batch.counts)[LaneState::Succeeded] >= KILL_AFTER {
-                let victim = usize::from(leader(client).await? != first.0);
-                self.children[victim].kill().await?;
-                survivor = Some([&second.1, &first.1][victim]);
-                progress.aside(|| {
-                    note!("kill -9: the leader is dead. The standby adopts its lanes, and the dashboard follows.")
-                });
+            if !is_dead && Counts::from_wire(&update.batch.counts)[LaneState::Succeeded] >= KILL_AFTER {
+                self.children[0].kill().await?;
+                is_dead = true;
+                progress.aside(|| note!("kill -9: the leader is dead. The standby adopts its lanes."));
             }
             progress.draw([&update]);
         }
         drop(progress);
         note!("\nIt is morning.\n");
-        report::print(client, &batch, report::Style { json: self.json, output: true }).await?;
+        report::print(client, &batch, report::Style { json: self.json, output: false }).await?;
         if night.stays(self.json) {
-            note!("\n  {}/#token={}\n", survivor.unwrap_or(&first.1), self.tokens[0]);
+            note!("\n  {link}\n");
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use laneway_proto::{
     AgentSpec, Attempt, CacheCheck, CachePolicy, CacheTier, Delivery, Files, LaneSpec, LaneState, Lineage, Report,
-    Reuse,
+    Reuse, Source,
 };
 use laneway_shared::ids::is_uid;
 use laneway_shared::limits::{HASH_BYTES, ID_BYTES};
@@ -18,7 +18,7 @@ pub fn of(batch: &Batch, lane: u32, spec: &LaneSpec, worker: &Worker) -> Option<
     if !batch.plan.has_files {
         return None;
     }
-    let (needs, policy) = (sources(batch, lane), policy(batch, lane, spec, worker));
+    let (needs, policy) = (needed(batch, lane), policy(batch, lane, spec, worker));
     let is_staged = policy.check() == CacheCheck::Inputs;
     let delivery = |&need: &u32| {
         let attempt =
@@ -40,11 +40,12 @@ pub fn of(batch: &Batch, lane: u32, spec: &LaneSpec, worker: &Worker) -> Option<
         deliveries: needs.iter().filter_map(delivery).collect(),
         policy: Some(policy),
         share,
+        sources: sources_of(batch, if batch.plan.lane(lane).is_cached { &needs } else { &[] }),
     })
 }
 
 /// The lanes that it needs, with the parts in place of one that was split.
-fn sources(batch: &Batch, lane: u32) -> Vec<u32> {
+fn needed(batch: &Batch, lane: u32) -> Vec<u32> {
     let (mut found, mut open) = (std::collections::BTreeSet::new(), batch.plan.needs.of(lane).to_vec());
     while let Some(need) = open.pop() {
         if found.insert(need) && matches!(batch.lane(need).phase, Phase::Split(_)) {
@@ -52,6 +53,17 @@ fn sources(batch: &Batch, lane: u32) -> Vec<u32> {
         }
     }
     found.into_iter().collect()
+}
+
+/// In the order of their ids, as in the key.
+fn sources_of(batch: &Batch, needs: &[u32]) -> Vec<Source> {
+    let mut specs: Vec<_> =
+        needs.iter().filter(|&&need| success(batch, need).is_some()).map(|&need| batch.plan.spec(need)).collect();
+    specs.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+    let source = |spec: LaneSpec| {
+        Some(Source { dir: batch.dir_of(&spec), outputs: spec.files?.outputs }).filter(|it| !it.outputs.is_empty())
+    };
+    specs.into_iter().filter_map(source).collect()
 }
 
 fn success(batch: &Batch, lane: u32) -> Option<&Attempt> {

@@ -58,7 +58,7 @@ pub struct State {
     pub(super) totals: super::census::Totals,
     /// Something was freed or added since the last pass.
     pub(super) worth_a_pass: bool,
-    /// Batches whose sums of waiting time are ahead of the store, and since when.
+    /// Batches whose sums of waiting time are ahead of the store, and when they are to be saved.
     pub(super) unsaved_waits: BTreeMap<BatchId, Boot>,
     pub(super) last_sample: Boot,
     pub(super) loaded_at: Boot,

@@ -13,6 +13,8 @@ use super::{Duty, Effects, State, view};
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// A failover forgets no more than this.
 const SAVE_EVERY: Duration = Duration::from_secs(60);
+/// When a spell begins or ends, so that a failover leaves the timeline whole.
+const SAVE_SOON: Duration = Duration::from_secs(5);
 /// Of a batch. Beyond it, the two of one reason that lie closest become one.
 const SPELLS: usize = 200;
 
@@ -25,6 +27,7 @@ pub fn sample(state: &mut State, now: Now) {
     let running = state.batches.values().filter(|batch| batch.state() == BatchState::Running);
     let samples: Vec<_> = running.map(|batch| (batch.id(), view::waiting(state, batch, now))).collect();
     for (id, waiting) in samples {
+        let spells = state.batches[&id].header.spells.len();
         for (reason, lanes, _) in waiting.into_iter().filter(|(reason, ..)| *reason != Reason::Dependencies) {
             let header = &mut state.batch_mut(id).header;
             let step = micros(step.min(now.wall - Wall(header.submitted_at)));
@@ -34,7 +37,13 @@ pub fn sample(state: &mut State, now: Now) {
             );
             let sum = header.waited_us.entry(reason.code().into()).or_default();
             *sum = sum.saturating_add(step.saturating_mul(lanes.into()));
-            state.unsaved_waits.entry(id).or_insert(now.boot);
+            state.unsaved_waits.entry(id).or_insert(now.boot + SAVE_EVERY);
+        }
+        let all = &state.batches[&id].header.spells;
+        if all.len() > spells
+            || all.iter().any(|spell| spell.to < now.wall.0 && now.wall - Wall(spell.to) < 2 * SAMPLE_EVERY)
+        {
+            state.unsaved_waits.entry(id).and_modify(|due| *due = (now.boot + SAVE_SOON).min(*due));
         }
     }
 }
@@ -63,9 +72,9 @@ fn note(spells: &mut Vec<Spell>, new: Spell) {
 
 /// A batch that has stopped running is saved at once, since its `run` may be about to exit.
 pub fn save(state: &mut State, now: Now, out: &mut Effects) {
-    state.unsaved_waits.retain(|id, since| {
+    state.unsaved_waits.retain(|id, due| {
         let Some(batch) = state.batches.get_mut(id) else { return false };
-        let is_due = batch.state() != BatchState::Running || now.boot - *since >= SAVE_EVERY;
+        let is_due = batch.state() != BatchState::Running || now.boot >= *due;
         if is_due {
             batch.put_header(now, out);
             out.end_transition();

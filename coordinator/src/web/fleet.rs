@@ -25,11 +25,12 @@ pub struct Asked {
 pub async fn page(visitor: Visitor, Query(Asked { rows }): Query<Asked>) -> Result<Response, Failure> {
     let rows = usize::from(rows.unwrap_or(8).max(1));
     let list = ListRequest { page: 0, latest: rows as u32 + 1 };
-    let (fleet, batches, workers) = tokio::try_join!(
+    let (mut fleet, batches, workers) = tokio::try_join!(
         visitor.call(async |mut ops| ops.survey(list).await),
         batches(&visitor, list),
         visitor.call(async |mut ops| ops.list_workers(list).await),
     )?;
+    fleet.budgets.sort_by_key(|budget| (budget.scope != "day", budget.cap.is_none()));
     let mut workers = workers.workers;
     workers.sort_by_key(|worker| worker.state == "ready");
     let (open, finished): (Vec<_>, Vec<_>) =
@@ -94,7 +95,7 @@ fn tiles(fleet: &FleetView, open: &[&BatchView], workers: &[WorkerView]) -> Mark
     let tiles = [
         (lanes(|state| state == LaneState::Running), "running".into()),
         (lanes(|state| state == LaneState::Waiting), "waiting".into()),
-        (lanes(|state| state == LaneState::Parked || is_failure(state)), "need a person".into()),
+        (lanes(|state| state == LaneState::Parked || is_failure(state)), "for a person".into()),
         (ready.to_string(), format!("of {} ready", count(workers.len(), "worker"))),
         (format!("${:.2}", spent.dollars()), "spent today".into()),
     ];
@@ -113,7 +114,7 @@ pub fn batch_badge(batch: &BatchView) -> Markup {
 fn batch(batch: &BatchView) -> Markup {
     html! {
         tr id={ "batch-" (batch.id) } {
-            td { a href=(to_batch(&batch.batch)) { (batch.batch) } }
+            td.long { a href=(to_batch(&batch.batch)) { (batch.batch) } }
             td { (batch_badge(batch)) }
             td.grows { (progress(batch)) span.faint { (spaced(&words::counts(batch))) } }
             td.wide { (batch.settings.as_ref().map_or("", |settings| &settings.owner)) }
@@ -147,18 +148,27 @@ fn account(account: &AccountView, fleet: &FleetView) -> Markup {
 }
 
 fn budget(budget: &BudgetView) -> Markup {
-    let (spent, reserved) = (Usd::of(budget.spent.unwrap_or_default()), Usd(budget.reserved));
-    let words = format!("{} spent, {reserved} reserved", words::cost(budget.spent).unwrap_or(Usd::ZERO.to_string()));
+    let cost = budget.spent.unwrap_or_default();
+    let (spent, reserved) = (Usd::of(cost), Usd(budget.reserved));
+    let parts = [
+        (budget.reserved, "reserved"),
+        (cost.unmetered, "unmetered"),
+        (cost.presumed, "presumed"),
+        (cost.notional, "notional"),
+    ];
+    let parts = parts.into_iter().filter(|(part, _)| *part > 0).map(|(part, word)| format!("{} {word}", Usd(part)));
+    let parts: Vec<_> = parts.chain(words::sandbox_use(budget.spent).map(|used| format!("sandboxes {used}"))).collect();
     html! {
         li {
             div.split {
-                span { @if budget.scope == "day" { b { "Today" } } @else { b { (budget.name) } " " span.faint { (budget.scope) } } }
-                span { @match budget.cap { Some(cap) => { (spent) " of " (Usd(cap)) }, None => span.faint { "no cap" } } }
+                @if budget.scope == "day" { b { "Today" } } @else { b { (budget.name) } }
+                span { (spent) @if let Some(cap) = budget.cap { " of " (Usd(cap)) } }
             }
             @if let Some(cap) = budget.cap {
-                (gauge([("is-running", spent.0 as f64 / cap as f64), ("is-reserved", reserved.0 as f64 / cap as f64)], None, &words))
+                @let shares = [("is-running", spent), ("is-reserved", reserved)].map(|(class, part)| (class, part.0 as f64 / cap as f64));
+                (gauge(shares, None, &format!("{spent} spent and {reserved} reserved, of {}", Usd(cap))))
             }
-            p.faint { (words) @if let Some(used) = words::sandbox_use(budget.spent) { "; sandboxes " (used) } }
+            p.faint { (if budget.scope == "day" { "fleet" } else { &budget.scope }) @for part in parts { " · " (part) } }
         }
     }
 }

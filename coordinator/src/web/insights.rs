@@ -35,7 +35,7 @@ pub async fn page(visitor: Visitor, Query(Asked { show, batch, days }): Query<As
     let request = InsightRequest {
         insight: insight.into(),
         days: days.parse().unwrap_or(0),
-        batch: batch.trim().into(),
+        batch: batch.split('@').next().unwrap_or("").trim().into(),
         ..InsightRequest::default()
     };
     let found = visitor.call(async |mut ops| ops.get_insights(request).await).await?;
@@ -127,7 +127,7 @@ fn columns(title: &str, found: &Insights, series: &[Series], show: fn(u64) -> St
     let (most, parts) = (found.series.iter().map(series[0].2).max().unwrap_or(0), found.series.len() as f64);
     html! {
         section.card {
-            div.split { h2 { (title) } span.faint { "at most " (show(most)) } }
+            div.split { h2 { (title) } span.faint { "0 to " (show(most)) } }
             svg.plot role="img" aria-label={ (title) " over " (count(2 * u64::from(found.days), "day")) } {
                 rect.earlier width="50%" height="100%" {}
                 @for (at, part) in found.series.iter().enumerate() {

@@ -21,7 +21,8 @@ type Link<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 const NODE_HEIGHT: u32 = 28;
 const ROW: u32 = 36;
-const GAP: u32 = 32;
+/// The columns are spread toward this width, as far as looks right.
+const WIDTH: u32 = 1150;
 const LETTER: u32 = 7;
 const LETTERS: usize = 24;
 
@@ -50,24 +51,46 @@ pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
     let height = ROW * columns.iter().map(|column| column.len()).max().unwrap_or(0) as u32;
     // Each node's left, top and width.
     let (mut places, mut left) = (Vec::new(), 2);
-    for column in columns {
-        let width = 16 + LETTER * column.iter().map(|node| label(node).chars().count()).max().unwrap_or(0) as u32;
-        let top = 4 + (height - ROW * column.len() as u32) / 2;
-        places.extend((0..column.len() as u32).map(|row| (left, top + row * ROW, width)));
-        left += width + GAP;
-    }
-    let curve = |edge: &GraphEdge| {
-        let (&(from, y0, width), &(x1, y1, _)) = places.get(edge.from as usize).zip(places.get(edge.to as usize))?;
-        let (x0, y0, y1) = (from + width, y0 + NODE_HEIGHT / 2, y1 + NODE_HEIGHT / 2);
-        Some(format!("M{x0} {y0}C{middle} {y0} {middle} {y1} {x1} {y1}", middle = (x0 + x1) / 2))
+    let width = |column: &&[GraphNode]| {
+        16 + LETTER * column.iter().map(|node| label(node).chars().count()).max().unwrap_or(0) as u32
     };
+    let gap =
+        (WIDTH.saturating_sub(columns.iter().map(width).sum()) / (columns.len().max(2) as u32 - 1)).clamp(24, 150);
+    for column in columns {
+        let width = width(&column);
+        let top = 6 + (height - ROW * column.len() as u32) / 2;
+        places.extend((0..column.len() as u32).map(|row| (left, top + row * ROW, width)));
+        left += width + gap;
+    }
+    // It crosses each column on its way between two nodes, and never behind one.
+    let curve = |edge: &GraphEdge| {
+        let (from, to) = (edge.from as usize, edge.to as usize);
+        let (&(left, y0, width), &(x1, y1, _)) = places.get(from).zip(places.get(to))?;
+        let (mut x, mut y, y1) = (left + width, y0 + NODE_HEIGHT / 2, y1 + NODE_HEIGHT / 2);
+        let mut path = format!("M{x} {y}");
+        for column in places.chunk_by(|a, b| a.0 == b.0).filter(|column| left < column[0].0 && column[0].0 <= x1) {
+            let (start, top, width) = column[0];
+            let (above, below) =
+                (top - (ROW - NODE_HEIGHT) / 2, top + ROW * column.len() as u32 - (ROW - NODE_HEIGHT) / 2);
+            let level = if start == x1 || !(above..=below).contains(&y1) {
+                y1
+            } else {
+                above + (y1 - above + ROW / 2) / ROW * ROW
+            };
+            path += &format!("C{middle} {y} {middle} {level} {start} {level}", middle = (x + start) / 2);
+            (x, y) = (start + width, level);
+            path += &if start == x1 { String::new() } else { format!("H{x}") };
+        }
+        Some(path)
+    };
+    let (width, height) = ((left + 2).saturating_sub(gap), height + 4);
     let states = |node: &GraphNode| {
         let counts = Counts::from_wire(&node.counts);
         LANE_STATES.into_iter().map(move |state| (state.word(), counts[state])).filter(|(_, lanes)| *lanes > 0)
     };
     html! {
         div.scrolls tabindex="0" role="img" aria-label="The lanes, each to the right of those that it needs" {
-            svg.graph width=((left + 2).saturating_sub(GAP)) height=(height) {
+            svg.graph.fits[width < 1800] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
                 @for edge in edges.iter().rev() { path.critical[edge.critical] d=[curve(edge)] {} }
                 @for (node, &(x, y, width)) in nodes.iter().zip(&places) {
                     @let (total, mut start) = (f64::from(Counts::from_wire(&node.counts).total()), 0.0);

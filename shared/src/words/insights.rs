@@ -99,7 +99,7 @@ pub fn tasks(insight: Insight, found: &Insights) -> Table<'static> {
 pub fn none(insight: Insight, found: &Insights) -> String {
     let none = match insight {
         Insight::Regressions => "No task fails on enough branches",
-        Insight::Trend => "No task has changed, of those with enough successes in both periods",
+        Insight::Trend => "No task has both a change and enough successes in each period",
         Insight::Flaky => "No task is flaky",
         Insight::Bottlenecks => "No task has succeeded",
         Insight::Divergence => "No key has given two outputs under `--check-cache`",

@@ -74,6 +74,9 @@ impl Glob {
             match name {
                 ".." if kind == Kind::Outputs => return Err("leaves the lane's workspace".into()),
                 GIT if kind == Kind::Outputs => return Err("is inside `.git`".into()),
+                _ if name.matches('{').count() > name.matches('}').count() && text.contains('}') => {
+                    return Err("has a `/` between braces; write a glob for each".into());
+                }
                 "**" if matches!(parts.last(), Some(Part::AnyDepth)) => {}
                 "**" => parts.push(Part::AnyDepth),
                 _ if name.contains(['*', '?', '[', '{', '}', '\\']) => parts.push(Part::Wild(wildcard(name)?)),

@@ -3,19 +3,20 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use blake3::{Hash, Hasher};
 
 use super::bundle::copy;
+use super::globs::{GIT, Globs};
 
 /// Each file, in order, with its hash.
 pub struct Inputs(Vec<(PathBuf, Hash)>);
 
-/// A link to a file counts as that file, and any other as its text.
-fn hash(path: &Path) -> io::Result<Hash> {
+/// A link counts as what it leads to, or if that is nothing, as its text. `within` has the folders on the way here.
+fn hash(path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
     let opened = rustix::fs::open(path, flags, rustix::fs::Mode::empty()).map(File::from).map_err(io::Error::from);
     match opened.and_then(|file| Ok((file.metadata()?, file))) {
@@ -23,15 +24,34 @@ fn hash(path: &Path) -> io::Result<Hash> {
             let executes = u8::from(found.permissions().mode() & 0o100 != 0);
             Ok(Hasher::new().update(&[executes]).update(copy(file, io::sink())?.1.as_bytes()).finalize())
         }
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(error),
-        Ok(_) | Err(_) => Ok(Hasher::new().update(&[2]).update(fs::read_link(path)?.as_os_str().as_bytes()).finalize()),
+        Ok((found, _)) if found.is_dir() && within.contains(&(found.dev(), found.ino())) => Ok(blake3::hash(&[4])),
+        Ok((found, _)) if found.is_dir() => {
+            let mut names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+            names.sort();
+            within.push((found.dev(), found.ino()));
+            let mut hasher = Hasher::new();
+            for name in names.iter().filter(|name| *name != GIT) {
+                hasher
+                    .update(&[3])
+                    .update(blake3::hash(name.as_bytes()).as_bytes())
+                    .update(hash(&path.join(name), within)?.as_bytes());
+            }
+            within.pop();
+            Ok(hasher.finalize())
+        }
+        Err(error) if !path.is_symlink() || error.kind() == io::ErrorKind::PermissionDenied => Err(error),
+        Ok(_) | Err(_) => Ok(Hasher::new()
+            .update(&[2])
+            .update(fs::read_link(path).unwrap_or_default().as_os_str().as_bytes())
+            .finalize()),
     }
 }
 
 impl Inputs {
     pub fn read(root: &Path, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
         let read = |path: PathBuf| {
-            let hash = hash(&root.join(&path)).with_context(|| format!("cannot read the input {}", path.display()))?;
+            let hash = hash(&root.join(&path), &mut Vec::new())
+                .with_context(|| format!("cannot read the input {}", path.display()))?;
             Ok((path, hash))
         };
         paths.into_iter().map(read).collect::<Result<_>>().map(Self)
@@ -50,9 +70,14 @@ impl Inputs {
         hasher.finalize()
     }
 
-    /// One that is no longer what it was.
-    pub fn changed(&self, root: &Path) -> Option<&Path> {
-        self.0.iter().find(|(path, was)| hash(&root.join(path)).ok() != Some(*was)).map(|(path, _)| &**path)
+    pub fn has(&self, path: &Path) -> bool {
+        self.0.binary_search_by(|(own, _)| own.as_path().cmp(path)).is_ok()
+    }
+
+    /// One that is no longer what it was, and that the lane is not meant to change.
+    pub fn changed(&self, root: &Path, outputs: &Globs) -> Option<&Path> {
+        let mut kept = self.0.iter().filter(|(path, _)| !outputs.covers(path));
+        kept.find(|(path, was)| hash(&root.join(path), &mut Vec::new()).ok() != Some(*was)).map(|(path, _)| &**path)
     }
 
     /// Puts them at the same places relative to `stage`, all of which lie below `top`.

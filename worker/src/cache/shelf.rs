@@ -45,7 +45,7 @@ impl Shelf {
     pub fn keep(&self, key: &Hash, draft: NamedTempFile) -> io::Result<()> {
         let size = draft.as_file().metadata()?.len().next_multiple_of(BLOCK);
         if size > self.limit {
-            return Ok(());
+            return Err(io::Error::other("its outputs are larger than --cache-size"));
         }
         draft.persist(self.folder.join(key.to_hex().as_str()))?;
         if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(size)).is_err() {

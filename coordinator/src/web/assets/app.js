@@ -88,7 +88,9 @@ async function followView(element, view, isWanted) {
     const began = performance.now();
     const answer = await ask(`view/${view}`);
     if (answer && isWanted()) {
+      const focused = document.activeElement;
       morph(element, parse(answer));
+      if (!focused?.isConnected) page.focus({ preventScroll: true });
       if (element === page) document.title = `${page.querySelector("h1")?.textContent} · Laneway`;
       followParts();
     }

@@ -12,10 +12,11 @@ use crate::attempt::agent::Conversation;
 use crate::attempt::isolate;
 use crate::attempt::outcome::add_detail;
 use crate::cache::{Bundle, Inputs};
-use crate::workspace::listed;
+use crate::workspace::{Earlier, listed};
 
 impl Steps<'_> {
-    /// Before the work. For `determinism` it gives the outputs that are there already, which both runs start from.
+    /// Before the work. For `determinism` it takes away the outputs that are there already, or `make` would do nothing
+    /// twice, and gives them.
     pub(super) async fn begin_check(
         &mut self,
         check: CacheCheck,
@@ -29,7 +30,11 @@ impl Steps<'_> {
             self.processes.environment.move_to(&stage.workspace, wrapper);
         }
         match check {
-            CacheCheck::Determinism => Ok(Some(self.gather(Manifest::default()).await?.bundle)),
+            CacheCheck::Determinism => {
+                let before = self.gather(Manifest::default()).await?.bundle;
+                self.start_afresh(&before, &before, inputs).await?;
+                Ok(Some(before))
+            }
             CacheCheck::None | CacheCheck::Inputs | CacheCheck::Fingerprint => Ok(None),
         }
     }
@@ -41,18 +46,25 @@ impl Steps<'_> {
     }
 
     /// After work that has succeeded. It leaves that run's outputs in the workspace.
-    pub(super) async fn end_check(&mut self, before: Option<Arc<Bundle>>, first: &Arc<Bundle>) -> Result<(), Setback> {
+    pub(super) async fn end_check(
+        &mut self,
+        before: Option<Arc<Bundle>>,
+        first: &Arc<Bundle>,
+        inputs: &Arc<Inputs>,
+    ) -> Result<(), Setback> {
         if self.stage.is_some() {
-            self.unpack(first, &self.places.workspace).await?;
+            self.unpack(first, true).await?;
         }
         let Some(before) = before else { return Ok(()) };
-        self.put_back(&before, first).await?;
+        self.start_afresh(&before, first, inputs).await?;
         self.processes.remark("it runs again, to check that it gives the same outputs").await;
         self.processes.restart_timeout();
         self.conversation.iter_mut().for_each(Conversation::start_afresh_next_time);
-        let mut again = self.work(None).await;
+        let mut again = self.set_up_and_work(Earlier::Unfinished).await.unwrap_or_else(|setback| *setback.report);
         let second = self.gather(Manifest::default()).await?.bundle;
-        self.put_back(first, &second).await?;
+        self.start_afresh(&before, &second, inputs).await?;
+        self.unpack(first, true).await?;
+        self.unpack(&before, false).await?;
         if again.ending() != Ending::Succeeded {
             add_detail(&mut again, "that was its second run, under `--check-cache determinism`");
             return Err(again.into());
@@ -65,17 +77,24 @@ impl Steps<'_> {
         }
     }
 
-    async fn put_back(&self, wanted: &Arc<Bundle>, present: &Arc<Bundle>) -> anyhow::Result<()> {
-        let (wanted, present, root) = (wanted.clone(), present.clone(), self.places.workspace.clone());
+    /// Of all the outputs, only those that are inputs too stay, as they were before.
+    async fn start_afresh(
+        &self,
+        before: &Arc<Bundle>,
+        present: &Arc<Bundle>,
+        inputs: &Arc<Inputs>,
+    ) -> anyhow::Result<()> {
+        let (before, present, inputs, root) =
+            (before.clone(), present.clone(), inputs.clone(), self.places.workspace.clone());
         off_thread(move || {
-            let kept: std::collections::BTreeSet<_> = wanted.paths().collect();
-            for path in present.paths().filter(|path| !kept.contains(path)) {
-                std::fs::remove_file(root.join(path))?;
+            before.unpack(&root, true)?;
+            for path in present.paths().chain(before.paths()).filter(|path| !inputs.has(path)) {
+                _ = std::fs::remove_file(root.join(path));
                 // A script may well make its folder with a plain `mkdir`.
                 let mut folders = path.ancestors().skip(1).filter(|folder| folder.parent().is_some());
                 _ = folders.try_for_each(|folder| std::fs::remove_dir(root.join(folder)));
             }
-            wanted.unpack(&root, true)
+            Ok(())
         })
         .await
     }

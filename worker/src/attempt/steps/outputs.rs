@@ -1,10 +1,12 @@
 //! Outputs: gathering a lane's own, and bringing it those of the lanes that it needs.
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
-use laneway_proto::{AttemptRef, BundleName, CheckpointPiece, Delivery, Ending, Lineage, Manifest};
+use laneway_proto::{AttemptRef, BundleName, CheckpointPiece, Ending, Land, Lineage, Manifest};
 use laneway_shared::client::Fleet;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
@@ -55,9 +57,9 @@ impl Steps<'_> {
         }
     }
 
-    pub(super) async fn unpack(&self, bundle: &Arc<Bundle>, root: &Path) -> Result<()> {
-        let (bundle, root) = (bundle.clone(), root.to_owned());
-        off_thread(move || bundle.unpack(&root, true)).await
+    pub(super) async fn unpack(&self, bundle: &Arc<Bundle>, overwrite: bool) -> Result<()> {
+        let (bundle, root) = (bundle.clone(), self.places.workspace.clone());
+        off_thread(move || bundle.unpack(&root, overwrite)).await
     }
 
     /// With a key it goes to the fleet's cache, and without one it is this attempt's outputs.
@@ -85,10 +87,21 @@ impl Steps<'_> {
         Ok(())
     }
 
+    /// They have gone where they were meant to, so they are no unlanded work.
+    pub(super) async fn disown_outputs(&mut self) -> Result<()> {
+        let outputs = self.outputs()?;
+        let Some(workspace) = self.workspace.as_mut().filter(|workspace| workspace.land() == Land::None) else {
+            return Ok(());
+        };
+        let mut work = workspace.tree.changed(&workspace.tree.git()).await?;
+        work.retain(|path| !outputs.covers(OsStr::from_bytes(path).as_ref()));
+        workspace.tree.unseal(&work).await
+    }
+
     /// Between two lanes with a `dir`, files keep their place on the machine. Otherwise they keep it in the workspace.
-    fn place_for(&self, delivery: &Delivery) -> PathBuf {
-        let keeps_its_place = !delivery.dir.is_empty() && !self.processes.spec.dir.is_empty();
-        if keeps_its_place { delivery.dir.clone().into() } else { self.places.workspace.clone() }
+    pub(super) fn place_for(&self, dir: &str) -> PathBuf {
+        let keeps_its_place = !dir.is_empty() && !self.processes.spec.dir.is_empty();
+        if keeps_its_place { dir.into() } else { self.places.workspace.clone() }
     }
 
     /// Like what `setup` leaves, they are no part of a worktree's work.
@@ -108,7 +121,7 @@ impl Steps<'_> {
             };
             let mut bulk = self.processes.context.bulk.clone();
             let file = self.processes.unless_ended(bulk.call(get)).await?;
-            let place = self.place_for(delivery);
+            let place = self.place_for(&delivery.dir);
             let roots: Vec<_> = self.stage.map(|_| self.places.on_stage(&place)).into_iter().chain([place]).collect();
             // An agent that goes on keeps what it has made of them.
             let overwrite = self.conversation.is_none() || self.grant.number == 1;

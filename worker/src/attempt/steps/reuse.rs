@@ -52,6 +52,7 @@ impl Steps<'_> {
         }
         if let Some(bundle) = self.first_hit(local, key, rights).await {
             self.share(lineage, &bundle).await?;
+            self.disown_outputs().await?;
             let Manifest { origin, output, .. } = bundle.manifest;
             let detail = format!("cached, from {}", origin.as_ref().map_or("", |origin| &origin.batch));
             self.reuse.origin = origin;
@@ -61,7 +62,13 @@ impl Steps<'_> {
             });
         }
         let before = self.begin_check(policy.check(), &inputs).await?;
-        let mut work = self.set_up_and_work(earlier).await?;
+        let work = self.set_up_and_work(earlier).await;
+        if let Some(before) =
+            before.as_ref().filter(|_| !work.as_ref().is_ok_and(|work| work.ending() == Ending::Succeeded))
+        {
+            self.unpack(before, false).await?;
+        }
+        let mut work = work?;
         self.blame_the_check(&mut work);
         if work.ending() != Ending::Succeeded || (files.outputs.is_empty() && !files.cache) {
             return Ok(work);
@@ -70,11 +77,12 @@ impl Steps<'_> {
         if policy.check() != CacheCheck::None || (!files.cache && !lineage.work.is_empty()) {
             self.reuse.fingerprint = to_wire(&gathered.bundle.fingerprint());
         }
-        self.end_check(before, &gathered.bundle).await?;
+        self.end_check(before, &gathered.bundle, &inputs).await?;
         if let [idle, ..] = &gathered.idle[..] {
             add_detail(&mut work, &format!("the output `{idle}` matches nothing"));
         }
         self.share(lineage, &gathered.bundle).await?;
+        self.disown_outputs().await?;
         // A hit would not add those lanes again.
         let is_whole = work.said.as_ref().is_none_or(|said| said.lanes.is_empty());
         if is_whole && let Err(error) = self.save(gathered, (inputs, key), rights).await {
@@ -94,12 +102,22 @@ impl Steps<'_> {
         let passed: Vec<_> = files.pass_env.iter().map(|name| self.processes.environment.get(name)).collect();
         let (wanted, outputs) = (Globs::new(&files.inputs, GlobKind::Inputs)?, self.outputs()?);
         let (shelf, hidden) = (context.cache.clone(), context.state_dir.clone());
+        let sources: Vec<_> =
+            lineage.sources.iter().map(|source| (self.place_for(&source.dir), source.outputs.clone())).collect();
         let look_up = move || {
             let found = wanted.find(&root, &hidden)?;
             if let [idle, ..] = &found.idle[..] {
                 bail!("the input `{idle}` matches nothing in {}", root.display());
             }
-            let inputs = Inputs::read(&root, found.paths.into_iter().filter(|path| !outputs.covers(path)))?;
+            let (inputs, mut work) = (Inputs::read(&root, found.paths)?, work.to_vec());
+            for (place, globs) in sources {
+                let given = Globs::new(&globs, GlobKind::Outputs)?.find(&place, &hidden)?.paths.into_iter();
+                work.extend(
+                    Inputs::read(&place, given.filter(|path| place != root || !outputs.covers(path)))?
+                        .key(&[], &[])
+                        .as_bytes(),
+                );
+            }
             let key = inputs.key(&work, &passed);
             let entry = rights.local.read.then(|| shelf.get(&key)).flatten();
             Ok((Arc::new(inputs), key, entry.map(|file| restore(file, &key, &outputs, &root))))
@@ -167,7 +185,8 @@ impl Steps<'_> {
         }
         let (Gathered { bundle, draft, .. }, context) = (gathered, self.processes.context);
         let (shelf, root) = (context.cache.clone(), self.processes.environment.dir.clone());
-        let keep = move || match inputs.changed(&root) {
+        let outputs = self.outputs()?;
+        let keep = move || match inputs.changed(&root, &outputs) {
             Some(path) => bail!("its input {} changed while it ran", path.display()),
             None => Ok(rights.local.write.then(|| shelf.keep(&key, draft)).transpose()),
         };
