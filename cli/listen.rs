@@ -17,7 +17,10 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
     } else {
         address.into()
     };
-    TcpListener::bind(whole).await.with_context(|| format!("cannot listen on {address}"))
+    let socket = TcpListener::bind(whole).await.with_context(|| format!("cannot listen on {address}"))?;
+    // After a failover, every worker dials at once. The kernel lowers this to its own limit.
+    _ = rustix::net::listen(&socket, 65_535);
+    Ok(socket)
 }
 
 /// Each worker takes two, and the usual soft limit is 1,024 files.

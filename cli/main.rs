@@ -23,6 +23,10 @@ use clap::Parser;
 use commands::Command;
 use global::Global;
 
+/// The C library's took a sixth of a busy coordinator's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Works through a backlog of commands ("lanes") on one machine or a fleet, and loses nothing on the way.
 ///
 /// Start with `laneway init`, then `laneway run laneway.yaml`.

@@ -43,7 +43,11 @@ pub async fn load(args: Args, global: &Global) -> Result<()> {
     for number in 1..=args.workers {
         let (name, coordinators, tally) = (format!("{}-{number}", args.name), coordinators.clone(), tally.clone());
         workers.spawn_local_on(
-            async move { simulated::work(name, coordinators, args.slots, args.lane_time, &tally).await },
+            async move {
+                // One thread cannot dial for all of them at once in good time.
+                tokio::time::sleep(Duration::from_millis(number.into())).await;
+                simulated::work(name, coordinators, args.slots, args.lane_time, &tally).await
+            },
             &local,
         );
     }

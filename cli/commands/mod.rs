@@ -165,6 +165,8 @@ impl Command {
         let runtime = runtime.enable_all().build()?;
         let (level, service) = match self {
             Self::Coordinator(_) => ("info", Some("laneway-coordinator")),
+            // Its log is read only if it fails.
+            Self::Worker(ref args) if args.batch.is_some() => ("warn", Some("laneway-worker")),
             Self::Worker(_) => ("info", Some("laneway-worker")),
             Self::Run(_) => ("error", Some("laneway-coordinator")),
             #[cfg(feature = "kubernetes")]

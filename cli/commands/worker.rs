@@ -33,7 +33,7 @@ pub struct Args {
     orphan_after: Duration,
     /// Set by `run`: the one batch that this worker serves.
     #[arg(long, hide = true)]
-    batch: Option<u64>,
+    pub batch: Option<u64>,
     /// Set by a provider: when this worker's sandbox ends, unless the leader says later.
     #[arg(long, hide = true, value_parser = |time: &str| Wall::parse(time).ok_or("is not a time"))]
     sandbox_until: Option<Wall>,

@@ -149,6 +149,10 @@ impl Leader {
         Some(if writes.is_empty() { Job::Confirm } else { Job::Commit(self.fencing.fence(writes)) })
     }
 
+    pub fn has_a_backlog(&self) -> bool {
+        !self.effects.steps.is_empty()
+    }
+
     pub fn job_succeeded(&mut self) {
         self.released.extend(self.held.take().expect("a job was in flight"));
     }

@@ -1,13 +1,17 @@
 //! The task that owns the core, from one load of the store until a job fails or the coordinator steps down.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+use std::future::{poll_fn, ready};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use laneway_proto::ToWorker;
 use laneway_shared::ids::BatchId;
 use laneway_shared::state_dir::is_locked;
+use laneway_shared::telemetry::in_one_write;
 use laneway_shared::time::Now;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -56,7 +60,7 @@ impl Reign {
             tokio::select! {
                 biased;
                 done = finish(&mut self.job) => match done {
-                    Ok(()) => self.act(),
+                    Ok(()) => self.act().await,
                     Err(failure) => return failure,
                 },
                 _ = ticks.tick() => self.leader.handle(Now::read(), Input::Tick),
@@ -75,7 +79,7 @@ impl Reign {
             self.start_job();
             if self.job.is_some() {
                 let Ok(()) = finish(&mut self.job).await else { return };
-                self.act();
+                self.act().await;
             } else {
                 let Some(done) = self.chores.join_next().await else { return };
                 self.chore_done(done.ok().flatten());
@@ -119,11 +123,18 @@ impl Reign {
         self.leader.handle(Now::read(), input);
     }
 
-    fn act(&mut self) {
+    /// It never waits. The next commit sets out first, so that the store is at work meanwhile.
+    async fn act(&mut self) {
         self.leader.job_succeeded();
-        for action in self.leader.take_actions() {
-            self.carry_out(action);
+        if self.leader.has_a_backlog() {
+            self.start_job();
         }
+        if let Some(job) = &mut self.job
+            && let Poll::Ready(done) = poll_fn(|context| Poll::Ready(job.as_mut().poll(context))).await
+        {
+            *job = Box::pin(ready(done));
+        }
+        in_one_write(|| self.leader.take_actions().into_iter().for_each(|action| self.carry_out(action)));
     }
 
     fn carry_out(&mut self, action: Action) {
@@ -204,7 +215,10 @@ fn log(note: &Note) {
     let (batch, lane, worker) = (note.batch.as_deref(), note.lane.as_deref(), note.worker.as_deref());
     let fence = note.fence.map(|fence| fence.0);
     // An attempt's detail is the lane's own text.
-    let text = || note.text.replace(char::is_control, " ");
+    let text = || match note.text.contains(char::is_control) {
+        true => Cow::Owned(note.text.replace(char::is_control, " ")),
+        false => Cow::Borrowed(&note.text),
+    };
     match note.warning {
         true => tracing::warn!(batch, lane, fence, worker, "{}", text()),
         false => tracing::info!(batch, lane, fence, worker, "{}", text()),

@@ -26,7 +26,7 @@ def seconds(client, lanes, stamp):
 
 
 folder = Path(tempfile.mkdtemp())
-with LocalCluster(folder, WorkerConfig(cores=8)) as cluster:
+with LocalCluster(str(folder), WorkerConfig(cores=8)) as cluster:
     hyperqueue = cluster.client()
     # This one waits for the worker to connect.
     seconds(hyperqueue, {"first": {"run": ["/bin/true"]}}, folder / "first")

@@ -111,3 +111,20 @@ fn two_prefixes_are_two_fleets() {
     fleet.start_coordinator(0, "--prefix /laneway2");
     fleet.run("status b").exits(2).says("there is no batch");
 }
+
+#[test]
+fn a_killed_store_needs_its_journal_and_with_it_has_every_result() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "--fold-after 1d");
+    fleet.add_worker("w", "--slots 1");
+    fleet.submit("b", &crate::support::alike(40, "run: [/bin/true]"));
+    fleet.run("wait b").exits(0);
+    fleet.coordinators[0].kill();
+    fleet.shell("mv state/store/laneway.journal aside").exits(0);
+    fleet
+        .run("status b --coordinator local")
+        .exits(2)
+        .says("laneway.journal, which has its latest commits, is missing");
+    fleet.shell("mv aside state/store/laneway.journal").exits(0);
+    fleet.run("status b --coordinator local").exits(0).says("40 succeeded");
+    assert!(!fleet.path("state/store/laneway.journal").exists());
+}

@@ -4,9 +4,36 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Instant;
 
 #[derive(Clone)]
 pub struct Berth(PathBuf);
+
+impl PartialEq for Berth {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_os_str() == other.0.as_os_str()
+    }
+}
+
+/// Berths that were cleared a moment ago, and need no second look. An older one may have met a cleaner of `/tmp`.
+#[derive(Default)]
+pub struct Cleared(Mutex<Vec<(Berth, Instant)>>);
+
+impl Cleared {
+    pub fn add(&self, berth: Berth) {
+        let mut all = self.0.lock().expect("no holder panics");
+        all.retain(|(other, _)| *other != berth);
+        all.push((berth, Instant::now()));
+    }
+
+    pub fn take(&self, berth: &Berth) -> bool {
+        let mut all = self.0.lock().expect("no holder panics");
+        all.iter()
+            .position(|(other, _)| other == berth)
+            .is_some_and(|at| all.swap_remove(at).1.elapsed().as_millis() < 100)
+    }
+}
 
 impl Berth {
     pub fn new(home: &Path, number: u32) -> Self {

@@ -93,8 +93,11 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     hatch::open(&home.path, worker.context.guests.clone(), sender)?;
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     worker.look_at_memory(Boot::now());
+    let mut is_due = true;
     let outcome = loop {
-        worker.carry_out();
+        if std::mem::replace(&mut is_due, true) {
+            worker.carry_out();
+        }
         if worker.dismissed {
             break Ok(());
         }
@@ -108,7 +111,14 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                 Event::Message(to_worker::Message::Expiry(Expiry { since, after_us })) => {
                     worker.options.expires = worker.options.expires.map(|_| Boot(since) + Duration::from_micros(after_us));
                 }
-                Event::Message(message) => worker.holder.receive(Boot::now(), message),
+                Event::Message(message) => {
+                    // The next grant tends to follow an acknowledgement, and the two can share a write to the spool.
+                    let may_wait = matches!(message, to_worker::Message::Acknowledge(_));
+                    worker.holder.receive(Boot::now(), message);
+                    if may_wait {
+                        is_due = false;
+                    }
+                }
                 Event::Disconnected => worker.holder.disconnected(),
                 Event::Refused(cause) => break Err(NoLeader::TokenRefused(cause).into()),
             },
@@ -190,6 +200,7 @@ impl Worker {
             ),
             cache: Arc::new(Shelf::new(options.state_dir.join("cache"), options.cache_size)),
             read_lanes: options.read_lanes,
+            cleared: Arc::default(),
         };
         let worker = Self {
             options,
@@ -210,9 +221,15 @@ impl Worker {
     }
 
     fn carry_out(&mut self) {
-        for command in self.holder.take_commands() {
+        let mut commands = self.holder.take_commands().into_iter().peekable();
+        while let Some(command) = commands.next() {
             match command {
-                Command::Spool(entry) => self.spool.append(&entry),
+                Command::Spool(mut entries) => {
+                    while let Some(Command::Spool(next)) = commands.next_if(|next| matches!(next, Command::Spool(_))) {
+                        entries.extend(next);
+                    }
+                    self.spool.append(&entries);
+                }
                 Command::Send(message) => {
                     if !self.link.send(message) && self.holder.is_connected() {
                         self.holder.disconnected();
@@ -287,7 +304,7 @@ impl Worker {
             tracing::info!("{}", report.ending().word());
             Done::Ran(fence, Box::new(report), Box::new(leavings))
         };
-        self.tasks.spawn(run.instrument(span.clone()));
+        self.tasks.spawn(Box::pin(run).instrument(span.clone()));
         self.attempts.insert(fence, Attempt { control, span, leavings: None, shown: Activity::default() });
     }
 
@@ -307,7 +324,8 @@ impl Worker {
                 (span.in_scope(|| Leavings::salvage(&self.context, attempt, accepted.berth)), span)
             }
         };
-        let ship = async move { Done::Shipped(fence, leavings.ship(report.unwrap_or_default().ending()).await) };
+        let (ending, cleared) = (report.unwrap_or_default().ending(), self.context.cleared.clone());
+        let ship = async move { Done::Shipped(fence, leavings.ship(ending, &cleared).await) };
         self.tasks.spawn(ship.instrument(span));
     }
 

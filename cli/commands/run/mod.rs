@@ -103,6 +103,8 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     }
     let config = Config { duty: Duty::OneMachine, retention, ..Config::default() };
     let mut coordinator = InProcess::stand(&state, config, args.conduct.cache_size, dashboard)?;
+    // That lets it open its socket, so that the first call need not be made twice.
+    tokio::task::yield_now().await;
     let exit = tokio::select! {
         biased;
         failure = coordinator.failure() => return Err(failure),

@@ -2,11 +2,13 @@
 
 mod export;
 mod spans;
+mod stderr;
 
 use std::io::IsTerminal;
 
 pub use export::Exporting;
 pub use spans::{PastSpan, TRACED, attempt_span, is_tracing, traceparent};
+pub use stderr::in_one_write;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
@@ -17,7 +19,7 @@ pub fn init(level: &str, json: bool, service: Option<&'static str>) -> Option<Ex
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // A closed stderr must not end the process.
     let log =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+        tracing_subscriber::fmt::layer().with_writer(|| stderr::Stderr).with_target(false).log_internal_errors(false);
     let log = match json {
         true => log.json().flatten_event(true).with_span_list(false).boxed(),
         false => log.with_ansi(colour).boxed(),

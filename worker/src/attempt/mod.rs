@@ -33,7 +33,7 @@ use services::Services;
 use tokio::sync::watch;
 use tracing::Span;
 
-use crate::berth::Berth;
+use crate::berth::{Berth, Cleared};
 use crate::cache::Shelf;
 use crate::checkpoint::Checkpoint;
 use crate::disk::DiskWatch;
@@ -71,6 +71,7 @@ pub struct Context {
     pub clones: Clones,
     pub cache: Arc<Shelf>,
     pub read_lanes: ReadLanes,
+    pub cleared: Arc<Cleared>,
 }
 
 /// The lease's word on a running attempt.
@@ -96,7 +97,7 @@ impl Leavings {
     }
 
     /// Gives where it has saved work that the attempt did not get to save.
-    pub async fn ship(mut self, ending: Ending) -> Option<Saved> {
+    pub async fn ship(mut self, ending: Ending, cleared: &Cleared) -> Option<Saved> {
         let rescued = workspace::rescue(&self.berth).await;
         if may_run_again(ending)
             && let Err(error) = self.checkpoint.save().await
@@ -104,8 +105,9 @@ impl Leavings {
             tracing::warn!("cannot save the checkpoint: {error:#}");
         }
         _ = self.log.await;
-        if let Err(error) = self.berth.clear().await {
-            tracing::warn!("cannot clear the attempt's folders: {error}");
+        match self.berth.clear().await {
+            Ok(()) => cleared.add(self.berth),
+            Err(error) => tracing::warn!("cannot clear the attempt's folders: {error}"),
         }
         rescued
     }
@@ -169,8 +171,10 @@ async fn prepare_and_run(
     let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
     let (places, services) = (Places::new(berth, spec), Services::open(context, grant, presence, span).await?);
     let mut environment = Environment::new(context, grant, &places, &services)?;
-    workspace::rescue(berth).await;
-    berth.clear().await.context("cannot make the attempt's folders")?;
+    if !context.cleared.take(berth) {
+        Box::pin(workspace::rescue(berth)).await;
+        berth.clear().await.context("cannot make the attempt's folders")?;
+    }
     let fetch = async {
         context.disk.make_room(&context.home, &grant.withheld).await;
         if grant.number > 1 { checkpoint.fetch().await.map(Some) } else { Ok(None) }

@@ -1,13 +1,17 @@
 //! A lane's inputs, and the key that they make together with its work.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use blake3::{Hash, Hasher};
+use laneway_shared::time::Wall;
 
 use super::bundle::copy;
 use super::globs::{GIT, Globs};
@@ -15,14 +19,40 @@ use super::globs::{GIT, Globs};
 /// Each file, in order, with its hash.
 pub struct Inputs(Vec<(PathBuf, Hash)>);
 
+/// A file that was changed more lately could be changed again with no new time to show for it.
+const SETTLED: Duration = Duration::from_secs(3);
+const KNOWN_FILES: usize = 50_000;
+
+type Stamp = (u64, u64, u64, [i64; 4]);
+
+fn stamp(found: &fs::Metadata) -> Stamp {
+    (found.dev(), found.ino(), found.len(), [found.ctime(), found.ctime_nsec(), found.mtime(), found.mtime_nsec()])
+}
+
+/// Lanes tend to share their inputs. No program can set a file's `ctime` back.
+fn known() -> MutexGuard<'static, HashMap<Stamp, Hash>> {
+    static KNOWN: LazyLock<Mutex<HashMap<Stamp, Hash>>> = LazyLock::new(Mutex::default);
+    KNOWN.lock().expect("no holder panics")
+}
+
 /// A link counts as what it leads to, or if that is nothing, as its text. `within` has the folders on the way here.
 fn hash(path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
+    if let Some(known) = path.metadata().ok().and_then(|found| known().get(&stamp(&found)).copied()) {
+        return Ok(known);
+    }
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
     let opened = rustix::fs::open(path, flags, rustix::fs::Mode::empty()).map(File::from).map_err(io::Error::from);
     match opened.and_then(|file| Ok((file.metadata()?, file))) {
         Ok((found, file)) if found.is_file() => {
             let executes = u8::from(found.permissions().mode() & 0o100 != 0);
-            Ok(Hasher::new().update(&[executes]).update(copy(file, io::sink())?.1.as_bytes()).finalize())
+            let is_settled = Wall::now() - Wall(found.ctime().saturating_mul(1_000_000)) > SETTLED;
+            let hash = Hasher::new().update(&[executes]).update(copy(file, io::sink())?.1.as_bytes()).finalize();
+            let mut known = known();
+            if known.len() >= KNOWN_FILES {
+                known.clear();
+            }
+            known.extend(is_settled.then(|| (stamp(&found), hash)));
+            Ok(hash)
         }
         Ok((found, _)) if found.is_dir() && within.contains(&(found.dev(), found.ino())) => Ok(blake3::hash(&[4])),
         Ok((found, _)) if found.is_dir() => {

@@ -1,4 +1,9 @@
-//! The store in one file, on `redb`. A file lock is its election.
+//! The store in one folder, on `redb`. A file lock is its election.
+
+mod database;
+mod journal;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write as _};
@@ -11,15 +16,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use laneway_proto::{Candidate, Record};
 use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::{is_locked, make_private, replace_file, sync_parent, try_lock};
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use laneway_shared::state_dir::{is_locked, make_private, replace_file, try_lock};
 use tonic::async_trait;
 
+use self::database::Database;
 use super::keys::Key;
 use super::snapshot::Snapshot;
-use super::{Compare, Store, StoreError, Term, Txn, Write};
+use super::{Store, StoreError, Term, Txn, Write};
 
-const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 const DATABASE: &str = "laneway.redb";
 const LOCK: &str = "leader.lock";
 /// A copy of the `fleet` record, since a standby cannot open the database.
@@ -134,20 +138,25 @@ impl Held {
 
     async fn release(&self) {
         let open = self.open.clone();
-        _ = tokio::task::spawn_blocking(move || drop(open.lock().map(|mut open| open.take()))).await;
+        let close = move || {
+            let open = open.lock().ok().and_then(|mut open| open.take());
+            // If this fails, the next to open it finds the journal.
+            open.into_iter().for_each(|mut open| _ = open.database.take().map(Database::close));
+        };
+        _ = tokio::task::spawn_blocking(close).await;
     }
 
     async fn with<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
+        work: impl FnOnce(&mut Database) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T, StoreError> {
         let Self { path, open } = self.clone();
         let blocking = move || {
             let mut open = open.lock().expect("panics are caught below");
             let open = open.as_mut().ok_or(StoreError::Deposed)?;
             let attempt = || {
-                let database = open.database.take().map_or_else(|| open_database(&path), Ok)?;
-                let done = work(&database)?;
+                let mut database = open.database.take().map_or_else(|| Database::open(&path), Ok)?;
+                let done = work(&mut database)?;
                 open.database = Some(database);
                 Ok(done)
             };
@@ -158,31 +167,6 @@ impl Held {
         };
         tokio::task::spawn_blocking(blocking).await.unwrap_or(Err(StoreError::Deposed))
     }
-}
-
-fn open_database(path: &Path) -> Result<Database, redb::Error> {
-    let mut builder = Database::builder();
-    builder.set_cache_size(16 << 20);
-    if !path.try_exists()? {
-        // It gets its name only once it is whole, so an empty file under that name is known to be damage.
-        let draft = path.with_added_extension("new");
-        _ = fs::remove_file(&draft);
-        let database = builder.create(&draft)?;
-        let txn = database.begin_write()?;
-        txn.open_table(RECORDS)?;
-        txn.commit()?;
-        fs::rename(&draft, path)?;
-        sync_parent(path)?;
-        return Ok(database);
-    }
-    // Opening to write marks the file as in use, so look first without writing. One that was not closed cleanly
-    // cannot be read that way, and is checked as it is repaired.
-    match builder.set_check_integrity_on_open(true).open_read_only(path) {
-        Ok(_) => builder.set_check_integrity_on_open(false),
-        Err(redb::DatabaseError::RepairAborted) => &mut builder,
-        Err(error) => return Err(error.into()),
-    };
-    Ok(builder.open(path)?)
 }
 
 fn failure(path: &Path, error: redb::Error) -> StoreError {
@@ -207,61 +191,21 @@ fn io_failure(path: &Path, error: &io::Error) -> StoreError {
     }
 }
 
-/// Applies the transaction. False if a compare failed.
-fn apply(database: &Database, txn: &Txn) -> Result<bool, redb::Error> {
-    let writing = database.begin_write()?;
-    let mut table = writing.open_table(RECORDS)?;
-    for compare in &txn.compares {
-        match compare {
-            // The caller holds the lock.
-            Compare::StillLeader => {}
-            Compare::Value(key, value)
-                if table.get(key.as_str())?.as_ref().map(|it| it.value()) == value.as_deref() => {}
-            Compare::Value(..) => return Ok(false),
-        }
-    }
-    for write in &txn.writes {
-        match write {
-            Write::Put(key, value) => drop(table.insert(key.as_str(), &value[..])?),
-            Write::Delete(key) => drop(table.remove(key.as_str())?),
-            Write::DeletePrefix(prefix) => {
-                table.retain_in(prefix.as_str()..format!("{prefix}{}", char::MAX).as_str(), |_, _| false)?;
-            }
-        }
-    }
-    drop(table);
-    writing.commit()?;
-    Ok(true)
-}
-
 #[async_trait]
 impl Term for Held {
     async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         let key = key.to_owned();
-        self.with(move |database| {
-            let table = database.begin_read()?.open_table(RECORDS)?;
-            Ok(table.get(key.as_str())?.map(|value| Bytes::copy_from_slice(value.value())))
-        })
-        .await
+        self.with(move |database| database.read(&key)).await
     }
 
     async fn load(&self) -> Result<Vec<Record>, StoreError> {
-        self.with(|database| {
-            let table = database.begin_read()?.open_table(RECORDS)?;
-            let mut records = Vec::new();
-            for entry in table.iter()? {
-                let (key, value) = entry?;
-                records.push(Record { key: key.value().to_owned(), value: Bytes::copy_from_slice(value.value()) });
-            }
-            Ok(records)
-        })
-        .await
+        self.with(|database| database.load()).await
     }
 
     async fn commit(&self, txn: Txn) -> Result<(), StoreError> {
         let path = self.path.clone();
-        let commit = move |database: &Database| {
-            let landed = apply(database, &txn)?;
+        let commit = move |database: &mut Database| {
+            let landed = database.commit(&txn)?;
             for write in txn.writes.iter().filter(|_| landed) {
                 if let Write::Put(key, fleet) = write
                     && Key::parse(key) == Some(Key::Fleet)

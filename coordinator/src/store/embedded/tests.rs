@@ -1,0 +1,94 @@
+//! The database with its journal: against a model, through crashes, and damaged.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use redb::{ReadableDatabase, ReadableTable};
+
+use super::database::{COMMITS_BEFORE_A_JOURNAL, Database};
+use crate::store::{Compare, Txn, Write};
+
+fn put(database: &mut Database, key: &str, value: &'static str) {
+    assert!(
+        database.commit(&Txn { compares: Vec::new(), writes: vec![Write::Put(key.into(), value.into())] }).unwrap()
+    );
+}
+
+fn with_a_journal() -> (tempfile::TempDir, PathBuf, Database) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s.redb");
+    let mut database = Database::open(&path).unwrap();
+    (0..COMMITS_BEFORE_A_JOURNAL).for_each(|_| put(&mut database, "format", "1"));
+    assert!(path.with_extension("journal").exists());
+    (folder, path, database)
+}
+
+#[test]
+fn a_torn_last_entry_is_dropped_and_any_other_fault_in_the_journal_is_damage() {
+    let (_folder, path, mut database) = with_a_journal();
+    ["first", "second"].into_iter().for_each(|value| put(&mut database, "key", value));
+    drop(database);
+    let journal = path.with_extension("journal");
+    let whole = fs::read(&journal).unwrap();
+    let open_with = |content: &[u8]| fs::write(&journal, content).map(|()| Database::open(&path)).unwrap();
+    let without = |word: &[u8]| {
+        let at = whole.windows(word.len()).position(|window| window == word).unwrap();
+        [&whole[..at], &[0], &whole[at + 1..]].concat()
+    };
+    assert_eq!(open_with(&without(b"second")).unwrap().read("key").unwrap().unwrap(), "first");
+    for damaged in [without(b"first"), whole[..100].into()] {
+        assert!(open_with(&damaged).is_err_and(|error| error.to_string().contains("has lost some")));
+    }
+    fs::remove_file(&journal).unwrap();
+    assert!(Database::open(&path).is_err_and(|error| error.to_string().contains("is missing")));
+}
+
+#[test]
+fn a_release_that_knows_no_journal_finds_a_newer_format_until_the_store_is_closed() {
+    let (_folder, path, database) = with_a_journal();
+    let format = || {
+        let table = redb::Database::open(&path).unwrap();
+        let table =
+            table.begin_read().unwrap().open_table(redb::TableDefinition::<&str, &[u8]>::new("records")).unwrap();
+        table.get("format").unwrap().unwrap().value().to_vec()
+    };
+    drop(database);
+    assert_eq!(format(), b"2");
+    Database::open(&path).unwrap().close().unwrap();
+    assert_eq!((format(), path.with_extension("journal").exists()), (b"1".into(), false));
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 24, ..Config::default() })]
+
+    #[test]
+    fn every_commit_outlasts_a_full_journal_a_crash_and_a_close(steps in prop::collection::vec((0..24u8, "[ab][xy]", 0..150_000usize), 0..50)) {
+        let (_folder, path, mut database) = with_a_journal();
+        let mut model = BTreeMap::from([("format".to_owned(), Bytes::from("1"))]);
+        for (kind, key, size) in steps {
+            let (value, compares) = (Bytes::from(vec![kind; size]), vec![Compare::Value(key.clone(), model.get(&key).cloned())]);
+            let mut commit = |write| database.commit(&Txn { compares: compares.clone(), writes: vec![write] }).unwrap();
+            match kind {
+                0 => database = database.close().and_then(|()| Database::open(&path)).unwrap(),
+                1..4 => database = (drop(database), Database::open(&path).unwrap()).1,
+                4 => {
+                    prop_assert!(commit(Write::DeletePrefix(key[..1].into())));
+                    model.retain(|other, _| !other.starts_with(&key[..1]));
+                }
+                5..9 => {
+                    prop_assert!(commit(Write::Delete(key.clone())));
+                    model.remove(&key);
+                }
+                _ => {
+                    prop_assert!(commit(Write::Put(key.clone(), value.clone())));
+                    prop_assert!(model.insert(key.clone(), value.clone()) == Some(value) || !commit(Write::Delete(key)));
+                }
+            }
+            prop_assert!(database.load().unwrap().into_iter().map(|record| (record.key, record.value)).eq(model.clone()));
+        }
+    }
+}
