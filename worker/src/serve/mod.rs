@@ -1,5 +1,7 @@
 //! The worker's main loop: it feeds the lease logic, and carries out what that decides.
 
+mod asks;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +12,7 @@ use laneway_proto::{Activity, Amount, Capacity, Expiry, Grant, Hello, Report, Sa
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
 use laneway_shared::lease::spool::{self, Spooled};
-use laneway_shared::lease::{Command, Holder, Purpose, Ticket, fence_of};
+use laneway_shared::lease::{Command, Holder, Ticket, fence_of};
 use laneway_shared::states::Word;
 use laneway_shared::text::count;
 use laneway_shared::time::Boot;
@@ -22,7 +24,7 @@ use tracing::{Instrument, Span};
 use crate::attempt::{self, Context, Control, Leavings, ReadLanes};
 use crate::cache::Shelf;
 use crate::disk::DiskWatch;
-use crate::errands::{Errand, Errands, Request};
+use crate::errands::{Errands, Request};
 use crate::home::{Home, SpoolFile};
 use crate::link::{Event, Link};
 use crate::permits::{PermitCounts, Permits};
@@ -249,35 +251,6 @@ impl Worker {
                 Command::Exit => self.dismissed = true,
             }
         }
-    }
-
-    fn run_errand(&mut self, errand: Errand) {
-        match errand {
-            Errand::Spend(ticket, request) => {
-                self.holder.spend(Boot::now(), request.fence, ticket, request.amount, request.purpose);
-                self.askers.insert(ticket, request);
-            }
-            Errand::Withdraw(fence, ticket) => {
-                self.askers.remove(&ticket);
-                self.holder.withdraw(fence, ticket);
-            }
-            Errand::Settle { fence, worst, cost } => self.holder.settle(fence, worst, cost),
-            Errand::Warm(fence) => self.holder.warm(fence),
-        }
-        self.carry_out();
-    }
-
-    /// After a power cut the spool is all that tells what was spent, so a yes waits for the disk.
-    /// A call need not: if its worker dies, its attempt is charged the whole reservation.
-    fn answer(&mut self, ticket: Ticket, answer: Result<(), String>) {
-        let Some(Request { fence, amount, purpose, tell }) = self.askers.remove(&ticket) else { return };
-        if answer.is_err() || purpose == Purpose::Call {
-            return drop(tell.send(answer.map(|()| Some(self.context.errands.set_aside(fence, amount)))));
-        }
-        let synced = self.spool.synced();
-        tokio::spawn(async {
-            tell.send(synced.await.then_some(None).ok_or("its worker cannot write to its disk".into())).is_ok()
-        });
     }
 
     /// Tells the leader of each attempt that is at something new.
