@@ -73,7 +73,7 @@ fn print_json(update: &Update, last: Option<&Update>) {
     let unchanged =
         |last: &Update| (&last.batch.counts, &last.batch.waiting) == (&update.batch.counts, &update.batch.waiting);
     if update.over || !update.events.is_empty() || !last.is_some_and(unchanged) {
-        let mut lanes: Vec<_> = update.events.iter().map(|event| &event.lane).collect();
+        let mut lanes: Vec<_> = update.events.iter().map(|event| &*event.lane).collect();
         lanes.dedup_by_key(|lane| &lane.id);
         let mut line = json::batch(&update.batch);
         line["changed"] = lanes.into_iter().map(json::lane).collect();

@@ -1,6 +1,7 @@
 //! Follows a batch, and tells of each attempt once even when a new leader starts from the beginning.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -25,7 +26,7 @@ pub struct Follower {
 
 /// An attempt that has started or ended.
 pub struct Event {
-    pub lane: LaneView,
+    pub lane: Arc<LaneView>,
     pub attempt: Attempt,
 }
 
@@ -55,7 +56,7 @@ impl Follower {
             changed.clone_from(&progress.running);
         }
         let mut events = Vec::new();
-        for lane in changed {
+        for lane in changed.into_iter().map(Arc::new) {
             let told = self.told.entry(lane.id.clone()).or_default();
             for attempt in &lane.attempts {
                 let stage = (attempt.number, attempt.ending() != Ending::None);

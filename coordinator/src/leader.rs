@@ -9,10 +9,9 @@ use laneway_shared::time::Now;
 use crate::core::{self, Action, Config, Duty, Effects, Input, State, Step};
 use crate::store::fencing::Fencing;
 use crate::store::keys::Key;
-use crate::store::{StoreError, Term, Txn, Write};
+use crate::store::{StoreError, TXN_WRITES, Term, Txn, Write};
 
-/// etcd takes 128 operations in a transaction, one of which is the counter, and about 1.5 MB.
-const TXN_WRITES: usize = 127;
+/// etcd takes about 1.5 MB in a transaction.
 const TXN_BYTES: usize = 1 << 20;
 
 /// What one term remembers from one load of the store to the next.
@@ -174,7 +173,7 @@ pub fn take_group(steps: &mut VecDeque<Step>) -> Step {
         bytes += step.writes.iter().map(size).sum::<usize>();
         // etcd refuses a put inside a range that the same transaction deletes, so such a step goes alone.
         let sweeps = step.writes.iter().any(|write| matches!(write, Write::DeletePrefix(_)));
-        if !writes.is_empty() && (sweeps || bytes > TXN_BYTES || writes.len() + step.writes.len() > TXN_WRITES) {
+        if !writes.is_empty() && (sweeps || bytes > TXN_BYTES || writes.len() + step.writes.len() >= TXN_WRITES) {
             break;
         }
         let step = steps.pop_front().expect("it was just seen");

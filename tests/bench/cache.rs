@@ -80,17 +80,20 @@ pub fn cache() {
     if site.shell("command -v turbo").code != Some(0) {
         return println!("  Turborepo is not installed: `npm install -g turbo`");
     }
-    let (ours, turbo) = ("run b.json --slots 8", "turbo run build test lint --concurrency 8 --output-logs errors-only");
-    whole(site.command(ours));
-    time(&site, turbo);
-    site.run(ours).says("(3270 cached)");
-    site.shell(turbo).says("3270 cached");
-    for (case, before) in [("outputs in place", "true"), ("outputs removed", "rm -r packages/*/dist")] {
+    let ours = |slots| format!("run b.json --slots {slots}");
+    let turbo = |slots| format!("turbo run build test lint --concurrency {slots} --output-logs errors-only");
+    whole(site.command(&ours(8)));
+    time(&site, &turbo(8));
+    site.run(&ours(8)).says("(3270 cached)");
+    site.shell(&turbo(8)).says("3270 cached");
+    let cases = [("outputs in place", "true"), ("outputs removed", "rm -r packages/*/dist")];
+    for (slots, (case, before)) in [8, 64].into_iter().flat_map(|slots| cases.map(|case| (slots, case))) {
+        let (ours, turbo) = (&ours(slots), &turbo(slots));
         let ready = || site.shell(before).exits(0);
         let round = |_| ((ready(), whole(site.command(ours))).1, (ready(), time(&site, turbo)).1);
         let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
         println!(
-            "  {case}: {} s against {} s; ratio {}",
+            "  {slots} at once, {case}: {} s against {} s; ratio {}",
             seconds(&ours),
             seconds(&theirs),
             spread(ratios(&ours, &theirs))

@@ -25,28 +25,30 @@ pub fn start(fleet: &Fleet, workers: usize, flags: &str) -> Process {
     process
 }
 
-/// Lanes a second, from transactions like the leader's: two compares, the counter, and for each of 42 lanes a lease
-/// that is put, one that is deleted, and a record.
+/// Lanes a second, from transactions like the leader's largest: two compares, the counter, and for each of 336 lanes a
+/// lease that is put, one that is deleted, and a record.
 fn etcd_alone(lanes: usize) -> f64 {
+    const AT_ONCE: usize = 16 * 21;
     Etcd::start(1).call(async |etcd| {
         etcd.put("/laneway/commits", "0", None).await?;
         let (started, leader) =
             (Instant::now(), etcd.put("/laneway/leader/1", "", None).await?.header().unwrap().revision());
-        for round in 0..lanes / 42 {
-            let writes = (round * 42..(round + 1) * 42).flat_map(|lane| {
-                let lease = |fence| format!("/laneway/leases/{fence}");
-                [
-                    TxnOp::put(lease(lane + 2000), [1; 100], None),
-                    TxnOp::delete(lease(lane), None),
-                    TxnOp::put(format!("/laneway/lanes/1/{lane}"), [1; 50], None),
-                ]
-            });
+        let turnover = |lane| {
+            let lease = |fence| format!("/laneway/leases/{fence}");
+            [
+                TxnOp::put(lease(lane + 2000), [1; 100], None),
+                TxnOp::delete(lease(lane), None),
+                TxnOp::put(format!("/laneway/lanes/1/{lane}"), [1; 50], None),
+            ]
+        };
+        for round in 0..lanes / AT_ONCE {
+            let part = |first| TxnOp::txn(Txn::new().and_then(Vec::from_iter((first..first + 21).flat_map(turnover))));
+            let parts = (round * AT_ONCE..(round + 1) * AT_ONCE).step_by(21).map(part);
             let compares = [
                 Compare::create_revision("/laneway/leader/1", CompareOp::Equal, leader),
                 Compare::value("/laneway/commits", CompareOp::Equal, round.to_string()),
             ];
-            let writes: Vec<_> =
-                writes.chain([TxnOp::put("/laneway/commits", (round + 1).to_string(), None)]).collect();
+            let writes: Vec<_> = parts.chain([TxnOp::put("/laneway/commits", (round + 1).to_string(), None)]).collect();
             assert!(etcd.txn(Txn::new().when(compares).and_then(writes)).await?.succeeded());
         }
         Ok(lanes as f64 / started.elapsed().as_secs_f64())

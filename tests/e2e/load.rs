@@ -48,3 +48,23 @@ fn a_fleet_beyond_the_usual_limit_on_files_keeps_every_lease_through_a_failover(
     load.ctrl_c();
     assert_eq!(load.finish().exits(0).json()["leases_lost"], 0);
 }
+
+#[test]
+fn one_commit_holds_more_than_etcd_takes_in_one_list_and_a_successor_finds_all_of_it() {
+    let mut fleet = Fleet::new(Store::Etcd(1), 2, "");
+    let _load = fleet.start("load --workers 1 --slots 2500 --lane-time 1d");
+    until("it is in", || column(&fleet.json("workers"), "state") == ["ready"]);
+    fleet.submit("b", &alike(2500, "run: 'true', runs_on: simulated"));
+    let leases = |fleet: &Fleet| column(&fleet.json("leases"), "fence");
+    until("every slot is taken", || leases(&fleet).len() == 2500);
+    let everything = Some(etcd_client::GetOptions::new().with_prefix());
+    let stored = fleet.etcd().call(async |etcd| etcd.get("/laneway/leases/", everything).await);
+    let mut revisions: Vec<_> = stored.kvs().iter().map(|lease| lease.create_revision()).collect();
+    revisions.sort();
+    let largest = revisions.chunk_by(|a, b| a == b).map(<[_]>::len).max().unwrap();
+    assert!(revisions.len() == 2500 && largest > 1000, "{largest} of {} in one commit", revisions.len());
+    let (before, leader) = (leases(&fleet), fleet.leader());
+    fleet.coordinators[leader].kill();
+    until("it is back", || column(&fleet.json("workers"), "state") == ["ready"]);
+    assert_eq!(leases(&fleet), before);
+}

@@ -101,7 +101,8 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
             dashboard.insert(listen::dashboard(address, &host, None, tokens.clone(), global.trust()?).await?);
         note!("{}", listen::how_to_visit(url, &tokens, &state));
     }
-    let config = Config { duty: Duty::OneMachine, retention, ..Config::default() };
+    // Each start checks and loads all that is not folded, and one run may follow hard on another.
+    let config = Config { duty: Duty::OneMachine, retention, fold_after: Duration::from_secs(1), ..Config::default() };
     let mut coordinator = InProcess::stand(&state, config, args.conduct.cache_size, dashboard)?;
     // That lets it open its socket, so that the first call need not be made twice.
     tokio::task::yield_now().await;

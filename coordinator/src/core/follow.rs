@@ -1,5 +1,6 @@
 //! Clients that follow a batch: each request is held until there is news.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use laneway_proto::{BatchState, Cursor, FollowRequest, Progress};
@@ -70,7 +71,9 @@ fn is_due(batch: &Batch, follower: &Follower, now: Now) -> bool {
 
 fn progress(state: &State, batch: &Batch, position: usize, now: Now) -> Answer {
     let news = batch.news[position..].iter().zip(position as u64..);
-    let news = news.filter(|(lane, _)| batch.lane(**lane).phase != Phase::Absent);
+    // A view is of the lane as it is now, so one says all that a second would.
+    let mut seen = BTreeSet::new();
+    let news = news.filter(|(lane, _)| batch.lane(**lane).phase != Phase::Absent && seen.insert(**lane));
     let (changed, next) = query::page(news.map(|(&lane, at)| (at, view::lane(state, batch, lane, now))), usize::MAX);
     let running = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase == Phase::Running).take(RUNNING_SHOWN);
     Answer::Progress(Box::new(Progress {

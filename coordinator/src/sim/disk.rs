@@ -99,7 +99,7 @@ impl Disk {
     fn apply(&mut self, ticket: u64, txn: &Txn) -> Result<(), StoreError> {
         let keys = txn.writes.iter().map(|(Write::Put(key, _) | Write::Delete(key) | Write::DeletePrefix(key))| key);
         assert!(
-            txn.writes.len() <= 128 && keys.collect::<BTreeSet<_>>().len() == txn.writes.len(),
+            txn.writes.len() <= crate::store::TXN_WRITES && keys.collect::<BTreeSet<_>>().len() == txn.writes.len(),
             "etcd would refuse {txn:?}"
         );
         if self.full {

@@ -12,6 +12,9 @@ use bytes::Bytes;
 use laneway_proto::{Candidate, Record};
 use tonic::async_trait;
 
+/// The most writes in one transaction, the commit counter among them.
+pub const TXN_WRITES: usize = 1024;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     Put(String, Bytes),

@@ -178,6 +178,20 @@ impl Seat {
     }
 }
 
+/// etcd takes 128 operations in a list, less the length of the list above it, so a longer one goes in as transactions
+/// within the one. It is still atomic. The last write, the counter, stays outside, since etcd's quota sees no others.
+fn nested(mut writes: Vec<TxnOp>) -> Vec<TxnOp> {
+    if writes.len() <= 128 {
+        return writes;
+    }
+    let (counter, mut rest) = (writes.pop(), writes.into_iter().peekable());
+    let part = || {
+        rest.peek()?;
+        Some(TxnOp::txn(etcd_client::Txn::new().and_then(Vec::from_iter(rest.by_ref().take(64)))))
+    };
+    std::iter::from_fn(part).chain(counter).collect()
+}
+
 #[async_trait]
 impl Term for Seat {
     async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
@@ -226,7 +240,7 @@ impl Term for Seat {
             Write::Delete(key) => TxnOp::delete(self.full(&key), None),
             Write::DeletePrefix(prefix) => TxnOp::delete(self.full(&prefix), Some(DeleteOptions::new().with_prefix())),
         });
-        let txn = etcd_client::Txn::new().when(compares.collect::<Vec<_>>()).and_then(writes.collect::<Vec<_>>());
+        let txn = etcd_client::Txn::new().when(compares.collect::<Vec<_>>()).and_then(nested(writes.collect()));
         let patience = if sweeps { PATIENCE * 5 } else { PATIENCE };
         let reply = self.link.call(patience, |mut etcd| async move { etcd.txn(txn).await }).await?;
         reply.succeeded().then_some(()).ok_or(StoreError::Rejected)
