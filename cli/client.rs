@@ -135,6 +135,9 @@ impl Client {
             }
             return Ok(Ok(leader.clone()));
         }
+        if self.reached.is_none() && self.own.is_none() && self.target.coordinators.reconsider() {
+            self.target.embedded = None;
+        }
         let find = self.target.coordinators.find_leader(Duration::from_secs(5));
         let mut found = match &mut self.own {
             None => find.await,

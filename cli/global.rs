@@ -101,18 +101,25 @@ impl Global {
             return Ok(Target::embedded(self.state_dir()?));
         }
         let trust = self.trust()?;
-        let mut token = roles.iter().find_map(|role| role.token_from_env().transpose()).transpose()?;
+        let token = roles.iter().find_map(|role| role.token_from_env().transpose()).transpose()?;
         let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
-        let mut addresses: Vec<Address> = addresses.collect::<Result<_>>()?;
-        if addresses.is_empty() {
-            let state = self.state_dir()?;
-            if !state.belongs_to_fleet() {
-                return Ok(Target::embedded(state));
-            }
-            // That socket may be a standby's, and its leader will want a token.
-            token = token.or_else(|| Secret::from_file(&state.token(roles[0])).ok());
-            addresses.push(Address::Unix(state.fleet_socket()));
+        let addresses: Vec<Address> = addresses.collect::<Result<_>>()?;
+        if !addresses.is_empty() {
+            return Ok(Target { coordinators: Coordinators::new(addresses, trust, token.as_ref()), embedded: None });
         }
-        Ok(Target { coordinators: Coordinators::new(addresses, trust, token.as_ref()), embedded: None })
+        let (state, role) = (self.state_dir()?, roles[0]);
+        let embedded = Target::embedded(state.clone());
+        let on_etcd = move || {
+            state.belongs_to_fleet().then(|| {
+                // That socket may be a standby's, and its leader will want a token.
+                let token = token.clone().or_else(|| Secret::from_file(&state.token(role)).ok());
+                Coordinators::new(vec![Address::Unix(state.fleet_socket())], trust.clone(), token.as_ref())
+            })
+        };
+        Ok(match on_etcd() {
+            Some(coordinators) => Target { coordinators, embedded: None },
+            // A coordinator on etcd may be starting at this moment.
+            None => Target { coordinators: embedded.coordinators.unless(on_etcd), ..embedded },
+        })
     }
 }

@@ -10,6 +10,7 @@ use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
+use crate::support::etcd::Etcd;
 use crate::support::fleet::{Fleet, Store};
 use crate::support::process::Process;
 use crate::support::site::Site;
@@ -85,6 +86,15 @@ fn clients_in_the_folder_of_a_coordinator_on_etcd_stay_with_that_fleet() {
     here(&fleet, "status b").exits(4);
     here(&fleet, "run b.yaml").exits(0);
     here(&fleet, "status b").exits(0).says("b@2");
+}
+
+#[test]
+fn a_worker_and_a_client_that_start_before_their_folders_coordinator_on_etcd_find_it() {
+    let (site, etcd) = (Site::with("b.yaml", "lanes: { a: { run: 'true' } }"), Etcd::start(1));
+    let (worker, mut submit) = (site.start("worker"), site.start("submit b.yaml --wait --patience 100s"));
+    worker.until_it_says("local.sock");
+    let _coordinator = site.start(&format!("coordinator --etcd {} --listen 127.0.0.1:0", etcd.urls()));
+    submit.finish().exits(0).says("1 succeeded");
 }
 
 #[test]

@@ -85,6 +85,9 @@ impl Link {
                         let held = matches!(error, NoLeader::Standby(_));
                         self.backoff =
                             Some(if held { Backoff::up_to(self.longest_pause.min(ttl / 10)) } else { backoff });
+                        if !self.was_let_in {
+                            self.coordinators.reconsider();
+                        }
                         self.redial(&error.to_string(), ttl);
                     }
                 },
