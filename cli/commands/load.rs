@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use laneway_shared::ids::check_id;
+use laneway_shared::labels::SIMULATED;
 use laneway_shared::text::count;
 use laneway_shared::token::Role;
 use laneway_shared::units::parse_duration;
-use laneway_worker::simulated::{self, LABEL, Tally};
+use laneway_worker::simulated::{self, Tally};
 use serde_json::json;
 use tokio::task::{JoinSet, LocalSet};
 
@@ -28,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse_duration)]
     lane_time: Duration,
     /// The start of the workers' names
-    #[arg(long, value_name = "NAME", default_value = LABEL, value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
+    #[arg(long, value_name = "NAME", default_value = SIMULATED, value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
     name: String,
 }
 
@@ -36,7 +37,7 @@ pub async fn load(args: Args, global: &Global) -> Result<()> {
     let (coordinators, mut signals) = (global.target(&[Role::Worker, Role::Admin])?.coordinators, Signals::catch()?);
     crate::listen::allow_many_sockets();
     note!(
-        "simulating {}: they run nothing, and take only lanes with `runs_on: {LABEL}`; Ctrl-C ends them",
+        "simulating {}: they run nothing, and take only lanes with `runs_on: {SIMULATED}`; Ctrl-C ends them",
         count(args.workers, "worker")
     );
     let (tally, local, mut workers) = (Rc::<Tally>::default(), LocalSet::new(), JoinSet::new());

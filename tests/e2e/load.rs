@@ -6,7 +6,7 @@ use crate::support::fleet::{Fleet, Store};
 use crate::support::{alike, column, until};
 
 #[test]
-fn simulated_workers_finish_lanes_that_ask_for_them_and_hand_real_ones_back() {
+fn simulated_workers_finish_lanes_that_ask_for_them_and_are_given_no_real_ones() {
     let mut fleet = Fleet::new(Store::Embedded, 1, "");
     fleet.run("load --workers 0").exits(2).says("--workers");
     fleet.shell("LANEWAY_WORKER_TOKEN=wrong $LANEWAY load").exits(4).says("refused the token");
@@ -15,14 +15,14 @@ fn simulated_workers_finish_lanes_that_ask_for_them_and_hand_real_ones_back() {
     fleet.run("submit b.yaml --wait").exits(0).says("300 succeeded");
     assert!(!fleet.path("ran").exists());
     fleet.submit("real", &alike(1, "run: touch $SITE/ran"));
-    fleet.until_reason("real l0", "retry_delay");
+    fleet.until_reason("real l0", "no_worker");
     fleet.add_worker("w", "");
     fleet.run("wait real").exits(0);
     assert!(fleet.path("ran").exists());
     load.ctrl_c();
     assert_eq!(
         load.finish().exits(0).json(),
-        json!({ "simulated_workers": 1, "finished": 300, "leases_lost": 0, "handed_back": 1 })
+        json!({ "simulated_workers": 1, "finished": 300, "leases_lost": 0, "handed_back": 0 })
     );
 }
 

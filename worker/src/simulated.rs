@@ -7,14 +7,12 @@ use std::time::Duration;
 use laneway_proto::{Capacity, Ending, Grant, Hello, Report, Said};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number, random_uid};
+use laneway_shared::labels::{SIMULATED_BY_LOAD, asks_for_simulation};
 use laneway_shared::lease::{Command, Holder, Why, fence_of};
 use laneway_shared::time::{Boot, micros};
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Event, Link};
-
-/// Only a lane with this in its `runs_on` is said to have succeeded. Any other is real work, and is handed back.
-pub const LABEL: &str = "simulated";
 
 /// Of all the simulated workers of one process.
 #[derive(Default)]
@@ -44,7 +42,7 @@ pub async fn work(
 ) -> Result<(), NoLeader> {
     let (capacity, labels) = (
         Some(Capacity { slots, cpus: 1000 * u64::from(slots), memory: u64::from(slots) << 30 }),
-        vec![format!("{LABEL}=true")],
+        vec![SIMULATED_BY_LOAD.into()],
     );
     let hello = Hello {
         name,
@@ -120,7 +118,8 @@ impl Worker<'_> {
 
     fn start(&mut self, grant: &Grant, until: Boot) {
         let fence = fence_of(&grant.attempt);
-        if !grant.spec.iter().flat_map(|spec| &spec.runs_on).any(|label| label.split('=').next() == Some(LABEL)) {
+        // A coordinator of an earlier release grants real work too.
+        if !grant.spec.iter().any(|spec| asks_for_simulation(&spec.runs_on)) {
             self.tally.handed_back.update(|lanes| lanes + 1);
             let (said, detail) =
                 (Some(Said { code: "host_busy".into(), ..Said::default() }.into()), "its worker is simulated".into());

@@ -91,7 +91,8 @@ pub fn candidates<'a>(state: &'a State, batch: &Batch, line: u32, now: Now) -> R
         false => Reason::NoWorker,
     };
     let connected = |workers: &[&'a Worker]| workers.iter().copied().find(|worker| worker.session.is_some());
-    let mut workers: Vec<&Worker> = state.workers.by_name.values().filter(|worker| worker.serves(batch)).collect();
+    let counts = |worker: &&Worker| worker.serves(batch) && !worker.would_only_pretend(&shape.labels);
+    let mut workers: Vec<&Worker> = state.workers.by_name.values().filter(counts).collect();
     connected(&workers).ok_or_else(nobody)?;
     workers.retain(|worker| worker.has_labels(&shape.labels));
     let suited = connected(&workers).ok_or_else(|| Reason::NoLabels { labels: shape.labels.clone() })?;

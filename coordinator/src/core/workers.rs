@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use laneway_proto::{Capacity, Offer, Pulse};
 use laneway_shared::ids::BatchId;
+use laneway_shared::labels;
 use laneway_shared::time::Boot;
 
 use super::batch::Batch;
@@ -58,7 +59,12 @@ impl Worker {
     }
 
     pub fn has_labels(&self, wanted: &[String]) -> bool {
-        wanted.iter().all(|wanted| laneway_shared::labels::meets(&self.labels, wanted))
+        !self.would_only_pretend(wanted) && wanted.iter().all(|wanted| labels::meets(&self.labels, wanted))
+    }
+
+    /// It is simulated, and the lane with this `runs_on` is real work.
+    pub fn would_only_pretend(&self, wanted: &[String]) -> bool {
+        self.labels == [labels::SIMULATED_BY_LOAD] && !labels::asks_for_simulation(wanted)
     }
 }
 
