@@ -218,3 +218,23 @@ fn a_worktrees_outputs_reach_its_dependent_and_are_no_unlanded_work() {
         assert_eq!(site.run("logs b b").stdout.lines().last(), Some("start"));
     }
 }
+
+#[test]
+fn a_write_through_a_memory_map_that_changes_no_time_is_seen_by_the_next_batch() {
+    let mut fleet = Fleet::new(Store::Embedded, 1, "");
+    fleet.add_worker("w", "");
+    fleet.write("b.yaml", alike(1, "dir: ., cache: true, inputs: in, outputs: out, run: cp in out"));
+    fleet.write("in", "old");
+    // A worker trusts only times that are some seconds old.
+    let script = "
+import mmap, os, time
+with open('in', 'r+b') as file, mmap.mmap(file.fileno(), 0) as mapped:
+    for content in b'one', b'two':
+        mapped[:] = content
+        time.sleep(4 if content == b'one' else 0)
+        assert os.system('$LANEWAY submit b.yaml --wait') == 0
+";
+    fleet.write("write.py", script);
+    fleet.shell("python3 write.py").exits(0);
+    assert_eq!(fleet.read("out"), "two");
+}

@@ -16,17 +16,24 @@ use laneway_shared::time::Wall;
 use super::bundle::copy;
 use super::globs::{GIT, Globs};
 
-/// Each file, in order, with its hash.
-pub struct Inputs(Vec<(PathBuf, Hash)>);
+pub struct Inputs {
+    batch: u64,
+    /// In order.
+    files: Vec<(PathBuf, Hash)>,
+}
 
 /// A file that was changed more lately could be changed again with no new time to show for it.
 const SETTLED: Duration = Duration::from_secs(3);
 const KNOWN_FILES: usize = 50_000;
 
-type Stamp = (u64, u64, u64, [i64; 4]);
+type Stamp = ([u64; 4], [i64; 4]);
 
-fn stamp(found: &fs::Metadata) -> Stamp {
-    (found.dev(), found.ino(), found.len(), [found.ctime(), found.ctime_nsec(), found.mtime(), found.mtime_nsec()])
+/// A write through a memory map may change no time, so each batch reads its files for itself.
+fn stamp(batch: u64, found: &fs::Metadata) -> Stamp {
+    (
+        [batch, found.dev(), found.ino(), found.len()],
+        [found.ctime(), found.ctime_nsec(), found.mtime(), found.mtime_nsec()],
+    )
 }
 
 /// Lanes tend to share their inputs. No program can set a file's `ctime` back.
@@ -36,8 +43,8 @@ fn known() -> MutexGuard<'static, HashMap<Stamp, Hash>> {
 }
 
 /// A link counts as what it leads to, or if that is nothing, as its text. `within` has the folders on the way here.
-fn hash(path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
-    if let Some(known) = path.metadata().ok().and_then(|found| known().get(&stamp(&found)).copied()) {
+fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
+    if let Some(known) = path.metadata().ok().and_then(|found| known().get(&stamp(batch, &found)).copied()) {
         return Ok(known);
     }
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
@@ -51,7 +58,7 @@ fn hash(path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
             if known.len() >= KNOWN_FILES {
                 known.clear();
             }
-            known.extend(is_settled.then(|| (stamp(&found), hash)));
+            known.extend(is_settled.then(|| (stamp(batch, &found), hash)));
             Ok(hash)
         }
         Ok((found, _)) if found.is_dir() && within.contains(&(found.dev(), found.ino())) => Ok(blake3::hash(&[4])),
@@ -64,7 +71,7 @@ fn hash(path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
                 hasher
                     .update(&[3])
                     .update(blake3::hash(name.as_bytes()).as_bytes())
-                    .update(hash(&path.join(name), within)?.as_bytes());
+                    .update(hash(batch, &path.join(name), within)?.as_bytes());
             }
             within.pop();
             Ok(hasher.finalize())
@@ -78,13 +85,13 @@ fn hash(path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
 }
 
 impl Inputs {
-    pub fn read(root: &Path, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
+    pub fn read(batch: u64, root: &Path, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
         let read = |path: PathBuf| {
-            let hash = hash(&root.join(&path), &mut Vec::new())
+            let hash = hash(batch, &root.join(&path), &mut Vec::new())
                 .with_context(|| format!("cannot read the input {}", path.display()))?;
             Ok((path, hash))
         };
-        paths.into_iter().map(read).collect::<Result<_>>().map(Self)
+        paths.into_iter().map(read).collect::<Result<_>>().map(|files| Self { batch, files })
     }
 
     /// `passed` has the values of `pass_env`, whose names are part of `work`.
@@ -93,7 +100,7 @@ impl Inputs {
         let mut add = |part: &[u8]| _ = hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
         [work, std::env::consts::OS.as_bytes(), std::env::consts::ARCH.as_bytes()].into_iter().for_each(&mut add);
         passed.iter().for_each(|value| add(value.as_ref().map_or(b"\0", String::as_bytes)));
-        for (path, hash) in &self.0 {
+        for (path, hash) in &self.files {
             add(path.as_os_str().as_bytes());
             add(hash.as_bytes());
         }
@@ -101,18 +108,19 @@ impl Inputs {
     }
 
     pub fn has(&self, path: &Path) -> bool {
-        self.0.binary_search_by(|(own, _)| own.as_path().cmp(path)).is_ok()
+        self.files.binary_search_by(|(own, _)| own.as_path().cmp(path)).is_ok()
     }
 
     /// One that is no longer what it was, and that the lane is not meant to change.
     pub fn changed(&self, root: &Path, outputs: &Globs) -> Option<&Path> {
-        let mut kept = self.0.iter().filter(|(path, _)| !outputs.covers(path));
-        kept.find(|(path, was)| hash(&root.join(path), &mut Vec::new()).ok() != Some(*was)).map(|(path, _)| &**path)
+        let mut kept = self.files.iter().filter(|(path, _)| !outputs.covers(path));
+        kept.find(|(path, was)| hash(self.batch, &root.join(path), &mut Vec::new()).ok() != Some(*was))
+            .map(|(path, _)| &**path)
     }
 
     /// Puts them at the same places relative to `stage`, all of which lie below `top`.
     pub fn copy(&self, root: &Path, stage: &Path, top: &Path) -> Result<()> {
-        for (path, _) in &self.0 {
+        for (path, _) in &self.files {
             let mut to = stage.to_owned();
             path.iter().for_each(|name| if name == ".." { _ = to != top && to.pop() } else { to.push(name) });
             let from = root.join(path);

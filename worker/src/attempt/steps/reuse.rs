@@ -104,16 +104,17 @@ impl Steps<'_> {
         let (shelf, hidden) = (context.cache.clone(), context.state_dir.clone());
         let sources: Vec<_> =
             lineage.sources.iter().map(|source| (self.place_for(&source.dir), source.outputs.clone())).collect();
+        let batch = self.grant.attempt.as_ref().map_or(0, |attempt| attempt.batch);
         let look_up = move || {
             let found = wanted.find(&root, &hidden)?;
             if let [idle, ..] = &found.idle[..] {
                 bail!("the input `{idle}` matches nothing in {}", root.display());
             }
-            let (inputs, mut work) = (Inputs::read(&root, found.paths)?, work.to_vec());
+            let (inputs, mut work) = (Inputs::read(batch, &root, found.paths)?, work.to_vec());
             for (place, globs) in sources {
                 let given = Globs::new(&globs, GlobKind::Outputs)?.find(&place, &hidden)?.paths.into_iter();
                 work.extend(
-                    Inputs::read(&place, given.filter(|path| place != root || !outputs.covers(path)))?
+                    Inputs::read(batch, &place, given.filter(|path| place != root || !outputs.covers(path)))?
                         .key(&[], &[])
                         .as_bytes(),
                 );
