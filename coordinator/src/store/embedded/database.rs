@@ -19,9 +19,9 @@ use crate::store::keys::Key;
 use crate::store::{Compare, Txn, Write};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
-/// While a journal is in use: its epoch, and the true `format` record. The one in [`RECORDS`] is then too high, so that
+/// While a journal is in use: its epoch and mark, and the true `format` record. The one in [`RECORDS`] is then too high, so that
 /// a release which knows no journal refuses the store instead of losing commits.
-const JOURNAL: TableDefinition<u64, Option<&[u8]>> = TableDefinition::new("journal");
+const JOURNAL: TableDefinition<(u64, u64), Option<&[u8]>> = TableDefinition::new("journal");
 /// A store that is closed sooner than this is quicker without a journal.
 pub const COMMITS_BEFORE_A_JOURNAL: u32 = 16;
 
@@ -42,9 +42,12 @@ impl Database {
             Err(TableError::TableDoesNotExist(_)) => None,
             table => table?.first()?.map(|(epoch, format)| (epoch.value(), format.value().map(Bytes::copy_from_slice))),
         };
-        if let Some((epoch, format)) = noted {
-            let (journal, changes) = Journal::open(&this.journal_path, epoch)?;
-            this.recent.insert(Key::Format.to_string(), format);
+        let Some(((epoch, mark), format)) = noted else { return Ok(this) };
+        let version = format.as_deref().and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+        this.recent.insert(Key::Format.to_string(), format);
+        // A later release's store is about to be refused, and its journal is not for this one to read or fold.
+        if version <= Some(FORMAT) {
+            let (journal, changes) = Journal::open(&this.journal_path, epoch, mark)?;
             this.recent.extend(changes.into_iter().map(|change| (change.key, change.value)));
             this.journal = Some(journal);
         }
@@ -55,8 +58,8 @@ impl Database {
     pub fn close(mut self) -> Result<(), Error> {
         if self.journal.take().is_some() {
             self.write_through(&[])?;
+            _ = fs::remove_file(&self.journal_path);
         }
-        _ = fs::remove_file(&self.journal_path);
         Ok(())
     }
 
@@ -142,7 +145,7 @@ impl Database {
             let format = table
                 .insert(key.as_str(), (FORMAT + 1).to_string().as_bytes())?
                 .map(|it| Bytes::copy_from_slice(it.value()));
-            writing.open_table(JOURNAL)?.insert(epoch, format.as_deref())?;
+            writing.open_table(JOURNAL)?.insert((epoch, journal.mark), format.as_deref())?;
             self.recent.insert(key, format);
             journal.begin(epoch);
         }

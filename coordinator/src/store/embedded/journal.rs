@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
+use laneway_shared::ids::random_number;
 use laneway_shared::state_dir::sync_parent;
 use prost::Message;
 
@@ -26,6 +27,8 @@ pub struct Journal {
     file: File,
     epoch: u64,
     end: usize,
+    /// The file's first eight bytes: the epoch of the last to write there. By them a blank or foreign file is told.
+    pub mark: u64,
 }
 
 fn head(epoch: u64, at: usize, body: &[u8]) -> Vec<u8> {
@@ -45,12 +48,15 @@ impl Journal {
         let mut file = File::create(path)?;
         // Written in one go, it would be cached in large pages, and each sync would write a whole one.
         (0..BYTES / 4096).try_for_each(|_| file.write_all(&[0; 4096]))?;
+        let mark = random_number() | 1;
+        file.write_all_at(&mark.to_le_bytes(), 0)?;
         file.sync_all()?;
-        sync_parent(path).map(|()| Self { file, epoch: 0, end: BYTES })
+        sync_parent(path).map(|()| Self { file, epoch: 0, end: BYTES, mark })
     }
 
     /// Only the last entry can be torn, and that one was never acknowledged. A fault before it is damage.
-    pub fn open(path: &Path, epoch: u64) -> Result<(Self, Vec<Change>), redb::Error> {
+    /// `mark` is what it was when the epoch began.
+    pub fn open(path: &Path, epoch: u64, mark: u64) -> Result<(Self, Vec<Change>), redb::Error> {
         let damaged =
             |what: &str| redb::Error::Corrupted(format!("{}, which has its latest commits, {what}", path.display()));
         let (mut file, mut content) = match File::options().read(true).write(true).open(path) {
@@ -68,9 +74,11 @@ impl Journal {
         if content.len() != BYTES || (end..BYTES).any(|at| body_at(&content, epoch, at).is_some()) {
             return Err(damaged("has lost some"));
         }
+        let mark = [epoch, mark].into_iter().find(|mark| content.starts_with(&mark.to_le_bytes()));
+        let mark = mark.ok_or_else(|| damaged("is blank or from another store"))?;
         // A process that was killed may not have synced its last entry, which is now going to be acted on.
         file.sync_data()?;
-        Ok((Self { file, epoch, end }, changes))
+        Ok((Self { file, epoch, end, mark }, changes))
     }
 
     pub fn begin(&mut self, epoch: u64) {
@@ -85,7 +93,7 @@ impl Journal {
         let body: Vec<u8> = changes.iter().flat_map(Change::encode_length_delimited_to_vec).collect();
         self.file.write_all_at(&[&head(self.epoch, self.end, &body)[..], &body].concat(), self.end as u64)?;
         self.file.sync_data()?;
-        self.end += HEAD + body.len();
+        (self.end, self.mark) = (self.end + HEAD + body.len(), self.epoch);
         Ok(true)
     }
 }

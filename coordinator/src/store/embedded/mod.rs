@@ -176,8 +176,9 @@ fn failure(path: &Path, error: redb::Error) -> StoreError {
         }
         redb::Error::DatabaseAlreadyOpen => StoreError::Unknown(format!("another program has {} open", path.display())),
         error => StoreError::Fatal(format!(
-            "the store {} is damaged ({error}). It was left as it is: move it aside, then `laneway restore` a backup or start afresh",
-            path.display()
+            "the store {} is damaged ({error}). Its records were left as they are: move the whole folder {} aside, then `laneway restore` a backup or start afresh",
+            path.display(),
+            path.parent().unwrap_or(path).display()
         )),
     }
 }

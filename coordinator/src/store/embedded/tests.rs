@@ -43,6 +43,10 @@ fn a_torn_last_entry_is_dropped_and_any_other_fault_in_the_journal_is_damage() {
     for damaged in [without(b"first"), whole[..100].into()] {
         assert!(open_with(&damaged).is_err_and(|error| error.to_string().contains("has lost some")));
     }
+    let (_other_folder, other, _) = with_a_journal();
+    for wrong in [vec![0; whole.len()], fs::read(other.with_extension("journal")).unwrap()] {
+        assert!(open_with(&wrong).is_err_and(|error| error.to_string().contains("is blank or from another store")));
+    }
     fs::remove_file(&journal).unwrap();
     assert!(Database::open(&path).is_err_and(|error| error.to_string().contains("is missing")));
 }
@@ -60,6 +64,19 @@ fn a_release_that_knows_no_journal_finds_a_newer_format_until_the_store_is_close
     assert_eq!(format(), b"2");
     Database::open(&path).unwrap().close().unwrap();
     assert_eq!((format(), path.with_extension("journal").exists()), (b"1".into(), false));
+}
+
+#[test]
+fn the_journal_of_a_later_format_is_left_alone() {
+    let (_folder, path, mut database) = with_a_journal();
+    let writes = vec![Write::Put("format".into(), "7".into()), Write::DeletePrefix("none".into())];
+    assert!(database.commit(&Txn { compares: Vec::new(), writes }).unwrap());
+    drop(database);
+    fs::write(path.with_extension("journal"), "in some other encoding").unwrap();
+    let database = Database::open(&path).unwrap();
+    assert_eq!(database.read("format").unwrap().unwrap(), "7");
+    database.close().unwrap();
+    assert_eq!(fs::read(path.with_extension("journal")).unwrap(), b"in some other encoding");
 }
 
 proptest! {
