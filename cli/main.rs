@@ -23,7 +23,8 @@ use clap::Parser;
 use commands::Command;
 use global::Global;
 
-/// The C library's took a sixth of a busy coordinator's time.
+/// glibc's took a sixth of a busy coordinator's time.
+#[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
