@@ -122,7 +122,7 @@ pub enum Command {
     Coordinators,
     /// Make the leader step down for a standby
     Handover,
-    /// Save all batches, logs and checkpoints to one file, while lanes run
+    /// Save all batches, logs, checkpoints and outputs to one file, while lanes run
     Backup(backup::Args),
     /// Load a backup into an empty store
     Restore(restore::Args),

@@ -1,4 +1,4 @@
-//! Agent lanes, with a script that prints captured output in the agent's place. `real_agents.rs` has the real programs.
+//! Agent lanes, with a script that prints captured output in the agent's place. `real_agents/` has the real programs.
 
 use serde_json::{Value, json};
 
