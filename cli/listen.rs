@@ -1,14 +1,6 @@
 //! The sockets that `--listen`, `--probe` and `--http` ask for.
 
-use std::io::IsTerminal;
-
-use anyhow::{Context, Result, ensure};
-use laneway_coordinator::Tokens;
-use laneway_coordinator::web::Dashboard;
-use laneway_shared::client::Trust;
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::token::{Role, Secret};
-use laneway_worker::agents::Narrator;
+use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 
 pub async fn bind(address: &str) -> Result<TcpListener> {
@@ -32,39 +24,4 @@ pub fn allow_many_sockets() {
     wanted
         .filter(|files| current.is_some_and(|now| now < *files))
         .any(|files| setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok());
-}
-
-fn narrate(agent: &str, lines: &[u8]) -> Option<String> {
-    Narrator::of(agent).map(|mut narrator| narrator.push(lines) + &narrator.finish())
-}
-
-/// With its URL. `host` is the name by which others know this machine.
-pub async fn dashboard(
-    address: &str,
-    host: &str,
-    tls: Option<(Vec<u8>, Vec<u8>)>,
-    tokens: Tokens,
-    trust: Trust,
-) -> Result<(Dashboard, String)> {
-    let socket = bind(address).await?;
-    let bound = socket.local_addr()?;
-    ensure!(
-        tls.is_some() || trust.plaintext || bound.ip().is_loopback(),
-        "tokens would reach --http {address} unencrypted; listen on 127.0.0.1, give a coordinator TLS, or on a network that you trust, --plaintext"
-    );
-    let is_anywhere = bound.ip().is_unspecified();
-    let host = address.rsplit_once(':').filter(|_| !is_anywhere).map_or(host, |(given, _)| given);
-    let url = format!("{}://{host}:{}", if tls.is_some() { "https" } else { "http" }, bound.port());
-    Ok((Dashboard { socket, tls, tokens, trust, leaders_socket: None, narrate }, url))
-}
-
-/// A token goes in the link only for a terminal, and never into a file that someone else may read.
-pub fn how_to_visit(url: &str, tokens: &Tokens, state: &StateDir) -> String {
-    let (file, is_read_by_a_person) =
-        (state.token(Role::Admin), std::io::stdout().is_terminal() && std::io::stderr().is_terminal());
-    match Secret::from_file(&file).ok().filter(|_| tokens.self_made) {
-        Some(token) if is_read_by_a_person => format!("dashboard: {url}/#token={}", token.expose()),
-        Some(_) => format!("dashboard: {url}/ (the token is in {})", file.display()),
-        None => format!("dashboard: {url}/"),
-    }
 }

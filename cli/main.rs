@@ -3,6 +3,7 @@
 mod batch_file;
 mod client;
 mod commands;
+mod dashboard;
 mod failure;
 mod fleet_file;
 mod global;

@@ -20,6 +20,7 @@ use tokio::net::TcpListener;
 
 use super::store_flags::StoreFlags;
 use crate::batch_file::shell_word;
+use crate::dashboard;
 use crate::global::Global;
 use crate::input::read_pem;
 use crate::listen::{self, bind};
@@ -103,7 +104,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let on_etcd = !args.store.etcd.is_empty();
     let (dashboard, url) = match &args.http {
         Some(address) => {
-            Some(listen::dashboard(address, &host, tls.clone(), tokens.clone(), trust.clone()).await?).unzip()
+            Some(dashboard::open(address, &host, tls.clone(), tokens.clone(), trust.clone()).await?).unzip()
         }
         None => (None, None),
     };
@@ -147,7 +148,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         true => out::json(&json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url })),
         false => tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host)),
     }
-    url.iter().filter(|_| !global.json).for_each(|url| say!("{}", listen::how_to_visit(url, &tokens, &state)));
+    url.iter().filter(|_| !global.json).for_each(|url| say!("{}", dashboard::how_to_visit(url, &tokens, &state)));
     for role in [Role::Admin, Role::Worker].into_iter().filter(|role| !tokens.has(*role)) {
         tracing::warn!("{} is not set, so only this machine's socket lets in that role", role.variable());
     }

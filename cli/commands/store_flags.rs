@@ -46,7 +46,7 @@ pub struct StoreFlags {
     /// How long after a leader's death a standby takes over
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_leader_ttl)]
     leader_ttl: Duration,
-    /// Where logs, checkpoints and history go: a folder, or s3://BUCKET/PREFIX [default: in the state folder]
+    /// Where logs, checkpoints, outputs, the cache and history go: a folder, or s3://BUCKET/PREFIX [default: in the state folder]
     #[arg(long, value_name = "URL")]
     blobs: Option<String>,
 }

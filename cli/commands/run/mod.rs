@@ -23,10 +23,10 @@ use super::worker::{Conduct, Room};
 use super::{apply, submit};
 use crate::batch_file::{self, BatchFile, CacheFlags, Overrides, shell_word};
 use crate::client::{Access, Client};
+use crate::dashboard;
 use crate::failure::Exit;
 use crate::global::{Global, Target};
 use crate::in_process::InProcess;
-use crate::listen;
 use crate::out::{self, Decoder, note};
 use crate::show::follow::{Event, Follower};
 use crate::show::progress::Progress;
@@ -97,9 +97,8 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let mut dashboard = None;
     if let Some(address) = &args.http {
         let (host, tokens) = (laneway_worker::machine::host_name(), Tokens::find(&state)?);
-        let (_, url) =
-            dashboard.insert(listen::dashboard(address, &host, None, tokens.clone(), global.trust()?).await?);
-        note!("{}", listen::how_to_visit(url, &tokens, &state));
+        let (_, url) = dashboard.insert(dashboard::open(address, &host, None, tokens.clone(), global.trust()?).await?);
+        note!("{}", dashboard::how_to_visit(url, &tokens, &state));
     }
     // Each start checks and loads all that is not folded, and one run may follow hard on another.
     let config = Config { duty: Duty::OneMachine, retention, fold_after: Duration::from_secs(1), ..Config::default() };
