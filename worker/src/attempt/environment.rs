@@ -27,6 +27,8 @@ pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
 pub struct Environment {
     pub dir: PathBuf,
     pub variables: Variables,
+    /// For a cached lane. The rest is listed only when a command starts, which a hit never comes to.
+    inherits_only: Option<Vec<String>>,
     /// The words that go before each command.
     pub wrapper: Vec<String>,
     pub mask: Mask,
@@ -65,14 +67,11 @@ impl Environment {
         let kept_back =
             grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant)).chain(steering);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
-        if let Some(files) = spec.files.as_ref().filter(|files| files.cache) {
+        let inherits_only = spec.files.as_ref().filter(|files| files.cache).map(|files| {
             // An agent finds its login by its own variable.
             let logins = crate::agents::ALL.map(|agent| agent.home.0).into_iter().filter(|_| spec.agent.is_some());
-            let kept: Vec<&str> =
-                ALWAYS_PASSED.into_iter().chain(logins).chain(files.pass_env.iter().map(String::as_str)).collect();
-            let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-            variables.extend(names.filter(|name| !kept.contains(&&**name)).map(|name| (name, None)));
-        }
+            ALWAYS_PASSED.into_iter().chain(logins).map(String::from).chain(files.pass_env.iter().cloned()).collect()
+        });
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         spec.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
         secrets.iter().for_each(|(name, value)| set(name, value.expose().as_bytes()));
@@ -83,7 +82,7 @@ impl Environment {
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
         let mask = Mask::new(given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str)))?;
-        Ok(Self { dir: places.workspace.clone(), variables, wrapper: Vec::new(), mask })
+        Ok(Self { dir: places.workspace.clone(), variables, inherits_only, wrapper: Vec::new(), mask })
     }
 
     pub fn move_to(&mut self, dir: &std::path::Path, wrapper: Vec<String>) {
@@ -94,16 +93,25 @@ impl Environment {
     /// As the watchdog takes them, with those of one command over the rest.
     pub fn entries(&self, own: &Variables) -> Vec<Vec<u8>> {
         let all = self.variables.iter().filter(|(name, _)| !own.contains_key(*name)).chain(own);
-        all.map(|(name, value)| {
+        let changes = all.map(|(name, value)| {
             value.as_ref().map_or_else(|| name.as_bytes().into(), |value| [name.as_bytes(), b"=", value].concat())
-        })
-        .collect()
+        });
+        let workers = self.inherits_only.iter().flat_map(|_| std::env::vars_os());
+        let dropped = workers
+            .filter_map(|(name, _)| name.into_string().ok())
+            .filter(|name| !self.inherits(name) && !self.variables.contains_key(name) && !own.contains_key(name));
+        dropped.map(String::into_bytes).chain(changes).collect()
+    }
+
+    fn inherits(&self, name: &str) -> bool {
+        self.inherits_only.as_ref().is_none_or(|kept| kept.iter().any(|kept| kept == name))
     }
 
     /// As the lane would find it.
     pub fn get(&self, name: &str) -> Option<String> {
         match self.variables.get(name) {
             Some(value) => value.as_ref().map(|value| String::from_utf8_lossy(value).into_owned()),
+            None if !self.inherits(name) => None,
             None if laneway_shared::token::secret_variables().any(|ours| ours == name) => None,
             None if crate::agents::key_variables().any(|key| key == name) => None,
             None => std::env::var(name).ok(),
