@@ -66,22 +66,19 @@ pub fn flood() {
     fleet.write("one.yaml", alike(1, "run: echo hello"));
     let one_lane = || whole(fleet.command("submit one.yaml --wait")).as_secs_f64() * 1000.0;
     println!("  another lane, alone: {} ms", spread((0..41).map(|_| one_lane()).collect()));
-    for size in ["100M", "1G"] {
-        fleet.submit(
-            "loud",
-            &alike(
-                1,
-                &format!("run: yes 0123456789012345678901234567890123456789 | head -c {size}; touch $SITE/{size}"),
-            ),
-        );
+    let print = |size| format!("yes 0123456789012345678901234567890123456789 | head -c {size}");
+    let mut outside = Process::start(fleet.program("sh").args(["-c", &format!("{} | cat > plain.log", print("1G"))]));
+    let beside = std::iter::from_fn(|| outside.is_running().then(one_lane));
+    println!("  beside 1GB that is piped into a file outside Laneway: {} ms", spread(beside.collect()));
+    std::fs::remove_file(fleet.path("plain.log")).unwrap();
+    for size in ["100M", "1G", "3G"] {
+        fleet.submit("loud", &alike(1, &format!("run: {}", print(size))));
         let _slow = Process::start(
             fleet.program("sh").args(["-c", "$LANEWAY logs loud l0 -f | while read -r line; do sleep 0.1; done"]),
         );
-        let (started, mut beside) = (Instant::now(), vec![one_lane()]);
-        while !fleet.path(size).exists() {
-            beside.push(one_lane());
-        }
-        fleet.run("wait loud").exits(0);
+        let (started, mut wait) = (Instant::now(), fleet.start("wait loud"));
+        let beside = Vec::from_iter(std::iter::from_fn(|| wait.is_running().then(one_lane)));
+        wait.finish().exits(0);
         println!(
             "  {size}B in {:.1} s; another lane beside it: {} ms",
             started.elapsed().as_secs_f64(),

@@ -7,6 +7,7 @@ mod agents;
 mod backlog;
 mod cache;
 mod failover;
+mod floor;
 mod footprint;
 mod growth;
 mod insights;

@@ -8,7 +8,7 @@ use crate::measure::{median, ratios, shell, whole};
 use crate::support::fleet::{Fleet, Store};
 use crate::support::site::Site;
 use crate::support::{ROOT, workflow};
-use crate::{plot, spread};
+use crate::{floor, plot, spread};
 
 const ROUNDS: usize = 9;
 
@@ -60,7 +60,12 @@ fn embedded(work: &str, lanes: &Value, (peer, script): (&str, &str), rounds: usi
         return None;
     }
     let ours = |round| whole(site.command(&format!("run b.json --slots 8 --state-dir s{round}")));
-    Some(compare(format!("{work}, run / {peer}"), rounds, ours, || whole(shell(&site, script))))
+    let theirs = || whole(shell(&site, script));
+    let row = compare(format!("{work}, run / {peer}"), rounds, ours, theirs);
+    if lanes.as_object()?.len() > 1 {
+        compare(format!("{work}, the floor / {peer}"), rounds, |_| floor::run(&site, lanes), theirs);
+    }
+    Some(row)
 }
 
 /// Its server listens on every address, so it gets a network of its own.

@@ -1,0 +1,88 @@
+//! The least that a scheduler can do which commits before it acts. What it takes is the kernel's and the disk's.
+//!
+//! It has no worker, watchdog, log or lease. It reaps what has ended, syncs one record, and starts what is ready.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::process::{WaitOptions, wait};
+use serde_json::Value;
+
+use crate::support::site::Site;
+
+const SLOTS: usize = 8;
+const RECORD: [u8; 256] = [1; 256];
+
+struct Lane {
+    command: Command,
+    needs: usize,
+    dependents: Vec<usize>,
+}
+
+fn words(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap())
+}
+
+/// With a whole path, the standard library starts a program without copying this process.
+fn whole_path(program: &str) -> PathBuf {
+    let path = std::env::var_os("PATH").unwrap();
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file()).unwrap()
+}
+
+fn graph(site: &Site, lanes: &Value) -> Vec<Lane> {
+    let lanes = lanes.as_object().unwrap();
+    let places: HashMap<&str, usize> = lanes.keys().map(String::as_str).zip(0..).collect();
+    let lane = |fields: &Value| {
+        let mut run = words(&fields["run"]);
+        let mut command = site.program(whole_path(run.next().unwrap()));
+        command.args(run);
+        Lane { command, needs: words(&fields["needs"]).count(), dependents: Vec::new() }
+    };
+    let mut graph: Vec<Lane> = lanes.values().map(lane).collect();
+    for (at, fields) in lanes.values().enumerate() {
+        words(&fields["needs"]).for_each(|need| graph[places[need]].dependents.push(at));
+    }
+    graph
+}
+
+/// Of its full size from the start, as Laneway's is.
+fn journal(site: &Site, records: usize) -> File {
+    let mut file = File::create(site.path("floor.journal")).unwrap();
+    (0..records).for_each(|_| file.write_all(&RECORD).unwrap());
+    file.sync_all().unwrap();
+    file
+}
+
+/// The graph is read and the journal made before the clock starts. This process must have no other child.
+pub fn run(site: &Site, lanes: &Value) -> Duration {
+    let mut graph = graph(site, lanes);
+    let journal = journal(site, graph.len() + 1);
+    let mut ready: BTreeSet<usize> = (0..graph.len()).filter(|at| graph[*at].needs == 0).collect();
+    let (mut running, started) = (HashMap::new(), Instant::now());
+    for commit in 0.. {
+        journal.write_all_at(&RECORD, commit * RECORD.len() as u64).unwrap();
+        journal.sync_data().unwrap();
+        for at in std::iter::from_fn(|| ready.pop_first()).take(SLOTS - running.len()) {
+            running.insert(graph[at].command.spawn().map(|child| child.id()).unwrap(), at);
+        }
+        if running.is_empty() {
+            break;
+        }
+        let mut how = WaitOptions::empty();
+        while let Ok(Some((pid, status))) = wait(std::mem::replace(&mut how, WaitOptions::NOHANG)) {
+            assert_eq!(status.exit_status(), Some(0));
+            let ended = running.remove(&(pid.as_raw_pid() as u32)).unwrap();
+            for next in std::mem::take(&mut graph[ended].dependents) {
+                graph[next].needs -= 1;
+                ready.extend((graph[next].needs == 0).then_some(next));
+            }
+        }
+    }
+    assert!(graph.iter().all(|lane| lane.needs == 0));
+    started.elapsed()
+}
