@@ -12,12 +12,16 @@ use laneway_proto::{AttemptRef, LogPiece};
 use laneway_shared::limits::{LOG_SEGMENT, cut_log_segments};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::link::Bulk;
 
 /// Output is gathered for this long before it is sent.
 const GATHER: Duration = Duration::from_millis(100);
+/// While its lane runs, a log sends one whole segment in this time at most. A flood then leaves the disk and the leader
+/// to other lanes, and most of what the limit cuts out of it is never sent.
+const PACE: Duration = Duration::from_millis(50);
 /// Each piece on its way takes memory several times its size. Further ones wait on disk.
 static UPLOADS: Semaphore = Semaphore::const_new(8);
 
@@ -134,7 +138,7 @@ impl Sender {
     async fn run(mut self, done: oneshot::Sender<()>) {
         let mut done = Some(done);
         loop {
-            let written = *self.progress.borrow_and_update();
+            let (written, began) = (*self.progress.borrow_and_update(), Instant::now());
             let cut = cut_log_segments(written.bytes.saturating_sub(1) / LOG_SEGMENT);
             if cut.contains(&self.segment) {
                 (self.segment, self.have) = (cut.end, 0);
@@ -153,6 +157,8 @@ impl Sender {
                     );
                 }
                 tokio::time::sleep(Duration::from_secs(5)).await;
+            } else if seal {
+                _ = tokio::time::timeout_at(began + PACE, self.progress.wait_for(|written| written.ended)).await;
             }
         }
         _ = tokio::fs::remove_dir_all(&self.folder).await;
