@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use anyhow::Result;
 use laneway_proto::{LaneSpec, Rerun, SubmitHeader, SubmitPiece, Submitted, Verb};
@@ -111,21 +112,26 @@ pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<LaneSpec
 
 type Pieces = Pin<Box<dyn Stream<Item = SubmitPiece> + Send>>;
 
+/// A small lane takes many times its size in memory once it is decoded.
+const PIECE_LANES: usize = 1000;
+
 /// Makes a stream for each try. Each piece is well within what one message may hold.
 pub fn in_pieces(header: SubmitHeader, lanes: Vec<LaneSpec>) -> impl Fn() -> Pieces {
     let header = SubmitHeader { lanes: lanes.len() as u32, ..header };
-    let (mut pieces, mut bytes) = (vec![SubmitPiece { header: Some(header), lanes: Vec::new() }], 0);
-    for lane in lanes {
-        if bytes >= PAGE_BYTES {
-            pieces.push(SubmitPiece::default());
+    let (mut borders, mut bytes) = (vec![0], 0);
+    for (at, lane) in lanes.iter().enumerate() {
+        if bytes >= PAGE_BYTES || at - borders[borders.len() - 1] == PIECE_LANES {
+            borders.push(at);
             bytes = 0;
         }
         bytes += lane.encoded_len();
-        pieces.last_mut().expect("there is a first").lanes.push(lane);
     }
-    let pieces: std::sync::Arc<[SubmitPiece]> = pieces.into();
+    borders.push(lanes.len());
+    let lanes = Arc::new(lanes);
     move || {
-        let pieces = pieces.clone();
-        Box::pin(tokio_stream::iter((0..pieces.len()).map(move |piece| pieces[piece].clone())))
+        let (mut header, lanes, borders) = (Some(header.clone()), lanes.clone(), borders.clone());
+        let pieces = (1..borders.len())
+            .map(move |end| SubmitPiece { header: header.take(), lanes: lanes[borders[end - 1]..borders[end]].into() });
+        Box::pin(tokio_stream::iter(pieces))
     }
 }
