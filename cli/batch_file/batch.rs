@@ -13,8 +13,9 @@ use laneway_shared::units::{WHOLE, parse_duration};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;
+use super::notify::{self, NotifyFields};
 use super::remote::{self, RemoteFields};
-use super::repo::{self, DriftFields, NotifyFields, OrUrl, RepoFields};
+use super::repo::{self, DriftFields, OrUrl, RepoFields};
 use crate::yaml::{Fault, Field, Node, Text, Value, choose, unknown};
 
 /// A batch of lanes for Laneway.
@@ -147,7 +148,7 @@ impl BatchFields {
             "remote" => self.remote = Some(remote::read(field)?),
             "repo" => self.repo = repo::read_repo(field, folder)?,
             "drift" => self.drift = repo::read_drift(field)?,
-            "notify" => self.notify = repo::read_notify(field)?,
+            "notify" => self.notify = notify::read(field)?,
             _ => return Ok(false),
         }
         Ok(true)

@@ -8,6 +8,7 @@ mod fields;
 mod files;
 mod lane;
 mod mcp;
+mod notify;
 mod remote;
 mod repo;
 mod script;

@@ -1,10 +1,10 @@
-//! The fields that tie a batch to a repository and to the world outside: `repo`, `drift` and `notify`.
+//! The fields that tie a batch to a repository: `repo` and `drift`.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use laneway_proto::{Drift, Forge, Land, LaneSpec, Repo, Webhook};
+use laneway_proto::{Drift, Forge, Land, LaneSpec, Repo};
 use laneway_shared::{github, http, repo};
 use schemars::JsonSchema;
 
@@ -62,19 +62,6 @@ pub struct DriftFields {
     block: Option<bool>,
 }
 
-#[derive(JsonSchema)]
-#[schemars(deny_unknown_fields, rename = "Notify")]
-#[expect(dead_code, reason = "it only describes the schema")]
-pub struct NotifyFields {
-    url: Option<Text>,
-    /// A secret of the fleet file that holds the URL.
-    secret: Option<Text>,
-}
-
-fn checked(field: Field<'_>, check: fn(&str) -> Result<(), String>) -> Result<Option<Text>, Fault> {
-    Ok(field.parse(check)?.and(field.text()?))
-}
-
 /// The message leaves the URL out, since it may hold a password.
 fn url(field: Field<'_>) -> Result<Option<Text>, Fault> {
     let check = |url: Text| {
@@ -92,8 +79,8 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
             for field in whole.fields()? {
                 match &**field.key {
                     "url" => read.url = url(field)?,
-                    "base" => read.base = checked(field, repo::check_branch)?,
-                    "ref" => read.r#ref = checked(field, repo::check_branch)?,
+                    "base" => read.base = field.checked(repo::check_branch)?,
+                    "ref" => read.r#ref = field.checked(repo::check_branch)?,
                     "forge" if matches!(&field.node.value, Value::Text(word) if **word == *"none") => is_bare = true,
                     "forge" if field.node.is_null() => {}
                     "forge" => read.forge = Some(read_forge(field)?),
@@ -131,8 +118,8 @@ fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
     let mut read = ForgeFields::default();
     for field in forge.fields().map_err(|fault| fault.hint("write `{ repo: OWNER/NAME }`, or `none`"))? {
         match &**field.key {
-            "repo" => read.repo = checked(field, repo::check_name)?,
-            "api_url" => read.api_url = checked(field, http::check_url)?,
+            "repo" => read.repo = field.checked(repo::check_name)?,
+            "api_url" => read.api_url = field.checked(http::check_url)?,
             "token" => read.token = field.id()?,
             _ => return Err(unknown::<ForgeFields>(field.key, "`forge`")),
         }
@@ -159,24 +146,6 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
     }
     let limit = drift.file_lines.or(drift.package_lines).or(drift.pair_growth);
     limit.map(|_| Some(drift)).ok_or_else(|| whole.key.span.fault("`drift` sets no limit").hint(hint))
-}
-
-pub fn read_notify(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
-    let Value::Map(_) = whole.node.value else {
-        return Ok(
-            checked(whole, http::check_url)?.map(|url| Webhook { url: url.text.to_string(), secret: String::new() })
-        );
-    };
-    let mut hook = Webhook::default();
-    for field in whole.fields()? {
-        match &**field.key {
-            "url" => hook.url = or_empty(checked(field, http::check_url)?),
-            "secret" => hook.secret = or_empty(field.id()?),
-            _ => return Err(unknown::<NotifyFields>(field.key, "`notify`")),
-        }
-    }
-    let is_one = hook.url.is_empty() != hook.secret.is_empty();
-    is_one.then_some(Some(hook)).ok_or_else(|| whole.key.span.fault("`notify` needs either a `url` or a `secret`"))
 }
 
 /// What is wrong with a lane's landing, in words that follow its name.

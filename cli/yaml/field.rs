@@ -54,6 +54,10 @@ impl<'a> Field<'a> {
         self.text()?.map(parse).transpose()
     }
 
+    pub fn checked(&self, check: fn(&str) -> Result<(), String>) -> Result<Option<Text>, Fault> {
+        Ok(self.parse(check)?.and(self.text()?))
+    }
+
     pub fn dollars(&self) -> Result<Option<Usd>, Fault> {
         self.cap("dollars", Usd::parse)
     }

@@ -14,7 +14,7 @@ use laneway_shared::limits::CHECKPOINT_BYTES;
 use tokio::task::spawn_blocking;
 
 use crate::berth::{Berth, is_empty, open_within};
-use crate::link::Bulk;
+use crate::bulk::Bulk;
 use crate::transfer;
 
 /// Two of the folders in an agent's checkpoint.

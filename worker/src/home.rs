@@ -1,17 +1,14 @@
 //! A worker's own folder. One process holds it at a time, and it is what lets a restarted worker pick up the pieces.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use laneway_shared::ids::random_uid;
-use laneway_shared::lease::spool::{self, Spooled};
+use laneway_shared::lease::spool;
 use laneway_shared::state_dir::{make_private, replace_file, try_lock};
-
-/// Past this size the spool is written afresh, with only what is still held.
-const SPOOL_BYTES: usize = 1 << 20;
 
 pub struct Home {
     pub(crate) path: PathBuf,
@@ -67,57 +64,4 @@ fn keep_only_results(folder: &Path) -> io::Result<()> {
     let path = folder.join("spool");
     let Ok(content) = fs::read(&path) else { return Ok(()) };
     replace_file(&path, &spool::compact(spool::replay(&content).values().filter(|held| held.report.is_some())))
-}
-
-/// The file that holds accepted grants and unacknowledged results.
-pub struct SpoolFile {
-    path: PathBuf,
-    file: File,
-    size: usize,
-    unsynced: bool,
-    /// The last entry was not written whole.
-    failed: bool,
-}
-
-impl SpoolFile {
-    /// Also gives what it holds.
-    pub fn open(home: &Home) -> Result<(Self, Vec<u8>)> {
-        let path = home.path.join("spool");
-        let open =
-            || -> io::Result<_> { Ok((File::options().append(true).create(true).open(&path)?, fs::read(&path)?)) };
-        let (file, content) = open().with_context(|| format!("cannot use {}", path.display()))?;
-        Ok((Self { path, file, size: content.len(), unsynced: false, failed: false }, content))
-    }
-
-    /// Once this returns, the entry outlives the process. If it fails, the result is still sent from memory.
-    pub fn append(&mut self, entry: &[u8]) {
-        let written = self.file.write_all(entry);
-        self.failed =
-            written.inspect_err(|error| tracing::warn!("cannot write {}: {error}", self.path.display())).is_err();
-        self.size += entry.len();
-        self.unsynced = true;
-    }
-
-    /// Resolves to whether the last entry has reached the disk.
-    pub fn synced(&self) -> impl Future<Output = bool> + use<> {
-        let file = self.file.try_clone().ok().filter(|_| !self.failed);
-        let sync = tokio::task::spawn_blocking(|| file.is_some_and(|file| file.sync_data().is_ok()));
-        async { sync.await.unwrap_or(false) }
-    }
-
-    /// Most results are acknowledged sooner than a sync would finish. This makes the rest outlive the machine too.
-    pub fn tend<'a>(&mut self, held: impl Iterator<Item = &'a Spooled>) {
-        let held: Vec<&Spooled> = held.collect();
-        if self.size > SPOOL_BYTES {
-            self.size = 0;
-            let rewritten = replace_file(&self.path, &spool::compact(held));
-            match rewritten.and(File::options().append(true).open(&self.path).map(|file| self.file = file)) {
-                Ok(()) => self.unsynced = false,
-                Err(error) => tracing::warn!("cannot rewrite {}: {error}", self.path.display()),
-            }
-        } else if held.iter().any(|spooled| spooled.report.is_some()) && std::mem::take(&mut self.unsynced) {
-            let file = self.file.try_clone();
-            tokio::task::spawn_blocking(move || file?.sync_data());
-        }
-    }
 }

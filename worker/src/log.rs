@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::link::Bulk;
+use crate::bulk::Bulk;
 
 /// Output is gathered for this long before it is sent.
 const GATHER: Duration = Duration::from_millis(100);

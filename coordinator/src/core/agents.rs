@@ -11,7 +11,7 @@ use laneway_shared::{own_account, prices};
 
 use super::batch::Batch;
 use super::leases::Lease;
-use super::plan::Shape;
+use super::shape::Shape;
 use super::workers::Worker;
 use super::{Plan, SessionId, State, ledger};
 

@@ -6,7 +6,7 @@ use laneway_shared::reason::Reason;
 
 use super::State;
 use super::batch::Batch;
-use super::plan::Shape;
+use super::shape::Shape;
 
 #[derive(Default)]
 pub struct Claims {

@@ -50,6 +50,7 @@ mod schedule;
 mod scoped;
 mod set;
 mod settle;
+mod shape;
 pub mod sketch;
 mod spend;
 mod state;

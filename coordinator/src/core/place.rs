@@ -12,8 +12,8 @@ use laneway_shared::units::amount_of;
 use super::batch::Batch;
 use super::claims::{self, Claims};
 use super::leases::Usage;
-use super::plan::Shape;
 use super::sandboxes::{self, Booking};
+use super::shape::Shape;
 use super::workers::Worker;
 use super::{State, accounts, agents, health, maintenance, park};
 

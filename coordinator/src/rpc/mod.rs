@@ -1,6 +1,7 @@
 //! The gRPC servers: on TCP with tokens, on the Unix socket without, and health and counts on the probe port.
 
 mod auth;
+mod credentials;
 mod door;
 mod fleet;
 mod keda;
@@ -11,7 +12,8 @@ mod submission;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use auth::{Caller, Gate, Tokens, self_sign};
+pub use auth::{Caller, Gate};
+pub use credentials::{Tokens, self_sign};
 pub use door::LocalDoor;
 use laneway_proto::fleet_server::FleetServer;
 use laneway_proto::keda::external_scaler_server::ExternalScalerServer;

@@ -12,7 +12,8 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::auth::{Tokens, asker, require};
+use super::Tokens;
+use super::auth::{asker, require};
 use super::submission::{self, check_key};
 use crate::core::{self, Answer, Asker, Fleet, Script};
 use crate::desk::{Desk, Role, blob_failure};

@@ -34,13 +34,13 @@ use tokio::sync::watch;
 use tracing::Span;
 
 use crate::berth::{Berth, Cleared};
+use crate::bulk::Bulk;
 use crate::cache::Shelf;
 use crate::checkpoint::Checkpoint;
 use crate::disk::DiskWatch;
 use crate::errands::Errands;
 use crate::gateway::Gateway;
 use crate::hatch::Guests;
-use crate::link::Bulk;
 use crate::log::{Log, Sent};
 use crate::machine;
 use crate::permits::{Permits, Presence};

@@ -18,7 +18,7 @@ use laneway_shared::settings::Settings;
 use laneway_shared::token::ACCOUNT_KEY;
 use laneway_shared::units::Percent;
 
-use super::plan::Shape;
+use super::shape::Shape;
 
 pub struct Fleet {
     pub spec: Arc<FleetSpec>,

@@ -8,7 +8,7 @@ use laneway_shared::token::ACCOUNT_KEY;
 
 use super::{Fleet, answers_to};
 use crate::core::Plan;
-use crate::core::plan::Shape;
+use crate::core::shape::Shape;
 
 struct Use<'a> {
     fleet: &'a Fleet,

@@ -12,8 +12,8 @@ use laneway_shared::time::{Boot, Now, Wall};
 use super::minutes;
 use crate::core::batch::Batch;
 use crate::core::place::{self, Placement, ROLL_CALL};
-use crate::core::plan::Shape;
 use crate::core::queue::Wants;
+use crate::core::shape::Shape;
 use crate::core::{Fleet, Plan, State, accounts, claims};
 use crate::store::keys::Scope;
 

@@ -1,0 +1,34 @@
+//! The `notify` field: the webhook that hears of a batch.
+
+use laneway_proto::Webhook;
+use laneway_shared::http;
+use schemars::JsonSchema;
+
+use crate::yaml::{Fault, Field, Text, Value, or_empty, unknown};
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Notify")]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub struct NotifyFields {
+    url: Option<Text>,
+    /// A secret of the fleet file that holds the URL.
+    secret: Option<Text>,
+}
+
+pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
+    let Value::Map(_) = whole.node.value else {
+        return Ok(whole
+            .checked(http::check_url)?
+            .map(|url| Webhook { url: url.text.to_string(), secret: String::new() }));
+    };
+    let mut hook = Webhook::default();
+    for field in whole.fields()? {
+        match &**field.key {
+            "url" => hook.url = or_empty(field.checked(http::check_url)?),
+            "secret" => hook.secret = or_empty(field.id()?),
+            _ => return Err(unknown::<NotifyFields>(field.key, "`notify`")),
+        }
+    }
+    let is_one = hook.url.is_empty() != hook.secret.is_empty();
+    is_one.then_some(Some(hook)).ok_or_else(|| whole.key.span.fault("`notify` needs either a `url` or a `secret`"))
+}
