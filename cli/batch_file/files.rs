@@ -136,6 +136,13 @@ fn shared_output(lanes: &[LaneSpec], is_a_run: bool) -> Option<String> {
 }
 
 impl CacheFlags {
+    /// The flags that ask for this check again, each after a space.
+    pub fn for_check(policy: &CachePolicy) -> String {
+        let check = CHECKS.iter().filter(|(_, check)| *check == policy.check());
+        let allowed = policy.allowed.iter().map(|lane| format!(" --check-cache-allow {lane}"));
+        check.map(|(mode, _)| format!(" --check-cache {mode}")).chain(allowed).collect()
+    }
+
     /// The fleet's cache of a `run` is on the same disk, so it is used only when it is asked for.
     pub fn policy(&self, lanes: &[LaneSpec], is_a_run: bool) -> Result<Option<Box<CachePolicy>>> {
         for name in &self.check_cache_allow {

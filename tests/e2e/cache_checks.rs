@@ -14,7 +14,10 @@ lanes:
   stamped: { outputs: stamp, run: test -e stamp || echo $$ > stamp }",
     );
     site.write("stamp", "from an earlier run");
-    site.run("run b.yaml --check-cache determinism").exits(1).says("it is not deterministic: two runs differ in stamp");
+    site.run("run b.yaml --check-cache determinism")
+        .exits(1)
+        .says("it is not deterministic: two runs differ in stamp")
+        .says("b.yaml --check-cache determinism --resume` runs what is not satisfied");
     assert_eq!(
         (site.states("b"), site.read("runs"), site.files("state/cache").len()),
         (vec!["succeeded".into(), "failed".into()], "\n\n".into(), 1)

@@ -7,6 +7,7 @@ use laneway_shared::text::count;
 
 use super::headline;
 use super::morning::{Report, Table};
+use crate::batch_file::CacheFlags;
 use crate::out::{plain, say};
 use crate::show::{self, log};
 
@@ -65,15 +66,18 @@ fn sum_up(Report { batch, lanes, outputs }: &Report) {
     if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
         say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
     }
+    // Without them, the next run would pass the very lanes that the check has failed.
+    let policy = batch.settings.as_ref().and_then(|settings| settings.cache.as_deref());
+    let run = format!("laneway run {}{}", batch.origin, policy.map(CacheFlags::for_check).unwrap_or_default());
     let is_paused = |waiting: &Waiting| waiting.reason.as_ref().is_some_and(|reason| reason.code == "paused");
     if batch.state() == BatchState::Parked && !batch.origin.is_empty() && !batch.waiting.iter().any(is_paused) {
-        say!("  then `laneway run {}` goes on", plain(&batch.origin));
+        say!("  then `{}` goes on", plain(&run));
     }
     let unsatisfied = LANE_STATES.into_iter().any(|state| !is_satisfied(state) && counts[state] > 0);
     if batch.state() == BatchState::Finished && unsatisfied {
         match batch.origin.as_str() {
             "" => say!("  `laneway retry {name} --failed` runs what is not satisfied"),
-            origin => say!("  `laneway run {} --resume` runs what is not satisfied", plain(origin)),
+            _ => say!("  `{} --resume` runs what is not satisfied", plain(&run)),
         }
     }
 }
