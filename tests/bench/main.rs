@@ -5,9 +5,9 @@ mod support;
 
 mod agents;
 mod backlog;
+mod bare;
 mod cache;
 mod failover;
-mod floor;
 mod footprint;
 mod growth;
 mod insights;

@@ -8,7 +8,7 @@ use crate::measure::{median, ratios, shell, whole};
 use crate::support::fleet::{Fleet, Store};
 use crate::support::site::Site;
 use crate::support::{ROOT, workflow};
-use crate::{floor, plot, spread};
+use crate::{bare, plot, spread};
 
 const ROUNDS: usize = 9;
 
@@ -63,7 +63,7 @@ fn embedded(work: &str, lanes: &Value, (peer, script): (&str, &str), rounds: usi
     let theirs = || whole(shell(&site, script));
     let row = compare(format!("{work}, run / {peer}"), rounds, ours, theirs);
     if lanes.as_object()?.len() > 1 {
-        compare(format!("{work}, the floor / {peer}"), rounds, |_| floor::run(&site, lanes), theirs);
+        compare(format!("{work}, a bare loop / {peer}"), rounds, |_| bare::run(&site, lanes), theirs);
     }
     Some(row)
 }
