@@ -113,6 +113,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         address: address.clone(),
         blobs: format!("coordinators/{}", random_uid()),
         dashboard: url.clone().unwrap_or_default(),
+        tokens: tokens.mark().into(),
     };
     let mark = me.blobs.clone();
     blobs.put(&mark, Default::default()).await.context("cannot write to the blob store")?;

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::blobs::Blobs;
 use crate::cache::Cache;
+use crate::company;
 use crate::core::{Config, Duty};
 use crate::desk::{Desk, Role, Seat};
 use crate::leader::{Leader, Tenure};
@@ -94,6 +95,10 @@ impl Coordinator {
         if listener.is_some() || dashboard.is_some() {
             let desk = desk.clone();
             tasks.spawn(async move { desk.keep_reading_owners().await });
+        }
+        if listener.is_some() {
+            let desk = desk.clone();
+            tasks.spawn(async move { company::watch(&desk).await });
         }
         let door = rpc::serve(&desk, (listener, probe, dashboard), &mut tasks)?;
         tasks.spawn({
@@ -221,7 +226,7 @@ impl Coordinator {
                     tracing::warn!("the leader's lease in etcd ran out");
                     return Ok(End::SteppedDown);
                 }
-                () = self.watch_standbys() => unreachable!("it never returns"),
+                () = company::watch_blob_stores(&self.desk) => unreachable!("it never returns"),
                 () = handover => (End::SteppedDown, Duration::from_millis(100)),
                 _ = self.unless_stopped(std::future::pending::<()>()) => (End::Stopped, self.grace()),
             };
@@ -248,21 +253,6 @@ impl Coordinator {
             _ = term.discard(&prefix).await;
         }
         Ok((leader, full))
-    }
-
-    async fn watch_standbys(&self) {
-        let mut told = None;
-        loop {
-            sleep(Duration::from_secs(5)).await;
-            let Ok(stranger) = self.desk.stranger().await else { continue };
-            if let Some(address) = stranger.as_ref().filter(|_| stranger != told) {
-                tracing::warn!(
-                    "the standby {address} has another blob store, so it could not read these logs after a failover; \
-                     give every coordinator the same --blobs. Until then, finished batches stay in etcd"
-                );
-            }
-            told = stranger;
-        }
     }
 }
 

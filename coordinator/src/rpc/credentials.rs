@@ -53,6 +53,12 @@ impl Tokens {
         self.first_of([Role::Admin, Role::Worker]).map(Passes::new)
     }
 
+    /// For [`Candidate::tokens`](laneway_proto::Candidate::tokens), from the one that lets workers in.
+    pub fn mark(&self) -> Vec<u8> {
+        let hash = |token: &Secret| blake3::derive_key("laneway token mark", token.expose().as_bytes())[..2].to_vec();
+        self.first_of([Role::Worker, Role::Admin]).map(hash).unwrap_or_default()
+    }
+
     /// One with which to ask the leader a question.
     pub fn to_look(&self) -> Option<Secret> {
         self.first_of([Role::Viewer, Role::Admin]).cloned()
