@@ -41,15 +41,19 @@ pub struct Client {
     connection: Option<Connection>,
     reached: Option<Instant>,
     own: Option<InProcess>,
+    /// No coordinator was named, and the state folder pointed to a fleet on etcd.
+    is_the_folders_fleet: bool,
 }
 
 impl Client {
     pub fn new(global: &Global, access: Access) -> Result<Self> {
-        Ok(Self::to(global.target(&[Role::Admin, Role::Viewer])?, access, global.patience))
+        let target = global.target(&[Role::Admin, Role::Viewer])?;
+        let is_the_folders_fleet = target.embedded.is_none() && !global.names_a_coordinator();
+        Ok(Self { is_the_folders_fleet, ..Self::to(target, access, global.patience) })
     }
 
     pub fn to(target: Target, access: Access, patience: Option<Duration>) -> Self {
-        Self { target, access, patience, connection: None, reached: None, own: None }
+        Self { target, access, patience, connection: None, reached: None, own: None, is_the_folders_fleet: false }
     }
 
     /// Whether the answers come from this command's own look at the store.
@@ -122,6 +126,10 @@ impl Client {
             (Some(state), NoLeader::Unreachable(_)) if self.access == Access::Live => NoLeader::Unreachable(format!(
                 "none runs in {}. Start `laneway coordinator`, name one with --coordinator, or use `laneway run`",
                 state.path().display()
+            )),
+            (None, NoLeader::Unreachable(cause)) if self.is_the_folders_fleet => NoLeader::Unreachable(format!(
+                "{cause}. This state folder last had a coordinator on etcd: start it again, name one with --coordinator, \
+                 or add `--coordinator local` for the batches of `laneway run`"
             )),
             (_, no_leader) => no_leader,
         }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::backup;
 use super::store_flags::StoreFlags;
 use crate::global::Global;
-use crate::out::{self, say};
+use crate::out::{self, note, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +35,9 @@ pub async fn restore(args: Args, global: &Global) -> Result<()> {
     match global.json {
         true => out::json(&json!({ "batches": batches, "blobs": blob_count })),
         false => say!("restored {} and {}", count(batches, "batch"), count(blob_count, "blob")),
+    }
+    if !args.store.etcd.is_empty() {
+        note!("to see them, start `laneway coordinator` with the same --etcd, --prefix and --blobs");
     }
     Ok(())
 }

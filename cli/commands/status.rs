@@ -28,7 +28,7 @@ pub struct Args {
 pub async fn status(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     if let Some(batch) = args.batch {
-        let style = report::Style { json: global.json, output: false };
+        let style = report::Style { json: global.json, output: false, advice: true };
         if report::print(&mut client, &batch, style).await?.state() == BatchState::Running && client.is_offline() {
             note!(
                 "no `laneway run` or coordinator is live here, so this is how the batch stood when the last one ended"

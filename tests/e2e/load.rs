@@ -24,6 +24,9 @@ fn simulated_workers_finish_lanes_that_ask_for_them_and_are_given_no_real_ones()
         load.finish().exits(0).json(),
         json!({ "simulated_workers": 1, "finished": 300, "leases_lost": 0, "handed_back": 0 })
     );
+    until("the leader sees that they are gone", || fleet.worker_state("simulated-1") != "ready");
+    fleet.run("submit b.yaml").exits(0);
+    fleet.until_reason_says("b l0", "no_worker", &["`laneway load`"]);
 }
 
 #[test]

@@ -255,6 +255,12 @@ fn the_failover_demo_shows_the_same_processes_adopted_and_cleans_up() {
 }
 
 #[test]
+fn the_demo_suggests_no_retry_of_a_batch_that_goes_with_it() {
+    let shown = Site::new().run("demo --length 2s").exits(0).says("18 succeeded").stdout;
+    assert!(!shown.contains("laneway retry"), "{shown}");
+}
+
+#[test]
 fn new_cancels_the_run_that_it_replaces_unless_another_run_is_at_it() {
     let site = Site::with("b.yaml", &holding(2));
     let mut first = site.start("run b.yaml --slots 1");

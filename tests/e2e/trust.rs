@@ -83,7 +83,7 @@ fn clients_in_the_folder_of_a_coordinator_on_etcd_stay_with_that_fleet() {
     here(&fleet, "status b").exits(0).says("1 waiting");
     here(&fleet, "status b --coordinator local").exits(0).says("1 succeeded");
     fleet.coordinators[0].kill();
-    here(&fleet, "status b").exits(4);
+    here(&fleet, "status b").exits(4).says("start it again").says("--coordinator local");
     here(&fleet, "run b.yaml").exits(0);
     here(&fleet, "status b").exits(0).says("b@2");
 }

@@ -72,7 +72,7 @@ impl Stage<'_> {
         }
         drop(progress);
         note!("\nIt is morning.\n");
-        report::print(client, &batch, report::Style { json: self.json, output: false }).await?;
+        report::print(client, &batch, report::Style { json: self.json, output: false, advice: false }).await?;
         if night.stays(self.json) {
             note!("\n  {link}\n");
         }

@@ -208,7 +208,7 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
     }
     let Watcher { mut client, progress, .. } = watcher;
     drop(progress);
-    let style = report::Style { json, output: args.output_logs != OutputLogs::None };
+    let style = report::Style { json, output: args.output_logs != OutputLogs::None, advice: true };
     let reported = report::print(&mut client, batch, style).await;
     worker.see_off().await;
     earlier::tell_of_unattended(&mut client, state).await?;

@@ -34,6 +34,8 @@ pub struct Style {
     pub json: bool,
     /// Show what failed lanes printed last.
     pub output: bool,
+    /// Say which command goes on with the batch.
+    pub advice: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -59,7 +61,10 @@ pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<Bat
     if style.json {
         print_json(&report)
     } else {
-        table::brief(&report)
+        table::brief(&report);
+        if style.advice {
+            table::advise(&report.batch);
+        }
     }
     Ok(report.batch)
 }

@@ -1,7 +1,7 @@
 //! The report for a terminal: whole, or in brief at the end of a run.
 
 use console::style;
-use laneway_proto::{BatchState, Waiting};
+use laneway_proto::{BatchState, BatchView, Waiting};
 use laneway_shared::states::{Counts, LANE_STATES, is_failure, is_satisfied};
 use laneway_shared::text::count;
 
@@ -31,6 +31,7 @@ pub fn whole(report: &Report) {
         print(&table);
     }
     sum_up(report);
+    advise(&report.batch);
 }
 
 pub fn brief(report: &Report) {
@@ -66,7 +67,11 @@ fn sum_up(Report { batch, lanes, outputs }: &Report) {
     if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
         say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
     }
-    // Without them, the next run would pass the very lanes that the check has failed.
+}
+
+pub fn advise(batch: &BatchView) {
+    let (name, counts) = (&batch.batch, Counts::from_wire(&batch.counts));
+    // Without its flags, the next run would pass the very lanes that a check has failed.
     let policy = batch.settings.as_ref().and_then(|settings| settings.cache.as_deref());
     let run = format!("laneway run {}{}", batch.origin, policy.map(CacheFlags::for_check).unwrap_or_default());
     let is_paused = |waiting: &Waiting| waiting.reason.as_ref().is_some_and(|reason| reason.code == "paused");

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Reason;
+use crate::labels::asks_for_simulation;
 use crate::text::count;
 use crate::units::{show_cpus, show_duration, show_size};
 
@@ -19,6 +20,9 @@ impl fmt::Display for Reason {
             Self::NoWorker => write!(f, "no worker is connected; start one with `laneway worker`"),
             Self::NoRun { file } => {
                 write!(f, "the worker of this run is not connected; `laneway run {file}` starts it")
+            }
+            Self::NoLabels { labels } if asks_for_simulation(labels) => {
+                write!(f, "no connected worker has {}; `laneway load` starts simulated ones", labels.join(" and "))
             }
             Self::NoLabels { labels } => write!(
                 f,
