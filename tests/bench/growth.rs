@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::measure::{median, megabytes, whole};
+use crate::measure::{ROUNDS, median, megabytes, spread, whole};
 use crate::simulated::{LANE, start};
 use crate::support::fleet::{BOTH_STORES, Fleet, Store};
 use crate::support::{alike, until};
@@ -53,19 +53,14 @@ type Work = fn(&Fleet, usize) -> Duration;
 pub fn growth() {
     for store in BOTH_STORES {
         for (name, work) in [("lanes", lanes as Work), ("edges", edges), ("workers", workers), ("history", history)] {
-            let [small, large] = [1, 10].map(|times| {
-                let round = |_| {
-                    let fleet = Fleet::new(store, 1, if name == "history" { "--fold-after 0s" } else { "" });
-                    (work(&fleet, times).as_secs_f64(), megabytes(fleet.coordinators[0].pid(), "VmHWM"))
-                };
-                let (times, sizes) = (0..if name == "history" { 1 } else { 3 }).map(round).unzip();
-                (median(times), median(sizes))
-            });
-            let (time, memory) = (large.0 / small.0, large.1 / small.1);
-            println!(
-                "  {store:?}, ten times the {name}: {time:.1} times the time ({:.2} s), {memory:.1} times the memory ({:.0} MB)",
-                large.0, large.1
-            );
+            let measure = |times| {
+                let fleet = Fleet::new(store, 1, if name == "history" { "--fold-after 0s" } else { "" });
+                [work(&fleet, times).as_secs_f64(), megabytes(fleet.coordinators[0].pid(), "VmHWM")]
+            };
+            let rounds = Vec::from_iter((0..if name == "history" { 1 } else { ROUNDS }).map(|_| [1, 10].map(measure)));
+            let [time, memory] =
+                [0, 1].map(|of| spread(rounds.iter().map(|[small, large]| large[of] / small[of]).collect()));
+            println!("  {store:?}, ten times the {name}: {time} times the time, {memory} times the memory");
         }
     }
 }
