@@ -1,5 +1,6 @@
 //! The leader's care for etcd: a warning near the quota and, if it owns the cluster, compaction.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +13,11 @@ use super::link::Link;
 const EVERY: Duration = Duration::from_secs(2);
 /// Revisions stay for this many rounds, so that a load or a backup can read its pages at one of them.
 const ROUNDS_KEPT: usize = 30;
+/// Old revisions go in small steps, so that a busy etcd holds little more than what has to stay.
+const COMPACT_EVERY: usize = 5;
 
 pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
-    let (mut warned, mut mark) = (false, 0);
+    let (mut warned, mut marks) = (false, VecDeque::new());
     for round in 0usize.. {
         if let Ok(status) = link.call(PATIENCE, |mut etcd| async move { etcd.status().await }).await {
             // etcd reports its quota from 3.6 on.
@@ -35,9 +38,10 @@ pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
                     // Defragmenting stops a member for a moment, so it is not repeated soon.
                     _ => tokio::time::sleep(EVERY * 5).await,
                 }
-            } else if owned && round % ROUNDS_KEPT == 0 {
-                let old = std::mem::replace(&mut mark, revision);
-                if old > 0 && old < revision {
+            } else if owned && round % COMPACT_EVERY == 0 {
+                marks.push_back(revision);
+                let is_due = marks.len() > ROUNDS_KEPT / COMPACT_EVERY;
+                if let Some(old) = marks.pop_front_if(|_| is_due).filter(|old| *old < revision) {
                     _ = link.call(PATIENCE, |mut etcd| async move { Ok(etcd.compact(old, None).await.is_ok()) }).await;
                 }
             }
