@@ -62,9 +62,7 @@ impl Server {
 
     fn read_field(&mut self, field: Field<'_>, name: &Text) -> Result<(), Fault> {
         match &**field.key {
-            "type" => {
-                self.r#type = field.parse(|word| choose(word, &[("stdio", ()), ("http", ())]))?.and(field.text()?)
-            }
+            "type" => self.r#type = field.checked(|word| choose(word, &[("stdio", ()), ("http", ())]))?,
             "command" => self.command = field.words()?,
             "args" => self.args = Some(field.list()?),
             "env" => self.env = pairs(field)?,

@@ -58,9 +58,9 @@ impl Follower {
         let mut events = Vec::new();
         for lane in changed.into_iter().map(Arc::new) {
             let told = self.told.entry(lane.id.clone()).or_default();
-            for (attempt, later) in lane.attempts.iter().zip((0..lane.attempts.len()).rev()) {
+            for (at, attempt) in lane.attempts.iter().enumerate() {
                 let stage = (attempt.number, attempt.ending() != Ending::None);
-                let is_latest = later == 0;
+                let is_latest = at + 1 == lane.attempts.len();
                 let stale = |(term, at)| stage.1 && attempt.ended_at < at && (term != cursor.term || !is_latest);
                 // An attempt that was given up may turn out to be running after all.
                 let is_back = is_latest && *told == (stage.0, true) && !stage.1;

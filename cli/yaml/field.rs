@@ -76,7 +76,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn id(&self) -> Result<Option<Text>, Fault> {
-        Ok(self.parse(check_id)?.and(self.text()?))
+        self.checked(check_id)
     }
 
     /// A single value counts as a list of one.

@@ -41,7 +41,7 @@ pub async fn watch_blob_stores(desk: &Desk) {
         if let Some(address) = stranger.as_ref().filter(|_| stranger != told) {
             tracing::warn!(
                 "the standby {address} has another blob store, so it could not read these logs after a failover; \
-                     give every coordinator the same --blobs. Until then, finished batches stay in etcd"
+                 give every coordinator the same --blobs. Until then, finished batches stay in etcd"
             );
         }
         told = stranger;

@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use laneway_worker::machine::find_program;
 use rustix::process::{WaitOptions, wait};
 use serde_json::Value;
 
@@ -28,14 +28,8 @@ struct Lane {
     dependents: Vec<usize>,
 }
 
-fn words(list: &Value) -> impl Iterator<Item = &str> {
+pub fn words(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap())
-}
-
-/// With a whole path, the standard library starts a program without copying this process.
-fn whole_path(program: &str) -> PathBuf {
-    let path = std::env::var_os("PATH").unwrap();
-    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file()).unwrap()
 }
 
 fn graph(site: &Site, lanes: &Value) -> Vec<Lane> {
@@ -43,7 +37,8 @@ fn graph(site: &Site, lanes: &Value) -> Vec<Lane> {
     let places: HashMap<&str, usize> = lanes.keys().map(String::as_str).zip(0..).collect();
     let lane = |fields: &Value| {
         let mut run = words(&fields["run"]);
-        let mut command = site.program(whole_path(run.next().unwrap()));
+        // With a whole path, the standard library starts a program without copying this process.
+        let mut command = site.program(find_program(run.next().unwrap()).unwrap());
         command.args(run);
         let path = (fields["estimate"].as_f64().unwrap_or(1.0) * 1e6) as u64;
         Lane { command, needs: words(&fields["needs"]).count(), path, dependents: Vec::new() }

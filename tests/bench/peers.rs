@@ -28,9 +28,7 @@ fn montage() -> Value {
 
 fn makefile(lanes: &Value) -> String {
     let lanes = lanes.as_object().unwrap();
-    let words = |list: &Value| {
-        Vec::from_iter(list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap())).join(" ")
-    };
+    let words = |list| Vec::from_iter(bare::words(list)).join(" ");
     let rules = lanes.iter().map(|(id, lane)| format!("{id}: {}\n\t{}\n", words(&lane["needs"]), words(&lane["run"])));
     let all = lanes.keys().cloned().collect::<Vec<_>>().join(" ");
     format!(".PHONY: all {all}\nall: {all}\n{}", rules.collect::<String>())
