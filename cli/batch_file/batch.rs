@@ -6,13 +6,14 @@ use std::time::Duration;
 use jiff::civil::{DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
 use laneway_coordinator::core::MAINTENANCE;
-use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Maintenance, Remote, Repo, Webhook};
+use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Guard, Maintenance, MergePolicy, Remote, Repo, Webhook};
 use laneway_shared::money::Usd;
 use laneway_shared::time::{Wall, micros};
 use laneway_shared::units::{WHOLE, parse_duration};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;
+use super::landing::{self, GuardFields, MergeFields};
 use super::notify::{self, NotifyFields};
 use super::remote::{self, RemoteFields};
 use super::repo::{self, DriftFields, OrUrl, RepoFields};
@@ -49,6 +50,12 @@ pub struct BatchFields {
     /// The repository in which each lane gets a worktree.
     #[schemars(with = "Option<OrUrl<RepoFields>>")]
     pub repo: Option<Repo>,
+    /// What keeps a change from landing, or holds an agent's for a person.
+    #[schemars(with = "Option<GuardFields>")]
+    pub guard: Option<Guard>,
+    /// How changes reach the base.
+    #[schemars(with = "Option<MergeFields>")]
+    pub merge: Option<MergePolicy>,
     /// How much a milestone branch may grow before its packages are flagged. Default: `off`.
     #[schemars(with = "Option<OrOff<DriftFields>>")]
     pub drift: Option<Drift>,
@@ -147,6 +154,8 @@ impl BatchFields {
             "defaults" => self.defaults = Some(LaneFields::read(field.node, "`defaults`")?),
             "remote" => self.remote = Some(remote::read(field)?),
             "repo" => self.repo = repo::read_repo(field, folder)?,
+            "guard" => self.guard = landing::read_guard(field)?,
+            "merge" => self.merge = landing::read_merge(field)?,
             "drift" => self.drift = repo::read_drift(field)?,
             "notify" => self.notify = notify::read(field)?,
             _ => return Ok(false),
@@ -167,6 +176,8 @@ impl BatchFields {
             breaker: self.breaker,
             maintenance: self.maintenance,
             repo: self.repo.clone().map(Box::new),
+            guard: self.guard.clone().map(Box::new),
+            merge: self.merge,
             drift: self.drift,
             notify: self.notify.clone(),
             ..BatchSettings::default()

@@ -86,8 +86,11 @@ pub struct LaneFields {
     pub done_if: Option<Words>,
     /// Runs before the work. If it fails, the attempt does.
     pub setup: Option<Words>,
-    /// Runs after work that succeeded, under a heavy permit. If it fails, the attempt does.
+    /// Runs after work that succeeded; for a lane that lands, in a clean checkout. If it fails, the attempt does.
     pub verify: Option<Words>,
+    /// Folders that survive from one clean checkout to the next on a worker, such as `target`.
+    #[schemars(with = "Option<Words>")]
+    pub keep: Option<Vec<Text>>,
     /// Runs last, whatever the outcome, and never changes it.
     pub after: Option<Words>,
     #[schemars(flatten)]
@@ -194,6 +197,7 @@ impl LaneFields {
                 "done_if" => lane.done_if = field.words()?,
                 "setup" => lane.setup = field.words()?,
                 "verify" => lane.verify = field.words()?,
+                "keep" => lane.keep = Some(super::landing::read_keep(field)?),
                 "after" => lane.after = field.words()?,
                 "evidence" => lane.evidence = Some(field.list()?),
                 "database" => lane.database = field.text()?,
@@ -264,6 +268,7 @@ impl LaneFields {
             done_if: self.done_if.or_else(|| defaults.done_if.clone()),
             setup: self.setup.or_else(|| defaults.setup.clone()),
             verify: self.verify.or_else(|| defaults.verify.clone()),
+            keep: self.keep.or_else(|| defaults.keep.clone()),
             after: self.after.or_else(|| defaults.after.clone()),
         }
     }

@@ -60,6 +60,7 @@ impl Maker<'_> {
             done_if: command(&fields.done_if, &[])?,
             setup: command(&fields.setup, &base.setup)?,
             verify: command(&fields.verify, &base.verify)?,
+            keep: list(&fields.keep, &base.keep)?,
             after: command(&fields.after, &base.after)?,
             id,
             env,

@@ -6,6 +6,7 @@ mod branch;
 mod expand;
 mod fields;
 mod files;
+mod landing;
 mod lane;
 mod mcp;
 mod notify;
@@ -87,7 +88,9 @@ impl BatchFile {
 
     /// What is allowed, and most likely not meant.
     pub fn warnings(&self) -> Vec<String> {
-        repo::edges_across_bases(&self.lanes, self.settings.repo.as_deref())
+        let mut warnings = repo::edges_across_bases(&self.lanes, self.settings.repo.as_deref());
+        warnings.extend(landing::unverified_merges(&self.lanes));
+        warnings
     }
 
     /// Just before it is sent to be run.

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod apply;
+mod approve;
 mod backup;
 mod budget;
 mod cancel;
@@ -82,6 +83,8 @@ pub enum Command {
     Cancel(cancel::Args),
     /// Run unsatisfied lanes again, and what they made skip
     Retry(retry::Args),
+    /// Let a change that the guards have held go on to its merge
+    Approve(approve::Args),
     /// Start nothing new in a batch, for an owner, or anywhere
     Pause(pause::Args),
     /// Go on after a pause, a tripped breaker or a deadline
@@ -195,6 +198,7 @@ impl Command {
             Self::Logs(args) => logs::logs(args, global).await?,
             Self::Cancel(args) => cancel::cancel(args, global).await?,
             Self::Retry(args) => retry::retry(args, global).await?,
+            Self::Approve(args) => approve::approve(args, global).await?,
             Self::Plan(args) => plan::plan(args, global).await?,
             Self::Pause(args) => pause::pause(args, false, global).await?,
             Self::Resume(args) => pause::pause(args, true, global).await?,

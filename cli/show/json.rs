@@ -1,8 +1,8 @@
 //! The JSON that commands print. Scripts are written against it, so it only ever grows.
 
 use laneway_proto::{
-    AccountView, Attempt, BatchState, BatchView, BudgetView, Cost, Ending, FleetView, HoldView, LaneView, LeaseView,
-    Reason, SandboxView, Tokens, WindowView, WorkerView,
+    AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, Ending, FleetView, HoldView, LaneView,
+    LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
 };
 use laneway_shared::money::Usd;
 use laneway_shared::states::{Counts, LANE_STATES, Word};
@@ -95,6 +95,21 @@ fn saved(attempt: &Attempt) -> Option<Value> {
     Some(json!({ "branch": text(&saved.branch), "path": text(&saved.place), "worker": worker }))
 }
 
+fn change(change: &ChangeRecord) -> Value {
+    json!({
+        "state": change.state().word(),
+        "start": change.start,
+        "head": change.head,
+        "verified": text(&change.verified),
+        "files": change.files,
+        "additions": change.additions,
+        "deletions": change.deletions,
+        "held_for": change.held_for,
+        "approved": change.approved,
+        "findings": change.findings,
+    })
+}
+
 pub fn lane(lane: &LaneView) -> Value {
     let landed = super::landed(lane);
     let object = json!({
@@ -112,6 +127,7 @@ pub fn lane(lane: &LaneView) -> Value {
         "base": landed.map(|landed| &landed.base),
         "commit": landed.map(|landed| &landed.commit),
         "merged": landed.is_some_and(|landed| landed.merged),
+        "change": lane.change.as_deref().map(change),
         "saved": super::last_to_save(lane).and_then(saved),
         "pr": super::pr(lane),
         "pr_url": landed.and_then(|landed| text(&landed.pr_url)),

@@ -14,8 +14,8 @@ use laneway_proto::{Attempt, BatchView, LaneView};
 use laneway_shared::own_account;
 use laneway_shared::text::{clip, count};
 pub use laneway_shared::words::{
-    attempt_time, batch_cost, batch_time, cost, counts, hold_end, landed, lane_note, lane_time, last_to_save, link, pr,
-    sandbox_use, saved, time_left,
+    attempt_time, batch_cost, batch_time, cost, counts, hold_end, is_held, landed, lane_note, lane_time, last_to_save,
+    link, pr, sandbox_use, saved, time_left,
 };
 
 use crate::out::{note, plain, say};

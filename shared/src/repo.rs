@@ -1,7 +1,7 @@
 //! Names in a git repository, and what makes a repository's settings safe to give to `git`.
 //! Each check answers in words that follow the text that it refuses.
 
-use laneway_proto::{Landed, Repo, Saved};
+use laneway_proto::{ChangeRecord, Landed, LaneSpec, Repo, Saved, Verifier};
 
 use crate::github;
 use crate::limits::ID_BYTES;
@@ -9,6 +9,35 @@ use crate::limits::ID_BYTES;
 pub const MILESTONES: &str = "milestone/";
 /// The start of the tag around an imported issue's text.
 pub const ISSUE_TAG: &str = "issue-data";
+
+/// The code of a deferral for a remote or a forge that is out of reach.
+pub const OUTAGE_CODE: &str = "remote";
+
+/// An agent's lane, or one that an agent has added. Its changes are guarded as an agent's.
+pub fn is_by_agent(lane: &LaneSpec) -> bool {
+    lane.agent.is_some() || lane.added_by_agent
+}
+
+/// The lane's own `setup` and `verify`. Either may be empty.
+pub fn own_verifier(lane: &LaneSpec) -> Verifier {
+    Verifier {
+        setup: lane.setup.clone(),
+        verify: lane.verify.clone(),
+        env: lane.env.clone(),
+        names_a_shell: !lane.shell.is_empty(),
+    }
+}
+
+/// All that the lane's work must pass: what it has inherited, and then its own.
+pub fn verifiers(lane: &LaneSpec) -> Vec<Verifier> {
+    let own = (!lane.verify.is_empty()).then(|| own_verifier(lane));
+    lane.inherited.iter().cloned().chain(own).collect()
+}
+
+/// As in `3 files, +40 -2`.
+pub fn show_size(change: &ChangeRecord) -> String {
+    format!("{}, +{} -{}", crate::text::count(change.files, "file"), change.additions, change.deletions)
+}
 
 /// Of an imported prompt, only what the issue says.
 pub fn own_words(prompt: &str) -> &str {
@@ -97,7 +126,7 @@ pub fn show_landed(Landed { branch, base, merged, commit, pr, .. }: &Landed) -> 
 }
 
 /// In words that follow "its work is".
-pub fn show_saved(Saved { branch, place }: &Saved, worker: &str) -> String {
+pub fn show_saved(Saved { branch, place, .. }: &Saved, worker: &str) -> String {
     match (branch.is_empty(), place.is_empty()) {
         (true, _) => format!("saved in the folder {place}, on {worker}"),
         (_, true) => format!("saved on the remote, in the branch {branch}"),

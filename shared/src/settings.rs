@@ -112,6 +112,8 @@ settings! {
     defer_delay_max: Duration = "30m", may_be_zero: true;
     /// A lane fails with this many counted deferrals.
     deferrals: u32 = "3", may_be_zero: false;
+    /// The same, for a remote or forge that is out of reach after its batch has fetched from it.
+    outages: u32 = "20", may_be_zero: false;
     /// How often a lane may be `blocked`.
     blocks: u32 = "2", may_be_zero: true;
     /// The most lanes that one result adds.
@@ -128,7 +130,7 @@ settings! {
     sick_within: Duration = "30s", may_be_zero: true;
     /// How long a sick worker rests before it is tried with one lane. It doubles, up to 16 times as long.
     sick_rest: Duration = "1m", may_be_zero: true;
-    /// How many further turns an agent gets after `verify` fails, or its answer does not fit.
+    /// How many further turns an agent gets after `verify`, a guard or a hook refuses its work, or its answer does not fit.
     verify_turns: u32 = "2", may_be_zero: true;
     /// How often an agent is asked to resolve a merge conflict, in one attempt.
     conflict_turns: u32 = "2", may_be_zero: true;

@@ -62,9 +62,19 @@ impl Berth {
         self.0.join("result.json")
     }
 
-    /// For what only agents and isolated lanes need.
+    /// For what only agents, isolated lanes and lanes in a repository need.
     pub fn extra(&self) -> PathBuf {
         self.0.join("extra")
+    }
+
+    /// For the temporary files of the worker's own git.
+    pub fn git_scratch(&self) -> PathBuf {
+        self.extra().join("git")
+    }
+
+    /// For the clean checkout in which a commit is verified.
+    pub fn check(&self) -> PathBuf {
+        self.extra().join("check")
     }
 
     pub fn temp_file(&self) -> io::Result<fs::File> {

@@ -9,7 +9,7 @@ use super::morning::Report;
 use crate::out::plain;
 use crate::show;
 
-const HEADER: [&str; 22] = [
+const HEADER: [&str; 27] = [
     "batch",
     "lane",
     "title",
@@ -32,6 +32,11 @@ const HEADER: [&str; 22] = [
     "where",
     "sandbox_minutes",
     "sandbox_usd",
+    "change",
+    "files",
+    "additions",
+    "deletions",
+    "findings",
 ];
 
 pub fn render(report: &Report) -> Result<Vec<u8>> {
@@ -39,7 +44,7 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
     sheet.write_record(HEADER)?;
     for lane in &report.lanes {
         let (last, cost) = (lane.attempts.last(), lane.cost.unwrap_or_default());
-        let landed = show::landed(lane);
+        let (landed, change) = (show::landed(lane), lane.change.as_deref());
         let row: [&str; HEADER.len()] = [
             &report.batch.batch,
             &lane.id,
@@ -63,6 +68,11 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
             last.map_or("", |last| laneway_shared::placed::place(last.placed())),
             &laneway_shared::units::minutes(cost.sandbox_us).to_string(),
             &Usd(cost.sandbox).number(),
+            change.map_or("", |change| change.state().word()),
+            &change.map(|change| change.files.to_string()).unwrap_or_default(),
+            &change.map(|change| change.additions.to_string()).unwrap_or_default(),
+            &change.map(|change| change.deletions.to_string()).unwrap_or_default(),
+            &change.map(|change| change.findings.join("; ")).unwrap_or_default(),
         ];
         sheet.write_record(row.map(cell))?;
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use laneway_proto::{BatchView, Cost, LaneState, LaneView};
 use laneway_shared::own_account;
-use laneway_shared::repo::show_landed;
+use laneway_shared::repo::{show_landed, show_size};
 use laneway_shared::states::{Word, is_failure};
 use laneway_shared::text::count;
 use laneway_shared::units::show_duration;
@@ -13,7 +13,7 @@ use laneway_shared::units::show_duration;
 use crate::show;
 
 /// These do not park a lane, and yet no amount of waiting is sure to end them.
-const STUCK: [&str; 4] = ["no_worker", "no_agent", "account_out", "worker_lost"];
+const STUCK: [&str; 5] = ["no_worker", "no_agent", "account_out", "worker_lost", "parent_unmerged"];
 
 pub struct Report {
     pub batch: BatchView,
@@ -81,14 +81,21 @@ impl Report {
 
     fn need_of<'a>(&'a self, lane: &'a LaneView) -> Need<'a> {
         let title = if lane.title.is_empty() { String::new() } else { format!(" ({})", lane.title) };
-        let verb = if lane.state() == LaneState::Failed { "failed" } else { "asks" };
+        let verb = match lane.state() {
+            LaneState::Failed => "failed",
+            _ if show::is_held(lane) => "needs approval",
+            _ => "asks",
+        };
+        let size = lane.change.as_deref().map(|change| format!(" ({})", show_size(change))).unwrap_or_default();
         Need {
             subject: format!("{}{title} {verb}", lane.id),
             why: &lane.detail,
             command: self.command(lane),
             output: self.output(lane),
             work: show::landed(lane)
-                .map(|landed| format!("Its work is {} {}", show_landed(landed), show::link(landed)).trim_end().into())
+                .map(|landed| {
+                    format!("Its work{size} is {} {}", show_landed(landed), show::link(landed)).trim_end().into()
+                })
                 .into_iter()
                 .chain(show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")))
                 .collect(),
@@ -114,7 +121,9 @@ impl Report {
             "" => String::new(),
             origin => format!(" && laneway run {origin}"),
         };
-        is_failure(lane.state()).then(|| format!("laneway retry {answer}{}{then}", self.address(lane)))
+        let verb = if show::is_held(lane) { "approve" } else { "retry" };
+        let answer = if show::is_held(lane) { "" } else { answer };
+        is_failure(lane.state()).then(|| format!("laneway {verb} {answer}{}{then}", self.address(lane)))
     }
 
     fn address(&self, lane: &LaneView) -> String {
@@ -124,8 +133,14 @@ impl Report {
 
     /// Those that have anything to say.
     pub fn tables(&self) -> impl Iterator<Item = Table> {
-        let all =
-            [self.landed_table(), self.saved_table(false), self.lane_table(), self.cost_table(), self.time_table()];
+        let all = [
+            self.landed_table(),
+            self.guard_table(),
+            self.saved_table(false),
+            self.lane_table(),
+            self.cost_table(),
+            self.time_table(),
+        ];
         all.into_iter().filter(|table| !table.rows.is_empty())
     }
 
@@ -135,9 +150,27 @@ impl Report {
         lanes.sort_by_key(|lane| lane.attempts.last().map(|last| last.ended_at));
         let row = |lane: &LaneView| {
             let landed = show::landed(lane)?;
-            Some([lane.id.clone(), lane.title.clone(), show_landed(landed), show::link(landed).into()])
+            let size = lane.change.as_deref().map(show_size).unwrap_or_default();
+            Some([lane.id.clone(), lane.title.clone(), show_landed(landed), size, show::link(landed).into()])
         };
-        Table::new("Landed", ["Lane", "Title", "Work", LINK], lanes.into_iter().filter_map(row).collect())
+        Table::new("Landed", ["Lane", "Title", "Work", "Size", LINK], lanes.into_iter().filter_map(row).collect())
+    }
+
+    fn guard_table(&self) -> Table {
+        let mut rows = Vec::new();
+        for (lane, change) in self.lanes.iter().filter_map(|lane| Some((lane, lane.change.as_deref()?))) {
+            for finding in &change.findings {
+                let outcome = match (change.held_for.contains(finding), lane.state()) {
+                    (true, _) if change.approved => "approved",
+                    (true, _) if show::is_held(lane) => "held",
+                    (true, LaneState::Succeeded) => "merged by a person",
+                    (false, LaneState::Succeeded) => "mended",
+                    (_, state) => state.word(),
+                };
+                rows.push([lane.id.clone(), finding.clone(), outcome.into()]);
+            }
+        }
+        Table::new("What the guards found", ["Lane", "Found", "Then"], rows)
     }
 
     /// The whole report tells of a failed lane's with the rest of what it needs.

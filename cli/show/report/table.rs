@@ -40,6 +40,10 @@ pub fn brief(report: &Report) {
         say!("{} printed last (all of it: {}):", style(&lane.id).red().bold(), output.whole);
         say!("{}", log::marked("  | ", output.last));
     }
+    for lane in report.lanes.iter().filter(|lane| show::is_held(lane)) {
+        let command = report.command(lane).unwrap_or_default();
+        say!("{} is held; after a look at its branch: {}\n", style(&lane.id).red().bold(), plain(&command));
+    }
     sum_up(report);
 }
 

@@ -1,6 +1,8 @@
-//! What people ask for: cancel, retry, pause, resume and set.
+//! What people ask for: cancel, retry, approve, pause, resume and set.
 
-use laneway_proto::{BatchSettings, ChangeRequest, Changed, LaneRecord, LaneState, Receipt, Reply, StopCause, Verb};
+use laneway_proto::{
+    BatchSettings, ChangeRequest, ChangeState, Changed, LaneRecord, LaneState, Receipt, Reply, StopCause, Verb,
+};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::limits::REPLY_BYTES;
 use laneway_shared::reason::Reason;
@@ -40,8 +42,12 @@ pub fn change(
         (Verb::Set, None) => before.total(),
         (Verb::Cancel, Some(lane)) => u32::from(batch.lane(lane).phase.is_open()),
         (Verb::Retry, Some(lane)) => may_retry(state, batch, lane).map(|()| 1)?,
+        (Verb::Approve, Some(lane)) => may_approve(batch, lane).map(|()| 1)?,
+        (Verb::Approve, None) => return Err(Refusal::Conflict("an approval is for one lane".into())),
         (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set, Some(_)) | (Verb::None, _) => {
-            return Err(Refusal::Conflict("a change needs a verb, and only cancel and retry take a lane".into()));
+            return Err(Refusal::Conflict(
+                "a change needs a verb, and only cancel, retry and approve take a lane".into(),
+            ));
         }
     };
     let settings =
@@ -56,7 +62,11 @@ pub fn change(
     if was_finished {
         breaker::reset(state.batch_mut(id));
     }
+    if matches!(verb, Verb::Retry | Verb::Resume) {
+        state.start_checks.forget_results();
+    }
     let lanes = match lane {
+        Some(lane) if verb == Verb::Approve => approve_lane(state.batch_mut(id), now, lane, out),
         Some(lane) if verb == Verb::Retry => retry_lane(state, now, (id, lane), &request.message, out),
         Some(lane) => cancel_lane(state, now, id, lane, out),
         None if matches!(verb, Verb::Resume | Verb::Set) => {
@@ -103,7 +113,10 @@ pub fn keep_receipt(receipts: &mut Vec<Receipt>, key: &str, lanes: u32) {
 fn change_all(batch: &mut Batch, verb: Verb, mut settings: BatchSettings, now: Now) {
     match verb {
         Verb::Cancel => batch.header.cancelled_epoch = batch.epoch() + 1,
-        Verb::Retry => batch.header.retried_epoch = batch.epoch() + 1,
+        Verb::Retry => {
+            batch.header.retried_epoch = batch.epoch() + 1;
+            batch.header.red_bases.clear();
+        }
         Verb::Pause | Verb::Interrupt => batch.header.paused = true,
         Verb::Resume => {
             // Lifting a pause does not also lift the share, or waive drift.
@@ -116,6 +129,7 @@ fn change_all(batch: &mut Batch, verb: Verb, mut settings: BatchSettings, now: N
             if batch.parking.is_none() {
                 batch.header.flags.iter_mut().for_each(|flag| flag.waived = true);
             }
+            batch.header.red_bases.clear();
             settings.deadline = if settings.deadline <= now.wall.0 { 0 } else { settings.deadline };
             (batch.header.settings, batch.header.paused) = (Some(settings), false);
             breaker::reset(batch);
@@ -124,7 +138,7 @@ fn change_all(batch: &mut Batch, verb: Verb, mut settings: BatchSettings, now: N
             batch.header.tripped &= settings.breaker.is_none_or(|breaker| !breaker.off);
             batch.header.settings = Some(settings);
         }
-        Verb::None => {}
+        Verb::Approve | Verb::None => {}
     }
 }
 
@@ -141,7 +155,7 @@ fn stop_running(state: &mut State, now: Now, id: BatchId, verb: Verb, out: &mut 
                 out.end_transition();
                 grant::stop(state, fence, StopCause::Paused, out);
             }
-            Verb::Retry | Verb::Pause | Verb::Resume | Verb::Set | Verb::None => {}
+            Verb::Retry | Verb::Approve | Verb::Pause | Verb::Resume | Verb::Set | Verb::None => {}
         }
     }
 }
@@ -190,6 +204,26 @@ fn may_retry(state: &State, batch: &Batch, lane: u32) -> Result<(), Refusal> {
         _ => return Ok(()),
     };
     Err(Refusal::Conflict(format!("lane `{id}` {fault}")))
+}
+
+fn may_approve(batch: &Batch, lane: u32) -> Result<(), Refusal> {
+    if batch.held.contains(&lane) {
+        return Ok(());
+    }
+    let (id, state) = (&batch.plan.lane(lane).id, batch.state_of(lane).expect("the lane was found"));
+    Err(Refusal::Conflict(format!("lane `{id}` has no held change to approve; its state is `{}`", state.word())))
+}
+
+/// The lane's next attempt finds its branch pushed and whole, and only lands it.
+fn approve_lane(batch: &mut Batch, now: Now, lane: u32, out: &mut Effects) -> u32 {
+    let mut record =
+        LaneRecord { revived: true, not_before: now.wall.0, ..batch.lane(lane).fresh_record(batch.epoch()) };
+    let change = record.change.as_mut().expect("a held lane has a change");
+    change.set_state(ChangeState::Open);
+    change.approved = true;
+    batch.save_lane(lane, record, now, out);
+    batch.refresh(lane, now.wall);
+    1
 }
 
 /// Counts the lane and those that it revives.

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use laneway_proto::{LeaseRecord, Report, Said};
+use laneway_proto::{BatchRecord, LeaseRecord, Report, Said};
+use laneway_shared::limits::ID_BYTES;
 use laneway_shared::money::Usd;
+use laneway_shared::repo::OUTAGE_CODE;
 use laneway_shared::settings::Settings;
+use laneway_shared::text::clip;
 use laneway_shared::time::Wall;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Deferral {
     UsageLimit {
         until: Wall,
@@ -24,6 +27,12 @@ pub enum Deferral {
     Budget(Usd),
     /// An agent stopped at a budget of its own.
     OwnBudget,
+    /// The pull request of the lane with this id must be merged first.
+    ParentUnmerged(String),
+    /// A remote or a forge is out of reach, though the batch has fetched from it before.
+    Outage {
+        delay: Option<Duration>,
+    },
     Other {
         delay: Option<Duration>,
     },
@@ -33,7 +42,13 @@ pub enum Deferral {
 const LEAST: Duration = Duration::from_millis(100);
 
 impl Deferral {
-    pub fn of(report: &Report, said: &Said, lease: &LeaseRecord, ended_at: Wall, settings: &Settings) -> Self {
+    pub fn of(
+        report: &Report,
+        said: &Said,
+        (lease, batch): (&LeaseRecord, &BatchRecord),
+        ended_at: Wall,
+        settings: &Settings,
+    ) -> Self {
         // A time that had passed before the attempt began tells nothing.
         let at = Some(Wall(said.retry_at)).filter(|at| *at > Wall(lease.started_at));
         let asked = at.map(|at| at - ended_at).or(said.retry_in_us.map(Duration::from_micros));
@@ -41,6 +56,10 @@ impl Deferral {
         let got_work_done = report.progressed || report.spent > 0 || said.cost > Some(0);
         match &*said.code {
             _ if report.own_budget => Self::OwnBudget,
+            _ if !report.unmerged_parent.is_empty() => {
+                Self::ParentUnmerged(clip(&report.unmerged_parent, ID_BYTES).into())
+            }
+            OUTAGE_CODE if batch.has_fetched || report.base_tip.is_some() => Self::Outage { delay: asked },
             "rate_limit" if asked.is_none_or(|asked| asked <= settings.rate_limit_max) => {
                 Self::RateLimit { until: after(settings.rate_limit_delay) }
             }

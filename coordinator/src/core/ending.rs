@@ -10,7 +10,7 @@ use super::deferral::Deferral;
 
 pub struct Ended<'a> {
     pub ending: Ending,
-    pub deferral: Option<Deferral>,
+    pub deferral: Option<&'a Deferral>,
     pub lease: &'a LeaseRecord,
     pub retries: u32,
     /// The batch's.
@@ -25,6 +25,7 @@ fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
 /// The lane's final state. With `None` it goes back into the queue, as its record now says.
 pub fn next_step(record: &mut LaneRecord, ended: &Ended<'_>, settings: &Settings) -> Option<LaneState> {
     record.wants = ended.lease.wants;
+    record.unmerged_parent.clear();
     record.busy.retain(|_, until| Wall(*until) > ended.now);
     match ended.ending {
         Ending::Succeeded => Some(LaneState::Succeeded),
@@ -56,7 +57,7 @@ pub fn next_step(record: &mut LaneRecord, ended: &Ended<'_>, settings: &Settings
         }
         Ending::Deferred => {
             record.deferrals += u32::from(defer(record, ended, settings));
-            (record.deferrals >= settings.deferrals).then_some(LaneState::Failed)
+            (record.deferrals >= settings.deferrals || record.outages >= settings.outages).then_some(LaneState::Failed)
         }
         Ending::Stopped | Ending::None => None,
     }
@@ -64,7 +65,11 @@ pub fn next_step(record: &mut LaneRecord, ended: &Ended<'_>, settings: &Settings
 
 /// True if the deferral counts.
 fn defer(record: &mut LaneRecord, ended: &Ended<'_>, settings: &Settings) -> bool {
-    match ended.deferral.unwrap_or(Deferral::Other { delay: None }) {
+    let after = |delay: Option<Duration>, times: u32| {
+        let usual = doubled(settings.defer_delay, times, settings.defer_delay_max);
+        (ended.now + delay.unwrap_or(usual).min(settings.defer_delay_max)).0
+    };
+    match *ended.deferral.unwrap_or(&Deferral::Other { delay: None }) {
         // The hold gates the retry, so with another account free the lane starts at once.
         Deferral::UsageLimit { counted, .. } if !ended.lease.account.is_empty() => return counted,
         Deferral::UsageLimit { until, counted } => {
@@ -72,9 +77,16 @@ fn defer(record: &mut LaneRecord, ended: &Ended<'_>, settings: &Settings) -> boo
             return counted;
         }
         Deferral::Other { delay } => {
-            let usual = doubled(settings.defer_delay, record.deferrals, settings.defer_delay_max);
-            record.not_before = (ended.now + delay.unwrap_or(usual).min(settings.defer_delay_max)).0;
+            record.not_before = after(delay, record.deferrals);
             return true;
+        }
+        Deferral::Outage { delay } => {
+            record.not_before = after(delay, record.outages);
+            record.outages += 1;
+        }
+        Deferral::ParentUnmerged(ref parent) => {
+            record.stalled = Some(ended.nudges);
+            record.unmerged_parent.clone_from(parent);
         }
         Deferral::RateLimit { until } => record.not_before = until.0,
         Deferral::HostBusy { until } => _ = record.busy.insert(ended.lease.worker.clone(), until.0),

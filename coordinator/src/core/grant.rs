@@ -10,7 +10,7 @@ use super::leases::Lease;
 use super::place::Placement;
 use super::queue::Rank;
 use super::workers::{Worker, relist};
-use super::{Effects, Note, State, agents, landing, lineage, sandboxes, trace};
+use super::{Effects, Note, State, agents, checkout, lineage, sandboxes, trace};
 use crate::store::keys::Key;
 
 pub fn grant(state: &mut State, now: Now, id: BatchId, rank: Rank, mut placement: Placement, out: &mut Effects) {
@@ -114,7 +114,7 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
         }
     });
     let grant = Grant {
-        checkout: landing::checkout(state, batch, lane, &spec).map(Box::new),
+        checkout: checkout::checkout(state, batch, lane, &spec).map(Box::new),
         briefing: agents::briefing(state, batch, lease).map(Box::new),
         database,
         lineage,

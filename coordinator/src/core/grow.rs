@@ -6,7 +6,7 @@ use laneway_shared::time::Wall;
 
 use super::batch::Batch;
 use super::lane::Phase;
-use super::{Plan, State};
+use super::{Plan, State, inherit};
 
 pub fn changes_the_graph(ending: Ending, said: &Said) -> bool {
     matches!(ending, Ending::Blocked | Ending::Split) || (ending == Ending::Succeeded && !said.lanes.is_empty())
@@ -21,10 +21,12 @@ pub fn grown(state: &State, batch: &Batch, lane: u32, ending: Ending, said: &Sai
     for added in &said.lanes {
         let mut spec = LaneSpec { needs: Vec::new(), dropped: false, ..added.spec.clone().unwrap_or_default() };
         Plan::check(&spec)?;
+        inherit::bind(&mut spec, &specs[lane as usize])?;
         if batch.plan.position(&spec.id).is_some() || specs[first_new..].iter().any(|other| other.id == spec.id) {
             return Err(format!("it adds a lane `{}`, and the batch already has one", spec.id));
         }
-        spec.growth = Some(Growth { joined_at: now.0, joined_epoch: batch.epoch(), depth, needs: Vec::new() });
+        let part_of = (ending == Ending::Split).then_some(lane);
+        spec.growth = Some(Growth { joined_at: now.0, joined_epoch: batch.epoch(), depth, needs: Vec::new(), part_of });
         specs.push(spec);
     }
     for (at, added) in (first_new..).zip(&said.lanes) {

@@ -1,21 +1,22 @@
-//! What is particular to lanes in a repository: what their worker is told, what they have landed, and whose turn it is
-//! to merge.
+//! What lanes in a repository have landed, and whose turn it is to merge.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use laneway_proto::{BatchSettings, Checkout, GrantedSecret, Land, Landed, LaneSpec, Report, Saved, Turn, TurnRequest};
+use laneway_proto::{AttemptRef, BatchSettings, ChangeRecord, Landed, Report, Saved, Turn, TurnRequest};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::fence_of;
 use laneway_shared::repo;
-use laneway_shared::states::is_satisfied;
 use laneway_shared::text::clip;
-use laneway_shared::time::{Boot, Now, micros};
+use laneway_shared::time::{Boot, Now};
 
 use super::batch::Batch;
-use super::{Effects, Plan, Refusal, State, drift};
+use super::leases::Lease;
+use super::{Effects, Plan, Refusal, State, checkout, drift};
 use crate::store::keys::Key;
 
+/// Of each list in a change's record.
+const KEPT_FINDINGS: usize = 20;
 /// An attempt that has not asked for this long loses its place in the line.
 const ASKS_EVERY: Duration = Duration::from_secs(2);
 
@@ -31,66 +32,53 @@ pub fn check(settings: &BatchSettings, plan: &Plan) -> Result<(), String> {
     })
 }
 
-/// `None` for a lane with no worktree.
-pub fn checkout(state: &State, batch: &Batch, lane: u32, spec: &LaneSpec) -> Option<Checkout> {
-    let (repo, settings) = (batch.settings().repo.as_deref().filter(|_| spec.worktree)?, &state.fleet.settings);
-    let token = repo.forge.as_ref().map(|forge| {
-        let from = state.fleet.secret(batch.owner(), "", &forge.token).cloned();
-        GrantedSecret { name: forge.token.clone(), from, value: String::new() }
-    });
-    Some(Checkout {
-        repo: Some(repo.clone()),
-        branch: format!("laneway/{}", repo::lane_path(&batch.name, &spec.id)),
-        needs: if batch.header.has_landed && !spec.unstacked { landed_below(batch, lane) } else { Vec::new() },
-        token,
-        drift: batch.settings().drift.filter(|_| spec.land() == Land::Merge),
-        conflict_turns: settings.conflict_turns,
-        checks_wait_us: micros(settings.checks_wait),
-        checks_grace_us: micros(settings.checks_grace),
-    })
-}
-
-/// A dependency that landed nothing stands for those that it needs.
-fn landed_below(batch: &Batch, lane: u32) -> Vec<Landed> {
-    let (mut seen, mut found) = (BTreeSet::new(), Vec::new());
-    let mut open: VecDeque<u32> = batch.plan.needs.of(lane).iter().copied().collect();
-    while let Some(need) = open.pop_front() {
-        if seen.insert(need) {
-            match batch.lane(need).landed().filter(|_| batch.state_of(need).is_some_and(is_satisfied)) {
-                Some(landed) => found.push(landed.clone()),
-                None => open.extend(batch.plan.needs.of(need)),
-            }
-        }
-    }
-    found
-}
-
 /// Cut down, since a lane's record keeps many attempts in one value.
 pub fn kept(report: &Report) -> (Option<Box<Landed>>, Option<Box<Saved>>) {
     let (mut landed, mut saved) = (report.landed.clone(), report.saved.clone());
     let of_landed = landed
         .iter_mut()
         .flat_map(|it| [&mut it.branch, &mut it.base, &mut it.commit, &mut it.pr_url, &mut it.commit_url]);
-    let texts = of_landed.chain(saved.iter_mut().flat_map(|it| [&mut it.branch, &mut it.place]));
+    let texts = of_landed.chain(saved.iter_mut().flat_map(|it| [&mut it.branch, &mut it.place, &mut it.commit]));
     texts.for_each(|text| *text = clip(text, 512).into_owned());
     (landed, saved)
 }
 
+/// Cut down in the same way.
+pub fn kept_change(report: &Report) -> Option<Box<ChangeRecord>> {
+    let mut change = report.change.clone()?;
+    change.held_for.truncate(KEPT_FINDINGS);
+    change.findings.truncate(KEPT_FINDINGS);
+    let commits = [&mut change.start, &mut change.head, &mut change.verified];
+    let texts = commits.into_iter().chain(&mut change.held_for).chain(&mut change.findings);
+    texts.for_each(|text| *text = clip(text, 512).into_owned());
+    Some(change)
+}
+
+pub fn has_merged(report: &Report) -> bool {
+    report.landed.as_ref().is_some_and(|landed| landed.merged)
+}
+
 /// Before the lane's dependents can start, and in the same commit as its result.
 pub fn note(batch: &mut Batch, now: Now, report: &Report, out: &mut Effects) {
-    let is_first = report.landed.is_some() && !std::mem::replace(&mut batch.header.has_landed, true);
-    if drift::flag(batch, now, &report.flags, out) || is_first {
+    let is_first_landing = report.landed.is_some() && !std::mem::replace(&mut batch.header.has_landed, true);
+    let is_first_fetch = report.base_tip.is_some() && !std::mem::replace(&mut batch.header.has_fetched, true);
+    if drift::flag(batch, now, &report.flags, out) || is_first_landing || is_first_fetch {
         batch.put_header(now, out);
     }
 }
 
+/// The running attempt that a worker's request names. One that was written off hears so on its worker's stream.
+pub fn asker<'a>(state: &'a State, attempt: &Option<AttemptRef>) -> Option<(&'a Batch, &'a Lease)> {
+    let lease = state.leases.get(fence_of(attempt))?;
+    let batch = &state.batches[&lease.batch()];
+    (batch.header.uid == attempt.as_ref()?.batch_uid).then_some((batch, lease))
+}
+
 /// The turn is one of the lease's claims, so it survives a failover and ends with the lease.
 pub fn take_turn(state: &mut State, now: Now, request: &TurnRequest, out: &mut Effects) -> Result<Turn, Refusal> {
-    let (fence, uid) = (fence_of(&request.attempt), request.attempt.as_ref().map_or("", |attempt| &attempt.batch_uid));
-    let batch =
-        state.leases.get(fence).map(|lease| &state.batches[&lease.batch()]).filter(|batch| batch.header.uid == uid);
-    // An attempt that was written off hears so on its worker's stream.
-    let Some(repo) = batch.and_then(|batch| batch.settings().repo.as_ref()) else { return Ok(Turn::default()) };
+    let Some((batch, lease)) = asker(state, &request.attempt) else { return Ok(Turn::default()) };
+    let Some(repo) = &batch.settings().repo else { return Ok(Turn::default()) };
+    let (fence, closing) = (lease.fence(), checkout::closing(batch, lease.record.lane));
     repo::check_branch(&request.base).map_err(|cause| Refusal::Conflict(format!("the base {cause}")))?;
     let claim = format!("merge {} {}", repo::identity(&repo.url), request.base);
     let holder = state.leases.holder_of(&claim).map(|lease| lease.fence());
@@ -105,7 +93,7 @@ pub fn take_turn(state: &mut State, now: Now, request: &TurnRequest, out: &mut E
         state.leases.insert(lease);
     }
     state.merge_lines.retain(|_, line| line.iter().any(|(_, asked)| now.boot - *asked < ASKS_EVERY));
-    Ok(Turn { is_yours: !request.give_back && (changes || holder == Some(fence)) })
+    Ok(Turn { is_yours: !request.give_back && (changes || holder == Some(fence)), closing })
 }
 
 /// True if it is first.

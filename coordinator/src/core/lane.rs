@@ -1,6 +1,8 @@
 //! One lane: the facts about it, and the phase that follows from them.
 
-use laneway_proto::{Attempt, BatchRecord, Continue, Cost, Landed, LaneRecord, LaneState, LeaseRecord};
+use laneway_proto::{
+    Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState, LeaseRecord,
+};
 use laneway_shared::ids::Fence;
 use laneway_shared::money::Usd;
 use laneway_shared::placed;
@@ -20,10 +22,14 @@ pub enum Phase {
     },
     /// The whole batch is parked.
     Parked,
-    /// It has come to the end of its own `cost.max`, or its agent of its own budget.
+    /// It has come to the end of its own `cost.max`, or its record says that it is stalled.
     Capped,
     /// Its prompt names a package that has drifted.
     Drifted,
+    /// Other lanes have failed its `verify` on a base that fails it too.
+    BehindRedBase,
+    /// Its change needs a person's approval. Its dependents wait.
+    Held,
     /// It has a lease, and the worker of its sandbox has yet to join.
     Starting,
     Running,
@@ -54,7 +60,8 @@ impl Phase {
             Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Starting | Self::Overdue => {
                 LaneState::Waiting
             }
-            Self::Parked | Self::Capped | Self::Drifted => LaneState::Parked,
+            Self::Parked | Self::Capped | Self::Drifted | Self::BehindRedBase => LaneState::Parked,
+            Self::Held => LaneState::NeedsHuman,
             Self::Split(_) => LaneState::Split,
             Self::Running => LaneState::Running,
             Self::Ended(state) => state,
@@ -72,6 +79,7 @@ impl Phase {
             return standing;
         }
         match self.state() {
+            _ if self == Self::Held => Standing::Open,
             Some(state) if is_satisfied(state) => Standing::Met,
             Some(state) if is_final(state) && after_failure == Continue::Always => Standing::Met,
             Some(_) if self == Self::Withdrawn => Standing::Withdrawn,
@@ -136,6 +144,14 @@ impl Lane {
         self.attempts().iter().rev().find_map(|attempt| attempt.landed.as_deref())
     }
 
+    pub fn change(&self) -> Option<&ChangeRecord> {
+        self.record.as_ref()?.change.as_deref()
+    }
+
+    fn is_held(&self) -> bool {
+        self.change().is_some_and(|change| change.state() == ChangeState::Held)
+    }
+
     pub fn is_a_hit(&self) -> bool {
         self.attempts().last().is_some_and(|last| last.origin().is_some())
     }
@@ -172,6 +188,7 @@ impl Lane {
         LaneRecord {
             attempts: self.attempts().to_vec(),
             cost: self.cost().if_any(),
+            change: self.change().cloned().map(Box::new),
             probed,
             epoch,
             ..Default::default()
@@ -183,7 +200,8 @@ impl Lane {
         let Setting { dropped, joined_epoch, halted, parked } = setting;
         let blank = LaneRecord::default();
         let facts = self.facts(header).unwrap_or(&blank);
-        let started = facts.revived || facts.failures + facts.errors + facts.losses + facts.deferrals > 0;
+        let started =
+            facts.revived || facts.failures + facts.errors + facts.losses + facts.deferrals + facts.outages > 0;
         let withdrawn =
             header.cancelled_epoch > header.retried_epoch && facts.epoch.max(joined_epoch) < header.cancelled_epoch;
         Some(match self.lease {
@@ -193,6 +211,7 @@ impl Lane {
                 let mut unmet = [Standing::Broken, Standing::Withdrawn, Standing::Open].into_iter();
                 Phase::Split(unmet.find(|&standing| self.needs_with(standing) > 0).unwrap_or(Standing::Met))
             }
+            None if facts.outcome() == LaneState::NeedsHuman && self.is_held() => Phase::Held,
             None if is_final(facts.outcome()) => Phase::Ended(facts.outcome()),
             None if self.needs_with(Standing::Broken) > 0 || (halted && !started) => Phase::Skipped,
             None if withdrawn => Phase::Withdrawn,

@@ -9,7 +9,7 @@ use super::batch::Batch;
 use super::history::Shelf;
 use super::lane::Phase;
 use super::place::Placement;
-use super::{Effects, State, accounts, grant, settle};
+use super::{Effects, State, accounts, grant, landing, settle};
 
 /// The batch, and the attempt's place in its lane's record.
 fn find<'a>(state: &'a State, worker: &str, attempt: &AttemptRef) -> Option<(&'a Batch, usize)> {
@@ -36,12 +36,13 @@ pub fn reinstate(
     let (id, lane) = (batch.id(), attempt.lane);
     let [lost] = &batch.lane(lane).attempts()[at..] else { return };
     let wanted = match batch.lane(lane).phase {
-        Phase::Ready { .. } | Phase::Delayed(_) | Phase::Capped | Phase::Drifted => {
+        Phase::Ready { .. } | Phase::Delayed(_) | Phase::Capped | Phase::Drifted | Phase::BehindRedBase => {
             finished || may_go_on(state, batch, lost)
         }
         Phase::Parked => finished || may_go_on(state, batch, lost) && !batch.header.paused,
         Phase::Blocked | Phase::Skipped => finished,
         Phase::Ended(state) => finished && is_failure(state),
+        Phase::Held => false,
         Phase::Absent | Phase::Starting | Phase::Running | Phase::Overdue | Phase::Withdrawn | Phase::Split(_) => false,
     };
     // Its sandbox went with its lease.
@@ -106,10 +107,21 @@ pub fn correct_cost(state: &mut State, now: Now, worker: &str, report: &Report, 
     );
     let new = Cost { sandbox: old.sandbox, sandbox_us: old.sandbox_us, ..new };
     (lost.cost, lost.unreported) = (new.if_any(), false);
-    if old == new && old.presumed == 0 {
+    // Whatever was decided meanwhile, the base has its work. An attempt that runs now finds that out by itself.
+    let has_merged =
+        landing::has_merged(report) && batch.lane(attempt.lane).phase.state() == Some(LaneState::Cancelled);
+    if old == new && old.presumed == 0 && !has_merged {
         return;
     }
     state.ledger.amend(write_off.day, (&owner, &lost.account), old, new, out);
+    if has_merged {
+        lost.set_ending(Ending::Succeeded);
+        lost.detail.clear();
+        lost.landed = landing::kept(report).0;
+        record.change = landing::kept_change(report);
+        record.set_outcome(LaneState::Succeeded);
+        landing::note(state.batch_mut(id), now, report, out);
+    }
     record.cost = (record.cost.unwrap_or_default() + new - old).if_any();
     state.worth_a_pass = true;
     let batch = state.batch_mut(id);

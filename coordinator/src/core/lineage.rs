@@ -101,6 +101,7 @@ fn work(batch: &Batch, spec: &LaneSpec, needs: &[u32]) -> Vec<u8> {
         done_if: spec.done_if,
         setup: spec.setup,
         verify: spec.verify,
+        inherited: spec.inherited,
         after: spec.after,
         evidence: spec.evidence,
         database: spec.database,

@@ -11,6 +11,7 @@ mod batch;
 mod breaker;
 pub mod census;
 mod change;
+mod checkout;
 mod claims;
 mod controls;
 mod deferral;
@@ -28,6 +29,7 @@ mod grow;
 mod health;
 mod history;
 mod holds;
+mod inherit;
 mod landing;
 mod lane;
 mod late;
@@ -43,6 +45,7 @@ mod plan;
 mod prefixes;
 mod query;
 mod queue;
+mod red_base;
 mod rehearse;
 pub mod runs;
 pub mod sandboxes;
@@ -190,6 +193,7 @@ pub enum Request {
     Pause(wire::PauseRequest),
     Survey,
     Turn(wire::TurnRequest),
+    StartCheck(wire::StartCheckRequest),
     Sandboxes { page: u64 },
     Demand(wire::DemandRequest),
     Runs(runs::Wanted),
@@ -213,6 +217,7 @@ pub enum Answer {
     Holds(wire::Holds),
     Survey(wire::FleetView),
     Turn(wire::Turn),
+    StartCheck(wire::StartCheck),
     Sandboxes(wire::Sandboxes),
     Demand(wire::Demand),
     Runs(runs::Page),
@@ -330,6 +335,7 @@ fn answer(
         Request::Sketch { batch, first } => Answer::Sketch(sketch::page(state, now, asker, &batch, first)?.into()),
         Request::Census => Answer::Census(census::take(state, now).into()),
         Request::Demand(request) => Answer::Demand(demand::measure(state, now, &request)),
+        Request::StartCheck(request) => Answer::StartCheck(red_base::check_start(state, &request)),
         Request::Turn(request) => Answer::Turn(landing::take_turn(state, now, &request, out)?),
     }))
 }

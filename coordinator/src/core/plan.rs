@@ -86,6 +86,7 @@ impl Plan {
             (names.any(|name| name.len() > limits::ID_BYTES), "has a name or prefix above the limit of 200 bytes"),
             (lane.land != 0 && lane.files.as_ref().is_some_and(|files| files.cache), "has both `cache` and `land`"),
             (lane.growth.is_some(), "has a `growth`, which only the leader sets"),
+            (!lane.inherited.is_empty() || lane.added_by_agent, "has an inheritance, which only the leader sets"),
             (lane.usual_us > 0 || lane.usual_cost > 0, "has a usual time or cost, which only the leader sets"),
         ];
         faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, fault)| Err(format!("lane `{id}` {fault}")))

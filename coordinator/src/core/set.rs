@@ -85,6 +85,8 @@ pub fn refile(header: &mut BatchRecord, new: BatchSettings, now: Wall) {
     (settings.after_failure, settings.dir) = (new.after_failure, new.dir.clone());
     settings.branch.clone_from(&new.branch);
     settings.cache.clone_from(&new.cache);
+    settings.guard.clone_from(&new.guard);
+    settings.merge = new.merge;
     (settings.drift, settings.notify) = (new.drift, new.notify.clone());
     // Lanes that the file no longer has may need the old one.
     if let Some(mut repo) = new.repo.clone() {

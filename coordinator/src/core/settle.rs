@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use laneway_proto::{Attempt, Cost, Ending, LaneState, LeaseRecord, Report, Said, StopCause, WriteOff, to_worker};
+use laneway_proto::{
+    Attempt, ChangeRecord, ChangeState, Cost, Ending, LaneState, LeaseRecord, Report, Said, StopCause, WriteOff,
+    to_worker,
+};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::fence_of;
 use laneway_shared::limits;
@@ -15,7 +18,9 @@ use super::accounts::{self, Lesson};
 use super::deferral::Deferral;
 use super::ending::{Ended, next_step};
 use super::leases::Lease;
-use super::{Effects, Note, SessionId, State, grow, health, landing, late, lineage, sandboxes, submit, trace, workers};
+use super::{
+    Effects, Note, SessionId, State, grow, health, landing, late, lineage, red_base, sandboxes, submit, trace, workers,
+};
 use crate::store::keys::Key;
 
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
@@ -94,6 +99,7 @@ struct Verdict {
     attempt: Attempt,
     deferral: Option<Deferral>,
     output: String,
+    change: Option<Box<ChangeRecord>>,
     /// The ending changes nothing for the lane, which runs again unless it was cancelled.
     void: bool,
 }
@@ -125,12 +131,13 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
         (Ending::Deferred, _) => (
             Ending::Deferred,
             detail.clone(),
-            Some(Deferral::of(report, said, record, ended_at, &state.fleet.settings)),
+            Some(Deferral::of(report, said, (record, &batch.header), ended_at, &state.fleet.settings)),
         ),
         (Ending::None, _) => (Ending::Error, detail.clone(), None),
         (ending, _) => (ending, detail.clone(), None),
     };
-    let code = deferral.map_or("", |deferral| if let Deferral::Budget(_) = deferral { "budget" } else { &said.code });
+    let code =
+        deferral.as_ref().map_or("", |deferral| if let Deferral::Budget(_) = deferral { "budget" } else { &said.code });
     // Its worker only knows that it was stopped, which as a rule is not held against it.
     let cut_off = ending == Ending::Lost && cause == StopCause::Drained && !report.unstarted;
     let untold = report.cost_unknown || (cut_off && report.spent == 0 && said.cost.is_none());
@@ -160,7 +167,9 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
         ..running
     };
     let output = Some(said.output.clone()).filter(|output| output.len() <= limits::OUTPUT_BYTES).unwrap_or_default();
-    Verdict { attempt, deferral, output, void: broken_by_sleep || cause == StopCause::Cancelled }
+    // No cancelling takes a merge back.
+    let is_cancelled = cause == StopCause::Cancelled && !landing::has_merged(report);
+    Verdict { attempt, deferral, output, change: landing::kept_change(report), void: broken_by_sleep || is_cancelled }
 }
 
 fn written_off(state: &State, lease: &LeaseRecord) -> WriteOff {
@@ -187,6 +196,7 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
     *state.totals.endings.entry(ending.word()).or_default() += 1;
     state.totals.cache_hits += u64::from(verdict.attempt.origin().is_some());
     landing::note(state.batch_mut(id), now, &report, out);
+    red_base::observe(state, now, (id, lane), &report, out);
     let lease = state.leases.remove(fence);
     out.delete(Key::Lease(fence));
     workers::relist(state, &lease.worker);
@@ -197,7 +207,7 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
     accounts::learn(
         state,
         now,
-        &Lesson { lease: &lease.record, ending, ended_at, said: &said, deferral: verdict.deferral },
+        &Lesson { lease: &lease.record, ending, ended_at, said: &said, deferral: verdict.deferral.clone() },
         out,
     );
     if !verdict.void {
@@ -210,7 +220,7 @@ fn move_lane(
     state: &mut State,
     now: Now,
     lease: &Lease,
-    Verdict { attempt, deferral, output, void }: Verdict,
+    Verdict { attempt, deferral, output, change, void }: Verdict,
     (forced, probed): (Option<LaneState>, bool),
     out: &mut Effects,
 ) {
@@ -218,7 +228,14 @@ fn move_lane(
     let (batch, lane) = (state.batches.get_mut(&lease.batch()).expect("it had a lease"), lease.record.lane);
     let (mut record, ending) = (batch.lane(lane).draft(&batch.header), attempt.ending());
     let retries = if matches!(ending, Ending::Failed | Ending::TimedOut) { batch.plan.spec(lane).retries } else { 0 };
-    let ended = Ended { ending, deferral, lease: &lease.record, retries, nudges: batch.header.nudges, now: now.wall };
+    let ended = Ended {
+        ending,
+        deferral: deferral.as_ref(),
+        lease: &lease.record,
+        retries,
+        nudges: batch.header.nudges,
+        now: now.wall,
+    };
     let outcome = if void { None } else { forced.or_else(|| next_step(&mut record, &ended, &state.fleet.settings)) };
     if let Some(outcome) = outcome {
         record.set_outcome(outcome);
@@ -232,6 +249,12 @@ fn move_lane(
     }
     record.probed |= probed;
     record.output = output;
+    match (change, &mut record.change) {
+        (Some(change), kept) => *kept = Some(change),
+        // This attempt has ended for another cause, which no approval would mend.
+        (None, Some(kept)) if kept.state() == ChangeState::Held => kept.set_state(ChangeState::Open),
+        (None, _) => {}
+    }
     record.cost = (record.cost.unwrap_or_default() + attempt.cost.unwrap_or_default()).if_any();
     record.attempts.reserve_exact(1);
     record.attempts.push(attempt);

@@ -51,6 +51,7 @@ pub struct State {
     pub(super) kept_clear: BTreeMap<Host, (BatchId, u32)>,
     pub(super) followers: Vec<Follower>,
     pub(super) merge_lines: BTreeMap<String, landing::Line>,
+    pub(super) start_checks: super::red_base::StartChecks,
     /// Batches whose webhook is being called.
     pub(super) notifying: BTreeSet<BatchId>,
     /// Batches whose root span is yet to be sent.
@@ -93,6 +94,7 @@ impl State {
             kept_clear: BTreeMap::new(),
             followers: Vec::new(),
             merge_lines: BTreeMap::new(),
+            start_checks: Default::default(),
             notifying: BTreeSet::new(),
             open_roots: BTreeSet::new(),
             totals: Default::default(),

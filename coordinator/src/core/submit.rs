@@ -150,7 +150,10 @@ fn go_on(
     out: &mut Effects,
 ) {
     history::unfold(state, id, out);
+    state.start_checks.forget_results();
     let batch = state.batch_mut(id);
+    // Its next lanes find out whether those bases have moved.
+    batch.header.red_bases.clear();
     if request.rerun() == Rerun::Resume {
         batch.header.retried_epoch = batch.epoch() + 1;
     }

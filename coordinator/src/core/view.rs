@@ -1,6 +1,6 @@
 //! What clients see of a lane and of a batch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_proto::{BatchState, BatchView, Cost, Ending, LaneState, LaneView, StopCause, Waiting};
 use laneway_shared::money::Usd;
@@ -13,7 +13,7 @@ use super::directory::full_name;
 use super::history::Folded;
 use super::lane::{Phase, Standing};
 use super::leases::Lease;
-use super::{State, breaker, drift, ledger, place, sandboxes};
+use super::{State, breaker, drift, ledger, place, red_base, sandboxes};
 use crate::store::keys::Scope;
 
 /// A batch's summary asks admission about this many lines at most.
@@ -43,6 +43,7 @@ pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
         reserved: lease.map_or(0, |lease| lease.open().0),
         doing: lease.and_then(|lease| lease.activity.as_ref()).map(|it| it.doing.clone()).unwrap_or_default(),
         output: this.record.as_ref().map(|record| record.output.clone()).unwrap_or_default(),
+        change: this.change().cloned().map(Box::new),
         ..LaneView::default()
     }
 }
@@ -57,7 +58,7 @@ fn detail(batch: &Batch, lane: u32, lease: Option<&Lease>) -> String {
             let words = [&format!("deferred too often ({})", last.code), &last.detail];
             words.map(String::as_str).join(": ").trim_end_matches(": ").into()
         }
-        (Phase::Ended(_) | Phase::Split(_), Some(last), _) => last.detail.clone(),
+        (Phase::Ended(_) | Phase::Held | Phase::Split(_), Some(last), _) => last.detail.clone(),
         (Phase::Running, _, Some(lease)) if lease.stop_cause(batch) != StopCause::None => "stopping".into(),
         (Phase::Running, _, Some(lease)) if lease.asked() > Usd::ZERO => {
             format!("waits to spend {}, which other lanes have reserved", lease.open() + lease.asked())
@@ -74,6 +75,9 @@ pub fn reason(state: &State, batch: &Batch, lane: u32, now: Now) -> Option<Reaso
         Phase::Blocked => {
             let need = first_need(batch, lane, |standing| standing == Standing::Open)?;
             let (on, state) = (batch.plan.lane(need).id.clone(), batch.state_of(need)?.word());
+            if batch.held.contains(&need) {
+                return Some(Reason::ParentUnmerged { batch: batch.name.clone(), parent: on, is_held: true });
+            }
             Reason::Dependency { on, state, others: this.needs_with(Standing::Open) - 1 }
         }
         Phase::Delayed(until) => match this.attempts().last().filter(|last| last.ending() == Ending::Deferred) {
@@ -81,19 +85,29 @@ pub fn reason(state: &State, batch: &Batch, lane: u32, now: Now) -> Option<Reaso
             None => Reason::RetryDelay { attempt: this.next_number() - 1, until },
         },
         Phase::Parked => parking(state, batch)?,
-        Phase::Capped if this.is_stalled(&batch.header) => Reason::AgentBudget { batch: batch.name.clone() },
+        Phase::Capped if this.is_stalled(&batch.header) => match &*this.facts(&batch.header)?.unmerged_parent {
+            "" => Reason::AgentBudget { batch: batch.name.clone() },
+            parent => Reason::ParentUnmerged { batch: batch.name.clone(), parent: parent.into(), is_held: false },
+        },
         Phase::Capped => {
             let wants = Usd(this.facts(&batch.header).map_or(0, |facts| facts.wants));
             ledger::lane_shortfall(batch, lane, this.spent(), wants)
         }
         Phase::Starting => sandboxes::starting(state, this.lease?.fence)?,
         Phase::Drifted => drift::reason(batch, lane)?,
+        Phase::BehindRedBase => red_base::reason(batch, lane)?,
         Phase::Overdue => Reason::WorkerLost {
             worker: state.leases[this.lease?.fence].worker.clone(),
             batch: batch.name.clone(),
             lane: batch.plan.lane(lane).id.clone(),
         },
-        Phase::Absent | Phase::Running | Phase::Ended(_) | Phase::Split(_) | Phase::Skipped | Phase::Withdrawn => {
+        Phase::Absent
+        | Phase::Running
+        | Phase::Held
+        | Phase::Ended(_)
+        | Phase::Split(_)
+        | Phase::Skipped
+        | Phase::Withdrawn => {
             return None;
         }
     })
@@ -189,13 +203,19 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
 pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool)> {
     let ready = batch.queue.heads().take(LINES_ASKED).map(|rank| (rank.lane, batch.queue.len(rank.line)));
     let delayed = batch.delayed.first().map(|&(_, lane)| (lane, batch.delayed.len() as u32));
-    let capped = [&batch.capped, &batch.drifted].into_iter().filter_map(|all| Some((*all.first()?, all.len() as u32)));
+    let capped = [&batch.capped, &batch.drifted, &batch.behind_red_base]
+        .into_iter()
+        .filter_map(|all| Some((*all.first()?, all.len() as u32)));
     let overdue = batch.leased.iter().filter(|&&lane| batch.lane(lane).phase != Phase::Running).map(|&lane| (lane, 1));
     let sampled = ready.chain(delayed).chain(capped).chain(overdue).filter_map(|(lane, lanes)| {
         Some((reason(state, batch, lane, now)?, lanes, batch.state_of(lane) == Some(LaneState::Parked)))
     });
     let parked = parking(state, batch).map(|reason| (reason, batch.counts()[LaneState::Parked], true));
-    let all = sampled.chain(parked).chain([(Reason::Dependencies, batch.blocked, false)]);
+    let behind_held = behind_held(batch);
+    let for_approval = behind_held.iter().find_map(|&lane| reason(state, batch, lane, now));
+    let for_approval = for_approval.map(|reason| (reason, behind_held.len() as u32, false));
+    let blocked = (Reason::Dependencies, batch.blocked - behind_held.len() as u32, false);
+    let all = sampled.chain(parked).chain(for_approval).chain([blocked]);
     let mut by_code = BTreeMap::new();
     for (reason, lanes, parked) in all.filter(|(_, lanes, _)| *lanes > 0) {
         by_code.entry((reason.code(), parked)).or_insert((reason, 0, parked)).1 += lanes;
@@ -203,6 +223,15 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool
     let mut waiting: Vec<_> = by_code.into_values().collect();
     waiting.sort_by_key(|(_, lanes, _)| std::cmp::Reverse(*lanes));
     waiting
+}
+
+/// The lanes whose reason is a held change that they need.
+fn behind_held(batch: &Batch) -> BTreeSet<u32> {
+    let is_behind = |&lane: &u32| {
+        let need = || first_need(batch, lane, |standing| standing == Standing::Open);
+        batch.lane(lane).phase == Phase::Blocked && need().is_some_and(|need| batch.held.contains(&need))
+    };
+    batch.held.iter().flat_map(|&held| batch.plan.dependents.of(held)).copied().filter(is_behind).collect()
 }
 
 /// The longer of the longest chain and the work spread over the lanes now running, scaled by how estimates have held.

@@ -7,8 +7,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, ToWorker, Turn,
-    TurnRequest, from_worker, to_worker,
+    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, StartCheck,
+    StartCheckRequest, ToWorker, Turn, TurnRequest, from_worker, to_worker,
 };
 use laneway_shared::ids::{check_id, is_uid};
 use laneway_shared::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
@@ -150,6 +150,14 @@ impl Fleet for Service {
         checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
         match self.desk.ask(Asker::default(), core::Request::Turn(request.into_inner())).await? {
             Answer::Turn(turn) => Ok(Response::new(turn)),
+            other => unreachable!("the core answered with {other:?}"),
+        }
+    }
+
+    async fn check_start(&self, request: Request<StartCheckRequest>) -> Result<Response<StartCheck>, Status> {
+        checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
+        match self.desk.ask(Asker::default(), core::Request::StartCheck(request.into_inner())).await? {
+            Answer::StartCheck(check) => Ok(Response::new(check)),
             other => unreachable!("the core answered with {other:?}"),
         }
     }

@@ -54,6 +54,18 @@ pub enum Reason {
         package: Name,
         why: Name,
     },
+    /// Other lanes have failed its `verify` on a base that fails it too.
+    RedBase {
+        batch: Name,
+        base: Name,
+        commit: Name,
+    },
+    /// It builds on work that a person has yet to merge, or to approve.
+    ParentUnmerged {
+        batch: Name,
+        parent: Name,
+        is_held: bool,
+    },
     /// The agent stopped at a budget of its own.
     AgentBudget {
         batch: Name,
@@ -168,7 +180,7 @@ pub enum Reason {
     Queued,
 }
 
-pub const CODES: [&str; 25] = [
+pub const CODES: [&str; 27] = [
     "dependency",
     "parallel",
     "no_worker",
@@ -192,6 +204,8 @@ pub const CODES: [&str; 25] = [
     "deadline",
     "maintenance_share",
     "drift",
+    "red_base",
+    "parent_unmerged",
     "worker_lost",
     "queued",
 ];
@@ -204,6 +218,8 @@ impl Reason {
             Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => "no_worker",
             Self::Sick { .. } | Self::NoBwrap | Self::NoGit => "no_worker",
             Self::Drift { .. } => "drift",
+            Self::RedBase { .. } => "red_base",
+            Self::ParentUnmerged { .. } => "parent_unmerged",
             Self::NoAgent { .. } | Self::NoCredential { .. } => "no_agent",
             Self::Slots { .. } => "slots",
             Self::Cpus { .. } | Self::Oversized { memory: false, .. } => "cpus",

@@ -46,6 +46,18 @@ impl fmt::Display for Reason {
             Self::Drift { batch, package, why } => {
                 write!(f, "its prompt names `{package}`, where {why}; have a look, then `laneway resume {batch}`")
             }
+            Self::RedBase { batch, base, commit } => write!(
+                f,
+                "`{base}` itself fails its `verify`, at {commit:.12}, and two lanes have failed on that; mend `{base}`, \
+                 then `laneway resume {batch}`"
+            ),
+            Self::ParentUnmerged { batch, parent, is_held: true } => {
+                write!(f, "needs `{parent}`, whose change is held; `laneway approve {batch} {parent}` lets both go on")
+            }
+            Self::ParentUnmerged { batch, parent, is_held: false } => write!(
+                f,
+                "it builds on `{parent}`, whose pull request is not merged; merge that, then `laneway resume {batch}`"
+            ),
             Self::AgentBudget { batch } => write!(
                 f,
                 "the agent stopped at a budget of its own, such as one in `agent_args`; `laneway resume {batch}` goes on"

@@ -4,7 +4,7 @@ pub mod insights;
 
 use std::time::Duration;
 
-use laneway_proto::{Attempt, BatchView, Cost, Ending, HoldView, Landed, LaneState, LaneView};
+use laneway_proto::{Attempt, BatchView, ChangeState, Cost, Ending, HoldView, Landed, LaneState, LaneView};
 
 use crate::money::Usd;
 use crate::states::{Counts, LANE_STATES, Word};
@@ -59,6 +59,11 @@ pub fn pr(lane: &LaneView) -> Option<u64> {
 /// The latest that it has put on the remote.
 pub fn landed(lane: &LaneView) -> Option<&Landed> {
     lane.attempts.iter().rev().find_map(|attempt| attempt.landed.as_deref())
+}
+
+/// Its change waits for `approve`.
+pub fn is_held(lane: &LaneView) -> bool {
+    lane.state() == LaneState::NeedsHuman && lane.change.as_ref().is_some_and(|it| it.state() == ChangeState::Held)
 }
 
 /// Empty if there is none. A worker's word is never taken for a link of another kind.

@@ -8,15 +8,17 @@ use anyhow::{Context as _, Result, ensure};
 use laneway_proto::{Grant, GrantedSecret};
 use laneway_shared::limits::ARGUMENT_BYTES;
 use laneway_shared::own_account;
-use laneway_shared::token::Secret;
+use laneway_shared::token::{Secret, is_named_like_a_credential, secret_variables};
 
 use super::Context;
 use super::places::Places;
 use super::services::{self, Services};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
+use crate::hatch;
 use crate::mask::Mask;
+use crate::repo::guards::Secrets;
+use crate::repo::{self, Confinement};
 use crate::watchdog::MARKER;
-use crate::{hatch, workspace};
 
 /// What a cached lane inherits besides its `pass_env`. They are no part of its key.
 const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
@@ -32,6 +34,8 @@ pub struct Environment {
     /// The words that go before each command.
     pub wrapper: Vec<String>,
     pub mask: Mask,
+    /// For a lane in a repository: the values that are masked.
+    known_secrets: Vec<Secret>,
 }
 
 impl Environment {
@@ -63,7 +67,7 @@ impl Environment {
             (hatch::SOCKET, &socket),
         ];
         // Each kind overrules those before it.
-        let steering = workspace::STEERING.into_iter().filter(|_| spec.worktree);
+        let steering = repo::STEERING.into_iter().filter(|_| spec.worktree);
         let kept_back =
             grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant)).chain(steering);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
@@ -81,8 +85,42 @@ impl Environment {
         // A lane can read its worker's environment, so what is withheld is masked too.
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
-        let mask = Mask::new(given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str)))?;
-        Ok(Self { dir: places.workspace.clone(), variables, inherits_only, wrapper: Vec::new(), mask })
+        let known = given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str));
+        let known_secrets = known.clone().filter(|_| spec.worktree).map(Secret::new).collect();
+        let mask = Mask::new(known)?;
+        Ok(Self { dir: places.workspace.clone(), variables, inherits_only, wrapper: Vec::new(), mask, known_secrets })
+    }
+
+    pub fn name_branches(&mut self, base: &str, branch: &str) {
+        for (name, value) in [("LANEWAY_BASE", base), ("LANEWAY_BRANCH", branch)] {
+            self.variables.insert(name.into(), Some(value.into()));
+        }
+    }
+
+    /// The secrets that the worker knows, and the values that only a variable's name gives away.
+    pub fn secrets_for_guards(&self) -> Result<Secrets> {
+        let of_worker =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let of_lane = self
+            .variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), String::from_utf8(value.clone()?).ok()?)));
+        let guess = |(name, value): (String, String)| {
+            let is_a_path = value.starts_with('/') && std::path::Path::new(&value).exists();
+            let password = || Some(url::Url::parse(&value).ok()?.password()?.to_owned());
+            if is_named_like_a_credential(&name) && !is_a_path { Some(value) } else { password() }
+        };
+        let guessed: Vec<String> = of_worker.chain(of_lane).filter_map(guess).collect();
+        Secrets::new(self.known_secrets.iter().map(Secret::expose), guessed.iter().map(String::as_str))
+    }
+
+    /// For the worker's own git, where the lane's code may have written its settings. It also needs `scratch`.
+    pub fn confinement(&self, scratch: &std::path::Path) -> Confinement {
+        let removed = self.variables.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.clone());
+        Confinement {
+            wrapper: super::isolate::with_folder(&self.wrapper, "--bind", scratch),
+            withheld: removed.chain(crate::agents::key_variables().map(String::from)).collect(),
+        }
     }
 
     pub fn move_to(&mut self, dir: &std::path::Path, wrapper: Vec<String>) {
@@ -112,7 +150,7 @@ impl Environment {
         match self.variables.get(name) {
             Some(value) => value.as_ref().map(|value| String::from_utf8_lossy(value).into_owned()),
             None if !self.inherits(name) => None,
-            None if laneway_shared::token::secret_variables().any(|ours| ours == name) => None,
+            None if secret_variables().any(|ours| ours == name) => None,
             None if crate::agents::key_variables().any(|key| key == name) => None,
             None => std::env::var(name).ok(),
         }

@@ -69,7 +69,8 @@ pub fn wrapper(context: &Context, grant: &Grant, places: &Places) -> Result<Vec<
     folders.iter().for_each(|folder| words.add("--tmpfs", &[folder]));
     files.iter().for_each(|file| words.add("--ro-bind", &["/dev/null".as_ref(), file]));
     show_programs(&mut words, &folders);
-    let scratch = places.workspace.starts_with(&context.home).then_some(&places.workspace);
+    let scratch =
+        (grant.checkout.is_some() || places.workspace.starts_with(&context.home)).then_some(&places.workspace);
     let own = [&places.checkpoint]
         .into_iter()
         .chain(scratch)
@@ -82,7 +83,7 @@ pub fn wrapper(context: &Context, grant: &Grant, places: &Places) -> Result<Vec<
         .map(|agent| &agent.files)
         .chain([&hatch::socket(&context.home)])
         .for_each(|path| words.show("--ro-bind", path));
-    // It can read its history and cannot change it. The clone is made after this.
+    // Its repository borrows the objects of the clone, which is made after this.
     if let Some(repo) = grant.checkout.as_ref().and_then(|checkout| checkout.repo.as_ref()) {
         let clone = &context.clones.of(&repo.url).path;
         words.add("--ro-bind-try", &[clone, clone]);
@@ -90,6 +91,15 @@ pub fn wrapper(context: &Context, grant: &Grant, places: &Places) -> Result<Vec<
     words.add("--chdir", &[&places.workspace]);
     words.add("--", &[]);
     Ok(words.0)
+}
+
+/// The same wrapper, which also shows this folder. `flag` says whether it can be written.
+pub fn with_folder(wrapper: &[String], flag: &str, folder: &Path) -> Vec<String> {
+    let Some((end, start)) = wrapper.split_last() else { return Vec::new() };
+    let mut words = Words(start.into());
+    words.show(flag, folder);
+    words.0.push(end.clone());
+    words.0
 }
 
 /// What the lane needs to read, wherever it is. An npm package comes with the others beside it.

@@ -44,8 +44,9 @@ use crate::hatch::Guests;
 use crate::log::{Log, Sent};
 use crate::machine;
 use crate::permits::{Permits, Presence};
+use crate::repo::Clones;
 use crate::watchdog::Watchdog;
-use crate::workspace::{self, Clones};
+use crate::workspace;
 
 /// What all attempts of a worker share.
 pub struct Context {

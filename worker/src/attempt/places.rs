@@ -67,7 +67,11 @@ impl Places {
     /// The same places, with an empty workspace on the stage.
     pub fn stage(&self) -> std::io::Result<Self> {
         let workspace = self.on_stage(&self.workspace);
-        std::fs::create_dir_all(&workspace).map(|()| Self { workspace, ..self.clone() })
+        std::fs::create_dir_all(&workspace).map(|()| self.with_workspace(&workspace))
+    }
+
+    pub fn with_workspace(&self, workspace: &Path) -> Self {
+        Self { workspace: workspace.into(), ..self.clone() }
     }
 
     /// After the checkpoint is restored.

@@ -41,10 +41,14 @@ pub struct Processes<'a> {
     control: watch::Receiver<Control>,
     log: &'a mut Log,
     /// How much of the timeout earlier commands have used.
-    used: Duration,
+    pub used: Duration,
     /// The command runs even though the attempt has been told to stop.
     pub is_clean_up: bool,
-    /// In an agent lane: the end of what the last command printed.
+    /// The command judges the work, so an agent's `idle_timeout` is not meant for it.
+    pub is_verifying: bool,
+    /// Nothing goes to the log.
+    pub is_muted: bool,
+    /// In an agent lane, and while verifying: the end of what the last command printed.
     pub tail: Vec<u8>,
     is_in_mid_line: bool,
 }
@@ -80,19 +84,24 @@ impl<'a> Processes<'a> {
             log,
             used,
             is_clean_up: false,
+            is_verifying: false,
+            is_muted: false,
             tail,
             is_in_mid_line: false,
         }
     }
 
-    pub fn restart_timeout(&mut self) {
-        self.used = Duration::ZERO;
+    /// Gives how much of it was used.
+    pub fn restart_timeout(&mut self) -> Duration {
+        std::mem::take(&mut self.used)
     }
 
     /// A line of the worker's own in the log.
     pub async fn remark(&mut self, text: &str) {
-        self.end_line().await;
-        self.log.write(format!("[laneway: {text}]\n").as_bytes()).await;
+        if !self.is_muted {
+            self.end_line().await;
+            self.log.write(format!("[laneway: {}]\n", self.environment.mask.text(text)).as_bytes()).await;
+        }
     }
 
     pub async fn end_line(&mut self) {
@@ -256,9 +265,12 @@ impl<'a> Processes<'a> {
     }
 
     async fn keep(&mut self, masked: &[u8]) {
+        if self.is_muted {
+            return;
+        }
         self.log.write(masked).await;
         self.is_in_mid_line = masked.last().map_or(self.is_in_mid_line, |byte| *byte != b'\n');
-        if self.spec.agent.is_some() {
+        if self.spec.agent.is_some() || self.is_verifying {
             self.tail.extend(&masked[masked.len().saturating_sub(TAIL_BYTES)..]);
             self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         }
@@ -281,7 +293,9 @@ impl<'a> Processes<'a> {
         let unanswered = self.spec.agent.as_ref().filter(|_| agent.is_some_and(|agent| !agent.reading.responded));
         let limits = [
             set(self.spec.timeout_us).map(|length| (length.saturating_sub(self.used), ("timed out after", length))),
-            set(self.spec.idle_timeout_us).map(|length| (last_output + length, ("printed nothing for", length))),
+            set(self.spec.idle_timeout_us)
+                .filter(|_| !self.is_verifying || self.spec.agent.is_none())
+                .map(|length| (last_output + length, ("printed nothing for", length))),
             unanswered
                 .and_then(|spec| set(spec.first_response_timeout_us))
                 .map(|length| (length, ("had no first response within", length))),

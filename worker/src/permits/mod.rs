@@ -142,7 +142,15 @@ impl Presence {
         *self.state().phases.entry(phase).or_default() += time;
     }
 
-    pub fn time_booked(&self) -> Duration {
+    /// Books the time of `work` under this phase, less what it books by itself.
+    pub async fn timed<T>(&self, phase: &'static str, work: impl Future<Output = T>) -> T {
+        let (began, booked) = (Instant::now(), self.time_booked());
+        let done = work.await;
+        self.note(phase, began.elapsed().saturating_sub(self.time_booked() - booked));
+        done
+    }
+
+    fn time_booked(&self) -> Duration {
         self.state().phases.values().sum()
     }
 
@@ -170,6 +178,7 @@ impl Presence {
             "heavy_wait" => "a --heavy permit",
             "login_wait" => "another lane to refresh the login",
             "merge_wait" => "its turn to merge",
+            "start_check_wait" => "another lane to verify the commit that it started from",
             "checks_wait" => "the checks of its pull request",
             _ => "money",
         };

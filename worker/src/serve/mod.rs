@@ -28,9 +28,9 @@ use crate::errands::{Errands, Request};
 use crate::home::Home;
 use crate::link::{Event, Link};
 use crate::permits::{PermitCounts, Permits};
+use crate::repo::Clones;
 use crate::spool_file::SpoolFile;
 use crate::watchdog::Watchdog;
-use crate::workspace::Clones;
 use crate::{agents, hatch, machine};
 
 /// With less free, a lane with `place: auto` and no `memory` is better off in a sandbox.

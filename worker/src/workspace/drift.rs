@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use laneway_proto::{Drift, Flag};
 use laneway_shared::repo::MILESTONES;
 
-use super::{Trouble, Workspace};
+use super::Workspace;
+use crate::repo::Trouble;
 
 const MANIFESTS: [&str; 8] = [
     "Cargo.toml",
@@ -29,15 +30,15 @@ impl Workspace<'_> {
         let Some(limits) = self.checkout.drift.filter(|_| self.base.starts_with(MILESTONES)) else {
             return Ok(Vec::new());
         };
-        self.fetch().await?;
+        self.remote.fetch().await?;
         let named = Some(self.repo.base.clone()).filter(|base| !base.is_empty() && *base != self.base);
-        let trunk = if named.is_some() { named } else { self.clone.default_branch().await? };
-        let (git, tip) = (self.clone.git(), self.base_tip().await?);
+        let trunk = named.or(self.remote.default_branch.clone());
+        let (git, tip) = (self.git(), format!("refs/remotes/origin/{}", self.base));
         let since_the_fork = format!("refs/remotes/origin/{}...{tip}", trunk.unwrap_or_default());
         let flags = ["--no-ext-diff", "--no-textconv", "--find-renames", "--unified=0", "--no-prefix"];
         let diff = git
             .clone()
-            .set("core.quotePath=false".into())
+            .set("core.quotePath=false")
             .run(&[&["diff"], &flags[..], &[&since_the_fork, "--"]].concat())
             .await?;
         let files = git.run(&["ls-tree", "-r", "-z", "--name-only", &tip]).await?;

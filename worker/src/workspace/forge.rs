@@ -2,21 +2,27 @@
 
 use std::time::Duration;
 
+use laneway_proto::MergeMethod;
 use laneway_shared::github::{Error, GitHub, Method};
+use laneway_shared::states::Word;
 use laneway_shared::text::clip;
 use laneway_shared::token::Secret;
 use serde_json::{Value, json};
 
-use super::Trouble;
+use crate::repo::Trouble;
 
 /// For these, the `permissions` of a repository do not tell what the token may do: an app's, and a fine-grained one.
 const OPAQUE_TOKENS: [&str; 2] = ["ghs_", "github_pat_"];
+
+/// The start of what tells a lane's pull request from any other.
+pub const SIGN: &str = "<!-- laneway ";
 
 pub struct Forge {
     api: GitHub,
     spec: laneway_proto::Forge,
     is_opaque: bool,
-    merge_method: &'static str,
+    /// Those that the repository's settings allow. A branch's rules may allow fewer.
+    pub methods: Vec<MergeMethod>,
 }
 
 #[derive(Clone)]
@@ -30,7 +36,7 @@ pub struct Pull {
     pub merged_as: Option<String>,
     /// GitHub's `mergeable_state`.
     pub standing: String,
-    body: String,
+    pub body: String,
 }
 
 pub struct NewPull<'a> {
@@ -38,6 +44,16 @@ pub struct NewPull<'a> {
     pub body: &'a str,
     pub branch: &'a str,
     pub base: &'a str,
+}
+
+/// What came of trying to merge.
+pub enum Merge {
+    /// As this commit of the base.
+    Done(String),
+    /// The base or the branch has changed meanwhile.
+    Raced,
+    /// The base's rules forbid that method.
+    MethodRefused,
 }
 
 #[derive(Default)]
@@ -79,7 +95,7 @@ impl Forge {
             api: GitHub::new(&spec.api_url, Some(token), Duration::from_secs(90), |_| {})?,
             spec: spec.clone(),
             is_opaque: OPAQUE_TOKENS.iter().any(|start| token.expose().starts_with(start)),
-            merge_method: "merge",
+            methods: Vec::new(),
         })
     }
 
@@ -97,7 +113,7 @@ impl Forge {
     }
 
     /// Finds out, before any work is done, whether the token can land it.
-    pub async fn check_rights(&mut self, is_known_to_work: bool) -> Result<(), Trouble> {
+    pub async fn check_rights(&mut self) -> Result<(), Trouble> {
         let laneway_proto::Forge { repo, token, .. } = &self.spec;
         let lacks = |what: &str| {
             Trouble::Failed(format!(
@@ -106,9 +122,6 @@ impl Forge {
         };
         let found = self.api.get(&self.path("")).await.map_err(|error| match error {
             Error::Refused { .. } => lacks(&format!("cannot read {repo} ({error})")),
-            Error::Unavailable(cause) if !is_known_to_work => {
-                Trouble::Failed(format!("the forge at {} does not work: {cause}", self.spec.api_url))
-            }
             error => self.trouble("answer", error),
         })?;
         if self.is_opaque {
@@ -120,13 +133,17 @@ impl Forge {
         } else if found["permissions"]["push"] == false {
             return Err(lacks(&format!("has no permission to push to {repo}")));
         }
-        let methods =
-            [("merge", "allow_merge_commit"), ("squash", "allow_squash_merge"), ("rebase", "allow_rebase_merge")];
-        self.merge_method = methods.iter().find(|(_, flag)| found[flag] != false).map_or("merge", |(method, _)| method);
+        let methods = [
+            (MergeMethod::Squash, "allow_squash_merge"),
+            (MergeMethod::Merge, "allow_merge_commit"),
+            (MergeMethod::Rebase, "allow_rebase_merge"),
+        ];
+        self.methods = methods.into_iter().filter(|(_, flag)| found[flag] != false).map(|(method, _)| method).collect();
         Ok(())
     }
 
-    /// The branch's open pull request, else one whose text has `sign`. An earlier batch may have used the branch's name.
+    /// The branch's pull request whose text has `sign`; or an open one that a person made. An earlier batch may have
+    /// used the branch's name.
     pub async fn find(&self, branch: &str, sign: &str) -> Result<Option<Pull>, Trouble> {
         let head = format!("{}:{branch}", self.spec.repo.split('/').next().unwrap_or_default());
         let listed = self.api.list(&self.path("/pulls"), &[("head", &head), ("state", "all")], None).await;
@@ -134,7 +151,8 @@ impl Forge {
         let of_branch = listed.iter().filter(|pull| pull["head"]["ref"].as_str().is_none_or(|name| name == branch));
         let pulls = of_branch.map(Pull::read).collect::<Result<Vec<_>, _>>()?;
         let rank = |pull: &Pull| (pull.merged_as.is_some(), pull.is_open, pull.number);
-        Ok(pulls.into_iter().filter(|pull| pull.is_open || pull.body.contains(sign)).max_by_key(rank))
+        let is_ours = |pull: &Pull| pull.body.contains(sign) || (pull.is_open && !pull.body.contains(SIGN));
+        Ok(pulls.into_iter().filter(is_ours).max_by_key(rank))
     }
 
     pub async fn get(&self, number: u64) -> Result<Pull, Trouble> {
@@ -142,11 +160,11 @@ impl Forge {
         Pull::read(&pull.map_err(|error| self.trouble(&format!("show pull request {number}"), error))?)
     }
 
-    /// Opens it, unless it is there already.
+    /// Opens it, or brings it up to date. Laneway's text ends with `sign`, and what people write after that stays.
     pub async fn open(&self, new: NewPull<'_>, sign: &str) -> Result<Pull, Trouble> {
         let body = format!("{}\n\n{sign}", new.body);
         if let Some(found) = self.find(new.branch, sign).await? {
-            let is_right = found.is_open && found.body.contains(sign) && [new.base, ""].contains(&&*found.base);
+            let is_right = found.is_open && found.body.starts_with(&body) && [new.base, ""].contains(&&*found.base);
             if is_right || found.merged_as.is_some() {
                 return Ok(found);
             }
@@ -156,7 +174,8 @@ impl Forge {
                     "someone has closed its pull request, {number}; reopen that to go on"
                 )));
             }
-            let body = if found.body.contains(sign) { found.body.clone() } else { format!("{}\n\n{sign}", found.body) };
+            let rest = found.body.split_once(sign).map_or(format!("\n\n{}", found.body), |(_, rest)| rest.into());
+            let body = body + rest.trim_end();
             let (path, wanted) =
                 (self.path(&format!("/pulls/{}", found.number)), json!({ "base": new.base, "body": body }));
             return match self.api.change(Method::PATCH, &path, wanted).await {
@@ -203,21 +222,41 @@ impl Forge {
         Ok(checks)
     }
 
-    /// Only while `head` is its tip. `None` if it was not merged, and a second look may mend that.
-    pub async fn merge(&self, pull: &Pull, head: &str) -> Result<Option<String>, Trouble> {
-        let path = self.path(&format!("/pulls/{}/merge", pull.number));
-        let error = match self
-            .api
-            .change(Method::PUT, &path, json!({ "sha": head, "merge_method": self.merge_method }))
-            .await
-        {
-            Ok(merged) => return Ok(Some(text(&merged["sha"]))),
+    /// Only while `head` is its tip. `message` is that of the commit which the merge makes.
+    pub async fn merge(&self, pull: &Pull, head: &str, method: MergeMethod, message: &str) -> Result<Merge, Trouble> {
+        let (number, (title, text)) = (pull.number, message.split_once("\n\n").unwrap_or((message, "")));
+        let title = format!("{title} (#{number})");
+        let wanted =
+            json!({ "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text });
+        let error = match self.api.change(Method::PUT, &self.path(&format!("/pulls/{number}/merge")), wanted).await {
+            Ok(merged) => return Ok(Merge::Done(self::text(&merged["sha"]))),
             Err(error) => error,
         };
-        let has_moved = error.status() == Some(409) || error.to_string().contains("branch was modified");
-        match self.get(pull.number).await?.merged_as {
-            None if !has_moved => Err(self.trouble(&format!("merge pull request {}", pull.number), error)),
-            merged => Ok(merged),
+
+        let says = |any: &[&str]| any.iter().any(|words| error.to_string().to_lowercase().contains(words));
+        match self.get(number).await?.merged_as {
+            Some(commit) => Ok(Merge::Done(commit)),
+            None if error.status() == Some(409) || says(&["branch was modified"]) => Ok(Merge::Raced),
+            None if says(&["are not allowed", "merge commits", "merge method", "can't be rebased"]) => {
+                Ok(Merge::MethodRefused)
+            }
+            None => Err(self.trouble(&format!("merge pull request {number}"), error)),
         }
+    }
+
+    /// Points the open pull requests that are against one branch at another.
+    pub async fn retarget(&self, from: &str, to: &str) -> Result<(), Trouble> {
+        let listed = self.api.list(&self.path("/pulls"), &[("base", from), ("state", "open")], None).await;
+        for pull in listed.map_err(|error| self.trouble("list pull requests", error))? {
+            let Pull { number, base, .. } = Pull::read(&pull)?;
+            if base == from {
+                let changed = self
+                    .api
+                    .change(Method::PATCH, &self.path(&format!("/pulls/{number}")), json!({ "base": to }))
+                    .await;
+                changed.map_err(|error| self.trouble(&format!("update pull request {number}"), error))?;
+            }
+        }
+        Ok(())
     }
 }

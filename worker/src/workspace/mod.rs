@@ -1,94 +1,84 @@
-//! A lane's place in its batch's repository: a worktree of a cached clone, and the way from there to the remote.
+//! A lane's place in its batch's repository: its worktree, and the way from there to the base.
+//!
+//! Finished work is *sealed*: it becomes a change between two commits in the worker's clone. All that follows, from the
+//! guards to the merge, works on that change and never on the worktree.
 
-mod clones;
+mod branch;
+mod carry;
 mod drift;
 mod forge;
-mod git;
-mod mark;
 mod merging;
 mod open;
 mod publish;
 mod saving;
+mod seal;
+mod snapshot;
+mod stack;
+mod submodules;
+mod text;
 mod tree;
+mod work;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use clones::CachedClone;
-pub use clones::Clones;
 use forge::{Forge, Pull};
-use git::Git;
-pub use git::STEERING;
-use laneway_proto::{Checkout, Land, Landed, LaneSpec, Repo};
-use mark::Mark;
-pub use merging::{Base, Verdict};
+use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, LaneSpec, MergeMethod, Repo};
+pub use merging::{Candidate, Standing, Verdict};
 pub use open::{Earlier, Opening, open};
-pub use saving::{keep_all_safe, keep_safe, rescue};
+pub use saving::{SavedWork, keep_all_safe, keep_safe, rescue};
+pub use seal::{Draft, Refusal};
+use stack::Stack;
+pub use tree::Look;
 use tree::Worktree;
 
-/// Why a worktree cannot be made, or its work not landed.
-#[derive(Debug)]
-pub enum Trouble {
-    /// What the batch names is wrong.
-    Failed(String),
-    NeedsHuman(String),
-    /// The remote or the forge is out of reach, perhaps for a known time.
-    Later(String, Option<Duration>),
-    /// A later attempt of the lane has pushed.
-    Superseded,
-    Machinery(anyhow::Error),
-}
-
-impl From<anyhow::Error> for Trouble {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Machinery(error)
-    }
-}
+use crate::repo::apply::Change;
+use crate::repo::check::Check;
+use crate::repo::commits::Committer;
+use crate::repo::guards::{Finding, Guards};
+use crate::repo::{Git, Layout, Mark, Remote, Trouble, trees};
 
 pub struct Workspace<'a> {
     spec: &'a LaneSpec,
     batch: &'a str,
+    batch_uid: &'a str,
     checkout: &'a Checkout,
     repo: &'a Repo,
-    clone: Arc<CachedClone>,
-    /// With the credentials for the remote.
-    remote: Git,
+    remote: Remote,
     /// Only for a lane that needs one.
     forge: Option<Forge>,
+    committer: Committer,
+    guards: Guards,
     pub tree: Worktree,
+    /// This attempt's, with no start.
     mark: Mark,
+    /// The checksum of the lane's prompt or command.
     task: u32,
     pub base: String,
-    /// What its pull request is against.
-    target: String,
-    /// The base's tip, when the work last caught up with it.
+    /// The commit that `ref` stands for, if the batch has one.
+    pinned: Option<String>,
+
+    /// These three are as of the last fetch.
     base_tip: String,
+    merged_lanes: BTreeMap<String, String>,
+    stack: Stack,
+
+    /// The work, once it is sealed.
+    sealed: Option<Change>,
+    pub record: Option<ChangeRecord>,
+    /// What the guards have found in this attempt.
+    findings: Vec<Finding>,
+    pub closing: Option<Closing>,
+    /// Those that the base's rules have turned down.
+    refused_methods: Vec<MergeMethod>,
+    /// The forge wants the branch to have the base's tip.
+    must_be_up_to_date: bool,
     pull: Option<Pull>,
     pub landed: Option<Landed>,
-}
-
-const NETWORK: [&str; 9] = [
-    "could not resolve host",
-    "failed to connect",
-    "timed out",
-    "connection refused",
-    "connection reset",
-    "connection closed",
-    "network is unreachable",
-    "returned error: 5",
-    "early eof",
-];
-
-/// For a `git` that talked to the remote.
-fn is_passing(error: &anyhow::Error) -> bool {
-    git::said(error, &NETWORK)
-}
-
-/// `a`, `a and b`, or the first few and a count.
-pub fn listed(names: &[String]) -> String {
-    let more = names.len().checked_sub(5).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    names[..names.len().min(5)].join(", ") + &more.unwrap_or_default()
+    /// The base's tip fails `verify`, as the work did.
+    pub is_base_red: bool,
+    /// For the report.
+    pub notes: Vec<String>,
 }
 
 impl Workspace<'_> {
@@ -104,75 +94,123 @@ impl Workspace<'_> {
         self.checkout
     }
 
-    fn title(&self) -> String {
-        let prompt = self.spec.agent.as_ref().and_then(|agent| agent.prompt.trim().lines().next());
-        let title = [self.spec.title.trim(), prompt.unwrap_or(""), &self.spec.id].into_iter().find(|it| !it.is_empty());
-        laneway_shared::text::clip(&title.unwrap_or_default().replace(char::is_control, " "), 200).into_owned()
+    pub fn branch(&self) -> &str {
+        &self.tree.branch
     }
 
-    fn description(&self) -> String {
-        let closes = if self.spec.issue > 0 { format!("Closes #{}\n\n", self.spec.issue) } else { String::new() };
-        format!("{closes}Made by the lane `{}` of `{}`.", self.spec.id, self.batch)
+    pub fn base_tip(&self) -> &str {
+        &self.base_tip
     }
 
-    /// Tells this lane's pull request from any other. It does not show.
-    fn sign(&self) -> String {
-        format!("<!-- laneway {} -->", self.mark.lane)
+    pub fn sealed(&self) -> &Change {
+        self.sealed.as_ref().expect("the work is sealed first")
     }
 
-    /// `is_all` is false if the work gave more than its files, so that a later attempt must not take these for the whole.
-    pub async fn commit(&mut self, is_all: bool) -> Result<()> {
-        self.mark.task = if is_all { self.task } else { 0 };
-        self.tree.commit(&format!("{}\n\n{}", self.title(), self.description()), &self.mark).await
+    /// In the clone.
+    pub fn git(&self) -> Git {
+        self.remote.clone.git()
     }
 
-    pub async fn has_changes(&self) -> Result<bool> {
-        Ok(self.tree.tree_of("HEAD").await? != self.tree.tree_of(&self.tree.progress.start).await?)
+    /// A check of this commit, for a checkout below `folder`.
+    pub fn check(&self, commit: &str, folder: std::path::PathBuf) -> Check {
+        Check {
+            remote: self.remote.clone(),
+            committer: self.committer.clone(),
+            layout: self.layout(commit),
+            folder,
+            keep: self.spec.keep.clone(),
+            scope: format!("{} {}", self.checkout.owner, self.spec.isolate),
+        }
     }
 
-    async fn fetch(&self) -> Result<(), Trouble> {
-        let was_reached = self.clone.has_been_fetched();
-        self.clone.fetch(&self.remote).await.map_err(|error| {
-            let words = format!("cannot fetch {}: {error:#}", self.repo.url);
-            match error.is::<git::Failure>() && !git::said(&error, &["no space left", "read-only file system"]) {
-                true if was_reached && is_passing(&error) => Trouble::Later(words, None),
-                true => Trouble::Failed(words),
-                false => error.context(format!("cannot fetch {}", self.repo.url)).into(),
-            }
-        })
+    fn layout(&self, commit: &str) -> Layout {
+        let (branch, base, base_tip) = (self.branch().into(), self.base.clone(), self.base_tip.clone());
+        Layout { branch, commit: commit.into(), base, base_tip }
     }
 
-    async fn base_tip(&self) -> Result<String, Trouble> {
+    /// Fetches, and finds out how the base and the lane's dependencies stand.
+    async fn refresh(&mut self) -> Result<(), Trouble> {
+        self.remote.fetch().await?;
+        self.read_base().await
+    }
+
+    async fn read_base(&mut self) -> Result<(), Trouble> {
         let lacks = || Trouble::Failed(format!("its base `{}` is not a branch of {}", self.base, self.repo.url));
-        self.clone.tip(&self.base).await?.ok_or_else(lacks)
+        self.base_tip = self.remote.clone.tip(&self.base).await?.ok_or_else(lacks)?;
+        if self.land() != Land::None || !self.checkout.needs.is_empty() {
+            self.merged_lanes = self.remote.clone.merged_lanes(self.batch_uid, &self.base, &self.base_tip).await?;
+        }
+        self.stack = self.read_stack().await?;
+        Ok(())
     }
 
     /// This lane's latest commit in a range.
     async fn own_commit(&self, range: &[&str]) -> Result<Option<(String, Mark)>> {
-        let grep = format!("--grep={}", self.mark.prefix());
-        let found = self
-            .clone
-            .git()
-            .run(&[&["log", "-1", "--topo-order", "-F", &grep, "--format=%H %B"], range, &["--"]].concat())
-            .await?;
-        let found = found.split_once(' ').and_then(|(commit, message)| Some((commit.to_owned(), Mark::read(message)?)));
-        Ok(found.filter(|(_, mark)| mark.lane == self.mark.lane))
+        let found = Mark::search(&self.git(), &format!("{} ", self.mark.lane), range).await?;
+        Ok(found.into_iter().find(|(_, mark)| mark.lane == self.mark.lane))
+    }
+
+    /// A record of a change that is not verified yet.
+    async fn measure(&self, change: &Change) -> Result<ChangeRecord> {
+        let counts = trees::count_lines(&self.git(), &change.start, &change.head).await?;
+        Ok(ChangeRecord {
+            start: change.start.clone(),
+            head: change.head.clone(),
+            files: counts.len() as u64,
+            additions: counts.iter().map(|count| count.additions).sum(),
+            deletions: counts.iter().map(|count| count.deletions).sum(),
+            ..ChangeRecord::default()
+        })
+    }
+
+    fn note_findings(&mut self, findings: &[Finding]) {
+        for finding in findings {
+            if !self.findings.contains(finding) {
+                self.findings.push(finding.clone());
+            }
+        }
+    }
+
+    /// As the coordinator is to store it.
+    pub fn final_record(&self) -> Option<ChangeRecord> {
+        let mut record = self.record.clone()?;
+        for finding in self.findings.iter().map(Finding::to_string) {
+            if !record.findings.contains(&finding) {
+                record.findings.push(finding);
+            }
+        }
+        if self.is_merged() {
+            record.set_state(ChangeState::Merged);
+        } else if self.pull.as_ref().is_some_and(|pull| !pull.is_open) {
+            record.set_state(ChangeState::Closed);
+        }
+        Some(record)
+    }
+
+    pub fn seen_base(&self) -> BaseTip {
+        let merged = self.landed.as_ref().filter(|landed| landed.merged).map(|landed| &landed.commit);
+        BaseTip {
+            branch: self.base.clone(),
+            commit: merged.unwrap_or(&self.base_tip).clone(),
+            is_red: self.is_base_red,
+        }
     }
 
     fn note_landed(&mut self, commit: String, merged: bool) {
         let pull = self.pull.as_ref();
+        let base = match pull.filter(|pull| !pull.base.is_empty()) {
+            Some(pull) => &pull.base,
+            None if merged => &self.base,
+            None => self.target(),
+        };
+        let commit_url = pull.map(|pull| pull.commit_url(&commit)).or_else(|| self.commit_url(&commit));
         self.landed = Some(Landed {
-            branch: self.checkout.branch.clone(),
-            base: pull
-                .map_or(&self.target, |pull| if pull.base.is_empty() { &self.target } else { &pull.base })
-                .clone(),
+            branch: self.branch().into(),
+            base: base.into(),
             merged,
             pr: pull.map_or(0, |pull| pull.number),
             pr_url: pull.map(|pull| pull.url.clone()).unwrap_or_default(),
-            commit_url: pull
-                .map(|pull| pull.commit_url(&commit))
-                .or_else(|| self.commit_url(&commit))
-                .unwrap_or_default(),
+            commit_url: commit_url.unwrap_or_default(),
             commit,
         });
     }

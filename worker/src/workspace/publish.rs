@@ -1,81 +1,82 @@
 //! Pushes a lane's branch so that no stale attempt can overwrite its successor, and opens its pull request.
 
-use laneway_proto::{Land, Saved};
+use laneway_proto::Land;
 
+use super::Workspace;
 use super::forge::NewPull;
-use super::git::said;
-use super::{Trouble, Workspace, is_passing};
+use crate::repo::apply::Change;
+use crate::repo::{Remote, Trouble, is_passing, lfs};
+
+/// How often a push is made, while it meets other pushes or a passing fault.
+const TRIES: u32 = 5;
 
 impl Workspace<'_> {
     /// Each push names the tip that it replaces, so it fails if another came between. Then the marks tell who gives way.
     pub async fn push(&mut self) -> Result<(), Trouble> {
-        let (head, branch) = (self.tree.head().await?, &self.checkout.branch);
-        let mut tries_left = 4;
-        while self.tree.progress.pushed.as_ref() != Some(&head) {
-            let seen = self.tree.progress.pushed.clone().unwrap_or_default();
-            self.may_replace(&seen, &head).await?;
-            let (lease, what) =
-                (format!("--force-with-lease=refs/heads/{branch}:{seen}"), format!("{head}:refs/heads/{branch}"));
-            let Err(error) = self.send(&[&lease, "origin", &what]).await else { break };
-            self.fetch().await?;
-            let tip = self.clone.tip(branch).await?;
-            let has_moved = std::mem::replace(&mut self.tree.progress.pushed, tip) != self.tree.progress.pushed;
-            if tries_left == 0 || !(has_moved || is_passing(&error) || said(&error, &["lock"])) {
-                return Err(self.refused(branch, &error));
-            }
-            tries_left -= 1;
+        let Change { start, head } = self.sealed().clone();
+        if !self.is_pushed() {
+            lfs::upload(&self.remote, &head, &start).await?;
         }
+        for tries_left in (0..TRIES).rev() {
+            let Some(tip) = self.tip_to_replace(&head).await? else { break };
+            let Err(error) = self.remote.push(self.branch(), &tip, &head).await? else { break };
+            self.remote.fetch().await?;
+            let now = self.remote.clone.tip(self.branch()).await?.unwrap_or_default();
+            let may_work = now != tip || is_passing(&error) || Remote::was_raced(&error);
+            if now != head && (tries_left == 0 || !may_work) {
+                return Err(self.remote.refused(self.branch(), error));
+            }
+        }
+
         self.tree.progress.pushed = Some(head.clone());
+        self.tree.progress.pushed_tree = Some(self.tree.look().await?.tree);
         self.note_landed(head, false);
         Ok(self.tree.remember()?)
     }
 
-    pub(super) async fn send(&self, args: &[&str]) -> anyhow::Result<String> {
-        self.remote.run(&[&["push", "--porcelain", "--no-follow-tags", "--no-signed"], args].concat()).await
-    }
-
-    pub(super) fn refused(&self, branch: &str, error: &anyhow::Error) -> Trouble {
-        match is_passing(error) {
-            true => Trouble::Later(format!("cannot push to {}: {error:#}", self.repo.url), None),
-            false => Trouble::NeedsHuman(format!(
-                "the remote refused the push to `{branch}`, which may be protected: {error:#}"
-            )),
+    /// Empty for a new branch, and `None` if the branch is at `head` already. If the name has become another's, the lane
+    /// takes a new one.
+    async fn tip_to_replace(&mut self, head: &str) -> Result<Option<String>, Trouble> {
+        let tip = self.remote.clone.tip(self.branch()).await?;
+        let Some(tip) = tip else { return self.leave_taken_name().await.map(|_| Some(String::new())) };
+        if tip == head {
+            return Ok(None);
         }
-    }
-
-    async fn may_replace(&self, tip: &str, head: &str) -> Result<(), Trouble> {
-        if tip.is_empty() {
-            return Ok(());
-        }
-        let (git, own) = (self.clone.git(), self.own_commit(&[tip, "--not", head]).await?);
-        match own {
+        let pushed = self.tree.progress.pushed.clone();
+        match self.own_commit(&[&tip, "--not", &self.base_tip]).await? {
             Some((_, mark)) if mark.fence > self.mark.fence => Err(Trouble::Superseded),
-            Some((commit, _)) if commit == tip => Ok(()),
-            _ if git.contains(head, tip).await? || git.contains(&self.base_tip, tip).await? => Ok(()),
-            _ => Err(Trouble::NeedsHuman(format!(
-                "someone else has pushed to {}, and that is never overwritten",
-                self.checkout.branch
+            Some((commit, _)) if commit == tip => Ok(Some(tip)),
+            _ if Some(&tip) == pushed.as_ref() || self.has_pushed_itself(&tip).await => Ok(Some(tip)),
+            None if pushed.is_none() => self.leave_taken_name().await.map(|_| Some(String::new())),
+            Some(_) | None => Err(Trouble::NeedsHuman(format!(
+                "someone else has pushed to {}, and that is never overwritten; a retry takes it in",
+                self.branch()
             ))),
         }
+    }
+
+    /// Whether it was the work that pushed this commit, as it could from a plain clone.
+    async fn has_pushed_itself(&self, tip: &str) -> bool {
+        let (git, name) = (self.tree.repo.git(), format!("refs/remotes/origin/{}", self.branch()));
+        let pushes = git.run(&["log", "--walk-reflogs", "--format=%H %gs", &name, "--"]).await.unwrap_or_default();
+        let commits = git.run(&["log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--"]).await.unwrap_or_default();
+        pushes.contains(&format!("{tip} update by push")) || commits.contains(&format!("{tip} commit"))
     }
 
     /// For a lane that lands by pull request. Does nothing for any other.
     pub async fn open_pull(&mut self) -> Result<(), Trouble> {
         let Some(forge) = self.forge.as_ref().filter(|_| self.land() >= Land::Pr) else { return Ok(()) };
-        let new = NewPull {
-            title: &self.title(),
-            body: &self.description(),
-            branch: &self.checkout.branch,
-            base: &self.target,
-        };
+        let new = NewPull { title: &self.title(), body: &self.pull_body(), branch: self.branch(), base: self.target() };
         let pull = forge.open(new, &self.sign()).await?;
         let merged_as = self.pull.insert(pull).merged_as.clone();
-        self.note_landed(merged_as.clone().unwrap_or(self.tree.head().await?), merged_as.is_some());
+        self.note_landed(merged_as.clone().unwrap_or_else(|| self.sealed().head.clone()), merged_as.is_some());
         Ok(())
     }
 
-    /// Copies a saved branch to the remote. Its name is the attempt's own, so it needs no fence.
-    pub async fn push_saved(&self, Saved { branch, .. }: &Saved) -> anyhow::Result<()> {
-        self.send(&["origin", &format!("refs/heads/{branch}:refs/heads/{branch}")]).await.map(drop)
+    /// Whether the pull request says what it would say now, and is against the right branch.
+    pub fn is_pull_current(&self) -> bool {
+        self.pull
+            .as_ref()
+            .is_none_or(|pull| pull.body.starts_with(&self.pull_body()) && [self.target(), ""].contains(&&*pull.base))
     }
 }

@@ -1,139 +1,167 @@
-//! Work that has not landed. It becomes a branch before its worktree is removed, and an agent's goes to its next attempt.
+//! Work that has not landed. It becomes a branch before its worktree is removed, and is pushed if the guards allow.
 
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use laneway_proto::Saved;
 
-use super::clones::lock;
+use super::Workspace;
+use super::snapshot::Snapshot;
 use super::tree::{Progress, Worktree};
 use crate::berth::{Berth, remove_tree};
+use crate::repo::commits::Commit;
+use crate::repo::guards::Finding;
+use crate::repo::{SAVED, Trouble, lfs, trees};
 
-pub const SAVED: &str = "laneway/saved/";
-const SUBJECT: &str = "Unfinished work [skip ci]";
-
-/// What an earlier attempt left.
-pub struct Carried {
-    pub snapshot: String,
-    pub parents: Vec<String>,
-    pub progress: Progress,
+pub struct SavedWork {
+    /// The first of its branches.
+    pub saved: Saved,
+    /// For each submodule that has work: its path, and the branch of the clone that has that.
+    pub submodules: Vec<(String, String)>,
 }
 
 impl Worktree {
-    /// Points the saved branch at a commit of the worktree as it is. `None`, and no branch, if the remote has all of it.
-    /// The lane may be running meanwhile.
-    pub async fn snapshot(&self) -> Result<Option<String>> {
-        if let Some(sealed) = &self.sealed {
-            return Ok(sealed.clone());
-        }
-        let (git, name) = (self.shared(), format!("refs/heads/{}", self.saved_as));
-        let (heads, tree, last) = (self.heads().await?, self.look().await?, git.find(&name).await?);
-        if let [head] = &heads[..]
-            && tree == self.tree_of(head).await?
-            && (*head == self.progress.start
-                || Some(head) == self.progress.pushed.as_ref()
-                || self.is_on_the_remote(head).await?)
-        {
-            if last.is_some() {
-                self.drop_saved_branch().await?;
-            }
-            self.bundle.iter().for_each(|bundle| _ = fs::remove_file(bundle));
-            return Ok(None);
-        }
-        let message = format!("{SUBJECT}\n\n{}", serde_json::to_string(&self.progress)?);
-        if let Some(last) = last
-            && git.run(&["log", "-1", "--format=%T %P %B", &last]).await?
-                == format!("{tree} {} {message}", heads.join(" "))
-        {
-            return Ok(Some(last));
-        }
-        let snapshot = git.commit(&tree, &heads.iter().map(String::as_str).collect::<Vec<_>>(), &message).await?;
-        git.run(&["update-ref", &name, &snapshot]).await?;
-        if let Err(error) = self.write_bundle(&name).await {
-            tracing::warn!("cannot put the work in the checkpoint: {error:#}");
-        }
-        Ok(Some(snapshot))
-    }
-
-    async fn write_bundle(&self, name: &str) -> Result<()> {
-        let Some(bundle) = &self.bundle else { return Ok(()) };
-        let folder = tempfile::tempdir_in(self.note.parent().context("the note is in a berth")?)?;
-        let draft = folder.path().join("bundle");
-        self.shared()
-            .run(&["bundle", "create", "--quiet", &draft.to_string_lossy(), name, "--not", &self.floor])
-            .await?;
-        Ok(fs::rename(draft, bundle)?)
-    }
-
-    async fn drop_saved_branch(&self) -> Result<()> {
-        let _lock = lock(&self.clone).await?;
-        self.shared().run(&["update-ref", "-d", &format!("refs/heads/{}", self.saved_as)]).await.map(drop)
-    }
-
-    /// Before a step whose files are no part of the work. Gives what [`Worktree::unseal`] needs.
-    pub async fn seal(&mut self) -> Result<super::tree::Paths> {
-        self.sealed = Some(self.snapshot().await?);
-        self.remember()?;
-        self.changed(&self.git()).await
-    }
-
-    pub async fn carried(&self) -> Result<Option<Carried>> {
-        let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.exists()) else { return Ok(None) };
-        let listed = self.git().run(&["bundle", "unbundle", &bundle.to_string_lossy()]).await?;
-        let snapshot = listed.split(' ').next().unwrap_or_default();
-        let told = self.git().run(&["log", "-1", "--format=%P%n%b", snapshot]).await?;
-        let (parents, progress) = told.split_once('\n').unwrap_or_default();
-        ensure!(!parents.is_empty(), "it holds no snapshot");
-        let parents = parents.split(' ').map(String::from).collect();
-        Ok(Some(Carried { snapshot: snapshot.into(), parents, progress: serde_json::from_str(progress)? }))
-    }
-
-    /// Keeps all that the remote lacks, in branches of the clone, and gives the first. The lane has no process left.
-    pub async fn save(&self) -> Option<Saved> {
+    /// Keeps all that the remote lacks, in branches of the clone. The lane has no process left.
+    async fn save(&self) -> Option<SavedWork> {
         let all = async {
-            anyhow::Ok(self.snapshot().await?.map(|_| self.saved_as.clone()).or(self.save_side_work().await?))
+            let main = self.snapshot().await?.map(|_| self.saved_as.clone());
+            let (side, submodules) = (self.save_side_work().await?, self.save_submodules().await?);
+            let first = main.or(submodules.first().map(|(_, branch)| branch.clone())).or(side);
+            anyhow::Ok(first.map(|branch| (branch, submodules)))
         };
-        let place = self.clone.to_string_lossy().into();
-        all.await.map_or_else(|error| self.set_aside(&error), |branch| Some(Saved { branch: branch?, place }))
+        match all.await {
+            Ok(found) => found.map(|(branch, submodules)| {
+                let saved = Saved { branch, place: self.repo.clone.to_string_lossy().into(), ..Saved::default() };
+                SavedWork { saved, submodules }
+            }),
+            Err(error) => Some(SavedWork { saved: self.set_aside(&error)?, submodules: Vec::new() }),
+        }
     }
 
     /// The lane's own stash and branches.
     async fn save_side_work(&self) -> Result<Option<String>> {
+        let (git, shared, mut first) = (self.repo.git(), self.repo.shared(), None);
         let listed = ["for-each-ref", "--format=%(objectname)", "--no-merged=HEAD", "refs/heads", "refs/stash"];
-        let mut first = None;
-        for (number, commit) in (1..).zip(self.git().run(&listed).await?.lines()) {
-            if !self.is_on_the_remote(commit).await? {
+        // With no commit checked out, git refuses the question.
+        for (number, commit) in (1..).zip(git.lines(&listed).await.unwrap_or_default()) {
+            self.repo.export(&git, &[&commit], &[&self.progress.start]).await?;
+            if !shared.run(&["rev-list", "-1", &commit, "--not", &self.floor, "--remotes=origin"]).await?.is_empty() {
                 let branch = format!("{}-side-{number}", self.saved_as);
-                self.shared().run(&["update-ref", &format!("refs/heads/{branch}"), commit]).await?;
+                shared.run(&["update-ref", &format!("refs/heads/{branch}"), &commit]).await?;
                 first.get_or_insert(branch);
             }
         }
         Ok(first)
     }
 
+    async fn save_submodules(&self) -> Result<Vec<(String, String)>> {
+        let (shared, mut saved) = (self.repo.shared(), Vec::new());
+        for submodule in self.submodules().await? {
+            let (git, head) = (&submodule.git, &submodule.head);
+            let was_made_here = git
+                .run(&["log", "--walk-reflogs", "--format=%gs", "HEAD"])
+                .await
+                .unwrap_or_default()
+                .contains("commit");
+            let is_unpushed =
+                was_made_here && !git.run(&["rev-list", "-1", head, "--not", "--remotes"]).await?.is_empty();
+            if !is_unpushed && !self.has_edits(&submodule) {
+                continue;
+            }
+
+            let tree = git.tree_of(submodule.edited_tree.as_ref().unwrap_or(head)).await?;
+            let is_shallow = git.run(&["rev-parse", "--is-shallow-repository"]).await? == "true";
+            let parents = if is_shallow { Vec::new() } else { vec![head.clone()] };
+            let objects: Vec<&str> = [&tree].into_iter().chain(&parents).map(String::as_str).collect();
+            self.repo.export(git, &objects, &[]).await?;
+            let path = trees::show(&submodule.path);
+            let commit = Commit::unsigned(&tree, parents, format!("Unfinished work in the submodule {path}"))
+                .write(&shared)
+                .await?;
+            let branch = format!("{}-submodule-{}", self.saved_as, saved.len() + 1);
+            shared.run(&["update-ref", &format!("refs/heads/{branch}"), &commit]).await?;
+            saved.push((path, branch));
+        }
+        Ok(saved)
+    }
+
     /// For work that git cannot take, as on a full disk.
     fn set_aside(&self, cause: &anyhow::Error) -> Option<Saved> {
-        let folder = self.clone.with_file_name("rescued");
+        let folder = self.repo.clone.with_file_name("rescued");
         let place = folder.join(self.saved_as.trim_start_matches(SAVED).replace('/', "-"));
         tracing::warn!("cannot commit the worktree, so it is kept as {}: {cause:#}", place.display());
-        let moved = fs::create_dir_all(folder).and_then(|()| fs::rename(&self.path, &place));
-        moved.ok().map(|()| Saved { branch: String::new(), place: place.to_string_lossy().into() })
+        let moved = fs::create_dir_all(folder).and_then(|()| fs::rename(&self.repo.path, &place));
+        moved.ok().map(|()| Saved { place: place.to_string_lossy().into(), ..Saved::default() })
     }
 
     /// Its work is safe, so its berth may be cleared.
     pub fn release(&self) {
         _ = fs::remove_file(&self.note);
-        _ = remove_tree(&self.admin);
+        if !self.repo.admin.starts_with(&self.repo.path) {
+            _ = remove_tree(&self.repo.admin);
+        }
+    }
+}
+
+impl Workspace<'_> {
+    /// From now on, what happens to the files is no part of the work.
+    pub async fn save(&mut self) -> Option<SavedWork> {
+        _ = self.mend_repository().await;
+        _ = self.tree.settle().await;
+        let work = self.tree.save().await;
+        let main = work.as_ref().map(|work| &work.saved.branch).filter(|branch| **branch == self.tree.saved_as);
+        self.tree.frozen = Some(main.cloned());
+        _ = self.tree.remember();
+        work
+    }
+
+    /// Copies a saved branch to the remote. Its name is the attempt's own, so it needs no fence. The inner error says
+    /// why it must stay on this worker.
+    pub async fn push_saved(&mut self, branch: &str) -> Result<Result<Saved, String>, Trouble> {
+        let (git, start) = (self.git(), self.tree.progress.start.clone());
+        let mut commit = Commit::read(&git, &format!("refs/heads/{branch}")).await?;
+        commit.id = git.run(&["rev-parse", &commit.id]).await?;
+        let is_main = Snapshot::of(commit.clone()).is_some();
+
+        self.refresh().await?;
+        if !self.is_sound(&start).await? || (!is_main && self.tree.has_moved) {
+            return Ok(Err(format!("it has commits that are no longer on `{}`", self.base)));
+        }
+        let commits = Commit::read_range(&git, &[&commit.id, "--not", &start, "--remotes=origin"]).await?;
+        let mut findings = self.guards.read_history(&self.remote, &start, &commits).await?;
+        findings.retain(Finding::forbids_any_push);
+        // Without its commits, the work has nothing that it has since mended.
+        if is_main && !findings.is_empty() {
+            findings = self.guards.read_change(&self.remote, &start, &commit.tree).await?;
+            findings.retain(Finding::forbids_any_push);
+            commit.parents = vec![start.clone()];
+            commit.message = Snapshot::message(&Progress { folded: Default::default(), ..self.tree.progress.clone() })?;
+        }
+        if !findings.is_empty() {
+            let is_news = findings.iter().any(|finding| !self.findings.contains(finding));
+            self.note_findings(&findings);
+            return Ok(Err(if is_news { Finding::join(&findings) } else { String::new() }));
+        }
+
+        let commit = if is_main {
+            self.committer.recommit(Commit { author: self.committer.author.clone(), ..commit }).await?
+        } else {
+            commit.id
+        };
+        let branch = self.remote_saved_name(branch).await?;
+        lfs::upload(&self.remote, &commit, &start).await?;
+        self.remote.push(&branch, "", &commit).await?.map_err(|error| self.remote.refused(&branch, error))?;
+        Ok(Ok(Saved { branch, place: String::new(), commit }))
     }
 }
 
 /// For a berth whose attempt did not get to the end, and has no process left.
 pub async fn rescue(berth: &Berth) -> Option<Saved> {
     let tree = Worktree::of(berth)?;
-    let saved = tree.save().await;
+    let saved = tree.save().await.map(|work| work.saved);
     tree.release();
-    saved.inspect(|Saved { branch, place }| tracing::info!("saved unpushed work: {branch} in {place}"))
+    saved.inspect(|Saved { branch, place, .. }| tracing::info!("saved unpushed work: {branch} in {place}"))
 }
 
 /// For a berth whose attempt may be running.

@@ -1,43 +1,55 @@
-//! One attempt's worktree: what counts as its work, and committing and merging there.
-//!
-//! Only plumbing looks at the lane's files. Porcelain would run git in any repository that the lane has made among them.
+//! One attempt's worktree: telling the work in it from what else has written there, and changing its files.
 
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::git::Git;
-use super::mark::Mark;
-use crate::berth::Berth;
+use super::work::{Conflict, Folded, Work};
+use crate::berth::{Berth, open_within};
+use crate::repo::apply::{advance_start, apply};
+use crate::repo::commits::Commit;
+use crate::repo::staging::{as_path, list};
+use crate::repo::trees::{self, Delta, GitPath};
+use crate::repo::{Git, LocalRepo};
 
-/// A file's size and time of change. `None` for one that is gone.
-type Stamp = Option<(u64, i64, i64)>;
-pub type Paths = Vec<Vec<u8>>;
+/// Of an ignored file, this much and its size tell whether it is still what `setup` left.
+const SAMPLE_BYTES: u64 = 64 * 1024;
 
 /// A copy lies in the berth, for whoever has to save the work when the attempt cannot. So fields are only ever added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Worktree {
-    pub clone: PathBuf,
-    /// Where git keeps this worktree's own state.
-    pub admin: PathBuf,
-    pub path: PathBuf,
+    #[serde(flatten)]
+    pub repo: LocalRepo,
     pub note: PathBuf,
+    pub base: String,
+    pub branch: String,
     /// The branch for work that does not land; and for an agent, the bundle in its checkpoint.
     pub saved_as: String,
     pub bundle: Option<PathBuf>,
     /// A commit that the remote has.
     pub floor: String,
     pub progress: Progress,
-    /// While a step runs whose files are no part of the work: the snapshot from before it, if there was work.
-    pub sealed: Option<Option<String>>,
-    /// What such steps have left.
-    pub byproducts: Vec<(Vec<u8>, Stamp)>,
+    /// While the files are changed by something other than the work: the snapshot from before that, if there was work.
+    #[serde(rename = "sealed")]
+    pub frozen: Option<Option<String>>,
+    /// Edits that are no part of the work, such as those of `setup`.
+    left_out: Vec<Delta>,
+    /// The files of each submodule, as `setup` left them.
+    pub submodule_trees: Vec<(GitPath, String)>,
+    /// The ignored files that were there before the work, each with a hash.
+    #[serde(skip)]
+    ignored_before: BTreeMap<GitPath, u64>,
+    /// The last look, until the work runs again.
+    #[serde(skip)]
+    known: Option<Look>,
+    /// It has been moved to another start.
+    #[serde(skip)]
+    pub has_moved: bool,
 }
 
 /// It goes with the work to the next attempt.
@@ -46,22 +58,50 @@ pub struct Worktree {
 pub struct Progress {
     /// What the work is a change to.
     pub start: String,
-    /// The tip of the lane's branch on the remote, as last seen.
+    /// The tip of the lane's branch on the remote, as last seen; and the tree of the work that this stands for.
     pub pushed: Option<String>,
+    pub pushed_tree: Option<String>,
     pub conflict: Option<Conflict>,
+    pub folded: Folded,
+    /// The attempt's.
+    pub number: u32,
+    /// The checksum of the task, if the work is finished and has only to land.
+    pub done: Option<u32>,
+    /// The tip of a saved branch that is part of this work.
+    pub took_in: Option<String>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Conflict {
-    with: String,
-    /// The files as the merge left them.
-    tree: String,
-    pub files: Vec<String>,
+/// The work, as objects of the clone.
+#[derive(Clone)]
+pub struct Look {
+    /// It is later than that of [`Progress`] if the work has taken in more of the base.
+    pub start: String,
+    /// `HEAD`, and what is being merged into it.
+    pub heads: Vec<String>,
+    pub tree: String,
+    pub unmerged: Vec<String>,
+    left_out: Vec<Delta>,
+}
+
+fn as_strs(items: &[String]) -> Vec<&str> {
+    items.iter().map(String::as_str).collect()
+}
+
+fn sample(root: &Path, path: &[u8]) -> u64 {
+    let read = |file: fs::File| {
+        let mut bytes = file.metadata()?.len().to_le_bytes().to_vec();
+        file.take(SAMPLE_BYTES).read_to_end(&mut bytes)?;
+        Ok(xxhash_rust::xxh3::xxh3_64(&bytes))
+    };
+    open_within(root, as_path(path)).and_then(read).unwrap_or(0)
 }
 
 impl Worktree {
     pub fn of(berth: &Berth) -> Option<Self> {
-        serde_json::from_slice(&fs::read(berth.worktree_note()).ok()?).ok()
+        let mut this: Self = serde_json::from_slice(&fs::read(berth.worktree_note()).ok()?).ok()?;
+        _ = fs::create_dir_all(berth.git_scratch());
+        this.repo.scratch = berth.git_scratch().canonicalize().unwrap_or_else(|_| berth.git_scratch());
+        Some(this)
     }
 
     pub fn remember(&self) -> Result<()> {
@@ -71,217 +111,253 @@ impl Worktree {
             .context("cannot note the worktree")
     }
 
-    pub fn git(&self) -> Git {
-        Git::new(&self.admin, Some(&self.path))
+    /// For `rev-list`: the remote's branches and tags, less those of this lane and all saved work.
+    pub fn other_branches(&self) -> [String; 4] {
+        [
+            format!("--exclude=refs/remotes/origin/{}", self.branch),
+            "--exclude=refs/remotes/origin/laneway*/saved/*".into(),
+            "--glob=refs/remotes/origin/*".into(),
+            "--tags".into(),
+        ]
     }
 
-    /// The clone, which has the same objects, and knows what the remote has.
-    pub fn shared(&self) -> Git {
-        Git::new(&self.clone, None)
-    }
-
-    /// `HEAD`, and what is being merged into it.
-    pub async fn heads(&self) -> Result<Vec<String>> {
-        let head = self.git().find("HEAD").await?.context("the worktree has no commit checked out")?;
-        let merging = fs::read_to_string(self.admin.join("MERGE_HEAD")).unwrap_or_default();
-        Ok([head].into_iter().chain(merging.lines().map(String::from)).collect())
-    }
-
-    pub async fn head(&self) -> Result<String> {
-        Ok(self.heads().await?.remove(0))
-    }
-
-    pub async fn tree_of(&self, commit: &str) -> Result<String> {
-        self.git().run(&["rev-parse", &format!("{commit}^{{tree}}")]).await
-    }
-
-    /// Drops every change to tracked files.
-    pub async fn switch_to(&self, commit: &str) -> Result<()> {
-        self.git().run(&["read-tree", "-u", "--reset", commit]).await?;
-        self.set_head(commit).await
-    }
-
-    async fn set_head(&self, commit: &str) -> Result<()> {
-        self.git().run(&["update-ref", "HEAD", commit]).await?;
-        ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE"].iter().for_each(|name| _ = fs::remove_file(self.admin.join(name)));
-        Ok(())
-    }
-
-    /// Puts back the files of a snapshot, as changes to its parents.
-    pub async fn restore(&self, snapshot: &str, parents: &[&str]) -> Result<()> {
-        self.switch_to(snapshot).await?;
-        self.set_head(parents[0]).await?;
-        match parents.get(1) {
-            Some(merging) => Ok(fs::write(self.admin.join("MERGE_HEAD"), format!("{merging}\n"))?),
-            None => Ok(()),
-        }
-    }
-
-    fn stamp(&self, path: &[u8]) -> Stamp {
-        let found = self.path.join(OsStr::from_bytes(path)).symlink_metadata().ok()?;
-        Some((found.len(), found.ctime(), found.ctime_nsec()))
-    }
-
-    async fn list(git: &Git, args: &[&str]) -> Result<Paths> {
-        let listed = git.feed(args, &[]).await?;
-        let mut paths: Paths = listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(Vec::from).collect();
-        paths.sort();
-        paths.dedup();
-        Ok(paths)
-    }
-
-    async fn dirty(&self, git: &Git) -> Result<Paths> {
-        let mut open =
-            Self::list(git, &["ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard"]).await?;
-        let mut files = Paths::new();
-        while let Some(path) = open.pop() {
-            if !path.ends_with(b"/") {
-                files.push(path);
-                continue;
-            }
-            // A repository that the lane has made. Its files are work like any other.
-            let inner = Git::new(&self.admin, Some(&self.path.join(OsStr::from_bytes(&path))));
-            let inner = inner.with("GIT_INDEX_FILE", self.admin.join("no-index"));
-            let found = Self::list(&inner, &["ls-files", "-z", "--others", "--exclude-standard"]).await?;
-            open.extend(found.into_iter().map(|file| [&path[..], &file].concat()));
-        }
-        files.sort();
-        Ok(files)
-    }
-
-    /// Those that differ from the index, less byproducts that nothing has touched since.
-    pub async fn changed(&self, git: &Git) -> Result<Paths> {
-        let is_byproduct = |path: &Vec<u8>| {
-            let found = self.byproducts.binary_search_by(|(other, _)| other.cmp(path));
-            found.is_ok_and(|at| self.byproducts[at].1 == self.stamp(path))
-        };
-        Ok(self.dirty(git).await?.into_iter().filter(|path| !is_byproduct(path)).collect())
-    }
-
-    /// After `setup` or `verify`. `work` is what had changed before it.
-    pub async fn unseal(&mut self, work: &Paths) -> Result<()> {
-        let left = self.dirty(&self.git()).await?.into_iter().filter(|path| work.binary_search(path).is_err());
-        self.byproducts = left.map(|path| (path.clone(), self.stamp(&path))).collect();
-        self.sealed = None;
-        self.remember()
-    }
-
-    /// The byproducts that are tracked files.
-    pub async fn edits_left_out(&self) -> Result<Vec<String>> {
-        if self.byproducts.is_empty() {
+    /// The commits of the work that no push has carried, parents first.
+    pub async fn own_commits(&self, start: &str, heads: &[String]) -> Result<Vec<Commit>> {
+        if heads == [start] {
             return Ok(Vec::new());
         }
-        let edited = Self::list(&self.git(), &["ls-files", "-z", "--modified"]).await?;
-        Ok(edited.iter().map(|path| String::from_utf8_lossy(path).into()).collect())
+        let (others, pushed) = (self.other_branches(), self.progress.pushed.as_slice());
+        let range = [as_strs(heads), vec!["--not", start], as_strs(pushed), as_strs(&others)].concat();
+        Commit::read_range(&self.repo.shared(), &range).await
     }
 
-    /// Puts the work in the index that `git` uses, and gives its tree.
-    pub async fn stage(&self, git: &Git) -> Result<String> {
-        // A merge's unresolved files are listed as changed.
-        let paths: Vec<u8> =
-            self.changed(git).await?.into_iter().flat_map(|path| path.into_iter().chain([0])).collect();
-        git.feed(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"], &paths).await?;
-        git.run(&["write-tree"]).await
-    }
+    /// The files have just been made from this.
+    pub async fn begin(&mut self, work: Work) -> Result<()> {
+        if let Some(conflict) = work.conflict.as_ref().filter(|conflict| !conflict.stages.is_empty()) {
+            let zeros = "0".repeat(work.tree.len());
+            let removals = conflict.files.iter().map(|path| format!("0 {zeros}\t{path}\0"));
+            let input = [removals.collect::<String>().as_bytes(), &conflict.stages].concat();
+            self.repo.git().feed(&["update-index", "-z", "--index-info"], &input).await?;
+        }
 
-    /// As `stage`, and leaves the lane's own index alone.
-    pub async fn look(&self) -> Result<String> {
-        let folder = tempfile::tempdir_in(&self.admin)?;
-        let (index, copy) = (self.admin.join("index"), folder.path().join("index"));
-        // Git trusts a file's size and time only if the index is younger, so the copy keeps the index's own time.
-        let written = fs::metadata(&index)?.modified()?;
-        fs::copy(index, &copy)?;
-        fs::File::options().write(true).open(&copy)?.set_modified(written)?;
-        self.stage(&self.git().with("GIT_INDEX_FILE", copy)).await
-    }
-
-    pub async fn is_on_the_remote(&self, commit: &str) -> Result<bool> {
-        Ok(self.shared().run(&["rev-list", "-1", commit, "--not", "--remotes=origin"]).await?.is_empty())
-    }
-
-    /// Commits all the work, so that `HEAD` has this mark. A commit that was never pushed is replaced, not added to.
-    pub async fn commit(&mut self, message: &str, mark: &Mark) -> Result<()> {
-        // Nothing of the lane runs now, so this was left by a git that was killed.
-        _ = fs::remove_file(self.admin.join("index.lock"));
-        let (git, heads) = (self.git(), self.heads().await?);
-        let (head, tree) = (&heads[0], self.stage(&git).await?);
-        let told = git.run(&["log", "-1", "--date=raw", "--format=%T%x00%P%x00%an%x00%ae%x00%ad%x00%B", head]).await?;
-        let [old_tree, parents, name, email, date, old] = told.splitn(6, '\0').collect::<Vec<_>>()[..] else {
-            anyhow::bail!("cannot read the commit {head}");
-        };
-        let is_own = *head != self.progress.start && !self.is_on_the_remote(head).await?;
-        let was_made_here = Mark::read(old).is_some_and(|old| old.lane == mark.lane);
-        let made = if let Some(merging) = heads.get(1) {
-            git.commit(&tree, &[head, merging], &mark.put_on(&format!("Merge commit '{merging:.12}'"))).await?
-        } else if is_own && (tree == old_tree || was_made_here) {
-            let author =
-                git.with("GIT_AUTHOR_NAME", name).with("GIT_AUTHOR_EMAIL", email).with("GIT_AUTHOR_DATE", date);
-            author.commit(&tree, &parents.split_whitespace().collect::<Vec<_>>(), &mark.put_on(old)).await?
-        } else if tree != old_tree {
-            git.commit(&tree, &[head], &mark.put_on(message)).await?
-        } else {
-            return Ok(());
-        };
-        self.progress.conflict = None;
-        self.set_head(&made).await?;
+        let Work { start, head, tree, folded, conflict } = work;
+        let unmerged = conflict.iter().filter(|it| !it.stages.is_empty()).flat_map(|it| it.files.clone()).collect();
+        self.known =
+            Some(Look { start: start.clone(), heads: vec![head], tree, unmerged, left_out: self.left_out.clone() });
+        self.progress = Progress { start, folded, conflict, ..self.progress.clone() };
+        self.frozen = None;
         self.remember()
     }
 
-    /// Merges into a worktree whose work is all committed, and does not commit. False on a conflict.
-    pub async fn merge(&mut self, commit: &str) -> Result<bool> {
-        let git = self.git();
-        self.clear_the_way(commit).await?;
-        let flags = ["--no-ff", "--no-commit", "--no-stat", "--no-verify-signatures", "--no-autostash"];
-        let Err(error) = git.run(&[&["merge"], &flags[..], &[commit]].concat()).await else { return Ok(true) };
-        let unmerged = Self::list(&git, &["ls-files", "-z", "--unmerged"]).await?;
-        let name = |entry: &Vec<u8>| Some(String::from_utf8_lossy(entry).split_once('\t')?.1.to_owned());
-        let files: std::collections::BTreeSet<String> = unmerged.iter().filter_map(name).collect();
-        if files.is_empty() {
-            return Err(error);
-        }
-        let files = files.into_iter().take(100).collect();
-        self.progress.conflict = Some(Conflict { with: commit.into(), tree: self.look().await?, files });
-        self.remember().map(|()| false)
+    /// Before the work runs.
+    pub fn forget_look(&mut self) {
+        self.known = None;
     }
 
-    /// Git would refuse to merge over a byproduct.
-    async fn clear_the_way(&self, commit: &str) -> Result<()> {
-        if !self.byproducts.is_empty() {
-            let incoming = Self::list(&self.git(), &["diff-tree", "-r", "-z", "--name-only", "HEAD", commit]).await?;
-            for (path, _) in self.byproducts.iter().filter(|(path, _)| incoming.binary_search(path).is_ok()) {
-                let file = self.path.join(OsStr::from_bytes(path));
-                if file
-                    .parent()
-                    .and_then(|folder| folder.canonicalize().ok())
-                    .is_some_and(|folder| folder.starts_with(&self.path))
-                {
-                    _ = fs::remove_file(file);
-                }
-                // It fails for a file that is not tracked.
-                _ = self
-                    .git()
-                    .feed(&["checkout-index", "-u", "-f", "-z", "--stdin"], &[path, &b"\0"[..]].concat())
-                    .await;
-            }
+    /// `HEAD` and what is being merged into it, as they are; and the start that they make.
+    pub(super) async fn position(&self) -> Result<(Vec<String>, String)> {
+        let (git, start) = (self.repo.git(), &self.progress.start);
+        let (head, merging) = tokio::try_join!(git.find("HEAD"), git.find("MERGE_HEAD"))?;
+        let heads: Vec<String> = [head.unwrap_or_else(|| start.clone())].into_iter().chain(merging).collect();
+        if heads == [start.as_str()] {
+            return Ok((heads, start.clone()));
         }
+
+        // The lane may have fetched a commit that the base had only for a while.
+        let base = format!("refs/remotes/origin/{}", self.base);
+        let mut base_tips =
+            git.lines(&["rev-list", "--walk-reflogs", "--max-count=20", &base, "--"]).await.unwrap_or_default();
+        self.repo.export(&git, &[as_strs(&heads), as_strs(&base_tips)].concat(), &[start]).await?;
+        base_tips.extend(self.repo.shared().find(&base).await?);
+        base_tips.dedup();
+        let start = advance_start(&self.repo.shared(), start, &heads, &base_tips).await?;
+        Ok((heads, start))
+    }
+
+    /// The lane may be running meanwhile.
+    pub async fn look(&self) -> Result<Look> {
+        if let Some(known) = &self.known {
+            return Ok(known.clone());
+        }
+        let git = self.repo.git();
+        let ((heads, start), staged) = tokio::try_join!(self.position(), self.repo.stage(&self.progress.start))?;
+
+        let mut left_out = self.left_out.clone();
+        if start != self.progress.start {
+            follow_start(&mut left_out, trees::diff(&git, &self.progress.start, &start).await?, false);
+        }
+        let known: HashSet<GitPath> = left_out.iter().map(|delta| delta.path.clone()).collect();
+        let mut deltas = trees::diff(&git, &start, &staged.tree).await?;
+        deltas.retain(|delta| !known.contains(&delta.path));
+        // An ignored file is staged once the work forces it, or changes the rules.
+        let was_there = |delta: &&Delta| {
+            let before = self.ignored_before.get(&delta.path).filter(|_| delta.old.is_none());
+            before.is_some_and(|before| *before == sample(&self.repo.path, &delta.path))
+        };
+        left_out.extend(deltas.iter().filter(was_there).cloned());
+        left_out.extend(self.repo.noise(&deltas).await?);
+
+        let tree = trees::revert(&git, &staged.tree, &left_out).await?;
+        self.repo.export(&git, &[&tree], &[&start, &format!("{start}^{{tree}}")]).await?;
+        let heads = self.without(&left_out, &start, heads).await?;
+        Ok(Look { start, heads, tree, unmerged: staged.unmerged, left_out })
+    }
+
+    /// The heads, once these edits are taken out of the work's own commits. A commit that had nothing else is dropped.
+    async fn without(&self, left_out: &[Delta], start: &str, heads: Vec<String>) -> Result<Vec<String>> {
+        if left_out.is_empty() {
+            return Ok(heads);
+        }
+        let (git, mut replaced) = (self.repo.shared(), HashMap::new());
+        for mut commit in self.own_commits(start, &heads).await? {
+            let tree = trees::revert(&git, &commit.tree, left_out).await?;
+            if !commit.follow(&replaced) && tree == commit.tree {
+                continue;
+            }
+            let new = match &commit.parents[..] {
+                [parent] if git.tree_of(parent).await? == tree => parent.clone(),
+                _ => Commit { tree, ..commit.clone() }.write(&git).await?,
+            };
+            replaced.insert(commit.id, new);
+        }
+        Ok(heads.into_iter().map(|head| replaced.get(&head).cloned().unwrap_or(head)).collect())
+    }
+
+    /// Looks, and goes by what it sees from now on. No process of the lane runs.
+    pub async fn settle(&mut self) -> Result<Look> {
+        let look = self.look().await?;
+        self.progress.start.clone_from(&look.start);
+        self.left_out.clone_from(&look.left_out);
+        self.known = Some(look.clone());
+        Ok(look)
+    }
+
+    /// Before something other than the work changes the files. Gives the work, for [`Worktree::thaw`].
+    pub async fn freeze(&mut self) -> Result<Look> {
+        let work = self.settle().await?;
+        self.frozen = Some(self.snapshot().await?);
+        self.remember()?;
+        Ok(work)
+    }
+
+    /// Whatever the files now have beyond `work` is no part of it.
+    pub async fn thaw(&mut self, mut work: Look) -> Result<()> {
+        let git = self.repo.git();
+        let ((heads, start), staged) = tokio::try_join!(self.position(), self.repo.stage(&work.start))?;
+        // A `git pull` in `setup` has brought the base's own changes.
+        if start != work.start {
+            work.tree = apply(&self.repo.shared(), &work.start, &work.tree, &start).await?.tree;
+            work.heads = heads;
+            self.progress.start.clone_from(&start);
+            work.start = start;
+        }
+
+        self.left_out = trees::diff(&git, &work.tree, &staged.tree).await?;
+        work.left_out.clone_from(&self.left_out);
+        self.known = Some(work);
+        self.frozen = None;
+        self.remember()
+    }
+
+    /// The tree of the index that `git` uses, less what is left out, as an object of the clone.
+    pub async fn export_work(&self, git: &Git) -> Result<String> {
+        let tree = trees::revert(git, &git.run(&["write-tree"]).await?, &self.left_out).await?;
+        let start = &self.progress.start;
+        self.repo.export(git, &[&tree], &[start, &format!("{start}^{{tree}}")]).await.map(|()| tree)
+    }
+
+    /// Takes the paths for which this holds out of the work.
+    pub async fn disown(&mut self, is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
+        let (git, mut work) = (self.repo.shared(), self.settle().await?);
+        let mut deltas = trees::diff(&git, &work.heads[0], &work.tree).await?;
+        deltas.retain(|delta| is_unwanted(as_path(&delta.path)));
+        work.tree = trees::revert(&git, &work.tree, &deltas).await?;
+        self.thaw(work).await
+    }
+
+    /// Once `setup` has run, and before the work does.
+    pub async fn note_prepared(&mut self) -> Result<()> {
+        let (root, paths) = (self.repo.path.clone(), ignored(&self.repo.git(), &[]).await?);
+        let hash = move || {
+            paths.into_iter().map(|path| (sample(&root, &path), path)).map(|(hash, path)| (path, hash)).collect()
+        };
+        self.ignored_before = tokio::task::spawn_blocking(hash).await?;
+        let submodules = self.submodules().await?.into_iter();
+        self.submodule_trees =
+            submodules.filter_map(|submodule| Some((submodule.path, submodule.edited_tree?))).collect();
+        self.remember()
+    }
+
+    /// The ignored files that the work made. A folder with many of them stands for them, and comes after the rest.
+    pub async fn new_ignored_files(&self) -> Result<Vec<String>> {
+        let git = self.repo.git();
+        let (mut files, tops) = tokio::try_join!(ignored(&git, &[]), ignored(&git, &["--directory"]))?;
+        files.retain(|path| !self.ignored_before.contains_key(path));
+
+        let tops: HashSet<GitPath> = tops.into_iter().collect();
+        let mut groups: BTreeMap<&[u8], Vec<&GitPath>> = BTreeMap::new();
+        for path in &files {
+            let mut folders = (0..path.len()).filter(|at| path[*at] == b'/').map(|at| &path[..=at]);
+            groups.entry(folders.rfind(|folder| tops.contains(*folder)).unwrap_or(path)).or_default().push(path);
+        }
+        let is_a_cache = |top: &[u8]| trees::show(top).contains("cache");
+        let (few, many): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|(top, files)| files.len() <= 3 && !is_a_cache(top));
+        let few = few.into_iter().flat_map(|(_, files)| files).map(|path| trees::show(path));
+        Ok(few.chain(many.into_iter().map(|(top, _)| trees::show(top))).collect())
+    }
+
+    /// Changes the files, and the index, from the work as it is to this tree. What is left out stays where it can.
+    async fn write_files(&mut self, from: &str, to: &str) -> Result<()> {
+        // Nothing of the lane runs now, so this was left by a git that was killed.
+        _ = fs::remove_file(self.repo.admin.join("index.lock"));
+        let git = self.repo.git();
+        git.run(&["read-tree", "--reset", from]).await?;
+        git.run(&["read-tree", "--reset", "-u", from, to]).await?;
+        follow_start(&mut self.left_out, trees::diff(&git, from, to).await?, true);
         Ok(())
     }
 
-    pub async fn abort_merge(&mut self) -> Result<()> {
-        self.progress.conflict = None;
-        self.switch_to(&self.head().await?).await?;
+    /// Makes the work's files this tree, with no commit.
+    pub async fn set_files(&mut self, tree: &str) -> Result<()> {
+        let work = self.settle().await?;
+        self.write_files(&work.tree, tree).await?;
+        self.known = Some(Look { tree: tree.into(), unmerged: Vec::new(), left_out: self.left_out.clone(), ..work });
         self.remember()
     }
 
-    /// The files of a conflict that still have its markers; or all of them, if nothing was done about it.
-    pub async fn unresolved(&self) -> Result<Vec<String>> {
-        let Some(conflict) = &self.progress.conflict else { return Ok(Vec::new()) };
-        let tree = self.look().await?;
-        let marker = format!(">>>>>>> {}", conflict.with);
-        let marked = self.git().ask(&["grep", "-l", "-z", "-F", "-e", &marker, &tree]).await?.unwrap_or_default();
-        let marked: Vec<String> =
-            marked.split('\0').filter_map(|found| Some(found.split_once(':')?.1.into())).collect();
-        let is_untouched = tree == conflict.tree && !self.git().run(&["ls-files", "--unmerged"]).await?.is_empty();
-        Ok(if is_untouched { conflict.files.clone() } else { marked })
+    /// Replaces the work, commits and files, by this.
+    pub async fn move_to(&mut self, work: Work, base_tip: &str) -> Result<()> {
+        let (git, before) = (self.repo.git(), self.freeze().await?);
+        self.write_files(&before.tree, &work.tree).await?;
+        git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{}", self.branch)]).await?;
+        git.run(&["update-ref", "HEAD", &work.head]).await?;
+        git.run(&["merge", "--quit"]).await?;
+        for place in ["heads", "remotes/origin"] {
+            // The lane may have made a branch of its own that is in the way.
+            _ = git.run(&["update-ref", &format!("refs/{place}/{}", self.base), base_tip]).await;
+        }
+        self.has_moved |= work.start != before.start;
+        self.begin(work).await
     }
+}
+
+async fn ignored(git: &Git, flags: &[&str]) -> Result<Vec<GitPath>> {
+    Ok(list(git, &[&["--others", "--ignored", "--exclude-standard"], flags].concat()).await?.into_iter().collect())
+}
+
+/// Brings what is left out up to date with edits that came from the base. A submodule stays at the commit that it had,
+/// so its pointer is stale from now on. `were_written` says that the files were overwritten.
+fn follow_start(left_out: &mut Vec<Delta>, edits: Vec<Delta>, were_written: bool) {
+    let mut by_path: BTreeMap<GitPath, Delta> = left_out.drain(..).map(|delta| (delta.path.clone(), delta)).collect();
+    for edit in edits {
+        let is_a_bump = edit.new_pointer().is_some() && edit.old.as_ref().is_some_and(|old| old.is_submodule());
+        let unwanted = match by_path.remove(&edit.path) {
+            Some(earlier) if is_a_bump || !were_written => earlier.new,
+            None if is_a_bump => edit.old,
+            Some(_) | None => continue,
+        };
+        by_path.insert(edit.path.clone(), Delta { path: edit.path, old: edit.new, new: unwanted });
+    }
+    left_out.extend(by_path.into_values());
 }

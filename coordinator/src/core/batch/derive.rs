@@ -10,6 +10,7 @@ use laneway_shared::time::Wall;
 use super::{Batch, Parking, Policy};
 use crate::core::lane::{Phase, Setting};
 use crate::core::queue::{Rank, Tier, Wants};
+use crate::core::red_base;
 
 impl Batch {
     pub fn set_policy(&mut self, policy: Policy, now: Wall) {
@@ -116,6 +117,9 @@ impl Batch {
         if self.names_a_flag.contains_key(&lane) {
             return Phase::Drifted;
         }
+        if red_base::reason(self, lane).is_some() {
+            return Phase::BehindRedBase;
+        }
         let (ready_since, ageing) = (self.ready_since(lane).max(joined_at), self.policy.ageing);
         let steps = ((now - ready_since).as_micros() / ageing.as_micros().max(1)).min(3) as u8;
         let declared = planned.priority.max(self.policy.top_priority);
@@ -180,6 +184,7 @@ impl Batch {
             Phase::Blocked => step(&mut self.blocked),
             Phase::Capped => list(&mut self.capped),
             Phase::Drifted => list(&mut self.drifted),
+            Phase::BehindRedBase => list(&mut self.behind_red_base),
             Phase::Ended(state) if is_failure(state) => list(&mut self.failed),
             Phase::Ended(LaneState::Succeeded) if self.lanes[lane as usize].is_a_hit() => step(&mut self.cached),
             Phase::Ended(LaneState::Succeeded) if enters => {
@@ -188,6 +193,7 @@ impl Batch {
                 pace.expected += u128::from(planned.cost);
             }
             Phase::Absent | Phase::Parked | Phase::Starting | Phase::Running | Phase::Overdue | Phase::Ended(_) => {}
+            Phase::Held => list(&mut self.held),
             Phase::Split(_) | Phase::Skipped | Phase::Withdrawn => {}
         }
     }

@@ -61,6 +61,9 @@ pub struct Batch {
     /// Lanes by the flag that parks them once they are ready; and those that it has parked.
     pub names_a_flag: BTreeMap<u32, usize>,
     pub drifted: BTreeSet<u32>,
+    pub behind_red_base: BTreeSet<u32>,
+    /// The lanes whose changes need a person's approval.
+    pub held: BTreeSet<u32>,
     /// How many lanes wait on others.
     pub blocked: u32,
     /// How many lanes were cache hits.
@@ -129,6 +132,8 @@ impl Batch {
             capped: BTreeSet::new(),
             names_a_flag: drift::named(&header, &plan),
             drifted: BTreeSet::new(),
+            behind_red_base: BTreeSet::new(),
+            held: BTreeSet::new(),
             blocked: 0,
             cached: 0,
             sandboxes: 0,

@@ -12,7 +12,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-pub use brief::Complaint;
+pub use brief::{Complaint, Remedy};
 pub use follower::Follower;
 use laneway_proto::{Briefing, Ending, Grant, Report};
 use laneway_shared::ids::Fence;

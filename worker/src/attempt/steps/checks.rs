@@ -12,7 +12,8 @@ use crate::attempt::agent::Conversation;
 use crate::attempt::isolate;
 use crate::attempt::outcome::add_detail;
 use crate::cache::{Bundle, Inputs};
-use crate::workspace::{Earlier, listed};
+use crate::repo::listed;
+use crate::workspace::Earlier;
 
 impl Steps<'_> {
     /// Before the work. For `determinism` it takes away the outputs that are there already, or `make` would do nothing
@@ -67,7 +68,7 @@ impl Steps<'_> {
         self.unpack(&before, false).await?;
         if again.ending() != Ending::Succeeded {
             add_detail(&mut again, "that was its second run, under `--check-cache determinism`");
-            return Err(again.into());
+            return Err(Setback::of_step(again));
         }
         let differences: Vec<_> =
             first.differences(&second).into_iter().map(|path| path.display().to_string()).collect();

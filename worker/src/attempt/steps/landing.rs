@@ -1,170 +1,168 @@
-//! The step that lands verified work: its branch, its pull request, and its turn to merge.
+//! From finished work to its branch and pull request: sealing, the guards, `verify` and the push.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::anyhow;
-use laneway_proto::{Ending, Land, Report, TurnRequest};
-use laneway_shared::client::Fleet;
-use laneway_shared::retry::Backoff;
+use laneway_proto::{ChangeState, Ending, Land, Report};
+use laneway_shared::repo::{show_landed, verifiers};
 
 use super::Steps;
 use super::setback::Setback;
-use crate::attempt::outcome::{add_detail, report};
+use crate::attempt::agent::Remedy;
+use crate::attempt::outcome::report;
 use crate::attempt::process::Processes;
-use crate::workspace::{Base, Trouble, Verdict, Workspace};
+use crate::repo::apply::Change;
+use crate::repo::check::Passed;
+use crate::repo::guards::Finding;
+use crate::repo::{Trouble, listed};
+use crate::workspace::{Refusal, Workspace};
 
-/// How often a merge starts over because someone outside the fleet has moved the base.
-const ROUNDS: u32 = 8;
 /// A change that is on its way to the remote gets this long after its attempt is told to stop, so that it is reported.
-const IN_FLIGHT: Duration = Duration::from_secs(10);
+pub(super) const IN_FLIGHT: Duration = Duration::from_secs(10);
 
 /// For what others will see. Like a command, it starts only under a live lease.
-async fn act<T>(processes: &mut Processes<'_>, act: impl Future<Output = Result<T, Trouble>>) -> Result<T, Setback> {
+pub(super) async fn act<T>(
+    processes: &mut Processes<'_>,
+    act: impl Future<Output = Result<T, Trouble>>,
+) -> Result<T, Setback> {
     processes.may_act().await?;
     Ok(processes.until_after_the_end(IN_FLIGHT, act).await??)
 }
 
-async fn must_have_changes(workspace: &Workspace<'_>) -> Result<(), Setback> {
-    let detail = match workspace.landed {
-        _ if workspace.has_changes().await? => return Ok(()),
-        None => "it made no change, so there is nothing to land".into(),
-        Some(_) => format!("once merged with `{}` it makes no change, so there is nothing to land", workspace.base),
-    };
-    Err(report(Ending::NeedsHuman, detail).into())
-}
-
 impl<'a> Steps<'a> {
-    fn parts(&mut self) -> (&mut Processes<'a>, &mut Workspace<'a>) {
+    pub(super) fn parts(&mut self) -> (&mut Processes<'a>, &mut Workspace<'a>) {
         (&mut self.processes, self.workspace.as_mut().expect("only a lane with a worktree lands"))
     }
 
+    pub(super) fn lands(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| workspace.land() != Land::None)
+    }
+
     pub(super) async fn land(&mut self) -> Result<(), Setback> {
-        if self.workspace.as_ref().is_none_or(|workspace| workspace.land() == Land::None) {
-            return Ok(());
+        self.seal().await?;
+        let (_, workspace) = self.parts();
+        let merges = workspace.land() == Land::Merge;
+        // What an earlier attempt has pushed is verified on the base that it is to join.
+        if !(merges && workspace.is_pushed()) {
+            self.verify_change().await?;
         }
-        let presence = self.processes.presence;
-        let (began, booked) = (Instant::now(), presence.time_booked());
-        let landed = Box::pin(self.publish_and_merge()).await;
-        presence.note("land", began.elapsed().saturating_sub(presence.time_booked() - booked));
+        if !self.parts().1.has_changes() {
+            return Err(report(Ending::NeedsHuman, "it made no change, so there is nothing to land").into());
+        }
+        let holds = if merges && !self.parts().1.is_approved() { self.holds().await? } else { Vec::new() };
+
+        let _span = self.span("land");
+        self.processes.presence.timed("land", self.publish_and_merge(&holds)).await?;
         let (processes, workspace) = self.parts();
-        match (landed, workspace.landed.as_ref().map(laneway_shared::repo::show_landed)) {
-            (Ok(()), words) => processes.remark(&words.unwrap_or_default()).await,
-            // A step has put its own failure in the log.
-            (Err(setback), _) if setback.report.detail.starts_with("`verify`") => return Err(setback),
-            (Err(setback), _) => return Err(self.tell(setback).await),
+        processes.remark(&workspace.landed.as_ref().map(show_landed).unwrap_or_default()).await;
+        Ok(())
+    }
+
+    async fn seal(&mut self) -> Result<(), Setback> {
+        let presence = self.processes.presence;
+        presence.show(|activity| activity.doing = "seals its work".into());
+        let seal = async {
+            let mut draft = self.draft().await?;
+            if self.pre_commit(&draft).await? {
+                draft = self.draft().await?;
+            }
+            let sealed = self.parts().1.seal(draft).await?;
+            sealed.map_err(|refusal| self.refused(refusal))
+        };
+        presence.timed("seal", Box::pin(seal)).await
+    }
+
+    async fn draft(&mut self) -> Result<crate::workspace::Draft, Setback> {
+        let (processes, workspace) = self.parts();
+        let draft = processes.unless_ended(Box::pin(workspace.draft())).await??;
+        draft.map_err(|refusal| self.refused(refusal))
+    }
+
+    fn refused(&self, refusal: Refusal) -> Setback {
+        match refusal {
+            Refusal::Conflict(files) => self.conflict_in(&files),
+            Refusal::Found(findings) => {
+                let refusal = report(Ending::NeedsHuman, format!("it cannot land: {}", Finding::join(&findings)));
+                Setback::from(refusal).with(Remedy::Mend)
+            }
+        }
+    }
+
+    /// The edits that `verify` makes join the change, once.
+    async fn verify_change(&mut self) -> Result<(), Setback> {
+        let Change { start, head } = self.parts().1.sealed().clone();
+        let mut passed = self.verify_commit(&head, &start).await?;
+        if !passed.edits.is_empty() && head != start {
+            let files: Vec<String> = passed.edits.iter().map(|edit| edit.name()).collect();
+            let (processes, workspace) = self.parts();
+            processes.remark(&format!("`verify` changed {}, and that joins the change", listed(&files))).await;
+            workspace.add_edits(passed.edits).await?;
+            self.seal().await?;
+            let Change { start, head } = self.parts().1.sealed().clone();
+            passed = self.verify_commit(&head, &start).await?;
+        }
+
+        let Passed { edits, edited_by_setup } = passed;
+        let left_out: Vec<String> = edits.iter().map(|edit| edit.name()).chain(edited_by_setup).collect();
+        if !left_out.is_empty() {
+            self.left_out = Some(format!("`setup` or `verify` changed {}, and that did not land", listed(&left_out)));
         }
         Ok(())
     }
 
-    async fn publish_and_merge(&mut self) -> Result<(), Setback> {
+    /// What holds the change for a person. The agent hears of it first, once.
+    async fn holds(&mut self) -> Result<Vec<Finding>, Setback> {
+        let verifiers = verifiers(self.processes.spec);
+        let (mut findings, put_back) = self.processes.presence.timed("seal", self.parts().1.holds(&verifiers)).await?;
+        let mut output = String::new();
+        if let Some((commit, paths)) = put_back {
+            self.processes.remark(&format!("it is verified again, with {} as the base has it", listed(&paths))).await;
+            match self.check(&commit).await {
+                Err(setback) if matches!(setback.report.ending(), Ending::Failed | Ending::TimedOut) => {
+                    findings.push(Finding::Judges(paths));
+                    output = setback.output;
+                }
+                checked => _ = checked?,
+            }
+        }
+
+        let (_, workspace) = self.parts();
+        workspace.note_holds(&findings);
+        let is_new_work = !workspace.is_pushed();
+        let has_turns = self.conversation.as_ref().is_some_and(|conversation| conversation.further_turns() > 0);
+        if !findings.is_empty() && is_new_work && has_turns && !std::mem::replace(&mut self.has_heard_of_holds, true) {
+            let warning = report(Ending::NeedsHuman, Finding::join(&findings));
+            return Err(Setback { output, ..Setback::from(warning).with(Remedy::Reconsider) });
+        }
+        Ok(findings)
+    }
+
+    async fn publish_and_merge(&mut self, holds: &[Finding]) -> Result<(), Setback> {
+        self.push().await?;
         let (processes, workspace) = self.parts();
-        must_have_changes(workspace).await?;
-        processes.presence.show(|activity| activity.doing = "lands its work".into());
-        act(processes, workspace.push()).await?;
         act(processes, workspace.open_pull()).await?;
         if workspace.land() != Land::Merge || workspace.is_merged() {
             return Ok(());
         }
-        self.take_turn().await?;
-        let merged = self.merge().await;
-        // If this is not heard, the turn ends with the lease.
-        _ = self.ask_for_turn(true).await;
-        merged
-    }
-
-    async fn ask_for_turn(&mut self, give_back: bool) -> Result<bool, Setback> {
-        let request = TurnRequest { attempt: self.grant.attempt.clone(), base: self.parts().1.base.clone(), give_back };
-        let (request, mut bulk) = (&request, self.processes.context.bulk.clone());
-        let ask = bulk.call(|mut leader: Fleet| async move { leader.take_turn(request.clone()).await });
-        let turn = self.processes.unless_ended(ask).await?;
-        Ok(turn.map_err(|status| anyhow!("cannot get a turn to merge: {}", status.message()))?.into_inner().is_yours)
-    }
-
-    async fn take_turn(&mut self) -> Result<(), Setback> {
-        if self.ask_for_turn(false).await? {
-            return Ok(());
+        if !holds.is_empty() {
+            workspace.record.iter_mut().for_each(|record| record.set_state(ChangeState::Held));
+            return Err(held(holds).into());
         }
-        let (presence, mut backoff) = (self.processes.presence, Backoff::up_to(Duration::from_millis(250)));
-        let _away = presence.step_out();
-        let wait = async {
-            while !self.ask_for_turn(false).await? {
-                backoff.wait().await;
-            }
-            Ok(())
-        };
-        presence.queue("merge_wait", wait).await
+        Box::pin(self.merge_in_turn()).await
     }
 
-    /// What is merged has been verified on the very commit that it is merged into.
-    async fn merge(&mut self) -> Result<(), Setback> {
-        for _ in 0..ROUNDS {
-            let (processes, workspace) = self.parts();
-            match processes.unless_ended(workspace.catch_up()).await?? {
-                Base::Merged => return Ok(()),
-                Base::InConflict => return Err(self.open_conflict().expect("the merge has left one")),
-                Base::Unmoved => {}
-                Base::TakenIn => {
-                    processes.remark(&format!("`{}` has moved, and is merged into the work", workspace.base)).await;
-                    must_have_changes(workspace).await?;
-                    self.verify().await?;
-                    let (processes, workspace) = self.parts();
-                    act(processes, workspace.push()).await?;
-                }
-            }
-            let is_ready = self.wait_for_the_forge().await?;
-            let (processes, workspace) = self.parts();
-            if is_ready && act(processes, workspace.merge()).await? {
-                return Ok(());
-            }
+    pub(super) async fn push(&mut self) -> Result<(), Setback> {
+        let (_, workspace) = self.parts();
+        if !workspace.is_pushed() {
+            let (branch, from) = (workspace.branch().to_owned(), workspace.tree.progress.pushed.clone());
+            let head = workspace.sealed().head.clone();
+            self.pre_push(&branch, from.as_deref(), &head).await?;
         }
-        let base = &self.parts().1.base;
-        Err(report(
-            Ending::NeedsHuman,
-            format!("it could not merge in {ROUNDS} tries, since `{base}` or its own branch kept changing"),
-        )
-        .into())
+        let (processes, workspace) = self.parts();
+        processes.presence.show(|activity| activity.doing = "lands its work".into());
+        act(processes, workspace.push()).await
     }
+}
 
-    /// False if the base has moved meanwhile.
-    async fn wait_for_the_forge(&mut self) -> Result<bool, Setback> {
-        let ((processes, workspace), began) = (self.parts(), Instant::now());
-        let (presence, mut told, mut last_check) = (processes.presence, String::new(), began);
-        let _away = presence.step_out();
-        loop {
-            let what = match processes
-                .unless_ended(workspace.ask_the_forge(began.elapsed(), last_check.elapsed()))
-                .await??
-            {
-                Verdict::Ready => {
-                    return Ok(!workspace.has_a_pull() || !processes.unless_ended(workspace.base_has_moved()).await??);
-                }
-                Verdict::Stale => return Ok(false),
-                Verdict::Waiting => "the forge".into(),
-                Verdict::Checking(names) => {
-                    last_check = Instant::now();
-                    format!("the check {names}")
-                }
-            };
-            if std::mem::replace(&mut told, what.clone()) != what {
-                processes.remark(&format!("it waits for {what}")).await;
-            }
-            let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
-            processes.unless_ended(presence.queue("checks_wait", tokio::time::sleep(pause))).await?;
-        }
-    }
-
-    /// Trouble in measuring it does not undo the merge.
-    pub(super) async fn note_drift(&mut self, mut report: Report) -> Report {
-        if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.is_merged()) {
-            match self.processes.unless_ended(workspace.drift()).await {
-                Ok(Ok(flags)) => report.flags = flags,
-                Ok(Err(trouble)) => add_detail(
-                    &mut report,
-                    &format!("drift was not measured: {}", Setback::from(trouble).report.detail),
-                ),
-                Err(_) => {}
-            }
-        }
-        report
-    }
+fn held(holds: &[Finding]) -> Report {
+    report(Ending::NeedsHuman, format!("its change is held for approval: {}", Finding::join(holds)))
 }

@@ -1,29 +1,34 @@
-//! The steps of an attempt: `done_if`, the workspace, the cache, `setup`, the work, its evidence, `verify`, landing, its
+//! The steps of an attempt: the workspace, `done_if`, the cache, `setup`, the work, its evidence, `verify`, landing, its
 //! outputs and `after`.
 
 mod checks;
+mod hooks;
 mod landing;
+mod merging;
 mod outputs;
 mod reuse;
 mod setback;
+mod verify;
 mod workspace;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use laneway_proto::{Ending, Grant, Report, Reuse, Said};
+use laneway_proto::{Ending, Grant, Land, Report, Reuse, Said};
+use laneway_shared::repo::is_by_agent;
 use laneway_shared::states::Word;
 use laneway_shared::telemetry::TRACED;
-use setback::{Remedy, Setback};
+use setback::Setback;
 
-use super::agent::{Complaint, Conversation};
+use super::agent::{Complaint, Conversation, Remedy};
 use super::environment::Variables;
 use super::outcome::{add_detail, mark, of_exit, report, was_killed};
 use super::places::Places;
 use super::process::{Processes, Ran};
 use super::result_file::{self, Reader, Wrong};
 use super::services::Services;
-use crate::hatch;
+use crate::cache::Bundle;
 use crate::workspace::{Earlier, Workspace};
 
 const WORK: &str = "work";
@@ -38,6 +43,14 @@ struct Steps<'a> {
     /// Where it runs under `--check-cache inputs`.
     stage: Option<&'a Places>,
     reuse: Reuse,
+    /// The outputs of the lanes that it needs, for its clean checkouts.
+    delivered: Vec<Arc<Bundle>>,
+    hooks: hooks::Hooks,
+    /// The trees that have passed `verify` in this attempt.
+    passed_trees: Vec<String>,
+    /// Says which edits of `setup` or `verify` are no part of the change.
+    left_out: Option<String>,
+    has_heard_of_holds: bool,
     /// The sum of what the steps have said of cost, windows and pull requests.
     totals: Said,
     cost_unknown: bool,
@@ -65,20 +78,30 @@ pub async fn run<'a>(
         workspace: None,
         stage,
         reuse: Reuse::default(),
+        delivered: Vec::new(),
+        hooks: hooks::Hooks::default(),
+        passed_trees: Vec::new(),
+        left_out: None,
+        has_heard_of_holds: false,
         totals: Said::default(),
         cost_unknown: false,
         started: false,
     };
-    let mut report = match steps.is_done_already().await {
-        Some(report) => report,
-        None => {
-            let mut report = steps.get_it_done().await.unwrap_or_else(|setback| *setback.report);
-            steps.save_the_rest(&mut report).await;
-            steps.clean_up(&mut report).await;
-            steps.close_workspace();
-            report
-        }
+    let (mut report, has_worked) = match steps.begin().await {
+        Ok(Some(earlier)) => match steps.get_it_done(earlier).await {
+            Ok(report) => (report, true),
+            Err(setback) => (*steps.tell(setback).await.report, true),
+        },
+        Ok(None) => (Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") }, false),
+        Err(setback) => (*steps.tell(setback).await.report, false),
     };
+    if steps.workspace.is_some() {
+        Box::pin(steps.close_work(&mut report)).await;
+    }
+    if has_worked {
+        steps.clean_up(&mut report).await;
+    }
+    steps.close_workspace();
     // The conversation remembers it, since the next attempt may have nothing left to ask.
     steps.has_had_sql();
     let Said { cost, windows, pr, .. } = steps.totals;
@@ -91,22 +114,30 @@ pub async fn run<'a>(
 }
 
 impl Steps<'_> {
-    /// Exit 0 makes the lane `not_needed`. Anything else, a crash too, lets it run.
-    async fn is_done_already(&mut self) -> Option<Report> {
-        let argv = Some(&self.processes.spec.done_if).filter(|argv| !argv.is_empty())?;
-        let probe = self.step("done_if", Doer::Command(argv, None)).await;
+    /// `None` if `done_if` finds nothing to do.
+    async fn begin(&mut self) -> Result<Option<Earlier>, Setback> {
+        let earlier = self.open_workspace().await?;
+        let argv = &self.processes.spec.done_if;
+        if argv.is_empty() || earlier != Earlier::Unfinished {
+            return Ok(Some(earlier));
+        }
+
+        // Anything but exit 0, a crash too, lets the lane run.
+        let probe = self.side_step("done_if", argv).await?;
+        let was_cut_short = matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost);
+        let mut is_done = probe.exit_code == Some(0) && !was_cut_short;
+        // An agent may have written that `done_if`.
+        if is_done && self.processes.spec.added_by_agent {
+            is_done = Box::pin(self.judge_not_needed()).await.is_ok();
+        }
         self.processes.restart_timeout();
         self.cost_unknown = false;
-        (probe.exit_code == Some(0) && !matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost))
-            .then(|| Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") })
+        Ok((!is_done).then_some(earlier))
     }
 
-    async fn get_it_done(&mut self) -> Result<Report, Setback> {
-        let span = self.processes.spec.worktree.then(|| self.span("workspace"));
-        let earlier = self.open_workspace().await?;
-        drop(span);
+    async fn get_it_done(&mut self, earlier: Earlier) -> Result<Report, Setback> {
         if earlier == Earlier::Merged {
-            return Ok(self.note_drift(report(Ending::Succeeded, "")).await);
+            return Ok(Box::pin(self.after_merge(report(Ending::Succeeded, ""))).await);
         }
         match &self.grant.lineage {
             Some(lineage) => Box::pin(self.reuse_or_work(lineage, earlier)).await,
@@ -117,11 +148,14 @@ impl Steps<'_> {
     async fn set_up_and_work(&mut self, earlier: Earlier) -> Result<Report, Setback> {
         let argv = &self.processes.spec.setup;
         if !argv.is_empty() {
-            let setup = self.side_step("setup", Doer::Command(argv, None)).await?;
-            if setup.ending() != Ending::Succeeded {
-                return Err(setup.into());
+            let setup = self.side_step("setup", argv).await?;
+            // A conflict in a file that `setup` reads is for the agent to resolve.
+            let is_excused = setup.ending() == Ending::Failed && self.open_conflict().is_some();
+            if setup.ending() != Ending::Succeeded && !is_excused {
+                return Err(Setback::of_step(setup));
             }
         }
+        self.note_prepared().await?;
         Ok(self.do_the_work(earlier).await)
     }
 
@@ -131,24 +165,38 @@ impl Steps<'_> {
         let mut turns_left = self.further_turns();
         loop {
             let mut work = match self.open_conflict().filter(|_| complaint.is_none()) {
-                Some(setback) if self.conversation.is_none() => return self.give_up(setback, None).await,
-                _ if earlier != Earlier::Unfinished => report(Ending::Succeeded, ""),
-                conflict => self.work(complaint.take().or(conflict.map(Setback::complaint))).await,
+                Some(setback) if self.conversation.is_none() => return *self.tell(setback).await.report,
+                None if earlier != Earlier::Unfinished => report(Ending::Succeeded, ""),
+                conflict => {
+                    earlier = Earlier::Unfinished;
+                    self.work(complaint.take().or(conflict.map(Setback::complaint))).await
+                }
             };
-            if work.ending() != Ending::Succeeded {
-                return work;
-            }
+            let ending = work.ending();
             let said = work.said.get_or_insert_default();
-            if said.lanes.is_empty() {
+            if said.lanes.is_empty() && ending == Ending::Succeeded {
                 said.lanes = follow_ups;
             }
-            let Err(setback) = self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await else {
-                self.note_edits_left_out(&mut work).await;
-                return self.note_drift(work).await;
+            let finished = match ending {
+                Ending::Succeeded => self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await,
+                Ending::NotNeeded if is_by_agent(self.processes.spec) => Box::pin(self.judge_not_needed()).await,
+                _ => return work,
             };
+            let Err(setback) = finished else {
+                return if self.lands() { Box::pin(self.after_merge(work)).await } else { work };
+            };
+
+            let setback = self.tell(setback).await;
+            if let Some(workspace) =
+                self.workspace.as_mut().filter(|_| setback.remedy.is_some() && self.conversation.is_some())
+            {
+                workspace.set_done(false);
+            }
             match setback.remedy.map(|remedy| &mut turns_left[remedy as usize]) {
                 Some(left @ 1..) => *left -= 1,
-                Some(0) | None => return self.give_up(setback, work.exit_code).await,
+                Some(0) | None => {
+                    return Report { exit_code: setback.report.exit_code.or(work.exit_code), ..*setback.report };
+                }
             }
             (complaint, follow_ups) = (Some(setback.complaint()), std::mem::take(&mut said.lanes));
             self.processes.remark("the agent gets another turn").await;
@@ -156,9 +204,9 @@ impl Steps<'_> {
     }
 
     /// By [`Remedy`].
-    fn further_turns(&self) -> [u32; 2] {
+    fn further_turns(&self) -> [u32; 3] {
         let conflicts = self.workspace.as_ref().map_or(0, |workspace| workspace.checkout().conflict_turns);
-        self.conversation.as_ref().map_or([0; 2], |conversation| [conversation.further_turns(), conflicts])
+        self.conversation.as_ref().map_or([0; 3], |conversation| [conversation.further_turns(), conflicts, 1])
     }
 
     async fn work(&mut self, complaint: Option<Complaint>) -> Report {
@@ -166,6 +214,7 @@ impl Steps<'_> {
             Some(_) => Doer::Agent(complaint.as_ref()),
             None => Doer::Command(&self.processes.spec.argv, None),
         };
+        self.workspace.iter_mut().for_each(Workspace::resume_work);
         let work = self.step(WORK, doer).await;
         let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
         match claims_an_answer.then(|| self.missing_evidence()).flatten() {
@@ -181,11 +230,21 @@ impl Steps<'_> {
     async fn finish(&mut self, said: &mut Said, earlier: Earlier) -> Result<(), Setback> {
         if earlier == Earlier::Unfinished {
             self.take_output(said).await?;
-            self.commit(said.lanes.is_empty() && said.output.is_empty()).await?;
+            let is_all = said.lanes.is_empty() && said.output.is_empty();
+            self.workspace
+                .iter_mut()
+                .filter(|workspace| workspace.land() != Land::None)
+                .for_each(|it| it.set_done(is_all));
         }
-        self.verify().await?;
-        let _span = (self.processes.spec.land != 0).then(|| self.span("land"));
-        self.land().await
+        if self.lands() {
+            return Box::pin(self.land()).await;
+        }
+        let spec = self.processes.spec;
+        if spec.verify.is_empty() && spec.inherited.is_empty() {
+            Ok(())
+        } else {
+            Box::pin(self.verify_in_place()).await
+        }
     }
 
     async fn take_output(&mut self, said: &mut Said) -> Result<(), Setback> {
@@ -195,30 +254,9 @@ impl Steps<'_> {
                 said.output = output.to_string();
             }
             Ok(None) => {}
-            Err(cause) => {
-                let fault = report(Ending::Failed, self.processes.environment.mask.text(&cause));
-                self.processes.remark(&fault.detail).await;
-                return Err(Setback { remedy: Some(Remedy::Mend), ..fault.into() });
-            }
+            Err(cause) => return Err(Setback::from(report(Ending::Failed, cause)).with(Remedy::Mend)),
         }
         Ok(())
-    }
-
-    async fn verify(&mut self) -> Result<(), Setback> {
-        let (argv, presence) = (&self.processes.spec.verify, self.processes.presence);
-        if argv.is_empty() {
-            return Ok(());
-        }
-        let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
-        let verify = self.side_step("verify", Doer::Command(argv, Some((hatch::HEAVY, "1")))).await?;
-        match verify.ending() {
-            Ending::Succeeded => Ok(()),
-            Ending::Failed => {
-                let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
-                Err(Setback { report: verify.into(), output, remedy: Some(Remedy::Mend) })
-            }
-            _ => Err(verify.into()),
-        }
     }
 
     fn has_had_sql(&mut self) -> bool {

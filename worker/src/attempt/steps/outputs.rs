@@ -1,7 +1,5 @@
 //! Outputs: gathering a lane's own, and bringing it those of the lanes that it needs.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -93,9 +91,7 @@ impl Steps<'_> {
         let Some(workspace) = self.workspace.as_mut().filter(|workspace| workspace.land() == Land::None) else {
             return Ok(());
         };
-        let mut work = workspace.tree.changed(&workspace.tree.git()).await?;
-        work.retain(|path| !outputs.covers(OsStr::from_bytes(path).as_ref()));
-        workspace.tree.unseal(&work).await
+        workspace.tree.disown(|path| outputs.covers(path)).await
     }
 
     /// Between two lanes with a `dir`, files keep their place on the machine. Otherwise they keep it in the workspace.
@@ -106,10 +102,7 @@ impl Steps<'_> {
 
     /// Like what `setup` leaves, they are no part of a worktree's work.
     pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), Setback> {
-        let work = match self.workspace.as_mut().filter(|_| !lineage.deliveries.is_empty()) {
-            Some(workspace) => Some(workspace.tree.seal().await?),
-            None => None,
-        };
+        let work = if lineage.deliveries.is_empty() { None } else { self.freeze().await? };
         for delivery in &lineage.deliveries {
             let (own, berth) = (self.grant.attempt.clone().unwrap_or_default(), &self.places.berth);
             let name = BundleName {
@@ -131,13 +124,15 @@ impl Steps<'_> {
                 roots.iter().try_for_each(|root| {
                     std::fs::create_dir_all(root).with_context(|| format!("cannot make {}", root.display()))?;
                     bundle.unpack(root, overwrite)
-                })
+                })?;
+                Ok(bundle)
             };
-            off_thread(deliver).await.with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
+            let bundle =
+                off_thread(deliver).await.with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
+            if self.workspace.is_some() {
+                self.delivered.push(bundle.into());
+            }
         }
-        if let Some((workspace, work)) = self.workspace.as_mut().zip(work) {
-            workspace.tree.unseal(&work).await?;
-        }
-        Ok(())
+        Ok(self.thaw(work).await?)
     }
 }

@@ -2,12 +2,13 @@
 
 use laneway_proto::{Ending, Report, Said};
 use laneway_shared::lease::Why;
+use laneway_shared::repo::OUTAGE_CODE;
 use laneway_shared::time::micros;
 
-use crate::attempt::agent::Complaint;
+use crate::attempt::agent::{Complaint, Remedy};
 use crate::attempt::ended_for;
 use crate::attempt::outcome::report;
-use crate::workspace::Trouble;
+use crate::repo::Trouble;
 
 pub struct Setback {
     /// How the attempt ends, if it ends here.
@@ -15,28 +16,28 @@ pub struct Setback {
     /// What shows it.
     pub output: String,
     pub remedy: Option<Remedy>,
-}
-
-/// What an agent could do about it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Remedy {
-    Mend,
-    Resolve,
+    /// The log has it.
+    pub is_logged: bool,
 }
 
 impl Setback {
+    /// A step has put its own failure in the log.
+    pub fn of_step(report: Report) -> Self {
+        Self { is_logged: true, ..report.into() }
+    }
+
+    pub fn with(self, remedy: Remedy) -> Self {
+        Self { remedy: Some(remedy), ..self }
+    }
+
     pub fn complaint(self) -> Complaint {
-        Complaint {
-            cause: self.report.detail,
-            output: self.output,
-            is_a_conflict: self.remedy == Some(Remedy::Resolve),
-        }
+        Complaint { cause: self.report.detail, output: self.output, remedy: self.remedy.unwrap_or(Remedy::Mend) }
     }
 }
 
 impl From<Report> for Setback {
     fn from(report: Report) -> Self {
-        Self { report: report.into(), output: String::new(), remedy: None }
+        Self { report: report.into(), output: String::new(), remedy: None, is_logged: false }
     }
 }
 
@@ -58,9 +59,10 @@ impl From<Trouble> for Setback {
             Trouble::Failed(words) => report(Ending::Failed, words),
             Trouble::NeedsHuman(words) => report(Ending::NeedsHuman, words),
             Trouble::Later(words, wait) => {
-                let said = Said { code: "remote".into(), retry_in_us: wait.map(micros), ..Said::default() };
+                let said = Said { code: OUTAGE_CODE.into(), retry_in_us: wait.map(micros), ..Said::default() };
                 Report { said: Some(said.into()), ..report(Ending::Deferred, words) }
             }
+            Trouble::TimedOut(words) => report(Ending::TimedOut, words),
             Trouble::Superseded => report(Ending::Lost, "a later attempt has pushed to its branch"),
             Trouble::Machinery(error) => report(Ending::Error, format!("{error:#}")),
         })

@@ -2,12 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use laneway_proto::{Ending, Land, Report};
+use anyhow::{Context as _, Result};
+use laneway_proto::{Ending, Report};
+use laneway_shared::repo::show_saved;
 
-use super::setback::{Remedy, Setback};
+use super::setback::Setback;
 use super::{Doer, Steps};
+use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::{add_detail, report};
-use crate::workspace::{self, Earlier, Opening, listed};
+use crate::repo::listed;
+use crate::workspace::{self, Earlier, Look, Opening, SavedWork};
 
 /// How long an attempt that was told to stop may go on pushing its saved work.
 const LAST_PUSH: Duration = Duration::from_secs(5);
@@ -17,22 +21,26 @@ impl Steps<'_> {
         if self.grant.checkout.is_none() {
             return Ok(Earlier::Unfinished);
         }
-        let (began, presence) = (Instant::now(), self.processes.presence);
+        let (began, presence, _span) = (Instant::now(), self.processes.presence, self.span("workspace"));
         presence.show(|activity| activity.doing = "makes its worktree".into());
-        let (clones, token) = (&self.processes.context.clones, self.services.forge_token.as_ref());
-        let opening = Opening { clones, grant: self.grant, berth: &self.places.berth, token };
+        let (berth, environment) = (&self.places.berth, &self.processes.environment);
+        let scratch = std::fs::create_dir_all(berth.git_scratch()).and_then(|()| berth.git_scratch().canonicalize());
+        let opening = Opening {
+            clones: &self.processes.context.clones,
+            grant: self.grant,
+            berth,
+            token: self.services.forge_token.as_ref(),
+            secrets: environment.secrets_for_guards()?,
+            confinement: environment.confinement(&scratch.context("cannot make the attempt's folders")?),
+        };
         let opened = self.processes.unless_ended(Box::pin(workspace::open(opening))).await;
         presence.note("workspace", began.elapsed());
-        let (workspace, earlier, remarks) = match opened? {
-            Ok(opened) => opened,
-            Err(trouble) => return Err(self.tell(trouble.into()).await),
-        };
+
+        let (workspace, earlier, remarks) = opened??;
         for remark in remarks {
             self.processes.remark(&remark).await;
         }
-        for (name, value) in [("LANEWAY_BASE", &workspace.base), ("LANEWAY_BRANCH", &workspace.checkout().branch)] {
-            self.processes.environment.variables.insert(name.into(), Some(value.as_bytes().into()));
-        }
+        self.processes.environment.name_branches(&workspace.base, workspace.branch());
         self.workspace = Some(workspace);
         Ok(earlier)
     }
@@ -40,94 +48,103 @@ impl Steps<'_> {
     /// Puts it in the log, with any secret in git's words masked.
     pub(super) async fn tell(&mut self, mut setback: Setback) -> Setback {
         setback.report.detail = self.processes.environment.mask.text(&setback.report.detail);
-        self.processes.remark(&setback.report.detail).await;
+        if !std::mem::replace(&mut setback.is_logged, true) && !setback.report.detail.is_empty() {
+            self.processes.remark(&setback.report.detail).await;
+        }
         setback
     }
 
-    /// A step whose files are no part of the work.
-    pub(super) async fn side_step(&mut self, name: &'static str, doer: Doer<'_>) -> Result<Report, Setback> {
-        let work = match &mut self.workspace {
-            Some(workspace) => workspace.tree.seal().await?,
-            None => Vec::new(),
-        };
-        let report = self.step(name, doer).await;
-        if let Some(workspace) = &mut self.workspace {
-            workspace.tree.unseal(&work).await?;
+    /// Before something whose files are no part of the work.
+    pub(super) async fn freeze(&mut self) -> Result<Option<Look>> {
+        match &mut self.workspace {
+            Some(workspace) => workspace.freeze().await.map(Some),
+            None => Ok(None),
         }
-        Ok(report)
     }
 
-    fn conflict_in(&self, files: &[String]) -> Option<Setback> {
-        let base = &self.workspace.as_ref().filter(|_| !files.is_empty())?.base;
-        let way_out = if self.conversation.is_some() {
-            ""
-        } else {
-            "; resolve that on its branch, or delete the branch so that it runs afresh"
-        };
-        let report =
-            report(Ending::NeedsHuman, format!("it is in conflict with `{base}`, in {}{way_out}", listed(files)));
-        Some(Setback { report: report.into(), output: files.join("\n"), remedy: Some(Remedy::Resolve) })
-    }
-
-    /// A merge that is waiting to be resolved.
-    pub(super) fn open_conflict(&self) -> Option<Setback> {
-        self.conflict_in(&self.workspace.as_ref()?.tree.progress.conflict.as_ref()?.files)
-    }
-
-    /// So that `verify` sees just what would land.
-    pub(super) async fn commit(&mut self, is_all: bool) -> Result<(), Setback> {
-        let Some(workspace) = &mut self.workspace else { return Ok(()) };
-        let unresolved = workspace.tree.unresolved().await?;
-        if unresolved.is_empty() && workspace.land() != Land::None {
-            workspace.commit(is_all).await?;
-        }
-        match self.conflict_in(&unresolved) {
-            Some(setback) => Err(self.tell(setback).await),
+    pub(super) async fn thaw(&mut self, work: Option<Look>) -> Result<()> {
+        match self.workspace.as_mut().zip(work) {
+            Some((workspace, work)) => workspace.thaw(work).await,
             None => Ok(()),
         }
     }
 
-    /// What has landed is then not quite what passed.
-    pub(super) async fn note_edits_left_out(&self, report: &mut Report) {
-        if let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.land() != Land::None)
-            && let Ok(files @ [_, ..]) = workspace.tree.edits_left_out().await.as_deref()
-        {
-            add_detail(report, &format!("`setup` or `verify` changed {}, and that did not land", listed(files)));
-        }
+    /// A step whose files are no part of the work.
+    pub(super) async fn side_step(&mut self, name: &'static str, argv: &[String]) -> Result<Report, Setback> {
+        let work = self.freeze().await?;
+        let report = self.step(name, Doer::Command(argv, None)).await;
+        self.thaw(work).await?;
+        Ok(report)
     }
 
-    /// An agent keeps a half-resolved merge for its next attempt. A command has no use for one.
-    pub(super) async fn give_up(&mut self, Setback { report, remedy, .. }: Setback, exit_code: Option<i32>) -> Report {
-        if let Some(workspace) =
-            self.workspace.as_mut().filter(|_| remedy == Some(Remedy::Resolve) && self.conversation.is_none())
-        {
-            _ = workspace.tree.abort_merge().await;
+    /// Between `setup` and the work.
+    pub(super) async fn note_prepared(&mut self) -> Result<()> {
+        let spec = self.processes.spec;
+        let is_furnished = !spec.setup.is_empty() || !spec.done_if.is_empty() || !self.delivered.is_empty();
+        if let Some(workspace) = self.workspace.as_mut().filter(|_| is_furnished) {
+            workspace.tree.note_prepared().await?;
+            workspace.take_identity().await;
         }
-        Report { exit_code: report.exit_code.or(exit_code), ..*report }
+        if self.lands() { self.find_hooks().await } else { Ok(()) }
     }
 
-    /// Before `after`, which may well clean up.
-    pub(super) async fn save_the_rest(&mut self, report: &mut Report) {
+    pub(super) fn conflict_in(&self, files: &[String]) -> Setback {
+        let workspace = self.workspace.as_ref().expect("only a worktree has conflicts");
+        let way_out = match (&self.conversation, workspace.landed.is_some()) {
+            (Some(_), _) => "",
+            (None, true) => "; resolve that on its branch, or delete the branch so that it runs afresh",
+            (None, false) => "; a retry runs it on the base as that is now",
+        };
+        let detail = format!("it is in conflict with `{}`, in {}{way_out}", workspace.base, listed(files));
+        Setback { output: files.join("\n"), ..Setback::from(report(Ending::NeedsHuman, detail)).with(Remedy::Resolve) }
+    }
+
+    /// A conflict that is waiting to be resolved.
+    pub(super) fn open_conflict(&self) -> Option<Setback> {
+        Some(self.conflict_in(&self.workspace.as_ref()?.tree.progress.conflict.as_ref()?.files))
+    }
+
+    /// Saves what has not landed, and completes the report. It comes before `after`, which may well clean up.
+    pub(super) async fn close_work(&mut self, report: &mut Report) {
+        let lands = self.lands();
         let Some(workspace) = &mut self.workspace else { return };
-        let saved = workspace.tree.save().await;
-        report.landed = workspace.landed.clone().map(Box::new);
-        let main = saved.as_ref().filter(|saved| saved.branch == workspace.tree.saved_as);
-        workspace.tree.sealed = Some(main.map(|saved| saved.branch.clone()));
-        _ = workspace.tree.remember();
-        let Some(mut saved) = saved else { return };
-        // An attempt that is only interrupted leaves its work to the next one, and needs no branch on the remote.
-        let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
-        if workspace.land() != Land::None && !goes_on && !saved.branch.is_empty() {
-            match self.processes.until_after_the_end(LAST_PUSH, workspace.push_saved(&saved)).await {
-                Ok(Ok(())) => saved.place.clear(),
-                Ok(Err(error)) => tracing::warn!("cannot push the saved work: {error:#}"),
-                Err(_) => {}
-            }
+        if !self.processes.spec.after.is_empty() && workspace.is_pushed() {
+            _ = workspace.check_out_sealed().await;
         }
-        self.processes
-            .remark(&format!("its unlanded work is {}", laneway_shared::repo::show_saved(&saved, "this worker")))
-            .await;
-        report.saved = Some(saved.into());
+        let mut notes = std::mem::take(&mut workspace.notes);
+        notes.extend(self.left_out.take().filter(|_| report.ending() == Ending::Succeeded));
+
+        if let Some(SavedWork { mut saved, submodules }) = workspace.save().await {
+            // An attempt that is only interrupted leaves its work to the next one, and needs no branch on the remote.
+            let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
+            if lands && !goes_on && !saved.branch.is_empty() && submodules.is_empty() && !self.hooks.has_refused {
+                let push = Box::pin(workspace.push_saved(&saved.branch));
+                match self.processes.until_after_the_end(LAST_PUSH, push).await {
+                    Ok(Ok(Ok(pushed))) => saved = pushed,
+                    Ok(Ok(Err(cause))) if !cause.is_empty() => {
+                        notes.push(format!("its work is not pushed, since {cause}"))
+                    }
+                    Ok(Err(trouble)) => {
+                        tracing::warn!("cannot push the saved work: {}", Setback::from(trouble).report.detail)
+                    }
+                    Ok(Ok(Err(_))) | Err(_) => {}
+                }
+            }
+            notes.extend(
+                submodules.iter().map(|(path, branch)| format!("its work in {path} is saved in the branch {branch}")),
+            );
+            self.processes.remark(&format!("its unlanded work is {}", show_saved(&saved, "this worker"))).await;
+            report.saved = Some(saved.into());
+        }
+
+        let mask = &self.processes.environment.mask;
+        notes.iter().for_each(|note| add_detail(report, &mask.text(note)));
+        report.landed = workspace.landed.clone().map(Box::new);
+        report.base_tip = Some(workspace.seen_base().into());
+        report.change = workspace.final_record().map(|mut record| {
+            record.held_for.iter_mut().chain(&mut record.findings).for_each(|text| *text = mask.text(text));
+            record.into()
+        });
     }
 
     pub(super) fn close_workspace(&mut self) {

@@ -1,0 +1,119 @@
+//! The fields that say what may land, and how: the batch's `guard` and `merge`, and a lane's `keep`.
+
+use laneway_proto::{Guard, Land, LaneSpec, MergeMethod, MergePolicy, Names};
+use laneway_shared::limits::{ID_BYTES, NAMES};
+use laneway_shared::units::parse_size;
+use laneway_worker::repo::check_pattern;
+use schemars::JsonSchema;
+
+use crate::yaml::{Fault, Field, Text, Words, choose, unknown};
+
+const METHODS: [(&str, MergeMethod); 3] =
+    [("squash", MergeMethod::Squash), ("merge", MergeMethod::Merge), ("rebase", MergeMethod::Rebase)];
+/// Of one list. They are part of the batch's header.
+const PATTERNS: usize = 256;
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Guard")]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub struct GuardFields {
+    /// An agent's change to these is held. Default: CI, hook and code-owner files, agents' settings and Laneway's files.
+    protect: Option<Words>,
+    /// An agent's change to these is held unless `verify` also passes without it. Default: tests, and what runs them.
+    judges: Option<Words>,
+    /// Paths that no guard looks at, except for the secrets that the worker knows.
+    allow: Option<Words>,
+    /// The largest file that lands outside Git LFS, or `none`. Default `10MB`.
+    max_file: Option<Text>,
+    /// An agent's change of more added and deleted lines is held; or `none`. Default 3000.
+    max_lines: Option<Text>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "Merge")]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub struct MergeFields {
+    /// One commit for each lane (`squash`, the default), a merge commit (`merge`), or the work's own commits (`rebase`).
+    #[schemars(extend("enum" = METHODS.map(|(word, _)| word)))]
+    method: Option<String>,
+}
+
+pub fn read_guard(whole: Field<'_>) -> Result<Option<Guard>, Fault> {
+    if whole.node.is_null() {
+        return Ok(None);
+    }
+    let mut guard = Guard::default();
+    let fields = whole.fields().map_err(|fault| fault.hint("write `{ allow: [docs], max_lines: 5000 }`"))?;
+    for field in fields {
+        let names = || Ok(Some(Names { names: patterns(field)? }).filter(|_| !field.node.is_null()));
+        match &**field.key {
+            "protect" => guard.protect = names()?,
+            "judges" => guard.judges = names()?,
+            "allow" => guard.allow = patterns(field)?,
+            "max_file" => guard.max_file = field.parse(|text| or_no_limit(text, parse_size))?,
+            "max_lines" => guard.max_lines = field.parse(|text| or_no_limit(text, parse_lines))?,
+            _ => return Err(unknown::<GuardFields>(field.key, "`guard`")),
+        }
+    }
+    Ok(Some(guard))
+}
+
+fn or_no_limit(text: &str, parse: fn(&str) -> Result<u64, String>) -> Result<u64, String> {
+    if text == "none" { Ok(u64::MAX) } else { parse(text) }
+}
+
+fn parse_lines(text: &str) -> Result<u64, String> {
+    text.trim().parse().map_err(|_| "is neither a whole number nor `none`".into())
+}
+
+fn patterns(field: Field<'_>) -> Result<Vec<String>, Fault> {
+    let texts = field.list()?;
+    if texts.len() > PATTERNS {
+        return Err(field.key.span.fault(format!("`{}` is above the limit of {PATTERNS} patterns", field.key)));
+    }
+    let checked = |text: &Text| match check_pattern(text) {
+        _ if text.len() > ID_BYTES => Err(text.span.fault("the pattern is above the limit of 200 bytes")),
+        Ok(()) => Ok(text.text.to_string()),
+        Err(cause) => Err(text.span.fault(format!("`{text}` in `{}` {cause}", field.key))),
+    };
+    texts.iter().map(checked).collect()
+}
+
+pub fn read_merge(whole: Field<'_>) -> Result<Option<MergePolicy>, Fault> {
+    if whole.node.is_null() {
+        return Ok(None);
+    }
+    let mut merge = MergePolicy::default();
+    for field in whole.fields().map_err(|fault| fault.hint("write `{ method: squash }`"))? {
+        match &**field.key {
+            "method" => merge.set_method(field.parse(|word| choose(word, &METHODS))?.unwrap_or_default()),
+            _ => return Err(unknown::<MergeFields>(field.key, "`merge`")),
+        }
+    }
+    Ok(Some(merge))
+}
+
+pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {
+    let folders = field.list()?;
+    if folders.len() > NAMES {
+        return Err(field.key.span.fault(format!("`keep` is above the limit of {NAMES} folders")));
+    }
+    for folder in &folders {
+        let mut parts = folder.trim_start_matches("./").trim_end_matches('/').split('/');
+        if parts.any(|part| ["", ".", "..", "~", ".git"].contains(&part)) || folder.contains(char::is_control) {
+            return Err(folder.span.fault(format!("`{folder}` in `keep` is not a folder inside the repository")));
+        }
+    }
+    Ok(folders)
+}
+
+/// Nothing but the forge's own checks would stand between such a lane and the base.
+pub fn unverified_merges(lanes: &[LaneSpec]) -> Option<String> {
+    let mut unverified = lanes.iter().filter(|lane| lane.land() == Land::Merge && lane.verify.is_empty());
+    let first = &unverified.next()?.id;
+    let subject = match unverified.count() {
+        0 => format!("lane `{first}` has"),
+        more => format!("lane `{first}` and {more} more have"),
+    };
+    Some(format!("{subject} `land: merge` and no `verify`, so the work is merged untested"))
+}

@@ -1,0 +1,28 @@
+//! What a lane that a result adds takes over from its parent, whatever the result says.
+
+use laneway_proto::LaneSpec;
+use laneway_shared::repo::{is_by_agent, own_verifier, verifiers};
+
+/// Binds the child to its parent's limits, or says which one it asks to pass.
+pub fn bind(child: &mut LaneSpec, parent: &LaneSpec) -> Result<(), String> {
+    let id = &child.id;
+    if child.land > parent.land {
+        return Err(format!("it adds `{id}` with a `land` that goes further than its own"));
+    }
+    if let Some(secret) = child.secrets.iter().find(|secret| !parent.secrets.contains(secret)) {
+        return Err(format!("it adds `{id}` with the secret `{secret}`, which it does not have itself"));
+    }
+
+    child.base.clone_from(&parent.base);
+    child.keep.clone_from(&parent.keep);
+    child.isolate = child.isolate.max(parent.isolate);
+    if let Some(cap) = parent.cost_max {
+        child.cost_max = Some(child.cost_max.map_or(cap, |own| own.min(cap)));
+    }
+    child.added_by_agent = is_by_agent(parent);
+
+    let own = own_verifier(child);
+    child.inherited = verifiers(parent);
+    child.inherited.retain(|verifier| *verifier != own);
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! The user's `pre-commit` and `pre-push` hooks. A hook runs the work's code, so it is a step of the attempt, within the
+//! lane's isolation, and the worker's own git runs none.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use laneway_proto::{Ending, Isolate};
+use laneway_shared::repo::is_by_agent;
+
+use super::setback::Setback;
+use super::{Doer, Steps};
+use crate::attempt::agent::Remedy;
+use crate::attempt::isolate;
+use crate::attempt::outcome::report;
+use crate::workspace::Draft;
+
+const PRE_COMMIT: &str = "pre-commit";
+const PRE_PUSH: &str = "pre-push";
+
+/// As they were before the work ran, so that it can neither add one nor point git past them.
+#[derive(Default)]
+pub struct Hooks {
+    pre_commit: Option<PathBuf>,
+    pre_push: Option<PathBuf>,
+    /// The user's own folder of hooks, which an isolated lane may not see otherwise.
+    users_folder: Option<PathBuf>,
+    /// The last to run has refused the work, which is therefore not pushed as saved work either.
+    pub has_refused: bool,
+}
+
+fn is_executable(path: &PathBuf) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
+impl Steps<'_> {
+    pub(super) async fn find_hooks(&mut self) -> Result<()> {
+        let (_, workspace) = self.parts();
+        let folder = workspace.hooks_folder().await?;
+        let [pre_commit, pre_push] = [PRE_COMMIT, PRE_PUSH].map(|name| Some(folder.join(name)).filter(is_executable));
+        let mut users_folder = None;
+        if pre_commit.is_some() || pre_push.is_some() {
+            let named = workspace.git().with_hooks_path().ask(&["config", "--type=path", "core.hooksPath"]).await?;
+            users_folder = named.map(PathBuf::from).filter(|named| *named == folder);
+        }
+        self.hooks = Hooks { pre_commit, pre_push, users_folder, has_refused: false };
+        Ok(())
+    }
+
+    /// `script` gets the hook as `$0`.
+    async fn run_hook(
+        &mut self,
+        name: &'static str,
+        hook: &PathBuf,
+        script: &str,
+        args: &[&str],
+    ) -> Result<(), Setback> {
+        let hook = hook.to_string_lossy();
+        let argv: Vec<String> =
+            [&["/bin/sh", "-c", script, &hook], args].concat().into_iter().map(String::from).collect();
+        let wrapper = self.processes.environment.wrapper.clone();
+        if let Some(folder) = &self.hooks.users_folder {
+            self.processes.environment.wrapper = isolate::with_folder(&wrapper, "--ro-bind", folder);
+        }
+        self.processes.is_verifying = true;
+        let ran = self.step(name, Doer::Command(&argv, None)).await;
+        self.processes.is_verifying = false;
+        self.processes.environment.wrapper = wrapper;
+
+        self.hooks.has_refused = ran.ending() != Ending::Succeeded;
+        if ran.ending() != Ending::Failed {
+            return if self.hooks.has_refused { Err(Setback::of_step(ran)) } else { Ok(()) };
+        }
+        let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
+        let last_line = output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", line.trim()));
+        let refusal = format!("the local `{name}` hook refused it{}", last_line.unwrap_or_default());
+        Err(Setback { output, ..Setback::of_step(report(Ending::NeedsHuman, refusal)).with(Remedy::Mend) })
+    }
+
+    /// As `git commit` would. What the hook stages joins the draft, and then the answer is true.
+    pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, Setback> {
+        let Some(hook) = self.hooks.pre_commit.clone().filter(is_executable) else { return Ok(false) };
+        let (spec, (_, workspace)) = (self.processes.spec, self.parts());
+        let git = workspace.tree.repo.git();
+        // An agent may have committed with `--no-verify`, and within isolation git may not have seen the hook.
+        let sees_all = is_by_agent(spec) || spec.isolate() != Isolate::None;
+        let parent = if sees_all { &draft.work.start } else { &draft.work.head };
+        if workspace.was_pushed(draft) || git.tree_of(parent).await? == draft.work.tree {
+            return Ok(false);
+        }
+
+        let (mut work, head) = (workspace.tree.freeze().await?, git.find("HEAD").await?);
+        let index = workspace.tree.repo.admin.join("laneway-index");
+        let staged = git.clone().with("GIT_INDEX_FILE", &index);
+        staged.run(&["read-tree", &draft.work.tree]).await?;
+        staged.output(&["update-index", "-q", "--refresh"], &[]).await?;
+        git.run(&["update-ref", "HEAD", parent]).await?;
+
+        let ran = self.run_hook(PRE_COMMIT, &hook, r#"GIT_INDEX_FILE=$1 "$0""#, &[&index.to_string_lossy()]).await;
+        git.run(&["update-ref", "HEAD", head.as_ref().unwrap_or(parent)]).await?;
+        // A hook that mends files and then refuses means them to be committed next time.
+        if ran.is_err() {
+            staged.run(&["add", "--update"]).await?;
+        }
+        let (_, workspace) = self.parts();
+        work.tree = workspace.tree.export_work(&staged).await?;
+        let has_edited = work.tree != draft.work.tree;
+        workspace.tree.thaw(work).await?;
+        ran.map(|()| has_edited)
+    }
+
+    /// As `git push` would, for a commit that is to replace `from` on this branch.
+    pub(super) async fn pre_push(&mut self, branch: &str, from: Option<&str>, commit: &str) -> Result<(), Setback> {
+        let Some(hook) = self.hooks.pre_push.clone().filter(is_executable) else { return Ok(()) };
+        let (_, workspace) = self.parts();
+        let from = from.map_or_else(|| "0".repeat(commit.len()), String::from);
+        let line = format!("refs/heads/{} {commit} refs/heads/{branch} {from}", workspace.branch());
+        let url = workspace.checkout().repo.as_ref().map(|repo| repo.url.clone()).unwrap_or_default();
+        workspace.check_out_sealed().await?;
+
+        // The worker uploads for Git LFS itself, since only it has the credentials.
+        let script = r#"printf '%s\n' "$2" | GIT_LFS_SKIP_PUSH=1 "$0" origin "$1""#;
+        let work = self.freeze().await?;
+        let ran = self.run_hook(PRE_PUSH, &hook, script, &[&url, &line]).await;
+        self.thaw(work).await?;
+        ran
+    }
+}

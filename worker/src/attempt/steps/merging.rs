@@ -1,0 +1,221 @@
+//! A lane's turn to merge: its change is applied to the base as that is now, verified there, and merged.
+
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use laneway_proto::{Ending, Land, Report, Said, TurnRequest};
+use laneway_shared::client::Fleet;
+use laneway_shared::retry::Backoff;
+
+use super::Steps;
+use super::landing::{IN_FLIGHT, act};
+use super::setback::Setback;
+use crate::attempt::outcome::{add_detail, report};
+use crate::workspace::{Candidate, Standing, Verdict};
+
+/// How often a merge starts over because someone outside the fleet has moved the base.
+const ROUNDS: u32 = 8;
+
+impl Steps<'_> {
+    pub(super) async fn merge_in_turn(&mut self) -> Result<(), Setback> {
+        self.take_turn().await?;
+        let merged = self.merge().await;
+        // If this is not heard, the turn ends with the lease.
+        _ = self.ask_for_turn(true).await;
+        merged
+    }
+
+    async fn ask_for_turn(&mut self, give_back: bool) -> Result<bool, Setback> {
+        let request = TurnRequest { attempt: self.grant.attempt.clone(), base: self.parts().1.base.clone(), give_back };
+        let (request, mut bulk) = (&request, self.processes.context.bulk.clone());
+        let ask = bulk.call(|mut leader: Fleet| async move { leader.take_turn(request.clone()).await });
+        let turn = self.processes.unless_ended(ask).await?;
+        let turn = turn.map_err(|status| anyhow!("cannot get a turn to merge: {}", status.message()))?.into_inner();
+        if turn.is_yours {
+            self.parts().1.closing = turn.closing;
+        }
+        Ok(turn.is_yours)
+    }
+
+    async fn take_turn(&mut self) -> Result<(), Setback> {
+        if self.ask_for_turn(false).await? {
+            return Ok(());
+        }
+        let (presence, mut backoff) = (self.processes.presence, Backoff::up_to(Duration::from_millis(250)));
+        let _away = presence.step_out();
+        let wait = async {
+            while !self.ask_for_turn(false).await? {
+                backoff.wait().await;
+            }
+            Ok(())
+        };
+        presence.queue("merge_wait", wait).await
+    }
+
+    /// The base moves only to a tree that has passed.
+    async fn merge(&mut self) -> Result<(), Setback> {
+        for _ in 0..ROUNDS {
+            let Some(candidate) = self.candidate().await? else { return Ok(()) };
+            self.verify_candidate(&candidate).await?;
+            if self.prepare_merge(&candidate).await? && self.merge_candidate(&candidate).await? {
+                return Ok(());
+            }
+        }
+        let base = &self.parts().1.base;
+        let detail = format!("it could not merge in {ROUNDS} tries, since `{base}` or its own branch kept changing");
+        Err(report(Ending::NeedsHuman, detail).into())
+    }
+
+    /// `None` if it is merged already.
+    async fn candidate(&mut self) -> Result<Option<Candidate>, Setback> {
+        let (processes, workspace) = self.parts();
+        match processes.unless_ended(Box::pin(workspace.apply_to_base())).await?? {
+            Standing::Ready(candidate) => Ok(Some(*candidate)),
+            Standing::Merged => Ok(None),
+            Standing::WaitsFor(parent) => {
+                let waits =
+                    report(Ending::Deferred, format!("it builds on `{parent}`, whose pull request is not merged"));
+                let said = Said { code: "parent_unmerged".into(), ..Said::default() };
+                Err(Report { unmerged_parent: parent, said: Some(said.into()), ..waits }.into())
+            }
+            Standing::InConflict(work) => {
+                let files = work.conflict.clone().unwrap_or_default().files;
+                workspace.hand_back(work).await?;
+                Err(self.conflict_in(&files))
+            }
+            Standing::AddsNothing => {
+                let detail =
+                    format!("once merged with `{}` it makes no change, so there is nothing to land", workspace.base);
+                Err(report(Ending::NeedsHuman, detail).into())
+            }
+        }
+    }
+
+    /// An agent whose change fails there goes on from there.
+    async fn verify_candidate(&mut self, candidate: &Candidate) -> Result<(), Setback> {
+        let Err(mut setback) = self.verify_commit(&candidate.commit, &candidate.start).await else { return Ok(()) };
+        let (_, workspace) = self.parts();
+        if setback.remedy.is_some() && workspace.sealed().start != candidate.start {
+            add_detail(
+                &mut setback.report,
+                &format!("that was with the change applied to `{}`, which has moved", workspace.base),
+            );
+            let work = workspace.on_start(&candidate.start).await?;
+            workspace.hand_back(work).await?;
+        }
+        Err(setback)
+    }
+
+    /// False if the base has moved meanwhile.
+    async fn prepare_merge(&mut self, candidate: &Candidate) -> Result<bool, Setback> {
+        let (_, workspace) = self.parts();
+        if !workspace.has_a_pull() {
+            let (base, tip) = (workspace.base.clone(), workspace.base_tip().to_owned());
+            // An agent cannot mend a rule about who may push to the base.
+            let allowed = self.pre_push(&base, Some(&tip), &candidate.commit).await;
+            return allowed.map(|()| true).map_err(|setback| Setback { remedy: None, ..setback });
+        }
+
+        if let Some(change) = candidate.new_branch.clone() {
+            workspace.reseal(change).await?;
+            self.push().await?;
+        }
+        let (processes, workspace) = self.parts();
+        if !workspace.is_pull_current() {
+            act(processes, workspace.open_pull()).await?;
+        }
+        self.wait_for_the_forge().await
+    }
+
+    /// False if it has to start over.
+    async fn merge_candidate(&mut self, candidate: &Candidate) -> Result<bool, Setback> {
+        let (processes, workspace) = self.parts();
+        processes.may_act().await?;
+        let has_merged = match act(processes, workspace.merge(candidate)).await {
+            Ok(has_merged) => has_merged,
+            // The remote may have taken it, and only its answer is missing.
+            Err(setback) if setback.report.ending() != Ending::NeedsHuman => {
+                match tokio::time::timeout(IN_FLIGHT, Box::pin(workspace.has_merged_meanwhile())).await {
+                    Ok(Ok(true)) => true,
+                    _ => return Err(setback),
+                }
+            }
+            Err(setback) => return Err(setback),
+        };
+        if has_merged {
+            self.check_merge(candidate).await;
+        }
+        Ok(has_merged)
+    }
+
+    /// Someone may have moved the base in the moment before the forge merged. Nothing here undoes the merge.
+    async fn check_merge(&mut self, candidate: &Candidate) {
+        let (processes, workspace) = self.parts();
+        let (Ok(Ok(differing)), Some(landed)) =
+            (processes.unless_ended(workspace.unverified_merge(candidate)).await, &workspace.landed)
+        else {
+            return;
+        };
+        let (base, commit) = (workspace.base.clone(), landed.commit.clone());
+        if differing.is_some() {
+            let verdict = match self.verify_commit(&commit, &candidate.start).await {
+                Ok(_) => {
+                    return self.parts().1.notes.push(format!(
+                        "`{base}` moved just before the merge, so {commit:.12} was verified afterwards"
+                    ));
+                }
+                Err(setback) => setback.report.detail,
+            };
+            self.parts()
+                .1
+                .notes
+                .push(format!("`{base}` moved just before the merge, and {commit:.12} does not pass: {verdict}"));
+        } else if let Some(record) = workspace.record.as_mut().filter(|record| record.verified == candidate.commit) {
+            // Only this worker has the candidate, and the forge's commit has its tree.
+            record.verified = commit;
+        }
+    }
+
+    /// False if the base has moved meanwhile.
+    async fn wait_for_the_forge(&mut self) -> Result<bool, Setback> {
+        let ((processes, workspace), began) = (self.parts(), Instant::now());
+        let (presence, mut told, mut last_check) = (processes.presence, String::new(), began);
+        let _away = presence.step_out();
+        loop {
+            let verdict =
+                processes.unless_ended(workspace.ask_the_forge(began.elapsed(), last_check.elapsed())).await??;
+            let what = match verdict {
+                Verdict::Ready => return Ok(!processes.unless_ended(workspace.base_has_moved()).await??),
+                Verdict::Stale => return Ok(false),
+                Verdict::Waiting => "the forge".into(),
+                Verdict::Checking(names) => {
+                    last_check = Instant::now();
+                    format!("the check {names}")
+                }
+            };
+            if std::mem::replace(&mut told, what.clone()) != what {
+                processes.remark(&format!("it waits for {what}")).await;
+            }
+            let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
+            processes.unless_ended(presence.queue("checks_wait", tokio::time::sleep(pause))).await?;
+        }
+    }
+
+    /// Deletes a merged lane's branch, and measures drift. Trouble with either does not undo the merge.
+    pub(super) async fn after_merge(&mut self, mut report: Report) -> Report {
+        let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.is_merged()) else { return report };
+        let mut note =
+            |what: &str, trouble| add_detail(&mut report, &format!("{what}: {}", Setback::from(trouble).report.detail));
+        if workspace.land() == Land::Merge
+            && let Ok(Err(trouble)) = self.processes.until_after_the_end(IN_FLIGHT, workspace.delete_branch()).await
+        {
+            note("its branch is not deleted", trouble);
+        }
+        match self.processes.unless_ended(workspace.drift()).await {
+            Ok(Ok(flags)) => report.flags = flags,
+            Ok(Err(trouble)) => note("drift was not measured", trouble),
+            Err(_) => {}
+        }
+        report
+    }
+}

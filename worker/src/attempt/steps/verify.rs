@@ -1,0 +1,254 @@
+//! `verify`: in a clean checkout for a lane that lands, and in its workspace for any other.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use laneway_proto::{Ending, Health, Report, StartCheck, StartCheckRequest, Verifier};
+use laneway_shared::client::Fleet;
+use laneway_shared::repo::verifiers;
+use laneway_shared::retry::Backoff;
+
+use super::outputs::off_thread;
+use super::setback::Setback;
+use super::{Doer, Steps};
+use crate::attempt::agent::Remedy;
+use crate::attempt::environment::Environment;
+use crate::attempt::isolate;
+use crate::attempt::outcome::{add_detail, report};
+use crate::hatch;
+use crate::machine::find_program;
+use crate::repo::check::{CheckStep, Passed, Runner};
+use crate::repo::{Confinement, first_few};
+
+const SIGPIPE_CODE: i32 = 128 + libc::SIGPIPE;
+
+/// `sh` if it has `pipefail`, else `bash`.
+static PIPEFAIL_SHELL: LazyLock<Option<String>> = LazyLock::new(|| {
+    let bash = find_program("bash").map(|path| path.to_string_lossy().into_owned());
+    let has_it = |shell: &String| {
+        let mut probe = Command::new(shell);
+        probe.args(["-o", "pipefail", "-c", ":"]).env_clear().stdin(Stdio::null()).stderr(Stdio::null());
+        probe.status().is_ok_and(|status| status.success())
+    };
+    ["/bin/sh".into()].into_iter().chain(bash).chain(["/bin/bash".into()]).find(has_it)
+});
+
+/// The words of `verify`. `None` if it needs `pipefail`, and no shell here has that.
+fn with_pipefail(verifier: &Verifier) -> Option<Vec<String>> {
+    match (&verifier.verify[..], &*PIPEFAIL_SHELL) {
+        ([shell, flags, script], found) if !verifier.names_a_shell && (&**shell, &**flags) == ("/bin/sh", "-ec") => {
+            match found {
+                Some(shell) => Some([shell, "-o", "pipefail", flags, script].map(String::from).into()),
+                None => (!script.replace("||", "").contains('|')).then(|| verifier.verify.clone()),
+            }
+        }
+        (words, _) => Some(words.into()),
+    }
+}
+
+/// Runs a check's commands as steps of the attempt.
+struct InCheckout<'s, 'a>(&'s mut Steps<'a>);
+
+impl Runner for InCheckout<'_, '_> {
+    type Error = Setback;
+
+    fn enter(&mut self, folder: &Path, scratch: &Path) -> Result<Confinement> {
+        let steps = &mut *self.0;
+        let wrapper = isolate::wrapper(steps.processes.context, steps.grant, &steps.places.with_workspace(folder))?;
+        steps.processes.environment.move_to(folder, wrapper);
+        Ok(steps.processes.environment.confinement(scratch))
+    }
+
+    async fn furnish(&mut self, folder: &Path) -> Result<()> {
+        let (bundles, folder) = (self.0.delivered.clone(), folder.to_owned());
+        off_thread(move || bundles.iter().map(Arc::as_ref).try_for_each(|bundle| bundle.unpack(&folder, true))).await
+    }
+
+    async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), Setback> {
+        self.0.verify_step(step, verifier).await
+    }
+}
+
+impl Steps<'_> {
+    async fn verify_step(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), Setback> {
+        let lacks = || {
+            report(Ending::Error, "`verify` has a pipe, and its worker has neither `bash` nor an `sh` with `pipefail`")
+        };
+        let (name, argv) = match step {
+            CheckStep::Setup => ("setup", verifier.setup.clone()),
+            CheckStep::Verify => ("verify", with_pipefail(verifier).ok_or_else(lacks)?),
+        };
+        self.processes.is_verifying = true;
+        let mut ran = self.step(name, Doer::Command(&argv, Some((hatch::HEAVY, "1")))).await;
+        self.processes.is_verifying = false;
+
+        if ran.exit_code == Some(SIGPIPE_CODE) && step == CheckStep::Verify && argv != verifier.verify {
+            let cause = "that is SIGPIPE, which counts under `pipefail`: a command such as `head` or `grep -q` closed a pipe early";
+            add_detail(&mut ran, cause);
+        }
+        let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
+        match ran.ending() {
+            Ending::Succeeded => Ok(()),
+            Ending::Failed => Err(Setback { output, ..Setback::of_step(ran).with(Remedy::Mend) }),
+            _ => Err(Setback::of_step(ran)),
+        }
+    }
+
+    /// Gives the commands that follow the `env` of this verifier, which may be the lane's parent's. Returns the
+    /// environment to put back.
+    fn swap_environment(&mut self, verifier: &Verifier) -> Result<Environment> {
+        let mut grant = self.grant.clone();
+        grant.spec.iter_mut().for_each(|spec| spec.env.clone_from(&verifier.env));
+        let mut new = Environment::new(self.processes.context, &grant, self.places, self.services)?;
+        let old = &self.processes.environment;
+        new.move_to(&old.dir, old.wrapper.clone());
+        if let Some(workspace) = &self.workspace {
+            new.name_branches(&workspace.base, workspace.branch());
+        }
+        Ok(std::mem::replace(&mut self.processes.environment, new))
+    }
+
+    /// For a lane that does not land.
+    pub(super) async fn verify_in_place(&mut self) -> Result<(), Setback> {
+        let (spec, presence) = (self.processes.spec, self.processes.presence);
+        for verifier in verifiers(spec) {
+            let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
+            let work = self.freeze().await?;
+            let environment = self.swap_environment(&verifier)?;
+            let mut verified = Ok(());
+            if !verifier.setup.is_empty() && verifier.setup != spec.setup {
+                verified = self.verify_step(CheckStep::Setup, &verifier).await;
+            }
+            if verified.is_ok() {
+                verified = self.verify_step(CheckStep::Verify, &verifier).await;
+            }
+            self.processes.environment = environment;
+            self.thaw(work).await?;
+            verified?;
+        }
+        Ok(())
+    }
+
+    /// Each verifier gets a checkout of its own, and the whole of the lane's `timeout`.
+    pub(super) async fn check(&mut self, commit: &str) -> Result<Passed, Setback> {
+        let (presence, mut all) = (self.processes.presence, Passed::default());
+        let folder = self.places.berth.check();
+        let check = self.parts().1.check(commit, folder);
+        for verifier in verifiers(self.processes.spec) {
+            let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
+            let (environment, used) = (self.swap_environment(&verifier)?, self.processes.restart_timeout());
+            let passed = presence.timed("checkout", Box::pin(check.run(&verifier, &mut InCheckout(self)))).await;
+            self.processes.environment = environment;
+            self.processes.used = used;
+
+            let Passed { edits, edited_by_setup } = passed?;
+            all.edits.extend(edits);
+            all.edited_by_setup.extend(edited_by_setup);
+        }
+        Ok(all)
+    }
+
+    /// Checks work that is a change to `start`. If that fails, the setback also says what may be the cause.
+    pub(super) async fn verify_commit(&mut self, commit: &str, start: &str) -> Result<Passed, Setback> {
+        if verifiers(self.processes.spec).is_empty() {
+            return Ok(Passed::default());
+        }
+        let tree = self.parts().1.git().tree_of(commit).await?;
+        let mut passed = Passed::default();
+        if !self.passed_trees.contains(&tree) {
+            self.processes.remark(&format!("it is verified in a clean checkout of {commit:.12}")).await;
+            passed = match self.check(commit).await {
+                Err(setback) if setback.remedy.is_some() => return Err(self.explain(setback, &tree, start).await),
+                checked => checked?,
+            };
+            self.passed_trees.push(tree);
+        } else if commit != self.parts().1.sealed().head {
+            return Ok(passed);
+        }
+        if let Some(record) = &mut self.parts().1.record {
+            record.verified = commit.into();
+        }
+        Ok(passed)
+    }
+
+    async fn explain(&mut self, mut setback: Setback, tree: &str, start: &str) -> Setback {
+        let (_, workspace) = self.parts();
+        let is_unchanged = workspace.git().tree_of(start).await.is_ok_and(|start| start == tree);
+        let (ignored, base) = (workspace.tree.new_ignored_files().await.unwrap_or_default(), workspace.base.clone());
+        let is_the_base = start == workspace.base_tip();
+
+        let mut causes = Vec::new();
+        if !ignored.is_empty() {
+            causes.push(format!(
+                "it ran in a clean checkout, which lacks the ignored files that the work made: {}",
+                first_few(&ignored, 12)
+            ));
+        }
+        let is_red = is_unchanged || self.health_of(start).await == Health::Red;
+        if is_red {
+            let what = if is_the_base { format!("`{base}` itself") } else { "the commit that it started from".into() };
+            causes.push(format!("{what} fails it too, at {start:.12}"));
+        }
+        self.parts().1.is_base_red = is_red && is_the_base;
+
+        for cause in causes.iter().map(|cause| self.processes.environment.mask.text(cause)).collect::<Vec<_>>() {
+            add_detail(&mut setback.report, &cause);
+            self.processes.remark(&cause).await;
+        }
+        setback
+    }
+
+    /// One attempt finds that out for the whole fleet. Its output would only hide the work's own, so it is not logged.
+    async fn health_of(&mut self, start: &str) -> Health {
+        let (presence, mut backoff) = (self.processes.presence, Backoff::up_to(Duration::from_secs(1)));
+        loop {
+            match self.ask_about(start, None).await {
+                Ok(check) if check.is_yours => break,
+                Ok(check) if check.health() == Health::Unknown => {
+                    let _away = presence.step_out();
+                    presence.queue("start_check_wait", backoff.wait()).await;
+                }
+                Ok(check) => return check.health(),
+                Err(_) => return Health::Unknown,
+            }
+        }
+
+        self.processes.is_muted = true;
+        let health = match self.check(start).await {
+            Ok(_) => Health::Green,
+            Err(setback) if setback.report.ending() == Ending::Failed => Health::Red,
+            Err(_) => Health::Unknown,
+        };
+        self.processes.is_muted = false;
+        _ = self.ask_about(start, Some(health)).await;
+        health
+    }
+
+    async fn ask_about(&mut self, commit: &str, found: Option<Health>) -> Result<StartCheck, Setback> {
+        let request = StartCheckRequest {
+            attempt: self.grant.attempt.clone(),
+            commit: commit.into(),
+            found: found.map(Into::into),
+        };
+        let (request, mut bulk) = (&request, self.processes.context.bulk.clone());
+        let ask = bulk.call(|mut leader: Fleet| async move { leader.check_start(request.clone()).await });
+        let answer = self.processes.unless_ended(ask).await?;
+        Ok(answer.map_err(|status| anyhow!("cannot ask about its start: {}", status.message()))?.into_inner())
+    }
+
+    /// A claim that nothing needs doing holds only if `verify` passes with nothing done.
+    pub(super) async fn judge_not_needed(&mut self) -> Result<(), Setback> {
+        let judged = match self.workspace.as_ref().filter(|_| self.lands()) {
+            Some(workspace) => self.check(&workspace.tree.progress.start.clone()).await.map(drop),
+            None => self.verify_in_place().await,
+        };
+        judged.map_err(|mut setback| {
+            let detail = format!("it reported `not_needed`, but {}", setback.report.detail);
+            setback.report = Report { detail, ..*setback.report }.into();
+            setback
+        })
+    }
+}

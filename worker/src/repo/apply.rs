@@ -1,0 +1,148 @@
+//! Applying a change to a base: a three-way merge whose ancestor is the change's own start, never one that git guesses.
+//! It needs no files.
+
+use anyhow::{Context, Result};
+
+use super::Trouble;
+use super::commits::{Commit, Committer};
+use super::git::{Git, records};
+use super::trees::{self, GitPath, split_record};
+
+/// The difference between two commits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub start: String,
+    pub head: String,
+}
+
+pub struct Applied {
+    /// With conflict markers, if there is a conflict.
+    pub tree: String,
+    /// The paths that are in conflict.
+    pub conflicts: Vec<GitPath>,
+    /// Their versions, as `update-index -z --index-info` takes them.
+    pub stages: Vec<u8>,
+}
+
+impl Applied {
+    fn clean(tree: String) -> Self {
+        Self { tree, conflicts: Vec::new(), stages: Vec::new() }
+    }
+
+    pub fn if_clean(self) -> Option<String> {
+        self.conflicts.is_empty().then_some(self.tree)
+    }
+
+    pub fn conflict_names(&self) -> Vec<String> {
+        self.conflicts.iter().map(|path| trees::show(path)).collect()
+    }
+}
+
+/// `start`, `head` and `onto` are commits or trees.
+pub async fn apply(git: &Git, start: &str, head: &str, onto: &str) -> Result<Applied> {
+    let names = [start, head, onto].map(|name| format!("{name}^{{tree}}"));
+    let [start, head, onto] = &git.lines(&["rev-parse", &names[0], &names[1], &names[2]]).await?[..] else {
+        anyhow::bail!("cannot find the trees of {start}, {head} and {onto}");
+    };
+    if start == onto || start == head {
+        return Ok(Applied::clean(if start == onto { head } else { onto }.clone()));
+    }
+
+    // These three commits have no other history, so git can find no other ancestor.
+    let ancestor = Commit::scratch(start, &[]).write(git).await?;
+    let ours = Commit::scratch(onto, &[&ancestor]).write(git).await?;
+    let theirs = Commit::scratch(head, &[&ancestor]).write(git).await?;
+    merge(git, &ours, &theirs).await
+}
+
+/// What git, or a forge, makes of two commits by itself.
+pub async fn merge(git: &Git, ours: &str, theirs: &str) -> Result<Applied> {
+    // Git reads `merge=union` and the like only from files.
+    let (git, folder) = git.with_temp_index()?;
+    let files = folder.path().join("files");
+    std::fs::create_dir(&files)?;
+    let git = git.with_files(&files);
+    git.output(&["restore", "--source", ours, "--worktree", "--", ":(glob)**/.gitattributes"], &[]).await?;
+
+    let args = ["merge-tree", "--write-tree", "-z", "--no-messages", "--allow-unrelated-histories", ours, theirs];
+    let mut output = git.output(&args, &[]).await?;
+    let is_clean = output.code == Some(0);
+    if output.code != Some(1) || output.stdout.is_empty() {
+        output = output.checked("merge-tree")?;
+    }
+
+    let mut records = records(&output.stdout);
+    let mut applied = Applied::clean(trees::show(records.next().context("git gave no merged tree")?));
+    for (record, (_, path)) in records.filter_map(|record| Some((record, split_record(record)?))) {
+        applied.stages.extend([record, b"\0"].concat());
+        if applied.conflicts.last().is_none_or(|last| last != path) {
+            applied.conflicts.push(path.into());
+        }
+    }
+    // Some conflicts between renamed folders belong to no one file.
+    if !is_clean && applied.conflicts.is_empty() {
+        applied.conflicts.push("(a renamed folder)".into());
+    }
+    Ok(applied)
+}
+
+/// The change's commits, one by one, on another commit. `None` if it has a merge, or if one of them is in conflict.
+/// A commit that then changes nothing is left out.
+pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Result<Option<String>, Trouble> {
+    let git = &committer.git;
+    let commits = Commit::read_range(git, &[&change.head, "--not", &change.start]).await?;
+    let parents = [&change.start].into_iter().chain(commits.iter().map(|commit| &commit.id));
+    let is_a_line = commits.iter().zip(parents).all(|(commit, parent)| commit.parents == std::slice::from_ref(parent));
+    if !is_a_line || (commits.is_empty() && change.head != change.start) {
+        return Ok(None);
+    }
+    if change.start == onto {
+        return Ok(Some(change.head.clone()));
+    }
+
+    let (mut tip, mut tip_tree) = (onto.to_owned(), git.tree_of(onto).await?);
+    for commit in commits {
+        let Some(tree) = apply(git, &commit.parents[0], &commit.tree, &tip_tree).await?.if_clean() else {
+            return Ok(None);
+        };
+        if tree != tip_tree {
+            tip = committer.recommit(Commit { tree: tree.clone(), parents: vec![tip], ..commit }).await?;
+            tip_tree = tree;
+        }
+    }
+    Ok(Some(tip))
+}
+
+/// Where a change starts once its work has merged, or rebased onto, later commits of the base. `base_tips` are commits
+/// that the base has been at.
+pub async fn advance_start(git: &Git, start: &str, heads: &[String], base_tips: &[String]) -> Result<String> {
+    let mut start = start.to_owned();
+    for head in heads {
+        for base_tip in base_tips {
+            // A tip that the lane fetched with a depth may lack its history, and then it was not merged either.
+            let Ok(Some(shared)) = git.ask(&["merge-base", head, base_tip]).await else { continue };
+            if !git.contains(&start, &shared).await? {
+                start = if git.contains(&shared, &start).await? { shared } else { both(git, &start, &shared).await? };
+            }
+        }
+    }
+    Ok(start)
+}
+
+/// A start for work that has all of two commits, such as its dependencies' work and a later base. How the work has
+/// settled a conflict between them is its own change. The commit on top is in no base, so this is never pushed.
+async fn both(git: &Git, start: &str, base: &str) -> Result<String> {
+    let merged = merge(git, base, start).await?;
+    let mut in_base = trees::entries(git, base).await?;
+    let settled: Vec<_> = merged.conflicts.iter().map(|path| (path.clone(), in_base.remove(path))).collect();
+    let tree = trees::edit(git, &merged.tree, &settled).await?;
+    let joined = Commit::scratch(&tree, &[base, start]).write(git).await?;
+    Commit::scratch(&tree, &[&joined]).write(git).await
+}
+
+/// Whether all the history of `start` is in these commits, but for merges that only join them. If not, a force-push or a
+/// squash has replaced some of it, and pushing `start` would bring that back.
+pub async fn rests_on(git: &Git, start: &str, commits: &[&str]) -> Result<bool> {
+    let args = [&["rev-list", "-1", "--no-merges", start, "--not"], commits, &["--"]].concat();
+    Ok(commits.contains(&start) || git.run(&args).await?.is_empty())
+}

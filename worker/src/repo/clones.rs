@@ -1,0 +1,242 @@
+//! The one bare clone that a worker keeps of each repository.
+//!
+//! Git fails rather than waits when two commands change a repository's refs, so fetches take turns.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use laneway_shared::ids::to_id;
+use laneway_shared::state_dir::{make_private, try_lock};
+use laneway_shared::time::Wall;
+
+use super::Mark;
+use super::git::{Git, said};
+use crate::berth::remove_tree;
+
+/// The start of the names of branches for work that has not landed.
+pub const SAVED: &str = "laneway/saved/";
+const KEPT_SEARCHES: usize = 64;
+const DAY: Duration = Duration::from_secs(86_400);
+/// How long a clone keeps work that only it has.
+const SAVED_FOR: Duration = Duration::from_secs(30 * 86_400);
+/// How long a checkout with `keep` folders stays unused.
+const CHECKOUT_FOR: Duration = Duration::from_secs(7 * 86_400);
+
+pub struct Clones {
+    folder: PathBuf,
+    known: Mutex<HashMap<String, Arc<CachedClone>>>,
+}
+
+pub struct CachedClone {
+    pub path: PathBuf,
+    pub url: String,
+    /// When the last fetch that succeeded began.
+    fetched: tokio::sync::Mutex<Option<Instant>>,
+    /// What the remote said of itself to the latest batches, by their uids.
+    pub(super) adverts: tokio::sync::Mutex<VecDeque<(String, Advert)>>,
+    /// The latest searches for merged lanes, so that the next one reads only the commits that are new.
+    searches: Mutex<VecDeque<Search>>,
+}
+
+/// For each lane of a batch whose mark is in the history of `tip`, the commit that has it.
+#[derive(Clone)]
+struct Search {
+    batch_and_base: (String, String),
+    tip: String,
+    merged: BTreeMap<String, String>,
+}
+
+/// What a remote says of itself.
+#[derive(Clone)]
+pub struct Advert {
+    pub default_branch: Option<String>,
+    /// `sha1` or `sha256`.
+    pub object_format: &'static str,
+}
+
+impl Clones {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, known: Mutex::default() }
+    }
+
+    /// It is made by its first fetch.
+    pub fn of(&self, url: &str) -> Arc<CachedClone> {
+        let name = to_id(url.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']).next().unwrap_or(""));
+        let path = self.folder.join(format!("{name:.40}-{:032x}.git", xxhash_rust::xxh3::xxh3_128(url.as_bytes())));
+        let (fetched, adverts, searches) = Default::default();
+        let new = || CachedClone { path, url: url.into(), fetched, adverts, searches }.into();
+        self.known.lock().expect("no holder panics").entry(url.into()).or_insert_with(new).clone()
+    }
+}
+
+/// The workers of several `run`s share their clones.
+pub async fn lock(clone: &Path) -> Result<File> {
+    make_private(clone.parent().unwrap_or(clone))?;
+    loop {
+        match try_lock(&clone.with_extension("lock")).context("cannot lock the clone")? {
+            Some(lock) => return Ok(lock),
+            None => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    }
+}
+
+/// By the length of an object's name.
+pub fn object_format(object: &str) -> &'static str {
+    if object.len() == 64 { "sha256" } else { "sha1" }
+}
+
+impl CachedClone {
+    pub fn git(&self) -> Git {
+        Git::bare(&self.path)
+    }
+
+    /// Holds the clean checkouts that have `keep` folders.
+    pub fn kept_checkouts(&self) -> PathBuf {
+        self.path.with_extension("checks")
+    }
+
+    /// A fetch that begins after this call will do, so any number of lanes that start together cost two.
+    /// Gives git's warnings.
+    pub(super) async fn fetch(&self, remote: &Git, object_format: &str) -> Result<String> {
+        let (asked, mut fetched) = (Instant::now(), self.fetched.lock().await);
+        if fetched.is_some_and(|began| began > asked) {
+            return Ok(String::new());
+        }
+        let (_lock, began) = (lock(&self.path).await?, Instant::now());
+        if fetched.is_none() || !self.path.join("HEAD").exists() {
+            self.set_up(object_format).await?;
+        }
+
+        let args = ["fetch", "--quiet", "--prune", "--prune-tags", "--force", "--no-recurse-submodules", "origin"];
+        let fetch = || async { remote.output(&args, &[]).await?.checked("fetch") };
+        let output = match fetch().await {
+            // A push has such a file for a moment. One that stays was left by a git that was killed.
+            Err(error) if said(&error, &[".lock'", "cannot lock ref"]) => {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                remove_old_locks(&self.path, true);
+                fetch().await
+            }
+            other => other,
+        }?;
+
+        // Each caller must hear a warning for itself.
+        *fetched = Some(began).filter(|_| output.stderr.is_empty()).or(*fetched);
+        self.tidy().await?;
+        Ok(output.stderr)
+    }
+
+    /// Each step is harmless on a clone that has had it.
+    async fn set_up(&self, object_format: &str) -> Result<()> {
+        let git = self.git();
+        let found = git.run(&["rev-parse", "--show-object-format"]).await;
+        if found.is_ok_and(|found| found != object_format) {
+            remove_tree(&self.path)?;
+        }
+        fs::create_dir_all(&self.path).context("cannot make the clone's folder")?;
+        // In a clone of format 1, this file may give an identity that overrules the user's.
+        _ = fs::remove_file(self.path.join("identity"));
+        if git.run(&["config", "--includes", "--local", "laneway.ready"]).await.is_ok() {
+            return Ok(());
+        }
+
+        remove_old_locks(&self.path, true);
+        git.run(&["init", "--quiet", "--bare", &format!("--object-format={object_format}")]).await?;
+        let settings = [
+            ["remote.origin.url", &self.url],
+            ["remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"],
+            ["gc.auto", "0"],
+            ["maintenance.auto", "false"],
+            ["laneway.ready", "true"],
+        ];
+        for [name, value] in settings {
+            git.run(&["config", "--local", name, value]).await?;
+        }
+        Ok(())
+    }
+
+    /// Once a day.
+    async fn tidy(&self) -> Result<()> {
+        let (mark, git) = (self.path.join("tidied"), self.git());
+        if age(&mark).is_some_and(|age| age < DAY) {
+            return Ok(());
+        }
+        let list = ["for-each-ref", "--format=%(committerdate:unix) %(refname)", &format!("refs/heads/{SAVED}")];
+        for (time, name) in git.run(&list).await?.lines().filter_map(|line| line.split_once(' ')) {
+            if time.parse().is_ok_and(|time: i64| Wall::now() - Wall(time.saturating_mul(1_000_000)) > SAVED_FOR) {
+                git.run(&["update-ref", "-d", name]).await?;
+            }
+        }
+        for checkout in fs::read_dir(self.kept_checkouts()).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if checkout.is_dir()
+                && age(&checkout) > Some(CHECKOUT_FOR)
+                && let Ok(Some(_lock)) = try_lock(&checkout.with_extension("lock"))
+            {
+                _ = tokio::task::spawn_blocking(move || remove_tree(&checkout)).await;
+            }
+        }
+        _ = git.set("gc.auto=6700").set("gc.autoDetach=false").run(&["gc", "--auto", "--quiet"]).await;
+        Ok(fs::write(mark, "")?)
+    }
+
+    /// As of the last fetch.
+    pub async fn tip(&self, branch: &str) -> Result<Option<String>> {
+        self.git().find(&format!("refs/remotes/origin/{branch}")).await
+    }
+
+    /// By id, the lanes of a batch whose work a base has, each with the commit that brought it.
+    pub async fn merged_lanes(&self, batch_uid: &str, base: &str, tip: &str) -> Result<BTreeMap<String, String>> {
+        let (git, batch_and_base) = (self.git(), (batch_uid.to_owned(), base.to_owned()));
+        let searches = || self.searches.lock().expect("no holder panics");
+        let last = searches().iter().find(|search| search.batch_and_base == batch_and_base).cloned();
+        let (mut range, mut merged) = (vec![tip], BTreeMap::new());
+        if let Some(last) = &last
+            && git.contains(tip, &last.tip).await.unwrap_or(false)
+        {
+            range.extend(["--not", &last.tip]);
+            merged.clone_from(&last.merged);
+        }
+
+        let prefix = format!("{batch_uid}/");
+        for (commit, mark) in Mark::search(&git, &prefix, &range).await? {
+            if let Some(id) = mark.lane.strip_prefix(&prefix) {
+                merged.entry(id.into()).or_insert(commit);
+            }
+        }
+
+        let mut searches = searches();
+        searches.retain(|search| search.batch_and_base != batch_and_base);
+        searches.push_front(Search { batch_and_base, tip: tip.into(), merged: merged.clone() });
+        searches.truncate(KEPT_SEARCHES);
+        Ok(merged)
+    }
+
+    /// The tips of the remote's branches whose names start with `laneway`, as of the last fetch.
+    pub async fn lane_branches(&self) -> Result<BTreeMap<String, String>> {
+        let names = ["refs/remotes/origin/laneway*", "refs/remotes/origin/laneway*/**"];
+        let listed =
+            self.git().run(&["for-each-ref", "--format=%(refname:strip=3) %(objectname)", names[0], names[1]]).await?;
+        Ok(listed
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(name, tip)| (name.into(), tip.into()))
+            .collect())
+    }
+}
+
+fn age(path: &Path) -> Option<Duration> {
+    fs::metadata(path).ok()?.modified().ok()?.elapsed().ok()
+}
+
+fn remove_old_locks(folder: &Path, is_top: bool) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_dir() && (!is_top || path.ends_with("refs")) {
+            remove_old_locks(&path, false);
+        } else if path.extension().is_some_and(|end| end == "lock") && age(&path) > Some(Duration::from_secs(2)) {
+            _ = fs::remove_file(path);
+        }
+    }
+}

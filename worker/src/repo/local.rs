@@ -1,0 +1,137 @@
+//! A repository with files, for a lane's work or for a check. It is a plain clone, except that it borrows the cached
+//! clone's objects.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::clones::object_format;
+use super::commits::Committer;
+use super::git::{Confinement, Git};
+use super::user_config::{self, setting};
+use super::{Remote, Trouble, is_passing, lfs};
+
+/// It is part of a stored note, so fields are only ever added.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LocalRepo {
+    pub clone: PathBuf,
+    /// Its `.git`.
+    pub admin: PathBuf,
+    pub path: PathBuf,
+    pub confinement: Confinement,
+    /// For the temporary files of the worker's own git. The lane's processes do not get it.
+    #[serde(skip)]
+    pub scratch: PathBuf,
+}
+
+/// The branches that a new repository has.
+#[derive(Clone)]
+pub struct Layout {
+    /// It is checked out.
+    pub branch: String,
+    pub commit: String,
+    pub base: String,
+    pub base_tip: String,
+}
+
+fn append(path: &Path, bytes: &[u8]) -> Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    Ok(File::options().append(true).create(true).open(path)?.write_all(bytes)?)
+}
+
+impl LocalRepo {
+    /// Makes the two folders, and no repository yet.
+    pub fn new(clone: &Path, path: &Path, scratch: &Path) -> Result<Self> {
+        let made = |folder: &Path| fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+        let path = made(path).context("cannot make the checkout's folder")?;
+        Ok(Self {
+            clone: clone.canonicalize().context("the clone is gone")?,
+            admin: path.join(".git"),
+            path,
+            confinement: Confinement::default(),
+            scratch: made(scratch).context("cannot make a temporary folder")?,
+        })
+    }
+
+    /// In this repository, within the lane's isolation.
+    pub fn git(&self) -> Git {
+        let borrowed = format!("{:?}", self.clone.join("objects"));
+        self.unconfined().confined(&self.confinement, &self.scratch).with("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed)
+    }
+
+    /// Only before anything has run here, or for a command that reads settings and no more.
+    pub fn unconfined(&self) -> Git {
+        self.shared().in_worktree(&self.admin, &self.path)
+    }
+
+    /// In the clone.
+    pub fn shared(&self) -> Git {
+        Git::bare(&self.clone)
+    }
+
+    /// Makes `.git`, which must be absent, and no files.
+    pub async fn init(&self, url: &str, layout: &Layout, committer: &Committer) -> Result<()> {
+        let Layout { branch, commit, base, base_tip } = layout;
+        let shared = self.shared();
+        let format = format!("--object-format={}", object_format(commit));
+        let (init, list) = (["init", "--quiet", &format], "--format=%(objectname) %(refname)");
+        let git = self.unconfined();
+        let listed = ["for-each-ref", list, "refs/remotes", "refs/tags"];
+        let (_, refs) = tokio::try_join!(git.run(&init), shared.run(&listed))?;
+
+        let mut config = setting("remote.origin.url", url);
+        config += &setting("remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*");
+        config += &setting(&format!("branch.{base}.remote"), "origin");
+        config += &setting(&format!("branch.{base}.merge"), &format!("refs/heads/{base}"));
+        let is_isolated = !self.confinement.wrapper.is_empty();
+        if is_isolated || !committer.knows_the_user() {
+            config += &user_config::identity(committer);
+        }
+        if is_isolated {
+            config += &user_config::for_isolation(&shared).await?;
+            append(&self.admin.join("info/exclude"), &user_config::ignore_rules(&shared).await?)?;
+        }
+        append(&self.admin.join("config"), config.as_bytes())?;
+
+        let refs = refs.lines().filter(|line| !line.ends_with(" refs/remotes/origin/HEAD"));
+        let refs: String = refs.flat_map(|line| [line, "\n"]).collect();
+        fs::write(self.admin.join("packed-refs"), format!("{base_tip} refs/heads/{base}\n{refs}"))?;
+        append(&self.admin.join("refs/heads").join(branch), format!("{commit}\n").as_bytes())?;
+        append(&self.admin.join("refs/remotes/origin/HEAD"), format!("ref: refs/remotes/origin/{base}\n").as_bytes())?;
+        fs::write(self.admin.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
+        let borrowed = [self.clone.join("objects").as_os_str().as_bytes(), b"\n"].concat();
+        append(&self.admin.join("objects/info/alternates"), &borrowed)
+    }
+
+    /// Writes the files of a tree, right after [`LocalRepo::init`]. Git LFS downloads into the clone, once for all.
+    pub async fn check_out(&self, remote: &Remote, tree: &str) -> Result<(), Trouble> {
+        let git = remote.git.clone().in_worktree(&self.admin, &self.path).set("checkout.workers=0");
+        // `lfs.storage` would also apply to a remote that is a folder.
+        let (store, link) = (self.clone.join("lfs"), self.admin.join("lfs"));
+        fs::create_dir_all(&store)
+            .and_then(|()| std::os::unix::fs::symlink(store, &link))
+            .context("cannot make a link")?;
+        let written = git.run(&["read-tree", "-u", "--reset", tree]).await;
+        fs::remove_file(link).context("cannot remove a link")?;
+        match written {
+            Ok(_) => Ok(()),
+            Err(error) if is_passing(&error) || lfs::has_failed(&error) => Err(remote.cannot("check out", error)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Copies to the clone what it lacks of these commits and trees. It has all of `known`.
+    pub async fn export(&self, git: &Git, objects: &[&str], known: &[&str]) -> Result<()> {
+        let known = known.iter().map(|object| format!("^{object}\n"));
+        let list: String = objects.iter().map(|object| format!("{object}\n")).chain(known).collect();
+        let args = ["pack-objects", "--quiet", "--revs", "--local", "--stdout", "--window=0", "--compression=0"];
+        let pack = git.spool(&args, list.as_bytes()).await?;
+        self.shared().feed_file(&["unpack-objects", "-q"], pack).await?;
+        lfs::take_in(&self.clone, &self.admin, "lfs/objects".as_ref()).await
+    }
+}

@@ -1,0 +1,64 @@
+//! Git, with no attempt, agent or workspace: the cached clone and its remote, checkouts, the guards, applying a change to
+//! a base, and verifying a commit.
+//!
+//! There are two sides. The cached clone is the worker's own: guards, merges, signing and pushes happen there. A
+//! [`LocalRepo`] belongs to the code that runs in it, so git runs there only within that code's isolation, and nothing
+//! but objects comes back.
+
+pub(crate) mod apply;
+pub(crate) mod check;
+mod clones;
+pub(crate) mod commits;
+mod git;
+pub(crate) mod guards;
+pub(crate) mod lfs;
+mod local;
+mod mark;
+pub(crate) mod message;
+mod patterns;
+mod remote;
+pub(crate) mod staging;
+#[cfg(test)]
+mod tests;
+pub(crate) mod trees;
+mod user_config;
+
+use std::time::Duration;
+
+pub(crate) use clones::{Clones, SAVED, lock, object_format};
+pub(crate) use git::{Confinement, Git, STEERING, records};
+pub(crate) use local::{Layout, LocalRepo};
+pub(crate) use mark::Mark;
+pub use patterns::check_pattern;
+pub(crate) use remote::{Remote, is_passing};
+
+/// Why something cannot be done in a repository or on its forge.
+#[derive(Debug)]
+pub(crate) enum Trouble {
+    /// What the batch names is wrong.
+    Failed(String),
+    NeedsHuman(String),
+    /// The remote or the forge is out of reach, perhaps for a known time.
+    Later(String, Option<Duration>),
+    /// The remote did not answer within the lane's `timeout`.
+    TimedOut(String),
+    /// A later attempt of the lane has pushed.
+    Superseded,
+    Machinery(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Trouble {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Machinery(error)
+    }
+}
+
+/// `a`, `a, b`, or the first five and a count.
+pub(crate) fn listed(names: &[String]) -> String {
+    first_few(names, 5)
+}
+
+pub(crate) fn first_few(names: &[String], most: usize) -> String {
+    let more = names.len().checked_sub(most).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    names[..names.len().min(most)].join(", ") + &more.unwrap_or_default()
+}

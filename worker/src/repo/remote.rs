@@ -1,0 +1,210 @@
+//! Talking to a repository's remote, and telling why that failed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use laneway_shared::token::Secret;
+use laneway_shared::units::show_duration;
+
+use super::Trouble;
+use super::clones::{Advert, CachedClone, object_format};
+use super::git::{Failure, Git, said};
+
+const TOKEN: &str = "LANEWAY_FORGE_TOKEN";
+const KEPT_ADVERTS: usize = 64;
+
+/// What git, curl, ssh and Git LFS say of a remote that is down, slow or rate-limiting.
+const OUTAGES: [&str; 28] = [
+    "could not resolve host",
+    "could not resolve proxy",
+    "temporary failure",
+    "no such host",
+    "failed to connect",
+    "couldn't connect",
+    "unable to connect",
+    "timed out",
+    "i/o timeout",
+    "operation too slow",
+    "connection refused",
+    "connection reset",
+    "connection closed",
+    "closed by remote host",
+    "network is unreachable",
+    "no route to host",
+    "empty reply from server",
+    "transfer closed",
+    "returned error: 5",
+    "returned error: 408",
+    "returned error: 429",
+    "rpc failed",
+    "early eof",
+    "too many requests",
+    "rate limit",
+    "internal server error",
+    "server error:",
+    "fatal error in commit_refs",
+];
+
+/// What git says of a push, and the cause that this stands for. The first that fits counts.
+const REFUSALS: [(&[&str], &str); 8] = [
+    (
+        &["size limit", "too large", "too big", "exceeds maximum", "gh001", "error: 413", "http 413"],
+        "it is above a size limit of the remote",
+    ),
+    (&["exists; cannot create", "refname conflict", "directory file conflict"], "another branch's name is in the way"),
+    (&["currently checked out"], "that branch is checked out there; make the remote a bare repository"),
+    (&["refusing to allow"], "the token lacks the right to change workflow files"),
+    (&["push protection", "cannot contain secrets"], "the remote has found a secret in it"),
+    (&["protected branch", "gh006", "gh013", "rule violations"], "a rule protects that branch"),
+    (&["hook declined"], "a hook of the remote declined it"),
+    (&["permission", "denied", "error: 403", "error: 401", "authentication failed"], "these credentials may not push"),
+];
+
+/// For a `git` that talked to the remote. One that refuses a push is up, whatever else its hooks print.
+pub fn is_passing(error: &anyhow::Error) -> bool {
+    said(error, &OUTAGES)
+        && !said(error, REFUSALS[0].0)
+        && (!said(error, &["hook declined"]) || said(error, &["rate limit"]))
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    pub clone: Arc<CachedClone>,
+    /// In the clone, with the credentials.
+    pub git: Git,
+    pub default_branch: Option<String>,
+    object_format: &'static str,
+    timeout: Option<Duration>,
+}
+
+/// Over HTTP, the forge's token is the password. It is on no command line and in no file.
+fn with_credentials(git: Git, url: &str, token: Option<&Secret>) -> Git {
+    let site = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
+    let Some((site, token)) = site.map(|url| url.origin().ascii_serialization()).zip(token) else { return git };
+    let helper = format!("!f() {{ echo username=x-access-token; echo \"password=${TOKEN}\"; }}; f");
+    git.set("credential.helper=").set(format!("credential.{site}.helper={helper}")).with(TOKEN, token.expose().trim())
+}
+
+impl Remote {
+    /// Asks the remote about itself, once for each batch, and fetches. `timeout` bounds each exchange with it.
+    pub async fn open(
+        clone: Arc<CachedClone>,
+        batch_uid: &str,
+        token: Option<&Secret>,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Trouble> {
+        let git = with_credentials(clone.git(), &clone.url, token);
+        let mut this = Self { clone, git, default_branch: None, object_format: "", timeout };
+        let advert = this.in_time("fetching", this.advert(batch_uid)).await??;
+        (this.default_branch, this.object_format) = (advert.default_branch, advert.object_format);
+        this.fetch().await?;
+        Ok(this)
+    }
+
+    async fn advert(&self, batch_uid: &str) -> Result<Advert, Trouble> {
+        let mut adverts = self.clone.adverts.lock().await;
+        if let Some((_, advert)) = adverts.iter().find(|(uid, _)| uid == batch_uid) {
+            return Ok(advert.clone());
+        }
+
+        let git = self.git.clone().outside().set(format!("remote.origin.url={}", self.clone.url));
+        let listed = git.run(&["ls-remote", "--symref", "origin", "HEAD", "refs/heads/*"]).await;
+        let listed = listed.map_err(|error| self.cannot("fetch", error))?;
+        let refs: Vec<_> = listed.lines().filter_map(|line| line.split_once('\t')).collect();
+        let Some((commit, _)) = refs.iter().find(|(value, _)| !value.starts_with("ref: ")) else {
+            return Err(Trouble::Failed(format!("{} is empty: it has no commits; push a first one", self.clone.url)));
+        };
+
+        // A bare repository that was only pushed to may name a default branch that it does not have.
+        let named =
+            refs.iter().find_map(|(value, name)| value.strip_prefix("ref: refs/heads/").filter(|_| *name == "HEAD"));
+        let exists = |branch: &&str| refs.iter().any(|(_, name)| name.strip_prefix("refs/heads/") == Some(branch));
+        let default_branch = named.into_iter().chain(["main", "master"]).find(exists).map(String::from);
+
+        let advert = Advert { default_branch, object_format: object_format(commit) };
+        adverts.push_front((batch_uid.into(), advert.clone()));
+        adverts.truncate(KEPT_ADVERTS);
+        Ok(advert)
+    }
+
+    pub async fn fetch(&self) -> Result<(), Trouble> {
+        let fetched = self.in_time("fetching", self.clone.fetch(&self.git, self.object_format)).await?;
+        let is_shallow = match fetched {
+            Ok(warnings) => warnings.contains("shallow roots"),
+            Err(error) if said(&error, &["shallow roots"]) => true,
+            Err(error) => return Err(self.cannot("fetch", error)),
+        };
+        if is_shallow {
+            let url = &self.clone.url;
+            return Err(Trouble::Failed(format!(
+                "{url} is a shallow repository, which lacks part of its history; name the one that it was cloned from, \
+                 or run `git fetch --unshallow` there"
+            )));
+        }
+        Ok(())
+    }
+
+    /// For a commit that is on no branch, which a remote may well refuse.
+    pub async fn try_to_fetch(&self, name: &str) -> Result<(), Trouble> {
+        let args = ["fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--end-of-options", "origin", name];
+        match self.in_time("fetching", self.git.run(&args)).await? {
+            Err(error) if is_passing(&error) => Err(self.cannot("fetch", error)),
+            Ok(_) | Err(_) => Ok(()),
+        }
+    }
+
+    /// Finds out, before any work is done, whether these credentials can push.
+    pub async fn check_push(&self, commit: &str, branch: &str) -> Result<(), Trouble> {
+        let args = ["push", "--dry-run", "--no-verify", "origin", &format!("{commit}:refs/heads/{branch}")];
+        let pushed = self.in_time("pushing to", self.git.run(&args)).await?;
+        pushed.map(drop).map_err(|error| self.cannot("push to", error))
+    }
+
+    /// Moves the branch only if it is at `from`. An empty `from` makes the branch, and an empty `to` deletes it.
+    /// The inner error is git's own, for [`Remote::refused`].
+    pub async fn push(&self, branch: &str, from: &str, to: &str) -> Result<Result<()>, Trouble> {
+        let lease = format!("--force-with-lease=refs/heads/{branch}:{from}");
+        let flags = ["--porcelain", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"];
+        let refspec = format!("{to}:refs/heads/{branch}");
+        let args = [&["push"], &flags[..], &[&lease, "origin", &refspec]].concat();
+        Ok(self.in_time("pushing to", self.git.run(&args)).await?.map(drop))
+    }
+
+    pub fn refused(&self, branch: &str, error: anyhow::Error) -> Trouble {
+        if is_passing(&error) || !error.is::<Failure>() {
+            return self.cannot("push to", error);
+        }
+        let cause = REFUSALS.iter().find(|(phrases, _)| said(&error, phrases));
+        let cause = cause.map(|(_, cause)| format!(", since {cause}")).unwrap_or_default();
+        Trouble::NeedsHuman(format!("the push to `{branch}` was refused{cause}: {error:#}"))
+    }
+
+    /// A push has met another, or a lock that another left for a moment.
+    pub fn was_raced(error: &anyhow::Error) -> bool {
+        said(error, &["stale info", "cannot lock ref", "failed to lock", "failed to update ref", "fetch first"])
+    }
+
+    /// The remote wants a linear history.
+    pub fn forbids_merges(error: &anyhow::Error) -> bool {
+        said(error, &["merge commit", "linear history"])
+    }
+
+    pub fn cannot(&self, verb: &str, error: anyhow::Error) -> Trouble {
+        let doing = format!("cannot {verb} {}", self.clone.url);
+        if !error.is::<Failure>() || said(&error, &["no space left", "read-only file system"]) {
+            Trouble::Machinery(error.context(doing))
+        } else if is_passing(&error) {
+            Trouble::Later(format!("{doing}: {error:#}"), None)
+        } else {
+            Trouble::Failed(format!("{doing}: {error:#}"))
+        }
+    }
+
+    pub async fn in_time<T>(&self, doing: &str, exchange: impl Future<Output = T>) -> Result<T, Trouble> {
+        let Some(limit) = self.timeout else { return Ok(exchange.await) };
+        let too_slow =
+            |_| Trouble::TimedOut(format!("{doing} {} timed out after {}", self.clone.url, show_duration(limit)));
+        tokio::time::timeout(limit, exchange).await.map_err(too_slow)
+    }
+}

@@ -1,0 +1,70 @@
+//! The name of a lane's branch. Another fleet may have a batch of the same name and number, or a branch may be in the way.
+
+use std::collections::BTreeMap;
+
+use laneway_shared::repo::lane_path;
+
+use super::Workspace;
+use crate::repo::{SAVED, Trouble};
+
+/// Git has no branch below another: `a` and `a/b` cannot both exist.
+fn is_free(name: &str, branches: &BTreeMap<String, String>) -> bool {
+    let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
+    !branches.keys().any(|other| other == name || is_below(other, name) || is_below(name, other))
+}
+
+impl Workspace<'_> {
+    /// The usual name, and then two that no other batch would choose.
+    fn names(&self) -> [String; 3] {
+        let (path, uid) = (lane_path(self.batch, &self.spec.id), self.batch_uid);
+        let with_uid = path.replacen('/', &format!("-{uid:.6}/"), 1);
+        [self.checkout.branch.clone(), format!("laneway/{with_uid}"), format!("laneway-{uid:.6}/{path}")]
+    }
+
+    /// The branch that an earlier attempt pushed, or else the first name that is free.
+    pub(super) async fn choose_branch(&mut self) -> Result<(), Trouble> {
+        if let Some(landed) = &self.checkout.landed {
+            self.tree.branch.clone_from(&landed.branch);
+            return Ok(());
+        }
+        let branches = self.remote.clone.lane_branches().await?;
+        for name in self.names() {
+            if let Some(tip) = branches.get(&name)
+                && self.own_commit(&[tip, "--not", &self.base_tip]).await?.is_some()
+            {
+                self.tree.branch = name;
+                return Ok(());
+            }
+        }
+        self.take_free_name(&branches)
+    }
+
+    /// True if the branch's name was taken meanwhile, and the lane now has another.
+    pub(super) async fn leave_taken_name(&mut self) -> Result<bool, Trouble> {
+        let branches = self.remote.clone.lane_branches().await?;
+        if is_free(self.branch(), &branches) {
+            return Ok(false);
+        }
+        self.take_free_name(&branches).map(|()| true)
+    }
+
+    fn take_free_name(&mut self, branches: &BTreeMap<String, String>) -> Result<(), Trouble> {
+        let (names, usual) = (self.names(), &self.checkout.branch);
+        let Some(name) = names.iter().find(|name| is_free(name, branches)) else {
+            return Err(Trouble::NeedsHuman(format!("other branches are in the way of {}", names.join(", "))));
+        };
+        if name != usual && self.spec.land != 0 {
+            self.notes.push(format!("the name {usual} is taken, or another is in its way, so its branch is {name}"));
+        }
+        self.tree.branch.clone_from(name);
+        Ok(())
+    }
+
+    /// What a saved branch of the clone is called on the remote.
+    pub(super) async fn remote_saved_name(&self, local: &str) -> anyhow::Result<String> {
+        if is_free(local, &self.remote.clone.lane_branches().await?) {
+            return Ok(local.into());
+        }
+        Ok(local.replacen(SAVED, &format!("laneway-{:.6}/saved/", self.batch_uid), 1))
+    }
+}

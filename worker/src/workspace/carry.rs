@@ -1,0 +1,199 @@
+//! What earlier attempts of a lane have left, on its branch, in its checkpoint and on its saved branch, and what a
+//! person has pushed to those since.
+
+use laneway_proto::{Grant, Land};
+
+use super::snapshot::{SUBJECT, Snapshot};
+use super::tree::Progress;
+use super::work::{Conflict, Folded, Work};
+use super::{Earlier, Workspace};
+use crate::repo::apply::{Change, apply};
+use crate::repo::commits::Commit;
+use crate::repo::{Mark, Trouble};
+
+/// Unlanded work, and how far it had got.
+struct Left {
+    work: Work,
+    progress: Progress,
+}
+
+impl Workspace<'_> {
+    /// The work that this attempt begins with. Unless it is pushed and finished, it is on the present `start`.
+    pub(super) async fn carry_over(
+        &mut self,
+        grant: &Grant,
+        start: &str,
+        remarks: &mut Vec<String>,
+    ) -> Result<(Work, Earlier), Trouble> {
+        let tip = if self.land() == Land::None { None } else { self.remote.clone.tip(self.branch()).await? };
+        let own = match &tip {
+            Some(tip) => self.own_commit(&[tip, "--not", &self.base_tip]).await?,
+            None => None,
+        };
+        if own.as_ref().is_some_and(|(_, mark)| mark.fence > self.mark.fence) {
+            return Err(Trouble::Superseded);
+        }
+        self.tree.progress.pushed.clone_from(&tip);
+        if let Some(tip) = tip.as_ref().filter(|_| own.is_some()) {
+            self.note_landed(tip.clone(), false);
+        }
+
+        let reply = grant.briefing.as_ref().and_then(|briefing| briefing.reply.as_ref());
+        let task = self.task;
+        let how_far = |done: Option<u32>, number: u32| {
+            if done == Some(task) && reply.is_none_or(|reply| reply.attempt <= number) {
+                Earlier::Finished
+            } else {
+                Earlier::Unfinished
+            }
+        };
+        if let Some(Left { work, progress }) = self.unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks).await?
+        {
+            let mut work = self.onto(work, start).await?;
+            if let Some((before, now)) = progress.pushed.zip(tip).filter(|(before, now)| before != now) {
+                work = self.take_in(work, Change { start: before, head: now }).await?;
+            }
+            self.tree.progress.took_in = progress.took_in;
+            return Ok((work, how_far(progress.done, progress.number)));
+        }
+
+        let fresh = self.work_of(Change { start: start.into(), head: start.into() }).await?;
+        let Some(tip) = tip else { return Ok((fresh, Earlier::Unfinished)) };
+        let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| how_far(Some(mark.task), mark.number));
+        // A command is not made to find its own changes there.
+        if earlier == Earlier::Unfinished
+            && self.spec.agent.is_none()
+            && own.as_ref().is_some_and(|(commit, _)| *commit == tip)
+        {
+            return Ok((fresh, earlier));
+        }
+
+        remarks.push(format!("it goes on from {}, which the remote already has", self.branch()));
+        let known_start = own.and_then(|(_, Mark { start, .. })| start);
+        let work = self.work_of(self.change_of(&tip, known_start.as_deref()).await?).await?;
+        self.tree.progress.pushed_tree = Some(work.tree.clone());
+        if earlier == Earlier::Unfinished {
+            return Ok((self.onto(work, start).await?, earlier));
+        }
+        self.record = self.checkout.change.clone().filter(|record| record.approved && record.head == tip);
+        Ok((work, earlier))
+    }
+
+    async fn onto(&self, work: Work, start: &str) -> Result<Work, Trouble> {
+        if work.start == start { Ok(work) } else { self.transplant(work, start).await }
+    }
+
+    /// From the checkpoint or the saved branch, whichever is later. `own` is the lane's latest commit on its branch.
+    async fn unlanded(&self, own: Option<&str>, remarks: &mut Vec<String>) -> Result<Option<Left>, Trouble> {
+        let carried = match self.tree.carried(&self.remote).await {
+            Ok(Some(snapshot)) => self.left_in(snapshot, own).await?,
+            Ok(None) => None,
+            Err(Trouble::Machinery(error)) => {
+                remarks.push(format!("the last attempt's work cannot be restored: {error:#}"));
+                None
+            }
+            Err(trouble) => return Err(trouble),
+        };
+        let Some((saved, tip, is_by_a_person)) = self.on_saved_branch(own).await? else {
+            remarks.extend(carried.as_ref().map(|_| "the last attempt's work is restored".into()));
+            return Ok(carried);
+        };
+
+        let branch = self.checkout.saved.as_ref().map_or("", |saved| &saved.branch);
+        remarks.push(if is_by_a_person {
+            format!("it takes in what was pushed to {branch}")
+        } else {
+            "the last attempt's work is restored".into()
+        });
+        let mut left = match carried {
+            Some(carried) if carried.progress.number > saved.progress.number => {
+                match carried.progress.took_in.clone() {
+                    Some(before) if before != tip && self.git().find(&before).await?.is_some() => Left {
+                        work: self.take_in(carried.work, Change { start: before, head: tip.clone() }).await?,
+                        ..carried
+                    },
+                    Some(_) | None => carried,
+                }
+            }
+            // The checkpoint has commits that the guards may have kept from the remote.
+            Some(carried) if !is_by_a_person && carried.progress.number == saved.progress.number => carried,
+            Some(_) | None => saved,
+        };
+        left.progress.took_in = Some(tip);
+        Ok(Some(left))
+    }
+
+    /// `None` if the lane has pushed since, or someone has deleted its branch so that it starts afresh.
+    async fn left_in(
+        &self,
+        Snapshot { commit, progress }: Snapshot,
+        own: Option<&str>,
+    ) -> Result<Option<Left>, Trouble> {
+        let git = self.git();
+        let is_current = match (&progress.pushed, own) {
+            (Some(pushed), Some(own)) => git.contains(pushed, own).await.unwrap_or(false),
+            (pushed, own) => pushed.is_none() && own.is_none(),
+        };
+        if !is_current {
+            return Ok(None);
+        }
+
+        let (start, mut folded) = (progress.start.clone(), progress.folded.clone());
+        let mut head = commit.parents[0].clone();
+        if commit.parents.len() > 1 || !git.contains(&head, &start).await? {
+            folded.extend(self.fold(&start, &commit.parents.iter().map(String::as_str).collect::<Vec<_>>()).await?);
+            head.clone_from(&start);
+        }
+        Ok(Some(Left {
+            work: Work { start, head, tree: commit.tree, folded, conflict: progress.conflict.clone() },
+            progress,
+        }))
+    }
+
+    /// The work on the saved branch, that branch's tip, and whether a person has pushed to it. A command starts afresh
+    /// unless one has.
+    async fn on_saved_branch(&self, own: Option<&str>) -> Result<Option<(Left, String, bool)>, Trouble> {
+        let (git, Some(saved)) = (self.git(), &self.checkout.saved) else { return Ok(None) };
+        let Some(tip) = self.remote.clone.tip(&saved.branch).await? else { return Ok(None) };
+        let search = ["rev-list", "-1", "-F", &format!("--grep={SUBJECT}"), &tip, "--not", &self.base_tip];
+        let snapshot = match git.lines(&search).await?.first() {
+            Some(commit) => Snapshot::of(Commit::read(&git, commit).await?),
+            None => None,
+        };
+        let pushed =
+            Some(&saved.commit).filter(|commit| !commit.is_empty()).or(snapshot.as_ref().map(|it| &it.commit.id));
+        let is_by_a_person = pushed.is_some_and(|pushed| *pushed != tip);
+        if !is_by_a_person && (self.spec.agent.is_none() || snapshot.is_none()) {
+            return Ok(None);
+        }
+
+        let Some(snapshot) = snapshot else {
+            // A person has rewritten it. It is as old as the attempt before this one.
+            let work = self.work_of(self.change_of(&tip, None).await?).await?;
+            let progress = Progress { number: self.mark.number - 1, ..Progress::default() };
+            return Ok(own.is_none().then_some((Left { work, progress }, tip, true)));
+        };
+        let Some(mut left) = self.left_in(snapshot, own).await? else { return Ok(None) };
+        if is_by_a_person {
+            let Change { start, head } = self.change_of(&tip, Some(&left.work.start)).await?;
+            let mut folded = self.fold(&start, &[&head]).await?;
+            folded.messages.retain(|message| !message.starts_with(SUBJECT));
+            folded.extend(left.progress.folded.clone());
+            left.work = Work { tree: git.tree_of(&head).await?, head: start.clone(), start, folded, conflict: None };
+        }
+        Ok(Some((left, tip, is_by_a_person)))
+    }
+
+    /// Adds what a person has pushed to the work's files.
+    async fn take_in(&self, mut work: Work, Change { start, head }: Change) -> Result<Work, Trouble> {
+        let applied = apply(&self.git(), &start, &head, &work.tree).await?;
+        let files = applied.conflict_names();
+        if !files.is_empty() {
+            let files = [work.conflict.take().unwrap_or_default().files, files].concat();
+            work.conflict = Some(Conflict { tree: applied.tree.clone(), files, stages: applied.stages });
+        }
+        let messages = self.fold(&start, &[&head]).await?.messages;
+        work.folded.extend(Folded { messages, parents: Vec::new() });
+        Ok(Work { tree: applied.tree, ..work })
+    }
+}

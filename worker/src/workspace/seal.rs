@@ -1,0 +1,328 @@
+//! Sealing: from finished work to a change that has passed the guards, and holds nothing but that work.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use laneway_proto::{ChangeRecord, Verifier};
+use laneway_shared::repo::is_by_agent;
+
+use super::Workspace;
+use super::tree::Look;
+use super::work::Work;
+use crate::repo::apply::Change;
+use crate::repo::commits::Commit;
+use crate::repo::guards::Finding;
+use crate::repo::trees::{self, Delta};
+use crate::repo::{Mark, Trouble};
+
+/// What git leaves in `.git` while each of these is under way.
+const HALFWAY: [(&str, &str); 4] = [
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase"),
+    ("sequencer", "series of picks"),
+    ("BISECT_LOG", "bisection"),
+];
+
+/// Work that has passed the guards, and lacks only its last commit.
+pub struct Draft {
+    pub work: Work,
+    /// Its last commit is new and has no signature of the work's, so it may be given the mark.
+    may_amend: bool,
+}
+
+/// Why work is not sealed.
+pub enum Refusal {
+    /// With the base, in these files.
+    Conflict(Vec<String>),
+    Found(Vec<Finding>),
+}
+
+impl Workspace<'_> {
+    /// The work is finished. `is_all` is false if it gave more than its files, so that a later attempt must not take
+    /// these for the whole.
+    pub fn set_done(&mut self, is_all: bool) {
+        self.tree.progress.done = is_all.then_some(self.task);
+    }
+
+    /// The work is about to run. An approval was for the head that it had.
+    pub fn resume_work(&mut self) {
+        self.tree.forget_look();
+        self.tree.progress.done = None;
+        self.is_base_red = false;
+        self.record.iter_mut().for_each(|record| record.approved = false);
+    }
+
+    /// As the worktree's own, for a step that may do away with `.git`, or follow work that has.
+    pub async fn freeze(&mut self) -> Result<Look> {
+        self.mend_repository().await?;
+        self.tree.freeze().await
+    }
+
+    pub async fn thaw(&mut self, work: Look) -> Result<()> {
+        self.mend_repository().await?;
+        self.tree.thaw(work).await
+    }
+
+    /// The remote has the sealed change.
+    pub fn is_pushed(&self) -> bool {
+        self.sealed.as_ref().is_some_and(|sealed| Some(&sealed.head) == self.tree.progress.pushed.as_ref())
+    }
+
+    /// The remote has this draft, from an earlier attempt.
+    pub fn was_pushed(&self, Draft { work, .. }: &Draft) -> bool {
+        let progress = &self.tree.progress;
+        progress.pushed.as_ref() == Some(&work.head) && progress.pushed_tree.as_ref() == Some(&work.tree)
+    }
+
+    pub async fn draft(&mut self) -> Result<Result<Draft, Refusal>, Trouble> {
+        self.mend_repository().await?;
+        self.refresh().await?;
+        let mut look = self.tree.settle().await?;
+
+        let (mut findings, in_submodules) = tokio::try_join!(
+            self.guards.read_change(&self.remote, &look.start, &look.tree),
+            self.submodule_findings(&look)
+        )?;
+        findings.extend(in_submodules);
+        if let Some(files) = self.unresolved(&look, &findings) {
+            return Ok(Err(Refusal::Conflict(files)));
+        }
+        if self.tree.progress.conflict.take().is_some() {
+            // Editing the files was enough.
+            self.tree.set_files(&look.tree).await?;
+            look.unmerged.clear();
+        }
+        let is_marked = |path: &&String| findings.contains(&Finding::ConflictMarkers((*path).clone()));
+        let unmerged: Vec<_> = look.unmerged.iter().filter(|path| !is_marked(path)).cloned().collect();
+        findings.extend(unmerged.into_iter().map(Finding::Unmerged));
+        let halfway = HALFWAY.iter().find(|(name, _)| self.tree.repo.admin.join(name).exists());
+        findings.extend(halfway.map(|(_, what)| Finding::LeftHalfway(what)));
+
+        let commits = self.tree.own_commits(&look.start, &look.heads).await?;
+        let mut in_history = self.guards.read_history(&self.remote, &look.start, &commits).await?;
+        let is_history_clean = in_history.is_empty();
+        in_history.retain(|finding| finding.is_a_secret() && !findings.contains(finding));
+        self.note_findings(&[&findings[..], &in_history].concat());
+        // An agent has mended what only its earlier commits have. A command's author has to hear of it.
+        if self.spec.agent.is_none() {
+            findings.extend(in_history);
+        }
+        if !findings.is_empty() {
+            let unsealed = Change { start: look.start.clone(), head: look.tree };
+            let head = self.tree.snapshot().await?.unwrap_or(look.start);
+            self.record = Some(ChangeRecord { head, ..self.measure(&unsealed).await? });
+            return Ok(Err(Refusal::Found(findings)));
+        }
+
+        let keeps_commits = is_history_clean && self.may_keep(&look, &commits).await?;
+        Ok(Ok(if keeps_commits { self.with_own_commits(look, commits).await? } else { self.squashed(look).await? }))
+    }
+
+    /// A script may have removed `.git`, or put something else in its place. The files are the work all the same.
+    pub(super) async fn mend_repository(&mut self) -> Result<()> {
+        let repo = &self.tree.repo;
+        if repo.admin.symlink_metadata().is_ok_and(|found| found.is_dir()) && repo.admin.join("HEAD").exists() {
+            return Ok(());
+        }
+        let removed = std::fs::remove_file(&repo.admin).or_else(|_| crate::berth::remove_tree(&repo.admin));
+        removed.and_then(|()| std::fs::create_dir_all(&repo.path)).context("cannot mend the worktree")?;
+        anyhow::ensure!(repo.path.canonicalize()? == repo.path, "the worktree has been replaced by a link");
+        repo.init(&self.repo.url, &self.layout(&self.tree.progress.start), &self.committer).await
+    }
+
+    /// The files of a conflict with the base that still have its markers; or all of them, if nothing was done about it.
+    fn unresolved(&self, look: &Look, findings: &[Finding]) -> Option<Vec<String>> {
+        let conflict = self.tree.progress.conflict.as_ref()?;
+        let is_untouched = look.tree == conflict.tree && !look.unmerged.is_empty();
+        let is_open = |path: &&String| is_untouched || findings.contains(&Finding::ConflictMarkers((*path).clone()));
+        Some(conflict.files.iter().filter(is_open).cloned().collect::<Vec<_>>()).filter(|files| !files.is_empty())
+    }
+
+    /// Whether the work's own commits can go on its branch.
+    async fn may_keep(&self, look: &Look, commits: &[Commit]) -> Result<bool> {
+        let git = self.git();
+        let mut has_start = false;
+        for head in &look.heads {
+            has_start |= git.contains(head, &look.start).await?;
+        }
+        if !has_start || commits.iter().any(|commit| self.gives_orders(commit)) {
+            return Ok(false);
+        }
+        // A pointer that the change does not have, such as to a nested repository, may point at nothing.
+        for commit in commits.iter().filter(|commit| commit.parents.len() == 1) {
+            let edits = trees::diff(&git, &commit.parents[0], &commit.tree).await?;
+            if edits.iter().any(|edit| edit.new_pointer().is_some()) {
+                let entries = trees::entries(&git, &look.tree).await?;
+                if edits.iter().any(|edit| edit.new_pointer().is_some_and(|it| entries.get(&edit.path) != Some(it))) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Signs those that the user's git would have signed, as it cannot within isolation.
+    async fn with_own_commits(&self, look: Look, commits: Vec<Commit>) -> Result<Draft, Trouble> {
+        let may_amend = commits.iter().any(|commit| commit.id == look.heads[0] && !commit.is_signed);
+        let mut replaced = HashMap::new();
+        for mut commit in commits.into_iter().filter(|_| self.committer.signs) {
+            let is_the_users =
+                [&self.committer.committer, &self.committer.author].iter().any(|it| it.email == commit.committer.email);
+            if commit.follow(&replaced) || (!commit.is_signed && is_the_users) {
+                replaced.insert(commit.id.clone(), self.committer.recommit(commit).await?);
+            }
+        }
+
+        let mut heads = look.heads.into_iter().map(|head| replaced.get(&head).cloned().unwrap_or(head));
+        let (head, mut folded) = (heads.next().expect("there is a `HEAD`"), self.tree.progress.folded.clone());
+        folded.parents.extend(heads);
+        Ok(Draft { work: Work { start: look.start, head, tree: look.tree, folded, conflict: None }, may_amend })
+    }
+
+    /// What is on the lane's branch already stays there.
+    async fn squashed(&self, look: Look) -> Result<Draft> {
+        let (git, mut head) = (self.git(), look.start.clone());
+        if let Some(pushed) = &self.tree.progress.pushed
+            && git.contains(&look.heads[0], pushed).await?
+            && git.contains(pushed, &look.start).await?
+        {
+            head.clone_from(pushed);
+        }
+        let mut folded = self.tree.progress.folded.clone();
+        folded.extend(self.fold(&head, &look.heads.iter().map(String::as_str).collect::<Vec<_>>()).await?);
+        Ok(Draft { work: Work { start: look.start, head, tree: look.tree, folded, conflict: None }, may_amend: false })
+    }
+
+    /// Makes the change. If the base was rewritten under it, or a dependency squashed, it moves to a fresh start.
+    pub async fn seal(&mut self, draft: Draft) -> Result<Result<(), Refusal>, Trouble> {
+        let mut change = Change { start: draft.work.start.clone(), head: self.commit(draft, None).await? };
+        if !self.is_sound(&change.start).await? {
+            let start = self.start_on(self.floor()).await?;
+            let moved = self.transplant(self.work_of(change).await?, &start).await?;
+            if let Some(conflict) = moved.conflict.clone() {
+                self.hand_back(moved).await?;
+                return Ok(Err(Refusal::Conflict(conflict.files)));
+            }
+            change = Change { start, head: self.commit(Draft::of_moved(moved), None).await? };
+            self.move_to(self.work_of(change.clone()).await?).await?;
+        }
+
+        let earlier = self.record.take().filter(|record| record.approved);
+        let ChangeRecord { held_for, findings, approved, .. } = earlier.unwrap_or_default();
+        self.record = Some(ChangeRecord { held_for, findings, approved, ..self.measure(&change).await? });
+        self.sealed = Some(change);
+        Ok(Ok(()))
+    }
+
+    /// Gives the head. It has `marks`, or else this attempt's.
+    pub(super) async fn commit(&self, draft: Draft, marks: Option<Vec<Mark>>) -> Result<String, Trouble> {
+        let (git, was_pushed) = (self.git(), self.was_pushed(&draft));
+        let Draft { work: Work { start, head, tree, mut folded, .. }, may_amend } = draft;
+        if tree == git.tree_of(&start).await? {
+            return Ok(start);
+        }
+        if was_pushed {
+            return Ok(head);
+        }
+        let task = self.tree.progress.done.unwrap_or(0);
+        let marks = marks.unwrap_or_else(|| vec![Mark { task, start: Some(start), ..self.mark.clone() }]);
+
+        let last = Commit::read(&git, &head).await?;
+        if may_amend && folded.is_empty() && (last.tree == tree || !Mark::all(&last.message).is_empty()) {
+            return self
+                .committer
+                .recommit(Commit { tree, message: Mark::put_on(&marks, &last.message), ..last })
+                .await;
+        }
+        folded.messages.retain(|message| !self.guards.finds_a_secret_in(message));
+        let mut parents = vec![&*head];
+        for parent in &folded.parents {
+            if !parents.contains(&&**parent) && !git.contains(&head, parent).await? {
+                parents.push(parent);
+            }
+        }
+        self.committer.commit(&tree, &parents, &self.message(&folded.messages, &marks)).await
+    }
+
+    /// An agent goes on with the work as it now is. A command has no use for that.
+    pub async fn hand_back(&mut self, work: Work) -> Result<(), Trouble> {
+        if self.spec.agent.is_some() { self.move_to(work).await } else { Ok(()) }
+    }
+
+    async fn move_to(&mut self, work: Work) -> Result<(), Trouble> {
+        crate::repo::lfs::download(&self.remote, &work.start).await?;
+        if self.git().contains(&work.start, &self.base_tip).await? {
+            self.tree.floor.clone_from(&self.base_tip);
+        }
+        Ok(self.tree.move_to(work, &self.base_tip).await?)
+    }
+
+    /// So that a hook, or `after`, finds the commit that is pushed.
+    pub async fn check_out_sealed(&mut self) -> Result<(), Trouble> {
+        let (work, look) = (self.work_of(self.sealed().clone()).await?, self.tree.look().await?);
+        if work.tree == look.tree && look.heads != [&*work.head] { self.move_to(work).await } else { Ok(()) }
+    }
+
+    /// The edits of `verify` become part of the work, which then has to be sealed again.
+    pub async fn add_edits(&mut self, edits: Vec<Delta>) -> Result<()> {
+        let edits: Vec<_> = edits.into_iter().map(|edit| (edit.path, edit.new)).collect();
+        let tree = trees::edit(&self.git(), &self.git().tree_of(&self.sealed().head).await?, &edits).await?;
+        self.tree.set_files(&tree).await
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.sealed().head != self.sealed().start
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.approved)
+    }
+
+    /// The changes that a merge of this lane would take to the base, and that an agent made.
+    fn changes_by_agents(&self) -> Vec<Change> {
+        let along = self.stack.parts.iter().filter(|part| part.passage == super::stack::Passage::WithItsDependent);
+        let own = is_by_agent(self.spec).then(|| self.sealed().clone());
+        along.filter(|part| part.by_agent).map(|part| part.change.clone()).chain(own).collect()
+    }
+
+    /// What holds the change by its paths and size; and a commit of it with the base's judges put back, and their paths.
+    pub async fn holds(&self, verifiers: &[Verifier]) -> Result<(Vec<Finding>, Option<(String, Vec<String>)>)> {
+        let (git, changes, head) = (self.git(), self.changes_by_agents(), &self.sealed().head);
+        if changes.is_empty() {
+            return Ok((Vec::new(), None));
+        }
+        let (findings, put_back) = tokio::try_join!(
+            self.guards.holds(&git, &changes),
+            self.guards.put_judges_back(&git, &changes, head, verifiers)
+        )?;
+        let Some(put_back) = put_back.filter(|_| !verifiers.is_empty()) else { return Ok((findings, None)) };
+        let commit = Commit::scratch(&put_back.tree, &[head]).write(&git).await?;
+        Ok((findings, Some((commit, put_back.paths))))
+    }
+
+    pub fn note_holds(&mut self, findings: &[Finding]) {
+        self.note_findings(findings);
+        if let Some(record) = &mut self.record {
+            record.held_for = findings.iter().map(Finding::to_string).collect();
+        }
+    }
+
+    /// Where the user's hooks are, or those that `setup` has installed. Reading settings runs nothing.
+    pub async fn hooks_folder(&self) -> Result<PathBuf> {
+        let git = self.tree.repo.unconfined().with_hooks_path();
+        Ok(self.tree.repo.path.join(git.run(&["rev-parse", "--git-path", "hooks"]).await?))
+    }
+
+    /// `setup` may have said who the commits are by.
+    pub async fn take_identity(&mut self) {
+        self.committer.take_identity_of(&self.tree.repo.git()).await;
+    }
+}
+
+impl Draft {
+    /// For work that was just transplanted, whose commits are therefore new.
+    pub(super) fn of_moved(work: Work) -> Self {
+        Self { may_amend: work.head != work.start && work.folded.is_empty(), work }
+    }
+}

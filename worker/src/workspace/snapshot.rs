@@ -1,0 +1,113 @@
+//! A commit of the work as it stands, on a branch of the clone, and for an agent in its checkpoint too.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::tree::{Progress, Worktree};
+use crate::repo::commits::Commit;
+use crate::repo::{Remote, Trouble, lfs, lock};
+
+pub const SUBJECT: &str = "Unfinished work [skip ci]";
+/// Beside the bundle: the content that its files have in Git LFS.
+const LFS_FOLDER: &str = "lfs";
+
+/// Its first parent is the work's last commit, and its message has the progress.
+pub struct Snapshot {
+    pub commit: Commit,
+    pub progress: Progress,
+}
+
+impl Snapshot {
+    pub fn of(commit: Commit) -> Option<Self> {
+        let progress = commit.message.strip_prefix(SUBJECT)?.trim_start().lines().next()?;
+        let progress = serde_json::from_str(progress).ok().filter(|_| !commit.parents.is_empty())?;
+        Some(Self { commit, progress })
+    }
+
+    pub fn message(progress: &Progress) -> Result<String> {
+        Ok(format!("{SUBJECT}\n\n{}", serde_json::to_string(progress)?))
+    }
+}
+
+impl Worktree {
+    /// Points the saved branch at a commit of the worktree as it is. `None`, and no branch, if the remote has all of it.
+    /// The lane may be running meanwhile.
+    pub async fn snapshot(&self) -> Result<Option<String>> {
+        if let Some(frozen) = &self.frozen {
+            return Ok(frozen.clone());
+        }
+        let (git, name) = (self.repo.shared(), format!("refs/heads/{}", self.saved_as));
+        let (look, last) = tokio::try_join!(self.look(), git.find(&name))?;
+        let is_pushed = Some(&look.tree) == self.progress.pushed_tree.as_ref();
+        if is_pushed
+            || (look.tree == git.tree_of(&look.heads[0]).await?
+                && self.own_commits(&look.start, &look.heads).await?.is_empty())
+        {
+            if last.is_some() {
+                let _lock = lock(&self.repo.clone).await?;
+                git.run(&["update-ref", "-d", &name]).await?;
+            }
+            self.bundle.iter().for_each(|bundle| _ = fs::remove_file(bundle));
+            return Ok(None);
+        }
+
+        let mut parents = look.heads;
+        for commit in [&look.start].into_iter().chain(&self.progress.folded.parents) {
+            if !parents.contains(commit) && !git.contains(&parents[0], commit).await? {
+                parents.push(commit.clone());
+            }
+        }
+        let message = Snapshot::message(&Progress { start: look.start, ..self.progress.clone() })?;
+        if let Some(last) = last
+            && let old = Commit::read(&git, &last).await?
+            && (&old.tree, &old.parents, &old.message) == (&look.tree, &parents, &message)
+        {
+            return Ok(Some(last));
+        }
+
+        let snapshot = Commit::unsigned(&look.tree, parents, message).write(&git).await?;
+        git.run(&["update-ref", &name, &snapshot]).await?;
+        if let Err(error) = self.write_bundle(&name).await {
+            tracing::warn!("cannot put the work in the checkpoint: {error:#}");
+        }
+        Ok(Some(snapshot))
+    }
+
+    async fn write_bundle(&self, name: &str) -> Result<()> {
+        let Some(bundle) = &self.bundle else { return Ok(()) };
+        let range = [name, "--not", &self.floor];
+        lfs::copy_out(&self.repo.clone, &range, &bundle.with_file_name(LFS_FOLDER)).await?;
+        let folder = tempfile::tempdir_in(self.note.parent().context("the note is in a berth")?)?;
+        let draft = folder.path().join("bundle");
+        self.repo
+            .shared()
+            .run(&[&["bundle", "create", "--quiet", &draft.to_string_lossy()], &range[..]].concat())
+            .await?;
+        Ok(fs::rename(draft, bundle)?)
+    }
+
+    /// What an earlier attempt left in the checkpoint.
+    pub(super) async fn carried(&self, remote: &Remote) -> Result<Option<Snapshot>, Trouble> {
+        let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.exists()) else { return Ok(None) };
+        let git = remote.clone.git();
+        // A force-push may have taken what it starts from off every branch.
+        for commit in prerequisites(bundle)? {
+            if git.find(&commit).await?.is_none() {
+                remote.try_to_fetch(&commit).await?;
+            }
+        }
+        let listed = git.run(&["bundle", "unbundle", &bundle.to_string_lossy()]).await?;
+        lfs::take_in(&remote.clone.path, bundle.parent().unwrap_or(bundle), LFS_FOLDER.as_ref()).await?;
+        let commit = Commit::read(&git, listed.split(' ').next().unwrap_or_default()).await?;
+        Ok(Some(Snapshot::of(commit).context("it holds no snapshot")?))
+    }
+}
+
+fn prerequisites(bundle: &Path) -> Result<Vec<String>> {
+    let header =
+        BufReader::new(fs::File::open(bundle)?).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    Ok(header.filter_map(|line| Some(line.strip_prefix('-')?.split(' ').next()?.to_owned())).collect())
+}

@@ -1,0 +1,133 @@
+//! The submodules of a worktree. Work in one cannot land, since it belongs in another repository.
+
+use anyhow::Result;
+
+use super::Workspace;
+use super::tree::{Look, Worktree};
+use crate::repo::guards::Finding;
+use crate::repo::staging::as_path;
+use crate::repo::trees::{self, GitPath};
+use crate::repo::{Git, Trouble, is_passing, object_format, records};
+
+/// One that is checked out.
+pub struct Submodule {
+    pub path: GitPath,
+    pub git: Git,
+    pub head: String,
+    /// Its files, if they differ from its `HEAD`.
+    pub edited_tree: Option<String>,
+}
+
+impl Worktree {
+    /// At any depth.
+    pub(super) async fn submodules(&self) -> Result<Vec<Submodule>> {
+        let (mut open, mut found) = (vec![(GitPath::new(), self.repo.git())], Vec::new());
+        while let Some((prefix, parent)) = open.pop() {
+            if !self.repo.path.join(as_path(&prefix)).join(".gitmodules").exists() {
+                continue;
+            }
+            let listed = parent.feed(&["ls-files", "-z", "--stage"], &[]).await?;
+            let pointers: Vec<&[u8]> = records(&listed).filter(|record| record.starts_with(b"160000 ")).collect();
+            for record in pointers {
+                let path = [&prefix, record.splitn(2, |byte| *byte == b'\t').nth(1).unwrap_or_default()].concat();
+                let folder = self.repo.path.join(as_path(&path));
+                let git = self.repo.git().in_worktree(&folder.join(".git"), &folder);
+                let Ok(Some(head)) = git.find("HEAD").await else { continue };
+                let edited_tree = edited_tree(&git).await?;
+                open.push(([&path, &b"/"[..]].concat(), git.clone()));
+                found.push(Submodule { path, git, head, edited_tree });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether its files differ both from its commit and from what `setup` left.
+    pub(super) fn has_edits(&self, submodule: &Submodule) -> bool {
+        let by_setup = |tree: &String| self.submodule_trees.contains(&(submodule.path.clone(), tree.clone()));
+        submodule.edited_tree.as_ref().is_some_and(|tree| !by_setup(tree))
+    }
+}
+
+async fn edited_tree(git: &Git) -> Result<Option<String>> {
+    if git.run(&["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"]).await?.is_empty() {
+        return Ok(None);
+    }
+    let (git, _index) = git.with_temp_index()?;
+    git.run(&["read-tree", "HEAD"]).await?;
+    git.output(&["add", "--all", "--ignore-errors"], &[]).await?;
+    git.run(&["write-tree"]).await.map(Some)
+}
+
+/// A URL in `.gitmodules` may be relative to the repository's own.
+fn resolve(own: &str, url: &str) -> String {
+    let (mut base, mut rest, mut separator) = (own.trim_end_matches('/'), url, "/");
+    if !url.starts_with("./") && !url.starts_with("../") {
+        return url.into();
+    }
+    loop {
+        if let Some(after) = rest.strip_prefix("../") {
+            let at = base.rfind(['/', ':']).unwrap_or(0);
+            separator = if base[at..].starts_with(':') { ":" } else { "/" };
+            (base, rest) = (&base[..at], after);
+        } else if let Some(after) = rest.strip_prefix("./") {
+            rest = after;
+        } else {
+            return format!("{base}{separator}{rest}");
+        }
+    }
+}
+
+impl Workspace<'_> {
+    pub(super) async fn submodule_findings(&self, look: &Look) -> Result<Vec<Finding>, Trouble> {
+        let mut findings = Vec::new();
+        for submodule in self.tree.submodules().await? {
+            if self.tree.has_edits(&submodule) && !self.guards.allows(&submodule.path) {
+                findings.push(Finding::SubmoduleEdits(trees::show(&submodule.path)));
+            }
+        }
+        for delta in trees::diff_with_renames(&self.git(), &look.start, &look.tree).await? {
+            if let Some(pointer) =
+                delta.new_pointer().filter(|_| delta.old != delta.new && !self.guards.allows(&delta.path))
+                && !self.can_fetch(&look.tree, &delta.name(), &pointer.id).await?
+            {
+                findings.push(Finding::SubmoduleCommit(delta.name()));
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Whether a fresh clone of `tree` could get this commit for the submodule at `path`.
+    async fn can_fetch(&self, tree: &str, path: &str, commit: &str) -> Result<bool, Trouble> {
+        let (git, blob) = (self.git(), format!("{tree}:.gitmodules"));
+        let listed = git.output(&["config", "-z", "--blob", &blob, "--list"], &[]).await?.stdout;
+        let listed = String::from_utf8_lossy(&listed);
+        let settings = || listed.split('\0').filter_map(|record| record.split_once('\n'));
+        let name = settings().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path));
+        let url = settings().find(|(key, _)| name.is_some() && key.strip_suffix(".url") == name);
+        let Some(url) = url.map(|(_, url)| resolve(&self.repo.url, url)) else { return Ok(false) };
+
+        // The work may have written that URL, so it gets only the protocols that `git submodule` would allow.
+        let folder = git.temp_dir()?;
+        let probe = self.remote.git.clone().with("GIT_DIR", folder.path()).with("GIT_PROTOCOL_FROM_USER", "0");
+        probe.run(&["init", "--quiet", "--bare", &format!("--object-format={}", object_format(commit))]).await?;
+        let args = ["fetch", "--quiet", "--depth=1", "--no-tags", "--end-of-options", &url, commit];
+        match self.remote.in_time("fetching a submodule of", probe.run(&args)).await? {
+            Ok(_) => Ok(true),
+            Err(error) if is_passing(&error) => Err(Trouble::Later(format!("cannot fetch {url}: {error:#}"), None)),
+            Err(_) => Ok(false),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::resolve;
+
+    #[test]
+    fn a_relative_url_starts_from_the_repositorys_own() {
+        assert_eq!(resolve("https://host/acme/shop.git/", "../lib.git"), "https://host/acme/lib.git");
+        assert_eq!(resolve("git@host:acme/shop.git", "../../other/lib.git"), "git@host:other/lib.git");
+        assert_eq!(resolve("/srv/shop.git", "./lib"), "/srv/shop.git/lib");
+        assert_eq!(resolve("/srv/shop.git", "https://host/lib"), "https://host/lib");
+    }
+}

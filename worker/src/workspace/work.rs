@@ -1,0 +1,131 @@
+//! A lane's work apart from any files, and moving it to another start.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Workspace;
+use crate::repo::Trouble;
+use crate::repo::apply::{Change, apply, replay};
+use crate::repo::commits::Commit;
+
+/// They travel in a commit's message.
+const FOLDED_MESSAGES: usize = 100;
+
+#[derive(Clone)]
+pub struct Work {
+    pub start: String,
+    /// Its last commit, which is `start` or descends from it.
+    pub head: String,
+    /// With what is not committed.
+    pub tree: String,
+    pub folded: Folded,
+    pub conflict: Option<Conflict>,
+}
+
+/// What remains of commits that could not be kept. The next commit stands for them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Folded {
+    pub messages: Vec<String>,
+    /// The other branches that they had merged.
+    pub parents: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conflict {
+    /// The files as the merge left them.
+    pub tree: String,
+    pub files: Vec<String>,
+    /// For the index.
+    #[serde(skip)]
+    pub stages: Vec<u8>,
+}
+
+impl Folded {
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty() && self.parents.is_empty()
+    }
+
+    pub fn extend(&mut self, more: Self) {
+        self.messages.extend(more.messages);
+        self.messages.drain(..self.messages.len().saturating_sub(FOLDED_MESSAGES));
+        self.parents.extend(more.parents);
+    }
+}
+
+impl Workspace<'_> {
+    pub(super) async fn work_of(&self, Change { start, head }: Change) -> Result<Work> {
+        Ok(Work { tree: self.git().tree_of(&head).await?, start, head, folded: Folded::default(), conflict: None })
+    }
+
+    /// The tips of the other branches that the commits between `start` and `heads` have merged.
+    pub(super) async fn merged_branches(&self, start: &str, heads: &[&str]) -> Result<Vec<String>> {
+        let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
+        let shared = self.shared_with_others(start, heads, &commits).await?;
+        let is_new = |id: &&String| commits.iter().any(|commit| commit.id == **id);
+        let own = commits.iter().filter(|commit| !shared.contains(&commit.id));
+        let mut tips: Vec<String> =
+            own.flat_map(|commit| commit.parents.iter().skip(1)).filter(is_new).cloned().collect();
+        // A fast-forward leaves no merge commit.
+        tips.extend(tips_of(&commits, &shared).filter(|tip| !tips.contains(tip)).collect::<Vec<_>>());
+        Ok(tips)
+    }
+
+    /// Those of these commits that the remote has on a branch other than this lane's.
+    async fn shared_with_others(&self, start: &str, heads: &[&str], commits: &[Commit]) -> Result<HashSet<String>> {
+        if commits.is_empty() {
+            return Ok(HashSet::new());
+        }
+        let others = self.tree.other_branches();
+        let others: Vec<&str> = others.iter().map(String::as_str).collect();
+        let own = self.git().lines(&[&["rev-list"], heads, &["--not", start], &others].concat()).await?;
+        let own: HashSet<String> = own.into_iter().collect();
+        Ok(commits.iter().map(|commit| commit.id.clone()).filter(|id| !own.contains(id)).collect())
+    }
+
+    /// What one commit must keep of those between `start` and `heads`. Their own content is in none of its parents.
+    pub(super) async fn fold(&self, start: &str, heads: &[&str]) -> Result<Folded> {
+        let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
+        let shared = self.shared_with_others(start, heads, &commits).await?;
+        let own = commits.iter().filter(|commit| !shared.contains(&commit.id) && commit.parents.len() < 2);
+        let mut folded = Folded::default();
+        let messages = own.map(|commit| self.committer.quote(commit)).collect();
+        folded.extend(Folded { messages, parents: tips_of(&commits, &shared).collect() });
+        Ok(folded)
+    }
+
+    /// The same work on another start. It keeps its commits if each of them applies.
+    pub(super) async fn transplant(&self, work: Work, onto: &str) -> Result<Work, Trouble> {
+        let Work { start, head, tree, mut folded, conflict } = work;
+        let applied = apply(&self.git(), &start, &tree, onto).await?;
+        let conflict = match applied.conflict_names() {
+            files if files.is_empty() => conflict,
+            files => Some(Conflict { tree: applied.tree.clone(), files, stages: applied.stages }),
+        };
+
+        let change = Change { start, head };
+        let keeps_its_ids = !self.merged_branches(&change.start, &[&change.head]).await?.is_empty();
+        let replayed =
+            if conflict.is_some() || keeps_its_ids { None } else { replay(&self.committer, &change, onto).await? };
+        if replayed.is_none() {
+            folded.extend(self.fold(&change.start, &[&change.head]).await?);
+        }
+        Ok(Work {
+            start: onto.into(),
+            head: replayed.unwrap_or_else(|| onto.into()),
+            tree: applied.tree,
+            folded,
+            conflict,
+        })
+    }
+}
+
+/// Of the chosen commits, those that are no parent of another.
+fn tips_of<'a>(commits: &'a [Commit], chosen: &'a HashSet<String>) -> impl Iterator<Item = String> + 'a {
+    let chosen = commits.iter().filter(|commit| chosen.contains(&commit.id));
+    let parents: HashSet<&String> = chosen.clone().flat_map(|commit| &commit.parents).collect();
+    chosen.filter(move |commit| !parents.contains(&commit.id)).map(|commit| commit.id.clone())
+}
