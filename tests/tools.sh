@@ -56,6 +56,21 @@ install_clients() {
     export LANEWAY_PYTHON="$folder/bin/python"
 }
 
+# Other people's packages, as their registries have them, in which lanes land changes.
+install_packages() {
+    local folder="$PWD/target/packages"
+    need npm npm nodejs
+    echo "downloading a Python package, an npm package and a crate to target/packages"
+    mkdir -p "$folder"
+    "$LANEWAY_PYTHON" -m pip download --quiet --disable-pip-version-check --no-deps --no-binary idna --dest "$folder" idna==3.10
+    mv "$folder/idna-3.10.tar.gz" "$folder/idna.tar.gz"
+    mv "$folder/$(npm pack --silent --pack-destination "$folder" minimist@1.2.8)" "$folder/minimist.tgz"
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" tape@5.9.0
+    # Laneway itself depends on it, so Cargo has downloaded it.
+    cp "$(find "${CARGO_HOME-$HOME/.cargo}/registry/cache" -name 'strsim-0.11.*.crate' -print -quit)" "$folder/strsim.crate"
+    export LANEWAY_PACKAGES="$folder"
+}
+
 # Runs a command in a network namespace that has nothing but loopback.
 offline() {
     local user=()

@@ -11,6 +11,7 @@ mod failover;
 mod footprint;
 mod growth;
 mod insights;
+mod landing;
 mod measure;
 mod peers;
 mod plot;
@@ -23,7 +24,7 @@ use measure::{ROUNDS, seconds, spread};
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 20] = [
+    let all: [(&str, fn()); 22] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),
@@ -40,6 +41,8 @@ fn main() {
         ("size", queue::size),
         ("import", backlog::import),
         ("worktree", backlog::worktree),
+        ("seal", landing::seal),
+        ("keep", landing::keep),
         ("remote", remote::remote),
         ("insights", insights::insights),
         ("relay", agents::relay),

@@ -191,3 +191,74 @@ fn a_merge_waits_for_checks_and_never_goes_past_a_failed_one_or_a_protection() {
     site.run("run b.yaml --resume").exits(0);
     assert_eq!((site.read("worked"), github.state().merges.clone()), ("l0\n".into(), vec![1001]));
 }
+
+#[test]
+fn a_lane_waits_for_its_parents_pull_request_and_brings_nothing_back_once_that_is_squashed() {
+    let lanes = "
+  parent: { land: pr, run: touch shim.txt parent.txt }
+  child: { land: merge, needs: parent, run: 'echo >> $SITE/worked; rm shim.txt; touch child.txt' }";
+    let (site, github) = site(&format!("lanes:{lanes}"));
+    site.run("run b.yaml --fleet fleet.yaml").exits(3).says("parent_unmerged");
+    assert_eq!(
+        (site.files_of("main"), &github.state().pulls[1]["base"]["ref"]),
+        ("".into(), &json!("laneway/b-1/parent"))
+    );
+    github.state().pulls[0]["state"] = "closed".into();
+    site.run("run b.yaml").exits(1).says("`parent`, whose pull request was closed");
+    github.state().pulls[0]["state"] = "open".into();
+    assert_eq!(github.state().merge(0, &json!({ "merge_method": "squash" })).status, 200);
+    site.run("run b.yaml --resume").exits(0);
+    assert_eq!([site.files_of("main"), site.read("worked")], ["child.txt parent.txt", "\n"]);
+}
+
+#[test]
+fn a_held_change_has_a_pull_request_that_says_why_and_a_person_may_merge_it() {
+    let (mut site, github) = site("lanes: { a: { agent: claude, prompt: Work., land: merge } }");
+    site.agent_in_a_repo("touch CODEOWNERS");
+    site.run("run b.yaml --fleet fleet.yaml").exits(1);
+    assert!(github.state().pulls[0]["body"].as_str().unwrap().contains("it changes CODEOWNERS"));
+    github.state().open(&json!({ "head": "main", "base": "laneway/b-1/a", "title": "Stacked", "body": "" }));
+    github.state().merge(0, &json!({ "merge_method": "squash" }));
+    let prompts = site.read("prompts-a");
+    let lane = site.lanes_after("run b.yaml --resume")["a"].take();
+    assert_eq!(
+        (&lane["change"]["state"], site.read("prompts-a"), site.branches()),
+        (&json!("merged"), prompts, vec!["main".into()])
+    );
+    assert_eq!(github.state().pulls[1]["base"]["ref"], "main");
+}
+
+#[test]
+fn of_a_splits_parts_the_last_to_merge_closes_the_issue_by_a_method_that_the_rules_allow() {
+    let parts =
+        r#"{"outcome": "split", "lanes": {"x": {"run": "touch x"}, "y": {"run": "touch y"}, "z": {"run": "touch z"}}}"#;
+    let (site, github) =
+        site("merge: { method: merge }\nlanes: { a: { issue: 7, land: merge, run: cp $SITE/parts $LANEWAY_RESULT } }");
+    site.write("parts", parts);
+    github.add_issue(7, "Three things", "", json!({}));
+    github.state().is_linear = true;
+    site.run("run b.yaml --fleet fleet.yaml --slots 3").exits(0);
+    assert_eq!(site.git("log --format=%b main | grep '#7' | xargs"), "Closes #7 Part of #7 Part of #7");
+    assert_eq!((&github.state().issues[0]["state"], site.git("rev-list --merges main")), (&json!("closed"), "".into()));
+}
+
+#[test]
+fn a_base_that_moves_in_the_moment_before_the_forge_merges_is_verified_at_once_and_reported() {
+    let (site, github) = site("lanes: { a: { land: merge, run: touch a.txt, verify: test ! -e a.txt -o ! -e clash } }");
+    site.push("other", "touch clash");
+    let remote = site.path("remote.git");
+    github.meddle(move |asked, reply| {
+        let moves = asked.method == "PUT" && reply.is_none();
+        assert!(
+            !moves
+                || std::process::Command::new("git")
+                    .current_dir(&remote)
+                    .args(["branch", "-f", "main", "other"])
+                    .status()
+                    .unwrap()
+                    .success()
+        );
+        None
+    });
+    site.run("run b.yaml --fleet fleet.yaml").exits(0).says("`main` moved just before the merge").says("does not pass");
+}

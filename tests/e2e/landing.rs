@@ -13,11 +13,9 @@ use crate::support::{alike, column, until};
 const OWN_FILE: &str = "run: 'echo $LANEWAY_LANE >> $SITE/worked; echo $LANEWAY_LANE > $LANEWAY_LANE.txt'";
 const WAIT_FOR_GATE: &str = "until test -e $SITE/gate; do sleep 0.05; done";
 
+/// The lanes that were merged, by the titles of their commits.
 fn merges(site: &Site) -> Vec<String> {
-    site.git("log --first-parent --reverse --merges --format=%s main")
-        .lines()
-        .map(|line| line.rsplit('/').next().unwrap().into())
-        .collect()
+    site.git("log --first-parent --reverse --grep=Laneway-Attempt --format=%s main").lines().map(String::from).collect()
 }
 
 #[test]
@@ -36,7 +34,7 @@ fn merges_go_one_at_a_time_and_each_is_verified_on_the_base_that_it_joins() {
         (8, (0..8).map(|lane| format!("l{lane}.txt")).collect::<Vec<_>>().join(" "))
     );
     let verified = fleet.read("verified");
-    assert!(fleet.git("log --first-parent --merges --format=%T main").lines().all(|tree| verified.contains(tree)));
+    assert!(fleet.git("log --grep=Laneway-Attempt --format=%T main").lines().all(|tree| verified.contains(tree)));
     assert_eq!(verified.lines().count(), 8 + 7, "with one at a time, none has to start over");
     assert!(
         column(&report["lanes"], "commit")
@@ -138,7 +136,7 @@ fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
 fn a_protected_base_is_reported_and_a_retry_lands_the_work_without_doing_it_again() {
     let site = Site::on_a_repo(&alike(1, &format!("{OWN_FILE}, land: merge")));
     site.hook("update", "test $1 != refs/heads/main || { echo main needs a review; exit 1; }");
-    site.run("run b.yaml").exits(1).says("may be protected").says("main needs a review");
+    site.run("run b.yaml").exits(1).says("a hook of the remote declined it").says("main needs a review");
     assert_eq!(
         (site.states("b"), site.files_of("main"), site.files_of("laneway/b-1/l0")),
         (vec!["needs_human".into()], "".into(), "l0.txt".into())
@@ -171,15 +169,22 @@ fn a_stale_attempt_cannot_overwrite_its_successor_and_nobody_overwrites_a_person
     until("the stale push is over", || fleet.path("over").exists());
     assert_eq!(fleet.git("show laneway/b-1/a:a.txt"), "2");
 
-    fleet.submit("c", "repo: remote.git\nlanes: { a: { land: branch, run: 'touch a.txt $SITE/began; until test -e $SITE/go; do sleep 0.05; done' } }");
+    fleet.hook("update", "test $1 != refs/heads/main");
+    fleet.submit("d", "repo: remote.git\nlanes: { a: { land: merge, run: 'touch a.txt' } }");
+    fleet.run("wait d").exits(1);
+    fleet.hook("update", "");
+    let wait = "touch b.txt $SITE/began; until test -e $SITE/go; do sleep 0.05; done";
+    fleet.write("d.yaml", format!("repo: remote.git\nlanes: {{ a: {{ land: branch, run: '{wait}' }} }}"));
+    fleet.run("submit d.yaml --update").exits(0);
+    fleet.run("retry d a").exits(0);
     until("it has begun", || fleet.path("began").exists());
-    fleet.push("laneway/c-1/a", "touch person.txt");
+    fleet.push("laneway/d-1/a", "touch person.txt");
     fleet.write("go", "");
-    fleet.run("wait c").exits(1).says("someone else has pushed");
-    assert_eq!(fleet.files_of("laneway/c-1/a"), "person.txt");
-    fleet.run("retry c a").exits(0);
-    fleet.run("wait c").exits(0);
-    assert_eq!(fleet.files_of("laneway/c-1/a"), "a.txt person.txt");
+    fleet.run("wait d").exits(1).says("someone else has pushed");
+    assert_eq!(fleet.files_of("laneway/d-1/a"), "a.txt person.txt");
+    fleet.run("retry d a").exits(0);
+    fleet.run("wait d").exits(0);
+    assert_eq!(fleet.files_of("laneway/d-1/a"), "a.txt b.txt person.txt");
 }
 
 #[test]

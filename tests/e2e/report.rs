@@ -121,7 +121,7 @@ fn csv_has_a_row_and_junit_a_case_for_each_lane() {
     let rows = rows(&report(&site, "csv"));
     assert_eq!(
         rows[0].join(" "),
-        "batch lane title state seconds attempts worker account cost_usd notional_usd pr reason note command branch merged commit link saved where sandbox_minutes sandbox_usd"
+        "batch lane title state seconds attempts worker account cost_usd notional_usd pr reason note command branch merged commit link saved where sandbox_minutes sandbox_usd change files additions deletions findings"
     );
     assert_eq!(rows[1][..4], ["b@1", "good", "Add refunds", "succeeded"]);
     assert_eq!(rows[1][7..14], ["team", "1.25", "0.00", "12", "", "", ""]);

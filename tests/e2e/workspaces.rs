@@ -10,7 +10,7 @@ const OWN_FILE: &str = "run: echo $LANEWAY_LANE > $LANEWAY_LANE.txt";
 
 #[test]
 fn g1_twenty_worktrees_come_from_one_clone_at_once_and_the_checkout_is_untouched() {
-    let run = "run: 'realpath $(git rev-parse --git-path objects) >> $SITE/clones; pwd >> $SITE/folders; cat shared.txt > $LANEWAY_LANE.txt; git add -A; git commit -qm Mine; . $HOLD'";
+    let run = "run: 'cat .git/objects/info/alternates >> $SITE/clones; pwd >> $SITE/folders; cat shared.txt > $LANEWAY_LANE.txt; git add -A; git commit -qm Mine; . $HOLD'";
     let mut site = Site::on_a_repo(&alike(20, &format!("{run}, land: branch")));
     site.write("checkout/shared.txt", "mine, and not committed");
     let before = site.shell("find checkout -type f | sort | xargs cksum").stdout;
@@ -24,19 +24,20 @@ fn g1_twenty_worktrees_come_from_one_clone_at_once_and_the_checkout_is_untouched
     assert_eq!((site.branches().len(), site.git("show laneway/b-1/l7:l7.txt")), (21, "start".into()));
     assert_eq!(site.git("log --format='%an %s' main..laneway/b-1/l7"), "Laneway Mine");
     assert_eq!(site.shell("find checkout -type f | sort | xargs cksum").stdout, before);
-    assert_eq!(site.shell("ls -d state/repos/*.git | wc -l; ls state/repos/*.git/lanes | wc -l").stdout, "1\n0\n");
+    assert_eq!(site.shell("ls -d state/repos/*.git | wc -l; find state -name .git | wc -l").stdout, "1\n0\n");
 }
 
 #[test]
 fn lanes_share_no_stash_branch_or_hook_and_a_repository_that_one_makes_is_part_of_its_work() {
     let hook =
         "mkdir -p $(git rev-parse --git-path hooks); ln -s /bin/false $(git rev-parse --git-path hooks/pre-push)";
-    // As if the other lane's `git gc` were under way.
-    let busy = "touch $(git rev-parse --git-path objects/info)/commit-graph.lock";
     let run = format!(
-        "git checkout -qb fix; {hook}; touch $LANEWAY_LANE.txt; git stash -qu; sh $HOLD; git stash pop; {busy}; git gc -q --prune=now; git init -q new; git diff main > new/a"
+        "git checkout -qb fix; {hook}; touch $LANEWAY_LANE.txt; git stash -qu -- $LANEWAY_LANE.txt; sh $HOLD; git stash pop; git gc -q --prune=now; git init -q new; git diff main > new/a"
     );
-    let site = Site::on_a_repo(&alike(2, &format!("run: '{run}', land: branch, verify: echo formatted > shared.txt")));
+    let site = Site::on_a_repo(&alike(
+        2,
+        &format!("run: '{run}', land: branch, setup: echo formatted > shared.txt, verify: 'true'"),
+    ));
     let mut run = site.start("run b.yaml --slots 2 --active 2");
     site.until_started(2);
     site.open_gate();
@@ -219,10 +220,20 @@ fn an_agent_goes_on_with_its_work_on_another_worker_and_takes_in_what_it_was_blo
 }
 
 #[test]
-fn an_isolated_lane_reads_its_history_and_cannot_make_its_worker_run_anything() {
-    let trap = "git init -q inner; git -C inner config core.fsmonitor \"touch $SITE/escaped\"; touch inner/x; echo gitdir: $PWD/inner/.git > .git";
-    let run = format!("git log --format=%s > log.txt; ! touch $(git rev-parse --git-common-dir)/config; {trap}");
-    let site = Site::on_a_repo(&format!("lanes: {{ a: {{ isolate: bwrap, land: merge, run: '{run}' }} }}"));
-    site.run("run b.yaml").exits(0);
-    assert_eq!((site.git("show main:log.txt"), site.path("escaped").exists()), ("By hand".into(), false));
+fn an_isolated_lane_commits_as_in_a_clone_and_cannot_make_its_worker_run_anything() {
+    let escape = "touch $SITE/escaped";
+    let traps = format!(
+        "git config core.fsmonitor \"{escape}\"; git config filter.x.clean \"{escape}; cat\"; git config gpg.program ./hook; \
+         git config commit.gpgsign true; echo \"* filter=x\" > .git/info/attributes; printf \"#!/bin/sh\\n{escape}\" > hook; \
+         chmod +x hook; cp hook .git/hooks/pre-push; cp hook .git/hooks/reference-transaction"
+    );
+    let lanes = format!(
+        "
+  a: {{ run: 'git log --format=%s > log.txt; git add .; git commit -qm Mine; ! touch $(cat .git/objects/info/alternates)/x; {traps}' }}
+  b: {{ run: 'git init -q inner; git -C inner config core.fsmonitor \"{escape}\"; touch inner/x; rm -r .git; echo gitdir: inner/.git > .git' }}"
+    );
+    let site = Site::on_a_repo(&format!("defaults: {{ isolate: bwrap, land: merge, verify: 'true' }}\nlanes:{lanes}"));
+    site.run("run b.yaml --slots 2").exits(0);
+    assert_eq!((site.files_of("main"), site.path("escaped").exists()), ("hook inner/x log.txt".into(), false));
+    assert!(site.git("show main:log.txt").ends_with("By hand") && site.git("log --format=%s main").contains("Mine"));
 }

@@ -33,7 +33,10 @@ pub struct State {
     pub check_runs: Vec<Value>,
     /// The token is an admin's, so this shows only in `mergeable_state`.
     pub needs_a_review: bool,
+    /// The repository's settings allow only that, and delete a merged branch.
     pub squashes: bool,
+    /// The base's rules forbid merge commits, which the repository's settings do not show.
+    pub is_linear: bool,
     meddler: Option<Arc<Meddler>>,
     url: String,
     remote: PathBuf,
@@ -136,7 +139,8 @@ impl State {
             ("GET", ["pulls", _], Some(at)) => found(Some(self.pull(at))),
             ("PATCH", ["pulls", _], Some(at)) => {
                 let (pull, wanted) = (&mut self.pulls[at], request.json());
-                (pull["body"], pull["base"]["ref"]) = (wanted["body"].clone(), wanted["base"].clone());
+                pull["body"] = wanted.get("body").unwrap_or(&pull["body"]).clone();
+                pull["base"]["ref"] = wanted["base"].clone();
                 found(Some(self.pull(at)))
             }
             ("PUT", ["pulls", _, "merge"], Some(at)) => self.merge(at, &request.json()),
@@ -204,7 +208,7 @@ impl State {
         pull
     }
 
-    fn open(&mut self, wanted: &Value) -> Reply {
+    pub fn open(&mut self, wanted: &Value) -> Reply {
         let invalid =
             |why: &str| Reply::json(422, json!({ "message": "Validation Failed", "errors": [{ "message": why }] }));
         let (head, base) = (&wanted["head"], &wanted["base"]);
@@ -235,19 +239,14 @@ impl State {
         if wanted["sha"].as_str().is_some_and(|sha| sha != head) {
             return refusal(409, "Head branch was modified. Review and try the merge again.");
         }
-        if self.squashes && wanted["merge_method"] != "squash" {
+        if (self.squashes || self.is_linear) && wanted["merge_method"] != "squash" {
             return refusal(405, "Merge commits are not allowed on this repository.");
         }
+        let text = |field: &str, or: &Value| wanted[field].as_str().or(or.as_str()).unwrap_or_default().to_owned();
+        let message = format!("{}\n\n{}", text("commit_title", &pull["title"]), text("commit_message", &Value::Null));
         let parents = ["-p", &base, "-p", &head];
-        let commit = self
-            .git(
-                &[
-                    &["commit-tree", &tree, "-m", pull["title"].as_str().unwrap()],
-                    &parents[..if self.squashes { 2 } else { 4 }],
-                ]
-                .concat(),
-            )
-            .unwrap();
+        let parents = &parents[..if wanted["merge_method"] == "merge" { 4 } else { 2 }];
+        let commit = self.git(&[&["commit-tree", &tree, "-m", &message], parents].concat()).unwrap();
         self.git(&["update-ref", &format!("refs/heads/{}", pull["base"]["ref"].as_str().unwrap()), &commit, &base])
             .unwrap();
         if self.squashes {

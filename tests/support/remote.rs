@@ -1,6 +1,15 @@
 //! A real git remote in a test's folder: `remote.git`, with `checkout` as a person's own clone of it.
 
+use serde_json::Value;
+
 use super::site::Site;
+
+/// Asserts a lane's state, and that its detail has these words.
+#[track_caller]
+pub fn ended(lane: &Value, state: &str, words: &str) {
+    let detail = lane["detail"].as_str().unwrap_or_default();
+    assert!(lane["state"] == state && detail.contains(words), "it is not {state} with `{words}`: {lane:#}");
+}
 
 /// Enough of an agent's stream for it to have answered, and to succeed.
 pub const AGENT: &str = "PROMPT=$(cat); echo \"$PROMPT\" >> $SITE/prompts-$LANEWAY_LANE; . $SITE/agent.sh; replay ok";
@@ -51,15 +60,45 @@ impl Site {
             .replace('\n', " ")
     }
 
-    pub fn hook(&self, name: &str, script: &str) {
+    /// Whether any object that was ever sent to the remote has this text.
+    pub fn was_pushed(&self, text: &str) -> bool {
+        self.git("cat-file --batch-all-objects --batch").contains(text)
+    }
+
+    /// Runs a batch on the remote as a new run, and gives its lanes by id.
+    #[track_caller]
+    pub fn land(&self, batch: &str) -> Value {
+        self.write("b.yaml", format!("repo: remote.git\n{batch}"));
+        self.lanes_after("run b.yaml --new")
+    }
+
+    /// Gives the lanes of the command's report by id.
+    #[track_caller]
+    pub fn lanes_after(&self, words: &str) -> Value {
+        let report = self.run(&format!("{words} --json")).json();
+        let lanes = report["lanes"].as_array().unwrap_or_else(|| panic!("no lanes in {report}"));
+        lanes.iter().map(|lane| (lane["id"].as_str().unwrap().to_owned(), lane.clone())).collect()
+    }
+
+    /// The user's own git settings, as `KEY VALUE`.
+    #[track_caller]
+    pub fn configure_git(&self, settings: &[&str]) {
+        settings.iter().for_each(|setting| _ = self.shell(&format!("git config --global {setting}")).exits(0));
+    }
+
+    pub fn script(&self, path: &str, script: &str) {
         self.write("draft", format!("#!/bin/sh\n{script}\n"));
-        self.shell(&format!("command -p install -m 755 draft remote.git/hooks/{name}")).exits(0);
+        self.shell(&format!("command -p install -D -m 755 draft {path}")).exits(0);
+    }
+
+    pub fn hook(&self, name: &str, script: &str) {
+        self.script(&format!("remote.git/hooks/{name}"), script);
     }
 
     /// An agent that runs this script in its workspace, with its prompt in `$PROMPT`.
     pub fn agent_in_a_repo(&mut self, script: &str) {
         self.only_programs(
-            "sh cat sleep head tail tr grep sed env touch mkdir ls wc find curl git rm mv seq cut sort bwrap",
+            "sh cat sleep head tail tr grep sed env touch mkdir ls wc find curl git rm mv cp ln chmod seq cut sort xargs bwrap",
         );
         self.fake_agent("claude", AGENT);
         self.write("agent.sh", script);

@@ -59,6 +59,14 @@ impl Site {
         self.env.push((name.into(), value.into()));
     }
 
+    /// Lets its commands find this user's Rust toolchain, though they have another `HOME`.
+    pub fn use_cargo(&mut self) {
+        let home = std::env::home_dir().unwrap();
+        for (name, usual) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
+            self.set(name, &std::env::var(name).unwrap_or_else(|_| home.join(usual).to_string_lossy().into()));
+        }
+    }
+
     /// From now on the `PATH` has only `bin`, with these programs in it, so no agent of this machine can be found.
     pub fn only_programs(&mut self, programs: &str) {
         self.shell(&format!("mkdir -p bin; for name in {programs}; do ln -s $(command -v $name) bin/ || exit; done"))

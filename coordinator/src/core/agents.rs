@@ -28,7 +28,7 @@ pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Op
     if shape.isolated && offer("bwrap").is_none() {
         return Some(Reason::NoBwrap);
     }
-    if shape.in_a_repo && offer("git").is_none() {
+    if shape.in_a_repo && offer("git").is_none_or(|git| !git.seals) {
         return Some(Reason::NoGit);
     }
     let agent = &shape.agent.as_ref()?.name;

@@ -125,7 +125,13 @@ impl World {
                 incarnation: worker.generation + 1,
                 process: worker.generation + 1,
                 capacity,
-                offers: vec![Offer { program: script::AGENT.into(), login: true, key: true, token: true }],
+                offers: vec![Offer {
+                    program: script::AGENT.into(),
+                    login: true,
+                    key: true,
+                    token: true,
+                    seals: false,
+                }],
                 ..Hello::default()
             };
             worker.holder = Some(Holder::new(identity, Duration::from_secs(3600), &worker.spool));

@@ -42,7 +42,10 @@ impl fmt::Display for Reason {
             Self::NoBwrap => {
                 write!(f, "no worker that could run it has `bwrap` on its PATH; install bubblewrap on one")
             }
-            Self::NoGit => write!(f, "no worker that could run it has `git` on its PATH; install git on one"),
+            Self::NoGit => write!(
+                f,
+                "no worker that could run it has `git` on its PATH and is up to date; install git on one, or upgrade it"
+            ),
             Self::Drift { batch, package, why } => {
                 write!(f, "its prompt names `{package}`, where {why}; have a look, then `laneway resume {batch}`")
             }

@@ -1,6 +1,7 @@
 //! The real Claude Code and Codex, through a real coordinator and worker, against the stand-in for their APIs.
 //! `tests/run --all` installs them, and runs these in a network namespace that has only loopback.
 
+mod guards;
 mod night;
 
 use std::sync::atomic::{AtomicU32, Ordering};

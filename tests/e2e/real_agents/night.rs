@@ -82,9 +82,9 @@ fn twelve_issues_land_once_each_and_in_order_whatever_fails_on_the_way() {
             .all(|words| vendor.calls().iter().any(|call| call.text.contains(words)))
     );
     let landed: Vec<u64> = fleet
-        .git("log --first-parent --merges --reverse --format=%s main")
+        .git("log --grep=Closes --reverse --format=%s main")
         .lines()
-        .map(|title| title[5..].parse().unwrap())
+        .map(|title| title[5..].split(' ').next().unwrap().parse().unwrap())
         .collect();
     let place = |issue| landed.iter().position(|it| *it == issue).unwrap();
     assert!(

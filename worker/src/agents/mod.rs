@@ -123,9 +123,10 @@ pub fn offers() -> Vec<Offer> {
         login: agent.own_token().is_some() || matches!(agent.login(), Some(Login::Subscription { .. })),
         key: agent.own_key().is_some(),
         token: agent.own_token().is_some(),
+        seals: false,
     });
     let tools = ["bwrap", "git"].into_iter().filter(|tool| find_program(tool).is_some());
-    agents.chain(tools.map(|tool| Offer { program: tool.into(), ..Offer::default() })).collect()
+    agents.chain(tools.map(|tool| Offer { program: tool.into(), seals: tool == "git", ..Offer::default() })).collect()
 }
 
 /// Whether `tools` has one of these words, in any letter case. With no list, it has all but `web`.

@@ -19,6 +19,9 @@ use crate::berth::remove_tree;
 
 /// The start of the names of branches for work that has not landed.
 pub const SAVED: &str = "laneway/saved/";
+/// What git says if a branch is deleted, or replaced, between the remote listing it and sending it.
+pub(super) const BRANCH_GONE: [&str; 3] = ["not our ref", "unknown ref", "did not send all necessary objects"];
+const FETCH_TRIES: u32 = 4;
 const KEPT_SEARCHES: usize = 64;
 const DAY: Duration = Duration::from_secs(86_400);
 /// How long a clone keeps work that only it has.
@@ -112,16 +115,19 @@ impl CachedClone {
         }
 
         let args = ["fetch", "--quiet", "--prune", "--prune-tags", "--force", "--no-recurse-submodules", "origin"];
-        let fetch = || async { remote.output(&args, &[]).await?.checked("fetch") };
-        let output = match fetch().await {
-            // A push has such a file for a moment. One that stays was left by a git that was killed.
-            Err(error) if said(&error, &[".lock'", "cannot lock ref"]) => {
-                tokio::time::sleep(Duration::from_secs(2)).await;
-                remove_old_locks(&self.path, true);
-                fetch().await
+        let mut tries_left = FETCH_TRIES;
+        let output = loop {
+            tries_left -= 1;
+            match remote.output(&args, &[]).await?.checked("fetch") {
+                // A push has such a file for a moment. One that stays was left by a git that was killed.
+                Err(error) if tries_left > 0 && said(&error, &[".lock'", "cannot lock ref"]) => {
+                    tokio::time::sleep(Duration::from_secs(2)).await;
+                    remove_old_locks(&self.path, true);
+                }
+                Err(error) if tries_left > 0 && said(&error, &BRANCH_GONE) => {}
+                fetched => break fetched?,
             }
-            other => other,
-        }?;
+        };
 
         // Each caller must hear a warning for itself.
         *fetched = Some(began).filter(|_| output.stderr.is_empty()).or(*fetched);

@@ -8,7 +8,7 @@ use laneway_shared::token::Secret;
 use laneway_shared::units::show_duration;
 
 use super::Trouble;
-use super::clones::{Advert, CachedClone, object_format};
+use super::clones::{Advert, BRANCH_GONE, CachedClone, object_format};
 use super::git::{Failure, Git, said};
 
 const TOKEN: &str = "LANEWAY_FORGE_TOKEN";
@@ -133,6 +133,9 @@ impl Remote {
         let is_shallow = match fetched {
             Ok(warnings) => warnings.contains("shallow roots"),
             Err(error) if said(&error, &["shallow roots"]) => true,
+            Err(error) if said(&error, &BRANCH_GONE) => {
+                return Err(Trouble::Later(format!("cannot fetch {}: {error:#}", self.clone.url), None));
+            }
             Err(error) => return Err(self.cannot("fetch", error)),
         };
         if is_shallow {

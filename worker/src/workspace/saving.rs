@@ -70,7 +70,7 @@ impl Worktree {
                 continue;
             }
 
-            let tree = git.tree_of(submodule.edited_tree.as_ref().unwrap_or(head)).await?;
+            let tree = submodule.tree.clone();
             let is_shallow = git.run(&["rev-parse", "--is-shallow-repository"]).await? == "true";
             let parents = if is_shallow { Vec::new() } else { vec![head.clone()] };
             let objects: Vec<&str> = [&tree].into_iter().chain(&parents).map(String::as_str).collect();

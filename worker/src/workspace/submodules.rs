@@ -1,12 +1,14 @@
 //! The submodules of a worktree. Work in one cannot land, since it belongs in another repository.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::Workspace;
 use super::tree::{Look, Worktree};
 use crate::repo::guards::Finding;
 use crate::repo::staging::as_path;
-use crate::repo::trees::{self, GitPath};
+use crate::repo::trees::{self, Delta, GitPath};
 use crate::repo::{Git, Trouble, is_passing, object_format, records};
 
 /// One that is checked out.
@@ -14,8 +16,9 @@ pub struct Submodule {
     pub path: GitPath,
     pub git: Git,
     pub head: String,
-    /// Its files, if they differ from its `HEAD`.
-    pub edited_tree: Option<String>,
+    /// Its files, and how they differ from its `HEAD`.
+    pub tree: String,
+    pub edits: Vec<Delta>,
 }
 
 impl Worktree {
@@ -33,29 +36,33 @@ impl Worktree {
                 let folder = self.repo.path.join(as_path(&path));
                 let git = self.repo.git().in_worktree(&folder.join(".git"), &folder);
                 let Ok(Some(head)) = git.find("HEAD").await else { continue };
-                let edited_tree = edited_tree(&git).await?;
+                let tree = files(&git).await?;
+                let edits = trees::diff(&git, &head, &tree).await?;
                 open.push(([&path, &b"/"[..]].concat(), git.clone()));
-                found.push(Submodule { path, git, head, edited_tree });
+                found.push(Submodule { path, git, head, tree, edits });
             }
         }
         Ok(found)
     }
 
-    /// Whether its files differ both from its commit and from what `setup` left.
+    /// Whether it has edits beyond those that `setup` made.
     pub(super) fn has_edits(&self, submodule: &Submodule) -> bool {
-        let by_setup = |tree: &String| self.submodule_trees.contains(&(submodule.path.clone(), tree.clone()));
-        submodule.edited_tree.as_ref().is_some_and(|tree| !by_setup(tree))
+        let by_setup =
+            self.submodule_edits.iter().filter(|(path, _)| *path == submodule.path).flat_map(|(_, edits)| edits);
+        let by_setup: BTreeMap<_, _> = by_setup.map(|edit| (&edit.path, &edit.new)).collect();
+        submodule.edits.iter().any(|edit| by_setup.get(&edit.path) != Some(&&edit.new))
     }
 }
 
-async fn edited_tree(git: &Git) -> Result<Option<String>> {
+/// As a tree.
+async fn files(git: &Git) -> Result<String> {
     if git.run(&["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"]).await?.is_empty() {
-        return Ok(None);
+        return git.tree_of("HEAD").await;
     }
     let (git, _index) = git.with_temp_index()?;
     git.run(&["read-tree", "HEAD"]).await?;
     git.output(&["add", "--all", "--ignore-errors"], &[]).await?;
-    git.run(&["write-tree"]).await.map(Some)
+    git.run(&["write-tree"]).await
 }
 
 /// A URL in `.gitmodules` may be relative to the repository's own.

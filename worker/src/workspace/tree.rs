@@ -39,8 +39,8 @@ pub struct Worktree {
     pub frozen: Option<Option<String>>,
     /// Edits that are no part of the work, such as those of `setup`.
     left_out: Vec<Delta>,
-    /// The files of each submodule, as `setup` left them.
-    pub submodule_trees: Vec<(GitPath, String)>,
+    /// For each submodule, the edits that `setup` made in it.
+    pub submodule_edits: Vec<(GitPath, Vec<Delta>)>,
     /// The ignored files that were there before the work, each with a hash.
     #[serde(skip)]
     ignored_before: BTreeMap<GitPath, u64>,
@@ -283,8 +283,7 @@ impl Worktree {
         };
         self.ignored_before = tokio::task::spawn_blocking(hash).await?;
         let submodules = self.submodules().await?.into_iter();
-        self.submodule_trees =
-            submodules.filter_map(|submodule| Some((submodule.path, submodule.edited_tree?))).collect();
+        self.submodule_edits = submodules.map(|submodule| (submodule.path, submodule.edits)).collect();
         self.remember()
     }
 

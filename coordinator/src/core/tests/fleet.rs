@@ -111,6 +111,13 @@ impl Fleet {
         self
     }
 
+    pub fn worker_with(self, name: &str, slots: u32, offers: Vec<laneway_proto::Offer>) -> Self {
+        let mut fleet = self.worker(name, slots, 1000);
+        fleet.workers.last_mut().unwrap().0.offers = offers;
+        fleet.fail_over();
+        fleet
+    }
+
     pub fn accounts(self, accounts: impl Into<Vec<AccountSpec>>) -> Self {
         self.with(FleetSpec { accounts: accounts.into(), ..FleetSpec::default() })
     }
@@ -267,7 +274,7 @@ impl Fleet {
                     from_worker::Message::Heartbeat(Heartbeat {
                         pulse: Some(Pulse::default()),
                         fences,
-                        offers: Vec::new(),
+                        offers: self.workers[worker].0.offers.clone(),
                     }),
                 );
             }

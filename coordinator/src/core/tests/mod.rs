@@ -6,6 +6,7 @@ mod endings;
 mod fleet;
 mod growth;
 mod health;
+mod landing;
 mod money;
 mod night;
 mod order;

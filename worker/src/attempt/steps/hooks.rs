@@ -2,7 +2,7 @@
 //! lane's isolation, and the worker's own git runs none.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use laneway_proto::{Ending, Isolate};
@@ -29,7 +29,7 @@ pub struct Hooks {
     pub has_refused: bool,
 }
 
-fn is_executable(path: &PathBuf) -> bool {
+fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
 
@@ -37,7 +37,8 @@ impl Steps<'_> {
     pub(super) async fn find_hooks(&mut self) -> Result<()> {
         let (_, workspace) = self.parts();
         let folder = workspace.hooks_folder().await?;
-        let [pre_commit, pre_push] = [PRE_COMMIT, PRE_PUSH].map(|name| Some(folder.join(name)).filter(is_executable));
+        let [pre_commit, pre_push] =
+            [PRE_COMMIT, PRE_PUSH].map(|name| Some(folder.join(name)).filter(|hook| is_executable(hook)));
         let mut users_folder = None;
         if pre_commit.is_some() || pre_push.is_some() {
             let named = workspace.git().with_hooks_path().ask(&["config", "--type=path", "core.hooksPath"]).await?;
@@ -48,13 +49,7 @@ impl Steps<'_> {
     }
 
     /// `script` gets the hook as `$0`.
-    async fn run_hook(
-        &mut self,
-        name: &'static str,
-        hook: &PathBuf,
-        script: &str,
-        args: &[&str],
-    ) -> Result<(), Setback> {
+    async fn run_hook(&mut self, name: &'static str, hook: &Path, script: &str, args: &[&str]) -> Result<(), Setback> {
         let hook = hook.to_string_lossy();
         let argv: Vec<String> =
             [&["/bin/sh", "-c", script, &hook], args].concat().into_iter().map(String::from).collect();
@@ -79,7 +74,7 @@ impl Steps<'_> {
 
     /// As `git commit` would. What the hook stages joins the draft, and then the answer is true.
     pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, Setback> {
-        let Some(hook) = self.hooks.pre_commit.clone().filter(is_executable) else { return Ok(false) };
+        let Some(hook) = self.hooks.pre_commit.clone().filter(|hook| is_executable(hook)) else { return Ok(false) };
         let (spec, (_, workspace)) = (self.processes.spec, self.parts());
         let git = workspace.tree.repo.git();
         // An agent may have committed with `--no-verify`, and within isolation git may not have seen the hook.
@@ -111,7 +106,7 @@ impl Steps<'_> {
 
     /// As `git push` would, for a commit that is to replace `from` on this branch.
     pub(super) async fn pre_push(&mut self, branch: &str, from: Option<&str>, commit: &str) -> Result<(), Setback> {
-        let Some(hook) = self.hooks.pre_push.clone().filter(is_executable) else { return Ok(()) };
+        let Some(hook) = self.hooks.pre_push.clone().filter(|hook| is_executable(hook)) else { return Ok(()) };
         let (_, workspace) = self.parts();
         let from = from.map_or_else(|| "0".repeat(commit.len()), String::from);
         let line = format!("refs/heads/{} {commit} refs/heads/{branch} {from}", workspace.branch());
