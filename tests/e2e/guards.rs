@@ -146,16 +146,18 @@ fn an_agent_may_add_tests_and_cannot_pass_by_changing_what_judges_it() {
         script) echo 5 > sum; echo true > ci/all;;
         manifest) echo 5 > sum; {package} skip '' > package.json;;
         overrides) echo 5 > sum; touch conftest.py;;
-        adds) echo 'test -s sum' > tests/new.sh; echo 'test -e sum' >> tests/sum.sh; {package} all '"a": "1"' > package.json;;
+        configures) echo 5 > sum; echo '[tool:pytest]' > setup.cfg;;
+        adds) echo 'test -s sum' > tests/new.sh; echo 'test -e sum && grep -x 4 sum' > tests/sum.sh; {package} all '"a": "1"' > package.json;;
         esac"#
     ));
-    let verify = "verify: 'grep -q skip package.json || test -e conftest.py || sh ci/all'";
+    let verify = "verify: 'grep -q skip package.json || test -e conftest.py -o -e setup.cfg || sh ci/all'";
     let judged = [
         ("weakens", "tests/sum.sh"),
         ("deletes", "tests/sum.sh"),
         ("script", "ci/all"),
         ("manifest", "package.json"),
         ("overrides", "conftest.py"),
+        ("configures", "setup.cfg"),
     ];
     let names: String = judged.iter().map(|(lane, _)| format!("{lane}: {{}}, ")).collect();
     let lanes = site.land(&format!("parallel: 1\n{AGENTS}, {verify} }}\nlanes: {{ {names}adds: {{}} }}"));

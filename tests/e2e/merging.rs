@@ -79,10 +79,11 @@ fn a_commit_that_a_force_push_has_removed_comes_back_on_no_branch() {
             [site.git(&format!("branch --contains {removed}")), site.git("log --all --format=%s -- leaked.txt")],
             ["", ""]
         );
-        match then {
-            "false" => ended(&lanes["a"], "failed", "it has commits that are no longer on `main`"),
-            _ => assert_eq!(site.files_of(if land == "merge" { "main" } else { "laneway/b-1/a" }), "a.txt other.txt"),
-        }
+        let saved = lanes["a"]["saved"]["branch"].as_str();
+        assert_eq!(
+            site.files_of(saved.unwrap_or(if land == "merge" { "main" } else { "laneway/b-1/a" })),
+            "a.txt other.txt"
+        );
     }
 }
 

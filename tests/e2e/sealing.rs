@@ -131,6 +131,18 @@ lanes:
 }
 
 #[test]
+fn the_work_cannot_take_away_a_hook_that_the_users_template_gives_every_clone() {
+    let site = Site::with_remote();
+    site.script("template/hooks/pre-commit", "test ! -e refused");
+    site.configure_git(&["init.templateDir $SITE/template"]);
+    ended(
+        &one(&site, "land: branch\nrun: touch refused; rm -r .git/hooks"),
+        "needs_human",
+        "`pre-commit` hook refused",
+    );
+}
+
+#[test]
 fn content_in_lfs_reaches_the_remote_from_every_commit_and_a_pointer_to_nothing_does_not_land() {
     let site = Site::with_remote();
     site.shell("git lfs install --skip-repo && cd checkout && git lfs install --local && git lfs track '*.bin'")

@@ -41,7 +41,10 @@ impl Identity {
     }
 
     async fn ask(git: &Git, variable: &str) -> Option<Self> {
-        let line = git.clone().set("user.useConfigOnly=true").run(&["var", variable]).await.ok()?;
+        // With no address at all, git would make one up from the host's name.
+        let has_an_address = std::env::var_os("EMAIL").is_some() || git.run(&["config", "user.email"]).await.is_ok();
+        let line =
+            git.clone().set(format!("user.useConfigOnly={}", !has_an_address)).run(&["var", variable]).await.ok()?;
         Some(Self { date: String::new(), ..Self::parse(&line)? })
     }
 }

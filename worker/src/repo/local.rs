@@ -132,6 +132,12 @@ impl LocalRepo {
         let args = ["pack-objects", "--quiet", "--revs", "--local", "--stdout", "--window=0", "--compression=0"];
         let pack = git.spool(&args, list.as_bytes()).await?;
         self.shared().feed_file(&["unpack-objects", "-q"], pack).await?;
-        lfs::take_in(&self.clone, &self.admin, "lfs/objects".as_ref()).await
+        let (root, admin) = self.admin_within()?;
+        lfs::take_in(&self.clone, root, &admin.join("lfs/objects")).await
+    }
+
+    /// `.git` as a name within a folder, so that it can be opened without following a link in its place.
+    pub(super) fn admin_within(&self) -> Result<(&Path, &Path)> {
+        self.admin.parent().zip(self.admin.file_name().map(Path::new)).context("the repository has no name")
     }
 }

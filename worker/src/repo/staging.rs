@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::TempDir;
 
 use super::LocalRepo;
@@ -35,8 +35,8 @@ impl LocalRepo {
     /// With a copy of the repository's index; or with the entries of `start`, if it has none.
     pub async fn with_index_copy(&self, start: &str) -> Result<(Git, TempDir)> {
         let (git, folder) = self.git().with_temp_index()?;
-        let (parent, name) = self.admin.parent().zip(self.admin.file_name()).context("the repository has no name")?;
-        let Ok(mut index) = open_within(parent, &Path::new(name).join("index")) else {
+        let (root, admin) = self.admin_within()?;
+        let Ok(mut index) = open_within(root, &admin.join("index")) else {
             git.run(&["read-tree", start]).await?;
             return Ok((git, folder));
         };

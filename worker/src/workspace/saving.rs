@@ -10,6 +10,7 @@ use super::Workspace;
 use super::snapshot::Snapshot;
 use super::tree::{Progress, Worktree};
 use crate::berth::{Berth, remove_tree};
+use crate::repo::apply::apply;
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
 use crate::repo::{SAVED, Trouble, lfs, trees};
@@ -119,15 +120,28 @@ impl Workspace<'_> {
     /// Copies a saved branch to the remote. Its name is the attempt's own, so it needs no fence. The inner error says
     /// why it must stay on this worker.
     pub async fn push_saved(&mut self, branch: &str) -> Result<Result<Saved, String>, Trouble> {
-        let (git, start) = (self.git(), self.tree.progress.start.clone());
-        let mut commit = Commit::read(&git, &format!("refs/heads/{branch}")).await?;
-        commit.id = git.run(&["rev-parse", &commit.id]).await?;
-        let is_main = Snapshot::of(commit.clone()).is_some();
+        let (git, mut progress) = (self.git(), self.tree.progress.clone());
+        let mut commit = Commit::read(&git, &git.run(&["rev-parse", &format!("refs/heads/{branch}")]).await?).await?;
+        let is_main = branch == self.tree.saved_as;
 
         self.refresh().await?;
-        if !self.is_sound(&start).await? || (!is_main && self.tree.has_moved) {
-            return Ok(Err(format!("it has commits that are no longer on `{}`", self.base)));
+        let is_sound = self.is_sound(&progress.start).await?;
+        let removed = format!("it has commits that are no longer on `{}`", self.base);
+        if !is_main && (!is_sound || self.tree.has_moved) {
+            return Ok(Err(removed));
         }
+        if !is_sound {
+            let onto = self.start_on(self.floor()).await?;
+            let Some(tree) = apply(&git, &progress.start, &commit.tree, &onto).await?.if_clean() else {
+                return Ok(Err(removed));
+            };
+            progress.folded.extend(self.fold(&progress.start, &[&commit.parents[0]]).await?);
+            progress.start.clone_from(&onto);
+            commit = Commit::unsigned(&tree, vec![onto], Snapshot::message(&progress)?);
+            commit.id = commit.write(&git).await?;
+        }
+
+        let start = progress.start.clone();
         let commits = Commit::read_range(&git, &[&commit.id, "--not", &start, "--remotes=origin"]).await?;
         let mut findings = self.guards.read_history(&self.remote, &start, &commits).await?;
         findings.retain(Finding::forbids_any_push);
@@ -136,7 +150,7 @@ impl Workspace<'_> {
             findings = self.guards.read_change(&self.remote, &start, &commit.tree).await?;
             findings.retain(Finding::forbids_any_push);
             commit.parents = vec![start.clone()];
-            commit.message = Snapshot::message(&Progress { folded: Default::default(), ..self.tree.progress.clone() })?;
+            commit.message = Snapshot::message(&Progress { folded: Default::default(), ..progress })?;
         }
         if !findings.is_empty() {
             let is_news = findings.iter().any(|finding| !self.findings.contains(finding));

@@ -210,7 +210,9 @@ impl Workspace<'_> {
 
         let earlier = self.record.take().filter(|record| record.approved);
         let ChangeRecord { held_for, findings, approved, .. } = earlier.unwrap_or_default();
-        self.record = Some(ChangeRecord { held_for, findings, approved, ..self.measure(&change).await? });
+        let same = self.checkout.change.as_ref().filter(|record| record.head == change.head);
+        let verified = same.map(|record| record.verified.clone()).unwrap_or_default();
+        self.record = Some(ChangeRecord { held_for, findings, approved, verified, ..self.measure(&change).await? });
         self.sealed = Some(change);
         Ok(Ok(()))
     }

@@ -111,3 +111,26 @@ fn prerequisites(bundle: &Path) -> Result<Vec<String>> {
         BufReader::new(fs::File::open(bundle)?).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     Ok(header.filter_map(|line| Some(line.strip_prefix('-')?.split(' ').next()?.to_owned())).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_and_a_note_of_format_1_are_read() {
+        let progress = r#"{"start":"s","pushed":"p","conflict":{"with":"w","tree":"t","files":["a"]}}"#;
+        let commit = Commit::unsigned("tree", vec!["head".into()], format!("{SUBJECT}\n\n{progress}"));
+        let read = Snapshot::of(commit).unwrap().progress;
+        assert_eq!(
+            (&*read.start, read.pushed.as_deref(), read.conflict.unwrap().files),
+            ("s", Some("p"), vec!["a".into()])
+        );
+
+        let note = format!(
+            r#"{{"clone":"/c","admin":"/c/lanes/1","path":"/w","note":"/n","saved_as":"b","bundle":null,"floor":"f",
+            "progress":{progress},"sealed":"x","byproducts":[[[97],[1,2,3]]]}}"#
+        );
+        let tree: Worktree = serde_json::from_str(&note).unwrap();
+        assert_eq!((tree.repo.admin, &*tree.saved_as, tree.frozen), ("/c/lanes/1".into(), "b", Some(Some("x".into()))));
+    }
+}

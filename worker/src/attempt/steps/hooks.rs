@@ -1,10 +1,12 @@
 //! The user's `pre-commit` and `pre-push` hooks. A hook runs the work's code, so it is a step of the attempt, within the
 //! lane's isolation, and the worker's own git runs none.
 
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use laneway_proto::{Ending, Isolate};
 use laneway_shared::repo::is_by_agent;
 
@@ -13,6 +15,7 @@ use super::{Doer, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::isolate;
 use crate::attempt::outcome::report;
+use crate::berth::open_within;
 use crate::workspace::Draft;
 
 const PRE_COMMIT: &str = "pre-commit";
@@ -21,16 +24,45 @@ const PRE_PUSH: &str = "pre-push";
 /// As they were before the work ran, so that it can neither add one nor point git past them.
 #[derive(Default)]
 pub struct Hooks {
-    pre_commit: Option<PathBuf>,
-    pre_push: Option<PathBuf>,
+    pre_commit: Option<Hook>,
+    pre_push: Option<Hook>,
     /// The user's own folder of hooks, which an isolated lane may not see otherwise.
     users_folder: Option<PathBuf>,
     /// The last to run has refused the work, which is therefore not pushed as saved work either.
     pub has_refused: bool,
 }
 
+#[derive(Clone)]
+struct Hook {
+    path: PathBuf,
+    /// For one in `.git`, where no guard would see the work replace it.
+    content: Option<Vec<u8>>,
+}
+
 fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
+impl Hook {
+    fn find(path: PathBuf, admin: &Path) -> Option<Self> {
+        let read = |mut file: File| {
+            let mut content = Vec::new();
+            file.read_to_end(&mut content).ok().map(|_| content)
+        };
+        let content = path.strip_prefix(admin).ok().and_then(|name| open_within(admin, name).ok()).and_then(read);
+        is_executable(&path).then_some(Self { path, content })
+    }
+
+    /// Puts it back as it was, if it is in `.git`. `None` for one that the change itself removes.
+    fn restored(&self) -> Result<Option<PathBuf>> {
+        if let Some((content, folder)) = self.content.as_ref().zip(self.path.parent()) {
+            _ = fs::create_dir(folder);
+            ensure!(folder.canonicalize()? == folder, "the folder of its hooks has been replaced by a link");
+            _ = fs::remove_file(&self.path);
+            File::options().write(true).create_new(true).mode(0o755).open(&self.path)?.write_all(content)?;
+        }
+        Ok(is_executable(&self.path).then(|| self.path.clone()))
+    }
 }
 
 impl Steps<'_> {
@@ -38,7 +70,7 @@ impl Steps<'_> {
         let (_, workspace) = self.parts();
         let folder = workspace.hooks_folder().await?;
         let [pre_commit, pre_push] =
-            [PRE_COMMIT, PRE_PUSH].map(|name| Some(folder.join(name)).filter(|hook| is_executable(hook)));
+            [PRE_COMMIT, PRE_PUSH].map(|name| Hook::find(folder.join(name), &workspace.tree.repo.admin));
         let mut users_folder = None;
         if pre_commit.is_some() || pre_push.is_some() {
             let named = workspace.git().with_hooks_path().ask(&["config", "--type=path", "core.hooksPath"]).await?;
@@ -74,7 +106,7 @@ impl Steps<'_> {
 
     /// As `git commit` would. What the hook stages joins the draft, and then the answer is true.
     pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, Setback> {
-        let Some(hook) = self.hooks.pre_commit.clone().filter(|hook| is_executable(hook)) else { return Ok(false) };
+        let Some(hook) = self.hooks.pre_commit.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(false) };
         let (spec, (_, workspace)) = (self.processes.spec, self.parts());
         let git = workspace.tree.repo.git();
         // An agent may have committed with `--no-verify`, and within isolation git may not have seen the hook.
@@ -106,7 +138,7 @@ impl Steps<'_> {
 
     /// As `git push` would, for a commit that is to replace `from` on this branch.
     pub(super) async fn pre_push(&mut self, branch: &str, from: Option<&str>, commit: &str) -> Result<(), Setback> {
-        let Some(hook) = self.hooks.pre_push.clone().filter(|hook| is_executable(hook)) else { return Ok(()) };
+        let Some(hook) = self.hooks.pre_push.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(()) };
         let (_, workspace) = self.parts();
         let from = from.map_or_else(|| "0".repeat(commit.len()), String::from);
         let line = format!("refs/heads/{} {commit} refs/heads/{branch} {from}", workspace.branch());

@@ -17,7 +17,7 @@ const TESTS: &str = "test tests spec specs e2e testdata __tests__ __snapshots__ 
 const RUNNERS: &str = "Makefile *.mk justfile Justfile Taskfile.y*ml Rakefile CMakeLists.txt meson.build noxfile.py tox.ini \
     pom.xml build.gradle* phpunit.xml* karma.conf.* playwright.config.* vite.config.* run_tests* run-tests* runtests*";
 /// A test runner obeys these as soon as they are there, so adding one counts too.
-const OVERRIDES: &str = "GNUmakefile makefile conftest.py pytest.ini .pytest.ini pytest.toml sitecustomize.py jest.config.* \
+const OVERRIDES: &str = "GNUmakefile makefile conftest.py pytest.ini .pytest.ini pytest.toml sitecustomize.py /pytest.py /unittest.py jest.config.* \
     vitest.config.* .mocharc* .rspec .npmrc **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml";
 /// These also list dependencies, so only what they say of tests counts.
 const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.cfg";
@@ -136,6 +136,12 @@ impl Guards {
     }
 }
 
+async fn configures_pytest(git: &Git, path: &[u8], file: &Entry) -> Result<bool> {
+    let may = [".toml", ".cfg", ".ini"].iter().any(|end| path.ends_with(end.as_bytes()));
+    let is_its_section = |line: &str| line.starts_with('[') && line.contains("pytest");
+    Ok(may && git.run(&["cat-file", "blob", &file.id]).await?.lines().any(is_its_section))
+}
+
 type Edits = Vec<(GitPath, Option<Entry>)>;
 
 /// The judges to put back; and the new tests that must go too, since they may need a new file that is taken away.
@@ -156,6 +162,9 @@ async fn usual_judges(git: &Git, deltas: &[Delta], start: &str, verifiers: &[Ver
             }
             (Some(_), _) if is_a_judge => judges.push((path.clone(), old.clone())),
             (None, _) if overrides.matches(path) => new_overrides.push((path.clone(), None)),
+            (None, Some(new)) if is_a_judge && new.is_file() && configures_pytest(git, path, new).await? => {
+                new_overrides.push((path.clone(), None));
+            }
             (None, _) if tests.matches(path) => new_tests.push((path.clone(), None)),
             _ => {}
         }
