@@ -1,8 +1,5 @@
 //! A lane's `inputs`, `outputs`, `cache` and `pass_env`, and the flags that say how a batch uses the cache.
 
-use std::collections::HashMap;
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use laneway_proto::{CacheCheck, CachePolicy, CacheTier, Files, LaneSpec};
 use laneway_shared::limits::GLOBS;
@@ -11,6 +8,7 @@ use laneway_worker::{GlobKind, check_glob};
 use schemars::JsonSchema;
 
 use super::batch::parse_switch;
+use super::overlap::refuse_overlap;
 use super::template::{Values, fill};
 use crate::yaml::{Fault, Field, Text, Words, choose};
 
@@ -24,7 +22,7 @@ pub struct FileFields {
     outputs: Option<Vec<Text>>,
     /// With `true`, an earlier success with the same work, inputs and dependencies is used again. It needs `inputs`.
     cache: Option<bool>,
-    /// The worker's variables that a cached lane inherits besides PATH, HOME and TMPDIR. Their values are in its key.
+    /// The worker's variables that a cached lane inherits besides PATH, HOME, TMPDIR, TZ and the locale. Their values are in its key.
     #[schemars(with = "Option<Words>")]
     pass_env: Option<Vec<Text>>,
 }
@@ -118,23 +116,6 @@ fn parse_tiers(text: &str) -> Result<[CacheTier; 2], String> {
     Ok(tiers)
 }
 
-/// A cached lane keeps all that its outputs match, whoever made it, and a hit puts all of that back.
-fn shared_output(lanes: &[LaneSpec], is_a_run: bool) -> Option<String> {
-    let in_a_folder = lanes.iter().filter(|lane| !lane.dir.is_empty() || (is_a_run && !lane.worktree));
-    let all = in_a_folder.filter_map(|lane| Some((lane, lane.files.as_deref()?)));
-    let place =
-        |lane: &LaneSpec, glob: &str| Path::new(&lane.dir).join(glob.trim_start_matches("./").trim_end_matches("/**"));
-    let takes_all =
-        all.clone().filter(|(_, files)| files.cache && !files.outputs.iter().any(|glob| glob.starts_with('!')));
-    let keepers: HashMap<_, _> = takes_all
-        .flat_map(|(lane, files)| files.outputs.iter().map(move |glob| (place(lane, glob), &lane.id)))
-        .collect();
-    all.flat_map(|(lane, files)| files.outputs.iter().map(move |glob| (lane, glob))).find_map(|(lane, glob)| {
-        let keeper = place(lane, glob).ancestors().find_map(|above| keepers.get(above).filter(|id| ***id != lane.id))?;
-        Some(format!("`{}` and `{keeper}` share the output `{glob}`, so a cache hit of one can undo the other's work; give each its own", lane.id))
-    })
-}
-
 impl CacheFlags {
     /// The flags that ask for this check again, each after a space.
     pub fn for_check(policy: &CachePolicy) -> String {
@@ -159,7 +140,7 @@ impl CacheFlags {
                 return Ok(None);
             }
         }
-        crate::out::warn(&Vec::from_iter(shared_output(lanes, is_a_run)));
+        refuse_overlap(lanes, is_a_run)?;
         let [local, fleet] =
             self.cache.unwrap_or([BOTH_WAYS, if is_a_run { CacheTier::default() } else { BOTH_WAYS }]).map(Some);
         let (check, allowed) = (self.check_cache.unwrap_or_default().into(), self.check_cache_allow.clone());

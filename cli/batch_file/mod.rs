@@ -10,6 +10,7 @@ mod landing;
 mod lane;
 mod mcp;
 mod notify;
+mod overlap;
 mod remote;
 mod repo;
 mod script;

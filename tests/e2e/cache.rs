@@ -9,7 +9,7 @@ defaults: { cache: true, setup: echo $LANEWAY_LANE >> $SITE/ran }
 lanes:
   lib: { inputs: ['lib/**', '!**/*.md'], outputs: out/lib, run: mkdir -p out; cat lib/*.c > out/lib; echo compiled }
   app: { inputs: app/*.c, outputs: out/app, needs: lib, env: { MODE: fast }, run: cat out/lib app/*.c > out/app }
-  docs: { inputs: [], pass_env: LANGUAGE, outputs: env.txt, run: env > env.txt }
+  docs: { inputs: [], pass_env: EDITION, outputs: env.txt, run: env > env.txt }
 ";
 
 fn site() -> Site {
@@ -49,9 +49,9 @@ fn a_changed_input_command_environment_or_dependency_reruns_exactly_the_lanes_af
     assert_eq!(ran(&site, "run b.yaml"), "app lib");
     edit(&site, "MODE: fast", "MODE: safe");
     assert_eq!(ran(&site, "run b.yaml"), "app");
-    site.set("LANGUAGE", "fr");
+    site.set("EDITION", "fr");
     assert_eq!(ran(&site, "run b.yaml"), "docs");
-    assert!(site.read("env.txt").contains("LANGUAGE=fr"));
+    assert!(site.read("env.txt").contains("EDITION=fr"));
     assert_eq!(site.json("insights trend")["window"]["cache_hits"], 3 + 2 + 1 + 1 + 2 + 2);
 }
 
@@ -129,9 +129,8 @@ fn an_entry_cannot_write_outside_the_workspace() {
     site.shell("rm -r work/out; mkdir outside; ln -s ../outside work/out").exits(0);
     site.write("work/b.yaml", site.read("work/b.yaml").replace("defaults: {", "defaults: { timeout: 1h,"));
     site.write(&entry, whole);
-    site.run("run work/b.yaml");
-    site.run("logs b l0").says("`out` is a link or a file");
-    assert_eq!(site.shell("find . -name escaped").stdout, "");
+    assert_eq!(site.json("run work/b.yaml")["cached"], 1);
+    assert_eq!(site.shell("find . -name escaped; ls outside").stdout, "");
 }
 
 #[test]
@@ -199,12 +198,6 @@ fn a_lane_is_kept_under_the_outputs_that_it_really_read() {
         site.write("ok", "");
     }
     assert_eq!([site.read("a"), site.read("b")], ["1", "1"]);
-}
-
-#[test]
-fn lanes_that_share_an_output_get_a_warning() {
-    let site = Site::with("b.yaml", &alike(2, "cache: true, inputs: [], outputs: out, run: touch out"));
-    site.run("run b.yaml").exits(0).says("warning: `l0` and `l1` share the output `out`");
 }
 
 #[test]

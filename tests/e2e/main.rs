@@ -11,6 +11,7 @@ mod broker;
 mod budgets;
 mod cache;
 mod cache_checks;
+mod cache_exactness;
 mod claims;
 mod cluster;
 mod commands;

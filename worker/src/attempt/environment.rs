@@ -22,6 +22,25 @@ use crate::watchdog::MARKER;
 
 /// What a cached lane inherits besides its `pass_env`. They are no part of its key.
 const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
+/// It inherits these too, and they are in its key.
+pub const LOCALE: [&str; 16] = [
+    "TZ",
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_ADDRESS",
+    "LC_COLLATE",
+    "LC_CTYPE",
+    "LC_IDENTIFICATION",
+    "LC_MEASUREMENT",
+    "LC_MESSAGES",
+    "LC_MONETARY",
+    "LC_NAME",
+    "LC_NUMERIC",
+    "LC_PAPER",
+    "LC_TELEPHONE",
+    "LC_TIME",
+];
 
 /// Changes to the worker's environment. `None` removes a variable.
 pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
@@ -74,7 +93,13 @@ impl Environment {
         let inherits_only = spec.files.as_ref().filter(|files| files.cache).map(|files| {
             // An agent finds its login by its own variable.
             let logins = crate::agents::ALL.map(|agent| agent.home.0).into_iter().filter(|_| spec.agent.is_some());
-            ALWAYS_PASSED.into_iter().chain(logins).map(String::from).chain(files.pass_env.iter().cloned()).collect()
+            ALWAYS_PASSED
+                .into_iter()
+                .chain(LOCALE)
+                .chain(logins)
+                .map(String::from)
+                .chain(files.pass_env.iter().cloned())
+                .collect()
         });
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         spec.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use blake3::{Hash, Hasher};
@@ -19,8 +19,9 @@ use prost::Message;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, readlinkat, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
-use super::globs::GIT;
+use super::globs::{Found, GIT};
 use crate::berth::open_within;
+use crate::repo::staging::as_path;
 
 const TRAILER: u64 = 4 + HASH_BYTES as u64;
 const LINK_BYTES: u64 = 4096;
@@ -31,8 +32,17 @@ pub struct Bundle {
     pub manifest: Manifest,
 }
 
-fn path_of(file: &BundledFile) -> &Path {
-    Path::new(OsStr::from_bytes(&file.path))
+pub fn path_of(file: &BundledFile) -> &Path {
+    as_path(&file.path)
+}
+
+pub fn to_wire(path: &Path) -> bytes::Bytes {
+    path.as_os_str().as_bytes().to_vec().into()
+}
+
+/// As a bundle would list it.
+pub fn describe(root: &Path, path: &Path) -> Option<BundledFile> {
+    pack_one(root, path, u64::MAX, io::sink()).ok()
 }
 
 /// Gives the size and the hash of what it has copied.
@@ -66,9 +76,10 @@ fn is_plain(path: &Path) -> bool {
 
 impl Bundle {
     /// `manifest` has no files yet, and `file` is empty.
-    pub fn pack(root: &Path, paths: &BTreeSet<PathBuf>, mut manifest: Manifest, file: File) -> Result<Self> {
+    pub fn pack(root: &Path, found: &Found, mut manifest: Manifest, file: File) -> Result<Self> {
         let (mut out, mut left) = (BufWriter::new(&file), CHECKPOINT_BYTES);
-        for path in paths {
+        manifest.empty_folders = found.empty_folders.iter().map(|folder| to_wire(folder)).collect();
+        for path in &found.paths {
             let packed = pack_one(root, path, left, &mut out);
             let packed = packed.with_context(|| format!("cannot keep the output {}", path.display()))?;
             left = left.saturating_sub(packed.size + packed.encoded_len() as u64 + 8);
@@ -109,11 +120,16 @@ impl Bundle {
             offset += size;
         }
         ensure!(offset == start, "it holds more than it lists");
+        ensure!(bundle.empty_folders().all(is_plain), "it names a folder outside");
         Ok(bundle)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.manifest.files.iter().map(path_of)
+    }
+
+    pub fn empty_folders(&self) -> impl Iterator<Item = &Path> {
+        self.manifest.empty_folders.iter().map(|folder| as_path(folder))
     }
 
     /// Of the files' names, contents and rights to execute.
@@ -151,6 +167,9 @@ impl Bundle {
             }
             (offset, last) = (offset + listed.size, Some((parent, folder)));
         }
+        for path in self.empty_folders() {
+            make_folder(root, path).with_context(|| format!("cannot make the output {}", root.join(path).display()))?;
+        }
         Ok(())
     }
 }
@@ -166,8 +185,7 @@ fn pack_one(root: &Path, path: &Path, most: u64, out: impl Write) -> Result<Bund
             (file.metadata()?.permissions().mode() & 0o777, false, copy(file.take(most), out)?)
         }
     };
-    let (path, hash) = (path.as_os_str().as_bytes().to_vec().into(), hash.as_bytes().to_vec().into());
-    Ok(BundledFile { path, mode, size, hash, link })
+    Ok(BundledFile { path: to_wire(path), mode, size, hash: hash.as_bytes().to_vec().into(), link })
 }
 
 fn make_folder(root: &Path, relative: &Path) -> Result<File> {

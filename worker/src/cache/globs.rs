@@ -17,7 +17,7 @@ pub const GIT: &str = ".git";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// They may lie above the workspace, or behind a link that the glob names.
+    /// They may lie above the workspace, or behind a link.
     Inputs,
     Outputs,
 }
@@ -39,10 +39,13 @@ pub struct Globs {
     unwanted: Vec<Glob>,
 }
 
+#[derive(Default)]
 pub struct Found {
     /// Files and links, relative to the root.
     pub paths: BTreeSet<PathBuf>,
-    /// The globs that gave none.
+    /// Of outputs only.
+    pub empty_folders: BTreeSet<PathBuf>,
+    /// The globs that gave nothing.
     pub idle: Vec<String>,
 }
 
@@ -127,12 +130,14 @@ impl Globs {
 
     /// It leaves out the folder `hidden`, which is absolute.
     pub fn find(&self, root: &Path, hidden: &Path) -> Result<Found> {
-        let mut found = Found { paths: BTreeSet::new(), idle: Vec::new() };
+        let mut found = Found::default();
         for glob in &self.wanted {
-            let mut walk = Walk { globs: self, root, hidden, paths: Vec::new() };
+            let mut walk = Walk { globs: self, root, hidden, found: Found::default(), left_by_links: Vec::new() };
             walk.enter(Path::new(""), &glob.parts)?;
-            found.idle.extend(walk.paths.is_empty().then(|| glob.text.clone()));
-            found.paths.extend(walk.paths);
+            let Found { paths, empty_folders, .. } = walk.found;
+            found.idle.extend((paths.is_empty() && empty_folders.is_empty()).then(|| glob.text.clone()));
+            found.paths.extend(paths);
+            found.empty_folders.extend(empty_folders);
         }
         Ok(found)
     }
@@ -142,7 +147,9 @@ struct Walk<'a> {
     globs: &'a Globs,
     root: &'a Path,
     hidden: &'a Path,
-    paths: Vec<PathBuf>,
+    found: Found,
+    /// The real paths of the folders that hold the links on the way here.
+    left_by_links: Vec<PathBuf>,
 }
 
 fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>> {
@@ -181,9 +188,33 @@ impl Walk<'_> {
             return Ok(());
         }
         if kind.is_dir() {
-            return self.enter(&path, rest);
+            let count = |found: &Found| found.paths.len() + found.empty_folders.len();
+            let before = count(&self.found);
+            self.enter(&path, rest)?;
+            if self.globs.kind == Kind::Outputs && rest.is_empty() && count(&self.found) == before {
+                self.found.empty_folders.insert(path);
+            }
+        } else if rest.is_empty() && (kind.is_file() || kind.is_symlink()) {
+            self.found.paths.insert(path);
+        } else if kind.is_symlink() && self.globs.kind == Kind::Inputs {
+            self.follow(&path, rest)?;
         }
-        self.paths.extend((rest.is_empty() && (kind.is_file() || kind.is_symlink())).then_some(path));
+        Ok(())
+    }
+
+    /// `**` does not go back to a folder above the way that it came.
+    fn follow(&mut self, link: &Path, rest: &[Part]) -> Result<()> {
+        let whole = self.root.join(link);
+        let (Ok(target), Ok(here)) = (whole.canonicalize(), whole.with_file_name("").canonicalize()) else {
+            return Ok(());
+        };
+        self.left_by_links.push(here);
+        let is_a_loop =
+            matches!(rest, [Part::AnyDepth, ..]) && self.left_by_links.iter().any(|left| left.starts_with(&target));
+        if !is_a_loop && !target.starts_with(self.hidden) {
+            self.enter(link, rest)?;
+        }
+        self.left_by_links.pop();
         Ok(())
     }
 }

@@ -14,12 +14,18 @@ use blake3::{Hash, Hasher};
 use laneway_shared::time::Wall;
 
 use super::bundle::copy;
-use super::globs::{GIT, Globs};
+use super::globs::GIT;
 
 pub struct Inputs {
-    batch: u64,
     /// In order.
-    files: Vec<(PathBuf, Hash)>,
+    files: Vec<Input>,
+}
+
+struct Input {
+    path: PathBuf,
+    hash: Hash,
+    /// The last time that it, or a file behind it, was written or replaced.
+    written: Wall,
 }
 
 /// A file that was changed more lately could be changed again with no new time to show for it.
@@ -42,9 +48,19 @@ fn known() -> MutexGuard<'static, HashMap<Stamp, Hash>> {
     KNOWN.lock().expect("no holder panics")
 }
 
+/// A new hard link, as a build may make to its input, changes a file's `ctime` too.
+fn written(found: &fs::Metadata) -> Wall {
+    let (seconds, nanos) =
+        if found.nlink() > 1 { (found.mtime(), found.mtime_nsec()) } else { (found.ctime(), found.ctime_nsec()) };
+    Wall(seconds.saturating_mul(1_000_000).saturating_add(nanos / 1000))
+}
+
 /// A link counts as what it leads to, or if that is nothing, as its text. `within` has the folders on the way here.
-fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Hash> {
-    if let Some(known) = path.metadata().ok().and_then(|found| known().get(&stamp(batch, &found)).copied()) {
+fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>, latest: &mut Wall) -> io::Result<Hash> {
+    let own = path.symlink_metadata().ok();
+    let found = own.clone().filter(|own| !own.is_symlink()).or_else(|| path.metadata().ok());
+    *latest = own.iter().chain(&found).filter(|it| !it.is_dir()).map(written).fold(*latest, Wall::max);
+    if let Some(known) = found.and_then(|found| known().get(&stamp(batch, &found)).copied()) {
         return Ok(known);
     }
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
@@ -71,7 +87,7 @@ fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Has
                 hasher
                     .update(&[3])
                     .update(blake3::hash(name.as_bytes()).as_bytes())
-                    .update(hash(batch, &path.join(name), within)?.as_bytes());
+                    .update(hash(batch, &path.join(name), within, latest)?.as_bytes());
             }
             within.pop();
             Ok(hasher.finalize())
@@ -87,40 +103,46 @@ fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>) -> io::Result<Has
 impl Inputs {
     pub fn read(batch: u64, root: &Path, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
         let read = |path: PathBuf| {
-            let hash = hash(batch, &root.join(&path), &mut Vec::new())
+            let mut written = Wall(0);
+            let hash = hash(batch, &root.join(&path), &mut Vec::new(), &mut written)
                 .with_context(|| format!("cannot read the input {}", path.display()))?;
-            Ok((path, hash))
+            Ok(Input { path, hash, written })
         };
-        paths.into_iter().map(read).collect::<Result<_>>().map(|files| Self { batch, files })
+        paths.into_iter().map(read).collect::<Result<_>>().map(|files| Self { files })
     }
 
-    /// `passed` has the values of `pass_env`, whose names are part of `work`.
     pub fn key(&self, work: &[u8], passed: &[Option<String>]) -> Hash {
-        let mut hasher = Hasher::new_derive_key("laneway cache key 1");
+        let mut hasher = Hasher::new_derive_key("laneway cache key 2");
         let mut add = |part: &[u8]| _ = hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
         [work, std::env::consts::OS.as_bytes(), std::env::consts::ARCH.as_bytes()].into_iter().for_each(&mut add);
         passed.iter().for_each(|value| add(value.as_ref().map_or(b"\0", String::as_bytes)));
-        for (path, hash) in &self.files {
+        for Input { path, hash, .. } in &self.files {
             add(path.as_os_str().as_bytes());
             add(hash.as_bytes());
         }
         hasher.finalize()
     }
 
-    pub fn has(&self, path: &Path) -> bool {
-        self.files.binary_search_by(|(own, _)| own.as_path().cmp(path)).is_ok()
+    fn get(&self, path: &Path) -> Option<&Input> {
+        self.files.binary_search_by(|own| own.path.as_path().cmp(path)).ok().map(|at| &self.files[at])
     }
 
-    /// One that is no longer what it was, and that the lane is not meant to change.
-    pub fn changed(&self, root: &Path, outputs: &Globs) -> Option<&Path> {
-        let mut kept = self.files.iter().filter(|(path, _)| !outputs.covers(path));
-        kept.find(|(path, was)| hash(self.batch, &root.join(path), &mut Vec::new()).ok() != Some(*was))
-            .map(|(path, _)| &**path)
+    pub fn has(&self, path: &Path) -> bool {
+        self.get(path).is_some()
+    }
+
+    /// One that has come, gone or been written after `since`, even if it was put back. `now` has none that `may_change`.
+    pub fn changed<'a>(&'a self, now: &'a Self, since: Wall, may_change: impl Fn(&Path) -> bool) -> Option<&'a Path> {
+        let is_quiet =
+            |was: &Input, is: &Input| was.hash == is.hash && (is.written <= since || is.written == was.written);
+        let new = now.files.iter().filter(|is| !self.get(&is.path).is_some_and(|was| is_quiet(was, is)));
+        let gone = self.files.iter().filter(|was| !may_change(&was.path) && !now.has(&was.path));
+        new.chain(gone).next().map(|input| &*input.path)
     }
 
     /// Puts them at the same places relative to `stage`, all of which lie below `top`.
     pub fn copy(&self, root: &Path, stage: &Path, top: &Path) -> Result<()> {
-        for (path, _) in &self.files {
+        for Input { path, .. } in &self.files {
             let mut to = stage.to_owned();
             path.iter().for_each(|name| if name == ".." { _ = to != top && to.pop() } else { to.push(name) });
             let from = root.join(path);

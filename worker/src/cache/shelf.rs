@@ -6,9 +6,12 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use blake3::Hash;
 use laneway_shared::eviction;
+use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::make_private;
+use laneway_shared::token::Role;
 use tempfile::NamedTempFile;
 
 const DRAFT: &str = "draft-";
@@ -39,6 +42,28 @@ impl Shelf {
     pub fn draft(&self) -> anyhow::Result<NamedTempFile> {
         make_private(&self.folder)?;
         Ok(tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?)
+    }
+
+    /// A secret's value as it goes into a key, which any viewer can read. Without the key of this hash nobody can test a
+    /// guess. That is the workers' token, so that a fleet shares its entries, or else one of this machine's own.
+    pub fn disguise(&self, secret: &str) -> anyhow::Result<String> {
+        let key = match Role::Worker.token_from_env()? {
+            Some(token) => token.expose().into(),
+            None => self.own_key()?,
+        };
+        let key = blake3::derive_key("laneway secret in a cache key", &key);
+        Ok(blake3::keyed_hash(&key, secret.as_bytes()).to_string())
+    }
+
+    fn own_key(&self) -> anyhow::Result<Vec<u8>> {
+        let path = self.folder.with_extension("key");
+        if !path.exists() {
+            let draft = self.draft()?;
+            fs::write(&draft, random_uid() + &random_uid())?;
+            // Another worker may have been quicker.
+            _ = draft.persist_noclobber(&path);
+        }
+        fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// Nothing is synced: an entry that a power cut has torn does not fit its hashes.

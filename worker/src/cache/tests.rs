@@ -1,6 +1,5 @@
 //! Globs against a model, and bundles that are damaged or mean harm.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use prost::Message;
 
+use super::globs::Found;
 use super::{Bundle, GlobKind, Globs};
 
 fn tree(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> tempfile::TempDir {
@@ -22,9 +22,9 @@ fn tree(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> tempfile::TempDir 
     root
 }
 
-fn find(root: &Path, globs: &str) -> BTreeSet<PathBuf> {
+fn find(root: &Path, globs: &str) -> Found {
     let globs = Globs::new(&globs.split(' ').map(String::from).collect::<Vec<_>>(), GlobKind::Outputs).unwrap();
-    globs.find(root, &root.join("state")).unwrap().paths
+    globs.find(root, &root.join("state")).unwrap()
 }
 
 fn holding(bytes: &[u8]) -> File {
@@ -58,7 +58,7 @@ fn globs_find_what_a_shell_would_and_a_folder_stands_for_its_files() {
         ("src/*/*.{md,txt}", "src/deep/d.md"),
         ("** !src/**", ".env a.rs"),
     ] {
-        assert_eq!(find(root.path(), globs), expected.split(' ').map(PathBuf::from).collect(), "{globs}");
+        assert_eq!(find(root.path(), globs).paths, expected.split(' ').map(PathBuf::from).collect(), "{globs}");
     }
 }
 
@@ -100,10 +100,10 @@ proptest! {
     ) {
         let (root, copy) = (tree(&paths), tempfile::tempdir().unwrap());
         let (found, globs) = (find(root.path(), &globs.join(" ")), Globs::new(&globs, GlobKind::Outputs).unwrap());
-        prop_assert_eq!(&found, &paths.iter().map(PathBuf::from).filter(|path| globs.covers(path)).collect());
+        prop_assert_eq!(&found.paths, &paths.iter().map(PathBuf::from).filter(|path| globs.covers(path)).collect());
         let packed = Bundle::pack(root.path(), &found, Manifest::default(), holding(b"")).unwrap();
         Bundle::open(packed.file).unwrap().unpack(copy.path(), true).unwrap();
-        prop_assert_eq!(&find(copy.path(), "**"), &found);
-        prop_assert!(found.iter().all(|path| fs::read_to_string(copy.path().join(path)).unwrap() == path.to_string_lossy()));
+        prop_assert_eq!(&find(copy.path(), "**").paths, &found.paths);
+        prop_assert!(found.paths.iter().all(|path| fs::read_to_string(copy.path().join(path)).unwrap() == path.to_string_lossy()));
     }
 }

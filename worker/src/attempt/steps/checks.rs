@@ -11,7 +11,7 @@ use super::setback::Setback;
 use crate::attempt::agent::Conversation;
 use crate::attempt::isolate;
 use crate::attempt::outcome::add_detail;
-use crate::cache::{Bundle, Inputs};
+use crate::cache::{Bundle, Reading};
 use crate::repo::listed;
 use crate::workspace::Earlier;
 
@@ -21,19 +21,19 @@ impl Steps<'_> {
     pub(super) async fn begin_check(
         &mut self,
         check: CacheCheck,
-        inputs: &Arc<Inputs>,
+        reading: &Arc<Reading>,
     ) -> Result<Option<Arc<Bundle>>, Setback> {
         if let Some(stage) = self.stage {
-            let (inputs, top) = (inputs.clone(), self.places.on_stage("/".as_ref()));
+            let (reading, top) = (reading.clone(), self.places.on_stage("/".as_ref()));
             let (from, to) = (self.places.workspace.clone(), stage.workspace.clone());
-            off_thread(move || inputs.copy(&from, &to, &top)).await?;
+            off_thread(move || reading.inputs.copy(&from, &to, &top)).await?;
             let wrapper = isolate::wrapper(self.processes.context, self.grant, stage)?;
             self.processes.environment.move_to(&stage.workspace, wrapper);
         }
         match check {
             CacheCheck::Determinism => {
-                let before = self.gather(Manifest::default()).await?.bundle;
-                self.start_afresh(&before, &before, inputs).await?;
+                let before = self.gather(Manifest::default(), None).await?.bundle;
+                self.start_afresh(&before, &before, reading).await?;
                 Ok(Some(before))
             }
             CacheCheck::None | CacheCheck::Inputs | CacheCheck::Fingerprint => Ok(None),
@@ -51,19 +51,19 @@ impl Steps<'_> {
         &mut self,
         before: Option<Arc<Bundle>>,
         first: &Arc<Bundle>,
-        inputs: &Arc<Inputs>,
+        reading: &Arc<Reading>,
     ) -> Result<(), Setback> {
         if self.stage.is_some() {
             self.unpack(first, true).await?;
         }
         let Some(before) = before else { return Ok(()) };
-        self.start_afresh(&before, first, inputs).await?;
+        self.start_afresh(&before, first, reading).await?;
         self.processes.remark("it runs again, to check that it gives the same outputs").await;
         self.processes.restart_timeout();
         self.conversation.iter_mut().for_each(Conversation::start_afresh_next_time);
         let mut again = self.set_up_and_work(Earlier::Unfinished).await.unwrap_or_else(|setback| *setback.report);
-        let second = self.gather(Manifest::default()).await?.bundle;
-        self.start_afresh(&before, &second, inputs).await?;
+        let second = self.gather(Manifest::default(), None).await?.bundle;
+        self.start_afresh(&before, &second, reading).await?;
         self.unpack(first, true).await?;
         self.unpack(&before, false).await?;
         if again.ending() != Ending::Succeeded {
@@ -83,13 +83,13 @@ impl Steps<'_> {
         &self,
         before: &Arc<Bundle>,
         present: &Arc<Bundle>,
-        inputs: &Arc<Inputs>,
+        reading: &Arc<Reading>,
     ) -> anyhow::Result<()> {
-        let (before, present, inputs, root) =
-            (before.clone(), present.clone(), inputs.clone(), self.places.workspace.clone());
+        let (before, present, reading, root) =
+            (before.clone(), present.clone(), reading.clone(), self.places.workspace.clone());
         off_thread(move || {
             before.unpack(&root, true)?;
-            for path in present.paths().chain(before.paths()).filter(|path| !inputs.has(path)) {
+            for path in present.paths().chain(before.paths()).filter(|path| !reading.inputs.has(path)) {
                 _ = std::fs::remove_file(root.join(path));
                 // A script may well make its folder with a plain `mkdir`.
                 let mut folders = path.ancestors().skip(1).filter(|folder| folder.parent().is_some());

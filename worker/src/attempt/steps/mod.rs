@@ -43,7 +43,7 @@ struct Steps<'a> {
     /// Where it runs under `--check-cache inputs`.
     stage: Option<&'a Places>,
     reuse: Reuse,
-    /// The outputs of the lanes that it needs, for its clean checkouts.
+    /// The outputs of the lanes that it needs, for its clean checkouts and for the cache to leave alone.
     delivered: Vec<Arc<Bundle>>,
     hooks: hooks::Hooks,
     /// The trees that have passed `verify` in this attempt.

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use super::Steps;
 use super::setback::Setback;
 use crate::attempt::outcome::report;
-use crate::cache::{Bundle, GlobKind, Globs};
+use crate::cache::{Bundle, GlobKind, Globs, Sources};
 use crate::transfer;
 
 pub struct Gathered {
@@ -37,15 +37,20 @@ impl Steps<'_> {
         Globs::new(self.processes.spec.files.as_ref().map_or(&[], |files| &files.outputs), GlobKind::Outputs)
     }
 
-    /// From where the lane runs.
-    pub(super) async fn gather(&mut self, manifest: Manifest) -> Result<Gathered, Setback> {
+    /// From where the lane runs. An entry for the cache needs its `sources`.
+    pub(super) async fn gather(
+        &mut self,
+        mut manifest: Manifest,
+        sources: Option<Arc<Sources>>,
+    ) -> Result<Gathered, Setback> {
         let (context, root, globs) = (self.processes.context, self.processes.environment.dir.clone(), self.outputs()?);
         let (shelf, hidden) = (context.cache.clone(), context.state_dir.clone());
         let gather = move || {
             let draft = shelf.draft()?;
             let file = draft.reopen()?;
             Ok(globs.find(&root, &hidden).and_then(|found| {
-                let bundle = Bundle::pack(&root, &found.paths, manifest, file)?.into();
+                manifest.behind_links = sources.map_or(Ok(None), |it| it.behind_links(&root, &found.paths))?;
+                let bundle = Bundle::pack(&root, &found, manifest, file)?.into();
                 Ok(Gathered { bundle, draft, idle: found.idle })
             }))
         };
@@ -76,7 +81,7 @@ impl Steps<'_> {
 
     /// The result waits for this, since a dependent may start the moment that it is in.
     pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), Setback> {
-        if lineage.share && !bundle.manifest.files.is_empty() {
+        if lineage.share && bundle.paths().chain(bundle.empty_folders()).next().is_some() {
             let (mut bulk, put) = (self.processes.context.bulk.clone(), self.upload(bundle, Default::default())?);
             let sent = self.processes.unless_ended(bulk.call(put)).await?;
             sent.map_err(|status| anyhow!("cannot store its outputs: {}", status.message()))?;
@@ -129,7 +134,7 @@ impl Steps<'_> {
             };
             let bundle =
                 off_thread(deliver).await.with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
-            if self.workspace.is_some() {
+            if self.workspace.is_some() || delivery.dir.is_empty() {
                 self.delivered.push(bundle.into());
             }
         }

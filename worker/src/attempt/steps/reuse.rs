@@ -6,14 +6,19 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use blake3::Hash;
 use bytes::Bytes;
-use laneway_proto::{BundleName, CacheCheck, CacheTier, Ending, Files, Lineage, Manifest, Origin, Report, Said};
+use laneway_proto::{
+    BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Files, Lineage, Manifest, Origin, Report, Said, Source,
+};
 use laneway_shared::client::Fleet;
+use laneway_shared::time::Wall;
 
 use super::Steps;
 use super::outputs::{Gathered, off_thread};
 use super::setback::Setback;
+use crate::attempt::environment::LOCALE;
 use crate::attempt::outcome::{add_detail, report};
-use crate::cache::{Bundle, GlobKind, Globs, Inputs};
+use crate::berth::is_empty;
+use crate::cache::{Bundle, GlobKind, Globs, Reading, Sources, Spared, Territory};
 use crate::transfer;
 use crate::workspace::Earlier;
 
@@ -28,14 +33,31 @@ fn to_wire(hash: &Hash) -> Bytes {
     hash.as_bytes().to_vec().into()
 }
 
-/// Checks that the entry is this lane's, and then writes its files.
-fn restore(file: std::fs::File, key: &Hash, outputs: &Globs, root: &Path) -> Result<Bundle> {
-    let bundle = Bundle::open(file)?;
-    ensure!(*key == *bundle.manifest.key && bundle.manifest.origin.is_some(), "it belongs to another key");
-    if let Some(path) = bundle.paths().find(|path| !outputs.covers(path)) {
-        bail!("it holds {}, which is no output of this lane", path.display());
+/// A lane's files as they were found, and the key that they make.
+struct Lookup {
+    sources: Arc<Sources>,
+    reading: Arc<Reading>,
+    key: Hash,
+    /// For a cached lane with a `dir`. Any other workspace is new.
+    territory: Option<Territory>,
+}
+
+impl Lookup {
+    /// Checks that the entry is this lane's, and then writes its files.
+    fn restore(&self, file: std::fs::File) -> Result<Bundle> {
+        let bundle = Bundle::open(file)?;
+        ensure!(self.key == *bundle.manifest.key && bundle.manifest.origin.is_some(), "it belongs to another key");
+        if let Some(path) = bundle.paths().chain(bundle.empty_folders()).find(|path| !self.sources.outputs.covers(path))
+        {
+            bail!("it holds {}, which is no output of this lane", path.display());
+        }
+        bundle.manifest.behind_links.iter().try_for_each(|links| self.sources.check_links(links))?;
+        match &self.territory {
+            Some(territory) => territory.restore(&bundle, &self.reading.inputs, &self.key)?,
+            None => bundle.unpack(&self.sources.root, true)?,
+        }
+        Ok(bundle)
     }
-    bundle.unpack(root, true).map(|()| bundle)
 }
 
 impl Steps<'_> {
@@ -46,22 +68,84 @@ impl Steps<'_> {
         let tier = |tier: Option<CacheTier>| tier.filter(|_| files.cache).unwrap_or_default();
         let rights = Rights { local: tier(policy.local), fleet: tier(policy.fleet) };
         self.take_deliveries(lineage).await?;
-        let (inputs, key, local) = self.look_up(lineage, files, rights).await?;
+        let (lookup, local) = self.look_up(lineage, files, rights).await?;
         if !lineage.work.is_empty() {
-            self.reuse.key = to_wire(&key);
+            self.reuse.key = to_wire(&lookup.key);
         }
-        if let Some(bundle) = self.first_hit(local, key, rights).await {
-            self.share(lineage, &bundle).await?;
-            self.disown_outputs().await?;
-            let Manifest { origin, output, .. } = bundle.manifest;
-            let detail = format!("cached, from {}", origin.as_ref().map_or("", |origin| &origin.batch));
-            self.reuse.origin = origin;
-            return Ok(Report {
-                said: Some(Said { output, ..Said::default() }.into()),
-                ..report(Ending::Succeeded, detail)
-            });
+
+        let mut outcome = match self.first_hit(local, &lookup, rights).await {
+            Some(bundle) => self.take_hit(lineage, bundle).await,
+            None => self.work_and_keep((lineage, files), &lookup, rights, earlier).await,
+        };
+        if let Some(notice) = lookup.territory.as_ref().and_then(Territory::take_notice) {
+            self.processes.remark(&notice).await;
+            add_detail(outcome.as_mut().unwrap_or_else(|setback| &mut setback.report), &notice);
         }
-        let before = self.begin_check(policy.check(), &inputs).await?;
+        outcome
+    }
+
+    async fn take_hit(&mut self, lineage: &Lineage, bundle: Bundle) -> Result<Report, Setback> {
+        self.share(lineage, &bundle).await?;
+        self.disown_outputs().await?;
+        let Manifest { origin, output, .. } = bundle.manifest;
+        let detail = format!("cached, from {}", origin.as_ref().map_or("", |origin| &origin.batch));
+        self.reuse.origin = origin;
+        Ok(Report { said: Some(Said { output, ..Said::default() }.into()), ..report(Ending::Succeeded, detail) })
+    }
+
+    async fn work_and_keep(
+        &mut self,
+        (lineage, files): (&Lineage, &Files),
+        lookup: &Arc<Lookup>,
+        rights: Rights,
+        earlier: Earlier,
+    ) -> Result<Report, Setback> {
+        let (spared, began) = (self.clear_outputs(lookup).await?, Wall::now());
+        let outcome = self.work_and_gather((lineage, files), lookup, earlier).await;
+        if let Some(spared) = spared {
+            let gathered = outcome.as_ref().ok().and_then(|(_, gathered)| gathered.as_ref());
+            let (lookup, made) = (lookup.clone(), gathered.map(|it| it.bundle.manifest.files.clone()));
+            let note = move || lookup.territory.as_ref().map(|it| it.note_run(&lookup.key, &spared, made));
+            off_thread(|| Ok(note())).await?;
+        }
+        let (mut work, gathered) = outcome?;
+        let Some(gathered) = gathered else { return Ok(work) };
+
+        self.share(lineage, &gathered.bundle).await?;
+        self.disown_outputs().await?;
+        // A hit would not add those lanes again.
+        let is_whole = work.said.as_ref().is_none_or(|said| said.lanes.is_empty());
+        if let [idle, ..] = &gathered.idle[..] {
+            let effect = if files.cache { ", so it is not cached" } else { "" };
+            add_detail(&mut work, &format!("the output `{idle}` matches nothing{effect}"));
+        } else if is_whole && let Err(error) = self.save(gathered, (lookup.clone(), began), rights).await {
+            add_detail(&mut work, &self.processes.environment.mask.text(&format!("it is not cached: {error:#}")));
+        }
+        Ok(work)
+    }
+
+    async fn clear_outputs(&mut self, lookup: &Arc<Lookup>) -> Result<Option<Spared>, Setback> {
+        if lookup.territory.is_none() {
+            return Ok(None);
+        }
+        let resumes = self.grant.number > 1 && (self.conversation.is_some() || !is_empty(&self.places.checkpoint));
+        let lookup = lookup.clone();
+        let clear = move || lookup.territory.as_ref().map(|it| it.clear(&lookup.reading.inputs, &lookup.key, resumes));
+        match off_thread(move || clear().transpose()).await {
+            Ok(spared) => Ok(spared),
+            Err(error) => Err(self.fail(error).await),
+        }
+    }
+
+    /// There is nothing to gather unless the work has succeeded.
+    async fn work_and_gather(
+        &mut self,
+        (lineage, files): (&Lineage, &Files),
+        lookup: &Lookup,
+        earlier: Earlier,
+    ) -> Result<(Report, Option<Gathered>), Setback> {
+        let check = lineage.policy.as_ref().map(CachePolicy::check).unwrap_or_default();
+        let before = self.begin_check(check, &lookup.reading).await?;
         let work = self.set_up_and_work(earlier).await;
         if let Some(before) =
             before.as_ref().filter(|_| !work.as_ref().is_ok_and(|work| work.ending() == Ending::Succeeded))
@@ -71,24 +155,15 @@ impl Steps<'_> {
         let mut work = work?;
         self.blame_the_check(&mut work);
         if work.ending() != Ending::Succeeded || (files.outputs.is_empty() && !files.cache) {
-            return Ok(work);
+            return Ok((work, None));
         }
-        let gathered = self.gather(self.manifest(&key, &work)).await?;
-        if policy.check() != CacheCheck::None || (!files.cache && !lineage.work.is_empty()) {
+        let gathered =
+            self.gather(self.manifest(&lookup.key, &work), files.cache.then(|| lookup.sources.clone())).await?;
+        if check != CacheCheck::None || (!files.cache && !lineage.work.is_empty()) {
             self.reuse.fingerprint = to_wire(&gathered.bundle.fingerprint());
         }
-        self.end_check(before, &gathered.bundle, &inputs).await?;
-        if let [idle, ..] = &gathered.idle[..] {
-            add_detail(&mut work, &format!("the output `{idle}` matches nothing"));
-        }
-        self.share(lineage, &gathered.bundle).await?;
-        self.disown_outputs().await?;
-        // A hit would not add those lanes again.
-        let is_whole = work.said.as_ref().is_none_or(|said| said.lanes.is_empty());
-        if is_whole && let Err(error) = self.save(gathered, (inputs, key), rights).await {
-            add_detail(&mut work, &self.processes.environment.mask.text(&format!("it is not cached: {error:#}")));
-        }
-        Ok(work)
+        self.end_check(before, &gathered.bundle, &lookup.reading).await?;
+        Ok((work, Some(gathered)))
     }
 
     /// One trip to another thread, which is all that a local hit takes.
@@ -97,31 +172,28 @@ impl Steps<'_> {
         lineage: &Lineage,
         files: &Files,
         rights: Rights,
-    ) -> Result<(Arc<Inputs>, Hash, Option<Result<Bundle>>), Setback> {
-        let (context, root, work) = (self.processes.context, self.places.workspace.clone(), lineage.work.clone());
-        let passed: Vec<_> = files.pass_env.iter().map(|name| self.processes.environment.get(name)).collect();
-        let (wanted, outputs) = (Globs::new(&files.inputs, GlobKind::Inputs)?, self.outputs()?);
-        let (shelf, hidden) = (context.cache.clone(), context.state_dir.clone());
-        let sources: Vec<_> =
-            lineage.sources.iter().map(|source| (self.place_for(&source.dir), source.outputs.clone())).collect();
-        let batch = self.grant.attempt.as_ref().map_or(0, |attempt| attempt.batch);
+    ) -> Result<(Arc<Lookup>, Option<Result<Bundle>>), Setback> {
+        let (context, spec) = (self.processes.context, self.processes.spec);
+        let dependency = |it: &Source| Ok((self.place_for(&it.dir), Globs::new(&it.outputs, GlobKind::Outputs)?));
+        let sources = Arc::new(Sources {
+            batch: self.grant.attempt.as_ref().map_or(0, |attempt| attempt.batch),
+            root: self.places.workspace.clone(),
+            state_dir: context.state_dir.clone(),
+            inputs: Globs::new(&files.inputs, GlobKind::Inputs)?,
+            outputs: self.outputs()?,
+            dependencies: lineage.sources.iter().map(dependency).collect::<Result<_>>()?,
+        });
+        let territory = (files.cache && !spec.dir.is_empty() && !files.outputs.is_empty()).then(|| {
+            let delivered = self.delivered.iter().flat_map(|bundle| bundle.paths().map(Path::to_owned));
+            Territory::new(&spec.id, sources.clone(), delivered.collect())
+        });
+
+        let (shelf, work, variables) = (context.cache.clone(), lineage.work.clone(), self.variables_in_key(files)?);
         let look_up = move || {
-            let found = wanted.find(&root, &hidden)?;
-            if let [idle, ..] = &found.idle[..] {
-                bail!("the input `{idle}` matches nothing in {}", root.display());
-            }
-            let (inputs, mut work) = (Inputs::read(batch, &root, found.paths)?, work.to_vec());
-            for (place, globs) in sources {
-                let given = Globs::new(&globs, GlobKind::Outputs)?.find(&place, &hidden)?.paths.into_iter();
-                work.extend(
-                    Inputs::read(batch, &place, given.filter(|path| place != root || !outputs.covers(path)))?
-                        .key(&[], &[])
-                        .as_bytes(),
-                );
-            }
-            let key = inputs.key(&work, &passed);
-            let entry = rights.local.read.then(|| shelf.get(&key)).flatten();
-            Ok((Arc::new(inputs), key, entry.map(|file| restore(file, &key, &outputs, &root))))
+            let reading = Arc::new(sources.read()?);
+            let lookup = Lookup { key: reading.key(&work, &variables), sources, reading, territory };
+            let entry = rights.local.read.then(|| shelf.get(&lookup.key)).flatten().map(|file| lookup.restore(file));
+            Ok((Arc::new(lookup), entry))
         };
         match off_thread(look_up).await {
             Ok(found) => Ok(found),
@@ -129,8 +201,22 @@ impl Steps<'_> {
         }
     }
 
+    /// A lane that is not cached has a key only for its dependents' sake, and they go by what it gave.
+    fn variables_in_key(&self, files: &Files) -> Result<Vec<Option<String>>> {
+        let (environment, shelf) = (&self.processes.environment, &self.processes.context.cache);
+        let names = files.pass_env.iter().map(String::as_str).chain(LOCALE.into_iter().filter(|_| files.cache));
+        let secrets = self.grant.secrets.iter().filter(|_| files.cache).map(|secret| environment.get(&secret.name));
+        let secrets = secrets.map(|value| value.map(|value| shelf.disguise(&value)).transpose());
+        names.map(|name| Ok(environment.get(name))).chain(secrets).collect()
+    }
+
     /// Whatever goes wrong is a miss.
-    async fn first_hit(&mut self, local: Option<Result<Bundle>>, key: Hash, rights: Rights) -> Option<Bundle> {
+    async fn first_hit(
+        &mut self,
+        local: Option<Result<Bundle>>,
+        lookup: &Arc<Lookup>,
+        rights: Rights,
+    ) -> Option<Bundle> {
         match local {
             Some(Ok(bundle)) => return Some(bundle),
             Some(Err(error)) => {
@@ -138,17 +224,17 @@ impl Steps<'_> {
             }
             None => {}
         }
-        match if rights.fleet.read { self.fetch(key, rights).await } else { Ok(None) } {
+        match if rights.fleet.read { self.fetch(lookup.clone(), rights).await } else { Ok(None) } {
             Ok(found) => return found,
             Err(error) => self.processes.remark(&format!("the fleet's cache is of no use: {error:#}")).await,
         }
         None
     }
 
-    async fn fetch(&mut self, key: Hash, rights: Rights) -> Result<Option<Bundle>> {
+    async fn fetch(&mut self, lookup: Arc<Lookup>, rights: Rights) -> Result<Option<Bundle>> {
         let (shelf, mut bulk) = (self.processes.context.cache.clone(), self.processes.context.bulk.clone());
         let (name, draft) =
-            (BundleName { attempt: self.grant.attempt.clone(), cache_key: to_wire(&key) }, shelf.draft()?);
+            (BundleName { attempt: self.grant.attempt.clone(), cache_key: to_wire(&lookup.key) }, shelf.draft()?);
         let file = draft.reopen();
         let get =
             async move |mut leader: Fleet| transfer::receive(leader.get_bundle(name).await?.into_inner(), file).await;
@@ -157,10 +243,9 @@ impl Steps<'_> {
         if file.metadata()?.len() == 0 {
             return Ok(None);
         }
-        let (outputs, root) = (self.outputs()?, self.places.workspace.clone());
         off_thread(move || {
-            let bundle = restore(file, &key, &outputs, &root)?;
-            _ = rights.local.write.then(|| shelf.keep(&key, draft));
+            let bundle = lookup.restore(file)?;
+            _ = rights.local.write.then(|| shelf.keep(&lookup.key, draft));
             Ok(Some(bundle))
         })
         .await
@@ -176,20 +261,19 @@ impl Steps<'_> {
                 fence: attempt.fence,
             }),
             output: work.said.as_ref().map(|said| said.output.clone()).unwrap_or_default(),
-            files: Vec::new(),
+            ..Manifest::default()
         }
     }
 
-    async fn save(&mut self, gathered: Gathered, (inputs, key): (Arc<Inputs>, Hash), rights: Rights) -> Result<()> {
+    async fn save(&mut self, gathered: Gathered, (lookup, began): (Arc<Lookup>, Wall), rights: Rights) -> Result<()> {
         if !rights.local.write && !rights.fleet.write {
             return Ok(());
         }
         let (Gathered { bundle, draft, .. }, context) = (gathered, self.processes.context);
-        let (shelf, root) = (context.cache.clone(), self.processes.environment.dir.clone());
-        let outputs = self.outputs()?;
-        let keep = move || match inputs.changed(&root, &outputs) {
-            Some(path) => bail!("its input {} changed while it ran", path.display()),
-            None => Ok(rights.local.write.then(|| shelf.keep(&key, draft)).transpose()),
+        let (shelf, key) = (context.cache.clone(), lookup.key);
+        let keep = move || {
+            lookup.sources.check_undisturbed(&lookup.reading, began)?;
+            Ok(rights.local.write.then(|| shelf.keep(&key, draft)).transpose())
         };
         let kept = off_thread(keep).await?;
         if rights.fleet.write {

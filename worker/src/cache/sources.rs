@@ -1,0 +1,106 @@
+//! All the files that a cached result rests on: the lane's inputs, the outputs of the lanes that it needs, and what the
+//! links among its own outputs lead to.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use laneway_proto::BehindLinks;
+use laneway_shared::time::Wall;
+
+use super::bundle::to_wire;
+use super::globs::Globs;
+use super::inputs::Inputs;
+use crate::repo::listed;
+use crate::repo::staging::as_path;
+
+pub struct Sources {
+    pub batch: u64,
+    pub root: PathBuf,
+    /// No glob matches in there.
+    pub state_dir: PathBuf,
+    pub inputs: Globs,
+    pub outputs: Globs,
+    /// Where each dependency's outputs are.
+    pub dependencies: Vec<(PathBuf, Globs)>,
+}
+
+/// The sources as they were at one moment.
+pub struct Reading {
+    pub inputs: Inputs,
+    dependencies: Vec<Inputs>,
+}
+
+impl Sources {
+    pub fn read(&self) -> Result<Reading> {
+        let found = self.inputs.find(&self.root, &self.state_dir)?;
+        if let [idle, ..] = &found.idle[..] {
+            bail!("the input `{idle}` matches nothing in {}", self.root.display());
+        }
+        let dependencies = self.dependencies.iter().map(|it| self.read_dependency(it)).collect::<Result<_>>()?;
+        Ok(Reading { inputs: Inputs::read(self.batch, &self.root, found.paths)?, dependencies })
+    }
+
+    /// Fails if a file that the lane is not meant to change has come, gone or been written since it `began`.
+    pub fn check_undisturbed(&self, before: &Reading, began: Wall) -> Result<()> {
+        let mut found = self.inputs.find(&self.root, &self.state_dir)?.paths;
+        found.retain(|path| !self.outputs.covers(path));
+        let now = Inputs::read(self.batch, &self.root, found)?;
+        if let Some(path) = before.inputs.changed(&now, began, |path| self.outputs.covers(path)) {
+            bail!("its input {} changed while it ran", path.display());
+        }
+        for (before, source) in before.dependencies.iter().zip(&self.dependencies) {
+            if let Some(path) = before.changed(&self.read_dependency(source)?, began, |_| false) {
+                bail!("{}, which a lane that it needs has made, changed while it ran", path.display());
+            }
+        }
+        Ok(())
+    }
+
+    fn read_dependency(&self, (place, globs): &(PathBuf, Globs)) -> Result<Inputs> {
+        let given = globs.find(place, &self.state_dir)?.paths.into_iter();
+        Inputs::read(self.batch, place, given.filter(|path| *place != self.root || !self.outputs.covers(path)))
+    }
+
+    /// `outputs` are below `root`, which is where the lane has run.
+    pub fn behind_links(&self, root: &Path, outputs: &BTreeSet<PathBuf>) -> Result<Option<BehindLinks>> {
+        let targets = outputs.iter().filter_map(|path| resolve(path, &root.join(path).read_link().ok()?));
+        let beyond: BTreeSet<_> = targets.filter(|target| !self.outputs.covers(target)).collect();
+        let paths: Vec<_> = beyond.iter().map(|path| to_wire(path)).collect();
+        Ok(if paths.is_empty() { None } else { Some(BehindLinks { hash: self.hash(root, &paths)?, paths }) })
+    }
+
+    pub fn check_links(&self, BehindLinks { paths, hash }: &BehindLinks) -> Result<()> {
+        let names: Vec<_> = paths.iter().map(|path| as_path(path).display().to_string()).collect();
+        ensure!(self.hash(&self.root, paths)? == hash, "its links lead to {}, which has changed since", listed(&names));
+        Ok(())
+    }
+
+    fn hash(&self, root: &Path, paths: &[Bytes]) -> Result<Bytes> {
+        let present = paths.iter().map(|path| as_path(path).to_owned()).filter(|path| root.join(path).exists());
+        Ok(Inputs::read(self.batch, root, present)?.key(&[], &[]).as_bytes().to_vec().into())
+    }
+}
+
+/// Where a link leads, from the root. `None` if that is outside, which no bundle takes.
+fn resolve(link: &Path, target: &Path) -> Option<PathBuf> {
+    let mut resolved = link.parent()?.to_owned();
+    for step in target.components() {
+        match step {
+            Component::Normal(name) => resolved.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if resolved.pop() => {}
+            Component::ParentDir | Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(resolved)
+}
+
+impl Reading {
+    /// `variables` has the values of those whose names are part of `work`, or fixed.
+    pub fn key(&self, work: &[u8], variables: &[Option<String>]) -> blake3::Hash {
+        let given = self.dependencies.iter().flat_map(|files| *files.key(&[], &[]).as_bytes());
+        self.inputs.key(&work.iter().copied().chain(given).collect::<Vec<_>>(), variables)
+    }
+}
