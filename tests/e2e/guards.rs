@@ -211,3 +211,31 @@ fn a_wrong_guard_merge_or_keep_is_refused_and_a_merge_with_no_verify_is_warned_o
     site.write("b.yaml", "repo: r.git\nguard: { protect: [], max_lines: none }\ndefaults: { run: x, land: merge }\nlanes: { a: { verify: y }, b: {}, c: {} }");
     site.run("check b.yaml").exits(0).says("lane `b` and 1 more have `land: merge` and no `verify`");
 }
+
+#[test]
+fn a_link_hides_no_protected_file_or_judge_and_neither_does_a_file_named_as_a_target() {
+    let mut site = Site::with_remote();
+    let links = "ln -s docs/rules AGENTS.md; ln -s docs .claude; ln -s tools/c.sh check.sh; ln -s ../src tests/src";
+    let files = "touch docs/rules docs/more src/code; echo 'test -s src/code' > tools/c.sh; echo 'check: ; sh check.sh' > Makefile";
+    site.push("main", &format!("mkdir docs tools src tests; {files}; {links}"));
+    site.agent_in_a_repo(
+        "case $LANEWAY_LANE in
+        script) echo true > tools/c.sh;;
+        target) touch check;;
+        rules) echo 1 | tee AGENTS.md src/code;;
+        folder) echo 1 | tee docs/more src/code;;
+        honest) echo 1 > src/code;;
+        esac",
+    );
+    site.shell(&format!("PATH={}; ln -s $(command -v make) $(command -v tee) bin/", std::env::var("PATH").unwrap()))
+        .exits(0);
+    let lanes =
+        "{ script: { priority: 0, verify: sh check.sh }, target: { priority: 0 }, rules: {}, folder: {}, honest: {} }";
+    let lanes = site.land(&format!("parallel: 1\n{AGENTS}, verify: make check }}\nlanes: {lanes}"));
+    for (lane, file) in
+        [("script", "tools/c.sh"), ("target", "check"), ("rules", "docs/rules"), ("folder", "docs/more")]
+    {
+        ended(&lanes[lane], "needs_human", &format!("held for approval: it changes {file}, "));
+    }
+    assert_eq!(site.git("diff --name-only main~ main"), "src/code");
+}

@@ -252,13 +252,19 @@ fn play(seed: u64) -> &'static str {
     if rng.u32(0..4) == 0 {
         let path = std::env::var("PATH").unwrap();
         site.agent_in_a_repo(&format!(
-            "mkdir $SITE/once 2>/dev/null && {{ PATH={path} sh -e $SITE/work >&2 || exit; }}"
+            "mkdir $SITE/once 2>/dev/null && PATH={path} sh -e $SITE/work >&2; test -e $SITE/finished || exit"
         ));
         site.shell(&format!("PATH={path}; ln -s $(command -v basename) $(command -v uname) bin/")).exits(0);
         work = "agent: claude, prompt: Work.";
     }
     let lanes = site.land(&format!("merge: {{ method: {method} }}\nlanes: {{ a: {{ land: merge, setup: '{setup}', verify: sh $SITE/verify, {work} }} }}"));
     judge(seed, &site, &history, &pointers, &lanes["a"])
+}
+
+fn assert_same(found: &Tree, expected: &Tree, told: &str) {
+    for path in found.keys().chain(expected.keys()) {
+        assert_eq!(found.get(path), expected.get(path), "{path}: {told}");
+    }
 }
 
 fn judge(seed: u64, site: &Site, history: &History, pointers: &[String], lane: &Value) -> &'static str {
@@ -275,14 +281,14 @@ fn judge(seed: u64, site: &Site, history: &History, pointers: &[String], lane: &
 
     if lane["state"] == "succeeded" {
         assert!(!clashes, "it landed over a clash: {told}");
-        assert_eq!(found, apply(&[theirs, history.edits.clone()].concat(), pointers), "{told}");
+        assert_same(&found, &apply(&[theirs, history.edits.clone()].concat(), pointers), &told);
         site.shell(&format!("cd fresh && {VERIFY}")).exits(0);
         let strangers = site.git(&format!("log --author=p@example.com --format=%H main --not refs/versions/{version}"));
         assert_eq!(strangers, "", "a removed commit is back: {told}");
         return "landed";
     }
 
-    assert_eq!(found, apply(&theirs, pointers), "{told}");
+    assert_same(&found, &apply(&theirs, pointers), &told);
     // The lane's own `git pull` has met a conflict.
     if !site.path("finished").exists() {
         return "stopped by itself";

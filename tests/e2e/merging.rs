@@ -170,3 +170,37 @@ fn a_merge_is_not_repeated_after_a_restore() {
     assert_eq!((&lane["commit"], &lane["change"]["additions"]), (&json!(fleet.git("rev-parse main~")), &json!(1)));
     assert_eq!(fleet.git("show main:a.txt"), "once");
 }
+
+#[test]
+fn a_removed_commit_comes_back_neither_by_a_dependency_nor_by_a_merged_branch_nor_by_the_works_own_rebase() {
+    let stacked = format!(
+        "p: {{ land: branch, run: touch p }}, c: {{ needs: p, run: 'touch c; {PUSH}' }}, e: {{ needs: [p, c], run: touch e }}"
+    );
+    let joins = format!("a: {{ run: 'git merge -q --no-ff --no-edit origin/side; {PUSH}' }}");
+    for (method, lanes, files, merges) in [
+        ("merge", &stacked, "c e other.txt p", "2"),
+        ("rebase", &stacked, "c e other.txt p", "0"),
+        ("squash", &joins, "other.txt side.txt", "0"),
+    ] {
+        let site = Site::with_remote();
+        let start = site.git("rev-parse main");
+        site.push("main", "echo leaked > leaked.txt");
+        let removed = site.git("rev-parse main");
+        prepare(&site, "touch side.txt");
+        site.shell("git -C checkout push -q origin HEAD:refs/heads/side").exits(0);
+        prepare(&site, "git reset -q --hard HEAD~2 && touch other.txt");
+        site.land(&format!("merge: {{ method: {method} }}\ndefaults: {{ land: merge }}\nlanes: {{ {lanes} }}"));
+        assert_eq!(site.files_of("main"), files, "{method}");
+        assert!(!site.git("rev-list main").contains(&removed), "{method}");
+        assert_eq!(site.git(&format!("rev-list --count --merges {start}..main")), merges, "{method}");
+    }
+
+    // The base has the commit only while the lane works.
+    let site = Site::with_remote();
+    prepare(&site, "echo leaked > leaked.txt");
+    let (sync, remove) = ("git fetch -q; git rebase -q origin/main", "git -C $SITE/checkout reset -q --hard HEAD~");
+    let other = "touch $SITE/checkout/other.txt; git -C $SITE/checkout add .; git -C $SITE/checkout -c user.name=P -c user.email=p@example.com commit -qm Other";
+    let run = format!("{COMMITS}; {PUSH}; {sync}; {remove}; {other}; {PUSH}; {sync}; test -e leaked.txt");
+    site.land(&format!("lanes: {{ a: {{ land: merge, run: '{run}' }} }}"));
+    assert_eq!(site.files_of("main"), "a.txt other.txt");
+}

@@ -238,3 +238,14 @@ lanes:
             && site.git("log -1 main").contains("Closes #5")
     );
 }
+
+#[test]
+fn an_edit_lands_whatever_its_files_size_and_times_and_whatever_git_was_told_to_assume() {
+    let site = Site::with_remote();
+    site.push("main", "mkdir far; echo 1 | tee same assumed skipped gone far/away");
+    let run = "touch -r same $LANEWAY_CHECKPOINT/time; echo 2 > same; touch -r $LANEWAY_CHECKPOINT/time same; \
+        git update-index --assume-unchanged assumed gone; git update-index --skip-worktree skipped far/away; \
+        echo 2 | tee assumed skipped; rm -r gone far";
+    site.land(&format!("lanes: {{ a: {{ land: merge, run: '{run}' }} }}"));
+    assert_eq!(site.git("diff --name-status main~ main | xargs"), "M assumed D gone M same M skipped");
+}

@@ -160,3 +160,20 @@ lanes:
         "{log}"
     );
 }
+
+#[test]
+fn edits_that_verify_stages_or_commits_join_too_and_so_do_those_that_the_change_makes_setup_make() {
+    let site = Site::with_remote();
+    site.push("main", "echo 1 | tee manifest lock stamp");
+    let format = "run: echo bad > a, verify: 'echo fine > a";
+    site.land(&format!(
+        "defaults: {{ land: branch }}
+lanes:
+  stages: {{ {format}; git add a' }}
+  commits: {{ {format}; git commit -qam Format || true' }}
+  locks: {{ setup: 'cp manifest lock; echo 2 > stamp', run: echo 2 > manifest, verify: cmp manifest lock }}
+  overrules: {{ setup: cp manifest lock, run: echo mine > lock, verify: 'true' }}"
+    ));
+    let files = ["stages:a", "commits:a", "locks:lock", "locks:stamp", "overrules:lock"];
+    assert_eq!(files.map(|file| site.git(&format!("show laneway/b-1/{file}"))), ["fine", "fine", "2", "1", "mine"]);
+}

@@ -2,7 +2,7 @@
 //! links among its own outputs lead to.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use laneway_shared::time::Wall;
 use super::bundle::to_wire;
 use super::globs::Globs;
 use super::inputs::Inputs;
+use crate::repo::links::resolve;
 use crate::repo::listed;
 use crate::repo::staging::as_path;
 
@@ -81,20 +82,6 @@ impl Sources {
         let present = paths.iter().map(|path| as_path(path).to_owned()).filter(|path| root.join(path).exists());
         Ok(Inputs::read(self.batch, root, present)?.key(&[], &[]).as_bytes().to_vec().into())
     }
-}
-
-/// Where a link leads, from the root. `None` if that is outside, which no bundle takes.
-fn resolve(link: &Path, target: &Path) -> Option<PathBuf> {
-    let mut resolved = link.parent()?.to_owned();
-    for step in target.components() {
-        match step {
-            Component::Normal(name) => resolved.push(name),
-            Component::CurDir => {}
-            Component::ParentDir if resolved.pop() => {}
-            Component::ParentDir | Component::RootDir | Component::Prefix(_) => return None,
-        }
-    }
-    Some(resolved)
 }
 
 impl Reading {

@@ -129,6 +129,40 @@ pub async fn advance_start(git: &Git, start: &str, heads: &[String], base_tips: 
     Ok(start)
 }
 
+/// A rebase onto a base that was force-pushed copies the commits that were removed, as if they were the work's. This gives
+/// a start that has them too, so they are no part of the change. The last of `base_tips` is the present one.
+pub async fn absorb_copies(git: &Git, start: String, heads: &[String], base_tips: &[String]) -> Result<String> {
+    let Some((present, earlier)) = base_tips.split_last().filter(|(_, earlier)| !earlier.is_empty()) else {
+        return Ok(start);
+    };
+    let since_start = async |tips: &[String]| {
+        let range: Vec<&str> =
+            tips.iter().map(String::as_str).chain(["--no-merges", "--not", &start, present]).collect();
+        // As above, a tip may lack its history.
+        Commit::read_range(git, &range).await.unwrap_or_default()
+    };
+    let removed = since_start(earlier).await;
+    if removed.is_empty() {
+        return Ok(start);
+    }
+
+    let paths = async |commit: &Commit| -> Result<Vec<GitPath>> {
+        let Some(parent) = commit.parents.first() else { return Ok(Vec::new()) };
+        Ok(trees::diff(git, parent, &commit.tree).await?.into_iter().map(|delta| delta.path).collect())
+    };
+    let before = git.tree_of(&start).await?;
+    let mut tree = before.clone();
+    for own in since_start(heads).await.iter().filter(|own| !own.parents.is_empty()) {
+        for original in removed.iter().filter(|it| it.author == own.author && it.message.trim() == own.message.trim()) {
+            if paths(original).await? == paths(own).await? {
+                tree = apply(git, &own.parents[0], &own.tree, &tree).await?.if_clean().unwrap_or(tree);
+                break;
+            }
+        }
+    }
+    if tree == before { Ok(start) } else { Commit::scratch(&tree, &[&start]).write(git).await }
+}
+
 /// A start for work that has all of two commits, such as its dependencies' work and a later base. How the work has
 /// settled a conflict between them is its own change. The commit on top is in no base, so this is never pushed.
 async fn both(git: &Git, start: &str, base: &str) -> Result<String> {

@@ -47,12 +47,12 @@ pub trait Runner {
     fn run(&mut self, step: CheckStep, verifier: &Verifier) -> impl Future<Output = Result<(), Self::Error>> + Send;
 }
 
-/// What a check that passed has done to the commit's own files.
+/// What a check that passed has done to the commit's own files. The clone has their content.
 #[derive(Default)]
 pub struct Passed {
-    /// Those of `verify`. The clone has their content.
+    /// Those of `verify`.
     pub edits: Vec<Delta>,
-    pub edited_by_setup: Vec<String>,
+    pub edits_of_setup: Vec<Delta>,
 }
 
 impl Check {
@@ -60,19 +60,30 @@ impl Check {
         let (folder, _lock) = self.take_folder()?;
         let mut repo = LocalRepo::new(&self.remote.clone.path, &folder.join("work"), &folder.join("scratch"))?;
         repo.confinement = runner.enter(&repo.path, &repo.scratch)?;
-        self.check_out(&repo, &folder.join("index")).await?;
+        let index = folder.join("index");
+        self.check_out(&mut repo, &index).await?;
 
         runner.furnish(&repo.path).await?;
         let mut prepared = BTreeSet::new();
         if !verifier.setup.is_empty() {
             runner.run(CheckStep::Setup, verifier).await?;
-            prepared = edited(&repo).await;
+            prepared = self.edited(&repo, &index).await;
         }
         runner.run(CheckStep::Verify, verifier).await?;
 
-        let paths: Vec<GitPath> = edited(&repo).await.difference(&prepared).cloned().collect();
+        let paths = self.edited(&repo, &index).await;
         let edits = if paths.is_empty() { Vec::new() } else { self.edits(&repo, &paths).await? };
-        Ok(Passed { edits, edited_by_setup: prepared.iter().map(|path| trees::show(path)).collect() })
+        let (edits_of_setup, edits) = edits.into_iter().partition(|edit| prepared.contains(&edit.path));
+        Ok(Passed { edits, edits_of_setup })
+    }
+
+    /// By the index as it was before the commands, which may stage and commit. None, if they have removed the repository.
+    async fn edited(&self, repo: &LocalRepo, index: &Path) -> BTreeSet<GitPath> {
+        let edited = async {
+            let index = repo.index_for_edits(File::open(index).ok(), &self.layout.commit).await?;
+            list(index.git()?, &["--modified"]).await
+        };
+        edited.await.unwrap_or_default()
     }
 
     /// Build tools go by paths and file times, so a checkout that keeps folders stays where it is, under a lock.
@@ -94,7 +105,7 @@ impl Check {
     }
 
     /// `last_index` is the index of the last checkout here, from before anything ran in it.
-    async fn check_out(&self, repo: &LocalRepo, last_index: &Path) -> Result<(), Trouble> {
+    async fn check_out(&self, repo: &mut LocalRepo, last_index: &Path) -> Result<(), Trouble> {
         let is_cleaned = !self.keep.is_empty() && last_index.exists() && self.clean(repo, last_index).await.is_ok();
         if !is_cleaned {
             remove(repo.path.clone()).await?;
@@ -103,15 +114,8 @@ impl Check {
         }
         _ = fs::remove_file(last_index);
         repo.check_out(&self.remote, &self.layout.commit).await?;
-        if !self.keep.is_empty() {
-            let index = repo.admin.join("index");
-            let keep_index = || {
-                fs::copy(&index, last_index)?;
-                File::options().write(true).open(last_index)?.set_modified(fs::metadata(&index)?.modified()?)
-            };
-            keep_index().context("cannot keep the checkout's index")?;
-        }
-        Ok(())
+        let kept = File::open(repo.admin.join("index")).and_then(|index| super::index::copy(index, last_index));
+        Ok(kept.context("cannot keep the checkout's index")?)
     }
 
     /// Leaves only the last commit's files and the kept folders, under a new `.git`. The checkout that follows rewrites
@@ -145,9 +149,12 @@ impl Check {
     }
 
     /// New content only: a deletion or another mode is a command's tidying, and no edit.
-    async fn edits(&self, repo: &LocalRepo, paths: &[GitPath]) -> Result<Vec<Delta>> {
+    async fn edits(&self, repo: &LocalRepo, paths: &BTreeSet<GitPath>) -> Result<Vec<Delta>> {
         let (commit, (git, _index)) = (&self.layout.commit, repo.git().with_temp_index()?);
-        if git.find("HEAD").await?.as_ref() != Some(commit) {
+        // A command that has gone over to another commit has edited nothing. One that has made a commit has.
+        if let Some(head) = git.find("HEAD").await?.filter(|head| head != commit)
+            && repo.shared().find(&head).await?.is_some()
+        {
             return Ok(Vec::new());
         }
         git.run(&["read-tree", commit]).await?;
@@ -173,11 +180,6 @@ impl Check {
 fn kept_pattern(folder: &str) -> String {
     let folder = folder.trim_end_matches('/');
     folder.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(folder).into()
-}
-
-/// None, if the commands have done away with the repository.
-async fn edited(repo: &LocalRepo) -> BTreeSet<GitPath> {
-    list(&repo.git(), &["--modified"]).await.unwrap_or_default()
 }
 
 async fn remove(path: PathBuf) -> Result<()> {

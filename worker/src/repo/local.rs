@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::clones::object_format;
 use super::commits::Committer;
 use super::git::{Confinement, Git};
+use super::index::FileTime;
 use super::user_config::{self, setting};
 use super::{Remote, Trouble, is_passing, lfs};
 
@@ -27,6 +29,9 @@ pub struct LocalRepo {
     /// For the temporary files of the worker's own git. The lane's processes do not get it.
     #[serde(skip)]
     pub scratch: PathBuf,
+    /// No file whose `ctime` is earlier has changed since git wrote it. Zero if that is not known.
+    #[serde(skip)]
+    pub checked_out: FileTime,
 }
 
 /// The branches that a new repository has.
@@ -55,6 +60,7 @@ impl LocalRepo {
             path,
             confinement: Confinement::default(),
             scratch: made(scratch).context("cannot make a temporary folder")?,
+            checked_out: FileTime::default(),
         })
     }
 
@@ -109,7 +115,7 @@ impl LocalRepo {
     }
 
     /// Writes the files of a tree, right after [`LocalRepo::init`]. Git LFS downloads into the clone, once for all.
-    pub async fn check_out(&self, remote: &Remote, tree: &str) -> Result<(), Trouble> {
+    pub async fn check_out(&mut self, remote: &Remote, tree: &str) -> Result<(), Trouble> {
         let git = remote.git.clone().in_worktree(&self.admin, &self.path).set("checkout.workers=0");
         // `lfs.storage` would also apply to a remote that is a folder.
         let (store, link) = (self.clone.join("lfs"), self.admin.join("lfs"));
@@ -119,7 +125,11 @@ impl LocalRepo {
         let written = git.run(&["read-tree", "-u", "--reset", tree]).await;
         fs::remove_file(link).context("cannot remove a link")?;
         match written {
-            Ok(_) => Ok(()),
+            Ok(_) => {
+                let index = fs::metadata(self.admin.join("index"));
+                self.checked_out = index.map(|index| (index.mtime(), index.mtime_nsec())).unwrap_or_default();
+                Ok(())
+            }
             Err(error) if is_passing(&error) || lfs::has_failed(&error) => Err(remote.cannot("check out", error)),
             Err(error) => Err(error.into()),
         }

@@ -8,11 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
-use tempfile::TempDir;
 
 use super::LocalRepo;
 use super::git::{Git, records};
-use super::trees::{self, Delta, Entry, GitPath, put_in_index, split_record};
+use super::trees::{self, Delta, Entry, GitPath, put_in_index};
 use crate::berth::open_within;
 
 /// What `git add --all` would commit.
@@ -32,53 +31,29 @@ pub async fn list(git: &Git, flags: &[&str]) -> Result<BTreeSet<GitPath>> {
 }
 
 impl LocalRepo {
-    /// With a copy of the repository's index; or with the entries of `start`, if it has none.
-    pub async fn with_index_copy(&self, start: &str) -> Result<(Git, TempDir)> {
-        let (git, folder) = self.git().with_temp_index()?;
-        let (root, admin) = self.admin_within()?;
-        let Ok(mut index) = open_within(root, &admin.join("index")) else {
-            git.run(&["read-tree", start]).await?;
-            return Ok((git, folder));
-        };
-        // Git trusts a file's size and time only if the index is younger, so the copy keeps the index's own time.
-        let mut copy = File::create_new(folder.path().join("index"))?;
-        io::copy(&mut index, &mut copy)?;
-        copy.set_modified(index.metadata()?.modified()?)?;
-        Ok((git, folder))
-    }
-
     /// A repository among the files is staged as plain files, unless it is a submodule.
     pub async fn stage(&self, start: &str) -> Result<Staged> {
-        let (git, _index) = self.with_index_copy(start).await?;
-        let listed = git.feed(&["ls-files", "-z", "--stage", "--others", "--exclude-standard"], &[]).await?;
-        let (mut unmerged, mut pointers, mut nested) = (BTreeSet::new(), Vec::new(), Vec::new());
-        for record in records(&listed) {
-            match split_record(record) {
-                _ if record.ends_with(b"/") => nested.push(record.to_vec()),
-                Some(([_, _, "1" | "2" | "3"], path)) => _ = unmerged.insert(trees::show(path)),
-                Some((["160000", _, _], path)) => pointers.push(path.to_vec()),
-                Some(_) | None => {}
-            }
+        let index = self.index_for_edits(self.open_index(), start).await?;
+        let stray = self.stray_pointers(index.pointers.clone(), start).await?;
+        if !stray.is_empty() {
+            put_in_index(index.git()?, &stray.into_iter().map(|path| (path, None)).collect::<Vec<_>>(), start).await?;
         }
 
-        let stray = self.stray_pointers(pointers, start).await?;
-        if !stray.is_empty() {
-            put_in_index(&git, &stray.into_iter().map(|path| (path, None)).collect::<Vec<_>>(), start).await?;
-            nested = nested_repositories(&git).await?;
-        }
         // Git walks into a folder in which the index has an entry, whatever `.git` lies there. `add` then drops that
         // entry, since no such file exists.
+        let mut nested = nested_repositories(index.git()?).await?;
         while !nested.is_empty() {
-            let any = Entry { mode: "100644".into(), id: git.run(&["hash-object", "-w", "--stdin"]).await? };
+            let any = Entry { mode: "100644".into(), id: index.git()?.run(&["hash-object", "-w", "--stdin"]).await? };
             let inside = |folder: &GitPath| ([folder, &b".laneway-placeholder"[..]].concat(), Some(any.clone()));
-            put_in_index(&git, &nested.iter().map(inside).collect::<Vec<_>>(), start).await?;
-            let deeper = nested_repositories(&git).await?;
+            put_in_index(index.git()?, &nested.iter().map(inside).collect::<Vec<_>>(), start).await?;
+            let deeper = nested_repositories(index.git()?).await?;
             anyhow::ensure!(deeper != nested, "cannot stage the repository in {}", trees::show(&nested[0]));
             nested = deeper;
         }
 
-        git.run(&["add", "--all"]).await?;
-        Ok(Staged { tree: git.run(&["write-tree"]).await?, unmerged: unmerged.into_iter().collect() })
+        index.git()?.run(&["add", "--all", "--sparse"]).await?;
+        let unmerged = index.unmerged.iter().map(|path| trees::show(path)).collect();
+        Ok(Staged { tree: index.git()?.run(&["write-tree"]).await?, unmerged })
     }
 
     /// Those that `git add` has made of a nested repository: neither `.gitmodules` nor `start` has them.

@@ -93,8 +93,9 @@ async fn a_commit_is_verified_in_a_checkout_that_has_nothing_else() {
         let (remote, committer, folder) = (remote.clone(), committer.clone(), folder.path().join("check"));
         let check = Check { remote, committer, layout, folder, keep: Vec::new(), scope: String::new() };
         let passed = check.run(&verifier, &mut Shell(PathBuf::new())).await.ok();
-        let edits =
-            passed.map(|passed| (passed.edits.iter().map(|edit| edit.name()).collect(), passed.edited_by_setup));
-        assert_eq!(edits, passes.then(|| (vec!["lock".to_owned()], vec!["config".to_owned()])));
+        let edits = passed.map(|passed| {
+            [passed.edits, passed.edits_of_setup].map(|edits| edits.iter().map(|edit| edit.name()).collect::<String>())
+        });
+        assert_eq!(edits, passes.then(|| ["lock", "config"].map(String::from)));
     }
 }

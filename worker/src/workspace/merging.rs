@@ -120,11 +120,15 @@ impl Workspace<'_> {
 
     async fn candidate(&self, change: &Change, start: String, tree: String) -> Result<Candidate, Trouble> {
         let (git, base) = (self.git(), &*self.base_tip);
-        let merges_a_branch = !self.merged_branches(&change.start, &[&change.head]).await?.is_empty();
+        let changes: Vec<&Change> = self.stack.parts.iter().map(|part| &part.change).chain([change]).collect();
+        let mut merges_a_branch = false;
+        for Change { start, head } in &changes {
+            merges_a_branch |= !self.merged_branches(start, &[head]).await?.is_empty();
+        }
         let method = self.method(merges_a_branch)?;
 
         let mut messages = Vec::new();
-        for Change { start, head } in self.stack.parts.iter().map(|part| &part.change).chain([change]) {
+        for Change { start, head } in changes {
             messages.extend(
                 self.fold(start, &[head]).await?.messages.into_iter().filter(|_| method == MergeMethod::Squash),
             );

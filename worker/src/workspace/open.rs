@@ -164,9 +164,9 @@ impl<'a> Workspace<'a> {
         };
         self.set_done(earlier == Earlier::Finished);
 
-        let repo = &self.tree.repo;
+        let (layout, repo) = (self.layout(&work.head), &mut self.tree.repo);
         remove_tree(&repo.path).and_then(|()| std::fs::create_dir(&repo.path)).context("cannot make the worktree")?;
-        repo.init(&self.repo.url, &self.layout(&work.head), &self.committer).await?;
+        repo.init(&self.repo.url, &layout, &self.committer).await?;
         repo.check_out(&self.remote, &work.tree).await?;
         self.tree.begin(work).await?;
         Ok(earlier)

@@ -13,6 +13,7 @@ use super::work::Work;
 use crate::repo::apply::Change;
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
+use crate::repo::links::Links;
 use crate::repo::trees::{self, Delta};
 use crate::repo::{Mark, Trouble};
 
@@ -266,6 +267,17 @@ impl Workspace<'_> {
         if work.tree == look.tree && look.heads != [&*work.head] { self.move_to(work).await } else { Ok(()) }
     }
 
+    /// Of the edits of `setup` in a check, those that it did not make before the work, as to a lock file whose manifest
+    /// has changed. None of them undoes the work's own.
+    pub async fn caused_by_the_change(&self, edits: &[Delta]) -> Result<Vec<Delta>> {
+        let mut edits: Vec<Delta> = edits.iter().filter(|edit| !self.tree.leaves_out(&edit.path)).cloned().collect();
+        if !edits.is_empty() {
+            let own = trees::diff(&self.git(), &self.sealed().start, &self.sealed().head).await?;
+            edits.retain(|edit| own.iter().all(|own| own.path != edit.path));
+        }
+        Ok(edits)
+    }
+
     /// The edits of `verify` become part of the work, which then has to be sealed again.
     pub async fn add_edits(&mut self, edits: Vec<Delta>) -> Result<()> {
         let edits: Vec<_> = edits.into_iter().map(|edit| (edit.path, edit.new)).collect();
@@ -294,9 +306,10 @@ impl Workspace<'_> {
         if changes.is_empty() {
             return Ok((Vec::new(), None));
         }
+        let links = Links::of(&git, &trees::entries(&git, &changes[0].start).await?).await?;
         let (findings, put_back) = tokio::try_join!(
-            self.guards.holds(&git, &changes),
-            self.guards.put_judges_back(&git, &changes, head, verifiers)
+            self.guards.holds(&git, &changes, &links),
+            self.guards.put_judges_back(&git, &changes, head, verifiers, &links)
         )?;
         let Some(put_back) = put_back.filter(|_| !verifiers.is_empty()) else { return Ok((findings, None)) };
         let commit = Commit::scratch(&put_back.tree, &[head]).write(&git).await?;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::work::{Conflict, Folded, Work};
 use crate::berth::{Berth, open_within};
-use crate::repo::apply::{advance_start, apply};
+use crate::repo::apply::{absorb_copies, advance_start, apply};
 use crate::repo::commits::Commit;
 use crate::repo::staging::{as_path, list};
 use crate::repo::trees::{self, Delta, GitPath};
@@ -149,6 +149,10 @@ impl Worktree {
         self.remember()
     }
 
+    pub fn leaves_out(&self, path: &[u8]) -> bool {
+        self.left_out.iter().any(|delta| delta.path == path)
+    }
+
     /// Before the work runs.
     pub fn forget_look(&mut self) {
         self.known = None;
@@ -168,9 +172,11 @@ impl Worktree {
         let mut base_tips =
             git.lines(&["rev-list", "--walk-reflogs", "--max-count=20", &base, "--"]).await.unwrap_or_default();
         self.repo.export(&git, &[as_strs(&heads), as_strs(&base_tips)].concat(), &[start]).await?;
-        base_tips.extend(self.repo.shared().find(&base).await?);
+        let shared = self.repo.shared();
+        base_tips.extend(shared.find(&base).await?);
         base_tips.dedup();
-        let start = advance_start(&self.repo.shared(), start, &heads, &base_tips).await?;
+        let start = advance_start(&shared, start, &heads, &base_tips).await?;
+        let start = absorb_copies(&shared, start, &heads, &base_tips).await?;
         Ok((heads, start))
     }
 

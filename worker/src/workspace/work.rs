@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Workspace;
 use crate::repo::Trouble;
-use crate::repo::apply::{Change, apply, replay};
+use crate::repo::apply::{Change, apply, replay, rests_on};
 use crate::repo::commits::Commit;
 
 /// They travel in a commit's message.
@@ -79,6 +79,11 @@ impl Workspace<'_> {
         if commits.is_empty() {
             return Ok(HashSet::new());
         }
+        // A dependency's commits are on its own branch, and on those of all that build on it.
+        if self.stack.parts.iter().any(|part| heads == [&part.change.head]) {
+            let line = self.git().lines(&["rev-list", "--first-parent", heads[0], "--not", start]).await?;
+            return Ok(commits.iter().map(|commit| commit.id.clone()).filter(|id| !line.contains(id)).collect());
+        }
         let others = self.tree.other_branches();
         let others: Vec<&str> = others.iter().map(String::as_str).collect();
         let own = self.git().lines(&[&["rev-list"], heads, &["--not", start], &others].concat()).await?;
@@ -112,6 +117,13 @@ impl Workspace<'_> {
             if conflict.is_some() || keeps_its_ids { None } else { replay(&self.committer, &change, onto).await? };
         if replayed.is_none() {
             folded.extend(self.fold(&change.start, &[&change.head]).await?);
+        }
+        // A branch that it has merged may have commits of the old start that a force-push has removed.
+        for parent in std::mem::take(&mut folded.parents) {
+            let shared = self.git().ask(&["merge-base", &parent, &change.start]).await?;
+            if rests_on(&self.git(), shared.as_deref().unwrap_or(onto), &[onto]).await? {
+                folded.parents.push(parent);
+            }
         }
         Ok(Work {
             start: onto.into(),

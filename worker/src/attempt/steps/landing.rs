@@ -11,7 +11,6 @@ use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::report;
 use crate::attempt::process::Processes;
 use crate::repo::apply::Change;
-use crate::repo::check::Passed;
 use crate::repo::guards::Finding;
 use crate::repo::{Trouble, listed};
 use crate::workspace::{Refusal, Workspace};
@@ -87,22 +86,24 @@ impl<'a> Steps<'a> {
         }
     }
 
-    /// The edits that `verify` makes join the change, once.
+    /// The edits that `verify` makes join the change, once. So do those that `setup` makes only because of the change.
     async fn verify_change(&mut self) -> Result<(), Setback> {
         let Change { start, head } = self.parts().1.sealed().clone();
         let mut passed = self.verify_commit(&head, &start).await?;
-        if !passed.edits.is_empty() && head != start {
-            let files: Vec<String> = passed.edits.iter().map(|edit| edit.name()).collect();
-            let (processes, workspace) = self.parts();
-            processes.remark(&format!("`verify` changed {}, and that joins the change", listed(&files))).await;
-            workspace.add_edits(passed.edits).await?;
+        let caused = self.parts().1.caused_by_the_change(&passed.edits_of_setup).await?;
+        let edits = [&passed.edits[..], &caused].concat();
+        if !edits.is_empty() && head != start {
+            let files: Vec<String> = edits.iter().map(|edit| edit.name()).collect();
+            let (step, (processes, workspace)) =
+                (if caused.is_empty() { "`verify`" } else { "its check" }, self.parts());
+            processes.remark(&format!("{step} changed {}, and that joins the change", listed(&files))).await;
+            workspace.add_edits(edits).await?;
             self.seal().await?;
             let Change { start, head } = self.parts().1.sealed().clone();
             passed = self.verify_commit(&head, &start).await?;
         }
 
-        let Passed { edits, edited_by_setup } = passed;
-        let left_out: Vec<String> = edits.iter().map(|edit| edit.name()).chain(edited_by_setup).collect();
+        let left_out: Vec<String> = passed.edits.iter().chain(&passed.edits_of_setup).map(|edit| edit.name()).collect();
         if !left_out.is_empty() {
             self.left_out = Some(format!("`setup` or `verify` changed {}, and that did not land", listed(&left_out)));
         }

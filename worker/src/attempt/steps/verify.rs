@@ -144,9 +144,11 @@ impl Steps<'_> {
             self.processes.environment = environment;
             self.processes.used = used;
 
-            let Passed { edits, edited_by_setup } = passed?;
+            let Passed { edits, edits_of_setup } = passed?;
             all.edits.extend(edits);
-            all.edited_by_setup.extend(edited_by_setup);
+            // Only of its own `setup` is it known what that does to the start.
+            all.edits_of_setup
+                .extend(edits_of_setup.into_iter().filter(|_| verifier.setup == self.processes.spec.setup));
         }
         Ok(all)
     }

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::{Finding, Guards, MAX_LINES};
 use crate::repo::Git;
 use crate::repo::apply::Change;
+use crate::repo::links::Links;
 use crate::repo::patterns::Patterns;
 use crate::repo::trees;
 
@@ -23,17 +24,20 @@ const PROTECTED: [&str; 6] = [
 
 impl Guards {
     /// `changes` land together: an agent's own, and those that go with it.
-    pub async fn holds(&self, git: &Git, changes: &[Change]) -> Result<Vec<Finding>> {
+    pub async fn holds(&self, git: &Git, changes: &[Change], links: &Links) -> Result<Vec<Finding>> {
         let protected = match &self.settings.protect {
             Some(named) => Patterns::new(&named.names)?,
             None => Patterns::new(&PROTECTED.iter().flat_map(|line| line.split(' ')).collect::<Vec<_>>())?,
         };
 
+        let is_protected =
+            |path: &[u8]| protected.matches(path) || links.aliases(path).iter().any(|it| protected.matches(&it.path));
+
         let (mut paths, mut lines) = (Vec::new(), 0);
         for Change { start, head } in changes {
             let (deltas, counts) =
                 tokio::try_join!(trees::diff(git, start, head), trees::count_lines(git, start, head))?;
-            let touched = deltas.iter().filter(|delta| protected.matches(&delta.path) && !self.allows(&delta.path));
+            let touched = deltas.iter().filter(|delta| is_protected(&delta.path) && !self.allows(&delta.path));
             paths.extend(touched.map(|delta| delta.name()));
             let counted = counts.iter().filter(|count| !self.allows(&count.path));
             lines += counted.map(|count| count.additions + count.deletions).sum::<u64>();

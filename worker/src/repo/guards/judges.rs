@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Guards;
 use crate::repo::Git;
 use crate::repo::apply::Change;
+use crate::repo::links::Links;
 use crate::repo::patterns::Patterns;
 use crate::repo::trees::{self, Delta, Entry, GitPath};
 
@@ -17,7 +18,7 @@ const TESTS: &str = "test tests spec specs e2e testdata __tests__ __snapshots__ 
 const RUNNERS: &str = "Makefile *.mk justfile Justfile Taskfile.y*ml Rakefile CMakeLists.txt meson.build noxfile.py tox.ini \
     pom.xml build.gradle* phpunit.xml* karma.conf.* playwright.config.* vite.config.* run_tests* run-tests* runtests*";
 /// A test runner obeys these as soon as they are there, so adding one counts too.
-const OVERRIDES: &str = "GNUmakefile makefile conftest.py pytest.ini .pytest.ini pytest.toml sitecustomize.py /pytest.py /unittest.py jest.config.* \
+const OVERRIDES: &str = "GNUmakefile makefile conftest.py pytest.ini .pytest.ini pytest.toml sitecustomize.py /pytest.py /unittest.py **/tests/__init__.py jest.config.* \
     vitest.config.* .mocharc* .rspec .npmrc **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml";
 /// These also list dependencies, so only what they say of tests counts.
 const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.cfg";
@@ -41,10 +42,6 @@ fn patterns(list: &str) -> Result<Patterns> {
 
 /// The programs and scripts that a command runs. The files that it only reads are what is judged.
 fn scripts(argv: &[String]) -> Vec<String> {
-    let line = match argv {
-        [_, .., flag, script] if flag.starts_with('-') && flag.ends_with('c') => script.clone(),
-        words => words.join(" "),
-    };
     let program = |command: &str| {
         let words = command.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
         let mut words = words.filter(|word| !word.starts_with('-') && !word.contains('=') && !LEADERS.contains(word));
@@ -56,7 +53,30 @@ fn scripts(argv: &[String]) -> Vec<String> {
         (is_interpreter || script.contains('/'))
             .then(|| script.trim_start_matches("$PWD/").trim_start_matches("./").into())
     };
-    line.split([';', '&', '|', '\n', '(', ')', '`']).filter_map(program).collect()
+    commands(argv).iter().map(String::as_str).filter_map(program).collect()
+}
+
+/// `make` does nothing for a target that is not phony, once a file has its name.
+fn make_targets(argv: &[String]) -> Vec<String> {
+    let targets = |command: &String| {
+        let words = command.split_whitespace().skip_while(|word| *word != "make").skip(1);
+        let words: Vec<&str> = words.filter(|word| !word.contains('=')).collect();
+        let is_a_folder = |word: &&&str| words.windows(2).any(|pair| pair == ["-C", **word]);
+        words
+            .iter()
+            .filter(|word| !word.starts_with('-') && !is_a_folder(word))
+            .map(|word| (*word).to_owned())
+            .collect::<Vec<_>>()
+    };
+    commands(argv).iter().flat_map(targets).collect()
+}
+
+fn commands(argv: &[String]) -> Vec<String> {
+    let line = match argv {
+        [_, .., flag, script] if flag.starts_with('-') && flag.ends_with('c') => script.clone(),
+        words => words.join(" "),
+    };
+    line.split([';', '&', '|', '\n', '(', ')', '`']).map(String::from).collect()
 }
 
 /// The lines of a TOML or INI file that say which tests run, and how.
@@ -109,6 +129,7 @@ impl Guards {
         changes: &[Change],
         head: &str,
         verifiers: &[Verifier],
+        links: &Links,
     ) -> Result<Option<PutBack>> {
         let mut deltas: BTreeMap<GitPath, Delta> = BTreeMap::new();
         for change in changes {
@@ -122,10 +143,12 @@ impl Guards {
         let (judges, new_tests) = match &self.settings.judges {
             Some(named) => {
                 let named = Patterns::new(&named.names)?;
-                let touched = deltas.iter().filter(|delta| delta.old.is_some() && named.matches(&delta.path));
+                let is_named =
+                    |path: &[u8]| named.matches(path) || links.aliases(path).iter().any(|it| named.matches(&it.path));
+                let touched = deltas.iter().filter(|delta| delta.old.is_some() && is_named(&delta.path));
                 (touched.map(|delta| (delta.path.clone(), delta.old.clone())).collect(), Vec::new())
             }
-            None => usual_judges(git, &deltas, &changes[0].start, verifiers).await?,
+            None => usual_judges(git, &deltas, &changes[0].start, verifiers, links).await?,
         };
         if judges.is_empty() {
             return Ok(None);
@@ -145,23 +168,35 @@ async fn configures_pytest(git: &Git, path: &[u8], file: &Entry) -> Result<bool>
 type Edits = Vec<(GitPath, Option<Entry>)>;
 
 /// The judges to put back; and the new tests that must go too, since they may need a new file that is taken away.
-async fn usual_judges(git: &Git, deltas: &[Delta], start: &str, verifiers: &[Verifier]) -> Result<(Edits, Edits)> {
+async fn usual_judges(
+    git: &Git,
+    deltas: &[Delta],
+    start: &str,
+    verifiers: &[Verifier],
+    links: &Links,
+) -> Result<(Edits, Edits)> {
     let (tests, runners, overrides, manifests) =
         (patterns(TESTS)?, patterns(RUNNERS)?, patterns(OVERRIDES)?, patterns(MANIFESTS)?);
     let scripts: Vec<String> =
         verifiers.iter().flat_map(|it| [scripts(&it.setup), scripts(&it.verify)].concat()).collect();
     let is_a_script = |path: &[u8]| scripts.iter().any(|script| crate::repo::staging::as_path(path).ends_with(script));
+    let has_a_judges_name = |path: &[u8]| [&tests, &runners, &overrides, &manifests].iter().any(|it| it.matches(path));
+    let targets: Vec<String> = verifiers.iter().flat_map(|it| make_targets(&it.verify)).collect();
+    let is_a_target =
+        |path: &[u8]| targets.iter().any(|target| crate::repo::staging::as_path(path) == std::path::Path::new(target));
 
     let (mut judges, mut new_overrides, mut new_tests) = (Edits::new(), Edits::new(), Edits::new());
     for Delta { path, old, new } in deltas {
-        let is_a_judge =
-            [&tests, &runners, &overrides, &manifests].iter().any(|it| it.matches(path)) || is_a_script(path);
+        // The code under test may be linked into a folder of tests, so the folders above a link do not count.
+        let is_a_judge = has_a_judges_name(path)
+            || is_a_script(path)
+            || links.aliases(path).iter().any(|it| has_a_judges_name(&it.from_link) || is_a_script(&it.path));
         match (old, new) {
             (Some(old), Some(new)) if manifests.matches(path) && old.is_file() && new.is_file() => {
                 judges.extend(manifest_put_back(git, path, old, new).await?.map(|entry| (path.clone(), Some(entry))));
             }
             (Some(_), _) if is_a_judge => judges.push((path.clone(), old.clone())),
-            (None, _) if overrides.matches(path) => new_overrides.push((path.clone(), None)),
+            (None, _) if overrides.matches(path) || is_a_target(path) => new_overrides.push((path.clone(), None)),
             (None, Some(new)) if is_a_judge && new.is_file() && configures_pytest(git, path, new).await? => {
                 new_overrides.push((path.clone(), None));
             }
