@@ -165,8 +165,9 @@ fn a_run_in_which_an_input_came_went_or_was_put_back_is_not_kept() {
     let cases = [
         ("touch src/new", "its input src/new changed"),
         ("rm src/b", "its input src/b changed"),
-        ("cp -p src/a a; echo 2 > src/a; cp -p a src/a", "its input src/a changed"),
-        ("echo 2 > lib; echo 1 > lib", "lib, which a lane that it needs has made, changed"),
+        ("cp -p src/a a; echo 2 > src/a; cp -p a src/a", "its input src/a was written"),
+        ("echo 2 > lib; echo 1 > lib", "its input lib was written"),
+        ("echo 2 > lib", "lib, which a lane that it needs has made, changed"),
     ];
     for (disturbance, words) in cases {
         let lanes = format!(
@@ -183,6 +184,27 @@ fn a_run_in_which_an_input_came_went_or_was_put_back_is_not_kept() {
     let site = one_lane("inputs: src, outputs: dist, run: sleep 0.05; cp -lr src dist");
     site.write("src/a", "1");
     assert_eq!([is_a_hit(&site), is_a_hit(&site)], [false, true]);
+}
+
+#[test]
+fn what_a_lane_itself_writes_among_its_sources_does_not_keep_it_from_the_cache() {
+    let site = one_lane("inputs: lock, run: sleep 0.05; echo 1 > lock");
+    site.write("lock", "1\n");
+    assert_eq!([(); 3].map(|()| is_a_hit(&site)), [false, false, true]);
+
+    let lanes = "lib: { outputs: lib, run: mkdir lib; touch lib/m.py }, a: { needs: lib, run: touch lib/m.pyc }";
+    site.write("b.yaml", format!("defaults: {{ cache: true, inputs: [] }}\nlanes: {{ {lanes} }}"));
+    assert_eq!([(); 2].map(|()| site.json("run b.yaml")["cached"].clone()), [0, 2]);
+}
+
+#[test]
+fn in_a_worktree_a_submodules_commit_is_in_the_key_and_what_setup_adds_is_not() {
+    let site = Site::on_a_repo("lanes: { a: { cache: true, inputs: ., setup: touch installed, run: 'true' } }");
+    for commit in ["1", "2"] {
+        let pointer = format!("git update-index --add --cacheinfo 160000,{},lib", commit.repeat(40));
+        site.push("main", &format!("mkdir -p lib; touch .gitmodules; {pointer}"));
+        assert_eq!([is_a_hit(&site), is_a_hit(&site)], [false, true]);
+    }
 }
 
 /// Each of these lanes gives a wrong result on top of old outputs, as `make` may.

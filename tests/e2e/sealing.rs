@@ -179,12 +179,14 @@ lanes:
   stale: { run: 'git -C $SITE/checkout push -q origin main; git pull -q --rebase origin main; touch a.txt; git add -A; git commit -qm Mine' }
   edits: { needs: stale, run: echo edited > lib/v }
   commit: { needs: stale, run: 'echo committed > lib/v; git -C lib commit -qam Mend' }
+  absent: { needs: stale, setup: 'true', run: echo written > lib/new; touch b.txt }
   back: { needs: stale, land: branch, run: git -C lib checkout -q HEAD~ }",
     );
     ended(&lanes["back"], "succeeded", "");
     ended(&lanes["edits"], "needs_human", "the submodule lib has edits");
+    ended(&lanes["absent"], "needs_human", "the submodule lib has edits");
     ended(&lanes["commit"], "needs_human", "the submodule lib is at a commit that its remote lacks");
-    for (lane, text) in [("edits", "edited"), ("commit", "committed")] {
+    for (lane, text) in [("edits", "edited"), ("commit", "committed"), ("absent", "written")] {
         let path = &lanes[lane]["saved"]["path"];
         site.shell(&format!("git -C {path} grep {text} $(git -C {path} branch --list '*/{lane}-*-submodule-1')"))
             .exits(0);

@@ -164,7 +164,7 @@ lanes:
 #[test]
 fn edits_that_verify_stages_or_commits_join_too_and_so_do_those_that_the_change_makes_setup_make() {
     let site = Site::with_remote();
-    site.push("main", "echo 1 | tee manifest lock stamp");
+    site.push("main", "echo 1 | tee manifest lock stamp; touch stale.lock");
     let format = "run: echo bad > a, verify: 'echo fine > a";
     site.land(&format!(
         "defaults: {{ land: branch }}
@@ -172,8 +172,13 @@ lanes:
   stages: {{ {format}; git add a' }}
   commits: {{ {format}; git commit -qam Format || true' }}
   locks: {{ setup: 'cp manifest lock; echo 2 > stamp', run: echo 2 > manifest, verify: cmp manifest lock }}
+  stale: {{ setup: 'cp manifest stale.lock; pwd > stamp', run: echo 2 > manifest, verify: 'true' }}
   overrules: {{ setup: cp manifest lock, run: echo mine > lock, verify: 'true' }}"
     ));
-    let files = ["stages:a", "commits:a", "locks:lock", "locks:stamp", "overrules:lock"];
-    assert_eq!(files.map(|file| site.git(&format!("show laneway/b-1/{file}"))), ["fine", "fine", "2", "1", "mine"]);
+    let files =
+        ["stages:a", "commits:a", "locks:lock", "locks:stamp", "stale:stale.lock", "stale:stamp", "overrules:lock"];
+    assert_eq!(
+        files.map(|file| site.git(&format!("show laneway/b-1/{file}"))),
+        ["fine", "fine", "2", "1", "2", "1", "mine"]
+    );
 }

@@ -131,13 +131,20 @@ impl Inputs {
         self.get(path).is_some()
     }
 
-    /// One that has come, gone or been written after `since`, even if it was put back. `now` has none that `may_change`.
-    pub fn changed<'a>(&'a self, now: &'a Self, since: Wall, may_change: impl Fn(&Path) -> bool) -> Option<&'a Path> {
-        let is_quiet =
-            |was: &Input, is: &Input| was.hash == is.hash && (is.written <= since || is.written == was.written);
-        let new = now.files.iter().filter(|is| !self.get(&is.path).is_some_and(|was| is_quiet(was, is)));
-        let gone = self.files.iter().filter(|was| !may_change(&was.path) && !now.has(&was.path));
-        new.chain(gone).next().map(|input| &*input.path)
+    /// Those that are gone or have other content.
+    pub fn changed_in<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = &'a Path> {
+        self.files.iter().filter(|was| now.get(&was.path).is_none_or(|is| is.hash != was.hash)).map(|it| &*it.path)
+    }
+
+    pub fn added_in<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = &'a Path> {
+        now.files.iter().map(|is| &*is.path).filter(|path| !self.has(path))
+    }
+
+    /// Those that were written after `since`, whatever they hold now.
+    pub fn written_in<'a>(&'a self, now: &'a Self, since: Wall) -> impl Iterator<Item = &'a Path> {
+        let is_written =
+            move |was: &&Input| now.get(&was.path).is_some_and(|is| is.written > since && is.written != was.written);
+        self.files.iter().filter(is_written).map(|it| &*it.path)
     }
 
     /// Puts them at the same places relative to `stage`, all of which lie below `top`.

@@ -66,6 +66,13 @@ impl Shelf {
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// Whether this was asked before. The note of that is dropped like any entry.
+    pub fn has_seen(&self, fact: &Hash) -> anyhow::Result<bool> {
+        let is_known = self.get(fact).is_some();
+        self.keep(fact, self.draft()?)?;
+        Ok(is_known)
+    }
+
     /// Nothing is synced: an entry that a power cut has torn does not fit its hashes.
     pub fn keep(&self, key: &Hash, draft: NamedTempFile) -> io::Result<()> {
         let size = draft.as_file().metadata()?.len().next_multiple_of(BLOCK);

@@ -23,6 +23,8 @@ pub struct Sources {
     pub state_dir: PathBuf,
     pub inputs: Globs,
     pub outputs: Globs,
+    /// Others may write there too. In a workspace of its own, whatever comes or is put back is the lane's doing.
+    pub is_shared: bool,
     /// Where each dependency's outputs are.
     pub dependencies: Vec<(PathBuf, Globs)>,
 }
@@ -43,20 +45,27 @@ impl Sources {
         Ok(Reading { inputs: Inputs::read(self.batch, &self.root, found.paths)?, dependencies })
     }
 
-    /// Fails if a file that the lane is not meant to change has come, gone or been written since it `began`.
-    pub fn check_undisturbed(&self, before: &Reading, began: Wall) -> Result<()> {
+    /// Fails if a file that the lane is not meant to change has come, gone or changed. Gives those that were written since
+    /// it `began`, and are as they were: someone may have put them back, or the lane may write them each time.
+    pub fn check_undisturbed(&self, before: &Reading, began: Wall) -> Result<Vec<String>> {
         let mut found = self.inputs.find(&self.root, &self.state_dir)?.paths;
-        found.retain(|path| !self.outputs.covers(path));
+        found.retain(|path| !self.outputs.covers(path) && (self.is_shared || before.inputs.has(path)));
         let now = Inputs::read(self.batch, &self.root, found)?;
-        if let Some(path) = before.inputs.changed(&now, began, |path| self.outputs.covers(path)) {
-            bail!("its input {} changed while it ran", path.display());
-        }
+        let name = |path: &Path| path.display().to_string();
+        let changed = before.inputs.changed_in(&now).filter(|path| !self.outputs.covers(path));
+        let changed: Vec<_> = changed.chain(before.inputs.added_in(&now)).map(name).collect();
+        ensure!(changed.is_empty(), "its input {} changed while it ran", listed(&changed));
+
+        let mut written: Vec<_> = before.inputs.written_in(&now, began).map(name).collect();
+        // What a lane adds among those, such as `__pycache__`, is no output of theirs.
         for (before, source) in before.dependencies.iter().zip(&self.dependencies) {
-            if let Some(path) = before.changed(&self.read_dependency(source)?, began, |_| false) {
+            let now = self.read_dependency(source)?;
+            if let Some(path) = before.changed_in(&now).next() {
                 bail!("{}, which a lane that it needs has made, changed while it ran", path.display());
             }
+            written.extend(before.written_in(&now, began).map(name));
         }
-        Ok(())
+        Ok(if self.is_shared { written } else { Vec::new() })
     }
 
     fn read_dependency(&self, (place, globs): &(PathBuf, Globs)) -> Result<Inputs> {

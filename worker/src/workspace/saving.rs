@@ -59,21 +59,23 @@ impl Worktree {
     async fn save_submodules(&self) -> Result<Vec<(String, String)>> {
         let (shared, mut saved) = (self.repo.shared(), Vec::new());
         for submodule in self.submodules().await? {
-            let (git, head) = (&submodule.git, &submodule.head);
-            let was_made_here = git
-                .run(&["log", "--walk-reflogs", "--format=%gs", "HEAD"])
-                .await
-                .unwrap_or_default()
-                .contains("commit");
-            let is_unpushed =
-                was_made_here && !git.run(&["rev-list", "-1", head, "--not", "--remotes"]).await?.is_empty();
+            let (git, mut is_unpushed) = (&submodule.git, false);
+            if let Some(head) = &submodule.head {
+                let was_made_here = git
+                    .run(&["log", "--walk-reflogs", "--format=%gs", "HEAD"])
+                    .await
+                    .unwrap_or_default()
+                    .contains("commit");
+                is_unpushed =
+                    was_made_here && !git.run(&["rev-list", "-1", head, "--not", "--remotes"]).await?.is_empty();
+            }
             if !is_unpushed && !self.has_edits(&submodule) {
                 continue;
             }
 
             let tree = submodule.tree.clone();
             let is_shallow = git.run(&["rev-parse", "--is-shallow-repository"]).await? == "true";
-            let parents = if is_shallow { Vec::new() } else { vec![head.clone()] };
+            let parents = Vec::from_iter(submodule.head.clone().filter(|_| !is_shallow));
             let objects: Vec<&str> = [&tree].into_iter().chain(&parents).map(String::as_str).collect();
             self.repo.export(git, &objects, &[]).await?;
             let path = trees::show(&submodule.path);

@@ -25,6 +25,10 @@ const HALFWAY: [(&str, &str); 4] = [
     ("BISECT_LOG", "bisection"),
 ];
 
+/// How their names end.
+const LOCK_FILES: [&str; 7] =
+    [".lock", ".lockb", ".lock.json", "-lock.json", "-lock.yaml", "npm-shrinkwrap.json", "go.sum"];
+
 /// Work that has passed the guards, and lacks only its last commit.
 pub struct Draft {
     pub work: Work,
@@ -268,9 +272,13 @@ impl Workspace<'_> {
     }
 
     /// Of the edits of `setup` in a check, those that it did not make before the work, as to a lock file whose manifest
-    /// has changed. None of them undoes the work's own.
+    /// has changed. Any other file that it writes each time may hold a time or a path. None undoes the work's own edit.
     pub async fn caused_by_the_change(&self, edits: &[Delta]) -> Result<Vec<Delta>> {
-        let mut edits: Vec<Delta> = edits.iter().filter(|edit| !self.tree.leaves_out(&edit.path)).cloned().collect();
+        let is_new = |edit: &&Delta| {
+            let is_a_lock_file = LOCK_FILES.iter().any(|end| edit.path.ends_with(end.as_bytes()));
+            self.tree.left_out_of(&edit.path).is_none_or(|before| is_a_lock_file && before.new != edit.new)
+        };
+        let mut edits: Vec<Delta> = edits.iter().filter(is_new).cloned().collect();
         if !edits.is_empty() {
             let own = trees::diff(&self.git(), &self.sealed().start, &self.sealed().head).await?;
             edits.retain(|edit| own.iter().all(|own| own.path != edit.path));

@@ -6,16 +6,17 @@ use anyhow::Result;
 
 use super::Workspace;
 use super::tree::{Look, Worktree};
+use crate::berth::is_empty;
 use crate::repo::guards::Finding;
 use crate::repo::staging::as_path;
 use crate::repo::trees::{self, Delta, GitPath};
 use crate::repo::{Git, Trouble, is_passing, object_format, records};
 
-/// One that is checked out.
+/// One that is checked out, or in whose folder something was written all the same.
 pub struct Submodule {
     pub path: GitPath,
     pub git: Git,
-    pub head: String,
+    pub head: Option<String>,
     /// Its files, and how they differ from its `HEAD`.
     pub tree: String,
     pub edits: Vec<Delta>,
@@ -35,11 +36,16 @@ impl Worktree {
                 let path = [&prefix, record.splitn(2, |byte| *byte == b'\t').nth(1).unwrap_or_default()].concat();
                 let folder = self.repo.path.join(as_path(&path));
                 let git = self.repo.git().in_worktree(&folder.join(".git"), &folder);
-                let Ok(Some(head)) = git.find("HEAD").await else { continue };
+                let Ok(Some(head)) = git.find("HEAD").await else {
+                    if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) && !is_empty(&folder) {
+                        found.push(plain_files(path, self.repo.git().in_worktree(&self.repo.admin, &folder)).await?);
+                    }
+                    continue;
+                };
                 let tree = files(&git).await?;
                 let edits = trees::diff(&git, &head, &tree).await?;
                 open.push(([&path, &b"/"[..]].concat(), git.clone()));
-                found.push(Submodule { path, git, head, tree, edits });
+                found.push(Submodule { path, git, head: Some(head), tree, edits });
             }
         }
         Ok(found)
@@ -52,6 +58,15 @@ impl Worktree {
         let by_setup: BTreeMap<_, _> = by_setup.map(|edit| (&edit.path, &edit.new)).collect();
         submodule.edits.iter().any(|edit| by_setup.get(&edit.path) != Some(&&edit.new))
     }
+}
+
+/// `git add` passes over them in silence.
+async fn plain_files(path: GitPath, git: Git) -> Result<Submodule> {
+    let (staging, _index) = git.with_temp_index()?;
+    let nothing = staging.run(&["write-tree"]).await?;
+    staging.output(&["add", "--all", "--ignore-errors"], &[]).await?;
+    let tree = staging.run(&["write-tree"]).await?;
+    Ok(Submodule { edits: trees::diff(&git, &nothing, &tree).await?, path, git, head: None, tree })
 }
 
 /// As a tree.

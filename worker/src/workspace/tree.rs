@@ -149,8 +149,8 @@ impl Worktree {
         self.remember()
     }
 
-    pub fn leaves_out(&self, path: &[u8]) -> bool {
-        self.left_out.iter().any(|delta| delta.path == path)
+    pub fn left_out_of(&self, path: &[u8]) -> Option<&Delta> {
+        self.left_out.iter().find(|delta| delta.path == path)
     }
 
     /// Before the work runs.

@@ -19,6 +19,7 @@ use crate::attempt::environment::LOCALE;
 use crate::attempt::outcome::{add_detail, report};
 use crate::berth::is_empty;
 use crate::cache::{Bundle, GlobKind, Globs, Reading, Sources, Spared, Territory};
+use crate::repo::{listed, trees};
 use crate::transfer;
 use crate::workspace::Earlier;
 
@@ -181,6 +182,7 @@ impl Steps<'_> {
             state_dir: context.state_dir.clone(),
             inputs: Globs::new(&files.inputs, GlobKind::Inputs)?,
             outputs: self.outputs()?,
+            is_shared: !spec.dir.is_empty(),
             dependencies: lineage.sources.iter().map(dependency).collect::<Result<_>>()?,
         });
         let territory = (files.cache && !spec.dir.is_empty() && !files.outputs.is_empty()).then(|| {
@@ -188,7 +190,8 @@ impl Steps<'_> {
             Territory::new(&spec.id, sources.clone(), delivered.collect())
         });
 
-        let (shelf, work, variables) = (context.cache.clone(), lineage.work.clone(), self.variables_in_key(files)?);
+        let (shelf, variables) = (context.cache.clone(), self.variables_in_key(files)?);
+        let work = [&lineage.work[..], &self.submodules_in_key(files).await?].concat();
         let look_up = move || {
             let reading = Arc::new(sources.read()?);
             let lookup = Lookup { key: reading.key(&work, &variables), sources, reading, territory };
@@ -199,6 +202,14 @@ impl Steps<'_> {
             Ok(found) => Ok(found),
             Err(error) => Err(self.fail(error).await),
         }
+    }
+
+    /// A new worktree has none of their files until `setup` has run, so their commits stand for them.
+    async fn submodules_in_key(&mut self, files: &Files) -> Result<Vec<u8>> {
+        let has_any = files.cache && !files.inputs.is_empty() && self.places.workspace.join(".gitmodules").exists();
+        let Some(workspace) = self.workspace.as_ref().filter(|_| has_any) else { return Ok(Vec::new()) };
+        let entries = trees::entries(&workspace.git(), &workspace.tree.progress.start).await?;
+        Ok(entries.into_values().filter(|entry| entry.is_submodule()).flat_map(|entry| entry.id.into_bytes()).collect())
     }
 
     /// A lane that is not cached has a key only for its dependents' sake, and they go by what it gave.
@@ -272,7 +283,15 @@ impl Steps<'_> {
         let (Gathered { bundle, draft, .. }, context) = (gathered, self.processes.context);
         let (shelf, key) = (context.cache.clone(), lookup.key);
         let keep = move || {
-            lookup.sources.check_undisturbed(&lookup.reading, began)?;
+            // If two runs write the same files, it is the lane that does, as `npm install` does its lock file.
+            let written = lookup.sources.check_undisturbed(&lookup.reading, began)?;
+            let habit = blake3::keyed_hash(key.as_bytes(), written.join("\0").as_bytes());
+            if !written.is_empty() && !shelf.has_seen(&habit)? {
+                bail!(
+                    "its input {} was written while it ran; if it always does that, its next run is kept",
+                    listed(&written)
+                );
+            }
             Ok(rights.local.write.then(|| shelf.keep(&key, draft)).transpose())
         };
         let kept = off_thread(keep).await?;
