@@ -27,6 +27,9 @@ pub struct Global {
         hide_env_values = true
     )]
     coordinator: Vec<String>,
+    /// It was typed, and does not come from the environment.
+    #[arg(skip)]
+    pub has_coordinator_flag: bool,
     /// Where this machine keeps its store, logs and workers [default: $XDG_STATE_HOME/laneway]
     #[arg(long, global = true, env = "LANEWAY_STATE_DIR", value_name = "DIR", hide_env_values = true)]
     state_dir: Option<std::ffi::OsString>,

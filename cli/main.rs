@@ -20,7 +20,8 @@ mod yaml;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
 use global::Global;
 
@@ -43,10 +44,17 @@ struct Cli {
     global: Global,
 }
 
+fn parse() -> Result<Cli, clap::Error> {
+    let matches = Cli::command().try_get_matches()?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    cli.global.has_coordinator_flag = matches.value_source("coordinator") == Some(ValueSource::CommandLine);
+    Ok(cli)
+}
+
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     static_libc::use_built_in_lookups();
-    let Cli { command, global } = match Cli::try_parse() {
+    let Cli { command, global } = match parse() {
         Ok(cli) => cli,
         Err(error) => return failure::tell_usage(&error).into(),
     };

@@ -23,6 +23,7 @@ pub struct FileFields {
     /// With `true`, an earlier success with the same work, inputs and dependencies is used again. It needs `inputs`.
     cache: Option<bool>,
     /// The worker's variables that a cached lane inherits besides PATH, HOME, TMPDIR, TZ and the locale. Their values are in its key.
+    /// Any lane that wants the GH_TOKEN or GITHUB_TOKEN of a standing worker names it here.
     #[schemars(with = "Option<Words>")]
     pass_env: Option<Vec<Text>>,
 }

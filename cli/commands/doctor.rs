@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Access, Client};
 use crate::failure;
+use crate::failure::Exit;
 use crate::global::Global;
 use crate::out::{self, plain, say};
 
@@ -40,7 +41,7 @@ fn fault(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> 
     Finding { status: "fault", ..warning(check, message, remedy) }
 }
 
-pub async fn doctor(global: &Global) -> Result<()> {
+pub async fn doctor(global: &Global) -> Result<Exit> {
     let mut findings = Vec::new();
     for agent in agents::ALL {
         findings.push(program(agent).await);
@@ -53,12 +54,13 @@ pub async fn doctor(global: &Global) -> Result<()> {
     findings.extend(if cfg!(target_os = "macos") { lacks_of_macos() } else { [sandbox().await, cgroups()] });
     findings.extend(store_and_clocks(global).await);
     let with = |status| findings.iter().filter(|finding| finding.status == status).count();
+    let exit = if with("fault") == 0 { Exit::Done } else { Exit::Unsatisfied };
     if global.json {
         let checks = findings
             .iter()
             .map(|it| json!({ "check": it.check, "status": it.status, "message": it.message, "remedy": it.remedy }));
         out::json(&json!({ "ok": with("fault") == 0, "checks": checks.collect::<Value>() }));
-        return Ok(());
+        return Ok(exit);
     }
     for Finding { check, status, message, remedy } in &findings {
         let word = style(format!("{status:<8}"));
@@ -71,7 +73,7 @@ pub async fn doctor(global: &Global) -> Result<()> {
         remedy.iter().for_each(|remedy| say!("{:<22} → {remedy}", ""));
     }
     say!("\n{}, {}", count(with("fault"), "fault"), count(with("warning"), "warning"));
-    Ok(())
+    Ok(exit)
 }
 
 async fn first_line(program: &str, args: &[&str]) -> Result<String, String> {

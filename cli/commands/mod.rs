@@ -188,7 +188,7 @@ impl Command {
             Self::Submit(args) => return submit::submit(args, global).await,
             Self::Wait(args) => return wait::wait(args, global).await,
             Self::Init(args) => init::init(args, global)?,
-            Self::Doctor => doctor::doctor(global).await?,
+            Self::Doctor => return doctor::doctor(global).await,
             Self::Check(args) => check::check(args, global)?,
             Self::Watch(args) => watch::watch(args, global).await?,
             Self::Status(args) => status::status(args, global).await?,

@@ -26,7 +26,7 @@ pub async fn call(notice: &Notice, patience: Duration) {
 }
 
 async fn post(notice: &Notice) -> Result<()> {
-    let hook = notice.batch.settings.as_ref().and_then(|settings| settings.notify.clone()).unwrap_or_default();
+    let hook = notice.hook.clone();
     let url = match &notice.secret {
         Some(from) => Secret::resolve(from)?,
         None if hook.secret.is_empty() => Secret::new(&hook.url),

@@ -12,11 +12,11 @@ pub const MAX_OUTPUT: u32 = 32_000;
 /// Dollars for a million tokens: input, output, cache reads and cache writes.
 type Rates = [f64; 4];
 
-/// As Claude Code 2.1.358 counts them. A write to the one-hour cache costs twice the input.
+/// As Claude Code 2.1.358 counts them, and Mythos as LiteLLM 1.115.1 does. A write to the one-hour cache costs twice the input.
 const ANTHROPIC: [(&[&str], Rates); 10] = [
-    (&["claude-fable-5-2"], [8.0, 40.0, 0.2, 10.0]),
-    (&["claude-fable-5-1"], [10.0, 50.0, 0.25, 12.5]),
-    (&["claude-fable-5"], [10.0, 50.0, 1.0, 12.5]),
+    (&["claude-fable-5-2", "claude-mythos-5-2"], [8.0, 40.0, 0.2, 10.0]),
+    (&["claude-fable-5-1", "claude-mythos-5-1"], [10.0, 50.0, 0.25, 12.5]),
+    (&["claude-fable-5", "claude-mythos-5", "claude-mythos-preview"], [10.0, 50.0, 1.0, 12.5]),
     (&["claude-opus-5-6", "claude-opus-5-5"], [4.0, 20.0, 0.2, 5.0]),
     (
         &["claude-opus-5", "claude-opus-4-8", "claude-opus-4-7", "claude-opus-4-6", "claude-opus-4-5"],
@@ -29,17 +29,23 @@ const ANTHROPIC: [(&[&str], Rates); 10] = [
     (&["claude-haiku-4-5"], [1.0, 5.0, 0.1, 1.25]),
 ];
 
-/// The list prices of November 2026. Above 272,000 tokens of input, input costs double and output half as much again.
-const OPENAI: [(&[&str], Rates); 9] = [
+/// The list prices of November 2026, with those of LiteLLM 1.115.1. Where none is listed for the cache, that of input stands.
+/// Above 272,000 tokens of input, input costs double and output half as much again, but for the mini and nano models.
+const OPENAI: [(&[&str], Rates); 14] = [
+    (&["gpt-6.3-astra", "gpt-6.2-astra"], [8.0, 40.0, 0.4, 10.0]),
     (&["gpt-6-astra"], [10.0, 50.0, 1.0, 12.5]),
-    (&["gpt-6.1-sol"], [2.0, 10.0, 0.1, 2.5]),
+    (&["gpt-6.2-sol", "gpt-6.1-sol"], [2.0, 10.0, 0.1, 2.5]),
     (&["gpt-6.1-terra"], [1.0, 5.0, 0.05, 1.25]),
     (&["gpt-6-sol"], [2.0, 10.0, 0.2, 2.5]),
     (&["gpt-6-luna"], [0.1, 0.5, 0.01, 0.125]),
-    (&["gpt-5.6-sol"], [4.0, 20.0, 0.4, 5.0]),
+    (&["gpt-5.6-sol", "gpt-5.6"], [5.0, 30.0, 0.5, 6.25]),
     (&["gpt-5.6-terra"], [2.0, 12.0, 0.2, 2.5]),
     (&["gpt-5.6-luna"], [0.2, 1.2, 0.02, 0.25]),
     (&["gpt-5.5"], [5.0, 30.0, 0.5, 5.0]),
+    (&["gpt-5.4"], [2.5, 15.0, 0.25, 2.5]),
+    (&["gpt-5.4-mini"], [0.75, 4.5, 0.075, 0.75]),
+    (&["gpt-5.4-nano"], [0.2, 1.25, 0.02, 0.2]),
+    (&["gpt-5.4-pro"], [30.0, 180.0, 30.0, 30.0]),
 ];
 
 /// Words that Claude Code turns into a model's id before it calls.
@@ -57,6 +63,7 @@ fn built_in(model: &str) -> Option<Price> {
             Some(Price { long_above: 100_000, long_input: 5000, long_output: 5000, ..price })
         }
         Some(price) => Some(price),
+        None if model.ends_with("-mini") || model.ends_with("-nano") => look_up(&OPENAI),
         None => {
             look_up(&OPENAI).map(|price| Price { long_above: 272_000, long_input: 2000, long_output: 1500, ..price })
         }
@@ -133,6 +140,15 @@ mod tests {
             [Some(1_000_000), Some(4_000_000), Some(7)]
         );
         assert_eq!(["claude-opus-5-7", "gpt-5.5-pro", "claude-opus-5-20"].map(input), [None; 3]);
+    }
+
+    #[test]
+    fn a_long_input_costs_more_except_on_the_small_models() {
+        let dollars = |model| {
+            let tokens = Tokens { input: 1_000_000, output: 1_000_000, ..Tokens::default() };
+            cost(&built_in(model).unwrap(), tokens, 0).dollars()
+        };
+        assert_eq!(["gpt-5.6-sol", "gpt-5.4-mini", "claude-mythos-5-2"].map(dollars), [55.0, 5.25, 48.0]);
     }
 
     proptest! {

@@ -329,7 +329,7 @@ fn doctor_names_each_fault_with_its_remedy() {
     site.write(".claude/.credentials.json", LOGIN);
     site.set("OPENAI_API_KEY", "made-up-key");
     site.write("state/store/laneway.redb", "not a store, and long enough to be taken for one".repeat(999));
-    let report = site.json("doctor");
+    let report = site.run("doctor --json").exits(1).json();
     assert_eq!(
         (&report["ok"], &*statuses(&report)),
         (&json!(false), "codex: fault, git: warning, bwrap: warning, cgroups: warning, store: fault")

@@ -82,7 +82,7 @@ fn cancel_stops_a_lane_and_retry_revives_what_it_made_skip() {
 }
 
 #[test]
-fn retry_failed_runs_all_that_is_unsatisfied_and_nothing_else() {
+fn retry_failed_runs_what_has_failed_and_what_that_made_skip() {
     let mut fleet = Fleet::new(Store::Embedded, 1, "");
     fleet.add_worker("w", "");
     fleet.write(

@@ -53,6 +53,7 @@ mod relay;
 mod remotes;
 mod report;
 mod results;
+mod retrying;
 mod room;
 mod scale;
 mod scaling;

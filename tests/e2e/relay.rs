@@ -8,6 +8,8 @@ use crate::support::vendor::{Say, Vendor, done, model};
 use crate::support::{alike, micro_dollars, until};
 
 const AGENTS: [&str; 2] = ["claude", "codex"];
+const CODEX_FAILS: &str = r#"{"type": "turn.failed", "error": {"message": "No luck."}}"#;
+const CLAUDE_FAILS: &str = r#"{"type": "result", "subtype": "success", "is_error": true, "result": "No luck."}"#;
 
 /// In the script, `$WHOLE` and `$STREAM` are requests.
 fn site(vendor: &Vendor, agent: &str, script: &str, lane: &str) -> Site {
@@ -151,4 +153,23 @@ fn a_document_is_counted_by_the_vendor_and_so_fits_a_small_cap() {
     let vendor = Vendor::scripted([done()]);
     let script = r#"call '{"model": "claude-sonnet-5-6", "messages": [{"content": [{"type": "document"}]}]}' > /dev/null; replay ok"#;
     assert_eq!(run(&site(&vendor, "claude", script, "cost: { max: 0.5 }"), 0)["cost_usd"], 0.0094);
+}
+
+#[test]
+fn the_vendors_last_status_defers_a_lane_whatever_its_agent_makes_of_it() {
+    let cases = [
+        ("codex", Say::Status(503, "server_error"), "transient"),
+        ("codex", Say::Status(429, "project_spend_limit_exceeded"), "out_of_credit"),
+        ("claude", Say::Status(402, "billing_error"), "out_of_credit"),
+    ];
+    for (agent, say, code) in cases {
+        let (vendor, failure) = (Vendor::scripted([say]), if agent == "codex" { CODEX_FAILS } else { CLAUDE_FAILS });
+        let site = site(&vendor, agent, &format!(r#"call "$WHOLE" > /dev/null; echo '{failure}'; exit 1"#), "");
+        let _run = site.start("run b.yaml --fleet fleet.yaml");
+        let attempt =
+            || site.run("status b --json").stdout.parse().map(|it: Value| it["lanes"][0]["attempts"][0].clone());
+        until("an attempt has ended", || attempt().is_ok_and(|attempt| attempt["ending"].is_string()));
+        let attempt = attempt().unwrap();
+        assert_eq!([&attempt["ending"], &attempt["code"]], ["deferred", code], "{attempt:#}");
+    }
 }

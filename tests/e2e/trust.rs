@@ -177,3 +177,28 @@ fn health_and_reflection_need_a_token_except_health_on_the_probe_port() {
         assert_eq!(services(&probe, "").await, Err(Code::Unimplemented));
     });
 }
+
+#[test]
+fn a_standing_workers_forge_token_reaches_only_a_lane_that_asks_and_credentials_are_masked() {
+    let mut site = Site::new();
+    site.set("GITHUB_TOKEN", "made-up-0001");
+    site.set("DATABASE", "postgres://app:made-up-0002@127.0.0.1/app");
+    site.set("BUILD_MODE", "release-with-symbols");
+    let mut fleet = Fleet::on(site, None, 1, "");
+    fleet.add_worker("w", "");
+    let run = "echo $GITHUB_TOKEN. $DATABASE $BUILD_MODE";
+    fleet.submit(
+        "b",
+        &format!("defaults: {{ run: {run} }}\nlanes: {{ plain: {{}}, asks: {{ pass_env: GITHUB_TOKEN }} }}"),
+    );
+    fleet.run("wait b").exits(0);
+    let rest = ". postgres://app:***@127.0.0.1/app release-with-symbols\n";
+    assert_eq!(
+        ["plain", "asks"].map(|lane| fleet.run(&format!("logs b {lane}")).stdout),
+        [rest.into(), format!("***{rest}")]
+    );
+
+    fleet.write("result", r#"{"lanes": {"more": {"run": "true", "pass_env": "GITHUB_TOKEN"}}}"#);
+    fleet.write("c.yaml", "lanes: { a: { run: cp $SITE/result $LANEWAY_RESULT } }");
+    fleet.run("submit c.yaml --wait").exits(1).says("pass_env");
+}

@@ -84,9 +84,12 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     file.settings.cache = args.cache.policy(&file.lanes, true)?;
     file.make_ready()?;
     if global.names_a_coordinator() {
-        note!(
-            "note: `run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named"
-        );
+        let fact =
+            "`run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named";
+        if global.has_coordinator_flag {
+            bail!("{fact}");
+        }
+        note!("note: {fact}");
     }
     let state = global.state_dir()?;
     if !state.claim_for_embedded() {

@@ -1,7 +1,7 @@
 //! The report for a terminal: whole, or in brief at the end of a run.
 
 use console::style;
-use laneway_proto::{BatchState, BatchView, Waiting};
+use laneway_proto::{BatchState, BatchView, LaneState, Waiting};
 use laneway_shared::states::{Counts, LANE_STATES, is_failure, is_satisfied};
 use laneway_shared::text::count;
 
@@ -85,7 +85,11 @@ pub fn advise(batch: &BatchView) {
     let unsatisfied = LANE_STATES.into_iter().any(|state| !is_satisfied(state) && counts[state] > 0);
     if batch.state() == BatchState::Finished && unsatisfied {
         match batch.origin.as_str() {
-            "" => say!("  `laneway retry {name} --failed` runs what is not satisfied"),
+            "" if counts[LaneState::Failed] > 0 => say!("  `laneway retry {name} --failed` runs what has failed"),
+            "" => say!("  `laneway retry {name} --unsatisfied` runs what is not satisfied"),
+            _ if counts[LaneState::NeedsHuman] > 0 => {
+                say!("  `{} --resume` runs what is not satisfied, unless it awaits an answer", plain(&run));
+            }
             _ => say!("  `{} --resume` runs what is not satisfied", plain(&run)),
         }
     }

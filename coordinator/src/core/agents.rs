@@ -136,7 +136,7 @@ pub fn briefing(state: &State, batch: &Batch, lease: &Lease) -> Option<Briefing>
         prices: state.fleet.spec.prices.clone(),
         capped: !lease.record.notional
             && (shape.max.is_some() || ledger::purses(state, batch, &lease.record.account).count() > 0),
-        reply: lane.facts(&batch.header).and_then(|facts| facts.reply.as_deref().cloned()),
+        reply: lane.reply().cloned(),
         verify_turns: state.fleet.settings.verify_turns,
     })
 }

@@ -39,12 +39,13 @@ pub fn change(
     let lanes = match (verb, lane) {
         (Verb::Cancel | Verb::Pause | Verb::Interrupt | Verb::Resume, None) => before.those(|state| !is_final(state)),
         (Verb::Retry, None) => before.those(|state| is_final(state) && !is_satisfied(state)),
+        (Verb::RetryFailed, None) => failures(batch).count() as u32,
         (Verb::Set, None) => before.total(),
         (Verb::Cancel, Some(lane)) => u32::from(batch.lane(lane).phase.is_open()),
         (Verb::Retry, Some(lane)) => may_retry(state, batch, lane).map(|()| 1)?,
         (Verb::Approve, Some(lane)) => may_approve(batch, lane).map(|()| 1)?,
         (Verb::Approve, None) => return Err(Refusal::Conflict("an approval is for one lane".into())),
-        (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set, Some(_)) | (Verb::None, _) => {
+        (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set | Verb::RetryFailed, Some(_)) | (Verb::None, _) => {
             return Err(Refusal::Conflict(
                 "a change needs a verb, and only cancel, retry and approve take a lane".into(),
             ));
@@ -62,13 +63,14 @@ pub fn change(
     if was_finished {
         breaker::reset(state.batch_mut(id));
     }
-    if matches!(verb, Verb::Retry | Verb::Resume) {
+    if matches!(verb, Verb::Retry | Verb::RetryFailed | Verb::Resume) {
         state.start_checks.forget_results();
     }
     let lanes = match lane {
         Some(lane) if verb == Verb::Approve => approve_lane(state.batch_mut(id), now, lane, out),
         Some(lane) if verb == Verb::Retry => retry_lane(state, now, (id, lane), &request.message, out),
         Some(lane) => cancel_lane(state, now, id, lane, out),
+        None if verb == Verb::RetryFailed => retry_failures(state.batch_mut(id), now, out),
         None if matches!(verb, Verb::Resume | Verb::Set) => {
             state.batch_mut(id).header.nudges += 1;
             change_all(state.batch_mut(id), verb, settings, now);
@@ -91,7 +93,9 @@ pub fn change(
     } else {
         batch.save_header(now, out)
     }
-    out.note(batch.note(lane, format!("asked to {}", format!("{verb:?}").to_lowercase())));
+    out.note(
+        batch.note(lane, format!("asked to {}", verb.as_str_name()["VERB_".len()..].to_lowercase().replace('_', " "))),
+    );
     if lane.is_none() {
         stop_running(state, now, id, verb, out);
     }
@@ -138,7 +142,7 @@ fn change_all(batch: &mut Batch, verb: Verb, mut settings: BatchSettings, now: N
             batch.header.tripped &= settings.breaker.is_none_or(|breaker| !breaker.off);
             batch.header.settings = Some(settings);
         }
-        Verb::Approve | Verb::None => {}
+        Verb::Approve | Verb::RetryFailed | Verb::None => {}
     }
 }
 
@@ -155,7 +159,7 @@ fn stop_running(state: &mut State, now: Now, id: BatchId, verb: Verb, out: &mut 
                 out.end_transition();
                 grant::stop(state, fence, StopCause::Paused, out);
             }
-            Verb::Retry | Verb::Approve | Verb::Pause | Verb::Resume | Verb::Set | Verb::None => {}
+            Verb::Retry | Verb::RetryFailed | Verb::Approve | Verb::Pause | Verb::Resume | Verb::Set | Verb::None => {}
         }
     }
 }
@@ -196,7 +200,7 @@ fn may_retry(state: &State, batch: &Batch, lane: u32) -> Result<(), Refusal> {
         state if !is_final(state) && this.phase != Phase::Overdue => format!("is still {}", state.word()),
         _ if this.needs_with(Standing::Broken) + this.needs_with(Standing::Withdrawn) > 0 => {
             format!(
-                "{}; retry that lane, or use `laneway retry {} --failed`",
+                "{}; retry that lane, or use `laneway retry {} --unsatisfied`",
                 view::skip_cause(batch, lane),
                 batch.name
             )
@@ -234,11 +238,44 @@ fn retry_lane(state: &mut State, now: Now, (id, lane): (BatchId, u32), message: 
     }
     let batch = state.batch_mut(id);
     let ended = batch.counts().those(is_final);
-    let reply =
-        (!message.is_empty()).then(|| Reply { text: message.into(), attempt: batch.lane(lane).next_number() }.into());
-    let record =
-        LaneRecord { revived: true, not_before: now.wall.0, reply, ..batch.lane(lane).fresh_record(batch.epoch()) };
+    let mut record =
+        LaneRecord { revived: true, not_before: now.wall.0, ..batch.lane(lane).fresh_record(batch.epoch()) };
+    if !message.is_empty() {
+        let attempt = batch.lane(lane).next_number();
+        // No attempt has had that one yet.
+        let earlier = record.reply.filter(|reply| reply.attempt == attempt && reply.text.len() <= REPLY_BYTES);
+        let text = earlier.map_or_else(|| message.into(), |earlier| format!("{}\n\n{message}", earlier.text));
+        record.reply = Some(Reply { text, attempt }.into());
+    }
     batch.save_lane(lane, record, now, out);
     batch.refresh(lane, now.wall);
     ended.saturating_sub(batch.counts().those(is_final)).max(1)
+}
+
+fn failures(batch: &Batch) -> impl Iterator<Item = u32> {
+    batch.failed.iter().chain(&batch.held).copied().filter(|&lane| !batch.lane(lane).awaits_an_answer())
+}
+
+/// Counts them and those that they revive. A new epoch would also overrule what a person has cancelled.
+fn retry_failures(batch: &mut Batch, now: Now, out: &mut Effects) -> u32 {
+    let ended = batch.counts().those(is_final);
+    for lane in failures(batch).collect::<Vec<_>>() {
+        batch.save_lane(lane, batch.lane(lane).fresh_record(batch.epoch()), now, out);
+        out.end_transition();
+    }
+    batch.header.red_bases.clear();
+    batch.refresh_all(now.wall);
+    ended.saturating_sub(batch.counts().those(is_final))
+}
+
+/// Runs all that is not satisfied again, but for the lanes that await an answer. The caller stores the header.
+pub fn resume_all(batch: &mut Batch, now: Now, out: &mut Effects) {
+    let epoch = batch.epoch() + 1;
+    for lane in batch.failed.clone() {
+        if batch.lane(lane).awaits_an_answer() {
+            batch.save_lane(lane, LaneRecord { epoch, ..batch.lane(lane).draft(&batch.header) }, now, out);
+            out.end_transition();
+        }
+    }
+    batch.header.retried_epoch = epoch;
 }

@@ -2,6 +2,7 @@
 
 use laneway_proto::LaneSpec;
 use laneway_shared::repo::{is_by_agent, own_verifier, verifiers};
+use laneway_shared::token::is_named_like_a_credential;
 
 /// Binds the child to its parent's limits, or says which one it asks to pass.
 pub fn bind(child: &mut LaneSpec, parent: &LaneSpec) -> Result<(), String> {
@@ -11,6 +12,11 @@ pub fn bind(child: &mut LaneSpec, parent: &LaneSpec) -> Result<(), String> {
     }
     if let Some(secret) = child.secrets.iter().find(|secret| !parent.secrets.contains(secret)) {
         return Err(format!("it adds `{id}` with the secret `{secret}`, which it does not have itself"));
+    }
+    let passed = |spec: &LaneSpec| spec.files.as_ref().map(|files| files.pass_env.clone()).unwrap_or_default();
+    let is_more = |name: &String| is_named_like_a_credential(name) && !passed(parent).contains(name);
+    if let Some(name) = passed(child).into_iter().find(is_more) {
+        return Err(format!("it adds `{id}` with `{name}` in `pass_env`, which it does not have itself"));
     }
 
     child.base.clone_from(&parent.base);

@@ -1,7 +1,7 @@
 //! One lane: the facts about it, and the phase that follows from them.
 
 use laneway_proto::{
-    Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState, LeaseRecord,
+    Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState, LeaseRecord, Reply,
 };
 use laneway_shared::ids::Fence;
 use laneway_shared::money::Usd;
@@ -173,6 +173,16 @@ impl Lane {
         self.record.as_deref().filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
     }
 
+    /// A person's last message. Its agent remembers which it has heard.
+    pub fn reply(&self) -> Option<&Reply> {
+        self.record.as_ref()?.reply.as_deref()
+    }
+
+    /// It has asked a question, and to run it again would only make it ask again.
+    pub fn awaits_an_answer(&self) -> bool {
+        self.phase == Phase::Ended(LaneState::NeedsHuman) && self.attempts().last().is_some_and(|attempt| attempt.asks)
+    }
+
     pub fn is_stalled(&self, header: &BatchRecord) -> bool {
         self.facts(header).is_some_and(|facts| facts.stalled == Some(header.nudges))
     }
@@ -189,6 +199,7 @@ impl Lane {
             attempts: self.attempts().to_vec(),
             cost: self.cost().if_any(),
             change: self.change().cloned().map(Box::new),
+            reply: self.reply().cloned().map(Box::new),
             probed,
             epoch,
             ..Default::default()

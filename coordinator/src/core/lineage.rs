@@ -77,7 +77,7 @@ fn policy(batch: &Batch, lane: u32, spec: &LaneSpec, worker: &Worker) -> CachePo
     let is_exempt = asked.allowed.iter().any(|name| *name == spec.id || *name == spec.matrix);
     let check = if spec.files.as_ref().is_some_and(|files| files.cache) && !is_exempt { asked.check } else { 0 };
     // A check has to see the lane run, and so does a person who has answered it.
-    let reads = check == 0 && batch.lane(lane).facts(&batch.header).is_none_or(|facts| facts.reply.is_none());
+    let reads = check == 0 && batch.lane(lane).reply().is_none();
     let tier = |tier: Option<CacheTier>, writes: bool| {
         tier.map(|CacheTier { read, write }| CacheTier { read: read && reads, write: write && writes })
     };

@@ -1,6 +1,6 @@
 //! A batch's webhook is due whenever the batch has come to rest in a way that it has not been told of.
 
-use laneway_proto::{BatchState, BatchView, SecretRef};
+use laneway_proto::{BatchState, BatchView, SecretRef, Webhook};
 use laneway_shared::ids::BatchId;
 use laneway_shared::states::Word;
 use laneway_shared::time::Now;
@@ -14,6 +14,7 @@ pub struct Notice {
     /// The same when a successor sends it again.
     pub id: String,
     pub batch: BatchView,
+    pub hook: Webhook,
     /// Where the URL is, if the settings name a secret that the owner may have.
     pub secret: Option<SecretRef>,
 }
@@ -33,9 +34,9 @@ pub fn owed(batch: &Batch) -> Option<String> {
 pub fn send_due(state: &mut State, now: Now, out: &mut Effects) {
     for batch in state.batches.values().filter(|_| state.writable && state.config.duty != Duty::Errand) {
         if let Some(id) = owed(batch).filter(|_| !state.notifying.contains(&batch.id())) {
-            let secret =
-                batch.settings().notify.as_ref().and_then(|hook| state.fleet.secret(batch.owner(), "", &hook.secret));
-            let notice = Notice { id, batch: view::batch(state, batch, now), secret: secret.cloned() };
+            let hook = batch.settings().notify.clone().unwrap_or_default();
+            let secret = state.fleet.secret(batch.owner(), "", &hook.secret).cloned();
+            let notice = Notice { id, batch: view::batch(state, batch, now), hook, secret };
             out.act(Action::Notify(notice.into()));
             state.notifying.insert(batch.id());
         }

@@ -162,6 +162,7 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
         landed,
         saved,
         reuse: lineage::kept(report),
+        asks: report.asks,
         write_off: (!reported).then(|| written_off(state, record)),
         tokens: report.tokens.map(Box::new).or(running.tokens),
         ..running

@@ -56,6 +56,12 @@ pub fn submit(
         return Ok(Submitted { payers, ..submitted(header, false, warnings) });
     };
     let batch = &state.batches[&id];
+    if let Some(lane) = update::edited_since(batch, &plan).filter(|_| request.rerun() == Rerun::IfUnfinished) {
+        return Err(Refusal::Conflict(format!(
+            "`{lane}` has changed in the file since it was satisfied in {}; add --resume to keep what it did and run the rest, or --new to do it all again",
+            batch.name
+        )));
+    }
     for (what, old, new) in
         [("name", &batch.settings().name, &settings.name), ("owner", &batch.settings().owner, &settings.owner)]
     {
@@ -155,7 +161,7 @@ fn go_on(
     // Its next lanes find out whether those bases have moved.
     batch.header.red_bases.clear();
     if request.rerun() == Rerun::Resume {
-        batch.header.retried_epoch = batch.epoch() + 1;
+        change::resume_all(batch, now, out);
     }
     // Whoever types `run` again wants it to go on. An update may come from a nightly job, which is no such word.
     if batch.is_local() {

@@ -60,9 +60,33 @@ pub fn updated(batch: &Batch, newer: &Plan, now: Wall) -> Result<Option<Plan>, S
     Ok(Some(Plan::from_specs(&specs)?).filter(|plan| plan.encoded() != old.encoded()))
 }
 
+/// All that bears on what a lane does, as against when and where it runs.
+fn work(spec: LaneSpec) -> impl PartialEq {
+    let steps = (spec.done_if, spec.setup, spec.argv, spec.agent, spec.verify, spec.after);
+    (
+        steps,
+        spec.env,
+        spec.dir,
+        spec.secrets,
+        spec.database,
+        spec.land,
+        spec.files.map(|files| files.outputs).unwrap_or_default(),
+    )
+}
+
+/// A satisfied lane that `newer` would have do something else.
+pub fn edited_since<'a>(batch: &'a Batch, newer: &Plan) -> Option<&'a str> {
+    let lanes = if newer.encoded() == batch.plan.encoded() { 0..0 } else { batch.plan.all() };
+    let is_edited = |lane: &u32| {
+        let new = newer.position(&batch.plan.lane(*lane).id);
+        new.is_some_and(|new| work(newer.spec(new)) != work(batch.plan.spec(*lane)))
+    };
+    let mut satisfied = lanes.filter(|&lane| batch.state_of(lane).is_some_and(is_satisfied));
+    satisfied.find(is_edited).map(|lane| &*batch.plan.lane(lane).id)
+}
+
 /// What `newer` asks for too late.
 pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
-    let work = |spec: LaneSpec| (spec.argv, spec.agent, spec.env, spec.dir);
     let too_late = |lane: u32| {
         let id = &batch.plan.lane(lane).id;
         let is_left_over = !batch.is_local() && batch.lane(lane).phase.is_open() && newer.position(id).is_none();

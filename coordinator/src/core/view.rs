@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_proto::{BatchState, BatchView, Cost, Ending, LaneState, LaneView, StopCause, Waiting};
+use laneway_proto::{
+    BatchRecord, BatchSettings, BatchState, BatchView, Cost, Ending, LaneState, LaneView, StopCause, Waiting,
+};
 use laneway_shared::money::Usd;
 use laneway_shared::reason::Reason;
 use laneway_shared::states::{Counts, Word, is_failure};
@@ -168,7 +170,7 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         origin: batch.header.origin.clone(),
         id: batch.header.id,
         now: now.wall.0,
-        settings: batch.header.settings.clone(),
+        settings: shown_settings(&batch.header),
         cost: (ledger::batch_cost(state, batch) + used).if_any(),
         reserved: state.leases.held.get(Scope::Batch(batch.id())).open.0.saturating_sub(used.sandbox),
         waited_us: batch.header.waited_us.clone(),
@@ -176,6 +178,11 @@ pub fn batch(state: &State, batch: &Batch, now: Now) -> BatchView {
         cached: batch.cached,
         trace_id: batch.header.uid.clone(),
     }
+}
+
+/// Whoever has the `notify` URL can post to it.
+fn shown_settings(header: &BatchRecord) -> Option<BatchSettings> {
+    header.settings.clone().map(|settings| BatchSettings { notify: None, ..settings })
 }
 
 pub fn folded(folded: &Folded, now: Now) -> BatchView {
@@ -188,7 +195,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
         origin: folded.header().origin.clone(),
         id: folded.header().id,
         now: now.wall.0,
-        settings: folded.header().settings.clone(),
+        settings: shown_settings(folded.header()),
         cost: folded.record.cost,
         cached: folded.record.cached,
         trace_id: folded.header().uid.clone(),

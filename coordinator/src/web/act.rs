@@ -27,6 +27,7 @@ pub async fn act(
         return Err(Status::permission_denied("The viewer token may not change anything.").into());
     }
     let (verb, done) = match &*verb {
+        "retry" if lane.is_empty() => (Verb::RetryFailed, "will run again"),
         "retry" => (Verb::Retry, "will run again"),
         "cancel" => (Verb::Cancel, "cancelled"),
         "pause" => (Verb::Pause, "paused"),

@@ -4,7 +4,7 @@ use axum::extract::Query;
 use axum::response::Response;
 use laneway_proto::{BatchState, BatchView, DrawRequest, LaneView, LanesRequest};
 use laneway_shared::plain::plain;
-use laneway_shared::states::{Counts, LANE_STATES, Word, is_final, is_satisfied};
+use laneway_shared::states::{Counts, LANE_STATES, Word, is_failure};
 use laneway_shared::text::clip;
 use laneway_shared::units::show_duration;
 use laneway_shared::words;
@@ -79,7 +79,7 @@ pub async fn page(visitor: Visitor, Query(asked): Query<Asked>) -> Result<Respon
 fn buttons(batch: &BatchView) -> Markup {
     let (it, counts) = ((&*batch.batch, ""), Counts::from_wire(&batch.counts));
     html! {
-        @if counts.those(|state| is_final(state) && !is_satisfied(state)) > 0 { (button("retry", "Retry failed", it, None)) }
+        @if counts.those(is_failure) > 0 { (button("retry", "Retry failed", it, None)) }
         @if batch.state() == BatchState::Running { (button("pause", "Pause", it, None)) }
         @if batch.waiting.iter().any(|group| group.parked) { (button("resume", "Resume", it, None)) }
         @if batch.state() != BatchState::Finished { (button("cancel", "Cancel", it, Some("Cancel the whole batch, and stop its lanes?"))) }

@@ -292,7 +292,8 @@ impl Stream {
             }
             (_, _, Some(limit)) => Class::UsageLimit(limit),
             ("billing_error", ..) => Class::OutOfCredits,
-            ("authentication_failed", ..) => Class::BadCredential,
+            _ if words.starts_with("API Error: 402") => Class::OutOfCredits,
+            ("authentication_failed", ..) | (_, "org_disabled_credential", _) => Class::BadCredential,
             ("rate_limit", ..) => Class::Transient { rate_limited: true },
             ("server_error", ..) | (_, "connection_failed" | "unexpected_response", _) => {
                 Class::Transient { rate_limited: false }

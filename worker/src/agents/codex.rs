@@ -293,9 +293,19 @@ impl Reader for Stream {
         let has = |wordings: &[&str]| wordings.iter().any(|wording| words.to_lowercase().contains(wording));
         let class = match () {
             () if has(&[BUDGET_MARKER]) => Class::BudgetStop,
-            () if has(&["quota exceeded"]) => Class::OutOfCredits,
+            () if has(&[
+                "quota exceeded",
+                "has reached its spend limit",
+                "hit your spend cap",
+                "is out of credits",
+            ]) =>
+            {
+                Class::OutOfCredits
+            }
             () if has(&["hit your usage limit"]) => Class::UsageLimit(limit(reading, words, now)),
             () if has(&["unexpected status 401", "unexpected status 403"]) => Class::BadCredential,
+            () if has(&["token could not be refreshed", "to use codex with your chatgpt plan"]) => Class::BadCredential,
+            () if has(&["unexpected status 5"]) => Class::Transient { rate_limited: false },
             () if has(&["invalid_encrypted_content"]) => Class::ResumeFailed,
             () if has(&["last status: 429", "rate limit exceeded"]) => Class::Transient { rate_limited: true },
             () if has(&[

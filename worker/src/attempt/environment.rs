@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Context as _, Result, ensure};
 use laneway_proto::{Grant, GrantedSecret};
 use laneway_shared::limits::ARGUMENT_BYTES;
-use laneway_shared::own_account;
 use laneway_shared::token::{Secret, is_named_like_a_credential, secret_variables};
+use laneway_shared::{github, own_account};
 
 use super::Context;
 use super::places::Places;
@@ -41,6 +42,19 @@ pub const LOCALE: [&str; 16] = [
     "LC_TELEPHONE",
     "LC_TIME",
 ];
+
+/// The values in the worker's environment that look like credentials. A shorter one would be masked all over a log.
+static INHERITED_CREDENTIALS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter_map(guess).filter(|value| value.trim().len() >= 8).collect()
+});
+
+/// The credential in a variable, by its name or as the password of a URL.
+fn guess((name, value): (String, String)) -> Option<String> {
+    let is_a_path = value.starts_with('/') && std::path::Path::new(&value).exists();
+    let password = || Some(url::Url::parse(&value).ok()?.password()?.to_owned());
+    if is_named_like_a_credential(&name) && !is_a_path { Some(value) } else { password() }
+}
 
 /// Changes to the worker's environment. `None` removes a variable.
 pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
@@ -87,8 +101,11 @@ impl Environment {
         ];
         // Each kind overrules those before it.
         let steering = repo::STEERING.into_iter().filter(|_| spec.worktree);
-        let kept_back =
-            grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant)).chain(steering);
+        let asked = spec.files.as_ref().map_or(&[][..], |files| &files.pass_env);
+        let unasked =
+            github::TOKEN_VARIABLES.into_iter().filter(|name| !context.is_local && !asked.iter().any(|it| it == name));
+        let kept_back = grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant));
+        let kept_back = kept_back.chain(steering).chain(unasked);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
         let inherits_only = spec.files.as_ref().filter(|files| files.cache).map(|files| {
             // An agent finds its login by its own variable.
@@ -112,7 +129,7 @@ impl Environment {
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
         let known = given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str));
         let known_secrets = known.clone().filter(|_| spec.worktree).map(Secret::new).collect();
-        let mask = Mask::new(known)?;
+        let mask = Mask::new(known.chain(INHERITED_CREDENTIALS.iter().map(String::as_str)))?;
         Ok(Self { dir: places.workspace.clone(), variables, inherits_only, wrapper: Vec::new(), mask, known_secrets })
     }
 
@@ -124,18 +141,11 @@ impl Environment {
 
     /// The secrets that the worker knows, and the values that only a variable's name gives away.
     pub fn secrets_for_guards(&self) -> Result<Secrets> {
-        let of_worker =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let of_lane = self
             .variables
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), String::from_utf8(value.clone()?).ok()?)));
-        let guess = |(name, value): (String, String)| {
-            let is_a_path = value.starts_with('/') && std::path::Path::new(&value).exists();
-            let password = || Some(url::Url::parse(&value).ok()?.password()?.to_owned());
-            if is_named_like_a_credential(&name) && !is_a_path { Some(value) } else { password() }
-        };
-        let guessed: Vec<String> = of_worker.chain(of_lane).filter_map(guess).collect();
+        let guessed: Vec<String> = INHERITED_CREDENTIALS.iter().cloned().chain(of_lane.filter_map(guess)).collect();
         Secrets::new(self.known_secrets.iter().map(Secret::expose), guessed.iter().map(String::as_str))
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use laneway_proto::{Ending, LaneSpec, OnLost, Report, Verb};
+use laneway_proto::{BatchSettings, Ending, LaneSpec, OnLost, Report, Verb};
 
-use super::fleet::{Fleet, lane, minutes};
+use super::fleet::{Fleet, lane, minutes, named};
 use crate::core::Duty;
 
 #[test]
@@ -140,4 +140,13 @@ fn a_run_leaves_the_retention_of_a_fleets_batches_to_its_coordinator() {
         fleet.pass(minutes(1));
         assert_eq!(fleet.notes.contains(&"purge".into()), purged);
     }
+}
+
+#[test]
+fn no_view_of_a_batch_has_its_notify_url() {
+    let mut fleet = Fleet::new();
+    let notify = Some(laneway_proto::Webhook { url: "https://chat.example/hooks/1".into(), ..Default::default() });
+    fleet.submit_with(BatchSettings { notify, ..named("b") }, [lane("a")]);
+    let shown = fleet.batch("b").settings.unwrap();
+    assert_eq!((&*shown.name, shown.notify), ("b", None));
 }

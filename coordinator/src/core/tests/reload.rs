@@ -34,6 +34,7 @@ proptest! {
                 (6, _) => _ = fleet.change(Verb::Cancel, "b", &which.to_string()),
                 (7, _) => _ = fleet.change(Verb::Cancel, "b", ""),
                 (8 | 9, _) => _ = fleet.change(Verb::Retry, "b", &which.to_string()),
+                (10, _) if which % 2 == 0 => _ = fleet.change(Verb::RetryFailed, "b", ""),
                 (10, _) => _ = fleet.change(Verb::Retry, "b", ""),
                 _ => fleet.pass(Duration::from_secs(1)),
             }

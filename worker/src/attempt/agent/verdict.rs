@@ -20,6 +20,12 @@ pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Rep
         Exit::Code(code) => (Some(code), format!("exit code {code}")),
         other => (None, crate::attempt::outcome::of_exit(other, "", "".as_ref()).detail),
     };
+    let class = match (class, books.rejection.and_then(|rejection| rejection.class())) {
+        // Only the agent's words tell which window is full, and until when.
+        (Class::UsageLimit(_), Some(Class::Transient { rate_limited: true })) | (_, None) => class,
+        (Class::TaskFailure | Class::Transient { .. } | Class::UsageLimit(_), Some(by_status)) => by_status,
+        (_, Some(_)) => class,
+    };
     let verdict = match (books.refusal, books.lacked, class) {
         (Some(Refusal::Unpriced(model)), ..) => {
             report(Ending::Failed, format!("it is under a cap, and {}", prices::unknown(&model)))

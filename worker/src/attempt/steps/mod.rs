@@ -180,6 +180,7 @@ impl Steps<'_> {
             let finished = match ending {
                 Ending::Succeeded => self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await,
                 Ending::NotNeeded if is_by_agent(self.processes.spec) => Box::pin(self.judge_not_needed()).await,
+                Ending::NeedsHuman => return Report { asks: true, ..work },
                 _ => return work,
             };
             let Err(setback) = finished else {

@@ -5,6 +5,7 @@ mod call;
 mod dialect;
 mod flight;
 mod meter;
+mod rejection;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -15,7 +16,7 @@ use bytes::Bytes;
 use call::{Call, History};
 pub use dialect::Dialect;
 use flight::{Bounds, Flight};
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
@@ -27,6 +28,7 @@ use laneway_shared::money::Usd;
 use laneway_shared::prices;
 use laneway_shared::text::{causes, clip};
 use laneway_shared::token::Secret;
+use rejection::Rejection;
 use tokio::sync::watch;
 
 use super::{Response, failure, read_body};
@@ -94,6 +96,8 @@ pub struct Books {
     /// What the last call would have needed, if it was cut short or gave up for want of money.
     pub lacked: Option<Usd>,
     pub retry_after: Option<Duration>,
+    /// The reply to the last call, unless it was a success.
+    pub rejection: Option<Rejection>,
 }
 
 pub struct Relay {
@@ -253,7 +257,7 @@ impl Relay {
         response.into()
     }
 
-    async fn forward(&self, head: &Parts, body: Vec<Bytes>, mut flight: Option<Flight>) -> Response {
+    async fn forward(self: &Arc<Self>, head: &Parts, body: Vec<Bytes>, mut flight: Option<Flight>) -> Response {
         let Some(request) = self.request(head, head.uri.path(), body) else {
             return failure(
                 StatusCode::UNAUTHORIZED,
@@ -267,6 +271,7 @@ impl Relay {
             Err(error) => {
                 flight.iter_mut().for_each(|flight| flight.may_cost = !error.is_connect() && !error.is_builder());
                 let cause = format!("Laneway's relay cannot reach the API: {}", causes(&error));
+                self.books().rejection = Some(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR));
                 // Both agents take this status for a passing fault.
                 return failure(StatusCode::INTERNAL_SERVER_ERROR, "api_error", &cause);
             }
@@ -279,7 +284,20 @@ impl Relay {
         flight
             .iter_mut()
             .for_each(|flight| flight.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT);
-        let mut response = Response::new(flight::metered(reply, flight.filter(|_| status.is_success())));
+        let is_a_call = flight.is_some();
+        let mut body = flight::metered(reply, flight.filter(|_| status.is_success()));
+        if is_a_call {
+            self.books().rejection = (!status.is_success()).then(|| Rejection::new(status));
+        }
+        if is_a_call && !status.is_success() {
+            let relay = self.clone();
+            let read = move |frame: Frame<Bytes>| {
+                relay.books().rejection.as_mut().zip(frame.data_ref()).into_iter().for_each(|(it, data)| it.read(data));
+                frame
+            };
+            body = body.map_frame(read).boxed_unsync();
+        }
+        let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         response
     }
