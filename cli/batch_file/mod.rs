@@ -10,7 +10,7 @@ mod landing;
 mod lane;
 mod mcp;
 mod notify;
-mod overlap;
+pub mod overlap;
 mod remote;
 mod repo;
 mod script;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use laneway_shared::text::count;
 use serde_json::json;
 
+use crate::batch_file::overlap::refuse_overlap;
 use crate::batch_file::{self, Overrides};
 use crate::global::Global;
 use crate::out::{self, say};
@@ -34,7 +35,11 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     };
     let file = batch_file::read(file, &Overrides::default())?;
     fleet.iter().try_for_each(|fleet| file.check_against(fleet, false))?;
+    refuse_overlap(&file.lanes, false)?;
     out::warn(&file.warnings());
+    if let Err(overlap) = refuse_overlap(&file.lanes, true) {
+        out::warn(&[format!("`run` will refuse it: {overlap}")]);
+    }
     if let Some(lane) = file.lanes.iter().find(|lane| !lane.base.is_empty() && file.settings.repo.is_none()) {
         out::warn(&[format!("lane `{}` has a `base`, so the batch needs a `repo` before it can run", lane.id)]);
     }

@@ -95,6 +95,9 @@ fn outputs_that_overlap_a_cached_lanes_are_refused() {
         let site = Site::with("b.yaml", &format!("defaults: {{ run: 'true' }}\nlanes: {{ {lanes} }}"));
         let run = site.run("run b.yaml").exits(code);
         assert_eq!(run.stderr.contains("of `b` is among those of `a`"), code == 2, "{cached} and {other}");
+        assert_eq!(site.run("check b.yaml").exits(0).stderr.contains("`run` will refuse it"), code == 2);
+        site.write("b.yaml", site.read("b.yaml").replace("defaults: {", "defaults: { dir: .,"));
+        site.run("check b.yaml").exits(code);
     }
 }
 

@@ -5,8 +5,10 @@
 
 mod branch;
 mod carry;
+mod check_edits;
 mod drift;
 mod forge;
+mod holds;
 mod merging;
 mod open;
 mod publish;

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use laneway_proto::{ChangeRecord, Verifier};
-use laneway_shared::repo::is_by_agent;
+use laneway_proto::ChangeRecord;
 
 use super::Workspace;
 use super::tree::Look;
@@ -13,8 +12,7 @@ use super::work::Work;
 use crate::repo::apply::Change;
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
-use crate::repo::links::Links;
-use crate::repo::trees::{self, Delta};
+use crate::repo::trees;
 use crate::repo::{Mark, Trouble};
 
 /// What git leaves in `.git` while each of these is under way.
@@ -24,10 +22,6 @@ const HALFWAY: [(&str, &str); 4] = [
     ("sequencer", "series of picks"),
     ("BISECT_LOG", "bisection"),
 ];
-
-/// How their names end.
-const LOCK_FILES: [&str; 7] =
-    [".lock", ".lockb", ".lock.json", "-lock.json", "-lock.yaml", "npm-shrinkwrap.json", "go.sum"];
 
 /// Work that has passed the guards, and lacks only its last commit.
 pub struct Draft {
@@ -271,64 +265,8 @@ impl Workspace<'_> {
         if work.tree == look.tree && look.heads != [&*work.head] { self.move_to(work).await } else { Ok(()) }
     }
 
-    /// Of the edits of `setup` in a check, those that it did not make before the work, as to a lock file whose manifest
-    /// has changed. Any other file that it writes each time may hold a time or a path. None undoes the work's own edit.
-    pub async fn caused_by_the_change(&self, edits: &[Delta]) -> Result<Vec<Delta>> {
-        let is_new = |edit: &&Delta| {
-            let is_a_lock_file = LOCK_FILES.iter().any(|end| edit.path.ends_with(end.as_bytes()));
-            self.tree.left_out_of(&edit.path).is_none_or(|before| is_a_lock_file && before.new != edit.new)
-        };
-        let mut edits: Vec<Delta> = edits.iter().filter(is_new).cloned().collect();
-        if !edits.is_empty() {
-            let own = trees::diff(&self.git(), &self.sealed().start, &self.sealed().head).await?;
-            edits.retain(|edit| own.iter().all(|own| own.path != edit.path));
-        }
-        Ok(edits)
-    }
-
-    /// The edits of `verify` become part of the work, which then has to be sealed again.
-    pub async fn add_edits(&mut self, edits: Vec<Delta>) -> Result<()> {
-        let edits: Vec<_> = edits.into_iter().map(|edit| (edit.path, edit.new)).collect();
-        let tree = trees::edit(&self.git(), &self.git().tree_of(&self.sealed().head).await?, &edits).await?;
-        self.tree.set_files(&tree).await
-    }
-
     pub fn has_changes(&self) -> bool {
         self.sealed().head != self.sealed().start
-    }
-
-    pub fn is_approved(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.approved)
-    }
-
-    /// The changes that a merge of this lane would take to the base, and that an agent made.
-    fn changes_by_agents(&self) -> Vec<Change> {
-        let along = self.stack.parts.iter().filter(|part| part.passage == super::stack::Passage::WithItsDependent);
-        let own = is_by_agent(self.spec).then(|| self.sealed().clone());
-        along.filter(|part| part.by_agent).map(|part| part.change.clone()).chain(own).collect()
-    }
-
-    /// What holds the change by its paths and size; and a commit of it with the base's judges put back, and their paths.
-    pub async fn holds(&self, verifiers: &[Verifier]) -> Result<(Vec<Finding>, Option<(String, Vec<String>)>)> {
-        let (git, changes, head) = (self.git(), self.changes_by_agents(), &self.sealed().head);
-        if changes.is_empty() {
-            return Ok((Vec::new(), None));
-        }
-        let links = Links::of(&git, &trees::entries(&git, &changes[0].start).await?).await?;
-        let (findings, put_back) = tokio::try_join!(
-            self.guards.holds(&git, &changes, &links),
-            self.guards.put_judges_back(&git, &changes, head, verifiers, &links)
-        )?;
-        let Some(put_back) = put_back.filter(|_| !verifiers.is_empty()) else { return Ok((findings, None)) };
-        let commit = Commit::scratch(&put_back.tree, &[head]).write(&git).await?;
-        Ok((findings, Some((commit, put_back.paths))))
-    }
-
-    pub fn note_holds(&mut self, findings: &[Finding]) {
-        self.note_findings(findings);
-        if let Some(record) = &mut self.record {
-            record.held_for = findings.iter().map(Finding::to_string).collect();
-        }
     }
 
     /// Where the user's hooks are, or those that `setup` has installed. Reading settings runs nothing.

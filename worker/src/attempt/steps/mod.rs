@@ -4,6 +4,7 @@
 mod checks;
 mod hooks;
 mod landing;
+mod lookup;
 mod merging;
 mod outputs;
 mod reuse;

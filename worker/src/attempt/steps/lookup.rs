@@ -1,0 +1,98 @@
+//! A lane's key, and this machine's entry for it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use blake3::Hash;
+use laneway_proto::{Files, Lineage, Source};
+
+use super::Steps;
+use super::outputs::off_thread;
+use super::setback::Setback;
+use crate::attempt::environment::LOCALE;
+use crate::cache::{Bundle, GlobKind, Globs, Reading, Sources, Territory};
+use crate::repo::trees;
+
+/// A lane's files as they were found, and the key that they make.
+pub struct Lookup {
+    pub sources: Arc<Sources>,
+    pub reading: Arc<Reading>,
+    pub key: Hash,
+    /// For a cached lane with a `dir`. Any other workspace is new.
+    pub territory: Option<Territory>,
+}
+
+impl Lookup {
+    /// Checks that the entry is this lane's, and then writes its files.
+    pub fn restore(&self, file: std::fs::File) -> Result<Bundle> {
+        let bundle = Bundle::open(file)?;
+        ensure!(self.key == *bundle.manifest.key && bundle.manifest.origin.is_some(), "it belongs to another key");
+        if let Some(path) = bundle.paths().chain(bundle.empty_folders()).find(|path| !self.sources.outputs.covers(path))
+        {
+            bail!("it holds {}, which is no output of this lane", path.display());
+        }
+        bundle.manifest.behind_links.iter().try_for_each(|links| self.sources.check_links(links))?;
+        match &self.territory {
+            Some(territory) => territory.restore(&bundle, &self.reading.inputs, &self.key)?,
+            None => bundle.unpack(&self.sources.root, true)?,
+        }
+        Ok(bundle)
+    }
+}
+
+impl Steps<'_> {
+    /// One trip to another thread, which is all that a local hit takes.
+    pub(super) async fn look_up(
+        &mut self,
+        lineage: &Lineage,
+        files: &Files,
+        may_read: bool,
+    ) -> Result<(Arc<Lookup>, Option<Result<Bundle>>), Setback> {
+        let (context, spec) = (self.processes.context, self.processes.spec);
+        let dependency = |it: &Source| Ok((self.place_for(&it.dir), Globs::new(&it.outputs, GlobKind::Outputs)?));
+        let sources = Arc::new(Sources {
+            batch: self.grant.attempt.as_ref().map_or(0, |attempt| attempt.batch),
+            root: self.places.workspace.clone(),
+            state_dir: context.state_dir.clone(),
+            inputs: Globs::new(&files.inputs, GlobKind::Inputs)?,
+            outputs: self.outputs()?,
+            is_shared: !spec.dir.is_empty(),
+            dependencies: lineage.sources.iter().map(dependency).collect::<Result<_>>()?,
+        });
+        let territory = (files.cache && !spec.dir.is_empty() && !files.outputs.is_empty()).then(|| {
+            let delivered = self.delivered.iter().flat_map(|bundle| bundle.paths().map(Path::to_owned));
+            Territory::new(&spec.id, sources.clone(), delivered.collect())
+        });
+
+        let (shelf, variables) = (context.cache.clone(), self.variables_in_key(files)?);
+        let work = [&lineage.work[..], &self.submodules_in_key(files).await?].concat();
+        let look_up = move || {
+            let reading = Arc::new(sources.read()?);
+            let lookup = Lookup { key: reading.key(&work, &variables), sources, reading, territory };
+            let entry = may_read.then(|| shelf.get(&lookup.key)).flatten().map(|file| lookup.restore(file));
+            Ok((Arc::new(lookup), entry))
+        };
+        match off_thread(look_up).await {
+            Ok(found) => Ok(found),
+            Err(error) => Err(self.fail(error).await),
+        }
+    }
+
+    /// A new worktree has none of their files until `setup` has run, so their commits stand for them.
+    async fn submodules_in_key(&mut self, files: &Files) -> Result<Vec<u8>> {
+        let has_any = files.cache && !files.inputs.is_empty() && self.places.workspace.join(".gitmodules").exists();
+        let Some(workspace) = self.workspace.as_ref().filter(|_| has_any) else { return Ok(Vec::new()) };
+        let entries = trees::entries(&workspace.git(), &workspace.tree.progress.start).await?;
+        Ok(entries.into_values().filter(|entry| entry.is_submodule()).flat_map(|entry| entry.id.into_bytes()).collect())
+    }
+
+    /// A lane that is not cached has a key only for its dependents' sake, and they go by what it gave.
+    fn variables_in_key(&self, files: &Files) -> Result<Vec<Option<String>>> {
+        let (environment, shelf) = (&self.processes.environment, &self.processes.context.cache);
+        let names = files.pass_env.iter().map(String::as_str).chain(LOCALE.into_iter().filter(|_| files.cache));
+        let secrets = self.grant.secrets.iter().filter(|_| files.cache).map(|secret| environment.get(&secret.name));
+        let secrets = secrets.map(|value| value.map(|value| shelf.disguise(&value)).transpose());
+        names.map(|name| Ok(environment.get(name))).chain(secrets).collect()
+    }
+}
