@@ -54,6 +54,10 @@ fn parse() -> Result<Cli, clap::Error> {
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     static_libc::use_built_in_lookups();
+    // Each command of an isolated lane starts so, and needs none of the rest.
+    if std::env::args_os().nth(1).is_some_and(|word| word == laneway_worker::isolation::CONFINE) {
+        return laneway_worker::isolation::confine(&std::env::args_os().skip(2).collect::<Vec<_>>());
+    }
     let Cli { command, global } = match parse() {
         Ok(cli) => cli,
         Err(error) => return failure::tell_usage(&error).into(),

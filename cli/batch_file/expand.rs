@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
-use laneway_proto::{AddedLane, Isolate, LaneSpec, Place, Repo};
+use laneway_proto::{AddedLane, LaneSpec, Place, Repo};
 use laneway_shared::graph::{self, Edges};
 use laneway_shared::ids::{check_id, to_id};
+use laneway_shared::isolation::is_isolated;
 use laneway_shared::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
 use prost::Message;
 
@@ -146,15 +147,37 @@ pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<A
 fn check_reach(entry: &Text, node: &Node, fields: &LaneFields, parent: &LaneSpec) -> Result<(), Fault> {
     const HARMLESS: [&str; 9] =
         ["prompt", "title", "needs", "matrix", "priority", "estimate", "class", "retries", "timeout"];
-    const COMMANDS: [&str; 5] = ["run", "done_if", "setup", "verify", "after"];
+    /// Isolation holds for all that these can start, and the leader keeps `cost` and `land` within the parent's.
+    const WITHIN_ISOLATION: [&str; 20] = [
+        "run",
+        "shell",
+        "done_if",
+        "setup",
+        "verify",
+        "after",
+        "agent",
+        "model",
+        "effort",
+        "system_prompt",
+        "tools",
+        "prefix",
+        "cost",
+        "land",
+        "stack",
+        "locks",
+        "cpus",
+        "memory",
+        "idle_timeout",
+        "on_lost",
+    ];
     let has_few_tools = parent.agent.as_ref().is_some_and(|agent| agent.tools.is_some());
     let is_allowed = |key: &str| {
-        HARMLESS.contains(&key) || (!has_few_tools && (parent.isolate() == Isolate::None || COMMANDS.contains(&key)))
+        HARMLESS.contains(&key) || (!has_few_tools && (!is_isolated(parent) || WITHIN_ISOLATION.contains(&key)))
     };
     match node.entries("", "")?.iter().find(|(key, _)| !is_allowed(key)) {
-        Some((key, _)) => {
-            Err(key.span.fault(format!("lane `{entry}` sets `{key}`, which a lane with `isolate` or `tools` may not")))
-        }
+        Some((key, _)) => Err(key
+            .span
+            .fault(format!("lane `{entry}` sets `{key}`, which a lane that is isolated or has `tools` may not"))),
         None if fields.agent.names_a_file() => {
             Err(entry.span.fault(format!("lane `{entry}` names a file; give its text instead")))
         }

@@ -102,9 +102,13 @@ pub struct LaneFields {
     pub evidence: Option<Vec<Text>>,
     /// A database of the fleet file, which it reaches through a broker.
     pub database: Option<Text>,
-    /// With `bwrap`, it can write only its workspace, and cannot read its worker's state, keys or processes.
+    /// Whether it is kept from the user's home and credentials: by whatever the worker has (`auto`), by `bwrap`, or not
+    /// (`none`). Default: `auto` for an agent, else `none`.
     #[schemars(with = "Option<String>", extend("enum" = ISOLATE.map(|(word, _)| word)))]
     pub isolate: Option<Isolate>,
+    /// Files and folders that it may read though it is isolated. `~` is the home on its worker.
+    #[schemars(with = "Option<Words>")]
+    pub expose: Option<Vec<Text>>,
     /// The number of the issue that its pull request closes.
     #[schemars(with = "Option<Text>")]
     pub issue: Option<Text>,
@@ -159,7 +163,7 @@ impl JsonSchema for Labels {
 }
 
 const CLASSES: [(&str, bool); 2] = [("feature", false), ("maintenance", true)];
-const ISOLATE: [(&str, Isolate); 2] = [("none", Isolate::None), ("bwrap", Isolate::Bwrap)];
+const ISOLATE: [(&str, Isolate); 3] = [("none", Isolate::None), ("bwrap", Isolate::Bwrap), ("auto", Isolate::Auto)];
 const ON_LOST: [(&str, OnLost); 3] = [("retry", OnLost::Retry), ("wait", OnLost::Wait), ("fail", OnLost::Fail)];
 
 impl LaneFields {
@@ -202,6 +206,7 @@ impl LaneFields {
                 "evidence" => lane.evidence = Some(field.list()?),
                 "database" => lane.database = field.text()?,
                 "isolate" => lane.isolate = field.parse(|word| choose(word, &ISOLATE))?,
+                "expose" => lane.expose = Some(field.list()?),
                 "place" => lane.place = field.parse(|word| choose(word, &PLACES))?,
                 "issue" => lane.issue = field.text()?,
                 "land" => lane.land = field.parse(|word| choose(word, &LAND))?,
@@ -232,6 +237,7 @@ impl LaneFields {
             evidence: self.evidence.or_else(|| defaults.evidence.as_ref().map(inherited)),
             database: self.database.or_else(|| defaults.database.clone()),
             isolate: self.isolate.or(defaults.isolate),
+            expose: self.expose.or_else(|| defaults.expose.clone()),
             issue: self.issue.or_else(|| defaults.issue.clone()),
             place: self.place.or(defaults.place),
             land: self.land.or(defaults.land),

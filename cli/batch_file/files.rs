@@ -23,7 +23,7 @@ pub struct FileFields {
     /// With `true`, an earlier success with the same work, inputs and dependencies is used again. It needs `inputs`.
     cache: Option<bool>,
     /// The worker's variables that a cached lane inherits besides PATH, HOME, TMPDIR, TZ and the locale. Their values are in its key.
-    /// Any lane that wants the GH_TOKEN or GITHUB_TOKEN of a standing worker names it here.
+    /// An isolated lane names here the credentials that it inherits, and any lane the forge's token of a standing worker.
     #[schemars(with = "Option<Words>")]
     pass_env: Option<Vec<Text>>,
 }

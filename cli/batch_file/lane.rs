@@ -89,11 +89,17 @@ impl Maker<'_> {
             evidence,
             database: filled(&fields.database)?.unwrap_or_else(|| base.database.clone()),
             isolate: fields.isolate.map_or(base.isolate, Into::into),
+            expose: list(&fields.expose, &base.expose)?.into_iter().map(|path| self.exposed(path)).collect(),
             agent: agent.map(Box::new),
             files: fields.files.make(self.entry, values)?,
             ..LaneSpec::default()
         };
         self.check(&lane).map(|()| lane)
+    }
+
+    /// `~` is left for the worker, whose home may be another.
+    fn exposed(&self, path: String) -> String {
+        if path.is_empty() || Path::new(&path).starts_with("~") { path } else { resolve(self.folder, path.as_ref()) }
     }
 
     fn check(&self, lane: &LaneSpec) -> Result<(), Fault> {
@@ -114,6 +120,11 @@ impl Maker<'_> {
             (
                 arguments.max() > Some(ARGUMENT_BYTES),
                 "has a script, argument or variable above the system's limit of 128 KiB; put it in a file",
+            ),
+            (lane.expose.len() > NAMES, "is above the limit of 64 paths under `expose`"),
+            (
+                lane.expose.iter().any(|path| path.is_empty() || path.len() > 1024),
+                "has a path under `expose` that is empty, or above 1 KiB",
             ),
             (lane.title.len() > TITLE_BYTES, "has a title above the limit of 4 KiB"),
             (lane.encoded_len() > LANE_BYTES, "is above the limit of 8 MiB for one lane"),

@@ -9,6 +9,7 @@ use laneway_shared::text::{clip, count};
 use laneway_shared::time::Wall;
 use laneway_shared::units::show_duration;
 use laneway_worker::agents::{self, Agent};
+use laneway_worker::isolation::support;
 use laneway_worker::machine::find_program;
 use serde_json::{Value, json};
 
@@ -51,7 +52,7 @@ pub async fn doctor(global: &Global) -> Result<Exit> {
         Ok(version) => fine("git", version),
         Err(cause) => warning("git", cause, "install git, which a batch with a `repo` needs"),
     });
-    findings.extend(if cfg!(target_os = "macos") { lacks_of_macos() } else { [sandbox().await, cgroups()] });
+    findings.extend(if cfg!(target_os = "macos") { lacks_of_macos() } else { [isolation(), cgroups()] });
     findings.extend(store_and_clocks(global).await);
     let with = |status| findings.iter().filter(|finding| finding.status == status).count();
     let exit = if with("fault") == 0 { Exit::Done } else { Exit::Unsatisfied };
@@ -123,7 +124,7 @@ fn login(agent: &Agent) -> Option<Finding> {
 
 fn lacks_of_macos() -> [Finding; 2] {
     [
-        warning("bwrap", "macOS has none", "for `isolate: bwrap`, use a worker on Linux"),
+        warning("isolation", "macOS has none", "use a worker on Linux, or give agents `isolate: none`"),
         warning(
             "cgroups",
             "macOS has none, so lanes are tracked by their sessions",
@@ -132,19 +133,18 @@ fn lacks_of_macos() -> [Finding; 2] {
     ]
 }
 
-async fn sandbox() -> Finding {
-    match first_line(
-        "bwrap",
-        &["--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"],
-    )
-    .await
-    {
-        Ok(_) => fine("bwrap", "it can make sandboxes"),
-        Err(cause) if find_program("bwrap").is_none() => {
-            warning("bwrap", cause, "for `isolate: bwrap`, install bubblewrap")
+fn isolation() -> Finding {
+    const BWRAP: &str = "install bubblewrap and allow unprivileged user namespaces";
+    match (&support().bwrap, &support().landlock) {
+        (Ok(_), _) => fine("isolation", "by bubblewrap"),
+        (Err(cause), Ok(version)) => {
+            fine("isolation", format!("by Landlock, version {version}; bubblewrap is not used: {cause}"))
         }
-        Err(cause) => {
-            fault("bwrap", cause, "allow unprivileged user namespaces; `isolate` and Codex's own sandbox need them")
+        (Err(bwrap), Err(landlock)) => {
+            let has_agents = agents::ALL.into_iter().any(|agent| find_program(agent.name).is_some());
+            let finding = if has_agents { fault } else { warning };
+            let remedy = format!("{BWRAP}, or use Linux 5.19 or later with Landlock, or give agents `isolate: none`");
+            finding("isolation", format!("agents cannot be isolated: {bwrap}, and {landlock}"), remedy)
         }
     }
 }

@@ -57,7 +57,7 @@ pub enum Command {
     Run(run::Args),
     /// Write a small batch file to start from
     Init(init::Args),
-    /// Check this machine: agents, logins, git, the store, cgroups and clocks
+    /// Check this machine: agents, logins, git, isolation, the store, cgroups and clocks
     Doctor,
     /// Check a batch file, and run nothing
     Check(check::Args),

@@ -30,7 +30,7 @@ const ANTHROPIC: [(&[&str], Rates); 10] = [
 ];
 
 /// The list prices of November 2026, with those of LiteLLM 1.115.1. Where none is listed for the cache, that of input stands.
-/// Above 272,000 tokens of input, input costs double and output half as much again, but for the mini and nano models.
+/// A write to the twelve-hour cache costs double. Above 272,000 tokens of input, input costs double and output half as much again, but for the mini and nano models.
 const OPENAI: [(&[&str], Rates); 14] = [
     (&["gpt-6.3-astra", "gpt-6.2-astra"], [8.0, 40.0, 0.4, 10.0]),
     (&["gpt-6-astra"], [10.0, 50.0, 1.0, 12.5]),
@@ -58,15 +58,14 @@ fn built_in(model: &str) -> Option<Price> {
         Some(Price { input, output, cache_read, cache_write, cache_write_1h: cache_write, ..Price::default() })
     };
     let anthropic = look_up(&ANTHROPIC).map(|price| Price { cache_write_1h: 2 * price.input, ..price });
+    let openai = look_up(&OPENAI).map(|price| Price { cache_write_1h: 2 * price.cache_write, ..price });
     match anthropic {
         Some(price) if model == "claude-haiku-5-5" => {
             Some(Price { long_above: 100_000, long_input: 5000, long_output: 5000, ..price })
         }
         Some(price) => Some(price),
-        None if model.ends_with("-mini") || model.ends_with("-nano") => look_up(&OPENAI),
-        None => {
-            look_up(&OPENAI).map(|price| Price { long_above: 272_000, long_input: 2000, long_output: 1500, ..price })
-        }
+        None if model.ends_with("-mini") || model.ends_with("-nano") => openai,
+        None => openai.map(|price| Price { long_above: 272_000, long_input: 2000, long_output: 1500, ..price }),
     }
 }
 

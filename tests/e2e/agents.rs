@@ -6,7 +6,7 @@ use crate::support::fleet::Fleet;
 use crate::support::site::Site;
 use crate::support::{ROOT, alike, column, until};
 
-const LANE: &str = "agent: claude, prompt: Fix it.";
+const LANE: &str = "agent: claude, prompt: Fix it., isolate: none";
 const LOGIN: &str = r#"{"claudeAiOauth": {"accessToken": "made-up-login", "expiresAt": 99999999999999}}"#;
 
 fn site(script: &str, lane: &str) -> Site {
@@ -299,7 +299,7 @@ fn an_agent_with_few_tools_reports_in_its_answer_and_cannot_add_a_command() {
     site.write("l0", r#"{\\"outcome\\": \\"needs_human\\"}"#);
     site.write("l1", r#"{\\"outcome\\": \\"split\\", \\"lanes\\": {\\"out\\": {\\"run\\": \\"true\\"}}}"#);
     site.write("b.yaml", alike(2, &format!("{LANE}, tools: read")));
-    site.run("run b.yaml").exits(1).says("sets `run`, which a lane with `isolate` or `tools` may not");
+    site.run("run b.yaml").exits(1).says("sets `run`, which a lane that is isolated or has `tools` may not");
     assert_eq!(site.states("b"), ["needs_human", "failed"]);
 }
 

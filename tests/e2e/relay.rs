@@ -13,7 +13,7 @@ const CLAUDE_FAILS: &str = r#"{"type": "result", "subtype": "success", "is_error
 
 /// In the script, `$WHOLE` and `$STREAM` are requests.
 fn site(vendor: &Vendor, agent: &str, script: &str, lane: &str) -> Site {
-    let mut site = Site::with("b.yaml", &alike(1, &format!("agent: {agent}, prompt: x, {lane}")));
+    let mut site = Site::with("b.yaml", &alike(1, &format!("agent: {agent}, prompt: x, isolate: none, {lane}")));
     site.fake_agent(agent, script);
     site.write("key", "the-real-key\n");
     site.write(

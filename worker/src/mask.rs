@@ -62,6 +62,21 @@ impl Mask {
         }
     }
 
+    /// One line of a JSON Lines file, which stays JSON. A line with no secret is left as it is.
+    pub fn json_line<'a>(&self, line: &'a [u8]) -> Cow<'a, [u8]> {
+        // A secret may be there with other escapes than those that are looked for.
+        let may_have_one = self.finder.as_ref().is_some_and(|finder| finder.is_match(line) || line.contains(&b'\\'));
+        if !may_have_one {
+            return line.into();
+        }
+        let Ok(mut value) = serde_json::from_slice::<Value>(line) else {
+            return self.replace(line, 0, line.len()).0.into();
+        };
+        let original = value.clone();
+        self.json(&mut value);
+        if value == original { line.into() } else { format!("{value}\n").into_bytes().into() }
+    }
+
     fn release(&mut self, end: usize) -> Vec<u8> {
         let (masked, reached) = self.replace(&self.held, self.covered, end);
         self.held.drain(..end);
@@ -111,6 +126,13 @@ mod tests {
         assert_eq!(mask.text("a first line\n{\nlast line b"), "a *** b");
         assert_eq!(mask.text("  first line\r\n  {\r\n  last line\r\n"), "  ***\r\n  {\r\n  ***\r\n");
         assert_eq!(mask.text(r#"{"key":"first line\n{\nlast line"}"#), r#"{"key":"***"}"#);
+    }
+
+    #[test]
+    fn a_line_of_json_stays_json_whatever_the_escapes() {
+        let mask = Mask::new(["n-secret/1", "12345678"]).unwrap();
+        let masked = mask.json_line(br#"{"a": "\n-secret/1 n-secret\/1", "b": 12345678}"#);
+        assert_eq!(String::from_utf8_lossy(&masked), "{\"a\":\"\\n-secret/1 ***\",\"b\":12345678}\n");
     }
 
     proptest! {

@@ -1,6 +1,7 @@
 //! `laneway run`: a coordinator in this process, and a detached worker for this one batch.
 
 mod awake;
+mod checks;
 mod earlier;
 mod worker;
 
@@ -10,13 +11,13 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use laneway_coordinator::Tokens;
 use laneway_coordinator::core::{Config, Duty, Fleet};
-use laneway_proto::{Ending, Isolate, Rerun, SubmitHeader, Verb};
+use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
 use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::StateDir;
 use laneway_shared::states::Counts;
 use laneway_shared::text::count;
 use laneway_shared::units::parse_duration;
-use laneway_worker::agents::{self, Agent};
+use laneway_worker::agents;
 use worker::LocalWorker;
 
 use super::worker::{Conduct, Room};
@@ -74,8 +75,9 @@ enum OutputLogs {
 
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let mut file = batch_file::read(&args.file, &args.overrides)?;
-    check_labels(&file, &args.room)?;
-    check_programs(&file)?;
+    checks::labels(&file, &args.room)?;
+    checks::programs(&file)?;
+    checks::isolation(&file, &global.state_dir()?)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
     fleet.iter().try_for_each(|fleet| file.check_against(fleet, true))?;
     if args.resume && file.path.is_none() {
@@ -115,39 +117,6 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     };
     coordinator.stop().await;
     exit
-}
-
-/// No other worker will ever come, so such a lane would wait for good.
-fn check_labels(file: &BatchFile, room: &Room) -> Result<()> {
-    for lane in &file.lanes {
-        if let Some(label) = lane.runs_on.iter().find(|wanted| !laneway_shared::labels::meets(&room.labels, wanted)) {
-            bail!(
-                "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",
-                lane.id,
-                shell_word(label)
-            );
-        }
-    }
-    Ok(())
-}
-
-fn check_programs(file: &BatchFile) -> Result<()> {
-    let offers = agents::offers();
-    let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
-    for lane in &file.lanes {
-        if let Some(Agent { name, package, .. }) =
-            lane.agent.as_ref().and_then(|spec| agents::find(&spec.name)).filter(|agent| is_missing(agent.name))
-        {
-            bail!("lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it", lane.id);
-        }
-        if lane.worktree && is_missing("git") {
-            bail!("lane `{}` runs in a worktree of `repo`, and `git` is not on the PATH", lane.id);
-        }
-        if lane.isolate() == Isolate::Bwrap && is_missing("bwrap") {
-            bail!("lane `{}` has `isolate: bwrap`, and `bwrap` is not on the PATH; install bubblewrap", lane.id);
-        }
-    }
-    Ok(())
 }
 
 fn header(args: &Args, file: &BatchFile) -> SubmitHeader {

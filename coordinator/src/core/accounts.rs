@@ -11,6 +11,7 @@ use laneway_shared::time::{Now, Wall};
 use super::batch::Batch;
 use super::deferral::Deferral;
 use super::queue::Wants;
+use super::shape::Shape;
 use super::{Effects, Note, State, agents, holds, ledger, windows};
 use crate::store::keys::{Key, Scope};
 
@@ -22,7 +23,7 @@ pub struct Accounts {
 }
 
 static UNUSED: AccountRecord =
-    AccountRecord { windows: BTreeMap::new(), out: String::new(), throttle: 0, throttled_below: 0 };
+    AccountRecord { windows: BTreeMap::new(), out: String::new(), throttle: 0, throttled_below: 0, bills: false };
 
 impl Accounts {
     pub fn record(&self, account: &str) -> &AccountRecord {
@@ -68,6 +69,18 @@ pub fn bar(state: &State, account: &AccountSpec, now: Wall) -> Option<Bar> {
     crowded.or_else(|| windows::lack_of_room(&state.fleet, account, record, running, now))
 }
 
+/// Whether it is a subscription that costs dollars.
+pub fn bills(state: &State, account: &AccountSpec) -> bool {
+    account.subscription && state.accounts.record(&account.name).bills
+}
+
+/// Each such lane may spend all that is left under its caps, so they run one at a time.
+fn billed_in_turn(state: &State, batch: &Batch, shape: &Shape, account: &AccountSpec) -> Option<Bar> {
+    let is_capped = || ledger::purses(state, batch, &account.name).next().is_some();
+    let must_wait = shape.agent.is_some() && bills(state, account) && running(state, &account.name) > 0 && is_capped();
+    must_wait.then_some(Bar::Billed)
+}
+
 /// The account for a lane, if it names any, and the money that it would reserve.
 pub fn pick<'a>(
     state: &'a State,
@@ -96,7 +109,7 @@ pub fn pick<'a>(
             misses.push((true, lack));
             continue;
         }
-        match bar(state, account, now) {
+        match bar(state, account, now).or_else(|| billed_in_turn(state, batch, shape, account)) {
             Some(bar) => barred.push((account, bar)),
             None => _ = fits(Some(account)).map(|fit| open.push((account, fit))).map_err(|miss| misses.push(miss)),
         }
@@ -139,6 +152,7 @@ pub struct Lesson<'a> {
     pub ended_at: Wall,
     pub said: &'a Said,
     pub deferral: Option<Deferral>,
+    pub billed: Option<bool>,
 }
 
 pub fn learn(state: &mut State, now: Now, lesson: &Lesson<'_>, out: &mut Effects) {
@@ -162,6 +176,13 @@ pub fn learn(state: &mut State, now: Now, lesson: &Lesson<'_>, out: &mut Effects
             record.throttle = if limit + 1 >= fleet.concurrency(account) { 0 } else { limit + 1 };
         }
         Some(_) | None => {}
+    }
+    if let Some(billed) = lesson.billed.filter(|billed| account.subscription && *billed != record.bills) {
+        record.bills = billed;
+        state.batches.values_mut().for_each(|batch| batch.unsettled = true);
+        if billed {
+            out.note(note(format!("the account {name} bills a key or paid overage, which now counts toward the caps")));
+        }
     }
     if record != *state.accounts.record(name) {
         out.put(Key::Account(name), &record);

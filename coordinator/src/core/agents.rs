@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_proto::{AccountSpec, Activity, BatchSettings, Briefing, GrantedSecret, Offer};
 use laneway_shared::ids::Fence;
+use laneway_shared::isolation::Isolation;
 use laneway_shared::limits::DOING_BYTES;
 use laneway_shared::reason::Reason;
 use laneway_shared::text::clip;
@@ -13,27 +14,25 @@ use super::batch::Batch;
 use super::leases::Lease;
 use super::shape::Shape;
 use super::workers::Worker;
-use super::{Plan, SessionId, State, ledger};
+use super::{Plan, SessionId, State, accounts, ledger};
 
-/// An account with no key of its own stands for the worker's. A sandbox hides a login that is a file.
-fn is_at_hand(account: &AccountSpec, shape: &Shape, offer: Option<&Offer>) -> bool {
-    let has_it =
-        |offer: &Offer| if account.subscription { offer.login && (offer.token || !shape.isolated) } else { offer.key };
-    account.key.is_some() || offer.is_some_and(has_it)
+/// An account with no key of its own stands for the worker's.
+fn is_at_hand(account: &AccountSpec, offer: Option<&Offer>) -> bool {
+    account.key.is_some() || offer.is_some_and(|offer| if account.subscription { offer.login } else { offer.key })
 }
 
 /// What the lane needs and the worker lacks. With no account yet, only programs count.
 pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Option<Reason> {
     let offer = |program: &str| worker.offers.iter().find(|offer| offer.program == program);
-    if shape.isolated && offer("bwrap").is_none() {
-        return Some(Reason::NoBwrap);
+    if !shape.isolation.is_met_by(&worker.offers) {
+        return Some(if shape.isolation == Isolation::Bwrap { Reason::NoBwrap } else { Reason::NoIsolation });
     }
     if shape.in_a_repo && offer("git").is_none_or(|git| !git.seals) {
         return Some(Reason::NoGit);
     }
     let agent = &shape.agent.as_ref()?.name;
     let Some(offer) = offer(agent) else { return Some(Reason::NoAgent { agent: agent.clone() }) };
-    let account = account.filter(|account| !is_at_hand(account, shape, Some(offer)))?;
+    let account = account.filter(|account| !is_at_hand(account, Some(offer)))?;
     let name = own_account::short(&account.name).into();
     Some(Reason::NoCredential { agent: agent.clone(), account: name, login: account.subscription })
 }
@@ -80,35 +79,45 @@ pub fn payers(
         state.workers.by_name.values().filter(|worker| worker.is_standing()).flat_map(|worker| &worker.offers);
     let offers: Vec<&Offer> = own_worker.map_or_else(|| standing.collect(), |offers| offers.iter().collect());
     let mut by_agent: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+    let mut unbound = BTreeSet::new();
     for (shape, agent) in plan.shapes.iter().filter_map(|shape| Some((shape, shape.agent.as_ref()?))) {
         let (id, name, model) = (&plan.lane(shape.first).id, &agent.name, &agent.model);
         let accounts: Vec<_> =
             narrowed(state.fleet.accounts_for(&settings.owner, shape), shape, offers.iter().copied()).collect();
         let offer = offers.iter().find(|offer| offer.program == **name);
-        if own_worker.is_some() && !accounts.iter().any(|account| is_at_hand(account, shape, offer.copied())) {
-            return Err(match offer.is_some_and(|offer| offer.login) && shape.isolated {
-                true => format!(
-                    "lane `{id}` is isolated, so it cannot read the login of `{name}`; give it an API key, with `account: env`"
-                ),
-                false => format!(
-                    "lane `{id}` runs `{name}`, which has no login or key here for it; `laneway doctor` says how to get one"
-                ),
-            });
+        if own_worker.is_some() && !accounts.iter().any(|account| is_at_hand(account, offer.copied())) {
+            return Err(format!(
+                "lane `{id}` runs `{name}`, which has no login or key here for it; `laneway doctor` says how to get one"
+            ));
         }
         let is_metered = |account: &&AccountSpec| !account.subscription && is_capped(state, settings, shape, account);
         if !prices::may_be_known(&state.fleet.spec.prices, model) && accounts.iter().all(is_metered) {
             return Err(format!("lane `{id}` is under a cap, and {}", prices::unknown(model)));
         }
-        by_agent.entry(name).or_default().extend(accounts.iter().map(|account| payer(account, offer.is_some())));
+        by_agent.entry(name).or_default().extend(accounts.iter().map(|it| payer(state, it, offer.is_some())));
+        let is_unbound = |account: &&&AccountSpec| account.subscription && is_capped(state, settings, shape, account);
+        unbound.extend(accounts.iter().filter(is_unbound).map(|account| cap_notice(state, account)));
     }
     let line = |(agent, payers): (&str, BTreeSet<String>)| {
         format!("{agent} lanes are paid for by {}", Vec::from_iter(payers).join(", or "))
     };
-    Ok(by_agent.into_iter().map(line).collect())
+    Ok(by_agent.into_iter().map(line).chain(unbound).collect())
 }
 
-fn payer(account: &AccountSpec, is_known: bool) -> String {
+fn cap_notice(state: &State, account: &AccountSpec) -> String {
+    let name = own_account::short(&account.name);
+    let by_word = "stops it by the agent's own count, and may be passed by a call";
+    match accounts::bills(state, account) {
+        true => format!("the cap cannot bind `{name}` exactly, since its calls pass no meter: it {by_word}"),
+        false => format!(
+            "the cap cannot bind `{name}`, whose use costs quota and no dollars; if it bills a key or paid overage, the cap {by_word}"
+        ),
+    }
+}
+
+fn payer(state: &State, account: &AccountSpec, is_known: bool) -> String {
     let what = match (own_account::is_own(&account.name), account.subscription) {
+        _ if accounts::bills(state, account) => "when last used, it billed a key or paid overage, in dollars",
         (true, true) if is_known => "the agent's own login: its quota, and no dollars",
         (true, true) => "the agent's own login; where workers have none, `env`, the API key in their environment",
         (true, false) => "the API key in the environment, in dollars",
@@ -138,7 +147,18 @@ pub fn briefing(state: &State, batch: &Batch, lease: &Lease) -> Option<Briefing>
             && (shape.max.is_some() || ledger::purses(state, batch, &lease.record.account).count() > 0),
         reply: lane.reply().cloned(),
         verify_turns: state.fleet.settings.verify_turns,
+        limit: account.as_deref().filter(|_| lease.record.notional).and_then(|it| limit(state, batch, lease, it)),
+        bills: state.accounts.record(&lease.record.account).bills,
     })
+}
+
+/// What is left under the caps. Until the account is known to bill, several lanes run on it, and each gets a share.
+fn limit(state: &State, batch: &Batch, lease: &Lease, account: &AccountSpec) -> Option<u64> {
+    let sharers = if accounts::bills(state, account) { 1 } else { accounts::concurrency(state, account).max(1) };
+    let purses = ledger::purses(state, batch, &account.name);
+    let shared = purses.map(|purse| (purse.cap - purse.spent - purse.held.open).0 / u64::from(sharers));
+    let own = batch.plan.shape(lease.record.lane).max.map(|max| (max - batch.lane(lease.record.lane).spent()).0);
+    shared.chain(own).min()
 }
 
 pub fn note_activity(state: &mut State, session: SessionId, mut activity: Activity) {

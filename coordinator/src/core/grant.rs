@@ -2,6 +2,7 @@
 
 use laneway_proto::{AttemptRef, Grant, GrantedDatabase, GrantedSecret, LeaseRecord, OnLost, StopCause, to_worker};
 use laneway_shared::ids::{BatchId, Fence};
+use laneway_shared::isolation::is_isolated;
 use laneway_shared::time::{Now, micros};
 
 use super::batch::Batch;
@@ -118,7 +119,7 @@ pub fn send_grant(state: &State, fence: Fence, out: &mut Effects) {
         briefing: agents::briefing(state, batch, lease).map(Box::new),
         database,
         lineage,
-        withheld_files: if batch.plan.shape(lane).isolated { state.fleet.withheld_files.clone() } else { Vec::new() },
+        withheld_files: if is_isolated(&spec) { state.fleet.withheld_files.clone() } else { Vec::new() },
         account: lease.record.account.clone(),
         reserved: if lease.record.notional { u64::MAX } else { lease.record.reserved },
         variables: lease.record.variables.clone(),

@@ -1,6 +1,7 @@
 //! What a lane that a result adds takes over from its parent, whatever the result says.
 
 use laneway_proto::LaneSpec;
+use laneway_shared::isolation::{Isolation, is_isolated};
 use laneway_shared::repo::{is_by_agent, own_verifier, verifiers};
 use laneway_shared::token::is_named_like_a_credential;
 
@@ -21,11 +22,16 @@ pub fn bind(child: &mut LaneSpec, parent: &LaneSpec) -> Result<(), String> {
 
     child.base.clone_from(&parent.base);
     child.keep.clone_from(&parent.keep);
-    child.isolate = child.isolate.max(parent.isolate);
     if let Some(cap) = parent.cost_max {
         child.cost_max = Some(child.cost_max.map_or(cap, |own| own.min(cap)));
     }
     child.added_by_agent = is_by_agent(parent);
+    if Isolation::of(child) < Isolation::of(parent) {
+        child.isolate = parent.isolate;
+    }
+    if is_isolated(parent) {
+        child.expose.clone_from(&parent.expose);
+    }
 
     let own = own_verifier(child);
     child.inherited = verifiers(parent);

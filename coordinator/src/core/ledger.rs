@@ -17,7 +17,7 @@ use super::batch::Batch;
 use super::leases::Held;
 use super::queue::Wants;
 use super::scoped::{Scoped, scopes};
-use super::{Effects, State};
+use super::{Effects, State, accounts};
 use crate::store::Write;
 use crate::store::keys::{self, Key, Scope};
 
@@ -160,13 +160,14 @@ pub struct Short {
 /// What a lane would reserve if it started on this account.
 pub fn reserve(state: &State, batch: &Batch, wants: &Wants, account: Option<&AccountSpec>) -> Result<Usd, Short> {
     let is_free = || wants.reserve.max(wants.least) == Usd::ZERO && Usd::of(batch_cost(state, batch)) == Usd::ZERO;
-    if account.map_or_else(is_free, |account| account.subscription) {
+    let bills = account.is_some_and(|account| accounts::bills(state, account));
+    if account.map_or_else(is_free, |account| account.subscription && !bills) {
         return Ok(Usd::ZERO);
     }
     let purses = purses(state, batch, account.map_or("", |account| &account.name));
     let estimate = purses.clone().fold(wants.reserve, |estimate, purse| estimate.min(purse.cap));
     // A cap of nothing must not make a lane look free.
-    let need = estimate.max(wants.least).max(wants.reserve.min(Usd(1)));
+    let need = if bills { Usd(1) } else { estimate.max(wants.least).max(wants.reserve.min(Usd(1))) };
     // A running lane's request beats a new lane's start.
     let taken = |purse: &Purse<'_>| purse.held.open + if need > Usd::ZERO { purse.held.asked } else { Usd::ZERO };
     let for_good = |purse: &Purse<'_>| match purse.scope {
@@ -175,7 +176,8 @@ pub fn reserve(state: &State, batch: &Batch, wants: &Wants, account: Option<&Acc
     };
     let short = purses.filter(|purse| purse.spent + taken(purse) + need > purse.cap);
     let Some(worst) = short.min_by_key(|purse| (!for_good(purse), purse.spent + need <= purse.cap)) else {
-        return Ok(need);
+        // The agent of a subscription that bills keeps to a limit of its own instead.
+        return Ok(if bills { Usd::ZERO } else { need });
     };
     let wanted = if worst.cap == Usd::ZERO { need.max(wants.reserve) } else { need };
     let reason = Reason::Budget(worst.shortfall(state, batch, wanted, taken(&worst)).into());

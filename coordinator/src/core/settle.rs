@@ -86,6 +86,9 @@ pub fn write_off(state: &mut State, now: Now, fence: Fence, loss: Loss, out: &mu
 /// What an attempt cost, by its report, given what is known to be spent and what was reserved.
 pub fn cost_of(report: &Report, untold: bool, known: u64, reserved: u64, notional: bool) -> Cost {
     let (spent, told) = (report.spent.max(known), report.said.as_ref().and_then(|said| said.cost).unwrap_or(0));
+    if notional && report.billed == Some(true) {
+        return Cost { unmetered: spent.saturating_add(told), ..Cost::default() };
+    }
     if notional {
         return Cost { notional: spent.saturating_add(told), ..Cost::default() };
     }
@@ -208,7 +211,14 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, report: Report, reporte
     accounts::learn(
         state,
         now,
-        &Lesson { lease: &lease.record, ending, ended_at, said: &said, deferral: verdict.deferral.clone() },
+        &Lesson {
+            lease: &lease.record,
+            ending,
+            ended_at,
+            said: &said,
+            deferral: verdict.deferral.clone(),
+            billed: report.billed,
+        },
         out,
     );
     if !verdict.void {

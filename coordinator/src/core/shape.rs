@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use laneway_proto::amount::Of;
-use laneway_proto::{AccountSpec, Amount, Isolate, LaneSpec, Place};
+use laneway_proto::{AccountSpec, Amount, LaneSpec, Place};
+use laneway_shared::isolation::Isolation;
 use laneway_shared::money::Usd;
 use laneway_shared::own_account;
 
@@ -29,7 +30,7 @@ pub struct Shape {
     pub max: Option<Usd>,
     pub tier: Tier,
     pub agent: Option<Box<AgentShape>>,
-    pub isolated: bool,
+    pub isolation: Isolation,
     pub in_a_repo: bool,
     pub place: Place,
     /// A lane that has it, for messages.
@@ -58,7 +59,7 @@ pub struct Shapes {
     account_lists: BTreeMap<(Arc<[String]>, String), u32>,
 }
 
-type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, (i32, bool, i32));
+type ShapeKey = ([(u64, u32); 2], [Vec<String>; 4], [String; 3], u64, Option<u64>, Tier, (Isolation, bool, i32));
 
 impl Shapes {
     pub fn of(&mut self, spec: LaneSpec, lane: u32) -> u32 {
@@ -67,13 +68,14 @@ impl Shapes {
             (false, ..=1) => Tier::Urgent,
             (false, _) => Tier::Rest,
         };
+        let isolation = Isolation::of(&spec);
         let lists = [spec.runs_on, spec.accounts, spec.pools, spec.locks];
         let (agent, model) = spec.agent.map(|agent| (agent.name, agent.model)).unwrap_or_default();
         let known = [spec.cost_estimate, spec.usual_cost].into_iter().find(|estimate| *estimate > 0).map(Usd);
         let estimate = known.unwrap_or(if agent.is_empty() { Usd::ZERO } else { AGENT_ESTIMATE });
         let (room, words) = ([spec.cpus, spec.memory].map(sortable), [spec.prefix, agent, model]);
         let in_a_repo = spec.worktree || spec.land != 0 || !spec.base.is_empty();
-        let key = (room, lists, words, estimate.0, spec.cost_max, tier, (spec.isolate, in_a_repo, spec.place));
+        let key = (room, lists, words, estimate.0, spec.cost_max, tier, (isolation, in_a_repo, spec.place));
         *self.known.entry(key).or_insert_with_key(
             |(_, [labels, accounts, pools, locks], [prefix, agent, model], ..)| {
                 let (accounts, next): (Arc<[String]>, _) = (accounts[..].into(), self.account_lists.len() as u32);
@@ -91,7 +93,7 @@ impl Shapes {
                         let own_accounts = own_account::both(agent);
                         AgentShape { name: agent.as_str().into(), model: model.clone(), own_accounts }.into()
                     }),
-                    isolated: spec.isolate != Isolate::None as i32,
+                    isolation,
                     in_a_repo,
                     place: spec.place.try_into().unwrap_or_default(),
                     max: spec.cost_max.map(Usd),

@@ -43,7 +43,7 @@ fn account(state: &State, spec: &AccountSpec, now: Wall) -> AccountView {
         None => "ready",
         Some(Bar::Hold { .. }) => "held",
         Some(Bar::Out { .. }) => "out",
-        Some(Bar::Concurrency { .. } | Bar::Room { .. }) => "full",
+        Some(Bar::Concurrency { .. } | Bar::Room { .. } | Bar::Billed) => "full",
     };
     let largest_share = windows.iter().map(|window| window.lane_share).max();
     AccountView {

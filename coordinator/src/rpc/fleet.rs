@@ -89,7 +89,8 @@ fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
     if let Some(to_worker::Message::Grant(grant)) = &mut outgoing.message {
         let key = grant.briefing.as_mut().and_then(|briefing| briefing.key.as_mut());
         let url = grant.database.as_mut().and_then(|database| database.url.as_mut());
-        for secret in grant.secrets.iter_mut().chain(key).chain(url) {
+        let token = grant.checkout.as_mut().and_then(|checkout| checkout.token.as_mut());
+        for secret in grant.secrets.iter_mut().chain(key).chain(url).chain(token) {
             let value = secret.from.as_ref().and_then(|from| Secret::resolve(from).ok());
             secret.value = value.map(|value| value.expose().to_owned()).unwrap_or_default();
         }

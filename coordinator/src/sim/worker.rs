@@ -129,7 +129,7 @@ impl World {
                     program: script::AGENT.into(),
                     login: true,
                     key: true,
-                    token: true,
+                    isolates: true,
                     seals: false,
                 }],
                 ..Hello::default()

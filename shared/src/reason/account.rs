@@ -28,12 +28,14 @@ pub enum Bar {
     Out {
         cause: Name,
     },
+    /// It is a subscription that costs dollars, and a lane under a cap has it to itself.
+    Billed,
 }
 
 impl Bar {
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Concurrency { .. } => "account_concurrency",
+            Self::Concurrency { .. } | Self::Billed => "account_concurrency",
             Self::Room { .. } => "account_room",
             Self::Hold { .. } => "account_hold",
             Self::Out { .. } => "account_out",
@@ -44,7 +46,7 @@ impl Bar {
         match self {
             Self::Room { resets_at, .. } => *resets_at,
             Self::Hold { until, .. } => Some(*until),
-            Self::Concurrency { .. } | Self::Out { .. } => None,
+            Self::Concurrency { .. } | Self::Out { .. } | Self::Billed => None,
         }
     }
 }
@@ -91,6 +93,11 @@ impl fmt::Display for AccountBar {
                 "`{account}` is held until {}, {}; `laneway holds clear {account}` lifts the hold",
                 until.to_the_second(),
                 if *manual { "by hand" } else { "after a usage limit" }
+            ),
+            Bar::Billed => write!(
+                f,
+                "`{account}` bills a key or paid overage with no meter, so under a cap it runs one lane at a time; \
+                 an account with that key is metered, and runs more"
             ),
             Bar::Out { cause } => {
                 write!(f, "`{account}` is out of use ({cause}); mend that, then `laneway holds clear {account}`")

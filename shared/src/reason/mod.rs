@@ -47,6 +47,7 @@ pub enum Reason {
         login: bool,
     },
     NoBwrap,
+    NoIsolation,
     NoGit,
     /// Its prompt names a package that has grown past a limit.
     Drift {
@@ -216,7 +217,7 @@ impl Reason {
             Self::Dependency { .. } | Self::Dependencies => "dependency",
             Self::Parallel { .. } => "parallel",
             Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => "no_worker",
-            Self::Sick { .. } | Self::NoBwrap | Self::NoGit => "no_worker",
+            Self::Sick { .. } | Self::NoBwrap | Self::NoIsolation | Self::NoGit => "no_worker",
             Self::Drift { .. } => "drift",
             Self::RedBase { .. } => "red_base",
             Self::ParentUnmerged { .. } => "parent_unmerged",

@@ -39,9 +39,14 @@ impl fmt::Display for Reason {
                 "no worker with `{agent}` has {} for the account `{account}`; `laneway doctor` there says how to get one",
                 if *login { "a login that the lane can use" } else { "a key in its environment" }
             ),
-            Self::NoBwrap => {
-                write!(f, "no worker that could run it has `bwrap` on its PATH; install bubblewrap on one")
-            }
+            Self::NoBwrap => write!(
+                f,
+                "no worker that could run it has a `bwrap` that works; `laneway doctor` there says why, and `isolate: auto` takes Landlock too"
+            ),
+            Self::NoIsolation => write!(
+                f,
+                "no worker that could run it can isolate it; `laneway doctor` there says why, and `isolate: none` runs it with all that the worker's user may do"
+            ),
             Self::NoGit => write!(
                 f,
                 "no worker that could run it has `git` on its PATH and is up to date; install git on one, or upgrade it"

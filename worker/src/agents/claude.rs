@@ -29,12 +29,26 @@ pub static CLAUDE: Agent = Agent {
     home: ("CLAUDE_CONFIG_DIR", ".claude"),
     login_file: ".credentials.json",
     transcripts: "projects",
+    settings: &[
+        "settings.json",
+        "CLAUDE.md",
+        "agents",
+        "commands",
+        "hooks",
+        "output-styles",
+        "plugins",
+        "rules",
+        "skills",
+    ],
+    takes_a_limit: true,
+    has_a_sandbox: false,
     read_login,
     check,
     command,
     reader: || Box::<Stream>::default(),
 };
 
+const BUDGET_FLAG: &str = "--max-budget-usd";
 const TOOLS: [(&str, &[&str]); 4] = [
     ("read", &["Read", "Glob", "Grep"]),
     ("edit", &["Edit", "Write", "NotebookEdit"]),
@@ -77,6 +91,11 @@ fn allowed_tools(turn: &Turn<'_>) -> Vec<String> {
         .flat_map(own_names)
         .chain(servers)
         .collect()
+}
+
+fn own_budget(args: &[String]) -> Option<f64> {
+    let words: Vec<&str> = args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
+    words.windows(2).rfind(|pair| pair[0] == BUDGET_FLAG)?[1].parse().ok()
 }
 
 fn server(server: &McpServer) -> Value {
@@ -139,13 +158,19 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     // Lanes run in different folders, which must not be a part of the prefix that they share.
     args.extend((!turn.lane.prefix.is_empty()).then(|| "--exclude-dynamic-system-prompt-sections".into()));
     args.extend(["--verbose".into()].into_iter().chain(spec.args.iter().cloned()));
-    let env = match turn.endpoint {
+    // The last one counts.
+    if let Some(limit) = turn.limit.filter(|limit| own_budget(&spec.args).is_none_or(|own| limit.dollars() < own)) {
+        args.extend([BUDGET_FLAG.into(), limit.dollars().to_string()]);
+    }
+    let mut env = match turn.endpoint {
         Endpoint::Relay { url, token, subscription } => {
             let variable = if *subscription { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
             vec![("ANTHROPIC_BASE_URL", url.clone()), (variable, token.clone())]
         }
         Endpoint::Direct { url } => Vec::from_iter(url.clone().map(|url| ("ANTHROPIC_BASE_URL", url))),
     };
+    // It would use `/tmp` whatever `TMPDIR` says.
+    env.extend(turn.writable.first().map(|tmp| ("CLAUDE_CODE_TMPDIR", tmp.to_string_lossy().into_owned())));
     // A call may wait in the relay for money, and the worker keeps its own deadlines.
     let defaults = [
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
@@ -181,6 +206,7 @@ impl Stream {
                 };
                 (reading.servers, self.failed_servers) = (Some(with("connected").collect()), with("failed").collect());
                 (reading.stage, self.result) = (self.stage(), None);
+                reading.is_billed |= event["apiKeySource"].as_str().is_some_and(|source| source != "none");
                 let failed: String =
                     self.failed_servers.iter().map(|name| format!("; the MCP server {name} failed")).collect();
                 Some(Deed::Note(format!("{}, session {}{failed}", text(&event["model"]), text(&event["session_id"]))))
@@ -330,6 +356,7 @@ impl Reader for Stream {
             }
             // Its `status` is no limit: paid overage and a plain 429 are `rejected` too.
             "rate_limit_event" => {
+                reading.is_billed |= event["rate_limit_info"]["isUsingOverage"] == true;
                 for name in ["five_hour", "seven_day"] {
                     let window = &event["rate_limit_info"]["unifiedWindows"][name];
                     reading.set_window(

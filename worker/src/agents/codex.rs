@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use laneway_proto::{AgentSpec, Isolate, LaneSpec, McpServer};
+use laneway_proto::{AgentSpec, LaneSpec, McpServer};
 use laneway_shared::time::Wall;
 use laneway_shared::token::Secret;
 use serde_json::{Value, json};
 
 use super::reading::{content, items, text};
 use super::wording::{self, Limit};
-use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool};
+use super::{
+    Agent, BUDGET_MARKER, Class, Confined, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool,
+};
 use crate::gateway::Dialect;
 
 pub static CODEX: Agent = Agent {
@@ -27,6 +29,9 @@ pub static CODEX: Agent = Agent {
     home: ("CODEX_HOME", ".codex"),
     login_file: "auth.json",
     transcripts: "sessions",
+    settings: &["config.toml", "AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"],
+    takes_a_limit: false,
+    has_a_sandbox: true,
     read_login,
     check,
     command,
@@ -128,11 +133,11 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let servers = turn.servers.iter().map(|(name, it)| (format!("mcp_servers.{name}"), server(it, turn.variables)));
     let mut options: Vec<_> =
         settings.chain(servers).map(|(key, value)| ("-c", format!("{key}={}", toml(&value)))).collect();
-    let sandbox = match (has_tool(spec, &["edit", "write"]), turn.lane.isolate()) {
-        (false, _) => "read-only",
-        (true, Isolate::None) => "workspace-write",
-        // The lane's own sandbox is the tighter one.
-        (true, Isolate::Bwrap) => "danger-full-access",
+    // Where its sandbox cannot be made, each command would fail, and the run would still end as a success.
+    let sandbox = match (has_tool(spec, &["edit", "write"]), turn.confined) {
+        (false, Confined::No | Confined::Yes) => "read-only",
+        (true, Confined::No) => "workspace-write",
+        (true, Confined::Yes) | (_, Confined::WithoutNamespaces) => "danger-full-access",
     };
     options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
     let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);
@@ -252,6 +257,7 @@ impl Reader for Stream {
             (_, "task_started") => {
                 reading.usage.clear();
                 reading.windows.clear();
+                reading.is_billed = false;
             }
             ("token_usage_record", _) => {
                 reading.add_usage(text(&payload["model"]), Dialect::Responses.tokens(&payload["usage"]))
@@ -263,6 +269,8 @@ impl Reader for Stream {
                         10_080 => "seven_day".into(),
                         minutes => format!("{minutes}_minute"),
                     };
+                    let has_credits = payload["rate_limits"]["credits"]["has_credits"] == true;
+                    reading.is_billed |= has_credits && window["used_percent"].as_f64() >= Some(100.0);
                     reading.set_window(&name, window["used_percent"].as_f64(), &window["resets_at"]);
                 }
             }

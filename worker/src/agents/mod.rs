@@ -14,8 +14,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Offer};
+use laneway_shared::money::Usd;
 use laneway_shared::time::Wall;
-use laneway_shared::token::Secret;
+use laneway_shared::token::{Secret, is_named_like_a_credential};
 pub(crate) use lines::{Lines, parse};
 pub use narrator::Narrator;
 pub(crate) use reading::{Class, Deed, Reader, Reading, Stage};
@@ -49,6 +50,12 @@ pub struct Agent {
     /// In that folder.
     pub(crate) login_file: &'static str,
     pub(crate) transcripts: &'static str,
+    /// The user's settings there, which an isolated agent may read.
+    pub(crate) settings: &'static [&'static str],
+    /// It can be told the most that it may spend.
+    pub(crate) takes_a_limit: bool,
+    /// It runs its commands in a sandbox of its own, which is also all that keeps it from editing.
+    pub(crate) has_a_sandbox: bool,
     pub(crate) read_login: fn(&Value, Wall) -> Option<Login>,
     /// Refuses what this agent cannot do.
     pub check: fn(&LaneSpec, &AgentSpec) -> Result<(), String>,
@@ -76,10 +83,23 @@ pub(crate) struct Turn<'a> {
     /// The lane's own variables, which its servers get too.
     pub variables: &'a [String],
     pub workspace: &'a Path,
-    /// Further folders that it may write.
+    /// Further folders that it may write. The first is for temporary files.
     pub writable: &'a [PathBuf],
     /// For files that the command line names.
     pub files: &'a Path,
+    pub confined: Confined,
+    /// The most that it may spend, if it can keep to a limit of its own.
+    pub limit: Option<Usd>,
+}
+
+/// What surrounds an agent, for one that has a sandbox of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Confined {
+    No,
+    /// The lane's isolation is the tighter one, and another sandbox can be made within it.
+    Yes,
+    /// It cannot make a sandbox.
+    WithoutNamespaces,
 }
 
 pub(crate) enum Endpoint {
@@ -122,11 +142,10 @@ pub fn offers() -> Vec<Offer> {
         program: agent.name.into(),
         login: agent.own_token().is_some() || matches!(agent.login(), Some(Login::Subscription { .. })),
         key: agent.own_key().is_some(),
-        token: agent.own_token().is_some(),
-        seals: false,
+        ..Offer::default()
     });
-    let tools = ["bwrap", "git"].into_iter().filter(|tool| find_program(tool).is_some());
-    agents.chain(tools.map(|tool| Offer { program: tool.into(), seals: tool == "git", ..Offer::default() })).collect()
+    let git = find_program("git").map(|_| Offer { program: "git".into(), seals: true, ..Offer::default() });
+    agents.chain(git).collect()
 }
 
 /// Whether `tools` has one of these words, in any letter case. With no list, it has all but `web`.
@@ -149,6 +168,21 @@ impl Agent {
             return Some(Login::Subscription { needs_refresh: true });
         };
         (self.read_login)(&stored, Wall::now())
+    }
+
+    /// The tokens in its login file.
+    pub(crate) fn login_tokens(&self) -> Vec<String> {
+        fn collect(value: &Value, found: &mut Vec<String>) {
+            for (name, value) in value.as_object().into_iter().flatten() {
+                let is_one = |text: &&str| is_named_like_a_credential(name) && text.len() >= 8;
+                found.extend(value.as_str().filter(is_one).map(String::from));
+                collect(value, found);
+            }
+        }
+        let stored = self.own_home().and_then(|home| std::fs::read(home.join(self.login_file)).ok());
+        let mut found = Vec::new();
+        collect(&stored.and_then(|stored| serde_json::from_slice(&stored).ok()).unwrap_or_default(), &mut found);
+        found
     }
 
     pub(crate) fn own_token(&self) -> Option<Secret> {

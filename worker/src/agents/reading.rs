@@ -63,11 +63,15 @@ pub struct Reading {
     pub session: Option<String>,
     /// The model itself has answered.
     pub responded: bool,
+    /// A tool has given its result, so the run has more than one call.
+    pub has_used_a_tool: bool,
     /// By model, as far as can be told yet.
     pub usage: BTreeMap<String, Tokens>,
     /// The program's own totals, once it gives them.
     pub tokens: Option<Tokens>,
     pub cost: Option<Usd>,
+    /// It says that a key or paid overage covers its calls, and not a subscription.
+    pub is_billed: bool,
     pub windows: BTreeMap<String, laneway_proto::Reading>,
     /// The MCP servers that are connected, if the program says.
     pub servers: Option<BTreeSet<String>>,

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context as _, Result, ensure};
 use laneway_proto::{Grant, GrantedSecret};
+use laneway_shared::isolation::is_isolated;
 use laneway_shared::limits::ARGUMENT_BYTES;
+use laneway_shared::repo::is_by_agent;
 use laneway_shared::token::{Secret, is_named_like_a_credential, secret_variables};
 use laneway_shared::{github, own_account};
 
 use super::Context;
+use super::isolate::Isolation;
 use super::places::Places;
 use super::services::{self, Services};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
 use crate::hatch;
+use crate::isolation::{self, Access, Sandbox};
 use crate::mask::Mask;
 use crate::repo::guards::Secrets;
 use crate::repo::{self, Confinement};
@@ -64,8 +68,9 @@ pub struct Environment {
     pub variables: Variables,
     /// For a cached lane. The rest is listed only when a command starts, which a hit never comes to.
     inherits_only: Option<Vec<String>>,
-    /// The words that go before each command.
-    pub wrapper: Vec<String>,
+    pub isolation: Option<Arc<Isolation>>,
+    /// What the next command runs in.
+    pub sandbox: Option<Sandbox>,
     pub mask: Mask,
     /// For a lane in a repository: the values that are masked.
     known_secrets: Vec<Secret>,
@@ -91,7 +96,7 @@ impl Environment {
             .iter()
             .flat_map(|(_, pass)| [(DATABASE_URL, format!("{}/mcp", pass.url)), (DATABASE_TOKEN, pass.token.clone())]);
         let issue = (spec.issue > 0).then(|| ("LANEWAY_ISSUE", spec.issue.to_string()));
-        let socket = hatch::socket(&context.home);
+        let socket = services.socket.clone().map_or_else(|| hatch::socket(&context.home), PathBuf::from);
         let paths = [
             ("PWD", &places.workspace),
             ("LANEWAY_BIN", &context.binary),
@@ -107,6 +112,11 @@ impl Environment {
         let kept_back = grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant));
         let kept_back = kept_back.chain(steering).chain(unasked);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
+        if is_isolated(spec) {
+            let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+            let withheld = inherited.filter(|(name, value)| isolation::is_withheld(name, &value.to_string_lossy()));
+            variables.extend(withheld.filter(|(name, _)| !asked.contains(name)).map(|(name, _)| (name, None)));
+        }
         let inherits_only = spec.files.as_ref().filter(|files| files.cache).map(|files| {
             // An agent finds its login by its own variable.
             let logins = crate::agents::ALL.map(|agent| agent.home.0).into_iter().filter(|_| spec.agent.is_some());
@@ -127,10 +137,20 @@ impl Environment {
         // A lane can read its worker's environment, so what is withheld is masked too.
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
-        let known = given.chain(withheld.iter().chain(&context.own_keys).map(String::as_str));
+        let agents = crate::agents::ALL.into_iter().filter(|_| is_by_agent(spec));
+        let logins: Vec<String> = agents.flat_map(|agent| agent.login_tokens()).collect();
+        let known = given.chain(withheld.iter().chain(&context.own_keys).chain(&logins).map(String::as_str));
         let known_secrets = known.clone().filter(|_| spec.worktree).map(Secret::new).collect();
         let mask = Mask::new(known.chain(INHERITED_CREDENTIALS.iter().map(String::as_str)))?;
-        Ok(Self { dir: places.workspace.clone(), variables, inherits_only, wrapper: Vec::new(), mask, known_secrets })
+        Ok(Self {
+            dir: places.workspace.clone(),
+            variables,
+            inherits_only,
+            isolation: None,
+            sandbox: None,
+            mask,
+            known_secrets,
+        })
     }
 
     pub fn name_branches(&mut self, base: &str, branch: &str) {
@@ -150,17 +170,24 @@ impl Environment {
     }
 
     /// For the worker's own git, where the lane's code may have written its settings. It also needs `scratch`.
-    pub fn confinement(&self, scratch: &std::path::Path) -> Confinement {
+    pub fn confinement(&self, scratch: &Path) -> Confinement {
         let removed = self.variables.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.clone());
         Confinement {
-            wrapper: super::isolate::with_folder(&self.wrapper, "--bind", scratch),
+            wrapper: self.sandbox.clone().map(|it| it.with(Access::Write, scratch).wrapper()).unwrap_or_default(),
             withheld: removed.chain(crate::agents::key_variables().map(String::from)).collect(),
         }
     }
 
-    pub fn move_to(&mut self, dir: &std::path::Path, wrapper: Vec<String>) {
+    /// `home` counts only under isolation.
+    pub fn move_to(&mut self, dir: &Path, home: &Path) {
         self.variables.insert("PWD".into(), Some(dir.as_os_str().as_bytes().into()));
-        (self.dir, self.wrapper) = (dir.into(), wrapper);
+        self.sandbox = self.isolation.as_ref().map(|isolation| isolation.sandbox(dir, home));
+        self.dir = dir.into();
+    }
+
+    /// The words that go before the next command.
+    pub fn wrapper(&self) -> Vec<String> {
+        self.sandbox.as_ref().map(Sandbox::wrapper).unwrap_or_default()
     }
 
     /// As the watchdog takes them, with those of one command over the rest.

@@ -1,132 +1,136 @@
-//! `isolate: bwrap`: each command of the lane runs under bubblewrap, which shows it the machine read-only, less the
-//! worker's state, keys and processes. The network stays open.
+//! What one attempt may see and write, if it is isolated.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-use laneway_proto::{Grant, Isolate};
+use anyhow::{Context as _, Result, anyhow, bail};
+use laneway_proto::{Grant, LaneSpec};
+use laneway_shared::isolation::Isolation as Asked;
 use laneway_shared::state_dir::StateDir;
 use laneway_shared::token::secret_variables;
 
 use super::Context;
 use super::places::Places;
-use crate::machine::find_program;
-use crate::{agents, hatch};
+use crate::agents;
+use crate::berth::remove_tree;
+use crate::isolation::{self, Access, GitFolder, HIDDEN, Mechanism, Sandbox, support};
+use crate::repo::user_config;
 
-/// They hold other programs' sockets, so the lane gets empty ones.
-const PRIVATE: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
-/// Below `HOME`.
-const CREDENTIALS: [&str; 10] = [
-    ".ssh",
-    ".gnupg",
-    ".aws",
-    ".kube",
-    ".docker",
-    ".netrc",
-    ".git-credentials",
-    ".config/gh",
-    ".config/gcloud",
-    ".claude.json",
-];
+pub struct Isolation {
+    /// It has no workspace and no home yet.
+    base: Sandbox,
+    /// Hidden whatever else is shown.
+    secrets: Vec<PathBuf>,
+    /// The toolchains, and what the lane asks for.
+    shown: Vec<PathBuf>,
+    git_config: String,
+    git_folder: Option<Arc<GitFolder>>,
+}
 
-struct Words(Vec<String>);
+impl Isolation {
+    /// `None` for a lane that needs none, or has a provider's sandbox to itself.
+    pub async fn prepare(context: &Context, grant: &Grant, places: &Places) -> Result<Option<Arc<Self>>> {
+        let spec = grant.spec.as_ref().context("the grant has no lane")?;
+        let Some(mechanism) = mechanism(context, spec)? else { return Ok(None) };
+        let mut git_folder = None;
+        if !spec.dir.is_empty() {
+            isolation::check_workspace(&places.workspace, &context.state_dir)?;
+            git_folder = context.git_folders.guard(&places.workspace, mechanism)?;
+        }
 
-impl Words {
-    fn add(&mut self, flag: &str, paths: &[&Path]) {
-        self.0.extend([flag.into()].into_iter().chain(paths.iter().map(|path| path.to_string_lossy().into_owned())));
+        let (hidden, exposed) = (hidden(), exposed(spec));
+        let toolchains = isolation::toolchains(&hidden);
+        let mut base = Sandbox {
+            mechanism,
+            rules: Vec::new(),
+            home: PathBuf::new(),
+            keeps_home_variable: spec.env.contains_key("HOME"),
+            bwrap: support().bwrap.clone().ok(),
+            binary: context.binary.clone(),
+        };
+        base.add(Access::Read, toolchains.iter().chain([&context.binary]));
+        base.add(Access::Hidden, hidden);
+        base.add(Access::Exposed, &exposed);
+        base.add(Access::Write, places.tmp.iter().chain([&places.checkpoint]));
+        // Its repository borrows the objects of the clone.
+        let repo = grant.checkout.as_ref().and_then(|checkout| checkout.repo.as_ref());
+        base.add(Access::Read, repo.map(|repo| context.clones.of(&repo.url).path.clone()));
+
+        let this = Self {
+            base,
+            secrets: secrets(context, grant),
+            shown: toolchains.iter().cloned().chain(exposed).collect(),
+            git_config: user_config::for_own_home(&places.workspace).await,
+            git_folder,
+        };
+        this.sandbox(&places.workspace, &places.home()).check()?;
+        this.make_home(&places.home())?;
+        Ok(Some(Arc::new(this)))
     }
 
-    /// Nothing can be mounted on a link.
-    fn show(&mut self, flag: &str, path: &Path) {
-        path.canonicalize().into_iter().for_each(|path| self.add(flag, &[&path, &path]));
+    pub fn sandbox(&self, workspace: &Path, home: &Path) -> Sandbox {
+        let mut sandbox = Sandbox { home: home.into(), ..self.base.clone() }.with(Access::Write, workspace);
+        self.git_folder.iter().for_each(|git| git.protect(workspace, &mut sandbox));
+        sandbox.add(Access::Hidden, &self.secrets);
+        sandbox
+    }
+
+    /// Empties it first.
+    pub fn make_home(&self, home: &Path) -> Result<()> {
+        let made = remove_tree(home).and_then(|()| isolation::make_home(home, self.shown.iter(), &self.git_config));
+        made.context("cannot make its home folder")
+    }
+
+    /// Undoes what the lane has changed of a person's git settings and hooks, and says so.
+    pub fn restore_git_folder(&self) -> Option<String> {
+        match self.git_folder.as_ref()?.put_back() {
+            Ok(changed) => {
+                let paths: Vec<String> = changed.iter().map(|path| path.display().to_string()).collect();
+                (!paths.is_empty()).then(|| format!("{} changed while it ran, and was put back", paths.join(" and ")))
+            }
+            Err(error) => Some(format!("look at the settings and hooks in `.git` before you run git there: {error}")),
+        }
     }
 }
 
-/// The words that go before each of the lane's commands.
-pub fn wrapper(context: &Context, grant: &Grant, places: &Places) -> Result<Vec<String>> {
-    if grant.spec.as_ref().is_none_or(|spec| spec.isolate() == Isolate::None) {
-        return Ok(Vec::new());
+fn mechanism(context: &Context, spec: &LaneSpec) -> Result<Option<Mechanism>> {
+    match Asked::of(spec) {
+        Asked::None => Ok(None),
+        Asked::Any if context.is_a_sandbox => Ok(None),
+        Asked::Any => match support().best() {
+            None => bail!("its worker cannot isolate it; `laneway doctor` there says why, and `isolate: none` runs it"),
+            found => Ok(found),
+        },
+        Asked::Bwrap => {
+            support().bwrap.as_ref().map_err(|cause| anyhow!("it has `isolate: bwrap`, and {cause}"))?;
+            Ok(Some(Mechanism::Bwrap))
+        }
     }
-    let mut words = Words(Vec::new());
-    words.0.push(find_program("bwrap").context("its worker no longer has `bwrap`")?.to_string_lossy().into_owned());
-    let basics = "--unshare-user --unshare-pid --unshare-ipc --unshare-cgroup-try --cap-drop ALL --ro-bind / / --dev /dev --proc /proc";
-    words.0.extend(basics.split(' ').map(String::from));
-    // A worker that is root leaves its lanes the owner of these, with or without capabilities.
-    words.show("--ro-bind", "/proc/sys".as_ref());
-    let private: Vec<PathBuf> = PRIVATE.iter().filter_map(|folder| Path::new(folder).canonicalize().ok()).collect();
-    private.iter().for_each(|folder| words.add("--tmpfs", &[folder]));
-    let programs = programs(context);
-    let show_programs = |words: &mut Words, covered: &[PathBuf]| {
-        let lost =
-            programs.iter().filter(|path| covered.iter().any(|folder| path.starts_with(folder) && *path != folder));
-        lost.for_each(|path| words.show("--ro-bind", path));
-    };
-    show_programs(&mut words, &private);
-    // The workspace may hold what must be hidden, and a scratch one lies within that.
-    words.show("--bind", &places.workspace);
-    let (folders, files): (Vec<_>, Vec<_>) = hidden(context, grant).into_iter().partition(|path| path.is_dir());
-    folders.iter().for_each(|folder| words.add("--tmpfs", &[folder]));
-    files.iter().for_each(|file| words.add("--ro-bind", &["/dev/null".as_ref(), file]));
-    show_programs(&mut words, &folders);
-    let scratch =
-        (grant.checkout.is_some() || places.workspace.starts_with(&context.home)).then_some(&places.workspace);
-    let own = [&places.checkpoint]
-        .into_iter()
-        .chain(scratch)
-        .chain(&places.tmp)
-        .chain(places.agent.iter().map(|agent| &agent.home));
-    own.for_each(|folder| words.show("--bind", folder));
-    places
-        .agent
-        .iter()
-        .map(|agent| &agent.files)
-        .chain([&hatch::socket(&context.home)])
-        .for_each(|path| words.show("--ro-bind", path));
-    // Its repository borrows the objects of the clone, which is made after this.
-    if let Some(repo) = grant.checkout.as_ref().and_then(|checkout| checkout.repo.as_ref()) {
-        let clone = &context.clones.of(&repo.url).path;
-        words.add("--ro-bind-try", &[clone, clone]);
-    }
-    words.add("--chdir", &[&places.workspace]);
-    words.add("--", &[]);
-    Ok(words.0)
 }
 
-/// The same wrapper, which also shows this folder. `flag` says whether it can be written.
-pub fn with_folder(wrapper: &[String], flag: &str, folder: &Path) -> Vec<String> {
-    let Some((end, start)) = wrapper.split_last() else { return Vec::new() };
-    let mut words = Words(start.into());
-    words.show(flag, folder);
-    words.0.push(end.clone());
-    words.0
-}
-
-/// What the lane needs to read, wherever it is. An npm package comes with the others beside it.
-fn programs(context: &Context) -> BTreeSet<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let agents = agents::ALL.into_iter().filter_map(|agent| find_program(agent.name));
-    let all = std::env::split_paths(&path)
-        .filter(|folder| folder.is_absolute())
-        .chain(agents)
-        .chain([context.binary.clone(), "/etc/resolv.conf".into()]);
-    let whole = |path: PathBuf| {
-        path.ancestors().filter(|folder| folder.ends_with("node_modules")).last().unwrap_or(&path).to_owned()
-    };
-    all.filter_map(|path| path.canonicalize().ok()).map(whole).collect()
-}
-
-fn hidden(context: &Context, grant: &Grant) -> BTreeSet<PathBuf> {
-    let usual_state = std::env::home_dir().map(|home| home.join(".local/state/laneway"));
-    let states = [context.state_dir.clone()]
-        .into_iter()
-        .chain(StateDir::find(None).map(|state| state.path().to_owned()))
-        .chain(usual_state);
-    let tokens =
-        secret_variables().filter(|name| name.ends_with("_FILE")).filter_map(std::env::var_os).map(PathBuf::from);
+/// As real paths. What lies within them can be shown.
+fn hidden() -> Vec<PathBuf> {
     let logins = agents::ALL.into_iter().filter_map(|agent| agent.own_home());
-    let credentials = std::env::home_dir().into_iter().flat_map(|home| CREDENTIALS.map(|name| home.join(name)));
-    let all =
-        states.chain(tokens).chain(logins).chain(credentials).chain(grant.withheld_files.iter().map(PathBuf::from));
-    all.filter_map(|path| path.canonicalize().ok()).collect()
+    let named = isolation::private_paths().into_iter().map(|(_, path)| path);
+    let usual = HIDDEN.into_iter().map(PathBuf::from).chain([std::env::temp_dir()]);
+    usual.chain(isolation::homes()).chain(logins).chain(named).filter_map(|path| path.canonicalize().ok()).collect()
+}
+
+/// With a variable in `pass_env` comes the file or socket that it names.
+fn exposed(spec: &LaneSpec) -> Vec<PathBuf> {
+    let at_home = |path: &String| match Path::new(path).strip_prefix("~") {
+        Ok(rest) => Some(std::env::home_dir()?.join(rest).components().collect()),
+        Err(_) => Some(PathBuf::from(path)),
+    };
+    let is_asked = |name: &String| spec.files.as_ref().is_some_and(|files| files.pass_env.contains(name));
+    let named = isolation::private_paths().into_iter().filter(|(name, _)| is_asked(name)).map(|(_, path)| path);
+    spec.expose.iter().filter_map(at_home).chain(named).collect()
+}
+
+fn secrets(context: &Context, grant: &Grant) -> Vec<PathBuf> {
+    let usual_state = std::env::home_dir().map(|home| home.join(".local/state/laneway"));
+    let named_state = StateDir::find(None).map(|state| state.path().to_owned());
+    let states = [context.state_dir.clone()].into_iter().chain(named_state).chain(usual_state);
+    let tokens = secret_variables().filter(|name| name.ends_with("_FILE")).filter_map(std::env::var_os);
+    states.chain(tokens.map(PathBuf::from)).chain(grant.withheld_files.iter().map(PathBuf::from)).collect()
 }

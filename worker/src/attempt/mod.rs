@@ -20,6 +20,7 @@ use agent::Conversation;
 pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
+use isolate::Isolation;
 use laneway_proto::{AttemptRef, CacheCheck, Ending, Grant, Report, Saved};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
@@ -40,7 +41,8 @@ use crate::checkpoint::Checkpoint;
 use crate::disk::DiskWatch;
 use crate::errands::Errands;
 use crate::gateway::Gateway;
-use crate::hatch::Guests;
+use crate::hatch::{Guests, Hatch};
+use crate::isolation::GitFolders;
 use crate::log::{Log, Sent};
 use crate::machine;
 use crate::permits::{Permits, Presence};
@@ -70,6 +72,8 @@ pub struct Context {
     pub guests: Arc<Guests>,
     pub disk: DiskWatch,
     pub clones: Clones,
+    pub git_folders: GitFolders,
+    pub hatch: Hatch,
     pub cache: Arc<Shelf>,
     pub read_lanes: ReadLanes,
     pub cleared: Arc<Cleared>,
@@ -189,17 +193,24 @@ async fn prepare_and_run(
         checkpoint.unpack(file).await.context("cannot restore the checkpoint")?;
     }
     places.make().context("cannot make the attempt's folders")?;
-    environment.wrapper = isolate::wrapper(context, grant, &places)?;
+    let isolation = Box::pin(Isolation::prepare(context, grant, &places)).await?;
+    environment.isolation.clone_from(&isolation);
+    environment.move_to(&places.workspace, &places.home());
     let check = grant.lineage.as_ref().and_then(|lineage| lineage.policy.as_ref()).map(|policy| policy.check());
     let stage =
         (check == Some(CacheCheck::Inputs)).then(|| places.stage()).transpose().context("cannot make a folder")?;
-    let conversation = Conversation::open(grant, (stage.as_ref().unwrap_or(&places), &services), &environment)?;
+    let conversation =
+        Conversation::open(context, grant, (stage.as_ref().unwrap_or(&places), &services), &environment)?;
     let processes = Processes::new(context, fence, spec, environment, control, presence, log);
     let every = (Duration::from_micros(grant.ttl_us) / 5).min(Duration::from_secs(5));
-    tokio::select! {
-        report = steps::run(processes, (grant, &places, &services), conversation, stage.as_ref()) => Ok(report),
+    let mut report = tokio::select! {
+        report = steps::run(processes, (grant, &places, &services), conversation, stage.as_ref()) => report,
         never = keep_saving(checkpoint, (spec.worktree && spec.agent.is_some()).then_some(berth), every) => match never {},
+    };
+    if let Some(words) = isolation.and_then(|isolation| isolation.restore_git_folder()) {
+        outcome::add_detail(&mut report, &words);
     }
+    Ok(report)
 }
 
 /// A worker that is lost cannot upload anything, so the checkpoint goes up while the lane runs.

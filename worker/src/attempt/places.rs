@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use laneway_proto::{Isolate, LaneSpec};
+use laneway_proto::LaneSpec;
+use laneway_shared::isolation::is_isolated;
 
 use crate::berth::Berth;
 use crate::checkpoint::{CONVERSATION, WORKSPACE};
@@ -22,7 +23,7 @@ pub struct Places {
 
 #[derive(Clone)]
 pub struct AgentPlaces {
-    /// Its own folder, unless it runs on the user's login.
+    /// Its own folder, unless it runs on the user's login and is not isolated.
     pub home: PathBuf,
     /// What the worker writes for it to read.
     pub files: PathBuf,
@@ -39,7 +40,7 @@ impl Places {
             files: berth.extra().join("files"),
             memory: saved.join(CONVERSATION),
         });
-        let tmp = (agent.is_some() || spec.isolate() != Isolate::None).then(|| berth.extra().join("tmp"));
+        let tmp = (agent.is_some() || is_isolated(spec)).then(|| berth.extra().join("tmp"));
         let (scratch, checkpoint) =
             if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (berth.scratch(), saved) };
         let scratch = if spec.worktree { berth.scratch() } else { scratch };
@@ -67,11 +68,17 @@ impl Places {
     /// The same places, with an empty workspace on the stage.
     pub fn stage(&self) -> std::io::Result<Self> {
         let workspace = self.on_stage(&self.workspace);
-        std::fs::create_dir_all(&workspace).map(|()| self.with_workspace(&workspace))
+        std::fs::create_dir_all(&workspace).map(|()| Self { workspace, ..self.clone() })
     }
 
-    pub fn with_workspace(&self, workspace: &Path) -> Self {
-        Self { workspace: workspace.into(), ..self.clone() }
+    /// An isolated lane's `HOME`.
+    pub fn home(&self) -> PathBuf {
+        self.berth.extra().join("user")
+    }
+
+    /// That of a clean checkout, on which nothing that the work has left in its home may bear.
+    pub fn check_home(&self) -> PathBuf {
+        self.berth.extra().join("check-user")
     }
 
     /// After the checkpoint is restored.

@@ -150,7 +150,7 @@ impl<'a> Processes<'a> {
             let launch = Launch {
                 fence: self.fence.0,
                 until: control.until.0,
-                argv: [&self.environment.wrapper, argv].concat(),
+                argv: [&self.environment.wrapper(), argv].concat(),
                 env: self.environment.entries(own),
                 dir: self.environment.dir.as_os_str().as_bytes().into(),
                 stdin,
@@ -185,7 +185,7 @@ impl<'a> Processes<'a> {
         let exit = loop {
             let limit = self
                 .next_limit(last_output, stopping_since, agent.as_deref())
-                .filter(|_| cut_short.is_none() && !killed);
+                .filter(|_| cut_short.is_none() && !killed && kill_at.is_none());
             let alarm = limit.as_ref().map(|(mark, ..)| *mark).or(kill_at).and_then(|mark| watch.reaches(mark));
             let was_cut_short = cut_short.is_some();
             tokio::select! {
@@ -212,7 +212,7 @@ impl<'a> Processes<'a> {
                         (kill_at, killed) = (None, true);
                     }
                 },
-                () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => agent.iter_mut().for_each(|agent| agent.look()),
+                () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => agent.iter_mut().for_each(|agent| agent.look(&self.environment.mask)),
                 _ = output.readable(), if open => {
                     buffer.reserve(if is_agent { 1 << 14 } else { 1 << 16 });
                     match output.try_read_buf(&mut buffer) {
@@ -227,12 +227,13 @@ impl<'a> Processes<'a> {
             }
             let (now, Control { until, end }) = (Instant::now(), *self.control.borrow());
             agent.iter().for_each(|agent| pace.follow(agent.reading.stage));
-            let is_on_its_way_out = cut_short.is_some() || end.is_some();
+            let is_on_its_way_out = cut_short.is_some() || end.is_some() || kill_at.is_some();
             let allowed = if pace.is_held_back() && !is_on_its_way_out { Boot(1) } else { until };
             if std::mem::replace(&mut may_run_until, allowed) != allowed && end.is_none_or(Why::is_graceful) {
                 watchdog.renew(fence, allowed);
             }
-            if cut_short.is_some() && !was_cut_short {
+            let is_over_a_cap = !is_on_its_way_out && agent.as_mut().is_some_and(|agent| agent.must_stop());
+            if is_over_a_cap || (cut_short.is_some() && !was_cut_short) {
                 kill_at = Some(self.terminate(&watch, is_agent));
             }
             // Time in a queue counts toward no timeout.

@@ -5,9 +5,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use laneway_proto::{AddedLane, Ending, Isolate, LaneSpec, Reading, Said};
+use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, Said};
 use laneway_shared::encoding::decode;
 use laneway_shared::ids::check_id;
+use laneway_shared::isolation::is_isolated;
 use laneway_shared::limits::{RESULT_BYTES, WINDOWS};
 use laneway_shared::money::Usd;
 use laneway_shared::states::Word;
@@ -55,13 +56,13 @@ pub struct Wrong {
 
 /// Reads the file and removes it, so that the next step starts with none.
 pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, Wrong> {
-    let text = take_text(path, reader.lane.isolate()).map_err(|cause| Wrong { cause, cost: None })?;
+    let text = take_text(path, is_isolated(reader.lane)).map_err(|cause| Wrong { cause, cost: None })?;
     text.map(|text| reader.read(&text)).transpose()
 }
 
-fn take_text(path: &Path, isolate: Isolate) -> Result<Option<String>, String> {
+fn take_text(path: &Path, is_isolated: bool) -> Result<Option<String>, String> {
     // A named pipe there must not hang the worker, nor a link lead it to what an isolated lane cannot read.
-    let flags = libc::O_NONBLOCK | if isolate == Isolate::None { 0 } else { libc::O_NOFOLLOW };
+    let flags = libc::O_NONBLOCK | if is_isolated { libc::O_NOFOLLOW } else { 0 };
     let file = match std::fs::File::options().read(true).custom_flags(flags).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use laneway_proto::{Briefing, Grant, GrantedSecret};
 use laneway_shared::github;
+use laneway_shared::isolation::is_isolated;
 use laneway_shared::lease::fence_of;
 use laneway_shared::token::{Secret, secret_variables};
 use tracing::Span;
@@ -19,6 +20,8 @@ pub struct Services {
     pub relay: Option<(Arc<Relay>, Pass)>,
     pub broker: Option<(Arc<Broker>, Pass)>,
     pub forge_token: Option<Secret>,
+    /// For an isolated lane: where `laneway lane` finds the worker.
+    pub socket: Option<String>,
     /// To be masked.
     pub secrets: Vec<Secret>,
     /// The attempt's, in its batch's trace.
@@ -27,7 +30,17 @@ pub struct Services {
 
 impl Services {
     pub async fn open(context: &Context, grant: &Grant, presence: &Arc<Presence>, span: &Span) -> Result<Self> {
-        let mut this = Self { relay: None, broker: None, forge_token: None, secrets: Vec::new(), span: span.clone() };
+        let mut this = Self {
+            relay: None,
+            broker: None,
+            forge_token: None,
+            socket: None,
+            secrets: Vec::new(),
+            span: span.clone(),
+        };
+        if grant.spec.as_ref().is_some_and(is_isolated) {
+            this.socket = Some(context.hatch.address(fence_of(&grant.attempt)).await?);
+        }
         if let Some((agent, briefing)) = agent_of(grant)?
             && let Some(key) = key(context, agent, briefing)?
         {

@@ -1,17 +1,22 @@
-//! The Unix socket through which `laneway lane …` reaches the worker from inside a lane.
+//! The socket through which `laneway lane …` reaches the worker from inside a lane.
+//!
+//! An isolated lane may have no Unix sockets. Its address is `tcp:PORT:KEY`, on loopback, and it first sends that key,
+//! which is good for its own attempt alone.
 //!
 //! A call is one line, `FENCE VERB [MICRODOLLARS]`, and its answer is `ok` or `no CAUSE`. After `heavy` or `yield` the
 //! caller runs its command and sends `done`, which is answered too. Hanging up undoes a call.
 
 mod server;
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use laneway_shared::money::Usd;
 use laneway_shared::state_dir::connect_socket;
-pub(crate) use server::{Guests, open};
+pub(crate) use server::{Guests, Hatch};
 
 pub(crate) const SOCKET: &str = "LANEWAY_SOCKET";
 pub(crate) const FENCE: &str = "LANEWAY_FENCE";
@@ -59,7 +64,7 @@ pub struct Caller {
 }
 
 /// A call that was answered with yes.
-pub struct Granted(BufReader<UnixStream>);
+pub struct Granted(BufReader<File>);
 
 impl Caller {
     /// `None` outside a lane.
@@ -68,9 +73,18 @@ impl Caller {
     }
 
     pub fn call(&self, call: Call) -> Result<Granted, String> {
-        let stream = connect_socket(&self.socket).map_err(|error| format!("its worker cannot be reached: {error}"))?;
-        let mut granted = Granted(BufReader::new(stream));
+        let stream = self.connect().map_err(|error| format!("its worker cannot be reached: {error}"))?;
+        let mut granted = Granted(BufReader::new(stream.into()));
         granted.exchange(&call.line(&self.fence)).map(|()| granted)
+    }
+
+    fn connect(&self) -> io::Result<OwnedFd> {
+        let on_loopback = self.socket.to_str().and_then(|address| address.strip_prefix("tcp:")?.split_once(':'));
+        let Some((port, key)) = on_loopback else { return connect_socket(&self.socket).map(OwnedFd::from) };
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse().map_err(io::Error::other)?))?;
+        stream.set_nodelay(true)?;
+        writeln!(stream, "{key}")?;
+        Ok(stream.into())
     }
 }
 

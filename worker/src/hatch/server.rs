@@ -1,18 +1,22 @@
 //! The worker's end of the hatch.
 
 use std::collections::HashMap;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use laneway_shared::ids::Fence;
+use laneway_shared::ids::{Fence, random_uid};
 use laneway_shared::lease::Purpose;
 use laneway_shared::money::Usd;
 use laneway_shared::state_dir::with_short_path;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
+use tokio_stream::wrappers::{TcpListenerStream, UnixListenerStream};
+use tokio_stream::{Stream, StreamExt};
 
 use super::Call;
 use crate::errands::{Errands, OVER};
@@ -39,38 +43,79 @@ impl Guests {
     }
 }
 
-pub fn open(home: &Path, guests: Arc<Guests>, errands: Errands) -> Result<()> {
-    let path = super::socket(home);
-    _ = std::fs::remove_file(&path);
-    let listener = with_short_path(&path, |path| UnixListener::bind(path));
-    let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
-    tokio::spawn(async move {
-        let mut visits = JoinSet::new();
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let visit = Visit { stream: BufReader::new(stream), errands: errands.clone() };
-                    visits.spawn(visit.serve(guests.clone()));
-                }
-                // Out of file descriptors, most likely.
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
-            while visits.try_join_next().is_some() {}
-        }
-    });
-    Ok(())
+pub struct Hatch {
+    guests: Arc<Guests>,
+    errands: Errands,
+    /// The port on loopback, which the first isolated lane opens; and what the attempts' keys are made from.
+    loopback: OnceCell<(u16, Seed)>,
 }
 
-struct Visit {
-    stream: BufReader<UnixStream>,
+type Seed = [u8; 32];
+
+fn key_of(seed: &Seed, fence: u64) -> blake3::Hash {
+    blake3::keyed_hash(seed, &fence.to_le_bytes())
+}
+
+impl Hatch {
+    pub fn open(home: &Path, guests: Arc<Guests>, errands: Errands) -> Result<Self> {
+        let path = super::socket(home);
+        _ = std::fs::remove_file(&path);
+        let listener = with_short_path(&path, |path| UnixListener::bind(path));
+        let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
+        let this = Self { guests, errands, loopback: OnceCell::new() };
+        this.serve(UnixListenerStream::new(listener), None);
+        Ok(this)
+    }
+
+    /// For an isolated lane's `LANEWAY_SOCKET`.
+    pub async fn address(&self, fence: Fence) -> Result<String> {
+        let listen = async || {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+            let (port, seed) = (listener.local_addr()?.port(), *blake3::hash(random_uid().as_bytes()).as_bytes());
+            self.serve(TcpListenerStream::new(listener), Some(seed));
+            anyhow::Ok((port, seed))
+        };
+        let (port, seed) = self.loopback.get_or_try_init(listen).await?;
+        Ok(format!("tcp:{port}:{}", key_of(seed, fence.0)))
+    }
+
+    fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        mut streams: impl Stream<Item = std::io::Result<S>> + Unpin + Send + 'static,
+        seed: Option<Seed>,
+    ) {
+        let (guests, errands) = (self.guests.clone(), self.errands.clone());
+        tokio::spawn(async move {
+            let mut visits = JoinSet::new();
+            while let Some(accepted) = streams.next().await {
+                match accepted {
+                    Ok(stream) => {
+                        let visit = Visit { stream: BufReader::new(stream), errands: errands.clone() };
+                        visits.spawn(visit.serve(guests.clone(), seed));
+                    }
+                    // Out of file descriptors, most likely.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+                while visits.try_join_next().is_some() {}
+            }
+        });
+    }
+}
+
+struct Visit<S> {
+    stream: BufReader<S>,
     errands: Errands,
 }
 
-impl Visit {
-    async fn serve(mut self, guests: Arc<Guests>) {
+impl<S: AsyncRead + AsyncWrite + Unpin> Visit<S> {
+    async fn serve(mut self, guests: Arc<Guests>, seed: Option<Seed>) {
+        let key = if seed.is_some() { blake3::Hash::from_hex(self.next_line().await.trim()).ok() } else { None };
         let Some((fence, call)) = Call::parse(&self.next_line().await) else {
             return self.answer(Err("its worker does not know this call".into())).await;
         };
+        if seed.is_some_and(|seed| key != Some(key_of(&seed, fence))) {
+            return self.answer(Err("its `LANEWAY_SOCKET` is not that of this attempt".into())).await;
+        }
         let Some(presence) = guests.get(Fence(fence)) else { return self.answer(Err(OVER.into())).await };
         let mut answer = Ok(());
         match call {

@@ -134,6 +134,11 @@ impl Git {
         }
     }
 
+    /// In whatever repository holds this folder. Only for a command that reads settings and no more.
+    pub fn at(folder: &Path) -> Self {
+        Self { variables: Vec::new(), ..Self::bare(folder) }
+    }
+
     /// The repository is named outright, since a lane may have changed what its files point at.
     pub fn in_worktree(self, repository: &Path, worktree: &Path) -> Self {
         self.with("GIT_DIR", repository).with_files(worktree)

@@ -23,7 +23,7 @@ pub(crate) mod staging;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trees;
-mod user_config;
+pub(crate) mod user_config;
 
 use std::time::Duration;
 

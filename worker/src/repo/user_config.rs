@@ -1,6 +1,6 @@
 //! The settings that a new [`LocalRepo`](super::LocalRepo) starts with, beyond those of `git init`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -27,12 +27,16 @@ pub fn identity(committer: &Committer) -> String {
 /// For an isolated lane, which may not see the user's own files, and has no key to sign with.
 pub async fn for_isolation(git: &Git) -> Result<String> {
     let listed = git.output(&["config", "-z", "--get-regexp", CONTENT_SETTINGS], &[]).await?.stdout;
+    Ok(copy(&listed) + &setting("commit.gpgsign", "false") + &setting("tag.gpgsign", "false"))
+}
+
+/// From the output of `git config -z`.
+fn copy(listed: &[u8]) -> String {
     let copy = |record: std::borrow::Cow<'_, str>| {
         let (key, value) = record.split_once('\n').unwrap_or((&record, "true"));
         setting(key, value)
     };
-    let copied: String = records(&listed).map(String::from_utf8_lossy).map(copy).collect();
-    Ok(copied + &setting("commit.gpgsign", "false") + &setting("tag.gpgsign", "false"))
+    records(listed).map(String::from_utf8_lossy).map(copy).collect()
 }
 
 /// The rules by which the user ignores files in every repository.
@@ -42,4 +46,12 @@ pub async fn ignore_rules(git: &Git) -> Result<Vec<u8>> {
     let usual =
         settings.or_else(|| Some(std::env::home_dir()?.join(".config"))).map(|folder| folder.join("git/ignore"));
     Ok(named.or(usual).and_then(|file| std::fs::read(file).ok()).unwrap_or_default())
+}
+
+/// The `.gitconfig` of an isolated lane: the name that the user commits under in this folder, and the folders that the
+/// user trusts. It is empty where there is no git.
+pub async fn for_own_home(folder: &Path) -> String {
+    let settings = ["config", "-z", "--get-regexp", r"^(user\.(name|email)|init\.defaultbranch|safe\.directory)$"];
+    let listed = Git::at(folder).output(&settings, &[]).await.map(|output| output.stdout).unwrap_or_default();
+    copy(&listed)
 }

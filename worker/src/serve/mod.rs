@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_proto::{Activity, Amount, Capacity, Expiry, Grant, Hello, Report, Saved, from_worker, to_worker};
+use laneway_proto::{Activity, Amount, Capacity, Expiry, Grant, Hello, Offer, Report, Saved, from_worker, to_worker};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
+use laneway_shared::isolation::BWRAP;
 use laneway_shared::lease::spool::{self, Spooled};
 use laneway_shared::lease::{Command, Holder, Ticket, fence_of};
 use laneway_shared::states::Word;
@@ -26,6 +27,7 @@ use crate::cache::Shelf;
 use crate::disk::DiskWatch;
 use crate::errands::{Errands, Request};
 use crate::home::Home;
+use crate::isolation::support;
 use crate::link::{Event, Link};
 use crate::permits::{PermitCounts, Permits};
 use crate::repo::Clones;
@@ -91,9 +93,8 @@ struct Worker {
 pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (sender, mut errands) = Errands::new();
-    let (mut worker, guard) = Worker::new(&home, coordinators, options, sender.clone())?;
+    let (mut worker, guard) = Worker::new(&home, coordinators, options, sender)?;
     let mut guard = std::pin::pin!(guard);
-    hatch::open(&home.path, worker.context.guests.clone(), sender)?;
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     worker.look_at_memory(Boot::now());
     let mut is_due = true;
@@ -153,6 +154,20 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     outcome
 }
 
+fn offers(options: &Options) -> Vec<Offer> {
+    let means = if options.expires.is_some() {
+        vec!["sandbox"]
+    } else if options.batch.is_some() {
+        // `run` has tried those that its lanes need, and the others would only delay its start.
+        vec![BWRAP, "landlock"]
+    } else {
+        let found = [(BWRAP, support().bwrap.is_ok()), ("landlock", support().landlock.is_ok())];
+        found.into_iter().filter(|(_, works)| *works).map(|(name, _)| name).collect()
+    };
+    let means = means.into_iter().map(|name| Offer { program: name.into(), isolates: true, ..Offer::default() });
+    agents::offers().into_iter().chain(means).collect()
+}
+
 impl Worker {
     /// Also gives the future that keeps the watchdog going.
     fn new(
@@ -171,7 +186,7 @@ impl Worker {
             process: random_number() | 1,
             capacity: Some(options.capacity),
             labels: options.labels.clone(),
-            offers: agents::offers(),
+            offers: offers(&options),
             host: machine::loopback_id(),
             batch: options.batch.unwrap_or(0),
             lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
@@ -180,6 +195,8 @@ impl Worker {
         let holder = Holder::new(identity, options.orphan_after, &spooled);
         let longest_pause = Duration::from_millis(if options.batch.is_some() { 100 } else { 1000 });
         let link = Link::new(coordinators, longest_pause, holder.ttl());
+        let guests = Arc::<hatch::Guests>::default();
+        let hatch = hatch::Hatch::open(&home.path, guests.clone(), errands.clone())?;
         let context = Context {
             name: options.name.clone(),
             home: home.path.clone(),
@@ -195,7 +212,9 @@ impl Worker {
             is_local: options.batch.is_some(),
             is_a_sandbox: options.expires.is_some(),
             permits: Arc::new(Permits::new(options.permits)),
-            guests: Arc::default(),
+            guests,
+            hatch,
+            git_folders: Default::default(),
             disk: DiskWatch::new(options.before_admit.0.clone(), options.before_admit.1),
             // The folder of a `run`'s worker goes with its batch.
             clones: Clones::new(
@@ -326,7 +345,7 @@ impl Worker {
         self.spool.tend(self.holder.spooled());
         if now - self.last_look >= Duration::from_secs(1) {
             if now.0 / 5_000_000 != self.last_look.0 / 5_000_000 {
-                self.holder.set_offers(now, agents::offers());
+                self.holder.set_offers(now, offers(&self.options));
             }
             self.look_at_memory(now);
         }

@@ -26,6 +26,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use forge::{Forge, Pull};
 use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, LaneSpec, MergeMethod, Repo};
+use laneway_shared::isolation::is_isolated;
 pub use merging::{Candidate, Standing, Verdict};
 pub use open::{Earlier, Opening, open};
 pub use saving::{SavedWork, keep_all_safe, keep_safe, rescue};
@@ -121,7 +122,7 @@ impl Workspace<'_> {
             layout: self.layout(commit),
             folder,
             keep: self.spec.keep.clone(),
-            scope: format!("{} {}", self.checkout.owner, self.spec.isolate),
+            scope: format!("{} {}", self.checkout.owner, u8::from(is_isolated(self.spec))),
         }
     }
 

@@ -44,7 +44,7 @@ pub struct Stage {
 fn worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worker {
     let offer = |program: &str| {
         let known = view.offers.iter().find(|offer| offer.program == program && (offer.login || offer.key));
-        known.cloned().unwrap_or(Offer { program: program.into(), login: true, key: true, token: true, seals: true })
+        known.cloned().unwrap_or(Offer { program: program.into(), login: true, key: true, seals: true, isolates: true })
     };
     let agents = plan.shapes.iter().filter_map(|shape| Some(&*shape.agent.as_ref()?.name));
     let programs: BTreeSet<&str> =

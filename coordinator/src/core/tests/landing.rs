@@ -16,7 +16,7 @@ fn merging(id: &str) -> LaneSpec {
 
 fn fleet(slots: u32, lanes: impl IntoIterator<Item = LaneSpec>) -> Fleet {
     let git = Offer { program: "git".into(), seals: true, ..Offer::default() };
-    let bwrap = Offer { program: "bwrap".into(), ..Offer::default() };
+    let bwrap = Offer { program: "bwrap".into(), isolates: true, ..Offer::default() };
     let mut fleet = Fleet::new().worker_with("w", slots, vec![git, bwrap]);
     let repo = Some(Repo { url: "/r.git".into(), ..Repo::default() }.into());
     fleet.submit_with(BatchSettings { repo, ..named("b") }, lanes);

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use laneway_shared::limits::DOING_BYTES;
 use laneway_shared::text::clip;
 
+use super::launch::Launcher;
+use super::login::LinkedLogin;
 use super::memory::Memory;
 use super::outlay::Outlay;
-use crate::agents::{Agent, Deed, Lines, Reader, Reading, Stage, parse};
+use crate::agents::{Deed, Lines, Reader, Reading, Stage, parse};
 use crate::mask::Mask;
 use crate::permits::Presence;
 
@@ -22,9 +24,12 @@ pub struct Follower<'a> {
     /// The stopwatch's reading when it gave its result, or since then ended its last task in the background.
     pub done_since: Option<Duration>,
     pub next_look: Instant,
+    pub was_stopped: bool,
+    takes_a_limit: bool,
     reader: Box<dyn Reader>,
     /// Of its output, and of its transcript.
     lines: [Lines; 2],
+    login: Option<&'a LinkedLogin>,
     memory: &'a mut Memory,
     outlay: &'a Outlay<'a>,
     presence: &'a Presence,
@@ -35,19 +40,22 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(
-        agent: &Agent,
+        launcher: &'a Launcher<'a>,
         files: [PathBuf; 2],
         (memory, outlay): (&'a mut Memory, &'a Outlay<'a>),
         presence: &'a Presence,
         on_response: Box<dyn FnOnce() + Send>,
     ) -> Self {
-        presence.show(|activity| activity.doing = format!("starts {}", agent.name));
+        presence.show(|activity| activity.doing = format!("starts {}", launcher.agent.name));
         Self {
             files,
             reading: Reading::default(),
             done_since: None,
+            was_stopped: false,
+            takes_a_limit: launcher.agent.takes_a_limit,
             next_look: Instant::now() + LOOK_EVERY,
-            reader: (agent.reader)(),
+            reader: (launcher.agent.reader)(),
+            login: launcher.login.as_ref(),
             lines: Default::default(),
             memory,
             outlay,
@@ -69,6 +77,7 @@ impl<'a> Follower<'a> {
 
     fn line(&mut self, line: &[u8], mask: &Mask) {
         for deed in parse(line).map(|event| self.reader.event(&event, &mut self.reading)).unwrap_or_default() {
+            self.reading.has_used_a_tool |= matches!(deed, Deed::Got { .. });
             if let Deed::Called { tool, with } = deed {
                 let words = mask.text(&format!("{tool} {with}"));
                 self.tool = clip(&words, DOING_BYTES).split_whitespace().collect::<Vec<_>>().join(" ");
@@ -84,16 +93,20 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn look(&mut self) {
+    pub fn look(&mut self, mask: &Mask) {
         self.next_look = Instant::now() + LOOK_EVERY;
+        if let Some(Err(error)) = self.login.map(LinkedLogin::take_back) {
+            tracing::warn!("cannot save the agent's refreshed login: {error}");
+        }
         // The agent prints nothing until a whole block has come, and the relay sees that begin.
         self.reading.responded |= self.outlay.responses() > self.responses_before && self.reading.session.is_some();
         self.heed_response();
         let (Some(session), wanted) = (self.reading.session.clone(), self.reader.wants_transcript()) else { return };
         let mut record =
             |line: &[u8]| parse(line).iter().for_each(|record| self.reader.record(record, &mut self.reading));
-        let copied =
-            self.memory.catch_up(&session, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
+        let copied = self
+            .memory
+            .catch_up(&session, mask, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
         if let Err(error) = copied {
             tracing::warn!("cannot copy the transcript: {error}");
             self.next_look += 120 * LOOK_EVERY;
@@ -115,9 +128,16 @@ impl<'a> Follower<'a> {
         });
     }
 
+    /// Whether to interrupt it, for the sake of a cap. True only once.
+    pub fn must_stop(&mut self) -> bool {
+        let must = !self.was_stopped && self.outlay.must_stop(&self.reading, self.takes_a_limit);
+        self.was_stopped |= must;
+        must
+    }
+
     pub fn finish(mut self, mask: &Mask) -> (Box<dyn Reader>, Reading) {
         std::mem::take(&mut self.lines[0]).finish(|line| self.line(line, mask));
-        self.look();
+        self.look(mask);
         (self.reader, self.reading)
     }
 }

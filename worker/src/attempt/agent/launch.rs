@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result, bail};
 use laneway_proto::{AgentSpec, Grant, LaneSpec, McpServer};
+use laneway_shared::money::Usd;
 
-use crate::agents::{self, Agent, Endpoint, Invocation, Turn};
+use super::login::LinkedLogin;
+use crate::agents::{self, Agent, Confined, Endpoint, Invocation, Turn, has_tool};
+use crate::attempt::Context;
 use crate::attempt::environment::{Environment, Variables};
 use crate::attempt::places::Places;
 use crate::attempt::services::{Services, base_url};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
+use crate::isolation::{Access, Mechanism, Sandbox, support};
 use crate::machine::find_program;
 
 /// The broker's name among an agent's MCP servers.
@@ -24,6 +28,10 @@ pub struct Launcher<'a> {
     pub places: &'a Places,
     /// The agent's own folder. A login is used where it is, and never copied.
     pub home: PathBuf,
+    pub login: Option<LinkedLogin>,
+    /// What the agent's own program runs in. The lane's other commands do not see its login.
+    pub sandbox: Option<Sandbox>,
+    confined: Confined,
     files: PathBuf,
     program: PathBuf,
     endpoint: Endpoint,
@@ -36,6 +44,7 @@ pub struct Launcher<'a> {
 
 impl<'a> Launcher<'a> {
     pub fn new(
+        context: &Context,
         agent: &'static Agent,
         grant: &'a Grant,
         (places, services): (&'a Places, &Services),
@@ -54,24 +63,36 @@ impl<'a> Launcher<'a> {
             environment.variables.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect();
         let mut variables = removals(agent, &lane_variables);
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
-        let (endpoint, home) = match &services.relay {
-            Some((_, pass)) => (
-                Endpoint::Relay {
-                    url: pass.url.clone(),
-                    token: pass.token.clone(),
-                    subscription: briefing.subscription,
-                },
-                own.home.clone(),
-            ),
-            None => (
-                Endpoint::Direct { url: base_url(agent, briefing) },
-                agent.own_home().context("its worker has no HOME")?,
-            ),
+        let (mut home, mut login) = (own.home.clone(), None);
+        let endpoint = match &services.relay {
+            Some((_, pass)) => Endpoint::Relay {
+                url: pass.url.clone(),
+                token: pass.token.clone(),
+                subscription: briefing.subscription,
+            },
+            None => {
+                let users = agent.own_home().context("its worker has no HOME")?;
+                match environment.sandbox {
+                    Some(_) => login = Some(LinkedLogin::new(agent, users, &home).context("cannot link the login")?),
+                    None => home = users,
+                }
+                Endpoint::Direct { url: base_url(agent, briefing) }
+            }
         };
         // Naming the usual folder would make an agent look for some of its files elsewhere.
-        if services.relay.is_some() || agents::variable(agent.home.0).is_some() || lane.env.contains_key("HOME") {
+        if home == own.home || agents::variable(agent.home.0).is_some() || lane.env.contains_key("HOME") {
             set(agent.home.0, home.as_os_str().as_bytes());
         }
+        let confined = confinement(context, agent, spec, environment.sandbox.as_ref())?;
+        let sandbox = environment.isolation.as_ref().map(|isolation| {
+            let mut sandbox = isolation.sandbox(&places.workspace, &places.home());
+            if agent.has_a_sandbox && confined == Confined::WithoutNamespaces && !has_tool(spec, &["edit", "write"]) {
+                sandbox.rules.retain(|(access, path)| *access != Access::Write || !path.starts_with(&places.workspace));
+                sandbox.add(Access::ReadOnly, [&places.workspace]);
+            }
+            login.iter().for_each(|login| login.show(&mut sandbox));
+            sandbox.with(Access::Write, &own.home).with(Access::Read, &own.files)
+        });
         // The times in its messages are read as UTC.
         set("TZ", b"UTC");
         let unproxied = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| environment.get(name));
@@ -95,6 +116,9 @@ impl<'a> Launcher<'a> {
             spec,
             places,
             home,
+            login,
+            sandbox,
+            confined,
             files: own.files.clone(),
             program,
             endpoint,
@@ -113,7 +137,7 @@ impl<'a> Launcher<'a> {
         self.servers.keys().map(String::as_str)
     }
 
-    pub fn command(&self, session: Option<&str>) -> std::io::Result<(Vec<String>, Variables)> {
+    pub fn command(&self, session: Option<&str>, limit: Option<Usd>) -> std::io::Result<(Vec<String>, Variables)> {
         let writable: Vec<PathBuf> = self.places.tmp.iter().chain([&self.places.checkpoint]).cloned().collect();
         let Invocation { args, env, default_env } = (self.agent.command)(&Turn {
             lane: self.lane,
@@ -126,11 +150,27 @@ impl<'a> Launcher<'a> {
             workspace: &self.places.workspace,
             writable: &writable,
             files: &self.files,
+            confined: self.confined,
+            limit,
         })?;
         let defaults = default_env.into_iter().filter(|(name, _)| !self.lane_variables.iter().any(|own| own == name));
         let mut variables = self.variables.clone();
         variables.extend(defaults.chain(env).map(|(name, value)| (name.into(), Some(value.into()))));
         Ok(([self.program.to_string_lossy().into_owned()].into_iter().chain(args).collect(), variables))
+    }
+}
+
+fn confinement(context: &Context, agent: &Agent, spec: &AgentSpec, sandbox: Option<&Sandbox>) -> Result<Confined> {
+    match sandbox.map(|sandbox| sandbox.mechanism) {
+        Some(Mechanism::Bwrap) => Ok(Confined::Yes),
+        Some(Mechanism::Landlock(_)) => Ok(Confined::WithoutNamespaces),
+        None if !agent.has_a_sandbox || support().has_namespaces() => Ok(Confined::No),
+        None if context.is_a_sandbox || has_tool(spec, &["edit", "write"]) => Ok(Confined::WithoutNamespaces),
+        None => bail!(
+            "its `tools` lack `edit`, and its worker has no user namespaces, with which `{}` would see to that; \
+             remove `isolate: none`",
+            agent.name
+        ),
     }
 }
 

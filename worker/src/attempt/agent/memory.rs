@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::Launcher;
 use crate::berth::open_within;
+use crate::mask::Mask;
 
 /// It is stored, so fields are only ever added.
 #[derive(Default, Serialize, Deserialize)]
@@ -36,10 +37,12 @@ pub struct Memory {
     transcripts: &'static str,
     workspace: PathBuf,
     note: Note,
-    /// The agent's file, and how much of it the copy has.
+    /// The agent's file, and how much of it has been copied.
     copied: (u64, u64),
 }
 
+/// A longer line is masked in pieces.
+const LINE_BYTES: u64 = 64 << 20;
 const INTERRUPTED: &str = "lost: its worker was lost";
 
 impl Memory {
@@ -135,8 +138,8 @@ impl Memory {
         }
     }
 
-    /// Copies what is new in the session's transcript, and shows it to `read`.
-    pub fn catch_up(&mut self, session: &str, mut read: impl FnMut(&[u8])) -> io::Result<()> {
+    /// Copies the new lines of the session's transcript with their secrets masked, and shows them to `read`.
+    pub fn catch_up(&mut self, session: &str, mask: &Mask, mut read: impl FnMut(&[u8])) -> io::Result<()> {
         if !self.note.transcript.as_ref().is_some_and(|path| is_of(path, session)) {
             let Some(path) = find(&self.home, self.transcripts.into(), session, 4) else { return Ok(()) };
             (self.note.transcript, self.copied) = (Some(path), (0, 0));
@@ -149,11 +152,16 @@ impl Memory {
             self.copied = (found.ino(), 0);
         }
         source.seek(SeekFrom::Start(self.copied.1))?;
-        let (mut source, mut buffer) = (source.take(found.len() - self.copied.1), [0; 16 * 1024]);
-        while let size @ 1.. = source.read(&mut buffer)? {
-            copy.write_all(&buffer[..size])?;
-            self.copied.1 += size as u64;
-            read(&buffer[..size]);
+        let (mut source, mut line) = (BufReader::new(source.take(found.len() - self.copied.1)), Vec::new());
+        loop {
+            line.clear();
+            let size = (&mut source).take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;
+            if !line.ends_with(b"\n") && size < LINE_BYTES {
+                break;
+            }
+            copy.write_all(&mask.json_line(&line))?;
+            self.copied.1 += size;
+            read(&line);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod brief;
 mod follower;
 mod launch;
+mod login;
 mod memory;
 mod outlay;
 mod schema;
@@ -17,6 +18,7 @@ pub use follower::Follower;
 use laneway_proto::{Briefing, Ending, Grant, Report};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::fence_of;
+use laneway_shared::money::Usd;
 use laneway_shared::states::Word;
 use laneway_shared::time::Wall;
 use launch::Launcher;
@@ -25,12 +27,12 @@ use outlay::Outlay;
 pub use schema::check_schema;
 use tokio::sync::OwnedMutexGuard;
 
-use super::ended_for;
 use super::environment::Environment;
 use super::outcome::of_exit;
 use super::places::Places;
 use super::process::{Processes, Ran};
 use super::services::{self, Services};
+use super::{Context, ended_for};
 use crate::agents::{Class, Login, Reading, Stage};
 use crate::watchdog::Exit;
 
@@ -47,17 +49,21 @@ pub struct Conversation<'a> {
     outlay: Outlay<'a>,
     /// Of the last turn.
     reading: Reading,
+    has_run: bool,
+    /// The worker stopped the last turn, for the sake of a cap.
+    was_stopped: bool,
 }
 
 impl<'a> Conversation<'a> {
     /// `None` for a command.
     pub fn open(
+        context: &Context,
         grant: &'a Grant,
         (places, services): (&'a Places, &'a Services),
         environment: &Environment,
     ) -> Result<Option<Self>> {
         let (Some((agent, briefing)), Some(own)) = (services::agent_of(grant)?, &places.agent) else { return Ok(None) };
-        let launcher = Launcher::new(agent, grant, (places, services), environment)?;
+        let launcher = Launcher::new(context, agent, grant, (places, services), environment)?;
         let mut memory = Memory::recall(&own.memory, &launcher).context("cannot restore the conversation")?;
         memory.add_reply(briefing.reply.as_ref());
         Ok(Some(Self {
@@ -67,8 +73,10 @@ impl<'a> Conversation<'a> {
             files: ["prompt", "stderr"].map(|name| own.files.join(name)),
             result: &places.result,
             memory,
-            outlay: Outlay::new(services.relay.as_ref().map(|(relay, _)| &**relay), &briefing.prices),
+            outlay: Outlay::new(services.relay.as_ref().map(|(relay, _)| &**relay), briefing),
             reading: Reading::default(),
+            has_run: false,
+            was_stopped: false,
         }))
     }
 
@@ -79,8 +87,12 @@ impl<'a> Conversation<'a> {
     /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on the work so far.
     pub async fn turn(&mut self, processes: &mut Processes<'_>, complaint: Option<&Complaint>) -> Result<Ran> {
         loop {
-            let was_resumed = self.memory.session().is_some();
+            if self.outlay.left() == Some(Usd::ZERO) && self.has_run {
+                return Ok(Ran::Judged(verdict::at_the_cap()));
+            }
+            let (was_resumed, limit) = (self.memory.session().is_some(), self.outlay.left());
             let (ran, class, words) = self.launch(processes, complaint).await?;
+            self.has_run = true;
             let exit = match ran {
                 Ran::Exited(exit @ (Exit::Code(_) | Exit::Signal(_))) => exit,
                 Ran::Exited(exit) => {
@@ -88,6 +100,15 @@ impl<'a> Conversation<'a> {
                 }
                 other => return Ok(other),
             };
+            // It goes on with the limit that it lacked, or without one that it turned out not to need, or has no money left.
+            let is_at_our_limit = class == Class::BudgetStop
+                && limit.is_some_and(|limit| self.reading.cost.is_some_and(|cost| cost >= limit));
+            if is_at_our_limit || (self.was_stopped && class == Class::Killed) {
+                if self.outlay.left().is_none_or(|left| left > Usd::ZERO) {
+                    processes.remark("who pays for its calls has changed, so the agent goes on under that").await;
+                }
+                continue;
+            }
             // A conversation that has failed would fail again, and one that has claimed success would only claim it again.
             if matches!(class, Class::ResumeFailed | Class::TaskFailure | Class::FalseSuccess)
                 && self.outlay.lacked().is_none()
@@ -111,7 +132,9 @@ impl<'a> Conversation<'a> {
     ) -> Result<(Ran, Class, String)> {
         let prompt = brief::prompt(&self.launcher, &self.memory, complaint);
         std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
-        let (argv, variables) = self.launcher.command(self.memory.session()).context("cannot prepare the agent")?;
+        let limit = self.outlay.left().map(|left| left.max(Usd(1)));
+        let (argv, variables) =
+            self.launcher.command(self.memory.session(), limit).context("cannot prepare the agent")?;
         let refreshing = self.wait_for_login(processes).await;
         let (context, presence) = (processes.context, processes.presence);
         if let Err(why) = processes.unless_ended(presence.step_in()).await {
@@ -125,14 +148,18 @@ impl<'a> Conversation<'a> {
             }
         };
         let mut follower = Follower::new(
-            self.launcher.agent,
+            &self.launcher,
             self.files.clone(),
             (&mut self.memory, &self.outlay),
             presence,
             Box::new(on_response),
         );
         processes.end_line().await;
-        let ran = processes.run(&argv, &variables, Some(&mut follower)).await?;
+        let lanes_sandbox = std::mem::replace(&mut processes.environment.sandbox, self.launcher.sandbox.clone());
+        let ran = processes.run(&argv, &variables, Some(&mut follower)).await;
+        processes.environment.sandbox = lanes_sandbox;
+        let ran = ran?;
+        self.was_stopped = follower.was_stopped;
         let stderr = read_end(&self.files[1]);
         let (reader, reading) = follower.finish(&processes.environment.mask);
         processes.end_line().await;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use laneway_proto::{Price, Report, Tokens};
+use laneway_proto::{Briefing, Price, Report, Tokens};
 use laneway_shared::money::Usd;
 use laneway_shared::prices;
 
-use crate::agents::Reading;
+use crate::agents::{Reading, Stage};
 use crate::gateway::{Books, Relay};
 
 /// For the relay to see that a dead agent has hung up.
@@ -21,13 +21,23 @@ pub struct Outlay<'a> {
     cost: Usd,
     windows: BTreeMap<String, laneway_proto::Reading>,
     was_killed_untold: bool,
+    /// For a subscription under a cap: the most that it may spend if it is billed, and whether that is expected.
+    limit: Option<Usd>,
+    is_expected_to_bill: bool,
+    /// For a subscription, once the model has answered.
+    billed: Option<bool>,
+    is_a_subscription: bool,
 }
 
 impl<'a> Outlay<'a> {
-    pub fn new(relay: Option<&'a Relay>, prices: &'a BTreeMap<String, Price>) -> Self {
+    pub fn new(relay: Option<&'a Relay>, briefing: &'a Briefing) -> Self {
         Self {
             relay,
-            prices,
+            prices: &briefing.prices,
+            limit: briefing.limit.map(Usd),
+            is_expected_to_bill: briefing.bills,
+            billed: None,
+            is_a_subscription: briefing.subscription,
             tokens: Tokens::default(),
             cost: Usd::ZERO,
             windows: BTreeMap::new(),
@@ -62,9 +72,31 @@ impl<'a> Outlay<'a> {
         self.books().map_or_else(|| self.told(reading), |books| (books.tokens, Usd::ZERO))
     }
 
+    fn spent(&self, reading: &Reading) -> Usd {
+        self.books().map_or_else(|| self.told(reading).1, |books| books.cost)
+    }
+
+    /// The limit for the agent's next run, if its calls are taken to be billed.
+    pub fn left(&self) -> Option<Usd> {
+        let limit = self.limit.filter(|_| self.billed.unwrap_or(self.is_expected_to_bill))?;
+        Some(limit - self.spent(&Reading::default()))
+    }
+
+    /// Whether the run must be stopped: it is billed, and has either spent its limit or could keep to one and has none.
+    pub fn must_stop(&self, reading: &Reading, takes_a_limit: bool) -> bool {
+        let Some(limit) = self.limit.filter(|_| reading.is_billed && reading.stage != Stage::Done) else {
+            return false;
+        };
+        let lacks_its_limit = takes_a_limit && self.left().is_none();
+        reading.has_used_a_tool && (lacks_its_limit || (!takes_a_limit && self.spent(reading) >= limit))
+    }
+
     pub async fn add(&mut self, reading: &Reading, was_killed: bool) {
         (self.tokens, self.cost) = self.told(reading);
         self.windows.extend(reading.windows.clone());
+        if self.is_a_subscription && (reading.responded || reading.is_billed) {
+            self.billed = Some(reading.is_billed || self.billed == Some(true));
+        }
         self.was_killed_untold |= was_killed && reading.cost.is_none();
         if let Some(relay) = self.relay {
             _ = tokio::time::timeout(LANDING, relay.landed()).await;
@@ -78,6 +110,7 @@ impl<'a> Outlay<'a> {
             None => (self.tokens, self.cost, self.was_killed_untold),
         };
         (report.tokens, report.cost_unknown) = (Some(tokens), unknown);
+        report.billed = self.billed;
         report.presumed = self.books().map_or(0, |books| books.presumed.0);
         let said = report.said.get_or_insert_default();
         said.cost = Some(said.cost.unwrap_or(0) + unmetered.0).filter(|cost| *cost > 0);

@@ -9,6 +9,11 @@ use crate::attempt::outcome::report;
 use crate::gateway::{Books, Refusal};
 use crate::watchdog::Exit;
 
+/// The leader parks the lane, unless there is money for more.
+pub fn at_the_cap() -> Report {
+    Report { refused: 10_000, ..report(Ending::Failed, "the agent stopped at the cap") }
+}
+
 /// The relay's own record goes before what the agent makes of a refusal.
 pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Report {
     let (books, words) = (books.unwrap_or_default(), words.trim());
@@ -31,7 +36,7 @@ pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Rep
             report(Ending::Failed, format!("it is under a cap, and {}", prices::unknown(&model)))
         }
         (Some(Refusal::Money(wanted)), ..) | (None, Some(wanted), Class::TaskFailure | Class::Transient { .. }) => {
-            Report { refused: wanted.0.max(1), ..report(Ending::Failed, "the agent stopped at the cap") }
+            Report { refused: wanted.0.max(1), ..at_the_cap() }
         }
         (.., Class::Success) => report(Ending::Succeeded, ""),
         (.., Class::FalseSuccess) => report(Ending::Error, format!("the agent reported success, but {words}")),

@@ -9,7 +9,6 @@ use super::Steps;
 use super::outputs::off_thread;
 use super::setback::Setback;
 use crate::attempt::agent::Conversation;
-use crate::attempt::isolate;
 use crate::attempt::outcome::add_detail;
 use crate::cache::{Bundle, Reading};
 use crate::repo::listed;
@@ -27,8 +26,7 @@ impl Steps<'_> {
             let (reading, top) = (reading.clone(), self.places.on_stage("/".as_ref()));
             let (from, to) = (self.places.workspace.clone(), stage.workspace.clone());
             off_thread(move || reading.inputs.copy(&from, &to, &top)).await?;
-            let wrapper = isolate::wrapper(self.processes.context, self.grant, stage)?;
-            self.processes.environment.move_to(&stage.workspace, wrapper);
+            self.processes.environment.move_to(&stage.workspace, &self.places.home());
         }
         match check {
             CacheCheck::Determinism => {

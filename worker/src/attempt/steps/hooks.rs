@@ -7,15 +7,16 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use laneway_proto::{Ending, Isolate};
+use laneway_proto::Ending;
+use laneway_shared::isolation::is_isolated;
 use laneway_shared::repo::is_by_agent;
 
 use super::setback::Setback;
 use super::{Doer, Steps};
 use crate::attempt::agent::Remedy;
-use crate::attempt::isolate;
 use crate::attempt::outcome::report;
 use crate::berth::open_within;
+use crate::isolation::Access;
 use crate::workspace::Draft;
 
 const PRE_COMMIT: &str = "pre-commit";
@@ -85,14 +86,14 @@ impl Steps<'_> {
         let hook = hook.to_string_lossy();
         let argv: Vec<String> =
             [&["/bin/sh", "-c", script, &hook], args].concat().into_iter().map(String::from).collect();
-        let wrapper = self.processes.environment.wrapper.clone();
+        let sandbox = self.processes.environment.sandbox.clone();
         if let Some(folder) = &self.hooks.users_folder {
-            self.processes.environment.wrapper = isolate::with_folder(&wrapper, "--ro-bind", folder);
+            self.processes.environment.sandbox = sandbox.clone().map(|it| it.with(Access::Read, folder));
         }
         self.processes.is_verifying = true;
         let ran = self.step(name, Doer::Command(&argv, None)).await;
         self.processes.is_verifying = false;
-        self.processes.environment.wrapper = wrapper;
+        self.processes.environment.sandbox = sandbox;
 
         self.hooks.has_refused = ran.ending() != Ending::Succeeded;
         if ran.ending() != Ending::Failed {
@@ -110,7 +111,7 @@ impl Steps<'_> {
         let (spec, (_, workspace)) = (self.processes.spec, self.parts());
         let git = workspace.tree.repo.git();
         // An agent may have committed with `--no-verify`, and within isolation git may not have seen the hook.
-        let sees_all = is_by_agent(spec) || spec.isolate() != Isolate::None;
+        let sees_all = is_by_agent(spec) || is_isolated(spec);
         let parent = if sees_all { &draft.work.start } else { &draft.work.head };
         if workspace.was_pushed(draft) || git.tree_of(parent).await? == draft.work.tree {
             return Ok(false);

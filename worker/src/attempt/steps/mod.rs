@@ -269,6 +269,9 @@ impl Steps<'_> {
     fn missing_evidence(&mut self) -> Option<String> {
         let wants_sql = self.processes.spec.evidence.iter().any(|evidence| evidence == "sql");
         let no_sql = (wants_sql && !self.has_had_sql()).then(|| "no SQL statement was answered".into());
+        let broker = self.services.broker.as_ref().filter(|_| self.conversation.is_some());
+        let unreached = broker.is_some_and(|(broker, _)| broker.was_never_reached());
+        let no_sql = unreached.then(|| "none of its SQL statements reached the database".into()).or(no_sql);
         let server = self.conversation.as_ref().and_then(Conversation::unreached_server);
         let lack = server.map(|name| format!("the MCP server `{name}` never connected")).or(no_sql)?;
         self.conversation.iter_mut().for_each(Conversation::start_afresh_next_time);

@@ -16,7 +16,6 @@ use super::setback::Setback;
 use super::{Doer, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::environment::Environment;
-use crate::attempt::isolate;
 use crate::attempt::outcome::{add_detail, report};
 use crate::hatch;
 use crate::machine::find_program;
@@ -56,10 +55,10 @@ impl Runner for InCheckout<'_, '_> {
     type Error = Setback;
 
     fn enter(&mut self, folder: &Path, scratch: &Path) -> Result<Confinement> {
-        let steps = &mut *self.0;
-        let wrapper = isolate::wrapper(steps.processes.context, steps.grant, &steps.places.with_workspace(folder))?;
-        steps.processes.environment.move_to(folder, wrapper);
-        Ok(steps.processes.environment.confinement(scratch))
+        let (environment, home) = (&mut self.0.processes.environment, self.0.places.check_home());
+        environment.isolation.iter().try_for_each(|isolation| isolation.make_home(&home))?;
+        environment.move_to(folder, &home);
+        Ok(environment.confinement(scratch))
     }
 
     async fn furnish(&mut self, folder: &Path) -> Result<()> {
@@ -103,8 +102,8 @@ impl Steps<'_> {
         let mut grant = self.grant.clone();
         grant.spec.iter_mut().for_each(|spec| spec.env.clone_from(&verifier.env));
         let mut new = Environment::new(self.processes.context, &grant, self.places, self.services)?;
-        let old = &self.processes.environment;
-        new.move_to(&old.dir, old.wrapper.clone());
+        new.isolation.clone_from(&self.processes.environment.isolation);
+        new.move_to(&self.processes.environment.dir, &self.places.home());
         if let Some(workspace) = &self.workspace {
             new.name_branches(&workspace.base, workspace.branch());
         }

@@ -1,6 +1,7 @@
 //! The database broker: an MCP server over HTTP, with one tool that runs one SQL statement.
 
 mod sql;
+mod tls;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -46,6 +47,10 @@ impl Broker {
 
     pub fn has_answered(&self) -> bool {
         self.has_answered.load(Ordering::Relaxed)
+    }
+
+    pub fn was_never_reached(&self) -> bool {
+        self.database.was_never_reached()
     }
 
     pub(super) async fn answer(&self, request: Request<Incoming>) -> Response {

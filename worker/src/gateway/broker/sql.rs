@@ -1,5 +1,6 @@
 //! Runs one statement on PostgreSQL, within limits. Each has a connection of its own, so none can leave a setting behind.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -10,8 +11,11 @@ use laneway_shared::token::Secret;
 use laneway_shared::units::show_duration;
 use serde_json::{Value, json};
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ROWS: u32 = 1000;
@@ -25,20 +29,35 @@ pub struct Database {
     write: bool,
     timeout: Duration,
     max_rows: usize,
+    was_tried: AtomicBool,
+    was_reached: AtomicBool,
 }
 
 impl Database {
     pub fn new(name: &str, spec: &DatabaseSpec, url: &Secret) -> Result<Self> {
+        // `require` checks the certificate and the name here, as these two ask.
+        let url = ["verify-full", "verify-ca"].iter().fold(url.expose().trim().to_owned(), |url, mode| {
+            url.replace(&format!("sslmode={mode}"), "sslmode=require")
+        });
         // The parser's own error may quote the URL.
-        let mut config: Config = url
-            .expose()
-            .trim()
-            .parse()
-            .map_err(|_| anyhow!("the `url` of the database `{name}` is not a PostgreSQL URL"))?;
+        let mut config: Config =
+            url.parse().map_err(|_| anyhow!("the `url` of the database `{name}` is not a PostgreSQL URL"))?;
+        let by_variable = crate::agents::variable("PGSSLMODE").filter(|_| !url.contains("sslmode"));
+        if by_variable.is_some_and(|mode| mode == "require" || mode.starts_with("verify")) {
+            config.ssl_mode(SslMode::Require);
+        }
         config.application_name("laneway");
         let timeout = if spec.timeout_us == 0 { TIMEOUT } else { Duration::from_micros(spec.timeout_us) };
         let max_rows = if spec.max_rows == 0 { MAX_ROWS } else { spec.max_rows } as usize;
-        Ok(Self { name: name.into(), config, write: spec.write, timeout, max_rows })
+        Ok(Self {
+            name: name.into(),
+            config,
+            write: spec.write,
+            timeout,
+            max_rows,
+            was_tried: false.into(),
+            was_reached: false.into(),
+        })
     }
 
     pub fn password(&self) -> Option<&str> {
@@ -54,30 +73,48 @@ impl Database {
     }
 
     pub async fn run(&self, sql: &str) -> Result<Value, String> {
-        let run = async { self.statement(&self.connect().await?, sql).await };
+        let run = async {
+            self.was_tried.store(true, Ordering::Relaxed);
+            let client = self.connect().await?;
+            self.was_reached.store(true, Ordering::Relaxed);
+            self.statement(&client, sql).await
+        };
         tokio::time::timeout(self.timeout + SLACK, run)
             .await
             .unwrap_or_else(|_| Err("the database did not answer in time".into()))
     }
 
-    /// TLS is checked against the system's certificates. Unless the URL requires it, a plain connection is the fallback.
+    /// Statements were sent, and none got as far as the database.
+    pub fn was_never_reached(&self) -> bool {
+        self.was_tried.load(Ordering::Relaxed) && !self.was_reached.load(Ordering::Relaxed)
+    }
+
+    /// A URL that requires TLS has it checked against the system's certificates. Any other is treated as `psql` does: TLS
+    /// with whatever certificate the server has, and a plain connection only if the server turns that down.
     async fn connect(&self) -> Result<Client, String> {
-        let mode = self.config.get_ssl_mode();
-        let mut failure = "this machine has no certificates to check it against".into();
+        let unreached = |cause: String| format!("the database `{}` cannot be reached: {cause}", self.name);
         laneway_shared::http::use_ring();
-        if let Some(Ok((tls, _))) = (mode != SslMode::Disable).then(MakeRustlsConnect::with_native_certs) {
-            match self.config.connect(tls).await {
-                Ok((client, connection)) => return Ok(driven(client, connection)),
-                Err(error) => failure = causes(&error),
+        let mode = self.config.get_ssl_mode();
+        let tls = match mode {
+            SslMode::Disable | SslMode::Prefer => tls::unchecked().map_err(|error| unreached(error.to_string()))?,
+            _ => {
+                MakeRustlsConnect::with_native_certs()
+                    .map_err(|_| unreached("this machine has no certificates to check it against".into()))?
+                    .0
             }
+        };
+        let refusal = match self.config.connect(tls).await {
+            Ok((client, connection)) => return Ok(driven(client, connection)),
+            Err(error) => error,
+        };
+        // That is a rule in `pg_hba.conf`. A handshake that fails here might have worked for `psql`.
+        if mode == SslMode::Prefer
+            && refusal.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            && let Ok((client, connection)) = self.config.connect(NoTls).await
+        {
+            return Ok(driven(client, connection));
         }
-        if matches!(mode, SslMode::Disable | SslMode::Prefer) {
-            match self.config.connect(NoTls).await {
-                Ok((client, connection)) => return Ok(driven(client, connection)),
-                Err(error) => failure = causes(&error),
-            }
-        }
-        Err(format!("the database `{}` cannot be reached: {failure}", self.name))
+        Err(unreached(causes(&refusal)))
     }
 
     async fn statement(&self, client: &Client, sql: &str) -> Result<Value, String> {

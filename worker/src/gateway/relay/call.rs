@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Dialect;
+use super::{Dialect, fields};
 
 /// No model takes more.
 const CONTEXT: u64 = 1_050_000;
@@ -33,8 +33,6 @@ const SERVER_TOOLS: [&str; 8] = [
 ];
 /// These bring in input that the vendor has stored.
 const STORED_INPUT: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
-/// These would multiply the price.
-const PREMIUMS: [&str; 3] = ["service_tier", "speed", "inference_geo"];
 /// Enough for an agent and its sub-agents.
 const REMEMBERED: usize = 8;
 
@@ -179,12 +177,19 @@ impl<'a> Call<'a> {
         self.with_messages(&fields.collect())
     }
 
-    /// At the standard price, and with at most this much output.
-    pub fn body(&self, output: u64) -> Vec<Bytes> {
+    /// A field that a cap cannot bound, and without which the request would mean something else.
+    pub fn unbounded_field(&self) -> Option<&str> {
+        self.fields.iter().find(|(name, value)| fields::is_unbounded(name, value.get())).map(|(name, _)| &**name)
+    }
+
+    /// On the standard tier, and with at most this much output. Under a cap, it has only the fields whose cost is known.
+    pub fn body(&self, output: u64, is_capped: bool) -> Vec<Bytes> {
         let raw = |value: Value| serde_json::value::to_raw_value(&value).expect("a value is JSON");
         let (limit, mut thinking) = (raw(output.into()), self.value("thinking"));
         let mut fields: BTreeMap<&str, &RawValue> = self.fields.iter().map(|(name, value)| (&**name, *value)).collect();
-        fields.retain(|name, _| !PREMIUMS.contains(name));
+        fields.retain(|name, value| fields::is_passed(self.dialect, name, value.get(), is_capped));
+        let tier = raw(self.dialect.standard_tier().into());
+        fields.insert("service_tier", &tier);
         fields.insert(self.dialect.fields()[1], &limit);
         // The vendor refuses a budget for thinking that leaves no room for an answer.
         let lowered = thinking["budget_tokens"].as_u64().is_some_and(|budget| budget >= output).then(|| {
@@ -243,10 +248,33 @@ mod tests {
     #[test]
     fn the_body_is_bounded_and_at_the_standard_price() {
         let body = json!({ "model": "m", "max_tokens": 9000, "speed": "fast", "thinking": { "budget_tokens": 8999 }, "messages": [1, [2]] });
-        let sent = Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().body(4000).concat();
-        let bounded =
-            json!({ "model": "m", "max_tokens": 4000, "thinking": { "budget_tokens": 3999 }, "messages": [1, [2]] });
+        let sent = Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().body(4000, false).concat();
+        let bounded = json!({ "model": "m", "max_tokens": 4000, "service_tier": "standard_only", "thinking": { "budget_tokens": 3999 }, "messages": [1, [2]] });
         assert_eq!(serde_json::from_slice::<Value>(&sent).unwrap(), bounded);
+    }
+
+    #[test]
+    fn under_a_cap_only_fields_whose_cost_is_known_go_through() {
+        let sent = |dialect, mut body: Value| {
+            body["model"] = "m".into();
+            let bytes = body.to_string().into();
+            let call = Call::parse(dialect, &bytes).unwrap();
+            let names = serde_json::from_slice::<BTreeMap<String, Value>>(&call.body(1, true).concat()).unwrap();
+            call.unbounded_field().map_or_else(|| Vec::from_iter(names.into_keys()).join(" "), |it| format!("no {it}"))
+        };
+        let anthropic = |body| sent(Dialect::Messages, body);
+        let edit = |kind| json!({ "context_management": { "edits": [{ "type": kind }] } });
+
+        assert_eq!(
+            anthropic(json!({ "fallbacks": [], "new": 1, "system": "" })),
+            "max_tokens model service_tier system"
+        );
+        assert_eq!(anthropic(edit("clear_thinking_20251015")), "context_management max_tokens model service_tier");
+        assert_eq!(anthropic(edit("compact_20260112")), "no context_management");
+        assert_eq!(anthropic(json!({ "mcp_servers": [{}], "thread": null })), "no mcp_servers");
+        let long_cache = json!({ "prompt_cache_options": { "ttl": "12h" }, "background": false });
+        assert_eq!(sent(Dialect::Responses, long_cache), "max_output_tokens model service_tier");
+        assert_eq!(sent(Dialect::Responses, json!({ "background": true })), "no background");
     }
 
     proptest! {

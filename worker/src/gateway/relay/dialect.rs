@@ -49,6 +49,14 @@ impl Dialect {
         }
     }
 
+    /// With no `service_tier`, a setting of the account would choose it.
+    pub(super) fn standard_tier(self) -> &'static str {
+        match self {
+            Self::Messages => "standard_only",
+            Self::Responses => "default",
+        }
+    }
+
     /// A request's fields for the conversation, and for the most output.
     pub(super) fn fields(self) -> [&'static str; 2] {
         match self {

@@ -17,6 +17,7 @@ use tracing::field::Empty;
 
 use super::Relay;
 use super::meter::{Meter, Usage};
+use super::premium::Premium;
 use crate::errands::SetAside;
 
 const SEARCH_FEE: u64 = 10_000;
@@ -87,7 +88,12 @@ impl Flight {
         };
         let output = self.bounds.filter(|_| !usage.is_whole).map_or(usage.tokens.output, |bounds| bounds.output);
         let fees = Usd(usage.searches.saturating_mul(SEARCH_FEE));
-        (prices::cost(price, Tokens { output, ..usage.tokens }, usage.written_for_an_hour) + fees).min(Usd::ABSURD)
+        let standard = prices::cost(price, Tokens { output, ..usage.tokens }, usage.written_for_long);
+        (self.premium(usage).on(standard) + fees).min(Usd::ABSURD)
+    }
+
+    fn premium(&self, usage: &Usage) -> Premium {
+        Premium::of_reply(self.relay.terms.dialect, &self.relay.terms.url, &usage.given)
     }
 }
 
@@ -104,6 +110,7 @@ impl Drop for Flight {
             books.presumed = books.presumed + self.aside.cost;
         }
         books.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
+        books.premium = books.premium.max(usage.as_ref().filter(|usage| usage.is_whole).map(|it| self.premium(it)));
         books.has_unpriced |= self.price.is_none() && self.may_cost;
         if let Some(bounds) = self.bounds.filter(|_| tokens.all_input() > 0) {
             books.lacked = bounds.unshortened.filter(|_| tokens.output >= bounds.output);

@@ -26,7 +26,10 @@ struct Seen {
 
 pub struct Usage {
     pub tokens: Tokens,
-    pub written_for_an_hour: u64,
+    /// The cache writes that cost more because they last longer.
+    pub written_for_long: u64,
+    /// As the vendor gave it, with the reply's `service_tier`.
+    pub given: Value,
     pub searches: u64,
     /// If not, only the input is known.
     pub is_whole: bool,
@@ -55,7 +58,7 @@ impl Meter {
     pub fn finish(&mut self) -> Option<Usage> {
         self.lines.finish(|line| match self.is_stream {
             true => self.seen.line(line),
-            false => self.seen.is_whole = parse(line).is_some_and(|body| self.seen.add(&body["usage"])),
+            false => self.seen.is_whole = parse(line).is_some_and(|body| self.seen.add_reply(&body)),
         });
         if self.seen.was_turned_down {
             self.seen.usage.entry("input_tokens").or_insert(0.into());
@@ -64,11 +67,18 @@ impl Meter {
             Some(std::mem::take(&mut self.seen.usage)).filter(|usage| usage.contains_key("input_tokens"))?,
         );
         let count = |path| usage.pointer(path).and_then(Value::as_u64).unwrap_or(0);
+        // The totals leave out a compaction.
+        let iterations = usage["iterations"].as_array().into_iter().flatten();
+        let compactions = iterations.filter(|it| it["type"] == "compaction").map(|it| self.dialect.tokens(it));
+        let for_half_a_day = usage["input_tokens_details"].as_object().into_iter().flat_map(Map::values);
+        let for_half_a_day =
+            for_half_a_day.chain([&usage["input_tokens_details"]]).find_map(|it| it["ttl_12h_tokens"].as_u64());
         Some(Usage {
-            tokens: self.dialect.tokens(&usage),
-            written_for_an_hour: count("/cache_creation/ephemeral_1h_input_tokens"),
+            tokens: compactions.fold(self.dialect.tokens(&usage), |sum, tokens| sum + tokens),
+            written_for_long: for_half_a_day.unwrap_or_else(|| count("/cache_creation/ephemeral_1h_input_tokens")),
             searches: count("/server_tool_use/web_search_requests"),
             is_whole: self.seen.is_whole || self.seen.was_turned_down,
+            given: usage,
         })
     }
 }
@@ -92,10 +102,15 @@ impl Seen {
             "message_delta" => self.is_whole = self.add(&event["usage"]) && !event["delta"]["stop_reason"].is_null(),
             "message_stop" => self.is_over = true,
             "response.completed" | "response.incomplete" | "response.failed" => {
-                (self.is_whole, self.is_over) = (self.add(&event["response"]["usage"]), true);
+                (self.is_whole, self.is_over) = (self.add_reply(&event["response"]), true);
             }
             _ => {}
         }
+    }
+
+    fn add_reply(&mut self, reply: &Value) -> bool {
+        self.usage.extend(reply.get("service_tier").map(|tier| ("service_tier".into(), tier.clone())));
+        self.add(&reply["usage"])
     }
 
     /// Later counts replace earlier ones. True if it has one for the output.

@@ -3,8 +3,10 @@
 
 mod call;
 mod dialect;
+mod fields;
 mod flight;
 mod meter;
+mod premium;
 mod rejection;
 
 use std::collections::BTreeMap;
@@ -28,6 +30,7 @@ use laneway_shared::money::Usd;
 use laneway_shared::prices;
 use laneway_shared::text::{causes, clip};
 use laneway_shared::token::Secret;
+use premium::Premium;
 use rejection::Rejection;
 use tokio::sync::watch;
 
@@ -91,6 +94,8 @@ pub struct Books {
     /// The limit on the last call's output, if it reached that.
     pub reached_output: Option<u64>,
     pub has_unpriced: bool,
+    /// The highest that a reply has had.
+    pub premium: Option<Premium>,
     /// After one, every call is refused, since a refused sub-agent does not end its agent.
     pub refusal: Option<Refusal>,
     /// What the last call would have needed, if it was cut short or gave up for want of money.
@@ -168,6 +173,9 @@ impl Relay {
                 clip(&tool, 60)
             )));
         }
+        if let Some(field) = call.unbounded_field().filter(|_| terms.capped) {
+            return Err(invalid(&format!("`{field}` has the vendor do work that a cap cannot bound")));
+        }
         let (Some(price), false) = (price, terms.subscription) else {
             if terms.capped {
                 return Err(self.refuse(Refusal::Unpriced(clip(&call.model, 200).into())));
@@ -182,10 +190,14 @@ impl Relay {
         let counted = if guessed > GUESSED_INPUT && terms.capped { self.count(head, &call).await } else { None };
         let input = counted.unwrap_or(u64::MAX).min(known.saturating_add(guessed));
         let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
-        let worst = |output| prices::worst(&price, input, output, hourly);
+        let premium = self.books().premium.unwrap_or_else(|| Premium::before_any_reply(terms.dialect, &terms.url));
+        let worst = |output| premium.on(prices::worst(&price, input, output, hourly));
         let (aside, output) = self.reserve(full, worst).await?;
         let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
-        Ok((call.body(output), Some(Flight::new(self, &call.model, Some(price), aside, Some(bounds), call.hashes()))))
+        Ok((
+            call.body(output, terms.capped),
+            Some(Flight::new(self, &call.model, Some(price), aside, Some(bounds), call.hashes())),
+        ))
     }
 
     /// The vendor's count is free, and may be a little off.

@@ -1,0 +1,73 @@
+//! Refuses what this machine could never run. No other worker will come, so such a lane would wait for good.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use laneway_proto::Place;
+use laneway_shared::isolation::Isolation;
+use laneway_shared::state_dir::StateDir;
+use laneway_worker::agents::{self, Agent};
+use laneway_worker::isolation::{check_workspace, support};
+
+use crate::batch_file::{BatchFile, shell_word};
+use crate::commands::worker::Room;
+
+pub fn labels(file: &BatchFile, room: &Room) -> Result<()> {
+    for lane in &file.lanes {
+        if let Some(label) = lane.runs_on.iter().find(|wanted| !laneway_shared::labels::meets(&room.labels, wanted)) {
+            bail!(
+                "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",
+                lane.id,
+                shell_word(label)
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn programs(file: &BatchFile) -> Result<()> {
+    let offers = agents::offers();
+    let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
+    for lane in &file.lanes {
+        if let Some(Agent { name, package, .. }) =
+            lane.agent.as_ref().and_then(|spec| agents::find(&spec.name)).filter(|agent| is_missing(agent.name))
+        {
+            bail!("lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it", lane.id);
+        }
+        if lane.worktree && is_missing("git") {
+            bail!("lane `{}` runs in a worktree of `repo`, and `git` is not on the PATH", lane.id);
+        }
+    }
+    Ok(())
+}
+
+pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
+    let mut workspaces = BTreeSet::new();
+    for lane in file.lanes.iter().filter(|lane| lane.place() != Place::Remote) {
+        let id = &lane.id;
+        match Isolation::of(lane) {
+            Isolation::None => continue,
+            Isolation::Bwrap => {
+                if let Err(cause) = &support().bwrap {
+                    bail!(
+                        "lane `{id}` has `isolate: bwrap`, and {cause}; install bubblewrap, or write `isolate: auto`"
+                    );
+                }
+            }
+            Isolation::Any => {
+                if let (Err(bwrap), Err(landlock)) = (&support().bwrap, &support().landlock) {
+                    bail!(
+                        "lane `{id}` is isolated, which this machine cannot do: {bwrap}, and {landlock}; \
+                         `isolate: none` runs it with all that you may do"
+                    );
+                }
+            }
+        }
+        let workspace = if lane.dir.is_empty() { &file.folder } else { Path::new(&lane.dir) };
+        if !lane.worktree && workspaces.insert(workspace) {
+            check_workspace(workspace, state.path()).with_context(|| format!("lane `{id}` cannot run"))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Which lanes are isolated.
+
+use laneway_proto::{Isolate, LaneSpec, Offer};
+
+use crate::repo::is_by_agent;
+
+/// Among a worker's offers.
+pub const BWRAP: &str = "bwrap";
+
+/// What a lane asks of its worker, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Isolation {
+    None,
+    Any,
+    Bwrap,
+}
+
+impl Isolation {
+    pub fn of(lane: &LaneSpec) -> Self {
+        match lane.isolate() {
+            Isolate::Unset if is_by_agent(lane) => Self::Any,
+            Isolate::Unset | Isolate::None => Self::None,
+            Isolate::Auto => Self::Any,
+            Isolate::Bwrap => Self::Bwrap,
+        }
+    }
+
+    pub fn is_met_by(self, offers: &[Offer]) -> bool {
+        let mut working = offers.iter().filter(|offer| offer.isolates);
+        match self {
+            Self::None => true,
+            Self::Any => working.next().is_some(),
+            Self::Bwrap => working.any(|offer| offer.program == BWRAP),
+        }
+    }
+}
+
+pub fn is_isolated(lane: &LaneSpec) -> bool {
+    Isolation::of(lane) != Isolation::None
+}
