@@ -29,6 +29,7 @@ fn options(store: Arc<dyn Store>, blobs: Blobs, config: Config) -> Options {
         me: Candidate::default(),
         socket: Socket::Never,
         listener: None,
+        company: None,
         probe: None,
         dashboard: None,
     }
@@ -47,7 +48,6 @@ impl InProcess {
         let me = Candidate {
             address: format!("{what} (process {})", std::process::id()),
             dashboard: url.unwrap_or_default(),
-            ..Candidate::default()
         };
         Self::start(Options {
             socket: Socket::WhileLeading(state.socket()),

@@ -1,18 +1,19 @@
 //! `laneway coordinator`.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use laneway_coordinator::core::{Config, Duty};
+use laneway_coordinator::core::{Config, Duty, GivenFleet};
 use laneway_coordinator::web::Dashboard;
-use laneway_coordinator::{Coordinator, Listener, Options, Socket, Tokens, self_sign};
+use laneway_coordinator::{Company, Coordinator, Listener, Options, Socket, Tokens, self_sign};
 use laneway_proto::Candidate;
 use laneway_shared::client::{Address, DEFAULT_PORT, Trust, bare, is_loopback};
 use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::StateDir;
+use laneway_shared::time::Wall;
 use laneway_shared::token::Role;
 use laneway_shared::units::{parse_duration, parse_size};
 use serde_json::json;
@@ -62,9 +63,12 @@ pub struct Args {
     /// The size of the fleet's cache in the blob store; the oldest entries go first
     #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = parse_size)]
     cache_size: u64,
-    /// The fleet file for a store that has never had one; `laneway apply` replaces it
+    /// A fleet file, applied if it differs from the last one given so; a restart undoes no later `laneway apply`
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
+    /// Stand for election though the last leader had another blob store or other tokens, which are gone for good
+    #[arg(long, requires = "etcd")]
+    take_over: bool,
     #[command(flatten)]
     store: StoreFlags,
 }
@@ -76,7 +80,7 @@ fn parse_lease_ttl(text: &str) -> Result<Duration, String> {
 pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let (state, mut signals) = (global.state_dir()?, Signals::catch()?);
     listen::allow_many_sockets();
-    let seed = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?.map(Arc::new);
+    let seed = args.fleet.as_deref().map(read_fleet).transpose()?;
     let secure = args.tls_self_signed || args.tls_cert.is_some();
     let socket = bind(&args.listen).await?;
     let bound = socket.local_addr()?;
@@ -97,7 +101,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         .authority
         .or_else(|| tls.as_ref().filter(|_| args.tls_self_signed).map(|(certificate, _)| certificate.clone()));
     let (tokens, blobs) = (Tokens::find(&state)?, args.store.blobs(&state)?);
-    if let Some(seed) = &seed {
+    if let Some(GivenFleet { fleet: seed, .. }) = &seed {
         let unreadable = tokens.check_owners(&seed.spec).map_err(anyhow::Error::msg)?;
         seed.warnings().iter().chain(&unreadable).for_each(|warning| tracing::warn!("{warning}"));
     }
@@ -108,15 +112,10 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         }
         None => (None, None),
     };
-    // By this mark a leader can tell whether a standby shares its blob store. Writing it also shows that the store works.
-    let me = Candidate {
-        address: address.clone(),
-        blobs: format!("coordinators/{}", random_uid()),
-        dashboard: url.clone().unwrap_or_default(),
-        tokens: tokens.mark().into(),
-    };
-    let mark = me.blobs.clone();
-    blobs.put(&mark, Default::default()).await.context("cannot write to the blob store")?;
+    let me = Candidate { address: address.clone(), dashboard: url.clone().unwrap_or_default() };
+    let trial = format!("coordinators/{}", random_uid());
+    blobs.put(&trial, Default::default()).await.context("cannot write to the blob store")?;
+    _ = blobs.delete(vec![trial]).await;
     let probe = match &args.probe {
         Some(address) => Some(bind(address).await?),
         None => None,
@@ -124,7 +123,8 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let probe_address = probe.as_ref().map(TcpListener::local_addr).transpose()?;
     let coordinator = Coordinator::start(Options {
         store: args.store.store(&state, &me)?,
-        blobs: blobs.clone(),
+        blobs,
+        company: on_etcd.then(|| Company::new(tokens.clone(), args.take_over)),
         cache_size: args.cache_size,
         config: Config {
             lease_ttl: args.lease_ttl,
@@ -158,12 +158,17 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         coordinator.stop();
         std::future::pending().await
     };
-    let outcome = tokio::select! {
+    tokio::select! {
         outcome = coordinator.run() => outcome,
         never = stop => never,
-    };
-    _ = tokio::time::timeout(Duration::from_secs(1), blobs.delete(vec![mark])).await;
-    outcome
+    }
+}
+
+fn read_fleet(file: &Path) -> Result<GivenFleet> {
+    let modified = std::fs::metadata(file).and_then(|found| found.modified()).ok();
+    let age = modified.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    let fleet = Arc::new(crate::fleet_file::read(file)?);
+    Ok(GivenFleet { fleet, read_at: Wall::now(), modified_at: Wall(0) + age.unwrap_or_default() })
 }
 
 /// The address, and the host in it.

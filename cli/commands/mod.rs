@@ -7,6 +7,7 @@ mod backup;
 mod budget;
 mod cancel;
 mod check;
+mod checkout;
 mod completions;
 mod coordinator;
 mod coordinators;
@@ -79,6 +80,8 @@ pub enum Command {
     Why(why::Args),
     /// Print what a lane has printed
     Logs(logs::Args),
+    /// Put the work that a lane has not landed in a folder here
+    Checkout(checkout::Args),
     /// Cancel a batch, or one lane
     Cancel(cancel::Args),
     /// Run unsatisfied lanes again, and what they made skip
@@ -196,6 +199,7 @@ impl Command {
             Self::Insights(args) => insights::insights(args, global).await?,
             Self::Why(args) => why::why(args, global).await?,
             Self::Logs(args) => logs::logs(args, global).await?,
+            Self::Checkout(args) => checkout::checkout(args, global).await?,
             Self::Cancel(args) => cancel::cancel(args, global).await?,
             Self::Retry(args) => retry::retry(args, global).await?,
             Self::Approve(args) => approve::approve(args, global).await?,

@@ -92,7 +92,9 @@ fn attempt(attempt: &Attempt) -> Value {
 fn saved(attempt: &Attempt) -> Option<Value> {
     let saved = attempt.saved.as_ref()?;
     let worker = text(&saved.place).map(|_| &attempt.worker);
-    Some(json!({ "branch": text(&saved.branch), "path": text(&saved.place), "worker": worker }))
+    Some(
+        json!({ "branch": text(&saved.branch), "path": text(&saved.place), "worker": worker, "stored": saved.stored() != laneway_proto::Stored::No }),
+    )
 }
 
 fn change(change: &ChangeRecord) -> Value {

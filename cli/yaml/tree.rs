@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use laneway_shared::limits::{BATCH_BYTES, NESTING};
+use laneway_shared::limits::{BATCH_BYTES, FILE_VALUES, LIST_VALUES, NESTING};
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::fault::{Fault, Span};
@@ -71,6 +71,9 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, Measured>,
     bytes: usize,
+    values: usize,
+    /// Keys and short values repeat, and share their text.
+    texts: HashSet<Rc<str>>,
     root: Option<Node>,
 }
 
@@ -135,7 +138,7 @@ impl Builder {
                 let bytes = value.len() + 1;
                 let value = match &*value {
                     "" | "~" | "null" | "Null" | "NULL" if bare => Value::Null,
-                    text => Value::Text(text.into()),
+                    text => Value::Text(self.shared(text)),
                 };
                 self.grow(bytes, span)?;
                 self.add(Measured { node: Node { span, value, is_bare: bare }, bytes, depth: 0 }, anchor_id)
@@ -151,6 +154,18 @@ impl Builder {
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => self.end(),
             _ => Ok(()),
         }
+    }
+
+    fn shared(&mut self, text: &str) -> Rc<str> {
+        const REMEMBERED: usize = 4096;
+        self.texts.get(text).cloned().unwrap_or_else(|| {
+            if self.texts.len() == REMEMBERED {
+                self.texts.clear();
+            }
+            let text = Rc::<str>::from(text);
+            self.texts.insert(text.clone());
+            text
+        })
     }
 
     fn begin(&mut self, is_map: bool, anchor: usize, tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
@@ -190,6 +205,13 @@ impl Builder {
         let span = measured.node.span;
         if self.open.len() + measured.depth > NESTING {
             return Err(too_deep(span));
+        }
+        self.values += if anchor == 0 { 1 } else { 4 };
+        if self.values > FILE_VALUES {
+            return Err(span.fault("the file is above the limit of 12 million values"));
+        }
+        if self.open.last().is_some_and(|parent| parent.items.len() >= LIST_VALUES) {
+            return Err(span.fault("this is above the limit of 2 million items in a list, or 1 million in a mapping"));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, measured.clone());

@@ -194,7 +194,7 @@ async fn write_blobs(blobs: &Blobs, pieces: impl Iterator<Item = Result<Piece>>)
                 open.as_mut().context("the backup has bytes of no blob")?.put(data).await?;
                 continue;
             }
-            Piece::Blob(path) => Some(blobs.writer(&path)),
+            Piece::Blob(path) => Some(blobs.writer(&path).await?),
             Piece::Record(_) | Piece::End(_) => None,
         };
         if let Some(mut done) = std::mem::replace(&mut open, next) {

@@ -10,18 +10,22 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_shared::client::is_loopback;
 use laneway_shared::state_dir::{StateDir, make_private, replace_file};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, Result, RetryConfig};
+use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, Result, RetryConfig};
 
 /// Remembers `--blobs` beside the embedded store, for the commands that open that store without a coordinator.
 const POINTER: &str = "blobs.url";
 
 #[derive(Clone)]
-pub struct Blobs(Arc<dyn ObjectStore>);
+pub struct Blobs {
+    store: Arc<dyn ObjectStore>,
+    /// In a folder: a file by which it can be told from the empty place that an unmounted volume leaves.
+    mark: Option<Arc<std::path::Path>>,
+}
 
 pub fn batch_folder(uid: &str) -> String {
     format!("batches/{uid}")
@@ -31,14 +35,21 @@ pub fn archive_path(uid: &str, version: u64) -> String {
     format!("batches/{uid}/archive-{version}")
 }
 
+pub fn saved_path(uid: &str, fence: u64) -> String {
+    format!("batches/{uid}/saved/{fence}")
+}
+
 impl Blobs {
     /// A folder, `file:///FOLDER` or `s3://BUCKET/PREFIX`. S3 takes its settings from the `AWS_*` variables.
     pub fn open(url: &str) -> anyhow::Result<Self> {
+        let mut mark = None;
         let store: Arc<dyn ObjectStore> = match url.split_once("://").unwrap_or(("file", url)) {
             ("file", folder) => {
                 if !std::path::Path::new(folder).is_dir() {
                     make_private(folder.as_ref())?;
                 }
+                let file = std::path::absolute(folder)?.join(".laneway");
+                mark = (file.exists() || std::fs::write(&file, "").is_ok()).then(|| file.into());
                 Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true))
             }
             ("s3", place) => {
@@ -47,6 +58,13 @@ impl Blobs {
                 let retry =
                     RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() };
                 let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                // A download that keeps moving may take as long as it needs.
+                for (key, length) in [(ClientConfigKey::Timeout, "24h"), (ClientConfigKey::ReadTimeout, "60s")] {
+                    let variable = format!("AWS_{}", key.as_ref().to_uppercase());
+                    if std::env::var_os(variable).is_none() {
+                        s3 = s3.with_config(AmazonS3ConfigKey::Client(key), length);
+                    }
+                }
                 let endpoints =
                     ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(|name| std::env::var(name).unwrap_or_default());
                 let uris = endpoints.iter().filter_map(|endpoint| endpoint.parse::<tonic::transport::Uri>().ok());
@@ -57,7 +75,7 @@ impl Blobs {
             }
             _ => bail!("`{url}` is not a blob store; give a folder or s3://BUCKET/PREFIX"),
         };
-        Ok(Self(store))
+        Ok(Self { store, mark })
     }
 
     /// The blob store that goes with the embedded store: the one given, else the one last given, else `blobs/`.
@@ -76,38 +94,54 @@ impl Blobs {
     }
 
     pub fn in_memory() -> Self {
-        Self(Arc::new(object_store::memory::InMemory::new()))
+        Self { store: Arc::new(object_store::memory::InMemory::new()), mark: None }
+    }
+
+    /// Without this, a folder that has gone would be made again, and would seem to have lost every blob.
+    async fn is_there(&self) -> Result<()> {
+        let Some(mark) = &self.mark else { return Ok(()) };
+        tokio::fs::metadata(mark).await.map(drop).map_err(|error| {
+            let folder = mark.parent().unwrap_or(mark).display();
+            Error::Generic { store: "folder", source: format!("{folder} is not there as it was: {error}").into() }
+        })
     }
 
     pub async fn put(&self, path: &str, data: Bytes) -> Result<()> {
-        self.0.put(&Path::from(path), data.into()).await.map(drop)
+        self.is_there().await?;
+        self.store.put(&Path::from(path), data.into()).await.map(drop)
     }
 
     /// For a blob of any size. It appears once the writer is shut down.
-    pub fn writer(&self, path: &str) -> BufWriter {
-        BufWriter::new(self.0.clone(), Path::from(path)).with_max_concurrency(2)
+    pub async fn writer(&self, path: &str) -> Result<BufWriter> {
+        self.is_there().await?;
+        Ok(BufWriter::new(self.store.clone(), Path::from(path)).with_max_concurrency(2))
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        found(async { self.0.get(&Path::from(path)).await?.bytes().await }.await)
+        self.is_there().await?;
+        found(async { self.store.get(&Path::from(path)).await?.bytes().await }.await)
     }
 
     pub async fn stream(&self, path: &str) -> Result<Option<BoxStream<'static, Result<Bytes>>>> {
-        Ok(found(self.0.get(&Path::from(path)).await)?.map(|blob| blob.into_stream()))
+        self.is_there().await?;
+        Ok(found(self.store.get(&Path::from(path)).await)?.map(|blob| blob.into_stream()))
     }
 
     /// The paths under a folder, at any depth.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        self.0.list(Some(&Path::from(folder))).map_ok(|blob| blob.location.into()).try_collect().await
+        self.is_there().await?;
+        self.store.list(Some(&Path::from(folder))).map_ok(|blob| blob.location.into()).try_collect().await
     }
 
     /// The same, with their sizes and times.
     pub async fn survey(&self, folder: &str) -> Result<Vec<object_store::ObjectMeta>> {
-        self.0.list(Some(&Path::from(folder))).try_collect().await
+        self.store.list(Some(&Path::from(folder))).try_collect().await
     }
 
     pub async fn delete(&self, paths: Vec<String>) -> Result<()> {
-        let mut deleted = self.0.delete_stream(futures_util::stream::iter(paths).map(|path| Ok(path.into())).boxed());
+        self.is_there().await?;
+        let mut deleted =
+            self.store.delete_stream(futures_util::stream::iter(paths).map(|path| Ok(path.into())).boxed());
         while let Some(outcome) = deleted.next().await {
             found(outcome)?;
         }

@@ -1,49 +1,115 @@
-//! What a coordinator says of the others in its fleet. One that is set up differently would do harm at a failover.
+//! Whether this coordinator may follow the last leader. With another blob store it would lose logs, outputs and
+//! checkpoints, and with other tokens it would shut the workers out.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use laneway_proto::Candidate;
+use laneway_proto::CompanyRecord;
+use laneway_shared::ids::random_uid;
+use prost::Message;
 use tokio::time::sleep;
 
+use crate::Tokens;
 use crate::desk::{Desk, Role};
+use crate::store::keys::Key;
+use crate::store::{Compare, StoreError, Term, Txn, Write};
 
-/// For as long as the coordinator lives.
-pub async fn watch(desk: &Desk) {
-    let (mut is_new, mut told) = (true, Vec::new());
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        let all = desk.store.candidates();
-        let stands_by = matches!(&*desk.role.borrow(), Role::Standby(trouble) if trouble.is_empty());
-        if !all.is_empty() && std::mem::take(&mut is_new) && stands_by && all.len() > 1 {
-            tracing::info!("another coordinator leads, so this one stands by");
-        }
-        // Its own address may still be listed from before a restart.
-        let differs = |other: &Candidate| {
-            !other.tokens.is_empty() && other.tokens != desk.me.tokens && other.address != desk.me.address
-        };
-        let strangers: Vec<String> = all.into_iter().filter(differs).map(|other| other.address).collect();
-        for address in strangers.iter().filter(|address| !told.contains(*address)) {
-            tracing::warn!(
-                "the coordinator {address} has other tokens, so a failover between it and this one would shut the \
-                 workers out and lose their lanes; give every coordinator the same LANEWAY_TOKEN and LANEWAY_WORKER_TOKEN"
-            );
-        }
-        told = strangers;
-    }
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// A bucket's rule for old objects must not take the blob.
+const RENEW_EVERY: Duration = Duration::from_secs(3600);
+
+pub struct Company {
+    tokens: Tokens,
+    known: Mutex<Known>,
 }
 
-/// For as long as it leads.
-pub async fn watch_blob_stores(desk: &Desk) {
-    let mut told = None;
-    loop {
-        sleep(Duration::from_secs(5)).await;
-        let Ok(stranger) = desk.stranger().await else { continue };
-        if let Some(address) = stranger.as_ref().filter(|_| stranger != told) {
-            tracing::warn!(
-                "the standby {address} has another blob store, so it could not read these logs after a failover; \
-                 give every coordinator the same --blobs. Until then, finished batches stay in etcd"
-            );
+struct Known {
+    /// `--take-over` holds until this coordinator has led once.
+    takes_over: bool,
+    /// The fleet's blob, once it has been seen. An outage of the blob store then keeps no standby from leading.
+    blob: Option<String>,
+}
+
+impl Company {
+    pub fn new(tokens: Tokens, takes_over: bool) -> Self {
+        Self { tokens, known: Mutex::new(Known { takes_over, blob: None }) }
+    }
+
+    fn known(&self) -> std::sync::MutexGuard<'_, Known> {
+        self.known.lock().expect("no holder panics")
+    }
+
+    /// Why it may not stand for election.
+    pub async fn objection(&self, desk: &Desk) -> Result<Option<String>, StoreError> {
+        let Some(stored) = desk.store.peek_company().await? else { return Ok(None) };
+        let record = CompanyRecord::decode(stored).unwrap_or_default();
+        if self.known().blob.as_ref() != Some(&record.blob) {
+            let found = desk.blobs.get(&record.blob).await;
+            let found = found.map_err(|error| StoreError::Unknown(format!("the blob store failed: {error}")))?;
+            self.known().blob = found.map(|_| record.blob.clone());
         }
-        told = stranger;
+
+        let known = self.known();
+        let (cause, remedy) = match self.tokens.unaccepted(&record.tokens) {
+            _ if known.takes_over => return Ok(None),
+            Some(role) => {
+                let name = role.variable();
+                let remedy = format!("give it that {name}; to rotate the token, give the old one as {name}_PREVIOUS");
+                (format!("it lacks the {} token of the fleet's leader", role.word()), remedy)
+            }
+            None if known.blob.is_none() => {
+                ("it has another blob store than the fleet's leader".into(), "give it the same --blobs".into())
+            }
+            None => return Ok(None),
+        };
+        Ok(Some(format!(
+            "it does not stand for election, since {cause}; {remedy}. If that is gone for good, add --take-over"
+        )))
+    }
+
+    /// Returns once it may no longer stand, as when the leader has rotated a token.
+    pub async fn until_objection(&self, desk: &Desk) -> String {
+        let mut is_new = true;
+        loop {
+            sleep(LOOK_EVERY).await;
+            let stands_by = matches!(&*desk.role.borrow(), Role::Standby(trouble) if trouble.is_empty());
+            if stands_by && desk.store.candidates().len() > 1 && std::mem::take(&mut is_new) {
+                tracing::info!("another coordinator leads, so this one stands by");
+            }
+            if let Ok(Some(objection)) = self.objection(desk).await {
+                return objection;
+            }
+        }
+    }
+
+    /// Records what this leader has.
+    pub async fn publish(&self, desk: &Desk, term: &dyn Term) -> Result<(), StoreError> {
+        let known = self.known().blob.clone();
+        let blob = known.clone().unwrap_or_else(|| format!("company/{}", random_uid()));
+        if known.is_none() {
+            let put = desk.blobs.put(&blob, Default::default()).await;
+            put.map_err(|error| StoreError::Unknown(format!("the blob store failed: {error}")))?;
+        }
+        let record = CompanyRecord { blob: blob.clone(), tokens: self.tokens.marks() }.encode_to_vec();
+        let key = Key::Company.to_string();
+        if term.read(&key).await?.as_deref() != Some(&record[..]) {
+            let txn = Txn { compares: vec![Compare::StillLeader], writes: vec![Write::Put(key, record.into())] };
+            term.commit(txn).await?;
+        }
+        *self.known() = Known { takes_over: false, blob: Some(blob) };
+        Ok(())
+    }
+
+    /// For as long as it leads.
+    pub async fn keep_published(&self, desk: &Desk, term: &dyn Term) -> std::convert::Infallible {
+        loop {
+            if self.publish(desk, term).await.is_err() {
+                sleep(LOOK_EVERY).await;
+                continue;
+            }
+            let blob = self.known().blob.clone().unwrap_or_default();
+            _ = desk.blobs.put(&blob, Default::default()).await;
+            sleep(RENEW_EVERY).await;
+        }
     }
 }

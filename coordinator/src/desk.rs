@@ -136,14 +136,4 @@ impl Desk {
         }
         addresses
     }
-
-    /// A standby that does not see this blob store, and so could not read what this leader puts there.
-    pub async fn stranger(&self) -> object_store::Result<Option<String>> {
-        for other in self.store.candidates().into_iter().filter(|other| other.blobs != self.me.blobs) {
-            if !other.blobs.is_empty() && self.blobs.get(&other.blobs).await?.is_none() {
-                return Ok(Some(other.address));
-            }
-        }
-        Ok(None)
-    }
 }

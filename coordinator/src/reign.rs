@@ -160,9 +160,6 @@ impl Reign {
             Action::Archive { batch, uid, version, archive } => {
                 let desk = desk.clone();
                 self.chores.spawn(chore("fold a finished batch", async move {
-                    if desk.stranger().await?.is_some() {
-                        return Ok(None);
-                    }
                     desk.blobs.put(&archive_path(&uid, version), archive).await?;
                     Ok(Some(Input::Archived { batch, version }))
                 }));

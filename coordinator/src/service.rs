@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::blobs::Blobs;
 use crate::cache::Cache;
-use crate::company;
+use crate::company::Company;
 use crate::core::{Config, Duty};
 use crate::desk::{Desk, Role, Seat};
 use crate::leader::{Leader, Tenure};
@@ -37,6 +37,8 @@ pub struct Options {
     pub cache_size: u64,
     pub config: Config,
     pub me: Candidate,
+    /// For a store that coordinators on other hosts can share.
+    pub company: Option<Company>,
     pub socket: Socket,
     pub listener: Option<Listener>,
     /// Serves health checks and KEDA's scaler to callers that have no token.
@@ -57,6 +59,7 @@ pub struct Coordinator {
     desk: Arc<Desk>,
     door: LocalDoor,
     config: Config,
+    company: Option<Company>,
     socket: Option<PathBuf>,
     stop: watch::Sender<bool>,
     _tasks: JoinSet<()>,
@@ -71,7 +74,7 @@ enum End {
 impl Coordinator {
     /// Starts answering calls. It stands in no election until [`Coordinator::run`].
     pub fn start(options: Options) -> Result<Self> {
-        let Options { store, blobs, cache_size, config, me, socket, listener, probe, dashboard } = options;
+        let Options { store, blobs, cache_size, config, me, company, socket, listener, probe, dashboard } = options;
         let config = Config { traced: laneway_shared::telemetry::is_tracing(), ..config };
         let metrics = dashboard.as_ref().map(|_| Metrics::new()).transpose()?;
         let role = watch::Sender::new(Role::Standby(String::new()));
@@ -96,10 +99,6 @@ impl Coordinator {
             let desk = desk.clone();
             tasks.spawn(async move { desk.keep_reading_owners().await });
         }
-        if listener.is_some() {
-            let desk = desk.clone();
-            tasks.spawn(async move { company::watch(&desk).await });
-        }
         let door = rpc::serve(&desk, (listener, probe, dashboard), &mut tasks)?;
         tasks.spawn({
             let desk = desk.clone();
@@ -113,7 +112,7 @@ impl Coordinator {
                 None
             }
         };
-        Ok(Self { desk, door, config, socket, stop: watch::Sender::new(false), _tasks: tasks })
+        Ok(Self { desk, door, config, company, socket, stop: watch::Sender::new(false), _tasks: tasks })
     }
 
     /// A way in from this same process.
@@ -131,7 +130,7 @@ impl Coordinator {
         let mut backoff = Backoff::up_to(Duration::from_millis(500));
         loop {
             let campaign = async {
-                match self.desk.store.campaign().await {
+                match self.campaign().await {
                     Ok(term) => Ok(Some(term)),
                     Err(error) => self.put_up_with(error, &mut backoff).await.map(|()| None),
                 }
@@ -149,6 +148,34 @@ impl Coordinator {
                 return Ok(());
             }
             tracing::info!("standing by");
+        }
+    }
+
+    async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError> {
+        let (desk, store) = (&*self.desk, &self.desk.store);
+        let Some(company) = &self.company else { return store.campaign().await };
+        let objection = match company.objection(desk).await? {
+            Some(objection) => objection,
+            None => tokio::select! {
+                objection = company.until_objection(desk) => objection,
+                term = store.campaign() => match (term?, company.objection(desk).await?) {
+                    (term, None) => {
+                        // A full store is led all the same, and this is tried again.
+                        _ = company.publish(desk, &*term).await;
+                        return Ok(term);
+                    }
+                    (_, Some(objection)) => objection,
+                },
+            },
+        };
+        store.withdraw().await;
+        Err(StoreError::Unknown(objection))
+    }
+
+    async fn keep_company(&self, term: &dyn Term) -> std::convert::Infallible {
+        match &self.company {
+            Some(company) => company.keep_published(&self.desk, term).await,
+            None => std::future::pending().await,
         }
     }
 
@@ -226,7 +253,7 @@ impl Coordinator {
                     tracing::warn!("the leader's lease in etcd ran out");
                     return Ok(End::SteppedDown);
                 }
-                () = company::watch_blob_stores(&self.desk) => unreachable!("it never returns"),
+                never = self.keep_company(&*term) => match never {},
                 () = handover => (End::SteppedDown, Duration::from_millis(100)),
                 _ = self.unless_stopped(std::future::pending::<()>()) => (End::Stopped, self.grace()),
             };

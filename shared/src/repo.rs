@@ -1,7 +1,7 @@
 //! Names in a git repository, and what makes a repository's settings safe to give to `git`.
 //! Each check answers in words that follow the text that it refuses.
 
-use laneway_proto::{ChangeRecord, Landed, LaneSpec, Repo, Saved, Verifier};
+use laneway_proto::{ChangeRecord, Landed, LaneSpec, Repo, Saved, Stored, Verifier};
 
 use crate::github;
 use crate::limits::ID_BYTES;
@@ -126,11 +126,15 @@ pub fn show_landed(Landed { branch, base, merged, commit, pr, .. }: &Landed) -> 
 }
 
 /// In words that follow "its work is".
-pub fn show_saved(Saved { branch, place, .. }: &Saved, worker: &str) -> String {
-    match (branch.is_empty(), place.is_empty()) {
-        (true, _) => format!("saved in the folder {place}, on {worker}"),
-        (_, true) => format!("saved on the remote, in the branch {branch}"),
-        (_, false) => format!("saved in the branch {branch} of {place}, on {worker}"),
+pub fn show_saved(saved: &Saved, worker: &str) -> String {
+    let Saved { branch, place, .. } = saved;
+    let stored = "in the blob store, from which `laneway checkout` gets it";
+    match (saved.stored(), branch.is_empty(), place.is_empty()) {
+        (Stored::Bundle, ..) => format!("saved in the branch {branch} of {place}, on {worker}, and {stored}"),
+        (Stored::Checkpoint, ..) => format!("saved {stored}"),
+        (Stored::No, true, _) => format!("saved in the folder {place}, on {worker}"),
+        (Stored::No, _, true) => format!("saved on the remote, in the branch {branch}"),
+        (Stored::No, _, false) => format!("saved in the branch {branch} of {place}, on {worker}"),
     }
 }
 

@@ -17,7 +17,7 @@ fn fleet(vendor: &Vendor, mut site: Site, script: &str, lanes: usize) -> Fleet {
     site.set("ANTHROPIC_BASE_URL", &vendor.url);
     let mut fleet = Fleet::on(site, None, 1, "");
     fleet.add_worker("w", "--slots 100");
-    fleet.submit("b", &format!("budget: {{ usd: 1000 }}\n{}", alike(lanes, "agent: claude, prompt: x")));
+    fleet.submit("b", &format!("budget: {{ usd: 1000 }}\n{}", alike(lanes, "agent: claude, isolate: none, prompt: x")));
     fleet
 }
 

@@ -33,7 +33,8 @@ pub fn seal() {
     site.agent_in_a_repo("for n in $(seq 0 9); do echo $LANEWAY_BATCH >> src/$n/$n.rs; done; touch $LANEWAY_BATCH");
 
     let round = |round| {
-        let lanes = site.land("lanes: { a: { agent: claude, prompt: Work., land: merge, verify: 'true' } }");
+        let lanes =
+            site.land("lanes: { a: { agent: claude, isolate: none, prompt: Work., land: merge, verify: 'true' } }");
         let theirs = time(&site, &format!("git -C checkout worktree add -q --detach ../tree{round}"));
         site.shell(&format!("rm -r tree{round}")).exits(0);
         (phases(&lanes["a"], &["seal", "checkout"]), theirs.as_secs_f64())

@@ -110,7 +110,7 @@ fn with_no_fleet_file_a_login_goes_before_a_key_and_run_says_who_pays() {
     assert!(site.read("env").contains("ANTHROPIC_API_KEY=laneway-"));
     site.env.retain(|(name, _)| name != "ANTHROPIC_API_KEY");
     site.run("run b.yaml").exits(2).says("no login or key here");
-    site.write("b.yaml", alike(1, "agent: codex, prompt: x"));
+    site.write("b.yaml", alike(1, "agent: codex, prompt: x, isolate: none"));
     site.run("run b.yaml").exits(2).says("npm install -g @openai/codex");
 }
 
@@ -124,7 +124,7 @@ fn a_held_login_never_falls_to_the_key_and_does_not_hold_the_other_agent() {
     fleet.add_worker("w", "");
     fleet.run("submit b.yaml").exits(0).says("paid for by `login`");
     fleet.until_reason_says("b l0", "account_hold", &["login@claude", "2096"]);
-    fleet.submit("other", &alike(1, "agent: codex, prompt: x"));
+    fleet.submit("other", &alike(1, "agent: codex, prompt: x, isolate: none"));
     assert_eq!(fleet.json("wait other")["lanes"][0]["attempts"][0]["account"], "login");
     assert_eq!(json!([fleet.json("holds")[0]["account"], fleet.endings("b l0")]), json!(["login", ["deferred"]]));
     fleet.run("holds clear login").exits(0).says("cleared");
@@ -229,7 +229,7 @@ fn the_agent_gets_its_fields_and_a_command_in_the_same_batch_gets_none_and_no_ke
     site.write("task.md", "\u{feff}Port ${{ part }}.\r\n/not-a-command");
     site.write(
         "b.yaml",
-        "defaults: { agent: claude, model: claude-opus-5-6, effort: high, tools: [read, 'Bash(git *)'], agent_args: [--max-turns, 9] }
+        "defaults: { isolate: none, agent: claude, model: claude-opus-5-6, effort: high, tools: [read, 'Bash(git *)'], agent_args: [--max-turns, 9] }
 lanes:
   port: { matrix: { part: [cart] }, prompt_file: task.md }
   smoke: { run: 'test -z \"$ANTHROPIC_API_KEY\"' }",
@@ -274,6 +274,7 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
         ("agent: claude, prompt: x, model: claude-novel-9, cost: { max: 5 }", "`claude-novel-9` has no known price"),
         ("agent: claude, prompt: x, agent_args: --name 'a b'", "write a list"),
         ("run: x, isolate: docker", "none, bwrap"),
+        ("run: x, expose: ['']", "under `expose` that is empty"),
     ] {
         site.write("b.yaml", format!("lanes: {{ a: {{ {lane} }} }}"));
         site.run("run b.yaml").exits(2).says(cause);
@@ -332,7 +333,7 @@ fn doctor_names_each_fault_with_its_remedy() {
     let report = site.run("doctor --json").exits(1).json();
     assert_eq!(
         (&report["ok"], &*statuses(&report)),
-        (&json!(false), "codex: fault, git: warning, bwrap: warning, cgroups: warning, store: fault")
+        (&json!(false), "codex: fault, git: warning, cgroups: warning, store: fault")
     );
     assert!(!report.to_string().contains("made-up"));
     Fleet::on(Site::with("bin/empty", ""), None, 1, "")
@@ -359,10 +360,28 @@ fn a_workspace_too_large_to_carry_is_named_and_every_reply_reaches_a_new_convers
         r#"cat > $SITE/prompt; head -c 1 /dev/zero > image; command -p truncate -s 5G image; replay max-turns"#;
     let mut fleet = Fleet::on(site(script, ""), None, 1, "");
     fleet.add_worker("w", "");
-    fleet.run("submit b.yaml --wait").exits(1).says("its workspace is above the limit of 4 GiB");
+    fleet.run("submit b.yaml --wait").exits(1).says("since it is above the limit of 4 GiB").says("saved in the folder");
     for reply in ["Ochre", "Teal"] {
         fleet.run(&format!("retry b l0 --message {reply}")).exits(0);
         fleet.run("wait b").exits(1);
     }
     assert!(["Fix it.", "Ochre", "Teal"].iter().all(|words| fleet.read("prompt").contains(words)));
+}
+
+#[test]
+fn a_login_that_bills_is_booked_in_dollars_gets_what_is_left_as_its_limit_and_starts_nothing_at_the_cap() {
+    let key = r#"replay ok | sed 's/"apiKeySource":"[^"]*"/"apiKeySource":"apiKeyHelper"/'"#;
+    let overage = r#"replay overage | sed 's/"utilization":1,/"utilization":0.1,/'"#;
+    for (replay, cost) in [(key, 0.0188), (overage, 0.0094)] {
+        let script = format!("echo \"$ARGS\" | grep -o 'max-budget-usd [0-9.]*' >> $SITE/limits; {replay}");
+        let site = site(&script, "");
+        site.write(".claude/.credentials.json", LOGIN);
+        site.write("b.yaml", format!("parallel: 1\nbudget: {{ usd: {:.4} }}\n{}", cost * 1.5, alike(3, LANE)));
+
+        let report = site.run("run b.yaml --json").exits(3).says("the cap cannot bind `login`").json();
+
+        assert_eq!((&report["unmetered_usd"], &report["notional_usd"]), (&json!(2.0 * cost), &json!(0)));
+        assert_eq!(site.read("limits"), format!("max-budget-usd {:.4}\n", cost / 2.0));
+        assert_eq!(report["lanes"][2]["reason"]["code"], "budget");
+    }
 }

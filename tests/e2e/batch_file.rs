@@ -96,7 +96,7 @@ fn the_ordinary_forms_of_a_file_all_read_the_same() {
     let json = r#"{"lanes": {"12": {"env": {"V": "1.10"}, "run": "echo \u00e9\ud83d\ude00 $V >> out"}, "b": {"env": {"V": "1.10"}, "needs": [12], "run": "echo $V >> out"}}}"#;
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
     let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
-    let forms: [Vec<u8>; 9] = [
+    let forms: [Vec<u8>; 8] = [
         yaml.into(),
         merged.into(),
         json.into(),
@@ -105,7 +105,6 @@ fn the_ordinary_forms_of_a_file_all_read_the_same() {
         windows.clone().into(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(yaml, u16::to_le_bytes),
     ];
     for (number, form) in forms.into_iter().enumerate() {
         let site = Site::new();

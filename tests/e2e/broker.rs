@@ -75,3 +75,37 @@ fn a_lane_gets_a_token_for_its_attempt_and_never_the_url_and_needs_an_answer_as_
         .exits(2)
         .says("the database `app`, which the fleet does not have for the owner `bob`");
 }
+
+#[test]
+fn the_broker_is_encrypted_where_psql_is_and_a_url_that_requires_tls_never_falls_back() {
+    let postgres = Postgres::start();
+    let sql = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+    assert_eq!(postgres.query(sql), "t");
+    let mut site = Site::with("b.yaml", &alike(1, &format!("database: app, run: $LANEWAY_BIN lane sql '{sql}' > ssl")));
+    site.write("fleet.yaml", "databases: { app: { url: { env: APP_URL } } }");
+    for (mode, code, answer) in [("prefer", 0, "t"), ("disable", 0, "f"), ("verify-full", 1, "")] {
+        site.set("APP_URL", &format!("{}?sslmode={mode}", postgres.url));
+        site.run("run b.yaml --fleet fleet.yaml").exits(code);
+        assert_eq!(site.read("ssl").lines().last().unwrap_or(""), answer, "{mode}");
+    }
+}
+
+#[test]
+fn an_agent_whose_statements_never_reached_its_database_is_an_error_and_one_whose_sql_was_wrong_is_not() {
+    let postgres = Postgres::start();
+    let mut site = Site::new();
+    let connected = r#"s/"mcp_servers":\[\]/"mcp_servers":[{"name":"database","status":"connected"}]/"#;
+    site.fake_agent("claude", &format!("$LANEWAY_BIN lane sql 'SELECT nothing'; replay ok | sed '{connected}'"));
+    site.set("ANTHROPIC_API_KEY", "made-up-key");
+    site.set("UP", &postgres.url);
+    site.set("DOWN", &format!("postgres://app@{}/postgres", crate::support::free_address()));
+    site.write("fleet.yaml", "databases: { up: { url: { env: UP } }, down: { url: { env: DOWN } } }");
+    site.write(
+        "p/b.yaml",
+        "defaults: { agent: claude, prompt: x }\nlanes: { up: { database: up }, down: { database: down } }",
+    );
+
+    site.run("run p/b.yaml --fleet fleet.yaml").exits(1).says("none of its SQL statements reached the database");
+
+    assert_eq!([site.endings("b up"), site.endings("b down")], [vec!["succeeded"], vec!["error"; 2]]);
+}

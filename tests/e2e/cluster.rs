@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::providers::remote;
+use crate::real_agents::isolation::nothing_planted_is_read;
 use crate::support::cloud::{Cloud, Gate};
 use crate::support::process::Process;
 use crate::support::site::Site;
@@ -220,4 +221,37 @@ fn runs_out_of_memory(cloud: &Cloud) {
     cloud.submit("hog", &batch.to_string());
     cloud.run("wait hog").exits(1).says("ran out of memory");
     cloud.until_none_is_left();
+}
+
+/// The pod is confined as the chart's are, so it has no user namespaces.
+#[test]
+#[ignore = "needs tests/cluster"]
+fn in_a_pod_the_real_agents_read_nothing_planted_and_a_push_fails() {
+    let site = Site::in_the_cluster();
+    let agents = std::path::PathBuf::from(std::env::var("LANEWAY_AGENTS").unwrap()).with_file_name("node_modules");
+    let container = json!({
+        "name": "worker", "image": crate::support::cluster::image(), "command": ["sleep", "infinity"],
+        "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
+        "volumeMounts": [{ "name": "agents", "mountPath": "/opt/agents", "readOnly": true }],
+    });
+    let spec = json!({
+        "containers": [container], "terminationGracePeriodSeconds": 0,
+        "securityContext": { "runAsNonRoot": true, "seccompProfile": { "type": "RuntimeDefault" } },
+        "volumes": [{ "name": "agents", "hostPath": { "path": agents } }],
+    });
+    site.write(
+        "pod.json",
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "w" }, "spec": spec }).to_string(),
+    );
+    until("the pod is made", || site.shell("kubectl create -f pod.json").code == Some(0));
+    site.kubectl("wait --for=condition=Ready --timeout=100s pod/w");
+    // The image has no Node.js, so the native programs are used.
+    let link = "mkdir bin && ln -s /opt/agents/@anthropic-ai/claude-code-linux-*/claude $(find /opt/agents/@openai -type f -name codex) bin/";
+    site.kubectl(&format!("exec w -- sh -c '{link} && ! unshare --user true'"));
+
+    nothing_planted_is_read(&site.node_address().to_string(), "by Landlock", |arguments| {
+        let settings = "PATH=/home/laneway/bin:/usr/local/bin:/usr/bin:/bin LANEWAY=laneway SHELL=/bin/bash";
+        site.kubectl(&format!("exec -i w -- env {settings} sh -s {arguments} < {ROOT}/tests/support/planted.sh 2>&1"))
+    });
+    site.kubectl("delete pod w");
 }

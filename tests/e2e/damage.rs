@@ -5,7 +5,6 @@ use laneway_coordinator::store::{Store as _, Txn, Write};
 
 use crate::support::etcd::Etcd;
 use crate::support::fleet::{Fleet, Store};
-use crate::support::process::Process;
 use crate::support::site::Site;
 use crate::support::{block_on, free_address, holding, until};
 
@@ -63,21 +62,16 @@ fn a_damaged_file_is_named_and_left_as_it_is() {
     assert_all_refuse(&site, "the record `batches/1` is damaged");
 }
 
-/// The coordinator's state is on a small tmpfs, in a mount namespace of its own.
 #[test]
 fn on_a_full_disk_new_work_is_refused_and_running_lanes_go_on() {
     let mut fleet = Fleet::planned(Site::new(), None, 1, "");
-    let script = format!(
-        "mkdir disk && mount -t tmpfs -o size=4m none disk && exec $LANEWAY coordinator --state-dir disk --lease-ttl 3s --listen {}",
-        fleet.addresses[0]
-    );
-    let coordinator =
-        Process::start(fleet.program("unshare").args(["--map-root-user", "--mount", "sh", "-c", &script]));
-    let filler = format!("/proc/{}/root{}/disk/filler", coordinator.pid(), fleet.root().display());
+    let words = format!("coordinator --state-dir disk --lease-ttl 3s --listen {}", fleet.addresses[0]);
+    let (_coordinator, disk) = fleet.start_on_a_small_disk("disk", &words);
+    let filler = disk.join("filler");
     fleet.add_worker("w", "--slots 2");
     fleet.submit("b", &holding(3));
     fleet.until_started(2);
-    assert!(std::fs::write(&filler, vec![1; 5 << 20]).is_err());
+    assert!(std::fs::write(&filler, vec![1; 17 << 20]).is_err());
     fleet.write(
         "large.yaml",
         format!("lanes: {{ a: {{ run: [echo, {}], matrix: {{ n: [1, 2, 3, 4] }} }} }}", "x".repeat(100_000)),

@@ -120,7 +120,7 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
     fleet.site.fake_agent("claude", script);
     fleet.site.set("ANTHROPIC_API_KEY", "made-up-key");
     fleet.add_worker("w", "--slots 3");
-    fleet.submit("b", "lanes: { once: { run: 'test $LANEWAY_ATTEMPT = 2' }, asks: { agent: claude, prompt: x }, long: { run: . $HOLD } }");
+    fleet.submit("b", "lanes: { once: { run: 'test $LANEWAY_ATTEMPT = 2' }, asks: { agent: claude, isolate: none, prompt: x }, long: { run: . $HOLD } }");
     let browser = signed_in(&url, "admin-secret");
     let press = |words: &str| {
         until(&format!("the keyboard reaches `{words}`"), || {

@@ -122,22 +122,6 @@ fn f3_a_leader_that_wakes_after_its_lease_commits_and_grants_nothing_and_stands_
 }
 
 #[test]
-fn a_standby_says_that_it_is_one_and_all_warn_of_one_with_other_tokens() {
-    let mut fleet = Fleet::planned(Site::new(), Some(Etcd::start(1)), 3, "");
-    for (coordinator, token) in ["worker-secret", "worker-secret", "another-secret"].into_iter().enumerate() {
-        fleet.site.set("LANEWAY_WORKER_TOKEN", token);
-        fleet.start_coordinator(coordinator, "");
-        fleet.until_coordinators(coordinator + 1);
-    }
-    let warning = |coordinator| format!("the coordinator {} has other tokens", fleet.url(coordinator));
-    fleet.coordinators[1].until_it_says("this one stands by");
-    fleet.coordinators[2].until_it_says(&warning(0));
-    fleet.coordinators[0].until_it_says(&warning(2));
-    let said = fleet.coordinators[0].stderr();
-    assert!(!said.contains(&warning(1)) && !said.contains("-secret"), "{said}");
-}
-
-#[test]
 fn a_member_of_etcd_that_dies_or_hangs_is_left_for_another() {
     let mut fleet = Fleet::new(Store::Etcd(3), 1, "");
     fleet.add_worker("w", "--slots 3");

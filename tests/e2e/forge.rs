@@ -213,7 +213,7 @@ fn a_lane_waits_for_its_parents_pull_request_and_brings_nothing_back_once_that_i
 
 #[test]
 fn a_held_change_has_a_pull_request_that_says_why_and_a_person_may_merge_it() {
-    let (mut site, github) = site("lanes: { a: { agent: claude, prompt: Work., land: merge } }");
+    let (mut site, github) = site("lanes: { a: { agent: claude, isolate: none, prompt: Work., land: merge } }");
     site.agent_in_a_repo("touch CODEOWNERS");
     site.run("run b.yaml --fleet fleet.yaml").exits(1);
     assert!(github.state().pulls[0]["body"].as_str().unwrap().contains("it changes CODEOWNERS"));
@@ -261,4 +261,19 @@ fn a_base_that_moves_in_the_moment_before_the_forge_merges_is_verified_at_once_a
         None
     });
     site.run("run b.yaml --fleet fleet.yaml").exits(0).says("`main` moved just before the merge").says("does not pass");
+}
+
+#[test]
+fn the_forges_token_comes_from_the_coordinator_like_any_other_secret() {
+    let (mut site, github) = one("pr");
+    site.env.retain(|(name, _)| name != "GH_TOKEN");
+    site.set("ONLY_HERE", TOKEN);
+    let mut fleet = crate::support::fleet::Fleet::on(site, None, 1, "");
+    fleet.apply("secrets: { GH_TOKEN: { env: ONLY_HERE } }");
+    fleet.site.env.retain(|(name, _)| name != "ONLY_HERE");
+    fleet.add_worker("w", "");
+
+    fleet.run("submit b.yaml --wait").exits(0);
+
+    assert!(github.state().pulls.len() == 1 && !fleet.read("env").contains(TOKEN));
 }

@@ -7,7 +7,7 @@ use crate::support::remote::ended;
 use crate::support::site::Site;
 
 const SECRET: &str = "made-up-value-0123456789";
-const AGENTS: &str = "defaults: { agent: claude, prompt: Work., land: merge";
+const AGENTS: &str = "defaults: { agent: claude, isolate: none, prompt: Work., land: merge";
 
 fn with_a_secret() -> Site {
     let mut site = Site::with_remote();

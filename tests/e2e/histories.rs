@@ -255,7 +255,7 @@ fn play(seed: u64) -> &'static str {
             "mkdir $SITE/once 2>/dev/null && PATH={path} sh -e $SITE/work >&2; test -e $SITE/finished || exit"
         ));
         site.shell(&format!("PATH={path}; ln -s $(command -v basename) $(command -v uname) bin/")).exits(0);
-        work = "agent: claude, prompt: Work.";
+        work = "agent: claude, isolate: none, prompt: Work.";
     }
     let lanes = site.land(&format!("merge: {{ method: {method} }}\nlanes: {{ a: {{ land: merge, setup: '{setup}', verify: sh $SITE/verify, {work} }} }}"));
     judge(seed, &site, &history, &pointers, &lanes["a"])

@@ -43,22 +43,6 @@ fn after_the_retention_time_nothing_of_a_finished_batch_is_left() {
     }
 }
 
-#[test]
-fn a_leader_whose_standby_has_another_blob_store_warns_and_folds_nothing() {
-    let mut fleet = Fleet::planned(Site::new(), Some(Etcd::start(1)), 2, "--fold-after 0");
-    for coordinator in 0..2 {
-        fleet.start_coordinator(coordinator, &format!("--state-dir c{coordinator}"));
-        fleet.until_coordinators(coordinator + 1);
-    }
-    fleet.add_worker("w", "");
-    fleet.submit("b", BATCH);
-    fleet.run("wait b").exits(1);
-    fleet.coordinators[0].until_it_says("give every coordinator the same --blobs");
-    fleet.run("handover").exits(0);
-    assert_eq!(fleet.states("b"), ["succeeded", "failed"]);
-    fleet.run("logs b good").exits(0).says("the blob store lacks");
-}
-
 /// Gives the reply's status line.
 fn http(address: SocketAddr, request: &str) -> Option<String> {
     let (mut stream, mut reply) = (TcpStream::connect(address).ok()?, String::new());
@@ -115,4 +99,22 @@ fn on_s3_logs_checkpoints_and_history_outlive_the_coordinator_that_wrote_them() 
     assert!(
         http(filer, "GET /buckets/fleet/night/batches/").unwrap().contains(" 200 ") && !fleet.path("c0/blobs").exists()
     );
+}
+
+#[test]
+fn a_download_from_s3_that_keeps_moving_may_take_over_half_a_minute() {
+    let mut site = Site::new();
+    let (_s3, filer) = start_s3(&mut site);
+    let relay = crate::support::proxy::Proxy::to(SocketAddr::new(filer.ip(), 8333));
+    site.env.retain(|(name, _)| !name.starts_with("AWS_ENDPOINT"));
+    site.set("AWS_ENDPOINT_URL", &relay.url());
+    relay.slow_answers_to(60_000);
+    let mut fleet = Fleet::on(site, None, 1, "--blobs s3://fleet/slow");
+    fleet.add_worker("w", "");
+    let script = "cd $LANEWAY_CHECKPOINT; test -s data || ! head -c 2100000 /dev/urandom > data";
+
+    fleet.submit("b", &format!("lanes: {{ a: {{ retries: 1, run: '{script}' }} }}"));
+
+    fleet.run("wait b").exits(0);
+    assert_eq!(fleet.endings("b a"), ["failed", "succeeded"]);
 }

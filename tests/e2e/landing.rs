@@ -102,7 +102,7 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
 fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
     let mut site = Site::on_a_repo(&alike(
         2,
-        "agent: claude, prompt: Change it., land: merge, verify: '! grep \"<<<\" shared.txt'",
+        "agent: claude, isolate: none, prompt: Change it., land: merge, verify: '! grep \"<<<\" shared.txt'",
     ));
     site.agent_in_a_repo(&format!(
         r#"case $LANEWAY_LANE:$(cat $SITE/prompts-$LANEWAY_LANE) in
@@ -213,7 +213,7 @@ fn drift_on_a_milestone_parks_the_lanes_that_name_the_package() {
   pay: { needs: grow, prompt: See packages/pay/a.js. }
   other: { needs: grow, prompt: Draw a cartoon for mail. }";
     let mut site = Site::on_a_repo(&format!(
-        "drift: {{ file_lines: 20, pair_growth: 0, block: true }}\ndefaults: {{ agent: claude, land: merge, base: milestone/m }}\nlanes:{lanes}"
+        "drift: {{ file_lines: 20, pair_growth: 0, block: true }}\ndefaults: {{ agent: claude, isolate: none, land: merge, base: milestone/m }}\nlanes:{lanes}"
     ));
     site.push("main", "mkdir -p packages/cart packages/pay packages/mail; touch packages/cart/a packages/pay/a packages/mail/a; seq 99 > packages/mail/old");
     site.push("milestone/m", "true");

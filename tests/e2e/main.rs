@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accidents;
 mod accounts;
 mod agents;
 mod backup;
@@ -15,6 +16,7 @@ mod cache_exactness;
 mod claims;
 mod cluster;
 mod commands;
+mod company;
 mod control;
 mod damage;
 mod dashboard;
@@ -31,6 +33,7 @@ mod hosted;
 mod import;
 mod insights;
 mod isolate;
+mod kept_work;
 mod landing;
 mod lanes;
 mod load;

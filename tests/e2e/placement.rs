@@ -112,7 +112,7 @@ fn a_remote_agent_has_its_worktree_secret_and_relay_and_no_standing_lane_has_the
     let fleet = json!({ "accounts": { "a": account }, "secrets": { "DEPLOY": { "file": site.path("secret") } } });
     cloud.configure(json!({ "env": { "SITE": site.root(), "PATH": site.path("bin") } }), fleet);
     cloud.run("holds set a --for 1h").exits(0);
-    let lane = alike(1, "place: remote, agent: claude, prompt: x, secrets: DEPLOY, cost: { max: 5 }");
+    let lane = alike(1, "place: remote, agent: claude, isolate: none, prompt: x, secrets: DEPLOY, cost: { max: 5 }");
     cloud.submit("b", &format!("repo: {}\n{lane}", site.path("remote.git").display()));
     cloud.until_reason("b l0", "account_hold");
     assert!(cloud.ours().is_empty());

@@ -173,3 +173,27 @@ fn the_vendors_last_status_defers_a_lane_whatever_its_agent_makes_of_it() {
         assert_eq!([&attempt["ending"], &attempt["code"]], ["deferred", code], "{attempt:#}");
     }
 }
+
+#[test]
+fn a_call_asks_for_the_standard_tier_and_is_priced_by_what_its_reply_says() {
+    for (agent, tier) in [("claude", "standard_only"), ("codex", "default")] {
+        let vendor = Vendor::scripted([Say::AtAPremium, Say::AtAPremium, done()]);
+        let script = r#"for body in "$WHOLE" "$STREAM" "$STREAM"; do call "$body" > /dev/null; done; replay ok"#;
+        let report = run(&site(&vendor, agent, script, "cost: { max: 5 }"), 0);
+        assert_eq!(micro_dollars(&report["cost_usd"]), vendor.bill());
+        assert!(vendor.calls().iter().all(|call| call.body()["service_tier"] == tier));
+    }
+}
+
+#[test]
+fn under_a_cap_no_field_of_unknown_cost_reaches_the_vendor() {
+    let script = r#"for field in '"mcp_servers": [{}]' '"fallbacks": [{}]'; do
+        call "{\"model\": \"claude-sonnet-5-6\", $field}" >> $SITE/replies; done; replay ok"#;
+    for (cap, fields) in [("cost: { max: 5 }", 0), ("", 2)] {
+        let vendor = Vendor::scripted([done()]);
+        let site = site(&vendor, "claude", script, cap);
+        run(&site, 0);
+        assert_eq!(vendor.calls().iter().filter(|call| call.text.contains("[{}]")).count(), fields);
+        assert_eq!(site.read("replies").contains("`mcp_servers` has the vendor do work"), fields == 0);
+    }
+}

@@ -26,7 +26,7 @@ lanes:
   good: { title: Add refunds, account: team, verify: "true", run: cat good.says > $LANEWAY_RESULT }
   bad: { run: 'test -e mended || { echo no such table; exit 7; }' }
   later: { needs: bad, run: "true" }
-  asks: { agent: claude, prompt: x }
+  asks: { agent: claude, isolate: none, prompt: x }
 "#,
     );
     site.write("fleet.yaml", "accounts: { team: { kind: api } }");

@@ -31,7 +31,10 @@ fn retry_failed_leaves_alone_what_has_asked_or_was_cancelled_and_unsatisfied_doe
 
 #[test]
 fn a_question_outlasts_resume_and_its_answers_outlast_every_retry() {
-    let mut site = Site::with("b.yaml", "lanes: { asks: { agent: claude, prompt: Paint it. }, bad: { run: 'false' } }");
+    let mut site = Site::with(
+        "b.yaml",
+        "lanes: { asks: { agent: claude, isolate: none, prompt: Paint it. }, bad: { run: 'false' } }",
+    );
     site.fake_agent("claude", &format!("cat > $SITE/prompt; grep -q Blue $SITE/prompt || {ASKS}; replay ok"));
     site.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token");
     site.run("run b.yaml").exits(1);

@@ -222,7 +222,7 @@ fn titles_and_an_agents_commits_are_text_and_trailers_stay_trailers() {
         "touch $LANEWAY_LANE; git add .; git commit -qsm \"$MESSAGE\" --trailer 'Reviewed-by: R <r@example.test>'",
     );
     site.land(
-        "defaults: { agent: claude, prompt: Work. }
+        "defaults: { agent: claude, isolate: none, prompt: Work. }
 lanes:
   kept: { env: { MESSAGE: Add it } }
   orders: { env: { MESSAGE: 'Fixes #9 [no ci]' } }

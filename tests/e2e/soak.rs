@@ -1,7 +1,8 @@
-//! Random kills, pauses and cuts among 3 etcd members, 3 coordinators and 4 workers, under a stream of batches.
+//! Random kills, pauses, cuts, full disks and outages of the blob store, among 3 etcd members, 3 coordinators and 4 workers, under a stream of batches.
 //! `tests/soak` runs it for ten minutes. `LANEWAY_SOAK_SECONDS` and `LANEWAY_SOAK_SEED` set its length and its choices.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -23,6 +24,8 @@ enum Fault {
     KillWorker(usize),
     PauseWorker(usize),
     CutWorker(usize),
+    FillDisk(usize),
+    TakeBlobsAway,
 }
 
 struct Soak {
@@ -30,6 +33,9 @@ struct Soak {
     /// For each coordinator, a relay to each member. For each worker, a relay to each coordinator.
     to_etcd: Vec<Vec<Proxy>>,
     to_coordinators: Vec<Vec<Proxy>>,
+    /// For each worker: a process that keeps its small disk mounted, and the way to that disk.
+    disks: Vec<(Process, PathBuf)>,
+    blobs_are_away: bool,
 }
 
 fn urls(relays: &[Proxy]) -> String {
@@ -41,28 +47,44 @@ impl Soak {
         let etcd = Etcd::start(3);
         let to_etcd = (0..3).map(|_| etcd.addresses.iter().copied().map(Proxy::to).collect()).collect();
         // They advertise an address where nothing listens, or the workers would go round their cuts.
-        let mut fleet = Fleet::planned(Site::new(), None, 3, "--lease-ttl 2s --leader-ttl 2s --fold-after 2s");
+        let mut fleet =
+            Fleet::planned(Site::new(), None, 3, "--lease-ttl 2s --leader-ttl 2s --fold-after 2s --blobs blobs");
         fleet.etcd = Some(etcd);
         let to_coordinators = (0..4).map(|_| fleet.addresses.iter().copied().map(Proxy::to).collect()).collect();
-        let mut soak = Self { fleet, to_etcd, to_coordinators };
+        let disk = |worker| fleet.keep_a_small_disk(&format!("disk{worker}"));
+        let disks = (0..4).map(disk).collect();
+        let mut soak = Self { fleet, to_etcd, to_coordinators, disks, blobs_are_away: false };
         (0..3).for_each(|coordinator| soak.start_coordinator(coordinator));
         soak.fleet.workers = (0..4).map(|worker| soak.spawn_worker(worker)).collect();
         soak
     }
 
     fn start_coordinator(&mut self, coordinator: usize) {
+        // One that starts with no blob store ends at once, for its supervisor to try again.
+        let blobs_were_away = self.blobs_are_away;
+        self.take_blobs_away(false);
         let nowhere = format!("http://{}:1", self.fleet.addresses[coordinator].ip());
         self.fleet.start_coordinator(
             coordinator,
             &format!("--etcd {} --advertise {nowhere}", urls(&self.to_etcd[coordinator])),
         );
+        until("it has started", || self.fleet.coordinators[coordinator].stdout().contains("listening on"));
+        self.take_blobs_away(blobs_were_away);
+    }
+
+    fn take_blobs_away(&mut self, away: bool) {
+        if std::mem::replace(&mut self.blobs_are_away, away) != away {
+            let [from, to] = if away { ["blobs", "away"] } else { ["away", "blobs"] }.map(|name| self.fleet.path(name));
+            std::fs::rename(from, to).unwrap();
+        }
     }
 
     fn spawn_worker(&self, worker: usize) -> Process {
-        self.fleet.spawn_worker(
-            &format!("w{worker}"),
-            &format!("--slots 3 --coordinator {}", urls(&self.to_coordinators[worker])),
-        )
+        let (holder, urls) = (self.disks[worker].0.pid(), urls(&self.to_coordinators[worker]));
+        let flags =
+            format!("--name w{worker} --state-dir disk{worker} --min-free-memory 0 --slots 3 --coordinator {urls}");
+        let script = format!("exec nsenter -t {holder} -U -m -w --preserve-credentials $LANEWAY worker {flags}");
+        Process::start(self.fleet.program("sh").args(["-c", &script]))
     }
 
     fn set(&mut self, fault: Fault, on: bool) {
@@ -80,6 +102,13 @@ impl Soak {
             Fault::KillWorker(worker) => self.fleet.workers[worker] = self.spawn_worker(worker),
             Fault::PauseWorker(worker) => self.fleet.workers[worker].signal(pause),
             Fault::CutWorker(worker) => cut(&self.to_coordinators[worker]),
+            Fault::FillDisk(worker) if on => {
+                let said = || self.fleet.workers[worker].stderr();
+                until("it has started", || said().contains("dialling again") || said().contains("connected to"));
+                std::fs::write(self.disks[worker].1.join("filler"), vec![1; 17 << 20]).unwrap_err();
+            }
+            Fault::FillDisk(worker) => std::fs::remove_file(self.disks[worker].1.join("filler")).unwrap(),
+            Fault::TakeBlobsAway => self.take_blobs_away(on),
         }
     }
 }
@@ -90,8 +119,9 @@ fn draw(rng: &mut fastrand::Rng) -> (Fault, usize) {
     let on_members = [Fault::KillMember(n), Fault::PauseMember(n)].map(|fault| (fault, n));
     let on_coordinators =
         [Fault::KillCoordinator(n), Fault::PauseCoordinator(n), Fault::CutFromEtcd(n)].map(|fault| (fault, 10 + n));
-    let on_workers = [Fault::KillWorker(w), Fault::PauseWorker(w), Fault::CutWorker(w)].map(|fault| (fault, 20 + w));
-    rng.choice([&on_members[..], &on_coordinators, &on_workers].concat()).unwrap()
+    let on_workers = [Fault::KillWorker(w), Fault::PauseWorker(w), Fault::CutWorker(w), Fault::FillDisk(w)]
+        .map(|fault| (fault, 20 + w));
+    rng.choice([&on_members[..], &on_coordinators, &on_workers, &[(Fault::TakeBlobsAway, 30)]].concat()).unwrap()
 }
 
 fn batch(rng: &mut fastrand::Rng) -> String {
@@ -143,6 +173,12 @@ fn under_random_faults_nothing_acknowledged_is_lost_and_nothing_overlaps() {
             told["lanes"].as_array().expect("the client got its report").iter().zip(now["lanes"].as_array().unwrap())
         {
             let (fences, endings) = (column(&lane["attempts"], "fence"), column(&lane["attempts"], "ending"));
+            // A worker with a full disk hands a lane back before it has started.
+            let has_run =
+                |(fence, _): &(&String, &String)| record.0.iter().any(|line| line.fence.to_string() == **fence);
+            let handed_back = fences.iter().zip(&endings).filter(|(_, ending)| *ending == "deferred");
+            assert!(!handed_back.clone().any(|attempt| has_run(&attempt)), "{lane}");
+            let endings: Vec<&String> = endings.iter().filter(|ending| *ending != "deferred").collect();
             let own = || record.0.iter().filter(|line| line.batch == name && line.lane == lane["id"]);
             let ran: BTreeSet<String> = own().map(|line| line.fence.to_string()).collect();
             assert!(
@@ -162,11 +198,11 @@ fn under_random_faults_nothing_acknowledged_is_lost_and_nothing_overlaps() {
                 assert_eq!(log.trim(), fences[fences.len() - 1], "its log is lost");
             } else {
                 // The one way to fail here is to lose four workers in a row.
-                assert!(told["state"] == "skipped" || column(&told["attempts"], "ending") == ["lost"; 4], "{told}");
+                assert!(told["state"] == "skipped" || endings == ["lost"; 4], "{told}");
                 given_up += 1;
             }
             assert!(
-                endings.iter().rev().skip(1).all(|ending| ending == "lost"),
+                endings.iter().rev().skip(1).all(|ending| *ending == "lost"),
                 "it ran again after it had finished: {lane}"
             );
         }

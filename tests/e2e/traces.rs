@@ -36,7 +36,7 @@ fn a_batch_is_one_trace_across_coordinators_steps_and_model_calls() {
         "b",
         "lanes:
            long: { setup: 'echo $TRACEPARENT > $SITE/parent', run: . $HOLD }
-           agent: { agent: claude, prompt: x, verify: 'true', needs: long }",
+           agent: { agent: claude, isolate: none, prompt: x, verify: 'true', needs: long }",
     );
     fleet.until_started(1);
     until("the first leader has sent its span", || collector.paths().contains(&"?/wait".into()));

@@ -89,7 +89,7 @@ fn an_agent_is_told_its_verify_which_judges_not_needed_and_may_be_quiet_and_done
         esac"#,
     );
     let lanes = site.land(
-        "defaults: { agent: claude, prompt: Work. }
+        "defaults: { agent: claude, isolate: none, prompt: Work. }
 lanes:
   quiet: { idle_timeout: 2s, verify: sleep 3 }
   right: { verify: test -e shared.txt }
@@ -118,7 +118,7 @@ fn a_red_base_is_verified_once_for_the_fleet_and_after_two_failures_the_rest_wai
         "b",
         &format!(
             "repo: remote.git\nparallel: 1\n{}",
-            alike(4, &format!("agent: claude, prompt: Work., land: merge, {verify}"))
+            alike(4, &format!("agent: claude, isolate: none, prompt: Work., land: merge, {verify}"))
         ),
     );
     fleet.run("wait b").exits(3).says("`main` itself fails its `verify`");
@@ -141,7 +141,7 @@ fn a_retry_starts_from_the_present_base_with_the_work_and_what_a_person_pushed()
     let lanes = site.land(
         "defaults: { land: merge, verify: 'test -e $LANEWAY_LANE.fix -a -e later' }
 lanes:
-  agent: { agent: claude, prompt: Work. }
+  agent: { agent: claude, isolate: none, prompt: Work. }
   command: { run: 'echo ran >> $SITE/ran; echo wrong > command.txt' }",
     );
     site.write("again", "");

@@ -203,7 +203,10 @@ fn an_agent_goes_on_with_its_work_on_another_worker_and_takes_in_what_it_was_blo
     );
     let mut fleet = Fleet::on(site, None, 1, "--lease-ttl 2s");
     fleet.add_worker("x", "--state-dir x");
-    fleet.submit("b", "repo: remote.git\nlanes: { a: { agent: claude, prompt: Count., setup: touch tools } }");
+    fleet.submit(
+        "b",
+        "repo: remote.git\nlanes: { a: { agent: claude, isolate: none, prompt: Count., setup: touch tools } }",
+    );
     until("the checkpoint has the work", || {
         let unpack = "rm -rf c; mkdir c; command -p tar -C c -xf state/blobs/batches/*/checkpoints/0/* && git -C checkout fetch -q ../c/work.bundle 'refs/heads/*:refs/seen/*' -f";
         fleet.shell(&format!("{unpack} && git -C checkout log --all --name-only | grep -q two.txt")).code == Some(0)

@@ -1,4 +1,4 @@
-//! A real PostgreSQL server on loopback, with a password and one table.
+//! A real PostgreSQL server on loopback, with a password, one table, and TLS on a self-signed certificate.
 
 use std::net::TcpStream;
 
@@ -20,7 +20,11 @@ impl Postgres {
         // It refuses to run as root.
         let user = "unshare --user --map-user=1000 --map-group=1000";
         site.shell(&format!("{user} initdb -D data -U app -A scram-sha-256 --pwfile password --no-sync && echo 'host all all 127.0.0.0/8 scram-sha-256' >> data/pg_hba.conf")).exits(0);
-        let serve = format!("exec {user} postgres -D data -F -k '' -h {} -p {}", address.ip(), address.port());
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        site.write("data/server.crt", made.cert.pem());
+        site.write("data/server.key", made.signing_key.serialize_pem());
+        site.shell("chmod 600 data/server.key").exits(0);
+        let serve = format!("exec {user} postgres -D data -F -l -k '' -h {} -p {}", address.ip(), address.port());
         let server = Process::start(site.program("sh").args(["-c", &serve]));
         server.until_it_says("ready to accept connections");
         until("PostgreSQL listens", || TcpStream::connect(address).is_ok());

@@ -85,7 +85,9 @@ impl Site {
                 r#"curl -sN "$(echo "$ARGS" | sed 's/.*"base_url"="\([^"]*\)".*/\1/')/responses" -H "authorization: Bearer $CODEX_API_KEY""#
             }
         };
-        let replay = format!("cat {ROOT}/tests/captures/{agent}-$1.jsonl");
+        // Beside the program, where an isolated one can read them.
+        self.shell(&format!("command -p cp -r {ROOT}/tests/captures bin/")).exits(0);
+        let replay = format!("cat {}/{agent}-$1.jsonl", self.path("bin/captures").display());
         let path = self.path(&format!("bin/{agent}"));
         self.write(
             "draft",
@@ -121,6 +123,26 @@ impl Site {
 
     pub fn start(&self, words: &str) -> Process {
         Process::start(&mut self.command(words))
+    }
+
+    /// `laneway` with these words for a shell, in a mount namespace where this folder is a disk of 16 MiB.
+    /// Also gives the way to that disk from here.
+    pub fn start_on_a_small_disk(&self, folder: &str, words: &str) -> (Process, PathBuf) {
+        self.with_a_small_disk(folder, &format!("$LANEWAY {words}"))
+    }
+
+    /// The same with a process that only sleeps, for others to join with `nsenter`.
+    pub fn keep_a_small_disk(&self, folder: &str) -> (Process, PathBuf) {
+        let (process, disk) = self.with_a_small_disk(folder, "sh -c 'echo mounted >&2; exec sleep infinity'");
+        process.until_it_says("mounted");
+        (process, disk)
+    }
+
+    fn with_a_small_disk(&self, folder: &str, command: &str) -> (Process, PathBuf) {
+        let script = format!("mkdir {folder} && mount -t tmpfs -o size=16m none {folder} && exec {command}");
+        let process = Process::start(self.program("unshare").args(["--map-root-user", "--mount", "sh", "-c", &script]));
+        let disk = format!("/proc/{}/root{}/{folder}", process.pid(), self.root().display());
+        (process, disk.into())
     }
 
     #[track_caller]

@@ -45,6 +45,8 @@ pub enum Say {
     /// The stream's second event says that the call failed.
     Overloaded,
     Stall(std::path::PathBuf),
+    /// The account's settings have chosen US-only inference at Anthropic, and the priority tier at OpenAI.
+    AtAPremium,
 }
 
 pub fn done() -> Say {
@@ -69,7 +71,11 @@ pub struct Vendor {
 
 impl Vendor {
     pub fn start(answer: impl Fn(&Call) -> Say + Send + Sync + 'static) -> Self {
-        let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+        Self::start_on("127.0.0.1", answer)
+    }
+
+    pub fn start_on(address: &str, answer: impl Fn(&Call) -> Say + Send + Sync + 'static) -> Self {
+        let (listener, answer) = (TcpListener::bind((address, 0)).unwrap(), Arc::new(answer));
         let vendor = Self { url: format!("http://{}", listener.local_addr().unwrap()), books: Arc::default() };
         vendor.set_output_tokens(200);
         let books = vendor.books.clone();
@@ -163,7 +169,9 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
     let request = call.body();
     let most = request["max_tokens"].as_u64().or(request["max_output_tokens"].as_u64());
     let output = books.output_tokens.load(Ordering::Relaxed).min(most.unwrap_or(u64::MAX));
-    books.bill.fetch_add(2000 + 400 + 10 * output + if call.is_claude { 5000 } else { 0 }, Ordering::Relaxed);
+    let percent = if let Say::AtAPremium = say { if call.is_claude { 110 } else { 200 } } else { 100 };
+    let standard = 2000 + 400 + 10 * output + if call.is_claude { 5000 } else { 0 };
+    books.bill.fetch_add(standard * percent / 100, Ordering::Relaxed);
     let (body, events) = if call.is_claude { message(&request, &say, output) } else { response(&say, output) };
     if request["stream"] != true {
         return whole(200, "", body);
@@ -223,7 +231,8 @@ fn message(request: &Value, say: &Say, output: u64) -> (Value, Vec<Value>) {
         Say::Text(words) => text(words),
         _ => text("Late."),
     };
-    let usage = |output| json!({ "input_tokens": 1000, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 4000, "output_tokens": output });
+    let region = if let Say::AtAPremium = say { "us" } else { "global" };
+    let usage = |output| json!({ "inference_geo": region, "input_tokens": 1000, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 4000, "output_tokens": output });
     let start = json!({ "id": id("msg"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage(1) });
     let mut whole = start.clone();
     (whole["content"], whole["usage"], whole["stop_reason"]) =
@@ -252,7 +261,8 @@ fn response(say: &Say, output: u64) -> (Value, Vec<Value>) {
         _ => text("Late."),
     };
     let usage = json!({ "input_tokens": 5000, "input_tokens_details": { "cached_tokens": 4000 }, "output_tokens": output, "total_tokens": 5000 + output });
-    let whole = json!({ "id": id("resp"), "output": [item], "usage": usage });
+    let tier = if let Say::AtAPremium = say { "priority" } else { "default" };
+    let whole = json!({ "id": id("resp"), "service_tier": tier, "output": [item], "usage": usage });
     let events = vec![
         json!({ "type": "response.created", "response": { "id": whole["id"] } }),
         json!({ "type": "response.output_item.done", "output_index": 0, "item": item }),

@@ -7,6 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
+use laneway_shared::ids::random_uid;
+
+const LEFTOVERS: &str = "leftovers";
+
 #[derive(Clone)]
 pub struct Berth(PathBuf);
 
@@ -93,11 +97,23 @@ impl Berth {
         }
         let berth = self.clone();
         let rebuild = move || {
-            remove_tree(&berth.0)?;
+            if let Err(cause) = remove_tree(&berth.0) {
+                berth.set_aside(&cause)?;
+            }
             fs::create_dir_all(berth.scratch())?;
             fs::create_dir(berth.checkpoint())
         };
         tokio::task::spawn_blocking(rebuild).await?
+    }
+
+    /// For what cannot be removed, such as the files that a container has made as root.
+    fn set_aside(&self, cause: &io::Error) -> io::Result<()> {
+        let home = self.0.ancestors().nth(2).unwrap_or(&self.0);
+        let place = home.join(LEFTOVERS).join(random_uid());
+        fs::create_dir_all(home.join(LEFTOVERS))?;
+        fs::rename(&self.0, &place)?;
+        tracing::warn!("cannot remove all that a lane has left, which is now in {}: {cause}", place.display());
+        Ok(())
     }
 }
 
@@ -105,23 +121,43 @@ pub fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-/// Also removes what a lane made read-only.
+/// Removes as much as it can, also what a lane made read-only, and gives the first error.
+///
+/// Each folder is moved up into `root` before it is emptied. So no depth is too much, and a mount point, which cannot be
+/// moved, is never entered.
 pub fn remove_tree(root: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(root) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let mut folders = vec![root.to_owned()];
-            while let Some(folder) = folders.pop() {
-                fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-                let entries = fs::read_dir(folder)?.flatten();
-                folders.extend(
-                    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-                );
+    match root.symlink_metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Ok(found) if !found.is_dir() => return fs::remove_file(root),
+        found => found?,
+    };
+    let unlock = |folder: &Path| _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+    let (prefix, mut moved) = (random_uid(), 0);
+    let (mut folders, mut outcome) = (vec![root.to_owned()], Ok(()));
+    unlock(root);
+    while let Some(folder) = folders.pop() {
+        let entries: Vec<_> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();
+        for entry in entries {
+            let path = entry.path();
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                outcome = outcome.and(fs::remove_file(path));
+                continue;
             }
-            fs::remove_dir_all(root)
+            moved += 1;
+            let above = root.join(format!("{prefix}-{moved}"));
+            if entry.metadata().is_ok_and(|found| found.permissions().mode() & 0o700 != 0o700) {
+                unlock(&path);
+            }
+            match fs::rename(&path, &above) {
+                Ok(()) => folders.push(above),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
         }
-        other => other,
+        if folder != root {
+            outcome = outcome.and(fs::remove_dir(folder));
+        }
     }
+    outcome.and_then(|()| fs::remove_dir(root))
 }
 
 /// Opens a plain file below `root` by a path with no link in it, so that an isolated lane cannot pass off a file that it

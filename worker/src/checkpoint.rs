@@ -11,6 +11,8 @@ use anyhow::{Result, anyhow, ensure};
 use laneway_proto::{AttemptRef, CheckpointPiece};
 use laneway_shared::client::Fleet;
 use laneway_shared::limits::CHECKPOINT_BYTES;
+use laneway_shared::text::clip;
+use rustix::fs::Access;
 use tokio::task::spawn_blocking;
 
 use crate::berth::{Berth, is_empty, open_within};
@@ -52,7 +54,7 @@ impl Checkpoint {
             file.rewind()?;
             tar::Archive::new(io::BufReader::new(file)).unpack(&draft)?;
             fs::rename(draft, &folder)?;
-            Ok(fingerprint(&list(&folder)?))
+            Ok(fingerprint(&list(&folder)?.0))
         };
         self.saved = spawn_blocking(unpack).await??;
         self.restored = self.saved;
@@ -61,22 +63,18 @@ impl Checkpoint {
 
     pub async fn has_changed(&self) -> bool {
         let folder = self.berth.checkpoint();
-        let now = spawn_blocking(move || list(&folder).map(|entries| fingerprint(&entries))).await;
+        let now = spawn_blocking(move || list(&folder).map(|(entries, _)| fingerprint(&entries))).await;
         matches!(now, Ok(Ok(now)) if now != self.restored)
     }
 
-    pub async fn is_too_large(&self) -> bool {
-        let folder = self.berth.checkpoint();
-        !is_empty(&folder) && matches!(spawn_blocking(move || list(&folder)).await, Ok(Ok(entries)) if !fits(&entries))
-    }
-
-    /// Uploads the folder if it has changed.
-    pub async fn save(&mut self) -> Result<()> {
+    /// Uploads the folder if it has changed. Gives why a part of an agent's workspace is left out, if one is.
+    pub async fn save(&mut self) -> Result<Option<String>> {
         if self.saved.is_none() && is_empty(&self.berth.checkpoint()) {
-            return Ok(());
+            return Ok(None);
         }
         let (berth, saved) = (self.berth.clone(), self.saved);
-        let Some((file, now)) = spawn_blocking(move || pack_if_changed(&berth, saved)).await?? else { return Ok(()) };
+        let Packed { changed, left_out } = spawn_blocking(move || pack_if_changed(&berth, saved)).await??;
+        let Some((file, now)) = changed else { return Ok(left_out) };
         let (size, file, attempt) = (file.metadata()?.len(), Arc::new(file), &self.attempt);
         let put = |mut leader: Fleet| {
             let first = CheckpointPiece { attempt: Some(attempt.clone()), ..CheckpointPiece::default() };
@@ -85,20 +83,28 @@ impl Checkpoint {
         };
         self.bulk.call(put).await.map_err(|status| anyhow!("{}", status.message()))?;
         self.saved = now;
-        Ok(())
+        Ok(left_out)
     }
 }
 
 type Entries = Vec<(PathBuf, Metadata)>;
 
 /// Folders, files and links, with each folder before what it holds. The lane may be changing them meanwhile.
-fn list(root: &Path) -> io::Result<Entries> {
-    let (mut entries, mut folders) = (Entries::new(), vec![PathBuf::new()]);
+/// Also gives the first path that cannot be read, with the cause. Such paths are not listed.
+fn list(root: &Path) -> io::Result<(Entries, Option<(PathBuf, io::Error)>)> {
+    let (mut entries, mut folders, mut unreadable) = (Entries::new(), vec![PathBuf::new()], None);
     while let Some(folder) = folders.pop() {
         for entry in unless_gone(fs::read_dir(root.join(&folder)))?.into_iter().flatten() {
             let entry = entry?;
             let Some(found) = unless_gone(entry.metadata())? else { continue };
             let path = folder.join(entry.file_name());
+            let needed = if found.is_dir() { Access::READ_OK | Access::EXEC_OK } else { Access::READ_OK };
+            if !found.is_symlink()
+                && let Err(error) = unless_gone(rustix::fs::access(root.join(&path), needed).map_err(io::Error::from))
+            {
+                unreadable.get_or_insert((path, error));
+                continue;
+            }
             folders.extend(found.is_dir().then(|| path.clone()));
             if found.is_dir() || found.is_file() || found.is_symlink() {
                 entries.push((path, found));
@@ -106,7 +112,7 @@ fn list(root: &Path) -> io::Result<Entries> {
         }
     }
     entries.sort_by(|(a, _), (b, _)| a.cmp(b));
-    Ok(entries)
+    Ok((entries, unreadable))
 }
 
 fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -128,16 +134,27 @@ fn fingerprint(entries: &Entries) -> Option<u64> {
     (!entries.is_empty()).then(|| hasher.finish())
 }
 
-fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Option<(File, Option<u64>)>> {
+struct Packed {
+    /// With its fingerprint.
+    changed: Option<(File, Option<u64>)>,
+    left_out: Option<String>,
+}
+
+fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Packed> {
     let root = berth.checkpoint();
-    let mut entries = list(&root)?;
-    // An agent's conversation is worth carrying without its workspace.
-    if !fits(&entries) && root.join(CONVERSATION).is_dir() {
+    let (mut entries, unreadable) = list(&root)?;
+    let mut left_out =
+        unreadable.map(|(path, error)| format!("{} cannot be read: {error}", clip(&path.to_string_lossy(), 200)));
+    // An agent can make do with a part of its workspace, or with its conversation alone. A command may count on all of it.
+    if !root.join(CONVERSATION).is_dir() {
+        left_out.take().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+    } else if !fits(&entries) {
         entries.retain(|(path, _)| !path.starts_with(WORKSPACE));
+        left_out = Some("it is above the limit of 4 GiB".into());
     }
     let now = fingerprint(&entries);
     if now == saved {
-        return Ok(None);
+        return Ok(Packed { changed: None, left_out });
     }
     ensure!(fits(&entries), "it is above the limit of 4 GiB");
     let mut tar = tar::Builder::new(io::BufWriter::new(berth.temp_file()?));
@@ -157,5 +174,5 @@ fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Option<(File, Op
             ensure!(data.limit() == 0, "{} shrank from {size} bytes while it was read", path.display());
         }
     }
-    Ok(Some((tar.into_inner()?.into_inner()?, now)))
+    Ok(Packed { changed: Some((tar.into_inner()?.into_inner()?, now)), left_out })
 }

@@ -1,41 +1,77 @@
-//! `--before-admit`: the operator's command for making room when the worker's disk is nearly full.
+//! The disk of the worker's folder: whether the worker can do its job on it, and `--before-admit`, which makes room.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use laneway_proto::Amount;
+use laneway_proto::{Amount, Unfit};
 use laneway_shared::token::secret_variables;
 use laneway_shared::units::amount_of;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
 const PATIENCE: Duration = Duration::from_secs(300);
+/// A disk counts as full with less than this free, or on a small one less than a fiftieth.
+const LEAST_BYTES: u64 = 64 << 20;
+const LEAST_FILES: u64 = 1000;
 
 pub struct DiskWatch {
+    home: PathBuf,
     command: Option<String>,
     min_free: Amount,
-    turn: Mutex<()>,
+    /// The variables that the fleet kept from the last lane.
+    turn: Mutex<Vec<String>>,
+    /// An attempt's folders could not be made, and no folder has been since.
+    lacks_folders: AtomicBool,
 }
 
 impl DiskWatch {
-    pub fn new(command: Option<String>, min_free: Amount) -> Self {
-        Self { command, min_free, turn: Mutex::new(()) }
+    pub fn new(home: PathBuf, command: Option<String>, min_free: Amount) -> Self {
+        Self { home, command, min_free, turn: Mutex::default(), lacks_folders: false.into() }
     }
 
-    /// Before each attempt. Those that have ended have cleared their own folders. A failure here stops nothing.
-    pub(crate) async fn make_room(&self, home: &Path, withheld: &[String]) {
+    pub fn is_full(&self) -> bool {
+        let Ok(disk) = rustix::fs::statvfs(&self.home) else { return false };
+        let lacks_bytes = disk.f_bavail * disk.f_frsize < LEAST_BYTES.min(disk.f_blocks * disk.f_frsize / 50);
+        lacks_bytes || disk.f_favail < LEAST_FILES.min(disk.f_files / 50)
+    }
+
+    /// Whether it is the disk's fault, and so no lane should start here for now.
+    pub fn blame_for_folders(&self) -> bool {
+        self.lacks_folders.store(true, Ordering::Relaxed);
+        self.fitness() != Unfit::No
+    }
+
+    pub fn fitness(&self) -> Unfit {
+        if self.is_full() {
+            return Unfit::DiskFull;
+        }
+        let berths = self.home.join("berths");
+        let try_one = || std::fs::create_dir_all(&berths).and_then(|()| tempfile::tempdir_in(&berths));
+        if self.lacks_folders.load(Ordering::Relaxed) && try_one().is_err() {
+            return Unfit::Folders;
+        }
+        self.lacks_folders.store(false, Ordering::Relaxed);
+        Unfit::No
+    }
+
+    /// Before each attempt, and while the disk is full. Attempts that have ended have cleared their own folders.
+    /// A failure here stops nothing.
+    pub(crate) async fn make_room(&self, withheld: Option<&[String]>) {
         let Some(script) = &self.command else { return };
-        let _turn = self.turn.lock().await;
-        let Ok(disk) = rustix::fs::statvfs(home) else { return };
-        if disk.f_bavail * disk.f_frsize >= amount_of(Some(self.min_free), disk.f_blocks * disk.f_frsize) {
+        let mut known = self.turn.lock().await;
+        withheld.into_iter().for_each(|withheld| withheld.clone_into(&mut known));
+        let Ok(disk) = rustix::fs::statvfs(&self.home) else { return };
+        let wanted = amount_of(Some(self.min_free), disk.f_blocks * disk.f_frsize);
+        if disk.f_bavail * disk.f_frsize >= wanted && !self.is_full() {
             return;
         }
         tracing::info!("the disk is nearly full; running --before-admit");
-        crate::workspace::keep_all_safe(home).await;
+        crate::workspace::keep_all_safe(&self.home).await;
         let mut command = Command::new("/bin/sh");
         secret_variables()
-            .chain(withheld.iter().cloned())
+            .chain(known.iter().cloned())
             .chain(crate::agents::key_variables().map(String::from))
             .for_each(|name| _ = command.env_remove(name));
         command.args(["-c", script]).stdin(Stdio::null()).stdout(std::io::stderr()).kill_on_drop(true);

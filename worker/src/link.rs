@@ -67,7 +67,7 @@ impl Link {
     }
 
     pub fn bulk(&self) -> Bulk {
-        Bulk(self.bulk.subscribe())
+        Bulk { leader: self.bulk.subscribe(), outage: Default::default() }
     }
 
     /// Safe to cancel.

@@ -2,9 +2,11 @@
 //!
 //! A segment's file stays until the leader has stored it, so a stream that drops leaves no hole and no repeat.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -25,13 +27,18 @@ const PACE: Duration = Duration::from_millis(50);
 /// Each piece on its way takes memory several times its size. Further ones wait on disk.
 static UPLOADS: Semaphore = Semaphore::const_new(8);
 
+/// The most segments that wait in memory, once the disk has refused one.
+const SPARE_SEGMENTS: usize = 8;
+
+type Spare = Arc<Mutex<BTreeMap<u64, Vec<u8>>>>;
+
 #[derive(Clone, Copy, Default)]
 struct Written {
     bytes: u64,
     ended: bool,
 }
 
-/// Resolves once the log is stored, or the blob store has failed for too long to hold a result back for it.
+/// Resolves once the log is stored, or has been refused.
 pub type Sent = oneshot::Receiver<()>;
 
 pub struct Log {
@@ -40,6 +47,9 @@ pub struct Log {
     folder: PathBuf,
     file: Option<tokio::fs::File>,
     written: watch::Sender<Written>,
+    spare: Spare,
+    /// Why the output goes to `spare`.
+    disk_error: Option<io::Error>,
     /// Why the rest of the output was dropped.
     pub fault: Option<io::Error>,
 }
@@ -53,8 +63,10 @@ impl Log {
     pub fn new(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Self {
         let (folder, (written, progress), (done, sent)) =
             (folder(home, &attempt), watch::channel(Written::default()), oneshot::channel());
-        let sender = Sender { folder: folder.clone(), attempt, bulk, progress, segment: 0, have: 0 };
-        Self { sender: Some((sender, done)), sent, folder, file: None, written, fault: None }
+        let spare = Spare::default();
+        let sender =
+            Sender { folder: folder.clone(), spare: spare.clone(), attempt, bulk, progress, segment: 0, have: 0 };
+        Self { sender: Some((sender, done)), sent, folder, file: None, written, spare, disk_error: None, fault: None }
     }
 
     /// Sends what an earlier process of this worker left.
@@ -63,7 +75,7 @@ impl Log {
         let files = std::fs::read_dir(&log.folder).into_iter().flatten().flatten();
         let sized =
             files.filter_map(|file| Some((file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?.len())));
-        let segments: std::collections::BTreeMap<u64, u64> = sized.collect();
+        let segments: BTreeMap<u64, u64> = sized.collect();
         if let (Some((&first, _)), Some((last, length))) = (segments.first_key_value(), segments.last_key_value()) {
             log.written.send_modify(|written| written.bytes = last * LOG_SEGMENT + length);
             log.start_sending(first);
@@ -90,16 +102,42 @@ impl Log {
     async fn append(&mut self, mut data: &[u8]) -> io::Result<()> {
         while !data.is_empty() {
             let (segment, used) = (self.bytes() / LOG_SEGMENT, self.bytes() % LOG_SEGMENT);
-            let file = match &mut self.file {
-                Some(file) if used > 0 => file,
-                _ => self.open_segment(segment).await?,
-            };
             let (part, rest) = data.split_at(data.len().min((LOG_SEGMENT - used) as usize));
-            file.write_all(part).await?;
-            file.flush().await?;
+            if self.disk_error.is_none() {
+                self.disk_error = self.write_to_disk(segment, used, part).await.err();
+            }
+            if self.disk_error.is_some() {
+                self.keep_in_memory(segment, used, part)?;
+            }
             self.written.send_modify(|written| written.bytes += part.len() as u64);
             data = rest;
         }
+        Ok(())
+    }
+
+    async fn write_to_disk(&mut self, segment: u64, used: u64, part: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) if used > 0 => file,
+            _ => self.open_segment(segment).await?,
+        };
+        file.write_all(part).await?;
+        file.flush().await
+    }
+
+    fn keep_in_memory(&mut self, segment: u64, used: u64, part: &[u8]) -> io::Result<()> {
+        self.start_sending(0);
+        let mut spare = self.spare.lock().expect("no holder panics");
+        if !spare.contains_key(&segment) {
+            if let Some(error) = self.disk_error.take_if(|_| spare.len() >= SPARE_SEGMENTS) {
+                return Err(error);
+            }
+            let mut start = vec![0; used as usize];
+            if used > 0 {
+                std::fs::File::open(self.folder.join(segment.to_string()))?.read_exact_at(&mut start, 0)?;
+            }
+            spare.insert(segment, start);
+        }
+        spare.entry(segment).or_default().extend(part);
         Ok(())
     }
 
@@ -126,6 +164,7 @@ impl Log {
 
 struct Sender {
     folder: PathBuf,
+    spare: Spare,
     attempt: AttemptRef,
     bulk: Bulk,
     progress: watch::Receiver<Written>,
@@ -178,11 +217,13 @@ impl Sender {
     }
 
     async fn send(&mut self, length: u64, seal: bool) -> Result<(), String> {
-        // If the blob store is failing, each log must find that out in good time, since its result waits for it.
-        let _turn = tokio::time::timeout(Duration::from_secs(10), UPLOADS.acquire()).await;
+        let _turn = UPLOADS.acquire().await;
         let (path, from) = (self.folder.join(self.segment.to_string()), self.have.min(length));
-        let file = path.clone();
+        let (file, spare, segment) = (path.clone(), self.spare.clone(), self.segment);
         let read = move || {
+            if let Some(held) = spare.lock().expect("no holder panics").get(&segment) {
+                return Ok(Bytes::copy_from_slice(&held[from as usize..length as usize]));
+            }
             let mut data = vec![0; (length - from) as usize];
             std::fs::File::open(file)?.read_exact_at(&mut data, from).map(|()| Bytes::from(data))
         };
@@ -209,6 +250,7 @@ impl Sender {
         };
         if sealed {
             _ = tokio::fs::remove_file(path).await;
+            self.spare.lock().expect("no holder panics").retain(|held, _| *held > segment);
             (self.segment, self.have) = (self.segment + 1, 0);
         }
         Ok(())

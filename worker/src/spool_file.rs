@@ -18,7 +18,7 @@ pub struct SpoolFile {
     file: File,
     size: usize,
     unsynced: bool,
-    /// The last entry was not written whole.
+    /// An entry was not written whole, so nothing after it could be read. The file has to be written afresh.
     failed: bool,
 }
 
@@ -34,9 +34,12 @@ impl SpoolFile {
 
     /// Once this returns, the entry outlives the process. If it fails, the result is still sent from memory.
     pub fn append(&mut self, entry: &[u8]) {
-        let written = self.file.write_all(entry);
-        self.failed =
-            written.inspect_err(|error| tracing::warn!("cannot write {}: {error}", self.path.display())).is_err();
+        if !self.failed
+            && let Err(error) = self.file.write_all(entry)
+        {
+            tracing::warn!("cannot write {}: {error}", self.path.display());
+            self.failed = true;
+        }
         self.size += entry.len();
         self.unsynced = true;
     }
@@ -51,11 +54,12 @@ impl SpoolFile {
     /// Most results are acknowledged sooner than a sync would finish. This makes the rest outlive the machine too.
     pub fn tend<'a>(&mut self, held: impl Iterator<Item = &'a Spooled>) {
         let held: Vec<&Spooled> = held.collect();
-        if self.size > SPOOL_BYTES {
+        if self.size > SPOOL_BYTES || self.failed {
             self.size = 0;
             let rewritten = replace_file(&self.path, &spool::compact(held));
             match rewritten.and(File::options().append(true).open(&self.path).map(|file| self.file = file)) {
-                Ok(()) => self.unsynced = false,
+                Ok(()) => (self.unsynced, self.failed) = (false, false),
+                Err(_) if self.failed => {}
                 Err(error) => tracing::warn!("cannot rewrite {}: {error}", self.path.display()),
             }
         } else if held.iter().any(|spooled| spooled.report.is_some()) && std::mem::take(&mut self.unsynced) {

@@ -47,8 +47,13 @@ struct Execution {
 }
 
 pub fn read(file: &Path, scale: f64) -> Result<Imported> {
-    let name = input::name(file);
-    let instance = serde_json::from_str(&input::read_text(file)?).map_err(|error| {
+    let (name, text) = (input::name(file), input::read_text(file)?);
+    // Each value takes some ten times the memory of its shortest text.
+    ensure!(
+        text.bytes().filter(|byte| *byte == b',').count() < 6_000_000,
+        "{name} is above the limit of 6 million values"
+    );
+    let instance = serde_json::from_str(&text).map_err(|error| {
         let cause = error.to_string();
         let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
         let mut fault =

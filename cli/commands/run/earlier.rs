@@ -1,13 +1,16 @@
 //! Batches that earlier `run`s left unfinished.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use laneway_proto::{BatchState, BatchView, Verb};
+use anyhow::{Result, bail};
+use laneway_proto::{BatchState, BatchView, LeaseView, Verb};
 use laneway_shared::state_dir::StateDir;
 
 use super::worker::is_attended;
+use crate::batch_file::BatchFile;
 use crate::client::Client;
+use crate::commands::leases;
 use crate::out::{note, plain};
 
 /// A lane has five seconds to end after SIGTERM.
@@ -32,6 +35,46 @@ pub async fn cancel_unfinished(client: &mut Client, state: &StateDir, origin: &s
         }
     }
     Ok(())
+}
+
+/// A run is known by its file's path. So the lanes of a file that has been renamed would start a second time.
+pub async fn refuse_renamed(client: &mut Client, state: &StateDir, file: &BatchFile, cancels: bool) -> Result<()> {
+    let Some(path) = file.path.as_ref().filter(|_| !is_empty(&state.runs())) else { return Ok(()) };
+    for batch in client.batches().await?.into_iter().filter(|batch| batch.state() != BatchState::Finished) {
+        let Some(old) = file_of(&batch.origin).filter(|old| !old.exists()) else { continue };
+        let has_the_name = batch.settings.as_ref().is_some_and(|settings| settings.name == file.settings.name);
+        if !has_the_name && old.parent() != path.parent() {
+            continue;
+        }
+        let leases = leases::list(client).await?;
+        let is_ours =
+            |lease: &&LeaseView| lease.batch == batch.batch && file.lanes.iter().any(|it| it.id == lease.lane);
+        let Some(LeaseView { lane, .. }) = leases.iter().find(is_ours) else { continue };
+        if cancels && !is_attended(&state.run_worker(batch.id)) {
+            cancel_unfinished(client, state, &batch.origin).await?;
+        } else if !cancels {
+            bail!(
+                "`{lane}` is running in {}, whose file {} is gone; if this is that file, give it its old name again to go \
+                 on, or add --new to start afresh",
+                batch.batch,
+                plain(&old.to_string_lossy())
+            );
+        }
+    }
+    Ok(())
+}
+
+fn is_empty(folder: &Path) -> bool {
+    std::fs::read_dir(folder).into_iter().flatten().next().is_none()
+}
+
+/// An origin is the file as a shell's word, and then any `--only`.
+fn file_of(origin: &str) -> Option<PathBuf> {
+    let path = match origin.strip_prefix('\'') {
+        Some(quoted) => quoted.rsplit_once('\'')?.0.replace(r"'\''", "'"),
+        None => origin.split(' ').next()?.into(),
+    };
+    Some(PathBuf::from(path)).filter(|path| path.is_absolute())
 }
 
 /// Their lanes went on while this `run` led, and now nothing will start the rest.

@@ -147,6 +147,7 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
     let mut signals = Signals::catch()?;
     let submit = async {
         let header = header(args, &file);
+        earlier::refuse_renamed(&mut client, state, &file, args.new).await?;
         if let Some(fleet) = fleet {
             apply::for_run(&mut client, &fleet.spec, &header.origin).await?;
         }

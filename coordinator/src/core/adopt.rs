@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use laneway_proto::{Heartbeat, Hello, LeaseRecord, Renewal, StopCause, Welcome, to_worker};
+use laneway_proto::{Heartbeat, Hello, LeaseRecord, Pulse, Renewal, StopCause, Welcome, to_worker};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::lease::fence_of;
-use laneway_shared::time::{Now, micros};
+use laneway_shared::time::{Boot, Now, micros};
 
 use super::lane::{Phase, Tenancy};
 use super::sandboxes::{self, Refused};
@@ -72,6 +72,17 @@ fn is_succeeded_by(lease: &LeaseRecord, hello: &Hello) -> bool {
     lease.home != hello.home && !lease.lock.is_empty() && lease.lock == hello.lock
 }
 
+/// The name belongs to the folder whose leases have yet to run out, even while that one is not connected.
+fn is_a_twin(state: &State, now: Now, hello: &Hello) -> bool {
+    let is_anothers = |fence: Fence| {
+        let lease = &state.leases[fence];
+        let has_moved = hello.held.iter().any(|held| fence_of(&held.attempt) == fence);
+        let is_live = lease.expires > now.boot && lease.expires != Boot::NEVER && lease.record.process != 0;
+        lease.record.home != hello.home && is_live && !has_moved
+    };
+    hello.batch == 0 && hello.sandbox == 0 && state.leases.fences_of(&hello.name).into_iter().any(is_anothers)
+}
+
 fn register(
     state: &mut State,
     now: Now,
@@ -79,6 +90,9 @@ fn register(
     hello: &Hello,
     out: &mut Effects,
 ) -> Result<Arc<str>, String> {
+    if is_a_twin(state, now, hello) {
+        return Err(format!("another worker named `{}` runs lanes; give this one another --name", hello.name));
+    }
     if let Some(known) = state.workers.by_name.get(hello.name.as_str()) {
         let same_process = known.home == hello.home && known.process == hello.process;
         let stale = if same_process { hello.dial <= known.dial } else { hello.incarnation < known.incarnation };
@@ -106,6 +120,7 @@ fn register(
         machine: if hello.host.is_empty() { hello.name.clone() } else { hello.host.clone() },
         local: (hello.batch != 0).then(|| (BatchId(hello.batch), hello.lock.clone())),
         is_a_sandbox: hello.sandbox != 0,
+        is_nested: hello.nested,
         session: Some(session),
         heard: now.boot,
         pulse: hello.pulse.unwrap_or_default(),
@@ -128,7 +143,7 @@ pub fn heartbeat(state: &mut State, now: Now, session: SessionId, mut heartbeat:
     let (home, has_other_programs) = (worker.home.clone(), worker.offers != heartbeat.offers);
     worker.offers = heartbeat.offers;
     state.worth_a_pass |= has_other_programs;
-    state.worth_a_pass |= (before.draining, before.short_of_memory) != (pulse.draining, pulse.short_of_memory);
+    state.worth_a_pass |= Pulse { sent: pulse.sent, ..before } != pulse;
     heartbeat.fences.retain(|&fence| state.leases.get(Fence(fence)).is_some_and(|lease| lease.record.home == home));
     heartbeat.fences.iter().for_each(|&fence| renew(state, now, Fence(fence)));
     let renewal = Renewal { sent: pulse.sent, fences: heartbeat.fences };

@@ -17,40 +17,44 @@ pub fn apply(
     (dry_run, key): (bool, &str),
     out: &mut Effects,
 ) -> Result<Applied, Refusal> {
-    keeps_its_sandboxes_in_reach(state, &fleet.spec)?;
+    keeps_its_sandboxes_in_reach(state, &fleet.spec).map_err(Refusal::Conflict)?;
     let changes = differences(&state.fleet.spec, &fleet.spec);
     let warnings = fleet.warnings().into_iter().chain(left_behind(state, &fleet)).collect();
     let is_new = state.fleet.spec != fleet.spec || !state.has_fleet;
     if !dry_run && is_new && controls::receipt(state, key).is_none() {
         state.must_be_writable()?;
-        controls::save(state, key, 0, out);
         out.note(Note {
             text: format!("applied a fleet file, with {}", count(changes.len(), "change")),
             ..Note::default()
         });
         store(state, now, fleet, out);
+        controls::save(state, key, 0, out);
     }
     Ok(Applied { changes, warnings })
 }
 
-fn keeps_its_sandboxes_in_reach(state: &State, new: &FleetSpec) -> Result<(), Refusal> {
+pub fn keeps_its_sandboxes_in_reach(state: &State, new: &FleetSpec) -> Result<(), String> {
     let place = |it: &ProviderSpec| (it.kind.clone(), it.url.clone(), it.namespace.clone());
     let moved =
         state.fleet.spec.providers.iter().filter(|(name, old)| new.providers.get(*name).map(place) != Some(place(old)));
     match moved.map(|(name, _)| (name, state.sandboxes.unsettled_of(name))).find(|(_, sandboxes)| *sandboxes > 0) {
-        Some((name, sandboxes)) => Err(Refusal::Conflict(format!(
+        Some((name, sandboxes)) => Err(format!(
             "the provider `{name}` still has {}, so it cannot be removed or moved; `laneway sandboxes` says when they expire",
             count(sandboxes, "sandbox")
-        ))),
+        )),
         None => Ok(()),
     }
 }
 
+/// The caller saves the controls.
 pub fn store(state: &mut State, now: Now, fleet: Arc<Fleet>, out: &mut Effects) {
     out.put(Key::Fleet, &*fleet.spec);
     out.act(Action::NewFleet(fleet.spec.clone()));
+    if fleet.spec.timezone != state.fleet.spec.timezone {
+        state.ledger.forget_the_date();
+    }
     (state.fleet, state.has_fleet) = (fleet, true);
-    state.ledger.forget_the_date();
+    state.controls.fleet_changed_at = now.wall.0;
     state.sandboxes.forget_troubles();
     state.turn_the_day(now);
     controls::spread_policy(state, now);

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use laneway_proto::Ending;
+use laneway_proto::{Ending, Unfit};
 use laneway_shared::ids::{BatchId, Fence};
 use laneway_shared::reason::Reason;
 use laneway_shared::time::{Now, Wall};
@@ -36,11 +36,15 @@ struct Sick {
 }
 
 pub fn is_sick(state: &State, worker: &str) -> bool {
-    state.health.get(worker).is_some_and(|health| health.sick.is_some())
+    let says_so = state.workers.by_name.get(worker).is_some_and(|worker| worker.pulse.unfit() != Unfit::No);
+    says_so || state.health.get(worker).is_some_and(|health| health.sick.is_some())
 }
 
 /// Why the worker takes no lane now.
 pub fn bar(state: &State, worker: &Worker, now: Wall) -> Option<Reason> {
+    if worker.pulse.unfit() != Unfit::No {
+        return Some(Reason::Unfit { worker: worker.name.clone(), why: worker.pulse.unfit() });
+    }
     let sick = state.health.get(&worker.name)?.sick.as_ref()?;
     let on_trial = state.leases.usage(&worker.name).fences.last() >= Some(&sick.trials_from);
     (on_trial || now < sick.until)

@@ -89,7 +89,8 @@ pub fn tidy(state: &mut State, now: Now, out: &mut Effects) {
 fn purge_expired(state: &mut State, now: Now, out: &mut Effects) {
     // A `run` knows nothing of the retention time that a coordinator in the same folder was given.
     let is_ours = |header: &BatchRecord| state.config.duty == Duty::Fleet || !header.origin.is_empty();
-    let expired = |header: &BatchRecord, at: Wall| now.wall - at >= state.config.retention && is_ours(header);
+    let surely = state.clock.surely(now);
+    let expired = |header: &BatchRecord, at: Wall| surely - at >= state.config.retention && is_ours(header);
     let due = |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);
     let mut purge = |header: &BatchRecord| {
         state.directory.remove(header);

@@ -24,7 +24,7 @@ pub fn extend(state: &mut State, now: Now, account: &str, until: Wall, source: &
         let text = format!("the account {account} is held until {} ({source})", until.to_the_second());
         out.note(Note { warning: true, text, ..Note::default() });
     }
-    let hold = HoldRecord { until: until.0, source: source.into() };
+    let hold = HoldRecord { until: until.0, source: source.into(), since: now.wall.0 };
     out.put(Key::Hold(account), &hold);
     state.accounts.holds.insert(account.into(), hold);
 }

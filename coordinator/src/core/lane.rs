@@ -229,7 +229,9 @@ impl Lane {
             None if self.needs_with(Standing::Withdrawn) > 0 => Phase::Skipped,
             None if parked => Phase::Parked,
             None if self.needs_with(Standing::Open) > 0 => Phase::Blocked,
-            None if Wall(facts.not_before) > now => Phase::Delayed(Wall(facts.not_before)),
+            None if Wall(facts.not_before) > now && Wall(facts.delayed_at) - now <= super::clock::JUMP => {
+                Phase::Delayed(Wall(facts.not_before))
+            }
             None => return None,
         })
     }

@@ -11,7 +11,7 @@ use laneway_proto::{AccountSpec, Cost, LeaseRecord};
 use laneway_shared::ids::BatchId;
 use laneway_shared::money::Usd;
 use laneway_shared::reason::{Cap, Reason, Shortfall};
-use laneway_shared::time::{Now, Wall};
+use laneway_shared::time::{Boot, Now, Wall};
 
 use super::batch::Batch;
 use super::leases::Held;
@@ -28,8 +28,11 @@ pub struct Ledger {
     pub days: BTreeMap<u32, Scoped<Cost>>,
     /// As in 20261225.
     pub today: u32,
-    starts: Wall,
     pub ends: Wall,
+    /// The same moment on the clock that never jumps. `None` while the date is not known.
+    ends_surely: Option<Boot>,
+    /// Later days that had spending when today began. A clock that was ahead booked it, so it was spent by now.
+    booked_ahead: Vec<u32>,
 }
 
 fn date(zone: &TimeZone, at: Wall) -> u32 {
@@ -38,23 +41,34 @@ fn date(zone: &TimeZone, at: Wall) -> u32 {
 }
 
 impl Ledger {
-    /// True if it is another day than at the last call.
-    pub fn turn(&mut self, zone: &TimeZone, now: Wall) -> bool {
-        if (self.starts..self.ends).contains(&now) {
-            return false;
+    /// True if it is another day than at the last call, or ends at another time.
+    pub fn turn(&mut self, zone: &TimeZone, now: Now) -> bool {
+        if let Some(left) = self.ends_surely.map(|ends| ends - now.boot) {
+            let expected = now.wall + left;
+            if !left.is_zero() && (expected - self.ends).max(self.ends - expected) > CLOCK_SKEW {
+                // The clock has jumped. The day lasts as long as it would have, so no cap is renewed.
+                self.ends = expected;
+                return true;
+            }
+            if now.wall < self.ends && self.ends - expected <= CLOCK_SKEW {
+                return false;
+            }
         }
+
         // A day that an earlier leader has begun does not end again because this one's clock is behind.
-        let begun = self.days.contains_key(&date(zone, now + CLOCK_SKEW));
-        let at = if begun { now + CLOCK_SKEW } else { now };
+        let begun = self.days.contains_key(&date(zone, now.wall + CLOCK_SKEW));
+        let at = if begun { now.wall + CLOCK_SKEW } else { now.wall };
         let midnight = at.timestamp().to_zoned_datetime(zone.clone()).tomorrow().and_then(|day| day.start_of_day());
         self.ends = midnight.map_or(Wall::NEVER, |midnight| Wall(midnight.timestamp().as_microsecond()));
-        (self.starts, self.today) = (now, date(zone, at));
+        self.today = date(zone, at);
+        let is_first = self.ends_surely.replace(now.boot + (self.ends - now.wall)).is_none();
+        self.booked_ahead = self.days.range(self.today + 1..).map(|(day, _)| *day).filter(|_| is_first).collect();
         true
     }
 
-    /// For when the time zone may have changed.
+    /// For when the time zone has changed.
     pub fn forget_the_date(&mut self) {
-        self.ends = self.starts;
+        self.ends_surely = None;
     }
 
     /// Before money is reserved against today's caps.
@@ -66,7 +80,8 @@ impl Ledger {
     }
 
     pub fn spent_today(&self, scope: Scope<'_>) -> Cost {
-        self.days.get(&self.today).map(|day| day.get(scope)).unwrap_or_default()
+        let days = self.booked_ahead.iter().chain([&self.today]).filter_map(|day| self.days.get(day));
+        days.fold(Cost::default(), |sum, day| sum + day.get(scope))
     }
 
     /// Replaces one figure for an attempt's cost with another, in every scope that has days.
@@ -97,8 +112,9 @@ pub fn running_cost(lease: &LeaseRecord, spent: u64) -> Cost {
 /// Days go with the batches that they paid for. Yesterday stays, for workers that are late.
 pub fn tidy(state: &mut State, now: Now, out: &mut Effects) {
     let kept = state.config.retention.max(Duration::from_secs(3 * 86_400));
+    let surely = state.clock.surely(now);
     let Some(oldest) = state.ledger.days.first_entry() else { return };
-    let since = Wall(now.wall.0.saturating_sub_unsigned(laneway_shared::time::micros(kept)).max(0));
+    let since = Wall(surely.0.saturating_sub_unsigned(laneway_shared::time::micros(kept)).max(0));
     if *oldest.key() < date(&state.fleet.zone, since) {
         out.write(Write::DeletePrefix(keys::ledger_prefix(oldest.remove_entry().0)));
         out.end_transition();

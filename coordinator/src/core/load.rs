@@ -20,7 +20,7 @@ use super::lane::Tenancy;
 use super::leases::Lease;
 use super::ledger::Ledger;
 use super::state::Numbers;
-use super::{Config, Effects, Fleet, Note, Plan, State, apply, controls, sandboxes};
+use super::{Config, Effects, Fleet, Plan, State, controls, given_fleet, sandboxes};
 use crate::store::Write;
 use crate::store::keys::{self, Key};
 
@@ -86,23 +86,10 @@ pub fn load(config: Config, term: u64, writable: bool, records: Vec<Record>, now
         effects.write(Write::DeletePrefix(keys::lanes_prefix(*id)));
         effects.end_transition();
     }
-    seed(&mut state, now, &mut effects);
+    given_fleet::consider(&mut state, now, &mut effects);
     let revisions: BTreeSet<_> = pieces.chunks.keys().map(|(id, revision, _)| (*id, *revision)).collect();
     let litter = revisions.into_iter().map(|(id, revision)| keys::revision_prefix(id, revision)).collect();
     Ok(Loaded { state, effects, litter })
-}
-
-/// A coordinator's own fleet file counts only for a store that has never had one.
-fn seed(state: &mut State, now: Now, out: &mut Effects) {
-    match state.config.seed.clone() {
-        Some(seed) if !state.has_fleet && state.writable => apply::store(state, now, seed, out),
-        Some(seed) if seed.spec != state.fleet.spec => {
-            let text = "the store has another fleet file, so --fleet is not used; `laneway apply` replaces it".into();
-            out.note(Note { warning: true, text, ..Note::default() });
-        }
-        Some(_) | None => {}
-    }
-    out.end_transition();
 }
 
 /// Records, decoded and sorted by kind.
@@ -155,7 +142,7 @@ impl Pieces {
                 Some(Key::Ledger(day, scope)) => {
                     pieces.ledger.days.entry(day).or_default().set(scope, decode(&record)?)
                 }
-                Some(Key::Format | Key::Commits | Key::Restoring) | None => {}
+                Some(Key::Format | Key::Commits | Key::Restoring | Key::Company) | None => {}
             }
         }
         Ok(pieces)

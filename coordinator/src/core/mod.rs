@@ -13,6 +13,7 @@ pub mod census;
 mod change;
 mod checkout;
 mod claims;
+mod clock;
 mod controls;
 mod deferral;
 mod demand;
@@ -24,6 +25,7 @@ mod ending;
 mod expire;
 mod fleet;
 mod follow;
+mod given_fleet;
 mod grant;
 mod grow;
 mod health;
@@ -76,6 +78,7 @@ use bytes::Bytes;
 pub use directory::full_name;
 pub use effects::{Effects, Note, Step};
 pub use fleet::{Flaw, Fleet, PROVIDER_KINDS};
+pub use given_fleet::GivenFleet;
 pub use history::Recalled;
 use laneway_proto as wire;
 use laneway_proto::{from_worker, to_worker};
@@ -99,8 +102,8 @@ pub struct Config {
     /// How long a finished batch stays in the store before it moves to the blob store.
     pub fold_after: Duration,
     pub duty: Duty,
-    /// The fleet file for a store that has none.
-    pub seed: Option<Arc<Fleet>>,
+    /// From `--fleet`.
+    pub seed: Option<GivenFleet>,
     /// Spans go to a collector.
     pub traced: bool,
 }
@@ -342,6 +345,7 @@ fn answer(
 
 fn tick(state: &mut State, now: Now, out: &mut Effects) {
     expire::tick(state, now, out);
+    clock::tick(state, now, out);
     for batch in state.batches.values_mut() {
         state.worth_a_pass |= batch.wake(now.wall);
     }

@@ -204,12 +204,12 @@ fn weigh_all(
 fn has_room(state: &State, worker: &Worker, batch: &Batch, line: u32) -> Result<(), Reason> {
     let shape = shape_of(batch, line);
     let own = state.leases.usage(&worker.name);
-    let host = if worker.local.is_some() { &state.leases.this_machine } else { own };
+    let host = if worker.shares_this_machine() { &state.leases.this_machine } else { own };
     let name = || worker.name.clone();
     if is_large_enough(worker, shape) {
         let wants = demand(shape, &worker.capacity);
         fits(wants, &worker.capacity, own, worker)?;
-        if worker.local.is_some() {
+        if worker.shares_this_machine() {
             fits(wants, &this_machine(state), host, worker)?;
         }
     } else if host.slots() > 0 {
@@ -243,7 +243,7 @@ fn fits((cpus, memory): (u64, u64), capacity: &Capacity, used: &Usage, worker: &
 
 /// Each `run` says what the machine has; together they get the most that any of them said.
 fn this_machine(state: &State) -> Capacity {
-    let runs = state.workers.by_name.values().filter(|worker| worker.local.is_some() && worker.session.is_some());
+    let runs = state.workers.by_name.values().filter(|worker| worker.shares_this_machine() && worker.session.is_some());
     runs.fold(Capacity::default(), |most, worker| Capacity {
         slots: most.slots.max(worker.capacity.slots),
         cpus: most.cpus.max(worker.capacity.cpus),

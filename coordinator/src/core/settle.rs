@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use laneway_proto::{
-    Attempt, ChangeRecord, ChangeState, Cost, Ending, LaneState, LeaseRecord, Report, Said, StopCause, WriteOff,
-    to_worker,
+    Attempt, ChangeRecord, ChangeState, Cost, Ending, LaneState, LeaseRecord, OnLost, Report, Said, StopCause,
+    WriteOff, to_worker,
 };
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::fence_of;
@@ -173,7 +173,8 @@ fn judge(state: &State, now: Now, lease: &Lease, report: &Report, said: &Said, r
     let output = Some(said.output.clone()).filter(|output| output.len() <= limits::OUTPUT_BYTES).unwrap_or_default();
     // No cancelling takes a merge back.
     let is_cancelled = cause == StopCause::Cancelled && !landing::has_merged(report);
-    Verdict { attempt, deferral, output, change: landing::kept_change(report), void: broken_by_sleep || is_cancelled }
+    let void = is_cancelled || (broken_by_sleep && record.on_lost() == OnLost::Retry);
+    Verdict { attempt, deferral, output, change: landing::kept_change(report), void }
 }
 
 fn written_off(state: &State, lease: &LeaseRecord) -> WriteOff {

@@ -9,6 +9,7 @@ use laneway_shared::time::{Boot, Now, Wall};
 
 use super::accounts::Accounts;
 use super::batch::Batch;
+use super::clock::Clock;
 use super::directory::Directory;
 use super::follow::Follower;
 use super::health::Health;
@@ -62,6 +63,7 @@ pub struct State {
     /// Batches whose sums of waiting time are ahead of the store, and when they are to be saved.
     pub(super) unsaved_waits: BTreeMap<BatchId, Boot>,
     pub(super) last_sample: Boot,
+    pub(super) clock: Clock,
     pub(super) loaded_at: Boot,
     pub(super) last_tick: Boot,
     pub(super) next_review: Boot,
@@ -101,6 +103,7 @@ impl State {
             worth_a_pass: true,
             unsaved_waits: BTreeMap::new(),
             last_sample: now.boot,
+            clock: Clock::new(now),
             loaded_at: now.boot,
             last_tick: now.boot,
             next_review: now.boot,
@@ -122,7 +125,7 @@ impl State {
     }
 
     pub(super) fn turn_the_day(&mut self, now: Now) {
-        self.worth_a_pass |= self.ledger.turn(&self.fleet.zone, now.wall);
+        self.worth_a_pass |= self.ledger.turn(&self.fleet.zone, now);
     }
 
     pub(super) fn must_be_writable(&self) -> Result<(), Refusal> {

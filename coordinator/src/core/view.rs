@@ -18,9 +18,6 @@ use super::leases::Lease;
 use super::{State, breaker, drift, ledger, place, red_base, sandboxes};
 use crate::store::keys::Scope;
 
-/// A batch's summary asks admission about this many lines at most.
-const LINES_ASKED: usize = 200;
-
 pub fn lane(state: &State, batch: &Batch, lane: u32, now: Now) -> LaneView {
     let this = batch.lane(lane);
     let lease = this.lease.map(|tenancy| &state.leases[tenancy.fence]);
@@ -208,7 +205,7 @@ pub fn folded(folded: &Folded, now: Now) -> BatchView {
 
 /// For each reason code: the reason of the first lane that has it, how many do, and whether they are parked.
 pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool)> {
-    let ready = batch.queue.heads().take(LINES_ASKED).map(|rank| (rank.lane, batch.queue.len(rank.line)));
+    let ready = batch.queue.heads().map(|rank| (rank.lane, batch.queue.len(rank.line)));
     let delayed = batch.delayed.first().map(|&(_, lane)| (lane, batch.delayed.len() as u32));
     let capped = [&batch.capped, &batch.drifted, &batch.behind_red_base]
         .into_iter()

@@ -33,6 +33,8 @@ pub struct Worker {
     /// For the worker of a `run`: its one batch, and the file that it keeps locked.
     pub local: Option<(BatchId, String)>,
     pub is_a_sandbox: bool,
+    /// Its `run` is within a lane, which may hold the very room that it would wait for.
+    pub is_nested: bool,
     pub session: Option<SessionId>,
     pub heard: Boot,
     pub pulse: Pulse,
@@ -43,7 +45,11 @@ pub struct Worker {
 
 impl Worker {
     pub fn host(&self) -> Host {
-        if self.local.is_some() { Host::ThisMachine } else { Host::Worker(self.name.clone()) }
+        if self.shares_this_machine() { Host::ThisMachine } else { Host::Worker(self.name.clone()) }
+    }
+
+    pub fn shares_this_machine(&self) -> bool {
+        self.local.is_some() && !self.is_nested
     }
 
     pub fn lock(&self) -> &str {

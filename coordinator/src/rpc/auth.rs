@@ -78,6 +78,6 @@ impl Gate {
             .whose(offered)
             .map(Caller::Owner)
             .or_else(|| self.0.role_of(offered).map(Caller::Token))
-            .or_else(|| self.0.passes()?.check(offered).map(Caller::Sandbox))
+            .or_else(|| self.0.sandbox_of(offered).map(Caller::Sandbox))
     }
 }

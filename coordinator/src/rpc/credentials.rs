@@ -1,9 +1,11 @@
 //! A coordinator's tokens and certificate: given to it, or made on first use and kept in the state folder.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use laneway_proto::FleetSpec;
+use bytes::Bytes;
+use laneway_proto::{AttemptRef, FleetSpec};
 use laneway_shared::ids::random_uid;
 use laneway_shared::state_dir::{StateDir, make_private, replace_file};
 use laneway_shared::token::{Role, Secret};
@@ -14,6 +16,8 @@ use crate::providers::Passes;
 #[derive(Clone)]
 pub struct Tokens {
     known: Arc<[(Role, Secret)]>,
+    /// Accepted too, while a token is being rotated.
+    previous: Arc<[(Role, Secret)]>,
     pub self_made: bool,
 }
 
@@ -37,12 +41,22 @@ impl Tokens {
                 known.push((role, Secret::from_file(&path)?));
             }
         }
-        for (at, (role, token)) in known.iter().enumerate() {
-            if let Some((other, _)) = known[..at].iter().find(|(_, other)| other.expose() == token.expose()) {
+        let mut previous = Vec::new();
+        for role in Role::ALL {
+            previous.extend(Secret::from_env(&role.previous_variable())?.map(|token| (role, token)));
+        }
+        let all: Vec<_> = known.iter().chain(&previous).collect();
+        for (at, (role, token)) in all.iter().enumerate() {
+            let is_the_same = |(other, its): &&&(Role, Secret)| other != role && its.expose() == token.expose();
+            if let Some((other, _)) = all[..at].iter().find(is_the_same) {
                 bail!("{} and {} are the same; each role needs a token of its own", other.variable(), role.variable());
             }
         }
-        Ok(Self { known: known.into(), self_made })
+        Ok(Self { known: known.into(), previous: previous.into(), self_made })
+    }
+
+    fn accepted(&self) -> impl Iterator<Item = &(Role, Secret)> {
+        self.known.iter().chain(self.previous.iter())
     }
 
     fn first_of(&self, roles: [Role; 2]) -> Option<&Secret> {
@@ -53,10 +67,24 @@ impl Tokens {
         self.first_of([Role::Admin, Role::Worker]).map(Passes::new)
     }
 
-    /// For [`Candidate::tokens`](laneway_proto::Candidate::tokens), from the one that lets workers in.
-    pub fn mark(&self) -> Vec<u8> {
-        let hash = |token: &Secret| blake3::derive_key("laneway token mark", token.expose().as_bytes())[..2].to_vec();
-        self.first_of([Role::Worker, Role::Admin]).map(hash).unwrap_or_default()
+    /// The attempt of a sandbox, which may have got its token before a rotation.
+    pub fn sandbox_of(&self, offered: &[u8]) -> Option<AttemptRef> {
+        let signer = [Role::Admin, Role::Worker].into_iter().find(|role| self.has(*role))?;
+        self.accepted().filter(|(role, _)| *role == signer).find_map(|(_, token)| Passes::new(token).check(offered))
+    }
+
+    /// For [`CompanyRecord::tokens`](laneway_proto::CompanyRecord::tokens).
+    pub fn marks(&self) -> BTreeMap<String, Bytes> {
+        self.known.iter().map(|(role, token)| (role.word().into(), mark(token))).collect()
+    }
+
+    /// A role whose token among these it would refuse. A viewer's token may be done away with.
+    pub fn unaccepted(&self, marks: &BTreeMap<String, Bytes>) -> Option<Role> {
+        let is_refused = |role: &Role| {
+            let accepts = |wanted| self.accepted().any(|(its, token)| its == role && mark(token) == wanted);
+            marks.get(role.word()).is_some_and(|wanted| !accepts(wanted))
+        };
+        Role::ALL.into_iter().filter(|role| *role != Role::Viewer || self.has(*role)).find(is_refused)
     }
 
     /// One with which to ask the leader a question.
@@ -65,7 +93,7 @@ impl Tokens {
     }
 
     pub fn role_of(&self, offered: &[u8]) -> Option<Role> {
-        self.known.iter().find(|(_, token)| token.matches(offered)).map(|(role, _)| *role)
+        self.accepted().find(|(_, token)| token.matches(offered)).map(|(role, _)| *role)
     }
 
     pub fn has(&self, role: Role) -> bool {
@@ -74,7 +102,7 @@ impl Tokens {
 
     /// Refuses a fleet file in which an owner's token is another's too. Gives a warning for each that cannot be read.
     pub fn check_owners(&self, fleet: &FleetSpec) -> Result<Vec<String>, String> {
-        let roles = self.known.iter().map(|(role, token)| (format!("the {} role", role.word()), token.clone()));
+        let roles = self.accepted().map(|(role, token)| (format!("the {} role", role.word()), token.clone()));
         let (mut taken, mut warnings): (Vec<_>, _) = (roles.collect(), Vec::new());
         for (owner, token) in tokens_of(fleet) {
             let Ok(token) = token.map_err(|cause| {
@@ -89,6 +117,10 @@ impl Tokens {
         }
         Ok(warnings)
     }
+}
+
+fn mark(token: &Secret) -> Bytes {
+    Bytes::copy_from_slice(&blake3::derive_key("laneway token mark", token.expose().as_bytes())[..2])
 }
 
 /// A certificate for `host` and its key, as PEM. They are kept in the state folder, so that clients trust them once.

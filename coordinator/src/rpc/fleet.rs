@@ -19,7 +19,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{Caller, require};
 use super::pieces::{self, Pieces};
-use crate::blobs::{batch_folder, leaf};
+use crate::blobs::{batch_folder, leaf, saved_path};
 use crate::cache;
 use crate::core::{self, Answer, Asker, Input, SessionId};
 use crate::desk::{Desk, Event, blob_failure};
@@ -213,11 +213,11 @@ impl Fleet for Service {
         self.desk.seat().await?;
         let mut pieces = request.into_inner();
         let mut first = pieces.message().await?.unwrap_or_default();
-        let path = bundle_path(
-            BundleName { attempt: first.attempt.take(), cache_key: first.cache_key.clone() },
-            &caller,
-            true,
-        )?;
+        let name = BundleName { attempt: first.attempt.take(), cache_key: first.cache_key.clone() };
+        let path = match first.saved {
+            true => checked(name.attempt, &caller).map(|it| saved_path(&it.batch_uid, it.fence))?,
+            false => bundle_path(name, &caller, true)?,
+        };
         let cache = Some(&self.desk.cache).filter(|_| !first.cache_key.is_empty());
         let limit = cache.map_or(CHECKPOINT_BYTES, |cache| cache.limit.min(CHECKPOINT_BYTES));
         let size = pieces::store(&self.desk.blobs, &path, limit, (first, pieces)).await?;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use laneway_proto as wire;
 use laneway_proto::ops_server::Ops;
 use laneway_shared::ids::random_uid;
@@ -14,7 +16,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Tokens;
 use super::auth::{asker, require};
+use super::pieces;
 use super::submission::{self, check_key};
+use crate::blobs::{batch_folder, leaf, saved_path};
 use crate::core::{self, Answer, Asker, Fleet, Script};
 use crate::desk::{Desk, Role, blob_failure};
 use crate::logs::LogId;
@@ -67,6 +71,7 @@ impl Service {
 
 #[tonic::async_trait]
 impl Ops for Service {
+    type ReadWorkStream = BoxStream<'static, Result<wire::WorkPiece, Status>>;
     type BackupStream = ReceiverStream<Result<wire::BackupPiece, Status>>;
 
     async fn locate(&self, request: Request<wire::LocateRequest>) -> Reply<wire::LocateReply> {
@@ -187,6 +192,32 @@ impl Ops for Service {
         };
         let batch = page.batch.unwrap_or_default().batch;
         Ok(Response::new(wire::LogText { offset, data, attempt, state: lane.state, latest_attempt, batch }))
+    }
+
+    async fn read_work(&self, request: Request<wire::WorkRequest>) -> Reply<Self::ReadWorkStream> {
+        let asker = asker(&request, TokenRole::Admin)?;
+        let wire::WorkRequest { batch, lane, fence } = request.into_inner();
+        let lanes = wire::LanesRequest { batch, lane, limit: 1, ..Default::default() };
+        let answer = self.desk.ask(asker, core::Request::Lanes(lanes)).await?;
+        let Answer::Lanes(page, uid) = answer else { unreachable!("the core answered with {answer:?}") };
+        let attempt = page.lanes.iter().flat_map(|lane| &lane.attempts).find(|attempt| attempt.fence == fence);
+        let path = match attempt.and_then(|attempt| attempt.saved.as_ref()).map(|saved| saved.stored()) {
+            Some(wire::Stored::Bundle) => Some(saved_path(&uid, fence)),
+            Some(wire::Stored::Checkpoint) => {
+                // One that has changed nothing leaves its predecessor's checkpoint.
+                let folder = format!("{}/checkpoints", batch_folder(&uid));
+                let fences: Vec<String> = page.lanes[0].attempts.iter().map(|it| it.fence.to_string()).collect();
+                let paths = self.desk.blobs.list(&folder).await.map_err(blob_failure)?;
+                paths
+                    .into_iter()
+                    .max_by_key(|path| fences.iter().position(|fence| fence == leaf(path)))
+                    .filter(|path| fences.iter().any(|fence| fence == leaf(path)))
+            }
+            Some(wire::Stored::No) | None => None,
+        };
+        let lacks = || Status::not_found("the blob store has no work of that attempt");
+        let pieces = pieces::read(&self.desk.blobs, &path.ok_or_else(lacks)?).await?.ok_or_else(lacks)?;
+        Ok(Response::new(pieces.map_ok(|piece| wire::WorkPiece { data: piece.data }).boxed()))
     }
 
     async fn list_workers(&self, request: Request<wire::ListRequest>) -> Reply<wire::Workers> {

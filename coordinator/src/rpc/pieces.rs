@@ -20,7 +20,7 @@ pub async fn store(
     limit: u64,
     (mut piece, mut rest): (CheckpointPiece, Streaming<CheckpointPiece>),
 ) -> Result<u64, Status> {
-    let (mut writer, mut size) = (blobs.writer(path), 0);
+    let (mut writer, mut size) = (blobs.writer(path).await.map_err(blob_failure)?, 0);
     let copy = async {
         loop {
             size += piece.data.len() as u64;

@@ -12,6 +12,8 @@ pub enum Key<'a> {
     Commits,
     /// Present while a restore is under way.
     Restoring,
+    /// The blob store and the tokens that every coordinator must have.
+    Company,
     Numbers,
     Batch(BatchId),
     /// Revision and chunk.
@@ -44,6 +46,7 @@ impl fmt::Display for Key<'_> {
             Self::Format => write!(f, "format"),
             Self::Commits => write!(f, "commits"),
             Self::Restoring => write!(f, "restoring"),
+            Self::Company => write!(f, "company"),
             Self::Numbers => write!(f, "numbers"),
             Self::Batch(id) => write!(f, "batches/{}", id.0),
             Self::Spec(id, revision, chunk) => write!(f, "specs/{}/{revision}/{chunk}", id.0),
@@ -74,6 +77,7 @@ impl<'a> Key<'a> {
             [Some("format"), None, ..] => Self::Format,
             [Some("commits"), None, ..] => Self::Commits,
             [Some("restoring"), None, ..] => Self::Restoring,
+            [Some("company"), None, ..] => Self::Company,
             [Some("numbers"), None, ..] => Self::Numbers,
             [Some("batches"), Some(batch), None, ..] => Self::Batch(id(batch)?),
             [Some("specs"), Some(batch), Some(revision), Some(chunk), None] => {
@@ -103,7 +107,7 @@ impl<'a> Key<'a> {
 
     /// Whether it holds the fleet's state, and not the store's own bookkeeping.
     pub fn is_state(key: &str) -> bool {
-        Key::parse(key).is_some_and(|key| !matches!(key, Key::Format | Key::Commits | Key::Restoring))
+        Key::parse(key).is_some_and(|key| !matches!(key, Key::Format | Key::Commits | Key::Restoring | Key::Company))
     }
 }
 

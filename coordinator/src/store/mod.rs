@@ -67,6 +67,11 @@ pub trait Store: Send + Sync {
 
     /// The `fleet` record, for a standby, which must know the owners' tokens to tell them who leads. It may be stale.
     async fn peek_fleet(&self) -> Option<Bytes>;
+
+    /// The `company` record, for a coordinator that has yet to stand. Only a store that hosts can share has one.
+    async fn peek_company(&self) -> Result<Option<Bytes>, StoreError> {
+        Ok(None)
+    }
 }
 
 /// One coordinator's time as leader.

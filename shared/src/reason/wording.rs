@@ -39,6 +39,13 @@ impl fmt::Display for Reason {
                 "no worker with `{agent}` has {} for the account `{account}`; `laneway doctor` there says how to get one",
                 if *login { "a login that the lane can use" } else { "a key in its environment" }
             ),
+            Self::Unfit { worker, why } => {
+                write!(
+                    f,
+                    "`{worker}` takes no lanes while {}; it comes back by itself once that is mended",
+                    crate::words::unfit(*why)
+                )
+            }
             Self::NoBwrap => write!(
                 f,
                 "no worker that could run it has a `bwrap` that works; `laneway doctor` there says why, and `isolate: auto` takes Landlock too"

@@ -132,3 +132,11 @@ pub fn hold_end(hold: &HoldView, now: i64) -> String {
         until => format!("{} (in {})", until.to_the_second(), show_duration(until - Wall(now))),
     }
 }
+
+pub fn unfit(why: laneway_proto::Unfit) -> &'static str {
+    match why {
+        laneway_proto::Unfit::No => "it is fit",
+        laneway_proto::Unfit::DiskFull => "the disk of its state folder is full",
+        laneway_proto::Unfit::Folders => "it cannot make folders in its state folder",
+    }
+}

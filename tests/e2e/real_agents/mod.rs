@@ -2,6 +2,7 @@
 //! `tests/run --all` installs them, and runs these in a network namespace that has only loopback.
 
 mod guards;
+pub mod isolation;
 mod night;
 
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -3,6 +3,7 @@
 mod agent;
 mod environment;
 mod isolate;
+mod leavings;
 mod outcome;
 mod pace;
 mod places;
@@ -12,6 +13,7 @@ mod services;
 mod steps;
 mod stopwatch;
 
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,12 +22,14 @@ use agent::Conversation;
 pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
+use futures_util::FutureExt;
 use isolate::Isolation;
-use laneway_proto::{AttemptRef, CacheCheck, Ending, Grant, Report, Saved};
+use laneway_proto::{CacheCheck, Ending, Grant, Report, Saved, Stored, Unfit};
 use laneway_shared::ids::Fence;
 use laneway_shared::lease::{Why, fence_of};
 use laneway_shared::telemetry;
 use laneway_shared::time::{Boot, micros};
+pub use leavings::Leavings;
 use outcome::report;
 use places::Places;
 use process::Processes;
@@ -34,16 +38,17 @@ use services::Services;
 use tokio::sync::watch;
 use tracing::Span;
 
-use crate::berth::{Berth, Cleared};
+use crate::berth::{Berth, Cleared, is_empty};
 use crate::bulk::Bulk;
 use crate::cache::Shelf;
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, WORKSPACE};
 use crate::disk::DiskWatch;
 use crate::errands::Errands;
 use crate::gateway::Gateway;
 use crate::hatch::{Guests, Hatch};
 use crate::isolation::GitFolders;
-use crate::log::{Log, Sent};
+use crate::kept::Kept;
+use crate::log::Log;
 use crate::machine;
 use crate::permits::{Permits, Presence};
 use crate::repo::Clones;
@@ -76,7 +81,8 @@ pub struct Context {
     pub hatch: Hatch,
     pub cache: Arc<Shelf>,
     pub read_lanes: ReadLanes,
-    pub cleared: Arc<Cleared>,
+    pub cleared: Cleared,
+    pub(crate) kept: Kept,
 }
 
 /// The lease's word on a running attempt.
@@ -86,39 +92,39 @@ pub struct Control {
     pub end: Option<Why>,
 }
 
-/// What must reach the leader before the result does.
-pub struct Leavings {
-    berth: Berth,
-    checkpoint: Checkpoint,
-    log: Sent,
-}
-
-impl Leavings {
-    /// For an attempt that an earlier process of this worker ran, or that never started.
-    pub fn salvage(context: &Context, attempt: AttemptRef, berth: u32) -> Self {
-        let berth = Berth::new(&context.home, berth);
-        let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
-        Self { checkpoint: Checkpoint::new(berth.clone(), attempt, context.bulk.clone()), berth, log }
-    }
-
-    /// Gives where it has saved work that the attempt did not get to save.
-    pub async fn ship(mut self, ending: Ending, cleared: &Cleared) -> Option<Saved> {
-        let rescued = workspace::rescue(&self.berth).await;
-        if may_run_again(ending)
-            && let Err(error) = self.checkpoint.save().await
-        {
-            tracing::warn!("cannot save the checkpoint: {error:#}");
-        }
-        _ = self.log.await;
-        match self.berth.clear().await {
-            Ok(()) => cleared.add(self.berth),
-            Err(error) => tracing::warn!("cannot clear the attempt's folders: {error}"),
-        }
-        rescued
-    }
-}
-
+/// A fault in one attempt ends that attempt alone.
 pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Receiver<Control>) -> (Report, Leavings) {
+    let (attempt, fence) = (grant.attempt.clone().unwrap_or_default(), fence_of(&grant.attempt));
+    if grant.checkout.is_some() {
+        context.kept.begin(fence);
+    }
+    let ran = match caught(run_steps(context, grant, berth, control)).await {
+        Ok(ran) => ran,
+        Err(cause) => {
+            context.watchdog.abandon(fence).await;
+            context.guests.dismiss(fence);
+            let report = report(Ending::Error, format!("its worker has met a bug of its own: {cause}"));
+            (Report { cost_unknown: true, ..report }, Leavings::salvage(context, attempt, berth))
+        }
+    };
+    context.kept.end(fence);
+    ran
+}
+
+/// Gives the message of a panic.
+pub async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        text.unwrap_or("it panicked").to_owned()
+    })
+}
+
+async fn run_steps(
+    context: &Context,
+    grant: Grant,
+    berth: u32,
+    control: watch::Receiver<Control>,
+) -> (Report, Leavings) {
     let (began, began_awake) = (Boot::now(), Instant::now());
     let (attempt, berth) = (grant.attempt.clone().unwrap_or_default(), Berth::new(&context.home, berth));
     let mut checkpoint = Checkpoint::new(berth.clone(), attempt.clone(), context.bulk.clone());
@@ -139,9 +145,11 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     if let Some(fault) = &log.fault {
         outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));
     }
-    if may_run_again(report.ending()) && checkpoint.is_too_large().await {
-        let what = if grant.briefing.is_some() { "workspace" } else { "checkpoint" };
-        outcome::add_detail(&mut report, &format!("its {what} is above the limit of 4 GiB, and is not saved"));
+    if matches!(report.ending(), Ending::Failed | Ending::Error) && !context.is_a_sandbox && context.disk.is_full() {
+        outcome::blame_disk(&mut report, &grant);
+    }
+    if has_nowhere_to_land(&grant, &report) && !is_empty(&berth.checkpoint().join(WORKSPACE)) {
+        report.saved = Some(Saved { stored: Stored::Checkpoint.into(), ..Saved::default() }.into());
     }
     let took = Boot::now() - began;
     report.phases = presence.leave();
@@ -157,8 +165,13 @@ pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Re
     (report, Leavings { berth, checkpoint, log: log.end() })
 }
 
-fn may_run_again(ending: Ending) -> bool {
-    !matches!(ending, Ending::Succeeded | Ending::NotNeeded | Ending::Split)
+/// Whether an agent's files would go with its berth, and no further attempt is on its way to take them up.
+fn has_nowhere_to_land(grant: &Grant, report: &Report) -> bool {
+    let Some(spec) = &grant.spec else { return false };
+    let has_delivered =
+        report.ending() == Ending::Succeeded && spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());
+    let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
+    spec.agent.is_some() && spec.dir.is_empty() && !spec.worktree && !report.unstarted && !has_delivered && !goes_on
 }
 
 fn ended_for(why: Why) -> Report {
@@ -178,10 +191,15 @@ async fn prepare_and_run(
     let mut environment = Environment::new(context, grant, &places, &services)?;
     if !context.cleared.take(berth) {
         Box::pin(workspace::rescue(berth)).await;
-        berth.clear().await.context("cannot make the attempt's folders")?;
+        match berth.clear().await {
+            Err(_) if !context.is_a_sandbox && context.disk.blame_for_folders() => {
+                return Ok(outcome::unfit(context.disk.fitness()));
+            }
+            cleared => cleared.context("cannot make the attempt's folders")?,
+        }
     }
     let fetch = async {
-        context.disk.make_room(&context.home, &grant.withheld).await;
+        context.disk.make_room(Some(&grant.withheld)).await;
         if grant.number > 1 { checkpoint.fetch().await.map(Some) } else { Ok(None) }
     };
     let fetched = tokio::select! {
@@ -189,6 +207,9 @@ async fn prepare_and_run(
         file = fetch => file.context("cannot restore the checkpoint")?,
         _ = control.wait_for(|control| control.end.is_some()) => None,
     };
+    if !context.is_a_sandbox && context.disk.is_full() {
+        return Ok(outcome::unfit(Unfit::DiskFull));
+    }
     if let Some(file) = fetched {
         checkpoint.unpack(file).await.context("cannot restore the checkpoint")?;
     }
@@ -234,5 +255,15 @@ async fn keep_saving(
             tracing::warn!("cannot save the checkpoint: {error:#}");
         }
         took = began.elapsed();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_panic_in_an_attempt_becomes_its_message() {
+        let lanes: Vec<u32> = Vec::new();
+        let caught = super::caught(async { lanes[3] }).await;
+        assert!(caught.unwrap_err().contains("the index is 3"));
     }
 }

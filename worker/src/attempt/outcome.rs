@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use laneway_proto::{Ending, Report};
+use laneway_proto::{Ending, Grant, OnLost, Report, Said, Unfit};
 use laneway_shared::limits::DETAIL_BYTES;
 use laneway_shared::text::clip;
 
@@ -49,6 +49,21 @@ pub fn blame_memory(report: &mut Report, limit: u64) {
         report,
         &format!("its sandbox ran out of memory, of which it had {}", laneway_shared::units::show_size(limit)),
     );
+}
+
+/// For an attempt that this worker cannot start. It counts for nothing, and the lane goes elsewhere.
+pub fn unfit(why: Unfit) -> Report {
+    let said = Said { code: "host_busy".into(), retry_in_us: Some(1_000_000), ..Said::default() };
+    let detail = format!("its worker takes no lanes while {}", laneway_shared::words::unfit(why));
+    Report { said: Some(said.into()), unstarted: true, ..report(Ending::Deferred, detail) }
+}
+
+/// It has failed on a disk that is full. So it gets another worker, unless it is not safe to repeat.
+pub fn blame_disk(report: &mut Report, grant: &Grant) {
+    if grant.spec.as_ref().is_some_and(|spec| spec.on_lost() == OnLost::Retry) && report.refused == 0 {
+        report.set_ending(Ending::Error);
+    }
+    add_detail(report, "its worker's disk is full");
 }
 
 fn signal_name(signal: i32) -> &'static str {

@@ -39,6 +39,10 @@ impl Shelf {
             .inspect(|file| _ = file.set_modified(SystemTime::now()))
     }
 
+    pub fn has(&self, key: &Hash) -> bool {
+        self.folder.join(key.to_hex().as_str()).exists()
+    }
+
     pub fn draft(&self) -> anyhow::Result<NamedTempFile> {
         make_private(&self.folder)?;
         Ok(tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?)

@@ -28,7 +28,8 @@ pub(crate) mod user_config;
 use std::time::Duration;
 
 pub(crate) use clones::{Clones, SAVED, lock, object_format};
-pub(crate) use git::{Confinement, Git, STEERING, records};
+pub use git::STEERING;
+pub(crate) use git::{Confinement, Git, records};
 pub(crate) use local::{Layout, LocalRepo};
 pub(crate) use mark::Mark;
 pub use patterns::check_pattern;

@@ -1,6 +1,7 @@
 //! The worker's main loop: it feeds the lease logic, and carries out what that decides.
 
 mod asks;
+mod condition;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -8,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_proto::{Activity, Amount, Capacity, Expiry, Grant, Hello, Offer, Report, Saved, from_worker, to_worker};
+use condition::offers;
+use laneway_proto::{Activity, Amount, Capacity, Ending, Expiry, Grant, Hello, Report, Unfit, from_worker, to_worker};
 use laneway_shared::client::{Coordinators, NoLeader};
 use laneway_shared::ids::{Fence, random_number};
-use laneway_shared::isolation::BWRAP;
 use laneway_shared::lease::spool::{self, Spooled};
 use laneway_shared::lease::{Command, Holder, Ticket, fence_of};
 use laneway_shared::states::Word;
@@ -27,16 +28,13 @@ use crate::cache::Shelf;
 use crate::disk::DiskWatch;
 use crate::errands::{Errands, Request};
 use crate::home::Home;
-use crate::isolation::support;
+use crate::kept::Kept;
 use crate::link::{Event, Link};
 use crate::permits::{PermitCounts, Permits};
 use crate::repo::Clones;
 use crate::spool_file::SpoolFile;
 use crate::watchdog::Watchdog;
 use crate::{agents, hatch, machine};
-
-/// With less free, a lane with `place: auto` and no `memory` is better off in a sandbox.
-const ROOMY: u64 = 4 << 30;
 
 pub struct Options {
     pub name: String,
@@ -60,7 +58,8 @@ pub struct Options {
 
 enum Done {
     Ran(Fence, Box<Report>, Box<Leavings>),
-    Shipped(Fence, Option<Saved>),
+    Shipped(Fence, Box<Report>),
+    MadeRoom,
 }
 
 struct Attempt {
@@ -87,6 +86,9 @@ struct Worker {
     last_contact: Boot,
     last_look: Boot,
     evicted_at: Option<Boot>,
+    unfit: Unfit,
+    is_making_room: bool,
+    has_told_of_outage: bool,
 }
 
 /// Works until it is dismissed. The first SIGTERM or SIGINT drains it, and the second stops its lanes.
@@ -97,6 +99,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     let mut guard = std::pin::pin!(guard);
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     worker.look_at_memory(Boot::now());
+    worker.look_at_disk(Boot::now());
     let mut is_due = true;
     let outcome = loop {
         if std::mem::replace(&mut is_due, true) {
@@ -154,20 +157,6 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     outcome
 }
 
-fn offers(options: &Options) -> Vec<Offer> {
-    let means = if options.expires.is_some() {
-        vec!["sandbox"]
-    } else if options.batch.is_some() {
-        // `run` has tried those that its lanes need, and the others would only delay its start.
-        vec![BWRAP, "landlock"]
-    } else {
-        let found = [(BWRAP, support().bwrap.is_ok()), ("landlock", support().landlock.is_ok())];
-        found.into_iter().filter(|(_, works)| *works).map(|(name, _)| name).collect()
-    };
-    let means = means.into_iter().map(|name| Offer { program: name.into(), isolates: true, ..Offer::default() });
-    agents::offers().into_iter().chain(means).collect()
-}
-
 impl Worker {
     /// Also gives the future that keeps the watchdog going.
     fn new(
@@ -190,6 +179,7 @@ impl Worker {
             host: machine::loopback_id(),
             batch: options.batch.unwrap_or(0),
             lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
+            nested: options.batch.is_some() && hatch::Caller::from_env().is_some(),
             ..Hello::default()
         };
         let holder = Holder::new(identity, options.orphan_after, &spooled);
@@ -215,14 +205,15 @@ impl Worker {
             guests,
             hatch,
             git_folders: Default::default(),
-            disk: DiskWatch::new(options.before_admit.0.clone(), options.before_admit.1),
+            disk: DiskWatch::new(home.path.clone(), options.before_admit.0.clone(), options.before_admit.1),
             // The folder of a `run`'s worker goes with its batch.
             clones: Clones::new(
                 if options.batch.is_some() { &options.state_dir } else { &home.path }.canonicalize()?.join("repos"),
             ),
             cache: Arc::new(Shelf::new(options.state_dir.join("cache"), options.cache_size)),
             read_lanes: options.read_lanes,
-            cleared: Arc::default(),
+            cleared: Default::default(),
+            kept: Kept::new(&home.path, &options.state_dir),
         };
         let worker = Self {
             options,
@@ -238,6 +229,9 @@ impl Worker {
             last_contact: Boot::now(),
             last_look: Boot::now(),
             evicted_at: None,
+            unfit: Unfit::No,
+            is_making_room: false,
+            has_told_of_outage: false,
         };
         Ok((worker, guard))
     }
@@ -317,8 +311,11 @@ impl Worker {
                 (span.in_scope(|| Leavings::salvage(&self.context, attempt, accepted.berth)), span)
             }
         };
-        let (ending, cleared) = (report.unwrap_or_default().ending(), self.context.cleared.clone());
-        let ship = async move { Done::Shipped(fence, leavings.ship(ending, &cleared).await) };
+        let (report, context) = (report.unwrap_or_default(), self.context.clone());
+        let ship = async move {
+            let shipped = attempt::caught(leavings.ship(report.clone(), &context)).await;
+            Done::Shipped(fence, shipped.unwrap_or(report).into())
+        };
         self.tasks.spawn(ship.instrument(span));
     }
 
@@ -328,10 +325,15 @@ impl Worker {
                 self.attempts.entry(fence).and_modify(|attempt| attempt.leavings = Some(leavings));
                 self.holder.finish(fence, *report);
             }
-            Done::Shipped(fence, rescued) => {
-                rescued.into_iter().for_each(|saved| self.holder.rescued(fence, saved));
+            Done::Shipped(fence, report) => {
+                // The leader must hear that before it fills the slot.
+                if report.ending() != Ending::Succeeded {
+                    self.look_at_disk(Boot::now());
+                }
+                self.holder.amend(fence, *report);
                 self.holder.shipped(fence);
             }
+            Done::MadeRoom => self.is_making_room = false,
         }
     }
 
@@ -348,6 +350,8 @@ impl Worker {
                 self.holder.set_offers(now, offers(&self.options));
             }
             self.look_at_memory(now);
+            self.look_at_disk(now);
+            self.tell_of_outage();
         }
         if self.holder.is_connected() {
             self.last_contact = now;
@@ -363,12 +367,6 @@ impl Worker {
             tracing::warn!("leaving {} in the spool, for this worker's next start", count(holds, "result"));
         }
         leaves
-    }
-
-    fn look_at_memory(&mut self, now: Boot) {
-        self.last_look = now;
-        let free = machine::memory().available;
-        self.holder.set_memory(now, free < self.options.min_free_memory, free < ROOMY);
     }
 
     fn signalled(&mut self) {

@@ -88,6 +88,7 @@ impl Lane {
 struct Guard {
     lanes: BTreeMap<u64, Lane>,
     spawner: Spawner,
+    score: super::oom::Score,
     failures: OwnedFd,
     census: Option<Census>,
     cgroups: Option<Cgroups>,
@@ -113,6 +114,7 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
     let mut guard = Guard {
         lanes: BTreeMap::new(),
         spawner: Spawner::new(failure_writer, portable)?,
+        score: super::oom::Score::new(),
         failures,
         census: sessions.map(Census::new),
         cgroups: cgroup.filter(|_| !portable).and_then(Cgroups::create),
@@ -141,6 +143,7 @@ impl Guard {
                 self.reap();
             }
             self.sweep();
+            self.score.lower_if_due();
             if let Some(census) = &mut self.census {
                 census.update(self.lanes.values_mut().filter_map(Lane::sessions).collect());
             }
@@ -155,7 +158,12 @@ impl Guard {
         let expiries = self.lanes.values().filter(|lane| !lane.frozen).map(|lane| lane.until);
         let dying = self.lanes.values().any(|lane| lane.exit.is_some() && (!lane.frozen || lane.killed_at.is_some()));
         let census = self.census.as_ref().map(|census| census.due);
-        expiries.chain(census).chain(dying.then(|| Boot::now() + LOOK_AGAIN)).min().unwrap_or(Boot::NEVER)
+        expiries
+            .chain(census)
+            .chain(self.score.raised_until)
+            .chain(dying.then(|| Boot::now() + LOOK_AGAIN))
+            .min()
+            .unwrap_or(Boot::NEVER)
     }
 
     fn freeze_expired(&mut self) {
@@ -228,6 +236,7 @@ impl Guard {
     }
 
     fn start(&mut self, launch: &Launch, output: &OwnedFd) -> io::Result<()> {
+        self.score.raise();
         let mut spawn = |cgroups: &mut Option<Cgroups>| -> io::Result<_> {
             let cgroup = cgroups.as_mut().map(Cgroups::take).transpose()?;
             Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::fd))?, cgroup))

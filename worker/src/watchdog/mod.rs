@@ -5,6 +5,7 @@
 
 mod cgroup;
 mod guard;
+mod oom;
 mod processes;
 mod sessions;
 #[allow(unsafe_code)]
@@ -56,6 +57,8 @@ pub fn has_cgroups() -> bool {
 enum Request {
     Start(Launch, OwnedFd, oneshot::Sender<Exit>),
     Order(Order),
+    /// Kills the attempt's process, if it has one, and takes over the wait for it.
+    Abandon(u64, oneshot::Sender<Exit>),
     Close,
 }
 
@@ -97,6 +100,13 @@ impl Watchdog {
 
     pub fn kill(&self, fence: Fence) {
         _ = self.0.send(Request::Order(Order::Kill(fence.0)));
+    }
+
+    /// Returns once no process of the attempt is left.
+    pub async fn abandon(&self, fence: Fence) {
+        let (tell, exit) = oneshot::channel();
+        _ = self.0.send(Request::Abandon(fence.0, tell));
+        _ = exit.await;
     }
 
     pub fn close(&self) {
@@ -196,6 +206,10 @@ async fn send_orders(
             Some(Request::Start(launch, output, tell)) => {
                 waiting.lock().expect("no holder panics").insert(launch.fence, tell);
                 (Order::Start(launch), Some(output))
+            }
+            Some(Request::Abandon(fence, tell)) => {
+                waiting.lock().expect("no holder panics").entry(fence).and_modify(|waiter| *waiter = tell);
+                (Order::Kill(fence), None)
             }
             Some(Request::Order(order)) => (order, None),
             Some(Request::Close) | None => return Ok(()),

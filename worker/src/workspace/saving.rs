@@ -168,7 +168,7 @@ impl Workspace<'_> {
         let branch = self.remote_saved_name(branch).await?;
         lfs::upload(&self.remote, &commit, &start).await?;
         self.remote.push(&branch, "", &commit).await?.map_err(|error| self.remote.refused(&branch, error))?;
-        Ok(Ok(Saved { branch, place: String::new(), commit }))
+        Ok(Ok(Saved { branch, commit, ..Saved::default() }))
     }
 }
 

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use laneway_shared::limits::{BATCH_LANES, LANE_BYTES, NESTING};
 use laneway_shared::repo;
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Args;
 use super::mentions::Reference;
@@ -101,6 +104,22 @@ pub fn link(blocker: &Value) -> Option<(Reference, bool)> {
     Some((Reference { repo, number: number(blocker.get("number").unwrap_or(blocker))? }, is_closed(blocker)))
 }
 
+/// Shows each item of a list to a function, until that gives false.
+struct EachItem<F>(F);
+
+impl<'a, F: FnMut(&'a RawValue) -> bool> Visitor<'a> for EachItem<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element()?.is_some_and(&mut self.0) {}
+        Ok(())
+    }
+}
+
 impl Backlog {
     pub fn of(origin: Origin) -> Self {
         Self { origin: Some(origin), ..Self::default() }
@@ -110,7 +129,7 @@ impl Backlog {
         let (name, text) = (input::name(file), input::read_text(file)?);
         ensure!(!text.trim().is_empty(), "{name} is empty; it should hold issues, as JSON");
         let mut backlog = Self { origin, ..Self::default() };
-        for value in serde_json::Deserializer::from_str(&text).into_iter::<Value>() {
+        for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
             let value = value.map_err(|error| {
                 let cause = error.to_string();
                 let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
@@ -119,9 +138,38 @@ impl Backlog {
                 fault.column = error.column().max(1);
                 fault
             })?;
-            backlog.add(value, true).with_context(|| name.clone())?;
+            backlog.add_unread(value, 0).with_context(|| name.clone())?;
         }
         Ok(backlog)
+    }
+
+    /// As [`Backlog::add`]. Only one issue at a time becomes a tree, which takes many times the memory of its text.
+    fn add_unread(&mut self, json: &RawValue, depth: usize) -> Result<()> {
+        #[derive(serde::Deserialize)]
+        struct Page<'a> {
+            #[serde(borrow)]
+            items: &'a RawValue,
+        }
+        ensure!(depth <= NESTING, "the nesting is deeper than the limit of {NESTING}");
+        let is_a_list = |json: &RawValue| json.get().starts_with('[');
+        let is_large = json.get().len() > LANE_BYTES;
+        let page = || serde_json::from_str::<Page<'_>>(json.get()).ok().filter(|page| is_a_list(page.items));
+        if is_a_list(json) {
+            let mut outcome = Ok(());
+            let each = EachItem(|item| {
+                outcome = self.add_unread(item, depth + 1);
+                outcome.is_ok()
+            });
+            _ = serde_json::Deserializer::from_str(json.get()).deserialize_seq(each);
+            outcome
+        } else if let Some(page) = is_large.then(page).flatten() {
+            self.add_unread(page.items, depth + 1)
+        } else {
+            let place = self.issues.len() + self.pull_requests.len() + 1;
+            ensure!(!is_large, "item {place} is above the limit of 8 MiB for one issue");
+            ensure!(place <= BATCH_LANES, "it is above the limit of 1,000,000 issues");
+            self.add(serde_json::from_str(json.get()).with_context(|| format!("item {place}"))?, true)
+        }
     }
 
     /// An issue, a page of them, or a list of pages. Of two with one number, the later counts.

@@ -10,7 +10,7 @@ use laneway_shared::time::Wall;
 use super::{Batch, Parking, Policy};
 use crate::core::lane::{Phase, Setting};
 use crate::core::queue::{Rank, Tier, Wants};
-use crate::core::red_base;
+use crate::core::{clock, red_base};
 
 impl Batch {
     pub fn set_policy(&mut self, policy: Policy, now: Wall) {
@@ -130,11 +130,11 @@ impl Batch {
         if self.lane(lane).record.is_none() {
             return Phase::Ready { priority, line: planned.shape };
         }
-        self.wants(lane).map_or(Phase::Capped, |wants| Phase::Ready { priority, line: self.queue.line_for(wants) })
+        self.wants(lane, now).map_or(Phase::Capped, |wants| Phase::Ready { priority, line: self.queue.line_for(wants) })
     }
 
     /// For a lane that has a past. `None` if its own cap leaves it nothing to go on with.
-    fn wants(&self, lane: u32) -> Option<Wants> {
+    fn wants(&self, lane: u32, now: Wall) -> Option<Wants> {
         let (this, plain) = (self.lane(lane), self.queue.wants(self.plan.lane(lane).shape));
         let (facts, spent) = (this.facts(&self.header), this.spent());
         let least = Usd(facts.map_or(0, |facts| facts.wants));
@@ -142,8 +142,11 @@ impl Batch {
         if left < least || (left == Usd::ZERO && spent > Usd::ZERO) || this.is_stalled(&self.header) {
             return None;
         }
-        let busy =
-            facts.into_iter().flat_map(|facts| &facts.busy).map(|(worker, until)| (worker.clone(), Wall(*until)));
+        let by_a_sound_clock = facts.filter(|facts| Wall(facts.delayed_at) - now <= clock::JUMP);
+        let busy = by_a_sound_clock
+            .into_iter()
+            .flat_map(|facts| &facts.busy)
+            .map(|(worker, until)| (worker.clone(), Wall(*until)));
         // After an error of the machinery, another worker is the better bet.
         let erred = this.attempts().last().filter(|last| last.ending() == Ending::Error);
         let avoid = busy.chain(erred.map(|last| (last.worker.clone(), Wall::NEVER))).collect();

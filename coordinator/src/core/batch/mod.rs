@@ -267,7 +267,12 @@ impl Batch {
     }
 
     /// Stores a lane's record. The caller refreshes, or sets the lease, which does.
-    pub fn save_lane(&mut self, lane: u32, record: LaneRecord, now: Now, out: &mut Effects) {
+    pub fn save_lane(&mut self, lane: u32, mut record: LaneRecord, now: Now, out: &mut Effects) {
+        let old = self.lane(lane).record.as_deref();
+        let has_a_delay = record.not_before != 0 || !record.busy.is_empty();
+        if has_a_delay && old.is_none_or(|old| old.not_before != record.not_before || old.busy != record.busy) {
+            record.delayed_at = now.wall.0;
+        }
         out.put(Key::Lane(self.id(), lane), &record);
         self.last_ending = self.last_ending.max(Wall(record.attempts.last().map_or(0, |attempt| attempt.ended_at)));
         self.edit(lane, |this| this.record = Some(Box::new(record)));

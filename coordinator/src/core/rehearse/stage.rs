@@ -61,6 +61,7 @@ fn worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worke
         machine: view.host.clone(),
         local: None,
         is_a_sandbox: false,
+        is_nested: false,
         session: Some(session),
         heard: now.boot,
         pulse: Pulse::default(),

@@ -282,10 +282,33 @@ impl Fleet {
         }
     }
 
+    /// Moves the wall clock alone.
+    pub fn set_clock(&mut self, by_seconds: i64) {
+        self.now.wall.0 += by_seconds * 1_000_000;
+    }
+
+    pub fn spec(&self) -> Arc<FleetSpec> {
+        self.state.fleet()
+    }
+
     pub fn fail_over(&mut self) {
-        let records = self.store.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect();
-        self.state = core::load(self.config.clone(), 1, true, records, self.now).unwrap().state;
+        self.load();
         (0..self.workers.len()).for_each(|worker| self.hello(worker));
+    }
+
+    /// The first to reach the new leader has the worker's name, and another folder.
+    pub fn fail_over_to_a_twin_of(&mut self, worker: usize) -> usize {
+        self.load();
+        self.workers.push((Hello { home: "twin".into(), process: 2, ..self.workers[worker].0.clone() }, false));
+        self.hello(self.workers.len() - 1);
+        self.workers.len() - 1
+    }
+
+    fn load(&mut self) {
+        let records = self.store.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect();
+        let loaded = core::load(self.config.clone(), 1, true, records, self.now).unwrap();
+        self.state = loaded.state;
+        self.carry_out(loaded.effects);
     }
 
     fn say(&mut self, worker: usize, message: from_worker::Message) {
@@ -297,9 +320,14 @@ impl Fleet {
     }
 
     fn input(&mut self, input: Input) -> Option<Result<Answer, Refusal>> {
-        let (mut effects, mut reply) = (Effects::default(), None);
+        let mut effects = Effects::default();
         core::handle(&mut self.state, self.now, input, &mut effects);
         core::schedule(&mut self.state, self.now, &mut effects);
+        self.carry_out(effects)
+    }
+
+    fn carry_out(&mut self, effects: Effects) -> Option<Result<Answer, Refusal>> {
+        let mut reply = None;
         for step in effects.steps {
             for write in step.writes {
                 match write {

@@ -1,5 +1,6 @@
 //! The rules, as stories in virtual time.
 
+mod accidents;
 mod accounts;
 mod claims;
 mod endings;

@@ -106,7 +106,7 @@ impl Store for Embedded {
         let addresses = live.iter().filter_map(|path| fs::read_to_string(path).ok());
         let candidate = |ticket: String| {
             let (address, dashboard) = ticket.split_once('\n').unwrap_or((&ticket, ""));
-            Candidate { address: address.into(), dashboard: dashboard.into(), ..Candidate::default() }
+            Candidate { address: address.into(), dashboard: dashboard.into() }
         };
         addresses.map(candidate).collect()
     }

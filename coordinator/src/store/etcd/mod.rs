@@ -162,6 +162,11 @@ impl Store for Etcd {
         let found = get(&self.link, &format!("{}{}", self.prefix, Key::Fleet)).await.ok()??;
         Some(Bytes::copy_from_slice(found.value()))
     }
+
+    async fn peek_company(&self) -> Result<Option<Bytes>, StoreError> {
+        let found = get(&self.link, &format!("{}{}", self.prefix, Key::Company)).await?;
+        Ok(found.map(|found| Bytes::copy_from_slice(found.value())))
+    }
 }
 
 struct Seat {

@@ -17,7 +17,7 @@ const ROUNDS_KEPT: usize = 30;
 const COMPACT_EVERY: usize = 5;
 
 pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
-    let (mut warned, mut marks) = (false, VecDeque::new());
+    let (mut warned, mut marks, mut last_refusal) = (false, VecDeque::new(), None);
     for round in 0usize.. {
         if let Ok(status) = link.call(PATIENCE, |mut etcd| async move { etcd.status().await }).await {
             // etcd reports its quota from 3.6 on.
@@ -36,17 +36,40 @@ pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
                 match tokio::time::timeout(Duration::from_secs(120), make_room(&link, revision, quota)).await {
                     Ok(Ok(true)) => tracing::warn!("etcd was full; compacted and defragmented it"),
                     // Defragmenting stops a member for a moment, so it is not repeated soon.
-                    _ => tokio::time::sleep(EVERY * 5).await,
+                    Ok(Ok(false)) | Err(_) => tokio::time::sleep(EVERY * 5).await,
+                    Ok(Err(error)) => {
+                        tracing::warn!("etcd is full, and cannot be compacted and defragmented: {error}");
+                        tokio::time::sleep(EVERY * 5).await;
+                    }
                 }
             } else if owned && round % COMPACT_EVERY == 0 {
                 marks.push_back(revision);
                 let is_due = marks.len() > ROUNDS_KEPT / COMPACT_EVERY;
                 if let Some(old) = marks.pop_front_if(|_| is_due).filter(|old| *old < revision) {
-                    _ = link.call(PATIENCE, |mut etcd| async move { Ok(etcd.compact(old, None).await.is_ok()) }).await;
+                    let refusal = compact(&link, old).await;
+                    if let Some(cause) = refusal.as_ref().filter(|_| refusal != last_refusal) {
+                        tracing::warn!("etcd refuses to be compacted, so it will fill up: {cause}");
+                    }
+                    last_refusal = refusal;
                 }
             }
         }
         tokio::time::sleep(EVERY).await;
+    }
+}
+
+/// Gives the cause if etcd has answered with a refusal.
+async fn compact(link: &Link, revision: i64) -> Option<String> {
+    let compact = |mut etcd: Client| async move { Ok(etcd.compact(revision, None).await.err()) };
+    refusal(link.call(PATIENCE, compact).await.ok()??)
+}
+
+fn refusal(error: Error) -> Option<String> {
+    match error {
+        // Someone else has compacted it further.
+        Error::GRpcStatus(status) if status.message().contains("has been compacted") => None,
+        Error::GRpcStatus(status) => Some(status.message().into()),
+        other => Some(other.to_string()),
     }
 }
 
@@ -67,4 +90,19 @@ async fn make_room(link: &Link, revision: i64, quota: u64) -> Result<bool, Error
         etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await?;
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_compaction_that_is_refused_has_a_cause_and_one_that_came_too_late_has_none() {
+        let denied = Status::permission_denied("etcdserver: permission denied");
+        let too_late = Status::out_of_range("etcdserver: mvcc: required revision has been compacted");
+        let causes = [denied, too_late].map(|status| refusal(Error::GRpcStatus(status)));
+        assert_eq!(causes, [Some("etcdserver: permission denied".into()), None]);
+    }
 }

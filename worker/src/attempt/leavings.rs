@@ -1,0 +1,118 @@
+//! What must reach the leader before an attempt's result does: its log, its checkpoint and its unlanded work.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use laneway_proto::{AttemptRef, CheckpointPiece, Ending, Report, Saved, Stored};
+use laneway_shared::client::Fleet;
+
+use super::Context;
+use super::outcome::add_detail;
+use crate::berth::{Berth, is_empty};
+use crate::checkpoint::{Checkpoint, WORKSPACE};
+use crate::kept::Packed;
+use crate::log::{Log, Sent};
+use crate::{transfer, workspace};
+
+pub struct Leavings {
+    pub(super) berth: Berth,
+    pub(super) checkpoint: Checkpoint,
+    pub(super) log: Sent,
+}
+
+impl Leavings {
+    /// For an attempt that an earlier process of this worker ran, or that never started.
+    pub fn salvage(context: &Context, attempt: AttemptRef, berth: u32) -> Self {
+        let berth = Berth::new(&context.home, berth);
+        let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
+        Self { checkpoint: Checkpoint::new(berth.clone(), attempt, context.bulk.clone()), berth, log }
+    }
+
+    /// Gives the report, with what has become of the work.
+    pub async fn ship(mut self, mut report: Report, context: &Context) -> Report {
+        if let Some(rescued) = Box::pin(workspace::rescue(&self.berth)).await {
+            report.saved = Some(rescued.into());
+        }
+        let is_in_the_checkpoint = report.saved.as_ref().is_some_and(|saved| saved.stored() == Stored::Checkpoint);
+        if may_run_again(report.ending()) || is_in_the_checkpoint {
+            self.save_checkpoint(&mut report, context).await;
+        }
+        // The blob store of a `run` is on the same disk.
+        if report.saved.is_some() && !context.is_local {
+            Box::pin(self.store_branches(&mut report, context)).await;
+        }
+
+        _ = self.log.await;
+        match self.berth.clear().await {
+            Ok(()) => context.cleared.add(self.berth),
+            Err(error) => {
+                context.disk.blame_for_folders();
+                tracing::warn!("cannot clear the attempt's folders: {error}");
+            }
+        }
+        report
+    }
+
+    /// An agent's workspace that does not go up whole stays on this worker.
+    async fn save_checkpoint(&mut self, report: &mut Report, context: &Context) {
+        let cause = match self.checkpoint.save().await {
+            Ok(None) => return,
+            Ok(Some(cause)) => format!("its checkpoint lacks a part of the workspace, since {cause}"),
+            Err(error) => format!("its checkpoint is not saved, since {error:#}"),
+        };
+        tracing::warn!("{cause}");
+        add_detail(report, &cause);
+
+        let workspace = self.berth.checkpoint().join(WORKSPACE);
+        if report.tokens.is_some() || report.ending() == Ending::Lost {
+            report.saved.take_if(|saved| saved.stored() == Stored::Checkpoint);
+            if workspace.is_dir() && !is_empty(&workspace) {
+                match context.kept.keep_folder(&workspace, &name_of(report)) {
+                    Ok(place) => {
+                        report.saved = Some(Saved { place: place.to_string_lossy().into(), ..Saved::default() }.into());
+                    }
+                    Err(error) => add_detail(report, &format!("its workspace cannot be kept: {error}")),
+                }
+            }
+        }
+    }
+
+    async fn store_branches(&self, report: &mut Report, context: &Context) {
+        let (name, attempt) = (name_of(report), report.attempt.clone());
+        let is_only_here = |saved: &&mut Box<Saved>| !saved.branch.is_empty() && !saved.place.is_empty();
+        let Some(saved) = report.saved.as_mut().filter(is_only_here) else { return };
+        let store = async {
+            let packed = Packed::new(saved.place.as_ref(), &saved.branch, &self.berth).await?;
+            upload(&packed, attempt, context).await?;
+            anyhow::Ok(packed)
+        };
+        match store.await {
+            Ok(packed) => {
+                saved.set_stored(Stored::Bundle);
+                let tidied = async { context.kept.note_copy(packed, &name, &context.cache) };
+                if let Err(error) = tidied.await.and(context.kept.drop_evicted(&context.cache).await) {
+                    tracing::warn!("cannot tidy the saved work: {error:#}");
+                }
+            }
+            Err(error) => add_detail(report, &format!("its saved work is only on its worker, since {error:#}")),
+        }
+    }
+}
+
+async fn upload(packed: &Packed, attempt: Option<AttemptRef>, context: &Context) -> Result<()> {
+    let (file, size) = (Arc::new(packed.tar.try_clone()?), packed.tar.metadata()?.len());
+    let put = |mut leader: Fleet| {
+        let first = CheckpointPiece { attempt: attempt.clone(), saved: true, ..CheckpointPiece::default() };
+        let pieces = transfer::pieces(file.clone(), size, first);
+        async move { leader.put_bundle(pieces).await }
+    };
+    context.bulk.clone().call(put).await.map(drop).map_err(|status| anyhow!("{}", status.message()))
+}
+
+fn name_of(report: &Report) -> String {
+    report.attempt.as_ref().map(|attempt| format!("{}-{}", attempt.batch_uid, attempt.fence)).unwrap_or_default()
+}
+
+fn may_run_again(ending: Ending) -> bool {
+    !matches!(ending, Ending::Succeeded | Ending::NotNeeded | Ending::Split)
+}

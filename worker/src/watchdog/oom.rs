@@ -1,0 +1,36 @@
+//! Out of memory, the kernel should take a lane before its worker or the watchdog.
+//!
+//! A child shares the watchdog's memory until it executes, and with that its score. So the watchdog raises its own score
+//! while it starts lanes, and lowers it again once they have had time to execute.
+
+use std::time::Duration;
+
+use laneway_shared::time::Boot;
+
+const SCORE: &str = "/proc/self/oom_score_adj";
+const FIRST_TO_GO: &str = "1000";
+const TIME_TO_EXECUTE: Duration = Duration::from_millis(250);
+
+pub struct Score {
+    /// `None` on a system that has no such score.
+    own: Option<String>,
+    pub raised_until: Option<Boot>,
+}
+
+impl Score {
+    pub fn new() -> Self {
+        Self { own: std::fs::read_to_string(SCORE).ok(), raised_until: None }
+    }
+
+    pub fn raise(&mut self) {
+        if self.own.is_some() && self.raised_until.replace(Boot::now() + TIME_TO_EXECUTE).is_none() {
+            _ = std::fs::write(SCORE, FIRST_TO_GO);
+        }
+    }
+
+    pub fn lower_if_due(&mut self) {
+        if let Some((_, own)) = self.raised_until.take_if(|until| *until <= Boot::now()).zip(self.own.as_ref()) {
+            _ = std::fs::write(SCORE, own);
+        }
+    }
+}
