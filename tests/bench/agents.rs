@@ -101,3 +101,30 @@ pub fn streams() {
         peak(fleet.process(" watchdog"))
     );
 }
+
+/// A chain of lanes that each run `true` once, and the same with four more steps. The difference gives a step's cost.
+pub fn isolation() {
+    const LANES: usize = 100;
+    let mut site = Site::with("work/.keep", "");
+    site.use_cargo();
+    site.script("broken/bwrap", "exit 1");
+    let milliseconds = |settings: &str, fields: &str| {
+        site.write("work/b.yaml", alike(LANES, &format!("run: [/bin/true], {fields}")));
+        let took = crate::measure::time(&site, &format!("{settings} $LANEWAY run work/b.yaml --slots 1 --new"));
+        took.as_secs_f64() * 1000.0 / LANES as f64
+    };
+    let steps = "done_if: [/bin/false], setup: [/bin/true], verify: [/bin/true], after: [/bin/true]";
+    for (name, settings) in [("bubblewrap", ""), ("Landlock", "PATH=$SITE/broken:$PATH")] {
+        let added = |more: &str| {
+            milliseconds(settings, &format!("isolate: auto, {more}"))
+                - milliseconds(settings, &format!("isolate: none, {more}"))
+        };
+        let (lanes, further) =
+            (0..crate::ROUNDS).map(|_| (added(""), added(steps))).map(|(one, five)| (one, (five - one) / 4.0)).unzip();
+        println!(
+            "  {name} adds to a lane of one step: {} ms; to each further step: {} ms",
+            crate::spread(lanes),
+            crate::spread(further)
+        );
+    }
+}

@@ -20,7 +20,7 @@ fn print(names: [&str; 2], rounds: Vec<(f64, f64)>) {
     );
 }
 
-/// 10,000 files of about 4 KB, in 100 folders. An agent edits ten of them and adds one, so all the guards run.
+/// 10,000 files of about 4 KB, in 100 folders. An isolated agent edits ten of them and adds one, so all the guards run.
 pub fn seal() {
     let mut site = Site::with_remote();
     for file in 0..10_000 {
@@ -30,11 +30,12 @@ pub fn seal() {
     }
     site.push("main", "true");
     site.shell("git -C checkout gc -q && git -C remote.git gc -q").exits(0);
-    site.agent_in_a_repo("for n in $(seq 0 9); do echo $LANEWAY_BATCH >> src/$n/$n.rs; done; touch $LANEWAY_BATCH");
+    site.agent_in_a_repo("");
+    let work = "for n in $(seq 0 9); do echo $LANEWAY_BATCH >> src/$n/$n.rs; done; touch $LANEWAY_BATCH; replay ok";
+    site.fake_agent("claude", work);
 
     let round = |round| {
-        let lanes =
-            site.land("lanes: { a: { agent: claude, isolate: none, prompt: Work., land: merge, verify: 'true' } }");
+        let lanes = site.land("lanes: { a: { agent: claude, prompt: Work., land: merge, verify: 'true' } }");
         let theirs = time(&site, &format!("git -C checkout worktree add -q --detach ../tree{round}"));
         site.shell(&format!("rm -r tree{round}")).exits(0);
         (phases(&lanes["a"], &["seal", "checkout"]), theirs.as_secs_f64())

@@ -24,7 +24,7 @@ use measure::{ROUNDS, seconds, spread};
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let all: [(&str, fn()); 22] = [
+    let all: [(&str, fn()); 23] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),
@@ -47,6 +47,7 @@ fn main() {
         ("insights", insights::insights),
         ("relay", agents::relay),
         ("streams", agents::streams),
+        ("isolation", agents::isolation),
     ];
     if let Some(unknown) = asked.iter().find(|word| all.iter().all(|(name, _)| name != word)) {
         eprintln!("there is no benchmark `{unknown}`; there are {}", all.map(|(name, _)| name).join(", "));

@@ -185,7 +185,7 @@ fn damaged_huge_and_unknown_lines_cost_neither_the_worker_nor_the_result() {
 
 #[test]
 fn status_and_watch_show_what_an_agent_is_doing_and_its_cost_so_far() {
-    let site = site("replay ok | head -2; . $HOLD; replay ok | tail -n +3", "");
+    let site = site("replay ok | sed 's/ANTHROPIC_API_KEY/none/;2q'; . $HOLD; replay ok | tail -n +3", "");
     site.write(".claude/.credentials.json", LOGIN);
     let mut fleet = Fleet::on(site, None, 1, "");
     fleet.add_worker("w", "");
@@ -269,7 +269,7 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
         ("agent: codex, prompt: x, tools: [Grep]", "the tool `Grep`"),
         ("agent: codex, prompt: x, evidence: 'mcp:notes'", "a server under `mcp`"),
         ("agent: claude, prompt: x, evidence: sql", "no `database`"),
-        ("agent: claude, prompt: x, database: app", "the database `app`"),
+        ("agent: claude, prompt: x, isolate: none, database: app", "the database `app`"),
         ("agent: claude, prompt: x, account: logni", "did you mean `login`?"),
         ("agent: claude, prompt: x, model: claude-novel-9, cost: { max: 5 }", "`claude-novel-9` has no known price"),
         ("agent: claude, prompt: x, agent_args: --name 'a b'", "write a list"),

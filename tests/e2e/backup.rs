@@ -122,10 +122,7 @@ fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
     for on_etcd in [false, true] {
         let (mut site, etcd) = (Site::new(), on_etcd.then(|| Etcd::start(1)));
         site.only_programs("sh cat mkdir tar gzip sleep");
-        site.fake_agent(
-            "claude",
-            "cat - done $CLAUDE_CONFIG_DIR/projects/p/*.jsonl > $SITE/seen; echo $ARGS >> $SITE/seen; replay ok",
-        );
+        site.fake_agent("claude", "cat - done $CLAUDE_CONFIG_DIR/projects/p/*.jsonl >&2; echo $ARGS >&2; replay ok");
         site.set("FIXTURE_KEY", "made-up-key");
         match &etcd {
             None => site.shell(&format!("tar xzf {fixture}/state.tar.gz --no-same-owner")).exits(0),
@@ -148,6 +145,6 @@ fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
         assert_eq!((&plan["windows"]["w"]["used"], &plan["hold"]["source"]), (&42.into(), &"manual".into()));
         fleet.run("retry asked agent --message Teal").exits(0);
         fleet.run("wait asked").exits(0);
-        assert!(["Teal", "half", "before", "--resume d1f51172"].iter().all(|words| fleet.read("seen").contains(words)));
+        fleet.run("logs asked agent --raw").says("Teal").says("half").says("before").says("--resume d1f51172");
     }
 }

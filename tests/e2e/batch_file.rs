@@ -172,7 +172,7 @@ fn the_schema_and_the_reader_and_the_docs_know_the_same_fields() {
     let fields = schema["$defs"]["Lane"]["properties"].as_object().unwrap();
     assert_eq!(
         (fields.len(), &schema["additionalProperties"], &schema["required"]),
-        (51, &json!(false), &json!(["lanes"]))
+        (52, &json!(false), &json!(["lanes"]))
     );
     for field in fields.keys().filter(|field| *field != "run") {
         site.write("b.yaml", format!("lanes:\n  a:\n    run: x\n    {field}:\n"));

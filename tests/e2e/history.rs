@@ -18,7 +18,7 @@ fn a_finished_batch_folds_out_of_etcd_and_can_still_be_read_and_retried() {
     fleet.add_worker("w", "");
     fleet.write("b.yaml", BATCH);
     let report = fleet.run("submit b.yaml --wait --key k --json").exits(1).json();
-    until("it is folded", || fleet.etcd().kinds() == ["commits", "format", "history", "leader", "numbers"]);
+    until("it is folded", || fleet.etcd().kinds() == ["commits", "company", "format", "history", "leader", "numbers"]);
     fleet.run("handover").exits(0);
     assert_eq!(fleet.json("status")["batches"][0]["counts"], report["counts"]);
     assert_eq!(fleet.json("report b"), report);
@@ -37,7 +37,7 @@ fn after_the_retention_time_nothing_of_a_finished_batch_is_left() {
         fleet.add_worker("w", "");
         fleet.submit("b", BATCH);
         until("it has logs", || !fleet.files("state/blobs/batches").is_empty());
-        until("it is gone", || fleet.etcd().kinds() == ["commits", "format", "leader", "numbers"]);
+        until("it is gone", || fleet.etcd().kinds() == ["commits", "company", "format", "leader", "numbers"]);
         assert_eq!(fleet.files("state/blobs/batches"), [""; 0]);
         fleet.run("report b").exits(2).says("there is no batch");
     }

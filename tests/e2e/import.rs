@@ -176,7 +176,8 @@ fn an_issue_reaches_an_agent_or_a_command_as_the_text_that_it_is() {
     let mut site = Site::with("i.json", &json!([{ "number": 1, "title": "--help", "body": body }]).to_string());
     site.fake_agent("claude", "cat > $SITE/prompt; echo \"$@\" > $SITE/arguments; replay ok");
     site.set("ANTHROPIC_API_KEY", "made-up-key");
-    import(&site, "i.json");
+    site.write("d.yaml", "isolate: none");
+    import(&site, "i.json --defaults d.yaml");
     assert!(!site.read("b.yaml").contains(|c: char| c.is_control() && c != '\n'));
     site.run("run b.yaml").exits(0);
     assert!(

@@ -113,7 +113,7 @@ fn an_isolated_lane_reaches_its_worker_and_no_other_socket_process_or_attempt() 
         let script = format!(
             "cd {}; perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(\"agent.sock\") and print \"CONNECTED\"'; cd $SITE/work
              env -u LANEWAY_COORDINATOR LANEWAY_PATIENCE=0 $LANEWAY_BIN submit c.yaml && echo SUBMITTED
-             grep -ah PRIVATE /proc/[0-9]*/environ && echo SNOOPED
+             cat /proc/[0-9]*/environ 2>/dev/null | grep -aq PRIVATE && echo SNOOPED
              LANEWAY_FENCE=$((LANEWAY_FENCE + 1)) $LANEWAY_BIN lane spend 1
              $LANEWAY_BIN lane spend 0.1",
             elsewhere.root().display()

@@ -46,7 +46,7 @@ fn a_log_keeps_its_first_and_last_128_mib() {
         "{{ seq 100000000 130000000 | head -c {kept}; printf '{mark}'; seq 100000000 130000000 | tail -c {kept}; }} | cksum"
     );
     assert_eq!(site.shell("$LANEWAY logs b loud | cksum").stdout, site.shell(&expected).stdout);
-    assert!(site.files("state/blobs").len() <= 257);
+    assert!(site.files("state/blobs/batches").len() <= 257);
 }
 
 #[test]

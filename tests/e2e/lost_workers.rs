@@ -196,7 +196,7 @@ fn a_copy_of_a_workers_folder_is_another_worker_and_touches_none_of_its_lanes() 
     fleet.until_started(1);
     fleet.shell("mkdir copy && cp -r state/workers copy").exits(0);
     let copy = fleet.spawn_worker("w", "--state-dir copy");
-    copy.until_it_says("another worker named `w` is connected");
+    copy.until_it_says("another worker named `w` runs lanes");
     fleet.until_beating(1);
     fleet.open_gate();
     fleet.run("wait b").exits(0);

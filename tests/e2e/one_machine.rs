@@ -171,7 +171,7 @@ fn cancel_with_no_run_live_stops_the_lanes_that_a_killed_run_left() {
     site.run("cancel b").exits(0).says("cancelled 3 lanes");
     assert!(site.record().starts().iter().all(|start| !is_alive(start.pid)));
     until("the worker has left", || site.processes().is_empty());
-    site.run("retry b --failed").exits(0).says("laneway run ");
+    site.run("retry b --unsatisfied").exits(0).says("laneway run ");
     assert_eq!(site.states("b"), ["waiting"; 3]);
 }
 

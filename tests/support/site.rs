@@ -256,7 +256,8 @@ impl Site {
 
     /// The files under a folder, at any depth, relative to it.
     pub fn files(&self, folder: &str) -> Vec<String> {
-        let listed = self.shell(&format!("cd {folder} 2>/dev/null && find . ! -type d | cut -c3- | sort"));
+        let listed =
+            self.shell(&format!("cd {folder} 2>/dev/null && PATH=/usr/bin:/bin && find . ! -type d | cut -c3- | sort"));
         listed.stdout.lines().map(String::from).collect()
     }
 }

@@ -107,8 +107,9 @@ impl Environment {
         // Each kind overrules those before it.
         let steering = repo::STEERING.into_iter().filter(|_| spec.worktree);
         let asked = spec.files.as_ref().map_or(&[][..], |files| &files.pass_env);
-        let unasked =
-            github::TOKEN_VARIABLES.into_iter().filter(|name| !context.is_local && !asked.iter().any(|it| it == name));
+        let forge_tokens =
+            github::TOKEN_VARIABLES.into_iter().chain(["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]);
+        let unasked = forge_tokens.filter(|name| !context.is_local && !asked.iter().any(|it| it == name));
         let kept_back = grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant));
         let kept_back = kept_back.chain(steering).chain(unasked);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();

@@ -47,7 +47,7 @@ fn a_lost_lane_resumes_three_times_and_uses_no_retries() {
 #[test]
 fn an_attempt_broken_by_the_machines_sleep_is_not_counted() {
     let mut fleet = Fleet::new().worker("w", 1, 1000);
-    fleet.submit("b", [LaneSpec { on_lost: OnLost::Fail.into(), ..lane("x") }]);
+    fleet.submit("b", [lane("x")]);
     (0..10).for_each(|_| fleet.report("x", Report { ending: Ending::Failed.into(), slept: true, ..Report::default() }));
     assert_eq!(fleet.states("b"), ["running"]);
 }

@@ -25,8 +25,8 @@ impl Rejection {
 
     /// `None` if the fault is the request's.
     pub fn class(&self) -> Option<Class> {
-        let error = serde_json::from_slice::<Value>(&self.body).unwrap_or_default()["error"].take();
-        let has = |field: &str, word: &str| error[field].as_str().is_some_and(|text| text.contains(word));
+        let body = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
+        let has = |field: &str, word: &str| body["error"][field].as_str().is_some_and(|text| text.contains(word));
         let is_out_of_money = ["billing", "insufficient_quota", "spend_limit"];
         Some(match self.status.as_u16() {
             402 => Class::OutOfCredits,
