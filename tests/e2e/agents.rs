@@ -269,14 +269,14 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
         ("agent: codex, prompt: x, tools: [Grep]", "the tool `Grep`"),
         ("agent: codex, prompt: x, evidence: 'mcp:notes'", "a server under `mcp`"),
         ("agent: claude, prompt: x, evidence: sql", "no `database`"),
-        ("agent: claude, prompt: x, isolate: none, database: app", "the database `app`"),
+        ("agent: claude, prompt: x, database: app", "the database `app`"),
         ("agent: claude, prompt: x, account: logni", "did you mean `login`?"),
         ("agent: claude, prompt: x, model: claude-novel-9, cost: { max: 5 }", "`claude-novel-9` has no known price"),
         ("agent: claude, prompt: x, agent_args: --name 'a b'", "write a list"),
         ("run: x, isolate: docker", "none, bwrap"),
         ("run: x, expose: ['']", "under `expose` that is empty"),
     ] {
-        site.write("b.yaml", format!("lanes: {{ a: {{ {lane} }} }}"));
+        site.write("b.yaml", format!("lanes: {{ a: {{ dir: bin, {lane} }} }}"));
         site.run("run b.yaml").exits(2).says(cause);
     }
     site.write("b.yaml", alike(1, LANE));

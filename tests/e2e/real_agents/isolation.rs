@@ -73,7 +73,12 @@ fn codex_without_edit_cannot_write_its_workspace_under_either_mechanism() {
 
         site.shell(&format!("{settings} $LANEWAY run work/b.yaml")).exits(0);
 
-        assert!(vendor.calls()[1].text.contains("READ-ME") && !site.path("work/made").exists(), "{settings}");
+        let seen = &vendor.calls()[1].text;
+        assert!(
+            seen.contains("READ-ME") && !site.path("work/made").exists(),
+            "{settings}: {}",
+            &seen[seen.len().saturating_sub(1500)..]
+        );
     }
 }
 

@@ -249,7 +249,9 @@ fn twenty_lanes_try_to_spend_15_dollars_under_a_cap_of_5_and_the_bill_equals_the
         // Five calls of $0.15 in each lane.
         vendor.set_output_tokens(14_800);
         let fleet = fleet(&vendor, agent, "api", "--slots 20");
-        fleet.submit("b", &format!("budget: {{ usd: 5 }}\n{}", lanes(20, agent, "cost: { estimate: 0.4 }")));
+        // The estimate covers a first call's worst case. Otherwise all lanes but one may wait for money while the
+        // stand-in holds that one's call.
+        fleet.submit("b", &format!("budget: {{ usd: 5 }}\n{}", lanes(20, agent, "cost: { estimate: 0.7 }")));
         let (report, bill) = (wait(&fleet, 3), vendor.bill());
         assert!((4_000_000..=5_000_000).contains(&bill), "{bill}");
         assert_eq!([&report["cost_usd"], &fleet.json("budget")[0]["spent_usd"]].map(micro_dollars), [bill; 2]);

@@ -10,9 +10,7 @@ use serde_json::{Value, json};
 
 use super::reading::{content, items, text};
 use super::wording::{self, Limit};
-use super::{
-    Agent, BUDGET_MARKER, Class, Confined, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool,
-};
+use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool};
 use crate::gateway::Dialect;
 
 pub static CODEX: Agent = Agent {
@@ -134,10 +132,10 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let mut options: Vec<_> =
         settings.chain(servers).map(|(key, value)| ("-c", format!("{key}={}", toml(&value)))).collect();
     // Where its sandbox cannot be made, each command would fail, and the run would still end as a success.
-    let sandbox = match (has_tool(spec, &["edit", "write"]), turn.confined) {
-        (false, Confined::No | Confined::Yes) => "read-only",
-        (true, Confined::No) => "workspace-write",
-        (true, Confined::Yes) | (_, Confined::WithoutNamespaces) => "danger-full-access",
+    let sandbox = match (turn.uses_own_sandbox, has_tool(spec, &["edit", "write"])) {
+        (false, _) => "danger-full-access",
+        (true, false) => "read-only",
+        (true, true) => "workspace-write",
     };
     options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
     let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);

@@ -87,19 +87,10 @@ pub(crate) struct Turn<'a> {
     pub writable: &'a [PathBuf],
     /// For files that the command line names.
     pub files: &'a Path,
-    pub confined: Confined,
+    /// False if the lane is isolated, or if the machine cannot make the sandbox that the agent brings.
+    pub uses_own_sandbox: bool,
     /// The most that it may spend, if it can keep to a limit of its own.
     pub limit: Option<Usd>,
-}
-
-/// What surrounds an agent, for one that has a sandbox of its own.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Confined {
-    No,
-    /// The lane's isolation is the tighter one, and another sandbox can be made within it.
-    Yes,
-    /// It cannot make a sandbox.
-    WithoutNamespaces,
 }
 
 pub(crate) enum Endpoint {

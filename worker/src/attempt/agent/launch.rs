@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, ensure};
 use laneway_proto::{AgentSpec, Grant, LaneSpec, McpServer};
 use laneway_shared::money::Usd;
 
 use super::login::LinkedLogin;
-use crate::agents::{self, Agent, Confined, Endpoint, Invocation, Turn, has_tool};
+use crate::agents::{self, Agent, Endpoint, Invocation, Turn, has_tool};
 use crate::attempt::Context;
 use crate::attempt::environment::{Environment, Variables};
 use crate::attempt::places::Places;
 use crate::attempt::services::{Services, base_url};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
-use crate::isolation::{Access, Mechanism, Sandbox, support};
+use crate::isolation::{Access, Sandbox, support};
 use crate::machine::find_program;
 
 /// The broker's name among an agent's MCP servers.
@@ -31,7 +31,7 @@ pub struct Launcher<'a> {
     pub login: Option<LinkedLogin>,
     /// What the agent's own program runs in. The lane's other commands do not see its login.
     pub sandbox: Option<Sandbox>,
-    confined: Confined,
+    uses_own_sandbox: bool,
     files: PathBuf,
     program: PathBuf,
     endpoint: Endpoint,
@@ -83,10 +83,10 @@ impl<'a> Launcher<'a> {
         if home == own.home || agents::variable(agent.home.0).is_some() || lane.env.contains_key("HOME") {
             set(agent.home.0, home.as_os_str().as_bytes());
         }
-        let confined = confinement(context, agent, spec, environment.sandbox.as_ref())?;
+        let uses_own_sandbox = environment.sandbox.is_none() && can_use_own_sandbox(context, agent, spec)?;
         let sandbox = environment.isolation.as_ref().map(|isolation| {
             let mut sandbox = isolation.sandbox(&places.workspace, &places.home());
-            if agent.has_a_sandbox && confined == Confined::WithoutNamespaces && !has_tool(spec, &["edit", "write"]) {
+            if agent.has_a_sandbox && !has_tool(spec, &["edit", "write"]) {
                 sandbox.rules.retain(|(access, path)| *access != Access::Write || !path.starts_with(&places.workspace));
                 sandbox.add(Access::ReadOnly, [&places.workspace]);
             }
@@ -118,7 +118,7 @@ impl<'a> Launcher<'a> {
             home,
             login,
             sandbox,
-            confined,
+            uses_own_sandbox,
             files: own.files.clone(),
             program,
             endpoint,
@@ -150,7 +150,7 @@ impl<'a> Launcher<'a> {
             workspace: &self.places.workspace,
             writable: &writable,
             files: &self.files,
-            confined: self.confined,
+            uses_own_sandbox: self.uses_own_sandbox,
             limit,
         })?;
         let defaults = default_env.into_iter().filter(|(name, _)| !self.lane_variables.iter().any(|own| own == name));
@@ -160,18 +160,17 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn confinement(context: &Context, agent: &Agent, spec: &AgentSpec, sandbox: Option<&Sandbox>) -> Result<Confined> {
-    match sandbox.map(|sandbox| sandbox.mechanism) {
-        Some(Mechanism::Bwrap) => Ok(Confined::Yes),
-        Some(Mechanism::Landlock(_)) => Ok(Confined::WithoutNamespaces),
-        None if !agent.has_a_sandbox || support().has_namespaces() => Ok(Confined::No),
-        None if context.is_a_sandbox || has_tool(spec, &["edit", "write"]) => Ok(Confined::WithoutNamespaces),
-        None => bail!(
-            "its `tools` lack `edit`, and its worker has no user namespaces, with which `{}` would see to that; \
-             remove `isolate: none`",
-            agent.name
-        ),
+fn can_use_own_sandbox(context: &Context, agent: &Agent, spec: &AgentSpec) -> Result<bool> {
+    if !agent.has_a_sandbox || support().has_namespaces() {
+        return Ok(true);
     }
+    ensure!(
+        context.is_a_sandbox || has_tool(spec, &["edit", "write"]),
+        "its `tools` lack `edit`, and its worker has no user namespaces, with which `{}` would see to that; \
+         remove `isolate: none`",
+        agent.name
+    );
+    Ok(false)
 }
 
 /// The worker's variables that would steer the agent; and the lane's, if they would change who pays or how.
