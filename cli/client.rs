@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use laneway_coordinator::core::{Config, Duty};
+use laneway_model::credentials::Role;
 use laneway_proto::{
     BatchView, ChangeRequest, Changed, FleetView, LaneView, LanesRequest, ListRequest, LogRequest, LogText, Verb,
 };
-use laneway_shared::client::{Connection, NoLeader, Ops, is_transient};
-use laneway_shared::ids::random_uid;
-use laneway_shared::retry::Backoff;
-use laneway_shared::token::Role;
+use laneway_runtime::client::{Connection, NoLeader, Ops, is_transient};
+use laneway_runtime::retry::Backoff;
+use laneway_runtime::system::random_uid;
 use tonic::{Response, Status};
 
 use crate::global::{Global, Target};

@@ -5,9 +5,10 @@ use std::io::IsTerminal;
 use anyhow::{Result, ensure};
 use laneway_coordinator::Tokens;
 use laneway_coordinator::web::Dashboard;
-use laneway_shared::client::Trust;
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::token::{Role, Secret};
+use laneway_model::credentials::Role;
+use laneway_runtime::client::Trust;
+use laneway_runtime::state_dir::StateDir;
+use laneway_runtime::token::Secret;
 use laneway_worker::agents::Narrator;
 
 use crate::listen::bind;

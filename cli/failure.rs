@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use laneway_coordinator::store::StoreError;
-use laneway_shared::client::NoLeader;
+use laneway_runtime::client::NoLeader;
 use serde_json::json;
 use tonic::{Code, Status};
 
@@ -63,7 +63,7 @@ fn classify(error: &anyhow::Error) -> (Exit, &'static str) {
 pub fn message(error: &anyhow::Error) -> String {
     error
         .downcast_ref::<Status>()
-        .map_or_else(|| laneway_shared::text::causes(error.as_ref()), |status| status.message().into())
+        .map_or_else(|| laneway_model::text::causes(error.as_ref()), |status| status.message().into())
 }
 
 pub fn tell(error: &anyhow::Error, as_json: bool) -> Exit {

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use laneway_shared::client::{AUTHORITY, Address, Coordinators, Trust};
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::token::{Role, Secret};
-use laneway_shared::units::parse_duration;
+use laneway_model::credentials::Role;
+use laneway_model::units::parse_duration;
+use laneway_runtime::client::{AUTHORITY, Address, Coordinators, Trust};
+use laneway_runtime::state_dir::StateDir;
+use laneway_runtime::token::{Secret, token_from_env};
 
 use crate::input::read_pem;
 
@@ -104,7 +105,7 @@ impl Global {
             return Ok(Target::embedded(self.state_dir()?));
         }
         let trust = self.trust()?;
-        let token = roles.iter().find_map(|role| role.token_from_env().transpose()).transpose()?;
+        let token = roles.iter().find_map(|role| token_from_env(*role).transpose()).transpose()?;
         let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
         let addresses: Vec<Address> = addresses.collect::<Result<_>>()?;
         if !addresses.is_empty() {

@@ -10,8 +10,8 @@ use laneway_coordinator::store::embedded::Embedded;
 use laneway_coordinator::web::Dashboard;
 use laneway_coordinator::{Coordinator, Options, Socket};
 use laneway_proto::{Candidate, LocateRequest};
-use laneway_shared::client::Connection;
-use laneway_shared::state_dir::StateDir;
+use laneway_runtime::client::Connection;
+use laneway_runtime::state_dir::StateDir;
 use tokio::task::JoinSet;
 
 /// Dropping it ends the coordinator at once, which is as safe as killing it.

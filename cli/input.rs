@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use laneway_shared::encoding::decode;
-use laneway_shared::limits::BATCH_BYTES;
+use laneway_model::limits::BATCH_BYTES;
+use laneway_runtime::encoding::decode;
 
 use crate::yaml::FileError;
 

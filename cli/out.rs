@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
-pub use laneway_shared::plain::{Decoder, plain, plain_output};
+pub use laneway_model::plain::{Decoder, plain, plain_output};
 use serde::Serialize;
 
 static FAILURE: OnceLock<io::Error> = OnceLock::new();

@@ -3,7 +3,10 @@
 fn main() -> std::io::Result<()> {
     println!("cargo:rerun-if-changed=laneway");
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let has_grpc = std::env::var_os("CARGO_FEATURE_GRPC").is_some();
     tonic_prost_build::configure()
+        .build_client(has_grpc)
+        .build_server(has_grpc)
         .shared_bytes_and_ordered_maps()
         .boxed(".laneway.v1.ToWorker.message.grant")
         .boxed(".laneway.v1.FromWorker.message.report")

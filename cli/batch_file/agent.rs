@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use laneway_model::limits::PROMPT_BYTES;
+use laneway_model::time::micros;
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Names};
-use laneway_shared::limits::PROMPT_BYTES;
-use laneway_shared::time::micros;
 use laneway_worker::agents;
 use schemars::JsonSchema;
 

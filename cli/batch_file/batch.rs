@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::civil::{DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
 use laneway_coordinator::core::MAINTENANCE;
+use laneway_model::money::Usd;
+use laneway_model::time::{Wall, micros};
+use laneway_model::units::{WHOLE, parse_duration};
 use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Guard, Maintenance, MergePolicy, Remote, Repo, Webhook};
-use laneway_shared::money::Usd;
-use laneway_shared::time::{Wall, micros};
-use laneway_shared::units::{WHOLE, parse_duration};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;

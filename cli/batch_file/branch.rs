@@ -14,6 +14,6 @@ pub fn of(folder: &Path) -> Option<String> {
     // A repository in the reftable format keeps only a placeholder there.
     head.trim()
         .strip_prefix("ref: refs/heads/")
-        .filter(|name| *name != ".invalid" && name.len() <= laneway_shared::limits::BRANCH_BYTES)
+        .filter(|name| *name != ".invalid" && name.len() <= laneway_model::limits::BRANCH_BYTES)
         .map(Into::into)
 }

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
+use laneway_model::graph::{self, Edges};
+use laneway_model::ids::{check_id, to_id};
+use laneway_model::isolation::is_isolated;
+use laneway_model::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
 use laneway_proto::{AddedLane, LaneSpec, Place, Repo};
-use laneway_shared::graph::{self, Edges};
-use laneway_shared::ids::{check_id, to_id};
-use laneway_shared::isolation::is_isolated;
-use laneway_shared::limits::{BATCH_BYTES, BATCH_LANES, LANE_BYTES};
 use prost::Message;
 
 use super::fields::LaneFields;
@@ -88,8 +88,7 @@ fn combination(axes: &Axes, mut number: usize) -> Vec<(&Text, &Text)> {
 
 fn name_lanes(entry: &Text, axes: &Axes, names: &mut Names, ids: &mut Vec<String>) -> Result<(), Fault> {
     let mut claim = |id: &str, lanes: Range<usize>, span: Span| {
-        check_id(id)
-            .map_err(|cause| span.fault(format!("the id `{}` {cause}", laneway_shared::text::clip(id, 120))))?;
+        check_id(id).map_err(|cause| span.fault(format!("the id `{}` {cause}", laneway_model::text::clip(id, 120))))?;
         match names.insert(id.into(), lanes.start as u32..lanes.end as u32) {
             Some(_) => Err(span
                 .fault(format!("duplicate id `{id}`"))

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use laneway_model::money::Usd;
+use laneway_model::units::{parse_amount, parse_cpus, parse_duration, parse_size};
 use laneway_proto::{Amount, Isolate, Land, OnLost, Place};
-use laneway_shared::money::Usd;
-use laneway_shared::units::{parse_amount, parse_cpus, parse_duration, parse_size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::agent::AgentFields;

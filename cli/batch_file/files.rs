@@ -1,9 +1,9 @@
 //! A lane's `inputs`, `outputs`, `cache` and `pass_env`, and the flags that say how a batch uses the cache.
 
 use anyhow::{Result, ensure};
+use laneway_model::limits::GLOBS;
+use laneway_model::text::did_you_mean;
 use laneway_proto::{CacheCheck, CachePolicy, CacheTier, Files, LaneSpec};
-use laneway_shared::limits::GLOBS;
-use laneway_shared::text::did_you_mean;
 use laneway_worker::{GlobKind, check_glob};
 use schemars::JsonSchema;
 

@@ -1,8 +1,8 @@
 //! The fields that say what may land, and how: the batch's `guard` and `merge`, and a lane's `keep`.
 
+use laneway_model::limits::{ID_BYTES, NAMES};
+use laneway_model::units::parse_size;
 use laneway_proto::{Guard, Land, LaneSpec, MergeMethod, MergePolicy, Names};
-use laneway_shared::limits::{ID_BYTES, NAMES};
-use laneway_shared::units::parse_size;
 use laneway_worker::repo::check_pattern;
 use schemars::JsonSchema;
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use laneway_model::limits::{ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, TITLE_BYTES};
+use laneway_model::repo::check_branch;
+use laneway_model::time::micros;
 use laneway_proto::{Land, LaneSpec};
-use laneway_shared::limits::{ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, TITLE_BYTES};
-use laneway_shared::repo::check_branch;
-use laneway_shared::time::micros;
 use prost::Message;
 
 use super::fields::LaneFields;

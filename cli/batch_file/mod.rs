@@ -27,10 +27,11 @@ pub use fields::LaneFields;
 pub use files::CacheFlags;
 pub use lane::resolve;
 use laneway_coordinator::core::{Fleet, Plan, sandboxes};
+use laneway_model::ids::{check_id, to_id};
+use laneway_model::repo::check_branch;
+use laneway_model::text::did_you_mean;
 use laneway_proto::{AddedLane, BatchSettings, Continue, LaneSpec};
-use laneway_shared::ids::{check_id, to_id, user_name};
-use laneway_shared::repo::check_branch;
-use laneway_shared::text::did_you_mean;
+use laneway_runtime::system::user_name;
 pub use repo::LAND;
 pub use script::shell_word;
 

@@ -1,7 +1,7 @@
 //! The `notify` field: the webhook that hears of a batch.
 
+use laneway_model::urls;
 use laneway_proto::Webhook;
-use laneway_shared::http;
 use schemars::JsonSchema;
 
 use crate::yaml::{Fault, Field, Text, Value, or_empty, unknown};
@@ -18,13 +18,13 @@ pub struct NotifyFields {
 pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
     let Value::Map(_) = whole.node.value else {
         return Ok(whole
-            .checked(http::check_url)?
+            .checked(urls::check_url)?
             .map(|url| Webhook { url: url.text.to_string(), secret: String::new() }));
     };
     let mut hook = Webhook::default();
     for field in whole.fields()? {
         match &**field.key {
-            "url" => hook.url = or_empty(field.checked(http::check_url)?),
+            "url" => hook.url = or_empty(field.checked(urls::check_url)?),
             "secret" => hook.secret = or_empty(field.id()?),
             _ => return Err(unknown::<NotifyFields>(field.key, "`notify`")),
         }

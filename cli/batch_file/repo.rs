@@ -4,8 +4,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use laneway_forge::github;
+use laneway_model::{repo, urls};
 use laneway_proto::{Drift, Forge, Land, LaneSpec, Repo};
-use laneway_shared::{github, http, repo};
 use schemars::JsonSchema;
 
 use super::batch::parse_switch;
@@ -119,7 +120,7 @@ fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
     for field in forge.fields().map_err(|fault| fault.hint("write `{ repo: OWNER/NAME }`, or `none`"))? {
         match &**field.key {
             "repo" => read.repo = field.checked(repo::check_name)?,
-            "api_url" => read.api_url = field.checked(http::check_url)?,
+            "api_url" => read.api_url = field.checked(urls::check_url)?,
             "token" => read.token = field.id()?,
             _ => return Err(unknown::<ForgeFields>(field.key, "`forge`")),
         }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_shared::text::shell_quoted;
+use laneway_model::text::shell_quoted;
 
 use super::template::{Piece, Values, fill, split};
 use crate::yaml::{Fault, Text, Words};
@@ -95,7 +95,7 @@ fn fill_script(
         };
         filled.push_str(reference.as_deref().unwrap_or(value));
         env.extend(reference.map(|_| (variable, value.text.to_string())));
-        if filled.len() > laneway_shared::limits::ARGUMENT_BYTES {
+        if filled.len() > laneway_model::limits::ARGUMENT_BYTES {
             break;
         }
     }

@@ -44,7 +44,7 @@ pub fn fill(template: &Text, values: &Values<'_>) -> Result<String, Fault> {
             Piece::Literal(text) => text,
             Piece::Value(position) => values[position].1,
         });
-        if filled.len() > laneway_shared::limits::LANE_BYTES {
+        if filled.len() > laneway_model::limits::LANE_BYTES {
             return Err(template.span.fault("this is above the limit of 8 MiB for one lane"));
         }
     }

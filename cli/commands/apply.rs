@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use laneway_model::text::count;
 use laneway_proto::{Applied, ApplyRequest, BatchState, BatchView, Difference, FleetSpec};
-use laneway_shared::ids::random_uid;
-use laneway_shared::text::count;
+use laneway_runtime::system::random_uid;
 use serde_json::{Value, json};
 
 use crate::client::{Access, Client};

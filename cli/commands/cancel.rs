@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use laneway_model::text::count;
 use laneway_proto::{LaneState, LanesRequest, Verb};
-use laneway_shared::text::count;
 use serde_json::json;
 
 use crate::client::Client;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use laneway_shared::text::count;
+use laneway_model::text::count;
 use serde_json::json;
 
 use crate::batch_file::overlap::refuse_overlap;

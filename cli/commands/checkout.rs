@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use laneway_model::repo::show_saved;
 use laneway_proto::{LanesRequest, Stored, WorkRequest};
-use laneway_shared::repo::show_saved;
 use laneway_worker::kept::{BUNDLE, LFS_FOLDER};
 use serde_json::json;
 

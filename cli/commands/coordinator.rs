@@ -9,13 +9,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use laneway_coordinator::core::{Config, Duty, GivenFleet};
 use laneway_coordinator::web::Dashboard;
 use laneway_coordinator::{Company, Coordinator, Listener, Options, Socket, Tokens, self_sign};
+use laneway_model::credentials::Role;
+use laneway_model::time::Wall;
+use laneway_model::units::{parse_duration, parse_size};
+use laneway_model::urls::{bare, is_loopback};
 use laneway_proto::Candidate;
-use laneway_shared::client::{Address, DEFAULT_PORT, Trust, bare, is_loopback};
-use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::time::Wall;
-use laneway_shared::token::Role;
-use laneway_shared::units::{parse_duration, parse_size};
+use laneway_runtime::client::{Address, DEFAULT_PORT, Trust};
+use laneway_runtime::clock;
+use laneway_runtime::state_dir::StateDir;
+use laneway_runtime::system::random_uid;
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -168,7 +170,7 @@ fn read_fleet(file: &Path) -> Result<GivenFleet> {
     let modified = std::fs::metadata(file).and_then(|found| found.modified()).ok();
     let age = modified.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
     let fleet = Arc::new(crate::fleet_file::read(file)?);
-    Ok(GivenFleet { fleet, read_at: Wall::now(), modified_at: Wall(0) + age.unwrap_or_default() })
+    Ok(GivenFleet { fleet, read_at: clock::wall(), modified_at: Wall(0) + age.unwrap_or_default() })
 }
 
 /// The address, and the host in it.

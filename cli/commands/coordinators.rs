@@ -12,7 +12,7 @@ use crate::show;
 
 /// The leader first.
 pub async fn list(client: &mut Client) -> Result<Vec<String>> {
-    let ask = async |mut ops: laneway_shared::client::Ops| match ops.locate(LocateRequest::default()).await? {
+    let ask = async |mut ops: laneway_runtime::client::Ops| match ops.locate(LocateRequest::default()).await? {
         reply if reply.get_ref().leading => Ok(reply),
         _ => Err(Status::unavailable("it no longer leads")),
     };

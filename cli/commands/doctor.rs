@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use console::style;
-use laneway_shared::text::{clip, count};
-use laneway_shared::time::Wall;
-use laneway_shared::units::show_duration;
+use laneway_model::text::{clip, count};
+use laneway_model::time::Wall;
+use laneway_model::units::show_duration;
+use laneway_runtime::clock;
 use laneway_worker::agents::{self, Agent};
 use laneway_worker::isolation::support;
 use laneway_worker::machine::find_program;
@@ -164,7 +165,7 @@ async fn store_and_clocks(global: &Global) -> Vec<Finding> {
     let ask = async {
         let mut client = Client::new(global, Access::Read)?;
         let batches = client.batches().await?;
-        let (before, view, after) = (Wall::now(), client.survey().await?, Wall::now());
+        let (before, view, after) = (clock::wall(), client.survey().await?, clock::wall());
         anyhow::Ok((batches, client.is_offline(), (before - Wall(view.now)).max(Wall(view.now) - after)))
     };
     let (store, skew) = match ask.await {
@@ -190,12 +191,12 @@ fn clocks(skew: Option<Duration>) -> Finding {
             fault("clocks", format!("this machine and the leader are {} apart", show_duration(skew)), remedy)
         }
         Some(_) => fine("clocks", "this machine agrees with the leader"),
-        None if Some(Wall::now()) < Wall::parse("2026-12-01T00:00:00Z") => {
-            fault("clocks", format!("it is {} here, before this release", Wall::now().to_the_second()), remedy)
+        None if Some(clock::wall()) < Wall::parse("2026-12-01T00:00:00Z") => {
+            fault("clocks", format!("it is {} here, before this release", clock::wall().to_the_second()), remedy)
         }
         None => fine(
             "clocks",
-            format!("it is {} here, and there is no leader to compare with", Wall::now().to_the_second()),
+            format!("it is {} here, and there is no leader to compare with", clock::wall().to_the_second()),
         ),
     }
 }
@@ -204,7 +205,7 @@ fn disk(global: &Global) -> Option<Finding> {
     let state = global.state_dir().ok()?;
     let folder = state.path().ancestors().find(|folder| folder.exists())?;
     let free = rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail * disk.f_frsize)?;
-    let words = format!("{} has {} free", state.path().display(), laneway_shared::units::show_size(free));
+    let words = format!("{} has {} free", state.path().display(), laneway_model::units::show_size(free));
     Some(match rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
         Err(error) => fault(
             "state folder",

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use laneway_model::text::count;
+use laneway_model::time::micros;
+use laneway_model::units::parse_duration;
 use laneway_proto::DrainRequest;
-use laneway_shared::text::count;
-use laneway_shared::time::micros;
-use laneway_shared::units::parse_duration;
 
 use crate::client::{Access, Client};
 use crate::global::Global;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use laneway_model::time::{Wall, micros};
 use laneway_proto::{HoldRequest, HoldView, Holds};
-use laneway_shared::ids::random_uid;
-use laneway_shared::time::{Wall, micros};
+use laneway_runtime::system::random_uid;
 
 use crate::batch_file::parse_span;
 use crate::client::{Access, Client};

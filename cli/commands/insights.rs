@@ -1,8 +1,8 @@
 //! `laneway insights`.
 
 use anyhow::{Result, ensure};
+use laneway_model::ids::check_id;
 use laneway_proto::{Insight, InsightRequest};
-use laneway_shared::ids::check_id;
 
 use crate::client::{Access, Client};
 use crate::global::Global;

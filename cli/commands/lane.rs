@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use laneway_shared::money::Usd;
+use laneway_model::money::Usd;
 use laneway_worker::hatch::{self, Caller};
 use serde_json::json;
 

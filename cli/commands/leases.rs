@@ -1,9 +1,10 @@
 //! `laneway leases`.
 
 use anyhow::Result;
+use laneway_model::time::Wall;
+use laneway_model::units::show_duration;
 use laneway_proto::LeaseView;
-use laneway_shared::time::Wall;
-use laneway_shared::units::show_duration;
+use laneway_runtime::clock;
 
 use crate::client::{Access, Client};
 use crate::global::Global;
@@ -16,7 +17,7 @@ pub async fn list(client: &mut Client) -> Result<Vec<LeaseView>> {
 
 pub async fn leases(global: &Global) -> Result<()> {
     let leases = list(&mut Client::new(global, Access::Read)?).await?;
-    let now = Wall::now();
+    let now = clock::wall();
     let row = |lease: &LeaseView| {
         [
             lease.fence.to_string(),

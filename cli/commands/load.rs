@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use laneway_shared::ids::check_id;
-use laneway_shared::labels::SIMULATED;
-use laneway_shared::text::count;
-use laneway_shared::token::Role;
-use laneway_shared::units::parse_duration;
+use laneway_model::credentials::Role;
+use laneway_model::ids::check_id;
+use laneway_model::labels::SIMULATED;
+use laneway_model::text::count;
+use laneway_model::units::parse_duration;
 use laneway_worker::simulated::{self, Tally};
 use serde_json::json;
 use tokio::task::{JoinSet, LocalSet};

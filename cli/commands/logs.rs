@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
+use laneway_model::states::{Word, is_final};
+use laneway_model::text::count;
 use laneway_proto::{Ending, LogText};
-use laneway_shared::states::{Word, is_final};
-use laneway_shared::text::count;
 use serde_json::json;
 use tonic::Status;
 

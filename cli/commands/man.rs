@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
-use laneway_shared::text::count;
+use laneway_model::text::count;
 use serde_json::json;
 
 use crate::global::Global;

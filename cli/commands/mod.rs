@@ -179,7 +179,7 @@ impl Command {
             Self::Scaler(_) => ("info", None),
             _ => ("error", None),
         };
-        let _exporting = laneway_shared::telemetry::init(level, global.log_format == LogFormat::Json, service);
+        let _exporting = laneway_runtime::telemetry::init(level, global.log_format == LogFormat::Json, service);
         let exit = runtime.block_on(self.dispatch(global));
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         exit

@@ -1,9 +1,9 @@
 //! `laneway pause` and `laneway resume`.
 
 use anyhow::Result;
+use laneway_model::text::count;
 use laneway_proto::{BatchState, PauseRequest, Verb};
-use laneway_shared::ids::random_uid;
-use laneway_shared::text::count;
+use laneway_runtime::system::random_uid;
 use serde_json::json;
 
 use crate::client::Client;

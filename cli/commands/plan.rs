@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use laneway_coordinator::core::{Asker, Script, rehearse};
 use laneway_proto::{FleetSpec, Stage, SubmitHeader, WorkerView};
-use laneway_shared::ids::user_name;
-use laneway_shared::time::Now;
+use laneway_runtime::clock;
+use laneway_runtime::system::user_name;
 
 use super::submit;
 use super::worker::Room;
@@ -51,7 +51,7 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let rehearsal = match &args.fleet {
         Some(path) => {
             let (fleet, plan) = (Some(FleetSpec::clone(&fleet_file::read(path)?.spec)), Arc::new(file.plan()?));
-            let (asker, now) = (Asker { name: user_name().into(), is_owner: false }, Now::read());
+            let (asker, now) = (Asker { name: user_name().into(), is_owner: false }, clock::now());
             let script = Script { records: Vec::new(), fleet, workers, asker, settings: file.settings, plan, now };
             rehearse(&script).map_err(anyhow::Error::msg)?
         }

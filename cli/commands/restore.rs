@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use laneway_model::text::count;
 use laneway_proto::Candidate;
-use laneway_shared::text::count;
 use serde_json::json;
 
 use super::backup;

@@ -1,10 +1,11 @@
 //! `laneway sandboxes`.
 
 use anyhow::Result;
+use laneway_model::money::Usd;
+use laneway_model::time::Wall;
+use laneway_model::units::show_duration;
 use laneway_proto::SandboxView;
-use laneway_shared::money::Usd;
-use laneway_shared::time::Wall;
-use laneway_shared::units::show_duration;
+use laneway_runtime::clock;
 
 use crate::client::{Access, Client};
 use crate::global::Global;
@@ -16,7 +17,7 @@ pub async fn sandboxes(global: &Global) -> Result<()> {
     let all = client
         .pages(async |mut ops, page| Ok(ops.list_sandboxes(page).await?.map(|reply| (reply.sandboxes, reply.next))))
         .await?;
-    let now = Wall::now();
+    let now = clock::wall();
     let row = |sandbox: &SandboxView| {
         [
             sandbox.name.clone(),

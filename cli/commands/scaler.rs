@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use laneway_coordinator::scaler::{Deployment, Policy, Scaling};
+use laneway_model::units::parse_duration;
 use laneway_proto::DemandRequest;
-use laneway_shared::time::Boot;
-use laneway_shared::units::parse_duration;
+use laneway_runtime::clock;
 
 use super::workers;
 use crate::client::{Access, Client};
@@ -54,7 +54,7 @@ pub async fn scaler(args: Args, global: &Global) -> Result<()> {
         let step = async {
             let demand = client.call(async |mut ops| ops.measure_demand(request.clone()).await).await?;
             let (replicas, busy) = deployment.mark_idle(&workers::list(&mut client).await?).await?;
-            let wanted = scaling.decide(Boot::now(), demand, replicas, busy);
+            let wanted = scaling.decide(clock::boot(), demand, replicas, busy);
             if wanted != replicas && !args.only_mark {
                 tracing::info!(
                     "scaling from {replicas} to {wanted}: {} running, {} more could start",

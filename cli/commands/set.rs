@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, anyhow};
 use laneway_coordinator::core::MAINTENANCE;
+use laneway_model::money::Usd;
+use laneway_model::text::{count, did_you_mean};
+use laneway_model::time::micros;
+use laneway_model::units::parse_minutes;
 use laneway_proto::{BatchSettings, Breaker, ChangeRequest, Verb};
-use laneway_shared::ids::random_uid;
-use laneway_shared::money::Usd;
-use laneway_shared::text::{count, did_you_mean};
-use laneway_shared::time::micros;
-use laneway_shared::units::parse_minutes;
+use laneway_runtime::system::random_uid;
 
 use crate::batch_file::{Deadline, parse_share, parse_span, parse_switch};
 use crate::client::Client;

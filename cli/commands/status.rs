@@ -1,11 +1,11 @@
 //! `laneway status`.
 
 use anyhow::Result;
+use laneway_model::states::{Counts, Word};
+use laneway_model::text::count;
+use laneway_model::time::Wall;
+use laneway_model::units::show_duration;
 use laneway_proto::{BatchState, BatchView, Capacity, FleetView, LaneState, LanesRequest, WorkerView};
-use laneway_shared::states::{Counts, Word};
-use laneway_shared::text::count;
-use laneway_shared::time::Wall;
-use laneway_shared::units::show_duration;
 use serde_json::{Value, json};
 
 use super::{coordinators, workers};

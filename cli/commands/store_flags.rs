@@ -9,10 +9,11 @@ use laneway_coordinator::blobs::Blobs;
 use laneway_coordinator::store::Store;
 use laneway_coordinator::store::embedded::Embedded;
 use laneway_coordinator::store::etcd::{Etcd, Settings};
+use laneway_model::credentials::ETCD_PASSWORD;
+use laneway_model::units::{parse_duration, parse_size};
 use laneway_proto::Candidate;
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::token::{ETCD_PASSWORD, Secret};
-use laneway_shared::units::{parse_duration, parse_size};
+use laneway_runtime::state_dir::StateDir;
+use laneway_runtime::token::Secret;
 
 use crate::input::read_pem;
 

@@ -5,9 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use anyhow::Result;
+use laneway_model::ids::check_id;
+use laneway_model::limits::PAGE_BYTES;
 use laneway_proto::{LaneSpec, Rerun, SubmitHeader, SubmitPiece, Submitted, Verb};
-use laneway_shared::ids::{check_id, random_uid};
-use laneway_shared::limits::PAGE_BYTES;
+use laneway_runtime::system::random_uid;
 use prost::Message;
 use serde_json::json;
 use tokio_stream::Stream;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use laneway_model::placed;
+use laneway_model::states::{Counts, Word};
+use laneway_model::text::count;
+use laneway_model::units::show_duration;
 use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest, Tokens};
-use laneway_shared::placed;
-use laneway_shared::states::{Counts, Word};
-use laneway_shared::text::count;
-use laneway_shared::units::show_duration;
 
 use crate::client::{Access, Client};
 use crate::global::Global;
@@ -108,7 +108,7 @@ fn explain(batch: &BatchView, lane: &LaneView) {
         }
     }
     if let Some(landed) = show::landed(lane) {
-        say!("  {} {}", plain(&laneway_shared::repo::show_landed(landed)), plain(show::link(landed)));
+        say!("  {} {}", plain(&laneway_model::repo::show_landed(landed)), plain(show::link(landed)));
     }
     show::saved(lane).iter().for_each(|saved| say!("  its unlanded work is {}", plain(saved)));
     if !lane.output.is_empty() {

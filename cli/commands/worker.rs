@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use laneway_proto::amount::Of;
+use laneway_model::credentials::Role;
+use laneway_model::ids::{check_id, to_id};
+use laneway_model::time::Wall;
+use laneway_model::units::{WHOLE, amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
 use laneway_proto::{Amount, Capacity};
-use laneway_shared::ids::{check_id, to_id};
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::time::{Boot, Wall};
-use laneway_shared::token::Role;
-use laneway_shared::units::{WHOLE, amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
+use laneway_proto::amount::Of;
+use laneway_runtime::clock;
+use laneway_runtime::state_dir::StateDir;
 use laneway_worker::{Home, Options, PermitCounts, machine};
 use serde_json::json;
 
@@ -119,7 +120,7 @@ impl Room {
     /// The same, for another process.
     pub fn flags(&self) -> Vec<String> {
         let Capacity { slots, cpus, memory } = self.capacity();
-        let cpus = laneway_shared::units::show_cpus(cpus);
+        let cpus = laneway_model::units::show_cpus(cpus);
         let sizes = [format!("--slots={slots}"), format!("--cpus={cpus}"), format!("--memory={memory}")];
         sizes.into_iter().chain(self.labels.iter().map(|label| format!("--label={label}"))).collect()
     }
@@ -167,7 +168,7 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
         read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,
         batch: args.batch,
-        expires: args.sandbox_until.map(|until| Boot::now() + (until - Wall::now()).max(TIME_TO_JOIN)),
+        expires: args.sandbox_until.map(|until| clock::boot() + (until - clock::wall()).max(TIME_TO_JOIN)),
     };
     laneway_worker::serve(home, target.coordinators, options).await
 }

@@ -1,8 +1,8 @@
 //! `laneway workers`.
 
 use anyhow::Result;
+use laneway_model::units::{show_cpus, show_size};
 use laneway_proto::{ListRequest, WorkerView};
-use laneway_shared::units::{show_cpus, show_size};
 
 use crate::client::{Access, Client};
 use crate::global::Global;

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use laneway_coordinator::core::{Flaw, Fleet};
+use laneway_model::settings;
+use laneway_model::time::micros;
+use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
 use laneway_proto::{AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef};
-use laneway_shared::settings;
-use laneway_shared::time::micros;
-use laneway_shared::units::Percent;
 use laneway_worker::agents;
 
 use crate::yaml::{self, Fault, Field, Node, Value, choose, or_empty, unknown};

@@ -1,7 +1,7 @@
 //! One entry of `prices`.
 
+use laneway_model::prices;
 use laneway_proto::Price;
-use laneway_shared::prices;
 
 use super::schema;
 use crate::yaml::{Fault, Field, unknown};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use laneway_coordinator::core::PROVIDER_KINDS;
+use laneway_model::text::shell_quoted;
+use laneway_model::units::{parse_cpus, parse_size};
 use laneway_proto::{Names, ProviderSpec};
-use laneway_shared::text::shell_quoted;
-use laneway_shared::units::{parse_cpus, parse_size};
 use schemars::JsonSchema;
 use serde_json::Value;
 

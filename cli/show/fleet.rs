@@ -1,9 +1,9 @@
 //! Accounts and money, as tables.
 
+use laneway_model::money::Usd;
+use laneway_model::time::Wall;
+use laneway_model::units::{Percent, minutes, show_duration};
 use laneway_proto::{AccountView, BudgetView, Cost, FleetView, WindowView, WorkerView};
-use laneway_shared::money::Usd;
-use laneway_shared::time::Wall;
-use laneway_shared::units::{Percent, minutes, show_duration};
 
 use super::{hold_end, table};
 use crate::out::say;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use laneway_proto::{Attempt, BatchState, BatchView, Cursor, Ending, FollowRequest, LaneView};
-use laneway_shared::client::NoLeader;
+use laneway_runtime::client::NoLeader;
 
 use super::progress::Progress;
 use crate::client::Client;

@@ -1,10 +1,10 @@
 //! Insights, as tables and as JSON.
 
+use laneway_model::money::Usd;
+use laneway_model::text::hex;
+use laneway_model::time::Wall;
+use laneway_model::words::insights;
 use laneway_proto::{Fingerprint, Insight, Insights, Runs, TaskInsight};
-use laneway_shared::money::Usd;
-use laneway_shared::text::hex;
-use laneway_shared::time::Wall;
-use laneway_shared::words::insights;
 use serde_json::{Value, json};
 
 use super::json::{dollars, seconds};

@@ -1,14 +1,14 @@
 //! The JSON that commands print. Scripts are written against it, so it only ever grows.
 
+use laneway_model::money::Usd;
+use laneway_model::states::{Counts, LANE_STATES, Word};
+use laneway_model::time::Wall;
+use laneway_model::units::{Percent, minutes};
+use laneway_model::{own_account, placed};
 use laneway_proto::{
     AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, Ending, FleetView, HoldView, LaneView,
     LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
 };
-use laneway_shared::money::Usd;
-use laneway_shared::states::{Counts, LANE_STATES, Word};
-use laneway_shared::time::Wall;
-use laneway_shared::units::{Percent, minutes};
-use laneway_shared::{own_account, placed};
 use serde_json::{Map, Value, json};
 
 fn time(micros: i64) -> Option<String> {
@@ -20,7 +20,7 @@ fn text(text: &str) -> Option<&str> {
 }
 
 fn hash(hash: &[u8]) -> Option<String> {
-    (!hash.is_empty()).then(|| laneway_shared::text::hex(hash))
+    (!hash.is_empty()).then(|| laneway_model::text::hex(hash))
 }
 
 /// A whole number has no fraction, so that it reads as one in any language.

@@ -10,21 +10,21 @@ pub mod progress;
 pub mod report;
 
 use comfy_table::{Table, presets};
-use laneway_proto::{Attempt, BatchView, LaneView};
-use laneway_shared::own_account;
-use laneway_shared::text::{clip, count};
-pub use laneway_shared::words::{
+use laneway_model::own_account;
+use laneway_model::text::{clip, count};
+pub use laneway_model::words::{
     attempt_time, batch_cost, batch_time, cost, counts, hold_end, is_held, landed, lane_note, lane_time, last_to_save,
     link, pr, sandbox_use, saved, time_left,
 };
+use laneway_proto::{Attempt, BatchView, LaneView};
 
 use crate::out::{note, plain, say};
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    print(&laneway_shared::words::Table::new(header, rows));
+    print(&laneway_model::words::Table::new(header, rows));
 }
 
-fn print(table: &laneway_shared::words::Table<'_>) {
+fn print(table: &laneway_model::words::Table<'_>) {
     if !table.rows.is_empty() {
         grid(table.header.iter().map(|name| (*name).into()), &table.rows);
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use laneway_model::states::{Counts, Word, is_satisfied};
+use laneway_model::text::count;
+use laneway_model::time::Wall;
+use laneway_model::units::show_duration;
 use laneway_proto::{BatchState, Rehearsal, Remedy};
-use laneway_shared::states::{Counts, Word, is_satisfied};
-use laneway_shared::text::count;
-use laneway_shared::time::Wall;
-use laneway_shared::units::show_duration;
 use serde_json::{Map, Value, json};
 
 use super::json::{self, seconds};

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use console::{Term, style};
+use laneway_model::states::{Counts, Word, is_final};
+use laneway_model::units::show_duration;
 use laneway_proto::{BatchView, Ending, LaneState, LaneView};
-use laneway_shared::states::{Counts, Word, is_final};
-use laneway_shared::units::show_duration;
 
 use super::follow::{Event, Update};
 use crate::out::{self, plain};

@@ -36,7 +36,7 @@ impl Fault {
 
     /// Hints at the nearest of the known words, if one is near.
     pub fn suggest<'a>(self, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        let nearest = laneway_shared::text::nearest(word, known);
+        let nearest = laneway_model::text::nearest(word, known);
         Self { hint: nearest.map(|word| format!("did you mean `{word}`?")).or(self.hint), ..self }
     }
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use laneway_shared::ids::check_id;
-use laneway_shared::money::Usd;
+use laneway_model::ids::check_id;
+use laneway_model::money::Usd;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema, schema_for};
 
 use super::{Fault, Node, Text, Value};
@@ -64,7 +64,7 @@ impl<'a> Field<'a> {
 
     /// As microseconds.
     pub fn minutes(&self) -> Result<Option<u64>, Fault> {
-        self.cap("minutes", laneway_shared::units::parse_minutes)
+        self.cap("minutes", laneway_model::units::parse_minutes)
     }
 
     /// An empty value is most likely a template's unset variable, and must not lift a cap.
@@ -105,7 +105,7 @@ impl<'a> Field<'a> {
 pub fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
     choices.iter().find(|(known, _)| *known == word).map(|(_, choice)| *choice).ok_or_else(|| {
         let words = choices.iter().map(|(word, _)| *word);
-        let hint = laneway_shared::text::did_you_mean(word, words.clone());
+        let hint = laneway_model::text::did_you_mean(word, words.clone());
         format!("is not one of {}{hint}", words.collect::<Vec<_>>().join(", "))
     })
 }

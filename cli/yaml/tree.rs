@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use laneway_shared::limits::{BATCH_BYTES, FILE_VALUES, LIST_VALUES, NESTING};
+use laneway_model::limits::{BATCH_BYTES, FILE_VALUES, LIST_VALUES, NESTING};
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::fault::{Fault, Span};
@@ -43,7 +43,7 @@ impl std::ops::Deref for Text {
 
 impl std::fmt::Display for Text {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&laneway_shared::text::clip(&self.text, 120))
+        f.write_str(&laneway_model::text::clip(&self.text, 120))
     }
 }
 

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::TryStreamExt;
+use laneway_model::limits::PAGE_BYTES;
+use laneway_proto::{BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord, NumbersRecord, Record};
 use laneway_proto::backup_piece::Piece;
-use laneway_proto::{
-    BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord, NumbersRecord, Record,
-};
-use laneway_shared::client::is_transient;
-use laneway_shared::limits::PAGE_BYTES;
-use laneway_shared::time::Now;
+use laneway_runtime::client::is_transient;
+use laneway_runtime::clock;
 use prost::Message;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
@@ -118,7 +116,7 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
     }
     ensure!(totals == Some(BackupTotals { records: records.len() as u64, blobs }), "it is cut short");
     records.retain(|record| Key::is_state(&record.key));
-    core::load(Config::default(), 0, false, records.clone(), Now::read())?;
+    core::load(Config::default(), 0, false, records.clone(), clock::now())?;
     Ok(Checked { batches: records.iter().filter_map(header_in).count(), records, blobs })
 }
 

@@ -8,8 +8,8 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use laneway_shared::client::is_loopback;
-use laneway_shared::state_dir::{StateDir, make_private, replace_file};
+use laneway_model::urls::is_loopback;
+use laneway_runtime::state_dir::{StateDir, make_private, replace_file};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
@@ -53,7 +53,7 @@ impl Blobs {
                 Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true))
             }
             ("s3", place) => {
-                laneway_shared::http::use_ring();
+                laneway_runtime::http::use_ring();
                 let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
                 let retry =
                     RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() };

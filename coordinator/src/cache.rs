@@ -1,7 +1,7 @@
 //! The fleet's cache: a blob for each key. Only workers look inside.
 
-use laneway_shared::eviction;
-use laneway_shared::text::hex;
+use laneway_model::eviction;
+use laneway_model::text::hex;
 use tokio::sync::Mutex;
 
 use crate::blobs::Blobs;

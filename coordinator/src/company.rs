@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use laneway_proto::CompanyRecord;
-use laneway_shared::ids::random_uid;
+use laneway_runtime::system::random_uid;
 use prost::Message;
 use tokio::time::sleep;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use laneway_model::time::Now;
 use laneway_proto::{FleetSpec, Record};
-use laneway_shared::time::Now;
 
 use crate::core::{self, Action, Config, Duty, Effects, Input, State, Step};
 use crate::store::fencing::Fencing;

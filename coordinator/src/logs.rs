@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use laneway_model::limits::{LOG_KEPT, LOG_SEGMENT, cut_log_segments};
 use laneway_proto::{LogPiece, LogReceipt};
-use laneway_shared::limits::{LOG_KEPT, LOG_SEGMENT, cut_log_segments};
 use object_store::Result;
 
 use crate::blobs::{Blobs, batch_folder, leaf};

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use laneway_model::money::Usd;
+use laneway_model::units::Percent;
 use laneway_proto::BudgetView;
-use laneway_shared::money::Usd;
-use laneway_shared::units::Percent;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, MeterProvider};
 use opentelemetry_sdk::metrics::SdkMeterProvider;

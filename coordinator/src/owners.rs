@@ -3,7 +3,7 @@
 use std::sync::{Arc, RwLock};
 
 use laneway_proto::FleetSpec;
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 
 #[derive(Default)]
 pub struct Owners(RwLock<Known>);

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use laneway_model::ids::BatchId;
 use laneway_proto::ToWorker;
-use laneway_shared::ids::BatchId;
-use laneway_shared::state_dir::is_locked;
-use laneway_shared::telemetry::in_one_write;
-use laneway_shared::time::Now;
+use laneway_runtime::clock;
+use laneway_runtime::state_dir::is_locked;
+use laneway_runtime::telemetry::in_one_write;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
@@ -63,7 +63,7 @@ impl Reign {
                     Ok(()) => self.act().await,
                     Err(failure) => return failure,
                 },
-                _ = ticks.tick() => self.leader.handle(Now::read(), Input::Tick),
+                _ = ticks.tick() => self.leader.handle(clock::now(), Input::Tick),
                 Some(done) = self.chores.join_next() => self.chore_done(done.ok().flatten()),
                 Some(event) = events.recv() => self.take(event),
             }
@@ -88,7 +88,7 @@ impl Reign {
     }
 
     fn start_job(&mut self) {
-        if let Some(job) = self.leader.next_job(Now::read()) {
+        if let Some(job) = self.leader.next_job(clock::now()) {
             let (term, desk, wrote, began) = (self.term.clone(), self.desk.clone(), job.writes(), Instant::now());
             self.job = Some(Box::pin(async move {
                 let done = job.run(&*term).await;
@@ -103,7 +103,7 @@ impl Reign {
 
     fn chore_done(&mut self, input: Option<Input>) {
         if let Some(input) = input {
-            self.leader.handle(Now::read(), input);
+            self.leader.handle(clock::now(), input);
         }
     }
 
@@ -120,7 +120,7 @@ impl Reign {
         if let Input::StreamEnded(session) = &input {
             self.sessions.remove(&session.0);
         }
-        self.leader.handle(Now::read(), input);
+        self.leader.handle(clock::now(), input);
     }
 
     /// It never waits. The next commit sets out first, so that the store is at work meanwhile.
@@ -181,7 +181,7 @@ impl Reign {
             }
             Action::NewFleet(fleet) => desk.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),
-            Action::Span(span) => span.send(),
+            Action::Span(span) => laneway_runtime::telemetry::send_span(*span),
         }
     }
 

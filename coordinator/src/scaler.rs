@@ -11,8 +11,8 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::Selector;
 use kube::{Api, ResourceExt};
+use laneway_model::time::Boot;
 use laneway_proto::{Demand, WorkerView};
-use laneway_shared::time::Boot;
 use serde_json::json;
 
 use crate::providers::kubernetes::{cause, client};

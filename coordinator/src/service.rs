@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use laneway_proto::Candidate;
-use laneway_shared::retry::Backoff;
-use laneway_shared::time::Now;
+use laneway_runtime::clock;
+use laneway_runtime::retry::Backoff;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -75,7 +75,7 @@ impl Coordinator {
     /// Starts answering calls. It stands in no election until [`Coordinator::run`].
     pub fn start(options: Options) -> Result<Self> {
         let Options { store, blobs, cache_size, config, me, company, socket, listener, probe, dashboard } = options;
-        let config = Config { traced: laneway_shared::telemetry::is_tracing(), ..config };
+        let config = Config { traced: laneway_runtime::telemetry::is_tracing(), ..config };
         let metrics = dashboard.as_ref().map(|_| Metrics::new()).transpose()?;
         let role = watch::Sender::new(Role::Standby(String::new()));
         let (logs, handover) = (Logs::new(blobs.clone()), Notify::new());
@@ -272,7 +272,7 @@ impl Coordinator {
     async fn load(&self, tenure: &mut Tenure, term: &dyn Term) -> Result<(Leader, Option<String>), StoreError> {
         let opened = tenure.open(term).await?;
         let (config, full) = (self.config.clone(), opened.full.clone());
-        let built = tokio::task::spawn_blocking(|| Leader::new(opened, config, Now::read())).await;
+        let built = tokio::task::spawn_blocking(|| Leader::new(opened, config, clock::now())).await;
         let mut leader =
             built.context("loading the store").map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
         for prefix in std::mem::take(&mut leader.litter) {

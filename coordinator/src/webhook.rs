@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use laneway_model::money::Usd;
+use laneway_model::states::{Counts, LANE_STATES, Word};
 use laneway_proto::BatchState;
-use laneway_shared::http;
-use laneway_shared::money::Usd;
-use laneway_shared::states::{Counts, LANE_STATES, Word};
-use laneway_shared::token::Secret;
+use laneway_runtime::http;
+use laneway_runtime::token::Secret;
 use serde_json::{Map, Value, json};
 
 use crate::core::Notice;
@@ -17,7 +17,7 @@ pub async fn call(notice: &Notice, patience: Duration) {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(250));
     while let Err(error) = post(notice).await {
         if began.elapsed() + pause > patience {
-            let cause = laneway_shared::text::causes(error.as_ref());
+            let cause = laneway_model::text::causes(error.as_ref());
             return tracing::error!(batch = notice.batch.batch, "gave up on the `notify` webhook: {cause}");
         }
         tokio::time::sleep(pause).await;

@@ -3,10 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use laneway_proto::{
-    Archive, Attempt, BatchRecord, BatchSettings, Ending, HistoryRecord, LaneRecord, LaneSpec, LaneState, Record,
-};
-use laneway_shared::time::Wall;
+use laneway_proto::{Archive, Attempt, BatchRecord, BatchSettings, Ending, HistoryRecord, LaneRecord, LaneSpec, LaneState, Record};
+use laneway_runtime::clock;
 use prost::Message;
 
 use crate::measure::time;
@@ -19,7 +17,7 @@ const LANES: u64 = 2000;
 
 /// A folded batch, made up: its index entry and its archive. They are spread over 13 days.
 fn folded(id: u64, random: &mut fastrand::Rng) -> (HistoryRecord, Archive) {
-    let at = Wall::now().0 - (id % BATCHES * 13 * 86_400_000_000 / BATCHES) as i64;
+    let at = clock::wall().0 - (id % BATCHES * 13 * 86_400_000_000 / BATCHES) as i64;
     let settings = Some(BatchSettings {
         name: "ci".into(),
         owner: "o".into(),

@@ -43,13 +43,13 @@ pub fn seal() {
     print(["sealing, the guards and the clean checkout", "git worktree add"], (0..ROUNDS * 2).map(round).collect());
 }
 
-/// The crate is this project's own `shared`, with a line added to it each time.
+/// The crate is this project's own `shared/model`, with a line added to it each time.
 pub fn keep() {
     let mut site = Site::with_remote();
     site.use_cargo();
     site.push("main", &format!("git -C {} archive HEAD | tar -x", crate::support::ROOT));
-    let test = "cargo test -q --offline -p laneway-shared --lib units";
-    let edit = "echo \"pub const N$(date +%s%N): u8 = 1;\" >> shared/src/limits.rs";
+    let test = "cargo test -q --offline -p laneway-model --lib units";
+    let edit = "echo \"pub const N$(date +%s%N): u8 = 1;\" >> shared/model/src/limits.rs";
     let batch = serde_json::json!({ "a": { "land": "merge", "keep": ["target"], "run": edit, "verify": test } });
     site.write("b.yaml", format!("repo: remote.git\nlanes: {batch}"));
     time(&site, &format!("$LANEWAY run b.yaml && cd checkout && {test}"));

@@ -104,7 +104,7 @@ fn an_isolated_lane_reaches_its_worker_and_no_other_socket_process_or_attempt() 
         // Outside every folder that is hidden.
         let elsewhere = Site::within(env!("CARGO_TARGET_TMPDIR"));
         let path = elsewhere.path("agent.sock");
-        let _listener = laneway_shared::state_dir::with_short_path(&path, |path| UnixListener::bind(path)).unwrap();
+        let _listener = laneway_runtime::state_dir::with_short_path(&path, |path| UnixListener::bind(path)).unwrap();
         let mut fleet = Fleet::on(site(by), None, 1, "");
         fleet.site.set("SECRET_IN_THE_WORKER", "PRIVATE");
         fleet.site.set("SSH_AUTH_SOCK", &path.to_string_lossy());

@@ -108,7 +108,7 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the page\n{}", laneway_shared::text::clip(&self.text("body"), 3000));
+            eprintln!("--- the page\n{}", laneway_model::text::clip(&self.text("body"), 3000));
         }
         _ = self.client.delete(&self.session).send();
     }

@@ -6,7 +6,8 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use laneway_shared::time::Wall;
+use laneway_model::time::Wall;
+use laneway_runtime::clock;
 use serde_json::{Value, json};
 
 use super::http::{self, Reply, Request};
@@ -49,7 +50,7 @@ impl Hosted {
         let answer = if kind == "e2b" { Account::as_e2b } else { Account::as_daytona };
         std::thread::spawn(move || {
             while let Some(account) = timed.upgrade() {
-                account.lock().unwrap().sandboxes.retain(|_, sandbox| sandbox.expires > Wall::now());
+                account.lock().unwrap().sandboxes.retain(|_, sandbox| sandbox.expires > clock::wall());
                 std::thread::sleep(Duration::from_millis(50));
             }
         });
@@ -73,7 +74,7 @@ fn has_labels(sandbox: &Sandbox, wanted: &Value) -> bool {
 impl Account {
     pub fn make(&mut self, asked: Value, labels: Value, seconds: &Value) -> Option<String> {
         self.made += 1;
-        let (id, born) = (format!("id{:04}", self.made), Wall::now());
+        let (id, born) = (format!("id{:04}", self.made), clock::wall());
         self.quota.is_none_or(|quota| self.sandboxes.len() < quota).then_some(())?;
         self.sandboxes.insert(id.clone(), Sandbox { asked, labels, born, expires: born, processes: Vec::new() });
         self.extend(&id, seconds);
@@ -82,7 +83,7 @@ impl Account {
 
     fn extend(&mut self, id: &str, seconds: &Value) {
         let sandbox = self.sandboxes.get_mut(id).unwrap();
-        let asked = Wall::now() + Duration::from_secs(seconds.as_u64().unwrap_or(300));
+        let asked = clock::wall() + Duration::from_secs(seconds.as_u64().unwrap_or(300));
         sandbox.expires = self.longest.map_or(asked, |longest| asked.min(sandbox.born + longest));
     }
 
@@ -190,7 +191,7 @@ impl Account {
             {
                 let pid = self.run(id, body["argv"].as_array().unwrap().iter().collect(), &body["env"]);
                 let process = json!({
-                    "id": pid.to_string(), "pid": pid, "state": "running", "kind": body["kind"], "cwd": "/", "createdAt": Wall::now().to_string(),
+                    "id": pid.to_string(), "pid": pid, "state": "running", "kind": body["kind"], "cwd": "/", "createdAt": clock::wall().to_string(),
                     "stdin": body["stdin"], "keepLogs": body["keepLogs"], "truncatedHead": false,
                 });
                 Reply::json(201, process)
@@ -214,7 +215,7 @@ impl Account {
                 // The search lags.
                 let is_found = |id: &&String| {
                     !request.path.ends_with("search")
-                        || Wall::now() - self.sandboxes[*id].born > Duration::from_millis(500)
+                        || clock::wall() - self.sandboxes[*id].born > Duration::from_millis(500)
                 };
                 let found: Vec<_> = ids.into_iter().filter(is_found).map(|id| view(self, id, "running")).collect();
                 Reply::json(

@@ -113,7 +113,7 @@ pub fn serve(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Stri
 }
 
 pub fn client() -> reqwest::blocking::Client {
-    laneway_shared::http::use_ring();
+    laneway_runtime::http::use_ring();
     reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).timeout(super::DEADLINE).build().unwrap()
 }
 

@@ -93,7 +93,7 @@ pub struct Ran {
 
 impl Ran {
     fn show(&self) -> String {
-        let clip = |text| laneway_shared::text::clip(text, 3000);
+        let clip = |text| laneway_model::text::clip(text, 3000);
         format!("{}\nstdout: {}\nstderr: {}", self.name, clip(&self.stdout), clip(&self.stderr))
     }
 

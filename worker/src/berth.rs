@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
-use laneway_shared::ids::random_uid;
+use laneway_runtime::system::random_uid;
 
 const LEFTOVERS: &str = "leftovers";
 

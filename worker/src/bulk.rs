@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use laneway_shared::client::{Connection, Fleet, is_transient};
-use laneway_shared::retry::Backoff;
+use laneway_runtime::client::{Connection, Fleet, is_transient};
+use laneway_runtime::retry::Backoff;
 use tokio::sync::watch;
 use tonic::Status;
 

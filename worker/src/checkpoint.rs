@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
+use laneway_model::limits::CHECKPOINT_BYTES;
+use laneway_model::text::clip;
 use laneway_proto::{AttemptRef, CheckpointPiece};
-use laneway_shared::client::Fleet;
-use laneway_shared::limits::CHECKPOINT_BYTES;
-use laneway_shared::text::clip;
+use laneway_runtime::client::Fleet;
 use rustix::fs::Access;
 use tokio::task::spawn_blocking;
 

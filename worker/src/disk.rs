@@ -5,9 +5,9 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use laneway_model::credentials::secret_variables;
+use laneway_model::units::amount_of;
 use laneway_proto::{Amount, Unfit};
-use laneway_shared::token::secret_variables;
-use laneway_shared::units::amount_of;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::{Purpose, Ticket};
-use laneway_shared::money::Usd;
+use laneway_model::ids::Fence;
+use laneway_model::lease::{Purpose, Ticket};
+use laneway_model::money::Usd;
 use tokio::sync::{mpsc, oneshot};
 
 pub const OVER: &str = "its attempt is over";

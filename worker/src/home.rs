@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use laneway_shared::ids::random_uid;
-use laneway_shared::lease::spool;
-use laneway_shared::state_dir::{make_private, replace_file, try_lock};
+use laneway_model::lease::spool;
+use laneway_runtime::state_dir::{make_private, replace_file, try_lock};
+use laneway_runtime::system::random_uid;
 
 pub struct Home {
     pub(crate) path: PathBuf,

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use laneway_shared::ids::Fence;
+use laneway_model::ids::Fence;
 use serde::{Deserialize, Serialize};
 
 use crate::berth::{Berth, remove_tree};

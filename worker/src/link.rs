@@ -3,10 +3,11 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use laneway_model::time::Boot;
 use laneway_proto::{FromWorker, ToWorker, from_worker, to_worker};
-use laneway_shared::client::{Connection, Coordinators, NoLeader, is_token_refusal};
-use laneway_shared::retry::Backoff;
-use laneway_shared::time::Boot;
+use laneway_runtime::client::{Connection, Coordinators, NoLeader, is_token_refusal};
+use laneway_runtime::clock;
+use laneway_runtime::retry::Backoff;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
@@ -62,7 +63,7 @@ impl Link {
             longest_pause,
             was_let_in: false,
             last_trouble: String::new(),
-            looked: Boot::now(),
+            looked: clock::boot(),
         }
     }
 

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use laneway_model::limits::{LOG_SEGMENT, cut_log_segments};
 use laneway_proto::{AttemptRef, LogPiece};
-use laneway_shared::limits::{LOG_SEGMENT, cut_log_segments};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::Instant;
@@ -236,7 +236,7 @@ impl Sender {
                     data,
                     seal,
                 };
-                let put = |mut leader: laneway_shared::client::Fleet| {
+                let put = |mut leader: laneway_runtime::client::Fleet| {
                     let piece = piece.clone();
                     async move { leader.put_log(piece).await }
                 };

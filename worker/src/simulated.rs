@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::labels::{SIMULATED_BY_LOAD, asks_for_simulation};
+use laneway_model::lease::{Command, Holder, Why, fence_of};
+use laneway_model::time::{Boot, micros};
 use laneway_proto::{Capacity, Ending, Grant, Hello, Report, Said};
-use laneway_shared::client::{Coordinators, NoLeader};
-use laneway_shared::ids::{Fence, random_number, random_uid};
-use laneway_shared::labels::{SIMULATED_BY_LOAD, asks_for_simulation};
-use laneway_shared::lease::{Command, Holder, Why, fence_of};
-use laneway_shared::time::{Boot, micros};
+use laneway_runtime::client::{Coordinators, NoLeader};
+use laneway_runtime::clock;
+use laneway_runtime::system::{random_number, random_uid};
 use tokio::time::{Instant, sleep};
 
 use crate::link::{Event, Link};
@@ -62,8 +64,8 @@ pub async fn work(
         let next_end = worker.running.front().map(|(_, at, _)| *at);
         tokio::select! {
             event = worker.link.next(ttl) => match event {
-                Event::Connected => worker.holder.connected(Boot::now()),
-                Event::Message(message) => worker.holder.receive(Boot::now(), message),
+                Event::Connected => worker.holder.connected(clock::boot()),
+                Event::Message(message) => worker.holder.receive(clock::boot(), message),
                 Event::Disconnected => worker.holder.disconnected(),
                 Event::Refused(cause) => return Err(NoLeader::TokenRefused(cause)),
             },
@@ -71,7 +73,7 @@ pub async fn work(
                 worker.running.pop_front().into_iter().for_each(|(fence, ..)| worker.succeed(fence));
             }
             () = &mut tick => {
-                worker.tick(Boot::now());
+                worker.tick(clock::boot());
                 ttl = worker.holder.ttl();
                 tick.as_mut().reset(Instant::now() + (ttl / 20).min(Duration::from_secs(1)));
             }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use laneway_shared::lease::spool::{self, Spooled};
-use laneway_shared::state_dir::replace_file;
+use laneway_model::lease::spool::{self, Spooled};
+use laneway_runtime::state_dir::replace_file;
 
 use crate::home::Home;
 

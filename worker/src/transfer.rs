@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use laneway_model::limits::PAGE_BYTES;
 use laneway_proto::CheckpointPiece;
-use laneway_shared::limits::PAGE_BYTES;
 use tokio::io::AsyncWriteExt;
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use laneway_model::units::show_duration;
 use laneway_proto::{LaneState, LaneView, LanesRequest};
-use laneway_shared::units::show_duration;
 use serde_json::{Value, json};
 
 use super::{Stage, leader};
@@ -66,7 +66,7 @@ impl Stage<'_> {
         let adopted = all()
             .filter(|(lane, (a, b))| a == b && lane.state() == LaneState::Succeeded && lane.attempts.len() == 1)
             .count();
-        let word = |lane: &LaneView| laneway_shared::states::Word::word(lane.state());
+        let word = |lane: &LaneView| laneway_model::states::Word::word(lane.state());
         if self.json {
             let number = |pid: &str| pid.parse::<u32>().ok();
             let lane = |(lane, (a, b)): (&LaneView, (&String, &String))| json!({ "id": lane.id, "pid_before": number(a), "pid_after": number(b), "attempts": lane.attempts.len(), "state": word(lane) });

@@ -8,10 +8,11 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use laneway_model::credentials::{Role, secret_variables};
 use laneway_proto::SubmitHeader;
-use laneway_shared::client::{Address, Coordinators, Trust};
-use laneway_shared::ids::random_uid;
-use laneway_shared::token::{Role, Secret, secret_variables};
+use laneway_runtime::client::{Address, Coordinators, Trust};
+use laneway_runtime::system::random_uid;
+use laneway_runtime::token::Secret;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -133,7 +134,7 @@ impl Stage<'_> {
         for child in &mut self.children {
             _ = child.kill().await;
         }
-        let state = laneway_shared::state_dir::StateDir::find(Some(&self.folder.join("state")));
+        let state = laneway_runtime::state_dir::StateDir::find(Some(&self.folder.join("state")));
         for lock in
             state.iter().flat_map(|state| WORKERS.map(|name| laneway_worker::Home::lock_file(&state.worker(name))))
         {

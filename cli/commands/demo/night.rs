@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use laneway_model::states::Counts;
+use laneway_model::units::parse_duration;
 use laneway_proto::LaneState;
-use laneway_shared::states::Counts;
-use laneway_shared::units::parse_duration;
 
 use super::{Stage, WORKERS, leader};
 use crate::out::note;

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use laneway_shared::graph::{self, Edges};
-use laneway_shared::ids::{check_id, to_id};
-use laneway_shared::units::parse_duration;
+use laneway_model::graph::{self, Edges};
+use laneway_model::ids::{check_id, to_id};
+use laneway_model::units::parse_duration;
 use serde::Deserialize;
 use serde_json::json;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use laneway_model::isolation::Isolation;
 use laneway_proto::Place;
-use laneway_shared::isolation::Isolation;
-use laneway_shared::state_dir::StateDir;
+use laneway_runtime::state_dir::StateDir;
 use laneway_worker::agents::{self, Agent};
 use laneway_worker::isolation::{check_workspace, support};
 
@@ -15,7 +15,7 @@ use crate::commands::worker::Room;
 
 pub fn labels(file: &BatchFile, room: &Room) -> Result<()> {
     for lane in &file.lanes {
-        if let Some(label) = lane.runs_on.iter().find(|wanted| !laneway_shared::labels::meets(&room.labels, wanted)) {
+        if let Some(label) = lane.runs_on.iter().find(|wanted| !laneway_model::labels::meets(&room.labels, wanted)) {
             bail!(
                 "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",
                 lane.id,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use laneway_proto::{BatchState, BatchView, LeaseView, Verb};
-use laneway_shared::state_dir::StateDir;
+use laneway_runtime::state_dir::StateDir;
 
 use super::worker::is_attended;
 use crate::batch_file::BatchFile;

@@ -11,12 +11,12 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use laneway_coordinator::Tokens;
 use laneway_coordinator::core::{Config, Duty, Fleet};
+use laneway_model::states::Counts;
+use laneway_model::text::count;
+use laneway_model::units::parse_duration;
 use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
-use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::states::Counts;
-use laneway_shared::text::count;
-use laneway_shared::units::parse_duration;
+use laneway_runtime::state_dir::StateDir;
+use laneway_runtime::system::random_uid;
 use laneway_worker::agents;
 use worker::LocalWorker;
 

@@ -6,9 +6,9 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use laneway_model::credentials::secret_variables;
 use laneway_proto::Submitted;
-use laneway_shared::state_dir::{StateDir, is_locked, make_private, try_lock};
-use laneway_shared::token::secret_variables;
+use laneway_runtime::state_dir::{StateDir, is_locked, make_private, try_lock};
 use laneway_worker::Home;
 use tokio::process::{Child, Command};
 

@@ -1,9 +1,9 @@
 //! The report for a spreadsheet: a row for each lane. Columns are only ever added, at the end.
 
 use anyhow::Result;
-use laneway_shared::money::Usd;
-use laneway_shared::own_account;
-use laneway_shared::states::Word;
+use laneway_model::money::Usd;
+use laneway_model::own_account;
+use laneway_model::states::Word;
 
 use super::morning::Report;
 use crate::out::plain;
@@ -65,8 +65,8 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
             landed.map_or("", |landed| &landed.commit),
             landed.map_or("", show::link),
             &show::saved(lane).unwrap_or_default(),
-            last.map_or("", |last| laneway_shared::placed::place(last.placed())),
-            &laneway_shared::units::minutes(cost.sandbox_us).to_string(),
+            last.map_or("", |last| laneway_model::placed::place(last.placed())),
+            &laneway_model::units::minutes(cost.sandbox_us).to_string(),
             &Usd(cost.sandbox).number(),
             change.map_or("", |change| change.state().word()),
             &change.map(|change| change.files.to_string()).unwrap_or_default(),

@@ -2,9 +2,9 @@
 
 use std::io;
 
+use laneway_model::states::Word;
+use laneway_model::time::Wall;
 use laneway_proto::{LaneState, LaneView};
-use laneway_shared::states::Word;
-use laneway_shared::time::Wall;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 

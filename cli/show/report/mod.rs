@@ -11,9 +11,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use console::style;
+use laneway_model::states::{Counts, is_failure};
+use laneway_model::units::show_duration;
 use laneway_proto::{BatchState, BatchView, DrawRequest, LaneState, LaneView, LanesRequest, Timeline};
-use laneway_shared::states::{Counts, is_failure};
-use laneway_shared::units::show_duration;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -84,7 +84,7 @@ pub async fn print_whole(client: &mut Client, batch: &str, format: Format, json:
 
 /// `None` from a coordinator of a release that draws none.
 async fn timeline(client: &mut Client, batch: &str) -> Result<Option<Timeline>> {
-    let draw = async |mut ops: laneway_shared::client::Ops| match ops.draw(DrawRequest { batch: batch.into() }).await {
+    let draw = async |mut ops: laneway_runtime::client::Ops| match ops.draw(DrawRequest { batch: batch.into() }).await {
         Err(status) if status.code() == tonic::Code::Unimplemented => Ok(tonic::Response::new(Default::default())),
         drawn => drawn,
     };

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use laneway_model::own_account;
+use laneway_model::repo::{show_landed, show_size};
+use laneway_model::states::{Word, is_failure};
+use laneway_model::text::count;
+use laneway_model::units::show_duration;
 use laneway_proto::{BatchView, Cost, LaneState, LaneView};
-use laneway_shared::own_account;
-use laneway_shared::repo::{show_landed, show_size};
-use laneway_shared::states::{Word, is_failure};
-use laneway_shared::text::count;
-use laneway_shared::units::show_duration;
 
 use crate::show;
 
@@ -51,7 +51,7 @@ pub struct Table {
 
 impl Table {
     fn new<const N: usize>(title: &'static str, header: [&'static str; N], rows: Vec<[String; N]>) -> Self {
-        let laneway_shared::words::Table { header, rows } = laneway_shared::words::Table::new(header, rows);
+        let laneway_model::words::Table { header, rows } = laneway_model::words::Table::new(header, rows);
         Self { title, header, rows }
     }
 }

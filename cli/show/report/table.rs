@@ -1,9 +1,9 @@
 //! The report for a terminal: whole, or in brief at the end of a run.
 
 use console::style;
+use laneway_model::states::{Counts, LANE_STATES, is_failure, is_satisfied};
+use laneway_model::text::count;
 use laneway_proto::{BatchState, BatchView, LaneState, Waiting};
-use laneway_shared::states::{Counts, LANE_STATES, is_failure, is_satisfied};
-use laneway_shared::text::count;
 
 use super::headline;
 use super::morning::{Report, Table};

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::money::Usd;
+use laneway_model::own_account;
+use laneway_model::reason::{AccountBar, Bar, NoSandbox, Reason};
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{AccountRecord, AccountSpec, Ending, HoldRecord, LeaseRecord, Said};
-use laneway_shared::money::Usd;
-use laneway_shared::own_account;
-use laneway_shared::reason::{AccountBar, Bar, NoSandbox, Reason};
-use laneway_shared::time::{Now, Wall};
 
 use super::batch::Batch;
 use super::deferral::Deferral;

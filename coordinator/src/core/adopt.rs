@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::lease::fence_of;
+use laneway_model::time::{Boot, Now, micros};
 use laneway_proto::{Heartbeat, Hello, LeaseRecord, Pulse, Renewal, StopCause, Welcome, to_worker};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::lease::fence_of;
-use laneway_shared::time::{Boot, Now, micros};
 
 use super::lane::{Phase, Tenancy};
 use super::sandboxes::{self, Refused};

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::ids::Fence;
+use laneway_model::isolation::Isolation;
+use laneway_model::limits::DOING_BYTES;
+use laneway_model::reason::Reason;
+use laneway_model::text::clip;
+use laneway_model::{own_account, prices};
 use laneway_proto::{AccountSpec, Activity, BatchSettings, Briefing, GrantedSecret, Offer};
-use laneway_shared::ids::Fence;
-use laneway_shared::isolation::Isolation;
-use laneway_shared::limits::DOING_BYTES;
-use laneway_shared::reason::Reason;
-use laneway_shared::text::clip;
-use laneway_shared::{own_account, prices};
 
 use super::batch::Batch;
 use super::leases::Lease;

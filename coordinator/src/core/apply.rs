@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use laneway_model::text::count;
+use laneway_model::time::Now;
 use laneway_proto::{AccountSpec, Applied, Difference, FleetSpec, ProviderSpec};
-use laneway_shared::text::count;
-use laneway_shared::time::Now;
 
 use super::{Action, Effects, Fleet, Note, Refusal, State, controls};
 use crate::store::keys::{Key, Scope};

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::settings::Settings;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::Strike;
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::settings::Settings;
-use laneway_shared::time::{Now, Wall};
 
 use super::batch::Batch;
 use super::history::Shelf;

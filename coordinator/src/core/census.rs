@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use laneway_model::reason::CODES;
+use laneway_model::states::Word;
+use laneway_model::time::Now;
 use laneway_proto::{BatchState, FleetView};
-use laneway_shared::reason::CODES;
-use laneway_shared::states::Word;
-use laneway_shared::time::Now;
 
 use super::{Asker, State, query, survey, view};
 

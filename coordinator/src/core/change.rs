@@ -1,13 +1,13 @@
 //! What people ask for: cancel, retry, approve, pause, resume and set.
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::limits::REPLY_BYTES;
+use laneway_model::reason::Reason;
+use laneway_model::states::{Word, is_final, is_satisfied};
+use laneway_model::time::Now;
 use laneway_proto::{
     BatchSettings, ChangeRequest, ChangeState, Changed, LaneRecord, LaneState, Receipt, Reply, StopCause, Verb,
 };
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::limits::REPLY_BYTES;
-use laneway_shared::reason::Reason;
-use laneway_shared::states::{Word, is_final, is_satisfied};
-use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::lane::{Phase, Standing};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use laneway_model::repo;
+use laneway_model::time::micros;
 use laneway_proto::{Checkout, Closing, Dependency, GrantedSecret, Land, Landed, LaneSpec, LaneState};
-use laneway_shared::repo;
-use laneway_shared::time::micros;
 
 use super::State;
 use super::batch::Batch;

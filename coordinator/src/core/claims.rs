@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_shared::reason::Reason;
+use laneway_model::reason::Reason;
 
 use super::State;
 use super::batch::Batch;

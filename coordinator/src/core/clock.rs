@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_shared::time::{Now, Wall, micros};
+use laneway_model::time::{Now, Wall, micros};
 
 use super::{Effects, Note, State};
 use crate::store::keys::Key;

@@ -1,8 +1,8 @@
 //! Pausing an owner or the whole fleet, which also holds for batches that come later.
 
+use laneway_model::text::did_you_mean;
+use laneway_model::time::Now;
 use laneway_proto::{Changed, LaneState, PauseRequest};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::time::Now;
 
 use super::batch::Policy;
 use super::{Asker, Effects, Note, Refusal, State, change, park};

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use laneway_model::limits::ID_BYTES;
+use laneway_model::money::Usd;
+use laneway_model::repo::OUTAGE_CODE;
+use laneway_model::settings::Settings;
+use laneway_model::text::clip;
+use laneway_model::time::Wall;
 use laneway_proto::{BatchRecord, LeaseRecord, Report, Said};
-use laneway_shared::limits::ID_BYTES;
-use laneway_shared::money::Usd;
-use laneway_shared::repo::OUTAGE_CODE;
-use laneway_shared::settings::Settings;
-use laneway_shared::text::clip;
-use laneway_shared::time::Wall;
 
 #[derive(Clone, Debug)]
 pub enum Deferral {

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::labels;
+use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{AccountSpec, Demand, DemandRequest};
-use laneway_shared::labels;
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Reason;
-use laneway_shared::time::{Now, Wall};
 
 use super::batch::Batch;
 use super::queue::Wants;

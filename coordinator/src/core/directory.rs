@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
+use laneway_model::ids::BatchId;
+use laneway_model::text::did_you_mean;
 use laneway_proto::{BatchRecord, BatchSettings};
-use laneway_shared::ids::BatchId;
-use laneway_shared::text::did_you_mean;
 
 use super::{Asker, Refusal};
 

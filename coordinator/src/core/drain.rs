@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::text::did_you_mean;
+use laneway_model::time::Now;
 use laneway_proto::{BatchState, DrainRecord, DrainRequest, StopCause, WorkerView, to_worker};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::time::Now;
 
 use super::{Effects, Refusal, State, grant, query};
 use crate::store::keys::Key;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use laneway_model::limits::ID_BYTES;
+use laneway_model::reason::Reason;
+use laneway_model::text::clip;
+use laneway_model::time::Now;
 use laneway_proto::{BatchRecord, Flag};
-use laneway_shared::limits::ID_BYTES;
-use laneway_shared::reason::Reason;
-use laneway_shared::text::clip;
-use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::directory::settings_of;
@@ -41,7 +41,7 @@ pub fn named(header: &BatchRecord, plan: &Plan) -> BTreeMap<u32, usize> {
     let blocks =
         settings_of(header).drift.is_some_and(|drift| drift.block) && header.flags.iter().any(|flag| !flag.waived);
     let first_flag = |lane: u32| {
-        let prompt = laneway_shared::repo::own_words(&plan.spec(lane).agent?.prompt).to_lowercase();
+        let prompt = laneway_model::repo::own_words(&plan.spec(lane).agent?.prompt).to_lowercase();
         Some((lane, header.flags.iter().position(|flag| !flag.waived && names(&prompt, &flag.package.to_lowercase()))?))
     };
     if blocks { plan.all().filter_map(first_flag).collect() } else { BTreeMap::new() }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use laneway_model::ids::Fence;
 use laneway_proto::to_worker;
-use laneway_shared::ids::Fence;
 
 use super::{Action, SessionId};
 use crate::store::Write;

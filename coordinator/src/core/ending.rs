@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use laneway_model::settings::Settings;
+use laneway_model::time::Wall;
 use laneway_proto::{Ending, LaneRecord, LaneState, LeaseRecord, OnLost};
-use laneway_shared::settings::Settings;
-use laneway_shared::time::Wall;
 
 use super::deferral::Deferral;
 

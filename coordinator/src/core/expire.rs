@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::time::{Boot, Now};
 use laneway_proto::{OnLost, StopCause};
-use laneway_shared::ids::Fence;
-use laneway_shared::time::{Boot, Now};
 
 use super::lane::{Phase, Tenancy};
 use super::settle::{Loss, lose};

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use laneway_model::ids::BatchId;
+use laneway_model::time::{Boot, Now};
 use laneway_proto::{BatchState, Cursor, FollowRequest, Progress};
-use laneway_shared::ids::BatchId;
-use laneway_shared::time::{Boot, Now};
 
 use super::batch::Batch;
 use super::lane::Phase;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use laneway_shared::time::{Now, Wall};
+use laneway_model::time::{Now, Wall};
 use prost::Message;
 
 use super::{Effects, Fleet, Note, State, apply, controls};

@@ -1,9 +1,9 @@
 //! Giving out a lease, and asking for its attempt to stop.
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::isolation::is_isolated;
+use laneway_model::time::{Now, micros};
 use laneway_proto::{AttemptRef, Grant, GrantedDatabase, GrantedSecret, LeaseRecord, OnLost, StopCause, to_worker};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::isolation::is_isolated;
-use laneway_shared::time::{Now, micros};
 
 use super::batch::Batch;
 use super::lane::Tenancy;

@@ -1,8 +1,8 @@
 //! Results that change the graph: a lane is blocked on others, splits, or leaves follow-ups.
 
+use laneway_model::text::{count, did_you_mean};
+use laneway_model::time::Wall;
 use laneway_proto::{Ending, Growth, LaneSpec, Said};
-use laneway_shared::text::{count, did_you_mean};
-use laneway_shared::time::Wall;
 
 use super::batch::Batch;
 use super::lane::Phase;

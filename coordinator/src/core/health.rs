@@ -4,10 +4,10 @@
 
 use std::collections::BTreeSet;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::reason::Reason;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{Ending, Unfit};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::reason::Reason;
-use laneway_shared::time::{Now, Wall};
 
 use super::leases::Lease;
 use super::workers::Worker;
@@ -84,7 +84,7 @@ pub fn observe(state: &mut State, now: Now, lease: &Lease, ending: Ending, out: 
 }
 
 fn falls_sick(state: &mut State, now: Now, lease: &Lease) -> bool {
-    if lease.is_local() || laneway_shared::placed::is_remote(lease.record.placed()) {
+    if lease.is_local() || laneway_model::placed::is_remote(lease.record.placed()) {
         return false;
     }
     let settings = &state.fleet.settings;

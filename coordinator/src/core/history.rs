@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use laneway_model::ids::BatchId;
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{Archive, BatchRecord, HistoryRecord, LaneRecord, Record};
-use laneway_shared::ids::BatchId;
-use laneway_shared::time::{Boot, Now, Wall};
 use prost::Message;
 
 use super::batch::Batch;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use laneway_model::text::did_you_mean;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{AccountRecord, HoldRecord, HoldRequest, HoldView, Holds};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::time::{Now, Wall};
 
 use super::{Effects, Note, Refusal, State, accounts, controls};
 use crate::store::keys::Key;

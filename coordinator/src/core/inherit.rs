@@ -1,9 +1,9 @@
 //! What a lane that a result adds takes over from its parent, whatever the result says.
 
+use laneway_model::credentials::is_named_like_a_credential;
+use laneway_model::isolation::{Isolation, is_isolated};
+use laneway_model::repo::{is_by_agent, own_verifier, verifiers};
 use laneway_proto::LaneSpec;
-use laneway_shared::isolation::{Isolation, is_isolated};
-use laneway_shared::repo::{is_by_agent, own_verifier, verifiers};
-use laneway_shared::token::is_named_like_a_credential;
 
 /// Binds the child to its parent's limits, or says which one it asks to pass.
 pub fn bind(child: &mut LaneSpec, parent: &LaneSpec) -> Result<(), String> {

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::lease::fence_of;
+use laneway_model::repo;
+use laneway_model::text::clip;
+use laneway_model::time::{Boot, Now};
 use laneway_proto::{AttemptRef, BatchSettings, ChangeRecord, Landed, Report, Saved, Turn, TurnRequest};
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::fence_of;
-use laneway_shared::repo;
-use laneway_shared::text::clip;
-use laneway_shared::time::{Boot, Now};
 
 use super::batch::Batch;
 use super::leases::Lease;

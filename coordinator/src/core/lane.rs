@@ -1,13 +1,13 @@
 //! One lane: the facts about it, and the phase that follows from them.
 
+use laneway_model::ids::Fence;
+use laneway_model::money::Usd;
+use laneway_model::placed;
+use laneway_model::states::{is_final, is_satisfied};
+use laneway_model::time::Wall;
 use laneway_proto::{
     Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState, LeaseRecord, Reply,
 };
-use laneway_shared::ids::Fence;
-use laneway_shared::money::Usd;
-use laneway_shared::placed;
-use laneway_shared::states::{is_final, is_satisfied};
-use laneway_shared::time::Wall;
 
 /// Derived, never stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

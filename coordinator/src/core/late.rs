@@ -1,9 +1,9 @@
 //! A worker is heard from after its attempt was written off: the attempt goes on, or counts, or only its cost is put right.
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::states::is_failure;
+use laneway_model::time::Now;
 use laneway_proto::{Attempt, AttemptRef, Cost, Ending, LaneState, LeaseRecord, Report};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::states::is_failure;
-use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::history::Shelf;
@@ -46,7 +46,7 @@ pub fn reinstate(
         Phase::Absent | Phase::Starting | Phase::Running | Phase::Overdue | Phase::Withdrawn | Phase::Split(_) => false,
     };
     // Its sandbox went with its lease.
-    if !wanted || lost.ending() != Ending::Lost || laneway_shared::placed::is_remote(lost.placed()) {
+    if !wanted || lost.ending() != Ending::Lost || laneway_model::placed::is_remote(lost.placed()) {
         return;
     }
     let (cost, write_off) = (lost.cost.unwrap_or_default(), lost.write_off.unwrap_or_default());

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::money::Usd;
+use laneway_model::time::Boot;
 use laneway_proto::{Activity, Attempt, Cost, LeaseRecord, StopCause};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::money::Usd;
-use laneway_shared::time::Boot;
 
 use super::Note;
 use super::batch::Batch;

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
+use laneway_model::ids::BatchId;
+use laneway_model::money::Usd;
+use laneway_model::reason::{Cap, Reason, Shortfall};
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{AccountSpec, Cost, LeaseRecord};
-use laneway_shared::ids::BatchId;
-use laneway_shared::money::Usd;
-use laneway_shared::reason::{Cap, Reason, Shortfall};
-use laneway_shared::time::{Boot, Now, Wall};
 
 use super::batch::Batch;
 use super::leases::Held;
@@ -114,7 +114,7 @@ pub fn tidy(state: &mut State, now: Now, out: &mut Effects) {
     let kept = state.config.retention.max(Duration::from_secs(3 * 86_400));
     let surely = state.clock.surely(now);
     let Some(oldest) = state.ledger.days.first_entry() else { return };
-    let since = Wall(surely.0.saturating_sub_unsigned(laneway_shared::time::micros(kept)).max(0));
+    let since = Wall(surely.0.saturating_sub_unsigned(laneway_model::time::micros(kept)).max(0));
     if *oldest.key() < date(&state.fleet.zone, since) {
         out.write(Write::DeletePrefix(keys::ledger_prefix(oldest.remove_entry().0)));
         out.end_transition();

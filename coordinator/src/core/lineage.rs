@@ -1,12 +1,12 @@
 //! What a lane gets from those that it needs: their outputs, and their part in its cache key.
 
+use laneway_model::ids::is_uid;
+use laneway_model::limits::{HASH_BYTES, ID_BYTES};
+use laneway_model::states::Word;
 use laneway_proto::{
     AgentSpec, Attempt, CacheCheck, CachePolicy, CacheTier, Delivery, Files, LaneSpec, LaneState, Lineage, Report,
     Reuse, Source,
 };
-use laneway_shared::ids::is_uid;
-use laneway_shared::limits::{HASH_BYTES, ID_BYTES};
-use laneway_shared::states::Word;
 use prost::Message;
 
 use super::batch::Batch;

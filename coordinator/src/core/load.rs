@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::time::Now;
 use laneway_proto::{
     BatchRecord, ControlRecord, DrainRecord, FleetSpec, HistoryRecord, LaneRecord, LeaseRecord, NumbersRecord, Record,
     SandboxRecord,
 };
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::time::Now;
 use prost::Message;
 
 use super::accounts::Accounts;

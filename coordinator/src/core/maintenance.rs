@@ -1,7 +1,7 @@
 //! The maintenance share: how many of a batch's starts may go to maintenance lanes.
 
-use laneway_shared::reason::Reason;
-use laneway_shared::units::WHOLE;
+use laneway_model::reason::Reason;
+use laneway_model::units::WHOLE;
 
 use super::batch::Batch;
 use super::queue::Tier;

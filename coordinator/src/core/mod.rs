@@ -80,10 +80,10 @@ pub use effects::{Effects, Note, Step};
 pub use fleet::{Flaw, Fleet, PROVIDER_KINDS};
 pub use given_fleet::GivenFleet;
 pub use history::Recalled;
+use laneway_model::ids::BatchId;
+use laneway_model::time::Now;
 use laneway_proto as wire;
 use laneway_proto::{from_worker, to_worker};
-use laneway_shared::ids::BatchId;
-use laneway_shared::time::Now;
 pub use load::{Damage, Loaded, load};
 pub use notify::Notice;
 pub use plan::Plan;
@@ -275,7 +275,7 @@ pub enum Action {
     /// The owners' tokens may have changed.
     NewFleet(Arc<wire::FleetSpec>),
     Note(Note),
-    Span(Box<laneway_shared::telemetry::PastSpan>),
+    Span(Box<laneway_model::trace::PastSpan>),
 }
 
 pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {

@@ -1,9 +1,9 @@
 //! A batch's webhook is due whenever the batch has come to rest in a way that it has not been told of.
 
+use laneway_model::ids::BatchId;
+use laneway_model::states::Word;
+use laneway_model::time::Now;
 use laneway_proto::{BatchState, BatchView, SecretRef, Webhook};
-use laneway_shared::ids::BatchId;
-use laneway_shared::states::Word;
-use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::history::Shelf;

@@ -1,8 +1,8 @@
 //! Ready lanes that only a person can let start. They stay in the queue, and their line is marked as parked.
 
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Reason;
-use laneway_shared::time::Now;
+use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
+use laneway_model::time::Now;
 
 use super::batch::Batch;
 use super::queue::{Tier, Wants};

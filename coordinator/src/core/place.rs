@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
+use laneway_model::time::{Now, Wall};
+use laneway_model::units::amount_of;
 use laneway_proto::{AccountSpec, Capacity, Place, Placed};
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Reason;
-use laneway_shared::time::{Now, Wall};
-use laneway_shared::units::amount_of;
 
 use super::batch::Batch;
 use super::claims::{self, Claims};

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use laneway_model::graph::{self, Edges};
+use laneway_model::ids::check_id;
+use laneway_model::time::Wall;
+use laneway_model::{limits, repo};
 use laneway_proto::{Isolate, Land, LaneSpec, Place};
-use laneway_shared::graph::{self, Edges};
-use laneway_shared::ids::check_id;
-use laneway_shared::time::Wall;
-use laneway_shared::{limits, repo};
 use prost::Message;
 
 use super::shape::{Shape, Shapes};

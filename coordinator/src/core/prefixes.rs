@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use laneway_model::reason::Reason;
+use laneway_model::settings::Settings;
+use laneway_model::time::Wall;
 use laneway_proto::LeaseRecord;
-use laneway_shared::reason::Reason;
-use laneway_shared::settings::Settings;
-use laneway_shared::time::Wall;
 
 struct Warmth {
     running: u32,

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::limits::PAGE_BYTES;
+use laneway_model::states::{LANE_STATES, is_failure};
+use laneway_model::time::Now;
 use laneway_proto as wire;
 use laneway_proto::{Capacity, LanesRequest, LeaseView, StopCause, WorkerView};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::limits::PAGE_BYTES;
-use laneway_shared::states::{LANE_STATES, is_failure};
-use laneway_shared::time::Now;
 use prost::Message;
 
 use super::directory::settings_of;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use laneway_shared::money::Usd;
-use laneway_shared::time::{Boot, Wall};
+use laneway_model::money::Usd;
+use laneway_model::time::{Boot, Wall};
 
 use super::Plan;
 

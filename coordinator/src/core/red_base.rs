@@ -3,12 +3,12 @@
 
 use std::collections::VecDeque;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::limits::ID_BYTES;
+use laneway_model::reason::Reason;
+use laneway_model::repo;
+use laneway_model::time::Now;
 use laneway_proto::{BaseTip, Ending, Health, LaneSpec, RedBase, Report, StartCheck, StartCheckRequest};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::limits::ID_BYTES;
-use laneway_shared::reason::Reason;
-use laneway_shared::repo;
-use laneway_shared::time::Now;
 use prost::Message;
 
 use super::batch::Batch;

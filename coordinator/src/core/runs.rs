@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use laneway_model::ids::BatchId;
+use laneway_model::money::Usd;
+use laneway_model::time::Wall;
 use laneway_proto::{BatchRecord, Cost, Ending, LaneRecord, LaneState};
-use laneway_shared::ids::BatchId;
-use laneway_shared::money::Usd;
-use laneway_shared::time::Wall;
 
 use super::directory::settings_of;
 use super::history::Shelf;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use laneway_shared::ids::BatchId;
-use laneway_shared::reason::Reason;
-use laneway_shared::time::{Boot, Now, Wall};
+use laneway_model::ids::BatchId;
+use laneway_model::reason::Reason;
+use laneway_model::time::{Boot, Now, Wall};
 
 use super::queue::Rank;
 use super::turns::Turns;

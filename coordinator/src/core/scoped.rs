@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_shared::ids::BatchId;
+use laneway_model::ids::BatchId;
 
 use crate::store::keys::Scope;
 

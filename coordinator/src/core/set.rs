@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use laneway_model::time::Wall;
+use laneway_model::units::WHOLE;
 use laneway_proto::{BatchRecord, BatchSettings, Maintenance};
-use laneway_shared::time::Wall;
-use laneway_shared::units::WHOLE;
 
 use super::Refusal;
 

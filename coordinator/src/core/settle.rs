@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::lease::fence_of;
+use laneway_model::limits;
+use laneway_model::money::Usd;
+use laneway_model::states::Word;
+use laneway_model::text::clip;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{
     Attempt, ChangeRecord, ChangeState, Cost, Ending, LaneState, LeaseRecord, OnLost, Report, Said, StopCause,
     WriteOff, to_worker,
 };
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::fence_of;
-use laneway_shared::limits;
-use laneway_shared::money::Usd;
-use laneway_shared::states::Word;
-use laneway_shared::text::clip;
-use laneway_shared::time::{Now, Wall};
 
 use super::accounts::{self, Lesson};
 use super::deferral::Deferral;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use laneway_model::isolation::Isolation;
+use laneway_model::money::Usd;
+use laneway_model::own_account;
 use laneway_proto::amount::Of;
 use laneway_proto::{AccountSpec, Amount, LaneSpec, Place};
-use laneway_shared::isolation::Isolation;
-use laneway_shared::money::Usd;
-use laneway_shared::own_account;
 
 use super::queue::Tier;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use laneway_model::time::Now;
 use laneway_proto::{Ending, LaneState, Spell};
-use laneway_shared::time::Now;
 
 use super::lane::Phase;
 use super::{Asker, Plan, Refusal, State};

@@ -1,10 +1,10 @@
 //! Running lanes that spend, and that ask for more than they have reserved.
 
+use laneway_model::ids::Fence;
+use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
+use laneway_model::time::Now;
 use laneway_proto::{Allowance, OnLost, StopCause, Tally, to_worker};
-use laneway_shared::ids::Fence;
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Reason;
-use laneway_shared::time::Now;
 
 use super::leases::{Ask, Lease};
 use super::ledger::{self, Purse};
@@ -143,6 +143,6 @@ fn must_give_way(state: &State, now: Now, lease: &Lease) -> Option<Fence> {
     // Giving way means running again, so a lane that is not safe to repeat is the last to.
     let youngest = holders.max_by_key(|&other| (state.leases[other].record.on_lost() == OnLost::Retry, other));
     // With none, it is sandboxes that hold the money. A lane in one would pay for its wait, and frees some by going.
-    let is_remote = laneway_shared::placed::is_remote(lease.record.placed());
+    let is_remote = laneway_model::placed::is_remote(lease.record.placed());
     youngest.or((is_remote || now.boot - since >= state.fleet.settings.budget_wait).then_some(lease.fence()))
 }

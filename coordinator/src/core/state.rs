@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{BatchRecord, ControlRecord, DrainRecord, FleetSpec, NumbersRecord};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::time::{Boot, Now, Wall};
 
 use super::accounts::Accounts;
 use super::batch::Batch;

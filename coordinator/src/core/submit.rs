@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use laneway_model::ids::BatchId;
+use laneway_model::text::count;
+use laneway_model::time::Now;
 use laneway_proto::{BatchRecord, BatchSettings, BatchState, Rerun, SubmitHeader, Submitted};
-use laneway_shared::ids::BatchId;
-use laneway_shared::text::count;
-use laneway_shared::time::Now;
 
 use super::batch::Batch;
 use super::directory::full_name;

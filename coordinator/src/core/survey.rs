@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use laneway_model::reason::Bar;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{AccountSpec, AccountView, BudgetView, FleetView, PoolView, WindowView};
-use laneway_shared::reason::Bar;
-use laneway_shared::time::{Now, Wall};
 
 use super::{Asker, State, accounts, holds, ledger, windows};
 use crate::store::keys::Scope;

@@ -1,10 +1,10 @@
 //! The leader's part in a batch's trace: the root, the waits, and what a worker cannot tell of itself.
 
+use laneway_model::ids::Fence;
+use laneway_model::states::Word;
+use laneway_model::time::{Now, Wall};
+use laneway_model::trace::PastSpan;
 use laneway_proto::{Attempt, BatchState};
-use laneway_shared::ids::Fence;
-use laneway_shared::states::Word;
-use laneway_shared::telemetry::PastSpan;
-use laneway_shared::time::{Now, Wall};
 
 use super::batch::Batch;
 use super::{Action, Effects, State};

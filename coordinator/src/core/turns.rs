@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use laneway_shared::ids::BatchId;
+use laneway_model::ids::BatchId;
 
 use super::batch::Batch;
 use super::queue::{Group, Rank, Tier};

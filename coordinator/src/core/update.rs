@@ -1,8 +1,8 @@
 //! A batch's file has changed: what becomes of its lanes. They keep their positions, since stored records go by those.
 
+use laneway_model::states::{Word, is_satisfied};
+use laneway_model::time::Wall;
 use laneway_proto::{Growth, LaneSpec, LaneState};
-use laneway_shared::states::{Word, is_satisfied};
-use laneway_shared::time::Wall;
 
 use super::Plan;
 use super::batch::Batch;

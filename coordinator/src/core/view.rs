@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
+use laneway_model::states::{Counts, Word, is_failure};
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{
     BatchRecord, BatchSettings, BatchState, BatchView, Cost, Ending, LaneState, LaneView, StopCause, Waiting,
 };
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Reason;
-use laneway_shared::states::{Counts, Word, is_failure};
-use laneway_shared::time::{Now, Wall};
 
 use super::batch::{Batch, Parking};
 use super::directory::full_name;

@@ -4,9 +4,9 @@
 
 use std::time::Duration;
 
+use laneway_model::reason::Reason;
+use laneway_model::time::{Now, Wall, micros};
 use laneway_proto::{BatchState, Spell};
-use laneway_shared::reason::Reason;
-use laneway_shared::time::{Now, Wall, micros};
 
 use super::{Duty, Effects, State, view};
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use laneway_model::limits::WINDOWS;
+use laneway_model::reason::Bar;
+use laneway_model::settings::Settings;
+use laneway_model::time::Wall;
+use laneway_model::units::Percent;
 use laneway_proto::{AccountRecord, AccountSpec, Ending, Reading, Window};
-use laneway_shared::limits::WINDOWS;
-use laneway_shared::reason::Bar;
-use laneway_shared::settings::Settings;
-use laneway_shared::time::Wall;
-use laneway_shared::units::Percent;
 
 use super::Fleet;
 use super::accounts::Lesson;

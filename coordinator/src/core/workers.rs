@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use laneway_model::ids::BatchId;
+use laneway_model::labels;
+use laneway_model::time::Boot;
 use laneway_proto::{Capacity, Offer, Pulse};
-use laneway_shared::ids::BatchId;
-use laneway_shared::labels;
-use laneway_shared::time::Boot;
 
 use super::batch::Batch;
 use super::{SessionId, State, place};

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use laneway_model::graph;
+use laneway_model::states::Counts;
 use laneway_proto::{Graph, GraphEdge, GraphNode, LaneState};
-use laneway_shared::graph;
-use laneway_shared::states::Counts;
 
 use crate::core::sketch::Sketch;
 

@@ -6,9 +6,9 @@ mod tests;
 mod usual;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use laneway_model::ids::BatchId;
 use laneway_proto::{Insight, InsightRequest, Insights};
-use laneway_shared::ids::BatchId;
-use laneway_shared::time::Wall;
+use laneway_runtime::clock;
 use rules::Question;
 use tonic::Status;
 pub use usual::Usual;
@@ -23,7 +23,7 @@ const ARCHIVES_AT_ONCE: usize = 4;
 pub async fn answer(desk: &Desk, asker: Asker, request: InsightRequest) -> Result<Insights, Status> {
     Insight::try_from(request.insight)
         .map_err(|_| Status::invalid_argument("this release does not know that insight"))?;
-    let question = Question::new(&request, Wall::now());
+    let question = Question::new(&request, clock::wall());
     let mut runs = gather(
         desk,
         asker,

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use laneway_model::time::Wall;
 use laneway_proto::{Fingerprint, Insight, InsightRequest, Insights, Runs, TaskInsight};
-use laneway_shared::time::Wall;
 
 use crate::core::runs::{Keyed, Run};
 

@@ -1,8 +1,8 @@
 //! Each rule, with worked numbers.
 
+use laneway_model::money::Usd;
+use laneway_model::time::Wall;
 use laneway_proto::{Insight, InsightRequest, Insights, Runs};
-use laneway_shared::money::Usd;
-use laneway_shared::time::Wall;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use laneway_model::time::Wall;
 use laneway_proto::{BatchSettings, LaneSpec};
-use laneway_shared::time::Wall;
 use tonic::Status;
 
 use crate::core::runs::{Run, Wanted};

@@ -3,11 +3,11 @@
 use std::io::{Read, Seek};
 use std::process::Stdio;
 
+use laneway_model::credentials::{PROVIDER_KEY, secret_variables};
+use laneway_model::text::{clip, shell_quoted};
+use laneway_model::time::Wall;
+use laneway_model::units::show_cpus;
 use laneway_proto::ProviderSpec;
-use laneway_shared::text::{clip, shell_quoted};
-use laneway_shared::time::Wall;
-use laneway_shared::token::{PROVIDER_KEY, secret_variables};
-use laneway_shared::units::show_cpus;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use laneway_model::time::Wall;
 use laneway_proto::ProviderSpec;
-use laneway_shared::time::Wall;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 

@@ -10,9 +10,9 @@ use bollard::query_parameters::{
     RemoveContainerOptionsBuilder,
 };
 use futures_util::{StreamExt, TryStreamExt};
+use laneway_model::text::causes;
+use laneway_model::time::Wall;
 use laneway_proto::ProviderSpec;
-use laneway_shared::text::causes;
-use laneway_shared::time::Wall;
 
 use super::{Blueprint, CREATE_PATIENCE, FLEET, NAME, Provider};
 use crate::core::sandboxes::{Fault, Made, Sighting, Stage};

@@ -1,7 +1,7 @@
 //! E2B: a sandbox from a template, and the worker started in it through the sandbox's own daemon.
 
+use laneway_model::time::Wall;
 use laneway_proto::ProviderSpec;
-use laneway_shared::time::Wall;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 

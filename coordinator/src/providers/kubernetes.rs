@@ -8,9 +8,10 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod, PodTemplateSpec};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Config, ResourceExt};
+use laneway_model::text::causes;
+use laneway_model::time::Wall;
 use laneway_proto::ProviderSpec;
-use laneway_shared::text::causes;
-use laneway_shared::time::Wall;
+use laneway_runtime::clock;
 use serde_json::{Map, Value, json};
 
 use super::{Blueprint, FLEET, NAME, Provider, seconds_until};
@@ -29,7 +30,7 @@ pub struct Kubernetes {
 
 /// From the service account in a pod, else from the kubeconfig.
 pub async fn client(namespace: &str) -> anyhow::Result<Client> {
-    laneway_shared::http::use_ring();
+    laneway_runtime::http::use_ring();
     let mut config = Config::infer().await?;
     // The caller decides what is safe to send again.
     config.default_retry = false;
@@ -193,7 +194,7 @@ impl Provider for Kubernetes {
         let start =
             job["status"]["startTime"].as_str().or(job["metadata"]["creationTimestamp"].as_str()).and_then(Wall::parse);
         let deadline =
-            json!({ "spec": { "activeDeadlineSeconds": (expires - start.unwrap_or_else(Wall::now)).as_secs() + 1 } });
+            json!({ "spec": { "activeDeadlineSeconds": (expires - start.unwrap_or_else(clock::wall)).as_secs() + 1 } });
         self.jobs.patch(handle, &PatchParams::default(), &Patch::Merge(deadline)).await.map(|_| expires).map_err(fault)
     }
 

@@ -14,12 +14,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::credentials::Role;
+use laneway_model::ids::Fence;
+use laneway_model::time::Wall;
+use laneway_model::units::show_cpus;
 use laneway_proto::ProviderSpec;
-use laneway_shared::client::{AUTHORITY, Trust};
-use laneway_shared::ids::Fence;
-use laneway_shared::time::Wall;
-use laneway_shared::token::{Role, Secret};
-use laneway_shared::units::show_cpus;
+use laneway_runtime::client::{AUTHORITY, Trust};
+use laneway_runtime::clock;
+use laneway_runtime::token::Secret;
 pub use pass::Passes;
 use tokio::sync::Mutex;
 
@@ -73,7 +75,7 @@ impl Fault {
 
 /// Whole seconds from now. Rounded up, since the worker keeps to the very moment by itself.
 fn seconds_until(expires: Wall) -> u64 {
-    (expires - Wall::now()).as_secs() + 1
+    (expires - clock::wall()).as_secs() + 1
 }
 
 /// In words that follow the text.

@@ -1,7 +1,7 @@
 //! A sandbox's token. It names one attempt and is signed, so that any coordinator can check it with nothing stored.
 
 use laneway_proto::AttemptRef;
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 use ring::hmac;
 
 const PREFIX: &str = "sandbox";

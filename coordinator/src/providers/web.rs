@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use laneway_shared::text::{causes, clip};
+use laneway_model::text::{causes, clip};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
 use crate::core::sandboxes::Fault;
 
 pub fn client() -> Result<Client, Fault> {
-    laneway_shared::http::client(|usual| usual).map_err(Fault::certain)
+    laneway_runtime::http::client(|usual| usual).map_err(Fault::certain)
 }
 
 pub fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use laneway_model::credentials::Role;
+use laneway_model::ids::check_id;
 use laneway_proto::AttemptRef;
-use laneway_shared::client::USER;
-use laneway_shared::ids::check_id;
-use laneway_shared::token::Role;
+use laneway_runtime::client::USER;
 use tonic::{Request, Status};
 
 use super::Tokens;

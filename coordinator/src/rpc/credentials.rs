@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use laneway_model::credentials::Role;
 use laneway_proto::{AttemptRef, FleetSpec};
-use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::{StateDir, make_private, replace_file};
-use laneway_shared::token::{Role, Secret};
+use laneway_runtime::state_dir::{StateDir, make_private, replace_file};
+use laneway_runtime::system::random_uid;
+use laneway_runtime::token::{Secret, token_from_env};
 
 use crate::owners::tokens_of;
 use crate::providers::Passes;
@@ -26,7 +27,7 @@ impl Tokens {
     pub fn find(state: &StateDir) -> Result<Self> {
         let mut known = Vec::new();
         for role in Role::ALL {
-            known.extend(role.token_from_env()?.map(|token| (role, token)));
+            known.extend(token_from_env(role)?.map(|token| (role, token)));
         }
         let self_made = known.is_empty();
         if self_made {

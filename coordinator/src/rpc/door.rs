@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use laneway_shared::state_dir::{make_private, try_lock, with_short_path};
+use laneway_runtime::state_dir::{make_private, try_lock, with_short_path};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;

@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use laneway_model::credentials::Role;
+use laneway_model::ids::{check_id, is_uid};
+use laneway_model::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
     AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, StartCheck,
     StartCheckRequest, ToWorker, Turn, TurnRequest, from_worker, to_worker,
 };
-use laneway_shared::ids::{check_id, is_uid};
-use laneway_shared::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
-use laneway_shared::token::{Role, Secret};
+use laneway_runtime::token::Secret;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};

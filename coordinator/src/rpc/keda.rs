@@ -10,8 +10,8 @@ use laneway_proto::keda::{
     GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec, MetricValue,
     ScaledObjectRef,
 };
-use laneway_shared::client::{Address, Coordinators, Trust};
-use laneway_shared::token::Secret;
+use laneway_runtime::client::{Address, Coordinators, Trust};
+use laneway_runtime::token::Secret;
 use tonic::{Request, Response, Status};
 
 use crate::core::{self, Answer, Asker};

@@ -15,11 +15,11 @@ use anyhow::{Context, Result};
 pub use auth::{Caller, Gate};
 pub use credentials::{Tokens, self_sign};
 pub use door::LocalDoor;
+use laneway_model::limits::MESSAGE_BYTES;
 use laneway_proto::fleet_server::FleetServer;
 use laneway_proto::keda::external_scaler_server::ExternalScalerServer;
 use laneway_proto::ops_server::OpsServer;
-use laneway_shared::client::Trust;
-use laneway_shared::limits::MESSAGE_BYTES;
+use laneway_runtime::client::Trust;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tonic::service::{InterceptorLayer, Routes};
@@ -90,7 +90,7 @@ pub fn serve(
 
 async fn watch_over(server: impl Future<Output = Result<(), tonic::transport::Error>>) {
     if let Err(error) = server.await {
-        tracing::error!("a listener has failed: {}", laneway_shared::text::causes(&error));
+        tracing::error!("a listener has failed: {}", laneway_model::text::causes(&error));
     }
 }
 

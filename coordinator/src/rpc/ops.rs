@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use futures_util::stream::BoxStream;
+use laneway_model::credentials::Role as TokenRole;
 use laneway_proto as wire;
 use laneway_proto::ops_server::Ops;
-use laneway_shared::ids::random_uid;
-use laneway_shared::time::Now;
-use laneway_shared::token::Role as TokenRole;
+use laneway_runtime::clock;
+use laneway_runtime::system::random_uid;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -157,7 +157,7 @@ impl Ops for Service {
         let records =
             self.desk.seat().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let (workers, settings) = (live.unwrap_or(stage.workers), header.settings.unwrap_or_default());
-        let script = Script { records, fleet: None, workers, asker, settings, plan, now: Now::read() };
+        let script = Script { records, fleet: None, workers, asker, settings, plan, now: clock::now() };
         let rehearsal = tokio::task::spawn_blocking(move || (core::rehearse(&script), drop(turn)).0).await;
         let rehearsal = rehearsal.map_err(|error| Status::failed_precondition(error.to_string()))?;
         rehearsal.map(Response::new).map_err(Status::failed_precondition)

@@ -2,9 +2,9 @@
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use laneway_model::limits::PAGE_BYTES;
+use laneway_model::units::show_size;
 use laneway_proto::CheckpointPiece;
-use laneway_shared::limits::PAGE_BYTES;
-use laneway_shared::units::show_size;
 use tokio::io::AsyncWriteExt;
 use tonic::{Status, Streaming};
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use laneway_model::ids::check_id;
+use laneway_model::limits;
 use laneway_proto::{CacheCheck, SubmitHeader, SubmitPiece};
-use laneway_shared::ids::check_id;
-use laneway_shared::limits;
 use tonic::{Request, Status, Streaming};
 
 use super::auth::Caller;

@@ -1,8 +1,8 @@
 //! A simulated provider. Its calls arrive late, are refused or lose their answers, and each sandbox is one more worker.
 
+use laneway_model::ids::Fence;
+use laneway_model::time::Wall;
 use laneway_proto::SandboxRecord;
-use laneway_shared::ids::Fence;
-use laneway_shared::time::Wall;
 use prost::Message;
 
 use super::coordinator;
@@ -198,7 +198,7 @@ impl World {
         if std::mem::replace(&mut sandbox.expires, expires) != Wall(0) {
             self.judge.saw("a sandbox was extended");
         }
-        self.after(laneway_shared::time::micros(expires - self.wall()), world::Event::Cloud(Event::Expire(at)));
+        self.after(laneway_model::time::micros(expires - self.wall()), world::Event::Cloud(Event::Expire(at)));
         Some(expires)
     }
 

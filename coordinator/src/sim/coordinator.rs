@@ -5,8 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use laneway_model::ids::BatchId;
 use laneway_proto::from_worker;
-use laneway_shared::ids::BatchId;
 
 use super::disk::{Answer, Line};
 use super::faults::{Fault, Moment};

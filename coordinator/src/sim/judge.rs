@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::lease::fence_of;
+use laneway_model::money::Usd;
+use laneway_model::states::is_satisfied;
+use laneway_model::time::{Boot, Now};
 use laneway_proto::{
     BatchRecord, BatchSettings, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, OnLost,
     StopCause, Verb, to_worker,
 };
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::lease::fence_of;
-use laneway_shared::money::Usd;
-use laneway_shared::states::is_satisfied;
-use laneway_shared::time::{Boot, Now};
 use prost::Message;
 
 use super::disk::Disk;

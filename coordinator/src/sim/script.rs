@@ -1,12 +1,12 @@
 //! The fleet file and the lanes that a seed draws. A lane's command, or its prompt, is the script of what it does.
 
 use fastrand::Rng;
+use laneway_model::money::Usd;
 use laneway_proto::amount::Of;
 use laneway_proto::{
     AccountSpec, AddedLane, AgentSpec, Amount, Ending, FleetSpec, Grant, LaneSpec, OnLost, PoolItem, PoolSpec,
     ProviderSpec, Reading, Report, Said,
 };
-use laneway_shared::money::Usd;
 
 use super::cloud::DOUBT;
 use super::world::{MS, SECOND};

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::ids::Fence;
+use laneway_model::money::Usd;
 use laneway_proto::{BatchView, FleetSpec, Grant, HoldRecord, LeaseRecord};
-use laneway_shared::ids::Fence;
-use laneway_shared::money::Usd;
 use prost::Message;
 
 use super::disk::Disk;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::lease::{Command, Holder, Purpose, Ticket, Why, fence_of};
+use laneway_model::money::Usd;
+use laneway_model::time::Boot;
 use laneway_proto::{Capacity, Ending, Grant, Hello, Offer, Report, to_worker};
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::{Command, Holder, Purpose, Ticket, Why, fence_of};
-use laneway_shared::money::Usd;
-use laneway_shared::time::Boot;
 
 use super::judge::LaneKey;
 use super::network::Stream;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use laneway_shared::time::{Boot, Now, Wall};
+use laneway_model::time::{Boot, Now, Wall};
 
 use super::client::Client;
 use super::cloud::{self, Cloud};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_shared::ids::{BatchId, Fence};
+use laneway_model::ids::{BatchId, Fence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key<'a> {

@@ -1,8 +1,8 @@
 //! What the buttons do.
 
 use axum::Form;
+use laneway_model::text::count;
 use laneway_proto::{ChangeRequest, Verb};
-use laneway_shared::text::count;
 use serde::Deserialize;
 use tonic::Status;
 

@@ -2,12 +2,12 @@
 
 use axum::extract::Query;
 use axum::response::Response;
+use laneway_model::plain::plain;
+use laneway_model::states::{Counts, LANE_STATES, Word, is_failure};
+use laneway_model::text::clip;
+use laneway_model::units::show_duration;
+use laneway_model::words;
 use laneway_proto::{BatchState, BatchView, DrawRequest, LaneView, LanesRequest};
-use laneway_shared::plain::plain;
-use laneway_shared::states::{Counts, LANE_STATES, Word, is_failure};
-use laneway_shared::text::clip;
-use laneway_shared::units::show_duration;
-use laneway_shared::words;
 use maud::{Markup, html};
 use serde::Deserialize;
 

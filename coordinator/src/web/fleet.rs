@@ -2,14 +2,14 @@
 
 use axum::extract::Query;
 use axum::response::Response;
+use laneway_model::money::Usd;
+use laneway_model::plain::plain;
+use laneway_model::states::{Counts, Word, is_failure};
+use laneway_model::text::count;
+use laneway_model::time::Wall;
+use laneway_model::units::{Percent, show_duration};
+use laneway_model::words;
 use laneway_proto::{AccountView, BatchState, BatchView, BudgetView, FleetView, LaneState, ListRequest, WorkerView};
-use laneway_shared::money::Usd;
-use laneway_shared::plain::plain;
-use laneway_shared::states::{Counts, Word, is_failure};
-use laneway_shared::text::count;
-use laneway_shared::time::Wall;
-use laneway_shared::units::{Percent, show_duration};
-use laneway_shared::words;
 use maud::{Markup, html};
 use serde::Deserialize;
 

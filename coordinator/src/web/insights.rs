@@ -2,12 +2,12 @@
 
 use axum::extract::Query;
 use axum::response::Response;
+use laneway_model::money::Usd;
+use laneway_model::plain::plain;
+use laneway_model::text::count;
+use laneway_model::words::Table;
+use laneway_model::words::insights::{self, time};
 use laneway_proto::{Insight, InsightRequest, Insights, Runs, TaskInsight};
-use laneway_shared::money::Usd;
-use laneway_shared::plain::plain;
-use laneway_shared::text::count;
-use laneway_shared::words::Table;
-use laneway_shared::words::insights::{self, time};
 use maud::{Markup, html};
 use serde::Deserialize;
 

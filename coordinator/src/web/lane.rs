@@ -2,12 +2,12 @@
 
 use axum::extract::Query;
 use axum::response::Response;
+use laneway_model::plain::{plain, plain_output};
+use laneway_model::states::{Word, is_failure, is_final, is_satisfied};
+use laneway_model::text::clip;
+use laneway_model::units::show_duration;
+use laneway_model::{own_account, repo, words};
 use laneway_proto::{Attempt, LaneState, LaneView, LanesRequest};
-use laneway_shared::plain::{plain, plain_output};
-use laneway_shared::states::{Word, is_failure, is_final, is_satisfied};
-use laneway_shared::text::clip;
-use laneway_shared::units::show_duration;
-use laneway_shared::{own_account, repo, words};
 use maud::{Markup, html};
 use serde::Deserialize;
 

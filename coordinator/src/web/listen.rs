@@ -47,7 +47,7 @@ impl Listener for Secure {
 }
 
 fn acceptor((chain, key): (Vec<u8>, Vec<u8>)) -> Result<TlsAcceptor> {
-    laneway_shared::http::use_ring();
+    laneway_runtime::http::use_ring();
     let ring = CryptoProvider::get_default().expect("it was just installed").clone();
     let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>()?;
     let config = ServerConfig::builder_with_provider(ring).with_safe_default_protocol_versions()?;

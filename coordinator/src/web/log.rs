@@ -3,8 +3,8 @@
 use axum::extract::Query;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use laneway_model::plain::{Decoder, plain_output};
 use laneway_proto::{Ending, LogRequest};
-use laneway_shared::plain::{Decoder, plain_output};
 use serde::Deserialize;
 
 use super::visit::{Failure, Visitor};

@@ -26,7 +26,7 @@ use axum::http::header::{
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use laneway_shared::client::Trust;
+use laneway_runtime::client::Trust;
 use tonic::Status;
 use visit::{Failure, Visitor, Web};
 

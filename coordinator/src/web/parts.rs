@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use laneway_model::plain::plain;
+use laneway_model::states::{Counts, LANE_STATES, Word};
+use laneway_model::time::Wall;
+use laneway_model::words;
 use laneway_proto::{BatchView, Reason};
-use laneway_shared::plain::plain;
-use laneway_shared::states::{Counts, LANE_STATES, Word};
-use laneway_shared::time::Wall;
-use laneway_shared::words;
 use maud::{Markup, html};
 
 /// A place within the dashboard. Empty values are left out.

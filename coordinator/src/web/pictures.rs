@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use laneway_model::states::{Counts, LANE_STATES, Word};
+use laneway_model::text::count;
+use laneway_model::time::Wall;
+use laneway_model::units::show_duration;
 use laneway_proto::{Graph, GraphEdge, GraphNode, Timeline, TimelineBar, TimelineRow};
-use laneway_shared::states::{Counts, LANE_STATES, Word};
-use laneway_shared::text::count;
-use laneway_shared::time::Wall;
-use laneway_shared::units::show_duration;
 use maud::{Markup, html};
 
 use super::parts::{percent, spaced};

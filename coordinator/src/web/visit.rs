@@ -9,8 +9,9 @@ use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
-use laneway_shared::client::{Address, Connection, Coordinators, Ops, Trust, is_transient};
-use laneway_shared::token::{Role, Secret};
+use laneway_model::credentials::Role;
+use laneway_runtime::client::{Address, Connection, Coordinators, Ops, Trust, is_transient};
+use laneway_runtime::token::Secret;
 use maud::Markup;
 use tonic::{Code, Status};
 

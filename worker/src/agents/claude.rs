@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use laneway_model::money::Usd;
+use laneway_model::text::{clip, count};
+use laneway_model::time::Wall;
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Tokens};
-use laneway_shared::money::Usd;
-use laneway_shared::text::{clip, count};
-use laneway_shared::time::Wall;
 use serde_json::{Map, Value, json};
 
 use super::reading::{content, epoch, items, number, text};

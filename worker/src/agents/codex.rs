@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use laneway_model::time::Wall;
 use laneway_proto::{AgentSpec, LaneSpec, McpServer};
-use laneway_shared::time::Wall;
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 
 use super::reading::{content, items, text};

@@ -13,10 +13,12 @@ mod wording;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use laneway_model::credentials::is_named_like_a_credential;
+use laneway_model::money::Usd;
+use laneway_model::time::Wall;
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Offer};
-use laneway_shared::money::Usd;
-use laneway_shared::time::Wall;
-use laneway_shared::token::{Secret, is_named_like_a_credential};
+use laneway_runtime::clock;
+use laneway_runtime::token::Secret;
 pub(crate) use lines::{Lines, parse};
 pub use narrator::Narrator;
 pub(crate) use reading::{Class, Deed, Reader, Reading, Stage};
@@ -158,7 +160,7 @@ impl Agent {
         let Ok(stored) = serde_json::from_slice(&stored) else {
             return Some(Login::Subscription { needs_refresh: true });
         };
-        (self.read_login)(&stored, Wall::now())
+        (self.read_login)(&stored, clock::wall())
     }
 
     /// The tokens in its login file.

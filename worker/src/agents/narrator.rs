@@ -1,6 +1,6 @@
 //! An agent lane's log, as an account of what the agent said and did. Lines that are no events stay as they are.
 
-use laneway_shared::text::{clip, count};
+use laneway_model::text::{clip, count};
 
 use super::{Deed, Lines, Reader, Reading, parse};
 

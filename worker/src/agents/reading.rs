@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::money::Usd;
+use laneway_model::text::clip;
+use laneway_model::time::Wall;
+use laneway_model::units::Percent;
 use laneway_proto::Tokens;
-use laneway_shared::money::Usd;
-use laneway_shared::text::clip;
-use laneway_shared::time::Wall;
-use laneway_shared::units::Percent;
 use serde_json::Value;
 
 use super::wording::Limit;
@@ -83,7 +83,7 @@ pub struct Reading {
 impl Reading {
     /// It becomes an argument and a part of a file's name.
     pub fn set_session(&mut self, id: &Value) {
-        let is_plain = |id: &&str| laneway_shared::ids::check_id(id).is_ok() && !id.starts_with(['-', '.']);
+        let is_plain = |id: &&str| laneway_model::ids::check_id(id).is_ok() && !id.starts_with(['-', '.']);
         self.session = id.as_str().filter(is_plain).map(String::from).or(self.session.take());
     }
 

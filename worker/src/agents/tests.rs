@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use laneway_shared::time::Wall;
+use laneway_model::time::Wall;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::ToSpan;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
-use laneway_shared::time::Wall;
+use laneway_model::time::Wall;
 use regex::{Captures, Regex};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context as _, Result, ensure};
+use laneway_forge::github;
+use laneway_model::credentials::{is_named_like_a_credential, secret_variables};
+use laneway_model::isolation::is_isolated;
+use laneway_model::limits::ARGUMENT_BYTES;
+use laneway_model::own_account;
+use laneway_model::repo::is_by_agent;
 use laneway_proto::{Grant, GrantedSecret};
-use laneway_shared::isolation::is_isolated;
-use laneway_shared::limits::ARGUMENT_BYTES;
-use laneway_shared::repo::is_by_agent;
-use laneway_shared::token::{Secret, is_named_like_a_credential, secret_variables};
-use laneway_shared::{github, own_account};
+use laneway_runtime::token::Secret;
 
 use super::Context;
 use super::isolate::Isolation;
@@ -89,7 +91,7 @@ impl Environment {
             ("LANEWAY_WORKER", context.name.clone()),
             ("LANEWAY_ACCOUNT", own_account::short(&grant.account).into()),
             (MARKER, context.home_id.clone()),
-            ("TRACEPARENT", laneway_shared::telemetry::traceparent(attempt)),
+            ("TRACEPARENT", laneway_runtime::telemetry::traceparent(attempt)),
         ];
         let broker = services
             .broker

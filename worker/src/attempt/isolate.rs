@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use laneway_model::credentials::secret_variables;
+use laneway_model::isolation::Isolation as Asked;
 use laneway_proto::{Grant, LaneSpec};
-use laneway_shared::isolation::Isolation as Asked;
-use laneway_shared::state_dir::StateDir;
-use laneway_shared::token::secret_variables;
+use laneway_runtime::state_dir::StateDir;
 
 use super::Context;
 use super::places::Places;

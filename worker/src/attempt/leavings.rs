@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use laneway_proto::{AttemptRef, CheckpointPiece, Ending, Report, Saved, Stored};
-use laneway_shared::client::Fleet;
+use laneway_runtime::client::Fleet;
 
 use super::Context;
 use super::outcome::add_detail;

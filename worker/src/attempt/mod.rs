@@ -24,11 +24,12 @@ use anyhow::{Context as _, Result};
 use environment::Environment;
 use futures_util::FutureExt;
 use isolate::Isolation;
+use laneway_model::ids::Fence;
+use laneway_model::lease::{Why, fence_of};
+use laneway_model::time::{Boot, micros};
 use laneway_proto::{CacheCheck, Ending, Grant, Report, Saved, Stored, Unfit};
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::{Why, fence_of};
-use laneway_shared::telemetry;
-use laneway_shared::time::{Boot, micros};
+use laneway_runtime::clock;
+use laneway_runtime::telemetry;
 pub use leavings::Leavings;
 use outcome::report;
 use places::Places;
@@ -125,7 +126,7 @@ async fn run_steps(
     berth: u32,
     control: watch::Receiver<Control>,
 ) -> (Report, Leavings) {
-    let (began, began_awake) = (Boot::now(), Instant::now());
+    let (began, began_awake) = (clock::boot(), Instant::now());
     let (attempt, berth) = (grant.attempt.clone().unwrap_or_default(), Berth::new(&context.home, berth));
     let mut checkpoint = Checkpoint::new(berth.clone(), attempt.clone(), context.bulk.clone());
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
@@ -151,7 +152,7 @@ async fn run_steps(
     if has_nowhere_to_land(&grant, &report) && !is_empty(&berth.checkpoint().join(WORKSPACE)) {
         report.saved = Some(Saved { stored: Stored::Checkpoint.into(), ..Saved::default() }.into());
     }
-    let took = Boot::now() - began;
+    let took = clock::boot() - began;
     report.phases = presence.leave();
     // An agent's checkpoint changes even if no model answers it.
     report.progressed =

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use laneway_model::limits::DETAIL_BYTES;
+use laneway_model::text::clip;
 use laneway_proto::{Ending, Grant, OnLost, Report, Said, Unfit};
-use laneway_shared::limits::DETAIL_BYTES;
-use laneway_shared::text::clip;
 
 use crate::watchdog::Exit;
 
@@ -47,14 +47,14 @@ pub fn blame_memory(report: &mut Report, limit: u64) {
     report.detail = report.detail.replace(", perhaps for want of memory", "");
     add_detail(
         report,
-        &format!("its sandbox ran out of memory, of which it had {}", laneway_shared::units::show_size(limit)),
+        &format!("its sandbox ran out of memory, of which it had {}", laneway_model::units::show_size(limit)),
     );
 }
 
 /// For an attempt that this worker cannot start. It counts for nothing, and the lane goes elsewhere.
 pub fn unfit(why: Unfit) -> Report {
     let said = Said { code: "host_busy".into(), retry_in_us: Some(1_000_000), ..Said::default() };
-    let detail = format!("its worker takes no lanes while {}", laneway_shared::words::unfit(why));
+    let detail = format!("its worker takes no lanes while {}", laneway_model::words::unfit(why));
     Report { said: Some(said.into()), unstarted: true, ..report(Ending::Deferred, detail) }
 }
 
@@ -81,7 +81,7 @@ fn signal_name(signal: i32) -> &'static str {
 
 /// Notes on a span how it has ended.
 pub fn mark(span: &tracing::Span, ending: Ending) {
-    span.record("laneway.ending", laneway_shared::states::Word::word(ending));
+    span.record("laneway.ending", laneway_model::states::Word::word(ending));
     if matches!(ending, Ending::Failed | Ending::Error | Ending::TimedOut | Ending::Lost) {
         span.record("otel.status_code", "error");
     }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use laneway_model::isolation::is_isolated;
 use laneway_proto::LaneSpec;
-use laneway_shared::isolation::is_isolated;
 
 use crate::berth::Berth;
 use crate::checkpoint::{CONVERSATION, WORKSPACE};

@@ -4,11 +4,12 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
+use laneway_model::ids::Fence;
+use laneway_model::lease::Why;
+use laneway_model::time::Boot;
+use laneway_model::units::show_duration;
 use laneway_proto::{Ending, LaneSpec, Report};
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::Why;
-use laneway_shared::time::Boot;
-use laneway_shared::units::show_duration;
+use laneway_runtime::clock;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
@@ -121,7 +122,7 @@ impl<'a> Processes<'a> {
 
     /// Waits until the lease is live.
     pub async fn may_act(&mut self) -> Result<(), Why> {
-        let control = self.control.wait_for(|control| control.end.is_some() || control.until > Boot::now()).await;
+        let control = self.control.wait_for(|control| control.end.is_some() || control.until > clock::boot()).await;
         control.map_or(Some(Why::Disowned), |control| control.end).map_or(Ok(()), Err)
     }
 
@@ -138,8 +139,8 @@ impl<'a> Processes<'a> {
         self.tail.clear();
         loop {
             let control =
-                *self.control.wait_for(|control| control.end.is_some() || control.until > Boot::now()).await?;
-            let may_start = |why: &Why| self.is_clean_up && why.is_graceful() && control.until > Boot::now();
+                *self.control.wait_for(|control| control.end.is_some() || control.until > clock::boot()).await?;
+            let may_start = |why: &Why| self.is_clean_up && why.is_graceful() && control.until > clock::boot();
             if let Some(why) = control.end.filter(|why| !may_start(why)) {
                 return Ok(Ran::Never(ended_for(why)));
             }
@@ -309,7 +310,7 @@ impl<'a> Processes<'a> {
     /// SIGINT is the signal on which an agent saves its conversation and says what it cost.
     fn terminate(&self, watch: &Stopwatch, is_agent: bool) -> Duration {
         let watchdog = &self.context.watchdog;
-        match self.control.borrow().until > Boot::now() {
+        match self.control.borrow().until > clock::boot() {
             true if is_agent => watchdog.interrupt(self.fence),
             true => watchdog.terminate(self.fence),
             false => watchdog.kill(self.fence),
@@ -319,7 +320,7 @@ impl<'a> Processes<'a> {
 }
 
 fn to_instant(until: Boot) -> Option<Instant> {
-    (until != Boot::NEVER).then(|| Instant::now() + (until - Boot::now()))
+    (until != Boot::NEVER).then(|| Instant::now() + (until - clock::boot()))
 }
 
 async fn sleep_until(alarm: Option<Instant>) {

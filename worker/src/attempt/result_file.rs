@@ -5,16 +5,17 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use laneway_model::ids::check_id;
+use laneway_model::isolation::is_isolated;
+use laneway_model::limits::{RESULT_BYTES, WINDOWS};
+use laneway_model::money::Usd;
+use laneway_model::states::Word;
+use laneway_model::text::{clip, did_you_mean};
+use laneway_model::time::{Wall, micros};
+use laneway_model::units::{LONGEST, Percent, parse_duration};
 use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, Said};
-use laneway_shared::encoding::decode;
-use laneway_shared::ids::check_id;
-use laneway_shared::isolation::is_isolated;
-use laneway_shared::limits::{RESULT_BYTES, WINDOWS};
-use laneway_shared::money::Usd;
-use laneway_shared::states::Word;
-use laneway_shared::text::{clip, did_you_mean};
-use laneway_shared::time::{Wall, micros};
-use laneway_shared::units::{LONGEST, Percent, parse_duration};
+use laneway_runtime::clock;
+use laneway_runtime::encoding::decode;
 use serde_json::{Map, Value};
 
 use crate::mask::Mask;
@@ -81,7 +82,7 @@ impl Reader<'_> {
         let cost = || Usd::parse_charge(&word(&serde_json::from_str::<Value>(text).ok()?["cost_usd"]).ok()?).ok();
         // A secret of digits is no string, and may still be quoted in an error.
         let wrong = |cause: String| Wrong { cause: self.mask.text(&cause), cost: cost().map(|cost| cost.0) };
-        self.parse(text, Wall::now()).map_err(wrong)
+        self.parse(text, clock::wall()).map_err(wrong)
     }
 
     fn parse(&self, text: &str, now: Wall) -> Result<Told, String> {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use laneway_forge::github;
+use laneway_model::credentials::secret_variables;
+use laneway_model::isolation::is_isolated;
+use laneway_model::lease::fence_of;
 use laneway_proto::{Briefing, Grant, GrantedSecret};
-use laneway_shared::github;
-use laneway_shared::isolation::is_isolated;
-use laneway_shared::lease::fence_of;
-use laneway_shared::token::{Secret, secret_variables};
+use laneway_runtime::token::Secret;
 use tracing::Span;
 
 use super::Context;

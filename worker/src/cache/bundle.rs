@@ -12,9 +12,9 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use blake3::{Hash, Hasher};
+use laneway_model::limits::{CHECKPOINT_BYTES, HASH_BYTES};
 use laneway_proto::{BundledFile, Manifest};
-use laneway_shared::ids::random_uid;
-use laneway_shared::limits::{CHECKPOINT_BYTES, HASH_BYTES};
+use laneway_runtime::system::random_uid;
 use prost::Message;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, readlinkat, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;

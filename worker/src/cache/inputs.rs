@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use blake3::{Hash, Hasher};
-use laneway_shared::time::Wall;
+use laneway_model::time::Wall;
+use laneway_runtime::clock;
 
 use super::bundle::copy;
 use super::globs::GIT;
@@ -68,7 +69,7 @@ fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>, latest: &mut Wall
     match opened.and_then(|file| Ok((file.metadata()?, file))) {
         Ok((found, file)) if found.is_file() => {
             let executes = u8::from(found.permissions().mode() & 0o100 != 0);
-            let is_settled = Wall::now() - Wall(found.ctime().saturating_mul(1_000_000)) > SETTLED;
+            let is_settled = clock::wall() - Wall(found.ctime().saturating_mul(1_000_000)) > SETTLED;
             let hash = Hasher::new().update(&[executes]).update(copy(file, io::sink())?.1.as_bytes()).finalize();
             let mut known = known();
             if known.len() >= KNOWN_FILES {

@@ -8,10 +8,11 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use blake3::Hash;
-use laneway_shared::eviction;
-use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::make_private;
-use laneway_shared::token::Role;
+use laneway_model::credentials::Role;
+use laneway_model::eviction;
+use laneway_runtime::state_dir::make_private;
+use laneway_runtime::system::random_uid;
+use laneway_runtime::token::token_from_env;
 use tempfile::NamedTempFile;
 
 const DRAFT: &str = "draft-";
@@ -51,7 +52,7 @@ impl Shelf {
     /// A secret's value as it goes into a key, which any viewer can read. Without the key of this hash nobody can test a
     /// guess. That is the workers' token, so that a fleet shares its entries, or else one of this machine's own.
     pub fn disguise(&self, secret: &str) -> anyhow::Result<String> {
-        let key = match Role::Worker.token_from_env()? {
+        let key = match token_from_env(Role::Worker)? {
             Some(token) => token.expose().into(),
             None => self.own_key()?,
         };

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
+use laneway_model::time::Wall;
 use laneway_proto::BehindLinks;
-use laneway_shared::time::Wall;
 
 use super::bundle::to_wire;
 use super::globs::Globs;

@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail};
 use blake3::Hash;
 use laneway_proto::{BundledFile, Manifest};
-use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::make_private;
+use laneway_runtime::state_dir::make_private;
+use laneway_runtime::system::random_uid;
 use prost::Message;
 
 use super::bundle::{Bundle, describe, path_of};

@@ -20,7 +20,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
-use laneway_shared::ids::random_uid;
+use laneway_runtime::system::random_uid;
 pub use relay::{Books, Dialect, Refusal, Relay, Terms};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -70,7 +70,7 @@ impl Gateway {
 
     /// It follows no redirect, which would take the key along.
     pub async fn client(&self) -> Result<reqwest::Client> {
-        self.client.get_or_try_init(async || laneway_shared::http::client(|usual| usual)).await.cloned()
+        self.client.get_or_try_init(async || laneway_runtime::http::client(|usual| usual)).await.cloned()
     }
 
     async fn listen(self: Arc<Self>) -> std::io::Result<SocketAddr> {

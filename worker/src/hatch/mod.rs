@@ -14,8 +14,8 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use laneway_shared::money::Usd;
-use laneway_shared::state_dir::connect_socket;
+use laneway_model::money::Usd;
+use laneway_runtime::state_dir::connect_socket;
 pub(crate) use server::{Guests, Hatch};
 
 pub(crate) const SOCKET: &str = "LANEWAY_SOCKET";

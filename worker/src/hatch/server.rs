@@ -7,10 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use laneway_shared::ids::{Fence, random_uid};
-use laneway_shared::lease::Purpose;
-use laneway_shared::money::Usd;
-use laneway_shared::state_dir::with_short_path;
+use laneway_model::ids::Fence;
+use laneway_model::lease::Purpose;
+use laneway_model::money::Usd;
+use laneway_runtime::state_dir::with_short_path;
+use laneway_runtime::system::random_uid;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::OnceCell;

@@ -5,8 +5,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use laneway_shared::encoding::decode;
-use laneway_shared::token::is_named_like_a_credential;
+use laneway_model::credentials::is_named_like_a_credential;
+use laneway_runtime::encoding::decode;
 
 use super::variables::is_a_url_with_a_login;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use laneway_shared::text::clip;
+use laneway_model::text::clip;
 
 use super::{Access, CONFINE, HIDDEN, Mechanism, Sandbox};
 use crate::machine::find_program;

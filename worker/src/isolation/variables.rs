@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use laneway_shared::token::is_named_like_a_credential;
+use laneway_model::credentials::is_named_like_a_credential;
 
 /// They lead to key agents, to services that act for the user, or to git's and other tools' credentials.
 const GATEWAYS: [&str; 19] = [

@@ -30,7 +30,7 @@ mod tests {
 
     #[test]
     fn a_permit_has_one_holder_at_a_time() {
-        let names = [(); 2].map(|()| laneway_shared::ids::random_uid());
+        let names = [(); 2].map(|()| laneway_runtime::system::random_uid());
         let [first, _other] = names.each_ref().map(|name| take(name).unwrap());
         assert_eq!(take(&names[0]).unwrap_err().kind(), io::ErrorKind::AddrInUse);
         // Closing it would not be enough while another test's child is between fork and exec.

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
 use address::take;
+use laneway_model::time::micros;
 use laneway_proto::Activity;
-use laneway_shared::time::micros;
 #[cfg(not(target_os = "linux"))]
 use lock_file::take;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use laneway_proto::Verifier;
-use laneway_shared::state_dir::try_lock;
+use laneway_runtime::state_dir::try_lock;
 
 use super::commits::Committer;
 use super::staging::{as_path, list};

@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use laneway_shared::ids::to_id;
-use laneway_shared::state_dir::{make_private, try_lock};
-use laneway_shared::time::Wall;
+use laneway_model::ids::to_id;
+use laneway_model::time::Wall;
+use laneway_runtime::clock;
+use laneway_runtime::state_dir::{make_private, try_lock};
 
 use super::Mark;
 use super::git::{Git, said};
@@ -172,7 +173,7 @@ impl CachedClone {
         }
         let list = ["for-each-ref", "--format=%(committerdate:unix) %(refname)", &format!("refs/heads/{SAVED}")];
         for (time, name) in git.run(&list).await?.lines().filter_map(|line| line.split_once(' ')) {
-            if time.parse().is_ok_and(|time: i64| Wall::now() - Wall(time.saturating_mul(1_000_000)) > SAVED_FOR) {
+            if time.parse().is_ok_and(|time: i64| clock::wall() - Wall(time.saturating_mul(1_000_000)) > SAVED_FOR) {
                 git.run(&["update-ref", "-d", name]).await?;
             }
         }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use laneway_shared::text::clip;
-use laneway_shared::token::secret_variables;
+use laneway_model::credentials::secret_variables;
+use laneway_model::text::clip;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use laneway_shared::text::clip;
+use laneway_model::text::clip;
 use regex::Regex;
 
 use super::Mark;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use laneway_shared::token::Secret;
-use laneway_shared::units::show_duration;
+use laneway_model::units::show_duration;
+use laneway_runtime::token::Secret;
 
 use super::Trouble;
 use super::clones::{Advert, BRANCH_GONE, CachedClone, object_format};

@@ -1,7 +1,7 @@
 //! What lanes ask of the worker's loop: leave to spend, and to have what they spent booked.
 
-use laneway_shared::lease::{Purpose, Ticket};
-use laneway_shared::time::Boot;
+use laneway_model::lease::{Purpose, Ticket};
+use laneway_runtime::clock;
 
 use super::Worker;
 use crate::errands::{Errand, Request};
@@ -10,7 +10,7 @@ impl Worker {
     pub(super) fn run_errand(&mut self, errand: Errand) {
         match errand {
             Errand::Spend(ticket, request) => {
-                self.holder.spend(Boot::now(), request.fence, ticket, request.amount, request.purpose);
+                self.holder.spend(clock::boot(), request.fence, ticket, request.amount, request.purpose);
                 self.askers.insert(ticket, request);
             }
             Errand::Withdraw(fence, ticket) => {

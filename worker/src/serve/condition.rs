@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use laneway_model::isolation::BWRAP;
+use laneway_model::lease::fence_of;
+use laneway_model::time::Boot;
+use laneway_model::words;
 use laneway_proto::{Activity, Offer, Unfit, from_worker};
-use laneway_shared::isolation::BWRAP;
-use laneway_shared::lease::fence_of;
-use laneway_shared::time::Boot;
-use laneway_shared::words;
 
 use super::{Done, Options, Worker};
 use crate::isolation::support;

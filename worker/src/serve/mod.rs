@@ -10,14 +10,16 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use condition::offers;
+use laneway_model::ids::Fence;
+use laneway_model::lease::spool::{self, Spooled};
+use laneway_model::lease::{Command, Holder, Ticket, fence_of};
+use laneway_model::states::Word;
+use laneway_model::text::count;
+use laneway_model::time::Boot;
 use laneway_proto::{Activity, Amount, Capacity, Ending, Expiry, Grant, Hello, Report, Unfit, from_worker, to_worker};
-use laneway_shared::client::{Coordinators, NoLeader};
-use laneway_shared::ids::{Fence, random_number};
-use laneway_shared::lease::spool::{self, Spooled};
-use laneway_shared::lease::{Command, Holder, Ticket, fence_of};
-use laneway_shared::states::Word;
-use laneway_shared::text::count;
-use laneway_shared::time::Boot;
+use laneway_runtime::client::{Coordinators, NoLeader};
+use laneway_runtime::clock;
+use laneway_runtime::system::random_number;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -98,8 +100,8 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     let (mut worker, guard) = Worker::new(&home, coordinators, options, sender)?;
     let mut guard = std::pin::pin!(guard);
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-    worker.look_at_memory(Boot::now());
-    worker.look_at_disk(Boot::now());
+    worker.look_at_memory(clock::boot());
+    worker.look_at_disk(clock::boot());
     let mut is_due = true;
     let outcome = loop {
         if std::mem::replace(&mut is_due, true) {
@@ -113,7 +115,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
             event = worker.link.next(ttl) => match event {
                 Event::Connected => {
                     worker.attempts.values_mut().for_each(|attempt| attempt.shown = Activity::default());
-                    worker.holder.connected(Boot::now());
+                    worker.holder.connected(clock::boot());
                 }
                 Event::Message(to_worker::Message::Expiry(Expiry { since, after_us })) => {
                     worker.options.expires = worker.options.expires.map(|_| Boot(since) + Duration::from_micros(after_us));
@@ -121,7 +123,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                 Event::Message(message) => {
                     // The next grant tends to follow an acknowledgement, and the two can share a write to the spool.
                     let may_wait = matches!(message, to_worker::Message::Acknowledge(_));
-                    worker.holder.receive(Boot::now(), message);
+                    worker.holder.receive(clock::boot(), message);
                     if may_wait {
                         is_due = false;
                     }
@@ -136,10 +138,10 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
             }
             Some(errand) = errands.recv() => worker.run_errand(errand),
             () = &mut next_tick => {
-                if worker.options.expires.is_some_and(|expires| expires <= Boot::now()) {
+                if worker.options.expires.is_some_and(|expires| expires <= clock::boot()) {
                     break Err(anyhow::anyhow!("its sandbox has expired"));
                 }
-                if worker.tick(Boot::now()) {
+                if worker.tick(clock::boot()) {
                     break Ok(());
                 }
                 next_tick.as_mut().reset(tokio::time::Instant::now() + (worker.ttl / 20).min(Duration::from_millis(250)));
@@ -226,8 +228,8 @@ impl Worker {
             askers: HashMap::new(),
             tasks: JoinSet::new(),
             dismissed: false,
-            last_contact: Boot::now(),
-            last_look: Boot::now(),
+            last_contact: clock::boot(),
+            last_look: clock::boot(),
             evicted_at: None,
             unfit: Unfit::No,
             is_making_room: false,
@@ -254,7 +256,7 @@ impl Worker {
                 }
                 Command::Start { grant, berth, until } => self.start(*grant, berth, until),
                 Command::Renew { fence, until } => self.steer(fence, |control| {
-                    if std::mem::replace(&mut control.until, until) <= Boot::now() {
+                    if std::mem::replace(&mut control.until, until) <= clock::boot() {
                         tracing::info!("thawed: its lease is renewed");
                     }
                 }),
@@ -328,7 +330,7 @@ impl Worker {
             Done::Shipped(fence, report) => {
                 // The leader must hear that before it fills the slot.
                 if report.ending() != Ending::Succeeded {
-                    self.look_at_disk(Boot::now());
+                    self.look_at_disk(clock::boot());
                 }
                 self.holder.amend(fence, *report);
                 self.holder.shipped(fence);
@@ -370,7 +372,7 @@ impl Worker {
     }
 
     fn signalled(&mut self) {
-        let (now, running) = (Boot::now(), count(self.holder.running(), "lane"));
+        let (now, running) = (clock::boot(), count(self.holder.running(), "lane"));
         // A sandbox is about to be killed, so its lane must be saved now.
         if self.holder.is_draining() || self.options.expires.is_some() {
             tracing::info!("stopping {running}");

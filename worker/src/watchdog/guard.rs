@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use laneway_shared::time::Boot;
+use laneway_model::time::Boot;
+use laneway_runtime::clock;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, FdFlags};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage};
@@ -124,7 +125,7 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
         outbox: Vec::new(),
     };
     let outcome = guard.watch(worker, sleeper);
-    guard.lanes.values_mut().for_each(|lane| lane.kill(Boot::now()));
+    guard.lanes.values_mut().for_each(|lane| lane.kill(clock::boot()));
     processes::kill_descendants();
     outcome
 }
@@ -161,13 +162,13 @@ impl Guard {
         expiries
             .chain(census)
             .chain(self.score.raised_until)
-            .chain(dying.then(|| Boot::now() + LOOK_AGAIN))
+            .chain(dying.then(|| clock::boot() + LOOK_AGAIN))
             .min()
             .unwrap_or(Boot::NEVER)
     }
 
     fn freeze_expired(&mut self) {
-        let now = Boot::now();
+        let now = clock::boot();
         self.lanes.values_mut().filter(|lane| !lane.frozen && lane.until <= now).for_each(|lane| lane.freeze(true));
     }
 
@@ -205,7 +206,7 @@ impl Guard {
     }
 
     fn obey(&mut self, order: Order) {
-        let now = Boot::now();
+        let now = clock::boot();
         match order {
             Order::Start(launch) => {
                 let pipe = self.pipes.pop_front().ok_or(Errno::MFILE.into());
@@ -284,7 +285,7 @@ impl Guard {
 
     /// Kills what is left of the lanes whose first process has ended, and reports those of which nothing is.
     fn sweep(&mut self) {
-        let now = Boot::now();
+        let now = clock::boot();
         self.lanes.values_mut().for_each(|lane| lane.spared.retain(|&pid| test_kill_process(pid).is_ok()));
         let is_over = |lane: &Lane| lane.exit.is_some() && lane.spared.is_empty();
         let strays =

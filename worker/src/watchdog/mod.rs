@@ -31,9 +31,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 pub use guard::main;
-use laneway_shared::ids::Fence;
-use laneway_shared::time::Boot;
-use laneway_shared::token::secret_variables;
+use laneway_model::credentials::secret_variables;
+use laneway_model::ids::Fence;
+use laneway_model::time::Boot;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage};
 use tokio::io::{AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
@@ -48,7 +48,7 @@ pub(crate) const MARKER: &str = "LANEWAY_WORKER_ID";
 
 /// Whether this process could make cgroups for its lanes.
 pub fn has_cgroups() -> bool {
-    let Some(place) = cgroup::place_for(&laneway_shared::ids::random_uid()) else { return false };
+    let Some(place) = cgroup::place_for(&laneway_runtime::system::random_uid()) else { return false };
     let works = std::fs::create_dir(&place).is_ok() && place.join("cgroup.kill").exists();
     _ = std::fs::remove_dir(place);
     works

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use laneway_shared::time::Boot;
+use laneway_model::time::Boot;
+use laneway_runtime::clock;
 
 const SCORE: &str = "/proc/self/oom_score_adj";
 const FIRST_TO_GO: &str = "1000";
@@ -23,13 +24,13 @@ impl Score {
     }
 
     pub fn raise(&mut self) {
-        if self.own.is_some() && self.raised_until.replace(Boot::now() + TIME_TO_EXECUTE).is_none() {
+        if self.own.is_some() && self.raised_until.replace(clock::boot() + TIME_TO_EXECUTE).is_none() {
             _ = std::fs::write(SCORE, FIRST_TO_GO);
         }
     }
 
     pub fn lower_if_due(&mut self) {
-        if let Some((_, own)) = self.raised_until.take_if(|until| *until <= Boot::now()).zip(self.own.as_ref()) {
+        if let Some((_, own)) = self.raised_until.take_if(|until| *until <= clock::boot()).zip(self.own.as_ref()) {
             _ = std::fs::write(SCORE, own);
         }
     }

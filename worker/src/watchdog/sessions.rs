@@ -9,7 +9,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use laneway_shared::time::Boot;
+use laneway_model::time::Boot;
+use laneway_runtime::clock;
 use rustix::process::Pid;
 
 use super::processes::{self, Process};
@@ -102,7 +103,7 @@ impl Census {
 
     /// Takes it if it is due, and notes what has changed.
     pub fn update(&mut self, mut lanes: Vec<&mut Sessions>) {
-        let now = Boot::now();
+        let now = clock::boot();
         if self.due <= now {
             let everyone = everyone();
             lanes.iter_mut().for_each(|lane| lane.find_among(&everyone));

@@ -4,7 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use laneway_shared::time::Boot;
+use laneway_model::time::Boot;
+use laneway_runtime::clock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -44,7 +45,7 @@ impl Napper {
 
 impl Sleeper for Napper {
     fn sleep(&mut self, worker: PollFd<'_>, alarm: Boot) -> io::Result<Woken> {
-        let nap = Timespec { tv_sec: 0, tv_nsec: (alarm - Boot::now()).min(LONGEST_NAP).subsec_nanos().into() };
+        let nap = Timespec { tv_sec: 0, tv_nsec: (alarm - clock::boot()).min(LONGEST_NAP).subsec_nanos().into() };
         let fds = [worker, PollFd::new(&self.children, PollFlags::IN)];
         let [from_worker, child_ended] = heeding_children(|| poll_all(fds, (alarm != Boot::NEVER).then_some(&nap)))?;
         if child_ended {

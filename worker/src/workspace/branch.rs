@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_shared::repo::lane_path;
+use laneway_model::repo::lane_path;
 
 use super::Workspace;
 use crate::repo::{SAVED, Trouble};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::repo::MILESTONES;
 use laneway_proto::{Drift, Flag};
-use laneway_shared::repo::MILESTONES;
 
 use super::Workspace;
 use crate::repo::Trouble;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use laneway_forge::github::{Error, GitHub, Method};
+use laneway_model::states::Word;
+use laneway_model::text::clip;
 use laneway_proto::MergeMethod;
-use laneway_shared::github::{Error, GitHub, Method};
-use laneway_shared::states::Word;
-use laneway_shared::text::clip;
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 
 use crate::repo::Trouble;

@@ -1,8 +1,8 @@
 //! What holds a sealed change for a person's approval.
 
 use anyhow::Result;
+use laneway_model::repo::is_by_agent;
 use laneway_proto::Verifier;
-use laneway_shared::repo::is_by_agent;
 
 use super::Workspace;
 use super::stack::Passage;

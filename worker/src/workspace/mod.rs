@@ -25,8 +25,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use forge::{Forge, Pull};
+use laneway_model::isolation::is_isolated;
 use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, LaneSpec, MergeMethod, Repo};
-use laneway_shared::isolation::is_isolated;
 pub use merging::{Candidate, Standing, Verdict};
 pub use open::{Earlier, Opening, open};
 pub use saving::{SavedWork, keep_all_safe, keep_safe, rescue};
@@ -219,7 +219,7 @@ impl Workspace<'_> {
     }
 
     fn commit_url(&self, commit: &str) -> Option<String> {
-        let (host, name) = laneway_shared::repo::host_and_name(&self.repo.url)?;
-        laneway_shared::repo::is_github(&host).then(|| format!("https://github.com/{name}/commit/{commit}"))
+        let (host, name) = laneway_model::repo::host_and_name(&self.repo.url)?;
+        laneway_model::repo::is_github(&host).then(|| format!("https://github.com/{name}/commit/{commit}"))
     }
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use laneway_model::repo::lane_path;
 use laneway_proto::{Grant, Land, Repo};
-use laneway_shared::repo::lane_path;
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 
 use super::Workspace;
 use super::forge::Forge;

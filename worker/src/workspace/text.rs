@@ -1,8 +1,8 @@
 //! What a lane's commits and its pull request say.
 
+use laneway_model::repo::is_by_agent;
+use laneway_model::text::clip;
 use laneway_proto::Closing;
-use laneway_shared::repo::is_by_agent;
-use laneway_shared::text::clip;
 
 use super::Workspace;
 use crate::repo::commits::Commit;

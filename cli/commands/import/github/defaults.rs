@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use laneway_shared::ids::to_id;
-use laneway_shared::{github, repo};
+use laneway_model::ids::to_id;
+use laneway_model::repo;
 use serde_json::{Map, Value, json};
 
 use super::issue::Origin;
@@ -101,7 +101,7 @@ impl Defaults {
             }
             if let Some(repo) = repo.as_object_mut().filter(|repo| !repo.contains_key("url")) {
                 repo.shift_insert(0, "url".into(), (*origin.git_url).into());
-                if origin.api_url != github::API_URL || !origin.git_url.starts_with("https://github.com/") {
+                if origin.api_url != laneway_model::repo::GITHUB_API_URL || !origin.git_url.starts_with("https://github.com/") {
                     repo.entry("forge").or_insert(json!({ "repo": origin.name, "api_url": origin.api_url }));
                 }
             }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use laneway_shared::github::{Error, GitHub, TOKEN_VARIABLES};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::token::Secret;
-use laneway_shared::units::show_duration;
+use laneway_forge::github::{Error, GitHub, TOKEN_VARIABLES};
+use laneway_model::text::did_you_mean;
+use laneway_model::units::show_duration;
+use laneway_runtime::token::Secret;
 use serde_json::Value;
 
 use super::issue::{Backlog, Origin, link};

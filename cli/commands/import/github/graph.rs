@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use laneway_shared::graph::{self, Edges};
-use laneway_shared::text::clip;
+use laneway_model::graph::{self, Edges};
+use laneway_model::text::clip;
 
 use super::issue::{Backlog, Issue};
 use super::mentions::{self, Reference};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use laneway_shared::limits::{BATCH_LANES, LANE_BYTES, NESTING};
-use laneway_shared::repo;
+use laneway_model::limits::{BATCH_LANES, LANE_BYTES, NESTING};
+use laneway_model::repo;
 use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -48,7 +48,7 @@ pub struct Backlog {
 
 impl Origin {
     pub fn named(name: &str, api_url: Option<&str>) -> Self {
-        let api_url = api_url.unwrap_or(laneway_shared::github::API_URL).trim_end_matches('/');
+        let api_url = api_url.unwrap_or(laneway_model::repo::GITHUB_API_URL).trim_end_matches('/');
         let site = api_url.trim_end_matches("/api/v3").replacen("://api.", "://", 1);
         Self { name: name.into(), git_url: format!("{site}/{name}.git"), api_url: api_url.into() }
     }
@@ -66,7 +66,7 @@ impl Origin {
             let api_url = of_api.as_ref().map_or_else(|| repo::api_url(&host), |api| api.api_url.clone());
             Some(Self { name, git_url: format!("{place}.git"), api_url })
         });
-        of_page.or(of_api).filter(|origin| laneway_shared::http::check_url(&origin.git_url).is_ok())
+        of_page.or(of_api).filter(|origin| laneway_model::urls::check_url(&origin.git_url).is_ok())
     }
 }
 

@@ -1,8 +1,8 @@
 //! One issue as a lane. Its text reaches an agent marked as data, and a command only through the environment.
 
-use laneway_shared::limits::{ARGUMENT_BYTES, PROMPT_BYTES, TITLE_BYTES};
-use laneway_shared::repo::{ISSUE_TAG, MILESTONES};
-use laneway_shared::text::clip;
+use laneway_model::limits::{ARGUMENT_BYTES, PROMPT_BYTES, TITLE_BYTES};
+use laneway_model::repo::{ISSUE_TAG, MILESTONES};
+use laneway_model::text::clip;
 use serde_json::{Value, json};
 
 use super::Args;

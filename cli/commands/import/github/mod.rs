@@ -12,9 +12,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use defaults::Defaults;
 use issue::{Backlog, Origin};
+use laneway_model::{repo, urls};
+use laneway_model::text::count;
 use laneway_proto::Land;
-use laneway_shared::text::count;
-use laneway_shared::{http, repo};
 use serde_json::Map;
 
 use super::Imported;
@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
     /// For GitHub Enterprise, as in https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's own]
-    #[arg(long, value_name = "URL", value_parser = |url: &str| http::check_url(url).map(|()| url.to_owned()))]
+    #[arg(long, value_name = "URL", value_parser = |url: &str| urls::check_url(url).map(|()| url.to_owned()))]
     api_url: Option<String>,
 }
 

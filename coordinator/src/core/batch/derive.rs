@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
+use laneway_model::money::Usd;
+use laneway_model::states::is_failure;
+use laneway_model::time::Wall;
 use laneway_proto::{Continue, Ending, LaneState};
-use laneway_shared::money::Usd;
-use laneway_shared::states::is_failure;
-use laneway_shared::time::Wall;
 
 use super::{Batch, Parking, Policy};
 use crate::core::lane::{Phase, Setting};

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::ids::BatchId;
+use laneway_model::money::Usd;
+use laneway_model::states::{Counts, is_final};
+use laneway_model::text::did_you_mean;
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{BatchRecord, BatchSettings, BatchState, Continue, Cost, LaneRecord, LaneSpec, LaneState};
-use laneway_shared::ids::BatchId;
-use laneway_shared::money::Usd;
-use laneway_shared::states::{Counts, is_final};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::time::{Boot, Now, Wall};
 
 use super::directory::{full_name, settings_of};
 use super::history::Shelf;

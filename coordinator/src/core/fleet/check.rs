@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use jiff::tz::TimeZone;
+use laneway_model::credentials::{ACCOUNT_KEY, secret_variables};
+use laneway_model::ids::check_id;
+use laneway_model::limits::FLEET_BYTES;
+use laneway_model::settings::{self, Settings};
+use laneway_model::text::did_you_mean;
+use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
 use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, PoolSpec, ProviderSpec, SecretRef};
-use laneway_shared::ids::check_id;
-use laneway_shared::limits::FLEET_BYTES;
-use laneway_shared::settings::{self, Settings};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::token::{ACCOUNT_KEY, secret_variables};
-use laneway_shared::units::Percent;
 use prost::Message;
 
 pub const PROVIDER_KINDS: [&str; 5] = ["kubernetes", "docker", "e2b", "daytona", "command"];
@@ -191,15 +191,15 @@ fn check_provider(name: &str, provider: &ProviderSpec) -> Result<(), Flaw> {
     }
     let is_a_socket = kind == "docker" && ["unix://", "tcp://"].iter().any(|scheme| provider.url.starts_with(scheme));
     ensure(
-        provider.url.is_empty() || is_a_socket || laneway_shared::http::check_url(&provider.url).is_ok(),
+        provider.url.is_empty() || is_a_socket || laneway_model::urls::check_url(&provider.url).is_ok(),
         &at("url"),
         || "`url` takes an http or https URL, or for `docker` unix://PATH".into(),
     )?;
     ensure(provider.env.keys().all(|name| is_variable(name)), &at("env"), || {
         "`env` has a name that no variable can have".into()
     })?;
-    let trust = laneway_shared::client::Trust { plaintext: true, authority: None };
-    let wrong = provider.coordinators.iter().find_map(|url| laneway_shared::client::Address::parse(url, &trust).err());
+    let trust = laneway_runtime::client::Trust { plaintext: true, authority: None };
+    let wrong = provider.coordinators.iter().find_map(|url| laneway_runtime::client::Address::parse(url, &trust).err());
     ensure(wrong.is_none(), &at("coordinator"), || wrong.unwrap_or_default())?;
     let wrong = crate::providers::check_pod(&provider.pod).err();
     ensure(wrong.is_none(), &at("pod"), || format!("`pod` is not a pod template: {}", wrong.unwrap_or_default()))

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laneway_model::urls::is_loopback;
 use laneway_proto::{PoolItem, PoolSpec};
-use laneway_shared::client::is_loopback;
 use url::Url;
 
 /// Beside those of the web, which `url` knows.

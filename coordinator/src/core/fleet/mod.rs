@@ -11,12 +11,12 @@ use std::sync::Arc;
 pub use check::{Flaw, PROVIDER_KINDS};
 pub use item::Item;
 use jiff::tz::TimeZone;
+use laneway_model::credentials::ACCOUNT_KEY;
+use laneway_model::own_account;
+use laneway_model::settings::Settings;
+use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
 use laneway_proto::{AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, SecretRef};
-use laneway_shared::own_account;
-use laneway_shared::settings::Settings;
-use laneway_shared::token::ACCOUNT_KEY;
-use laneway_shared::units::Percent;
 
 use super::shape::Shape;
 

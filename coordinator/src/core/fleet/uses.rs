@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use laneway_model::credentials::ACCOUNT_KEY;
+use laneway_model::text::did_you_mean;
 use laneway_proto::{BatchSettings, FleetSpec};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::token::ACCOUNT_KEY;
 
 use super::{Fleet, answers_to};
 use crate::core::Plan;
@@ -43,7 +43,7 @@ impl Fleet {
             return Err(format!("`{field}` names the secret `{name}`, which the fleet does not have for `{owner}`"));
         }
         let url = settings.notify.as_ref().filter(|hook| hook.secret.is_empty()).map(|hook| &hook.url);
-        url.map_or(Ok(()), |url| laneway_shared::http::check_url(url).map_err(|cause| format!("`notify` {cause}")))
+        url.map_or(Ok(()), |url| laneway_model::urls::check_url(url).map_err(|cause| format!("`notify` {cause}")))
     }
 }
 

@@ -5,9 +5,9 @@ mod stage;
 
 use std::sync::Arc;
 
+use laneway_model::text::count;
+use laneway_model::time::{Now, micros};
 use laneway_proto::{BatchSettings, FleetSpec, Record, Rehearsal, WorkerView};
-use laneway_shared::text::count;
-use laneway_shared::time::{Now, micros};
 use stage::Stage;
 
 use super::{Asker, Config, Plan, load};

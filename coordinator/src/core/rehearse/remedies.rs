@@ -1,10 +1,10 @@
 //! Which one change would help most: each that the waits suggest is rehearsed too.
 
+use laneway_model::money::Usd;
+use laneway_model::reason::{Cap, Reason};
+use laneway_model::states::{Counts, is_satisfied};
+use laneway_model::time::micros;
 use laneway_proto::{AccountSpec, PoolItem, Remedy, WorkerView};
-use laneway_shared::money::Usd;
-use laneway_shared::reason::{Cap, Reason};
-use laneway_shared::states::{Counts, is_satisfied};
-use laneway_shared::time::micros;
 
 use super::stage::{Outcome, Stage};
 use super::{Script, Setup};

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::{BatchState, BatchView, Ending, Offer, Pulse, Report, SubmitHeader, WorkerView};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Reason;
-use laneway_shared::time::{Now, Wall};
 
 use super::{Script, Setup};
 use crate::core::workers::{Worker, relist};

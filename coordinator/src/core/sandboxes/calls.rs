@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::time::{Boot, Wall};
 use laneway_proto::{AttemptRef, ProviderSpec};
-use laneway_shared::ids::Fence;
-use laneway_shared::time::{Boot, Wall};
 
 #[derive(Debug)]
 pub struct Errand {

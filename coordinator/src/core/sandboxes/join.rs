@@ -1,8 +1,8 @@
 //! A sandbox's worker says Hello. Its token is good for the first process that uses it, and only while the lease lasts.
 
+use laneway_model::ids::Fence;
+use laneway_model::time::{Now, micros};
 use laneway_proto::{Expiry, Hello, to_worker};
-use laneway_shared::ids::Fence;
-use laneway_shared::time::{Now, micros};
 
 use crate::core::lane::Tenancy;
 use crate::core::{Effects, State};

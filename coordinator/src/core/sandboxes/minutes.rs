@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::money::Usd;
+use laneway_model::reason::Minutes;
+use laneway_model::time::{Now, Wall, micros};
 use laneway_proto::{Cost, SandboxRecord};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::money::Usd;
-use laneway_shared::reason::Minutes;
-use laneway_shared::time::{Now, Wall, micros};
 
 use super::Stage;
 use crate::core::batch::Batch;

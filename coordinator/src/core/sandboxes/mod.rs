@@ -15,12 +15,12 @@ use std::time::Duration;
 
 pub use calls::{Answer, Call, Errand, Fault, Made, Order, Outcome, Sighting, Stage};
 pub use join::{Refused, join, tell_expiry};
+use laneway_model::ids::{BatchId, Fence};
+use laneway_model::limits::DETAIL_BYTES;
+use laneway_model::reason::{NoSandbox, Reason};
+use laneway_model::text::clip;
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{Cost, Ending, LeaseRecord, ProviderSpec, Report, SandboxRecord, SandboxView, StopCause};
-use laneway_shared::ids::{BatchId, Fence};
-use laneway_shared::limits::DETAIL_BYTES;
-use laneway_shared::reason::{NoSandbox, Reason};
-use laneway_shared::text::clip;
-use laneway_shared::time::{Boot, Now, Wall};
 pub use placing::{Booking, check, out_of_minutes, place};
 pub use reconcile::answered;
 pub use tend::{released, tend};
@@ -189,7 +189,7 @@ pub fn create(
         usd_per_minute: spec.usd_per_minute,
         created_at: now.wall.0,
         until: (now.wall + length).0,
-        margin_us: laneway_shared::time::micros(margin),
+        margin_us: laneway_model::time::micros(margin),
         renew_at: (now.wall + (length - margin) / 2).0,
         ..SandboxRecord::default()
     };

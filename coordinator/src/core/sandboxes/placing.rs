@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use laneway_model::labels;
+use laneway_model::reason::{Minutes, NoSandbox, Reason};
+use laneway_model::text::did_you_mean;
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::amount::Of;
 use laneway_proto::{Amount, BatchSettings, Place, Placed, ProviderSpec, Remote};
-use laneway_shared::labels;
-use laneway_shared::reason::{Minutes, NoSandbox, Reason};
-use laneway_shared::text::did_you_mean;
-use laneway_shared::time::{Boot, Now, Wall};
 
 use super::minutes;
 use crate::core::batch::Batch;

@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::time::{Boot, Now, Wall};
+use laneway_model::units::show_size;
 use laneway_proto::Ending;
-use laneway_shared::ids::Fence;
-use laneway_shared::time::{Boot, Now, Wall};
-use laneway_shared::units::show_size;
 
 use super::tend::{end_attempt, released, rest, take_back};
 use super::{Answer, Call, Fault, Made, Outcome, Sighting, Stage, ask, minutes, short};

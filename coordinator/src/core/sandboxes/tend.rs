@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use laneway_model::ids::Fence;
+use laneway_model::time::{Boot, Now, Wall};
+use laneway_model::units::show_duration;
 use laneway_proto::{Ending, Report, StopCause};
-use laneway_shared::ids::Fence;
-use laneway_shared::time::{Boot, Now, Wall};
-use laneway_shared::units::show_duration;
 
 use super::{Call, Sandbox, Stage, ask, minutes, reconcile, short, tell_expiry};
 use crate::core::{Duty, Effects, Note, State, adopt, grant, settle};

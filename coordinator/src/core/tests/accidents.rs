@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use laneway_model::time::Wall;
 use laneway_proto::{Ending, FleetSpec, HoldRequest, LaneSpec, OnLost, Report};
-use laneway_shared::time::Wall;
 
 use super::fleet::{Fleet, api, cents, lane, many, minutes, on};
 use crate::core::{self, GivenFleet, Request};

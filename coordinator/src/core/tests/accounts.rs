@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use laneway_model::time::Wall;
 use laneway_proto::{AccountSpec, Ending, HoldRequest, LaneSpec, Reading, Report, Said, Tally};
-use laneway_shared::time::Wall;
 
 use super::fleet::{Fleet, api, deferred, lane, many, minutes, on, saying, subscription};
 use crate::core::Request;

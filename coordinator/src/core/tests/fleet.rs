@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use laneway_model::states::Word;
+use laneway_model::time::{Now, Wall};
 use laneway_proto::amount::Of;
 use laneway_proto::{
     AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Ending, FleetSpec, FleetView,
     Grant, Heartbeat, Held, Hello, LaneSpec, LaneView, LanesRequest, Pulse, Record, Report, Said, SubmitHeader, Tally,
     Verb, from_worker, to_worker,
 };
-use laneway_shared::states::Word;
-use laneway_shared::time::{Now, Wall};
 
 use crate::core::{
     self, Action, Answer, Asker, Config, Effects, Input, Plan, Refusal, Request, RequestId, SessionId, State,

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
+use laneway_model::time::Wall;
 use laneway_proto::{Ending, Reading, Report, Said};
-use laneway_shared::time::Wall;
 
 use super::fleet::{Fleet, api, many, minutes, on, saying, subscription};
 

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use laneway_proto::Record;
-use laneway_shared::ids::random_number;
-use laneway_shared::state_dir::sync_parent;
+use laneway_runtime::state_dir::sync_parent;
+use laneway_runtime::system::random_number;
 use redb::{Error, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 
 use super::journal::{Change, Journal};

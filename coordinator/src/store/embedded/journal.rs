@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
-use laneway_shared::ids::random_number;
-use laneway_shared::state_dir::sync_parent;
+use laneway_runtime::state_dir::sync_parent;
+use laneway_runtime::system::random_number;
 use prost::Message;
 
 const BYTES: usize = 512 << 10;

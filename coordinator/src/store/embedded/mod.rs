@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use laneway_proto::{Candidate, Record};
-use laneway_shared::ids::random_uid;
-use laneway_shared::state_dir::{is_locked, make_private, replace_file, try_lock};
+use laneway_runtime::state_dir::{is_locked, make_private, replace_file, try_lock};
+use laneway_runtime::system::random_uid;
 use tonic::async_trait;
 
 use self::database::Database;

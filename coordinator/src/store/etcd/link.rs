@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use etcd_client::{Client, ConnectOptions, Error};
-use laneway_shared::text::causes;
+use laneway_model::text::causes;
 use tonic::Code;
 
 use crate::store::StoreError;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use election::{Standings, Ticket};
 use etcd_client::{Certificate, CompareOp, ConnectOptions, DeleteOptions, GetOptions, Identity, TlsOptions, TxnOp};
 use laneway_proto::{Candidate, Record};
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 use link::Link;
 use tokio::sync::watch;
 use tokio::task::JoinSet;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, CompactionOptions, Error};
-use laneway_shared::units::show_size;
+use laneway_model::units::show_size;
 
 use super::PATIENCE;
 use super::link::Link;

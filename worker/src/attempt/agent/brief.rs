@@ -1,7 +1,7 @@
 //! What an agent is told.
 
+use laneway_model::repo::verifiers;
 use laneway_proto::{AgentSpec, LaneSpec};
-use laneway_shared::repo::verifiers;
 
 use super::launch::{BROKER, Launcher};
 use super::memory::Memory;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use laneway_shared::limits::DOING_BYTES;
-use laneway_shared::text::clip;
+use laneway_model::limits::DOING_BYTES;
+use laneway_model::text::clip;
 
 use super::launch::Launcher;
 use super::login::LinkedLogin;

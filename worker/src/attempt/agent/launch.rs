@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
+use laneway_model::money::Usd;
 use laneway_proto::{AgentSpec, Grant, LaneSpec, McpServer};
-use laneway_shared::money::Usd;
 
 use super::login::LinkedLogin;
 use crate::agents::{self, Agent, Endpoint, Invocation, Turn, has_tool};

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use laneway_shared::time::Wall;
+use laneway_runtime::clock;
 
 use crate::agents::Agent;
 use crate::berth::open_within;
@@ -39,7 +39,7 @@ impl LinkedLogin {
         let Ok(file) = open_within(&self.own, name) else { return Ok(()) };
         file.take(LOGIN_BYTES).read_to_end(&mut stored)?;
         let parsed = serde_json::from_slice(&stored).unwrap_or_default();
-        if (self.agent.read_login)(&parsed, Wall::now()).is_none() {
+        if (self.agent.read_login)(&parsed, clock::wall()).is_none() {
             return Ok(());
         }
 

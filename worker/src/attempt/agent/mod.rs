@@ -15,12 +15,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 pub use brief::{Complaint, Remedy};
 pub use follower::Follower;
+use laneway_model::ids::Fence;
+use laneway_model::lease::fence_of;
+use laneway_model::money::Usd;
+use laneway_model::states::Word;
 use laneway_proto::{Briefing, Ending, Grant, Report};
-use laneway_shared::ids::Fence;
-use laneway_shared::lease::fence_of;
-use laneway_shared::money::Usd;
-use laneway_shared::states::Word;
-use laneway_shared::time::Wall;
+use laneway_runtime::clock;
 use launch::Launcher;
 use memory::Memory;
 use outlay::Outlay;
@@ -173,7 +173,7 @@ impl<'a> Conversation<'a> {
             Ran::Exited(Exit::Signal(signal)) => 128 + signal,
             Ran::Exited(_) | Ran::CutShort(_) | Ran::Never(_) | Ran::Judged(_) => 137,
         };
-        let (class, words) = reader.conclude(&reading, exit, &stderr, Wall::now());
+        let (class, words) = reader.conclude(&reading, exit, &stderr, clock::wall());
         let was_killed = match &ran {
             Ran::Exited(Exit::Code(_) | Exit::Signal(_)) => class == Class::Killed,
             Ran::Exited(exit) => *exit == Exit::Unguarded,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use laneway_model::money::Usd;
+use laneway_model::prices;
 use laneway_proto::{Briefing, Price, Report, Tokens};
-use laneway_shared::money::Usd;
-use laneway_shared::prices;
 
 use crate::agents::{Reading, Stage};
 use crate::gateway::{Books, Relay};

@@ -1,7 +1,7 @@
 //! An agent's answer against the lane's `output_schema`.
 
 use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader};
-use laneway_shared::limits::OUTPUT_BYTES;
+use laneway_model::limits::OUTPUT_BYTES;
 use serde_json::Value;
 
 use crate::agents::Reading;

@@ -1,8 +1,8 @@
 //! How an agent's run ends its attempt.
 
+use laneway_model::prices;
+use laneway_model::time::micros;
 use laneway_proto::{Ending, Report, Said};
-use laneway_shared::prices;
-use laneway_shared::time::micros;
 
 use crate::agents::Class;
 use crate::attempt::outcome::report;

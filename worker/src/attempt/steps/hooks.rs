@@ -7,9 +7,9 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use laneway_model::isolation::is_isolated;
+use laneway_model::repo::is_by_agent;
 use laneway_proto::Ending;
-use laneway_shared::isolation::is_isolated;
-use laneway_shared::repo::is_by_agent;
 
 use super::setback::Setback;
 use super::{Doer, Steps};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use laneway_model::repo::{show_landed, verifiers};
 use laneway_proto::{ChangeState, Ending, Land, Report};
-use laneway_shared::repo::{show_landed, verifiers};
 
 use super::Steps;
 use super::setback::Setback;

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use laneway_proto::{Ending, Land, Report, Said, TurnRequest};
-use laneway_shared::client::Fleet;
-use laneway_shared::retry::Backoff;
+use laneway_runtime::client::Fleet;
+use laneway_runtime::retry::Backoff;
 
 use super::Steps;
 use super::landing::{IN_FLIGHT, act};

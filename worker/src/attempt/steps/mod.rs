@@ -16,10 +16,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use laneway_model::repo::is_by_agent;
+use laneway_model::states::Word;
 use laneway_proto::{Ending, Grant, Land, Report, Reuse, Said};
-use laneway_shared::repo::is_by_agent;
-use laneway_shared::states::Word;
-use laneway_shared::telemetry::TRACED;
+use laneway_runtime::telemetry::TRACED;
 use setback::Setback;
 
 use super::agent::{Complaint, Conversation, Remedy};

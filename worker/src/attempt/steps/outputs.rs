@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use laneway_proto::{AttemptRef, BundleName, CheckpointPiece, Ending, Land, Lineage, Manifest};
-use laneway_shared::client::Fleet;
+use laneway_runtime::client::Fleet;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 

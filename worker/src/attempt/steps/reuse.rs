@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use blake3::Hash;
 use bytes::Bytes;
+use laneway_model::time::Wall;
 use laneway_proto::{
     BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Files, Lineage, Manifest, Origin, Report, Said,
 };
-use laneway_shared::client::Fleet;
-use laneway_shared::time::Wall;
+use laneway_runtime::client::Fleet;
+use laneway_runtime::clock;
 
 use super::Steps;
 use super::lookup::Lookup;
@@ -73,7 +74,7 @@ impl Steps<'_> {
         rights: Rights,
         earlier: Earlier,
     ) -> Result<Report, Setback> {
-        let (spared, began) = (self.clear_outputs(lookup).await?, Wall::now());
+        let (spared, began) = (self.clear_outputs(lookup).await?, clock::wall());
         let outcome = self.work_and_gather((lineage, files), lookup, earlier).await;
         if let Some(spared) = spared {
             let gathered = outcome.as_ref().ok().and_then(|(_, gathered)| gathered.as_ref());

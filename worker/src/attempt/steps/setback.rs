@@ -1,9 +1,9 @@
 //! What keeps finished work from counting.
 
+use laneway_model::lease::Why;
+use laneway_model::repo::OUTAGE_CODE;
+use laneway_model::time::micros;
 use laneway_proto::{Ending, Report, Said};
-use laneway_shared::lease::Why;
-use laneway_shared::repo::OUTAGE_CODE;
-use laneway_shared::time::micros;
 
 use crate::attempt::agent::{Complaint, Remedy};
 use crate::attempt::ended_for;

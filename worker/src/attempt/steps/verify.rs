@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use laneway_model::repo::verifiers;
 use laneway_proto::{Ending, Health, Report, StartCheck, StartCheckRequest, Verifier};
-use laneway_shared::client::Fleet;
-use laneway_shared::repo::verifiers;
-use laneway_shared::retry::Backoff;
+use laneway_runtime::client::Fleet;
+use laneway_runtime::retry::Backoff;
 
 use super::outputs::off_thread;
 use super::setback::Setback;

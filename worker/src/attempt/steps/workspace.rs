@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
+use laneway_model::repo::show_saved;
 use laneway_proto::{Ending, Report};
-use laneway_shared::repo::show_saved;
 
 use super::setback::Setback;
 use super::{Doer, Steps};

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, bail};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
+use laneway_model::text::causes;
 use laneway_proto::DatabaseSpec;
-use laneway_shared::text::causes;
-use laneway_shared::token::Secret;
+use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 use sql::Database;
 use tokio::sync::Semaphore;
@@ -104,7 +104,7 @@ pub async fn ask(sql: &str) -> Result<Value> {
     let (url, token) =
         url.ok().zip(token.ok()).context("`laneway lane sql` works only inside a lane that has a `database`")?;
     let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": TOOL, "arguments": { "sql": sql } } });
-    let request = laneway_shared::http::client(|usual| usual.no_proxy().tls_certs_only([]))?
+    let request = laneway_runtime::http::client(|usual| usual.no_proxy().tls_certs_only([]))?
         .post(url)
         .bearer_auth(token)
         .body(call.to_string());

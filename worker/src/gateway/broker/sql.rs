@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::TryStreamExt;
+use laneway_model::text::{causes, clip};
+use laneway_model::units::show_duration;
 use laneway_proto::DatabaseSpec;
-use laneway_shared::text::{causes, clip};
-use laneway_shared::token::Secret;
-use laneway_shared::units::show_duration;
+use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
@@ -93,7 +93,7 @@ impl Database {
     /// with whatever certificate the server has, and a plain connection only if the server turns that down.
     async fn connect(&self) -> Result<Client, String> {
         let unreached = |cause: String| format!("the database `{}` cannot be reached: {cause}", self.name);
-        laneway_shared::http::use_ring();
+        laneway_runtime::http::use_ring();
         let mode = self.config.get_ssl_mode();
         let tls = match mode {
             SslMode::Disable | SslMode::Prefer => tls::unchecked().map_err(|error| unreached(error.to_string()))?,

@@ -9,7 +9,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 pub fn unchecked() -> Result<MakeRustlsConnect, Error> {
-    laneway_shared::http::use_ring();
+    laneway_runtime::http::use_ring();
     let provider = CryptoProvider::get_default().expect("one has just been installed");
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
     let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms.supported_schemes()));

@@ -7,11 +7,11 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use hyper::header::CONTENT_TYPE;
+use laneway_model::money::Usd;
+use laneway_model::prices;
+use laneway_model::text::clip;
 use laneway_proto::{Price, Tokens};
-use laneway_shared::money::Usd;
-use laneway_shared::prices;
-use laneway_shared::telemetry::TRACED;
-use laneway_shared::text::clip;
+use laneway_runtime::telemetry::TRACED;
 use tracing::Span;
 use tracing::field::Empty;
 

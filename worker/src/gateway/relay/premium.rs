@@ -1,6 +1,6 @@
 //! What a tier or a region adds to the price. The vendor's account settings can choose both, so the reply decides.
 
-use laneway_shared::money::Usd;
+use laneway_model::money::Usd;
 use serde_json::Value;
 
 use super::Dialect;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 
 use anyhow::Result;
-use laneway_shared::limits::{ARGUMENT_BYTES, MIB};
+use laneway_model::limits::{ARGUMENT_BYTES, MIB};
 
 use super::secrets::{Certainty, Hit, Secrets};
 use super::{Finding, Guards, MAX_FILE};

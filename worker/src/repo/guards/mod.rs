@@ -9,9 +9,9 @@ mod secrets;
 use std::fmt;
 
 use anyhow::Result;
+use laneway_model::limits::MIB;
+use laneway_model::units::show_size;
 use laneway_proto::Guard;
-use laneway_shared::limits::MIB;
-use laneway_shared::units::show_size;
 pub use secrets::Secrets;
 
 use super::listed;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{fs, io};
 
-use laneway_shared::time::Boot;
+use laneway_model::time::Boot;
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::{Pid, getpid, set_child_subreaper};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use laneway_shared::repo;
+use laneway_model::repo;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Reference {

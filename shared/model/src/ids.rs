@@ -18,6 +18,16 @@ impl fmt::Display for Fence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BatchId(pub u64);
 
+/// A lane's position in its batch. Lanes are only ever added at the end, so a position never changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaneIndex(pub u32);
+
+impl LaneIndex {
+    pub fn as_usize(self) -> usize {
+        self.0 as usize
+    }
+}
+
 fn is_id_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-')
 }
@@ -39,27 +49,6 @@ pub fn check_id(id: &str) -> Result<(), String> {
 /// Makes an id of any text, with `_` for each character that an id cannot have.
 pub fn to_id(text: &str) -> String {
     text.chars().map(|c| if is_id_char(c) { c } else { '_' }).collect()
-}
-
-/// Who runs this process, as an owner's name.
-pub fn user_name() -> String {
-    let uid = rustix::process::getuid().as_raw().to_string();
-    let listed = || {
-        let users = std::fs::read_to_string("/etc/passwd").ok()?;
-        let line = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
-        line.split(':').next().map(String::from)
-    };
-    let name = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok()).or_else(listed);
-    name.map(|name| to_id(&name)).filter(|name| check_id(name).is_ok()).unwrap_or_else(|| format!("user-{uid}"))
-}
-
-pub fn random_number() -> u64 {
-    getrandom::u64().expect("the system has a source of randomness")
-}
-
-/// 32 random hex digits.
-pub fn random_uid() -> String {
-    format!("{:016x}{:016x}", random_number(), random_number())
 }
 
 pub fn is_uid(text: &str) -> bool {

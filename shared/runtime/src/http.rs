@@ -18,11 +18,3 @@ pub fn client(tune: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client> {
     // A machine with no certificates can still reach a plain URL.
     builder().build().or_else(|_| builder().tls_certs_only([]).build()).context("cannot make an HTTP client")
 }
-
-/// In words that follow the text.
-pub fn check_url(text: &str) -> Result<(), String> {
-    match url::Url::parse(text) {
-        Ok(url) if ["http", "https"].contains(&url.scheme()) && text.len() <= 2048 => Ok(()),
-        Ok(_) | Err(_) => Err("is not an http or https URL".into()),
-    }
-}

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use laneway_runtime::clock;
 use reqwest::header::HeaderMap;
 pub use reqwest::{Method, StatusCode};
 use serde_json::Value;
 
-use crate::text::clip;
-use crate::time::Wall;
-use crate::token::Secret;
+use laneway_model::text::clip;
+use laneway_model::time::Wall;
+use laneway_runtime::token::Secret;
 
-pub const API_URL: &str = "https://api.github.com";
 /// The default secret, and the variable that stands in for it.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GH_TOKEN", "GITHUB_TOKEN"];
 /// Of one read, while the server fails or cannot be reached. The pause doubles from a quarter of a second.
@@ -21,7 +21,7 @@ const TRIES: u32 = 5;
 pub enum Error {
     #[error("it answered {}: {message}", status.as_u16())]
     Refused { status: StatusCode, message: String },
-    #[error("its rate limit is used up for {}", crate::units::show_duration(*.0))]
+    #[error("its rate limit is used up for {}", laneway_model::units::show_duration(*.0))]
     RateLimited(Duration),
     /// A change may have been made all the same.
     #[error("{0}")]
@@ -78,16 +78,17 @@ impl GitHub {
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<(Value, HeaderMap), Error> {
         for tried in 1.. {
             let reply = self.transport.send(method.clone(), path, body.as_ref()).await;
-            let pause = match reply.map_err(|error| Error::Unavailable(crate::text::causes(&*error))).and_then(read) {
-                Err(Error::RateLimited(wait)) if wait <= self.patience && tried < 2 * TRIES => {
-                    (self.on_wait)(wait);
-                    wait
-                }
-                Err(Error::Unavailable(_)) if method == Method::GET && tried < TRIES => {
-                    Duration::from_millis(125 << tried)
-                }
-                answer => return answer,
-            };
+            let pause =
+                match reply.map_err(|error| Error::Unavailable(laneway_model::text::causes(&*error))).and_then(read) {
+                    Err(Error::RateLimited(wait)) if wait <= self.patience && tried < 2 * TRIES => {
+                        (self.on_wait)(wait);
+                        wait
+                    }
+                    Err(Error::Unavailable(_)) if method == Method::GET && tried < TRIES => {
+                        Duration::from_millis(125 << tried)
+                    }
+                    answer => return answer,
+                };
             tokio::time::sleep(pause).await;
         }
         unreachable!("the tries are bounded")
@@ -104,7 +105,7 @@ fn read((status, headers, text): (StatusCode, HeaderMap, String)) -> Result<(Val
     let words: Vec<&str> = [&body["message"]].into_iter().chain(causes).filter_map(Value::as_str).collect();
     let message = if words.is_empty() { status.canonical_reason().unwrap_or("").into() } else { words.join(": ") };
     let number = |name| headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok().map(u64::from);
-    let reset = || Some(Wall(number("x-ratelimit-reset")? as i64 * 1_000_000) - Wall::now() + Duration::from_secs(1));
+    let reset = || Some(Wall(number("x-ratelimit-reset")? as i64 * 1_000_000) - clock::wall() + Duration::from_secs(1));
     let wait = (number("retry-after").map(Duration::from_secs))
         .or_else(|| reset().filter(|_| number("x-ratelimit-remaining") == Some(0)))
         // GitHub asks for a minute when a secondary limit names no time.
@@ -132,8 +133,9 @@ mod transport {
     impl Transport {
         pub fn new(api_url: &str, token: Option<&str>) -> Result<Self> {
             // A repository that was renamed answers with a redirect.
-            let client =
-                crate::http::client(|usual| usual.redirect(Default::default()).timeout(Duration::from_secs(60)))?;
+            let client = laneway_runtime::http::client(|usual| {
+                usual.redirect(Default::default()).timeout(Duration::from_secs(60))
+            })?;
             let builder = octocrab::OctocrabBuilder::new().base_uri(api_url)?;
             let builder = token.into_iter().fold(builder, |builder, token| builder.personal_token(token));
             Ok(Self(builder.build_with_reqwest(client)?))

@@ -1,15 +1,7 @@
 //! The two clocks: one for leases, one for people.
 
 use std::ops::{Add, Sub};
-use std::time::{Duration, SystemTime};
-
-use rustix::time::{ClockId, clock_gettime};
-
-#[cfg(target_os = "linux")]
-const BOOT_CLOCK: ClockId = ClockId::Boottime;
-/// Unlike Linux's clock of this name, it goes on while the machine sleeps.
-#[cfg(target_os = "macos")]
-const BOOT_CLOCK: ClockId = ClockId::Monotonic;
+use std::time::Duration;
 
 /// Microseconds on a clock that never steps and counts a suspend. Comparable only on one machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,23 +17,12 @@ pub struct Now {
     pub wall: Wall,
 }
 
-impl Now {
-    pub fn read() -> Self {
-        Self { boot: Boot::now(), wall: Wall::now() }
-    }
-}
-
 pub fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 impl Boot {
     pub const NEVER: Self = Self(u64::MAX);
-
-    pub fn now() -> Self {
-        let time = clock_gettime(BOOT_CLOCK);
-        Self(time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000)
-    }
 }
 
 impl Wall {
@@ -60,10 +41,6 @@ impl Wall {
     /// As in `2026-12-25T03:00:00Z`, for a sentence.
     pub fn to_the_second(self) -> String {
         format!("{:.0}", self.timestamp())
-    }
-
-    pub fn now() -> Self {
-        Self(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
 }
 

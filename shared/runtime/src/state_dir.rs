@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::token::Role;
+use laneway_model::credentials::Role;
 
 #[derive(Clone, Debug)]
 pub struct StateDir(PathBuf);
@@ -148,7 +148,7 @@ pub fn with_short_path<T>(socket: &Path, call: impl FnOnce(&Path) -> io::Result<
 
 /// For where there is no `/proc`, as on macOS. `$TMPDIR` may itself be too long.
 fn through_link<T>(folder: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let link = Path::new("/tmp").join(format!("laneway-{}", crate::ids::random_uid()));
+    let link = Path::new("/tmp").join(format!("laneway-{}", crate::system::random_uid()));
     std::os::unix::fs::symlink(std::path::absolute(folder)?, &link)?;
     let result = call(&link);
     _ = fs::remove_file(link);
@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_link_reaches_a_socket_in_a_deep_folder_and_is_gone_afterwards() {
-        let folder = std::env::temp_dir().join(crate::ids::random_uid().repeat(4));
+        let folder = std::env::temp_dir().join(crate::system::random_uid().repeat(4));
         fs::create_dir(&folder).unwrap();
         let _listener = through_link(&folder, |link| UnixListener::bind(link.join("s"))).unwrap();
         let connect = |link: &Path| UnixStream::connect(link.join("s")).map(|_| link.to_owned());

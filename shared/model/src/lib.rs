@@ -1,11 +1,8 @@
-//! The words that the coordinator, the worker and the command line all use.
+//! The values that every part of Laneway uses: ids, money, time, limits, settings, reasons and the lane. Nothing here does I/O.
 
-pub mod client;
-pub mod encoding;
+pub mod credentials;
 pub mod eviction;
-pub mod github;
 pub mod graph;
-pub mod http;
 pub mod ids;
 pub mod isolation;
 pub mod labels;
@@ -18,13 +15,11 @@ pub mod plain;
 pub mod prices;
 pub mod reason;
 pub mod repo;
-pub mod retry;
 pub mod settings;
-pub mod state_dir;
 pub mod states;
-pub mod telemetry;
 pub mod text;
 pub mod time;
-pub mod token;
+pub mod trace;
 pub mod units;
+pub mod urls;
 pub mod words;

@@ -7,7 +7,7 @@ mod stderr;
 use std::io::IsTerminal;
 
 pub use export::Exporting;
-pub use spans::{PastSpan, TRACED, attempt_span, is_tracing, traceparent};
+pub use spans::{TRACED, attempt_span, is_tracing, send_span, traceparent};
 pub use stderr::in_one_write;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;

@@ -3,9 +3,9 @@
 
 use laneway_proto::{ChangeRecord, Landed, LaneSpec, Repo, Saved, Stored, Verifier};
 
-use crate::github;
 use crate::limits::ID_BYTES;
 
+pub const GITHUB_API_URL: &str = "https://api.github.com";
 pub const MILESTONES: &str = "milestone/";
 /// The start of the tag around an imported issue's text.
 pub const ISSUE_TAG: &str = "issue-data";
@@ -105,7 +105,7 @@ pub fn host_and_name(url: &str) -> Option<(String, String)> {
 
 /// Where the API of GitHub, or of an Enterprise server on this host, is.
 pub fn api_url(host: &str) -> String {
-    if is_github(host) { github::API_URL.into() } else { format!("https://{host}/api/v3") }
+    if is_github(host) { GITHUB_API_URL.into() } else { format!("https://{host}/api/v3") }
 }
 
 pub fn is_github(host: &str) -> bool {
@@ -149,7 +149,7 @@ pub fn check(repo: &Repo) -> Result<(), String> {
     }
     let Some(forge) = &repo.forge else { return Ok(()) };
     check_name(&forge.repo).map_err(named("forge.repo"))?;
-    crate::http::check_url(&forge.api_url).map_err(named("forge.api_url"))?;
+    crate::urls::check_url(&forge.api_url).map_err(named("forge.api_url"))?;
     crate::ids::check_id(&forge.token).map_err(named("forge.token"))
 }
 

@@ -69,7 +69,7 @@ pub fn is_held(lane: &LaneView) -> bool {
 /// Empty if there is none. A worker's word is never taken for a link of another kind.
 pub fn link(landed: &Landed) -> &str {
     let is_safe = |url: &&String| {
-        crate::http::check_url(url).is_ok() && url.bytes().all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
+        crate::urls::check_url(url).is_ok() && url.bytes().all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
     };
     [&landed.pr_url, &landed.commit_url].into_iter().find(is_safe).map_or("", |url| url)
 }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
+use laneway_model::trace::PastSpan;
 use laneway_proto::{AttemptRef, Grant};
 use opentelemetry::trace::{
     Span as _, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId, TraceState,
@@ -18,7 +19,6 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::time::Wall;
 
 /// The target of the spans that go to the collector.
 pub const TRACED: &str = "traced";
@@ -116,35 +116,19 @@ pub fn attempt_span(grant: &Grant, worker: &str) -> Span {
     span
 }
 
-/// A span that the leader knows of only once it is over.
-#[derive(Debug, Default)]
-pub struct PastSpan {
-    pub name: &'static str,
-    pub batch_uid: String,
-    pub is_the_root: bool,
-    /// The fence of the attempt that it is, or that it lies within. With neither, it lies within the root.
-    pub attempt: Option<u64>,
-    pub within: Option<u64>,
-    pub times: [Wall; 2],
-    pub failed: bool,
-    pub facts: Vec<(&'static str, String)>,
-}
-
-impl PastSpan {
-    pub fn send(self) {
-        let Some((tracer, _)) = TRACER.get() else { return };
-        let trace = trace_of(&self.batch_uid);
-        let [from, to] = self.times.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at.0.max(0) as u64));
-        let (id, parent) = match self.is_the_root {
-            true => (Some(root_of(trace)), Context::new()),
-            false => (self.attempt.map(SpanId::from), under(trace, self.within.map_or(root_of(trace), SpanId::from))),
-        };
-        let facts = self.facts.into_iter().map(|(name, value)| KeyValue::new(name, value));
-        let builder = SpanBuilder::from_name(self.name).with_start_time(from).with_attributes(facts);
-        let mut span = with_ids(trace, id, || builder.start_with_context(tracer, &parent));
-        if self.failed {
-            span.set_status(Status::error(""));
-        }
-        span.end_with_timestamp(to.max(from));
+pub fn send_span(past: PastSpan) {
+    let Some((tracer, _)) = TRACER.get() else { return };
+    let trace = trace_of(&past.batch_uid);
+    let [from, to] = past.times.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at.0.max(0) as u64));
+    let (id, parent) = match past.is_the_root {
+        true => (Some(root_of(trace)), Context::new()),
+        false => (past.attempt.map(SpanId::from), under(trace, past.within.map_or(root_of(trace), SpanId::from))),
+    };
+    let facts = past.facts.into_iter().map(|(name, value)| KeyValue::new(name, value));
+    let builder = SpanBuilder::from_name(past.name).with_start_time(from).with_attributes(facts);
+    let mut span = with_ids(trace, id, || builder.start_with_context(tracer, &parent));
+    if past.failed {
+        span.set_status(Status::error(""));
     }
+    span.end_with_timestamp(to.max(from));
 }

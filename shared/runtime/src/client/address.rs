@@ -1,15 +1,15 @@
 //! Where a coordinator is, and how to open a connection to it.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
+use laneway_model::urls::{bare, is_loopback};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 
 use crate::state_dir::connect_socket;
-use crate::text::causes;
+use laneway_model::text::causes;
 
 pub const DEFAULT_PORT: u16 = 7433;
 
@@ -26,15 +26,6 @@ pub struct Trust {
     pub authority: Option<Vec<u8>>,
     /// Tokens may cross a network unencrypted.
     pub plaintext: bool,
-}
-
-pub fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || bare(host).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
-/// A host without the brackets that a URL puts around an IPv6 address.
-pub fn bare(host: &str) -> &str {
-    host.trim_matches(['[', ']'])
 }
 
 impl Address {

@@ -5,7 +5,7 @@ mod address;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
-pub use address::{Address, DEFAULT_PORT, Trust, bare, is_loopback};
+pub use address::{Address, DEFAULT_PORT, Trust};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use laneway_proto::fleet_client::FleetClient;
 use laneway_proto::ops_client::OpsClient;
@@ -15,8 +15,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status};
 
-use crate::limits::MESSAGE_BYTES;
 use crate::token::Secret;
+use laneway_model::limits::MESSAGE_BYTES;
 
 pub type Ops = OpsClient<InterceptedService<Channel, Bearer>>;
 pub type Fleet = FleetClient<InterceptedService<Channel, Bearer>>;
@@ -44,7 +44,7 @@ impl Bearer {
 impl tonic::service::Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         static NAME: LazyLock<AsciiMetadataValue> =
-            LazyLock::new(|| crate::ids::user_name().parse().expect("an id is ASCII"));
+            LazyLock::new(|| crate::system::user_name().parse().expect("an id is ASCII"));
         request.metadata_mut().insert(USER, NAME.clone());
         if let Some(value) = &self.0 {
             request.metadata_mut().insert("authorization", value.clone());

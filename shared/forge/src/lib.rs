@@ -1,0 +1,3 @@
+//! Clients for the forges that host repositories, pull requests and issues.
+
+pub mod github;
