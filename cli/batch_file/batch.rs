@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::civil::{DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
-use laneway_coordinator::core::MAINTENANCE;
 use laneway_model::money::Usd;
+use laneway_model::settings::MAINTENANCE;
 use laneway_model::time::{Wall, micros};
 use laneway_model::units::{WHOLE, parse_duration};
 use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Guard, Maintenance, MergePolicy, Remote, Repo, Webhook};

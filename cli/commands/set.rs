@@ -1,8 +1,8 @@
 //! `laneway set`.
 
 use anyhow::{Context, Result, anyhow};
-use laneway_coordinator::core::MAINTENANCE;
 use laneway_model::money::Usd;
+use laneway_model::settings::MAINTENANCE;
 use laneway_model::text::{count, did_you_mean};
 use laneway_model::time::micros;
 use laneway_model::units::parse_minutes;

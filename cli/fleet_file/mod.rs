@@ -7,7 +7,8 @@ mod schema;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use laneway_coordinator::core::{Flaw, Fleet};
+use laneway_coordinator::core::Fleet;
+use laneway_model::fleet_check::Flaw;
 use laneway_model::settings;
 use laneway_model::time::micros;
 use laneway_model::units::Percent;
@@ -29,8 +30,11 @@ pub fn read(file: &Path) -> Result<Fleet> {
 }
 
 fn parse(text: &str, file: &str, folder: &Path) -> Result<Fleet> {
-    let fleet =
-        yaml::read(text, file, |root| Fleet::checked(Reader { folder }.fleet(root)?).map_err(|flaw| place(flaw, root)));
+    let fleet = yaml::read(text, file, |root| {
+        let spec = Reader { folder }.fleet(root)?;
+        laneway_coordinator::check_fleet(&spec).map_err(|flaw| place(flaw, root))?;
+        Ok(Fleet::new(spec))
+    });
     // The line is named and not shown, since a secret may have been written where its reference belongs.
     fleet.map_err(|error| {
         error.downcast::<yaml::FileError>().map_or_else(|other| other, |error| error.without_excerpt().into())

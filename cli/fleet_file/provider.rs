@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_coordinator::core::PROVIDER_KINDS;
+use laneway_model::fleet_check::PROVIDER_KINDS;
 use laneway_model::text::shell_quoted;
 use laneway_model::units::{parse_cpus, parse_size};
 use laneway_proto::{Names, ProviderSpec};

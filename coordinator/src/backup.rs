@@ -6,8 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::TryStreamExt;
 use laneway_model::limits::PAGE_BYTES;
-use laneway_proto::{BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord, NumbersRecord, Record};
 use laneway_proto::backup_piece::Piece;
+use laneway_proto::{
+    BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord, NumbersRecord, Record,
+};
 use laneway_runtime::client::is_transient;
 use laneway_runtime::clock;
 use prost::Message;

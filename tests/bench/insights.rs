@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use laneway_proto::{Archive, Attempt, BatchRecord, BatchSettings, Ending, HistoryRecord, LaneRecord, LaneSpec, LaneState, Record};
+use laneway_proto::{
+    Archive, Attempt, BatchRecord, BatchSettings, Ending, HistoryRecord, LaneRecord, LaneSpec, LaneState, Record,
+};
 use laneway_runtime::clock;
 use prost::Message;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_model::reason::CODES;
+use laneway_model::reason::Code;
 use laneway_model::states::Word;
 use laneway_model::time::Now;
 use laneway_proto::{BatchState, FleetView};
@@ -38,8 +38,8 @@ pub fn take(state: &State, now: Now) -> Census {
     let mut census = Census {
         fleet: survey::survey(state, now, &Asker::default()),
         totals: state.totals.clone(),
-        waiting: zeros(&CODES),
-        parked: zeros(&CODES),
+        waiting: Code::ALL.iter().map(|code| (code.word(), 0)).collect(),
+        parked: Code::ALL.iter().map(|code| (code.word(), 0)).collect(),
         batches: zeros(&["running", "parked"]),
         workers: zeros(&["ready", "unreachable"]),
         leases: state.leases.count() as u64,
@@ -50,7 +50,7 @@ pub fn take(state: &State, now: Now) -> Census {
         *census.batches.entry(batch.state().word()).or_default() += 1;
         for (reason, lanes, parked) in view::waiting(state, batch, now) {
             let tally = if parked { &mut census.parked } else { &mut census.waiting };
-            *tally.entry(reason.code()).or_default() += u64::from(lanes);
+            *tally.entry(reason.code().word()).or_default() += u64::from(lanes);
         }
     }
     for name in query::worker_names(state) {

@@ -77,7 +77,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use directory::full_name;
 pub use effects::{Effects, Note, Step};
-pub use fleet::{Flaw, Fleet, PROVIDER_KINDS};
+pub use fleet::Fleet;
 pub use given_fleet::GivenFleet;
 pub use history::Recalled;
 use laneway_model::ids::BatchId;
@@ -91,7 +91,6 @@ pub use rehearse::{Script, rehearse};
 #[cfg(test)]
 pub use schedule::overlooked;
 pub use schedule::schedule;
-pub use set::MAINTENANCE;
 pub use state::State;
 
 #[derive(Clone)]

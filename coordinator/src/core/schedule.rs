@@ -76,8 +76,8 @@ fn has_free_slot(state: &State) -> bool {
 fn heed(state: &mut State, id: BatchId, rank: Rank, reason: &Reason, out: &mut Effects) {
     state.alarm = state.alarm.min(reason.until().unwrap_or(Wall::NEVER));
     let batch = state.batch_mut(id);
-    if std::mem::replace(&mut batch.queue.line(rank.line).logged, reason.code()) != reason.code() {
-        out.note(batch.note(Some(rank.lane), format!("waits ({}): {reason}", reason.code())));
+    if std::mem::replace(&mut batch.queue.line(rank.line).logged, reason.code().word()) != reason.code().word() {
+        out.note(batch.note(Some(rank.lane), format!("waits ({}): {reason}", reason.code().word())));
     }
 }
 

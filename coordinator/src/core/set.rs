@@ -3,13 +3,11 @@
 use std::time::Duration;
 
 use laneway_model::time::Wall;
-use laneway_model::units::WHOLE;
-use laneway_proto::{BatchRecord, BatchSettings, Maintenance};
+use laneway_proto::{BatchRecord, BatchSettings};
 
 use super::Refusal;
 
-/// What `maintenance: {}` stands for.
-pub const MAINTENANCE: Maintenance = Maintenance { share: WHOLE / 4, when_idle: true };
+use laneway_model::settings::MAINTENANCE;
 
 /// False if there is no such field.
 fn copy(field: &str, from: &BatchSettings, to: &mut BatchSettings) -> bool {

@@ -222,7 +222,7 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<(Reason, u32, bool
     let all = sampled.chain(parked).chain(for_approval).chain([blocked]);
     let mut by_code = BTreeMap::new();
     for (reason, lanes, parked) in all.filter(|(_, lanes, _)| *lanes > 0) {
-        by_code.entry((reason.code(), parked)).or_insert((reason, 0, parked)).1 += lanes;
+        by_code.entry((reason.code().word(), parked)).or_insert((reason, 0, parked)).1 += lanes;
     }
     let mut waiting: Vec<_> = by_code.into_values().collect();
     waiting.sort_by_key(|(_, lanes, _)| std::cmp::Reverse(*lanes));

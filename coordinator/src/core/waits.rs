@@ -33,9 +33,9 @@ pub fn sample(state: &mut State, now: Now) {
             let step = micros(step.min(now.wall - Wall(header.submitted_at)));
             note(
                 &mut header.spells,
-                Spell { code: reason.code().into(), from: now.wall.0 - step as i64, to: now.wall.0, lanes },
+                Spell { code: reason.code().word().into(), from: now.wall.0 - step as i64, to: now.wall.0, lanes },
             );
-            let sum = header.waited_us.entry(reason.code().into()).or_default();
+            let sum = header.waited_us.entry(reason.code().word().into()).or_default();
             *sum = sum.saturating_add(step.saturating_mul(lanes.into()));
             state.unsaved_waits.entry(id).or_insert(now.boot + SAVE_EVERY);
         }

@@ -15,11 +15,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_model::credentials::Role;
+use laneway_model::fleet_check::{self, Flaw, ensure};
 use laneway_model::ids::Fence;
 use laneway_model::time::Wall;
 use laneway_model::units::show_cpus;
 use laneway_proto::ProviderSpec;
-use laneway_runtime::client::{AUTHORITY, Trust};
+use laneway_runtime::client::{AUTHORITY, Address, Trust};
 use laneway_runtime::clock;
 use laneway_runtime::token::Secret;
 pub use pass::Passes;
@@ -215,4 +216,21 @@ fn key(spec: &ProviderSpec) -> Result<Option<Secret>, Fault> {
         Secret::resolve(from).map_err(|error| Fault::certain(format!("the coordinator cannot read its key: {error:#}")))
     };
     spec.key.as_ref().map(read).transpose()
+}
+
+/// Makes all the checks on a fleet file: the model's, and those that need a provider's client.
+pub fn check_fleet(spec: &laneway_proto::FleetSpec) -> Result<(), Flaw> {
+    fleet_check::check(spec)?;
+
+    let trust = Trust { plaintext: true, authority: None };
+    for (name, provider) in &spec.providers {
+        let wrong = provider.coordinators.iter().find_map(|url| Address::parse(url, &trust).err());
+        ensure(wrong.is_none(), &["providers", name, "coordinator"], || wrong.unwrap_or_default())?;
+
+        let wrong = check_pod(&provider.pod).err();
+        ensure(wrong.is_none(), &["providers", name, "pod"], || {
+            format!("`pod` is not a pod template: {}", wrong.unwrap_or_default())
+        })?;
+    }
+    Ok(())
 }

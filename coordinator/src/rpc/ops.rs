@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use laneway_model::credentials::Role as TokenRole;
 use laneway_proto as wire;
 use laneway_proto::ops_server::Ops;
@@ -128,7 +128,8 @@ impl Ops for Service {
         let wire::ApplyRequest { fleet, dry_run, key } = request.into_inner();
         check_key(&key)?;
         let fleet = fleet.ok_or_else(|| Status::invalid_argument("the request has no fleet"))?;
-        let fleet = Arc::new(Fleet::checked(fleet).map_err(|flaw| Status::invalid_argument(flaw.message))?);
+        crate::check_fleet(&fleet).map_err(|flaw| Status::invalid_argument(flaw.message))?;
+        let fleet = Arc::new(Fleet::new(fleet));
         let unreadable = self.tokens.as_ref().map(|tokens| tokens.check_owners(&fleet.spec));
         let unreadable = unreadable.transpose().map_err(Status::invalid_argument)?.unwrap_or_default();
         let applied: Reply<wire::Applied> =

@@ -32,7 +32,7 @@ impl World {
         // No run lasts until the day's caps would lift by themselves.
         let mut lifted = self.judge.treasurer.fleet.clone();
         lifted.accounts.iter_mut().for_each(|account| account.day_usd = None);
-        let fleet = Arc::new(Fleet::checked(laneway_proto::FleetSpec { day_usd: None, ..lifted }).unwrap());
+        let fleet = Arc::new(Fleet::new(laneway_proto::FleetSpec { day_usd: None, ..lifted }));
         self.wish(HEAL_AT + 5 * SECOND, Request::Apply { fleet, dry_run: false, key: "lift".into() });
         for batch in 0..self.rng.usize(1..=4) {
             let (name, lanes, at) = (format!("b{batch}"), self.rng.u32(1..=10), self.rng.u64(..HEAL_AT / 2));

@@ -118,7 +118,7 @@ impl World {
         let midnight = rng.u32(..4) == 0;
         let wall = if midnight { MIDNIGHT - rng.u64(3 * SECOND..HEAL_AT) as i64 } else { MIDNIGHT };
         (judge.treasurer.fleet, judge.treasurer.days) = (fleet.clone(), 1 + u64::from(midnight));
-        let (fleet, never) = (Arc::new(Fleet::checked(fleet).unwrap()), Default::default());
+        let (fleet, never) = (Arc::new(Fleet::new(fleet)), Default::default());
         let seed = Some(crate::core::GivenFleet { fleet, read_at: never, modified_at: never });
         let mut world = Self {
             scenario,

@@ -2,10 +2,12 @@
 
 pub mod credentials;
 pub mod eviction;
+pub mod fleet_check;
 pub mod graph;
 pub mod ids;
 pub mod isolation;
 pub mod labels;
+pub mod lane;
 pub mod lease;
 pub mod limits;
 pub mod money;
@@ -23,3 +25,8 @@ pub mod trace;
 pub mod units;
 pub mod urls;
 pub mod words;
+
+/// Reads a field of a message, in which the default value stands for "not set".
+pub fn if_set<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}

@@ -3,8 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use laneway_proto::Maintenance;
+
 use crate::time::micros;
-use crate::units::{Percent, parse_duration};
+use crate::units::{Percent, WHOLE, parse_duration};
+
+/// What `maintenance: {}` stands for.
+pub const MAINTENANCE: Maintenance = Maintenance { share: WHOLE / 4, when_idle: true };
 
 /// A kind of value, which is stored as one number.
 trait Kind {

@@ -101,7 +101,9 @@ impl Defaults {
             }
             if let Some(repo) = repo.as_object_mut().filter(|repo| !repo.contains_key("url")) {
                 repo.shift_insert(0, "url".into(), (*origin.git_url).into());
-                if origin.api_url != laneway_model::repo::GITHUB_API_URL || !origin.git_url.starts_with("https://github.com/") {
+                if origin.api_url != laneway_model::repo::GITHUB_API_URL
+                    || !origin.git_url.starts_with("https://github.com/")
+                {
                     repo.entry("forge").or_insert(json!({ "repo": origin.name, "api_url": origin.api_url }));
                 }
             }

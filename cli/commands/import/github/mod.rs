@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use defaults::Defaults;
 use issue::{Backlog, Origin};
-use laneway_model::{repo, urls};
 use laneway_model::text::count;
+use laneway_model::{repo, urls};
 use laneway_proto::Land;
 use serde_json::Map;
 

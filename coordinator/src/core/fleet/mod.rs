@@ -1,6 +1,5 @@
 //! The fleet file in force: its accounts, owners, pools and secrets, and who may use which.
 
-mod check;
 mod item;
 mod uses;
 
@@ -8,7 +7,6 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use check::{Flaw, PROVIDER_KINDS};
 pub use item::Item;
 use jiff::tz::TimeZone;
 use laneway_model::credentials::ACCOUNT_KEY;
@@ -35,13 +33,8 @@ fn answers_to(account: &AccountSpec, names: &[String]) -> bool {
 }
 
 impl Fleet {
-    /// For a file that is about to be applied.
-    pub fn checked(spec: FleetSpec) -> Result<Self, Flaw> {
-        check::check(&spec).map(|()| Self::new(spec))
-    }
-
     /// What is stored was checked by the release that stored it.
-    pub(super) fn new(spec: FleetSpec) -> Self {
+    pub fn new(spec: FleetSpec) -> Self {
         let keys = spec.accounts.iter().filter_map(|account| account.key.as_ref());
         let tokens = spec.owners.values().filter_map(|owner| owner.token.as_ref());
         let urls = spec.databases.values().filter_map(|database| database.url.as_ref());
@@ -55,7 +48,7 @@ impl Fleet {
         }
         Self {
             settings: Settings::new(&spec.settings),
-            zone: check::zone(&spec.timezone).unwrap_or(TimeZone::UTC),
+            zone: laneway_model::fleet_check::zone(&spec.timezone).unwrap_or(TimeZone::UTC),
             pools: spec.pools.iter().map(|(name, pool)| (name.clone(), item::distinct(name, pool))).collect(),
             withheld: withheld.into_iter().collect(),
             withheld_files: withheld_files.into_iter().collect(),

@@ -21,7 +21,7 @@ pub fn subject(reason: &Reason) -> String {
         Reason::Pool { pool, .. } => format!("pool {pool}"),
         Reason::Budget(short) if matches!(short.cap, Cap::Batch { .. }) => "budget".into(),
         Reason::Budget(short) => format!("budget {:?}", short.cap),
-        other => other.code().into(),
+        other => other.code().word().into(),
     }
 }
 

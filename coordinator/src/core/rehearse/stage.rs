@@ -106,7 +106,7 @@ impl Stage {
             let step = next.map_or(Duration::ZERO, |next| next - self.now.wall);
             for (reason, lanes, _) in view::waiting(&self.state, batch, self.now) {
                 if reason != Reason::Dependencies && !step.is_zero() {
-                    let sum: &mut Duration = lost.entry(reason.code()).or_default();
+                    let sum: &mut Duration = lost.entry(reason.code().word()).or_default();
                     *sum = sum.saturating_add(step.saturating_mul(lanes));
                 }
                 reasons.entry(super::remedies::subject(&reason)).or_insert(reason);

@@ -74,7 +74,7 @@ pub fn place(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
         Some(Err(reason)) if reason.is_lack_of_room() && now.boot - state.loaded_at < ROLL_CALL => {
             return Err(Reason::Queued);
         }
-        Some(Err(reason)) if reason.is_lack_of_room() || reason.code() == "no_agent" => Placed::RemoteNoRoom,
+        Some(Err(reason)) if reason.is_lack_of_room() || reason.code().word() == "no_agent" => Placed::RemoteNoRoom,
         Some(_) => {
             return here.expect("it was just matched").map(|it| Placement { placed: Placed::LocalHadRoom, ..it });
         }
@@ -102,7 +102,7 @@ pub fn place(state: &State, batch: &Batch, line: u32, now: Now) -> Result<Placem
         placed == Placed::LocalRemoteMax || !(may_fall_back || matches!(*lack, NoSandbox::NoProvider { .. }));
     match here.unwrap_or_else(|| place::standing(state, batch, line, now)) {
         Ok(placement) => Ok(Placement { placed, ..placement }),
-        Err(reason) if reason.code() == "no_worker" && says_more_than_no_worker => Err(Reason::Sandbox(lack)),
+        Err(reason) if reason.code().word() == "no_worker" && says_more_than_no_worker => Err(Reason::Sandbox(lack)),
         Err(reason) => Err(reason),
     }
 }

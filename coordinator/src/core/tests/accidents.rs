@@ -136,7 +136,7 @@ fn a_coordinator_that_was_left_behind_with_an_older_fleet_file_undoes_nothing() 
     let mut fleet = Fleet::new();
     let given = |fleet: &mut Fleet, dollars, modified_at| {
         fleet.pass(minutes(1));
-        GivenFleet { fleet: Arc::new(core::Fleet::checked(daily(dollars)).unwrap()), read_at: fleet.now(), modified_at }
+        GivenFleet { fleet: Arc::new(core::Fleet::new(daily(dollars))), read_at: fleet.now(), modified_at }
     };
     let leads = |fleet: &mut Fleet, given: &GivenFleet| {
         fleet.pass(minutes(1));

@@ -123,7 +123,7 @@ impl Fleet {
     }
 
     pub fn with(mut self, spec: FleetSpec) -> Self {
-        let fleet = Arc::new(core::Fleet::checked(spec).unwrap());
+        let fleet = Arc::new(core::Fleet::new(spec));
         self.ask(Request::Apply { fleet, dry_run: false, key: String::new() }).unwrap();
         self
     }

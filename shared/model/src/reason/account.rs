@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Name;
+use super::{Code, Name};
 use crate::text::count;
 use crate::time::Wall;
 use crate::units::Percent;
@@ -33,12 +33,12 @@ pub enum Bar {
 }
 
 impl Bar {
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> Code {
         match self {
-            Self::Concurrency { .. } | Self::Billed => "account_concurrency",
-            Self::Room { .. } => "account_room",
-            Self::Hold { .. } => "account_hold",
-            Self::Out { .. } => "account_out",
+            Self::Concurrency { .. } | Self::Billed => Code::AccountConcurrency,
+            Self::Room { .. } => Code::AccountRoom,
+            Self::Hold { .. } => Code::AccountHold,
+            Self::Out { .. } => Code::AccountOut,
         }
     }
 

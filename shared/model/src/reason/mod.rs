@@ -2,6 +2,7 @@
 
 mod account;
 mod budget;
+mod code;
 mod remote;
 mod wording;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use account::{AccountBar, Bar};
 pub use budget::{Cap, Shortfall};
+pub use code::Code;
 pub use remote::{Minutes, NoSandbox};
 
 use crate::time::Wall;
@@ -185,64 +187,34 @@ pub enum Reason {
     Queued,
 }
 
-pub const CODES: [&str; 27] = [
-    "dependency",
-    "parallel",
-    "no_worker",
-    "no_agent",
-    "slots",
-    "cpus",
-    "memory",
-    "pool",
-    "lock",
-    "account_hold",
-    "account_room",
-    "account_concurrency",
-    "account_out",
-    "budget",
-    "warm_up",
-    "retry_delay",
-    "remote_max",
-    "provider",
-    "paused",
-    "breaker",
-    "deadline",
-    "maintenance_share",
-    "drift",
-    "red_base",
-    "parent_unmerged",
-    "worker_lost",
-    "queued",
-];
-
 impl Reason {
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> Code {
         match self {
-            Self::Dependency { .. } | Self::Dependencies => "dependency",
-            Self::Parallel { .. } => "parallel",
-            Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => "no_worker",
-            Self::Sick { .. } | Self::Unfit { .. } | Self::NoBwrap | Self::NoIsolation | Self::NoGit => "no_worker",
-            Self::Drift { .. } => "drift",
-            Self::RedBase { .. } => "red_base",
-            Self::ParentUnmerged { .. } => "parent_unmerged",
-            Self::NoAgent { .. } | Self::NoCredential { .. } => "no_agent",
-            Self::Slots { .. } => "slots",
-            Self::Cpus { .. } | Self::Oversized { memory: false, .. } => "cpus",
-            Self::Memory { .. } | Self::ShortOfMemory { .. } | Self::Oversized { memory: true, .. } => "memory",
-            Self::Pool { .. } => "pool",
-            Self::Lock { .. } => "lock",
+            Self::Dependency { .. } | Self::Dependencies => Code::Dependency,
+            Self::Parallel { .. } => Code::Parallel,
+            Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => Code::NoWorker,
+            Self::Sick { .. } | Self::Unfit { .. } | Self::NoBwrap | Self::NoIsolation | Self::NoGit => Code::NoWorker,
+            Self::Drift { .. } => Code::Drift,
+            Self::RedBase { .. } => Code::RedBase,
+            Self::ParentUnmerged { .. } => Code::ParentUnmerged,
+            Self::NoAgent { .. } | Self::NoCredential { .. } => Code::NoAgent,
+            Self::Slots { .. } => Code::Slots,
+            Self::Cpus { .. } | Self::Oversized { memory: false, .. } => Code::Cpus,
+            Self::Memory { .. } | Self::ShortOfMemory { .. } | Self::Oversized { memory: true, .. } => Code::Memory,
+            Self::Pool { .. } => Code::Pool,
+            Self::Lock { .. } => Code::Lock,
             Self::Account(account) => account.bar.code(),
-            Self::NoAccount { .. } => "account_out",
-            Self::Budget(_) | Self::AgentBudget { .. } => "budget",
+            Self::NoAccount { .. } => Code::AccountOut,
+            Self::Budget(_) | Self::AgentBudget { .. } => Code::Budget,
             Self::Sandbox(lack) => lack.code(),
-            Self::WarmUp { .. } => "warm_up",
-            Self::MaintenanceShare { .. } => "maintenance_share",
-            Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => "retry_delay",
-            Self::Paused { .. } | Self::OwnerPaused { .. } | Self::OwnerGone { .. } | Self::AllPaused => "paused",
-            Self::Breaker { .. } => "breaker",
-            Self::Deadline { .. } => "deadline",
-            Self::WorkerLost { .. } => "worker_lost",
-            Self::KeptClear { .. } | Self::StoreFull | Self::Queued => "queued",
+            Self::WarmUp { .. } => Code::WarmUp,
+            Self::MaintenanceShare { .. } => Code::MaintenanceShare,
+            Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => Code::RetryDelay,
+            Self::Paused { .. } | Self::OwnerPaused { .. } | Self::OwnerGone { .. } | Self::AllPaused => Code::Paused,
+            Self::Breaker { .. } => Code::Breaker,
+            Self::Deadline { .. } => Code::Deadline,
+            Self::WorkerLost { .. } => Code::WorkerLost,
+            Self::KeptClear { .. } | Self::StoreFull | Self::Queued => Code::Queued,
         }
     }
 
@@ -261,7 +233,7 @@ impl Reason {
 
     /// Whether one more worker, like those that there are, would end it.
     pub fn is_lack_of_room(&self) -> bool {
-        matches!(self.code(), "slots" | "cpus" | "memory")
+        matches!(self.code(), Code::Slots | Code::Cpus | Code::Memory)
             || matches!(
                 self,
                 Self::NoWorker
@@ -274,7 +246,7 @@ impl Reason {
 
     pub fn to_wire(&self) -> laneway_proto::Reason {
         let until = self.until().map_or(0, |until| until.0);
-        laneway_proto::Reason { code: self.code().into(), message: self.to_string(), until }
+        laneway_proto::Reason { code: self.code().word().into(), message: self.to_string(), until }
     }
 }
 

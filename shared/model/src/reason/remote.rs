@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Name;
+use super::{Code, Name};
 use crate::text::count;
 use crate::time::Wall;
 use crate::units::show_duration;
@@ -67,17 +67,17 @@ pub struct Minutes {
 }
 
 impl NoSandbox {
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> Code {
         match self {
             Self::Starting { .. }
             | Self::NoProvider { .. }
             | Self::Untried { .. }
             | Self::Resting { .. }
             | Self::Unlisted { .. }
-            | Self::NoLabel { .. } => "provider",
-            Self::NoKey { .. } => "no_agent",
-            Self::BatchMax { .. } | Self::ProviderMax { .. } => "remote_max",
-            Self::Minutes(_) => "budget",
+            | Self::NoLabel { .. } => Code::Provider,
+            Self::NoKey { .. } => Code::NoAgent,
+            Self::BatchMax { .. } | Self::ProviderMax { .. } => Code::RemoteMax,
+            Self::Minutes(_) => Code::Budget,
         }
     }
 

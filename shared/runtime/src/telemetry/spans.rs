@@ -19,7 +19,6 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::registry::LookupSpan;
 
-
 /// The target of the spans that go to the collector.
 pub const TRACED: &str = "traced";
 

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use jiff::tz::TimeZone;
-use laneway_model::credentials::{ACCOUNT_KEY, secret_variables};
-use laneway_model::ids::check_id;
-use laneway_model::limits::FLEET_BYTES;
-use laneway_model::settings::{self, Settings};
-use laneway_model::text::did_you_mean;
-use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
 use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, PoolSpec, ProviderSpec, SecretRef};
 use prost::Message;
+
+use crate::credentials::{ACCOUNT_KEY, secret_variables};
+use crate::ids::check_id;
+use crate::limits::FLEET_BYTES;
+use crate::settings::{self, Settings};
+use crate::text::did_you_mean;
+use crate::units::Percent;
 
 pub const PROVIDER_KINDS: [&str; 5] = ["kubernetes", "docker", "e2b", "daytona", "command"];
 
@@ -22,7 +23,8 @@ pub struct Flaw {
     pub message: String,
 }
 
-fn ensure(holds: bool, path: &[&str], message: impl FnOnce() -> String) -> Result<(), Flaw> {
+/// A flaw at `path`, unless `holds`.
+pub fn ensure(holds: bool, path: &[&str], message: impl FnOnce() -> String) -> Result<(), Flaw> {
     holds.then_some(()).ok_or_else(|| Flaw { path: path.iter().map(|key| (*key).into()).collect(), message: message() })
 }
 
@@ -40,6 +42,7 @@ pub fn zone(name: &str) -> Option<TimeZone> {
     if name.is_empty() { Some(TimeZone::UTC) } else { TimeZone::get(name).ok() }
 }
 
+/// What only a coordinator's own clients can judge, such as a pod template, is left to the coordinator.
 pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
     ensure(spec.encoded_len() <= FLEET_BYTES, &[], || "the fleet is above the limit of 512 KiB".into())?;
     ensure(zone(&spec.timezone).is_some(), &["budget", "timezone"], || {
@@ -191,16 +194,11 @@ fn check_provider(name: &str, provider: &ProviderSpec) -> Result<(), Flaw> {
     }
     let is_a_socket = kind == "docker" && ["unix://", "tcp://"].iter().any(|scheme| provider.url.starts_with(scheme));
     ensure(
-        provider.url.is_empty() || is_a_socket || laneway_model::urls::check_url(&provider.url).is_ok(),
+        provider.url.is_empty() || is_a_socket || crate::urls::check_url(&provider.url).is_ok(),
         &at("url"),
         || "`url` takes an http or https URL, or for `docker` unix://PATH".into(),
     )?;
     ensure(provider.env.keys().all(|name| is_variable(name)), &at("env"), || {
         "`env` has a name that no variable can have".into()
-    })?;
-    let trust = laneway_runtime::client::Trust { plaintext: true, authority: None };
-    let wrong = provider.coordinators.iter().find_map(|url| laneway_runtime::client::Address::parse(url, &trust).err());
-    ensure(wrong.is_none(), &at("coordinator"), || wrong.unwrap_or_default())?;
-    let wrong = crate::providers::check_pod(&provider.pod).err();
-    ensure(wrong.is_none(), &at("pod"), || format!("`pod` is not a pod template: {}", wrong.unwrap_or_default()))
+    })
 }
