@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use laneway_runtime::clock;
-use reqwest::header::HeaderMap;
-pub use reqwest::{Method, StatusCode};
-use serde_json::Value;
-
+use anyhow::{Context, Result, ensure};
 use laneway_model::text::clip;
 use laneway_model::time::Wall;
 use laneway_runtime::token::Secret;
+use laneway_runtime::{clock, http};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
+pub use reqwest::{Method, StatusCode};
+use serde_json::Value;
+use url::Url;
 
 /// The default secret, and the variable that stands in for it.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GH_TOKEN", "GITHUB_TOKEN"];
@@ -35,17 +35,29 @@ impl Error {
 }
 
 pub struct GitHub {
-    transport: transport::Transport,
+    client: reqwest::Client,
+    api_url: Url,
+    /// The headers that every request carries, the token among them.
+    headers: HeaderMap,
     /// The longest rate limit that is waited out, and what hears of each.
     patience: Duration,
     on_wait: fn(Duration),
 }
 
+struct Reply {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
 impl GitHub {
     pub fn new(api_url: &str, token: Option<&Secret>, patience: Duration, on_wait: fn(Duration)) -> Result<Self> {
-        let token = token.map(|token| token.expose().trim());
-        ensure!(token.is_none_or(|token| token.bytes().all(|b| b.is_ascii_graphic())), "the token is not one word");
-        Ok(Self { transport: transport::Transport::new(api_url, token)?, patience, on_wait })
+        let headers = common_headers(token)?;
+        let api_url = Url::parse(api_url).with_context(|| format!("`{api_url}` is not a URL"))?;
+
+        // A repository that was renamed answers with a redirect.
+        let client = http::client(|usual| usual.redirect(Default::default()).timeout(Duration::from_secs(60)))?;
+        Ok(Self { client, api_url, headers, patience, on_wait })
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
@@ -76,27 +88,79 @@ impl GitHub {
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<(Value, HeaderMap), Error> {
-        for tried in 1.. {
-            let reply = self.transport.send(method.clone(), path, body.as_ref()).await;
-            let pause =
-                match reply.map_err(|error| Error::Unavailable(laneway_model::text::causes(&*error))).and_then(read) {
-                    Err(Error::RateLimited(wait)) if wait <= self.patience && tried < 2 * TRIES => {
-                        (self.on_wait)(wait);
-                        wait
-                    }
-                    Err(Error::Unavailable(_)) if method == Method::GET && tried < TRIES => {
-                        Duration::from_millis(125 << tried)
-                    }
-                    answer => return answer,
-                };
+        let mut tried = 0;
+        loop {
+            tried += 1;
+            let reply = self.send(method.clone(), path, body.as_ref()).await;
+            let pause = match reply.map_err(transport_error).and_then(read) {
+                Err(Error::RateLimited(wait)) if wait <= self.patience && tried < 2 * TRIES => {
+                    (self.on_wait)(wait);
+                    wait
+                }
+                Err(Error::Unavailable(_)) if method == Method::GET && tried < TRIES => {
+                    Duration::from_millis(125 << tried)
+                }
+                answer => return answer,
+            };
             tokio::time::sleep(pause).await;
         }
-        unreachable!("the tries are bounded")
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> reqwest::Result<Reply> {
+        let mut request = self.client.request(method, endpoint(&self.api_url, path)).headers(self.headers.clone());
+        if let Some(body) = body {
+            request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+        }
+
+        let response = request.send().await?;
+        Ok(Reply {
+            status: response.status(),
+            headers: response.headers().clone(),
+            body: response.bytes().await?.into(),
+        })
     }
 }
 
-fn read((status, headers, text): (StatusCode, HeaderMap, String)) -> Result<(Value, HeaderMap), Error> {
-    let body = serde_json::from_str::<Value>(&text);
+fn common_headers(token: Option<&Secret>) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    headers.insert(ACCEPT, HeaderValue::from_static("application/vnd.github+json"));
+    headers.insert("x-github-api-version", HeaderValue::from_static("2022-11-28"));
+    // GitHub refuses a request that names no client.
+    headers.insert(USER_AGENT, HeaderValue::from_static("laneway"));
+
+    if let Some(token) = token {
+        let token = token.expose().trim();
+        ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "the token is not one word");
+        let mut value = HeaderValue::from_str(&format!("Bearer {token}"))?;
+        value.set_sensitive(true);
+        headers.insert(AUTHORIZATION, value);
+    }
+    Ok(headers)
+}
+
+/// The URL of `path`, which may end in a query. The host is always the API's own.
+fn endpoint(api_url: &Url, path: &str) -> Url {
+    let (path, query) = path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+
+    // The link to a further page already starts with an Enterprise server's `/api/v3`.
+    let prefix = api_url.path().trim_end_matches('/');
+    let mut url = api_url.clone();
+    url.set_path(&format!("{prefix}{}", path.strip_prefix(prefix).unwrap_or(path)));
+    url.set_query(query);
+    url
+}
+
+/// Names only the innermost cause, since the layers above it add nothing but the URL.
+fn transport_error(error: reqwest::Error) -> Error {
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    Error::Unavailable(format!("it cannot be reached: {cause}"))
+}
+
+fn read(Reply { status, headers, body }: Reply) -> Result<(Value, HeaderMap), Error> {
+    let body = serde_json::from_slice::<Value>(&body);
     if status.is_success() {
         return body.map(|body| (body, headers)).map_err(|_| Error::Unavailable("its answer is not JSON".into()));
     }
@@ -120,60 +184,20 @@ fn read((status, headers, text): (StatusCode, HeaderMap, String)) -> Result<(Val
 /// Only the link's path is followed, so that the token goes to no other host.
 fn next_page(headers: &HeaderMap) -> Option<String> {
     let mut links = headers.get("link")?.to_str().ok()?.split('<').filter_map(|link| link.split_once('>'));
-    let url = url::Url::parse(links.find(|(_, relation)| relation.contains(r#"rel="next""#))?.0).ok()?;
+    let url = Url::parse(links.find(|(_, relation)| relation.contains(r#"rel="next""#))?.0).ok()?;
     Some(url[url::Position::BeforePath..url::Position::AfterQuery].into())
 }
 
-#[cfg(feature = "github")]
-mod transport {
-    use super::{Duration, HeaderMap, Method, Result, StatusCode, Value};
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub struct Transport(octocrab::Octocrab);
+    #[test]
+    fn an_enterprise_servers_prefix_comes_once_and_no_path_changes_the_host() {
+        let url = |api_url: &str, path| endpoint(&Url::parse(api_url).unwrap(), path).to_string();
 
-    impl Transport {
-        pub fn new(api_url: &str, token: Option<&str>) -> Result<Self> {
-            // A repository that was renamed answers with a redirect.
-            let client = laneway_runtime::http::client(|usual| {
-                usual.redirect(Default::default()).timeout(Duration::from_secs(60))
-            })?;
-            let builder = octocrab::OctocrabBuilder::new().base_uri(api_url)?;
-            let builder = token.into_iter().fold(builder, |builder, token| builder.personal_token(token));
-            Ok(Self(builder.build_with_reqwest(client)?))
-        }
-
-        pub async fn send(
-            &self,
-            method: Method,
-            path: &str,
-            body: Option<&Value>,
-        ) -> Result<(StatusCode, HeaderMap, String)> {
-            // Its own messages carry a backtrace.
-            let cause = |error: octocrab::Error| {
-                let last = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-                anyhow::anyhow!("it cannot be reached: {}", last.map(ToString::to_string).unwrap_or_default())
-            };
-            let request = tonic::codegen::http::Request::builder().method(method).uri(path);
-            let request = self.0.build_request(request.header("accept", "application/vnd.github+json"), body);
-            let response = self.0.execute(request.map_err(cause)?).await.map_err(cause)?;
-            let (status, headers) = (response.status(), response.headers().clone());
-            Ok((status, headers, self.0.body_to_string(response).await.map_err(cause)?))
-        }
-    }
-}
-
-#[cfg(not(feature = "github"))]
-mod transport {
-    use super::{HeaderMap, Method, Result, StatusCode, Value};
-
-    pub enum Transport {}
-
-    impl Transport {
-        pub fn new(_: &str, _: Option<&str>) -> Result<Self> {
-            anyhow::bail!("this binary was built without the feature `github`")
-        }
-
-        pub async fn send(&self, _: Method, _: &str, _: Option<&Value>) -> Result<(StatusCode, HeaderMap, String)> {
-            match *self {}
-        }
+        assert_eq!(url("https://git.test/api/v3/", "/repos/a/b?page=2"), "https://git.test/api/v3/repos/a/b?page=2");
+        assert_eq!(url("https://git.test/api/v3", "/api/v3/repos/a/b"), "https://git.test/api/v3/repos/a/b");
+        assert_eq!(url("https://git.test", "@other.test/a"), "https://git.test/@other.test/a");
     }
 }
