@@ -30,7 +30,7 @@ struct Section {
 
 pub fn read(body: &str) -> Mentions<'_> {
     let (mut found, mut section) = (Mentions::default(), Section::default());
-    for Line { kind, text, whole } in markdown::lines(body) {
+    for Line { kind, text, source } in markdown::lines(body) {
         // Most lines are prose with no number in it, and only their first words matter.
         let has_a_number = text.contains('#') || text.contains("/issues/");
         let tokens = words::split(&text, if has_a_number { usize::MAX } else { 12 });
@@ -59,12 +59,12 @@ pub fn read(body: &str) -> Mentions<'_> {
             Some((relation, skip)) => {
                 let (counted, passed_one_by) = found.take(&tokens[skip..], relation);
                 if !counted && relation == Relation::Needs && skip > 0 && words::is_plainly_one(&tokens, skip) {
-                    found.unnumbered.push(whole);
+                    found.unnumbered.push(source);
                 } else if passed_one_by || !counted && words::reads_like_one(&tokens[skip..]) {
-                    found.doubtful.push(whole);
+                    found.doubtful.push(source);
                 }
             }
-            None if words::reads_like_one(&tokens) => found.doubtful.push(whole),
+            None if words::reads_like_one(&tokens) => found.doubtful.push(source),
             None => {}
         }
     }

@@ -99,6 +99,20 @@ fn other_mentions_are_none() {
 }
 
 #[test]
+fn text_counts_as_github_shows_it() {
+    check(&[
+        ("Steps:\n\n    Depends on #3", ""),
+        ("`a\nDepends on #3`\n~Depends on #4~\n<del>Depends on #5</del>", ""),
+        ("> It broke.\nBlocked by #3", "?"),
+        ("<details>\n<b>Depends on</b> #3\n</details>", "3"),
+        ("<!-- a hint --> Depends on #3", "3"),
+        ("Depends on [the cache][1]\n\n[1]: https://github.com/acme/shop/issues/4", "acme/shop#4"),
+        ("Depends on <https://github.com/acme/shop/issues/4>", "acme/shop#4"),
+        ("## Dependencies\n- Backend\n  - #7\n\n- Keys (#8)\n\n• Login (#9)", "7 8 9"),
+    ]);
+}
+
+#[test]
 fn what_may_be_meant_as_one_gets_a_warning() {
     check(&[
         ("This depends on #3 being done.", "?"),
