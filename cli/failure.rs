@@ -4,11 +4,11 @@ use std::process::ExitCode;
 
 use laneway_coordinator::store::StoreError;
 use laneway_runtime::client::NoLeader;
+use laneway_spec::yaml::FileError;
 use serde_json::json;
 use tonic::{Code, Status};
 
 use crate::out::{self, note, plain};
-use crate::yaml::FileError;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {

@@ -9,8 +9,7 @@ use laneway_model::units::parse_duration;
 use laneway_runtime::client::{AUTHORITY, Address, Coordinators, Trust};
 use laneway_runtime::state_dir::StateDir;
 use laneway_runtime::token::{Secret, token_from_env};
-
-use crate::input::read_pem;
+use laneway_spec::input::read_pem;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for every command")]

@@ -1,6 +1,7 @@
 //! The `laneway` command.
 
 mod batch_file;
+mod checks;
 mod client;
 mod commands;
 mod dashboard;
@@ -8,7 +9,7 @@ mod failure;
 mod fleet_file;
 mod global;
 mod in_process;
-mod input;
+
 mod listen;
 mod out;
 mod show;
@@ -16,7 +17,6 @@ mod signals;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 #[allow(unsafe_code)]
 mod static_libc;
-mod yaml;
 
 use std::process::ExitCode;
 

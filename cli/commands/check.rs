@@ -7,7 +7,7 @@ use laneway_model::text::count;
 use serde_json::json;
 
 use crate::batch_file::overlap::refuse_overlap;
-use crate::batch_file::{self, Overrides};
+use crate::batch_file::{self, OverrideFlags};
 use crate::global::Global;
 use crate::out::{self, say};
 
@@ -33,8 +33,8 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
         }
         return Ok(());
     };
-    let file = batch_file::read(file, &Overrides::default())?;
-    fleet.iter().try_for_each(|fleet| file.check_against(fleet, false))?;
+    let file = batch_file::read(file, &OverrideFlags::default())?;
+    fleet.iter().try_for_each(|fleet| batch_file::check_against(&file, fleet, false))?;
     refuse_overlap(&file.lanes, false)?;
     out::warn(&file.warnings());
     if let Err(overlap) = refuse_overlap(&file.lanes, true) {

@@ -18,14 +18,14 @@ use laneway_runtime::client::{Address, DEFAULT_PORT, Trust};
 use laneway_runtime::clock;
 use laneway_runtime::state_dir::StateDir;
 use laneway_runtime::system::random_uid;
+use laneway_spec::batch_file::shell_word;
+use laneway_spec::input::read_pem;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::store_flags::StoreFlags;
-use crate::batch_file::shell_word;
 use crate::dashboard;
 use crate::global::Global;
-use crate::input::read_pem;
 use crate::listen::{self, bind};
 use crate::out::{self, say};
 use crate::signals::Signals;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use laneway_model::time::{Wall, micros};
 use laneway_proto::{HoldRequest, HoldView, Holds};
 use laneway_runtime::system::random_uid;
+use laneway_spec::batch_file::parse_span;
 
-use crate::batch_file::parse_span;
 use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::out::{self, note, say};

@@ -4,9 +4,9 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use laneway_spec::batch_file::shell_word;
 use serde_json::json;
 
-use crate::batch_file::shell_word;
 use crate::global::Global;
 use crate::out::{self, plain, say};
 

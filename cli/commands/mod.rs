@@ -46,11 +46,12 @@ mod workers;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use laneway_spec::{batch_file, fleet_file};
 use tokio::runtime::Builder;
 
 use crate::failure::Exit;
 use crate::global::{Global, LogFormat};
-use crate::{batch_file, fleet_file, out};
+use crate::out;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

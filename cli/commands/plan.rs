@@ -11,7 +11,7 @@ use laneway_runtime::system::user_name;
 
 use super::submit;
 use super::worker::Room;
-use crate::batch_file::{self, Overrides};
+use crate::batch_file::{self, OverrideFlags};
 use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::{fleet_file, out, show};
@@ -29,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     room: Room,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: OverrideFlags,
 }
 
 pub async fn plan(args: Args, global: &Global) -> Result<()> {
@@ -50,7 +50,8 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let name = file.settings.name.clone();
     let rehearsal = match &args.fleet {
         Some(path) => {
-            let (fleet, plan) = (Some(FleetSpec::clone(&fleet_file::read(path)?.spec)), Arc::new(file.plan()?));
+            let (fleet, plan) =
+                (Some(FleetSpec::clone(&fleet_file::read(path)?.spec)), Arc::new(batch_file::plan(&file)?));
             let (asker, now) = (Asker { name: user_name().into(), is_owner: false }, clock::now());
             let script = Script { records: Vec::new(), fleet, workers, asker, settings: file.settings, plan, now };
             rehearse(&script).map_err(anyhow::Error::msg)?

@@ -8,8 +8,8 @@ use laneway_model::time::micros;
 use laneway_model::units::parse_minutes;
 use laneway_proto::{BatchSettings, Breaker, ChangeRequest, Verb};
 use laneway_runtime::system::random_uid;
+use laneway_spec::batch_file::{Deadline, parse_share, parse_span, parse_switch};
 
-use crate::batch_file::{Deadline, parse_share, parse_span, parse_switch};
 use crate::client::Client;
 use crate::global::Global;
 use crate::out::{self, plain, say};

@@ -14,8 +14,7 @@ use laneway_model::units::{parse_duration, parse_size};
 use laneway_proto::Candidate;
 use laneway_runtime::state_dir::StateDir;
 use laneway_runtime::token::Secret;
-
-use crate::input::read_pem;
+use laneway_spec::input::read_pem;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Store")]

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio_stream::Stream;
 
 use super::wait;
-use crate::batch_file::{self, CacheFlags, Overrides};
+use crate::batch_file::{self, CacheFlags, OverrideFlags};
 use crate::client::{Access, Client};
 use crate::failure::Exit;
 use crate::global::Global;
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "only")]
     update: bool,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: OverrideFlags,
     #[command(flatten)]
     cache: CacheFlags,
 }
@@ -51,7 +51,7 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let mut file = batch_file::read(&args.file, &args.overrides)?;
     file.settings.name = args.name.unwrap_or(file.settings.name);
     file.settings.cache = args.cache.policy(&file.lanes, false)?;
-    file.make_ready()?;
+    batch_file::prepare_to_send(&mut file)?;
     let mut client = Client::new(global, Access::Live)?;
     let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;
     let own_key = args.key.is_some();

@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::{coordinators, submit};
-use crate::batch_file::{self, Overrides};
+use crate::batch_file::{self, OverrideFlags};
 use crate::client::{Access, Client};
 use crate::global::{Global, Target};
 use crate::out::{note, say};
@@ -124,7 +124,7 @@ impl Stage<'_> {
 
     async fn submit(&self, client: &mut Client, batch: &str) -> Result<String> {
         std::fs::write(self.folder.join("demo.yaml"), batch)?;
-        let file = batch_file::read(&self.folder.join("demo.yaml"), &Overrides::default())?;
+        let file = batch_file::read(&self.folder.join("demo.yaml"), &OverrideFlags::default())?;
         let header = SubmitHeader { settings: Some(file.settings), key: random_uid(), ..Default::default() };
         Ok(submit::send(client, header, file.lanes).await?.batch)
     }

@@ -1,12 +1,12 @@
 //! `laneway import`.
 
 mod github;
-mod wfformat;
 
 use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use laneway_spec::import::{Imported, wfformat};
 use serde_json::{Map, Value};
 
 use crate::global::Global;
@@ -28,12 +28,6 @@ pub enum Format {
 
 fn parse_scale(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|scale: &f64| scale.is_finite() && *scale >= 0.0).ok_or("is not a number of 0 or more")
-}
-
-struct Imported {
-    /// The fields of the batch that come before its lanes.
-    head: Map<String, Value>,
-    lanes: Map<String, Value>,
 }
 
 pub async fn import(format: Format, global: &Global) -> Result<()> {

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail};
 use laneway_model::isolation::Isolation;
 use laneway_proto::Place;
 use laneway_runtime::state_dir::StateDir;
+use laneway_spec::batch_file::{BatchFile, shell_word};
 use laneway_worker::agents::{self, Agent};
 use laneway_worker::isolation::{check_workspace, support};
 
-use crate::batch_file::{BatchFile, shell_word};
 use crate::commands::worker::Room;
 
 pub fn labels(file: &BatchFile, room: &Room) -> Result<()> {

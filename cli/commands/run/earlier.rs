@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use laneway_proto::{BatchState, BatchView, LeaseView, Verb};
 use laneway_runtime::state_dir::StateDir;
+use laneway_spec::batch_file::BatchFile;
 
 use super::worker::is_attended;
-use crate::batch_file::BatchFile;
 use crate::client::Client;
 use crate::commands::leases;
 use crate::out::{note, plain};

@@ -17,12 +17,13 @@ use laneway_model::units::parse_duration;
 use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
 use laneway_runtime::state_dir::StateDir;
 use laneway_runtime::system::random_uid;
+use laneway_spec::batch_file::{BatchFile, shell_word};
 use laneway_worker::agents;
 use worker::LocalWorker;
 
 use super::worker::{Conduct, Room};
 use super::{apply, submit};
-use crate::batch_file::{self, BatchFile, CacheFlags, Overrides, shell_word};
+use crate::batch_file::{self, CacheFlags, OverrideFlags};
 use crate::client::{Access, Client};
 use crate::dashboard;
 use crate::failure::Exit;
@@ -52,7 +53,7 @@ pub struct Args {
     #[arg(long)]
     new: bool,
     #[command(flatten)]
-    overrides: Overrides,
+    overrides: OverrideFlags,
     #[command(flatten)]
     cache: CacheFlags,
     /// Serve the dashboard and /metrics here while the batch runs, as in 127.0.0.1:8080
@@ -79,12 +80,12 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     checks::programs(&file)?;
     checks::isolation(&file, &global.state_dir()?)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
-    fleet.iter().try_for_each(|fleet| file.check_against(fleet, true))?;
+    fleet.iter().try_for_each(|fleet| batch_file::check_against(&file, fleet, true))?;
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }
     file.settings.cache = args.cache.policy(&file.lanes, true)?;
-    file.make_ready()?;
+    batch_file::prepare_to_send(&mut file)?;
     if global.names_a_coordinator() {
         let fact =
             "`run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named";

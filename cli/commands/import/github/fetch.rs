@@ -1,6 +1,5 @@
 //! Fetches a repository's issues, their "blocked by" links, and the state of what they depend on.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -8,16 +7,15 @@ use laneway_forge::github::{Error, GitHub, TOKEN_VARIABLES};
 use laneway_model::text::did_you_mean;
 use laneway_model::units::show_duration;
 use laneway_runtime::token::Secret;
+use laneway_spec::import::github::{Backlog, Options, Origin};
 use serde_json::Value;
 
-use super::issue::{Backlog, Origin, link};
-use super::{Args, mentions};
 use crate::out::note;
 
 /// GitHub's limits are counted by the hour.
 const PATIENCE: Duration = Duration::from_secs(3700);
 
-pub async fn fetch(args: &Args, origin: Origin) -> Result<Backlog> {
+pub async fn fetch(options: &Options, origin: Origin) -> Result<Backlog> {
     let token = TOKEN_VARIABLES.into_iter().find_map(|name| Secret::from_env(name).transpose()).transpose()?;
     let tell = |wait| note!("GitHub's rate limit is used up; waiting {}", show_duration(wait));
     let api = GitHub::new(&origin.api_url, token.as_ref(), PATIENCE, tell)?;
@@ -27,17 +25,17 @@ pub async fn fetch(args: &Args, origin: Origin) -> Result<Backlog> {
     } else {
         "if they are private, set GH_TOKEN, as `gh auth token` gives it"
     };
-    read(&api, args, origin).await.map_err(|error| match error.downcast_ref::<Error>().and_then(Error::status) {
+    read(&api, options, origin).await.map_err(|error| match error.downcast_ref::<Error>().and_then(Error::status) {
         Some(401 | 403 | 404) => anyhow!("{what}: {error}; {hint}"),
         _ => error.context(what),
     })
 }
 
-async fn read(api: &GitHub, args: &Args, mut origin: Origin) -> Result<Backlog> {
+async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Backlog> {
     let root = format!("/repos/{}", origin.name);
     let (labels, mut query) =
-        (args.labels.join(","), vec![("state", if args.include_closed { "all" } else { "open" })]);
-    let milestone = match &args.milestone {
+        (options.labels.join(","), vec![("state", if options.include_closed { "all" } else { "open" })]);
+    let milestone = match &options.milestone {
         Some(wanted) => Some(milestone_number(api, &root, wanted).await?),
         None => None,
     };
@@ -61,12 +59,9 @@ async fn read(api: &GitHub, args: &Args, mut origin: Origin) -> Result<Backlog> 
     for number in linked {
         let blockers =
             unless_absent(api.list(&format!("{root}/issues/{number}/dependencies/blocked_by"), &[], None).await)?;
-        backlog
-            .issues
-            .entry(number)
-            .and_modify(|issue| issue.blocked_by = blockers.iter().flatten().filter_map(link).collect());
+        backlog.set_blockers(number, &blockers.unwrap_or_default());
     }
-    for number in unknown(&backlog) {
+    for number in backlog.unknown_dependencies() {
         if let Some(issue) = unless_absent(api.get(&format!("{root}/issues/{number}")).await)? {
             // One that was moved to another repository answers with its new number.
             if issue["number"] == number {
@@ -82,16 +77,6 @@ fn unless_absent<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
         Err(error) if matches!(error.status(), Some(404 | 410)) => Ok(None),
         answer => answer.map(Some),
     }
-}
-
-/// The issues that those in the list depend on, and that it lacks.
-fn unknown(backlog: &Backlog) -> BTreeSet<u64> {
-    let needs = backlog.issues.values().flat_map(|issue| {
-        let open_links = issue.blocked_by.iter().filter(|(_, is_closed)| !is_closed).map(|(link, _)| link.clone());
-        mentions::read(&issue.body).needs.into_iter().chain(open_links)
-    });
-    let is_unknown = |number: &u64| !backlog.issues.contains_key(number) && !backlog.pull_requests.contains(number);
-    needs.filter_map(|need| backlog.own(&need)).filter(is_unknown).collect()
 }
 
 async fn milestone_number(api: &GitHub, root: &str, wanted: &str) -> Result<String> {

@@ -1,26 +1,21 @@
 //! `laneway import github`.
 
-mod defaults;
 mod fetch;
-mod graph;
-mod issue;
-mod lane;
-mod mentions;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use defaults::Defaults;
-use issue::{Backlog, Origin};
+use laneway_spec::batch_file::LAND;
+use laneway_spec::import::Imported;
+use laneway_spec::import::github::{self, Backlog, Defaults, Graph, Options, Origin};
+use laneway_spec::yaml::choose;
+
 use laneway_model::text::count;
 use laneway_model::{repo, urls};
 use laneway_proto::Land;
-use serde_json::Map;
 
-use super::Imported;
-use crate::batch_file::LAND;
+use crate::checks::CHECKS;
 use crate::out::{self, note};
-use crate::yaml::choose;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,24 +56,33 @@ pub struct Args {
 }
 
 pub async fn import(args: Args) -> Result<Imported> {
-    let defaults = args.defaults.as_deref().map(Defaults::read).transpose()?.unwrap_or_default();
+    let defaults = args.defaults.as_deref().map(|file| Defaults::read(file, &CHECKS)).transpose()?.unwrap_or_default();
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let api_url = (args.api_url.clone().or(defaults.api_url()))
         .or_else(|| variable("GITHUB_API_URL").or(variable("GH_HOST").map(|host| repo::api_url(&host))));
     let named = args.repo.as_ref().map(|name| Origin::named(name, api_url.as_deref()));
-    let mut backlog = match &args.file {
-        Some(file) => Backlog::read(file, named)?,
-        None => fetch::fetch(&args, named.context("--repo is missing")?).await?,
+    let options = Options {
+        labels: args.labels,
+        milestone: args.milestone,
+        include_closed: args.include_closed,
+        ignore_missing_deps: args.ignore_missing_deps,
+        milestone_branches: args.milestone_branches,
+        land: args.land,
+        verify: args.verify,
     };
-    backlog.filter(&args);
-    let graph = graph::build(&backlog, &args);
+
+    let backlog = match &args.file {
+        Some(file) => {
+            let mut backlog = Backlog::read(file, named)?;
+            backlog.filter(&options);
+            backlog
+        }
+        None => fetch::fetch(&options, named.context("--repo is missing")?).await?,
+    };
+    let graph = Graph::build(&backlog, &options);
     out::warn(&graph.warnings);
-    let head = defaults.head(&args, backlog.origin.as_ref());
-    let mut lanes = Map::new();
-    for (number, needs) in &graph.lanes {
-        lanes.insert(number.to_string(), lane::make(&backlog.issues[number], needs, &defaults, &args));
-    }
-    defaults.check(&head, lanes.iter().next())?;
+
+    let Imported { head, lanes } = github::to_batch(&backlog, &graph, &defaults, &options, &CHECKS)?;
     if !head.contains_key("repo") {
         note!(
             "warning: the input does not tell its repository, so lanes get no worktree and land nothing; add --repo OWNER/NAME"

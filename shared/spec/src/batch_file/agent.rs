@@ -7,15 +7,14 @@ use std::time::Duration;
 use laneway_model::limits::PROMPT_BYTES;
 use laneway_model::time::micros;
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Names};
-use laneway_worker::agents;
 use schemars::JsonSchema;
 
 use super::fields::parse_timeout;
 use super::lane::{Maker, resolve};
 use super::mcp::Server;
 use super::template::{Values, fill};
-use crate::input;
-use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose};
+use crate::yaml::{Fault, Field, Node, Text, Value, Words};
+use crate::{Checks, input};
 
 pub const TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -127,11 +126,11 @@ impl Maker<'_> {
     /// `None` for a command. What the fields leave out comes from the lane that added this one, if it ran the same agent.
     pub fn agent(&self, values: &Values<'_>) -> Result<Option<AgentSpec>, Fault> {
         let (fields, parent) = (&self.fields.agent, self.base.agent.as_deref());
-        let known = agents::ALL.map(|agent| (agent.name, agent.name));
+
         let name = match (&fields.agent, parent) {
             (Some(name), _) if self.fields.run.is_none() => {
                 let word = fill(name, values)?;
-                choose(&word, &known).map_err(|cause| name.span.fault(format!("`agent: {word}` {cause}")))?
+                self.checks.choose_agent(&word).map_err(|cause| name.span.fault(format!("`agent: {word}` {cause}")))?
             }
             (None, Some(parent)) if self.fields.run.is_none() => &parent.name,
             _ => {
@@ -189,14 +188,14 @@ impl Maker<'_> {
             (None, Value::Text(json)) => json.to_string(),
             (None, _) => node.json("`output_schema`")?.to_string(),
         };
-        laneway_worker::check_schema(&schema)
+        (self.checks.output_schema)(&schema)
             .map(|()| schema)
             .map_err(|cause| node.span.fault(format!("the `output_schema` {cause}")))
     }
 }
 
 /// What is wrong with a lane's agent and evidence, in words that follow its name.
-pub fn check(lane: &LaneSpec) -> Result<(), String> {
+pub fn check(lane: &LaneSpec, checks: &Checks) -> Result<(), String> {
     for evidence in &lane.evidence {
         match evidence.strip_prefix("mcp:") {
             None if evidence != "sql" => {
@@ -227,5 +226,5 @@ pub fn check(lane: &LaneSpec) -> Result<(), String> {
         ),
     ];
     faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, words)| Err(*words))?;
-    agents::find(&spec.name).map_or(Ok(()), |agent| (agent.check)(lane, spec))
+    (checks.agent)(lane)
 }

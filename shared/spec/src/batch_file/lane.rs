@@ -12,6 +12,7 @@ use prost::Message;
 use super::fields::LaneFields;
 use super::template::{Values, fill};
 use super::{agent, script};
+use crate::Checks;
 use crate::yaml::{Fault, Text, Words};
 
 pub struct Maker<'a> {
@@ -22,6 +23,7 @@ pub struct Maker<'a> {
     pub base: &'a LaneSpec,
     /// What a relative `dir` starts from.
     pub folder: &'a Path,
+    pub checks: &'a Checks,
 }
 
 impl Maker<'_> {
@@ -91,7 +93,7 @@ impl Maker<'_> {
             isolate: fields.isolate.map_or(base.isolate, Into::into),
             expose: list(&fields.expose, &base.expose)?.into_iter().map(|path| self.exposed(path)).collect(),
             agent: agent.map(Box::new),
-            files: fields.files.make(self.entry, values)?,
+            files: fields.files.make(self.entry, values, self.checks)?,
             ..LaneSpec::default()
         };
         self.check(&lane).map(|()| lane)
@@ -104,7 +106,7 @@ impl Maker<'_> {
 
     fn check(&self, lane: &LaneSpec) -> Result<(), Fault> {
         let fault = |words: &str| self.entry.span.fault(format!("lane `{}` {words}", lane.id));
-        agent::check(lane).map_err(|words| fault(&words))?;
+        agent::check(lane, self.checks).map_err(|words| fault(&words))?;
         if lane.agent.is_none() && lane.argv.first().is_none_or(String::is_empty) {
             return Err(self
                 .entry

@@ -10,10 +10,11 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 use super::{Overrides, parse};
+use crate::Checks;
 use crate::yaml::FileError;
 
 fn read(text: &str) -> anyhow::Result<Vec<laneway_proto::LaneSpec>> {
-    Ok(parse(text, "f", "f".into(), Path::new("/"), &Overrides::default())?.1)
+    Ok(parse(text, "f", "f".into(), Path::new("/"), &Overrides::default(), &Checks::OF_THE_MODEL)?.1)
 }
 
 const PIECES: [&str; 30] = [

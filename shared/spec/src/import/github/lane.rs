@@ -5,14 +5,14 @@ use laneway_model::repo::{ISSUE_TAG, MILESTONES};
 use laneway_model::text::clip;
 use serde_json::{Value, json};
 
-use super::Args;
+use super::Options;
 use super::defaults::Defaults;
 use super::issue::Issue;
 
 const MAINTENANCE: [&str; 4] = ["maintenance", "chore", "refactor", "tech-debt"];
 const DOCUMENTATION: [&str; 3] = ["documentation", "docs", "doc"];
 
-pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, args: &Args) -> Value {
+pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options) -> Value {
     let title = Some(issue.title.trim())
         .filter(|title| !title.is_empty())
         .map_or(format!("Issue {}", issue.number), String::from);
@@ -30,7 +30,7 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, args: &Args) -> V
     if issue.labels.iter().any(|label| DOCUMENTATION.contains(&&*value_of(label))) {
         lane["place"] = "local".into();
     }
-    if let Some(base) = base(issue, args) {
+    if let Some(base) = base(issue, options) {
         lane["base"] = base.into();
     }
     match defaults.runs_a_command() {
@@ -78,8 +78,8 @@ fn priority(label: &str) -> Option<u8> {
     }
 }
 
-pub fn base(issue: &Issue, args: &Args) -> Option<String> {
-    let (title, number) = issue.milestone.as_ref().filter(|_| args.milestone_branches)?;
+pub fn base(issue: &Issue, options: &Options) -> Option<String> {
+    let (title, number) = issue.milestone.as_ref().filter(|_| options.milestone_branches)?;
     let title = title.to_lowercase();
     let slug =
         title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");

@@ -10,8 +10,8 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Args;
-use super::mentions::Reference;
+use super::Options;
+use super::mentions::{self, Reference};
 use crate::input;
 use crate::yaml::FileError;
 
@@ -97,7 +97,7 @@ fn text(issue: &mut Value, field: &str, number: u64) -> Result<String> {
     }
 }
 
-pub fn link(blocker: &Value) -> Option<(Reference, bool)> {
+fn link(blocker: &Value) -> Option<(Reference, bool)> {
     let repo = Origin::of(blocker)
         .map(|origin| origin.name)
         .or(blocker["repository"]["nameWithOwner"].as_str().map(String::from));
@@ -226,15 +226,32 @@ impl Backlog {
     }
 
     /// By `--label` and `--milestone`. The rest stay known, so that an edge to one of them can be judged.
-    pub fn filter(&mut self, args: &Args) {
+    pub fn filter(&mut self, options: &Options) {
         let is_same = |a: &str, b: &str| a.trim().to_lowercase() == b.trim().to_lowercase();
-        for issue in self.issues.values_mut().filter(|_| args.file.is_some()) {
+        for issue in self.issues.values_mut() {
             let is_in = |wanted: &String| {
                 issue.milestone.as_ref().is_some_and(|(title, number)| is_same(title, wanted) || number == wanted)
             };
             let has = |wanted: &String| issue.labels.iter().any(|label| is_same(label, wanted));
-            issue.is_wanted = args.labels.iter().all(has) && args.milestone.iter().all(is_in);
+            issue.is_wanted = options.labels.iter().all(has) && options.milestone.iter().all(is_in);
         }
+    }
+
+    /// Records GitHub's own "blocked by" links of an issue, as the API lists them.
+    pub fn set_blockers(&mut self, number: u64, blockers: &[Value]) {
+        if let Some(issue) = self.issues.get_mut(&number) {
+            issue.blocked_by = blockers.iter().filter_map(link).collect();
+        }
+    }
+
+    /// The numbers of the issues that the backlog depends on and does not have.
+    pub fn unknown_dependencies(&self) -> BTreeSet<u64> {
+        let needs = self.issues.values().flat_map(|issue| {
+            let open_links = issue.blocked_by.iter().filter(|(_, is_closed)| !is_closed).map(|(link, _)| link.clone());
+            mentions::read(&issue.body).needs.into_iter().chain(open_links)
+        });
+        let is_unknown = |number: &u64| !self.issues.contains_key(number) && !self.pull_requests.contains(number);
+        needs.filter_map(|need| self.own(&need)).filter(is_unknown).collect()
     }
 
     /// Its number, if it is an issue of this repository.

@@ -7,33 +7,31 @@ mod schema;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use laneway_coordinator::core::Fleet;
 use laneway_model::fleet_check::Flaw;
 use laneway_model::settings;
 use laneway_model::time::micros;
 use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
 use laneway_proto::{AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef};
-use laneway_worker::agents;
 
 use crate::yaml::{self, Fault, Field, Node, Value, choose, or_empty, unknown};
-use crate::{batch_file, input};
+use crate::{Checks, batch_file, input};
 
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(schema::Fleet)
 }
 
-pub fn read(file: &Path) -> Result<Fleet> {
+pub fn read(file: &Path, checks: &Checks) -> Result<FleetSpec> {
     let text = input::read_text(file)?;
     let folder = std::path::absolute(file).context("cannot find the fleet file's folder")?;
-    parse(&text, &input::name(file), folder.parent().unwrap_or(&folder))
+    parse(&text, &input::name(file), folder.parent().unwrap_or(&folder), checks)
 }
 
-fn parse(text: &str, file: &str, folder: &Path) -> Result<Fleet> {
+fn parse(text: &str, file: &str, folder: &Path, checks: &Checks) -> Result<FleetSpec> {
     let fleet = yaml::read(text, file, |root| {
-        let spec = Reader { folder }.fleet(root)?;
-        laneway_coordinator::check_fleet(&spec).map_err(|flaw| place(flaw, root))?;
-        Ok(Fleet::new(spec))
+        let spec = Reader { folder, checks }.fleet(root)?;
+        (checks.fleet)(&spec).map_err(|flaw| place(flaw, root))?;
+        Ok(spec)
     });
     // The line is named and not shown, since a secret may have been written where its reference belongs.
     fleet.map_err(|error| {
@@ -55,6 +53,7 @@ fn place(flaw: Flaw, root: &Node) -> Fault {
 
 struct Reader<'a> {
     folder: &'a Path,
+    checks: &'a Checks,
 }
 
 fn strings(field: Field<'_>) -> Result<Vec<String>, Fault> {
@@ -104,8 +103,7 @@ impl Reader<'_> {
                 "kind" => kind = field.parse(|word| choose(word, &[("api", false), ("subscription", true)]))?,
                 "key" => account.key = Some(self.reference(field)?),
                 "agent" => {
-                    let known = agents::ALL.map(|agent| (agent.name, agent.name));
-                    account.agent = field.parse(|word| choose(word, &known))?.unwrap_or_default().into();
+                    account.agent = field.parse(|word| self.checks.choose_agent(word))?.unwrap_or_default().into();
                 }
                 "base_url" => account.base_url = or_empty(field.text()?),
                 "group" => account.groups = strings(field)?,
@@ -258,7 +256,7 @@ mod tests {
         ) {
             let lines: String = lines.iter().map(|(depth, key, value)| format!("{}{key}: {value}\n", "  ".repeat(*depth))).collect();
             let text = format!("{section}:\n{lines}");
-            if let Err(error) = parse(&text, "f", Path::new("/")) {
+            if let Err(error) = parse(&text, "f", Path::new("/"), &Checks::OF_THE_MODEL) {
                 prop_assert!((1..=text.lines().count()).contains(&error.downcast::<yaml::FileError>().unwrap().line));
             }
         }

@@ -3,9 +3,10 @@
 use laneway_model::limits::{ID_BYTES, NAMES};
 use laneway_model::units::parse_size;
 use laneway_proto::{Guard, Land, LaneSpec, MergeMethod, MergePolicy, Names};
-use laneway_worker::repo::check_pattern;
+
 use schemars::JsonSchema;
 
+use crate::Checks;
 use crate::yaml::{Fault, Field, Text, Words, choose, unknown};
 
 const METHODS: [(&str, MergeMethod); 3] =
@@ -38,18 +39,18 @@ pub struct MergeFields {
     method: Option<String>,
 }
 
-pub fn read_guard(whole: Field<'_>) -> Result<Option<Guard>, Fault> {
+pub fn read_guard(whole: Field<'_>, checks: &Checks) -> Result<Option<Guard>, Fault> {
     if whole.node.is_null() {
         return Ok(None);
     }
     let mut guard = Guard::default();
     let fields = whole.fields().map_err(|fault| fault.hint("write `{ allow: [docs], max_lines: 5000 }`"))?;
     for field in fields {
-        let names = || Ok(Some(Names { names: patterns(field)? }).filter(|_| !field.node.is_null()));
+        let names = || Ok(Some(Names { names: patterns(field, checks)? }).filter(|_| !field.node.is_null()));
         match &**field.key {
             "protect" => guard.protect = names()?,
             "judges" => guard.judges = names()?,
-            "allow" => guard.allow = patterns(field)?,
+            "allow" => guard.allow = patterns(field, checks)?,
             "max_file" => guard.max_file = field.parse(|text| or_no_limit(text, parse_size))?,
             "max_lines" => guard.max_lines = field.parse(|text| or_no_limit(text, parse_lines))?,
             _ => return Err(unknown::<GuardFields>(field.key, "`guard`")),
@@ -66,12 +67,12 @@ fn parse_lines(text: &str) -> Result<u64, String> {
     text.trim().parse().map_err(|_| "is neither a whole number nor `none`".into())
 }
 
-fn patterns(field: Field<'_>) -> Result<Vec<String>, Fault> {
+fn patterns(field: Field<'_>, checks: &Checks) -> Result<Vec<String>, Fault> {
     let texts = field.list()?;
     if texts.len() > PATTERNS {
         return Err(field.key.span.fault(format!("`{}` is above the limit of {PATTERNS} patterns", field.key)));
     }
-    let checked = |text: &Text| match check_pattern(text) {
+    let checked = |text: &Text| match (checks.guard_pattern)(text) {
         _ if text.len() > ID_BYTES => Err(text.span.fault("the pattern is above the limit of 200 bytes")),
         Ok(()) => Ok(text.text.to_string()),
         Err(cause) => Err(text.span.fault(format!("`{text}` in `{}` {cause}", field.key))),

@@ -17,6 +17,7 @@ use super::landing::{self, GuardFields, MergeFields};
 use super::notify::{self, NotifyFields};
 use super::remote::{self, RemoteFields};
 use super::repo::{self, DriftFields, OrUrl, RepoFields};
+use crate::Checks;
 use crate::yaml::{Fault, Field, Node, Text, Value, choose, unknown};
 
 /// A batch of lanes for Laneway.
@@ -120,7 +121,7 @@ pub const CONTINUE: [(&str, Continue); 3] =
     [("deps-ok", Continue::DepsOk), ("never", Continue::Never), ("always", Continue::Always)];
 
 impl BatchFields {
-    pub fn read(root: &Node, folder: &Path) -> Result<Self, Fault> {
+    pub fn read(root: &Node, folder: &Path, checks: &Checks) -> Result<Self, Fault> {
         if root.is_null() {
             return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
         }
@@ -128,7 +129,7 @@ impl BatchFields {
         for (key, node) in root.entries("the batch", "field")? {
             if &**key == "lanes" {
                 (batch.lanes, lanes_at) = (node.entries("`lanes`", "id")?.to_vec(), key.span);
-            } else if !batch.take(Field { key, node }, folder)? {
+            } else if !batch.take(Field { key, node }, folder, checks)? {
                 return Err(unknown::<Self>(key, "the batch"));
             }
         }
@@ -141,7 +142,7 @@ impl BatchFields {
     }
 
     /// False if it is none of the fields that come before `lanes`.
-    pub fn take(&mut self, field: Field<'_>, folder: &Path) -> Result<bool, Fault> {
+    pub fn take(&mut self, field: Field<'_>, folder: &Path, checks: &Checks) -> Result<bool, Fault> {
         match &**field.key {
             "name" => self.name = field.id()?,
             "owner" => self.owner = field.id()?,
@@ -154,7 +155,7 @@ impl BatchFields {
             "defaults" => self.defaults = Some(LaneFields::read(field.node, "`defaults`")?),
             "remote" => self.remote = Some(remote::read(field)?),
             "repo" => self.repo = repo::read_repo(field, folder)?,
-            "guard" => self.guard = landing::read_guard(field)?,
+            "guard" => self.guard = landing::read_guard(field, checks)?,
             "merge" => self.merge = landing::read_merge(field)?,
             "drift" => self.drift = repo::read_drift(field)?,
             "notify" => self.notify = notify::read(field)?,

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
+use laneway_model::plain::plain;
 use miette::{
     Diagnostic, GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteError, MietteSpanContents, SourceCode,
     SourceSpan, SpanContents,
 };
-
-use crate::out::plain;
 
 /// Bytes of the decoded text.
 #[derive(Clone, Copy, Debug, Default)]

@@ -8,10 +8,10 @@ use laneway_model::repo;
 use serde_json::{Map, Value, json};
 
 use super::issue::Origin;
-use super::{Args, lane};
+use super::{Options, lane};
 use crate::batch_file::{self, BatchFields, LAND, LaneFields, Overrides};
-use crate::input;
 use crate::yaml::{self, Fault, Field, FileError, Node, Text};
+use crate::{Checks, input};
 
 #[derive(Default)]
 pub struct Defaults {
@@ -39,7 +39,7 @@ fn fields(entries: &[(Text, Node)]) -> Result<Map<String, Value>, Fault> {
 }
 
 impl Defaults {
-    pub fn read(file: &Path) -> Result<Self> {
+    pub fn read(file: &Path, checks: &Checks) -> Result<Self> {
         let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
         let (mut batch, mut lane) = yaml::read(&input::read_text(file)?, &input::name(file), |root| {
             let (mut of_batch, mut of_lane) = (Vec::new(), Vec::new());
@@ -51,7 +51,7 @@ impl Defaults {
                     "defaults" => of_lane.extend_from_slice(node.entries("`defaults`", "field")?),
                     // The issues may yet give it a `url`.
                     "repo" => of_batch.push((key.clone(), node.clone())),
-                    _ if BatchFields::default().take(Field { key, node }, &folder)? => {
+                    _ if BatchFields::default().take(Field { key, node }, &folder, checks)? => {
                         of_batch.push((key.clone(), node.clone()))
                     }
                     _ => of_lane.push((key.clone(), node.clone())),
@@ -90,7 +90,7 @@ impl Defaults {
     }
 
     /// All of the batch but its lanes.
-    pub fn head(&self, args: &Args, origin: Option<&Origin>) -> Map<String, Value> {
+    pub(super) fn head(&self, options: &Options, origin: Option<&Origin>) -> Map<String, Value> {
         let name = origin.and_then(|origin| origin.name.split('/').nth(1)).map_or("backlog".into(), to_id);
         let mut head: Map<String, Value> = [("name".into(), name.into())].into_iter().collect();
         head.extend(self.batch.clone().into_iter().filter(|(_, value)| !value.is_null()));
@@ -112,19 +112,25 @@ impl Defaults {
         if !self.runs_a_command() && !lane.contains_key("agent") {
             lane.shift_insert(0, "agent".into(), "claude".into());
         }
-        lane.extend(args.land.map(|land| ("land".into(), LAND[land as usize].0.into())));
-        lane.extend(args.verify.as_ref().map(|verify| ("verify".into(), lane::literal(verify).into())));
+        lane.extend(options.land.map(|land| ("land".into(), LAND[land as usize].0.into())));
+        lane.extend(options.verify.as_ref().map(|verify| ("verify".into(), lane::literal(verify).into())));
         head.insert("defaults".into(), lane.into());
         head
     }
 
     /// What is printed must pass `check`. Lanes differ only in what is safe, so one will do.
-    pub fn check(&self, head: &Map<String, Value>, first: Option<(&String, &Value)>) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        head: &Map<String, Value>,
+        first: Option<(&String, &Value)>,
+        checks: &Checks,
+    ) -> Result<()> {
         let Some((id, lane)) = first.filter(|_| !self.lane.contains_key("needs")) else { return Ok(()) };
         let mut batch = Value::from(head.clone());
         batch["lanes"] = json!({ id: lane });
         batch["lanes"][id]["needs"] = json!([]);
-        let parsed = batch_file::parse(&batch.to_string(), "", "backlog".into(), &self.folder, &Overrides::default());
+        let parsed =
+            batch_file::parse(&batch.to_string(), "", "backlog".into(), &self.folder, &Overrides::default(), checks);
         parsed.map(drop).map_err(|error| {
             anyhow!(
                 "the batch would not be valid: {}",

@@ -14,6 +14,7 @@ use prost::Message;
 use super::fields::LaneFields;
 use super::lane::Maker;
 use super::template::{Values, fill};
+use crate::Checks;
 use crate::yaml::{Fault, Node, Span, Text, Value};
 
 /// Lane ids and matrix names, each with the positions that it stands for.
@@ -26,6 +27,7 @@ pub fn expand(
     defaults: &LaneFields,
     folder: &Path,
     repo: Option<&Repo>,
+    checks: &Checks,
 ) -> Result<(Vec<LaneSpec>, Names), Fault> {
     let read = |(id, node): &(Text, Node)| LaneFields::read(node, &format!("lane `{id}`"));
     let matrix_of = |entry: &(Text, Node)| match &entry.1.value {
@@ -54,7 +56,7 @@ pub fn expand(
     for entry in entries {
         let own = read(entry)?;
         let (inherits_needs, fields) = (own.needs.is_none(), &own.or(defaults));
-        let maker = Maker { entry: &entry.0, fields, base: &base, folder };
+        let maker = Maker { entry: &entry.0, fields, base: &base, folder, checks };
         let axes = fields.matrix.as_deref().unwrap_or_default();
         for number in 0..combinations(axes) {
             let values = combination(axes, number);
@@ -109,7 +111,7 @@ fn name_lanes(entry: &Text, axes: &Axes, names: &mut Names, ids: &mut Vec<String
 }
 
 /// The lanes of a result file. What they need stays as names, which only the leader can look up.
-pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<AddedLane>, Fault> {
+pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec, checks: &Checks) -> Result<Vec<AddedLane>, Fault> {
     /// Far above any fleet's `split_lanes`, which the leader applies.
     const MOST: usize = 1000;
     let (mut names, mut ids, mut lanes, mut bytes) = (Names::new(), Vec::new(), Vec::new(), 0);
@@ -122,7 +124,7 @@ pub fn expand_added(entries: &[(Text, Node)], parent: &LaneSpec) -> Result<Vec<A
                 .fault(format!("lane `{entry}` has a relative `dir`, and this lane has no folder of its own")));
         }
         let (maker, axes) = (
-            Maker { entry, fields, base: parent, folder: parent.dir.as_ref() },
+            Maker { entry, fields, base: parent, folder: parent.dir.as_ref(), checks },
             fields.matrix.as_deref().unwrap_or_default(),
         );
         if combinations(axes) > MOST - lanes.len() {

@@ -1,0 +1,42 @@
+//! The checks that the readers take from their caller.
+
+use laneway_model::fleet_check::Flaw;
+use laneway_proto::{FleetSpec, LaneSpec};
+
+use crate::yaml::choose;
+
+/// Says what is wrong with a value, in words that follow that value in a sentence.
+type CheckText = fn(&str) -> Result<(), String>;
+
+/// The rules that belong to the worker or the coordinator, which this crate may not import.
+///
+/// The readers apply them, so that a refusal can point at its place in the file.
+pub struct Checks {
+    pub agent_names: fn() -> Vec<&'static str>,
+    /// Refuses what the lane's agent cannot do, in words that follow the lane's name.
+    pub agent: fn(&LaneSpec) -> Result<(), String>,
+    pub output_schema: CheckText,
+    pub guard_pattern: CheckText,
+    pub input_glob: CheckText,
+    pub output_glob: CheckText,
+    pub fleet: fn(&FleetSpec) -> Result<(), Flaw>,
+}
+
+impl Checks {
+    /// Only the rules of the model, for tests of the readers themselves.
+    #[cfg(test)]
+    pub(crate) const OF_THE_MODEL: Self = Self {
+        agent_names: || vec!["claude", "codex"],
+        agent: |_| Ok(()),
+        output_schema: |_| Ok(()),
+        guard_pattern: |_| Ok(()),
+        input_glob: |_| Ok(()),
+        output_glob: |_| Ok(()),
+        fleet: laneway_model::fleet_check::check,
+    };
+
+    pub(crate) fn choose_agent(&self, word: &str) -> Result<&'static str, String> {
+        let choices: Vec<_> = (self.agent_names)().into_iter().map(|name| (name, name)).collect();
+        choose(word, &choices)
+    }
+}
