@@ -1,5 +1,6 @@
 //! Hands the worker's and the coordinator's rules to the file readers.
 
+use laneway_model::lane::Lane;
 use laneway_proto::LaneSpec;
 use laneway_spec::Checks;
 use laneway_worker::{GlobKind, agents, check_glob};
@@ -14,7 +15,8 @@ pub const CHECKS: Checks = Checks {
     fleet: laneway_coordinator::check_fleet,
 };
 
-fn check_agent(lane: &LaneSpec) -> Result<(), String> {
+fn check_agent(lane: &Lane) -> Result<(), String> {
+    let lane = &LaneSpec::from(lane.clone());
     let Some(spec) = &lane.agent else { return Ok(()) };
     agents::find(&spec.name).map_or(Ok(()), |agent| (agent.check)(lane, spec))
 }

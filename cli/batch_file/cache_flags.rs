@@ -1,8 +1,9 @@
 //! The flags that say how a batch uses the cache.
 
 use anyhow::{Result, ensure};
+use laneway_model::lane::Lane;
 use laneway_model::text::did_you_mean;
-use laneway_proto::{CacheCheck, CachePolicy, CacheTier, LaneSpec};
+use laneway_proto::{CacheCheck, CachePolicy, CacheTier};
 use laneway_spec::yaml::choose;
 
 use super::overlap::refuse_overlap;
@@ -50,13 +51,13 @@ impl CacheFlags {
     }
 
     /// The fleet's cache of a `run` is on the same disk, so it is used only when it is asked for.
-    pub fn policy(&self, lanes: &[LaneSpec], is_a_run: bool) -> Result<Option<Box<CachePolicy>>> {
+    pub fn policy(&self, lanes: &[Lane], is_a_run: bool) -> Result<Option<Box<CachePolicy>>> {
         for name in &self.check_cache_allow {
-            let is_known = lanes.iter().any(|lane| lane.id == *name || (lane.matrix == *name && !name.is_empty()));
+            let is_known = lanes.iter().any(|lane| lane.id == *name || lane.matrix.as_ref() == Some(name));
             let hint = || did_you_mean(name, lanes.iter().map(|lane| &*lane.id));
             ensure!(is_known, "--check-cache-allow: the batch has no lane `{name}`{}", hint());
         }
-        if !lanes.iter().any(|lane| lane.files.as_ref().is_some_and(|files| files.cache)) {
+        if !lanes.iter().any(|lane| lane.policy.cache) {
             ensure!(
                 self.check_cache.is_none(),
                 "--check-cache checks the lanes with `cache: true`, and the batch has none"

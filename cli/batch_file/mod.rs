@@ -59,12 +59,13 @@ pub fn read(file: &Path, flags: &OverrideFlags) -> Result<BatchFile> {
 
 /// Reads the `lanes` of a result file, for the worker.
 pub fn read_added(json: &str, parent: &LaneSpec) -> Result<Vec<AddedLane>, String> {
-    batch_file::read_added(json, parent, &CHECKS)
+    batch_file::read_added(json, &parent.clone().into(), &CHECKS)
 }
 
 /// The batch's lanes as a coordinator would hold them.
 pub fn plan(file: &BatchFile) -> Result<Plan> {
-    Plan::from_specs(&file.lanes).map_err(anyhow::Error::msg)
+    let specs: Vec<LaneSpec> = file.lanes.iter().cloned().map(LaneSpec::from).collect();
+    Plan::from_specs(&specs).map_err(anyhow::Error::msg)
 }
 
 /// Refuses a batch that names what the fleet lacks, or what its owner may not use.

@@ -4,38 +4,47 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use laneway_proto::{Files, LaneSpec};
+use laneway_model::lane::{Lane, Workspace};
 use laneway_worker::{GlobKind, Globs};
 
-/// Each glob as a path. One glob overlaps another if it matches that path.
-fn places<'a>(lane: &'a LaneSpec, files: &'a Files) -> impl Iterator<Item = (&'a String, PathBuf)> {
-    let wanted = files.outputs.iter().filter(|glob| !glob.starts_with('!'));
-    wanted.map(|glob| (glob, Path::new(&lane.dir).join(".").join(glob).components().collect()))
+/// The folder that the lane shares with others. An empty path stands for the batch's own folder.
+fn shared_folder(lane: &Lane, is_a_run: bool) -> Option<&Path> {
+    match &lane.landing.workspace {
+        Workspace::Dir(dir) => Some(Path::new(dir)),
+        Workspace::Usual if is_a_run => Some(Path::new("")),
+        Workspace::Usual | Workspace::Worktree => None,
+    }
 }
 
-pub fn refuse_overlap(lanes: &[LaneSpec], is_a_run: bool) -> Result<()> {
-    let in_a_folder = lanes.iter().filter(|lane| !lane.dir.is_empty() || (is_a_run && !lane.worktree));
-    let all = in_a_folder.filter_map(|lane| Some((lane, lane.files.as_deref()?)));
-    let cached = all.clone().filter(|(_, files)| files.cache);
-    let owners = cached.map(|(lane, files)| Ok((lane, files, Globs::new(&files.outputs, GlobKind::Outputs)?)));
-    let owners: Vec<_> = owners.collect::<Result<_>>()?;
+/// Each output glob as a path. One glob overlaps another if it matches that path.
+fn places<'a>(lane: &'a Lane, folder: &'a Path) -> impl Iterator<Item = (&'a String, PathBuf)> {
+    let wanted = lane.work.outputs.iter().filter(|glob| !glob.starts_with('!'));
+    wanted.map(|glob| (glob, folder.join(".").join(glob).components().collect()))
+}
+
+pub fn refuse_overlap(lanes: &[Lane], is_a_run: bool) -> Result<()> {
+    let all = lanes.iter().filter_map(|lane| Some((lane, shared_folder(lane, is_a_run)?)));
+    let mut owners = Vec::new();
+    for (lane, folder) in all.clone().filter(|(lane, _)| lane.policy.cache) {
+        owners.push((lane, folder, Globs::new(&lane.work.outputs, GlobKind::Outputs)?));
+    }
 
     // By the text before a glob's first wildcard, so that few pairs are compared.
     let mut by_start: HashMap<String, Vec<_>> = HashMap::new();
-    for (owner, files, globs) in &owners {
-        for (_, place) in places(owner, files) {
+    for (owner, folder, globs) in &owners {
+        for (_, place) in places(owner, folder) {
             let text = place.to_string_lossy();
             let start = text.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default().trim_end_matches('/');
-            by_start.entry(start.into()).or_default().push((owner, globs));
+            by_start.entry(start.into()).or_default().push((owner, folder, globs));
         }
     }
 
-    for (lane, files) in all {
-        for (glob, place) in places(lane, files) {
+    for (lane, folder) in all {
+        for (glob, place) in places(lane, folder) {
             let text = place.to_string_lossy();
             let starts = (0..=text.len()).filter_map(|end| by_start.get(text.get(..end)?));
-            for (owner, globs) in starts.flatten().filter(|(owner, _)| owner.id != lane.id) {
-                if place.strip_prefix(Path::new(&owner.dir).join(".")).is_ok_and(|within| globs.covers(within)) {
+            for (owner, owners_folder, globs) in starts.flatten().filter(|(owner, ..)| owner.id != lane.id) {
+                if place.strip_prefix(owners_folder.join(".")).is_ok_and(|within| globs.covers(within)) {
                     bail!(
                         "the output `{glob}` of `{}` is among those of `{}`, which is cached and so would clear it; \
                          give each lane outputs of its own, or take it away with `!`",

@@ -40,11 +40,11 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     if let Err(overlap) = refuse_overlap(&file.lanes, true) {
         out::warn(&[format!("`run` will refuse it: {overlap}")]);
     }
-    if let Some(lane) = file.lanes.iter().find(|lane| !lane.base.is_empty() && file.settings.repo.is_none()) {
+    if let Some(lane) = file.lanes.iter().find(|lane| lane.landing.base.is_some() && file.settings.repo.is_none()) {
         out::warn(&[format!("lane `{}` has a `base`, so the batch needs a `repo` before it can run", lane.id)]);
     }
     let (name, lanes) = (&file.settings.name, file.lanes.len());
-    let edges: usize = file.lanes.iter().map(|lane| lane.needs.len()).sum();
+    let edges: usize = file.lanes.iter().map(|lane| lane.dependencies.len()).sum();
     match global.json {
         true => out::json(&json!({ "name": name, "lanes": lanes, "edges": edges })),
         false => say!("{name} is valid: {}, {}", count(lanes, "lane"), count(edges, "edge")),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use laneway_model::ids::check_id;
+use laneway_model::lane::Lane;
 use laneway_model::limits::PAGE_BYTES;
 use laneway_proto::{LaneSpec, Rerun, SubmitHeader, SubmitPiece, Submitted, Verb};
 use laneway_runtime::system::random_uid;
@@ -106,7 +107,7 @@ async fn follow_or_cancel(
     }
 }
 
-pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<LaneSpec>) -> Result<Submitted> {
+pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<Lane>) -> Result<Submitted> {
     let stream = in_pieces(header, lanes);
     client.call(async |mut ops| ops.submit(stream()).await).await
 }
@@ -117,7 +118,8 @@ type Pieces = Pin<Box<dyn Stream<Item = SubmitPiece> + Send>>;
 const PIECE_LANES: usize = 1000;
 
 /// Makes a stream for each try. Each piece is well within what one message may hold.
-pub fn in_pieces(header: SubmitHeader, lanes: Vec<LaneSpec>) -> impl Fn() -> Pieces {
+pub fn in_pieces(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces {
+    let lanes: Vec<LaneSpec> = lanes.into_iter().map(LaneSpec::from).collect();
     let header = SubmitHeader { lanes: lanes.len() as u32, ..header };
     let (mut borders, mut bytes) = (vec![0], 0);
     for (at, lane) in lanes.iter().enumerate() {

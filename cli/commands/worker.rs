@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use laneway_model::credentials::Role;
 use laneway_model::ids::{check_id, to_id};
+use laneway_model::lane::Amount;
 use laneway_model::time::Wall;
-use laneway_model::units::{WHOLE, amount_of, parse_amount, parse_cpus, parse_duration, parse_size};
-use laneway_proto::amount::Of;
-use laneway_proto::{Amount, Capacity};
+use laneway_model::units::{WHOLE, parse_cpus, parse_duration, parse_size};
+use laneway_proto::Capacity;
 use laneway_runtime::clock;
 use laneway_runtime::state_dir::StateDir;
 use laneway_worker::{Home, Options, PermitCounts, machine};
@@ -83,9 +83,9 @@ pub struct Conduct {
 impl Conduct {
     /// The same, for another process.
     pub fn flags(&self) -> Vec<String> {
-        let amount = |amount: Amount| match amount.of {
-            Some(Of::Share(share)) => format!("{}%", f64::from(share) / f64::from(WHOLE / 100)),
-            Some(Of::Exactly(_)) | None => amount_of(Some(amount), 0).to_string(),
+        let amount = |amount: Amount| match amount {
+            Amount::Share(share) => format!("{}%", f64::from(share) / f64::from(WHOLE / 100)),
+            Amount::Exactly(bytes) => bytes.to_string(),
         };
         let flags = [
             ("active", self.active.map(|count| count.to_string())),
@@ -100,7 +100,7 @@ impl Conduct {
 }
 
 fn parse_memory(text: &str) -> Result<Amount, String> {
-    parse_amount(text, parse_size)
+    Amount::parse(text, parse_size)
 }
 
 impl Room {
@@ -113,7 +113,7 @@ impl Room {
         Capacity {
             slots: self.slots.unwrap_or(cpus),
             cpus: self.cpus.unwrap_or(u64::from(cpus) * 1000),
-            memory: self.memory.map_or(memory, |amount| amount_of(Some(amount), memory)),
+            memory: self.memory.map_or(memory, |amount| amount.of(memory)),
         }
     }
 
@@ -158,12 +158,12 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
         state_dir,
         capacity,
         labels: args.room.labels,
-        min_free_memory: amount_of(Some(conduct.min_free_memory), machine::memory().total),
+        min_free_memory: conduct.min_free_memory.of(machine::memory().total),
         permits: PermitCounts {
             active: conduct.active.unwrap_or(10_000),
             heavy: conduct.heavy.unwrap_or(machine::cpus().saturating_sub(1).max(1)),
         },
-        before_admit: (conduct.before_admit, conduct.min_free_disk),
+        before_admit: (conduct.before_admit, conduct.min_free_disk.into_wire()),
         cache_size: conduct.cache_size,
         read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use laneway_model::isolation::Isolation;
+use laneway_model::lane::Workspace;
 use laneway_proto::Place;
 use laneway_runtime::state_dir::StateDir;
 use laneway_spec::batch_file::{BatchFile, shell_word};
@@ -15,7 +16,8 @@ use crate::commands::worker::Room;
 
 pub fn labels(file: &BatchFile, room: &Room) -> Result<()> {
     for lane in &file.lanes {
-        if let Some(label) = lane.runs_on.iter().find(|wanted| !laneway_model::labels::meets(&room.labels, wanted)) {
+        if let Some(label) = lane.needs.labels.iter().find(|wanted| !laneway_model::labels::meets(&room.labels, wanted))
+        {
             bail!(
                 "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",
                 lane.id,
@@ -31,11 +33,11 @@ pub fn programs(file: &BatchFile) -> Result<()> {
     let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
     for lane in &file.lanes {
         if let Some(Agent { name, package, .. }) =
-            lane.agent.as_ref().and_then(|spec| agents::find(&spec.name)).filter(|agent| is_missing(agent.name))
+            lane.agent().and_then(|task| agents::find(&task.name)).filter(|agent| is_missing(agent.name))
         {
             bail!("lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it", lane.id);
         }
-        if lane.worktree && is_missing("git") {
+        if lane.has_a_worktree() && is_missing("git") {
             bail!("lane `{}` runs in a worktree of `repo`, and `git` is not on the PATH", lane.id);
         }
     }
@@ -44,9 +46,9 @@ pub fn programs(file: &BatchFile) -> Result<()> {
 
 pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
     let mut workspaces = BTreeSet::new();
-    for lane in file.lanes.iter().filter(|lane| lane.place() != Place::Remote) {
+    for lane in file.lanes.iter().filter(|lane| lane.needs.place != Place::Remote) {
         let id = &lane.id;
-        match Isolation::of(lane) {
+        match lane.isolation() {
             Isolation::None => continue,
             Isolation::Bwrap => {
                 if let Err(cause) = &support().bwrap {
@@ -64,8 +66,13 @@ pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
                 }
             }
         }
-        let workspace = if lane.dir.is_empty() { &file.folder } else { Path::new(&lane.dir) };
-        if !lane.worktree && workspaces.insert(workspace) {
+
+        let workspace = match &lane.landing.workspace {
+            Workspace::Usual => &file.folder,
+            Workspace::Dir(dir) => Path::new(dir),
+            Workspace::Worktree => continue,
+        };
+        if workspaces.insert(workspace) {
             check_workspace(workspace, state.path()).with_context(|| format!("lane `{id}` cannot run"))?;
         }
     }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use laneway_proto::Amount;
 use laneway_proto::amount::Of;
 
+use crate::lane;
+
 /// The whole of a worker's budget, as a share.
 pub const WHOLE: u32 = 1_000_000;
 pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -64,16 +66,17 @@ pub fn parse_cpus(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "is not a number of CPUs; write `2` or `0.5`".into())
 }
 
-/// A percentage, or whatever `exact` reads.
+/// Reads the number before a `%`, as a share of [`WHOLE`].
+pub(crate) fn parse_percent_as_share(text: &str) -> Result<u32, String> {
+    match number(text) {
+        Some(percent) if percent <= 100.0 => Ok((percent * f64::from(WHOLE / 100)) as u32),
+        Some(_) | None => Err("is not a percentage from 0% to 100%".into()),
+    }
+}
+
+/// Reads an amount as [`lane::Amount::parse`] does, into its message.
 pub fn parse_amount(text: &str, exact: fn(&str) -> Result<u64, String>) -> Result<Amount, String> {
-    let of = match text.trim().strip_suffix('%') {
-        None => Of::Exactly(exact(text)?),
-        Some(percent) => match number(percent).filter(|percent| *percent <= 100.0) {
-            Some(percent) => Of::Share((percent * f64::from(WHOLE / 100)) as u32),
-            None => return Err("is not a percentage from 0% to 100%".into()),
-        },
-    };
-    Ok(Amount { of: Some(of) })
+    lane::Amount::parse(text, exact).map(lane::Amount::into_wire)
 }
 
 /// Of a usage window, in thousandths of a percent.
@@ -173,9 +176,9 @@ mod tests {
 
     #[test]
     fn a_percentage_is_of_the_workers_budget() {
-        assert_eq!(amount_of(parse_amount("25%", parse_size).ok(), 2000), 500);
-        assert_eq!(amount_of(parse_amount("0.5", parse_cpus).ok(), 2000), 500);
-        assert!(parse_amount("101%", parse_size).is_err());
+        assert_eq!(lane::Amount::parse("25%", parse_size).unwrap().of(2000), 500);
+        assert_eq!(lane::Amount::parse("0.5", parse_cpus).unwrap().of(2000), 500);
+        assert!(lane::Amount::parse("101%", parse_size).is_err());
     }
 
     proptest! {
@@ -191,7 +194,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_or_refused_with_a_cause(text in "[0-9eE.+% a-zµé-]{0,12}") {
-            for cause in [parse_duration(&text).err(), parse_amount(&text, parse_size).err(), parse_cpus(&text).err()] {
+            for cause in [parse_duration(&text).err(), lane::Amount::parse(&text, parse_size).err(), parse_cpus(&text).err()] {
                 prop_assert!(cause.is_none_or(|cause| cause.starts_with("is ")));
             }
         }

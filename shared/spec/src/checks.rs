@@ -1,12 +1,13 @@
 //! The checks that the readers take from their caller.
 
 use laneway_model::fleet_check::Flaw;
-use laneway_proto::{FleetSpec, LaneSpec};
+use laneway_model::lane::Lane;
+use laneway_proto::FleetSpec;
 
 use crate::yaml::choose;
 
 /// Says what is wrong with a value, in words that follow that value in a sentence.
-type CheckText = fn(&str) -> Result<(), String>;
+pub type CheckText = fn(&str) -> Result<(), String>;
 
 /// The rules that belong to the worker or the coordinator, which this crate may not import.
 ///
@@ -14,7 +15,7 @@ type CheckText = fn(&str) -> Result<(), String>;
 pub struct Checks {
     pub agent_names: fn() -> Vec<&'static str>,
     /// Refuses what the lane's agent cannot do, in words that follow the lane's name.
-    pub agent: fn(&LaneSpec) -> Result<(), String>,
+    pub agent: fn(&Lane) -> Result<(), String>,
     pub output_schema: CheckText,
     pub guard_pattern: CheckText,
     pub input_glob: CheckText,

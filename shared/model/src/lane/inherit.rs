@@ -3,6 +3,8 @@
 //! Each part is taken apart without `..`, so that a new field does not compile until it has a rule here. A field that
 //! is bound to `_` is the child's own choice.
 
+use laneway_proto::Land;
+
 use super::{Landing, Lane, Needs, Policy, Work};
 use crate::credentials::is_named_like_a_credential;
 
@@ -17,10 +19,16 @@ impl Lane {
         Ok(())
     }
 
-    fn bind_landing(&mut self, parent: &Self) -> Result<(), String> {
-        let Landing { land, base, keep, workspace: _, is_unstacked: _, issue: _ } = &parent.landing;
+    /// A child's work may go no further than its parent's, or it would get past review.
+    pub(super) fn may_land_child(&self, land: Land) -> bool {
+        land <= self.landing.land
+    }
 
-        if self.landing.land > *land {
+    fn bind_landing(&mut self, parent: &Self) -> Result<(), String> {
+        // The limit on `land` is in `may_land_child`.
+        let Landing { base, keep, land: _, workspace: _, is_unstacked: _, issue: _ } = &parent.landing;
+
+        if !parent.may_land_child(self.landing.land) {
             return Err(format!("it adds `{}` with a `land` that goes further than its own", self.id));
         }
         self.landing.base.clone_from(base);

@@ -9,11 +9,13 @@
 //! | [`Policy`] | no | only whether the priority is urgent | no |
 //! | [`Landing`] | no | only whether it has a repository | as [`Lane::differs_from`] says |
 //!
-//! The conversions in `wire.rs` and the rules in `inherit.rs` name every field, so a new field does not compile until
-//! it has a place in both.
+//! The conversions in `wire.rs` and the rules in `defaults.rs`, `privilege.rs` and `inherit.rs`
+//! name every field, so a new field does not compile until it has a place in each.
 
 mod check;
+mod defaults;
 mod inherit;
+mod privilege;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -22,13 +24,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use check::check_spec;
+pub use defaults::{Source, stated_cost_estimate};
 use laneway_proto::{Isolate, Land, McpServer, OnLost, Place, Verifier};
+pub use privilege::ChildRequest;
 
 use crate::ids::LaneIndex;
 use crate::isolation::Isolation;
 use crate::money::Usd;
 use crate::time::Wall;
-use crate::units::WHOLE;
+use crate::units::{WHOLE, parse_percent_as_share};
 
 /// A program and its arguments.
 pub type Argv = Vec<String>;
@@ -294,6 +298,14 @@ impl Default for Priority {
 }
 
 impl Amount {
+    /// Reads a percentage, or whatever `parse_exact` reads.
+    pub fn parse(text: &str, parse_exact: fn(&str) -> Result<u64, String>) -> Result<Self, String> {
+        match text.trim().strip_suffix('%') {
+            Some(percent) => parse_percent_as_share(percent).map(Self::Share),
+            None => parse_exact(text).map(Self::Exactly),
+        }
+    }
+
     /// How much it is on a worker that has `whole`.
     pub fn of(self, whole: u64) -> u64 {
         match self {

@@ -22,6 +22,11 @@ impl Lane {
         let only_work = Self { id: self.id.clone(), work: self.work.clone(), ..Self::default() };
         LaneSpec::from(only_work).encode_to_vec()
     }
+
+    /// The size of the lane's message, which the limits on lanes and batches count.
+    pub fn encoded_len(&self) -> usize {
+        LaneSpec::from(self.clone()).encoded_len()
+    }
 }
 
 /// Takes a message that has passed [`super::check_spec`], or that a leader has made.
@@ -333,7 +338,7 @@ impl Amount {
         })
     }
 
-    fn into_wire(self) -> laneway_proto::Amount {
+    pub fn into_wire(self) -> laneway_proto::Amount {
         let of = match self {
             Self::Exactly(amount) => Of::Exactly(amount),
             Self::Share(share) => Of::Share(share),

@@ -1,35 +1,28 @@
 //! The fields of an agent lane, and the agent that they make.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+
 use std::time::Duration;
 
-use laneway_model::limits::PROMPT_BYTES;
-use laneway_model::time::micros;
-use laneway_proto::{AgentSpec, LaneSpec, McpServer, Names};
+use laneway_model::if_set;
+use laneway_model::lane::AgentTask;
 use schemars::JsonSchema;
 
 use super::fields::parse_timeout;
-use super::lane::{Maker, resolve};
+use super::lane::{LaneBuilder, resolve};
 use super::mcp::Server;
-use super::template::{Values, fill};
+use super::template::fill;
+use crate::input;
 use crate::yaml::{Fault, Field, Node, Text, Value, Words};
-use crate::{Checks, input};
-
-pub const TIMEOUT: Duration = Duration::from_secs(2 * 3600);
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-const FIRST_RESPONSE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-/// Each of these may become one argument.
-const SETTING_BYTES: usize = 100 * 1024;
 
 #[derive(Clone, Default, JsonSchema)]
 pub struct AgentFields {
     /// `claude` or `codex`, in place of `run`.
-    pub agent: Option<Text>,
+    pub(super) agent: Option<Text>,
     /// The agent's task.
     prompt: Option<Text>,
     /// A file that holds it, relative to the batch file.
-    pub prompt_file: Option<Text>,
+    prompt_file: Option<Text>,
     /// Best given as a full id.
     model: Option<Text>,
     /// How hard the model thinks, in the agent's own words: `low`, `medium`, `high`.
@@ -52,7 +45,7 @@ pub struct AgentFields {
     first_response_timeout: Option<Duration>,
     /// The first of these fields that the lane has, other than `agent`.
     #[schemars(skip)]
-    pub first: Option<Text>,
+    first: Option<Text>,
 }
 
 impl AgentFields {
@@ -114,117 +107,103 @@ fn schema_file(node: &Node) -> Option<Text> {
     (!text.trim_start().starts_with('{')).then(|| Text { span: node.span, text: text.clone() })
 }
 
-fn read_file(name: &Text, folder: &Path, values: &Values<'_>) -> Result<Text, Fault> {
-    let text = input::read_text(resolve(folder, fill(name, values)?.as_ref()).as_ref());
-    Ok(Text {
-        span: name.span,
-        text: text.map_err(|error| name.span.fault(format!("{error:#}")))?.replace("\r\n", "\n").into(),
-    })
-}
+impl<'a> LaneBuilder<'a> {
+    /// The name of the lane's agent, or `None` if the lane runs a command.
+    pub fn agent_name(&self) -> Result<Option<&'a str>, Fault> {
+        let fields = &self.fields.agent;
+        let name = match &fields.agent {
+            _ if self.fields.run.is_some() => None,
+            Some(text) => {
+                let word = fill(text, self.values)?;
+                let name = self.checks.choose_agent(&word);
+                Some(name.map_err(|cause| text.span.fault(format!("`agent: {word}` {cause}")))?)
+            }
+            None => self.source.default_agent(),
+        };
 
-impl Maker<'_> {
-    /// `None` for a command. What the fields leave out comes from the lane that added this one, if it ran the same agent.
-    pub fn agent(&self, values: &Values<'_>) -> Result<Option<AgentSpec>, Fault> {
-        let (fields, parent) = (&self.fields.agent, self.base.agent.as_deref());
-
-        let name = match (&fields.agent, parent) {
-            (Some(name), _) if self.fields.run.is_none() => {
-                let word = fill(name, values)?;
-                self.checks.choose_agent(&word).map_err(|cause| name.span.fault(format!("`agent: {word}` {cause}")))?
-            }
-            (None, Some(parent)) if self.fields.run.is_none() => &parent.name,
-            _ => {
-                let stray =
-                    |key: &Text| key.span.fault(format!("lane `{}` has `{key}`, and runs no agent", self.entry));
-                return fields.first.as_ref().map_or(Ok(None), |key| {
-                    Err(stray(key).hint("give it `agent: claude` or `agent: codex`, and no `run`"))
-                });
-            }
-        };
-        let usual = AgentSpec {
-            name: name.into(),
-            first_response_timeout_us: micros(FIRST_RESPONSE_TIMEOUT),
-            ..AgentSpec::default()
-        };
-        let mut spec = parent.filter(|parent| parent.name == name).cloned().unwrap_or(usual);
-        let texts = [
-            (&fields.prompt, &mut spec.prompt),
-            (&fields.model, &mut spec.model),
-            (&fields.effort, &mut spec.effort),
-            (&fields.system_prompt, &mut spec.system_prompt),
-        ];
-        for (text, field) in texts.into_iter().filter_map(|(text, field)| Some((text.as_ref()?, field))) {
-            *field = fill(text, values)?;
+        if let (None, Some(key)) = (name, &fields.first) {
+            let fault = key.span.fault(format!("lane `{}` has `{key}`, and runs no agent", self.entry));
+            return Err(fault.hint("give it `agent: claude` or `agent: codex`, and no `run`"));
         }
-        if let Some(file) = &fields.prompt_file {
-            let text = read_file(file, self.folder, values)?;
-            spec.prompt = if values.is_empty() { text.text.to_string() } else { fill(&text, values)? };
-        }
-        if let Some(node) = &fields.output_schema {
-            spec.output_schema = self.schema(node, values)?;
-        }
-        let all = |texts: &[Text]| texts.iter().map(|text| fill(text, values)).collect::<Result<Vec<_>, _>>();
-        spec.tools = fields.tools.as_deref().map(all).transpose()?.map(|names| Names { names }).or(spec.tools);
-        spec.args = match &fields.agent_args {
-            Some(Words::List(words)) => all(words)?,
-            Some(Words::One(line)) if line.contains(['\'', '"']) => {
-                return Err(line
-                    .span
-                    .fault("`agent_args` is split at spaces, whatever quotes it has")
-                    .hint("write a list"));
-            }
-            Some(Words::One(line)) => fill(line, values)?.split_whitespace().map(String::from).collect(),
-            None => spec.args,
-        };
-        let servers = fields.mcp.iter().map(|(name, server)| Ok((name.text.to_string(), server.make(values)?)));
-        spec.mcp.extend(servers.collect::<Result<BTreeMap<String, McpServer>, Fault>>()?);
-        spec.first_response_timeout_us = fields.first_response_timeout.map_or(spec.first_response_timeout_us, micros);
-        Ok(Some(spec))
+        Ok(name)
     }
 
-    fn schema(&self, node: &Node, values: &Values<'_>) -> Result<String, Fault> {
-        let schema = match (schema_file(node), &node.value) {
-            (Some(file), _) => read_file(&file, self.folder, values)?.text.to_string(),
-            (None, Value::Text(json)) => json.to_string(),
-            (None, _) => node.json("`output_schema`")?.to_string(),
+    pub fn agent(&self, default: AgentTask) -> Result<AgentTask, Fault> {
+        let fields = &self.fields.agent;
+        let mut mcp = default.mcp;
+        for (name, server) in &fields.mcp {
+            mcp.insert(name.text.to_string(), server.build(self.values)?);
+        }
+
+        Ok(AgentTask {
+            name: default.name,
+            prompt: self.prompt(default.prompt)?,
+            model: self.text(&fields.model, default.model, if_set)?,
+            effort: self.text(&fields.effort, default.effort, if_set)?,
+            system_prompt: self.text(&fields.system_prompt, default.system_prompt, if_set)?,
+            output_schema: match &fields.output_schema {
+                Some(node) => Some(self.output_schema(node)?),
+                None => default.output_schema,
+            },
+            tools: match &fields.tools {
+                Some(tools) => Some(self.fill_all(tools)?),
+                None => default.tools,
+            },
+            mcp,
+            args: match &fields.agent_args {
+                Some(words) => self.agent_args(words)?,
+                None => default.args,
+            },
+        })
+    }
+
+    /// A command ignores the value that the batch's `defaults` hold for its agents.
+    pub fn first_response_timeout(&self, default: Option<Duration>, is_an_agent: bool) -> Option<Duration> {
+        match self.fields.agent.first_response_timeout {
+            Some(timeout) if is_an_agent => if_set(timeout),
+            Some(_) | None => default,
+        }
+    }
+
+    fn prompt(&self, default: String) -> Result<String, Fault> {
+        let fields = &self.fields.agent;
+        let Some(file) = &fields.prompt_file else {
+            return self.text(&fields.prompt, default, |prompt| prompt);
         };
+
+        // Without a matrix, a `${{` in the file is only text.
+        let text = self.read_file(file)?;
+        if self.values.is_empty() { Ok(text.text.to_string()) } else { fill(&text, self.values) }
+    }
+
+    fn agent_args(&self, words: &Words) -> Result<Vec<String>, Fault> {
+        match words {
+            Words::List(words) => self.fill_all(words),
+            Words::One(line) if line.contains(['\'', '"']) => {
+                let fault = line.span.fault("`agent_args` is split at spaces, whatever quotes it has");
+                Err(fault.hint("write a list"))
+            }
+            Words::One(line) => Ok(fill(line, self.values)?.split_whitespace().map(String::from).collect()),
+        }
+    }
+
+    fn output_schema(&self, node: &Node) -> Result<String, Fault> {
+        let schema = if let Some(file) = schema_file(node) {
+            self.read_file(&file)?.text.to_string()
+        } else if let Value::Text(json) = &node.value {
+            json.to_string()
+        } else {
+            node.json("`output_schema`")?.to_string()
+        };
+
         (self.checks.output_schema)(&schema)
-            .map(|()| schema)
-            .map_err(|cause| node.span.fault(format!("the `output_schema` {cause}")))
+            .map_err(|cause| node.span.fault(format!("the `output_schema` {cause}")))?;
+        Ok(schema)
     }
-}
 
-/// What is wrong with a lane's agent and evidence, in words that follow its name.
-pub fn check(lane: &LaneSpec, checks: &Checks) -> Result<(), String> {
-    for evidence in &lane.evidence {
-        match evidence.strip_prefix("mcp:") {
-            None if evidence != "sql" => {
-                return Err(format!("has the evidence `{evidence}`; write `sql` or `mcp:NAME`"));
-            }
-            None if lane.database.is_empty() => return Err("has the evidence `sql`, and no `database`".into()),
-            Some(_) if lane.agent.is_none() => return Err(format!("has the evidence `{evidence}`, and runs no agent")),
-            Some(_) | None => {}
-        }
+    fn read_file(&self, name: &Text) -> Result<Text, Fault> {
+        let path = resolve(self.folder, fill(name, self.values)?.as_ref());
+        let text = input::read_text(path.as_ref()).map_err(|error| name.span.fault(format!("{error:#}")))?;
+        Ok(Text { span: name.span, text: text.replace("\r\n", "\n").into() })
     }
-    let Some(spec) = &lane.agent else { return Ok(()) };
-    let longest =
-        spec.args.iter().chain([&spec.system_prompt, &spec.output_schema, &spec.effort]).map(String::len).max();
-    let faults = [
-        (spec.prompt.trim().is_empty(), "has an agent, and no `prompt` or `prompt_file`"),
-        (spec.prompt.len() > PROMPT_BYTES, "has a prompt above the limit of 4 MiB"),
-        (
-            longest > Some(SETTING_BYTES),
-            "has a `system_prompt`, `output_schema` or argument above the limit of 100 KiB",
-        ),
-        (
-            spec.model.len() > 200 || [&spec.model, &spec.effort].iter().any(|word| word.starts_with('-')),
-            "has a `model` or `effort` that is no name",
-        ),
-        (
-            !lane.database.is_empty() && spec.mcp.contains_key("database"),
-            "has an MCP server named `database`, which is its broker's name",
-        ),
-    ];
-    faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, words)| Err(*words))?;
-    (checks.agent)(lane)
 }

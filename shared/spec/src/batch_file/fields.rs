@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use laneway_model::lane::Amount;
 use laneway_model::money::Usd;
-use laneway_model::units::{parse_amount, parse_cpus, parse_duration, parse_size};
-use laneway_proto::{Amount, Isolate, Land, OnLost, Place};
+use laneway_model::units::{parse_cpus, parse_duration, parse_size};
+use laneway_proto::{Isolate, Land, OnLost, Place};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::agent::AgentFields;
@@ -184,8 +185,8 @@ impl LaneFields {
                 "dir" => lane.dir = field.text()?,
                 "priority" => lane.priority = field.whole_number(0, 4)?,
                 "estimate" => lane.estimate = field.parse(parse_duration)?,
-                "cpus" => lane.cpus = field.parse(|text| parse_amount(text, parse_cpus))?,
-                "memory" => lane.memory = field.parse(|text| parse_amount(text, parse_size))?,
+                "cpus" => lane.cpus = field.parse(|text| Amount::parse(text, parse_cpus))?,
+                "memory" => lane.memory = field.parse(|text| Amount::parse(text, parse_size))?,
                 "runs_on" => lane.runs_on = Some(labels(node)?),
                 "timeout" => lane.timeout = field.parse(parse_timeout)?,
                 "idle_timeout" => lane.idle_timeout = field.parse(parse_timeout)?,

@@ -1,8 +1,9 @@
 //! The fields that say what may land, and how: the batch's `guard` and `merge`, and a lane's `keep`.
 
+use laneway_model::lane::Lane;
 use laneway_model::limits::{ID_BYTES, NAMES};
 use laneway_model::units::parse_size;
-use laneway_proto::{Guard, Land, LaneSpec, MergeMethod, MergePolicy, Names};
+use laneway_proto::{Guard, Land, MergeMethod, MergePolicy, Names};
 
 use schemars::JsonSchema;
 
@@ -109,8 +110,8 @@ pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {
 }
 
 /// Nothing but the forge's own checks would stand between such a lane and the base.
-pub fn unverified_merges(lanes: &[LaneSpec]) -> Option<String> {
-    let mut unverified = lanes.iter().filter(|lane| lane.land() == Land::Merge && lane.verify.is_empty());
+pub fn unverified_merges(lanes: &[Lane]) -> Option<String> {
+    let mut unverified = lanes.iter().filter(|lane| lane.landing.land == Land::Merge && lane.work.verify.is_none());
     let first = &unverified.next()?.id;
     let subject = match unverified.count() {
         0 => format!("lane `{first}` has"),

@@ -1,176 +1,218 @@
-//! Makes one lane from its fields and its matrix values.
+//! Builds one lane from its fields and its matrix values, over the model's defaults.
+//!
+//! Every part is built without `..`, so that a new field does not compile until it is read here.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use laneway_model::limits::{ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, TITLE_BYTES};
+use laneway_model::if_set;
+use laneway_model::lane::{
+    Argv, Evidence, Landing, Lane, Needs, Policy, Priority, Source, Task, Work, stated_cost_estimate,
+};
 use laneway_model::repo::check_branch;
-use laneway_model::time::micros;
-use laneway_proto::{Land, LaneSpec};
-use prost::Message;
 
 use super::fields::LaneFields;
+use super::script;
 use super::template::{Values, fill};
-use super::{agent, script};
 use crate::Checks;
 use crate::yaml::{Fault, Text, Words};
 
-pub struct Maker<'a> {
-    /// The key that it stands under.
+pub struct LaneBuilder<'a> {
+    pub id: &'a str,
+    /// The key that the lane stands under in the file. For a matrix it differs from the id.
     pub entry: &'a Text,
     pub fields: &'a LaneFields,
-    /// Gives what the fields leave out.
-    pub base: &'a LaneSpec,
-    /// What a relative `dir` starts from.
+    pub values: &'a Values<'a>,
+    pub source: Source<'a>,
+    /// The folder that relative paths start from.
     pub folder: &'a Path,
     pub checks: &'a Checks,
 }
 
-impl Maker<'_> {
-    /// With no `needs`.
-    pub fn make(&self, id: String, values: &Values<'_>) -> Result<LaneSpec, Fault> {
-        let Self { fields, base, .. } = self;
-        let filled = |text: &Option<Text>| text.as_ref().map(|text| fill(text, values)).transpose();
-        let list = |texts: &Option<Vec<Text>>, base: &Vec<String>| {
-            texts.as_ref().map_or(Ok(base.clone()), |texts| names(texts, values))
+impl LaneBuilder<'_> {
+    /// The lane has no dependencies yet, since only the caller knows the other lanes.
+    pub fn build(&self) -> Result<Lane, Fault> {
+        let agent = self.agent_name()?;
+        let dir = self.text(&self.fields.dir, None, |dir| Some(resolve(self.folder, dir.as_ref())))?;
+        let Lane { id: _, title, matrix: _, dependencies, work, needs, policy, landing, provenance } =
+            self.source.defaults(agent, dir);
+
+        let policy = self.policy(policy, agent.is_some())?;
+        let lane = Lane {
+            id: self.id.into(),
+            title: self.text(&self.fields.title, title, |title| title)?,
+            matrix: (!self.values.is_empty()).then(|| self.entry.text.to_string()),
+            dependencies,
+            work: self.work(work, policy.shell.as_deref().unwrap_or_default())?,
+            needs: self.needs(needs, agent.is_some())?,
+            policy,
+            landing: self.landing(landing)?,
+            provenance,
         };
-        let mut env: BTreeMap<_, _> = base.env.clone();
-        for (name, value) in fields.env.iter().flatten() {
-            env.insert(name.text.to_string(), fill(value, values)?);
-        }
-        let shell = fields.shell.as_ref().map_or(Ok(base.shell.clone()), |shell| script::shell(shell, values))?;
-        let mut command = |words: &Option<Words>, base: &[String]| {
-            words.as_ref().map_or(Ok(base.into()), |words| script::argv(words, &shell, values, &mut env))
-        };
-        let agent = self.agent(values)?;
-        let usual =
-            |own: u64, agents| if own == 0 && agent.is_some() && base.agent.is_none() { micros(agents) } else { own };
-        let mut evidence = list(&fields.evidence, &base.evidence)?;
-        evidence.retain(|it| fields.evidence.is_some() || agent.is_some() || !it.starts_with("mcp:"));
-        let worktree = base.worktree && fields.dir.is_none();
-        // A lane that another has added lands as that one does.
-        let usual_land = if base.id.is_empty() && agent.is_some() { Land::Branch } else { base.land() };
-        let branch = |name: &str| check_branch(name).map(|()| name.to_owned());
-        let lane = LaneSpec {
-            worktree,
-            place: fields.place.map_or(base.place, Into::into),
-            land: fields.land.unwrap_or(if worktree { usual_land } else { Land::None }).into(),
-            base: parsed("base", &fields.base, values, branch)?.unwrap_or_else(|| base.base.clone()),
-            unstacked: fields.stack.map_or(base.unstacked, |stack| !stack),
-            issue: parsed("issue", &fields.issue, values, issue_number)?.unwrap_or(0),
-            argv: if agent.is_some() { Vec::new() } else { command(&fields.run, &base.argv)? },
-            done_if: command(&fields.done_if, &[])?,
-            setup: command(&fields.setup, &base.setup)?,
-            verify: command(&fields.verify, &base.verify)?,
-            keep: list(&fields.keep, &base.keep)?,
-            after: command(&fields.after, &base.after)?,
-            id,
-            env,
-            shell,
-            title: filled(&fields.title)?.unwrap_or_default(),
-            matrix: if values.is_empty() { String::new() } else { self.entry.text.to_string() },
-            dir: filled(&fields.dir)?.map_or(base.dir.clone(), |dir| resolve(self.folder, dir.as_ref())),
-            priority: fields.priority.or(base.priority),
-            estimate_us: fields.estimate.map_or(base.estimate_us, |estimate| micros(estimate).max(1)),
-            cpus: fields.cpus.or(base.cpus),
-            memory: fields.memory.or(base.memory),
-            runs_on: list(&fields.runs_on, &base.runs_on)?,
-            timeout_us: fields.timeout.map_or(usual(base.timeout_us, agent::TIMEOUT), micros),
-            idle_timeout_us: fields.idle_timeout.map_or(usual(base.idle_timeout_us, agent::IDLE_TIMEOUT), micros),
-            retries: fields.retries.unwrap_or(base.retries),
-            on_lost: fields.on_lost.map_or(base.on_lost, Into::into),
-            maintenance: fields.maintenance.unwrap_or(base.maintenance),
-            secrets: list(&fields.secrets, &base.secrets)?,
-            pools: list(&fields.pools, &base.pools)?,
-            locks: list(&fields.locks, &base.locks)?,
-            accounts: list(&fields.account, &base.accounts)?,
-            // For an agent, no estimate at all stands for the usual one.
-            cost_estimate: fields.cost.estimate.map_or(base.cost_estimate, |usd| usd.0.max(agent.is_some().into())),
-            cost_max: fields.cost.max.map(|usd| usd.0).or(base.cost_max),
-            prefix: filled(&fields.prefix)?.unwrap_or_else(|| base.prefix.clone()),
-            evidence,
-            database: filled(&fields.database)?.unwrap_or_else(|| base.database.clone()),
-            isolate: fields.isolate.map_or(base.isolate, Into::into),
-            expose: list(&fields.expose, &base.expose)?.into_iter().map(|path| self.exposed(path)).collect(),
-            agent: agent.map(Box::new),
-            files: fields.files.make(self.entry, values, self.checks)?,
-            ..LaneSpec::default()
-        };
-        self.check(&lane).map(|()| lane)
+
+        self.validate(&lane)?;
+        Ok(lane)
     }
 
-    /// `~` is left for the worker, whose home may be another.
+    /// A fault of the lane as a whole. `words` follow the lane's name.
+    pub fn fault(&self, words: &str) -> Fault {
+        self.entry.span.fault(format!("lane `{}` {words}", self.id))
+    }
+
+    fn work(&self, default: Work, shell: &[String]) -> Result<Work, Fault> {
+        let fields = self.fields;
+        let mut env = self.env(default.env)?;
+
+        // A script that uses a matrix value may add a variable that holds the value.
+        let mut command = |words: &Option<Words>, default: Option<Argv>| match words {
+            Some(words) => script::argv(words, shell, self.values, &mut env).map(if_set),
+            None => Ok(default),
+        };
+        Ok(Work {
+            task: match default.task {
+                Task::Agent(agent) => Task::Agent(Box::new(self.agent(*agent)?)),
+                Task::Command(argv) => Task::Command(command(&fields.run, Some(argv))?.unwrap_or_default()),
+            },
+            done_if: command(&fields.done_if, default.done_if)?,
+            setup: command(&fields.setup, default.setup)?,
+            verify: command(&fields.verify, default.verify)?,
+            after: command(&fields.after, default.after)?,
+            inherited_checks: default.inherited_checks,
+            env,
+            secrets: self.names(&fields.secrets, default.secrets)?,
+            database: self.text(&fields.database, default.database, if_set)?,
+            evidence: self.evidence(default.evidence)?,
+            outputs: self.outputs(default.outputs)?,
+            pass_env: self.pass_env(default.pass_env)?,
+        })
+    }
+
+    fn needs(&self, default: Needs, is_an_agent: bool) -> Result<Needs, Fault> {
+        let fields = self.fields;
+        Ok(Needs {
+            cpus: fields.cpus.or(default.cpus),
+            memory: fields.memory.or(default.memory),
+            labels: self.names(&fields.runs_on, default.labels)?,
+            place: fields.place.unwrap_or(default.place),
+            isolate: fields.isolate.unwrap_or(default.isolate),
+            accounts: self.names(&fields.account, default.accounts)?,
+            pools: self.names(&fields.pools, default.pools)?,
+            locks: self.names(&fields.locks, default.locks)?,
+            prefix: self.text(&fields.prefix, default.prefix, if_set)?,
+            cost_estimate: match fields.cost.estimate {
+                Some(amount) => stated_cost_estimate(amount, is_an_agent),
+                None => default.cost_estimate,
+            },
+            cost_max: fields.cost.max.or(default.cost_max),
+            is_maintenance: fields.maintenance.unwrap_or(default.is_maintenance),
+        })
+    }
+
+    fn policy(&self, default: Policy, is_an_agent: bool) -> Result<Policy, Fault> {
+        // On the wire, an estimate of zero would be no estimate.
+        const LEAST_ESTIMATE: Duration = Duration::from_micros(1);
+        let fields = self.fields;
+
+        Ok(Policy {
+            shell: match &fields.shell {
+                Some(words) => if_set(script::shell(words, self.values)?),
+                None => default.shell,
+            },
+            priority: fields.priority.map_or(default.priority, |priority| Priority(priority as u8)),
+            estimate: fields.estimate.map(|estimate| estimate.max(LEAST_ESTIMATE)).or(default.estimate),
+            timeout: fields.timeout.map_or(default.timeout, if_set),
+            idle_timeout: fields.idle_timeout.map_or(default.idle_timeout, if_set),
+            first_response_timeout: self.first_response_timeout(default.first_response_timeout, is_an_agent),
+            retries: fields.retries.unwrap_or(default.retries),
+            on_lost: fields.on_lost.unwrap_or(default.on_lost),
+            cache: fields.files.cache.unwrap_or(default.cache),
+            inputs: self.inputs(default.inputs)?,
+            expose: self.names(&fields.expose, default.expose)?.into_iter().map(|path| self.exposed(path)).collect(),
+        })
+    }
+
+    fn landing(&self, default: Landing) -> Result<Landing, Fault> {
+        let fields = self.fields;
+        let parse_branch = |name: &str| check_branch(name).map(|()| name.to_owned());
+
+        Ok(Landing {
+            workspace: default.workspace,
+            land: fields.land.unwrap_or(default.land),
+            base: self.parsed("base", &fields.base, parse_branch)?.or(default.base),
+            is_unstacked: fields.stack.map_or(default.is_unstacked, |stack| !stack),
+            keep: self.names(&fields.keep, default.keep)?,
+            issue: self.parsed("issue", &fields.issue, parse_issue_number)?.or(default.issue),
+        })
+    }
+
+    fn env(&self, mut env: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, Fault> {
+        for (name, value) in self.fields.env.iter().flatten() {
+            env.insert(name.text.to_string(), fill(value, self.values)?);
+        }
+        Ok(env)
+    }
+
+    fn evidence(&self, default: Vec<Evidence>) -> Result<Vec<Evidence>, Fault> {
+        if self.fields.evidence.is_none() {
+            return Ok(default);
+        }
+
+        let parse = |text: &String| {
+            Evidence::parse(text)
+                .ok_or_else(|| self.fault(&format!("has the evidence `{text}`; write `sql` or `mcp:NAME`")))
+        };
+        self.names(&self.fields.evidence, Vec::new())?.iter().map(parse).collect()
+    }
+
+    /// Makes an exposed path absolute. A `~` is left for the worker, whose home may be another.
     fn exposed(&self, path: String) -> String {
         if path.is_empty() || Path::new(&path).starts_with("~") { path } else { resolve(self.folder, path.as_ref()) }
     }
 
-    fn check(&self, lane: &LaneSpec) -> Result<(), Fault> {
-        let fault = |words: &str| self.entry.span.fault(format!("lane `{}` {words}", lane.id));
-        agent::check(lane, self.checks).map_err(|words| fault(&words))?;
-        if lane.agent.is_none() && lane.argv.first().is_none_or(String::is_empty) {
-            return Err(self
-                .entry
-                .span
-                .fault(format!("lane `{}` has nothing to run", self.entry))
-                .hint("give it a `run`, or an `agent` and a `prompt`"));
+    /// Fills the matrix values into a text field and converts it, or else takes the default.
+    pub fn text<T>(&self, field: &Option<Text>, default: T, convert: impl FnOnce(String) -> T) -> Result<T, Fault> {
+        match field {
+            Some(text) => fill(text, self.values).map(convert),
+            None => Ok(default),
         }
-        let words = [&lane.argv, &lane.done_if, &lane.setup, &lane.verify, &lane.after].into_iter().flatten();
-        let arguments = words.map(String::len).chain(lane.env.iter().map(|(name, value)| name.len() + 1 + value.len()));
-        let lists = [&lane.accounts, &lane.pools, &lane.locks, &lane.secrets];
-        let mut names = lists.into_iter().flatten();
-        let faults = [
-            (
-                arguments.max() > Some(ARGUMENT_BYTES),
-                "has a script, argument or variable above the system's limit of 128 KiB; put it in a file",
-            ),
-            (lane.expose.len() > NAMES, "is above the limit of 64 paths under `expose`"),
-            (
-                lane.expose.iter().any(|path| path.is_empty() || path.len() > 1024),
-                "has a path under `expose` that is empty, or above 1 KiB",
-            ),
-            (lane.title.len() > TITLE_BYTES, "has a title above the limit of 4 KiB"),
-            (lane.encoded_len() > LANE_BYTES, "is above the limit of 8 MiB for one lane"),
-            (lists.iter().any(|list| list.len() > NAMES), "is above the limit of 64 accounts, pools, locks or secrets"),
-            (
-                names.any(|name| !(1..=ID_BYTES).contains(&name.len())),
-                "has a name that is empty, or above the limit of 200 bytes",
-            ),
-            (
-                lane.land() != Land::None && lane.files.as_ref().is_some_and(|files| files.cache),
-                "has `cache` and lands its work, which a hit could not do; give it `land: none` or `cache: false`",
-            ),
-            (lane.prefix.len() > ID_BYTES, "has a `prefix` above the limit of 200 bytes; it is a key, not the text"),
-        ];
-        faults.iter().find(|(found, _)| *found).map_or(Ok(()), |(_, words)| Err(fault(words)))
+    }
+
+    pub fn fill_all(&self, texts: &[Text]) -> Result<Vec<String>, Fault> {
+        texts.iter().map(|text| fill(text, self.values)).collect()
+    }
+
+    /// Reads a list as a sorted set, so that lanes which ask for the same things have one shape.
+    fn names(&self, field: &Option<Vec<Text>>, default: Vec<String>) -> Result<Vec<String>, Fault> {
+        let Some(texts) = field else { return Ok(default) };
+
+        let mut names = self.fill_all(texts)?;
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    fn parsed<T>(
+        &self,
+        key: &str,
+        field: &Option<Text>,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Fault> {
+        let Some(text) = field else { return Ok(None) };
+
+        let value = parse(&fill(text, self.values)?);
+        value.map(Some).map_err(|cause| text.span.fault(format!("`{key}: {text}` {cause}")))
     }
 }
 
-fn parsed<T>(
-    name: &str,
-    text: &Option<Text>,
-    values: &Values<'_>,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<T>, Fault> {
-    let parse =
-        |text: &Text| parse(&fill(text, values)?).map_err(|cause| text.span.fault(format!("`{name}: {text}` {cause}")));
-    text.as_ref().map(parse).transpose()
-}
-
-fn issue_number(text: &str) -> Result<u64, String> {
+fn parse_issue_number(text: &str) -> Result<u64, String> {
     let number = text.trim().trim_start_matches('#').parse().ok().filter(|number| *number > 0);
     number.ok_or_else(|| "is not the number of an issue".into())
 }
 
-/// Sorted, so that lanes which ask for the same have one shape.
-fn names(texts: &[Text], values: &Values<'_>) -> Result<Vec<String>, Fault> {
-    let mut names: Vec<String> = texts.iter().map(|text| fill(text, values)).collect::<Result<_, _>>()?;
-    names.sort();
-    names.dedup();
-    Ok(names)
-}
-
-pub fn resolve(folder: &Path, dir: &Path) -> String {
-    let at_home = dir.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    let path = at_home.unwrap_or_else(|| folder.join(dir));
-    path.components().collect::<std::path::PathBuf>().to_string_lossy().into_owned()
+/// Makes `path` absolute, from `folder` or, if it starts with `~`, from this user's home.
+pub fn resolve(folder: &Path, path: &Path) -> String {
+    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let whole = at_home.unwrap_or_else(|| folder.join(path));
+    whole.components().collect::<PathBuf>().to_string_lossy().into_owned()
 }

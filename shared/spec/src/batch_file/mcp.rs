@@ -73,7 +73,7 @@ impl Server {
         Ok(())
     }
 
-    pub fn make(&self, values: &Values<'_>) -> Result<McpServer, Fault> {
+    pub fn build(&self, values: &Values<'_>) -> Result<McpServer, Fault> {
         let filled = |pairs: &[(Text, Text)]| {
             pairs
                 .iter()

@@ -1,5 +1,6 @@
 //! Reads a batch file into lanes. A wrong file is refused whole, with its line and the cause.
 
+mod added;
 mod agent;
 mod batch;
 mod branch;
@@ -8,6 +9,7 @@ mod fields;
 mod files;
 mod landing;
 mod lane;
+mod matrix;
 mod mcp;
 mod notify;
 
@@ -17,27 +19,30 @@ mod script;
 mod template;
 #[cfg(test)]
 mod tests;
+mod validate;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use added::read_added;
 use anyhow::{Context, Result};
 pub(crate) use batch::BatchFields;
 pub use batch::{CONTINUE, Deadline, parse_share, parse_span, parse_switch};
 pub(crate) use fields::LaneFields;
 pub use fields::parse_timeout;
+use laneway_model::ids::LaneIndex;
+use laneway_model::lane::Lane;
 
 pub(crate) use lane::resolve;
 
 use laneway_model::ids::{check_id, to_id};
 use laneway_model::text::did_you_mean;
-use laneway_proto::{AddedLane, BatchSettings, Continue, LaneSpec};
+use laneway_proto::{BatchSettings, Continue};
 
 pub use repo::LAND;
 pub use script::shell_word;
 
-use crate::yaml::{self, FileError};
-use crate::{Checks, input};
+use crate::{Checks, input, yaml};
 
 /// What the command line changes in a file.
 #[derive(Default)]
@@ -57,7 +62,7 @@ pub struct Overrides {
 
 pub struct BatchFile {
     pub settings: BatchSettings,
-    pub lanes: Vec<LaneSpec>,
+    pub lanes: Vec<Lane>,
     /// Absolute. `None` for standard input, or a pipe.
     pub path: Option<PathBuf>,
     pub folder: PathBuf,
@@ -70,12 +75,6 @@ impl BatchFile {
         warnings.extend(landing::unverified_merges(&self.lanes));
         warnings
     }
-}
-
-/// Reads the `lanes` of a result file, for the worker.
-pub fn read_added(json: &str, parent: &LaneSpec, checks: &Checks) -> Result<Vec<AddedLane>, String> {
-    let lanes = yaml::read(json, "", |root| expand::expand_added(root.entries("`lanes`", "id")?, parent, checks));
-    lanes.map_err(|error| error.downcast_ref().map_or_else(|| error.to_string(), FileError::cause))
 }
 
 pub fn schema() -> schemars::Schema {
@@ -102,7 +101,7 @@ pub(crate) fn parse(
     folder: &Path,
     overrides: &Overrides,
     checks: &Checks,
-) -> Result<(BatchSettings, Vec<LaneSpec>)> {
+) -> Result<(BatchSettings, Vec<Lane>)> {
     let (mut settings, (lanes, names)) = yaml::read(text, file, |root| {
         let mut batch = batch::BatchFields::read(root, folder, checks)?;
         let mut defaults = batch.defaults.take().unwrap_or_default();
@@ -118,25 +117,34 @@ pub(crate) fn parse(
     Ok((settings, if overrides.only.is_empty() { lanes } else { keep_only(lanes, &names, &overrides.only)? }))
 }
 
-fn keep_only(lanes: Vec<LaneSpec>, names: &expand::Names, only: &[String]) -> Result<Vec<LaneSpec>> {
+/// Keeps the lanes that `only` names and all that they depend on, and renumbers the dependencies.
+fn keep_only(lanes: Vec<Lane>, names: &matrix::LaneNames, only: &[String]) -> Result<Vec<Lane>> {
     let mut wanted = Vec::new();
     for name in only {
-        let hint = || did_you_mean(name, names.keys().map(String::as_str));
-        wanted.extend(
-            names.get(name).cloned().with_context(|| format!("--only: the batch has no lane `{name}`{}", hint()))?,
-        );
+        let hint = || did_you_mean(name, names.positions.keys().map(String::as_str));
+        let positions =
+            names.positions.get(name).with_context(|| format!("--only: the batch has no lane `{name}`{}", hint()))?;
+        wanted.extend(positions.clone().map(LaneIndex));
     }
-    let mut kept = vec![false; lanes.len()];
+
+    let mut is_kept = vec![false; lanes.len()];
     while let Some(lane) = wanted.pop() {
-        if !std::mem::replace(&mut kept[lane as usize], true) {
-            wanted.extend(&lanes[lane as usize].needs);
+        if !std::mem::replace(&mut is_kept[lane.as_usize()], true) {
+            wanted.extend(&lanes[lane.as_usize()].dependencies);
         }
     }
-    let places: Vec<u32> =
-        kept.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + u32::from(kept)))).collect();
-    let renumber = |mut lane: LaneSpec| {
-        lane.needs.iter_mut().for_each(|need| *need = places[*need as usize]);
-        lane
-    };
-    Ok(lanes.into_iter().zip(kept).filter(|(_, kept)| *kept).map(|(lane, _)| renumber(lane)).collect())
+
+    let mut kept = Vec::new();
+    let mut new_positions = Vec::with_capacity(lanes.len());
+    for (lane, is_kept) in lanes.into_iter().zip(is_kept) {
+        new_positions.push(LaneIndex(kept.len() as u32));
+        if is_kept {
+            kept.push(lane);
+        }
+    }
+
+    for dependency in kept.iter_mut().flat_map(|lane| &mut lane.dependencies) {
+        *dependency = new_positions[dependency.as_usize()];
+    }
+    Ok(kept)
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use laneway_forge::github;
+use laneway_model::lane::{Lane, Workspace};
 use laneway_model::{repo, urls};
-use laneway_proto::{Drift, Forge, Land, LaneSpec, Repo};
+use laneway_proto::{Drift, Forge, Land, Repo};
 use schemars::JsonSchema;
 
 use super::batch::parse_switch;
@@ -149,12 +150,12 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
 }
 
 /// What is wrong with a lane's landing, in words that follow its name.
-pub fn check(lane: &LaneSpec, repo: Option<&Repo>) -> Result<(), String> {
-    let land = LAND[lane.land() as usize].0;
-    match (lane.land(), repo) {
+pub fn check_landing(lane: &Lane, repo: Option<&Repo>) -> Result<(), String> {
+    let land = LAND[lane.landing.land as usize].0;
+    match (lane.landing.land, repo) {
         (Land::None, _) => Ok(()),
         (_, None) => Err(format!("has `land: {land}`, and the batch has no `repo`")),
-        (_, Some(_)) if !lane.worktree => {
+        (_, Some(_)) if !lane.has_a_worktree() => {
             Err(format!("has a `dir`, so it has no worktree to land; change `land: {land}` to `none`"))
         }
         (Land::Pr, Some(Repo { forge: None, .. })) => {
@@ -164,20 +165,27 @@ pub fn check(lane: &LaneSpec, repo: Option<&Repo>) -> Result<(), String> {
     }
 }
 
-/// A dependency's work does not reach another base by being merged.
-pub fn edges_across_bases(lanes: &[LaneSpec], repo: Option<&Repo>) -> Vec<String> {
-    let base = |lane: &LaneSpec| {
-        let named = [&lane.base].into_iter().chain(repo.map(|repo| &repo.base)).find(|base| !base.is_empty());
-        named.map_or("the default branch".into(), |base| format!("`{base}`"))
-    };
-    let edges = lanes.iter().flat_map(|lane| lane.needs.iter().map(move |&need| (lane, &lanes[need as usize])));
-    let across = edges.filter(|(lane, need)| {
-        lane.base != need.base && lane.dir.is_empty() && need.dir.is_empty() && base(lane) != base(need)
-    });
-    across
-        .map(|(lane, need)| {
-            format!("`{}` on {} needs `{}`, which has another base, {}", lane.id, base(lane), need.id, base(need))
-        })
-        .take(20)
-        .collect()
+/// Warns of dependencies between two bases, since a merge into one does not reach the other.
+pub fn edges_across_bases(lanes: &[Lane], repo: Option<&Repo>) -> Vec<String> {
+    const MOST_WARNINGS: usize = 20;
+    let default_base = repo.map(|repo| &repo.base).filter(|base| !base.is_empty());
+    let has_a_dir = |lane: &Lane| matches!(lane.landing.workspace, Workspace::Dir(_));
+    let shown = |base: Option<&String>| base.map_or("the default branch".into(), |base| format!("`{base}`"));
+
+    let mut warnings = Vec::new();
+    for lane in lanes.iter().filter(|lane| !has_a_dir(lane)) {
+        for need in lane.dependencies.iter().map(|need| &lanes[need.as_usize()]) {
+            let [own, other] = [lane, need].map(|lane| lane.landing.base.as_ref().or(default_base));
+            if own != other && !has_a_dir(need) && warnings.len() < MOST_WARNINGS {
+                warnings.push(format!(
+                    "`{}` on {} needs `{}`, which has another base, {}",
+                    lane.id,
+                    shown(own),
+                    need.id,
+                    shown(other)
+                ));
+            }
+        }
+    }
+    warnings
 }
