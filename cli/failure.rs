@@ -21,6 +21,13 @@ pub enum Exit {
     Passed(u8),
 }
 
+/// A command that returns no exit code of its own has succeeded.
+impl From<()> for Exit {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
+
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(match exit {

@@ -23,24 +23,41 @@ use crate::out::{self, plain, say};
 /// Holds and days are counted on the coordinator's clock, and resets are read on the worker's.
 const SKEW: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Ok,
+    /// It matters only to those who use that part of Laneway.
+    Warning,
+    Fault,
+}
+
+impl Status {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Fault => "fault",
+        }
+    }
+}
+
 struct Finding {
     check: String,
-    /// `ok`, `warning` or `fault`. A warning matters only to those who use that part.
-    status: &'static str,
+    status: Status,
     message: String,
     remedy: Option<String>,
 }
 
 fn fine(check: &str, message: impl Into<String>) -> Finding {
-    Finding { check: check.into(), status: "ok", message: message.into(), remedy: None }
+    Finding { check: check.into(), status: Status::Ok, message: message.into(), remedy: None }
 }
 
 fn warning(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding { status: "warning", remedy: Some(remedy.into()), ..fine(check, message) }
+    Finding { status: Status::Warning, remedy: Some(remedy.into()), ..fine(check, message) }
 }
 
 fn fault(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding { status: "fault", ..warning(check, message, remedy) }
+    Finding { status: Status::Fault, ..warning(check, message, remedy) }
 }
 
 pub async fn doctor(global: &Global) -> Result<Exit> {
@@ -56,25 +73,25 @@ pub async fn doctor(global: &Global) -> Result<Exit> {
     findings.extend(if cfg!(target_os = "macos") { lacks_of_macos() } else { [isolation(), cgroups()] });
     findings.extend(store_and_clocks(global).await);
     let with = |status| findings.iter().filter(|finding| finding.status == status).count();
-    let exit = if with("fault") == 0 { Exit::Done } else { Exit::Unsatisfied };
+    let exit = if with(Status::Fault) == 0 { Exit::Done } else { Exit::Unsatisfied };
     if global.json {
-        let checks = findings
-            .iter()
-            .map(|it| json!({ "check": it.check, "status": it.status, "message": it.message, "remedy": it.remedy }));
-        out::json(&json!({ "ok": with("fault") == 0, "checks": checks.collect::<Value>() }));
+        let checks = findings.iter().map(
+            |it| json!({ "check": it.check, "status": it.status.word(), "message": it.message, "remedy": it.remedy }),
+        );
+        out::json(&json!({ "ok": with(Status::Fault) == 0, "checks": checks.collect::<Value>() }));
         return Ok(exit);
     }
     for Finding { check, status, message, remedy } in &findings {
-        let word = style(format!("{status:<8}"));
-        let word = match *status {
-            "ok" => word.green(),
-            "warning" => word.yellow(),
-            _ => word.red(),
+        let word = style(format!("{:<8}", status.word()));
+        let word = match status {
+            Status::Ok => word.green(),
+            Status::Warning => word.yellow(),
+            Status::Fault => word.red(),
         };
         say!("{word} {check:<13} {}", plain(message));
         remedy.iter().for_each(|remedy| say!("{:<22} → {remedy}", ""));
     }
-    say!("\n{}, {}", count(with("fault"), "fault"), count(with("warning"), "warning"));
+    say!("\n{}, {}", count(with(Status::Fault), "fault"), count(with(Status::Warning), "warning"));
     Ok(exit)
 }
 

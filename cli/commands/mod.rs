@@ -44,6 +44,7 @@ mod worker;
 mod workers;
 
 use std::path::PathBuf;
+use std::pin::Pin;
 
 use anyhow::Result;
 use laneway_spec::{batch_file, fleet_file};
@@ -157,83 +158,117 @@ pub enum Command {
     },
 }
 
+/// A command that is ready to run on an async runtime.
+type CommandFuture<'a> = Pin<Box<dyn Future<Output = Result<Exit>> + 'a>>;
+
+/// How the process is set up for a command.
+struct Setup {
+    log_level: &'static str,
+    /// The name under which traces are exported, if the command has any.
+    service: Option<&'static str>,
+    is_multi_threaded: bool,
+}
+
 impl Command {
     pub fn execute(self, global: &Global) -> Result<Exit> {
-        let mut runtime = match self {
-            // It forks, so it must have no other thread.
+        let mut setup = Setup::CLIENT;
+        let command = match self {
+            // The watchdog forks, so it must have no runtime and no other thread.
             Self::Watchdog { cgroup, sessions } => {
-                return Ok(laneway_worker::watchdog::main(cgroup, sessions).map(|()| Exit::Done)?);
+                laneway_worker::watchdog::main(cgroup, sessions)?;
+                return Ok(Exit::Done);
             }
             Self::Lane(call) => return lane::lane(call, global),
-            // A large submit must not hold up the renewal of the leader's lease.
-            Self::Coordinator(_) => Builder::new_multi_thread(),
-            _ => Builder::new_current_thread(),
-        };
-        let runtime = runtime.enable_all().build()?;
-        let (level, service) = match self {
-            Self::Coordinator(_) => ("info", Some("laneway-coordinator")),
-            // Its log is read only if it fails.
-            Self::Worker(ref args) if args.batch.is_some() => ("warn", Some("laneway-worker")),
-            Self::Worker(_) => ("info", Some("laneway-worker")),
-            Self::Run(_) => ("error", Some("laneway-coordinator")),
+            Self::Run(args) => {
+                setup = Setup::RUN;
+                boxed(run::run(args, global))
+            }
+            Self::Submit(args) => boxed(submit::submit(args, global)),
+            Self::Wait(args) => boxed(wait::wait(args, global)),
+            Self::Init(args) => boxed(async { init::init(args, global) }),
+            Self::Doctor => boxed(doctor::doctor(global)),
+            Self::Check(args) => boxed(async { check::check(args, global) }),
+            Self::Watch(args) => boxed(watch::watch(args, global)),
+            Self::Status(args) => boxed(status::status(args, global)),
+            Self::Report(args) => boxed(report::report(args, global)),
+            Self::Insights(args) => boxed(insights::insights(args, global)),
+            Self::Why(args) => boxed(why::why(args, global)),
+            Self::Logs(args) => boxed(logs::logs(args, global)),
+            Self::Checkout(args) => boxed(checkout::checkout(args, global)),
+            Self::Cancel(args) => boxed(cancel::cancel(args, global)),
+            Self::Retry(args) => boxed(retry::retry(args, global)),
+            Self::Approve(args) => boxed(approve::approve(args, global)),
+            Self::Plan(args) => boxed(plan::plan(args, global)),
+            Self::Pause(args) => boxed(pause::pause(args, false, global)),
+            Self::Resume(args) => boxed(pause::pause(args, true, global)),
+            Self::Set(args) => boxed(set::set(args, global)),
+            Self::Apply(args) => boxed(apply::apply(args, global)),
+            Self::Accounts => boxed(accounts::accounts(global)),
+            Self::Holds(args) => boxed(holds::holds(args, global)),
+            Self::Budget => boxed(budget::budget(global)),
+            Self::Coordinator(args) => {
+                setup = Setup::COORDINATOR;
+                boxed(coordinator::coordinator(*args, global))
+            }
+            Self::Worker(args) => {
+                setup = if args.batch.is_some() { Setup::WORKER_OF_A_RUN } else { Setup::WORKER };
+                boxed(worker::worker(args, global))
+            }
+            Self::Load(args) => boxed(load::load(args, global)),
+            Self::Workers => boxed(workers::workers(global)),
+            Self::Leases => boxed(leases::leases(global)),
+            Self::Sandboxes => boxed(sandboxes::sandboxes(global)),
             #[cfg(feature = "kubernetes")]
-            Self::Scaler(_) => ("info", None),
-            _ => ("error", None),
+            Self::Scaler(args) => {
+                setup = Setup { log_level: "info", ..Setup::CLIENT };
+                boxed(scaler::scaler(args, global))
+            }
+            Self::Drain(args) => boxed(drain::drain(args, global)),
+            Self::Undrain(args) => boxed(drain::undrain(args, global)),
+            Self::Coordinators => boxed(coordinators::coordinators(global)),
+            Self::Handover => boxed(handover::handover(global)),
+            Self::Backup(args) => boxed(backup::backup(args, global)),
+            Self::Restore(args) => boxed(restore::restore(args, global)),
+            Self::Import(format) => boxed(import::import(format, global)),
+            Self::Demo(demo) => boxed(demo::demo(demo, global)),
+            Self::Schema { fleet } => boxed(async move {
+                let schema = if fleet { fleet_file::schema() } else { batch_file::schema() };
+                out::say!("{:#}", schema.as_value());
+                Ok(())
+            }),
+            Self::Completions(args) => boxed(async {
+                completions::completions(args, global);
+                Ok(())
+            }),
+            Self::Man(args) => boxed(async { man::man(args, global) }),
         };
-        let _exporting = laneway_runtime::telemetry::init(level, global.log_format == LogFormat::Json, service);
-        let exit = runtime.block_on(self.dispatch(global));
+
+        setup.run(command, global)
+    }
+}
+
+fn boxed<'a>(command: impl Future<Output = Result<impl Into<Exit>>> + 'a) -> CommandFuture<'a> {
+    Box::pin(async { command.await.map(Into::into) })
+}
+
+impl Setup {
+    const CLIENT: Self = Self { log_level: "error", service: None, is_multi_threaded: false };
+    const RUN: Self = Self { service: Some("laneway-coordinator"), ..Self::CLIENT };
+    /// A large submit must not hold up the renewal of the leader's lease, so it has several threads.
+    const COORDINATOR: Self = Self { log_level: "info", is_multi_threaded: true, ..Self::RUN };
+    const WORKER: Self = Self { log_level: "info", service: Some("laneway-worker"), ..Self::CLIENT };
+    /// This worker's log is read only if the worker fails.
+    const WORKER_OF_A_RUN: Self = Self { log_level: "warn", ..Self::WORKER };
+
+    fn run(self, command: CommandFuture<'_>, global: &Global) -> Result<Exit> {
+        let mut builder =
+            if self.is_multi_threaded { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+        let runtime = builder.enable_all().build()?;
+        let _exporting =
+            laneway_runtime::telemetry::init(self.log_level, global.log_format == LogFormat::Json, self.service);
+
+        let exit = runtime.block_on(command);
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         exit
-    }
-
-    async fn dispatch(self, global: &Global) -> Result<Exit> {
-        match self {
-            Self::Run(args) => return run::run(args, global).await,
-            Self::Submit(args) => return submit::submit(args, global).await,
-            Self::Wait(args) => return wait::wait(args, global).await,
-            Self::Init(args) => init::init(args, global)?,
-            Self::Doctor => return doctor::doctor(global).await,
-            Self::Check(args) => check::check(args, global)?,
-            Self::Watch(args) => watch::watch(args, global).await?,
-            Self::Status(args) => status::status(args, global).await?,
-            Self::Report(args) => report::report(args, global).await?,
-            Self::Insights(args) => insights::insights(args, global).await?,
-            Self::Why(args) => why::why(args, global).await?,
-            Self::Logs(args) => logs::logs(args, global).await?,
-            Self::Checkout(args) => checkout::checkout(args, global).await?,
-            Self::Cancel(args) => cancel::cancel(args, global).await?,
-            Self::Retry(args) => retry::retry(args, global).await?,
-            Self::Approve(args) => approve::approve(args, global).await?,
-            Self::Plan(args) => plan::plan(args, global).await?,
-            Self::Pause(args) => pause::pause(args, false, global).await?,
-            Self::Resume(args) => pause::pause(args, true, global).await?,
-            Self::Set(args) => set::set(args, global).await?,
-            Self::Apply(args) => apply::apply(args, global).await?,
-            Self::Accounts => accounts::accounts(global).await?,
-            Self::Holds(args) => holds::holds(args, global).await?,
-            Self::Budget => budget::budget(global).await?,
-            Self::Coordinator(args) => coordinator::coordinator(*args, global).await?,
-            Self::Worker(args) => worker::worker(args, global).await?,
-            Self::Load(args) => load::load(args, global).await?,
-            Self::Workers => workers::workers(global).await?,
-            Self::Leases => leases::leases(global).await?,
-            Self::Sandboxes => sandboxes::sandboxes(global).await?,
-            #[cfg(feature = "kubernetes")]
-            Self::Scaler(args) => scaler::scaler(args, global).await?,
-            Self::Drain(args) => drain::drain(args, global).await?,
-            Self::Undrain(args) => drain::undrain(args, global).await?,
-            Self::Coordinators => coordinators::coordinators(global).await?,
-            Self::Handover => handover::handover(global).await?,
-            Self::Backup(args) => backup::backup(args, global).await?,
-            Self::Restore(args) => restore::restore(args, global).await?,
-            Self::Import(format) => import::import(format, global).await?,
-            Self::Demo(demo) => demo::demo(demo, global).await?,
-            Self::Schema { fleet: false } => out::say!("{:#}", batch_file::schema().as_value()),
-            Self::Schema { fleet: true } => out::say!("{:#}", fleet_file::schema().as_value()),
-            Self::Completions(args) => completions::completions(args, global),
-            Self::Man(args) => man::man(args, global)?,
-            Self::Watchdog { .. } | Self::Lane(_) => unreachable!("it has no runtime"),
-        }
-        Ok(Exit::Done)
     }
 }

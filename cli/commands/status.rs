@@ -137,7 +137,7 @@ fn print_batches(batches: &[BatchView]) {
         say!("and {} before these; --json lists all", count(hidden, "finished batch"));
     }
     for batch in open {
-        show::waiting(batch).for_each(|(_, line)| say!("{}: {line}", batch.batch));
+        show::waiting_lines(batch).for_each(|line| say!("{}: {line}", batch.batch));
     }
 }
 

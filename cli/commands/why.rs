@@ -50,7 +50,7 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
     say!("{}", headline(&batch));
     let held_up = Counts::from_wire(&batch.counts).those(|state| HELD_UP.contains(&state)) as usize;
     if held_up > lanes.len() {
-        show::waiting(&batch).for_each(|(_, line)| say!("  {line}"));
+        show::waiting_lines(&batch).for_each(|line| say!("  {line}"));
     }
     let running = LanesRequest {
         batch: batch.batch.clone(),

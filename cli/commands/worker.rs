@@ -184,14 +184,16 @@ async fn settle_in(state: &StateDir, name: Option<String>) -> Result<(Home, Stri
         };
         return Ok((home, name));
     }
-    for number in 1.. {
+
+    let mut number = 0;
+    loop {
+        number += 1;
         if let Some(home) = Home::try_take(&state.worker(&format!("@{number}")))? {
             // The suffix tells apart workers on one host, and hosts of one name. It stays across restarts.
             let name = format!("{}-{}", to_id(&machine::host_name()), home.id.get(..4).unwrap_or(""));
             return Ok((home, name));
         }
     }
-    unreachable!("some folder is free")
 }
 
 /// The watchdog of a worker that has just died holds the folder until it has killed the lanes.

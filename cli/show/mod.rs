@@ -11,11 +11,13 @@ pub mod report;
 
 use comfy_table::{Table, presets};
 use laneway_model::own_account;
+use laneway_model::reason::Code;
 use laneway_model::text::{clip, count};
 pub use laneway_model::words::{
     attempt_time, batch_cost, batch_time, cost, counts, hold_end, is_held, landed, lane_note, lane_time, last_to_save,
     link, pr, sandbox_use, saved, time_left,
 };
+use laneway_proto::Waiting;
 use laneway_proto::{Attempt, BatchView, LaneView};
 
 use crate::out::{note, plain, say};
@@ -38,23 +40,33 @@ fn grid(header: impl Iterator<Item = String>, rows: &[Vec<String>]) {
     say!("{}", table.trim_fmt());
 }
 
-/// A line for each reason for which lanes wait, with its code.
-pub fn waiting(batch: &BatchView) -> impl Iterator<Item = (&str, String)> {
-    batch.waiting.iter().filter_map(|waiting| {
-        let reason = waiting.reason.as_ref()?;
-        let verbs = if waiting.parked { ["are parked", "is parked"] } else { ["wait", "waits"] };
-        let verb = verbs[usize::from(waiting.lanes == 1)];
-        Some((
-            &*reason.code,
-            format!("{} {verb} ({}): {}", count(waiting.lanes, "lane"), reason.code, plain(&reason.message)),
-        ))
-    })
+/// Whether a group of lanes waits for one of these reasons.
+pub fn waits_for_any(group: &Waiting, codes: &[Code]) -> bool {
+    group.reason.as_ref().and_then(Code::of).is_some_and(|code| codes.contains(&code))
 }
 
-/// After a change: what still needs a person.
+/// A line for each reason for which lanes of the batch wait.
+pub fn waiting_lines(batch: &BatchView) -> impl Iterator<Item = String> {
+    batch.waiting.iter().filter_map(waiting_line)
+}
+
+fn waiting_line(group: &Waiting) -> Option<String> {
+    let reason = group.reason.as_ref()?;
+    let verb = match (group.parked, group.lanes) {
+        (true, 1) => "is parked",
+        (true, _) => "are parked",
+        (false, 1) => "waits",
+        (false, _) => "wait",
+    };
+    Some(format!("{} {verb} ({}): {}", count(group.lanes, "lane"), reason.code, plain(&reason.message)))
+}
+
+/// After a command has changed a batch, says what still needs a person.
 pub fn tell_what_holds_up(batch: &BatchView) {
-    let lines = batch.waiting.iter().zip(waiting(batch));
-    lines.filter(|(group, (code, _))| group.parked || *code == "no_worker").for_each(|(_, (_, line))| note!("{line}"));
+    let stuck = batch.waiting.iter().filter(|group| group.parked || waits_for_any(group, &[Code::NoWorker]));
+    for line in stuck.filter_map(waiting_line) {
+        note!("{line}");
+    }
 }
 
 pub fn with_account(attempt: &Attempt) -> String {

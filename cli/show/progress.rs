@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use console::{Term, style};
+use laneway_model::reason::Code;
 use laneway_model::states::{Counts, Word, is_final};
 use laneway_model::units::show_duration;
 use laneway_proto::{BatchView, Ending, LaneState, LaneView};
@@ -51,16 +52,11 @@ impl Progress {
             lines.extend(super::oversized_warning(&event.lane).filter(|_| event.attempt.ending() == Ending::None));
             lines.extend((!live || !is_routine(event)).then(|| event_line(event)));
         }
-        for (code, line) in super::waiting(&update.batch)
-            .filter(|(code, _)| !live && !["dependency", "queued", "retry_delay"].contains(code))
-        {
-            // A `run` has no worker for the moment that it takes to start one.
-            let starting = code == "no_worker" && !update.batch.origin.is_empty();
-            lines.extend(
-                (!starting && self.reasons_told.insert((update.batch.batch.clone(), code.into()))).then_some(line),
-            );
+        if !live {
+            lines.extend(self.new_reasons(&update.batch));
+            lines.extend(self.doings(update));
         }
-        lines.extend(if live { Vec::new() } else { self.doings(update) });
+
         let prefix = if self.name_batches { format!("{}: ", update.batch.batch) } else { String::new() };
         let text: String = lines.iter().map(|line| format!("{prefix}{line}\n")).collect();
         if !text.is_empty() {
@@ -68,6 +64,22 @@ impl Progress {
                 || if self.to_stdout { out::write(text.as_bytes()) } else { out::write_stderr(text.as_bytes()) },
             );
         }
+    }
+
+    /// A line for each reason that is worth telling, the first time that the batch has it.
+    fn new_reasons(&mut self, batch: &BatchView) -> Vec<String> {
+        let mut lines = Vec::new();
+        for group in &batch.waiting {
+            let Some(reason) = &group.reason else { continue };
+            let is_routine = super::waits_for_any(group, &[Code::Dependency, Code::Queued, Code::RetryDelay]);
+            // A `run` has no worker for the moment that it takes to start one.
+            let is_starting = !batch.origin.is_empty() && super::waits_for_any(group, &[Code::NoWorker]);
+
+            if !is_routine && !is_starting && self.reasons_told.insert((batch.batch.clone(), reason.code.clone())) {
+                lines.extend(super::waiting_line(group));
+            }
+        }
+        lines
     }
 
     fn doings(&mut self, Update { batch, running, .. }: &Update) -> Vec<String> {
@@ -114,7 +126,7 @@ impl Progress {
         }
         let running = Counts::from_wire(&batch.counts)[LaneState::Running] as usize;
         lines.extend((running > RUNNING_SHOWN).then(|| format!("  ▸ and {} more", running - RUNNING_SHOWN)));
-        lines.extend(super::waiting(batch).map(|(_, line)| format!("  · {line}")));
+        lines.extend(super::waiting_lines(batch).map(|line| format!("  · {line}")));
         lines
     }
 

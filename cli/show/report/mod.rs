@@ -82,13 +82,9 @@ pub async fn print_whole(client: &mut Client, batch: &str, format: Format, json:
     Ok(())
 }
 
-/// `None` from a coordinator of a release that draws none.
 async fn timeline(client: &mut Client, batch: &str) -> Result<Option<Timeline>> {
-    let draw = async |mut ops: laneway_runtime::client::Ops| match ops.draw(DrawRequest { batch: batch.into() }).await {
-        Err(status) if status.code() == tonic::Code::Unimplemented => Ok(tonic::Response::new(Default::default())),
-        drawn => drawn,
-    };
-    Ok(client.call(draw).await?.timeline)
+    let drawing = client.call(async |mut ops| ops.draw(DrawRequest { batch: batch.into() }).await).await?;
+    Ok(drawing.timeline)
 }
 
 async fn gather(client: &mut Client, batch: &str, whole: bool, with_output: bool) -> Result<Report> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use laneway_model::own_account;
+use laneway_model::reason::Code;
 use laneway_model::repo::{show_landed, show_size};
 use laneway_model::states::{Word, is_failure};
 use laneway_model::text::count;
@@ -13,7 +14,7 @@ use laneway_proto::{BatchView, Cost, LaneState, LaneView};
 use crate::show;
 
 /// These do not park a lane, and yet no amount of waiting is sure to end them.
-const STUCK: [&str; 5] = ["no_worker", "no_agent", "account_out", "worker_lost", "parent_unmerged"];
+const STUCK: [Code; 5] = [Code::NoWorker, Code::NoAgent, Code::AccountOut, Code::WorkerLost, Code::ParentUnmerged];
 
 pub struct Report {
     pub batch: BatchView,
@@ -62,7 +63,10 @@ impl Report {
         let in_state = |state| self.lanes.iter().filter(move |lane| lane.state() == state);
         let of_lane = |lane| self.need_of(lane);
         let held_up = self.batch.waiting.iter().filter_map(|group| {
-            let reason = group.reason.as_ref().filter(|reason| group.parked || STUCK.contains(&&*reason.code))?;
+            if !group.parked && !show::waits_for_any(group, &STUCK) {
+                return None;
+            }
+            let reason = group.reason.as_ref()?;
             let state = if group.parked { LaneState::Parked } else { LaneState::Waiting };
             let subject = format!("{} {} ({})", count(group.lanes, "lane"), state.word(), reason.code);
             Some(Need { subject, why: &reason.message, command: None, output: None, work: Vec::new() })
@@ -228,6 +232,7 @@ impl Report {
             *sum = sum.saturating_add(time);
         };
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
+            // A worker sends no phases for an attempt that did nothing but its work.
             if attempt.phases.is_empty() {
                 add(("running", "work"), show::attempt_time(attempt, self.batch.now));
             }

@@ -1,6 +1,7 @@
 //! The report for a terminal: whole, or in brief at the end of a run.
 
 use console::style;
+use laneway_model::reason::Code;
 use laneway_model::states::{Counts, LANE_STATES, is_failure, is_satisfied};
 use laneway_model::text::count;
 use laneway_proto::{BatchState, BatchView, LaneState, Waiting};
@@ -67,7 +68,7 @@ fn sum_up(Report { batch, lanes, outputs }: &Report) {
         .iter()
         .filter(|flag| !flag.waived)
         .for_each(|flag| say!("  drift in {}: {}", plain(&flag.package), plain(&flag.why)));
-    show::waiting(batch).for_each(|(_, line)| say!("  {line}"));
+    show::waiting_lines(batch).for_each(|line| say!("  {line}"));
     if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
         say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
     }
@@ -78,7 +79,7 @@ pub fn advise(batch: &BatchView) {
     // Without its flags, the next run would pass the very lanes that a check has failed.
     let policy = batch.settings.as_ref().and_then(|settings| settings.cache.as_deref());
     let run = format!("laneway run {}{}", batch.origin, policy.map(CacheFlags::for_check).unwrap_or_default());
-    let is_paused = |waiting: &Waiting| waiting.reason.as_ref().is_some_and(|reason| reason.code == "paused");
+    let is_paused = |waiting: &Waiting| show::waits_for_any(waiting, &[Code::Paused]);
     if batch.state() == BatchState::Parked && !batch.origin.is_empty() && !batch.waiting.iter().any(is_paused) {
         say!("  then `{}` goes on", plain(&run));
     }

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use laneway_model::limits::{BATCH_BYTES, FILE_VALUES, LIST_VALUES, NESTING};
-use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::fault::{Fault, Span};
 
@@ -107,18 +107,21 @@ fn syntax(text: &str, error: &ScanError) -> Fault {
     let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
     let line = &text[line_start..];
     let indent = &line[..line.len() - line.trim_start_matches([' ', '\t']).len()];
+
+    let is_json = text.trim_start().starts_with('{');
+    if !is_json && let Some(tab) = indent.find('\t') {
+        let span = Span { start: (line_start + tab) as u32, length: 1 };
+        return span.fault("this line is indented with a tab").hint("YAML takes spaces only");
+    }
+
+    let span = Span { start: at as u32, length: 1 };
     let cause = error.info();
-    match indent.find('\t').filter(|_| !text.trim_start().starts_with('{')) {
-        Some(tab) => Span { start: (line_start + tab) as u32, length: 1 }
-            .fault("this line is indented with a tab")
-            .hint("YAML takes spaces only"),
-        None if cause.contains("recursion") || cause.contains("nesting") => {
-            too_deep(Span { start: at as u32, length: 1 })
-        }
-        None if cause.contains("mapping values are not allowed") => Span { start: at as u32, length: 1 }
+    match error.kind() {
+        ErrorKind::RecursionLimitExceeded => too_deep(span),
+        ErrorKind::MappingValueNotAllowed => span
             .fault(format!("this is not valid YAML: {cause}"))
             .hint("put quotes around a value that has `: ` in it, and check the indentation"),
-        None => Span { start: at as u32, length: 1 }.fault(format!("this is not valid YAML or JSON: {cause}")),
+        _ => span.fault(format!("this is not valid YAML or JSON: {cause}")),
     }
 }
 
