@@ -17,8 +17,12 @@ use crate::global::{Global, Target};
 use crate::in_process::InProcess;
 use crate::out::{note, plain};
 
-/// How long to try when nothing answers, when only standbys do, and once a leader has answered.
-const PATIENCE: [Duration; 3] = [Duration::from_secs(3), Duration::from_secs(15), Duration::from_secs(15 * 60)];
+/// How long to try when nothing answers.
+const PATIENCE_WITH_NO_ANSWER: Duration = Duration::from_secs(3);
+/// How long to try when a leader is about to appear, as when only standbys answer.
+const PATIENCE_WITH_AN_ELECTION: Duration = Duration::from_secs(15);
+/// How long to try once a leader has answered, since a fleet that was there will be back.
+const PATIENCE_WITH_AN_OUTAGE: Duration = Duration::from_secs(15 * 60);
 /// Longer than any ordinary failover.
 const TELL_AFTER: Duration = Duration::from_secs(10);
 const LOOK_AROUND_EVERY: Duration = Duration::from_secs(3);
@@ -81,7 +85,9 @@ impl Client {
 
     /// The request must be safe to send twice.
     pub async fn call<T>(&mut self, call: impl AsyncFn(Ops) -> Result<Response<T>, Status>) -> Result<T> {
-        let (mut backoff, mut failing_since, mut told) = (Backoff::up_to(Duration::from_millis(500)), None, false);
+        let mut backoff = Backoff::up_to(Duration::from_millis(500));
+        let mut failing_since = None;
+        let mut told = false;
         loop {
             let began = Instant::now();
             let no_leader = match self.connect().await? {
@@ -97,13 +103,13 @@ impl Client {
             self.disconnect();
             let patience = match no_leader {
                 NoLeader::TokenRefused(_) => return Err(no_leader.into()),
-                _ if self.reached.is_some() => PATIENCE[2],
-                NoLeader::Standby(_) => PATIENCE[1],
+                NoLeader::Standby(_) | NoLeader::Unreachable(_) if self.reached.is_some() => PATIENCE_WITH_AN_OUTAGE,
+                NoLeader::Standby(_) => PATIENCE_WITH_AN_ELECTION,
                 // The folder's store is locked, so its coordinator is about to answer.
                 NoLeader::Unreachable(_) if self.target.embedded.is_some() && self.access != Access::Live => {
-                    PATIENCE[1]
+                    PATIENCE_WITH_AN_ELECTION
                 }
-                NoLeader::Unreachable(_) => PATIENCE[0],
+                NoLeader::Unreachable(_) => PATIENCE_WITH_NO_ANSWER,
             };
             let waited = failing_since.get_or_insert(began).elapsed();
             if waited >= self.patience.unwrap_or(patience) {
@@ -155,20 +161,28 @@ impl Client {
                 found = find => found,
             },
         };
-        match (&self.target.embedded, &found, self.access) {
-            (Some(state), Err(NoLeader::Unreachable(_)), Access::Read) => {
-                if let Some((own, connection)) = InProcess::read_only(state).await? {
-                    (self.own, found) = (Some(own), Ok(connection));
+        if let (Some(state), Err(NoLeader::Unreachable(_))) = (&self.target.embedded, &found) {
+            match self.access {
+                Access::Read => {
+                    if let Some((own, connection)) = InProcess::read_only(state).await? {
+                        self.own = Some(own);
+                        found = Ok(connection);
+                    }
                 }
+                Access::Write if self.own.is_none() => {
+                    self.own = Some(InProcess::stand(
+                        state,
+                        Config { duty: Duty::Errand, ..Config::default() },
+                        u64::MAX,
+                        None,
+                    )?);
+                }
+                Access::Write | Access::Live => {}
             }
-            (Some(state), Err(NoLeader::Unreachable(_)), Access::Write) if self.own.is_none() => {
-                self.own =
-                    Some(InProcess::stand(state, Config { duty: Duty::Errand, ..Config::default() }, u64::MAX, None)?);
-            }
-            _ => {}
         }
         if let Ok(leader) = &found {
-            (self.connection, self.reached) = (Some(leader.clone()), Some(Instant::now()));
+            self.connection = Some(leader.clone());
+            self.reached = Some(Instant::now());
         }
         Ok(found)
     }
@@ -186,7 +200,8 @@ impl Client {
         &mut self,
         call: impl AsyncFn(Ops, ListRequest) -> Result<Response<(Vec<T>, u64)>, Status>,
     ) -> Result<Vec<T>> {
-        let (mut all, mut page) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut page = 0;
         loop {
             let (items, next) = self.call(async |ops| call(ops, ListRequest { page, latest: 0 }).await).await?;
             all.extend(items);
@@ -199,7 +214,8 @@ impl Client {
 
     /// The batch, and its lanes that the request asks for: all of them, or as many as its `limit`.
     pub async fn lanes(&mut self, mut request: LanesRequest) -> Result<(BatchView, Vec<LaneView>)> {
-        let (mut batch, mut lanes) = (None, Vec::new());
+        let mut batch = None;
+        let mut lanes = Vec::new();
         loop {
             let page = self.call(async |mut ops| ops.list_lanes(request.clone()).await).await?;
             lanes.extend(page.lanes);
@@ -208,7 +224,8 @@ impl Client {
                 return Ok((first.clone(), lanes));
             }
             // `nightly` may mean another run by the time of the next page.
-            (request.batch, request.page) = (first.batch.clone(), page.next);
+            request.batch = first.batch.clone();
+            request.page = page.next;
         }
     }
 

@@ -31,17 +31,20 @@ pub async fn open(
         tls.is_some() || trust.plaintext || bound.ip().is_loopback(),
         "tokens would reach --http {address} unencrypted; listen on 127.0.0.1, give a coordinator TLS, or on a network that you trust, --plaintext"
     );
-    let is_anywhere = bound.ip().is_unspecified();
-    let host = address.rsplit_once(':').filter(|_| !is_anywhere).map_or(host, |(given, _)| given);
+    let host = match address.rsplit_once(':') {
+        Some((given, _)) if !bound.ip().is_unspecified() => given,
+        Some(_) | None => host,
+    };
     let url = format!("{}://{host}:{}", if tls.is_some() { "https" } else { "http" }, bound.port());
     Ok((Dashboard { socket, tls, tokens, trust, leaders_socket: None, narrate }, url))
 }
 
 /// A token goes in the link only for a terminal, and never into a file that someone else may read.
 pub fn how_to_visit(url: &str, tokens: &Tokens, state: &StateDir) -> String {
-    let (file, is_read_by_a_person) =
-        (state.token(Role::Admin), std::io::stdout().is_terminal() && std::io::stderr().is_terminal());
-    match Secret::from_file(&file).ok().filter(|_| tokens.self_made) {
+    let file = state.token(Role::Admin);
+    let is_read_by_a_person = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
+    let token = if tokens.self_made { Secret::from_file(&file).ok() } else { None };
+    match token {
         Some(token) if is_read_by_a_person => format!("dashboard: {url}/#token={}", token.expose()),
         Some(_) => format!("dashboard: {url}/ (the token is in {})", file.display()),
         None => format!("dashboard: {url}/"),

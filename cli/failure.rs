@@ -76,15 +76,19 @@ pub fn message(error: &anyhow::Error) -> String {
 pub fn tell(error: &anyhow::Error, as_json: bool) -> Exit {
     let (exit, code) = classify(error);
     let in_file = error.downcast_ref::<FileError>();
-    match (as_json, in_file) {
-        (true, Some(at)) => {
-            out::json(
-                &json!({ "error": { "code": code, "message": message(error), "file": at.file, "line": at.line, "column": at.column } }),
-            );
+
+    if as_json {
+        let mut object = json!({ "code": code, "message": message(error) });
+        if let Some(at) = in_file {
+            object["file"] = at.file.as_str().into();
+            object["line"] = at.line.into();
+            object["column"] = at.column.into();
         }
-        (true, None) => out::json(&json!({ "error": { "code": code, "message": message(error) } })),
-        (false, Some(at)) => note!("{}", at.draw(console::colors_enabled_stderr())),
-        (false, None) => note!("{} {}", console::style("×").for_stderr().red(), plain(&message(error))),
+        out::json(&json!({ "error": object }));
+    } else if let Some(at) = in_file {
+        note!("{}", at.draw(console::colors_enabled_stderr()));
+    } else {
+        note!("{} {}", console::style("×").for_stderr().red(), plain(&message(error)));
     }
     exit
 }

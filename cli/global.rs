@@ -110,7 +110,8 @@ impl Global {
         if !addresses.is_empty() {
             return Ok(Target { coordinators: Coordinators::new(addresses, trust, token.as_ref()), embedded: None });
         }
-        let (state, role) = (self.state_dir()?, roles[0]);
+        let state = self.state_dir()?;
+        let role = roles[0];
         let embedded = Target::embedded(state.clone());
         let on_etcd = move || {
             state.belongs_to_fleet().then(|| {

@@ -80,7 +80,8 @@ impl InProcess {
 
     fn start(options: Options) -> Result<Self> {
         let coordinator = Arc::new(Coordinator::start(options)?);
-        let (mut task, running) = (JoinSet::new(), coordinator.clone());
+        let mut task = JoinSet::new();
+        let running = coordinator.clone();
         task.spawn(async move { running.run().await });
         Ok(Self { coordinator, task })
     }

@@ -20,8 +20,11 @@ pub fn allow_many_sockets() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     // macOS refuses more than the last of these, whatever its hard limit says.
-    let wanted = [1 << 20, 10_240].map(|files| maximum.unwrap_or(files).min(files)).into_iter();
-    wanted
-        .filter(|files| current.is_some_and(|now| now < *files))
-        .any(|files| setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok());
+    let wanted = [1 << 20, 10_240].map(|files| maximum.unwrap_or(files).min(files));
+    for files in wanted {
+        let is_more = current.is_some_and(|now| now < files);
+        if is_more && setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok() {
+            break;
+        }
+    }
 }

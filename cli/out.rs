@@ -36,7 +36,9 @@ pub fn write_stderr(bytes: &[u8]) {
 }
 
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note!("warning: {}", plain(warning)));
+    for warning in warnings {
+        note!("warning: {}", plain(warning));
+    }
 }
 
 /// One line, or indented on a terminal.

@@ -31,7 +31,11 @@ pub struct CacheFlags {
 /// Local, then the fleet's. One that is not named is not used.
 fn parse_tiers(text: &str) -> Result<[CacheTier; 2], String> {
     let mut tiers = [CacheTier::default(); 2];
-    for part in text.split(',').map(str::trim).filter(|_| text != "off") {
+    if text == "off" {
+        return Ok(tiers);
+    }
+
+    for part in text.split(',').map(str::trim) {
         let (name, rights) = part.split_once(':').unwrap_or((part, "rw"));
         let which = choose(name, &[("local", 0), ("fleet", 1)]).map_err(|cause| format!("`{name}` {cause}"))?;
         if !["r", "w", "rw", "", "off"].contains(&rights) {
@@ -69,7 +73,8 @@ impl CacheFlags {
         refuse_overlap(lanes, is_a_run)?;
         let [local, fleet] =
             self.cache.unwrap_or([BOTH_WAYS, if is_a_run { CacheTier::default() } else { BOTH_WAYS }]).map(Some);
-        let (check, allowed) = (self.check_cache.unwrap_or_default().into(), self.check_cache_allow.clone());
+        let check = self.check_cache.unwrap_or_default().into();
+        let allowed = self.check_cache_allow.clone();
         Ok(Some(CachePolicy { local, fleet, check, allowed }.into()))
     }
 }

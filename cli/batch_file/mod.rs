@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 pub use cache_flags::CacheFlags;
 use laneway_coordinator::core::{Fleet, Plan, sandboxes};
+use laneway_model::if_set;
 use laneway_model::repo::check_branch;
 use laneway_proto::{AddedLane, Continue, LaneSpec};
 use laneway_runtime::system::user_name;
@@ -70,7 +71,7 @@ pub fn plan(file: &BatchFile) -> Result<Plan> {
 
 /// Refuses a batch that names what the fleet lacks, or what its owner may not use.
 pub fn check_against(file: &BatchFile, fleet: &Fleet, is_a_run: bool) -> Result<()> {
-    let owner = Some(file.settings.owner.clone()).filter(|owner| !owner.is_empty()).unwrap_or_else(user_name);
+    let owner = if_set(file.settings.owner.clone()).unwrap_or_else(user_name);
     let plan = plan(file)?;
     fleet
         .check_use(&owner, &plan)

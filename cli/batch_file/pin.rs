@@ -22,7 +22,8 @@ pub fn pin(repo: &mut Repo) -> Result<()> {
     let mut git = Command::new("git");
     git.args(["ls-remote", "--", &repo.url]).args(&wanted).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null());
     let output = git.output().context("`ref` needs `git`, which cannot be run")?;
-    let (listed, cause) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let listed = String::from_utf8_lossy(&output.stdout);
+    let cause = String::from_utf8_lossy(&output.stderr);
     let find =
         |wanted: &String| listed.lines().filter_map(|line| line.split_once('\t')).find(|(_, name)| name == wanted);
     let found = wanted.iter().find_map(find).map(|(commit, _)| commit);

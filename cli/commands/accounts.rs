@@ -9,10 +9,12 @@ use crate::show::{fleet, json};
 
 pub async fn accounts(global: &Global) -> Result<()> {
     let view = Client::new(global, Access::Read)?.survey().await?;
-    match global.json {
-        true => out::json(&json::accounts(&view)),
-        false if view.accounts.is_empty() => note!("there are no accounts; `laneway apply` a fleet file that has some"),
-        false => fleet::accounts(&view),
+    if global.json {
+        out::json(&json::accounts(&view));
+    } else if view.accounts.is_empty() {
+        note!("there are no accounts; `laneway apply` a fleet file that has some");
+    } else {
+        fleet::accounts(&view);
     }
     Ok(())
 }

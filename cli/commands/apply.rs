@@ -24,9 +24,10 @@ pub struct Args {
 
 pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> {
     let fleet = fleet_file::read(&file)?;
-    let Applied { changes, warnings } = match dry_run {
-        true => send(&mut Client::new(global, Access::Read)?, &fleet.spec, true).await?,
-        false => Client::write(global, async |client| send(client, &fleet.spec, false).await).await?,
+    let Applied { changes, warnings } = if dry_run {
+        send(&mut Client::new(global, Access::Read)?, &fleet.spec, true).await?
+    } else {
+        Client::write(global, async |client| send(client, &fleet.spec, false).await).await?
     };
     if global.json {
         let changes: Value =
@@ -34,11 +35,15 @@ pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> 
         out::json(&json!({ "applied": !dry_run, "changes": changes, "warnings": warnings }));
         return Ok(());
     }
-    changes.iter().for_each(|it| say!("{:<8} {} {}", it.change, it.kind, plain(&it.name)));
-    match (changes.len(), dry_run) {
-        (0, _) => say!("the fleet already has this file"),
-        (changes, true) => say!("would make {}; nothing was changed", count(changes, "change")),
-        (changes, false) => say!("made {}", count(changes, "change")),
+    for it in &changes {
+        say!("{:<8} {} {}", it.change, it.kind, plain(&it.name));
+    }
+    if changes.is_empty() {
+        say!("the fleet already has this file");
+    } else if dry_run {
+        say!("would make {}; nothing was changed", count(changes.len(), "change"));
+    } else {
+        say!("made {}", count(changes.len(), "change"));
     }
     Ok(())
 }

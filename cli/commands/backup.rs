@@ -41,15 +41,16 @@ pub async fn backup(args: Args, global: &Global) -> Result<()> {
     let totals = client.call(async |ops| receive(ops, draft.as_file()).await).await?.with_context(cannot_write)?;
     let bytes = draft.persist(&args.file).with_context(cannot_write)?.metadata()?.len();
     sync_parent(&args.file).with_context(cannot_write)?;
-    match global.json {
-        true => out::json(&json!({ "file": name, "bytes": bytes, "records": totals.records, "blobs": totals.blobs })),
-        false => say!(
+    if global.json {
+        out::json(&json!({ "file": name, "bytes": bytes, "records": totals.records, "blobs": totals.blobs }));
+    } else {
+        say!(
             "wrote {} ({}): {} and {}",
             plain(&name),
             show_size(bytes),
             count(totals.records, "record"),
             count(totals.blobs, "blob")
-        ),
+        );
     }
     Ok(())
 }
@@ -79,7 +80,8 @@ async fn receive(mut ops: Ops, mut file: &File) -> Result<Response<std::io::Resu
 /// The pieces of a backup file. Damage shows at the latest as an error in place of the end.
 pub fn read(path: &Path) -> Result<impl Iterator<Item = Result<Piece>> + use<>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (mut gzip, mut mark) = (BufReader::new(GzDecoder::new(file)), [0; MARK.len()]);
+    let mut gzip = BufReader::new(GzDecoder::new(file));
+    let mut mark = [0; MARK.len()];
     ensure!(gzip.read_exact(&mut mark).is_ok() && mark == *MARK, "{} is not a Laneway backup", path.display());
     let mut next = move || -> Result<Option<Piece>> {
         if std::io::BufRead::fill_buf(&mut gzip)?.is_empty() {

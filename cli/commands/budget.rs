@@ -9,9 +9,10 @@ use crate::show::{fleet, json};
 
 pub async fn budget(global: &Global) -> Result<()> {
     let view = Client::new(global, Access::Read)?.survey().await?;
-    match global.json {
-        true => out::json(&json::Each(&view.budgets, &json::budget)),
-        false => fleet::budgets(&view),
+    if global.json {
+        out::json(&json::Each(&view.budgets, &json::budget));
+    } else {
+        fleet::budgets(&view);
     }
     Ok(())
 }

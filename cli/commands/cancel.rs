@@ -38,11 +38,15 @@ async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()>
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
-    match (json, changed.lanes, &args.lane) {
-        (true, lanes, _) => out::json(&json!({ "batch": batch, "cancelled": lanes })),
-        (false, 0, Some(lane)) => say!("lane `{lane}` of {batch} has already ended"),
-        (false, 0, None) => say!("{batch} has already finished"),
-        (false, lanes, _) => say!("cancelled {} of {batch}", count(lanes, "lane")),
+
+    if json {
+        out::json(&json!({ "batch": batch, "cancelled": changed.lanes }));
+        return Ok(());
+    }
+    match (changed.lanes, &args.lane) {
+        (0, Some(lane)) => say!("lane `{lane}` of {batch} has already ended"),
+        (0, None) => say!("{batch} has already finished"),
+        (lanes, _) => say!("cancelled {} of {batch}", count(lanes, "lane")),
     }
     Ok(())
 }

@@ -34,7 +34,9 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
         return Ok(());
     };
     let file = batch_file::read(file, &OverrideFlags::default())?;
-    fleet.iter().try_for_each(|fleet| batch_file::check_against(&file, fleet, false))?;
+    if let Some(fleet) = &fleet {
+        batch_file::check_against(&file, fleet, false)?;
+    }
     refuse_overlap(&file.lanes, false)?;
     out::warn(&file.warnings());
     if let Err(overlap) = refuse_overlap(&file.lanes, true) {
@@ -43,11 +45,13 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     if let Some(lane) = file.lanes.iter().find(|lane| lane.landing.base.is_some() && file.settings.repo.is_none()) {
         out::warn(&[format!("lane `{}` has a `base`, so the batch needs a `repo` before it can run", lane.id)]);
     }
-    let (name, lanes) = (&file.settings.name, file.lanes.len());
+    let name = &file.settings.name;
+    let lanes = file.lanes.len();
     let edges: usize = file.lanes.iter().map(|lane| lane.dependencies.len()).sum();
-    match global.json {
-        true => out::json(&json!({ "name": name, "lanes": lanes, "edges": edges })),
-        false => say!("{name} is valid: {}, {}", count(lanes, "lane"), count(edges, "edge")),
+    if global.json {
+        out::json(&json!({ "name": name, "lanes": lanes, "edges": edges }));
+    } else {
+        say!("{name} is valid: {}, {}", count(lanes, "lane"), count(edges, "edge"));
     }
     Ok(())
 }

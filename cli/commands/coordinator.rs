@@ -76,11 +76,16 @@ pub struct Args {
 }
 
 fn parse_lease_ttl(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|ttl| ttl.as_secs() >= 1).ok_or_else(|| "is shorter than the least, 1s".into())
+    let ttl = parse_duration(text)?;
+    if ttl.as_secs() < 1 {
+        return Err("is shorter than the least, 1s".into());
+    }
+    Ok(ttl)
 }
 
 pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
-    let (state, mut signals) = (global.state_dir()?, Signals::catch()?);
+    let state = global.state_dir()?;
+    let mut signals = Signals::catch()?;
     listen::allow_many_sockets();
     let seed = args.fleet.as_deref().map(read_fleet).transpose()?;
     let secure = args.tls_self_signed || args.tls_cert.is_some();
@@ -99,13 +104,18 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         _ => args.tls_self_signed.then(|| self_sign(&state, bare(&host))).transpose()?,
     };
     let mut trust = global.trust()?;
-    trust.authority = trust
-        .authority
-        .or_else(|| tls.as_ref().filter(|_| args.tls_self_signed).map(|(certificate, _)| certificate.clone()));
-    let (tokens, blobs) = (Tokens::find(&state)?, args.store.blobs(&state)?);
+    if args.tls_self_signed
+        && let Some((certificate, _)) = &tls
+    {
+        trust.authority.get_or_insert_with(|| certificate.clone());
+    }
+    let tokens = Tokens::find(&state)?;
+    let blobs = args.store.blobs(&state)?;
     if let Some(GivenFleet { fleet: seed, .. }) = &seed {
         let unreadable = tokens.check_owners(&seed.spec).map_err(anyhow::Error::msg)?;
-        seed.warnings().iter().chain(&unreadable).for_each(|warning| tracing::warn!("{warning}"));
+        for warning in seed.warnings().iter().chain(&unreadable) {
+            tracing::warn!("{warning}");
+        }
     }
     let on_etcd = !args.store.etcd.is_empty();
     let (dashboard, url) = match &args.http {
@@ -147,11 +157,16 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     } else if !state.claim_for_embedded() {
         tracing::warn!("a coordinator on etcd is live in this state folder; clients need `--coordinator local`");
     }
-    match global.json {
-        true => out::json(&json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url })),
-        false => tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host)),
+    if global.json {
+        out::json(&json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url }));
+    } else {
+        tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host));
     }
-    url.iter().filter(|_| !global.json).for_each(|url| say!("{}", dashboard::how_to_visit(url, &tokens, &state)));
+    if !global.json
+        && let Some(url) = &url
+    {
+        say!("{}", dashboard::how_to_visit(url, &tokens, &state));
+    }
     for role in [Role::Admin, Role::Worker].into_iter().filter(|role| !tokens.has(*role)) {
         tracing::warn!("{} is not set, so only this machine's socket lets in that role", role.variable());
     }
@@ -199,10 +214,12 @@ fn tell_how_to_join(args: &Args, state: &StateDir, address: &str, tokens: &Token
         return;
     }
     let word = |path: PathBuf| shell_word(&path.to_string_lossy());
-    let trust = match (args.tls_self_signed, plaintext) {
-        (true, _) => format!(" --tls-ca {}", word(state.self_signed().0)),
-        (false, true) => " --plaintext".into(),
-        (false, false) => String::new(),
+    let trust = if args.tls_self_signed {
+        format!(" --tls-ca {}", word(state.self_signed().0))
+    } else if plaintext {
+        " --plaintext".into()
+    } else {
+        String::new()
     };
     let command = |role: Role, verb| {
         format!("{}_FILE={} laneway {verb} --coordinator {address}{trust}", role.variable(), word(state.token(role)))

@@ -22,15 +22,15 @@ pub async fn list(client: &mut Client) -> Result<Vec<String>> {
 pub async fn coordinators(global: &Global) -> Result<()> {
     let addresses = list(&mut Client::new(global, Access::Read)?).await?;
     let all = || addresses.iter().enumerate().map(|(at, address)| (address, at == 0));
-    match global.json {
-        true => out::json(
-            &all().map(|(address, leader)| json!({ "address": address, "leader": leader })).collect::<Value>(),
-        ),
-        false if addresses.is_empty() => note!("no `laneway run` or coordinator is live here"),
-        false => show::table(
+    if global.json {
+        out::json(&all().map(|(address, leader)| json!({ "address": address, "leader": leader })).collect::<Value>());
+    } else if addresses.is_empty() {
+        note!("no `laneway run` or coordinator is live here");
+    } else {
+        show::table(
             ["ADDRESS", "ROLE"],
             all().map(|(address, leader)| [address.clone(), if leader { "leader" } else { "standby" }.into()]),
-        ),
+        );
     }
     Ok(())
 }

@@ -89,7 +89,9 @@ pub async fn doctor(global: &Global) -> Result<Exit> {
             Status::Fault => word.red(),
         };
         say!("{word} {check:<13} {}", plain(message));
-        remedy.iter().for_each(|remedy| say!("{:<22} → {remedy}", ""));
+        if let Some(remedy) = remedy {
+            say!("{:<22} → {remedy}", "");
+        }
     }
     say!("\n{}, {}", count(with(Status::Fault), "fault"), count(with(Status::Warning), "warning"));
     Ok(exit)
@@ -123,7 +125,8 @@ async fn program(Agent { name, package, known_version, .. }: &Agent) -> Finding 
 
 fn login(agent: &Agent) -> Option<Finding> {
     let offer = agents::offers().into_iter().find(|offer| offer.program == agent.name)?;
-    let (check, key) = (&format!("{} login", agent.name), agent.key_variables[0]);
+    let check = &format!("{} login", agent.name);
+    let key = agent.key_variables[0];
     Some(match (offer.login, offer.key) {
         (true, false) => fine(check, "it is logged in, so its lanes use the account `login`"),
         (true, true) => {
@@ -168,13 +171,14 @@ fn isolation() -> Finding {
 }
 
 fn cgroups() -> Finding {
-    match laneway_worker::watchdog::has_cgroups() {
-        true => fine("cgroups", "each lane gets its own"),
-        false => warning(
+    if laneway_worker::watchdog::has_cgroups() {
+        fine("cgroups", "each lane gets its own")
+    } else {
+        warning(
             "cgroups",
             "none can be made, so lanes are tracked as process trees",
             "on Linux 5.14 or later, start the worker with `systemd-run --user --scope -p Delegate=yes`, and without LANEWAY_CGROUPS=off",
-        ),
+        )
     }
 }
 
@@ -182,13 +186,15 @@ async fn store_and_clocks(global: &Global) -> Vec<Finding> {
     let ask = async {
         let mut client = Client::new(global, Access::Read)?;
         let batches = client.batches().await?;
-        let (before, view, after) = (clock::wall(), client.survey().await?, clock::wall());
+        let before = clock::wall();
+        let view = client.survey().await?;
+        let after = clock::wall();
         anyhow::Ok((batches, client.is_offline(), (before - Wall(view.now)).max(Wall(view.now) - after)))
     };
     let (store, skew) = match ask.await {
         Ok((batches, offline, skew)) => {
             let how = if offline { "the embedded store opens" } else { "the leader answers" };
-            (fine("store", format!("{how}, with {}", count(batches.len(), "batch"))), Some(skew).filter(|_| !offline))
+            (fine("store", format!("{how}, with {}", count(batches.len(), "batch"))), (!offline).then_some(skew))
         }
         Err(error) => {
             let remedy = "check --coordinator, the token and --state-dir; a damaged store needs `laneway restore`";
@@ -199,9 +205,10 @@ async fn store_and_clocks(global: &Global) -> Vec<Finding> {
 }
 
 fn clocks(skew: Option<Duration>) -> Finding {
-    let remedy = match cfg!(target_os = "macos") {
-        true => "keep every machine's time with NTP, as `systemsetup -setusingnetworktime on` does",
-        false => "keep every machine's time with NTP, as `timedatectl set-ntp true` does",
+    let remedy = if cfg!(target_os = "macos") {
+        "keep every machine's time with NTP, as `systemsetup -setusingnetworktime on` does"
+    } else {
+        "keep every machine's time with NTP, as `timedatectl set-ntp true` does"
     };
     match skew {
         Some(skew) if skew > SKEW => {

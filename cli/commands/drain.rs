@@ -38,14 +38,15 @@ pub async fn undrain(args: Undo, global: &Global) -> Result<()> {
 
 async fn send(request: DrainRequest, global: &Global) -> Result<()> {
     let worker = Client::new(global, Access::Live)?.call(async |mut ops| ops.drain(request.clone()).await).await?;
-    match global.json {
-        true => out::json(&json::worker(&worker)),
-        false => say!(
+    if global.json {
+        out::json(&json::worker(&worker));
+    } else {
+        say!(
             "{} is {}, and runs {}",
             worker.name,
             if worker.state == "sandbox" { "a sandbox" } else { &worker.state },
             count(worker.used.unwrap_or_default().slots, "lane")
-        ),
+        );
     }
     Ok(())
 }

@@ -15,10 +15,12 @@ pub async fn handover(global: &Global) -> Result<()> {
     client.call(async |mut ops| ops.handover(HandoverRequest { from: from.clone() }).await).await?;
     client.disconnect();
     let to = coordinators::list(&mut client).await?.into_iter().next().unwrap_or_default();
-    match global.json {
-        true => out::json(&json!({ "from": from, "leader": to })),
-        false if from == to => say!("{from} stepped down, and leads again because no standby took over"),
-        false => say!("{to} leads, in place of {from}"),
+    if global.json {
+        out::json(&json!({ "from": from, "leader": to }));
+    } else if from == to {
+        say!("{from} stepped down, and leads again because no standby took over");
+    } else {
+        say!("{to} leads, in place of {from}");
     }
     Ok(())
 }

@@ -56,16 +56,23 @@ pub async fn holds(args: Args, global: &Global) -> Result<()> {
         Action::Clear { account, windows } => send(account.as_deref().unwrap_or(""), None, *windows).await?,
     };
     let row = |hold: &HoldView| [hold.account.clone(), hold_end(hold, now), hold.source.clone()];
+    if global.json {
+        out::json(&json::Each(&holds, &json::hold));
+        return Ok(());
+    }
     match action {
-        _ if global.json => out::json(&json::Each(&holds, &json::hold)),
         Action::List if holds.is_empty() => note!("no account is held"),
         Action::List => show::table(["ACCOUNT", "UNTIL", "SOURCE"], holds.iter().map(row)),
         Action::Clear { .. } if holds.is_empty() => say!("there was no hold to clear"),
         Action::Clear { .. } => {
-            holds.iter().for_each(|hold| say!("cleared the hold on {} ({})", hold.account, hold.source))
+            for hold in &holds {
+                say!("cleared the hold on {} ({})", hold.account, hold.source);
+            }
         }
         Action::Set { length, .. } => {
-            holds.iter().for_each(|hold| say!("{} is held until {}", hold.account, hold_end(hold, now)));
+            for hold in &holds {
+                say!("{} is held until {}", hold.account, hold_end(hold, now));
+            }
             if holds.iter().any(|hold| Wall(hold.until) > Wall(now) + length) {
                 note!("that hold was longer already; only `laneway holds clear` shortens one");
             }

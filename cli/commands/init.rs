@@ -25,9 +25,10 @@ pub fn init(args: Args, global: &Global) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{name} already exists; name another file"),
         written => written.with_context(|| format!("cannot write {name}"))?,
     }
-    match global.json {
-        true => out::json(&json!({ "file": name })),
-        false => say!("wrote {}; run it with `laneway run {}`", plain(&name), plain(&shell_word(&name))),
+    if global.json {
+        out::json(&json!({ "file": name }));
+    } else {
+        say!("wrote {}; run it with `laneway run {}`", plain(&name), plain(&shell_word(&name)));
     }
     Ok(())
 }

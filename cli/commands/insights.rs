@@ -60,9 +60,10 @@ pub async fn insights(args: Args, global: &Global) -> Result<()> {
     let request = InsightRequest { insight: insight.into(), days, min_branches, min_runs, limit, batch, lane };
     let found =
         Client::new(global, Access::Read)?.call(async |mut ops| ops.get_insights(request.clone()).await).await?;
-    match global.json {
-        true => out::json(&insights::json(insight, &found)),
-        false => insights::print(insight, &found),
+    if global.json {
+        out::json(&insights::json(insight, &found));
+    } else {
+        insights::print(insight, &found);
     }
     Ok(())
 }

@@ -53,7 +53,9 @@ pub fn lane(call: Call, global: &Global) -> Result<Exit> {
                     &json!({ "allowed": refusal.is_none(), "usd": show::json::dollars(usd), "message": refusal }),
                 );
             }
-            refusal.iter().for_each(|cause| note!("laneway: {usd} must not be spent: {}", plain(cause)));
+            if let Some(cause) = &refusal {
+                note!("laneway: {usd} must not be spent: {}", plain(cause));
+            }
             Ok(if refusal.is_none() { Exit::Done } else { Exit::Parked })
         }
         Call::Warm => {

@@ -31,13 +31,15 @@ pub async fn leases(global: &Global) -> Result<()> {
             if lease.expires_at == 0 { String::new() } else { show_duration(Wall(lease.expires_at) - now) },
         ]
     };
-    match global.json {
-        true => out::json(&json::Each(&leases, &json::lease)),
-        false if leases.is_empty() => note!("no lane is running"),
-        false => show::table(
+    if global.json {
+        out::json(&json::Each(&leases, &json::lease));
+    } else if leases.is_empty() {
+        note!("no lane is running");
+    } else {
+        show::table(
             ["FENCE", "BATCH", "LANE", "ATTEMPT", "WORKER", "ACCOUNT", "STATE", "AGE", "RUNS OUT IN"],
             leases.iter().map(row),
-        ),
+        );
     }
     Ok(())
 }

@@ -34,15 +34,20 @@ pub struct Args {
 }
 
 pub async fn load(args: Args, global: &Global) -> Result<()> {
-    let (coordinators, mut signals) = (global.target(&[Role::Worker, Role::Admin])?.coordinators, Signals::catch()?);
+    let coordinators = global.target(&[Role::Worker, Role::Admin])?.coordinators;
+    let mut signals = Signals::catch()?;
     crate::listen::allow_many_sockets();
     note!(
         "simulating {}: they run nothing, and take only lanes with `runs_on: {SIMULATED}`; Ctrl-C ends them",
         count(args.workers, "worker")
     );
-    let (tally, local, mut workers) = (Rc::<Tally>::default(), LocalSet::new(), JoinSet::new());
+    let tally = Rc::<Tally>::default();
+    let local = LocalSet::new();
+    let mut workers = JoinSet::new();
     for number in 1..=args.workers {
-        let (name, coordinators, tally) = (format!("{}-{number}", args.name), coordinators.clone(), tally.clone());
+        let name = format!("{}-{number}", args.name);
+        let coordinators = coordinators.clone();
+        let tally = tally.clone();
         workers.spawn_local_on(
             async move {
                 // One thread cannot dial for all of them at once in good time.
@@ -63,16 +68,17 @@ pub async fn load(args: Args, global: &Global) -> Result<()> {
         _ = signals.next() => {}
     }
     let [finished, lost, handed_back] = [&tally.finished, &tally.lost, &tally.handed_back].map(|cell| cell.get());
-    match global.json {
-        true => out::json(
+    if global.json {
+        out::json(
             &json!({ "simulated_workers": args.workers, "finished": finished, "leases_lost": lost, "handed_back": handed_back }),
-        ),
-        false => say!(
+        );
+    } else {
+        say!(
             "{} finished {}, lost {} and handed back {handed_back}",
             count(args.workers, "simulated worker"),
             count(finished, "lane"),
             count(lost, "lease")
-        ),
+        );
     }
     Ok(())
 }

@@ -44,11 +44,14 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     let mut reader = Reader::new(&args.batch, &args.lane, args.attempt.unwrap_or(0));
     reader.raw = args.raw;
-    let mut form = match (global.json, args.follow) {
-        (true, true) => Form::JsonLines,
-        (true, false) => Form::Json(String::new()),
-        (false, _) if std::io::stdout().is_terminal() => Form::Terminal,
-        (false, _) => Form::Raw,
+    let mut form = if global.json && args.follow {
+        Form::JsonLines
+    } else if global.json {
+        Form::Json(String::new())
+    } else if std::io::stdout().is_terminal() {
+        Form::Terminal
+    } else {
+        Form::Raw
     };
     let mut decoder = Decoder::default();
     while !out::is_closed() {
@@ -56,7 +59,9 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
         if !piece.data.is_empty() {
             match form {
                 Form::Raw => out::write(&piece.data),
-                _ => emit(&mut form, &args.lane, &piece, &decoder.push(&piece.data)),
+                Form::Terminal | Form::JsonLines | Form::Json(_) => {
+                    emit(&mut form, &args.lane, &piece, &decoder.push(&piece.data))
+                }
             }
             continue;
         }
@@ -90,8 +95,10 @@ fn object(lane: &str, piece: &LogText, text: &str) -> serde_json::Value {
 }
 
 fn emit(form: &mut Form, lane: &str, piece: &LogText, text: &str) {
+    if text.is_empty() {
+        return;
+    }
     match form {
-        _ if text.is_empty() => {}
         Form::Raw | Form::Terminal => out::write(out::plain_output(text).as_bytes()),
         Form::JsonLines => say!("{}", object(lane, piece, text)),
         Form::Json(all) => all.push_str(text),

@@ -22,9 +22,10 @@ pub fn man(Args { folder }: Args, global: &Global) -> Result<()> {
     let mut pages = Vec::new();
     let written = std::fs::create_dir_all(&folder).and_then(|()| write(&root, &folder, &mut pages));
     written.with_context(|| format!("cannot write the man pages to {}", folder.display()))?;
-    match global.json {
-        true => out::json(&json!({ "pages": pages })),
-        false => say!("wrote {} to {}", count(pages.len(), "page"), plain(&folder.to_string_lossy())),
+    if global.json {
+        out::json(&json!({ "pages": pages }));
+    } else {
+        say!("wrote {} to {}", count(pages.len(), "page"), plain(&folder.to_string_lossy()));
     }
     Ok(())
 }

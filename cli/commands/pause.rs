@@ -34,13 +34,17 @@ pub async fn pause(args: Args, resume: bool, global: &Global) -> Result<()> {
 
 async fn one_batch(client: &mut Client, batch: &str, resume: bool, json: bool) -> Result<()> {
     let changed = client.change(if resume { Verb::Resume } else { Verb::Pause }, batch, None).await?;
-    let (batch, name) = (client.summary(&changed.batch).await?, &changed.batch);
-    match (batch.state(), resume) {
-        _ if json => out::json(&show::json::batch(&batch)),
-        (BatchState::Finished, _) => say!("{name} has already finished"),
-        (BatchState::Parked, true) => say!("{name} is still parked"),
-        (BatchState::Running, true) => say!("{name} goes on: {}", show::counts(&batch)),
-        (_, false) => say!("{name} is paused: {}", show::counts(&batch)),
+    let batch = client.summary(&changed.batch).await?;
+    let name = &changed.batch;
+    if json {
+        out::json(&show::json::batch(&batch));
+    } else {
+        match batch.state() {
+            BatchState::Finished => say!("{name} has already finished"),
+            BatchState::Parked if resume => say!("{name} is still parked"),
+            BatchState::Running if resume => say!("{name} goes on: {}", show::counts(&batch)),
+            BatchState::Parked | BatchState::Running => say!("{name} is paused: {}", show::counts(&batch)),
+        }
     }
     if resume {
         show::tell_what_holds_up(&batch);
@@ -52,12 +56,18 @@ async fn many(client: &mut Client, owner: Option<&str>, resume: bool, json: bool
     let request = PauseRequest { owner: owner.unwrap_or("").into(), resume, key: random_uid() };
     let lanes = client.call(async |mut ops| ops.pause(request.clone()).await).await?.lanes;
     let whom = owner.map_or("the fleet".into(), |owner| format!("the owner {}", plain(owner)));
-    match (json, resume) {
-        (true, _) => out::json(&json!({ "owner": owner, "paused": !resume, "lanes": lanes })),
-        (false, false) => say!("{whom} is paused: {} parked, and those that run may finish", count(lanes, "lane")),
-        (false, true) => say!("{whom} is resumed: {} no longer parked", count(lanes, "lane")),
+    if json {
+        out::json(&json!({ "owner": owner, "paused": !resume, "lanes": lanes }));
+    } else if resume {
+        say!("{whom} is resumed: {} no longer parked", count(lanes, "lane"));
+    } else {
+        say!("{whom} is paused: {} parked, and those that run may finish", count(lanes, "lane"));
     }
-    for batch in if resume { client.batches().await? } else { Vec::new() } {
+    if !resume {
+        return Ok(());
+    }
+
+    for batch in client.batches().await? {
         let is_theirs =
             owner.is_none_or(|owner| batch.settings.as_ref().is_some_and(|settings| settings.owner == owner));
         if is_theirs && batch.state() == BatchState::Parked {

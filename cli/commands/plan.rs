@@ -35,8 +35,9 @@ pub struct Args {
 pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let file = batch_file::read(&args.file, &args.overrides)?;
     let worker = |number| {
-        let (name, capacity, labels) =
-            (format!("worker-{number}"), Some(args.room.capacity()), args.room.labels.clone());
+        let name = format!("worker-{number}");
+        let capacity = Some(args.room.capacity());
+        let labels = args.room.labels.clone();
         WorkerView {
             host: name.clone(),
             name,
@@ -50,9 +51,10 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let name = file.settings.name.clone();
     let rehearsal = match &args.fleet {
         Some(path) => {
-            let (fleet, plan) =
-                (Some(FleetSpec::clone(&fleet_file::read(path)?.spec)), Arc::new(batch_file::plan(&file)?));
-            let (asker, now) = (Asker { name: user_name().into(), is_owner: false }, clock::now());
+            let fleet = Some(FleetSpec::clone(&fleet_file::read(path)?.spec));
+            let plan = Arc::new(batch_file::plan(&file)?);
+            let asker = Asker { name: user_name().into(), is_owner: false };
+            let now = clock::now();
             let script = Script { records: Vec::new(), fleet, workers, asker, settings: file.settings, plan, now };
             rehearse(&script).map_err(anyhow::Error::msg)?
         }
@@ -63,9 +65,10 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
             Client::new(global, Access::Read)?.call(async |mut ops| ops.rehearse(stream()).await).await?
         }
     };
-    match global.json {
-        true => out::json(&show::plan::json(&name, &rehearsal)),
-        false => show::plan::print(&name, &rehearsal),
+    if global.json {
+        out::json(&show::plan::json(&name, &rehearsal));
+    } else {
+        show::plan::print(&name, &rehearsal);
     }
     Ok(())
 }

@@ -31,13 +31,15 @@ pub async fn sandboxes(global: &Global) -> Result<()> {
             sandbox.note.clone(),
         ]
     };
-    match global.json {
-        true => out::json(&json::Each(&all, &json::sandbox)),
-        false if all.is_empty() => note!("there is no sandbox"),
-        false => show::table(
+    if global.json {
+        out::json(&json::Each(&all, &json::sandbox));
+    } else if all.is_empty() {
+        note!("there is no sandbox");
+    } else {
+        show::table(
             ["NAME", "PROVIDER", "BATCH", "LANE", "STATE", "AGE", "EXPIRES IN", "COST", "NOTE"],
             all.iter().map(row),
-        ),
+        );
     }
     Ok(())
 }

@@ -45,11 +45,13 @@ pub struct Args {
 
 pub async fn scaler(args: Args, global: &Global) -> Result<()> {
     anyhow::ensure!(args.min <= args.max, "--min is above --max");
-    let (mut client, mut signals) = (Client::new(global, Access::Live)?, Signals::catch()?);
+    let mut client = Client::new(global, Access::Live)?;
+    let mut signals = Signals::catch()?;
     let deployment = Deployment::open(&args.namespace, &args.deployment).await?;
     let mut scaling =
         Scaling::new(Policy { slots: args.slots, min: args.min, max: args.max, down_after: args.down_after });
-    let (request, mut told) = (DemandRequest { labels: args.labels }, String::new());
+    let request = DemandRequest { labels: args.labels };
+    let mut told = String::new();
     loop {
         let step = async {
             let demand = client.call(async |mut ops| ops.measure_demand(request.clone()).await).await?;
@@ -65,11 +67,13 @@ pub async fn scaler(args: Args, global: &Global) -> Result<()> {
             }
             anyhow::Ok(())
         };
-        let trouble = tokio::select! {
-            (done, ()) = async { tokio::join!(step, tokio::time::sleep(EVERY)) } => done.err().map(|error| failure::message(&error)).unwrap_or_default(),
+        let (outcome, ()) = tokio::select! {
+            both = async { tokio::join!(step, tokio::time::sleep(EVERY)) } => both,
             _ = signals.next() => return Ok(()),
         };
-        if std::mem::replace(&mut told, trouble) != told && !told.is_empty() {
+
+        let error = outcome.err().map(|error| failure::message(&error)).unwrap_or_default();
+        if std::mem::replace(&mut told, error) != told && !told.is_empty() {
             tracing::warn!("{told}; trying again");
         }
     }

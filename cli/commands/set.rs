@@ -42,14 +42,17 @@ pub struct Args {
 }
 
 pub async fn set(args: Args, global: &Global) -> Result<()> {
-    let (mut settings, mut fields) = (BatchSettings::default(), Vec::new());
+    let mut settings = BatchSettings::default();
+    let mut fields = Vec::new();
     for pair in &args.settings {
         let (field, value) =
             pair.split_once('=').with_context(|| format!("`{pair}` is not SETTING=VALUE, as in parallel=8"))?;
         assign(&mut settings, field, value).map_err(|cause| anyhow!("`{pair}` {cause}"))?;
         fields.push(field.to_owned());
     }
-    let (batch, verb, lane) = (args.batch, Verb::Set.into(), String::new());
+    let batch = args.batch;
+    let verb = Verb::Set.into();
+    let lane = String::new();
     let request = ChangeRequest {
         batch,
         lane,
@@ -65,9 +68,10 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
     })
     .await?;
     let freed = if freed > 0 { format!("; {} no longer parked", count(freed, "lane")) } else { String::new() };
-    match global.json {
-        true => out::json(&show::json::batch(&batch)),
-        false => say!("{} now has {}{freed}", batch.batch, plain(&args.settings.join(" "))),
+    if global.json {
+        out::json(&show::json::batch(&batch));
+    } else {
+        say!("{} now has {}{freed}", batch.batch, plain(&args.settings.join(" ")));
     }
     show::tell_what_holds_up(&batch);
     Ok(())

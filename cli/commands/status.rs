@@ -36,7 +36,9 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
         }
         return Ok(());
     }
-    let (batches, workers, view) = (client.batches().await?, workers::list(&mut client).await?, client.survey().await?);
+    let batches = client.batches().await?;
+    let workers = workers::list(&mut client).await?;
+    let view = client.survey().await?;
     let leader = coordinators::list(&mut client).await?.into_iter().next();
     if global.json {
         let pools =
@@ -96,7 +98,8 @@ async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> 
 fn print_workers(leader: Option<String>, mut workers: Vec<WorkerView>) {
     let Some(leader) = leader else { return say!("no `laneway run` or coordinator is live here") };
     let sum = |of: fn(&WorkerView) -> Option<Capacity>| workers.iter().filter_map(of).map(|it| it.slots).sum::<u32>();
-    let (busy, slots) = (sum(|worker| worker.used), count(sum(|worker| worker.capacity), "slot"));
+    let busy = sum(|worker| worker.used);
+    let slots = count(sum(|worker| worker.capacity), "slot");
     say!("leader {leader}; {}, {busy} of {slots} busy", count(workers.len(), "worker"));
     // Those in trouble come first.
     workers.sort_by_key(|worker| worker.state == "ready");
@@ -137,7 +140,9 @@ fn print_batches(batches: &[BatchView]) {
         say!("and {} before these; --json lists all", count(hidden, "finished batch"));
     }
     for batch in open {
-        show::waiting_lines(batch).for_each(|line| say!("{}: {line}", batch.batch));
+        for line in show::waiting_lines(batch) {
+            say!("{}: {line}", batch.batch);
+        }
     }
 }
 

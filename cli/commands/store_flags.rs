@@ -52,18 +52,21 @@ pub struct StoreFlags {
 }
 
 fn parse_leader_ttl(text: &str) -> Result<Duration, String> {
-    let whole = |ttl: &Duration| ttl.as_secs() > 0 && ttl.subsec_nanos() == 0;
-    Some(parse_duration(text)?)
-        .filter(whole)
-        .ok_or_else(|| "is not a whole number of seconds, which etcd counts in".into())
+    let ttl = parse_duration(text)?;
+    if ttl.as_secs() == 0 || ttl.subsec_nanos() > 0 {
+        return Err("is not a whole number of seconds, which etcd counts in".into());
+    }
+    Ok(ttl)
 }
 
 impl StoreFlags {
     pub fn blobs(&self, state: &StateDir) -> Result<Blobs> {
-        match (self.etcd.is_empty(), self.blobs.as_deref()) {
-            (true, url) => Blobs::beside(state, url),
-            (false, Some(url)) => Blobs::open(url),
-            (false, None) => Blobs::open(&state.blobs().to_string_lossy()),
+        if self.etcd.is_empty() {
+            return Blobs::beside(state, self.blobs.as_deref());
+        }
+        match &self.blobs {
+            Some(url) => Blobs::open(url),
+            None => Blobs::open(&state.blobs().to_string_lossy()),
         }
     }
 

@@ -61,7 +61,9 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let header = SubmitHeader { settings: Some(file.settings), key, rerun: rerun.into(), ..Default::default() };
     let Submitted { batch, existing, warnings, payers, .. } = send(&mut client, header, file.lanes).await?;
     out::warn(&warnings);
-    payers.iter().for_each(|line| note!("{line}"));
+    for line in &payers {
+        note!("{line}");
+    }
     // With a key of its own making, it has only met its own first try, from before a failover.
     let existing = existing && (own_key || args.update);
     if existing && args.update {
@@ -121,7 +123,8 @@ const PIECE_LANES: usize = 1000;
 pub fn in_pieces(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces {
     let lanes: Vec<LaneSpec> = lanes.into_iter().map(LaneSpec::from).collect();
     let header = SubmitHeader { lanes: lanes.len() as u32, ..header };
-    let (mut borders, mut bytes) = (vec![0], 0);
+    let mut borders = vec![0];
+    let mut bytes = 0;
     for (at, lane) in lanes.iter().enumerate() {
         if bytes >= PAGE_BYTES || at - borders[borders.len() - 1] == PIECE_LANES {
             borders.push(at);
@@ -132,7 +135,9 @@ pub fn in_pieces(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces 
     borders.push(lanes.len());
     let lanes = Arc::new(lanes);
     move || {
-        let (mut header, lanes, borders) = (Some(header.clone()), lanes.clone(), borders.clone());
+        let mut header = Some(header.clone());
+        let lanes = lanes.clone();
+        let borders = borders.clone();
         let pieces = (1..borders.len())
             .map(move |end| SubmitPiece { header: header.take(), lanes: lanes[borders[end - 1]..borders[end]].into() });
         Box::pin(tokio_stream::iter(pieces))

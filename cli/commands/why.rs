@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use laneway_model::placed;
 use laneway_model::states::{Counts, Word};
 use laneway_model::text::count;
 use laneway_model::units::show_duration;
+use laneway_model::{if_set, placed};
 use laneway_proto::{BatchView, Ending, LaneState, LaneView, LanesRequest, Tokens};
 
 use crate::client::{Access, Client};
@@ -50,7 +50,9 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
     say!("{}", headline(&batch));
     let held_up = Counts::from_wire(&batch.counts).those(|state| HELD_UP.contains(&state)) as usize;
     if held_up > lanes.len() {
-        show::waiting_lines(&batch).for_each(|line| say!("  {line}"));
+        for line in show::waiting_lines(&batch) {
+            say!("  {line}");
+        }
     }
     let running = LanesRequest {
         batch: batch.batch.clone(),
@@ -60,10 +62,9 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
     };
     let mut queued = client.lanes(running).await?.1;
     queued.retain(|lane| show::lane_note(lane).starts_with("waits "));
-    queued
-        .iter()
-        .take(BRIEF as usize)
-        .for_each(|lane| say!("  {} has started, and {}", lane.id, plain(show::lane_note(lane))));
+    for lane in queued.iter().take(BRIEF as usize) {
+        say!("  {} has started, and {}", lane.id, plain(show::lane_note(lane)));
+    }
     say!("{}", if lanes.is_empty() && queued.is_empty() { "no lane waits" } else { "" });
     let row = |lane: &LaneView| {
         let reason = lane.reason.clone().unwrap_or_default();
@@ -78,7 +79,7 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
 
 fn explain(batch: &BatchView, lane: &LaneView) {
     let code = lane.reason.as_ref().map(|reason| format!(" ({})", reason.code)).unwrap_or_default();
-    let note = Some(show::lane_note(lane)).filter(|note| !note.is_empty()).map(|note| format!(": {}", plain(note)));
+    let note = if_set(show::lane_note(lane)).map(|note| format!(": {}", plain(note)));
     say!("{} {} {}{code}{}", batch.batch, lane.id, lane.state().word(), note.unwrap_or_default());
     for attempt in &lane.attempts {
         let time = show_duration(show::attempt_time(attempt, batch.now));
@@ -110,7 +111,9 @@ fn explain(batch: &BatchView, lane: &LaneView) {
     if let Some(landed) = show::landed(lane) {
         say!("  {} {}", plain(&laneway_model::repo::show_landed(landed)), plain(show::link(landed)));
     }
-    show::saved(lane).iter().for_each(|saved| say!("  its unlanded work is {}", plain(saved)));
+    if let Some(saved) = show::saved(lane) {
+        say!("  its unlanded work is {}", plain(&saved));
+    }
     if !lane.output.is_empty() {
         say!("  output: {}", plain(&lane.output));
     }

@@ -12,6 +12,7 @@ use laneway_proto::Capacity;
 use laneway_runtime::clock;
 use laneway_runtime::state_dir::StateDir;
 use laneway_worker::{Home, Options, PermitCounts, machine};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::global::{Global, Target};
@@ -109,7 +110,8 @@ impl Room {
     }
 
     pub fn capacity(&self) -> Capacity {
-        let (cpus, memory) = (machine::cpus(), machine::memory().total);
+        let cpus = machine::cpus();
+        let memory = machine::memory().total;
         Capacity {
             slots: self.slots.unwrap_or(cpus),
             cpus: self.cpus.unwrap_or(u64::from(cpus) * 1000),
@@ -140,13 +142,14 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
         None => (global.target(&[Role::Worker])?, settle_in(&state, args.name).await?),
     };
     // Each lane takes a few descriptors.
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let (capacity, conduct) = (args.room.capacity(), args.conduct);
+    let files = getrlimit(Resource::Nofile);
+    let capacity = args.room.capacity();
+    let conduct = args.conduct;
     let wanted = Some(u64::from(capacity.slots) * 8 + 256).max(files.current);
     let current = files.maximum.map_or(wanted, |most| wanted.min(Some(most)));
-    _ = files.current.map(|_| {
-        rustix::process::setrlimit(rustix::process::Resource::Nofile, rustix::process::Rlimit { current, ..files })
-    });
+    if files.current.is_some() {
+        _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
+    }
     tracing::info!(slots = capacity.slots, "worker {name} is starting");
     if global.json {
         out::json(

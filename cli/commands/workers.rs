@@ -15,10 +15,12 @@ pub async fn list(client: &mut Client) -> Result<Vec<WorkerView>> {
 
 pub async fn workers(global: &Global) -> Result<()> {
     let workers = list(&mut Client::new(global, Access::Read)?).await?;
-    match global.json {
-        true => out::json(&json::Each(&workers, &json::worker)),
-        false if workers.is_empty() => note!("there are no workers; `laneway worker` starts one"),
-        false => table(&workers),
+    if global.json {
+        out::json(&json::Each(&workers, &json::worker));
+    } else if workers.is_empty() {
+        note!("there are no workers; `laneway worker` starts one");
+    } else {
+        table(&workers);
     }
     Ok(())
 }

@@ -48,7 +48,8 @@ impl Follower {
     pub async fn next(&mut self, client: &mut Client) -> Result<Update> {
         let request = FollowRequest { batch: self.batch.clone(), cursor: self.cursor, at_once: self.at_once };
         let progress = client.call(async |mut ops| ops.follow(request.clone()).await).await?;
-        let (batch, cursor) = (progress.batch.unwrap_or_default(), progress.cursor.unwrap_or_default());
+        let batch = progress.batch.unwrap_or_default();
+        let cursor = progress.cursor.unwrap_or_default();
         self.batch.clone_from(&batch.batch);
         let mut changed = progress.changed;
         if self.cursor.replace(cursor).is_none() {

@@ -46,7 +46,9 @@ pub fn json(insight: Insight, found: &Insights) -> Value {
             }
         };
         let mut object = json!({ "batch": task.batch, "lane": task.lane, "window": runs_json(task.runs) });
-        own.as_object().into_iter().flatten().for_each(|(name, value)| object[name] = value.clone());
+        for (name, value) in own.as_object().into_iter().flatten() {
+            object[name] = value.clone();
+        }
         object
     };
     let mut whole = json!({ "days": found.days, "window": runs_json(found.runs) });

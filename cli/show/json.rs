@@ -4,7 +4,7 @@ use laneway_model::money::Usd;
 use laneway_model::states::{Counts, LANE_STATES, Word};
 use laneway_model::time::Wall;
 use laneway_model::units::{Percent, minutes};
-use laneway_model::{own_account, placed};
+use laneway_model::{if_set, own_account, placed};
 use laneway_proto::{
     AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, Ending, FleetView, HoldView, LaneView,
     LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
@@ -16,7 +16,7 @@ fn time(micros: i64) -> Option<String> {
 }
 
 fn text(text: &str) -> Option<&str> {
-    Some(text).filter(|text| !text.is_empty())
+    if_set(text)
 }
 
 fn hash(hash: &[u8]) -> Option<String> {
@@ -50,7 +50,9 @@ fn with_cost(mut object: Value, total: &str, cost: Option<Cost>) -> Value {
         ("sandbox_usd", cost.sandbox),
     ];
     object["sandbox_minutes"] = in_minutes(cost.sandbox_us);
-    [(total, Usd::of(cost).0)].into_iter().chain(parts).for_each(|(name, part)| object[name] = dollars(Usd(part)));
+    for (name, part) in [(total, Usd::of(cost).0)].into_iter().chain(parts) {
+        object[name] = dollars(Usd(part));
+    }
     object
 }
 
@@ -69,7 +71,7 @@ fn attempt(attempt: &Attempt) -> Value {
         "account": text(own_account::short(&attempt.account)),
         "agent": text(&attempt.agent),
         "tokens": attempt.tokens.as_deref().map(tokens),
-        "ending": Some(attempt.ending()).filter(|ending| *ending != Ending::None).map(Word::word),
+        "ending": if_set(attempt.ending()).map(Word::word),
         "exit_code": attempt.exit_code,
         "started_at": time(attempt.started_at),
         "ended_at": time(attempt.ended_at),
@@ -168,7 +170,8 @@ pub fn batch(batch: &BatchView) -> Value {
 }
 
 pub fn worker(worker: &WorkerView) -> Value {
-    let (capacity, used) = (worker.capacity.unwrap_or_default(), worker.used.unwrap_or_default());
+    let capacity = worker.capacity.unwrap_or_default();
+    let used = worker.used.unwrap_or_default();
     json!({
         "name": worker.name,
         "state": worker.state,
@@ -219,13 +222,16 @@ pub fn sandbox(sandbox: &SandboxView) -> Value {
 pub fn hold(hold: &HoldView) -> Value {
     let mut object =
         json!({ "account": own_account::short(&hold.account), "until": time(hold.until), "source": hold.source });
-    own_account::named(&hold.account).into_iter().for_each(|account| object["agent"] = account.agent.into());
+    if let Some(account) = own_account::named(&hold.account) {
+        object["agent"] = account.agent.into();
+    }
     object
 }
 
 pub fn accounts(fleet: &FleetView) -> Value {
     let window = |window: &WindowView| {
-        let (used, share) = (percent(window.used), percent(window.lane_share));
+        let used = percent(window.used);
+        let share = percent(window.lane_share);
         (window.name.clone(), json!({ "used": used, "resets_at": time(window.resets_at), "lane_share": share }))
     };
     let account = |account: &AccountView| {

@@ -31,14 +31,19 @@ impl Reader {
         loop {
             let starts_in_mid_line = self.request.tail > 0;
             let mut piece = self.next_raw(client).await?;
-            let Some(attempt) = piece.attempt.as_ref().filter(|_| !self.raw) else { return Ok(piece) };
+            if self.raw {
+                return Ok(piece);
+            }
+
+            let Some(attempt) = &piece.attempt else { return Ok(piece) };
             self.narrator = self.narrator.take().or_else(|| Narrator::of(&attempt.agent));
             let Some(narrator) = &mut self.narrator else { return Ok(piece) };
-            let cut =
-                piece.data.iter().position(|byte| *byte == b'\n').filter(|_| starts_in_mid_line && piece.offset > 0);
-            let told = match piece.data.is_empty() && attempt.ending() != Ending::None {
-                true => narrator.finish(),
-                false => narrator.push(&piece.data[cut.map_or(0, |newline| newline + 1)..]),
+            let is_cut = starts_in_mid_line && piece.offset > 0;
+            let cut = if is_cut { piece.data.iter().position(|byte| *byte == b'\n') } else { None };
+            let told = if piece.data.is_empty() && attempt.ending() != Ending::None {
+                narrator.finish()
+            } else {
+                narrator.push(&piece.data[cut.map_or(0, |newline| newline + 1)..])
             };
             if piece.data.is_empty() || !told.is_empty() {
                 piece.data = told.into();
@@ -54,7 +59,8 @@ impl Reader {
         let missed = if request.tail > 0 { 0 } else { piece.offset.saturating_sub(request.offset) };
         request.batch.clone_from(&piece.batch);
         request.attempt = piece.attempt.as_ref().map_or(request.attempt, |attempt| attempt.number);
-        (request.offset, request.tail) = (piece.offset + piece.data.len() as u64, 0);
+        request.offset = piece.offset + piece.data.len() as u64;
+        request.tail = 0;
         if missed > 0 {
             let mark = format!("\n[laneway: {missed} bytes left out; a log keeps its first and last 128 MiB]\n");
             piece.data = [mark.as_bytes(), &piece.data].concat().into();
@@ -65,7 +71,8 @@ impl Reader {
 
 /// The last lines of the lane's latest attempt.
 pub async fn last_output(client: &mut Client, batch: &str, lane: &laneway_proto::LaneView) -> Result<String> {
-    let (mut reader, mut bytes) = (Reader::new(batch, &lane.id, 0), Vec::new());
+    let mut reader = Reader::new(batch, &lane.id, 0);
+    let mut bytes = Vec::new();
     let tail =
         if lane.attempts.last().is_some_and(|last| !last.agent.is_empty()) { AGENT_TAIL_BYTES } else { TAIL_BYTES };
     reader.request.tail = tail;

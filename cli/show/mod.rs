@@ -36,7 +36,9 @@ fn grid(header: impl Iterator<Item = String>, rows: &[Vec<String>]) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.iter().map(|row| row.iter().map(|cell| plain(&clip(cell, 300)).into_owned())));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     say!("{}", table.trim_fmt());
 }
 
@@ -70,10 +72,10 @@ pub fn tell_what_holds_up(batch: &BatchView) {
 }
 
 pub fn with_account(attempt: &Attempt) -> String {
-    Some(own_account::short(&attempt.account))
-        .filter(|name| !name.is_empty())
-        .map(|name| format!(" with {name}"))
-        .unwrap_or_default()
+    match own_account::short(&attempt.account) {
+        "" => String::new(),
+        name => format!(" with {name}"),
+    }
 }
 
 /// How it ended, beyond the word for that.

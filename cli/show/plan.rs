@@ -55,15 +55,16 @@ pub fn json(name: &str, rehearsal: &Rehearsal) -> Value {
 }
 
 pub fn print(name: &str, rehearsal: &Rehearsal) {
-    let (batch, time) =
-        (rehearsal.batch.clone().unwrap_or_default(), |micros| show_duration(Duration::from_micros(micros)));
+    let batch = rehearsal.batch.clone().unwrap_or_default();
+    let time = |micros| show_duration(Duration::from_micros(micros));
     let verb = match batch.state() {
         BatchState::Finished => "finish",
         BatchState::Parked => "be parked",
         BatchState::Running => "be stuck",
     };
     let counts = Counts::from_wire(&batch.counts);
-    let (done, total) = (counts.those(is_satisfied), counts.total());
+    let done = counts.those(is_satisfied);
+    let total = counts.total();
     say!("{name} would {verb} after {}, at {}", time(rehearsal.took_us), ends_at(rehearsal).to_the_second());
     say!("  lanes          {done} of {total} {}", laneway_proto::LaneState::Succeeded.word());
     say!("  cost           {}", super::cost(batch.cost).unwrap_or("nothing".into()));
@@ -77,7 +78,9 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
     }
     if !rehearsal.lost_us.is_empty() {
         say!("\nTime lost, summed over the lanes that waited:");
-        losses(rehearsal).into_iter().for_each(|(code, lost)| say!("  {code:<20} {}", time(lost)));
+        for (code, lost) in losses(rehearsal) {
+            say!("  {code:<20} {}", time(lost));
+        }
     }
     say!("{}", if rehearsal.remedies.is_empty() { "\nNo one change to the fleet would help." } else { "" });
     for (at, remedy) in rehearsal.remedies.iter().enumerate() {

@@ -49,8 +49,12 @@ impl Progress {
             |event: &Event| matches!(event.attempt.ending(), Ending::None | Ending::Succeeded | Ending::NotNeeded);
         let mut lines = Vec::new();
         for event in &update.events {
-            lines.extend(super::oversized_warning(&event.lane).filter(|_| event.attempt.ending() == Ending::None));
-            lines.extend((!live || !is_routine(event)).then(|| event_line(event)));
+            if event.attempt.ending() == Ending::None {
+                lines.extend(super::oversized_warning(&event.lane));
+            }
+            if !live || !is_routine(event) {
+                lines.push(event_line(event));
+            }
         }
         if !live {
             lines.extend(self.new_reasons(&update.batch));
@@ -125,7 +129,9 @@ impl Progress {
             ));
         }
         let running = Counts::from_wire(&batch.counts)[LaneState::Running] as usize;
-        lines.extend((running > RUNNING_SHOWN).then(|| format!("  ▸ and {} more", running - RUNNING_SHOWN)));
+        if running > RUNNING_SHOWN {
+            lines.push(format!("  ▸ and {} more", running - RUNNING_SHOWN));
+        }
         lines.extend(super::waiting_lines(batch).map(|line| format!("  · {line}")));
         lines
     }
@@ -133,7 +139,8 @@ impl Progress {
     fn gauge(&self, batch: &BatchView) -> String {
         const WIDTH: usize = 24;
         let counts = Counts::from_wire(&batch.counts);
-        let (done, total) = (counts.those(is_final), counts.total().max(1));
+        let done = counts.those(is_final);
+        let total = counts.total().max(1);
         let filled = done as usize * WIDTH / total as usize;
         let bar = style("█".repeat(filled) + &"░".repeat(WIDTH - filled)).cyan();
         let bar = if self.to_stdout { bar } else { bar.for_stderr() };

@@ -37,13 +37,15 @@ impl Stage<'_> {
         self.tell(&format!("2. Four lanes are running, as processes {}.", before.join(", ")));
 
         let victim = &mut self.children[usize::from(first == addresses[1])];
-        let (pid, killed_at) = (victim.id().unwrap_or(0), Instant::now());
+        let pid = victim.id().unwrap_or(0);
+        let killed_at = Instant::now();
         victim.kill().await?;
         self.tell(&format!("3. kill -9 {pid}: the leader is dead."));
         while workers::list(client).await?.iter().filter(|worker| worker.state == "ready").count() < 2 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        let (took, second) = (killed_at.elapsed(), leader(client).await?);
+        let took = killed_at.elapsed();
+        let second = leader(client).await?;
         self.tell(&format!(
             "4. After {}, {second} leads and has adopted the lanes of both workers.",
             show_duration(took)
@@ -69,8 +71,17 @@ impl Stage<'_> {
         let word = |lane: &LaneView| laneway_model::states::Word::word(lane.state());
         if self.json {
             let number = |pid: &str| pid.parse::<u32>().ok();
-            let lane = |(lane, (a, b)): (&LaneView, (&String, &String))| json!({ "id": lane.id, "pid_before": number(a), "pid_after": number(b), "attempts": lane.attempts.len(), "state": word(lane) });
-            (facts["adopted"], facts["lanes"]) = (adopted.into(), all().map(lane).collect());
+            let lane = |(lane, (before, after)): (&LaneView, (&String, &String))| {
+                json!({
+                    "id": lane.id,
+                    "pid_before": number(before),
+                    "pid_after": number(after),
+                    "attempts": lane.attempts.len(),
+                    "state": word(lane),
+                })
+            };
+            facts["adopted"] = adopted.into();
+            facts["lanes"] = all().map(lane).collect();
             out::json(&facts);
         } else {
             let rows = all().map(|(lane, (a, b))| {

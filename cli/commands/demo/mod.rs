@@ -85,7 +85,9 @@ impl Stage<'_> {
         let mut command = Command::new(std::env::current_exe()?);
         let ours =
             std::env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"LANEWAY_"));
-        ours.chain(secret_variables().map(Into::into)).for_each(|name| _ = command.env_remove(name));
+        for name in ours.chain(secret_variables().map(Into::into)) {
+            command.env_remove(name);
+        }
         command.envs([Role::Admin, Role::Worker].map(Role::variable).into_iter().zip(&self.tokens));
         command.args(args).arg("--state-dir").arg(self.folder.join("state"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());

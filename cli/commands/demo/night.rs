@@ -56,7 +56,9 @@ impl Stage<'_> {
         note!("  {link}\n");
         let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
         let batch = self.submit(client, &include_str!("night.yaml").replace("$BEAT", &beat)).await?;
-        let (mut follower, mut progress, mut is_dead) = (Follower::new(&batch, true), Progress::new(false), false);
+        let mut follower = Follower::new(&batch, true);
+        let mut progress = Progress::new(false);
+        let mut is_dead = false;
         loop {
             let update = follower.next(client).await?;
             progress.tell(&update);

@@ -37,9 +37,10 @@ pub async fn import(format: Format, global: &Global) -> Result<()> {
     };
     head.insert("lanes".into(), lanes.into());
     let mut text = String::new();
-    match global.json {
-        true => text = Value::Object(head).to_string() + "\n",
-        false => write_yaml(&head, 0, &mut text)?,
+    if global.json {
+        writeln!(text, "{}", Value::Object(head))?;
+    } else {
+        write_yaml(&head, 0, &mut text)?;
     }
     out::write(escaped(&text).as_bytes());
     Ok(())
@@ -65,7 +66,8 @@ fn write_yaml(fields: &Map<String, Value>, depth: usize, text: &mut String) -> s
 /// JSON allows these bare in a string. YAML does not, or a terminal would obey them.
 fn escaped(text: &str) -> std::borrow::Cow<'_, str> {
     let is_odd = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    let (mut clean, mut done) = (String::new(), 0);
+    let mut clean = String::new();
+    let mut done = 0;
     for (at, odd) in text.char_indices().filter(|(_, c)| is_odd(*c)) {
         _ = write!(clean, "{}\\u{:04x}", &text[done..at], u32::from(odd));
         done = at + odd.len_utf8();

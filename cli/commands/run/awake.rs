@@ -7,9 +7,10 @@ use std::time::Duration;
 use tokio::process::Command;
 
 /// Each keeps the machine awake while the command after it runs.
-const HOLDER: &[&str] = match cfg!(target_os = "macos") {
-    true => &["caffeinate", "-i", "-s"],
-    false => &["systemd-inhibit", "--what=idle:sleep", "--who=Laneway", "--why=Lanes are running"],
+const HOLDER: &[&str] = if cfg!(target_os = "macos") {
+    &["caffeinate", "-i", "-s"]
+} else {
+    &["systemd-inhibit", "--what=idle:sleep", "--who=Laneway", "--why=Lanes are running"]
 };
 
 /// Holds a lock against sleep for as long as it is polled. Where there is none to be had, the run goes on without.

@@ -39,7 +39,10 @@ pub async fn cancel_unfinished(client: &mut Client, state: &StateDir, origin: &s
 
 /// A run is known by its file's path. So the lanes of a file that has been renamed would start a second time.
 pub async fn refuse_renamed(client: &mut Client, state: &StateDir, file: &BatchFile, cancels: bool) -> Result<()> {
-    let Some(path) = file.path.as_ref().filter(|_| !is_empty(&state.runs())) else { return Ok(()) };
+    let Some(path) = &file.path else { return Ok(()) };
+    if is_empty(&state.runs()) {
+        return Ok(());
+    }
     for batch in client.batches().await?.into_iter().filter(|batch| batch.state() != BatchState::Finished) {
         let Some(old) = file_of(&batch.origin).filter(|old| !old.exists()) else { continue };
         let has_the_name = batch.settings.as_ref().is_some_and(|settings| settings.name == file.settings.name);
@@ -74,7 +77,7 @@ fn file_of(origin: &str) -> Option<PathBuf> {
         Some(quoted) => quoted.rsplit_once('\'')?.0.replace(r"'\''", "'"),
         None => origin.split(' ').next()?.into(),
     };
-    Some(PathBuf::from(path)).filter(|path| path.is_absolute())
+    path.starts_with('/').then(|| path.into())
 }
 
 /// Their lanes went on while this `run` led, and now nothing will start the rest.
@@ -82,7 +85,8 @@ pub async fn tell_of_unattended(client: &mut Client, state: &StateDir) -> Result
     let mut workers = std::fs::read_dir(state.runs()).into_iter().flatten().flatten();
     if workers.any(|folder| !is_attended(&folder.path())) {
         for batch in unattended(client, state).await?.iter().filter(|batch| batch.state() == BatchState::Running) {
-            let (name, file) = (&batch.batch, plain(&batch.origin));
+            let name = &batch.batch;
+            let file = plain(&batch.origin);
             note!("note: the `run` of {name} is gone; `laneway run {file}` goes on, `laneway cancel {name}` ends it");
         }
     }

@@ -80,7 +80,9 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     checks::programs(&file)?;
     checks::isolation(&file, &global.state_dir()?)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
-    fleet.iter().try_for_each(|fleet| batch_file::check_against(&file, fleet, true))?;
+    if let Some(fleet) = &fleet {
+        batch_file::check_against(&file, fleet, true)?;
+    }
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }
@@ -102,7 +104,8 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let retention = args.retention.max(Duration::from_secs(60));
     let mut dashboard = None;
     if let Some(address) = &args.http {
-        let (host, tokens) = (laneway_worker::machine::host_name(), Tokens::find(&state)?);
+        let host = laneway_worker::machine::host_name();
+        let tokens = Tokens::find(&state)?;
         let (_, url) = dashboard.insert(dashboard::open(address, &host, None, tokens.clone(), global.trust()?).await?);
         note!("{}", dashboard::how_to_visit(url, &tokens, &state));
     }
@@ -125,10 +128,12 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
     only.sort();
     only.dedup();
     let path = file.path.as_ref().map_or("-".into(), |path| shell_word(&path.to_string_lossy()));
-    let rerun = match (args.resume, args.new || file.path.is_none()) {
-        (true, _) => Rerun::Resume,
-        (false, true) => Rerun::New,
-        (false, false) => Rerun::IfUnfinished,
+    let rerun = if args.resume {
+        Rerun::Resume
+    } else if args.new || file.path.is_none() {
+        Rerun::New
+    } else {
+        Rerun::IfUnfinished
     };
     SubmitHeader {
         settings: Some(laneway_proto::BatchSettings {
@@ -162,7 +167,9 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
         _ = signals.next() => bail!("interrupted before the batch started; the same command goes on with it"),
     };
     let batch = &submitted.batch;
-    submitted.payers.iter().for_each(|line| note!("{line}"));
+    for line in &submitted.payers {
+        note!("{line}");
+    }
     let mut worker = LocalWorker::new(state, &submitted, [args.room.flags(), args.conduct.flags()].concat());
     let adopted = !worker.start_if_absent()?;
     if submitted.existing {
@@ -225,12 +232,11 @@ impl Watcher<'_> {
 
     async fn interrupt(&mut self, signal: Signalled, running: u32) -> Result<()> {
         self.interrupts += 1;
-        let (verb, words) = match (signal, self.interrupts) {
-            (Signalled::Interrupt, 1) => (
-                Verb::Pause,
-                format!("starting nothing new, and waiting for {}; Ctrl-C again stops them", count(running, "lane")),
-            ),
-            _ => (Verb::Interrupt, "stopping the lanes".into()),
+        let (verb, words) = if signal == Signalled::Interrupt && self.interrupts == 1 {
+            let lanes = count(running, "lane");
+            (Verb::Pause, format!("starting nothing new, and waiting for {lanes}; Ctrl-C again stops them"))
+        } else {
+            (Verb::Interrupt, "stopping the lanes".into())
         };
         self.client.change(verb, self.batch, None).await?;
         self.progress.aside(|| note!("{words}"));
@@ -238,8 +244,10 @@ impl Watcher<'_> {
     }
 
     async fn print_output(&mut self, Event { lane, attempt }: &Event) -> Result<()> {
-        let (mut reader, mut decoder) = (log::Reader::new(self.batch, &lane.id, attempt.number), Decoder::default());
-        let (mut pending, mut ended) = (String::new(), attempt.log_bytes == Some(0) && attempt.origin().is_none());
+        let mut reader = log::Reader::new(self.batch, &lane.id, attempt.number);
+        let mut decoder = Decoder::default();
+        let mut pending = String::new();
+        let mut ended = attempt.log_bytes == Some(0) && attempt.origin().is_none();
         while !ended {
             let piece = reader.next(&mut self.client).await?;
             ended = piece.data.is_empty();

@@ -34,7 +34,9 @@ impl LocalWorker {
     pub fn new(state: &StateDir, batch: &Submitted, flags: Vec<String>) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
         command.args(["worker", "--batch", &batch.id.to_string()]).args(&flags).arg("--state-dir").arg(state.path());
-        secret_variables().for_each(|name| _ = command.env_remove(name));
+        for name in secret_variables() {
+            command.env_remove(name);
+        }
         command.stdin(Stdio::null()).stdout(Stdio::null());
         Self { home: state.run_worker(batch.id), command, child: None, flags: flags.join("\n"), attending: None }
     }

@@ -43,8 +43,10 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
     let mut sheet = csv::Writer::from_writer(Vec::new());
     sheet.write_record(HEADER)?;
     for lane in &report.lanes {
-        let (last, cost) = (lane.attempts.last(), lane.cost.unwrap_or_default());
-        let (landed, change) = (show::landed(lane), lane.change.as_deref());
+        let last = lane.attempts.last();
+        let cost = lane.cost.unwrap_or_default();
+        let landed = show::landed(lane);
+        let change = lane.change.as_deref();
         let row: [&str; HEADER.len()] = [
             &report.batch.batch,
             &lane.id,

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use laneway_model::if_set;
 use laneway_model::states::Word;
 use laneway_model::time::Wall;
 use laneway_proto::{LaneState, LaneView};
@@ -50,7 +51,7 @@ fn case(xml: &mut Writer<Vec<u8>>, report: &Report, lane: &LaneView) -> io::Resu
     let case =
         xml.create_element("testcase").with_attributes([("classname", class), ("name", &lane.id), ("time", &time)]);
     let Some(element) = element(lane) else { return case.write_empty().map(drop) };
-    let note = Some(show::lane_note(lane)).filter(|note| !note.is_empty()).unwrap_or(lane.state().word());
+    let note = if_set(show::lane_note(lane)).unwrap_or(lane.state().word());
     let command = report.command(lane).map(|command| format!("To go on: {command}")).unwrap_or_default();
     let saved = show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")).unwrap_or_default();
     let parts = [&*lane.title, report.output(lane).map_or("", |output| output.last.trim_end()), &saved, &command];

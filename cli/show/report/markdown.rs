@@ -7,15 +7,21 @@ use crate::out::{plain, plain_output};
 pub fn render(report: &Report) -> String {
     let mut blocks = vec![format!("# {}", text(&report.batch.batch)), text(&plain_headline(&report.batch))];
     let needs = report.needs();
-    blocks.extend((!needs.is_empty()).then(|| "## Needs a person".into()));
+    if !needs.is_empty() {
+        blocks.push("## Needs a person".into());
+    }
     for need in needs {
         blocks.push(format!("### {}", text(&need.subject)));
-        blocks.extend((!need.why.is_empty()).then(|| text(need.why)));
+        if !need.why.is_empty() {
+            blocks.push(text(need.why));
+        }
         if let Some(output) = need.output {
             blocks.extend([format!("It printed last (all of it: `{}`):", output.whole), fenced("text", output.last)]);
         }
         blocks.extend(need.work.iter().map(|words| text(words)));
-        blocks.extend(need.command.iter().flat_map(|command| ["To go on:".into(), fenced("sh", command)]));
+        if let Some(command) = &need.command {
+            blocks.extend(["To go on:".into(), fenced("sh", command)]);
+        }
     }
     for table in report.tables() {
         let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
@@ -61,7 +67,8 @@ mod tests {
 
     /// Its text, and how many elements it has.
     fn read(markdown: &str) -> (String, usize) {
-        let (mut text, mut elements) = (String::new(), 0);
+        let mut text = String::new();
+        let mut elements = 0;
         for event in
             Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_MATH)
         {

@@ -113,7 +113,9 @@ async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchVi
     if whole || counts.total() <= BRIEF {
         // Lanes may have moved on between two pages.
         let mut seen = Counts::default();
-        lanes.iter().for_each(|lane| seen[lane.state()] += 1);
+        for lane in &lanes {
+            seen[lane.state()] += 1;
+        }
         batch.counts = seen.to_wire();
         return Ok((batch, lanes));
     }
@@ -155,11 +157,11 @@ fn plain_headline(batch: &BatchView) -> String {
 
 pub fn headline(batch: &BatchView) -> String {
     let time = show_duration(super::batch_time(batch));
-    let state = match (batch.state(), exit_for(batch)) {
-        (BatchState::Finished, Exit::Done) => style(format!("finished in {time}")).green(),
-        (BatchState::Finished, _) => style(format!("finished in {time}")).red(),
-        (BatchState::Parked, _) => style("is parked".into()).yellow(),
-        (BatchState::Running, _) => style(format!("has been running for {time}")),
+    let state = match batch.state() {
+        BatchState::Finished if exit_for(batch) == Exit::Done => style(format!("finished in {time}")).green(),
+        BatchState::Finished => style(format!("finished in {time}")).red(),
+        BatchState::Parked => style("is parked".into()).yellow(),
+        BatchState::Running => style(format!("has been running for {time}")),
     };
     let left = super::time_left(batch).map(|left| format!("; {left}")).unwrap_or_default();
     let cost = super::batch_cost(batch).map(|cost| format!("; {cost}")).unwrap_or_default();

@@ -85,10 +85,12 @@ impl Report {
 
     fn need_of<'a>(&'a self, lane: &'a LaneView) -> Need<'a> {
         let title = if lane.title.is_empty() { String::new() } else { format!(" ({})", lane.title) };
-        let verb = match lane.state() {
-            LaneState::Failed => "failed",
-            _ if show::is_held(lane) => "needs approval",
-            _ => "asks",
+        let verb = if lane.state() == LaneState::Failed {
+            "failed"
+        } else if show::is_held(lane) {
+            "needs approval"
+        } else {
+            "asks"
         };
         let size = lane.change.as_deref().map(|change| format!(" ({})", show_size(change))).unwrap_or_default();
         Need {
@@ -210,8 +212,8 @@ impl Report {
         let mut accounts: BTreeMap<&str, (usize, Cost)> = BTreeMap::new();
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
             let (attempts, cost) = accounts.entry(&attempt.account).or_default();
-            (*attempts, *cost) =
-                (*attempts + 1, *cost + Cost { sandbox: 0, sandbox_us: 0, ..attempt.cost.unwrap_or_default() });
+            *attempts = *attempts + 1;
+            *cost = *cost + Cost { sandbox: 0, sandbox_us: 0, ..attempt.cost.unwrap_or_default() };
         }
         let row = |(account, (attempts, cost)): (&str, (usize, Cost))| {
             let name = if account.is_empty() { "(none)" } else { account };

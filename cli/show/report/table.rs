@@ -23,8 +23,12 @@ pub fn whole(report: &Report) {
         if let Some(output) = need.output {
             say!("{}    all of it: {}", log::marked("    | ", output.last), output.whole);
         }
-        need.work.iter().for_each(|words| say!("    {}", plain(words)));
-        need.command.iter().for_each(|command| say!("    to go on:  {}", plain(command)));
+        for words in &need.work {
+            say!("    {}", plain(words));
+        }
+        if let Some(command) = &need.command {
+            say!("    to go on:  {}", plain(command));
+        }
         say!("");
     }
     for table in report.tables() {
@@ -36,7 +40,9 @@ pub fn whole(report: &Report) {
 }
 
 pub fn brief(report: &Report) {
-    [report.lane_table(), report.landed_table(), report.saved_table(true)].iter().for_each(print);
+    for table in [report.lane_table(), report.landed_table(), report.saved_table(true)] {
+        print(&table);
+    }
     for (lane, output) in report.lanes.iter().filter_map(|lane| Some((lane, report.output(lane)?))) {
         say!("{} printed last (all of it: {}):", style(&lane.id).red().bold(), output.whole);
         say!("{}", log::marked("  | ", output.last));
@@ -56,26 +62,31 @@ fn print(table: &Table) {
 }
 
 fn sum_up(Report { batch, lanes, outputs }: &Report) {
-    let (name, counts) = (&batch.batch, Counts::from_wire(&batch.counts));
+    let name = &batch.batch;
+    let counts = Counts::from_wire(&batch.counts);
     let unshown = (counts.those(is_failure) as usize).saturating_sub(outputs.len());
     if unshown > 0 && !outputs.is_empty() {
         say!("The output of {} is not shown; `laneway logs {name} LANE` prints any.\n", count(unshown, "more lane"));
     }
-    lanes.iter().filter_map(show::oversized_warning).take(10).for_each(|warning| say!("{warning}"));
+    for warning in lanes.iter().filter_map(show::oversized_warning).take(10) {
+        say!("{warning}");
+    }
     say!("{}", headline(batch));
-    batch
-        .flags
-        .iter()
-        .filter(|flag| !flag.waived)
-        .for_each(|flag| say!("  drift in {}: {}", plain(&flag.package), plain(&flag.why)));
-    show::waiting_lines(batch).for_each(|line| say!("  {line}"));
-    if let Some(more) = (counts.total() as usize).checked_sub(lanes.len()).filter(|more| *more > 0) {
+    for flag in batch.flags.iter().filter(|flag| !flag.waived) {
+        say!("  drift in {}: {}", plain(&flag.package), plain(&flag.why));
+    }
+    for line in show::waiting_lines(batch) {
+        say!("  {line}");
+    }
+    let more = (counts.total() as usize).saturating_sub(lanes.len());
+    if more > 0 {
         say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
     }
 }
 
 pub fn advise(batch: &BatchView) {
-    let (name, counts) = (&batch.batch, Counts::from_wire(&batch.counts));
+    let name = &batch.batch;
+    let counts = Counts::from_wire(&batch.counts);
     // Without its flags, the next run would pass the very lanes that a check has failed.
     let policy = batch.settings.as_ref().and_then(|settings| settings.cache.as_deref());
     let run = format!("laneway run {}{}", batch.origin, policy.map(CacheFlags::for_check).unwrap_or_default());

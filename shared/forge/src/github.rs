@@ -75,7 +75,8 @@ impl GitHub {
             .extend_pairs(query)
             .append_pair("per_page", "100")
             .finish();
-        let (mut next, mut items) = (Some(format!("{path}?{query}")), Vec::new());
+        let mut next = Some(format!("{path}?{query}"));
+        let mut items = Vec::new();
         while let Some(path) = next {
             let (mut page, headers) = self.call(Method::GET, &path, None).await?;
             match key.and_then(|key| page.get_mut(key)).map(Value::take).unwrap_or(page) {
@@ -171,7 +172,7 @@ fn read(Reply { status, headers, body }: Reply) -> Result<(Value, HeaderMap), Er
     let number = |name| headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok().map(u64::from);
     let reset = || Some(Wall(number("x-ratelimit-reset")? as i64 * 1_000_000) - clock::wall() + Duration::from_secs(1));
     let wait = (number("retry-after").map(Duration::from_secs))
-        .or_else(|| reset().filter(|_| number("x-ratelimit-remaining") == Some(0)))
+        .or_else(|| if number("x-ratelimit-remaining") == Some(0) { reset() } else { None })
         // GitHub asks for a minute when a secondary limit names no time.
         .or_else(|| (status == 429 || message.contains("rate limit")).then_some(Duration::from_secs(60)));
     Err(match wait {

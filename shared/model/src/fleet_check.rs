@@ -25,7 +25,10 @@ pub struct Flaw {
 
 /// A flaw at `path`, unless `holds`.
 pub fn ensure(holds: bool, path: &[&str], message: impl FnOnce() -> String) -> Result<(), Flaw> {
-    holds.then_some(()).ok_or_else(|| Flaw { path: path.iter().map(|key| (*key).into()).collect(), message: message() })
+    if holds {
+        return Ok(());
+    }
+    Err(Flaw { path: path.iter().map(|key| (*key).into()).collect(), message: message() })
 }
 
 fn check_name(kind: &str, name: &str, path: &[&str]) -> Result<(), Flaw> {
@@ -49,7 +52,8 @@ pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
         format!("`{}` is not a time zone; write one such as UTC or Europe/Berlin", spec.timezone)
     })?;
     for (name, value) in &spec.settings {
-        let (setting, path) = (settings::ALL.iter().find(|setting| setting.name == name), ["settings", name]);
+        let setting = settings::ALL.iter().find(|setting| setting.name == name);
+        let path = ["settings", name];
         ensure(setting.is_some(), &path, || format!("there is no setting `{name}`"))?;
         ensure(*value > 0 || setting.is_some_and(|it| it.may_be_zero), &path, || format!("`{name}` cannot be 0"))?;
     }
@@ -86,7 +90,8 @@ fn check_reference(from: Option<&SecretRef>, path: &[&str]) -> Result<(), Flaw> 
 
 fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
     let name = &*account.name;
-    let (path, at) = (["accounts", name], |field| ["accounts", name, field]);
+    let path = ["accounts", name];
+    let at = |field| ["accounts", name, field];
     let named = |name: &str| spec.accounts.iter().filter(|other| other.name == name).count();
     check_name("account", name, &path)?;
     ensure(named(name) == 1, &path, || format!("two accounts are named `{name}`"))?;
@@ -166,14 +171,17 @@ fn check_pool(name: &str, pool: &PoolSpec) -> Result<(), Flaw> {
 }
 
 fn check_provider(name: &str, provider: &ProviderSpec) -> Result<(), Flaw> {
-    let (path, at, kind) = (["providers", name], |field| ["providers", name, field], &*provider.kind);
+    let path = ["providers", name];
+    let at = |field| ["providers", name, field];
+    let kind = &*provider.kind;
     check_name("provider", name, &path)?;
     ensure(PROVIDER_KINDS.contains(&kind), &path, || {
         format!("the provider `{name}` needs a `kind`, one of {}", PROVIDER_KINDS.join(", "))
     })?;
     check_reference(provider.key.as_ref(), &at("key"))?;
     let has = |command: &str| provider.commands.get(command).is_some_and(|argv| !argv.names.is_empty());
-    let (hosted, scripted): (&[&str], &[&str]) = (&["e2b", "daytona"], &["command"]);
+    let hosted: &[&str] = &["e2b", "daytona"];
+    let scripted: &[&str] = &["command"];
     // Whether it is given, the kinds that need it, and the further ones that take it.
     let fields: [(&str, bool, &[&str], &[&str]); 10] = [
         ("image", !provider.image.is_empty(), &PROVIDER_KINDS[..4], scripted),

@@ -75,7 +75,8 @@ pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
 
 /// The sets of two or more nodes in which each needs every other, by some chain.
 pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
-    let (mut seen, mut finished) = (vec![false; needs.nodes().len()], Vec::new());
+    let mut seen = vec![false; needs.nodes().len()];
+    let mut finished = Vec::new();
     let mut path: Vec<(u32, bool)> = needs.nodes().map(|node| (node, false)).collect();
     while let Some((node, is_done)) = path.pop() {
         if is_done {
@@ -86,7 +87,8 @@ pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
     }
     // Against the edges, from the node that was finished last, one reaches just its own knot and those already taken.
     let mut knot_of = |first| {
-        let (mut knot, mut open) = (Vec::new(), vec![first]);
+        let mut knot = Vec::new();
+        let mut open = vec![first];
         while let Some(node) = open.pop() {
             if std::mem::take(&mut seen[node as usize]) {
                 knot.push(node);
@@ -118,38 +120,38 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        #[test]
-        fn two_nodes_share_a_knot_when_each_leads_to_the_other(lists in vec(vec(0u32..8, 0..3), 8)) {
-            let mut needs = Edges::default();
-            lists.iter().for_each(|list| needs.push(list.iter().copied()));
-            let step = |from: Vec<u32>, _| needs.nodes().filter(|to| from.iter().any(|&it| it == *to || needs.of(it).contains(to))).collect();
-            let leads = |from, to| (0..8).fold(vec![from], step).contains(&to);
-            let knots = knots(&needs, &needs.reversed());
-            for (a, b) in needs.nodes().flat_map(|a| (0..a).map(move |b| (a, b))) {
-                prop_assert_eq!(knots.iter().any(|knot| knot.contains(&a) && knot.contains(&b)), leads(a, b) && leads(b, a));
-            }
-        }
-
-        #[test]
-        fn the_answer_is_a_true_order_or_a_true_cycle(lists in vec(vec(0u32..12, 0..2), 12)) {
-            let mut needs = Edges::default();
-            lists.iter().for_each(|list| needs.push(list.iter().copied()));
-            match order(&needs, &needs.reversed()) {
-                Ok(order) => {
-                    prop_assert_eq!(order.len(), 12);
-                    for (at, &node) in order.iter().enumerate() {
-                        prop_assert!(needs.of(node).iter().all(|need| order[..at].contains(need)));
-                    }
-                }
-                Err(cycle) => {
-                    prop_assert!(!cycle.is_empty());
-                    for (at, &node) in cycle.iter().enumerate() {
-                        prop_assert!(needs.of(node).contains(&cycle[(at + 1) % cycle.len()]));
-                    }
+            #[test]
+            fn two_nodes_share_a_knot_when_each_leads_to_the_other(lists in vec(vec(0u32..8, 0..3), 8)) {
+                let mut needs = Edges::default();
+    for list in &lists { needs.push(list.iter().copied()); }
+                let step = |from: Vec<u32>, _| needs.nodes().filter(|to| from.iter().any(|&it| it == *to || needs.of(it).contains(to))).collect();
+                let leads = |from, to| (0..8).fold(vec![from], step).contains(&to);
+                let knots = knots(&needs, &needs.reversed());
+                for (a, b) in needs.nodes().flat_map(|a| (0..a).map(move |b| (a, b))) {
+                    prop_assert_eq!(knots.iter().any(|knot| knot.contains(&a) && knot.contains(&b)), leads(a, b) && leads(b, a));
                 }
             }
+
+            #[test]
+            fn the_answer_is_a_true_order_or_a_true_cycle(lists in vec(vec(0u32..12, 0..2), 12)) {
+                let mut needs = Edges::default();
+    for list in &lists { needs.push(list.iter().copied()); }
+                match order(&needs, &needs.reversed()) {
+                    Ok(order) => {
+                        prop_assert_eq!(order.len(), 12);
+                        for (at, &node) in order.iter().enumerate() {
+                            prop_assert!(needs.of(node).iter().all(|need| order[..at].contains(need)));
+                        }
+                    }
+                    Err(cycle) => {
+                        prop_assert!(!cycle.is_empty());
+                        for (at, &node) in cycle.iter().enumerate() {
+                            prop_assert!(needs.of(node).contains(&cycle[(at + 1) % cycle.len()]));
+                        }
+                    }
+                }
+            }
         }
-    }
 }

@@ -33,14 +33,19 @@ impl Usd {
         // The slack is for the error of binary fractions, in 0.1 + 0.2 as well.
         let is_whole = micros >= 0.5 && (micros - micros.round()).abs() <= (micros * 1e-15).max(1e-6);
         let micros = if is_whole { micros.round() } else { micros.ceil() };
-        (micros <= Self::MOST.0 as f64).then_some(Self(micros as u64)).ok_or("is above a billion dollars".into())
+        if micros > Self::MOST.0 as f64 {
+            return Err("is above a billion dollars".into());
+        }
+        Ok(Self(micros as u64))
     }
 
     /// For one charge.
     pub fn parse_charge(text: &str) -> Result<Self, String> {
-        Some(Self::parse(text)?)
-            .filter(|amount| *amount <= Self::ABSURD)
-            .ok_or_else(|| format!("is absurd: the limit for one attempt is {}", Self::ABSURD))
+        let amount = Self::parse(text)?;
+        if amount > Self::ABSURD {
+            return Err(format!("is absurd: the limit for one attempt is {}", Self::ABSURD));
+        }
+        Ok(amount)
     }
 
     pub fn whole_dollars(self) -> Option<u64> {

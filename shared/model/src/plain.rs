@@ -16,7 +16,8 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 
 /// A lane's output for a terminal: lines and tabs stay, colours go, and other control characters are spelled out.
 pub fn plain_output(text: &str) -> String {
-    let (mut shown, mut rest) = (String::with_capacity(text.len()), text);
+    let mut shown = String::with_capacity(text.len());
+    let mut rest = text;
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
         let after_colour = || {

@@ -151,15 +151,16 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        #[test]
-        fn no_call_costs_more_than_its_worst_case(
-            model in select(&["claude-haiku-5-5", "claude-opus-5-6", "gpt-6-astra"][..]),
-            [input, output, cache_read, cache_write, hourly, spare] in [0..200_000u64, 0..200_000, 0..200_000, 0..200_000, 0..2, 0..1000],
-        ) {
-            let (price, tokens) = (built_in(model).unwrap(), Tokens { input, output, cache_read, cache_write });
-            prop_assert!(cost(&price, tokens, hourly * cache_write) <= worst(&price, tokens.all_input() + spare, output, hourly > 0));
+            #[test]
+            fn no_call_costs_more_than_its_worst_case(
+                model in select(&["claude-haiku-5-5", "claude-opus-5-6", "gpt-6-astra"][..]),
+                [input, output, cache_read, cache_write, hourly, spare] in [0..200_000u64, 0..200_000, 0..200_000, 0..200_000, 0..2, 0..1000],
+            ) {
+    let price = built_in(model).unwrap();
+    let tokens = Tokens { input, output, cache_read, cache_write };
+                prop_assert!(cost(&price, tokens, hourly * cache_write) <= worst(&price, tokens.all_input() + spare, output, hourly > 0));
+            }
         }
-    }
 }

@@ -75,9 +75,10 @@ pub fn check_url(text: &str) -> Result<(), String> {
     if text.is_empty() || text.len() > 2048 || text.starts_with('-') || text.contains(char::is_control) || is_helper {
         return Err("is not the URL or path of a git repository".into());
     }
-    match url::Url::parse(text).is_ok_and(|url| url.password().is_some() || is_a_token(url.username())) {
-        true => Err("holds a password, which would be stored; use `forge.token`, or git's own credentials".into()),
-        false => Ok(()),
+    if url::Url::parse(text).is_ok_and(|url| url.password().is_some() || is_a_token(url.username())) {
+        Err("holds a password, which would be stored; use `forge.token`, or git's own credentials".into())
+    } else {
+        Ok(())
     }
 }
 
@@ -96,7 +97,8 @@ pub fn check_name(name: &str) -> Result<(), String> {
 pub fn host_and_name(url: &str) -> Option<(String, String)> {
     let (host, path) = match url.split_once("://") {
         Some((_, rest)) => rest.split_once('/')?,
-        None => url.split_once(':').filter(|_| !is_path(url))?,
+        None if is_path(url) => return None,
+        None => url.split_once(':')?,
     };
     let host = host.rsplit('@').next()?.split(':').next()?.to_lowercase();
     let name = path.trim_matches('/').trim_end_matches(".git");

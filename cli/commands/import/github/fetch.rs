@@ -33,14 +33,16 @@ pub async fn fetch(options: &Options, origin: Origin) -> Result<Backlog> {
 
 async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Backlog> {
     let root = format!("/repos/{}", origin.name);
-    let (labels, mut query) =
-        (options.labels.join(","), vec![("state", if options.include_closed { "all" } else { "open" })]);
+    let labels = options.labels.join(",");
+    let mut query = vec![("state", if options.include_closed { "all" } else { "open" })];
     let milestone = match &options.milestone {
         Some(wanted) => Some(milestone_number(api, &root, wanted).await?),
         None => None,
     };
     query.extend(milestone.as_deref().map(|number| ("milestone", number)));
-    query.extend((!labels.is_empty()).then_some(("labels", &*labels)));
+    if !labels.is_empty() {
+        query.push(("labels", &labels));
+    }
     // Oldest first, so that an issue opened meanwhile moves none to another page.
     query.extend([("sort", "created"), ("direction", "asc")]);
     let listed = api.list(&format!("{root}/issues"), &query, None).await?;

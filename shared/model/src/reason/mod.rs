@@ -227,7 +227,42 @@ impl Reason {
             Self::Account(account) => account.bar.until(),
             Self::Budget(short) => short.until,
             Self::Sandbox(lack) => lack.until(),
-            _ => None,
+            Self::Dependency { .. }
+            | Self::Dependencies
+            | Self::Parallel { .. }
+            | Self::NoWorker
+            | Self::NoRun { .. }
+            | Self::NoLabels { .. }
+            | Self::NoAgent { .. }
+            | Self::NoCredential { .. }
+            | Self::Unfit { .. }
+            | Self::NoBwrap
+            | Self::NoIsolation
+            | Self::NoGit
+            | Self::Drift { .. }
+            | Self::RedBase { .. }
+            | Self::ParentUnmerged { .. }
+            | Self::AgentBudget { .. }
+            | Self::Draining { .. }
+            | Self::Slots { .. }
+            | Self::Cpus { .. }
+            | Self::Memory { .. }
+            | Self::ShortOfMemory { .. }
+            | Self::Oversized { .. }
+            | Self::KeptClear { .. }
+            | Self::Pool { .. }
+            | Self::Lock { .. }
+            | Self::NoAccount { .. }
+            | Self::MaintenanceShare { .. }
+            | Self::Paused { .. }
+            | Self::OwnerPaused { .. }
+            | Self::OwnerGone { .. }
+            | Self::AllPaused
+            | Self::Breaker { .. }
+            | Self::Deadline { .. }
+            | Self::WorkerLost { .. }
+            | Self::StoreFull
+            | Self::Queued => None,
         }
     }
 

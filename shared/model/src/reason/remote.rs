@@ -84,7 +84,14 @@ impl NoSandbox {
     pub fn until(&self) -> Option<Wall> {
         match self {
             Self::Resting { until, .. } | Self::Minutes(Minutes { until, .. }) => *until,
-            _ => None,
+            Self::Starting { .. }
+            | Self::NoProvider { .. }
+            | Self::Untried { .. }
+            | Self::Unlisted { .. }
+            | Self::NoLabel { .. }
+            | Self::NoKey { .. }
+            | Self::BatchMax { .. }
+            | Self::ProviderMax { .. } => None,
         }
     }
 }

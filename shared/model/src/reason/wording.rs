@@ -150,9 +150,10 @@ impl fmt::Display for Reason {
             Self::MaintenanceShare { batch, share, starts, maintenance_starts, parked } => {
                 let share = f64::from(*share) / 1e6;
                 write!(f, "maintenance has had {maintenance_starts} of {}, ", count(*starts, "start"))?;
-                match parked {
-                    true => write!(f, "all that its share of {share} allows; `laneway resume {batch}` runs the rest"),
-                    false => write!(f, "and its share is {share}; `laneway set {batch} maintenance.share=1` lifts it"),
+                if *parked {
+                    write!(f, "all that its share of {share} allows; `laneway resume {batch}` runs the rest")
+                } else {
+                    write!(f, "and its share is {share}; `laneway set {batch} maintenance.share=1` lifts it")
                 }
             }
             Self::Paused { batch, file } if file.is_empty() => {

@@ -23,9 +23,11 @@ fn regression(task: &TaskInsight) -> [String; 5] {
     let mut branches: Vec<String> =
         task.branches.iter().map(|name| if name.is_empty() { "(none)".into() } else { name.clone() }).collect();
     let unnamed = (task.failing as usize).saturating_sub(branches.len());
-    branches.extend((unnamed > 0).then(|| format!("and {unnamed} more")));
-    let (since, passed) =
-        (Wall(task.first_failure).to_the_second().to_string(), if task.ever_passed { "yes" } else { "never" });
+    if unnamed > 0 {
+        branches.push(format!("and {unnamed} more"));
+    }
+    let since = Wall(task.first_failure).to_the_second().to_string();
+    let passed = if task.ever_passed { "yes" } else { "never" };
     [task.batch.clone(), task.lane.clone(), since, passed.into(), branches.join(", ")]
 }
 

@@ -32,8 +32,13 @@ impl<'a> Table<'a> {
 pub fn counts(batch: &BatchView) -> String {
     let counts = Counts::from_wire(&batch.counts);
     let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
-    let hits = |state| Some(batch.cached).filter(|hits| *hits > 0 && state == LaneState::Succeeded);
-    let hits = |state| hits(state).map(|hits| format!(" ({hits} cached)")).unwrap_or_default();
+    let hits = |state| {
+        if state == LaneState::Succeeded && batch.cached > 0 {
+            format!(" ({} cached)", batch.cached)
+        } else {
+            String::new()
+        }
+    };
     present.map(|state| format!("{} {}{}", counts[state], state.word(), hits(state))).collect::<Vec<_>>().join(", ")
 }
 
@@ -108,7 +113,7 @@ pub fn cost(cost: Option<Cost>) -> Option<String> {
         |(part, word)| if Usd(part) == Usd::of(cost) { format!(" {word}") } else { format!(" ({} {word})", Usd(part)) };
     let real = (Usd::of(cost) > Usd::ZERO).then(|| format!("{}{}", Usd::of(cost), parts.map(mark).collect::<String>()));
     let notional = (cost.notional > 0).then(|| format!("{} notional", Usd(cost.notional)));
-    Some(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and ")).filter(|words| !words.is_empty())
+    crate::if_set(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and "))
 }
 
 /// `12.5 min, $0.05`. `None` if it had no sandbox.

@@ -58,7 +58,7 @@ impl AgentFields {
             "model" => self.model = field.text()?,
             "effort" => self.effort = field.text()?,
             "system_prompt" => self.system_prompt = field.text()?,
-            "output_schema" => self.output_schema = Some(field.node.clone()).filter(|node| !node.is_null()),
+            "output_schema" => self.output_schema = (!field.node.is_null()).then(|| field.node.clone()),
             "tools" => self.tools = (!field.node.is_null()).then(|| field.list()).transpose()?,
             "mcp" => self.mcp = field.fields()?.map(Server::read).collect::<Result<_, _>>()?,
             "agent_args" => self.agent_args = field.words()?,

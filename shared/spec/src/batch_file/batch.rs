@@ -125,10 +125,12 @@ impl BatchFields {
         if root.is_null() {
             return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
         }
-        let (mut batch, mut lanes_at) = (Self::default(), root.span);
+        let mut batch = Self::default();
+        let mut lanes_at = root.span;
         for (key, node) in root.entries("the batch", "field")? {
             if &**key == "lanes" {
-                (batch.lanes, lanes_at) = (node.entries("`lanes`", "id")?.to_vec(), key.span);
+                batch.lanes = node.entries("`lanes`", "id")?.to_vec();
+                lanes_at = key.span;
             } else if !batch.take(Field { key, node }, folder, checks)? {
                 return Err(unknown::<Self>(key, "the batch"));
             }
@@ -183,7 +185,9 @@ impl BatchFields {
             notify: self.notify.clone(),
             ..BatchSettings::default()
         };
-        self.deadline.into_iter().for_each(|deadline| deadline.put_in(&mut settings));
+        if let Some(deadline) = self.deadline {
+            deadline.put_in(&mut settings);
+        }
         settings
     }
 }
@@ -233,7 +237,11 @@ pub fn parse_switch(text: &str) -> Result<bool, String> {
 }
 
 pub fn parse_span(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|span| span.as_micros() > 0).ok_or_else(|| "is no time at all".into())
+    let duration = parse_duration(text)?;
+    if duration.as_micros() == 0 {
+        return Err("is no time at all".into());
+    }
+    Ok(duration)
 }
 
 fn budget(budget: Field<'_>) -> Result<BudgetFields, Fault> {
@@ -280,6 +288,7 @@ fn maintenance(maintenance: Field<'_>) -> Result<Option<Maintenance>, Fault> {
             _ => return Err(unknown::<MaintenanceFields>(field.key, "`maintenance`")),
         }
     }
-    let (share, when_idle) = (read.share.unwrap_or(MAINTENANCE.share), read.when_idle.unwrap_or(MAINTENANCE.when_idle));
+    let share = read.share.unwrap_or(MAINTENANCE.share);
+    let when_idle = read.when_idle.unwrap_or(MAINTENANCE.when_idle);
     Ok(Some(Maintenance { share, when_idle }))
 }

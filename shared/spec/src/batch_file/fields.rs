@@ -222,7 +222,7 @@ impl LaneFields {
         }
         let steps = [&lane.done_if, &lane.setup, &lane.verify, &lane.after];
         let has_a_script = steps.iter().any(|step| matches!(step, Some(Words::One(_))));
-        if let (Some(Words::List(_)), Some(_), false) = (&lane.run, &lane.shell, has_a_script) {
+        if matches!(lane.run, Some(Words::List(_))) && lane.shell.is_some() && !has_a_script {
             let fault = node.span.fault(format!("{what} has a `shell`, but its `run` is a list, which needs none"));
             return Err(fault.hint("remove `shell`, or make `run` a string"));
         }
@@ -244,7 +244,7 @@ impl LaneFields {
             land: self.land.or(defaults.land),
             base: self.base.or_else(|| defaults.base.clone()),
             stack: self.stack.or(defaults.stack),
-            run: self.run.or_else(|| defaults.run.clone().filter(|_| self.agent.agent.is_none())),
+            run: if self.agent.agent.is_some() { self.run } else { self.run.or_else(|| defaults.run.clone()) },
             agent: self.agent.or(&defaults.agent),
             files: self.files.or(&defaults.files),
             shell: self.shell.or_else(|| defaults.shell.clone()),
@@ -283,12 +283,15 @@ impl LaneFields {
 
 /// Zero stands for `none`.
 pub fn parse_timeout(text: &str) -> Result<Duration, String> {
-    match text {
-        "none" => Ok(Duration::ZERO),
-        _ => Some(parse_duration(text)?)
-            .filter(|limit| limit.as_micros() > 0)
-            .ok_or_else(|| "is no time at all; write `none` for no limit".into()),
+    if text == "none" {
+        return Ok(Duration::ZERO);
     }
+
+    let limit = parse_duration(text)?;
+    if limit.as_micros() == 0 {
+        return Err("is no time at all; write `none` for no limit".into());
+    }
+    Ok(limit)
 }
 
 fn matrix(node: &Node) -> Result<Vec<(Text, Vec<Text>)>, Fault> {

@@ -47,7 +47,8 @@ pub fn read_guard(whole: Field<'_>, checks: &Checks) -> Result<Option<Guard>, Fa
     let mut guard = Guard::default();
     let fields = whole.fields().map_err(|fault| fault.hint("write `{ allow: [docs], max_lines: 5000 }`"))?;
     for field in fields {
-        let names = || Ok(Some(Names { names: patterns(field, checks)? }).filter(|_| !field.node.is_null()));
+        let names =
+            || if field.node.is_null() { Ok(None) } else { patterns(field, checks).map(|names| Some(Names { names })) };
         match &**field.key {
             "protect" => guard.protect = names()?,
             "judges" => guard.judges = names()?,
@@ -73,12 +74,17 @@ fn patterns(field: Field<'_>, checks: &Checks) -> Result<Vec<String>, Fault> {
     if texts.len() > PATTERNS {
         return Err(field.key.span.fault(format!("`{}` is above the limit of {PATTERNS} patterns", field.key)));
     }
-    let checked = |text: &Text| match (checks.guard_pattern)(text) {
-        _ if text.len() > ID_BYTES => Err(text.span.fault("the pattern is above the limit of 200 bytes")),
-        Ok(()) => Ok(text.text.to_string()),
-        Err(cause) => Err(text.span.fault(format!("`{text}` in `{}` {cause}", field.key))),
-    };
-    texts.iter().map(checked).collect()
+
+    let mut patterns = Vec::new();
+    for text in &texts {
+        if text.len() > ID_BYTES {
+            return Err(text.span.fault("the pattern is above the limit of 200 bytes"));
+        }
+        (checks.guard_pattern)(text)
+            .map_err(|cause| text.span.fault(format!("`{text}` in `{}` {cause}", field.key)))?;
+        patterns.push(text.text.to_string());
+    }
+    Ok(patterns)
 }
 
 pub fn read_merge(whole: Field<'_>) -> Result<Option<MergePolicy>, Fault> {

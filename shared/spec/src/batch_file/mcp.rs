@@ -40,7 +40,8 @@ fn pairs(field: Field<'_>) -> Result<Vec<(Text, Text)>, Fault> {
 
 impl Server {
     pub fn read(entry: Field<'_>) -> Result<(Text, Self), Fault> {
-        let (mut server, name) = (Self::default(), entry.key);
+        let mut server = Self::default();
+        let name = entry.key;
         let fault = |words: &str| name.span.fault(format!("the MCP server `{name}` {words}"));
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
             return Err(fault("needs a name of letters, digits, `_` and `-`"));
@@ -86,7 +87,9 @@ impl Server {
             Some(words) => super::script::argv(words, &[], values, &mut env)?,
             None => Vec::new(),
         };
-        self.args.iter().flatten().try_for_each(|word| fill(word, values).map(|word| argv.push(word)))?;
+        for word in self.args.iter().flatten() {
+            argv.push(fill(word, values)?);
+        }
         let url = self.url.as_ref().map(|url| fill(url, values)).transpose()?.unwrap_or_default();
         Ok(McpServer { argv, env, url, headers: filled(&self.headers)? })
     }

@@ -29,6 +29,8 @@ pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
             _ => return Err(unknown::<NotifyFields>(field.key, "`notify`")),
         }
     }
-    let is_one = hook.url.is_empty() != hook.secret.is_empty();
-    is_one.then_some(Some(hook)).ok_or_else(|| whole.key.span.fault("`notify` needs either a `url` or a `secret`"))
+    if hook.url.is_empty() == hook.secret.is_empty() {
+        return Err(whole.key.span.fault("`notify` needs either a `url` or a `secret`"));
+    }
+    Ok(Some(hook))
 }

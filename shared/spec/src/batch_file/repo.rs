@@ -72,7 +72,8 @@ fn url(field: Field<'_>) -> Result<Option<Text>, Fault> {
 }
 
 pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault> {
-    let (mut read, mut is_bare) = (RepoFields::default(), false);
+    let mut read = RepoFields::default();
+    let mut is_bare = false;
     match whole.node.value {
         Value::Null => return Ok(None),
         Value::Text(_) => read.url = url(whole)?,
@@ -135,7 +136,8 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
     if whole.node.is_null() || matches!(&whole.node.value, Value::Text(text) if parse_switch(text) == Ok(false)) {
         return Ok(None);
     }
-    let (mut drift, hint) = (Drift::default(), "write `{ file_lines: 500, package_lines: 2000, pair_growth: 10 }`");
+    let mut drift = Drift::default();
+    let hint = "write `{ file_lines: 500, package_lines: 2000, pair_growth: 10 }`";
     for field in whole.fields().map_err(|fault| fault.hint(hint))? {
         match &**field.key {
             "file_lines" => drift.file_lines = field.whole_number(0, u32::MAX)?,
@@ -145,8 +147,10 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
             _ => return Err(unknown::<DriftFields>(field.key, "`drift`")),
         }
     }
-    let limit = drift.file_lines.or(drift.package_lines).or(drift.pair_growth);
-    limit.map(|_| Some(drift)).ok_or_else(|| whole.key.span.fault("`drift` sets no limit").hint(hint))
+    if drift.file_lines.or(drift.package_lines).or(drift.pair_growth).is_none() {
+        return Err(whole.key.span.fault("`drift` sets no limit").hint(hint));
+    }
+    Ok(Some(drift))
 }
 
 /// What is wrong with a lane's landing, in words that follow its name.

@@ -94,7 +94,9 @@ fn fill_script(
             }
         };
         filled.push_str(reference.as_deref().unwrap_or(value));
-        env.extend(reference.map(|_| (variable, value.text.to_string())));
+        if reference.is_some() {
+            env.insert(variable, value.text.to_string());
+        }
         if filled.len() > laneway_model::limits::ARGUMENT_BYTES {
             break;
         }
@@ -116,8 +118,11 @@ enum Place {
 /// Where a POSIX shell stands once it has read `script`.
 fn place_after(script: &str) -> Place {
     // What each open `(` returns to, and the here-documents that start at the next line.
-    let (mut place, mut outer, mut documents) = (Place::Bare, Vec::new(), Vec::new());
-    let (mut rest, mut previous) = (script, '\n');
+    let mut place = Place::Bare;
+    let mut outer = Vec::new();
+    let mut documents = Vec::new();
+    let mut rest = script;
+    let mut previous = '\n';
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
         match (place, c) {
@@ -138,8 +143,9 @@ fn place_after(script: &str) -> Place {
                     .next()
                     .unwrap_or("");
                 let name = word.trim_matches(['\'', '"', '\\']);
-                documents
-                    .extend(name.starts_with(|c: char| c.is_alphabetic() || c == '_').then_some((name, name != word)));
+                if name.starts_with(|c: char| c.is_alphabetic() || c == '_') {
+                    documents.push((name, name != word));
+                }
             }
             (Place::Bare, '\n') => {
                 for (name, literal) in documents.drain(..) {

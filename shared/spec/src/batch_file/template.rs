@@ -12,7 +12,8 @@ pub enum Piece<'a> {
 }
 
 pub fn split<'a>(template: &'a Text, values: &Values<'_>) -> Result<Vec<Piece<'a>>, Fault> {
-    let (mut pieces, mut rest) = (Vec::new(), &**template);
+    let mut pieces = Vec::new();
+    let mut rest = &**template;
     while let Some((before, after)) = rest.split_once("${{") {
         if let Some(before) = before.strip_suffix('$') {
             pieces.extend([Piece::Literal(before), Piece::Literal("${{")]);

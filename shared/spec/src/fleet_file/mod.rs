@@ -40,13 +40,15 @@ fn parse(text: &str, file: &str, folder: &Path, checks: &Checks) -> Result<Fleet
 }
 
 fn place(flaw: Flaw, root: &Node) -> Fault {
-    let (mut node, mut span) = (root, root.span);
+    let mut node = root;
+    let mut span = root.span;
     for step in &flaw.path {
         let Some((key, inner)) = node.entries("", "").unwrap_or_default().iter().find(|(key, _)| **key == **step)
         else {
             break;
         };
-        (node, span) = (inner, key.span);
+        node = inner;
+        span = key.span;
     }
     span.fault(flaw.message)
 }
@@ -95,8 +97,8 @@ impl Reader<'_> {
     }
 
     fn account(&self, entry: Field<'_>) -> Result<AccountSpec, Fault> {
-        let (mut account, mut kind) =
-            (AccountSpec { name: entry.key.text.to_string(), ..AccountSpec::default() }, None);
+        let mut account = AccountSpec { name: entry.key.text.to_string(), ..AccountSpec::default() };
+        let mut kind = None;
         let percent = |field: Field<'_>| Ok(field.parse(Percent::parse)?.map(|percent| percent.0));
         for field in entry.fields()? {
             match &**field.key {
@@ -186,11 +188,10 @@ fn budget(budget: Field<'_>, fleet: &mut FleetSpec) -> Result<(), Fault> {
 fn day_budget(budget: Field<'_>) -> Result<Option<u64>, Fault> {
     let mut cap = None;
     for field in budget.fields().map_err(|fault| fault.hint("write `{ day_usd: 100 }`"))? {
-        cap = if &**field.key == "day_usd" {
-            field.dollars()?
-        } else {
+        if &**field.key != "day_usd" {
             return Err(unknown::<schema::DayBudget>(field.key, "`budget`"));
-        };
+        }
+        cap = field.dollars()?;
     }
     Ok(cap.map(|usd| usd.0))
 }
@@ -202,7 +203,9 @@ fn pool(entry: Field<'_>) -> Result<PoolSpec, Fault> {
     let item = |node: &Node| {
         let mut fields: std::collections::BTreeMap<String, String> = match &node.value {
             Value::Text(text) => [(if text.contains("://") { "url" } else { "id" }.into(), text.to_string())].into(),
-            _ => each(Field { node, ..entry }, |field| Ok(or_empty(field.text()?)))?,
+            Value::Null | Value::List(_) | Value::Map(_) => {
+                each(Field { node, ..entry }, |field| Ok(or_empty(field.text()?)))?
+            }
         };
         let [id, url] = ["id", "url"].map(|field| fields.remove(field).unwrap_or_default());
         Ok(PoolItem { id, url, fields })

@@ -8,7 +8,8 @@ use crate::yaml::{Fault, Field, unknown};
 
 /// With `input`, a cache's price defaults to that. What else it leaves out stays as in the built-in table.
 pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
-    let (mut rates, mut max_output) = ([None; 5], 0);
+    let mut rates = [None; 5];
+    let mut max_output = 0;
     for field in entry.fields()? {
         match ["input", "output", "cache_read", "cache_write", "cache_write_1h"]
             .iter()
@@ -29,8 +30,8 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
     let base = match (prices::find(&Default::default(), entry.key), rates) {
         (Some(known), [None, ..]) => known,
         (known, [Some(input), output, _, write, _]) => {
-            let (output, cache_write) =
-                (output.or(known.map(|known| known.output)).ok_or_else(lacking)?, write.unwrap_or(input));
+            let output = output.or(known.map(|known| known.output)).ok_or_else(lacking)?;
+            let cache_write = write.unwrap_or(input);
             Price {
                 input,
                 output,
@@ -45,6 +46,8 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
     let mut price = Price { max_output, ..base };
     let fields =
         [&mut price.input, &mut price.output, &mut price.cache_read, &mut price.cache_write, &mut price.cache_write_1h];
-    fields.into_iter().zip(rates).for_each(|(field, rate)| *field = rate.unwrap_or(*field));
+    for (field, rate) in fields.into_iter().zip(rates) {
+        *field = rate.unwrap_or(*field);
+    }
     Ok(price)
 }

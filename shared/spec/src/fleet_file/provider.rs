@@ -104,10 +104,11 @@ impl Reader<'_> {
             }
             Some(Words::List(_)) => {
                 let mut argv = strings(field)?;
-                argv.iter_mut()
-                    .take(1)
-                    .filter(|word| is_relative(word))
-                    .for_each(|word| *word = batch_file::resolve(self.folder, word.as_ref()));
+                if let Some(program) = argv.first_mut()
+                    && is_relative(program)
+                {
+                    *program = batch_file::resolve(self.folder, program.as_ref());
+                }
                 Some(argv)
             }
             None => None,

@@ -47,27 +47,23 @@ struct Execution {
 }
 
 pub fn read(file: &Path, scale: f64) -> Result<Imported> {
-    let (name, text) = (input::name(file), input::read_text(file)?);
+    let name = input::name(file);
+    let text = input::read_text(file)?;
     // Each value takes some ten times the memory of its shortest text.
     ensure!(
         text.bytes().filter(|byte| *byte == b',').count() < 6_000_000,
         "{name} is above the limit of 6 million values"
     );
-    let instance = serde_json::from_str(&text).map_err(|error| {
-        let cause = error.to_string();
-        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-        let mut fault =
-            FileError::bare(&name, error.line().max(1), format!("this is not a WfFormat 1.5 workflow: {cause}"));
-        fault.column = error.column().max(1);
-        fault
-    })?;
+    let instance = serde_json::from_str(&text)
+        .map_err(|error| FileError::of_json(&name, "this is not a WfFormat 1.5 workflow", &error))?;
     convert(instance, scale).context(name)
 }
 
 fn convert(Instance { name, workflow }: Instance, scale: f64) -> Result<Imported> {
     let tasks = &workflow.specification.tasks;
     ensure!(!tasks.is_empty(), "the workflow has no tasks");
-    let (ids, needs) = (lane_ids(tasks)?, edges(tasks)?);
+    let ids = lane_ids(tasks)?;
+    let needs = edges(tasks)?;
     if let Err(cycle) = graph::order(&needs, &needs.reversed()) {
         bail!(
             "these tasks form a cycle, each needing the next: {}",
@@ -123,6 +119,8 @@ fn edges(tasks: &[Task]) -> Result<Edges> {
         }
     }
     let mut needs = Edges::default();
-    parents.into_iter().for_each(|parents| needs.push(parents));
+    for parents in parents {
+        needs.push(parents);
+    }
     Ok(needs)
 }

@@ -78,13 +78,23 @@ impl FileError {
         Self { line, ..Span::default().fault(message).locate(file, "") }
     }
 
+    /// An error of `serde_json`, with its place moved out of the message. `what` goes before the cause.
+    pub fn of_json(file: &str, what: &str, error: &serde_json::Error) -> Self {
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        Self { column: error.column().max(1), ..Self::bare(file, error.line().max(1), format!("{what}: {cause}")) }
+    }
+
     pub fn without_excerpt(self) -> Self {
         Self { excerpt: String::new(), ..self }
     }
 
     /// Without its place.
     pub fn cause(&self) -> String {
-        self.hint.iter().fold(self.message.clone(), |cause, hint| format!("{cause}; {hint}"))
+        match &self.hint {
+            Some(hint) => format!("{}; {hint}", self.message),
+            None => self.message.clone(),
+        }
     }
 
     pub fn draw(&self, colour: bool) -> String {

@@ -135,7 +135,10 @@ impl Builder {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 check_tag(tag.as_deref(), span)?;
                 let bare = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
-                if let Some(map) = self.open.last_mut().filter(|_| bare && value == "<<") {
+                if bare
+                    && value == "<<"
+                    && let Some(map) = self.open.last_mut()
+                {
                     map.merges.push(map.items.len());
                 }
                 let bytes = value.len() + 1;
@@ -247,14 +250,15 @@ fn check_tag(tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
 
 /// A mapping's own entries, and then those merged in whose keys it lacks.
 fn pairs(items: Vec<Node>, merges: &[usize]) -> Result<Vec<(Text, Node)>, Fault> {
-    let (mut pairs, mut merged) = (Vec::with_capacity(items.len() / 2), Vec::new());
+    let mut pairs = Vec::with_capacity(items.len() / 2);
+    let mut merged = Vec::new();
     let mut items = items.into_iter().enumerate();
     while let (Some((at, key)), Some((_, value))) = (items.next(), items.next()) {
         match (key.value, value.value) {
             (_, Value::List(sources)) if merges.contains(&at) => merged.extend(sources.iter().cloned()),
             (_, other) if merges.contains(&at) => merged.push(Node { value: other, ..value }),
             (Value::Text(text), other) => pairs.push((Text { span: key.span, text }, Node { value: other, ..value })),
-            _ => {
+            (Value::Null | Value::List(_) | Value::Map(_), _) => {
                 return Err(key
                     .span
                     .fault("a key must be a word")
@@ -262,8 +266,11 @@ fn pairs(items: Vec<Node>, merges: &[usize]) -> Result<Vec<(Text, Node)>, Fault>
             }
         }
     }
-    let mut keys: HashSet<Rc<str>> =
-        pairs.iter().filter(|_| !merged.is_empty()).map(|(key, _)| key.text.clone()).collect();
+    if merged.is_empty() {
+        return Ok(pairs);
+    }
+
+    let mut keys: HashSet<Rc<str>> = pairs.iter().map(|(key, _)| key.text.clone()).collect();
     for source in merged {
         let Value::Map(entries) = source.value else { return Err(source.span.fault("`<<` merges only mappings")) };
         pairs.extend(entries.iter().filter(|(key, _)| keys.insert(key.text.clone())).cloned());
@@ -303,10 +310,10 @@ impl Node {
     pub fn json(&self, what: &str) -> Result<serde_json::Value, Fault> {
         Ok(match &self.value {
             Value::Null => serde_json::Value::Null,
-            Value::Text(text) => serde_json::from_str(&text.to_lowercase())
-                .ok()
-                .filter(|_| self.is_bare)
-                .unwrap_or_else(|| (**text).into()),
+            Value::Text(text) if self.is_bare => {
+                serde_json::from_str(&text.to_lowercase()).unwrap_or_else(|_| (**text).into())
+            }
+            Value::Text(text) => (**text).into(),
             Value::List(items) => items.iter().map(|item| item.json(what)).collect::<Result<_, _>>()?,
             Value::Map(_) => {
                 let field = |(key, node): &(Text, Node)| Ok((key.text.to_string(), node.json(what)?));

@@ -26,7 +26,9 @@ pub struct Defaults {
 fn json(node: &Node) -> Result<Value, Fault> {
     Ok(match &node.value {
         yaml::Value::Text(text) => {
-            Some(node.json("")?).filter(|value| *value.to_string() == **text).unwrap_or((**text).into())
+            let value = node.json("")?;
+            let is_written_alike = *value.to_string() == **text;
+            if is_written_alike { value } else { (**text).into() }
         }
         yaml::Value::Null => Value::Null,
         yaml::Value::List(items) => items.iter().map(json).collect::<Result<_, _>>()?,
@@ -42,7 +44,8 @@ impl Defaults {
     pub fn read(file: &Path, checks: &Checks) -> Result<Self> {
         let folder = std::path::absolute(file)?.parent().map(Path::to_owned).unwrap_or_default();
         let (mut batch, mut lane) = yaml::read(&input::read_text(file)?, &input::name(file), |root| {
-            let (mut of_batch, mut of_lane) = (Vec::new(), Vec::new());
+            let mut of_batch = Vec::new();
+            let mut of_lane = Vec::new();
             for (key, node) in root.entries("the defaults", "field")? {
                 match &**key {
                     "lanes" => {
@@ -125,7 +128,10 @@ impl Defaults {
         first: Option<(&String, &Value)>,
         checks: &Checks,
     ) -> Result<()> {
-        let Some((id, lane)) = first.filter(|_| !self.lane.contains_key("needs")) else { return Ok(()) };
+        let Some((id, lane)) = first else { return Ok(()) };
+        if self.lane.contains_key("needs") {
+            return Ok(());
+        }
         let mut batch = Value::from(head.clone());
         batch["lanes"] = json!({ id: lane });
         batch["lanes"][id]["needs"] = json!([]);

@@ -33,7 +33,9 @@ impl Graph {
         }
         let mut causes = BTreeMap::new();
         for issue in backlog.issues.values().filter(|issue| is_a_lane(issue)) {
-            let (number, mut kept, mut missing) = (issue.number, Vec::new(), Vec::new());
+            let number = issue.number;
+            let mut kept = Vec::new();
+            let mut missing = Vec::new();
             for need in needs.remove(&number).unwrap_or_default() {
                 match backlog.own(&need).map(|own| (own, backlog.issues.get(&own))) {
                     Some((own, _)) if own == number || backlog.pull_requests.contains(&own) => {}
@@ -47,12 +49,15 @@ impl Graph {
             kept.sort_unstable();
             kept.dedup();
             graph.lanes.insert(number, kept);
-            match missing.join(", and on ") {
-                what if what.is_empty() => {}
-                what if options.ignore_missing_deps => {
-                    graph.warnings.push(format!("#{number} is kept, though it depends on {what}"))
-                }
-                what => _ = causes.insert(number, format!("it depends on {what}; --ignore-missing-deps keeps it")),
+            if missing.is_empty() {
+                continue;
+            }
+
+            let what = missing.join(", and on ");
+            if options.ignore_missing_deps {
+                graph.warnings.push(format!("#{number} is kept, though it depends on {what}"));
+            } else {
+                causes.insert(number, format!("it depends on {what}; --ignore-missing-deps keeps it"));
             }
         }
         graph.leave_out(causes);
@@ -65,9 +70,11 @@ impl Graph {
         let numbers: Vec<u64> = self.lanes.keys().copied().collect();
         let place = |number: &u64| numbers.binary_search(number).expect("it is a lane") as u32;
         let mut needs = Edges::default();
-        self.lanes.values().for_each(|list| needs.push(list.iter().map(place)));
-        let (dependents, names) =
-            (needs.reversed(), numbers.iter().map(|number| format!("#{number}")).collect::<Vec<_>>());
+        for list in self.lanes.values() {
+            needs.push(list.iter().map(place));
+        }
+        let dependents = needs.reversed();
+        let names = numbers.iter().map(|number| format!("#{number}")).collect::<Vec<_>>();
         for knot in graph::knots(&needs, &dependents) {
             let members: Vec<&str> = knot.iter().take(12).map(|&lane| &*names[lane as usize]).collect();
             let cause = format!(
@@ -113,7 +120,8 @@ fn gather(
     needs: &mut BTreeMap<u64, BTreeSet<Reference>>,
     warnings: &mut Vec<String>,
 ) {
-    let (number, found) = (issue.number, mentions::read(&issue.body));
+    let number = issue.number;
+    let found = mentions::read(&issue.body);
     for blocked in found.blocks.iter().filter_map(|other| backlog.own(other)) {
         needs.entry(blocked).or_default().insert(Reference { repo: None, number });
     }

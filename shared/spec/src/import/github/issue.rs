@@ -126,17 +126,14 @@ impl Backlog {
     }
 
     pub fn read(file: &Path, origin: Option<Origin>) -> Result<Self> {
-        let (name, text) = (input::name(file), input::read_text(file)?);
+        let name = input::name(file);
+        let text = input::read_text(file)?;
         ensure!(!text.trim().is_empty(), "{name} is empty; it should hold issues, as JSON");
         let mut backlog = Self { origin, ..Self::default() };
         for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
             let value = value.map_err(|error| {
-                let cause = error.to_string();
-                let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
                 let what = if error.is_eof() { "the JSON is cut short" } else { "this is not valid JSON" };
-                let mut fault = FileError::bare(&name, error.line().max(1), format!("{what}: {cause}"));
-                fault.column = error.column().max(1);
-                fault
+                FileError::of_json(&name, what, &error)
             })?;
             backlog.add_unread(value, 0).with_context(|| name.clone())?;
         }

@@ -13,9 +13,10 @@ const MAINTENANCE: [&str; 4] = ["maintenance", "chore", "refactor", "tech-debt"]
 const DOCUMENTATION: [&str; 3] = ["documentation", "docs", "doc"];
 
 pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options) -> Value {
-    let title = Some(issue.title.trim())
-        .filter(|title| !title.is_empty())
-        .map_or(format!("Issue {}", issue.number), String::from);
+    let title = match issue.title.trim() {
+        "" => format!("Issue {}", issue.number),
+        title => title.into(),
+    };
     let title = clip(&title, TITLE_BYTES);
     let mut lane = json!({ "title": literal(&title), "issue": issue.number });
     if !needs.is_empty() {
@@ -33,11 +34,11 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options
     if let Some(base) = base(issue, options) {
         lane["base"] = base.into();
     }
-    match defaults.runs_a_command() {
-        true => {
-            lane["env"] = json!({ "ISSUE_TITLE": literal(&title), "ISSUE_BODY": literal(&clip(&issue.body, ARGUMENT_BYTES - 100)) })
-        }
-        false => lane["prompt"] = format!("{}{}", defaults.preamble, literal(&prompt(issue, &title))).into(),
+    if defaults.runs_a_command() {
+        lane["env"] =
+            json!({ "ISSUE_TITLE": literal(&title), "ISSUE_BODY": literal(&clip(&issue.body, ARGUMENT_BYTES - 100)) });
+    } else {
+        lane["prompt"] = format!("{}{}", defaults.preamble, literal(&prompt(issue, &title))).into();
     }
     lane
 }
@@ -79,7 +80,11 @@ fn priority(label: &str) -> Option<u8> {
 }
 
 pub fn base(issue: &Issue, options: &Options) -> Option<String> {
-    let (title, number) = issue.milestone.as_ref().filter(|_| options.milestone_branches)?;
+    if !options.milestone_branches {
+        return None;
+    }
+
+    let (title, number) = issue.milestone.as_ref()?;
     let title = title.to_lowercase();
     let slug =
         title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");

@@ -28,8 +28,15 @@ struct Section {
     after: Option<Relation>,
 }
 
+impl Section {
+    fn relation(&self) -> Option<Relation> {
+        self.after.or(self.under.map(|(_, relation)| relation))
+    }
+}
+
 pub fn read(body: &str) -> Mentions<'_> {
-    let (mut found, mut section) = (Mentions::default(), Section::default());
+    let mut found = Mentions::default();
+    let mut section = Section::default();
     for Line { kind, text, source } in markdown::lines(body) {
         // Most lines are prose with no number in it, and only their first words matter.
         let has_a_number = text.contains('#') || text.contains("/issues/");
@@ -42,10 +49,10 @@ pub fn read(body: &str) -> Mentions<'_> {
                 section.after = label.map(|(relation, _)| relation);
                 None
             }
-            Kind::Bullet => section.after.or(section.under.map(|(_, relation)| relation)),
+            Kind::Bullet => section.relation(),
             Kind::Text => {
                 let starts_with_one = matches!(tokens.first(), Some(Token::Issue(_)));
-                let usual = section.after.or(section.under.map(|(_, relation)| relation)).filter(|_| starts_with_one);
+                let usual = if starts_with_one { section.relation() } else { None };
                 section.after = label.filter(|(_, rest)| rest.is_empty()).map(|(relation, _)| relation).or(usual);
                 usual
             }
@@ -54,8 +61,9 @@ pub fn read(body: &str) -> Mentions<'_> {
         let opening =
             label.map(|(relation, rest)| (relation, tokens.len() - rest.len())).or_else(|| phrase_at(&tokens, true));
         // `Requires` under a heading for related work is still a dependency, and `Related to` under any heading is none.
-        let usual = usual.filter(|_| !words::opens_loosely(&tokens));
-        match opening.or(usual.map(|relation| (relation, 0))).filter(|_| kind != Kind::Quote) {
+        let usual = if words::opens_loosely(&tokens) { None } else { usual };
+        let statement = if kind == Kind::Quote { None } else { opening.or(usual.map(|relation| (relation, 0))) };
+        match statement {
             Some((relation, skip)) => {
                 let (counted, passed_one_by) = found.take(&tokens[skip..], relation);
                 if !counted && relation == Relation::Needs && skip > 0 && words::is_plainly_one(&tokens, skip) {
@@ -75,16 +83,24 @@ impl Mentions<'_> {
     /// Takes the numbers of a statement, up to where it turns to something else. Gives whether it had any, and
     /// whether one came after its end with no word to say what that is.
     fn take(&mut self, tokens: &[Token], first: Relation) -> (bool, bool) {
-        let (mut relation, mut outside, mut had_one, mut is_of_pulls) = (first, Vec::new(), false, false);
-        let (mut at, mut has_ended, mut passed_one_by) = (0, false, false);
+        let mut relation = first;
+        let mut outside = Vec::new();
+        let mut had_one = false;
+        let mut is_of_pulls = false;
+        let mut at = 0;
+        let mut has_ended = false;
+        let mut passed_one_by = false;
         while let Some(token) = tokens.get(at) {
-            let (before, next) = (at.checked_sub(1).map(|before| &tokens[before]), tokens.get(at + 1));
+            let before = at.checked_sub(1).map(|before| &tokens[before]);
+            let next = tokens.get(at + 1);
             let goes_on = |next: Option<&Token>| next.is_some_and(Token::starts_a_reference);
             // A verb takes over if its number follows at once; one that adds a dependency, only on a line that states one.
             let turn = phrase_at(&tokens[at..], false).filter(|(_, length)| goes_on(tokens.get(at + length)));
             if let Some((turn, length)) = turn {
                 relation = if first == Relation::Other { first } else { turn };
-                (at, is_of_pulls, has_ended) = (at + length, false, false);
+                at = at + length;
+                is_of_pulls = false;
+                has_ended = false;
                 continue;
             }
             match token {
@@ -98,7 +114,8 @@ impl Mentions<'_> {
                 Token::Pull | Token::Colon => {}
                 Token::Word(word) if words::is_a_pull(word) => is_of_pulls = true,
                 Token::Word(word) if had_one && words::ends_a_list(word) => {
-                    (relation, has_ended) = (Relation::Other, true)
+                    relation = Relation::Other;
+                    has_ended = true;
                 }
                 Token::Word(word) => is_of_pulls &= ["and", "request", "requests"].contains(&&**word),
                 Token::Open => {
@@ -108,11 +125,15 @@ impl Mentions<'_> {
                         relation = Relation::Other;
                     }
                 }
-                Token::Close => (relation, is_of_pulls) = (outside.pop().unwrap_or(relation), false),
+                Token::Close => {
+                    relation = outside.pop().unwrap_or(relation);
+                    is_of_pulls = false;
+                }
                 Token::Semicolon if goes_on(next) => {}
                 Token::Dash | Token::Semicolon if !had_one => {}
                 Token::Dash | Token::Semicolon | Token::Stop => {
-                    (relation, has_ended) = (Relation::Other, first != Relation::Other)
+                    relation = Relation::Other;
+                    has_ended = first != Relation::Other;
                 }
             }
             had_one |= relation != Relation::Other && matches!(token, Token::Issue(_) | Token::Pull);

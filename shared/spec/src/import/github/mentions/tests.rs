@@ -1,3 +1,5 @@
+//! Which texts state a dependency, and which only get a warning.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

@@ -102,8 +102,11 @@ pub fn ends_a_list(word: &str) -> bool {
 
 /// At most this many. Marks for emphasis, commas and emoji are dropped.
 pub fn split(line: &str, most: usize) -> Vec<Token> {
-    let (mut tokens, mut rest) = (Vec::new(), line);
-    while let Some(first) = rest.chars().next().filter(|_| tokens.len() < most) {
+    let mut tokens = Vec::new();
+    let mut rest = line;
+    while tokens.len() < most
+        && let Some(first) = rest.chars().next()
+    {
         let is_in_a_word = |c: char| c.is_alphanumeric() || "-_./#&'’".contains(c);
         let is_a_link = rest.starts_with("http://") || rest.starts_with("https://");
         let length = match first {
@@ -140,7 +143,7 @@ pub fn split(line: &str, most: usize) -> Vec<Token> {
 
 fn number(digits: &str) -> Option<u64> {
     // With a nought before it, it is a colour.
-    digits.parse().ok().filter(|_| !digits.starts_with(['0', '+']))
+    if digits.starts_with(['0', '+']) { None } else { digits.parse().ok() }
 }
 
 fn link(url: &str) -> Option<Token> {
@@ -159,9 +162,15 @@ fn references(piece: &str, tokens: &mut Vec<Token>) {
     let repo = repo::check_name(before).is_ok().then(|| before.to_owned());
     let word = before.to_lowercase();
     let is_a_reference = repo.is_some() || ["", "issue"].contains(&&*word) || is_a_pull(&word);
-    tokens.extend((repo.is_none() && !word.is_empty()).then_some(Token::Word(word)));
+    if repo.is_none() && !word.is_empty() {
+        tokens.push(Token::Word(word));
+    }
+    if !is_a_reference {
+        return;
+    }
+
     let mut from = None;
-    for part in parts.filter(|_| is_a_reference) {
+    for part in parts {
         let digits = part.split(['/', '-', '\'', '’', '&', '.']).next().unwrap_or_default();
         let Some(last) = number(digits) else { continue };
         let first = from.filter(|from| *from < last && last - from <= 50).map_or(last, |from| from + 1);
