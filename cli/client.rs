@@ -1,4 +1,4 @@
-//! A client's calls. Each is sent again until a leader answers it, so that a failover is only a delay.
+//! Calls the leader, and sends each call again until it is answered, so a failover is only a delay.
 
 use std::time::{Duration, Instant};
 
@@ -23,18 +23,18 @@ const PATIENCE_WITH_NO_ANSWER: Duration = Duration::from_secs(3);
 const PATIENCE_WITH_AN_ELECTION: Duration = Duration::from_secs(15);
 /// How long to try once a leader has answered, since a fleet that was there will be back.
 const PATIENCE_WITH_AN_OUTAGE: Duration = Duration::from_secs(15 * 60);
-/// Longer than any ordinary failover.
-const TELL_AFTER: Duration = Duration::from_secs(10);
-const LOOK_AROUND_EVERY: Duration = Duration::from_secs(3);
+/// When to tell the user that the client is still trying. No ordinary failover takes this long.
+const WARN_AFTER: Duration = Duration::from_secs(10);
+const REFRESH_EVERY: Duration = Duration::from_secs(3);
 
 /// What a command does about the embedded store when no coordinator has it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// Waits for one.
+    /// The command waits for a coordinator.
     Live,
-    /// Answers from a copy.
+    /// The command answers from a copy of the store.
     Read,
-    /// Leads for as long as the command takes, and starts nothing.
+    /// The command leads the store for as long as it takes, and starts no lane.
     Write,
 }
 
@@ -44,8 +44,8 @@ pub struct Client {
     pub patience: Option<Duration>,
     connection: Option<Connection>,
     reached: Option<Instant>,
-    own: Option<InProcess>,
-    /// No coordinator was named, and the state folder pointed to a fleet on etcd.
+    in_process: Option<InProcess>,
+    /// True if no coordinator was named, and the state folder pointed to a fleet on etcd.
     is_the_folders_fleet: bool,
 }
 
@@ -57,37 +57,47 @@ impl Client {
     }
 
     pub fn to(target: Target, access: Access, patience: Option<Duration>) -> Self {
-        Self { target, access, patience, connection: None, reached: None, own: None, is_the_folders_fleet: false }
+        Self {
+            target,
+            access,
+            patience,
+            connection: None,
+            reached: None,
+            in_process: None,
+            is_the_folders_fleet: false,
+        }
     }
 
     /// Whether the answers come from this command's own look at the store.
     pub fn is_offline(&self) -> bool {
-        self.own.is_some()
+        self.in_process.is_some()
     }
 
-    /// The next call looks for the leader afresh.
+    /// Drops the connection, so that the next call looks for the leader afresh.
     pub fn disconnect(&mut self) {
         self.connection = None;
         if self.access == Access::Read {
-            self.own = None;
+            self.in_process = None;
         }
     }
 
-    /// For a command that changes something, and may have to lead the embedded store to do it.
+    /// Runs `work`, which changes something, and leads the embedded store meanwhile if no
+    /// coordinator does.
     pub async fn write<T>(global: &Global, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut client = Self::new(global, Access::Write)?;
         let outcome = work(&mut client).await;
-        if let Some(own) = client.own {
-            own.stop().await;
+        if let Some(in_process) = client.in_process {
+            in_process.stop().await;
         }
         outcome
     }
 
-    /// The request must be safe to send twice.
+    /// Calls the leader until it answers or the patience runs out. The request must be safe to send
+    /// twice.
     pub async fn call<T>(&mut self, call: impl AsyncFn(Ops) -> Result<Response<T>, Status>) -> Result<T> {
         let mut backoff = Backoff::up_to(Duration::from_millis(500));
         let mut failing_since = None;
-        let mut told = false;
+        let mut has_warned = false;
         loop {
             let began = Instant::now();
             let no_leader = match self.connect().await? {
@@ -100,6 +110,7 @@ impl Client {
                 },
                 Err(no_leader) => no_leader,
             };
+
             self.disconnect();
             let patience = match no_leader {
                 NoLeader::TokenRefused(_) => return Err(no_leader.into()),
@@ -111,11 +122,12 @@ impl Client {
                 }
                 NoLeader::Unreachable(_) => PATIENCE_WITH_NO_ANSWER,
             };
+
             let waited = failing_since.get_or_insert(began).elapsed();
             if waited >= self.patience.unwrap_or(patience) {
                 return Err(self.explain(no_leader).into());
             }
-            if waited >= TELL_AFTER && !std::mem::replace(&mut told, true) {
+            if waited >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
                 let hint = if self.target.embedded.is_some() { " (is a `laneway run` suspended?)" } else { "" };
                 note!("still trying: {}{hint}", plain(&no_leader.to_string()));
             }
@@ -143,34 +155,37 @@ impl Client {
 
     async fn connect(&mut self) -> Result<Result<Connection, NoLeader>> {
         if let Some(leader) = &self.connection {
-            if self.reached.is_some_and(|at| at.elapsed() > LOOK_AROUND_EVERY) {
+            if self.reached.is_some_and(|at| at.elapsed() > REFRESH_EVERY) {
                 self.reached = Some(Instant::now());
                 self.target.coordinators.refresh(leader).await;
             }
             return Ok(Ok(leader.clone()));
         }
-        if self.reached.is_none() && self.own.is_none() && self.target.coordinators.reconsider() {
+
+        if self.reached.is_none() && self.in_process.is_none() && self.target.coordinators.reconsider() {
             self.target.embedded = None;
         }
+
         let find = self.target.coordinators.find_leader(Duration::from_secs(5));
-        let mut found = match &mut self.own {
+        let mut found = match &mut self.in_process {
             None => find.await,
-            Some(own) => tokio::select! {
+            Some(in_process) => tokio::select! {
                 biased;
-                failure = own.failure() => return Err(failure),
+                failure = in_process.failure() => return Err(failure),
                 found = find => found,
             },
         };
+
         if let (Some(state), Err(NoLeader::Unreachable(_))) = (&self.target.embedded, &found) {
             match self.access {
                 Access::Read => {
-                    if let Some((own, connection)) = InProcess::read_only(state).await? {
-                        self.own = Some(own);
+                    if let Some((in_process, connection)) = InProcess::read_only(state).await? {
+                        self.in_process = Some(in_process);
                         found = Ok(connection);
                     }
                 }
-                Access::Write if self.own.is_none() => {
-                    self.own = Some(InProcess::stand(
+                Access::Write if self.in_process.is_none() => {
+                    self.in_process = Some(InProcess::lead_or_stand_by(
                         state,
                         Config { duty: Duty::Errand, ..Config::default() },
                         u64::MAX,
@@ -180,6 +195,7 @@ impl Client {
                 Access::Write | Access::Live => {}
             }
         }
+
         if let Ok(leader) = &found {
             self.connection = Some(leader.clone());
             self.reached = Some(Instant::now());

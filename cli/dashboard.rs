@@ -1,4 +1,4 @@
-//! What `--http` asks for, and how a person gets in.
+//! Opens the dashboard that `--http` asks for, and says how a person gets in.
 
 use std::io::IsTerminal;
 
@@ -17,7 +17,8 @@ fn narrate(agent: &str, lines: &[u8]) -> Option<String> {
     Narrator::of(agent).map(|mut narrator| narrator.push(lines) + &narrator.finish())
 }
 
-/// With its URL. `host` is the name by which others know this machine.
+/// Binds the dashboard's socket, and returns it with its URL. `host` is the name by which others
+/// know this machine.
 pub async fn open(
     address: &str,
     host: &str,
@@ -31,6 +32,7 @@ pub async fn open(
         tls.is_some() || trust.plaintext || bound.ip().is_loopback(),
         "tokens would reach --http {address} unencrypted; listen on 127.0.0.1, give a coordinator TLS, or on a network that you trust, --plaintext"
     );
+
     let host = match address.rsplit_once(':') {
         Some((given, _)) if !bound.ip().is_unspecified() => given,
         Some(_) | None => host,
@@ -39,8 +41,9 @@ pub async fn open(
     Ok((Dashboard { socket, tls, tokens, trust, leaders_socket: None, narrate }, url))
 }
 
-/// A token goes in the link only for a terminal, and never into a file that someone else may read.
-pub fn how_to_visit(url: &str, tokens: &Tokens, state: &StateDir) -> String {
+/// The line that gives the dashboard's link. The token is in the link only on a terminal, so it
+/// never reaches a file that someone else may read.
+pub fn link_line(url: &str, tokens: &Tokens, state: &StateDir) -> String {
     let file = state.token(Role::Admin);
     let is_read_by_a_person = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
     let token = if tokens.self_made { Secret::from_file(&file).ok() } else { None };

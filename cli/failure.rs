@@ -1,4 +1,4 @@
-//! Exit codes, and how an error is told.
+//! Prints an error, and chooses the exit code for it.
 
 use std::process::ExitCode;
 
@@ -14,10 +14,10 @@ use crate::out::{self, note, plain};
 pub enum Exit {
     Done,
     Unsatisfied,
-    Wrong,
+    Invalid,
     Parked,
     NoCoordinator,
-    /// That of a command which was run for the caller.
+    /// The exit code of a program that was run for the caller.
     Passed(u8),
 }
 
@@ -33,7 +33,7 @@ impl From<Exit> for ExitCode {
         Self::from(match exit {
             Exit::Done => 0,
             Exit::Unsatisfied => 1,
-            Exit::Wrong => 2,
+            Exit::Invalid => 2,
             Exit::Parked => 3,
             Exit::NoCoordinator => 4,
             Exit::Passed(code) => code,
@@ -48,18 +48,20 @@ fn classify(error: &anyhow::Error) -> (Exit, &'static str) {
             NoLeader::Standby(_) | NoLeader::Unreachable(_) => (Exit::NoCoordinator, "unreachable"),
         };
     }
+
     if let Some(store) = error.downcast_ref::<StoreError>() {
         return match store {
             StoreError::Full(_) => (Exit::NoCoordinator, "store_full"),
-            StoreError::Fatal(_) => (Exit::Wrong, "store_unusable"),
+            StoreError::Fatal(_) => (Exit::Invalid, "store_unusable"),
             StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => (Exit::NoCoordinator, "unreachable"),
         };
     }
+
     match error.downcast_ref::<Status>().map(Status::code) {
-        None if error.is::<FileError>() => (Exit::Wrong, "invalid_file"),
-        None | Some(Code::InvalidArgument) => (Exit::Wrong, "invalid"),
-        Some(Code::NotFound) => (Exit::Wrong, "not_found"),
-        Some(Code::FailedPrecondition) => (Exit::Wrong, "conflict"),
+        None if error.is::<FileError>() => (Exit::Invalid, "invalid_file"),
+        None | Some(Code::InvalidArgument) => (Exit::Invalid, "invalid"),
+        Some(Code::NotFound) => (Exit::Invalid, "not_found"),
+        Some(Code::FailedPrecondition) => (Exit::Invalid, "conflict"),
         Some(Code::Unauthenticated | Code::PermissionDenied) => (Exit::NoCoordinator, "token_refused"),
         Some(Code::ResourceExhausted) => (Exit::NoCoordinator, "store_full"),
         Some(Code::DataLoss) => (Exit::NoCoordinator, "blob_store"),
@@ -73,7 +75,7 @@ pub fn message(error: &anyhow::Error) -> String {
         .map_or_else(|| laneway_model::text::causes(error.as_ref()), |status| status.message().into())
 }
 
-pub fn tell(error: &anyhow::Error, as_json: bool) -> Exit {
+pub fn print_error(error: &anyhow::Error, as_json: bool) -> Exit {
     let (exit, code) = classify(error);
     let in_file = error.downcast_ref::<FileError>();
 
@@ -93,8 +95,8 @@ pub fn tell(error: &anyhow::Error, as_json: bool) -> Exit {
     exit
 }
 
-/// Also for `--help` and `--version`, which clap treats as errors.
-pub fn tell_usage(error: &clap::Error) -> Exit {
+/// Prints clap's error. `--help` and `--version` come here too, since clap treats them as errors.
+pub fn print_usage_error(error: &clap::Error) -> Exit {
     if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
         let text = error.render().to_string();
         let message = text.split("\n\n").next().unwrap_or("").trim_start_matches("error: ").split_whitespace();
@@ -102,5 +104,5 @@ pub fn tell_usage(error: &clap::Error) -> Exit {
     } else {
         _ = error.print();
     }
-    if error.use_stderr() { Exit::Wrong } else { Exit::Done }
+    if error.use_stderr() { Exit::Invalid } else { Exit::Done }
 }

@@ -27,7 +27,7 @@ pub struct Global {
         hide_env_values = true
     )]
     coordinator: Vec<String>,
-    /// It was typed, and does not come from the environment.
+    /// True if `--coordinator` was typed, and does not come from the environment.
     #[arg(skip)]
     pub has_coordinator_flag: bool,
     /// Where this machine keeps its store, logs and workers [default: $XDG_STATE_HOME/laneway]
@@ -64,7 +64,8 @@ const LOCAL: &str = "local";
 
 pub struct Target {
     pub coordinators: Coordinators,
-    /// Set when it is the embedded store in this folder, which can be opened with no coordinator.
+    /// The state folder, if the target is its embedded store, which can be opened with no
+    /// coordinator.
     pub embedded: Option<StateDir>,
 }
 
@@ -98,11 +99,12 @@ impl Global {
         })
     }
 
-    /// Uses the token of the first of `roles` that has one.
+    /// Finds the coordinators to call, with the token of the first of `roles` that has a token.
     pub fn target(&self, roles: &[Role]) -> Result<Target> {
         if self.urls().eq([LOCAL]) {
             return Ok(Target::embedded(self.state_dir()?));
         }
+
         let trust = self.trust()?;
         let token = roles.iter().find_map(|role| token_from_env(*role).transpose()).transpose()?;
         let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
@@ -110,6 +112,7 @@ impl Global {
         if !addresses.is_empty() {
             return Ok(Target { coordinators: Coordinators::new(addresses, trust, token.as_ref()), embedded: None });
         }
+
         let state = self.state_dir()?;
         let role = roles[0];
         let embedded = Target::embedded(state.clone());
@@ -120,6 +123,7 @@ impl Global {
                 Coordinators::new(vec![Address::Unix(state.fleet_socket())], trust.clone(), token.as_ref())
             })
         };
+
         Ok(match on_etcd() {
             Some(coordinators) => Target { coordinators, embedded: None },
             // A coordinator on etcd may be starting at this moment.

@@ -1,4 +1,5 @@
-//! A coordinator inside this process, on the embedded store: for `run`, and for commands that find none running.
+//! Runs a coordinator on the embedded store inside this process, for `run` and for offline
+//! commands.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use laneway_runtime::client::Connection;
 use laneway_runtime::state_dir::StateDir;
 use tokio::task::JoinSet;
 
-/// Dropping it ends the coordinator at once, which is as safe as killing it.
+/// A coordinator in this process. Dropping it ends the coordinator at once, which is as safe as a
+/// kill.
 pub struct InProcess {
     coordinator: Arc<Coordinator>,
     task: JoinSet<Result<()>>,
@@ -36,8 +38,8 @@ fn options(store: Arc<dyn Store>, blobs: Blobs, config: Config) -> Options {
 }
 
 impl InProcess {
-    /// Leads the store in this folder and serves its socket, or stands by while another does.
-    pub fn stand(
+    /// Leads the folder's store and serves its socket, or stands by while another process does.
+    pub fn lead_or_stand_by(
         state: &StateDir,
         config: Config,
         cache_size: u64,
@@ -58,7 +60,8 @@ impl InProcess {
         })
     }
 
-    /// Answers from a copy of the store. `None` while a coordinator has the store itself.
+    /// Starts a coordinator on a copy of the store. Returns `None` while another coordinator holds
+    /// the store itself.
     pub async fn read_only(state: &StateDir) -> Result<Option<(Self, Connection)>> {
         let Some(snapshot) = Embedded::snapshot(&state.store()).await? else { return Ok(None) };
         // A question about a folder that was never used leaves no trace in it.
@@ -71,10 +74,12 @@ impl InProcess {
             while !connection.ops().locate(wait()).await?.into_inner().leading {}
             anyhow::Ok(())
         };
+
         tokio::select! {
             ready = ready => ready?,
             failure = this.failure() => return Err(failure),
         }
+
         Ok(Some((this, connection)))
     }
 

@@ -1,4 +1,4 @@
-//! The `laneway` command.
+//! The entry point of `laneway`: it parses the command line and runs the command.
 
 mod batch_file;
 mod checks;
@@ -25,7 +25,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
 use global::Global;
 
-/// glibc's took a sixth of a busy coordinator's time.
+/// glibc's allocator took a sixth of a busy coordinator's time.
 #[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -54,17 +54,20 @@ fn parse() -> Result<Cli, clap::Error> {
 fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     static_libc::use_built_in_lookups();
-    // Each command of an isolated lane starts so, and needs none of the rest.
+
+    // Each command of an isolated lane starts through this binary, and needs none of the rest.
     if std::env::args_os().nth(1).is_some_and(|word| word == laneway_worker::isolation::CONFINE) {
         return laneway_worker::isolation::confine(&std::env::args_os().skip(2).collect::<Vec<_>>());
     }
+
     let Cli { command, global } = match parse() {
         Ok(cli) => cli,
-        Err(error) => return failure::tell_usage(&error).into(),
+        Err(error) => return failure::print_usage_error(&error).into(),
     };
-    let exit = command.execute(&global).unwrap_or_else(|error| failure::tell(&error, global.json));
+    let exit = command.execute(&global).unwrap_or_else(|error| failure::print_error(&error, global.json));
+
     match out::failure() {
-        Some(error) => failure::tell(&anyhow::anyhow!("cannot write the output: {error}"), false).into(),
+        Some(error) => failure::print_error(&anyhow::anyhow!("cannot write the output: {error}"), false).into(),
         None => exit.into(),
     }
 }

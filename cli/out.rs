@@ -1,4 +1,4 @@
-//! Standard output and error. A reader that goes away is no error, and users' text never steers the terminal.
+//! Writes to standard output and standard error. A reader that goes away is no error.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
@@ -8,12 +8,12 @@ use serde::Serialize;
 
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
-/// A line of the result, on stdout.
+/// Prints a line of the result, on stdout.
 macro_rules! say {
     ($($arg:tt)*) => { $crate::out::write(format!("{}\n", format_args!($($arg)*)).as_bytes()) };
 }
 
-/// A line of progress or warning, on stderr.
+/// Prints a line of progress or a warning, on stderr.
 macro_rules! note {
     ($($arg:tt)*) => { $crate::out::write_stderr(format!("{}\n", format_args!($($arg)*)).as_bytes()) };
 }
@@ -41,7 +41,7 @@ pub fn warn(warnings: &[String]) {
     }
 }
 
-/// One line, or indented on a terminal.
+/// Prints JSON on one line, or indented on a terminal.
 pub fn json(value: &impl Serialize) {
     let indent = io::stdout().is_terminal();
     to_stdout(|stdout| {
@@ -54,7 +54,7 @@ pub fn json(value: &impl Serialize) {
     });
 }
 
-/// Nothing more can be written, so a command that only prints may stop.
+/// True once nothing more can be written, so a command that only prints may stop.
 pub fn is_closed() -> bool {
     FAILURE.get().is_some()
 }

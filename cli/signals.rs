@@ -3,11 +3,11 @@
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// SIGINT and SIGTERM, which from its making on no longer end the process.
+/// Receives SIGINT and SIGTERM. Once this exists, they no longer end the process.
 pub struct Signals([Signal; 2]);
 
 #[derive(PartialEq, Eq)]
-pub enum Signalled {
+pub enum StopSignal {
     Interrupt,
     Terminate,
 }
@@ -17,11 +17,11 @@ impl Signals {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
     }
 
-    pub async fn next(&mut self) -> Signalled {
+    pub async fn next(&mut self) -> StopSignal {
         let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => Signalled::Interrupt,
-            _ = terminate.recv() => Signalled::Terminate,
+            _ = interrupt.recv() => StopSignal::Interrupt,
+            _ = terminate.recv() => StopSignal::Terminate,
         }
     }
 }

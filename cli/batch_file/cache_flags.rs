@@ -28,7 +28,8 @@ pub struct CacheFlags {
     check_cache_allow: Vec<String>,
 }
 
-/// Local, then the fleet's. One that is not named is not used.
+/// Reads the rights on the local cache and on the fleet's, in that order. A cache that is not named
+/// is not used.
 fn parse_tiers(text: &str) -> Result<[CacheTier; 2], String> {
     let mut tiers = [CacheTier::default(); 2];
     if text == "off" {
@@ -54,13 +55,15 @@ impl CacheFlags {
         check.map(|(mode, _)| format!(" --check-cache {mode}")).chain(allowed).collect()
     }
 
-    /// The fleet's cache of a `run` is on the same disk, so it is used only when it is asked for.
+    /// The batch's cache policy. For a `run` the fleet's cache is on the same disk as the local
+    /// cache, so it is used only when asked for.
     pub fn policy(&self, lanes: &[Lane], is_a_run: bool) -> Result<Option<Box<CachePolicy>>> {
         for name in &self.check_cache_allow {
             let is_known = lanes.iter().any(|lane| lane.id == *name || lane.matrix.as_ref() == Some(name));
             let hint = || did_you_mean(name, lanes.iter().map(|lane| &*lane.id));
             ensure!(is_known, "--check-cache-allow: the batch has no lane `{name}`{}", hint());
         }
+
         if !lanes.iter().any(|lane| lane.policy.cache) {
             ensure!(
                 self.check_cache.is_none(),
@@ -70,6 +73,7 @@ impl CacheFlags {
                 return Ok(None);
             }
         }
+
         refuse_overlap(lanes, is_a_run)?;
         let [local, fleet] =
             self.cache.unwrap_or([BOTH_WAYS, if is_a_run { CacheTier::default() } else { BOTH_WAYS }]).map(Some);

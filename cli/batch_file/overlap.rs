@@ -1,4 +1,6 @@
-//! A cached lane clears all that its outputs match, and a hit puts all of that back. So no other lane's outputs may lie there.
+//! Refuses a batch in which one lane's outputs lie among a cached lane's.
+//!
+//! A cached lane clears all that its outputs match, so it would remove the other lane's files.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -29,7 +31,8 @@ pub fn refuse_overlap(lanes: &[Lane], is_a_run: bool) -> Result<()> {
         owners.push((lane, folder, Globs::new(&lane.work.outputs, GlobKind::Outputs)?));
     }
 
-    // By the text before a glob's first wildcard, so that few pairs are compared.
+    // The globs are indexed by the text before their first wildcard, so that few pairs are
+    // compared.
     let mut by_start: HashMap<String, Vec<_>> = HashMap::new();
     for (owner, folder, globs) in &owners {
         for (_, place) in places(owner, folder) {

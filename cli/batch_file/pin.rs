@@ -5,13 +5,15 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use laneway_proto::Repo;
 
-/// Asks the remote which commit `ref` stands for now. Workers find a commit's own name by themselves.
+/// Asks the remote which commit `ref` stands for now. A commit's hash is left for the workers to
+/// find.
 pub fn pin(repo: &mut Repo) -> Result<()> {
     let name = &repo.r#ref;
     let is_hex = name.len() >= 7 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     if name.is_empty() || (is_hex && name.len() >= 40) {
         return Ok(());
     }
+
     let wanted = [
         format!("refs/heads/{name}"),
         format!("refs/tags/{name}^{{}}"),
@@ -19,6 +21,7 @@ pub fn pin(repo: &mut Repo) -> Result<()> {
         format!("refs/{name}"),
         name.clone(),
     ];
+
     let mut git = Command::new("git");
     git.args(["ls-remote", "--", &repo.url]).args(&wanted).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null());
     let output = git.output().context("`ref` needs `git`, which cannot be run")?;

@@ -1,4 +1,4 @@
-//! `laneway accounts`.
+//! `laneway accounts` lists the accounts, with their usage windows and holds.
 
 use anyhow::Result;
 

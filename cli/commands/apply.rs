@@ -1,4 +1,4 @@
-//! `laneway apply`.
+//! `laneway apply` replaces the fleet file that is in force.
 
 use std::path::PathBuf;
 
@@ -29,15 +29,18 @@ pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> 
     } else {
         Client::write(global, async |client| send(client, &fleet.spec, false).await).await?
     };
+
     if global.json {
         let changes: Value =
             changes.iter().map(|it| json!({ "change": it.change, "kind": it.kind, "name": it.name })).collect();
         out::json(&json!({ "applied": !dry_run, "changes": changes, "warnings": warnings }));
         return Ok(());
     }
+
     for it in &changes {
         say!("{:<8} {} {}", it.change, it.kind, plain(&it.name));
     }
+
     if changes.is_empty() {
         say!("the fleet already has this file");
     } else if dry_run {
@@ -48,12 +51,13 @@ pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> 
     Ok(())
 }
 
-/// For `run --fleet`, which must not take a limit from under another project's run.
+/// Applies the file of `run --fleet`, unless that would change a limit under another file's run.
 pub async fn for_run(client: &mut Client, fleet: &FleetSpec, origin: &str) -> Result<()> {
     let request = ApplyRequest { fleet: Some(fleet.clone()), dry_run: true, key: String::new() };
     let changes = client.call(async |mut ops| ops.apply(request.clone()).await).await?.changes;
     let words = |it: &Difference| format!("{} {} {}", it.change, it.kind, plain(&it.name));
     let replaced = changes.iter().filter(|it| it.change != "added").map(words).collect::<Vec<_>>().join(", ");
+
     if !replaced.is_empty() {
         let is_another = |batch: &BatchView| batch.state() == BatchState::Running && batch.origin != origin;
         if let Some(other) = client.batches().await?.into_iter().find(is_another) {
@@ -65,10 +69,11 @@ pub async fn for_run(client: &mut Client, fleet: &FleetSpec, origin: &str) -> Re
         }
         out::note!("this fleet file replaces the state folder's: {replaced}");
     }
+
     send(client, fleet, false).await.map(drop)
 }
 
-/// Also tells of the warnings.
+/// Sends the fleet to the leader, and prints the leader's warnings.
 async fn send(client: &mut Client, fleet: &FleetSpec, dry_run: bool) -> Result<Applied> {
     let request = ApplyRequest { fleet: Some(fleet.clone()), dry_run, key: random_uid() };
     let applied = client.call(async |mut ops| ops.apply(request.clone()).await).await?;

@@ -1,4 +1,4 @@
-//! `laneway approve`.
+//! `laneway approve` lets a held change go on to its merge.
 
 use anyhow::Result;
 use laneway_proto::Verb;
@@ -31,6 +31,7 @@ async fn approve_with(client: &mut Client, Args { batch, lane }: &Args, json: bo
             plain(lane)
         );
     }
-    show::tell_what_holds_up(&client.summary(&batch).await?);
+
+    show::print_blockers(&client.summary(&batch).await?);
     Ok(())
 }

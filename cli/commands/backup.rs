@@ -1,4 +1,6 @@
-//! `laneway backup`, and the file that it writes: a gzip stream of a mark and then pieces, each with its length.
+//! `laneway backup` saves the store and the blobs to one file.
+//!
+//! The file is a gzip stream of a mark and then pieces, each after its length.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
@@ -41,6 +43,7 @@ pub async fn backup(args: Args, global: &Global) -> Result<()> {
     let totals = client.call(async |ops| receive(ops, draft.as_file()).await).await?.with_context(cannot_write)?;
     let bytes = draft.persist(&args.file).with_context(cannot_write)?.metadata()?.len();
     sync_parent(&args.file).with_context(cannot_write)?;
+
     if global.json {
         out::json(&json!({ "file": name, "bytes": bytes, "records": totals.records, "blobs": totals.blobs }));
     } else {
@@ -55,20 +58,24 @@ pub async fn backup(args: Args, global: &Global) -> Result<()> {
     Ok(())
 }
 
-/// Starts the file afresh, since after a failover the backup starts again. The inner error is the file's.
+/// Writes the backup from the start of the file, since a failover begins it anew. The inner error
+/// is a failure to write.
 async fn receive(mut ops: Ops, mut file: &File) -> Result<Response<std::io::Result<BackupTotals>>, Status> {
     let mut pieces = ops.backup(BackupRequest {}).await?.into_inner();
     let mut written = file.set_len(0).and(file.rewind());
     let mut gzip = GzEncoder::new(BufWriter::new(file), Compression::fast());
     written = written.and_then(|()| gzip.write_all(MARK));
+
     loop {
         if let Err(error) = written {
             return Ok(Response::new(Err(error)));
         }
+
         let piece = pieces.message().await?.ok_or_else(|| Status::unavailable("the backup was cut short"))?;
         written = gzip
             .write_all(&(piece.encoded_len() as u32).to_le_bytes())
             .and_then(|()| gzip.write_all(&piece.encode_to_vec()));
+
         if let Some(Piece::End(totals)) = piece.piece {
             return Ok(Response::new(
                 written.and_then(|()| gzip.finish()?.flush()).and_then(|()| file.sync_all()).map(|()| totals),
@@ -77,7 +84,8 @@ async fn receive(mut ops: Ops, mut file: &File) -> Result<Response<std::io::Resu
     }
 }
 
-/// The pieces of a backup file. Damage shows at the latest as an error in place of the end.
+/// Reads the pieces of a backup file. Damage shows as an error, at the latest in place of the last
+/// piece.
 pub fn read(path: &Path) -> Result<impl Iterator<Item = Result<Piece>> + use<>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     let mut gzip = BufReader::new(GzDecoder::new(file));

@@ -1,4 +1,4 @@
-//! `laneway budget`.
+//! `laneway budget` shows what is spent and reserved under each cap.
 
 use anyhow::Result;
 

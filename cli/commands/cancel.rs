@@ -1,4 +1,4 @@
-//! `laneway cancel`.
+//! `laneway cancel` cancels a batch or one of its lanes.
 
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,8 @@ pub async fn cancel(args: Args, global: &Global) -> Result<()> {
 async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()> {
     let changed = client.change(Verb::Cancel, &args.batch, args.lane.as_deref()).await?;
     let batch = &changed.batch;
-    // With no other coordinator, it is this command that must be there when the worker dials.
+    // With no other coordinator, this command must keep leading until the worker has dialled in and
+    // stopped the lanes.
     let deadline = Instant::now() + Duration::from_secs(15);
     let lane = args.lane.clone().unwrap_or_default();
     let running =

@@ -1,4 +1,4 @@
-//! `laneway check`.
+//! `laneway check` reads a batch file or a fleet file, and runs nothing.
 
 use std::path::PathBuf;
 
@@ -33,10 +33,12 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
         }
         return Ok(());
     };
+
     let file = batch_file::read(file, &OverrideFlags::default())?;
     if let Some(fleet) = &fleet {
         batch_file::check_against(&file, fleet, false)?;
     }
+
     refuse_overlap(&file.lanes, false)?;
     out::warn(&file.warnings());
     if let Err(overlap) = refuse_overlap(&file.lanes, true) {
@@ -45,6 +47,7 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     if let Some(lane) = file.lanes.iter().find(|lane| lane.landing.base.is_some() && file.settings.repo.is_none()) {
         out::warn(&[format!("lane `{}` has a `base`, so the batch needs a `repo` before it can run", lane.id)]);
     }
+
     let name = &file.settings.name;
     let lanes = file.lanes.len();
     let edges: usize = file.lanes.iter().map(|lane| lane.dependencies.len()).sum();

@@ -1,4 +1,4 @@
-//! `laneway coordinator`.
+//! `laneway coordinator` leads a fleet, or stands by to lead it.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -87,7 +87,9 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let state = global.state_dir()?;
     let mut signals = Signals::catch()?;
     listen::allow_many_sockets();
+
     let seed = args.fleet.as_deref().map(read_fleet).transpose()?;
+
     let secure = args.tls_self_signed || args.tls_cert.is_some();
     let socket = bind(&args.listen).await?;
     let bound = socket.local_addr()?;
@@ -98,17 +100,20 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
             args.listen
         );
     }
+
     let (address, host) = advertised(&args, bound, secure)?;
     let tls = match (&args.tls_cert, &args.tls_key) {
         (Some(certificate), Some(key)) => Some((read_pem(certificate)?, read_pem(key)?)),
         _ => args.tls_self_signed.then(|| self_sign(&state, bare(&host))).transpose()?,
     };
+
     let mut trust = global.trust()?;
     if args.tls_self_signed
         && let Some((certificate, _)) = &tls
     {
         trust.authority.get_or_insert_with(|| certificate.clone());
     }
+
     let tokens = Tokens::find(&state)?;
     let blobs = args.store.blobs(&state)?;
     if let Some(GivenFleet { fleet: seed, .. }) = &seed {
@@ -117,6 +122,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
             tracing::warn!("{warning}");
         }
     }
+
     let on_etcd = !args.store.etcd.is_empty();
     let (dashboard, url) = match &args.http {
         Some(address) => {
@@ -124,15 +130,19 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         }
         None => (None, None),
     };
+
     let me = Candidate { address: address.clone(), dashboard: url.clone().unwrap_or_default() };
+
     let trial = format!("coordinators/{}", random_uid());
     blobs.put(&trial, Default::default()).await.context("cannot write to the blob store")?;
     _ = blobs.delete(vec![trial]).await;
+
     let probe = match &args.probe {
         Some(address) => Some(bind(address).await?),
         None => None,
     };
     let probe_address = probe.as_ref().map(TcpListener::local_addr).transpose()?;
+
     let coordinator = Coordinator::start(Options {
         store: args.store.store(&state, &me)?,
         blobs,
@@ -152,29 +162,32 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
         probe,
         dashboard: dashboard.map(|it| Dashboard { leaders_socket: (!on_etcd).then(|| state.socket()), ..it }),
     })?;
+
     if on_etcd {
         std::fs::write(state.fleet_mark(), "").context("cannot write to the state folder")?;
     } else if !state.claim_for_embedded() {
         tracing::warn!("a coordinator on etcd is live in this state folder; clients need `--coordinator local`");
     }
+
     if global.json {
         out::json(&json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url }));
     } else {
-        tell_how_to_join(&args, &state, &address, &tokens, !secure && !is_loopback(&host));
+        print_join_commands(&args, &state, &address, &tokens, !secure && !is_loopback(&host));
+        if let Some(url) = &url {
+            say!("{}", dashboard::link_line(url, &tokens, &state));
+        }
     }
-    if !global.json
-        && let Some(url) = &url
-    {
-        say!("{}", dashboard::how_to_visit(url, &tokens, &state));
-    }
+
     for role in [Role::Admin, Role::Worker].into_iter().filter(|role| !tokens.has(*role)) {
         tracing::warn!("{} is not set, so only this machine's socket lets in that role", role.variable());
     }
+
     let stop = async {
         signals.next().await;
         coordinator.stop();
         std::future::pending().await
     };
+
     tokio::select! {
         outcome = coordinator.run() => outcome,
         never = stop => never,
@@ -188,7 +201,7 @@ fn read_fleet(file: &Path) -> Result<GivenFleet> {
     Ok(GivenFleet { fleet, read_at: clock::wall(), modified_at: Wall(0) + age.unwrap_or_default() })
 }
 
-/// The address, and the host in it.
+/// The address that this coordinator advertises, and the host in that address.
 fn advertised(args: &Args, bound: SocketAddr, tls: bool) -> Result<(String, String)> {
     let scheme = if tls { "https" } else { "http" };
     let url = match &args.advertise {
@@ -197,9 +210,11 @@ fn advertised(args: &Args, bound: SocketAddr, tls: bool) -> Result<(String, Stri
         None if bound.ip().is_unspecified() => {
             format!("{scheme}://{}:{}", laneway_worker::machine::host_name(), bound.port())
         }
-        // A name, where one was given, is what a certificate is likely to be for.
+        // The host stays as `--listen` gave it, since a certificate is more likely for a name than
+        // for an IP address.
         None => format!("{scheme}://{}:{}", args.listen.rsplit_once(':').map_or("", |(host, _)| host), bound.port()),
     };
+
     match Address::parse(&url, &Trust { plaintext: true, ..Trust::default() })
         .map_err(|cause| anyhow!("--advertise: {cause}"))?
     {
@@ -208,11 +223,12 @@ fn advertised(args: &Args, bound: SocketAddr, tls: bool) -> Result<(String, Stri
     }
 }
 
-fn tell_how_to_join(args: &Args, state: &StateDir, address: &str, tokens: &Tokens, plaintext: bool) {
+fn print_join_commands(args: &Args, state: &StateDir, address: &str, tokens: &Tokens, plaintext: bool) {
     say!("listening on {address}");
     if !tokens.self_made {
         return;
     }
+
     let word = |path: PathBuf| shell_word(&path.to_string_lossy());
     let trust = if args.tls_self_signed {
         format!(" --tls-ca {}", word(state.self_signed().0))
@@ -221,6 +237,7 @@ fn tell_how_to_join(args: &Args, state: &StateDir, address: &str, tokens: &Token
     } else {
         String::new()
     };
+
     let command = |role: Role, verb| {
         format!("{}_FILE={} laneway {verb} --coordinator {address}{trust}", role.variable(), word(state.token(role)))
     };

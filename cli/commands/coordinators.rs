@@ -1,4 +1,4 @@
-//! `laneway coordinators`.
+//! `laneway coordinators` lists the leader and the standbys.
 
 use anyhow::Result;
 use laneway_proto::LocateRequest;
@@ -10,7 +10,7 @@ use crate::global::Global;
 use crate::out::{self, note};
 use crate::show;
 
-/// The leader first.
+/// The addresses of the coordinators, with the leader's first.
 pub async fn list(client: &mut Client) -> Result<Vec<String>> {
     let ask = async |mut ops: laneway_runtime::client::Ops| match ops.locate(LocateRequest::default()).await? {
         reply if reply.get_ref().leading => Ok(reply),

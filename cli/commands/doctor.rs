@@ -1,4 +1,6 @@
-//! `laneway doctor`: what this machine has and lacks, each fault with its remedy. It changes nothing, and calls no model.
+//! `laneway doctor` says what this machine has and lacks, with a remedy for each fault.
+//!
+//! It changes nothing, and calls no model.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -20,13 +22,14 @@ use crate::failure::Exit;
 use crate::global::Global;
 use crate::out::{self, plain, say};
 
-/// Holds and days are counted on the coordinator's clock, and resets are read on the worker's.
+/// How far the clocks may differ. They must agree, since holds and days are counted on the
+/// coordinator's clock and resets are read on the worker's.
 const SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
     Ok,
-    /// It matters only to those who use that part of Laneway.
+    /// A warning matters only to those who use that part of Laneway.
     Warning,
     Fault,
 }
@@ -48,12 +51,12 @@ struct Finding {
     remedy: Option<String>,
 }
 
-fn fine(check: &str, message: impl Into<String>) -> Finding {
+fn ok(check: &str, message: impl Into<String>) -> Finding {
     Finding { check: check.into(), status: Status::Ok, message: message.into(), remedy: None }
 }
 
 fn warning(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-    Finding { status: Status::Warning, remedy: Some(remedy.into()), ..fine(check, message) }
+    Finding { status: Status::Warning, remedy: Some(remedy.into()), ..ok(check, message) }
 }
 
 fn fault(check: &str, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
@@ -66,12 +69,14 @@ pub async fn doctor(global: &Global) -> Result<Exit> {
         findings.push(program(agent).await);
         findings.extend(login(agent));
     }
+
     findings.push(match first_line("git", &["--version"]).await {
-        Ok(version) => fine("git", version),
+        Ok(version) => ok("git", version),
         Err(cause) => warning("git", cause, "install git, which a batch with a `repo` needs"),
     });
-    findings.extend(if cfg!(target_os = "macos") { lacks_of_macos() } else { [isolation(), cgroups()] });
+    findings.extend(if cfg!(target_os = "macos") { macos_limits() } else { [isolation(), cgroups()] });
     findings.extend(store_and_clocks(global).await);
+
     let with = |status| findings.iter().filter(|finding| finding.status == status).count();
     let exit = if with(Status::Fault) == 0 { Exit::Done } else { Exit::Unsatisfied };
     if global.json {
@@ -81,6 +86,7 @@ pub async fn doctor(global: &Global) -> Result<Exit> {
         out::json(&json!({ "ok": with(Status::Fault) == 0, "checks": checks.collect::<Value>() }));
         return Ok(exit);
     }
+
     for Finding { check, status, message, remedy } in &findings {
         let word = style(format!("{:<8}", status.word()));
         let word = match status {
@@ -93,6 +99,7 @@ pub async fn doctor(global: &Global) -> Result<Exit> {
             say!("{:<22} → {remedy}", "");
         }
     }
+
     say!("\n{}, {}", count(with(Status::Fault), "fault"), count(with(Status::Warning), "warning"));
     Ok(exit)
 }
@@ -112,7 +119,7 @@ async fn first_line(program: &str, args: &[&str]) -> Result<String, String> {
 async fn program(Agent { name, package, known_version, .. }: &Agent) -> Finding {
     let install = format!("npm install -g {package}");
     match first_line(name, &["--version"]).await {
-        Ok(version) if version.split_whitespace().any(|word| word == *known_version) => fine(name, version),
+        Ok(version) if version.split_whitespace().any(|word| word == *known_version) => ok(name, version),
         Ok(version) => warning(
             name,
             format!("{version}; Laneway was tested with {known_version}"),
@@ -128,12 +135,12 @@ fn login(agent: &Agent) -> Option<Finding> {
     let check = &format!("{} login", agent.name);
     let key = agent.key_variables[0];
     Some(match (offer.login, offer.key) {
-        (true, false) => fine(check, "it is logged in, so its lanes use the account `login`"),
+        (true, false) => ok(check, "it is logged in, so its lanes use the account `login`"),
         (true, true) => {
-            fine(check, "it is logged in, so its lanes use `login`; with `account: env` they use the API key")
+            ok(check, "it is logged in, so its lanes use `login`; with `account: env` they use the API key")
         }
         (false, true) => {
-            fine(check, "it has an API key and no login, so its lanes use the account `env`, which costs dollars")
+            ok(check, "it has an API key and no login, so its lanes use the account `env`, which costs dollars")
         }
         (false, false) => warning(
             check,
@@ -143,7 +150,7 @@ fn login(agent: &Agent) -> Option<Finding> {
     })
 }
 
-fn lacks_of_macos() -> [Finding; 2] {
+fn macos_limits() -> [Finding; 2] {
     [
         warning("isolation", "macOS has none", "use a worker on Linux, or give agents `isolate: none`"),
         warning(
@@ -157,9 +164,9 @@ fn lacks_of_macos() -> [Finding; 2] {
 fn isolation() -> Finding {
     const BWRAP: &str = "install bubblewrap and allow unprivileged user namespaces";
     match (&support().bwrap, &support().landlock) {
-        (Ok(_), _) => fine("isolation", "by bubblewrap"),
+        (Ok(_), _) => ok("isolation", "by bubblewrap"),
         (Err(cause), Ok(version)) => {
-            fine("isolation", format!("by Landlock, version {version}; bubblewrap is not used: {cause}"))
+            ok("isolation", format!("by Landlock, version {version}; bubblewrap is not used: {cause}"))
         }
         (Err(bwrap), Err(landlock)) => {
             let has_agents = agents::ALL.into_iter().any(|agent| find_program(agent.name).is_some());
@@ -172,7 +179,7 @@ fn isolation() -> Finding {
 
 fn cgroups() -> Finding {
     if laneway_worker::watchdog::has_cgroups() {
-        fine("cgroups", "each lane gets its own")
+        ok("cgroups", "each lane gets its own")
     } else {
         warning(
             "cgroups",
@@ -191,10 +198,11 @@ async fn store_and_clocks(global: &Global) -> Vec<Finding> {
         let after = clock::wall();
         anyhow::Ok((batches, client.is_offline(), (before - Wall(view.now)).max(Wall(view.now) - after)))
     };
+
     let (store, skew) = match ask.await {
         Ok((batches, offline, skew)) => {
             let how = if offline { "the embedded store opens" } else { "the leader answers" };
-            (fine("store", format!("{how}, with {}", count(batches.len(), "batch"))), (!offline).then_some(skew))
+            (ok("store", format!("{how}, with {}", count(batches.len(), "batch"))), (!offline).then_some(skew))
         }
         Err(error) => {
             let remedy = "check --coordinator, the token and --state-dir; a damaged store needs `laneway restore`";
@@ -210,15 +218,16 @@ fn clocks(skew: Option<Duration>) -> Finding {
     } else {
         "keep every machine's time with NTP, as `timedatectl set-ntp true` does"
     };
+
     match skew {
         Some(skew) if skew > SKEW => {
             fault("clocks", format!("this machine and the leader are {} apart", show_duration(skew)), remedy)
         }
-        Some(_) => fine("clocks", "this machine agrees with the leader"),
+        Some(_) => ok("clocks", "this machine agrees with the leader"),
         None if Some(clock::wall()) < Wall::parse("2026-12-01T00:00:00Z") => {
             fault("clocks", format!("it is {} here, before this release", clock::wall().to_the_second()), remedy)
         }
-        None => fine(
+        None => ok(
             "clocks",
             format!("it is {} here, and there is no leader to compare with", clock::wall().to_the_second()),
         ),
@@ -237,6 +246,6 @@ fn disk(global: &Global) -> Option<Finding> {
             "give another --state-dir",
         ),
         Ok(()) if free < 1 << 30 => warning("state folder", words, "free some space, or give another --state-dir"),
-        Ok(()) => fine("state folder", words),
+        Ok(()) => ok("state folder", words),
     })
 }

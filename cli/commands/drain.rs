@@ -1,4 +1,4 @@
-//! `laneway drain` and `laneway undrain`.
+//! `laneway drain` and `laneway undrain` stop and resume the granting of lanes to a worker.
 
 use std::time::Duration;
 

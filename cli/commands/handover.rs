@@ -1,4 +1,4 @@
-//! `laneway handover`.
+//! `laneway handover` makes the leader step down for a standby.
 
 use anyhow::Result;
 use laneway_proto::HandoverRequest;
@@ -15,6 +15,7 @@ pub async fn handover(global: &Global) -> Result<()> {
     client.call(async |mut ops| ops.handover(HandoverRequest { from: from.clone() }).await).await?;
     client.disconnect();
     let to = coordinators::list(&mut client).await?.into_iter().next().unwrap_or_default();
+
     if global.json {
         out::json(&json!({ "from": from, "leader": to }));
     } else if from == to {

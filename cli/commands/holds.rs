@@ -1,4 +1,4 @@
-//! `laneway holds`.
+//! `laneway holds` lists, sets and clears the holds on accounts.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use laneway_model::time::{Wall, micros};
 use laneway_proto::{HoldRequest, HoldView, Holds};
 use laneway_runtime::system::random_uid;
-use laneway_spec::batch_file::parse_span;
+use laneway_spec::batch_file::parse_nonzero_duration;
 
 use crate::client::{Access, Client};
 use crate::global::Global;
@@ -28,7 +28,7 @@ enum Action {
         /// The name of an account or a group
         account: String,
         /// How long, such as 2h
-        #[arg(long = "for", value_name = "DURATION", value_parser = parse_span)]
+        #[arg(long = "for", value_name = "DURATION", value_parser = parse_nonzero_duration)]
         length: Duration,
     },
     /// Put an account back in use, with its whole concurrency
@@ -55,11 +55,13 @@ pub async fn holds(args: Args, global: &Global) -> Result<()> {
         Action::Set { account, length } => send(account, Some(micros(*length)), false).await?,
         Action::Clear { account, windows } => send(account.as_deref().unwrap_or(""), None, *windows).await?,
     };
+
     let row = |hold: &HoldView| [hold.account.clone(), hold_end(hold, now), hold.source.clone()];
     if global.json {
         out::json(&json::Each(&holds, &json::hold));
         return Ok(());
     }
+
     match action {
         Action::List if holds.is_empty() => note!("no account is held"),
         Action::List => show::table(["ACCOUNT", "UNTIL", "SOURCE"], holds.iter().map(row)),

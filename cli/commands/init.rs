@@ -1,4 +1,4 @@
-//! `laneway init`.
+//! `laneway init` writes a small batch file to start from.
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -25,6 +25,7 @@ pub fn init(args: Args, global: &Global) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{name} already exists; name another file"),
         written => written.with_context(|| format!("cannot write {name}"))?,
     }
+
     if global.json {
         out::json(&json!({ "file": name }));
     } else {

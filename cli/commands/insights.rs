@@ -1,4 +1,4 @@
-//! `laneway insights`.
+//! `laneway insights` finds regressions, trends, flaky lanes and bottlenecks in history.
 
 use anyhow::{Result, ensure};
 use laneway_model::ids::check_id;
@@ -10,7 +10,7 @@ use crate::out;
 use crate::show::insights;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Which {
+enum InsightKind {
     /// Tasks whose latest run failed on several branches
     Regressions,
     /// These days against those before, and the tasks whose duration has changed most
@@ -25,7 +25,7 @@ enum Which {
 
 #[derive(clap::Args)]
 pub struct Args {
-    insight: Which,
+    insight: InsightKind,
     /// Only the runs of the batches with this name
     #[arg(value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
     batch: Option<String>,
@@ -48,18 +48,20 @@ pub struct Args {
 pub async fn insights(args: Args, global: &Global) -> Result<()> {
     ensure!(args.lane.as_deref() != Some(""), "the lane's id is empty");
     let insight = match args.insight {
-        Which::Regressions => Insight::Regressions,
-        Which::Trend => Insight::Trend,
-        Which::Divergence => Insight::Divergence,
-        Which::Flaky => Insight::Flaky,
-        Which::Bottlenecks => Insight::Bottlenecks,
+        InsightKind::Regressions => Insight::Regressions,
+        InsightKind::Trend => Insight::Trend,
+        InsightKind::Divergence => Insight::Divergence,
+        InsightKind::Flaky => Insight::Flaky,
+        InsightKind::Bottlenecks => Insight::Bottlenecks,
     };
+
     let [days, min_branches, min_runs, limit] =
         [args.days, args.min_branches, args.min_runs, args.limit].map(Option::unwrap_or_default);
     let [batch, lane] = [args.batch, args.lane].map(Option::unwrap_or_default);
     let request = InsightRequest { insight: insight.into(), days, min_branches, min_runs, limit, batch, lane };
     let found =
         Client::new(global, Access::Read)?.call(async |mut ops| ops.get_insights(request.clone()).await).await?;
+
     if global.json {
         out::json(&insights::json(insight, &found));
     } else {

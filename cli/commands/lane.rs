@@ -1,4 +1,4 @@
-//! `laneway lane`: what a lane asks of its worker.
+//! `laneway lane` lets a running lane ask its worker for money, permits and database rows.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ use crate::out::{self, note, plain};
 use crate::show;
 
 #[derive(clap::Subcommand)]
-pub enum Call {
+pub enum LaneCommand {
     /// Ask before spending. Exit 0: it is booked. Exit 3: it must not be spent
     Spend {
         /// Dollars, such as 0.25
@@ -43,10 +43,10 @@ pub struct Wrapped {
     words: Vec<OsString>,
 }
 
-pub fn lane(call: Call, global: &Global) -> Result<Exit> {
+pub fn lane(call: LaneCommand, global: &Global) -> Result<Exit> {
     let caller = Caller::from_env().context("`laneway lane` works only inside a lane, where LANEWAY_SOCKET is set")?;
     match call {
-        Call::Spend { usd } => {
+        LaneCommand::Spend { usd } => {
             let refusal = caller.call(hatch::Call::Spend(usd)).err();
             if global.json {
                 out::json(
@@ -58,17 +58,19 @@ pub fn lane(call: Call, global: &Global) -> Result<Exit> {
             }
             Ok(if refusal.is_none() { Exit::Done } else { Exit::Parked })
         }
-        Call::Warm => {
+        LaneCommand::Warm => {
             caller.call(hatch::Call::Warm).map_err(anyhow::Error::msg)?;
             if global.json {
                 out::json(&json!({ "warm": true }));
             }
             Ok(Exit::Done)
         }
-        Call::Sql { statement } => sql(&statement, global.json),
-        Call::Heavy(Wrapped { words }) if std::env::var_os(hatch::HEAVY).is_some() => Ok(run(&words, None)),
-        Call::Heavy(Wrapped { words }) => under(&caller, hatch::Call::Heavy, || run(&words, Some(hatch::HEAVY))),
-        Call::Yield(Wrapped { words }) => under(&caller, hatch::Call::Yield, || run(&words, None)),
+        LaneCommand::Sql { statement } => sql(&statement, global.json),
+        LaneCommand::Heavy(Wrapped { words }) if std::env::var_os(hatch::HEAVY).is_some() => Ok(run(&words, None)),
+        LaneCommand::Heavy(Wrapped { words }) => {
+            run_with_permit(&caller, hatch::Call::Heavy, || run(&words, Some(hatch::HEAVY)))
+        }
+        LaneCommand::Yield(Wrapped { words }) => run_with_permit(&caller, hatch::Call::Yield, || run(&words, None)),
     }
 }
 
@@ -79,23 +81,26 @@ fn sql(statement: &str, json: bool) -> Result<Exit> {
         out::json(&answer);
         return Ok(Exit::Done);
     }
+
     for row in answer["rows"].as_array().into_iter().flatten() {
         let cells = row.as_array().into_iter().flatten().map(|cell| plain(cell.as_str().unwrap_or("")));
         out::say!("{}", cells.collect::<Vec<_>>().join("\t"));
     }
+
     if answer["truncated"] == true {
         note!("laneway: there is more than an answer may hold");
     }
     Ok(Exit::Done)
 }
 
-fn under(caller: &Caller, call: hatch::Call, run: impl FnOnce() -> Exit) -> Result<Exit> {
+fn run_with_permit(caller: &Caller, call: hatch::Call, run: impl FnOnce() -> Exit) -> Result<Exit> {
     let granted = caller.call(call).map_err(anyhow::Error::msg)?;
     let exit = run();
     granted.finish().map(|()| exit).map_err(anyhow::Error::msg)
 }
 
-/// Exits as a shell would.
+/// Runs the program, with the variable `mark` set if given, and returns the exit code that a shell
+/// would.
 fn run(words: &[OsString], mark: Option<&str>) -> Exit {
     let code = match Command::new(&words[0]).args(&words[1..]).envs(mark.map(|name| (name, "1"))).status() {
         Ok(status) => status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),

@@ -1,4 +1,4 @@
-//! `laneway leases`.
+//! `laneway leases` lists the running attempts.
 
 use anyhow::Result;
 use laneway_model::time::Wall;
@@ -31,6 +31,7 @@ pub async fn leases(global: &Global) -> Result<()> {
             if lease.expires_at == 0 { String::new() } else { show_duration(Wall(lease.expires_at) - now) },
         ]
     };
+
     if global.json {
         out::json(&json::Each(&leases, &json::lease));
     } else if leases.is_empty() {

@@ -1,4 +1,4 @@
-//! `laneway load`: simulated workers, to try a coordinator with a fleet larger than the machines at hand.
+//! `laneway load` simulates workers, to try a coordinator with more machines than are at hand.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -41,6 +41,7 @@ pub async fn load(args: Args, global: &Global) -> Result<()> {
         "simulating {}: they run nothing, and take only lanes with `runs_on: {SIMULATED}`; Ctrl-C ends them",
         count(args.workers, "worker")
     );
+
     let tally = Rc::<Tally>::default();
     let local = LocalSet::new();
     let mut workers = JoinSet::new();
@@ -50,23 +51,27 @@ pub async fn load(args: Args, global: &Global) -> Result<()> {
         let tally = tally.clone();
         workers.spawn_local_on(
             async move {
-                // One thread cannot dial for all of them at once in good time.
+                // The workers start a millisecond apart, since one thread cannot dial for all at
+                // once in good time.
                 tokio::time::sleep(Duration::from_millis(number.into())).await;
                 simulated::work(name, coordinators, args.slots, args.lane_time, &tally).await
             },
             &local,
         );
     }
+
     let all = async {
         while let Some(ended) = workers.join_next().await {
             ended??;
         }
         anyhow::Ok(())
     };
+
     tokio::select! {
         ended = local.run_until(all) => ended?,
         _ = signals.next() => {}
     }
+
     let [finished, lost, handed_back] = [&tally.finished, &tally.lost, &tally.handed_back].map(|cell| cell.get());
     if global.json {
         out::json(

@@ -1,4 +1,4 @@
-//! `laneway logs`.
+//! `laneway logs` prints what a lane has printed.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tonic::Status;
 use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::out::{self, Decoder, note, say};
-use crate::show::log::Reader;
+use crate::show::log::LogReader;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +32,7 @@ pub struct Args {
     raw: bool,
 }
 
-enum Form {
+enum OutputFormat {
     /// The bytes as they are, for a pipe or a file.
     Raw,
     Terminal,
@@ -42,29 +42,31 @@ enum Form {
 
 pub async fn logs(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
-    let mut reader = Reader::new(&args.batch, &args.lane, args.attempt.unwrap_or(0));
+    let mut reader = LogReader::new(&args.batch, &args.lane, args.attempt.unwrap_or(0));
     reader.raw = args.raw;
-    let mut form = if global.json && args.follow {
-        Form::JsonLines
+    let mut format = if global.json && args.follow {
+        OutputFormat::JsonLines
     } else if global.json {
-        Form::Json(String::new())
+        OutputFormat::Json(String::new())
     } else if std::io::stdout().is_terminal() {
-        Form::Terminal
+        OutputFormat::Terminal
     } else {
-        Form::Raw
+        OutputFormat::Raw
     };
+
     let mut decoder = Decoder::default();
     while !out::is_closed() {
         let piece = reader.next(&mut client).await?;
         if !piece.data.is_empty() {
-            match form {
-                Form::Raw => out::write(&piece.data),
-                Form::Terminal | Form::JsonLines | Form::Json(_) => {
-                    emit(&mut form, &args.lane, &piece, &decoder.push(&piece.data))
+            match format {
+                OutputFormat::Raw => out::write(&piece.data),
+                OutputFormat::Terminal | OutputFormat::JsonLines | OutputFormat::Json(_) => {
+                    emit(&mut format, &args.lane, &piece, &decoder.push(&piece.data))
                 }
             }
             continue;
         }
+
         let ended = piece.attempt.as_ref().is_some_and(|attempt| attempt.ending() != Ending::None);
         let next = reader.request.attempt + 1;
         if args.follow
@@ -74,7 +76,7 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
             && piece.latest_attempt >= next
         {
             note!("[laneway: attempt {next}]");
-            reader = Reader::new(&piece.batch, &args.lane, next);
+            reader = LogReader::new(&piece.batch, &args.lane, next);
             reader.raw = args.raw;
         } else if args.follow && !is_final(piece.state()) && !(ended && args.attempt.is_some()) {
             let offline = client.is_offline();
@@ -83,8 +85,8 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
             }
             tokio::time::sleep(Duration::from_millis(if offline { 500 } else { 100 })).await;
         } else {
-            emit(&mut form, &args.lane, &piece, &decoder.finish());
-            return conclude(&args, &piece, reader.request.offset, form);
+            emit(&mut format, &args.lane, &piece, &decoder.finish());
+            return finish(&args, &piece, reader.request.offset, format);
         }
     }
     Ok(())
@@ -94,18 +96,18 @@ fn object(lane: &str, piece: &LogText, text: &str) -> serde_json::Value {
     json!({ "batch": piece.batch, "lane": lane, "attempt": piece.attempt.as_ref().map(|attempt| attempt.number), "text": text })
 }
 
-fn emit(form: &mut Form, lane: &str, piece: &LogText, text: &str) {
+fn emit(format: &mut OutputFormat, lane: &str, piece: &LogText, text: &str) {
     if text.is_empty() {
         return;
     }
-    match form {
-        Form::Raw | Form::Terminal => out::write(out::plain_output(text).as_bytes()),
-        Form::JsonLines => say!("{}", object(lane, piece, text)),
-        Form::Json(all) => all.push_str(text),
+    match format {
+        OutputFormat::Raw | OutputFormat::Terminal => out::write(out::plain_output(text).as_bytes()),
+        OutputFormat::JsonLines => say!("{}", object(lane, piece, text)),
+        OutputFormat::Json(all) => all.push_str(text),
     }
 }
 
-fn conclude(args: &Args, last: &LogText, read: u64, form: Form) -> Result<()> {
+fn finish(args: &Args, last: &LogText, read: u64, format: OutputFormat) -> Result<()> {
     match (&last.attempt, args.attempt) {
         (None, Some(number)) => {
             let has = count(last.latest_attempt, "attempt");
@@ -122,7 +124,8 @@ fn conclude(args: &Args, last: &LogText, read: u64, form: Form) -> Result<()> {
         }
         (Some(_), _) => {}
     }
-    if let Form::Json(text) = form {
+
+    if let OutputFormat::Json(text) = format {
         out::json(&object(&args.lane, last, &text));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! `laneway man`.
+//! `laneway man` writes a man page for each command.
 
 use std::path::{Path, PathBuf};
 
@@ -22,6 +22,7 @@ pub fn man(Args { folder }: Args, global: &Global) -> Result<()> {
     let mut pages = Vec::new();
     let written = std::fs::create_dir_all(&folder).and_then(|()| write(&root, &folder, &mut pages));
     written.with_context(|| format!("cannot write the man pages to {}", folder.display()))?;
+
     if global.json {
         out::json(&json!({ "pages": pages }));
     } else {

@@ -1,4 +1,4 @@
-//! The commands, one to a file.
+//! Lists the commands, and runs the chosen command in the runtime that it needs.
 
 mod accounts;
 mod apply;
@@ -106,7 +106,7 @@ pub enum Command {
     Budget,
     /// From inside a lane: ask before spending, take or give up permits, query its database
     #[command(subcommand)]
-    Lane(lane::Call),
+    Lane(lane::LaneCommand),
     /// Lead a fleet, or stand by to
     Coordinator(Box<coordinator::Args>),
     /// Run lanes for a coordinator
@@ -254,7 +254,8 @@ fn boxed<'a>(command: impl Future<Output = Result<impl Into<Exit>>> + 'a) -> Com
 impl Setup {
     const CLIENT: Self = Self { log_level: "error", service: None, is_multi_threaded: false };
     const RUN: Self = Self { service: Some("laneway-coordinator"), ..Self::CLIENT };
-    /// A large submit must not hold up the renewal of the leader's lease, so it has several threads.
+    /// A large submit must not hold up the renewal of the leader's lease, so it has several
+    /// threads.
     const COORDINATOR: Self = Self { log_level: "info", is_multi_threaded: true, ..Self::RUN };
     const WORKER: Self = Self { log_level: "info", service: Some("laneway-worker"), ..Self::CLIENT };
     /// This worker's log is read only if the worker fails.

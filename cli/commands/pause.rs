@@ -1,4 +1,4 @@
-//! `laneway pause` and `laneway resume`.
+//! `laneway pause` and `laneway resume` stop and resume the starting of lanes.
 
 use anyhow::Result;
 use laneway_model::text::count;
@@ -46,8 +46,9 @@ async fn one_batch(client: &mut Client, batch: &str, resume: bool, json: bool) -
             BatchState::Parked | BatchState::Running => say!("{name} is paused: {}", show::counts(&batch)),
         }
     }
+
     if resume {
-        show::tell_what_holds_up(&batch);
+        show::print_blockers(&batch);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `laneway plan`.
+//! `laneway plan` rehearses a batch in virtual time.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use laneway_runtime::clock;
 use laneway_runtime::system::user_name;
 
 use super::submit;
-use super::worker::Room;
+use super::worker::ResourceFlags;
 use crate::batch_file::{self, OverrideFlags};
 use crate::client::{Access, Client};
 use crate::global::Global;
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     workers: Option<u32>,
     #[command(flatten)]
-    room: Room,
+    resources: ResourceFlags,
     #[command(flatten)]
     overrides: OverrideFlags,
 }
@@ -36,8 +36,8 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let file = batch_file::read(&args.file, &args.overrides)?;
     let worker = |number| {
         let name = format!("worker-{number}");
-        let capacity = Some(args.room.capacity());
-        let labels = args.room.labels.clone();
+        let capacity = Some(args.resources.capacity());
+        let labels = args.resources.labels.clone();
         WorkerView {
             host: name.clone(),
             name,
@@ -47,6 +47,7 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
             ..WorkerView::default()
         }
     };
+
     let workers = (1..=args.workers.unwrap_or(1)).map(worker).collect();
     let name = file.settings.name.clone();
     let rehearsal = match &args.fleet {
@@ -59,12 +60,13 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
             rehearse(&script).map_err(anyhow::Error::msg)?
         }
         None => {
-            let stage = Some(Stage { workers, prefer_live: args.workers.is_none() && !args.room.is_given() });
+            let stage = Some(Stage { workers, prefer_live: args.workers.is_none() && !args.resources.is_given() });
             let header = SubmitHeader { settings: Some(file.settings), stage, ..SubmitHeader::default() };
-            let stream = submit::in_pieces(header, file.lanes);
+            let stream = submit::submit_stream(header, file.lanes);
             Client::new(global, Access::Read)?.call(async |mut ops| ops.rehearse(stream()).await).await?
         }
     };
+
     if global.json {
         out::json(&show::plan::json(&name, &rehearsal));
     } else {

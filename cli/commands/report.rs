@@ -1,4 +1,4 @@
-//! `laneway report`.
+//! `laneway report` prints the whole report on a batch.
 
 use anyhow::{Result, bail};
 

@@ -1,4 +1,4 @@
-//! `laneway restore`.
+//! `laneway restore` loads a backup into an empty store.
 
 use std::path::PathBuf;
 
@@ -34,11 +34,13 @@ pub async fn restore(args: Args, global: &Global) -> Result<()> {
     let store = args.store.store(&state, &me)?;
     laneway_coordinator::backup::restore(&*store, || args.store.blobs(&state), checked, backup::read(&args.file)?)
         .await?;
+
     if global.json {
         out::json(&json!({ "batches": batches, "blobs": blob_count }));
     } else {
         say!("restored {} and {}", count(batches, "batch"), count(blob_count, "blob"));
     }
+
     if !args.store.etcd.is_empty() {
         note!("to see them, start `laneway coordinator` with the same --etcd, --prefix and --blobs");
     }

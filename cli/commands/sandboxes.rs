@@ -1,4 +1,4 @@
-//! `laneway sandboxes`.
+//! `laneway sandboxes` lists the sandboxes of remote lanes.
 
 use anyhow::Result;
 use laneway_model::money::Usd;
@@ -31,6 +31,7 @@ pub async fn sandboxes(global: &Global) -> Result<()> {
             sandbox.note.clone(),
         ]
     };
+
     if global.json {
         out::json(&json::Each(&all, &json::sandbox));
     } else if all.is_empty() {

@@ -1,4 +1,4 @@
-//! `laneway scaler`.
+//! `laneway scaler` scales a Kubernetes Deployment of workers to the lanes that could run.
 
 use std::time::Duration;
 
@@ -51,7 +51,8 @@ pub async fn scaler(args: Args, global: &Global) -> Result<()> {
     let mut scaling =
         Scaling::new(Policy { slots: args.slots, min: args.min, max: args.max, down_after: args.down_after });
     let request = DemandRequest { labels: args.labels };
-    let mut told = String::new();
+    let mut last_error = String::new();
+
     loop {
         let step = async {
             let demand = client.call(async |mut ops| ops.measure_demand(request.clone()).await).await?;
@@ -73,8 +74,8 @@ pub async fn scaler(args: Args, global: &Global) -> Result<()> {
         };
 
         let error = outcome.err().map(|error| failure::message(&error)).unwrap_or_default();
-        if std::mem::replace(&mut told, error) != told && !told.is_empty() {
-            tracing::warn!("{told}; trying again");
+        if std::mem::replace(&mut last_error, error) != last_error && !last_error.is_empty() {
+            tracing::warn!("{last_error}; trying again");
         }
     }
 }

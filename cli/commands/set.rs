@@ -1,4 +1,4 @@
-//! `laneway set`.
+//! `laneway set` changes a batch's limits while it runs.
 
 use anyhow::{Context, Result, anyhow};
 use laneway_model::money::Usd;
@@ -8,7 +8,7 @@ use laneway_model::time::micros;
 use laneway_model::units::parse_minutes;
 use laneway_proto::{BatchSettings, Breaker, ChangeRequest, Verb};
 use laneway_runtime::system::random_uid;
-use laneway_spec::batch_file::{Deadline, parse_share, parse_span, parse_switch};
+use laneway_spec::batch_file::{Deadline, parse_nonzero_duration, parse_share, parse_switch};
 
 use crate::client::Client;
 use crate::global::Global;
@@ -50,6 +50,7 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
         assign(&mut settings, field, value).map_err(|cause| anyhow!("`{pair}` {cause}"))?;
         fields.push(field.to_owned());
     }
+
     let batch = args.batch;
     let verb = Verb::Set.into();
     let lane = String::new();
@@ -62,18 +63,21 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
         settings: Some(settings),
         message: String::new(),
     };
+
     let (freed, batch) = Client::write(global, async |client| {
         let changed = client.call(async |mut ops| ops.change(request.clone()).await).await?;
         Ok((changed.lanes, client.summary(&changed.batch).await?))
     })
     .await?;
+
     let freed = if freed > 0 { format!("; {} no longer parked", count(freed, "lane")) } else { String::new() };
     if global.json {
         out::json(&show::json::batch(&batch));
     } else {
         say!("{} now has {}{freed}", batch.batch, plain(&args.settings.join(" ")));
     }
-    show::tell_what_holds_up(&batch);
+
+    show::print_blockers(&batch);
     Ok(())
 }
 
@@ -82,6 +86,7 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         let number = value.parse().ok().filter(|number| (1..=most).contains(number));
         number.ok_or_else(|| format!("is not a whole number from 1 to {most}"))
     };
+
     match field {
         "parallel" | "budget.usd" | "budget.sandbox_usd" | "budget.sandbox_minutes" | "remote.max" | "deadline"
             if value == "none" => {}
@@ -91,12 +96,12 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         "remote.max" => settings.remote.get_or_insert_default().max = whole(1_000_000)?,
         "parallel" => settings.parallel = whole(1_000_000)?,
         "budget.usd" => settings.budget = Some(Usd::parse(value)?.0),
-        "deadline" => Deadline::parse(value)?.put_in(settings),
+        "deadline" => Deadline::parse(value)?.apply_to(settings),
         "breaker" => {
             settings.breaker = Some(Breaker { off: !parse_switch(value)?, ..settings.breaker.unwrap_or_default() })
         }
         "breaker.errors" => settings.breaker.get_or_insert_default().errors = whole(1000)?,
-        "breaker.within" => settings.breaker.get_or_insert_default().within_us = micros(parse_span(value)?),
+        "breaker.within" => settings.breaker.get_or_insert_default().within_us = micros(parse_nonzero_duration(value)?),
         "maintenance.share" => settings.maintenance.get_or_insert(MAINTENANCE).share = parse_share(value)?,
         "maintenance.when_idle" => settings.maintenance.get_or_insert(MAINTENANCE).when_idle = parse_switch(value)?,
         _ => return Err(format!("is not one of {}{}", FIELDS.join(", "), did_you_mean(field, FIELDS))),

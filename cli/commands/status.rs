@@ -1,4 +1,4 @@
-//! `laneway status`.
+//! `laneway status` shows the fleet at a glance, or one batch.
 
 use anyhow::Result;
 use laneway_model::states::{Counts, Word};
@@ -14,7 +14,7 @@ use crate::global::Global;
 use crate::out::{self, note, say};
 use crate::show::{self, fleet, report};
 
-/// In the tables. JSON has them all.
+/// The most rows that each table shows. The JSON has them all.
 const FINISHED_SHOWN: usize = 10;
 const WORKERS_SHOWN: usize = 10;
 const AGENTS_SHOWN: usize = 20;
@@ -36,10 +36,12 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
         }
         return Ok(());
     }
+
     let batches = client.batches().await?;
     let workers = workers::list(&mut client).await?;
     let view = client.survey().await?;
     let leader = coordinators::list(&mut client).await?.into_iter().next();
+
     if global.json {
         let pools =
             view.pools.iter().map(|pool| json!({ "name": pool.name, "items": pool.items, "in_use": pool.in_use }));
@@ -55,6 +57,7 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
         }));
         return Ok(());
     }
+
     print_workers(leader, workers);
     print_fleet(view);
     print_batches(&batches);
@@ -72,6 +75,7 @@ async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> 
             limit: 200,
             ..Default::default()
         };
+
         for lane in client.lanes(request).await?.1 {
             let Some(attempt) = lane.attempts.last().filter(|last| !last.agent.is_empty()) else { continue };
             let cost = show::cost(lane.cost).unwrap_or_default();
@@ -84,6 +88,7 @@ async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> 
             ]);
         }
     }
+
     let more = rows.len().saturating_sub(AGENTS_SHOWN);
     if !rows.is_empty() {
         say!("");
@@ -101,7 +106,8 @@ fn print_workers(leader: Option<String>, mut workers: Vec<WorkerView>) {
     let busy = sum(|worker| worker.used);
     let slots = count(sum(|worker| worker.capacity), "slot");
     say!("leader {leader}; {}, {busy} of {slots} busy", count(workers.len(), "worker"));
-    // Those in trouble come first.
+
+    // The workers that are not ready come first.
     workers.sort_by_key(|worker| worker.state == "ready");
     if !workers.is_empty() {
         say!("");
@@ -117,11 +123,13 @@ fn print_fleet(mut view: FleetView) {
         say!("");
         fleet::accounts(&view);
     }
+
     view.budgets.retain(|budget| budget.scope != "batch");
     if view.budgets.iter().any(|budget| budget.cap.is_some() || budget.spent.is_some() || budget.reserved > 0) {
         say!("");
         fleet::budgets(&view);
     }
+
     let pools = view.pools.iter().map(|pool| format!("pool {}: {} of {} in use", pool.name, pool.in_use, pool.items));
     let paused = view.paused_owners.iter().map(|owner| format!("the owner {owner} is paused"));
     let lines: Vec<String> = pools.chain(paused).chain(view.all_paused.then(|| "the fleet is paused".into())).collect();
@@ -139,6 +147,7 @@ fn print_batches(batches: &[BatchView]) {
     if hidden > 0 {
         say!("and {} before these; --json lists all", count(hidden, "finished batch"));
     }
+
     for batch in open {
         for line in show::waiting_lines(batch) {
             say!("{}: {line}", batch.batch);

@@ -74,6 +74,7 @@ impl StoreFlags {
         if self.etcd.is_empty() {
             return Ok(Arc::new(Embedded::open(&state.store(), me)?));
         }
+
         let pem = |file: &Option<PathBuf>| file.as_deref().map(read_pem).transpose();
         let password =
             || Secret::from_env(ETCD_PASSWORD)?.with_context(|| format!("--etcd-user needs {ETCD_PASSWORD}"));

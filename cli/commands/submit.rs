@@ -1,4 +1,4 @@
-//! `laneway submit`.
+//! `laneway submit` sends a batch to a coordinator.
 
 use std::path::PathBuf;
 use std::pin::Pin;
@@ -61,10 +61,13 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let header = SubmitHeader { settings: Some(file.settings), key, rerun: rerun.into(), ..Default::default() };
     let Submitted { batch, existing, warnings, payers, .. } = send(&mut client, header, file.lanes).await?;
     out::warn(&warnings);
+
     for line in &payers {
         note!("{line}");
     }
-    // With a key of its own making, it has only met its own first try, from before a failover.
+
+    // If this command made the key, an existing batch is only its own first try, from before a
+    // failover.
     let existing = existing && (own_key || args.update);
     if existing && args.update {
         note!("updated {batch}: {}", crate::show::counts(&client.summary(&batch).await?));
@@ -73,6 +76,7 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     } else if args.wait {
         note!("submitted {batch}");
     }
+
     if !args.wait {
         if global.json {
             out::json(&json!({ "batch": batch, "existing": existing }))
@@ -81,11 +85,13 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
         }
         return Ok(Exit::Done);
     }
+
     let mut follower = Follower::new(&batch, !existing);
     match signals {
         Some(signals) => follow_or_cancel(&mut client, &mut follower, &batch, signals).await?,
         None => wait::follow(&mut client, &mut follower).await?,
     }
+
     wait::report(&mut client, &batch, global.json).await
 }
 
@@ -99,10 +105,12 @@ async fn follow_or_cancel(
         over = wait::follow(client, follower) => return over,
         _ = signals.next() => note!("cancelling {batch}"),
     }
+
     let cancel = async {
         client.change(Verb::Cancel, batch, None).await?;
         wait::follow(client, follower).await
     };
+
     tokio::select! {
         over = cancel => over,
         _ = signals.next() => anyhow::bail!("interrupted again; lanes of {batch} may still be running"),
@@ -110,21 +118,24 @@ async fn follow_or_cancel(
 }
 
 pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<Lane>) -> Result<Submitted> {
-    let stream = in_pieces(header, lanes);
+    let stream = submit_stream(header, lanes);
     client.call(async |mut ops| ops.submit(stream()).await).await
 }
 
 type Pieces = Pin<Box<dyn Stream<Item = SubmitPiece> + Send>>;
 
-/// A small lane takes many times its size in memory once it is decoded.
+/// The most lanes in one piece, since a small lane takes many times its size in memory once it is
+/// decoded.
 const PIECE_LANES: usize = 1000;
 
-/// Makes a stream for each try. Each piece is well within what one message may hold.
-pub fn in_pieces(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces {
+/// Converts the lanes to messages, and returns a function that streams them anew for each try. Each
+/// piece is well within what one message may hold.
+pub fn submit_stream(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces {
     let lanes: Vec<LaneSpec> = lanes.into_iter().map(LaneSpec::from).collect();
     let header = SubmitHeader { lanes: lanes.len() as u32, ..header };
     let mut borders = vec![0];
     let mut bytes = 0;
+
     for (at, lane) in lanes.iter().enumerate() {
         if bytes >= PAGE_BYTES || at - borders[borders.len() - 1] == PIECE_LANES {
             borders.push(at);
@@ -132,6 +143,7 @@ pub fn in_pieces(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces 
         }
         bytes += lane.encoded_len();
     }
+
     borders.push(lanes.len());
     let lanes = Arc::new(lanes);
     move || {

@@ -1,4 +1,4 @@
-//! `laneway wait`.
+//! `laneway wait` waits for a batch to end, and then reports on it.
 
 use anyhow::Result;
 
@@ -27,7 +27,7 @@ pub async fn follow(client: &mut Client, follower: &mut Follower) -> Result<()> 
     let mut progress = Progress::new(false);
     loop {
         let update = follower.next(client).await?;
-        progress.tell(&update);
+        progress.print_events(&update);
         if update.over {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! `laneway watch`.
+//! `laneway watch` shows the live progress of one batch, or of all that run.
 
 use std::collections::BTreeMap;
 
@@ -26,6 +26,7 @@ pub async fn watch(args: Args, global: &Global) -> Result<()> {
     progress.name_batches = args.batch.is_none();
     let mut watched: Watched =
         args.batch.iter().map(|name| (name.clone(), (Follower::new(name, false), None))).collect();
+
     for round in 0.. {
         if args.batch.is_none() {
             let running = client.batches().await?.into_iter().filter(|batch| batch.state() == BatchState::Running);
@@ -33,12 +34,14 @@ pub async fn watch(args: Args, global: &Global) -> Result<()> {
                 watched.entry(name).or_insert_with_key(|name| (Follower::new(name, round > 0), None));
             }
         }
+
         if watched.is_empty() && round == 0 {
             note!("no batch is running");
         }
         if watched.is_empty() || out::is_closed() {
             break;
         }
+
         // Each request may be held for a second, so only the first waits for news.
         for (at, (follower, last)) in watched.values_mut().enumerate() {
             follower.at_once = at > 0;
@@ -53,6 +56,7 @@ pub async fn watch(args: Args, global: &Global) -> Result<()> {
             }
             *last = Some(update);
         }
+
         watched.retain(|_, (_, last)| last.as_ref().is_none_or(|last| !last.over));
         if !global.json {
             progress.draw(watched.values().filter_map(|(_, last)| last.as_ref()));
@@ -62,13 +66,14 @@ pub async fn watch(args: Args, global: &Global) -> Result<()> {
 }
 
 fn print(update: &Update, progress: &mut Progress) {
-    progress.tell(update);
+    progress.print_events(update);
     if update.over {
-        progress.aside(|| say!("{}", report::headline(&update.batch)));
+        progress.print_above(|| say!("{}", report::headline(&update.batch)));
     }
 }
 
-/// One line for each change: the batch, with the lanes that have started or ended since the last line.
+/// Prints one line for each change: the batch, with the lanes that have started or ended since the
+/// last line.
 fn print_json(update: &Update, last: Option<&Update>) {
     let unchanged =
         |last: &Update| (&last.batch.counts, &last.batch.waiting) == (&update.batch.counts, &update.batch.waiting);

@@ -1,4 +1,4 @@
-//! `laneway why`.
+//! `laneway why` says why lanes wait, or what became of one lane.
 
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
         }
         return Ok(());
     }
+
     let limit = if global.json { 0 } else { BRIEF };
     let (batch, lanes) =
         client.lanes(LanesRequest { states: HELD_UP.map(Into::into).into(), limit, ..request }).await?;
@@ -47,6 +48,7 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
         out::json(&json::Each(&lanes, &json::lane));
         return Ok(());
     }
+
     say!("{}", headline(&batch));
     let held_up = Counts::from_wire(&batch.counts).those(|state| HELD_UP.contains(&state)) as usize;
     if held_up > lanes.len() {
@@ -54,17 +56,20 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
             say!("  {line}");
         }
     }
+
     let running = LanesRequest {
         batch: batch.batch.clone(),
         states: vec![LaneState::Running.into()],
         limit: 1000,
         ..Default::default()
     };
+
     let mut queued = client.lanes(running).await?.1;
     queued.retain(|lane| show::lane_note(lane).starts_with("waits "));
     for lane in queued.iter().take(BRIEF as usize) {
         say!("  {} has started, and {}", lane.id, plain(show::lane_note(lane)));
     }
+
     say!("{}", if lanes.is_empty() && queued.is_empty() { "no lane waits" } else { "" });
     let row = |lane: &LaneView| {
         let reason = lane.reason.clone().unwrap_or_default();
@@ -88,6 +93,7 @@ fn explain(batch: &BatchView, lane: &LaneView) {
         } else {
             format!("{} after", attempt.ending().word())
         };
+
         let account = show::with_account(attempt);
         let cost = show::cost(attempt.cost).map(|cost| format!(", for {cost}")).unwrap_or_default();
         let detail = show::attempt_note(attempt);
@@ -96,6 +102,7 @@ fn explain(batch: &BatchView, lane: &LaneView) {
             let used = show::sandbox_use(attempt.cost).map(|used| format!(" ({used})")).unwrap_or_default();
             say!("    {}{used}, since {}", placed::place(attempt.placed()), placed::reason(attempt.placed()));
         }
+
         let mut phases: Vec<_> = attempt.phases.iter().collect();
         phases.sort_by_key(|(phase, _)| STEPS.iter().position(|step| step == phase).unwrap_or(STEPS.len()));
         let phase = |(phase, time): &(&String, &u64)| {
@@ -108,6 +115,7 @@ fn explain(batch: &BatchView, lane: &LaneView) {
             say!("    tokens: {input} in, {output} out, {cache_read} read from the cache, {cache_write} written to it");
         }
     }
+
     if let Some(landed) = show::landed(lane) {
         say!("  {} {}", plain(&laneway_model::repo::show_landed(landed)), plain(show::link(landed)));
     }

@@ -1,4 +1,4 @@
-//! `laneway worker`.
+//! `laneway worker` runs lanes for a coordinator.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,8 @@ use serde_json::json;
 use crate::global::{Global, Target};
 use crate::out;
 
-/// A sandbox that was slow to start may have been extended meanwhile, which only the leader can tell it.
+/// The least time that a sandbox's worker has to join. A sandbox that was slow to start may have
+/// been extended meanwhile, which only the leader can tell it.
 const TIME_TO_JOIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -27,9 +28,9 @@ pub struct Args {
     #[arg(long, value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
     name: Option<String>,
     #[command(flatten)]
-    room: Room,
+    resources: ResourceFlags,
     #[command(flatten)]
-    conduct: Conduct,
+    execution: ExecutionFlags,
     /// Kill lanes that have been frozen for this long, with no leader to be reached
     #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = parse_duration)]
     orphan_after: Duration,
@@ -43,7 +44,7 @@ pub struct Args {
 
 /// What a worker offers.
 #[derive(clap::Args)]
-pub struct Room {
+pub struct ResourceFlags {
     /// The most lanes that run at once [default: the number of CPUs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     slots: Option<u32>,
@@ -60,7 +61,7 @@ pub struct Room {
 
 /// How a worker runs what it is granted.
 #[derive(clap::Args)]
-pub struct Conduct {
+pub struct ExecutionFlags {
     /// The most lanes that do local work at once; one inside `lane yield` does not count [default: the slots]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     active: Option<u32>,
@@ -81,8 +82,8 @@ pub struct Conduct {
     pub cache_size: u64,
 }
 
-impl Conduct {
-    /// The same, for another process.
+impl ExecutionFlags {
+    /// These settings as flags, for the worker process that `run` starts.
     pub fn flags(&self) -> Vec<String> {
         let amount = |amount: Amount| match amount {
             Amount::Share(share) => format!("{}%", f64::from(share) / f64::from(WHOLE / 100)),
@@ -104,7 +105,7 @@ fn parse_memory(text: &str) -> Result<Amount, String> {
     Amount::parse(text, parse_size)
 }
 
-impl Room {
+impl ResourceFlags {
     pub fn is_given(&self) -> bool {
         self.slots.is_some() || self.cpus.is_some() || self.memory.is_some() || !self.labels.is_empty()
     }
@@ -119,7 +120,7 @@ impl Room {
         }
     }
 
-    /// The same, for another process.
+    /// These settings as flags, for the worker process that `run` starts.
     pub fn flags(&self) -> Vec<String> {
         let Capacity { slots, cpus, memory } = self.capacity();
         let cpus = laneway_model::units::show_cpus(cpus);
@@ -133,41 +134,38 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
     let state_dir = state.path().to_owned();
     let (target, (home, name)) = match args.batch {
         Some(batch) => {
-            // Out of reach of the terminal's Ctrl-C and hang-up.
+            // A session of its own keeps the worker from the terminal's Ctrl-C and hang-up.
             _ = rustix::process::setsid();
-            // If another has the folder, a second `run` of the same file was quicker.
+            // If another worker has the folder, a second `run` of the same file was quicker.
             let Some(home) = wait_for(&state.run_worker(batch)).await? else { return Ok(()) };
             (Target::embedded(state), (home, format!("local-{batch}")))
         }
-        None => (global.target(&[Role::Worker])?, settle_in(&state, args.name).await?),
+        None => (global.target(&[Role::Worker])?, claim_home(&state, args.name).await?),
     };
-    // Each lane takes a few descriptors.
-    let files = getrlimit(Resource::Nofile);
-    let capacity = args.room.capacity();
-    let conduct = args.conduct;
-    let wanted = Some(u64::from(capacity.slots) * 8 + 256).max(files.current);
-    let current = files.maximum.map_or(wanted, |most| wanted.min(Some(most)));
-    if files.current.is_some() {
-        _ = setrlimit(Resource::Nofile, Rlimit { current, ..files });
-    }
+
+    let capacity = args.resources.capacity();
+    allow_files_for(capacity.slots);
+
     tracing::info!(slots = capacity.slots, "worker {name} is starting");
     if global.json {
         out::json(
             &json!({ "name": name, "slots": capacity.slots, "cpus": capacity.cpus as f64 / 1000.0, "memory": capacity.memory }),
         );
     }
+
+    let execution = args.execution;
     let options = Options {
         name,
         state_dir,
         capacity,
-        labels: args.room.labels,
-        min_free_memory: conduct.min_free_memory.of(machine::memory().total),
+        labels: args.resources.labels,
+        min_free_memory: execution.min_free_memory.of(machine::memory().total),
         permits: PermitCounts {
-            active: conduct.active.unwrap_or(10_000),
-            heavy: conduct.heavy.unwrap_or(machine::cpus().saturating_sub(1).max(1)),
+            active: execution.active.unwrap_or(10_000),
+            heavy: execution.heavy.unwrap_or(machine::cpus().saturating_sub(1).max(1)),
         },
-        before_admit: (conduct.before_admit, conduct.min_free_disk.into_wire()),
-        cache_size: conduct.cache_size,
+        before_admit: (execution.before_admit, execution.min_free_disk.into_wire()),
+        cache_size: execution.cache_size,
         read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,
         batch: args.batch,
@@ -176,8 +174,17 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
     laneway_worker::serve(home, target.coordinators, options).await
 }
 
-/// Finds the worker's folder, and with it its name.
-async fn settle_in(state: &StateDir, name: Option<String>) -> Result<(Home, String)> {
+/// Raises the limit on open files, since each lane takes a few descriptors.
+fn allow_files_for(slots: u32) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = (u64::from(slots) * 8 + 256).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < wanted) {
+        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
+
+/// Takes a folder for the worker, and returns it with the worker's name.
+async fn claim_home(state: &StateDir, name: Option<String>) -> Result<(Home, String)> {
     if let Some(name) = name {
         let Some(home) = wait_for(&state.worker(&name)).await? else {
             bail!(
@@ -192,14 +199,16 @@ async fn settle_in(state: &StateDir, name: Option<String>) -> Result<(Home, Stri
     loop {
         number += 1;
         if let Some(home) = Home::try_take(&state.worker(&format!("@{number}")))? {
-            // The suffix tells apart workers on one host, and hosts of one name. It stays across restarts.
+            // The suffix tells apart workers on the same host, and hosts of the same name. It stays
+            // across restarts.
             let name = format!("{}-{}", to_id(&machine::host_name()), home.id.get(..4).unwrap_or(""));
             return Ok((home, name));
         }
     }
 }
 
-/// The watchdog of a worker that has just died holds the folder until it has killed the lanes.
+/// Takes the folder, and waits a little if it is locked. The watchdog of a worker that has just
+/// died holds the lock until it has killed the lanes.
 async fn wait_for(folder: &std::path::Path) -> Result<Option<Home>> {
     let deadline = Instant::now() + Duration::from_secs(6);
     loop {

@@ -1,4 +1,4 @@
-//! `laneway workers`.
+//! `laneway workers` lists the workers.
 
 use anyhow::Result;
 use laneway_model::units::{show_cpus, show_size};

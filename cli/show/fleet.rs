@@ -1,4 +1,4 @@
-//! Accounts and money, as tables.
+//! Prints accounts and budgets as tables.
 
 use laneway_model::money::Usd;
 use laneway_model::time::Wall;
@@ -39,11 +39,12 @@ pub fn accounts(view: &FleetView) {
             hold.map(|hold| format!("{}, until {}", hold.source, hold_end(hold, view.now))).unwrap_or_default(),
         ]
     };
+
     let header = ["ACCOUNT", "KIND", "AGENT", "GROUP", "STATE", "LANES", "TODAY", "LANE SHARE", "WINDOWS", "HOLD"];
     table(header, view.accounts.iter().map(row));
 }
 
-/// What is left under the cap, if there is one.
+/// The money that is left under the budget's cap, if it has a cap.
 pub fn left(budget: &BudgetView) -> Option<Usd> {
     budget.cap.map(|cap| Usd(cap) - Usd::of(budget.spent.unwrap_or_default()) - Usd(budget.reserved))
 }
@@ -63,6 +64,7 @@ pub fn budgets(view: &FleetView) {
             if_any(spent.notional),
         ]
     };
+
     table(
         ["SCOPE", "SPENT", "RESERVED", "CAP", "LEFT", "UNMETERED", "PRESUMED", "NOTIONAL"],
         view.budgets.iter().map(row),
@@ -83,9 +85,11 @@ pub fn budgets(view: &FleetView) {
             .any(|cell| !cell.is_empty())
             .then(|| [format!("{} {}", budget.scope, budget.name), used, reserved, cap])
     };
+
     if view.budgets.iter().any(|budget| of_sandboxes(budget).is_some()) {
         say!("");
     }
+
     table(["SANDBOXES OF", "USED", "RESERVED", "CAP"], view.budgets.iter().filter_map(of_sandboxes));
     if let Some(day) = view.budgets.first() {
         let left = show_duration(Wall(day.resets_at) - Wall(view.now));

@@ -1,4 +1,5 @@
-//! Follows a batch, and tells of each attempt once even when a new leader starts from the beginning.
+//! Follows a batch, and reports each attempt once, even when a new leader starts from the
+//! beginning.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,12 +16,13 @@ use crate::out::note;
 pub struct Follower {
     batch: String,
     cursor: Option<Cursor>,
-    /// The term and the time at which following began in mid-batch. What was over by then is not news.
+    /// The term and the time at which following began in mid-batch. Attempts that had ended by then
+    /// are not reported.
     joined: Option<(u64, i64)>,
-    /// For each lane, the last attempt told of, and whether it had ended.
-    told: HashMap<String, (u32, bool)>,
+    /// For each lane, the number of the last attempt that was reported, and whether it had ended.
+    reported: HashMap<String, (u32, bool)>,
     offline_since: Option<Instant>,
-    /// Do not wait for news.
+    /// True if the leader should answer at once, and not wait for a change.
     pub at_once: bool,
 }
 
@@ -34,17 +36,24 @@ pub struct Update {
     pub batch: BatchView,
     pub events: Vec<Event>,
     pub running: Vec<LaneView>,
-    /// The batch is finished or parked, and there is no more to tell.
+    /// True once the batch is finished or parked, and every event has been reported.
     pub over: bool,
 }
 
 impl Follower {
     pub fn new(batch: &str, from_the_start: bool) -> Self {
         let cursor = from_the_start.then(Cursor::default);
-        Self { batch: batch.into(), cursor, joined: None, told: HashMap::new(), offline_since: None, at_once: false }
+        Self {
+            batch: batch.into(),
+            cursor,
+            joined: None,
+            reported: HashMap::new(),
+            offline_since: None,
+            at_once: false,
+        }
     }
 
-    /// Safe to cancel.
+    /// Waits for the next update. Cancelling the future loses no event.
     pub async fn next(&mut self, client: &mut Client) -> Result<Update> {
         let request = FollowRequest { batch: self.batch.clone(), cursor: self.cursor, at_once: self.at_once };
         let progress = client.call(async |mut ops| ops.follow(request.clone()).await).await?;
@@ -56,21 +65,23 @@ impl Follower {
             self.joined = Some((cursor.term, batch.now));
             changed.clone_from(&progress.running);
         }
+
         let mut events = Vec::new();
         for lane in changed.into_iter().map(Arc::new) {
-            let told = self.told.entry(lane.id.clone()).or_default();
+            let reported = self.reported.entry(lane.id.clone()).or_default();
             for (at, attempt) in lane.attempts.iter().enumerate() {
                 let stage = (attempt.number, attempt.ending() != Ending::None);
                 let is_latest = at + 1 == lane.attempts.len();
                 let stale = |(term, at)| stage.1 && attempt.ended_at < at && (term != cursor.term || !is_latest);
                 // An attempt that was given up may turn out to be running after all.
-                let is_back = is_latest && *told == (stage.0, true) && !stage.1;
-                if (stage > *told || is_back) && !(*told == (0, false) && self.joined.is_some_and(stale)) {
-                    *told = stage;
+                let is_back = is_latest && *reported == (stage.0, true) && !stage.1;
+                if (stage > *reported || is_back) && !(*reported == (0, false) && self.joined.is_some_and(stale)) {
+                    *reported = stage;
                     events.push(Event { lane: lane.clone(), attempt: attempt.clone() });
                 }
             }
         }
+
         let over = batch.state() != BatchState::Running && !progress.more;
         Ok(Update { batch, events, running: progress.running, over })
     }
@@ -81,14 +92,16 @@ impl Follower {
             self.offline_since = None;
             return Ok(());
         }
+
         let stuck = format!("no `laneway run` or coordinator is live here, so {} cannot go on", self.batch);
         let since = *self.offline_since.get_or_insert_with(|| {
-            progress.aside(|| note!("{stuck}; waiting for one"));
+            progress.print_above(|| note!("{stuck}; waiting for one"));
             Instant::now()
         });
         if client.patience.is_some_and(|patience| since.elapsed() >= patience) {
             return Err(NoLeader::Unreachable(stuck).into());
         }
+
         client.disconnect();
         tokio::time::sleep(Duration::from_millis(500)).await;
         Ok(())

@@ -1,4 +1,4 @@
-//! Insights, as tables and as JSON.
+//! Prints insights as tables and as JSON.
 
 use laneway_model::money::Usd;
 use laneway_model::text::hex;
@@ -51,10 +51,12 @@ pub fn json(insight: Insight, found: &Insights) -> Value {
         }
         object
     };
+
     let mut whole = json!({ "days": found.days, "window": runs_json(found.runs) });
     if insight == Insight::Trend {
         whole["before"] = runs_json(found.before);
     }
+
     whole["tasks"] = found.tasks.iter().map(task).collect();
     whole
 }

@@ -6,7 +6,7 @@ use laneway_model::time::Wall;
 use laneway_model::units::{Percent, minutes};
 use laneway_model::{if_set, own_account, placed};
 use laneway_proto::{
-    AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, Ending, FleetView, HoldView, LaneView,
+    AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, FleetView, HoldView, LaneView,
     LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
 };
 use serde_json::{Map, Value, json};
@@ -23,7 +23,8 @@ fn hash(hash: &[u8]) -> Option<String> {
     (!hash.is_empty()).then(|| laneway_model::text::hex(hash))
 }
 
-/// A whole number has no fraction, so that it reads as one in any language.
+/// An amount in dollars. A whole amount has no fraction, so that any language reads it as an
+/// integer.
 pub fn dollars(amount: Usd) -> Value {
     amount.whole_dollars().map_or_else(|| amount.dollars().into(), Value::from)
 }
@@ -40,7 +41,8 @@ pub fn seconds(micros: u64) -> f64 {
     (micros / 1000) as f64 / 1000.0
 }
 
-/// Adds the real money under the name `total`, the parts of it that were not metered, and the use of subscriptions.
+/// Adds the real money under the name `total`, the parts of it that were not metered, and the use
+/// of subscriptions.
 fn with_cost(mut object: Value, total: &str, cost: Option<Cost>) -> Value {
     let cost = cost.unwrap_or_default();
     let parts = [
@@ -49,6 +51,7 @@ fn with_cost(mut object: Value, total: &str, cost: Option<Cost>) -> Value {
         ("notional_usd", cost.notional),
         ("sandbox_usd", cost.sandbox),
     ];
+
     object["sandbox_minutes"] = in_minutes(cost.sandbox_us);
     for (name, part) in [(total, Usd::of(cost).0)].into_iter().chain(parts) {
         object[name] = dollars(Usd(part));
@@ -140,7 +143,7 @@ pub fn lane(lane: &LaneView) -> Value {
     with_cost(object, "cost_usd", lane.cost)
 }
 
-/// Without its lanes.
+/// The batch, without its lanes.
 pub fn batch(batch: &BatchView) -> Value {
     let counts = Counts::from_wire(&batch.counts);
     let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
@@ -234,6 +237,7 @@ pub fn accounts(fleet: &FleetView) -> Value {
         let share = percent(window.lane_share);
         (window.name.clone(), json!({ "used": used, "resets_at": time(window.resets_at), "lane_share": share }))
     };
+
     let account = |account: &AccountView| {
         let object = json!({
             "name": own_account::short(&account.name),
@@ -269,7 +273,8 @@ pub fn budget(budget: &BudgetView) -> Value {
     with_cost(object, "spent_usd", budget.spent)
 }
 
-/// A list whose items are made one at a time as it is written, since a batch may have a million lanes.
+/// A list whose items are made one at a time as it is written, since a batch may have a million
+/// lanes.
 pub struct Each<'a, T>(pub &'a [T], pub &'a dyn Fn(&T) -> Value);
 
 impl<T> serde::Serialize for Each<'_, T> {

@@ -8,19 +8,19 @@ use crate::client::Client;
 use crate::out::plain_output;
 
 const TAIL_BYTES: u64 = 4096;
-/// An agent's stream has much that is not shown.
+/// More is read of an agent's log, since much of its stream is not shown.
 const AGENT_TAIL_BYTES: u64 = 64 * 1024;
 const TAIL_LINES: usize = 20;
 
-pub struct Reader {
+pub struct LogReader {
     pub request: LogRequest,
-    /// Give an agent's stream as it is, and not as an account of what the agent did.
+    /// True to give an agent's stream as it is, and not as an account of what the agent did.
     pub raw: bool,
     narrator: Option<Narrator>,
 }
 
-impl Reader {
-    /// Attempt 0 is the latest.
+impl LogReader {
+    /// A reader of one attempt's log. Attempt 0 stands for the latest.
     pub fn new(batch: &str, lane: &str, attempt: u32) -> Self {
         let request = LogRequest { batch: batch.into(), lane: lane.into(), attempt, ..Default::default() };
         Self { request, raw: false, narrator: None }
@@ -40,19 +40,19 @@ impl Reader {
             let Some(narrator) = &mut self.narrator else { return Ok(piece) };
             let is_cut = starts_in_mid_line && piece.offset > 0;
             let cut = if is_cut { piece.data.iter().position(|byte| *byte == b'\n') } else { None };
-            let told = if piece.data.is_empty() && attempt.ending() != Ending::None {
+            let narration = if piece.data.is_empty() && attempt.ending() != Ending::None {
                 narrator.finish()
             } else {
                 narrator.push(&piece.data[cut.map_or(0, |newline| newline + 1)..])
             };
-            if piece.data.is_empty() || !told.is_empty() {
-                piece.data = told.into();
+            if piece.data.is_empty() || !narration.is_empty() {
+                piece.data = narration.into();
                 return Ok(piece);
             }
         }
     }
 
-    /// A part that was cut out gets a line.
+    /// Reads the next piece as it is stored, with a line in place of any part that was cut out.
     async fn next_raw(&mut self, client: &mut Client) -> Result<LogText> {
         let request = &mut self.request;
         let mut piece = client.log(request).await?;
@@ -71,11 +71,12 @@ impl Reader {
 
 /// The last lines of the lane's latest attempt.
 pub async fn last_output(client: &mut Client, batch: &str, lane: &laneway_proto::LaneView) -> Result<String> {
-    let mut reader = Reader::new(batch, &lane.id, 0);
+    let mut reader = LogReader::new(batch, &lane.id, 0);
     let mut bytes = Vec::new();
     let tail =
         if lane.attempts.last().is_some_and(|last| !last.agent.is_empty()) { AGENT_TAIL_BYTES } else { TAIL_BYTES };
     reader.request.tail = tail;
+
     while (bytes.len() as u64) < tail {
         let piece = reader.next(client).await?;
         if piece.data.is_empty() {
@@ -83,12 +84,13 @@ pub async fn last_output(client: &mut Client, batch: &str, lane: &laneway_proto:
         }
         bytes.extend(piece.data);
     }
+
     let text = String::from_utf8_lossy(&bytes);
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
     Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].concat())
 }
 
-/// Each line with a mark before it, safe for a terminal.
+/// Puts `mark` before each line of the output, and makes it safe for a terminal.
 pub fn marked(mark: &str, output: &str) -> String {
     plain_output(output).lines().map(|line| format!("{mark}{line}\n")).collect()
 }

@@ -64,7 +64,7 @@ fn waiting_line(group: &Waiting) -> Option<String> {
 }
 
 /// After a command has changed a batch, says what still needs a person.
-pub fn tell_what_holds_up(batch: &BatchView) {
+pub fn print_blockers(batch: &BatchView) {
     let stuck = batch.waiting.iter().filter(|group| group.parked || waits_for_any(group, &[Code::NoWorker]));
     for line in stuck.filter_map(waiting_line) {
         note!("{line}");
@@ -78,7 +78,7 @@ pub fn with_account(attempt: &Attempt) -> String {
     }
 }
 
-/// How it ended, beyond the word for that.
+/// The attempt's code and detail, to follow the word for its ending.
 pub fn attempt_note(attempt: &Attempt) -> String {
     [&attempt.code, &attempt.detail]
         .into_iter()

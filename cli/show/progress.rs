@@ -1,4 +1,4 @@
-//! A batch's progress: drawn live on a terminal, and as plain lines anywhere else.
+//! Shows a batch's progress: drawn live on a terminal, and as plain lines anywhere else.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,13 +16,14 @@ const RUNNING_SHOWN: usize = 8;
 
 pub struct Progress {
     to_stdout: bool,
-    /// The live part, on a terminal.
+    /// The lines that are redrawn in place. Only a terminal has them.
     screen: Option<Screen>,
-    /// Plain lines tell of each reason once.
-    reasons_told: BTreeSet<(String, String)>,
-    /// Plain lines tell of each new thing that an agent is seen at. By batch and fence.
-    doings_told: BTreeMap<(String, u64), String>,
-    /// Several batches share these lines.
+    /// The batches and reason codes that plain lines have named, so that each is named once.
+    shown_reasons: BTreeSet<(String, String)>,
+    /// By batch and fence, what each agent was last shown doing, so that plain lines show only
+    /// changes.
+    shown_activities: BTreeMap<(String, u64), String>,
+    /// True if several batches share these lines, so each line must name its batch.
     pub name_batches: bool,
 }
 
@@ -31,19 +32,26 @@ impl Progress {
         let term = if to_stdout { Term::buffered_stdout() } else { Term::buffered_stderr() };
         let live = term.is_term() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
         let screen = live.then(|| Screen { term, shown: RefCell::default() });
-        Self { to_stdout, screen, reasons_told: BTreeSet::new(), doings_told: BTreeMap::new(), name_batches: false }
+        Self {
+            to_stdout,
+            screen,
+            shown_reasons: BTreeSet::new(),
+            shown_activities: BTreeMap::new(),
+            name_batches: false,
+        }
     }
 
-    /// Prints above the live part.
-    pub fn aside(&self, print: impl FnOnce()) {
+    /// Lets `print` write above the lines that are redrawn.
+    pub fn print_above(&self, print: impl FnOnce()) {
         let Some(screen) = &self.screen else { return print() };
         let lines = screen.show(Vec::new());
         print();
         screen.show(lines);
     }
 
-    /// Lines for what has happened. A terminal gets only those that are worth keeping on the screen.
-    pub fn tell(&mut self, update: &Update) {
+    /// Prints a line for each thing that has happened. A terminal gets only the lines that are
+    /// worth keeping on the screen.
+    pub fn print_events(&mut self, update: &Update) {
         let live = self.screen.is_some();
         let is_routine =
             |event: &Event| matches!(event.attempt.ending(), Ending::None | Ending::Succeeded | Ending::NotNeeded);
@@ -58,15 +66,15 @@ impl Progress {
         }
         if !live {
             lines.extend(self.new_reasons(&update.batch));
-            lines.extend(self.doings(update));
+            lines.extend(self.new_activities(update));
         }
 
         let prefix = if self.name_batches { format!("{}: ", update.batch.batch) } else { String::new() };
         let text: String = lines.iter().map(|line| format!("{prefix}{line}\n")).collect();
         if !text.is_empty() {
-            self.aside(
-                || if self.to_stdout { out::write(text.as_bytes()) } else { out::write_stderr(text.as_bytes()) },
-            );
+            self.print_above(|| {
+                if self.to_stdout { out::write(text.as_bytes()) } else { out::write_stderr(text.as_bytes()) }
+            });
         }
     }
 
@@ -79,21 +87,21 @@ impl Progress {
             // A `run` has no worker for the moment that it takes to start one.
             let is_starting = !batch.origin.is_empty() && super::waits_for_any(group, &[Code::NoWorker]);
 
-            if !is_routine && !is_starting && self.reasons_told.insert((batch.batch.clone(), reason.code.clone())) {
+            if !is_routine && !is_starting && self.shown_reasons.insert((batch.batch.clone(), reason.code.clone())) {
                 lines.extend(super::waiting_line(group));
             }
         }
         lines
     }
 
-    fn doings(&mut self, Update { batch, running, .. }: &Update) -> Vec<String> {
+    fn new_activities(&mut self, Update { batch, running, .. }: &Update) -> Vec<String> {
         let agents = running
             .iter()
             .filter_map(|lane| Some((lane, lane.attempts.last().filter(|last| !last.agent.is_empty())?.fence)));
-        self.doings_told
+        self.shown_activities
             .retain(|(of, fence), _| *of != batch.batch || agents.clone().any(|(_, other)| other == *fence));
         let mut is_news = |lane: &LaneView, fence| {
-            self.doings_told.insert((batch.batch.clone(), fence), lane.doing.clone()).as_ref() != Some(&lane.doing)
+            self.shown_activities.insert((batch.batch.clone(), fence), lane.doing.clone()).as_ref() != Some(&lane.doing)
         };
         let cost = |lane: &LaneView| super::cost(lane.cost).map(|cost| format!(" ({cost} so far)")).unwrap_or_default();
         let news = agents.filter(|(lane, fence)| !lane.doing.is_empty() && is_news(lane, *fence));
@@ -128,10 +136,12 @@ impl Progress {
                 about.collect::<Vec<_>>().join(": ")
             ));
         }
+
         let running = Counts::from_wire(&batch.counts)[LaneState::Running] as usize;
         if running > RUNNING_SHOWN {
             lines.push(format!("  ▸ and {} more", running - RUNNING_SHOWN));
         }
+
         lines.extend(super::waiting_lines(batch).map(|line| format!("  · {line}")));
         lines
     }
@@ -148,14 +158,15 @@ impl Progress {
     }
 }
 
-/// Lines that are drawn over. The cursor rests on an empty line below them, where an echoed `^C` moves nothing.
+/// Lines that are drawn over. The cursor rests on an empty line below them, where an echoed `^C`
+/// moves nothing.
 struct Screen {
     term: Term,
     shown: RefCell<Vec<String>>,
 }
 
 impl Screen {
-    /// Gives the lines that were there.
+    /// Replaces the lines on the screen, and returns those that were there.
     fn show(&self, lines: Vec<String>) -> Vec<String> {
         let before = self.shown.replace(lines);
         if *self.shown.borrow() != before {

@@ -1,4 +1,4 @@
-//! `laneway demo failover`: the same processes run before and after a leader is killed.
+//! `laneway demo failover` shows that the same processes run before and after a leader is killed.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use laneway_model::units::show_duration;
 use laneway_proto::{LaneState, LaneView, LanesRequest};
 use serde_json::{Value, json};
 
-use super::{Stage, leader};
+use super::{DemoFleet, leader};
 use crate::client::Client;
 use crate::commands::workers;
 use crate::out::{self, say};
@@ -25,28 +25,28 @@ lanes:
 ";
 const LANES: [&str; 4] = ["task-1", "task-2", "task-3", "task-4"];
 
-impl Stage<'_> {
+impl DemoFleet<'_> {
     pub async fn failover(&mut self) -> Result<()> {
         let addresses = [self.start_coordinator(&[]).await?.0, self.start_coordinator(&[]).await?.0];
         let client = &mut self.start_workers(&["w1", "w2"], &addresses)?;
         let first = leader(client).await?;
-        self.tell(&format!("1. Started two coordinators and two workers. {first} leads."));
+        self.narrate(&format!("1. Started two coordinators and two workers. {first} leads."));
 
         self.submit(client, BATCH).await?;
         let before = self.next_process_ids().await;
-        self.tell(&format!("2. Four lanes are running, as processes {}.", before.join(", ")));
+        self.narrate(&format!("2. Four lanes are running, as processes {}.", before.join(", ")));
 
         let victim = &mut self.children[usize::from(first == addresses[1])];
         let pid = victim.id().unwrap_or(0);
         let killed_at = Instant::now();
         victim.kill().await?;
-        self.tell(&format!("3. kill -9 {pid}: the leader is dead."));
+        self.narrate(&format!("3. kill -9 {pid}: the leader is dead."));
         while workers::list(client).await?.iter().filter(|worker| worker.state == "ready").count() < 2 {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let took = killed_at.elapsed();
         let second = leader(client).await?;
-        self.tell(&format!(
+        self.narrate(&format!(
             "4. After {}, {second} leads and has adopted the lanes of both workers.",
             show_duration(took)
         ));
@@ -54,8 +54,8 @@ impl Stage<'_> {
         let after = self.next_process_ids().await;
         std::fs::write(self.folder.join("finish"), "")?;
         let lanes = finished(client).await?;
-        self.tell("5. The lanes have finished.\n");
-        self.conclude(
+        self.narrate("5. The lanes have finished.\n");
+        self.print_outcome(
             &lanes,
             &before,
             &after,
@@ -63,12 +63,13 @@ impl Stage<'_> {
         )
     }
 
-    fn conclude(&self, lanes: &[LaneView], before: &[String], after: &[String], mut facts: Value) -> Result<()> {
+    fn print_outcome(&self, lanes: &[LaneView], before: &[String], after: &[String], mut facts: Value) -> Result<()> {
         let all = || lanes.iter().zip(before.iter().zip(after));
         let adopted = all()
             .filter(|(lane, (a, b))| a == b && lane.state() == LaneState::Succeeded && lane.attempts.len() == 1)
             .count();
         let word = |lane: &LaneView| laneway_model::states::Word::word(lane.state());
+
         if self.json {
             let number = |pid: &str| pid.parse::<u32>().ok();
             let lane = |(lane, (before, after)): (&LaneView, (&String, &String))| {
@@ -91,11 +92,12 @@ impl Stage<'_> {
             say!("\n{adopted} of {} lanes went on in the same process. The demo used the embedded store;", lanes.len());
             say!("across machines, etcd takes its place and a failover takes about 3 s.");
         }
+
         ensure!(adopted == LANES.len(), "only {adopted} lanes were adopted");
         Ok(())
     }
 
-    /// What each lane writes next, so it is what runs now.
+    /// Waits for each lane to write its process id again, so the ids are of processes that run now.
     async fn next_process_ids(&self) -> Vec<String> {
         let mut ids = Vec::new();
         for lane in LANES {

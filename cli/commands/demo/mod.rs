@@ -1,4 +1,4 @@
-//! `laneway demo`: real processes of this binary, in a temporary folder.
+//! `laneway demo` starts a small fleet of real processes in a temporary folder.
 
 mod failover;
 mod night;
@@ -29,32 +29,38 @@ const WORKERS: [&str; 3] = ["w1", "w2", "w3"];
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    other: Option<Other>,
+    scenario: Option<Scenario>,
     #[command(flatten)]
     night: night::Night,
 }
 
 #[derive(clap::Subcommand)]
-enum Other {
+enum Scenario {
     /// Start a small fleet, kill its leader in mid-run, and see the same processes adopted
     Failover,
 }
 
-pub async fn demo(Args { other, night }: Args, global: &Global) -> Result<()> {
+pub async fn demo(Args { scenario, night }: Args, global: &Global) -> Result<()> {
     let mut signals = Signals::catch()?;
     let folder =
         tempfile::Builder::new().prefix("laneway-demo-").tempdir().context("cannot make a temporary folder")?;
-    let mut stage =
-        Stage { folder: folder.path(), tokens: [random_uid(), random_uid()], children: Vec::new(), json: global.json };
-    let stays = other.is_none() && night.stays(global.json);
+    let mut demo_fleet = DemoFleet {
+        folder: folder.path(),
+        tokens: [random_uid(), random_uid()],
+        children: Vec::new(),
+        json: global.json,
+    };
+
+    let stays = scenario.is_none() && night.stays(global.json);
     let play = async {
-        match other {
-            Some(Other::Failover) => tokio::time::timeout(Duration::from_secs(60), stage.failover())
+        match scenario {
+            Some(Scenario::Failover) => tokio::time::timeout(Duration::from_secs(60), demo_fleet.failover())
                 .await
                 .context("the demo's fleet got stuck")?,
-            None => stage.night(&night).await,
+            None => demo_fleet.night(&night).await,
         }
     };
+
     let outcome = tokio::select! {
         outcome = play => outcome,
         _ = signals.next() => Err(anyhow::anyhow!("interrupted")),
@@ -63,21 +69,22 @@ pub async fn demo(Args { other, night }: Args, global: &Global) -> Result<()> {
         note!("The dashboard stays up until you press Ctrl-C.");
         signals.next().await;
     }
-    stage.clear().await;
+
+    demo_fleet.stop().await;
     outcome
 }
 
-struct Stage<'a> {
+struct DemoFleet<'a> {
     folder: &'a Path,
-    /// The admin's and the workers'.
+    /// The admin's token, and then the workers' token.
     tokens: [String; 2],
-    /// The two coordinators come first.
+    /// The processes of the fleet. The two coordinators come first.
     children: Vec<Child>,
     json: bool,
 }
 
-impl Stage<'_> {
-    fn tell(&self, line: &str) {
+impl DemoFleet<'_> {
+    fn narrate(&self, line: &str) {
         if self.json { note!("{line}") } else { say!("{line}") }
     }
 
@@ -88,21 +95,22 @@ impl Stage<'_> {
         for name in ours.chain(secret_variables().map(Into::into)) {
             command.env_remove(name);
         }
+
         command.envs([Role::Admin, Role::Worker].map(Role::variable).into_iter().zip(&self.tokens));
         command.args(args).arg("--state-dir").arg(self.folder.join("state"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         Ok(self.children.push_mut(command.spawn().context("cannot start a process")?))
     }
 
-    /// Its address, and that of its dashboard.
+    /// Starts a coordinator, and returns its address and the address of its dashboard.
     async fn start_coordinator(&mut self, flags: &[&str]) -> Result<(String, String)> {
         let child = self.start(&[&["coordinator", "--listen", "127.0.0.1:0", "--json"], flags].concat())?;
         let line = BufReader::new(child.stdout.take().context("it has an output")?).lines().next_line().await?;
-        let said: Value = serde_json::from_str(&line.context("a coordinator did not start")?)?;
-        let Some(address) = said["address"].as_str() else {
-            bail!("a coordinator did not start: {}", said["error"]["message"])
+        let started: Value = serde_json::from_str(&line.context("a coordinator did not start")?)?;
+        let Some(address) = started["address"].as_str() else {
+            bail!("a coordinator did not start: {}", started["error"]["message"])
         };
-        Ok((address.into(), said["dashboard"].as_str().unwrap_or("").into()))
+        Ok((address.into(), started["dashboard"].as_str().unwrap_or("").into()))
     }
 
     fn start_workers(&mut self, names: &[&str], addresses: &[String]) -> Result<Client> {
@@ -119,6 +127,7 @@ impl Stage<'_> {
                 &addresses.join(","),
             ])?;
         }
+
         let parsed = addresses.iter().filter_map(|address| Address::parse(address, &Trust::default()).ok()).collect();
         let coordinators = Coordinators::new(parsed, Trust::default(), Some(&Secret::new(&self.tokens[0])));
         Ok(Client::to(Target { coordinators, embedded: None }, Access::Live, None))
@@ -131,11 +140,13 @@ impl Stage<'_> {
         Ok(submit::send(client, header, file.lanes).await?.batch)
     }
 
-    /// A worker's watchdog kills the lanes, and holds the worker's lock until it has.
-    async fn clear(&mut self) {
+    /// Kills the fleet, and waits for each worker's lock, which its watchdog holds until the lanes
+    /// are dead.
+    async fn stop(&mut self) {
         for child in &mut self.children {
             _ = child.kill().await;
         }
+
         let state = laneway_runtime::state_dir::StateDir::find(Some(&self.folder.join("state")));
         for lock in
             state.iter().flat_map(|state| WORKERS.map(|name| laneway_worker::Home::lock_file(&state.worker(name))))

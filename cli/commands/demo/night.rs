@@ -1,4 +1,4 @@
-//! `laneway demo`: a night in a minute. The agents are a shell script, and all else is real.
+//! `laneway demo` plays a night in a minute. The agents are a shell script, and all else is real.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -8,13 +8,14 @@ use laneway_model::states::Counts;
 use laneway_model::units::parse_duration;
 use laneway_proto::LaneState;
 
-use super::{Stage, WORKERS, leader};
+use super::{DemoFleet, WORKERS, leader};
 use crate::out::note;
 use crate::show::follow::Follower;
 use crate::show::progress::Progress;
 use crate::show::report;
 
-/// The longest chain of `night.yaml`, with its waits, is about this many beats of the made-up agent.
+/// The longest chain of `night.yaml`, with its waits, is about this many beats of the made-up
+/// agent.
 const BEATS: u32 = 46;
 /// The leader is killed once this many lanes have succeeded.
 const KILL_AFTER: u32 = 7;
@@ -38,7 +39,7 @@ impl Night {
     }
 }
 
-impl Stage<'_> {
+impl DemoFleet<'_> {
     pub async fn night(&mut self, night: &Night) -> Result<()> {
         std::fs::write(self.folder.join("agent.sh"), include_str!("agent.sh"))?;
         let fleet = self.folder.join("fleet.yaml");
@@ -47,6 +48,7 @@ impl Stage<'_> {
         let first = self.start_coordinator(&["--fleet", fleet]).await?.0;
         let client = &mut self.start_workers(&[], std::slice::from_ref(&first))?;
         leader(client).await?;
+
         // The standby serves the dashboard, so that its link outlasts the leader.
         let (second, dashboard) = self.start_coordinator(&["--http", &night.http]).await?;
         let client = &mut self.start_workers(&WORKERS, &[first, second])?;
@@ -54,24 +56,27 @@ impl Stage<'_> {
         note!("A night in a minute. The agents, their accounts and the dollars are made up; no model is called.");
         note!("Two coordinators and three workers run for real. Watch them here:\n");
         note!("  {link}\n");
+
         let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
         let batch = self.submit(client, &include_str!("night.yaml").replace("$BEAT", &beat)).await?;
         let mut follower = Follower::new(&batch, true);
         let mut progress = Progress::new(false);
         let mut is_dead = false;
+
         loop {
             let update = follower.next(client).await?;
-            progress.tell(&update);
+            progress.print_events(&update);
             if update.over {
                 break;
             }
             if !is_dead && Counts::from_wire(&update.batch.counts)[LaneState::Succeeded] >= KILL_AFTER {
                 self.children[0].kill().await?;
                 is_dead = true;
-                progress.aside(|| note!("kill -9: the leader is dead. The standby adopts its lanes."));
+                progress.print_above(|| note!("kill -9: the leader is dead. The standby adopts its lanes."));
             }
             progress.draw([&update]);
         }
+
         drop(progress);
         note!("\nIt is morning.\n");
         report::print(client, &batch, report::Style { json: self.json, output: false, advice: false }).await?;

@@ -1,4 +1,4 @@
-//! `laneway import`.
+//! `laneway import` prints the batch file that another format turns into.
 
 mod github;
 
@@ -37,16 +37,18 @@ pub async fn import(format: Format, global: &Global) -> Result<()> {
     };
     head.insert("lanes".into(), lanes.into());
     let mut text = String::new();
+
     if global.json {
         writeln!(text, "{}", Value::Object(head))?;
     } else {
         write_yaml(&head, 0, &mut text)?;
     }
+
     out::write(escaped(&text).as_bytes());
     Ok(())
 }
 
-/// JSON is YAML, so quoting by its rules is always right.
+/// Writes mappings as YAML blocks and all other values as JSON, whose quoting is always valid YAML.
 fn write_yaml(fields: &Map<String, Value>, depth: usize, text: &mut String) -> std::fmt::Result {
     for (key, value) in fields {
         let is_special = ["", "y", "n", "no", "on", "off", "yes", "null", "true", "false"].contains(&&**key);
@@ -63,7 +65,8 @@ fn write_yaml(fields: &Map<String, Value>, depth: usize, text: &mut String) -> s
     Ok(())
 }
 
-/// JSON allows these bare in a string. YAML does not, or a terminal would obey them.
+/// Escapes the characters that JSON allows in a string, but that YAML refuses or a terminal would
+/// obey.
 fn escaped(text: &str) -> std::borrow::Cow<'_, str> {
     let is_odd = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     let mut clean = String::new();

@@ -6,25 +6,30 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-/// Each keeps the machine awake while the command after it runs.
+/// A program that keeps the machine awake while the command in its arguments runs.
 const HOLDER: &[&str] = if cfg!(target_os = "macos") {
     &["caffeinate", "-i", "-s"]
 } else {
     &["systemd-inhibit", "--what=idle:sleep", "--who=Laneway", "--why=Lanes are running"]
 };
 
-/// Holds a lock against sleep for as long as it is polled. Where there is none to be had, the run goes on without.
+/// Holds a lock against sleep for as long as it is polled. Where the machine offers no such lock,
+/// the run goes on without.
 pub async fn keep() -> Infallible {
-    // No machine falls asleep in the time of a run this short.
+    // A run of under a second needs no lock, and is spared the process.
     tokio::time::sleep(Duration::from_secs(1)).await;
-    // The lock lasts until `cat` sees the end of its input, so it cannot outlive this process however that ends.
+
+    // The lock lasts until `cat` sees the end of its input, so it cannot outlive this process
+    // however that ends.
     let mut inhibit = Command::new(HOLDER[0]);
     inhibit.args(&HOLDER[1..]).arg("cat");
     inhibit.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+
     if let Ok(mut holder) = inhibit.spawn() {
         let _input = holder.stdin.take();
         let ended = holder.wait().await;
         tracing::debug!("nothing keeps the machine awake: {} ended with {ended:?}", HOLDER[0]);
     }
+
     std::future::pending().await
 }

@@ -1,4 +1,4 @@
-//! Refuses what this machine could never run. No other worker will come, so such a lane would wait for good.
+//! Refuses lanes that this machine could never run, since no other worker will come for them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,11 +12,12 @@ use laneway_spec::batch_file::{BatchFile, shell_word};
 use laneway_worker::agents::{self, Agent};
 use laneway_worker::isolation::{check_workspace, support};
 
-use crate::commands::worker::Room;
+use crate::commands::worker::ResourceFlags;
 
-pub fn labels(file: &BatchFile, room: &Room) -> Result<()> {
+pub fn labels(file: &BatchFile, resources: &ResourceFlags) -> Result<()> {
     for lane in &file.lanes {
-        if let Some(label) = lane.needs.labels.iter().find(|wanted| !laneway_model::labels::meets(&room.labels, wanted))
+        if let Some(label) =
+            lane.needs.labels.iter().find(|wanted| !laneway_model::labels::meets(&resources.labels, wanted))
         {
             bail!(
                 "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",

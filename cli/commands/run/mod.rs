@@ -1,4 +1,4 @@
-//! `laneway run`: a coordinator in this process, and a detached worker for this one batch.
+//! `laneway run` runs one batch with a coordinator in this process and a detached worker.
 
 mod awake;
 mod checks;
@@ -21,7 +21,7 @@ use laneway_spec::batch_file::{BatchFile, shell_word};
 use laneway_worker::agents;
 use worker::LocalWorker;
 
-use super::worker::{Conduct, Room};
+use super::worker::{ExecutionFlags, ResourceFlags};
 use super::{apply, submit};
 use crate::batch_file::{self, CacheFlags, OverrideFlags};
 use crate::client::{Access, Client};
@@ -33,16 +33,16 @@ use crate::out::{self, Decoder, note};
 use crate::show::follow::{Event, Follower};
 use crate::show::progress::Progress;
 use crate::show::{log, report};
-use crate::signals::{Signalled, Signals};
+use crate::signals::{Signals, StopSignal};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The batch file, or - for standard input
     file: PathBuf,
     #[command(flatten)]
-    room: Room,
+    resources: ResourceFlags,
     #[command(flatten)]
-    conduct: Conduct,
+    execution: ExecutionFlags,
     /// Apply this fleet file first. It stays in force for later runs in this state folder
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
@@ -76,7 +76,7 @@ enum OutputLogs {
 
 pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     let mut file = batch_file::read(&args.file, &args.overrides)?;
-    checks::labels(&file, &args.room)?;
+    checks::labels(&file, &args.resources)?;
     checks::programs(&file)?;
     checks::isolation(&file, &global.state_dir()?)?;
     let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
@@ -86,6 +86,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     if args.resume && file.path.is_none() {
         bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
     }
+
     file.settings.cache = args.cache.policy(&file.lanes, true)?;
     batch_file::prepare_to_send(&mut file)?;
     if global.names_a_coordinator() {
@@ -96,10 +97,12 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
         }
         note!("note: {fact}");
     }
+
     let state = global.state_dir()?;
     if !state.claim_for_embedded() {
         note!("note: commands in this state folder talk to its fleet on etcd; for this run, add `--coordinator local`");
     }
+
     // The batch that has just finished must still be there for its report.
     let retention = args.retention.max(Duration::from_secs(60));
     let mut dashboard = None;
@@ -107,18 +110,22 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
         let host = laneway_worker::machine::host_name();
         let tokens = Tokens::find(&state)?;
         let (_, url) = dashboard.insert(dashboard::open(address, &host, None, tokens.clone(), global.trust()?).await?);
-        note!("{}", dashboard::how_to_visit(url, &tokens, &state));
+        note!("{}", dashboard::link_line(url, &tokens, &state));
     }
-    // Each start checks and loads all that is not folded, and one run may follow hard on another.
+
+    // Finished batches leave the store at once, since each `run` loads all of the store and may
+    // follow hard on another.
     let config = Config { duty: Duty::OneMachine, retention, fold_after: Duration::from_secs(1), ..Config::default() };
-    let mut coordinator = InProcess::stand(&state, config, args.conduct.cache_size, dashboard)?;
-    // That lets it open its socket, so that the first call need not be made twice.
+    let mut coordinator = InProcess::lead_or_stand_by(&state, config, args.execution.cache_size, dashboard)?;
+
+    // Yielding lets the coordinator open its socket, so that the first call need not be made twice.
     tokio::task::yield_now().await;
     let exit = tokio::select! {
         biased;
         failure = coordinator.failure() => return Err(failure),
         exit = drive(&args, file, fleet, &state, global.json) => exit,
     };
+
     coordinator.stop().await;
     exit
 }
@@ -135,6 +142,7 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
     } else {
         Rerun::IfUnfinished
     };
+
     SubmitHeader {
         settings: Some(laneway_proto::BatchSettings {
             dir: file.folder.to_string_lossy().into(),
@@ -162,24 +170,29 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
         }
         submit::send(&mut client, header, file.lanes).await
     };
+
     let submitted = tokio::select! {
         submitted = submit => submitted?,
         _ = signals.next() => bail!("interrupted before the batch started; the same command goes on with it"),
     };
     let batch = &submitted.batch;
+
     for line in &submitted.payers {
         note!("{line}");
     }
-    let mut worker = LocalWorker::new(state, &submitted, [args.room.flags(), args.conduct.flags()].concat());
+
+    let mut worker = LocalWorker::new(state, &submitted, [args.resources.flags(), args.execution.flags()].concat());
     let adopted = !worker.start_if_absent()?;
     if submitted.existing {
         let counts = crate::show::counts(&client.summary(batch).await?);
         note!("continuing {batch}: {counts}{}", if adopted { "; its worker is still there" } else { "" });
     }
+
     out::warn(&submitted.warnings);
-    if adopted && !worker.has_the_room_asked_for() {
+    if adopted && !worker.has_the_flags_asked_for() {
         note!("warning: that worker keeps the --slots, --memory and other such flags that it was started with");
     }
+
     let mut watcher =
         Watcher { client, batch, progress: Progress::new(false), output: args.output_logs, json, interrupts: 0 };
     tokio::select! {
@@ -187,12 +200,13 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
         failure = worker.keep_alive() => return Err(failure),
         never = awake::keep() => match never {},
     }
+
     let Watcher { mut client, progress, .. } = watcher;
     drop(progress);
     let style = report::Style { json, output: args.output_logs != OutputLogs::None, advice: true };
     let reported = report::print(&mut client, batch, style).await;
-    worker.see_off().await;
-    earlier::tell_of_unattended(&mut client, state).await?;
+    worker.wait_for_exit().await;
+    earlier::warn_of_unattended(&mut client, state).await?;
     Ok(report::exit_for(&reported?))
 }
 
@@ -216,48 +230,54 @@ impl Watcher<'_> {
                     continue;
                 }
             };
+
             running = Counts::from_wire(&update.batch.counts)[laneway_proto::LaneState::Running];
-            self.progress.tell(&update);
+            self.progress.print_events(&update);
             for event in update.events.iter().filter(|event| event.attempt.ending() != Ending::None) {
                 if self.output == OutputLogs::All {
                     self.print_output(event).await?;
                 }
             }
+
             if update.over {
                 return Ok(());
             }
+
             self.progress.draw([&update]);
         }
     }
 
-    async fn interrupt(&mut self, signal: Signalled, running: u32) -> Result<()> {
+    async fn interrupt(&mut self, signal: StopSignal, running: u32) -> Result<()> {
         self.interrupts += 1;
-        let (verb, words) = if signal == Signalled::Interrupt && self.interrupts == 1 {
+        let (verb, words) = if signal == StopSignal::Interrupt && self.interrupts == 1 {
             let lanes = count(running, "lane");
             (Verb::Pause, format!("starting nothing new, and waiting for {lanes}; Ctrl-C again stops them"))
         } else {
             (Verb::Interrupt, "stopping the lanes".into())
         };
+
         self.client.change(verb, self.batch, None).await?;
-        self.progress.aside(|| note!("{words}"));
+        self.progress.print_above(|| note!("{words}"));
         Ok(())
     }
 
     async fn print_output(&mut self, Event { lane, attempt }: &Event) -> Result<()> {
-        let mut reader = log::Reader::new(self.batch, &lane.id, attempt.number);
+        let mut reader = log::LogReader::new(self.batch, &lane.id, attempt.number);
         let mut decoder = Decoder::default();
         let mut pending = String::new();
         let mut ended = attempt.log_bytes == Some(0) && attempt.origin().is_none();
+
         while !ended {
             let piece = reader.next(&mut self.client).await?;
             ended = piece.data.is_empty();
             pending += &if ended { decoder.finish() } else { decoder.push(&piece.data) };
-            // A line waits for its end, unless it is endless.
+            // A line is held back until it ends, unless it grows past 1 MiB.
             let whole = pending.rfind('\n').map_or(0, |newline| newline + 1);
             let whole = if ended || pending.len() - whole > 1 << 20 { pending.len() } else { whole };
             let text = log::marked(&format!("{} | ", lane.id), pending.drain(..whole).as_str());
-            self.progress
-                .aside(|| if self.json { out::write_stderr(text.as_bytes()) } else { out::write(text.as_bytes()) });
+            self.progress.print_above(|| {
+                if self.json { out::write_stderr(text.as_bytes()) } else { out::write(text.as_bytes()) }
+            });
         }
         Ok(())
     }

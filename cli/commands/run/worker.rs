@@ -1,4 +1,5 @@
-//! The worker of a `run`. It is detached, so it and its lanes outlive a `run` that is killed.
+//! Starts the worker of a `run`. It is detached, so it and its lanes outlive a `run` that is
+//! killed.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,8 @@ pub struct LocalWorker {
     attending: Option<File>,
 }
 
-/// In the worker's folder: locked by a live `run`, and the flags that the worker was started with.
+/// Two files in the worker's folder. A live `run` locks the first, and the second has the flags
+/// that the worker was started with.
 const ATTENDED: &str = "attended";
 const FLAGS: &str = "flags";
 
@@ -49,7 +51,7 @@ impl LocalWorker {
         is_locked(&Home::lock_file(&self.home))
     }
 
-    pub fn has_the_room_asked_for(&self) -> bool {
+    pub fn has_the_flags_asked_for(&self) -> bool {
         std::fs::read_to_string(self.home.join(FLAGS)).is_ok_and(|flags| flags == self.flags)
     }
 
@@ -57,12 +59,13 @@ impl LocalWorker {
         self.attending = self.attending.take().or_else(|| try_lock(&self.home.join(ATTENDED)).ok().flatten());
     }
 
-    /// False if the worker of an earlier `run` is still there.
+    /// Starts the worker, or returns false if the worker of an earlier `run` is still there.
     pub fn start_if_absent(&mut self) -> Result<bool> {
         if self.is_present() {
             self.attend();
             return Ok(false);
         }
+
         make_private(&self.home)?;
         self.attend();
         _ = std::fs::write(self.home.join(FLAGS), &self.flags);
@@ -81,10 +84,12 @@ impl LocalWorker {
                 failures = if refused { failures + 1 } else { 0 };
                 self.child = None;
             }
+
             if failures == 3 {
                 let log = std::fs::read_to_string(self.log()).unwrap_or_default();
                 return anyhow!("the worker keeps failing: {}", log.lines().last().unwrap_or("it gave no cause"));
             }
+
             tokio::time::sleep(POLL).await;
             if let Err(error) = self.start_if_absent() {
                 return error;
@@ -92,15 +97,18 @@ impl LocalWorker {
         }
     }
 
-    /// The leader dismisses the worker when the batch ends. This waits for that, so that no process stays behind.
-    pub async fn see_off(mut self) {
+    /// Waits for the worker to exit, so that no process stays behind. The leader dismisses it when
+    /// the batch ends.
+    pub async fn wait_for_exit(mut self) {
         let deadline = Instant::now() + Duration::from_secs(10);
         if let Some(child) = &mut self.child {
             _ = tokio::time::timeout_at(deadline.into(), child.wait()).await;
         }
+
         while self.is_present() && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
+
         // A worker that died leaves its folder, and with the batch over nothing in it is needed.
         if self.home.exists()
             && let Ok(Some(home)) = Home::try_take(&self.home)

@@ -5,7 +5,7 @@ use laneway_model::money::Usd;
 use laneway_model::own_account;
 use laneway_model::states::Word;
 
-use super::morning::Report;
+use super::content::Report;
 use crate::out::plain;
 use crate::show;
 
@@ -81,7 +81,8 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
     Ok(sheet.into_inner()?)
 }
 
-/// An apostrophe keeps a spreadsheet from taking text for a formula. Some split cells at `;` whatever the file meant.
+/// Makes a cell's text inert. An apostrophe keeps a spreadsheet from taking it for a formula, and
+/// each part needs one, since some spreadsheets split cells at `;`.
 fn cell(text: &str) -> String {
     let inert = |part: &str| {
         let is_formula =

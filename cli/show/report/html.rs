@@ -4,12 +4,12 @@ use laneway_coordinator::web::pictures;
 use laneway_proto::Timeline;
 use maud::{DOCTYPE, PreEscaped, html};
 
-use super::morning::{LINK, Report};
+use super::content::{LINK, Report};
 use super::plain_headline;
 use crate::out::{plain, plain_output};
 
 pub fn render(report: &Report, timeline: Option<Timeline>) -> String {
-    let needs = report.needs();
+    let action_items = report.action_items();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -23,20 +23,20 @@ pub fn render(report: &Report, timeline: Option<Timeline>) -> String {
             body {
                 h1 { (report.batch.batch) }
                 p { (plain_headline(&report.batch)) }
-                @if !needs.is_empty() { h2 { "Needs a person" } }
-                @for need in &needs {
+                @if !action_items.is_empty() { h2 { "Needs a person" } }
+                @for item in &action_items {
                     article {
-                        h3 { (plain(&need.subject)) }
-                        @if !need.why.is_empty() { p { (plain_output(need.why)) } }
-                        @if let Some(output) = &need.output {
+                        h3 { (plain(&item.subject)) }
+                        @if !item.why.is_empty() { p { (plain_output(item.why)) } }
+                        @if let Some(output) = &item.output {
                             details {
                                 summary { "What it printed last" }
                                 pre { (plain_output(output.last)) }
                                 p { "All of it: " code { (output.whole) } }
                             }
                         }
-                        @for words in &need.work { p { (plain(words)) } }
-                        @if let Some(command) = &need.command { p { "To go on: " code { (plain(command)) } } }
+                        @for words in &item.work { p { (plain(words)) } }
+                        @if let Some(command) = &item.command { p { "To go on: " code { (plain(command)) } } }
                     }
                 }
                 @if let Some(timeline) = &timeline { h2 { "Timeline" } (pictures::timeline(timeline, &|_| None)) }

@@ -9,7 +9,7 @@ use laneway_proto::{LaneState, LaneView};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::morning::Report;
+use super::content::Report;
 use crate::out::{plain, plain_output};
 use crate::show;
 
@@ -22,6 +22,7 @@ pub fn render(report: &Report) -> io::Result<Vec<u8>> {
         ("errors", those("error")),
         ("time", format!("{:.3}", show::batch_time(&report.batch).as_secs_f64())),
     ];
+
     let totals = || totals.iter().map(|(name, value)| (*name, &**value));
     let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
@@ -34,7 +35,8 @@ pub fn render(report: &Report) -> io::Result<Vec<u8>> {
     Ok([xml.into_inner(), b"\n".into()].concat())
 }
 
-/// A batch that is not done must not look green, so a lane that has yet to end is an error.
+/// The element that gives the lane's outcome. A lane that has yet to end is an error, since a batch
+/// that is not done must not look green.
 fn element(lane: &LaneView) -> Option<&'static str> {
     match lane.state() {
         LaneState::Succeeded | LaneState::NotNeeded | LaneState::Split => None,
@@ -45,7 +47,7 @@ fn element(lane: &LaneView) -> Option<&'static str> {
 }
 
 fn case(xml: &mut Writer<Vec<u8>>, report: &Report, lane: &LaneView) -> io::Result<()> {
-    // Without the run's number, so that a lane is the same test from night to night.
+    // The class has no run number, so that a lane is the same test from night to night.
     let class = report.batch.settings.as_ref().map_or("", |settings| &settings.name);
     let time = format!("{:.3}", show::lane_time(lane, report.batch.now).as_secs_f64());
     let case =
@@ -65,7 +67,7 @@ fn case(xml: &mut Writer<Vec<u8>>, report: &Report, lane: &LaneView) -> io::Resu
     .map(drop)
 }
 
-/// Besides control characters, XML has no way to write these two.
+/// Replaces the two characters that XML cannot hold, besides control characters.
 fn legal(text: &str) -> String {
     text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

@@ -1,28 +1,30 @@
 //! The report in GitHub's Markdown.
 
-use super::morning::{LINK, Report};
+use super::content::{LINK, Report};
 use super::plain_headline;
 use crate::out::{plain, plain_output};
 
 pub fn render(report: &Report) -> String {
     let mut blocks = vec![format!("# {}", text(&report.batch.batch)), text(&plain_headline(&report.batch))];
-    let needs = report.needs();
-    if !needs.is_empty() {
+    let action_items = report.action_items();
+    if !action_items.is_empty() {
         blocks.push("## Needs a person".into());
     }
-    for need in needs {
-        blocks.push(format!("### {}", text(&need.subject)));
-        if !need.why.is_empty() {
-            blocks.push(text(need.why));
+
+    for item in action_items {
+        blocks.push(format!("### {}", text(&item.subject)));
+        if !item.why.is_empty() {
+            blocks.push(text(item.why));
         }
-        if let Some(output) = need.output {
+        if let Some(output) = item.output {
             blocks.extend([format!("It printed last (all of it: `{}`):", output.whole), fenced("text", output.last)]);
         }
-        blocks.extend(need.work.iter().map(|words| text(words)));
-        if let Some(command) = &need.command {
+        blocks.extend(item.work.iter().map(|words| text(words)));
+        if let Some(command) = &item.command {
             blocks.extend(["To go on:".into(), fenced("sh", command)]);
         }
     }
+
     for table in report.tables() {
         let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
         let cell = |(cell, name): (&String, &&str)| {
@@ -33,10 +35,11 @@ pub fn render(report: &Report) -> String {
         let lines: Vec<String> = header.into_iter().chain(rows).map(line).collect();
         blocks.extend([format!("## {}", table.title), lines.join("\n")]);
     }
+
     blocks.join("\n\n") + "\n"
 }
 
-/// One line that is nothing but text, in a cell, a heading or a paragraph of its own.
+/// Escapes a line so that it is nothing but text in a cell, a heading or a paragraph of its own.
 fn text(text: &str) -> String {
     let mut line = String::new();
     for c in plain(text).trim().chars() {
@@ -50,7 +53,7 @@ fn text(text: &str) -> String {
     line
 }
 
-/// The fence is longer than any that the text holds.
+/// Puts the text in a code block, whose fence is longer than any fence in the text.
 fn fenced(language: &str, text: &str) -> String {
     let text = plain_output(text);
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
@@ -65,7 +68,7 @@ mod tests {
 
     use super::*;
 
-    /// Its text, and how many elements it has.
+    /// Renders the Markdown, and returns its text and how many elements it has.
     fn read(markdown: &str) -> (String, usize) {
         let mut text = String::new();
         let mut elements = 0;

@@ -1,10 +1,10 @@
-//! The report on a batch: fetching it, and choosing its format.
+//! Fetches the report on a batch, and prints it in the chosen format.
 
+mod content;
 mod csv;
 mod html;
 mod junit;
 mod markdown;
-mod morning;
 mod table;
 
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ use laneway_proto::{BatchState, BatchView, DrawRequest, LaneState, LaneView, Lan
 use serde::Serialize;
 use serde_json::Value;
 
-use self::morning::Report;
+use self::content::Report;
 use super::{json, log};
 use crate::client::Client;
 use crate::failure::{self, Exit};
@@ -25,16 +25,16 @@ use crate::out::{self, plain};
 
 /// A brief report lists this many lanes at most.
 pub const BRIEF: u32 = 50;
-/// Of how many failed lanes the last output is shown.
+/// For how many failed lanes the last output is shown.
 const BRIEF_OUTPUTS: usize = 10;
 const WHOLE_OUTPUTS: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Style {
     pub json: bool,
-    /// Show what failed lanes printed last.
+    /// True to show what failed lanes printed last.
     pub output: bool,
-    /// Say which command goes on with the batch.
+    /// True to say which command goes on with the batch.
     pub advice: bool,
 }
 
@@ -55,7 +55,7 @@ pub fn exit_for(batch: &BatchView) -> Exit {
     }
 }
 
-/// In brief, unless it is JSON.
+/// Prints the brief report, or the whole report if it is JSON.
 pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<BatchView> {
     let report = gather(client, batch, style.json, style.output).await?;
     if style.json {
@@ -63,7 +63,7 @@ pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<Bat
     } else {
         table::brief(&report);
         if style.advice {
-            table::advise(&report.batch);
+            table::print_next_command(&report.batch);
         }
     }
     Ok(report.batch)
@@ -101,17 +101,20 @@ async fn gather(client: &mut Client, batch: &str, whole: bool, with_output: bool
             }
         }
     }
+
     Ok(Report { batch, lanes, outputs })
 }
 
-/// Of a large batch, a brief report has the lanes that most need a look.
+/// Fetches the batch and its lanes. A brief report on a large batch gets only the lanes that most
+/// need a look.
 async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchView, Vec<LaneView>)> {
     let limit = if whole { 0 } else { BRIEF };
     let (mut batch, mut lanes) =
         client.lanes(LanesRequest { batch: batch.into(), limit, ..Default::default() }).await?;
     let counts = Counts::from_wire(&batch.counts);
+
     if whole || counts.total() <= BRIEF {
-        // Lanes may have moved on between two pages.
+        // The counts are taken from the lanes, which may have moved on between two pages.
         let mut seen = Counts::default();
         for lane in &lanes {
             seen[lane.state()] += 1;
@@ -119,6 +122,7 @@ async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchVi
         batch.counts = seen.to_wire();
         return Ok((batch, lanes));
     }
+
     lanes.clear();
     for state in
         [LaneState::Failed, LaneState::NeedsHuman, LaneState::Running].into_iter().filter(|&state| counts[state] > 0)
@@ -127,6 +131,7 @@ async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchVi
             LanesRequest { batch: batch.batch.clone(), states: vec![state.into()], limit, ..Default::default() };
         lanes.extend(client.lanes(request).await?.1);
     }
+
     lanes.truncate(BRIEF as usize);
     Ok((batch, lanes))
 }
@@ -139,6 +144,7 @@ fn print_json(Report { batch, lanes, outputs }: &Report) {
         waited_seconds: Value,
         lanes: json::Each<'a, LaneView>,
     }
+
     let lane = |lane: &LaneView| {
         let mut value = json::lane(lane);
         if let Some(output) = outputs.get(&lane.id) {
@@ -146,11 +152,12 @@ fn print_json(Report { batch, lanes, outputs }: &Report) {
         }
         value
     };
+
     let waited_seconds = batch.waited_us.iter().map(|(code, time)| (code, json::seconds(*time))).collect();
     out::json(&Object { batch: json::batch(batch), waited_seconds, lanes: json::Each(lanes, &lane) });
 }
 
-/// For a file, which has no colours even when it is printed to a terminal.
+/// The headline for a file, which has no colours even when it is printed to a terminal.
 fn plain_headline(batch: &BatchView) -> String {
     console::strip_ansi_codes(&headline(batch)).into_owned()
 }
@@ -163,6 +170,7 @@ pub fn headline(batch: &BatchView) -> String {
         BatchState::Parked => style("is parked".into()).yellow(),
         BatchState::Running => style(format!("has been running for {time}")),
     };
+
     let left = super::time_left(batch).map(|left| format!("; {left}")).unwrap_or_default();
     let cost = super::batch_cost(batch).map(|cost| format!("; {cost}")).unwrap_or_default();
     let cap = if batch.sandbox_cap.is_empty() { String::new() } else { format!("; {}", plain(&batch.sandbox_cap)) };

@@ -1,4 +1,6 @@
-//! GitHub's REST API, with its paging and rate limits. Replies stay JSON, since each caller needs only a few fields.
+//! A client for GitHub's REST API, with its paging and rate limits.
+//!
+//! Replies stay JSON, since each caller needs only a few fields.
 
 use std::time::Duration;
 
@@ -12,9 +14,10 @@ pub use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-/// The default secret, and the variable that stands in for it.
+/// The variables that may hold the token. The first is also the default secret's name.
 pub const TOKEN_VARIABLES: [&str; 2] = ["GH_TOKEN", "GITHUB_TOKEN"];
-/// Of one read, while the server fails or cannot be reached. The pause doubles from a quarter of a second.
+/// How often a read is tried while the server fails or cannot be reached. The pause between tries
+/// doubles from a quarter of a second.
 const TRIES: u32 = 5;
 
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +26,7 @@ pub enum Error {
     Refused { status: StatusCode, message: String },
     #[error("its rate limit is used up for {}", laneway_model::units::show_duration(*.0))]
     RateLimited(Duration),
-    /// A change may have been made all the same.
+    /// The server failed or could not be reached. A change may have been made all the same.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -39,8 +42,8 @@ pub struct GitHub {
     api_url: Url,
     /// The headers that every request carries, the token among them.
     headers: HeaderMap,
-    /// The longest rate limit that is waited out, and what hears of each.
-    patience: Duration,
+    /// The longest rate limit that is waited out. `on_wait` is called before each such wait.
+    max_wait: Duration,
     on_wait: fn(Duration),
 }
 
@@ -51,25 +54,27 @@ struct Reply {
 }
 
 impl GitHub {
-    pub fn new(api_url: &str, token: Option<&Secret>, patience: Duration, on_wait: fn(Duration)) -> Result<Self> {
+    pub fn new(api_url: &str, token: Option<&Secret>, max_wait: Duration, on_wait: fn(Duration)) -> Result<Self> {
         let headers = common_headers(token)?;
         let api_url = Url::parse(api_url).with_context(|| format!("`{api_url}` is not a URL"))?;
 
         // A repository that was renamed answers with a redirect.
         let client = http::client(|usual| usual.redirect(Default::default()).timeout(Duration::from_secs(60)))?;
-        Ok(Self { client, api_url, headers, patience, on_wait })
+        Ok(Self { client, api_url, headers, max_wait, on_wait })
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {
         Ok(self.call(Method::GET, path, None).await?.0)
     }
 
-    /// It is not sent again after an outage, which may have struck when the change was already made.
+    /// Sends a change. It is not sent again after an outage, since the server may have made the
+    /// change already.
     pub async fn change(&self, method: Method, path: &str, body: Value) -> Result<Value, Error> {
         Ok(self.call(method, path, Some(body)).await?.0)
     }
 
-    /// The items of every page. Some lists come under a `key`.
+    /// Fetches the items of every page. For a list that comes inside an object, `key` names its
+    /// field.
     pub async fn list(&self, path: &str, query: &[(&str, &str)], key: Option<&str>) -> Result<Vec<Value>, Error> {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(query)
@@ -77,6 +82,7 @@ impl GitHub {
             .finish();
         let mut next = Some(format!("{path}?{query}"));
         let mut items = Vec::new();
+
         while let Some(path) = next {
             let (mut page, headers) = self.call(Method::GET, &path, None).await?;
             match key.and_then(|key| page.get_mut(key)).map(Value::take).unwrap_or(page) {
@@ -94,7 +100,7 @@ impl GitHub {
             tried += 1;
             let reply = self.send(method.clone(), path, body.as_ref()).await;
             let pause = match reply.map_err(transport_error).and_then(read) {
-                Err(Error::RateLimited(wait)) if wait <= self.patience && tried < 2 * TRIES => {
+                Err(Error::RateLimited(wait)) if wait <= self.max_wait && tried < 2 * TRIES => {
                     (self.on_wait)(wait);
                     wait
                 }
@@ -165,6 +171,7 @@ fn read(Reply { status, headers, body }: Reply) -> Result<(Value, HeaderMap), Er
     if status.is_success() {
         return body.map(|body| (body, headers)).map_err(|_| Error::Unavailable("its answer is not JSON".into()));
     }
+
     let body = body.unwrap_or_default();
     let causes = body["errors"].as_array().into_iter().flatten().map(|error| error.get("message").unwrap_or(error));
     let words: Vec<&str> = [&body["message"]].into_iter().chain(causes).filter_map(Value::as_str).collect();

@@ -22,7 +22,7 @@ impl Role {
         }
     }
 
-    /// For a coordinator, while the token is being rotated.
+    /// The variable that holds the old token, which a coordinator accepts during a rotation.
     pub fn previous_variable(self) -> String {
         format!("{}_PREVIOUS", self.variable())
     }
@@ -36,7 +36,8 @@ impl Role {
     }
 }
 
-/// Under this name among its `secrets`, a lane asks for the key of the account that it is placed on.
+/// Under this name among its `secrets`, a lane asks for the key of the account that it is placed
+/// on.
 pub const ACCOUNT_KEY: &str = "LANEWAY_ACCOUNT_KEY";
 
 /// The variables that no lane inherits.
@@ -46,7 +47,7 @@ pub fn secret_variables() -> impl Iterator<Item = String> {
     names.flat_map(|name| [format!("{name}_FILE"), name])
 }
 
-/// Whether a variable's name says that it holds a credential, and not where one is.
+/// Whether a variable's name says that it holds a credential, and not the place of a credential.
 pub fn is_named_like_a_credential(name: &str) -> bool {
     const WORDS: [&str; 6] = ["KEY", "PASS", "PWD", "AUTH", "PAT", "CREDENTIALS"];
     const ENDINGS: [&str; 7] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL"];

@@ -23,7 +23,7 @@ pub struct Flaw {
     pub message: String,
 }
 
-/// A flaw at `path`, unless `holds`.
+/// Returns a flaw at `path`, unless the condition holds.
 pub fn ensure(holds: bool, path: &[&str], message: impl FnOnce() -> String) -> Result<(), Flaw> {
     if holds {
         return Ok(());
@@ -40,32 +40,38 @@ fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// The zones are built into the program, so every coordinator counts the same days.
+/// Looks up a time zone. The zones are built into the program, so every coordinator counts the same
+/// days.
 pub fn zone(name: &str) -> Option<TimeZone> {
     if name.is_empty() { Some(TimeZone::UTC) } else { TimeZone::get(name).ok() }
 }
 
-/// What only a coordinator's own clients can judge, such as a pod template, is left to the coordinator.
+/// Checks a fleet. What only a provider's client can judge, such as a pod template, is left to the
+/// coordinator.
 pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
     ensure(spec.encoded_len() <= FLEET_BYTES, &[], || "the fleet is above the limit of 512 KiB".into())?;
     ensure(zone(&spec.timezone).is_some(), &["budget", "timezone"], || {
         format!("`{}` is not a time zone; write one such as UTC or Europe/Berlin", spec.timezone)
     })?;
+
     for (name, value) in &spec.settings {
         let setting = settings::ALL.iter().find(|setting| setting.name == name);
         let path = ["settings", name];
         ensure(setting.is_some(), &path, || format!("there is no setting `{name}`"))?;
         ensure(*value > 0 || setting.is_some_and(|it| it.may_be_zero), &path, || format!("`{name}` cannot be 0"))?;
     }
+
     spec.accounts.iter().try_for_each(|account| check_account(spec, account))?;
     spec.owners.iter().try_for_each(|(name, owner)| check_owner(spec, name, owner))?;
     spec.pools.iter().try_for_each(|(name, pool)| check_pool(name, pool))?;
     spec.providers.iter().try_for_each(|(name, provider)| check_provider(name, provider))?;
+
     for (name, database) in &spec.databases {
         check_name("database", name, &["databases", name])?;
         ensure(database.url.is_some(), &["databases", name], || format!("the database `{name}` has no `url`"))?;
         check_reference(database.url.as_ref(), &["databases", name, "url"])?;
     }
+
     for (name, from) in &spec.secrets {
         ensure(is_variable(name) && !name.starts_with("LANEWAY_"), &["secrets", name], || {
             format!("the secret `{name}` needs a variable's name, which does not start with LANEWAY_")
@@ -95,10 +101,12 @@ fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
     let named = |name: &str| spec.accounts.iter().filter(|other| other.name == name).count();
     check_name("account", name, &path)?;
     ensure(named(name) == 1, &path, || format!("two accounts are named `{name}`"))?;
+
     for group in &account.groups {
         check_name("group", group, &at("group"))?;
         ensure(named(group) == 0, &at("group"), || format!("`{group}` is the name of a group and of an account"))?;
     }
+
     check_reference(account.key.as_ref(), &at("key"))?;
     if !account.base_url.is_empty() {
         ensure(!account.agent.is_empty(), &at("base_url"), || format!("`{name}` has a `base_url`, and no `agent`"))?;
@@ -112,6 +120,7 @@ fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
             "`base_url` takes an http or https URL with no login or query in it".into()
         })?;
     }
+
     ensure(account.concurrency != Some(0), &at("concurrency"), || "`concurrency` cannot be 0".into())?;
     for (field, value) in [("max_used", account.max_used), ("lane_share", account.lane_share)] {
         ensure(account.subscription || value.is_none(), &at(field), || {
@@ -120,6 +129,7 @@ fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
         let in_range = value.is_none_or(|value| (1..=Percent::WHOLE.0).contains(&value));
         ensure(in_range, &at(field), || format!("`{field}` must be above 0, and at most 100"))?;
     }
+
     ensure(!account.subscription || account.day_usd.is_none(), &at("budget"), || {
         format!("`{name}` is a subscription, whose use costs no dollars; limit it with `max_used`")
     })?;
@@ -144,6 +154,7 @@ fn check_owner(spec: &FleetSpec, name: &str, owner: &OwnerSpec) -> Result<(), Fl
         ("secrets", &owner.secrets, secrets),
         ("databases", &owner.databases, databases),
     ];
+
     for (field, list, known) in lists {
         for wanted in list.iter().flat_map(|list| &list.names) {
             ensure(known.contains(&**wanted), &at(field), || {
@@ -179,10 +190,13 @@ fn check_provider(name: &str, provider: &ProviderSpec) -> Result<(), Flaw> {
         format!("the provider `{name}` needs a `kind`, one of {}", PROVIDER_KINDS.join(", "))
     })?;
     check_reference(provider.key.as_ref(), &at("key"))?;
+
     let has = |command: &str| provider.commands.get(command).is_some_and(|argv| !argv.names.is_empty());
     let hosted: &[&str] = &["e2b", "daytona"];
     let scripted: &[&str] = &["command"];
-    // Whether it is given, the kinds that need it, and the further ones that take it.
+
+    // Each row has a field, whether it is given, the kinds that need it, and the further kinds that
+    // take it.
     let fields: [(&str, bool, &[&str], &[&str]); 10] = [
         ("image", !provider.image.is_empty(), &PROVIDER_KINDS[..4], scripted),
         ("key", provider.key.is_some(), hosted, scripted),
@@ -195,17 +209,20 @@ fn check_provider(name: &str, provider: &ProviderSpec) -> Result<(), Flaw> {
         ("extend", has("extend"), &[], scripted),
         ("destroy", has("destroy"), scripted, &[]),
     ];
+
     for (field, is_given, needed_by, taken_by) in fields {
         ensure(is_given || !needed_by.contains(&kind), &path, || format!("the provider `{name}` has no `{field}`"))?;
         let is_taken = needed_by.contains(&kind) || taken_by.contains(&kind);
         ensure(!is_given || is_taken, &at(field), || format!("`{field}` is not for a provider of the kind `{kind}`"))?;
     }
+
     let is_a_socket = kind == "docker" && ["unix://", "tcp://"].iter().any(|scheme| provider.url.starts_with(scheme));
     ensure(
         provider.url.is_empty() || is_a_socket || crate::urls::check_url(&provider.url).is_ok(),
         &at("url"),
         || "`url` takes an http or https URL, or for `docker` unix://PATH".into(),
     )?;
+
     ensure(provider.env.keys().all(|name| is_variable(name)), &at("env"), || {
         "`env` has a name that no variable can have".into()
     })

@@ -1,4 +1,6 @@
-//! Dependency graphs over lane positions. Nothing here recurses, so a chain may be as deep as a batch is large.
+//! Orders dependency graphs and finds their cycles.
+//!
+//! Nothing here recurses, so a chain may be as deep as a batch is large.
 
 /// For each node, a list of other nodes.
 #[derive(Clone, Debug, Default)]
@@ -29,10 +31,12 @@ impl Edges {
         for &target in &self.targets {
             next[target as usize] += 1;
         }
+
         let mut total = 0;
         for place in &mut next {
             total += std::mem::replace(place, total);
         }
+
         let mut targets = vec![0; self.targets.len()];
         for node in self.nodes() {
             for &target in self.of(node) {
@@ -40,11 +44,14 @@ impl Edges {
                 next[target as usize] += 1;
             }
         }
+
         Self { ends: next, targets }
     }
 }
 
-/// The nodes with each after all that it needs; or a cycle, in which each needs the next and the last the first.
+/// Sorts the nodes topologically, so that each comes after all that it needs.
+///
+/// The error is a cycle, in which each node needs the next and the last needs the first.
 pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
     let mut unmet: Vec<usize> = needs.nodes().map(|node| needs.of(node).len()).collect();
     let mut order: Vec<u32> = needs.nodes().filter(|&node| unmet[node as usize] == 0).collect();
@@ -58,8 +65,10 @@ pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
             }
         }
     }
+
     let stuck = |node: &u32| unmet[*node as usize] > 0;
     let Some(mut node) = needs.nodes().find(stuck) else { return Ok(order) };
+
     // Every stuck node needs another stuck node, so following them must come round.
     let mut place = vec![None; unmet.len()];
     let mut path = Vec::new();
@@ -73,7 +82,8 @@ pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
     }
 }
 
-/// The sets of two or more nodes in which each needs every other, by some chain.
+/// Finds the strongly connected components of two or more nodes. In such a knot, each node needs
+/// every other by some chain.
 pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
     let mut seen = vec![false; needs.nodes().len()];
     let mut finished = Vec::new();
@@ -85,7 +95,9 @@ pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
             path.extend([(node, true)].into_iter().chain(needs.of(node).iter().map(|&need| (need, false))));
         }
     }
-    // Against the edges, from the node that was finished last, one reaches just its own knot and those already taken.
+
+    // This is Kosaraju's second pass. A walk against the edges, from the node that was finished
+    // last, reaches only that node's knot and the knots already taken.
     let mut knot_of = |first| {
         let mut knot = Vec::new();
         let mut open = vec![first];
@@ -101,7 +113,7 @@ pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
     finished.into_iter().rev().map(&mut knot_of).filter(|knot| knot.len() > 1).collect()
 }
 
-/// `a → b → a`, shortened in the middle if it is long.
+/// Shows a cycle as `a → b → a`, shortened in the middle if it is long.
 pub fn show_cycle<'a>(cycle: &[u32], name: impl Fn(u32) -> &'a str) -> String {
     let mut names: Vec<String> = cycle.iter().chain(cycle.first()).map(|&node| name(node).to_owned()).collect();
     if names.len() > 24 {

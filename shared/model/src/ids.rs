@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::limits;
 
-/// Names one attempt. Fences only grow, so the larger of two belongs to the later grant.
+/// Names one attempt. Fences only grow, so the larger of two fences belongs to the later grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fence(pub u64);
 
@@ -18,7 +18,8 @@ impl fmt::Display for Fence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BatchId(pub u64);
 
-/// A lane's position in its batch. Lanes are only ever added at the end, so a position never changes.
+/// A lane's position in its batch. Lanes are only ever added at the end, so a position never
+/// changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneIndex(pub u32);
 

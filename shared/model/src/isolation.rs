@@ -1,10 +1,10 @@
-//! Which lanes are isolated.
+//! The levels of isolation, and which workers can meet each.
 
 use laneway_proto::{Isolate, LaneSpec, Offer};
 
 use crate::repo::is_by_agent;
 
-/// Among a worker's offers.
+/// The program's name among a worker's offers.
 pub const BWRAP: &str = "bwrap";
 
 /// What a lane asks of its worker, from least to most.

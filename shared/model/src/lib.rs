@@ -1,4 +1,6 @@
-//! The values that every part of Laneway uses: ids, money, time, limits, settings, reasons and the lane. Nothing here does I/O.
+//! The values that every part of Laneway uses, such as ids, money, time and the lane.
+//!
+//! Nothing here does I/O.
 
 pub mod credentials;
 pub mod eviction;

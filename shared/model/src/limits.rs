@@ -1,11 +1,12 @@
-//! The limits that both sides must agree on.
+//! The limits that clients, coordinators and workers must agree on.
 
 pub const MIB: usize = 1 << 20;
 
-/// A batch, both as a file and once its aliases and matrices are expanded.
+/// The size of a batch, both as a file and once its aliases and matrices are expanded.
 pub const BATCH_BYTES: usize = 256 * MIB;
 pub const BATCH_LANES: usize = 1_000_000;
-/// The values in a file, keys among them; and those in one list or mapping. They bound the memory for reading it.
+/// The most values in a file, keys among them, and the most in one list or mapping. They bound the
+/// memory that reading a file takes.
 pub const FILE_VALUES: usize = 12_000_000;
 pub const LIST_VALUES: usize = 2 * BATCH_LANES + 2;
 pub const NESTING: usize = 32;
@@ -13,32 +14,33 @@ pub const ID_BYTES: usize = 200;
 pub const TITLE_BYTES: usize = 4096;
 pub const BRANCH_BYTES: usize = 1024;
 pub const KEY_BYTES: usize = 256;
-/// One argument or variable of a command: Linux refuses more.
+/// The size of one argument or variable of a command. Linux refuses more.
 pub const ARGUMENT_BYTES: usize = 128 * 1024 - 1;
-/// One lane, encoded. It must fit a gRPC message with room to spare.
+/// The size of one encoded lane, which must fit a gRPC message with room to spare.
 pub const LANE_BYTES: usize = 8 * MIB;
 pub const MESSAGE_BYTES: usize = 16 * MIB;
 /// What a sender aims for when it cuts something large into messages.
 pub const PAGE_BYTES: usize = MIB;
 pub const PROMPT_BYTES: usize = 4 * MIB;
-/// A lane's `output`, and a person's reply to it. Both are part of one value in etcd.
+/// The sizes of a lane's `output` and of a person's reply to it. Both are part of one value in
+/// etcd.
 pub const OUTPUT_BYTES: usize = MIB / 4;
 pub const REPLY_BYTES: usize = MIB / 16;
 pub const DOING_BYTES: usize = 200;
 pub const RESULT_BYTES: usize = MIB;
 /// An attempt's `detail` is cut to this, since the store holds many of them under one key.
 pub const DETAIL_BYTES: usize = 2048;
-/// A fleet file, encoded. It is one value in etcd.
+/// The size of an encoded fleet file, which is one value in etcd.
 pub const FLEET_BYTES: usize = MIB / 2;
-/// The accounts, pools, locks or secrets that one lane names.
+/// The most accounts, pools, locks or secrets that one lane names.
 pub const NAMES: usize = 64;
-/// The globs in a lane's `inputs` or `outputs`.
+/// The most globs in a lane's `inputs` or `outputs`.
 pub const GLOBS: usize = 10_000;
-/// A cache key, and any other hash of content.
+/// The size of a cache key, and of any other hash of content.
 pub const HASH_BYTES: usize = 32;
-/// The usage windows of one account.
+/// The most usage windows of one account.
 pub const WINDOWS: usize = 16;
-/// A checkpoint, or the outputs of one lane.
+/// The size of a checkpoint, or of the outputs of one lane.
 pub const CHECKPOINT_BYTES: u64 = 4 << 30;
 
 pub const LOG_SEGMENT: u64 = MIB as u64;

@@ -5,7 +5,7 @@ use std::ops::{Add, Sub};
 
 use laneway_proto::Cost;
 
-/// Sums stop at their bounds.
+/// An amount in millionths of a dollar. Sums and differences saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Usd(pub u64);
 
@@ -13,7 +13,7 @@ const DOLLAR: u64 = 1_000_000;
 
 impl Usd {
     pub const ZERO: Self = Self(0);
-    /// No one attempt costs more, so a larger figure from a lane is a mistake.
+    /// No single attempt costs more, so a larger figure from a lane is a mistake.
     pub const ABSURD: Self = Self(100_000 * DOLLAR);
     const MOST: Self = Self(1_000_000_000 * DOLLAR);
 
@@ -22,7 +22,8 @@ impl Usd {
         Self(cost.metered) + Self(cost.unmetered) + Self(cost.presumed) + Self(cost.sandbox)
     }
 
-    /// `0.25` or `$40`. What is finer than a millionth rounds up, so that no spending is free.
+    /// Reads `0.25` or `$40`. What is finer than a millionth rounds up, so that no spending is
+    /// free.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let dollars = text.strip_prefix('$').unwrap_or(text).parse::<f64>().ok().filter(|number| !number.is_nan());
@@ -30,6 +31,7 @@ impl Usd {
         if micros < 0.0 {
             return Err("is negative".into());
         }
+
         // The slack is for the error of binary fractions, in 0.1 + 0.2 as well.
         let is_whole = micros >= 0.5 && (micros - micros.round()).abs() <= (micros * 1e-15).max(1e-6);
         let micros = if is_whole { micros.round() } else { micros.ceil() };
@@ -39,7 +41,7 @@ impl Usd {
         Ok(Self(micros as u64))
     }
 
-    /// For one charge.
+    /// Reads the amount of a single charge, and refuses an absurd amount.
     pub fn parse_charge(text: &str) -> Result<Self, String> {
         let amount = Self::parse(text)?;
         if amount > Self::ABSURD {
@@ -56,7 +58,7 @@ impl Usd {
         self.0 as f64 / DOLLAR as f64
     }
 
-    /// As a command takes it.
+    /// The amount without a dollar sign, as a command takes it.
     pub fn number(self) -> String {
         let fraction = format!("{:06}", self.0 % DOLLAR);
         format!("{}.{:0<2}", self.0 / DOLLAR, fraction.trim_end_matches('0'))

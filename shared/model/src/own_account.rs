@@ -1,7 +1,8 @@
 //! `login` and `env`: the accounts that agent lanes use when the fleet file has none for agents.
 //!
-//! Each agent has its own pair, so that one vendor's limit does not hold the other's lanes. Their full names are like
-//! `login@claude`, which no fleet file can use, and the short name is their group.
+//! Each agent has its own pair, so that one vendor's limit does not hold the other's lanes. Their
+//! full names are like `login@claude`, which no fleet file can use, and the short name is their
+//! group.
 
 use laneway_proto::AccountSpec;
 
@@ -26,7 +27,8 @@ pub fn is_own(name: &str) -> bool {
     name.contains('@')
 }
 
-/// The name that a batch file would use. That of any other account is the same.
+/// The name that a batch file uses for the account: `login` for `login@claude`. Any other name
+/// stays as it is.
 pub fn short(name: &str) -> &str {
     name.split_once('@').map_or(name, |(kind, _)| kind)
 }

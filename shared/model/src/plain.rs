@@ -1,4 +1,4 @@
-//! Users' text, made fit to show: it steers no terminal, and reorders no line.
+//! Makes users' text fit to show, so that it steers no terminal and reorders no line.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,8 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
-/// A lane's output for a terminal: lines and tabs stay, colours go, and other control characters are spelled out.
+/// A lane's output for a terminal: lines and tabs stay, colours go, and other control characters
+/// are spelled out.
 pub fn plain_output(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     let mut rest = text;
@@ -25,6 +26,7 @@ pub fn plain_output(text: &str) -> String {
                 .trim_start_matches(|c: char| c.is_ascii_digit() || c == ';')
                 .strip_prefix(['m', 'K'])
         };
+
         match c {
             '\x1b' if after_colour().is_some() => rest = after_colour().unwrap_or(rest),
             '\r' if rest.starts_with('\n') => {}

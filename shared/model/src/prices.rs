@@ -1,4 +1,4 @@
-//! What models cost. A model that is not here, or in the fleet file's `prices`, is never guessed at.
+//! What models cost. A price that is neither here nor in the fleet file is never guessed.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ pub const MAX_OUTPUT: u32 = 32_000;
 /// Dollars for a million tokens: input, output, cache reads and cache writes.
 type Rates = [f64; 4];
 
-/// As Claude Code 2.1.358 counts them, and Mythos as LiteLLM 1.115.1 does. A write to the one-hour cache costs twice the input.
+/// The rates are those of Claude Code 2.1.358, and for Mythos those of LiteLLM 1.115.1. A write to
+/// the one-hour cache costs twice the input.
 const ANTHROPIC: [(&[&str], Rates); 10] = [
     (&["claude-fable-5-2", "claude-mythos-5-2"], [8.0, 40.0, 0.2, 10.0]),
     (&["claude-fable-5-1", "claude-mythos-5-1"], [10.0, 50.0, 0.25, 12.5]),
@@ -29,8 +30,9 @@ const ANTHROPIC: [(&[&str], Rates); 10] = [
     (&["claude-haiku-4-5"], [1.0, 5.0, 0.1, 1.25]),
 ];
 
-/// The list prices of November 2026, with those of LiteLLM 1.115.1. Where none is listed for the cache, that of input stands.
-/// A write to the twelve-hour cache costs double. Above 272,000 tokens of input, input costs double and output half as much again, but for the mini and nano models.
+/// The list prices of November 2026, with those of LiteLLM 1.115.1. Where none is listed for the
+/// cache, that of input stands. A write to the twelve-hour cache costs double. Above 272,000 tokens
+/// of input, input costs double and output half as much again, but for the mini and nano models.
 const OPENAI: [(&[&str], Rates); 14] = [
     (&["gpt-6.3-astra", "gpt-6.2-astra"], [8.0, 40.0, 0.4, 10.0]),
     (&["gpt-6-astra"], [10.0, 50.0, 1.0, 12.5]),
@@ -57,6 +59,7 @@ fn built_in(model: &str) -> Option<Price> {
         let [input, output, cache_read, cache_write] = rates.map(|dollars| (dollars * 1e6).round() as u64);
         Some(Price { input, output, cache_read, cache_write, cache_write_1h: cache_write, ..Price::default() })
     };
+
     let anthropic = look_up(&ANTHROPIC).map(|price| Price { cache_write_1h: 2 * price.input, ..price });
     let openai = look_up(&OPENAI).map(|price| Price { cache_write_1h: 2 * price.cache_write, ..price });
     match anthropic {
@@ -69,7 +72,8 @@ fn built_in(model: &str) -> Option<Price> {
     }
 }
 
-/// Without a snapshot's date, as in `-20251001` or `-2026-04-23`, or a context size, as in `[1m]`.
+/// The model's name without a snapshot's date, as in `-20251001` or `-2026-04-23`, and without a
+/// context size, as in `[1m]`.
 fn family(model: &str) -> &str {
     let model = model.split('[').next().unwrap_or(model);
     let is_a_date = |end: &str| {
@@ -97,7 +101,8 @@ pub fn unknown(model: &str) -> String {
     )
 }
 
-/// Of one call. `written_for_an_hour` is a part of the cache writes. It rounds up, so that no call is free.
+/// The cost of one call, rounded up so that no call is free. `written_for_an_hour` is a part of the
+/// cache writes.
 pub fn cost(price: &Price, tokens: Tokens, written_for_an_hour: u64) -> Usd {
     let is_long = price.long_above > 0 && tokens.all_input() > price.long_above;
     let [input_factor, output_factor] =

@@ -34,12 +34,12 @@ pub fn verifiers(lane: &LaneSpec) -> Vec<Verifier> {
     lane.inherited.iter().cloned().chain(own).collect()
 }
 
-/// As in `3 files, +40 -2`.
+/// The size of a change, as in `3 files, +40 -2`.
 pub fn show_size(change: &ChangeRecord) -> String {
     format!("{}, +{} -{}", crate::text::count(change.files, "file"), change.additions, change.deletions)
 }
 
-/// Of an imported prompt, only what the issue says.
+/// The part of an imported prompt that the issue says. Any other prompt is returned whole.
 pub fn own_words(prompt: &str) -> &str {
     let issue = || prompt.split_once(&format!("<{ISSUE_TAG}"))?.1.split_once("Title: ")?.1.rsplit_once("</");
     issue().map_or(prompt, |(words, _)| words)
@@ -50,12 +50,12 @@ pub fn branch_part(id: &str) -> String {
     if check_branch(id).is_ok() { id.into() } else { id.replace('.', "+") }
 }
 
-/// For `nightly@3` and `api`, `nightly-3/api`.
+/// The lane's part of a branch's name. For `nightly@3` and `api`, it is `nightly-3/api`.
 pub fn lane_path(batch: &str, lane: &str) -> String {
     format!("{}/{}", branch_part(&batch.replace('@', "-")), branch_part(lane))
 }
 
-/// The rules of `git check-ref-format --branch`.
+/// Checks a branch's name by the rules of `git check-ref-format --branch`.
 pub fn check_branch(name: &str) -> Result<(), String> {
     let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
     let is_name = name.split('/').all(is_part)
@@ -65,7 +65,7 @@ pub fn check_branch(name: &str) -> Result<(), String> {
     if is_name { Ok(()) } else { Err("is not a name that git allows".into()) }
 }
 
-/// By the start that GitHub gives them.
+/// Whether the word starts as GitHub's tokens do.
 pub fn is_a_token(word: &str) -> bool {
     ["ghp_", "ghs_", "gho_", "ghu_", "github_pat_"].iter().any(|start| word.starts_with(start))
 }
@@ -75,6 +75,7 @@ pub fn check_url(text: &str) -> Result<(), String> {
     if text.is_empty() || text.len() > 2048 || text.starts_with('-') || text.contains(char::is_control) || is_helper {
         return Err("is not the URL or path of a git repository".into());
     }
+
     if url::Url::parse(text).is_ok_and(|url| url.password().is_some() || is_a_token(url.username())) {
         Err("holds a password, which would be stored; use `forge.token`, or git's own credentials".into())
     } else {
@@ -82,7 +83,7 @@ pub fn check_url(text: &str) -> Result<(), String> {
     }
 }
 
-/// As git tells: it has no scheme, and no `host:` before its first slash.
+/// Whether git takes the URL for a path: it has no scheme, and no `host:` before its first slash.
 pub fn is_path(url: &str) -> bool {
     url.split('/').next().is_some_and(|first| !first.contains(':'))
 }
@@ -114,7 +115,7 @@ pub fn is_github(host: &str) -> bool {
     ["github.com", "www.github.com", "ssh.github.com"].contains(&host)
 }
 
-/// The same for the usual ways to write one repository.
+/// A key for a repository, which is the same for the usual ways to write its URL.
 pub fn identity(url: &str) -> String {
     let plain = || url.trim_start_matches("file://").trim_end_matches('/').into();
     host_and_name(url)
@@ -127,7 +128,7 @@ pub fn show_landed(Landed { branch, base, merged, commit, pr, .. }: &Landed) -> 
     if *merged { format!("merged into {base} as {commit:.12}{pull}") } else { format!("pushed to {branch}{pull}") }
 }
 
-/// In words that follow "its work is".
+/// Says where work is saved, in words that follow "its work is".
 pub fn show_saved(saved: &Saved, worker: &str) -> String {
     let Saved { branch, place, .. } = saved;
     let stored = "in the blob store, from which `laneway checkout` gets it";
@@ -140,7 +141,7 @@ pub fn show_saved(saved: &Saved, worker: &str) -> String {
     }
 }
 
-/// For what a client sends.
+/// Checks a repository's settings as a client has sent them.
 pub fn check(repo: &Repo) -> Result<(), String> {
     let named = |field: &'static str| move |cause| format!("`repo.{field}` {cause}");
     check_url(&repo.url).map_err(named("url"))?;
@@ -149,6 +150,7 @@ pub fn check(repo: &Repo) -> Result<(), String> {
             check_branch(name).map_err(named(field))?;
         }
     }
+
     let Some(forge) = &repo.forge else { return Ok(()) };
     check_name(&forge.repo).map_err(named("forge.repo"))?;
     crate::urls::check_url(&forge.api_url).map_err(named("forge.api_url"))?;

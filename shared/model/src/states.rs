@@ -87,17 +87,18 @@ impl Word for Ending {
     }
 }
 
-/// It has done its part, and never runs again. Dependents of a split lane go on to wait for its parts.
+/// True if the lane has done its part, and never runs again. Dependents of a split lane go on to
+/// wait for its parts.
 pub fn is_satisfied(state: LaneState) -> bool {
     matches!(state, LaneState::Succeeded | LaneState::NotNeeded | LaneState::Split)
 }
 
-/// The lane ran, and its work did not get done.
+/// True if the lane ran, and its work did not get done.
 pub fn is_failure(state: LaneState) -> bool {
     matches!(state, LaneState::Failed | LaneState::NeedsHuman)
 }
 
-/// Nothing more happens unless a person asks.
+/// True if nothing more happens to the lane unless a person asks.
 pub fn is_final(state: LaneState) -> bool {
     !matches!(state, LaneState::Waiting | LaneState::Running | LaneState::Parked)
 }

@@ -20,7 +20,7 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) ->
     nearest(word, known).map(|other| format!("; did you mean `{other}`?")).unwrap_or_default()
 }
 
-/// `1 lane`, `2 lanes`, `2 batches`.
+/// A number with its noun, as in `1 lane`, `2 lanes` or `2 batches`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
@@ -37,7 +37,7 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))]).into()
 }
 
-/// As one word for a POSIX shell.
+/// Quotes the text as one word for a POSIX shell.
 pub fn shell_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -1,4 +1,4 @@
-//! The two clocks: one for leases, one for people.
+//! The two clocks: boot time for leases, and wall time for people.
 
 use std::ops::{Add, Sub};
 use std::time::Duration;
@@ -28,23 +28,23 @@ impl Boot {
 impl Wall {
     pub const NEVER: Self = Self(i64::MAX);
 
-    /// RFC 3339.
+    /// Reads a time in the form of RFC 3339.
     pub fn parse(text: &str) -> Option<Self> {
         text.trim().parse::<jiff::Timestamp>().ok().map(|at| Self(at.as_microsecond()))
     }
 
-    /// Past the range of dates, the nearest one.
+    /// The time as jiff's timestamp. A time outside jiff's range becomes its latest.
     pub fn timestamp(self) -> jiff::Timestamp {
         jiff::Timestamp::from_microsecond(self.0).unwrap_or(jiff::Timestamp::MAX)
     }
 
-    /// As in `2026-12-25T03:00:00Z`, for a sentence.
+    /// The time as a sentence gives it, as in `2026-12-25T03:00:00Z`.
     pub fn to_the_second(self) -> String {
         format!("{:.0}", self.timestamp())
     }
 }
 
-/// As in `2026-12-25T03:00:00.120Z`.
+/// Shows the time to the millisecond, as in `2026-12-25T03:00:00.120Z`.
 impl std::fmt::Display for Wall {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:.3}", self.timestamp())
@@ -65,7 +65,7 @@ impl Add<Duration> for Wall {
     }
 }
 
-/// Zero if `earlier` is in fact later.
+/// The difference is zero if `earlier` is in fact later.
 impl Sub for Boot {
     type Output = Duration;
     fn sub(self, earlier: Self) -> Duration {
@@ -73,7 +73,7 @@ impl Sub for Boot {
     }
 }
 
-/// Zero if `earlier` is in fact later.
+/// The difference is zero if `earlier` is in fact later.
 impl Sub for Wall {
     type Output = Duration;
     fn sub(self, earlier: Self) -> Duration {

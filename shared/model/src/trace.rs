@@ -8,7 +8,8 @@ pub struct PastSpan {
     pub name: &'static str,
     pub batch_uid: String,
     pub is_the_root: bool,
-    /// The fence of the attempt that it is, or that it lies within. With neither, it lies within the root.
+    /// `attempt` is the fence of the attempt that this span is, and `within` the fence of the
+    /// attempt that holds it. With neither, the span lies within the root.
     pub attempt: Option<u64>,
     pub within: Option<u64>,
     pub times: [Wall; 2],

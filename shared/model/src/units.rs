@@ -16,13 +16,14 @@ fn number(text: &str) -> Option<f64> {
     text.trim().parse().ok().filter(|n: &f64| n.is_finite() && *n >= 0.0)
 }
 
-/// `90s`, `1h30m`, or a number of seconds.
+/// Reads `90s`, `1h30m`, or a number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = match number(text) {
         Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // To humantime `5M` is five months, which nobody means by a timeout.
         None => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
     };
+
     match duration {
         Some(duration) if duration <= LONGEST => Ok(duration),
         Some(_) => Err("is longer than 100 years".into()),
@@ -30,18 +31,19 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// A number of minutes, as microseconds.
+/// Reads a number of minutes, and returns it in microseconds.
 pub fn parse_minutes(text: &str) -> Result<u64, String> {
     let minutes = text.trim().parse::<f64>().ok().filter(|minutes| (0.0..=1e9).contains(minutes));
     minutes.map(|minutes| (minutes * 60e6) as u64).ok_or_else(|| "is not a number of minutes".into())
 }
 
-/// From microseconds, to three decimals.
+/// Converts microseconds to minutes, to three decimals.
 pub fn minutes(micros: u64) -> f64 {
     (micros / 60_000) as f64 / 1000.0
 }
 
-/// `512MB` or `1.5GiB`, in powers of 1024 however the unit is spelled; or a number of bytes.
+/// Reads `512MB`, `1.5GiB` or a number of bytes. Units are powers of 1024, however they are
+/// spelled.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_uppercase();
     let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -58,7 +60,7 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "is not a size; write `512MB` or `2GB`".into())
 }
 
-/// `2` or `0.5`, as thousandths of a CPU.
+/// Reads `2` or `0.5`, and returns it in thousandths of a CPU.
 pub fn parse_cpus(text: &str) -> Result<u64, String> {
     number(text)
         .filter(|cpus| *cpus <= 1e6)
@@ -79,14 +81,14 @@ pub fn parse_amount(text: &str, exact: fn(&str) -> Result<u64, String>) -> Resul
     lane::Amount::parse(text, exact).map(lane::Amount::into_wire)
 }
 
-/// Of a usage window, in thousandths of a percent.
+/// A part of a usage window, in thousandths of a percent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Percent(pub u32);
 
 impl Percent {
     pub const WHOLE: Self = Self(100_000);
 
-    /// `85` or `85%`.
+    /// Reads `85` or `85%`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let percent = number(text.trim().trim_end_matches('%')).filter(|percent| *percent <= 100.0);
         percent.map(Self::of).ok_or_else(|| "is not a percentage from 0 to 100".into())
@@ -122,6 +124,7 @@ pub fn show_duration(duration: Duration) -> String {
         0 => format!("{large}{big}"),
         _ => format!("{large}{big}{small}{little}"),
     };
+
     match seconds {
         0 => format!("{}ms", duration.as_millis()),
         1..10 => format!("{}s", (duration.as_millis() / 100) as f64 / 10.0),

@@ -1,4 +1,4 @@
-//! Reads a file that a user names: from standard input for `-`, gzipped or not, in any usual encoding.
+//! Reads a text file that a user names, gzipped or not. The name `-` means standard input.
 
 use std::io::Read;
 use std::path::Path;
@@ -21,6 +21,7 @@ pub fn read_text(file: &Path) -> Result<String> {
         source.take(BATCH_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
         if bytes.len() > BATCH_BYTES { Err(too_large().into()) } else { Ok(bytes) }
     };
+
     let mut bytes = if file == Path::new("-") {
         read(&mut std::io::stdin())?
     } else {
@@ -30,13 +31,15 @@ pub fn read_text(file: &Path) -> Result<String> {
         }
         read(&mut source)?
     };
+
     if bytes.starts_with(&[0x1f, 0x8b]) {
         bytes = read(&mut flate2::read::MultiGzDecoder::new(&bytes[..]))?;
     }
+
     Ok(decode(bytes).map_err(|error| FileError::bare(&name, error.line, error.cause))?)
 }
 
-/// A certificate or a key.
+/// Reads a certificate or a key, and refuses a file that is not PEM.
 pub fn read_pem(file: &Path) -> Result<Vec<u8>> {
     let text = read_text(file)?;
     anyhow::ensure!(text.contains("-----BEGIN "), "{} is not a PEM file", file.display());

@@ -12,19 +12,20 @@ use serde_json::Value;
 
 use crate::out::note;
 
-/// GitHub's limits are counted by the hour.
-const PATIENCE: Duration = Duration::from_secs(3700);
+/// The longest rate limit that is waited out. GitHub counts its limits by the hour.
+const MAX_WAIT: Duration = Duration::from_secs(3700);
 
 pub async fn fetch(options: &Options, origin: Origin) -> Result<Backlog> {
     let token = TOKEN_VARIABLES.into_iter().find_map(|name| Secret::from_env(name).transpose()).transpose()?;
-    let tell = |wait| note!("GitHub's rate limit is used up; waiting {}", show_duration(wait));
-    let api = GitHub::new(&origin.api_url, token.as_ref(), PATIENCE, tell)?;
+    let on_wait = |wait| note!("GitHub's rate limit is used up; waiting {}", show_duration(wait));
+    let api = GitHub::new(&origin.api_url, token.as_ref(), MAX_WAIT, on_wait)?;
     let what = format!("cannot read the issues of {} at {}", origin.name, origin.api_url);
     let hint = if token.is_some() {
         "check the name, and that the token in GH_TOKEN may read them"
     } else {
         "if they are private, set GH_TOKEN, as `gh auth token` gives it"
     };
+
     read(&api, options, origin).await.map_err(|error| match error.downcast_ref::<Error>().and_then(Error::status) {
         Some(401 | 403 | 404) => anyhow!("{what}: {error}; {hint}"),
         _ => error.context(what),
@@ -43,18 +44,21 @@ async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Bac
     if !labels.is_empty() {
         query.push(("labels", &labels));
     }
-    // Oldest first, so that an issue opened meanwhile moves none to another page.
+
+    // The oldest come first, so that an issue opened meanwhile moves no other to another page.
     query.extend([("sort", "created"), ("direction", "asc")]);
     let listed = api.list(&format!("{root}/issues"), &query, None).await?;
     if let Some(about) = unless_absent(api.get(&root).await)? {
         origin.git_url = about["clone_url"].as_str().map_or(origin.git_url, String::from);
         origin.name = about["full_name"].as_str().map_or(origin.name, String::from);
     }
+
     // An issue that does not say how many links it has must be asked.
     let may_be_blocked = |issue: &&Value| {
         let summary = &issue["issue_dependencies_summary"];
         issue["pull_request"].is_null() && *summary.get("total_blocked_by").unwrap_or(&summary["blocked_by"]) != 0
     };
+
     let linked: Vec<u64> = listed.iter().filter(may_be_blocked).filter_map(|issue| issue["number"].as_u64()).collect();
     let mut backlog = Backlog::of(origin);
     backlog.add(listed.into(), true)?;
@@ -63,9 +67,10 @@ async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Bac
             unless_absent(api.list(&format!("{root}/issues/{number}/dependencies/blocked_by"), &[], None).await)?;
         backlog.set_blockers(number, &blockers.unwrap_or_default());
     }
+
     for number in backlog.unknown_dependencies() {
         if let Some(issue) = unless_absent(api.get(&format!("{root}/issues/{number}")).await)? {
-            // One that was moved to another repository answers with its new number.
+            // An issue that was moved to another repository answers with its new number.
             if issue["number"] == number {
                 backlog.add(issue, false)?;
             }

@@ -1,4 +1,4 @@
-//! `laneway import github`.
+//! `laneway import github` gets issues from a file or the API, and says what it made of them.
 
 mod fetch;
 

@@ -1,7 +1,7 @@
 //! What a lane that a result adds takes over from its parent, whatever the result says.
 //!
-//! Each part is taken apart without `..`, so that a new field does not compile until it has a rule here. A field that
-//! is bound to `_` is the child's own choice.
+//! Each part is taken apart without `..`, so that a new field does not compile until it has a rule
+//! here. A field that is bound to `_` is the child's own choice.
 
 use laneway_proto::Land;
 
@@ -37,7 +37,8 @@ impl Lane {
     }
 
     fn bind_work(&mut self, parent: &Self) -> Result<(), String> {
-        // The parent's `env`, `setup`, `verify` and inherited checks come over together, as its checks.
+        // The parent's `env`, `setup`, `verify` and inherited checks come over together, as its
+        // checks.
         let Work {
             secrets,
             pass_env,

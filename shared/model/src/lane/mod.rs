@@ -57,7 +57,7 @@ pub struct Lane {
 pub struct Work {
     pub task: Task,
     pub env: BTreeMap<String, String>,
-    /// The worker's variables that it reads.
+    /// The worker's variables that the lane reads.
     pub pass_env: Vec<String>,
     pub secrets: Vec<String>,
     pub database: Option<String>,
@@ -80,7 +80,7 @@ pub enum Task {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AgentTask {
-    /// As in `claude`.
+    /// The agent's name, as in `claude`.
     pub name: String,
     pub prompt: String,
     pub model: Option<String>,
@@ -117,7 +117,7 @@ pub struct Needs {
     pub accounts: Vec<String>,
     pub pools: Vec<String>,
     pub locks: Vec<String>,
-    /// Names the start of its prompt, which the vendor caches.
+    /// Names the start of the lane's prompt, which the vendor caches.
     pub prefix: Option<String>,
     pub cost_estimate: Option<Usd>,
     pub cost_max: Option<Usd>,
@@ -138,16 +138,16 @@ pub struct Policy {
     pub estimate: Option<Duration>,
     pub timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
-    /// For an agent.
+    /// How long an agent's model may take to answer at first. A command has no such limit.
     pub first_response_timeout: Option<Duration>,
     pub retries: u32,
     pub on_lost: OnLost,
     pub cache: bool,
     /// Globs, relative to the workspace. The cache key has the files that they match.
     pub inputs: Vec<String>,
-    /// Paths that it may read though it is isolated. Each is absolute, or starts with `~`.
+    /// Paths that the lane may read though it is isolated. Each is absolute, or starts with `~`.
     pub expose: Vec<String>,
-    /// What runs the scripts of the lanes that it adds. `None` stands for `sh`.
+    /// The shell for the scripts of the lanes that this lane adds. `None` stands for `sh`.
     pub shell: Option<Argv>,
 }
 
@@ -162,11 +162,11 @@ pub struct Landing {
     pub land: Land,
     /// `None` stands for the batch's base.
     pub base: Option<String>,
-    /// True if it starts from the base alone, without the unmerged work of its dependencies.
+    /// True if the lane starts from the base alone, without the unmerged work of its dependencies.
     pub is_unstacked: bool,
     /// Folders that survive from one clean checkout to the next.
     pub keep: Vec<String>,
-    /// The number of the issue that it closes.
+    /// The number of the issue that the lane closes.
     pub issue: Option<u64>,
 }
 
@@ -184,19 +184,20 @@ pub enum Workspace {
 /// What the leader knows of the lane beyond its file. No client may set any of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Provenance {
-    /// True if a later version of the file left it out. It keeps its position, so that other lanes keep theirs.
+    /// True if a later version of the file left the lane out. It keeps its position, so that other
+    /// lanes keep theirs.
     pub is_dropped: bool,
     /// `None` for a lane that was submitted with its batch.
     pub joined: Option<Joined>,
-    /// How many results lie between it and a lane of the file.
+    /// How many results lie between this lane and a lane of the file.
     pub depth: u32,
     /// The lane that was split into this one and others.
     pub part_of: Option<LaneIndex>,
-    /// The lanes that it was blocked on, or was split into.
+    /// The lanes that this lane was blocked on, or was split into.
     pub found_dependencies: Vec<LaneIndex>,
-    /// True if an agent added it, or added a lane above it.
+    /// True if an agent added this lane, or added a lane above it.
     pub is_added_by_agent: bool,
-    /// The medians of its earlier runs, which stand in for the estimates that it lacks.
+    /// The medians of the lane's earlier runs, which stand in for the estimates that it lacks.
     pub usual_time: Option<Duration>,
     pub usual_cost: Option<Usd>,
 }
@@ -217,7 +218,8 @@ impl Lane {
         }
     }
 
-    /// True for an agent's lane, and for a lane that an agent has added. Both are guarded and isolated alike.
+    /// True for an agent's lane, and for a lane that an agent has added. Both are guarded and
+    /// isolated alike.
     pub fn is_by_agent(&self) -> bool {
         self.agent().is_some() || self.provenance.is_added_by_agent
     }
@@ -239,13 +241,14 @@ impl Lane {
         self.landing.workspace == Workspace::Worktree
     }
 
-    /// True if it has any of `inputs`, `outputs`, `cache` and `pass_env`.
+    /// True if the lane has any of `inputs`, `outputs`, `cache` and `pass_env`.
     pub fn names_files(&self) -> bool {
         let lists = [&self.policy.inputs, &self.work.outputs, &self.work.pass_env];
         self.policy.cache || lists.iter().any(|list| !list.is_empty())
     }
 
-    /// All that it waits for: the lanes that its file names, and those that its results have named.
+    /// All that the lane waits for: the lanes that its file names, and those that its results have
+    /// named.
     pub fn all_dependencies(&self) -> Vec<LaneIndex> {
         let mut all = [&self.dependencies[..], &self.provenance.found_dependencies].concat();
         all.sort_unstable();
@@ -263,15 +266,17 @@ impl Lane {
         }
     }
 
-    /// All that its work must pass: the checks that it has inherited, and then its own.
+    /// The checks that the lane's work must pass: those that it has inherited, and then its own.
     pub fn checks(&self) -> Vec<Verifier> {
         let own = self.work.verify.is_some().then(|| self.own_check());
         self.work.inherited_checks.iter().cloned().chain(own).collect()
     }
 
-    /// True if a result of `other` would not do for this lane, as after an edit to a lane that has already succeeded.
+    /// True if a result of `other` would not do for this lane, as after an edit to a lane that has
+    /// already succeeded.
     pub fn differs_from(&self, other: &Self) -> bool {
-        // An import works out `base`, `stack` and `issue` afresh each time, and `keep` only saves time.
+        // An import works out `base`, `stack` and `issue` afresh each time, and `keep` only saves
+        // time.
         let Landing { workspace, land, base: _, is_unstacked: _, keep: _, issue: _ } = &self.landing;
 
         self.work != other.work || *workspace != other.landing.workspace || *land != other.landing.land
@@ -306,7 +311,7 @@ impl Amount {
         }
     }
 
-    /// How much it is on a worker that has `whole`.
+    /// What the amount comes to on a worker that has `whole`.
     pub fn of(self, whole: u64) -> u64 {
         match self {
             Self::Exactly(amount) => amount,

@@ -1,6 +1,8 @@
-//! Converts a [`Lane`] to and from its message, in which an empty text or a zero stands for "not set".
+//! Converts a [`Lane`] to and from its message, in which an empty text or a zero stands for "not
+//! set".
 //!
-//! Neither direction uses `..`, so that a field which is added on one side must be added on the other.
+//! Neither direction uses `..`, so that a field which is added on one side must be added on the
+//! other.
 
 use std::time::Duration;
 
@@ -17,7 +19,8 @@ use crate::money::Usd;
 use crate::time::{Wall, micros};
 
 impl Lane {
-    /// The lane's share of its cache key: all of its work, and its id, since the lane can read that.
+    /// The lane's share of its cache key: all of its work, and its id, since the lane can read
+    /// that.
     pub fn key_bytes(&self) -> Vec<u8> {
         let only_work = Self { id: self.id.clone(), work: self.work.clone(), ..Self::default() };
         LaneSpec::from(only_work).encode_to_vec()
@@ -298,6 +301,7 @@ impl From<AgentSpec> for AgentTask {
             args,
             first_response_timeout_us: _,
         } = spec;
+
         Self {
             name,
             prompt,

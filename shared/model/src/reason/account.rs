@@ -28,7 +28,7 @@ pub enum Bar {
     Out {
         cause: Name,
     },
-    /// It is a subscription that costs dollars, and a lane under a cap has it to itself.
+    /// The account is a subscription that costs dollars, so a lane under a cap has it to itself.
     Billed,
 }
 
@@ -51,7 +51,7 @@ impl Bar {
     }
 }
 
-/// Of the accounts that a lane may use, the one that is likely to have room first.
+/// What bars the account that is likely to have room first, of those that a lane may use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AccountBar {
     pub account: Name,
@@ -67,6 +67,7 @@ impl fmt::Display for AccountBar {
         if *others > 0 {
             write!(f, "none of its {} accounts has room: ", others + 1)?;
         }
+
         let lanes = count(*running, "lane");
         match bar {
             Bar::Concurrency { limit, configured } if limit < configured => write!(

@@ -8,7 +8,7 @@ use crate::time::Wall;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cap {
-    /// The batch is a `run`'s, or not.
+    /// `local` is true if the batch belongs to a `run`.
     Lane {
         local: bool,
     },
@@ -27,7 +27,7 @@ pub struct Shortfall {
     pub cap: Cap,
     pub of: Usd,
     pub spent: Usd,
-    /// By running lanes, with what they are waiting for.
+    /// What running lanes have reserved, with what they are still asking for.
     pub reserved: Usd,
     pub wants: Usd,
     /// The end of the day, if a new day helps.
@@ -40,6 +40,7 @@ impl fmt::Display for Shortfall {
         if *wants > Usd::ZERO {
             write!(f, "needs {wants}, and ")?;
         }
+
         match cap {
             Cap::Lane { .. } => write!(f, "its `cost.max`"),
             Cap::Batch { batch, .. } => write!(f, "the budget of {batch}"),
@@ -47,14 +48,17 @@ impl fmt::Display for Shortfall {
             Cap::Account(account) => write!(f, "today's budget of the account `{account}`"),
             Cap::Day => write!(f, "today's budget of the fleet"),
         }?;
+
         write!(f, " has {} of {of} left ({spent} spent", *of - *spent - *reserved)?;
         if *reserved > Usd::ZERO {
             write!(f, ", {reserved} reserved")?;
         }
+
         write!(f, "); ")?;
         if let Some(until) = until {
             write!(f, "the next day starts at {}, or ", until.to_the_second())?;
         }
+
         match cap {
             Cap::Lane { local: true } => write!(f, "raise it in the batch file, and `laneway run` that again"),
             Cap::Lane { local: false } => write!(f, "raise it in the batch file, and `laneway submit --update` that"),

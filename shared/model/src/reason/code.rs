@@ -1,6 +1,7 @@
 //! The codes under which reasons are counted, and by which users' programs tell them apart.
 
-/// Declares the enum, the list of its values and their words together, so that none can lack a code.
+/// Declares the enum, the list of its values and their words together, so that none can lack a
+/// code.
 macro_rules! codes {
     ($($code:ident => $word:literal,)*) => {
         /// Codes sort as their words do.
@@ -53,7 +54,7 @@ codes! {
 }
 
 impl Code {
-    /// `None` for a code of a later release.
+    /// The code of a reason from the wire. It is `None` for a code of a later release.
     pub fn of(reason: &laneway_proto::Reason) -> Option<Self> {
         Self::ALL.iter().copied().find(|code| code.word() == reason.code)
     }

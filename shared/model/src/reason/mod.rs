@@ -55,19 +55,19 @@ pub enum Reason {
     NoBwrap,
     NoIsolation,
     NoGit,
-    /// Its prompt names a package that has grown past a limit.
+    /// The lane's prompt names a package that has grown past a limit.
     Drift {
         batch: Name,
         package: Name,
         why: Name,
     },
-    /// Other lanes have failed its `verify` on a base that fails it too.
+    /// Other lanes have failed this lane's `verify`, on a base that fails it too.
     RedBase {
         batch: Name,
         base: Name,
         commit: Name,
     },
-    /// It builds on work that a person has yet to merge, or to approve.
+    /// The lane builds on work that a person has yet to merge, or to approve.
     ParentUnmerged {
         batch: Name,
         parent: Name,
@@ -99,13 +99,13 @@ pub enum Reason {
     ShortOfMemory {
         worker: Name,
     },
-    /// Larger than every worker, and none is empty.
+    /// The lane is larger than every worker, so it runs alone, and no worker is empty.
     Oversized {
         memory: bool,
         worker: Name,
         running: u32,
     },
-    /// The worker runs an oversized lane, or is kept clear for a large one.
+    /// The worker runs an oversized lane, or is kept clear for a large lane.
     KeptClear {
         worker: Name,
     },
@@ -163,7 +163,7 @@ pub enum Reason {
     OwnerPaused {
         owner: Name,
     },
-    /// The owner whose token submitted the batch has lost it.
+    /// The owner whose token submitted the batch no longer has a token.
     OwnerGone {
         owner: Name,
         batch: Name,
@@ -218,7 +218,7 @@ impl Reason {
         }
     }
 
-    /// When the clock alone ends it.
+    /// The time at which the wait ends by itself, if there is such a time.
     pub fn until(&self) -> Option<Wall> {
         match self {
             Self::RetryDelay { until, .. } | Self::Deferred { until, .. } | Self::WarmUp { until, .. } => Some(*until),
@@ -266,7 +266,7 @@ impl Reason {
         }
     }
 
-    /// Whether one more worker, like those that there are, would end it.
+    /// Whether one more worker, like those that there are, would end the wait.
     pub fn is_lack_of_room(&self) -> bool {
         matches!(self.code(), Code::Slots | Code::Cpus | Code::Memory)
             || matches!(

@@ -10,12 +10,12 @@ use crate::units::show_duration;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoSandbox {
-    /// It is being made. `note` is what the provider has to say, if anything.
+    /// The sandbox is being made. `note` is what the provider has to say, if anything.
     Starting {
         provider: Name,
         note: Name,
     },
-    /// The name is empty if the batch gives none.
+    /// The fleet lacks the provider. `name` is empty if the batch names no provider.
     NoProvider {
         name: Name,
     },
@@ -36,7 +36,8 @@ pub enum NoSandbox {
         provider: Name,
         label: Name,
     },
-    /// Its agent's accounts are all a worker's own login or key.
+    /// The only accounts for the lane's agent are a worker's own login or key, which a sandbox
+    /// lacks.
     NoKey {
         agent: Name,
     },
@@ -54,13 +55,13 @@ pub enum NoSandbox {
 /// The tightest cap on sandbox time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Minutes {
-    /// Its name in its file.
+    /// The cap's name in the batch file or the fleet file.
     pub field: &'static str,
-    /// `None` for a day's cap.
+    /// The batch that has the cap. It is `None` for a day's cap.
     pub batch: Option<Name>,
     pub needs: Duration,
     pub left: Duration,
-    /// Too little would be left even if every reservation came back.
+    /// True if too little would be left even if every reservation came back.
     pub is_spent: bool,
     /// The end of the day, if a new day helps.
     pub until: Option<Wall>,

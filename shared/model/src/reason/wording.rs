@@ -1,4 +1,4 @@
-//! Each reason in words, with the command that would end the wait where there is one.
+//! Puts each reason in words, with any command that would end the wait.
 
 use std::fmt;
 

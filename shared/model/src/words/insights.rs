@@ -1,4 +1,4 @@
-//! Insights as tables.
+//! Lays insights out as tables, for the terminal and the dashboard.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ pub fn time(micros: u64) -> String {
     show_duration(Duration::from_micros(micros))
 }
 
-/// Empty for none, so that the column goes if no row has any.
+/// Shows zero as an empty cell, so that the column is left out if no row has a cost.
 fn money(amount: u64) -> String {
     if amount == 0 { String::new() } else { Usd(amount).to_string() }
 }
@@ -26,6 +26,7 @@ fn regression(task: &TaskInsight) -> [String; 5] {
     if unnamed > 0 {
         branches.push(format!("and {unnamed} more"));
     }
+
     let since = Wall(task.first_failure).to_the_second().to_string();
     let passed = if task.ever_passed { "yes" } else { "never" };
     [task.batch.clone(), task.lane.clone(), since, passed.into(), branches.join(", ")]
@@ -69,7 +70,7 @@ fn outputs(task: &TaskInsight) -> impl Iterator<Item = [String; 5]> {
         .map(move |it| [it.batch.clone(), task.lane.clone(), short(&task.key), short(&it.hash), it.worker.clone()])
 }
 
-/// Of a trend: the window, and the one before it.
+/// The table of a trend's two periods: the window, and the period before it.
 pub fn periods(found: &Insights) -> Table<'static> {
     let period = |(name, runs): (String, Option<Runs>)| {
         let Runs { runs, failures, cache_hits, cost, mean_us, p50_us, p95_us, .. } = runs.unwrap_or_default();
@@ -97,7 +98,7 @@ pub fn tasks(insight: Insight, found: &Insights) -> Table<'static> {
     }
 }
 
-/// What is said in place of no tasks.
+/// The sentence that stands in place of an empty table of tasks.
 pub fn none(insight: Insight, found: &Insights) -> String {
     let none = match insight {
         Insight::Regressions => "No task fails on enough branches",

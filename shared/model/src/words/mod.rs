@@ -17,7 +17,7 @@ pub struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// A column that is empty in every row is left out.
+    /// Makes a table, and leaves out each column that is empty in every row.
     pub fn new<const N: usize>(header: [&'a str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
         fn keep<T>(cells: impl IntoIterator<Item = T>, used: &[bool]) -> Vec<T> {
             cells.into_iter().zip(used).filter_map(|(cell, used)| used.then_some(cell)).collect()
@@ -28,7 +28,7 @@ impl<'a> Table<'a> {
     }
 }
 
-/// `3 succeeded, 1 failed`.
+/// The batch's lanes by state, as in `3 succeeded, 1 failed`.
 pub fn counts(batch: &BatchView) -> String {
     let counts = Counts::from_wire(&batch.counts);
     let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
@@ -42,7 +42,7 @@ pub fn counts(batch: &BatchView) -> String {
     present.map(|state| format!("{} {}{}", counts[state], state.word(), hits(state))).collect::<Vec<_>>().join(", ")
 }
 
-/// How long it has been going, or took.
+/// How long the batch has been going, or how long it took.
 pub fn batch_time(batch: &BatchView) -> Duration {
     Wall(if batch.finished_at > 0 { batch.finished_at } else { batch.now }) - Wall(batch.submitted_at)
 }
@@ -51,27 +51,28 @@ pub fn attempt_time(attempt: &Attempt, now: i64) -> Duration {
     Wall(if attempt.ending() == Ending::None { now } else { attempt.ended_at }) - Wall(attempt.started_at)
 }
 
-/// The sum over all its attempts.
+/// The time of all the lane's attempts together.
 pub fn lane_time(lane: &LaneView, now: i64) -> Duration {
     lane.attempts.iter().map(|attempt| attempt_time(attempt, now)).sum()
 }
 
-/// The latest pull request that it has named.
+/// The latest pull request that an attempt of the lane has named.
 pub fn pr(lane: &LaneView) -> Option<u64> {
     lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0)
 }
 
-/// The latest that it has put on the remote.
+/// The latest work that the lane has put on the remote.
 pub fn landed(lane: &LaneView) -> Option<&Landed> {
     lane.attempts.iter().rev().find_map(|attempt| attempt.landed.as_deref())
 }
 
-/// Its change waits for `approve`.
+/// True if the lane's change waits for `approve`.
 pub fn is_held(lane: &LaneView) -> bool {
     lane.state() == LaneState::NeedsHuman && lane.change.as_ref().is_some_and(|it| it.state() == ChangeState::Held)
 }
 
-/// Empty if there is none. A worker's word is never taken for a link of another kind.
+/// The link to the pull request or the commit, or an empty text. The URL comes from a worker, so
+/// only a plain http or https URL is taken.
 pub fn link(landed: &Landed) -> &str {
     let is_safe = |url: &&String| {
         crate::urls::check_url(url).is_ok() && url.bytes().all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
@@ -79,14 +80,14 @@ pub fn link(landed: &Landed) -> &str {
     [&landed.pr_url, &landed.commit_url].into_iter().find(is_safe).map_or("", |url| url)
 }
 
-/// The attempt whose saved work is the latest, unless a later one has done better.
+/// The attempt with the latest saved work, unless a later attempt is running or has succeeded.
 pub fn last_to_save(lane: &LaneView) -> Option<&Attempt> {
     let is_final =
         |attempt: &&Attempt| attempt.saved.is_some() || matches!(attempt.ending(), Ending::Succeeded | Ending::None);
     lane.attempts.iter().rev().find(is_final).filter(|attempt| attempt.saved.is_some())
 }
 
-/// Where the work is that it did not land.
+/// Says where the work is that the lane did not land.
 pub fn saved(lane: &LaneView) -> Option<String> {
     let attempt = last_to_save(lane)?;
     Some(crate::repo::show_saved(attempt.saved.as_ref()?, &attempt.worker))
@@ -98,14 +99,15 @@ pub fn time_left(batch: &BatchView) -> Option<String> {
         .map(|left| format!("about {} left", show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))))
 }
 
-/// Why it waits, what it is doing, or how it ended.
+/// Why the lane waits, what it is doing, or how it ended.
 pub fn lane_note(lane: &LaneView) -> &str {
     lane.reason
         .as_ref()
         .map_or(if lane.detail.is_empty() { &lane.doing } else { &lane.detail }, |reason| &reason.message)
 }
 
-/// `$1.20`, with a word on any part that was not metered. `None` for no cost at all.
+/// A cost as in `$1.20`, with a word on any part that was not metered. It is `None` for no cost at
+/// all.
 pub fn cost(cost: Option<Cost>) -> Option<String> {
     let cost = cost?;
     let parts = [(cost.unmetered, "unmetered"), (cost.presumed, "presumed")].into_iter().filter(|(part, _)| *part > 0);
@@ -116,14 +118,14 @@ pub fn cost(cost: Option<Cost>) -> Option<String> {
     crate::if_set(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and "))
 }
 
-/// `12.5 min, $0.05`. `None` if it had no sandbox.
+/// The use of sandboxes, as in `12.5 min, $0.05`. It is `None` if there was no sandbox.
 pub fn sandbox_use(cost: Option<Cost>) -> Option<String> {
     let cost = cost.filter(|cost| cost.sandbox_us > 0)?;
     let price = if cost.sandbox > 0 { format!(", {}", Usd(cost.sandbox)) } else { String::new() };
     Some(format!("{:.2} min{price}", crate::units::minutes(cost.sandbox_us)))
 }
 
-/// Its cost, against its budget.
+/// The batch's cost, against its budget if it has a budget.
 pub fn batch_cost(batch: &BatchView) -> Option<String> {
     match (cost(batch.cost), batch.settings.as_ref().and_then(|settings| settings.budget)) {
         (cost, Some(cap)) => Some(format!("{} of {}", cost.unwrap_or(Usd::ZERO.to_string()), Usd(cap))),

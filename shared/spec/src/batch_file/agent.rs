@@ -1,4 +1,4 @@
-//! The fields of an agent lane, and the agent that they make.
+//! Reads the fields of an agent lane, and builds its task from them.
 
 use std::collections::BTreeMap;
 
@@ -43,13 +43,14 @@ pub struct AgentFields {
     /// Ends an attempt whose model has not answered within this time. Default `5m`.
     #[schemars(with = "Option<Text>")]
     first_response_timeout: Option<Duration>,
-    /// The first of these fields that the lane has, other than `agent`.
+    /// The key of the first of these fields that the lane has, other than `agent`. The error for a
+    /// lane that runs no agent points at it.
     #[schemars(skip)]
     first: Option<Text>,
 }
 
 impl AgentFields {
-    /// False if it is none of these.
+    /// Reads the field, or returns false if it is not a field of an agent.
     pub fn read(&mut self, field: Field<'_>) -> Result<bool, Fault> {
         match &**field.key {
             "agent" => self.agent = field.text()?,
@@ -65,6 +66,7 @@ impl AgentFields {
             "first_response_timeout" => self.first_response_timeout = field.parse(parse_timeout)?,
             _ => return Ok(false),
         }
+
         if self.prompt.is_some() && self.prompt_file.is_some() {
             return Err(field.key.span.fault("there is both a `prompt` and a `prompt_file`").hint("keep one"));
         }
@@ -81,6 +83,7 @@ impl AgentFields {
         } else {
             (defaults.prompt.clone(), defaults.prompt_file.clone())
         };
+
         Self {
             agent: self.agent.or_else(|| defaults.agent.clone()),
             prompt,

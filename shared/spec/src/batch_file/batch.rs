@@ -1,4 +1,4 @@
-//! The fields of the batch itself. Their types and comments are also its JSON Schema.
+//! Reads the fields of the batch itself. Their types and comments are also its JSON Schema.
 
 use std::path::Path;
 use std::time::Duration;
@@ -125,16 +125,18 @@ impl BatchFields {
         if root.is_null() {
             return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
         }
+
         let mut batch = Self::default();
         let mut lanes_at = root.span;
         for (key, node) in root.entries("the batch", "field")? {
             if &**key == "lanes" {
                 batch.lanes = node.entries("`lanes`", "id")?.to_vec();
                 lanes_at = key.span;
-            } else if !batch.take(Field { key, node }, folder, checks)? {
+            } else if !batch.read_field(Field { key, node }, folder, checks)? {
                 return Err(unknown::<Self>(key, "the batch"));
             }
         }
+
         if batch.lanes.is_empty() {
             return Err(lanes_at
                 .fault("the batch has no lanes")
@@ -143,8 +145,8 @@ impl BatchFields {
         Ok(batch)
     }
 
-    /// False if it is none of the fields that come before `lanes`.
-    pub fn take(&mut self, field: Field<'_>, folder: &Path, checks: &Checks) -> Result<bool, Fault> {
+    /// Reads any field but `lanes`, or returns false if the batch has no such field.
+    pub fn read_field(&mut self, field: Field<'_>, folder: &Path, checks: &Checks) -> Result<bool, Fault> {
         match &**field.key {
             "name" => self.name = field.id()?,
             "owner" => self.owner = field.id()?,
@@ -185,15 +187,17 @@ impl BatchFields {
             notify: self.notify.clone(),
             ..BatchSettings::default()
         };
+
         if let Some(deadline) = self.deadline {
-            deadline.put_in(&mut settings);
+            deadline.apply_to(&mut settings);
         }
         settings
     }
 }
 
 impl Deadline {
-    /// A time with no offset is in this machine's zone, and a time of day is the next one.
+    /// Reads a time or a duration. A time with no offset is in this machine's zone, and a time of
+    /// day means its next occurrence.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let local = || {
@@ -205,12 +209,13 @@ impl Deadline {
             })?;
             Some(Wall(at.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp().as_microsecond()))
         };
+
         let at = || Wall::parse(text).or_else(local).filter(|at| at.0 > 0).map(Self::At);
         let deadline = parse_duration(text).ok().map(Self::In).or_else(at);
         deadline.ok_or_else(|| "is not a time or a duration; write `8h`, `07:00` or `2026-12-26T07:00:00Z`".into())
     }
 
-    pub fn put_in(self, settings: &mut BatchSettings) {
+    pub fn apply_to(self, settings: &mut BatchSettings) {
         match self {
             Self::At(at) => settings.deadline = at.0,
             Self::In(length) => settings.deadline_in_us = Some(micros(length)),
@@ -218,11 +223,11 @@ impl Deadline {
     }
 }
 
-/// `0.25` or `25%`, as millionths.
+/// Reads a share such as `0.25` or `25%`, and returns it in millionths.
 pub fn parse_share(text: &str) -> Result<u32, String> {
     let (number, whole) = text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |percent| (percent, 100.0));
     let share = number.parse::<f64>().ok().map(|number| number / whole).filter(|share| (0.0..=1.0).contains(share));
-    // Rounded up, so that 0.3333333 gives one start in three.
+    // The share is rounded up, so that 0.3333333 gives one start in three.
     share
         .map(|share| (share * f64::from(WHOLE) - 1e-6).ceil() as u32)
         .ok_or_else(|| "is not a share from 0 to 1".into())
@@ -236,7 +241,7 @@ pub fn parse_switch(text: &str) -> Result<bool, String> {
     }
 }
 
-pub fn parse_span(text: &str) -> Result<Duration, String> {
+pub fn parse_nonzero_duration(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text)?;
     if duration.as_micros() == 0 {
         return Err("is no time at all".into());
@@ -265,14 +270,16 @@ fn breaker(breaker: Field<'_>) -> Result<Option<Breaker>, Fault> {
     if is_off(breaker) {
         return Ok(Some(Breaker { off: true, ..Breaker::default() }));
     }
+
     let mut read = BreakerFields { errors: None, within: None };
     for field in breaker.fields().map_err(|fault| fault.hint("write `{ errors: 3, within: 30m }`, or `off`"))? {
         match &**field.key {
             "errors" => read.errors = field.whole_number(1, 1000)?,
-            "within" => read.within = field.parse(parse_span)?,
+            "within" => read.within = field.parse(parse_nonzero_duration)?,
             _ => return Err(unknown::<BreakerFields>(field.key, "`breaker`")),
         }
     }
+
     Ok(Some(Breaker { off: false, errors: read.errors.unwrap_or(0), within_us: read.within.map_or(0, micros) }))
 }
 
@@ -280,6 +287,7 @@ fn maintenance(maintenance: Field<'_>) -> Result<Option<Maintenance>, Fault> {
     if is_off(maintenance) || maintenance.node.is_null() {
         return Ok(None);
     }
+
     let mut read = MaintenanceFields { share: None, when_idle: None };
     for field in maintenance.fields().map_err(|fault| fault.hint("write `{ share: 0.25 }`"))? {
         match &**field.key {
@@ -288,6 +296,7 @@ fn maintenance(maintenance: Field<'_>) -> Result<Option<Maintenance>, Fault> {
             _ => return Err(unknown::<MaintenanceFields>(field.key, "`maintenance`")),
         }
     }
+
     let share = read.share.unwrap_or(MAINTENANCE.share);
     let when_idle = read.when_idle.unwrap_or(MAINTENANCE.when_idle);
     Ok(Some(Maintenance { share, when_idle }))

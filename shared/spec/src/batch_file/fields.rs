@@ -1,4 +1,4 @@
-//! The fields of a lane. Their types and comments are also its JSON Schema.
+//! Reads the fields of a lane. Their types and comments are also its JSON Schema.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -173,6 +173,7 @@ impl LaneFields {
         let hint = |fault: Fault| {
             if matches!(node.value, Value::Text(_)) { fault.hint("write `{ run: COMMAND }`") } else { fault }
         };
+
         for (key, node) in node.entries(what, "field").map_err(hint)? {
             let field = Field { key, node };
             match &**key {
@@ -217,9 +218,11 @@ impl LaneFields {
                 _ => return Err(unknown::<Self>(key, what)),
             }
         }
+
         if let (Some(_), Some(agent)) = (&lane.run, &lane.agent.agent) {
             return Err(agent.span.fault(format!("{what} has both `run` and `agent`")).hint("keep one"));
         }
+
         let steps = [&lane.done_if, &lane.setup, &lane.verify, &lane.after];
         let has_a_script = steps.iter().any(|step| matches!(step, Some(Words::One(_))));
         if matches!(lane.run, Some(Words::List(_))) && lane.shell.is_some() && !has_a_script {
@@ -231,7 +234,7 @@ impl LaneFields {
 
     pub fn or(self, defaults: &Self) -> Self {
         let env = defaults.env.iter().chain(&self.env).flatten().cloned().collect();
-        // A command in a batch of agents has no use for their servers.
+        // A command cannot call an MCP server, so it does not take that evidence from the defaults.
         let inherited =
             |all: &Vec<Text>| all.iter().filter(|it| self.run.is_none() || !it.starts_with("mcp:")).cloned().collect();
         Self {
@@ -281,7 +284,7 @@ impl LaneFields {
     }
 }
 
-/// Zero stands for `none`.
+/// Reads a time limit. The word `none` becomes a duration of zero.
 pub fn parse_timeout(text: &str) -> Result<Duration, String> {
     if text == "none" {
         return Ok(Duration::ZERO);

@@ -1,4 +1,4 @@
-//! A lane's `inputs`, `outputs`, `cache` and `pass_env`.
+//! Reads a lane's `inputs`, `outputs`, `cache` and `pass_env`.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ pub struct FileFields {
 }
 
 impl FileFields {
-    /// False if it is none of these.
+    /// Reads the field, or returns false if it is none of these four.
     pub fn read(&mut self, field: Field<'_>) -> Result<bool, Fault> {
         let list = || (!field.node.is_null()).then(|| field.list()).transpose();
         match &**field.key {

@@ -1,4 +1,4 @@
-//! The fields that say what may land, and how: the batch's `guard` and `merge`, and a lane's `keep`.
+//! Reads the fields that say what may land and how: `guard`, `merge` and a lane's `keep`.
 
 use laneway_model::lane::Lane;
 use laneway_model::limits::{ID_BYTES, NAMES};
@@ -12,7 +12,7 @@ use crate::yaml::{Fault, Field, Text, Words, choose, unknown};
 
 const METHODS: [(&str, MergeMethod); 3] =
     [("squash", MergeMethod::Squash), ("merge", MergeMethod::Merge), ("rebase", MergeMethod::Rebase)];
-/// Of one list. They are part of the batch's header.
+/// The most patterns in one list. They are stored in the batch's header, which must stay small.
 const PATTERNS: usize = 256;
 
 #[derive(JsonSchema)]
@@ -44,6 +44,7 @@ pub fn read_guard(whole: Field<'_>, checks: &Checks) -> Result<Option<Guard>, Fa
     if whole.node.is_null() {
         return Ok(None);
     }
+
     let mut guard = Guard::default();
     let fields = whole.fields().map_err(|fault| fault.hint("write `{ allow: [docs], max_lines: 5000 }`"))?;
     for field in fields {
@@ -91,6 +92,7 @@ pub fn read_merge(whole: Field<'_>) -> Result<Option<MergePolicy>, Fault> {
     if whole.node.is_null() {
         return Ok(None);
     }
+
     let mut merge = MergePolicy::default();
     for field in whole.fields().map_err(|fault| fault.hint("write `{ method: squash }`"))? {
         match &**field.key {
@@ -106,6 +108,7 @@ pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {
     if folders.len() > NAMES {
         return Err(field.key.span.fault(format!("`keep` is above the limit of {NAMES} folders")));
     }
+
     for folder in &folders {
         let mut parts = folder.trim_start_matches("./").trim_end_matches('/').split('/');
         if parts.any(|part| ["", ".", "..", "~", ".git"].contains(&part)) || folder.contains(char::is_control) {
@@ -115,7 +118,8 @@ pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {
     Ok(folders)
 }
 
-/// Nothing but the forge's own checks would stand between such a lane and the base.
+/// Warns of lanes that merge with no `verify`, since only the forge's own checks would then stand
+/// between them and the base.
 pub fn unverified_merges(lanes: &[Lane]) -> Option<String> {
     let mut unverified = lanes.iter().filter(|lane| lane.landing.land == Land::Merge && lane.work.verify.is_none());
     let first = &unverified.next()?.id;

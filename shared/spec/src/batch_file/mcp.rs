@@ -1,4 +1,4 @@
-//! One entry of a lane's `mcp`.
+//! Reads one server of a lane's `mcp`.
 
 use std::collections::BTreeMap;
 
@@ -46,6 +46,7 @@ impl Server {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
             return Err(fault("needs a name of letters, digits, `_` and `-`"));
         }
+
         match &entry.node.value {
             Value::Text(text) if text.starts_with("http://") || text.starts_with("https://") => {
                 server.url = entry.text()?
@@ -53,6 +54,7 @@ impl Server {
             Value::Map(_) => entry.fields()?.try_for_each(|field| server.read_field(field, name))?,
             Value::Text(_) | Value::List(_) | Value::Null => server.command = entry.words()?,
         }
+
         let is_empty = matches!(&server.command, Some(Words::List(words)) if words.is_empty());
         match (&server.command, &server.url) {
             (Some(_), None) if server.headers.is_empty() && !is_empty => Ok((name.clone(), server)),
@@ -81,15 +83,18 @@ impl Server {
                 .map(|(name, value)| Ok((name.text.to_string(), fill(value, values)?)))
                 .collect::<Result<_, Fault>>()
         };
+
         let mut env = filled(&self.env)?;
         let mut argv = match &self.command {
             Some(Words::One(program)) if self.args.is_some() => vec![fill(program, values)?],
             Some(words) => super::script::argv(words, &[], values, &mut env)?,
             None => Vec::new(),
         };
+
         for word in self.args.iter().flatten() {
             argv.push(fill(word, values)?);
         }
+
         let url = self.url.as_ref().map(|url| fill(url, values)).transpose()?.unwrap_or_default();
         Ok(McpServer { argv, env, url, headers: filled(&self.headers)? })
     }

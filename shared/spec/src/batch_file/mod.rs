@@ -27,7 +27,7 @@ use std::time::Duration;
 pub use added::read_added;
 use anyhow::{Context, Result};
 pub(crate) use batch::BatchFields;
-pub use batch::{CONTINUE, Deadline, parse_share, parse_span, parse_switch};
+pub use batch::{CONTINUE, Deadline, parse_nonzero_duration, parse_share, parse_switch};
 pub(crate) use fields::LaneFields;
 pub use fields::parse_timeout;
 use laneway_model::ids::LaneIndex;
@@ -47,7 +47,7 @@ use crate::{Checks, input, yaml};
 /// What the command line changes in a file.
 #[derive(Default)]
 pub struct Overrides {
-    /// These two apply to the lanes that set none themselves.
+    /// `timeout` and `retries` apply to the lanes that set none themselves.
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     pub after_failure: Option<Continue>,
@@ -63,13 +63,13 @@ pub struct Overrides {
 pub struct BatchFile {
     pub settings: BatchSettings,
     pub lanes: Vec<Lane>,
-    /// Absolute. `None` for standard input, or a pipe.
+    /// The file's absolute path. It is `None` for standard input or a pipe.
     pub path: Option<PathBuf>,
     pub folder: PathBuf,
 }
 
 impl BatchFile {
-    /// What is allowed, and most likely not meant.
+    /// Warns of what is allowed and most likely not meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = repo::edges_across_bases(&self.lanes, self.settings.repo.as_deref());
         warnings.extend(landing::unverified_merges(&self.lanes));
@@ -84,7 +84,8 @@ pub fn schema() -> schemars::Schema {
 pub fn read(file: &Path, overrides: &Overrides, checks: &Checks) -> Result<BatchFile> {
     let text = input::read_text(file)?;
     let path = file.canonicalize().ok().filter(|path| file != Path::new("-") && path.is_file());
-    // A link's own folder counts, not its target's.
+
+    // If the file is a link, paths start from the link's folder and not from its target's.
     let folder = path.as_ref().and(file.parent()).filter(|folder| *folder != Path::new(""));
     let folder = folder.unwrap_or(Path::new(".")).canonicalize().context("cannot find the batch's folder")?;
     let stem = path.as_ref().and(file.file_stem()).map(|stem| to_id(&stem.to_string_lossy()));
@@ -109,9 +110,11 @@ pub(crate) fn parse(
         defaults.retries = overrides.retries.or(defaults.retries);
         Ok((batch.settings(name), expand::expand(&batch.lanes, &defaults, folder, batch.repo.as_ref(), checks)?))
     })?;
+
     if let Some(name) = &overrides.pin {
         settings.repo.as_mut().context("--ref needs a `repo`, and the batch has none")?.r#ref.clone_from(name);
     }
+
     settings.parallel = overrides.parallel.unwrap_or(settings.parallel);
     settings.after_failure = overrides.after_failure.map_or(settings.after_failure, Into::into);
     Ok((settings, if overrides.only.is_empty() { lanes } else { keep_only(lanes, &names, &overrides.only)? }))

@@ -1,4 +1,4 @@
-//! The `notify` field: the webhook that hears of a batch.
+//! Reads `notify`, the webhook that is called when a batch ends or is parked.
 
 use laneway_model::urls;
 use laneway_proto::Webhook;
@@ -21,6 +21,7 @@ pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
             .checked(urls::check_url)?
             .map(|url| Webhook { url: url.text.to_string(), secret: String::new() }));
     };
+
     let mut hook = Webhook::default();
     for field in whole.fields()? {
         match &**field.key {
@@ -29,6 +30,7 @@ pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
             _ => return Err(unknown::<NotifyFields>(field.key, "`notify`")),
         }
     }
+
     if hook.url.is_empty() == hook.secret.is_empty() {
         return Err(whole.key.span.fault("`notify` needs either a `url` or a `secret`"));
     }

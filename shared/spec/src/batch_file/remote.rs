@@ -1,4 +1,4 @@
-//! `remote`: how a batch uses sandboxes.
+//! Reads `remote`, which says how a batch uses sandboxes.
 
 use laneway_proto::{Place, Remote};
 use schemars::JsonSchema;

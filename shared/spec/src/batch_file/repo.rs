@@ -1,4 +1,4 @@
-//! The fields that tie a batch to a repository: `repo` and `drift`.
+//! Reads the fields that tie a batch to a repository: `repo` and `drift`.
 
 use std::path::Path;
 
@@ -63,7 +63,7 @@ pub struct DriftFields {
     block: Option<bool>,
 }
 
-/// The message leaves the URL out, since it may hold a password.
+/// Reads a repository's URL. The error leaves the URL out, since it may hold a password.
 fn url(field: Field<'_>) -> Result<Option<Text>, Fault> {
     let check = |url: Text| {
         repo::check_url(&url).map(|()| url.clone()).map_err(|cause| url.span.fault(format!("`{}` {cause}", field.key)))
@@ -91,6 +91,7 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
             }
         }
     }
+
     let url = read.url.ok_or_else(|| whole.key.span.fault("`repo` has no `url`"))?;
     let (host, name) = repo::host_and_name(&url).filter(|(host, _)| !host.is_empty()).unzip();
     let inferred = host.as_deref().filter(|host| repo::is_github(host) && !is_bare).map(|_| ForgeFields::default());
@@ -107,6 +108,7 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
             token: fields.token.as_deref().unwrap_or(github::TOKEN_VARIABLES[0]).into(),
         })
     };
+
     Ok(Some(Repo {
         forge: read.forge.or(inferred).map(forge).transpose()?,
         url: if repo::is_path(&url) { super::resolve(folder, url.as_ref()) } else { url.text.to_string() },
@@ -126,6 +128,7 @@ fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
             _ => return Err(unknown::<ForgeFields>(field.key, "`forge`")),
         }
     }
+
     match read.token.as_ref().filter(|name| repo::is_a_token(name)) {
         Some(token) => Err(token.span.fault("`token` is the name of a secret, and this looks like the token itself")),
         None => Ok(read),
@@ -136,6 +139,7 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
     if whole.node.is_null() || matches!(&whole.node.value, Value::Text(text) if parse_switch(text) == Ok(false)) {
         return Ok(None);
     }
+
     let mut drift = Drift::default();
     let hint = "write `{ file_lines: 500, package_lines: 2000, pair_growth: 10 }`";
     for field in whole.fields().map_err(|fault| fault.hint(hint))? {
@@ -147,13 +151,14 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
             _ => return Err(unknown::<DriftFields>(field.key, "`drift`")),
         }
     }
+
     if drift.file_lines.or(drift.package_lines).or(drift.pair_growth).is_none() {
         return Err(whole.key.span.fault("`drift` sets no limit").hint(hint));
     }
     Ok(Some(drift))
 }
 
-/// What is wrong with a lane's landing, in words that follow its name.
+/// Refuses a `land` that the batch's repository cannot do, in words that follow the lane's name.
 pub fn check_landing(lane: &Lane, repo: Option<&Repo>) -> Result<(), String> {
     let land = LAND[lane.landing.land as usize].0;
     match (lane.landing.land, repo) {

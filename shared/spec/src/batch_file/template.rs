@@ -1,4 +1,4 @@
-//! `${{ name }}`, which stands for a value of the lane's matrix.
+//! Fills in `${{ name }}`, which stands for a value of the lane's matrix.
 
 use crate::yaml::{Fault, Text};
 
@@ -20,6 +20,7 @@ pub fn split<'a>(template: &'a Text, values: &Values<'_>) -> Result<Vec<Piece<'a
             rest = after;
             continue;
         }
+
         let unclosed = || template.span.fault("a `${{` is never closed").hint("write `$${{` for the text itself");
         let (name, after) = after.split_once("}}").ok_or_else(unclosed)?;
         let name = name.trim();
@@ -30,14 +31,16 @@ pub fn split<'a>(template: &'a Text, values: &Values<'_>) -> Result<Vec<Piece<'a
                 .hint("it takes matrix values only; write `$${{` for the text itself")
                 .suggest(short, values.iter().map(|(known, _)| &***known))
         })?;
+
         pieces.extend([Piece::Literal(before), Piece::Value(position)]);
         rest = after;
     }
+
     pieces.push(Piece::Literal(rest));
     Ok(pieces)
 }
 
-/// With each value as it is.
+/// Puts each value into the template as it is, with no quoting.
 pub fn fill(template: &Text, values: &Values<'_>) -> Result<String, Fault> {
     let mut filled = String::new();
     for piece in split(template, values)? {

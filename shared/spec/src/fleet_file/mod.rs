@@ -1,4 +1,4 @@
-//! Reads a fleet file. A wrong one is refused whole, with its line and the cause.
+//! Reads a fleet file. A wrong file is refused whole, with its line and the cause.
 
 mod price;
 mod provider;
@@ -29,11 +29,13 @@ pub fn read(file: &Path, checks: &Checks) -> Result<FleetSpec> {
 
 fn parse(text: &str, file: &str, folder: &Path, checks: &Checks) -> Result<FleetSpec> {
     let fleet = yaml::read(text, file, |root| {
-        let spec = Reader { folder, checks }.fleet(root)?;
+        let spec = FleetReader { folder, checks }.fleet(root)?;
         (checks.fleet)(&spec).map_err(|flaw| place(flaw, root))?;
         Ok(spec)
     });
-    // The line is named and not shown, since a secret may have been written where its reference belongs.
+
+    // The line is named and not shown, since a secret may have been written where its reference
+    // belongs.
     fleet.map_err(|error| {
         error.downcast::<yaml::FileError>().map_or_else(|other| other, |error| error.without_excerpt().into())
     })
@@ -50,10 +52,11 @@ fn place(flaw: Flaw, root: &Node) -> Fault {
         node = inner;
         span = key.span;
     }
+
     span.fault(flaw.message)
 }
 
-struct Reader<'a> {
+struct FleetReader<'a> {
     folder: &'a Path,
     checks: &'a Checks,
 }
@@ -62,7 +65,7 @@ fn strings(field: Field<'_>) -> Result<Vec<String>, Fault> {
     Ok(field.list()?.iter().map(|text| text.text.to_string()).collect())
 }
 
-/// A section's entries, by name.
+/// Reads each entry of a section, and collects them by name.
 fn each<T, All: FromIterator<(String, T)>>(
     section: Field<'_>,
     read: impl Fn(Field<'_>) -> Result<T, Fault>,
@@ -70,11 +73,12 @@ fn each<T, All: FromIterator<(String, T)>>(
     section.fields()?.map(|entry| Ok((entry.key.text.to_string(), read(entry)?))).collect()
 }
 
-impl Reader<'_> {
+impl FleetReader<'_> {
     fn fleet(&self, root: &Node) -> Result<FleetSpec, Fault> {
         if root.is_null() {
             return Err(root.span.fault("the file is empty").hint("`{}` is a fleet with no accounts or limits"));
         }
+
         let mut fleet = FleetSpec::default();
         for (key, node) in root.entries("the fleet file", "field")? {
             let field = Field { key, node };
@@ -116,6 +120,7 @@ impl Reader<'_> {
                 _ => return Err(unknown::<schema::Account>(field.key, &format!("the account `{}`", entry.key))),
             }
         }
+
         let no_kind = || entry.key.span.fault(format!("the account `{}` has no `kind`", entry.key));
         account.subscription = kind.ok_or_else(|| no_kind().hint("write `kind: api` or `kind: subscription`"))?;
         Ok(account)
@@ -144,7 +149,7 @@ impl Reader<'_> {
             match &**field.key {
                 "url" => database.url = Some(self.reference(field)?),
                 "write" => database.write = field.parse(batch_file::parse_switch)?.unwrap_or(false),
-                "timeout" => database.timeout_us = field.parse(batch_file::parse_span)?.map_or(0, micros),
+                "timeout" => database.timeout_us = field.parse(batch_file::parse_nonzero_duration)?.map_or(0, micros),
                 "max_rows" => database.max_rows = field.whole_number(1, 1_000_000)?.unwrap_or(0),
                 _ => return Err(unknown::<schema::Database>(field.key, &format!("the database `{}`", entry.key))),
             }

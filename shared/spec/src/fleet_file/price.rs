@@ -1,4 +1,4 @@
-//! One entry of `prices`.
+//! Reads one model's entry in `prices`.
 
 use laneway_model::prices;
 use laneway_proto::Price;
@@ -6,7 +6,8 @@ use laneway_proto::Price;
 use super::schema;
 use crate::yaml::{Fault, Field, unknown};
 
-/// With `input`, a cache's price defaults to that. What else it leaves out stays as in the built-in table.
+/// Reads a price. If it gives `input`, the cache's prices default to that. Whatever else it leaves
+/// out stays as in the built-in table.
 pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
     let mut rates = [None; 5];
     let mut max_output = 0;
@@ -20,6 +21,7 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
             None => return Err(unknown::<schema::Price>(field.key, &format!("the price of `{}`", entry.key))),
         }
     }
+
     let lacking = || {
         entry
             .key
@@ -27,6 +29,7 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
             .fault(format!("the price of `{}` needs `input` and `output`", entry.key))
             .hint("in dollars for a million tokens")
     };
+
     let base = match (prices::find(&Default::default(), entry.key), rates) {
         (Some(known), [None, ..]) => known,
         (known, [Some(input), output, _, write, _]) => {
@@ -43,6 +46,7 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
         }
         (None, _) => return Err(lacking()),
     };
+
     let mut price = Price { max_output, ..base };
     let fields =
         [&mut price.input, &mut price.output, &mut price.cache_read, &mut price.cache_write, &mut price.cache_write_1h];

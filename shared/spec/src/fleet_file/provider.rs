@@ -1,4 +1,4 @@
-//! A provider of sandboxes. Which fields each kind needs is checked with the rest of the fleet.
+//! Reads a provider of sandboxes. `fleet_check` knows which fields each kind needs.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use laneway_proto::{Names, ProviderSpec};
 use schemars::JsonSchema;
 use serde_json::Value;
 
-use super::{Reader, each, schema, strings};
+use super::{FleetReader, each, schema, strings};
 use crate::batch_file;
 use crate::yaml::{Fault, Field, Text, Words, choose, or_empty, unknown};
 
@@ -54,7 +54,7 @@ pub struct Provider {
     destroy: Option<Words>,
 }
 
-impl Reader<'_> {
+impl FleetReader<'_> {
     pub(super) fn provider(&self, entry: Field<'_>) -> Result<ProviderSpec, Fault> {
         let mut provider = ProviderSpec::default();
         let text = |field: Field<'_>| Ok(or_empty(field.text()?));
@@ -90,7 +90,8 @@ impl Reader<'_> {
         Ok(provider)
     }
 
-    /// A program that is named by a relative path is beside the fleet file.
+    /// Reads one of a provider's commands. A relative path to its program starts from the fleet
+    /// file's folder.
     fn command(&self, field: Field<'_>) -> Result<Option<Vec<String>>, Fault> {
         let is_relative = |word: &str| word.starts_with("./") || word.starts_with("../");
         Ok(match field.words()? {
@@ -116,7 +117,8 @@ impl Reader<'_> {
     }
 }
 
-/// `kubectl` takes `cpu: 2`, and the API's types do not.
+/// Turns the numbers under `requests` and `limits` into text, since `kubectl` takes `cpu: 2` and
+/// the API's types do not.
 fn with_quantities_as_text(value: Value, is_a_quantity: bool) -> Value {
     match value {
         Value::Number(number) if is_a_quantity => number.to_string().into(),

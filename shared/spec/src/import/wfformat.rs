@@ -1,4 +1,4 @@
-//! Reads a WfFormat 1.5 workflow.
+//! Turns a WfFormat 1.5 workflow into a batch file.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -49,11 +49,13 @@ struct Execution {
 pub fn read(file: &Path, scale: f64) -> Result<Imported> {
     let name = input::name(file);
     let text = input::read_text(file)?;
+
     // Each value takes some ten times the memory of its shortest text.
     ensure!(
         text.bytes().filter(|byte| *byte == b',').count() < 6_000_000,
         "{name} is above the limit of 6 million values"
     );
+
     let instance = serde_json::from_str(&text)
         .map_err(|error| FileError::of_json(&name, "this is not a WfFormat 1.5 workflow", &error))?;
     convert(instance, scale).context(name)
@@ -64,12 +66,14 @@ fn convert(Instance { name, workflow }: Instance, scale: f64) -> Result<Imported
     ensure!(!tasks.is_empty(), "the workflow has no tasks");
     let ids = lane_ids(tasks)?;
     let needs = edges(tasks)?;
+
     if let Err(cycle) = graph::order(&needs, &needs.reversed()) {
         bail!(
             "these tasks form a cycle, each needing the next: {}",
             graph::show_cycle(&cycle, |task| &tasks[task as usize].id)
         );
     }
+
     let times: HashMap<&str, f64> = workflow.execution.tasks.iter().map(|run| (&*run.id, run.seconds)).collect();
     let mut lanes = serde_json::Map::new();
     for (position, task) in (0..).zip(tasks) {
@@ -83,6 +87,7 @@ fn convert(Instance { name, workflow }: Instance, scale: f64) -> Result<Imported
         }
         lanes.insert(ids[position as usize].clone(), lane);
     }
+
     let name = name.map(|name| to_id(&name)).filter(|name| check_id(name).is_ok());
     Ok(Imported { head: [("name".into(), name.as_deref().unwrap_or("workflow").into())].into_iter().collect(), lanes })
 }
@@ -100,7 +105,7 @@ fn lane_ids(tasks: &[Task]) -> Result<Vec<String>> {
     tasks.iter().map(lane_id).collect()
 }
 
-/// An edge may be stated at either end, or at both.
+/// Collects each task's parents. An edge may be stated at either end, or at both.
 fn edges(tasks: &[Task]) -> Result<Edges> {
     let positions: HashMap<&str, u32> = tasks.iter().map(|task| &*task.id).zip(0..).collect();
     let mut parents = vec![BTreeSet::new(); tasks.len()];
@@ -111,13 +116,16 @@ fn edges(tasks: &[Task]) -> Result<Edges> {
                 .copied()
                 .with_context(|| format!("task `{}` names `{other}`, which is not a task", task.id))
         };
+
         for parent in task.parents.iter().flatten() {
             parents[position as usize].insert(find(parent)?);
         }
+
         for child in task.children.iter().flatten() {
             parents[find(child)? as usize].insert(position);
         }
     }
+
     let mut needs = Edges::default();
     for parents in parents {
         needs.push(parents);

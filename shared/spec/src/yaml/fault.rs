@@ -8,7 +8,7 @@ use miette::{
     SourceSpan, SpanContents,
 };
 
-/// Bytes of the decoded text.
+/// A range of bytes in the decoded text.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Span {
     pub start: u32,
@@ -40,7 +40,7 @@ impl Fault {
     }
 
     pub fn locate(self, file: &str, text: &str) -> FileError {
-        /// A JSON file may be one line of many megabytes.
+        /// The most bytes shown on each side of the fault, since a JSON file may be one huge line.
         const AROUND: usize = 70;
         let at = text.floor_char_boundary(self.span.start as usize);
         let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
@@ -73,12 +73,13 @@ pub struct FileError {
 }
 
 impl FileError {
-    /// For a fault with no text to point at.
+    /// An error with no excerpt, for a fault that has no text to point at.
     pub fn bare(file: &str, line: usize, message: impl Into<String>) -> Self {
         Self { line, ..Span::default().fault(message).locate(file, "") }
     }
 
-    /// An error of `serde_json`, with its place moved out of the message. `what` goes before the cause.
+    /// An error of `serde_json`, with its place moved out of the message. `what` goes before the
+    /// cause.
     pub fn of_json(file: &str, what: &str, error: &serde_json::Error) -> Self {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
@@ -89,7 +90,7 @@ impl FileError {
         Self { excerpt: String::new(), ..self }
     }
 
-    /// Without its place.
+    /// The message and its hint, without the file and the line.
     pub fn cause(&self) -> String {
         match &self.hint {
             Some(hint) => format!("{}; {hint}", self.message),

@@ -1,4 +1,4 @@
-//! Reads one field's value as what it should be. A file's known fields are those of its JSON Schema.
+//! Reads one field's value as the type that it should have.
 
 use std::borrow::Cow;
 
@@ -29,7 +29,7 @@ impl JsonSchema for Text {
     }
 }
 
-/// A field with no value counts as absent.
+/// A key of a mapping, with its value. A field with no value counts as absent.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     pub key: &'a Text,
@@ -62,12 +62,13 @@ impl<'a> Field<'a> {
         self.cap("dollars", Usd::parse)
     }
 
-    /// As microseconds.
+    /// Reads a cap in minutes, and returns it in microseconds.
     pub fn minutes(&self) -> Result<Option<u64>, Fault> {
         self.cap("minutes", laneway_model::units::parse_minutes)
     }
 
-    /// An empty value is most likely a template's unset variable, and must not lift a cap.
+    /// Reads a cap. An empty value is refused, since it is most likely a template's unset variable
+    /// and must not lift the cap.
     fn cap<T>(&self, unit: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
         let empty = || {
             self.key.span.fault(format!("`{}` has no value", self.key)).hint(format!("give {unit}, or leave it out"))
@@ -79,12 +80,12 @@ impl<'a> Field<'a> {
         self.checked(check_id)
     }
 
-    /// A single value counts as a list of one.
+    /// Reads a list. A single value counts as a list of one item.
     pub fn list(&self) -> Result<Vec<Text>, Fault> {
         self.node.texts(&format!("`{}`", self.key))
     }
 
-    /// Its own fields.
+    /// The fields of the mapping that is this field's value.
     pub fn fields(&self) -> Result<impl Iterator<Item = Field<'a>> + use<'a>, Fault> {
         let entries = self.node.entries(&format!("`{}`", self.key), "field")?;
         Ok(entries.iter().map(|(key, node)| Field { key, node }))

@@ -1,4 +1,4 @@
-//! What the batch file and the fleet file have in common: YAML or JSON, read so that each error has its place.
+//! Reads YAML or JSON so that each error has its place in the file.
 
 mod fault;
 mod field;

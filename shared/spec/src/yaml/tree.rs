@@ -1,7 +1,8 @@
 //! YAML or JSON as a tree that remembers where each value stood, and how it was written.
 //!
-//! A scalar stays text until a field says what it is, so `1.10`, `007` and `no` mean what they look like.
-//! An alias shares its anchor's nodes and is only counted, which is how a bomb is refused before it is built.
+//! A scalar stays text until a field says what it is, so `1.10`, `007` and `no` mean what they look
+//! like. An alias shares its anchor's nodes and is only counted, which is how a bomb is refused
+//! before it is built.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -16,7 +17,7 @@ use super::fault::{Fault, Span};
 pub struct Node {
     pub span: Span,
     pub value: Value,
-    /// A scalar with no quotes or tag.
+    /// True for a scalar with neither quotes nor a tag.
     pub is_bare: bool,
 }
 
@@ -60,7 +61,7 @@ struct Open {
     anchor: usize,
     is_map: bool,
     items: Vec<Node>,
-    /// Which items are the merge key `<<`, and not a quoted text like it.
+    /// The positions of the items that are the merge key `<<`, and not a quoted text like it.
     merges: Vec<usize>,
     bytes_before: usize,
     depth: usize,
@@ -72,12 +73,12 @@ struct Builder {
     anchors: HashMap<usize, Measured>,
     bytes: usize,
     values: usize,
-    /// Keys and short values repeat, and share their text.
+    /// Recent scalars. Keys and short values repeat, so the nodes share one copy of each.
     texts: HashSet<Rc<str>>,
     root: Option<Node>,
 }
 
-/// JSON may hold control characters in a string that YAML takes only escaped.
+/// Escapes the control characters that JSON allows in a string and YAML takes only escaped.
 pub fn escape_json(text: &str) -> Cow<'_, str> {
     let is_unprintable = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
     if !text.contains(is_unprintable) || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
@@ -95,6 +96,7 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
         let span = Span { start: start as u32, length: offset(text, &place.end).saturating_sub(start) as u32 };
         builder.take(event, span)?;
     }
+
     Ok(builder.root.unwrap_or(Node { span: Span::default(), value: Value::Null, is_bare: true }))
 }
 
@@ -212,6 +214,7 @@ impl Builder {
         if self.open.len() + measured.depth > NESTING {
             return Err(too_deep(span));
         }
+
         self.values += if anchor == 0 { 1 } else { 4 };
         if self.values > FILE_VALUES {
             return Err(span.fault("the file is above the limit of 12 million values"));
@@ -222,6 +225,7 @@ impl Builder {
         if anchor != 0 {
             self.anchors.insert(anchor, measured.clone());
         }
+
         match (self.open.last_mut(), &measured.node.value) {
             (Some(parent), _) => {
                 parent.depth = parent.depth.max(measured.depth);
@@ -238,7 +242,7 @@ impl Builder {
     }
 }
 
-/// YAML would silently drop the `!` of `run: ! grep x file`.
+/// Refuses a tag, since YAML would silently drop the `!` of `run: ! grep x file`.
 fn check_tag(tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
     match tag.filter(|tag| !tag.is_yaml_core_schema()) {
         Some(_) => Err(span
@@ -248,7 +252,7 @@ fn check_tag(tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
     }
 }
 
-/// A mapping's own entries, and then those merged in whose keys it lacks.
+/// Pairs up a mapping's own entries, and then adds the merged entries whose keys it lacks.
 fn pairs(items: Vec<Node>, merges: &[usize]) -> Result<Vec<(Text, Node)>, Fault> {
     let mut pairs = Vec::with_capacity(items.len() / 2);
     let mut merged = Vec::new();
@@ -306,7 +310,7 @@ impl Node {
         }
     }
 
-    /// Here a bare number, `true` or `false` is one.
+    /// Converts the node to JSON, in which a bare number, `true` or `false` is no longer text.
     pub fn json(&self, what: &str) -> Result<serde_json::Value, Fault> {
         Ok(match &self.value {
             Value::Null => serde_json::Value::Null,
@@ -322,7 +326,7 @@ impl Node {
         })
     }
 
-    /// A single value counts as a list of one.
+    /// Reads a list. A single value counts as a list of one item.
     pub fn texts(&self, what: &str) -> Result<Vec<Text>, Fault> {
         match &self.value {
             Value::List(items) => items.iter().map(|item| item.text(&format!("each item of {what}"))).collect(),
@@ -331,18 +335,20 @@ impl Node {
         }
     }
 
-    /// `noun` is what a key is, for the message about one that is there twice.
+    /// Reads a mapping, and refuses a key that is there twice. `noun` names a key in that message.
     pub fn entries(&self, what: &str, noun: &str) -> Result<&[(Text, Node)], Fault> {
         let entries = match &self.value {
             Value::Map(entries) => entries,
             Value::Null => return Ok(&[]),
             Value::Text(_) | Value::List(_) => return Err(self.wrong(what, "a mapping")),
         };
+
         let mut seen = HashSet::new();
         let repeated = |(at, (key, _)): &(usize, &(Text, Node))| match entries.len() {
             ..16 => entries[..*at].iter().any(|(other, _)| other.text == key.text),
             _ => !seen.insert(key.text.clone()),
         };
+
         match entries.iter().enumerate().find(repeated) {
             Some((_, (key, _))) => {
                 Err(key.span.fault(format!("duplicate {noun} `{key}` in {what}")).hint("this is the second"))

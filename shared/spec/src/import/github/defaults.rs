@@ -1,4 +1,4 @@
-//! `--defaults`: fields for every lane, for the batch, or both.
+//! Reads the `--defaults` file, which has fields for every lane, for the batch, or both.
 
 use std::path::{Path, PathBuf};
 
@@ -17,12 +17,12 @@ use crate::{Checks, input};
 pub struct Defaults {
     batch: Map<String, Value>,
     lane: Map<String, Value>,
-    /// What goes before each issue in its prompt.
+    /// The text that goes before the issue in each lane's prompt.
     pub preamble: String,
     folder: PathBuf,
 }
 
-/// As [`Node::json`], and a number that would be written differently stays text.
+/// Converts as [`Node::json`] does, but a number that JSON would write differently stays text.
 fn json(node: &Node) -> Result<Value, Fault> {
     Ok(match &node.value {
         yaml::Value::Text(text) => {
@@ -52,9 +52,9 @@ impl Defaults {
                         return Err(key.span.fault("the defaults cannot have `lanes`, which come from the issues"));
                     }
                     "defaults" => of_lane.extend_from_slice(node.entries("`defaults`", "field")?),
-                    // The issues may yet give it a `url`.
+                    // `repo` is not checked here, since the issues may yet give it a `url`.
                     "repo" => of_batch.push((key.clone(), node.clone())),
-                    _ if BatchFields::default().take(Field { key, node }, &folder, checks)? => {
+                    _ if BatchFields::default().read_field(Field { key, node }, &folder, checks)? => {
                         of_batch.push((key.clone(), node.clone()))
                     }
                     _ => of_lane.push((key.clone(), node.clone())),
@@ -66,13 +66,15 @@ impl Defaults {
             )?;
             Ok((fields(&of_batch)?, fields(&of_lane)?))
         })?;
-        // The batch file may be saved anywhere.
+
+        // The repository's path is made absolute, since the batch file may be saved anywhere.
         if let Some(url) =
             batch.get_mut("repo").and_then(|repo| if repo.is_object() { repo.get_mut("url") } else { Some(repo) })
             && let Some(path) = url.as_str().filter(|url| repo::is_path(url))
         {
             *url = batch_file::resolve(&folder, path.as_ref()).into();
         }
+
         let mut text = |name| lane.shift_remove(name).and_then(|value| value.as_str().map(String::from));
         let preamble = match (text("prompt"), text("prompt_file")) {
             (_, Some(file)) => lane::literal(
@@ -80,6 +82,7 @@ impl Defaults {
             ),
             (prompt, None) => prompt.unwrap_or_default(),
         };
+
         let preamble = if preamble.trim().is_empty() { String::new() } else { format!("{}\n\n", preamble.trim_end()) };
         Ok(Self { batch, lane, preamble, folder })
     }
@@ -92,7 +95,7 @@ impl Defaults {
         self.lane.get("run").is_some_and(|run| !run.is_null())
     }
 
-    /// All of the batch but its lanes.
+    /// The fields of the batch that come before its lanes.
     pub(super) fn head(&self, options: &Options, origin: Option<&Origin>) -> Map<String, Value> {
         let name = origin.and_then(|origin| origin.name.split('/').nth(1)).map_or("backlog".into(), to_id);
         let mut head: Map<String, Value> = [("name".into(), name.into())].into_iter().collect();
@@ -111,17 +114,20 @@ impl Defaults {
                 }
             }
         }
+
         let mut lane = self.lane.clone();
         if !self.runs_a_command() && !lane.contains_key("agent") {
             lane.shift_insert(0, "agent".into(), "claude".into());
         }
+
         lane.extend(options.land.map(|land| ("land".into(), LAND[land as usize].0.into())));
         lane.extend(options.verify.as_ref().map(|verify| ("verify".into(), lane::literal(verify).into())));
         head.insert("defaults".into(), lane.into());
         head
     }
 
-    /// What is printed must pass `check`. Lanes differ only in what is safe, so one will do.
+    /// Makes sure that the batch would pass `check`. Its lanes differ only in fields that cannot be
+    /// wrong, so the first lane stands for all.
     pub(super) fn check(
         &self,
         head: &Map<String, Value>,
@@ -132,6 +138,7 @@ impl Defaults {
         if self.lane.contains_key("needs") {
             return Ok(());
         }
+
         let mut batch = Value::from(head.clone());
         batch["lanes"] = json!({ id: lane });
         batch["lanes"][id]["needs"] = json!([]);

@@ -1,4 +1,5 @@
-//! Which issues become lanes, and which they need. Each that is left out is named, with the cause.
+//! Decides which issues become lanes, and what each needs. A warning names each issue that is left
+//! out.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,7 +12,7 @@ use super::{Options, lane};
 
 #[derive(Default)]
 pub struct Graph {
-    /// By number, each with those that it needs.
+    /// The number of each issue that becomes a lane, with the numbers of the issues that it needs.
     pub lanes: BTreeMap<u64, Vec<u64>>,
     pub warnings: Vec<String>,
     pub left_out: usize,
@@ -28,16 +29,17 @@ impl Graph {
             graph.closed += usize::from(!is_a_lane(issue) && !issue.is_open);
             graph.unasked += usize::from(!is_a_lane(issue) && issue.is_open);
             if is_a_lane(issue) || issue.is_open {
-                gather(backlog, issue, is_a_lane(issue), &mut needs, &mut graph.warnings);
+                collect_needs(backlog, issue, is_a_lane(issue), &mut needs, &mut graph.warnings);
             }
         }
+
         let mut causes = BTreeMap::new();
         for issue in backlog.issues.values().filter(|issue| is_a_lane(issue)) {
             let number = issue.number;
             let mut kept = Vec::new();
             let mut missing = Vec::new();
             for need in needs.remove(&number).unwrap_or_default() {
-                match backlog.own(&need).map(|own| (own, backlog.issues.get(&own))) {
+                match backlog.local_number(&need).map(|own| (own, backlog.issues.get(&own))) {
                     Some((own, _)) if own == number || backlog.pull_requests.contains(&own) => {}
                     Some((own, Some(other))) if is_a_lane(other) => kept.push(own),
                     Some((_, Some(other))) if !other.is_open => {}
@@ -60,12 +62,13 @@ impl Graph {
                 causes.insert(number, format!("it depends on {what}; --ignore-missing-deps keeps it"));
             }
         }
+
         graph.leave_out(causes);
         graph.warn_of_bases(backlog, options);
         graph
     }
 
-    /// Those with a cause, those on a cycle, and all that depend on either.
+    /// Leaves out the issues in `causes`, the issues on a cycle, and all that depend on either.
     fn leave_out(&mut self, mut causes: BTreeMap<u64, String>) {
         let numbers: Vec<u64> = self.lanes.keys().copied().collect();
         let place = |number: &u64| numbers.binary_search(number).expect("it is a lane") as u32;
@@ -73,6 +76,7 @@ impl Graph {
         for list in self.lanes.values() {
             needs.push(list.iter().map(place));
         }
+
         let dependents = needs.reversed();
         let names = numbers.iter().map(|number| format!("#{number}")).collect::<Vec<_>>();
         for knot in graph::knots(&needs, &dependents) {
@@ -84,6 +88,7 @@ impl Graph {
             );
             causes.extend(knot.iter().map(|&lane| (numbers[lane as usize], cause.clone())));
         }
+
         let mut open: VecDeque<u64> = causes.keys().copied().collect();
         while let Some(number) = open.pop_front() {
             for dependent in dependents.of(place(&number)).iter().map(|&lane| numbers[lane as usize]) {
@@ -93,6 +98,7 @@ impl Graph {
                 });
             }
         }
+
         self.left_out = causes.len();
         self.lanes.retain(|number, _| !causes.contains_key(number));
         self.warnings.extend(causes.into_iter().map(|(number, cause)| format!("#{number} is left out: {cause}")));
@@ -113,7 +119,7 @@ impl Graph {
     }
 }
 
-fn gather(
+fn collect_needs(
     backlog: &Backlog,
     issue: &Issue,
     is_a_lane: bool,
@@ -122,18 +128,23 @@ fn gather(
 ) {
     let number = issue.number;
     let found = mentions::read(&issue.body);
-    for blocked in found.blocks.iter().filter_map(|other| backlog.own(other)) {
+    for blocked in found.blocks.iter().filter_map(|other| backlog.local_number(other)) {
         needs.entry(blocked).or_default().insert(Reference { repo: None, number });
     }
+
     if !is_a_lane {
         return;
     }
-    let is_here = |link: &Reference| backlog.own(link).is_some_and(|own| backlog.issues.contains_key(&own));
+
+    let is_here = |link: &Reference| backlog.local_number(link).is_some_and(|own| backlog.issues.contains_key(&own));
     let (links, met): (Vec<_>, Vec<_>) =
         issue.blocked_by.iter().partition(|(link, is_closed)| !is_closed || is_here(link));
     let is_met = |need: &Reference| {
-        met.iter().any(|(link, _)| link == need || backlog.own(link).is_some_and(|own| backlog.own(need) == Some(own)))
+        met.iter().any(|(link, _)| {
+            link == need || backlog.local_number(link).is_some_and(|own| backlog.local_number(need) == Some(own))
+        })
     };
+
     let stated = found.needs.into_iter().filter(|need| !is_met(need));
     needs.entry(number).or_default().extend(stated.chain(links.into_iter().map(|(link, _)| link.clone())));
     for line in found.doubtful {
@@ -142,6 +153,7 @@ fn gather(
             clip(line.trim(), 160)
         ));
     }
+
     for line in found.unnumbered {
         warnings.push(format!(
             "#{number} states a dependency with no issue's number, which is ignored: {}",

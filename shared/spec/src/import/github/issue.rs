@@ -1,4 +1,4 @@
-//! Issues as `gh` and the REST API write them.
+//! Reads issues as `gh` and the REST API write them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -21,17 +21,17 @@ pub struct Issue {
     pub body: String,
     pub labels: Vec<String>,
     pub is_open: bool,
-    /// Its title and its number.
+    /// The milestone's title and its number.
     pub milestone: Option<(String, String)>,
-    /// GitHub's own links, each with whether it is known to be closed.
+    /// GitHub's own "blocked by" links, each with whether its issue is known to be closed.
     pub blocked_by: Vec<(Reference, bool)>,
-    /// False for one that is known only because others may depend on it.
+    /// False for an issue that is known only because others may depend on it.
     pub is_wanted: bool,
 }
 
 #[derive(Clone)]
 pub struct Origin {
-    /// `OWNER/NAME`.
+    /// The repository's `OWNER/NAME`.
     pub name: String,
     pub git_url: String,
     pub api_url: String,
@@ -42,7 +42,7 @@ pub struct Backlog {
     pub issues: BTreeMap<u64, Issue>,
     pub pull_requests: BTreeSet<u64>,
     pub origin: Option<Origin>,
-    /// The repository of the first issue that tells.
+    /// The repository of the first issue that names one. All other issues must agree with it.
     first_repo: Option<String>,
 }
 
@@ -53,7 +53,8 @@ impl Origin {
         Self { name: name.into(), git_url: format!("{site}/{name}.git"), api_url: api_url.into() }
     }
 
-    /// From an issue's page, or else its address in the API.
+    /// Finds the repository from the address of an issue's page, or else from its address in the
+    /// API.
     pub fn of(issue: &Value) -> Option<Self> {
         let urls = || ["repository_url", "html_url", "url"].into_iter().filter_map(|key| issue[key].as_str());
         let place = |url: &str| url.rsplit_once("/issues/").map_or(url, |(place, _)| place).to_owned();
@@ -70,13 +71,13 @@ impl Origin {
     }
 }
 
-/// Some exports write numbers as text.
+/// Reads an issue's number, which some exports write as text.
 fn number(value: &Value) -> Option<u64> {
     let written = || value.as_str()?.trim().trim_start_matches('#').parse().ok();
     value.as_u64().or_else(written).filter(|number| *number > 0)
 }
 
-/// A list, also as GraphQL wraps it.
+/// The items of a list, which GraphQL wraps in `nodes`.
 fn items(list: &Value) -> &[Value] {
     list.get("nodes").unwrap_or(list).as_array().map_or(&[], Vec::as_slice)
 }
@@ -104,7 +105,7 @@ fn link(blocker: &Value) -> Option<(Reference, bool)> {
     Some((Reference { repo, number: number(blocker.get("number").unwrap_or(blocker))? }, is_closed(blocker)))
 }
 
-/// Shows each item of a list to a function, until that gives false.
+/// Passes each item of a JSON list to a function, until the function returns false.
 struct EachItem<F>(F);
 
 impl<'a, F: FnMut(&'a RawValue) -> bool> Visitor<'a> for EachItem<F> {
@@ -130,6 +131,7 @@ impl Backlog {
         let text = input::read_text(file)?;
         ensure!(!text.trim().is_empty(), "{name} is empty; it should hold issues, as JSON");
         let mut backlog = Self { origin, ..Self::default() };
+
         for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
             let value = value.map_err(|error| {
                 let what = if error.is_eof() { "the JSON is cut short" } else { "this is not valid JSON" };
@@ -140,17 +142,20 @@ impl Backlog {
         Ok(backlog)
     }
 
-    /// As [`Backlog::add`]. Only one issue at a time becomes a tree, which takes many times the memory of its text.
+    /// Does what [`Backlog::add`] does, from unparsed JSON. It parses one issue at a time, since a
+    /// tree takes many times the memory of its text.
     fn add_unread(&mut self, json: &RawValue, depth: usize) -> Result<()> {
         #[derive(serde::Deserialize)]
         struct Page<'a> {
             #[serde(borrow)]
             items: &'a RawValue,
         }
+
         ensure!(depth <= NESTING, "the nesting is deeper than the limit of {NESTING}");
         let is_a_list = |json: &RawValue| json.get().starts_with('[');
         let is_large = json.get().len() > LANE_BYTES;
         let page = || serde_json::from_str::<Page<'_>>(json.get()).ok().filter(|page| is_a_list(page.items));
+
         if is_a_list(json) {
             let mut outcome = Ok(());
             let each = EachItem(|item| {
@@ -169,7 +174,8 @@ impl Backlog {
         }
     }
 
-    /// An issue, a page of them, or a list of pages. Of two with one number, the later counts.
+    /// Adds an issue, a page of issues, or a list of pages. Of two issues with the same number, the
+    /// later counts.
     pub fn add(&mut self, mut value: Value, is_wanted: bool) -> Result<()> {
         if let Some(page) = value.get_mut("items").filter(|items| items.is_array()) {
             value = page.take();
@@ -177,6 +183,7 @@ impl Backlog {
         if let Value::Array(items) = value {
             return items.into_iter().try_for_each(|item| self.add(item, is_wanted));
         }
+
         let place = self.issues.len() + self.pull_requests.len() + 1;
         let number = match (number(&value["number"]), value["message"].as_str()) {
             (Some(number), _) => number,
@@ -187,6 +194,7 @@ impl Backlog {
             (None, None) if value.is_object() => bail!("item {place} has no `number`; with `gh`, add it to --json"),
             (None, None) => bail!("item {place} is not an issue"),
         };
+
         let is_a_pull = |key| value[key].as_str().is_some_and(|url| url.ends_with(&format!("/pull/{number}")));
         if !value["pull_request"].is_null()
             || value["isPullRequest"] == true
@@ -197,6 +205,7 @@ impl Backlog {
             self.pull_requests.insert(number);
             return Ok(());
         }
+
         if let Some(origin) = Origin::of(&value) {
             let first = self.first_repo.get_or_insert_with(|| origin.name.clone());
             ensure!(
@@ -206,6 +215,7 @@ impl Backlog {
             );
             self.origin.get_or_insert(origin);
         }
+
         let name = |label: &Value| label.get("name").unwrap_or(label).as_str().map(String::from);
         let milestone = value["milestone"].get("title").unwrap_or(&value["milestone"]).as_str();
         let issue = Issue {
@@ -218,11 +228,13 @@ impl Backlog {
             title: text(&mut value, "title", number)?,
             body: text(&mut value, "body", number)?,
         };
+
         self.issues.insert(number, issue);
         Ok(())
     }
 
-    /// By `--label` and `--milestone`. The rest stay known, so that an edge to one of them can be judged.
+    /// Marks the issues that the labels and the milestone select. The rest stay known, so that a
+    /// dependency on them can be judged.
     pub fn filter(&mut self, options: &Options) {
         let is_same = |a: &str, b: &str| a.trim().to_lowercase() == b.trim().to_lowercase();
         for issue in self.issues.values_mut() {
@@ -248,11 +260,11 @@ impl Backlog {
             mentions::read(&issue.body).needs.into_iter().chain(open_links)
         });
         let is_unknown = |number: &u64| !self.issues.contains_key(number) && !self.pull_requests.contains(number);
-        needs.filter_map(|need| self.own(&need)).filter(is_unknown).collect()
+        needs.filter_map(|need| self.local_number(&need)).filter(is_unknown).collect()
     }
 
-    /// Its number, if it is an issue of this repository.
-    pub fn own(&self, reference: &Reference) -> Option<u64> {
+    /// The reference's number, if it points into this repository.
+    pub fn local_number(&self, reference: &Reference) -> Option<u64> {
         let is_ours = |name: &String| self.origin.as_ref().is_some_and(|origin| origin.name.eq_ignore_ascii_case(name));
         reference.repo.as_ref().is_none_or(is_ours).then_some(reference.number)
     }

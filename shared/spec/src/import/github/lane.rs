@@ -1,4 +1,6 @@
-//! One issue as a lane. Its text reaches an agent marked as data, and a command only through the environment.
+//! Turns one issue into a lane.
+//!
+//! The issue's text reaches an agent marked as data, and a command only through the environment.
 
 use laneway_model::limits::{ARGUMENT_BYTES, PROMPT_BYTES, TITLE_BYTES};
 use laneway_model::repo::{ISSUE_TAG, MILESTONES};
@@ -34,6 +36,7 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options
     if let Some(base) = base(issue, options) {
         lane["base"] = base.into();
     }
+
     if defaults.runs_a_command() {
         lane["env"] =
             json!({ "ISSUE_TITLE": literal(&title), "ISSUE_BODY": literal(&clip(&issue.body, ARGUMENT_BYTES - 100)) });
@@ -43,14 +46,14 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options
     lane
 }
 
-/// So that the batch file does not take it for a matrix's value.
+/// Escapes `${{`, so that the batch file does not take the text for a matrix's value.
 pub fn literal(text: &str) -> String {
     text.replace("${{", "$${{")
 }
 
 fn prompt(issue: &Issue, title: &str) -> String {
     let text = format!("Title: {title}\n\n{}", clip(issue.body.trim(), PROMPT_BYTES / 2));
-    // The text cannot close a tag that it does not hold.
+    // The tag is made longer than any in the issue, so that the issue's text cannot close it.
     let lower = text.to_lowercase();
     let longest = lower
         .match_indices(ISSUE_TAG)
@@ -65,7 +68,7 @@ fn prompt(issue: &Issue, title: &str) -> String {
     )
 }
 
-/// In lower case, less a kind such as `type: ` or `priority/`.
+/// The label in lower case, without a prefix such as `type: ` or `priority/`.
 fn value_of(label: &str) -> String {
     let label = label.to_lowercase();
     let value = ["priority", "type", "kind"].iter().find_map(|kind| label.trim().strip_prefix(kind)).unwrap_or(&label);

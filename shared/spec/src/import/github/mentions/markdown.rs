@@ -86,7 +86,8 @@ impl LineCollector<'_> {
                 self.start_block(Kind::Text);
                 self.quotes += 1;
             }
-            // A tight list has no paragraphs, so an item's text ends only where the next block starts.
+            // A tight list has no paragraphs, so an item's text ends only where the next block
+            // starts.
             Tag::Paragraph | Tag::HtmlBlock if self.start.is_some() => self.start_block(Kind::Text),
             Tag::CodeBlock(_) | Tag::Strikethrough | Tag::Image { .. } => self.hiding_spans += 1,
             Tag::Link { link_type: LinkType::Autolink | LinkType::Email, .. } => self.link_addresses.push(" ".into()),

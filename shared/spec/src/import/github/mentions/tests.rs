@@ -5,8 +5,9 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-/// `3` for a dependency, `>3` for the reverse, `?` for a doubtful line and `!` for one with no number.
-fn told(body: &str) -> String {
+/// `3` for a dependency, `>3` for the reverse, `?` for a doubtful line and `!` for one with no
+/// number.
+fn summary(body: &str) -> String {
     let found = read(body);
     let name = |reference: &Reference| reference.to_string().trim_start_matches('#').to_owned();
     let edges = found.needs.iter().map(name).chain(found.blocks.iter().map(|other| format!(">{}", name(other))));
@@ -18,7 +19,7 @@ fn told(body: &str) -> String {
 fn check(cases: &[(&str, &str)]) {
     let wrong: Vec<_> = cases
         .iter()
-        .map(|(body, wanted)| (body, wanted, told(body)))
+        .map(|(body, wanted)| (body, wanted, summary(body)))
         .filter(|(_, wanted, got)| *wanted != got)
         .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -140,6 +141,6 @@ proptest! {
     #[test]
     fn nothing_in_a_fence_counts_and_the_line_after_it_does(inside in "(Depends on #7|## Dependencies|- #7|```|~~~|<!--| |\n){0,10}") {
         let body = format!("{0}\n{inside}\n{0}\nDepends on #9", "`".repeat(40));
-        prop_assert_eq!(told(&body), "9");
+        prop_assert_eq!(summary(&body), "9");
     }
 }

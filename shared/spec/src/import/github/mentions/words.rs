@@ -1,4 +1,4 @@
-//! A line as words and numbers, and the phrases that say how issues stand to each other.
+//! Splits a line into tokens, and knows the phrases that relate one issue to another.
 
 use std::fmt;
 
@@ -26,7 +26,7 @@ pub enum Relation {
 
 #[derive(Debug, PartialEq)]
 pub enum Token {
-    /// In lower case.
+    /// A word, in lower case.
     Word(String),
     Issue(Reference),
     /// A link to a pull request.
@@ -40,7 +40,7 @@ pub enum Token {
     Stop,
 }
 
-/// Whatever follows these, a number further on is a dependency.
+/// After these phrases, a number anywhere in the statement is a dependency.
 const PLAIN: [&str; 9] = [
     "depends on",
     "depends upon",
@@ -52,9 +52,9 @@ const PLAIN: [&str; 9] = [
     "depends",
     "blocked until",
 ];
-/// These also open lines such as `Requires Node 20`.
+/// These phrases state a dependency, but also open lines such as `Requires Node 20`.
 const NEEDS: [&str; 7] = ["requires", "wait for", "waits for", "waiting for", "waiting on", "waits on", "wait until"];
-/// These count only right before a number.
+/// These phrases state a dependency only right before a number.
 const WEAK: [&str; 5] = ["needs", "require", "after", "must come after", "comes after"];
 const BLOCKS: [&str; 9] = [
     "blocks",
@@ -71,9 +71,9 @@ const OTHER: &str = "related to,related with,relates to,related,works with,work 
     extends,enables,improves,affects,touches,see also,see,similar to,part of,parent,follows,follow-up to,follow-up of,overlaps with,\
     conflicts with,coordinates with,compatible with,parallel with,parallel to,independent of,duplicate of,supersedes,replaces,\
     closes,fixes,resolves,refs,references,optional,none,no,not,does not,nothing";
-/// These also open a bullet such as `Optional fields (#2)`.
+/// These words deny a dependency, but also open a bullet such as `Optional fields (#2)`.
 const NOUNS: [&str; 7] = ["optional", "parent", "no", "not", "references", "refs", "fixes"];
-/// As a heading, or before a colon.
+/// These words announce dependencies as a heading, or before a colon.
 const LABELS: [&str; 6] = ["dependencies", "dependency", "prerequisites", "prerequisite", "blockers", "pre-requisites"];
 
 impl Token {
@@ -100,7 +100,7 @@ pub fn ends_a_list(word: &str) -> bool {
     words.split(' ').any(|known| known == word)
 }
 
-/// At most this many. Marks for emphasis, commas and emoji are dropped.
+/// Splits off the line's first `most` tokens. Commas, emoji and other marks are dropped.
 pub fn split(line: &str, most: usize) -> Vec<Token> {
     let mut tokens = Vec::new();
     let mut rest = line;
@@ -115,12 +115,14 @@ pub fn split(line: &str, most: usize) -> Vec<Token> {
             _ if first.is_alphanumeric() => rest.find(|c| !is_in_a_word(c)),
             _ => Some(first.len_utf8()),
         };
+
         let piece = &rest[..length.unwrap_or(rest.len())];
         let piece = if piece.len() > 1 { piece.trim_end_matches(['.', '_', '-', ':']) } else { piece };
         rest = &rest[piece.len()..];
         let is_before_a_space = rest.trim_start_matches(['*', '_']).starts_with(' ');
+
         match piece {
-            // The address of a link whose text has already named the issue.
+            // This is the address of a link whose text has already named the issue.
             _ if is_a_link && matches!(&tokens[..], [.., Token::Issue(_), Token::Open]) => {
                 let at = tokens.len() - 2;
                 tokens[at] = link(piece).unwrap_or_else(|| std::mem::replace(&mut tokens[at], Token::Open));
@@ -142,7 +144,7 @@ pub fn split(line: &str, most: usize) -> Vec<Token> {
 }
 
 fn number(digits: &str) -> Option<u64> {
-    // With a nought before it, it is a colour.
+    // With a leading zero it is a colour, such as `#000`.
     if digits.starts_with(['0', '+']) { None } else { digits.parse().ok() }
 }
 
@@ -155,7 +157,7 @@ fn link(url: &str) -> Option<Token> {
     Some(Token::Issue(Reference { repo: Some(repo::host_and_name(place)?.1), number: number(digits)? }))
 }
 
-/// `#3`, `#3/#4`, `#3-#5`, `#3's`, `acme/shop#3` or `PR#3`.
+/// Reads references such as `#3`, `#3/#4`, `#3-#5`, `#3's`, `acme/shop#3` or `PR#3`.
 fn references(piece: &str, tokens: &mut Vec<Token>) {
     let mut parts = piece.split('#');
     let before = parts.next().unwrap_or_default();
@@ -202,17 +204,19 @@ fn any_phrase(tokens: &[Token]) -> Option<(Relation, usize)> {
 pub fn phrase_at(tokens: &[Token], opens_the_line: bool) -> Option<(Relation, usize)> {
     let (relation, length) = any_phrase(tokens)?;
     let length = length + usize::from(tokens.get(length) == Some(&Token::Colon));
-    let is_before_one = tokens.get(length).is_some_and(Token::starts_a_reference);
+    let is_before_a_reference = tokens.get(length).is_some_and(Token::starts_a_reference);
     let is_weak = longest(tokens, WEAK).is_some() || tokens[0].word() == Some("blocking");
+
     // `After #3 was merged, it broke` tells a story.
     let tells_a_story =
         tokens[0].word() == Some("after") && tokens[length..].iter().filter_map(Token::word).any(|word| word != "and");
     let is_a_noun = longest(tokens, NOUNS).is_some() && tokens.get(1).and_then(Token::word).is_some();
     let is_prose = opens_the_line && (tells_a_story || opens_loosely(tokens));
-    (!((is_weak || is_a_noun) && !is_before_one || is_prose)).then_some((relation, length))
+    (!((is_weak || is_a_noun) && !is_before_a_reference || is_prose)).then_some((relation, length))
 }
 
-/// As in `Blocks the main thread since #1`, or `Wait for the spinner of #1`.
+/// True if the line opens with a relation's verb in its everyday sense, as in
+/// `Blocks the main thread since #1` or `Wait for the spinner of #1`.
 pub fn opens_loosely(tokens: &[Token]) -> bool {
     let Some(length) = longest(tokens, BLOCKS.into_iter().chain(NEEDS.into_iter().skip(1))) else { return false };
     let is_named = |pair: &[Token]| matches!(pair[0], Token::Open | Token::Colon) && pair[1].starts_a_reference();
@@ -220,7 +224,7 @@ pub fn opens_loosely(tokens: &[Token]) -> bool {
         && !tokens.windows(2).any(is_named)
 }
 
-/// A heading's or a field's name, and what follows its colon.
+/// Reads a heading or a field's name as a relation, and returns it with what follows the colon.
 pub fn label(tokens: &[Token]) -> Option<(Relation, &[Token])> {
     let subject =
         tokens.iter().take_while(|token| token.word().is_some_and(|word| ["this", "issue", "is"].contains(&word)));
@@ -231,6 +235,7 @@ pub fn label(tokens: &[Token]) -> Option<(Relation, &[Token])> {
             ["issue", "issues", "and", "or", "ticket"].contains(&word) || word.starts_with(|c: char| c.is_ascii_digit())
         }) || **token == Token::Stop
     };
+
     let name: Vec<&Token> = tokens[..end].iter().filter(|token| !is_filler(token)).collect();
     let is_a_label =
         |token: &&Token| token.word().is_some_and(|word| word.split('/').all(|part| LABELS.contains(&part)));
@@ -244,6 +249,7 @@ pub fn label(tokens: &[Token]) -> Option<(Relation, &[Token])> {
         }
         _ => return None,
     };
+
     let rest = &tokens[end + usize::from(tokens.get(end) == Some(&Token::Colon))..];
     Some((if says_none(rest) { Relation::Other } else { relation }, rest))
 }
@@ -255,16 +261,17 @@ fn says_none(tokens: &[Token]) -> bool {
         .is_some_and(|word| ["none", "no", "nothing", "n/a", "na", "nil"].contains(&word))
 }
 
-/// For a line that opens with `skip` tokens of a dependency, and names no issue.
-pub fn is_plainly_one(tokens: &[Token], skip: usize) -> bool {
+/// Whether a line that names no issue still states a dependency. Its opening phrase is `skip`
+/// tokens long.
+pub fn states_a_dependency(tokens: &[Token], skip: usize) -> bool {
     let is_plain = longest(tokens, PLAIN.into_iter().chain(LABELS)).is_some();
     is_plain && !says_none(&tokens[skip..]) && tokens[skip..].iter().any(|token| token.word().is_some())
 }
 
 /// Whether a phrase for a dependency has an issue after it in the same sentence.
-pub fn reads_like_one(tokens: &[Token]) -> bool {
+pub fn reads_like_a_dependency(tokens: &[Token]) -> bool {
     let is_an_issue = |token: &Token| matches!(token, Token::Issue(_));
-    let is_one = |at: usize| {
+    let starts_a_dependency = |at: usize| {
         let is_denied = tokens[at.saturating_sub(2)..at]
             .iter()
             .filter_map(Token::word)
@@ -278,5 +285,5 @@ pub fn reads_like_one(tokens: &[Token]) -> bool {
             |token: &&Token| !matches!(token, Token::Stop | Token::Semicolon) && !token.word().is_some_and(is_a_pull);
         tokens[at + length..].iter().take_while(is_in_the_clause).take(12).any(is_an_issue)
     };
-    tokens.iter().any(is_an_issue) && (0..tokens.len()).any(is_one)
+    tokens.iter().any(is_an_issue) && (0..tokens.len()).any(starts_a_dependency)
 }

@@ -13,7 +13,7 @@ use laneway_proto::{BatchView, Cost, LaneState, LaneView};
 
 use crate::show;
 
-/// These do not park a lane, and yet no amount of waiting is sure to end them.
+/// These reasons do not park a lane, and yet no amount of waiting is sure to end them.
 const STUCK: [Code; 5] = [Code::NoWorker, Code::NoAgent, Code::AccountOut, Code::WorkerLost, Code::ParentUnmerged];
 
 pub struct Report {
@@ -24,13 +24,14 @@ pub struct Report {
 }
 
 /// Something that needs a person.
-pub struct Need<'a> {
+pub struct ActionItem<'a> {
     pub subject: String,
     pub why: &'a str,
-    /// A reason has none, since its own words give the way out.
+    /// The command that goes on. A waiting reason has no command, since its own words give the way
+    /// out.
     pub command: Option<String>,
     pub output: Option<Output<'a>>,
-    /// Where its work is.
+    /// Sentences that say where the lane's work is.
     pub work: Vec<String>,
 }
 
@@ -43,7 +44,7 @@ pub struct Output<'a> {
 /// The heading of a column whose cells are URLs, which hold nothing that needs escaping.
 pub const LINK: &str = "Link";
 
-/// Its cells may hold users' text as it came.
+/// A titled table. Its cells hold users' text as it came, so each format must escape them.
 pub struct Table {
     pub title: &'static str,
     pub header: Vec<&'static str>,
@@ -58,10 +59,10 @@ impl Table {
 }
 
 impl Report {
-    /// Questions come first, then what holds up the rest, then failures.
-    pub fn needs(&self) -> Vec<Need<'_>> {
+    /// Lists what needs a person: questions first, then what holds up the rest, then failures.
+    pub fn action_items(&self) -> Vec<ActionItem<'_>> {
         let in_state = |state| self.lanes.iter().filter(move |lane| lane.state() == state);
-        let of_lane = |lane| self.need_of(lane);
+        let of_lane = |lane| self.action_item(lane);
         let held_up = self.batch.waiting.iter().filter_map(|group| {
             if !group.parked && !show::waits_for_any(group, &STUCK) {
                 return None;
@@ -69,11 +70,12 @@ impl Report {
             let reason = group.reason.as_ref()?;
             let state = if group.parked { LaneState::Parked } else { LaneState::Waiting };
             let subject = format!("{} {} ({})", count(group.lanes, "lane"), state.word(), reason.code);
-            Some(Need { subject, why: &reason.message, command: None, output: None, work: Vec::new() })
+            Some(ActionItem { subject, why: &reason.message, command: None, output: None, work: Vec::new() })
         });
+
         let drifted = self.batch.flags.iter().filter(|flag| !flag.waived).map(|flag| {
             let subject = format!("drift in {}", flag.package);
-            Need { subject, why: &flag.why, command: None, output: None, work: Vec::new() }
+            ActionItem { subject, why: &flag.why, command: None, output: None, work: Vec::new() }
         });
         in_state(LaneState::NeedsHuman)
             .map(of_lane)
@@ -83,7 +85,7 @@ impl Report {
             .collect()
     }
 
-    fn need_of<'a>(&'a self, lane: &'a LaneView) -> Need<'a> {
+    fn action_item<'a>(&'a self, lane: &'a LaneView) -> ActionItem<'a> {
         let title = if lane.title.is_empty() { String::new() } else { format!(" ({})", lane.title) };
         let verb = if lane.state() == LaneState::Failed {
             "failed"
@@ -92,8 +94,9 @@ impl Report {
         } else {
             "asks"
         };
+
         let size = lane.change.as_deref().map(|change| format!(" ({})", show_size(change))).unwrap_or_default();
-        Need {
+        ActionItem {
             subject: format!("{}{title} {verb}", lane.id),
             why: &lane.detail,
             command: self.command(lane),
@@ -113,16 +116,18 @@ impl Report {
         Some(Output { last, whole: format!("laneway logs {}", self.address(lane)) })
     }
 
-    /// What sets a failed lane going again.
+    /// The command that sets a failed lane going again.
     pub fn command(&self, lane: &LaneView) -> Option<String> {
         let is_agent = lane.attempts.last().is_some_and(|last| !last.agent.is_empty());
-        // A lane whose branch is pushed and whole is held up by the remote, and a plain retry only lands it.
+        // A lane whose branch is pushed and whole is held up by the remote, and a plain retry only
+        // lands it.
         let only_lands = lane.attempts.last().is_some_and(|last| last.landed.is_some() && last.saved.is_none());
         let answer = if is_agent && lane.state() == LaneState::NeedsHuman && !only_lands {
             "--message 'YOUR ANSWER' "
         } else {
             ""
         };
+
         let then = match self.batch.origin.as_str() {
             "" => String::new(),
             origin => format!(" && laneway run {origin}"),
@@ -137,7 +142,7 @@ impl Report {
         format!("{dashes}{} {}", self.batch.batch, lane.id)
     }
 
-    /// Those that have anything to say.
+    /// The tables that have any rows.
     pub fn tables(&self) -> impl Iterator<Item = Table> {
         let all = [
             self.landed_table(),
@@ -150,7 +155,7 @@ impl Report {
         all.into_iter().filter(|table| !table.rows.is_empty())
     }
 
-    /// In the order in which they landed.
+    /// The lanes that have landed work, in the order in which they landed it.
     pub fn landed_table(&self) -> Table {
         let mut lanes: Vec<_> = self.lanes.iter().filter(|lane| lane.state() == LaneState::Succeeded).collect();
         lanes.sort_by_key(|lane| lane.attempts.last().map(|last| last.ended_at));
@@ -176,10 +181,12 @@ impl Report {
                 rows.push([lane.id.clone(), finding.clone(), outcome.into()]);
             }
         }
+
         Table::new("What the guards found", ["Lane", "Found", "Then"], rows)
     }
 
-    /// The whole report tells of a failed lane's with the rest of what it needs.
+    /// The lanes with saved work. The whole report leaves failed lanes out, since it shows their
+    /// work under what needs a person.
     pub fn saved_table(&self, with_failures: bool) -> Table {
         let lanes = self.lanes.iter().filter(|lane| with_failures || !is_failure(lane.state()));
         let row = |lane: &LaneView| Some([lane.id.clone(), show::saved(lane)?]);
@@ -203,6 +210,7 @@ impl Report {
                 show::lane_note(lane).into(),
             ]
         };
+
         let header =
             ["Lane", "Title", "State", "Time", "Attempts", "Worker", "Account", "Cost", "Sandbox", "PR", "Note"];
         Table::new("Lanes", header, self.lanes.iter().map(row).collect())
@@ -212,9 +220,10 @@ impl Report {
         let mut accounts: BTreeMap<&str, (usize, Cost)> = BTreeMap::new();
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
             let (attempts, cost) = accounts.entry(&attempt.account).or_default();
-            *attempts = *attempts + 1;
+            *attempts += 1;
             *cost = *cost + Cost { sandbox: 0, sandbox_us: 0, ..attempt.cost.unwrap_or_default() };
         }
+
         let row = |(account, (attempts, cost)): (&str, (usize, Cost))| {
             let name = if account.is_empty() { "(none)" } else { account };
             Some([name.into(), attempts.to_string(), show::cost(Some(cost))?])
@@ -233,11 +242,13 @@ impl Report {
             let sum = times.entry(what).or_default();
             *sum = sum.saturating_add(time);
         };
+
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
             // A worker sends no phases for an attempt that did nothing but its work.
             if attempt.phases.is_empty() {
                 add(("running", "work"), show::attempt_time(attempt, self.batch.now));
             }
+
             for (phase, time) in &attempt.phases {
                 let what = match phase.strip_suffix("_wait") {
                     Some(permit @ ("active" | "heavy")) => ("queued for a permit", permit),
@@ -247,9 +258,11 @@ impl Report {
                 add(what, Duration::from_micros(*time));
             }
         }
+
         for (code, time) in &self.batch.waited_us {
             add(("waiting to start", code), Duration::from_micros(*time));
         }
+
         let total: f64 = times.values().map(Duration::as_secs_f64).sum();
         let mut times: Vec<_> = times.into_iter().filter(|(_, time)| !time.is_zero()).collect();
         times.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
