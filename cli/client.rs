@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use laneway_coordinator::core::{Config, Duty};
+use laneway_core::{Config, Mode};
 use laneway_model::credentials::Role;
 use laneway_proto::{
     BatchView, ChangeRequest, Changed, FleetView, LaneView, LanesRequest, ListRequest, LogRequest, LogText, Verb,
@@ -187,7 +187,7 @@ impl Client {
                 Access::Write if self.in_process.is_none() => {
                     self.in_process = Some(InProcess::lead_or_stand_by(
                         state,
-                        Config { duty: Duty::Errand, ..Config::default() },
+                        Config { mode: Mode::Offline, ..Config::default() },
                         u64::MAX,
                         None,
                     )?);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use laneway_coordinator::core::Fleet;
+use laneway_core::Fleet;
 
 use crate::checks::CHECKS;
 

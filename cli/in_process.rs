@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use laneway_coordinator::blobs::Blobs;
-use laneway_coordinator::core::{Config, Duty};
 use laneway_coordinator::store::Store;
 use laneway_coordinator::store::embedded::Embedded;
 use laneway_coordinator::web::Dashboard;
 use laneway_coordinator::{Coordinator, Options, Socket};
+use laneway_core::{Config, Mode};
 use laneway_proto::{Candidate, LocateRequest};
 use laneway_runtime::client::Connection;
 use laneway_runtime::state_dir::StateDir;
@@ -31,7 +31,7 @@ fn options(store: Arc<dyn Store>, blobs: Blobs, config: Config) -> Options {
         me: Candidate::default(),
         socket: Socket::Never,
         listener: None,
-        company: None,
+        peer_check: None,
         probe: None,
         dashboard: None,
     }
@@ -45,7 +45,7 @@ impl InProcess {
         cache_size: u64,
         dashboard: Option<(Dashboard, String)>,
     ) -> Result<Self> {
-        let what = if config.duty == Duty::Errand { "command" } else { "run" };
+        let what = if config.mode == Mode::Offline { "command" } else { "run" };
         let (dashboard, url) = dashboard.unzip();
         let me = Candidate {
             address: format!("{what} (process {})", std::process::id()),
@@ -66,7 +66,7 @@ impl InProcess {
         let Some(snapshot) = Embedded::snapshot(&state.store()).await? else { return Ok(None) };
         // A question about a folder that was never used leaves no trace in it.
         let blobs = if snapshot.0.is_empty() { Blobs::in_memory() } else { Blobs::beside(state, None)? };
-        let config = Config { duty: Duty::Errand, ..Config::default() };
+        let config = Config { mode: Mode::Offline, ..Config::default() };
         let mut this = Self::start(options(Arc::new(snapshot), blobs, config))?;
         let connection = Connection::over(this.coordinator.pipe()).await?;
         let ready = async {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use cache_flags::CacheFlags;
-use laneway_coordinator::core::{Fleet, Plan, sandboxes};
+use laneway_core::{Fleet, Plan};
 use laneway_model::if_set;
 use laneway_model::repo::check_branch;
 use laneway_proto::{AddedLane, Continue, LaneSpec};
@@ -73,11 +73,7 @@ pub fn plan(file: &BatchFile) -> Result<Plan> {
 pub fn check_against(file: &BatchFile, fleet: &Fleet, is_a_run: bool) -> Result<()> {
     let owner = if_set(file.settings.owner.clone()).unwrap_or_else(user_name);
     let plan = plan(file)?;
-    fleet
-        .check_use(&owner, &plan)
-        .and(fleet.check_settings(&owner, &file.settings))
-        .and(sandboxes::check(fleet, &file.settings, &plan, is_a_run))
-        .map_err(anyhow::Error::msg)
+    laneway_core::check_batch(fleet, &owner, &file.settings, &plan, is_a_run).map_err(anyhow::Error::msg)
 }
 
 /// Prints the file's warnings and pins its `ref`, just before the batch is sent to be run.

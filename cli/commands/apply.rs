@@ -25,9 +25,9 @@ pub struct Args {
 pub async fn apply(Args { file, dry_run }: Args, global: &Global) -> Result<()> {
     let fleet = fleet_file::read(&file)?;
     let Applied { changes, warnings } = if dry_run {
-        send(&mut Client::new(global, Access::Read)?, &fleet.spec, true).await?
+        send(&mut Client::new(global, Access::Read)?, fleet.spec(), true).await?
     } else {
-        Client::write(global, async |client| send(client, &fleet.spec, false).await).await?
+        Client::write(global, async |client| send(client, fleet.spec(), false).await).await?
     };
 
     if global.json {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use laneway_coordinator::core::{Config, Duty, GivenFleet};
 use laneway_coordinator::web::Dashboard;
-use laneway_coordinator::{Company, Coordinator, Listener, Options, Socket, Tokens, self_sign};
+use laneway_coordinator::{Coordinator, Listener, Options, PeerCheck, Socket, Tokens, self_sign};
+use laneway_core::{Config, GivenFleet, Mode};
 use laneway_model::credentials::Role;
 use laneway_model::time::Wall;
 use laneway_model::units::{parse_duration, parse_size};
@@ -117,7 +117,7 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let tokens = Tokens::find(&state)?;
     let blobs = args.store.blobs(&state)?;
     if let Some(GivenFleet { fleet: seed, .. }) = &seed {
-        let unreadable = tokens.check_owners(&seed.spec).map_err(anyhow::Error::msg)?;
+        let unreadable = tokens.check_owners(seed.spec()).map_err(anyhow::Error::msg)?;
         for warning in seed.warnings().iter().chain(&unreadable) {
             tracing::warn!("{warning}");
         }
@@ -146,14 +146,14 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let coordinator = Coordinator::start(Options {
         store: args.store.store(&state, &me)?,
         blobs,
-        company: on_etcd.then(|| Company::new(tokens.clone(), args.take_over)),
+        peer_check: on_etcd.then(|| PeerCheck::new(tokens.clone(), args.take_over)),
         cache_size: args.cache_size,
         config: Config {
             lease_ttl: args.lease_ttl,
             retention: args.retention,
-            fold_after: args.fold_after,
-            duty: Duty::Fleet,
-            seed,
+            archive_after: args.fold_after,
+            mode: Mode::Fleet,
+            given_fleet: seed,
             ..Config::default()
         },
         me,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use laneway_coordinator::core::{Asker, Script, rehearse};
+use laneway_core::{Asker, Script, rehearse};
 use laneway_proto::{FleetSpec, Stage, SubmitHeader, WorkerView};
 use laneway_runtime::clock;
 use laneway_runtime::system::user_name;
@@ -52,7 +52,7 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let name = file.settings.name.clone();
     let rehearsal = match &args.fleet {
         Some(path) => {
-            let fleet = Some(FleetSpec::clone(&fleet_file::read(path)?.spec));
+            let fleet = Some(FleetSpec::clone(fleet_file::read(path)?.spec()));
             let plan = Arc::new(batch_file::plan(&file)?);
             let asker = Asker { name: user_name().into(), is_owner: false };
             let now = clock::now();

@@ -18,23 +18,27 @@ use tokio::sync::mpsc;
 use tonic::{Code, Status};
 
 use crate::blobs::{Blobs, archive_path, batch_folder};
-use crate::core::{self, Config, Step};
-use crate::desk::{Desk, blob_failure, not_leading};
+use crate::context::{SharedContext, blob_failure, not_leading};
 use crate::leader::take_group;
 use crate::store::fencing::{FORMAT, Fencing, check_format};
-use crate::store::keys::Key;
-use crate::store::{Store, StoreError, Term, Write};
+use crate::store::{Store, StoreError, Term};
+use laneway_core::keys::Key;
+use laneway_core::{Config, Step, Write};
 
 /// The fleet went on after the backup. A restored one skips more fences than it can have given out since.
 const FENCES_SKIPPED: u64 = 1_000_000_000;
 
 /// The records are of one moment. The blobs are read after them, so they hold at least what the records name.
-pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Status>>) -> Result<(), Status> {
+pub(crate) async fn send(
+    context: &SharedContext,
+    out: &mpsc::Sender<Result<BackupPiece, Status>>,
+) -> Result<(), Status> {
     let send = async |piece| out.send(Ok(BackupPiece { piece: Some(piece) })).await.map_err(|_| not_leading());
-    let mut records = desk.seat().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    let mut records =
+        context.leader().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
     records.retain(|record| Key::is_state(&record.key));
     records.insert(0, Record { key: Key::Format.to_string(), value: FORMAT.to_string().into() });
-    desk.logs.flush().await.map_err(blob_failure)?;
+    context.logs.flush().await.map_err(blob_failure)?;
     let batches: Vec<_> = records.iter().filter_map(header_in).collect();
     let mut totals = BackupTotals { records: records.len() as u64, blobs: 0 };
     for record in records {
@@ -44,11 +48,11 @@ pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Sta
         let (folder, mut sent, mut whole) = (batch_folder(&header.uid), BTreeSet::new(), false);
         // A blob that is gone by the time it is read was replaced by a newer one, which the next listing has.
         while !std::mem::replace(&mut whole, true) {
-            for path in desk.blobs.list(&folder).await.map_err(blob_failure)? {
+            for path in context.blobs.list(&folder).await.map_err(blob_failure)? {
                 if !sent.insert(path.clone()) {
                     continue;
                 }
-                let Some(mut blob) = desk.blobs.stream(&path).await.map_err(blob_failure)? else {
+                let Some(mut blob) = context.blobs.stream(&path).await.map_err(blob_failure)? else {
                     whole = false;
                     continue;
                 };
@@ -62,20 +66,17 @@ pub(crate) async fn send(desk: &Desk, out: &mpsc::Sender<Result<BackupPiece, Sta
             }
         }
         if archive.is_some_and(|version| !sent.contains(&archive_path(&header.uid, version))) {
-            must_have_left(desk, &header).await?;
+            must_have_left(context, &header).await?;
         }
     }
     send(Piece::End(totals)).await
 }
 
 /// A folded batch may lack its archive only if its retention time has just ended.
-async fn must_have_left(desk: &Desk, header: &BatchRecord) -> Result<(), Status> {
-    let batch = core::full_name(header);
-    match desk
-        .ask(
-            core::Asker::default(),
-            core::Request::Lanes(LanesRequest { batch: batch.clone(), limit: 1, ..Default::default() }),
-        )
+async fn must_have_left(context: &SharedContext, header: &BatchRecord) -> Result<(), Status> {
+    let batch = laneway_core::full_name(header);
+    match context
+        .ask(laneway_core::Asker::default(), LanesRequest { batch: batch.clone(), limit: 1, ..Default::default() })
         .await
     {
         Err(status) if status.code() != Code::DataLoss => Some(status).filter(is_transient).map_or(Ok(()), Err),
@@ -118,7 +119,7 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
     }
     ensure!(totals == Some(BackupTotals { records: records.len() as u64, blobs }), "it is cut short");
     records.retain(|record| Key::is_state(&record.key));
-    core::load(Config::default(), 0, false, records.clone(), clock::now())?;
+    laneway_core::load(Config::default(), 0, false, records.clone(), clock::now())?;
     Ok(Checked { batches: records.iter().filter_map(header_in).count(), records, blobs })
 }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use laneway_model::time::Now;
 use laneway_proto::{FleetSpec, Record};
 
-use crate::core::{self, Action, Config, Duty, Effects, Input, State, Step};
 use crate::store::fencing::Fencing;
-use crate::store::keys::Key;
-use crate::store::{StoreError, TXN_WRITES, Term, Txn, Write};
+use crate::store::{StoreError, TXN_WRITES, Term, Txn};
+use laneway_core::keys::Key;
+use laneway_core::{Action, Config, Effects, Input, Mode, State, Step, Write};
 
 /// etcd takes about 1.5 MB in a transaction.
 const TXN_BYTES: usize = 1 << 20;
@@ -97,8 +97,8 @@ pub struct Leader {
 impl Leader {
     /// `now` must be read after the store was opened: every lease's clock starts from it.
     pub fn new(opened: Opened, config: Config, now: Now) -> Result<Self, StoreError> {
-        let loaded = core::load(config, opened.fencing.count(), opened.full.is_none(), opened.records, now);
-        let core::Loaded { state, effects, litter } = loaded.map_err(|damage| {
+        let loaded = laneway_core::load(config, opened.fencing.count(), opened.full.is_none(), opened.records, now);
+        let laneway_core::Loaded { state, effects, litter } = loaded.map_err(|damage| {
             StoreError::Fatal(format!(
                 "{damage}. No record was changed; `laneway restore` a backup into an empty store"
             ))
@@ -107,11 +107,11 @@ impl Leader {
     }
 
     pub fn fleet(&self) -> Arc<FleetSpec> {
-        self.state.fleet()
+        self.state.fleet().spec().clone()
     }
 
     pub fn withheld(&self) -> Vec<String> {
-        self.state.withheld()
+        self.state.fleet().withheld_variables().to_vec()
     }
 
     /// Loading the store is not its first commit.
@@ -119,8 +119,8 @@ impl Leader {
         self.fencing.count() > 1
     }
 
-    pub fn duty(&self) -> Duty {
-        self.state.duty()
+    pub fn mode(&self) -> Mode {
+        self.state.config().mode
     }
 
     #[cfg(test)]
@@ -130,7 +130,7 @@ impl Leader {
 
     /// Inputs that come while a job is in flight share the next one.
     pub fn handle(&mut self, now: Now, input: Input) {
-        core::handle(&mut self.state, now, input, &mut self.effects);
+        laneway_core::handle(&mut self.state, now, input, &mut self.effects);
     }
 
     /// The next job, unless one is in flight or nothing is due.
@@ -138,7 +138,7 @@ impl Leader {
         if self.held.is_some() {
             return None;
         }
-        core::schedule(&mut self.state, now, &mut self.effects);
+        laneway_core::schedule(&mut self.state, now, &mut self.effects);
         let Step { writes, mut actions } = take_group(&mut self.effects.steps);
         actions.append(&mut self.effects.renewals);
         if writes.is_empty() && actions.is_empty() {

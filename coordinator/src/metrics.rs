@@ -11,7 +11,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, MeterProvider};
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 
-use crate::core::census::Census;
+use laneway_core::census::Census;
 
 type Samples = Vec<(f64, Vec<KeyValue>)>;
 type Reading = (&'static str, &'static str, fn(&Census) -> Samples);

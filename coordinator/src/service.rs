@@ -14,18 +14,18 @@ use tokio::time::{sleep, timeout};
 
 use crate::blobs::Blobs;
 use crate::cache::Cache;
-use crate::company::Company;
-use crate::core::{Config, Duty};
-use crate::desk::{Desk, Role, Seat};
+use crate::context::{LeaderHandle, Role, SharedContext};
 use crate::leader::{Leader, Tenure};
+use crate::leader_task::LeaderTask;
 use crate::logs::Logs;
 use crate::metrics::Metrics;
+use crate::peer_check::PeerCheck;
 use crate::providers::Providers;
-use crate::reign::Reign;
 use crate::rpc::{self, Listener, LocalDoor};
 use crate::store::fencing::Fencing;
 use crate::store::{Store, StoreError, Term};
 use crate::web::Dashboard;
+use laneway_core::{Config, Mode};
 
 /// When it is full, callers wait.
 const EVENT_QUEUE: usize = 8192;
@@ -38,7 +38,7 @@ pub struct Options {
     pub config: Config,
     pub me: Candidate,
     /// For a store that coordinators on other hosts can share.
-    pub company: Option<Company>,
+    pub peer_check: Option<PeerCheck>,
     pub socket: Socket,
     pub listener: Option<Listener>,
     /// Serves health checks and KEDA's scaler to callers that have no token.
@@ -56,10 +56,10 @@ pub enum Socket {
 }
 
 pub struct Coordinator {
-    desk: Arc<Desk>,
+    context: Arc<SharedContext>,
     door: LocalDoor,
     config: Config,
-    company: Option<Company>,
+    peer_check: Option<PeerCheck>,
     socket: Option<PathBuf>,
     stop: watch::Sender<bool>,
     _tasks: JoinSet<()>,
@@ -74,7 +74,7 @@ enum End {
 impl Coordinator {
     /// Starts answering calls. It stands in no election until [`Coordinator::run`].
     pub fn start(options: Options) -> Result<Self> {
-        let Options { store, blobs, cache_size, config, me, company, socket, listener, probe, dashboard } = options;
+        let Options { store, blobs, cache_size, config, me, peer_check, socket, listener, probe, dashboard } = options;
         let config = Config { traced: laneway_runtime::telemetry::is_tracing(), ..config };
         let metrics = dashboard.as_ref().map(|_| Metrics::new()).transpose()?;
         let role = watch::Sender::new(Role::Standby(String::new()));
@@ -82,7 +82,7 @@ impl Coordinator {
         let (passes, trust) = listener.as_ref().map(|it| (it.tokens.passes(), it.trust.clone())).unwrap_or_default();
         let providers = Providers::new(passes, trust);
         let cache = Cache::new(blobs.clone(), cache_size);
-        let desk = Arc::new(Desk {
+        let context = Arc::new(SharedContext {
             providers,
             metrics,
             cache,
@@ -96,13 +96,13 @@ impl Coordinator {
         });
         let mut tasks = JoinSet::new();
         if listener.is_some() || dashboard.is_some() {
-            let desk = desk.clone();
-            tasks.spawn(async move { desk.keep_reading_owners().await });
+            let context = context.clone();
+            tasks.spawn(async move { context.keep_reading_owners().await });
         }
-        let door = rpc::serve(&desk, (listener, probe, dashboard), &mut tasks)?;
+        let door = rpc::serve(&context, (listener, probe, dashboard), &mut tasks)?;
         tasks.spawn({
-            let desk = desk.clone();
-            async move { desk.logs.keep_flushing().await }
+            let context = context.clone();
+            async move { context.logs.keep_flushing().await }
         });
         let socket = match socket {
             Socket::Never => None,
@@ -112,7 +112,7 @@ impl Coordinator {
                 None
             }
         };
-        Ok(Self { desk, door, config, company, socket, stop: watch::Sender::new(false), _tasks: tasks })
+        Ok(Self { context, door, config, peer_check, socket, stop: watch::Sender::new(false), _tasks: tasks })
     }
 
     /// A way in from this same process.
@@ -141,10 +141,10 @@ impl Coordinator {
                 Some(Err(error)) => Err(error),
                 None => Ok(End::Stopped),
             };
-            self.desk.role.send_replace(Role::Standby(String::new()));
-            self.desk.store.withdraw().await;
+            self.context.role.send_replace(Role::Standby(String::new()));
+            self.context.store.withdraw().await;
             if let End::Stopped = outcome? {
-                _ = timeout(Duration::from_secs(2), self.desk.logs.flush()).await;
+                _ = timeout(Duration::from_secs(2), self.context.logs.flush()).await;
                 return Ok(());
             }
             tracing::info!("standing by");
@@ -152,16 +152,16 @@ impl Coordinator {
     }
 
     async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError> {
-        let (desk, store) = (&*self.desk, &self.desk.store);
-        let Some(company) = &self.company else { return store.campaign().await };
-        let objection = match company.objection(desk).await? {
+        let (context, store) = (&*self.context, &self.context.store);
+        let Some(peer_check) = &self.peer_check else { return store.campaign().await };
+        let objection = match peer_check.objection(context).await? {
             Some(objection) => objection,
             None => tokio::select! {
-                objection = company.until_objection(desk) => objection,
-                term = store.campaign() => match (term?, company.objection(desk).await?) {
+                objection = peer_check.until_objection(context) => objection,
+                term = store.campaign() => match (term?, peer_check.objection(context).await?) {
                     (term, None) => {
                         // A full store is led all the same, and this is tried again.
-                        _ = company.publish(desk, &*term).await;
+                        _ = peer_check.publish(context, &*term).await;
                         return Ok(term);
                     }
                     (_, Some(objection)) => objection,
@@ -172,9 +172,9 @@ impl Coordinator {
         Err(StoreError::Unknown(objection))
     }
 
-    async fn keep_company(&self, term: &dyn Term) -> std::convert::Infallible {
-        match &self.company {
-            Some(company) => company.keep_published(&self.desk, term).await,
+    async fn keep_peers_published(&self, term: &dyn Term) -> std::convert::Infallible {
+        match &self.peer_check {
+            Some(peer_check) => peer_check.keep_published(&self.context, term).await,
             None => std::future::pending().await,
         }
     }
@@ -193,14 +193,14 @@ impl Coordinator {
         let hopeless = match error {
             StoreError::Fatal(_) => true,
             // A command has a person waiting, who would rather know.
-            StoreError::Full(_) => self.config.duty != Duty::Fleet,
+            StoreError::Full(_) => self.config.mode != Mode::Fleet,
             StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => false,
         };
         if hopeless {
             return Err(error.into());
         }
         let trouble = error.to_string();
-        if !matches!(self.desk.role.send_replace(Role::Standby(trouble.clone())), Role::Standby(told) if told == trouble)
+        if !matches!(self.context.role.send_replace(Role::Standby(trouble.clone())), Role::Standby(told) if told == trouble)
         {
             tracing::warn!("{trouble}; trying again");
         }
@@ -209,10 +209,10 @@ impl Coordinator {
     }
 
     async fn lead(&self, term: Arc<dyn Term>) -> Result<End> {
-        self.desk.role.send_replace(Role::Loading);
+        self.context.role.send_replace(Role::Loading);
         let _socket = self.socket.as_deref().map(|path| self.door.open(path)).transpose()?;
         let (mut tenure, mut backoff) = (Tenure::default(), Backoff::up_to(Duration::from_millis(500)));
-        let mut metrics = self.desk.metrics.as_ref();
+        let mut metrics = self.context.metrics.as_ref();
         loop {
             let (leader, full) = match self.unless_stopped(self.load(&mut tenure, &*term)).await {
                 None => return Ok(End::Stopped),
@@ -233,32 +233,36 @@ impl Coordinator {
                 .take()
                 .into_iter()
                 .for_each(|metrics| metrics.failovers.add(leader.has_a_predecessor().into(), &[]));
-            self.desk.owners.read(Some(leader.fleet()));
+            self.context.owners.read(Some(leader.fleet()));
             let (events, inbox) = mpsc::channel(EVENT_QUEUE);
-            let mut reign = Reign::new(leader, term.clone(), self.desk.clone());
-            let handover = self.desk.handover.notified();
-            self.desk.role.send_replace(Role::Leading(Seat { events, term: term.clone(), full: full.clone() }));
+            let mut task = LeaderTask::new(leader, term.clone(), self.context.clone());
+            let handover = self.context.handover.notified();
+            self.context.role.send_replace(Role::Leading(LeaderHandle {
+                events,
+                term: term.clone(),
+                full: full.clone(),
+            }));
             let (end, grace) = tokio::select! {
-                (wrote, error) = reign.run(inbox) => {
+                (wrote, error) = task.run(inbox) => {
                     tracing::warn!("loading the store again, after this: {error}");
                     tenure.failed(wrote, &error);
-                    self.desk.role.send_replace(Role::Loading);
+                    self.context.role.send_replace(Role::Loading);
                     continue;
                 }
                 () = room(&*term), if full.is_some() => {
-                    self.desk.role.send_replace(Role::Loading);
+                    self.context.role.send_replace(Role::Loading);
                     continue;
                 }
                 () = term.ended() => {
                     tracing::warn!("the leader's lease in etcd ran out");
                     return Ok(End::SteppedDown);
                 }
-                never = self.keep_company(&*term) => match never {},
+                never = self.keep_peers_published(&*term) => match never {},
                 () = handover => (End::SteppedDown, Duration::from_millis(100)),
                 _ = self.unless_stopped(std::future::pending::<()>()) => (End::Stopped, self.grace()),
             };
-            self.desk.role.send_replace(Role::Standby(String::new()));
-            _ = timeout(grace, reign.wind_down()).await;
+            self.context.role.send_replace(Role::Standby(String::new()));
+            _ = timeout(grace, task.wind_down()).await;
             tracing::info!("resigning");
             return Ok(end);
         }
@@ -266,7 +270,7 @@ impl Coordinator {
 
     /// A fleet wants its next leader at once. A `run` may be too short to fold old batches unless it stays a moment.
     fn grace(&self) -> Duration {
-        Duration::from_millis(if self.config.duty == Duty::Fleet { 100 } else { 5000 })
+        Duration::from_millis(if self.config.mode == Mode::Fleet { 100 } else { 5000 })
     }
 
     async fn load(&self, tenure: &mut Tenure, term: &dyn Term) -> Result<(Leader, Option<String>), StoreError> {

@@ -10,7 +10,7 @@ use laneway_runtime::http;
 use laneway_runtime::token::Secret;
 use serde_json::{Map, Value, json};
 
-use crate::core::Notice;
+use laneway_core::Notice;
 
 /// Tries for as long as `patience` lasts, at growing intervals.
 pub async fn call(notice: &Notice, patience: Duration) {

@@ -1,7 +1,8 @@
 //! A store that cannot be used gives a clear message, and nothing is destroyed.
 
 use laneway_coordinator::store::embedded::Embedded;
-use laneway_coordinator::store::{Store as _, Txn, Write};
+use laneway_coordinator::store::{Store as _, Txn};
+use laneway_core::Write;
 
 use crate::support::etcd::Etcd;
 use crate::support::fleet::{Fleet, Store};

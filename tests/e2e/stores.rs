@@ -6,7 +6,8 @@ use std::time::Duration;
 use laneway_coordinator::store::embedded::Embedded;
 use laneway_coordinator::store::etcd::{Etcd, Settings};
 use laneway_coordinator::store::fencing::Fencing;
-use laneway_coordinator::store::{Store, StoreError, Term, Write};
+use laneway_coordinator::store::{Store, StoreError, Term};
+use laneway_core::Write;
 use laneway_proto::Candidate;
 
 use crate::support::{block_on, etcd};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use laneway_coordinator::Tokens;
-use laneway_coordinator::core::{Config, Duty, Fleet};
+use laneway_core::{Config, Fleet, Mode};
 use laneway_model::states::Counts;
 use laneway_model::text::count;
 use laneway_model::units::parse_duration;
@@ -115,7 +115,8 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
 
     // Finished batches leave the store at once, since each `run` loads all of the store and may
     // follow hard on another.
-    let config = Config { duty: Duty::OneMachine, retention, fold_after: Duration::from_secs(1), ..Config::default() };
+    let config =
+        Config { mode: Mode::OneMachine, retention, archive_after: Duration::from_secs(1), ..Config::default() };
     let mut coordinator = InProcess::lead_or_stand_by(&state, config, args.execution.cache_size, dashboard)?;
 
     // Yielding lets the coordinator open its socket, so that the first call need not be made twice.
@@ -163,7 +164,7 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
         let header = header(args, &file);
         earlier::refuse_renamed(&mut client, state, &file, args.new).await?;
         if let Some(fleet) = fleet {
-            apply::for_run(&mut client, &fleet.spec, &header.origin).await?;
+            apply::for_run(&mut client, fleet.spec(), &header.origin).await?;
         }
         if args.new {
             earlier::cancel_unfinished(&mut client, state, &header.origin).await?;

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use laneway_model::graph;
+use laneway_model::ids::LaneIndex;
 use laneway_model::states::Counts;
 use laneway_proto::{Graph, GraphEdge, GraphNode, LaneState};
 
-use crate::core::sketch::Sketch;
+use laneway_core::sketch::Sketch;
 
 const COLUMNS: usize = 40;
 const ROWS: usize = 12;
@@ -29,13 +29,13 @@ fn first_word(id: &str) -> String {
 }
 
 /// By the finest kind of name that leaves few enough.
-fn families<'a>(lanes: &[u32], id: impl Fn(u32) -> &'a str) -> Vec<(String, Vec<u32>)> {
+fn families<'a>(lanes: &[LaneIndex], id: impl Fn(LaneIndex) -> &'a str) -> Vec<(String, Vec<LaneIndex>)> {
     if lanes.len() <= ROWS {
         return lanes.iter().map(|&lane| (String::new(), vec![lane])).collect();
     }
     let mut families = Vec::new();
     for name in [without_numbers, first_word] {
-        let mut named = HashMap::<_, Vec<u32>>::new();
+        let mut named = HashMap::<_, Vec<LaneIndex>>::new();
         lanes.iter().for_each(|&lane| named.entry(name(id(lane))).or_default().push(lane));
         families = Vec::from_iter(named);
         families.sort_by_key(|(_, lanes)| (Reverse(lanes.len()), lanes[0]));
@@ -58,15 +58,15 @@ fn urgency(state: LaneState) -> u8 {
     }
 }
 
-fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<u32>> {
-    let mut depths = vec![0; plan.all().len()];
-    for lane in graph::order(&plan.needs, &plan.dependents).expect("a plan has no cycle") {
-        depths[lane as usize] = plan.needs.of(lane).iter().map(|&need| depths[need as usize] + 1).max().unwrap_or(0);
+fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<LaneIndex>> {
+    let mut depths = vec![0; plan.lane_count()];
+    for lane in plan.order() {
+        depths[lane.as_usize()] = plan.dependencies(lane).map(|need| depths[need.as_usize()] + 1).max().unwrap_or(0);
     }
     let deep = depths.iter().max().map_or(1, |most| most + 1);
     let mut columns = vec![Vec::new(); deep.min(COLUMNS)];
-    for lane in plan.all().filter(|&lane| states[lane as usize].is_some()) {
-        columns[depths[lane as usize] * deep.min(COLUMNS) / deep].push(lane);
+    for lane in plan.all().filter(|&lane| states[lane.as_usize()].is_some()) {
+        columns[depths[lane.as_usize()] * deep.min(COLUMNS) / deep].push(lane);
     }
     columns.retain(|lanes| !lanes.is_empty());
     columns
@@ -74,15 +74,17 @@ fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<u32>> {
 
 pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
     let Sketch { plan, states, .. } = sketch;
-    let (id, state) = (|lane: u32| &*plan.lane(lane).id, |lane: u32| states[lane as usize].unwrap_or_default());
+    let (id, state) =
+        (|lane: LaneIndex| &*plan.lane(lane).id, |lane: LaneIndex| states[lane.as_usize()].unwrap_or_default());
     // By lane: its node, and how far down its column that is.
-    let (mut nodes, mut places) = (Vec::<GraphNode>::new(), vec![None::<(u32, usize)>; plan.all().len()]);
+    let (mut nodes, mut places) = (Vec::<GraphNode>::new(), vec![None::<(u32, usize)>; plan.lane_count()]);
     let mut edges = BTreeMap::new();
     for (column, lanes) in columns(sketch).iter().enumerate() {
         let mut families = families(lanes, id);
         // Each goes near what it needs, so that few edges cross.
         families.sort_by_cached_key(|(_, lanes)| {
-            let rows = lanes.iter().flat_map(|&lane| plan.needs.of(lane)).filter_map(|&need| places[need as usize]);
+            let rows =
+                lanes.iter().flat_map(|&lane| plan.dependencies(lane)).filter_map(|need| places[need.as_usize()]);
             let (sum, count) = rows.fold((0, 0), |(sum, count), (_, row)| (sum + row, count + 1));
             (sum * 100).checked_div(count)
         });
@@ -91,21 +93,23 @@ pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
             let (node, mut counts) = (nodes.len() as u32, Counts::default());
             for &lane in &lanes {
                 counts[state(lane)] += 1;
-                places[lane as usize] = Some((node, row));
-                for &need in plan.needs.of(lane) {
-                    if let Some((from, _)) = places[need as usize].filter(|(from, _)| *from < first) {
+                places[lane.as_usize()] = Some((node, row));
+                for need in plan.dependencies(lane) {
+                    if let Some((from, _)) = places[need.as_usize()].filter(|(from, _)| *from < first) {
                         *edges.entry((from, node)).or_insert(false) |=
-                            critical[need as usize] && critical[lane as usize];
+                            critical[need.as_usize()] && critical[lane.as_usize()];
                     }
                 }
             }
             let shown = lanes
                 .iter()
                 .copied()
-                .max_by_key(|&lane| (urgency(state(lane)), critical[lane as usize], Reverse(lane)));
+                .max_by_key(|&lane| (urgency(state(lane)), critical[lane.as_usize()], Reverse(lane)));
             let lane = shown.map_or("", id).to_owned();
-            let (label, critical) =
-                (if lanes.len() == 1 { lane.clone() } else { name }, lanes.iter().any(|&lane| critical[lane as usize]));
+            let (label, critical) = (
+                if lanes.len() == 1 { lane.clone() } else { name },
+                lanes.iter().any(|&lane| critical[lane.as_usize()]),
+            );
             nodes.push(GraphNode { label, column: column as u32, counts: counts.to_wire(), lane, critical });
         }
     }

@@ -3,28 +3,24 @@
 mod graph;
 mod timeline;
 
+use laneway_core::requests::GetSketch;
+use laneway_model::ids::LaneIndex;
 use laneway_proto::Drawing;
 use tonic::Status;
 
-use crate::core::sketch::Sketch;
-use crate::core::{Answer, Asker, Request};
-use crate::desk::Desk;
+use crate::context::SharedContext;
+use laneway_core::Asker;
+use laneway_core::sketch::Sketch;
 
-pub async fn draw(desk: &Desk, asker: Asker, batch: String) -> Result<Drawing, Status> {
-    let page = async |batch: String, first: usize| match desk
-        .ask(asker.clone(), Request::Sketch { batch, first: first as u32 })
-        .await?
-    {
-        Answer::Sketch(sketch) => Ok::<_, Status>(*sketch),
-        other => unreachable!("the core answered with {other:?}"),
-    };
+pub async fn draw(context: &SharedContext, asker: Asker, batch: String) -> Result<Drawing, Status> {
+    let page = |batch, first: usize| context.ask(asker.clone(), GetSketch { batch, first: LaneIndex(first as u32) });
     let mut sketch = page(batch, 0).await?;
     // Lanes that join meanwhile are left for the next drawing.
-    let lanes = sketch.plan.all().len();
+    let lanes = sketch.plan.lane_count();
     while sketch.states.len() < lanes {
         let more = page(sketch.batch.to_string(), sketch.states.len()).await?;
         sketch.states.extend(more.states);
-        sketch.strokes.extend(more.strokes.into_iter().filter(|stroke| (stroke.lane as usize) < lanes));
+        sketch.attempts.extend(more.attempts.into_iter().filter(|attempt| attempt.lane.as_usize() < lanes));
         sketch.to = more.to;
     }
     let draw = move || {
@@ -35,17 +31,17 @@ pub async fn draw(desk: &Desk, asker: Asker, batch: String) -> Result<Drawing, S
 }
 
 /// By lane: whether it is on the chain that ends last, each after the dependency that ended last.
-fn critical_path(Sketch { plan, strokes, .. }: &Sketch) -> Vec<bool> {
-    let (mut ends, mut critical) = (vec![None; plan.all().len()], vec![false; plan.all().len()]);
+fn critical_path(Sketch { plan, attempts, .. }: &Sketch) -> Vec<bool> {
+    let (mut ends, mut critical) = (vec![None; plan.lane_count()], vec![false; plan.lane_count()]);
     // All that run now end alike, and then the longest way still to go decides.
-    for stroke in strokes {
-        let end = if stroke.ending == laneway_proto::Ending::None { i64::MAX } else { stroke.to };
-        ends[stroke.lane as usize] = Some((end, plan.lane(stroke.lane).path, stroke.lane));
+    for attempt in attempts {
+        let end = if attempt.ending == laneway_proto::Ending::None { i64::MAX } else { attempt.to };
+        ends[attempt.lane.as_usize()] = Some((end, plan.lane(attempt.lane).path, attempt.lane));
     }
     let mut last = ends.iter().flatten().max();
     while let Some(&(_, _, lane)) = last {
-        critical[lane as usize] = true;
-        last = plan.needs.of(lane).iter().flat_map(|&need| &ends[need as usize]).max();
+        critical[lane.as_usize()] = true;
+        last = plan.dependencies(lane).flat_map(|need| &ends[need.as_usize()]).max();
     }
     critical
 }

@@ -6,28 +6,33 @@ mod tests;
 mod usual;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use laneway_model::ids::BatchId;
+use laneway_core::runs::{ArchivedRuns, of_archived};
+use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_proto::{Insight, InsightRequest, Insights};
 use laneway_runtime::clock;
 use rules::Question;
 use tonic::Status;
 pub use usual::Usual;
 
-use crate::blobs::archive_path;
-use crate::core::runs::{Run, Wanted};
-use crate::core::{Answer, Asker, Request};
-use crate::desk::Desk;
+use crate::context::SharedContext;
+use laneway_core::Asker;
+use laneway_core::runs::{Run, RunsRequest};
 
 const ARCHIVES_AT_ONCE: usize = 4;
 
-pub async fn answer(desk: &Desk, asker: Asker, request: InsightRequest) -> Result<Insights, Status> {
+pub async fn answer(context: &SharedContext, asker: Asker, request: InsightRequest) -> Result<Insights, Status> {
     Insight::try_from(request.insight)
         .map_err(|_| Status::invalid_argument("this release does not know that insight"))?;
     let question = Question::new(&request, clock::wall());
     let mut runs = gather(
-        desk,
+        context,
         asker,
-        Wanted { since: question.reaches_back_to(), name: request.batch, owner: None, from: (BatchId(0), 0) },
+        RunsRequest {
+            since: question.reaches_back_to(),
+            name: request.batch,
+            owner: None,
+            from: (BatchId(0), LaneIndex(0)),
+        },
     )
     .await?;
     let reckon = move || {
@@ -37,18 +42,17 @@ pub async fn answer(desk: &Desk, asker: Asker, request: InsightRequest) -> Resul
     tokio::task::spawn_blocking(reckon).await.map_err(|error| Status::internal(error.to_string()))
 }
 
-async fn gather(desk: &Desk, asker: Asker, mut wanted: Wanted) -> Result<Vec<Run>, Status> {
+async fn gather(context: &SharedContext, asker: Asker, mut wanted: RunsRequest) -> Result<Vec<Run>, Status> {
     let (mut runs, mut archives) = (Vec::new(), Vec::new());
     loop {
-        let answer = desk.ask(asker.clone(), Request::Runs(wanted.clone())).await?;
-        let Answer::Runs(page) = answer else { unreachable!("the core answered with {answer:?}") };
+        let page = context.ask(asker.clone(), wanted.clone()).await?;
         runs.extend(page.runs);
-        archives.extend(page.archives);
+        archives.extend(page.archived);
         let Some(next) = page.next else { break };
         wanted.from = next;
     }
-    let read = |(uid, version, from): (String, u64, u32)| async move {
-        desk.read_archive(&archive_path(&uid, version), move |archive| archive.runs(from)).await
+    let read = |ArchivedRuns { uid, version, from }| async move {
+        context.read_archive(&uid, version, move |batch| of_archived(&batch, from)).await
     };
     let mut archives = stream::iter(archives).map(read).buffer_unordered(ARCHIVES_AT_ONCE);
     while let Some(more) = archives.try_next().await? {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use laneway_model::time::Wall;
 use laneway_proto::{Fingerprint, Insight, InsightRequest, Insights, Runs, TaskInsight};
 
-use crate::core::runs::{Keyed, Run};
+use laneway_core::runs::{Keyed, Run};
 
 const DAY_US: i64 = 86_400_000_000;
 /// Of a task's branches, or its outputs.

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::rules::Question;
-use crate::core::runs::{Keyed, Run};
+use laneway_core::runs::{Keyed, Run};
 
 const DAY: i64 = 86_400_000_000;
 const NOW: i64 = 100 * DAY;

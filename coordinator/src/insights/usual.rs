@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use laneway_core::requests::FindRecentRuns;
+use laneway_model::ids::LaneIndex;
 use laneway_model::time::Wall;
 use laneway_proto::{BatchSettings, LaneSpec};
 use tonic::Status;
 
-use crate::core::runs::{Run, Wanted};
-use crate::core::{Answer, Asker, Request};
-use crate::desk::Desk;
+use crate::context::SharedContext;
+use laneway_core::Asker;
+use laneway_core::runs::{Run, RunsRequest};
 
 /// By the lane's id: microseconds, and millionths of a dollar.
 #[derive(Default)]
@@ -16,14 +18,14 @@ pub struct Usual(HashMap<std::sync::Arc<str>, [u64; 2]>);
 
 impl Usual {
     /// A batch is not refused for an archive that cannot be read; it only goes without.
-    pub async fn of(desk: &Desk, asker: &Asker, settings: &BatchSettings) -> Result<Self, Status> {
+    pub async fn of(context: &SharedContext, asker: &Asker, settings: &BatchSettings) -> Result<Self, Status> {
         let owner =
             if asker.is_owner || settings.owner.is_empty() { asker.name.to_string() } else { settings.owner.clone() };
         let name = settings.name.clone();
-        let answer = desk.ask(asker.clone(), Request::Recent { owner: owner.clone(), name: name.clone() }).await?;
-        let Answer::Recent(Some(first)) = answer else { return Ok(Self::default()) };
-        let wanted = Wanted { since: Wall(0), name, owner: Some(owner), from: (first, 0) };
-        let runs = super::gather(desk, asker.clone(), wanted).await.unwrap_or_default();
+        let answer = context.ask(asker.clone(), FindRecentRuns { owner: owner.clone(), name: name.clone() }).await?;
+        let Some(first) = answer else { return Ok(Self::default()) };
+        let wanted = RunsRequest { since: Wall(0), name, owner: Some(owner), from: (first, LaneIndex(0)) };
+        let runs = super::gather(context, asker.clone(), wanted).await.unwrap_or_default();
         Ok(tokio::task::spawn_blocking(|| Self::from_runs(runs)).await.unwrap_or_default())
     }
 

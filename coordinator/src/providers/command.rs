@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::{Blueprint, Provider, seconds_until};
-use crate::core::sandboxes::{Fault, Made, Sighting, Stage};
+use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
 /// `EX_TEMPFAIL`: from `create`, it says that nothing was made.
 const REFUSED: i32 = 75;
@@ -29,11 +29,11 @@ impl Scripts {
     }
 
     /// Its output goes to files, since what `create` leaves running would hold a pipe open.
-    async fn run(&self, verb: &str, variables: &[(&str, String)], input: &str) -> Result<String, Fault> {
+    async fn run(&self, verb: &str, variables: &[(&str, String)], input: &str) -> Result<String, ProviderError> {
         let Some([program, args @ ..]) = self.spec.commands.get(verb).map(|argv| &argv.names[..]) else {
             return Ok(String::new());
         };
-        let cannot = |error: std::io::Error| Fault::certain(format!("cannot run its `{verb}`: {error}"));
+        let cannot = |error: std::io::Error| ProviderError::certain(format!("cannot run its `{verb}`: {error}"));
         let [mut stdout, mut stderr] = [tempfile::tempfile().map_err(cannot)?, tempfile::tempfile().map_err(cannot)?];
         let mut command = Command::new(program);
         secret_variables().chain(self.withheld.clone()).for_each(|name| _ = command.env_remove(name));
@@ -50,27 +50,30 @@ impl Scripts {
             .stderr(stderr.try_clone().map_err(cannot)?);
         let mut child = command.spawn().map_err(cannot)?;
         _ = child.stdin.take().expect("it is piped").write_all(input.as_bytes()).await;
-        let status = child.wait().await.map_err(Fault::doubtful)?;
+        let status = child.wait().await.map_err(ProviderError::doubtful)?;
         let (printed, mut bytes) = (if status.success() { &mut stdout } else { &mut stderr }, Vec::new());
-        printed.rewind().and_then(|()| printed.take(1 << 24).read_to_end(&mut bytes)).map_err(Fault::doubtful)?;
+        printed
+            .rewind()
+            .and_then(|()| printed.take(1 << 24).read_to_end(&mut bytes))
+            .map_err(ProviderError::doubtful)?;
         let printed = String::from_utf8_lossy(&bytes);
         let last = printed.trim().lines().last().unwrap_or("it printed no cause");
         match status.success() {
             true => Ok(printed.into_owned()),
-            false => Err(Fault {
+            false => Err(ProviderError {
                 is_certain: status.code() == Some(REFUSED),
-                ..Fault::certain(format!("its `{verb}` failed ({status}): {}", clip(last, 400)))
+                ..ProviderError::certain(format!("its `{verb}` failed ({status}): {}", clip(last, 400)))
             }),
         }
     }
 }
 
 /// A line that cannot be read fails the list, since a sandbox that is left out counts as gone.
-fn read_list(printed: &str, fleet: &str) -> Result<Vec<Sighting>, Fault> {
+fn read_list(printed: &str, fleet: &str) -> Result<Vec<ListedSandbox>, ProviderError> {
     let ours = format!("laneway-{fleet}-");
     let sighting = |line: &str| {
         if !line.starts_with(&ours) {
-            return Err(Fault::doubtful(format!(
+            return Err(ProviderError::doubtful(format!(
                 "its `list` must start each line with the name, and printed: {}",
                 clip(line, 200)
             )));
@@ -78,19 +81,19 @@ fn read_list(printed: &str, fleet: &str) -> Result<Vec<Sighting>, Fault> {
         let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, "running"));
         let (word, note) = rest.trim().split_once(char::is_whitespace).unwrap_or((rest.trim(), ""));
         let stages = [
-            ("pending", Stage::Pending),
-            ("running", Stage::Running),
-            ("ended", Stage::Ended),
-            ("oom", Stage::OutOfMemory),
+            ("pending", SandboxPhase::Pending),
+            ("running", SandboxPhase::Running),
+            ("ended", SandboxPhase::Ended),
+            ("oom", SandboxPhase::OutOfMemory),
         ];
         let wrong = || {
-            Fault::doubtful(format!(
+            ProviderError::doubtful(format!(
                 "its `list` gives {name} the state `{}`, and not pending, running, ended or oom",
                 clip(word, 40)
             ))
         };
-        let (_, stage) = stages.into_iter().find(|(known, _)| word.eq_ignore_ascii_case(known)).ok_or_else(wrong)?;
-        Ok(Sighting { name: name.into(), handle: name.into(), stage, note: note.trim().into() })
+        let (_, phase) = stages.into_iter().find(|(known, _)| word.eq_ignore_ascii_case(known)).ok_or_else(wrong)?;
+        Ok(ListedSandbox { name: name.into(), handle: name.into(), phase, note: note.trim().into() })
     };
     printed
         .trim_start_matches('\u{feff}')
@@ -103,7 +106,7 @@ fn read_list(printed: &str, fleet: &str) -> Result<Vec<Sighting>, Fault> {
 
 #[tonic::async_trait]
 impl Provider for Scripts {
-    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault> {
+    async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let exports: String =
             blueprint.env.iter().map(|(name, value)| format!("export {name}={}\n", shell_quoted(value))).collect();
         let words: Vec<String> = blueprint.argv.iter().map(|word| shell_quoted(word)).collect();
@@ -116,19 +119,19 @@ impl Provider for Scripts {
             ("LANEWAY_MEMORY_MB", if_any(blueprint.memory, blueprint.memory.div_ceil(1 << 20).to_string())),
         ];
         self.run("create", &variables, &format!("#!/bin/sh\n{exports}exec {}\n", words.join(" "))).await?;
-        Ok(Made { handle: blueprint.name.clone(), expires: blueprint.expires })
+        Ok(CreatedSandbox { handle: blueprint.name.clone(), expires: blueprint.expires })
     }
 
-    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<Sighting>, Fault> {
+    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         read_list(&self.run("list", &[], "").await?, fleet)
     }
 
-    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault> {
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError> {
         let variables = [("LANEWAY_SANDBOX", handle.into()), ("LANEWAY_SECONDS", seconds_until(expires).to_string())];
         self.run("extend", &variables, "").await.map(|_| expires)
     }
 
-    async fn destroy(&self, handle: &str) -> Result<(), Fault> {
+    async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         self.run("destroy", &[("LANEWAY_SANDBOX", handle.into())], "").await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::web::{self, text, with_json};
 use super::{Blueprint, FLEET, NAME, Provider, seconds_until};
-use crate::core::sandboxes::{Fault, Made, Sighting, Stage};
+use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
 const API: &str = "https://api.daytona.com";
 const PENDING: [&str; 4] = ["queued", "pending", "assigned", "booting"];
@@ -25,24 +25,24 @@ fn status(sandbox: &Value) -> &str {
 }
 
 impl Daytona {
-    pub fn new(spec: &ProviderSpec) -> Result<Self, Fault> {
+    pub fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
         Ok(Self { client: web::client()?, spec: spec.clone() })
     }
 
-    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, Fault> {
-        let key = super::key(&self.spec)?.ok_or_else(|| Fault::certain("it has no key"))?;
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, ProviderError> {
+        let key = super::key(&self.spec)?.ok_or_else(|| ProviderError::certain("it has no key"))?;
         let api = if self.spec.url.is_empty() { API } else { self.spec.url.trim_end_matches('/') };
         Ok(self.client.request(method, format!("{api}{path}")).bearer_auth(key.expose().trim()))
     }
 
-    async fn start_worker(&self, mut sandbox: Value, blueprint: &Blueprint) -> Result<(), Fault> {
+    async fn start_worker(&self, mut sandbox: Value, blueprint: &Blueprint) -> Result<(), ProviderError> {
         let (id, token) = (text(&sandbox, "id")?.to_owned(), sandbox["access_token"].take());
         while PENDING.contains(&status(&sandbox)) {
             tokio::time::sleep(Duration::from_millis(250)).await;
             sandbox = web::call(self.request(Method::GET, &format!("/sandboxes/{id}"))?).await?;
         }
         if status(&sandbox) != "running" {
-            return Err(Fault::doubtful(format!("the sandbox is {}", status(&sandbox))));
+            return Err(ProviderError::doubtful(format!("the sandbox is {}", status(&sandbox))));
         }
         let token = match token {
             Value::String(token) => token,
@@ -58,7 +58,7 @@ impl Daytona {
     }
 
     /// By id. Not every installation can search.
-    async fn search(&self, fleet: &str) -> Result<BTreeMap<String, Value>, Fault> {
+    async fn search(&self, fleet: &str) -> Result<BTreeMap<String, Value>, ProviderError> {
         let (mut found, mut cursor, mut labels) = (BTreeMap::new(), String::new(), json!({ FLEET: fleet }).to_string());
         loop {
             let (path, query) = (
@@ -75,7 +75,7 @@ impl Daytona {
                 .get("sandboxes")
                 .unwrap_or(&page)
                 .as_array()
-                .ok_or_else(|| Fault::doubtful("its answer is no list"))?;
+                .ok_or_else(|| ProviderError::doubtful("its answer is no list"))?;
             for sandbox in sandboxes.iter().filter(|sandbox| sandbox["labels"][FLEET] == fleet) {
                 found.insert(text(sandbox, "id")?.into(), sandbox.clone());
             }
@@ -89,7 +89,7 @@ impl Daytona {
 
 #[tonic::async_trait]
 impl Provider for Daytona {
-    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault> {
+    async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let policy = json!({ "timeout_seconds": seconds_until(blueprint.expires), "on_timeout": "delete", "idle_expiry_seconds": -1 });
         let mut wanted = json!({ "image": self.spec.image, "name": blueprint.name, "labels": blueprint.labels, "lifecycle_policy": policy });
         // Its cores have two vCPUs each.
@@ -98,12 +98,12 @@ impl Provider for Daytona {
         let request = self.request(Method::POST, "/sandboxes")?.header("idempotency-key", &blueprint.name);
         let sandbox = web::call(with_json(request, &wanted)).await?;
         let handle = text(&sandbox, "id")?.into();
-        self.start_worker(sandbox, blueprint).await.map_err(Fault::midway)?;
-        Ok(Made { handle, expires: blueprint.expires })
+        self.start_worker(sandbox, blueprint).await.map_err(ProviderError::midway)?;
+        Ok(CreatedSandbox { handle, expires: blueprint.expires })
     }
 
     /// The search lags, so it is believed only where it shows a known sandbox as running. Each other is looked up.
-    async fn list(&self, fleet: &str, known: &[String]) -> Result<Vec<Sighting>, Fault> {
+    async fn list(&self, fleet: &str, known: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         let mut found = self.search(fleet).await?;
         known.iter().for_each(|id| _ = found.entry(id.clone()).or_default());
         let mut all = Vec::new();
@@ -112,19 +112,24 @@ impl Provider for Daytona {
                 let looked_up = web::find(self.request(Method::GET, &format!("/sandboxes/{handle}"))?).await?;
                 sandbox = looked_up.unwrap_or(json!({ "status": "deleted" }));
             }
-            let (stage, note) = match status(&sandbox) {
+            let (phase, note) = match status(&sandbox) {
                 "deleted" => continue,
-                "running" | "deleting" => (Stage::Running, String::new()),
-                word if PENDING.contains(&word) => (Stage::Pending, String::new()),
-                word @ ("stopped" | "failed") => (Stage::Ended, format!("it is {word}")),
-                word => (Stage::Running, format!("it is {word}")),
+                "running" | "deleting" => (SandboxPhase::Running, String::new()),
+                word if PENDING.contains(&word) => (SandboxPhase::Pending, String::new()),
+                word @ ("stopped" | "failed") => (SandboxPhase::Ended, format!("it is {word}")),
+                word => (SandboxPhase::Running, format!("it is {word}")),
             };
-            all.push(Sighting { name: sandbox["labels"][NAME].as_str().unwrap_or("").into(), handle, stage, note });
+            all.push(ListedSandbox {
+                name: sandbox["labels"][NAME].as_str().unwrap_or("").into(),
+                handle,
+                phase,
+                note,
+            });
         }
         Ok(all)
     }
 
-    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault> {
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError> {
         let request = self.request(Method::PATCH, &format!("/sandboxes/{handle}/lifecycle-policy"))?;
         let answer = web::call(with_json(request, &json!({ "timeout_seconds": seconds_until(expires) }))).await?;
         Ok(answer["lifecycle_policy"]["timeout_at"]
@@ -133,7 +138,7 @@ impl Provider for Daytona {
             .map_or(expires, |end| end.min(expires)))
     }
 
-    async fn destroy(&self, handle: &str) -> Result<(), Fault> {
+    async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         web::find(self.request(Method::DELETE, &format!("/sandboxes/{handle}"))?).await.map(drop)
     }
 }

@@ -15,7 +15,7 @@ use laneway_model::time::Wall;
 use laneway_proto::ProviderSpec;
 
 use super::{Blueprint, CREATE_PATIENCE, FLEET, NAME, Provider};
-use crate::core::sandboxes::{Fault, Made, Sighting, Stage};
+use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
 /// The newest that Debian 12's Podman speaks.
 const OLDEST: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
@@ -29,20 +29,20 @@ fn status(error: &Error) -> Option<u16> {
     if let Error::DockerResponseServerError { status_code, .. } = error { Some(*status_code) } else { None }
 }
 
-fn fault(error: Error) -> Fault {
+fn fault(error: Error) -> ProviderError {
     match &error {
         Error::DockerResponseServerError { status_code, message } => {
-            Fault::certain(format!("the engine answered {status_code}: {message}"))
+            ProviderError::certain(format!("the engine answered {status_code}: {message}"))
         }
         Error::HyperLegacyError { err } if err.is_connect() => {
-            Fault::certain(format!("the engine cannot be reached: {}", causes(err)))
+            ProviderError::certain(format!("the engine cannot be reached: {}", causes(err)))
         }
-        _ => Fault::doubtful(causes(&error)),
+        _ => ProviderError::doubtful(causes(&error)),
     }
 }
 
 impl Docker {
-    pub fn new(spec: &ProviderSpec) -> Result<Self, Fault> {
+    pub fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
         let named = Some(spec.url.clone()).filter(|url| !url.is_empty()).or_else(|| std::env::var("DOCKER_HOST").ok());
         let url = named.unwrap_or("unix:///var/run/docker.sock".into());
         let connect = if url.starts_with("unix://") {
@@ -50,33 +50,35 @@ impl Docker {
         } else {
             bollard::Docker::connect_with_http
         };
-        let engine = connect(&url, CREATE_PATIENCE.as_secs(), &OLDEST).map_err(Fault::certain)?;
+        let engine = connect(&url, CREATE_PATIENCE.as_secs(), &OLDEST).map_err(ProviderError::certain)?;
         Ok(Self { engine, spec: spec.clone() })
     }
 
-    async fn pull(&self) -> Result<(), Fault> {
+    async fn pull(&self) -> Result<(), ProviderError> {
         // With no tag, an engine pulls every one.
         let has_a_tag = self.spec.image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
         let image = if has_a_tag { self.spec.image.clone() } else { format!("{}:latest", self.spec.image) };
         let progress =
             self.engine.create_image(Some(CreateImageOptionsBuilder::new().from_image(&image).build()), None, None);
         let pulled = progress.try_for_each(async |_| Ok(())).await;
-        pulled.map_err(|error| Fault::certain(format!("the image {image} cannot be pulled: {}", fault(error).cause)))
+        pulled.map_err(|error| {
+            ProviderError::certain(format!("the image {image} cannot be pulled: {}", fault(error).cause))
+        })
     }
 
-    async fn sighting(&self, container: ContainerSummary) -> Sighting {
+    async fn sighting(&self, container: ContainerSummary) -> ListedSandbox {
         let (handle, name) =
             (container.id.unwrap_or_default(), container.labels.unwrap_or_default().remove(NAME).unwrap_or_default());
-        let (stage, note) = match container.state.map(|state| state.to_string()).as_deref() {
-            Some("created") => (Stage::Pending, String::new()),
+        let (phase, note) = match container.state.map(|state| state.to_string()).as_deref() {
+            Some("created") => (SandboxPhase::Pending, String::new()),
             Some("exited" | "dead") => self.how_it_ended(&handle).await,
-            _ => (Stage::Running, String::new()),
+            _ => (SandboxPhase::Running, String::new()),
         };
-        Sighting { name, handle, stage, note }
+        ListedSandbox { name, handle, phase, note }
     }
 
     /// Podman does not always say when memory was the cause.
-    async fn how_it_ended(&self, id: &str) -> (Stage, String) {
+    async fn how_it_ended(&self, id: &str) -> (SandboxPhase, String) {
         let state = self
             .engine
             .inspect_container(id, None)
@@ -85,14 +87,14 @@ impl Docker {
             .and_then(|container| container.state)
             .unwrap_or_default();
         match (state.oom_killed, state.exit_code.unwrap_or(0)) {
-            (Some(true), _) => (Stage::OutOfMemory, String::new()),
-            (_, 137) => (Stage::Ended, "it was killed, perhaps for want of memory".into()),
+            (Some(true), _) => (SandboxPhase::OutOfMemory, String::new()),
+            (_, 137) => (SandboxPhase::Ended, "it was killed, perhaps for want of memory".into()),
             (_, code) => {
                 let last =
                     self.engine.logs(id, Some(LogsOptionsBuilder::new().stdout(true).stderr(true).tail("1").build()));
                 let last: String = last.filter_map(async |line| Some(line.ok()?.to_string())).collect().await;
                 (
-                    Stage::Ended,
+                    SandboxPhase::Ended,
                     format!("exit code {code}: {}", super::last_words(&last).unwrap_or(""))
                         .trim_end_matches([':', ' '])
                         .into(),
@@ -104,7 +106,7 @@ impl Docker {
 
 #[tonic::async_trait]
 impl Provider for Docker {
-    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault> {
+    async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let size = |size: u64| i64::try_from(size).ok().filter(|size| *size > 0);
         let body = ContainerCreateBody {
             image: Some(self.spec.image.clone()),
@@ -133,10 +135,10 @@ impl Provider for Docker {
         };
         let handle = created.map_err(fault)?.id;
         self.engine.start_container(&handle, None).await.map_err(|error| fault(error).midway())?;
-        Ok(Made { handle, expires: Wall::NEVER })
+        Ok(CreatedSandbox { handle, expires: Wall::NEVER })
     }
 
-    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<Sighting>, Fault> {
+    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         let filters = HashMap::from([("label", vec![format!("{FLEET}={fleet}")])]);
         let listed = self
             .engine
@@ -149,11 +151,11 @@ impl Provider for Docker {
         Ok(all)
     }
 
-    async fn extend(&self, _: &str, _: Wall) -> Result<Wall, Fault> {
+    async fn extend(&self, _: &str, _: Wall) -> Result<Wall, ProviderError> {
         Ok(Wall::NEVER)
     }
 
-    async fn destroy(&self, handle: &str) -> Result<(), Fault> {
+    async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         match self
             .engine
             .remove_container(handle, Some(RemoveContainerOptionsBuilder::new().force(true).v(true).build()))

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::web::{self, text, with_json};
 use super::{Blueprint, FLEET, NAME, Provider, seconds_until};
-use crate::core::sandboxes::{Fault, Made, Sighting, Stage};
+use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
 const API: &str = "https://api.e2b.app";
 const DAEMON_PORT: &str = "49983";
@@ -18,7 +18,7 @@ pub struct E2b {
 }
 
 impl E2b {
-    pub fn new(spec: &ProviderSpec) -> Result<Self, Fault> {
+    pub fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
         Ok(Self { client: web::client()?, spec: spec.clone() })
     }
 
@@ -26,8 +26,8 @@ impl E2b {
         if self.spec.url.is_empty() { API } else { self.spec.url.trim_end_matches('/') }
     }
 
-    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, Fault> {
-        let key = super::key(&self.spec)?.ok_or_else(|| Fault::certain("it has no key"))?;
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, ProviderError> {
+        let key = super::key(&self.spec)?.ok_or_else(|| ProviderError::certain("it has no key"))?;
         Ok(self.client.request(method, format!("{}{path}", self.api())).header("x-api-key", key.expose().trim()))
     }
 
@@ -41,7 +41,7 @@ impl E2b {
     }
 
     /// With no `Connect-Timeout-Ms`, which would become the process's deadline. It lives on when the stream is closed.
-    async fn start_worker(&self, sandbox: &Value, id: &str, blueprint: &Blueprint) -> Result<(), Fault> {
+    async fn start_worker(&self, sandbox: &Value, id: &str, blueprint: &Blueprint) -> Result<(), ProviderError> {
         let args = [&["-l".into(), "-c".into(), "exec \"$@\"".into(), "bash".into()], &blueprint.argv[..]].concat();
         let start = json!({ "process": { "cmd": "/bin/bash", "args": args, "envs": blueprint.env }, "stdin": false })
             .to_string();
@@ -59,19 +59,19 @@ impl E2b {
             return web::read(response).await.map(drop);
         }
         let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(Fault::doubtful)? {
+        while let Some(chunk) = response.chunk().await.map_err(ProviderError::doubtful)? {
             bytes.extend(chunk);
             while let Some(frame) = take_frame(&mut bytes) {
                 match frame.get("error") {
                     Some(error) => {
-                        return Err(Fault::doubtful(format!("the worker did not start: {}", error["message"])));
+                        return Err(ProviderError::doubtful(format!("the worker did not start: {}", error["message"])));
                     }
                     None if frame["event"]["start"].is_object() => return Ok(()),
                     None => {}
                 }
             }
         }
-        Err(Fault::doubtful("the worker did not start"))
+        Err(ProviderError::doubtful("the worker did not start"))
     }
 }
 
@@ -85,7 +85,7 @@ fn take_frame(bytes: &mut Vec<u8>) -> Option<Value> {
 
 #[tonic::async_trait]
 impl Provider for E2b {
-    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault> {
+    async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let mut wanted = json!({ "templateID": self.spec.image, "timeout": seconds_until(blueprint.expires), "metadata": blueprint.labels });
         // A template of one size takes no other, so these are sent only when they are asked for.
         let sizes =
@@ -94,11 +94,11 @@ impl Provider for E2b {
         let request = self.request(Method::POST, "/v2/sandboxes")?.header("idempotency-key", &blueprint.name);
         let sandbox = web::call(with_json(request, &wanted)).await?;
         let id = text(&sandbox, "sandboxID")?;
-        self.start_worker(&sandbox, id, blueprint).await.map_err(Fault::midway)?;
-        Ok(Made { handle: id.into(), expires: blueprint.expires })
+        self.start_worker(&sandbox, id, blueprint).await.map_err(ProviderError::midway)?;
+        Ok(CreatedSandbox { handle: id.into(), expires: blueprint.expires })
     }
 
-    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<Sighting>, Fault> {
+    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         let (mut all, mut next, label) = (Vec::new(), String::new(), format!("{FLEET}={fleet}"));
         loop {
             let query = web::query(&[
@@ -110,13 +110,13 @@ impl Provider for E2b {
             let response = web::send(self.request(Method::GET, &format!("/v2/sandboxes?{query}"))?).await?;
             next = response.headers().get("x-next-token").and_then(|token| token.to_str().ok()).unwrap_or("").into();
             let Value::Array(page) = web::read(response).await? else {
-                return Err(Fault::doubtful("its answer is no list"));
+                return Err(ProviderError::doubtful("its answer is no list"));
             };
             for sandbox in page.iter().filter(|sandbox| sandbox["metadata"][FLEET] == fleet) {
                 let (name, handle) =
                     (sandbox["metadata"][NAME].as_str().unwrap_or("").into(), text(sandbox, "sandboxID")?.into());
                 let note = if sandbox["state"] == "paused" { "it is paused" } else { "" };
-                all.push(Sighting { name, handle, stage: Stage::Running, note: note.into() });
+                all.push(ListedSandbox { name, handle, phase: SandboxPhase::Running, note: note.into() });
             }
             if next.is_empty() {
                 return Ok(all);
@@ -125,14 +125,14 @@ impl Provider for E2b {
     }
 
     /// An extension past the plan's longest life is cut short and still succeeds, so the expiry is read back.
-    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault> {
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError> {
         let request = self.request(Method::POST, &format!("/sandboxes/{handle}/timeout"))?;
         web::call(with_json(request, &json!({ "timeout": seconds_until(expires) }))).await?;
         let sandbox = web::call(self.request(Method::GET, &format!("/sandboxes/{handle}"))?).await?;
         Ok(Wall::parse(text(&sandbox, "endAt")?).map_or(expires, |end| end.min(expires)))
     }
 
-    async fn destroy(&self, handle: &str) -> Result<(), Fault> {
+    async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         web::find(self.request(Method::DELETE, &format!("/sandboxes/{handle}"))?).await.map(drop)
     }
 }

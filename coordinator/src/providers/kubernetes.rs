@@ -15,7 +15,7 @@ use laneway_runtime::clock;
 use serde_json::{Map, Value, json};
 
 use super::{Blueprint, FLEET, NAME, Provider, seconds_until};
-use crate::core::sandboxes::{Fault, Made, Sighting, Stage};
+use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
 /// The container that runs the worker.
 const LANE: &str = "lane";
@@ -44,9 +44,12 @@ pub fn cause(error: &kube::Error) -> String {
     if let kube::Error::Api(status) = error { status.message.clone() } else { causes(error) }
 }
 
-fn fault(error: kube::Error) -> Fault {
+fn fault(error: kube::Error) -> ProviderError {
     let is_refused = matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 409);
-    Fault { is_certain: is_refused || cause(&error).contains("(Connect)"), ..Fault::certain(cause(&error)) }
+    ProviderError {
+        is_certain: is_refused || cause(&error).contains("(Connect)"),
+        ..ProviderError::certain(cause(&error))
+    }
 }
 
 /// A field that the types do not know would be dropped without a word, so it is refused.
@@ -68,14 +71,14 @@ pub fn template(json: &str) -> Result<PodTemplateSpec, String> {
 }
 
 impl Kubernetes {
-    pub async fn new(spec: &ProviderSpec) -> Result<Self, Fault> {
-        let client = client(&spec.namespace).await.map_err(|error| Fault::certain(causes(error.as_ref())))?;
+    pub async fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
+        let client = client(&spec.namespace).await.map_err(|error| ProviderError::certain(causes(error.as_ref())))?;
         Ok(Self {
             jobs: Api::default_namespaced(client.clone()),
             pods: Api::default_namespaced(client.clone()),
             events: Api::default_namespaced(client),
             image: spec.image.clone(),
-            template: template(&spec.pod).map_err(Fault::certain)?,
+            template: template(&spec.pod).map_err(ProviderError::certain)?,
         })
     }
 
@@ -116,7 +119,7 @@ impl Kubernetes {
     }
 
     /// For a Job that has no pod. A quota refuses the pod and not the Job, and only an event tells of that.
-    async fn of_job(&self, job: &Job) -> (Stage, String) {
+    async fn of_job(&self, job: &Job) -> (SandboxPhase, String) {
         let status = json!(job.status);
         let ended = status["conditions"]
             .as_array()
@@ -125,16 +128,19 @@ impl Kubernetes {
             .find(|it| it["status"] == "True" && it["type"] != "Suspended");
         if let Some(ended) = ended {
             // Its pod may have been deleted by force from a node that still runs it.
-            return (Stage::Running, format!("its pod is gone ({})", ended["reason"].as_str().unwrap_or("deleted")));
+            return (
+                SandboxPhase::Running,
+                format!("its pod is gone ({})", ended["reason"].as_str().unwrap_or("deleted")),
+            );
         }
         let refusals =
             ListParams::default().fields(&format!("involvedObject.name={},reason=FailedCreate", job.name_any()));
         let last = self.events.list(&refusals).await.ok().and_then(|mut events| events.items.pop()?.message);
-        (Stage::Pending, last.unwrap_or_default())
+        (SandboxPhase::Pending, last.unwrap_or_default())
     }
 }
 
-fn of_pod(pod: &Pod) -> (Stage, String) {
+fn of_pod(pod: &Pod) -> (SandboxPhase, String) {
     let status = json!(pod.status);
     let items = |field: &str| status[field].as_array().into_iter().flatten();
     let words = |about: &Value| {
@@ -145,15 +151,15 @@ fn of_pod(pod: &Pod) -> (Stage, String) {
     if let Some(end) = state.get("terminated").filter(|end| end["reason"] != "ContainerStatusUnknown") {
         let last = end["message"].as_str().and_then(super::last_words).or(status["message"].as_str());
         return match end["reason"] == "OOMKilled" {
-            true => (Stage::OutOfMemory, "OOMKilled".into()),
+            true => (SandboxPhase::OutOfMemory, "OOMKilled".into()),
             false => (
-                Stage::Ended,
+                SandboxPhase::Ended,
                 format!("exit code {}{}", end["exitCode"], last.map(|line| format!(": {line}")).unwrap_or_default()),
             ),
         };
     }
     if state.get("running").is_some() || status["phase"] == "Failed" {
-        return (Stage::Running, words(&status));
+        return (SandboxPhase::Running, words(&status));
     }
     let waiting = items("initContainerStatuses")
         .chain(items("containerStatuses"))
@@ -163,18 +169,21 @@ fn of_pod(pod: &Pod) -> (Stage, String) {
     let is_usual = |about: &&Value| {
         about.is_null() || about["reason"] == "ContainerCreating" || about["reason"] == "PodInitializing"
     };
-    (Stage::Pending, waiting.chain(unscheduled).find(|about| !is_usual(about)).map(words).unwrap_or_default())
+    (SandboxPhase::Pending, waiting.chain(unscheduled).find(|about| !is_usual(about)).map(words).unwrap_or_default())
 }
 
 #[tonic::async_trait]
 impl Provider for Kubernetes {
-    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault> {
-        self.jobs.create(&PostParams::default(), &self.job(blueprint).map_err(Fault::certain)?).await.map_err(fault)?;
-        Ok(Made { handle: blueprint.name.clone(), expires: blueprint.expires })
+    async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
+        self.jobs
+            .create(&PostParams::default(), &self.job(blueprint).map_err(ProviderError::certain)?)
+            .await
+            .map_err(fault)?;
+        Ok(CreatedSandbox { handle: blueprint.name.clone(), expires: blueprint.expires })
     }
 
     /// A pod outlasts its Job for a moment.
-    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<Sighting>, Fault> {
+    async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         let ours = ListParams::default().labels(&format!("{FLEET}={fleet}"));
         let jobs = self.jobs.list(&ours).await.map_err(fault)?;
         let pods = self.pods.list(&ours).await.map_err(fault)?;
@@ -185,11 +194,14 @@ impl Provider for Kubernetes {
                 podless.insert(self.of_job(job).await);
             }
         }
-        Ok(all.into_iter().map(|(name, (stage, note))| Sighting { handle: name.clone(), name, stage, note }).collect())
+        Ok(all
+            .into_iter()
+            .map(|(name, (phase, note))| ListedSandbox { handle: name.clone(), name, phase, note })
+            .collect())
     }
 
     /// The deadline counts from the Job's start.
-    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault> {
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError> {
         let job = json!(self.jobs.get(handle).await.map_err(fault)?);
         let start =
             job["status"]["startTime"].as_str().or(job["metadata"]["creationTimestamp"].as_str()).and_then(Wall::parse);
@@ -199,7 +211,7 @@ impl Provider for Kubernetes {
     }
 
     /// Left to itself, the API would keep the pod running. A pod whose Job someone has deleted that way goes too.
-    async fn destroy(&self, handle: &str) -> Result<(), Fault> {
+    async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         match self.jobs.delete(handle, &DeleteParams::background()).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 let its_own = ListParams::default().labels(&format!("{NAME}={handle}"));

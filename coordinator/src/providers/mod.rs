@@ -26,7 +26,10 @@ use laneway_runtime::token::Secret;
 pub use pass::Passes;
 use tokio::sync::Mutex;
 
-use crate::core::sandboxes::{Answer, Call, Errand, Fault, Made, Order, Outcome, Sighting};
+use laneway_core::provider::{
+    CreatedSandbox, ListedSandbox, ProviderAnswer, ProviderCall, ProviderError, ProviderReply, ProviderRequest,
+    SandboxOrder,
+};
 
 /// An image may have to be pulled first.
 const CREATE_PATIENCE: Duration = Duration::from_secs(600);
@@ -50,28 +53,13 @@ struct Blueprint {
 #[tonic::async_trait]
 trait Provider: Send + Sync {
     /// It is called once for a name.
-    async fn create(&self, blueprint: &Blueprint) -> Result<Made, Fault>;
+    async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError>;
     /// All that have this fleet's label and are not gone. None of `known` may be left out while it exists.
-    async fn list(&self, fleet: &str, known: &[String]) -> Result<Vec<Sighting>, Fault>;
+    async fn list(&self, fleet: &str, known: &[String]) -> Result<Vec<ListedSandbox>, ProviderError>;
     /// Gives the expiry that it now has.
-    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, Fault>;
+    async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError>;
     /// One that is gone already is no fault.
-    async fn destroy(&self, handle: &str) -> Result<(), Fault>;
-}
-
-impl Fault {
-    fn certain(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_certain: true, retry_in: None }
-    }
-
-    fn doubtful(cause: impl ToString) -> Self {
-        Self { is_certain: false, ..Self::certain(cause) }
-    }
-
-    /// For a step that follows one which has had an effect.
-    fn midway(self) -> Self {
-        Self { is_certain: false, ..self }
-    }
+    async fn destroy(&self, handle: &str) -> Result<(), ProviderError>;
 }
 
 /// Whole seconds from now. Rounded up, since the worker keeps to the very moment by itself.
@@ -103,37 +91,45 @@ impl Providers {
     }
 
     /// `withheld` are the variables that hold the fleet's secrets.
-    pub async fn carry_out(&self, errand: Errand, coordinators: Vec<String>, withheld: Vec<String>) -> Outcome {
-        let provider = || self.open(&errand, &withheld);
-        let mut answer = match &errand.call {
-            Call::Create(order) => {
-                let create = async { provider().await?.create(&self.blueprint(&errand, order, coordinators)?).await };
-                Answer::Created(Fence(order.attempt.fence), within(CREATE_PATIENCE, &errand.spec, create).await)
+    pub async fn carry_out(
+        &self,
+        request: ProviderRequest,
+        coordinators: Vec<String>,
+        withheld: Vec<String>,
+    ) -> ProviderReply {
+        let provider = || self.open(&request, &withheld);
+        let mut answer = match &request.call {
+            ProviderCall::Create(order) => {
+                let create = async { provider().await?.create(&self.blueprint(&request, order, coordinators)?).await };
+                ProviderAnswer::Created(
+                    Fence(order.attempt.fence),
+                    within(CREATE_PATIENCE, &request.spec, create).await,
+                )
             }
-            Call::List { asked, known } => Answer::Listed(
+            ProviderCall::List { asked, known } => ProviderAnswer::Listed(
                 *asked,
-                within(PATIENCE, &errand.spec, async { provider().await?.list(&errand.fleet, known).await }).await,
+                within(PATIENCE, &request.spec, async { provider().await?.list(&request.fleet, known).await }).await,
             ),
-            Call::Extend { fence, handle, expires } => Answer::Extended(
+            ProviderCall::Extend { fence, handle, expires } => ProviderAnswer::Extended(
                 *fence,
-                within(PATIENCE, &errand.spec, async { provider().await?.extend(handle, *expires).await }).await,
+                within(PATIENCE, &request.spec, async { provider().await?.extend(handle, *expires).await }).await,
             ),
-            Call::Destroy { handle } => Answer::Destroyed(
+            ProviderCall::Destroy { handle } => ProviderAnswer::Destroyed(
                 handle.clone(),
-                within(PATIENCE, &errand.spec, async { provider().await?.destroy(handle).await }).await,
+                within(PATIENCE, &request.spec, async { provider().await?.destroy(handle).await }).await,
             ),
         };
-        if let Answer::Listed(_, Ok(listed)) = &mut answer {
-            listed.iter_mut().filter(|it| !it.note.is_empty()).for_each(|it| it.note = masked(&errand.spec, &it.note));
+        if let ProviderAnswer::Listed(_, Ok(listed)) = &mut answer {
+            listed.iter_mut().filter(|it| !it.note.is_empty()).for_each(|it| it.note = masked(&request.spec, &it.note));
         }
-        Outcome { provider: errand.provider, answer }
+        ProviderReply { provider: request.provider, answer }
     }
 
     async fn open(
         &self,
-        Errand { provider: name, spec, fleet, .. }: &Errand,
+        ProviderRequest { provider: name, spec, fleet, .. }: &ProviderRequest,
         withheld: &[String],
-    ) -> Result<Arc<dyn Provider>, Fault> {
+    ) -> Result<Arc<dyn Provider>, ProviderError> {
         let mut open = self.open.lock().await;
         if let Some((_, provider)) = open.get(name).filter(|(old, _)| old == spec) {
             return Ok(provider.clone());
@@ -146,7 +142,7 @@ impl Providers {
             "e2b" => Arc::new(e2b::E2b::new(spec)?),
             "daytona" => Arc::new(daytona::Daytona::new(spec)?),
             "command" => return Ok(Arc::new(command::Scripts::new(spec, fleet, withheld))),
-            kind => return Err(Fault::certain(format!("this coordinator was built without `{kind}`"))),
+            kind => return Err(ProviderError::certain(format!("this coordinator was built without `{kind}`"))),
         };
         open.insert(name.clone(), (spec.clone(), provider.clone()));
         Ok(provider)
@@ -154,12 +150,14 @@ impl Providers {
 
     fn blueprint(
         &self,
-        Errand { spec, fleet, .. }: &Errand,
-        order: &Order,
+        ProviderRequest { spec, fleet, .. }: &ProviderRequest,
+        order: &SandboxOrder,
         coordinators: Vec<String>,
-    ) -> Result<Blueprint, Fault> {
-        let passes =
-            self.passes.as_ref().ok_or_else(|| Fault::certain("this coordinator has no admin or worker token"))?;
+    ) -> Result<Blueprint, ProviderError> {
+        let passes = self
+            .passes
+            .as_ref()
+            .ok_or_else(|| ProviderError::certain("this coordinator has no admin or worker token"))?;
         let program = if spec.program.is_empty() { "laneway" } else { &spec.program };
         let mut argv = vec![program.into(), "worker".into(), "--slots=1".into(), format!("--name={}", order.name)];
         argv.push(format!("--sandbox-until={}", order.expires));
@@ -192,11 +190,12 @@ impl Providers {
 async fn within<T>(
     patience: Duration,
     spec: &ProviderSpec,
-    call: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    let answer =
-        tokio::time::timeout(patience, call).await.unwrap_or_else(|_| Err(Fault::doubtful("it does not answer")));
-    answer.map_err(|fault| Fault { cause: masked(spec, &fault.cause), ..fault })
+    call: impl Future<Output = Result<T, ProviderError>>,
+) -> Result<T, ProviderError> {
+    let answer = tokio::time::timeout(patience, call)
+        .await
+        .unwrap_or_else(|_| Err(ProviderError::doubtful("it does not answer")));
+    answer.map_err(|fault| ProviderError { cause: masked(spec, &fault.cause), ..fault })
 }
 
 /// A provider's answer may repeat its key.
@@ -211,9 +210,10 @@ fn last_words(log: &str) -> Option<&str> {
 }
 
 /// It is read for each call, so that a file can be rotated.
-fn key(spec: &ProviderSpec) -> Result<Option<Secret>, Fault> {
+fn key(spec: &ProviderSpec) -> Result<Option<Secret>, ProviderError> {
     let read = |from| {
-        Secret::resolve(from).map_err(|error| Fault::certain(format!("the coordinator cannot read its key: {error:#}")))
+        Secret::resolve(from)
+            .map_err(|error| ProviderError::certain(format!("the coordinator cannot read its key: {error:#}")))
     };
     spec.key.as_ref().map(read).transpose()
 }

@@ -6,10 +6,10 @@ use laneway_model::text::{causes, clip};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
-use crate::core::sandboxes::Fault;
+use laneway_core::provider::ProviderError;
 
-pub fn client() -> Result<Client, Fault> {
-    laneway_runtime::http::client(|usual| usual).map_err(Fault::certain)
+pub fn client() -> Result<Client, ProviderError> {
+    laneway_runtime::http::client(|usual| usual).map_err(ProviderError::certain)
 }
 
 pub fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
@@ -22,27 +22,29 @@ pub fn query(pairs: &[(&str, &str)]) -> String {
         .finish()
 }
 
-pub async fn send(request: RequestBuilder) -> Result<Response, Fault> {
-    request.send().await.map_err(|error| Fault {
+pub async fn send(request: RequestBuilder) -> Result<Response, ProviderError> {
+    request.send().await.map_err(|error| ProviderError {
         is_certain: error.is_connect() || error.is_builder(),
-        ..Fault::certain(format!("it cannot be reached: {}", causes(&error.without_url())))
+        ..ProviderError::certain(format!("it cannot be reached: {}", causes(&error.without_url())))
     })
 }
 
 /// The body of a success.
-pub async fn read(response: Response) -> Result<Value, Fault> {
+pub async fn read(response: Response) -> Result<Value, ProviderError> {
     let status = response.status();
     let asked = response.headers().get("retry-after").and_then(|wait| wait.to_str().ok()?.parse().ok());
-    let bytes =
-        response.bytes().await.map_err(|error| Fault::doubtful(format!("its answer broke off: {}", causes(&error))))?;
+    let bytes = response
+        .bytes()
+        .await
+        .map_err(|error| ProviderError::doubtful(format!("its answer broke off: {}", causes(&error))))?;
     let body = if bytes.is_empty() { Ok(Value::Null) } else { serde_json::from_slice::<Value>(&bytes) };
     if status.is_success() {
-        return body.map_err(|_| Fault::doubtful("its answer is not JSON"));
+        return body.map_err(|_| ProviderError::doubtful("its answer is not JSON"));
     }
     let body = body.unwrap_or_default();
     let words: Vec<&str> = ["error_code", "code", "message"].iter().filter_map(|field| body[field].as_str()).collect();
     let said = if words.is_empty() { status.canonical_reason().unwrap_or("").into() } else { words.join(": ") };
-    Err(Fault {
+    Err(ProviderError {
         cause: format!("it answered {}: {}", status.as_u16(), clip(&said, 400)),
         // A conflict may be with this very request.
         is_certain: status.is_client_error() && status != StatusCode::CONFLICT && status != StatusCode::REQUEST_TIMEOUT,
@@ -50,18 +52,18 @@ pub async fn read(response: Response) -> Result<Value, Fault> {
     })
 }
 
-pub async fn call(request: RequestBuilder) -> Result<Value, Fault> {
+pub async fn call(request: RequestBuilder) -> Result<Value, ProviderError> {
     read(send(request).await?).await
 }
 
 /// `None` for what is not there.
-pub async fn find(request: RequestBuilder) -> Result<Option<Value>, Fault> {
+pub async fn find(request: RequestBuilder) -> Result<Option<Value>, ProviderError> {
     match send(request).await? {
         response if response.status() == StatusCode::NOT_FOUND => Ok(None),
         response => read(response).await.map(Some),
     }
 }
 
-pub fn text<'a>(object: &'a Value, field: &str) -> Result<&'a str, Fault> {
-    object[field].as_str().ok_or_else(|| Fault::doubtful(format!("its answer has no `{field}`")))
+pub fn text<'a>(object: &'a Value, field: &str) -> Result<&'a str, ProviderError> {
+    object[field].as_str().ok_or_else(|| ProviderError::doubtful(format!("its answer has no `{field}`")))
 }

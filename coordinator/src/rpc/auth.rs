@@ -9,8 +9,8 @@ use laneway_runtime::client::USER;
 use tonic::{Request, Status};
 
 use super::Tokens;
-use crate::core::Asker;
 use crate::owners::Owners;
+use laneway_core::Asker;
 
 #[derive(Clone, PartialEq)]
 pub enum Caller {

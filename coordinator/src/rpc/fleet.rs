@@ -22,26 +22,26 @@ use super::auth::{Caller, require};
 use super::pieces::{self, Pieces};
 use crate::blobs::{batch_folder, leaf, saved_path};
 use crate::cache;
-use crate::core::{self, Answer, Asker, Input, SessionId};
-use crate::desk::{Desk, Event, blob_failure};
+use crate::context::{Event, SharedContext, blob_failure};
 use crate::logs::LogId;
+use laneway_core::{Asker, Input, SessionId};
 
 /// Messages on their way to one worker. When it is full the stream is closed.
 const STREAM_QUEUE: usize = 1 << 16;
 
 pub struct Service {
-    desk: Arc<Desk>,
+    context: Arc<SharedContext>,
     sessions: AtomicU64,
 }
 
 impl Service {
-    pub fn new(desk: Arc<Desk>) -> Self {
-        Self { desk, sessions: AtomicU64::new(0) }
+    pub fn new(context: Arc<SharedContext>) -> Self {
+        Self { context, sessions: AtomicU64::new(0) }
     }
 
     /// The lane's checkpoints from before this attempt, oldest first.
     async fn earlier_checkpoints(&self, attempt: &AttemptRef) -> Result<Vec<String>, Status> {
-        let paths = self.desk.blobs.list(&checkpoint_folder(attempt)).await.map_err(blob_failure)?;
+        let paths = self.context.blobs.list(&checkpoint_folder(attempt)).await.map_err(blob_failure)?;
         let mut found: Vec<(u64, String)> =
             paths.into_iter().filter_map(|path| Some((leaf(&path).parse().ok()?, path))).collect();
         found.sort();
@@ -122,12 +122,12 @@ impl Fleet for Service {
 
     async fn work(&self, request: Request<Streaming<FromWorker>>) -> Result<Response<Self::WorkStream>, Status> {
         let caller = require(&request, Role::Worker)?;
-        let seat = self.desk.seat().await?;
+        let leader = self.context.leader().await?;
         let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
         let (stream, outgoing) = mpsc::channel(STREAM_QUEUE);
         // Weak, so that the stream ends as soon as the leader lets go of it.
         let refusals = stream.downgrade();
-        seat.send(Event::Open(session, stream)).await?;
+        leader.send(Event::Open(session, stream)).await?;
         let mut incoming = request.into_inner();
         tokio::spawn(async move {
             while let Ok(Some(FromWorker { message })) = incoming.message().await {
@@ -138,42 +138,36 @@ impl Fleet for Service {
                     break;
                 }
                 if refusals.strong_count() == 0
-                    || seat.send(Event::Input(Input::FromWorker(session, message))).await.is_err()
+                    || leader.send(Event::Input(Input::FromWorker(session, message))).await.is_err()
                 {
                     break;
                 }
             }
-            _ = seat.send(Event::Input(Input::StreamEnded(session))).await;
+            _ = leader.send(Event::Input(Input::StreamEnded(session))).await;
         });
         Ok(Response::new(ReceiverStream::new(outgoing).map_ok(with_secrets).boxed()))
     }
 
     async fn take_turn(&self, request: Request<TurnRequest>) -> Result<Response<Turn>, Status> {
         checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
-        match self.desk.ask(Asker::default(), core::Request::Turn(request.into_inner())).await? {
-            Answer::Turn(turn) => Ok(Response::new(turn)),
-            other => unreachable!("the core answered with {other:?}"),
-        }
+        self.context.ask(Asker::default(), request.into_inner()).await.map(Response::new)
     }
 
     async fn check_start(&self, request: Request<StartCheckRequest>) -> Result<Response<StartCheck>, Status> {
         checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
-        match self.desk.ask(Asker::default(), core::Request::StartCheck(request.into_inner())).await? {
-            Answer::StartCheck(check) => Ok(Response::new(check)),
-            other => unreachable!("the core answered with {other:?}"),
-        }
+        self.context.ask(Asker::default(), request.into_inner()).await.map(Response::new)
     }
 
     async fn put_log(&self, request: Request<LogPiece>) -> Result<Response<LogReceipt>, Status> {
         let caller = require(&request, Role::Worker)?;
-        self.desk.seat().await?;
+        self.context.leader().await?;
         let mut piece = request.into_inner();
         let attempt = checked(piece.attempt.take(), &caller)?;
         if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT || piece.segment > u64::MAX / LOG_SEGMENT / 2
         {
             return Err(Status::invalid_argument("the piece does not lie within a segment"));
         }
-        let receipt = self.desk.logs.put(LogId::new(&attempt.batch_uid, attempt.fence), piece).await;
+        let receipt = self.context.logs.put(LogId::new(&attempt.batch_uid, attempt.fence), piece).await;
         receipt.map(Response::new).map_err(blob_failure)
     }
 
@@ -182,13 +176,13 @@ impl Fleet for Service {
         request: Request<Streaming<CheckpointPiece>>,
     ) -> Result<Response<CheckpointReceipt>, Status> {
         let caller = require(&request, Role::Worker)?;
-        self.desk.seat().await?;
+        self.context.leader().await?;
         let mut pieces = request.into_inner();
         let mut first = pieces.message().await?.unwrap_or_default();
         let attempt = checked(first.attempt.take(), &caller)?;
         let path = format!("{}/{}", checkpoint_folder(&attempt), attempt.fence);
-        pieces::store(&self.desk.blobs, &path, CHECKPOINT_BYTES, (first, pieces)).await?;
-        self.desk.blobs.delete(self.earlier_checkpoints(&attempt).await?).await.map_err(blob_failure)?;
+        pieces::store(&self.context.blobs, &path, CHECKPOINT_BYTES, (first, pieces)).await?;
+        self.context.blobs.delete(self.earlier_checkpoints(&attempt).await?).await.map_err(blob_failure)?;
         Ok(Response::new(CheckpointReceipt {}))
     }
 
@@ -197,13 +191,13 @@ impl Fleet for Service {
         request: Request<AttemptRef>,
     ) -> Result<Response<Self::GetCheckpointStream>, Status> {
         let caller = require(&request, Role::Worker)?;
-        self.desk.seat().await?;
+        self.context.leader().await?;
         let attempt = checked(Some(request.into_inner()), &caller)?;
         let Some(path) = self.earlier_checkpoints(&attempt).await?.pop() else {
             return Ok(Response::new(futures_util::stream::empty().boxed()));
         };
         let replaced = || Status::unavailable("the checkpoint has just been replaced");
-        pieces::read(&self.desk.blobs, &path).await?.map(Response::new).ok_or_else(replaced)
+        pieces::read(&self.context.blobs, &path).await?.map(Response::new).ok_or_else(replaced)
     }
 
     async fn put_bundle(
@@ -211,7 +205,7 @@ impl Fleet for Service {
         request: Request<Streaming<CheckpointPiece>>,
     ) -> Result<Response<CheckpointReceipt>, Status> {
         let caller = require(&request, Role::Worker)?;
-        self.desk.seat().await?;
+        self.context.leader().await?;
         let mut pieces = request.into_inner();
         let mut first = pieces.message().await?.unwrap_or_default();
         let name = BundleName { attempt: first.attempt.take(), cache_key: first.cache_key.clone() };
@@ -219,9 +213,9 @@ impl Fleet for Service {
             true => checked(name.attempt, &caller).map(|it| saved_path(&it.batch_uid, it.fence))?,
             false => bundle_path(name, &caller, true)?,
         };
-        let cache = Some(&self.desk.cache).filter(|_| !first.cache_key.is_empty());
+        let cache = Some(&self.context.cache).filter(|_| !first.cache_key.is_empty());
         let limit = cache.map_or(CHECKPOINT_BYTES, |cache| cache.limit.min(CHECKPOINT_BYTES));
-        let size = pieces::store(&self.desk.blobs, &path, limit, (first, pieces)).await?;
+        let size = pieces::store(&self.context.blobs, &path, limit, (first, pieces)).await?;
         if let Some(cache) = cache {
             cache.added(size).await.map_err(blob_failure)?;
         }
@@ -230,8 +224,8 @@ impl Fleet for Service {
 
     async fn get_bundle(&self, request: Request<BundleName>) -> Result<Response<Self::GetBundleStream>, Status> {
         let caller = require(&request, Role::Worker)?;
-        self.desk.seat().await?;
-        let found = pieces::read(&self.desk.blobs, &bundle_path(request.into_inner(), &caller, false)?).await?;
+        self.context.leader().await?;
+        let found = pieces::read(&self.context.blobs, &bundle_path(request.into_inner(), &caller, false)?).await?;
         Ok(Response::new(found.unwrap_or_else(|| futures_util::stream::empty().boxed())))
     }
 }

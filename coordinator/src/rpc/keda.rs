@@ -14,14 +14,14 @@ use laneway_runtime::client::{Address, Coordinators, Trust};
 use laneway_runtime::token::Secret;
 use tonic::{Request, Response, Status};
 
-use crate::core::{self, Answer, Asker};
-use crate::desk::Desk;
+use crate::context::SharedContext;
+use laneway_core::Asker;
 
 const METRIC: &str = "lanes";
 
 #[derive(Clone)]
 pub struct Scaler {
-    pub desk: Arc<Desk>,
+    pub context: Arc<SharedContext>,
     /// With these a standby asks the leader.
     pub trust: Trust,
     pub token: Option<Secret>,
@@ -34,12 +34,11 @@ impl Scaler {
         let request = DemandRequest {
             labels: labels.map(str::trim).filter(|label| !label.is_empty()).map(String::from).collect(),
         };
-        let demand = match self.desk.ask(Asker::default(), core::Request::Demand(request.clone())).await {
-            Ok(Answer::Demand(demand)) => demand,
-            Ok(other) => unreachable!("the core answered with {other:?}"),
+        let demand = match self.context.ask(Asker::default(), request.clone()).await {
+            Ok(demand) => demand,
             Err(_) => {
                 let addresses =
-                    self.desk.addresses().iter().filter_map(|url| Address::parse(url, &self.trust).ok()).collect();
+                    self.context.addresses().iter().filter_map(|url| Address::parse(url, &self.trust).ok()).collect();
                 let leader = Coordinators::new(addresses, self.trust.clone(), self.token.as_ref())
                     .find_leader(Duration::from_secs(2))
                     .await;

@@ -28,7 +28,7 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
-use crate::desk::{Desk, Role};
+use crate::context::{Role, SharedContext};
 use crate::web::{self, Dashboard};
 
 pub struct Listener {
@@ -41,20 +41,20 @@ pub struct Listener {
 }
 
 pub fn serve(
-    desk: &Arc<Desk>,
+    context: &Arc<SharedContext>,
     (listener, probe, dashboard): (Option<Listener>, Option<TcpListener>, Option<Dashboard>),
     tasks: &mut JoinSet<()>,
 ) -> Result<LocalDoor> {
     let (reporter, health) = health_reporter();
-    tasks.spawn(report_health(desk.clone(), reporter));
+    tasks.spawn(report_health(context.clone(), reporter));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(laneway_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let ops = ops::Service::new(desk.clone(), listener.as_ref().map(|listener| listener.tokens.clone()));
+    let ops = ops::Service::new(context.clone(), listener.as_ref().map(|listener| listener.tokens.clone()));
     let routes = Routes::new(OpsServer::new(ops).max_decoding_message_size(MESSAGE_BYTES))
-        .add_service(FleetServer::new(fleet::Service::new(desk.clone())).max_decoding_message_size(MESSAGE_BYTES))
+        .add_service(FleetServer::new(fleet::Service::new(context.clone())).max_decoding_message_size(MESSAGE_BYTES))
         .add_service(health.clone())
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
@@ -66,21 +66,22 @@ pub fn serve(
             server = server.tls_config(tls).context("cannot use the TLS certificate and key")?;
         }
         let router =
-            server.layer(InterceptorLayer::new(auth::Gate(tokens, desk.owners.clone()))).add_routes(routes.clone());
+            server.layer(InterceptorLayer::new(auth::Gate(tokens, context.owners.clone()))).add_routes(routes.clone());
         tasks.spawn(watch_over(router.serve_with_incoming(TcpIncoming::from(socket).with_nodelay(Some(true)))));
     }
     if let Some(socket) = probe {
-        let scaler = ExternalScalerServer::new(keda::Scaler { desk: desk.clone(), trust, token });
-        let routes =
-            Routes::from(Routes::new(health).add_service(scaler).into_axum_router().merge(web::health(desk.clone())));
+        let scaler = ExternalScalerServer::new(keda::Scaler { context: context.clone(), trust, token });
+        let routes = Routes::from(
+            Routes::new(health).add_service(scaler).into_axum_router().merge(web::health(context.clone())),
+        );
         let router = Server::builder().accept_http1(true).add_routes(routes);
         tasks.spawn(watch_over(router.serve_with_incoming(TcpIncoming::from(socket))));
     }
     if let Some(dashboard) = dashboard {
-        let ((door, callers), gate) = (LocalDoor::new(), auth::Gate(dashboard.tokens.clone(), desk.owners.clone()));
+        let ((door, callers), gate) = (LocalDoor::new(), auth::Gate(dashboard.tokens.clone(), context.owners.clone()));
         let router = Server::builder().layer(InterceptorLayer::new(gate.clone())).add_routes(routes.clone());
         tasks.spawn(watch_over(router.serve_with_incoming(callers)));
-        tasks.spawn(web::serve(dashboard, desk.clone(), (door, gate))?);
+        tasks.spawn(web::serve(dashboard, context.clone(), (door, gate))?);
     }
     let (door, callers) = LocalDoor::new();
     let router = Server::builder().layer(InterceptorLayer::new(auth::local)).add_routes(routes);
@@ -95,8 +96,8 @@ async fn watch_over(server: impl Future<Output = Result<(), tonic::transport::Er
 }
 
 /// The whole server is healthy while it runs; its two services, only while it leads.
-async fn report_health(desk: Arc<Desk>, reporter: HealthReporter) {
-    let mut role = desk.role.subscribe();
+async fn report_health(context: Arc<SharedContext>, reporter: HealthReporter) {
+    let mut role = context.role.subscribe();
     loop {
         let leading = matches!(*role.borrow_and_update(), Role::Leading(_));
         for service in [laneway_proto::ops_server::SERVICE_NAME, laneway_proto::fleet_server::SERVICE_NAME] {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use laneway_core::requests::{self, LanesPage};
 use laneway_model::credentials::Role as TokenRole;
+use laneway_model::ids::Fence;
 use laneway_proto as wire;
 use laneway_proto::ops_server::Ops;
 use laneway_runtime::clock;
@@ -14,17 +16,16 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Tokens;
 use super::auth::{asker, require};
-use super::pieces;
 use super::submission::{self, check_key};
+use super::{Tokens, pieces};
 use crate::blobs::{batch_folder, leaf, saved_path};
-use crate::core::{self, Answer, Asker, Fleet, Script};
-use crate::desk::{Desk, Role, blob_failure};
+use crate::context::{Role, SharedContext, blob_failure};
 use crate::logs::LogId;
+use laneway_core::{Asker, Fleet, Script};
 
 pub struct Service {
-    desk: Arc<Desk>,
+    context: Arc<SharedContext>,
     /// `None` with no TCP listener, when no token matters.
     tokens: Option<Tokens>,
     /// One at a time, since each has a copy of the whole store.
@@ -37,20 +38,10 @@ pub struct Service {
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// Asks the core, which answers each kind of request with one kind of answer.
-macro_rules! ask {
-    ($service:expr, $asker:expr, $request:expr, $answer:path) => {
-        match $service.desk.ask($asker, $request).await? {
-            $answer(answer, ..) => Ok(Response::new(*Into::<Box<_>>::into(answer))),
-            other => unreachable!("the core answered with {other:?}"),
-        }
-    };
-}
-
 impl Service {
-    pub fn new(desk: Arc<Desk>, tokens: Option<Tokens>) -> Self {
+    pub fn new(context: Arc<SharedContext>, tokens: Option<Tokens>) -> Self {
         Self {
-            desk,
+            context,
             tokens,
             rehearsals: Arc::new(Semaphore::new(1)),
             insights: Semaphore::new(1),
@@ -58,14 +49,8 @@ impl Service {
         }
     }
 
-    /// Those that could take a submitted batch's lanes.
-    async fn standing_workers(&self) -> Result<Vec<wire::WorkerView>, Status> {
-        let answer = self.desk.ask(Asker::default(), core::Request::Workers).await?;
-        let Answer::Workers(wire::Workers { mut workers }) = answer else {
-            unreachable!("the core answered with {answer:?}")
-        };
-        workers.retain(|worker| !worker.local && ["ready", "short_of_memory"].contains(&&*worker.state));
-        Ok(workers)
+    async fn ask<R: requests::Request>(&self, asker: Asker, request: R) -> Reply<R::Answer> {
+        self.context.ask(asker, request).await.map(Response::new)
     }
 }
 
@@ -76,8 +61,8 @@ impl Ops for Service {
 
     async fn locate(&self, request: Request<wire::LocateRequest>) -> Reply<wire::LocateReply> {
         let known = request.into_inner().known;
-        let mut role = self.desk.role.subscribe();
-        let has_news = self.desk.addresses().iter().any(|address| !known.contains(address));
+        let mut role = self.context.role.subscribe();
+        let has_news = self.context.addresses().iter().any(|address| !known.contains(address));
         // Holding the call lets a caller reach a new leader the moment that it is ready.
         if !known.is_empty() && (!has_news || matches!(*role.borrow(), Role::Loading)) {
             _ = tokio::time::timeout(
@@ -91,36 +76,37 @@ impl Ops for Service {
             Role::Loading => (false, "it is loading the store".into()),
             Role::Standby(trouble) => (false, trouble.clone()),
         };
-        Ok(Response::new(wire::LocateReply { leading, coordinators: self.desk.addresses(), trouble }))
+        Ok(Response::new(wire::LocateReply { leading, coordinators: self.context.addresses(), trouble }))
     }
 
     async fn submit(&self, request: Request<Streaming<wire::SubmitPiece>>) -> Reply<wire::Submitted> {
         let asker = asker(&request, TokenRole::Admin)?;
-        let (header, plan) = submission::receive(&self.desk, &asker, request).await?;
-        ask!(self, asker, core::Request::Submit { header, plan, uid: random_uid() }, Answer::Submitted)
+        let (header, plan) = submission::receive(&self.context, &asker, request).await?;
+        self.ask(asker, requests::Submit { header, plan, uid: random_uid() }).await
     }
 
     async fn change(&self, request: Request<wire::ChangeRequest>) -> Reply<wire::Changed> {
         let asker = asker(&request, TokenRole::Admin)?;
         check_key(&request.get_ref().key)?;
-        ask!(self, asker, core::Request::Change(request.into_inner()), Answer::Changed)
+        self.ask(asker, request.into_inner()).await
     }
 
     async fn list_batches(&self, request: Request<wire::ListRequest>) -> Reply<wire::Batches> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        ask!(self, asker, core::Request::Batches(request.into_inner()), Answer::Batches)
+        self.ask(asker, request.into_inner()).await
     }
 
     async fn list_lanes(&self, request: Request<wire::LanesRequest>) -> Reply<wire::Lanes> {
-        ask!(self, asker(&request, TokenRole::Viewer)?, core::Request::Lanes(request.into_inner()), Answer::Lanes)
+        let page = self.ask(asker(&request, TokenRole::Viewer)?, request.into_inner()).await?;
+        Ok(page.map(|page| page.lanes))
     }
 
     async fn follow(&self, request: Request<wire::FollowRequest>) -> Reply<wire::Progress> {
-        ask!(self, asker(&request, TokenRole::Viewer)?, core::Request::Follow(request.into_inner()), Answer::Progress)
+        self.ask(asker(&request, TokenRole::Viewer)?, request.into_inner()).await
     }
 
     async fn survey(&self, request: Request<wire::ListRequest>) -> Reply<wire::FleetView> {
-        ask!(self, asker(&request, TokenRole::Viewer)?, core::Request::Survey, Answer::Survey)
+        self.ask(asker(&request, TokenRole::Viewer)?, requests::Survey).await
     }
 
     async fn apply(&self, request: Request<wire::ApplyRequest>) -> Reply<wire::Applied> {
@@ -130,36 +116,36 @@ impl Ops for Service {
         let fleet = fleet.ok_or_else(|| Status::invalid_argument("the request has no fleet"))?;
         crate::check_fleet(&fleet).map_err(|flaw| Status::invalid_argument(flaw.message))?;
         let fleet = Arc::new(Fleet::new(fleet));
-        let unreadable = self.tokens.as_ref().map(|tokens| tokens.check_owners(&fleet.spec));
+        let unreadable = self.tokens.as_ref().map(|tokens| tokens.check_owners(fleet.spec()));
         let unreadable = unreadable.transpose().map_err(Status::invalid_argument)?.unwrap_or_default();
-        let applied: Reply<wire::Applied> =
-            ask!(self, Asker::default(), core::Request::Apply { fleet, dry_run, key }, Answer::Applied);
+        let applied: Reply<wire::Applied> = self.ask(Asker::default(), requests::Apply { fleet, dry_run, key }).await;
         Ok(applied?.map(|applied| wire::Applied { warnings: [applied.warnings, unreadable].concat(), ..applied }))
     }
 
     async fn hold(&self, request: Request<wire::HoldRequest>) -> Reply<wire::Holds> {
         require(&request, TokenRole::Admin)?;
         check_key(&request.get_ref().key)?;
-        ask!(self, Asker::default(), core::Request::Hold(request.into_inner()), Answer::Holds)
+        self.ask(Asker::default(), request.into_inner()).await
     }
 
     async fn pause(&self, request: Request<wire::PauseRequest>) -> Reply<wire::Changed> {
         let asker = asker(&request, TokenRole::Admin)?;
         check_key(&request.get_ref().key)?;
-        ask!(self, asker, core::Request::Pause(request.into_inner()), Answer::Changed)
+        self.ask(asker, request.into_inner()).await
     }
 
     async fn rehearse(&self, request: Request<Streaming<wire::SubmitPiece>>) -> Reply<wire::Rehearsal> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        let (header, plan) = submission::receive(&self.desk, &asker, request).await?;
+        let (header, plan) = submission::receive(&self.context, &asker, request).await?;
         let turn = self.rehearsals.clone().acquire_owned().await;
         let stage = header.stage.unwrap_or_default();
-        let live = Some(self.standing_workers().await?).filter(|live| stage.prefer_live && !live.is_empty());
+        let live = Some(self.context.ask(Asker::default(), requests::ListUsableWorkers).await?)
+            .filter(|live| stage.prefer_live && !live.is_empty());
         let records =
-            self.desk.seat().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
+            self.context.leader().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
         let (workers, settings) = (live.unwrap_or(stage.workers), header.settings.unwrap_or_default());
         let script = Script { records, fleet: None, workers, asker, settings, plan, now: clock::now() };
-        let rehearsal = tokio::task::spawn_blocking(move || (core::rehearse(&script), drop(turn)).0).await;
+        let rehearsal = tokio::task::spawn_blocking(move || (laneway_core::rehearse(&script), drop(turn)).0).await;
         let rehearsal = rehearsal.map_err(|error| Status::failed_precondition(error.to_string()))?;
         rehearsal.map(Response::new).map_err(Status::failed_precondition)
     }
@@ -170,11 +156,8 @@ impl Ops for Service {
         if lane.is_empty() {
             return Err(Status::invalid_argument("name a lane"));
         }
-        let answer = self
-            .desk
-            .ask(asker, core::Request::Lanes(wire::LanesRequest { batch, lane, ..Default::default() }))
-            .await?;
-        let Answer::Lanes(mut page, uid) = answer else { unreachable!("the core answered with {answer:?}") };
+        let answer = self.context.ask(asker, wire::LanesRequest { batch, lane, ..Default::default() }).await?;
+        let LanesPage { lanes: mut page, batch_uid: uid } = answer;
         let mut lane = page.lanes.pop().unwrap_or_default();
         let latest_attempt = lane.attempts.last().map_or(0, |attempt| attempt.number);
         lane.attempts.retain(|attempt| number == 0 || attempt.number == number);
@@ -187,7 +170,7 @@ impl Ops for Service {
                 let running = attempt.ending() == wire::Ending::None;
                 // A cache hit has the log of the attempt that did the work, for as long as that is kept.
                 let (uid, fence) = attempt.origin().map_or((&uid, attempt.fence), |it| (&it.batch_uid, it.fence));
-                self.desk.logs.read(&LogId::new(uid, fence), offset, tail, running).await.map_err(blob_failure)?
+                self.context.logs.read(&LogId::new(uid, fence), offset, tail, running).await.map_err(blob_failure)?
             }
             None => (offset, Default::default()),
         };
@@ -199,8 +182,8 @@ impl Ops for Service {
         let asker = asker(&request, TokenRole::Admin)?;
         let wire::WorkRequest { batch, lane, fence } = request.into_inner();
         let lanes = wire::LanesRequest { batch, lane, limit: 1, ..Default::default() };
-        let answer = self.desk.ask(asker, core::Request::Lanes(lanes)).await?;
-        let Answer::Lanes(page, uid) = answer else { unreachable!("the core answered with {answer:?}") };
+        let answer = self.context.ask(asker, lanes).await?;
+        let LanesPage { lanes: page, batch_uid: uid } = answer;
         let attempt = page.lanes.iter().flat_map(|lane| &lane.attempts).find(|attempt| attempt.fence == fence);
         let path = match attempt.and_then(|attempt| attempt.saved.as_ref()).map(|saved| saved.stored()) {
             Some(wire::Stored::Bundle) => Some(saved_path(&uid, fence)),
@@ -208,7 +191,7 @@ impl Ops for Service {
                 // One that has changed nothing leaves its predecessor's checkpoint.
                 let folder = format!("{}/checkpoints", batch_folder(&uid));
                 let fences: Vec<String> = page.lanes[0].attempts.iter().map(|it| it.fence.to_string()).collect();
-                let paths = self.desk.blobs.list(&folder).await.map_err(blob_failure)?;
+                let paths = self.context.blobs.list(&folder).await.map_err(blob_failure)?;
                 paths
                     .into_iter()
                     .max_by_key(|path| fences.iter().position(|fence| fence == leaf(path)))
@@ -217,63 +200,59 @@ impl Ops for Service {
             Some(wire::Stored::No) | None => None,
         };
         let lacks = || Status::not_found("the blob store has no work of that attempt");
-        let pieces = pieces::read(&self.desk.blobs, &path.ok_or_else(lacks)?).await?.ok_or_else(lacks)?;
+        let pieces = pieces::read(&self.context.blobs, &path.ok_or_else(lacks)?).await?.ok_or_else(lacks)?;
         Ok(Response::new(pieces.map_ok(|piece| wire::WorkPiece { data: piece.data }).boxed()))
     }
 
     async fn list_workers(&self, request: Request<wire::ListRequest>) -> Reply<wire::Workers> {
-        ask!(self, asker(&request, TokenRole::Viewer)?, core::Request::Workers, Answer::Workers)
+        self.ask(asker(&request, TokenRole::Viewer)?, requests::ListWorkers).await
     }
 
     async fn list_sandboxes(&self, request: Request<wire::ListRequest>) -> Reply<wire::Sandboxes> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        ask!(self, asker, core::Request::Sandboxes { page: request.get_ref().page }, Answer::Sandboxes)
+        self.ask(asker, requests::ListSandboxes { from: Fence(request.get_ref().page) }).await
     }
 
     async fn get_insights(&self, request: Request<wire::InsightRequest>) -> Reply<wire::Insights> {
         let asker = asker(&request, TokenRole::Viewer)?;
         let _turn = self.insights.acquire().await;
-        crate::insights::answer(&self.desk, asker, request.into_inner()).await.map(Response::new)
+        crate::insights::answer(&self.context, asker, request.into_inner()).await.map(Response::new)
     }
 
     async fn draw(&self, request: Request<wire::DrawRequest>) -> Reply<wire::Drawing> {
         let asker = asker(&request, TokenRole::Viewer)?;
         let _turn = self.drawings.acquire().await;
-        crate::drawing::draw(&self.desk, asker, request.into_inner().batch).await.map(Response::new)
+        crate::drawing::draw(&self.context, asker, request.into_inner().batch).await.map(Response::new)
     }
 
     async fn measure_demand(&self, request: Request<wire::DemandRequest>) -> Reply<wire::Demand> {
         require(&request, TokenRole::Viewer)?;
-        ask!(self, Asker::default(), core::Request::Demand(request.into_inner()), Answer::Demand)
+        self.ask(Asker::default(), request.into_inner()).await
     }
 
     async fn list_leases(&self, request: Request<wire::ListRequest>) -> Reply<wire::Leases> {
-        ask!(
-            self,
-            asker(&request, TokenRole::Viewer)?,
-            core::Request::Leases { page: request.get_ref().page },
-            Answer::Leases
-        )
+        self.ask(asker(&request, TokenRole::Viewer)?, requests::ListLeases { from: Fence(request.get_ref().page) })
+            .await
     }
 
     async fn drain(&self, request: Request<wire::DrainRequest>) -> Reply<wire::WorkerView> {
         require(&request, TokenRole::Admin)?;
-        ask!(self, Asker::default(), core::Request::Drain(request.into_inner()), Answer::Worker)
+        self.ask(Asker::default(), request.into_inner()).await
     }
 
     async fn handover(&self, request: Request<wire::HandoverRequest>) -> Reply<wire::HandoverReply> {
         require(&request, TokenRole::Admin)?;
-        self.desk.seat().await?;
-        let me = &self.desk.me.address;
+        self.context.leader().await?;
+        let me = &self.context.me.address;
         if request.get_ref().from == *me {
             // The coordinator inside a `run` has no address, and could not serve a fleet.
-            if !self.desk.addresses().iter().any(|other| other != me && other.starts_with("http")) {
+            if !self.context.addresses().iter().any(|other| other != me && other.starts_with("http")) {
                 return Err(Status::failed_precondition(
                     "there is no standby to hand over to; start another coordinator first",
                 ));
             }
-            let mut role = self.desk.role.subscribe();
-            self.desk.handover.notify_waiters();
+            let mut role = self.context.role.subscribe();
+            self.context.handover.notify_waiters();
             _ = tokio::time::timeout(Duration::from_secs(1), role.changed()).await;
         }
         Ok(Response::new(wire::HandoverReply {}))
@@ -282,9 +261,9 @@ impl Ops for Service {
     async fn backup(&self, request: Request<wire::BackupRequest>) -> Reply<Self::BackupStream> {
         require(&request, TokenRole::Admin)?;
         let (pieces, stream) = mpsc::channel(16);
-        let desk = self.desk.clone();
+        let context = self.context.clone();
         tokio::spawn(async move {
-            if let Err(status) = crate::backup::send(&desk, &pieces).await {
+            if let Err(status) = crate::backup::send(&context, &pieces).await {
                 _ = pieces.send(Err(status)).await;
             }
         });

@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tonic::{Status, Streaming};
 
 use crate::blobs::Blobs;
-use crate::desk::blob_failure;
+use crate::context::blob_failure;
 
 pub type Pieces = BoxStream<'static, Result<CheckpointPiece, Status>>;
 

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use laneway_model::ids::check_id;
+use laneway_model::lane::check_spec;
 use laneway_model::limits;
 use laneway_proto::{CacheCheck, SubmitHeader, SubmitPiece};
 use tonic::{Request, Status, Streaming};
 
 use super::auth::Caller;
-use crate::core::{Asker, Plan};
-use crate::desk::Desk;
+use crate::context::SharedContext;
 use crate::insights::Usual;
+use laneway_core::{Asker, Plan};
 
 pub fn check_key(key: &str) -> Result<(), Status> {
     let fits = key.len() <= limits::KEY_BYTES;
@@ -45,7 +46,7 @@ fn check_header(header: &SubmitHeader, is_local: bool) -> Result<(), Status> {
 }
 
 pub async fn receive(
-    desk: &Desk,
+    context: &SharedContext,
     asker: &Asker,
     request: Request<Streaming<SubmitPiece>>,
 ) -> Result<(SubmitHeader, Arc<Plan>), Status> {
@@ -55,12 +56,12 @@ pub async fn receive(
     let header = next.as_mut().and_then(|first| first.header.take());
     let header = header.ok_or_else(|| Status::invalid_argument("the first piece has no header"))?;
     check_header(&header, is_local)?;
-    let usual = Usual::of(desk, asker, &header.settings.clone().unwrap_or_default()).await?;
+    let usual = Usual::of(context, asker, &header.settings.clone().unwrap_or_default()).await?;
     let (mut encoded, mut lanes) = (Vec::new(), 0);
     while let Some(piece) = next {
         lanes += piece.lanes.len();
         for mut lane in piece.lanes {
-            Plan::check(&lane).map_err(Status::invalid_argument)?;
+            check_spec(&lane).map_err(Status::invalid_argument)?;
             usual.tell(&mut lane);
             Plan::append(&mut encoded, &lane).map_err(Status::invalid_argument)?;
         }

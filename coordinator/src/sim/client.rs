@@ -2,14 +2,36 @@
 
 use std::sync::Arc;
 
+use laneway_core::Asker;
+use laneway_core::requests::{self, Apply, PendingRequest, Submit};
 use laneway_proto::{
-    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, LanesRequest, Maintenance, Remote, SubmitHeader,
-    Verb,
+    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, Lanes, LanesRequest, Maintenance, Remote,
+    SubmitHeader, Submitted, Verb,
 };
 
 use super::world::{Event, HEAL_AT, MS, SECOND, World};
 use super::{coordinator, script, worker};
-use crate::core::{Answer, Fleet, Plan, Refusal, Request};
+use laneway_core::{Fleet, Plan, Refusal};
+
+#[derive(Clone)]
+pub enum Request {
+    Submit(Submit),
+    Apply(Apply),
+    Change(ChangeRequest),
+    Drain(DrainRequest),
+    Hold(HoldRequest),
+    Lanes(LanesRequest),
+}
+
+/// The answers that the checker looks into.
+pub enum Answer {
+    Submitted(Submitted),
+    Lanes(Box<Lanes>),
+    Other,
+}
+
+/// A client, and what it was told.
+pub type Reply = (usize, Result<Answer, Refusal>);
 
 pub struct Client {
     pub request: Request,
@@ -30,10 +52,10 @@ pub enum Wish {
 impl World {
     pub fn plan_wishes(&mut self) {
         // No run lasts until the day's caps would lift by themselves.
-        let mut lifted = self.judge.treasurer.fleet.clone();
+        let mut lifted = self.checker.budget.fleet.clone();
         lifted.accounts.iter_mut().for_each(|account| account.day_usd = None);
         let fleet = Arc::new(Fleet::new(laneway_proto::FleetSpec { day_usd: None, ..lifted }));
-        self.wish(HEAL_AT + 5 * SECOND, Request::Apply { fleet, dry_run: false, key: "lift".into() });
+        self.wish(HEAL_AT + 5 * SECOND, Request::Apply(Apply { fleet, dry_run: false, key: "lift".into() }));
         for batch in 0..self.rng.usize(1..=4) {
             let (name, lanes, at) = (format!("b{batch}"), self.rng.u32(1..=10), self.rng.u64(..HEAL_AT / 2));
             let request = self.submission(&name, lanes);
@@ -125,9 +147,9 @@ impl World {
             ..BatchSettings::default()
         };
         let plan = Arc::new(Plan::from_client(encoded).unwrap());
-        self.judge.planned(name, plan.clone(), &settings);
+        self.checker.planned(name, plan.clone(), &settings);
         let header = SubmitHeader { settings: Some(settings), key: name.into(), lanes, ..Default::default() };
-        Request::Submit { header, plan, uid: name.into() }
+        Request::Submit(Submit { header, plan, uid: name.into() })
     }
 
     fn wish(&mut self, at: u64, request: Request) {
@@ -135,11 +157,28 @@ impl World {
         self.clients.push(Client { request, answered: false });
     }
 
+    /// The client's request, whose answer will come out of [`World::replies`].
+    pub fn pending(&self, client: usize) -> PendingRequest {
+        match self.clients[client].request.clone() {
+            Request::Submit(request) => self.wrap(client, request, Answer::Submitted),
+            Request::Lanes(request) => self.wrap(client, request, |page| Answer::Lanes(page.lanes.into())),
+            Request::Apply(request) => self.wrap(client, request, |_| Answer::Other),
+            Request::Change(request) => self.wrap(client, request, |_| Answer::Other),
+            Request::Drain(request) => self.wrap(client, request, |_| Answer::Other),
+            Request::Hold(request) => self.wrap(client, request, |_| Answer::Other),
+        }
+    }
+
+    fn wrap<R: requests::Request>(&self, client: usize, request: R, keep: fn(R::Answer) -> Answer) -> PendingRequest {
+        let replies = self.replies.0.clone();
+        PendingRequest::new(Asker::default(), request, move |answer| replies.send((client, answer.map(keep))).unwrap())
+    }
+
     pub fn send_wish(&mut self, client: usize) {
         if self.clients[client].answered {
             return;
         }
-        self.judge.asked(&self.clients[client].request);
+        self.checker.asked(&self.clients[client].request);
         for node in 0..self.coordinators.len() {
             if self.coordinators[node].claims_to_lead() {
                 let slowest = if self.chance(self.weather.slow_message) { 4 * SECOND } else { 3 * MS };

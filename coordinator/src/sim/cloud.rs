@@ -8,8 +8,11 @@ use prost::Message;
 use super::coordinator;
 use super::worker::Worker;
 use super::world::{self, MS, SECOND, World};
-use crate::core::sandboxes::{Answer, Call, Errand, Fault, Made, Order, Outcome, Sighting, Stage};
-use crate::store::keys::Key;
+use laneway_core::keys::Key;
+use laneway_core::provider::{
+    CreatedSandbox, ListedSandbox, ProviderAnswer, ProviderCall, ProviderError, ProviderReply, ProviderRequest,
+    SandboxOrder, SandboxPhase,
+};
 
 /// The fleet's `sandbox_doubt`. No call is on its way for as long.
 pub const DOUBT: u64 = 2 * SECOND;
@@ -17,7 +20,7 @@ pub const DOUBT: u64 = 2 * SECOND;
 #[derive(Debug)]
 pub enum Event {
     /// From this coordinator, with its generation and its count of loads.
-    Call(usize, u64, u64, Box<Errand>),
+    Call(usize, u64, u64, Box<ProviderRequest>),
     Boot(usize),
     Expire(usize),
 }
@@ -63,12 +66,12 @@ impl Cloud {
     }
 }
 
-fn fault(is_certain: bool) -> Fault {
-    Fault { cause: "mishap".into(), is_certain, retry_in: None }
+fn fault(is_certain: bool) -> ProviderError {
+    ProviderError { cause: "mishap".into(), is_certain, retry_in: None }
 }
 
 impl World {
-    pub fn call_cloud(&mut self, node: usize, errand: Box<Errand>) {
+    pub fn call_cloud(&mut self, node: usize, request: Box<ProviderRequest>) {
         let slowest = if self.chance(self.weather.provider_mishap) { DOUBT / 2 } else { 20 * MS };
         let delay = self.rng.u64(..slowest);
         self.after(
@@ -77,16 +80,17 @@ impl World {
                 node,
                 self.coordinators[node].generation,
                 self.coordinators[node].loads,
-                errand,
+                request,
             )),
         );
     }
 
     pub fn at_cloud(&mut self, event: Event) {
         match event {
-            Event::Call(node, generation, load, errand) => {
-                let answer = self.serve(&errand);
-                let outcome = coordinator::Event::Provided(Outcome { provider: errand.provider, answer }.into(), load);
+            Event::Call(node, generation, load, request) => {
+                let answer = self.serve(&request);
+                let outcome =
+                    coordinator::Event::Provided(ProviderReply { provider: request.provider, answer }.into(), load);
                 let delay = self.rng.u64(..20 * MS);
                 self.after(delay, world::Event::Coordinator(node, generation, outcome));
             }
@@ -104,7 +108,7 @@ impl World {
             Event::Expire(at)
                 if self.cloud.sandboxes[at].expires <= self.wall() && self.cloud.sandboxes[at].is_listed =>
             {
-                self.judge.saw("a sandbox expired");
+                self.checker.saw("a sandbox expired");
                 self.end_sandbox(at, false);
             }
             Event::Boot(_) | Event::Expire(_) => {}
@@ -132,30 +136,30 @@ impl World {
         self.coordinators[0].clock.read(self.time).wall
     }
 
-    fn serve(&mut self, errand: &Errand) -> Answer {
+    fn serve(&mut self, request: &ProviderRequest) -> ProviderAnswer {
         let (is_refused, is_lost) =
             (self.chance(self.weather.provider_mishap), self.chance(self.weather.provider_mishap));
-        fn reply<T>(is_refused: bool, is_lost: bool, effect: impl FnOnce() -> Option<T>) -> Result<T, Fault> {
+        fn reply<T>(is_refused: bool, is_lost: bool, effect: impl FnOnce() -> Option<T>) -> Result<T, ProviderError> {
             if is_refused { Err(fault(!is_lost)) } else { effect().filter(|_| !is_lost).ok_or(fault(false)) }
         }
-        match &errand.call {
-            Call::Create(order) => {
+        match &request.call {
+            ProviderCall::Create(order) => {
                 if is_lost && !is_refused {
-                    self.judge.saw("the answer to a creation was lost");
+                    self.checker.saw("the answer to a creation was lost");
                 }
-                Answer::Created(
+                ProviderAnswer::Created(
                     Fence(order.attempt.fence),
-                    reply(is_refused, is_lost, || Some(self.create(&errand.fleet, order))),
+                    reply(is_refused, is_lost, || Some(self.create(&request.fleet, order))),
                 )
             }
-            Call::List { asked, .. } => {
-                Answer::Listed(*asked, reply(is_refused, is_lost, || Some(self.list(&errand.fleet))))
+            ProviderCall::List { asked, .. } => {
+                ProviderAnswer::Listed(*asked, reply(is_refused, is_lost, || Some(self.list(&request.fleet))))
             }
-            Call::Extend { fence, handle, expires } => Answer::Extended(
+            ProviderCall::Extend { fence, handle, expires } => ProviderAnswer::Extended(
                 *fence,
                 reply(is_refused, is_lost, || self.set_expiry(handle.parse().unwrap(), *expires)),
             ),
-            Call::Destroy { handle } => Answer::Destroyed(
+            ProviderCall::Destroy { handle } => ProviderAnswer::Destroyed(
                 handle.clone(),
                 reply(is_refused, is_lost, || {
                     self.end_sandbox(handle.parse().unwrap(), false);
@@ -169,7 +173,7 @@ impl World {
         self.disk.records.get(&Key::Sandbox(fence).to_string()).map(|value| Message::decode(&value[..]).unwrap())
     }
 
-    fn create(&mut self, fleet: &str, order: &Order) -> Made {
+    fn create(&mut self, fleet: &str, order: &SandboxOrder) -> CreatedSandbox {
         let (fence, at) = (Fence(order.attempt.fence), self.cloud.sandboxes.len());
         assert!(self.cloud.sandboxes.iter().all(|other| other.name != order.name), "{} is made twice", order.name);
         let batch = self.stored(fence).filter(|record| !record.settled).map(|record| record.batch);
@@ -187,7 +191,7 @@ impl World {
         self.set_expiry(at, order.expires);
         let boot = self.rng.u64(..500 * MS);
         self.after(boot, world::Event::Cloud(Event::Boot(at)));
-        Made { handle: at.to_string(), expires: order.expires }
+        CreatedSandbox { handle: at.to_string(), expires: order.expires }
     }
 
     /// So with every coordinator gone, it ends within what the store has reserved.
@@ -196,20 +200,20 @@ impl World {
         assert!(reserved.is_none_or(|until| expires <= until), "promise 4: a sandbox may outlive its reservation");
         let sandbox = Some(&mut self.cloud.sandboxes[at]).filter(|sandbox| sandbox.ended.is_none())?;
         if std::mem::replace(&mut sandbox.expires, expires) != Wall(0) {
-            self.judge.saw("a sandbox was extended");
+            self.checker.saw("a sandbox was extended");
         }
         self.after(laneway_model::time::micros(expires - self.wall()), world::Event::Cloud(Event::Expire(at)));
         Some(expires)
     }
 
-    fn list(&self, fleet: &str) -> Vec<Sighting> {
+    fn list(&self, fleet: &str) -> Vec<ListedSandbox> {
         let sighting = |(at, sandbox): (usize, &Sandbox)| {
-            let stage = match (sandbox.ended, sandbox.worker) {
-                (Some(_), _) => Stage::Ended,
-                (None, Some(_)) => Stage::Running,
-                (None, None) => Stage::Pending,
+            let phase = match (sandbox.ended, sandbox.worker) {
+                (Some(_), _) => SandboxPhase::Ended,
+                (None, Some(_)) => SandboxPhase::Running,
+                (None, None) => SandboxPhase::Pending,
             };
-            Sighting { name: sandbox.name.clone(), handle: at.to_string(), stage, note: String::new() }
+            ListedSandbox { name: sandbox.name.clone(), handle: at.to_string(), phase, note: String::new() }
         };
         self.cloud
             .sandboxes

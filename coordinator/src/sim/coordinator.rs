@@ -12,9 +12,9 @@ use super::disk::{Answer, Line};
 use super::faults::{Fault, Moment};
 use super::world::{self, Clock, HEAL_AT, MS, SECOND, World};
 use crate::blobs::archive_path;
-use crate::core::{self, Action, Asker, Input, Recalled, Refusal, RequestId, SessionId};
 use crate::leader::{Leader, Opened, Tenure};
 use crate::store::{StoreError, Term};
+use laneway_core::{Action, Input, Refusal, SessionId, StoredBatch};
 
 #[derive(Debug)]
 pub enum Event {
@@ -25,7 +25,7 @@ pub enum Event {
     Wish(usize),
     Archived(BatchId, u64),
     /// With the count of loads when it was asked for: the shell drops its chores with the state.
-    Provided(Box<core::sandboxes::Outcome>, u64),
+    Provided(Box<laneway_core::provider::ProviderReply>, u64),
 }
 
 enum Done {
@@ -99,7 +99,7 @@ impl World {
     }
 
     pub fn crash_coordinator(&mut self, node: usize) {
-        self.judge.saw("coordinator crash");
+        self.checker.saw("coordinator crash");
         self.drop_leader(node);
         let old = &self.coordinators[node];
         self.coordinators[node] = Coordinator::down(old.clock, old.generation + 1, old.cut);
@@ -155,10 +155,7 @@ impl World {
                 coordinator.streams.remove(&stream);
                 self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
             }
-            Event::Wish(client) => self.handle(
-                node,
-                Input::Request(RequestId(client as u64), Asker::default(), self.clients[client].request.clone().into()),
-            ),
+            Event::Wish(client) => self.handle(node, Input::Request(self.pending(client))),
             Event::Provided(outcome, load) if load == coordinator.loads => self.handle(node, Input::Provided(outcome)),
             Event::Provided(..) => {}
             Event::Archived(batch, version) => self.handle(node, Input::Archived { batch, version }),
@@ -181,7 +178,7 @@ impl World {
         };
         let line = line.clone();
         if let Some(prefix) = leader.litter.pop() {
-            self.judge.saw("half a batch was discarded");
+            self.checker.saw("half a batch was discarded");
             coordinator.task =
                 Some(Box::pin(
                     async move { line.discard(&prefix).await.map_or(Done::Discarded, |()| Done::Discarded) },
@@ -190,11 +187,15 @@ impl World {
         }
         let now = coordinator.clock.read(self.time);
         let job = leader.next_job(now);
-        assert_eq!(core::overlooked(leader.state(), now), None, "promise 5: a lane waits while there is room for it");
+        assert_eq!(
+            laneway_core::overlooked(leader.state(), now),
+            None,
+            "promise 5: a lane waits while there is room for it"
+        );
         let Some(job) = job else { return };
         let wrote = job.writes();
         coordinator.task = Some(Box::pin(async move { Done::Job { wrote, outcome: job.run(&*line).await } }));
-        // The commit loop releases nothing at this point, and the judge is there to see to that.
+        // The commit loop releases nothing at this point, and the checker is there to see to that.
         self.act(node, usize::MAX);
         self.coordinators[node].dies = if wrote { self.crash_for_commit() } else { None };
         if !self.dies_at(node, Moment::BeforeSending) {
@@ -231,7 +232,7 @@ impl World {
             }
             Done::Opened(kept, Ok(opened)) => {
                 (*tenure, coordinator.read_only_since) = (kept, opened.full.as_ref().map(|_| self.time));
-                self.judge.saw(if opened.full.is_some() { "a full store was served" } else { "load" });
+                self.checker.saw(if opened.full.is_some() { "a full store was served" } else { "load" });
                 let leader = Leader::new(opened, self.config.clone(), coordinator.clock.read(self.time));
                 coordinator.leader = Some(leader.expect("what a leader wrote can be loaded"));
             }
@@ -270,13 +271,29 @@ impl World {
         std::mem::take(&mut coordinator.streams).into_iter().for_each(|stream| self.send_down(stream, None));
     }
 
+    /// As the shell does, this fetches an archived batch and asks again.
+    fn pass_on_reply(&mut self, node: usize) {
+        let (client, answer) = self.replies.1.try_recv().expect("a reply was just delivered");
+        if let Err(Refusal::Archived { uid, version }) = answer {
+            self.checker.saw("a folded batch was recalled");
+            let batch =
+                StoredBatch::from_archive(self.disk.blobs[&archive_path(&uid, version)].clone()).expect("it decodes");
+            self.handle(node, Input::ArchiveRead { version, batch: batch.into() });
+            return self.post(node, MS, Event::Wish(client));
+        }
+        if let Ok(answer) = &answer {
+            self.checker.was_told(answer);
+        }
+        self.answered(client, answer);
+    }
+
     fn act(&mut self, node: usize, most: usize) {
         let actions = self.coordinators[node].leader.as_mut().map(Leader::take_actions).unwrap_or_default();
         for action in actions.into_iter().take(most) {
             if self.scenario.trace {
                 println!("           coordinator {node}: {:.1000}", format!("{action:?}"));
             }
-            self.judge.acted(&action);
+            self.checker.acted(&action);
             let streams = &mut self.coordinators[node].streams;
             match action {
                 Action::Send(SessionId(stream), message) if streams.contains(&(stream as usize)) => {
@@ -288,15 +305,11 @@ impl World {
                 Action::Refuse(SessionId(stream), _) if streams.remove(&(stream as usize)) => {
                     self.end_sandbox_of(self.streams[stream as usize].worker.0)
                 }
-                Action::Provide(errand) => self.call_cloud(node, errand),
-                Action::Reply(RequestId(client), Err(Refusal::Archived { uid, version })) => {
-                    self.judge.saw("a folded batch was recalled");
-                    let archive =
-                        Recalled::decode(self.disk.blobs[&archive_path(&uid, version)].clone()).expect("it decodes");
-                    self.handle(node, Input::Recalled { version, archive: archive.into() });
-                    self.post(node, MS, Event::Wish(client as usize));
+                Action::Provide(request) => self.call_cloud(node, request),
+                Action::Reply(reply) => {
+                    reply.deliver();
+                    self.pass_on_reply(node);
                 }
-                Action::Reply(RequestId(client), answer) => self.answered(client as usize, answer),
                 Action::Archive { batch, uid, version, archive } => {
                     self.disk.blobs.insert(archive_path(&uid, version), archive);
                     let delay = self.rng.u64(..SECOND);

@@ -10,7 +10,8 @@ use tonic::async_trait;
 
 use super::coordinator;
 use super::world::{Event, MS, SECOND, World};
-use crate::store::{Compare, StoreError, Term, Txn, Write};
+use crate::store::{Compare, StoreError, Term, Txn};
+use laneway_core::Write;
 
 const LEADER_TTL: u64 = SECOND;
 const PATIENCE: u64 = 700 * MS;
@@ -152,12 +153,12 @@ impl World {
             Ask::Commit(txn) => {
                 let landed = self.disk.apply(ticket, &txn);
                 match (&landed, caller) {
-                    (Ok(()), None) => _ = self.judge.saw("a commit of unknown fate landed"),
-                    (Err(StoreError::Rejected), _) => _ = self.judge.saw("a stale commit was fenced off"),
+                    (Ok(()), None) => _ = self.checker.saw("a commit of unknown fate landed"),
+                    (Err(StoreError::Rejected), _) => _ = self.checker.saw("a stale commit was fenced off"),
                     _ => {}
                 }
                 if landed.is_ok() {
-                    self.judge.committed(&txn, &self.disk, &self.workers, self.time);
+                    self.checker.committed(&txn, &self.disk, &self.workers, self.time);
                 }
                 landed.map(|()| Vec::new())
             }

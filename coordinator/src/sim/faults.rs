@@ -96,7 +96,7 @@ impl World {
 
     /// Whether, and where, the coordinator dies at the commit that it is about to send.
     pub fn crash_for_commit(&mut self) -> Option<Moment> {
-        let number = self.judge.saw("commit");
+        let number = self.checker.saw("commit");
         match self.scenario.crash_at {
             Some((commit, moment)) => (commit == number).then_some(moment),
             None => self.chance(self.weather.crash_at_commit).then(|| self.rng.choice(Moment::ALL).unwrap()),

@@ -4,17 +4,17 @@
 //! - `LANEWAY_SIM_SEEDS=100000` or `=5000..6000` picks the seeds (default 2,000).
 //! - `LANEWAY_SIM_SEED=17` replays one, and prints each step.
 //!
-//! To add an input, extend [`client::Wish`] or [`faults::Fault`]. To add an invariant, extend [`judge::Judge`].
+//! To add an input, extend [`client::Wish`] or [`faults::Fault`]. To add an invariant, extend [`invariants::InvariantChecker`].
 
+mod budget;
 mod client;
 mod cloud;
 mod coordinator;
 mod disk;
 mod faults;
-mod judge;
+mod invariants;
 mod network;
 mod script;
-mod treasurer;
 mod worker;
 mod world;
 
@@ -68,7 +68,7 @@ fn the_promises_hold_under_every_seed() {
     });
     println!("seeds {seeds:?}: {} steps, {:?}", total.steps, total.seen);
     // A simulator that never reaches the hard cases proves nothing.
-    for case in judge::HARD_CASES.iter().filter(|_| seeds.end - seeds.start >= 500) {
+    for case in invariants::HARD_CASES.iter().filter(|_| seeds.end - seeds.start >= 500) {
         assert!(total.seen.contains_key(case), "no seed met this case: {case}");
     }
 }

@@ -9,7 +9,7 @@ use laneway_model::money::Usd;
 use laneway_model::time::Boot;
 use laneway_proto::{Capacity, Ending, Grant, Hello, Offer, Report, to_worker};
 
-use super::judge::LaneKey;
+use super::invariants::LaneKey;
 use super::network::Stream;
 use super::script::{self, Part};
 use super::world::{self, Clock, MS, World};
@@ -226,11 +226,11 @@ impl World {
             Event::Spend(fence, ticket, amount, purpose) => holder.spend(now, fence, ticket, amount, purpose),
             Event::Settle(grant, call) => {
                 holder.settle(fence_of(&grant.attempt), call.worst, call.cost);
-                self.judge.treasurer.settled(&grant, call);
-                self.judge.saw("a call was settled below its worst case");
+                self.checker.budget.settled(&grant, call);
+                self.checker.saw("a call was settled below its worst case");
             }
             Event::Exited(fence, report) => {
-                self.judge.finished(fence, report.ending());
+                self.checker.finished(fence, report.ending());
                 holder.finish(fence, *report);
             }
             Event::Shipped(fence) => holder.shipped(fence),
@@ -277,7 +277,7 @@ impl World {
                     worker.stream.into_iter().for_each(|stream| self.send_up(stream, Some(message.clone())))
                 }
                 Command::Start { grant, until, .. } => {
-                    let lane = self.judge.started(&grant, node, until, &self.workers, self.time);
+                    let lane = self.checker.started(&grant, node, until, &self.workers, self.time);
                     let worker = &mut self.workers[node];
                     let part = script::part(&grant, worker.clock.read(self.time).wall.0);
                     worker.processes.insert(
@@ -291,10 +291,10 @@ impl World {
                         grant.briefing.as_ref().map(|_| Call { worst: amount, cost: Usd(self.rng.u64(..=amount.0)) });
                     let call = call.filter(|_| answer.is_ok());
                     if worker.sandbox.is_some() && answer.is_ok() {
-                        self.judge.treasurer.may_go_unreported(&grant, amount);
+                        self.checker.budget.may_go_unreported(&grant, amount);
                     }
-                    self.judge.answered(&grant, call.map_or(amount, |call| call.cost), answer.is_ok());
-                    call.into_iter().for_each(|call| self.judge.treasurer.set_aside(&grant, call));
+                    self.checker.answered(&grant, call.map_or(amount, |call| call.cost), answer.is_ok());
+                    call.into_iter().for_each(|call| self.checker.budget.set_aside(&grant, call));
                     let asker = worker.processes.values_mut().find(|process| process.asking == Some(ticket));
                     if let Some(process) = asker {
                         process.asking = None;
@@ -309,7 +309,7 @@ impl World {
                     let was_frozen =
                         worker.processes.get(&fence).is_some_and(|process| !worker.allows(process.until, self.time));
                     worker.processes.entry(fence).and_modify(|process| process.until = until);
-                    self.judge.renewed(fence, until, was_frozen);
+                    self.checker.renewed(fence, until, was_frozen);
                 }
                 Command::End { fence, why } => self.end(node, fence, why),
                 Command::Ship(spooled) => {
@@ -328,7 +328,7 @@ impl World {
         process.part = Part { work: self.rng.u64(1..1500 * MS), step: Usd::ZERO, report: ended(why.ending().0) };
         process.asking = None;
         if !why.is_graceful() {
-            self.judge.saw("a stale attempt was killed");
+            self.checker.saw("a stale attempt was killed");
             self.exit(node, fence);
         }
     }

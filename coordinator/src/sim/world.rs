@@ -1,21 +1,21 @@
 //! Virtual time: one queue of events, and the loop that takes them in order.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fastrand::Rng;
 use laneway_model::time::{Boot, Now, Wall};
 
-use super::client::Client;
+use super::client::{Client, Reply};
 use super::cloud::{self, Cloud};
 use super::coordinator::{self, Coordinator};
 use super::disk::{Call, Disk};
 use super::faults::{Fault, Moment, Weather};
-use super::judge::Judge;
+use super::invariants::InvariantChecker;
 use super::network::Stream;
 use super::worker::{self, Worker};
-use crate::core::{Config, Fleet};
+use laneway_core::{Config, Fleet};
 
 pub const MS: u64 = 1000;
 pub const SECOND: u64 = 1000 * MS;
@@ -104,29 +104,37 @@ pub struct World {
     pub workers: Vec<Worker>,
     pub streams: Vec<Stream>,
     pub clients: Vec<Client>,
-    pub judge: Judge,
+    pub replies: (mpsc::Sender<Reply>, mpsc::Receiver<Reply>),
+    pub checker: InvariantChecker,
 }
 
 impl World {
     pub fn new(scenario: Scenario) -> Self {
         let mut rng = Rng::with_seed(scenario.seed);
-        let fold_after = Duration::from_millis(rng.u64(..4000));
+        let archive_after = Duration::from_millis(rng.u64(..4000));
         let weather = Weather::new(&scenario, &mut rng);
-        let (fleet, mut judge) =
-            (super::script::fleet(&mut rng, scenario.has_sandboxes()), Judge::new(!weather.troubles_workers));
+        let (fleet, mut checker) = (
+            super::script::fleet(&mut rng, scenario.has_sandboxes()),
+            InvariantChecker::new(!weather.troubles_workers),
+        );
         // In one run of four, a day ends among the faults.
         let midnight = rng.u32(..4) == 0;
         let wall = if midnight { MIDNIGHT - rng.u64(3 * SECOND..HEAL_AT) as i64 } else { MIDNIGHT };
-        (judge.treasurer.fleet, judge.treasurer.days) = (fleet.clone(), 1 + u64::from(midnight));
+        (checker.budget.fleet, checker.budget.days) = (fleet.clone(), 1 + u64::from(midnight));
         let (fleet, never) = (Arc::new(Fleet::new(fleet)), Default::default());
-        let seed = Some(crate::core::GivenFleet { fleet, read_at: never, modified_at: never });
+        let given_fleet = Some(laneway_core::GivenFleet { fleet, read_at: never, modified_at: never });
         let mut world = Self {
             scenario,
             time: 0,
             queue: BTreeMap::new(),
             posted: 0,
-            config: Config { lease_ttl: Duration::from_micros(LEASE_TTL), fold_after, seed, ..Config::default() },
-            judge,
+            config: Config {
+                lease_ttl: Duration::from_micros(LEASE_TTL),
+                archive_after,
+                given_fleet,
+                ..Config::default()
+            },
+            checker,
             weather,
             disk: Disk::default(),
             cloud: Cloud::new(),
@@ -134,6 +142,7 @@ impl World {
             workers: (0..rng.usize(1..=4)).map(|_| Worker::new(Clock::new(&mut rng, wall), rng.u32(1..=4))).collect(),
             streams: Vec::new(),
             clients: Vec::new(),
+            replies: mpsc::channel(),
             rng,
         };
         if scenario.has_sandboxes() {
@@ -157,7 +166,7 @@ impl World {
         self.queue.insert((self.time + delay, self.posted), event);
     }
 
-    /// The judge looks on at each step. At the end, all work must have finished.
+    /// The checker looks on at each step. At the end, all work must have finished.
     pub fn run(mut self) -> Summary {
         let mut steps = 0;
         while let Some(((time, _), event)) = self.queue.pop_first() {
@@ -172,13 +181,13 @@ impl World {
             }
             let look = matches!(event, Event::Election) && time > HEAL_AT;
             self.step(event);
-            self.judge.no_overlap(&self.workers, time);
-            self.cloud.within_caps(self.judge.sandbox_caps(), time);
+            self.checker.no_overlap(&self.workers, time);
+            self.cloud.within_caps(self.checker.sandbox_caps(), time);
             if look && self.work_left().is_none() {
                 break;
             }
         }
-        Summary { steps, seen: self.judge.seen }
+        Summary { steps, seen: self.checker.seen }
     }
 
     fn step(&mut self, event: Event) {
@@ -206,6 +215,6 @@ impl World {
             .or_else(holding)
             .or_else(|| self.cloud.left_over())
             .or_else(|| self.disk.records.keys().find(|key| key.starts_with("sandboxes/")).cloned())
-            .or_else(|| self.judge.unfinished(&self.disk, self.coordinators[0].clock.read(self.time)))
+            .or_else(|| self.checker.unfinished(&self.disk, self.coordinators[0].clock.read(self.time)))
     }
 }

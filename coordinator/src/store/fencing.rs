@@ -5,8 +5,9 @@
 
 use bytes::Bytes;
 
-use super::keys::Key;
-use super::{Compare, StoreError, Term, Txn, Write};
+use super::{Compare, StoreError, Term, Txn};
+use laneway_core::Write;
+use laneway_core::keys::Key;
 
 /// The version that this build writes. A build opens every earlier one.
 pub const FORMAT: u64 = 1;

@@ -3,24 +3,17 @@
 pub mod embedded;
 pub mod etcd;
 pub mod fencing;
-pub mod keys;
 pub mod snapshot;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use laneway_core::Write;
 use laneway_proto::{Candidate, Record};
 use tonic::async_trait;
 
 /// The most writes in one transaction, the commit counter among them.
 pub const TXN_WRITES: usize = 1024;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Write {
-    Put(String, Bytes),
-    Delete(String),
-    DeletePrefix(String),
-}
 
 /// What must hold for a transaction to land.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +62,7 @@ pub trait Store: Send + Sync {
     async fn peek_fleet(&self) -> Option<Bytes>;
 
     /// The `company` record, for a coordinator that has yet to stand. Only a store that hosts can share has one.
-    async fn peek_company(&self) -> Result<Option<Bytes>, StoreError> {
+    async fn peek_peers(&self) -> Result<Option<Bytes>, StoreError> {
         Ok(None)
     }
 }

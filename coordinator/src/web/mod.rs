@@ -26,13 +26,14 @@ use axum::http::header::{
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use laneway_core::requests::TakeCensus;
 use laneway_runtime::client::Trust;
 use tonic::Status;
 use visit::{Failure, Visitor, Web};
 
-use crate::core::{Answer, Asker, Request};
-use crate::desk::{Desk, Role};
+use crate::context::{Role, SharedContext};
 use crate::rpc::{Caller, Gate, LocalDoor, Tokens};
+use laneway_core::Asker;
 
 /// Images may come from anywhere, because fetching one is how a page finds another coordinator that is up.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src *; \
@@ -60,12 +61,19 @@ pub struct Dashboard {
 
 pub(crate) fn serve(
     dashboard: Dashboard,
-    desk: Arc<Desk>,
+    context: Arc<SharedContext>,
     (door, gate): (LocalDoor, Gate),
 ) -> Result<impl Future<Output = ()> + use<>> {
     let Dashboard { socket, tls, trust, leaders_socket, narrate, .. } = dashboard;
-    let web =
-        Arc::new(Web { desk: desk.clone(), door, gate, trust, leaders_socket, narrate, leader: Default::default() });
+    let web = Arc::new(Web {
+        context: context.clone(),
+        door,
+        gate,
+        trust,
+        leaders_socket,
+        narrate,
+        leader: Default::default(),
+    });
     let assets = ASSETS
         .into_iter()
         .fold(Router::new(), |router, (path, kind, text)| router.route(path, get(([(CONTENT_TYPE, kind)], text))));
@@ -79,7 +87,7 @@ pub(crate) fn serve(
         .route("/act", post(act::act))
         .route("/metrics", get(metrics))
         .with_state(web)
-        .merge(health(desk))
+        .merge(health(context))
         .layer(axum::middleware::map_response(guarded));
     listen::serve(socket, tls, router)
 }
@@ -96,26 +104,23 @@ async fn guarded(mut response: Response) -> Response {
 }
 
 /// A standby is ready too, since it passes callers on to the leader.
-pub(crate) fn health(desk: Arc<Desk>) -> Router {
-    let ready = async |State(desk): State<Arc<Desk>>| match &*desk.role.borrow() {
+pub(crate) fn health(context: Arc<SharedContext>) -> Router {
+    let ready = async |State(context): State<Arc<SharedContext>>| match &*context.role.borrow() {
         Role::Leading(_) => (StatusCode::OK, "leading\n"),
-        Role::Standby(trouble) if trouble.is_empty() && !desk.store.candidates().is_empty() => {
+        Role::Standby(trouble) if trouble.is_empty() && !context.store.candidates().is_empty() => {
             (StatusCode::OK, "standing by\n")
         }
         Role::Standby(_) => (StatusCode::SERVICE_UNAVAILABLE, "out of touch with the store\n"),
         Role::Loading => (StatusCode::SERVICE_UNAVAILABLE, "loading the store\n"),
     };
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(desk)
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(context)
 }
 
 async fn metrics(Visitor { web, caller, .. }: Visitor) -> Result<Response, Failure> {
     if let Caller::Owner(_) = caller {
         return Err(Status::permission_denied("the metrics are of the whole fleet, and need the viewer token").into());
     }
-    let census = match web.desk.ask(Asker::default(), Request::Census).await {
-        Ok(Answer::Census(census)) => Some(census),
-        Ok(_) | Err(_) => None,
-    };
-    let text = web.desk.metrics.as_ref().map(|metrics| metrics.text(census)).unwrap_or_default();
+    let census = web.context.ask(Asker::default(), TakeCensus).await.ok().map(Box::new);
+    let text = web.context.metrics.as_ref().map(|metrics| metrics.text(census)).unwrap_or_default();
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

@@ -15,11 +15,11 @@ use laneway_runtime::token::Secret;
 use maud::Markup;
 use tonic::{Code, Status};
 
-use crate::desk::{self, Desk};
+use crate::context::{self, SharedContext};
 use crate::rpc::{Caller, Gate, LocalDoor};
 
 pub struct Web {
-    pub desk: Arc<Desk>,
+    pub context: Arc<SharedContext>,
     /// To this coordinator's own services, through the gate.
     pub door: LocalDoor,
     pub gate: Gate,
@@ -104,14 +104,14 @@ impl Visitor {
     }
 
     async fn find_leader(&self) -> Result<Connection, Status> {
-        let Web { desk, door, trust, leaders_socket, .. } = &*self.web;
-        let stands_by = matches!(*desk.role.borrow(), desk::Role::Standby(_));
+        let Web { context, door, trust, leaders_socket, .. } = &*self.web;
+        let stands_by = matches!(*context.role.borrow(), context::Role::Standby(_));
         if !stands_by {
             return Connection::over(door.pipe()).await.map_err(|error| Status::unavailable(error.to_string()));
         }
         let socket = leaders_socket.clone().filter(|_| !matches!(self.caller, Caller::Owner(_))).map(Address::Unix);
         let addresses =
-            desk.addresses().into_iter().filter_map(|url| Address::parse(&url, trust).ok()).chain(socket).collect();
+            context.addresses().into_iter().filter_map(|url| Address::parse(&url, trust).ok()).chain(socket).collect();
         let found =
             Coordinators::new(addresses, trust.clone(), Some(&self.token)).find_leader(Duration::from_secs(2)).await;
         found.map_err(|cause| Status::unavailable(cause.to_string()))
@@ -119,8 +119,8 @@ impl Visitor {
 
     /// With where the page can go if this coordinator dies, and who it is shown to.
     pub fn page(&self, markup: Markup) -> Result<Response, Failure> {
-        let others = self.web.desk.store.candidates().into_iter().map(|candidate| candidate.dashboard);
-        let others: Vec<_> = others.filter(|url| !url.is_empty() && *url != self.web.desk.me.dashboard).collect();
+        let others = self.web.context.store.candidates().into_iter().map(|candidate| candidate.dashboard);
+        let others: Vec<_> = others.filter(|url| !url.is_empty() && *url != self.web.context.me.dashboard).collect();
         let who = match &self.caller {
             Caller::Owner(name) => name,
             Caller::Token(role) => role.word(),

@@ -80,3 +80,7 @@ impl Sub for Wall {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 }
+
+/// A date in the budget's time zone, as in 20261225.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Day(pub u32);

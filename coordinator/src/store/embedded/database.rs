@@ -15,8 +15,9 @@ use redb::{Error, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 
 use super::journal::{Change, Journal};
 use crate::store::fencing::FORMAT;
-use crate::store::keys::Key;
-use crate::store::{Compare, Txn, Write};
+use crate::store::{Compare, Txn};
+use laneway_core::Write;
+use laneway_core::keys::Key;
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 /// While a journal is in use: its epoch and mark, and the true `format` record. The one in [`RECORDS`] is then too high, so that

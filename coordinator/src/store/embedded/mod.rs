@@ -20,9 +20,10 @@ use laneway_runtime::system::random_uid;
 use tonic::async_trait;
 
 use self::database::Database;
-use super::keys::Key;
 use super::snapshot::Snapshot;
-use super::{Store, StoreError, Term, Txn, Write};
+use super::{Store, StoreError, Term, Txn};
+use laneway_core::Write;
+use laneway_core::keys::Key;
 
 const DATABASE: &str = "laneway.redb";
 const LOCK: &str = "leader.lock";

@@ -10,7 +10,8 @@ use proptest::test_runner::{Config, RngSeed};
 use redb::{ReadableDatabase, ReadableTable};
 
 use super::database::{COMMITS_BEFORE_A_JOURNAL, Database};
-use crate::store::{Compare, Txn, Write};
+use crate::store::{Compare, Txn};
+use laneway_core::Write;
 
 fn put(database: &mut Database, key: &str, value: &'static str) {
     assert!(

@@ -17,8 +17,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::async_trait;
 
-use super::keys::Key;
-use super::{Compare, Store, StoreError, Term, Txn, Write, fencing};
+use super::{Compare, Store, StoreError, Term, Txn, fencing};
+use laneway_core::Write;
+use laneway_core::keys::Key;
 
 /// After this long without an answer, a call's fate counts as unknown and the next member is tried.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -132,7 +133,7 @@ impl Store for Etcd {
                 *self.upkeep.lock().expect("no holder panics") = JoinSet::new();
                 self.start_upkeep();
                 let (link, prefix, key) = (self.link.clone(), self.prefix.clone(), ticket.key.clone());
-                return Ok(Arc::new(Seat { link, prefix, key, created, standings }));
+                return Ok(Arc::new(LeaderHandle { link, prefix, key, created, standings }));
             }
         }
     }
@@ -163,13 +164,13 @@ impl Store for Etcd {
         Some(Bytes::copy_from_slice(found.value()))
     }
 
-    async fn peek_company(&self) -> Result<Option<Bytes>, StoreError> {
-        let found = get(&self.link, &format!("{}{}", self.prefix, Key::Company)).await?;
+    async fn peek_peers(&self) -> Result<Option<Bytes>, StoreError> {
+        let found = get(&self.link, &format!("{}{}", self.prefix, Key::Peers)).await?;
         Ok(found.map(|found| Bytes::copy_from_slice(found.value())))
     }
 }
 
-struct Seat {
+struct LeaderHandle {
     link: Arc<Link>,
     prefix: Arc<str>,
     key: String,
@@ -177,7 +178,7 @@ struct Seat {
     standings: watch::Receiver<Standings>,
 }
 
-impl Seat {
+impl LeaderHandle {
     fn full(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
@@ -198,7 +199,7 @@ fn nested(mut writes: Vec<TxnOp>) -> Vec<TxnOp> {
 }
 
 #[async_trait]
-impl Term for Seat {
+impl Term for LeaderHandle {
     async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         Ok(get(&self.link, &self.full(key)).await?.map(|found| found.into_key_value().1.into()))
     }

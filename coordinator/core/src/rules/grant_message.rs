@@ -1,0 +1,109 @@
+//! All that a worker is told with a lease.
+
+use laneway_model::ids::LaneIndex;
+use laneway_model::lane::{Lane, Provenance, Workspace};
+use laneway_model::money::Usd;
+use laneway_model::time::micros;
+use laneway_proto::{AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost, SecretRef};
+
+use crate::rules::{account_room, budget, checkout, lineage};
+use crate::state::{Batch, Lease, Payer, State, Worker};
+
+/// The worker counts the lease from its last pulse, so the lease must have been renewed since that pulse came.
+pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
+    let batch = state.batch(lease.batch);
+    let fleet = state.fleet();
+    let lane = batch.plan().spec(lease.lane);
+
+    let secret = |name: &String| granted(name, fleet.secret(batch.owner(), lease.account.as_deref(), name).cloned());
+    let database = lane.work.database.as_ref().map(|name| {
+        let spec = fleet.database(batch.owner(), name).cloned();
+        GrantedDatabase { url: Some(granted(name, spec.as_ref().and_then(|spec| spec.url.clone()))), spec }
+    });
+
+    Grant {
+        attempt: Some(attempt_ref(batch, lease)),
+        batch_name: batch.name().to_string(),
+        number: batch.lane(lease.lane).next_number(),
+        ttl_us: micros(lease.ttl),
+        since: worker.pulse.sent,
+        unfrozen: lease.is_local() || lease.on_lost == OnLost::Wait,
+        account: lease.account.clone().unwrap_or_default(),
+        reserved: match lease.payer {
+            Payer::Metered { reserved, .. } => reserved.0,
+            Payer::Subscription { .. } => u64::MAX,
+        },
+        variables: lease.claims.variables.clone(),
+        secrets: lane.work.secrets.iter().map(secret).collect(),
+        withheld: fleet.withheld_variables().to_vec(),
+        withheld_files: if lane.is_isolated() { fleet.withheld_files().to_vec() } else { Vec::new() },
+        briefing: lane.agent().map(|_| Box::new(briefing(state, lease))),
+        database,
+        checkout: checkout::of(state, batch, lease.lane, &lane).map(Box::new),
+        lineage: lineage::of(batch, lease.lane, &lane, worker).map(Box::new),
+        spec: Some(for_a_worker(batch, lease.lane, lane).into()),
+    }
+}
+
+pub fn attempt_ref(batch: &Batch, lease: &Lease) -> AttemptRef {
+    AttemptRef { fence: lease.fence.0, batch: batch.id().0, batch_uid: batch.header().uid.clone(), lane: lease.lane.0 }
+}
+
+/// The shell fills in the value.
+fn granted(name: &str, from: Option<SecretRef>) -> GrantedSecret {
+    GrantedSecret { name: name.into(), from, value: String::new() }
+}
+
+/// A worker needs no graph, and must be told the batch's folder.
+fn for_a_worker(batch: &Batch, at: LaneIndex, mut lane: Lane) -> Lane {
+    if let Some(dir) = batch.dir_of(&lane) {
+        lane.landing.workspace = Workspace::Dir(dir.into());
+    }
+    if batch.lane(at).was_probed() {
+        lane.work.done_if = None;
+    }
+    lane.dependencies.clear();
+    lane.provenance =
+        Provenance { joined: None, depth: 0, part_of: None, found_dependencies: Vec::new(), ..lane.provenance };
+    lane
+}
+
+/// If the account has been removed since the lease was granted, the agent gets a key that cannot be read, and not the worker's own.
+fn briefing(state: &State, lease: &Lease) -> Briefing {
+    let batch = state.batch(lease.batch);
+    let name = lease.account.as_deref().unwrap_or_default();
+    let account = state.fleet().account(name);
+    let is_a_subscription = lease.payer.is_a_subscription();
+    let has_a_cap = batch.plan().shape_of(lease.lane).needs.cost_max.is_some()
+        || budget::scopes(state, batch, Some(name)).next().is_some();
+
+    Briefing {
+        subscription: is_a_subscription,
+        base_url: account.as_ref().map(|account| account.base_url.clone()).unwrap_or_default(),
+        key: match &account {
+            Some(account) => account.key.clone().map(|key| granted(name, Some(key))),
+            None => Some(granted(name, None)),
+        },
+        prices: state.fleet().spec().prices.clone(),
+        capped: has_a_cap && !is_a_subscription,
+        reply: batch.lane(lease.lane).reply().cloned(),
+        verify_turns: state.settings().verify_turns,
+        limit: if is_a_subscription {
+            account.and_then(|account| own_limit(state, lease, &account)).map(|limit| limit.0)
+        } else {
+            None
+        },
+        bills: state.accounts().record(name).bills,
+    }
+}
+
+/// What is left under the caps. Until the account is known to bill, several lanes run on it, and each gets a share.
+fn own_limit(state: &State, lease: &Lease, account: &AccountSpec) -> Option<Usd> {
+    let batch = state.batch(lease.batch);
+    let sharers =
+        if account_room::bills(state, account) { 1 } else { account_room::concurrency(state, account).max(1) };
+    let shared =
+        budget::scopes(state, batch, Some(&account.name)).map(|scope| Usd(scope.free().0 / u64::from(sharers)));
+    let own = batch.plan().shape_of(lease.lane).needs.cost_max.map(|max| max - batch.lane(lease.lane).spent());
+    shared.chain(own).min()
+}

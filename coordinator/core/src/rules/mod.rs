@@ -1,0 +1,29 @@
+//! Decisions. Each function here reads the state and changes nothing.
+
+pub mod access;
+pub mod account_choice;
+pub mod account_room;
+pub mod admit;
+pub mod allowance;
+pub mod batch_settings;
+pub mod budget;
+pub mod checkout;
+pub mod claims;
+pub mod deferral;
+pub mod explain;
+pub mod file_update;
+pub mod grant_message;
+pub mod growth;
+pub mod lineage;
+pub mod maintenance;
+pub mod minutes;
+pub mod next_step;
+pub mod order;
+pub mod overlooked;
+pub mod parking;
+pub mod payers;
+pub mod placement;
+pub mod programs;
+pub mod remote;
+pub mod verdict;
+pub mod windows;

@@ -1,0 +1,134 @@
+//! What becomes of a lane after each kind of ending.
+
+use std::time::Duration;
+
+use laneway_model::settings::Settings;
+use laneway_model::time::Wall;
+use laneway_proto::{ChangeState, LaneRecord, LaneState, OnLost};
+
+use crate::rules::deferral::{self, Wait};
+use crate::rules::verdict::Verdict;
+use crate::state::{Batch, Lease, Outcome, State};
+
+/// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
+const KEPT_ATTEMPTS: usize = 200;
+
+/// The lane's record after this attempt. `is_refused` is true if the attempt asked for lanes that cannot be added, which fails the lane.
+pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wall) -> LaneRecord {
+    let batch = state.batch(verdict.lease.batch);
+    let mut record = batch.draft(verdict.lease.lane);
+
+    let final_state = if verdict.is_void {
+        None
+    } else if is_refused {
+        Some(LaneState::Failed)
+    } else {
+        count_ending(&mut record, batch, verdict, state.settings(), now)
+    };
+    if let Some(final_state) = final_state {
+        record.set_outcome(final_state);
+        record.not_before = 0;
+    }
+
+    match (&verdict.result.change, &mut record.change) {
+        (Some(change), kept) => *kept = Some(change.clone()),
+        // This attempt has ended for another cause, which no approval would mend.
+        (None, Some(kept)) if kept.state() == ChangeState::Held => kept.set_state(ChangeState::Open),
+        (None, _) => {}
+    }
+    record.probed |= verdict.result.has_started;
+    record.output.clone_from(&verdict.result.output);
+    record.cost = (record.cost.unwrap_or_default() + verdict.attempt.cost.unwrap_or_default()).if_any();
+
+    if record.attempts.len() == KEPT_ATTEMPTS {
+        record.attempts.remove(0);
+    }
+    record.attempts.reserve_exact(1);
+    record.attempts.push(verdict.attempt.clone());
+    record
+}
+
+/// Counts the ending in the record, and returns the lane's final state. With `None` the lane goes back into the queue.
+fn count_ending(
+    record: &mut LaneRecord,
+    batch: &Batch,
+    verdict: &Verdict,
+    settings: &Settings,
+    now: Wall,
+) -> Option<LaneState> {
+    let lease = &verdict.lease;
+    record.wants = lease.wanted.0;
+    record.unmerged_parent.clear();
+    record.busy.retain(|_, until| Wall(*until) > now);
+
+    match &verdict.result.outcome {
+        Outcome::Succeeded { .. } => Some(LaneState::Succeeded),
+        Outcome::NotNeeded => Some(LaneState::NotNeeded),
+        Outcome::NeedsHuman => Some(LaneState::NeedsHuman),
+        Outcome::Split { .. } => Some(LaneState::Split),
+        Outcome::Failed | Outcome::TimedOut => {
+            record.not_before = (now + doubled(settings.retry_delay, record.failures, settings.retry_delay_max)).0;
+            record.failures += 1;
+            (record.failures > batch.plan().spec(lease.lane).policy.retries).then_some(LaneState::Failed)
+        }
+        Outcome::Error => {
+            record.errors += 1;
+            (record.errors > settings.relaunches).then_some(LaneState::Failed)
+        }
+        Outcome::Lost => {
+            record.losses += 1;
+            match lease.on_lost {
+                OnLost::Retry => (record.losses > settings.resumes).then_some(LaneState::Failed),
+                OnLost::Fail => Some(LaneState::Failed),
+                // There is no worker left to wait for, and only a person may repeat this lane's effects.
+                OnLost::Wait => Some(LaneState::NeedsHuman),
+            }
+        }
+        Outcome::Blocked { .. } => {
+            record.blocks += 1;
+            None
+        }
+        Outcome::Deferred(deferral) => {
+            defer(record, batch, lease, deferral::wait_for(deferral, verdict, settings), settings, now);
+            (record.deferrals >= settings.deferrals || record.outages >= settings.outages).then_some(LaneState::Failed)
+        }
+        Outcome::Stopped => None,
+    }
+}
+
+/// Notes what the lane waits for. Only deferrals that might go on for ever are counted.
+fn defer(record: &mut LaneRecord, batch: &Batch, lease: &Lease, wait: Wait<'_>, settings: &Settings, now: Wall) {
+    let after = |delay: Option<Duration>, times: u32| {
+        let usual = doubled(settings.defer_delay, times, settings.defer_delay_max);
+        (now + delay.unwrap_or(usual).min(settings.defer_delay_max)).0
+    };
+    match wait {
+        Wait::UsageLimit { until, is_counted } => {
+            // An account's hold gates the retry, so that with another account free the lane starts at once.
+            if lease.account.is_none() {
+                record.not_before = until.0;
+            }
+            record.deferrals += u32::from(is_counted);
+        }
+        Wait::Other { delay } => {
+            record.not_before = after(delay, record.deferrals);
+            record.deferrals += 1;
+        }
+        Wait::Outage { delay } => {
+            record.not_before = after(delay, record.outages);
+            record.outages += 1;
+        }
+        Wait::Resume { unmerged_parent } => {
+            record.stalled = Some(batch.header().resume_generation);
+            record.unmerged_parent = unmerged_parent.unwrap_or_default().into();
+        }
+        Wait::RateLimit { until } => record.not_before = until.0,
+        Wait::HostBusy { until } => _ = record.busy.insert(lease.worker.to_string(), until.0),
+        Wait::Money(wants) => record.wants = wants.0,
+        Wait::AccountOut => {}
+    }
+}
+
+fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
+    first.saturating_mul(1 << times.min(20)).min(most)
+}

@@ -1,0 +1,138 @@
+//! Finished batches that have moved to the blob store.
+
+use std::collections::BTreeMap;
+
+use laneway_model::ids::BatchId;
+use laneway_model::time::{Boot, Now, Wall};
+use laneway_proto::{BatchRecord, HistoryRecord};
+
+use crate::action::Refusal;
+use crate::codec::keys::Key;
+use crate::codec::records::StoredBatch;
+use crate::effects::Effects;
+use crate::state::{Batch, State, settings_of};
+
+/// Where a batch that is in memory is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ArchiveState {
+    Stored,
+    /// The batch is stored, and on its way to the blob store as well. Any change calls that off.
+    Archiving {
+        version: u64,
+        since: Boot,
+    },
+    /// The batch is in the blob store alone, and this is a copy that was read from there.
+    Archived,
+    /// The batch is past the retention time, and can no longer be found.
+    Purging {
+        since: Boot,
+    },
+}
+
+/// What the store keeps of an archived batch: enough to list it, and to find its archive.
+pub struct ArchivedBatch {
+    record: HistoryRecord,
+    /// When the shell was last asked to remove the batch from the blob store.
+    purging_since: Option<Boot>,
+}
+
+impl ArchivedBatch {
+    pub fn record(&self) -> &HistoryRecord {
+        &self.record
+    }
+
+    pub fn header(&self) -> &BatchRecord {
+        self.record.batch.as_ref().expect("it was checked when it was loaded")
+    }
+
+    pub fn finished_at(&self) -> Wall {
+        Wall(self.record.finished_at)
+    }
+
+    pub fn purging_since(&self) -> Option<Boot> {
+        self.purging_since
+    }
+
+    pub fn refusal(&self) -> Refusal {
+        Refusal::Archived { uid: self.header().uid.clone(), version: self.record.version }
+    }
+}
+
+impl State {
+    pub(crate) fn archived(&self) -> &BTreeMap<BatchId, ArchivedBatch> {
+        &self.archived
+    }
+
+    /// Adds a batch that was loaded as archived. The record must have its header.
+    pub(crate) fn add_archived(&mut self, record: HistoryRecord) {
+        let archived = ArchivedBatch { record, purging_since: None };
+        self.directory.add(archived.header());
+        self.archived.insert(BatchId(archived.header().id), archived);
+    }
+
+    /// Replaces a finished batch's records by a summary, now that the blob store has this version of its archive.
+    pub(crate) fn finish_archiving(&mut self, id: BatchId, version: u64, out: &mut Effects) {
+        let batch = self.batch(id);
+        let header = BatchRecord {
+            receipts: Vec::new(),
+            strikes: Vec::new(),
+            spells: Vec::new(),
+            filed: None,
+            ..batch.header().clone()
+        };
+        let record = HistoryRecord {
+            batch: Some(header),
+            finished_at: batch.finished_at().expect("it has not changed since it finished").0,
+            version,
+            counts: batch.counts().to_wire(),
+            cost: batch.cost().if_any(),
+            cached: batch.cache_hits(),
+        };
+
+        out.put(Key::History(id), &record);
+        self.archived.insert(id, ArchivedBatch { record, purging_since: None });
+        self.remove_batch(id, out);
+    }
+
+    /// Keeps a copy of an archived batch in memory for a while.
+    pub(crate) fn add_archived_copy(&mut self, stored: StoredBatch, now: Now) {
+        let policy = self.fleet_policy(&settings_of(&stored.header).owner);
+        let mut batch = Batch::new(stored, policy, [], now);
+        batch.set_archive_state(ArchiveState::Archived);
+        batch.begin_pass();
+        self.batches.insert(batch.id(), batch);
+    }
+
+    /// Puts an archived batch, whose copy is in memory, back in the store so that it can change. Does nothing to any other batch.
+    pub(crate) fn reopen(&mut self, id: BatchId, out: &mut Effects) {
+        if self.batch(id).archive_state() != ArchiveState::Archived {
+            return;
+        }
+        let revision = self.take_number(out);
+        self.batch_mut(id).store_whole(revision, out);
+        self.archived.remove(&id);
+        out.delete(Key::History(id));
+        out.end_transition();
+    }
+
+    /// From here on the batch cannot be found. Its records stay until the blob store has removed its blobs.
+    pub(crate) fn begin_purging(&mut self, id: BatchId, now: Boot) {
+        if let Some(archived) = self.archived.get_mut(&id) {
+            archived.purging_since = Some(now);
+            self.directory.remove(archived.header());
+            self.batches.remove(&id);
+        } else if let Some(batch) = self.batches.get_mut(&id) {
+            batch.set_archive_state(ArchiveState::Purging { since: now });
+            self.directory.remove(batch.header());
+        }
+    }
+
+    pub(crate) fn finish_purging(&mut self, id: BatchId, out: &mut Effects) {
+        if self.archived.get(&id).is_some_and(|archived| archived.purging_since.is_some()) {
+            self.archived.remove(&id);
+            out.delete(Key::History(id));
+        } else if self.batches.get(&id).is_some_and(Batch::is_being_purged) {
+            self.remove_batch(id, out);
+        }
+    }
+}

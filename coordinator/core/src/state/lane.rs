@@ -1,0 +1,253 @@
+//! One lane of a batch: the facts about it, and the phase that follows from them.
+
+use laneway_model::ids::Fence;
+use laneway_model::lane::Priority;
+use laneway_model::money::Usd;
+use laneway_model::states::{is_final, is_satisfied};
+use laneway_model::time::Wall;
+use laneway_proto as wire;
+use laneway_proto::{Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState};
+
+use crate::state::{CLOCK_JUMP, LineIndex};
+
+/// A lane's phase is derived, and never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The lane is not part of the batch as it now stands.
+    Absent,
+    /// It waits for a dependency.
+    Blocked,
+    Delayed(Wall),
+    /// It is in the queue, with its priority as that has aged.
+    Ready {
+        priority: Priority,
+        line: LineIndex,
+    },
+    /// The whole batch is parked.
+    Parked,
+    /// It has come to the end of its own `cost.max`, or its record says that it is stalled.
+    Capped,
+    /// Its prompt names a package that has drifted.
+    Drifted,
+    /// Other lanes have failed its `verify` on a base that fails it too.
+    BehindRedBase,
+    /// Its change needs a person's approval, and its dependents wait.
+    Held,
+    /// It has a lease, and the worker of its sandbox has yet to join.
+    Starting,
+    Running,
+    /// Its lease ran out, and `on_lost: wait` keeps the lease.
+    Overdue,
+    /// Its record has this final state.
+    Ended(LaneState),
+    /// It was split. To its dependents, it stands as its parts do.
+    Split(Standing),
+    Skipped,
+    /// The whole batch was cancelled.
+    Withdrawn,
+}
+
+/// What a lane is to those that depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Met,
+    Open,
+    Broken,
+    Withdrawn,
+}
+
+impl Phase {
+    /// The state that people see. It is `None` for an absent lane.
+    pub fn state(self) -> Option<LaneState> {
+        Some(match self {
+            Self::Absent => return None,
+            Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Starting | Self::Overdue => {
+                LaneState::Waiting
+            }
+            Self::Parked | Self::Capped | Self::Drifted | Self::BehindRedBase => LaneState::Parked,
+            Self::Held => LaneState::NeedsHuman,
+            Self::Split(_) => LaneState::Split,
+            Self::Running => LaneState::Running,
+            Self::Ended(state) => state,
+            Self::Skipped => LaneState::Skipped,
+            Self::Withdrawn => LaneState::Cancelled,
+        })
+    }
+
+    pub fn is_open(self) -> bool {
+        self.state().is_some_and(|state| !is_final(state))
+    }
+
+    pub fn standing(self, after_failure: Continue) -> Standing {
+        match self {
+            Self::Split(standing) => standing,
+            Self::Ended(state) if is_satisfied(state) => Standing::Met,
+            Self::Ended(_) | Self::Skipped | Self::Withdrawn if after_failure == Continue::Always => Standing::Met,
+            Self::Ended(_) | Self::Skipped => Standing::Broken,
+            Self::Withdrawn => Standing::Withdrawn,
+            Self::Absent
+            | Self::Blocked
+            | Self::Delayed(_)
+            | Self::Ready { .. }
+            | Self::Parked
+            | Self::Capped
+            | Self::Drifted
+            | Self::BehindRedBase
+            | Self::Held
+            | Self::Starting
+            | Self::Running
+            | Self::Overdue => Standing::Open,
+        }
+    }
+}
+
+/// A lane's hold on a lease.
+#[derive(Clone, Copy, Debug)]
+pub struct Tenancy {
+    pub fence: Fence,
+    /// `Starting`, `Running` or `Overdue`.
+    pub phase: Phase,
+}
+
+/// What the batch says of one of its lanes.
+pub(super) struct Surroundings {
+    pub is_dropped: bool,
+    /// The batch's epoch when the lane joined it.
+    pub joined_epoch: u32,
+    /// True after a failure under `continue: never`.
+    pub is_halted: bool,
+    pub is_parked: bool,
+}
+
+pub struct LaneStatus {
+    pub(super) record: Option<Box<LaneRecord>>,
+    pub(super) tenancy: Option<Tenancy>,
+    pub(super) phase: Phase,
+    /// How many of its dependencies have each [`Standing`].
+    pub(super) dependencies: [u32; 4],
+}
+
+impl LaneStatus {
+    /// A lane whose phase and dependencies have yet to be counted.
+    pub(super) fn new(record: Option<Box<LaneRecord>>) -> Self {
+        Self { record, tenancy: None, phase: Phase::Absent, dependencies: [0; 4] }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// The fence of its lease, if it has one.
+    pub fn fence(&self) -> Option<Fence> {
+        self.tenancy.map(|tenancy| tenancy.fence)
+    }
+
+    /// The record as it is stored, even if a retry of the whole batch has overruled it.
+    pub fn record(&self) -> Option<&LaneRecord> {
+        self.record.as_deref()
+    }
+
+    /// The attempts that have ended.
+    pub fn attempts(&self) -> &[Attempt] {
+        self.record().map_or(&[], |record| &record.attempts)
+    }
+
+    /// What its ended attempts have cost.
+    pub fn cost(&self) -> Cost {
+        self.record().and_then(|record| record.cost).unwrap_or_default()
+    }
+
+    /// What counts against its own `cost.max`, which its sandboxes do not.
+    pub fn spent(&self) -> Usd {
+        Usd::of(Cost { sandbox: 0, ..self.cost() })
+    }
+
+    /// The latest work that it has put on the remote.
+    pub fn landed(&self) -> Option<&Landed> {
+        self.attempts().iter().rev().find_map(|attempt| attempt.landed.as_deref())
+    }
+
+    pub fn change(&self) -> Option<&ChangeRecord> {
+        self.record()?.change.as_deref()
+    }
+
+    /// A person's last message. The lane's agent remembers which messages it has heard.
+    pub fn reply(&self) -> Option<&wire::Reply> {
+        self.record()?.reply.as_deref()
+    }
+
+    pub fn is_a_cache_hit(&self) -> bool {
+        self.attempts().last().is_some_and(|last| last.origin().is_some())
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.tenancy.is_some() || !self.attempts().is_empty()
+    }
+
+    /// True once an attempt has got as far as its first step, so that `done_if` has had its turn.
+    pub fn was_probed(&self) -> bool {
+        self.record().is_some_and(|record| record.probed)
+    }
+
+    pub fn next_number(&self) -> u32 {
+        self.attempts().last().map_or(1, |attempt| attempt.number + 1)
+    }
+
+    pub fn dependencies_with(&self, standing: Standing) -> u32 {
+        self.dependencies[standing as usize]
+    }
+
+    /// True if the lane has asked a question. To run it again would only make it ask again.
+    pub fn awaits_an_answer(&self) -> bool {
+        self.phase == Phase::Ended(LaneState::NeedsHuman) && self.attempts().last().is_some_and(|attempt| attempt.asks)
+    }
+
+    /// The record, unless a retry of the whole batch has overruled it.
+    pub(super) fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
+        self.record().filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
+    }
+
+    /// A record with only what outlasts a retry.
+    pub fn fresh_record(&self, epoch: u32) -> LaneRecord {
+        LaneRecord {
+            attempts: self.attempts().to_vec(),
+            cost: self.cost().if_any(),
+            change: self.change().cloned().map(Box::new),
+            reply: self.reply().cloned().map(Box::new),
+            probed: self.was_probed(),
+            epoch,
+            ..Default::default()
+        }
+    }
+
+    /// The phase, or `None` if nothing here keeps the lane from the queue.
+    pub(super) fn phase_unless_ready(&self, header: &BatchRecord, around: Surroundings, now: Wall) -> Option<Phase> {
+        let blank = LaneRecord::default();
+        let facts = self.facts(header).unwrap_or(&blank);
+        let has_begun =
+            facts.revived || facts.failures + facts.errors + facts.losses + facts.deferrals + facts.outages > 0;
+        let is_withdrawn = header.cancelled_epoch > header.retried_epoch
+            && facts.epoch.max(around.joined_epoch) < header.cancelled_epoch;
+        let is_held = self.change().is_some_and(|change| change.state() == ChangeState::Held);
+        let is_delayed = Wall(facts.not_before) > now && Wall(facts.delayed_at) - now <= CLOCK_JUMP;
+
+        Some(match self.tenancy {
+            Some(tenancy) => tenancy.phase,
+            None if around.is_dropped && !is_satisfied(facts.outcome()) => Phase::Absent,
+            None if facts.outcome() == LaneState::Split => {
+                let mut unmet = [Standing::Broken, Standing::Withdrawn, Standing::Open].into_iter();
+                Phase::Split(unmet.find(|&standing| self.dependencies_with(standing) > 0).unwrap_or(Standing::Met))
+            }
+            None if facts.outcome() == LaneState::NeedsHuman && is_held => Phase::Held,
+            None if is_final(facts.outcome()) => Phase::Ended(facts.outcome()),
+            None if self.dependencies_with(Standing::Broken) > 0 => Phase::Skipped,
+            None if around.is_halted && !has_begun => Phase::Skipped,
+            None if is_withdrawn => Phase::Withdrawn,
+            None if self.dependencies_with(Standing::Withdrawn) > 0 => Phase::Skipped,
+            None if around.is_parked => Phase::Parked,
+            None if self.dependencies_with(Standing::Open) > 0 => Phase::Blocked,
+            None if is_delayed => Phase::Delayed(Wall(facts.not_before)),
+            None => return None,
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! Shapes: lanes that ask the same of the fleet share one shape, and so wait in one line.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use laneway_model::ids::LaneIndex;
+use laneway_model::isolation::Isolation;
+use laneway_model::lane::{Lane, Needs, Priority};
+use laneway_model::money::Usd;
+use laneway_model::own_account;
+use laneway_proto::{AccountSpec, Land};
+
+/// What an agent lane with no `cost.estimate` and no history reserves.
+const AGENT_ESTIMATE: Usd = Usd(1_000_000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShapeIndex(u32);
+
+impl ShapeIndex {
+    pub fn as_usize(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Shapes that may use the same accounts have the same index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AccountListIndex(u32);
+
+/// A lane's place under a maintenance share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// Features with priority 0 or 1.
+    Urgent,
+    /// Maintenance lanes that have never started.
+    Maintenance,
+    Rest,
+}
+
+/// All of a lane's needs, and the little that its other parts add to them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct ShapeKey {
+    needs: Needs,
+    /// The agent's name and model.
+    agent: Option<(String, Option<String>)>,
+    isolation: Isolation,
+    is_in_a_repo: bool,
+    tier: Tier,
+}
+
+#[derive(Clone, Debug)]
+pub struct Shape {
+    pub needs: Needs,
+    pub agent: Option<Box<AgentShape>>,
+    pub isolation: Isolation,
+    pub is_in_a_repo: bool,
+    pub tier: Tier,
+    pub account_list: AccountListIndex,
+    /// A lane that has this shape, for messages.
+    pub first: LaneIndex,
+    lanes: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct AgentShape {
+    pub name: Arc<str>,
+    pub model: Option<String>,
+    /// The agent's `login` and `env`.
+    pub own_accounts: [AccountSpec; 2],
+}
+
+impl Shape {
+    pub fn needs_an_account(&self) -> bool {
+        self.agent.is_some() || !self.needs.accounts.is_empty()
+    }
+}
+
+impl ShapeKey {
+    fn of(lane: Lane) -> Self {
+        let tier = if lane.needs.is_maintenance {
+            Tier::Maintenance
+        } else if lane.policy.priority <= Priority::URGENT {
+            Tier::Urgent
+        } else {
+            Tier::Rest
+        };
+        let agent = lane.agent().map(|agent| (agent.name.clone(), agent.model.clone()));
+        let isolation = lane.isolation();
+        let is_in_a_repo = lane.has_a_worktree() || lane.landing.land != Land::None || lane.landing.base.is_some();
+
+        let mut needs = lane.needs;
+        needs.cost_estimate =
+            needs.cost_estimate.or(lane.provenance.usual_cost).or(agent.is_some().then_some(AGENT_ESTIMATE));
+        Self { needs, agent, isolation, is_in_a_repo, tier }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Shapes {
+    all: Vec<Shape>,
+    known: BTreeMap<ShapeKey, ShapeIndex>,
+    /// By the accounts that a shape names, and its agent.
+    account_lists: BTreeMap<(Vec<String>, Option<String>), AccountListIndex>,
+}
+
+impl Shapes {
+    pub fn get(&self, shape: ShapeIndex) -> &Shape {
+        &self.all[shape.as_usize()]
+    }
+
+    pub fn in_use(&self) -> impl Iterator<Item = &Shape> + Clone {
+        self.all.iter().filter(|shape| shape.lanes > 0)
+    }
+
+    pub fn from(&self, first: usize) -> impl Iterator<Item = (ShapeIndex, &Shape)> {
+        (first as u32..).map(ShapeIndex).zip(&self.all[first..])
+    }
+
+    /// Finds or adds the shape of the lane at this position, and counts the lane among those that have it.
+    pub fn acquire(&mut self, lane: Lane, at: LaneIndex) -> ShapeIndex {
+        let key = ShapeKey::of(lane);
+        let index = self.known.get(&key).copied().unwrap_or_else(|| self.add(key, at));
+        let shape = &mut self.all[index.as_usize()];
+        if shape.lanes == 0 {
+            shape.first = at;
+        }
+        shape.lanes += 1;
+        index
+    }
+
+    pub fn release(&mut self, shape: ShapeIndex) {
+        self.all[shape.as_usize()].lanes -= 1;
+    }
+
+    fn add(&mut self, key: ShapeKey, first: LaneIndex) -> ShapeIndex {
+        let index = ShapeIndex(self.all.len() as u32);
+        self.known.insert(key.clone(), index);
+
+        let ShapeKey { needs, agent, isolation, is_in_a_repo, tier } = key;
+        let list = (needs.accounts.clone(), agent.as_ref().map(|(name, _)| name.clone()));
+        let next_list = AccountListIndex(self.account_lists.len() as u32);
+        let account_list = *self.account_lists.entry(list).or_insert(next_list);
+        let agent = agent.map(|(name, model)| {
+            Box::new(AgentShape { own_accounts: own_account::both(&name), name: name.into(), model })
+        });
+
+        self.all.push(Shape { needs, agent, isolation, is_in_a_repo, tier, account_list, first, lanes: 0 });
+        index
+    }
+}

@@ -1,0 +1,350 @@
+//! A core with a store that is a map, and workers that do as the test says.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use laneway_model::states::Word;
+use laneway_model::time::{Now, Wall};
+use laneway_proto::amount::Of;
+use laneway_proto::{
+    AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Changed, Ending, FleetSpec,
+    FleetView, Grant, Heartbeat, Held, Hello, LaneSpec, LaneView, LanesRequest, Pulse, Record, Report, Said,
+    SubmitHeader, Tally, Verb, from_worker, to_worker,
+};
+
+use crate::requests::{Apply, PendingRequest, Request, Submit, Survey};
+use crate::{Action, Asker, Config, Effects, Input, Plan, Refusal, SessionId, State, Write};
+
+pub const MB: u64 = 1 << 20;
+
+pub fn minutes(minutes: u64) -> Duration {
+    Duration::from_secs(minutes * 60)
+}
+
+pub fn cents(cents: u64) -> u64 {
+    cents * 10_000
+}
+
+pub fn named(name: &str) -> BatchSettings {
+    BatchSettings { name: name.into(), ..BatchSettings::default() }
+}
+
+pub fn api(name: &str) -> AccountSpec {
+    AccountSpec { name: name.into(), groups: vec!["all".into()], ..AccountSpec::default() }
+}
+
+pub fn subscription(name: &str, lane_share: Option<u32>) -> AccountSpec {
+    AccountSpec { subscription: true, lane_share: lane_share.map(|percent| percent * 1000), ..api(name) }
+}
+
+/// Lanes named 0, 1 and so on.
+pub fn many(count: usize, like: LaneSpec) -> impl Iterator<Item = LaneSpec> {
+    (0..count).map(move |number| LaneSpec { id: number.to_string(), ..like.clone() })
+}
+
+pub fn on(account: &str, id: &str) -> LaneSpec {
+    LaneSpec { accounts: vec![account.into()], ..lane(id) }
+}
+
+pub fn saying(ending: Ending, said: Said) -> Report {
+    Report { ending: ending.into(), said: Some(said.into()), ..Report::default() }
+}
+
+pub fn deferred(code: &str, retry_in: Option<Duration>) -> Report {
+    saying(
+        Ending::Deferred,
+        Said { code: code.into(), retry_in_us: retry_in.map(|time| time.as_micros() as u64), ..Said::default() },
+    )
+}
+
+pub fn lane(id: &str) -> LaneSpec {
+    LaneSpec { id: id.into(), argv: vec!["true".into()], ..LaneSpec::default() }
+}
+
+pub fn sized(id: &str, megabytes: u64) -> LaneSpec {
+    LaneSpec { memory: Some(Amount { of: Some(Of::Exactly(megabytes * MB)) }), ..lane(id) }
+}
+
+pub struct Fleet {
+    state: State,
+    now: Now,
+    store: BTreeMap<String, Bytes>,
+    /// A worker's position is its session. A silent one sends no heartbeats.
+    workers: Vec<(Hello, bool)>,
+    pub running: Vec<(usize, Grant)>,
+    unseen: Vec<String>,
+    pub notes: Vec<String>,
+    pub allowances: Vec<Allowance>,
+    /// The fences that the leader has asked to stop.
+    pub stops: Vec<u64>,
+    pub config: Config,
+    /// A check costs the size of the state, so it stops once a large batch is submitted.
+    checks_the_state: bool,
+}
+
+impl Fleet {
+    pub fn new() -> Self {
+        let (now, store, workers, running, unseen, notes) = Default::default();
+        let mut fleet = Self {
+            state: crate::load(config(), 0, true, Vec::new(), now).unwrap().state,
+            now,
+            store,
+            workers,
+            running,
+            unseen,
+            notes,
+            allowances: Vec::new(),
+            stops: Vec::new(),
+            config: config(),
+            checks_the_state: true,
+        };
+        fleet.pass(Duration::from_secs(5));
+        fleet
+    }
+
+    pub fn worker(mut self, name: &str, slots: u32, megabytes: u64) -> Self {
+        let capacity = Some(Capacity { slots, cpus: 4000, memory: megabytes * MB });
+        self.workers
+            .push((Hello { name: name.into(), home: name.into(), process: 1, capacity, ..Hello::default() }, false));
+        self.hello(self.workers.len() - 1);
+        self
+    }
+
+    pub fn worker_with(self, name: &str, slots: u32, offers: Vec<laneway_proto::Offer>) -> Self {
+        let mut fleet = self.worker(name, slots, 1000);
+        fleet.workers.last_mut().unwrap().0.offers = offers;
+        fleet.fail_over();
+        fleet
+    }
+
+    pub fn accounts(self, accounts: impl Into<Vec<AccountSpec>>) -> Self {
+        self.with(FleetSpec { accounts: accounts.into(), ..FleetSpec::default() })
+    }
+
+    pub fn with(mut self, spec: FleetSpec) -> Self {
+        let fleet = Arc::new(crate::Fleet::new(spec));
+        self.ask(Apply { fleet, dry_run: false, key: String::new() }).unwrap();
+        self
+    }
+
+    /// Puts a worker that has been added on the host of this name.
+    pub fn on_host(mut self, worker: usize, host: &str) -> Self {
+        self.workers[worker].0.host = host.into();
+        self.fail_over();
+        self
+    }
+
+    pub fn now(&self) -> Wall {
+        self.now.wall
+    }
+
+    pub fn survey(&mut self) -> FleetView {
+        self.ask(Survey).unwrap()
+    }
+
+    pub fn batch(&mut self, batch: &str) -> BatchView {
+        self.ask(LanesRequest { batch: batch.into(), limit: 1, ..Default::default() }).unwrap().lanes.batch.unwrap()
+    }
+
+    pub fn set(&mut self, field: &str, settings: BatchSettings) {
+        let (batch, fields, verb) = (settings.name.clone(), vec![field.into()], Verb::Set.into());
+        self.ask(ChangeRequest { batch, verb, fields, settings: Some(settings), ..Default::default() }).unwrap();
+    }
+
+    pub fn grant_of(&self, lane: &str) -> &Grant {
+        &self.running.iter().rfind(|(_, grant)| id_of(grant) == lane).expect("it runs").1
+    }
+
+    pub fn fence_of(&self, lane: &str) -> u64 {
+        self.grant_of(lane).attempt.as_ref().unwrap().fence
+    }
+
+    pub fn tally(&mut self, lane: &str, tally: Tally) {
+        let worker = self.running.iter().rfind(|(_, grant)| id_of(grant) == lane).expect("it runs").0;
+        self.say(worker, from_worker::Message::Tally(Tally { fence: self.fence_of(lane), ask: 1, ..tally }));
+    }
+
+    pub fn hello(&mut self, worker: usize) {
+        let held = self.running.iter().filter(|(on, _)| *on == worker);
+        let held = held
+            .map(|(_, grant)| Held { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, finished: false })
+            .collect();
+        self.workers[worker].1 = false;
+        self.say(
+            worker,
+            from_worker::Message::Hello(Hello { held, dial: self.now.boot.0, ..self.workers[worker].0.clone() }.into()),
+        );
+    }
+
+    /// Another process with the same folder, as on a cloned machine. It has no attempt.
+    pub fn clone_worker(&mut self, worker: usize) {
+        self.workers.push((Hello { process: 2, ..self.workers[worker].0.clone() }, false));
+        self.hello(self.workers.len() - 1);
+    }
+
+    pub fn silence(&mut self, worker: usize) {
+        self.workers[worker].1 = true;
+    }
+
+    pub fn submit(&mut self, name: &str, lanes: impl IntoIterator<Item = LaneSpec>) {
+        self.submit_with(named(name), lanes);
+    }
+
+    pub fn submit_with(&mut self, settings: BatchSettings, lanes: impl IntoIterator<Item = LaneSpec>) {
+        let mut encoded = Vec::new();
+        lanes.into_iter().for_each(|lane| Plan::append(&mut encoded, &lane).unwrap());
+        let (uid, plan) = (settings.name.clone(), Arc::new(Plan::from_client(encoded).unwrap()));
+        self.checks_the_state &= plan.lane_count() <= 100;
+        self.ask(Submit { header: SubmitHeader { settings: Some(settings), ..Default::default() }, plan, uid })
+            .unwrap();
+    }
+
+    pub fn change(&mut self, verb: Verb, batch: &str, lane: &str) -> Result<Changed, Refusal> {
+        self.ask(ChangeRequest { batch: batch.into(), lane: lane.into(), verb: verb.into(), ..Default::default() })
+    }
+
+    /// The lanes granted since the last call.
+    pub fn grants(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.unseen)
+    }
+
+    pub fn running(&self) -> Vec<String> {
+        self.running.iter().map(|(_, grant)| id_of(grant)).collect()
+    }
+
+    pub fn finish(&mut self, lane: &str, ending: Ending) {
+        self.report(lane, Report { ending: ending.into(), ..Report::default() });
+    }
+
+    pub fn report(&mut self, lane: &str, report: Report) {
+        let (worker, grant) = self.running.remove(self.running().iter().position(|id| id == lane).expect("it runs"));
+        self.say(worker, from_worker::Message::Report(Report { attempt: grant.attempt, ..report }.into()));
+    }
+
+    pub fn lanes(&mut self, batch: &str) -> Vec<LaneView> {
+        self.ask(LanesRequest { batch: batch.into(), ..Default::default() }).unwrap().lanes.lanes
+    }
+
+    /// Each lane's reason code if it has one, else its state.
+    pub fn states(&mut self, batch: &str) -> Vec<String> {
+        self.lanes(batch)
+            .iter()
+            .map(|lane| lane.reason.clone().map_or(lane.state().word().into(), |reason| reason.code))
+            .collect()
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        self.pass_in_steps(time, Duration::from_millis(500));
+    }
+
+    /// At once. The leader takes it for a stall of its own, so no lease runs out.
+    pub fn jump(&mut self, time: Duration) {
+        self.pass_in_steps(time, time);
+    }
+
+    fn pass_in_steps(&mut self, time: Duration, step: Duration) {
+        for _ in 0..time.as_millis() / step.as_millis() {
+            self.now = Now { boot: self.now.boot + step, wall: self.now.wall + step };
+            for worker in (0..self.workers.len()).filter(|&worker| !self.workers[worker].1).collect::<Vec<_>>() {
+                let fences = self.running.iter().map(|(_, grant)| grant.attempt.as_ref().unwrap().fence).collect();
+                self.say(
+                    worker,
+                    from_worker::Message::Heartbeat(Heartbeat {
+                        pulse: Some(Pulse::default()),
+                        fences,
+                        offers: self.workers[worker].0.offers.clone(),
+                    }),
+                );
+            }
+            self.input(Input::Tick);
+        }
+    }
+
+    /// Moves the wall clock alone.
+    pub fn set_clock(&mut self, by_seconds: i64) {
+        self.now.wall.0 += by_seconds * 1_000_000;
+    }
+
+    pub fn spec(&self) -> Arc<FleetSpec> {
+        self.state.fleet().spec().clone()
+    }
+
+    pub fn fail_over(&mut self) {
+        self.load();
+        (0..self.workers.len()).for_each(|worker| self.hello(worker));
+    }
+
+    /// The first to reach the new leader has the worker's name, and another folder.
+    pub fn fail_over_to_a_twin_of(&mut self, worker: usize) -> usize {
+        self.load();
+        self.workers.push((Hello { home: "twin".into(), process: 2, ..self.workers[worker].0.clone() }, false));
+        self.hello(self.workers.len() - 1);
+        self.workers.len() - 1
+    }
+
+    fn load(&mut self) {
+        let records = self.store.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect();
+        let loaded = crate::load(self.config.clone(), 1, true, records, self.now).unwrap();
+        self.state = loaded.state;
+        self.carry_out(loaded.effects);
+    }
+
+    fn say(&mut self, worker: usize, message: from_worker::Message) {
+        self.input(Input::FromWorker(SessionId(worker as u64), message));
+    }
+
+    pub fn ask<R: Request>(&mut self, request: R) -> Result<R::Answer, Refusal> {
+        let (reply, answer) = std::sync::mpsc::channel();
+        self.input(Input::Request(PendingRequest::new(Asker::default(), request, move |answer| {
+            _ = reply.send(answer)
+        })));
+        answer.try_recv().expect("it is answered at once")
+    }
+
+    fn input(&mut self, input: Input) {
+        let mut effects = Effects::default();
+        crate::handle(&mut self.state, self.now, input, &mut effects);
+        crate::schedule(&mut self.state, self.now, &mut effects);
+        if self.checks_the_state {
+            self.state.check(self.now);
+        }
+        self.carry_out(effects);
+    }
+
+    fn carry_out(&mut self, effects: Effects) {
+        for step in effects.steps {
+            for write in step.writes {
+                match write {
+                    Write::Put(key, value) => _ = self.store.insert(key, value),
+                    Write::Delete(key) => _ = self.store.remove(&key),
+                    Write::DeletePrefix(prefix) => self.store.retain(|key, _| !key.starts_with(&prefix)),
+                }
+            }
+            for action in step.actions {
+                match action {
+                    Action::Reply(reply) => reply.deliver(),
+                    Action::Archive { .. } => self.notes.push("archive".into()),
+                    Action::Purge { .. } => self.notes.push("purge".into()),
+                    Action::Note(note) => self.notes.push(note.text),
+                    Action::Send(session, to_worker::Message::Grant(grant)) => {
+                        self.unseen.push(id_of(&grant));
+                        self.running.push((session.0 as usize, *grant));
+                    }
+                    Action::Send(_, to_worker::Message::Allowance(allowance)) => self.allowances.push(allowance),
+                    Action::Send(_, to_worker::Message::Stop(fence)) => self.stops.push(fence),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+fn config() -> Config {
+    Config { archive_after: Duration::MAX, ..Config::default() }
+}
+
+fn id_of(grant: &Grant) -> String {
+    grant.spec.as_ref().unwrap().id.clone()
+}

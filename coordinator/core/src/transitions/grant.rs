@@ -1,0 +1,108 @@
+//! Gives out a lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use laneway_model::ids::{Fence, LaneIndex};
+use laneway_model::money::Usd;
+use laneway_model::time::{Now, Wall};
+use laneway_proto::{Placed, to_worker};
+
+use crate::effects::Effects;
+use crate::rules::grant_message;
+use crate::rules::placement::{Placement, Site};
+use crate::state::{Batch, Claims, Lease, Payer, QueueLine, Room, State, Worker};
+use crate::transitions::sandboxes::create;
+use crate::transitions::trace;
+
+pub fn grant(
+    state: &mut State,
+    now: Now,
+    (id, line): QueueLine,
+    lane: LaneIndex,
+    placement: Placement,
+    out: &mut Effects,
+) {
+    let fence = Fence(state.take_number(out));
+    let worker_name = match &placement.site {
+        Site::Worker(name) => name.clone(),
+        Site::Sandbox { .. } => format!("laneway-{}-{fence}", state.ensure_fleet_label(id, out)).into(),
+    };
+    let worker = matches!(placement.site, Site::Worker(_)).then(|| state.workers().get(&worker_name)).flatten();
+
+    let batch = state.batch(id);
+    let lease = Lease {
+        room: placement.room,
+        placed: placement.placed,
+        account: placement.funding.account,
+        payer: placement.funding.payer,
+        claims: placement.claims,
+        ttl: state.config().lease_ttl,
+        ..bare_lease(fence, batch, lane, worker_name, worker, now.wall)
+    };
+    let note = if lease.room.is_oversized {
+        batch.lease_note(&lease, "granted, to run alone: it is larger than every worker").warning()
+    } else {
+        batch.lease_note(&lease, "granted")
+    };
+    trace::waited(state, batch, lane, batch.queue().line(line).logged(), now, out);
+
+    if lease.payer.reserved() > Usd::ZERO {
+        state.begin_today(out);
+    }
+    state.note_served((id, line), fence);
+    state.open_lease(lease, now, out);
+    match placement.site {
+        Site::Worker(_) => send(state, fence, out),
+        // The sandbox's worker gets the grant when it joins.
+        Site::Sandbox { provider, length } => create::create(state, now, fence, &provider, length, out),
+    }
+    out.note(note);
+    out.end_transition();
+}
+
+/// A lease that holds nothing yet. `worker` is `None` for a sandbox that is yet to be made.
+pub fn bare_lease(
+    fence: Fence,
+    batch: &Batch,
+    lane: LaneIndex,
+    worker_name: Arc<str>,
+    worker: Option<&Worker>,
+    started_at: Wall,
+) -> Lease {
+    Lease {
+        fence,
+        batch: batch.id(),
+        lane,
+        worker: worker_name,
+        holder: worker.map(|worker| worker.identity.clone()),
+        run_lock: worker.and_then(Worker::run_lock).map(String::from),
+        ttl: Duration::ZERO,
+        started_at,
+        room: Room::default(),
+        epoch: batch.epoch(),
+        stop: None,
+        on_lost: batch.plan().spec(lane).policy.on_lost,
+        placed: Placed::LocalAsAsked,
+        owner: batch.owner().into(),
+        account: None,
+        payer: Payer::Metered { reserved: Usd::ZERO, spent: Usd::ZERO },
+        claims: Claims::default(),
+        prefix: batch.plan().shape_of(lane).needs.prefix.clone(),
+        wanted: Usd::ZERO,
+        booking_day: None,
+        ask: None,
+        activity: None,
+    }
+}
+
+/// The lease's worker must be connected.
+pub fn send(state: &State, fence: Fence, out: &mut Effects) {
+    let lease = state.lease(fence);
+    let worker = state.workers().get(&lease.worker).expect("only a known worker is granted a lane");
+    let grant = grant_message::build(state, lease, worker);
+    out.send(
+        worker.session.expect("only a connected worker is granted a lane"),
+        to_worker::Message::Grant(grant.into()),
+    );
+}

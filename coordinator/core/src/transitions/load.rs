@@ -1,0 +1,72 @@
+//! Builds the state from what the store holds.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use laneway_model::time::Now;
+use laneway_proto::Record;
+
+use crate::codec::keys::{self, Key};
+use crate::codec::records::{Damage, Records};
+use crate::config::Config;
+use crate::effects::{Effects, Write};
+use crate::state::{Lease, Plan, State};
+use crate::transitions::given_fleet;
+
+pub struct Loaded {
+    pub state: State,
+    pub effects: Effects,
+    /// The prefixes of chunks that no header names, which a submit that was cut short has left. No header will ever name them.
+    pub litter: Vec<String>,
+}
+
+pub fn load(config: Config, term: u64, is_writable: bool, records: Vec<Record>, now: Now) -> Result<Loaded, Damage> {
+    let mut records = Records::decode(records)?;
+    let mut state = State::new(config, term, is_writable, std::mem::take(&mut records.fleet_facts), now);
+    let mut effects = Effects::default();
+
+    for (id, record) in std::mem::take(&mut records.archived) {
+        if record.batch.is_none() {
+            return Err(Damage::new(Key::History(id), "it names no batch"));
+        }
+        state.add_archived(record);
+    }
+    for (id, header) in std::mem::take(&mut records.headers) {
+        let stored = records.take_batch(header)?;
+        let leases = records.leases.remove(&id).unwrap_or_default();
+        check_leases(&stored.plan, &leases)?;
+        state.add_batch(stored, leases, now);
+    }
+    if let Some(lease) = records.leases.values().flatten().next() {
+        return Err(Damage::new(Key::Lease(lease.fence), "its batch is missing"));
+    }
+    for record in std::mem::take(&mut records.sandboxes) {
+        // A creation that an earlier leader had begun may yet take effect.
+        let doubt = if record.handle.is_empty() { state.settings().sandbox_doubt } else { Duration::ZERO };
+        state.add_sandbox(record, Some(now.boot + doubt));
+    }
+
+    // Lane records with no header come from a reopening that was cut short. The archive still has them.
+    for &id in records.lanes.keys() {
+        if !state.archived().contains_key(&id) && records.has_chunks(id) {
+            return Err(Damage::new(Key::Batch(id), "it is missing, though its lanes have run"));
+        }
+        if is_writable {
+            effects.write(Write::DeletePrefix(keys::lanes_prefix(id)));
+            effects.end_transition();
+        }
+    }
+    given_fleet::consider(&mut state, now, &mut effects);
+
+    let revisions: BTreeSet<_> = records.chunks.keys().map(|(id, revision, _)| (*id, *revision)).collect();
+    let litter = revisions.into_iter().map(|(id, revision)| keys::revision_prefix(id, revision)).collect();
+    Ok(Loaded { state, effects, litter })
+}
+
+fn check_leases(plan: &Plan, leases: &[Lease]) -> Result<(), Damage> {
+    let mut leased = BTreeSet::new();
+    match leases.iter().find(|lease| !plan.contains(lease.lane) || !leased.insert(lease.lane)) {
+        Some(lease) => Err(Damage::new(Key::Lease(lease.fence), "its lane is unknown, or leased twice")),
+        None => Ok(()),
+    }
+}

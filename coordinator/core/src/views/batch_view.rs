@@ -1,0 +1,80 @@
+//! What clients see of a batch.
+
+use laneway_model::money::Usd;
+use laneway_model::states::Counts;
+use laneway_model::time::Now;
+use laneway_proto::{BatchRecord, BatchSettings, BatchState, BatchView, Cost, Waiting};
+
+use crate::rules::budget;
+use crate::rules::explain::{self, WaitingGroup};
+use crate::state::{ArchivedBatch, Batch, Scope, State, full_name};
+
+pub fn of(state: &State, batch: &Batch, now: Now) -> BatchView {
+    let to_wire = |group: WaitingGroup| Waiting {
+        reason: Some(group.reason.to_wire()),
+        lanes: group.lanes,
+        parked: group.is_parked,
+    };
+    let sandboxes = state.sandboxes().running_in(batch.id());
+    let in_sandboxes = sandboxes.fold(Cost::default(), |sum, sandbox| sum + sandbox.cost_until(now.wall));
+    BatchView {
+        state: batch.state().into(),
+        counts: batch.counts().to_wire(),
+        finished_at: batch.finished_at().unwrap_or_default().0,
+        left_us: time_left(state, batch, now),
+        waiting: explain::waiting(state, batch, now).into_iter().map(to_wire).collect(),
+        cost: (budget::batch_cost(state, batch) + in_sandboxes).if_any(),
+        reserved: (state.leases().held_in(Scope::Batch(batch.id())).open - Usd(in_sandboxes.sandbox)).0,
+        cached: batch.cache_hits(),
+        ..of_header(batch.header(), now)
+    }
+}
+
+pub fn of_archived(archived: &ArchivedBatch, now: Now) -> BatchView {
+    let record = archived.record();
+    BatchView {
+        state: BatchState::Finished.into(),
+        counts: Counts::from_wire(&record.counts).to_wire(),
+        finished_at: record.finished_at,
+        cost: record.cost,
+        cached: record.cached,
+        ..of_header(archived.header(), now)
+    }
+}
+
+fn of_header(header: &BatchRecord, now: Now) -> BatchView {
+    BatchView {
+        batch: full_name(header),
+        id: header.id,
+        origin: header.origin.clone(),
+        submitted_at: header.submitted_at,
+        now: now.wall.0,
+        // Whoever has the `notify` URL can post to it.
+        settings: header.settings.clone().map(|settings| BatchSettings { notify: None, ..settings }),
+        waited_us: header.waited_us.clone(),
+        flags: header.flags.clone(),
+        sandbox_cap: header.sandbox_cap.clone(),
+        trace_id: header.uid.clone(),
+        ..BatchView::default()
+    }
+}
+
+/// The longer of the longest chain and the work spread over the lanes now running, scaled by how the estimates have held so far.
+fn time_left(state: &State, batch: &Batch, now: Now) -> Option<u64> {
+    let sums = batch.by_phase();
+    let scale = match sums.time_expected {
+        0 => batch.plan().has_estimates().then_some(1.0)?,
+        expected => sums.time_taken as f64 / expected as f64,
+    };
+
+    let mut work = sums.time_left as f64 * scale;
+    let mut chain = 0f64;
+    for &lane in batch.leased() {
+        let planned = batch.plan().lane(lane);
+        let so_far = now.wall - state.lease(batch.lane(lane).fence()?).started_at;
+        let done = (so_far.as_micros() as f64).min(planned.duration as f64 * scale);
+        work -= done;
+        chain = chain.max(planned.path as f64 * scale - done);
+    }
+    (!batch.leased().is_empty()).then(|| chain.max(work / batch.leased().len() as f64) as u64)
+}

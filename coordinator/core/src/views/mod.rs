@@ -1,0 +1,12 @@
+//! Answers to questions. Each function here reads the state and changes nothing.
+
+pub mod batch_view;
+pub mod census;
+pub mod demand;
+pub mod fleet_changes;
+pub mod lane_view;
+pub mod lists;
+pub mod runs;
+pub mod sketch;
+pub mod survey;
+pub mod worker_view;

@@ -1,0 +1,139 @@
+//! What the gRPC services share with the task that owns the core: who leads, and the way in.
+
+use std::sync::Arc;
+
+use laneway_core::requests::{PendingRequest, Request};
+use laneway_proto::{Candidate, FleetSpec, ToWorker};
+use prost::Message;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tonic::Status;
+
+use crate::blobs::{Blobs, archive_path};
+use crate::cache::Cache;
+use crate::logs::Logs;
+use crate::owners::Owners;
+use crate::providers::Providers;
+use crate::store::{Store, Term};
+use laneway_core::{Asker, Input, Refusal, SessionId, StoredBatch};
+
+pub enum Event {
+    Open(SessionId, mpsc::Sender<Result<ToWorker, Status>>),
+    Input(Input),
+}
+
+#[derive(Clone)]
+pub enum Role {
+    /// With what keeps it from leading, if anything but another leader does.
+    Standby(String),
+    Loading,
+    Leading(LeaderHandle),
+}
+
+#[derive(Clone)]
+pub struct LeaderHandle {
+    pub events: mpsc::Sender<Event>,
+    pub term: Arc<dyn Term>,
+    /// Why the store takes no writes.
+    pub full: Option<String>,
+}
+
+pub struct SharedContext {
+    pub role: watch::Sender<Role>,
+    pub store: Arc<dyn Store>,
+    pub blobs: Blobs,
+    pub logs: Logs,
+    pub cache: Cache,
+    pub me: Candidate,
+    pub handover: Notify,
+    pub owners: Arc<Owners>,
+    pub providers: Providers,
+    /// Only where they can be asked for.
+    pub metrics: Option<crate::metrics::Metrics>,
+}
+
+pub fn not_leading() -> Status {
+    Status::unavailable("this coordinator does not lead")
+}
+
+pub fn blob_failure(error: impl std::fmt::Display) -> Status {
+    Status::data_loss(format!("the blob store failed: {error}"))
+}
+
+impl LeaderHandle {
+    pub async fn send(&self, event: Event) -> Result<(), Status> {
+        self.events.send(event).await.map_err(|_| not_leading())
+    }
+}
+
+impl SharedContext {
+    /// Waits out a load of the store, which is quicker for the caller than being sent away.
+    pub async fn leader(&self) -> Result<LeaderHandle, Status> {
+        match self.role.subscribe().wait_for(|role| !matches!(role, Role::Loading)).await.as_deref() {
+            Ok(Role::Leading(leader)) => Ok(leader.clone()),
+            Ok(Role::Standby(_) | Role::Loading) | Err(_) => Err(not_leading()),
+        }
+    }
+
+    /// Passes a request to the core, and waits for its answer. An archived batch is fetched on the way.
+    pub async fn ask<R: Request>(&self, asker: Asker, request: R) -> Result<R::Answer, Status> {
+        let leader = self.leader().await?;
+        loop {
+            let (reply, answer) = oneshot::channel();
+            let pending = PendingRequest::new(asker.clone(), request.clone(), |answer| _ = reply.send(answer));
+            leader.send(Event::Input(Input::Request(pending))).await?;
+            return match answer.await.map_err(|_| not_leading())? {
+                Ok(answer) => Ok(answer),
+                Err(Refusal::NotFound(message)) => Err(Status::not_found(message)),
+                Err(Refusal::Conflict(message)) => Err(Status::failed_precondition(message)),
+                Err(Refusal::Forbidden(message)) => Err(Status::permission_denied(message)),
+                Err(Refusal::StoreFull) => Err(Status::resource_exhausted(format!(
+                    "refused, because the store is full: {}. Running lanes go on",
+                    leader.full.unwrap_or_default()
+                ))),
+                Err(Refusal::Archived { uid, version }) => {
+                    let archive = self.read_archive(&uid, version, |batch| batch).await?;
+                    leader.send(Event::Input(Input::ArchiveRead { version, batch: archive.into() })).await?;
+                    continue;
+                }
+            };
+        }
+    }
+
+    /// Reads an archived batch. It is decoded, and `take` is called, off the caller's thread.
+    pub async fn read_archive<T: Send + 'static>(
+        &self,
+        uid: &str,
+        version: u64,
+        take: impl FnOnce(StoredBatch) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let path = archive_path(uid, version);
+        let missing = || blob_failure(format!("it has no {path}; every coordinator of a fleet needs the same --blobs"));
+        let bytes = self.blobs.get(&path).await.map_err(blob_failure)?.ok_or_else(missing)?;
+        tokio::task::spawn_blocking(|| StoredBatch::from_archive(bytes).map(take))
+            .await
+            .map_err(blob_failure)?
+            .map_err(blob_failure)
+    }
+
+    /// A leader hears of each new fleet file from its core. A standby has to look.
+    pub async fn keep_reading_owners(&self) {
+        let stands_by = || matches!(*self.role.borrow(), Role::Standby(_));
+        loop {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            let stored = if stands_by() { self.store.peek_fleet().await } else { None };
+            self.owners
+                .read(stored.filter(|_| stands_by()).and_then(|bytes| FleetSpec::decode(bytes).ok()).map(Arc::new));
+        }
+    }
+
+    /// The coordinators' addresses, each once. One that was restarted may have two keys for a moment.
+    pub fn addresses(&self) -> Vec<String> {
+        let mut addresses = Vec::new();
+        for Candidate { address, .. } in self.store.candidates() {
+            if !addresses.contains(&address) {
+                addresses.push(address);
+            }
+        }
+        addresses
+    }
+}
