@@ -272,3 +272,18 @@ fn after_any_edits_a_cached_run_gives_what_a_run_with_no_cache_gives_in_a_fresh_
     }
     assert!(hits > 150, "{hits}");
 }
+
+#[test]
+fn a_hit_gives_files_and_folders_the_modes_that_the_run_gave_them() {
+    let build = "mkdir -m 700 keys keys/empty private; mkdir -m 775 keys/team; touch keys/team/a keys/id private/b; \
+                 chmod 600 keys/id; chmod 664 keys/team/a";
+    let site = one_lane(&format!("inputs: [], outputs: [keys, private/b], run: '{build}'"));
+    let modes = || output(&site, "stat -c %a keys keys/empty keys/team keys/team/a keys/id private");
+    assert!(!is_a_hit(&site));
+
+    for change in ["rm -r keys private", "chmod -R go=rX keys"] {
+        site.shell(change).exits(0);
+        assert!(is_a_hit(&site));
+        assert_eq!(modes(), "700 700 775 664 600 700", "{change}");
+    }
+}

@@ -2,18 +2,18 @@
 //!
 //! A bundle may come from anywhere. Nothing is unpacked until all of it is checked, and nothing is written through a link.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use blake3::{Hash, Hasher};
 use laneway_model::limits::{CHECKPOINT_BYTES, HASH_BYTES};
-use laneway_proto::{BundledFile, Manifest};
+use laneway_proto::{BundledFile, BundledFolder, Manifest};
 use laneway_runtime::system::random_uid;
 use prost::Message;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, readlinkat, renameat, symlinkat, unlinkat};
@@ -79,6 +79,7 @@ impl Bundle {
     pub fn pack(root: &Path, found: &Found, mut manifest: Manifest, file: File) -> Result<Self> {
         let (mut out, mut left) = (BufWriter::new(&file), CHECKPOINT_BYTES);
         manifest.empty_folders = found.empty_folders.iter().map(|folder| to_wire(folder)).collect();
+        manifest.folders = list_folders(root, found).context("cannot keep the outputs' folders")?;
         for path in &found.paths {
             let packed = pack_one(root, path, left, &mut out);
             let packed = packed.with_context(|| format!("cannot keep the output {}", path.display()))?;
@@ -120,7 +121,9 @@ impl Bundle {
             offset += size;
         }
         ensure!(offset == start, "it holds more than it lists");
-        ensure!(bundle.empty_folders().all(is_plain), "it names a folder outside");
+        let mut folders = bundle.empty_folders().chain(bundle.folder_modes().into_keys());
+        ensure!(folders.all(is_plain), "it names a folder outside");
+        drop(folders);
         Ok(bundle)
     }
 
@@ -130,6 +133,10 @@ impl Bundle {
 
     pub fn empty_folders(&self) -> impl Iterator<Item = &Path> {
         self.manifest.empty_folders.iter().map(|folder| as_path(folder))
+    }
+
+    pub fn folder_modes(&self) -> BTreeMap<&Path, u32> {
+        self.manifest.folders.iter().map(|folder| (as_path(&folder.path), folder.mode)).collect()
     }
 
     /// Of the files' names, contents and rights to execute.
@@ -154,13 +161,14 @@ impl Bundle {
     /// A file that is already as it should be is not touched. Each of the others appears whole.
     pub fn unpack(&self, root: &Path, overwrite: bool) -> Result<()> {
         let (mut offset, mut last): (_, Option<(&Path, File)>) = (0, None);
+        let modes = self.folder_modes();
         for listed in &self.manifest.files {
             let path = path_of(listed);
             let (parent, name) = path.parent().zip(path.file_name()).expect("the path is plain");
             let context = || format!("cannot write the output {}", root.join(path).display());
             let folder = match last.take().filter(|(known, _)| *known == parent) {
                 Some((_, folder)) => folder,
-                None => make_folder(root, parent).with_context(context)?,
+                None => make_folder(root, parent, &modes).with_context(context)?,
             };
             if !is_there(&folder, name, listed).is_some_and(|same| same || !overwrite) {
                 write(&folder, name, listed, self.content(offset, listed)?).with_context(context)?;
@@ -168,7 +176,8 @@ impl Bundle {
             (offset, last) = (offset + listed.size, Some((parent, folder)));
         }
         for path in self.empty_folders() {
-            make_folder(root, path).with_context(|| format!("cannot make the output {}", root.join(path).display()))?;
+            make_folder(root, path, &modes)
+                .with_context(|| format!("cannot make the output {}", root.join(path).display()))?;
         }
         Ok(())
     }
@@ -188,18 +197,61 @@ fn pack_one(root: &Path, path: &Path, most: u64, out: impl Write) -> Result<Bund
     Ok(BundledFile { path: to_wire(path), mode, size, hash: hash.as_bytes().to_vec().into(), link })
 }
 
-fn make_folder(root: &Path, relative: &Path) -> Result<File> {
-    relative.iter().try_fold(File::open(root)?, |folder, name| {
+fn list_folders(root: &Path, found: &Found) -> io::Result<Vec<BundledFolder>> {
+    let above_files = found.paths.iter().flat_map(|path| path.ancestors().skip(1));
+    let mut folders: BTreeSet<&Path> = above_files.collect();
+    folders.extend(found.empty_folders.iter().flat_map(|folder| folder.ancestors()));
+    folders.remove(Path::new(""));
+
+    let describe = |path: &Path| {
+        let mode = root.join(path).symlink_metadata()?.permissions().mode() & 0o777;
+        Ok(BundledFolder { path: to_wire(path), mode })
+    };
+    folders.into_iter().map(describe).collect()
+}
+
+/// Opens a folder, and makes each missing folder on the way with its mode from `modes`. The owner
+/// gets all rights whatever that mode is, since files have yet to be written there.
+fn make_folder(root: &Path, relative: &Path, modes: &BTreeMap<&Path, u32>) -> Result<File> {
+    let mut folder = File::open(root)?;
+    let mut path = PathBuf::new();
+    for name in relative {
+        path.push(name);
+        let mode = modes.get(&*path).map(|mode| (mode & 0o777) | 0o700);
         let open = || openat(&folder, name, NO_LINK | OFlags::DIRECTORY, Mode::empty());
-        let opened = match open() {
-            Err(Errno::NOENT) => {
-                mkdirat(&folder, name, Mode::from_raw_mode(0o777)).map_or_else(|_| open(), |()| open())
-            }
-            opened => opened,
-        };
+
+        let mut opened = open();
+        let mut is_new = false;
+        if matches!(opened, Err(Errno::NOENT)) {
+            // Another lane may make the same folder meanwhile.
+            is_new = mkdirat(&folder, name, Mode::from_raw_mode(mode.unwrap_or(0o777) as _)).is_ok();
+            opened = open();
+        }
         ensure!(!matches!(opened, Err(Errno::LOOP | Errno::NOTDIR)), "`{}` is a link or a file", name.display());
-        Ok(opened?.into())
-    })
+
+        folder = opened?.into();
+        if is_new && let Some(mode) = mode {
+            set_mode(&folder, mode);
+        }
+    }
+    Ok(folder)
+}
+
+/// Sets the rights whatever the umask is, and keeps a set-group-id bit that a folder has inherited.
+/// A file system that has no modes refuses this, which is no reason to fail.
+fn set_mode(file: &File, mode: u32) {
+    if let Ok(found) = file.metadata().map(|found| found.permissions().mode())
+        && (found ^ mode) & 0o777 != 0
+    {
+        _ = file.set_permissions(fs::Permissions::from_mode((found & 0o7000) | (mode & 0o777)));
+    }
+}
+
+/// Gives a file or folder that is there already its mode, without following a link.
+pub fn restore_mode(root: &Path, path: &Path, mode: u32) -> io::Result<()> {
+    let step = |folder: File, name| openat(folder, name, NO_LINK, Mode::empty()).map(File::from);
+    set_mode(&path.iter().try_fold(File::open(root)?, step)?, mode);
+    Ok(())
 }
 
 /// `None` if nothing has that name. Otherwise, whether it is as listed.
@@ -229,7 +281,9 @@ fn write(folder: &File, name: &OsStr, listed: &BundledFile, mut content: impl Re
         } else {
             let flags = NO_LINK | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
             let mode = Mode::from_raw_mode((listed.mode & 0o777) as _);
-            io::copy(&mut content, &mut File::from(openat(folder, &draft, flags, mode)?))?;
+            let mut file = File::from(openat(folder, &draft, flags, mode)?);
+            io::copy(&mut content, &mut file)?;
+            set_mode(&file, listed.mode);
         }
         Ok(renameat(folder, &draft, folder, name)?)
     };

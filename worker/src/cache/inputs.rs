@@ -113,7 +113,7 @@ impl Inputs {
     }
 
     pub fn key(&self, work: &[u8], passed: &[Option<String>]) -> Hash {
-        let mut hasher = Hasher::new_derive_key("laneway cache key 2");
+        let mut hasher = Hasher::new_derive_key("laneway cache key 3");
         let mut add = |part: &[u8]| _ = hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
         [work, std::env::consts::OS.as_bytes(), std::env::consts::ARCH.as_bytes()].into_iter().for_each(&mut add);
         passed.iter().for_each(|value| add(value.as_ref().map_or(b"\0", String::as_bytes)));

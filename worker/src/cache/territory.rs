@@ -4,11 +4,11 @@
 //! Only what a run of the lane is known to have made is deleted. Any other file is moved to the state folder.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use blake3::Hash;
@@ -17,7 +17,7 @@ use laneway_runtime::state_dir::make_private;
 use laneway_runtime::system::random_uid;
 use prost::Message;
 
-use super::bundle::{Bundle, describe, path_of};
+use super::bundle::{Bundle, describe, path_of, restore_mode};
 use super::globs::{Found, GIT};
 use super::inputs::Inputs;
 use super::sources::Sources;
@@ -91,7 +91,7 @@ impl Territory {
         let (right, wrong): (BTreeSet<_>, BTreeSet<_>) =
             found.paths.iter().cloned().partition(|path| self.is_as_listed(path, &wanted));
         if wrong.is_empty() && right.len() == wanted.len() && found.empty_folders.iter().eq(bundle.empty_folders()) {
-            return Ok(());
+            return self.restore_modes(bundle, inputs);
         }
 
         let tracked = self.tracked(&wrong);
@@ -110,6 +110,24 @@ impl Territory {
 
         let is_own = |path: &Path| !self.is_given(inputs, path) && (!right.contains(path) || made.contains_key(path));
         self.write_record(key, bundle.manifest.files.iter().filter(|file| is_own(path_of(file))).cloned().collect());
+        self.restore_modes(bundle, inputs)
+    }
+
+    /// Gives the outputs that had the right content already the modes that a run would give them.
+    fn restore_modes(&self, bundle: &Bundle, inputs: &Inputs) -> Result<()> {
+        let root = &self.files.root;
+        let folders = bundle.folder_modes().into_iter().filter(|(path, _)| self.files.outputs.covers(path));
+        let files = bundle.manifest.files.iter().filter(|file| !file.link && !self.is_given(inputs, path_of(file)));
+        let mut modes: BTreeMap<&Path, u32> = folders.map(|(path, mode)| (path, mode | 0o700)).collect();
+        modes.extend(files.map(|file| (path_of(file), file.mode)));
+        modes.retain(|path, mode| {
+            root.join(path).symlink_metadata().is_ok_and(|found| (found.permissions().mode() ^ *mode) & 0o777 != 0)
+        });
+
+        let tracked = self.tracked(&modes.keys().map(|path| path.to_path_buf()).collect());
+        for (path, mode) in modes.into_iter().filter(|(path, _)| !tracked.contains(*path)) {
+            restore_mode(root, path, mode).with_context(|| format!("cannot set the mode of {}", path.display()))?;
+        }
         Ok(())
     }
 
