@@ -95,3 +95,24 @@ fn the_conversation_that_is_carried_has_its_secrets_masked() {
 
     fleet.run("logs b l0").says("{\"GOT\":\"IT IS\\N***\"}\n{\"NEXT\": 1}");
 }
+
+#[test]
+fn an_agents_work_can_be_checked_out_whether_or_not_it_matches_its_outputs() {
+    let mut site = Site::with_remote();
+    site.agent_in_a_repo("");
+    site.fake_agent("claude", "echo paid > $LANEWAY_LANE.md; replay ok");
+    let mut fleet = Fleet::on(site, None, 1, "");
+    fleet.add_worker("w", "");
+    let lanes = "defaults: { agent: claude, prompt: x, outputs: report.md }\nlanes: { report: {}, other: {} }";
+
+    for (batch, repo) in [("plain", ""), ("cloned", "repo: remote.git\n")] {
+        let lanes = if repo.is_empty() { lanes.into() } else { lanes.replace("x,", "x, land: none,") };
+        fleet.submit(batch, &format!("{repo}{lanes}"));
+        fleet.run(&format!("wait {batch}")).exits(0);
+
+        for lane in ["other", "report"] {
+            fleet.run(&format!("checkout {batch} {lane} {batch}-{lane}")).exits(0);
+            assert_eq!(fleet.read(&format!("{batch}-{lane}/{lane}.md")), "paid\n");
+        }
+    }
+}

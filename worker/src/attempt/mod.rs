@@ -169,10 +169,10 @@ async fn run_steps(
 /// Whether an agent's files would go with its berth, and no further attempt is on its way to take them up.
 fn has_nowhere_to_land(grant: &Grant, report: &Report) -> bool {
     let Some(spec) = &grant.spec else { return false };
-    let has_delivered =
-        report.ending() == Ending::Succeeded && spec.files.as_ref().is_some_and(|files| !files.outputs.is_empty());
+    let is_cached = report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some());
+    let has_work = !report.unstarted || is_cached;
     let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
-    spec.agent.is_some() && spec.dir.is_empty() && !spec.worktree && !report.unstarted && !has_delivered && !goes_on
+    spec.agent.is_some() && spec.dir.is_empty() && !spec.worktree && has_work && !goes_on
 }
 
 fn ended_for(why: Why) -> Report {

@@ -90,8 +90,12 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// They have gone where they were meant to, so they are no unlanded work.
+    /// Takes a command's outputs out of its unlanded work, since they have gone where they were
+    /// meant to. An agent's outputs stay, since they were paid for and may have gone nowhere.
     pub(super) async fn disown_outputs(&mut self) -> Result<()> {
+        if self.conversation.is_some() {
+            return Ok(());
+        }
         let outputs = self.outputs()?;
         let Some(workspace) = self.workspace.as_mut().filter(|workspace| workspace.land() == Land::None) else {
             return Ok(());
