@@ -3,6 +3,7 @@
 use std::os::unix::net::UnixListener;
 
 use crate::support::fleet::Fleet;
+use crate::support::remote::ended;
 use crate::support::site::Site;
 use crate::support::{alike, until};
 
@@ -291,4 +292,42 @@ fn a_workspace_that_holds_the_home_the_state_or_what_landlock_cannot_hide_is_ref
     fleet.add_worker("w", "");
     fleet.submit("b", &alike(1, "isolate: auto, dir: ., run: 'true'"));
     fleet.run("wait b").exits(1).says("contains the home folder");
+}
+
+#[test]
+fn a_credential_inside_a_value_or_the_users_settings_is_withheld_masked_and_never_pushed() {
+    let mut site = Site::with_remote();
+    site.agent_in_a_repo("");
+    site.env.retain(|(name, _)| name != "CLAUDE_CODE_OAUTH_TOKEN");
+    site.write(".claude/.credentials.json", LOGIN);
+    site.write(".claude/settings.json", r#"{"env": {"SERVICE_TOKEN": "made-up-in-settings"}}"#);
+    site.write(".npmrc", "registry=http://127.0.0.1:9/?token=made-up-for-npm\nsave-exact=true\n");
+    let private = [
+        ("DATABASE_URL", "postgres://h/x?password=made-up-for-the-database"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer made-up-in-a-header"),
+        ("JAVA_TOOL_OPTIONS", "-Dhttp.proxyPassword=made-up-in-an-option"),
+        ("SLACK_WEBHOOK_URL", "http://127.0.0.1:9/services/made-up-in-a-webhook"),
+    ];
+    let ordinary = [("MAVEN_OPTS", "-Xmx1g -Dhttp.proxyHost=proxy"), ("ftp_proxy", "http://me:word@127.0.0.1:9")];
+    for (name, value) in private.iter().chain(&ordinary) {
+        site.set(name, value);
+    }
+    let script = r#"case $LANEWAY_LANE in
+        plain) env | grep -e made-up -e ^MAVEN -e ^ftp_proxy | cut -d= -f1 | sort > seen; cat ~/.npmrc >> seen;;
+        settings) cat $CLAUDE_CONFIG_DIR/settings.json > copy; cat copy;;
+        *) env | grep ^$LANEWAY_LANE= > copy; cat copy;;
+        esac >&2; replay ok"#;
+    site.fake_agent("claude", script);
+    let asking: String = private.iter().map(|(name, _)| format!("  {name}: {{ pass_env: {name} }}\n")).collect();
+
+    let lanes =
+        site.land(&format!("defaults: {{ agent: claude, prompt: x }}\nlanes:\n  plain:\n  settings:\n{asking}"));
+
+    assert!(!site.was_pushed("made-up"));
+    assert_eq!(site.git("show laneway/b-1/plain:seen"), "MAVEN_OPTS\nftp_proxy\nsave-exact=true");
+    for lane in private.iter().map(|(name, _)| *name).chain(["settings"]) {
+        ended(&lanes[lane], "needs_human", "copy has");
+        let log = site.run(&format!("logs b {lane}")).stdout;
+        assert!(log.contains("***") && !log.contains("made-up"), "{log}");
+    }
 }

@@ -40,6 +40,7 @@ pub static CLAUDE: Agent = Agent {
         "rules",
         "skills",
     ],
+    settings_file: "settings.json",
     takes_a_limit: true,
     has_a_sandbox: false,
     read_login,

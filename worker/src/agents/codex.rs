@@ -28,6 +28,7 @@ pub static CODEX: Agent = Agent {
     login_file: "auth.json",
     transcripts: "sessions",
     settings: &["config.toml", "AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"],
+    settings_file: "config.toml",
     takes_a_limit: false,
     has_a_sandbox: true,
     read_login,

@@ -54,6 +54,8 @@ pub struct Agent {
     pub(crate) transcripts: &'static str,
     /// The user's settings there, which an isolated agent may read.
     pub(crate) settings: &'static [&'static str],
+    /// The one among the settings that may hold credentials, as for an MCP server.
+    pub(crate) settings_file: &'static str,
     /// It can be told the most that it may spend.
     pub(crate) takes_a_limit: bool,
     /// It runs its commands in a sandbox of its own, which is also all that keeps it from editing.
@@ -176,6 +178,13 @@ impl Agent {
         let mut found = Vec::new();
         collect(&stored.and_then(|stored| serde_json::from_slice(&stored).ok()).unwrap_or_default(), &mut found);
         found
+    }
+
+    /// Returns what looks like a credential in the user's settings, which an isolated agent reads.
+    pub(crate) fn credentials_in_settings(&self) -> Vec<String> {
+        let stored = self.own_home().and_then(|home| std::fs::read(home.join(self.settings_file)).ok());
+        let text = stored.and_then(|bytes| laneway_runtime::encoding::decode(bytes).ok());
+        crate::credentials::in_settings(&text.unwrap_or_default())
     }
 
     pub(crate) fn own_token(&self) -> Option<Secret> {

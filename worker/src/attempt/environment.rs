@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context as _, Result, ensure};
 use laneway_forge::github;
-use laneway_model::credentials::{is_named_like_a_credential, secret_variables};
+use laneway_model::credentials::secret_variables;
 use laneway_model::isolation::is_isolated;
 use laneway_model::limits::ARGUMENT_BYTES;
 use laneway_model::own_account;
@@ -20,12 +20,12 @@ use super::isolate::Isolation;
 use super::places::Places;
 use super::services::{self, Services};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
-use crate::hatch;
 use crate::isolation::{self, Access, Sandbox};
 use crate::mask::Mask;
 use crate::repo::guards::Secrets;
 use crate::repo::{self, Confinement};
 use crate::watchdog::MARKER;
+use crate::{credentials, hatch};
 
 /// What a cached lane inherits besides its `pass_env`. They are no part of its key.
 const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
@@ -49,18 +49,14 @@ pub const LOCALE: [&str; 16] = [
     "LC_TIME",
 ];
 
-/// The values in the worker's environment that look like credentials. A shorter one would be masked all over a log.
+/// A guess that is shorter would be masked all over a log.
+const SHORTEST_MASKED_GUESS: usize = 8;
+
+/// What looks like a credential in the worker's environment.
 static INHERITED_CREDENTIALS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    all.filter_map(guess).filter(|value| value.trim().len() >= 8).collect()
+    all.flat_map(|(name, value)| credentials::in_variable(&name, &value)).collect()
 });
-
-/// The credential in a variable, by its name or as the password of a URL.
-fn guess((name, value): (String, String)) -> Option<String> {
-    let is_a_path = value.starts_with('/') && std::path::Path::new(&value).exists();
-    let password = || Some(url::Url::parse(&value).ok()?.password()?.to_owned());
-    if is_named_like_a_credential(&name) && !is_a_path { Some(value) } else { password() }
-}
 
 /// Changes to the worker's environment. `None` removes a variable.
 pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
@@ -76,6 +72,8 @@ pub struct Environment {
     pub mask: Mask,
     /// For a lane in a repository: the values that are masked.
     known_secrets: Vec<Secret>,
+    /// For a lane by an agent: what looks like a credential in the agents' settings.
+    guessed_in_settings: Vec<String>,
 }
 
 impl Environment {
@@ -141,10 +139,13 @@ impl Environment {
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
         let agents = crate::agents::ALL.into_iter().filter(|_| is_by_agent(spec));
+        let guessed_in_settings: Vec<String> =
+            agents.clone().flat_map(|agent| agent.credentials_in_settings()).collect();
         let logins: Vec<String> = agents.flat_map(|agent| agent.login_tokens()).collect();
         let known = given.chain(withheld.iter().chain(&context.own_keys).chain(&logins).map(String::as_str));
         let known_secrets = known.clone().filter(|_| spec.worktree).map(Secret::new).collect();
-        let mask = Mask::new(known.chain(INHERITED_CREDENTIALS.iter().map(String::as_str)))?;
+        let guessed = INHERITED_CREDENTIALS.iter().chain(&guessed_in_settings).map(String::as_str);
+        let mask = Mask::new(known.chain(guessed.filter(|guess| guess.trim().len() >= SHORTEST_MASKED_GUESS)))?;
         Ok(Self {
             dir: places.workspace.clone(),
             variables,
@@ -153,6 +154,7 @@ impl Environment {
             sandbox: None,
             mask,
             known_secrets,
+            guessed_in_settings,
         })
     }
 
@@ -164,11 +166,12 @@ impl Environment {
 
     /// The secrets that the worker knows, and the values that only a variable's name gives away.
     pub fn secrets_for_guards(&self) -> Result<Secrets> {
-        let of_lane = self
-            .variables
-            .iter()
-            .filter_map(|(name, value)| Some((name.clone(), String::from_utf8(value.clone()?).ok()?)));
-        let guessed: Vec<String> = INHERITED_CREDENTIALS.iter().cloned().chain(of_lane.filter_map(guess)).collect();
+        let mut guessed = [&INHERITED_CREDENTIALS[..], &self.guessed_in_settings].concat();
+        for (name, value) in &self.variables {
+            if let Some(Ok(value)) = value.as_deref().map(str::from_utf8) {
+                guessed.extend(credentials::in_variable(name, value));
+            }
+        }
         Secrets::new(self.known_secrets.iter().map(Secret::expose), guessed.iter().map(String::as_str))
     }
 

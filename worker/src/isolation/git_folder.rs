@@ -15,6 +15,7 @@ use anyhow::{Result, bail};
 
 use super::variables::is_a_url_with_a_login;
 use super::{Access, Mechanism, Sandbox};
+use crate::credentials;
 
 /// With `commondir`, git takes the settings and hooks of another folder.
 const GUARDED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
@@ -83,7 +84,11 @@ fn refuse_credentials(config: &Path) -> Result<()> {
         let is_more_than_a_name = |url: url::Url| url.password().is_some() || url.username().len() >= 32;
         is_a_url_with_a_login(word) && url::Url::parse(word).is_ok_and(is_more_than_a_name)
     };
-    if text.contains("authorization:") || text.split([' ', '\t', '\r', '\n', '=', '"']).any(is_secret) {
+    let has_one_in_a_url = |word: &str| word.contains("://") && !credentials::in_text(word).is_empty();
+    if text.contains("authorization:")
+        || text.split_whitespace().any(has_one_in_a_url)
+        || text.split([' ', '\t', '\r', '\n', '=', '"']).any(is_secret)
+    {
         bail!(
             "it is isolated, and {} holds a credential; move that to a credential helper, or use `repo`, or `isolate: none`",
             config.display()

@@ -9,6 +9,7 @@ use laneway_model::credentials::is_named_like_a_credential;
 use laneway_runtime::encoding::decode;
 
 use super::variables::is_a_url_with_a_login;
+use crate::credentials;
 
 const NPM_KEYS: [&str; 9] = [
     "cafile",
@@ -105,8 +106,10 @@ fn write_new(home: &Path, name: &Path, text: &str) -> io::Result<()> {
     fs::File::create_new(path)?.write_all(text.as_bytes())
 }
 
+/// A registry's URL needs no query, so any query is taken for a token, whatever its key is called.
 fn has_a_login(line: &str) -> bool {
-    line.split([' ', '\t', '=', '"', '\'', ',']).any(is_a_url_with_a_login)
+    let is_suspect = |word: &str| is_a_url_with_a_login(word) || (word.contains("://") && word.contains('?'));
+    line.split([' ', '\t', '=', '"', '\'', ',']).any(is_suspect) || !credentials::in_text(line).is_empty()
 }
 
 /// Of an INI file, the sections and these keys. An indented line goes on with the value above it.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use laneway_model::credentials::is_named_like_a_credential;
 
+use crate::credentials;
+
 /// They lead to key agents, to services that act for the user, or to git's and other tools' credentials.
 const GATEWAYS: [&str; 19] = [
     "AWS_CONFIG_FILE",
@@ -60,7 +62,8 @@ const CACHES: [&str; 13] = [
 pub fn is_withheld(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     // Without its proxy, a lane has no network.
-    let has_a_login = !name.ends_with("_PROXY") && value.split_whitespace().any(is_a_url_with_a_login);
+    let has_a_login = !name.ends_with("_PROXY")
+        && (value.split_whitespace().any(is_a_url_with_a_login) || !credentials::in_variable(&name, value).is_empty());
     let is_listed = GATEWAYS.iter().chain(&SETTINGS).chain(&CACHES).any(|listed| *listed == name);
     let sets_git = name.starts_with("GIT_CONFIG_") && !name.ends_with("SYSTEM");
     is_listed || sets_git || has_a_login || is_named_like_a_credential(&name) || names_a_credentials_file(&name)

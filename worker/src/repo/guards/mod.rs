@@ -12,7 +12,7 @@ use anyhow::Result;
 use laneway_model::limits::MIB;
 use laneway_model::units::show_size;
 use laneway_proto::Guard;
-pub use secrets::Secrets;
+pub use secrets::{Secrets, well_known_tokens};
 
 use super::listed;
 use super::patterns::Patterns;

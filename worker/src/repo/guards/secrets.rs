@@ -122,6 +122,12 @@ impl Secrets {
     }
 }
 
+/// Returns the parts of a text that have the form of a well-known kind of token or key.
+pub fn well_known_tokens(text: &str) -> Vec<String> {
+    static BY_FORM: LazyLock<Secrets> = LazyLock::new(|| Secrets::new([], []).expect("there is nothing to compile"));
+    BY_FORM.find(text.as_bytes()).into_iter().map(|hit| String::from_utf8_lossy(&hit.value).into_owned()).collect()
+}
+
 fn key_end(bytes: &[u8], from: usize) -> usize {
     let rest = &bytes[from..bytes.len().min(from + 512)];
     from + rest.iter().position(|byte| *byte == b'-').unwrap_or(rest.len())
