@@ -1,4 +1,4 @@
-//! `laneway checkout`.
+//! `laneway checkout`: puts the work that a lane has not landed in a new folder.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use laneway_model::repo::show_saved;
 use laneway_proto::{LanesRequest, Stored, WorkRequest};
 use laneway_worker::kept::{BUNDLE, LFS_FOLDER};
+use laneway_worker::saved_branches::{SAVED, STASH_TRAILER, attempt_part, split_number};
 use serde_json::json;
 
 use crate::client::{Access, Client};
@@ -37,7 +38,8 @@ pub async fn checkout(Args { batch, lane, dir }: Args, global: &Global) -> Resul
     ensure!(dir.symlink_metadata().is_err(), "{} is there already; name a new folder", dir.display());
     let parent = dir.parent().unwrap_or(&dir);
     let draft = tempfile::tempdir_in(parent).with_context(|| format!("cannot write in {}", parent.display()))?;
-    let (unpacked, work) = (draft.path().join("unpacked"), draft.path().join("unpacked/work"));
+    let unpacked = draft.path().join("unpacked");
+    let work = unpacked.join("work");
     if saved.stored() != Stored::No {
         let request = WorkRequest { batch: view.batch.clone(), lane: lane.clone(), fence: attempt.fence };
         let file = download(&mut client, request, draft.path()).await?;
@@ -46,22 +48,31 @@ pub async fn checkout(Args { batch, lane, dir }: Args, global: &Global) -> Resul
 
     let url = view.settings.and_then(|settings| settings.repo).map(|repo| repo.url).unwrap_or_default();
     let is_here = saved.place.is_empty() || Path::new(&saved.place).exists();
-    match saved.stored() {
-        Stored::Checkpoint => {}
+    let others = match saved.stored() {
+        Stored::Checkpoint => Vec::new(),
         Stored::Bundle => {
-            clone(&url, &work, &unpacked.join(BUNDLE).to_string_lossy(), &saved.branch, &unpacked.join(LFS_FOLDER))?;
+            let source = Source { repository: unpacked.join(BUNDLE), lfs: unpacked.join(LFS_FOLDER) };
+            clone(&url, &work, Some(source), &saved.branch)?
         }
         Stored::No if !saved.branch.is_empty() && is_here => {
-            let source = if saved.place.is_empty() { "origin" } else { &saved.place };
-            clone(&url, &work, source, &saved.branch, &Path::new(source).join("lfs/objects"))?;
+            let place = [&saved.place, &saved.rest_place].into_iter().map(Path::new).find(|place| place.exists());
+            let source = place.map(|place| Source { repository: place.into(), lfs: place.join("lfs/objects") });
+            clone(&url, &work, source, &saved.branch)?
         }
         Stored::No => bail!("the work of `{lane}` is only {}", show_saved(saved, &attempt.worker)),
-    }
+    };
     std::fs::rename(work, &dir).with_context(|| format!("cannot make {}", dir.display()))?;
 
-    match global.json {
-        true => out::json(&json!({ "batch": view.batch, "lane": lane, "dir": dir })),
-        false => say!("the work of `{}` is in {}", plain(&lane), plain(&dir.to_string_lossy())),
+    if global.json {
+        out::json(&json!({ "batch": view.batch, "lane": lane, "dir": dir, "other_branches": others }));
+        return Ok(());
+    }
+    say!("the work of `{}` is in {}", plain(&lane), plain(&dir.to_string_lossy()));
+    for branch in &others {
+        say!("  more is in its branch {}", plain(branch));
+    }
+    if saved.stored() == Stored::No && !saved.rest_place.is_empty() && !Path::new(&saved.rest_place).exists() {
+        say!("  what was not pushed is only in {}, on {}", plain(&saved.rest_place), plain(&attempt.worker));
     }
     Ok(())
 }
@@ -76,15 +87,55 @@ async fn download(client: &mut Client, request: WorkRequest, folder: &Path) -> R
     Ok(file)
 }
 
-/// Clones the repository, and checks out a saved branch from `source`. The attempt's other branches come along.
-fn clone(url: &str, folder: &Path, source: &str, branch: &str, lfs: &Path) -> Result<()> {
+/// A bundle or a worker's clone, which has the saved branches that the remote may lack.
+struct Source {
+    repository: PathBuf,
+    /// The folder that has their content in Git LFS.
+    lfs: PathBuf,
+}
+
+/// Clones the repository and checks out a saved branch. Returns the attempt's other branches, which
+/// come along.
+fn clone(url: &str, folder: &Path, source: Option<Source>, branch: &str) -> Result<Vec<String>> {
+    let attempt = attempt_part(branch).with_context(|| format!("{branch} is no saved branch"))?;
     git(".".as_ref(), &["clone", "--quiet", "--no-checkout", "--", url, &folder.to_string_lossy()])?;
-    let names = if source.ends_with(BUNDLE) { "*".into() } else { format!("{branch}*") };
-    git(folder, &["fetch", "--quiet", "--", source, &format!("refs/heads/{names}:refs/heads/{names}")])?;
-    if lfs.is_absolute() && lfs.exists() {
-        copy_content(lfs, &folder.join(".git/lfs/objects"))?;
+
+    if let Some(Source { repository, lfs }) = source {
+        let names = format!("refs/heads/{SAVED}{attempt}*");
+        git(folder, &["fetch", "--quiet", "--", &repository.to_string_lossy(), &format!("{names}:{names}")])?;
+        if lfs.exists() {
+            copy_content(&lfs, &folder.join(".git/lfs/objects"))?;
+        }
     }
-    git(folder, &["checkout", "--quiet", branch, "--"])
+
+    // The remote's version of a branch goes first, since a person may have pushed to it.
+    for name in saved_branches(folder, "refs/remotes/origin/", attempt)? {
+        let (_, rest) = name.split_once("/saved/").expect("it is a saved branch");
+        git(folder, &["update-ref", "-d", &format!("refs/heads/{SAVED}{rest}")])?;
+        git(folder, &["branch", "--quiet", &name, &format!("refs/remotes/origin/{name}")])?;
+    }
+    git(folder, &["checkout", "--quiet", branch, "--"])?;
+
+    let mut names = saved_branches(folder, "refs/heads/", attempt)?;
+    for name in &names {
+        let message = git(folder, &["log", "-1", "--no-show-signature", "--format=%B", name, "--"])?;
+        if message.trim_end().ends_with(STASH_TRAILER) {
+            let subject = message.lines().next().unwrap_or_default();
+            git(folder, &["stash", "store", "--quiet", &format!("--message={subject}"), name])?;
+        }
+    }
+    names.retain(|name| name != branch);
+    Ok(names)
+}
+
+/// Lists one attempt's branches below `prefix`, in the order in which they were saved.
+fn saved_branches(folder: &Path, prefix: &str, attempt: &str) -> Result<Vec<String>> {
+    let listed = git(folder, &["for-each-ref", "--format=%(refname)", &format!("{prefix}laneway*/saved/**")])?;
+    let names = listed.lines().filter_map(|name| name.strip_prefix(prefix));
+
+    let mut names: Vec<String> = names.filter(|name| attempt_part(name) == Some(attempt)).map(String::from).collect();
+    names.sort_by_key(|name| split_number(name).map(|(_, number)| number));
+    Ok(names)
 }
 
 /// Git LFS keeps each file under the first four letters of its name.
@@ -101,10 +152,10 @@ fn copy_content(from: &Path, store: &Path) -> Result<()> {
     Ok(())
 }
 
-fn git(folder: &Path, args: &[&str]) -> Result<()> {
+fn git(folder: &Path, args: &[&str]) -> Result<String> {
     let mut command = Command::new("git");
     laneway_worker::repo::STEERING.into_iter().for_each(|name| _ = command.env_remove(name));
     let output = command.arg("-C").arg(folder).args(args).output().context("cannot run git")?;
     ensure!(output.status.success(), "git {} failed: {}", args[0], String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

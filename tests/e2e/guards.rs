@@ -47,7 +47,7 @@ lanes:
         ("name", "the name of ***.txt has"),
         ("message", "the message of a commit has"),
         ("earlier", "a has the value"),
-        ("stashed", "its work is not pushed, since shared.txt has"),
+        ("stashed", "-side-1, which is not pushed, since shared.txt has"),
         ("guessed", "a has the value of a variable that is named like a credential"),
         ("key", "id has a private key"),
         ("token", "a has a GitHub token"),

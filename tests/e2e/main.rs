@@ -61,6 +61,7 @@ mod room;
 mod scale;
 mod scaling;
 mod sealing;
+mod side_work;
 mod soak;
 mod steps;
 mod stores;

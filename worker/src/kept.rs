@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::berth::{Berth, remove_tree};
 use crate::cache::Shelf;
 use crate::repo::{Git, lfs};
+use crate::saved_branches::{SAVED, attempt_part};
 
 /// In the tar file of saved branches.
 pub const BUNDLE: &str = "work.bundle";
@@ -48,12 +49,11 @@ impl Packed {
     /// `branch` is one of them. The others add an ending to the same name.
     pub async fn new(clone: &Path, branch: &str, berth: &Berth) -> Result<Self> {
         let git = Git::bare(clone);
-        let stem = ["-side-", "-submodule-"].iter().find_map(|ending| {
-            branch.rsplit_once(ending).filter(|(_, number)| number.parse::<u32>().is_ok()).map(|(stem, _)| stem)
-        });
-        let stem = format!("refs/heads/{}", stem.unwrap_or(branch));
+        let stem = format!("refs/heads/{SAVED}{}", attempt_part(branch).context("its branch is no saved branch")?);
         let branches = git.lines(&["for-each-ref", "--format=%(refname)", &stem, &format!("{stem}-*")]).await?;
-        let range: Vec<&str> = branches.iter().map(String::as_str).chain(["--not", "--remotes=origin"]).collect();
+        // A person may delete the saved branches on the remote, so the bundle does not count on them.
+        let on_remote = ["--not", "--exclude=refs/remotes/origin/laneway*/saved/*", "--glob=refs/remotes/origin/*"];
+        let range: Vec<&str> = branches.iter().map(String::as_str).chain(on_remote).collect();
 
         let folder = git.temp_dir()?;
         let bundle = folder.path().join(BUNDLE);

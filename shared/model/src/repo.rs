@@ -133,7 +133,8 @@ pub fn show_saved(saved: &Saved, worker: &str) -> String {
     let Saved { branch, place, .. } = saved;
     let stored = "in the blob store, from which `laneway checkout` gets it";
     match (saved.stored(), branch.is_empty(), place.is_empty()) {
-        (Stored::Bundle, ..) => format!("saved in the branch {branch} of {place}, on {worker}, and {stored}"),
+        (Stored::Bundle, _, true) => format!("saved on the remote, in the branch {branch}, and {stored}"),
+        (Stored::Bundle, _, false) => format!("saved in the branch {branch} of {place}, on {worker}, and {stored}"),
         (Stored::Checkpoint, ..) => format!("saved {stored}"),
         (Stored::No, true, _) => format!("saved in the folder {place}, on {worker}"),
         (Stored::No, _, true) => format!("saved on the remote, in the branch {branch}"),

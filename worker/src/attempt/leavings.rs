@@ -79,10 +79,13 @@ impl Leavings {
 
     async fn store_branches(&self, report: &mut Report, context: &Context) {
         let (name, attempt) = (name_of(report), report.attempt.clone());
-        let is_only_here = |saved: &&mut Box<Saved>| !saved.branch.is_empty() && !saved.place.is_empty();
-        let Some(saved) = report.saved.as_mut().filter(is_only_here) else { return };
+        let Some(saved) = report.saved.as_mut() else { return };
+        let clone = if saved.place.is_empty() { &saved.rest_place } else { &saved.place };
+        if saved.branch.is_empty() || clone.is_empty() {
+            return;
+        }
         let store = async {
-            let packed = Packed::new(saved.place.as_ref(), &saved.branch, &self.berth).await?;
+            let packed = Packed::new(clone.as_ref(), &saved.branch, &self.berth).await?;
             upload(&packed, attempt, context).await?;
             anyhow::Ok(packed)
         };

@@ -27,7 +27,8 @@ pub(crate) mod user_config;
 
 use std::time::Duration;
 
-pub(crate) use clones::{Clones, SAVED, lock, object_format};
+pub use clones::SAVED;
+pub(crate) use clones::{Clones, lock, object_format};
 pub use git::STEERING;
 pub(crate) use git::{Confinement, Git, records};
 pub(crate) use local::{Layout, LocalRepo};

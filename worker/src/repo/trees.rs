@@ -12,7 +12,7 @@ pub type GitPath = Vec<u8>;
 const SUBMODULE: &str = "160000";
 const LINK: &str = "120000";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub mode: String,
     pub id: String,

@@ -168,6 +168,16 @@ impl<'a> Workspace<'a> {
         remove_tree(&repo.path).and_then(|()| std::fs::create_dir(&repo.path)).context("cannot make the worktree")?;
         repo.init(&self.repo.url, &layout, &self.committer).await?;
         repo.check_out(&self.remote, &work.tree).await?;
+        if earlier != Earlier::Merged {
+            match self.tree.restore_side_work(&self.remote).await {
+                Ok(true) => remarks.push("the last attempt's stashes and side branches are restored".into()),
+                Ok(false) => {}
+                Err(Trouble::Machinery(error)) => {
+                    remarks.push(format!("the last attempt's stashes and side branches cannot be restored: {error:#}"));
+                }
+                Err(trouble) => return Err(trouble),
+            }
+        }
         self.tree.begin(work).await?;
         Ok(earlier)
     }

@@ -47,8 +47,7 @@ impl Worktree {
                 && self.own_commits(&look.start, &look.heads).await?.is_empty())
         {
             if last.is_some() {
-                let _lock = lock(&self.repo.clone).await?;
-                git.run(&["update-ref", "-d", &name]).await?;
+                self.delete_ref(&name).await?;
             }
             self.bundle.iter().for_each(|bundle| _ = fs::remove_file(bundle));
             return Ok(None);
@@ -70,14 +69,22 @@ impl Worktree {
 
         let snapshot = Commit::unsigned(&look.tree, parents, message).write(&git).await?;
         git.run(&["update-ref", &name, &snapshot]).await?;
-        if let Err(error) = self.write_bundle(&name).await {
+        if let Some(bundle) = &self.bundle
+            && let Err(error) = self.write_bundle(&name, bundle).await
+        {
             tracing::warn!("cannot put the work in the checkpoint: {error:#}");
         }
         Ok(Some(snapshot))
     }
 
-    async fn write_bundle(&self, name: &str) -> Result<()> {
-        let Some(bundle) = &self.bundle else { return Ok(()) };
+    /// Deletes a ref of the clone. That takes the lock on `packed-refs`, which a fetch needs too.
+    pub(super) async fn delete_ref(&self, name: &str) -> Result<()> {
+        let _lock = lock(&self.repo.clone).await?;
+        self.repo.shared().run(&["update-ref", "-d", name]).await.map(drop)
+    }
+
+    /// Replaces `bundle` by one that holds the clone's ref `name`.
+    pub(super) async fn write_bundle(&self, name: &str, bundle: &Path) -> Result<()> {
         let range = [name, "--not", &self.floor];
         lfs::copy_out(&self.repo.clone, &range, &bundle.with_file_name(LFS_FOLDER)).await?;
         let folder = tempfile::tempdir_in(self.note.parent().context("the note is in a berth")?)?;
@@ -92,24 +99,30 @@ impl Worktree {
     /// What an earlier attempt left in the checkpoint.
     pub(super) async fn carried(&self, remote: &Remote) -> Result<Option<Snapshot>, Trouble> {
         let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.exists()) else { return Ok(None) };
-        let git = remote.clone.git();
-        // A force-push may have taken what it starts from off every branch.
-        for commit in prerequisites(bundle)? {
-            if git.find(&commit).await?.is_none() {
-                remote.try_to_fetch(&commit).await?;
-            }
-        }
-        let listed = git.run(&["bundle", "unbundle", &bundle.to_string_lossy()]).await?;
-        lfs::take_in(&remote.clone.path, bundle.parent().unwrap_or(bundle), LFS_FOLDER.as_ref()).await?;
-        let commit = Commit::read(&git, listed.split(' ').next().unwrap_or_default()).await?;
+        let commit = unbundle(remote, bundle).await?;
         Ok(Some(Snapshot::of(commit).context("it holds no snapshot")?))
     }
 }
 
-fn prerequisites(bundle: &Path) -> Result<Vec<String>> {
-    let header =
-        BufReader::new(fs::File::open(bundle)?).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    Ok(header.filter_map(|line| Some(line.strip_prefix('-')?.split(' ').next()?.to_owned())).collect())
+/// Gives the clone the objects of a bundle from a checkpoint, and returns the commit that it names.
+pub(super) async fn unbundle(remote: &Remote, bundle: &Path) -> Result<Commit, Trouble> {
+    let git = remote.clone.git();
+    // A force-push may have taken the commits that the bundle builds on off every branch.
+    for commit in bundle_header(bundle)?.iter().filter_map(|line| line.strip_prefix('-')?.split(' ').next()) {
+        if git.find(commit).await?.is_none() {
+            remote.try_to_fetch(commit).await?;
+        }
+    }
+
+    let listed = git.run(&["bundle", "unbundle", &bundle.to_string_lossy()]).await?;
+    lfs::take_in(&remote.clone.path, bundle.parent().unwrap_or(bundle), LFS_FOLDER.as_ref()).await?;
+    Ok(Commit::read(&git, listed.split(' ').next().unwrap_or_default()).await?)
+}
+
+/// Returns the lines that name a bundle's refs and, after a `-`, the commits that it builds on.
+pub(super) fn bundle_header(bundle: &Path) -> Result<Vec<String>> {
+    let lines = BufReader::new(fs::File::open(bundle)?).lines().map_while(Result::ok);
+    Ok(lines.take_while(|line| !line.is_empty()).collect())
 }
 
 #[cfg(test)]

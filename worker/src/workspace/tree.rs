@@ -1,6 +1,6 @@
 //! One attempt's worktree: telling the work in it from what else has written there, and changing its files.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use crate::repo::apply::{absorb_copies, advance_start, apply};
 use crate::repo::commits::Commit;
 use crate::repo::staging::{as_path, list};
 use crate::repo::trees::{self, Delta, GitPath};
-use crate::repo::{Git, LocalRepo};
+use crate::repo::{Git, LocalRepo, records};
 
 /// Of an ignored file, this much and its size tell whether it is still what `setup` left.
 const SAMPLE_BYTES: u64 = 64 * 1024;
@@ -37,19 +37,25 @@ pub struct Worktree {
     /// While the files are changed by something other than the work: the snapshot from before that, if there was work.
     #[serde(rename = "sealed")]
     pub frozen: Option<Option<String>>,
-    /// Edits that are no part of the work, such as those of `setup`.
-    left_out: Vec<Delta>,
+    /// Every edit that was no part of the work, such as those of `setup`. An edit stays listed once
+    /// the files have lost it, since a stash or a commit may still hold it.
+    pub(super) left_out: Vec<Delta>,
+    /// The commits of the stashes and branches that `setup` made.
+    pub(super) sides_of_setup: Vec<String>,
+    /// Every start that the work has had. Side work stays on the start that it was made on.
+    pub(super) past_starts: BTreeSet<String>,
+    /// The commits of the side work that came from the last attempt.
+    #[serde(skip)]
+    pub(super) restored_sides: Vec<String>,
     /// For each submodule, the edits that `setup` made in it.
     pub submodule_edits: Vec<(GitPath, Vec<Delta>)>,
-    /// The ignored files that were there before the work, each with a hash.
+    /// The ignored files that were there before the work, each with a hash. They can be many, so
+    /// they are stored once in a file of their own.
     #[serde(skip)]
     ignored_before: BTreeMap<GitPath, u64>,
     /// The last look, until the work runs again.
     #[serde(skip)]
     known: Option<Look>,
-    /// It has been moved to another start.
-    #[serde(skip)]
-    pub has_moved: bool,
 }
 
 /// It goes with the work to the next attempt.
@@ -83,7 +89,7 @@ pub struct Look {
     left_out: Vec<Delta>,
 }
 
-fn as_strs(items: &[String]) -> Vec<&str> {
+pub(super) fn as_strs(items: &[String]) -> Vec<&str> {
     items.iter().map(String::as_str).collect()
 }
 
@@ -101,7 +107,31 @@ impl Worktree {
         let mut this: Self = serde_json::from_slice(&fs::read(berth.worktree_note()).ok()?).ok()?;
         _ = fs::create_dir_all(berth.git_scratch());
         this.repo.scratch = berth.git_scratch().canonicalize().unwrap_or_else(|_| berth.git_scratch());
+        let stored = fs::read(this.ignored_note()).unwrap_or_default();
+        let parse = |record: &[u8]| {
+            let (hash, path) = record.split_at_checked(16)?;
+            Some((path.into(), u64::from_str_radix(str::from_utf8(hash).ok()?, 16).ok()?))
+        };
+        this.ignored_before = records(&stored).filter_map(parse).collect();
         Some(this)
+    }
+
+    /// The file that lists `ignored_before`: for each file 16 hex digits, its path and a null.
+    fn ignored_note(&self) -> PathBuf {
+        self.note.with_extension("ignored")
+    }
+
+    /// Returns the present start and all earlier ones.
+    pub(super) fn starts(&self) -> Vec<String> {
+        let mut starts = self.past_starts.clone();
+        starts.insert(self.progress.start.clone());
+        starts.into_iter().collect()
+    }
+
+    /// Returns the tips of the base that the lane has fetched. A force-push may have removed some.
+    pub(super) async fn fetched_base_tips(&self) -> Vec<String> {
+        let base = format!("refs/remotes/origin/{}", self.base);
+        self.repo.git().lines(&["rev-list", "--walk-reflogs", "--max-count=20", &base, "--"]).await.unwrap_or_default()
     }
 
     pub fn remember(&self) -> Result<()> {
@@ -144,6 +174,7 @@ impl Worktree {
         let unmerged = conflict.iter().filter(|it| !it.stages.is_empty()).flat_map(|it| it.files.clone()).collect();
         self.known =
             Some(Look { start: start.clone(), heads: vec![head], tree, unmerged, left_out: self.left_out.clone() });
+        self.past_starts.insert(start.clone());
         self.progress = Progress { start, folded, conflict, ..self.progress.clone() };
         self.frozen = None;
         self.remember()
@@ -167,10 +198,8 @@ impl Worktree {
             return Ok((heads, start.clone()));
         }
 
-        // The lane may have fetched a commit that the base had only for a while.
         let base = format!("refs/remotes/origin/{}", self.base);
-        let mut base_tips =
-            git.lines(&["rev-list", "--walk-reflogs", "--max-count=20", &base, "--"]).await.unwrap_or_default();
+        let mut base_tips = self.fetched_base_tips().await;
         self.repo.export(&git, &[as_strs(&heads), as_strs(&base_tips)].concat(), &[start]).await?;
         let shared = self.repo.shared();
         base_tips.extend(shared.find(&base).await?);
@@ -205,18 +234,52 @@ impl Worktree {
 
         let tree = trees::revert(&git, &staged.tree, &left_out).await?;
         self.repo.export(&git, &[&tree], &[&start, &format!("{start}^{{tree}}")]).await?;
-        let heads = self.without(&left_out, &start, heads).await?;
+        let heads = self.clean_history(&left_out, &start, heads, Some(&tree)).await?;
         Ok(Look { start, heads, tree, unmerged: staged.unmerged, left_out })
     }
 
-    /// The heads, once these edits are taken out of the work's own commits. A commit that had nothing else is dropped.
-    async fn without(&self, left_out: &[Delta], start: &str, heads: Vec<String>) -> Result<Vec<String>> {
-        if left_out.is_empty() {
+    /// Returns `tree` without the `left_out` edits, and without the ignored files that were there
+    /// before the work. Such a file stays only if the `finished` tree has the same version of it.
+    pub(super) async fn clean_tree(
+        &self,
+        git: &Git,
+        left_out: &[Delta],
+        start: &str,
+        tree: &str,
+        finished: Option<&str>,
+    ) -> Result<String> {
+        let tree = trees::revert(git, tree, left_out).await?;
+        if self.ignored_before.is_empty() {
+            return Ok(tree);
+        }
+
+        let mut forced = trees::diff(git, start, &tree).await?;
+        forced.retain(|delta| delta.old.is_none() && self.ignored_before.contains_key(&delta.path));
+        if let Some(finished) = finished
+            && !forced.is_empty()
+        {
+            let kept = trees::entries(git, finished).await?;
+            forced.retain(|delta| kept.get(&delta.path) != delta.new.as_ref());
+        }
+        trees::revert(git, &tree, &forced).await
+    }
+
+    /// Applies [`Worktree::clean_tree`] to each of the work's own commits, and returns the new
+    /// heads. A commit that had nothing else is dropped.
+    pub(super) async fn clean_history(
+        &self,
+        left_out: &[Delta],
+        start: &str,
+        heads: Vec<String>,
+        finished: Option<&str>,
+    ) -> Result<Vec<String>> {
+        if left_out.is_empty() && self.ignored_before.is_empty() {
             return Ok(heads);
         }
-        let (git, mut replaced) = (self.repo.shared(), HashMap::new());
+        let git = self.repo.shared();
+        let mut replaced = HashMap::new();
         for mut commit in self.own_commits(start, &heads).await? {
-            let tree = trees::revert(&git, &commit.tree, left_out).await?;
+            let tree = self.clean_tree(&git, left_out, start, &commit.tree, finished).await?;
             if !commit.follow(&replaced) && tree == commit.tree {
                 continue;
             }
@@ -241,6 +304,12 @@ impl Worktree {
     /// Before something other than the work changes the files. Gives the work, for [`Worktree::thaw`].
     pub async fn freeze(&mut self) -> Result<Look> {
         let work = self.settle().await?;
+        // A step can take long, and the checkpoint gets no side work until the step is over.
+        if self.bundle.is_some()
+            && let Err(error) = self.save_side_work().await
+        {
+            tracing::warn!("cannot save the stashes and side branches: {error:#}");
+        }
         self.frozen = Some(self.snapshot().await?);
         self.remember()?;
         Ok(work)
@@ -253,12 +322,18 @@ impl Worktree {
         // A `git pull` in `setup` has brought the base's own changes.
         if start != work.start {
             work.tree = apply(&self.repo.shared(), &work.start, &work.tree, &start).await?.tree;
+            follow_start(&mut self.left_out, trees::diff(&git, &work.start, &start).await?, true);
             work.heads = heads;
             self.progress.start.clone_from(&start);
             work.start = start;
         }
 
-        self.left_out = trees::diff(&git, &work.tree, &staged.tree).await?;
+        let mut left_out = trees::diff(&git, &work.tree, &staged.tree).await?;
+        let present: HashSet<_> = left_out.iter().map(|delta| (delta.path.clone(), delta.new.clone())).collect();
+        let has_content = |delta: &Delta| delta.new.as_ref().is_some_and(|entry| !entry.is_submodule());
+        self.left_out.retain(|old| has_content(old) && !present.contains(&(old.path.clone(), old.new.clone())));
+        left_out.append(&mut self.left_out);
+        self.left_out = left_out;
         work.left_out.clone_from(&self.left_out);
         self.known = Some(work);
         self.frozen = None;
@@ -288,6 +363,13 @@ impl Worktree {
             paths.into_iter().map(|path| (sample(&root, &path), path)).map(|(hash, path)| (path, hash)).collect()
         };
         self.ignored_before = tokio::task::spawn_blocking(hash).await?;
+        let record = |(path, hash): (&GitPath, &u64)| [format!("{hash:016x}").as_bytes(), path, b"\0"].concat();
+        let stored: Vec<u8> = self.ignored_before.iter().flat_map(record).collect();
+        fs::write(self.ignored_note(), stored).context("cannot note the ignored files")?;
+
+        self.sides_of_setup = self.list_side_work().await?.into_iter().map(|side| side.commit).collect();
+        self.sides_of_setup.retain(|commit| !self.restored_sides.contains(commit));
+
         let submodules = self.submodules().await?.into_iter();
         self.submodule_edits = submodules.map(|submodule| (submodule.path, submodule.edits)).collect();
         self.remember()
@@ -342,7 +424,7 @@ impl Worktree {
             // The lane may have made a branch of its own that is in the way.
             _ = git.run(&["update-ref", &format!("refs/{place}/{}", self.base), base_tip]).await;
         }
-        self.has_moved |= work.start != before.start;
+        self.past_starts.insert(before.start);
         self.begin(work).await
     }
 }
@@ -354,15 +436,23 @@ async fn ignored(git: &Git, flags: &[&str]) -> Result<Vec<GitPath>> {
 /// Brings what is left out up to date with edits that came from the base. A submodule stays at the commit that it had,
 /// so its pointer is stale from now on. `were_written` says that the files were overwritten.
 fn follow_start(left_out: &mut Vec<Delta>, edits: Vec<Delta>, were_written: bool) {
-    let mut by_path: BTreeMap<GitPath, Delta> = left_out.drain(..).map(|delta| (delta.path.clone(), delta)).collect();
+    let mut by_path: BTreeMap<GitPath, Vec<Delta>> = BTreeMap::new();
+    for delta in left_out.drain(..) {
+        by_path.entry(delta.path.clone()).or_default().push(delta);
+    }
+
     for edit in edits {
         let is_a_bump = edit.new_pointer().is_some() && edit.old.as_ref().is_some_and(|old| old.is_submodule());
-        let unwanted = match by_path.remove(&edit.path) {
-            Some(earlier) if is_a_bump || !were_written => earlier.new,
-            None if is_a_bump => edit.old,
-            Some(_) | None => continue,
-        };
-        by_path.insert(edit.path.clone(), Delta { path: edit.path, old: edit.new, new: unwanted });
+        let unwanted = by_path.entry(edit.path.clone()).or_default();
+        if is_a_bump && unwanted.is_empty() {
+            unwanted.push(Delta { path: edit.path, old: None, new: edit.old });
+        } else if were_written && !is_a_bump {
+            // A file that was deleted is there again, so a further deletion is the work's own.
+            unwanted.retain(|delta| delta.new.is_some());
+        }
+        for delta in unwanted {
+            delta.old.clone_from(&edit.new);
+        }
     }
-    left_out.extend(by_path.into_values());
+    left_out.extend(by_path.into_values().flatten());
 }

@@ -11,7 +11,7 @@ use super::{Doer, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::{add_detail, report};
 use crate::repo::listed;
-use crate::workspace::{self, Earlier, Look, Opening, SavedWork};
+use crate::workspace::{self, Earlier, Look, Opening};
 
 /// How long an attempt that was told to stop may go on pushing its saved work.
 const LAST_PUSH: Duration = Duration::from_secs(5);
@@ -114,25 +114,21 @@ impl Steps<'_> {
         let mut notes = std::mem::take(&mut workspace.notes);
         notes.extend(self.left_out.take().filter(|_| report.ending() == Ending::Succeeded));
 
-        if let Some(SavedWork { mut saved, submodules }) = workspace.save().await {
+        if let Some(mut work) = workspace.save().await {
             // An attempt that is only interrupted leaves its work to the next one, and needs no branch on the remote.
             let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
-            if lands && !goes_on && !saved.branch.is_empty() && submodules.is_empty() && !self.hooks.has_refused {
-                let push = Box::pin(workspace.push_saved(&saved.branch));
-                match self.processes.until_after_the_end(LAST_PUSH, push).await {
-                    Ok(Ok(Ok(pushed))) => saved = pushed,
-                    Ok(Ok(Err(cause))) if !cause.is_empty() => {
-                        notes.push(format!("its work is not pushed, since {cause}"))
-                    }
-                    Ok(Err(trouble)) => {
-                        tracing::warn!("cannot push the saved work: {}", Setback::from(trouble).report.detail)
-                    }
-                    Ok(Ok(Err(_))) | Err(_) => {}
+            if lands && !goes_on && work.can_be_pushed() && !self.hooks.has_refused {
+                let push = Box::pin(workspace.push_saved(&mut work));
+                if let Ok(Err(trouble)) = self.processes.until_after_the_end(LAST_PUSH, push).await {
+                    tracing::warn!("cannot push the saved work: {}", Setback::from(trouble).report.detail);
                 }
             }
-            notes.extend(
-                submodules.iter().map(|(path, branch)| format!("its work in {path} is saved in the branch {branch}")),
-            );
+
+            for line in work.describe_all() {
+                self.processes.remark(&line).await;
+            }
+            notes.extend(work.describe());
+            let saved = work.record();
             self.processes.remark(&format!("its unlanded work is {}", show_saved(&saved, "this worker"))).await;
             report.saved = Some(saved.into());
         }
