@@ -57,10 +57,16 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    /// `None` if this user may not make cgroups, or the kernel is older than 5.14.
+    /// Returns `None` if this user may not make cgroups or move processes into them, or if the
+    /// kernel is older than 5.14.
     pub fn create(base: PathBuf) -> Option<Self> {
         fs::create_dir(&base).ok()?;
-        Some(Self { base, idle: Vec::new(), made: 0 }).filter(|cgroups| cgroups.base.join("cgroup.kill").exists())
+        let cgroups = Self { base, idle: Vec::new(), made: 0 };
+
+        // A move needs the right to write the list of the cgroup that holds both ends of it.
+        let may_move = File::options().write(true).open(cgroups.base.with_file_name("cgroup.procs")).is_ok();
+        let takes_processes = fs::read(cgroups.base.join("cgroup.type")).is_ok_and(|kind| kind == b"domain\n");
+        (may_move && takes_processes && cgroups.base.join("cgroup.kill").exists()).then_some(cgroups)
     }
 
     pub fn take(&mut self) -> io::Result<Cgroup> {
@@ -70,7 +76,8 @@ impl Cgroups {
         self.made += 1;
         let path = self.base.join(self.made.to_string());
         fs::create_dir(&path)?;
-        Ok(Cgroup { folder: File::open(&path)?, events: File::open(path.join("cgroup.events"))?, path, spent: false })
+        let procs = File::options().write(true).open(path.join("cgroup.procs"))?;
+        Ok(Cgroup { procs, events: File::open(path.join("cgroup.events"))?, path, spent: false })
     }
 
     pub fn give_back(&mut self, cgroup: Cgroup) {
@@ -88,15 +95,16 @@ impl Drop for Cgroups {
 
 pub struct Cgroup {
     path: PathBuf,
-    folder: File,
+    procs: File,
     events: File,
     /// It was frozen or killed, and a new process must not meet either.
     spent: bool,
 }
 
 impl Cgroup {
-    pub fn fd(&self) -> BorrowedFd<'_> {
-        self.folder.as_fd()
+    /// Returns `cgroup.procs`, to which a process writes `0` to join.
+    pub fn procs(&self) -> BorrowedFd<'_> {
+        self.procs.as_fd()
     }
 
     pub fn is_empty(&self) -> bool {

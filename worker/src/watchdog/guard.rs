@@ -54,7 +54,14 @@ impl Lane {
 
     fn members(&mut self) -> Vec<Pid> {
         match &mut self.bounds {
-            Bounds::Cgroup(cgroup) => cgroup.members(),
+            Bounds::Cgroup(cgroup) => {
+                let mut members = cgroup.members();
+                // The first process may not have joined the cgroup yet.
+                if self.exit.is_none() && !members.contains(&self.leader) {
+                    members.insert(0, self.leader);
+                }
+                members
+            }
             Bounds::Tree => processes::family(self.roots()),
             Bounds::Sessions(sessions) => sessions.members(),
         }
@@ -78,6 +85,10 @@ impl Lane {
     }
 
     fn kill(&mut self, now: Boot) {
+        // The first process may not have joined its cgroup yet, and must not do so after the kill.
+        if self.exit.is_none() && self.cgroup().is_some() {
+            processes::signal([self.leader], Signal::KILL);
+        }
         if self.cgroup().is_none_or(|cgroup| cgroup.kill().is_err()) {
             processes::kill(|| self.members());
         }
@@ -240,10 +251,10 @@ impl Guard {
         self.score.raise();
         let mut spawn = |cgroups: &mut Option<Cgroups>| -> io::Result<_> {
             let cgroup = cgroups.as_mut().map(Cgroups::take).transpose()?;
-            Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::fd))?, cgroup))
+            Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::procs))?, cgroup))
         };
         let (leader, cgroup) = match spawn(&mut self.cgroups) {
-            // A container may let cgroups be made, and still refuse the call that starts a process in one.
+            // A limit such as `cgroup.max.depth` may allow the worker's cgroup and none below it.
             Err(_) if !self.cgroups_work && self.cgroups.take().is_some() => spawn(&mut None)?,
             spawned => spawned?,
         };

@@ -1,7 +1,6 @@
 //! Starts a child with `fork`, by POSIX alone.
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
 use rustix::process::Pid;
@@ -10,13 +9,12 @@ use super::{Cradle, execute, started};
 use crate::watchdog::signals::signal_set;
 use crate::watchdog::wire::{EXIT_BYTES, Exit};
 
-pub unsafe fn start(cradle: *mut Cradle, cgroup: Option<BorrowedFd<'_>>) -> io::Result<Pid> {
-    assert!(cgroup.is_none(), "a watchdog that forks has no cgroups");
+pub unsafe fn start(cradle: *mut Cradle) -> io::Result<Pid> {
     // SAFETY: this process has one thread, and the child has a copy of the cradle to itself.
     match unsafe { libc::fork() } {
         // SAFETY: as above.
         0 => child(unsafe { &mut *cradle }),
-        pid => started(pid.into(), io::Error::last_os_error),
+        pid => started(pid),
     }
 }
 
@@ -31,7 +29,7 @@ fn child(cradle: &mut Cradle) -> ! {
         libc::sigprocmask(libc::SIG_SETMASK, &signal_set(&[]), null_mut());
         let failure = match libc::chdir(cradle.dir.as_ptr()) {
             0 => Exit::NoProgram(execute(cradle, |path, argv, envp| {
-                libc::execve(path, argv, envp);
+                libc::execve(path.as_ptr(), argv, envp);
                 errno()
             })),
             _ => Exit::NoFolder(errno()),

@@ -7,7 +7,7 @@ mod fork;
 mod linux;
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsStr, c_char, c_long};
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -15,14 +15,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::null;
 
+#[cfg(not(target_os = "linux"))]
+use fork::start as native_start;
+#[cfg(target_os = "linux")]
+use linux::start as native_start;
 use rustix::process::Pid;
 
 use super::wire::Launch;
 
+/// Runs a script that names no interpreter.
+const SHELL: &CStr = c"/bin/sh";
+
 /// A list of strings that ends in null.
 type Words = *const *const c_char;
 
-type Start = unsafe fn(*mut Cradle, Option<BorrowedFd<'_>>) -> io::Result<Pid>;
+type Start = unsafe fn(*mut Cradle) -> io::Result<Pid>;
 
 pub struct Spawner {
     start: Start,
@@ -37,13 +44,14 @@ pub struct Spawner {
 
 /// All that a child needs. Its pointers lead into its own strings, and into the spawner's environment.
 struct Cradle {
-    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    #[cfg(target_os = "linux")]
     stack: Box<[std::mem::MaybeUninit<u128>]>,
     fence: u64,
     streams: [RawFd; 3],
     failures: RawFd,
-    #[cfg(target_os = "linux")]
-    adopts_orphans: bool,
+    /// The `cgroup.procs` of the cgroup that the child joins.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    cgroup_procs: Option<RawFd>,
     dir: CString,
     /// Where the program may be.
     places: Vec<CString>,
@@ -56,11 +64,7 @@ struct Cradle {
 impl Spawner {
     /// A `portable` one uses nothing that is only in Linux.
     pub fn new(failures: OwnedFd, portable: bool) -> io::Result<Self> {
-        let start: Start = match portable {
-            #[cfg(target_os = "linux")]
-            false => linux::start,
-            _ => fork::start,
-        };
+        let start: Start = if portable { fork::start } else { native_start };
         let entry = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?, name.len() + 1))
         };
@@ -68,12 +72,12 @@ impl Spawner {
         Ok(Self { start, inherited, stdin: File::open("/dev/null")?.into(), failures, cradles: HashMap::new() })
     }
 
-    /// Starts the lane in a session of its own, and in `cgroup` from its first instruction.
+    /// Starts the lane in a session of its own. The child joins its cgroup before it executes.
     pub fn spawn(
         &mut self,
         launch: &Launch,
         output: BorrowedFd<'_>,
-        cgroup: Option<BorrowedFd<'_>>,
+        cgroup_procs: Option<BorrowedFd<'_>>,
     ) -> io::Result<Pid> {
         let argv = launch.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
@@ -87,26 +91,21 @@ impl Spawner {
         let all: Vec<&CString> = kept.chain(env.iter().filter(|entry| entry.as_bytes().contains(&b'='))).collect();
         let or = |file: &Option<File>, usual: RawFd| file.as_ref().map_or(usual, File::as_raw_fd);
         let cradle = Box::into_raw(Box::new(Cradle {
-            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            #[cfg(target_os = "linux")]
             stack: Box::new_uninit_slice(linux::STACK_BYTES / 16),
             fence: launch.fence,
             streams: [or(&stdin, self.stdin.as_raw_fd()), output.as_raw_fd(), or(&stderr, output.as_raw_fd())],
             failures: self.failures.as_raw_fd(),
-            #[cfg(target_os = "linux")]
-            adopts_orphans: cgroup.is_none(),
+            cgroup_procs: cgroup_procs.map(|procs| procs.as_raw_fd()),
             dir: CString::new(&launch.dir[..])?,
             places: places(argv.first().ok_or(io::ErrorKind::InvalidInput)?, &all),
-            argv: [c"/bin/sh".as_ptr()]
-                .into_iter()
-                .chain(argv.iter().map(|word| word.as_ptr()))
-                .chain([null()])
-                .collect(),
+            argv: [SHELL.as_ptr()].into_iter().chain(argv.iter().map(|word| word.as_ptr())).chain([null()]).collect(),
             envp: all.iter().map(|entry| entry.as_ptr()).chain([null()]).collect(),
             _strings: [argv, env],
         }));
         // SAFETY: the cradle is whole, and nothing here touches it again until its child is reaped, or if there is none.
         unsafe {
-            let started = (self.start)(cradle, cgroup);
+            let started = (self.start)(cradle);
             match started {
                 Ok(pid) => _ = self.cradles.insert(pid, cradle),
                 Err(_) => drop(Box::from_raw(cradle)),
@@ -136,15 +135,15 @@ fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
 }
 
 /// As `execvp` does, with an `execve` that gives its `errno`. It returns only with one.
-fn execute(cradle: &mut Cradle, execve: impl Fn(*const c_char, Words, Words) -> i32) -> i32 {
+fn execute(cradle: &mut Cradle, execve: impl Fn(&CStr, Words, Words) -> i32) -> i32 {
     let (mut failure, envp) = (libc::ENOENT, cradle.envp.as_ptr());
     for place in &cradle.places {
-        match execve(place.as_ptr(), cradle.argv[1..].as_ptr(), envp) {
+        match execve(place, cradle.argv[1..].as_ptr(), envp) {
             libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}
             libc::EACCES => failure = libc::EACCES,
             libc::ENOEXEC => {
                 cradle.argv[1] = place.as_ptr();
-                return execve(cradle.argv[0], cradle.argv.as_ptr(), envp);
+                return execve(SHELL, cradle.argv.as_ptr(), envp);
             }
             errno => return errno,
         }
@@ -152,6 +151,7 @@ fn execute(cradle: &mut Cradle, execve: impl Fn(*const c_char, Words, Words) -> 
     failure
 }
 
-fn started(pid: c_long, error: impl FnOnce() -> io::Error) -> io::Result<Pid> {
-    Some(pid as i32).filter(|pid| *pid > 0).and_then(Pid::from_raw).ok_or_else(error)
+/// Reads the result of `fork` or `clone` in the parent.
+fn started(pid: libc::pid_t) -> io::Result<Pid> {
+    Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)
 }
