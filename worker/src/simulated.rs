@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use laneway_model::ids::Fence;
-use laneway_model::labels::{SIMULATED_BY_LOAD, asks_for_simulation};
+use laneway_model::labels::SIMULATED_BY_LOAD;
 use laneway_model::lease::{Command, Holder, Why, fence_of};
 use laneway_model::time::{Boot, micros};
-use laneway_proto::{Capacity, Ending, Grant, Hello, Report, Said};
+use laneway_proto::{Capacity, Ending, Grant, Hello, Report};
 use laneway_runtime::client::{Coordinators, NoLeader};
 use laneway_runtime::clock;
 use laneway_runtime::system::{random_number, random_uid};
@@ -22,6 +22,7 @@ pub struct Tally {
     pub finished: Cell<u64>,
     /// Leases that ran out or were taken away.
     pub lost: Cell<u64>,
+    /// Always 0, since a coordinator gives a simulated worker no real lane.
     pub handed_back: Cell<u64>,
 }
 
@@ -120,16 +121,7 @@ impl Worker<'_> {
 
     fn start(&mut self, grant: &Grant, until: Boot) {
         let fence = fence_of(&grant.attempt);
-        // A coordinator of an earlier release grants real work too.
-        if !grant.spec.iter().any(|spec| asks_for_simulation(&spec.runs_on)) {
-            self.tally.handed_back.update(|lanes| lanes + 1);
-            let (said, detail) =
-                (Some(Said { code: "host_busy".into(), ..Said::default() }.into()), "its worker is simulated".into());
-            self.holder.finish(
-                fence,
-                Report { ending: Ending::Deferred.into(), said, detail, unstarted: true, ..Report::default() },
-            );
-        } else if self.lane_time.is_zero() {
+        if self.lane_time.is_zero() {
             self.succeed(fence);
         } else {
             self.running.push_back((fence, Instant::now() + self.lane_time, until));
