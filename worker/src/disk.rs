@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use laneway_model::credentials::secret_variables;
-use laneway_model::units::amount_of;
-use laneway_proto::{Amount, Unfit};
+use laneway_model::lane::Amount;
+use laneway_proto::Unfit;
+use laneway_proto::amount::Of;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
@@ -27,7 +28,12 @@ pub struct DiskWatch {
 }
 
 impl DiskWatch {
-    pub fn new(home: PathBuf, command: Option<String>, min_free: Amount) -> Self {
+    pub fn new(home: PathBuf, command: Option<String>, min_free: laneway_proto::Amount) -> Self {
+        let min_free = match min_free.of {
+            Some(Of::Exactly(bytes)) => Amount::Exactly(bytes),
+            Some(Of::Share(share)) => Amount::Share(share),
+            None => Amount::Exactly(0),
+        };
         Self { home, command, min_free, turn: Mutex::default(), lacks_folders: false.into() }
     }
 
@@ -63,7 +69,7 @@ impl DiskWatch {
         let mut known = self.turn.lock().await;
         withheld.into_iter().for_each(|withheld| withheld.clone_into(&mut known));
         let Ok(disk) = rustix::fs::statvfs(&self.home) else { return };
-        let wanted = amount_of(Some(self.min_free), disk.f_blocks * disk.f_frsize);
+        let wanted = self.min_free.of(disk.f_blocks * disk.f_frsize);
         if disk.f_bavail * disk.f_frsize >= wanted && !self.is_full() {
             return;
         }

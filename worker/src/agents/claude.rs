@@ -4,15 +4,18 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use laneway_model::lane::AgentTask;
 use laneway_model::money::Usd;
 use laneway_model::text::{clip, count};
 use laneway_model::time::Wall;
-use laneway_proto::{AgentSpec, LaneSpec, McpServer, Tokens};
+use laneway_proto::{McpServer, Tokens};
 use serde_json::{Map, Value, json};
 
 use super::reading::{content, epoch, items, number, text};
 use super::wording::{self, Limit};
-use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn};
+use super::{
+    Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, required_servers,
+};
 use crate::gateway::Dialect;
 
 pub static CLAUDE: Agent = Agent {
@@ -44,7 +47,7 @@ pub static CLAUDE: Agent = Agent {
     takes_a_limit: true,
     has_a_sandbox: false,
     read_login,
-    check,
+    check: |_, spec| check(&spec.clone().into()),
     command,
     reader: || Box::<Stream>::default(),
 };
@@ -64,13 +67,13 @@ fn read_login(stored: &Value, now: Wall) -> Option<Login> {
     })
 }
 
-fn check(_: &LaneSpec, spec: &AgentSpec) -> Result<(), String> {
+fn check(task: &AgentTask) -> Result<(), String> {
     let is_unknown = |name: &&String| {
         !name.starts_with(char::is_uppercase)
             && !name.starts_with("mcp__")
             && !TOOLS.iter().any(|(word, _)| word == name)
     };
-    let unknown = spec.tools.iter().flat_map(|tools| &tools.names).find(is_unknown);
+    let unknown = task.tools.iter().flatten().find(is_unknown);
     unknown.map_or(Ok(()), |name| {
         Err(format!("has the tool `{name}`; write read, edit, shell, web, or a rule such as `Bash(git *)`"))
     })
@@ -82,16 +85,9 @@ fn allowed_tools(turn: &Turn<'_>) -> Vec<String> {
         Some((_, tools)) => tools.iter().map(|tool| (*tool).into()).collect(),
         None => vec![name.clone()],
     };
-    let reached = turn.lane.evidence.iter().filter_map(|evidence| evidence.strip_prefix("mcp:"));
+    let reached = required_servers(turn.lane);
     let servers = turn.servers.keys().map(String::as_str).chain(reached).map(|name| format!("mcp__{name}"));
-    turn.spec
-        .tools
-        .as_ref()
-        .map_or(&usual[..], |tools| &tools.names)
-        .iter()
-        .flat_map(own_names)
-        .chain(servers)
-        .collect()
+    turn.task.tools.as_deref().unwrap_or(&usual).iter().flat_map(own_names).chain(servers).collect()
 }
 
 fn own_budget(args: &[String]) -> Option<f64> {
@@ -113,7 +109,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         std::fs::write(turn.files.join(name), content)?;
         Ok(turn.files.join(name).to_string_lossy().into_owned())
     };
-    let (spec, allowed) = (turn.spec, allowed_tools(turn));
+    let (task, allowed) = (turn.task, allowed_tools(turn));
     let servers: Map<_, _> = turn.servers.iter().map(|(name, it)| (name.clone(), server(it))).collect();
     // A tool that is offered and then denied would end the lane as an error.
     let is_allowed = |tool: &str| {
@@ -128,12 +124,12 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("--permission-mode", "dontAsk".into()),
         ("--allowedTools", allowed.join(",")),
         ("--disallowedTools", withheld.join(",")),
-        ("--model", spec.model.clone()),
-        ("--effort", spec.effort.clone()),
-        ("--json-schema", spec.output_schema.clone()),
+        ("--model", task.model.clone().unwrap_or_default()),
+        ("--effort", task.effort.clone().unwrap_or_default()),
+        ("--json-schema", task.output_schema.clone().unwrap_or_default()),
         (
             "--append-system-prompt-file",
-            if spec.system_prompt.is_empty() { String::new() } else { file("system", &spec.system_prompt)? },
+            task.system_prompt.as_ref().map(|text| file("system", text)).transpose()?.unwrap_or_default(),
         ),
         (
             "--mcp-config",
@@ -155,12 +151,16 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let options = options.into_iter().chain(folders).filter(|(_, value)| !value.is_empty());
     let mut args: Vec<String> =
         ["-p".into()].into_iter().chain(options.flat_map(|(flag, value)| [flag.into(), value])).collect();
-    args.extend(turn.session.map(|_| "--allow-account-switch".into()));
+    if turn.session.is_some() {
+        args.push("--allow-account-switch".into());
+    }
     // Lanes run in different folders, which must not be a part of the prefix that they share.
-    args.extend((!turn.lane.prefix.is_empty()).then(|| "--exclude-dynamic-system-prompt-sections".into()));
-    args.extend(["--verbose".into()].into_iter().chain(spec.args.iter().cloned()));
+    if turn.lane.needs.prefix.is_some() {
+        args.push("--exclude-dynamic-system-prompt-sections".into());
+    }
+    args.extend(["--verbose".into()].into_iter().chain(task.args.iter().cloned()));
     // The last one counts.
-    if let Some(limit) = turn.limit.filter(|limit| own_budget(&spec.args).is_none_or(|own| limit.dollars() < own)) {
+    if let Some(limit) = turn.limit.filter(|limit| own_budget(&task.args).is_none_or(|own| limit.dollars() < own)) {
         args.extend([BUDGET_FLAG.into(), limit.dollars().to_string()]);
     }
     let mut env = match turn.endpoint {

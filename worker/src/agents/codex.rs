@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use laneway_model::lane::{AgentTask, Lane};
 use laneway_model::time::Wall;
-use laneway_proto::{AgentSpec, LaneSpec, McpServer};
+use laneway_proto::McpServer;
 use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 
 use super::reading::{content, items, text};
 use super::wording::{self, Limit};
-use super::{Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool};
+use super::{
+    Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool,
+    required_servers,
+};
 use crate::gateway::Dialect;
 
 pub static CODEX: Agent = Agent {
@@ -32,7 +36,7 @@ pub static CODEX: Agent = Agent {
     takes_a_limit: false,
     has_a_sandbox: true,
     read_login,
-    check,
+    check: |lane, spec| check(&lane.clone().into(), &spec.clone().into()),
     command,
     reader: || Box::<Stream>::default(),
 };
@@ -53,14 +57,13 @@ fn read_login(stored: &Value, now: Wall) -> Option<Login> {
     }
 }
 
-fn check(lane: &LaneSpec, spec: &AgentSpec) -> Result<(), String> {
+fn check(lane: &Lane, task: &AgentTask) -> Result<(), String> {
     let is_unknown =
         |name: &&String| !["read", "edit", "write", "shell", "bash", "web"].contains(&&*name.to_lowercase());
-    if let Some(name) = spec.tools.iter().flat_map(|tools| &tools.names).find(is_unknown) {
+    if let Some(name) = task.tools.iter().flatten().find(is_unknown) {
         return Err(format!("has the tool `{name}`, and Codex knows only read, edit, shell and web"));
     }
-    let hidden =
-        lane.evidence.iter().filter_map(|it| it.strip_prefix("mcp:")).find(|name| !spec.mcp.contains_key(*name));
+    let hidden = required_servers(lane).find(|name| !task.mcp.contains_key(*name));
     hidden.map_or(Ok(()), |name| {
         Err(format!("has the evidence `mcp:{name}`, which for Codex must be a server under `mcp`"))
     })
@@ -103,15 +106,14 @@ fn provider(endpoint: &Endpoint) -> Value {
 }
 
 fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
-    let (spec, web) = (turn.spec, has_tool(turn.spec, &["web"]));
+    let (task, web) = (turn.task, has_tool(turn.task, &["web"]));
     // Its sandbox would not let it commit.
     let git = Some(turn.workspace.join(".git")).filter(|git| git.is_dir());
-    let given = |text: &str| Value::from(Some(text).filter(|text| !text.is_empty()));
     let settings = [
         ("approval_policy", "never".into()),
         ("analytics.enabled", false.into()),
         ("features.plugins", false.into()),
-        ("features.shell_tool", has_tool(spec, &["read", "shell", "bash"]).into()),
+        ("features.shell_tool", has_tool(task, &["read", "shell", "bash"]).into()),
         ("shell_environment_policy.exclude", json!(["CODEX_API_KEY"])),
         ("sandbox_workspace_write.network_access", web.into()),
         // Unlike `--add-dir`, this replaces the folders that a resumed conversation had.
@@ -122,8 +124,8 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("web_search", if web && !turn.is_capped { "live" } else { "disabled" }.into()),
         ("model_provider", "relay".into()),
         ("model_providers.relay", provider(turn.endpoint)),
-        ("model_reasoning_effort", given(&spec.effort)),
-        ("developer_instructions", given(&spec.system_prompt)),
+        ("model_reasoning_effort", task.effort.as_deref().into()),
+        ("developer_instructions", task.system_prompt.as_deref().into()),
     ];
     let settings = settings
         .into_iter()
@@ -133,16 +135,16 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let mut options: Vec<_> =
         settings.chain(servers).map(|(key, value)| ("-c", format!("{key}={}", toml(&value)))).collect();
     // Where its sandbox cannot be made, each command would fail, and the run would still end as a success.
-    let sandbox = match (turn.uses_own_sandbox, has_tool(spec, &["edit", "write"])) {
+    let sandbox = match (turn.uses_own_sandbox, has_tool(task, &["edit", "write"])) {
         (false, _) => "danger-full-access",
         (true, false) => "read-only",
         (true, true) => "workspace-write",
     };
     options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
     let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);
-    options.extend(given(&spec.model).as_str().or(usual_model).map(|model| ("-m", model.into())));
-    if !spec.output_schema.is_empty() {
-        std::fs::write(turn.files.join("schema.json"), &spec.output_schema)?;
+    options.extend(task.model.as_deref().or(usual_model).map(|model| ("-m", model.into())));
+    if let Some(schema) = &task.output_schema {
+        std::fs::write(turn.files.join("schema.json"), schema)?;
         options.push(("--output-schema", turn.files.join("schema.json").to_string_lossy().into_owned()));
     }
     // Without the last, a dead endpoint makes it dial for ever.
@@ -150,7 +152,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ["exec", "--json", "--skip-git-repo-check", "--disable", "unbounded_connection_retries"]
             .map(String::from)
             .into();
-    args.extend(options.into_iter().flat_map(|(flag, value)| [flag.into(), value]).chain(spec.args.iter().cloned()));
+    args.extend(options.into_iter().flat_map(|(flag, value)| [flag.into(), value]).chain(task.args.iter().cloned()));
     args.extend(turn.session.into_iter().flat_map(|session| ["resume", session]).chain(["-"]).map(String::from));
     let env = if let Endpoint::Relay { token, .. } = turn.endpoint {
         vec![("CODEX_API_KEY", token.clone())]

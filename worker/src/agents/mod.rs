@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use laneway_model::credentials::is_named_like_a_credential;
+use laneway_model::lane::{AgentTask, Evidence, Lane};
 use laneway_model::money::Usd;
 use laneway_model::time::Wall;
 use laneway_proto::{AgentSpec, LaneSpec, McpServer, Offer};
@@ -75,8 +76,8 @@ pub(crate) enum Login {
 
 /// One run of an agent's program. The prompt is its standard input.
 pub(crate) struct Turn<'a> {
-    pub lane: &'a LaneSpec,
-    pub spec: &'a AgentSpec,
+    pub lane: &'a Lane,
+    pub task: &'a AgentTask,
     /// The conversation to go on with.
     pub session: Option<&'a str>,
     pub endpoint: &'a Endpoint,
@@ -144,9 +145,17 @@ pub fn offers() -> Vec<Offer> {
 }
 
 /// Whether `tools` has one of these words, in any letter case. With no list, it has all but `web`.
-pub(crate) fn has_tool(spec: &AgentSpec, words: &[&str]) -> bool {
+pub(crate) fn has_tool(task: &AgentTask, words: &[&str]) -> bool {
     let is_one = |name: &String| words.iter().any(|word| name.eq_ignore_ascii_case(word));
-    spec.tools.as_ref().map_or(!words.contains(&"web"), |tools| tools.names.iter().any(is_one))
+    task.tools.as_ref().map_or(!words.contains(&"web"), |tools| tools.iter().any(is_one))
+}
+
+/// Returns the MCP servers that the lane's `evidence` names.
+pub(crate) fn required_servers(lane: &Lane) -> impl Iterator<Item = &str> {
+    lane.work.evidence.iter().filter_map(|evidence| match evidence {
+        Evidence::Mcp(server) => Some(server.as_str()),
+        Evidence::Sql => None,
+    })
 }
 
 impl Agent {

@@ -8,17 +8,16 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context as _, Result, ensure};
 use laneway_forge::github;
 use laneway_model::credentials::secret_variables;
-use laneway_model::isolation::is_isolated;
 use laneway_model::limits::ARGUMENT_BYTES;
 use laneway_model::own_account;
-use laneway_model::repo::is_by_agent;
-use laneway_proto::{Grant, GrantedSecret};
+use laneway_proto::GrantedSecret;
 use laneway_runtime::token::Secret;
 
 use super::Context;
 use super::isolate::Isolation;
 use super::places::Places;
 use super::services::{self, Services};
+use crate::attempt::LaneGrant;
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
 use crate::isolation::{self, Access, Sandbox};
 use crate::mask::Mask;
@@ -77,13 +76,14 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn new(context: &Context, grant: &Grant, places: &Places, services: &Services) -> Result<Self> {
-        let (attempt, spec) = grant.attempt.as_ref().zip(grant.spec.as_ref()).context("the grant is not whole")?;
+    pub fn new(context: &Context, grant: &LaneGrant, places: &Places, services: &Services) -> Result<Self> {
+        let attempt = grant.attempt.as_ref().context("the grant is not whole")?;
+        let lane = &grant.lane;
         let secrets = grant.secrets.iter().map(|secret| Ok((&*secret.name, value(secret, context)?)));
         let secrets: Vec<(&str, Secret)> = secrets.collect::<Result<_>>()?;
         let texts = [
             ("LANEWAY_BATCH", grant.batch_name.clone()),
-            ("LANEWAY_LANE", spec.id.clone()),
+            ("LANEWAY_LANE", lane.id.clone()),
             ("LANEWAY_ATTEMPT", grant.number.to_string()),
             (hatch::FENCE, attempt.fence.to_string()),
             ("LANEWAY_WORKER", context.name.clone()),
@@ -95,7 +95,7 @@ impl Environment {
             .broker
             .iter()
             .flat_map(|(_, pass)| [(DATABASE_URL, format!("{}/mcp", pass.url)), (DATABASE_TOKEN, pass.token.clone())]);
-        let issue = (spec.issue > 0).then(|| ("LANEWAY_ISSUE", spec.issue.to_string()));
+        let issue = lane.landing.issue.map(|issue| ("LANEWAY_ISSUE", issue.to_string()));
         let socket = services.socket.clone().map_or_else(|| hatch::socket(&context.home), PathBuf::from);
         let paths = [
             ("PWD", &places.workspace),
@@ -105,32 +105,29 @@ impl Environment {
             (hatch::SOCKET, &socket),
         ];
         // Each kind overrules those before it.
-        let steering = repo::STEERING.into_iter().filter(|_| spec.worktree);
-        let asked = spec.files.as_ref().map_or(&[][..], |files| &files.pass_env);
+        let steering = if lane.has_a_worktree() { &repo::STEERING[..] } else { &[] };
+        let asked = &lane.work.pass_env;
         let forge_tokens =
             github::TOKEN_VARIABLES.into_iter().chain(["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]);
         let unasked = forge_tokens.filter(|name| !context.is_local && !asked.iter().any(|it| it == name));
         let kept_back = grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant));
-        let kept_back = kept_back.chain(steering).chain(unasked);
+        let kept_back = kept_back.chain(steering.iter().copied()).chain(unasked);
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
-        if is_isolated(spec) {
+        if lane.is_isolated() {
             let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
             let withheld = inherited.filter(|(name, value)| isolation::is_withheld(name, &value.to_string_lossy()));
             variables.extend(withheld.filter(|(name, _)| !asked.contains(name)).map(|(name, _)| (name, None)));
         }
-        let inherits_only = spec.files.as_ref().filter(|files| files.cache).map(|files| {
+        let inherits_only = lane.policy.cache.then(|| {
+            let mut names = [&ALWAYS_PASSED[..], &LOCALE].concat();
             // An agent finds its login by its own variable.
-            let logins = crate::agents::ALL.map(|agent| agent.home.0).into_iter().filter(|_| spec.agent.is_some());
-            ALWAYS_PASSED
-                .into_iter()
-                .chain(LOCALE)
-                .chain(logins)
-                .map(String::from)
-                .chain(files.pass_env.iter().cloned())
-                .collect()
+            if lane.agent().is_some() {
+                names.extend(crate::agents::ALL.map(|agent| agent.home.0));
+            }
+            names.into_iter().map(String::from).chain(asked.iter().cloned()).collect()
         });
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
-        spec.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
+        lane.work.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
         secrets.iter().for_each(|(name, value)| set(name, value.expose().as_bytes()));
         texts.into_iter().chain(broker).chain(issue).for_each(|(name, text)| set(name, text.as_bytes()));
         let paths = paths.into_iter().chain(places.tmp.iter().map(|tmp| ("TMPDIR", tmp)));
@@ -138,12 +135,12 @@ impl Environment {
         // A lane can read its worker's environment, so what is withheld is masked too.
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
-        let agents = crate::agents::ALL.into_iter().filter(|_| is_by_agent(spec));
+        let agents = if lane.is_by_agent() { &crate::agents::ALL[..] } else { &[] };
         let guessed_in_settings: Vec<String> =
-            agents.clone().flat_map(|agent| agent.credentials_in_settings()).collect();
-        let logins: Vec<String> = agents.flat_map(|agent| agent.login_tokens()).collect();
+            agents.iter().flat_map(|agent| agent.credentials_in_settings()).collect();
+        let logins: Vec<String> = agents.iter().flat_map(|agent| agent.login_tokens()).collect();
         let known = given.chain(withheld.iter().chain(&context.own_keys).chain(&logins).map(String::as_str));
-        let known_secrets = known.clone().filter(|_| spec.worktree).map(Secret::new).collect();
+        let known_secrets = if lane.has_a_worktree() { known.clone().map(Secret::new).collect() } else { Vec::new() };
         let guessed = INHERITED_CREDENTIALS.iter().chain(&guessed_in_settings).map(String::as_str);
         let mask = Mask::new(known.chain(guessed.filter(|guess| guess.trim().len() >= SHORTEST_MASKED_GUESS)))?;
         Ok(Self {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, anyhow, bail};
 use laneway_model::credentials::secret_variables;
 use laneway_model::isolation::Isolation as Asked;
-use laneway_proto::{Grant, LaneSpec};
+use laneway_model::lane::Lane;
 use laneway_runtime::state_dir::StateDir;
 
 use super::Context;
 use super::places::Places;
 use crate::agents;
+use crate::attempt::LaneGrant;
 use crate::berth::remove_tree;
 use crate::isolation::{self, Access, GitFolder, HIDDEN, Mechanism, Sandbox, support};
 use crate::repo::user_config;
@@ -29,22 +30,22 @@ pub struct Isolation {
 
 impl Isolation {
     /// `None` for a lane that needs none, or has a provider's sandbox to itself.
-    pub async fn prepare(context: &Context, grant: &Grant, places: &Places) -> Result<Option<Arc<Self>>> {
-        let spec = grant.spec.as_ref().context("the grant has no lane")?;
-        let Some(mechanism) = mechanism(context, spec)? else { return Ok(None) };
+    pub async fn prepare(context: &Context, grant: &LaneGrant, places: &Places) -> Result<Option<Arc<Self>>> {
+        let lane = &grant.lane;
+        let Some(mechanism) = mechanism(context, lane)? else { return Ok(None) };
         let mut git_folder = None;
-        if !spec.dir.is_empty() {
+        if grant.dir().is_some() {
             isolation::check_workspace(&places.workspace, &context.state_dir)?;
             git_folder = context.git_folders.guard(&places.workspace, mechanism)?;
         }
 
-        let (hidden, exposed) = (hidden(), exposed(spec));
+        let (hidden, exposed) = (hidden(), exposed(lane));
         let toolchains = isolation::toolchains(&hidden);
         let mut base = Sandbox {
             mechanism,
             rules: Vec::new(),
             home: PathBuf::new(),
-            keeps_home_variable: spec.env.contains_key("HOME"),
+            keeps_home_variable: lane.work.env.contains_key("HOME"),
             bwrap: support().bwrap.clone().ok(),
             binary: context.binary.clone(),
         };
@@ -93,8 +94,8 @@ impl Isolation {
     }
 }
 
-fn mechanism(context: &Context, spec: &LaneSpec) -> Result<Option<Mechanism>> {
-    match Asked::of(spec) {
+fn mechanism(context: &Context, lane: &Lane) -> Result<Option<Mechanism>> {
+    match lane.isolation() {
         Asked::None => Ok(None),
         Asked::Any if context.is_a_sandbox => Ok(None),
         Asked::Any => match support().best() {
@@ -117,17 +118,17 @@ fn hidden() -> Vec<PathBuf> {
 }
 
 /// With a variable in `pass_env` comes the file or socket that it names.
-fn exposed(spec: &LaneSpec) -> Vec<PathBuf> {
+fn exposed(lane: &Lane) -> Vec<PathBuf> {
     let at_home = |path: &String| match Path::new(path).strip_prefix("~") {
         Ok(rest) => Some(std::env::home_dir()?.join(rest).components().collect()),
         Err(_) => Some(PathBuf::from(path)),
     };
-    let is_asked = |name: &String| spec.files.as_ref().is_some_and(|files| files.pass_env.contains(name));
+    let is_asked = |name: &String| lane.work.pass_env.contains(name);
     let named = isolation::private_paths().into_iter().filter(|(name, _)| is_asked(name)).map(|(_, path)| path);
-    spec.expose.iter().filter_map(at_home).chain(named).collect()
+    lane.policy.expose.iter().filter_map(at_home).chain(named).collect()
 }
 
-fn secrets(context: &Context, grant: &Grant) -> Vec<PathBuf> {
+fn secrets(context: &Context, grant: &LaneGrant) -> Vec<PathBuf> {
     let usual_state = std::env::home_dir().map(|home| home.join(".local/state/laneway"));
     let named_state = StateDir::find(None).map(|state| state.path().to_owned());
     let states = [context.state_dir.clone()].into_iter().chain(named_state).chain(usual_state);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod environment;
+mod grant;
 mod isolate;
 mod leavings;
 mod outcome;
@@ -23,13 +24,12 @@ pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
 use futures_util::FutureExt;
+pub(crate) use grant::LaneGrant;
 use isolate::Isolation;
-use laneway_model::ids::Fence;
 use laneway_model::lease::{Why, fence_of};
 use laneway_model::time::{Boot, micros};
 use laneway_proto::{CacheCheck, Ending, Grant, Report, Saved, Stored, Unfit};
-use laneway_runtime::clock;
-use laneway_runtime::telemetry;
+use laneway_runtime::{clock, telemetry};
 pub use leavings::Leavings;
 use outcome::report;
 use places::Places;
@@ -96,10 +96,16 @@ pub struct Control {
 /// A fault in one attempt ends that attempt alone.
 pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Receiver<Control>) -> (Report, Leavings) {
     let (attempt, fence) = (grant.attempt.clone().unwrap_or_default(), fence_of(&grant.attempt));
+    let span = telemetry::attempt_span(&grant, &context.name);
+    let Some(grant) = LaneGrant::new(grant) else {
+        let report = Report { unstarted: true, ..report(Ending::Error, "the grant has no lane") };
+        return (report, Leavings::salvage(context, attempt, berth));
+    };
+
     if grant.checkout.is_some() {
         context.kept.begin(fence);
     }
-    let ran = match caught(run_steps(context, grant, berth, control)).await {
+    let ran = match caught(run_steps(context, grant, berth, control, span)).await {
         Ok(ran) => ran,
         Err(cause) => {
             context.watchdog.abandon(fence).await;
@@ -122,9 +128,10 @@ pub async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
 
 async fn run_steps(
     context: &Context,
-    grant: Grant,
+    grant: LaneGrant,
     berth: u32,
     control: watch::Receiver<Control>,
+    span: Span,
 ) -> (Report, Leavings) {
     let (began, began_awake) = (clock::boot(), Instant::now());
     let (attempt, berth) = (grant.attempt.clone().unwrap_or_default(), Berth::new(&context.home, berth));
@@ -133,7 +140,6 @@ async fn run_steps(
     let presence = Presence::new(context.permits.clone());
     context.guests.admit(fence_of(&grant.attempt), presence.clone());
     let kills = context.is_a_sandbox.then(machine::memory_kills);
-    let span = telemetry::attempt_span(&grant, &context.name);
     let ran = prepare_and_run(context, &grant, (&berth, &mut checkpoint, &mut log), control, (&presence, &span)).await;
     context.guests.dismiss(fence_of(&grant.attempt));
     let mut report =
@@ -167,12 +173,11 @@ async fn run_steps(
 }
 
 /// Whether an agent's files would go with its berth, and no further attempt is on its way to take them up.
-fn has_nowhere_to_land(grant: &Grant, report: &Report) -> bool {
-    let Some(spec) = &grant.spec else { return false };
+fn has_nowhere_to_land(grant: &LaneGrant, report: &Report) -> bool {
     let is_cached = report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some());
     let has_work = !report.unstarted || is_cached;
     let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
-    spec.agent.is_some() && spec.dir.is_empty() && !spec.worktree && has_work && !goes_on
+    grant.lane.agent().is_some() && grant.dir().is_none() && !grant.lane.has_a_worktree() && has_work && !goes_on
 }
 
 fn ended_for(why: Why) -> Report {
@@ -182,13 +187,14 @@ fn ended_for(why: Why) -> Report {
 /// An error means that no step has run.
 async fn prepare_and_run(
     context: &Context,
-    grant: &Grant,
+    grant: &LaneGrant,
     (berth, checkpoint, log): (&Berth, &mut Checkpoint, &mut Log),
     mut control: watch::Receiver<Control>,
     (presence, span): (&Arc<Presence>, &Span),
 ) -> Result<Report> {
-    let (fence, spec): (Fence, _) = (fence_of(&grant.attempt), grant.spec.as_ref().context("the grant has no lane")?);
-    let (places, services) = (Places::new(berth, spec), Services::open(context, grant, presence, span).await?);
+    let fence = fence_of(&grant.attempt);
+    let lane = &grant.lane;
+    let (places, services) = (Places::new(berth, grant), Services::open(context, grant, presence, span).await?);
     let mut environment = Environment::new(context, grant, &places, &services)?;
     if !context.cleared.take(berth) {
         Box::pin(workspace::rescue(berth)).await;
@@ -223,11 +229,11 @@ async fn prepare_and_run(
         (check == Some(CacheCheck::Inputs)).then(|| places.stage()).transpose().context("cannot make a folder")?;
     let conversation =
         Conversation::open(context, grant, (stage.as_ref().unwrap_or(&places), &services), &environment)?;
-    let processes = Processes::new(context, fence, spec, environment, control, presence, log);
-    let every = (Duration::from_micros(grant.ttl_us) / 5).min(Duration::from_secs(5));
+    let processes = Processes::new(context, fence, lane, environment, control, presence, log);
+    let every = (grant.ttl / 5).min(Duration::from_secs(5));
     let mut report = tokio::select! {
         report = steps::run(processes, (grant, &places, &services), conversation, stage.as_ref()) => report,
-        never = keep_saving(checkpoint, (spec.worktree && spec.agent.is_some()).then_some(berth), every) => match never {},
+        never = keep_saving(checkpoint, (lane.has_a_worktree() && lane.agent().is_some()).then_some(berth), every) => match never {},
     };
     if let Some(words) = isolation.and_then(|isolation| isolation.restore_git_folder()) {
         outcome::add_detail(&mut report, &words);

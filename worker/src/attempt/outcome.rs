@@ -4,8 +4,9 @@ use std::path::Path;
 
 use laneway_model::limits::DETAIL_BYTES;
 use laneway_model::text::clip;
-use laneway_proto::{Ending, Grant, OnLost, Report, Said, Unfit};
+use laneway_proto::{Ending, OnLost, Report, Said, Unfit};
 
+use crate::attempt::LaneGrant;
 use crate::watchdog::Exit;
 
 const KILLED: &str = "killed by signal";
@@ -59,8 +60,8 @@ pub fn unfit(why: Unfit) -> Report {
 }
 
 /// It has failed on a disk that is full. So it gets another worker, unless it is not safe to repeat.
-pub fn blame_disk(report: &mut Report, grant: &Grant) {
-    if grant.spec.as_ref().is_some_and(|spec| spec.on_lost() == OnLost::Retry) && report.refused == 0 {
+pub fn blame_disk(report: &mut Report, grant: &LaneGrant) {
+    if grant.lane.policy.on_lost == OnLost::Retry && report.refused == 0 {
         report.set_ending(Ending::Error);
     }
     add_detail(report, "its worker's disk is full");

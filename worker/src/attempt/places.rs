@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use laneway_model::isolation::is_isolated;
-use laneway_proto::LaneSpec;
-
+use crate::attempt::LaneGrant;
 use crate::berth::Berth;
 use crate::checkpoint::{CONVERSATION, WORKSPACE};
 
@@ -33,26 +31,27 @@ pub struct AgentPlaces {
 impl Places {
     /// For an agent, the checkpoint also holds the conversation and, unless the lane has a `dir`, the workspace.
     /// A worktree goes there only as a bundle of its changes.
-    pub fn new(berth: &Berth, spec: &LaneSpec) -> Self {
-        let (saved, has_a_dir) = (berth.checkpoint(), !spec.dir.is_empty());
-        let agent = spec.agent.as_ref().map(|_| AgentPlaces {
+    pub fn new(berth: &Berth, grant: &LaneGrant) -> Self {
+        let lane = &grant.lane;
+        let saved = berth.checkpoint();
+        let agent = lane.agent().map(|_| AgentPlaces {
             home: berth.extra().join("home"),
             files: berth.extra().join("files"),
             memory: saved.join(CONVERSATION),
         });
-        let tmp = (agent.is_some() || is_isolated(spec)).then(|| berth.extra().join("tmp"));
+        let tmp = (agent.is_some() || lane.is_isolated()).then(|| berth.extra().join("tmp"));
         let (scratch, checkpoint) =
             if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (berth.scratch(), saved) };
-        let scratch = if spec.worktree { berth.scratch() } else { scratch };
+        let scratch = if lane.has_a_worktree() { berth.scratch() } else { scratch };
         let result = tmp.as_ref().map_or_else(|| berth.result(), |tmp| tmp.join("result.json"));
         Self {
             berth: berth.clone(),
-            workspace: if has_a_dir { spec.dir.clone().into() } else { scratch },
+            workspace: grant.dir().map_or(scratch, PathBuf::from),
             checkpoint,
             result,
             tmp,
             agent,
-            has_a_dir,
+            has_a_dir: grant.dir().is_some(),
         }
     }
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use laneway_model::ids::Fence;
+use laneway_model::lane::{Lane, Policy};
 use laneway_model::lease::Why;
 use laneway_model::time::Boot;
 use laneway_model::units::show_duration;
-use laneway_proto::{Ending, LaneSpec, Report};
+use laneway_proto::{Ending, Report};
 use laneway_runtime::clock;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
@@ -35,7 +36,7 @@ type Limit = (Duration, Option<(&'static str, Duration)>);
 
 pub struct Processes<'a> {
     pub context: &'a Context,
-    pub spec: &'a LaneSpec,
+    pub lane: &'a Lane,
     pub environment: Environment,
     pub presence: &'a Presence,
     fence: Fence,
@@ -68,7 +69,7 @@ impl<'a> Processes<'a> {
     pub fn new(
         context: &'a Context,
         fence: Fence,
-        spec: &'a LaneSpec,
+        lane: &'a Lane,
         environment: Environment,
         control: watch::Receiver<Control>,
         presence: &'a Presence,
@@ -77,7 +78,7 @@ impl<'a> Processes<'a> {
         let (used, tail) = (Duration::ZERO, Vec::new());
         Self {
             context,
-            spec,
+            lane,
             environment,
             presence,
             fence,
@@ -272,7 +273,7 @@ impl<'a> Processes<'a> {
         }
         self.log.write(masked).await;
         self.is_in_mid_line = masked.last().map_or(self.is_in_mid_line, |byte| *byte != b'\n');
-        if self.spec.agent.is_some() || self.is_verifying {
+        if self.lane.agent().is_some() || self.is_verifying {
             self.tail.extend(&masked[masked.len().saturating_sub(TAIL_BYTES)..]);
             self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         }
@@ -286,24 +287,30 @@ impl<'a> Processes<'a> {
         stopping_since: Option<Duration>,
         agent: Option<&Follower<'_>>,
     ) -> Option<Limit> {
-        let set = |micros| Some(Duration::from_micros(micros)).filter(|length| !length.is_zero());
+        let Policy { timeout, idle_timeout, first_response_timeout, .. } = self.lane.policy;
         if let Some((since, agent)) = agent.and_then(|agent| Some((agent.done_since?, agent))) {
-            let patience = if agent.reading.has_background { set(self.spec.idle_timeout_us) } else { Some(LINGER) };
-            let at_most = set(self.spec.timeout_us).map(|length| length.saturating_sub(self.used));
+            let patience = if agent.reading.has_background { idle_timeout } else { Some(LINGER) };
+            let at_most = timeout.map(|length| length.saturating_sub(self.used));
             return patience.map(|patience| since + patience).into_iter().chain(at_most).min().map(|mark| (mark, None));
         }
-        let unanswered = self.spec.agent.as_ref().filter(|_| agent.is_some_and(|agent| !agent.reading.responded));
-        let limits = [
-            set(self.spec.timeout_us).map(|length| (length.saturating_sub(self.used), ("timed out after", length))),
-            set(self.spec.idle_timeout_us)
-                .filter(|_| !self.is_verifying || self.spec.agent.is_none())
-                .map(|length| (last_output + length, ("printed nothing for", length))),
-            unanswered
-                .and_then(|spec| set(spec.first_response_timeout_us))
-                .map(|length| (length, ("had no first response within", length))),
-            stopping_since.map(|since| (since + CLEAN_UP, ("was stopped after", CLEAN_UP))),
-        ];
-        limits.into_iter().flatten().min().map(|(mark, words)| (mark, Some(words)))
+        let mut limits = Vec::new();
+        if let Some(length) = timeout {
+            limits.push((length.saturating_sub(self.used), ("timed out after", length)));
+        }
+        if let Some(length) = idle_timeout
+            && (!self.is_verifying || self.lane.agent().is_none())
+        {
+            limits.push((last_output + length, ("printed nothing for", length)));
+        }
+        if let Some(length) = first_response_timeout
+            && agent.is_some_and(|agent| !agent.reading.responded)
+        {
+            limits.push((length, ("had no first response within", length)));
+        }
+        if let Some(since) = stopping_since {
+            limits.push((since + CLEAN_UP, ("was stopped after", CLEAN_UP)));
+        }
+        limits.into_iter().min().map(|(mark, words)| (mark, Some(words)))
     }
 
     /// Gives the stopwatch's reading at which to kill. A frozen attempt has no use for the grace.

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use laneway_model::ids::check_id;
-use laneway_model::isolation::is_isolated;
+use laneway_model::lane::Lane;
 use laneway_model::limits::{RESULT_BYTES, WINDOWS};
 use laneway_model::money::Usd;
 use laneway_model::states::Word;
@@ -44,7 +44,7 @@ pub struct Told {
 }
 
 pub struct Reader<'a> {
-    pub lane: &'a LaneSpec,
+    pub lane: &'a Lane,
     pub mask: &'a Mask,
     pub read_lanes: ReadLanes,
 }
@@ -57,7 +57,7 @@ pub struct Wrong {
 
 /// Reads the file and removes it, so that the next step starts with none.
 pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, Wrong> {
-    let text = take_text(path, is_isolated(reader.lane)).map_err(|cause| Wrong { cause, cost: None })?;
+    let text = take_text(path, reader.lane.is_isolated()).map_err(|cause| Wrong { cause, cost: None })?;
     text.map(|text| reader.read(&text)).transpose()
 }
 
@@ -127,8 +127,9 @@ impl Reader<'_> {
                 said.needs = ids.iter().map(word).collect::<Result<_, _>>().map_err(|_| "is not a list of ids")?;
             }
             "lanes" => {
+                let parent = LaneSpec::from(self.lane.clone());
                 said.lanes =
-                    (self.read_lanes)(&value.to_string(), self.lane).map_err(|cause| format!("is wrong: {cause}"))?
+                    (self.read_lanes)(&value.to_string(), &parent).map_err(|cause| format!("is wrong: {cause}"))?
             }
             _ => said.windows = windows(value.as_object().ok_or("is not an object")?, now)?,
         }
@@ -243,7 +244,7 @@ mod tests {
         fn a_result_is_within_bounds_or_refused_by_the_name_of_a_field(fields in vec((select(&FIELDS[..]), select(&VALUES[..])), 0..3)) {
             let text = format!("{{{}}}", fields.iter().map(|(field, value)| format!("\"{field}\":{value}")).collect::<Vec<_>>().join(","));
             let (mask, now) = (Mask::new([]).unwrap(), Wall(1_790_000_000_000_000));
-            match (Reader { lane: &LaneSpec::default(), mask: &mask, read_lanes: |_, _| Ok(Vec::new()) }).parse(&text, now) {
+            match (Reader { lane: &Lane::default(), mask: &mask, read_lanes: |_, _| Ok(Vec::new()) }).parse(&text, now) {
                 Ok(Told { said, .. }) => {
                     prop_assert!(said.cost <= Some(Usd::ABSURD.0) && said.retry_in_us <= Some(micros(LONGEST)));
                     prop_assert!((0..=(now + LONGEST).0).contains(&said.retry_at));

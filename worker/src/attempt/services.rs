@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use laneway_forge::github;
 use laneway_model::credentials::secret_variables;
-use laneway_model::isolation::is_isolated;
 use laneway_model::lease::fence_of;
-use laneway_proto::{Briefing, Grant, GrantedSecret};
+use laneway_proto::{Briefing, GrantedSecret};
 use laneway_runtime::token::Secret;
 use tracing::Span;
 
 use super::Context;
 use crate::agents::{self, Agent};
+use crate::attempt::LaneGrant;
 use crate::gateway::{Broker, Door, Pass, Relay, Terms};
 use crate::permits::Presence;
 
@@ -30,7 +30,7 @@ pub struct Services {
 }
 
 impl Services {
-    pub async fn open(context: &Context, grant: &Grant, presence: &Arc<Presence>, span: &Span) -> Result<Self> {
+    pub async fn open(context: &Context, grant: &LaneGrant, presence: &Arc<Presence>, span: &Span) -> Result<Self> {
         let mut this = Self {
             relay: None,
             broker: None,
@@ -39,7 +39,7 @@ impl Services {
             secrets: Vec::new(),
             span: span.clone(),
         };
-        if grant.spec.as_ref().is_some_and(is_isolated) {
+        if grant.lane.is_isolated() {
             this.socket = Some(context.hatch.address(fence_of(&grant.attempt)).await?);
         }
         if let Some((agent, briefing)) = agent_of(grant)?
@@ -82,7 +82,7 @@ impl Services {
 }
 
 /// The worker's variables that may hold the forge's token. A batch cannot name one that is kept from lanes.
-pub fn forge_variables(grant: &Grant) -> impl Iterator<Item = &str> {
+pub fn forge_variables(grant: &LaneGrant) -> impl Iterator<Item = &str> {
     let name = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()).map(|token| &*token.name);
     let [usual, other] = github::TOKEN_VARIABLES;
     let is_free = |name: &&str| {
@@ -93,10 +93,10 @@ pub fn forge_variables(grant: &Grant) -> impl Iterator<Item = &str> {
     name.into_iter().chain((name == Some(usual)).then_some(other)).filter(is_free)
 }
 
-pub fn agent_of(grant: &Grant) -> Result<Option<(&'static Agent, &Briefing)>> {
-    let Some(spec) = grant.spec.as_ref().and_then(|spec| spec.agent.as_ref()) else { return Ok(None) };
+pub fn agent_of(grant: &LaneGrant) -> Result<Option<(&'static Agent, &Briefing)>> {
+    let Some(task) = grant.lane.agent() else { return Ok(None) };
     let agent =
-        agents::find(&spec.name).with_context(|| format!("its worker does not know the agent `{}`", spec.name))?;
+        agents::find(&task.name).with_context(|| format!("its worker does not know the agent `{}`", task.name))?;
     Ok(Some((agent, grant.briefing.as_deref().context("the grant is not whole")?)))
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use laneway_model::repo::lane_path;
+use laneway_proto::Land;
 
 use super::Workspace;
 use crate::repo::{SAVED, Trouble};
@@ -16,7 +17,7 @@ fn is_free(name: &str, branches: &BTreeMap<String, String>) -> bool {
 impl Workspace<'_> {
     /// The usual name, and then two that no other batch would choose.
     fn names(&self) -> [String; 3] {
-        let (path, uid) = (lane_path(self.batch, &self.spec.id), self.batch_uid);
+        let (path, uid) = (lane_path(self.batch, &self.lane.id), self.batch_uid);
         let with_uid = path.replacen('/', &format!("-{uid:.6}/"), 1);
         [self.checkout.branch.clone(), format!("laneway/{with_uid}"), format!("laneway-{uid:.6}/{path}")]
     }
@@ -53,7 +54,7 @@ impl Workspace<'_> {
         let Some(name) = names.iter().find(|name| is_free(name, branches)) else {
             return Err(Trouble::NeedsHuman(format!("other branches are in the way of {}", names.join(", "))));
         };
-        if name != usual && self.spec.land != 0 {
+        if name != usual && self.land() != Land::None {
             self.notes.push(format!("the name {usual} is taken, or another is in its way, so its branch is {name}"));
         }
         self.tree.branch.clone_from(name);

@@ -1,12 +1,13 @@
 //! What earlier attempts of a lane have left, on its branch, in its checkpoint and on its saved branch, and what a
 //! person has pushed to those since.
 
-use laneway_proto::{Grant, Land};
+use laneway_proto::Land;
 
 use super::snapshot::{SUBJECT, Snapshot};
 use super::tree::Progress;
 use super::work::{Conflict, Folded, Work};
 use super::{Earlier, Workspace};
+use crate::attempt::LaneGrant;
 use crate::repo::apply::{Change, apply};
 use crate::repo::commits::Commit;
 use crate::repo::{Mark, Trouble};
@@ -21,7 +22,7 @@ impl Workspace<'_> {
     /// The work that this attempt begins with. Unless it is pushed and finished, it is on the present `start`.
     pub(super) async fn carry_over(
         &mut self,
-        grant: &Grant,
+        grant: &LaneGrant,
         start: &str,
         remarks: &mut Vec<String>,
     ) -> Result<(Work, Earlier), Trouble> {
@@ -62,7 +63,7 @@ impl Workspace<'_> {
         let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| how_far(Some(mark.task), mark.number));
         // A command is not made to find its own changes there.
         if earlier == Earlier::Unfinished
-            && self.spec.agent.is_none()
+            && self.lane.agent().is_none()
             && own.as_ref().is_some_and(|(commit, _)| *commit == tip)
         {
             return Ok((fresh, earlier));
@@ -163,7 +164,7 @@ impl Workspace<'_> {
         let pushed =
             Some(&saved.commit).filter(|commit| !commit.is_empty()).or(snapshot.as_ref().map(|it| &it.commit.id));
         let is_by_a_person = pushed.is_some_and(|pushed| *pushed != tip);
-        if !is_by_a_person && (self.spec.agent.is_none() || snapshot.is_none()) {
+        if !is_by_a_person && (self.lane.agent().is_none() || snapshot.is_none()) {
             return Ok(None);
         }
 

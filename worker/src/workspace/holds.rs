@@ -1,7 +1,6 @@
 //! What holds a sealed change for a person's approval.
 
 use anyhow::Result;
-use laneway_model::repo::is_by_agent;
 use laneway_proto::Verifier;
 
 use super::Workspace;
@@ -20,7 +19,7 @@ impl Workspace<'_> {
     /// The changes that a merge of this lane would take to the base, and that an agent made.
     fn changes_by_agents(&self) -> Vec<Change> {
         let along = self.stack.parts.iter().filter(|part| part.passage == Passage::WithItsDependent);
-        let own = is_by_agent(self.spec).then(|| self.sealed().clone());
+        let own = self.lane.is_by_agent().then(|| self.sealed().clone());
         along.filter(|part| part.by_agent).map(|part| part.change.clone()).chain(own).collect()
     }
 

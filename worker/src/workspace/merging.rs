@@ -55,7 +55,7 @@ impl Workspace<'_> {
             self.pull = forge.find(self.branch(), &self.sign()).await?;
         }
         let by_pull = self.pull.as_ref().and_then(|pull| pull.merged_as.as_ref());
-        let mut commit = by_pull.or(self.merged_lanes.get(&self.spec.id)).cloned();
+        let mut commit = by_pull.or(self.merged_lanes.get(&self.lane.id)).cloned();
         if let Some(held) = self.checkout.change.as_ref().filter(|it| commit.is_none() && !it.held_for.is_empty()) {
             let change = Change { start: held.start.clone(), head: held.head.clone() };
             commit = self.is_in_base(&change).await.unwrap_or(false).then(|| self.base_tip.clone());

@@ -26,8 +26,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use forge::{Forge, Pull};
-use laneway_model::isolation::is_isolated;
-use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, LaneSpec, MergeMethod, Repo};
+use laneway_model::lane::Lane;
+use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, MergeMethod, Repo};
 pub use merging::{Candidate, Standing, Verdict};
 pub use open::{Earlier, Opening, open};
 pub use saving::{keep_all_safe, keep_safe, rescue};
@@ -43,7 +43,7 @@ use crate::repo::guards::{Finding, Guards};
 use crate::repo::{Git, Layout, Mark, Remote, Trouble, trees};
 
 pub struct Workspace<'a> {
-    spec: &'a LaneSpec,
+    lane: &'a Lane,
     batch: &'a str,
     batch_uid: &'a str,
     checkout: &'a Checkout,
@@ -87,7 +87,7 @@ pub struct Workspace<'a> {
 
 impl Workspace<'_> {
     pub fn land(&self) -> Land {
-        self.spec.land()
+        self.lane.landing.land
     }
 
     pub fn is_merged(&self) -> bool {
@@ -122,8 +122,8 @@ impl Workspace<'_> {
             committer: self.committer.clone(),
             layout: self.layout(commit),
             folder,
-            keep: self.spec.keep.clone(),
-            scope: format!("{} {}", self.checkout.owner, u8::from(is_isolated(self.spec))),
+            keep: self.lane.landing.keep.clone(),
+            scope: format!("{} {}", self.checkout.owner, u8::from(self.lane.is_isolated())),
         }
     }
 

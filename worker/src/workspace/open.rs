@@ -1,15 +1,15 @@
 //! Makes an attempt's worktree: checks that its work could land, and finds what it starts from.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
+use laneway_model::lane::Task;
 use laneway_model::repo::lane_path;
-use laneway_proto::{Grant, Land, Repo};
+use laneway_proto::{Land, Repo};
 use laneway_runtime::token::Secret;
 
 use super::Workspace;
 use super::forge::Forge;
 use super::tree::Worktree;
+use crate::attempt::LaneGrant;
 use crate::berth::{Berth, remove_tree};
 use crate::repo::commits::Committer;
 use crate::repo::guards::{Guards, Secrets};
@@ -17,7 +17,7 @@ use crate::repo::{Clones, Confinement, LocalRepo, Mark, Remote, SAVED, Trouble, 
 
 pub struct Opening<'a> {
     pub clones: &'a Clones,
-    pub grant: &'a Grant,
+    pub grant: &'a LaneGrant,
     pub berth: &'a Berth,
     pub token: Option<&'a Secret>,
     pub secrets: Secrets,
@@ -56,20 +56,21 @@ impl<'a> Workspace<'a> {
     async fn new(Opening { clones, grant, berth, token, secrets, confinement }: Opening<'a>) -> Result<Self, Trouble> {
         let parts = || {
             let checkout = grant.checkout.as_deref()?;
-            Some((grant.attempt.as_ref()?, grant.spec.as_ref()?, checkout, checkout.repo.as_ref()?))
+            Some((grant.attempt.as_ref()?, checkout, checkout.repo.as_ref()?))
         };
-        let (attempt, spec, checkout, repo) = parts().context("the grant is not whole")?;
-        let (uid, timeout) =
-            (&attempt.batch_uid, Some(Duration::from_micros(spec.timeout_us)).filter(|it| !it.is_zero()));
-        let remote = Remote::open(clones.of(&repo.url), uid, token, timeout).await?;
+        let (attempt, checkout, repo) = parts().context("the grant is not whole")?;
+        let lane = &grant.lane;
+        let uid = &attempt.batch_uid;
+        let remote = Remote::open(clones.of(&repo.url), uid, token, lane.policy.timeout).await?;
 
         let lacks = || Trouble::Failed(format!("{} has no default branch; give `repo.base`", repo.url));
-        let named = [&spec.base, &repo.base].into_iter().find(|base| !base.is_empty());
+        let named = lane.landing.base.iter().chain([&repo.base]).find(|base| !base.is_empty());
         let base = named.or(remote.default_branch.as_ref()).ok_or_else(lacks)?.clone();
-        let task = spec
-            .agent
-            .as_ref()
-            .map_or_else(|| serde_json::json!([spec.argv, spec.env]).to_string(), |agent| agent.prompt.clone());
+        // Commits and checkpoints hold the checksum of this text, so its form must not change.
+        let task = match &lane.work.task {
+            Task::Command(argv) => serde_json::json!([argv, lane.work.env]).to_string(),
+            Task::Agent(agent) => agent.prompt.clone(),
+        };
 
         let mut tree = Worktree::default();
         tree.repo =
@@ -77,12 +78,12 @@ impl<'a> Workspace<'a> {
         tree.note = berth.worktree_note();
         tree.base.clone_from(&base);
         // Another fleet may have a batch of the same name and number.
-        tree.saved_as = format!("{SAVED}{}-{}-{uid:.6}", lane_path(&grant.batch_name, &spec.id), grant.number);
-        tree.bundle = spec.agent.as_ref().map(|_| berth.checkpoint().join("work.bundle"));
+        tree.saved_as = format!("{SAVED}{}-{}-{uid:.6}", lane_path(&grant.batch_name, &lane.id), grant.number);
+        tree.bundle = lane.agent().map(|_| berth.checkpoint().join("work.bundle"));
         tree.progress.number = grant.number;
 
         Ok(Self {
-            spec,
+            lane,
             batch: &grant.batch_name,
             batch_uid: uid,
             checkout,
@@ -93,7 +94,7 @@ impl<'a> Workspace<'a> {
             guards: Guards::new(checkout.guard.clone().unwrap_or_default(), secrets)?,
             tree,
             mark: Mark {
-                lane: format!("{uid}/{}", spec.id),
+                lane: format!("{uid}/{}", lane.id),
                 fence: attempt.fence,
                 number: grant.number,
                 task: 0,
@@ -148,7 +149,7 @@ impl<'a> Workspace<'a> {
         git.find(name).await?.ok_or_else(lacks).map(Some)
     }
 
-    async fn prepare(&mut self, grant: &Grant, remarks: &mut Vec<String>) -> Result<Earlier, Trouble> {
+    async fn prepare(&mut self, grant: &LaneGrant, remarks: &mut Vec<String>) -> Result<Earlier, Trouble> {
         self.tree.floor = self.floor().into();
         let (work, earlier) = if self.land() != Land::None && self.find_merge().await? {
             let tip = self.base_tip.clone();

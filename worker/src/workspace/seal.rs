@@ -104,7 +104,7 @@ impl Workspace<'_> {
         in_history.retain(|finding| finding.is_a_secret() && !findings.contains(finding));
         self.note_findings(&[&findings[..], &in_history].concat());
         // An agent has mended what only its earlier commits have. A command's author has to hear of it.
-        if self.spec.agent.is_none() {
+        if self.lane.agent().is_none() {
             findings.extend(in_history);
         }
         if !findings.is_empty() {
@@ -248,7 +248,7 @@ impl Workspace<'_> {
 
     /// An agent goes on with the work as it now is. A command has no use for that.
     pub async fn hand_back(&mut self, work: Work) -> Result<(), Trouble> {
-        if self.spec.agent.is_some() { self.move_to(work).await } else { Ok(()) }
+        if self.lane.agent().is_some() { self.move_to(work).await } else { Ok(()) }
     }
 
     async fn move_to(&mut self, work: Work) -> Result<(), Trouble> {

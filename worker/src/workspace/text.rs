@@ -1,6 +1,5 @@
 //! What a lane's commits and its pull request say.
 
-use laneway_model::repo::is_by_agent;
 use laneway_model::text::clip;
 use laneway_proto::Closing;
 
@@ -13,13 +12,13 @@ const CREDIT: &str = "Made by the lane `";
 impl Workspace<'_> {
     /// The lane's title, or the first line of its prompt.
     fn given_title(&self) -> Option<String> {
-        let prompt = self.spec.agent.as_ref().and_then(|agent| agent.prompt.trim().lines().next());
-        let title = Some(self.spec.title.trim()).filter(|title| !title.is_empty()).or(prompt)?;
+        let prompt = self.lane.agent().and_then(|agent| agent.prompt.trim().lines().next());
+        let title = Some(self.lane.title.trim()).filter(|title| !title.is_empty()).or(prompt)?;
         Some(clip(&message::defuse(&title.replace(char::is_control, " ")), 200).into_owned())
     }
 
     pub(super) fn title(&self) -> String {
-        self.given_title().unwrap_or_else(|| self.spec.id.clone())
+        self.given_title().unwrap_or_else(|| self.lane.id.clone())
     }
 
     /// Of a split's parts, only the last closes the issue.
@@ -31,7 +30,7 @@ impl Workspace<'_> {
 
     fn description(&self) -> String {
         let issue = self.issue_line().map(|line| line + "\n\n").unwrap_or_default();
-        format!("{issue}{CREDIT}{}` of `{}`.", self.spec.id, self.batch)
+        format!("{issue}{CREDIT}{}` of `{}`.", self.lane.id, self.batch)
     }
 
     pub(super) fn pull_body(&self) -> String {
@@ -72,12 +71,12 @@ impl Workspace<'_> {
     pub(super) fn gives_orders(&self, commit: &Commit) -> bool {
         let text = self.work_text(&commit.message);
         let has_other_marks = Mark::all(&commit.message).iter().any(|mark| mark.lane != self.mark.lane);
-        is_by_agent(self.spec) && (message::defuse(&text) != text || has_other_marks)
+        self.lane.is_by_agent() && (message::defuse(&text) != text || has_other_marks)
     }
 
     /// For one commit that stands for commits with these messages.
     pub(super) fn message(&self, folded: &[String], marks: &[Mark]) -> String {
-        let plain = |text: String| if is_by_agent(self.spec) { message::defuse(&text) } else { text };
+        let plain = |text: String| if self.lane.is_by_agent() { message::defuse(&text) } else { text };
         let texts: Vec<String> = folded.iter().map(|message| plain(self.work_text(message))).collect();
         // An untitled command that made one commit has said what it did.
         let subjects: Vec<&str> =

@@ -16,7 +16,7 @@ use laneway_proto::{
     Accepted, AttemptRef, Ending, Grant, Heartbeat, Held, Hello, Offer, Pulse, Renewal, Report, Unfit, from_worker,
     to_worker,
 };
-use purse::Purse;
+use purse::{Limit, Purse};
 pub use purse::{Purpose, Ticket};
 use spool::Spooled;
 
@@ -308,7 +308,7 @@ impl Holder {
         self.commands.push(Command::Spool(spool::encode(Entry::Accepted(accepted.clone()))));
         let until = if grant.unfrozen { Boot::NEVER } else { Boot(grant.since) + Duration::from_micros(grant.ttl_us) };
         let spooled = Spooled { accepted, spent: Usd::ZERO, report: None };
-        let purse = Purse { reserved: Usd(grant.reserved), ..Purse::default() };
+        let purse = Purse { limit: Limit::from_wire(grant.reserved), ..Purse::default() };
         self.attempts.insert(fence, Attempt { spooled, stage: Stage::Unstarted(grant), until, purse });
         if self.evicting {
             self.end(fence, Why::Evicted);

@@ -28,10 +28,39 @@ pub struct Ask {
     pub since: Boot,
 }
 
+/// How much an attempt may spend without asking the leader.
+/// The variants are in rising order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    /// A running total, like what is spent.
+    Reserved(Usd),
+    /// A subscription pays, so the attempt's cost is only counted.
+    Unlimited,
+}
+
+impl Limit {
+    /// Reads the `reserved` of a grant or an allowance, whose largest value stands for no limit.
+    pub fn from_wire(reserved: u64) -> Self {
+        if reserved == u64::MAX { Self::Unlimited } else { Self::Reserved(Usd(reserved)) }
+    }
+
+    fn covers(self, total: Usd) -> bool {
+        match self {
+            Self::Reserved(reserved) => total <= reserved,
+            Self::Unlimited => true,
+        }
+    }
+}
+
+impl Default for Limit {
+    fn default() -> Self {
+        Self::Reserved(Usd::ZERO)
+    }
+}
+
 #[derive(Default)]
 pub struct Purse {
-    /// A running total, like what is spent.
-    pub reserved: Usd,
+    pub limit: Limit,
     /// The worst cases of its calls in flight.
     pub in_flight: Usd,
     /// Served in order. Each is a process of the lane that waits, which is what bounds them.
@@ -44,7 +73,7 @@ pub struct Purse {
 impl Purse {
     /// The first request, if the reservation covers it.
     pub fn take_covered(&mut self, spent: Usd) -> Option<Ask> {
-        self.asks.pop_front_if(|ask| spent + self.in_flight + ask.amount <= self.reserved)
+        self.asks.pop_front_if(|ask| self.limit.covers(spent + self.in_flight + ask.amount))
     }
 
     /// Refuses the first request, if it is the one meant.

@@ -3,7 +3,7 @@
 use laneway_proto::spool_entry::Entry;
 use laneway_proto::{Allowance, Tally, from_worker};
 
-use super::purse::{Ask, Purpose, Ticket};
+use super::purse::{Ask, Limit, Purpose, Ticket};
 use super::{Command, Holder, Stage, spool};
 use crate::ids::Fence;
 use crate::money::Usd;
@@ -47,8 +47,9 @@ impl Holder {
     pub(super) fn allow(&mut self, allowance: Allowance) {
         let fence = Fence(allowance.fence);
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
-        let reserved = attempt.purse.reserved.max(Usd(allowance.reserved));
-        let grew = std::mem::replace(&mut attempt.purse.reserved, reserved) < reserved;
+        let limit = Limit::from_wire(allowance.reserved);
+        let grew = limit > attempt.purse.limit;
+        attempt.purse.limit = attempt.purse.limit.max(limit);
         let refused = attempt.purse.refuse(|ask| !allowance.refusal.is_empty() && ask.ticket.0 == allowance.ask);
         self.commands.extend(refused.map(|ticket| Command::Answer(ticket, Err(allowance.refusal))));
         if grew || refused.is_some() {

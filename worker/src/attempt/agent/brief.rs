@@ -1,7 +1,7 @@
 //! What an agent is told.
 
-use laneway_model::repo::verifiers;
-use laneway_proto::{AgentSpec, LaneSpec};
+use laneway_model::lane::{AgentTask, Lane};
+use laneway_proto::Land;
 
 use super::launch::{BROKER, Launcher};
 use super::memory::Memory;
@@ -39,8 +39,8 @@ const WORKTREE: &str = "Your workspace is a git worktree of its own. Do not push
 const LANDS: &str = "Your workspace is a git worktree of its own. Leave your changes in it, committed or not. Laneway commits \
     and lands them, so do not switch branches, push, or open a pull request.";
 
-pub fn can_write(spec: &AgentSpec) -> bool {
-    has_tool(spec, &["shell", "bash"]) && has_tool(spec, &["edit", "write"])
+pub fn can_write(task: &AgentTask) -> bool {
+    has_tool(task, &["shell", "bash"]) && has_tool(task, &["edit", "write"])
 }
 
 /// A new conversation opens with the same words in every lane, so they are part of a shared prefix, and the task's own
@@ -48,7 +48,7 @@ pub fn can_write(spec: &AgentSpec) -> bool {
 pub fn prompt(launcher: &Launcher<'_>, memory: &Memory, complaint: Option<&Complaint>) -> String {
     let (mut parts, is_new) = (Vec::new(), memory.session().is_none());
     if is_new {
-        let how = match can_write(launcher.spec) {
+        let how = match can_write(launcher.task) {
             true => "write one of these JSON objects to the file named by $LANEWAY_RESULT, with your shell".into(),
             false => format!("end your answer with a line that has `{RESULT_MARK}` and one of these JSON objects"),
         };
@@ -56,14 +56,14 @@ pub fn prompt(launcher: &Launcher<'_>, memory: &Memory, complaint: Option<&Compl
             "You are one lane of a Laneway batch, and nobody is watching, so do not ask questions. When the task is done, \
              just stop. If it cannot simply be done, {how}, and then stop:\n{OUTCOMES}"
         ));
-        parts.extend(launcher.lane.worktree.then(|| if launcher.lane.land == 0 { WORKTREE } else { LANDS }.into()));
-        let tool = format!(
-            "The `query` tool of the MCP server `{BROKER}` runs SQL on the database `{}`.",
-            launcher.lane.database
-        );
-        parts.extend((!launcher.lane.database.is_empty()).then_some(tool));
+        if launcher.lane.has_a_worktree() {
+            parts.push(if launcher.lane.landing.land == Land::None { WORKTREE } else { LANDS }.into());
+        }
+        if let Some(database) = &launcher.lane.work.database {
+            parts.push(format!("The `query` tool of the MCP server `{BROKER}` runs SQL on the database `{database}`."));
+        }
         parts.extend(how_it_is_judged(launcher.lane));
-        parts.push(format!("# Task\n\n{}", launcher.spec.prompt));
+        parts.push(format!("# Task\n\n{}", launcher.task.prompt));
     }
     if let Some(ending) = memory.last_ending().filter(|_| complaint.is_none()) {
         let whose =
@@ -91,11 +91,13 @@ fn show_command(argv: &[String]) -> String {
     }
 }
 
-fn how_it_is_judged(lane: &LaneSpec) -> Option<String> {
-    let commands: Vec<String> = verifiers(lane).iter().map(|verifier| show_command(&verifier.verify)).collect();
-    let place = match lane.land {
-        0 => "in your workspace",
-        _ => "in a clean checkout of your changes, which has no file that git ignores",
+fn how_it_is_judged(lane: &Lane) -> Option<String> {
+    let commands: Vec<String> = lane.checks().iter().map(|verifier| show_command(&verifier.verify)).collect();
+    let place = match lane.landing.land {
+        Land::None => "in your workspace",
+        Land::Branch | Land::Pr | Land::Merge => {
+            "in a clean checkout of your changes, which has no file that git ignores"
+        }
     };
     (!commands.is_empty())
         .then(|| format!("The work counts only if this then passes {place}:\n\n{}", commands.join("\n\n")))

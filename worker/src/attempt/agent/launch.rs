@@ -5,15 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
+use laneway_model::lane::{AgentTask, Lane};
 use laneway_model::money::Usd;
-use laneway_proto::{AgentSpec, Grant, LaneSpec, McpServer};
+use laneway_proto::McpServer;
 
 use super::login::LinkedLogin;
 use crate::agents::{self, Agent, Endpoint, Invocation, Turn, has_tool};
-use crate::attempt::Context;
 use crate::attempt::environment::{Environment, Variables};
 use crate::attempt::places::Places;
 use crate::attempt::services::{Services, base_url};
+use crate::attempt::{Context, LaneGrant};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
 use crate::isolation::{Access, Sandbox, support};
 use crate::machine::find_program;
@@ -23,8 +24,8 @@ pub const BROKER: &str = "database";
 
 pub struct Launcher<'a> {
     pub agent: &'static Agent,
-    pub lane: &'a LaneSpec,
-    pub spec: &'a AgentSpec,
+    pub lane: &'a Lane,
+    pub task: &'a AgentTask,
     pub places: &'a Places,
     /// The agent's own folder. A login is used where it is, and never copied.
     pub home: PathBuf,
@@ -46,19 +47,13 @@ impl<'a> Launcher<'a> {
     pub fn new(
         context: &Context,
         agent: &'static Agent,
-        grant: &'a Grant,
+        grant: &'a LaneGrant,
         (places, services): (&'a Places, &Services),
         environment: &Environment,
     ) -> Result<Self> {
-        let parts = || {
-            Some((
-                grant.spec.as_ref()?,
-                grant.spec.as_ref()?.agent.as_deref()?,
-                grant.briefing.as_ref()?,
-                places.agent.as_ref()?,
-            ))
-        };
-        let (lane, spec, briefing, own) = parts().context("the grant is not whole")?;
+        let parts = || Some((grant.lane.agent()?, grant.briefing.as_ref()?, places.agent.as_ref()?));
+        let lane = &grant.lane;
+        let (task, briefing, own) = parts().context("the grant is not whole")?;
         let lane_variables: Vec<String> =
             environment.variables.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect();
         let mut variables = removals(agent, &lane_variables);
@@ -80,13 +75,13 @@ impl<'a> Launcher<'a> {
             }
         };
         // Naming the usual folder would make an agent look for some of its files elsewhere.
-        if home == own.home || agents::variable(agent.home.0).is_some() || lane.env.contains_key("HOME") {
+        if home == own.home || agents::variable(agent.home.0).is_some() || lane.work.env.contains_key("HOME") {
             set(agent.home.0, home.as_os_str().as_bytes());
         }
-        let uses_own_sandbox = environment.sandbox.is_none() && can_use_own_sandbox(context, agent, spec)?;
+        let uses_own_sandbox = environment.sandbox.is_none() && can_use_own_sandbox(context, agent, task)?;
         let sandbox = environment.isolation.as_ref().map(|isolation| {
             let mut sandbox = isolation.sandbox(&places.workspace, &places.home());
-            if agent.has_a_sandbox && !has_tool(spec, &["edit", "write"]) {
+            if agent.has_a_sandbox && !has_tool(task, &["edit", "write"]) {
                 sandbox.rules.retain(|(access, path)| *access != Access::Write || !path.starts_with(&places.workspace));
                 sandbox.add(Access::ReadOnly, [&places.workspace]);
             }
@@ -98,7 +93,7 @@ impl<'a> Launcher<'a> {
         let unproxied = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| environment.get(name));
         let unproxied = unproxied.into_iter().chain(["127.0.0.1".into()]).collect::<Vec<_>>().join(",");
         ["NO_PROXY", "no_proxy"].into_iter().for_each(|name| set(name, unproxied.as_bytes()));
-        let mut servers = spec.mcp.clone();
+        let mut servers = task.mcp.clone();
         if let Some(url) = environment.get(DATABASE_URL).filter(|_| services.broker.is_some()) {
             let headers = [("Authorization".into(), format!("Bearer ${{{DATABASE_TOKEN}}}"))].into();
             servers.insert(BROKER.into(), McpServer { url, headers, ..McpServer::default() });
@@ -113,7 +108,7 @@ impl<'a> Launcher<'a> {
         Ok(Self {
             agent,
             lane,
-            spec,
+            task,
             places,
             home,
             login,
@@ -141,7 +136,7 @@ impl<'a> Launcher<'a> {
         let writable: Vec<PathBuf> = self.places.tmp.iter().chain([&self.places.checkpoint]).cloned().collect();
         let Invocation { args, env, default_env } = (self.agent.command)(&Turn {
             lane: self.lane,
-            spec: self.spec,
+            task: self.task,
             session,
             endpoint: &self.endpoint,
             is_capped: self.is_capped,
@@ -160,12 +155,12 @@ impl<'a> Launcher<'a> {
     }
 }
 
-fn can_use_own_sandbox(context: &Context, agent: &Agent, spec: &AgentSpec) -> Result<bool> {
+fn can_use_own_sandbox(context: &Context, agent: &Agent, task: &AgentTask) -> Result<bool> {
     if !agent.has_a_sandbox || support().has_namespaces() {
         return Ok(true);
     }
     ensure!(
-        context.is_a_sandbox || has_tool(spec, &["edit", "write"]),
+        context.is_a_sandbox || has_tool(task, &["edit", "write"]),
         "its `tools` lack `edit`, and its worker has no user namespaces, with which `{}` would see to that; \
          remove `isolate: none`",
         agent.name

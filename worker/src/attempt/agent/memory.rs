@@ -55,7 +55,7 @@ impl Memory {
         let (home, workspace, transcripts) =
             (launcher.home.clone(), launcher.places.workspace.clone(), launcher.agent.transcripts);
         let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, copied: (0, 0) };
-        let prompt_crc = crc32fast::hash(launcher.spec.prompt.as_bytes());
+        let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
         let is_the_same = this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
         let is_inside = |path: &PathBuf| {
             path.starts_with(transcripts) && path.components().all(|part| matches!(part, Component::Normal(_)))

@@ -19,7 +19,7 @@ use laneway_model::ids::Fence;
 use laneway_model::lease::fence_of;
 use laneway_model::money::Usd;
 use laneway_model::states::Word;
-use laneway_proto::{Briefing, Ending, Grant, Report};
+use laneway_proto::{Briefing, Ending, Report};
 use laneway_runtime::clock;
 use launch::Launcher;
 use memory::Memory;
@@ -33,7 +33,8 @@ use super::places::Places;
 use super::process::{Processes, Ran};
 use super::services::{self, Services};
 use super::{Context, ended_for};
-use crate::agents::{Class, Login, Reading, Stage};
+use crate::agents::{Class, Login, Reading, Stage, required_servers};
+use crate::attempt::LaneGrant;
 use crate::watchdog::Exit;
 
 const STDERR_BYTES: u64 = 64 * 1024;
@@ -58,7 +59,7 @@ impl<'a> Conversation<'a> {
     /// `None` for a command.
     pub fn open(
         context: &Context,
-        grant: &'a Grant,
+        grant: &'a LaneGrant,
         (places, services): (&'a Places, &'a Services),
         environment: &Environment,
     ) -> Result<Option<Self>> {
@@ -198,7 +199,7 @@ impl<'a> Conversation<'a> {
 
     /// An agent that cannot write files ends its answer with its result.
     fn take_result_from_answer(&self) {
-        let answer = if brief::can_write(self.launcher.spec) { "" } else { &self.reading.answer };
+        let answer = if brief::can_write(self.launcher.task) { "" } else { &self.reading.answer };
         let after_marks = answer.rmatch_indices(brief::RESULT_MARK).map(|(at, mark)| &answer[at + mark.len()..]);
         if let Some(rest) =
             after_marks.map(|rest| rest.trim_start_matches([' ', '\n', '`', '*'])).find(|rest| rest.starts_with('{'))
@@ -222,14 +223,14 @@ impl<'a> Conversation<'a> {
 
     /// A server that the lane must have reached, and did not.
     pub fn unreached_server(&self) -> Option<&str> {
-        let named = self.launcher.lane.evidence.iter().filter_map(|evidence| evidence.strip_prefix("mcp:"));
+        let named = required_servers(self.launcher.lane);
         let connected = self.reading.servers.as_ref()?;
         self.launcher.server_names().chain(named).find(|name| !connected.contains(*name))
     }
 
     /// As JSON, if the lane has a schema.
     pub fn output(&self) -> Result<Option<serde_json::Value>, String> {
-        let schema = Some(&self.launcher.spec.output_schema).filter(|schema| !schema.is_empty());
+        let schema = self.launcher.task.output_schema.as_ref();
         schema.map(|schema| schema::fit(schema, &self.reading)).transpose()
     }
 

@@ -7,8 +7,6 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use laneway_model::isolation::is_isolated;
-use laneway_model::repo::is_by_agent;
 use laneway_proto::Ending;
 
 use super::setback::Setback;
@@ -108,10 +106,11 @@ impl Steps<'_> {
     /// As `git commit` would. What the hook stages joins the draft, and then the answer is true.
     pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, Setback> {
         let Some(hook) = self.hooks.pre_commit.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(false) };
-        let (spec, (_, workspace)) = (self.processes.spec, self.parts());
+        let lane = self.processes.lane;
+        let (_, workspace) = self.parts();
         let git = workspace.tree.repo.git();
         // An agent may have committed with `--no-verify`, and within isolation git may not have seen the hook.
-        let sees_all = is_by_agent(spec) || is_isolated(spec);
+        let sees_all = lane.is_by_agent() || lane.is_isolated();
         let parent = if sees_all { &draft.work.start } else { &draft.work.head };
         if workspace.was_pushed(draft) || git.tree_of(parent).await? == draft.work.tree {
             return Ok(false);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_model::repo::{show_landed, verifiers};
+use laneway_model::repo::show_landed;
 use laneway_proto::{ChangeState, Ending, Land, Report};
 
 use super::Steps;
@@ -112,7 +112,7 @@ impl<'a> Steps<'a> {
 
     /// What holds the change for a person. The agent hears of it first, once.
     async fn holds(&mut self) -> Result<Vec<Finding>, Setback> {
-        let verifiers = verifiers(self.processes.spec);
+        let verifiers = self.processes.lane.checks();
         let (mut findings, put_back) = self.processes.presence.timed("seal", self.parts().1.holds(&verifiers)).await?;
         let mut output = String::new();
         if let Some((commit, paths)) = put_back {

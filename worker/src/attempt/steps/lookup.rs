@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use blake3::Hash;
-use laneway_proto::{Files, Lineage, Source};
+use laneway_proto::{Lineage, Source};
 
 use super::Steps;
 use super::outputs::off_thread;
 use super::setback::Setback;
 use crate::attempt::environment::LOCALE;
+use crate::attempt::process::Processes;
 use crate::cache::{Bundle, GlobKind, Globs, Reading, Sources, Territory};
 use crate::repo::trees;
 
@@ -46,27 +47,27 @@ impl Steps<'_> {
     pub(super) async fn look_up(
         &mut self,
         lineage: &Lineage,
-        files: &Files,
         may_read: bool,
     ) -> Result<(Arc<Lookup>, Option<Result<Bundle>>), Setback> {
-        let (context, spec) = (self.processes.context, self.processes.spec);
+        let context = self.processes.context;
+        let lane = self.processes.lane;
         let dependency = |it: &Source| Ok((self.place_for(&it.dir), Globs::new(&it.outputs, GlobKind::Outputs)?));
         let sources = Arc::new(Sources {
             batch: self.grant.attempt.as_ref().map_or(0, |attempt| attempt.batch),
             root: self.places.workspace.clone(),
             state_dir: context.state_dir.clone(),
-            inputs: Globs::new(&files.inputs, GlobKind::Inputs)?,
+            inputs: Globs::new(&lane.policy.inputs, GlobKind::Inputs)?,
             outputs: self.outputs()?,
-            is_shared: !spec.dir.is_empty(),
+            is_shared: self.grant.dir().is_some(),
             dependencies: lineage.sources.iter().map(dependency).collect::<Result<_>>()?,
         });
-        let territory = (files.cache && !spec.dir.is_empty() && !files.outputs.is_empty()).then(|| {
+        let territory = (lane.policy.cache && self.grant.dir().is_some() && !lane.work.outputs.is_empty()).then(|| {
             let delivered = self.delivered.iter().flat_map(|bundle| bundle.paths().map(Path::to_owned));
-            Territory::new(&spec.id, sources.clone(), delivered.collect())
+            Territory::new(&lane.id, sources.clone(), delivered.collect())
         });
 
-        let (shelf, variables) = (context.cache.clone(), self.variables_in_key(files)?);
-        let work = [&lineage.work[..], &self.submodules_in_key(files).await?].concat();
+        let (shelf, variables) = (context.cache.clone(), self.variables_in_key()?);
+        let work = [&lineage.work[..], &self.submodules_in_key().await?].concat();
         let look_up = move || {
             let reading = Arc::new(sources.read()?);
             let lookup = Lookup { key: reading.key(&work, &variables), sources, reading, territory };
@@ -80,19 +81,27 @@ impl Steps<'_> {
     }
 
     /// A new worktree has none of their files until `setup` has run, so their commits stand for them.
-    async fn submodules_in_key(&mut self, files: &Files) -> Result<Vec<u8>> {
-        let has_any = files.cache && !files.inputs.is_empty() && self.places.workspace.join(".gitmodules").exists();
+    async fn submodules_in_key(&mut self) -> Result<Vec<u8>> {
+        let lane = self.processes.lane;
+        let has_any =
+            lane.policy.cache && !lane.policy.inputs.is_empty() && self.places.workspace.join(".gitmodules").exists();
         let Some(workspace) = self.workspace.as_ref().filter(|_| has_any) else { return Ok(Vec::new()) };
         let entries = trees::entries(&workspace.git(), &workspace.tree.progress.start).await?;
         Ok(entries.into_values().filter(|entry| entry.is_submodule()).flat_map(|entry| entry.id.into_bytes()).collect())
     }
 
     /// A lane that is not cached has a key only for its dependents' sake, and they go by what it gave.
-    fn variables_in_key(&self, files: &Files) -> Result<Vec<Option<String>>> {
-        let (environment, shelf) = (&self.processes.environment, &self.processes.context.cache);
-        let names = files.pass_env.iter().map(String::as_str).chain(LOCALE.into_iter().filter(|_| files.cache));
-        let secrets = self.grant.secrets.iter().filter(|_| files.cache).map(|secret| environment.get(&secret.name));
-        let secrets = secrets.map(|value| value.map(|value| shelf.disguise(&value)).transpose());
-        names.map(|name| Ok(environment.get(name))).chain(secrets).collect()
+    fn variables_in_key(&self) -> Result<Vec<Option<String>>> {
+        let Processes { environment, lane, context, .. } = &self.processes;
+        let mut values: Vec<_> = lane.work.pass_env.iter().map(|name| environment.get(name)).collect();
+        if !lane.policy.cache {
+            return Ok(values);
+        }
+
+        values.extend(LOCALE.map(|name| environment.get(name)));
+        for secret in &self.grant.secrets {
+            values.push(environment.get(&secret.name).map(|value| context.cache.disguise(&value)).transpose()?);
+        }
+        Ok(values)
     }
 }

@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use laneway_model::repo::is_by_agent;
+use laneway_model::lane::{Evidence, Task};
 use laneway_model::states::Word;
-use laneway_proto::{Ending, Grant, Land, Report, Reuse, Said};
+use laneway_proto::{Ending, Land, Report, Reuse, Said};
 use laneway_runtime::telemetry::TRACED;
 use setback::Setback;
 
@@ -29,6 +29,7 @@ use super::places::Places;
 use super::process::{Processes, Ran};
 use super::result_file::{self, Reader, Wrong};
 use super::services::Services;
+use crate::attempt::LaneGrant;
 use crate::cache::Bundle;
 use crate::workspace::{Earlier, Workspace};
 
@@ -38,7 +39,7 @@ struct Steps<'a> {
     processes: Processes<'a>,
     places: &'a Places,
     services: &'a Services,
-    grant: &'a Grant,
+    grant: &'a LaneGrant,
     conversation: Option<Conversation<'a>>,
     workspace: Option<Workspace<'a>>,
     /// Where it runs under `--check-cache inputs`.
@@ -66,7 +67,7 @@ enum Doer<'a> {
 
 pub async fn run<'a>(
     processes: Processes<'a>,
-    (grant, places, services): (&'a Grant, &'a Places, &'a Services),
+    (grant, places, services): (&'a LaneGrant, &'a Places, &'a Services),
     conversation: Option<Conversation<'a>>,
     stage: Option<&'a Places>,
 ) -> Report {
@@ -118,17 +119,16 @@ impl Steps<'_> {
     /// `None` if `done_if` finds nothing to do.
     async fn begin(&mut self) -> Result<Option<Earlier>, Setback> {
         let earlier = self.open_workspace().await?;
-        let argv = &self.processes.spec.done_if;
-        if argv.is_empty() || earlier != Earlier::Unfinished {
+        let (Some(argv), Earlier::Unfinished) = (&self.processes.lane.work.done_if, earlier) else {
             return Ok(Some(earlier));
-        }
+        };
 
         // Anything but exit 0, a crash too, lets the lane run.
         let probe = self.side_step("done_if", argv).await?;
         let was_cut_short = matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost);
         let mut is_done = probe.exit_code == Some(0) && !was_cut_short;
         // An agent may have written that `done_if`.
-        if is_done && self.processes.spec.added_by_agent {
+        if is_done && self.processes.lane.provenance.is_added_by_agent {
             is_done = Box::pin(self.judge_not_needed()).await.is_ok();
         }
         self.processes.restart_timeout();
@@ -147,8 +147,7 @@ impl Steps<'_> {
     }
 
     async fn set_up_and_work(&mut self, earlier: Earlier) -> Result<Report, Setback> {
-        let argv = &self.processes.spec.setup;
-        if !argv.is_empty() {
+        if let Some(argv) = &self.processes.lane.work.setup {
             let setup = self.side_step("setup", argv).await?;
             // A conflict in a file that `setup` reads is for the agent to resolve.
             let is_excused = setup.ending() == Ending::Failed && self.open_conflict().is_some();
@@ -180,7 +179,7 @@ impl Steps<'_> {
             }
             let finished = match ending {
                 Ending::Succeeded => self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await,
-                Ending::NotNeeded if is_by_agent(self.processes.spec) => Box::pin(self.judge_not_needed()).await,
+                Ending::NotNeeded if self.processes.lane.is_by_agent() => Box::pin(self.judge_not_needed()).await,
                 Ending::NeedsHuman => return Report { asks: true, ..work },
                 _ => return work,
             };
@@ -212,9 +211,9 @@ impl Steps<'_> {
     }
 
     async fn work(&mut self, complaint: Option<Complaint>) -> Report {
-        let doer = match self.conversation {
-            Some(_) => Doer::Agent(complaint.as_ref()),
-            None => Doer::Command(&self.processes.spec.argv, None),
+        let doer = match &self.processes.lane.work.task {
+            Task::Agent(_) => Doer::Agent(complaint.as_ref()),
+            Task::Command(argv) => Doer::Command(argv, None),
         };
         self.workspace.iter_mut().for_each(Workspace::resume_work);
         let work = self.step(WORK, doer).await;
@@ -241,8 +240,8 @@ impl Steps<'_> {
         if self.lands() {
             return Box::pin(self.land()).await;
         }
-        let spec = self.processes.spec;
-        if spec.verify.is_empty() && spec.inherited.is_empty() {
+        let work = &self.processes.lane.work;
+        if work.verify.is_none() && work.inherited_checks.is_empty() {
             Ok(())
         } else {
             Box::pin(self.verify_in_place()).await
@@ -267,7 +266,7 @@ impl Steps<'_> {
     }
 
     fn missing_evidence(&mut self) -> Option<String> {
-        let wants_sql = self.processes.spec.evidence.iter().any(|evidence| evidence == "sql");
+        let wants_sql = self.processes.lane.work.evidence.contains(&Evidence::Sql);
         let no_sql = (wants_sql && !self.has_had_sql()).then(|| "no SQL statement was answered".into());
         let broker = self.services.broker.as_ref().filter(|_| self.conversation.is_some());
         let unreached = broker.is_some_and(|(broker, _)| broker.was_never_reached());
@@ -280,8 +279,8 @@ impl Steps<'_> {
 
     /// Its failure is reported, and never changes the outcome.
     async fn clean_up(&mut self, report: &mut Report) {
-        let argv = &self.processes.spec.after;
-        if argv.is_empty() || !self.started || self.reuse.origin.is_some() {
+        let Some(argv) = &self.processes.lane.work.after else { return };
+        if !self.started || self.reuse.origin.is_some() {
             return;
         }
         self.processes.restart_timeout();
@@ -359,9 +358,8 @@ impl Steps<'_> {
 
     /// Of a command that was cut short, the result file counts only for its cost and its readings.
     fn conclude(&mut self, by_exit: Report, cut_short: bool) -> Report {
-        let (context, spec, mask) = (self.processes.context, self.processes.spec, &self.processes.environment.mask);
-        let result =
-            result_file::take(&self.places.result, &Reader { lane: spec, mask, read_lanes: context.read_lanes });
+        let (context, lane, mask) = (self.processes.context, self.processes.lane, &self.processes.environment.mask);
+        let result = result_file::take(&self.places.result, &Reader { lane, mask, read_lanes: context.read_lanes });
         let told = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
         self.cost_unknown |= (was_killed(&by_exit) || result.is_err()) && told.is_none();
         self.totals.cost = told.map(|told| told + self.totals.cost.unwrap_or(0)).or(self.totals.cost);

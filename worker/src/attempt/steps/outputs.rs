@@ -34,7 +34,7 @@ impl Steps<'_> {
     }
 
     pub(super) fn outputs(&self) -> Result<Globs> {
-        Globs::new(self.processes.spec.files.as_ref().map_or(&[], |files| &files.outputs), GlobKind::Outputs)
+        Globs::new(&self.processes.lane.work.outputs, GlobKind::Outputs)
     }
 
     /// From where the lane runs. An entry for the cache needs its `sources`.
@@ -105,7 +105,7 @@ impl Steps<'_> {
 
     /// Between two lanes with a `dir`, files keep their place on the machine. Otherwise they keep it in the workspace.
     pub(super) fn place_for(&self, dir: &str) -> PathBuf {
-        let keeps_its_place = !dir.is_empty() && !self.processes.spec.dir.is_empty();
+        let keeps_its_place = !dir.is_empty() && self.grant.dir().is_some();
         if keeps_its_place { dir.into() } else { self.places.workspace.clone() }
     }
 

@@ -6,9 +6,7 @@ use anyhow::{Result, bail};
 use blake3::Hash;
 use bytes::Bytes;
 use laneway_model::time::Wall;
-use laneway_proto::{
-    BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Files, Lineage, Manifest, Origin, Report, Said,
-};
+use laneway_proto::{BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Lineage, Manifest, Origin, Report, Said};
 use laneway_runtime::client::Fleet;
 use laneway_runtime::clock;
 
@@ -36,20 +34,21 @@ fn to_wire(hash: &Hash) -> Bytes {
 
 impl Steps<'_> {
     pub(super) async fn reuse_or_work(&mut self, lineage: &Lineage, earlier: Earlier) -> Result<Report, Setback> {
-        let none = Files::default();
-        let (files, policy) =
-            (self.processes.spec.files.as_deref().unwrap_or(&none), lineage.policy.clone().unwrap_or_default());
-        let tier = |tier: Option<CacheTier>| tier.filter(|_| files.cache).unwrap_or_default();
-        let rights = Rights { local: tier(policy.local), fleet: tier(policy.fleet) };
+        let rights = match &lineage.policy {
+            Some(policy) if self.processes.lane.policy.cache => {
+                Rights { local: policy.local.unwrap_or_default(), fleet: policy.fleet.unwrap_or_default() }
+            }
+            Some(_) | None => Rights::default(),
+        };
         self.take_deliveries(lineage).await?;
-        let (lookup, local) = self.look_up(lineage, files, rights.local.read).await?;
+        let (lookup, local) = self.look_up(lineage, rights.local.read).await?;
         if !lineage.work.is_empty() {
             self.reuse.key = to_wire(&lookup.key);
         }
 
         let mut outcome = match self.first_hit(local, &lookup, rights).await {
             Some(bundle) => self.take_hit(lineage, bundle).await,
-            None => self.work_and_keep((lineage, files), &lookup, rights, earlier).await,
+            None => self.work_and_keep(lineage, &lookup, rights, earlier).await,
         };
         if let Some(notice) = lookup.territory.as_ref().and_then(Territory::take_notice) {
             self.processes.remark(&notice).await;
@@ -69,13 +68,13 @@ impl Steps<'_> {
 
     async fn work_and_keep(
         &mut self,
-        (lineage, files): (&Lineage, &Files),
+        lineage: &Lineage,
         lookup: &Arc<Lookup>,
         rights: Rights,
         earlier: Earlier,
     ) -> Result<Report, Setback> {
         let (spared, began) = (self.clear_outputs(lookup).await?, clock::wall());
-        let outcome = self.work_and_gather((lineage, files), lookup, earlier).await;
+        let outcome = self.work_and_gather(lineage, lookup, earlier).await;
         if let Some(spared) = spared {
             let gathered = outcome.as_ref().ok().and_then(|(_, gathered)| gathered.as_ref());
             let (lookup, made) = (lookup.clone(), gathered.map(|it| it.bundle.manifest.files.clone()));
@@ -90,7 +89,7 @@ impl Steps<'_> {
         // A hit would not add those lanes again.
         let is_whole = work.said.as_ref().is_none_or(|said| said.lanes.is_empty());
         if let [idle, ..] = &gathered.idle[..] {
-            let effect = if files.cache { ", so it is not cached" } else { "" };
+            let effect = if self.processes.lane.policy.cache { ", so it is not cached" } else { "" };
             add_detail(&mut work, &format!("the output `{idle}` matches nothing{effect}"));
         } else if is_whole && let Err(error) = self.save(gathered, (lookup.clone(), began), rights).await {
             add_detail(&mut work, &self.processes.environment.mask.text(&format!("it is not cached: {error:#}")));
@@ -114,10 +113,11 @@ impl Steps<'_> {
     /// There is nothing to gather unless the work has succeeded.
     async fn work_and_gather(
         &mut self,
-        (lineage, files): (&Lineage, &Files),
+        lineage: &Lineage,
         lookup: &Lookup,
         earlier: Earlier,
     ) -> Result<(Report, Option<Gathered>), Setback> {
+        let lane = self.processes.lane;
         let check = lineage.policy.as_ref().map(CachePolicy::check).unwrap_or_default();
         let before = self.begin_check(check, &lookup.reading).await?;
         let work = self.set_up_and_work(earlier).await;
@@ -128,12 +128,12 @@ impl Steps<'_> {
         }
         let mut work = work?;
         self.blame_the_check(&mut work);
-        if work.ending() != Ending::Succeeded || (files.outputs.is_empty() && !files.cache) {
+        if work.ending() != Ending::Succeeded || (lane.work.outputs.is_empty() && !lane.policy.cache) {
             return Ok((work, None));
         }
         let gathered =
-            self.gather(self.manifest(&lookup.key, &work), files.cache.then(|| lookup.sources.clone())).await?;
-        if check != CacheCheck::None || (!files.cache && !lineage.work.is_empty()) {
+            self.gather(self.manifest(&lookup.key, &work), lane.policy.cache.then(|| lookup.sources.clone())).await?;
+        if check != CacheCheck::None || (!lane.policy.cache && !lineage.work.is_empty()) {
             self.reuse.fingerprint = to_wire(&gathered.bundle.fingerprint());
         }
         self.end_check(before, &gathered.bundle, &lookup.reading).await?;

@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use laneway_model::repo::verifiers;
 use laneway_proto::{Ending, Health, Report, StartCheck, StartCheckRequest, Verifier};
 use laneway_runtime::client::Fleet;
 use laneway_runtime::retry::Backoff;
@@ -100,7 +99,7 @@ impl Steps<'_> {
     /// environment to put back.
     fn swap_environment(&mut self, verifier: &Verifier) -> Result<Environment> {
         let mut grant = self.grant.clone();
-        grant.spec.iter_mut().for_each(|spec| spec.env.clone_from(&verifier.env));
+        grant.lane.work.env.clone_from(&verifier.env);
         let mut new = Environment::new(self.processes.context, &grant, self.places, self.services)?;
         new.isolation.clone_from(&self.processes.environment.isolation);
         new.move_to(&self.processes.environment.dir, &self.places.home());
@@ -112,13 +111,13 @@ impl Steps<'_> {
 
     /// For a lane that does not land.
     pub(super) async fn verify_in_place(&mut self) -> Result<(), Setback> {
-        let (spec, presence) = (self.processes.spec, self.processes.presence);
-        for verifier in verifiers(spec) {
+        let (lane, presence) = (self.processes.lane, self.processes.presence);
+        for verifier in lane.checks() {
             let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
             let work = self.freeze().await?;
             let environment = self.swap_environment(&verifier)?;
             let mut verified = Ok(());
-            if !verifier.setup.is_empty() && verifier.setup != spec.setup {
+            if !verifier.setup.is_empty() && Some(&verifier.setup) != lane.work.setup.as_ref() {
                 verified = self.verify_step(CheckStep::Setup, &verifier).await;
             }
             if verified.is_ok() {
@@ -136,7 +135,7 @@ impl Steps<'_> {
         let (presence, mut all) = (self.processes.presence, Passed::default());
         let folder = self.places.berth.check();
         let check = self.parts().1.check(commit, folder);
-        for verifier in verifiers(self.processes.spec) {
+        for verifier in self.processes.lane.checks() {
             let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
             let (environment, used) = (self.swap_environment(&verifier)?, self.processes.restart_timeout());
             let passed = presence.timed("checkout", Box::pin(check.run(&verifier, &mut InCheckout(self)))).await;
@@ -146,15 +145,16 @@ impl Steps<'_> {
             let Passed { edits, edits_of_setup } = passed?;
             all.edits.extend(edits);
             // Only of its own `setup` is it known what that does to the start.
-            all.edits_of_setup
-                .extend(edits_of_setup.into_iter().filter(|_| verifier.setup == self.processes.spec.setup));
+            if Some(&verifier.setup) == self.processes.lane.work.setup.as_ref() {
+                all.edits_of_setup.extend(edits_of_setup);
+            }
         }
         Ok(all)
     }
 
     /// Checks work that is a change to `start`. If that fails, the setback also says what may be the cause.
     pub(super) async fn verify_commit(&mut self, commit: &str, start: &str) -> Result<Passed, Setback> {
-        if verifiers(self.processes.spec).is_empty() {
+        if self.processes.lane.checks().is_empty() {
             return Ok(Passed::default());
         }
         let tree = self.parts().1.git().tree_of(commit).await?;

@@ -79,8 +79,8 @@ impl Steps<'_> {
 
     /// Between `setup` and the work.
     pub(super) async fn note_prepared(&mut self) -> Result<()> {
-        let spec = self.processes.spec;
-        let is_furnished = !spec.setup.is_empty() || !spec.done_if.is_empty() || !self.delivered.is_empty();
+        let work = &self.processes.lane.work;
+        let is_furnished = work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
         if let Some(workspace) = self.workspace.as_mut().filter(|_| is_furnished) {
             workspace.tree.note_prepared().await?;
             workspace.take_identity().await;
@@ -108,7 +108,7 @@ impl Steps<'_> {
     pub(super) async fn close_work(&mut self, report: &mut Report) {
         let lands = self.lands();
         let Some(workspace) = &mut self.workspace else { return };
-        if !self.processes.spec.after.is_empty() && workspace.is_pushed() {
+        if self.processes.lane.work.after.is_some() && workspace.is_pushed() {
             _ = workspace.check_out_sealed().await;
         }
         let mut notes = std::mem::take(&mut workspace.notes);
