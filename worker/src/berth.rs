@@ -132,8 +132,10 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
         found => found?,
     };
     let unlock = |folder: &Path| _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-    let (prefix, mut moved) = (random_uid(), 0);
-    let (mut folders, mut outcome) = (vec![root.to_owned()], Ok(()));
+    let prefix = random_uid();
+    let mut moved = 0;
+    let mut folders = vec![root.to_owned()];
+    let mut outcome = Ok(());
     unlock(root);
     while let Some(folder) = folders.pop() {
         let entries: Vec<_> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();

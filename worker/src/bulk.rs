@@ -22,7 +22,8 @@ impl Bulk {
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let (mut backoff, mut waits) = (Backoff::up_to(Duration::from_secs(1)), None);
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
+        let mut waits = None;
         loop {
             let leader =
                 self.leader.wait_for(Option::is_some).await.map(|leader| leader.as_ref().map(Connection::fleet));

@@ -40,7 +40,8 @@ impl Checkpoint {
 
     /// Safe to cancel.
     pub async fn fetch(&mut self) -> Result<File> {
-        let (berth, attempt) = (&self.berth, &self.attempt);
+        let berth = &self.berth;
+        let attempt = &self.attempt;
         let fetch = |mut leader: Fleet| async move {
             transfer::receive(leader.get_checkpoint(attempt.clone()).await?.into_inner(), berth.temp_file()).await
         };
@@ -49,7 +50,8 @@ impl Checkpoint {
 
     /// The folder appears whole or not at all, since a part of it would be saved in place of the whole.
     pub async fn unpack(&mut self, mut file: File) -> Result<()> {
-        let (draft, folder) = (self.berth.scratch().join("checkpoint"), self.berth.checkpoint());
+        let draft = self.berth.scratch().join("checkpoint");
+        let folder = self.berth.checkpoint();
         let unpack = move || -> io::Result<_> {
             file.rewind()?;
             tar::Archive::new(io::BufReader::new(file)).unpack(&draft)?;
@@ -72,10 +74,13 @@ impl Checkpoint {
         if self.saved.is_none() && is_empty(&self.berth.checkpoint()) {
             return Ok(None);
         }
-        let (berth, saved) = (self.berth.clone(), self.saved);
+        let berth = self.berth.clone();
+        let saved = self.saved;
         let Packed { changed, left_out } = spawn_blocking(move || pack_if_changed(&berth, saved)).await??;
         let Some((file, now)) = changed else { return Ok(left_out) };
-        let (size, file, attempt) = (file.metadata()?.len(), Arc::new(file), &self.attempt);
+        let size = file.metadata()?.len();
+        let file = Arc::new(file);
+        let attempt = &self.attempt;
         let put = |mut leader: Fleet| {
             let first = CheckpointPiece { attempt: Some(attempt.clone()), ..CheckpointPiece::default() };
             let pieces = transfer::pieces(file.clone(), size, first);
@@ -92,7 +97,9 @@ type Entries = Vec<(PathBuf, Metadata)>;
 /// Folders, files and links, with each folder before what it holds. The lane may be changing them meanwhile.
 /// Also gives the first path that cannot be read, with the cause. Such paths are not listed.
 fn list(root: &Path) -> io::Result<(Entries, Option<(PathBuf, io::Error)>)> {
-    let (mut entries, mut folders, mut unreadable) = (Entries::new(), vec![PathBuf::new()], None);
+    let mut entries = Entries::new();
+    let mut folders = vec![PathBuf::new()];
+    let mut unreadable = None;
     while let Some(folder) = folders.pop() {
         for entry in unless_gone(fs::read_dir(root.join(&folder)))?.into_iter().flatten() {
             let entry = entry?;
@@ -169,7 +176,8 @@ fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Packed> {
         } else if let Some(file) = unless_gone(open_within(&root, &path))? {
             // A file that is replaced by a rename is read whole, in one version. One that grows is cut at this size.
             header.set_metadata(&file.metadata()?);
-            let (size, mut data) = (header.size()?, file.take(header.size()?));
+            let size = header.size()?;
+            let mut data = file.take(header.size()?);
             tar.append_data(&mut header, &path, &mut data)?;
             ensure!(data.limit() == 0, "{} shrank from {size} bytes while it was read", path.display());
         }

@@ -67,7 +67,9 @@ impl DiskWatch {
     pub(crate) async fn make_room(&self, withheld: Option<&[String]>) {
         let Some(script) = &self.command else { return };
         let mut known = self.turn.lock().await;
-        withheld.into_iter().for_each(|withheld| withheld.clone_into(&mut known));
+        if let Some(withheld) = withheld {
+            withheld.clone_into(&mut known);
+        }
         let Ok(disk) = rustix::fs::statvfs(&self.home) else { return };
         let wanted = self.min_free.of(disk.f_blocks * disk.f_frsize);
         if disk.f_bavail * disk.f_frsize >= wanted && !self.is_full() {

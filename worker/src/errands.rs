@@ -45,11 +45,18 @@ impl Drop for SetAside {
     }
 }
 
-struct Unanswered<'a>(&'a Errands, Fence, Option<Ticket>);
+/// Withdraws its request if it is dropped before the answer has come.
+struct Unanswered<'a> {
+    errands: &'a Errands,
+    fence: Fence,
+    ticket: Option<Ticket>,
+}
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        self.2.into_iter().for_each(|ticket| _ = self.0.queue.send(Errand::Withdraw(self.1, ticket)));
+        if let Some(ticket) = self.ticket {
+            _ = self.errands.queue.send(Errand::Withdraw(self.fence, ticket));
+        }
     }
 }
 
@@ -61,11 +68,12 @@ impl Errands {
 
     /// Only a call has anything set aside. Cancelling this withdraws the request.
     pub async fn spend(&self, fence: Fence, amount: Usd, purpose: Purpose) -> Result<Option<SetAside>, String> {
-        let (ticket, (tell, told)) = (Ticket(self.tickets.fetch_add(1, Ordering::Relaxed)), oneshot::channel());
+        let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
+        let (tell, told) = oneshot::channel();
         _ = self.queue.send(Errand::Spend(ticket, Request { fence, amount, purpose, tell }));
-        let mut unanswered = Unanswered(self, fence, Some(ticket));
+        let mut unanswered = Unanswered { errands: self, fence, ticket: Some(ticket) };
         let answer = told.await;
-        unanswered.2 = None;
+        unanswered.ticket = None;
         answer.unwrap_or_else(|_| Err(OVER.into()))
     }
 

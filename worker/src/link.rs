@@ -77,7 +77,8 @@ impl Link {
             match &mut self.state {
                 State::Dialling(dialling) => match dialling.await {
                     (backoff, Ok(open)) => {
-                        (self.backoff, self.state) = (Some(backoff), State::Open(Box::new(open)));
+                        self.backoff = Some(backoff);
+                        self.state = State::Open(Box::new(open));
                         return Event::Connected;
                     }
                     (_, Err(NoLeader::TokenRefused(cause))) if !self.was_let_in => return Event::Refused(cause),
@@ -98,7 +99,8 @@ impl Link {
                         if let to_worker::Message::Welcome(_) = message {
                             tracing::info!("connected to {}", open.bulk.address);
                             self.bulk.send_replace(Some(open.bulk.clone()));
-                            (self.backoff, self.was_let_in) = (None, true);
+                            self.backoff = None;
+                            self.was_let_in = true;
                             self.last_trouble.clear();
                         }
                         return Event::Message(message);
@@ -136,7 +138,9 @@ impl Link {
 
     /// Learns of coordinators that have joined, in the background, if that is due.
     pub fn look_around(&mut self, now: Boot) {
-        if let Some(leader) = self.bulk.borrow().clone().filter(|_| now - self.looked >= LOOK_AROUND) {
+        if let Some(leader) = self.bulk.borrow().clone()
+            && now - self.looked >= LOOK_AROUND
+        {
             self.looked = now;
             let coordinators = self.coordinators.clone();
             tokio::spawn(async move { coordinators.refresh(&leader).await });

@@ -61,8 +61,9 @@ fn folder(home: &Path, attempt: &AttemptRef) -> PathBuf {
 impl Log {
     /// It costs nothing until there is output.
     pub fn new(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Self {
-        let (folder, (written, progress), (done, sent)) =
-            (folder(home, &attempt), watch::channel(Written::default()), oneshot::channel());
+        let folder = folder(home, &attempt);
+        let (written, progress) = watch::channel(Written::default());
+        let (done, sent) = oneshot::channel();
         let spare = Spare::default();
         let sender =
             Sender { folder: folder.clone(), spare: spare.clone(), attempt, bulk, progress, segment: 0, have: 0 };
@@ -101,7 +102,8 @@ impl Log {
 
     async fn append(&mut self, mut data: &[u8]) -> io::Result<()> {
         while !data.is_empty() {
-            let (segment, used) = (self.bytes() / LOG_SEGMENT, self.bytes() % LOG_SEGMENT);
+            let segment = self.bytes() / LOG_SEGMENT;
+            let used = self.bytes() % LOG_SEGMENT;
             let (part, rest) = data.split_at(data.len().min((LOG_SEGMENT - used) as usize));
             if self.disk_error.is_none() {
                 self.disk_error = self.write_to_disk(segment, used, part).await.err();
@@ -128,7 +130,9 @@ impl Log {
         self.start_sending(0);
         let mut spare = self.spare.lock().expect("no holder panics");
         if !spare.contains_key(&segment) {
-            if let Some(error) = self.disk_error.take_if(|_| spare.len() >= SPARE_SEGMENTS) {
+            if spare.len() >= SPARE_SEGMENTS
+                && let Some(error) = self.disk_error.take()
+            {
                 return Err(error);
             }
             let mut start = vec![0; used as usize];
@@ -177,10 +181,12 @@ impl Sender {
     async fn run(mut self, done: oneshot::Sender<()>) {
         let mut done = Some(done);
         loop {
-            let (written, began) = (*self.progress.borrow_and_update(), Instant::now());
+            let written = *self.progress.borrow_and_update();
+            let began = Instant::now();
             let cut = cut_log_segments(written.bytes.saturating_sub(1) / LOG_SEGMENT);
             if cut.contains(&self.segment) {
-                (self.segment, self.have) = (cut.end, 0);
+                self.segment = cut.end;
+                self.have = 0;
             }
             let length = written.bytes.saturating_sub(self.segment * LOG_SEGMENT).min(LOG_SEGMENT);
             let seal = length == LOG_SEGMENT || written.ended;
@@ -218,8 +224,11 @@ impl Sender {
 
     async fn send(&mut self, length: u64, seal: bool) -> Result<(), String> {
         let _turn = UPLOADS.acquire().await;
-        let (path, from) = (self.folder.join(self.segment.to_string()), self.have.min(length));
-        let (file, spare, segment) = (path.clone(), self.spare.clone(), self.segment);
+        let path = self.folder.join(self.segment.to_string());
+        let from = self.have.min(length);
+        let file = path.clone();
+        let spare = self.spare.clone();
+        let segment = self.segment;
         let read = move || {
             if let Some(held) = spare.lock().expect("no holder panics").get(&segment) {
                 return Ok(Bytes::copy_from_slice(&held[from as usize..length as usize]));
@@ -251,7 +260,8 @@ impl Sender {
         if sealed {
             _ = tokio::fs::remove_file(path).await;
             self.spare.lock().expect("no holder panics").retain(|held, _| *held > segment);
-            (self.segment, self.have) = (self.segment + 1, 0);
+            self.segment += 1;
+            self.have = 0;
         }
         Ok(())
     }

@@ -43,10 +43,8 @@ pub async fn work(
     lane_time: Duration,
     tally: &Tally,
 ) -> Result<(), NoLeader> {
-    let (capacity, labels) = (
-        Some(Capacity { slots, cpus: 1000 * u64::from(slots), memory: u64::from(slots) << 30 }),
-        vec![SIMULATED_BY_LOAD.into()],
-    );
+    let capacity = Some(Capacity { slots, cpus: 1000 * u64::from(slots), memory: u64::from(slots) << 30 });
+    let labels = vec![SIMULATED_BY_LOAD.into()];
     let hello = Hello {
         name,
         home: random_uid(),
@@ -71,7 +69,9 @@ pub async fn work(
                 Event::Refused(cause) => return Err(NoLeader::TokenRefused(cause)),
             },
             () = async { tokio::time::sleep_until(next_end.unwrap_or_else(Instant::now)).await }, if next_end.is_some() => {
-                worker.running.pop_front().into_iter().for_each(|(fence, ..)| worker.succeed(fence));
+                if let Some((fence, ..)) = worker.running.pop_front() {
+                    worker.succeed(fence);
+                }
             }
             () = &mut tick => {
                 worker.tick(clock::boot());
@@ -130,7 +130,8 @@ impl Worker<'_> {
 
     fn succeed(&mut self, fence: Fence) {
         self.tally.finished.update(|lanes| lanes + 1);
-        let (ending, took_us) = (Ending::Succeeded.into(), micros(self.lane_time).max(1));
+        let ending = Ending::Succeeded.into();
+        let took_us = micros(self.lane_time).max(1);
         self.holder.finish(fence, Report { ending, took_us, log_bytes: Some(0), ..Report::default() });
     }
 }

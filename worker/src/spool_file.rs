@@ -46,7 +46,7 @@ impl SpoolFile {
 
     /// Resolves to whether the last entry has reached the disk.
     pub fn synced(&self) -> impl Future<Output = bool> + use<> {
-        let file = self.file.try_clone().ok().filter(|_| !self.failed);
+        let file = if self.failed { None } else { self.file.try_clone().ok() };
         let sync = tokio::task::spawn_blocking(|| file.is_some_and(|file| file.sync_data().is_ok()));
         async { sync.await.unwrap_or(false) }
     }
@@ -58,7 +58,10 @@ impl SpoolFile {
             self.size = 0;
             let rewritten = replace_file(&self.path, &spool::compact(held));
             match rewritten.and(File::options().append(true).open(&self.path).map(|file| self.file = file)) {
-                Ok(()) => (self.unsynced, self.failed) = (false, false),
+                Ok(()) => {
+                    self.unsynced = false;
+                    self.failed = false;
+                }
                 Err(_) if self.failed => {}
                 Err(error) => tracing::warn!("cannot rewrite {}: {error}", self.path.display()),
             }

@@ -109,7 +109,8 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         std::fs::write(turn.files.join(name), content)?;
         Ok(turn.files.join(name).to_string_lossy().into_owned())
     };
-    let (task, allowed) = (turn.task, allowed_tools(turn));
+    let task = turn.task;
+    let allowed = allowed_tools(turn);
     let servers: Map<_, _> = turn.servers.iter().map(|(name, it)| (name.clone(), server(it))).collect();
     // A tool that is offered and then denied would end the lane as an error.
     let is_allowed = |tool: &str| {
@@ -205,8 +206,10 @@ impl Stream {
                         .filter(move |it| it["status"] == status)
                         .map(|it| text(&it["name"]).to_owned())
                 };
-                (reading.servers, self.failed_servers) = (Some(with("connected").collect()), with("failed").collect());
-                (reading.stage, self.result) = (self.stage(), None);
+                reading.servers = Some(with("connected").collect());
+                self.failed_servers = with("failed").collect();
+                reading.stage = self.stage();
+                self.result = None;
                 reading.is_billed |= event["apiKeySource"].as_str().is_some_and(|source| source != "none");
                 let failed: String =
                     self.failed_servers.iter().map(|name| format!("; the MCP server {name} failed")).collect();
@@ -230,7 +233,8 @@ impl Stream {
     }
 
     fn assistant(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
-        let (message, usage) = (&event["message"], &event["message"]["usage"]);
+        let message = &event["message"];
+        let usage = &message["usage"];
         if event["is_api_error_message"] == true {
             self.error = if event["parent_tool_use_id"].is_null() { event.clone() } else { self.error.take() };
             return vec![Deed::Note(content(&message["content"]))];
@@ -241,7 +245,8 @@ impl Stream {
             reading.add_usage(text(&message["model"]), tokens(usage, counts));
         }
         let deeds = items(&message["content"]).iter().filter_map(|block| self.block(block)).collect();
-        (reading.responded, reading.stage) = (true, self.stage());
+        reading.responded = true;
+        reading.stage = self.stage();
         deeds
     }
 
@@ -249,7 +254,8 @@ impl Stream {
         match text(&block["type"]) {
             "text" => Some(Deed::Said(text(&block["text"]).into())),
             "tool_use" => {
-                let (tool, input) = (text(&block["name"]), &block["input"]);
+                let tool = text(&block["name"]);
+                let input = &block["input"];
                 // A sub-agent waits on the model too, and its own tools have their lines.
                 if !["Agent", "Task"].contains(&tool) && self.open.len() < 1000 {
                     self.open.insert(text(&block["id"]).into());
@@ -258,12 +264,14 @@ impl Stream {
             }
             "tool_result" => {
                 self.open.remove(text(&block["tool_use_id"]));
-                let (got, failed) = (content(&block["content"]), block["is_error"] == true);
-                let missing = got.strip_prefix("<tool_use_error>Error: No such tool available: ").filter(|_| failed);
-                let missing = missing.and_then(|rest| rest.split(|c: char| !c.is_ascii_alphabetic()).next());
-                self.withheld.extend(
-                    missing.filter(|tool| TOOLS.iter().any(|(_, tools)| tools.contains(tool))).map(String::from),
-                );
+                let got = content(&block["content"]);
+                let failed = block["is_error"] == true;
+                if failed && let Some(rest) = got.strip_prefix("<tool_use_error>Error: No such tool available: ") {
+                    let tool = rest.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+                    if TOOLS.iter().any(|(_, tools)| tools.contains(&tool)) {
+                        self.withheld.insert(tool.into());
+                    }
+                }
                 Some(Deed::Got { text: got, failed })
             }
             _ => None,
@@ -273,14 +281,16 @@ impl Stream {
     /// `total_cost_usd` would count earlier attempts again.
     fn result(&mut self, event: &Value, reading: &mut Reading) -> Deed {
         let by_model = event["model_usage_since_last_result"].as_object();
-        let (mut total, mut cost) = (reading.tokens.unwrap_or_default(), Usd::ZERO);
+        let mut total = reading.tokens.unwrap_or_default();
+        let mut cost = Usd::ZERO;
         for usage in by_model.into_iter().flat_map(Map::values) {
             total = total
                 + tokens(usage, ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]);
             cost = cost + Usd::parse_charge(&usage["costUSD"].to_string()).unwrap_or_default();
         }
         if by_model.is_some() {
-            (reading.tokens, reading.cost) = (Some(total), Some(reading.cost.unwrap_or_default() + cost));
+            reading.tokens = Some(total);
+            reading.cost = Some(reading.cost.unwrap_or_default() + cost);
         }
         reading.answer = text(&event["result"]).into();
         reading.output = event.get("structured_output").cloned();

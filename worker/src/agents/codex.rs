@@ -88,7 +88,8 @@ fn server(server: &McpServer, variables: &[String]) -> Value {
         Some((program, args)) => json!({ "command": program, "args": args, "env": server.env, "env_vars": variables }),
         None => json!({ "url": server.url, "env_http_headers": server.headers }),
     };
-    (entry["required"], entry["default_tools_approval_mode"]) = (true.into(), "approve".into());
+    entry["required"] = true.into();
+    entry["default_tools_approval_mode"] = "approve".into();
     entry
 }
 
@@ -100,13 +101,15 @@ fn provider(endpoint: &Endpoint) -> Value {
             json!({ "base_url": url.as_deref().map(|url| Dialect::Responses.base(url)), "requires_openai_auth": true })
         }
     };
-    (provider["name"], provider["request_max_retries"], provider["stream_max_retries"]) =
-        ("relay".into(), 1.into(), 1.into());
+    provider["name"] = "relay".into();
+    provider["request_max_retries"] = 1.into();
+    provider["stream_max_retries"] = 1.into();
     provider
 }
 
 fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
-    let (task, web) = (turn.task, has_tool(turn.task, &["web"]));
+    let task = turn.task;
+    let web = has_tool(turn.task, &["web"]);
     // Its sandbox would not let it commit.
     let git = Some(turn.workspace.join(".git")).filter(|git| git.is_dir());
     let settings = [
@@ -172,7 +175,9 @@ struct Stream {
 
 impl Stream {
     fn item(&mut self, item: &Value, is_complete: bool, reading: &mut Reading) -> Vec<Deed> {
-        let (id, kind, failed) = (text(&item["id"]), text(&item["type"]), item["status"] == "failed");
+        let id = text(&item["id"]);
+        let kind = text(&item["type"]);
+        let failed = item["status"] == "failed";
         reading.responded |= kind != "error";
         let (tool, with, got) = match kind {
             "agent_message" if is_complete => {
@@ -235,11 +240,13 @@ impl Reader for Stream {
             }
             "error" => text(&event["message"]).into(),
             "turn.completed" => {
-                (self.ending, reading.stage) = (Some(Ok(())), Stage::Done);
+                self.ending = Some(Ok(()));
+                reading.stage = Stage::Done;
                 "ended: completed".into()
             }
             "turn.failed" => {
-                (self.ending, reading.stage) = (Some(Err(text(&event["error"]["message"]).into())), Stage::Done);
+                self.ending = Some(Err(text(&event["error"]["message"]).into()));
+                reading.stage = Stage::Done;
                 "ended: failed".into()
             }
             _ => return Vec::new(),
@@ -300,34 +307,35 @@ impl Reader for Stream {
             Some(Err(words)) => words,
         };
         let has = |wordings: &[&str]| wordings.iter().any(|wording| words.to_lowercase().contains(wording));
-        let class = match () {
-            () if has(&[BUDGET_MARKER]) => Class::BudgetStop,
-            () if has(&[
-                "quota exceeded",
-                "has reached its spend limit",
-                "hit your spend cap",
-                "is out of credits",
-            ]) =>
-            {
-                Class::OutOfCredits
-            }
-            () if has(&["hit your usage limit"]) => Class::UsageLimit(limit(reading, words, now)),
-            () if has(&["unexpected status 401", "unexpected status 403"]) => Class::BadCredential,
-            () if has(&["token could not be refreshed", "to use codex with your chatgpt plan"]) => Class::BadCredential,
-            () if has(&["unexpected status 5"]) => Class::Transient { rate_limited: false },
-            () if has(&["invalid_encrypted_content"]) => Class::ResumeFailed,
-            () if has(&["last status: 429", "rate limit exceeded"]) => Class::Transient { rate_limited: true },
-            () if has(&[
-                "exceeded retry limit",
-                "at capacity",
-                "high demand",
-                "stream disconnected",
-                "connection failed",
-            ]) =>
-            {
-                Class::Transient { rate_limited: false }
-            }
-            () => Class::TaskFailure,
+        let class = if has(&[BUDGET_MARKER]) {
+            Class::BudgetStop
+        } else if has(&["quota exceeded", "has reached its spend limit", "hit your spend cap", "is out of credits"]) {
+            Class::OutOfCredits
+        } else if has(&["hit your usage limit"]) {
+            Class::UsageLimit(limit(reading, words, now))
+        } else if has(&[
+            "unexpected status 401",
+            "unexpected status 403",
+            "token could not be refreshed",
+            "to use codex with your chatgpt plan",
+        ]) {
+            Class::BadCredential
+        } else if has(&["unexpected status 5"]) {
+            Class::Transient { rate_limited: false }
+        } else if has(&["invalid_encrypted_content"]) {
+            Class::ResumeFailed
+        } else if has(&["last status: 429", "rate limit exceeded"]) {
+            Class::Transient { rate_limited: true }
+        } else if has(&[
+            "exceeded retry limit",
+            "at capacity",
+            "high demand",
+            "stream disconnected",
+            "connection failed",
+        ]) {
+            Class::Transient { rate_limited: false }
+        } else {
+            Class::TaskFailure
         };
         // For some failures the message is the API's whole reply.
         let reply: Value = serde_json::from_str(words).unwrap_or_default();

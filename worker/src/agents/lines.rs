@@ -117,7 +117,8 @@ mod tests {
     use super::*;
 
     fn read(stream: &[u8], chunk: usize) -> Vec<Value> {
-        let (mut lines, mut events) = (Lines::default(), Vec::new());
+        let mut lines = Lines::default();
+        let mut events = Vec::new();
         for piece in stream.chunks(chunk) {
             lines.push(piece, |line| events.extend(parse(line)));
             assert!(lines.line.len() < 2 * STRING_BYTES);

@@ -16,9 +16,18 @@ fn capture(name: &str) -> Vec<u8> {
 }
 
 fn read(agent: &str, [stdout, transcript]: [&[u8]; 2], exit: i32, stderr: &str, now: Wall) -> (Class, Reading) {
-    let (mut reader, mut reading) = ((find(agent).unwrap().reader)(), Reading::default());
-    Lines::default().push(stdout, |line| parse(line).iter().for_each(|event| _ = reader.event(event, &mut reading)));
-    Lines::default().push(transcript, |line| parse(line).iter().for_each(|record| reader.record(record, &mut reading)));
+    let mut reader = (find(agent).unwrap().reader)();
+    let mut reading = Reading::default();
+    Lines::default().push(stdout, |line| {
+        if let Some(event) = parse(line) {
+            reader.event(&event, &mut reading);
+        }
+    });
+    Lines::default().push(transcript, |line| {
+        if let Some(record) = parse(line) {
+            reader.record(&record, &mut reading);
+        }
+    });
     (reader.conclude(&reading, exit, stderr, now).0, reading)
 }
 
@@ -37,8 +46,8 @@ fn every_capture_reads_as_expected() {
     assert_eq!(cases.len(), 32);
     for (name, mut expected) in cases {
         let output = [&capture(&format!("{name}.jsonl"))[..], &capture(&format!("{name}.rollout.jsonl"))];
-        let (exit, now) =
-            (expected["exit_code"].as_i64().unwrap() as i32, Wall::parse(expected["now"].as_str().unwrap()).unwrap());
+        let exit = expected["exit_code"].as_i64().unwrap() as i32;
+        let now = Wall::parse(expected["now"].as_str().unwrap()).unwrap();
         let (class, reading) = read(expected["cli"].as_str().unwrap(), output, exit, "", now);
         let limit = if let Class::UsageLimit(limit) = class { Some(limit) } else { None };
         let window = |it: &laneway_proto::Reading| json!({ "used": f64::from(it.used) / 1e5, "resets_at": Wall(it.resets_at).to_the_second() });
@@ -88,12 +97,13 @@ fn every_wording_of_a_limit_gives_its_window_and_time() {
         …try again in 2 days 17 hours 14 minutes ; 2026-12-25T06:00 ; unknown ; 2026-12-27T23:14";
     for row in table.trim().lines() {
         let [words, now, window, reset] = row.trim().split(" ; ").collect::<Vec<_>>()[..] else { panic!("{row}") };
-        let (agent, event) = match words.contains("try again") {
-            true => (
+        let (agent, event) = if words.contains("try again") {
+            (
                 "codex",
                 json!({ "type": "turn.failed", "error": { "message": format!("You’ve hit your usage limit. {words}") } }),
-            ),
-            false => ("claude", json!({ "type": "result", "is_error": true, "result": words })),
+            )
+        } else {
+            ("claude", json!({ "type": "result", "is_error": true, "result": words }))
         };
         let at = |time| Wall::parse(&format!("{time}:00Z"));
         let (class, _) = read(agent, [format!("{event}\n").as_bytes(), b""], 1, "", at(now).unwrap());

@@ -43,13 +43,18 @@ static MOMENT: LazyLock<Regex> = LazyLock::new(|| {
 
 /// `None` if the text tells of no limit.
 pub fn limit(text: &str, now: Wall) -> Option<Limit> {
-    let (named, resets_at, lower) = (LIMIT.captures(text), reset(text, now), text.to_lowercase());
+    let named = LIMIT.captures(text);
+    let resets_at = reset(text, now);
+    let lower = text.to_lowercase();
     let which = named.as_ref().and_then(|found| found.name("which")).map_or("", |which| which.as_str().trim());
-    let window = match () {
-        () if lower.contains("5-hour limit") || lower.contains("session limit") => "five_hour",
-        () if which.starts_with(char::is_uppercase) && !which.eq_ignore_ascii_case("weekly") => "model",
-        () if lower.contains("weekly limit") => "seven_day",
-        () => "unknown",
+    let window = if lower.contains("5-hour limit") || lower.contains("session limit") {
+        "five_hour"
+    } else if which.starts_with(char::is_uppercase) && !which.eq_ignore_ascii_case("weekly") {
+        "model"
+    } else if lower.contains("weekly limit") {
+        "seven_day"
+    } else {
+        "unknown"
     };
     // An overloaded server also says to try again in a while.
     (named.is_some() || (resets_at.is_some() && lower.contains("reset"))).then_some(Limit { window, resets_at })
@@ -92,8 +97,8 @@ fn moment(found: &Captures<'_>, now: Wall) -> Option<Wall> {
             .filter(|at| *at + Duration::from_secs(60) > now)
             .or_else(|| on(today.checked_add(1.days()).ok()?));
     };
-    let (month, day) =
-        (MONTHS.iter().position(|name| month.eq_ignore_ascii_case(name))? as i8 + 1, number("day")? as i8);
+    let month = MONTHS.iter().position(|name| month.eq_ignore_ascii_case(name))? as i8 + 1;
+    let day = number("day")? as i8;
     let years = number("year").map_or(today.year() - 1..=today.year() + 1, |year| year..=year);
     years.filter_map(|year| on(Date::new(year, month, day).ok()?)).min_by_key(|at| at.0.abs_diff(now.0))
 }

@@ -223,7 +223,8 @@ impl Environment {
 }
 
 fn value(secret: &GrantedSecret, context: &Context) -> Result<Secret> {
-    let (name, value) = (&secret.name, services::resolve(secret, "secret", context)?);
+    let name = &secret.name;
+    let value = services::resolve(secret, "secret", context)?;
     ensure!(name.len() + value.expose().len() < ARGUMENT_BYTES, "the secret `{name}` is above the limit of 128 KiB");
     Ok(value)
 }

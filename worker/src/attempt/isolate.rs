@@ -39,7 +39,8 @@ impl Isolation {
             git_folder = context.git_folders.guard(&places.workspace, mechanism)?;
         }
 
-        let (hidden, exposed) = (hidden(), exposed(lane));
+        let hidden = hidden();
+        let exposed = exposed(lane);
         let toolchains = isolation::toolchains(&hidden);
         let mut base = Sandbox {
             mechanism,
@@ -71,7 +72,9 @@ impl Isolation {
 
     pub fn sandbox(&self, workspace: &Path, home: &Path) -> Sandbox {
         let mut sandbox = Sandbox { home: home.into(), ..self.base.clone() }.with(Access::Write, workspace);
-        self.git_folder.iter().for_each(|git| git.protect(workspace, &mut sandbox));
+        if let Some(git) = &self.git_folder {
+            git.protect(workspace, &mut sandbox);
+        }
         sandbox.add(Access::Hidden, &self.secrets);
         sandbox
     }

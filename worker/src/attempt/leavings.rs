@@ -78,7 +78,8 @@ impl Leavings {
     }
 
     async fn store_branches(&self, report: &mut Report, context: &Context) {
-        let (name, attempt) = (name_of(report), report.attempt.clone());
+        let name = name_of(report);
+        let attempt = report.attempt.clone();
         let Some(saved) = report.saved.as_mut() else { return };
         let clone = if saved.place.is_empty() { &saved.rest_place } else { &saved.place };
         if saved.branch.is_empty() || clone.is_empty() {
@@ -103,7 +104,8 @@ impl Leavings {
 }
 
 async fn upload(packed: &Packed, attempt: Option<AttemptRef>, context: &Context) -> Result<()> {
-    let (file, size) = (Arc::new(packed.tar.try_clone()?), packed.tar.metadata()?.len());
+    let file = Arc::new(packed.tar.try_clone()?);
+    let size = packed.tar.metadata()?.len();
     let put = |mut leader: Fleet| {
         let first = CheckpointPiece { attempt: attempt.clone(), saved: true, ..CheckpointPiece::default() };
         let pieces = transfer::pieces(file.clone(), size, first);

@@ -95,7 +95,8 @@ pub struct Control {
 
 /// A fault in one attempt ends that attempt alone.
 pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Receiver<Control>) -> (Report, Leavings) {
-    let (attempt, fence) = (grant.attempt.clone().unwrap_or_default(), fence_of(&grant.attempt));
+    let attempt = grant.attempt.clone().unwrap_or_default();
+    let fence = fence_of(&grant.attempt);
     let span = telemetry::attempt_span(&grant, &context.name);
     let Some(grant) = LaneGrant::new(grant) else {
         let report = Report { unstarted: true, ..report(Ending::Error, "the grant has no lane") };
@@ -133,8 +134,10 @@ async fn run_steps(
     control: watch::Receiver<Control>,
     span: Span,
 ) -> (Report, Leavings) {
-    let (began, began_awake) = (clock::boot(), Instant::now());
-    let (attempt, berth) = (grant.attempt.clone().unwrap_or_default(), Berth::new(&context.home, berth));
+    let began = clock::boot();
+    let began_awake = Instant::now();
+    let attempt = grant.attempt.clone().unwrap_or_default();
+    let berth = Berth::new(&context.home, berth);
     let mut checkpoint = Checkpoint::new(berth.clone(), attempt.clone(), context.bulk.clone());
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
     let presence = Presence::new(context.permits.clone());
@@ -194,7 +197,8 @@ async fn prepare_and_run(
 ) -> Result<Report> {
     let fence = fence_of(&grant.attempt);
     let lane = &grant.lane;
-    let (places, services) = (Places::new(berth, grant), Services::open(context, grant, presence, span).await?);
+    let places = Places::new(berth, grant);
+    let services = Services::open(context, grant, presence, span).await?;
     let mut environment = Environment::new(context, grant, &places, &services)?;
     if !context.cleared.take(berth) {
         Box::pin(workspace::rescue(berth)).await;
@@ -247,7 +251,8 @@ async fn keep_saving(
     worktree: Option<&Berth>,
     every: Duration,
 ) -> std::convert::Infallible {
-    let (mut warned, mut took) = (false, Duration::ZERO);
+    let mut warned = false;
+    let mut took = Duration::ZERO;
     loop {
         // A large workspace must not keep the machine busy with saving it.
         tokio::time::sleep(every.max(took * 10).min(every * 60)).await;

@@ -9,7 +9,8 @@ use laneway_proto::{Ending, OnLost, Report, Said, Unfit};
 use crate::attempt::LaneGrant;
 use crate::watchdog::Exit;
 
-const KILLED: &str = "killed by signal";
+/// The guess that follows a SIGKILL, unless the worker knows the cause.
+const MEMORY_GUESS: &str = ", perhaps for want of memory";
 
 pub fn report(ending: Ending, detail: impl AsRef<str>) -> Report {
     Report { ending: ending.into(), detail: clip(detail.as_ref(), DETAIL_BYTES).into_owned(), ..Report::default() }
@@ -21,9 +22,11 @@ pub fn add_detail(report: &mut Report, more: &str) {
 }
 
 /// Whether it had no chance to say what it cost. One that a person stopped is not held to have spent anything.
-pub fn was_killed(report: &Report) -> bool {
-    let by_signal = report.detail.starts_with(KILLED) || matches!(report.exit_code, Some(137 | 143));
-    matches!(report.ending(), Ending::TimedOut | Ending::Lost) || (report.ending() == Ending::Failed && by_signal)
+pub fn was_killed(exit: Exit) -> bool {
+    match exit {
+        Exit::Signal(_) | Exit::Code(137 | 143) | Exit::Unguarded | Exit::Expired => true,
+        Exit::Code(_) | Exit::NoProgram(_) | Exit::NoFolder(_) | Exit::NoProcess(_) => false,
+    }
 }
 
 pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
@@ -31,7 +34,10 @@ pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
     let (ending, detail, exit_code) = match exit {
         Exit::Code(0) => (Ending::Succeeded, String::new(), Some(0)),
         Exit::Code(code) => (Ending::Failed, format!("exit code {code}"), Some(code)),
-        Exit::Signal(signal) => (Ending::Failed, format!("{KILLED} {signal}{}", signal_name(signal)), None),
+        Exit::Signal(signal) => {
+            let guess = if signal == libc::SIGKILL { MEMORY_GUESS } else { "" };
+            (Ending::Failed, format!("killed by signal {signal}{}{guess}", signal_name(signal)), None)
+        }
         // A command that cannot be run is the lane's own fault, and has the exit code that a shell would give it.
         Exit::NoProgram(libc::ENOENT) => (Ending::Failed, format!("command not found: {program}"), Some(127)),
         Exit::NoProgram(errno) => (Ending::Failed, format!("cannot run {program}: {}", cause(errno)), Some(126)),
@@ -45,7 +51,7 @@ pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
 
 /// The kernel has killed a process of its sandbox for want of memory.
 pub fn blame_memory(report: &mut Report, limit: u64) {
-    report.detail = report.detail.replace(", perhaps for want of memory", "");
+    report.detail = report.detail.replace(MEMORY_GUESS, "");
     add_detail(
         report,
         &format!("its sandbox ran out of memory, of which it had {}", laneway_model::units::show_size(limit)),
@@ -72,7 +78,7 @@ fn signal_name(signal: i32) -> &'static str {
         libc::SIGHUP => " (SIGHUP)",
         libc::SIGINT => " (SIGINT)",
         libc::SIGABRT => " (SIGABRT)",
-        libc::SIGKILL => " (SIGKILL), perhaps for want of memory",
+        libc::SIGKILL => " (SIGKILL)",
         libc::SIGSEGV => " (SIGSEGV)",
         libc::SIGPIPE => " (SIGPIPE)",
         libc::SIGTERM => " (SIGTERM)",

@@ -75,7 +75,8 @@ impl<'a> Processes<'a> {
         presence: &'a Presence,
         log: &'a mut Log,
     ) -> Self {
-        let (used, tail) = (Duration::ZERO, Vec::new());
+        let used = Duration::ZERO;
+        let tail = Vec::new();
         Self {
             context,
             lane,
@@ -174,20 +175,27 @@ impl<'a> Processes<'a> {
         control: Control,
         mut agent: Option<&mut Follower<'_>>,
     ) -> Result<(Exit, Option<Report>)> {
-        let (watchdog, fence, is_agent) = (&self.context.watchdog, self.fence, agent.is_some());
+        let watchdog = &self.context.watchdog;
+        let fence = self.fence;
+        let is_agent = agent.is_some();
         let (reader, writer) = std::io::pipe().context("cannot make a pipe")?;
         rustix::fs::fcntl_setfl(&reader, rustix::fs::OFlags::NONBLOCK)?;
         let output = pipe::Receiver::from_owned_fd_unchecked(reader.into())?;
         let mut exit = watchdog.start(launch, writer.into());
-        let (mut watch, mut queued) =
-            (Stopwatch::start(Instant::now(), to_instant(control.until)), self.presence.queued());
-        let (mut last_output, mut open, mut buffer) = (Duration::ZERO, true, Vec::new());
-        let (mut cut_short, mut kill_at, mut stopping_since) = (None, None, control.end.map(|_| Duration::ZERO));
-        let (mut pace, mut may_run_until, mut killed) = (Pace::new(self.presence), control.until, false);
+        let mut watch = Stopwatch::start(Instant::now(), to_instant(control.until));
+        let mut queued = self.presence.queued();
+        let mut last_output = Duration::ZERO;
+        let mut open = true;
+        let mut buffer = Vec::new();
+        let mut cut_short = None;
+        let mut kill_at = None;
+        let mut stopping_since = control.end.map(|_| Duration::ZERO);
+        let mut pace = Pace::new(self.presence);
+        let mut may_run_until = control.until;
+        let mut killed = false;
         let exit = loop {
-            let limit = self
-                .next_limit(last_output, stopping_since, agent.as_deref())
-                .filter(|_| cut_short.is_none() && !killed && kill_at.is_none());
+            let is_ending = cut_short.is_some() || killed || kill_at.is_some();
+            let limit = if is_ending { None } else { self.next_limit(last_output, stopping_since, agent.as_deref()) };
             let alarm = limit.as_ref().map(|(mark, ..)| *mark).or(kill_at).and_then(|mark| watch.reaches(mark));
             let was_cut_short = cut_short.is_some();
             tokio::select! {
@@ -199,10 +207,14 @@ impl<'a> Processes<'a> {
                         watchdog.kill(fence);
                         killed = true;
                     }
-                    match end.filter(|_| cut_short.is_none()) {
-                        Some(why) if why.is_graceful() && self.is_clean_up => _ = stopping_since.get_or_insert(watch.elapsed(Instant::now())),
-                        Some(why) => cut_short = Some(ended_for(why)),
-                        None => {}
+                    if let Some(why) = end
+                        && cut_short.is_none()
+                    {
+                        if why.is_graceful() && self.is_clean_up {
+                            stopping_since.get_or_insert(watch.elapsed(Instant::now()));
+                        } else {
+                            cut_short = Some(ended_for(why));
+                        }
                     }
                 }
                 Ok(()) = queued.changed() => {}
@@ -211,24 +223,34 @@ impl<'a> Processes<'a> {
                     Some((_, Some((what, length)))) => cut_short = Some(report(Ending::TimedOut, format!("{what} {}", show_duration(length)))),
                     Some((_, None)) | None => {
                         watchdog.kill(fence);
-                        (kill_at, killed) = (None, true);
+                        kill_at = None;
+                        killed = true;
                     }
                 },
-                () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => agent.iter_mut().for_each(|agent| agent.look(&self.environment.mask)),
+                () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => {
+                    if let Some(agent) = &mut agent {
+                        agent.look(&self.environment.mask);
+                    }
+                }
                 _ = output.readable(), if open => {
                     buffer.reserve(if is_agent { 1 << 14 } else { 1 << 16 });
                     match output.try_read_buf(&mut buffer) {
                         Ok(1..) => {
                             last_output = watch.elapsed(Instant::now());
-                            agent.iter_mut().for_each(|agent| agent.hear(&buffer, last_output, &self.environment.mask));
+                            if let Some(agent) = &mut agent {
+                                agent.hear(&buffer, last_output, &self.environment.mask);
+                            }
                         }
                         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
                         Ok(0) | Err(_) => open = false,
                     }
                 }
             }
-            let (now, Control { until, end }) = (Instant::now(), *self.control.borrow());
-            agent.iter().for_each(|agent| pace.follow(agent.reading.stage));
+            let now = Instant::now();
+            let Control { until, end } = *self.control.borrow();
+            if let Some(agent) = &agent {
+                pace.follow(agent.reading.stage);
+            }
             let is_on_its_way_out = cut_short.is_some() || end.is_some() || kill_at.is_some();
             let allowed = if pace.is_held_back() && !is_on_its_way_out { Boot(1) } else { until };
             if std::mem::replace(&mut may_run_until, allowed) != allowed && end.is_none_or(Why::is_graceful) {
@@ -248,7 +270,9 @@ impl<'a> Processes<'a> {
         // Only what the pipe holds now. A process outside the lane could put off its end.
         buffer.resize(if open { rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize } else { 0 }, 0);
         let size = if buffer.is_empty() { 0 } else { rustix::io::read(&output, &mut buffer).unwrap_or(0) };
-        agent.iter_mut().for_each(|agent| agent.hear(&buffer[..size], last_output, &self.environment.mask));
+        if let Some(agent) = &mut agent {
+            agent.hear(&buffer[..size], last_output, &self.environment.mask);
+        }
         self.write(&buffer[..size]).await;
         self.flush().await;
         Ok((exit, cut_short))
@@ -317,10 +341,12 @@ impl<'a> Processes<'a> {
     /// SIGINT is the signal on which an agent saves its conversation and says what it cost.
     fn terminate(&self, watch: &Stopwatch, is_agent: bool) -> Duration {
         let watchdog = &self.context.watchdog;
-        match self.control.borrow().until > clock::boot() {
-            true if is_agent => watchdog.interrupt(self.fence),
-            true => watchdog.terminate(self.fence),
-            false => watchdog.kill(self.fence),
+        if self.control.borrow().until <= clock::boot() {
+            watchdog.kill(self.fence);
+        } else if is_agent {
+            watchdog.interrupt(self.fence);
+        } else {
+            watchdog.terminate(self.fence);
         }
         watch.elapsed(Instant::now()) + GRACE
     }

@@ -196,7 +196,8 @@ fn windows(all: &Map<String, Value>, now: Wall) -> Result<std::collections::BTre
 
 /// A field that the outcome has no use for is a mistake, and is never ignored.
 fn check_fit(Told { ending, said, .. }: &Told) -> Result<(), String> {
-    let (has_lanes, has_needs) = (!said.lanes.is_empty(), !said.needs.is_empty());
+    let has_lanes = !said.lanes.is_empty();
+    let has_needs = !said.needs.is_empty();
     let has_time = said.retry_at > 0 || said.retry_in_us.is_some();
     let fault = match ending {
         Some(Ending::Split) if !has_lanes => "says `split`, and has no `lanes`",
@@ -238,19 +239,20 @@ mod tests {
     ];
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Config::default() })]
+            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Config::default() })]
 
-        #[test]
-        fn a_result_is_within_bounds_or_refused_by_the_name_of_a_field(fields in vec((select(&FIELDS[..]), select(&VALUES[..])), 0..3)) {
-            let text = format!("{{{}}}", fields.iter().map(|(field, value)| format!("\"{field}\":{value}")).collect::<Vec<_>>().join(","));
-            let (mask, now) = (Mask::new([]).unwrap(), Wall(1_790_000_000_000_000));
-            match (Reader { lane: &Lane::default(), mask: &mask, read_lanes: |_, _| Ok(Vec::new()) }).parse(&text, now) {
-                Ok(Told { said, .. }) => {
-                    prop_assert!(said.cost <= Some(Usd::ABSURD.0) && said.retry_in_us <= Some(micros(LONGEST)));
-                    prop_assert!((0..=(now + LONGEST).0).contains(&said.retry_at));
+            #[test]
+            fn a_result_is_within_bounds_or_refused_by_the_name_of_a_field(fields in vec((select(&FIELDS[..]), select(&VALUES[..])), 0..3)) {
+                let text = format!("{{{}}}", fields.iter().map(|(field, value)| format!("\"{field}\":{value}")).collect::<Vec<_>>().join(","));
+    let mask = Mask::new([]).unwrap();
+    let now = Wall(1_790_000_000_000_000);
+                match (Reader { lane: &Lane::default(), mask: &mask, read_lanes: |_, _| Ok(Vec::new()) }).parse(&text, now) {
+                    Ok(Told { said, .. }) => {
+                        prop_assert!(said.cost <= Some(Usd::ABSURD.0) && said.retry_in_us <= Some(micros(LONGEST)));
+                        prop_assert!((0..=(now + LONGEST).0).contains(&said.retry_at));
+                    }
+                    Err(cause) => prop_assert!(cause.contains("retry") || fields.iter().any(|(field, _)| cause.contains(field)), "{cause}"),
                 }
-                Err(cause) => prop_assert!(cause.contains("retry") || fields.iter().any(|(field, _)| cause.contains(field)), "{cause}"),
             }
         }
-    }
 }

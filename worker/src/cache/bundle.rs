@@ -47,7 +47,8 @@ pub fn describe(root: &Path, path: &Path) -> Option<BundledFile> {
 
 /// Gives the size and the hash of what it has copied.
 pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<(u64, Hash)> {
-    let (mut hasher, mut buffer) = (Hasher::new(), [0; 1 << 14]);
+    let mut hasher = Hasher::new();
+    let mut buffer = [0; 1 << 14];
     loop {
         match from.read(&mut buffer) {
             Ok(0) => return Ok((hasher.count(), hasher.finalize())),
@@ -77,7 +78,8 @@ fn is_plain(path: &Path) -> bool {
 impl Bundle {
     /// `manifest` has no files yet, and `file` is empty.
     pub fn pack(root: &Path, found: &Found, mut manifest: Manifest, file: File) -> Result<Self> {
-        let (mut out, mut left) = (BufWriter::new(&file), CHECKPOINT_BYTES);
+        let mut out = BufWriter::new(&file);
+        let mut left = CHECKPOINT_BYTES;
         manifest.empty_folders = found.empty_folders.iter().map(|folder| to_wire(folder)).collect();
         manifest.folders = list_folders(root, found).context("cannot keep the outputs' folders")?;
         for path in &found.paths {
@@ -88,7 +90,8 @@ impl Bundle {
             manifest.files.push(packed);
         }
         let encoded = manifest.encode_to_vec();
-        let (length, hash) = ((encoded.len() as u32).to_le_bytes(), blake3::hash(&encoded));
+        let length = (encoded.len() as u32).to_le_bytes();
+        let hash = blake3::hash(&encoded);
         let trailer = [&encoded[..], &length, hash.as_bytes()];
         trailer
             .into_iter()
@@ -112,7 +115,8 @@ impl Bundle {
         let bundle = Self { file, manifest: Manifest::decode(&encoded[..])? };
         let mut offset = 0;
         for listed in &bundle.manifest.files {
-            let (path, mut target) = (path_of(listed), Vec::new());
+            let path = path_of(listed);
+            let mut target = Vec::new();
             ensure!(is_plain(path) && (!listed.link || listed.size < LINK_BYTES), "it names {}", path.display());
             let content = bundle.content(offset, listed)?;
             let (size, hash) = if listed.link { copy(content, &mut target)? } else { copy(content, io::sink())? };
@@ -173,7 +177,8 @@ impl Bundle {
             if !is_there(&folder, name, listed).is_some_and(|same| same || !overwrite) {
                 write(&folder, name, listed, self.content(offset, listed)?).with_context(context)?;
             }
-            (offset, last) = (offset + listed.size, Some((parent, folder)));
+            offset += listed.size;
+            last = Some((parent, folder));
         }
         for path in self.empty_folders() {
             make_folder(root, path, &modes)

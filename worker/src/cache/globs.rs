@@ -162,7 +162,8 @@ fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>> {
 impl Walk<'_> {
     fn enter(&mut self, folder: &Path, parts: &[Part]) -> Result<()> {
         if let [Part::Name(name), rest @ ..] = parts {
-            let (path, whole) = (folder.join(name), self.root.join(folder).join(name));
+            let path = folder.join(name);
+            let whole = self.root.join(folder).join(name);
             let found = if self.globs.kind == Kind::Inputs { whole.metadata() } else { whole.symlink_metadata() };
             return unless_absent(found, &whole)?.map_or(Ok(()), |found| self.meet(path, found.file_type(), rest));
         }

@@ -152,11 +152,20 @@ impl Inputs {
     pub fn copy(&self, root: &Path, stage: &Path, top: &Path) -> Result<()> {
         for Input { path, .. } in &self.files {
             let mut to = stage.to_owned();
-            path.iter().for_each(|name| if name == ".." { _ = to != top && to.pop() } else { to.push(name) });
+            for name in path {
+                if name != ".." {
+                    to.push(name);
+                } else if to != top {
+                    to.pop();
+                }
+            }
             let from = root.join(path);
-            let copied = fs::create_dir_all(to.parent().unwrap_or(top)).and_then(|()| match from.is_file() {
-                true => fs::copy(&from, &to).map(drop),
-                false => std::os::unix::fs::symlink(from.canonicalize().unwrap_or(from), &to),
+            let copied = fs::create_dir_all(to.parent().unwrap_or(top)).and_then(|()| {
+                if from.is_file() {
+                    fs::copy(&from, &to).map(drop)
+                } else {
+                    std::os::unix::fs::symlink(from.canonicalize().unwrap_or(from), &to)
+                }
             });
             copied.with_context(|| format!("cannot copy the input {}", path.display()))?;
         }

@@ -59,9 +59,12 @@ impl Territory {
 
     /// Before a run. One that `resumes` from a checkpoint finds what the last one left, if that had the same key.
     pub fn clear(&self, inputs: &Inputs, key: &Hash, resumes: bool) -> Result<Spared> {
-        let (found, last) = (self.find()?, self.last());
-        let (mut spared, tracked) = (BTreeSet::new(), self.tracked(&found.paths));
-        let (made, goes_on) = (by_path(&last), resumes && *key == *last.key);
+        let found = self.find()?;
+        let last = self.last();
+        let mut spared = BTreeSet::new();
+        let tracked = self.tracked(&found.paths);
+        let made = by_path(&last);
+        let goes_on = resumes && *key == *last.key;
         for path in &found.paths {
             if self.is_given(inputs, path) || tracked.contains(path) {
                 spared.insert(path.clone());
@@ -87,7 +90,8 @@ impl Territory {
 
     /// Makes the outputs exactly these. If that would take an edit that only a run may make, nothing is changed.
     pub fn restore(&self, bundle: &Bundle, inputs: &Inputs, key: &Hash) -> Result<()> {
-        let (found, wanted) = (self.find()?, by_path(&bundle.manifest));
+        let found = self.find()?;
+        let wanted = by_path(&bundle.manifest);
         let (right, wrong): (BTreeSet<_>, BTreeSet<_>) =
             found.paths.iter().cloned().partition(|path| self.is_as_listed(path, &wanted));
         if wrong.is_empty() && right.len() == wanted.len() && found.empty_folders.iter().eq(bundle.empty_folders()) {
@@ -96,10 +100,12 @@ impl Territory {
 
         let tracked = self.tracked(&wrong);
         for path in &wrong {
-            match self.is_given(inputs, path) {
-                true if !wanted.contains_key(&**path) => bail!("it lacks the input {}", path.display()),
-                false if tracked.contains(path) => bail!("it would change {}, which git tracks", path.display()),
-                true | false => {}
+            let is_given = self.is_given(inputs, path);
+            if is_given && !wanted.contains_key(&**path) {
+                bail!("it lacks the input {}", path.display());
+            }
+            if !is_given && tracked.contains(path) {
+                bail!("it would change {}, which git tracks", path.display());
             }
         }
         let last = self.last();
@@ -176,7 +182,8 @@ impl Territory {
     }
 
     fn remove(&self, path: &Path, made: &ByPath<'_>) -> Result<()> {
-        let (from, to) = (self.files.root.join(path), self.aside.join(path));
+        let from = self.files.root.join(path);
+        let to = self.aside.join(path);
         if self.is_as_listed(path, made) {
             return fs::remove_file(from).with_context(|| format!("cannot clear the output {}", path.display()));
         }

@@ -98,8 +98,10 @@ proptest! {
         paths in prop::collection::btree_set("([ab]/){0,3}[xy]\\.[cd]", 0..12),
         globs in prop::collection::vec("!?((a|b|\\*|\\*\\*)/){0,3}(a|x\\.c|\\*\\.d|\\*|\\*\\*)", 1..4),
     ) {
-        let (root, copy) = (tree(&paths), tempfile::tempdir().unwrap());
-        let (found, globs) = (find(root.path(), &globs.join(" ")), Globs::new(&globs, GlobKind::Outputs).unwrap());
+let root = tree(&paths);
+let copy = tempfile::tempdir().unwrap();
+let found = find(root.path(), &globs.join(" "));
+let globs = Globs::new(&globs, GlobKind::Outputs).unwrap();
         prop_assert_eq!(&found.paths, &paths.iter().map(PathBuf::from).filter(|path| globs.covers(path)).collect());
         let packed = Bundle::pack(root.path(), &found, Manifest::default(), holding(b"")).unwrap();
         Bundle::open(packed.file).unwrap().unpack(copy.path(), true).unwrap();

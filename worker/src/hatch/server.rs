@@ -21,7 +21,7 @@ use tokio_stream::{Stream, StreamExt};
 
 use super::Call;
 use crate::errands::{Errands, OVER};
-use crate::permits::Presence;
+use crate::permits::{Presence, Queue};
 
 /// A lane that waits longer than this for money is not doing local work.
 const BRIEF: Duration = Duration::from_secs(1);
@@ -72,7 +72,8 @@ impl Hatch {
     pub async fn address(&self, fence: Fence) -> Result<String> {
         let listen = async || {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
-            let (port, seed) = (listener.local_addr()?.port(), *blake3::hash(random_uid().as_bytes()).as_bytes());
+            let port = listener.local_addr()?.port();
+            let seed = *blake3::hash(random_uid().as_bytes()).as_bytes();
             self.serve(TcpListenerStream::new(listener), Some(seed));
             anyhow::Ok((port, seed))
         };
@@ -85,7 +86,8 @@ impl Hatch {
         mut streams: impl Stream<Item = std::io::Result<S>> + Unpin + Send + 'static,
         seed: Option<Seed>,
     ) {
-        let (guests, errands) = (self.guests.clone(), self.errands.clone());
+        let guests = self.guests.clone();
+        let errands = self.errands.clone();
         tokio::spawn(async move {
             let mut visits = JoinSet::new();
             while let Some(accepted) = streams.next().await {
@@ -152,7 +154,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Visit<S> {
             ask.await
         };
         tokio::select! {
-            answer = presence.queue("budget_wait", wait) => answer.map(drop),
+            answer = presence.queue(Queue::Budget, wait) => answer.map(drop),
             _ = self.next_line() => Err(OVER.into()),
         }
     }

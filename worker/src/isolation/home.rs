@@ -114,7 +114,8 @@ fn has_a_login(line: &str) -> bool {
 
 /// Of an INI file, the sections and these keys. An indented line goes on with the value above it.
 fn only_keys(text: &str, keys: &[&str]) -> String {
-    let (mut kept, mut is_wanted) = (String::new(), false);
+    let mut kept = String::new();
+    let mut is_wanted = false;
     for line in text.lines() {
         if !line.starts_with([' ', '\t']) {
             let key = line.split('=').next().unwrap_or("").trim().replace('_', "-");
@@ -130,7 +131,8 @@ fn only_keys(text: &str, keys: &[&str]) -> String {
 
 /// Without tokens, comments, the table of variables, and a shared build folder or compiler cache, which it cannot write.
 fn cargo_settings(text: &str) -> String {
-    let (mut kept, mut table) = (String::new(), "");
+    let mut kept = String::new();
+    let mut table = "";
     for line in text.lines().map(str::trim) {
         if line.starts_with('[') {
             table = line;

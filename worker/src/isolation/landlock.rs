@@ -40,7 +40,8 @@ pub fn restrict(view: &View, home: &Path, version: u8) -> Result<()> {
     }
     let mut allowed = Allowed { ruleset: ruleset.create()?, abi, view };
 
-    let (read, all) = (AccessFs::from_read(abi), AccessFs::from_all(abi));
+    let read = AccessFs::from_read(abi);
+    let all = AccessFs::from_all(abi);
     allowed.around_hidden("/".as_ref(), read)?;
     for (path, access) in &view.paths {
         match access {

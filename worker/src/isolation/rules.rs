@@ -28,7 +28,8 @@ pub struct View {
 
 impl View {
     pub fn resolve(rules: &[(Access, PathBuf)]) -> Self {
-        let (mut named, mut links) = (BTreeMap::new(), BTreeMap::new());
+        let mut named = BTreeMap::new();
+        let mut links = BTreeMap::new();
         for (access, path) in rules {
             let Ok(real) = path.canonicalize() else { continue };
             if *access != Access::Hidden && real != *path {

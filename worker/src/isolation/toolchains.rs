@@ -76,7 +76,9 @@ fn search(hidden: &[PathBuf]) -> BTreeSet<PathBuf> {
     for (program, variable, usual, parts) in MANAGERS {
         let named = std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
         let folder = named.or_else(|| Some(std::env::home_dir()?.join(usual)));
-        if let Some(folder) = folder.filter(|_| crate::machine::find_program(program).is_some()) {
+        if let Some(folder) = folder
+            && crate::machine::find_program(program).is_some()
+        {
             parts.iter().for_each(|part| search.show(&folder.join(part).components().collect::<PathBuf>()));
         }
     }

@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 use super::{Memory, host_name};
 
 fn sysctl<const BYTES: usize>(name: &CStr) -> Option<[u8; BYTES]> {
-    let (mut value, mut size) = ([0; BYTES], BYTES);
+    let mut value = [0; BYTES];
+    let mut size = BYTES;
     // SAFETY: the call writes at most `size` bytes.
     let status = unsafe { libc::sysctlbyname(name.as_ptr(), value.as_mut_ptr().cast(), &mut size, null_mut(), 0) };
     (status == 0).then_some(value)

@@ -6,6 +6,7 @@
 mod address;
 #[cfg(any(test, not(target_os = "linux")))]
 mod lock_file;
+mod queue;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -19,10 +20,13 @@ use laneway_model::time::micros;
 use laneway_proto::Activity;
 #[cfg(not(target_os = "linux"))]
 use lock_file::take;
+pub use queue::Queue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// Workers with the same value here share their heavy permits.
 const GROUP: &str = "LANEWAY_HEAVY_GROUP";
+/// The phase under which the time of the work itself is booked.
+pub const WORK_PHASE: &str = "work";
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
@@ -90,7 +94,8 @@ struct State {
     is_cleaning_up: bool,
     activity: Activity,
     /// The queue that it joined last.
-    queue: &'static str,
+    queue: Option<Queue>,
+    time_queued: Duration,
     has_left: bool,
     phases: BTreeMap<&'static str, Duration>,
 }
@@ -116,12 +121,18 @@ impl Drop for Lifting<'_> {
     }
 }
 
-struct Queued<'a>(&'a Presence, &'static str, Instant);
+struct Queued<'a> {
+    presence: &'a Presence,
+    queue: Queue,
+    since: Instant,
+}
 
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        self.0.note(self.1, self.2.elapsed());
-        self.0.queued.send_modify(|queued| *queued -= 1);
+        let waited = self.since.elapsed();
+        self.presence.note(self.queue.phase(), waited);
+        self.presence.state().time_queued += waited;
+        self.presence.queued.send_modify(|queued| *queued -= 1);
     }
 }
 
@@ -144,7 +155,8 @@ impl Presence {
 
     /// Books the time of `work` under this phase, less what it books by itself.
     pub async fn timed<T>(&self, phase: &'static str, work: impl Future<Output = T>) -> T {
-        let (began, booked) = (Instant::now(), self.time_booked());
+        let began = Instant::now();
+        let booked = self.time_booked();
         let done = work.await;
         self.note(phase, began.elapsed().saturating_sub(self.time_booked() - booked));
         done
@@ -155,14 +167,14 @@ impl Presence {
     }
 
     pub fn time_queued(&self) -> Duration {
-        self.state().phases.iter().filter(|(phase, _)| phase.ends_with("_wait")).map(|(_, time)| *time).sum()
+        self.state().time_queued
     }
 
     /// Stops the attempt's timeouts for as long as it takes, and books that time under a name that ends in `_wait`.
-    pub async fn queue<T>(&self, phase: &'static str, wait: impl Future<Output = T>) -> T {
-        self.state().queue = phase;
+    pub async fn queue<T>(&self, queue: Queue, wait: impl Future<Output = T>) -> T {
+        self.state().queue = Some(queue);
         self.queued.send_modify(|queued| *queued += 1);
-        let _queued = Queued(self, phase, Instant::now());
+        let _queued = Queued { presence: self, queue, since: Instant::now() };
         wait.await
     }
 
@@ -172,22 +184,18 @@ impl Presence {
 
     pub fn activity(&self) -> Activity {
         let state = self.state();
-        let what = match state.queue {
-            _ if *self.queued.borrow() == 0 => return state.activity.clone(),
-            "active_wait" => "an --active permit",
-            "heavy_wait" => "a --heavy permit",
-            "login_wait" => "another lane to refresh the login",
-            "merge_wait" => "its turn to merge",
-            "start_check_wait" => "another lane to verify the commit that it started from",
-            "checks_wait" => "the checks of its pull request",
-            _ => "money",
-        };
-        Activity { doing: format!("waits for {what}"), ..state.activity.clone() }
+        match state.queue {
+            Some(queue) if *self.queued.borrow() > 0 => {
+                Activity { doing: format!("waits for {}", queue.awaited()), ..state.activity.clone() }
+            }
+            Some(_) | None => state.activity.clone(),
+        }
     }
 
     pub fn step_out(&self) -> Away<'_> {
         let mut state = self.state();
-        (state.away, state.active) = (state.away + 1, None);
+        state.away += 1;
+        state.active = None;
         Away(self)
     }
 
@@ -200,7 +208,7 @@ impl Presence {
         let permit = match self.permits.active.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => self
-                .queue("active_wait", self.permits.active.clone().acquire_owned())
+                .queue(Queue::Active, self.permits.active.clone().acquire_owned())
                 .await
                 .expect("it is never closed"),
         };
@@ -248,7 +256,7 @@ impl Presence {
             return Heavy { _own: own, _shared: shared };
         }
         let away = self.step_out();
-        let heavy = self.queue("heavy_wait", self.permits.heavy()).await;
+        let heavy = self.queue(Queue::Heavy, self.permits.heavy()).await;
         drop(away);
         self.step_in().await;
         heavy
@@ -257,8 +265,11 @@ impl Presence {
     /// The attempt is over. Gives its time by phase, unless all of it was the work.
     pub fn leave(&self) -> BTreeMap<String, u64> {
         let mut state = self.state();
-        (state.has_left, state.active) = (true, None);
-        let is_plain = state.phases.keys().all(|phase| *phase == "work");
-        state.phases.iter().filter(|_| !is_plain).map(|(phase, time)| ((*phase).into(), micros(*time))).collect()
+        state.has_left = true;
+        state.active = None;
+        if state.phases.keys().all(|phase| *phase == WORK_PHASE) {
+            return BTreeMap::new();
+        }
+        state.phases.iter().map(|(phase, time)| ((*phase).into(), micros(*time))).collect()
     }
 }

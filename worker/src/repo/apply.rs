@@ -100,7 +100,8 @@ pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Resul
         return Ok(Some(change.head.clone()));
     }
 
-    let (mut tip, mut tip_tree) = (onto.to_owned(), git.tree_of(onto).await?);
+    let mut tip = onto.to_owned();
+    let mut tip_tree = git.tree_of(onto).await?;
     for commit in commits {
         let Some(tree) = apply(git, &commit.parents[0], &commit.tree, &tip_tree).await?.if_clean() else {
             return Ok(None);

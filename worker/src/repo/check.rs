@@ -129,7 +129,8 @@ impl Check {
         git.run(&["diff-index", "--cached", "--quiet", &self.layout.commit, "--", ":(glob)**/.gitattributes"]).await?;
 
         // `git clean` spares what is in a submodule, and a `.git` in a folder that has tracked files.
-        let (mut strays, mut folders) = (Vec::new(), BTreeSet::new());
+        let mut strays = Vec::new();
+        let mut folders = BTreeSet::new();
         for path in list(&git, &["--cached"]).await? {
             folders.extend(as_path(&path).ancestors().skip(1).map(Path::to_owned));
             strays.push(repo.path.join(as_path(&path)));
@@ -150,7 +151,8 @@ impl Check {
 
     /// New content only: a deletion or another mode is a command's tidying, and no edit.
     async fn edits(&self, repo: &LocalRepo, paths: &BTreeSet<GitPath>) -> Result<Vec<Delta>> {
-        let (commit, (git, _index)) = (&self.layout.commit, repo.git().with_temp_index()?);
+        let commit = &self.layout.commit;
+        let (git, _index) = repo.git().with_temp_index()?;
         // A command that has gone over to another commit has edited nothing. One that has made a commit has.
         if let Some(head) = git.find("HEAD").await?.filter(|head| head != commit)
             && repo.shared().find(&head).await?.is_some()

@@ -106,11 +106,13 @@ impl CachedClone {
     /// A fetch that begins after this call will do, so any number of lanes that start together cost two.
     /// Gives git's warnings.
     pub(super) async fn fetch(&self, remote: &Git, object_format: &str) -> Result<String> {
-        let (asked, mut fetched) = (Instant::now(), self.fetched.lock().await);
+        let asked = Instant::now();
+        let mut fetched = self.fetched.lock().await;
         if fetched.is_some_and(|began| began > asked) {
             return Ok(String::new());
         }
-        let (_lock, began) = (lock(&self.path).await?, Instant::now());
+        let _lock = lock(&self.path).await?;
+        let began = Instant::now();
         if fetched.is_none() || !self.path.join("HEAD").exists() {
             self.set_up(object_format).await?;
         }
@@ -131,7 +133,9 @@ impl CachedClone {
         };
 
         // Each caller must hear a warning for itself.
-        *fetched = Some(began).filter(|_| output.stderr.is_empty()).or(*fetched);
+        if output.stderr.is_empty() {
+            *fetched = Some(began);
+        }
         self.tidy().await?;
         Ok(output.stderr)
     }
@@ -167,7 +171,8 @@ impl CachedClone {
 
     /// Once a day.
     async fn tidy(&self) -> Result<()> {
-        let (mark, git) = (self.path.join("tidied"), self.git());
+        let mark = self.path.join("tidied");
+        let git = self.git();
         if age(&mark).is_some_and(|age| age < DAY) {
             return Ok(());
         }
@@ -196,10 +201,12 @@ impl CachedClone {
 
     /// By id, the lanes of a batch whose work a base has, each with the commit that brought it.
     pub async fn merged_lanes(&self, batch_uid: &str, base: &str, tip: &str) -> Result<BTreeMap<String, String>> {
-        let (git, batch_and_base) = (self.git(), (batch_uid.to_owned(), base.to_owned()));
+        let git = self.git();
+        let batch_and_base = (batch_uid.to_owned(), base.to_owned());
         let searches = || self.searches.lock().expect("no holder panics");
         let last = searches().iter().find(|search| search.batch_and_base == batch_and_base).cloned();
-        let (mut range, mut merged) = (vec![tip], BTreeMap::new());
+        let mut range = vec![tip];
+        let mut merged = BTreeMap::new();
         if let Some(last) = &last
             && git.contains(tip, &last.tip).await.unwrap_or(false)
         {

@@ -56,7 +56,8 @@ impl LocalRepo {
         let indexed = folder.path().join("index").metadata()?.mtime();
         let mut copy = IndexCopy { git, folder, unmerged: Vec::new(), pointers: Vec::new() };
 
-        let (root, checked_out) = (self.path.clone(), self.checked_out);
+        let root = self.path.clone();
+        let checked_out = self.checked_out;
         let sort = move || {
             let mut doubtful = Vec::new();
             for (tag, record) in records(&listed).filter_map(|record| record.split_first_chunk::<2>()) {

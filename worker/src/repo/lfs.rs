@@ -39,7 +39,8 @@ pub async fn take_in(clone: &Path, root: &Path, folder: &Path) -> Result<()> {
     let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder)).into_iter().flatten().flatten() {
-            let (name, path) = (entry.file_name().to_string_lossy().into_owned(), folder.join(entry.file_name()));
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let path = folder.join(entry.file_name());
             if entry.file_type()?.is_dir() {
                 folders.push(path);
             } else if is_an_id(&name) && !content(clone, &name).exists() {
@@ -56,7 +57,8 @@ async fn new_content(clone: &Path, range: &[&str]) -> Result<Vec<String>> {
     if !clone.join("lfs/objects").exists() {
         return Ok(Vec::new());
     }
-    let (git, small) = (Git::bare(clone), format!("--filter=blob:limit={POINTER_BYTES}"));
+    let git = Git::bare(clone);
+    let small = format!("--filter=blob:limit={POINTER_BYTES}");
     let objects = git.lines(&[&["rev-list", "--objects", "--no-object-names", &small], range].concat()).await?;
     let read = |_: &str, _: u64, object: &mut dyn Read| {
         let mut bytes = Vec::new();
@@ -70,7 +72,8 @@ async fn new_content(clone: &Path, range: &[&str]) -> Result<Vec<String>> {
 /// Puts the new content of a range of commits in a folder, for [`take_in`] on another worker.
 pub async fn copy_out(clone: &Path, range: &[&str], folder: &Path) -> Result<()> {
     for id in new_content(clone, range).await? {
-        let (from, to) = (content(clone, &id), folder.join(&id));
+        let from = content(clone, &id);
+        let to = folder.join(&id);
         if !to.exists() {
             fs::create_dir_all(folder)?;
             tokio::fs::copy(from, to).await?;

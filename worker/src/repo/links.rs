@@ -58,9 +58,13 @@ impl Links {
     }
 
     pub fn aliases(&self, path: &[u8]) -> Vec<Alias> {
-        let (mut found, mut open) = (Vec::new(), vec![(as_path(path).to_owned(), 0)]);
+        let mut found = Vec::new();
+        let mut open = vec![(as_path(path).to_owned(), 0)];
         while let Some((path, depth)) = open.pop() {
-            for target in path.ancestors().filter(|_| depth < DEPTH) {
+            if depth >= DEPTH {
+                continue;
+            }
+            for target in path.ancestors() {
                 let rest = path.strip_prefix(target).expect("it is an ancestor");
                 for link in self.0.get(target).into_iter().flatten() {
                     let alias: PathBuf = link.iter().chain(rest).collect();

@@ -85,7 +85,8 @@ impl LocalRepo {
         let Layout { branch, commit, base, base_tip } = layout;
         let shared = self.shared();
         let format = format!("--object-format={}", object_format(commit));
-        let (init, list) = (["init", "--quiet", &format], "--format=%(objectname) %(refname)");
+        let init = ["init", "--quiet", &format];
+        let list = "--format=%(objectname) %(refname)";
         let git = self.unconfined();
         let listed = ["for-each-ref", list, "refs/remotes", "refs/tags"];
         let (_, refs) = tokio::try_join!(git.run(&init), shared.run(&listed))?;
@@ -118,7 +119,8 @@ impl LocalRepo {
     pub async fn check_out(&mut self, remote: &Remote, tree: &str) -> Result<(), Trouble> {
         let git = remote.git.clone().in_worktree(&self.admin, &self.path).set("checkout.workers=0");
         // `lfs.storage` would also apply to a remote that is a folder.
-        let (store, link) = (self.clone.join("lfs"), self.admin.join("lfs"));
+        let store = self.clone.join("lfs");
+        let link = self.admin.join("lfs");
         fs::create_dir_all(&store)
             .and_then(|()| std::os::unix::fs::symlink(store, &link))
             .context("cannot make a link")?;

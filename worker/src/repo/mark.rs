@@ -25,7 +25,10 @@ pub struct Mark {
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{KEY}{} {} {} {:08x}", self.lane, self.fence, self.number, self.task)?;
-        self.start.iter().try_for_each(|start| write!(f, " {start}"))
+        if let Some(start) = &self.start {
+            write!(f, " {start}")?;
+        }
+        Ok(())
     }
 }
 

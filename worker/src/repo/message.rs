@@ -71,7 +71,8 @@ pub fn with_trailers(message: &str, more: impl IntoIterator<Item = String>) -> S
 /// The message of one commit that stands for several: `own`, then what theirs add to that, then their trailers.
 pub fn join(own: &str, others: &[String]) -> String {
     let mut seen: HashSet<String> = own.split("\n\n").map(String::from).collect();
-    let (mut quoted, mut trailers) = (String::new(), Vec::new());
+    let mut quoted = String::new();
+    let mut trailers = Vec::new();
     for other in others {
         let other = Mark::strip(other);
         let (text, more) = split(&other);

@@ -97,7 +97,8 @@ impl Remote {
         let git = with_credentials(clone.git(), &clone.url, token);
         let mut this = Self { clone, git, default_branch: None, object_format: "", timeout };
         let advert = this.in_time("fetching", this.advert(batch_uid)).await??;
-        (this.default_branch, this.object_format) = (advert.default_branch, advert.object_format);
+        this.default_branch = advert.default_branch;
+        this.object_format = advert.object_format;
         this.fetch().await?;
         Ok(this)
     }
@@ -117,8 +118,10 @@ impl Remote {
         };
 
         // A bare repository that was only pushed to may name a default branch that it does not have.
-        let named =
-            refs.iter().find_map(|(value, name)| value.strip_prefix("ref: refs/heads/").filter(|_| *name == "HEAD"));
+        let named = refs
+            .iter()
+            .filter(|(_, name)| *name == "HEAD")
+            .find_map(|(value, _)| value.strip_prefix("ref: refs/heads/"));
         let exists = |branch: &&str| refs.iter().any(|(_, name)| name.strip_prefix("refs/heads/") == Some(branch));
         let default_branch = named.into_iter().chain(["main", "master"]).find(exists).map(String::from);
 

@@ -117,9 +117,11 @@ fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
     if one.metadata()?.len() != other.metadata()?.len() {
         return Ok(false);
     }
-    let (mut one, mut other) = (BufReader::new(one), BufReader::new(other));
+    let mut one = BufReader::new(one);
+    let mut other = BufReader::new(other);
     loop {
-        let (left, right) = (one.fill_buf()?, other.fill_buf()?);
+        let left = one.fill_buf()?;
+        let right = other.fill_buf()?;
         let size = left.len().min(right.len());
         if size == 0 || left[..size] != right[..size] {
             return Ok(left.is_empty() && right.is_empty());

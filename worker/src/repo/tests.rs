@@ -42,8 +42,8 @@ async fn a_change_is_applied_by_its_own_start_and_the_bases_merge_rules() {
         touch leak; commit start; echo mine >> log; commit one; echo mine > mine; commit head
         git reset -q --hard root; echo theirs >> log; commit base; echo theirs > mine; commit clash";
     let (_folder, remote) = remote_after(history).await;
-    let (git, [start, head, base, clash]) =
-        (remote.clone.git(), tips(&remote, ["start", "head", "base", "clash"]).await);
+    let git = remote.clone.git();
+    let [start, head, base, clash] = tips(&remote, ["start", "head", "base", "clash"]).await;
 
     let tree = apply(&git, &start, &head, &base).await.unwrap().if_clean().unwrap();
     assert_eq!(git.lines(&["ls-tree", "--name-only", &tree]).await.unwrap(), [".gitattributes", "file", "log", "mine"]);
@@ -90,7 +90,9 @@ async fn a_commit_is_verified_in_a_checkout_that_has_nothing_else() {
     for (commit, passes) in [(&good, true), (&bad, false), (&good, true)] {
         let layout =
             Layout { branch: "check".into(), commit: commit.clone(), base: "main".into(), base_tip: good.clone() };
-        let (remote, committer, folder) = (remote.clone(), committer.clone(), folder.path().join("check"));
+        let remote = remote.clone();
+        let committer = committer.clone();
+        let folder = folder.path().join("check");
         let check = Check { remote, committer, layout, folder, keep: Vec::new(), scope: String::new() };
         let passed = check.run(&verifier, &mut Shell(PathBuf::new())).await.ok();
         let edits = passed.map(|passed| {

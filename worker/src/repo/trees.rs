@@ -71,7 +71,8 @@ pub async fn diff_with_renames(git: &Git, from: &str, to: &str) -> Result<Vec<De
 async fn compare(git: &Git, from: &str, to: &str, renames: &str) -> Result<Vec<Delta>> {
     let args = ["diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--ignore-submodules=none", renames, from, to];
     let listed = git.feed(&args, &[]).await?;
-    let (mut records, mut deltas) = (records(&listed), Vec::new());
+    let mut records = records(&listed);
+    let mut deltas = Vec::new();
     while let Some(header) = records.next() {
         let header = show(header);
         let [old_mode, new_mode, old, new, status] = header.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
@@ -89,11 +90,13 @@ async fn compare(git: &Git, from: &str, to: &str, renames: &str) -> Result<Vec<D
 pub async fn count_lines(git: &Git, from: &str, to: &str) -> Result<Vec<LineCount>> {
     let args = ["diff-tree", "-r", "-z", "--numstat", "--ignore-submodules=none", "--find-renames", from, to];
     let listed = git.feed(&args, &[]).await?;
-    let (mut records, mut counts) = (records(&listed), Vec::new());
+    let mut records = records(&listed);
+    let mut counts = Vec::new();
     while let Some(record) = records.next() {
         let mut fields = record.splitn(3, |byte| *byte == b'\t');
         let mut number = || fields.next().and_then(|field| show(field).parse().ok()).unwrap_or(0);
-        let (additions, deletions) = (number(), number());
+        let additions = number();
+        let deletions = number();
         // A move has its two paths in records of their own.
         let path = fields.next().filter(|path| !path.is_empty()).or_else(|| records.nth(1));
         counts.push(LineCount { path: path.unwrap_or_default().into(), additions, deletions });
@@ -144,7 +147,8 @@ pub async fn revert(git: &Git, tree: &str, unwanted: &[Delta]) -> Result<String>
     if unwanted.is_empty() {
         return Ok(tree.into());
     }
-    let (present, mut edits) = (entries(git, tree).await?, Vec::new());
+    let present = entries(git, tree).await?;
+    let mut edits = Vec::new();
     for Delta { path, old, new } in unwanted {
         let now = present.get(path);
         let wanted = match (old, new, now) {

@@ -66,7 +66,11 @@ impl Worker {
             self.attempts.values_mut().for_each(|attempt| attempt.shown.fence = 1);
         }
         let Some(cause) = outage else { return };
-        for spooled in self.holder.spooled().filter(|_| self.holder.is_connected()) {
+        if !self.holder.is_connected() {
+            return;
+        }
+
+        for spooled in self.holder.spooled() {
             let fence = fence_of(&spooled.accepted.attempt);
             let activity = self.context.guests.get(fence).map(|presence| presence.activity()).unwrap_or_default();
             let doing = format!("its result waits, since {cause}");

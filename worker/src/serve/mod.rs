@@ -95,7 +95,8 @@ struct Worker {
 
 /// Works until it is dismissed. The first SIGTERM or SIGINT drains it, and the second stops its lanes.
 pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let (sender, mut errands) = Errands::new();
     let (mut worker, guard) = Worker::new(&home, coordinators, options, sender)?;
     let mut guard = std::pin::pin!(guard);
@@ -271,7 +272,10 @@ impl Worker {
 
     /// Tells the leader of each attempt that is at something new.
     fn show_activities(&mut self) {
-        for (fence, attempt) in self.attempts.iter_mut().filter(|_| self.holder.is_connected()) {
+        if !self.holder.is_connected() {
+            return;
+        }
+        for (fence, attempt) in &mut self.attempts {
             let now = self.context.guests.get(*fence).map(|presence| presence.activity());
             if let Some(now) = now.filter(|now| *now != attempt.shown)
                 && self.link.send(from_worker::Message::Activity(Activity { fence: fence.0, ..now.clone() }))
@@ -307,13 +311,14 @@ impl Worker {
         let fence = fence_of(&accepted.attempt);
         let (leavings, span) = match self.attempts.remove(&fence) {
             Some(Attempt { leavings: Some(leavings), span, .. }) => (*leavings, span),
-            _ => {
+            Some(_) | None => {
                 let span = tracing::warn_span!("attempt", fence = fence.0);
                 let attempt = accepted.attempt.unwrap_or_default();
                 (span.in_scope(|| Leavings::salvage(&self.context, attempt, accepted.berth)), span)
             }
         };
-        let (report, context) = (report.unwrap_or_default(), self.context.clone());
+        let report = report.unwrap_or_default();
+        let context = self.context.clone();
         let ship = async move {
             let shipped = attempt::caught(leavings.ship(report.clone(), &context)).await;
             Done::Shipped(fence, shipped.unwrap_or(report).into())
@@ -358,7 +363,8 @@ impl Worker {
         if self.holder.is_connected() {
             self.last_contact = now;
         }
-        let (alone, holds) = (now - self.last_contact, self.holder.spooled().count());
+        let alone = now - self.last_contact;
+        let holds = self.holder.spooled().count();
         let may_leave = self.holder.is_draining() || self.options.batch.is_some();
         let waited_enough = match self.evicted_at {
             Some(since) => now - since > Duration::from_secs(10) || alone > Duration::from_secs(2),
@@ -372,7 +378,8 @@ impl Worker {
     }
 
     fn signalled(&mut self) {
-        let (now, running) = (clock::boot(), count(self.holder.running(), "lane"));
+        let now = clock::boot();
+        let running = count(self.holder.running(), "lane");
         // A sandbox is about to be killed, so its lane must be saved now.
         if self.holder.is_draining() || self.options.expires.is_some() {
             tracing::info!("stopping {running}");

@@ -78,9 +78,12 @@ impl Lane {
     fn freeze(&mut self, frozen: bool) {
         self.frozen = frozen;
         if self.cgroup().is_none_or(|cgroup| cgroup.freeze(frozen).is_err()) {
-            // Children wake first, so that no parent finds its child stopped.
-            let members = if frozen { processes::stop(|| self.members()) } else { self.members() };
-            processes::signal(members.into_iter().rev().filter(|_| !frozen), Signal::CONT);
+            if frozen {
+                processes::stop(|| self.members());
+            } else {
+                // Children wake first, so that no parent finds its child stopped.
+                processes::signal(self.members().into_iter().rev(), Signal::CONT);
+            }
         }
     }
 
@@ -116,7 +119,8 @@ struct Guard {
 /// With a file for `sessions`, lanes are tracked that way, and nothing is used that only Linux has.
 pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()> {
     take_over_signals();
-    let (worker, portable) = (rustix::stdio::stdin(), sessions.is_some());
+    let worker = rustix::stdio::stdin();
+    let portable = sessions.is_some();
     rustix::io::ioctl_fionbio(worker, true)?;
     if !portable {
         system::adopt_orphans()?;
@@ -129,7 +133,7 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
         score: super::oom::Score::new(),
         failures,
         census: sessions.map(Census::new),
-        cgroups: cgroup.filter(|_| !portable).and_then(Cgroups::create),
+        cgroups: if portable { None } else { cgroup.and_then(Cgroups::create) },
         cgroups_work: false,
         inbox: Vec::new(),
         pipes: VecDeque::new(),
@@ -243,7 +247,11 @@ impl Guard {
                 lane.spared = lane.members();
                 processes::signal(lane.spared.iter().copied(), signal);
             }
-            Order::Kill(fence) => _ = self.lanes.get_mut(&fence).map(|lane| lane.kill(now)),
+            Order::Kill(fence) => {
+                if let Some(lane) = self.lanes.get_mut(&fence) {
+                    lane.kill(now);
+                }
+            }
         }
     }
 

@@ -170,7 +170,8 @@ impl Site {
         mut queue: mpsc::UnboundedReceiver<Request>,
     ) -> Result<()> {
         loop {
-            let (started, waiting) = (Instant::now(), std::sync::Mutex::new(HashMap::new()));
+            let started = Instant::now();
+            let waiting = std::sync::Mutex::new(HashMap::new());
             let (reader, writer) = socket.split();
             let closed = tokio::select! {
                 sent = send_orders(writer.as_ref(), &mut queue, &waiting) => sent.is_ok(),
@@ -222,7 +223,10 @@ async fn send_orders(
                 Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
-                size => (sent, pipe) = (sent + size?, None),
+                size => {
+                    sent += size?;
+                    pipe = None;
+                }
             }
         }
     }

@@ -140,7 +140,8 @@ mod tests {
     #[test]
     fn a_note_names_no_later_process_with_the_same_id_and_none_of_another_boot() {
         let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
-        let (note, pid) = (tempfile::NamedTempFile::new().unwrap(), Pid::from_child(&child));
+        let note = tempfile::NamedTempFile::new().unwrap();
+        let pid = Pid::from_child(&child);
         let members = |boot: &str, birth: u64| {
             fs::write(&note, format!("{boot}\n{0} {birth} {0}\n", child.id())).unwrap();
             noted(note.path()).map_or(Vec::new(), |mut lanes| lanes.members())

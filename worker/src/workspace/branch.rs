@@ -17,7 +17,8 @@ fn is_free(name: &str, branches: &BTreeMap<String, String>) -> bool {
 impl Workspace<'_> {
     /// The usual name, and then two that no other batch would choose.
     fn names(&self) -> [String; 3] {
-        let (path, uid) = (lane_path(self.batch, &self.lane.id), self.batch_uid);
+        let path = lane_path(self.batch, &self.lane.id);
+        let uid = self.batch_uid;
         let with_uid = path.replacen('/', &format!("-{uid:.6}/"), 1);
         [self.checkout.branch.clone(), format!("laneway/{with_uid}"), format!("laneway-{uid:.6}/{path}")]
     }
@@ -50,7 +51,8 @@ impl Workspace<'_> {
     }
 
     fn take_free_name(&mut self, branches: &BTreeMap<String, String>) -> Result<(), Trouble> {
-        let (names, usual) = (self.names(), &self.checkout.branch);
+        let names = self.names();
+        let usual = &self.checkout.branch;
         let Some(name) = names.iter().find(|name| is_free(name, branches)) else {
             return Err(Trouble::NeedsHuman(format!("other branches are in the way of {}", names.join(", "))));
         };

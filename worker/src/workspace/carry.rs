@@ -35,7 +35,9 @@ impl Workspace<'_> {
             return Err(Trouble::Superseded);
         }
         self.tree.progress.pushed.clone_from(&tip);
-        if let Some(tip) = tip.as_ref().filter(|_| own.is_some()) {
+        if let Some(tip) = tip.as_ref()
+            && own.is_some()
+        {
             self.note_landed(tip.clone(), false);
         }
 
@@ -139,7 +141,8 @@ impl Workspace<'_> {
             return Ok(None);
         }
 
-        let (start, mut folded) = (progress.start.clone(), progress.folded.clone());
+        let start = progress.start.clone();
+        let mut folded = progress.folded.clone();
         let mut head = commit.parents[0].clone();
         if commit.parents.len() > 1 || !git.contains(&head, &start).await? {
             folded.extend(self.fold(&start, &commit.parents.iter().map(String::as_str).collect::<Vec<_>>()).await?);

@@ -27,13 +27,17 @@ const TOP: &str = ".";
 impl Workspace<'_> {
     /// After a merge.
     pub async fn drift(&self) -> Result<Vec<Flag>, Trouble> {
-        let Some(limits) = self.checkout.drift.filter(|_| self.base.starts_with(MILESTONES)) else {
+        if !self.base.starts_with(MILESTONES) {
+            return Ok(Vec::new());
+        }
+        let Some(limits) = self.checkout.drift else {
             return Ok(Vec::new());
         };
         self.remote.fetch().await?;
         let named = Some(self.repo.base.clone()).filter(|base| !base.is_empty() && *base != self.base);
         let trunk = named.or(self.remote.default_branch.clone());
-        let (git, tip) = (self.git(), format!("refs/remotes/origin/{}", self.base));
+        let git = self.git();
+        let tip = format!("refs/remotes/origin/{}", self.base);
         let since_the_fork = format!("refs/remotes/origin/{}...{tip}", trunk.unwrap_or_default());
         let flags = ["--no-ext-diff", "--no-textconv", "--find-renames", "--unified=0", "--no-prefix"];
         let diff = git
@@ -103,19 +107,21 @@ fn as_in_code(name: &str) -> String {
 
 /// Each package that has passed a limit, with the first that it passed.
 fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<String, String> {
-    let (mut files, mut pairs) = (BTreeMap::<&str, i64>::new(), BTreeMap::<(&str, &str), i64>::new());
-    let (mut file, mut is_in_a_hunk) = ("", false);
+    let mut files = BTreeMap::<&str, i64>::new();
+    let mut pairs = BTreeMap::<(&str, &str), i64>::new();
+    let mut file = "";
+    let mut is_in_a_hunk = false;
     for line in diff.lines() {
         match line.split_at_checked(1) {
             Some(("d", _)) => is_in_a_hunk = false,
             Some(("@", _)) => is_in_a_hunk = true,
             Some((sign @ ("+" | "-"), text)) if is_in_a_hunk => {
-                let (step, own) = (if sign == "+" { 1 } else { -1 }, packages.of(file));
+                let step = if sign == "+" { 1 } else { -1 };
+                let own = packages.of(file);
                 *files.entry(file).or_default() += step;
-                packages
-                    .imported_by(text, own)
-                    .into_iter()
-                    .for_each(|other| *pairs.entry((own, other)).or_default() += step);
+                if let Some(other) = packages.imported_by(text, own) {
+                    *pairs.entry((own, other)).or_default() += step;
+                }
             }
             Some(("+" | "-", name)) if !name.ends_with(" /dev/null") => {
                 file = name.get(3..).unwrap_or("").trim_end_matches('\t')

@@ -176,8 +176,8 @@ impl Forge {
             }
             let rest = found.body.split_once(sign).map_or(format!("\n\n{}", found.body), |(_, rest)| rest.into());
             let body = body + rest.trim_end();
-            let (path, wanted) =
-                (self.path(&format!("/pulls/{}", found.number)), json!({ "base": new.base, "body": body }));
+            let path = self.path(&format!("/pulls/{}", found.number));
+            let wanted = json!({ "base": new.base, "body": body });
             return match self.api.change(Method::PATCH, &path, wanted).await {
                 Ok(pull) => Pull::read(&pull),
                 Err(_) if found.base == new.base => Ok(found),
@@ -224,7 +224,8 @@ impl Forge {
 
     /// Only while `head` is its tip. `message` is that of the commit which the merge makes.
     pub async fn merge(&self, pull: &Pull, head: &str, method: MergeMethod, message: &str) -> Result<Merge, Trouble> {
-        let (number, (title, text)) = (pull.number, message.split_once("\n\n").unwrap_or((message, "")));
+        let number = pull.number;
+        let (title, text) = message.split_once("\n\n").unwrap_or((message, ""));
         let title = format!("{title} (#{number})");
         let wanted =
             json!({ "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text });

@@ -25,7 +25,9 @@ impl Workspace<'_> {
 
     /// What holds the change by its paths and size; and a commit of it with the base's judges put back, and their paths.
     pub async fn holds(&self, verifiers: &[Verifier]) -> Result<(Vec<Finding>, Option<(String, Vec<String>)>)> {
-        let (git, changes, head) = (self.git(), self.changes_by_agents(), &self.sealed().head);
+        let git = self.git();
+        let changes = self.changes_by_agents();
+        let head = &self.sealed().head;
         if changes.is_empty() {
             return Ok((Vec::new(), None));
         }
@@ -34,7 +36,10 @@ impl Workspace<'_> {
             self.guards.holds(&git, &changes, &links),
             self.guards.put_judges_back(&git, &changes, head, verifiers, &links)
         )?;
-        let Some(put_back) = put_back.filter(|_| !verifiers.is_empty()) else { return Ok((findings, None)) };
+        if verifiers.is_empty() {
+            return Ok((findings, None));
+        }
+        let Some(put_back) = put_back else { return Ok((findings, None)) };
         let commit = Commit::scratch(&put_back.tree, &[head]).write(&git).await?;
         Ok((findings, Some((commit, put_back.paths))))
     }

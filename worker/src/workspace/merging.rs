@@ -51,7 +51,9 @@ impl Workspace<'_> {
     /// Whether the base has this lane's change: by its mark, by its pull request, or because a person who was asked to
     /// look at it has put it there by hand.
     pub(super) async fn find_merge(&mut self) -> Result<bool, Trouble> {
-        if let Some(forge) = self.forge.as_ref().filter(|_| self.land() >= Land::Pr) {
+        if let Some(forge) = self.forge.as_ref()
+            && self.land() >= Land::Pr
+        {
             self.pull = forge.find(self.branch(), &self.sign()).await?;
         }
         let by_pull = self.pull.as_ref().and_then(|pull| pull.merged_as.as_ref());
@@ -86,7 +88,9 @@ impl Workspace<'_> {
             return Ok(Standing::WaitsFor(part.id.clone()));
         }
 
-        let (git, change, start) = (self.git(), self.sealed().clone(), self.start_on(&self.base_tip).await?);
+        let git = self.git();
+        let change = self.sealed().clone();
+        let start = self.start_on(&self.base_tip).await?;
         let Some(tree) = apply::apply(&git, &change.start, &change.head, &start).await?.if_clean() else {
             return Ok(Standing::InConflict(self.on_start(&start).await?));
         };
@@ -119,7 +123,8 @@ impl Workspace<'_> {
     }
 
     async fn candidate(&self, change: &Change, start: String, tree: String) -> Result<Candidate, Trouble> {
-        let (git, base) = (self.git(), &*self.base_tip);
+        let git = self.git();
+        let base = &*self.base_tip;
         let changes: Vec<&Change> = self.stack.parts.iter().map(|part| &part.change).chain([change]).collect();
         let mut merges_a_branch = false;
         for Change { start, head } in &changes {
@@ -128,10 +133,10 @@ impl Workspace<'_> {
         let method = self.method(merges_a_branch)?;
 
         let mut messages = Vec::new();
-        for Change { start, head } in changes {
-            messages.extend(
-                self.fold(start, &[head]).await?.messages.into_iter().filter(|_| method == MergeMethod::Squash),
-            );
+        if method == MergeMethod::Squash {
+            for Change { start, head } in changes {
+                messages.extend(self.fold(start, &[head]).await?.messages);
+            }
         }
         messages.retain(|message| !self.guards.finds_a_secret_in(message));
         let own_mark = Mark { task: self.task, ..self.mark.clone() };
@@ -161,7 +166,8 @@ impl Workspace<'_> {
             MergeMethod::Rebase => head.clone(),
         };
         let tree = git.tree_of(&commit).await?;
-        Ok(Candidate { commit, tree, start, method, message, new_branch: line.filter(|_| self.has_a_pull()) })
+        let new_branch = if self.has_a_pull() { line } else { None };
+        Ok(Candidate { commit, tree, start, method, message, new_branch })
     }
 
     /// The change, after the dependencies that go with it, in one line of commits on the base's tip.
@@ -200,8 +206,10 @@ impl Workspace<'_> {
     /// and `idle` since a check was last seen running.
     pub async fn ask_the_forge(&mut self, waited: Duration, idle: Duration) -> Result<Verdict, Trouble> {
         let Some((forge, pull)) = self.by_forge() else { return Ok(Verdict::Ready) };
-        let (head, number) = (self.sealed().head.clone(), pull.number);
-        let (checks, pull) = (forge.checks(&head).await?, forge.get(number).await?);
+        let head = self.sealed().head.clone();
+        let number = pull.number;
+        let checks = forge.checks(&head).await?;
+        let pull = forge.get(number).await?;
         let grace = Duration::from_micros(self.checkout.checks_grace_us);
         let is_early = idle < grace;
         let refuse = |why: String| Err(Trouble::NeedsHuman(format!("pull request {number} is not merged: {why}")));

@@ -128,7 +128,9 @@ impl Workspace<'_> {
     }
 
     fn layout(&self, commit: &str) -> Layout {
-        let (branch, base, base_tip) = (self.branch().into(), self.base.clone(), self.base_tip.clone());
+        let branch = self.branch().into();
+        let base = self.base.clone();
+        let base_tip = self.base_tip.clone();
         Layout { branch, commit: commit.into(), base, base_tip }
     }
 

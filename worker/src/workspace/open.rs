@@ -37,7 +37,8 @@ pub enum Earlier {
 
 /// Also gives lines for the log.
 pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<String>), Trouble> {
-    let (grant, token) = (opening.grant, opening.token);
+    let grant = opening.grant;
+    let token = opening.token;
     let mut workspace = Workspace::new(opening).await?;
     workspace.connect_to_forge(token).await?;
     workspace.pinned = workspace.pin().await?;
@@ -139,7 +140,8 @@ impl<'a> Workspace<'a> {
     }
 
     async fn pin(&self) -> Result<Option<String>, Trouble> {
-        let (git, Repo { pinned, r#ref, url, .. }) = (self.git(), self.repo);
+        let git = self.git();
+        let Repo { pinned, r#ref, url, .. } = self.repo;
         let Some(name) = [pinned, r#ref].into_iter().find(|name| !name.is_empty()) else { return Ok(None) };
         // A commit that is on no branch, such as a pull request's, has to be asked for.
         if git.find(name).await?.is_none() {
@@ -165,7 +167,8 @@ impl<'a> Workspace<'a> {
         };
         self.set_done(earlier == Earlier::Finished);
 
-        let (layout, repo) = (self.layout(&work.head), &mut self.tree.repo);
+        let layout = self.layout(&work.head);
+        let repo = &mut self.tree.repo;
         remove_tree(&repo.path).and_then(|()| std::fs::create_dir(&repo.path)).context("cannot make the worktree")?;
         repo.init(&self.repo.url, &layout, &self.committer).await?;
         repo.check_out(&self.remote, &work.tree).await?;

@@ -57,7 +57,8 @@ impl Workspace<'_> {
 
     /// Whether it was the work that pushed this commit, as it could from a plain clone.
     async fn has_pushed_itself(&self, tip: &str) -> bool {
-        let (git, name) = (self.tree.repo.git(), format!("refs/remotes/origin/{}", self.branch()));
+        let git = self.tree.repo.git();
+        let name = format!("refs/remotes/origin/{}", self.branch());
         let pushes = git.run(&["log", "--walk-reflogs", "--format=%H %gs", &name, "--"]).await.unwrap_or_default();
         let commits = git.run(&["log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--"]).await.unwrap_or_default();
         pushes.contains(&format!("{tip} update by push")) || commits.contains(&format!("{tip} commit"))
@@ -65,7 +66,10 @@ impl Workspace<'_> {
 
     /// For a lane that lands by pull request. Does nothing for any other.
     pub async fn open_pull(&mut self) -> Result<(), Trouble> {
-        let Some(forge) = self.forge.as_ref().filter(|_| self.land() >= Land::Pr) else { return Ok(()) };
+        if self.land() < Land::Pr {
+            return Ok(());
+        }
+        let Some(forge) = self.forge.as_ref() else { return Ok(()) };
         let new = NewPull { title: &self.title(), body: &self.pull_body(), branch: self.branch(), base: self.target() };
         let pull = forge.open(new, &self.sign()).await?;
         let merged_as = self.pull.insert(pull).merged_as.clone();

@@ -140,9 +140,11 @@ impl Worktree {
 
     /// Returns the path of each submodule that has work, with the branch of the clone that has it.
     async fn save_submodules(&self) -> Result<Vec<(String, String)>> {
-        let (shared, mut saved) = (self.repo.shared(), Vec::new());
+        let shared = self.repo.shared();
+        let mut saved = Vec::new();
         for submodule in self.submodules().await? {
-            let (git, mut is_unpushed) = (&submodule.git, false);
+            let git = &submodule.git;
+            let mut is_unpushed = false;
             if let Some(head) = &submodule.head {
                 let was_made_here = git
                     .run(&["log", "--walk-reflogs", "--format=%gs", "HEAD"])
@@ -158,7 +160,7 @@ impl Worktree {
 
             let tree = submodule.tree.clone();
             let is_shallow = git.run(&["rev-parse", "--is-shallow-repository"]).await? == "true";
-            let parents = Vec::from_iter(submodule.head.clone().filter(|_| !is_shallow));
+            let parents = if is_shallow { Vec::new() } else { Vec::from_iter(submodule.head.clone()) };
             let objects: Vec<&str> = [&tree].into_iter().chain(&parents).map(String::as_str).collect();
             self.repo.export(git, &objects, &[]).await?;
             let path = trees::show(&submodule.path);

@@ -49,7 +49,9 @@ impl Workspace<'_> {
         self.tree.forget_look();
         self.tree.progress.done = None;
         self.is_base_red = false;
-        self.record.iter_mut().for_each(|record| record.approved = false);
+        if let Some(record) = &mut self.record {
+            record.approved = false;
+        }
     }
 
     /// As the worktree's own, for a step that may do away with `.git`, or follow work that has.
@@ -165,7 +167,8 @@ impl Workspace<'_> {
     async fn with_own_commits(&self, look: Look, commits: Vec<Commit>) -> Result<Draft, Trouble> {
         let may_amend = commits.iter().any(|commit| commit.id == look.heads[0] && !commit.is_signed);
         let mut replaced = HashMap::new();
-        for mut commit in commits.into_iter().filter(|_| self.committer.signs) {
+        let to_sign = if self.committer.signs { commits } else { Vec::new() };
+        for mut commit in to_sign {
             let is_the_users =
                 [&self.committer.committer, &self.committer.author].iter().any(|it| it.email == commit.committer.email);
             if commit.follow(&replaced) || (!commit.is_signed && is_the_users) {
@@ -174,14 +177,16 @@ impl Workspace<'_> {
         }
 
         let mut heads = look.heads.into_iter().map(|head| replaced.get(&head).cloned().unwrap_or(head));
-        let (head, mut folded) = (heads.next().expect("there is a `HEAD`"), self.tree.progress.folded.clone());
+        let head = heads.next().expect("there is a `HEAD`");
+        let mut folded = self.tree.progress.folded.clone();
         folded.parents.extend(heads);
         Ok(Draft { work: Work { start: look.start, head, tree: look.tree, folded, conflict: None }, may_amend })
     }
 
     /// What is on the lane's branch already stays there.
     async fn squashed(&self, look: Look) -> Result<Draft> {
-        let (git, mut head) = (self.git(), look.start.clone());
+        let git = self.git();
+        let mut head = look.start.clone();
         if let Some(pushed) = &self.tree.progress.pushed
             && git.contains(&look.heads[0], pushed).await?
             && git.contains(pushed, &look.start).await?
@@ -218,7 +223,8 @@ impl Workspace<'_> {
 
     /// Gives the head. It has `marks`, or else this attempt's.
     pub(super) async fn commit(&self, draft: Draft, marks: Option<Vec<Mark>>) -> Result<String, Trouble> {
-        let (git, was_pushed) = (self.git(), self.was_pushed(&draft));
+        let git = self.git();
+        let was_pushed = self.was_pushed(&draft);
         let Draft { work: Work { start, head, tree, mut folded, .. }, may_amend } = draft;
         if tree == git.tree_of(&start).await? {
             return Ok(start);
@@ -261,7 +267,8 @@ impl Workspace<'_> {
 
     /// So that a hook, or `after`, finds the commit that is pushed.
     pub async fn check_out_sealed(&mut self) -> Result<(), Trouble> {
-        let (work, look) = (self.work_of(self.sealed().clone()).await?, self.tree.look().await?);
+        let work = self.work_of(self.sealed().clone()).await?;
+        let look = self.tree.look().await?;
         if work.tree == look.tree && look.heads != [&*work.head] { self.move_to(work).await } else { Ok(()) }
     }
 

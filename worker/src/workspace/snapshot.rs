@@ -23,7 +23,10 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn of(commit: Commit) -> Option<Self> {
         let progress = commit.message.strip_prefix(SUBJECT)?.trim_start().lines().next()?;
-        let progress = serde_json::from_str(progress).ok().filter(|_| !commit.parents.is_empty())?;
+        let progress = serde_json::from_str(progress).ok()?;
+        if commit.parents.is_empty() {
+            return None;
+        }
         Some(Self { commit, progress })
     }
 
@@ -39,7 +42,8 @@ impl Worktree {
         if let Some(frozen) = &self.frozen {
             return Ok(frozen.clone());
         }
-        let (git, name) = (self.repo.shared(), format!("refs/heads/{}", self.saved_as));
+        let git = self.repo.shared();
+        let name = format!("refs/heads/{}", self.saved_as);
         let (look, last) = tokio::try_join!(self.look(), git.find(&name))?;
         let is_pushed = Some(&look.tree) == self.progress.pushed_tree.as_ref();
         if is_pushed
@@ -49,7 +53,9 @@ impl Worktree {
             if last.is_some() {
                 self.delete_ref(&name).await?;
             }
-            self.bundle.iter().for_each(|bundle| _ = fs::remove_file(bundle));
+            if let Some(bundle) = &self.bundle {
+                _ = fs::remove_file(bundle);
+            }
             return Ok(None);
         }
 

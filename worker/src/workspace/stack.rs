@@ -42,7 +42,8 @@ enum Found {
 
 impl Workspace<'_> {
     pub(super) async fn read_stack(&self) -> Result<Stack, Trouble> {
-        let (git, mut stack) = (self.git(), Stack::default());
+        let git = self.git();
+        let mut stack = Stack::default();
         for need in &self.checkout.needs {
             match self.find(need, stack.parts.is_empty()).await? {
                 Found::Merged(commit) => stack.merged.extend(commit),
@@ -60,7 +61,8 @@ impl Workspace<'_> {
 
     /// `is_first` says that all before it are merged.
     async fn find(&self, need: &Dependency, is_first: bool) -> Result<Found, Trouble> {
-        let (git, landed) = (self.git(), need.landed.clone().unwrap_or_default());
+        let git = self.git();
+        let landed = need.landed.clone().unwrap_or_default();
         let pull = match &self.forge {
             Some(forge) if landed.pr > 0 && !landed.merged => Some(forge.get(landed.pr).await?),
             _ => None,
@@ -68,7 +70,7 @@ impl Workspace<'_> {
         // One that went into another dependency's branch is no nearer to the base.
         let went_elsewhere =
             pull.as_ref().is_some_and(|pull| pull.merged_as.is_some() && pull.base.starts_with("laneway"));
-        let by_pull = pull.as_ref().and_then(|pull| pull.merged_as.as_ref()).filter(|_| !went_elsewhere);
+        let by_pull = if went_elsewhere { None } else { pull.as_ref().and_then(|pull| pull.merged_as.as_ref()) };
         if let Some(commit) = landed.merged.then_some(&landed.commit).or(self.merged_lanes.get(&need.id)).or(by_pull) {
             let is_in_base = self.pinned.is_some() && git.contains(&self.base_tip, commit).await.unwrap_or(false);
             return Ok(Found::Merged(is_in_base.then(|| commit.clone())));
@@ -98,7 +100,8 @@ impl Workspace<'_> {
         if tip.is_none() && !went_elsewhere {
             return Err(gone());
         }
-        let (id, by_agent) = (need.id.clone(), need.by_agent);
+        let id = need.id.clone();
+        let by_agent = need.by_agent;
         Ok(Found::Open(Part { id, branch: landed.branch, change, passage, by_agent, is_on_top: true }))
     }
 
@@ -129,7 +132,8 @@ impl Workspace<'_> {
     /// A commit that has `floor` and all that the lane builds on.
     pub(super) async fn start_on(&self, floor: &str) -> Result<String, Trouble> {
         let git = self.git();
-        let (mut changes, mut parents) = (Vec::new(), vec![floor.to_owned()]);
+        let mut changes = Vec::new();
+        let mut parents = vec![floor.to_owned()];
         for commit in &self.stack.merged {
             if let Some(start) = git.ask(&["merge-base", floor, commit]).await?.filter(|shared| shared != commit) {
                 changes.push(Change { start, head: commit.clone() });

@@ -25,7 +25,8 @@ pub struct Submodule {
 impl Worktree {
     /// At any depth.
     pub(super) async fn submodules(&self) -> Result<Vec<Submodule>> {
-        let (mut open, mut found) = (vec![(GitPath::new(), self.repo.git())], Vec::new());
+        let mut open = vec![(GitPath::new(), self.repo.git())];
+        let mut found = Vec::new();
         while let Some((prefix, parent)) = open.pop() {
             if !self.repo.path.join(as_path(&prefix)).join(".gitmodules").exists() {
                 continue;
@@ -82,7 +83,9 @@ async fn files(git: &Git) -> Result<String> {
 
 /// A URL in `.gitmodules` may be relative to the repository's own.
 fn resolve(own: &str, url: &str) -> String {
-    let (mut base, mut rest, mut separator) = (own.trim_end_matches('/'), url, "/");
+    let mut base = own.trim_end_matches('/');
+    let mut rest = url;
+    let mut separator = "/";
     if !url.starts_with("./") && !url.starts_with("../") {
         return url.into();
     }
@@ -90,7 +93,8 @@ fn resolve(own: &str, url: &str) -> String {
         if let Some(after) = rest.strip_prefix("../") {
             let at = base.rfind(['/', ':']).unwrap_or(0);
             separator = if base[at..].starts_with(':') { ":" } else { "/" };
-            (base, rest) = (&base[..at], after);
+            base = &base[..at];
+            rest = after;
         } else if let Some(after) = rest.strip_prefix("./") {
             rest = after;
         } else {
@@ -108,8 +112,9 @@ impl Workspace<'_> {
             }
         }
         for delta in trees::diff_with_renames(&self.git(), &look.start, &look.tree).await? {
-            if let Some(pointer) =
-                delta.new_pointer().filter(|_| delta.old != delta.new && !self.guards.allows(&delta.path))
+            if let Some(pointer) = delta.new_pointer()
+                && delta.old != delta.new
+                && !self.guards.allows(&delta.path)
                 && !self.can_fetch(&look.tree, &delta.name(), &pointer.id).await?
             {
                 findings.push(Finding::SubmoduleCommit(delta.name()));
@@ -120,11 +125,12 @@ impl Workspace<'_> {
 
     /// Whether a fresh clone of `tree` could get this commit for the submodule at `path`.
     async fn can_fetch(&self, tree: &str, path: &str, commit: &str) -> Result<bool, Trouble> {
-        let (git, blob) = (self.git(), format!("{tree}:.gitmodules"));
+        let git = self.git();
+        let blob = format!("{tree}:.gitmodules");
         let listed = git.output(&["config", "-z", "--blob", &blob, "--list"], &[]).await?.stdout;
         let listed = String::from_utf8_lossy(&listed);
         let settings = || listed.split('\0').filter_map(|record| record.split_once('\n'));
-        let name = settings().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path));
+        let name = settings().filter(|(_, value)| *value == path).find_map(|(key, _)| key.strip_suffix(".path"));
         let url = settings().find(|(key, _)| name.is_some() && key.strip_suffix(".url") == name);
         let Some(url) = url.map(|(_, url)| resolve(&self.repo.url, url)) else { return Ok(false) };
 

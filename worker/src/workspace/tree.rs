@@ -156,7 +156,8 @@ impl Worktree {
         if heads == [start] {
             return Ok(Vec::new());
         }
-        let (others, pushed) = (self.other_branches(), self.progress.pushed.as_slice());
+        let others = self.other_branches();
+        let pushed = self.progress.pushed.as_slice();
         let range = [as_strs(heads), vec!["--not", start], as_strs(pushed), as_strs(&others)].concat();
         Commit::read_range(&self.repo.shared(), &range).await
     }
@@ -191,7 +192,8 @@ impl Worktree {
 
     /// `HEAD` and what is being merged into it, as they are; and the start that they make.
     pub(super) async fn position(&self) -> Result<(Vec<String>, String)> {
-        let (git, start) = (self.repo.git(), &self.progress.start);
+        let git = self.repo.git();
+        let start = &self.progress.start;
         let (head, merging) = tokio::try_join!(git.find("HEAD"), git.find("MERGE_HEAD"))?;
         let heads: Vec<String> = [head.unwrap_or_else(|| start.clone())].into_iter().chain(merging).collect();
         if heads == [start.as_str()] {
@@ -226,8 +228,8 @@ impl Worktree {
         deltas.retain(|delta| !known.contains(&delta.path));
         // An ignored file is staged once the work forces it, or changes the rules.
         let was_there = |delta: &&Delta| {
-            let before = self.ignored_before.get(&delta.path).filter(|_| delta.old.is_none());
-            before.is_some_and(|before| *before == sample(&self.repo.path, &delta.path))
+            let before = self.ignored_before.get(&delta.path);
+            delta.old.is_none() && before.is_some_and(|before| *before == sample(&self.repo.path, &delta.path))
         };
         left_out.extend(deltas.iter().filter(was_there).cloned());
         left_out.extend(self.repo.noise(&deltas).await?);
@@ -349,7 +351,8 @@ impl Worktree {
 
     /// Takes the paths for which this holds out of the work.
     pub async fn disown(&mut self, is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
-        let (git, mut work) = (self.repo.shared(), self.settle().await?);
+        let git = self.repo.shared();
+        let mut work = self.settle().await?;
         let mut deltas = trees::diff(&git, &work.heads[0], &work.tree).await?;
         deltas.retain(|delta| is_unwanted(as_path(&delta.path)));
         work.tree = trees::revert(&git, &work.tree, &deltas).await?;
@@ -358,7 +361,8 @@ impl Worktree {
 
     /// Once `setup` has run, and before the work does.
     pub async fn note_prepared(&mut self) -> Result<()> {
-        let (root, paths) = (self.repo.path.clone(), ignored(&self.repo.git(), &[]).await?);
+        let root = self.repo.path.clone();
+        let paths = ignored(&self.repo.git(), &[]).await?;
         let hash = move || {
             paths.into_iter().map(|path| (sample(&root, &path), path)).map(|(hash, path)| (path, hash)).collect()
         };
@@ -415,7 +419,8 @@ impl Worktree {
 
     /// Replaces the work, commits and files, by this.
     pub async fn move_to(&mut self, work: Work, base_tip: &str) -> Result<()> {
-        let (git, before) = (self.repo.git(), self.freeze().await?);
+        let git = self.repo.git();
+        let before = self.freeze().await?;
         self.write_files(&before.tree, &work.tree).await?;
         git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{}", self.branch)]).await?;
         git.run(&["update-ref", "HEAD", &work.head]).await?;

@@ -171,7 +171,8 @@ impl Holder {
     /// Every process of the attempt is dead.
     pub fn finish(&mut self, fence: Fence, report: Report) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
-        let (spent, purse) = (attempt.spooled.spent, std::mem::take(&mut attempt.purse));
+        let spent = attempt.spooled.spent;
+        let purse = std::mem::take(&mut attempt.purse);
         let report = Report {
             attempt: attempt.spooled.accepted.attempt.clone(),
             // A call that was never settled counts at its worst case. A report from the spool has that in it already.

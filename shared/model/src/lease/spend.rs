@@ -67,7 +67,8 @@ impl Holder {
 
     /// With no leader, a lane is frozen while it waits. One that is never frozen is refused after a lease time.
     pub(super) fn refuse_unanswered(&mut self, now: Boot) {
-        let (ttl, alone_since) = (self.ttl, self.connected_at);
+        let ttl = self.ttl;
+        let alone_since = self.connected_at;
         for fence in self.fences(|attempt| attempt.until == Boot::NEVER && !attempt.purse.asks.is_empty()) {
             let purse = &mut self.attempts.get_mut(&fence).expect("it was just found").purse;
             if let Some(ticket) = purse.refuse(|ask| now - ask.since.max(alone_since) > ttl) {

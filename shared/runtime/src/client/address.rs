@@ -37,7 +37,10 @@ impl Address {
         }
         let wrong = || format!("`{text}` is not a coordinator's address; write https://HOST:PORT");
         let uri: Uri = text.parse().map_err(|_| wrong())?;
-        let authority = uri.authority().filter(|_| matches!(uri.path(), "" | "/")).ok_or_else(wrong)?;
+        if !matches!(uri.path(), "" | "/") {
+            return Err(wrong());
+        }
+        let authority = uri.authority().ok_or_else(wrong)?;
         let host = authority.host();
         let port = if authority.as_str() == host { Some(DEFAULT_PORT) } else { authority.port_u16() };
         let may_be_plain = trust.plaintext || is_loopback(host);

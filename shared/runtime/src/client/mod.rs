@@ -125,7 +125,9 @@ impl Coordinators {
     pub async fn find_leader(&self, patience: Duration) -> Result<Connection, NoLeader> {
         let mut asked = Vec::new();
         let mut answers = FuturesUnordered::new();
-        let (mut refused, mut standby, mut unreachable) = (None, None, Vec::new());
+        let mut refused = None;
+        let mut standby = None;
+        let mut unreachable = Vec::new();
         let ask = |address: Address, again: bool| async move {
             if again {
                 tokio::time::sleep(Duration::from_millis(20)).await;

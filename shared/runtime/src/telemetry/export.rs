@@ -89,7 +89,8 @@ struct Telling {
 impl SpanExporter for Telling {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let sent = self.inner.export(batch).await;
-        if let (false, Err(error)) = (self.fails.swap(sent.is_err(), Ordering::Relaxed), &sent) {
+        let failed_before = self.fails.swap(sent.is_err(), Ordering::Relaxed);
+        if !failed_before && let Err(error) = &sent {
             tracing::warn!("spans are dropped until the collector takes them: {error}");
         }
         sent

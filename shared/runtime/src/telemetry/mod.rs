@@ -20,11 +20,9 @@ pub fn init(level: &str, json: bool, service: Option<&'static str>) -> Option<Ex
     // A closed stderr must not end the process.
     let log =
         tracing_subscriber::fmt::layer().with_writer(|| stderr::Stderr).with_target(false).log_internal_errors(false);
-    let log = match json {
-        true => log.json().flatten_event(true).with_span_list(false).boxed(),
-        false => log.with_ansi(colour).boxed(),
-    };
-    let exporting = service.filter(|_| export::is_asked_for()).map(Exporting::start).transpose();
+    let log =
+        if json { log.json().flatten_event(true).with_span_list(false).boxed() } else { log.with_ansi(colour).boxed() };
+    let exporting = if export::is_asked_for() { service.map(Exporting::start).transpose() } else { Ok(None) };
     let spans = exporting.as_ref().ok().and_then(Option::as_ref).map(|exporting| spans::layer(exporting.tracer()));
     tracing_subscriber::registry().with(log.with_filter(filter)).with(spans).init();
     exporting.inspect_err(|error| tracing::error!("no traces are sent: {error:#}")).ok().flatten()

@@ -92,7 +92,10 @@ pub fn traceparent(attempt: &AttemptRef) -> String {
 }
 
 pub fn attempt_span(grant: &Grant, worker: &str) -> Span {
-    let Some((attempt, spec)) = grant.attempt.as_ref().zip(grant.spec.as_ref()).filter(|_| is_tracing()) else {
+    if !is_tracing() {
+        return Span::none();
+    }
+    let Some((attempt, spec)) = grant.attempt.as_ref().zip(grant.spec.as_ref()) else {
         return Span::none();
     };
     let span = tracing::info_span!(
@@ -119,9 +122,10 @@ pub fn send_span(past: PastSpan) {
     let Some((tracer, _)) = TRACER.get() else { return };
     let trace = trace_of(&past.batch_uid);
     let [from, to] = past.times.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at.0.max(0) as u64));
-    let (id, parent) = match past.is_the_root {
-        true => (Some(root_of(trace)), Context::new()),
-        false => (past.attempt.map(SpanId::from), under(trace, past.within.map_or(root_of(trace), SpanId::from))),
+    let (id, parent) = if past.is_the_root {
+        (Some(root_of(trace)), Context::new())
+    } else {
+        (past.attempt.map(SpanId::from), under(trace, past.within.map_or(root_of(trace), SpanId::from)))
     };
     let facts = past.facts.into_iter().map(|(name, value)| KeyValue::new(name, value));
     let builder = SpanBuilder::from_name(past.name).with_start_time(from).with_attributes(facts);

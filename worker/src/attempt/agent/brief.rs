@@ -46,11 +46,13 @@ pub fn can_write(task: &AgentTask) -> bool {
 /// A new conversation opens with the same words in every lane, so they are part of a shared prefix, and the task's own
 /// first word is never taken for a command.
 pub fn prompt(launcher: &Launcher<'_>, memory: &Memory, complaint: Option<&Complaint>) -> String {
-    let (mut parts, is_new) = (Vec::new(), memory.session().is_none());
+    let mut parts = Vec::new();
+    let is_new = memory.session().is_none();
     if is_new {
-        let how = match can_write(launcher.task) {
-            true => "write one of these JSON objects to the file named by $LANEWAY_RESULT, with your shell".into(),
-            false => format!("end your answer with a line that has `{RESULT_MARK}` and one of these JSON objects"),
+        let how = if can_write(launcher.task) {
+            "write one of these JSON objects to the file named by $LANEWAY_RESULT, with your shell".into()
+        } else {
+            format!("end your answer with a line that has `{RESULT_MARK}` and one of these JSON objects")
         };
         parts.push(format!(
             "You are one lane of a Laneway batch, and nobody is watching, so do not ask questions. When the task is done, \
@@ -65,7 +67,9 @@ pub fn prompt(launcher: &Launcher<'_>, memory: &Memory, complaint: Option<&Compl
         parts.extend(how_it_is_judged(launcher.lane));
         parts.push(format!("# Task\n\n{}", launcher.task.prompt));
     }
-    if let Some(ending) = memory.last_ending().filter(|_| complaint.is_none()) {
+    if let Some(ending) = memory.last_ending()
+        && complaint.is_none()
+    {
         let whose =
             if is_new { "An earlier attempt, whose work may still be in the workspace," } else { "Your last attempt" };
         parts.push(format!(

@@ -67,11 +67,15 @@ impl<'a> Follower<'a> {
     }
 
     pub fn hear(&mut self, bytes: &[u8], elapsed: Duration, mask: &Mask) {
-        let (mut lines, had_background) = (std::mem::take(&mut self.lines[0]), self.reading.has_background);
+        let mut lines = std::mem::take(&mut self.lines[0]);
+        let had_background = self.reading.has_background;
         lines.push(bytes, |line| self.line(line, mask));
         self.lines[0] = lines;
-        self.done_since = (self.reading.stage == Stage::Done)
-            .then(|| self.done_since.filter(|_| had_background == self.reading.has_background).unwrap_or(elapsed));
+        if self.reading.stage != Stage::Done {
+            self.done_since = None;
+        } else if self.done_since.is_none() || had_background != self.reading.has_background {
+            self.done_since = Some(elapsed);
+        }
         self.show();
     }
 
@@ -87,9 +91,13 @@ impl<'a> Follower<'a> {
     }
 
     fn heed_response(&mut self) {
-        if let Some(on_response) = self.on_response.take_if(|_| self.reading.responded) {
+        if self.reading.responded
+            && let Some(on_response) = self.on_response.take()
+        {
             on_response();
-            self.reading.session.iter().for_each(|session| self.memory.keep(session));
+            if let Some(session) = &self.reading.session {
+                self.memory.keep(session);
+            }
         }
     }
 
@@ -101,9 +109,13 @@ impl<'a> Follower<'a> {
         // The agent prints nothing until a whole block has come, and the relay sees that begin.
         self.reading.responded |= self.outlay.responses() > self.responses_before && self.reading.session.is_some();
         self.heed_response();
-        let (Some(session), wanted) = (self.reading.session.clone(), self.reader.wants_transcript()) else { return };
-        let mut record =
-            |line: &[u8]| parse(line).iter().for_each(|record| self.reader.record(record, &mut self.reading));
+        let Some(session) = self.reading.session.clone() else { return };
+        let wanted = self.reader.wants_transcript();
+        let mut record = |line: &[u8]| {
+            if let Some(record) = parse(line) {
+                self.reader.record(&record, &mut self.reading);
+            }
+        };
         let copied = self
             .memory
             .catch_up(&session, mask, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
@@ -117,7 +129,8 @@ impl<'a> Follower<'a> {
     fn show(&self) {
         let (tokens, estimate) = self.outlay.so_far(&self.reading);
         self.presence.show(|activity| {
-            (activity.tokens, activity.estimate) = (Some(tokens), estimate.0);
+            activity.tokens = Some(tokens);
+            activity.estimate = estimate.0;
             match self.reading.stage {
                 Stage::Starting => {}
                 Stage::Asking => activity.doing = "thinks".into(),

@@ -58,7 +58,8 @@ impl<'a> Launcher<'a> {
             environment.variables.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect();
         let mut variables = removals(agent, &lane_variables);
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
-        let (mut home, mut login) = (own.home.clone(), None);
+        let mut home = own.home.clone();
+        let mut login = None;
         let endpoint = match &services.relay {
             Some((_, pass)) => Endpoint::Relay {
                 url: pass.url.clone(),
@@ -85,7 +86,9 @@ impl<'a> Launcher<'a> {
                 sandbox.rules.retain(|(access, path)| *access != Access::Write || !path.starts_with(&places.workspace));
                 sandbox.add(Access::ReadOnly, [&places.workspace]);
             }
-            login.iter().for_each(|login| login.show(&mut sandbox));
+            if let Some(login) = &login {
+                login.show(&mut sandbox);
+            }
             sandbox.with(Access::Write, &own.home).with(Access::Read, &own.files)
         });
         // The times in its messages are read as UTC.
@@ -94,7 +97,9 @@ impl<'a> Launcher<'a> {
         let unproxied = unproxied.into_iter().chain(["127.0.0.1".into()]).collect::<Vec<_>>().join(",");
         ["NO_PROXY", "no_proxy"].into_iter().for_each(|name| set(name, unproxied.as_bytes()));
         let mut servers = task.mcp.clone();
-        if let Some(url) = environment.get(DATABASE_URL).filter(|_| services.broker.is_some()) {
+        if let Some(url) = environment.get(DATABASE_URL)
+            && services.broker.is_some()
+        {
             let headers = [("Authorization".into(), format!("Bearer ${{{DATABASE_TOKEN}}}"))].into();
             servers.insert(BROKER.into(), McpServer { url, headers, ..McpServer::default() });
         }
@@ -184,7 +189,8 @@ fn removals(agent: &Agent, lane_variables: &[String]) -> Variables {
 
 /// Fills in each `${NAME}`.
 fn expand(text: &str, environment: &Environment) -> String {
-    let (mut filled, mut rest) = (String::new(), text);
+    let mut filled = String::new();
+    let mut rest = text;
     while let Some((before, (name, after))) =
         rest.split_once("${").and_then(|(before, more)| Some((before, more.split_once('}')?)))
     {

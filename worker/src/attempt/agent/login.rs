@@ -35,7 +35,8 @@ impl LinkedLogin {
     /// An agent that has refreshed its token may have put a file in place of the link. The old token is then spent, so
     /// the user's file must get the new one. It is written in place, since other sandboxes hold that very file.
     pub fn take_back(&self) -> io::Result<()> {
-        let (name, mut stored) = (Path::new(self.agent.login_file), Vec::new());
+        let name = Path::new(self.agent.login_file);
+        let mut stored = Vec::new();
         let Ok(file) = open_within(&self.own, name) else { return Ok(()) };
         file.take(LOGIN_BYTES).read_to_end(&mut stored)?;
         let parsed = serde_json::from_slice(&stored).unwrap_or_default();

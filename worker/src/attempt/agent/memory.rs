@@ -52,8 +52,9 @@ impl Memory {
             .ok()
             .and_then(|note| serde_json::from_slice(&note).ok())
             .unwrap_or_default();
-        let (home, workspace, transcripts) =
-            (launcher.home.clone(), launcher.places.workspace.clone(), launcher.agent.transcripts);
+        let home = launcher.home.clone();
+        let workspace = launcher.places.workspace.clone();
+        let transcripts = launcher.agent.transcripts;
         let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, copied: (0, 0) };
         let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
         let is_the_same = this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
@@ -64,7 +65,8 @@ impl Memory {
             Some(path) => this.restore(&this.home.join(path))?,
             None => this.forget(),
         }
-        (this.note.agent, this.note.prompt_crc) = (launcher.agent.name.into(), prompt_crc);
+        this.note.agent = launcher.agent.name.into();
+        this.note.prompt_crc = prompt_crc;
         Ok(this)
     }
 
@@ -114,25 +116,31 @@ impl Memory {
         if self.session() != Some(session) {
             self.note.transcript = self.note.transcript.take().filter(|path| is_of(path, session));
         }
-        (self.note.session, self.note.reply) =
-            (Some(session.into()), self.note.replies.keys().last().copied().unwrap_or(0));
-        (self.note.workspace, self.note.last_ending) = (self.workspace.clone(), Some(INTERRUPTED.into()));
+        self.note.session = Some(session.into());
+        self.note.reply = self.note.replies.keys().last().copied().unwrap_or(0);
+        self.note.workspace = self.workspace.clone();
+        self.note.last_ending = Some(INTERRUPTED.into());
         self.save();
     }
 
     pub fn forget(&mut self) {
-        (self.note.session, self.note.transcript, self.copied) = (None, None, (0, 0));
+        self.note.session = None;
+        self.note.transcript = None;
+        self.copied = (0, 0);
         self.note.had_sql = false;
         _ = fs::remove_file(self.copy());
     }
 
     pub fn end(&mut self, ending: &str) {
-        self.note.last_ending = self.note.last_ending.as_ref().map(|_| ending.into());
+        if self.note.last_ending.is_some() {
+            self.note.last_ending = Some(ending.into());
+        }
         self.save();
     }
 
     fn save(&self) {
-        let (draft, note) = (self.folder.join("draft"), serde_json::to_vec(&self.note).unwrap_or_default());
+        let draft = self.folder.join("draft");
+        let note = serde_json::to_vec(&self.note).unwrap_or_default();
         if let Err(error) = fs::write(&draft, note).and_then(|()| fs::rename(draft, self.folder.join("note.json"))) {
             tracing::warn!("cannot save the conversation: {error}");
         }
@@ -142,17 +150,20 @@ impl Memory {
     pub fn catch_up(&mut self, session: &str, mask: &Mask, mut read: impl FnMut(&[u8])) -> io::Result<()> {
         if !self.note.transcript.as_ref().is_some_and(|path| is_of(path, session)) {
             let Some(path) = find(&self.home, self.transcripts.into(), session, 4) else { return Ok(()) };
-            (self.note.transcript, self.copied) = (Some(path), (0, 0));
+            self.note.transcript = Some(path);
+            self.copied = (0, 0);
             self.save();
         }
         let mut source = open_within(&self.home, self.note.transcript.as_deref().unwrap_or(Path::new("")))?;
-        let (found, mut copy) = (source.metadata()?, File::options().append(true).create(true).open(self.copy())?);
+        let found = source.metadata()?;
+        let mut copy = File::options().append(true).create(true).open(self.copy())?;
         if found.ino() != self.copied.0 || found.len() < self.copied.1 {
             copy.set_len(0)?;
             self.copied = (found.ino(), 0);
         }
         source.seek(SeekFrom::Start(self.copied.1))?;
-        let (mut source, mut line) = (BufReader::new(source.take(found.len() - self.copied.1)), Vec::new());
+        let mut source = BufReader::new(source.take(found.len() - self.copied.1));
+        let mut line = Vec::new();
         loop {
             line.clear();
             let size = (&mut source).take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;

@@ -35,6 +35,7 @@ use super::services::{self, Services};
 use super::{Context, ended_for};
 use crate::agents::{Class, Login, Reading, Stage, required_servers};
 use crate::attempt::LaneGrant;
+use crate::permits::Queue;
 use crate::watchdog::Exit;
 
 const STDERR_BYTES: u64 = 64 * 1024;
@@ -91,7 +92,8 @@ impl<'a> Conversation<'a> {
             if self.outlay.left() == Some(Usd::ZERO) && self.has_run {
                 return Ok(Ran::Judged(verdict::at_the_cap()));
             }
-            let (was_resumed, limit) = (self.memory.session().is_some(), self.outlay.left());
+            let was_resumed = self.memory.session().is_some();
+            let limit = self.outlay.left();
             let (ran, class, words) = self.launch(processes, complaint).await?;
             self.has_run = true;
             let exit = match ran {
@@ -137,12 +139,14 @@ impl<'a> Conversation<'a> {
         let (argv, variables) =
             self.launcher.command(self.memory.session(), limit).context("cannot prepare the agent")?;
         let refreshing = self.wait_for_login(processes).await;
-        let (context, presence) = (processes.context, processes.presence);
+        let context = processes.context;
+        let presence = processes.presence;
         if let Err(why) = processes.unless_ended(presence.step_in()).await {
             return Ok((Ran::Never(ended_for(why)), Class::Killed, String::new()));
         }
         let on_response = {
-            let (errands, fence) = (context.errands.clone(), self.fence);
+            let errands = context.errands.clone();
+            let fence = self.fence;
             move || {
                 errands.warm(fence);
                 drop(refreshing);
@@ -192,9 +196,15 @@ impl<'a> Conversation<'a> {
             self.launcher.is_direct()
                 && matches!(self.launcher.agent.login(), Some(Login::Subscription { needs_refresh: true }))
         };
-        let (presence, lock) = (processes.presence, processes.context.login_refresh.clone());
-        let _away = is_stale().then(|| presence.step_out())?;
-        processes.unless_ended(presence.queue("login_wait", lock.lock_owned())).await.ok().filter(|_| is_stale())
+        let presence = processes.presence;
+        let lock = processes.context.login_refresh.clone();
+        if !is_stale() {
+            return None;
+        }
+
+        let _away = presence.step_out();
+        let turn = processes.unless_ended(presence.queue(Queue::Login, lock.lock_owned())).await.ok()?;
+        is_stale().then_some(turn)
     }
 
     /// An agent that cannot write files ends its answer with its result.

@@ -78,15 +78,19 @@ impl<'a> Outlay<'a> {
 
     /// The limit for the agent's next run, if its calls are taken to be billed.
     pub fn left(&self) -> Option<Usd> {
-        let limit = self.limit.filter(|_| self.billed.unwrap_or(self.is_expected_to_bill))?;
-        Some(limit - self.spent(&Reading::default()))
+        if !self.billed.unwrap_or(self.is_expected_to_bill) {
+            return None;
+        }
+        Some(self.limit? - self.spent(&Reading::default()))
     }
 
     /// Whether the run must be stopped: it is billed, and has either spent its limit or could keep to one and has none.
     pub fn must_stop(&self, reading: &Reading, takes_a_limit: bool) -> bool {
-        let Some(limit) = self.limit.filter(|_| reading.is_billed && reading.stage != Stage::Done) else {
+        let Some(limit) = self.limit else { return false };
+        if !reading.is_billed || reading.stage == Stage::Done {
             return false;
-        };
+        }
+
         let lacks_its_limit = takes_a_limit && self.left().is_none();
         reading.has_used_a_tool && (lacks_its_limit || (!takes_a_limit && self.spent(reading) >= limit))
     }
@@ -109,7 +113,8 @@ impl<'a> Outlay<'a> {
             Some(books) => (books.tokens, Usd::ZERO, false),
             None => (self.tokens, self.cost, self.was_killed_untold),
         };
-        (report.tokens, report.cost_unknown) = (Some(tokens), unknown);
+        report.tokens = Some(tokens);
+        report.cost_unknown = unknown;
         report.billed = self.billed;
         report.presumed = self.books().map_or(0, |books| books.presumed.0);
         let said = report.said.get_or_insert_default();

@@ -9,7 +9,8 @@ use crate::agents::Reading;
 const PLACE: &str = "laneway:///output_schema";
 
 fn compile(schema: &str) -> Result<(Schemas, SchemaIndex), String> {
-    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    let mut compiler = Compiler::new();
+    let mut schemas = Schemas::new();
     // With no loader, a `$ref` reads no file.
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));
     let schema = serde_json::from_str(schema).map_err(|error| format!("is not JSON: {error}"))?;

@@ -16,7 +16,8 @@ pub fn at_the_cap() -> Report {
 
 /// The relay's own record goes before what the agent makes of a refusal.
 pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Report {
-    let (books, words) = (books.unwrap_or_default(), words.trim());
+    let books = books.unwrap_or_default();
+    let words = words.trim();
     let deferred = |code: &str, said: Said| Report {
         said: Some(Said { code: code.into(), ..said }.into()),
         ..report(Ending::Deferred, words)

@@ -8,7 +8,6 @@ use laneway_proto::{CacheCheck, Ending, Manifest, Report};
 use super::Steps;
 use super::outputs::off_thread;
 use super::setback::Setback;
-use crate::attempt::agent::Conversation;
 use crate::attempt::outcome::add_detail;
 use crate::cache::{Bundle, Reading};
 use crate::repo::listed;
@@ -23,8 +22,10 @@ impl Steps<'_> {
         reading: &Arc<Reading>,
     ) -> Result<Option<Arc<Bundle>>, Setback> {
         if let Some(stage) = self.stage {
-            let (reading, top) = (reading.clone(), self.places.on_stage("/".as_ref()));
-            let (from, to) = (self.places.workspace.clone(), stage.workspace.clone());
+            let reading = reading.clone();
+            let top = self.places.on_stage("/".as_ref());
+            let from = self.places.workspace.clone();
+            let to = stage.workspace.clone();
             off_thread(move || reading.inputs.copy(&from, &to, &top)).await?;
             self.processes.environment.move_to(&stage.workspace, &self.places.home());
         }
@@ -58,7 +59,9 @@ impl Steps<'_> {
         self.start_afresh(&before, first, reading).await?;
         self.processes.remark("it runs again, to check that it gives the same outputs").await;
         self.processes.restart_timeout();
-        self.conversation.iter_mut().for_each(Conversation::start_afresh_next_time);
+        if let Some(conversation) = &mut self.conversation {
+            conversation.start_afresh_next_time();
+        }
         let mut again = self.set_up_and_work(Earlier::Unfinished).await.unwrap_or_else(|setback| *setback.report);
         let second = self.gather(Manifest::default(), None).await?.bundle;
         self.start_afresh(&before, &second, reading).await?;
@@ -83,8 +86,10 @@ impl Steps<'_> {
         present: &Arc<Bundle>,
         reading: &Arc<Reading>,
     ) -> anyhow::Result<()> {
-        let (before, present, reading, root) =
-            (before.clone(), present.clone(), reading.clone(), self.places.workspace.clone());
+        let before = before.clone();
+        let present = present.clone();
+        let reading = reading.clone();
+        let root = self.places.workspace.clone();
         off_thread(move || {
             before.unpack(&root, true)?;
             for path in present.paths().chain(before.paths()).filter(|path| !reading.inputs.has(path)) {

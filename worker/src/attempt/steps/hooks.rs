@@ -10,15 +10,12 @@ use anyhow::{Result, ensure};
 use laneway_proto::Ending;
 
 use super::setback::Setback;
-use super::{Doer, Steps};
+use super::{Doer, Step, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::report;
 use crate::berth::open_within;
 use crate::isolation::Access;
 use crate::workspace::Draft;
-
-const PRE_COMMIT: &str = "pre-commit";
-const PRE_PUSH: &str = "pre-push";
 
 /// As they were before the work ran, so that it can neither add one nor point git past them.
 #[derive(Default)]
@@ -68,8 +65,8 @@ impl Steps<'_> {
     pub(super) async fn find_hooks(&mut self) -> Result<()> {
         let (_, workspace) = self.parts();
         let folder = workspace.hooks_folder().await?;
-        let [pre_commit, pre_push] =
-            [PRE_COMMIT, PRE_PUSH].map(|name| Hook::find(folder.join(name), &workspace.tree.repo.admin));
+        let [pre_commit, pre_push] = [Step::PreCommit, Step::PrePush]
+            .map(|step| Hook::find(folder.join(step.name()), &workspace.tree.repo.admin));
         let mut users_folder = None;
         if pre_commit.is_some() || pre_push.is_some() {
             let named = workspace.git().with_hooks_path().ask(&["config", "--type=path", "core.hooksPath"]).await?;
@@ -80,7 +77,7 @@ impl Steps<'_> {
     }
 
     /// `script` gets the hook as `$0`.
-    async fn run_hook(&mut self, name: &'static str, hook: &Path, script: &str, args: &[&str]) -> Result<(), Setback> {
+    async fn run_hook(&mut self, step: Step, hook: &Path, script: &str, args: &[&str]) -> Result<(), Setback> {
         let hook = hook.to_string_lossy();
         let argv: Vec<String> =
             [&["/bin/sh", "-c", script, &hook], args].concat().into_iter().map(String::from).collect();
@@ -89,7 +86,7 @@ impl Steps<'_> {
             self.processes.environment.sandbox = sandbox.clone().map(|it| it.with(Access::Read, folder));
         }
         self.processes.is_verifying = true;
-        let ran = self.step(name, Doer::Command(&argv, None)).await;
+        let ran = self.step(step, Doer::Command(&argv, None)).await;
         self.processes.is_verifying = false;
         self.processes.environment.sandbox = sandbox;
 
@@ -99,7 +96,7 @@ impl Steps<'_> {
         }
         let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
         let last_line = output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", line.trim()));
-        let refusal = format!("the local `{name}` hook refused it{}", last_line.unwrap_or_default());
+        let refusal = format!("the local `{}` hook refused it{}", step.name(), last_line.unwrap_or_default());
         Err(Setback { output, ..Setback::of_step(report(Ending::NeedsHuman, refusal)).with(Remedy::Mend) })
     }
 
@@ -116,14 +113,15 @@ impl Steps<'_> {
             return Ok(false);
         }
 
-        let (mut work, head) = (workspace.tree.freeze().await?, git.find("HEAD").await?);
+        let mut work = workspace.tree.freeze().await?;
+        let head = git.find("HEAD").await?;
         let index = workspace.tree.repo.admin.join("laneway-index");
         let staged = git.clone().with("GIT_INDEX_FILE", &index);
         staged.run(&["read-tree", &draft.work.tree]).await?;
         staged.output(&["update-index", "-q", "--refresh"], &[]).await?;
         git.run(&["update-ref", "HEAD", parent]).await?;
 
-        let ran = self.run_hook(PRE_COMMIT, &hook, r#"GIT_INDEX_FILE=$1 "$0""#, &[&index.to_string_lossy()]).await;
+        let ran = self.run_hook(Step::PreCommit, &hook, r#"GIT_INDEX_FILE=$1 "$0""#, &[&index.to_string_lossy()]).await;
         git.run(&["update-ref", "HEAD", head.as_ref().unwrap_or(parent)]).await?;
         // A hook that mends files and then refuses means them to be committed next time.
         if ran.is_err() {
@@ -148,7 +146,7 @@ impl Steps<'_> {
         // The worker uploads for Git LFS itself, since only it has the credentials.
         let script = r#"printf '%s\n' "$2" | GIT_LFS_SKIP_PUSH=1 "$0" origin "$1""#;
         let work = self.freeze().await?;
-        let ran = self.run_hook(PRE_PUSH, &hook, script, &[&url, &line]).await;
+        let ran = self.run_hook(Step::PrePush, &hook, script, &[&url, &line]).await;
         self.thaw(work).await?;
         ran
     }

@@ -94,8 +94,8 @@ impl<'a> Steps<'a> {
         let edits = [&passed.edits[..], &caused].concat();
         if !edits.is_empty() && head != start {
             let files: Vec<String> = edits.iter().map(|edit| edit.name()).collect();
-            let (step, (processes, workspace)) =
-                (if caused.is_empty() { "`verify`" } else { "its check" }, self.parts());
+            let step = if caused.is_empty() { "`verify`" } else { "its check" };
+            let (processes, workspace) = self.parts();
             processes.remark(&format!("{step} changed {}, and that joins the change", listed(&files))).await;
             workspace.add_edits(edits).await?;
             self.seal().await?;
@@ -145,7 +145,9 @@ impl<'a> Steps<'a> {
             return Ok(());
         }
         if !holds.is_empty() {
-            workspace.record.iter_mut().for_each(|record| record.set_state(ChangeState::Held));
+            if let Some(record) = &mut workspace.record {
+                record.set_state(ChangeState::Held);
+            }
             return Err(held(holds).into());
         }
         Box::pin(self.merge_in_turn()).await
@@ -154,7 +156,8 @@ impl<'a> Steps<'a> {
     pub(super) async fn push(&mut self) -> Result<(), Setback> {
         let (_, workspace) = self.parts();
         if !workspace.is_pushed() {
-            let (branch, from) = (workspace.branch().to_owned(), workspace.tree.progress.pushed.clone());
+            let branch = workspace.branch().to_owned();
+            let from = workspace.tree.progress.pushed.clone();
             let head = workspace.sealed().head.clone();
             self.pre_push(&branch, from.as_deref(), &head).await?;
         }

@@ -33,7 +33,9 @@ impl Lookup {
         {
             bail!("it holds {}, which is no output of this lane", path.display());
         }
-        bundle.manifest.behind_links.iter().try_for_each(|links| self.sources.check_links(links))?;
+        if let Some(links) = &bundle.manifest.behind_links {
+            self.sources.check_links(links)?;
+        }
         match &self.territory {
             Some(territory) => territory.restore(&bundle, &self.reading.inputs, &self.key)?,
             None => bundle.unpack(&self.sources.root, true)?,
@@ -66,7 +68,8 @@ impl Steps<'_> {
             Territory::new(&lane.id, sources.clone(), delivered.collect())
         });
 
-        let (shelf, variables) = (context.cache.clone(), self.variables_in_key()?);
+        let shelf = context.cache.clone();
+        let variables = self.variables_in_key()?;
         let work = [&lineage.work[..], &self.submodules_in_key().await?].concat();
         let look_up = move || {
             let reading = Arc::new(sources.read()?);
@@ -85,7 +88,10 @@ impl Steps<'_> {
         let lane = self.processes.lane;
         let has_any =
             lane.policy.cache && !lane.policy.inputs.is_empty() && self.places.workspace.join(".gitmodules").exists();
-        let Some(workspace) = self.workspace.as_ref().filter(|_| has_any) else { return Ok(Vec::new()) };
+        if !has_any {
+            return Ok(Vec::new());
+        }
+        let Some(workspace) = self.workspace.as_ref() else { return Ok(Vec::new()) };
         let entries = trees::entries(&workspace.git(), &workspace.tree.progress.start).await?;
         Ok(entries.into_values().filter(|entry| entry.is_submodule()).flat_map(|entry| entry.id.into_bytes()).collect())
     }

@@ -11,6 +11,7 @@ use super::Steps;
 use super::landing::{IN_FLIGHT, act};
 use super::setback::Setback;
 use crate::attempt::outcome::{add_detail, report};
+use crate::permits::Queue;
 use crate::workspace::{Candidate, Standing, Verdict};
 
 /// How often a merge starts over because someone outside the fleet has moved the base.
@@ -27,7 +28,8 @@ impl Steps<'_> {
 
     async fn ask_for_turn(&mut self, give_back: bool) -> Result<bool, Setback> {
         let request = TurnRequest { attempt: self.grant.attempt.clone(), base: self.parts().1.base.clone(), give_back };
-        let (request, mut bulk) = (&request, self.processes.context.bulk.clone());
+        let request = &request;
+        let mut bulk = self.processes.context.bulk.clone();
         let ask = bulk.call(|mut leader: Fleet| async move { leader.take_turn(request.clone()).await });
         let turn = self.processes.unless_ended(ask).await?;
         let turn = turn.map_err(|status| anyhow!("cannot get a turn to merge: {}", status.message()))?.into_inner();
@@ -41,7 +43,8 @@ impl Steps<'_> {
         if self.ask_for_turn(false).await? {
             return Ok(());
         }
-        let (presence, mut backoff) = (self.processes.presence, Backoff::up_to(Duration::from_millis(250)));
+        let presence = self.processes.presence;
+        let mut backoff = Backoff::up_to(Duration::from_millis(250));
         let _away = presence.step_out();
         let wait = async {
             while !self.ask_for_turn(false).await? {
@@ -49,7 +52,7 @@ impl Steps<'_> {
             }
             Ok(())
         };
-        presence.queue("merge_wait", wait).await
+        presence.queue(Queue::Merge, wait).await
     }
 
     /// The base moves only to a tree that has passed.
@@ -110,7 +113,8 @@ impl Steps<'_> {
     async fn prepare_merge(&mut self, candidate: &Candidate) -> Result<bool, Setback> {
         let (_, workspace) = self.parts();
         if !workspace.has_a_pull() {
-            let (base, tip) = (workspace.base.clone(), workspace.base_tip().to_owned());
+            let base = workspace.base.clone();
+            let tip = workspace.base_tip().to_owned();
             // An agent cannot mend a rule about who may push to the base.
             let allowed = self.pre_push(&base, Some(&tip), &candidate.commit).await;
             return allowed.map(|()| true).map_err(|setback| Setback { remedy: None, ..setback });
@@ -156,7 +160,8 @@ impl Steps<'_> {
         else {
             return;
         };
-        let (base, commit) = (workspace.base.clone(), landed.commit.clone());
+        let base = workspace.base.clone();
+        let commit = landed.commit.clone();
         if differing.is_some() {
             let verdict = match self.verify_commit(&commit, &candidate.start).await {
                 Ok(_) => {
@@ -178,8 +183,11 @@ impl Steps<'_> {
 
     /// False if the base has moved meanwhile.
     async fn wait_for_the_forge(&mut self) -> Result<bool, Setback> {
-        let ((processes, workspace), began) = (self.parts(), Instant::now());
-        let (presence, mut told, mut last_check) = (processes.presence, String::new(), began);
+        let (processes, workspace) = self.parts();
+        let began = Instant::now();
+        let presence = processes.presence;
+        let mut told = String::new();
+        let mut last_check = began;
         let _away = presence.step_out();
         loop {
             let verdict =
@@ -197,7 +205,7 @@ impl Steps<'_> {
                 processes.remark(&format!("it waits for {what}")).await;
             }
             let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
-            processes.unless_ended(presence.queue("checks_wait", tokio::time::sleep(pause))).await?;
+            processes.unless_ended(presence.queue(Queue::Checks, tokio::time::sleep(pause))).await?;
         }
     }
 

@@ -9,6 +9,7 @@ mod merging;
 mod outputs;
 mod reuse;
 mod setback;
+mod step;
 mod verify;
 mod workspace;
 
@@ -21,6 +22,7 @@ use laneway_model::states::Word;
 use laneway_proto::{Ending, Land, Report, Reuse, Said};
 use laneway_runtime::telemetry::TRACED;
 use setback::Setback;
+use step::Step;
 
 use super::agent::{Complaint, Conversation, Remedy};
 use super::environment::Variables;
@@ -31,9 +33,8 @@ use super::result_file::{self, Reader, Wrong};
 use super::services::Services;
 use crate::attempt::LaneGrant;
 use crate::cache::Bundle;
+use crate::watchdog::Exit;
 use crate::workspace::{Earlier, Workspace};
-
-const WORK: &str = "work";
 
 struct Steps<'a> {
     processes: Processes<'a>,
@@ -57,6 +58,16 @@ struct Steps<'a> {
     totals: Said,
     cost_unknown: bool,
     started: bool,
+}
+
+/// How a step's process came to its end.
+#[derive(Clone, Copy)]
+enum StepEnd {
+    Exited(Exit),
+    /// This worker ended it.
+    CutShort,
+    /// It was an agent, whose cost is counted apart from its result file.
+    Answered,
 }
 
 enum Doer<'a> {
@@ -110,8 +121,11 @@ pub async fn run<'a>(
     let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
     report.said = (said != Said::default()).then(|| said.into());
     report.reuse = (steps.reuse != Reuse::default()).then(|| steps.reuse.into());
-    (report.cost_unknown, report.unstarted) = (steps.cost_unknown, !steps.started);
-    steps.conversation.into_iter().for_each(|conversation| conversation.close(&mut report));
+    report.cost_unknown = steps.cost_unknown;
+    report.unstarted = !steps.started;
+    if let Some(conversation) = steps.conversation {
+        conversation.close(&mut report);
+    }
     report
 }
 
@@ -124,7 +138,7 @@ impl Steps<'_> {
         };
 
         // Anything but exit 0, a crash too, lets the lane run.
-        let probe = self.side_step("done_if", argv).await?;
+        let probe = self.side_step(Step::DoneIf, argv).await?;
         let was_cut_short = matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost);
         let mut is_done = probe.exit_code == Some(0) && !was_cut_short;
         // An agent may have written that `done_if`.
@@ -148,7 +162,7 @@ impl Steps<'_> {
 
     async fn set_up_and_work(&mut self, earlier: Earlier) -> Result<Report, Setback> {
         if let Some(argv) = &self.processes.lane.work.setup {
-            let setup = self.side_step("setup", argv).await?;
+            let setup = self.side_step(Step::Setup, argv).await?;
             // A conflict in a file that `setup` reads is for the agent to resolve.
             let is_excused = setup.ending() == Ending::Failed && self.open_conflict().is_some();
             if setup.ending() != Ending::Succeeded && !is_excused {
@@ -161,10 +175,12 @@ impl Steps<'_> {
 
     /// An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self, mut earlier: Earlier) -> Report {
-        let (mut complaint, mut follow_ups) = (None, Vec::new());
+        let mut complaint = None;
+        let mut follow_ups = Vec::new();
         let mut turns_left = self.further_turns();
         loop {
-            let mut work = match self.open_conflict().filter(|_| complaint.is_none()) {
+            let conflict = if complaint.is_none() { self.open_conflict() } else { None };
+            let mut work = match conflict {
                 Some(setback) if self.conversation.is_none() => return *self.tell(setback).await.report,
                 None if earlier != Earlier::Unfinished => report(Ending::Succeeded, ""),
                 conflict => {
@@ -181,15 +197,25 @@ impl Steps<'_> {
                 Ending::Succeeded => self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await,
                 Ending::NotNeeded if self.processes.lane.is_by_agent() => Box::pin(self.judge_not_needed()).await,
                 Ending::NeedsHuman => return Report { asks: true, ..work },
-                _ => return work,
+                Ending::None
+                | Ending::Failed
+                | Ending::Error
+                | Ending::TimedOut
+                | Ending::Lost
+                | Ending::Stopped
+                | Ending::NotNeeded
+                | Ending::Deferred
+                | Ending::Blocked
+                | Ending::Split => return work,
             };
             let Err(setback) = finished else {
                 return if self.lands() { Box::pin(self.after_merge(work)).await } else { work };
             };
 
             let setback = self.tell(setback).await;
-            if let Some(workspace) =
-                self.workspace.as_mut().filter(|_| setback.remedy.is_some() && self.conversation.is_some())
+            if let Some(workspace) = self.workspace.as_mut()
+                && setback.remedy.is_some()
+                && self.conversation.is_some()
             {
                 workspace.set_done(false);
             }
@@ -199,7 +225,8 @@ impl Steps<'_> {
                     return Report { exit_code: setback.report.exit_code.or(work.exit_code), ..*setback.report };
                 }
             }
-            (complaint, follow_ups) = (Some(setback.complaint()), std::mem::take(&mut said.lanes));
+            complaint = Some(setback.complaint());
+            follow_ups = std::mem::take(&mut said.lanes);
             self.processes.remark("the agent gets another turn").await;
         }
     }
@@ -215,8 +242,10 @@ impl Steps<'_> {
             Task::Agent(_) => Doer::Agent(complaint.as_ref()),
             Task::Command(argv) => Doer::Command(argv, None),
         };
-        self.workspace.iter_mut().for_each(Workspace::resume_work);
-        let work = self.step(WORK, doer).await;
+        if let Some(workspace) = &mut self.workspace {
+            workspace.resume_work();
+        }
+        let work = self.step(Step::Work, doer).await;
         let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
         match claims_an_answer.then(|| self.missing_evidence()).flatten() {
             Some(lack) => {
@@ -232,10 +261,11 @@ impl Steps<'_> {
         if earlier == Earlier::Unfinished {
             self.take_output(said).await?;
             let is_all = said.lanes.is_empty() && said.output.is_empty();
-            self.workspace
-                .iter_mut()
-                .filter(|workspace| workspace.land() != Land::None)
-                .for_each(|it| it.set_done(is_all));
+            if let Some(workspace) = &mut self.workspace
+                && workspace.land() != Land::None
+            {
+                workspace.set_done(is_all);
+            }
         }
         if self.lands() {
             return Box::pin(self.land()).await;
@@ -268,12 +298,14 @@ impl Steps<'_> {
     fn missing_evidence(&mut self) -> Option<String> {
         let wants_sql = self.processes.lane.work.evidence.contains(&Evidence::Sql);
         let no_sql = (wants_sql && !self.has_had_sql()).then(|| "no SQL statement was answered".into());
-        let broker = self.services.broker.as_ref().filter(|_| self.conversation.is_some());
-        let unreached = broker.is_some_and(|(broker, _)| broker.was_never_reached());
+        let broker = self.services.broker.as_ref();
+        let unreached = self.conversation.is_some() && broker.is_some_and(|(broker, _)| broker.was_never_reached());
         let no_sql = unreached.then(|| "none of its SQL statements reached the database".into()).or(no_sql);
         let server = self.conversation.as_ref().and_then(Conversation::unreached_server);
         let lack = server.map(|name| format!("the MCP server `{name}` never connected")).or(no_sql)?;
-        self.conversation.iter_mut().for_each(Conversation::start_afresh_next_time);
+        if let Some(conversation) = &mut self.conversation {
+            conversation.start_afresh_next_time();
+        }
         Some(lack)
     }
 
@@ -287,19 +319,20 @@ impl Steps<'_> {
         self.processes.is_clean_up = true;
         self.processes.presence.start_clean_up();
         let cost_unknown = self.cost_unknown;
-        let after = self.step("after", Doer::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word())))).await;
+        let after =
+            self.step(Step::After, Doer::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word())))).await;
         self.cost_unknown = cost_unknown;
         if after.ending() != Ending::Succeeded && after.ending() != Ending::Lost {
             add_detail(report, &after.detail);
         }
     }
 
-    async fn start(&mut self, name: &str, doer: &Doer<'_>) -> Result<Ran> {
+    async fn start(&mut self, step: Step, doer: &Doer<'_>) -> Result<Ran> {
         let presence = self.processes.presence;
         match (doer, &mut self.conversation) {
             (Doer::Command(argv, variable), _) => {
                 presence.show(|activity| {
-                    activity.doing = if name == WORK { String::new() } else { format!("runs `{name}`") }
+                    activity.doing = if step == Step::Work { String::new() } else { format!("runs `{}`", step.name()) }
                 });
                 // If the attempt is ended meanwhile, running the command says so.
                 _ = self.processes.unless_ended(presence.step_in()).await;
@@ -314,32 +347,35 @@ impl Steps<'_> {
     }
 
     fn span(&self, name: &'static str) -> tracing::Span {
-        let (parent, empty) = (&self.services.span, tracing::field::Empty);
+        let parent = &self.services.span;
+        let empty = tracing::field::Empty;
         tracing::info_span!(target: TRACED, parent: parent, "step", otel.name = name, laneway.ending = empty, otel.status_code = empty)
     }
 
-    async fn step(&mut self, name: &'static str, doer: Doer<'_>) -> Report {
+    async fn step(&mut self, step: Step, doer: Doer<'_>) -> Report {
+        let name = step.name();
         let span = self.span(name);
         let presence = self.processes.presence;
-        let (began, queued_before) = (Instant::now(), presence.time_queued());
-        let mut report = match self.start(name, &doer).await {
+        let began = Instant::now();
+        let queued_before = presence.time_queued();
+        let mut report = match self.start(step, &doer).await {
             Ok(Ran::Never(report)) => return report,
-            Ok(Ran::CutShort(report)) => self.conclude(report, true),
+            Ok(Ran::CutShort(report)) => self.conclude(report, StepEnd::CutShort),
             Ok(Ran::Judged(verdict)) => self.weigh(verdict),
             Ok(Ran::Exited(exit)) => {
                 let program = if let Doer::Command([program, ..], _) = doer { program } else { "" };
-                self.conclude(of_exit(exit, program, &self.processes.environment.dir), false)
+                self.conclude(of_exit(exit, program, &self.processes.environment.dir), StepEnd::Exited(exit))
             }
             Err(error) => report(Ending::Error, format!("{error:#}")),
         };
         self.started = true;
         mark(&span, report.ending());
         let adds_lanes = report.said.as_ref().is_some_and(|said| !said.lanes.is_empty());
-        if name != WORK && report.ending() == Ending::Succeeded && adds_lanes {
+        if step != Step::Work && report.ending() == Ending::Succeeded && adds_lanes {
             report = super::report(Ending::Error, "its result has follow-up `lanes`, which only the work may add");
         }
         presence.note(name, began.elapsed().saturating_sub(presence.time_queued() - queued_before));
-        if name != WORK && report.ending() != Ending::Succeeded && name != "done_if" {
+        if step != Step::Work && report.ending() != Ending::Succeeded && step != Step::DoneIf {
             let detail = std::mem::replace(&mut report.detail, format!("`{name}`"));
             report.detail +=
                 &if detail.is_empty() { format!(" said {}", report.ending().word()) } else { format!(": {detail}") };
@@ -350,18 +386,29 @@ impl Steps<'_> {
 
     /// An agent's result file counts like any other, except that it cannot satisfy a lane whose run went wrong.
     fn weigh(&mut self, verdict: Report) -> Report {
-        let told = self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, false);
+        let told =
+            self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, StepEnd::Answered);
         let says_little = matches!(told.ending(), Ending::Succeeded | Ending::Error)
             || (told.ending() == Ending::NotNeeded && verdict.ending() == Ending::Error);
         if verdict.ending() != Ending::Succeeded && says_little { verdict } else { told }
     }
 
     /// Of a command that was cut short, the result file counts only for its cost and its readings.
-    fn conclude(&mut self, by_exit: Report, cut_short: bool) -> Report {
-        let (context, lane, mask) = (self.processes.context, self.processes.lane, &self.processes.environment.mask);
+    fn conclude(&mut self, by_exit: Report, end: StepEnd) -> Report {
+        let cut_short = matches!(end, StepEnd::CutShort);
+        let is_killed = match end {
+            StepEnd::Exited(exit) => was_killed(exit),
+            // A lane that a person stopped is not held to have spent anything.
+            StepEnd::CutShort => by_exit.ending() != Ending::Stopped,
+            StepEnd::Answered => false,
+        };
+
+        let context = self.processes.context;
+        let lane = self.processes.lane;
+        let mask = &self.processes.environment.mask;
         let result = result_file::take(&self.places.result, &Reader { lane, mask, read_lanes: context.read_lanes });
         let told = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
-        self.cost_unknown |= (was_killed(&by_exit) || result.is_err()) && told.is_none();
+        self.cost_unknown |= (is_killed || result.is_err()) && told.is_none();
         self.totals.cost = told.map(|told| told + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
         let result = match result {
             Ok(Some(result)) => result,

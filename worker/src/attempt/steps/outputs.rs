@@ -43,8 +43,11 @@ impl Steps<'_> {
         mut manifest: Manifest,
         sources: Option<Arc<Sources>>,
     ) -> Result<Gathered, Setback> {
-        let (context, root, globs) = (self.processes.context, self.processes.environment.dir.clone(), self.outputs()?);
-        let (shelf, hidden) = (context.cache.clone(), context.state_dir.clone());
+        let context = self.processes.context;
+        let root = self.processes.environment.dir.clone();
+        let globs = self.outputs()?;
+        let shelf = context.cache.clone();
+        let hidden = context.state_dir.clone();
         let gather = move || {
             let draft = shelf.draft()?;
             let file = draft.reopen()?;
@@ -61,7 +64,8 @@ impl Steps<'_> {
     }
 
     pub(super) async fn unpack(&self, bundle: &Arc<Bundle>, overwrite: bool) -> Result<()> {
-        let (bundle, root) = (bundle.clone(), self.places.workspace.clone());
+        let bundle = bundle.clone();
+        let root = self.places.workspace.clone();
         off_thread(move || bundle.unpack(&root, overwrite)).await
     }
 
@@ -71,7 +75,8 @@ impl Steps<'_> {
         bundle: &Bundle,
         cache_key: bytes::Bytes,
     ) -> Result<impl Fn(Fleet) -> futures_util::future::BoxFuture<'static, Result<(), tonic::Status>> + use<>> {
-        let (file, size) = (Arc::new(bundle.file.try_clone()?), bundle.file.metadata()?.len());
+        let file = Arc::new(bundle.file.try_clone()?);
+        let size = bundle.file.metadata()?.len();
         let first = CheckpointPiece { attempt: self.grant.attempt.clone(), cache_key, ..CheckpointPiece::default() };
         Ok(move |mut leader: Fleet| {
             let pieces = transfer::pieces(file.clone(), size, first.clone());
@@ -82,7 +87,8 @@ impl Steps<'_> {
     /// The result waits for this, since a dependent may start the moment that it is in.
     pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), Setback> {
         if lineage.share && bundle.paths().chain(bundle.empty_folders()).next().is_some() {
-            let (mut bulk, put) = (self.processes.context.bulk.clone(), self.upload(bundle, Default::default())?);
+            let mut bulk = self.processes.context.bulk.clone();
+            let put = self.upload(bundle, Default::default())?;
             let sent = self.processes.unless_ended(bulk.call(put)).await?;
             sent.map_err(|status| anyhow!("cannot store its outputs: {}", status.message()))?;
             self.reuse.shared = true;
@@ -113,7 +119,8 @@ impl Steps<'_> {
     pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), Setback> {
         let work = if lineage.deliveries.is_empty() { None } else { self.freeze().await? };
         for delivery in &lineage.deliveries {
-            let (own, berth) = (self.grant.attempt.clone().unwrap_or_default(), &self.places.berth);
+            let own = self.grant.attempt.clone().unwrap_or_default();
+            let berth = &self.places.berth;
             let name = BundleName {
                 attempt: Some(AttemptRef { lane: delivery.lane, fence: delivery.fence, ..own }),
                 ..BundleName::default()

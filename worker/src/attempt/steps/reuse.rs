@@ -73,11 +73,13 @@ impl Steps<'_> {
         rights: Rights,
         earlier: Earlier,
     ) -> Result<Report, Setback> {
-        let (spared, began) = (self.clear_outputs(lookup).await?, clock::wall());
+        let spared = self.clear_outputs(lookup).await?;
+        let began = clock::wall();
         let outcome = self.work_and_gather(lineage, lookup, earlier).await;
         if let Some(spared) = spared {
             let gathered = outcome.as_ref().ok().and_then(|(_, gathered)| gathered.as_ref());
-            let (lookup, made) = (lookup.clone(), gathered.map(|it| it.bundle.manifest.files.clone()));
+            let lookup = lookup.clone();
+            let made = gathered.map(|it| it.bundle.manifest.files.clone());
             let note = move || lookup.territory.as_ref().map(|it| it.note_run(&lookup.key, &spared, made));
             off_thread(|| Ok(note())).await?;
         }
@@ -121,8 +123,8 @@ impl Steps<'_> {
         let check = lineage.policy.as_ref().map(CachePolicy::check).unwrap_or_default();
         let before = self.begin_check(check, &lookup.reading).await?;
         let work = self.set_up_and_work(earlier).await;
-        if let Some(before) =
-            before.as_ref().filter(|_| !work.as_ref().is_ok_and(|work| work.ending() == Ending::Succeeded))
+        if let Some(before) = before.as_ref()
+            && !work.as_ref().is_ok_and(|work| work.ending() == Ending::Succeeded)
         {
             self.unpack(before, false).await?;
         }
@@ -162,9 +164,10 @@ impl Steps<'_> {
     }
 
     async fn fetch(&mut self, lookup: Arc<Lookup>, rights: Rights) -> Result<Option<Bundle>> {
-        let (shelf, mut bulk) = (self.processes.context.cache.clone(), self.processes.context.bulk.clone());
-        let (name, draft) =
-            (BundleName { attempt: self.grant.attempt.clone(), cache_key: to_wire(&lookup.key) }, shelf.draft()?);
+        let shelf = self.processes.context.cache.clone();
+        let mut bulk = self.processes.context.bulk.clone();
+        let name = BundleName { attempt: self.grant.attempt.clone(), cache_key: to_wire(&lookup.key) };
+        let draft = shelf.draft()?;
         let file = draft.reopen();
         let get =
             async move |mut leader: Fleet| transfer::receive(leader.get_bundle(name).await?.into_inner(), file).await;
@@ -199,8 +202,10 @@ impl Steps<'_> {
         if !rights.local.write && !rights.fleet.write {
             return Ok(());
         }
-        let (Gathered { bundle, draft, .. }, context) = (gathered, self.processes.context);
-        let (shelf, key) = (context.cache.clone(), lookup.key);
+        let Gathered { bundle, draft, .. } = gathered;
+        let context = self.processes.context;
+        let shelf = context.cache.clone();
+        let key = lookup.key;
         let keep = move || {
             // If two runs write the same files, it is the lane that does, as `npm install` does its lock file.
             let written = lookup.sources.check_undisturbed(&lookup.reading, began)?;
@@ -215,7 +220,8 @@ impl Steps<'_> {
         };
         let kept = off_thread(keep).await?;
         if rights.fleet.write {
-            let (mut bulk, put) = (context.bulk.clone(), self.upload(&bundle, to_wire(&key))?);
+            let mut bulk = context.bulk.clone();
+            let put = self.upload(&bundle, to_wire(&key))?;
             if let Ok(Err(status)) = self.processes.unless_ended(bulk.once(put)).await {
                 self.processes.remark(&format!("the fleet's cache did not take it: {}", status.message())).await;
             }

@@ -12,12 +12,13 @@ use laneway_runtime::retry::Backoff;
 
 use super::outputs::off_thread;
 use super::setback::Setback;
-use super::{Doer, Steps};
+use super::{Doer, Step, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::environment::Environment;
 use crate::attempt::outcome::{add_detail, report};
 use crate::hatch;
 use crate::machine::find_program;
+use crate::permits::Queue;
 use crate::repo::check::{CheckStep, Passed, Runner};
 use crate::repo::{Confinement, first_few};
 
@@ -54,14 +55,18 @@ impl Runner for InCheckout<'_, '_> {
     type Error = Setback;
 
     fn enter(&mut self, folder: &Path, scratch: &Path) -> Result<Confinement> {
-        let (environment, home) = (&mut self.0.processes.environment, self.0.places.check_home());
-        environment.isolation.iter().try_for_each(|isolation| isolation.make_home(&home))?;
+        let environment = &mut self.0.processes.environment;
+        let home = self.0.places.check_home();
+        if let Some(isolation) = &environment.isolation {
+            isolation.make_home(&home)?;
+        }
         environment.move_to(folder, &home);
         Ok(environment.confinement(scratch))
     }
 
     async fn furnish(&mut self, folder: &Path) -> Result<()> {
-        let (bundles, folder) = (self.0.delivered.clone(), folder.to_owned());
+        let bundles = self.0.delivered.clone();
+        let folder = folder.to_owned();
         off_thread(move || bundles.iter().map(Arc::as_ref).try_for_each(|bundle| bundle.unpack(&folder, true))).await
     }
 
@@ -75,12 +80,12 @@ impl Steps<'_> {
         let lacks = || {
             report(Ending::Error, "`verify` has a pipe, and its worker has neither `bash` nor an `sh` with `pipefail`")
         };
-        let (name, argv) = match step {
-            CheckStep::Setup => ("setup", verifier.setup.clone()),
-            CheckStep::Verify => ("verify", with_pipefail(verifier).ok_or_else(lacks)?),
+        let (kind, argv) = match step {
+            CheckStep::Setup => (Step::Setup, verifier.setup.clone()),
+            CheckStep::Verify => (Step::Verify, with_pipefail(verifier).ok_or_else(lacks)?),
         };
         self.processes.is_verifying = true;
-        let mut ran = self.step(name, Doer::Command(&argv, Some((hatch::HEAVY, "1")))).await;
+        let mut ran = self.step(kind, Doer::Command(&argv, Some((hatch::HEAVY, "1")))).await;
         self.processes.is_verifying = false;
 
         if ran.exit_code == Some(SIGPIPE_CODE) && step == CheckStep::Verify && argv != verifier.verify {
@@ -91,7 +96,16 @@ impl Steps<'_> {
         match ran.ending() {
             Ending::Succeeded => Ok(()),
             Ending::Failed => Err(Setback { output, ..Setback::of_step(ran).with(Remedy::Mend) }),
-            _ => Err(Setback::of_step(ran)),
+            Ending::None
+            | Ending::Error
+            | Ending::TimedOut
+            | Ending::Lost
+            | Ending::Stopped
+            | Ending::NotNeeded
+            | Ending::NeedsHuman
+            | Ending::Deferred
+            | Ending::Blocked
+            | Ending::Split => Err(Setback::of_step(ran)),
         }
     }
 
@@ -111,7 +125,8 @@ impl Steps<'_> {
 
     /// For a lane that does not land.
     pub(super) async fn verify_in_place(&mut self) -> Result<(), Setback> {
-        let (lane, presence) = (self.processes.lane, self.processes.presence);
+        let lane = self.processes.lane;
+        let presence = self.processes.presence;
         for verifier in lane.checks() {
             let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
             let work = self.freeze().await?;
@@ -132,12 +147,14 @@ impl Steps<'_> {
 
     /// Each verifier gets a checkout of its own, and the whole of the lane's `timeout`.
     pub(super) async fn check(&mut self, commit: &str) -> Result<Passed, Setback> {
-        let (presence, mut all) = (self.processes.presence, Passed::default());
+        let presence = self.processes.presence;
+        let mut all = Passed::default();
         let folder = self.places.berth.check();
         let check = self.parts().1.check(commit, folder);
         for verifier in self.processes.lane.checks() {
             let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
-            let (environment, used) = (self.swap_environment(&verifier)?, self.processes.restart_timeout());
+            let environment = self.swap_environment(&verifier)?;
+            let used = self.processes.restart_timeout();
             let passed = presence.timed("checkout", Box::pin(check.run(&verifier, &mut InCheckout(self)))).await;
             self.processes.environment = environment;
             self.processes.used = used;
@@ -178,7 +195,8 @@ impl Steps<'_> {
     async fn explain(&mut self, mut setback: Setback, tree: &str, start: &str) -> Setback {
         let (_, workspace) = self.parts();
         let is_unchanged = workspace.git().tree_of(start).await.is_ok_and(|start| start == tree);
-        let (ignored, base) = (workspace.tree.new_ignored_files().await.unwrap_or_default(), workspace.base.clone());
+        let ignored = workspace.tree.new_ignored_files().await.unwrap_or_default();
+        let base = workspace.base.clone();
         let is_the_base = start == workspace.base_tip();
 
         let mut causes = Vec::new();
@@ -204,13 +222,14 @@ impl Steps<'_> {
 
     /// One attempt finds that out for the whole fleet. Its output would only hide the work's own, so it is not logged.
     async fn health_of(&mut self, start: &str) -> Health {
-        let (presence, mut backoff) = (self.processes.presence, Backoff::up_to(Duration::from_secs(1)));
+        let presence = self.processes.presence;
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
         loop {
             match self.ask_about(start, None).await {
                 Ok(check) if check.is_yours => break,
                 Ok(check) if check.health() == Health::Unknown => {
                     let _away = presence.step_out();
-                    presence.queue("start_check_wait", backoff.wait()).await;
+                    presence.queue(Queue::StartCheck, backoff.wait()).await;
                 }
                 Ok(check) => return check.health(),
                 Err(_) => return Health::Unknown,
@@ -234,7 +253,8 @@ impl Steps<'_> {
             commit: commit.into(),
             found: found.map(Into::into),
         };
-        let (request, mut bulk) = (&request, self.processes.context.bulk.clone());
+        let request = &request;
+        let mut bulk = self.processes.context.bulk.clone();
         let ask = bulk.call(|mut leader: Fleet| async move { leader.check_start(request.clone()).await });
         let answer = self.processes.unless_ended(ask).await?;
         Ok(answer.map_err(|status| anyhow!("cannot ask about its start: {}", status.message()))?.into_inner())
@@ -242,9 +262,9 @@ impl Steps<'_> {
 
     /// A claim that nothing needs doing holds only if `verify` passes with nothing done.
     pub(super) async fn judge_not_needed(&mut self) -> Result<(), Setback> {
-        let judged = match self.workspace.as_ref().filter(|_| self.lands()) {
-            Some(workspace) => self.check(&workspace.tree.progress.start.clone()).await.map(drop),
-            None => self.verify_in_place().await,
+        let judged = match &self.workspace {
+            Some(workspace) if self.lands() => self.check(&workspace.tree.progress.start.clone()).await.map(drop),
+            Some(_) | None => self.verify_in_place().await,
         };
         judged.map_err(|mut setback| {
             let detail = format!("it reported `not_needed`, but {}", setback.report.detail);

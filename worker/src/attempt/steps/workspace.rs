@@ -7,7 +7,7 @@ use laneway_model::repo::show_saved;
 use laneway_proto::{Ending, Report};
 
 use super::setback::Setback;
-use super::{Doer, Steps};
+use super::{Doer, Step, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::{add_detail, report};
 use crate::repo::listed;
@@ -21,9 +21,12 @@ impl Steps<'_> {
         if self.grant.checkout.is_none() {
             return Ok(Earlier::Unfinished);
         }
-        let (began, presence, _span) = (Instant::now(), self.processes.presence, self.span("workspace"));
+        let began = Instant::now();
+        let presence = self.processes.presence;
+        let _span = self.span("workspace");
         presence.show(|activity| activity.doing = "makes its worktree".into());
-        let (berth, environment) = (&self.places.berth, &self.processes.environment);
+        let berth = &self.places.berth;
+        let environment = &self.processes.environment;
         let scratch = std::fs::create_dir_all(berth.git_scratch()).and_then(|()| berth.git_scratch().canonicalize());
         let opening = Opening {
             clones: &self.processes.context.clones,
@@ -70,9 +73,9 @@ impl Steps<'_> {
     }
 
     /// A step whose files are no part of the work.
-    pub(super) async fn side_step(&mut self, name: &'static str, argv: &[String]) -> Result<Report, Setback> {
+    pub(super) async fn side_step(&mut self, step: Step, argv: &[String]) -> Result<Report, Setback> {
         let work = self.freeze().await?;
-        let report = self.step(name, Doer::Command(argv, None)).await;
+        let report = self.step(step, Doer::Command(argv, None)).await;
         self.thaw(work).await?;
         Ok(report)
     }
@@ -81,7 +84,9 @@ impl Steps<'_> {
     pub(super) async fn note_prepared(&mut self) -> Result<()> {
         let work = &self.processes.lane.work;
         let is_furnished = work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
-        if let Some(workspace) = self.workspace.as_mut().filter(|_| is_furnished) {
+        if let Some(workspace) = self.workspace.as_mut()
+            && is_furnished
+        {
             workspace.tree.note_prepared().await?;
             workspace.take_identity().await;
         }
@@ -112,7 +117,9 @@ impl Steps<'_> {
             _ = workspace.check_out_sealed().await;
         }
         let mut notes = std::mem::take(&mut workspace.notes);
-        notes.extend(self.left_out.take().filter(|_| report.ending() == Ending::Succeeded));
+        if report.ending() == Ending::Succeeded {
+            notes.extend(self.left_out.take());
+        }
 
         if let Some(mut work) = workspace.save().await {
             // An attempt that is only interrupted leaves its work to the next one, and needs no branch on the remote.

@@ -42,8 +42,8 @@ impl Database {
         // The parser's own error may quote the URL.
         let mut config: Config =
             url.parse().map_err(|_| anyhow!("the `url` of the database `{name}` is not a PostgreSQL URL"))?;
-        let by_variable = crate::agents::variable("PGSSLMODE").filter(|_| !url.contains("sslmode"));
-        if by_variable.is_some_and(|mode| mode == "require" || mode.starts_with("verify")) {
+        let by_variable = crate::agents::variable("PGSSLMODE");
+        if !url.contains("sslmode") && by_variable.is_some_and(|mode| mode == "require" || mode.starts_with("verify")) {
             config.ssl_mode(SslMode::Require);
         }
         config.application_name("laneway");
@@ -65,7 +65,9 @@ impl Database {
     }
 
     pub fn describe(&self) -> String {
-        let (name, mode, rows) = (&self.name, if self.write { "" } else { ", read-only" }, self.max_rows);
+        let name = &self.name;
+        let mode = if self.write { "" } else { ", read-only" };
+        let rows = self.max_rows;
         format!(
             "Runs one SQL statement on the PostgreSQL database `{name}`{mode}, for at most {} and {rows} rows.",
             show_duration(self.timeout)
@@ -118,8 +120,8 @@ impl Database {
     }
 
     async fn statement(&self, client: &Client, sql: &str) -> Result<Value, String> {
-        let (mode, millis) =
-            (if self.write { "READ WRITE" } else { "READ ONLY" }, self.timeout.as_millis().clamp(1, i32::MAX as u128));
+        let mode = if self.write { "READ WRITE" } else { "READ ONLY" };
+        let millis = self.timeout.as_millis().clamp(1, i32::MAX as u128);
         // After a first query, a transaction can no longer be made writable.
         client
             .batch_execute(&format!("BEGIN {mode}; SET LOCAL statement_timeout = {millis}; SELECT 1"))
@@ -134,7 +136,10 @@ impl Database {
             return Err(format!("{read_only}give one statement that returns rows"));
         }
         let mut messages = std::pin::pin!(client.simple_query_raw(sql).await.map_err(explain)?);
-        let (mut rows, mut bytes, mut truncated, mut count) = (Vec::new(), 0, false, None);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
+        let mut truncated = false;
+        let mut count = None;
         while let Some(message) = messages.try_next().await.map_err(explain)? {
             match message {
                 SimpleQueryMessage::Row(row) if rows.len() < self.max_rows && bytes < ANSWER_BYTES => {

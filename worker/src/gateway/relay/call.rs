@@ -71,11 +71,13 @@ impl<'a> de::Visitor<'a> for Split {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Fields<'a>, A::Error> {
-        let (mut fields, mut list) = (BTreeMap::new(), None);
+        let mut fields = BTreeMap::new();
+        let mut list = None;
         while let Some(name) = map.next_key::<String>()? {
-            match name == self.0 {
-                true => list = Some(map.next_value()?),
-                false => _ = fields.insert(name, map.next_value()?),
+            if name == self.0 {
+                list = Some(map.next_value()?);
+            } else {
+                _ = fields.insert(name, map.next_value()?);
             }
         }
         Ok((fields, list))
@@ -94,8 +96,8 @@ impl<'a> Call<'a> {
         let (fields, list): Fields<'a> = split.map_err(|error| format!("the request is not a JSON object: {error}"))?;
         let model = fields.get("model").and_then(|model| serde_json::from_str::<String>(model.get()).ok());
         let model = model.ok_or("the request names no model")?;
-        let (seed, start) =
-            (xxh3_64(model.as_bytes()), |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr());
+        let seed = xxh3_64(model.as_bytes());
+        let start = |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr();
         let messages = list.as_ref().map(|list| {
             list.first()
                 .zip(list.last())
@@ -185,7 +187,8 @@ impl<'a> Call<'a> {
     /// On the standard tier, and with at most this much output. Under a cap, it has only the fields whose cost is known.
     pub fn body(&self, output: u64, is_capped: bool) -> Vec<Bytes> {
         let raw = |value: Value| serde_json::value::to_raw_value(&value).expect("a value is JSON");
-        let (limit, mut thinking) = (raw(output.into()), self.value("thinking"));
+        let limit = raw(output.into());
+        let mut thinking = self.value("thinking");
         let mut fields: BTreeMap<&str, &RawValue> = self.fields.iter().map(|(name, value)| (&**name, *value)).collect();
         fields.retain(|name, value| fields::is_passed(self.dialect, name, value.get(), is_capped));
         let tier = raw(self.dialect.standard_tier().into());
@@ -278,18 +281,19 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-        /// Here each `a` is a token, and any other letter is free.
-        #[test]
-        fn no_call_has_more_input_than_its_bound(calls in vec(vec("a{0,9}|b{40}", 0..8), 1..12)) {
-            let mut history = History::default();
-            for messages in calls {
-                let (body, input) = (json!({ "model": "m", "messages": messages }), messages.concat().matches('a').count() as u64);
-                prop_assert!(most(body.clone(), &history) >= input);
-                history.add(Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().hashes(), input);
-                prop_assert!(most(body, &history) <= input + 200);
+            /// Here each `a` is a token, and any other letter is free.
+            #[test]
+            fn no_call_has_more_input_than_its_bound(calls in vec(vec("a{0,9}|b{40}", 0..8), 1..12)) {
+                let mut history = History::default();
+                for messages in calls {
+    let body = json!({ "model": "m", "messages": messages });
+    let input = messages.concat().matches('a').count() as u64;
+                    prop_assert!(most(body.clone(), &history) >= input);
+                    history.add(Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().hashes(), input);
+                    prop_assert!(most(body, &history) <= input + 200);
+                }
             }
         }
-    }
 }

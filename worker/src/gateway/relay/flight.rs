@@ -77,16 +77,23 @@ impl Flight {
     /// True once the reply has said all that bears on its cost.
     fn read(&mut self, chunk: &[u8]) -> bool {
         let Some(meter) = &mut self.meter else { return false };
-        let (had_output, is_over) = (meter.has_output(), meter.push(chunk));
+        let had_output = meter.has_output();
+        let is_over = meter.push(chunk);
         self.relay.books().responses += u32::from(meter.has_output() && !had_output);
         is_over
     }
 
     fn cost(&self, price: &Price, usage: Option<&Usage>) -> Usd {
         let Some(usage) = usage else {
-            return self.bounds.filter(|_| self.may_cost).map_or(Usd::ZERO, |bounds| bounds.worst);
+            return match self.bounds {
+                Some(bounds) if self.may_cost => bounds.worst,
+                Some(_) | None => Usd::ZERO,
+            };
         };
-        let output = self.bounds.filter(|_| !usage.is_whole).map_or(usage.tokens.output, |bounds| bounds.output);
+        let output = match self.bounds {
+            Some(bounds) if !usage.is_whole => bounds.output,
+            Some(_) | None => usage.tokens.output,
+        };
         let fees = Usd(usage.searches.saturating_mul(SEARCH_FEE));
         let standard = prices::cost(price, Tokens { output, ..usage.tokens }, usage.written_for_long);
         (self.premium(usage).on(standard) + fees).min(Usd::ABSURD)
@@ -101,19 +108,23 @@ impl Drop for Flight {
     fn drop(&mut self) {
         let usage = self.meter.as_mut().and_then(Meter::finish);
         self.aside.cost = self.price.map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
-        let (mut books, tokens) = (self.relay.books(), usage.as_ref().map(|usage| usage.tokens).unwrap_or_default());
+        let mut books = self.relay.books();
+        let tokens = usage.as_ref().map(|usage| usage.tokens).unwrap_or_default();
         self.span.record("gen_ai.usage.input_tokens", tokens.all_input() as i64);
         self.span.record("gen_ai.usage.output_tokens", tokens.output as i64);
         self.span.record("laneway.cost_usd", self.aside.cost.dollars());
-        (books.cost, books.tokens) = (books.cost + self.aside.cost, books.tokens + tokens);
+        books.cost = books.cost + self.aside.cost;
+        books.tokens = books.tokens + tokens;
         if self.bounds.is_some() && usage.as_ref().is_none_or(|usage| !usage.is_whole) {
             books.presumed = books.presumed + self.aside.cost;
         }
         books.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
         books.premium = books.premium.max(usage.as_ref().filter(|usage| usage.is_whole).map(|it| self.premium(it)));
         books.has_unpriced |= self.price.is_none() && self.may_cost;
-        if let Some(bounds) = self.bounds.filter(|_| tokens.all_input() > 0) {
-            books.lacked = bounds.unshortened.filter(|_| tokens.output >= bounds.output);
+        if let Some(bounds) = self.bounds
+            && tokens.all_input() > 0
+        {
+            books.lacked = if tokens.output >= bounds.output { bounds.unshortened } else { None };
             self.relay.history().add(std::mem::take(&mut self.hashes), tokens.all_input());
         }
         self.relay.in_flight.send_modify(|calls| *calls -= 1);
@@ -124,7 +135,9 @@ impl Drop for Flight {
 pub fn metered(reply: reqwest::Response, mut flight: Option<Flight>) -> UnsyncBoxBody<Bytes, reqwest::Error> {
     let is_json =
         reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
-    flight.iter_mut().for_each(|flight| flight.meter = Some(Meter::new(flight.relay.terms.dialect, !is_json)));
+    if let Some(flight) = &mut flight {
+        flight.meter = Some(Meter::new(flight.relay.terms.dialect, !is_json));
+    }
     let next = async |(mut reply, mut flight): (reqwest::Response, Option<Flight>)| {
         let Some(chunk) = reply.chunk().await? else { return Ok(None) };
         flight.take_if(|flight| flight.read(&chunk));

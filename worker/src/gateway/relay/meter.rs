@@ -56,9 +56,12 @@ impl Meter {
     }
 
     pub fn finish(&mut self) -> Option<Usage> {
-        self.lines.finish(|line| match self.is_stream {
-            true => self.seen.line(line),
-            false => self.seen.is_whole = parse(line).is_some_and(|body| self.seen.add_reply(&body)),
+        self.lines.finish(|line| {
+            if self.is_stream {
+                self.seen.line(line)
+            } else {
+                self.seen.is_whole = parse(line).is_some_and(|body| self.seen.add_reply(&body));
+            }
         });
         if self.seen.was_turned_down {
             self.seen.usage.entry("input_tokens").or_insert(0.into());
@@ -102,7 +105,8 @@ impl Seen {
             "message_delta" => self.is_whole = self.add(&event["usage"]) && !event["delta"]["stop_reason"].is_null(),
             "message_stop" => self.is_over = true,
             "response.completed" | "response.incomplete" | "response.failed" => {
-                (self.is_whole, self.is_over) = (self.add_reply(&event["response"]), true);
+                self.is_whole = self.add_reply(&event["response"]);
+                self.is_over = true;
             }
             _ => {}
         }

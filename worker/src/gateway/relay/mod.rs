@@ -37,7 +37,7 @@ use tokio::sync::watch;
 use super::{Response, failure, read_body};
 use crate::agents::BUDGET_MARKER;
 use crate::errands::{Errands, SetAside};
-use crate::permits::Presence;
+use crate::permits::{Presence, Queue};
 
 const REQUEST_BYTES: usize = 64 << 20;
 /// When money is short a call's output is halved, down to this.
@@ -144,8 +144,14 @@ impl Relay {
 
     pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
         let (head, body) = request.into_parts();
-        let Some(is_billed) = self.terms.dialect.is_billed(head.uri.path()).filter(|_| head.method == Method::POST)
-        else {
+        if head.method != Method::POST {
+            return failure(
+                StatusCode::NOT_FOUND,
+                "not_found_error",
+                "Laneway's relay passes on only calls to a model",
+            );
+        }
+        let Some(is_billed) = self.terms.dialect.is_billed(head.uri.path()) else {
             return failure(
                 StatusCode::NOT_FOUND,
                 "not_found_error",
@@ -164,16 +170,21 @@ impl Relay {
     }
 
     async fn admit(self: &Arc<Self>, head: &Parts, body: Bytes) -> Result<(Vec<Bytes>, Option<Flight>), Box<Response>> {
-        let (terms, call) = (&self.terms, Call::parse(self.terms.dialect, &body).map_err(|cause| invalid(&cause))?);
+        let terms = &self.terms;
+        let call = Call::parse(self.terms.dialect, &body).map_err(|cause| invalid(&cause))?;
         self.books().calls += 1;
         let price = prices::find(&terms.prices, &call.model);
-        if let Some(tool) = call.server_tool().filter(|_| terms.capped) {
+        if let Some(tool) = call.server_tool()
+            && terms.capped
+        {
             return Err(invalid(&format!(
                 "the tool `{}` runs at the vendor, so a cap cannot bound it",
                 clip(&tool, 60)
             )));
         }
-        if let Some(field) = call.unbounded_field().filter(|_| terms.capped) {
+        if let Some(field) = call.unbounded_field()
+            && terms.capped
+        {
             return Err(invalid(&format!("`{field}` has the vendor do work that a cap cannot bound")));
         }
         let (Some(price), false) = (price, terms.subscription) else {
@@ -185,8 +196,8 @@ impl Relay {
             return Ok((vec![body.clone()], Some(flight)));
         };
         let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
-        let (full, (known, guessed)) =
-            (call.asked_output().map_or(most, |asked| asked.min(most)), call.most_input(&self.history()));
+        let full = call.asked_output().map_or(most, |asked| asked.min(most));
+        let (known, guessed) = call.most_input(&self.history());
         let counted = if guessed > GUESSED_INPUT && terms.capped { self.count(head, &call).await } else { None };
         let input = counted.unwrap_or(u64::MAX).min(known.saturating_add(guessed));
         let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
@@ -217,10 +228,8 @@ impl Relay {
         value.set_sensitive(true);
         let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let url = [&dialect.base(url), path.trim_start_matches("/v1"), &query].concat();
-        let (length, frames) = (
-            body.iter().map(Bytes::len).sum::<usize>(),
-            body.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece))),
-        );
+        let length = body.iter().map(Bytes::len).sum::<usize>();
+        let frames = body.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
         let body = reqwest::Body::wrap(StreamBody::new(futures_util::stream::iter(frames)));
         Some(
             self.client
@@ -246,7 +255,7 @@ impl Relay {
                 Ok(answer) => answer,
                 Err(_) => {
                     self.books().lacked = Some(worst(output));
-                    self.presence.queue("budget_wait", ask).await
+                    self.presence.queue(Queue::Budget, ask).await
                 }
             };
             match answer {
@@ -277,40 +286,56 @@ impl Relay {
                 "the account's key is not one line of text",
             );
         };
-        flight.iter_mut().for_each(|flight| flight.may_cost = true);
+        if let Some(flight) = &mut flight {
+            flight.may_cost = true;
+        }
         let reply = match request.send().await {
             Ok(reply) => reply,
             Err(error) => {
-                flight.iter_mut().for_each(|flight| flight.may_cost = !error.is_connect() && !error.is_builder());
+                if let Some(flight) = &mut flight {
+                    flight.may_cost = !error.is_connect() && !error.is_builder();
+                }
                 let cause = format!("Laneway's relay cannot reach the API: {}", causes(&error));
                 self.books().rejection = Some(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR));
                 // Both agents take this status for a passing fault.
                 return failure(StatusCode::INTERNAL_SERVER_ERROR, "api_error", &cause);
             }
         };
-        let (status, headers) = (reply.status(), passed(reply.headers()));
-        flight.iter().for_each(|flight| flight.answered(status));
+        let status = reply.status();
+        let headers = passed(reply.headers());
+        if let Some(flight) = &flight {
+            flight.answered(status);
+        }
         let wait = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
         self.books().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
         // A gateway on the way may give up on a call that the vendor goes on with.
-        flight
-            .iter_mut()
-            .for_each(|flight| flight.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT);
+        if let Some(flight) = &mut flight {
+            flight.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT;
+        }
         let is_a_call = flight.is_some();
-        let mut body = flight::metered(reply, flight.filter(|_| status.is_success()));
+        if !status.is_success() {
+            // Dropping the call books it now, since an error has no usage to wait for.
+            flight = None;
+        }
+        let mut body = flight::metered(reply, flight);
         if is_a_call {
             self.books().rejection = (!status.is_success()).then(|| Rejection::new(status));
         }
         if is_a_call && !status.is_success() {
             let relay = self.clone();
             let read = move |frame: Frame<Bytes>| {
-                relay.books().rejection.as_mut().zip(frame.data_ref()).into_iter().for_each(|(it, data)| it.read(data));
+                if let Some(data) = frame.data_ref()
+                    && let Some(rejection) = &mut relay.books().rejection
+                {
+                    rejection.read(data);
+                }
                 frame
             };
             body = body.map_frame(read).boxed_unsync();
         }
         let mut response = Response::new(body);
-        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
         response
     }
 }

@@ -54,7 +54,8 @@ mod tests {
     fn a_regional_endpoint_and_the_priority_tier_multiply() {
         let of =
             |url, tier| Premium::of_reply(Dialect::Responses, url, &json!({ "service_tier": tier })).on(Usd(100)).0;
-        let (usual, regional) = ("https://api.openai.com/v1", "https://eu.api.openai.com/v1");
+        let usual = "https://api.openai.com/v1";
+        let regional = "https://eu.api.openai.com/v1";
         assert_eq!([of(usual, "default"), of(regional, "default"), of(regional, "priority")], [100, 110, 220]);
     }
 }

@@ -29,7 +29,8 @@ fn count_markers(text: &[u8]) -> usize {
     if text.iter().take(8000).any(|byte| *byte == 0) {
         return 0;
     }
-    let (mut count, mut has_had_middle) = (0, false);
+    let mut count = 0;
+    let mut has_had_middle = false;
     for line in text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_end) {
         has_had_middle |= line == b"=======";
         count += usize::from(line.starts_with(b"<<<<<<< ") || (has_had_middle && line.starts_with(b">>>>>>> ")));
@@ -78,7 +79,8 @@ impl Guards {
         let unpushed = String::from_utf8_lossy(&git.feed(&args, ids.as_bytes()).await?).into_owned();
         let unpushed: HashSet<&str> = unpushed.lines().collect();
 
-        let (mut findings, mut deltas) = (Vec::new(), Vec::new());
+        let mut findings = Vec::new();
+        let mut deltas = Vec::new();
         for commit in commits {
             let parent = commit.parents.first().map_or(start, String::as_str);
             let mut edits = trees::diff_with_renames(&git, parent, &commit.tree).await?;
@@ -103,12 +105,15 @@ impl Guards {
         let olds: Vec<&String> = suspects.filter_map(|delta| blob(&delta.old)).collect();
         scans.append(&mut self.scan(remote, olds.into_iter()).await?);
 
-        let (mut findings, nothing) = (Vec::new(), Scan::default());
+        let mut findings = Vec::new();
+        let nothing = Scan::default();
         let limit = self.settings.max_file.unwrap_or(MAX_FILE);
         for delta in added {
-            let (path, is_allowed, id) =
-                (delta.name(), self.allows(&delta.path), blob(&delta.new).expect("it was added"));
-            let (new, old) = (&scans[id], blob(&delta.old).and_then(|id| scans.get(id)).unwrap_or(&nothing));
+            let path = delta.name();
+            let is_allowed = self.allows(&delta.path);
+            let id = blob(&delta.new).expect("it was added");
+            let new = &scans[id];
+            let old = blob(&delta.old).and_then(|id| scans.get(id)).unwrap_or(&nothing);
 
             let mut hits: BTreeSet<Hit> = new.secrets.difference(&old.secrets).cloned().collect();
             hits.retain(|hit| !is_allowed || hit.certainty != Certainty::ByForm);
@@ -140,7 +145,8 @@ impl Guards {
 
     async fn scan(&self, remote: &Remote, blobs: impl Iterator<Item = &String>) -> Result<BTreeMap<String, Scan>> {
         let ids: Vec<String> = blobs.cloned().collect::<BTreeSet<_>>().into_iter().collect();
-        let (secrets, clone) = (self.secrets.clone(), remote.clone.path.clone());
+        let secrets = self.secrets.clone();
+        let clone = remote.clone.path.clone();
         let read = move |id: &str, size: u64, file: &mut dyn Read| {
             let mut found = Scan { size, ..Scan::default() };
             if let Some(content) = scan(&secrets, file, &mut found)? {

@@ -33,7 +33,8 @@ impl Guards {
         let is_protected =
             |path: &[u8]| protected.matches(path) || links.aliases(path).iter().any(|it| protected.matches(&it.path));
 
-        let (mut paths, mut lines) = (Vec::new(), 0);
+        let mut paths = Vec::new();
+        let mut lines = 0;
         for Change { start, head } in changes {
             let (deltas, counts) =
                 tokio::try_join!(trees::diff(git, start, head), trees::count_lines(git, start, head))?;

@@ -175,8 +175,10 @@ async fn usual_judges(
     verifiers: &[Verifier],
     links: &Links,
 ) -> Result<(Edits, Edits)> {
-    let (tests, runners, overrides, manifests) =
-        (patterns(TESTS)?, patterns(RUNNERS)?, patterns(OVERRIDES)?, patterns(MANIFESTS)?);
+    let tests = patterns(TESTS)?;
+    let runners = patterns(RUNNERS)?;
+    let overrides = patterns(OVERRIDES)?;
+    let manifests = patterns(MANIFESTS)?;
     let scripts: Vec<String> =
         verifiers.iter().flat_map(|it| [scripts(&it.setup), scripts(&it.verify)].concat()).collect();
     let is_a_script = |path: &[u8]| scripts.iter().any(|script| crate::repo::staging::as_path(path).ends_with(script));
@@ -185,7 +187,9 @@ async fn usual_judges(
     let is_a_target =
         |path: &[u8]| targets.iter().any(|target| crate::repo::staging::as_path(path) == std::path::Path::new(target));
 
-    let (mut judges, mut new_overrides, mut new_tests) = (Edits::new(), Edits::new(), Edits::new());
+    let mut judges = Edits::new();
+    let mut new_overrides = Edits::new();
+    let mut new_tests = Edits::new();
     for Delta { path, old, new } in deltas {
         // The code under test may be linked into a folder of tests, so the folders above a link do not count.
         let is_a_judge = has_a_judges_name(path)

@@ -111,7 +111,7 @@ impl Secrets {
             for found in finder.captures_iter(bytes) {
                 let value = found.name("value").unwrap_or(found.get_match());
                 // Keys of one type start alike, so it takes more than the first line to tell one from another.
-                let end = if kind == "a private key" { key_end(bytes, value.end()) } else { value.end() };
+                let end = if found.name("value").is_some() { key_end(bytes, value.end()) } else { value.end() };
                 let value = &bytes[value.start()..end];
                 if !is_a_placeholder(value) {
                     hits.insert(Hit { certainty: Certainty::ByForm, kind, value: value.into() });
@@ -152,7 +152,8 @@ mod tests {
 
     #[test]
     fn a_key_counts_with_its_body_however_it_is_quoted_and_a_placeholder_does_not() {
-        let (none, body) = (Secrets::new([], []).unwrap(), "MIIEvQIBADANBgkqhkiG9w0B".repeat(2));
+        let none = Secrets::new([], []).unwrap();
+        let body = "MIIEvQIBADANBgkqhkiG9w0B".repeat(2);
         let header = ["-----BEGIN RSA", "PRIVATE KEY-----"].join(" ");
         for between in ["\n", "\r\n", "\\n", "\n    ", "\\n\" +\n  \"", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES,1\n\n"]
         {

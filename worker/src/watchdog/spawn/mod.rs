@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::ptr::null;
 
 #[cfg(not(target_os = "linux"))]
@@ -81,9 +81,9 @@ impl Spawner {
     ) -> io::Result<Pid> {
         let argv = launch.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
-        let path = |bytes| Some(Path::new(OsStr::from_bytes(bytes))).filter(|_| !bytes.is_empty());
-        let (stdin, stderr) =
-            (path(&launch.stdin).map(File::open).transpose()?, path(&launch.stderr).map(File::create).transpose()?);
+        let path = |bytes: &[u8]| (!bytes.is_empty()).then(|| PathBuf::from(OsStr::from_bytes(bytes)));
+        let stdin = path(&launch.stdin).map(File::open).transpose()?;
+        let stderr = path(&launch.stderr).map(File::create).transpose()?;
         let is_named =
             |name: &[u8]| launch.env.iter().any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1]);
         let kept =
@@ -136,7 +136,8 @@ fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
 
 /// As `execvp` does, with an `execve` that gives its `errno`. It returns only with one.
 fn execute(cradle: &mut Cradle, execve: impl Fn(&CStr, Words, Words) -> i32) -> i32 {
-    let (mut failure, envp) = (libc::ENOENT, cradle.envp.as_ptr());
+    let mut failure = libc::ENOENT;
+    let envp = cradle.envp.as_ptr();
     for place in &cradle.places {
         match execve(place, cradle.argv[1..].as_ptr(), envp) {
             libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}

@@ -72,8 +72,12 @@ pub fn environment(pid: Pid) -> Vec<u8> {
     // SAFETY: the call writes at most `size` bytes, and puts their count there.
     let failed =
         unsafe { libc::sysctl(name.as_mut_ptr(), 3, bytes.as_mut_ptr().cast(), &mut size, null_mut(), 0) } != 0;
+    if failed {
+        return Vec::new();
+    }
+
     // The count of arguments, the program's path, nulls for padding, the arguments, and the environment.
-    let Some((count, rest)) = bytes.get(..size).filter(|_| !failed).and_then(<[u8]>::split_first_chunk) else {
+    let Some((count, rest)) = bytes.get(..size).and_then(<[u8]>::split_first_chunk) else {
         return Vec::new();
     };
     let words = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(|word| *word == [0]);
