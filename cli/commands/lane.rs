@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use laneway_model::money::Usd;
-use laneway_worker::hatch::{self, Caller};
+use laneway_worker::lane_socket::{self, Caller};
 use serde_json::json;
 
 use crate::failure::Exit;
@@ -47,7 +47,7 @@ pub fn lane(call: LaneCommand, global: &Global) -> Result<Exit> {
     let caller = Caller::from_env().context("`laneway lane` works only inside a lane, where LANEWAY_SOCKET is set")?;
     match call {
         LaneCommand::Spend { usd } => {
-            let refusal = caller.call(hatch::Call::Spend(usd)).err();
+            let refusal = caller.call(lane_socket::LaneRequest::Spend(usd)).err();
             if global.json {
                 out::json(
                     &json!({ "allowed": refusal.is_none(), "usd": show::json::dollars(usd), "message": refusal }),
@@ -59,18 +59,18 @@ pub fn lane(call: LaneCommand, global: &Global) -> Result<Exit> {
             Ok(if refusal.is_none() { Exit::Done } else { Exit::Parked })
         }
         LaneCommand::Warm => {
-            caller.call(hatch::Call::Warm).map_err(anyhow::Error::msg)?;
+            caller.call(lane_socket::LaneRequest::Warm).map_err(anyhow::Error::msg)?;
             if global.json {
                 out::json(&json!({ "warm": true }));
             }
             Ok(Exit::Done)
         }
         LaneCommand::Sql { statement } => sql(&statement, global.json),
-        LaneCommand::Heavy(Wrapped { words }) if std::env::var_os(hatch::HEAVY).is_some() => Ok(run(&words, None)),
+        LaneCommand::Heavy(Wrapped { words }) if std::env::var_os(lane_socket::HEAVY).is_some() => Ok(run(&words, None)),
         LaneCommand::Heavy(Wrapped { words }) => {
-            run_with_permit(&caller, hatch::Call::Heavy, || run(&words, Some(hatch::HEAVY)))
+            run_with_permit(&caller, lane_socket::LaneRequest::Heavy, || run(&words, Some(lane_socket::HEAVY)))
         }
-        LaneCommand::Yield(Wrapped { words }) => run_with_permit(&caller, hatch::Call::Yield, || run(&words, None)),
+        LaneCommand::Yield(Wrapped { words }) => run_with_permit(&caller, lane_socket::LaneRequest::Yield, || run(&words, None)),
     }
 }
 
@@ -93,7 +93,7 @@ fn sql(statement: &str, json: bool) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn run_with_permit(caller: &Caller, call: hatch::Call, run: impl FnOnce() -> Exit) -> Result<Exit> {
+fn run_with_permit(caller: &Caller, call: lane_socket::LaneRequest, run: impl FnOnce() -> Exit) -> Result<Exit> {
     let granted = caller.call(call).map_err(anyhow::Error::msg)?;
     let exit = run();
     granted.finish().map(|()| exit).map_err(anyhow::Error::msg)

@@ -36,7 +36,7 @@ impl Bulk {
                 _ = self.leader.changed() => continue,
             };
             if status.code() == tonic::Code::DataLoss {
-                waits.get_or_insert_with(|| Waits(self.outage.clone())).tell(status.message());
+                waits.get_or_insert_with(|| OutageNotice(self.outage.clone())).tell(status.message());
             } else if !is_transient(&status) {
                 return Err(status);
             }
@@ -66,9 +66,9 @@ impl Bulk {
 }
 
 /// A call that waits for the blob store. Each that still does says so again within a second.
-struct Waits(Arc<Mutex<Option<String>>>);
+struct OutageNotice(Arc<Mutex<Option<String>>>);
 
-impl Waits {
+impl OutageNotice {
     fn tell(&self, cause: &str) {
         if self.0.lock().expect("no holder panics").replace(cause.into()).is_none() {
             tracing::warn!("results wait, since {cause}");
@@ -76,7 +76,7 @@ impl Waits {
     }
 }
 
-impl Drop for Waits {
+impl Drop for OutageNotice {
     fn drop(&mut self) {
         *self.0.lock().expect("no holder panics") = None;
     }

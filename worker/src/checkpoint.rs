@@ -15,7 +15,7 @@ use laneway_runtime::client::Fleet;
 use rustix::fs::Access;
 use tokio::task::spawn_blocking;
 
-use crate::berth::{Berth, is_empty, open_within};
+use crate::attempt_dir::{AttemptDir, is_empty, open_within};
 use crate::bulk::Bulk;
 use crate::transfer;
 
@@ -24,7 +24,7 @@ pub const CONVERSATION: &str = "conversation";
 pub const WORKSPACE: &str = "work";
 
 pub struct Checkpoint {
-    berth: Berth,
+    attempt_dir: AttemptDir,
     attempt: AttemptRef,
     bulk: Bulk,
     /// The folder as the leader has it. `None` for an empty one.
@@ -34,24 +34,24 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn new(berth: Berth, attempt: AttemptRef, bulk: Bulk) -> Self {
-        Self { berth, attempt, bulk, saved: None, restored: None }
+    pub fn new(attempt_dir: AttemptDir, attempt: AttemptRef, bulk: Bulk) -> Self {
+        Self { attempt_dir, attempt, bulk, saved: None, restored: None }
     }
 
     /// Safe to cancel.
     pub async fn fetch(&mut self) -> Result<File> {
-        let berth = &self.berth;
+        let attempt_dir = &self.attempt_dir;
         let attempt = &self.attempt;
         let fetch = |mut leader: Fleet| async move {
-            transfer::receive(leader.get_checkpoint(attempt.clone()).await?.into_inner(), berth.temp_file()).await
+            transfer::receive(leader.get_checkpoint(attempt.clone()).await?.into_inner(), attempt_dir.temp_file()).await
         };
         self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))
     }
 
     /// The folder appears whole or not at all, since a part of it would be saved in place of the whole.
     pub async fn unpack(&mut self, mut file: File) -> Result<()> {
-        let draft = self.berth.scratch().join("checkpoint");
-        let folder = self.berth.checkpoint();
+        let draft = self.attempt_dir.scratch().join("checkpoint");
+        let folder = self.attempt_dir.checkpoint();
         let unpack = move || -> io::Result<_> {
             file.rewind()?;
             tar::Archive::new(io::BufReader::new(file)).unpack(&draft)?;
@@ -64,19 +64,19 @@ impl Checkpoint {
     }
 
     pub async fn has_changed(&self) -> bool {
-        let folder = self.berth.checkpoint();
+        let folder = self.attempt_dir.checkpoint();
         let now = spawn_blocking(move || list(&folder).map(|(entries, _)| fingerprint(&entries))).await;
         matches!(now, Ok(Ok(now)) if now != self.restored)
     }
 
     /// Uploads the folder if it has changed. Gives why a part of an agent's workspace is left out, if one is.
     pub async fn save(&mut self) -> Result<Option<String>> {
-        if self.saved.is_none() && is_empty(&self.berth.checkpoint()) {
+        if self.saved.is_none() && is_empty(&self.attempt_dir.checkpoint()) {
             return Ok(None);
         }
-        let berth = self.berth.clone();
+        let attempt_dir = self.attempt_dir.clone();
         let saved = self.saved;
-        let Packed { changed, left_out } = spawn_blocking(move || pack_if_changed(&berth, saved)).await??;
+        let Packed { changed, left_out } = spawn_blocking(move || pack_if_changed(&attempt_dir, saved)).await??;
         let Some((file, now)) = changed else { return Ok(left_out) };
         let size = file.metadata()?.len();
         let file = Arc::new(file);
@@ -147,8 +147,8 @@ struct Packed {
     left_out: Option<String>,
 }
 
-fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Packed> {
-    let root = berth.checkpoint();
+fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packed> {
+    let root = attempt_dir.checkpoint();
     let (mut entries, unreadable) = list(&root)?;
     let mut left_out =
         unreadable.map(|(path, error)| format!("{} cannot be read: {error}", clip(&path.to_string_lossy(), 200)));
@@ -164,7 +164,7 @@ fn pack_if_changed(berth: &Berth, saved: Option<u64>) -> Result<Packed> {
         return Ok(Packed { changed: None, left_out });
     }
     ensure!(fits(&entries), "it is above the limit of 4 GiB");
-    let mut tar = tar::Builder::new(io::BufWriter::new(berth.temp_file()?));
+    let mut tar = tar::Builder::new(io::BufWriter::new(attempt_dir.temp_file()?));
     for (path, found) in entries {
         let mut header = tar::Header::new_gnu();
         header.set_metadata(&found);

@@ -53,8 +53,8 @@ impl DiskWatch {
         if self.is_full() {
             return Unfit::DiskFull;
         }
-        let berths = self.home.join("berths");
-        let try_one = || std::fs::create_dir_all(&berths).and_then(|()| tempfile::tempdir_in(&berths));
+        let attempt_dirs = self.home.join("berths");
+        let try_one = || std::fs::create_dir_all(&attempt_dirs).and_then(|()| tempfile::tempdir_in(&attempt_dirs));
         if self.lacks_folders.load(Ordering::Relaxed) && try_one().is_err() {
             return Unfit::Folders;
         }

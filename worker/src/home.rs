@@ -51,10 +51,10 @@ impl Home {
 
     /// For the worker of a `run`, once its batch is over.
     pub async fn remove(self) -> Result<()> {
-        for berth in crate::berth::Berth::all(&self.path) {
-            crate::workspace::rescue(&berth).await;
+        for attempt_dir in crate::attempt_dir::AttemptDir::all(&self.path) {
+            crate::workspace::rescue(&attempt_dir).await;
         }
-        crate::berth::remove_tree(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
+        crate::attempt_dir::remove_tree(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
     }
 }
 

@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use laneway_model::ids::Fence;
 use serde::{Deserialize, Serialize};
 
-use crate::berth::{Berth, remove_tree};
-use crate::cache::Shelf;
+use crate::attempt_dir::{AttemptDir, remove_tree};
+use crate::cache::LocalCache;
 use crate::repo::{Git, lfs};
 use crate::saved_branches::{SAVED, attempt_part};
 
@@ -47,7 +47,7 @@ pub(crate) struct Packed {
 
 impl Packed {
     /// `branch` is one of them. The others add an ending to the same name.
-    pub async fn new(clone: &Path, branch: &str, berth: &Berth) -> Result<Self> {
+    pub async fn new(clone: &Path, branch: &str, attempt_dir: &AttemptDir) -> Result<Self> {
         let git = Git::bare(clone);
         let stem = format!("refs/heads/{SAVED}{}", attempt_part(branch).context("its branch is no saved branch")?);
         let branches = git.lines(&["for-each-ref", "--format=%(refname)", &stem, &format!("{stem}-*")]).await?;
@@ -59,7 +59,7 @@ impl Packed {
         let bundle = folder.path().join(BUNDLE);
         git.run(&[&["bundle", "create", "--quiet", &bundle.to_string_lossy()], &range[..]].concat()).await?;
         lfs::copy_out(clone, &range, &folder.path().join(LFS_FOLDER)).await?;
-        let mut tar = tar::Builder::new(berth.temp_file()?);
+        let mut tar = tar::Builder::new(attempt_dir.temp_file()?);
         let pack = move || tar.append_dir_all(".", folder.path()).and_then(|()| tar.into_inner());
         Ok(Self { tar: tokio::task::spawn_blocking(pack).await??, copy: LocalCopy { clone: clone.into(), branches } })
     }
@@ -97,7 +97,7 @@ impl Kept {
     }
 
     /// The blob store has these branches now. An empty entry of their size stands for them in the cache.
-    pub fn note_copy(&self, Packed { mut tar, copy }: Packed, name: &str, cache: &Shelf) -> Result<()> {
+    pub fn note_copy(&self, Packed { mut tar, copy }: Packed, name: &str, cache: &LocalCache) -> Result<()> {
         fs::create_dir_all(&self.notes)?;
         fs::write(self.notes.join(name), serde_json::to_vec(&copy)?)?;
         let entry = cache.draft()?;
@@ -108,7 +108,7 @@ impl Kept {
     }
 
     /// Removes the branches whose entries the cache has let go.
-    pub async fn drop_evicted(&self, cache: &Shelf) -> Result<()> {
+    pub async fn drop_evicted(&self, cache: &LocalCache) -> Result<()> {
         for note in fs::read_dir(&self.notes).into_iter().flatten().flatten() {
             // Git writes no object that the clone has, and only sets its time. So a running lane may count on any object
             // that is newer than its start.

@@ -47,7 +47,7 @@ pub struct Link {
     bulk: watch::Sender<Option<Connection>>,
     longest_pause: Duration,
     was_let_in: bool,
-    last_trouble: String,
+    last_error: String,
     looked: Boot,
 }
 
@@ -62,7 +62,7 @@ impl Link {
             bulk,
             longest_pause,
             was_let_in: false,
-            last_trouble: String::new(),
+            last_error: String::new(),
             looked: clock::boot(),
         }
     }
@@ -101,7 +101,7 @@ impl Link {
                             self.bulk.send_replace(Some(open.bulk.clone()));
                             self.backoff = None;
                             self.was_let_in = true;
-                            self.last_trouble.clear();
+                            self.last_error.clear();
                         }
                         return Event::Message(message);
                     }
@@ -128,9 +128,9 @@ impl Link {
 
     /// Closes the stream, if there is one, before it dials.
     pub fn redial(&mut self, cause: &str, ttl: Duration) {
-        if self.last_trouble != cause {
+        if self.last_error != cause {
             tracing::warn!("{cause}; dialling again");
-            self.last_trouble = cause.into();
+            self.last_error = cause.into();
         }
         self.bulk.send_if_modified(|bulk| bulk.take().is_some());
         self.state = State::Dialling(dial(self.coordinators.clone(), self.backoff.take(), self.longest_pause, ttl));

@@ -14,7 +14,8 @@ use serde_json::{Map, Value, json};
 use super::reading::{content, epoch, items, number, text};
 use super::wording::{self, Limit};
 use super::{
-    Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, required_servers,
+    Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader, Reading, Turn,
+    required_servers,
 };
 use crate::gateway::Dialect;
 
@@ -197,7 +198,7 @@ struct Stream {
 }
 
 impl Stream {
-    fn system(&mut self, event: &Value, reading: &mut Reading) -> Option<Deed> {
+    fn system(&mut self, event: &Value, reading: &mut Reading) -> Option<AgentEvent> {
         match text(&event["subtype"]) {
             "init" => {
                 let with = |status| {
@@ -208,14 +209,18 @@ impl Stream {
                 };
                 reading.servers = Some(with("connected").collect());
                 self.failed_servers = with("failed").collect();
-                reading.stage = self.stage();
+                reading.phase = self.phase();
                 self.result = None;
                 reading.is_billed |= event["apiKeySource"].as_str().is_some_and(|source| source != "none");
                 let failed: String =
                     self.failed_servers.iter().map(|name| format!("; the MCP server {name} failed")).collect();
-                Some(Deed::Note(format!("{}, session {}{failed}", text(&event["model"]), text(&event["session_id"]))))
+                Some(AgentEvent::Note(format!(
+                    "{}, session {}{failed}",
+                    text(&event["model"]),
+                    text(&event["session_id"])
+                )))
             }
-            "api_retry" => Some(Deed::Note(format!(
+            "api_retry" => Some(AgentEvent::Note(format!(
                 "the API answered {} ({}); asking again",
                 event["error_status"],
                 text(&event["error"])
@@ -228,31 +233,31 @@ impl Stream {
         }
     }
 
-    fn stage(&self) -> Stage {
-        if self.open.is_empty() { Stage::Asking } else { Stage::UsingTools }
+    fn phase(&self) -> AgentPhase {
+        if self.open.is_empty() { AgentPhase::Asking } else { AgentPhase::UsingTools }
     }
 
-    fn assistant(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
+    fn assistant(&mut self, event: &Value, reading: &mut Reading) -> Vec<AgentEvent> {
         let message = &event["message"];
         let usage = &message["usage"];
         if event["is_api_error_message"] == true {
             self.error = if event["parent_tool_use_id"].is_null() { event.clone() } else { self.error.take() };
-            return vec![Deed::Note(content(&message["content"]))];
+            return vec![AgentEvent::Note(content(&message["content"]))];
         }
         // Each block of a message has a line of its own, with the usage as it stood at the start.
         if std::mem::replace(&mut self.last_message, text(&message["id"]).into()) != text(&message["id"]) {
             let counts = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
             reading.add_usage(text(&message["model"]), tokens(usage, counts));
         }
-        let deeds = items(&message["content"]).iter().filter_map(|block| self.block(block)).collect();
+        let agent_events = items(&message["content"]).iter().filter_map(|block| self.block(block)).collect();
         reading.responded = true;
-        reading.stage = self.stage();
-        deeds
+        reading.phase = self.phase();
+        agent_events
     }
 
-    fn block(&mut self, block: &Value) -> Option<Deed> {
+    fn block(&mut self, block: &Value) -> Option<AgentEvent> {
         match text(&block["type"]) {
-            "text" => Some(Deed::Said(text(&block["text"]).into())),
+            "text" => Some(AgentEvent::Said(text(&block["text"]).into())),
             "tool_use" => {
                 let tool = text(&block["name"]);
                 let input = &block["input"];
@@ -260,7 +265,7 @@ impl Stream {
                 if !["Agent", "Task"].contains(&tool) && self.open.len() < 1000 {
                     self.open.insert(text(&block["id"]).into());
                 }
-                Some(Deed::Called { tool: tool.into(), with: gist(input) })
+                Some(AgentEvent::Called { tool: tool.into(), with: gist(input) })
             }
             "tool_result" => {
                 self.open.remove(text(&block["tool_use_id"]));
@@ -272,14 +277,14 @@ impl Stream {
                         self.withheld.insert(tool.into());
                     }
                 }
-                Some(Deed::Got { text: got, failed })
+                Some(AgentEvent::Got { text: got, failed })
             }
             _ => None,
         }
     }
 
     /// `total_cost_usd` would count earlier attempts again.
-    fn result(&mut self, event: &Value, reading: &mut Reading) -> Deed {
+    fn result(&mut self, event: &Value, reading: &mut Reading) -> AgentEvent {
         let by_model = event["model_usage_since_last_result"].as_object();
         let mut total = reading.tokens.unwrap_or_default();
         let mut cost = Usd::ZERO;
@@ -294,11 +299,11 @@ impl Stream {
         }
         reading.answer = text(&event["result"]).into();
         reading.output = event.get("structured_output").cloned();
-        reading.stage = Stage::Done;
+        reading.phase = AgentPhase::Done;
         self.open.clear();
         self.result = Some(event.clone());
         let how = event["terminal_reason"].as_str().unwrap_or(text(&event["subtype"]));
-        Deed::Note(format!("ended: {how}, after {}", count(number(&event["num_turns"]), "turn")))
+        AgentEvent::Note(format!("ended: {how}, after {}", count(number(&event["num_turns"]), "turn")))
     }
 
     fn lack(&self, result: &Value) -> Option<String> {
@@ -352,7 +357,7 @@ fn tokens(usage: &Value, fields: [&str; 4]) -> Tokens {
 }
 
 impl Reader for Stream {
-    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
+    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<AgentEvent> {
         if reading.session.is_none() || event["subtype"] == "init" {
             reading.set_session(&event["session_id"]);
         }
@@ -361,9 +366,9 @@ impl Reader for Stream {
             "assistant" => self.assistant(event, reading),
             "user" => {
                 let results = items(&event["message"]["content"]).iter().filter(|block| block["type"] == "tool_result");
-                let deeds = results.filter_map(|block| self.block(block)).collect();
-                reading.stage = self.stage();
-                deeds
+                let agent_events = results.filter_map(|block| self.block(block)).collect();
+                reading.phase = self.phase();
+                agent_events
             }
             // Its `status` is no limit: paid overage and a plain 429 are `rejected` too.
             "rate_limit_event" => {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::reading::{content, items, text};
 use super::wording::{self, Limit};
 use super::{
-    Agent, BUDGET_MARKER, Class, Deed, Endpoint, Invocation, Login, Reader, Reading, Stage, Turn, has_tool,
+    Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader, Reading, Turn, has_tool,
     required_servers,
 };
 use crate::gateway::Dialect;
@@ -174,7 +174,7 @@ struct Stream {
 }
 
 impl Stream {
-    fn item(&mut self, item: &Value, is_complete: bool, reading: &mut Reading) -> Vec<Deed> {
+    fn item(&mut self, item: &Value, is_complete: bool, reading: &mut Reading) -> Vec<AgentEvent> {
         let id = text(&item["id"]);
         let kind = text(&item["type"]);
         let failed = item["status"] == "failed";
@@ -182,9 +182,9 @@ impl Stream {
         let (tool, with, got) = match kind {
             "agent_message" if is_complete => {
                 reading.answer = text(&item["text"]).into();
-                return vec![Deed::Said(reading.answer.clone())];
+                return vec![AgentEvent::Said(reading.answer.clone())];
             }
-            "error" => return vec![Deed::Note(text(&item["message"]).into())],
+            "error" => return vec![AgentEvent::Note(text(&item["message"]).into())],
             "command_execution" => {
                 ("shell".into(), text(&item["command"]).into(), text(&item["aggregated_output"]).into())
             }
@@ -202,12 +202,12 @@ impl Stream {
         };
         let is_new =
             if is_complete { !self.open.remove(id) } else { self.open.len() < 1000 && self.open.insert(id.into()) };
-        reading.stage = if self.open.is_empty() { Stage::Asking } else { Stage::UsingTools };
+        reading.phase = if self.open.is_empty() { AgentPhase::Asking } else { AgentPhase::UsingTools };
         let got = if failed && got.is_empty() { "failed".into() } else { got };
         is_new
-            .then_some(Deed::Called { tool, with })
+            .then_some(AgentEvent::Called { tool, with })
             .into_iter()
-            .chain(is_complete.then_some(Deed::Got { text: got, failed }))
+            .chain(is_complete.then_some(AgentEvent::Got { text: got, failed }))
             .collect()
     }
 }
@@ -224,7 +224,7 @@ fn limit(reading: &Reading, words: &str, now: Wall) -> Limit {
 }
 
 impl Reader for Stream {
-    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed> {
+    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<AgentEvent> {
         self.has_printed = true;
         let note = match text(&event["type"]) {
             "thread.started" => {
@@ -232,7 +232,7 @@ impl Reader for Stream {
                 format!("session {}", text(&event["thread_id"]))
             }
             "turn.started" => {
-                reading.stage = Stage::Asking;
+                reading.phase = AgentPhase::Asking;
                 return Vec::new();
             }
             kind @ ("item.started" | "item.completed") => {
@@ -241,17 +241,17 @@ impl Reader for Stream {
             "error" => text(&event["message"]).into(),
             "turn.completed" => {
                 self.ending = Some(Ok(()));
-                reading.stage = Stage::Done;
+                reading.phase = AgentPhase::Done;
                 "ended: completed".into()
             }
             "turn.failed" => {
                 self.ending = Some(Err(text(&event["error"]["message"]).into()));
-                reading.stage = Stage::Done;
+                reading.phase = AgentPhase::Done;
                 "ended: failed".into()
             }
             _ => return Vec::new(),
         };
-        vec![Deed::Note(note)]
+        vec![AgentEvent::Note(note)]
     }
 
     /// The usage on its standard output counts earlier attempts again, and is missing after a failure.

@@ -22,7 +22,7 @@ use laneway_runtime::clock;
 use laneway_runtime::token::Secret;
 pub(crate) use lines::{Lines, parse};
 pub use narrator::Narrator;
-pub(crate) use reading::{Class, Deed, Reader, Reading, Stage};
+pub(crate) use reading::{AgentEvent, AgentPhase, Class, Reader, Reading};
 use serde_json::Value;
 
 use crate::gateway::Dialect;

@@ -1,8 +1,8 @@
-//! An agent lane's log, as an account of what the agent said and did. Lines that are no events stay as they are.
+//! An agent lane's log, as an account of what the agent agent_event and did. Lines that are no events stay as they are.
 
 use laneway_model::text::{clip, count};
 
-use super::{Deed, Lines, Reader, Reading, parse};
+use super::{AgentEvent, Lines, Reader, Reading, parse};
 
 /// Of what a tool returns.
 const LINES_SHOWN: usize = 10;
@@ -20,34 +20,34 @@ impl Narrator {
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> String {
-        let mut told = String::new();
-        self.lines.push(bytes, |line| tell(&mut *self.reader, line, &mut told));
-        told
+        let mut account = String::new();
+        self.lines.push(bytes, |line| narrate(&mut *self.reader, line, &mut account));
+        account
     }
 
     pub fn finish(&mut self) -> String {
-        let mut told = String::new();
-        self.lines.finish(|line| tell(&mut *self.reader, line, &mut told));
-        told
+        let mut account = String::new();
+        self.lines.finish(|line| narrate(&mut *self.reader, line, &mut account));
+        account
     }
 }
 
-fn tell(reader: &mut dyn Reader, line: &[u8], told: &mut String) {
+fn narrate(reader: &mut dyn Reader, line: &[u8], account: &mut String) {
     let Some(event) = parse(line).filter(|event| event["type"].is_string()) else {
-        return told.extend([&clip(&String::from_utf8_lossy(line), WIDTH), "\n"]);
+        return account.extend([&clip(&String::from_utf8_lossy(line), WIDTH), "\n"]);
     };
-    for deed in reader.event(&event, &mut Reading::default()) {
-        match deed {
-            Deed::Said(text) => told.extend([text.trim_end(), "\n"]),
-            Deed::Called { tool, with } => {
-                *told += &format!("> {tool} {}\n", clip(&with, WIDTH).trim_end().replace('\n', "\n  "))
+    for agent_event in reader.event(&event, &mut Reading::default()) {
+        match agent_event {
+            AgentEvent::Said(text) => account.extend([text.trim_end(), "\n"]),
+            AgentEvent::Called { tool, with } => {
+                *account += &format!("> {tool} {}\n", clip(&with, WIDTH).trim_end().replace('\n', "\n  "))
             }
-            Deed::Note(text) => *told += &format!("[{}]\n", clip(text.trim_end(), WIDTH)),
-            Deed::Got { text, failed } => {
+            AgentEvent::Note(text) => *account += &format!("[{}]\n", clip(text.trim_end(), WIDTH)),
+            AgentEvent::Got { text, failed } => {
                 let mark = if failed { "  ! " } else { "  | " };
-                text.lines().take(LINES_SHOWN).for_each(|line| told.extend([mark, &clip(line, WIDTH), "\n"]));
+                text.lines().take(LINES_SHOWN).for_each(|line| account.extend([mark, &clip(line, WIDTH), "\n"]));
                 if let more @ 1.. = text.lines().count().saturating_sub(LINES_SHOWN) {
-                    *told += &format!("{mark}… {}\n", count(more, "more line"));
+                    *account += &format!("{mark}… {}\n", count(more, "more line"));
                 }
             }
         }

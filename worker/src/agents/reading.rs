@@ -14,7 +14,7 @@ use super::wording::Limit;
 /// Unknown events and fields are passed over. Wordings count only in error fields, never in what the agent says or sees.
 pub trait Reader: Send {
     /// One line of its standard output.
-    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<Deed>;
+    fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<AgentEvent>;
     /// Whether its transcript tells what its output does not.
     fn wants_transcript(&self) -> bool {
         false
@@ -44,7 +44,7 @@ pub enum Class {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Stage {
+pub enum AgentPhase {
     #[default]
     Starting,
     /// It waits on the model.
@@ -57,7 +57,7 @@ pub enum Stage {
 /// Of one run of the program.
 #[derive(Default)]
 pub struct Reading {
-    pub stage: Stage,
+    pub phase: AgentPhase,
     /// It has commands or sub-agents in the background, and so may go on after a result.
     pub has_background: bool,
     pub session: Option<String>,
@@ -107,7 +107,7 @@ impl Reading {
 
 /// Something that a person would want to read.
 #[derive(Debug, PartialEq)]
-pub enum Deed {
+pub enum AgentEvent {
     Said(String),
     Called { tool: String, with: String },
     Got { text: String, failed: bool },

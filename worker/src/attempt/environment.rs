@@ -24,7 +24,7 @@ use crate::mask::Mask;
 use crate::repo::guards::Secrets;
 use crate::repo::{self, Confinement};
 use crate::watchdog::MARKER;
-use crate::{credentials, hatch};
+use crate::{credentials, lane_socket};
 
 /// What a cached lane inherits besides its `pass_env`. They are no part of its key.
 const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
@@ -85,24 +85,23 @@ impl Environment {
             ("LANEWAY_BATCH", grant.batch_name.clone()),
             ("LANEWAY_LANE", lane.id.clone()),
             ("LANEWAY_ATTEMPT", grant.number.to_string()),
-            (hatch::FENCE, attempt.fence.to_string()),
+            (lane_socket::FENCE, attempt.fence.to_string()),
             ("LANEWAY_WORKER", context.name.clone()),
             ("LANEWAY_ACCOUNT", own_account::short(&grant.account).into()),
             (MARKER, context.home_id.clone()),
             ("TRACEPARENT", laneway_runtime::telemetry::traceparent(attempt)),
         ];
-        let broker = services
-            .broker
-            .iter()
-            .flat_map(|(_, pass)| [(DATABASE_URL, format!("{}/mcp", pass.url)), (DATABASE_TOKEN, pass.token.clone())]);
+        let broker = services.broker.iter().flat_map(|(_, access)| {
+            [(DATABASE_URL, format!("{}/mcp", access.url)), (DATABASE_TOKEN, access.token.clone())]
+        });
         let issue = lane.landing.issue.map(|issue| ("LANEWAY_ISSUE", issue.to_string()));
-        let socket = services.socket.clone().map_or_else(|| hatch::socket(&context.home), PathBuf::from);
+        let socket = services.socket.clone().map_or_else(|| lane_socket::socket(&context.home), PathBuf::from);
         let paths = [
             ("PWD", &places.workspace),
             ("LANEWAY_BIN", &context.binary),
             ("LANEWAY_CHECKPOINT", &places.checkpoint),
             ("LANEWAY_RESULT", &places.result),
-            (hatch::SOCKET, &socket),
+            (lane_socket::SOCKET, &socket),
         ];
         // Each kind overrules those before it.
         let steering = if lane.has_a_worktree() { &repo::STEERING[..] } else { &[] };

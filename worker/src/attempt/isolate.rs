@@ -13,7 +13,7 @@ use super::Context;
 use super::places::Places;
 use crate::agents;
 use crate::attempt::LaneGrant;
-use crate::berth::remove_tree;
+use crate::attempt_dir::remove_tree;
 use crate::isolation::{self, Access, GitFolder, HIDDEN, Mechanism, Sandbox, support};
 use crate::repo::user_config;
 

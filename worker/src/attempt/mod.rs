@@ -4,9 +4,9 @@ mod agent;
 mod environment;
 mod grant;
 mod isolate;
-mod leavings;
 mod outcome;
-mod pace;
+mod pacer;
+mod pending_uploads;
 mod places;
 mod process;
 mod result_file;
@@ -30,8 +30,8 @@ use laneway_model::lease::{Why, fence_of};
 use laneway_model::time::{Boot, micros};
 use laneway_proto::{CacheCheck, Ending, Grant, Report, Saved, Stored, Unfit};
 use laneway_runtime::{clock, telemetry};
-pub use leavings::Leavings;
 use outcome::report;
+pub use pending_uploads::PendingUploads;
 use places::Places;
 use process::Processes;
 pub use result_file::ReadLanes;
@@ -39,20 +39,20 @@ use services::Services;
 use tokio::sync::watch;
 use tracing::Span;
 
-use crate::berth::{Berth, Cleared, is_empty};
+use crate::attempt_dir::{AttemptDir, ClearedDirs, is_empty};
 use crate::bulk::Bulk;
-use crate::cache::Shelf;
+use crate::cache::LocalCache;
 use crate::checkpoint::{Checkpoint, WORKSPACE};
 use crate::disk::DiskWatch;
-use crate::errands::Errands;
 use crate::gateway::Gateway;
-use crate::hatch::{Guests, Hatch};
 use crate::isolation::GitFolders;
 use crate::kept::Kept;
+use crate::lane_socket::{LaneSocket, RunningAttempts};
 use crate::log::Log;
 use crate::machine;
-use crate::permits::{Permits, Presence};
+use crate::permits::{PermitPool, Permits};
 use crate::repo::Clones;
+use crate::spend_requests::SpendRequests;
 use crate::watchdog::Watchdog;
 use crate::workspace;
 
@@ -65,7 +65,7 @@ pub struct Context {
     pub state_dir: PathBuf,
     /// The agents' keys in this process's environment, which are masked.
     pub own_keys: Vec<String>,
-    pub errands: Errands,
+    pub spend_requests: SpendRequests,
     pub gateway: Arc<Gateway>,
     /// Held by the one agent that may be refreshing a login.
     pub login_refresh: Arc<tokio::sync::Mutex<()>>,
@@ -74,15 +74,15 @@ pub struct Context {
     pub is_a_sandbox: bool,
     pub watchdog: Watchdog,
     pub bulk: Bulk,
-    pub permits: Arc<Permits>,
-    pub guests: Arc<Guests>,
+    pub permit_pool: Arc<PermitPool>,
+    pub running_attempts: Arc<RunningAttempts>,
     pub disk: DiskWatch,
     pub clones: Clones,
     pub git_folders: GitFolders,
-    pub hatch: Hatch,
-    pub cache: Arc<Shelf>,
+    pub lane_socket: LaneSocket,
+    pub cache: Arc<LocalCache>,
     pub read_lanes: ReadLanes,
-    pub cleared: Cleared,
+    pub cleared: ClearedDirs,
     pub(crate) kept: Kept,
 }
 
@@ -94,25 +94,30 @@ pub struct Control {
 }
 
 /// A fault in one attempt ends that attempt alone.
-pub async fn run(context: &Context, grant: Grant, berth: u32, control: watch::Receiver<Control>) -> (Report, Leavings) {
+pub async fn run(
+    context: &Context,
+    grant: Grant,
+    dir_number: u32,
+    control: watch::Receiver<Control>,
+) -> (Report, PendingUploads) {
     let attempt = grant.attempt.clone().unwrap_or_default();
     let fence = fence_of(&grant.attempt);
     let span = telemetry::attempt_span(&grant, &context.name);
     let Some(grant) = LaneGrant::new(grant) else {
         let report = Report { unstarted: true, ..report(Ending::Error, "the grant has no lane") };
-        return (report, Leavings::salvage(context, attempt, berth));
+        return (report, PendingUploads::salvage(context, attempt, dir_number));
     };
 
     if grant.checkout.is_some() {
         context.kept.begin(fence);
     }
-    let ran = match caught(run_steps(context, grant, berth, control, span)).await {
+    let ran = match caught(run_steps(context, grant, dir_number, control, span)).await {
         Ok(ran) => ran,
         Err(cause) => {
             context.watchdog.abandon(fence).await;
-            context.guests.dismiss(fence);
+            context.running_attempts.remove(fence);
             let report = report(Ending::Error, format!("its worker has met a bug of its own: {cause}"));
-            (Report { cost_unknown: true, ..report }, Leavings::salvage(context, attempt, berth))
+            (Report { cost_unknown: true, ..report }, PendingUploads::salvage(context, attempt, dir_number))
         }
     };
     context.kept.end(fence);
@@ -130,21 +135,22 @@ pub async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
 async fn run_steps(
     context: &Context,
     grant: LaneGrant,
-    berth: u32,
+    dir_number: u32,
     control: watch::Receiver<Control>,
     span: Span,
-) -> (Report, Leavings) {
+) -> (Report, PendingUploads) {
     let began = clock::boot();
     let began_awake = Instant::now();
     let attempt = grant.attempt.clone().unwrap_or_default();
-    let berth = Berth::new(&context.home, berth);
-    let mut checkpoint = Checkpoint::new(berth.clone(), attempt.clone(), context.bulk.clone());
+    let attempt_dir = AttemptDir::new(&context.home, dir_number);
+    let mut checkpoint = Checkpoint::new(attempt_dir.clone(), attempt.clone(), context.bulk.clone());
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
-    let presence = Presence::new(context.permits.clone());
-    context.guests.admit(fence_of(&grant.attempt), presence.clone());
+    let permits = Permits::new(context.permit_pool.clone());
+    context.running_attempts.insert(fence_of(&grant.attempt), permits.clone());
     let kills = context.is_a_sandbox.then(machine::memory_kills);
-    let ran = prepare_and_run(context, &grant, (&berth, &mut checkpoint, &mut log), control, (&presence, &span)).await;
-    context.guests.dismiss(fence_of(&grant.attempt));
+    let ran =
+        prepare_and_run(context, &grant, (&attempt_dir, &mut checkpoint, &mut log), control, (&permits, &span)).await;
+    context.running_attempts.remove(fence_of(&grant.attempt));
     let mut report =
         ran.unwrap_or_else(|error| Report { unstarted: true, ..report(Ending::Error, format!("{error:#}")) });
     if matches!(report.ending(), Ending::Failed | Ending::Error)
@@ -158,11 +164,11 @@ async fn run_steps(
     if matches!(report.ending(), Ending::Failed | Ending::Error) && !context.is_a_sandbox && context.disk.is_full() {
         outcome::blame_disk(&mut report, &grant);
     }
-    if has_nowhere_to_land(&grant, &report) && !is_empty(&berth.checkpoint().join(WORKSPACE)) {
+    if has_nowhere_to_land(&grant, &report) && !is_empty(&attempt_dir.checkpoint().join(WORKSPACE)) {
         report.saved = Some(Saved { stored: Stored::Checkpoint.into(), ..Saved::default() }.into());
     }
     let took = clock::boot() - began;
-    report.phases = presence.leave();
+    report.phases = permits.leave();
     // An agent's checkpoint changes even if no model answers it.
     report.progressed =
         report.ending() == Ending::Deferred && grant.briefing.is_none() && checkpoint.has_changed().await;
@@ -172,7 +178,7 @@ async fn run_steps(
     report.slept = took > began_awake.elapsed() + Duration::from_secs(1);
     span.record("laneway.cached", report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some()));
     outcome::mark(&span, report.ending());
-    (report, Leavings { berth, checkpoint, log: log.end() })
+    (report, PendingUploads { attempt_dir, checkpoint, log: log.end() })
 }
 
 /// Whether an agent's files would go with its berth, and no further attempt is on its way to take them up.
@@ -191,18 +197,18 @@ fn ended_for(why: Why) -> Report {
 async fn prepare_and_run(
     context: &Context,
     grant: &LaneGrant,
-    (berth, checkpoint, log): (&Berth, &mut Checkpoint, &mut Log),
+    (attempt_dir, checkpoint, log): (&AttemptDir, &mut Checkpoint, &mut Log),
     mut control: watch::Receiver<Control>,
-    (presence, span): (&Arc<Presence>, &Span),
+    (permits, span): (&Arc<Permits>, &Span),
 ) -> Result<Report> {
     let fence = fence_of(&grant.attempt);
     let lane = &grant.lane;
-    let places = Places::new(berth, grant);
-    let services = Services::open(context, grant, presence, span).await?;
+    let places = Places::new(attempt_dir, grant);
+    let services = Services::open(context, grant, permits, span).await?;
     let mut environment = Environment::new(context, grant, &places, &services)?;
-    if !context.cleared.take(berth) {
-        Box::pin(workspace::rescue(berth)).await;
-        match berth.clear().await {
+    if !context.cleared.take(attempt_dir) {
+        Box::pin(workspace::rescue(attempt_dir)).await;
+        match attempt_dir.clear().await {
             Err(_) if !context.is_a_sandbox && context.disk.blame_for_folders() => {
                 return Ok(outcome::unfit(context.disk.fitness()));
             }
@@ -229,15 +235,17 @@ async fn prepare_and_run(
     environment.isolation.clone_from(&isolation);
     environment.move_to(&places.workspace, &places.home());
     let check = grant.lineage.as_ref().and_then(|lineage| lineage.policy.as_ref()).map(|policy| policy.check());
-    let stage =
-        (check == Some(CacheCheck::Inputs)).then(|| places.stage()).transpose().context("cannot make a folder")?;
+    let inputs_only = (check == Some(CacheCheck::Inputs))
+        .then(|| places.inputs_only())
+        .transpose()
+        .context("cannot make a folder")?;
     let conversation =
-        Conversation::open(context, grant, (stage.as_ref().unwrap_or(&places), &services), &environment)?;
-    let processes = Processes::new(context, fence, lane, environment, control, presence, log);
+        Conversation::open(context, grant, (inputs_only.as_ref().unwrap_or(&places), &services), &environment)?;
+    let processes = Processes::new(context, fence, lane, environment, control, permits, log);
     let every = (grant.ttl / 5).min(Duration::from_secs(5));
     let mut report = tokio::select! {
-        report = steps::run(processes, (grant, &places, &services), conversation, stage.as_ref()) => report,
-        never = keep_saving(checkpoint, (lane.has_a_worktree() && lane.agent().is_some()).then_some(berth), every) => match never {},
+        report = steps::run(processes, (grant, &places, &services), conversation, inputs_only.as_ref()) => report,
+        never = keep_saving(checkpoint, (lane.has_a_worktree() && lane.agent().is_some()).then_some(attempt_dir), every) => match never {},
     };
     if let Some(words) = isolation.and_then(|isolation| isolation.restore_git_folder()) {
         outcome::add_detail(&mut report, &words);
@@ -248,7 +256,7 @@ async fn prepare_and_run(
 /// A worker that is lost cannot upload anything, so the checkpoint goes up while the lane runs.
 async fn keep_saving(
     checkpoint: &mut Checkpoint,
-    worktree: Option<&Berth>,
+    worktree: Option<&AttemptDir>,
     every: Duration,
 ) -> std::convert::Infallible {
     let mut warned = false;
@@ -258,7 +266,7 @@ async fn keep_saving(
         tokio::time::sleep(every.max(took * 10).min(every * 60)).await;
         let began = Instant::now();
         let bundled = match worktree {
-            Some(berth) => workspace::keep_safe(berth).await,
+            Some(attempt_dir) => workspace::keep_safe(attempt_dir).await,
             None => Ok(()),
         };
         if let Err(error) = checkpoint.save().await.and(bundled)

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use crate::attempt::LaneGrant;
-use crate::berth::Berth;
+use crate::attempt_dir::AttemptDir;
 use crate::checkpoint::{CONVERSATION, WORKSPACE};
 
 #[derive(Clone)]
 pub struct Places {
-    pub berth: Berth,
+    pub attempt_dir: AttemptDir,
     pub workspace: PathBuf,
     /// `LANEWAY_CHECKPOINT`.
     pub checkpoint: PathBuf,
@@ -31,21 +31,21 @@ pub struct AgentPlaces {
 impl Places {
     /// For an agent, the checkpoint also holds the conversation and, unless the lane has a `dir`, the workspace.
     /// A worktree goes there only as a bundle of its changes.
-    pub fn new(berth: &Berth, grant: &LaneGrant) -> Self {
+    pub fn new(attempt_dir: &AttemptDir, grant: &LaneGrant) -> Self {
         let lane = &grant.lane;
-        let saved = berth.checkpoint();
+        let saved = attempt_dir.checkpoint();
         let agent = lane.agent().map(|_| AgentPlaces {
-            home: berth.extra().join("home"),
-            files: berth.extra().join("files"),
+            home: attempt_dir.extra().join("home"),
+            files: attempt_dir.extra().join("files"),
             memory: saved.join(CONVERSATION),
         });
-        let tmp = (agent.is_some() || lane.is_isolated()).then(|| berth.extra().join("tmp"));
+        let tmp = (agent.is_some() || lane.is_isolated()).then(|| attempt_dir.extra().join("tmp"));
         let (scratch, checkpoint) =
-            if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (berth.scratch(), saved) };
-        let scratch = if lane.has_a_worktree() { berth.scratch() } else { scratch };
-        let result = tmp.as_ref().map_or_else(|| berth.result(), |tmp| tmp.join("result.json"));
+            if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (attempt_dir.scratch(), saved) };
+        let scratch = if lane.has_a_worktree() { attempt_dir.scratch() } else { scratch };
+        let result = tmp.as_ref().map_or_else(|| attempt_dir.result(), |tmp| tmp.join("result.json"));
         Self {
-            berth: berth.clone(),
+            attempt_dir: attempt_dir.clone(),
             workspace: grant.dir().map_or(scratch, PathBuf::from),
             checkpoint,
             result,
@@ -57,27 +57,27 @@ impl Places {
 
     /// Where a folder is while the lane runs with only its declared inputs. That tree repeats the machine's, so that
     /// `..` leads to the same files.
-    pub fn on_stage(&self, folder: &Path) -> PathBuf {
-        let mut staged = self.berth.extra().join("tmp/inputs");
+    pub fn inputs_only_path(&self, folder: &Path) -> PathBuf {
+        let mut staged = self.attempt_dir.extra().join("tmp/inputs");
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
         staged.extend(folder.components().filter(|step| matches!(step, std::path::Component::Normal(_))));
         staged
     }
 
     /// The same places, with an empty workspace on the stage.
-    pub fn stage(&self) -> std::io::Result<Self> {
-        let workspace = self.on_stage(&self.workspace);
+    pub fn inputs_only(&self) -> std::io::Result<Self> {
+        let workspace = self.inputs_only_path(&self.workspace);
         std::fs::create_dir_all(&workspace).map(|()| Self { workspace, ..self.clone() })
     }
 
     /// An isolated lane's `HOME`.
     pub fn home(&self) -> PathBuf {
-        self.berth.extra().join("user")
+        self.attempt_dir.extra().join("user")
     }
 
     /// That of a clean checkout, on which nothing that the work has left in its home may bear.
     pub fn check_home(&self) -> PathBuf {
-        self.berth.extra().join("check-user")
+        self.attempt_dir.extra().join("check-user")
     }
 
     /// After the checkpoint is restored.

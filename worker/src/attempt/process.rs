@@ -14,14 +14,14 @@ use laneway_runtime::clock;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
-use super::agent::Follower;
+use super::agent::AgentMonitor;
 use super::environment::{Environment, Variables};
 use super::outcome::report;
-use super::pace::Pace;
+use super::pacer::PermitPacer;
 use super::stopwatch::Stopwatch;
 use super::{Context, Control, ended_for};
 use crate::log::Log;
-use crate::permits::Presence;
+use crate::permits::Permits;
 use crate::watchdog::{Exit, Launch};
 
 /// From SIGTERM to SIGKILL.
@@ -38,7 +38,7 @@ pub struct Processes<'a> {
     pub context: &'a Context,
     pub lane: &'a Lane,
     pub environment: Environment,
-    pub presence: &'a Presence,
+    pub permits: &'a Permits,
     fence: Fence,
     control: watch::Receiver<Control>,
     log: &'a mut Log,
@@ -72,7 +72,7 @@ impl<'a> Processes<'a> {
         lane: &'a Lane,
         environment: Environment,
         control: watch::Receiver<Control>,
-        presence: &'a Presence,
+        permits: &'a Permits,
         log: &'a mut Log,
     ) -> Self {
         let used = Duration::ZERO;
@@ -81,7 +81,7 @@ impl<'a> Processes<'a> {
             context,
             lane,
             environment,
-            presence,
+            permits,
             fence,
             control,
             log,
@@ -137,7 +137,12 @@ impl<'a> Processes<'a> {
         }
     }
 
-    pub async fn run(&mut self, argv: &[String], own: &Variables, mut agent: Option<&mut Follower<'_>>) -> Result<Ran> {
+    pub async fn run(
+        &mut self,
+        argv: &[String],
+        own: &Variables,
+        mut agent: Option<&mut AgentMonitor<'_>>,
+    ) -> Result<Ran> {
         self.tail.clear();
         loop {
             let control =
@@ -173,7 +178,7 @@ impl<'a> Processes<'a> {
         &mut self,
         launch: Launch,
         control: Control,
-        mut agent: Option<&mut Follower<'_>>,
+        mut agent: Option<&mut AgentMonitor<'_>>,
     ) -> Result<(Exit, Option<Report>)> {
         let watchdog = &self.context.watchdog;
         let fence = self.fence;
@@ -183,14 +188,14 @@ impl<'a> Processes<'a> {
         let output = pipe::Receiver::from_owned_fd_unchecked(reader.into())?;
         let mut exit = watchdog.start(launch, writer.into());
         let mut watch = Stopwatch::start(Instant::now(), to_instant(control.until));
-        let mut queued = self.presence.queued();
+        let mut queued = self.permits.queued();
         let mut last_output = Duration::ZERO;
         let mut open = true;
         let mut buffer = Vec::new();
         let mut cut_short = None;
         let mut kill_at = None;
         let mut stopping_since = control.end.map(|_| Duration::ZERO);
-        let mut pace = Pace::new(self.presence);
+        let mut pacer = PermitPacer::new(self.permits);
         let mut may_run_until = control.until;
         let mut killed = false;
         let exit = loop {
@@ -218,7 +223,7 @@ impl<'a> Processes<'a> {
                     }
                 }
                 Ok(()) = queued.changed() => {}
-                () = pace.admitted() => {}
+                () = pacer.admitted() => {}
                 () = sleep_until(alarm) => match limit {
                     Some((_, Some((what, length)))) => cut_short = Some(report(Ending::TimedOut, format!("{what} {}", show_duration(length)))),
                     Some((_, None)) | None => {
@@ -227,9 +232,9 @@ impl<'a> Processes<'a> {
                         killed = true;
                     }
                 },
-                () = sleep_until(agent.as_ref().map(|agent| agent.next_look)) => {
+                () = sleep_until(agent.as_ref().map(|agent| agent.next_poll)) => {
                     if let Some(agent) = &mut agent {
-                        agent.look(&self.environment.mask);
+                        agent.poll(&self.environment.mask);
                     }
                 }
                 _ = output.readable(), if open => {
@@ -238,7 +243,7 @@ impl<'a> Processes<'a> {
                         Ok(1..) => {
                             last_output = watch.elapsed(Instant::now());
                             if let Some(agent) = &mut agent {
-                                agent.hear(&buffer, last_output, &self.environment.mask);
+                                agent.read_output(&buffer, last_output, &self.environment.mask);
                             }
                         }
                         Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
@@ -249,10 +254,10 @@ impl<'a> Processes<'a> {
             let now = Instant::now();
             let Control { until, end } = *self.control.borrow();
             if let Some(agent) = &agent {
-                pace.follow(agent.reading.stage);
+                pacer.follow(agent.reading.phase);
             }
             let is_on_its_way_out = cut_short.is_some() || end.is_some() || kill_at.is_some();
-            let allowed = if pace.is_held_back() && !is_on_its_way_out { Boot(1) } else { until };
+            let allowed = if pacer.is_held_back() && !is_on_its_way_out { Boot(1) } else { until };
             if std::mem::replace(&mut may_run_until, allowed) != allowed && end.is_none_or(Why::is_graceful) {
                 watchdog.renew(fence, allowed);
             }
@@ -271,7 +276,7 @@ impl<'a> Processes<'a> {
         buffer.resize(if open { rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize } else { 0 }, 0);
         let size = if buffer.is_empty() { 0 } else { rustix::io::read(&output, &mut buffer).unwrap_or(0) };
         if let Some(agent) = &mut agent {
-            agent.hear(&buffer[..size], last_output, &self.environment.mask);
+            agent.read_output(&buffer[..size], last_output, &self.environment.mask);
         }
         self.write(&buffer[..size]).await;
         self.flush().await;
@@ -309,7 +314,7 @@ impl<'a> Processes<'a> {
         &self,
         last_output: Duration,
         stopping_since: Option<Duration>,
-        agent: Option<&Follower<'_>>,
+        agent: Option<&AgentMonitor<'_>>,
     ) -> Option<Limit> {
         let Policy { timeout, idle_timeout, first_response_timeout, .. } = self.lane.policy;
         if let Some((since, agent)) = agent.and_then(|agent| Some((agent.done_since?, agent))) {

@@ -37,27 +37,27 @@ const OUTCOMES: [Ending; 8] = [
 ];
 
 #[derive(Debug, Default)]
-pub struct Told {
+pub struct ParsedResult {
     pub ending: Option<Ending>,
     pub detail: Option<String>,
     pub said: Said,
 }
 
-pub struct Reader<'a> {
+pub struct ResultReader<'a> {
     pub lane: &'a Lane,
     pub mask: &'a Mask,
     pub read_lanes: ReadLanes,
 }
 
 /// A wrong file, and the cost that it gives all the same.
-pub struct Wrong {
+pub struct InvalidResult {
     pub cause: String,
     pub cost: Option<u64>,
 }
 
 /// Reads the file and removes it, so that the next step starts with none.
-pub fn take(path: &Path, reader: &Reader<'_>) -> Result<Option<Told>, Wrong> {
-    let text = take_text(path, reader.lane.is_isolated()).map_err(|cause| Wrong { cause, cost: None })?;
+pub fn take(path: &Path, reader: &ResultReader<'_>) -> Result<Option<ParsedResult>, InvalidResult> {
+    let text = take_text(path, reader.lane.is_isolated()).map_err(|cause| InvalidResult { cause, cost: None })?;
     text.map(|text| reader.read(&text)).transpose()
 }
 
@@ -77,15 +77,15 @@ fn take_text(path: &Path, is_isolated: bool) -> Result<Option<String>, String> {
     decode(bytes).map(Some).map_err(|error| format!("cannot be read: {error}"))
 }
 
-impl Reader<'_> {
-    pub fn read(&self, text: &str) -> Result<Told, Wrong> {
+impl ResultReader<'_> {
+    pub fn read(&self, text: &str) -> Result<ParsedResult, InvalidResult> {
         let cost = || Usd::parse_charge(&word(&serde_json::from_str::<Value>(text).ok()?["cost_usd"]).ok()?).ok();
         // A secret of digits is no string, and may still be quoted in an error.
-        let wrong = |cause: String| Wrong { cause: self.mask.text(&cause), cost: cost().map(|cost| cost.0) };
+        let wrong = |cause: String| InvalidResult { cause: self.mask.text(&cause), cost: cost().map(|cost| cost.0) };
         self.parse(text, clock::wall()).map_err(wrong)
     }
 
-    fn parse(&self, text: &str, now: Wall) -> Result<Told, String> {
+    fn parse(&self, text: &str, now: Wall) -> Result<ParsedResult, String> {
         let mut value: Value = match text.trim_start().chars().next() {
             Some('{') => serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?,
             Some(_) => return Err("is not a JSON object".into()),
@@ -96,24 +96,24 @@ impl Reader<'_> {
         if value["lanes"] != lanes {
             return Err("has a secret's value in `lanes`, which would store it; use the secret's variable".into());
         }
-        let mut told = Told::default();
+        let mut parsed = ParsedResult::default();
         for (field, value) in value.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             if !FIELDS.contains(&&**field) {
                 return Err(format!("has the unknown field `{}`{}", clip(field, 60), did_you_mean(field, FIELDS)));
             }
-            self.read_field(&mut told, field, value, now).map_err(|cause| match value {
+            self.read_field(&mut parsed, field, value, now).map_err(|cause| match value {
                 Value::Object(_) | Value::Array(_) => format!("has `{field}` that {cause}"),
                 _ => format!("has `{field}: {}`, which {cause}", clip(&value.to_string(), 60)),
             })?;
         }
-        check_fit(&told).map(|()| told)
+        check_fit(&parsed).map(|()| parsed)
     }
 
-    fn read_field(&self, told: &mut Told, field: &str, value: &Value, now: Wall) -> Result<(), String> {
-        let said = &mut told.said;
+    fn read_field(&self, parsed: &mut ParsedResult, field: &str, value: &Value, now: Wall) -> Result<(), String> {
+        let said = &mut parsed.said;
         match field {
-            "outcome" => told.ending = Some(outcome(&word(value)?)?),
-            "detail" => told.detail = Some(word(value)?),
+            "outcome" => parsed.ending = Some(outcome(&word(value)?)?),
+            "detail" => parsed.detail = Some(word(value)?),
             "code" => said.code = word(value).and_then(|code| check_id(&code).map(|()| code))?,
             "retry_at" => said.retry_at = time(value, now)?.0,
             "retry_in" => said.retry_in_us = Some(micros(delay(value)?)),
@@ -195,7 +195,7 @@ fn windows(all: &Map<String, Value>, now: Wall) -> Result<std::collections::BTre
 }
 
 /// A field that the outcome has no use for is a mistake, and is never ignored.
-fn check_fit(Told { ending, said, .. }: &Told) -> Result<(), String> {
+fn check_fit(ParsedResult { ending, said, .. }: &ParsedResult) -> Result<(), String> {
     let has_lanes = !said.lanes.is_empty();
     let has_needs = !said.needs.is_empty();
     let has_time = said.retry_at > 0 || said.retry_in_us.is_some();
@@ -246,8 +246,8 @@ mod tests {
                 let text = format!("{{{}}}", fields.iter().map(|(field, value)| format!("\"{field}\":{value}")).collect::<Vec<_>>().join(","));
     let mask = Mask::new([]).unwrap();
     let now = Wall(1_790_000_000_000_000);
-                match (Reader { lane: &Lane::default(), mask: &mask, read_lanes: |_, _| Ok(Vec::new()) }).parse(&text, now) {
-                    Ok(Told { said, .. }) => {
+                match (ResultReader { lane: &Lane::default(), mask: &mask, read_lanes: |_, _| Ok(Vec::new()) }).parse(&text, now) {
+                    Ok(ParsedResult { said, .. }) => {
                         prop_assert!(said.cost <= Some(Usd::ABSURD.0) && said.retry_in_us <= Some(micros(LONGEST)));
                         prop_assert!((0..=(now + LONGEST).0).contains(&said.retry_at));
                     }

@@ -13,13 +13,13 @@ use tracing::Span;
 use super::Context;
 use crate::agents::{self, Agent};
 use crate::attempt::LaneGrant;
-use crate::gateway::{Broker, Door, Pass, Relay, Terms};
-use crate::permits::Presence;
+use crate::gateway::{Broker, GatewayAccess, Relay, RelayConfig, Service};
+use crate::permits::Permits;
 
 pub struct Services {
     /// `None` for a command, and for an agent on its own login.
-    pub relay: Option<(Arc<Relay>, Pass)>,
-    pub broker: Option<(Arc<Broker>, Pass)>,
+    pub relay: Option<(Arc<Relay>, GatewayAccess)>,
+    pub broker: Option<(Arc<Broker>, GatewayAccess)>,
     pub forge_token: Option<Secret>,
     /// For an isolated lane: where `laneway lane` finds the worker.
     pub socket: Option<String>,
@@ -30,7 +30,7 @@ pub struct Services {
 }
 
 impl Services {
-    pub async fn open(context: &Context, grant: &LaneGrant, presence: &Arc<Presence>, span: &Span) -> Result<Self> {
+    pub async fn open(context: &Context, grant: &LaneGrant, permits: &Arc<Permits>, span: &Span) -> Result<Self> {
         let mut this = Self {
             relay: None,
             broker: None,
@@ -40,7 +40,7 @@ impl Services {
             span: span.clone(),
         };
         if grant.lane.is_isolated() {
-            this.socket = Some(context.hatch.address(fence_of(&grant.attempt)).await?);
+            this.socket = Some(context.lane_socket.address(fence_of(&grant.attempt)).await?);
         }
         if let Some((agent, briefing)) = agent_of(grant)?
             && let Some(key) = key(context, agent, briefing)?
@@ -48,7 +48,7 @@ impl Services {
             let url =
                 base_url(agent, briefing).unwrap_or_else(|| agent.urls[usize::from(briefing.subscription)].into());
             let Briefing { subscription, capped, prices, .. } = briefing.clone();
-            let terms = Terms {
+            let config = RelayConfig {
                 fence: fence_of(&grant.attempt),
                 dialect: agent.dialect,
                 url,
@@ -58,8 +58,9 @@ impl Services {
                 prices,
                 span: span.clone(),
             };
-            let relay = Relay::new(terms, context.gateway.client().await?, context.errands.clone(), presence.clone());
-            this.relay = Some((relay.clone(), context.gateway.open(Door::Relay(relay)).await?));
+            let relay =
+                Relay::new(config, context.gateway.client().await?, context.spend_requests.clone(), permits.clone());
+            this.relay = Some((relay.clone(), context.gateway.open(Service::Relay(relay)).await?));
             this.secrets.push(key);
         }
         if let Some(database) = &grant.database {
@@ -68,7 +69,7 @@ impl Services {
             let broker = Broker::new(&granted.name, &database.spec.clone().unwrap_or_default(), &url)?;
             this.secrets
                 .extend([url].into_iter().chain(broker.password().filter(|word| word.len() >= 12).map(Secret::new)));
-            this.broker = Some((broker.clone(), context.gateway.open(Door::Broker(broker)).await?));
+            this.broker = Some((broker.clone(), context.gateway.open(Service::Broker(broker)).await?));
         }
         if let Some(granted) = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()) {
             this.forge_token = match granted.from {

@@ -20,7 +20,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, readlinkat, renameat, s
 use rustix::io::Errno;
 
 use super::globs::{Found, GIT};
-use crate::berth::open_within;
+use crate::attempt_dir::open_within;
 use crate::repo::staging::as_path;
 
 const TRAILER: u64 = 4 + HASH_BYTES as u64;

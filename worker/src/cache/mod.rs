@@ -3,14 +3,14 @@
 mod bundle;
 mod globs;
 mod inputs;
-mod shelf;
+mod local_cache;
+mod owned_outputs;
 mod sources;
-mod territory;
 #[cfg(test)]
 mod tests;
 
 pub use bundle::Bundle;
 pub use globs::{Globs, Kind as GlobKind, check as check_glob};
-pub use shelf::Shelf;
-pub use sources::{Reading, Sources};
-pub use territory::{Spared, Territory};
+pub use local_cache::LocalCache;
+pub use owned_outputs::{OwnedOutputs, Spared};
+pub use sources::{SourceHashes, Sources};

@@ -30,24 +30,24 @@ pub struct Sources {
 }
 
 /// The sources as they were at one moment.
-pub struct Reading {
+pub struct SourceHashes {
     pub inputs: Inputs,
     dependencies: Vec<Inputs>,
 }
 
 impl Sources {
-    pub fn read(&self) -> Result<Reading> {
+    pub fn read(&self) -> Result<SourceHashes> {
         let found = self.inputs.find(&self.root, &self.state_dir)?;
         if let [idle, ..] = &found.idle[..] {
             bail!("the input `{idle}` matches nothing in {}", self.root.display());
         }
         let dependencies = self.dependencies.iter().map(|it| self.read_dependency(it)).collect::<Result<_>>()?;
-        Ok(Reading { inputs: Inputs::read(self.batch, &self.root, found.paths)?, dependencies })
+        Ok(SourceHashes { inputs: Inputs::read(self.batch, &self.root, found.paths)?, dependencies })
     }
 
     /// Fails if a file that the lane is not meant to change has come, gone or changed. Gives those that were written since
     /// it `began`, and are as they were: someone may have put them back, or the lane may write them each time.
-    pub fn check_undisturbed(&self, before: &Reading, began: Wall) -> Result<Vec<String>> {
+    pub fn check_undisturbed(&self, before: &SourceHashes, began: Wall) -> Result<Vec<String>> {
         let mut found = self.inputs.find(&self.root, &self.state_dir)?.paths;
         found.retain(|path| !self.outputs.covers(path) && (self.is_shared || before.inputs.has(path)));
         let now = Inputs::read(self.batch, &self.root, found)?;
@@ -93,7 +93,7 @@ impl Sources {
     }
 }
 
-impl Reading {
+impl SourceHashes {
     /// `variables` has the values of those whose names are part of `work`, or fixed.
     pub fn key(&self, work: &[u8], variables: &[Option<String>]) -> blake3::Hash {
         let given = self.dependencies.iter().flat_map(|files| *files.key(&[], &[]).as_bytes());

@@ -21,7 +21,7 @@ use hyper::server::conn::http1;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use laneway_runtime::system::random_uid;
-pub use relay::{Books, Dialect, Refusal, Relay, Terms};
+pub use relay::{Dialect, Refusal, Relay, RelayConfig, RelayTotals};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::OnceCell;
@@ -29,7 +29,7 @@ use tokio::sync::OnceCell;
 type Response = hyper::Response<UnsyncBoxBody<Bytes, reqwest::Error>>;
 
 #[derive(Clone)]
-pub enum Door {
+pub enum Service {
     Relay(Arc<Relay>),
     Broker(Arc<Broker>),
 }
@@ -39,33 +39,33 @@ pub enum Door {
 pub struct Gateway {
     address: OnceCell<SocketAddr>,
     client: OnceCell<reqwest::Client>,
-    doors: Mutex<HashMap<String, Door>>,
+    services: Mutex<HashMap<String, Service>>,
 }
 
 /// The token is good until this is dropped.
-pub struct Pass {
+pub struct GatewayAccess {
     gateway: Arc<Gateway>,
     pub url: String,
     pub token: String,
 }
 
-impl Drop for Pass {
+impl Drop for GatewayAccess {
     fn drop(&mut self) {
-        self.gateway.doors().remove(&self.token);
+        self.gateway.services().remove(&self.token);
     }
 }
 
 impl Gateway {
-    fn doors(&self) -> MutexGuard<'_, HashMap<String, Door>> {
-        self.doors.lock().expect("no holder panics")
+    fn services(&self) -> MutexGuard<'_, HashMap<String, Service>> {
+        self.services.lock().expect("no holder panics")
     }
 
-    pub async fn open(self: &Arc<Self>, door: Door) -> Result<Pass> {
+    pub async fn open(self: &Arc<Self>, service: Service) -> Result<GatewayAccess> {
         let address =
             self.address.get_or_try_init(|| self.clone().listen()).await.context("cannot listen on loopback")?;
         let token = format!("laneway-{}", random_uid());
-        self.doors().insert(token.clone(), door);
-        Ok(Pass { gateway: self.clone(), url: format!("http://{address}"), token })
+        self.services().insert(token.clone(), service);
+        Ok(GatewayAccess { gateway: self.clone(), url: format!("http://{address}"), token })
     }
 
     /// It follows no redirect, which would take the key along.
@@ -96,13 +96,13 @@ impl Gateway {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
         let offered = [AUTHORIZATION.as_str(), "x-api-key"].map(|name| request.headers().get(name)?.to_str().ok());
-        let door = offered
+        let service = offered
             .into_iter()
             .flatten()
-            .find_map(|token| self.doors().get(token.trim_start_matches("Bearer ")).cloned());
-        Ok(match door {
-            Some(Door::Relay(relay)) => relay.answer(request).await,
-            Some(Door::Broker(broker)) => broker.answer(request).await,
+            .find_map(|token| self.services().get(token.trim_start_matches("Bearer ")).cloned());
+        Ok(match service {
+            Some(Service::Relay(relay)) => relay.answer(request).await,
+            Some(Service::Broker(broker)) => broker.answer(request).await,
             None => failure(
                 StatusCode::UNAUTHORIZED,
                 "authentication_error",

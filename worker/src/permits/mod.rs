@@ -35,7 +35,7 @@ pub struct PermitCounts {
     pub heavy: u32,
 }
 
-pub struct Permits {
+pub struct PermitPool {
     active: Arc<Semaphore>,
     heavy: Arc<Semaphore>,
     /// A name for each heavy permit of the machine. Every user sees who has taken one, and it is freed when they die.
@@ -47,11 +47,11 @@ struct Heavy {
     _shared: Option<OwnedFd>,
 }
 
-impl Permits {
+impl PermitPool {
     pub fn new(PermitCounts { active, heavy }: PermitCounts) -> Self {
         let group = std::env::var(GROUP).unwrap_or_default();
         // A worker inside another's heavy step would otherwise wait for its own permit.
-        let numbers = if std::env::var_os(crate::hatch::HEAVY).is_some() { 0..0 } else { 0..heavy };
+        let numbers = if std::env::var_os(crate::lane_socket::HEAVY).is_some() { 0..0 } else { 0..heavy };
         let shared = numbers.map(|number| format!("laneway-heavy/{group}/{number}"));
         let [active, heavy] = [active, heavy].map(|count| Arc::new(Semaphore::new(count as usize)));
         Self { active, heavy, shared: shared.collect() }
@@ -76,8 +76,8 @@ impl Permits {
 }
 
 /// One attempt's standing with the permits.
-pub struct Presence {
-    permits: Arc<Permits>,
+pub struct Permits {
+    pool: Arc<PermitPool>,
     state: Mutex<State>,
     /// How many of its processes are in a queue.
     queued: watch::Sender<u32>,
@@ -87,7 +87,7 @@ pub struct Presence {
 struct State {
     active: Option<OwnedSemaphorePermit>,
     /// How many of its processes have given the permit up.
-    away: u32,
+    released: u32,
     /// Fewer than it wants while it waits for money.
     heavy: Vec<Heavy>,
     heavy_wanted: usize,
@@ -101,18 +101,18 @@ struct State {
 }
 
 /// While one of these lives, its attempt needs no active permit.
-pub struct Away<'a>(&'a Presence);
+pub struct Released<'a>(&'a Permits);
 
-impl Drop for Away<'_> {
+impl Drop for Released<'_> {
     fn drop(&mut self) {
-        self.0.state().away -= 1;
+        self.0.state().released -= 1;
     }
 }
 
 /// While one of these lives, its attempt has a further heavy permit.
-pub struct Lifting<'a>(&'a Presence);
+pub struct HeavyGuard<'a>(&'a Permits);
 
-impl Drop for Lifting<'_> {
+impl Drop for HeavyGuard<'_> {
     fn drop(&mut self) {
         let mut state = self.0.state();
         let wanted = state.heavy_wanted - 1;
@@ -122,7 +122,7 @@ impl Drop for Lifting<'_> {
 }
 
 struct Queued<'a> {
-    presence: &'a Presence,
+    permits: &'a Permits,
     queue: Queue,
     since: Instant,
 }
@@ -130,15 +130,15 @@ struct Queued<'a> {
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
         let waited = self.since.elapsed();
-        self.presence.note(self.queue.phase(), waited);
-        self.presence.state().time_queued += waited;
-        self.presence.queued.send_modify(|queued| *queued -= 1);
+        self.permits.note(self.queue.phase(), waited);
+        self.permits.state().time_queued += waited;
+        self.permits.queued.send_modify(|queued| *queued -= 1);
     }
 }
 
-impl Presence {
-    pub fn new(permits: Arc<Permits>) -> Arc<Self> {
-        Arc::new(Self { permits, state: Mutex::default(), queued: watch::Sender::new(0) })
+impl Permits {
+    pub fn new(pool: Arc<PermitPool>) -> Arc<Self> {
+        Arc::new(Self { pool, state: Mutex::default(), queued: watch::Sender::new(0) })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -174,7 +174,7 @@ impl Presence {
     pub async fn queue<T>(&self, queue: Queue, wait: impl Future<Output = T>) -> T {
         self.state().queue = Some(queue);
         self.queued.send_modify(|queued| *queued += 1);
-        let _queued = Queued { presence: self, queue, since: Instant::now() };
+        let _queued = Queued { permits: self, queue, since: Instant::now() };
         wait.await
     }
 
@@ -192,25 +192,24 @@ impl Presence {
         }
     }
 
-    pub fn step_out(&self) -> Away<'_> {
+    pub fn release(&self) -> Released<'_> {
         let mut state = self.state();
-        state.away += 1;
+        state.released += 1;
         state.active = None;
-        Away(self)
+        Released(self)
     }
 
     /// Takes the active permit, unless the attempt has it or some process of it is still away.
-    pub async fn step_in(&self) {
-        let needs_it = |state: &State| state.active.is_none() && state.away == 0 && !state.has_left;
+    pub async fn acquire(&self) {
+        let needs_it = |state: &State| state.active.is_none() && state.released == 0 && !state.has_left;
         if !needs_it(&self.state()) {
             return;
         }
-        let permit = match self.permits.active.clone().try_acquire_owned() {
+        let permit = match self.pool.active.clone().try_acquire_owned() {
             Ok(permit) => permit,
-            Err(_) => self
-                .queue(Queue::Active, self.permits.active.clone().acquire_owned())
-                .await
-                .expect("it is never closed"),
+            Err(_) => {
+                self.queue(Queue::Active, self.pool.active.clone().acquire_owned()).await.expect("it is never closed")
+            }
         };
         let mut state = self.state();
         if needs_it(&state) {
@@ -218,20 +217,20 @@ impl Presence {
         }
     }
 
-    pub async fn take_heavy(&self) -> Lifting<'_> {
+    pub async fn take_heavy(&self) -> HeavyGuard<'_> {
         let heavy = self.wait_for_heavy().await;
         let mut state = self.state();
         state.heavy.push(heavy);
         state.heavy_wanted += 1;
-        Lifting(self)
+        HeavyGuard(self)
     }
 
     /// For a long wait for money, which a lane in the queue for these permits may have reserved.
-    pub fn put_down_heavy(&self) {
+    pub fn release_heavy(&self) {
         self.state().heavy.clear();
     }
 
-    pub async fn pick_up_heavy(&self) {
+    pub async fn reacquire_heavy(&self) {
         let lacks_one = |state: &State| state.heavy.len() < state.heavy_wanted;
         while lacks_one(&self.state()) {
             let heavy = self.wait_for_heavy().await;
@@ -251,14 +250,14 @@ impl Presence {
     }
 
     async fn wait_for_heavy(&self) -> Heavy {
-        let at_once = self.permits.heavy.clone().try_acquire_owned().ok();
-        if let Some((own, shared)) = at_once.and_then(|own| Some((own, self.permits.try_share()?))) {
+        let at_once = self.pool.heavy.clone().try_acquire_owned().ok();
+        if let Some((own, shared)) = at_once.and_then(|own| Some((own, self.pool.try_share()?))) {
             return Heavy { _own: own, _shared: shared };
         }
-        let away = self.step_out();
-        let heavy = self.queue(Queue::Heavy, self.permits.heavy()).await;
-        drop(away);
-        self.step_in().await;
+        let released = self.release();
+        let heavy = self.queue(Queue::Heavy, self.pool.heavy()).await;
+        drop(released);
+        self.acquire().await;
         heavy
     }
 

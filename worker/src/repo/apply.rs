@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 
-use super::Trouble;
+use super::WorkspaceError;
 use super::commits::{Commit, Committer};
 use super::git::{Git, records};
 use super::trees::{self, GitPath, split_record};
@@ -88,7 +88,7 @@ pub async fn merge(git: &Git, ours: &str, theirs: &str) -> Result<Applied> {
 
 /// The change's commits, one by one, on another commit. `None` if it has a merge, or if one of them is in conflict.
 /// A commit that then changes nothing is left out.
-pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Result<Option<String>, Trouble> {
+pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Result<Option<String>, WorkspaceError> {
     let git = &committer.git;
     let commits = Commit::read_range(git, &[&change.head, "--not", &change.start]).await?;
     let parents = [&change.start].into_iter().chain(commits.iter().map(|commit| &commit.id));

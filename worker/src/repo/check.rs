@@ -11,8 +11,8 @@ use laneway_runtime::state_dir::try_lock;
 use super::commits::Committer;
 use super::staging::{as_path, list};
 use super::trees::{self, Delta, Entry, GitPath};
-use super::{Confinement, Layout, LocalRepo, Remote, Trouble};
-use crate::berth::remove_tree;
+use super::{Confinement, Layout, LocalRepo, Remote, WorkspaceError};
+use crate::attempt_dir::remove_tree;
 
 pub struct Check {
     pub remote: Remote,
@@ -36,13 +36,13 @@ pub enum CheckStep {
 /// Starts a check's commands.
 pub trait Runner {
     /// A command that fails is an error too.
-    type Error: From<Trouble> + From<anyhow::Error>;
+    type Error: From<WorkspaceError> + From<anyhow::Error>;
 
     /// The commands will run in this folder. Gives their isolation, for a git that also needs `scratch`.
     fn enter(&mut self, folder: &Path, scratch: &Path) -> Result<Confinement>;
 
     /// Adds the files that the commands need beyond the commit's.
-    fn furnish(&mut self, folder: &Path) -> impl Future<Output = Result<()>> + Send;
+    fn add_files(&mut self, folder: &Path) -> impl Future<Output = Result<()>> + Send;
 
     fn run(&mut self, step: CheckStep, verifier: &Verifier) -> impl Future<Output = Result<(), Self::Error>> + Send;
 }
@@ -63,7 +63,7 @@ impl Check {
         let index = folder.join("index");
         self.check_out(&mut repo, &index).await?;
 
-        runner.furnish(&repo.path).await?;
+        runner.add_files(&repo.path).await?;
         let mut prepared = BTreeSet::new();
         if !verifier.setup.is_empty() {
             runner.run(CheckStep::Setup, verifier).await?;
@@ -105,7 +105,7 @@ impl Check {
     }
 
     /// `last_index` is the index of the last checkout here, from before anything ran in it.
-    async fn check_out(&self, repo: &mut LocalRepo, last_index: &Path) -> Result<(), Trouble> {
+    async fn check_out(&self, repo: &mut LocalRepo, last_index: &Path) -> Result<(), WorkspaceError> {
         let is_cleaned = !self.keep.is_empty() && last_index.exists() && self.clean(repo, last_index).await.is_ok();
         if !is_cleaned {
             remove(repo.path.clone()).await?;
@@ -160,7 +160,7 @@ impl Check {
             return Ok(Vec::new());
         }
         git.run(&["read-tree", commit]).await?;
-        let is_a_file = |path: &&GitPath| crate::berth::open_within(&repo.path, as_path(path)).is_ok();
+        let is_a_file = |path: &&GitPath| crate::attempt_dir::open_within(&repo.path, as_path(path)).is_ok();
         let input: Vec<u8> = paths.iter().filter(is_a_file).flat_map(|path| [path, &b"\0"[..]].concat()).collect();
         git.feed(&["update-index", "--add", "--replace", "-z", "--stdin"], &input).await?;
         let tree = git.run(&["write-tree"]).await?;

@@ -16,7 +16,7 @@ use laneway_runtime::state_dir::{make_private, try_lock};
 
 use super::Mark;
 use super::git::{Git, said};
-use crate::berth::remove_tree;
+use crate::attempt_dir::remove_tree;
 
 /// The start of the names of branches for work that has not landed.
 pub const SAVED: &str = "laneway/saved/";
@@ -41,7 +41,7 @@ pub struct CachedClone {
     /// When the last fetch that succeeded began.
     fetched: tokio::sync::Mutex<Option<Instant>>,
     /// What the remote said of itself to the latest batches, by their uids.
-    pub(super) adverts: tokio::sync::Mutex<VecDeque<(String, Advert)>>,
+    pub(super) infos: tokio::sync::Mutex<VecDeque<(String, RemoteInfo)>>,
     /// The latest searches for merged lanes, so that the next one reads only the commits that are new.
     searches: Mutex<VecDeque<Search>>,
 }
@@ -56,7 +56,7 @@ struct Search {
 
 /// What a remote says of itself.
 #[derive(Clone)]
-pub struct Advert {
+pub struct RemoteInfo {
     pub default_branch: Option<String>,
     /// `sha1` or `sha256`.
     pub object_format: &'static str,
@@ -71,8 +71,8 @@ impl Clones {
     pub fn of(&self, url: &str) -> Arc<CachedClone> {
         let name = to_id(url.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']).next().unwrap_or(""));
         let path = self.folder.join(format!("{name:.40}-{:032x}.git", xxhash_rust::xxh3::xxh3_128(url.as_bytes())));
-        let (fetched, adverts, searches) = Default::default();
-        let new = || CachedClone { path, url: url.into(), fetched, adverts, searches }.into();
+        let (fetched, infos, searches) = Default::default();
+        let new = || CachedClone { path, url: url.into(), fetched, infos, searches }.into();
         self.known.lock().expect("no holder panics").entry(url.into()).or_insert_with(new).clone()
     }
 }

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use anyhow::{Context, Result};
 
 use super::git::Git;
-use super::{Trouble, message};
+use super::{WorkspaceError, message};
 
 #[derive(Clone, PartialEq)]
 pub struct Identity {
@@ -192,19 +192,19 @@ impl Committer {
         self.committer != Identity::laneway()
     }
 
-    pub async fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String, Trouble> {
+    pub async fn commit(&self, tree: &str, parents: &[&str], message: &str) -> Result<String, WorkspaceError> {
         self.recommit(Commit::new(tree, parents, message, self.author.clone(), self.committer.clone())).await
     }
 
     /// The commit keeps its author.
-    pub async fn recommit(&self, commit: Commit) -> Result<String, Trouble> {
+    pub async fn recommit(&self, commit: Commit) -> Result<String, WorkspaceError> {
         let commit = Commit { committer: self.committer.clone(), ..commit };
         if !self.signs {
             return Ok(commit.write(&self.git).await?);
         }
         let signed = commit.write_with(&self.git, "--gpg-sign").await;
         signed.map_err(|error| {
-            Trouble::NeedsHuman(format!("its worker's git is set to sign commits, and cannot: {error:#}"))
+            WorkspaceError::NeedsHuman(format!("its worker's git is set to sign commits, and cannot: {error:#}"))
         })
     }
 

@@ -16,7 +16,7 @@ use super::LocalRepo;
 use super::git::{Git, records};
 use super::staging::as_path;
 use super::trees::{Entry, GitPath, put_in_index, split_record};
-use crate::berth::open_within;
+use crate::attempt_dir::open_within;
 
 /// Seconds and nanoseconds, by the file system's clock.
 pub type FileTime = (i64, i64);

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 
 use super::commits::read_objects;
 use super::git::{Git, said};
-use super::{Remote, Trouble};
-use crate::berth::open_within;
+use super::{Remote, WorkspaceError};
+use crate::attempt_dir::open_within;
 
 const POINTER_BYTES: u64 = 1024;
 
@@ -92,7 +92,7 @@ async fn with_server_of(remote: &Remote, commit: &str) -> Result<(Git, tempfile:
 }
 
 /// Before the commit is pushed, so that the remote never has a pointer without its content.
-pub async fn upload(remote: &Remote, commit: &str, start: &str) -> Result<(), Trouble> {
+pub async fn upload(remote: &Remote, commit: &str, start: &str) -> Result<(), WorkspaceError> {
     let ids = new_content(&remote.clone.path, &[commit, "--not", start]).await?;
     for ids in ids.chunks(500) {
         let (git, _folder) = with_server_of(remote, commit).await?;
@@ -104,7 +104,7 @@ pub async fn upload(remote: &Remote, commit: &str, start: &str) -> Result<(), Tr
 }
 
 /// Gets a commit's content, for a repository that has no credentials to get it by itself.
-pub async fn download(remote: &Remote, commit: &str) -> Result<(), Trouble> {
+pub async fn download(remote: &Remote, commit: &str) -> Result<(), WorkspaceError> {
     if remote.clone.path.join("lfs/objects").exists() {
         let (git, _folder) = with_server_of(remote, commit).await?;
         // The checkout that follows names what is missing.
@@ -114,7 +114,7 @@ pub async fn download(remote: &Remote, commit: &str) -> Result<(), Trouble> {
 }
 
 /// Whether the clone has, or can get, what this pointer points at.
-pub async fn can_get(remote: &Remote, commit: &str, pointer_blob: &str) -> Result<bool, Trouble> {
+pub async fn can_get(remote: &Remote, commit: &str, pointer_blob: &str) -> Result<bool, WorkspaceError> {
     let pointer = remote.git.feed(&["cat-file", "blob", pointer_blob], &[]).await?;
     let (git, _folder) = with_server_of(remote, commit).await?;
     match remote.in_time("fetching", git.with("GIT_LFS_SKIP_SMUDGE", "0").spool(&["lfs", "smudge"], &pointer)).await? {

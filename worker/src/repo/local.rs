@@ -15,7 +15,7 @@ use super::commits::Committer;
 use super::git::{Confinement, Git};
 use super::index::FileTime;
 use super::user_config::{self, setting};
-use super::{Remote, Trouble, is_passing, lfs};
+use super::{Remote, WorkspaceError, is_passing, lfs};
 
 /// It is part of a stored note, so fields are only ever added.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl LocalRepo {
     }
 
     /// Writes the files of a tree, right after [`LocalRepo::init`]. Git LFS downloads into the clone, once for all.
-    pub async fn check_out(&mut self, remote: &Remote, tree: &str) -> Result<(), Trouble> {
+    pub async fn check_out(&mut self, remote: &Remote, tree: &str) -> Result<(), WorkspaceError> {
         let git = remote.git.clone().in_worktree(&self.admin, &self.path).set("checkout.workers=0");
         // `lfs.storage` would also apply to a remote that is a folder.
         let store = self.clone.join("lfs");

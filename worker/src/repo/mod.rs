@@ -38,7 +38,7 @@ pub(crate) use remote::{Remote, is_passing};
 
 /// Why something cannot be done in a repository or on its forge.
 #[derive(Debug)]
-pub(crate) enum Trouble {
+pub(crate) enum WorkspaceError {
     /// What the batch names is wrong.
     Failed(String),
     NeedsHuman(String),
@@ -48,12 +48,12 @@ pub(crate) enum Trouble {
     TimedOut(String),
     /// A later attempt of the lane has pushed.
     Superseded,
-    Machinery(anyhow::Error),
+    Internal(anyhow::Error),
 }
 
-impl From<anyhow::Error> for Trouble {
+impl From<anyhow::Error> for WorkspaceError {
     fn from(error: anyhow::Error) -> Self {
-        Self::Machinery(error)
+        Self::Internal(error)
     }
 }
 

@@ -7,12 +7,12 @@ use anyhow::Result;
 use laneway_model::units::show_duration;
 use laneway_runtime::token::Secret;
 
-use super::Trouble;
-use super::clones::{Advert, BRANCH_GONE, CachedClone, object_format};
+use super::WorkspaceError;
+use super::clones::{BRANCH_GONE, CachedClone, RemoteInfo, object_format};
 use super::git::{Failure, Git, said};
 
 const TOKEN: &str = "LANEWAY_FORGE_TOKEN";
-const KEPT_ADVERTS: usize = 64;
+const KEPT_INFOS: usize = 64;
 
 /// What git, curl, ssh and Git LFS say of a remote that is down, slow or rate-limiting.
 const OUTAGES: [&str; 28] = [
@@ -93,20 +93,20 @@ impl Remote {
         batch_uid: &str,
         token: Option<&Secret>,
         timeout: Option<Duration>,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, WorkspaceError> {
         let git = with_credentials(clone.git(), &clone.url, token);
         let mut this = Self { clone, git, default_branch: None, object_format: "", timeout };
-        let advert = this.in_time("fetching", this.advert(batch_uid)).await??;
-        this.default_branch = advert.default_branch;
-        this.object_format = advert.object_format;
+        let info = this.in_time("fetching", this.info(batch_uid)).await??;
+        this.default_branch = info.default_branch;
+        this.object_format = info.object_format;
         this.fetch().await?;
         Ok(this)
     }
 
-    async fn advert(&self, batch_uid: &str) -> Result<Advert, Trouble> {
-        let mut adverts = self.clone.adverts.lock().await;
-        if let Some((_, advert)) = adverts.iter().find(|(uid, _)| uid == batch_uid) {
-            return Ok(advert.clone());
+    async fn info(&self, batch_uid: &str) -> Result<RemoteInfo, WorkspaceError> {
+        let mut infos = self.clone.infos.lock().await;
+        if let Some((_, info)) = infos.iter().find(|(uid, _)| uid == batch_uid) {
+            return Ok(info.clone());
         }
 
         let git = self.git.clone().outside().set(format!("remote.origin.url={}", self.clone.url));
@@ -114,7 +114,10 @@ impl Remote {
         let listed = listed.map_err(|error| self.cannot("fetch", error))?;
         let refs: Vec<_> = listed.lines().filter_map(|line| line.split_once('\t')).collect();
         let Some((commit, _)) = refs.iter().find(|(value, _)| !value.starts_with("ref: ")) else {
-            return Err(Trouble::Failed(format!("{} is empty: it has no commits; push a first one", self.clone.url)));
+            return Err(WorkspaceError::Failed(format!(
+                "{} is empty: it has no commits; push a first one",
+                self.clone.url
+            )));
         };
 
         // A bare repository that was only pushed to may name a default branch that it does not have.
@@ -125,25 +128,25 @@ impl Remote {
         let exists = |branch: &&str| refs.iter().any(|(_, name)| name.strip_prefix("refs/heads/") == Some(branch));
         let default_branch = named.into_iter().chain(["main", "master"]).find(exists).map(String::from);
 
-        let advert = Advert { default_branch, object_format: object_format(commit) };
-        adverts.push_front((batch_uid.into(), advert.clone()));
-        adverts.truncate(KEPT_ADVERTS);
-        Ok(advert)
+        let info = RemoteInfo { default_branch, object_format: object_format(commit) };
+        infos.push_front((batch_uid.into(), info.clone()));
+        infos.truncate(KEPT_INFOS);
+        Ok(info)
     }
 
-    pub async fn fetch(&self) -> Result<(), Trouble> {
+    pub async fn fetch(&self) -> Result<(), WorkspaceError> {
         let fetched = self.in_time("fetching", self.clone.fetch(&self.git, self.object_format)).await?;
         let is_shallow = match fetched {
             Ok(warnings) => warnings.contains("shallow roots"),
             Err(error) if said(&error, &["shallow roots"]) => true,
             Err(error) if said(&error, &BRANCH_GONE) => {
-                return Err(Trouble::Later(format!("cannot fetch {}: {error:#}", self.clone.url), None));
+                return Err(WorkspaceError::Later(format!("cannot fetch {}: {error:#}", self.clone.url), None));
             }
             Err(error) => return Err(self.cannot("fetch", error)),
         };
         if is_shallow {
             let url = &self.clone.url;
-            return Err(Trouble::Failed(format!(
+            return Err(WorkspaceError::Failed(format!(
                 "{url} is a shallow repository, which lacks part of its history; name the one that it was cloned from, \
                  or run `git fetch --unshallow` there"
             )));
@@ -152,7 +155,7 @@ impl Remote {
     }
 
     /// For a commit that is on no branch, which a remote may well refuse.
-    pub async fn try_to_fetch(&self, name: &str) -> Result<(), Trouble> {
+    pub async fn try_to_fetch(&self, name: &str) -> Result<(), WorkspaceError> {
         let args = ["fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--end-of-options", "origin", name];
         match self.in_time("fetching", self.git.run(&args)).await? {
             Err(error) if is_passing(&error) => Err(self.cannot("fetch", error)),
@@ -161,7 +164,7 @@ impl Remote {
     }
 
     /// Finds out, before any work is done, whether these credentials can push.
-    pub async fn check_push(&self, commit: &str, branch: &str) -> Result<(), Trouble> {
+    pub async fn check_push(&self, commit: &str, branch: &str) -> Result<(), WorkspaceError> {
         let args = ["push", "--dry-run", "--no-verify", "origin", &format!("{commit}:refs/heads/{branch}")];
         let pushed = self.in_time("pushing to", self.git.run(&args)).await?;
         pushed.map(drop).map_err(|error| self.cannot("push to", error))
@@ -169,7 +172,7 @@ impl Remote {
 
     /// Moves the branch only if it is at `from`. An empty `from` makes the branch, and an empty `to` deletes it.
     /// The inner error is git's own, for [`Remote::refused`].
-    pub async fn push(&self, branch: &str, from: &str, to: &str) -> Result<Result<()>, Trouble> {
+    pub async fn push(&self, branch: &str, from: &str, to: &str) -> Result<Result<()>, WorkspaceError> {
         let lease = format!("--force-with-lease=refs/heads/{branch}:{from}");
         let flags = ["--porcelain", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"];
         let refspec = format!("{to}:refs/heads/{branch}");
@@ -177,13 +180,13 @@ impl Remote {
         Ok(self.in_time("pushing to", self.git.run(&args)).await?.map(drop))
     }
 
-    pub fn refused(&self, branch: &str, error: anyhow::Error) -> Trouble {
+    pub fn refused(&self, branch: &str, error: anyhow::Error) -> WorkspaceError {
         if is_passing(&error) || !error.is::<Failure>() {
             return self.cannot("push to", error);
         }
         let cause = REFUSALS.iter().find(|(phrases, _)| said(&error, phrases));
         let cause = cause.map(|(_, cause)| format!(", since {cause}")).unwrap_or_default();
-        Trouble::NeedsHuman(format!("the push to `{branch}` was refused{cause}: {error:#}"))
+        WorkspaceError::NeedsHuman(format!("the push to `{branch}` was refused{cause}: {error:#}"))
     }
 
     /// A push has met another, or a lock that another left for a moment.
@@ -196,21 +199,22 @@ impl Remote {
         said(error, &["merge commit", "linear history"])
     }
 
-    pub fn cannot(&self, verb: &str, error: anyhow::Error) -> Trouble {
+    pub fn cannot(&self, verb: &str, error: anyhow::Error) -> WorkspaceError {
         let doing = format!("cannot {verb} {}", self.clone.url);
         if !error.is::<Failure>() || said(&error, &["no space left", "read-only file system"]) {
-            Trouble::Machinery(error.context(doing))
+            WorkspaceError::Internal(error.context(doing))
         } else if is_passing(&error) {
-            Trouble::Later(format!("{doing}: {error:#}"), None)
+            WorkspaceError::Later(format!("{doing}: {error:#}"), None)
         } else {
-            Trouble::Failed(format!("{doing}: {error:#}"))
+            WorkspaceError::Failed(format!("{doing}: {error:#}"))
         }
     }
 
-    pub async fn in_time<T>(&self, doing: &str, exchange: impl Future<Output = T>) -> Result<T, Trouble> {
+    pub async fn in_time<T>(&self, doing: &str, exchange: impl Future<Output = T>) -> Result<T, WorkspaceError> {
         let Some(limit) = self.timeout else { return Ok(exchange.await) };
-        let too_slow =
-            |_| Trouble::TimedOut(format!("{doing} {} timed out after {}", self.clone.url, show_duration(limit)));
+        let too_slow = |_| {
+            WorkspaceError::TimedOut(format!("{doing} {} timed out after {}", self.clone.url, show_duration(limit)))
+        };
         tokio::time::timeout(limit, exchange).await.map_err(too_slow)
     }
 }

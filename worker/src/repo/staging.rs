@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::LocalRepo;
 use super::git::{Git, records};
 use super::trees::{self, Delta, Entry, GitPath, put_in_index};
-use crate::berth::open_within;
+use crate::attempt_dir::open_within;
 
 /// What `git add --all` would commit.
 pub struct Staged {

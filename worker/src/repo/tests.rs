@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::apply::{Change, apply, replay};
 use super::check::{Check, CheckStep, Runner};
 use super::commits::Committer;
-use super::{Clones, Confinement, Layout, Remote, Trouble};
+use super::{Clones, Confinement, Layout, Remote, WorkspaceError};
 
 /// `commit NAME` commits all, and makes a branch of that name there.
 const COMMIT: &str = "commit() { git add -A; git -c user.name=P -c user.email=p@b commit -qm $1; git branch $1; }";
@@ -59,20 +59,20 @@ async fn a_change_is_applied_by_its_own_start_and_the_bases_merge_rules() {
 struct Shell(PathBuf);
 
 impl Runner for Shell {
-    type Error = Trouble;
+    type Error = WorkspaceError;
 
     fn enter(&mut self, folder: &Path, _: &Path) -> Result<Confinement> {
         self.0 = folder.into();
         Ok(Confinement::default())
     }
 
-    async fn furnish(&mut self, folder: &Path) -> Result<()> {
+    async fn add_files(&mut self, folder: &Path) -> Result<()> {
         Ok(std::fs::write(folder.join("output"), "")?)
     }
 
-    async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), Trouble> {
+    async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), WorkspaceError> {
         let script = if step == CheckStep::Setup { &verifier.setup } else { &verifier.verify };
-        if shell(&self.0, &script[0]) { Ok(()) } else { Err(Trouble::Failed(script[0].clone())) }
+        if shell(&self.0, &script[0]) { Ok(()) } else { Err(WorkspaceError::Failed(script[0].clone())) }
     }
 }
 

@@ -72,7 +72,8 @@ impl Worker {
 
         for spooled in self.holder.spooled() {
             let fence = fence_of(&spooled.accepted.attempt);
-            let activity = self.context.guests.get(fence).map(|presence| presence.activity()).unwrap_or_default();
+            let activity =
+                self.context.running_attempts.get(fence).map(|permits| permits.activity()).unwrap_or_default();
             let doing = format!("its result waits, since {cause}");
             self.link.send(from_worker::Message::Activity(Activity { fence: fence.0, doing, ..activity }));
         }

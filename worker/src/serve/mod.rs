@@ -1,7 +1,7 @@
 //! The worker's main loop: it feeds the lease logic, and carries out what that decides.
 
-mod asks;
 mod condition;
+mod spending;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -25,18 +25,18 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
-use crate::attempt::{self, Context, Control, Leavings, ReadLanes};
-use crate::cache::Shelf;
+use crate::attempt::{self, Context, Control, PendingUploads, ReadLanes};
+use crate::cache::LocalCache;
 use crate::disk::DiskWatch;
-use crate::errands::{Errands, Request};
 use crate::home::Home;
 use crate::kept::Kept;
 use crate::link::{Event, Link};
-use crate::permits::{PermitCounts, Permits};
+use crate::permits::{PermitCounts, PermitPool};
 use crate::repo::Clones;
+use crate::spend_requests::{PendingSpend, SpendRequests};
 use crate::spool_file::SpoolFile;
 use crate::watchdog::Watchdog;
-use crate::{agents, hatch, machine};
+use crate::{agents, lane_socket, machine};
 
 pub struct Options {
     pub name: String,
@@ -59,7 +59,7 @@ pub struct Options {
 }
 
 enum Done {
-    Ran(Fence, Box<Report>, Box<Leavings>),
+    Ran(Fence, Box<Report>, Box<PendingUploads>),
     Shipped(Fence, Box<Report>),
     MadeRoom,
 }
@@ -67,7 +67,7 @@ enum Done {
 struct Attempt {
     control: watch::Sender<Control>,
     span: Span,
-    leavings: Option<Box<Leavings>>,
+    pending_uploads: Option<Box<PendingUploads>>,
     /// What this leader was last told.
     shown: Activity,
 }
@@ -82,7 +82,7 @@ struct Worker {
     spool: SpoolFile,
     attempts: HashMap<Fence, Attempt>,
     /// The lanes that wait to hear whether they may spend.
-    askers: HashMap<Ticket, Request>,
+    pending_spends: HashMap<Ticket, PendingSpend>,
     tasks: JoinSet<Done>,
     dismissed: bool,
     last_contact: Boot,
@@ -97,7 +97,7 @@ struct Worker {
 pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let (sender, mut errands) = Errands::new();
+    let (sender, mut spend_requests) = SpendRequests::new();
     let (mut worker, guard) = Worker::new(&home, coordinators, options, sender)?;
     let mut guard = std::pin::pin!(guard);
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
@@ -134,10 +134,10 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
             },
             Some(done) = worker.tasks.join_next() => {
                 // The attempt's last calls must be booked before its result is.
-                std::iter::from_fn(|| errands.try_recv().ok()).for_each(|errand| worker.run_errand(errand));
+                std::iter::from_fn(|| spend_requests.try_recv().ok()).for_each(|spend_request| worker.handle_spend_request(spend_request));
                 worker.done(done.context("an attempt's task failed")?);
             }
-            Some(errand) = errands.recv() => worker.run_errand(errand),
+            Some(spend_request) = spend_requests.recv() => worker.handle_spend_request(spend_request),
             () = &mut next_tick => {
                 if worker.options.expires.is_some_and(|expires| expires <= clock::boot()) {
                     break Err(anyhow::anyhow!("its sandbox has expired"));
@@ -166,7 +166,7 @@ impl Worker {
         home: &Home,
         coordinators: Coordinators,
         options: Options,
-        errands: Errands,
+        spend_requests: SpendRequests,
     ) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
         let (spool, spooled) = SpoolFile::open(home)?;
         let unfinished = spool::replay(&spooled).values().any(|attempt| attempt.report.is_none());
@@ -182,14 +182,14 @@ impl Worker {
             host: machine::loopback_id(),
             batch: options.batch.unwrap_or(0),
             lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
-            nested: options.batch.is_some() && hatch::Caller::from_env().is_some(),
+            nested: options.batch.is_some() && lane_socket::Caller::from_env().is_some(),
             ..Hello::default()
         };
         let holder = Holder::new(identity, options.orphan_after, &spooled);
         let longest_pause = Duration::from_millis(if options.batch.is_some() { 100 } else { 1000 });
         let link = Link::new(coordinators, longest_pause, holder.ttl());
-        let guests = Arc::<hatch::Guests>::default();
-        let hatch = hatch::Hatch::open(&home.path, guests.clone(), errands.clone())?;
+        let running_attempts = Arc::<lane_socket::RunningAttempts>::default();
+        let lane_socket = lane_socket::LaneSocket::open(&home.path, running_attempts.clone(), spend_requests.clone())?;
         let context = Context {
             name: options.name.clone(),
             home: home.path.clone(),
@@ -197,23 +197,23 @@ impl Worker {
             binary: std::env::current_exe()?,
             state_dir: options.state_dir.clone(),
             own_keys: agents::key_variables().filter_map(agents::variable).filter(|key| key.len() >= 8).collect(),
-            errands,
+            spend_requests,
             gateway: Arc::default(),
             login_refresh: Arc::default(),
             watchdog,
             bulk: link.bulk(),
             is_local: options.batch.is_some(),
             is_a_sandbox: options.expires.is_some(),
-            permits: Arc::new(Permits::new(options.permits)),
-            guests,
-            hatch,
+            permit_pool: Arc::new(PermitPool::new(options.permits)),
+            running_attempts,
+            lane_socket,
             git_folders: Default::default(),
             disk: DiskWatch::new(home.path.clone(), options.before_admit.0.clone(), options.before_admit.1),
             // The folder of a `run`'s worker goes with its batch.
             clones: Clones::new(
                 if options.batch.is_some() { &options.state_dir } else { &home.path }.canonicalize()?.join("repos"),
             ),
-            cache: Arc::new(Shelf::new(options.state_dir.join("cache"), options.cache_size)),
+            cache: Arc::new(LocalCache::new(options.state_dir.join("cache"), options.cache_size)),
             read_lanes: options.read_lanes,
             cleared: Default::default(),
             kept: Kept::new(&home.path, &options.state_dir),
@@ -226,7 +226,7 @@ impl Worker {
             link,
             spool,
             attempts: HashMap::new(),
-            askers: HashMap::new(),
+            pending_spends: HashMap::new(),
             tasks: JoinSet::new(),
             dismissed: false,
             last_contact: clock::boot(),
@@ -255,7 +255,7 @@ impl Worker {
                         self.link.redial("the leader takes no more messages", self.ttl);
                     }
                 }
-                Command::Start { grant, berth, until } => self.start(*grant, berth, until),
+                Command::Start { grant, dir_number, until } => self.start(*grant, dir_number, until),
                 Command::Renew { fence, until } => self.steer(fence, |control| {
                     if std::mem::replace(&mut control.until, until) <= clock::boot() {
                         tracing::info!("thawed: its lease is renewed");
@@ -276,7 +276,7 @@ impl Worker {
             return;
         }
         for (fence, attempt) in &mut self.attempts {
-            let now = self.context.guests.get(*fence).map(|presence| presence.activity());
+            let now = self.context.running_attempts.get(*fence).map(|permits| permits.activity());
             if let Some(now) = now.filter(|now| *now != attempt.shown)
                 && self.link.send(from_worker::Message::Activity(Activity { fence: fence.0, ..now.clone() }))
             {
@@ -285,7 +285,7 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, grant: Grant, berth: u32, until: Boot) {
+    fn start(&mut self, grant: Grant, dir_number: u32, until: Boot) {
         let fence = fence_of(&grant.attempt);
         let lane = grant.spec.as_ref().map(|spec| spec.id.as_str());
         let span = tracing::warn_span!("attempt", batch = grant.batch_name, lane, fence = fence.0);
@@ -293,12 +293,12 @@ impl Worker {
         let (control, controlled) = watch::channel(Control { until, end: None });
         let context = self.context.clone();
         let run = async move {
-            let (report, leavings) = attempt::run(&context, grant, berth, controlled).await;
+            let (report, pending_uploads) = attempt::run(&context, grant, dir_number, controlled).await;
             tracing::info!("{}", report.ending().word());
-            Done::Ran(fence, Box::new(report), Box::new(leavings))
+            Done::Ran(fence, Box::new(report), Box::new(pending_uploads))
         };
         self.tasks.spawn(Box::pin(run).instrument(span.clone()));
-        self.attempts.insert(fence, Attempt { control, span, leavings: None, shown: Activity::default() });
+        self.attempts.insert(fence, Attempt { control, span, pending_uploads: None, shown: Activity::default() });
     }
 
     fn steer(&self, fence: Fence, change: impl FnOnce(&mut Control)) {
@@ -309,18 +309,18 @@ impl Worker {
 
     fn ship(&mut self, Spooled { accepted, report, .. }: Spooled) {
         let fence = fence_of(&accepted.attempt);
-        let (leavings, span) = match self.attempts.remove(&fence) {
-            Some(Attempt { leavings: Some(leavings), span, .. }) => (*leavings, span),
+        let (pending_uploads, span) = match self.attempts.remove(&fence) {
+            Some(Attempt { pending_uploads: Some(pending_uploads), span, .. }) => (*pending_uploads, span),
             Some(_) | None => {
                 let span = tracing::warn_span!("attempt", fence = fence.0);
                 let attempt = accepted.attempt.unwrap_or_default();
-                (span.in_scope(|| Leavings::salvage(&self.context, attempt, accepted.berth)), span)
+                (span.in_scope(|| PendingUploads::salvage(&self.context, attempt, accepted.berth)), span)
             }
         };
         let report = report.unwrap_or_default();
         let context = self.context.clone();
         let ship = async move {
-            let shipped = attempt::caught(leavings.ship(report.clone(), &context)).await;
+            let shipped = attempt::caught(pending_uploads.ship(report.clone(), &context)).await;
             Done::Shipped(fence, shipped.unwrap_or(report).into())
         };
         self.tasks.spawn(ship.instrument(span));
@@ -328,8 +328,8 @@ impl Worker {
 
     fn done(&mut self, done: Done) {
         match done {
-            Done::Ran(fence, report, leavings) => {
-                self.attempts.entry(fence).and_modify(|attempt| attempt.leavings = Some(leavings));
+            Done::Ran(fence, report, pending_uploads) => {
+                self.attempts.entry(fence).and_modify(|attempt| attempt.pending_uploads = Some(pending_uploads));
                 self.holder.finish(fence, *report);
             }
             Done::Shipped(fence, report) => {

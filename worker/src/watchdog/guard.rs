@@ -15,10 +15,10 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, test_kill_process, wait};
 
 use super::cgroup::{Cgroup, Cgroups};
-use super::sessions::{Census, Sessions};
+use super::sessions::{SessionScanner, Sessions};
 use super::signals::{quiet_pipe, take_over_signals};
 use super::spawn::Spawner;
-use super::wake::{Napper, Sleeper, Woken};
+use super::wake::{PollSleeper, Sleeper, Woken};
 use super::wire::{EXIT_BYTES, Exit, Launch, Order};
 use super::{processes, system};
 
@@ -105,7 +105,7 @@ struct Guard {
     spawner: Spawner,
     score: super::oom::Score,
     failures: OwnedFd,
-    census: Option<Census>,
+    scanner: Option<SessionScanner>,
     cgroups: Option<Cgroups>,
     /// A lane has started in a cgroup, so a failure to is not for want of support.
     cgroups_work: bool,
@@ -125,14 +125,14 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
     if !portable {
         system::adopt_orphans()?;
     }
-    let sleeper: &mut dyn Sleeper = if portable { &mut Napper::new()? } else { &mut system::OwnSleeper::new()? };
+    let sleeper: &mut dyn Sleeper = if portable { &mut PollSleeper::new()? } else { &mut system::OwnSleeper::new()? };
     let (failures, failure_writer) = quiet_pipe()?;
     let mut guard = Guard {
         lanes: BTreeMap::new(),
         spawner: Spawner::new(failure_writer, portable)?,
         score: super::oom::Score::new(),
         failures,
-        census: sessions.map(Census::new),
+        scanner: sessions.map(SessionScanner::new),
         cgroups: if portable { None } else { cgroup.and_then(Cgroups::create) },
         cgroups_work: false,
         inbox: Vec::new(),
@@ -160,8 +160,8 @@ impl Guard {
             }
             self.sweep();
             self.score.lower_if_due();
-            if let Some(census) = &mut self.census {
-                census.update(self.lanes.values_mut().filter_map(Lane::sessions).collect());
+            if let Some(scanner) = &mut self.scanner {
+                scanner.update(self.lanes.values_mut().filter_map(Lane::sessions).collect());
             }
             if !self.outbox.is_empty() {
                 let sent = rustix::net::send(worker, &self.outbox, system::NO_SIGNAL);
@@ -173,9 +173,9 @@ impl Guard {
     fn next_alarm(&self) -> Boot {
         let expiries = self.lanes.values().filter(|lane| !lane.frozen).map(|lane| lane.until);
         let dying = self.lanes.values().any(|lane| lane.exit.is_some() && (!lane.frozen || lane.killed_at.is_some()));
-        let census = self.census.as_ref().map(|census| census.due);
+        let scanner = self.scanner.as_ref().map(|scanner| scanner.due);
         expiries
-            .chain(census)
+            .chain(scanner)
             .chain(self.score.raised_until)
             .chain(dying.then(|| clock::boot() + LOOK_AGAIN))
             .min()
@@ -269,7 +269,7 @@ impl Guard {
         self.cgroups_work |= cgroup.is_some();
         let bounds = match cgroup {
             Some(cgroup) => Bounds::Cgroup(cgroup),
-            None if self.census.is_some() => Bounds::Sessions(Sessions::new(leader, launch)),
+            None if self.scanner.is_some() => Bounds::Sessions(Sessions::new(leader, launch)),
             None => Bounds::Tree,
         };
         let lane = Lane {

@@ -73,11 +73,11 @@ impl Watchdog {
             // If the watchdog is killed, its lanes become this process's children.
             system::adopt_orphans()?;
         }
-        let site = Site { lock: home.lock.try_clone()?, home: home.path.clone(), id: home.id.clone() };
-        site.kill_leftovers(unfinished)?;
+        let supervisor = Supervisor { lock: home.lock.try_clone()?, home: home.path.clone(), id: home.id.clone() };
+        supervisor.kill_leftovers(unfinished)?;
         let (requests, queue) = mpsc::unbounded_channel();
-        let first = site.start()?;
-        Ok((Self(requests), site.keep(first, queue)))
+        let first = supervisor.start()?;
+        Ok((Self(requests), supervisor.keep(first, queue)))
     }
 
     pub fn start(&self, launch: Launch, output: OwnedFd) -> oneshot::Receiver<Exit> {
@@ -114,13 +114,13 @@ impl Watchdog {
     }
 }
 
-struct Site {
+struct Supervisor {
     lock: File,
     home: PathBuf,
     id: String,
 }
 
-impl Site {
+impl Supervisor {
     fn cgroup_note(&self) -> PathBuf {
         self.home.join("cgroup")
     }

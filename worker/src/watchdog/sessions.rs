@@ -16,10 +16,10 @@ use rustix::process::Pid;
 use super::processes::{self, Process};
 use super::wire::Launch;
 use super::{MARKER, system};
-use crate::hatch::FENCE;
+use crate::lane_socket::FENCE;
 use crate::machine::loopback_id;
 
-const CENSUS_EVERY: Duration = Duration::from_secs(1);
+const SCAN_EVERY: Duration = Duration::from_secs(1);
 
 fn everyone() -> Vec<Process> {
     system::all().filter_map(system::describe).collect()
@@ -88,7 +88,7 @@ impl Sessions {
     }
 }
 
-pub struct Census {
+pub struct SessionScanner {
     note: PathBuf,
     /// The note's first line, since ids and births mean nothing after a restart of the machine.
     boot: String,
@@ -96,7 +96,7 @@ pub struct Census {
     pub due: Boot,
 }
 
-impl Census {
+impl SessionScanner {
     pub fn new(note: PathBuf) -> Self {
         Self { note, boot: loopback_id() + "\n", noted: String::new(), due: Boot::NEVER }
     }
@@ -109,7 +109,7 @@ impl Census {
             lanes.iter_mut().for_each(|lane| lane.find_among(&everyone));
             self.due = Boot::NEVER;
         }
-        self.due = if lanes.is_empty() { Boot::NEVER } else { self.due.min(now + CENSUS_EVERY) };
+        self.due = if lanes.is_empty() { Boot::NEVER } else { self.due.min(now + SCAN_EVERY) };
         let lines: String = lanes.iter().flat_map(|lane| lane.lines()).collect();
         let draft = self.note.with_added_extension("new");
         let write = || fs::write(&draft, self.boot.clone() + &lines).and_then(|()| fs::rename(&draft, &self.note));

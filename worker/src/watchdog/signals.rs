@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 /// Signals that are meant for the worker, or for the terminal's job. The watchdog ends only when its worker has.
-const UNHEEDED: [i32; 7] =
+const IGNORED: [i32; 7] =
     [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTOU];
 
 pub fn signal_set(signals: &[i32]) -> libc::sigset_t {
@@ -21,7 +21,7 @@ pub fn signal_set(signals: &[i32]) -> libc::sigset_t {
 
 /// Blocks the signals that must not end the watchdog, and SIGCHLD.
 pub fn take_over_signals() {
-    let signals = [&UNHEEDED[..], &[libc::SIGCHLD]].concat();
+    let signals = [&IGNORED[..], &[libc::SIGCHLD]].concat();
     // SAFETY: the set is valid.
     unsafe {
         libc::sigprocmask(libc::SIG_BLOCK, &signal_set(&signals), null_mut());
@@ -38,7 +38,7 @@ pub fn quiet_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((reader.into(), writer.into()))
 }
 
-/// A pipe that is readable when a child has ended, but only if that is learnt inside [`heeding_children`].
+/// A pipe that is readable when a child has ended, but only if that is learnt inside [`with_sigchld`].
 pub fn pipe_for_children() -> io::Result<OwnedFd> {
     static WRITER: AtomicI32 = AtomicI32::new(-1);
     extern "C" fn ring(_: i32) {
@@ -53,7 +53,7 @@ pub fn pipe_for_children() -> io::Result<OwnedFd> {
 }
 
 /// Lets SIGCHLD in for this call alone, so that it interrupts no other.
-pub fn heeding_children<T>(call: impl FnOnce() -> T) -> T {
+pub fn with_sigchld<T>(call: impl FnOnce() -> T) -> T {
     // SAFETY: the set is valid.
     let mask = |how| unsafe { libc::sigprocmask(how, &signal_set(&[libc::SIGCHLD]), null_mut()) };
     mask(libc::SIG_UNBLOCK);

@@ -9,10 +9,10 @@ use laneway_runtime::clock;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::signals::{heeding_children, pipe_for_children};
+use super::signals::{pipe_for_children, with_sigchld};
 
 /// The timeout of `poll` leaves out a suspend, so this is how late an alarm can be after one.
-const LONGEST_NAP: Duration = Duration::from_millis(50);
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 pub struct Woken {
     pub from_worker: bool,
@@ -33,21 +33,21 @@ pub fn poll_all<const N: usize>(mut fds: [PollFd<'_>; N], timeout: Option<&Times
 }
 
 /// By POSIX alone.
-pub struct Napper {
+pub struct PollSleeper {
     children: OwnedFd,
 }
 
-impl Napper {
+impl PollSleeper {
     pub fn new() -> io::Result<Self> {
         Ok(Self { children: pipe_for_children()? })
     }
 }
 
-impl Sleeper for Napper {
+impl Sleeper for PollSleeper {
     fn sleep(&mut self, worker: PollFd<'_>, alarm: Boot) -> io::Result<Woken> {
-        let nap = Timespec { tv_sec: 0, tv_nsec: (alarm - clock::boot()).min(LONGEST_NAP).subsec_nanos().into() };
+        let timeout = Timespec { tv_sec: 0, tv_nsec: (alarm - clock::boot()).min(LONGEST_SLEEP).subsec_nanos().into() };
         let fds = [worker, PollFd::new(&self.children, PollFlags::IN)];
-        let [from_worker, child_ended] = heeding_children(|| poll_all(fds, (alarm != Boot::NEVER).then_some(&nap)))?;
+        let [from_worker, child_ended] = with_sigchld(|| poll_all(fds, (alarm != Boot::NEVER).then_some(&timeout)))?;
         if child_ended {
             _ = rustix::io::read(&self.children, &mut [0; 128]);
         }

@@ -6,7 +6,7 @@ use laneway_model::repo::lane_path;
 use laneway_proto::Land;
 
 use super::Workspace;
-use crate::repo::{SAVED, Trouble};
+use crate::repo::{SAVED, WorkspaceError};
 
 /// Git has no branch below another: `a` and `a/b` cannot both exist.
 fn is_free(name: &str, branches: &BTreeMap<String, String>) -> bool {
@@ -24,7 +24,7 @@ impl Workspace<'_> {
     }
 
     /// The branch that an earlier attempt pushed, or else the first name that is free.
-    pub(super) async fn choose_branch(&mut self) -> Result<(), Trouble> {
+    pub(super) async fn choose_branch(&mut self) -> Result<(), WorkspaceError> {
         if let Some(landed) = &self.checkout.landed {
             self.tree.branch.clone_from(&landed.branch);
             return Ok(());
@@ -42,7 +42,7 @@ impl Workspace<'_> {
     }
 
     /// True if the branch's name was taken meanwhile, and the lane now has another.
-    pub(super) async fn leave_taken_name(&mut self) -> Result<bool, Trouble> {
+    pub(super) async fn leave_taken_name(&mut self) -> Result<bool, WorkspaceError> {
         let branches = self.remote.clone.lane_branches().await?;
         if is_free(self.branch(), &branches) {
             return Ok(false);
@@ -50,11 +50,11 @@ impl Workspace<'_> {
         self.take_free_name(&branches).map(|()| true)
     }
 
-    fn take_free_name(&mut self, branches: &BTreeMap<String, String>) -> Result<(), Trouble> {
+    fn take_free_name(&mut self, branches: &BTreeMap<String, String>) -> Result<(), WorkspaceError> {
         let names = self.names();
         let usual = &self.checkout.branch;
         let Some(name) = names.iter().find(|name| is_free(name, branches)) else {
-            return Err(Trouble::NeedsHuman(format!("other branches are in the way of {}", names.join(", "))));
+            return Err(WorkspaceError::NeedsHuman(format!("other branches are in the way of {}", names.join(", "))));
         };
         if name != usual && self.land() != Land::None {
             self.notes.push(format!("the name {usual} is taken, or another is in its way, so its branch is {name}"));

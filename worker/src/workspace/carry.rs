@@ -5,12 +5,12 @@ use laneway_proto::Land;
 
 use super::snapshot::{SUBJECT, Snapshot};
 use super::tree::Progress;
-use super::work::{Conflict, Folded, Work};
+use super::work::{Conflict, Squashed, Work};
 use super::{Earlier, Workspace};
 use crate::attempt::LaneGrant;
 use crate::repo::apply::{Change, apply};
 use crate::repo::commits::Commit;
-use crate::repo::{Mark, Trouble};
+use crate::repo::{Mark, WorkspaceError};
 
 /// Unlanded work, and how far it had got.
 struct Left {
@@ -25,14 +25,14 @@ impl Workspace<'_> {
         grant: &LaneGrant,
         start: &str,
         remarks: &mut Vec<String>,
-    ) -> Result<(Work, Earlier), Trouble> {
+    ) -> Result<(Work, Earlier), WorkspaceError> {
         let tip = if self.land() == Land::None { None } else { self.remote.clone.tip(self.branch()).await? };
         let own = match &tip {
             Some(tip) => self.own_commit(&[tip, "--not", &self.base_tip]).await?,
             None => None,
         };
         if own.as_ref().is_some_and(|(_, mark)| mark.fence > self.mark.fence) {
-            return Err(Trouble::Superseded);
+            return Err(WorkspaceError::Superseded);
         }
         self.tree.progress.pushed.clone_from(&tip);
         if let Some(tip) = tip.as_ref()
@@ -82,20 +82,20 @@ impl Workspace<'_> {
         Ok((work, earlier))
     }
 
-    async fn onto(&self, work: Work, start: &str) -> Result<Work, Trouble> {
+    async fn onto(&self, work: Work, start: &str) -> Result<Work, WorkspaceError> {
         if work.start == start { Ok(work) } else { self.transplant(work, start).await }
     }
 
     /// From the checkpoint or the saved branch, whichever is later. `own` is the lane's latest commit on its branch.
-    async fn unlanded(&self, own: Option<&str>, remarks: &mut Vec<String>) -> Result<Option<Left>, Trouble> {
+    async fn unlanded(&self, own: Option<&str>, remarks: &mut Vec<String>) -> Result<Option<Left>, WorkspaceError> {
         let carried = match self.tree.carried(&self.remote).await {
             Ok(Some(snapshot)) => self.left_in(snapshot, own).await?,
             Ok(None) => None,
-            Err(Trouble::Machinery(error)) => {
+            Err(WorkspaceError::Internal(error)) => {
                 remarks.push(format!("the last attempt's work cannot be restored: {error:#}"));
                 None
             }
-            Err(trouble) => return Err(trouble),
+            Err(error) => return Err(error),
         };
         let Some((saved, tip, is_by_a_person)) = self.on_saved_branch(own).await? else {
             remarks.extend(carried.as_ref().map(|_| "the last attempt's work is restored".into()));
@@ -131,7 +131,7 @@ impl Workspace<'_> {
         &self,
         Snapshot { commit, progress }: Snapshot,
         own: Option<&str>,
-    ) -> Result<Option<Left>, Trouble> {
+    ) -> Result<Option<Left>, WorkspaceError> {
         let git = self.git();
         let is_current = match (&progress.pushed, own) {
             (Some(pushed), Some(own)) => git.contains(pushed, own).await.unwrap_or(false),
@@ -142,21 +142,23 @@ impl Workspace<'_> {
         }
 
         let start = progress.start.clone();
-        let mut folded = progress.folded.clone();
+        let mut squashed = progress.squashed.clone();
         let mut head = commit.parents[0].clone();
         if commit.parents.len() > 1 || !git.contains(&head, &start).await? {
-            folded.extend(self.fold(&start, &commit.parents.iter().map(String::as_str).collect::<Vec<_>>()).await?);
+            squashed.extend(
+                self.squash_range(&start, &commit.parents.iter().map(String::as_str).collect::<Vec<_>>()).await?,
+            );
             head.clone_from(&start);
         }
         Ok(Some(Left {
-            work: Work { start, head, tree: commit.tree, folded, conflict: progress.conflict.clone() },
+            work: Work { start, head, tree: commit.tree, squashed, conflict: progress.conflict.clone() },
             progress,
         }))
     }
 
     /// The work on the saved branch, that branch's tip, and whether a person has pushed to it. A command starts afresh
     /// unless one has.
-    async fn on_saved_branch(&self, own: Option<&str>) -> Result<Option<(Left, String, bool)>, Trouble> {
+    async fn on_saved_branch(&self, own: Option<&str>) -> Result<Option<(Left, String, bool)>, WorkspaceError> {
         let (git, Some(saved)) = (self.git(), &self.checkout.saved) else { return Ok(None) };
         let Some(tip) = self.remote.clone.tip(&saved.branch).await? else { return Ok(None) };
         let search = ["rev-list", "-1", "-F", &format!("--grep={SUBJECT}"), &tip, "--not", &self.base_tip];
@@ -180,24 +182,24 @@ impl Workspace<'_> {
         let Some(mut left) = self.left_in(snapshot, own).await? else { return Ok(None) };
         if is_by_a_person {
             let Change { start, head } = self.change_of(&tip, Some(&left.work.start)).await?;
-            let mut folded = self.fold(&start, &[&head]).await?;
-            folded.messages.retain(|message| !message.starts_with(SUBJECT));
-            folded.extend(left.progress.folded.clone());
-            left.work = Work { tree: git.tree_of(&head).await?, head: start.clone(), start, folded, conflict: None };
+            let mut squashed = self.squash_range(&start, &[&head]).await?;
+            squashed.messages.retain(|message| !message.starts_with(SUBJECT));
+            squashed.extend(left.progress.squashed.clone());
+            left.work = Work { tree: git.tree_of(&head).await?, head: start.clone(), start, squashed, conflict: None };
         }
         Ok(Some((left, tip, is_by_a_person)))
     }
 
     /// Adds what a person has pushed to the work's files.
-    async fn take_in(&self, mut work: Work, Change { start, head }: Change) -> Result<Work, Trouble> {
+    async fn take_in(&self, mut work: Work, Change { start, head }: Change) -> Result<Work, WorkspaceError> {
         let applied = apply(&self.git(), &start, &head, &work.tree).await?;
         let files = applied.conflict_names();
         if !files.is_empty() {
             let files = [work.conflict.take().unwrap_or_default().files, files].concat();
             work.conflict = Some(Conflict { tree: applied.tree.clone(), files, stages: applied.stages });
         }
-        let messages = self.fold(&start, &[&head]).await?.messages;
-        work.folded.extend(Folded { messages, parents: Vec::new() });
+        let messages = self.squash_range(&start, &[&head]).await?.messages;
+        work.squashed.extend(Squashed { messages, parents: Vec::new() });
         Ok(Work { tree: applied.tree, ..work })
     }
 }

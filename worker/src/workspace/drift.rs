@@ -6,7 +6,7 @@ use laneway_model::repo::MILESTONES;
 use laneway_proto::{Drift, Flag};
 
 use super::Workspace;
-use crate::repo::Trouble;
+use crate::repo::WorkspaceError;
 
 const MANIFESTS: [&str; 8] = [
     "Cargo.toml",
@@ -19,14 +19,14 @@ const MANIFESTS: [&str; 8] = [
     "build.gradle.kts",
 ];
 /// Folders that by custom hold packages, and are none themselves.
-const SHELVES: [&str; 11] =
+const PACKAGE_PARENTS: [&str; 11] =
     ["packages", "crates", "apps", "libs", "lib", "modules", "services", "src", "pkg", "internal", "cmd"];
 /// The package of the files at the top.
 const TOP: &str = ".";
 
 impl Workspace<'_> {
     /// After a merge.
-    pub async fn drift(&self) -> Result<Vec<Flag>, Trouble> {
+    pub async fn drift(&self) -> Result<Vec<Flag>, WorkspaceError> {
         if !self.base.starts_with(MILESTONES) {
             return Ok(Vec::new());
         }
@@ -70,7 +70,7 @@ impl<'a> Packages<'a> {
             files.clone().filter_map(|file| file.rsplit_once('/')).filter(|(_, name)| MANIFESTS.contains(name));
         let mut this = Self { with_manifest: manifests.map(|(folder, _)| folder).collect(), by_name: BTreeMap::new() };
         let all: BTreeSet<&str> =
-            files.map(|file| this.of(file)).filter(|package| !SHELVES.contains(package)).collect();
+            files.map(|file| this.of(file)).filter(|package| !PACKAGE_PARENTS.contains(package)).collect();
         this.by_name =
             all.into_iter().map(|package| (as_in_code(package.rsplit('/').next().unwrap_or("")), package)).collect();
         this
@@ -80,7 +80,10 @@ impl<'a> Packages<'a> {
     fn of<'b>(&self, file: &'b str) -> &'b str {
         let folders = || file.match_indices('/').map(|(at, _)| &file[..at]);
         let declared = folders().rfind(|folder| self.with_manifest.contains(folder));
-        declared.or_else(|| folders().find(|folder| !SHELVES.contains(folder))).or(folders().next()).unwrap_or(TOP)
+        declared
+            .or_else(|| folders().find(|folder| !PACKAGE_PARENTS.contains(folder)))
+            .or(folders().next())
+            .unwrap_or(TOP)
     }
 
     /// The package that a line imports, in the ways of the common languages.

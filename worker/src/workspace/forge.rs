@@ -9,7 +9,7 @@ use laneway_proto::MergeMethod;
 use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 
-use crate::repo::Trouble;
+use crate::repo::WorkspaceError;
 
 /// For these, the `permissions` of a repository do not tell what the token may do: an app's, and a fine-grained one.
 const OPAQUE_TOKENS: [&str; 2] = ["ghs_", "github_pat_"];
@@ -68,7 +68,7 @@ fn text(value: &Value) -> String {
 }
 
 impl Pull {
-    fn read(pull: &Value) -> Result<Self, Trouble> {
+    fn read(pull: &Value) -> Result<Self, WorkspaceError> {
         let is_merged = pull["merged"] == true || pull["merged_at"].is_string();
         let number =
             pull["number"].as_u64().ok_or_else(|| anyhow::anyhow!("the forge gave a pull request no number"))?;
@@ -103,26 +103,26 @@ impl Forge {
         format!("/repos/{}{rest}", self.spec.repo)
     }
 
-    fn trouble(&self, doing: &str, error: Error) -> Trouble {
+    fn to_error(&self, doing: &str, error: Error) -> WorkspaceError {
         let words = format!("the forge at {} did not {doing}: {error}", self.spec.api_url);
         match error {
-            Error::Refused { .. } => Trouble::NeedsHuman(words),
-            Error::RateLimited(wait) => Trouble::Later(words, Some(wait)),
-            Error::Unavailable(_) => Trouble::Later(words, None),
+            Error::Refused { .. } => WorkspaceError::NeedsHuman(words),
+            Error::RateLimited(wait) => WorkspaceError::Later(words, Some(wait)),
+            Error::Unavailable(_) => WorkspaceError::Later(words, None),
         }
     }
 
     /// Finds out, before any work is done, whether the token can land it.
-    pub async fn check_rights(&mut self) -> Result<(), Trouble> {
+    pub async fn check_rights(&mut self) -> Result<(), WorkspaceError> {
         let laneway_proto::Forge { repo, token, .. } = &self.spec;
         let lacks = |what: &str| {
-            Trouble::Failed(format!(
+            WorkspaceError::Failed(format!(
                 "the forge's token `{token}` {what}; it needs write access to contents and pull requests"
             ))
         };
         let found = self.api.get(&self.path("")).await.map_err(|error| match error {
             Error::Refused { .. } => lacks(&format!("cannot read {repo} ({error})")),
-            error => self.trouble("answer", error),
+            error => self.to_error("answer", error),
         })?;
         if self.is_opaque {
             // A request that could never open one is refused for want of rights before it is for its content.
@@ -144,10 +144,10 @@ impl Forge {
 
     /// The branch's pull request whose text has `sign`; or an open one that a person made. An earlier batch may have
     /// used the branch's name.
-    pub async fn find(&self, branch: &str, sign: &str) -> Result<Option<Pull>, Trouble> {
+    pub async fn find(&self, branch: &str, sign: &str) -> Result<Option<Pull>, WorkspaceError> {
         let head = format!("{}:{branch}", self.spec.repo.split('/').next().unwrap_or_default());
         let listed = self.api.list(&self.path("/pulls"), &[("head", &head), ("state", "all")], None).await;
-        let listed = listed.map_err(|error| self.trouble("list pull requests", error))?;
+        let listed = listed.map_err(|error| self.to_error("list pull requests", error))?;
         let of_branch = listed.iter().filter(|pull| pull["head"]["ref"].as_str().is_none_or(|name| name == branch));
         let pulls = of_branch.map(Pull::read).collect::<Result<Vec<_>, _>>()?;
         let rank = |pull: &Pull| (pull.merged_as.is_some(), pull.is_open, pull.number);
@@ -155,13 +155,13 @@ impl Forge {
         Ok(pulls.into_iter().filter(is_ours).max_by_key(rank))
     }
 
-    pub async fn get(&self, number: u64) -> Result<Pull, Trouble> {
+    pub async fn get(&self, number: u64) -> Result<Pull, WorkspaceError> {
         let pull = self.api.get(&self.path(&format!("/pulls/{number}"))).await;
-        Pull::read(&pull.map_err(|error| self.trouble(&format!("show pull request {number}"), error))?)
+        Pull::read(&pull.map_err(|error| self.to_error(&format!("show pull request {number}"), error))?)
     }
 
     /// Opens it, or brings it up to date. Laneway's text ends with `sign`, and what people write after that stays.
-    pub async fn open(&self, new: NewPull<'_>, sign: &str) -> Result<Pull, Trouble> {
+    pub async fn open(&self, new: NewPull<'_>, sign: &str) -> Result<Pull, WorkspaceError> {
         let body = format!("{}\n\n{sign}", new.body);
         if let Some(found) = self.find(new.branch, sign).await? {
             let is_right = found.is_open && found.body.starts_with(&body) && [new.base, ""].contains(&&*found.base);
@@ -170,7 +170,7 @@ impl Forge {
             }
             if !found.is_open {
                 let number = found.number;
-                return Err(Trouble::NeedsHuman(format!(
+                return Err(WorkspaceError::NeedsHuman(format!(
                     "someone has closed its pull request, {number}; reopen that to go on"
                 )));
             }
@@ -181,7 +181,7 @@ impl Forge {
             return match self.api.change(Method::PATCH, &path, wanted).await {
                 Ok(pull) => Pull::read(&pull),
                 Err(_) if found.base == new.base => Ok(found),
-                Err(error) => Err(self.trouble(&format!("update pull request {}", found.number), error)),
+                Err(error) => Err(self.to_error(&format!("update pull request {}", found.number), error)),
             };
         }
         let wanted = json!({ "title": clip(new.title, 250), "head": new.branch, "base": new.base, "body": body });
@@ -195,19 +195,19 @@ impl Forge {
             match self.find(new.branch, sign).await? {
                 Some(pull) => return Ok(pull),
                 None if tries_left > 0 && matches!(error, Error::Unavailable(_)) => tries_left -= 1,
-                None => return Err(self.trouble("open a pull request", error)),
+                None => return Err(self.to_error("open a pull request", error)),
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
     /// Those that the token may not read count as none. The pull request's standing still tells of them.
-    pub async fn checks(&self, commit: &str) -> Result<Checks, Trouble> {
+    pub async fn checks(&self, commit: &str) -> Result<Checks, WorkspaceError> {
         let mut checks = Checks::default();
         for (rest, key) in [("check-runs", "check_runs"), ("status", "statuses")] {
             let listed = match self.api.list(&self.path(&format!("/commits/{commit}/{rest}")), &[], Some(key)).await {
                 Err(Error::Refused { .. }) => continue,
-                listed => listed.map_err(|error| self.trouble("list the checks", error))?,
+                listed => listed.map_err(|error| self.to_error("list the checks", error))?,
             };
             for check in listed {
                 let name = text(check.get("name").unwrap_or(&check["context"]));
@@ -223,7 +223,13 @@ impl Forge {
     }
 
     /// Only while `head` is its tip. `message` is that of the commit which the merge makes.
-    pub async fn merge(&self, pull: &Pull, head: &str, method: MergeMethod, message: &str) -> Result<Merge, Trouble> {
+    pub async fn merge(
+        &self,
+        pull: &Pull,
+        head: &str,
+        method: MergeMethod,
+        message: &str,
+    ) -> Result<Merge, WorkspaceError> {
         let number = pull.number;
         let (title, text) = message.split_once("\n\n").unwrap_or((message, ""));
         let title = format!("{title} (#{number})");
@@ -241,21 +247,21 @@ impl Forge {
             None if says(&["are not allowed", "merge commits", "merge method", "can't be rebased"]) => {
                 Ok(Merge::MethodRefused)
             }
-            None => Err(self.trouble(&format!("merge pull request {number}"), error)),
+            None => Err(self.to_error(&format!("merge pull request {number}"), error)),
         }
     }
 
     /// Points the open pull requests that are against one branch at another.
-    pub async fn retarget(&self, from: &str, to: &str) -> Result<(), Trouble> {
+    pub async fn retarget(&self, from: &str, to: &str) -> Result<(), WorkspaceError> {
         let listed = self.api.list(&self.path("/pulls"), &[("base", from), ("state", "open")], None).await;
-        for pull in listed.map_err(|error| self.trouble("list pull requests", error))? {
+        for pull in listed.map_err(|error| self.to_error("list pull requests", error))? {
             let Pull { number, base, .. } = Pull::read(&pull)?;
             if base == from {
                 let changed = self
                     .api
                     .change(Method::PATCH, &self.path(&format!("/pulls/{number}")), json!({ "base": to }))
                     .await;
-                changed.map_err(|error| self.trouble(&format!("update pull request {number}"), error))?;
+                changed.map_err(|error| self.to_error(&format!("update pull request {number}"), error))?;
             }
         }
         Ok(())

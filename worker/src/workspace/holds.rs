@@ -4,7 +4,7 @@ use anyhow::Result;
 use laneway_proto::Verifier;
 
 use super::Workspace;
-use super::stack::Passage;
+use super::stack::MergeRoute;
 use crate::repo::apply::Change;
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
@@ -18,7 +18,7 @@ impl Workspace<'_> {
 
     /// The changes that a merge of this lane would take to the base, and that an agent made.
     fn changes_by_agents(&self) -> Vec<Change> {
-        let along = self.stack.parts.iter().filter(|part| part.passage == Passage::WithItsDependent);
+        let along = self.stack.parts.iter().filter(|part| part.route == MergeRoute::WithItsDependent);
         let own = self.lane.is_by_agent().then(|| self.sealed().clone());
         along.filter(|part| part.by_agent).map(|part| part.change.clone()).chain(own).collect()
     }

@@ -10,10 +10,10 @@ use super::forge::{Forge, Merge, Pull};
 use super::seal::Draft;
 use super::work::Work;
 use crate::repo::apply::{self, Change, rests_on};
-use crate::repo::{Mark, Remote, Trouble, listed};
+use crate::repo::{Mark, Remote, WorkspaceError, listed};
 
 /// How the change stands to the base as it is now.
-pub enum Standing {
+pub enum MergeState {
     Merged,
     /// The pull request of the lane with this id must be merged first.
     WaitsFor(String),
@@ -50,7 +50,7 @@ pub enum Verdict {
 impl Workspace<'_> {
     /// Whether the base has this lane's change: by its mark, by its pull request, or because a person who was asked to
     /// look at it has put it there by hand.
-    pub(super) async fn find_merge(&mut self) -> Result<bool, Trouble> {
+    pub(super) async fn find_merge(&mut self) -> Result<bool, WorkspaceError> {
         if let Some(forge) = self.forge.as_ref()
             && self.land() >= Land::Pr
         {
@@ -78,34 +78,34 @@ impl Workspace<'_> {
     }
 
     /// Applies the change to the base as it is now.
-    pub async fn apply_to_base(&mut self) -> Result<Standing, Trouble> {
+    pub async fn apply_to_base(&mut self) -> Result<MergeState, WorkspaceError> {
         self.refresh().await?;
         if self.find_merge().await? {
-            return Ok(Standing::Merged);
+            return Ok(MergeState::Merged);
         }
         self.refuse_closed_parts()?;
         if let Some(part) = self.awaited_part() {
-            return Ok(Standing::WaitsFor(part.id.clone()));
+            return Ok(MergeState::WaitsFor(part.id.clone()));
         }
 
         let git = self.git();
         let change = self.sealed().clone();
         let start = self.start_on(&self.base_tip).await?;
         let Some(tree) = apply::apply(&git, &change.start, &change.head, &start).await?.if_clean() else {
-            return Ok(Standing::InConflict(self.on_start(&start).await?));
+            return Ok(MergeState::InConflict(self.on_start(&start).await?));
         };
         if tree == git.tree_of(&self.base_tip).await? {
-            return Ok(Standing::AddsNothing);
+            return Ok(MergeState::AddsNothing);
         }
-        Ok(Standing::Ready(self.candidate(&change, start, tree).await?.into()))
+        Ok(MergeState::Ready(self.candidate(&change, start, tree).await?.into()))
     }
 
     /// The sealed change on another start, for its agent to go on with.
-    pub async fn on_start(&self, start: &str) -> Result<Work, Trouble> {
+    pub async fn on_start(&self, start: &str) -> Result<Work, WorkspaceError> {
         self.transplant(self.work_of(self.sealed().clone()).await?, start).await
     }
 
-    fn method(&self, merges_a_branch: bool) -> Result<MergeMethod, Trouble> {
+    fn method(&self, merges_a_branch: bool) -> Result<MergeMethod, WorkspaceError> {
         let asked = self.checkout.merge.unwrap_or_default().method();
         let all = [asked, MergeMethod::Squash, MergeMethod::Merge, MergeMethod::Rebase];
         let is_allowed = |method: &MergeMethod| {
@@ -115,14 +115,14 @@ impl Workspace<'_> {
         let base = &self.base;
         match all.into_iter().filter(|method| !merges_a_branch || *method == MergeMethod::Merge).find(is_allowed) {
             Some(method) => Ok(method),
-            None if merges_a_branch => Err(Trouble::NeedsHuman(format!(
+            None if merges_a_branch => Err(WorkspaceError::NeedsHuman(format!(
                 "its work merges another branch, which takes a merge commit, and the rules of `{base}` forbid those"
             ))),
-            None => Err(Trouble::NeedsHuman(format!("the rules of `{base}` allow no method of merging it"))),
+            None => Err(WorkspaceError::NeedsHuman(format!("the rules of `{base}` allow no method of merging it"))),
         }
     }
 
-    async fn candidate(&self, change: &Change, start: String, tree: String) -> Result<Candidate, Trouble> {
+    async fn candidate(&self, change: &Change, start: String, tree: String) -> Result<Candidate, WorkspaceError> {
         let git = self.git();
         let base = &*self.base_tip;
         let changes: Vec<&Change> = self.stack.parts.iter().map(|part| &part.change).chain([change]).collect();
@@ -135,7 +135,7 @@ impl Workspace<'_> {
         let mut messages = Vec::new();
         if method == MergeMethod::Squash {
             for Change { start, head } in changes {
-                messages.extend(self.fold(start, &[head]).await?.messages);
+                messages.extend(self.squash_range(start, &[head]).await?.messages);
             }
         }
         messages.retain(|message| !self.guards.finds_a_secret_in(message));
@@ -171,7 +171,7 @@ impl Workspace<'_> {
     }
 
     /// The change, after the dependencies that go with it, in one line of commits on the base's tip.
-    async fn line_on_base(&self, change: &Change) -> Result<Change, Trouble> {
+    async fn line_on_base(&self, change: &Change) -> Result<Change, WorkspaceError> {
         let mut start = self.base_tip.clone();
         for part in &self.stack.parts {
             start = self.rebase(&part.change, &start, Some(vec![self.mark_of(part)])).await?;
@@ -180,7 +180,7 @@ impl Workspace<'_> {
     }
 
     /// For a change that is known to apply there.
-    async fn rebase(&self, change: &Change, onto: &str, marks: Option<Vec<Mark>>) -> Result<String, Trouble> {
+    async fn rebase(&self, change: &Change, onto: &str, marks: Option<Vec<Mark>>) -> Result<String, WorkspaceError> {
         let work = self.transplant(self.work_of(change.clone()).await?, onto).await?;
         if work.head == change.head { Ok(work.head) } else { self.commit(Draft::of_moved(work), marks).await }
     }
@@ -204,7 +204,7 @@ impl Workspace<'_> {
 
     /// An admin's token could merge past a protection, so this looks first. `waited` is the time since the last push,
     /// and `idle` since a check was last seen running.
-    pub async fn ask_the_forge(&mut self, waited: Duration, idle: Duration) -> Result<Verdict, Trouble> {
+    pub async fn ask_the_forge(&mut self, waited: Duration, idle: Duration) -> Result<Verdict, WorkspaceError> {
         let Some((forge, pull)) = self.by_forge() else { return Ok(Verdict::Ready) };
         let head = self.sealed().head.clone();
         let number = pull.number;
@@ -212,7 +212,8 @@ impl Workspace<'_> {
         let pull = forge.get(number).await?;
         let grace = Duration::from_micros(self.checkout.checks_grace_us);
         let is_early = idle < grace;
-        let refuse = |why: String| Err(Trouble::NeedsHuman(format!("pull request {number} is not merged: {why}")));
+        let refuse =
+            |why: String| Err(WorkspaceError::NeedsHuman(format!("pull request {number} is not merged: {why}")));
         let is_behind = !pull.head.is_empty() && pull.head != head;
         let verdict = match &*pull.standing {
             _ if pull.merged_as.is_some() => Ok(Verdict::Stale),
@@ -227,9 +228,10 @@ impl Workspace<'_> {
             }
             "blocked" | "unstable" if is_early => Ok(Verdict::Waiting),
             "unknown" if idle < 6 * grace => Ok(Verdict::Waiting),
-            "unknown" => {
-                Err(Trouble::Later(format!("the forge cannot tell whether pull request {number} may be merged"), None))
-            }
+            "unknown" => Err(WorkspaceError::Later(
+                format!("the forge cannot tell whether pull request {number} may be merged"),
+                None,
+            )),
             "blocked" => {
                 refuse(format!("`{}` is protected, and asks for a review or a check that it lacks", self.base))
             }
@@ -245,13 +247,13 @@ impl Workspace<'_> {
     }
 
     /// The forge would merge into a base that the work was not verified on.
-    pub async fn base_has_moved(&self) -> Result<bool, Trouble> {
+    pub async fn base_has_moved(&self) -> Result<bool, WorkspaceError> {
         self.remote.fetch().await?;
         Ok(self.remote.clone.tip(&self.base).await?.as_ref() != Some(&self.base_tip))
     }
 
     /// False if it has to be applied to the base afresh.
-    pub async fn merge(&mut self, candidate: &Candidate) -> Result<bool, Trouble> {
+    pub async fn merge(&mut self, candidate: &Candidate) -> Result<bool, WorkspaceError> {
         let merge = match self.by_forge() {
             Some((forge, pull)) => forge.merge(pull, &self.sealed().head, candidate.method, &candidate.message).await?,
             None => self.merge_by_push(candidate).await?,
@@ -264,7 +266,7 @@ impl Workspace<'_> {
         Ok(self.is_merged())
     }
 
-    async fn merge_by_push(&self, candidate: &Candidate) -> Result<Merge, Trouble> {
+    async fn merge_by_push(&self, candidate: &Candidate) -> Result<Merge, WorkspaceError> {
         match self.remote.push(&self.base, &self.base_tip, &candidate.commit).await? {
             Ok(()) => Ok(Merge::Done(candidate.commit.clone())),
             Err(_) if self.base_has_moved().await? => Ok(Merge::Raced),
@@ -276,13 +278,13 @@ impl Workspace<'_> {
     }
 
     /// After a merge that was cut short: whether it went through all the same.
-    pub async fn has_merged_meanwhile(&mut self) -> Result<bool, Trouble> {
+    pub async fn has_merged_meanwhile(&mut self) -> Result<bool, WorkspaceError> {
         self.refresh().await?;
         self.find_merge().await
     }
 
     /// The commit that the merge has made, if its tree is not the one that passed. A forge takes no expected tip.
-    pub async fn unverified_merge(&self, candidate: &Candidate) -> Result<Option<String>, Trouble> {
+    pub async fn unverified_merge(&self, candidate: &Candidate) -> Result<Option<String>, WorkspaceError> {
         let Some(landed) = self.landed.as_ref().filter(|landed| landed.commit != candidate.commit) else {
             return Ok(None);
         };
@@ -291,7 +293,7 @@ impl Workspace<'_> {
     }
 
     /// Unless someone has pushed to it since the head that was merged.
-    pub async fn delete_branch(&self) -> Result<(), Trouble> {
+    pub async fn delete_branch(&self) -> Result<(), WorkspaceError> {
         let (branch, Some(tip)) = (self.branch(), self.remote.clone.tip(self.branch()).await?) else { return Ok(()) };
         let is_the_head = match &self.sealed {
             Some(sealed) => sealed.head == tip,

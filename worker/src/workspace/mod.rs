@@ -28,19 +28,19 @@ use anyhow::Result;
 use forge::{Forge, Pull};
 use laneway_model::lane::Lane;
 use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, MergeMethod, Repo};
-pub use merging::{Candidate, Standing, Verdict};
+pub use merging::{Candidate, MergeState, Verdict};
 pub use open::{Earlier, Opening, open};
 pub use saving::{keep_all_safe, keep_safe, rescue};
 pub use seal::{Draft, Refusal};
 use stack::Stack;
-pub use tree::Look;
+pub use tree::WorkState;
 use tree::Worktree;
 
 use crate::repo::apply::Change;
 use crate::repo::check::Check;
 use crate::repo::commits::Committer;
 use crate::repo::guards::{Finding, Guards};
-use crate::repo::{Git, Layout, Mark, Remote, Trouble, trees};
+use crate::repo::{Git, Layout, Mark, Remote, WorkspaceError, trees};
 
 pub struct Workspace<'a> {
     lane: &'a Lane,
@@ -135,13 +135,13 @@ impl Workspace<'_> {
     }
 
     /// Fetches, and finds out how the base and the lane's dependencies stand.
-    async fn refresh(&mut self) -> Result<(), Trouble> {
+    async fn refresh(&mut self) -> Result<(), WorkspaceError> {
         self.remote.fetch().await?;
         self.read_base().await
     }
 
-    async fn read_base(&mut self) -> Result<(), Trouble> {
-        let lacks = || Trouble::Failed(format!("its base `{}` is not a branch of {}", self.base, self.repo.url));
+    async fn read_base(&mut self) -> Result<(), WorkspaceError> {
+        let lacks = || WorkspaceError::Failed(format!("its base `{}` is not a branch of {}", self.base, self.repo.url));
         self.base_tip = self.remote.clone.tip(&self.base).await?.ok_or_else(lacks)?;
         if self.land() != Land::None || !self.checkout.needs.is_empty() {
             self.merged_lanes = self.remote.clone.merged_lanes(self.batch_uid, &self.base, &self.base_tip).await?;

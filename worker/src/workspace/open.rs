@@ -10,15 +10,15 @@ use super::Workspace;
 use super::forge::Forge;
 use super::tree::Worktree;
 use crate::attempt::LaneGrant;
-use crate::berth::{Berth, remove_tree};
+use crate::attempt_dir::{AttemptDir, remove_tree};
 use crate::repo::commits::Committer;
 use crate::repo::guards::{Guards, Secrets};
-use crate::repo::{Clones, Confinement, LocalRepo, Mark, Remote, SAVED, Trouble, listed};
+use crate::repo::{Clones, Confinement, LocalRepo, Mark, Remote, SAVED, WorkspaceError, listed};
 
 pub struct Opening<'a> {
     pub clones: &'a Clones,
     pub grant: &'a LaneGrant,
-    pub berth: &'a Berth,
+    pub attempt_dir: &'a AttemptDir,
     pub token: Option<&'a Secret>,
     pub secrets: Secrets,
     /// The lane's, with the berth's folder for git.
@@ -36,7 +36,7 @@ pub enum Earlier {
 }
 
 /// Also gives lines for the log.
-pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<String>), Trouble> {
+pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<String>), WorkspaceError> {
     let grant = opening.grant;
     let token = opening.token;
     let mut workspace = Workspace::new(opening).await?;
@@ -54,7 +54,9 @@ pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<S
 }
 
 impl<'a> Workspace<'a> {
-    async fn new(Opening { clones, grant, berth, token, secrets, confinement }: Opening<'a>) -> Result<Self, Trouble> {
+    async fn new(
+        Opening { clones, grant, attempt_dir, token, secrets, confinement }: Opening<'a>,
+    ) -> Result<Self, WorkspaceError> {
         let parts = || {
             let checkout = grant.checkout.as_deref()?;
             Some((grant.attempt.as_ref()?, checkout, checkout.repo.as_ref()?))
@@ -64,7 +66,7 @@ impl<'a> Workspace<'a> {
         let uid = &attempt.batch_uid;
         let remote = Remote::open(clones.of(&repo.url), uid, token, lane.policy.timeout).await?;
 
-        let lacks = || Trouble::Failed(format!("{} has no default branch; give `repo.base`", repo.url));
+        let lacks = || WorkspaceError::Failed(format!("{} has no default branch; give `repo.base`", repo.url));
         let named = lane.landing.base.iter().chain([&repo.base]).find(|base| !base.is_empty());
         let base = named.or(remote.default_branch.as_ref()).ok_or_else(lacks)?.clone();
         // Commits and checkpoints hold the checksum of this text, so its form must not change.
@@ -74,13 +76,15 @@ impl<'a> Workspace<'a> {
         };
 
         let mut tree = Worktree::default();
-        tree.repo =
-            LocalRepo { confinement, ..LocalRepo::new(&remote.clone.path, &berth.scratch(), &berth.git_scratch())? };
-        tree.note = berth.worktree_note();
+        tree.repo = LocalRepo {
+            confinement,
+            ..LocalRepo::new(&remote.clone.path, &attempt_dir.scratch(), &attempt_dir.git_scratch())?
+        };
+        tree.note = attempt_dir.worktree_note();
         tree.base.clone_from(&base);
         // Another fleet may have a batch of the same name and number.
         tree.saved_as = format!("{SAVED}{}-{}-{uid:.6}", lane_path(&grant.batch_name, &lane.id), grant.number);
-        tree.bundle = lane.agent().map(|_| berth.checkpoint().join("work.bundle"));
+        tree.bundle = lane.agent().map(|_| attempt_dir.checkpoint().join("work.bundle"));
         tree.progress.number = grant.number;
 
         Ok(Self {
@@ -121,25 +125,25 @@ impl<'a> Workspace<'a> {
     }
 
     /// Finds out, before any work is done, whether the forge's token can land it.
-    async fn connect_to_forge(&mut self, token: Option<&Secret>) -> Result<(), Trouble> {
+    async fn connect_to_forge(&mut self, token: Option<&Secret>) -> Result<(), WorkspaceError> {
         let mut needs = self.checkout.needs.iter().filter_map(|need| need.landed.as_ref());
         let asks_the_forge = self.land() >= Land::Pr || needs.any(|need| need.pr > 0 && !need.merged);
         match (&self.repo.forge, token) {
             (Some(spec), Some(token)) if asks_the_forge => {
                 let forge = Forge::new(spec, token)
-                    .map_err(|error| Trouble::Failed(format!("cannot use the forge: {error:#}")));
+                    .map_err(|error| WorkspaceError::Failed(format!("cannot use the forge: {error:#}")));
                 self.forge.insert(forge?).check_rights().await
             }
-            (Some(spec), None) if self.land() >= Land::Pr => Err(Trouble::Failed(format!(
+            (Some(spec), None) if self.land() >= Land::Pr => Err(WorkspaceError::Failed(format!(
                 "it needs a token for the forge: set {} for its worker, or make it a secret of the fleet",
                 spec.token
             ))),
-            (None, _) if self.land() == Land::Pr => Err(Trouble::Failed("`land: pr` needs `repo.forge`".into())),
+            (None, _) if self.land() == Land::Pr => Err(WorkspaceError::Failed("`land: pr` needs `repo.forge`".into())),
             _ => Ok(()),
         }
     }
 
-    async fn pin(&self) -> Result<Option<String>, Trouble> {
+    async fn pin(&self) -> Result<Option<String>, WorkspaceError> {
         let git = self.git();
         let Repo { pinned, r#ref, url, .. } = self.repo;
         let Some(name) = [pinned, r#ref].into_iter().find(|name| !name.is_empty()) else { return Ok(None) };
@@ -147,11 +151,11 @@ impl<'a> Workspace<'a> {
         if git.find(name).await?.is_none() {
             self.remote.try_to_fetch(name).await?;
         }
-        let lacks = || Trouble::Failed(format!("its `ref` {ref} is not a commit of {url}"));
+        let lacks = || WorkspaceError::Failed(format!("its `ref` {ref} is not a commit of {url}"));
         git.find(name).await?.ok_or_else(lacks).map(Some)
     }
 
-    async fn prepare(&mut self, grant: &LaneGrant, remarks: &mut Vec<String>) -> Result<Earlier, Trouble> {
+    async fn prepare(&mut self, grant: &LaneGrant, remarks: &mut Vec<String>) -> Result<Earlier, WorkspaceError> {
         self.tree.floor = self.floor().into();
         let (work, earlier) = if self.land() != Land::None && self.find_merge().await? {
             let tip = self.base_tip.clone();
@@ -176,10 +180,10 @@ impl<'a> Workspace<'a> {
             match self.tree.restore_side_work(&self.remote).await {
                 Ok(true) => remarks.push("the last attempt's stashes and side branches are restored".into()),
                 Ok(false) => {}
-                Err(Trouble::Machinery(error)) => {
+                Err(WorkspaceError::Internal(error)) => {
                     remarks.push(format!("the last attempt's stashes and side branches cannot be restored: {error:#}"));
                 }
-                Err(trouble) => return Err(trouble),
+                Err(error) => return Err(error),
             }
         }
         self.tree.begin(work).await?;

@@ -5,14 +5,14 @@ use laneway_proto::Land;
 use super::Workspace;
 use super::forge::NewPull;
 use crate::repo::apply::Change;
-use crate::repo::{Remote, Trouble, is_passing, lfs};
+use crate::repo::{Remote, WorkspaceError, is_passing, lfs};
 
 /// How often a push is made, while it meets other pushes or a passing fault.
 const TRIES: u32 = 5;
 
 impl Workspace<'_> {
     /// Each push names the tip that it replaces, so it fails if another came between. Then the marks tell who gives way.
-    pub async fn push(&mut self) -> Result<(), Trouble> {
+    pub async fn push(&mut self) -> Result<(), WorkspaceError> {
         let Change { start, head } = self.sealed().clone();
         if !self.is_pushed() {
             lfs::upload(&self.remote, &head, &start).await?;
@@ -36,7 +36,7 @@ impl Workspace<'_> {
 
     /// Empty for a new branch, and `None` if the branch is at `head` already. If the name has become another's, the lane
     /// takes a new one.
-    async fn tip_to_replace(&mut self, head: &str) -> Result<Option<String>, Trouble> {
+    async fn tip_to_replace(&mut self, head: &str) -> Result<Option<String>, WorkspaceError> {
         let tip = self.remote.clone.tip(self.branch()).await?;
         let Some(tip) = tip else { return self.leave_taken_name().await.map(|_| Some(String::new())) };
         if tip == head {
@@ -44,11 +44,11 @@ impl Workspace<'_> {
         }
         let pushed = self.tree.progress.pushed.clone();
         match self.own_commit(&[&tip, "--not", &self.base_tip]).await? {
-            Some((_, mark)) if mark.fence > self.mark.fence => Err(Trouble::Superseded),
+            Some((_, mark)) if mark.fence > self.mark.fence => Err(WorkspaceError::Superseded),
             Some((commit, _)) if commit == tip => Ok(Some(tip)),
             _ if Some(&tip) == pushed.as_ref() || self.has_pushed_itself(&tip).await => Ok(Some(tip)),
             None if pushed.is_none() => self.leave_taken_name().await.map(|_| Some(String::new())),
-            Some(_) | None => Err(Trouble::NeedsHuman(format!(
+            Some(_) | None => Err(WorkspaceError::NeedsHuman(format!(
                 "someone else has pushed to {}, and that is never overwritten; a retry takes it in",
                 self.branch()
             ))),
@@ -65,7 +65,7 @@ impl Workspace<'_> {
     }
 
     /// For a lane that lands by pull request. Does nothing for any other.
-    pub async fn open_pull(&mut self) -> Result<(), Trouble> {
+    pub async fn open_pull(&mut self) -> Result<(), WorkspaceError> {
         if self.land() < Land::Pr {
             return Ok(());
         }

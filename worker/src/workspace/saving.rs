@@ -11,11 +11,11 @@ use super::Workspace;
 use super::side_work::SideKind;
 use super::snapshot::Snapshot;
 use super::tree::{Progress, Worktree};
-use crate::berth::{Berth, remove_tree};
+use crate::attempt_dir::{AttemptDir, remove_tree};
 use crate::repo::apply::apply;
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
-use crate::repo::{SAVED, Trouble, lfs, trees};
+use crate::repo::{SAVED, WorkspaceError, lfs, trees};
 use crate::saved_branches::SUBMODULE;
 
 /// The most pieces of side work that a report describes one by one. The log has them all.
@@ -207,7 +207,7 @@ impl Workspace<'_> {
 
     /// Copies each saved branch that the guards allow to the remote, and notes in `work` how that
     /// went. The names are the attempt's own, so the pushes need no fence. Safe to cancel.
-    pub async fn push_saved(&mut self, work: &mut SavedWork) -> Result<(), Trouble> {
+    pub async fn push_saved(&mut self, work: &mut SavedWork) -> Result<(), WorkspaceError> {
         self.refresh().await?;
 
         let mut outcome = Ok(());
@@ -222,14 +222,14 @@ impl Workspace<'_> {
             match pushed {
                 Ok(state) => branch.push = state,
                 // The remote has refused this branch, and may well take the others.
-                Err(refusal @ Trouble::NeedsHuman(_)) => outcome = Err(refusal),
-                Err(trouble) => return Err(trouble),
+                Err(refusal @ WorkspaceError::NeedsHuman(_)) => outcome = Err(refusal),
+                Err(error) => return Err(error),
             }
         }
         outcome
     }
 
-    async fn push_main(&mut self, branch: &str, mut commit: Commit) -> Result<PushState, Trouble> {
+    async fn push_main(&mut self, branch: &str, mut commit: Commit) -> Result<PushState, WorkspaceError> {
         let git = self.git();
         let mut progress = self.tree.progress.clone();
         if !self.is_sound(&progress.start).await? {
@@ -237,7 +237,7 @@ impl Workspace<'_> {
             let Some(tree) = apply(&git, &progress.start, &commit.tree, &onto).await?.if_clean() else {
                 return Ok(self.withhold_removed_commits());
             };
-            progress.folded.extend(self.fold(&progress.start, &[&commit.parents[0]]).await?);
+            progress.squashed.extend(self.squash_range(&progress.start, &[&commit.parents[0]]).await?);
             progress.start.clone_from(&onto);
             commit = Commit::unsigned(&tree, vec![onto], Snapshot::message(&progress)?);
             commit.id = commit.write(&git).await?;
@@ -250,7 +250,7 @@ impl Workspace<'_> {
             findings = self.guards.read_change(&self.remote, &start, &commit.tree).await?;
             findings.retain(Finding::forbids_any_push);
             commit.parents = vec![start.clone()];
-            commit.message = Snapshot::message(&Progress { folded: Default::default(), ..progress })?;
+            commit.message = Snapshot::message(&Progress { squashed: Default::default(), ..progress })?;
         }
         if !findings.is_empty() {
             let is_news = findings.iter().any(|finding| !self.findings.contains(finding));
@@ -262,7 +262,7 @@ impl Workspace<'_> {
         self.push_new_branch(branch, commit, &start).await
     }
 
-    async fn push_side(&mut self, branch: &str, commit: String) -> Result<PushState, Trouble> {
+    async fn push_side(&mut self, branch: &str, commit: String) -> Result<PushState, WorkspaceError> {
         // Side work is never moved to another start, so all that it may be built on must be sound.
         let mut foundations = self.tree.starts();
         for tip in self.tree.fetched_base_tips().await {
@@ -289,7 +289,7 @@ impl Workspace<'_> {
     }
 
     /// Returns what the guards forbid in the commits that a push of `tip` would carry.
-    async fn forbidden_in_history(&self, start: &str, tip: &str) -> Result<Vec<Finding>, Trouble> {
+    async fn forbidden_in_history(&self, start: &str, tip: &str) -> Result<Vec<Finding>, WorkspaceError> {
         let commits = Commit::read_range(&self.git(), &[tip, "--not", start, "--remotes=origin"]).await?;
         let mut findings = Vec::new();
         for finding in self.guards.read_history(&self.remote, start, &commits).await? {
@@ -301,7 +301,7 @@ impl Workspace<'_> {
         Ok(findings)
     }
 
-    async fn push_new_branch(&self, branch: &str, commit: String, start: &str) -> Result<PushState, Trouble> {
+    async fn push_new_branch(&self, branch: &str, commit: String, start: &str) -> Result<PushState, WorkspaceError> {
         let name = self.remote_saved_name(branch).await?;
         lfs::upload(&self.remote, &commit, start).await?;
         self.remote.push(&name, "", &commit).await?.map_err(|error| self.remote.refused(&name, error))?;
@@ -310,16 +310,16 @@ impl Workspace<'_> {
 }
 
 /// For a berth whose attempt did not get to the end, and has no process left.
-pub async fn rescue(berth: &Berth) -> Option<Saved> {
-    let tree = Worktree::of(berth)?;
+pub async fn rescue(attempt_dir: &AttemptDir) -> Option<Saved> {
+    let tree = Worktree::of(attempt_dir)?;
     let saved = tree.save().await.map(|work| work.record());
     tree.release();
     saved.inspect(|Saved { branch, place, .. }| tracing::info!("saved unpushed work: {branch} in {place}"))
 }
 
 /// For a berth whose attempt may be running.
-pub async fn keep_safe(berth: &Berth) -> Result<()> {
-    let Some(tree) = Worktree::of(berth) else { return Ok(()) };
+pub async fn keep_safe(attempt_dir: &AttemptDir) -> Result<()> {
+    let Some(tree) = Worktree::of(attempt_dir) else { return Ok(()) };
     tree.snapshot().await?;
     if tree.frozen.is_none() {
         tree.save_side_work().await?;
@@ -328,8 +328,8 @@ pub async fn keep_safe(berth: &Berth) -> Result<()> {
 }
 
 pub async fn keep_all_safe(home: &Path) {
-    for berth in Berth::all(home) {
-        if let Err(error) = keep_safe(&berth).await {
+    for attempt_dir in AttemptDir::all(home) {
+        if let Err(error) = keep_safe(&attempt_dir).await {
             tracing::warn!("cannot save a worktree's work: {error:#}");
         }
     }

@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use laneway_proto::ChangeRecord;
 
 use super::Workspace;
-use super::tree::Look;
+use super::tree::WorkState;
 use super::work::Work;
 use crate::repo::apply::Change;
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
 use crate::repo::trees;
-use crate::repo::{Mark, Trouble};
+use crate::repo::{Mark, WorkspaceError};
 
 /// What git leaves in `.git` while each of these is under way.
 const HALFWAY: [(&str, &str); 4] = [
@@ -55,12 +55,12 @@ impl Workspace<'_> {
     }
 
     /// As the worktree's own, for a step that may do away with `.git`, or follow work that has.
-    pub async fn freeze(&mut self) -> Result<Look> {
+    pub async fn freeze(&mut self) -> Result<WorkState> {
         self.mend_repository().await?;
         self.tree.freeze().await
     }
 
-    pub async fn thaw(&mut self, work: Look) -> Result<()> {
+    pub async fn thaw(&mut self, work: WorkState) -> Result<()> {
         self.mend_repository().await?;
         self.tree.thaw(work).await
     }
@@ -76,7 +76,7 @@ impl Workspace<'_> {
         progress.pushed.as_ref() == Some(&work.head) && progress.pushed_tree.as_ref() == Some(&work.tree)
     }
 
-    pub async fn draft(&mut self) -> Result<Result<Draft, Refusal>, Trouble> {
+    pub async fn draft(&mut self) -> Result<Result<Draft, Refusal>, WorkspaceError> {
         self.mend_repository().await?;
         self.refresh().await?;
         let mut look = self.tree.settle().await?;
@@ -117,7 +117,11 @@ impl Workspace<'_> {
         }
 
         let keeps_commits = is_history_clean && self.may_keep(&look, &commits).await?;
-        Ok(Ok(if keeps_commits { self.with_own_commits(look, commits).await? } else { self.squashed(look).await? }))
+        Ok(Ok(if keeps_commits {
+            self.with_own_commits(look, commits).await?
+        } else {
+            self.squashed_draft(look).await?
+        }))
     }
 
     /// A script may have removed `.git`, or put something else in its place. The files are the work all the same.
@@ -126,14 +130,14 @@ impl Workspace<'_> {
         if repo.admin.symlink_metadata().is_ok_and(|found| found.is_dir()) && repo.admin.join("HEAD").exists() {
             return Ok(());
         }
-        let removed = std::fs::remove_file(&repo.admin).or_else(|_| crate::berth::remove_tree(&repo.admin));
+        let removed = std::fs::remove_file(&repo.admin).or_else(|_| crate::attempt_dir::remove_tree(&repo.admin));
         removed.and_then(|()| std::fs::create_dir_all(&repo.path)).context("cannot mend the worktree")?;
         anyhow::ensure!(repo.path.canonicalize()? == repo.path, "the worktree has been replaced by a link");
         repo.init(&self.repo.url, &self.layout(&self.tree.progress.start), &self.committer).await
     }
 
     /// The files of a conflict with the base that still have its markers; or all of them, if nothing was done about it.
-    fn unresolved(&self, look: &Look, findings: &[Finding]) -> Option<Vec<String>> {
+    fn unresolved(&self, look: &WorkState, findings: &[Finding]) -> Option<Vec<String>> {
         let conflict = self.tree.progress.conflict.as_ref()?;
         let is_untouched = look.tree == conflict.tree && !look.unmerged.is_empty();
         let is_open = |path: &&String| is_untouched || findings.contains(&Finding::ConflictMarkers((*path).clone()));
@@ -141,7 +145,7 @@ impl Workspace<'_> {
     }
 
     /// Whether the work's own commits can go on its branch.
-    async fn may_keep(&self, look: &Look, commits: &[Commit]) -> Result<bool> {
+    async fn may_keep(&self, look: &WorkState, commits: &[Commit]) -> Result<bool> {
         let git = self.git();
         let mut has_start = false;
         for head in &look.heads {
@@ -164,7 +168,7 @@ impl Workspace<'_> {
     }
 
     /// Signs those that the user's git would have signed, as it cannot within isolation.
-    async fn with_own_commits(&self, look: Look, commits: Vec<Commit>) -> Result<Draft, Trouble> {
+    async fn with_own_commits(&self, look: WorkState, commits: Vec<Commit>) -> Result<Draft, WorkspaceError> {
         let may_amend = commits.iter().any(|commit| commit.id == look.heads[0] && !commit.is_signed);
         let mut replaced = HashMap::new();
         let to_sign = if self.committer.signs { commits } else { Vec::new() };
@@ -178,13 +182,13 @@ impl Workspace<'_> {
 
         let mut heads = look.heads.into_iter().map(|head| replaced.get(&head).cloned().unwrap_or(head));
         let head = heads.next().expect("there is a `HEAD`");
-        let mut folded = self.tree.progress.folded.clone();
-        folded.parents.extend(heads);
-        Ok(Draft { work: Work { start: look.start, head, tree: look.tree, folded, conflict: None }, may_amend })
+        let mut squashed = self.tree.progress.squashed.clone();
+        squashed.parents.extend(heads);
+        Ok(Draft { work: Work { start: look.start, head, tree: look.tree, squashed, conflict: None }, may_amend })
     }
 
     /// What is on the lane's branch already stays there.
-    async fn squashed(&self, look: Look) -> Result<Draft> {
+    async fn squashed_draft(&self, look: WorkState) -> Result<Draft> {
         let git = self.git();
         let mut head = look.start.clone();
         if let Some(pushed) = &self.tree.progress.pushed
@@ -193,13 +197,16 @@ impl Workspace<'_> {
         {
             head.clone_from(pushed);
         }
-        let mut folded = self.tree.progress.folded.clone();
-        folded.extend(self.fold(&head, &look.heads.iter().map(String::as_str).collect::<Vec<_>>()).await?);
-        Ok(Draft { work: Work { start: look.start, head, tree: look.tree, folded, conflict: None }, may_amend: false })
+        let mut squashed = self.tree.progress.squashed.clone();
+        squashed.extend(self.squash_range(&head, &look.heads.iter().map(String::as_str).collect::<Vec<_>>()).await?);
+        Ok(Draft {
+            work: Work { start: look.start, head, tree: look.tree, squashed, conflict: None },
+            may_amend: false,
+        })
     }
 
     /// Makes the change. If the base was rewritten under it, or a dependency squashed, it moves to a fresh start.
-    pub async fn seal(&mut self, draft: Draft) -> Result<Result<(), Refusal>, Trouble> {
+    pub async fn seal(&mut self, draft: Draft) -> Result<Result<(), Refusal>, WorkspaceError> {
         let mut change = Change { start: draft.work.start.clone(), head: self.commit(draft, None).await? };
         if !self.is_sound(&change.start).await? {
             let start = self.start_on(self.floor()).await?;
@@ -222,10 +229,10 @@ impl Workspace<'_> {
     }
 
     /// Gives the head. It has `marks`, or else this attempt's.
-    pub(super) async fn commit(&self, draft: Draft, marks: Option<Vec<Mark>>) -> Result<String, Trouble> {
+    pub(super) async fn commit(&self, draft: Draft, marks: Option<Vec<Mark>>) -> Result<String, WorkspaceError> {
         let git = self.git();
         let was_pushed = self.was_pushed(&draft);
-        let Draft { work: Work { start, head, tree, mut folded, .. }, may_amend } = draft;
+        let Draft { work: Work { start, head, tree, mut squashed, .. }, may_amend } = draft;
         if tree == git.tree_of(&start).await? {
             return Ok(start);
         }
@@ -236,28 +243,28 @@ impl Workspace<'_> {
         let marks = marks.unwrap_or_else(|| vec![Mark { task, start: Some(start), ..self.mark.clone() }]);
 
         let last = Commit::read(&git, &head).await?;
-        if may_amend && folded.is_empty() && (last.tree == tree || !Mark::all(&last.message).is_empty()) {
+        if may_amend && squashed.is_empty() && (last.tree == tree || !Mark::all(&last.message).is_empty()) {
             return self
                 .committer
                 .recommit(Commit { tree, message: Mark::put_on(&marks, &last.message), ..last })
                 .await;
         }
-        folded.messages.retain(|message| !self.guards.finds_a_secret_in(message));
+        squashed.messages.retain(|message| !self.guards.finds_a_secret_in(message));
         let mut parents = vec![&*head];
-        for parent in &folded.parents {
+        for parent in &squashed.parents {
             if !parents.contains(&&**parent) && !git.contains(&head, parent).await? {
                 parents.push(parent);
             }
         }
-        self.committer.commit(&tree, &parents, &self.message(&folded.messages, &marks)).await
+        self.committer.commit(&tree, &parents, &self.message(&squashed.messages, &marks)).await
     }
 
     /// An agent goes on with the work as it now is. A command has no use for that.
-    pub async fn hand_back(&mut self, work: Work) -> Result<(), Trouble> {
+    pub async fn hand_back(&mut self, work: Work) -> Result<(), WorkspaceError> {
         if self.lane.agent().is_some() { self.move_to(work).await } else { Ok(()) }
     }
 
-    async fn move_to(&mut self, work: Work) -> Result<(), Trouble> {
+    async fn move_to(&mut self, work: Work) -> Result<(), WorkspaceError> {
         crate::repo::lfs::download(&self.remote, &work.start).await?;
         if self.git().contains(&work.start, &self.base_tip).await? {
             self.tree.floor.clone_from(&self.base_tip);
@@ -266,7 +273,7 @@ impl Workspace<'_> {
     }
 
     /// So that a hook, or `after`, finds the commit that is pushed.
-    pub async fn check_out_sealed(&mut self) -> Result<(), Trouble> {
+    pub async fn check_out_sealed(&mut self) -> Result<(), WorkspaceError> {
         let work = self.work_of(self.sealed().clone()).await?;
         let look = self.tree.look().await?;
         if work.tree == look.tree && look.heads != [&*work.head] { self.move_to(work).await } else { Ok(()) }
@@ -291,6 +298,6 @@ impl Workspace<'_> {
 impl Draft {
     /// For work that was just transplanted, whose commits are therefore new.
     pub(super) fn of_moved(work: Work) -> Self {
-        Self { may_amend: work.head != work.start && work.folded.is_empty(), work }
+        Self { may_amend: work.head != work.start && work.squashed.is_empty(), work }
     }
 }

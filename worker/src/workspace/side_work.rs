@@ -15,7 +15,7 @@ use super::snapshot::{bundle_header, unbundle};
 use super::tree::{Worktree, as_strs};
 use crate::repo::commits::Commit;
 use crate::repo::staging::list;
-use crate::repo::{Git, Remote, Trouble, lock, trees};
+use crate::repo::{Git, Remote, WorkspaceError, lock, trees};
 use crate::saved_branches::{SIDE, STASH_TRAILER};
 
 const STASH_REF: &str = "refs/stash";
@@ -208,7 +208,7 @@ impl Worktree {
     }
 
     /// Gives a new repository the side work of the lane's last attempt. Returns true if it had any.
-    pub(super) async fn restore_side_work(&mut self, remote: &Remote) -> Result<bool, Trouble> {
+    pub(super) async fn restore_side_work(&mut self, remote: &Remote) -> Result<bool, WorkspaceError> {
         let Some(bundle) = self.side_bundle().filter(|bundle| bundle.exists()) else { return Ok(false) };
         let commit = unbundle(remote, &bundle).await?;
         let Contents { sides, starts } = serde_json::from_str(&commit.message).context("its list is damaged")?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::tree::{Progress, Worktree};
 use crate::repo::commits::Commit;
-use crate::repo::{Remote, Trouble, lfs, lock};
+use crate::repo::{Remote, WorkspaceError, lfs, lock};
 
 pub const SUBJECT: &str = "Unfinished work [skip ci]";
 /// Beside the bundle: the content that its files have in Git LFS.
@@ -60,7 +60,7 @@ impl Worktree {
         }
 
         let mut parents = look.heads;
-        for commit in [&look.start].into_iter().chain(&self.progress.folded.parents) {
+        for commit in [&look.start].into_iter().chain(&self.progress.squashed.parents) {
             if !parents.contains(commit) && !git.contains(&parents[0], commit).await? {
                 parents.push(commit.clone());
             }
@@ -103,7 +103,7 @@ impl Worktree {
     }
 
     /// What an earlier attempt left in the checkpoint.
-    pub(super) async fn carried(&self, remote: &Remote) -> Result<Option<Snapshot>, Trouble> {
+    pub(super) async fn carried(&self, remote: &Remote) -> Result<Option<Snapshot>, WorkspaceError> {
         let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.exists()) else { return Ok(None) };
         let commit = unbundle(remote, bundle).await?;
         Ok(Some(Snapshot::of(commit).context("it holds no snapshot")?))
@@ -111,7 +111,7 @@ impl Worktree {
 }
 
 /// Gives the clone the objects of a bundle from a checkpoint, and returns the commit that it names.
-pub(super) async fn unbundle(remote: &Remote, bundle: &Path) -> Result<Commit, Trouble> {
+pub(super) async fn unbundle(remote: &Remote, bundle: &Path) -> Result<Commit, WorkspaceError> {
     let git = remote.clone.git();
     // A force-push may have taken the commits that the bundle builds on off every branch.
     for commit in bundle_header(bundle)?.iter().filter_map(|line| line.strip_prefix('-')?.split(' ').next()) {

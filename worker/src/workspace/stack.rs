@@ -4,7 +4,7 @@ use laneway_proto::{Dependency, Land};
 
 use super::Workspace;
 use crate::repo::apply::{Change, advance_start, apply, rests_on};
-use crate::repo::{Mark, Trouble, listed};
+use crate::repo::{Mark, WorkspaceError, listed};
 
 #[derive(Default)]
 pub struct Stack {
@@ -19,7 +19,7 @@ pub struct Part {
     pub id: String,
     pub branch: String,
     pub change: Change,
-    pub passage: Passage,
+    pub route: MergeRoute,
     pub by_agent: bool,
     /// No later part has it.
     is_on_top: bool,
@@ -27,7 +27,7 @@ pub struct Part {
 
 /// How a part can reach the base.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Passage {
+pub enum MergeRoute {
     WithItsDependent,
     ByItsOwnPull,
     /// Its pull request was closed.
@@ -41,7 +41,7 @@ enum Found {
 }
 
 impl Workspace<'_> {
-    pub(super) async fn read_stack(&self) -> Result<Stack, Trouble> {
+    pub(super) async fn read_stack(&self) -> Result<Stack, WorkspaceError> {
         let git = self.git();
         let mut stack = Stack::default();
         for need in &self.checkout.needs {
@@ -60,7 +60,7 @@ impl Workspace<'_> {
     }
 
     /// `is_first` says that all before it are merged.
-    async fn find(&self, need: &Dependency, is_first: bool) -> Result<Found, Trouble> {
+    async fn find(&self, need: &Dependency, is_first: bool) -> Result<Found, WorkspaceError> {
         let git = self.git();
         let landed = need.landed.clone().unwrap_or_default();
         let pull = match &self.forge {
@@ -78,7 +78,7 @@ impl Workspace<'_> {
 
         let tip = self.remote.clone.tip(&landed.branch).await?;
         let gone = || {
-            Trouble::NeedsHuman(format!(
+            WorkspaceError::NeedsHuman(format!(
                 "it builds on the branch {}, which is gone and not merged; put that back, or give the lane `stack: false`",
                 landed.branch
             ))
@@ -92,17 +92,17 @@ impl Workspace<'_> {
             return Ok(Found::Merged(self.pinned.as_ref().map(|_| self.base_tip.clone())));
         }
 
-        let passage = match &pull {
-            _ if need.land() == Land::Branch || went_elsewhere => Passage::WithItsDependent,
-            Some(pull) if !pull.is_open => Passage::Never,
-            Some(_) | None => Passage::ByItsOwnPull,
+        let route = match &pull {
+            _ if need.land() == Land::Branch || went_elsewhere => MergeRoute::WithItsDependent,
+            Some(pull) if !pull.is_open => MergeRoute::Never,
+            Some(_) | None => MergeRoute::ByItsOwnPull,
         };
         if tip.is_none() && !went_elsewhere {
             return Err(gone());
         }
         let id = need.id.clone();
         let by_agent = need.by_agent;
-        Ok(Found::Open(Part { id, branch: landed.branch, change, passage, by_agent, is_on_top: true }))
+        Ok(Found::Open(Part { id, branch: landed.branch, change, route, by_agent, is_on_top: true }))
     }
 
     /// As after a squash by hand, which leaves no mark.
@@ -112,12 +112,15 @@ impl Workspace<'_> {
     }
 
     /// The change of a branch, to which a person may have pushed, or merged the base, since it had this start.
-    pub(super) async fn change_of(&self, head: &str, start: Option<&str>) -> Result<Change, Trouble> {
+    pub(super) async fn change_of(&self, head: &str, start: Option<&str>) -> Result<Change, WorkspaceError> {
         let git = self.git();
         let start = match start {
             Some(start) if git.contains(head, start).await.unwrap_or(false) => start.to_owned(),
             Some(_) | None => git.ask(&["merge-base", head, &self.base_tip]).await?.ok_or_else(|| {
-                Trouble::NeedsHuman(format!("the work at {head:.12} has no history in common with `{}`", self.base))
+                WorkspaceError::NeedsHuman(format!(
+                    "the work at {head:.12} has no history in common with `{}`",
+                    self.base
+                ))
             })?,
         };
         let start = advance_start(&git, &start, &[head.into()], std::slice::from_ref(&self.base_tip)).await?;
@@ -130,7 +133,7 @@ impl Workspace<'_> {
     }
 
     /// A commit that has `floor` and all that the lane builds on.
-    pub(super) async fn start_on(&self, floor: &str) -> Result<String, Trouble> {
+    pub(super) async fn start_on(&self, floor: &str) -> Result<String, WorkspaceError> {
         let git = self.git();
         let mut changes = Vec::new();
         let mut parents = vec![floor.to_owned()];
@@ -149,7 +152,7 @@ impl Workspace<'_> {
         for Change { start, head } in changes {
             let applied = apply(&git, &start, &head, &tree).await?;
             if !applied.conflicts.is_empty() {
-                return Err(Trouble::NeedsHuman(format!(
+                return Err(WorkspaceError::NeedsHuman(format!(
                     "what it builds on is in conflict, in {}: `{}` and {}; merge one into the other",
                     listed(&applied.conflict_names()),
                     self.base,
@@ -195,12 +198,12 @@ impl Workspace<'_> {
 
     /// The first part that only a person can merge.
     pub(super) fn awaited_part(&self) -> Option<&Part> {
-        self.stack.parts.iter().find(|part| part.passage != Passage::WithItsDependent)
+        self.stack.parts.iter().find(|part| part.route != MergeRoute::WithItsDependent)
     }
 
-    pub(super) fn refuse_closed_parts(&self) -> Result<(), Trouble> {
-        match self.stack.parts.iter().find(|part| part.passage == Passage::Never && self.land() == Land::Merge) {
-            Some(Part { id, .. }) => Err(Trouble::NeedsHuman(format!(
+    pub(super) fn refuse_closed_parts(&self) -> Result<(), WorkspaceError> {
+        match self.stack.parts.iter().find(|part| part.route == MergeRoute::Never && self.land() == Land::Merge) {
+            Some(Part { id, .. }) => Err(WorkspaceError::NeedsHuman(format!(
                 "it builds on `{id}`, whose pull request was closed; reopen that, or give the lane `stack: false`"
             ))),
             None => Ok(()),

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::Workspace;
-use super::tree::{Look, Worktree};
-use crate::berth::is_empty;
+use super::tree::{WorkState, Worktree};
+use crate::attempt_dir::is_empty;
 use crate::repo::guards::Finding;
 use crate::repo::staging::as_path;
 use crate::repo::trees::{self, Delta, GitPath};
-use crate::repo::{Git, Trouble, is_passing, object_format, records};
+use crate::repo::{Git, WorkspaceError, is_passing, object_format, records};
 
 /// One that is checked out, or in whose folder something was written all the same.
 pub struct Submodule {
@@ -104,7 +104,7 @@ fn resolve(own: &str, url: &str) -> String {
 }
 
 impl Workspace<'_> {
-    pub(super) async fn submodule_findings(&self, look: &Look) -> Result<Vec<Finding>, Trouble> {
+    pub(super) async fn submodule_findings(&self, look: &WorkState) -> Result<Vec<Finding>, WorkspaceError> {
         let mut findings = Vec::new();
         for submodule in self.tree.submodules().await? {
             if self.tree.has_edits(&submodule) && !self.guards.allows(&submodule.path) {
@@ -124,7 +124,7 @@ impl Workspace<'_> {
     }
 
     /// Whether a fresh clone of `tree` could get this commit for the submodule at `path`.
-    async fn can_fetch(&self, tree: &str, path: &str, commit: &str) -> Result<bool, Trouble> {
+    async fn can_fetch(&self, tree: &str, path: &str, commit: &str) -> Result<bool, WorkspaceError> {
         let git = self.git();
         let blob = format!("{tree}:.gitmodules");
         let listed = git.output(&["config", "-z", "--blob", &blob, "--list"], &[]).await?.stdout;
@@ -141,7 +141,9 @@ impl Workspace<'_> {
         let args = ["fetch", "--quiet", "--depth=1", "--no-tags", "--end-of-options", &url, commit];
         match self.remote.in_time("fetching a submodule of", probe.run(&args)).await? {
             Ok(_) => Ok(true),
-            Err(error) if is_passing(&error) => Err(Trouble::Later(format!("cannot fetch {url}: {error:#}"), None)),
+            Err(error) if is_passing(&error) => {
+                Err(WorkspaceError::Later(format!("cannot fetch {url}: {error:#}"), None))
+            }
             Err(_) => Ok(false),
         }
     }

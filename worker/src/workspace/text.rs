@@ -75,9 +75,9 @@ impl Workspace<'_> {
     }
 
     /// For one commit that stands for commits with these messages.
-    pub(super) fn message(&self, folded: &[String], marks: &[Mark]) -> String {
+    pub(super) fn message(&self, squashed: &[String], marks: &[Mark]) -> String {
         let plain = |text: String| if self.lane.is_by_agent() { message::defuse(&text) } else { text };
-        let texts: Vec<String> = folded.iter().map(|message| plain(self.work_text(message))).collect();
+        let texts: Vec<String> = squashed.iter().map(|message| plain(self.work_text(message))).collect();
         // An untitled command that made one commit has said what it did.
         let subjects: Vec<&str> =
             texts.iter().filter_map(|text| text.lines().next()).filter(|it| !it.is_empty()).collect();

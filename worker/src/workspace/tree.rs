@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::work::{Conflict, Folded, Work};
-use crate::berth::{Berth, open_within};
+use super::work::{Conflict, Squashed, Work};
+use crate::attempt_dir::{AttemptDir, open_within};
 use crate::repo::apply::{absorb_copies, advance_start, apply};
 use crate::repo::commits::Commit;
 use crate::repo::staging::{as_path, list};
@@ -55,7 +55,7 @@ pub struct Worktree {
     ignored_before: BTreeMap<GitPath, u64>,
     /// The last look, until the work runs again.
     #[serde(skip)]
-    known: Option<Look>,
+    known: Option<WorkState>,
 }
 
 /// It goes with the work to the next attempt.
@@ -68,7 +68,8 @@ pub struct Progress {
     pub pushed: Option<String>,
     pub pushed_tree: Option<String>,
     pub conflict: Option<Conflict>,
-    pub folded: Folded,
+    #[serde(rename = "folded")]
+    pub squashed: Squashed,
     /// The attempt's.
     pub number: u32,
     /// The checksum of the task, if the work is finished and has only to land.
@@ -79,7 +80,7 @@ pub struct Progress {
 
 /// The work, as objects of the clone.
 #[derive(Clone)]
-pub struct Look {
+pub struct WorkState {
     /// It is later than that of [`Progress`] if the work has taken in more of the base.
     pub start: String,
     /// `HEAD`, and what is being merged into it.
@@ -103,10 +104,10 @@ fn sample(root: &Path, path: &[u8]) -> u64 {
 }
 
 impl Worktree {
-    pub fn of(berth: &Berth) -> Option<Self> {
-        let mut this: Self = serde_json::from_slice(&fs::read(berth.worktree_note()).ok()?).ok()?;
-        _ = fs::create_dir_all(berth.git_scratch());
-        this.repo.scratch = berth.git_scratch().canonicalize().unwrap_or_else(|_| berth.git_scratch());
+    pub fn of(attempt_dir: &AttemptDir) -> Option<Self> {
+        let mut this: Self = serde_json::from_slice(&fs::read(attempt_dir.worktree_note()).ok()?).ok()?;
+        _ = fs::create_dir_all(attempt_dir.git_scratch());
+        this.repo.scratch = attempt_dir.git_scratch().canonicalize().unwrap_or_else(|_| attempt_dir.git_scratch());
         let stored = fs::read(this.ignored_note()).unwrap_or_default();
         let parse = |record: &[u8]| {
             let (hash, path) = record.split_at_checked(16)?;
@@ -171,12 +172,17 @@ impl Worktree {
             self.repo.git().feed(&["update-index", "-z", "--index-info"], &input).await?;
         }
 
-        let Work { start, head, tree, folded, conflict } = work;
+        let Work { start, head, tree, squashed, conflict } = work;
         let unmerged = conflict.iter().filter(|it| !it.stages.is_empty()).flat_map(|it| it.files.clone()).collect();
-        self.known =
-            Some(Look { start: start.clone(), heads: vec![head], tree, unmerged, left_out: self.left_out.clone() });
+        self.known = Some(WorkState {
+            start: start.clone(),
+            heads: vec![head],
+            tree,
+            unmerged,
+            left_out: self.left_out.clone(),
+        });
         self.past_starts.insert(start.clone());
-        self.progress = Progress { start, folded, conflict, ..self.progress.clone() };
+        self.progress = Progress { start, squashed, conflict, ..self.progress.clone() };
         self.frozen = None;
         self.remember()
     }
@@ -212,7 +218,7 @@ impl Worktree {
     }
 
     /// The lane may be running meanwhile.
-    pub async fn look(&self) -> Result<Look> {
+    pub async fn look(&self) -> Result<WorkState> {
         if let Some(known) = &self.known {
             return Ok(known.clone());
         }
@@ -237,7 +243,7 @@ impl Worktree {
         let tree = trees::revert(&git, &staged.tree, &left_out).await?;
         self.repo.export(&git, &[&tree], &[&start, &format!("{start}^{{tree}}")]).await?;
         let heads = self.clean_history(&left_out, &start, heads, Some(&tree)).await?;
-        Ok(Look { start, heads, tree, unmerged: staged.unmerged, left_out })
+        Ok(WorkState { start, heads, tree, unmerged: staged.unmerged, left_out })
     }
 
     /// Returns `tree` without the `left_out` edits, and without the ignored files that were there
@@ -295,7 +301,7 @@ impl Worktree {
     }
 
     /// Looks, and goes by what it sees from now on. No process of the lane runs.
-    pub async fn settle(&mut self) -> Result<Look> {
+    pub async fn settle(&mut self) -> Result<WorkState> {
         let look = self.look().await?;
         self.progress.start.clone_from(&look.start);
         self.left_out.clone_from(&look.left_out);
@@ -304,7 +310,7 @@ impl Worktree {
     }
 
     /// Before something other than the work changes the files. Gives the work, for [`Worktree::thaw`].
-    pub async fn freeze(&mut self) -> Result<Look> {
+    pub async fn freeze(&mut self) -> Result<WorkState> {
         let work = self.settle().await?;
         // A step can take long, and the checkpoint gets no side work until the step is over.
         if self.bundle.is_some()
@@ -318,7 +324,7 @@ impl Worktree {
     }
 
     /// Whatever the files now have beyond `work` is no part of it.
-    pub async fn thaw(&mut self, mut work: Look) -> Result<()> {
+    pub async fn thaw(&mut self, mut work: WorkState) -> Result<()> {
         let git = self.repo.git();
         let ((heads, start), staged) = tokio::try_join!(self.position(), self.repo.stage(&work.start))?;
         // A `git pull` in `setup` has brought the base's own changes.
@@ -413,7 +419,8 @@ impl Worktree {
     pub async fn set_files(&mut self, tree: &str) -> Result<()> {
         let work = self.settle().await?;
         self.write_files(&work.tree, tree).await?;
-        self.known = Some(Look { tree: tree.into(), unmerged: Vec::new(), left_out: self.left_out.clone(), ..work });
+        self.known =
+            Some(WorkState { tree: tree.into(), unmerged: Vec::new(), left_out: self.left_out.clone(), ..work });
         self.remember()
     }
 

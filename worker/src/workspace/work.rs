@@ -6,12 +6,12 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use crate::repo::Trouble;
+use crate::repo::WorkspaceError;
 use crate::repo::apply::{Change, apply, replay, rests_on};
 use crate::repo::commits::Commit;
 
 /// They travel in a commit's message.
-const FOLDED_MESSAGES: usize = 100;
+const SQUASHED_MESSAGES: usize = 100;
 
 #[derive(Clone)]
 pub struct Work {
@@ -20,14 +20,14 @@ pub struct Work {
     pub head: String,
     /// With what is not committed.
     pub tree: String,
-    pub folded: Folded,
+    pub squashed: Squashed,
     pub conflict: Option<Conflict>,
 }
 
 /// What remains of commits that could not be kept. The next commit stands for them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Folded {
+pub struct Squashed {
     pub messages: Vec<String>,
     /// The other branches that they had merged.
     pub parents: Vec<String>,
@@ -44,21 +44,21 @@ pub struct Conflict {
     pub stages: Vec<u8>,
 }
 
-impl Folded {
+impl Squashed {
     pub fn is_empty(&self) -> bool {
         self.messages.is_empty() && self.parents.is_empty()
     }
 
     pub fn extend(&mut self, more: Self) {
         self.messages.extend(more.messages);
-        self.messages.drain(..self.messages.len().saturating_sub(FOLDED_MESSAGES));
+        self.messages.drain(..self.messages.len().saturating_sub(SQUASHED_MESSAGES));
         self.parents.extend(more.parents);
     }
 }
 
 impl Workspace<'_> {
     pub(super) async fn work_of(&self, Change { start, head }: Change) -> Result<Work> {
-        Ok(Work { tree: self.git().tree_of(&head).await?, start, head, folded: Folded::default(), conflict: None })
+        Ok(Work { tree: self.git().tree_of(&head).await?, start, head, squashed: Squashed::default(), conflict: None })
     }
 
     /// The tips of the other branches that the commits between `start` and `heads` have merged.
@@ -92,19 +92,19 @@ impl Workspace<'_> {
     }
 
     /// What one commit must keep of those between `start` and `heads`. Their own content is in none of its parents.
-    pub(super) async fn fold(&self, start: &str, heads: &[&str]) -> Result<Folded> {
+    pub(super) async fn squash_range(&self, start: &str, heads: &[&str]) -> Result<Squashed> {
         let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
         let shared = self.shared_with_others(start, heads, &commits).await?;
         let own = commits.iter().filter(|commit| !shared.contains(&commit.id) && commit.parents.len() < 2);
-        let mut folded = Folded::default();
+        let mut squashed = Squashed::default();
         let messages = own.map(|commit| self.committer.quote(commit)).collect();
-        folded.extend(Folded { messages, parents: tips_of(&commits, &shared).collect() });
-        Ok(folded)
+        squashed.extend(Squashed { messages, parents: tips_of(&commits, &shared).collect() });
+        Ok(squashed)
     }
 
     /// The same work on another start. It keeps its commits if each of them applies.
-    pub(super) async fn transplant(&self, work: Work, onto: &str) -> Result<Work, Trouble> {
-        let Work { start, head, tree, mut folded, conflict } = work;
+    pub(super) async fn transplant(&self, work: Work, onto: &str) -> Result<Work, WorkspaceError> {
+        let Work { start, head, tree, mut squashed, conflict } = work;
         let applied = apply(&self.git(), &start, &tree, onto).await?;
         let conflict = match applied.conflict_names() {
             files if files.is_empty() => conflict,
@@ -116,20 +116,20 @@ impl Workspace<'_> {
         let replayed =
             if conflict.is_some() || keeps_its_ids { None } else { replay(&self.committer, &change, onto).await? };
         if replayed.is_none() {
-            folded.extend(self.fold(&change.start, &[&change.head]).await?);
+            squashed.extend(self.squash_range(&change.start, &[&change.head]).await?);
         }
         // A branch that it has merged may have commits of the old start that a force-push has removed.
-        for parent in std::mem::take(&mut folded.parents) {
+        for parent in std::mem::take(&mut squashed.parents) {
             let shared = self.git().ask(&["merge-base", &parent, &change.start]).await?;
             if rests_on(&self.git(), shared.as_deref().unwrap_or(onto), &[onto]).await? {
-                folded.parents.push(parent);
+                squashed.parents.push(parent);
             }
         }
         Ok(Work {
             start: onto.into(),
             head: replayed.unwrap_or_else(|| onto.into()),
             tree: applied.tree,
-            folded,
+            squashed,
             conflict,
         })
     }

@@ -15,7 +15,7 @@ pub enum Command {
     /// Run the attempt in this berth. It may execute only before `until`; after that it is frozen.
     Start {
         grant: Box<Grant>,
-        berth: u32,
+        dir_number: u32,
         until: Boot,
     },
     /// Move `until`, which thaws a frozen attempt.

@@ -3,7 +3,7 @@
 //! A [`Holder`] is told what happened and answers with [`Command`]s, which must be carried out in order.
 
 mod command;
-mod purse;
+mod reservation;
 mod spend;
 pub mod spool;
 
@@ -16,8 +16,8 @@ use laneway_proto::{
     Accepted, AttemptRef, Ending, Grant, Heartbeat, Held, Hello, Offer, Pulse, Renewal, Report, Unfit, from_worker,
     to_worker,
 };
-use purse::{Limit, Purse};
-pub use purse::{Purpose, Ticket};
+use reservation::{Limit, Reservation};
+pub use reservation::{Purpose, Ticket};
 use spool::Spooled;
 
 use crate::ids::Fence;
@@ -28,7 +28,7 @@ pub fn fence_of(attempt: &Option<AttemptRef>) -> Fence {
     Fence(attempt.as_ref().map_or(0, |attempt| attempt.fence))
 }
 
-enum Stage {
+enum AttemptPhase {
     /// Granted under a renewal that had already run out.
     Unstarted(Box<Grant>),
     Started {
@@ -40,9 +40,9 @@ enum Stage {
 
 struct Attempt {
     spooled: Spooled,
-    stage: Stage,
+    phase: AttemptPhase,
     until: Boot,
-    purse: Purse,
+    reservation: Reservation,
 }
 
 struct Stream {
@@ -83,7 +83,8 @@ impl Holder {
         };
         for (fence, spooled) in spool::replay(spool) {
             let report = spooled.report.clone();
-            let attempt = Attempt { spooled, stage: Stage::Shipping, until: Boot(0), purse: Purse::default() };
+            let attempt =
+                Attempt { spooled, phase: AttemptPhase::Shipping, until: Boot(0), reservation: Reservation::default() };
             holder.attempts.insert(fence, attempt);
             let died = || Report { cost_unknown: true, unstarted: false, ..unrun(Ending::Lost, "its worker died") };
             holder.finish(fence, report.unwrap_or_else(died));
@@ -110,7 +111,7 @@ impl Holder {
     }
 
     pub fn running(&self) -> usize {
-        self.attempts.values().filter(|attempt| matches!(attempt.stage, Stage::Started { .. })).count()
+        self.attempts.values().filter(|attempt| matches!(attempt.phase, AttemptPhase::Started { .. })).count()
     }
 
     pub fn spooled(&self) -> impl Iterator<Item = &Spooled> {
@@ -172,20 +173,20 @@ impl Holder {
     pub fn finish(&mut self, fence: Fence, report: Report) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
         let spent = attempt.spooled.spent;
-        let purse = std::mem::take(&mut attempt.purse);
+        let reservation = std::mem::take(&mut attempt.reservation);
         let report = Report {
             attempt: attempt.spooled.accepted.attempt.clone(),
             // A call that was never settled counts at its worst case. A report from the spool has that in it already.
-            spent: report.spent.max((spent + purse.in_flight).0),
-            refused: report.refused.max(purse.refused.0),
+            spent: report.spent.max((spent + reservation.in_flight).0),
+            refused: report.refused.max(reservation.refused.0),
             // A lane that asks before it spends has said what it cost. Only a live relay knows what its calls did.
             cost_unknown: report.cost_unknown
-                && (attempt.spooled.accepted.relayed || spent + purse.refused == Usd::ZERO),
-            progressed: report.progressed || purse.warm,
+                && (attempt.spooled.accepted.relayed || spent + reservation.refused == Usd::ZERO),
+            progressed: report.progressed || reservation.warm,
             ..report
         };
         attempt.spooled.report = Some(report.clone());
-        attempt.stage = Stage::Shipping;
+        attempt.phase = AttemptPhase::Shipping;
         self.commands.push(Command::Spool(spool::encode(Entry::Finished(report.into()))));
         self.commands.push(Command::Ship(attempt.spooled.clone().into()));
     }
@@ -202,7 +203,7 @@ impl Holder {
     /// The result goes after the log, so that whoever sees the one can read the other.
     pub fn shipped(&mut self, fence: Fence) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
-        attempt.stage = Stage::Reporting;
+        attempt.phase = AttemptPhase::Reporting;
         if let Some(report) = attempt.spooled.report.clone() {
             self.send(from_worker::Message::Report(report.into()));
         }
@@ -272,7 +273,7 @@ impl Holder {
         }
         self.renew(now, &renewal);
         self.tally_again();
-        for fence in self.fences(|attempt| matches!(attempt.stage, Stage::Reporting)) {
+        for fence in self.fences(|attempt| matches!(attempt.phase, AttemptPhase::Reporting)) {
             self.shipped(fence);
         }
     }
@@ -286,12 +287,12 @@ impl Holder {
                 continue;
             }
             attempt.until = until;
-            match attempt.stage {
-                Stage::Unstarted(_) => self.start(fence),
-                Stage::Started { ending } if ending.is_none_or(Why::is_graceful) => {
+            match attempt.phase {
+                AttemptPhase::Unstarted(_) => self.start(fence),
+                AttemptPhase::Started { ending } if ending.is_none_or(Why::is_graceful) => {
                     self.commands.push(Command::Renew { fence, until });
                 }
-                Stage::Started { .. } | Stage::Shipping | Stage::Reporting => {}
+                AttemptPhase::Started { .. } | AttemptPhase::Shipping | AttemptPhase::Reporting => {}
             }
         }
     }
@@ -303,14 +304,15 @@ impl Holder {
         }
         let mut taken: Vec<u32> = self.spooled().map(|spooled| spooled.accepted.berth).collect();
         taken.sort_unstable();
-        let berth = taken.iter().zip(0..).find(|(taken, free)| *taken != free).map_or(taken.len() as u32, |gap| gap.1);
+        let dir_number =
+            taken.iter().zip(0..).find(|(taken, free)| *taken != free).map_or(taken.len() as u32, |gap| gap.1);
         let relayed = grant.briefing.as_ref().is_some_and(|briefing| !briefing.subscription);
-        let accepted = Accepted { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, berth, relayed };
+        let accepted = Accepted { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, berth: dir_number, relayed };
         self.commands.push(Command::Spool(spool::encode(Entry::Accepted(accepted.clone()))));
         let until = if grant.unfrozen { Boot::NEVER } else { Boot(grant.since) + Duration::from_micros(grant.ttl_us) };
         let spooled = Spooled { accepted, spent: Usd::ZERO, report: None };
-        let purse = Purse { limit: Limit::from_wire(grant.reserved), ..Purse::default() };
-        self.attempts.insert(fence, Attempt { spooled, stage: Stage::Unstarted(grant), until, purse });
+        let reservation = Reservation { limit: Limit::from_wire(grant.reserved), ..Reservation::default() };
+        self.attempts.insert(fence, Attempt { spooled, phase: AttemptPhase::Unstarted(grant), until, reservation });
         if self.evicting {
             self.end(fence, Why::Evicted);
         } else if until > now {
@@ -320,25 +322,33 @@ impl Holder {
 
     fn start(&mut self, fence: Fence) {
         let attempt = self.attempts.get_mut(&fence).expect("the caller found it");
-        if let Stage::Unstarted(grant) = std::mem::replace(&mut attempt.stage, Stage::Started { ending: None }) {
-            self.commands.push(Command::Start { grant, berth: attempt.spooled.accepted.berth, until: attempt.until });
+        if let AttemptPhase::Unstarted(grant) =
+            std::mem::replace(&mut attempt.phase, AttemptPhase::Started { ending: None })
+        {
+            self.commands.push(Command::Start {
+                grant,
+                dir_number: attempt.spooled.accepted.berth,
+                until: attempt.until,
+            });
         }
     }
 
     fn end(&mut self, fence: Fence, why: Why) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
-        match &mut attempt.stage {
-            Stage::Unstarted(_) => self.finish(fence, unrun(why.ending().0, why.ending().1)),
-            Stage::Started { ending } if ending.is_none_or(|before| before.is_graceful() && !why.is_graceful()) => {
+        match &mut attempt.phase {
+            AttemptPhase::Unstarted(_) => self.finish(fence, unrun(why.ending().0, why.ending().1)),
+            AttemptPhase::Started { ending }
+                if ending.is_none_or(|before| before.is_graceful() && !why.is_graceful()) =>
+            {
                 *ending = Some(why);
                 self.commands.push(Command::End { fence, why });
             }
-            Stage::Started { .. } | Stage::Shipping | Stage::Reporting => {}
+            AttemptPhase::Started { .. } | AttemptPhase::Shipping | AttemptPhase::Reporting => {}
         }
     }
 
     fn forget(&mut self, fence: Fence) {
-        if self.attempts.get(&fence).is_some_and(|attempt| matches!(attempt.stage, Stage::Reporting)) {
+        if self.attempts.get(&fence).is_some_and(|attempt| matches!(attempt.phase, AttemptPhase::Reporting)) {
             self.attempts.remove(&fence);
             self.commands.push(Command::Spool(spool::encode(Entry::Forgotten(fence.0))));
         }

@@ -3,8 +3,8 @@
 use laneway_proto::spool_entry::Entry;
 use laneway_proto::{Allowance, Tally, from_worker};
 
-use super::purse::{Ask, Limit, Purpose, Ticket};
-use super::{Command, Holder, Stage, spool};
+use super::reservation::{Limit, Purpose, QueuedSpend, Ticket};
+use super::{AttemptPhase, Command, Holder, spool};
 use crate::ids::Fence;
 use crate::money::Usd;
 use crate::time::Boot;
@@ -12,18 +12,20 @@ use crate::time::Boot;
 impl Holder {
     /// A [`Command::Answer`] follows, now or later, unless the attempt ends first.
     pub fn spend(&mut self, now: Boot, fence: Fence, ticket: Ticket, amount: Usd, purpose: Purpose) {
-        match self.attempts.get_mut(&fence).filter(|attempt| matches!(attempt.stage, Stage::Started { .. })) {
-            Some(attempt) => attempt.purse.asks.push_back(Ask { ticket, amount, purpose, since: now }),
+        match self.attempts.get_mut(&fence).filter(|attempt| matches!(attempt.phase, AttemptPhase::Started { .. })) {
+            Some(attempt) => {
+                attempt.reservation.requests.push_back(QueuedSpend { ticket, amount, purpose, since: now })
+            }
             None => return self.commands.push(Command::Answer(ticket, Err("its attempt is over".into()))),
         }
-        self.serve_asks(fence, purpose != Purpose::Call);
+        self.serve_requests(fence, purpose != Purpose::Call);
     }
 
     /// A call that was allowed at this worst case is over.
     pub fn settle(&mut self, fence: Fence, worst: Usd, cost: Usd) {
-        let running = |attempt: &&mut super::Attempt| matches!(attempt.stage, Stage::Started { .. });
+        let running = |attempt: &&mut super::Attempt| matches!(attempt.phase, AttemptPhase::Started { .. });
         let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
-        attempt.purse.in_flight = attempt.purse.in_flight - worst;
+        attempt.reservation.in_flight = attempt.reservation.in_flight - worst;
         attempt.spooled.spent = attempt.spooled.spent + cost;
         self.commands.push(spool_spent(fence, attempt.spooled.spent));
         self.serve(fence);
@@ -32,14 +34,15 @@ impl Holder {
     /// Nobody waits for the answer any more.
     pub fn withdraw(&mut self, fence: Fence, ticket: Ticket) {
         if let Some(attempt) = self.attempts.get_mut(&fence) {
-            attempt.purse.asks.retain(|ask| ask.ticket != ticket);
+            attempt.reservation.requests.retain(|ask| ask.ticket != ticket);
             self.serve(fence);
         }
     }
 
     /// The attempt has had its first response.
     pub fn warm(&mut self, fence: Fence) {
-        if self.attempts.get_mut(&fence).is_some_and(|attempt| !std::mem::replace(&mut attempt.purse.warm, true)) {
+        if self.attempts.get_mut(&fence).is_some_and(|attempt| !std::mem::replace(&mut attempt.reservation.warm, true))
+        {
             self.serve(fence);
         }
     }
@@ -48,9 +51,9 @@ impl Holder {
         let fence = Fence(allowance.fence);
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
         let limit = Limit::from_wire(allowance.reserved);
-        let grew = limit > attempt.purse.limit;
-        attempt.purse.limit = attempt.purse.limit.max(limit);
-        let refused = attempt.purse.refuse(|ask| !allowance.refusal.is_empty() && ask.ticket.0 == allowance.ask);
+        let grew = limit > attempt.reservation.limit;
+        attempt.reservation.limit = attempt.reservation.limit.max(limit);
+        let refused = attempt.reservation.refuse(|ask| !allowance.refusal.is_empty() && ask.ticket.0 == allowance.ask);
         self.commands.extend(refused.map(|ticket| Command::Answer(ticket, Err(allowance.refusal))));
         if grew || refused.is_some() {
             self.serve(fence);
@@ -60,7 +63,7 @@ impl Holder {
     /// Tells a new leader what its predecessor may not have stored.
     pub(super) fn tally_again(&mut self) {
         let has_news = |attempt: &super::Attempt| {
-            attempt.spooled.spent > Usd::ZERO || attempt.purse.warm || !attempt.purse.asks.is_empty()
+            attempt.spooled.spent > Usd::ZERO || attempt.reservation.warm || !attempt.reservation.requests.is_empty()
         };
         self.fences(has_news).into_iter().for_each(|fence| self.serve(fence));
     }
@@ -69,9 +72,9 @@ impl Holder {
     pub(super) fn refuse_unanswered(&mut self, now: Boot) {
         let ttl = self.ttl;
         let alone_since = self.connected_at;
-        for fence in self.fences(|attempt| attempt.until == Boot::NEVER && !attempt.purse.asks.is_empty()) {
-            let purse = &mut self.attempts.get_mut(&fence).expect("it was just found").purse;
-            if let Some(ticket) = purse.refuse(|ask| now - ask.since.max(alone_since) > ttl) {
+        for fence in self.fences(|attempt| attempt.until == Boot::NEVER && !attempt.reservation.requests.is_empty()) {
+            let reservation = &mut self.attempts.get_mut(&fence).expect("it was just found").reservation;
+            if let Some(ticket) = reservation.refuse(|ask| now - ask.since.max(alone_since) > ttl) {
                 let cause = "no coordinator can be reached, so the budget cannot be checked";
                 self.commands.push(Command::Answer(ticket, Err(cause.into())));
                 self.serve(fence);
@@ -80,24 +83,24 @@ impl Holder {
     }
 
     fn serve(&mut self, fence: Fence) {
-        self.serve_asks(fence, true);
+        self.serve_requests(fence, true);
     }
 
     /// A call that the reservation covers is no news to the leader.
-    fn serve_asks(&mut self, fence: Fence, is_news: bool) {
-        let running = |attempt: &&mut super::Attempt| matches!(attempt.stage, Stage::Started { .. });
+    fn serve_requests(&mut self, fence: Fence, is_news: bool) {
+        let running = |attempt: &&mut super::Attempt| matches!(attempt.phase, AttemptPhase::Started { .. });
         let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
         let spent = &mut attempt.spooled.spent;
-        while let Some(ask) = attempt.purse.take_covered(*spent) {
+        while let Some(ask) = attempt.reservation.take_covered(*spent) {
             if ask.purpose == Purpose::Call {
-                attempt.purse.in_flight = attempt.purse.in_flight + ask.amount;
+                attempt.reservation.in_flight = attempt.reservation.in_flight + ask.amount;
             } else {
                 *spent = *spent + ask.amount;
                 self.commands.push(spool_spent(fence, *spent));
             }
             self.commands.push(Command::Answer(ask.ticket, Ok(())));
         }
-        let tally = attempt.purse.tally(fence, *spent);
+        let tally = attempt.reservation.tally(fence, *spent);
         if is_news || tally.wants > 0 {
             self.send(from_worker::Message::Tally(tally));
         }

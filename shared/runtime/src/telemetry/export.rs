@@ -47,7 +47,8 @@ impl Exporting {
         let runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = (protocol == "grpc").then(runtime).transpose()?.map(|runtime| &*Box::leak(runtime.into()));
         let _within = runtime.map(tokio::runtime::Runtime::enter);
-        let exporter = Telling { inner: opentelemetry_otlp::SpanExporter::builder().build()?, fails: false.into() };
+        let exporter =
+            WarningExporter { inner: opentelemetry_otlp::SpanExporter::builder().build()?, fails: false.into() };
         let mut batches = BatchConfigBuilder::default();
         if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
             batches = batches.with_max_queue_size(QUEUE);
@@ -81,12 +82,12 @@ impl Drop for Exporting {
 
 /// Says once that the collector fails.
 #[derive(Debug)]
-struct Telling {
+struct WarningExporter {
     inner: opentelemetry_otlp::SpanExporter,
     fails: AtomicBool,
 }
 
-impl SpanExporter for Telling {
+impl SpanExporter for WarningExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let sent = self.inner.export(batch).await;
         let failed_before = self.fails.swap(sent.is_err(), Ordering::Relaxed);

@@ -61,9 +61,9 @@ impl<'a> Launcher<'a> {
         let mut home = own.home.clone();
         let mut login = None;
         let endpoint = match &services.relay {
-            Some((_, pass)) => Endpoint::Relay {
-                url: pass.url.clone(),
-                token: pass.token.clone(),
+            Some((_, access)) => Endpoint::Relay {
+                url: access.url.clone(),
+                token: access.token.clone(),
                 subscription: briefing.subscription,
             },
             None => {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use laneway_runtime::clock;
 
 use crate::agents::Agent;
-use crate::berth::open_within;
+use crate::attempt_dir::open_within;
 use crate::isolation::{Access, Sandbox};
 
 const LOGIN_BYTES: u64 = 1 << 20;

@@ -1,20 +1,20 @@
 //! An agent's part in an attempt: one conversation, of one or more turns.
 
 mod brief;
-mod follower;
+mod conversation_store;
 mod launch;
 mod login;
-mod memory;
-mod outlay;
+mod monitor;
 mod schema;
+mod usage_tracker;
 mod verdict;
 
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-pub use brief::{Complaint, Remedy};
-pub use follower::Follower;
+pub use brief::{Feedback, Remedy};
+use conversation_store::ConversationStore;
 use laneway_model::ids::Fence;
 use laneway_model::lease::fence_of;
 use laneway_model::money::Usd;
@@ -22,10 +22,10 @@ use laneway_model::states::Word;
 use laneway_proto::{Briefing, Ending, Report};
 use laneway_runtime::clock;
 use launch::Launcher;
-use memory::Memory;
-use outlay::Outlay;
+pub use monitor::AgentMonitor;
 pub use schema::check_schema;
 use tokio::sync::OwnedMutexGuard;
+use usage_tracker::UsageTracker;
 
 use super::environment::Environment;
 use super::outcome::of_exit;
@@ -33,7 +33,7 @@ use super::places::Places;
 use super::process::{Processes, Ran};
 use super::services::{self, Services};
 use super::{Context, ended_for};
-use crate::agents::{Class, Login, Reading, Stage, required_servers};
+use crate::agents::{AgentPhase, Class, Login, Reading, required_servers};
 use crate::attempt::LaneGrant;
 use crate::permits::Queue;
 use crate::watchdog::Exit;
@@ -47,8 +47,8 @@ pub struct Conversation<'a> {
     /// The prompt, and the agent's standard error.
     files: [PathBuf; 2],
     result: &'a Path,
-    memory: Memory,
-    outlay: Outlay<'a>,
+    conversation_store: ConversationStore,
+    usage_tracker: UsageTracker<'a>,
     /// Of the last turn.
     reading: Reading,
     has_run: bool,
@@ -66,16 +66,17 @@ impl<'a> Conversation<'a> {
     ) -> Result<Option<Self>> {
         let (Some((agent, briefing)), Some(own)) = (services::agent_of(grant)?, &places.agent) else { return Ok(None) };
         let launcher = Launcher::new(context, agent, grant, (places, services), environment)?;
-        let mut memory = Memory::recall(&own.memory, &launcher).context("cannot restore the conversation")?;
-        memory.add_reply(briefing.reply.as_ref());
+        let mut conversation_store =
+            ConversationStore::load(&own.memory, &launcher).context("cannot restore the conversation")?;
+        conversation_store.add_reply(briefing.reply.as_ref());
         Ok(Some(Self {
             launcher,
             briefing,
             fence: fence_of(&grant.attempt),
             files: ["prompt", "stderr"].map(|name| own.files.join(name)),
             result: &places.result,
-            memory,
-            outlay: Outlay::new(services.relay.as_ref().map(|(relay, _)| &**relay), briefing),
+            conversation_store,
+            usage_tracker: UsageTracker::new(services.relay.as_ref().map(|(relay, _)| &**relay), briefing),
             reading: Reading::default(),
             has_run: false,
             was_stopped: false,
@@ -87,14 +88,14 @@ impl<'a> Conversation<'a> {
     }
 
     /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on the work so far.
-    pub async fn turn(&mut self, processes: &mut Processes<'_>, complaint: Option<&Complaint>) -> Result<Ran> {
+    pub async fn turn(&mut self, processes: &mut Processes<'_>, feedback: Option<&Feedback>) -> Result<Ran> {
         loop {
-            if self.outlay.left() == Some(Usd::ZERO) && self.has_run {
+            if self.usage_tracker.left() == Some(Usd::ZERO) && self.has_run {
                 return Ok(Ran::Judged(verdict::at_the_cap()));
             }
-            let was_resumed = self.memory.session().is_some();
-            let limit = self.outlay.left();
-            let (ran, class, words) = self.launch(processes, complaint).await?;
+            let was_resumed = self.conversation_store.session().is_some();
+            let limit = self.usage_tracker.left();
+            let (ran, class, words) = self.launch(processes, feedback).await?;
             self.has_run = true;
             let exit = match ran {
                 Ran::Exited(exit @ (Exit::Code(_) | Exit::Signal(_))) => exit,
@@ -107,16 +108,16 @@ impl<'a> Conversation<'a> {
             let is_at_our_limit = class == Class::BudgetStop
                 && limit.is_some_and(|limit| self.reading.cost.is_some_and(|cost| cost >= limit));
             if is_at_our_limit || (self.was_stopped && class == Class::Killed) {
-                if self.outlay.left().is_none_or(|left| left > Usd::ZERO) {
+                if self.usage_tracker.left().is_none_or(|left| left > Usd::ZERO) {
                     processes.remark("who pays for its calls has changed, so the agent goes on under that").await;
                 }
                 continue;
             }
             // A conversation that has failed would fail again, and one that has claimed success would only claim it again.
             if matches!(class, Class::ResumeFailed | Class::TaskFailure | Class::FalseSuccess)
-                && self.outlay.lacked().is_none()
+                && self.usage_tracker.lacked().is_none()
             {
-                self.memory.forget();
+                self.conversation_store.forget();
             }
             if class == Class::ResumeFailed && was_resumed {
                 processes.remark("the conversation cannot be carried on, so the agent starts afresh").await;
@@ -124,53 +125,53 @@ impl<'a> Conversation<'a> {
             }
             self.take_result_from_answer();
             let words = processes.environment.mask.text(&words);
-            return Ok(Ran::Judged(verdict::judge(class, &words, exit, self.outlay.books())));
+            return Ok(Ran::Judged(verdict::judge(class, &words, exit, self.usage_tracker.totals())));
         }
     }
 
     async fn launch(
         &mut self,
         processes: &mut Processes<'_>,
-        complaint: Option<&Complaint>,
+        feedback: Option<&Feedback>,
     ) -> Result<(Ran, Class, String)> {
-        let prompt = brief::prompt(&self.launcher, &self.memory, complaint);
+        let prompt = brief::prompt(&self.launcher, &self.conversation_store, feedback);
         std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
-        let limit = self.outlay.left().map(|left| left.max(Usd(1)));
+        let limit = self.usage_tracker.left().map(|left| left.max(Usd(1)));
         let (argv, variables) =
-            self.launcher.command(self.memory.session(), limit).context("cannot prepare the agent")?;
+            self.launcher.command(self.conversation_store.session(), limit).context("cannot prepare the agent")?;
         let refreshing = self.wait_for_login(processes).await;
         let context = processes.context;
-        let presence = processes.presence;
-        if let Err(why) = processes.unless_ended(presence.step_in()).await {
+        let permits = processes.permits;
+        if let Err(why) = processes.unless_ended(permits.acquire()).await {
             return Ok((Ran::Never(ended_for(why)), Class::Killed, String::new()));
         }
         let on_response = {
-            let errands = context.errands.clone();
+            let spend_requests = context.spend_requests.clone();
             let fence = self.fence;
             move || {
-                errands.warm(fence);
+                spend_requests.warm(fence);
                 drop(refreshing);
             }
         };
-        let mut follower = Follower::new(
+        let mut monitor = AgentMonitor::new(
             &self.launcher,
             self.files.clone(),
-            (&mut self.memory, &self.outlay),
-            presence,
+            (&mut self.conversation_store, &self.usage_tracker),
+            permits,
             Box::new(on_response),
         );
         processes.end_line().await;
         let lanes_sandbox = std::mem::replace(&mut processes.environment.sandbox, self.launcher.sandbox.clone());
-        let ran = processes.run(&argv, &variables, Some(&mut follower)).await;
+        let ran = processes.run(&argv, &variables, Some(&mut monitor)).await;
         processes.environment.sandbox = lanes_sandbox;
         let ran = ran?;
-        self.was_stopped = follower.was_stopped;
+        self.was_stopped = monitor.was_stopped;
         let stderr = read_end(&self.files[1]);
-        let (reader, reading) = follower.finish(&processes.environment.mask);
+        let (reader, reading) = monitor.finish(&processes.environment.mask);
         processes.end_line().await;
         processes.write(stderr.as_bytes()).await;
         processes.flush().await;
-        if reading.stage == Stage::Done && matches!(ran, Ran::Exited(Exit::Signal(libc::SIGKILL))) {
+        if reading.phase == AgentPhase::Done && matches!(ran, Ran::Exited(Exit::Signal(libc::SIGKILL))) {
             processes.remark("the agent stayed after its result, and was killed").await;
         }
         let exit = match ran {
@@ -185,7 +186,7 @@ impl<'a> Conversation<'a> {
             Ran::CutShort(report) => report.ending() != Ending::Stopped,
             Ran::Never(_) | Ran::Judged(_) => false,
         };
-        self.outlay.add(&reading, was_killed).await;
+        self.usage_tracker.add(&reading, was_killed).await;
         self.reading = reading;
         Ok((ran, class, words))
     }
@@ -196,14 +197,14 @@ impl<'a> Conversation<'a> {
             self.launcher.is_direct()
                 && matches!(self.launcher.agent.login(), Some(Login::Subscription { needs_refresh: true }))
         };
-        let presence = processes.presence;
+        let permits = processes.permits;
         let lock = processes.context.login_refresh.clone();
         if !is_stale() {
             return None;
         }
 
-        let _away = presence.step_out();
-        let turn = processes.unless_ended(presence.queue(Queue::Login, lock.lock_owned())).await.ok()?;
+        let _released = permits.release();
+        let turn = processes.unless_ended(permits.queue(Queue::Login, lock.lock_owned())).await.ok()?;
         is_stale().then_some(turn)
     }
 
@@ -224,11 +225,11 @@ impl<'a> Conversation<'a> {
 
     /// Whether this conversation has had a statement answered, in this attempt or an earlier one.
     pub fn has_had_sql(&mut self, in_this_attempt: bool) -> bool {
-        self.memory.has_had_sql(in_this_attempt)
+        self.conversation_store.has_had_sql(in_this_attempt)
     }
 
     pub fn start_afresh_next_time(&mut self) {
-        self.memory.forget();
+        self.conversation_store.forget();
     }
 
     /// A server that the lane must have reached, and did not.
@@ -246,8 +247,8 @@ impl<'a> Conversation<'a> {
 
     /// Adds what the agent used, and remembers how the attempt ended.
     pub fn close(mut self, report: &mut Report) {
-        self.outlay.enter(report);
-        self.memory.end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));
+        self.usage_tracker.enter(report);
+        self.conversation_store.end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));
     }
 }
 

@@ -6,7 +6,7 @@ use laneway_proto::{Ending, Report, Said};
 
 use crate::agents::Class;
 use crate::attempt::outcome::report;
-use crate::gateway::{Books, Refusal};
+use crate::gateway::{Refusal, RelayTotals};
 use crate::watchdog::Exit;
 
 /// The leader parks the lane, unless there is money for more.
@@ -15,8 +15,8 @@ pub fn at_the_cap() -> Report {
 }
 
 /// The relay's own record goes before what the agent makes of a refusal.
-pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Report {
-    let books = books.unwrap_or_default();
+pub fn judge(class: Class, words: &str, exit: Exit, totals: Option<RelayTotals>) -> Report {
+    let totals = totals.unwrap_or_default();
     let words = words.trim();
     let deferred = |code: &str, said: Said| Report {
         said: Some(Said { code: code.into(), ..said }.into()),
@@ -26,13 +26,13 @@ pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Rep
         Exit::Code(code) => (Some(code), format!("exit code {code}")),
         other => (None, crate::attempt::outcome::of_exit(other, "", "".as_ref()).detail),
     };
-    let class = match (class, books.rejection.and_then(|rejection| rejection.class())) {
+    let class = match (class, totals.rejection.and_then(|rejection| rejection.class())) {
         // Only the agent's words tell which window is full, and until when.
         (Class::UsageLimit(_), Some(Class::Transient { rate_limited: true })) | (_, None) => class,
         (Class::TaskFailure | Class::Transient { .. } | Class::UsageLimit(_), Some(by_status)) => by_status,
         (_, Some(_)) => class,
     };
-    let verdict = match (books.refusal, books.lacked, class) {
+    let verdict = match (totals.refusal, totals.lacked, class) {
         (Some(Refusal::Unpriced(model)), ..) => {
             report(Ending::Failed, format!("it is under a cap, and {}", prices::unknown(&model)))
         }
@@ -43,7 +43,7 @@ pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Rep
         (.., Class::FalseSuccess) => report(Ending::Error, format!("the agent reported success, but {words}")),
         (.., Class::TaskFailure) => report(
             Ending::Failed,
-            match books.reached_output {
+            match totals.reached_output {
                 Some(most) => format!(
                     "a reply reached the relay's limit of {most} tokens, which `max_output` under `prices` raises: {words}"
                 ),
@@ -54,7 +54,7 @@ pub fn judge(class: Class, words: &str, exit: Exit, books: Option<Books>) -> Rep
             deferred("usage_limit", Said { retry_at: limit.resets_at.map_or(0, |at| at.0), ..Said::default() })
         }
         (.., Class::Transient { rate_limited: true }) => {
-            deferred("rate_limit", Said { retry_in_us: books.retry_after.map(micros), ..Said::default() })
+            deferred("rate_limit", Said { retry_in_us: totals.retry_after.map(micros), ..Said::default() })
         }
         (.., Class::Transient { rate_limited: false }) => deferred("transient", Said::default()),
         (.., Class::OutOfCredits) => deferred("out_of_credit", Said::default()),

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use laneway_proto::Ending;
 
-use super::setback::Setback;
-use super::{Doer, Step, Steps};
+use super::failure::StepFailure;
+use super::{Step, StepRunner, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::report;
-use crate::berth::open_within;
+use crate::attempt_dir::open_within;
 use crate::isolation::Access;
 use crate::workspace::Draft;
 
@@ -77,7 +77,7 @@ impl Steps<'_> {
     }
 
     /// `script` gets the hook as `$0`.
-    async fn run_hook(&mut self, step: Step, hook: &Path, script: &str, args: &[&str]) -> Result<(), Setback> {
+    async fn run_hook(&mut self, step: Step, hook: &Path, script: &str, args: &[&str]) -> Result<(), StepFailure> {
         let hook = hook.to_string_lossy();
         let argv: Vec<String> =
             [&["/bin/sh", "-c", script, &hook], args].concat().into_iter().map(String::from).collect();
@@ -86,22 +86,22 @@ impl Steps<'_> {
             self.processes.environment.sandbox = sandbox.clone().map(|it| it.with(Access::Read, folder));
         }
         self.processes.is_verifying = true;
-        let ran = self.step(step, Doer::Command(&argv, None)).await;
+        let ran = self.step(step, StepRunner::Command(&argv, None)).await;
         self.processes.is_verifying = false;
         self.processes.environment.sandbox = sandbox;
 
         self.hooks.has_refused = ran.ending() != Ending::Succeeded;
         if ran.ending() != Ending::Failed {
-            return if self.hooks.has_refused { Err(Setback::of_step(ran)) } else { Ok(()) };
+            return if self.hooks.has_refused { Err(StepFailure::of_step(ran)) } else { Ok(()) };
         }
         let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
         let last_line = output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", line.trim()));
         let refusal = format!("the local `{}` hook refused it{}", step.name(), last_line.unwrap_or_default());
-        Err(Setback { output, ..Setback::of_step(report(Ending::NeedsHuman, refusal)).with(Remedy::Mend) })
+        Err(StepFailure { output, ..StepFailure::of_step(report(Ending::NeedsHuman, refusal)).with(Remedy::Mend) })
     }
 
     /// As `git commit` would. What the hook stages joins the draft, and then the answer is true.
-    pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, Setback> {
+    pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, StepFailure> {
         let Some(hook) = self.hooks.pre_commit.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(false) };
         let lane = self.processes.lane;
         let (_, workspace) = self.parts();
@@ -135,7 +135,7 @@ impl Steps<'_> {
     }
 
     /// As `git push` would, for a commit that is to replace `from` on this branch.
-    pub(super) async fn pre_push(&mut self, branch: &str, from: Option<&str>, commit: &str) -> Result<(), Setback> {
+    pub(super) async fn pre_push(&mut self, branch: &str, from: Option<&str>, commit: &str) -> Result<(), StepFailure> {
         let Some(hook) = self.hooks.pre_push.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(()) };
         let (_, workspace) = self.parts();
         let from = from.map_or_else(|| "0".repeat(commit.len()), String::from);

@@ -6,13 +6,13 @@ use laneway_model::repo::show_landed;
 use laneway_proto::{ChangeState, Ending, Land, Report};
 
 use super::Steps;
-use super::setback::Setback;
+use super::failure::StepFailure;
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::report;
 use crate::attempt::process::Processes;
 use crate::repo::apply::Change;
 use crate::repo::guards::Finding;
-use crate::repo::{Trouble, listed};
+use crate::repo::{WorkspaceError, listed};
 use crate::workspace::{Refusal, Workspace};
 
 /// A change that is on its way to the remote gets this long after its attempt is told to stop, so that it is reported.
@@ -21,8 +21,8 @@ pub(super) const IN_FLIGHT: Duration = Duration::from_secs(10);
 /// For what others will see. Like a command, it starts only under a live lease.
 pub(super) async fn act<T>(
     processes: &mut Processes<'_>,
-    act: impl Future<Output = Result<T, Trouble>>,
-) -> Result<T, Setback> {
+    act: impl Future<Output = Result<T, WorkspaceError>>,
+) -> Result<T, StepFailure> {
     processes.may_act().await?;
     Ok(processes.until_after_the_end(IN_FLIGHT, act).await??)
 }
@@ -36,7 +36,7 @@ impl<'a> Steps<'a> {
         self.workspace.as_ref().is_some_and(|workspace| workspace.land() != Land::None)
     }
 
-    pub(super) async fn land(&mut self) -> Result<(), Setback> {
+    pub(super) async fn land(&mut self) -> Result<(), StepFailure> {
         self.seal().await?;
         let (_, workspace) = self.parts();
         let merges = workspace.land() == Land::Merge;
@@ -50,15 +50,15 @@ impl<'a> Steps<'a> {
         let holds = if merges && !self.parts().1.is_approved() { self.holds().await? } else { Vec::new() };
 
         let _span = self.span("land");
-        self.processes.presence.timed("land", self.publish_and_merge(&holds)).await?;
+        self.processes.permits.timed("land", self.publish_and_merge(&holds)).await?;
         let (processes, workspace) = self.parts();
         processes.remark(&workspace.landed.as_ref().map(show_landed).unwrap_or_default()).await;
         Ok(())
     }
 
-    async fn seal(&mut self) -> Result<(), Setback> {
-        let presence = self.processes.presence;
-        presence.show(|activity| activity.doing = "seals its work".into());
+    async fn seal(&mut self) -> Result<(), StepFailure> {
+        let permits = self.processes.permits;
+        permits.show(|activity| activity.doing = "seals its work".into());
         let seal = async {
             let mut draft = self.draft().await?;
             if self.pre_commit(&draft).await? {
@@ -67,27 +67,27 @@ impl<'a> Steps<'a> {
             let sealed = self.parts().1.seal(draft).await?;
             sealed.map_err(|refusal| self.refused(refusal))
         };
-        presence.timed("seal", Box::pin(seal)).await
+        permits.timed("seal", Box::pin(seal)).await
     }
 
-    async fn draft(&mut self) -> Result<crate::workspace::Draft, Setback> {
+    async fn draft(&mut self) -> Result<crate::workspace::Draft, StepFailure> {
         let (processes, workspace) = self.parts();
         let draft = processes.unless_ended(Box::pin(workspace.draft())).await??;
         draft.map_err(|refusal| self.refused(refusal))
     }
 
-    fn refused(&self, refusal: Refusal) -> Setback {
+    fn refused(&self, refusal: Refusal) -> StepFailure {
         match refusal {
             Refusal::Conflict(files) => self.conflict_in(&files),
             Refusal::Found(findings) => {
                 let refusal = report(Ending::NeedsHuman, format!("it cannot land: {}", Finding::join(&findings)));
-                Setback::from(refusal).with(Remedy::Mend)
+                StepFailure::from(refusal).with(Remedy::Mend)
             }
         }
     }
 
     /// The edits that `verify` makes join the change, once. So do those that `setup` makes only because of the change.
-    async fn verify_change(&mut self) -> Result<(), Setback> {
+    async fn verify_change(&mut self) -> Result<(), StepFailure> {
         let Change { start, head } = self.parts().1.sealed().clone();
         let mut passed = self.verify_commit(&head, &start).await?;
         let caused = self.parts().1.caused_by_the_change(&passed.edits_of_setup).await?;
@@ -111,16 +111,16 @@ impl<'a> Steps<'a> {
     }
 
     /// What holds the change for a person. The agent hears of it first, once.
-    async fn holds(&mut self) -> Result<Vec<Finding>, Setback> {
+    async fn holds(&mut self) -> Result<Vec<Finding>, StepFailure> {
         let verifiers = self.processes.lane.checks();
-        let (mut findings, put_back) = self.processes.presence.timed("seal", self.parts().1.holds(&verifiers)).await?;
+        let (mut findings, put_back) = self.processes.permits.timed("seal", self.parts().1.holds(&verifiers)).await?;
         let mut output = String::new();
         if let Some((commit, paths)) = put_back {
             self.processes.remark(&format!("it is verified again, with {} as the base has it", listed(&paths))).await;
             match self.check(&commit).await {
-                Err(setback) if matches!(setback.report.ending(), Ending::Failed | Ending::TimedOut) => {
+                Err(failure) if matches!(failure.report.ending(), Ending::Failed | Ending::TimedOut) => {
                     findings.push(Finding::Judges(paths));
-                    output = setback.output;
+                    output = failure.output;
                 }
                 checked => _ = checked?,
             }
@@ -132,12 +132,12 @@ impl<'a> Steps<'a> {
         let has_turns = self.conversation.as_ref().is_some_and(|conversation| conversation.further_turns() > 0);
         if !findings.is_empty() && is_new_work && has_turns && !std::mem::replace(&mut self.has_heard_of_holds, true) {
             let warning = report(Ending::NeedsHuman, Finding::join(&findings));
-            return Err(Setback { output, ..Setback::from(warning).with(Remedy::Reconsider) });
+            return Err(StepFailure { output, ..StepFailure::from(warning).with(Remedy::Reconsider) });
         }
         Ok(findings)
     }
 
-    async fn publish_and_merge(&mut self, holds: &[Finding]) -> Result<(), Setback> {
+    async fn publish_and_merge(&mut self, holds: &[Finding]) -> Result<(), StepFailure> {
         self.push().await?;
         let (processes, workspace) = self.parts();
         act(processes, workspace.open_pull()).await?;
@@ -153,7 +153,7 @@ impl<'a> Steps<'a> {
         Box::pin(self.merge_in_turn()).await
     }
 
-    pub(super) async fn push(&mut self) -> Result<(), Setback> {
+    pub(super) async fn push(&mut self) -> Result<(), StepFailure> {
         let (_, workspace) = self.parts();
         if !workspace.is_pushed() {
             let branch = workspace.branch().to_owned();
@@ -162,7 +162,7 @@ impl<'a> Steps<'a> {
             self.pre_push(&branch, from.as_deref(), &head).await?;
         }
         let (processes, workspace) = self.parts();
-        processes.presence.show(|activity| activity.doing = "lands its work".into());
+        processes.permits.show(|activity| activity.doing = "lands its work".into());
         act(processes, workspace.push()).await
     }
 }

@@ -8,20 +8,20 @@ use blake3::Hash;
 use laneway_proto::{Lineage, Source};
 
 use super::Steps;
+use super::failure::StepFailure;
 use super::outputs::off_thread;
-use super::setback::Setback;
 use crate::attempt::environment::LOCALE;
 use crate::attempt::process::Processes;
-use crate::cache::{Bundle, GlobKind, Globs, Reading, Sources, Territory};
+use crate::cache::{Bundle, GlobKind, Globs, OwnedOutputs, SourceHashes, Sources};
 use crate::repo::trees;
 
 /// A lane's files as they were found, and the key that they make.
 pub struct Lookup {
     pub sources: Arc<Sources>,
-    pub reading: Arc<Reading>,
+    pub source_hashes: Arc<SourceHashes>,
     pub key: Hash,
     /// For a cached lane with a `dir`. Any other workspace is new.
-    pub territory: Option<Territory>,
+    pub owned_outputs: Option<OwnedOutputs>,
 }
 
 impl Lookup {
@@ -36,8 +36,8 @@ impl Lookup {
         if let Some(links) = &bundle.manifest.behind_links {
             self.sources.check_links(links)?;
         }
-        match &self.territory {
-            Some(territory) => territory.restore(&bundle, &self.reading.inputs, &self.key)?,
+        match &self.owned_outputs {
+            Some(owned_outputs) => owned_outputs.restore(&bundle, &self.source_hashes.inputs, &self.key)?,
             None => bundle.unpack(&self.sources.root, true)?,
         }
         Ok(bundle)
@@ -50,7 +50,7 @@ impl Steps<'_> {
         &mut self,
         lineage: &Lineage,
         may_read: bool,
-    ) -> Result<(Arc<Lookup>, Option<Result<Bundle>>), Setback> {
+    ) -> Result<(Arc<Lookup>, Option<Result<Bundle>>), StepFailure> {
         let context = self.processes.context;
         let lane = self.processes.lane;
         let dependency = |it: &Source| Ok((self.place_for(&it.dir), Globs::new(&it.outputs, GlobKind::Outputs)?));
@@ -63,18 +63,19 @@ impl Steps<'_> {
             is_shared: self.grant.dir().is_some(),
             dependencies: lineage.sources.iter().map(dependency).collect::<Result<_>>()?,
         });
-        let territory = (lane.policy.cache && self.grant.dir().is_some() && !lane.work.outputs.is_empty()).then(|| {
-            let delivered = self.delivered.iter().flat_map(|bundle| bundle.paths().map(Path::to_owned));
-            Territory::new(&lane.id, sources.clone(), delivered.collect())
-        });
+        let owned_outputs =
+            (lane.policy.cache && self.grant.dir().is_some() && !lane.work.outputs.is_empty()).then(|| {
+                let delivered = self.delivered.iter().flat_map(|bundle| bundle.paths().map(Path::to_owned));
+                OwnedOutputs::new(&lane.id, sources.clone(), delivered.collect())
+            });
 
-        let shelf = context.cache.clone();
+        let local_cache = context.cache.clone();
         let variables = self.variables_in_key()?;
         let work = [&lineage.work[..], &self.submodules_in_key().await?].concat();
         let look_up = move || {
-            let reading = Arc::new(sources.read()?);
-            let lookup = Lookup { key: reading.key(&work, &variables), sources, reading, territory };
-            let entry = may_read.then(|| shelf.get(&lookup.key)).flatten().map(|file| lookup.restore(file));
+            let source_hashes = Arc::new(sources.read()?);
+            let lookup = Lookup { key: source_hashes.key(&work, &variables), sources, source_hashes, owned_outputs };
+            let entry = may_read.then(|| local_cache.get(&lookup.key)).flatten().map(|file| lookup.restore(file));
             Ok((Arc::new(lookup), entry))
         };
         match off_thread(look_up).await {

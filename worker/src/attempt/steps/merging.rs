@@ -8,17 +8,17 @@ use laneway_runtime::client::Fleet;
 use laneway_runtime::retry::Backoff;
 
 use super::Steps;
+use super::failure::StepFailure;
 use super::landing::{IN_FLIGHT, act};
-use super::setback::Setback;
 use crate::attempt::outcome::{add_detail, report};
 use crate::permits::Queue;
-use crate::workspace::{Candidate, Standing, Verdict};
+use crate::workspace::{Candidate, MergeState, Verdict};
 
 /// How often a merge starts over because someone outside the fleet has moved the base.
 const ROUNDS: u32 = 8;
 
 impl Steps<'_> {
-    pub(super) async fn merge_in_turn(&mut self) -> Result<(), Setback> {
+    pub(super) async fn merge_in_turn(&mut self) -> Result<(), StepFailure> {
         self.take_turn().await?;
         let merged = self.merge().await;
         // If this is not heard, the turn ends with the lease.
@@ -26,7 +26,7 @@ impl Steps<'_> {
         merged
     }
 
-    async fn ask_for_turn(&mut self, give_back: bool) -> Result<bool, Setback> {
+    async fn ask_for_turn(&mut self, give_back: bool) -> Result<bool, StepFailure> {
         let request = TurnRequest { attempt: self.grant.attempt.clone(), base: self.parts().1.base.clone(), give_back };
         let request = &request;
         let mut bulk = self.processes.context.bulk.clone();
@@ -39,24 +39,24 @@ impl Steps<'_> {
         Ok(turn.is_yours)
     }
 
-    async fn take_turn(&mut self) -> Result<(), Setback> {
+    async fn take_turn(&mut self) -> Result<(), StepFailure> {
         if self.ask_for_turn(false).await? {
             return Ok(());
         }
-        let presence = self.processes.presence;
+        let permits = self.processes.permits;
         let mut backoff = Backoff::up_to(Duration::from_millis(250));
-        let _away = presence.step_out();
+        let _released = permits.release();
         let wait = async {
             while !self.ask_for_turn(false).await? {
                 backoff.wait().await;
             }
             Ok(())
         };
-        presence.queue(Queue::Merge, wait).await
+        permits.queue(Queue::Merge, wait).await
     }
 
     /// The base moves only to a tree that has passed.
-    async fn merge(&mut self) -> Result<(), Setback> {
+    async fn merge(&mut self) -> Result<(), StepFailure> {
         for _ in 0..ROUNDS {
             let Some(candidate) = self.candidate().await? else { return Ok(()) };
             self.verify_candidate(&candidate).await?;
@@ -70,23 +70,23 @@ impl Steps<'_> {
     }
 
     /// `None` if it is merged already.
-    async fn candidate(&mut self) -> Result<Option<Candidate>, Setback> {
+    async fn candidate(&mut self) -> Result<Option<Candidate>, StepFailure> {
         let (processes, workspace) = self.parts();
         match processes.unless_ended(Box::pin(workspace.apply_to_base())).await?? {
-            Standing::Ready(candidate) => Ok(Some(*candidate)),
-            Standing::Merged => Ok(None),
-            Standing::WaitsFor(parent) => {
+            MergeState::Ready(candidate) => Ok(Some(*candidate)),
+            MergeState::Merged => Ok(None),
+            MergeState::WaitsFor(parent) => {
                 let waits =
                     report(Ending::Deferred, format!("it builds on `{parent}`, whose pull request is not merged"));
                 let said = Said { code: "parent_unmerged".into(), ..Said::default() };
                 Err(Report { unmerged_parent: parent, said: Some(said.into()), ..waits }.into())
             }
-            Standing::InConflict(work) => {
+            MergeState::InConflict(work) => {
                 let files = work.conflict.clone().unwrap_or_default().files;
                 workspace.hand_back(work).await?;
                 Err(self.conflict_in(&files))
             }
-            Standing::AddsNothing => {
+            MergeState::AddsNothing => {
                 let detail =
                     format!("once merged with `{}` it makes no change, so there is nothing to land", workspace.base);
                 Err(report(Ending::NeedsHuman, detail).into())
@@ -95,29 +95,29 @@ impl Steps<'_> {
     }
 
     /// An agent whose change fails there goes on from there.
-    async fn verify_candidate(&mut self, candidate: &Candidate) -> Result<(), Setback> {
-        let Err(mut setback) = self.verify_commit(&candidate.commit, &candidate.start).await else { return Ok(()) };
+    async fn verify_candidate(&mut self, candidate: &Candidate) -> Result<(), StepFailure> {
+        let Err(mut failure) = self.verify_commit(&candidate.commit, &candidate.start).await else { return Ok(()) };
         let (_, workspace) = self.parts();
-        if setback.remedy.is_some() && workspace.sealed().start != candidate.start {
+        if failure.remedy.is_some() && workspace.sealed().start != candidate.start {
             add_detail(
-                &mut setback.report,
+                &mut failure.report,
                 &format!("that was with the change applied to `{}`, which has moved", workspace.base),
             );
             let work = workspace.on_start(&candidate.start).await?;
             workspace.hand_back(work).await?;
         }
-        Err(setback)
+        Err(failure)
     }
 
     /// False if the base has moved meanwhile.
-    async fn prepare_merge(&mut self, candidate: &Candidate) -> Result<bool, Setback> {
+    async fn prepare_merge(&mut self, candidate: &Candidate) -> Result<bool, StepFailure> {
         let (_, workspace) = self.parts();
         if !workspace.has_a_pull() {
             let base = workspace.base.clone();
             let tip = workspace.base_tip().to_owned();
             // An agent cannot mend a rule about who may push to the base.
             let allowed = self.pre_push(&base, Some(&tip), &candidate.commit).await;
-            return allowed.map(|()| true).map_err(|setback| Setback { remedy: None, ..setback });
+            return allowed.map(|()| true).map_err(|failure| StepFailure { remedy: None, ..failure });
         }
 
         if let Some(change) = candidate.new_branch.clone() {
@@ -132,19 +132,19 @@ impl Steps<'_> {
     }
 
     /// False if it has to start over.
-    async fn merge_candidate(&mut self, candidate: &Candidate) -> Result<bool, Setback> {
+    async fn merge_candidate(&mut self, candidate: &Candidate) -> Result<bool, StepFailure> {
         let (processes, workspace) = self.parts();
         processes.may_act().await?;
         let has_merged = match act(processes, workspace.merge(candidate)).await {
             Ok(has_merged) => has_merged,
             // The remote may have taken it, and only its answer is missing.
-            Err(setback) if setback.report.ending() != Ending::NeedsHuman => {
+            Err(failure) if failure.report.ending() != Ending::NeedsHuman => {
                 match tokio::time::timeout(IN_FLIGHT, Box::pin(workspace.has_merged_meanwhile())).await {
                     Ok(Ok(true)) => true,
-                    _ => return Err(setback),
+                    _ => return Err(failure),
                 }
             }
-            Err(setback) => return Err(setback),
+            Err(failure) => return Err(failure),
         };
         if has_merged {
             self.check_merge(candidate).await;
@@ -169,7 +169,7 @@ impl Steps<'_> {
                         "`{base}` moved just before the merge, so {commit:.12} was verified afterwards"
                     ));
                 }
-                Err(setback) => setback.report.detail,
+                Err(failure) => failure.report.detail,
             };
             self.parts()
                 .1
@@ -182,13 +182,13 @@ impl Steps<'_> {
     }
 
     /// False if the base has moved meanwhile.
-    async fn wait_for_the_forge(&mut self) -> Result<bool, Setback> {
+    async fn wait_for_the_forge(&mut self) -> Result<bool, StepFailure> {
         let (processes, workspace) = self.parts();
         let began = Instant::now();
-        let presence = processes.presence;
+        let permits = processes.permits;
         let mut told = String::new();
         let mut last_check = began;
-        let _away = presence.step_out();
+        let _released = permits.release();
         loop {
             let verdict =
                 processes.unless_ended(workspace.ask_the_forge(began.elapsed(), last_check.elapsed())).await??;
@@ -205,7 +205,7 @@ impl Steps<'_> {
                 processes.remark(&format!("it waits for {what}")).await;
             }
             let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
-            processes.unless_ended(presence.queue(Queue::Checks, tokio::time::sleep(pause))).await?;
+            processes.unless_ended(permits.queue(Queue::Checks, tokio::time::sleep(pause))).await?;
         }
     }
 
@@ -213,15 +213,15 @@ impl Steps<'_> {
     pub(super) async fn after_merge(&mut self, mut report: Report) -> Report {
         let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.is_merged()) else { return report };
         let mut note =
-            |what: &str, trouble| add_detail(&mut report, &format!("{what}: {}", Setback::from(trouble).report.detail));
+            |what: &str, error| add_detail(&mut report, &format!("{what}: {}", StepFailure::from(error).report.detail));
         if workspace.land() == Land::Merge
-            && let Ok(Err(trouble)) = self.processes.until_after_the_end(IN_FLIGHT, workspace.delete_branch()).await
+            && let Ok(Err(error)) = self.processes.until_after_the_end(IN_FLIGHT, workspace.delete_branch()).await
         {
-            note("its branch is not deleted", trouble);
+            note("its branch is not deleted", error);
         }
         match self.processes.unless_ended(workspace.drift()).await {
             Ok(Ok(flags)) => report.flags = flags,
-            Ok(Err(trouble)) => note("drift was not measured", trouble),
+            Ok(Err(error)) => note("drift was not measured", error),
             Err(_) => {}
         }
         report

@@ -2,13 +2,13 @@
 //! outputs and `after`.
 
 mod checks;
+mod failure;
 mod hooks;
 mod landing;
 mod lookup;
 mod merging;
 mod outputs;
 mod reuse;
-mod setback;
 mod step;
 mod verify;
 mod workspace;
@@ -17,19 +17,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use failure::StepFailure;
 use laneway_model::lane::{Evidence, Task};
 use laneway_model::states::Word;
 use laneway_proto::{Ending, Land, Report, Reuse, Said};
 use laneway_runtime::telemetry::TRACED;
-use setback::Setback;
 use step::Step;
 
-use super::agent::{Complaint, Conversation, Remedy};
+use super::agent::{Conversation, Feedback, Remedy};
 use super::environment::Variables;
 use super::outcome::{add_detail, mark, of_exit, report, was_killed};
 use super::places::Places;
 use super::process::{Processes, Ran};
-use super::result_file::{self, Reader, Wrong};
+use super::result_file::{self, InvalidResult, ResultReader};
 use super::services::Services;
 use crate::attempt::LaneGrant;
 use crate::cache::Bundle;
@@ -44,7 +44,7 @@ struct Steps<'a> {
     conversation: Option<Conversation<'a>>,
     workspace: Option<Workspace<'a>>,
     /// Where it runs under `--check-cache inputs`.
-    stage: Option<&'a Places>,
+    inputs_only: Option<&'a Places>,
     reuse: Reuse,
     /// The outputs of the lanes that it needs, for its clean checkouts and for the cache to leave alone.
     delivered: Vec<Arc<Bundle>>,
@@ -70,17 +70,17 @@ enum StepEnd {
     Answered,
 }
 
-enum Doer<'a> {
+enum StepRunner<'a> {
     /// With one more variable, if any.
     Command(&'a [String], Option<(&'a str, &'a str)>),
-    Agent(Option<&'a Complaint>),
+    Agent(Option<&'a Feedback>),
 }
 
 pub async fn run<'a>(
     processes: Processes<'a>,
     (grant, places, services): (&'a LaneGrant, &'a Places, &'a Services),
     conversation: Option<Conversation<'a>>,
-    stage: Option<&'a Places>,
+    inputs_only: Option<&'a Places>,
 ) -> Report {
     let mut steps = Steps {
         processes,
@@ -89,7 +89,7 @@ pub async fn run<'a>(
         grant,
         conversation,
         workspace: None,
-        stage,
+        inputs_only,
         reuse: Reuse::default(),
         delivered: Vec::new(),
         hooks: hooks::Hooks::default(),
@@ -103,10 +103,10 @@ pub async fn run<'a>(
     let (mut report, has_worked) = match steps.begin().await {
         Ok(Some(earlier)) => match steps.get_it_done(earlier).await {
             Ok(report) => (report, true),
-            Err(setback) => (*steps.tell(setback).await.report, true),
+            Err(failure) => (*steps.log_failure(failure).await.report, true),
         },
         Ok(None) => (Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") }, false),
-        Err(setback) => (*steps.tell(setback).await.report, false),
+        Err(failure) => (*steps.log_failure(failure).await.report, false),
     };
     if steps.workspace.is_some() {
         Box::pin(steps.close_work(&mut report)).await;
@@ -131,7 +131,7 @@ pub async fn run<'a>(
 
 impl Steps<'_> {
     /// `None` if `done_if` finds nothing to do.
-    async fn begin(&mut self) -> Result<Option<Earlier>, Setback> {
+    async fn begin(&mut self) -> Result<Option<Earlier>, StepFailure> {
         let earlier = self.open_workspace().await?;
         let (Some(argv), Earlier::Unfinished) = (&self.processes.lane.work.done_if, earlier) else {
             return Ok(Some(earlier));
@@ -150,7 +150,7 @@ impl Steps<'_> {
         Ok((!is_done).then_some(earlier))
     }
 
-    async fn get_it_done(&mut self, earlier: Earlier) -> Result<Report, Setback> {
+    async fn get_it_done(&mut self, earlier: Earlier) -> Result<Report, StepFailure> {
         if earlier == Earlier::Merged {
             return Ok(Box::pin(self.after_merge(report(Ending::Succeeded, ""))).await);
         }
@@ -160,13 +160,13 @@ impl Steps<'_> {
         }
     }
 
-    async fn set_up_and_work(&mut self, earlier: Earlier) -> Result<Report, Setback> {
+    async fn set_up_and_work(&mut self, earlier: Earlier) -> Result<Report, StepFailure> {
         if let Some(argv) = &self.processes.lane.work.setup {
             let setup = self.side_step(Step::Setup, argv).await?;
             // A conflict in a file that `setup` reads is for the agent to resolve.
             let is_excused = setup.ending() == Ending::Failed && self.open_conflict().is_some();
             if setup.ending() != Ending::Succeeded && !is_excused {
-                return Err(Setback::of_step(setup));
+                return Err(StepFailure::of_step(setup));
             }
         }
         self.note_prepared().await?;
@@ -175,17 +175,17 @@ impl Steps<'_> {
 
     /// An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self, mut earlier: Earlier) -> Report {
-        let mut complaint = None;
+        let mut feedback = None;
         let mut follow_ups = Vec::new();
         let mut turns_left = self.further_turns();
         loop {
-            let conflict = if complaint.is_none() { self.open_conflict() } else { None };
+            let conflict = if feedback.is_none() { self.open_conflict() } else { None };
             let mut work = match conflict {
-                Some(setback) if self.conversation.is_none() => return *self.tell(setback).await.report,
+                Some(failure) if self.conversation.is_none() => return *self.log_failure(failure).await.report,
                 None if earlier != Earlier::Unfinished => report(Ending::Succeeded, ""),
                 conflict => {
                     earlier = Earlier::Unfinished;
-                    self.work(complaint.take().or(conflict.map(Setback::complaint))).await
+                    self.work(feedback.take().or(conflict.map(StepFailure::feedback))).await
                 }
             };
             let ending = work.ending();
@@ -208,24 +208,24 @@ impl Steps<'_> {
                 | Ending::Blocked
                 | Ending::Split => return work,
             };
-            let Err(setback) = finished else {
+            let Err(failure) = finished else {
                 return if self.lands() { Box::pin(self.after_merge(work)).await } else { work };
             };
 
-            let setback = self.tell(setback).await;
+            let failure = self.log_failure(failure).await;
             if let Some(workspace) = self.workspace.as_mut()
-                && setback.remedy.is_some()
+                && failure.remedy.is_some()
                 && self.conversation.is_some()
             {
                 workspace.set_done(false);
             }
-            match setback.remedy.map(|remedy| &mut turns_left[remedy as usize]) {
+            match failure.remedy.map(|remedy| &mut turns_left[remedy as usize]) {
                 Some(left @ 1..) => *left -= 1,
                 Some(0) | None => {
-                    return Report { exit_code: setback.report.exit_code.or(work.exit_code), ..*setback.report };
+                    return Report { exit_code: failure.report.exit_code.or(work.exit_code), ..*failure.report };
                 }
             }
-            complaint = Some(setback.complaint());
+            feedback = Some(failure.feedback());
             follow_ups = std::mem::take(&mut said.lanes);
             self.processes.remark("the agent gets another turn").await;
         }
@@ -237,15 +237,15 @@ impl Steps<'_> {
         self.conversation.as_ref().map_or([0; 3], |conversation| [conversation.further_turns(), conflicts, 1])
     }
 
-    async fn work(&mut self, complaint: Option<Complaint>) -> Report {
-        let doer = match &self.processes.lane.work.task {
-            Task::Agent(_) => Doer::Agent(complaint.as_ref()),
-            Task::Command(argv) => Doer::Command(argv, None),
+    async fn work(&mut self, feedback: Option<Feedback>) -> Report {
+        let runner = match &self.processes.lane.work.task {
+            Task::Agent(_) => StepRunner::Agent(feedback.as_ref()),
+            Task::Command(argv) => StepRunner::Command(argv, None),
         };
         if let Some(workspace) = &mut self.workspace {
             workspace.resume_work();
         }
-        let work = self.step(Step::Work, doer).await;
+        let work = self.step(Step::Work, runner).await;
         let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
         match claims_an_answer.then(|| self.missing_evidence()).flatten() {
             Some(lack) => {
@@ -257,7 +257,7 @@ impl Steps<'_> {
     }
 
     /// All that lies between finished work and success.
-    async fn finish(&mut self, said: &mut Said, earlier: Earlier) -> Result<(), Setback> {
+    async fn finish(&mut self, said: &mut Said, earlier: Earlier) -> Result<(), StepFailure> {
         if earlier == Earlier::Unfinished {
             self.take_output(said).await?;
             let is_all = said.lanes.is_empty() && said.output.is_empty();
@@ -278,14 +278,14 @@ impl Steps<'_> {
         }
     }
 
-    async fn take_output(&mut self, said: &mut Said) -> Result<(), Setback> {
+    async fn take_output(&mut self, said: &mut Said) -> Result<(), StepFailure> {
         match self.conversation.as_ref().map_or(Ok(None), Conversation::output) {
             Ok(Some(mut output)) => {
                 self.processes.environment.mask.json(&mut output);
                 said.output = output.to_string();
             }
             Ok(None) => {}
-            Err(cause) => return Err(Setback::from(report(Ending::Failed, cause)).with(Remedy::Mend)),
+            Err(cause) => return Err(StepFailure::from(report(Ending::Failed, cause)).with(Remedy::Mend)),
         }
         Ok(())
     }
@@ -317,31 +317,31 @@ impl Steps<'_> {
         }
         self.processes.restart_timeout();
         self.processes.is_clean_up = true;
-        self.processes.presence.start_clean_up();
+        self.processes.permits.start_clean_up();
         let cost_unknown = self.cost_unknown;
         let after =
-            self.step(Step::After, Doer::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word())))).await;
+            self.step(Step::After, StepRunner::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word())))).await;
         self.cost_unknown = cost_unknown;
         if after.ending() != Ending::Succeeded && after.ending() != Ending::Lost {
             add_detail(report, &after.detail);
         }
     }
 
-    async fn start(&mut self, step: Step, doer: &Doer<'_>) -> Result<Ran> {
-        let presence = self.processes.presence;
-        match (doer, &mut self.conversation) {
-            (Doer::Command(argv, variable), _) => {
-                presence.show(|activity| {
+    async fn start(&mut self, step: Step, runner: &StepRunner<'_>) -> Result<Ran> {
+        let permits = self.processes.permits;
+        match (runner, &mut self.conversation) {
+            (StepRunner::Command(argv, variable), _) => {
+                permits.show(|activity| {
                     activity.doing = if step == Step::Work { String::new() } else { format!("runs `{}`", step.name()) }
                 });
                 // If the attempt is ended meanwhile, running the command says so.
-                _ = self.processes.unless_ended(presence.step_in()).await;
+                _ = self.processes.unless_ended(permits.acquire()).await;
                 let own: Variables =
                     variable.iter().map(|(name, value)| ((*name).into(), Some(value.as_bytes().into()))).collect();
                 self.processes.run(argv, &own, None).await
             }
-            (Doer::Agent(complaint), conversation) => {
-                conversation.as_mut().expect("the caller found it").turn(&mut self.processes, *complaint).await
+            (StepRunner::Agent(feedback), conversation) => {
+                conversation.as_mut().expect("the caller found it").turn(&mut self.processes, *feedback).await
             }
         }
     }
@@ -352,18 +352,18 @@ impl Steps<'_> {
         tracing::info_span!(target: TRACED, parent: parent, "step", otel.name = name, laneway.ending = empty, otel.status_code = empty)
     }
 
-    async fn step(&mut self, step: Step, doer: Doer<'_>) -> Report {
+    async fn step(&mut self, step: Step, runner: StepRunner<'_>) -> Report {
         let name = step.name();
         let span = self.span(name);
-        let presence = self.processes.presence;
+        let permits = self.processes.permits;
         let began = Instant::now();
-        let queued_before = presence.time_queued();
-        let mut report = match self.start(step, &doer).await {
+        let queued_before = permits.time_queued();
+        let mut report = match self.start(step, &runner).await {
             Ok(Ran::Never(report)) => return report,
             Ok(Ran::CutShort(report)) => self.conclude(report, StepEnd::CutShort),
             Ok(Ran::Judged(verdict)) => self.weigh(verdict),
             Ok(Ran::Exited(exit)) => {
-                let program = if let Doer::Command([program, ..], _) = doer { program } else { "" };
+                let program = if let StepRunner::Command([program, ..], _) = runner { program } else { "" };
                 self.conclude(of_exit(exit, program, &self.processes.environment.dir), StepEnd::Exited(exit))
             }
             Err(error) => report(Ending::Error, format!("{error:#}")),
@@ -374,7 +374,7 @@ impl Steps<'_> {
         if step != Step::Work && report.ending() == Ending::Succeeded && adds_lanes {
             report = super::report(Ending::Error, "its result has follow-up `lanes`, which only the work may add");
         }
-        presence.note(name, began.elapsed().saturating_sub(presence.time_queued() - queued_before));
+        permits.note(name, began.elapsed().saturating_sub(permits.time_queued() - queued_before));
         if step != Step::Work && report.ending() != Ending::Succeeded && step != Step::DoneIf {
             let detail = std::mem::replace(&mut report.detail, format!("`{name}`"));
             report.detail +=
@@ -386,11 +386,11 @@ impl Steps<'_> {
 
     /// An agent's result file counts like any other, except that it cannot satisfy a lane whose run went wrong.
     fn weigh(&mut self, verdict: Report) -> Report {
-        let told =
+        let reported =
             self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, StepEnd::Answered);
-        let says_little = matches!(told.ending(), Ending::Succeeded | Ending::Error)
-            || (told.ending() == Ending::NotNeeded && verdict.ending() == Ending::Error);
-        if verdict.ending() != Ending::Succeeded && says_little { verdict } else { told }
+        let says_little = matches!(reported.ending(), Ending::Succeeded | Ending::Error)
+            || (reported.ending() == Ending::NotNeeded && verdict.ending() == Ending::Error);
+        if verdict.ending() != Ending::Succeeded && says_little { verdict } else { reported }
     }
 
     /// Of a command that was cut short, the result file counts only for its cost and its readings.
@@ -406,13 +406,14 @@ impl Steps<'_> {
         let context = self.processes.context;
         let lane = self.processes.lane;
         let mask = &self.processes.environment.mask;
-        let result = result_file::take(&self.places.result, &Reader { lane, mask, read_lanes: context.read_lanes });
-        let told = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
-        self.cost_unknown |= (is_killed || result.is_err()) && told.is_none();
-        self.totals.cost = told.map(|told| told + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
+        let result =
+            result_file::take(&self.places.result, &ResultReader { lane, mask, read_lanes: context.read_lanes });
+        let reported = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
+        self.cost_unknown |= (is_killed || result.is_err()) && reported.is_none();
+        self.totals.cost = reported.map(|reported| reported + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
         let result = match result {
             Ok(Some(result)) => result,
-            Err(Wrong { cause, .. }) if !cut_short => {
+            Err(InvalidResult { cause, .. }) if !cut_short => {
                 let error = report(Ending::Error, format!("the file at LANEWAY_RESULT {cause}"));
                 return Report { exit_code: by_exit.exit_code, ..error };
             }

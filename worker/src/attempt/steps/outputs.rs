@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
 use super::Steps;
-use super::setback::Setback;
+use super::failure::StepFailure;
 use crate::attempt::outcome::report;
 use crate::cache::{Bundle, GlobKind, Globs, Sources};
 use crate::transfer;
@@ -29,8 +29,8 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Se
 
 impl Steps<'_> {
     /// What the lane itself has got wrong, and no other worker would mend.
-    pub(super) async fn fail(&mut self, error: anyhow::Error) -> Setback {
-        self.tell(report(Ending::Failed, format!("{error:#}")).into()).await
+    pub(super) async fn fail(&mut self, error: anyhow::Error) -> StepFailure {
+        self.log_failure(report(Ending::Failed, format!("{error:#}")).into()).await
     }
 
     pub(super) fn outputs(&self) -> Result<Globs> {
@@ -42,14 +42,14 @@ impl Steps<'_> {
         &mut self,
         mut manifest: Manifest,
         sources: Option<Arc<Sources>>,
-    ) -> Result<Gathered, Setback> {
+    ) -> Result<Gathered, StepFailure> {
         let context = self.processes.context;
         let root = self.processes.environment.dir.clone();
         let globs = self.outputs()?;
-        let shelf = context.cache.clone();
+        let local_cache = context.cache.clone();
         let hidden = context.state_dir.clone();
         let gather = move || {
-            let draft = shelf.draft()?;
+            let draft = local_cache.draft()?;
             let file = draft.reopen()?;
             Ok(globs.find(&root, &hidden).and_then(|found| {
                 manifest.behind_links = sources.map_or(Ok(None), |it| it.behind_links(&root, &found.paths))?;
@@ -85,7 +85,7 @@ impl Steps<'_> {
     }
 
     /// The result waits for this, since a dependent may start the moment that it is in.
-    pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), Setback> {
+    pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), StepFailure> {
         if lineage.share && bundle.paths().chain(bundle.empty_folders()).next().is_some() {
             let mut bulk = self.processes.context.bulk.clone();
             let put = self.upload(bundle, Default::default())?;
@@ -116,22 +116,23 @@ impl Steps<'_> {
     }
 
     /// Like what `setup` leaves, they are no part of a worktree's work.
-    pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), Setback> {
+    pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), StepFailure> {
         let work = if lineage.deliveries.is_empty() { None } else { self.freeze().await? };
         for delivery in &lineage.deliveries {
             let own = self.grant.attempt.clone().unwrap_or_default();
-            let berth = &self.places.berth;
+            let attempt_dir = &self.places.attempt_dir;
             let name = BundleName {
                 attempt: Some(AttemptRef { lane: delivery.lane, fence: delivery.fence, ..own }),
                 ..BundleName::default()
             };
             let get = async |mut leader: Fleet| {
-                transfer::receive(leader.get_bundle(name.clone()).await?.into_inner(), berth.temp_file()).await
+                transfer::receive(leader.get_bundle(name.clone()).await?.into_inner(), attempt_dir.temp_file()).await
             };
             let mut bulk = self.processes.context.bulk.clone();
             let file = self.processes.unless_ended(bulk.call(get)).await?;
             let place = self.place_for(&delivery.dir);
-            let roots: Vec<_> = self.stage.map(|_| self.places.on_stage(&place)).into_iter().chain([place]).collect();
+            let roots: Vec<_> =
+                self.inputs_only.map(|_| self.places.inputs_only_path(&place)).into_iter().chain([place]).collect();
             // An agent that goes on keeps what it has made of them.
             let overwrite = self.conversation.is_none() || self.grant.number == 1;
             let deliver = move || {

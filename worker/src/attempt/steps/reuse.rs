@@ -11,12 +11,12 @@ use laneway_runtime::client::Fleet;
 use laneway_runtime::clock;
 
 use super::Steps;
+use super::failure::StepFailure;
 use super::lookup::Lookup;
 use super::outputs::{Gathered, off_thread};
-use super::setback::Setback;
 use crate::attempt::outcome::{add_detail, report};
-use crate::berth::is_empty;
-use crate::cache::{Bundle, Spared, Territory};
+use crate::attempt_dir::is_empty;
+use crate::cache::{Bundle, OwnedOutputs, Spared};
 use crate::repo::listed;
 use crate::transfer;
 use crate::workspace::Earlier;
@@ -33,7 +33,7 @@ fn to_wire(hash: &Hash) -> Bytes {
 }
 
 impl Steps<'_> {
-    pub(super) async fn reuse_or_work(&mut self, lineage: &Lineage, earlier: Earlier) -> Result<Report, Setback> {
+    pub(super) async fn reuse_or_work(&mut self, lineage: &Lineage, earlier: Earlier) -> Result<Report, StepFailure> {
         let rights = match &lineage.policy {
             Some(policy) if self.processes.lane.policy.cache => {
                 Rights { local: policy.local.unwrap_or_default(), fleet: policy.fleet.unwrap_or_default() }
@@ -50,14 +50,14 @@ impl Steps<'_> {
             Some(bundle) => self.take_hit(lineage, bundle).await,
             None => self.work_and_keep(lineage, &lookup, rights, earlier).await,
         };
-        if let Some(notice) = lookup.territory.as_ref().and_then(Territory::take_notice) {
+        if let Some(notice) = lookup.owned_outputs.as_ref().and_then(OwnedOutputs::take_notice) {
             self.processes.remark(&notice).await;
-            add_detail(outcome.as_mut().unwrap_or_else(|setback| &mut setback.report), &notice);
+            add_detail(outcome.as_mut().unwrap_or_else(|failure| &mut failure.report), &notice);
         }
         outcome
     }
 
-    async fn take_hit(&mut self, lineage: &Lineage, bundle: Bundle) -> Result<Report, Setback> {
+    async fn take_hit(&mut self, lineage: &Lineage, bundle: Bundle) -> Result<Report, StepFailure> {
         self.share(lineage, &bundle).await?;
         self.disown_outputs().await?;
         let Manifest { origin, output, .. } = bundle.manifest;
@@ -72,7 +72,7 @@ impl Steps<'_> {
         lookup: &Arc<Lookup>,
         rights: Rights,
         earlier: Earlier,
-    ) -> Result<Report, Setback> {
+    ) -> Result<Report, StepFailure> {
         let spared = self.clear_outputs(lookup).await?;
         let began = clock::wall();
         let outcome = self.work_and_gather(lineage, lookup, earlier).await;
@@ -80,7 +80,7 @@ impl Steps<'_> {
             let gathered = outcome.as_ref().ok().and_then(|(_, gathered)| gathered.as_ref());
             let lookup = lookup.clone();
             let made = gathered.map(|it| it.bundle.manifest.files.clone());
-            let note = move || lookup.territory.as_ref().map(|it| it.note_run(&lookup.key, &spared, made));
+            let note = move || lookup.owned_outputs.as_ref().map(|it| it.note_run(&lookup.key, &spared, made));
             off_thread(|| Ok(note())).await?;
         }
         let (mut work, gathered) = outcome?;
@@ -99,13 +99,15 @@ impl Steps<'_> {
         Ok(work)
     }
 
-    async fn clear_outputs(&mut self, lookup: &Arc<Lookup>) -> Result<Option<Spared>, Setback> {
-        if lookup.territory.is_none() {
+    async fn clear_outputs(&mut self, lookup: &Arc<Lookup>) -> Result<Option<Spared>, StepFailure> {
+        if lookup.owned_outputs.is_none() {
             return Ok(None);
         }
         let resumes = self.grant.number > 1 && (self.conversation.is_some() || !is_empty(&self.places.checkpoint));
         let lookup = lookup.clone();
-        let clear = move || lookup.territory.as_ref().map(|it| it.clear(&lookup.reading.inputs, &lookup.key, resumes));
+        let clear = move || {
+            lookup.owned_outputs.as_ref().map(|it| it.clear(&lookup.source_hashes.inputs, &lookup.key, resumes))
+        };
         match off_thread(move || clear().transpose()).await {
             Ok(spared) => Ok(spared),
             Err(error) => Err(self.fail(error).await),
@@ -118,10 +120,10 @@ impl Steps<'_> {
         lineage: &Lineage,
         lookup: &Lookup,
         earlier: Earlier,
-    ) -> Result<(Report, Option<Gathered>), Setback> {
+    ) -> Result<(Report, Option<Gathered>), StepFailure> {
         let lane = self.processes.lane;
         let check = lineage.policy.as_ref().map(CachePolicy::check).unwrap_or_default();
-        let before = self.begin_check(check, &lookup.reading).await?;
+        let before = self.begin_check(check, &lookup.source_hashes).await?;
         let work = self.set_up_and_work(earlier).await;
         if let Some(before) = before.as_ref()
             && !work.as_ref().is_ok_and(|work| work.ending() == Ending::Succeeded)
@@ -138,7 +140,7 @@ impl Steps<'_> {
         if check != CacheCheck::None || (!lane.policy.cache && !lineage.work.is_empty()) {
             self.reuse.fingerprint = to_wire(&gathered.bundle.fingerprint());
         }
-        self.end_check(before, &gathered.bundle, &lookup.reading).await?;
+        self.end_check(before, &gathered.bundle, &lookup.source_hashes).await?;
         Ok((work, Some(gathered)))
     }
 
@@ -164,10 +166,10 @@ impl Steps<'_> {
     }
 
     async fn fetch(&mut self, lookup: Arc<Lookup>, rights: Rights) -> Result<Option<Bundle>> {
-        let shelf = self.processes.context.cache.clone();
+        let local_cache = self.processes.context.cache.clone();
         let mut bulk = self.processes.context.bulk.clone();
         let name = BundleName { attempt: self.grant.attempt.clone(), cache_key: to_wire(&lookup.key) };
-        let draft = shelf.draft()?;
+        let draft = local_cache.draft()?;
         let file = draft.reopen();
         let get =
             async move |mut leader: Fleet| transfer::receive(leader.get_bundle(name).await?.into_inner(), file).await;
@@ -178,7 +180,7 @@ impl Steps<'_> {
         }
         off_thread(move || {
             let bundle = lookup.restore(file)?;
-            _ = rights.local.write.then(|| shelf.keep(&lookup.key, draft));
+            _ = rights.local.write.then(|| local_cache.keep(&lookup.key, draft));
             Ok(Some(bundle))
         })
         .await
@@ -204,19 +206,19 @@ impl Steps<'_> {
         }
         let Gathered { bundle, draft, .. } = gathered;
         let context = self.processes.context;
-        let shelf = context.cache.clone();
+        let local_cache = context.cache.clone();
         let key = lookup.key;
         let keep = move || {
             // If two runs write the same files, it is the lane that does, as `npm install` does its lock file.
-            let written = lookup.sources.check_undisturbed(&lookup.reading, began)?;
+            let written = lookup.sources.check_undisturbed(&lookup.source_hashes, began)?;
             let habit = blake3::keyed_hash(key.as_bytes(), written.join("\0").as_bytes());
-            if !written.is_empty() && !shelf.has_seen(&habit)? {
+            if !written.is_empty() && !local_cache.has_seen(&habit)? {
                 bail!(
                     "its input {} was written while it ran; if it always does that, its next run is kept",
                     listed(&written)
                 );
             }
-            Ok(rights.local.write.then(|| shelf.keep(&key, draft)).transpose())
+            Ok(rights.local.write.then(|| local_cache.keep(&key, draft)).transpose())
         };
         let kept = off_thread(keep).await?;
         if rights.fleet.write {

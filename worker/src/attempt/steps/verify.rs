@@ -10,13 +10,13 @@ use laneway_proto::{Ending, Health, Report, StartCheck, StartCheckRequest, Verif
 use laneway_runtime::client::Fleet;
 use laneway_runtime::retry::Backoff;
 
+use super::failure::StepFailure;
 use super::outputs::off_thread;
-use super::setback::Setback;
-use super::{Doer, Step, Steps};
+use super::{Step, StepRunner, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::environment::Environment;
 use crate::attempt::outcome::{add_detail, report};
-use crate::hatch;
+use crate::lane_socket;
 use crate::machine::find_program;
 use crate::permits::Queue;
 use crate::repo::check::{CheckStep, Passed, Runner};
@@ -52,7 +52,7 @@ fn with_pipefail(verifier: &Verifier) -> Option<Vec<String>> {
 struct InCheckout<'s, 'a>(&'s mut Steps<'a>);
 
 impl Runner for InCheckout<'_, '_> {
-    type Error = Setback;
+    type Error = StepFailure;
 
     fn enter(&mut self, folder: &Path, scratch: &Path) -> Result<Confinement> {
         let environment = &mut self.0.processes.environment;
@@ -64,19 +64,19 @@ impl Runner for InCheckout<'_, '_> {
         Ok(environment.confinement(scratch))
     }
 
-    async fn furnish(&mut self, folder: &Path) -> Result<()> {
+    async fn add_files(&mut self, folder: &Path) -> Result<()> {
         let bundles = self.0.delivered.clone();
         let folder = folder.to_owned();
         off_thread(move || bundles.iter().map(Arc::as_ref).try_for_each(|bundle| bundle.unpack(&folder, true))).await
     }
 
-    async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), Setback> {
+    async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), StepFailure> {
         self.0.verify_step(step, verifier).await
     }
 }
 
 impl Steps<'_> {
-    async fn verify_step(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), Setback> {
+    async fn verify_step(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), StepFailure> {
         let lacks = || {
             report(Ending::Error, "`verify` has a pipe, and its worker has neither `bash` nor an `sh` with `pipefail`")
         };
@@ -85,7 +85,7 @@ impl Steps<'_> {
             CheckStep::Verify => (Step::Verify, with_pipefail(verifier).ok_or_else(lacks)?),
         };
         self.processes.is_verifying = true;
-        let mut ran = self.step(kind, Doer::Command(&argv, Some((hatch::HEAVY, "1")))).await;
+        let mut ran = self.step(kind, StepRunner::Command(&argv, Some((lane_socket::HEAVY, "1")))).await;
         self.processes.is_verifying = false;
 
         if ran.exit_code == Some(SIGPIPE_CODE) && step == CheckStep::Verify && argv != verifier.verify {
@@ -95,7 +95,7 @@ impl Steps<'_> {
         let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
         match ran.ending() {
             Ending::Succeeded => Ok(()),
-            Ending::Failed => Err(Setback { output, ..Setback::of_step(ran).with(Remedy::Mend) }),
+            Ending::Failed => Err(StepFailure { output, ..StepFailure::of_step(ran).with(Remedy::Mend) }),
             Ending::None
             | Ending::Error
             | Ending::TimedOut
@@ -105,7 +105,7 @@ impl Steps<'_> {
             | Ending::NeedsHuman
             | Ending::Deferred
             | Ending::Blocked
-            | Ending::Split => Err(Setback::of_step(ran)),
+            | Ending::Split => Err(StepFailure::of_step(ran)),
         }
     }
 
@@ -124,11 +124,11 @@ impl Steps<'_> {
     }
 
     /// For a lane that does not land.
-    pub(super) async fn verify_in_place(&mut self) -> Result<(), Setback> {
+    pub(super) async fn verify_in_place(&mut self) -> Result<(), StepFailure> {
         let lane = self.processes.lane;
-        let presence = self.processes.presence;
+        let permits = self.processes.permits;
         for verifier in lane.checks() {
-            let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
+            let _permit = self.processes.unless_ended(permits.take_heavy()).await?;
             let work = self.freeze().await?;
             let environment = self.swap_environment(&verifier)?;
             let mut verified = Ok(());
@@ -146,16 +146,16 @@ impl Steps<'_> {
     }
 
     /// Each verifier gets a checkout of its own, and the whole of the lane's `timeout`.
-    pub(super) async fn check(&mut self, commit: &str) -> Result<Passed, Setback> {
-        let presence = self.processes.presence;
+    pub(super) async fn check(&mut self, commit: &str) -> Result<Passed, StepFailure> {
+        let permits = self.processes.permits;
         let mut all = Passed::default();
-        let folder = self.places.berth.check();
+        let folder = self.places.attempt_dir.check();
         let check = self.parts().1.check(commit, folder);
         for verifier in self.processes.lane.checks() {
-            let _permit = self.processes.unless_ended(presence.take_heavy()).await?;
+            let _permit = self.processes.unless_ended(permits.take_heavy()).await?;
             let environment = self.swap_environment(&verifier)?;
             let used = self.processes.restart_timeout();
-            let passed = presence.timed("checkout", Box::pin(check.run(&verifier, &mut InCheckout(self)))).await;
+            let passed = permits.timed("checkout", Box::pin(check.run(&verifier, &mut InCheckout(self)))).await;
             self.processes.environment = environment;
             self.processes.used = used;
 
@@ -170,7 +170,7 @@ impl Steps<'_> {
     }
 
     /// Checks work that is a change to `start`. If that fails, the setback also says what may be the cause.
-    pub(super) async fn verify_commit(&mut self, commit: &str, start: &str) -> Result<Passed, Setback> {
+    pub(super) async fn verify_commit(&mut self, commit: &str, start: &str) -> Result<Passed, StepFailure> {
         if self.processes.lane.checks().is_empty() {
             return Ok(Passed::default());
         }
@@ -179,7 +179,7 @@ impl Steps<'_> {
         if !self.passed_trees.contains(&tree) {
             self.processes.remark(&format!("it is verified in a clean checkout of {commit:.12}")).await;
             passed = match self.check(commit).await {
-                Err(setback) if setback.remedy.is_some() => return Err(self.explain(setback, &tree, start).await),
+                Err(failure) if failure.remedy.is_some() => return Err(self.explain(failure, &tree, start).await),
                 checked => checked?,
             };
             self.passed_trees.push(tree);
@@ -192,7 +192,7 @@ impl Steps<'_> {
         Ok(passed)
     }
 
-    async fn explain(&mut self, mut setback: Setback, tree: &str, start: &str) -> Setback {
+    async fn explain(&mut self, mut failure: StepFailure, tree: &str, start: &str) -> StepFailure {
         let (_, workspace) = self.parts();
         let is_unchanged = workspace.git().tree_of(start).await.is_ok_and(|start| start == tree);
         let ignored = workspace.tree.new_ignored_files().await.unwrap_or_default();
@@ -214,22 +214,22 @@ impl Steps<'_> {
         self.parts().1.is_base_red = is_red && is_the_base;
 
         for cause in causes.iter().map(|cause| self.processes.environment.mask.text(cause)).collect::<Vec<_>>() {
-            add_detail(&mut setback.report, &cause);
+            add_detail(&mut failure.report, &cause);
             self.processes.remark(&cause).await;
         }
-        setback
+        failure
     }
 
     /// One attempt finds that out for the whole fleet. Its output would only hide the work's own, so it is not logged.
     async fn health_of(&mut self, start: &str) -> Health {
-        let presence = self.processes.presence;
+        let permits = self.processes.permits;
         let mut backoff = Backoff::up_to(Duration::from_secs(1));
         loop {
             match self.ask_about(start, None).await {
                 Ok(check) if check.is_yours => break,
                 Ok(check) if check.health() == Health::Unknown => {
-                    let _away = presence.step_out();
-                    presence.queue(Queue::StartCheck, backoff.wait()).await;
+                    let _released = permits.release();
+                    permits.queue(Queue::StartCheck, backoff.wait()).await;
                 }
                 Ok(check) => return check.health(),
                 Err(_) => return Health::Unknown,
@@ -239,7 +239,7 @@ impl Steps<'_> {
         self.processes.is_muted = true;
         let health = match self.check(start).await {
             Ok(_) => Health::Green,
-            Err(setback) if setback.report.ending() == Ending::Failed => Health::Red,
+            Err(failure) if failure.report.ending() == Ending::Failed => Health::Red,
             Err(_) => Health::Unknown,
         };
         self.processes.is_muted = false;
@@ -247,7 +247,7 @@ impl Steps<'_> {
         health
     }
 
-    async fn ask_about(&mut self, commit: &str, found: Option<Health>) -> Result<StartCheck, Setback> {
+    async fn ask_about(&mut self, commit: &str, found: Option<Health>) -> Result<StartCheck, StepFailure> {
         let request = StartCheckRequest {
             attempt: self.grant.attempt.clone(),
             commit: commit.into(),
@@ -261,15 +261,15 @@ impl Steps<'_> {
     }
 
     /// A claim that nothing needs doing holds only if `verify` passes with nothing done.
-    pub(super) async fn judge_not_needed(&mut self) -> Result<(), Setback> {
+    pub(super) async fn judge_not_needed(&mut self) -> Result<(), StepFailure> {
         let judged = match &self.workspace {
             Some(workspace) if self.lands() => self.check(&workspace.tree.progress.start.clone()).await.map(drop),
             Some(_) | None => self.verify_in_place().await,
         };
-        judged.map_err(|mut setback| {
-            let detail = format!("it reported `not_needed`, but {}", setback.report.detail);
-            setback.report = Report { detail, ..*setback.report }.into();
-            setback
+        judged.map_err(|mut failure| {
+            let detail = format!("it reported `not_needed`, but {}", failure.report.detail);
+            failure.report = Report { detail, ..*failure.report }.into();
+            failure
         })
     }
 }

@@ -6,38 +6,39 @@ use anyhow::{Context as _, Result};
 use laneway_model::repo::show_saved;
 use laneway_proto::{Ending, Report};
 
-use super::setback::Setback;
-use super::{Doer, Step, Steps};
+use super::failure::StepFailure;
+use super::{Step, StepRunner, Steps};
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::{add_detail, report};
 use crate::repo::listed;
-use crate::workspace::{self, Earlier, Look, Opening};
+use crate::workspace::{self, Earlier, Opening, WorkState};
 
 /// How long an attempt that was told to stop may go on pushing its saved work.
 const LAST_PUSH: Duration = Duration::from_secs(5);
 
 impl Steps<'_> {
-    pub(super) async fn open_workspace(&mut self) -> Result<Earlier, Setback> {
+    pub(super) async fn open_workspace(&mut self) -> Result<Earlier, StepFailure> {
         if self.grant.checkout.is_none() {
             return Ok(Earlier::Unfinished);
         }
         let began = Instant::now();
-        let presence = self.processes.presence;
+        let permits = self.processes.permits;
         let _span = self.span("workspace");
-        presence.show(|activity| activity.doing = "makes its worktree".into());
-        let berth = &self.places.berth;
+        permits.show(|activity| activity.doing = "makes its worktree".into());
+        let attempt_dir = &self.places.attempt_dir;
         let environment = &self.processes.environment;
-        let scratch = std::fs::create_dir_all(berth.git_scratch()).and_then(|()| berth.git_scratch().canonicalize());
+        let scratch =
+            std::fs::create_dir_all(attempt_dir.git_scratch()).and_then(|()| attempt_dir.git_scratch().canonicalize());
         let opening = Opening {
             clones: &self.processes.context.clones,
             grant: self.grant,
-            berth,
+            attempt_dir,
             token: self.services.forge_token.as_ref(),
             secrets: environment.secrets_for_guards()?,
             confinement: environment.confinement(&scratch.context("cannot make the attempt's folders")?),
         };
         let opened = self.processes.unless_ended(Box::pin(workspace::open(opening))).await;
-        presence.note("workspace", began.elapsed());
+        permits.note("workspace", began.elapsed());
 
         let (workspace, earlier, remarks) = opened??;
         for remark in remarks {
@@ -49,23 +50,23 @@ impl Steps<'_> {
     }
 
     /// Puts it in the log, with any secret in git's words masked.
-    pub(super) async fn tell(&mut self, mut setback: Setback) -> Setback {
-        setback.report.detail = self.processes.environment.mask.text(&setback.report.detail);
-        if !std::mem::replace(&mut setback.is_logged, true) && !setback.report.detail.is_empty() {
-            self.processes.remark(&setback.report.detail).await;
+    pub(super) async fn log_failure(&mut self, mut failure: StepFailure) -> StepFailure {
+        failure.report.detail = self.processes.environment.mask.text(&failure.report.detail);
+        if !std::mem::replace(&mut failure.is_logged, true) && !failure.report.detail.is_empty() {
+            self.processes.remark(&failure.report.detail).await;
         }
-        setback
+        failure
     }
 
     /// Before something whose files are no part of the work.
-    pub(super) async fn freeze(&mut self) -> Result<Option<Look>> {
+    pub(super) async fn freeze(&mut self) -> Result<Option<WorkState>> {
         match &mut self.workspace {
             Some(workspace) => workspace.freeze().await.map(Some),
             None => Ok(None),
         }
     }
 
-    pub(super) async fn thaw(&mut self, work: Option<Look>) -> Result<()> {
+    pub(super) async fn thaw(&mut self, work: Option<WorkState>) -> Result<()> {
         match self.workspace.as_mut().zip(work) {
             Some((workspace, work)) => workspace.thaw(work).await,
             None => Ok(()),
@@ -73,9 +74,9 @@ impl Steps<'_> {
     }
 
     /// A step whose files are no part of the work.
-    pub(super) async fn side_step(&mut self, step: Step, argv: &[String]) -> Result<Report, Setback> {
+    pub(super) async fn side_step(&mut self, step: Step, argv: &[String]) -> Result<Report, StepFailure> {
         let work = self.freeze().await?;
-        let report = self.step(step, Doer::Command(argv, None)).await;
+        let report = self.step(step, StepRunner::Command(argv, None)).await;
         self.thaw(work).await?;
         Ok(report)
     }
@@ -83,9 +84,9 @@ impl Steps<'_> {
     /// Between `setup` and the work.
     pub(super) async fn note_prepared(&mut self) -> Result<()> {
         let work = &self.processes.lane.work;
-        let is_furnished = work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
+        let is_prepared = work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
         if let Some(workspace) = self.workspace.as_mut()
-            && is_furnished
+            && is_prepared
         {
             workspace.tree.note_prepared().await?;
             workspace.take_identity().await;
@@ -93,7 +94,7 @@ impl Steps<'_> {
         if self.lands() { self.find_hooks().await } else { Ok(()) }
     }
 
-    pub(super) fn conflict_in(&self, files: &[String]) -> Setback {
+    pub(super) fn conflict_in(&self, files: &[String]) -> StepFailure {
         let workspace = self.workspace.as_ref().expect("only a worktree has conflicts");
         let way_out = match (&self.conversation, workspace.landed.is_some()) {
             (Some(_), _) => "",
@@ -101,11 +102,14 @@ impl Steps<'_> {
             (None, false) => "; a retry runs it on the base as that is now",
         };
         let detail = format!("it is in conflict with `{}`, in {}{way_out}", workspace.base, listed(files));
-        Setback { output: files.join("\n"), ..Setback::from(report(Ending::NeedsHuman, detail)).with(Remedy::Resolve) }
+        StepFailure {
+            output: files.join("\n"),
+            ..StepFailure::from(report(Ending::NeedsHuman, detail)).with(Remedy::Resolve)
+        }
     }
 
     /// A conflict that is waiting to be resolved.
-    pub(super) fn open_conflict(&self) -> Option<Setback> {
+    pub(super) fn open_conflict(&self) -> Option<StepFailure> {
         Some(self.conflict_in(&self.workspace.as_ref()?.tree.progress.conflict.as_ref()?.files))
     }
 
@@ -126,8 +130,8 @@ impl Steps<'_> {
             let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
             if lands && !goes_on && work.can_be_pushed() && !self.hooks.has_refused {
                 let push = Box::pin(workspace.push_saved(&mut work));
-                if let Ok(Err(trouble)) = self.processes.until_after_the_end(LAST_PUSH, push).await {
-                    tracing::warn!("cannot push the saved work: {}", Setback::from(trouble).report.detail);
+                if let Ok(Err(error)) = self.processes.until_after_the_end(LAST_PUSH, push).await {
+                    tracing::warn!("cannot push the saved work: {}", StepFailure::from(error).report.detail);
                 }
             }
 

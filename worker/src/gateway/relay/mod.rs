@@ -1,11 +1,11 @@
 //! The metering relay: it lets a call to a model through only if its worst case fits the attempt's reservation, adds
 //! the account's key, and books what the call really cost. Replies pass as they come.
 
-mod call;
 mod dialect;
 mod fields;
-mod flight;
 mod meter;
+mod metered_call;
+mod model_call;
 mod premium;
 mod rejection;
 
@@ -15,9 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use call::{Call, History};
 pub use dialect::Dialect;
-use flight::{Bounds, Flight};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderValue, RETRY_AFTER};
@@ -30,14 +28,16 @@ use laneway_model::prices;
 use laneway_model::text::{causes, clip};
 use laneway_proto::{Price, Tokens};
 use laneway_runtime::token::Secret;
+use metered_call::{Bounds, MeteredCall};
+use model_call::{History, ModelCall};
 use premium::Premium;
 use rejection::Rejection;
 use tokio::sync::watch;
 
 use super::{Response, failure, read_body};
 use crate::agents::BUDGET_MARKER;
-use crate::errands::{Errands, SetAside};
-use crate::permits::{Presence, Queue};
+use crate::permits::{Permits, Queue};
+use crate::spend_requests::{SetAside, SpendRequests};
 
 const REQUEST_BYTES: usize = 64 << 20;
 /// When money is short a call's output is halved, down to this.
@@ -62,7 +62,7 @@ const NOT_PASSED: [&str; 12] = [
     "x-api-key",
 ];
 
-pub struct Terms {
+pub struct RelayConfig {
     pub fence: Fence,
     pub dialect: Dialect,
     pub url: String,
@@ -82,7 +82,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Default)]
-pub struct Books {
+pub struct RelayTotals {
     /// With those that were refused.
     pub calls: u32,
     pub tokens: Tokens,
@@ -106,31 +106,36 @@ pub struct Books {
 }
 
 pub struct Relay {
-    terms: Terms,
+    config: RelayConfig,
     client: reqwest::Client,
-    errands: Errands,
-    presence: Arc<Presence>,
-    books: Mutex<Books>,
+    spend_requests: SpendRequests,
+    permits: Arc<Permits>,
+    totals: Mutex<RelayTotals>,
     history: Mutex<History>,
     in_flight: watch::Sender<u32>,
 }
 
 impl Relay {
-    pub fn new(terms: Terms, client: reqwest::Client, errands: Errands, presence: Arc<Presence>) -> Arc<Self> {
+    pub fn new(
+        config: RelayConfig,
+        client: reqwest::Client,
+        spend_requests: SpendRequests,
+        permits: Arc<Permits>,
+    ) -> Arc<Self> {
         let in_flight = watch::Sender::new(0);
         Arc::new(Self {
-            terms,
+            config,
             client,
-            errands,
-            presence,
-            books: Mutex::default(),
+            spend_requests,
+            permits,
+            totals: Mutex::default(),
             history: Mutex::default(),
             in_flight,
         })
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().expect("no holder panics")
+    pub fn totals(&self) -> MutexGuard<'_, RelayTotals> {
+        self.totals.lock().expect("no holder panics")
     }
 
     fn history(&self) -> MutexGuard<'_, History> {
@@ -138,7 +143,7 @@ impl Relay {
     }
 
     /// Returns once no call is in flight.
-    pub async fn landed(&self) {
+    pub async fn until_idle(&self) {
         _ = self.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
     }
 
@@ -151,7 +156,7 @@ impl Relay {
                 "Laneway's relay passes on only calls to a model",
             );
         }
-        let Some(is_billed) = self.terms.dialect.is_billed(head.uri.path()) else {
+        let Some(is_billed) = self.config.dialect.is_billed(head.uri.path()) else {
             return failure(
                 StatusCode::NOT_FOUND,
                 "not_found_error",
@@ -164,18 +169,22 @@ impl Relay {
             Err(cause) => Err(invalid(&cause)),
         };
         match admitted {
-            Ok((body, flight)) => self.forward(&head, body, flight).await,
+            Ok((body, metered_call)) => self.forward(&head, body, metered_call).await,
             Err(refusal) => *refusal,
         }
     }
 
-    async fn admit(self: &Arc<Self>, head: &Parts, body: Bytes) -> Result<(Vec<Bytes>, Option<Flight>), Box<Response>> {
-        let terms = &self.terms;
-        let call = Call::parse(self.terms.dialect, &body).map_err(|cause| invalid(&cause))?;
-        self.books().calls += 1;
-        let price = prices::find(&terms.prices, &call.model);
+    async fn admit(
+        self: &Arc<Self>,
+        head: &Parts,
+        body: Bytes,
+    ) -> Result<(Vec<Bytes>, Option<MeteredCall>), Box<Response>> {
+        let config = &self.config;
+        let call = ModelCall::parse(self.config.dialect, &body).map_err(|cause| invalid(&cause))?;
+        self.totals().calls += 1;
+        let price = prices::find(&config.prices, &call.model);
         if let Some(tool) = call.server_tool()
-            && terms.capped
+            && config.capped
         {
             return Err(invalid(&format!(
                 "the tool `{}` runs at the vendor, so a cap cannot bound it",
@@ -183,46 +192,46 @@ impl Relay {
             )));
         }
         if let Some(field) = call.unbounded_field()
-            && terms.capped
+            && config.capped
         {
             return Err(invalid(&format!("`{field}` has the vendor do work that a cap cannot bound")));
         }
-        let (Some(price), false) = (price, terms.subscription) else {
-            if terms.capped {
+        let (Some(price), false) = (price, config.subscription) else {
+            if config.capped {
                 return Err(self.refuse(Refusal::Unpriced(clip(&call.model, 200).into())));
             }
-            let aside = self.errands.set_aside(terms.fence, Usd::ZERO);
-            let flight = Flight::new(self, &call.model, price, aside, None, Vec::new());
-            return Ok((vec![body.clone()], Some(flight)));
+            let aside = self.spend_requests.set_aside(config.fence, Usd::ZERO);
+            let metered_call = MeteredCall::new(self, &call.model, price, aside, None, Vec::new());
+            return Ok((vec![body.clone()], Some(metered_call)));
         };
         let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
         let full = call.asked_output().map_or(most, |asked| asked.min(most));
         let (known, guessed) = call.most_input(&self.history());
-        let counted = if guessed > GUESSED_INPUT && terms.capped { self.count(head, &call).await } else { None };
+        let counted = if guessed > GUESSED_INPUT && config.capped { self.count(head, &call).await } else { None };
         let input = counted.unwrap_or(u64::MAX).min(known.saturating_add(guessed));
         let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
-        let premium = self.books().premium.unwrap_or_else(|| Premium::before_any_reply(terms.dialect, &terms.url));
+        let premium = self.totals().premium.unwrap_or_else(|| Premium::before_any_reply(config.dialect, &config.url));
         let worst = |output| premium.on(prices::worst(&price, input, output, hourly));
         let (aside, output) = self.reserve(full, worst).await?;
         let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
         Ok((
-            call.body(output, terms.capped),
-            Some(Flight::new(self, &call.model, Some(price), aside, Some(bounds), call.hashes())),
+            call.body(output, config.capped),
+            Some(MeteredCall::new(self, &call.model, Some(price), aside, Some(bounds), call.hashes())),
         ))
     }
 
     /// The vendor's count is free, and may be a little off.
-    async fn count(&self, head: &Parts, call: &Call<'_>) -> Option<u64> {
-        let request = self.request(head, self.terms.dialect.counter()?, call.to_count())?;
+    async fn count(&self, head: &Parts, call: &ModelCall<'_>) -> Option<u64> {
+        let request = self.request(head, self.config.dialect.counter()?, call.to_count())?;
         let reply = request.timeout(Duration::from_secs(30)).send().await.ok()?.error_for_status().ok()?;
         let counted =
             serde_json::from_slice::<serde_json::Value>(&reply.bytes().await.ok()?).ok()?["input_tokens"].as_u64()?;
-        Some(counted.saturating_add(counted / 10).saturating_add(2 * call::FRAMING))
+        Some(counted.saturating_add(counted / 10).saturating_add(2 * model_call::FRAMING))
     }
 
     /// `None` if the key cannot be a header.
     fn request(&self, head: &Parts, path: &str, body: Vec<Bytes>) -> Option<reqwest::RequestBuilder> {
-        let Terms { dialect, url, key, subscription, .. } = &self.terms;
+        let RelayConfig { dialect, url, key, subscription, .. } = &self.config;
         let (name, value) = dialect.credential(key.expose().trim(), *subscription);
         let mut value = HeaderValue::try_from(value).ok()?;
         value.set_sensitive(true);
@@ -244,24 +253,24 @@ impl Relay {
     /// Gives the most output that there is money for.
     async fn reserve(&self, mut output: u64, worst: impl Fn(u64) -> Usd) -> Result<(SetAside, u64), Box<Response>> {
         loop {
-            let earlier = self.books().refusal.clone();
+            let earlier = self.totals().refusal.clone();
             if let Some(refusal) = earlier {
                 return Err(self.refuse(refusal));
             }
-            self.books().lacked = None;
+            self.totals().lacked = None;
             let had_others = *self.in_flight.borrow() > 0;
-            let mut ask = std::pin::pin!(self.errands.spend(self.terms.fence, worst(output), Purpose::Call));
+            let mut ask = std::pin::pin!(self.spend_requests.spend(self.config.fence, worst(output), Purpose::Call));
             let answer = match tokio::time::timeout(BRIEF, &mut ask).await {
                 Ok(answer) => answer,
                 Err(_) => {
-                    self.books().lacked = Some(worst(output));
-                    self.presence.queue(Queue::Budget, ask).await
+                    self.totals().lacked = Some(worst(output));
+                    self.permits.queue(Queue::Budget, ask).await
                 }
             };
             match answer {
                 Ok(Some(aside)) => return Ok((aside, output)),
                 // Those will most likely cost less than is set aside for them.
-                _ if had_others || *self.in_flight.borrow() > 0 => self.landed().await,
+                _ if had_others || *self.in_flight.borrow() > 0 => self.until_idle().await,
                 _ if output / 2 >= LEAST_OUTPUT => output /= 2,
                 Ok(None) | Err(_) => return Err(self.refuse(Refusal::Money(worst(output)))),
             }
@@ -269,16 +278,21 @@ impl Relay {
     }
 
     fn refuse(&self, refusal: Refusal) -> Box<Response> {
-        let words = match self.books().refusal.get_or_insert(refusal) {
+        let words = match self.totals().refusal.get_or_insert(refusal) {
             Refusal::Money(_) => BUDGET_MARKER.into(),
             Refusal::Unpriced(model) => format!("{BUDGET_MARKER}: {}", prices::unknown(model)),
         };
-        let mut response = failure(self.terms.dialect.refusal(), "lane_budget", &words);
+        let mut response = failure(self.config.dialect.refusal(), "lane_budget", &words);
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         response.into()
     }
 
-    async fn forward(self: &Arc<Self>, head: &Parts, body: Vec<Bytes>, mut flight: Option<Flight>) -> Response {
+    async fn forward(
+        self: &Arc<Self>,
+        head: &Parts,
+        body: Vec<Bytes>,
+        mut metered_call: Option<MeteredCall>,
+    ) -> Response {
         let Some(request) = self.request(head, head.uri.path(), body) else {
             return failure(
                 StatusCode::UNAUTHORIZED,
@@ -286,46 +300,46 @@ impl Relay {
                 "the account's key is not one line of text",
             );
         };
-        if let Some(flight) = &mut flight {
-            flight.may_cost = true;
+        if let Some(metered_call) = &mut metered_call {
+            metered_call.may_cost = true;
         }
         let reply = match request.send().await {
             Ok(reply) => reply,
             Err(error) => {
-                if let Some(flight) = &mut flight {
-                    flight.may_cost = !error.is_connect() && !error.is_builder();
+                if let Some(metered_call) = &mut metered_call {
+                    metered_call.may_cost = !error.is_connect() && !error.is_builder();
                 }
                 let cause = format!("Laneway's relay cannot reach the API: {}", causes(&error));
-                self.books().rejection = Some(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR));
+                self.totals().rejection = Some(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR));
                 // Both agents take this status for a passing fault.
                 return failure(StatusCode::INTERNAL_SERVER_ERROR, "api_error", &cause);
             }
         };
         let status = reply.status();
         let headers = passed(reply.headers());
-        if let Some(flight) = &flight {
-            flight.answered(status);
+        if let Some(metered_call) = &metered_call {
+            metered_call.answered(status);
         }
         let wait = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
-        self.books().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
+        self.totals().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
         // A gateway on the way may give up on a call that the vendor goes on with.
-        if let Some(flight) = &mut flight {
-            flight.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT;
+        if let Some(metered_call) = &mut metered_call {
+            metered_call.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT;
         }
-        let is_a_call = flight.is_some();
+        let is_a_call = metered_call.is_some();
         if !status.is_success() {
             // Dropping the call books it now, since an error has no usage to wait for.
-            flight = None;
+            metered_call = None;
         }
-        let mut body = flight::metered(reply, flight);
+        let mut body = metered_call::metered(reply, metered_call);
         if is_a_call {
-            self.books().rejection = (!status.is_success()).then(|| Rejection::new(status));
+            self.totals().rejection = (!status.is_success()).then(|| Rejection::new(status));
         }
         if is_a_call && !status.is_success() {
             let relay = self.clone();
             let read = move |frame: Frame<Bytes>| {
                 if let Some(data) = frame.data_ref()
-                    && let Some(rejection) = &mut relay.books().rejection
+                    && let Some(rejection) = &mut relay.totals().rejection
                 {
                     rejection.read(data);
                 }

@@ -11,7 +11,7 @@ use super::secrets::{Certainty, Hit, Secrets};
 use super::{Finding, Guards, MAX_FILE};
 use crate::repo::commits::{Commit, read_objects};
 use crate::repo::trees::{self, Delta, Entry};
-use crate::repo::{Remote, Trouble, lfs};
+use crate::repo::{Remote, WorkspaceError, lfs};
 
 /// A file is read in pieces, which overlap by as much as the longest secret.
 const PIECE_BYTES: usize = 8 * MIB;
@@ -58,7 +58,7 @@ fn blob(entry: &Option<Entry>) -> Option<&String> {
 
 impl Guards {
     /// What the change from `start` to `tree` adds.
-    pub async fn read_change(&self, remote: &Remote, start: &str, tree: &str) -> Result<Vec<Finding>, Trouble> {
+    pub async fn read_change(&self, remote: &Remote, start: &str, tree: &str) -> Result<Vec<Finding>, WorkspaceError> {
         let deltas = trees::diff_with_renames(&remote.clone.git(), start, tree).await?;
         self.read(remote, start, &deltas).await
     }
@@ -69,7 +69,7 @@ impl Guards {
         remote: &Remote,
         start: &str,
         commits: &[Commit],
-    ) -> Result<Vec<Finding>, Trouble> {
+    ) -> Result<Vec<Finding>, WorkspaceError> {
         if commits.is_empty() {
             return Ok(Vec::new());
         }
@@ -95,7 +95,7 @@ impl Guards {
         Ok(findings)
     }
 
-    async fn read(&self, remote: &Remote, start: &str, deltas: &[Delta]) -> Result<Vec<Finding>, Trouble> {
+    async fn read(&self, remote: &Remote, start: &str, deltas: &[Delta]) -> Result<Vec<Finding>, WorkspaceError> {
         let added: Vec<&Delta> =
             deltas.iter().filter(|it| blob(&it.new).is_some() && blob(&it.new) != blob(&it.old)).collect();
         let mut scans = self.scan(remote, added.iter().filter_map(|delta| blob(&delta.new))).await?;

@@ -2,7 +2,7 @@
 //!
 //! Until it executes, the child shares the watchdog's memory, since copying that would cost more
 //! than the rest of a short lane. The watchdog runs on meanwhile. So the child allocates nothing and
-//! touches only its own [`Cradle`]. It calls `rustix` where it can, because the `errno` of the C
+//! touches only its own [`ChildArgs`]. It calls `rustix` where it can, because the `errno` of the C
 //! library is shared too.
 
 use std::ffi::{CStr, c_int, c_void};
@@ -15,53 +15,53 @@ use rustix::io::Errno;
 use rustix::process::{Pid, chdir, getpid, set_child_subreaper, setsid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::{Cradle, Words, execute, started};
+use super::{ChildArgs, Words, execute, started};
 use crate::watchdog::signals::signal_set;
 use crate::watchdog::wire::Exit;
 
 pub const STACK_BYTES: usize = 32 * 1024;
 
-pub unsafe fn start(cradle: *mut Cradle) -> io::Result<Pid> {
+pub unsafe fn start(child_args: *mut ChildArgs) -> io::Result<Pid> {
     // SAFETY: the child runs on a stack of its own, which is aligned to 16 bytes and outlives it.
     let pid = unsafe {
-        let stack = (*cradle).stack.as_mut_ptr_range().end;
-        libc::clone(child, stack.cast(), libc::CLONE_VM | libc::SIGCHLD, cradle.cast())
+        let stack = (*child_args).stack.as_mut_ptr_range().end;
+        libc::clone(child, stack.cast(), libc::CLONE_VM | libc::SIGCHLD, child_args.cast())
     };
     started(pid)
 }
 
 /// Runs in the child. It returns, with the child's exit code, only if the program cannot start.
-extern "C" fn child(cradle: *mut c_void) -> c_int {
+extern "C" fn child(child_args: *mut c_void) -> c_int {
     // SAFETY: the watchdog does not touch this memory until it has reaped the child.
-    let cradle = unsafe { &mut *cradle.cast::<Cradle>() };
+    let child_args = unsafe { &mut *child_args.cast::<ChildArgs>() };
 
-    let failure = if let Err(errno) = set_up(cradle) {
+    let failure = if let Err(errno) = set_up(child_args) {
         Exit::NoProcess(errno.raw_os_error())
-    } else if let Err(errno) = chdir(cradle.dir.as_c_str()) {
+    } else if let Err(errno) = chdir(child_args.dir.as_c_str()) {
         Exit::NoFolder(errno.raw_os_error())
     } else {
-        Exit::NoProgram(execute(cradle, execve))
+        Exit::NoProgram(execute(child_args, execve))
     };
 
     // SAFETY: the child has its own copy of each descriptor, and closes none.
-    let failures = unsafe { BorrowedFd::borrow_raw(cradle.failures) };
-    _ = rustix::io::write(failures, &failure.encode(cradle.fence));
+    let failures = unsafe { BorrowedFd::borrow_raw(child_args.failures) };
+    _ = rustix::io::write(failures, &failure.encode(child_args.fence));
     127
 }
 
 /// Puts the child where the watchdog finds all that it starts, and gives it its streams.
-fn set_up(cradle: &Cradle) -> Result<(), Errno> {
+fn set_up(child_args: &ChildArgs) -> Result<(), Errno> {
     // SAFETY: the child has its own copy of each descriptor, and closes none.
     let borrow = |descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) };
 
     setsid()?;
-    match cradle.cgroup_procs {
+    match child_args.cgroup_procs {
         Some(procs) => _ = rustix::io::write(borrow(procs), b"0")?,
         // The lane's orphans then stay under this process, and can be told from those of other lanes.
         None => set_child_subreaper(Some(getpid()))?,
     }
 
-    let [stdin, stdout, stderr] = cradle.streams.map(borrow);
+    let [stdin, stdout, stderr] = child_args.streams.map(borrow);
     dup2_stdin(stdin)?;
     dup2_stdout(stdout)?;
     dup2_stderr(stderr)?;

@@ -29,7 +29,7 @@ const SHELL: &CStr = c"/bin/sh";
 /// A list of strings that ends in null.
 type Words = *const *const c_char;
 
-type Start = unsafe fn(*mut Cradle) -> io::Result<Pid>;
+type Start = unsafe fn(*mut ChildArgs) -> io::Result<Pid>;
 
 pub struct Spawner {
     start: Start,
@@ -39,11 +39,11 @@ pub struct Spawner {
     /// A child that cannot exec says why here.
     failures: OwnedFd,
     /// Each belongs to its child until that is reaped.
-    cradles: HashMap<Pid, *mut Cradle>,
+    children: HashMap<Pid, *mut ChildArgs>,
 }
 
 /// All that a child needs. Its pointers lead into its own strings, and into the spawner's environment.
-struct Cradle {
+struct ChildArgs {
     #[cfg(target_os = "linux")]
     stack: Box<[std::mem::MaybeUninit<u128>]>,
     fence: u64,
@@ -69,7 +69,7 @@ impl Spawner {
             Some((CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?, name.len() + 1))
         };
         let inherited = std::env::vars_os().filter_map(entry).collect();
-        Ok(Self { start, inherited, stdin: File::open("/dev/null")?.into(), failures, cradles: HashMap::new() })
+        Ok(Self { start, inherited, stdin: File::open("/dev/null")?.into(), failures, children: HashMap::new() })
     }
 
     /// Starts the lane in a session of its own. The child joins its cgroup before it executes.
@@ -90,7 +90,7 @@ impl Spawner {
             self.inherited.iter().filter(|(entry, name)| !is_named(&entry.as_bytes()[..*name])).map(|(entry, _)| entry);
         let all: Vec<&CString> = kept.chain(env.iter().filter(|entry| entry.as_bytes().contains(&b'='))).collect();
         let or = |file: &Option<File>, usual: RawFd| file.as_ref().map_or(usual, File::as_raw_fd);
-        let cradle = Box::into_raw(Box::new(Cradle {
+        let child_args = Box::into_raw(Box::new(ChildArgs {
             #[cfg(target_os = "linux")]
             stack: Box::new_uninit_slice(linux::STACK_BYTES / 16),
             fence: launch.fence,
@@ -105,19 +105,19 @@ impl Spawner {
         }));
         // SAFETY: the cradle is whole, and nothing here touches it again until its child is reaped, or if there is none.
         unsafe {
-            let started = (self.start)(cradle);
+            let started = (self.start)(child_args);
             match started {
-                Ok(pid) => _ = self.cradles.insert(pid, cradle),
-                Err(_) => drop(Box::from_raw(cradle)),
+                Ok(pid) => _ = self.children.insert(pid, child_args),
+                Err(_) => drop(Box::from_raw(child_args)),
             }
             started
         }
     }
 
     pub fn reaped(&mut self, pid: Pid) {
-        if let Some(cradle) = self.cradles.remove(&pid) {
+        if let Some(child_args) = self.children.remove(&pid) {
             // SAFETY: it came from a box, and its child is gone.
-            drop(unsafe { Box::from_raw(cradle) });
+            drop(unsafe { Box::from_raw(child_args) });
         }
     }
 }
@@ -135,16 +135,16 @@ fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
 }
 
 /// As `execvp` does, with an `execve` that gives its `errno`. It returns only with one.
-fn execute(cradle: &mut Cradle, execve: impl Fn(&CStr, Words, Words) -> i32) -> i32 {
+fn execute(child_args: &mut ChildArgs, execve: impl Fn(&CStr, Words, Words) -> i32) -> i32 {
     let mut failure = libc::ENOENT;
-    let envp = cradle.envp.as_ptr();
-    for place in &cradle.places {
-        match execve(place, cradle.argv[1..].as_ptr(), envp) {
+    let envp = child_args.envp.as_ptr();
+    for place in &child_args.places {
+        match execve(place, child_args.argv[1..].as_ptr(), envp) {
             libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}
             libc::EACCES => failure = libc::EACCES,
             libc::ENOEXEC => {
-                cradle.argv[1] = place.as_ptr();
-                return execve(SHELL, cradle.argv.as_ptr(), envp);
+                child_args.argv[1] = place.as_ptr();
+                return execve(SHELL, child_args.argv.as_ptr(), envp);
             }
             errno => return errno,
         }

@@ -7,7 +7,7 @@ use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::{Pid, getsid};
 
 use super::processes::Process;
-pub use super::wake::Napper as OwnSleeper;
+pub use super::wake::PollSleeper as OwnSleeper;
 
 /// The worker ignores SIGPIPE, and the watchdog blocks it.
 pub const NO_SIGNAL: SendFlags = SendFlags::empty();

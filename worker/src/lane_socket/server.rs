@@ -19,34 +19,34 @@ use tokio::task::JoinSet;
 use tokio_stream::wrappers::{TcpListenerStream, UnixListenerStream};
 use tokio_stream::{Stream, StreamExt};
 
-use super::Call;
-use crate::errands::{Errands, OVER};
-use crate::permits::{Presence, Queue};
+use super::LaneRequest;
+use crate::permits::{Permits, Queue};
+use crate::spend_requests::{OVER, SpendRequests};
 
 /// A lane that waits longer than this for money is not doing local work.
 const BRIEF: Duration = Duration::from_secs(1);
 
 /// The attempts that may call.
 #[derive(Default)]
-pub struct Guests(Mutex<HashMap<Fence, Arc<Presence>>>);
+pub struct RunningAttempts(Mutex<HashMap<Fence, Arc<Permits>>>);
 
-impl Guests {
-    pub fn admit(&self, fence: Fence, presence: Arc<Presence>) {
-        self.0.lock().expect("no holder panics").insert(fence, presence);
+impl RunningAttempts {
+    pub fn insert(&self, fence: Fence, permits: Arc<Permits>) {
+        self.0.lock().expect("no holder panics").insert(fence, permits);
     }
 
-    pub fn get(&self, fence: Fence) -> Option<Arc<Presence>> {
+    pub fn get(&self, fence: Fence) -> Option<Arc<Permits>> {
         self.0.lock().expect("no holder panics").get(&fence).cloned()
     }
 
-    pub fn dismiss(&self, fence: Fence) {
+    pub fn remove(&self, fence: Fence) {
         self.0.lock().expect("no holder panics").remove(&fence);
     }
 }
 
-pub struct Hatch {
-    guests: Arc<Guests>,
-    errands: Errands,
+pub struct LaneSocket {
+    running_attempts: Arc<RunningAttempts>,
+    spend_requests: SpendRequests,
     /// The port on loopback, which the first isolated lane opens; and what the attempts' keys are made from.
     loopback: OnceCell<(u16, Seed)>,
 }
@@ -57,13 +57,13 @@ fn key_of(seed: &Seed, fence: u64) -> blake3::Hash {
     blake3::keyed_hash(seed, &fence.to_le_bytes())
 }
 
-impl Hatch {
-    pub fn open(home: &Path, guests: Arc<Guests>, errands: Errands) -> Result<Self> {
+impl LaneSocket {
+    pub fn open(home: &Path, running_attempts: Arc<RunningAttempts>, spend_requests: SpendRequests) -> Result<Self> {
         let path = super::socket(home);
         _ = std::fs::remove_file(&path);
         let listener = with_short_path(&path, |path| UnixListener::bind(path));
         let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
-        let this = Self { guests, errands, loopback: OnceCell::new() };
+        let this = Self { running_attempts, spend_requests, loopback: OnceCell::new() };
         this.serve(UnixListenerStream::new(listener), None);
         Ok(this)
     }
@@ -86,52 +86,53 @@ impl Hatch {
         mut streams: impl Stream<Item = std::io::Result<S>> + Unpin + Send + 'static,
         seed: Option<Seed>,
     ) {
-        let guests = self.guests.clone();
-        let errands = self.errands.clone();
+        let running_attempts = self.running_attempts.clone();
+        let spend_requests = self.spend_requests.clone();
         tokio::spawn(async move {
-            let mut visits = JoinSet::new();
+            let mut connections = JoinSet::new();
             while let Some(accepted) = streams.next().await {
                 match accepted {
                     Ok(stream) => {
-                        let visit = Visit { stream: BufReader::new(stream), errands: errands.clone() };
-                        visits.spawn(visit.serve(guests.clone(), seed));
+                        let connection =
+                            LaneConnection { stream: BufReader::new(stream), spend_requests: spend_requests.clone() };
+                        connections.spawn(connection.serve(running_attempts.clone(), seed));
                     }
                     // Out of file descriptors, most likely.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
-                while visits.try_join_next().is_some() {}
+                while connections.try_join_next().is_some() {}
             }
         });
     }
 }
 
-struct Visit<S> {
+struct LaneConnection<S> {
     stream: BufReader<S>,
-    errands: Errands,
+    spend_requests: SpendRequests,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Visit<S> {
-    async fn serve(mut self, guests: Arc<Guests>, seed: Option<Seed>) {
+impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
+    async fn serve(mut self, running_attempts: Arc<RunningAttempts>, seed: Option<Seed>) {
         let key = if seed.is_some() { blake3::Hash::from_hex(self.next_line().await.trim()).ok() } else { None };
-        let Some((fence, call)) = Call::parse(&self.next_line().await) else {
+        let Some((fence, call)) = LaneRequest::parse(&self.next_line().await) else {
             return self.answer(Err("its worker does not know this call".into())).await;
         };
         if seed.is_some_and(|seed| key != Some(key_of(&seed, fence))) {
             return self.answer(Err("its `LANEWAY_SOCKET` is not that of this attempt".into())).await;
         }
-        let Some(presence) = guests.get(Fence(fence)) else { return self.answer(Err(OVER.into())).await };
+        let Some(permits) = running_attempts.get(Fence(fence)) else { return self.answer(Err(OVER.into())).await };
         let mut answer = Ok(());
         match call {
-            Call::Spend(amount) => answer = self.spend(Fence(fence), amount, &presence).await,
-            Call::Warm => self.errands.warm(Fence(fence)),
-            Call::Yield => self.lend(presence.step_out()).await,
-            Call::Heavy => tokio::select! {
-                permit = presence.take_heavy() => self.lend(permit).await,
+            LaneRequest::Spend(amount) => answer = self.spend(Fence(fence), amount, &permits).await,
+            LaneRequest::Warm => self.spend_requests.warm(Fence(fence)),
+            LaneRequest::Yield => self.lend(permits.release()).await,
+            LaneRequest::Heavy => tokio::select! {
+                permit = permits.take_heavy() => self.lend(permit).await,
                 _ = self.next_line() => {}
             },
         }
-        presence.pick_up_heavy().await;
-        presence.step_in().await;
+        permits.reacquire_heavy().await;
+        permits.acquire().await;
         self.answer(answer).await;
     }
 
@@ -141,20 +142,20 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Visit<S> {
         self.next_line().await;
     }
 
-    async fn spend(&mut self, fence: Fence, amount: Usd, presence: &Presence) -> Result<(), String> {
-        let purpose = if presence.is_cleaning_up() { Purpose::CleanUp } else { Purpose::Work };
-        let errands = self.errands.clone();
+    async fn spend(&mut self, fence: Fence, amount: Usd, permits: &Permits) -> Result<(), String> {
+        let purpose = if permits.is_cleaning_up() { Purpose::CleanUp } else { Purpose::Work };
+        let spend_requests = self.spend_requests.clone();
         let wait = async {
-            let mut ask = std::pin::pin!(errands.spend(fence, amount, purpose));
+            let mut ask = std::pin::pin!(spend_requests.spend(fence, amount, purpose));
             if let Ok(answer) = tokio::time::timeout(BRIEF, &mut ask).await {
                 return answer;
             }
-            let _away = presence.step_out();
-            presence.put_down_heavy();
+            let _released = permits.release();
+            permits.release_heavy();
             ask.await
         };
         tokio::select! {
-            answer = presence.queue(Queue::Budget, wait) => answer.map(drop),
+            answer = permits.queue(Queue::Budget, wait) => answer.map(drop),
             _ = self.next_line() => Err(OVER.into()),
         }
     }

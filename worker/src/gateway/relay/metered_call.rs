@@ -18,7 +18,7 @@ use tracing::field::Empty;
 use super::Relay;
 use super::meter::{Meter, Usage};
 use super::premium::Premium;
-use crate::errands::SetAside;
+use crate::spend_requests::SetAside;
 
 const SEARCH_FEE: u64 = 10_000;
 
@@ -30,7 +30,7 @@ pub struct Bounds {
     pub unshortened: Option<Usd>,
 }
 
-pub struct Flight {
+pub struct MeteredCall {
     relay: Arc<Relay>,
     price: Option<Price>,
     aside: SetAside,
@@ -42,7 +42,7 @@ pub struct Flight {
     span: Span,
 }
 
-impl Flight {
+impl MeteredCall {
     pub fn new(
         relay: &Arc<Relay>,
         model: &str,
@@ -52,10 +52,10 @@ impl Flight {
         hashes: Vec<u64>,
     ) -> Self {
         relay.in_flight.send_modify(|calls| *calls += 1);
-        relay.books().lacked = None;
+        relay.totals().lacked = None;
         let span = tracing::info_span!(
             target: TRACED,
-            parent: &relay.terms.span,
+            parent: &relay.config.span,
             "chat",
             otel.kind = "client",
             otel.status_code = Empty,
@@ -79,7 +79,7 @@ impl Flight {
         let Some(meter) = &mut self.meter else { return false };
         let had_output = meter.has_output();
         let is_over = meter.push(chunk);
-        self.relay.books().responses += u32::from(meter.has_output() && !had_output);
+        self.relay.totals().responses += u32::from(meter.has_output() && !had_output);
         is_over
     }
 
@@ -100,31 +100,31 @@ impl Flight {
     }
 
     fn premium(&self, usage: &Usage) -> Premium {
-        Premium::of_reply(self.relay.terms.dialect, &self.relay.terms.url, &usage.given)
+        Premium::of_reply(self.relay.config.dialect, &self.relay.config.url, &usage.given)
     }
 }
 
-impl Drop for Flight {
+impl Drop for MeteredCall {
     fn drop(&mut self) {
         let usage = self.meter.as_mut().and_then(Meter::finish);
         self.aside.cost = self.price.map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
-        let mut books = self.relay.books();
+        let mut totals = self.relay.totals();
         let tokens = usage.as_ref().map(|usage| usage.tokens).unwrap_or_default();
         self.span.record("gen_ai.usage.input_tokens", tokens.all_input() as i64);
         self.span.record("gen_ai.usage.output_tokens", tokens.output as i64);
         self.span.record("laneway.cost_usd", self.aside.cost.dollars());
-        books.cost = books.cost + self.aside.cost;
-        books.tokens = books.tokens + tokens;
+        totals.cost = totals.cost + self.aside.cost;
+        totals.tokens = totals.tokens + tokens;
         if self.bounds.is_some() && usage.as_ref().is_none_or(|usage| !usage.is_whole) {
-            books.presumed = books.presumed + self.aside.cost;
+            totals.presumed = totals.presumed + self.aside.cost;
         }
-        books.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
-        books.premium = books.premium.max(usage.as_ref().filter(|usage| usage.is_whole).map(|it| self.premium(it)));
-        books.has_unpriced |= self.price.is_none() && self.may_cost;
+        totals.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
+        totals.premium = totals.premium.max(usage.as_ref().filter(|usage| usage.is_whole).map(|it| self.premium(it)));
+        totals.has_unpriced |= self.price.is_none() && self.may_cost;
         if let Some(bounds) = self.bounds
             && tokens.all_input() > 0
         {
-            books.lacked = if tokens.output >= bounds.output { bounds.unshortened } else { None };
+            totals.lacked = if tokens.output >= bounds.output { bounds.unshortened } else { None };
             self.relay.history().add(std::mem::take(&mut self.hashes), tokens.all_input());
         }
         self.relay.in_flight.send_modify(|calls| *calls -= 1);
@@ -132,16 +132,19 @@ impl Drop for Flight {
 }
 
 /// The reply's body. The call is booked before its last event goes on, so the next call finds the money free.
-pub fn metered(reply: reqwest::Response, mut flight: Option<Flight>) -> UnsyncBoxBody<Bytes, reqwest::Error> {
+pub fn metered(
+    reply: reqwest::Response,
+    mut metered_call: Option<MeteredCall>,
+) -> UnsyncBoxBody<Bytes, reqwest::Error> {
     let is_json =
         reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
-    if let Some(flight) = &mut flight {
-        flight.meter = Some(Meter::new(flight.relay.terms.dialect, !is_json));
+    if let Some(metered_call) = &mut metered_call {
+        metered_call.meter = Some(Meter::new(metered_call.relay.config.dialect, !is_json));
     }
-    let next = async |(mut reply, mut flight): (reqwest::Response, Option<Flight>)| {
+    let next = async |(mut reply, mut metered_call): (reqwest::Response, Option<MeteredCall>)| {
         let Some(chunk) = reply.chunk().await? else { return Ok(None) };
-        flight.take_if(|flight| flight.read(&chunk));
-        Ok(Some((Frame::data(chunk), (reply, flight))))
+        metered_call.take_if(|metered_call| metered_call.read(&chunk));
+        Ok(Some((Frame::data(chunk), (reply, metered_call))))
     };
-    StreamBody::new(futures_util::stream::try_unfold((reply, flight), next)).boxed_unsync()
+    StreamBody::new(futures_util::stream::try_unfold((reply, metered_call), next)).boxed_unsync()
 }

@@ -4,21 +4,21 @@ use laneway_model::lease::{Purpose, Ticket};
 use laneway_runtime::clock;
 
 use super::Worker;
-use crate::errands::{Errand, Request};
+use crate::spend_requests::{PendingSpend, SpendRequest};
 
 impl Worker {
-    pub(super) fn run_errand(&mut self, errand: Errand) {
-        match errand {
-            Errand::Spend(ticket, request) => {
+    pub(super) fn handle_spend_request(&mut self, spend_request: SpendRequest) {
+        match spend_request {
+            SpendRequest::Spend(ticket, request) => {
                 self.holder.spend(clock::boot(), request.fence, ticket, request.amount, request.purpose);
-                self.askers.insert(ticket, request);
+                self.pending_spends.insert(ticket, request);
             }
-            Errand::Withdraw(fence, ticket) => {
-                self.askers.remove(&ticket);
+            SpendRequest::Withdraw(fence, ticket) => {
+                self.pending_spends.remove(&ticket);
                 self.holder.withdraw(fence, ticket);
             }
-            Errand::Settle { fence, worst, cost } => self.holder.settle(fence, worst, cost),
-            Errand::Warm(fence) => self.holder.warm(fence),
+            SpendRequest::Settle { fence, worst, cost } => self.holder.settle(fence, worst, cost),
+            SpendRequest::Warm(fence) => self.holder.warm(fence),
         }
         self.carry_out();
     }
@@ -26,9 +26,9 @@ impl Worker {
     /// After a power cut the spool is all that tells what was spent, so a yes waits for the disk.
     /// A call need not: if its worker dies, its attempt is charged the whole reservation.
     pub(super) fn answer(&mut self, ticket: Ticket, answer: Result<(), String>) {
-        let Some(Request { fence, amount, purpose, tell }) = self.askers.remove(&ticket) else { return };
+        let Some(PendingSpend { fence, amount, purpose, tell }) = self.pending_spends.remove(&ticket) else { return };
         if answer.is_err() || purpose == Purpose::Call {
-            return drop(tell.send(answer.map(|()| Some(self.context.errands.set_aside(fence, amount)))));
+            return drop(tell.send(answer.map(|()| Some(self.context.spend_requests.set_aside(fence, amount)))));
         }
         let synced = self.spool.synced();
         tokio::spawn(async {

@@ -7,20 +7,20 @@ use laneway_model::money::Usd;
 use laneway_model::prices;
 use laneway_proto::{Briefing, Price, Report, Tokens};
 
-use crate::agents::{Reading, Stage};
-use crate::gateway::{Books, Relay};
+use crate::agents::{AgentPhase, Reading};
+use crate::gateway::{Relay, RelayTotals};
 
 /// For the relay to see that a dead agent has hung up.
-const LANDING: Duration = Duration::from_secs(2);
+const HANG_UP_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Outlay<'a> {
+pub struct UsageTracker<'a> {
     relay: Option<&'a Relay>,
     prices: &'a BTreeMap<String, Price>,
     /// By the agent's word, in the turns that are over.
     tokens: Tokens,
     cost: Usd,
     windows: BTreeMap<String, laneway_proto::Reading>,
-    was_killed_untold: bool,
+    was_killed_unreported: bool,
     /// For a subscription under a cap: the most that it may spend if it is billed, and whether that is expected.
     limit: Option<Usd>,
     is_expected_to_bill: bool,
@@ -29,7 +29,7 @@ pub struct Outlay<'a> {
     is_a_subscription: bool,
 }
 
-impl<'a> Outlay<'a> {
+impl<'a> UsageTracker<'a> {
     pub fn new(relay: Option<&'a Relay>, briefing: &'a Briefing) -> Self {
         Self {
             relay,
@@ -41,24 +41,24 @@ impl<'a> Outlay<'a> {
             tokens: Tokens::default(),
             cost: Usd::ZERO,
             windows: BTreeMap::new(),
-            was_killed_untold: false,
+            was_killed_unreported: false,
         }
     }
 
-    pub fn books(&self) -> Option<Books> {
-        self.relay.map(|relay| relay.books().clone()).filter(|books| books.calls > 0)
+    pub fn totals(&self) -> Option<RelayTotals> {
+        self.relay.map(|relay| relay.totals().clone()).filter(|totals| totals.calls > 0)
     }
 
     pub fn responses(&self) -> u32 {
-        self.books().map_or(0, |books| books.responses)
+        self.totals().map_or(0, |totals| totals.responses)
     }
 
     pub fn lacked(&self) -> Option<Usd> {
-        self.books()?.lacked
+        self.totals()?.lacked
     }
 
     /// These are sums over many calls, so the price for one long call does not apply.
-    fn told(&self, reading: &Reading) -> (Tokens, Usd) {
+    fn reported(&self, reading: &Reading) -> (Tokens, Usd) {
         let priced = |(model, tokens): (&String, &Tokens)| {
             Some(prices::cost(&Price { long_above: 0, ..prices::find(self.prices, model)? }, *tokens, 0))
         };
@@ -69,11 +69,11 @@ impl<'a> Outlay<'a> {
     }
 
     pub fn so_far(&self, reading: &Reading) -> (Tokens, Usd) {
-        self.books().map_or_else(|| self.told(reading), |books| (books.tokens, Usd::ZERO))
+        self.totals().map_or_else(|| self.reported(reading), |totals| (totals.tokens, Usd::ZERO))
     }
 
     fn spent(&self, reading: &Reading) -> Usd {
-        self.books().map_or_else(|| self.told(reading).1, |books| books.cost)
+        self.totals().map_or_else(|| self.reported(reading).1, |totals| totals.cost)
     }
 
     /// The limit for the agent's next run, if its calls are taken to be billed.
@@ -87,7 +87,7 @@ impl<'a> Outlay<'a> {
     /// Whether the run must be stopped: it is billed, and has either spent its limit or could keep to one and has none.
     pub fn must_stop(&self, reading: &Reading, takes_a_limit: bool) -> bool {
         let Some(limit) = self.limit else { return false };
-        if !reading.is_billed || reading.stage == Stage::Done {
+        if !reading.is_billed || reading.phase == AgentPhase::Done {
             return false;
         }
 
@@ -96,27 +96,27 @@ impl<'a> Outlay<'a> {
     }
 
     pub async fn add(&mut self, reading: &Reading, was_killed: bool) {
-        (self.tokens, self.cost) = self.told(reading);
+        (self.tokens, self.cost) = self.reported(reading);
         self.windows.extend(reading.windows.clone());
         if self.is_a_subscription && (reading.responded || reading.is_billed) {
             self.billed = Some(reading.is_billed || self.billed == Some(true));
         }
-        self.was_killed_untold |= was_killed && reading.cost.is_none();
+        self.was_killed_unreported |= was_killed && reading.cost.is_none();
         if let Some(relay) = self.relay {
-            _ = tokio::time::timeout(LANDING, relay.landed()).await;
+            _ = tokio::time::timeout(HANG_UP_WAIT, relay.until_idle()).await;
         }
     }
 
     pub fn enter(&self, report: &mut Report) {
-        let (tokens, unmetered, unknown) = match self.books() {
-            Some(books) if books.has_unpriced => (books.tokens, self.cost - books.cost, self.was_killed_untold),
-            Some(books) => (books.tokens, Usd::ZERO, false),
-            None => (self.tokens, self.cost, self.was_killed_untold),
+        let (tokens, unmetered, unknown) = match self.totals() {
+            Some(totals) if totals.has_unpriced => (totals.tokens, self.cost - totals.cost, self.was_killed_unreported),
+            Some(totals) => (totals.tokens, Usd::ZERO, false),
+            None => (self.tokens, self.cost, self.was_killed_unreported),
         };
         report.tokens = Some(tokens);
         report.cost_unknown = unknown;
         report.billed = self.billed;
-        report.presumed = self.books().map_or(0, |books| books.presumed.0);
+        report.presumed = self.totals().map_or(0, |totals| totals.presumed.0);
         let said = report.said.get_or_insert_default();
         said.cost = Some(said.cost.unwrap_or(0) + unmetered.0).filter(|cost| *cost > 0);
         said.windows.extend(self.windows.clone());

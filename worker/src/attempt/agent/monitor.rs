@@ -6,72 +6,72 @@ use std::time::{Duration, Instant};
 use laneway_model::limits::DOING_BYTES;
 use laneway_model::text::clip;
 
+use super::conversation_store::ConversationStore;
 use super::launch::Launcher;
 use super::login::LinkedLogin;
-use super::memory::Memory;
-use super::outlay::Outlay;
-use crate::agents::{Deed, Lines, Reader, Reading, Stage, parse};
+use super::usage_tracker::UsageTracker;
+use crate::agents::{AgentEvent, AgentPhase, Lines, Reader, Reading, parse};
 use crate::mask::Mask;
-use crate::permits::Presence;
+use crate::permits::Permits;
 
 /// How often the transcript is copied.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(500);
 
-pub struct Follower<'a> {
+pub struct AgentMonitor<'a> {
     /// Its standard input and its standard error.
     pub files: [PathBuf; 2],
     pub reading: Reading,
     /// The stopwatch's reading when it gave its result, or since then ended its last task in the background.
     pub done_since: Option<Duration>,
-    pub next_look: Instant,
+    pub next_poll: Instant,
     pub was_stopped: bool,
     takes_a_limit: bool,
     reader: Box<dyn Reader>,
     /// Of its output, and of its transcript.
     lines: [Lines; 2],
     login: Option<&'a LinkedLogin>,
-    memory: &'a mut Memory,
-    outlay: &'a Outlay<'a>,
-    presence: &'a Presence,
+    conversation_store: &'a mut ConversationStore,
+    usage_tracker: &'a UsageTracker<'a>,
+    permits: &'a Permits,
     on_response: Option<Box<dyn FnOnce() + Send>>,
     responses_before: u32,
     tool: String,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> AgentMonitor<'a> {
     pub fn new(
         launcher: &'a Launcher<'a>,
         files: [PathBuf; 2],
-        (memory, outlay): (&'a mut Memory, &'a Outlay<'a>),
-        presence: &'a Presence,
+        (conversation_store, usage_tracker): (&'a mut ConversationStore, &'a UsageTracker<'a>),
+        permits: &'a Permits,
         on_response: Box<dyn FnOnce() + Send>,
     ) -> Self {
-        presence.show(|activity| activity.doing = format!("starts {}", launcher.agent.name));
+        permits.show(|activity| activity.doing = format!("starts {}", launcher.agent.name));
         Self {
             files,
             reading: Reading::default(),
             done_since: None,
             was_stopped: false,
             takes_a_limit: launcher.agent.takes_a_limit,
-            next_look: Instant::now() + LOOK_EVERY,
+            next_poll: Instant::now() + POLL_EVERY,
             reader: (launcher.agent.reader)(),
             login: launcher.login.as_ref(),
             lines: Default::default(),
-            memory,
-            outlay,
-            presence,
+            conversation_store,
+            usage_tracker,
+            permits,
             on_response: Some(on_response),
-            responses_before: outlay.responses(),
+            responses_before: usage_tracker.responses(),
             tool: String::new(),
         }
     }
 
-    pub fn hear(&mut self, bytes: &[u8], elapsed: Duration, mask: &Mask) {
+    pub fn read_output(&mut self, bytes: &[u8], elapsed: Duration, mask: &Mask) {
         let mut lines = std::mem::take(&mut self.lines[0]);
         let had_background = self.reading.has_background;
         lines.push(bytes, |line| self.line(line, mask));
         self.lines[0] = lines;
-        if self.reading.stage != Stage::Done {
+        if self.reading.phase != AgentPhase::Done {
             self.done_since = None;
         } else if self.done_since.is_none() || had_background != self.reading.has_background {
             self.done_since = Some(elapsed);
@@ -80,35 +80,36 @@ impl<'a> Follower<'a> {
     }
 
     fn line(&mut self, line: &[u8], mask: &Mask) {
-        for deed in parse(line).map(|event| self.reader.event(&event, &mut self.reading)).unwrap_or_default() {
-            self.reading.has_used_a_tool |= matches!(deed, Deed::Got { .. });
-            if let Deed::Called { tool, with } = deed {
+        for agent_event in parse(line).map(|event| self.reader.event(&event, &mut self.reading)).unwrap_or_default() {
+            self.reading.has_used_a_tool |= matches!(agent_event, AgentEvent::Got { .. });
+            if let AgentEvent::Called { tool, with } = agent_event {
                 let words = mask.text(&format!("{tool} {with}"));
                 self.tool = clip(&words, DOING_BYTES).split_whitespace().collect::<Vec<_>>().join(" ");
             }
         }
-        self.heed_response();
+        self.note_response();
     }
 
-    fn heed_response(&mut self) {
+    fn note_response(&mut self) {
         if self.reading.responded
             && let Some(on_response) = self.on_response.take()
         {
             on_response();
             if let Some(session) = &self.reading.session {
-                self.memory.keep(session);
+                self.conversation_store.keep(session);
             }
         }
     }
 
-    pub fn look(&mut self, mask: &Mask) {
-        self.next_look = Instant::now() + LOOK_EVERY;
+    pub fn poll(&mut self, mask: &Mask) {
+        self.next_poll = Instant::now() + POLL_EVERY;
         if let Some(Err(error)) = self.login.map(LinkedLogin::take_back) {
             tracing::warn!("cannot save the agent's refreshed login: {error}");
         }
         // The agent prints nothing until a whole block has come, and the relay sees that begin.
-        self.reading.responded |= self.outlay.responses() > self.responses_before && self.reading.session.is_some();
-        self.heed_response();
+        self.reading.responded |=
+            self.usage_tracker.responses() > self.responses_before && self.reading.session.is_some();
+        self.note_response();
         let Some(session) = self.reading.session.clone() else { return };
         let wanted = self.reader.wants_transcript();
         let mut record = |line: &[u8]| {
@@ -117,40 +118,42 @@ impl<'a> Follower<'a> {
             }
         };
         let copied = self
-            .memory
+            .conversation_store
             .catch_up(&session, mask, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
         if let Err(error) = copied {
             tracing::warn!("cannot copy the transcript: {error}");
-            self.next_look += 120 * LOOK_EVERY;
+            self.next_poll += 120 * POLL_EVERY;
         }
         self.show();
     }
 
     fn show(&self) {
-        let (tokens, estimate) = self.outlay.so_far(&self.reading);
-        self.presence.show(|activity| {
+        let (tokens, estimate) = self.usage_tracker.so_far(&self.reading);
+        self.permits.show(|activity| {
             activity.tokens = Some(tokens);
             activity.estimate = estimate.0;
-            match self.reading.stage {
-                Stage::Starting => {}
-                Stage::Asking => activity.doing = "thinks".into(),
-                Stage::UsingTools => activity.doing = format!("uses {}", self.tool),
-                Stage::Done if self.reading.has_background => activity.doing = "has tasks in the background".into(),
-                Stage::Done => activity.doing = "has answered".into(),
+            match self.reading.phase {
+                AgentPhase::Starting => {}
+                AgentPhase::Asking => activity.doing = "thinks".into(),
+                AgentPhase::UsingTools => activity.doing = format!("uses {}", self.tool),
+                AgentPhase::Done if self.reading.has_background => {
+                    activity.doing = "has tasks in the background".into()
+                }
+                AgentPhase::Done => activity.doing = "has answered".into(),
             }
         });
     }
 
     /// Whether to interrupt it, for the sake of a cap. True only once.
     pub fn must_stop(&mut self) -> bool {
-        let must = !self.was_stopped && self.outlay.must_stop(&self.reading, self.takes_a_limit);
+        let must = !self.was_stopped && self.usage_tracker.must_stop(&self.reading, self.takes_a_limit);
         self.was_stopped |= must;
         must
     }
 
     pub fn finish(mut self, mask: &Mask) -> (Box<dyn Reader>, Reading) {
         std::mem::take(&mut self.lines[0]).finish(|line| self.line(line, mask));
-        self.look(mask);
+        self.poll(mask);
         (self.reader, self.reading)
     }
 }

@@ -8,29 +8,29 @@ use laneway_runtime::client::Fleet;
 
 use super::Context;
 use super::outcome::add_detail;
-use crate::berth::{Berth, is_empty};
+use crate::attempt_dir::{AttemptDir, is_empty};
 use crate::checkpoint::{Checkpoint, WORKSPACE};
 use crate::kept::Packed;
 use crate::log::{Log, Sent};
 use crate::{transfer, workspace};
 
-pub struct Leavings {
-    pub(super) berth: Berth,
+pub struct PendingUploads {
+    pub(super) attempt_dir: AttemptDir,
     pub(super) checkpoint: Checkpoint,
     pub(super) log: Sent,
 }
 
-impl Leavings {
+impl PendingUploads {
     /// For an attempt that an earlier process of this worker ran, or that never started.
-    pub fn salvage(context: &Context, attempt: AttemptRef, berth: u32) -> Self {
-        let berth = Berth::new(&context.home, berth);
+    pub fn salvage(context: &Context, attempt: AttemptRef, dir_number: u32) -> Self {
+        let attempt_dir = AttemptDir::new(&context.home, dir_number);
         let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
-        Self { checkpoint: Checkpoint::new(berth.clone(), attempt, context.bulk.clone()), berth, log }
+        Self { checkpoint: Checkpoint::new(attempt_dir.clone(), attempt, context.bulk.clone()), attempt_dir, log }
     }
 
     /// Gives the report, with what has become of the work.
     pub async fn ship(mut self, mut report: Report, context: &Context) -> Report {
-        if let Some(rescued) = Box::pin(workspace::rescue(&self.berth)).await {
+        if let Some(rescued) = Box::pin(workspace::rescue(&self.attempt_dir)).await {
             report.saved = Some(rescued.into());
         }
         let is_in_the_checkpoint = report.saved.as_ref().is_some_and(|saved| saved.stored() == Stored::Checkpoint);
@@ -43,8 +43,8 @@ impl Leavings {
         }
 
         _ = self.log.await;
-        match self.berth.clear().await {
-            Ok(()) => context.cleared.add(self.berth),
+        match self.attempt_dir.clear().await {
+            Ok(()) => context.cleared.add(self.attempt_dir),
             Err(error) => {
                 context.disk.blame_for_folders();
                 tracing::warn!("cannot clear the attempt's folders: {error}");
@@ -63,7 +63,7 @@ impl Leavings {
         tracing::warn!("{cause}");
         add_detail(report, &cause);
 
-        let workspace = self.berth.checkpoint().join(WORKSPACE);
+        let workspace = self.attempt_dir.checkpoint().join(WORKSPACE);
         if report.tokens.is_some() || report.ending() == Ending::Lost {
             report.saved.take_if(|saved| saved.stored() == Stored::Checkpoint);
             if workspace.is_dir() && !is_empty(&workspace) {
@@ -86,7 +86,7 @@ impl Leavings {
             return;
         }
         let store = async {
-            let packed = Packed::new(clone.as_ref(), &saved.branch, &self.berth).await?;
+            let packed = Packed::new(clone.as_ref(), &saved.branch, &self.attempt_dir).await?;
             upload(&packed, attempt, context).await?;
             anyhow::Ok(packed)
         };

@@ -5,12 +5,12 @@ use laneway_model::repo::OUTAGE_CODE;
 use laneway_model::time::micros;
 use laneway_proto::{Ending, Report, Said};
 
-use crate::attempt::agent::{Complaint, Remedy};
+use crate::attempt::agent::{Feedback, Remedy};
 use crate::attempt::ended_for;
 use crate::attempt::outcome::report;
-use crate::repo::Trouble;
+use crate::repo::WorkspaceError;
 
-pub struct Setback {
+pub struct StepFailure {
     /// How the attempt ends, if it ends here.
     pub report: Box<Report>,
     /// What shows it.
@@ -20,7 +20,7 @@ pub struct Setback {
     pub is_logged: bool,
 }
 
-impl Setback {
+impl StepFailure {
     /// A step has put its own failure in the log.
     pub fn of_step(report: Report) -> Self {
         Self { is_logged: true, ..report.into() }
@@ -30,41 +30,41 @@ impl Setback {
         Self { remedy: Some(remedy), ..self }
     }
 
-    pub fn complaint(self) -> Complaint {
-        Complaint { cause: self.report.detail, output: self.output, remedy: self.remedy.unwrap_or(Remedy::Mend) }
+    pub fn feedback(self) -> Feedback {
+        Feedback { cause: self.report.detail, output: self.output, remedy: self.remedy.unwrap_or(Remedy::Mend) }
     }
 }
 
-impl From<Report> for Setback {
+impl From<Report> for StepFailure {
     fn from(report: Report) -> Self {
         Self { report: report.into(), output: String::new(), remedy: None, is_logged: false }
     }
 }
 
-impl From<Why> for Setback {
+impl From<Why> for StepFailure {
     fn from(why: Why) -> Self {
         ended_for(why).into()
     }
 }
 
-impl From<anyhow::Error> for Setback {
+impl From<anyhow::Error> for StepFailure {
     fn from(error: anyhow::Error) -> Self {
-        Trouble::Machinery(error).into()
+        WorkspaceError::Internal(error).into()
     }
 }
 
-impl From<Trouble> for Setback {
-    fn from(trouble: Trouble) -> Self {
-        Self::from(match trouble {
-            Trouble::Failed(words) => report(Ending::Failed, words),
-            Trouble::NeedsHuman(words) => report(Ending::NeedsHuman, words),
-            Trouble::Later(words, wait) => {
+impl From<WorkspaceError> for StepFailure {
+    fn from(error: WorkspaceError) -> Self {
+        Self::from(match error {
+            WorkspaceError::Failed(words) => report(Ending::Failed, words),
+            WorkspaceError::NeedsHuman(words) => report(Ending::NeedsHuman, words),
+            WorkspaceError::Later(words, wait) => {
                 let said = Said { code: OUTAGE_CODE.into(), retry_in_us: wait.map(micros), ..Said::default() };
                 Report { said: Some(said.into()), ..report(Ending::Deferred, words) }
             }
-            Trouble::TimedOut(words) => report(Ending::TimedOut, words),
-            Trouble::Superseded => report(Ending::Lost, "a later attempt has pushed to its branch"),
-            Trouble::Machinery(error) => report(Ending::Error, format!("{error:#}")),
+            WorkspaceError::TimedOut(words) => report(Ending::TimedOut, words),
+            WorkspaceError::Superseded => report(Ending::Lost, "a later attempt has pushed to its branch"),
+            WorkspaceError::Internal(error) => report(Ending::Error, format!("{error:#}")),
         })
     }
 }

@@ -24,7 +24,7 @@ use super::sources::Sources;
 use crate::repo::staging::as_path;
 use crate::repo::{STEERING, listed, records};
 
-pub struct Territory {
+pub struct OwnedOutputs {
     files: Arc<Sources>,
     /// A [`Manifest`] of what the lane last made here.
     record: PathBuf,
@@ -44,7 +44,7 @@ fn by_path(manifest: &Manifest) -> ByPath<'_> {
     manifest.files.iter().map(|file| (path_of(file), file)).collect()
 }
 
-impl Territory {
+impl OwnedOutputs {
     pub fn new(lane: &str, files: Arc<Sources>, delivered: BTreeSet<PathBuf>) -> Self {
         let name = blake3::hash(&[files.root.as_os_str().as_encoded_bytes(), b"\0", lane.as_bytes()].concat());
         let state_dir = &files.state_dir;

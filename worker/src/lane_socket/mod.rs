@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 use laneway_model::money::Usd;
 use laneway_runtime::state_dir::connect_socket;
-pub(crate) use server::{Guests, Hatch};
+pub(crate) use server::{LaneSocket, RunningAttempts};
 
 pub(crate) const SOCKET: &str = "LANEWAY_SOCKET";
 pub(crate) const FENCE: &str = "LANEWAY_FENCE";
@@ -28,14 +28,14 @@ pub(crate) fn socket(home: &Path) -> PathBuf {
 }
 
 #[derive(Clone, Copy)]
-pub enum Call {
+pub enum LaneRequest {
     Spend(Usd),
     Warm,
     Heavy,
     Yield,
 }
 
-impl Call {
+impl LaneRequest {
     fn line(self, fence: &str) -> String {
         match self {
             Self::Spend(amount) => format!("{fence} spend {}\n", amount.0),
@@ -72,7 +72,7 @@ impl Caller {
         Some(Self { socket: std::env::var_os(SOCKET)?.into(), fence: std::env::var(FENCE).ok()? })
     }
 
-    pub fn call(&self, call: Call) -> Result<Granted, String> {
+    pub fn call(&self, call: LaneRequest) -> Result<Granted, String> {
         let stream = self.connect().map_err(|error| format!("its worker cannot be reached: {error}"))?;
         let mut granted = Granted(BufReader::new(stream.into()));
         granted.exchange(&call.line(&self.fence)).map(|()| granted)

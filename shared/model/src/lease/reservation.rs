@@ -21,7 +21,7 @@ pub enum Purpose {
     Call,
 }
 
-pub struct Ask {
+pub struct QueuedSpend {
     pub ticket: Ticket,
     pub amount: Usd,
     pub purpose: Purpose,
@@ -59,26 +59,26 @@ impl Default for Limit {
 }
 
 #[derive(Default)]
-pub struct Purse {
+pub struct Reservation {
     pub limit: Limit,
     /// The worst cases of its calls in flight.
     pub in_flight: Usd,
     /// Served in order. Each is a process of the lane that waits, which is what bounds them.
-    pub asks: VecDeque<Ask>,
+    pub requests: VecDeque<QueuedSpend>,
     /// The last amount that was refused.
     pub refused: Usd,
     pub warm: bool,
 }
 
-impl Purse {
+impl Reservation {
     /// The first request, if the reservation covers it.
-    pub fn take_covered(&mut self, spent: Usd) -> Option<Ask> {
-        self.asks.pop_front_if(|ask| self.limit.covers(spent + self.in_flight + ask.amount))
+    pub fn take_covered(&mut self, spent: Usd) -> Option<QueuedSpend> {
+        self.requests.pop_front_if(|ask| self.limit.covers(spent + self.in_flight + ask.amount))
     }
 
     /// Refuses the first request, if it is the one meant.
-    pub fn refuse(&mut self, is_meant: impl FnOnce(&Ask) -> bool) -> Option<Ticket> {
-        let ask = self.asks.pop_front_if(|ask| is_meant(ask))?;
+    pub fn refuse(&mut self, is_meant: impl FnOnce(&QueuedSpend) -> bool) -> Option<Ticket> {
+        let ask = self.requests.pop_front_if(|ask| is_meant(ask))?;
         if ask.purpose == Purpose::Work {
             self.refused = ask.amount;
         }
@@ -87,7 +87,7 @@ impl Purse {
 
     pub fn tally(&self, fence: Fence, spent: Usd) -> Tally {
         let (wants, ask) =
-            self.asks.front().map_or((0, 0), |ask| ((spent + self.in_flight + ask.amount).0, ask.ticket.0));
+            self.requests.front().map_or((0, 0), |ask| ((spent + self.in_flight + ask.amount).0, ask.ticket.0));
         Tally { fence: fence.0, spent: spent.0, wants, ask, warm: self.warm }
     }
 }

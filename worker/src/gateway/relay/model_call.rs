@@ -36,7 +36,7 @@ const STORED_INPUT: [&str; 3] = ["previous_response_id", "conversation", "prompt
 /// Enough for an agent and its sub-agents.
 const REMEMBERED: usize = 8;
 
-pub struct Call<'a> {
+pub struct ModelCall<'a> {
     dialect: Dialect,
     body: &'a Bytes,
     /// All but the list of messages, of which this is what lies between the brackets.
@@ -84,7 +84,7 @@ impl<'a> de::Visitor<'a> for Split {
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> ModelCall<'a> {
     pub fn parse(dialect: Dialect, body: &'a Bytes) -> Result<Self, String> {
         let text = std::str::from_utf8(body).map_err(|_| "the request is not UTF-8")?;
         let split = de::Deserializer::deserialize_map(
@@ -233,7 +233,8 @@ mod tests {
     use super::*;
 
     fn most(body: Value, history: &History) -> u64 {
-        let (known, guessed) = Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().most_input(history);
+        let (known, guessed) =
+            ModelCall::parse(Dialect::Messages, &body.to_string().into()).unwrap().most_input(history);
         known + guessed - FRAMING
     }
 
@@ -251,7 +252,7 @@ mod tests {
     #[test]
     fn the_body_is_bounded_and_at_the_standard_price() {
         let body = json!({ "model": "m", "max_tokens": 9000, "speed": "fast", "thinking": { "budget_tokens": 8999 }, "messages": [1, [2]] });
-        let sent = Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().body(4000, false).concat();
+        let sent = ModelCall::parse(Dialect::Messages, &body.to_string().into()).unwrap().body(4000, false).concat();
         let bounded = json!({ "model": "m", "max_tokens": 4000, "service_tier": "standard_only", "thinking": { "budget_tokens": 3999 }, "messages": [1, [2]] });
         assert_eq!(serde_json::from_slice::<Value>(&sent).unwrap(), bounded);
     }
@@ -261,7 +262,7 @@ mod tests {
         let sent = |dialect, mut body: Value| {
             body["model"] = "m".into();
             let bytes = body.to_string().into();
-            let call = Call::parse(dialect, &bytes).unwrap();
+            let call = ModelCall::parse(dialect, &bytes).unwrap();
             let names = serde_json::from_slice::<BTreeMap<String, Value>>(&call.body(1, true).concat()).unwrap();
             call.unbounded_field().map_or_else(|| Vec::from_iter(names.into_keys()).join(" "), |it| format!("no {it}"))
         };
@@ -291,7 +292,7 @@ mod tests {
     let body = json!({ "model": "m", "messages": messages });
     let input = messages.concat().matches('a').count() as u64;
                     prop_assert!(most(body.clone(), &history) >= input);
-                    history.add(Call::parse(Dialect::Messages, &body.to_string().into()).unwrap().hashes(), input);
+                    history.add(ModelCall::parse(Dialect::Messages, &body.to_string().into()).unwrap().hashes(), input);
                     prop_assert!(most(body, &history) <= input + 200);
                 }
             }

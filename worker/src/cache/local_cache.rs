@@ -21,14 +21,14 @@ const ABANDONED: Duration = Duration::from_secs(86_400);
 /// A file takes at least this much of a disk.
 const BLOCK: u64 = 4096;
 
-pub struct Shelf {
+pub struct LocalCache {
     folder: PathBuf,
     limit: u64,
     /// What may be added before the folder has to be measured again.
     room: AtomicU64,
 }
 
-impl Shelf {
+impl LocalCache {
     pub fn new(folder: PathBuf, limit: u64) -> Self {
         Self { folder, limit, room: AtomicU64::new(0) }
     }

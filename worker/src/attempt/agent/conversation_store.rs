@@ -10,7 +10,7 @@ use laneway_proto::Reply;
 use serde::{Deserialize, Serialize};
 
 use super::launch::Launcher;
-use crate::berth::open_within;
+use crate::attempt_dir::open_within;
 use crate::mask::Mask;
 
 /// It is stored, so fields are only ever added.
@@ -31,7 +31,7 @@ struct Note {
     had_sql: bool,
 }
 
-pub struct Memory {
+pub struct ConversationStore {
     folder: PathBuf,
     home: PathBuf,
     transcripts: &'static str,
@@ -45,9 +45,9 @@ pub struct Memory {
 const LINE_BYTES: u64 = 64 << 20;
 const INTERRUPTED: &str = "lost: its worker was lost";
 
-impl Memory {
+impl ConversationStore {
     /// Puts the transcript where the agent looks for it.
-    pub fn recall(folder: &Path, launcher: &Launcher<'_>) -> io::Result<Self> {
+    pub fn load(folder: &Path, launcher: &Launcher<'_>) -> io::Result<Self> {
         let note: Note = fs::read(folder.join("note.json"))
             .ok()
             .and_then(|note| serde_json::from_slice(&note).ok())

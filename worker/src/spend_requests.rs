@@ -10,14 +10,14 @@ use tokio::sync::{mpsc, oneshot};
 
 pub const OVER: &str = "its attempt is over";
 
-pub enum Errand {
-    Spend(Ticket, Request),
+pub enum SpendRequest {
+    Spend(Ticket, PendingSpend),
     Withdraw(Fence, Ticket),
     Settle { fence: Fence, worst: Usd, cost: Usd },
     Warm(Fence),
 }
 
-pub struct Request {
+pub struct PendingSpend {
     pub fence: Fence,
     pub amount: Usd,
     pub purpose: Purpose,
@@ -26,14 +26,14 @@ pub struct Request {
 
 /// The queue is bounded by the limit on open files, since each errand comes of a connection.
 #[derive(Clone)]
-pub struct Errands {
-    queue: mpsc::UnboundedSender<Errand>,
+pub struct SpendRequests {
+    queue: mpsc::UnboundedSender<SpendRequest>,
     tickets: Arc<AtomicU64>,
 }
 
 /// The worst case of one call. Dropping it books `cost` in its place.
 pub struct SetAside {
-    errands: Errands,
+    spend_requests: SpendRequests,
     fence: Fence,
     worst: Usd,
     pub cost: Usd,
@@ -41,13 +41,17 @@ pub struct SetAside {
 
 impl Drop for SetAside {
     fn drop(&mut self) {
-        _ = self.errands.queue.send(Errand::Settle { fence: self.fence, worst: self.worst, cost: self.cost });
+        _ = self.spend_requests.queue.send(SpendRequest::Settle {
+            fence: self.fence,
+            worst: self.worst,
+            cost: self.cost,
+        });
     }
 }
 
 /// Withdraws its request if it is dropped before the answer has come.
 struct Unanswered<'a> {
-    errands: &'a Errands,
+    spend_requests: &'a SpendRequests,
     fence: Fence,
     ticket: Option<Ticket>,
 }
@@ -55,13 +59,13 @@ struct Unanswered<'a> {
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            _ = self.errands.queue.send(Errand::Withdraw(self.fence, ticket));
+            _ = self.spend_requests.queue.send(SpendRequest::Withdraw(self.fence, ticket));
         }
     }
 }
 
-impl Errands {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Errand>) {
+impl SpendRequests {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<SpendRequest>) {
         let (queue, receiver) = mpsc::unbounded_channel();
         (Self { queue, tickets: Arc::new(AtomicU64::new(1)) }, receiver)
     }
@@ -70,18 +74,18 @@ impl Errands {
     pub async fn spend(&self, fence: Fence, amount: Usd, purpose: Purpose) -> Result<Option<SetAside>, String> {
         let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
         let (tell, told) = oneshot::channel();
-        _ = self.queue.send(Errand::Spend(ticket, Request { fence, amount, purpose, tell }));
-        let mut unanswered = Unanswered { errands: self, fence, ticket: Some(ticket) };
+        _ = self.queue.send(SpendRequest::Spend(ticket, PendingSpend { fence, amount, purpose, tell }));
+        let mut unanswered = Unanswered { spend_requests: self, fence, ticket: Some(ticket) };
         let answer = told.await;
         unanswered.ticket = None;
         answer.unwrap_or_else(|_| Err(OVER.into()))
     }
 
     pub fn set_aside(&self, fence: Fence, worst: Usd) -> SetAside {
-        SetAside { errands: self.clone(), fence, worst, cost: Usd::ZERO }
+        SetAside { spend_requests: self.clone(), fence, worst, cost: Usd::ZERO }
     }
 
     pub fn warm(&self, fence: Fence) {
-        _ = self.queue.send(Errand::Warm(fence));
+        _ = self.queue.send(SpendRequest::Warm(fence));
     }
 }

@@ -12,9 +12,9 @@ use laneway_runtime::system::random_uid;
 const LEFTOVERS: &str = "leftovers";
 
 #[derive(Clone)]
-pub struct Berth(PathBuf);
+pub struct AttemptDir(PathBuf);
 
-impl PartialEq for Berth {
+impl PartialEq for AttemptDir {
     fn eq(&self, other: &Self) -> bool {
         self.0.as_os_str() == other.0.as_os_str()
     }
@@ -22,24 +22,24 @@ impl PartialEq for Berth {
 
 /// Berths that were cleared a moment ago, and need no second look. An older one may have met a cleaner of `/tmp`.
 #[derive(Default)]
-pub struct Cleared(Mutex<Vec<(Berth, Instant)>>);
+pub struct ClearedDirs(Mutex<Vec<(AttemptDir, Instant)>>);
 
-impl Cleared {
-    pub fn add(&self, berth: Berth) {
+impl ClearedDirs {
+    pub fn add(&self, attempt_dir: AttemptDir) {
         let mut all = self.0.lock().expect("no holder panics");
-        all.retain(|(other, _)| *other != berth);
-        all.push((berth, Instant::now()));
+        all.retain(|(other, _)| *other != attempt_dir);
+        all.push((attempt_dir, Instant::now()));
     }
 
-    pub fn take(&self, berth: &Berth) -> bool {
+    pub fn take(&self, attempt_dir: &AttemptDir) -> bool {
         let mut all = self.0.lock().expect("no holder panics");
         all.iter()
-            .position(|(other, _)| other == berth)
+            .position(|(other, _)| other == attempt_dir)
             .is_some_and(|at| all.swap_remove(at).1.elapsed().as_millis() < 100)
     }
 }
 
-impl Berth {
+impl AttemptDir {
     pub fn new(home: &Path, number: u32) -> Self {
         Self(home.join(format!("berths/{number}")))
     }
@@ -95,13 +95,13 @@ impl Berth {
         {
             return Ok(());
         }
-        let berth = self.clone();
+        let attempt_dir = self.clone();
         let rebuild = move || {
-            if let Err(cause) = remove_tree(&berth.0) {
-                berth.set_aside(&cause)?;
+            if let Err(cause) = remove_tree(&attempt_dir.0) {
+                attempt_dir.set_aside(&cause)?;
             }
-            fs::create_dir_all(berth.scratch())?;
-            fs::create_dir(berth.checkpoint())
+            fs::create_dir_all(attempt_dir.scratch())?;
+            fs::create_dir(attempt_dir.checkpoint())
         };
         tokio::task::spawn_blocking(rebuild).await?
     }
