@@ -114,6 +114,7 @@ fn clone(url: &str, folder: &Path, source: Option<Source>, branch: &str) -> Resu
         git(folder, &["update-ref", "-d", &format!("refs/heads/{SAVED}{rest}")])?;
         git(folder, &["branch", "--quiet", &name, &format!("refs/remotes/origin/{name}")])?;
     }
+
     git(folder, &["checkout", "--quiet", branch, "--"])?;
 
     let mut names = saved_branches(folder, "refs/heads/", attempt)?;
@@ -124,6 +125,7 @@ fn clone(url: &str, folder: &Path, source: Option<Source>, branch: &str) -> Resu
             git(folder, &["stash", "store", "--quiet", &format!("--message={subject}"), name])?;
         }
     }
+
     names.retain(|name| name != branch);
     Ok(names)
 }
@@ -138,7 +140,7 @@ fn saved_branches(folder: &Path, prefix: &str, attempt: &str) -> Result<Vec<Stri
     Ok(names)
 }
 
-/// Git LFS keeps each file under the first four letters of its name.
+/// Copies content into a store of Git LFS, which files it under the first four letters of its name.
 fn copy_content(from: &Path, store: &Path) -> Result<()> {
     for entry in std::fs::read_dir(from)? {
         let (path, name) = entry.map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;

@@ -1,4 +1,5 @@
-//! The folders that one attempt uses. A berth is emptied and used again, which costs less than making new folders.
+//! The folders that one attempt uses. They are emptied and used again, which costs less than making
+//! new folders.
 
 use std::fs;
 use std::io;
@@ -9,6 +10,8 @@ use std::time::Instant;
 
 use laneway_runtime::system::random_uid;
 
+/// The folder in a worker's home that has all attempt folders.
+pub const ATTEMPT_DIRS: &str = "berths";
 const LEFTOVERS: &str = "leftovers";
 
 #[derive(Clone)]
@@ -20,7 +23,8 @@ impl PartialEq for AttemptDir {
     }
 }
 
-/// Berths that were cleared a moment ago, and need no second look. An older one may have met a cleaner of `/tmp`.
+/// The attempt folders that were cleared a moment ago, and need no second look. An older folder may
+/// have met a cleaner of `/tmp`.
 #[derive(Default)]
 pub struct ClearedDirs(Mutex<Vec<(AttemptDir, Instant)>>);
 
@@ -41,19 +45,19 @@ impl ClearedDirs {
 
 impl AttemptDir {
     pub fn new(home: &Path, number: u32) -> Self {
-        Self(home.join(format!("berths/{number}")))
+        Self(home.join(format!("{ATTEMPT_DIRS}/{number}")))
     }
 
     pub fn all(home: &Path) -> Vec<Self> {
-        fs::read_dir(home.join("berths")).into_iter().flatten().flatten().map(|entry| Self(entry.path())).collect()
+        fs::read_dir(home.join(ATTEMPT_DIRS)).into_iter().flatten().flatten().map(|entry| Self(entry.path())).collect()
     }
 
-    /// Present while `scratch` is a worktree whose work may not be saved.
+    /// Returns a file that is present while `scratch` is a worktree whose work may not be saved.
     pub fn worktree_note(&self) -> PathBuf {
         self.0.join("worktree.json")
     }
 
-    /// Where a lane with no `dir` runs.
+    /// Returns the folder in which a lane with no `dir` runs.
     pub fn scratch(&self) -> PathBuf {
         self.0.join("work")
     }
@@ -66,17 +70,17 @@ impl AttemptDir {
         self.0.join("result.json")
     }
 
-    /// For what only agents, isolated lanes and lanes in a repository need.
+    /// Returns the folder for what only agents, isolated lanes and lanes in a repository need.
     pub fn extra(&self) -> PathBuf {
         self.0.join("extra")
     }
 
-    /// For the temporary files of the worker's own git.
+    /// Returns the folder for the temporary files of the worker's own git.
     pub fn git_scratch(&self) -> PathBuf {
         self.extra().join("git")
     }
 
-    /// For the clean checkout in which a commit is verified.
+    /// Returns the folder for the clean checkout in which a commit is verified.
     pub fn check(&self) -> PathBuf {
         self.extra().join("check")
     }
@@ -85,7 +89,7 @@ impl AttemptDir {
         tempfile::tempfile_in(&self.0)
     }
 
-    /// Leaves both folders empty, and nothing else.
+    /// Leaves an empty `scratch` and an empty `checkpoint`, and nothing else.
     pub async fn clear(&self) -> io::Result<()> {
         let is_absent = |path: PathBuf| path.symlink_metadata().is_err();
         if is_empty(&self.scratch())
@@ -95,6 +99,7 @@ impl AttemptDir {
         {
             return Ok(());
         }
+
         let attempt_dir = self.clone();
         let rebuild = move || {
             if let Err(cause) = remove_tree(&attempt_dir.0) {
@@ -106,7 +111,7 @@ impl AttemptDir {
         tokio::task::spawn_blocking(rebuild).await?
     }
 
-    /// For what cannot be removed, such as the files that a container has made as root.
+    /// Moves away what cannot be removed, such as the files that a container has made as root.
     fn set_aside(&self, cause: &io::Error) -> io::Result<()> {
         let home = self.0.ancestors().nth(2).unwrap_or(&self.0);
         let place = home.join(LEFTOVERS).join(random_uid());
@@ -123,20 +128,22 @@ pub fn is_empty(folder: &Path) -> bool {
 
 /// Removes as much as it can, also what a lane made read-only, and gives the first error.
 ///
-/// Each folder is moved up into `root` before it is emptied. So no depth is too much, and a mount point, which cannot be
-/// moved, is never entered.
+/// Each folder is moved up into `root` before it is emptied. So no depth is too much, and a mount
+/// point, which cannot be moved, is never entered.
 pub fn remove_tree(root: &Path) -> io::Result<()> {
     match root.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         Ok(found) if !found.is_dir() => return fs::remove_file(root),
         found => found?,
     };
+
     let unlock = |folder: &Path| _ = fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
     let prefix = random_uid();
     let mut moved = 0;
     let mut folders = vec![root.to_owned()];
     let mut outcome = Ok(());
     unlock(root);
+
     while let Some(folder) = folders.pop() {
         let entries: Vec<_> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();
         for entry in entries {
@@ -162,8 +169,8 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
     outcome.and_then(|()| fs::remove_dir(root))
 }
 
-/// Opens a plain file below `root` by a path with no link in it, so that an isolated lane cannot pass off a file that it
-/// cannot read as its own.
+/// Opens a plain file below `root` by a path with no link in it, so that an isolated lane cannot
+/// pass off a file that it cannot read as its own.
 pub fn open_within(root: &Path, relative: &Path) -> io::Result<fs::File> {
     use rustix::fs::{Mode, OFlags, openat};
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;

@@ -1,4 +1,5 @@
-//! The worker's second connection to the leader. Logs and checkpoints use it, so that they cannot delay a heartbeat.
+//! The worker's second connection to the leader. Logs and checkpoints use it, so that they cannot
+//! delay a heartbeat.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,14 +11,15 @@ use tonic::Status;
 
 #[derive(Clone)]
 pub struct Bulk {
-    /// `None` while there is no leader.
+    /// This holds `None` while there is no leader.
     pub leader: watch::Receiver<Option<Connection>>,
     /// What the leader last said of its blob store, while calls wait for that.
     pub outage: Arc<Mutex<Option<String>>>,
 }
 
 impl Bulk {
-    /// Repeats the call for as long as it takes to reach a leader whose blob store works. It fails only if that refuses it.
+    /// Repeats the call for as long as it takes to reach a leader whose blob store works. It fails
+    /// only if that leader refuses it.
     pub async fn call<T, F>(&mut self, call: impl Fn(Fleet) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
@@ -44,7 +46,8 @@ impl Bulk {
         }
     }
 
-    /// For a call that is not worth waiting for a leader. It fails when the leader changes.
+    /// Makes a call that is not worth waiting for a leader. It fails if there is no leader, or when
+    /// the leader changes.
     pub async fn once<T, F>(&mut self, call: impl FnOnce(Fleet) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
@@ -65,7 +68,8 @@ impl Bulk {
     }
 }
 
-/// A call that waits for the blob store. Each that still does says so again within a second.
+/// Shows an outage of the blob store while a call waits for it. Dropping this clears the notice,
+/// and any call that still waits sets it again within a second.
 struct OutageNotice(Arc<Mutex<Option<String>>>);
 
 impl OutageNotice {

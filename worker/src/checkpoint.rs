@@ -1,4 +1,5 @@
-//! Carries the `LANEWAY_CHECKPOINT` folder from one attempt to the next, as a tar file in the blob store.
+//! Carries the `LANEWAY_CHECKPOINT` folder from one attempt to the next, as a tar file in the blob
+//! store.
 
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -19,7 +20,7 @@ use crate::attempt_dir::{AttemptDir, is_empty, open_within};
 use crate::bulk::Bulk;
 use crate::transfer;
 
-/// Two of the folders in an agent's checkpoint.
+/// These are two of the folders in an agent's checkpoint.
 pub const CONVERSATION: &str = "conversation";
 pub const WORKSPACE: &str = "work";
 
@@ -27,9 +28,9 @@ pub struct Checkpoint {
     attempt_dir: AttemptDir,
     attempt: AttemptRef,
     bulk: Bulk,
-    /// The folder as the leader has it. `None` for an empty one.
+    /// The fingerprint of the folder as the leader has it. An empty folder has none.
     saved: Option<u64>,
-    /// The folder as the attempt got it.
+    /// The fingerprint of the folder as the attempt got it.
     restored: Option<u64>,
 }
 
@@ -38,7 +39,7 @@ impl Checkpoint {
         Self { attempt_dir, attempt, bulk, saved: None, restored: None }
     }
 
-    /// Safe to cancel.
+    /// Downloads the lane's last checkpoint. Safe to cancel.
     pub async fn fetch(&mut self) -> Result<File> {
         let attempt_dir = &self.attempt_dir;
         let attempt = &self.attempt;
@@ -48,7 +49,8 @@ impl Checkpoint {
         self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))
     }
 
-    /// The folder appears whole or not at all, since a part of it would be saved in place of the whole.
+    /// Unpacks a checkpoint. The folder appears whole or not at all, since a part of it would be
+    /// saved in place of the whole.
     pub async fn unpack(&mut self, mut file: File) -> Result<()> {
         let draft = self.attempt_dir.scratch().join("checkpoint");
         let folder = self.attempt_dir.checkpoint();
@@ -69,7 +71,8 @@ impl Checkpoint {
         matches!(now, Ok(Ok(now)) if now != self.restored)
     }
 
-    /// Uploads the folder if it has changed. Gives why a part of an agent's workspace is left out, if one is.
+    /// Uploads the folder if it has changed. If a part of an agent's workspace is left out, returns
+    /// why.
     pub async fn save(&mut self) -> Result<Option<String>> {
         if self.saved.is_none() && is_empty(&self.attempt_dir.checkpoint()) {
             return Ok(None);
@@ -79,6 +82,7 @@ impl Checkpoint {
         let Packed { changed, left_out } = spawn_blocking(move || pack_if_changed(&attempt_dir, saved)).await??;
         let Some((file, now)) = changed else { return Ok(left_out) };
         let size = file.metadata()?.len();
+
         let file = Arc::new(file);
         let attempt = &self.attempt;
         let put = |mut leader: Fleet| {
@@ -86,6 +90,7 @@ impl Checkpoint {
             let pieces = transfer::pieces(file.clone(), size, first);
             async move { leader.put_checkpoint(pieces).await }
         };
+
         self.bulk.call(put).await.map_err(|status| anyhow!("{}", status.message()))?;
         self.saved = now;
         Ok(left_out)
@@ -94,8 +99,9 @@ impl Checkpoint {
 
 type Entries = Vec<(PathBuf, Metadata)>;
 
-/// Folders, files and links, with each folder before what it holds. The lane may be changing them meanwhile.
-/// Also gives the first path that cannot be read, with the cause. Such paths are not listed.
+/// Lists folders, files and links, with each folder before what it holds. The lane may be changing
+/// them meanwhile. Paths that cannot be read are not listed, and the first of them is returned with
+/// the cause.
 fn list(root: &Path) -> io::Result<(Entries, Option<(PathBuf, io::Error)>)> {
     let mut entries = Entries::new();
     let mut folders = vec![PathBuf::new()];
@@ -118,6 +124,7 @@ fn list(root: &Path) -> io::Result<(Entries, Option<(PathBuf, io::Error)>)> {
             }
         }
     }
+
     entries.sort_by(|(a, _), (b, _)| a.cmp(b));
     Ok((entries, unreadable))
 }
@@ -142,7 +149,7 @@ fn fingerprint(entries: &Entries) -> Option<u64> {
 }
 
 struct Packed {
-    /// With its fingerprint.
+    /// The new tar file with its fingerprint, if the folder has changed.
     changed: Option<(File, Option<u64>)>,
     left_out: Option<String>,
 }
@@ -152,17 +159,21 @@ fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packe
     let (mut entries, unreadable) = list(&root)?;
     let mut left_out =
         unreadable.map(|(path, error)| format!("{} cannot be read: {error}", clip(&path.to_string_lossy(), 200)));
-    // An agent can make do with a part of its workspace, or with its conversation alone. A command may count on all of it.
+
+    // An agent can make do with a part of its workspace, or with its conversation alone. A command
+    // may count on all of it.
     if !root.join(CONVERSATION).is_dir() {
         left_out.take().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
     } else if !fits(&entries) {
         entries.retain(|(path, _)| !path.starts_with(WORKSPACE));
         left_out = Some("it is above the limit of 4 GiB".into());
     }
+
     let now = fingerprint(&entries);
     if now == saved {
         return Ok(Packed { changed: None, left_out });
     }
+
     ensure!(fits(&entries), "it is above the limit of 4 GiB");
     let mut tar = tar::Builder::new(io::BufWriter::new(attempt_dir.temp_file()?));
     for (path, found) in entries {
@@ -174,7 +185,8 @@ fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packe
             let Some(target) = unless_gone(fs::read_link(root.join(&path)))? else { continue };
             tar.append_link(&mut header, &path, target)?;
         } else if let Some(file) = unless_gone(open_within(&root, &path))? {
-            // A file that is replaced by a rename is read whole, in one version. One that grows is cut at this size.
+            // A file that is replaced by a rename is read whole, in one version. A file that grows
+            // is cut at this size.
             header.set_metadata(&file.metadata()?);
             let size = header.size()?;
             let mut data = file.take(header.size()?);

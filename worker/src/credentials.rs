@@ -58,6 +58,7 @@ pub fn in_variable(name: &str, value: &str) -> Vec<String> {
     if upper.contains("WEBHOOK") || upper.split('_').any(|word| word == "HOOK") {
         found.extend(value.split([' ', ',']).flat_map(in_webhook));
     }
+
     // Vendors name the header for their key as they like, as in `x-honeycomb-team`.
     if upper.ends_with("HEADERS") {
         let values = value.split([',', '\n']).filter_map(|header| Some(header.split_once(['=', ':'])?.1.trim()));
@@ -66,7 +67,8 @@ pub fn in_variable(name: &str, value: &str) -> Vec<String> {
     found
 }
 
-/// Returns the credentials that a text gives away by itself, whatever its variable or file is called.
+/// Returns the credentials that a text gives away by itself, whatever its variable or file is
+/// called.
 pub fn in_text(text: &str) -> Vec<String> {
     let mut found = well_known_tokens(text);
 
@@ -154,10 +156,12 @@ fn is_a_credential(key: &str, value: &str) -> bool {
         return false;
     }
 
-    // Only the last word says what the value is: `proxyPassword` is a credential, `tokenUrl` is not.
+    // Only the last word says what the value is: `proxyPassword` is a credential, `tokenUrl` is
+    // not.
     let word = key.rsplit(['.', '-', '_']).next().unwrap_or(key);
     let hump = word.rfind(char::is_uppercase).map_or(word, |at| &word[at..]);
     let is_doubtful = [word, hump].iter().any(|it| DOUBTFUL_WORDS.contains(&&*it.to_lowercase()));
+
     // `LS_COLORS` has keys such as `*.key`.
     let is_a_pattern = key.starts_with('.');
 

@@ -1,4 +1,4 @@
-//! The disk of the worker's folder: whether the worker can do its job on it, and `--before-admit`, which makes room.
+//! Watches the disk of the worker's folder, and runs `--before-admit` to make room on it.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -12,8 +12,11 @@ use laneway_proto::amount::Of;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
+use crate::attempt_dir::ATTEMPT_DIRS;
+
 const PATIENCE: Duration = Duration::from_secs(300);
-/// A disk counts as full with less than this free, or on a small one less than a fiftieth.
+/// A disk counts as full with less than this free. On a small disk the limit is a fiftieth of its
+/// size.
 const LEAST_BYTES: u64 = 64 << 20;
 const LEAST_FILES: u64 = 1000;
 
@@ -21,9 +24,10 @@ pub struct DiskWatch {
     home: PathBuf,
     command: Option<String>,
     min_free: Amount,
-    /// The variables that the fleet kept from the last lane.
+    /// The variables that the fleet kept from the last lane. The lock also makes runs of the
+    /// command take turns.
     turn: Mutex<Vec<String>>,
-    /// An attempt's folders could not be made, and no folder has been since.
+    /// True if an attempt's folders could not be made, and no folder has been made since.
     lacks_folders: AtomicBool,
 }
 
@@ -43,7 +47,8 @@ impl DiskWatch {
         lacks_bytes || disk.f_favail < LEAST_FILES.min(disk.f_files / 50)
     }
 
-    /// Whether it is the disk's fault, and so no lane should start here for now.
+    /// Notes that folders could not be made. Returns true if that is the disk's fault, so that no
+    /// lane should start here for now.
     pub fn blame_for_folders(&self) -> bool {
         self.lacks_folders.store(true, Ordering::Relaxed);
         self.fitness() != Unfit::No
@@ -53,7 +58,7 @@ impl DiskWatch {
         if self.is_full() {
             return Unfit::DiskFull;
         }
-        let attempt_dirs = self.home.join("berths");
+        let attempt_dirs = self.home.join(ATTEMPT_DIRS);
         let try_one = || std::fs::create_dir_all(&attempt_dirs).and_then(|()| tempfile::tempdir_in(&attempt_dirs));
         if self.lacks_folders.load(Ordering::Relaxed) && try_one().is_err() {
             return Unfit::Folders;
@@ -62,19 +67,21 @@ impl DiskWatch {
         Unfit::No
     }
 
-    /// Before each attempt, and while the disk is full. Attempts that have ended have cleared their own folders.
-    /// A failure here stops nothing.
+    /// Runs `--before-admit` if the disk is nearly full. It is called before each attempt, and
+    /// while the disk is full. A failure here stops nothing.
     pub(crate) async fn make_room(&self, withheld: Option<&[String]>) {
         let Some(script) = &self.command else { return };
         let mut known = self.turn.lock().await;
         if let Some(withheld) = withheld {
             withheld.clone_into(&mut known);
         }
+
         let Ok(disk) = rustix::fs::statvfs(&self.home) else { return };
         let wanted = self.min_free.of(disk.f_blocks * disk.f_frsize);
         if disk.f_bavail * disk.f_frsize >= wanted && !self.is_full() {
             return;
         }
+
         tracing::info!("the disk is nearly full; running --before-admit");
         crate::workspace::keep_all_safe(&self.home).await;
         let mut command = Command::new("/bin/sh");
@@ -83,6 +90,7 @@ impl DiskWatch {
             .chain(crate::agents::key_variables().map(String::from))
             .for_each(|name| _ = command.env_remove(name));
         command.args(["-c", script]).stdin(Stdio::null()).stdout(std::io::stderr()).kill_on_drop(true);
+
         match tokio::time::timeout(PATIENCE, command.status()).await {
             Ok(Ok(status)) if status.success() => {}
             Ok(Ok(status)) => tracing::warn!("--before-admit failed: {status}"),

@@ -1,4 +1,5 @@
-//! A worker's own folder. One process holds it at a time, and it is what lets a restarted worker pick up the pieces.
+//! A worker's own folder. One process holds it at a time, and it lets a restarted worker take over
+//! what its predecessor left.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,7 +13,7 @@ use laneway_runtime::system::random_uid;
 
 pub struct Home {
     pub(crate) path: PathBuf,
-    /// The watchdog holds it too, so it is free only once the lanes are dead.
+    /// The watchdog holds this lock too, so it is free only once the lanes are dead.
     pub(crate) lock: File,
     pub id: String,
     pub(crate) incarnation: u64,
@@ -23,7 +24,8 @@ impl Home {
         folder.join("lock")
     }
 
-    /// `None` while another worker, or a watchdog that is cleaning up after one, holds the folder.
+    /// Returns `None` while another worker holds the folder, or a watchdog that is cleaning up
+    /// after its worker.
     pub fn try_take(folder: &Path) -> Result<Option<Self>> {
         make_private(folder)?;
         let context = || format!("cannot use the folder {}", folder.display());
@@ -31,10 +33,12 @@ impl Home {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             other => other.with_context(context)?,
         };
+
         // A worker that has finished may have removed the folder just as it was locked.
         let Some(lock) = lock.filter(|lock| lock.metadata().is_ok_and(|file| file.nlink() > 0)) else {
             return Ok(None);
         };
+
         let identity = folder.join("identity");
         let known = fs::read_to_string(&identity).unwrap_or_default();
         let inode = lock.metadata().with_context(context)?.ino().to_string();
@@ -45,11 +49,12 @@ impl Home {
                 (random_uid(), 1)
             }
         };
+
         replace_file(&identity, format!("{id} {incarnation} {inode}\n").as_bytes()).with_context(context)?;
         Ok(Some(Self { path: folder.into(), lock, id, incarnation }))
     }
 
-    /// For the worker of a `run`, once its batch is over.
+    /// Removes the folder of a `run`'s worker, once its batch is over.
     pub async fn remove(self) -> Result<()> {
         for attempt_dir in crate::attempt_dir::AttemptDir::all(&self.path) {
             crate::workspace::rescue(&attempt_dir).await;
@@ -58,8 +63,9 @@ impl Home {
     }
 }
 
-/// The lock of a folder that was copied proves nothing about the original's lanes, which may still be running.
-/// So a copy starts as a new worker.
+/// Drops the unfinished attempts from the spool of a folder that was copied. Its lock proves
+/// nothing about the original's lanes, which may still be running, so a copy starts as a new
+/// worker.
 fn keep_only_results(folder: &Path) -> io::Result<()> {
     let path = folder.join("spool");
     let Ok(content) = fs::read(&path) else { return Ok(()) };

@@ -1,4 +1,5 @@
-//! Work that only this worker has. It goes to the blob store, and the copy that stays here counts toward `--cache-size`.
+//! Keeps the work that only this worker has. It goes to the blob store, and the copy that stays
+//! here counts toward `--cache-size`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -16,7 +17,7 @@ use crate::cache::LocalCache;
 use crate::repo::{Git, lfs};
 use crate::saved_branches::{SAVED, attempt_part};
 
-/// In the tar file of saved branches.
+/// These two are the entries in the tar file of saved branches.
 pub const BUNDLE: &str = "work.bundle";
 pub const LFS_FOLDER: &str = "lfs";
 const FOLDERS_FOR: Duration = Duration::from_secs(30 * 86_400);
@@ -24,15 +25,16 @@ const FOLDERS_FOR: Duration = Duration::from_secs(30 * 86_400);
 const SLACK: Duration = Duration::from_millis(50);
 
 pub(crate) struct Kept {
-    /// Has a [`LocalCopy`] for each attempt whose branches the blob store has too.
+    /// This folder has a [`LocalCopy`] for each attempt whose branches the blob store has too.
     notes: PathBuf,
-    /// Workspaces that could not be uploaded. They are the only copy, so only their age removes them.
+    /// This folder has the workspaces that could not be uploaded. They are the only copy, so only
+    /// their age removes them.
     folders: PathBuf,
     /// When each running attempt in a repository began.
     running: Mutex<BTreeMap<Fence, SystemTime>>,
 }
 
-/// It is stored, so fields are only ever added.
+/// This is stored as JSON, so fields are only ever added.
 #[derive(Serialize, Deserialize)]
 struct LocalCopy {
     clone: PathBuf,
@@ -46,12 +48,14 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    /// `branch` is one of them. The others add an ending to the same name.
+    /// Packs all saved branches of the attempt to which `branch` belongs.
     pub async fn new(clone: &Path, branch: &str, attempt_dir: &AttemptDir) -> Result<Self> {
         let git = Git::bare(clone);
         let stem = format!("refs/heads/{SAVED}{}", attempt_part(branch).context("its branch is no saved branch")?);
         let branches = git.lines(&["for-each-ref", "--format=%(refname)", &stem, &format!("{stem}-*")]).await?;
-        // A person may delete the saved branches on the remote, so the bundle does not count on them.
+
+        // A person may delete the saved branches on the remote, so the bundle does not count on
+        // them.
         let on_remote = ["--not", "--exclude=refs/remotes/origin/laneway*/saved/*", "--glob=refs/remotes/origin/*"];
         let range: Vec<&str> = branches.iter().map(String::as_str).chain(on_remote).collect();
 
@@ -82,7 +86,7 @@ impl Kept {
         self.running().remove(&fence);
     }
 
-    /// Moves a workspace out of its berth, and gives its new place.
+    /// Moves a workspace out of its attempt's folder, and returns its new place.
     pub fn keep_folder(&self, workspace: &Path, name: &str) -> Result<PathBuf> {
         for old in fs::read_dir(&self.folders).into_iter().flatten().flatten() {
             let age = old.metadata().and_then(|found| found.modified()).ok().and_then(|at| at.elapsed().ok());
@@ -96,13 +100,14 @@ impl Kept {
         Ok(folder.join("work"))
     }
 
-    /// The blob store has these branches now. An empty entry of their size stands for them in the cache.
+    /// Notes that the blob store has these branches now. An empty entry of their size stands for
+    /// them in the cache.
     pub fn note_copy(&self, Packed { mut tar, copy }: Packed, name: &str, cache: &LocalCache) -> Result<()> {
         fs::create_dir_all(&self.notes)?;
         fs::write(self.notes.join(name), serde_json::to_vec(&copy)?)?;
         let entry = cache.draft()?;
         entry.as_file().set_len(tar.seek(std::io::SeekFrom::End(0))?)?;
-        // One that is larger than the whole cache has no entry, and so goes at once.
+        // A copy that is larger than the whole cache gets no entry, and so goes at once.
         _ = cache.keep(&entry_of(name), entry);
         Ok(())
     }
@@ -110,8 +115,8 @@ impl Kept {
     /// Removes the branches whose entries the cache has let go.
     pub async fn drop_evicted(&self, cache: &LocalCache) -> Result<()> {
         for note in fs::read_dir(&self.notes).into_iter().flatten().flatten() {
-            // Git writes no object that the clone has, and only sets its time. So a running lane may count on any object
-            // that is newer than its start.
+            // Git writes no object that the clone has, and only sets its time. So a running lane
+            // may count on any object that is newer than its start.
             let unused_before = self.running().values().min().map_or(SystemTime::now() + SLACK, |start| *start - SLACK);
             let is_old =
                 |path: &Path| fs::metadata(path).and_then(|it| it.modified()).is_ok_and(|at| at < unused_before);
@@ -139,13 +144,15 @@ impl Kept {
     }
 }
 
-/// `rev-list --not` leaves out only what the nearest commits have, so the list is checked against all that the clone names.
+/// Returns the objects that only these tips reach. `rev-list --not` leaves out only what the
+/// nearest commits have, so its list is checked against all that the clone names.
 async fn only_reached_from(git: &Git, tips: &[String]) -> Result<Vec<String>> {
     let list = ["rev-list", "--objects", "--no-object-names"];
     let tips: Vec<&str> = tips.iter().map(String::as_str).collect();
     if tips.is_empty() {
         return Ok(Vec::new());
     }
+
     let mut objects: std::collections::BTreeSet<String> =
         git.lines(&[&list[..], &tips, &["--not", "--all"]].concat()).await?.into_iter().collect();
     let named = std::io::BufReader::new(git.spool(&[&list[..], &["--all"]].concat(), &[]).await?);

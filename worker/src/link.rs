@@ -14,7 +14,8 @@ use tonic::{Status, Streaming};
 
 use crate::bulk::Bulk;
 
-/// Messages on their way to the leader. When it is full the stream is given up, and the next Hello makes good.
+/// The most messages on their way to the leader. When the queue is full the stream is given up, and
+/// the next Hello makes good what was lost.
 const STREAM_QUEUE: usize = 1 << 16;
 const LOOK_AROUND: Duration = Duration::from_secs(5);
 
@@ -22,7 +23,8 @@ pub enum Event {
     Connected,
     Message(to_worker::Message),
     Disconnected,
-    /// The leader refused the token of a worker that has never been let in, or of a sandbox that has ended.
+    /// The leader refused the token of a worker that has never been let in, or of a sandbox that
+    /// has ended.
     Refused(String),
 }
 
@@ -42,7 +44,8 @@ enum State {
 pub struct Link {
     coordinators: Coordinators,
     state: State,
-    /// Kept while a stream has not been welcomed, so that a leader that keeps turning it away is not hammered.
+    /// The backoff is kept until a stream is welcomed, so that a leader that keeps turning the
+    /// worker away is not hammered.
     backoff: Option<Backoff>,
     bulk: watch::Sender<Option<Connection>>,
     longest_pause: Duration,
@@ -71,7 +74,7 @@ impl Link {
         Bulk { leader: self.bulk.subscribe(), outage: Default::default() }
     }
 
-    /// Safe to cancel.
+    /// Waits for the next event, and dials as needed. Safe to cancel.
     pub async fn next(&mut self, ttl: Duration) -> Event {
         loop {
             match &mut self.state {
@@ -118,7 +121,7 @@ impl Link {
         }
     }
 
-    /// False if the stream cannot take it.
+    /// Returns false if the stream cannot take the message.
     pub fn send(&self, message: from_worker::Message) -> bool {
         match &self.state {
             State::Open(open) => open.outgoing.try_send(FromWorker { message: Some(message) }).is_ok(),
@@ -126,7 +129,7 @@ impl Link {
         }
     }
 
-    /// Closes the stream, if there is one, before it dials.
+    /// Closes the stream, if there is any, and dials again.
     pub fn redial(&mut self, cause: &str, ttl: Duration) {
         if self.last_error != cause {
             tracing::warn!("{cause}; dialling again");
@@ -148,7 +151,8 @@ impl Link {
     }
 }
 
-/// A worker dials at least five times in each lease time, and never gives up.
+/// Starts one try to reach the leader. A worker dials at least five times in each lease time, and
+/// never gives up.
 fn dial(coordinators: Coordinators, backoff: Option<Backoff>, longest_pause: Duration, ttl: Duration) -> Dialling {
     Box::pin(async move {
         let pause = backoff.is_some();

@@ -1,6 +1,7 @@
 //! An attempt's output: written to disk as it comes, a file to a segment, and sent on from there.
 //!
-//! A segment's file stays until the leader has stored it, so a stream that drops leaves no hole and no repeat.
+//! A segment's file stays until the leader has stored it, so a stream that drops leaves no hole and
+//! no repeat.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,13 +22,14 @@ use crate::bulk::Bulk;
 
 /// Output is gathered for this long before it is sent.
 const GATHER: Duration = Duration::from_millis(100);
-/// While its lane runs, a log sends one whole segment in this time at most. A flood then leaves the disk and the leader
-/// to other lanes, and most of what the limit cuts out of it is never sent.
+/// While its lane runs, a log sends one whole segment in this time at most. A flood then leaves the
+/// disk and the leader to other lanes, and most of what the limit cuts out of it is never sent.
 const PACE: Duration = Duration::from_millis(50);
-/// Each piece on its way takes memory several times its size. Further ones wait on disk.
+/// Bounds the pieces on their way, since each takes memory several times its size. Further pieces
+/// wait on disk.
 static UPLOADS: Semaphore = Semaphore::const_new(8);
 
-/// The most segments that wait in memory, once the disk has refused one.
+/// The most segments that wait in memory, once the disk has refused a write.
 const SPARE_SEGMENTS: usize = 8;
 
 type Spare = Arc<Mutex<BTreeMap<u64, Vec<u8>>>>;
@@ -48,9 +50,9 @@ pub struct Log {
     file: Option<tokio::fs::File>,
     written: watch::Sender<Written>,
     spare: Spare,
-    /// Why the output goes to `spare`.
+    /// The error because of which the output goes to `spare`.
     disk_error: Option<io::Error>,
-    /// Why the rest of the output was dropped.
+    /// The error because of which the rest of the output was dropped.
     pub fault: Option<io::Error>,
 }
 
@@ -59,7 +61,7 @@ fn folder(home: &Path, attempt: &AttemptRef) -> PathBuf {
 }
 
 impl Log {
-    /// It costs nothing until there is output.
+    /// Makes a log, which touches neither disk nor network until there is output.
     pub fn new(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Self {
         let folder = folder(home, &attempt);
         let (written, progress) = watch::channel(Written::default());
@@ -88,7 +90,7 @@ impl Log {
         self.written.borrow().bytes
     }
 
-    /// A lane is not held up, or failed, for a log that cannot be written.
+    /// Appends to the log. A lane is not held up, or failed, for a log that cannot be written.
     pub async fn write(&mut self, data: &[u8]) {
         if self.fault.is_none() {
             self.fault = self.append(data).await.err();
@@ -141,6 +143,7 @@ impl Log {
             }
             spare.insert(segment, start);
         }
+
         spare.entry(segment).or_default().extend(part);
         Ok(())
     }
@@ -214,7 +217,7 @@ impl Sender {
             changed = self.progress.changed() => if changed.is_err() {
                 std::future::pending::<()>().await;
             },
-            // A new leader may lack what the old one had in memory.
+            // A new leader may lack what the old leader had in memory.
             () = self.bulk.changed() => self.have = 0,
         }
         let full = (self.segment + 1) * LOG_SEGMENT;
@@ -236,6 +239,7 @@ impl Sender {
             let mut data = vec![0; (length - from) as usize];
             std::fs::File::open(file)?.read_exact_at(&mut data, from).map(|()| Bytes::from(data))
         };
+
         let sealed = match tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())? {
             Ok(data) => {
                 let piece = LogPiece {
@@ -253,10 +257,11 @@ impl Sender {
                 self.have = receipt.have.into();
                 receipt.sealed
             }
-            // The limit has just cut it out, or a power cut took it.
+            // The limit on logs has just cut this segment out, or a power cut took it.
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => true,
             Err(error) => return Err(error.to_string()),
         };
+
         if sealed {
             _ = tokio::fs::remove_file(path).await;
             self.spare.lock().expect("no holder panics").retain(|held, _| *held > segment);

@@ -14,13 +14,15 @@ const SHORTEST_LINE: usize = 4;
 pub struct Mask {
     patterns: Vec<Vec<u8>>,
     finder: Option<AhoCorasick>,
-    /// Output that may be the start of a secret, and how much of it is known to be part of one that is masked already.
+    /// The output that may be the start of a secret. Its first `covered` bytes belong to a secret
+    /// that is masked already.
     held: Vec<u8>,
     covered: usize,
 }
 
 impl Mask {
-    /// Each line is masked too, since programs indent them or change their ends; so is the form that JSON gives it.
+    /// Masks each secret whole and in the form that JSON gives it. Each of its lines is masked too,
+    /// since programs indent them or change their ends.
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let mut patterns = BTreeSet::new();
         for secret in secrets.into_iter().map(str::trim).filter(|secret| !secret.is_empty()) {
@@ -32,7 +34,7 @@ impl Mask {
         Ok(Self { patterns: patterns.into_iter().collect(), finder, held: Vec::new(), covered: 0 })
     }
 
-    /// What can be written so far.
+    /// Takes more output, and returns what can be written so far.
     pub fn push<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         if self.finder.is_none() {
             return bytes.into();
@@ -41,7 +43,7 @@ impl Mask {
         self.release(self.held.len() - self.open_end()).into()
     }
 
-    /// The rest, once no more can come.
+    /// Returns the rest of the output, once no more can come.
     pub fn flush(&mut self) -> Vec<u8> {
         self.release(self.held.len())
     }
@@ -62,7 +64,8 @@ impl Mask {
         }
     }
 
-    /// One line of a JSON Lines file, which stays JSON. A line with no secret is left as it is.
+    /// Masks one line of a JSON Lines file, so that it stays JSON. A line with no secret is left as
+    /// it is.
     pub fn json_line<'a>(&self, line: &'a [u8]) -> Cow<'a, [u8]> {
         // A secret may be there with other escapes than those that are looked for.
         let may_have_one = self.finder.as_ref().is_some_and(|finder| finder.is_match(line) || line.contains(&b'\\'));
@@ -84,23 +87,26 @@ impl Mask {
         masked
     }
 
-    /// Masks `bytes[from..end]`. Also gives how far that reaches, which is past `end` if a secret lies across it.
+    /// Masks `bytes[from..end]`. Also returns how far that reaches, which is past `end` if a secret
+    /// lies across it.
     fn replace(&self, bytes: &[u8], mut from: usize, end: usize) -> (Vec<u8>, usize) {
         let found = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(bytes));
         let found: BTreeSet<_> =
             found.map(|found| (found.start(), found.end())).filter(|(start, _)| *start < end).collect();
         let mut masked = Vec::new();
+
         for (start, stop) in found {
             if start >= from {
                 masked.extend([&bytes[from..start], STARS].concat());
             }
             from = from.max(stop);
         }
+
         masked.extend(&bytes[from.min(end)..end]);
         (masked, from.max(end))
     }
 
-    /// The length of the longest end of the held bytes that a secret starts with, and goes on from.
+    /// Returns the length of the longest end of the held bytes that could be the start of a secret.
     fn open_end(&self) -> usize {
         let longest = |pattern: &Vec<u8>| {
             (1..pattern.len().min(self.held.len() + 1)).rev().find(|&length| {

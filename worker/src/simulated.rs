@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::link::{Event, Link};
 
-/// Of all the simulated workers of one process.
+/// The counts of all the simulated workers of one process.
 #[derive(Default)]
 pub struct Tally {
     pub finished: Cell<u64>,
@@ -30,12 +30,12 @@ struct Worker<'a> {
     holder: Holder,
     link: Link,
     lane_time: Duration,
-    /// In the order in which they end, each with the end of its lease.
+    /// The lanes in the order in which they end, each with the end of its lease.
     running: VecDeque<(Fence, Instant, Boot)>,
     tally: &'a Tally,
 }
 
-/// Returns when it is dismissed.
+/// Runs one simulated worker until it is dismissed.
 pub async fn work(
     name: String,
     coordinators: Coordinators,
@@ -54,11 +54,13 @@ pub async fn work(
         labels,
         ..Hello::default()
     };
+
     let holder = Holder::new(hello, Duration::MAX, &[]);
     let link = Link::new(coordinators, Duration::from_secs(1), holder.ttl());
     let mut worker = Worker { holder, link, lane_time, running: VecDeque::new(), tally };
     let mut tick = std::pin::pin!(sleep(Duration::from_millis(random_number() % 1000)));
     let mut ttl = worker.holder.ttl();
+
     while worker.carry_out(ttl) {
         let next_end = worker.running.front().map(|(_, at, _)| *at);
         tokio::select! {
@@ -87,14 +89,14 @@ impl Worker<'_> {
     fn tick(&mut self, now: Boot) {
         self.holder.tick(now);
         self.link.look_around(now);
-        // A real worker would freeze these.
+        // A real worker would freeze these lanes.
         for (.., until) in self.running.iter_mut().filter(|(.., until)| *until <= now) {
             *until = Boot::NEVER;
             self.tally.lost.update(|lost| lost + 1);
         }
     }
 
-    /// False once it is dismissed.
+    /// Carries out what the lease logic has decided. Returns false once the worker is dismissed.
     fn carry_out(&mut self, ttl: Duration) -> bool {
         let mut commands = VecDeque::from(self.holder.take_commands());
         while let Some(command) = commands.pop_front() {

@@ -24,14 +24,16 @@ pub struct PendingSpend {
     pub tell: oneshot::Sender<Result<Option<SetAside>, String>>,
 }
 
-/// The queue is bounded by the limit on open files, since each errand comes of a connection.
+/// Sends requests to the main loop. The queue is bounded by the limit on open files, since each
+/// request comes from a connection.
 #[derive(Clone)]
 pub struct SpendRequests {
     queue: mpsc::UnboundedSender<SpendRequest>,
     tickets: Arc<AtomicU64>,
 }
 
-/// The worst case of one call. Dropping it books `cost` in its place.
+/// The money that is set aside for the worst case of one call. Dropping this books `cost` in its
+/// place.
 pub struct SetAside {
     spend_requests: SpendRequests,
     fence: Fence,
@@ -70,7 +72,8 @@ impl SpendRequests {
         (Self { queue, tickets: Arc::new(AtomicU64::new(1)) }, receiver)
     }
 
-    /// Only a call has anything set aside. Cancelling this withdraws the request.
+    /// Asks for leave to spend. Only a call to a model has anything set aside. Cancelling this
+    /// withdraws the request.
     pub async fn spend(&self, fence: Fence, amount: Usd, purpose: Purpose) -> Result<Option<SetAside>, String> {
         let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
         let (tell, told) = oneshot::channel();

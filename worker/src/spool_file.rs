@@ -18,12 +18,12 @@ pub struct SpoolFile {
     file: File,
     size: usize,
     unsynced: bool,
-    /// An entry was not written whole, so nothing after it could be read. The file has to be written afresh.
+    /// True if an entry was not written whole, so that the file has to be written afresh.
     failed: bool,
 }
 
 impl SpoolFile {
-    /// Also gives what it holds.
+    /// Opens the spool, and also returns what it holds.
     pub fn open(home: &Home) -> Result<(Self, Vec<u8>)> {
         let path = home.path.join("spool");
         let open =
@@ -32,7 +32,8 @@ impl SpoolFile {
         Ok((Self { path, file, size: content.len(), unsynced: false, failed: false }, content))
     }
 
-    /// Once this returns, the entry outlives the process. If it fails, the result is still sent from memory.
+    /// Appends an entry, which then outlives the process. If the write fails, the result is still
+    /// sent from memory.
     pub fn append(&mut self, entry: &[u8]) {
         if !self.failed
             && let Err(error) = self.file.write_all(entry)
@@ -51,7 +52,8 @@ impl SpoolFile {
         async { sync.await.unwrap_or(false) }
     }
 
-    /// Most results are acknowledged sooner than a sync would finish. This makes the rest outlive the machine too.
+    /// Rewrites or syncs the file as needed. Most results are acknowledged sooner than a sync would
+    /// finish, and this makes the others outlive the machine too.
     pub fn tend<'a>(&mut self, held: impl Iterator<Item = &'a Spooled>) {
         let held: Vec<&Spooled> = held.collect();
         if self.size > SPOOL_BYTES || self.failed {

@@ -1,4 +1,4 @@
-//! A file on its way to the leader's blob store, or from it, in pieces.
+//! Sends a file to the leader's blob store in pieces, or receives it from there.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,8 @@ use tokio::io::AsyncWriteExt;
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
-/// `first` names the blob. A read that fails ends the stream before its last piece, and the leader then keeps nothing.
+/// Reads a file as pieces, of which `first` names the blob. A read that fails ends the stream
+/// before its last piece, and the leader then keeps nothing.
 pub fn pieces(file: Arc<File>, size: u64, mut first: CheckpointPiece) -> impl Stream<Item = CheckpointPiece> + use<> {
     tokio_stream::iter((0..size).step_by(PAGE_BYTES).map_while(move |offset| {
         let mut data = vec![0; PAGE_BYTES.min((size - offset) as usize)];

@@ -7,7 +7,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 #[cfg(target_os = "linux")]
 const BOOT_CLOCK: ClockId = ClockId::Boottime;
-/// Unlike Linux's clock of this name, it goes on while the machine sleeps.
+/// Unlike the clock of this name on Linux, this clock goes on while the machine sleeps.
 #[cfg(target_os = "macos")]
 const BOOT_CLOCK: ClockId = ClockId::Monotonic;
 

@@ -10,7 +10,7 @@ pub fn use_ring() {
     _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// It follows no redirect, unless `tune` says so.
+/// Makes a client that follows no redirect, unless `tune` says so.
 pub fn client(tune: impl Fn(ClientBuilder) -> ClientBuilder) -> Result<Client> {
     use_ring();
     let builder =

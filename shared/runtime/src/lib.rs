@@ -1,4 +1,5 @@
-//! What every Laneway process needs from its machine: the client, TLS, tokens, clocks, retries, telemetry and the state folder.
+//! What every Laneway process needs from its machine: the client, TLS, tokens, clocks, retries,
+//! telemetry and the state folder.
 
 pub mod client;
 pub mod clock;

@@ -1,4 +1,5 @@
-//! Delays between tries. The only place that names `backoff`, which is unmaintained (RUSTSEC-2025-0012).
+//! Delays between tries. The only place that names `backoff`, which is unmaintained
+//! (RUSTSEC-2025-0012).
 
 use std::time::Duration;
 
@@ -8,9 +9,9 @@ use backoff::backoff::Backoff as _;
 pub struct Backoff(backoff::ExponentialBackoff);
 
 impl Backoff {
-    /// No delay is longer than `longest`.
+    /// Makes delays that are never longer than `longest`.
     pub fn up_to(longest: Duration) -> Self {
-        // The jitter adds up to half.
+        // The jitter adds up to half of a delay.
         let longest = longest * 2 / 3;
         Self(
             backoff::ExponentialBackoffBuilder::new()

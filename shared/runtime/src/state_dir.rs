@@ -14,7 +14,7 @@ use laneway_model::credentials::Role;
 pub struct StateDir(PathBuf);
 
 impl StateDir {
-    /// The folder given, else `$XDG_STATE_HOME/laneway`, else `~/.local/state/laneway`.
+    /// Uses the given folder, else `$XDG_STATE_HOME/laneway`, else `~/.local/state/laneway`.
     pub fn find(given: Option<&Path>) -> Result<Self> {
         let var = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let default = || var("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
@@ -35,33 +35,35 @@ impl StateDir {
         self.0.join("blobs")
     }
 
-    /// Served by whoever leads the embedded store.
+    /// Returns the socket that the leader of the embedded store serves.
     pub fn socket(&self) -> PathBuf {
         self.0.join("sockets/local.sock")
     }
 
-    /// Served by a coordinator on etcd.
+    /// Returns the socket that a coordinator on etcd serves.
     pub fn fleet_socket(&self) -> PathBuf {
         self.0.join("sockets/fleet.sock")
     }
 
-    /// Present if a coordinator on etcd was the last to use this folder.
+    /// Returns a file that is present if a coordinator on etcd was the last to use this folder.
     pub fn fleet_mark(&self) -> PathBuf {
         self.0.join("sockets/fleet.last")
     }
 
-    /// Whether clients in this folder talk to a fleet on etcd, and not to the embedded store.
+    /// True if clients in this folder talk to a fleet on etcd, and not to the embedded store.
     pub fn belongs_to_fleet(&self) -> bool {
         self.fleet_mark().exists()
     }
 
-    /// Turns clients back to the embedded store. False, and no change, while a coordinator on etcd is live here.
+    /// Turns clients back to the embedded store. While a coordinator on etcd is live here, it
+    /// changes nothing and returns false.
     pub fn claim_for_embedded(&self) -> bool {
         !self.belongs_to_fleet()
             || (connect_socket(&self.fleet_socket()).is_err() && fs::remove_file(self.fleet_mark()).is_ok())
     }
 
-    /// Where a coordinator keeps the tokens and the certificate that it made itself.
+    /// Returns the folder in which a coordinator keeps the tokens and the certificate that it made
+    /// itself.
     pub fn secrets(&self) -> PathBuf {
         self.0.join("secrets")
     }
@@ -70,7 +72,7 @@ impl StateDir {
         self.secrets().join(format!("{}.token", role.word()))
     }
 
-    /// The certificate and its key.
+    /// Returns the paths of the certificate and of its key.
     pub fn self_signed(&self) -> (PathBuf, PathBuf) {
         (self.secrets().join("tls.crt"), self.secrets().join("tls.key"))
     }
@@ -80,7 +82,7 @@ impl StateDir {
         self.0.join("workers").join(format!("w-{name}"))
     }
 
-    /// The folder of the worker that `run` starts for this batch.
+    /// Returns the folder of the worker that `run` starts for this batch.
     pub fn run_worker(&self, batch: u64) -> PathBuf {
         self.runs().join(batch.to_string())
     }
@@ -116,7 +118,8 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")))?.sync_all()
 }
 
-/// Locks the file, making it if need be. `None` if another holds it. Closing the file frees the lock.
+/// Locks the file, making it if need be. Returns `None` if another process holds the lock. Closing
+/// the file frees the lock.
 pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
     match file.try_lock() {
@@ -126,7 +129,7 @@ pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// Whether a process holds the lock. When that cannot be told, the safe answer is yes.
+/// True if a process holds the lock. When that cannot be told, true is the safe answer.
 pub fn is_locked(path: &Path) -> bool {
     match File::open(path) {
         Ok(file) => file.try_lock_shared().is_err(),
@@ -134,7 +137,8 @@ pub fn is_locked(path: &Path) -> bool {
     }
 }
 
-/// Calls `bind` or `connect` with a path that fits a socket address, however deep the state folder lies.
+/// Calls `bind` or `connect` with a path that fits a socket address, however deep the state folder
+/// lies.
 pub fn with_short_path<T>(socket: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match (socket.parent(), socket.file_name()) {
         (Some(parent), Some(name)) if socket.as_os_str().len() > 100 => {
@@ -146,7 +150,8 @@ pub fn with_short_path<T>(socket: &Path, call: impl FnOnce(&Path) -> io::Result<
     }
 }
 
-/// For where there is no `/proc`, as on macOS. `$TMPDIR` may itself be too long.
+/// Shortens the path by a link, for a system with no `/proc`, such as macOS. The link is in `/tmp`,
+/// since `$TMPDIR` may itself be too long.
 fn through_link<T>(folder: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let link = Path::new("/tmp").join(format!("laneway-{}", crate::system::random_uid()));
     std::os::unix::fs::symlink(std::path::absolute(folder)?, &link)?;

@@ -2,7 +2,7 @@
 
 use laneway_model::ids::{check_id, to_id};
 
-/// Who runs this process, as an owner's name.
+/// Returns the user who runs this process, in the form of an owner's name.
 pub fn user_name() -> String {
     let uid = rustix::process::getuid().as_raw().to_string();
     let listed = || {
@@ -18,7 +18,7 @@ pub fn random_number() -> u64 {
     getrandom::u64().expect("the system has a source of randomness")
 }
 
-/// 32 random hex digits.
+/// Returns 32 random hex digits.
 pub fn random_uid() -> String {
     format!("{:016x}{:016x}", random_number(), random_number())
 }

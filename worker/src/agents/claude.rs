@@ -1,4 +1,4 @@
-//! Claude Code.
+//! The adapter for Claude Code: its command line, and how to read its stream.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -110,13 +110,16 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         std::fs::write(turn.files.join(name), content)?;
         Ok(turn.files.join(name).to_string_lossy().into_owned())
     };
+
     let task = turn.task;
     let allowed = allowed_tools(turn);
     let servers: Map<_, _> = turn.servers.iter().map(|(name, it)| (name.clone(), server(it))).collect();
+
     // A tool that is offered and then denied would end the lane as an error.
     let is_allowed = |tool: &str| {
         allowed.iter().any(|rule| rule.split('(').next() == Some(tool)) && !(turn.is_capped && tool == "WebSearch")
     };
+
     let withheld: Vec<&str> =
         TOOLS.iter().flat_map(|(_, tools)| tools.iter().copied()).filter(|tool| !is_allowed(tool)).collect();
     let options = [
@@ -143,28 +146,34 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ),
         ("--resume", turn.session.unwrap_or("").into()),
     ];
-    // Without the project's settings, only a folder that is added has its CLAUDE.md read.
+
+    // Without the project's settings, Claude Code reads CLAUDE.md only in the folders that are
+    // added.
     let folders = turn
         .writable
         .iter()
         .map(PathBuf::as_path)
         .chain([turn.workspace])
         .map(|folder| ("--add-dir", folder.to_string_lossy().into_owned()));
+
     let options = options.into_iter().chain(folders).filter(|(_, value)| !value.is_empty());
     let mut args: Vec<String> =
         ["-p".into()].into_iter().chain(options.flat_map(|(flag, value)| [flag.into(), value])).collect();
     if turn.session.is_some() {
         args.push("--allow-account-switch".into());
     }
+
     // Lanes run in different folders, which must not be a part of the prefix that they share.
     if turn.lane.needs.prefix.is_some() {
         args.push("--exclude-dynamic-system-prompt-sections".into());
     }
+
     args.extend(["--verbose".into()].into_iter().chain(task.args.iter().cloned()));
-    // The last one counts.
+    // The last budget flag on the command line counts.
     if let Some(limit) = turn.limit.filter(|limit| own_budget(&task.args).is_none_or(|own| limit.dollars() < own)) {
         args.extend([BUDGET_FLAG.into(), limit.dollars().to_string()]);
     }
+
     let mut env = match turn.endpoint {
         Endpoint::Relay { url, token, subscription } => {
             let variable = if *subscription { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
@@ -172,7 +181,8 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         }
         Endpoint::Direct { url } => Vec::from_iter(url.clone().map(|url| ("ANTHROPIC_BASE_URL", url))),
     };
-    // It would use `/tmp` whatever `TMPDIR` says.
+
+    // Claude Code would use `/tmp` whatever `TMPDIR` says.
     env.extend(turn.writable.first().map(|tmp| ("CLAUDE_CODE_TMPDIR", tmp.to_string_lossy().into_owned())));
     // A call may wait in the relay for money, and the worker keeps its own deadlines.
     let defaults = [
@@ -186,13 +196,13 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
 
 #[derive(Default)]
 struct Stream {
-    /// The calls of tools that have not returned.
+    /// The ids of the calls of tools that have not returned.
     open: BTreeSet<String>,
     last_message: String,
-    /// The tools that it called, and had not been given.
+    /// The tools that the agent called, and had not been given.
     withheld: BTreeSet<String>,
     failed_servers: Vec<String>,
-    /// The last error that the program wrote in the model's place, and its last result.
+    /// The last error that the program wrote in the model's place.
     error: Value,
     result: Option<Value>,
 }
@@ -244,11 +254,13 @@ impl Stream {
             self.error = if event["parent_tool_use_id"].is_null() { event.clone() } else { self.error.take() };
             return vec![AgentEvent::Note(content(&message["content"]))];
         }
+
         // Each block of a message has a line of its own, with the usage as it stood at the start.
         if std::mem::replace(&mut self.last_message, text(&message["id"]).into()) != text(&message["id"]) {
             let counts = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
             reading.add_usage(text(&message["model"]), tokens(usage, counts));
         }
+
         let agent_events = items(&message["content"]).iter().filter_map(|block| self.block(block)).collect();
         reading.responded = true;
         reading.phase = self.phase();
@@ -283,7 +295,8 @@ impl Stream {
         }
     }
 
-    /// `total_cost_usd` would count earlier attempts again.
+    /// Sums the usage since the last result, since `total_cost_usd` would count earlier attempts
+    /// again.
     fn result(&mut self, event: &Value, reading: &mut Reading) -> AgentEvent {
         let by_model = event["model_usage_since_last_result"].as_object();
         let mut total = reading.tokens.unwrap_or_default();
@@ -293,10 +306,12 @@ impl Stream {
                 + tokens(usage, ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]);
             cost = cost + Usd::parse_charge(&usage["costUSD"].to_string()).unwrap_or_default();
         }
+
         if by_model.is_some() {
             reading.tokens = Some(total);
             reading.cost = Some(reading.cost.unwrap_or_default() + cost);
         }
+
         reading.answer = text(&event["result"]).into();
         reading.output = event.get("structured_output").cloned();
         reading.phase = AgentPhase::Done;
@@ -370,7 +385,8 @@ impl Reader for Stream {
                 reading.phase = self.phase();
                 agent_events
             }
-            // Its `status` is no limit: paid overage and a plain 429 are `rejected` too.
+            // The event's `status` does not tell of a limit, since paid overage and a plain 429 are
+            // `rejected` too.
             "rate_limit_event" => {
                 reading.is_billed |= event["rate_limit_info"]["isUsingOverage"] == true;
                 for name in ["five_hour", "seven_day"] {
@@ -397,12 +413,14 @@ impl Reader for Stream {
             None => return (Class::LaunchError, stderr.into()),
             Some(result) => result,
         };
+
         if ["aborted_streaming", "aborted_tools"].contains(&text(&result["terminal_reason"])) {
             return (Class::Killed, String::new());
         }
         if result["is_error"] == false {
             return self.lack(result).map_or((Class::Success, String::new()), |lack| (Class::FalseSuccess, lack));
         }
+
         let words = text(&result["result"]);
         let others = items(&result["errors"]).iter().chain([&result["terminal_reason"], &result["subtype"]]).map(text);
         (

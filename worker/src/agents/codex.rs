@@ -1,4 +1,4 @@
-//! Codex.
+//! The adapter for Codex: its command line, and how to read its stream and its transcript.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -41,7 +41,7 @@ pub static CODEX: Agent = Agent {
     reader: || Box::<Stream>::default(),
 };
 
-/// For an API account. The program's own default may have no known price.
+/// The default model on an API account. The program's own default may have no known price.
 const PRICED_MODEL: &str = "gpt-6.1-sol";
 
 fn read_login(stored: &Value, now: Wall) -> Option<Login> {
@@ -69,7 +69,7 @@ fn check(lane: &Lane, task: &AgentTask) -> Result<(), String> {
     })
 }
 
-/// As `-c` takes it.
+/// Writes a value as the TOML that `-c` takes.
 fn toml(value: &Value) -> String {
     let pair = |(key, value): (&String, _)| format!("{}={}", toml(&key.as_str().into()), toml(value));
     match value {
@@ -93,7 +93,8 @@ fn server(server: &McpServer, variables: &[String]) -> Value {
     entry
 }
 
-/// It has one name on every account, since a conversation cannot change its provider.
+/// Describes the provider. It has the same name on every account, since a conversation cannot
+/// change its provider.
 fn provider(endpoint: &Endpoint) -> Value {
     let mut provider = match endpoint {
         Endpoint::Relay { url, .. } => json!({ "base_url": format!("{url}/v1"), "env_key": "CODEX_API_KEY" }),
@@ -110,7 +111,7 @@ fn provider(endpoint: &Endpoint) -> Value {
 fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let task = turn.task;
     let web = has_tool(turn.task, &["web"]);
-    // Its sandbox would not let it commit.
+    // The sandbox of Codex would not let it commit, unless `.git` is named as writable.
     let git = Some(turn.workspace.join(".git")).filter(|git| git.is_dir());
     let settings = [
         ("approval_policy", "never".into()),
@@ -130,6 +131,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("model_reasoning_effort", task.effort.as_deref().into()),
         ("developer_instructions", task.system_prompt.as_deref().into()),
     ];
+
     let settings = settings
         .into_iter()
         .filter(|(_, value): &(_, Value)| !value.is_null())
@@ -137,12 +139,15 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     let servers = turn.servers.iter().map(|(name, it)| (format!("mcp_servers.{name}"), server(it, turn.variables)));
     let mut options: Vec<_> =
         settings.chain(servers).map(|(key, value)| ("-c", format!("{key}={}", toml(&value)))).collect();
-    // Where its sandbox cannot be made, each command would fail, and the run would still end as a success.
+
+    // Where Codex cannot make its sandbox, each command would fail, and the run would still end as
+    // a success.
     let sandbox = match (turn.uses_own_sandbox, has_tool(task, &["edit", "write"])) {
         (false, _) => "danger-full-access",
         (true, false) => "read-only",
         (true, true) => "workspace-write",
     };
+
     options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
     let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);
     options.extend(task.model.as_deref().or(usual_model).map(|model| ("-m", model.into())));
@@ -150,7 +155,8 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         std::fs::write(turn.files.join("schema.json"), schema)?;
         options.push(("--output-schema", turn.files.join("schema.json").to_string_lossy().into_owned()));
     }
-    // Without the last, a dead endpoint makes it dial for ever.
+
+    // Without the last of these flags, a dead endpoint makes Codex dial for ever.
     let mut args: Vec<String> =
         ["exec", "--json", "--skip-git-repo-check", "--disable", "unbounded_connection_retries"]
             .map(String::from)
@@ -200,6 +206,7 @@ impl Stream {
             "web_search" if is_complete => ("web".into(), text(&item["query"]).into(), String::new()),
             _ => return Vec::new(),
         };
+
         let is_new =
             if is_complete { !self.open.remove(id) } else { self.open.len() < 1000 && self.open.insert(id.into()) };
         reading.phase = if self.open.is_empty() { AgentPhase::Asking } else { AgentPhase::UsingTools };
@@ -212,7 +219,7 @@ impl Stream {
     }
 }
 
-/// If both windows are full, the later reset counts.
+/// Finds the window that is full. If both are, the later reset counts.
 fn limit(reading: &Reading, words: &str, now: Wall) -> Limit {
     let full = ["five_hour", "seven_day"]
         .into_iter()
@@ -254,7 +261,8 @@ impl Reader for Stream {
         vec![AgentEvent::Note(note)]
     }
 
-    /// The usage on its standard output counts earlier attempts again, and is missing after a failure.
+    /// The usage on the standard output of Codex counts earlier attempts again, and is missing
+    /// after a failure.
     fn wants_transcript(&self) -> bool {
         true
     }
@@ -306,6 +314,7 @@ impl Reader for Stream {
             Some(Ok(())) => return (Class::Success, String::new()),
             Some(Err(words)) => words,
         };
+
         let has = |wordings: &[&str]| wordings.iter().any(|wording| words.to_lowercase().contains(wording));
         let class = if has(&[BUDGET_MARKER]) {
             Class::BudgetStop
@@ -337,6 +346,7 @@ impl Reader for Stream {
         } else {
             Class::TaskFailure
         };
+
         // For some failures the message is the API's whole reply.
         let reply: Value = serde_json::from_str(words).unwrap_or_default();
         (class, reply["error"]["message"].as_str().unwrap_or(words).into())

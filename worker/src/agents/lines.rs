@@ -5,18 +5,20 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-/// The middle of a longer string is left out, so that an event of any size still gives its other fields.
+/// The middle of a longer string is left out, so that an event of any size still gives its other
+/// fields.
 const STRING_BYTES: usize = 512 * 1024;
 const KEPT_END: usize = 4096;
-/// What a line has beyond this is dropped.
+/// The bytes of a line beyond this length are dropped.
 const LINE_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Lines {
     line: Vec<u8>,
-    /// How much of the line has been searched for strings, which starts only once it is long.
+    /// How much of the line has been searched for strings. The search starts only once the line is
+    /// long.
     scanned: usize,
-    /// Where the open string starts, and the places in it where no escape is under way.
+    /// The offset at which the open string starts.
     string: Option<usize>,
     escape: u8,
     borders: Vec<usize>,
@@ -36,7 +38,7 @@ impl Lines {
         self.extend(bytes);
     }
 
-    /// Gives a last line that has no end.
+    /// Passes on a last line that has no newline.
     pub fn finish(&mut self, mut each: impl FnMut(&[u8])) {
         let Self { line, .. } = std::mem::take(self);
         if !line.is_empty() {
@@ -91,7 +93,8 @@ impl Lines {
     }
 }
 
-/// An object, even if it has bytes that are not UTF-8 or half a surrogate pair, or follows a line that was cut off.
+/// Reads a line as an object, even if it has bytes that are not UTF-8 or half a surrogate pair, or
+/// follows a line that was cut off.
 pub fn parse(line: &[u8]) -> Option<Value> {
     static SURROGATE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}").expect("it is valid"));

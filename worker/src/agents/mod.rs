@@ -1,5 +1,5 @@
-//! The coding agents. Each has one adapter, which says how to start it and how to read what it prints.
-//! To add one, write its file and list it in [`ALL`].
+//! The coding agents. Each agent has one adapter, which says how to start it and how to read what
+//! it prints. To add an agent, write its file and list it in [`ALL`].
 
 mod claude;
 mod codex;
@@ -29,37 +29,38 @@ use crate::gateway::Dialect;
 use crate::machine::find_program;
 
 pub static ALL: [&Agent; 2] = [&claude::CLAUDE, &codex::CODEX];
-/// In the error by which the relay stops an agent.
+/// The relay puts this word in the error by which it stops an agent.
 pub(crate) const BUDGET_MARKER: &str = "lane_budget_exhausted";
 
 pub struct Agent {
-    /// Also its program's name.
+    /// The agent's name, which is also the name of its program.
     pub name: &'static str,
     pub package: &'static str,
     /// The release whose output the adapter was written from.
     pub known_version: &'static str,
     pub how_to_log_in: &'static str,
-    /// Where an API key may be, and a subscription's token.
+    /// The variables that may hold an API key. `login_variable` may hold a subscription's token.
     pub key_variables: &'static [&'static str],
     pub(crate) login_variable: Option<&'static str>,
-    /// Variables that start so steer it, so it inherits none of them.
+    /// Variables with these prefixes steer the agent, so it inherits none of them.
     pub(crate) prefixes: &'static [&'static str],
     pub(crate) dialect: Dialect,
-    /// The vendor's endpoints for a key and for a subscription, and the variable that names another.
+    /// The vendor's endpoints for a key and for a subscription. `url_variable` can name another.
     pub(crate) urls: [&'static str; 2],
     pub(crate) url_variable: &'static str,
-    /// The variable that names its own folder, and where that is without it, below `HOME`.
+    /// The variable that names the agent's own folder, and that folder's usual place below `HOME`.
     pub(crate) home: (&'static str, &'static str),
-    /// In that folder.
+    /// The login file in the agent's own folder.
     pub(crate) login_file: &'static str,
     pub(crate) transcripts: &'static str,
-    /// The user's settings there, which an isolated agent may read.
+    /// The user's settings in that folder, which an isolated agent may read.
     pub(crate) settings: &'static [&'static str],
     /// The one among the settings that may hold credentials, as for an MCP server.
     pub(crate) settings_file: &'static str,
-    /// It can be told the most that it may spend.
+    /// True if the agent can be told the most that it may spend.
     pub(crate) takes_a_limit: bool,
-    /// It runs its commands in a sandbox of its own, which is also all that keeps it from editing.
+    /// True if the agent runs its commands in a sandbox of its own, which is also all that keeps it
+    /// from editing.
     pub(crate) has_a_sandbox: bool,
     pub(crate) read_login: fn(&Value, Wall) -> Option<Login>,
     /// Refuses what this agent cannot do.
@@ -81,20 +82,22 @@ pub(crate) struct Turn<'a> {
     /// The conversation to go on with.
     pub session: Option<&'a str>,
     pub endpoint: &'a Endpoint,
-    /// So it may use no tool that runs at the vendor.
+    /// True if a cap lies above the lane, so that the agent may use no tool that runs at the
+    /// vendor.
     pub is_capped: bool,
     /// The value of each header is the name of the variable that holds it.
     pub servers: &'a BTreeMap<String, McpServer>,
-    /// The lane's own variables, which its servers get too.
+    /// The names of the lane's own variables, which its MCP servers get too.
     pub variables: &'a [String],
     pub workspace: &'a Path,
-    /// Further folders that it may write. The first is for temporary files.
+    /// Further folders that the agent may write. The first is for temporary files.
     pub writable: &'a [PathBuf],
-    /// For files that the command line names.
+    /// The folder for the files that the command line names.
     pub files: &'a Path,
-    /// False if the lane is isolated, or if the machine cannot make the sandbox that the agent brings.
+    /// False if the lane is isolated, or if the machine cannot make the sandbox that the agent
+    /// brings.
     pub uses_own_sandbox: bool,
-    /// The most that it may spend, if it can keep to a limit of its own.
+    /// The most that the agent may spend, if it can keep to a limit of its own.
     pub limit: Option<Usd>,
 }
 
@@ -104,7 +107,7 @@ pub(crate) enum Endpoint {
         token: String,
         subscription: bool,
     },
-    /// With its own login, which it keeps and refreshes itself.
+    /// The agent calls the vendor with its own login, which it keeps and refreshes itself.
     Direct {
         url: Option<String>,
     },
@@ -112,9 +115,9 @@ pub(crate) enum Endpoint {
 
 #[derive(Default)]
 pub(crate) struct Invocation {
-    /// After the program's name.
+    /// The arguments after the program's name.
     pub args: Vec<String>,
-    /// Over the lane's own variables; and under them.
+    /// These overrule the lane's own variables, which in turn overrule `default_env`.
     pub env: Vec<(&'static str, String)>,
     pub default_env: Vec<(&'static str, String)>,
 }
@@ -123,7 +126,7 @@ pub fn find(name: &str) -> Option<&'static Agent> {
     ALL.into_iter().find(|agent| agent.name == name)
 }
 
-/// The variables that no lane inherits.
+/// Returns the variables that may hold an agent's key or token. No lane inherits them.
 pub(crate) fn key_variables() -> impl Iterator<Item = &'static str> {
     ALL.into_iter().flat_map(|agent| agent.key_variables.iter().copied().chain(agent.login_variable))
 }
@@ -132,7 +135,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// What this process has on its `PATH`.
+/// Lists the agents, and git, as far as this process has them on its `PATH`.
 pub fn offers() -> Vec<Offer> {
     let agents = ALL.into_iter().filter(|agent| find_program(agent.name).is_some()).map(|agent| Offer {
         program: agent.name.into(),
@@ -144,7 +147,8 @@ pub fn offers() -> Vec<Offer> {
     agents.chain(git).collect()
 }
 
-/// Whether `tools` has one of these words, in any letter case. With no list, it has all but `web`.
+/// True if `tools` has one of these words, in any letter case. With no list, an agent has every
+/// tool but `web`.
 pub(crate) fn has_tool(task: &AgentTask, words: &[&str]) -> bool {
     let is_one = |name: &String| words.iter().any(|word| name.eq_ignore_ascii_case(word));
     task.tools.as_ref().map_or(!words.contains(&"web"), |tools| tools.iter().any(is_one))
@@ -159,7 +163,7 @@ pub(crate) fn required_servers(lane: &Lane) -> impl Iterator<Item = &str> {
 }
 
 impl Agent {
-    /// The user's own, with the login in it.
+    /// Returns the user's own folder for this agent, which has the login.
     pub(crate) fn own_home(&self) -> Option<PathBuf> {
         let named = variable(self.home.0).and_then(|folder| std::path::absolute(folder).ok());
         named.or_else(|| Some(std::env::home_dir()?.join(self.home.1)))
@@ -167,14 +171,15 @@ impl Agent {
 
     pub(crate) fn login(&self) -> Option<Login> {
         let stored = std::fs::read(self.own_home()?.join(self.login_file)).ok()?;
-        // A file that is being rewritten is still a login, and its lanes must not fall to a key that costs money.
+        // A file that is being rewritten is still a login, and its lanes must not fall to a key
+        // that costs money.
         let Ok(stored) = serde_json::from_slice(&stored) else {
             return Some(Login::Subscription { needs_refresh: true });
         };
         (self.read_login)(&stored, clock::wall())
     }
 
-    /// The tokens in its login file.
+    /// Returns the tokens in the agent's login file.
     pub(crate) fn login_tokens(&self) -> Vec<String> {
         fn collect(value: &Value, found: &mut Vec<String>) {
             for (name, value) in value.as_object().into_iter().flatten() {

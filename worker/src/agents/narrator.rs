@@ -1,10 +1,11 @@
-//! An agent lane's log, as an account of what the agent agent_event and did. Lines that are no events stay as they are.
+//! Turns an agent lane's log into an account of what the agent said and did. Lines that are not
+//! events stay as they are.
 
 use laneway_model::text::{clip, count};
 
 use super::{AgentEvent, Lines, Reader, Reading, parse};
 
-/// Of what a tool returns.
+/// How many lines of a tool's result are shown.
 const LINES_SHOWN: usize = 10;
 const WIDTH: usize = 2000;
 
@@ -14,7 +15,7 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    /// `None` for an agent that this release does not know.
+    /// Returns `None` for an agent that this release does not know.
     pub fn of(agent: &str) -> Option<Self> {
         Some(Self { lines: Lines::default(), reader: (super::find(agent)?.reader)() })
     }

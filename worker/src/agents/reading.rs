@@ -11,24 +11,26 @@ use serde_json::Value;
 
 use super::wording::Limit;
 
-/// Unknown events and fields are passed over. Wordings count only in error fields, never in what the agent says or sees.
+/// Reads one agent's stream. Unknown events and fields are passed over. A wording counts only in an
+/// error field, never in what the agent says or sees.
 pub trait Reader: Send {
-    /// One line of its standard output.
+    /// Reads one line of the agent's standard output.
     fn event(&mut self, event: &Value, reading: &mut Reading) -> Vec<AgentEvent>;
-    /// Whether its transcript tells what its output does not.
+    /// True if the agent's transcript tells what its output does not.
     fn wants_transcript(&self) -> bool {
         false
     }
-    /// One line of that.
+    /// Reads one line of the transcript.
     fn record(&mut self, _record: &Value, _reading: &mut Reading) {}
-    /// `exit` is as a shell would give it. The text says more.
+    /// Classifies the finished run, and gives words that say more. `exit` is the code as a shell
+    /// would give it.
     fn conclude(&self, reading: &Reading, exit: i32, stderr: &str, now: Wall) -> (Class, String);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
     Success,
-    /// It says so, but it lacked a tool.
+    /// The agent reports success, but it lacked a tool.
     FalseSuccess,
     TaskFailure,
     UsageLimit(Limit),
@@ -47,30 +49,31 @@ pub enum Class {
 pub enum AgentPhase {
     #[default]
     Starting,
-    /// It waits on the model.
+    /// The agent waits on the model.
     Asking,
     UsingTools,
-    /// It has given its result, and should exit.
+    /// The agent has given its result, and should exit.
     Done,
 }
 
-/// Of one run of the program.
+/// What is known so far about one run of the agent's program.
 #[derive(Default)]
 pub struct Reading {
     pub phase: AgentPhase,
-    /// It has commands or sub-agents in the background, and so may go on after a result.
+    /// True while the agent has commands or sub-agents in the background, and so may go on after a
+    /// result.
     pub has_background: bool,
     pub session: Option<String>,
-    /// The model itself has answered.
+    /// True once the model itself has answered.
     pub responded: bool,
-    /// A tool has given its result, so the run has more than one call.
+    /// True once a tool has given its result, so that the run has more than one call.
     pub has_used_a_tool: bool,
-    /// By model, as far as can be told yet.
+    /// The tokens for each model, as far as can be told yet.
     pub usage: BTreeMap<String, Tokens>,
     /// The program's own totals, once it gives them.
     pub tokens: Option<Tokens>,
     pub cost: Option<Usd>,
-    /// It says that a key or paid overage covers its calls, and not a subscription.
+    /// True if the agent says that a key or paid overage covers its calls, and not a subscription.
     pub is_billed: bool,
     pub windows: BTreeMap<String, laneway_proto::Reading>,
     /// The MCP servers that are connected, if the program says.
@@ -81,7 +84,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// It becomes an argument and a part of a file's name.
+    /// Takes only a plain id, since it becomes an argument and a part of a file's name.
     pub fn set_session(&mut self, id: &Value) {
         let is_plain = |id: &&str| laneway_model::ids::check_id(id).is_ok() && !id.starts_with(['-', '.']);
         self.session = id.as_str().filter(is_plain).map(String::from).or(self.session.take());
@@ -105,7 +108,7 @@ impl Reading {
     }
 }
 
-/// Something that a person would want to read.
+/// Something that the agent said or did, which a person would want to read.
 #[derive(Debug, PartialEq)]
 pub enum AgentEvent {
     Said(String),
@@ -126,12 +129,12 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
 }
 
-/// From seconds since 1970, up to the year 2200.
+/// Reads a time in seconds since 1970, up to the year 2200.
 pub fn epoch(seconds: &Value) -> Option<Wall> {
     seconds.as_f64().filter(|seconds| (1.0..7.3e9).contains(seconds)).map(|seconds| Wall((seconds * 1e6) as i64))
 }
 
-/// A tool's result, which is a text or a list of blocks.
+/// Returns the text of a tool's result, which is a string or a list of blocks.
 pub fn content(value: &Value) -> String {
     let block =
         |block: &Value| block["text"].as_str().map_or_else(|| format!("[{}]", text(&block["type"])), String::from);

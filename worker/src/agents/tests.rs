@@ -1,4 +1,4 @@
-//! The adapters against output that the real programs printed, in `tests/captures`.
+//! Tests the adapters against output that the real programs printed, which is in `tests/captures`.
 
 use std::path::Path;
 
@@ -95,6 +95,7 @@ fn every_wording_of_a_limit_gives_its_window_and_time() {
         …try again at Dec 28th, 2026 4:00 AM. ; 2026-12-25T06:00 ; unknown ; 2026-12-28T04:00
         …try again later. ; 2026-12-25T06:00 ; unknown ; none
         …try again in 2 days 17 hours 14 minutes ; 2026-12-25T06:00 ; unknown ; 2026-12-27T23:14";
+
     for row in table.trim().lines() {
         let [words, now, window, reset] = row.trim().split(" ; ").collect::<Vec<_>>()[..] else { panic!("{row}") };
         let (agent, event) = if words.contains("try again") {

@@ -1,4 +1,4 @@
-//! Usage limits that an agent tells only in words.
+//! Reads the usage limits that an agent tells only in words.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -41,7 +41,7 @@ static MOMENT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-/// `None` if the text tells of no limit.
+/// Returns `None` if the text tells of no limit.
 pub fn limit(text: &str, now: Wall) -> Option<Limit> {
     let named = LIMIT.captures(text);
     let resets_at = reset(text, now);
@@ -56,6 +56,7 @@ pub fn limit(text: &str, now: Wall) -> Option<Limit> {
     } else {
         "unknown"
     };
+
     // An overloaded server also says to try again in a while.
     (named.is_some() || (resets_at.is_some() && lower.contains("reset"))).then_some(Limit { window, resets_at })
 }
@@ -73,7 +74,8 @@ fn length(part: Captures<'_>) -> Duration {
     Duration::from_secs(part[1].parse::<u64>().unwrap_or(0) * unit)
 }
 
-/// A time with no date is its next occurrence, and a date with no year takes the nearest. Agents run in UTC.
+/// Reads a point in time. A time with no date is its next occurrence, and a date with no year takes
+/// the nearest year. Agents run in UTC.
 fn moment(found: &Captures<'_>, now: Wall) -> Option<Wall> {
     let word = |name| found.name(name).map(|part| part.as_str());
     let number = |name| word(name).and_then(|digits| digits.parse::<i16>().ok());
@@ -82,14 +84,17 @@ fn moment(found: &Captures<'_>, now: Wall) -> Option<Wall> {
         (hour, Some(half)) => hour % 12 + if half.eq_ignore_ascii_case("pm") { 12 } else { 0 },
         (hour, None) => hour,
     };
+
     let time = Time::new(hour as i8, number("minute").unwrap_or(0) as i8, 0, 0).ok()?;
     let on = |date: Date| {
         Some(Wall(date.to_datetime(time).to_zoned_datetime(zone.clone()).ok()?.timestamp().as_microsecond()))
     };
+
     let today = zone.to_datetime(now.timestamp()).date();
     if let Some(date) = word("iso") {
         return on(date.parse().ok()?);
     }
+
     let Some(month) = word("month") else {
         word("hour")?;
         // The text has no seconds, so the current minute has not passed.
@@ -97,6 +102,7 @@ fn moment(found: &Captures<'_>, now: Wall) -> Option<Wall> {
             .filter(|at| *at + Duration::from_secs(60) > now)
             .or_else(|| on(today.checked_add(1.days()).ok()?));
     };
+
     let month = MONTHS.iter().position(|name| month.eq_ignore_ascii_case(name))? as i8 + 1;
     let day = number("day")? as i8;
     let years = number("year").map_or(today.year() - 1..=today.year() + 1, |year| year..=year);

@@ -26,9 +26,9 @@ use crate::repo::{self, Confinement};
 use crate::watchdog::MARKER;
 use crate::{credentials, lane_socket};
 
-/// What a cached lane inherits besides its `pass_env`. They are no part of its key.
+/// A cached lane inherits these besides its `pass_env`. They are no part of its key.
 const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
-/// It inherits these too, and they are in its key.
+/// A cached lane inherits these too, and they are in its key.
 pub const LOCALE: [&str; 16] = [
     "TZ",
     "LANG",
@@ -63,13 +63,14 @@ pub type Variables = BTreeMap<String, Option<Vec<u8>>>;
 pub struct Environment {
     pub dir: PathBuf,
     pub variables: Variables,
-    /// For a cached lane. The rest is listed only when a command starts, which a hit never comes to.
+    /// The only variables that a cached lane inherits. The others are listed only when a command
+    /// starts, which a hit never comes to.
     inherits_only: Option<Vec<String>>,
     pub isolation: Option<Arc<Isolation>>,
-    /// What the next command runs in.
+    /// The sandbox that the next command runs in.
     pub sandbox: Option<Sandbox>,
     pub mask: Mask,
-    /// For a lane in a repository: the values that are masked.
+    /// The secrets that the guards look for. It is empty for a lane outside a repository.
     known_secrets: Vec<Secret>,
     /// For a lane by an agent: what looks like a credential in the agents' settings.
     guessed_in_settings: Vec<String>,
@@ -91,6 +92,7 @@ impl Environment {
             (MARKER, context.home_id.clone()),
             ("TRACEPARENT", laneway_runtime::telemetry::traceparent(attempt)),
         ];
+
         let broker = services.broker.iter().flat_map(|(_, access)| {
             [(DATABASE_URL, format!("{}/mcp", access.url)), (DATABASE_TOKEN, access.token.clone())]
         });
@@ -103,7 +105,8 @@ impl Environment {
             ("LANEWAY_RESULT", &places.result),
             (lane_socket::SOCKET, &socket),
         ];
-        // Each kind overrules those before it.
+
+        // Each kind of variable below overrules the kinds before it.
         let steering = if lane.has_a_worktree() { &repo::STEERING[..] } else { &[] };
         let asked = &lane.work.pass_env;
         let forge_tokens =
@@ -111,12 +114,14 @@ impl Environment {
         let unasked = forge_tokens.filter(|name| !context.is_local && !asked.iter().any(|it| it == name));
         let kept_back = grant.withheld.iter().map(String::as_str).chain(services::forge_variables(grant));
         let kept_back = kept_back.chain(steering.iter().copied()).chain(unasked);
+
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();
         if lane.is_isolated() {
             let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
             let withheld = inherited.filter(|(name, value)| isolation::is_withheld(name, &value.to_string_lossy()));
             variables.extend(withheld.filter(|(name, _)| !asked.contains(name)).map(|(name, _)| (name, None)));
         }
+
         let inherits_only = lane.policy.cache.then(|| {
             let mut names = [&ALWAYS_PASSED[..], &LOCALE].concat();
             // An agent finds its login by its own variable.
@@ -125,12 +130,14 @@ impl Environment {
             }
             names.into_iter().map(String::from).chain(asked.iter().cloned()).collect()
         });
+
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         lane.work.env.iter().chain(&grant.variables).for_each(|(name, value)| set(name, value.as_bytes()));
         secrets.iter().for_each(|(name, value)| set(name, value.expose().as_bytes()));
         texts.into_iter().chain(broker).chain(issue).for_each(|(name, text)| set(name, text.as_bytes()));
         let paths = paths.into_iter().chain(places.tmp.iter().map(|tmp| ("TMPDIR", tmp)));
         paths.for_each(|(name, path)| set(name, path.as_os_str().as_bytes()));
+
         // A lane can read its worker's environment, so what is withheld is masked too.
         let withheld: Vec<String> = grant.withheld.iter().filter_map(|name| std::env::var(name).ok()).collect();
         let given = secrets.iter().map(|(_, value)| value).chain(&services.secrets).map(Secret::expose);
@@ -139,6 +146,7 @@ impl Environment {
             agents.iter().flat_map(|agent| agent.credentials_in_settings()).collect();
         let logins: Vec<String> = agents.iter().flat_map(|agent| agent.login_tokens()).collect();
         let known = given.chain(withheld.iter().chain(&context.own_keys).chain(&logins).map(String::as_str));
+
         let known_secrets = if lane.has_a_worktree() { known.clone().map(Secret::new).collect() } else { Vec::new() };
         let guessed = INHERITED_CREDENTIALS.iter().chain(&guessed_in_settings).map(String::as_str);
         let mask = Mask::new(known.chain(guessed.filter(|guess| guess.trim().len() >= SHORTEST_MASKED_GUESS)))?;
@@ -160,7 +168,8 @@ impl Environment {
         }
     }
 
-    /// The secrets that the worker knows, and the values that only a variable's name gives away.
+    /// Returns the secrets that the worker knows, with the values that it guesses to be
+    /// credentials.
     pub fn secrets_for_guards(&self) -> Result<Secrets> {
         let mut guessed = [&INHERITED_CREDENTIALS[..], &self.guessed_in_settings].concat();
         for (name, value) in &self.variables {
@@ -171,7 +180,8 @@ impl Environment {
         Secrets::new(self.known_secrets.iter().map(Secret::expose), guessed.iter().map(String::as_str))
     }
 
-    /// For the worker's own git, where the lane's code may have written its settings. It also needs `scratch`.
+    /// Returns the isolation for the worker's own git, in a repository whose settings the lane's
+    /// code may have written. That git may also write `scratch`.
     pub fn confinement(&self, scratch: &Path) -> Confinement {
         let removed = self.variables.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name.clone());
         Confinement {
@@ -180,19 +190,20 @@ impl Environment {
         }
     }
 
-    /// `home` counts only under isolation.
+    /// Makes the next commands run in `dir`. `home` counts only under isolation.
     pub fn move_to(&mut self, dir: &Path, home: &Path) {
         self.variables.insert("PWD".into(), Some(dir.as_os_str().as_bytes().into()));
         self.sandbox = self.isolation.as_ref().map(|isolation| isolation.sandbox(dir, home));
         self.dir = dir.into();
     }
 
-    /// The words that go before the next command.
+    /// Returns the words that go before the next command.
     pub fn wrapper(&self) -> Vec<String> {
         self.sandbox.as_ref().map(Sandbox::wrapper).unwrap_or_default()
     }
 
-    /// As the watchdog takes them, with those of one command over the rest.
+    /// Returns the variables as the watchdog takes them. Those in `own`, which are for one command,
+    /// overrule the rest.
     pub fn entries(&self, own: &Variables) -> Vec<Vec<u8>> {
         let all = self.variables.iter().filter(|(name, _)| !own.contains_key(*name)).chain(own);
         let changes = all.map(|(name, value)| {
@@ -209,7 +220,7 @@ impl Environment {
         self.inherits_only.as_ref().is_none_or(|kept| kept.iter().any(|kept| kept == name))
     }
 
-    /// As the lane would find it.
+    /// Returns a variable as the lane would find it.
     pub fn get(&self, name: &str) -> Option<String> {
         match self.variables.get(name) {
             Some(value) => value.as_ref().map(|value| String::from_utf8_lossy(value).into_owned()),

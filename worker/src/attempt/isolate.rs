@@ -18,18 +18,18 @@ use crate::isolation::{self, Access, GitFolder, HIDDEN, Mechanism, Sandbox, supp
 use crate::repo::user_config;
 
 pub struct Isolation {
-    /// It has no workspace and no home yet.
+    /// The rules that all steps share. They name no workspace and no home yet.
     base: Sandbox,
-    /// Hidden whatever else is shown.
+    /// These paths are hidden whatever else is shown.
     secrets: Vec<PathBuf>,
-    /// The toolchains, and what the lane asks for.
+    /// The toolchains, and the paths that the lane asks for.
     shown: Vec<PathBuf>,
     git_config: String,
     git_folder: Option<Arc<GitFolder>>,
 }
 
 impl Isolation {
-    /// `None` for a lane that needs none, or has a provider's sandbox to itself.
+    /// Returns `None` for a lane that needs no isolation, or has a provider's sandbox to itself.
     pub async fn prepare(context: &Context, grant: &LaneGrant, places: &Places) -> Result<Option<Arc<Self>>> {
         let lane = &grant.lane;
         let Some(mechanism) = mechanism(context, lane)? else { return Ok(None) };
@@ -50,11 +50,13 @@ impl Isolation {
             bwrap: support().bwrap.clone().ok(),
             binary: context.binary.clone(),
         };
+
         base.add(Access::Read, toolchains.iter().chain([&context.binary]));
         base.add(Access::Hidden, hidden);
         base.add(Access::Exposed, &exposed);
         base.add(Access::Write, places.tmp.iter().chain([&places.checkpoint]));
-        // Its repository borrows the objects of the clone.
+
+        // The lane's repository borrows the objects of the clone.
         let repo = grant.checkout.as_ref().and_then(|checkout| checkout.repo.as_ref());
         base.add(Access::Read, repo.map(|repo| context.clones.of(&repo.url).path.clone()));
 
@@ -65,6 +67,7 @@ impl Isolation {
             git_config: user_config::for_own_home(&places.workspace).await,
             git_folder,
         };
+
         this.sandbox(&places.workspace, &places.home()).check()?;
         this.make_home(&places.home())?;
         Ok(Some(Arc::new(this)))
@@ -79,13 +82,14 @@ impl Isolation {
         sandbox
     }
 
-    /// Empties it first.
+    /// Makes a new home, in place of whatever is there.
     pub fn make_home(&self, home: &Path) -> Result<()> {
         let made = remove_tree(home).and_then(|()| isolation::make_home(home, self.shown.iter(), &self.git_config));
         made.context("cannot make its home folder")
     }
 
-    /// Undoes what the lane has changed of a person's git settings and hooks, and says so.
+    /// Undoes what the lane has changed of a person's git settings and hooks. Returns words for the
+    /// report if there was anything.
     pub fn restore_git_folder(&self) -> Option<String> {
         match self.git_folder.as_ref()?.put_back() {
             Ok(changed) => {
@@ -112,7 +116,7 @@ fn mechanism(context: &Context, lane: &Lane) -> Result<Option<Mechanism>> {
     }
 }
 
-/// As real paths. What lies within them can be shown.
+/// Returns the real paths of the folders that are hidden. What lies within them can still be shown.
 fn hidden() -> Vec<PathBuf> {
     let logins = agents::ALL.into_iter().filter_map(|agent| agent.own_home());
     let named = isolation::private_paths().into_iter().map(|(_, path)| path);
@@ -120,7 +124,7 @@ fn hidden() -> Vec<PathBuf> {
     usual.chain(isolation::homes()).chain(logins).chain(named).filter_map(|path| path.canonicalize().ok()).collect()
 }
 
-/// With a variable in `pass_env` comes the file or socket that it names.
+/// Returns what `expose` lists, and the files and sockets that the variables in `pass_env` name.
 fn exposed(lane: &Lane) -> Vec<PathBuf> {
     let at_home = |path: &String| match Path::new(path).strip_prefix("~") {
         Ok(rest) => Some(std::env::home_dir()?.join(rest).components().collect()),

@@ -1,4 +1,5 @@
-//! One attempt: its berth, its checkpoint, its steps, and at last what it leaves for the leader.
+//! Runs one attempt: prepares its folders and its checkpoint, runs its steps, and gathers what it
+//! leaves for the leader.
 
 mod agent;
 mod environment;
@@ -67,9 +68,9 @@ pub struct Context {
     pub own_keys: Vec<String>,
     pub spend_requests: SpendRequests,
     pub gateway: Arc<Gateway>,
-    /// Held by the one agent that may be refreshing a login.
+    /// The one agent that may be refreshing a login holds this lock.
     pub login_refresh: Arc<tokio::sync::Mutex<()>>,
-    /// It is the worker of a `run`.
+    /// True for the worker of a `run`.
     pub is_local: bool,
     pub is_a_sandbox: bool,
     pub watchdog: Watchdog,
@@ -86,14 +87,14 @@ pub struct Context {
     pub(crate) kept: Kept,
 }
 
-/// The lease's word on a running attempt.
+/// What the lease logic tells a running attempt.
 #[derive(Clone, Copy)]
 pub struct Control {
     pub until: Boot,
     pub end: Option<Why>,
 }
 
-/// A fault in one attempt ends that attempt alone.
+/// Runs an attempt to its end. A panic in it ends that attempt alone.
 pub async fn run(
     context: &Context,
     grant: Grant,
@@ -120,11 +121,12 @@ pub async fn run(
             (Report { cost_unknown: true, ..report }, PendingUploads::salvage(context, attempt, dir_number))
         }
     };
+
     context.kept.end(fence);
     ran
 }
 
-/// Gives the message of a panic.
+/// Runs `work`, and turns a panic into its message.
 pub async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
     AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -147,6 +149,7 @@ async fn run_steps(
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
     let permits = Permits::new(context.permit_pool.clone());
     context.running_attempts.insert(fence_of(&grant.attempt), permits.clone());
+
     let kills = context.is_a_sandbox.then(machine::memory_kills);
     let ran =
         prepare_and_run(context, &grant, (&attempt_dir, &mut checkpoint, &mut log), control, (&permits, &span)).await;
@@ -158,22 +161,27 @@ async fn run_steps(
     {
         outcome::blame_memory(&mut report, machine::memory().total);
     }
+
     if let Some(fault) = &log.fault {
         outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));
     }
     if matches!(report.ending(), Ending::Failed | Ending::Error) && !context.is_a_sandbox && context.disk.is_full() {
         outcome::blame_disk(&mut report, &grant);
     }
+
     if has_nowhere_to_land(&grant, &report) && !is_empty(&attempt_dir.checkpoint().join(WORKSPACE)) {
         report.saved = Some(Saved { stored: Stored::Checkpoint.into(), ..Saved::default() }.into());
     }
     let took = clock::boot() - began;
     report.phases = permits.leave();
-    // An agent's checkpoint changes even if no model answers it.
+
+    // Only a command's checkpoint shows progress, since an agent's changes even if no model answers
+    // it.
     report.progressed =
         report.ending() == Ending::Deferred && grant.briefing.is_none() && checkpoint.has_changed().await;
     report.log_bytes = Some(log.bytes());
     report.took_us = micros(took).max(1);
+
     // Only one of the two clocks counts a suspend.
     report.slept = took > began_awake.elapsed() + Duration::from_secs(1);
     span.record("laneway.cached", report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some()));
@@ -181,7 +189,8 @@ async fn run_steps(
     (report, PendingUploads { attempt_dir, checkpoint, log: log.end() })
 }
 
-/// Whether an agent's files would go with its berth, and no further attempt is on its way to take them up.
+/// True if an agent's files would go with the attempt's folders, and no further attempt is on its
+/// way to take them up.
 fn has_nowhere_to_land(grant: &LaneGrant, report: &Report) -> bool {
     let is_cached = report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some());
     let has_work = !report.unstarted || is_cached;
@@ -193,7 +202,7 @@ fn ended_for(why: Why) -> Report {
     report(why.ending().0, why.ending().1)
 }
 
-/// An error means that no step has run.
+/// Prepares the attempt and runs its steps. An error means that no step has run.
 async fn prepare_and_run(
     context: &Context,
     grant: &LaneGrant,
@@ -215,21 +224,25 @@ async fn prepare_and_run(
             cleared => cleared.context("cannot make the attempt's folders")?,
         }
     }
+
     let fetch = async {
         context.disk.make_room(Some(&grant.withheld)).await;
         if grant.number > 1 { checkpoint.fetch().await.map(Some) } else { Ok(None) }
     };
+
     let fetched = tokio::select! {
         biased;
         file = fetch => file.context("cannot restore the checkpoint")?,
         _ = control.wait_for(|control| control.end.is_some()) => None,
     };
+
     if !context.is_a_sandbox && context.disk.is_full() {
         return Ok(outcome::unfit(Unfit::DiskFull));
     }
     if let Some(file) = fetched {
         checkpoint.unpack(file).await.context("cannot restore the checkpoint")?;
     }
+
     places.make().context("cannot make the attempt's folders")?;
     let isolation = Box::pin(Isolation::prepare(context, grant, &places)).await?;
     environment.isolation.clone_from(&isolation);
@@ -239,6 +252,7 @@ async fn prepare_and_run(
         .then(|| places.inputs_only())
         .transpose()
         .context("cannot make a folder")?;
+
     let conversation =
         Conversation::open(context, grant, (inputs_only.as_ref().unwrap_or(&places), &services), &environment)?;
     let processes = Processes::new(context, fence, lane, environment, control, permits, log);
@@ -247,13 +261,15 @@ async fn prepare_and_run(
         report = steps::run(processes, (grant, &places, &services), conversation, inputs_only.as_ref()) => report,
         never = keep_saving(checkpoint, (lane.has_a_worktree() && lane.agent().is_some()).then_some(attempt_dir), every) => match never {},
     };
+
     if let Some(words) = isolation.and_then(|isolation| isolation.restore_git_folder()) {
         outcome::add_detail(&mut report, &words);
     }
     Ok(report)
 }
 
-/// A worker that is lost cannot upload anything, so the checkpoint goes up while the lane runs.
+/// Uploads the checkpoint again and again while the lane runs, since a worker that is lost cannot
+/// upload anything.
 async fn keep_saving(
     checkpoint: &mut Checkpoint,
     worktree: Option<&AttemptDir>,

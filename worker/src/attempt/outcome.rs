@@ -1,4 +1,4 @@
-//! How a command ended, by its exit status.
+//! Makes the report of a command from its exit status.
 
 use std::path::Path;
 
@@ -21,7 +21,7 @@ pub fn add_detail(report: &mut Report, more: &str) {
     report.detail = if kept.is_empty() { more.into() } else { format!("{kept}; {more}") };
 }
 
-/// Whether it had no chance to say what it cost. One that a person stopped is not held to have spent anything.
+/// True if the command had no chance to say what it cost.
 pub fn was_killed(exit: Exit) -> bool {
     match exit {
         Exit::Signal(_) | Exit::Code(137 | 143) | Exit::Unguarded | Exit::Expired => true,
@@ -38,7 +38,8 @@ pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
             let guess = if signal == libc::SIGKILL { MEMORY_GUESS } else { "" };
             (Ending::Failed, format!("killed by signal {signal}{}{guess}", signal_name(signal)), None)
         }
-        // A command that cannot be run is the lane's own fault, and has the exit code that a shell would give it.
+        // A command that cannot be run is the lane's own fault, and has the exit code that a shell
+        // would give it.
         Exit::NoProgram(libc::ENOENT) => (Ending::Failed, format!("command not found: {program}"), Some(127)),
         Exit::NoProgram(errno) => (Ending::Failed, format!("cannot run {program}: {}", cause(errno)), Some(126)),
         Exit::NoFolder(libc::ENOENT) => (Ending::Failed, format!("its worker has no folder {}", dir.display()), None),
@@ -49,7 +50,7 @@ pub fn of_exit(exit: Exit, program: &str, dir: &Path) -> Report {
     Report { exit_code, ..report(ending, detail) }
 }
 
-/// The kernel has killed a process of its sandbox for want of memory.
+/// Notes that the kernel has killed a process of the attempt's sandbox for want of memory.
 pub fn blame_memory(report: &mut Report, limit: u64) {
     report.detail = report.detail.replace(MEMORY_GUESS, "");
     add_detail(
@@ -58,14 +59,16 @@ pub fn blame_memory(report: &mut Report, limit: u64) {
     );
 }
 
-/// For an attempt that this worker cannot start. It counts for nothing, and the lane goes elsewhere.
+/// Makes the report of an attempt that this worker cannot start. The attempt counts for nothing,
+/// and the lane goes elsewhere.
 pub fn unfit(why: Unfit) -> Report {
     let said = Said { code: "host_busy".into(), retry_in_us: Some(1_000_000), ..Said::default() };
     let detail = format!("its worker takes no lanes while {}", laneway_model::words::unfit(why));
     Report { said: Some(said.into()), unstarted: true, ..report(Ending::Deferred, detail) }
 }
 
-/// It has failed on a disk that is full. So it gets another worker, unless it is not safe to repeat.
+/// Notes that the attempt failed on a full disk. The lane then gets another worker, unless it is
+/// not safe to repeat.
 pub fn blame_disk(report: &mut Report, grant: &LaneGrant) {
     if grant.lane.policy.on_lost == OnLost::Retry && report.refused == 0 {
         report.set_ending(Ending::Error);
@@ -86,7 +89,7 @@ fn signal_name(signal: i32) -> &'static str {
     }
 }
 
-/// Notes on a span how it has ended.
+/// Notes an ending on a span.
 pub fn mark(span: &tracing::Span, ending: Ending) {
     span.record("laneway.ending", laneway_model::states::Word::word(ending));
     if matches!(ending, Ending::Failed | Ending::Error | Ending::TimedOut | Ending::Lost) {

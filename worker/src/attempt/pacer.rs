@@ -1,5 +1,6 @@
-//! An agent's `--active` permit: given up while it waits on the model, and taken again when it turns to a tool.
-//! The agent does not wait for that by itself, so it is frozen until it has one.
+//! Gives up an agent's `--active` permit while it waits on the model, and takes it again when the
+//! agent turns to a tool. The agent does not wait for that by itself, so it is frozen until it has
+//! the permit.
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -36,7 +37,7 @@ impl<'a> PermitPacer<'a> {
         self.queued.is_some()
     }
 
-    /// Returns when it gets the permit that it is held back for.
+    /// Returns once the agent has the permit that it is held back for.
     pub async fn admitted(&mut self) {
         match &mut self.queued {
             Some(acquire) => acquire.await,

@@ -1,4 +1,5 @@
-//! What must reach the leader before an attempt's result does: its log, its checkpoint and its unlanded work.
+//! Uploads what must reach the leader before an attempt's result does: its log, its checkpoint and
+//! its unlanded work.
 
 use std::sync::Arc;
 
@@ -21,14 +22,16 @@ pub struct PendingUploads {
 }
 
 impl PendingUploads {
-    /// For an attempt that an earlier process of this worker ran, or that never started.
+    /// Gathers what is left of an attempt that an earlier process of this worker ran, or that never
+    /// started.
     pub fn salvage(context: &Context, attempt: AttemptRef, dir_number: u32) -> Self {
         let attempt_dir = AttemptDir::new(&context.home, dir_number);
         let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
         Self { checkpoint: Checkpoint::new(attempt_dir.clone(), attempt, context.bulk.clone()), attempt_dir, log }
     }
 
-    /// Gives the report, with what has become of the work.
+    /// Uploads everything and clears the attempt's folders. Returns the report, which now says
+    /// where the work is.
     pub async fn ship(mut self, mut report: Report, context: &Context) -> Report {
         if let Some(rescued) = Box::pin(workspace::rescue(&self.attempt_dir)).await {
             report.saved = Some(rescued.into());
@@ -37,7 +40,8 @@ impl PendingUploads {
         if may_run_again(report.ending()) || is_in_the_checkpoint {
             self.save_checkpoint(&mut report, context).await;
         }
-        // The blob store of a `run` is on the same disk.
+
+        // The blob store of a `run` is on the same disk, so a copy there would protect nothing.
         if report.saved.is_some() && !context.is_local {
             Box::pin(self.store_branches(&mut report, context)).await;
         }
@@ -53,13 +57,14 @@ impl PendingUploads {
         report
     }
 
-    /// An agent's workspace that does not go up whole stays on this worker.
+    /// Uploads the checkpoint. An agent's workspace that does not go up whole stays on this worker.
     async fn save_checkpoint(&mut self, report: &mut Report, context: &Context) {
         let cause = match self.checkpoint.save().await {
             Ok(None) => return,
             Ok(Some(cause)) => format!("its checkpoint lacks a part of the workspace, since {cause}"),
             Err(error) => format!("its checkpoint is not saved, since {error:#}"),
         };
+
         tracing::warn!("{cause}");
         add_detail(report, &cause);
 
@@ -85,11 +90,13 @@ impl PendingUploads {
         if saved.branch.is_empty() || clone.is_empty() {
             return;
         }
+
         let store = async {
             let packed = Packed::new(clone.as_ref(), &saved.branch, &self.attempt_dir).await?;
             upload(&packed, attempt, context).await?;
             anyhow::Ok(packed)
         };
+
         match store.await {
             Ok(packed) => {
                 saved.set_stored(Stored::Bundle);

@@ -1,4 +1,4 @@
-//! Where in its berth an attempt has what.
+//! Says where an attempt's workspace, checkpoint, result and homes are within its folder.
 
 use std::path::{Path, PathBuf};
 
@@ -10,10 +10,11 @@ use crate::checkpoint::{CONVERSATION, WORKSPACE};
 pub struct Places {
     pub attempt_dir: AttemptDir,
     pub workspace: PathBuf,
-    /// `LANEWAY_CHECKPOINT`.
+    /// The folder that `LANEWAY_CHECKPOINT` names.
     pub checkpoint: PathBuf,
     pub result: PathBuf,
-    /// A sandbox, its own or an agent's, lets it write here, so the result goes here too.
+    /// The folder for temporary files. Both the lane's sandbox and an agent's own allow writing
+    /// here, so the result goes here too.
     pub tmp: Option<PathBuf>,
     pub agent: Option<AgentPlaces>,
     has_a_dir: bool,
@@ -21,16 +22,16 @@ pub struct Places {
 
 #[derive(Clone)]
 pub struct AgentPlaces {
-    /// Its own folder, unless it runs on the user's login and is not isolated.
+    /// The agent's own folder, unless it runs on the user's login and is not isolated.
     pub home: PathBuf,
-    /// What the worker writes for it to read.
+    /// The folder of the files that the worker writes for the agent to read.
     pub files: PathBuf,
     pub memory: PathBuf,
 }
 
 impl Places {
-    /// For an agent, the checkpoint also holds the conversation and, unless the lane has a `dir`, the workspace.
-    /// A worktree goes there only as a bundle of its changes.
+    /// For an agent, the checkpoint also holds the conversation and, unless the lane has a `dir`,
+    /// the workspace. A worktree goes there only as a bundle of its changes.
     pub fn new(attempt_dir: &AttemptDir, grant: &LaneGrant) -> Self {
         let lane = &grant.lane;
         let saved = attempt_dir.checkpoint();
@@ -40,6 +41,7 @@ impl Places {
             memory: saved.join(CONVERSATION),
         });
         let tmp = (agent.is_some() || lane.is_isolated()).then(|| attempt_dir.extra().join("tmp"));
+
         let (scratch, checkpoint) =
             if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (attempt_dir.scratch(), saved) };
         let scratch = if lane.has_a_worktree() { attempt_dir.scratch() } else { scratch };
@@ -55,8 +57,8 @@ impl Places {
         }
     }
 
-    /// Where a folder is while the lane runs with only its declared inputs. That tree repeats the machine's, so that
-    /// `..` leads to the same files.
+    /// Returns where a folder is while the lane runs with only its declared inputs. That tree
+    /// repeats the machine's, so that `..` leads to the same files.
     pub fn inputs_only_path(&self, folder: &Path) -> PathBuf {
         let mut staged = self.attempt_dir.extra().join("tmp/inputs");
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
@@ -64,23 +66,24 @@ impl Places {
         staged
     }
 
-    /// The same places, with an empty workspace on the stage.
+    /// Returns the same places with an empty workspace, for a run with only the declared inputs.
     pub fn inputs_only(&self) -> std::io::Result<Self> {
         let workspace = self.inputs_only_path(&self.workspace);
         std::fs::create_dir_all(&workspace).map(|()| Self { workspace, ..self.clone() })
     }
 
-    /// An isolated lane's `HOME`.
+    /// Returns an isolated lane's `HOME`.
     pub fn home(&self) -> PathBuf {
         self.attempt_dir.extra().join("user")
     }
 
-    /// That of a clean checkout, on which nothing that the work has left in its home may bear.
+    /// Returns the `HOME` of a clean checkout, on which nothing that the work has left in its own
+    /// home may bear.
     pub fn check_home(&self) -> PathBuf {
         self.attempt_dir.extra().join("check-user")
     }
 
-    /// After the checkpoint is restored.
+    /// Makes the folders. Call it after the checkpoint is restored.
     pub fn make(&self) -> std::io::Result<()> {
         let agents = self.agent.iter().flat_map(|agent| [&agent.home, &agent.files, &agent.memory, &self.checkpoint]);
         let workspace = (self.agent.is_some() && !self.has_a_dir).then_some(&self.workspace);

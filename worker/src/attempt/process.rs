@@ -24,7 +24,7 @@ use crate::log::Log;
 use crate::permits::Permits;
 use crate::watchdog::{Exit, Launch};
 
-/// From SIGTERM to SIGKILL.
+/// The time from SIGTERM to SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long a clean-up may take once its attempt has been told to stop.
 const CLEAN_UP: Duration = Duration::from_secs(5);
@@ -44,20 +44,22 @@ pub struct Processes<'a> {
     log: &'a mut Log,
     /// How much of the timeout earlier commands have used.
     pub used: Duration,
-    /// The command runs even though the attempt has been told to stop.
+    /// True if the next command runs even though the attempt has been told to stop.
     pub is_clean_up: bool,
-    /// The command judges the work, so an agent's `idle_timeout` is not meant for it.
+    /// True if the next command judges the work, so that an agent's `idle_timeout` is not meant for
+    /// it.
     pub is_verifying: bool,
-    /// Nothing goes to the log.
+    /// While this is true, nothing goes to the log.
     pub is_muted: bool,
-    /// In an agent lane, and while verifying: the end of what the last command printed.
+    /// The end of what the last command printed. It is kept only in an agent lane, and while
+    /// verifying.
     pub tail: Vec<u8>,
     is_in_mid_line: bool,
 }
 
 pub enum Ran {
     Exited(Exit),
-    /// This worker ended it.
+    /// This worker ended the command.
     CutShort(Report),
     /// The attempt was ended before the command could start.
     Never(Report),
@@ -94,12 +96,12 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// Gives how much of it was used.
+    /// Gives the next commands the whole timeout again, and returns how much of it was used.
     pub fn restart_timeout(&mut self) -> Duration {
         std::mem::take(&mut self.used)
     }
 
-    /// A line of the worker's own in the log.
+    /// Writes a line of the worker's own to the log.
     pub async fn remark(&mut self, text: &str) {
         if !self.is_muted {
             self.end_line().await;
@@ -128,7 +130,8 @@ impl<'a> Processes<'a> {
         control.map_or(Some(Why::Disowned), |control| control.end).map_or(Ok(()), Err)
     }
 
-    /// As [`Processes::unless_ended`], with some time to finish if the lease goes on.
+    /// Works as [`Processes::unless_ended`] does, but gives `work` some `grace` to finish if the
+    /// lease goes on.
     pub async fn until_after_the_end<T>(&mut self, grace: Duration, work: impl Future<Output = T>) -> Result<T, Why> {
         let mut work = std::pin::pin!(work);
         match self.unless_ended(&mut work).await {
@@ -173,7 +176,8 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// Runs the process until all of it is dead. Also gives the report, if it was this worker that ended it.
+    /// Runs the process until all of it is dead. Also returns a report if it was this worker that
+    /// ended it.
     async fn supervise(
         &mut self,
         launch: Launch,
@@ -188,6 +192,7 @@ impl<'a> Processes<'a> {
         let output = pipe::Receiver::from_owned_fd_unchecked(reader.into())?;
         let mut exit = watchdog.start(launch, writer.into());
         let mut watch = Stopwatch::start(Instant::now(), to_instant(control.until));
+
         let mut queued = self.permits.queued();
         let mut last_output = Duration::ZERO;
         let mut open = true;
@@ -196,6 +201,7 @@ impl<'a> Processes<'a> {
         let mut kill_at = None;
         let mut stopping_since = control.end.map(|_| Duration::ZERO);
         let mut pacer = PermitPacer::new(self.permits);
+
         let mut may_run_until = control.until;
         let mut killed = false;
         let exit = loop {
@@ -271,19 +277,22 @@ impl<'a> Processes<'a> {
             self.write(&buffer).await;
             buffer.clear();
         };
+
         self.used += watch.elapsed(Instant::now());
-        // Only what the pipe holds now. A process outside the lane could put off its end.
+        // Read only what the pipe holds now, since a process outside the lane could keep it open
+        // for ever.
         buffer.resize(if open { rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize } else { 0 }, 0);
         let size = if buffer.is_empty() { 0 } else { rustix::io::read(&output, &mut buffer).unwrap_or(0) };
         if let Some(agent) = &mut agent {
             agent.read_output(&buffer[..size], last_output, &self.environment.mask);
         }
+
         self.write(&buffer[..size]).await;
         self.flush().await;
         Ok((exit, cut_short))
     }
 
-    /// To the log, with its secrets masked.
+    /// Writes to the log, with secrets masked.
     pub async fn write(&mut self, bytes: &[u8]) {
         if !bytes.is_empty() {
             let masked = self.environment.mask.push(bytes);
@@ -308,8 +317,9 @@ impl<'a> Processes<'a> {
         }
     }
 
-    /// The stopwatch's reading at which the nearest timeout strikes, with the words for it and its length.
-    /// It has neither if an agent has given its result, and has only to be killed.
+    /// Returns the stopwatch's reading at which the nearest timeout strikes, with the words for
+    /// that timeout and its length. There are no words if an agent has given its result, and has
+    /// only to be killed.
     fn next_limit(
         &self,
         last_output: Duration,
@@ -322,28 +332,33 @@ impl<'a> Processes<'a> {
             let at_most = timeout.map(|length| length.saturating_sub(self.used));
             return patience.map(|patience| since + patience).into_iter().chain(at_most).min().map(|mark| (mark, None));
         }
+
         let mut limits = Vec::new();
         if let Some(length) = timeout {
             limits.push((length.saturating_sub(self.used), ("timed out after", length)));
         }
+
         if let Some(length) = idle_timeout
             && (!self.is_verifying || self.lane.agent().is_none())
         {
             limits.push((last_output + length, ("printed nothing for", length)));
         }
+
         if let Some(length) = first_response_timeout
             && agent.is_some_and(|agent| !agent.reading.responded)
         {
             limits.push((length, ("had no first response within", length)));
         }
+
         if let Some(since) = stopping_since {
             limits.push((since + CLEAN_UP, ("was stopped after", CLEAN_UP)));
         }
         limits.into_iter().min().map(|(mark, words)| (mark, Some(words)))
     }
 
-    /// Gives the stopwatch's reading at which to kill. A frozen attempt has no use for the grace.
-    /// SIGINT is the signal on which an agent saves its conversation and says what it cost.
+    /// Asks the command to stop, and returns the stopwatch's reading at which to kill it. A frozen
+    /// attempt has no use for the grace. An agent gets SIGINT, on which it saves its conversation
+    /// and says what it cost.
     fn terminate(&self, watch: &Stopwatch, is_agent: bool) -> Duration {
         let watchdog = &self.context.watchdog;
         if self.control.borrow().until <= clock::boot() {

@@ -1,4 +1,5 @@
-//! The JSON that a lane may leave at `LANEWAY_RESULT`. Each error goes after the file's name in a sentence.
+//! Reads the JSON that a lane may leave at `LANEWAY_RESULT`. Each error is worded to follow the
+//! file's name in a sentence.
 
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -20,7 +21,8 @@ use serde_json::{Map, Value};
 
 use crate::mask::Mask;
 
-/// Reads a result's `lanes`, given as JSON, which inherit from this lane. They are written as in a batch file.
+/// Reads a result's `lanes`, given as JSON, which inherit from this lane. They are written as in a
+/// batch file.
 pub type ReadLanes = fn(&str, &LaneSpec) -> Result<Vec<AddedLane>, String>;
 
 const FIELDS: [&str; 10] =
@@ -49,7 +51,7 @@ pub struct ResultReader<'a> {
     pub read_lanes: ReadLanes,
 }
 
-/// A wrong file, and the cost that it gives all the same.
+/// Why a result file is wrong, and the cost that it gives all the same.
 pub struct InvalidResult {
     pub cause: String,
     pub cost: Option<u64>,
@@ -62,12 +64,14 @@ pub fn take(path: &Path, reader: &ResultReader<'_>) -> Result<Option<ParsedResul
 }
 
 fn take_text(path: &Path, is_isolated: bool) -> Result<Option<String>, String> {
-    // A named pipe there must not hang the worker, nor a link lead it to what an isolated lane cannot read.
+    // A named pipe there must not hang the worker, nor a link lead it to what an isolated lane
+    // cannot read.
     let flags = libc::O_NONBLOCK | if is_isolated { libc::O_NOFOLLOW } else { 0 };
     let file = match std::fs::File::options().read(true).custom_flags(flags).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file,
     };
+
     _ = std::fs::remove_file(path);
     let mut bytes = Vec::new();
     let size = file.and_then(|file| file.take(RESULT_BYTES as u64 + 1).read_to_end(&mut bytes));
@@ -91,11 +95,13 @@ impl ResultReader<'_> {
             Some(_) => return Err("is not a JSON object".into()),
             None => return Err("is empty".into()),
         };
+
         let lanes = value["lanes"].clone();
         self.mask.json(&mut value);
         if value["lanes"] != lanes {
             return Err("has a secret's value in `lanes`, which would store it; use the secret's variable".into());
         }
+
         let mut parsed = ParsedResult::default();
         for (field, value) in value.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             if !FIELDS.contains(&&**field) {
@@ -161,7 +167,7 @@ fn delay(value: &Value) -> Result<Duration, String> {
     delay.ok_or_else(|| "is absurd: it is more than 10 years; a point in time goes in `retry_at`".into())
 }
 
-/// RFC 3339, or seconds since 1970.
+/// Reads a time in RFC 3339, or in seconds since 1970.
 fn time(value: &Value, now: Wall) -> Result<Wall, String> {
     let text = word(value)?;
     let at = match not_negative(&text)?.parse::<f64>() {
@@ -187,6 +193,7 @@ fn windows(all: &Map<String, Value>, now: Wall) -> Result<std::collections::BTre
         let resets_at = time(part("resets_at")?, now).map_err(|cause| wrong("resets_at", &cause))?;
         Ok((name.clone(), Reading { used: Percent::of(used).0, resets_at: resets_at.0 }))
     };
+
     if all.len() > WINDOWS {
         Err(format!("has more than {WINDOWS} windows"))
     } else {
@@ -194,7 +201,8 @@ fn windows(all: &Map<String, Value>, now: Wall) -> Result<std::collections::BTre
     }
 }
 
-/// A field that the outcome has no use for is a mistake, and is never ignored.
+/// Refuses a field that the outcome has no use for, since that is a mistake which must not be
+/// ignored.
 fn check_fit(ParsedResult { ending, said, .. }: &ParsedResult) -> Result<(), String> {
     let has_lanes = !said.lanes.is_empty();
     let has_needs = !said.needs.is_empty();

@@ -17,15 +17,15 @@ use crate::gateway::{Broker, GatewayAccess, Relay, RelayConfig, Service};
 use crate::permits::Permits;
 
 pub struct Services {
-    /// `None` for a command, and for an agent on its own login.
+    /// There is no relay for a command, or for an agent on its own login.
     pub relay: Option<(Arc<Relay>, GatewayAccess)>,
     pub broker: Option<(Arc<Broker>, GatewayAccess)>,
     pub forge_token: Option<Secret>,
-    /// For an isolated lane: where `laneway lane` finds the worker.
+    /// The address at which `laneway lane` finds the worker from within isolation.
     pub socket: Option<String>,
-    /// To be masked.
+    /// The keys and URLs that these services use, which are masked.
     pub secrets: Vec<Secret>,
-    /// The attempt's, in its batch's trace.
+    /// The attempt's span in its batch's trace.
     pub span: Span,
 }
 
@@ -39,6 +39,7 @@ impl Services {
             secrets: Vec::new(),
             span: span.clone(),
         };
+
         if grant.lane.is_isolated() {
             this.socket = Some(context.lane_socket.address(fence_of(&grant.attempt)).await?);
         }
@@ -63,6 +64,7 @@ impl Services {
             this.relay = Some((relay.clone(), context.gateway.open(Service::Relay(relay)).await?));
             this.secrets.push(key);
         }
+
         if let Some(database) = &grant.database {
             let granted = database.url.clone().unwrap_or_default();
             let url = resolve(&granted, "database", context)?;
@@ -71,6 +73,7 @@ impl Services {
                 .extend([url].into_iter().chain(broker.password().filter(|word| word.len() >= 12).map(Secret::new)));
             this.broker = Some((broker.clone(), context.gateway.open(Service::Broker(broker)).await?));
         }
+
         if let Some(granted) = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()) {
             this.forge_token = match granted.from {
                 Some(_) => Some(resolve(granted, "secret", context)?),
@@ -82,7 +85,8 @@ impl Services {
     }
 }
 
-/// The worker's variables that may hold the forge's token. A batch cannot name one that is kept from lanes.
+/// Returns the worker's variables that may hold the forge's token. A batch cannot name a variable
+/// that is kept from lanes.
 pub fn forge_variables(grant: &LaneGrant) -> impl Iterator<Item = &str> {
     let name = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()).map(|token| &*token.name);
     let [usual, other] = github::TOKEN_VARIABLES;
@@ -113,7 +117,8 @@ fn key(context: &Context, agent: &Agent, briefing: &Briefing) -> Result<Option<S
     }
 }
 
-/// The leader's value, else this worker's. The worker of a `run` has that shell's environment, so it goes first.
+/// Returns the leader's value of a secret, else this worker's. The worker of a `run` has that
+/// shell's environment, so there its own value goes first.
 pub fn resolve(secret: &GrantedSecret, kind: &str, context: &Context) -> Result<Secret> {
     let name = &secret.name;
     let from = secret.from.as_ref().with_context(|| format!("the fleet file has no {kind} `{name}` for this lane"))?;

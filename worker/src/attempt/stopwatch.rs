@@ -1,11 +1,12 @@
-//! How long an attempt has been free to execute. Time spent frozen, or with the machine asleep, counts toward no timeout.
+//! Measures how long an attempt has been free to execute. Time spent frozen, or with the machine
+//! asleep, counts toward no timeout.
 
 use std::time::{Duration, Instant};
 
 pub struct Stopwatch {
     before: Duration,
     since: Instant,
-    /// When it freezes. `None` for never.
+    /// When the attempt freezes. `None` stands for never.
     until: Option<Instant>,
 }
 
@@ -22,7 +23,7 @@ impl Stopwatch {
         self.before + self.until.map_or(now, |until| until.min(now)).saturating_duration_since(self.since)
     }
 
-    /// When it will read `mark`. `None` if it freezes first.
+    /// Returns when the stopwatch will read `mark`, or `None` if the attempt freezes first.
     pub fn reaches(&self, mark: Duration) -> Option<Instant> {
         self.since
             .checked_add(mark.saturating_sub(self.before))

@@ -1,6 +1,7 @@
 //! A bundle: a lane's outputs in one file, with a hash for each. `cache.proto` has the format.
 //!
-//! A bundle may come from anywhere. Nothing is unpacked until all of it is checked, and nothing is written through a link.
+//! A bundle may come from anywhere. Nothing is unpacked until all of it is checked, and nothing is
+//! written through a link.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -40,12 +41,12 @@ pub fn to_wire(path: &Path) -> bytes::Bytes {
     path.as_os_str().as_bytes().to_vec().into()
 }
 
-/// As a bundle would list it.
+/// Describes a file as a bundle would list it.
 pub fn describe(root: &Path, path: &Path) -> Option<BundledFile> {
     pack_one(root, path, u64::MAX, io::sink()).ok()
 }
 
-/// Gives the size and the hash of what it has copied.
+/// Copies all of `from`, and returns the size and the hash of what it has copied.
 pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<(u64, Hash)> {
     let mut hasher = Hasher::new();
     let mut buffer = [0; 1 << 14];
@@ -62,7 +63,8 @@ pub fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<(u64, Hash)> 
     }
 }
 
-/// `..` may come only first, since after the name of another link it could lead anywhere.
+/// True if a link's target stays within the workspace. `..` may come only first, since after the
+/// name of another link it could lead anywhere.
 fn stays_within(link: &Path, target: &Path) -> bool {
     let mut steps = target.components().filter(|step| *step != Component::CurDir).peekable();
     let ups = std::iter::from_fn(|| steps.next_if_eq(&Component::ParentDir)).count();
@@ -76,12 +78,13 @@ fn is_plain(path: &Path) -> bool {
 }
 
 impl Bundle {
-    /// `manifest` has no files yet, and `file` is empty.
+    /// Packs what was `found` into `file`, which is empty. `manifest` lists no files yet.
     pub fn pack(root: &Path, found: &Found, mut manifest: Manifest, file: File) -> Result<Self> {
         let mut out = BufWriter::new(&file);
         let mut left = CHECKPOINT_BYTES;
         manifest.empty_folders = found.empty_folders.iter().map(|folder| to_wire(folder)).collect();
         manifest.folders = list_folders(root, found).context("cannot keep the outputs' folders")?;
+
         for path in &found.paths {
             let packed = pack_one(root, path, left, &mut out);
             let packed = packed.with_context(|| format!("cannot keep the output {}", path.display()))?;
@@ -89,6 +92,7 @@ impl Bundle {
             ensure!(left > 1 << 20, "its outputs are above the limit of 4 GiB");
             manifest.files.push(packed);
         }
+
         let encoded = manifest.encode_to_vec();
         let length = (encoded.len() as u32).to_le_bytes();
         let hash = blake3::hash(&encoded);
@@ -102,7 +106,7 @@ impl Bundle {
         Ok(Self { file, manifest })
     }
 
-    /// Reads all of it, and says what is wrong with it.
+    /// Reads and checks the whole bundle. An error says what is wrong with it.
     pub fn open(file: File) -> Result<Self> {
         let end = file.metadata()?.len().checked_sub(TRAILER).context("it is cut short")?;
         let mut trailer = [0; TRAILER as usize];
@@ -112,6 +116,7 @@ impl Bundle {
         let mut encoded = vec![0; (end - start) as usize];
         file.read_exact_at(&mut encoded, start)?;
         ensure!(blake3::hash(&encoded) == *hash, "its list of files does not fit its hash");
+
         let bundle = Self { file, manifest: Manifest::decode(&encoded[..])? };
         let mut offset = 0;
         for listed in &bundle.manifest.files {
@@ -124,6 +129,7 @@ impl Bundle {
             ensure!(stays_within(path, OsStr::from_bytes(&target).as_ref()), "{} leads outside", path.display());
             offset += size;
         }
+
         ensure!(offset == start, "it holds more than it lists");
         let mut folders = bundle.empty_folders().chain(bundle.folder_modes().into_keys());
         ensure!(folders.all(is_plain), "it names a folder outside");
@@ -143,13 +149,13 @@ impl Bundle {
         self.manifest.folders.iter().map(|folder| (as_path(&folder.path), folder.mode)).collect()
     }
 
-    /// Of the files' names, contents and rights to execute.
+    /// Hashes the files' names, contents and rights to execute.
     pub fn fingerprint(&self) -> Hash {
         let files = self.manifest.files.iter().map(|file| BundledFile { mode: file.mode & 0o100, ..file.clone() });
         blake3::hash(&Manifest { files: files.collect(), ..Manifest::default() }.encode_to_vec())
     }
 
-    /// The files that only one of the two has, or that they have otherwise.
+    /// Returns the files that only one of the two bundles has, or that differ between them.
     pub fn differences<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a Path> {
         let all = |bundle: &'a Self| -> BTreeSet<_> {
             bundle.manifest.files.iter().map(|file| (path_of(file), &file.hash, file.mode & 0o100, file.link)).collect()
@@ -162,7 +168,8 @@ impl Bundle {
         Ok((&self.file).take(listed.size))
     }
 
-    /// A file that is already as it should be is not touched. Each of the others appears whole.
+    /// Writes the files below `root`. A file that has the right content already is not touched, and
+    /// each other file appears whole.
     pub fn unpack(&self, root: &Path, overwrite: bool) -> Result<()> {
         let (mut offset, mut last): (_, Option<(&Path, File)>) = (0, None);
         let modes = self.folder_modes();
@@ -180,6 +187,7 @@ impl Bundle {
             offset += listed.size;
             last = Some((parent, folder));
         }
+
         for path in self.empty_folders() {
             make_folder(root, path, &modes)
                 .with_context(|| format!("cannot make the output {}", root.join(path).display()))?;
@@ -259,7 +267,7 @@ pub fn restore_mode(root: &Path, path: &Path, mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// `None` if nothing has that name. Otherwise, whether it is as listed.
+/// Returns `None` if nothing has that name, and otherwise whether the file is as listed.
 fn is_there(folder: &File, name: &OsStr, listed: &BundledFile) -> Option<bool> {
     let mut file = match openat(folder, name, NO_LINK, Mode::empty()) {
         Ok(file) => File::from(file),
@@ -269,6 +277,7 @@ fn is_there(folder: &File, name: &OsStr, listed: &BundledFile) -> Option<bool> {
             return Some(listed.link && target.is_ok_and(|target| blake3::hash(target.as_bytes()) == *listed.hash));
         }
     };
+
     let is_alike = |found: fs::Metadata| {
         found.is_file() && found.len() == listed.size && (found.permissions().mode() ^ listed.mode) & 0o100 == 0
     };

@@ -12,12 +12,12 @@ use std::sync::{LazyLock, Mutex};
 use anyhow::{Context, Result, anyhow};
 use globset::{GlobBuilder, GlobMatcher};
 
-/// No wildcard goes in there, and no output may.
+/// No wildcard matches in this folder, and no output may lie in it.
 pub const GIT: &str = ".git";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// They may lie above the workspace, or behind a link.
+    /// Inputs may lie above the workspace, or behind a link.
     Inputs,
     Outputs,
 }
@@ -43,13 +43,14 @@ pub struct Globs {
 pub struct Found {
     /// Files and links, relative to the root.
     pub paths: BTreeSet<PathBuf>,
-    /// Of outputs only.
+    /// Empty folders are listed only for outputs.
     pub empty_folders: BTreeSet<PathBuf>,
     /// The globs that gave nothing.
     pub idle: Vec<String>,
 }
 
-/// Compiling a wildcard costs more than most walks, and a batch has few different ones.
+/// Compiles a wildcard, or takes it from a cache. Compiling costs more than most walks, and a batch
+/// has few different wildcards.
 fn wildcard(name: &str) -> Result<GlobMatcher, String> {
     static KNOWN: LazyLock<Mutex<HashMap<String, GlobMatcher>>> = LazyLock::new(Mutex::default);
     let mut known = KNOWN.lock().expect("no holder panics");
@@ -72,6 +73,7 @@ impl Glob {
         if text.starts_with('/') || text.starts_with("~/") {
             return Err("is not relative to the lane's workspace".into());
         }
+
         let mut parts = Vec::new();
         for name in text.split('/').filter(|name| !["", "."].contains(name)) {
             match name {
@@ -86,13 +88,14 @@ impl Glob {
                 _ => parts.push(Part::Name(name.into())),
             }
         }
+
         // A folder stands for all that it holds anyway.
         parts.pop_if(|last| matches!(last, Part::AnyDepth));
         Ok(Self { text: text.into(), parts })
     }
 }
 
-/// Whether the glob matches the path, or a folder above it.
+/// True if the glob matches the path, or a folder above it.
 fn covers(parts: &[Part], names: &[&OsStr]) -> bool {
     match (parts, names) {
         ([], _) => true,
@@ -108,7 +111,7 @@ fn any_covers(globs: &[Glob], path: &Path) -> bool {
     globs.iter().any(|glob| covers(&glob.parts, &names))
 }
 
-/// What is wrong with one glob, if anything.
+/// Says what is wrong with one glob, if anything.
 pub fn check(text: &str, kind: Kind) -> Result<(), String> {
     Glob::parse(text.strip_prefix('!').unwrap_or(text), kind).map(drop)
 }
@@ -128,7 +131,8 @@ impl Globs {
         any_covers(&self.wanted, path) && !any_covers(&self.unwanted, path)
     }
 
-    /// It leaves out the folder `hidden`, which is absolute.
+    /// Finds what the globs match below `root`. It leaves out the folder `hidden`, which is
+    /// absolute.
     pub fn find(&self, root: &Path, hidden: &Path) -> Result<Found> {
         let mut found = Found::default();
         for glob in &self.wanted {
@@ -167,10 +171,12 @@ impl Walk<'_> {
             let found = if self.globs.kind == Kind::Inputs { whole.metadata() } else { whole.symlink_metadata() };
             return unless_absent(found, &whole)?.map_or(Ok(()), |found| self.meet(path, found.file_type(), rest));
         }
+
         if let [Part::AnyDepth, rest @ ..] = parts {
             self.enter(folder, rest)?;
         }
         let whole = self.root.join(folder);
+
         for entry in unless_absent(fs::read_dir(&whole), &whole)?.into_iter().flatten() {
             let entry = entry.with_context(|| format!("cannot read {}", whole.display()))?;
             let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
@@ -203,18 +209,21 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// `**` does not go back to a folder above the way that it came.
+    /// Follows a link to a folder. `**` does not go back to a folder above the way that it came,
+    /// which would never end.
     fn follow(&mut self, link: &Path, rest: &[Part]) -> Result<()> {
         let whole = self.root.join(link);
         let (Ok(target), Ok(here)) = (whole.canonicalize(), whole.with_file_name("").canonicalize()) else {
             return Ok(());
         };
+
         self.left_by_links.push(here);
         let is_a_loop =
             matches!(rest, [Part::AnyDepth, ..]) && self.left_by_links.iter().any(|left| left.starts_with(&target));
         if !is_a_loop && !target.starts_with(self.hidden) {
             self.enter(link, rest)?;
         }
+
         self.left_by_links.pop();
         Ok(())
     }

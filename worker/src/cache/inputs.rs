@@ -18,14 +18,14 @@ use super::bundle::copy;
 use super::globs::GIT;
 
 pub struct Inputs {
-    /// In order.
+    /// The files are sorted by path.
     files: Vec<Input>,
 }
 
 struct Input {
     path: PathBuf,
     hash: Hash,
-    /// The last time that it, or a file behind it, was written or replaced.
+    /// The last time that the file, or a file behind it, was written or replaced.
     written: Wall,
 }
 
@@ -35,7 +35,8 @@ const KNOWN_FILES: usize = 50_000;
 
 type Stamp = ([u64; 4], [i64; 4]);
 
-/// A write through a memory map may change no time, so each batch reads its files for itself.
+/// Identifies a version of a file. A write through a memory map may change no time, so each batch
+/// reads its files for itself.
 fn stamp(batch: u64, found: &fs::Metadata) -> Stamp {
     (
         [batch, found.dev(), found.ino(), found.len()],
@@ -43,20 +44,23 @@ fn stamp(batch: u64, found: &fs::Metadata) -> Stamp {
     )
 }
 
-/// Lanes tend to share their inputs. No program can set a file's `ctime` back.
+/// Returns the hashes of the files that were read before, since lanes tend to share their inputs.
+/// No program can set a file's `ctime` back.
 fn known() -> MutexGuard<'static, HashMap<Stamp, Hash>> {
     static KNOWN: LazyLock<Mutex<HashMap<Stamp, Hash>>> = LazyLock::new(Mutex::default);
     KNOWN.lock().expect("no holder panics")
 }
 
-/// A new hard link, as a build may make to its input, changes a file's `ctime` too.
+/// Returns when a file was last written. A new hard link, as a build may make to its input, changes
+/// the `ctime` too, so for such a file the `mtime` counts.
 fn written(found: &fs::Metadata) -> Wall {
     let (seconds, nanos) =
         if found.nlink() > 1 { (found.mtime(), found.mtime_nsec()) } else { (found.ctime(), found.ctime_nsec()) };
     Wall(seconds.saturating_mul(1_000_000).saturating_add(nanos / 1000))
 }
 
-/// A link counts as what it leads to, or if that is nothing, as its text. `within` has the folders on the way here.
+/// Hashes a file or a folder. A link counts as what it leads to, or as its own text if it leads
+/// nowhere. `within` has the folders on the way here.
 fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>, latest: &mut Wall) -> io::Result<Hash> {
     let own = path.symlink_metadata().ok();
     let found = own.clone().filter(|own| !own.is_symlink()).or_else(|| path.metadata().ok());
@@ -64,6 +68,7 @@ fn hash(batch: u64, path: &Path, within: &mut Vec<(u64, u64)>, latest: &mut Wall
     if let Some(known) = found.and_then(|found| known().get(&stamp(batch, &found)).copied()) {
         return Ok(known);
     }
+
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
     let opened = rustix::fs::open(path, flags, rustix::fs::Mode::empty()).map(File::from).map_err(io::Error::from);
     match opened.and_then(|file| Ok((file.metadata()?, file))) {
@@ -132,7 +137,7 @@ impl Inputs {
         self.get(path).is_some()
     }
 
-    /// Those that are gone or have other content.
+    /// Returns the inputs that are gone or have other content `now`.
     pub fn changed_in<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = &'a Path> {
         self.files.iter().filter(|was| now.get(&was.path).is_none_or(|is| is.hash != was.hash)).map(|it| &*it.path)
     }
@@ -141,14 +146,14 @@ impl Inputs {
         now.files.iter().map(|is| &*is.path).filter(|path| !self.has(path))
     }
 
-    /// Those that were written after `since`, whatever they hold now.
+    /// Returns the inputs that were written after `since`, whatever they hold now.
     pub fn written_in<'a>(&'a self, now: &'a Self, since: Wall) -> impl Iterator<Item = &'a Path> {
         let is_written =
             move |was: &&Input| now.get(&was.path).is_some_and(|is| is.written > since && is.written != was.written);
         self.files.iter().filter(is_written).map(|it| &*it.path)
     }
 
-    /// Puts them at the same places relative to `stage`, all of which lie below `top`.
+    /// Copies the inputs to the same places relative to `stage`, all of which lie below `top`.
     pub fn copy(&self, root: &Path, stage: &Path, top: &Path) -> Result<()> {
         for Input { path, .. } in &self.files {
             let mut to = stage.to_owned();

@@ -33,7 +33,7 @@ impl LocalCache {
         Self { folder, limit, room: AtomicU64::new(0) }
     }
 
-    /// It also marks the entry as used.
+    /// Opens an entry, and marks it as used.
     pub fn get(&self, key: &Hash) -> Option<File> {
         File::open(self.folder.join(key.to_hex().as_str()))
             .ok()
@@ -49,8 +49,9 @@ impl LocalCache {
         Ok(tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?)
     }
 
-    /// A secret's value as it goes into a key, which any viewer can read. Without the key of this hash nobody can test a
-    /// guess. That is the workers' token, so that a fleet shares its entries, or else one of this machine's own.
+    /// Hashes a secret's value for a cache key, which any viewer can read. Without the key of this
+    /// hash nobody can test a guess. That key is the workers' token, so that a fleet shares its
+    /// entries, or else a random key of this machine's own.
     pub fn disguise(&self, secret: &str) -> anyhow::Result<String> {
         let key = match token_from_env(Role::Worker)? {
             Some(token) => token.expose().into(),
@@ -71,14 +72,16 @@ impl LocalCache {
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// Whether this was asked before. The note of that is dropped like any entry.
+    /// True if this was asked about the same fact before. The note of that is evicted like any
+    /// entry.
     pub fn has_seen(&self, fact: &Hash) -> anyhow::Result<bool> {
         let is_known = self.get(fact).is_some();
         self.keep(fact, self.draft()?)?;
         Ok(is_known)
     }
 
-    /// Nothing is synced: an entry that a power cut has torn does not fit its hashes.
+    /// Makes a draft the entry for `key`. Nothing is synced, since an entry that a power cut has
+    /// torn does not fit its hashes.
     pub fn keep(&self, key: &Hash, draft: NamedTempFile) -> io::Result<()> {
         let size = draft.as_file().metadata()?.len().next_multiple_of(BLOCK);
         if size > self.limit {
@@ -103,6 +106,7 @@ impl LocalCache {
                 _ = fs::remove_file(entry.path());
             }
         }
+
         let (victims, room) = eviction::choose(entries, self.limit);
         victims.into_iter().for_each(|path| _ = fs::remove_file(path));
         self.room.store(room, Ordering::Relaxed);

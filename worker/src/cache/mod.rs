@@ -1,4 +1,5 @@
-//! Inputs, outputs and the cache, as files. What an attempt does with them is in `attempt/steps/reuse.rs`.
+//! Inputs, outputs and the cache, as files. What an attempt does with them is in
+//! `attempt/steps/reuse.rs`.
 
 mod bundle;
 mod globs;

@@ -1,7 +1,8 @@
-//! The outputs of a cached lane in a folder that outlasts it. They belong to the lane: they are cleared before it runs,
-//! and are exact after a hit.
+//! The outputs of a cached lane in a folder that outlasts it. They belong to the lane: they are
+//! cleared before it runs, and are exact after a hit.
 //!
-//! Only what a run of the lane is known to have made is deleted. Any other file is moved to the state folder.
+//! Only what a run of the lane is known to have made is deleted. Any other file is moved to the
+//! state folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
@@ -26,11 +27,11 @@ use crate::repo::{STEERING, listed, records};
 
 pub struct OwnedOutputs {
     files: Arc<Sources>,
-    /// A [`Manifest`] of what the lane last made here.
+    /// The file with a [`Manifest`] of what the lane last made here.
     record: PathBuf,
-    /// Where other files go.
+    /// The folder to which files go that the lane did not make.
     aside: PathBuf,
-    /// What its dependencies have delivered.
+    /// The paths that the lane's dependencies have delivered.
     delivered: BTreeSet<PathBuf>,
     moved: Mutex<Vec<String>>,
 }
@@ -57,7 +58,8 @@ impl OwnedOutputs {
         }
     }
 
-    /// Before a run. One that `resumes` from a checkpoint finds what the last one left, if that had the same key.
+    /// Clears the outputs before a run. A run that `resumes` from a checkpoint finds what the last
+    /// run left, if that had the same key.
     pub fn clear(&self, inputs: &Inputs, key: &Hash, resumes: bool) -> Result<Spared> {
         let found = self.find()?;
         let last = self.last();
@@ -65,6 +67,7 @@ impl OwnedOutputs {
         let tracked = self.tracked(&found.paths);
         let made = by_path(&last);
         let goes_on = resumes && *key == *last.key;
+
         for path in &found.paths {
             if self.is_given(inputs, path) || tracked.contains(path) {
                 spared.insert(path.clone());
@@ -72,6 +75,7 @@ impl OwnedOutputs {
                 self.remove(path, &made)?;
             }
         }
+
         if !goes_on {
             self.remove_empty_folders(&found);
             self.write_record(key, Vec::new());
@@ -79,7 +83,8 @@ impl OwnedOutputs {
         Ok(Spared(spared))
     }
 
-    /// After a run, however it has ended. `files` are its outputs, if they have been read already.
+    /// Records what a run has made, however it has ended. `files` are its outputs, if they have
+    /// been read already.
     pub fn note_run(&self, key: &Hash, spared: &Spared, files: Option<Vec<BundledFile>>) {
         let read =
             || Some(self.find().ok()?.paths.iter().filter_map(|path| describe(&self.files.root, path)).collect());
@@ -88,7 +93,8 @@ impl OwnedOutputs {
         self.write_record(key, files);
     }
 
-    /// Makes the outputs exactly these. If that would take an edit that only a run may make, nothing is changed.
+    /// Makes the outputs exactly those of the bundle. If that would take an edit that only a run
+    /// may make, nothing is changed.
     pub fn restore(&self, bundle: &Bundle, inputs: &Inputs, key: &Hash) -> Result<()> {
         let found = self.find()?;
         let wanted = by_path(&bundle.manifest);
@@ -108,6 +114,7 @@ impl OwnedOutputs {
                 bail!("it would change {}, which git tracks", path.display());
             }
         }
+
         let last = self.last();
         let made = by_path(&last);
         wrong.iter().filter(|path| !self.is_given(inputs, path)).try_for_each(|path| self.remove(path, &made))?;
@@ -162,7 +169,8 @@ impl OwnedOutputs {
         list.get(path).is_some_and(is_same)
     }
 
-    /// Each path is looked up in the nearest repository above it.
+    /// Returns the paths that git tracks. Each path is looked up in the nearest repository above
+    /// it.
     fn tracked(&self, paths: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
         let mut folders: BTreeSet<&Path> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
         let has_git = |folder: &Path| folder.join(GIT).exists();
@@ -171,6 +179,7 @@ impl OwnedOutputs {
             None => self.files.root.canonicalize().is_ok_and(|root| root.ancestors().any(has_git)),
         });
         let mut tracked = BTreeSet::new();
+
         for folder in folders {
             let mut git = Command::new("git");
             git.args(["-c", "core.fsmonitor=false", "-c", "safe.directory=*", "ls-files", "-z"]);
@@ -193,7 +202,8 @@ impl OwnedOutputs {
         Ok(())
     }
 
-    /// A script may well make its folder with a plain `mkdir`, or `cp -r`.
+    /// Removes the folders that are now empty, since a script may well make its folder with a plain
+    /// `mkdir`, or `cp -r`.
     fn remove_empty_folders(&self, found: &Found) {
         let above = found.paths.iter().flat_map(|path| path.ancestors().skip(1));
         let folders: BTreeSet<&Path> = above.chain(found.empty_folders.iter().flat_map(|it| it.ancestors())).collect();
@@ -206,7 +216,8 @@ impl OwnedOutputs {
         fs::read(&self.record).ok().and_then(|bytes| Manifest::decode(&bytes[..]).ok()).unwrap_or_default()
     }
 
-    /// If it is lost or torn, files are moved that could have been deleted.
+    /// Writes the record, and ignores a failure. Without the record, files are only moved that
+    /// could have been deleted.
     fn write_record(&self, key: &Hash, files: Vec<BundledFile>) {
         let record = Manifest { key: key.as_bytes().to_vec().into(), files, ..Manifest::default() };
         _ = make_private(self.record.parent().expect("it is in the state folder"));

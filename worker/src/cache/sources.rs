@@ -1,5 +1,5 @@
-//! All the files that a cached result rests on: the lane's inputs, the outputs of the lanes that it needs, and what the
-//! links among its own outputs lead to.
+//! All the files that a cached result rests on: the lane's inputs, the outputs of the lanes that it
+//! needs, and what the links among its own outputs lead to.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,17 +19,18 @@ use crate::repo::staging::as_path;
 pub struct Sources {
     pub batch: u64,
     pub root: PathBuf,
-    /// No glob matches in there.
+    /// No glob matches in the state folder.
     pub state_dir: PathBuf,
     pub inputs: Globs,
     pub outputs: Globs,
-    /// Others may write there too. In a workspace of its own, whatever comes or is put back is the lane's doing.
+    /// True if others may write in the workspace too. In a workspace of its own, whatever comes or
+    /// is put back is the lane's doing.
     pub is_shared: bool,
     /// Where each dependency's outputs are.
     pub dependencies: Vec<(PathBuf, Globs)>,
 }
 
-/// The sources as they were at one moment.
+/// The hashes of the sources as they were at one moment.
 pub struct SourceHashes {
     pub inputs: Inputs,
     dependencies: Vec<Inputs>,
@@ -45,8 +46,9 @@ impl Sources {
         Ok(SourceHashes { inputs: Inputs::read(self.batch, &self.root, found.paths)?, dependencies })
     }
 
-    /// Fails if a file that the lane is not meant to change has come, gone or changed. Gives those that were written since
-    /// it `began`, and are as they were: someone may have put them back, or the lane may write them each time.
+    /// Fails if a file that the lane is not meant to change has come, gone or changed. Returns the
+    /// files that were written since the lane `began`, and yet are as they were. Someone may have
+    /// put those back, or the lane may write them each time.
     pub fn check_undisturbed(&self, before: &SourceHashes, began: Wall) -> Result<Vec<String>> {
         let mut found = self.inputs.find(&self.root, &self.state_dir)?.paths;
         found.retain(|path| !self.outputs.covers(path) && (self.is_shared || before.inputs.has(path)));
@@ -57,7 +59,8 @@ impl Sources {
         ensure!(changed.is_empty(), "its input {} changed while it ran", listed(&changed));
 
         let mut written: Vec<_> = before.inputs.written_in(&now, began).map(name).collect();
-        // What a lane adds among those, such as `__pycache__`, is no output of theirs.
+        // What a lane adds among its dependencies' outputs, such as `__pycache__`, is no output of
+        // theirs.
         for (before, source) in before.dependencies.iter().zip(&self.dependencies) {
             let now = self.read_dependency(source)?;
             if let Some(path) = before.changed_in(&now).next() {
@@ -73,7 +76,7 @@ impl Sources {
         Inputs::read(self.batch, place, given.filter(|path| *place != self.root || !self.outputs.covers(path)))
     }
 
-    /// `outputs` are below `root`, which is where the lane has run.
+    /// Hashes the files that links among the `outputs` lead to. `root` is where the lane has run.
     pub fn behind_links(&self, root: &Path, outputs: &BTreeSet<PathBuf>) -> Result<Option<BehindLinks>> {
         let targets = outputs.iter().filter_map(|path| resolve(path, &root.join(path).read_link().ok()?));
         let beyond: BTreeSet<_> = targets.filter(|target| !self.outputs.covers(target)).collect();
@@ -94,7 +97,8 @@ impl Sources {
 }
 
 impl SourceHashes {
-    /// `variables` has the values of those whose names are part of `work`, or fixed.
+    /// Returns the cache key. `variables` has only values, since their names are either fixed or
+    /// part of `work`.
     pub fn key(&self, work: &[u8], variables: &[Option<String>]) -> blake3::Hash {
         let given = self.dependencies.iter().flat_map(|files| *files.key(&[], &[]).as_bytes());
         self.inputs.key(&work.iter().copied().chain(given).collect::<Vec<_>>(), variables)

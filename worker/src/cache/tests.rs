@@ -1,4 +1,4 @@
-//! Globs against a model, and bundles that are damaged or mean harm.
+//! Tests globs against a model, and bundles that are damaged or mean harm.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -33,7 +33,8 @@ fn holding(bytes: &[u8]) -> File {
     file
 }
 
-/// With every hash right. Each is a path, a content, and whether that is the target of a link.
+/// Makes a bundle whose hashes are all right. Each item is a path, a content, and whether that
+/// content is the target of a link.
 fn forged(files: &[(&str, &str, bool)]) -> File {
     let list = |&(path, content, link): &(&str, &str, bool)| BundledFile {
         path: path.to_owned().into(),

@@ -1,5 +1,5 @@
-//! The worker's HTTP server on loopback. Behind it are what lanes may use and must not hold: a vendor's key, and a
-//! database's URL. Each token opens one of those, for one attempt.
+//! The worker's HTTP server on loopback. It lets lanes use what they must not hold: a vendor's key,
+//! and a database's URL. Each token opens one service, for one attempt.
 
 mod broker;
 mod relay;
@@ -34,7 +34,7 @@ pub enum Service {
     Broker(Arc<Broker>),
 }
 
-/// It listens only once a lane needs it.
+/// The gateway listens only once a lane needs it.
 #[derive(Default)]
 pub struct Gateway {
     address: OnceCell<SocketAddr>,
@@ -42,7 +42,7 @@ pub struct Gateway {
     services: Mutex<HashMap<String, Service>>,
 }
 
-/// The token is good until this is dropped.
+/// An attempt's way to one service. The token is good until this is dropped.
 pub struct GatewayAccess {
     gateway: Arc<Gateway>,
     pub url: String,
@@ -68,7 +68,8 @@ impl Gateway {
         Ok(GatewayAccess { gateway: self.clone(), url: format!("http://{address}"), token })
     }
 
-    /// It follows no redirect, which would take the key along.
+    /// Returns the client for calls to vendors. It follows no redirect, which would take the key
+    /// along.
     pub async fn client(&self) -> Result<reqwest::Client> {
         self.client.get_or_try_init(async || laneway_runtime::http::client(|usual| usual)).await.cloned()
     }
@@ -79,7 +80,7 @@ impl Gateway {
         tokio::spawn(async move {
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
-                    // Out of file descriptors, most likely.
+                    // The process is most likely out of file descriptors, so pause.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
@@ -120,7 +121,7 @@ fn reply(status: StatusCode, body: Option<Value>) -> Response {
     response
 }
 
-/// In a form that both vendors' clients read.
+/// Makes an error reply in a form that the clients of both vendors read.
 fn failure(status: StatusCode, kind: &str, message: &str) -> Response {
     reply(status, Some(json!({ "type": "error", "error": { "type": kind, "message": message } })))
 }

@@ -1,4 +1,4 @@
-//! A sandbox as bubblewrap's arguments.
+//! Writes a sandbox as bubblewrap's arguments.
 
 use std::ffi::OsString;
 use std::os::unix::fs::FileTypeExt;
@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::rules::{Access, View};
 
-/// The same in every attempt, since build tools take another path for another source.
+/// The home has the same path in every attempt, since build tools take another path for another
+/// source.
 pub const HOME: &str = "/run/home";
 const BASICS: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-cgroup-try --cap-drop ALL \
                       --ro-bind / / --dev /dev --proc /proc --ro-bind /proc/sys /proc/sys";
@@ -24,6 +25,7 @@ pub fn arguments(mut view: View, home: &Path) -> Vec<OsString> {
         words.push(flag.into());
         words.extend(paths.iter().map(OsString::from));
     };
+
     for (path, access) in &view.paths {
         match access {
             Access::Hidden if path.is_dir() => add("--tmpfs", &[path]),
@@ -33,6 +35,7 @@ pub fn arguments(mut view: View, home: &Path) -> Vec<OsString> {
             Access::Write => add("--bind", &[path, path]),
         }
     }
+
     for (link, target) in view.links.iter().filter(|(link, _)| view.access(link) == Access::Hidden) {
         add("--symlink", &[target, link]);
     }

@@ -16,9 +16,10 @@ use super::probe::TRY_NAMESPACES;
 use super::rules::View;
 use super::{CONFINE, Mechanism, Sandbox, bwrap, landlock};
 
-/// In place of a sandbox: bubblewrap has made it, and only the command is left to start.
+/// This word stands in place of a sandbox once bubblewrap has made it, and only the command is left
+/// to start.
 const INSIDE: &str = "inside";
-/// As `env` and `docker run` exit when they fail themselves.
+/// `env` and `docker run` also exit with this code when they fail themselves.
 const FAILED: u8 = 125;
 
 /// Takes the arguments after `confine`. The process must have no other thread.
@@ -32,6 +33,7 @@ pub fn main(args: &[OsString]) -> ExitCode {
         [sandbox, program, args @ ..] => enter(sandbox, program, args),
         _ => Err(anyhow::anyhow!("`{CONFINE}` is for a worker's own use")),
     };
+
     outcome.unwrap_or_else(|error| {
         eprintln!("laneway: cannot isolate the command: {error:#}");
         FAILED.into()
@@ -54,7 +56,8 @@ fn enter(sandbox: &OsStr, program: &OsStr, args: &[OsString]) -> Result<ExitCode
             command.args(bwrap::arguments(view, &sandbox.home)).arg(&sandbox.binary);
             command.args([CONFINE, INSIDE]).arg(program).args(args);
             set_home(&mut command, &sandbox, bwrap::HOME.as_ref());
-            // Every process of a lane gets these. If bubblewrap died of one, the command would have no time to clean up.
+            // Every process of a lane gets the signals to stop. If bubblewrap died of them, the
+            // command would have no time to clean up.
             set_stop_signals(libc::SIG_IGN);
             Err(command.exec()).context("cannot run bwrap")
         }
@@ -73,7 +76,7 @@ fn set_home(command: &mut Command, sandbox: &Sandbox, home: &Path) {
     command.env("HOME", home).env("PATH", path);
 }
 
-/// Returns only if it cannot, with the exit code that a shell would give.
+/// Executes the command. It returns only if that fails, with the exit code that a shell would give.
 fn become_command(command: &mut Command) -> ExitCode {
     let error = command.exec();
     let program = command.get_program().display();
@@ -92,7 +95,8 @@ fn set_stop_signals(disposition: libc::sighandler_t) {
     }
 }
 
-/// Ubuntu lets the namespace be made, and refuses what is done in it.
+/// Tries to make and use namespaces. Ubuntu lets a namespace be made, and refuses what is done in
+/// it.
 fn try_namespaces() -> Result<()> {
     // SAFETY: the table of file descriptors is not among these.
     unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWNET) }?;

@@ -1,8 +1,8 @@
-//! The `.git` in a person's own folder. Its settings and hooks name programs that the person's git would run, so an
-//! isolated lane may not change them.
+//! The `.git` in a person's own folder. Its settings and hooks name programs that the person's git
+//! would run, so an isolated lane may not change them.
 //!
-//! Bubblewrap mounts them read-only. Landlock cannot take a right away within the workspace, so what a lane has changed is
-//! put back when its attempt ends.
+//! Bubblewrap mounts them read-only. Landlock cannot take a right away within the workspace, so
+//! what a lane has changed is put back when its attempt ends.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -19,10 +19,11 @@ use crate::credentials;
 
 /// With `commondir`, git takes the settings and hooks of another folder.
 const GUARDED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
-/// In `.git`: where the lane's version of what was put back goes.
+/// The lane's version of what was put back goes to a folder of this name in `.git`.
 const UNDONE: &str = "laneway-undone";
 
-/// Lanes that share a folder share its record, or one would take another's change for the original.
+/// Lanes that share a folder share its record, or a lane would take another lane's change for the
+/// original.
 #[derive(Default)]
 pub struct GitFolders(Mutex<HashMap<PathBuf, Weak<GitFolder>>>);
 
@@ -42,7 +43,7 @@ enum Entry {
 }
 
 impl GitFolders {
-    /// `None` if the workspace has no `.git`.
+    /// Records a workspace's git settings and hooks. Returns `None` if it has no `.git`.
     pub fn guard(&self, workspace: &Path, mechanism: Mechanism) -> Result<Option<Arc<GitFolder>>> {
         let Ok(git) = workspace.join(".git").canonicalize() else { return Ok(None) };
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -58,6 +59,7 @@ impl GitFolders {
                 folder.originals.insert(path.clone(), Entry::read(&path)?);
             }
         }
+
         refuse_credentials(&git.join("config"))?;
         let folder = Arc::new(folder);
         known.insert(git, Arc::downgrade(&folder));
@@ -76,7 +78,7 @@ fn find_repositories(folder: &Path, found: &mut Vec<PathBuf>) {
     }
 }
 
-/// With those, the lane could push.
+/// Refuses settings that hold a credential, with which the lane could push.
 fn refuse_credentials(config: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(&fs::read(config).unwrap_or_default()).to_lowercase();
     // Many remotes have the user's name in their URL, which is far shorter than a token.
@@ -84,6 +86,7 @@ fn refuse_credentials(config: &Path) -> Result<()> {
         let is_more_than_a_name = |url: url::Url| url.password().is_some() || url.username().len() >= 32;
         is_a_url_with_a_login(word) && url::Url::parse(word).is_ok_and(is_more_than_a_name)
     };
+
     let has_one_in_a_url = |word: &str| word.contains("://") && !credentials::in_text(word).is_empty();
     if text.contains("authorization:")
         || text.split_whitespace().any(has_one_in_a_url)
@@ -98,7 +101,8 @@ fn refuse_credentials(config: &Path) -> Result<()> {
 }
 
 impl GitFolder {
-    /// A linked worktree has a file in place of the folder.
+    /// Returns the paths that the lane may not change. A linked worktree has a file in place of the
+    /// folder.
     fn guarded(&self, git: &Path) -> Vec<PathBuf> {
         let within = self.folders.iter().flat_map(|folder| GUARDED.map(|name| folder.join(name)));
         within.chain(git.is_file().then(|| git.to_owned())).collect()
@@ -111,7 +115,8 @@ impl GitFolder {
         sandbox.add(Access::ReadOnly, self.guarded(&workspace.join(".git")).iter().filter(|path| !path.is_symlink()));
     }
 
-    /// Gives the paths that had changed. What was found in their place is kept in `.git/laneway-undone`.
+    /// Puts the originals back, and returns the paths that had changed. What was found in their
+    /// place is kept in `.git/laneway-undone`.
     pub fn put_back(&self) -> io::Result<Vec<&Path>> {
         let mut changed = Vec::new();
         for (path, original) in &self.originals {
@@ -140,6 +145,7 @@ impl Entry {
         if found.is_symlink() {
             return fs::read_link(path).map(Self::Link);
         }
+
         if found.is_file() {
             return Ok(Self::File(fs::read(path)?, found.permissions().mode()));
         }

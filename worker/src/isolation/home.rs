@@ -1,5 +1,5 @@
-//! An isolated lane's own home: links to what it may see of the user's, and the user's settings for package registries
-//! without their credentials.
+//! An isolated lane's own home: links to what it may see of the user's, and the user's settings for
+//! package registries without their credentials.
 
 use std::fs;
 use std::io::{self, Write};
@@ -36,7 +36,8 @@ const PIP_KEYS: [&str; 9] = [
 
 type Filter = fn(&str) -> String;
 
-/// Fills a new folder. `shown` is what the lane may read, and `git_config` becomes its `.gitconfig`.
+/// Fills a new folder. `shown` is what the lane may read, and `git_config` becomes its
+/// `.gitconfig`.
 pub fn make_home<'a>(home: &Path, shown: impl Iterator<Item = &'a PathBuf>, git_config: &str) -> io::Result<()> {
     fs::create_dir_all(home)?;
     if let Some(users) = std::env::home_dir() {
@@ -63,7 +64,7 @@ fn link<'a>(home: &Path, users: &Path, shown: impl Iterator<Item = &'a PathBuf>)
     Ok(())
 }
 
-/// What `pip install --user` has installed can be imported, and the lane can install more.
+/// Lets the lane import what `pip install --user` has installed, and install more.
 fn add_user_packages(home: &Path, users: &Path, libraries: &Path) -> io::Result<()> {
     for python in fs::read_dir(users.join(libraries))?.flatten() {
         let packages = python.path().join("site-packages");
@@ -88,6 +89,7 @@ fn copy_settings(home: &Path, users: &Path) -> io::Result<()> {
         }),
         (".cargo/config.toml", cargo.join("config.toml"), cargo_settings),
     ];
+
     for (name, source, filter) in files {
         if let Some(text) = fs::read(source).ok().and_then(|bytes| decode(bytes).ok()) {
             write_new(home, name.as_ref(), &filter(&text))?;
@@ -96,7 +98,7 @@ fn copy_settings(home: &Path, users: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Unless the user's own is linked there.
+/// Writes a file in the new home, unless the user's own file is linked there.
 fn write_new(home: &Path, name: &Path, text: &str) -> io::Result<()> {
     if name.ancestors().any(|part| home.join(part).is_symlink()) {
         return Ok(());
@@ -112,7 +114,8 @@ fn has_a_login(line: &str) -> bool {
     line.split([' ', '\t', '=', '"', '\'', ',']).any(is_suspect) || !credentials::in_text(line).is_empty()
 }
 
-/// Of an INI file, the sections and these keys. An indented line goes on with the value above it.
+/// Keeps the sections of an INI file, and these keys. An indented line goes on with the value above
+/// it.
 fn only_keys(text: &str, keys: &[&str]) -> String {
     let mut kept = String::new();
     let mut is_wanted = false;
@@ -129,7 +132,8 @@ fn only_keys(text: &str, keys: &[&str]) -> String {
     kept
 }
 
-/// Without tokens, comments, the table of variables, and a shared build folder or compiler cache, which it cannot write.
+/// Copies Cargo's settings without tokens, comments and the table of variables. A shared build
+/// folder or compiler cache is left out too, since the lane cannot write it.
 fn cargo_settings(text: &str) -> String {
     let mut kept = String::new();
     let mut table = "";

@@ -1,4 +1,5 @@
-//! A sandbox as a Landlock ruleset. Landlock can only allow, so a folder that holds a hidden path is allowed entry by entry.
+//! Enforces a sandbox as a Landlock ruleset. Landlock can only allow, so a folder that holds a
+//! hidden path is allowed entry by entry.
 
 use std::path::Path;
 
@@ -12,13 +13,14 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use super::rules::{Access, View};
 use super::seccomp;
 
-/// The first version lets no file move from one folder to another.
+/// The first version of Landlock lets no file move from one folder to another, so it is of no use.
 const OLDEST: ABI = ABI::V2;
 const NEWEST: ABI = ABI::V9;
-/// Terminals and shared memory are among them, since test suites use both.
+/// The devices that a lane may use. Terminals and shared memory are among them, since test suites
+/// use both.
 const DEVICES: [&str; 9] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
 
-/// The newest version that the kernel has, up to `most`.
+/// Returns the newest version of Landlock that the kernel has, up to `most`.
 pub fn version(most: u8) -> Option<u8> {
     let has = |version: &u8| {
         let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -38,6 +40,7 @@ pub fn restrict(view: &View, home: &Path, version: u8) -> Result<()> {
     if abi >= ABI::V6 {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
+
     let mut allowed = Allowed { ruleset: ruleset.create()?, abi, view };
 
     let read = AccessFs::from_read(abi);
@@ -52,10 +55,12 @@ pub fn restrict(view: &View, home: &Path, version: u8) -> Result<()> {
             Access::Write => allowed.around_hidden(path, all)?,
         }
     }
+
     allowed.whole(home, all)?;
     for device in DEVICES {
         allowed.whole(&Path::new("/dev").join(device), all & !AccessFs::ResolveUnix)?;
     }
+
     allowed.ruleset.restrict_self()?;
 
     // A worker that is root would pass its powers on.
@@ -68,7 +73,8 @@ pub fn restrict(view: &View, home: &Path, version: u8) -> Result<()> {
     Ok(())
 }
 
-/// Those belong to the network, which bubblewrap shares. An older kernel leaves them open.
+/// Blocks abstract sockets. They belong to the network, which bubblewrap shares. An older kernel
+/// leaves them open.
 pub fn shut_out_abstract_sockets() -> Result<()> {
     if version(ABI::V6 as u8) == Some(ABI::V6 as u8) {
         Ruleset::default().scope(Scope::AbstractUnixSocket)?.create()?.restrict_self()?;
@@ -95,6 +101,7 @@ impl Allowed<'_> {
         if hidden.is_empty() && path != Path::new("/") {
             return self.whole(path, access);
         }
+
         // The right to list a folder holds for all below it.
         if !hidden.iter().any(|hidden| hidden.is_dir()) {
             self.whole(path, AccessFs::ReadDir.into())?;
@@ -103,7 +110,7 @@ impl Allowed<'_> {
         for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
             let path = entry.path();
             let is_a_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-            // Among the devices are the disks.
+            // `/dev` is not allowed as a whole, since the disks are among the devices.
             if !is_a_link && self.view.paths.get(&path) != Some(&Access::Hidden) && path != Path::new("/dev") {
                 self.around_hidden(&path, access)?;
             }

@@ -1,8 +1,8 @@
-//! Isolation: a lane's commands see the machine read-only, less the homes and what else holds credentials, and write only
-//! their own folders. The network stays open.
+//! Isolation: a lane's commands see the machine read-only, less the homes and what else holds
+//! credentials, and write only their own folders. The network stays open.
 //!
-//! The worker describes a [`Sandbox`]. Each command starts as `laneway confine`, which enforces it and then becomes the
-//! command.
+//! The worker describes a [`Sandbox`]. Each command starts as `laneway confine`, which enforces it
+//! and then becomes the command.
 
 #[cfg(target_os = "linux")]
 mod bwrap;
@@ -33,27 +33,28 @@ pub(crate) use variables::{is_withheld, private_paths};
 
 /// The hidden subcommand.
 pub const CONFINE: &str = "confine";
-/// Besides the user's own home: other people's, other programs' sockets and files, and other disks.
+/// These are hidden besides the user's own home. They hold other people's homes, other programs'
+/// sockets and files, and other disks.
 pub(crate) const HIDDEN: [&str; 7] = ["/home", "/root", "/tmp", "/var/tmp", "/run", "/mnt", "/media"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mechanism {
     Bwrap,
-    /// With the newest version of it that may be used.
+    /// The number is the newest version of Landlock that may be used.
     Landlock(u8),
 }
 
-/// A stored note has it, so fields are only ever added.
+/// A worktree's stored note has this, so fields are only ever added.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Sandbox {
     pub mechanism: Mechanism,
-    /// The rule with the longest path decides. Of two for one path, the later one does.
+    /// The rule with the longest path decides. Of two rules for one path, the later rule does.
     pub rules: Vec<(Access, PathBuf)>,
     /// The folder that becomes `HOME`.
     pub home: PathBuf,
-    /// The lane sets `HOME` itself.
+    /// True if the lane sets `HOME` itself.
     pub keeps_home_variable: bool,
-    /// With its path, since the lane's `PATH` must not choose it.
+    /// The full path of `bwrap`, since the lane's `PATH` must not choose the program.
     pub bwrap: Option<PathBuf>,
     pub binary: PathBuf,
 }
@@ -68,7 +69,7 @@ impl Sandbox {
         self
     }
 
-    /// The words that go before a command.
+    /// Returns the words that go before a command.
     pub fn wrapper(&self) -> Vec<String> {
         let mut plain = self.clone();
         plain.rules.retain(|(_, path)| path.to_str().is_some());
@@ -92,7 +93,8 @@ impl Sandbox {
     }
 }
 
-/// The homes of this user: the one in the environment, and the one that programs such as `ssh` look up.
+/// Returns the homes of this user: that in the environment, and that which programs such as `ssh`
+/// look up.
 pub(crate) fn homes() -> Vec<PathBuf> {
     let uid = rustix::process::getuid().as_raw().to_string();
     let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();

@@ -9,22 +9,23 @@ use laneway_model::text::clip;
 use super::{Access, CONFINE, HIDDEN, Mechanism, Sandbox};
 use crate::machine::find_program;
 
-/// For `confine`, in place of a sandbox.
+/// This word asks `confine` to try namespaces, in place of entering a sandbox.
 pub const TRY_NAMESPACES: &str = "try-namespaces";
-/// Holds Landlock to an older version than the kernel's. With 0 it is not used.
+/// This variable holds Landlock to an older version than the kernel's. With 0, Landlock is not
+/// used.
 #[cfg(target_os = "linux")]
 const NEWEST_LANDLOCK: &str = "LANEWAY_LANDLOCK_ABI";
 
 pub struct Support {
-    /// Its path, or why it cannot be used.
+    /// The path of `bwrap`, or why it cannot be used.
     pub bwrap: Result<PathBuf, String>,
-    /// Its version, or why it cannot be used.
+    /// The version of Landlock, or why it cannot be used.
     pub landlock: Result<u8, String>,
     binary: PathBuf,
     namespaces: OnceLock<bool>,
 }
 
-/// The first call takes some milliseconds.
+/// Returns what works on this machine. The first call takes some milliseconds.
 pub fn support() -> &'static Support {
     static FOUND: OnceLock<Support> = OnceLock::new();
     FOUND.get_or_init(|| {
@@ -48,7 +49,7 @@ impl Support {
         }
     }
 
-    /// Whether a program that is not isolated can make a sandbox of its own, as Codex does.
+    /// True if a program that is not isolated can make a sandbox of its own, as Codex does.
     pub fn has_namespaces(&self) -> bool {
         let try_them = || self.bwrap.is_ok() || run(Command::new(&self.binary).args([CONFINE, TRY_NAMESPACES])).is_ok();
         !cfg!(target_os = "linux") || *self.namespaces.get_or_init(try_them)

@@ -8,18 +8,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Access {
     Hidden,
-    /// At least this: it takes nothing from a writable folder around it.
+    /// The path can at least be read. This takes nothing from a writable folder around it.
     Read,
-    /// Read, and a socket there may be used.
+    /// The path can be read, and a socket there may be used.
     Exposed,
-    /// At most read, also within a writable folder. Only bubblewrap can enforce that.
+    /// The path can at most be read, even within a writable folder. Only bubblewrap can enforce
+    /// that.
     ReadOnly,
     Write,
 }
 
-/// All that no rule covers can be read.
+/// The file system as a sandbox shows it. All that no rule covers can be read.
 pub struct View {
-    /// By real path, so each folder comes before what it holds.
+    /// The rules by real path, so each folder comes before what it holds.
     pub paths: BTreeMap<PathBuf, Access>,
     /// The links by which the rules named what is shown, each with its target.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
@@ -53,7 +54,7 @@ impl View {
         view
     }
 
-    /// For a real path.
+    /// Returns the access to a path that has no link in it.
     pub fn access(&self, path: &Path) -> Access {
         path.ancestors().find_map(|folder| self.paths.get(folder)).copied().unwrap_or(Access::Read)
     }
@@ -62,7 +63,7 @@ impl View {
         self.paths.iter().filter(|(_, access)| **access == Access::Hidden).map(|(path, _)| path.as_path())
     }
 
-    /// A hidden path, and the writable folder around it.
+    /// Returns a hidden path that lies within a writable folder, with that folder.
     pub fn hidden_within_writable(&self) -> Option<(&Path, &Path)> {
         self.hidden().find_map(|path| {
             Some((path, path.ancestors().find(|folder| self.paths.get(*folder) == Some(&Access::Write))?))
@@ -93,6 +94,7 @@ mod tests {
         for name in ["work/bin", "work/key", "tools/v1/bin"] {
             std::fs::create_dir_all(root.join(name)).unwrap();
         }
+
         std::os::unix::fs::symlink("v1", root.join("tools/current")).unwrap();
         let rules = [
             (Access::Read, "work/bin"),

@@ -16,7 +16,8 @@ fn when(argument: u8, comparison: SeccompCmpOp, value: i32) -> Result<Vec<Seccom
     Ok(vec![SeccompRule::new(vec![condition])?])
 }
 
-/// A filter cannot read a socket's path, so no Unix socket can be made but a connected pair.
+/// Installs the filter. It cannot read a socket's path, so no Unix socket can be made but a
+/// connected pair.
 pub fn make_up_for(abi: ABI) -> Result<()> {
     const SOCKET_TYPE: u64 = 0xf;
     let mut refused = BTreeMap::from([
@@ -32,6 +33,7 @@ pub fn make_up_for(abi: ABI) -> Result<()> {
         #[cfg(target_arch = "x86_64")]
         refused.insert(libc::SYS_open, truncates(1)?);
     }
+
     #[cfg(target_arch = "x86_64")]
     refused.extend(refused.clone().into_iter().map(|(call, rules)| (call | X32, rules)));
 

@@ -1,11 +1,13 @@
-//! The toolchains on the worker's `PATH`: what their programs need to run, and nothing that is kept beside it.
+//! The toolchains on the worker's `PATH`: what their programs need to run, and nothing that is kept
+//! beside it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-/// What counts as a part of an installation, beside its `bin` or `shims`. `etc` and dot files do not: tokens are kept there.
+/// What counts as a part of an installation, beside its `bin` or `shims`. `etc` and dot files do
+/// not: tokens are kept there.
 const PARTS: [&str; 29] = [
     "VERSION",
     "bin",
@@ -37,8 +39,8 @@ const PARTS: [&str; 29] = [
     "versions",
     "x86_64-conda-linux-gnu",
 ];
-/// Version managers whose programs look in a folder that is not beside them: the program, the variable that names the
-/// folder, where that is in the home otherwise, and what is needed of it.
+/// Version managers whose programs look in a folder that is not beside them: the program, the
+/// variable that names the folder, where that is in the home otherwise, and what is needed of it.
 const MANAGERS: [(&str, &str, &str, &[&str]); 5] = [
     ("rustup", "RUSTUP_HOME", ".rustup", &["toolchains", "settings.toml"]),
     ("pyenv", "PYENV_ROOT", ".pyenv", &["versions", "version", "plugins", "shims"]),
@@ -46,7 +48,7 @@ const MANAGERS: [(&str, &str, &str, &[&str]); 5] = [
     ("asdf", "ASDF_DEFAULT_TOOL_VERSIONS_FILENAME", ".tool-versions", &[""]),
     ("mise", "MISE_DATA_DIR", ".local/share/mise", &["installs", "plugins", "shims"]),
 ];
-/// They name the certificates that a company's network needs.
+/// These variables name the certificates that a company's network needs.
 const CERTIFICATES: [&str; 8] = [
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
@@ -60,7 +62,8 @@ const CERTIFICATES: [&str; 8] = [
 /// How long a search counts, so that a tool which is installed later is found.
 const FRESH: Duration = Duration::from_secs(10);
 
-/// The paths to show, of those within the `hidden` folders, which are real paths and the same in each call.
+/// Returns the paths to show within the `hidden` folders. Those folders are real paths, and the
+/// same in each call.
 pub fn toolchains(hidden: &[PathBuf]) -> Arc<BTreeSet<PathBuf>> {
     static LAST: Mutex<Option<(Instant, Arc<BTreeSet<PathBuf>>)>> = Mutex::new(None);
     let mut last = LAST.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
@@ -82,6 +85,7 @@ fn search(hidden: &[PathBuf]) -> BTreeSet<PathBuf> {
             parts.iter().for_each(|part| search.show(&folder.join(part).components().collect::<PathBuf>()));
         }
     }
+
     let certificates = CERTIFICATES.into_iter().filter_map(std::env::var_os).map(PathBuf::from);
     certificates.chain(["/etc/resolv.conf".into()]).for_each(|file| search.show(&file));
     search.shown
@@ -98,7 +102,7 @@ impl Search<'_> {
         self.hidden.iter().any(|folder| path.starts_with(folder))
     }
 
-    /// Whether showing it would show a whole home.
+    /// True if showing this path would show a whole home.
     fn is_too_much(&self, real: &Path) -> bool {
         self.hidden.iter().any(|folder| folder.starts_with(real)) || real.parent() == Some("/home".as_ref())
     }
@@ -116,6 +120,7 @@ impl Search<'_> {
         if self.is_too_much(&real) || !self.visited.insert(real.clone()) {
             return;
         }
+
         if self.is_hidden(&real) {
             self.installation_of(&real);
         }
@@ -144,13 +149,16 @@ impl Search<'_> {
         if root.ends_with("node_modules") {
             return self.show(root);
         }
+
         if !is_for_programs(programs) || self.is_too_much(root) {
             return;
         }
-        // Its `share` is the user's data, keyrings among it.
+
+        // `.local/share` is the user's data, keyrings among it.
         if root.ends_with(".local") {
             return ["lib", "libexec"].iter().for_each(|part| self.show(&root.join(part)));
         }
+
         // Go compiles its own library.
         let sources = root.join("pkg/tool").exists().then_some("src");
         PARTS.into_iter().chain(sources).for_each(|part| self.show(&root.join(part)));

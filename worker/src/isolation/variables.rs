@@ -6,7 +6,8 @@ use laneway_model::credentials::is_named_like_a_credential;
 
 use crate::credentials;
 
-/// They lead to key agents, to services that act for the user, or to git's and other tools' credentials.
+/// These variables lead to key agents, to services that act for the user, or to the credentials of
+/// git and other tools.
 const GATEWAYS: [&str; 19] = [
     "AWS_CONFIG_FILE",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
@@ -28,7 +29,8 @@ const GATEWAYS: [&str; 19] = [
     "SSH_AUTH_SOCK",
     "XAUTHORITY",
 ];
-/// They move the user's settings and data out of the home. Without them, tools use the lane's own.
+/// These variables move the user's settings and data out of the home. Without them, tools use the
+/// lane's own home.
 const SETTINGS: [&str; 10] = [
     "CARGO_HOME",
     "GRADLE_USER_HOME",
@@ -41,7 +43,7 @@ const SETTINGS: [&str; 10] = [
     "XDG_STATE_HOME",
     "ZDOTDIR",
 ];
-/// They name folders that a tool writes, which the lane could not.
+/// These variables name folders that a tool writes, and that the lane could not write.
 const CACHES: [&str; 13] = [
     "CARGO_TARGET_DIR",
     "CCACHE_DIR",
@@ -58,7 +60,7 @@ const CACHES: [&str; 13] = [
     "YARN_CACHE_FOLDER",
 ];
 
-/// Whether an isolated lane goes without this variable of its worker, unless it names it.
+/// True if an isolated lane goes without this variable of its worker, unless it names it.
 pub fn is_withheld(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     // Without its proxy, a lane has no network.
@@ -69,7 +71,8 @@ pub fn is_withheld(name: &str, value: &str) -> bool {
     is_listed || sets_git || has_a_login || is_named_like_a_credential(&name) || names_a_credentials_file(&name)
 }
 
-/// A token may stand in place of the user's name.
+/// True for a URL with a password. Over HTTP a user's name counts too, since a token may stand in
+/// its place.
 pub fn is_a_url_with_a_login(text: &str) -> bool {
     let has_one = |url: url::Url| url.password().is_some() || (url.scheme().contains("http") && url.username() != "");
     url::Url::parse(text).is_ok_and(has_one)
@@ -79,7 +82,8 @@ fn names_a_credentials_file(name: &str) -> bool {
     ["_FILE", "_PATH"].iter().filter_map(|ending| name.strip_suffix(ending)).any(is_named_like_a_credential)
 }
 
-/// What the worker's variables name as the places of credentials, each with its variable.
+/// Returns the paths that the worker's variables name as the places of credentials, each with its
+/// variable.
 pub fn private_paths() -> Vec<(String, PathBuf)> {
     let mut found = Vec::new();
     for (name, value) in std::env::vars_os() {
@@ -88,7 +92,8 @@ pub fn private_paths() -> Vec<(String, PathBuf)> {
         let is_listed = GATEWAYS.iter().chain(&SETTINGS).any(|listed| *listed == upper) && !upper.ends_with("ASKPASS");
         if is_listed || is_named_like_a_credential(&upper) || names_a_credentials_file(&upper) {
             let paths = std::env::split_paths(&value).filter(|path| path.is_absolute() && path.exists());
-            // A password may begin with a slash, and git's settings are turned off with `/dev/null`.
+            // A password may begin with a slash, and git's settings are turned off with
+            // `/dev/null`.
             let paths = paths.filter(|path| path.components().count() > 2 && !path.starts_with("/dev"));
             found.extend(paths.map(|path| (name.clone(), path)));
         }
@@ -110,6 +115,7 @@ mod tests {
             ("DATABASE_URL", "postgres://app:word@db/app"),
             ("PIP_EXTRA_INDEX_URL", "https://example.test/a https://token@example.test/b"),
         ];
+
         let passed = [
             ("https_proxy", "http://me:word@proxy:3128"),
             ("DATABASE_URL", "postgres://app@db/app"),

@@ -1,10 +1,11 @@
 //! The socket through which `laneway lane …` reaches the worker from inside a lane.
 //!
-//! An isolated lane may have no Unix sockets. Its address is `tcp:PORT:KEY`, on loopback, and it first sends that key,
-//! which is good for its own attempt alone.
+//! An isolated lane may have no Unix sockets. Its address is `tcp:PORT:KEY`, on loopback, and it
+//! first sends that key, which is good for its own attempt alone.
 //!
-//! A call is one line, `FENCE VERB [MICRODOLLARS]`, and its answer is `ok` or `no CAUSE`. After `heavy` or `yield` the
-//! caller runs its command and sends `done`, which is answered too. Hanging up undoes a call.
+//! A call is one line, `FENCE VERB [MICRODOLLARS]`, and its answer is `ok` or `no CAUSE`. After
+//! `heavy` or `yield` the caller runs its command and sends `done`, which is answered too. Hanging
+//! up undoes a call.
 
 mod server;
 
@@ -20,7 +21,8 @@ pub(crate) use server::{LaneSocket, RunningAttempts};
 
 pub(crate) const SOCKET: &str = "LANEWAY_SOCKET";
 pub(crate) const FENCE: &str = "LANEWAY_FENCE";
-/// Set for a command that runs under a heavy permit, so that it takes no second one.
+/// This variable is set for a command that runs under a heavy permit, so that it takes no second
+/// permit.
 pub const HEAVY: &str = "LANEWAY_HEAVY_HELD";
 
 pub(crate) fn socket(home: &Path) -> PathBuf {
@@ -57,17 +59,17 @@ impl LaneRequest {
     }
 }
 
-/// The lane's end.
+/// The lane's end of the socket.
 pub struct Caller {
     socket: PathBuf,
     fence: String,
 }
 
-/// A call that was answered with yes.
+/// A request that the worker has answered with yes.
 pub struct Granted(BufReader<File>);
 
 impl Caller {
-    /// `None` outside a lane.
+    /// Returns `None` outside a lane.
     pub fn from_env() -> Option<Self> {
         Some(Self { socket: std::env::var_os(SOCKET)?.into(), fence: std::env::var(FENCE).ok()? })
     }

@@ -1,4 +1,4 @@
-//! The worker's end of the hatch.
+//! The worker's end of the socket behind `laneway lane`.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -26,7 +26,7 @@ use crate::spend_requests::{OVER, SpendRequests};
 /// A lane that waits longer than this for money is not doing local work.
 const BRIEF: Duration = Duration::from_secs(1);
 
-/// The attempts that may call.
+/// The attempts that are running, and so may use the socket.
 #[derive(Default)]
 pub struct RunningAttempts(Mutex<HashMap<Fence, Arc<Permits>>>);
 
@@ -47,7 +47,8 @@ impl RunningAttempts {
 pub struct LaneSocket {
     running_attempts: Arc<RunningAttempts>,
     spend_requests: SpendRequests,
-    /// The port on loopback, which the first isolated lane opens; and what the attempts' keys are made from.
+    /// The port on loopback, which the first isolated lane opens, and the seed of the attempts'
+    /// keys.
     loopback: OnceCell<(u16, Seed)>,
 }
 
@@ -68,7 +69,7 @@ impl LaneSocket {
         Ok(this)
     }
 
-    /// For an isolated lane's `LANEWAY_SOCKET`.
+    /// Returns the value of an isolated lane's `LANEWAY_SOCKET`.
     pub async fn address(&self, fence: Fence) -> Result<String> {
         let listen = async || {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
@@ -97,7 +98,7 @@ impl LaneSocket {
                             LaneConnection { stream: BufReader::new(stream), spend_requests: spend_requests.clone() };
                         connections.spawn(connection.serve(running_attempts.clone(), seed));
                     }
-                    // Out of file descriptors, most likely.
+                    // The process is most likely out of file descriptors, so pause.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
                 while connections.try_join_next().is_some() {}
@@ -117,11 +118,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
         let Some((fence, call)) = LaneRequest::parse(&self.next_line().await) else {
             return self.answer(Err("its worker does not know this call".into())).await;
         };
+
         if seed.is_some_and(|seed| key != Some(key_of(&seed, fence))) {
             return self.answer(Err("its `LANEWAY_SOCKET` is not that of this attempt".into())).await;
         }
         let Some(permits) = running_attempts.get(Fence(fence)) else { return self.answer(Err(OVER.into())).await };
         let mut answer = Ok(());
+
         match call {
             LaneRequest::Spend(amount) => answer = self.spend(Fence(fence), amount, &permits).await,
             LaneRequest::Warm => self.spend_requests.warm(Fence(fence)),
@@ -131,12 +134,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
                 _ = self.next_line() => {}
             },
         }
+
         permits.reacquire_heavy().await;
         permits.acquire().await;
         self.answer(answer).await;
     }
 
-    /// Keeps something until the caller's command has ended, or the caller has.
+    /// Answers yes, and keeps a guard until the caller's command has ended, or the caller has.
     async fn lend<T>(&mut self, _lent: T) {
         self.answer(Ok(())).await;
         self.next_line().await;
@@ -154,13 +158,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
             permits.release_heavy();
             ask.await
         };
+
         tokio::select! {
             answer = permits.queue(Queue::Budget, wait) => answer.map(drop),
             _ = self.next_line() => Err(OVER.into()),
         }
     }
 
-    /// Empty once the caller has hung up.
+    /// Returns an empty line once the caller has hung up.
     async fn next_line(&mut self) -> String {
         let mut line = String::new();
         _ = (&mut self.stream).take(200).read_line(&mut line).await;

@@ -1,11 +1,12 @@
-//! A Linux machine, within the limits of the cgroup that the worker runs in.
+//! Reads what a Linux machine has, within the limits of the cgroup that the worker runs in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Memory, host_name};
 
-/// The same for all processes that share a loopback interface: one boot of one machine, and one network namespace.
+/// Returns an id that all processes with the same loopback interface share: one boot of one
+/// machine, and one network namespace.
 pub fn loopback_id() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
     format!("{}/{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
@@ -19,14 +20,16 @@ pub fn memory() -> Memory {
     within_cgroups(machine, &groups, Path::new("/sys/fs/cgroup"))
 }
 
-/// How many processes of this container the kernel has killed for want of memory. 0 outside of one.
+/// Counts the processes of this container that the kernel has killed for want of memory. Outside a
+/// container the count is 0.
 pub fn memory_kills() -> u64 {
     let counters = ["memory.events", "memory/memory.oom_control"]
         .map(|file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)));
     counters.iter().flatten().filter_map(|text| field(text, "oom_kill")).sum()
 }
 
-/// The tightest of the machine and every cgroup above this process, of version 1 or 2.
+/// Returns the tightest limits among the machine and every cgroup above this process, of version 1
+/// or 2.
 fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
     let place = |line: &str| -> Option<(PathBuf, [&str; 3])> {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
@@ -39,6 +42,7 @@ fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
             _ => None,
         }
     };
+
     let mut tightest = machine;
     for (group, [limit, usage, reclaimable]) in groups.lines().filter_map(place) {
         for group in group.ancestors().take_while(|group| group.starts_with(root)) {
@@ -79,6 +83,7 @@ mod tests {
             ("pod/memory.stat", "anon 1\ninactive_file 300"),
         ];
         files.iter().for_each(|(name, text)| fs::write(root.path().join(name), text).unwrap());
+
         let machine = Memory { total: 8000, available: 5000 };
         assert_eq!(within_cgroups(machine, "0::/pod/worker\n", root.path()), Memory { total: 1000, available: 400 });
         assert_eq!(within_cgroups(machine, "0::/other\n", root.path()), machine);

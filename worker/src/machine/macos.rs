@@ -1,4 +1,4 @@
-//! A Mac, as `sysctl` tells of it.
+//! Reads what a Mac has, from `sysctl`.
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
@@ -13,7 +13,8 @@ fn sysctl<const BYTES: usize>(name: &CStr) -> Option<[u8; BYTES]> {
     (status == 0).then_some(value)
 }
 
-/// The same for all processes that share a loopback interface: one boot of one machine.
+/// Returns an id that all processes with the same loopback interface share: one boot of one
+/// machine.
 pub fn loopback_id() -> String {
     let boot = sysctl::<64>(c"kern.bootsessionuuid");
     boot.and_then(|text| Some(CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?.into())).unwrap_or_else(host_name)
@@ -21,12 +22,13 @@ pub fn loopback_id() -> String {
 
 pub fn memory() -> Memory {
     let total = sysctl(c"hw.memsize").map_or(u64::MAX >> 4, u64::from_ne_bytes);
-    // The kernel's own measure, which `memory_pressure` prints as the free percentage.
+    // This is the kernel's own measure, which `memory_pressure` prints as the free percentage.
     let percent = sysctl(c"kern.memorystatus_level").map_or(100, u32::from_ne_bytes).min(100);
     Memory { total, available: total / 100 * u64::from(percent) }
 }
 
-/// Only a container counts these, and a Mac's own processes are in none.
+/// Always returns 0, since only a container counts these kills, and a Mac's own processes are in
+/// none.
 pub fn memory_kills() -> u64 {
     0
 }

@@ -1,4 +1,4 @@
-//! What this machine has.
+//! Finds out what this machine has: its name, CPUs, memory and programs.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs", allow(unsafe_code))]
@@ -17,11 +17,11 @@ pub fn cpus() -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
     pub total: u64,
-    /// What could be had without swapping.
+    /// The bytes that could be had without swapping.
     pub available: u64,
 }
 
-/// On this process's `PATH`.
+/// Looks for a program on the `PATH` of this process.
 pub fn find_program(name: &str) -> Option<std::path::PathBuf> {
     let runs =
         |path: &std::path::PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();

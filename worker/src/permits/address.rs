@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// `AddrInUse` while another has it.
+/// Fails with `AddrInUse` while another process has the permit.
 pub fn take(name: &str) -> io::Result<OwnedFd> {
     Ok(UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)?.into())
 }

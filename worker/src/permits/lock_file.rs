@@ -10,7 +10,7 @@ fn path(name: &str) -> String {
     format!("/tmp/laneway-permit-{:016x}", xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
 }
 
-/// `AddrInUse` while another has it.
+/// Fails with `AddrInUse` while another process has the permit.
 pub fn take(name: &str) -> io::Result<OwnedFd> {
     // To read a file is enough to lock it, so it need not be this user's.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -33,7 +33,7 @@ mod tests {
         let names = [(); 2].map(|()| laneway_runtime::system::random_uid());
         let [first, _other] = names.each_ref().map(|name| take(name).unwrap());
         assert_eq!(take(&names[0]).unwrap_err().kind(), io::ErrorKind::AddrInUse);
-        // Closing it would not be enough while another test's child is between fork and exec.
+        // Closing the file would not be enough while another test's child is between fork and exec.
         File::from(first).unlock().unwrap();
         take(&names[0]).unwrap();
         names.iter().for_each(|name| std::fs::remove_file(path(name)).unwrap());

@@ -1,6 +1,6 @@
 //! `--active` and `--heavy` permits, and the time that an attempt spends queued for them.
 //!
-//! Nobody waits for a heavy permit while holding an active one, so the two cannot deadlock.
+//! Nobody waits for a heavy permit while holding an active permit, so the two cannot deadlock.
 
 #[cfg(target_os = "linux")]
 mod address;
@@ -23,7 +23,7 @@ use lock_file::take;
 pub use queue::Queue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-/// Workers with the same value here share their heavy permits.
+/// Workers with the same value in this variable share their heavy permits.
 const GROUP: &str = "LANEWAY_HEAVY_GROUP";
 /// The phase under which the time of the work itself is booked.
 pub const WORK_PHASE: &str = "work";
@@ -38,7 +38,8 @@ pub struct PermitCounts {
 pub struct PermitPool {
     active: Arc<Semaphore>,
     heavy: Arc<Semaphore>,
-    /// A name for each heavy permit of the machine. Every user sees who has taken one, and it is freed when they die.
+    /// A name for each heavy permit of the machine. Every user sees that a permit is taken, and it
+    /// is freed when its holder dies.
     shared: Vec<String>,
 }
 
@@ -57,7 +58,8 @@ impl PermitPool {
         Self { active, heavy, shared: shared.collect() }
     }
 
-    /// `None` while all are taken. If the sharing fails, the worker's own bound holds alone.
+    /// Takes one of the machine's permits, or returns `None` while all are taken. If the sharing
+    /// fails, the worker's own bound holds alone.
     fn try_share(&self) -> Option<Option<OwnedFd>> {
         let mut tries = self.shared.iter().map(|name| take(name));
         let free = tries.find(|bound| !bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse));
@@ -75,32 +77,32 @@ impl PermitPool {
     }
 }
 
-/// One attempt's standing with the permits.
+/// The permits that one attempt holds, with what it is doing and how long it has waited.
 pub struct Permits {
     pool: Arc<PermitPool>,
     state: Mutex<State>,
-    /// How many of its processes are in a queue.
+    /// How many of the attempt's processes are in a queue.
     queued: watch::Sender<u32>,
 }
 
 #[derive(Default)]
 struct State {
     active: Option<OwnedSemaphorePermit>,
-    /// How many of its processes have given the permit up.
+    /// How many of the attempt's processes have given the active permit up.
     released: u32,
-    /// Fewer than it wants while it waits for money.
+    /// There are fewer of these than `heavy_wanted` while the attempt waits for money.
     heavy: Vec<Heavy>,
     heavy_wanted: usize,
     is_cleaning_up: bool,
     activity: Activity,
-    /// The queue that it joined last.
+    /// The queue that the attempt joined last.
     queue: Option<Queue>,
     time_queued: Duration,
     has_left: bool,
     phases: BTreeMap<&'static str, Duration>,
 }
 
-/// While one of these lives, its attempt needs no active permit.
+/// While this guard lives, its attempt needs no active permit.
 pub struct Released<'a>(&'a Permits);
 
 impl Drop for Released<'_> {
@@ -109,7 +111,7 @@ impl Drop for Released<'_> {
     }
 }
 
-/// While one of these lives, its attempt has a further heavy permit.
+/// While this guard lives, its attempt has a further heavy permit.
 pub struct HeavyGuard<'a>(&'a Permits);
 
 impl Drop for HeavyGuard<'_> {
@@ -153,7 +155,7 @@ impl Permits {
         *self.state().phases.entry(phase).or_default() += time;
     }
 
-    /// Books the time of `work` under this phase, less what it books by itself.
+    /// Books the time of `work` under this phase, less what `work` books by itself.
     pub async fn timed<T>(&self, phase: &'static str, work: impl Future<Output = T>) -> T {
         let began = Instant::now();
         let booked = self.time_booked();
@@ -170,7 +172,8 @@ impl Permits {
         self.state().time_queued
     }
 
-    /// Stops the attempt's timeouts for as long as it takes, and books that time under a name that ends in `_wait`.
+    /// Stops the attempt's timeouts for as long as `wait` takes, and books that time under the
+    /// queue's phase.
     pub async fn queue<T>(&self, queue: Queue, wait: impl Future<Output = T>) -> T {
         self.state().queue = Some(queue);
         self.queued.send_modify(|queued| *queued += 1);
@@ -199,18 +202,21 @@ impl Permits {
         Released(self)
     }
 
-    /// Takes the active permit, unless the attempt has it or some process of it is still away.
+    /// Takes the active permit, unless the attempt has it or one of its processes still has it
+    /// released.
     pub async fn acquire(&self) {
         let needs_it = |state: &State| state.active.is_none() && state.released == 0 && !state.has_left;
         if !needs_it(&self.state()) {
             return;
         }
+
         let permit = match self.pool.active.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => {
                 self.queue(Queue::Active, self.pool.active.clone().acquire_owned()).await.expect("it is never closed")
             }
         };
+
         let mut state = self.state();
         if needs_it(&state) {
             state.active = Some(permit);
@@ -225,7 +231,8 @@ impl Permits {
         HeavyGuard(self)
     }
 
-    /// For a long wait for money, which a lane in the queue for these permits may have reserved.
+    /// Gives up the heavy permits during a long wait for money, since a lane in the queue for them
+    /// may have reserved that money.
     pub fn release_heavy(&self) {
         self.state().heavy.clear();
     }
@@ -261,7 +268,8 @@ impl Permits {
         heavy
     }
 
-    /// The attempt is over. Gives its time by phase, unless all of it was the work.
+    /// Gives up the active permit for good. Returns the attempt's time by phase, unless all of it
+    /// was the work.
     pub fn leave(&self) -> BTreeMap<String, u64> {
         let mut state = self.state();
         state.has_left = true;

@@ -1,5 +1,5 @@
-//! Applying a change to a base: a three-way merge whose ancestor is the change's own start, never one that git guesses.
-//! It needs no files.
+//! Applies a change to a base by a three-way merge. The ancestor is the change's own start, never a
+//! commit that git guesses. No files are needed.
 
 use anyhow::{Context, Result};
 
@@ -16,11 +16,11 @@ pub struct Change {
 }
 
 pub struct Applied {
-    /// With conflict markers, if there is a conflict.
+    /// The merged tree, which has conflict markers if there is a conflict.
     pub tree: String,
     /// The paths that are in conflict.
     pub conflicts: Vec<GitPath>,
-    /// Their versions, as `update-index -z --index-info` takes them.
+    /// The versions of those paths, as `update-index -z --index-info` takes them.
     pub stages: Vec<u8>,
 }
 
@@ -38,12 +38,13 @@ impl Applied {
     }
 }
 
-/// `start`, `head` and `onto` are commits or trees.
+/// Applies the change from `start` to `head` on `onto`. Each of the three is a commit or a tree.
 pub async fn apply(git: &Git, start: &str, head: &str, onto: &str) -> Result<Applied> {
     let names = [start, head, onto].map(|name| format!("{name}^{{tree}}"));
     let [start, head, onto] = &git.lines(&["rev-parse", &names[0], &names[1], &names[2]]).await?[..] else {
         anyhow::bail!("cannot find the trees of {start}, {head} and {onto}");
     };
+
     if start == onto || start == head {
         return Ok(Applied::clean(if start == onto { head } else { onto }.clone()));
     }
@@ -55,7 +56,7 @@ pub async fn apply(git: &Git, start: &str, head: &str, onto: &str) -> Result<App
     merge(git, &ours, &theirs).await
 }
 
-/// What git, or a forge, makes of two commits by itself.
+/// Returns what git, or a forge, makes of two commits by itself.
 pub async fn merge(git: &Git, ours: &str, theirs: &str) -> Result<Applied> {
     // Git reads `merge=union` and the like only from files.
     let (git, folder) = git.with_temp_index()?;
@@ -79,6 +80,7 @@ pub async fn merge(git: &Git, ours: &str, theirs: &str) -> Result<Applied> {
             applied.conflicts.push(path.into());
         }
     }
+
     // Some conflicts between renamed folders belong to no one file.
     if !is_clean && applied.conflicts.is_empty() {
         applied.conflicts.push("(a renamed folder)".into());
@@ -86,8 +88,8 @@ pub async fn merge(git: &Git, ours: &str, theirs: &str) -> Result<Applied> {
     Ok(applied)
 }
 
-/// The change's commits, one by one, on another commit. `None` if it has a merge, or if one of them is in conflict.
-/// A commit that then changes nothing is left out.
+/// Copies the change's commits onto another commit, in order, and leaves out those that then change
+/// nothing. Returns `None` if the change has a merge, or if a commit is in conflict.
 pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Result<Option<String>, WorkspaceError> {
     let git = &committer.git;
     let commits = Commit::read_range(git, &[&change.head, "--not", &change.start]).await?;
@@ -96,6 +98,7 @@ pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Resul
     if !is_a_line || (commits.is_empty() && change.head != change.start) {
         return Ok(None);
     }
+
     if change.start == onto {
         return Ok(Some(change.head.clone()));
     }
@@ -114,13 +117,14 @@ pub async fn replay(committer: &Committer, change: &Change, onto: &str) -> Resul
     Ok(Some(tip))
 }
 
-/// Where a change starts once its work has merged, or rebased onto, later commits of the base. `base_tips` are commits
-/// that the base has been at.
+/// Returns where a change starts once its work has merged, or rebased onto, later commits of the
+/// base. `base_tips` are commits that the base has been at.
 pub async fn advance_start(git: &Git, start: &str, heads: &[String], base_tips: &[String]) -> Result<String> {
     let mut start = start.to_owned();
     for head in heads {
         for base_tip in base_tips {
-            // A tip that the lane fetched with a depth may lack its history, and then it was not merged either.
+            // A tip that the lane fetched with a depth may lack its history, and then it was not
+            // merged either.
             let Ok(Some(shared)) = git.ask(&["merge-base", head, base_tip]).await else { continue };
             if !git.contains(&start, &shared).await? {
                 start = if git.contains(&shared, &start).await? { shared } else { both(git, &start, &shared).await? };
@@ -130,8 +134,9 @@ pub async fn advance_start(git: &Git, start: &str, heads: &[String], base_tips: 
     Ok(start)
 }
 
-/// A rebase onto a base that was force-pushed copies the commits that were removed, as if they were the work's. This gives
-/// a start that has them too, so they are no part of the change. The last of `base_tips` is the present one.
+/// A rebase onto a base that was force-pushed copies the commits that were removed, as if they were
+/// the work's. This returns a start that has the copies too, so they are no part of the change. The
+/// last of `base_tips` is the present tip.
 pub async fn absorb_copies(git: &Git, start: String, heads: &[String], base_tips: &[String]) -> Result<String> {
     let Some((present, earlier)) = base_tips.split_last().filter(|(_, earlier)| !earlier.is_empty()) else {
         return Ok(start);
@@ -142,6 +147,7 @@ pub async fn absorb_copies(git: &Git, start: String, heads: &[String], base_tips
         // As above, a tip may lack its history.
         Commit::read_range(git, &range).await.unwrap_or_default()
     };
+
     let removed = since_start(earlier).await;
     if removed.is_empty() {
         return Ok(start);
@@ -151,6 +157,7 @@ pub async fn absorb_copies(git: &Git, start: String, heads: &[String], base_tips
         let Some(parent) = commit.parents.first() else { return Ok(Vec::new()) };
         Ok(trees::diff(git, parent, &commit.tree).await?.into_iter().map(|delta| delta.path).collect())
     };
+
     let before = git.tree_of(&start).await?;
     let mut tree = before.clone();
     for own in since_start(heads).await.iter().filter(|own| !own.parents.is_empty()) {
@@ -164,8 +171,9 @@ pub async fn absorb_copies(git: &Git, start: String, heads: &[String], base_tips
     if tree == before { Ok(start) } else { Commit::scratch(&tree, &[&start]).write(git).await }
 }
 
-/// A start for work that has all of two commits, such as its dependencies' work and a later base. How the work has
-/// settled a conflict between them is its own change. The commit on top is in no base, so this is never pushed.
+/// Makes a start for work that has all of two commits, such as its dependencies' work and a later
+/// base. How the work has settled a conflict between them is its own change. The commit on top is
+/// in no base, so this start is never pushed.
 async fn both(git: &Git, start: &str, base: &str) -> Result<String> {
     let merged = merge(git, base, start).await?;
     let mut in_base = trees::entries(git, base).await?;
@@ -175,8 +183,9 @@ async fn both(git: &Git, start: &str, base: &str) -> Result<String> {
     Commit::scratch(&tree, &[&joined]).write(git).await
 }
 
-/// Whether all the history of `start` is in these commits, but for merges that only join them. If not, a force-push or a
-/// squash has replaced some of it, and pushing `start` would bring that back.
+/// True if all the history of `start` is in these commits, but for merges that only join them. If
+/// not, a force-push or a squash has replaced some of it, and pushing `start` would bring that
+/// back.
 pub async fn rests_on(git: &Git, start: &str, commits: &[&str]) -> Result<bool> {
     let args = [&["rev-list", "-1", "--no-merges", start, "--not"], commits, &["--"]].concat();
     Ok(commits.contains(&start) || git.run(&args).await?.is_empty())

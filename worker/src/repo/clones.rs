@@ -42,7 +42,8 @@ pub struct CachedClone {
     fetched: tokio::sync::Mutex<Option<Instant>>,
     /// What the remote said of itself to the latest batches, by their uids.
     pub(super) infos: tokio::sync::Mutex<VecDeque<(String, RemoteInfo)>>,
-    /// The latest searches for merged lanes, so that the next one reads only the commits that are new.
+    /// The latest searches for merged lanes, so that the next search reads only the commits that
+    /// are new.
     searches: Mutex<VecDeque<Search>>,
 }
 
@@ -67,7 +68,7 @@ impl Clones {
         Self { folder, known: Mutex::default() }
     }
 
-    /// It is made by its first fetch.
+    /// Returns the clone of this URL. Its folder is made by its first fetch.
     pub fn of(&self, url: &str) -> Arc<CachedClone> {
         let name = to_id(url.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']).next().unwrap_or(""));
         let path = self.folder.join(format!("{name:.40}-{:032x}.git", xxhash_rust::xxh3::xxh3_128(url.as_bytes())));
@@ -77,7 +78,7 @@ impl Clones {
     }
 }
 
-/// The workers of several `run`s share their clones.
+/// Locks a clone against other processes, since the workers of several `run`s share their clones.
 pub async fn lock(clone: &Path) -> Result<File> {
     make_private(clone.parent().unwrap_or(clone))?;
     loop {
@@ -88,7 +89,7 @@ pub async fn lock(clone: &Path) -> Result<File> {
     }
 }
 
-/// By the length of an object's name.
+/// Tells the object format by the length of an object's name.
 pub fn object_format(object: &str) -> &'static str {
     if object.len() == 64 { "sha256" } else { "sha1" }
 }
@@ -98,19 +99,20 @@ impl CachedClone {
         Git::bare(&self.path)
     }
 
-    /// Holds the clean checkouts that have `keep` folders.
+    /// Returns the folder of the clean checkouts that have `keep` folders.
     pub fn kept_checkouts(&self) -> PathBuf {
         self.path.with_extension("checks")
     }
 
-    /// A fetch that begins after this call will do, so any number of lanes that start together cost two.
-    /// Gives git's warnings.
+    /// Fetches, and returns git's warnings. Any fetch that begins after this call will do, so any
+    /// number of lanes that start together cost two fetches.
     pub(super) async fn fetch(&self, remote: &Git, object_format: &str) -> Result<String> {
         let asked = Instant::now();
         let mut fetched = self.fetched.lock().await;
         if fetched.is_some_and(|began| began > asked) {
             return Ok(String::new());
         }
+
         let _lock = lock(&self.path).await?;
         let began = Instant::now();
         if fetched.is_none() || !self.path.join("HEAD").exists() {
@@ -122,7 +124,8 @@ impl CachedClone {
         let output = loop {
             tries_left -= 1;
             match remote.output(&args, &[]).await?.checked("fetch") {
-                // A push has such a file for a moment. One that stays was left by a git that was killed.
+                // A push has a lock file for a moment. A lock file that stays was left by a git
+                // that was killed.
                 Err(error) if tries_left > 0 && said(&error, &[".lock'", "cannot lock ref"]) => {
                     tokio::time::sleep(Duration::from_secs(2)).await;
                     remove_old_locks(&self.path, true);
@@ -132,21 +135,23 @@ impl CachedClone {
             }
         };
 
-        // Each caller must hear a warning for itself.
+        // A fetch with a warning is not shared, since each caller must hear the warning for itself.
         if output.stderr.is_empty() {
             *fetched = Some(began);
         }
+
         self.tidy().await?;
         Ok(output.stderr)
     }
 
-    /// Each step is harmless on a clone that has had it.
+    /// Makes the clone. Each step is harmless on a clone that has had it.
     async fn set_up(&self, object_format: &str) -> Result<()> {
         let git = self.git();
         let found = git.run(&["rev-parse", "--show-object-format"]).await;
         if found.is_ok_and(|found| found != object_format) {
             remove_tree(&self.path)?;
         }
+
         fs::create_dir_all(&self.path).context("cannot make the clone's folder")?;
         // In a clone of format 1, this file may give an identity that overrules the user's.
         _ = fs::remove_file(self.path.join("identity"));
@@ -169,19 +174,22 @@ impl CachedClone {
         Ok(())
     }
 
-    /// Once a day.
+    /// Once a day, removes old saved branches and unused checkouts, and lets git collect its
+    /// garbage.
     async fn tidy(&self) -> Result<()> {
         let mark = self.path.join("tidied");
         let git = self.git();
         if age(&mark).is_some_and(|age| age < DAY) {
             return Ok(());
         }
+
         let list = ["for-each-ref", "--format=%(committerdate:unix) %(refname)", &format!("refs/heads/{SAVED}")];
         for (time, name) in git.run(&list).await?.lines().filter_map(|line| line.split_once(' ')) {
             if time.parse().is_ok_and(|time: i64| clock::wall() - Wall(time.saturating_mul(1_000_000)) > SAVED_FOR) {
                 git.run(&["update-ref", "-d", name]).await?;
             }
         }
+
         for checkout in fs::read_dir(self.kept_checkouts()).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if checkout.is_dir()
                 && age(&checkout) > Some(CHECKOUT_FOR)
@@ -190,16 +198,18 @@ impl CachedClone {
                 _ = tokio::task::spawn_blocking(move || remove_tree(&checkout)).await;
             }
         }
+
         _ = git.set("gc.auto=6700").set("gc.autoDetach=false").run(&["gc", "--auto", "--quiet"]).await;
         Ok(fs::write(mark, "")?)
     }
 
-    /// As of the last fetch.
+    /// Returns the tip of a branch of the remote, as of the last fetch.
     pub async fn tip(&self, branch: &str) -> Result<Option<String>> {
         self.git().find(&format!("refs/remotes/origin/{branch}")).await
     }
 
-    /// By id, the lanes of a batch whose work a base has, each with the commit that brought it.
+    /// Returns the lanes of a batch whose work a base has. Each id maps to the commit that brought
+    /// the work.
     pub async fn merged_lanes(&self, batch_uid: &str, base: &str, tip: &str) -> Result<BTreeMap<String, String>> {
         let git = self.git();
         let batch_and_base = (batch_uid.to_owned(), base.to_owned());
@@ -228,7 +238,8 @@ impl CachedClone {
         Ok(merged)
     }
 
-    /// The tips of the remote's branches whose names start with `laneway`, as of the last fetch.
+    /// Returns the tips of the remote's branches whose names start with `laneway`, as of the last
+    /// fetch.
     pub async fn lane_branches(&self) -> Result<BTreeMap<String, String>> {
         let names = ["refs/remotes/origin/laneway*", "refs/remotes/origin/laneway*/**"];
         let listed =

@@ -1,4 +1,4 @@
-//! Reading commits, and writing them as the user.
+//! Reads commits, and writes them as the user.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
@@ -12,7 +12,7 @@ use super::{WorkspaceError, message};
 pub struct Identity {
     pub name: String,
     pub email: String,
-    /// In git's raw form. Empty for now.
+    /// The date in git's raw form. An empty date stands for the present time.
     date: String,
 }
 
@@ -28,7 +28,7 @@ pub struct Commit {
 }
 
 impl Identity {
-    /// For a user whom git does not know, and for commits that nobody sees.
+    /// Returns the identity for a user whom git does not know, and for commits that nobody sees.
     fn laneway() -> Self {
         Self { name: "Laneway".into(), email: "laneway@localhost".into(), date: String::new() }
     }
@@ -41,7 +41,7 @@ impl Identity {
     }
 
     async fn ask(git: &Git, variable: &str) -> Option<Self> {
-        // With no address at all, git would make one up from the host's name.
+        // With no address at all, git would make an address up from the host's name.
         let has_an_address = std::env::var_os("EMAIL").is_some() || git.run(&["config", "user.email"]).await.is_ok();
         let line =
             git.clone().set(format!("user.useConfigOnly={}", !has_an_address)).run(&["var", variable]).await.ok()?;
@@ -50,13 +50,13 @@ impl Identity {
 }
 
 impl Commit {
-    /// Unsigned, by nobody, and the same each time.
+    /// Makes an unsigned commit with a fixed author and date, so its id is the same each time.
     pub fn scratch(tree: &str, parents: &[&str]) -> Self {
         let nobody = Identity { date: "@1000000000 +0000".into(), ..Identity::laneway() };
         Self::new(tree, parents, "Scratch", nobody.clone(), nobody)
     }
 
-    /// By nobody, and now.
+    /// Makes an unsigned commit by Laneway, with the present date.
     pub fn unsigned(tree: &str, parents: Vec<String>, message: String) -> Self {
         Self { parents, ..Self::new(tree, &[], &message, Identity::laneway(), Identity::laneway()) }
     }
@@ -93,7 +93,7 @@ impl Commit {
             .with_context(|| format!("cannot read the commit {id}"))
     }
 
-    /// The commits that `rev-list` gives for these words, parents first.
+    /// Reads the commits that `rev-list` gives for these words, parents first.
     pub async fn read_range(git: &Git, range: &[&str]) -> Result<Vec<Self>> {
         let ids = git.lines(&[&["rev-list", "--topo-order", "--reverse"], range, &["--"]].concat()).await?;
         let parse = |id: &str, _: u64, object: &mut dyn Read| {
@@ -117,13 +117,15 @@ impl Commit {
             .with("GIT_COMMITTER_NAME", &committer.name)
             .with("GIT_COMMITTER_EMAIL", &committer.email)
             .with("GIT_COMMITTER_DATE", &committer.date);
+
         let parents = self.parents.iter().flat_map(|parent| ["-p", parent]);
         let args: Vec<&str> = ["commit-tree", signing, &self.tree].into_iter().chain(parents).collect();
         let message = format!("{}\n", self.message.replace('\0', " ").trim_end());
         Ok(String::from_utf8_lossy(&git.feed(&args, message.as_bytes()).await?).trim_end().into())
     }
 
-    /// Gives it the parents that have replaced its own. True if any has.
+    /// Gives the commit the parents that have replaced its own. Returns true if any parent was
+    /// replaced.
     pub fn follow(&mut self, replaced: &HashMap<String, String>) -> bool {
         let mut has_moved = false;
         for parent in &mut self.parents {
@@ -136,7 +138,7 @@ impl Commit {
     }
 }
 
-/// Reads each object on another thread. `read` gets its name, its size and its content.
+/// Reads each object on another thread. `read` gets the object's name, size and content.
 pub(super) async fn read_objects<T: Send + 'static>(
     git: &Git,
     ids: &[String],
@@ -163,7 +165,8 @@ pub(super) async fn read_objects<T: Send + 'static>(
     tokio::task::spawn_blocking(move || (0..count).map(|_| next()).collect()).await?
 }
 
-/// Writes commits in the clone as the user's git would: with that identity, and signed if it is set to sign.
+/// Writes commits in the clone as the user's git would: with the user's identity, and signed if git
+/// is set to sign.
 #[derive(Clone)]
 pub struct Committer {
     pub git: Git,
@@ -180,7 +183,7 @@ impl Committer {
         Ok(this)
     }
 
-    /// If that repository's git knows who the user is.
+    /// Takes over the identity that this repository's git has, if it knows who the user is.
     pub async fn take_identity_of(&mut self, git: &Git) {
         if let Some(committer) = Identity::ask(git, "GIT_COMMITTER_IDENT").await {
             self.author = Identity::ask(git, "GIT_AUTHOR_IDENT").await.unwrap_or(committer.clone());
@@ -196,7 +199,7 @@ impl Committer {
         self.recommit(Commit::new(tree, parents, message, self.author.clone(), self.committer.clone())).await
     }
 
-    /// The commit keeps its author.
+    /// Writes the commit with the user as its committer. It keeps its author.
     pub async fn recommit(&self, commit: Commit) -> Result<String, WorkspaceError> {
         let commit = Commit { committer: self.committer.clone(), ..commit };
         if !self.signs {
@@ -208,7 +211,8 @@ impl Committer {
         })
     }
 
-    /// The message, for a commit that takes this one's place among others. It credits an author who is not the user.
+    /// Returns this commit's message, for a commit that takes its place among others. It credits an
+    /// author who is not the user.
     pub fn quote(&self, commit: &Commit) -> String {
         let Identity { name, email, .. } = &commit.author;
         if *email == self.author.email || *email == Identity::laneway().email {

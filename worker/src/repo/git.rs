@@ -1,4 +1,5 @@
-//! Runs the `git` program for the worker itself: it never prompts, runs no hook, and never strays into another repository.
+//! Runs the `git` program for the worker itself: it never prompts, runs no hook, and never strays
+//! into another repository.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,7 +18,8 @@ use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-/// A worker that was started from a git hook has these, and they point at the user's own checkout.
+/// A worker that was started from a git hook has these variables, and they point at the user's own
+/// checkout.
 pub const STEERING: [&str; 8] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -43,7 +45,8 @@ const SETTINGS: [&str; 10] = [
     "color.ui=never",
 ];
 
-/// What git runs under in a repository whose settings a lane can change, since a setting can name a program.
+/// What git runs under in a repository whose settings a lane can change, since a setting can name a
+/// program.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Confinement {
@@ -56,7 +59,7 @@ pub struct Confinement {
 #[derive(Clone)]
 pub struct Git {
     folder: PathBuf,
-    /// For temporary files, which git must be able to write.
+    /// The folder for temporary files, which git must be able to write.
     scratch: PathBuf,
     settings: Vec<String>,
     variables: Vec<(&'static str, OsString)>,
@@ -77,7 +80,7 @@ enum Input<'a> {
 #[derive(Debug)]
 pub struct Failure {
     code: Option<i32>,
-    /// All that it printed.
+    /// All that git printed.
     pub words: String,
     verb: String,
 }
@@ -91,7 +94,7 @@ impl std::fmt::Display for Failure {
     }
 }
 
-/// Whether git has said any of this, in lower case.
+/// True if git has printed any of these phrases, which are in lower case.
 pub fn said(error: &anyhow::Error, any: &[&str]) -> bool {
     let words = error.downcast_ref::<Failure>().map(|failure| failure.words.to_lowercase()).unwrap_or_default();
     any.iter().any(|phrase| words.contains(phrase))
@@ -107,12 +110,12 @@ impl Output {
     }
 }
 
-/// The items of what git prints with `-z`.
+/// Splits what git prints with `-z` into its items.
 pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
 }
 
-/// On SIGTERM git removes its lock files.
+/// Stops a git that is still running when this is dropped. On SIGTERM git removes its lock files.
 struct Running(Option<Pid>);
 
 impl Drop for Running {
@@ -134,27 +137,31 @@ impl Git {
         }
     }
 
-    /// In whatever repository holds this folder. Only for a command that reads settings and no more.
+    /// Runs git in whatever repository holds this folder. Use it only for a command that reads
+    /// settings and no more.
     pub fn at(folder: &Path) -> Self {
         Self { variables: Vec::new(), ..Self::bare(folder) }
     }
 
-    /// The repository is named outright, since a lane may have changed what its files point at.
+    /// Runs git in this worktree. The repository is named outright, since a lane may have changed
+    /// what its files point at.
     pub fn in_worktree(self, repository: &Path, worktree: &Path) -> Self {
         self.with("GIT_DIR", repository).with_files(worktree)
     }
 
-    /// The same repository, with this folder for its files.
+    /// Keeps the repository, and uses this folder for its files.
     pub fn with_files(self, folder: &Path) -> Self {
         Self { folder: folder.into(), ..self.with("GIT_WORK_TREE", folder) }
     }
 
-    /// For a command that needs no repository, or whose repository is not there yet.
+    /// Runs git in no repository, for a command that needs none or whose repository is not there
+    /// yet.
     pub fn outside(self) -> Self {
         Self { folder: "/".into(), ..self.with("GIT_DIR", "/dev/null") }
     }
 
-    /// It reaches no remote either, whatever a setting says.
+    /// Runs git within a lane's isolation. It then reaches no remote either, whatever a setting
+    /// says.
     pub fn confined(self, confinement: &Confinement, scratch: &Path) -> Self {
         Self {
             confinement: Arc::new(confinement.clone()),
@@ -163,7 +170,7 @@ impl Git {
         }
     }
 
-    /// For asking where the hooks are.
+    /// Lets git see the configured hooks, so that it can be asked where they are.
     pub fn with_hooks_path(mut self) -> Self {
         self.settings.retain(|setting| setting != NO_HOOKS);
         self
@@ -183,13 +190,13 @@ impl Git {
         tempfile::tempdir_in(&self.scratch).context("cannot make a temporary folder")
     }
 
-    /// With an empty index of its own, which lasts as long as the folder.
+    /// Gives git an empty index of its own, which lasts as long as the returned folder.
     pub fn with_temp_index(&self) -> Result<(Self, TempDir)> {
         let folder = self.temp_dir()?;
         Ok((self.clone().with("GIT_INDEX_FILE", folder.path().join("index")), folder))
     }
 
-    /// Its output, without the last newline.
+    /// Returns the command's output, without the last newline.
     pub async fn run(&self, args: &[&str]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.feed(args, &[]).await?).trim_end().into())
     }
@@ -198,7 +205,7 @@ impl Git {
         Ok(self.run(args).await?.lines().map(String::from).collect())
     }
 
-    /// For a command whose exit code 1 means no.
+    /// Runs a command whose exit code 1 means no, and returns `None` for that.
     pub async fn ask(&self, args: &[&str]) -> Result<Option<String>> {
         match self.run(args).await {
             Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Some(1)) => Ok(None),
@@ -226,7 +233,7 @@ impl Git {
         Ok(self.execute(args, Input::File(input), Stdio::piped()).await?.checked(args[0])?.stdout)
     }
 
-    /// For output that may not fit in memory. The file has no name.
+    /// Writes the command's output to a file with no name, for output that may not fit in memory.
     pub async fn spool(&self, args: &[&str], input: &[u8]) -> Result<File> {
         let mut file = tempfile::tempfile_in(&self.scratch).context("cannot make a temporary file")?;
         self.execute(args, Input::Bytes(input), file.try_clone()?.into()).await?.checked(args[0])?;
@@ -234,7 +241,7 @@ impl Git {
         Ok(file)
     }
 
-    /// Whatever its exit code.
+    /// Returns the command's output whatever its exit code is.
     pub async fn output(&self, args: &[&str], input: &[u8]) -> Result<Output> {
         self.execute(args, Input::Bytes(input), Stdio::piped()).await
     }
@@ -244,6 +251,7 @@ impl Git {
             Input::Bytes(bytes) => (Stdio::piped(), bytes),
             Input::File(file) => (file.into(), &[][..]),
         };
+
         let mut child = self.command(args).stdin(stdin).stdout(stdout).spawn().context("cannot run git")?;
         let mut running = Running(child.id().and_then(|id| Pid::from_raw(id as i32)));
 
@@ -253,6 +261,7 @@ impl Git {
                 _ = stdin.write_all(bytes).await;
             }
         };
+
         let both = tokio::time::timeout(PATIENCE, async { tokio::join!(write, child.wait_with_output()).1 });
         let too_slow = |_| Failure { code: None, words: "timed out after an hour".into(), verb: args[0].into() };
         let output = both.await.map_err(too_slow)??;
@@ -269,6 +278,7 @@ impl Git {
         for setting in &self.settings {
             command.args(["-c", setting]);
         }
+
         for name in secret_variables().chain(STEERING.map(String::from)).chain(self.confinement.withheld.clone()) {
             command.env_remove(name);
         }

@@ -1,7 +1,8 @@
 //! A copy of an index, against which git finds every edit and reads no other file.
 //!
-//! Git compares file times in whole seconds. So it reads again each file that was written in the same second as the index,
-//! which may be all of a fresh checkout, and it does so in every command. Here the exact times pick out those to read.
+//! Git compares file times in whole seconds. So it reads again each file that was written in the
+//! same second as the index, which may be all of a fresh checkout, and it does so in every command.
+//! Here the exact times pick out those to read.
 
 use std::fs::File;
 use std::io;
@@ -26,12 +27,13 @@ pub struct IndexCopy {
     folder: TempDir,
     /// The paths that are in conflict.
     pub unmerged: Vec<GitPath>,
-    /// Those that point at a commit of another repository.
+    /// The paths that point at a commit of another repository.
     pub pointers: Vec<GitPath>,
 }
 
 impl IndexCopy {
-    /// For one command, since git gives the index a new time when it writes it.
+    /// Returns a git for one command on this index. Git gives the index a new time whenever it
+    /// writes it, so call this anew each time.
     pub fn git(&self) -> Result<&Git> {
         let index = open_within(self.folder.path(), Path::new("index"))?;
         index.set_modified(SystemTime::now() + Duration::from_secs(86_400))?;
@@ -44,13 +46,15 @@ impl LocalRepo {
         self.admin_within().ok().and_then(|(root, admin)| open_within(root, &admin.join("index")).ok())
     }
 
-    /// With no index, it has the entries of `start`. It forgets which files git was told to take for unchanged.
+    /// Copies `index`, or with none makes an index of `start`. The copy forgets which files git was
+    /// told to take for unchanged.
     pub(super) async fn index_for_edits(&self, index: Option<File>, start: &str) -> Result<IndexCopy> {
         let (git, folder) = self.git().with_temp_index()?;
         match index {
             Some(index) => copy(index, &folder.path().join("index"))?,
             None => _ = git.run(&["read-tree", start]).await?,
         }
+
         let git = git.set("core.checkStat=default").set("core.ignoreStat=false");
         let listed = git.feed(&["ls-files", "-z", "--stage", "-v"], &[]).await?;
         let indexed = folder.path().join("index").metadata()?.mtime();
@@ -73,7 +77,7 @@ impl LocalRepo {
                             tag != b"H "
                                 || (file.mtime() >= indexed && (file.ctime(), file.ctime_nsec()) >= checked_out)
                         }
-                        // One that a sparse checkout leaves out is not deleted.
+                        // A file that a sparse checkout leaves out is not deleted.
                         Err(_) => tag == b"h ",
                     };
                     doubtful.extend(is_doubtful.then(|| (path.into(), Some(entry))));
@@ -82,6 +86,7 @@ impl LocalRepo {
             copy.unmerged.dedup();
             (copy, doubtful)
         };
+
         let (copy, doubtful) = tokio::task::spawn_blocking(sort).await?;
         // An entry that is set anew has no times, so git reads its file.
         if !doubtful.is_empty() {
@@ -91,7 +96,8 @@ impl LocalRepo {
     }
 }
 
-/// Git trusts a file's size and time only if the index is younger, so the copy keeps the index's own time.
+/// Copies an index with its own time, since git trusts a file's size and time only if the index is
+/// younger.
 pub(super) fn copy(mut index: File, to: &Path) -> io::Result<()> {
     let mut copy = File::create_new(to)?;
     io::copy(&mut index, &mut copy)?;

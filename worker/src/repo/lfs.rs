@@ -1,5 +1,5 @@
-//! Git LFS. A commit holds only a pointer, so the content has to be carried beside it: from a lane to the clone, into a
-//! checkpoint, and to the remote.
+//! Git LFS. A commit holds only a pointer, so the content has to be carried beside it: from a lane
+//! to the clone, into a checkpoint, and to the remote.
 
 use std::fs;
 use std::io::Read;
@@ -22,19 +22,20 @@ fn is_an_id(name: &str) -> bool {
     name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The id of the content that this file points at, if it is a pointer.
+/// Returns the id of the content that this file points at, if it is a pointer.
 pub fn pointer(file: &[u8]) -> Option<String> {
     let text = str::from_utf8(file).ok().filter(|text| text.starts_with("version https://git-lfs.github.com/spec/"))?;
     let id = text.lines().find_map(|line| line.strip_prefix("oid sha256:"))?;
     (is_an_id(id) && file.len() as u64 <= POINTER_BYTES).then(|| id.into())
 }
 
-/// Where the clone has this content, if it does.
+/// Returns the path at which the clone would have this content.
 pub fn content(clone: &Path, id: &str) -> PathBuf {
     clone.join("lfs/objects").join(&id[..2]).join(&id[2..4]).join(id)
 }
 
-/// Gives the clone the content that lies below `root/folder`. Git LFS names each file anew by what it holds.
+/// Gives the clone the content that lies below `root/folder`. Git LFS names each file anew by what
+/// it holds.
 pub async fn take_in(clone: &Path, root: &Path, folder: &Path) -> Result<()> {
     let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
@@ -52,7 +53,8 @@ pub async fn take_in(clone: &Path, root: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The content that the new files in a range of commits point at, as far as the clone has it.
+/// Returns the ids of the content that the new files in a range of commits point at, as far as the
+/// clone has it.
 async fn new_content(clone: &Path, range: &[&str]) -> Result<Vec<String>> {
     if !clone.join("lfs/objects").exists() {
         return Ok(Vec::new());
@@ -65,6 +67,7 @@ async fn new_content(clone: &Path, range: &[&str]) -> Result<Vec<String>> {
         object.take(POINTER_BYTES + 1).read_to_end(&mut bytes)?;
         Ok(pointer(&bytes))
     };
+
     let ids = read_objects(&git, &objects, read).await?.into_iter().flatten();
     Ok(ids.filter(|id| content(clone, id).exists()).collect())
 }
@@ -82,7 +85,8 @@ pub async fn copy_out(clone: &Path, range: &[&str], folder: &Path) -> Result<()>
     Ok(())
 }
 
-/// Git LFS finds its server by the commit's `.lfsconfig`, which it reads only from a file.
+/// Returns a git that uses the commit's server for Git LFS. That is in `.lfsconfig`, which Git LFS
+/// reads only from a file.
 async fn with_server_of(remote: &Remote, commit: &str) -> Result<(Git, tempfile::TempDir)> {
     let folder = remote.git.temp_dir()?;
     if let Ok(settings) = remote.git.feed(&["cat-file", "blob", &format!("{commit}:.lfsconfig")], &[]).await {
@@ -91,7 +95,8 @@ async fn with_server_of(remote: &Remote, commit: &str) -> Result<(Git, tempfile:
     Ok((remote.git.clone().set("core.bare=false").with_files(folder.path()), folder))
 }
 
-/// Before the commit is pushed, so that the remote never has a pointer without its content.
+/// Uploads a commit's content. Call it before the commit is pushed, so that the remote never has a
+/// pointer without its content.
 pub async fn upload(remote: &Remote, commit: &str, start: &str) -> Result<(), WorkspaceError> {
     let ids = new_content(&remote.clone.path, &[commit, "--not", start]).await?;
     for ids in ids.chunks(500) {
@@ -113,7 +118,7 @@ pub async fn download(remote: &Remote, commit: &str) -> Result<(), WorkspaceErro
     Ok(())
 }
 
-/// Whether the clone has, or can get, what this pointer points at.
+/// True if the clone has, or can get, the content that this pointer points at.
 pub async fn can_get(remote: &Remote, commit: &str, pointer_blob: &str) -> Result<bool, WorkspaceError> {
     let pointer = remote.git.feed(&["cat-file", "blob", pointer_blob], &[]).await?;
     let (git, _folder) = with_server_of(remote, commit).await?;

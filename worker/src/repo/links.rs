@@ -15,17 +15,17 @@ use super::trees::{Entry, GitPath};
 /// A link to a link to a link is followed, and no longer chain.
 const DEPTH: usize = 3;
 
-/// By where they lead.
+/// The links of a tree, by the path that they lead to.
 pub struct Links(BTreeMap<PathBuf, Vec<PathBuf>>);
 
 /// Another path of a file.
 pub struct Alias {
     pub path: GitPath,
-    /// From the link's own name on.
+    /// The same path, from the link's own name on.
     pub from_link: GitPath,
 }
 
-/// Where a link leads, from the root. `None` if that is outside.
+/// Returns where a link leads, relative to the root, or `None` if that is outside.
 pub fn resolve(link: &Path, target: &Path) -> Option<PathBuf> {
     let mut resolved = link.parent()?.to_owned();
     for step in target.components() {
@@ -47,9 +47,10 @@ impl Links {
             let mut target = Vec::new();
             blob.read_to_end(&mut target).map(|_| target).map_err(Into::into)
         };
+
         let mut by_target: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (path, target) in paths.into_iter().zip(read_objects(git, &ids, read).await?) {
-            // One that leads back to a folder above it would give its name to all that is there.
+            // A link that leads back to a folder above it would give its name to all that is there.
             if let Some(target) = resolve(path, as_path(&target)).filter(|target| !path.starts_with(target)) {
                 by_target.entry(target).or_default().push(path.to_owned());
             }

@@ -1,5 +1,5 @@
-//! A repository with files, for a lane's work or for a check. It is a plain clone, except that it borrows the cached
-//! clone's objects.
+//! A repository with files, for a lane's work or for a check. It is a plain clone, except that it
+//! borrows the cached clone's objects.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -17,19 +17,21 @@ use super::index::FileTime;
 use super::user_config::{self, setting};
 use super::{Remote, WorkspaceError, is_passing, lfs};
 
-/// It is part of a stored note, so fields are only ever added.
+/// This is part of a stored note, so fields are only ever added.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LocalRepo {
     pub clone: PathBuf,
-    /// Its `.git`.
+    /// The repository's `.git`.
     pub admin: PathBuf,
     pub path: PathBuf,
     pub confinement: Confinement,
-    /// For the temporary files of the worker's own git. The lane's processes do not get it.
+    /// The folder for the temporary files of the worker's own git. The lane's processes do not get
+    /// it.
     #[serde(skip)]
     pub scratch: PathBuf,
-    /// No file whose `ctime` is earlier has changed since git wrote it. Zero if that is not known.
+    /// No file whose `ctime` is earlier has changed since git wrote it. The time is zero if that is
+    /// not known.
     #[serde(skip)]
     pub checked_out: FileTime,
 }
@@ -37,7 +39,7 @@ pub struct LocalRepo {
 /// The branches that a new repository has.
 #[derive(Clone)]
 pub struct Layout {
-    /// It is checked out.
+    /// The branch that is checked out.
     pub branch: String,
     pub commit: String,
     pub base: String,
@@ -64,18 +66,19 @@ impl LocalRepo {
         })
     }
 
-    /// In this repository, within the lane's isolation.
+    /// Returns a git in this repository, within the lane's isolation.
     pub fn git(&self) -> Git {
         let borrowed = format!("{:?}", self.clone.join("objects"));
         self.unconfined().confined(&self.confinement, &self.scratch).with("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed)
     }
 
-    /// Only before anything has run here, or for a command that reads settings and no more.
+    /// Returns a git outside isolation. Use it only before anything has run here, or for a command
+    /// that reads settings and no more.
     pub fn unconfined(&self) -> Git {
         self.shared().in_worktree(&self.admin, &self.path)
     }
 
-    /// In the clone.
+    /// Returns a git in the worker's clone.
     pub fn shared(&self) -> Git {
         Git::bare(&self.clone)
     }
@@ -99,10 +102,12 @@ impl LocalRepo {
         if is_isolated || !committer.knows_the_user() {
             config += &user_config::identity(committer);
         }
+
         if is_isolated {
             config += &user_config::for_isolation(&shared).await?;
             append(&self.admin.join("info/exclude"), &user_config::ignore_rules(&shared).await?)?;
         }
+
         append(&self.admin.join("config"), config.as_bytes())?;
 
         let refs = refs.lines().filter(|line| !line.ends_with(" refs/remotes/origin/HEAD"));
@@ -115,7 +120,8 @@ impl LocalRepo {
         append(&self.admin.join("objects/info/alternates"), &borrowed)
     }
 
-    /// Writes the files of a tree, right after [`LocalRepo::init`]. Git LFS downloads into the clone, once for all.
+    /// Writes the files of a tree, right after [`LocalRepo::init`]. Git LFS downloads into the
+    /// clone, once for all.
     pub async fn check_out(&mut self, remote: &Remote, tree: &str) -> Result<(), WorkspaceError> {
         let git = remote.git.clone().in_worktree(&self.admin, &self.path).set("checkout.workers=0");
         // `lfs.storage` would also apply to a remote that is a folder.
@@ -126,6 +132,7 @@ impl LocalRepo {
             .context("cannot make a link")?;
         let written = git.run(&["read-tree", "-u", "--reset", tree]).await;
         fs::remove_file(link).context("cannot remove a link")?;
+
         match written {
             Ok(_) => {
                 let index = fs::metadata(self.admin.join("index"));
@@ -137,7 +144,7 @@ impl LocalRepo {
         }
     }
 
-    /// Copies to the clone what it lacks of these commits and trees. It has all of `known`.
+    /// Copies to the clone what it lacks of these commits and trees. The clone has all of `known`.
     pub async fn export(&self, git: &Git, objects: &[&str], known: &[&str]) -> Result<()> {
         let known = known.iter().map(|object| format!("^{object}\n"));
         let list: String = objects.iter().map(|object| format!("{object}\n")).chain(known).collect();
@@ -148,7 +155,8 @@ impl LocalRepo {
         lfs::take_in(&self.clone, root, &admin.join("lfs/objects")).await
     }
 
-    /// `.git` as a name within a folder, so that it can be opened without following a link in its place.
+    /// Returns `.git` as a name within a folder, so that it can be opened without following a link
+    /// in its place.
     pub(super) fn admin_within(&self) -> Result<(&Path, &Path)> {
         self.admin.parent().zip(self.admin.file_name().map(Path::new)).context("the repository has no name")
     }

@@ -1,4 +1,5 @@
-//! The trailer on each commit that an attempt pushes. It is how a later attempt knows whose work the remote has.
+//! The trailer on each commit that an attempt pushes. It is how a later attempt knows whose work
+//! the remote has.
 
 use std::fmt;
 
@@ -9,14 +10,15 @@ use super::message::with_trailers;
 
 const KEY: &str = "Laneway-Attempt: ";
 
-/// Remotes keep it, so fields are only ever added, at the end.
+/// Remotes keep marks for ever, so fields are only ever added, at the end.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mark {
     /// The batch's uid, a slash, and the lane's id.
     pub lane: String,
     pub fence: u64,
     pub number: u32,
-    /// A checksum of the prompt or command. 0 if the work gave more than this commit, such as follow-up lanes.
+    /// A checksum of the prompt or command. It is 0 if the work gave more than this commit, such as
+    /// follow-up lanes.
     pub task: u32,
     /// The start of the change that this commit is the head of.
     pub start: Option<String>,
@@ -33,7 +35,8 @@ impl fmt::Display for Mark {
 }
 
 impl Mark {
-    /// A squash by hand indents the messages that it quotes.
+    /// Reads a mark from a line. The line may be indented, since a squash by hand indents the
+    /// messages that it quotes.
     fn parse(line: &str) -> Option<Self> {
         let mut words = line.trim().strip_prefix(KEY)?.split(' ');
         Some(Self {
@@ -45,12 +48,14 @@ impl Mark {
         })
     }
 
-    /// A commit that takes other lanes' work to the base has their marks too.
+    /// Returns every mark in a message. A commit that takes other lanes' work to the base has their
+    /// marks too.
     pub fn all(message: &str) -> Vec<Self> {
         message.lines().filter_map(Self::parse).collect()
     }
 
-    /// The marks in a range of commits whose lanes start with `prefix`, the newest first, each with its commit.
+    /// Returns the marks in a range of commits whose lanes start with `prefix`. The newest comes
+    /// first, and each has its commit.
     pub async fn search(git: &Git, prefix: &str, range: &[&str]) -> Result<Vec<(String, Self)>> {
         let grep = format!("--grep={KEY}{prefix}");
         let args = [&["log", "-z", "--topo-order", "-F", &grep, "--format=%H%n%B"], range, &["--"]].concat();
@@ -66,7 +71,7 @@ impl Mark {
         message.lines().filter(|line| !line.trim().starts_with(KEY.trim_end())).collect::<Vec<_>>().join("\n")
     }
 
-    /// In place of any that the message has.
+    /// Returns the message with these marks in place of any that it has.
     pub fn put_on(marks: &[Self], message: &str) -> String {
         with_trailers(&Self::strip(message), marks.iter().map(Self::to_string))
     }

@@ -1,4 +1,5 @@
-//! Commit messages: their trailers, joining several into one, and the words in them that a forge would obey.
+//! Commit messages: their trailers, joining several into one, and the words in them that a forge
+//! would obey.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -8,7 +9,7 @@ use regex::Regex;
 
 use super::Mark;
 
-/// Of the text that a joined message quotes.
+/// The most text that a joined message quotes.
 const QUOTED_BYTES: usize = 32 * 1024;
 
 fn regex(pattern: &str) -> Regex {
@@ -16,7 +17,7 @@ fn regex(pattern: &str) -> Regex {
 }
 
 static TRAILER: LazyLock<Regex> = LazyLock::new(|| regex(r"^([A-Za-z0-9-]+: |\(cherry picked from commit )"));
-/// What switches CI off, and the same as plain text.
+/// The words that switch CI off, each with its harmless replacement.
 static SKIPS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
     [
         (
@@ -36,13 +37,14 @@ static CLOSES: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!(r"(?i)\b((?:{keyword})\s*:?\s*(?:issues?\s+)?)({issue})"))
 });
 
-/// The text, with nothing in it that skips CI or closes an issue.
+/// Returns the text with nothing in it that skips CI or closes an issue.
 pub fn defuse(text: &str) -> String {
     let text = CLOSES.replace_all(text, "${1}(see $2)").into_owned();
     SKIPS.iter().fold(text, |text, (skip, plain)| skip.replace_all(&text, *plain).into_owned())
 }
 
-/// The text, and the trailers. A trailer that goes on in further lines is one item.
+/// Splits a message into its text and its trailers. A trailer that goes on in further lines is one
+/// item.
 pub fn split(message: &str) -> (&str, Vec<String>) {
     let message = message.trim_end();
     let Some((text, last)) = message.rsplit_once("\n\n") else { return (message, Vec::new()) };
@@ -57,7 +59,7 @@ pub fn split(message: &str) -> (&str, Vec<String>) {
     (text.trim_end(), trailers)
 }
 
-/// They join the message's own, so that git takes all of them for trailers.
+/// Adds trailers to the message's own, so that git takes all of them for trailers.
 pub fn with_trailers(message: &str, more: impl IntoIterator<Item = String>) -> String {
     let (text, mut trailers) = split(message);
     let mut seen = HashSet::new();
@@ -68,7 +70,8 @@ pub fn with_trailers(message: &str, more: impl IntoIterator<Item = String>) -> S
     format!("{text}\n\n{}", trailers.join("\n")).trim_end().into()
 }
 
-/// The message of one commit that stands for several: `own`, then what theirs add to that, then their trailers.
+/// Writes the message of one commit that stands for several: `own`, then what the `others` add to
+/// that, then their trailers.
 pub fn join(own: &str, others: &[String]) -> String {
     let mut seen: HashSet<String> = own.split("\n\n").map(String::from).collect();
     let mut quoted = String::new();

@@ -1,9 +1,9 @@
-//! Git, with no attempt, agent or workspace: the cached clone and its remote, checkouts, the guards, applying a change to
-//! a base, and verifying a commit.
+//! Git, with no attempt, agent or workspace: the cached clone and its remote, checkouts, the
+//! guards, applying a change to a base, and verifying a commit.
 //!
-//! There are two sides. The cached clone is the worker's own: guards, merges, signing and pushes happen there. A
-//! [`LocalRepo`] belongs to the code that runs in it, so git runs there only within that code's isolation, and nothing
-//! but objects comes back.
+//! There are two sides. The cached clone is the worker's own: guards, merges, signing and pushes
+//! happen there. A [`LocalRepo`] belongs to the code that runs in it, so git runs there only within
+//! that code's isolation, and nothing but objects comes back.
 
 pub(crate) mod apply;
 pub(crate) mod check;
@@ -39,7 +39,7 @@ pub(crate) use remote::{Remote, is_passing};
 /// Why something cannot be done in a repository or on its forge.
 #[derive(Debug)]
 pub(crate) enum WorkspaceError {
-    /// What the batch names is wrong.
+    /// Something that the batch names is wrong.
     Failed(String),
     NeedsHuman(String),
     /// The remote or the forge is out of reach, perhaps for a known time.
@@ -57,7 +57,7 @@ impl From<anyhow::Error> for WorkspaceError {
     }
 }
 
-/// `a`, `a, b`, or the first five and a count.
+/// Lists names as `a`, as `a, b`, or as the first five and a count.
 pub(crate) fn listed(names: &[String]) -> String {
     first_few(names, 5)
 }

@@ -1,4 +1,5 @@
-//! The paths of `guard`, written as in `.gitignore`: a name counts at any depth, and a folder stands for all that is in it.
+//! The paths of `guard`, written as in `.gitignore`: a name counts at any depth, and a folder
+//! stands for all that is in it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -26,7 +27,7 @@ fn globs(pattern: &str) -> Result<[Glob; 2], String> {
     Ok([glob(&path)?, glob(&format!("{path}/**"))?])
 }
 
-/// In words that follow the pattern.
+/// Says what is wrong with a pattern, in words that follow the pattern in a sentence.
 pub fn check_pattern(pattern: &str) -> Result<(), String> {
     globs(pattern).map(drop)
 }

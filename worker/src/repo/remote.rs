@@ -1,4 +1,4 @@
-//! Talking to a repository's remote, and telling why that failed.
+//! Talks to a repository's remote, and tells why that failed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,7 +46,7 @@ const OUTAGES: [&str; 28] = [
     "fatal error in commit_refs",
 ];
 
-/// What git says of a push, and the cause that this stands for. The first that fits counts.
+/// What git says of a push, and the cause that this stands for. The first entry that fits counts.
 const REFUSALS: [(&[&str], &str); 8] = [
     (
         &["size limit", "too large", "too big", "exceeds maximum", "gh001", "error: 413", "http 413"],
@@ -61,7 +61,8 @@ const REFUSALS: [(&[&str], &str); 8] = [
     (&["permission", "denied", "error: 403", "error: 401", "authentication failed"], "these credentials may not push"),
 ];
 
-/// For a `git` that talked to the remote. One that refuses a push is up, whatever else its hooks print.
+/// True if a `git` that talked to the remote failed on an outage. A remote that refuses a push is
+/// up, whatever else its hooks print.
 pub fn is_passing(error: &anyhow::Error) -> bool {
     said(error, &OUTAGES)
         && !said(error, REFUSALS[0].0)
@@ -71,14 +72,15 @@ pub fn is_passing(error: &anyhow::Error) -> bool {
 #[derive(Clone)]
 pub struct Remote {
     pub clone: Arc<CachedClone>,
-    /// In the clone, with the credentials.
+    /// A git in the clone, with the credentials.
     pub git: Git,
     pub default_branch: Option<String>,
     object_format: &'static str,
     timeout: Option<Duration>,
 }
 
-/// Over HTTP, the forge's token is the password. It is on no command line and in no file.
+/// Gives git the forge's token as its password over HTTP. The token is on no command line and in no
+/// file.
 fn with_credentials(git: Git, url: &str, token: Option<&Secret>) -> Git {
     let site = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
     let Some((site, token)) = site.map(|url| url.origin().ascii_serialization()).zip(token) else { return git };
@@ -87,7 +89,8 @@ fn with_credentials(git: Git, url: &str, token: Option<&Secret>) -> Git {
 }
 
 impl Remote {
-    /// Asks the remote about itself, once for each batch, and fetches. `timeout` bounds each exchange with it.
+    /// Asks the remote about itself, once for each batch, and fetches. `timeout` bounds each
+    /// exchange with it.
     pub async fn open(
         clone: Arc<CachedClone>,
         batch_uid: &str,
@@ -120,7 +123,8 @@ impl Remote {
             )));
         };
 
-        // A bare repository that was only pushed to may name a default branch that it does not have.
+        // A bare repository that was only pushed to may name a default branch that it does not
+        // have.
         let named = refs
             .iter()
             .filter(|(_, name)| *name == "HEAD")
@@ -144,6 +148,7 @@ impl Remote {
             }
             Err(error) => return Err(self.cannot("fetch", error)),
         };
+
         if is_shallow {
             let url = &self.clone.url;
             return Err(WorkspaceError::Failed(format!(
@@ -154,7 +159,7 @@ impl Remote {
         Ok(())
     }
 
-    /// For a commit that is on no branch, which a remote may well refuse.
+    /// Asks for a commit that is on no branch. A remote may well refuse that, which is no error.
     pub async fn try_to_fetch(&self, name: &str) -> Result<(), WorkspaceError> {
         let args = ["fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--end-of-options", "origin", name];
         match self.in_time("fetching", self.git.run(&args)).await? {
@@ -170,8 +175,8 @@ impl Remote {
         pushed.map(drop).map_err(|error| self.cannot("push to", error))
     }
 
-    /// Moves the branch only if it is at `from`. An empty `from` makes the branch, and an empty `to` deletes it.
-    /// The inner error is git's own, for [`Remote::refused`].
+    /// Moves the branch only if it is at `from`. An empty `from` makes the branch, and an empty
+    /// `to` deletes it. The inner error is git's own, for [`Remote::refused`].
     pub async fn push(&self, branch: &str, from: &str, to: &str) -> Result<Result<()>, WorkspaceError> {
         let lease = format!("--force-with-lease=refs/heads/{branch}:{from}");
         let flags = ["--porcelain", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"];
@@ -189,12 +194,12 @@ impl Remote {
         WorkspaceError::NeedsHuman(format!("the push to `{branch}` was refused{cause}: {error:#}"))
     }
 
-    /// A push has met another, or a lock that another left for a moment.
+    /// True if a push has met another push, or a lock that such a push held for a moment.
     pub fn was_raced(error: &anyhow::Error) -> bool {
         said(error, &["stale info", "cannot lock ref", "failed to lock", "failed to update ref", "fetch first"])
     }
 
-    /// The remote wants a linear history.
+    /// True if the remote wants a linear history.
     pub fn forbids_merges(error: &anyhow::Error) -> bool {
         said(error, &["merge commit", "linear history"])
     }

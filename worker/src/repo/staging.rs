@@ -1,4 +1,4 @@
-//! From the files of a [`LocalRepo`] to a tree. The repository's own index is never changed.
+//! Makes a tree from the files of a [`LocalRepo`]. The repository's own index is never changed.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -25,13 +25,14 @@ pub fn as_path(path: &[u8]) -> &Path {
     OsStr::from_bytes(path).as_ref()
 }
 
-/// The paths that `git ls-files` gives with these flags.
+/// Returns the paths that `git ls-files` gives with these flags.
 pub async fn list(git: &Git, flags: &[&str]) -> Result<BTreeSet<GitPath>> {
     Ok(records(&git.feed(&[&["ls-files", "-z"], flags].concat(), &[]).await?).map(Vec::from).collect())
 }
 
 impl LocalRepo {
-    /// A repository among the files is staged as plain files, unless it is a submodule.
+    /// Stages all files. A repository among them is staged as plain files, unless it is a
+    /// submodule.
     pub async fn stage(&self, start: &str) -> Result<Staged> {
         let index = self.index_for_edits(self.open_index(), start).await?;
         let stray = self.stray_pointers(index.pointers.clone(), start).await?;
@@ -39,8 +40,8 @@ impl LocalRepo {
             put_in_index(index.git()?, &stray.into_iter().map(|path| (path, None)).collect::<Vec<_>>(), start).await?;
         }
 
-        // Git walks into a folder in which the index has an entry, whatever `.git` lies there. `add` then drops that
-        // entry, since no such file exists.
+        // Git walks into a folder in which the index has an entry, whatever `.git` lies there.
+        // `add` then drops that entry, since no such file exists.
         let mut nested = nested_repositories(index.git()?).await?;
         while !nested.is_empty() {
             let any = Entry { mode: "100644".into(), id: index.git()?.run(&["hash-object", "-w", "--stdin"]).await? };
@@ -56,7 +57,8 @@ impl LocalRepo {
         Ok(Staged { tree: index.git()?.run(&["write-tree"]).await?, unmerged })
     }
 
-    /// Those that `git add` has made of a nested repository: neither `.gitmodules` nor `start` has them.
+    /// Returns the pointers that `git add` has made of a nested repository. Neither `.gitmodules`
+    /// nor `start` has them.
     async fn stray_pointers(&self, pointers: Vec<GitPath>, start: &str) -> Result<Vec<GitPath>> {
         if pointers.is_empty() {
             return Ok(Default::default());
@@ -71,13 +73,15 @@ impl LocalRepo {
         Ok(pointers.into_iter().filter(|path| !is_submodule(path)).collect())
     }
 
-    /// Of these edits, those that nobody made: the file is byte for byte what a checkout of its old version gives, and
-    /// only git's conversion makes it differ, as when it was committed with CRLF before it was called text.
+    /// Returns those of these edits that nobody made. Such a file is byte for byte what a checkout
+    /// of its old version gives. Only git's conversion makes it differ, as when it was committed
+    /// with CRLF before it was called text.
     pub async fn noise(&self, deltas: &[Delta]) -> Result<Vec<Delta>> {
         // Whoever changes the rules of conversion means the files to follow.
         if deltas.iter().any(|delta| as_path(&delta.path).ends_with(".gitattributes")) {
             return Ok(Vec::new());
         }
+
         let edited = |delta: &Delta| {
             let (old, new) = delta.old.clone().zip(delta.new.clone())?;
             let new = Entry { mode: old.mode.clone(), ..new };
@@ -87,12 +91,14 @@ impl LocalRepo {
                 new: Some(new),
             })
         };
+
         let mut edits: Vec<Delta> = deltas.iter().filter_map(edited).collect();
         let Some(any) = edits.first().and_then(|first| first.old.clone()) else { return Ok(edits) };
 
         let (git, folder) = self.git().with("GIT_LFS_SKIP_SMUDGE", "1").with_temp_index()?;
         let olds: Vec<_> = edits.iter().map(|edit| (edit.path.clone(), edit.old.clone())).collect();
         put_in_index(&git, &olds, &any.id).await?;
+
         // A file that cannot be written counts as edited.
         let prefix = format!("--prefix={}/old/", folder.path().display());
         git.output(&["checkout-index", "--all", "--quiet", &prefix], &[]).await?;
@@ -119,6 +125,7 @@ fn have_same_bytes(one: File, other: File) -> io::Result<bool> {
     }
     let mut one = BufReader::new(one);
     let mut other = BufReader::new(other);
+
     loop {
         let left = one.fill_buf()?;
         let right = other.fill_buf()?;

@@ -1,4 +1,4 @@
-//! Applying a change and verifying a commit, on real git and with no fleet.
+//! Tests applying a change and verifying a commit, on real git and with no fleet.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! Comparing and editing trees, with no files.
+//! Compares and edits trees, with no files.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ pub struct LineCount {
 }
 
 impl Entry {
-    /// A pointer to a commit of another repository.
+    /// True for a pointer to a commit of another repository.
     pub fn is_submodule(&self) -> bool {
         self.mode == SUBMODULE
     }
@@ -49,7 +49,7 @@ impl Delta {
         show(&self.path)
     }
 
-    /// Where a submodule now points.
+    /// Returns the commit that a submodule now points at, if the path is a submodule.
     pub fn new_pointer(&self) -> Option<&Entry> {
         self.new.as_ref().filter(|entry| entry.is_submodule())
     }
@@ -63,7 +63,7 @@ pub async fn diff(git: &Git, from: &str, to: &str) -> Result<Vec<Delta>> {
     compare(git, from, to, "--no-renames").await
 }
 
-/// A file that was moved is one delta, whose `old` is from its former path.
+/// Compares two trees. A file that was moved is one delta, whose `old` is from its former path.
 pub async fn diff_with_renames(git: &Git, from: &str, to: &str) -> Result<Vec<Delta>> {
     compare(git, from, to, "--find-renames").await
 }
@@ -73,6 +73,7 @@ async fn compare(git: &Git, from: &str, to: &str, renames: &str) -> Result<Vec<D
     let listed = git.feed(&args, &[]).await?;
     let mut records = records(&listed);
     let mut deltas = Vec::new();
+
     while let Some(header) = records.next() {
         let header = show(header);
         let [old_mode, new_mode, old, new, status] = header.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
@@ -86,12 +87,14 @@ async fn compare(git: &Git, from: &str, to: &str, renames: &str) -> Result<Vec<D
     Ok(deltas)
 }
 
-/// A binary file has no lines, and neither has one that was only moved.
+/// Counts the lines that each path gains and loses. A binary file has none, and neither has a file
+/// that was only moved.
 pub async fn count_lines(git: &Git, from: &str, to: &str) -> Result<Vec<LineCount>> {
     let args = ["diff-tree", "-r", "-z", "--numstat", "--ignore-submodules=none", "--find-renames", from, to];
     let listed = git.feed(&args, &[]).await?;
     let mut records = records(&listed);
     let mut counts = Vec::new();
+
     while let Some(record) = records.next() {
         let mut fields = record.splitn(3, |byte| *byte == b'\t');
         let mut number = || fields.next().and_then(|field| show(field).parse().ok()).unwrap_or(0);
@@ -130,7 +133,7 @@ pub(super) async fn put_in_index(git: &Git, edits: &[(GitPath, Option<Entry>)], 
     git.feed(&["update-index", "-z", "--index-info"], &input).await.map(drop)
 }
 
-/// The tree with these paths set or removed.
+/// Returns the tree with these paths set or removed.
 pub async fn edit(git: &Git, tree: &str, edits: &[(GitPath, Option<Entry>)]) -> Result<String> {
     if edits.is_empty() {
         return Ok(tree.into());
@@ -141,14 +144,16 @@ pub async fn edit(git: &Git, tree: &str, edits: &[(GitPath, Option<Entry>)]) -> 
     git.run(&["write-tree"]).await
 }
 
-/// Takes back these edits, as far as the tree still has them. Content and mode count apart: a file that was given
-/// another mode is the same file, and one that was edited since does not keep a mode that is to be taken back.
+/// Takes back these edits, as far as the tree still has them. Content and mode count apart: a file
+/// that was given another mode is the same file, and a file that was edited since does not keep a
+/// mode that is to be taken back.
 pub async fn revert(git: &Git, tree: &str, unwanted: &[Delta]) -> Result<String> {
     if unwanted.is_empty() {
         return Ok(tree.into());
     }
     let present = entries(git, tree).await?;
     let mut edits = Vec::new();
+
     for Delta { path, old, new } in unwanted {
         let now = present.get(path);
         let wanted = match (old, new, now) {

@@ -12,21 +12,23 @@ use super::{Done, Options, Worker};
 use crate::isolation::support;
 use crate::{agents, machine};
 
-/// With less free, a lane with `place: auto` and no `memory` is better off in a sandbox.
+/// With less free memory, a lane with `place: auto` and no `memory` is better off in a sandbox.
 const ROOMY: u64 = 4 << 30;
-/// Between two runs of `--before-admit` on a disk that stays full.
+/// The pause between two runs of `--before-admit` on a disk that stays full.
 const MAKE_ROOM_EVERY: Duration = Duration::from_secs(30);
 
 pub fn offers(options: &Options) -> Vec<Offer> {
     let means = if options.expires.is_some() {
         vec!["sandbox"]
     } else if options.batch.is_some() {
-        // `run` has tried those that its lanes need, and the others would only delay its start.
+        // `run` has tried the mechanisms that its lanes need, and trying the others would only
+        // delay its start.
         vec![BWRAP, "landlock"]
     } else {
         let found = [(BWRAP, support().bwrap.is_ok()), ("landlock", support().landlock.is_ok())];
         found.into_iter().filter(|(_, works)| *works).map(|(name, _)| name).collect()
     };
+
     let means = means.into_iter().map(|name| Offer { program: name.into(), isolates: true, ..Offer::default() });
     agents::offers().into_iter().chain(means).collect()
 }
@@ -38,7 +40,8 @@ impl Worker {
         self.holder.set_memory(now, free < self.options.min_free_memory, free < ROOMY);
     }
 
-    /// A sandbox has its one lane already.
+    /// Tells the leader whether the disk is fit for lanes. A sandbox always counts as fit, since it
+    /// has its one lane already.
     pub(super) fn look_at_disk(&mut self, now: Boot) {
         let unfit = if self.context.is_a_sandbox { Unfit::No } else { self.context.disk.fitness() };
         match (std::mem::replace(&mut self.unfit, unfit), unfit) {
@@ -46,6 +49,7 @@ impl Worker {
             (_, Unfit::No) => tracing::info!("taking lanes again"),
             (_, Unfit::DiskFull | Unfit::Folders) => tracing::warn!("taking no lanes while {}", words::unfit(unfit)),
         }
+
         self.holder.set_fitness(now, unfit);
 
         if unfit == Unfit::DiskFull && !std::mem::replace(&mut self.is_making_room, true) {
@@ -58,13 +62,14 @@ impl Worker {
         }
     }
 
-    /// While the blob store fails, each attempt says that its result will wait.
+    /// While the blob store fails, shows for each attempt that its result will wait.
     pub(super) fn tell_of_outage(&mut self) {
         let outage = self.context.bulk.outage.lock().expect("no holder panics").clone();
         if std::mem::replace(&mut self.has_told_of_outage, outage.is_some()) && outage.is_none() {
-            // No activity has a fence here, so each is sent again.
+            // No current activity has a fence, so this makes each look new, and it is sent again.
             self.attempts.values_mut().for_each(|attempt| attempt.shown.fence = 1);
         }
+
         let Some(cause) = outage else { return };
         if !self.holder.is_connected() {
             return;

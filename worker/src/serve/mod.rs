@@ -40,16 +40,16 @@ use crate::{agents, lane_socket, machine};
 
 pub struct Options {
     pub name: String,
-    /// Hidden from isolated lanes.
+    /// The state folder, which is hidden from isolated lanes.
     pub state_dir: PathBuf,
     pub capacity: Capacity,
     pub labels: Vec<String>,
     /// With less than this free, the machine counts as short of memory.
     pub min_free_memory: u64,
     pub orphan_after: Duration,
-    /// For the worker of a `run`: the one batch that it serves.
+    /// The one batch that the worker of a `run` serves.
     pub batch: Option<u64>,
-    /// For the worker of a sandbox: when it ends, unless the leader says later.
+    /// When the worker of a sandbox ends, unless the leader gives a later time.
     pub expires: Option<Boot>,
     pub permits: PermitCounts,
     /// `--before-admit`, and how little free disk calls for it.
@@ -68,7 +68,7 @@ struct Attempt {
     control: watch::Sender<Control>,
     span: Span,
     pending_uploads: Option<Box<PendingUploads>>,
-    /// What this leader was last told.
+    /// The activity that this leader was last told of.
     shown: Activity,
 }
 
@@ -93,7 +93,8 @@ struct Worker {
     has_told_of_outage: bool,
 }
 
-/// Works until it is dismissed. The first SIGTERM or SIGINT drains it, and the second stops its lanes.
+/// Works until the leader dismisses the worker. The first SIGTERM or SIGINT drains the worker, and
+/// the second stops its lanes.
 pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -103,6 +104,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
     let mut next_tick = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     worker.look_at_memory(clock::boot());
     worker.look_at_disk(clock::boot());
+
     let mut is_due = true;
     let outcome = loop {
         if std::mem::replace(&mut is_due, true) {
@@ -122,7 +124,8 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                     worker.options.expires = worker.options.expires.map(|_| Boot(since) + Duration::from_micros(after_us));
                 }
                 Event::Message(message) => {
-                    // The next grant tends to follow an acknowledgement, and the two can share a write to the spool.
+                    // The next grant tends to follow an acknowledgement, and the two can share a
+                    // write to the spool.
                     let may_wait = matches!(message, to_worker::Message::Acknowledge(_));
                     worker.holder.receive(clock::boot(), message);
                     if may_wait {
@@ -152,6 +155,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
             failed = &mut guard => return failed,
         }
     };
+
     worker.context.watchdog.close();
     guard.await?;
     if worker.dismissed && worker.options.batch.is_some() {
@@ -161,7 +165,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
 }
 
 impl Worker {
-    /// Also gives the future that keeps the watchdog going.
+    /// Makes the worker. Also returns the future that keeps the watchdog going.
     fn new(
         home: &Home,
         coordinators: Coordinators,
@@ -185,6 +189,7 @@ impl Worker {
             nested: options.batch.is_some() && lane_socket::Caller::from_env().is_some(),
             ..Hello::default()
         };
+
         let holder = Holder::new(identity, options.orphan_after, &spooled);
         let longest_pause = Duration::from_millis(if options.batch.is_some() { 100 } else { 1000 });
         let link = Link::new(coordinators, longest_pause, holder.ttl());
@@ -218,6 +223,7 @@ impl Worker {
             cleared: Default::default(),
             kept: Kept::new(&home.path, &options.state_dir),
         };
+
         let worker = Self {
             options,
             context: Arc::new(context),
@@ -270,7 +276,7 @@ impl Worker {
         }
     }
 
-    /// Tells the leader of each attempt that is at something new.
+    /// Tells the leader of each attempt whose activity has changed.
     fn show_activities(&mut self) {
         if !self.holder.is_connected() {
             return;
@@ -297,6 +303,7 @@ impl Worker {
             tracing::info!("{}", report.ending().word());
             Done::Ran(fence, Box::new(report), Box::new(pending_uploads))
         };
+
         self.tasks.spawn(Box::pin(run).instrument(span.clone()));
         self.attempts.insert(fence, Attempt { control, span, pending_uploads: None, shown: Activity::default() });
     }
@@ -333,7 +340,7 @@ impl Worker {
                 self.holder.finish(fence, *report);
             }
             Done::Shipped(fence, report) => {
-                // The leader must hear that before it fills the slot.
+                // The leader must hear of a full disk before it fills the slot.
                 if report.ending() != Ending::Succeeded {
                     self.look_at_disk(clock::boot());
                 }
@@ -344,7 +351,8 @@ impl Worker {
         }
     }
 
-    /// True when the worker should leave though no leader has dismissed it.
+    /// Does the periodic work. Returns true when the worker should leave though no leader has
+    /// dismissed it.
     fn tick(&mut self, now: Boot) -> bool {
         self.holder.tick(now);
         self.carry_out();
@@ -360,6 +368,7 @@ impl Worker {
             self.look_at_disk(now);
             self.tell_of_outage();
         }
+
         if self.holder.is_connected() {
             self.last_contact = now;
         }
@@ -370,6 +379,7 @@ impl Worker {
             Some(since) => now - since > Duration::from_secs(10) || alone > Duration::from_secs(2),
             None => may_leave && alone > if holds == 0 { Duration::from_secs(2) } else { self.options.orphan_after },
         };
+
         let leaves = waited_enough && self.holder.running() == 0;
         if leaves && holds > 0 {
             tracing::warn!("leaving {} in the spool, for this worker's next start", count(holds, "result"));

@@ -1,4 +1,4 @@
-//! What lanes ask of the worker's loop: leave to spend, and to have what they spent booked.
+//! Handles what lanes ask of the worker's loop: leave to spend, and to have what they spent booked.
 
 use laneway_model::lease::{Purpose, Ticket};
 use laneway_runtime::clock;
@@ -23,8 +23,9 @@ impl Worker {
         self.carry_out();
     }
 
-    /// After a power cut the spool is all that tells what was spent, so a yes waits for the disk.
-    /// A call need not: if its worker dies, its attempt is charged the whole reservation.
+    /// Tells a lane whether it may spend. After a power cut the spool is all that tells what was
+    /// spent, so a yes waits for the disk. A call to a model need not wait: if its worker dies, its
+    /// attempt is charged the whole reservation.
     pub(super) fn answer(&mut self, ticket: Ticket, answer: Result<(), String>) {
         let Some(PendingSpend { fence, amount, purpose, tell }) = self.pending_spends.remove(&ticket) else { return };
         if answer.is_err() || purpose == Purpose::Call {

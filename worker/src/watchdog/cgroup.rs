@@ -1,4 +1,5 @@
-//! A cgroup (version 2) for each lane, where the worker may make them. No process can leave one by forking.
+//! Gives each lane a cgroup (version 2), where the worker may make them. No process can leave its
+//! cgroup by forking.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Pid;
 
-/// Where this worker's cgroups would go: below its own, so that its limits hold for them too.
+/// Returns where this worker's cgroups would go. That is below its own cgroup, so that its limits
+/// hold for them too.
 pub fn place_for(home_id: &str) -> Option<PathBuf> {
     if super::system::tracks_by_sessions() || std::env::var_os("LANEWAY_CGROUPS").is_some_and(|value| value == "off") {
         return None;
@@ -35,7 +37,7 @@ fn remove(path: &Path) -> bool {
     !path.exists()
 }
 
-/// The cgroup and those that a lane made inside it, each before its children.
+/// Returns the cgroup and those that a lane made inside it, each before its children.
 fn below(path: &Path) -> Vec<PathBuf> {
     let mut groups = vec![path.to_owned()];
     let mut next = 0;
@@ -51,7 +53,8 @@ fn below(path: &Path) -> Vec<PathBuf> {
 
 pub struct Cgroups {
     base: PathBuf,
-    /// Making and removing a cgroup costs more than starting a process, so empty ones are used again.
+    /// Making and removing a cgroup costs more than starting a process, so empty cgroups are used
+    /// again.
     idle: Vec<Cgroup>,
     made: u64,
 }
@@ -97,7 +100,8 @@ pub struct Cgroup {
     path: PathBuf,
     procs: File,
     events: File,
-    /// It was frozen or killed, and a new process must not meet either.
+    /// True if the cgroup was frozen or killed. It is then not used again, since a new process must
+    /// meet neither.
     spent: bool,
 }
 

@@ -1,4 +1,5 @@
-//! The watchdog process. Its stdin is the socket to its worker, and its stdout is the lock on the worker's folder.
+//! The watchdog process. Its stdin is the socket to its worker, and its stdout is the lock on the
+//! worker's folder.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, IoSliceMut};
@@ -22,7 +23,8 @@ use super::wake::{PollSleeper, Sleeper, Woken};
 use super::wire::{EXIT_BYTES, Exit, Launch, Order};
 use super::{processes, system};
 
-/// A process that has not died this long after SIGKILL is stuck in the kernel, and will not execute again.
+/// A process that has not died this long after SIGKILL is stuck in the kernel, and will not execute
+/// again.
 const STUCK: Duration = Duration::from_secs(5);
 /// How often to look at processes that are dying.
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
@@ -30,7 +32,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(2);
 /// What tells a lane's processes from all others.
 enum Bounds {
     Cgroup(Cgroup),
-    /// Its first process adopts its orphans.
+    /// The lane's first process adopts the lane's orphans.
     Tree,
     Sessions(Sessions),
 }
@@ -40,9 +42,9 @@ struct Lane {
     bounds: Bounds,
     until: Boot,
     frozen: bool,
-    /// How its first process ended, once it has.
+    /// How the lane's first process ended, once it has.
     exit: Option<Exit>,
-    /// Those that were sent SIGTERM. They may outlive the first process, to clean up.
+    /// The processes that were sent SIGTERM. They may outlive the first process, to clean up.
     spared: Vec<Pid>,
     killed_at: Option<Boot>,
 }
@@ -107,11 +109,13 @@ struct Guard {
     failures: OwnedFd,
     scanner: Option<SessionScanner>,
     cgroups: Option<Cgroups>,
-    /// A lane has started in a cgroup, so a failure to is not for want of support.
+    /// True once a lane has started in a cgroup, so that a later failure is not for want of
+    /// support.
     cgroups_work: bool,
     inbox: Vec<u8>,
     pipes: VecDeque<OwnedFd>,
-    /// A worker that hangs must not block the watchdog. It holds at most one exit for each lane.
+    /// The exits that the worker has yet to read, at most one for each lane. They wait here, since
+    /// a worker that hangs must not block the watchdog.
     outbox: Vec<u8>,
 }
 
@@ -125,6 +129,7 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
     if !portable {
         system::adopt_orphans()?;
     }
+
     let sleeper: &mut dyn Sleeper = if portable { &mut PollSleeper::new()? } else { &mut system::OwnSleeper::new()? };
     let (failures, failure_writer) = quiet_pipe()?;
     let mut guard = Guard {
@@ -139,6 +144,7 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
         pipes: VecDeque::new(),
         outbox: Vec::new(),
     };
+
     let outcome = guard.watch(worker, sleeper);
     guard.lanes.values_mut().for_each(|lane| lane.kill(clock::boot()));
     processes::kill_descendants();
@@ -187,7 +193,7 @@ impl Guard {
         self.lanes.values_mut().filter(|lane| !lane.frozen && lane.until <= now).for_each(|lane| lane.freeze(true));
     }
 
-    /// False once the worker is gone.
+    /// Reads and obeys the worker's orders. Returns false once the worker is gone.
     fn take_orders(&mut self, worker: BorrowedFd<'_>, buffer: &mut [u8]) -> io::Result<bool> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -198,6 +204,7 @@ impl Guard {
             Err(Errno::CONNRESET) => 0,
             Err(error) => return Err(error.into()),
         };
+
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(pipes) = message {
                 for pipe in pipes {
@@ -208,6 +215,7 @@ impl Guard {
                 }
             }
         }
+
         let mut inbox = std::mem::take(&mut self.inbox);
         inbox.extend_from_slice(&buffer[..size]);
         let mut rest = &inbox[..];
@@ -215,6 +223,7 @@ impl Guard {
             rest = after;
             self.obey(order);
         }
+
         inbox.drain(..inbox.len() - rest.len());
         self.inbox = inbox;
         Ok(size > 0)
@@ -261,17 +270,20 @@ impl Guard {
             let cgroup = cgroups.as_mut().map(Cgroups::take).transpose()?;
             Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::procs))?, cgroup))
         };
+
         let (leader, cgroup) = match spawn(&mut self.cgroups) {
             // A limit such as `cgroup.max.depth` may allow the worker's cgroup and none below it.
             Err(_) if !self.cgroups_work && self.cgroups.take().is_some() => spawn(&mut None)?,
             spawned => spawned?,
         };
+
         self.cgroups_work |= cgroup.is_some();
         let bounds = match cgroup {
             Some(cgroup) => Bounds::Cgroup(cgroup),
             None if self.scanner.is_some() => Bounds::Sessions(Sessions::new(leader, launch)),
             None => Bounds::Tree,
         };
+
         let lane = Lane {
             leader,
             bounds,
@@ -281,6 +293,7 @@ impl Guard {
             spared: Vec::new(),
             killed_at: None,
         };
+
         self.lanes.insert(launch.fence, lane);
         Ok(())
     }
@@ -294,6 +307,7 @@ impl Guard {
                 failed |= lane.exit == Some(Exit::Code(127));
             }
         }
+
         let mut bytes = [0; EXIT_BYTES];
         while failed && rustix::io::read(&self.failures, &mut bytes) == Ok(EXIT_BYTES) {
             // That child is about to exit, if it has not yet.
@@ -302,7 +316,8 @@ impl Guard {
         }
     }
 
-    /// Kills what is left of the lanes whose first process has ended, and reports those of which nothing is.
+    /// Kills what is left of the lanes whose first process has ended, and reports the lanes of
+    /// which nothing is left.
     fn sweep(&mut self) {
         let now = clock::boot();
         self.lanes.values_mut().for_each(|lane| lane.spared.retain(|&pid| test_kill_process(pid).is_ok()));
@@ -321,6 +336,7 @@ impl Guard {
             }
             is_over(lane) && (!lingers || lane.killed_at.is_some_and(|at| now - at > STUCK))
         };
+
         for (fence, lane) in self.lanes.extract_if(.., is_gone) {
             self.outbox.extend(lane.exit.into_iter().flat_map(|exit| exit.encode(fence)));
             if let (Some(cgroups), Bounds::Cgroup(cgroup)) = (&mut self.cgroups, lane.bounds) {
@@ -329,8 +345,9 @@ impl Guard {
         }
     }
 
-    /// Each lane's first process adopts that lane's orphans. So any other child of the watchdog was left by a lane
-    /// that has ended. True if there are any.
+    /// Kills the processes that ended lanes have left, and returns true if there were any. Each
+    /// lane's first process adopts that lane's orphans, so any other child of the watchdog is such
+    /// a process.
     fn kill_strays(&self) -> bool {
         let owned: Vec<Pid> = self.lanes.values().flat_map(Lane::roots).collect();
         let mut strays = system::children(getpid());

@@ -1,7 +1,8 @@
 //! The watchdog: one small process beside each worker, and the parent of all its lanes.
 //!
-//! Since it starts them, it knows each lane's processes before they execute. It freezes a lane whose lease runs
-//! out, whatever state the worker is in, and kills them all if the worker dies. This file is the worker's end.
+//! Since it starts them, it knows each lane's processes before they execute. It freezes a lane
+//! whose lease runs out, whatever state the worker is in, and kills them all if the worker dies.
+//! This file is the worker's end.
 
 mod cgroup;
 mod guard;
@@ -43,10 +44,11 @@ pub(crate) use wire::{Exit, Launch};
 
 use crate::home::Home;
 
-/// Each lane has its worker's home id in this variable, so that it can be found with neither worker nor watchdog alive.
+/// Each lane has its worker's home id in this variable, so that it can be found with neither worker
+/// nor watchdog alive.
 pub(crate) const MARKER: &str = "LANEWAY_WORKER_ID";
 
-/// Whether this process could make cgroups for its lanes.
+/// True if this process could make cgroups for its lanes.
 pub fn has_cgroups() -> bool {
     let Some(place) = cgroup::place_for(&laneway_runtime::system::random_uid()) else { return false };
     let works = std::fs::create_dir(&place).is_ok() && place.join("cgroup.kill").exists();
@@ -57,12 +59,12 @@ pub fn has_cgroups() -> bool {
 enum Request {
     Start(Launch, OwnedFd, oneshot::Sender<Exit>),
     Order(Order),
-    /// Kills the attempt's process, if it has one, and takes over the wait for it.
+    /// Kills the attempt's process, if it has any, and takes over the wait for it.
     Abandon(u64, oneshot::Sender<Exit>),
     Close,
 }
 
-/// Its queue is bounded by the attempts that the worker holds.
+/// The worker's handle on its watchdog. The queue is bounded by the attempts that the worker holds.
 pub(crate) struct Watchdog(mpsc::UnboundedSender<Request>);
 
 impl Watchdog {
@@ -134,6 +136,7 @@ impl Supervisor {
         if noted.ends_with(&self.id) {
             cgroup::destroy(noted.as_ref());
         }
+
         let deadline = Instant::now() + Duration::from_secs(30);
         let mut lanes = sessions::noted(&self.sessions_note());
         while lanes.as_mut().is_some_and(|lanes| processes::kill(|| lanes.members()))
@@ -150,6 +153,7 @@ impl Supervisor {
         let cgroup =
             cgroup.filter(|path| std::fs::write(self.cgroup_note(), path.as_os_str().as_encoded_bytes()).is_ok());
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+
         // After an upgrade in place, the file by this binary's name is another build.
         let binary = std::env::current_exe().ok().filter(|path| path.exists());
         let mut command = Command::new(binary.as_deref().unwrap_or(Path::new("/proc/self/exe")));
@@ -159,6 +163,7 @@ impl Supervisor {
         if system::tracks_by_sessions() {
             command.arg("--sessions").arg(self.sessions_note());
         }
+
         let child = command.process_group(0).spawn().context("cannot start the watchdog")?;
         ours.set_nonblocking(true)?;
         Ok((child, UnixStream::from_std(ours)?))
@@ -187,7 +192,8 @@ impl Supervisor {
                 processes::kill_descendants();
             }
             self.kill_leftovers(system::tracks_by_sessions())?;
-            // Dropping `waiting` tells each attempt. The pause keeps a watchdog that cannot live from spinning.
+            // Dropping `waiting` tells each attempt. The pause keeps a watchdog that cannot live
+            // from spinning.
             drop(waiting);
             tokio::time::sleep(Duration::from_secs(1).saturating_sub(started.elapsed())).await;
             (child, socket) = self.start()?;

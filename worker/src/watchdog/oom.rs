@@ -1,7 +1,8 @@
-//! Out of memory, the kernel should take a lane before its worker or the watchdog.
+//! Makes the kernel take a lane before its worker or the watchdog when memory runs out.
 //!
-//! A child shares the watchdog's memory until it executes, and with that its score. So the watchdog raises its own score
-//! while it starts lanes, and lowers it again once they have had time to execute.
+//! A child shares the watchdog's memory until it executes, and with that its score. So the watchdog
+//! raises its own score while it starts lanes, and lowers it again once they have had time to
+//! execute.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ const FIRST_TO_GO: &str = "1000";
 const TIME_TO_EXECUTE: Duration = Duration::from_millis(250);
 
 pub struct Score {
-    /// `None` on a system that has no such score.
+    /// The watchdog's usual score. It is `None` on a system that has no such score.
     own: Option<String>,
     pub raised_until: Option<Boot>,
 }

@@ -6,13 +6,14 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
 
 use super::system::{all, children, environment};
 
-/// One that lives, as the system lists it.
+/// A live process, as the system lists it.
 #[derive(Clone, Copy)]
 pub struct Process {
     pub pid: Pid,
     pub parent: i32,
     pub session: i32,
-    /// In the system's own unit. It tells a process from a later one with its id.
+    /// When the process began, in the system's own unit. It tells a process from a later process
+    /// with the same id.
     pub birth: u64,
 }
 
@@ -30,7 +31,7 @@ pub fn pids_in(file: &std::path::Path) -> Vec<Pid> {
     std::fs::read_to_string(file).unwrap_or_default().split_whitespace().filter_map(parse).collect()
 }
 
-/// These and their descendants, each before its children.
+/// Returns these processes and their descendants, each before its children.
 pub fn family(mut found: Vec<Pid>) -> Vec<Pid> {
     let mut next = 0;
     while let Some(&pid) = found.get(next) {
@@ -40,12 +41,13 @@ pub fn family(mut found: Vec<Pid>) -> Vec<Pid> {
     found
 }
 
-/// True if any took the signal.
+/// Signals these processes. Returns true if any took the signal.
 pub fn signal(pids: impl IntoIterator<Item = Pid>, signal: Signal) -> bool {
     pids.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count() > 0
 }
 
-/// Stops all that `find` gives, also those forked meanwhile, and gives its last answer.
+/// Stops all processes that `find` returns, also those forked meanwhile, and returns its last
+/// answer.
 pub fn stop(mut find: impl FnMut() -> Vec<Pid>) -> Vec<Pid> {
     let mut stopped = Vec::new();
     for _ in 0..100 {
@@ -59,8 +61,9 @@ pub fn stop(mut find: impl FnMut() -> Vec<Pid>) -> Vec<Pid> {
     stopped
 }
 
-/// `find` gives each before its children, and those die first: the kernel wakes a stopped process group that loses
-/// its parent. True if there were any.
+/// Kills the processes that `find` returns, and returns true if there were any. `find` lists each
+/// before its children. The children die first, since the kernel wakes a stopped process group that
+/// loses its parent.
 pub fn kill(find: impl FnMut() -> Vec<Pid>) -> bool {
     signal(stop(find).into_iter().rev(), Signal::KILL)
 }
@@ -78,13 +81,14 @@ pub fn kill_descendants() {
     }
 }
 
-/// Whether the process has all these entries in its environment.
+/// True if the process has all these entries in its environment.
 pub fn is_marked(pid: Pid, entries: &[impl AsRef<[u8]>]) -> bool {
     let environment = environment(pid);
     entries.iter().all(|entry| environment.split(|&byte| byte == 0).any(|other| other == entry.as_ref()))
 }
 
-/// Kills the processes that have this entry in their environment, and their descendants. True if there were any.
+/// Kills the processes that have this entry in their environment, and their descendants. Returns
+/// true if there were any.
 pub fn kill_marked(entry: &[u8]) -> bool {
     kill_family(&all().filter(|&pid| pid != getpid() && is_marked(pid, &[entry])).collect::<Vec<_>>())
 }

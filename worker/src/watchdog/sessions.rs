@@ -1,8 +1,10 @@
-//! Tells a lane's processes where there are no cgroups and no process can adopt orphans, as on macOS.
+//! Tells a lane's processes where there are no cgroups and no process can adopt orphans, as on
+//! macOS.
 //!
-//! A lane starts in a session of its own. It has all that is in its sessions, their descendants, the sessions that
-//! those start, and the orphans that have its marks in their environment. A census each second finds new sessions
-//! while their parents live. It is noted in a file, for the worker, in case the watchdog is killed.
+//! A lane starts in a session of its own. It has all that is in its sessions, their descendants,
+//! the sessions that those start, and the orphans that have its marks in their environment. A scan
+//! each second finds new sessions while their parents live. What it finds is noted in a file, for
+//! the worker, in case the watchdog is killed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -27,9 +29,10 @@ fn everyone() -> Vec<Process> {
 
 #[derive(Default)]
 pub struct Sessions {
-    /// Those of its processes and of its sessions. A session has the id of the process that started it.
+    /// The ids of the lane's processes and of its sessions. A session has the id of the process
+    /// that started it.
     ids: BTreeSet<i32>,
-    /// Its processes, when last looked for.
+    /// The lane's processes, as of the last search.
     known: Vec<Process>,
     marks: Vec<Vec<u8>>,
     birth: u64,
@@ -38,7 +41,7 @@ pub struct Sessions {
 impl Sessions {
     pub fn new(leader: Pid, launch: &Launch) -> Self {
         let mark = |name| launch.env.iter().find(|entry| entry.starts_with(format!("{name}=").as_bytes())).cloned();
-        // It may not have left the watchdog's session yet.
+        // The first process may not have left the watchdog's session yet.
         let first = system::describe(leader).map(|process| Process { session: leader.as_raw_pid(), ..process });
         Self {
             ids: [leader.as_raw_pid()].into(),
@@ -48,7 +51,7 @@ impl Sessions {
         }
     }
 
-    /// Each before its children.
+    /// Returns the lane's processes, each before its children.
     pub fn members(&mut self) -> Vec<Pid> {
         self.find_among(&everyone());
         self.known.iter().map(|process| process.pid).collect()
@@ -62,6 +65,7 @@ impl Sessions {
                 && !young.iter().any(|other| other.pid.as_raw_pid() == process.parent)
                 && processes::is_marked(process.pid, &self.marks)
         };
+
         let is_known = |process: &Process| self.known.iter().any(|known| known.is(process));
         let (mut found, mut others): (Vec<Process>, Vec<Process>) =
             everyone.iter().partition(|it| is_known(it) || (it.birth >= self.birth && is_marked_orphan(it)));
@@ -73,13 +77,14 @@ impl Sessions {
                 break;
             }
         }
+
         // An id that nothing has any more may be given to a stranger.
         self.ids.retain(|&id| found.iter().any(|it| it.session == id || it.pid.as_raw_pid() == id));
         found.sort_by_key(|process| (process.birth, process.pid.as_raw_pid()));
         self.known = found;
     }
 
-    /// For each process, its id, its birth, and its session if that is the lane's.
+    /// Writes a line for each process: its id, its birth, and its session if that is the lane's.
     fn lines(&self) -> impl Iterator<Item = String> {
         self.known.iter().map(|process| {
             let session = if self.ids.contains(&process.session) { process.session } else { process.pid.as_raw_pid() };
@@ -101,7 +106,7 @@ impl SessionScanner {
         Self { note, boot: loopback_id() + "\n", noted: String::new(), due: Boot::NEVER }
     }
 
-    /// Takes it if it is due, and notes what has changed.
+    /// Scans all processes if that is due, and notes what has changed.
     pub fn update(&mut self, mut lanes: Vec<&mut Sessions>) {
         let now = clock::boot();
         if self.due <= now {
@@ -109,6 +114,7 @@ impl SessionScanner {
             lanes.iter_mut().for_each(|lane| lane.find_among(&everyone));
             self.due = Boot::NEVER;
         }
+
         self.due = if lanes.is_empty() { Boot::NEVER } else { self.due.min(now + SCAN_EVERY) };
         let lines: String = lanes.iter().flat_map(|lane| lane.lines()).collect();
         let draft = self.note.with_added_extension("new");
@@ -119,7 +125,8 @@ impl SessionScanner {
     }
 }
 
-/// The lanes in a dead watchdog's note, as one. A session counts only while a noted process vouches for it.
+/// Returns all the lanes in a dead watchdog's note as one set. A session counts only while a noted
+/// process vouches for it.
 pub fn noted(note: &Path) -> Option<Sessions> {
     let text = fs::read_to_string(note).ok()?;
     let survivor = |line: &str| {
@@ -146,6 +153,7 @@ mod tests {
             fs::write(&note, format!("{boot}\n{0} {birth} {0}\n", child.id())).unwrap();
             noted(note.path()).map_or(Vec::new(), |mut lanes| lanes.members())
         };
+
         let birth = system::describe(pid).unwrap().birth;
         assert_eq!(members(&loopback_id(), birth), [pid]);
         assert_eq!(members(&loopback_id(), birth - 1), []);

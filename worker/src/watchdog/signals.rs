@@ -1,11 +1,12 @@
-//! The watchdog's own signals.
+//! Sets up the watchdog's own signals.
 
 use std::io;
 use std::os::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-/// Signals that are meant for the worker, or for the terminal's job. The watchdog ends only when its worker has.
+/// Signals that are meant for the worker, or for the terminal's job. The watchdog ends only when
+/// its worker has.
 const IGNORED: [i32; 7] =
     [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTOU];
 
@@ -30,7 +31,7 @@ pub fn take_over_signals() {
     }
 }
 
-/// Neither end blocks, and no lane inherits one.
+/// Makes a pipe of which neither end blocks, and which no lane inherits.
 pub fn quiet_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     let (reader, writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&reader, true)?;
@@ -38,7 +39,8 @@ pub fn quiet_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((reader.into(), writer.into()))
 }
 
-/// A pipe that is readable when a child has ended, but only if that is learnt inside [`with_sigchld`].
+/// Makes a pipe that becomes readable when a child has ended. That happens only inside
+/// [`with_sigchld`].
 pub fn pipe_for_children() -> io::Result<OwnedFd> {
     static WRITER: AtomicI32 = AtomicI32::new(-1);
     extern "C" fn ring(_: i32) {
@@ -52,7 +54,7 @@ pub fn pipe_for_children() -> io::Result<OwnedFd> {
     Ok(reader)
 }
 
-/// Lets SIGCHLD in for this call alone, so that it interrupts no other.
+/// Lets SIGCHLD in for this call alone, so that the signal interrupts no other call.
 pub fn with_sigchld<T>(call: impl FnOnce() -> T) -> T {
     // SAFETY: the set is valid.
     let mask = |how| unsafe { libc::sigprocmask(how, &signal_set(&[libc::SIGCHLD]), null_mut()) };

@@ -20,11 +20,11 @@ pub struct Woken {
 }
 
 pub trait Sleeper {
-    /// It may wake early.
+    /// Sleeps until the worker speaks, a child ends or the alarm is due. It may wake early.
     fn sleep(&mut self, worker: PollFd<'_>, alarm: Boot) -> io::Result<Woken>;
 }
 
-/// Which of these have more to say than that they can be written to.
+/// Polls these descriptors, and returns which have more to say than that they can be written to.
 pub fn poll_all<const N: usize>(mut fds: [PollFd<'_>; N], timeout: Option<&Timespec>) -> io::Result<[bool; N]> {
     match poll(&mut fds, timeout) {
         Ok(_) | Err(Errno::INTR) => Ok(fds.map(|fd| !fd.revents().difference(PollFlags::OUT).is_empty())),
@@ -32,7 +32,7 @@ pub fn poll_all<const N: usize>(mut fds: [PollFd<'_>; N], timeout: Option<&Times
     }
 }
 
-/// By POSIX alone.
+/// Sleeps by means that POSIX alone has.
 pub struct PollSleeper {
     children: OwnedFd,
 }

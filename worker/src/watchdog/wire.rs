@@ -1,4 +1,5 @@
-//! What a worker and its watchdog say to each other, over a socket pair. Both are always the same build.
+//! What a worker and its watchdog say to each other, over a socket pair. Both are always the same
+//! build.
 
 use prost::Message;
 
@@ -6,17 +7,19 @@ use prost::Message;
 pub struct Launch {
     #[prost(uint64, tag = 1)]
     pub fence: u64,
-    /// On the boot clock. From then on the lane is frozen.
+    /// From this time on the boot clock, the lane is frozen.
     #[prost(uint64, tag = 2)]
     pub until: u64,
     #[prost(string, repeated, tag = 3)]
     pub argv: Vec<String>,
-    /// `NAME=value`, over the watchdog's own environment. A bare `NAME` removes that variable.
+    /// Each `NAME=value` overrules the watchdog's own environment. A bare `NAME` removes that
+    /// variable.
     #[prost(bytes = "vec", repeated, tag = 4)]
     pub env: Vec<Vec<u8>>,
     #[prost(bytes = "vec", tag = 5)]
     pub dir: Vec<u8>,
-    /// Files for its input and for its errors. Empty: no input, and errors go with the output.
+    /// The files for the lane's input and for its errors. With empty paths it has no input, and its
+    /// errors go with its output.
     #[prost(bytes = "vec", tag = 6)]
     pub stdin: Vec<u8>,
     #[prost(bytes = "vec", tag = 7)]
@@ -36,12 +39,12 @@ pub enum Order {
     Kill(u64),
 }
 
-/// How a lane ended. It is told only once all its processes are dead.
+/// How a lane ended. The watchdog tells this only once all the lane's processes are dead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Code(i32),
     Signal(i32),
-    /// These three hold an `errno`.
+    /// This variant and the next two hold an `errno`.
     NoProgram(i32),
     NoFolder(i32),
     NoProcess(i32),
@@ -65,7 +68,7 @@ impl Order {
         [&[kind][..], &(body.len() as u32).to_ne_bytes(), &body].concat()
     }
 
-    /// The first order and what follows it, once all of it has come.
+    /// Returns the first order and the bytes after it, once all of that order has come.
     pub fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
         let (kind, rest) = bytes.split_first()?;
         let (length, rest) = rest.split_first_chunk()?;
@@ -83,7 +86,7 @@ impl Order {
 }
 
 impl Exit {
-    /// It allocates nothing, since a child calls it between fork and exec.
+    /// Encodes the exit without allocating, since a child calls this between fork and exec.
     pub fn encode(self, fence: u64) -> [u8; EXIT_BYTES] {
         let (kind, number) = match self {
             Self::Code(code) => (0, code),

@@ -1,4 +1,5 @@
-//! The name of a lane's branch. Another fleet may have a batch of the same name and number, or a branch may be in the way.
+//! Chooses the name of a lane's branch. Another fleet may have a batch of the same name and number,
+//! or a branch may be in the way.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +9,15 @@ use laneway_proto::Land;
 use super::Workspace;
 use crate::repo::{SAVED, WorkspaceError};
 
-/// Git has no branch below another: `a` and `a/b` cannot both exist.
+/// True if a branch can have this name. Git has no branch below another: `a` and `a/b` cannot both
+/// exist.
 fn is_free(name: &str, branches: &BTreeMap<String, String>) -> bool {
     let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
     !branches.keys().any(|other| other == name || is_below(other, name) || is_below(name, other))
 }
 
 impl Workspace<'_> {
-    /// The usual name, and then two that no other batch would choose.
+    /// Returns the usual name, and then two names that no other batch would choose.
     fn names(&self) -> [String; 3] {
         let path = lane_path(self.batch, &self.lane.id);
         let uid = self.batch_uid;
@@ -23,12 +25,13 @@ impl Workspace<'_> {
         [self.checkout.branch.clone(), format!("laneway/{with_uid}"), format!("laneway-{uid:.6}/{path}")]
     }
 
-    /// The branch that an earlier attempt pushed, or else the first name that is free.
+    /// Takes the branch that an earlier attempt pushed, or else the first name that is free.
     pub(super) async fn choose_branch(&mut self) -> Result<(), WorkspaceError> {
         if let Some(landed) = &self.checkout.landed {
             self.tree.branch.clone_from(&landed.branch);
             return Ok(());
         }
+
         let branches = self.remote.clone.lane_branches().await?;
         for name in self.names() {
             if let Some(tip) = branches.get(&name)
@@ -41,7 +44,7 @@ impl Workspace<'_> {
         self.take_free_name(&branches)
     }
 
-    /// True if the branch's name was taken meanwhile, and the lane now has another.
+    /// Returns true if the branch's name was taken meanwhile, and the lane now has another name.
     pub(super) async fn leave_taken_name(&mut self) -> Result<bool, WorkspaceError> {
         let branches = self.remote.clone.lane_branches().await?;
         if is_free(self.branch(), &branches) {
@@ -63,7 +66,7 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    /// What a saved branch of the clone is called on the remote.
+    /// Returns the name that a saved branch of the clone gets on the remote.
     pub(super) async fn remote_saved_name(&self, local: &str) -> anyhow::Result<String> {
         if is_free(local, &self.remote.clone.lane_branches().await?) {
             return Ok(local.into());

@@ -1,5 +1,5 @@
-//! What earlier attempts of a lane have left, on its branch, in its checkpoint and on its saved branch, and what a
-//! person has pushed to those since.
+//! What earlier attempts of a lane have left, on its branch, in its checkpoint and on its saved
+//! branch, and what a person has pushed to those since.
 
 use laneway_proto::Land;
 
@@ -19,7 +19,8 @@ struct Left {
 }
 
 impl Workspace<'_> {
-    /// The work that this attempt begins with. Unless it is pushed and finished, it is on the present `start`.
+    /// Returns the work that this attempt begins with. Unless that work is pushed and finished, it
+    /// is on the present `start`.
     pub(super) async fn carry_over(
         &mut self,
         grant: &LaneGrant,
@@ -31,6 +32,7 @@ impl Workspace<'_> {
             Some(tip) => self.own_commit(&[tip, "--not", &self.base_tip]).await?,
             None => None,
         };
+
         if own.as_ref().is_some_and(|(_, mark)| mark.fence > self.mark.fence) {
             return Err(WorkspaceError::Superseded);
         }
@@ -50,6 +52,7 @@ impl Workspace<'_> {
                 Earlier::Unfinished
             }
         };
+
         if let Some(Left { work, progress }) = self.unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks).await?
         {
             let mut work = self.onto(work, start).await?;
@@ -63,7 +66,9 @@ impl Workspace<'_> {
         let fresh = self.work_of(Change { start: start.into(), head: start.into() }).await?;
         let Some(tip) = tip else { return Ok((fresh, Earlier::Unfinished)) };
         let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| how_far(Some(mark.task), mark.number));
-        // A command is not made to find its own changes there.
+
+        // A command that has yet to finish starts afresh, so that it does not find its own changes
+        // there.
         if earlier == Earlier::Unfinished
             && self.lane.agent().is_none()
             && own.as_ref().is_some_and(|(commit, _)| *commit == tip)
@@ -78,6 +83,7 @@ impl Workspace<'_> {
         if earlier == Earlier::Unfinished {
             return Ok((self.onto(work, start).await?, earlier));
         }
+
         self.record = self.checkout.change.clone().filter(|record| record.approved && record.head == tip);
         Ok((work, earlier))
     }
@@ -86,7 +92,8 @@ impl Workspace<'_> {
         if work.start == start { Ok(work) } else { self.transplant(work, start).await }
     }
 
-    /// From the checkpoint or the saved branch, whichever is later. `own` is the lane's latest commit on its branch.
+    /// Returns the work in the checkpoint or on the saved branch, whichever is later. `own` is the
+    /// lane's latest commit on its branch.
     async fn unlanded(&self, own: Option<&str>, remarks: &mut Vec<String>) -> Result<Option<Left>, WorkspaceError> {
         let carried = match self.tree.carried(&self.remote).await {
             Ok(Some(snapshot)) => self.left_in(snapshot, own).await?,
@@ -97,6 +104,7 @@ impl Workspace<'_> {
             }
             Err(error) => return Err(error),
         };
+
         let Some((saved, tip, is_by_a_person)) = self.on_saved_branch(own).await? else {
             remarks.extend(carried.as_ref().map(|_| "the last attempt's work is restored".into()));
             return Ok(carried);
@@ -122,11 +130,13 @@ impl Workspace<'_> {
             Some(carried) if !is_by_a_person && carried.progress.number == saved.progress.number => carried,
             Some(_) | None => saved,
         };
+
         left.progress.took_in = Some(tip);
         Ok(Some(left))
     }
 
-    /// `None` if the lane has pushed since, or someone has deleted its branch so that it starts afresh.
+    /// Returns the work in a snapshot. Returns `None` if the lane has pushed since, or someone has
+    /// deleted its branch so that it starts afresh.
     async fn left_in(
         &self,
         Snapshot { commit, progress }: Snapshot,
@@ -156,8 +166,8 @@ impl Workspace<'_> {
         }))
     }
 
-    /// The work on the saved branch, that branch's tip, and whether a person has pushed to it. A command starts afresh
-    /// unless one has.
+    /// Returns the work on the saved branch, that branch's tip, and whether a person has pushed to
+    /// it. A command starts afresh unless a person has.
     async fn on_saved_branch(&self, own: Option<&str>) -> Result<Option<(Left, String, bool)>, WorkspaceError> {
         let (git, Some(saved)) = (self.git(), &self.checkout.saved) else { return Ok(None) };
         let Some(tip) = self.remote.clone.tip(&saved.branch).await? else { return Ok(None) };
@@ -166,6 +176,7 @@ impl Workspace<'_> {
             Some(commit) => Snapshot::of(Commit::read(&git, commit).await?),
             None => None,
         };
+
         let pushed =
             Some(&saved.commit).filter(|commit| !commit.is_empty()).or(snapshot.as_ref().map(|it| &it.commit.id));
         let is_by_a_person = pushed.is_some_and(|pushed| *pushed != tip);
@@ -174,11 +185,12 @@ impl Workspace<'_> {
         }
 
         let Some(snapshot) = snapshot else {
-            // A person has rewritten it. It is as old as the attempt before this one.
+            // A person has rewritten the branch. Its work counts as that of the previous attempt.
             let work = self.work_of(self.change_of(&tip, None).await?).await?;
             let progress = Progress { number: self.mark.number - 1, ..Progress::default() };
             return Ok(own.is_none().then_some((Left { work, progress }, tip, true)));
         };
+
         let Some(mut left) = self.left_in(snapshot, own).await? else { return Ok(None) };
         if is_by_a_person {
             let Change { start, head } = self.change_of(&tip, Some(&left.work.start)).await?;

@@ -5,13 +5,14 @@ use anyhow::Result;
 use super::Workspace;
 use crate::repo::trees::{self, Delta};
 
-/// How their names end.
+/// The names of lock files end in these ways.
 const LOCK_FILES: [&str; 7] =
     [".lock", ".lockb", ".lock.json", "-lock.json", "-lock.yaml", "npm-shrinkwrap.json", "go.sum"];
 
 impl Workspace<'_> {
-    /// Of the edits of `setup` in a check, those that it did not make before the work, as to a lock file whose manifest
-    /// has changed. Any other file that it writes each time may hold a time or a path. None undoes the work's own edit.
+    /// Returns the edits that `setup` made in a check and not before the work, as to a lock file
+    /// whose manifest has changed. Any other file that `setup` writes each time may hold a time or
+    /// a path, and is left out. So is an edit that would undo the work's own.
     pub async fn caused_by_the_change(&self, edits: &[Delta]) -> Result<Vec<Delta>> {
         let is_new = |edit: &&Delta| {
             let is_a_lock_file = LOCK_FILES.iter().any(|end| edit.path.ends_with(end.as_bytes()));
@@ -25,7 +26,7 @@ impl Workspace<'_> {
         Ok(edits)
     }
 
-    /// The edits of `verify` become part of the work, which then has to be sealed again.
+    /// Makes the edits of `verify` part of the work, which then has to be sealed again.
     pub async fn add_edits(&mut self, edits: Vec<Delta>) -> Result<()> {
         let edits: Vec<_> = edits.into_iter().map(|edit| (edit.path, edit.new)).collect();
         let tree = trees::edit(&self.git(), &self.git().tree_of(&self.sealed().head).await?, &edits).await?;

@@ -25,7 +25,7 @@ const PACKAGE_PARENTS: [&str; 11] =
 const TOP: &str = ".";
 
 impl Workspace<'_> {
-    /// After a merge.
+    /// Returns the packages that have passed a limit. Call it after a merge.
     pub async fn drift(&self) -> Result<Vec<Flag>, WorkspaceError> {
         if !self.base.starts_with(MILESTONES) {
             return Ok(Vec::new());
@@ -33,6 +33,7 @@ impl Workspace<'_> {
         let Some(limits) = self.checkout.drift else {
             return Ok(Vec::new());
         };
+
         self.remote.fetch().await?;
         let named = Some(self.repo.base.clone()).filter(|base| !base.is_empty() && *base != self.base);
         let trunk = named.or(self.remote.default_branch.clone());
@@ -45,6 +46,7 @@ impl Workspace<'_> {
             .set("core.quotePath=false")
             .run(&[&["diff"], &flags[..], &[&since_the_fork, "--"]].concat())
             .await?;
+
         let files = git.run(&["ls-tree", "-r", "-z", "--name-only", &tip]).await?;
         let passed = measure(&diff, &Packages::new(files.split('\0')), limits).into_iter();
         Ok(passed
@@ -60,7 +62,7 @@ impl Workspace<'_> {
 
 struct Packages<'a> {
     with_manifest: BTreeSet<&'a str>,
-    /// By the last part of the path, as code would write it.
+    /// The packages by the last part of their path, as code would write it.
     by_name: BTreeMap<String, &'a str>,
 }
 
@@ -76,7 +78,8 @@ impl<'a> Packages<'a> {
         this
     }
 
-    /// The nearest folder with a manifest; else the top folder, or the one below that on a shelf.
+    /// Returns a file's package: the nearest folder with a manifest, or else the topmost folder
+    /// that is not among `PACKAGE_PARENTS`.
     fn of<'b>(&self, file: &'b str) -> &'b str {
         let folders = || file.match_indices('/').map(|(at, _)| &file[..at]);
         let declared = folders().rfind(|folder| self.with_manifest.contains(folder));
@@ -86,7 +89,7 @@ impl<'a> Packages<'a> {
             .unwrap_or(TOP)
     }
 
-    /// The package that a line imports, in the ways of the common languages.
+    /// Returns the package that a line imports, in the ways of the common languages.
     fn imported_by(&self, line: &str, own: &str) -> Option<&'a str> {
         let line = line.trim().trim_start_matches("pub ");
         let starts =
@@ -99,6 +102,7 @@ impl<'a> Packages<'a> {
             }
             None => return None,
         };
+
         let words = what.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').filter(|word| !word.is_empty());
         words.filter_map(|word| self.by_name.get(&as_in_code(word)).copied()).next().filter(|package| *package != own)
     }
@@ -108,12 +112,13 @@ fn as_in_code(name: &str) -> String {
     name.replace('-', "_")
 }
 
-/// Each package that has passed a limit, with the first that it passed.
+/// Returns each package that has passed a limit, with the first limit that it passed.
 fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<String, String> {
     let mut files = BTreeMap::<&str, i64>::new();
     let mut pairs = BTreeMap::<(&str, &str), i64>::new();
     let mut file = "";
     let mut is_in_a_hunk = false;
+
     for line in diff.lines() {
         match line.split_at_checked(1) {
             Some(("d", _)) => is_in_a_hunk = false,
@@ -132,6 +137,7 @@ fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<Strin
             _ => {}
         }
     }
+
     let mut totals = BTreeMap::<&str, i64>::new();
     files.iter().for_each(|(file, lines)| *totals.entry(packages.of(file)).or_default() += lines);
     let mut passed = BTreeMap::new();
@@ -140,6 +146,7 @@ fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<Strin
             passed.entry(package.into()).or_insert(format!("{what} (`{name}` is {limit})"));
         }
     };
+
     for (file, lines) in files {
         check(
             packages.of(file),
@@ -148,6 +155,7 @@ fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<Strin
             format!("{file} has grown by {lines} lines"),
         );
     }
+
     for (package, lines) in totals {
         check(package, lines, ("package_lines", limits.package_lines), format!("{lines} lines were added"));
     }

@@ -11,17 +11,18 @@ use serde_json::{Value, json};
 
 use crate::repo::WorkspaceError;
 
-/// For these, the `permissions` of a repository do not tell what the token may do: an app's, and a fine-grained one.
+/// Tokens of an app, and fine-grained tokens, start so. For them the `permissions` of a repository
+/// do not tell what the token may do.
 const OPAQUE_TOKENS: [&str; 2] = ["ghs_", "github_pat_"];
 
-/// The start of what tells a lane's pull request from any other.
+/// The start of the hidden text that tells a lane's pull request from any other.
 pub const SIGN: &str = "<!-- laneway ";
 
 pub struct Forge {
     api: GitHub,
     spec: laneway_proto::Forge,
     is_opaque: bool,
-    /// Those that the repository's settings allow. A branch's rules may allow fewer.
+    /// The methods that the repository's settings allow. A branch's rules may allow fewer.
     pub methods: Vec<MergeMethod>,
 }
 
@@ -32,7 +33,7 @@ pub struct Pull {
     pub head: String,
     pub base: String,
     pub is_open: bool,
-    /// The commit that it became.
+    /// The commit that the pull request became, once it is merged.
     pub merged_as: Option<String>,
     /// GitHub's `mergeable_state`.
     pub standing: String,
@@ -48,7 +49,7 @@ pub struct NewPull<'a> {
 
 /// What came of trying to merge.
 pub enum Merge {
-    /// As this commit of the base.
+    /// The change is now this commit of the base.
     Done(String),
     /// The base or the branch has changed meanwhile.
     Raced,
@@ -120,12 +121,14 @@ impl Forge {
                 "the forge's token `{token}` {what}; it needs write access to contents and pull requests"
             ))
         };
+
         let found = self.api.get(&self.path("")).await.map_err(|error| match error {
             Error::Refused { .. } => lacks(&format!("cannot read {repo} ({error})")),
             error => self.to_error("answer", error),
         })?;
         if self.is_opaque {
-            // A request that could never open one is refused for want of rights before it is for its content.
+            // This request could never open a pull request. The forge refuses it for want of rights
+            // before it looks at its content.
             let probe = self.api.change(Method::POST, &self.path("/pulls"), json!({})).await;
             if let Some(error) = probe.err().filter(|error| matches!(error.status(), Some(401 | 403 | 404))) {
                 return Err(lacks(&format!("may not open pull requests in {repo} ({error})")));
@@ -133,6 +136,7 @@ impl Forge {
         } else if found["permissions"]["push"] == false {
             return Err(lacks(&format!("has no permission to push to {repo}")));
         }
+
         let methods = [
             (MergeMethod::Squash, "allow_squash_merge"),
             (MergeMethod::Merge, "allow_merge_commit"),
@@ -142,8 +146,8 @@ impl Forge {
         Ok(())
     }
 
-    /// The branch's pull request whose text has `sign`; or an open one that a person made. An earlier batch may have
-    /// used the branch's name.
+    /// Finds the branch's pull request whose text has `sign`, or an open pull request that a person
+    /// made. An earlier batch may have used the branch's name.
     pub async fn find(&self, branch: &str, sign: &str) -> Result<Option<Pull>, WorkspaceError> {
         let head = format!("{}:{branch}", self.spec.repo.split('/').next().unwrap_or_default());
         let listed = self.api.list(&self.path("/pulls"), &[("head", &head), ("state", "all")], None).await;
@@ -160,7 +164,8 @@ impl Forge {
         Pull::read(&pull.map_err(|error| self.to_error(&format!("show pull request {number}"), error))?)
     }
 
-    /// Opens it, or brings it up to date. Laneway's text ends with `sign`, and what people write after that stays.
+    /// Opens the pull request, or brings it up to date. Laneway's text ends with `sign`, and what
+    /// people write after that stays.
     pub async fn open(&self, new: NewPull<'_>, sign: &str) -> Result<Pull, WorkspaceError> {
         let body = format!("{}\n\n{sign}", new.body);
         if let Some(found) = self.find(new.branch, sign).await? {
@@ -184,6 +189,7 @@ impl Forge {
                 Err(error) => Err(self.to_error(&format!("update pull request {}", found.number), error)),
             };
         }
+
         let wanted = json!({ "title": clip(new.title, 250), "head": new.branch, "base": new.base, "body": body });
         let mut tries_left = 3;
         loop {
@@ -191,7 +197,8 @@ impl Forge {
                 Ok(pull) => return Pull::read(&pull),
                 Err(error) => error,
             };
-            // Only the reply may have been lost, or an earlier attempt's request may have come first.
+            // Only the reply may have been lost, or an earlier attempt's request may have come
+            // first.
             match self.find(new.branch, sign).await? {
                 Some(pull) => return Ok(pull),
                 None if tries_left > 0 && matches!(error, Error::Unavailable(_)) => tries_left -= 1,
@@ -201,7 +208,8 @@ impl Forge {
         }
     }
 
-    /// Those that the token may not read count as none. The pull request's standing still tells of them.
+    /// Returns a commit's checks. Checks that the token may not read count as none, but the pull
+    /// request's standing still tells of them.
     pub async fn checks(&self, commit: &str) -> Result<Checks, WorkspaceError> {
         let mut checks = Checks::default();
         for (rest, key) in [("check-runs", "check_runs"), ("status", "statuses")] {
@@ -222,7 +230,8 @@ impl Forge {
         Ok(checks)
     }
 
-    /// Only while `head` is its tip. `message` is that of the commit which the merge makes.
+    /// Merges the pull request, but only while `head` is its tip. `message` is that of the commit
+    /// which the merge makes.
     pub async fn merge(
         &self,
         pull: &Pull,

@@ -1,5 +1,5 @@
-//! Brings a lane's change into its base, once: by the forge if there is one, else by a push that names the tip which it
-//! replaces.
+//! Brings a lane's change into its base, once: by the forge if there is one, else by a push that
+//! names the tip which it replaces.
 
 use std::time::Duration;
 
@@ -39,40 +39,44 @@ pub struct Candidate {
 /// What the forge says of merging now.
 pub enum Verdict {
     Ready,
-    /// For these checks, which are running.
+    /// The merge waits for these checks, which are running.
     Checking(String),
-    /// For the forge to make up its mind.
+    /// The merge waits for the forge to make up its mind.
     Waiting,
     /// The pull request has changed, so the base needs another look.
     Stale,
 }
 
 impl Workspace<'_> {
-    /// Whether the base has this lane's change: by its mark, by its pull request, or because a person who was asked to
-    /// look at it has put it there by hand.
+    /// True if the base has this lane's change: by its mark, by its pull request, or because a
+    /// person who was asked to look at it has put it there by hand.
     pub(super) async fn find_merge(&mut self) -> Result<bool, WorkspaceError> {
         if let Some(forge) = self.forge.as_ref()
             && self.land() >= Land::Pr
         {
             self.pull = forge.find(self.branch(), &self.sign()).await?;
         }
+
         let by_pull = self.pull.as_ref().and_then(|pull| pull.merged_as.as_ref());
         let mut commit = by_pull.or(self.merged_lanes.get(&self.lane.id)).cloned();
         if let Some(held) = self.checkout.change.as_ref().filter(|it| commit.is_none() && !it.held_for.is_empty()) {
             let change = Change { start: held.start.clone(), head: held.head.clone() };
             commit = self.is_in_base(&change).await.unwrap_or(false).then(|| self.base_tip.clone());
         }
+
         let Some(commit) = commit else { return Ok(false) };
 
         if self.record.is_none() {
             self.record = self.checkout.change.clone();
         }
-        // The attempt that merged it did not live to report that.
+
+        // The attempt that merged the change did not live to report that.
         if self.record.is_none()
             && let Some(start) = self.git().find(&format!("{commit}^")).await?
         {
             self.record = Some(self.measure(&Change { start, head: commit.clone() }).await?);
         }
+
         self.note_landed(commit, true);
         Ok(true)
     }
@@ -83,6 +87,7 @@ impl Workspace<'_> {
         if self.find_merge().await? {
             return Ok(MergeState::Merged);
         }
+
         self.refuse_closed_parts()?;
         if let Some(part) = self.awaited_part() {
             return Ok(MergeState::WaitsFor(part.id.clone()));
@@ -94,13 +99,14 @@ impl Workspace<'_> {
         let Some(tree) = apply::apply(&git, &change.start, &change.head, &start).await?.if_clean() else {
             return Ok(MergeState::InConflict(self.on_start(&start).await?));
         };
+
         if tree == git.tree_of(&self.base_tip).await? {
             return Ok(MergeState::AddsNothing);
         }
         Ok(MergeState::Ready(self.candidate(&change, start, tree).await?.into()))
     }
 
-    /// The sealed change on another start, for its agent to go on with.
+    /// Returns the sealed change on another start, for the lane's agent to go on with.
     pub async fn on_start(&self, start: &str) -> Result<Work, WorkspaceError> {
         self.transplant(self.work_of(self.sealed().clone()).await?, start).await
     }
@@ -112,6 +118,7 @@ impl Workspace<'_> {
             !self.refused_methods.contains(method)
                 && self.by_forge().is_none_or(|(forge, _)| forge.methods.contains(method))
         };
+
         let base = &self.base;
         match all.into_iter().filter(|method| !merges_a_branch || *method == MergeMethod::Merge).find(is_allowed) {
             Some(method) => Ok(method),
@@ -130,6 +137,7 @@ impl Workspace<'_> {
         for Change { start, head } in &changes {
             merges_a_branch |= !self.merged_branches(start, &[head]).await?.is_empty();
         }
+
         let method = self.method(merges_a_branch)?;
 
         let mut messages = Vec::new();
@@ -138,12 +146,14 @@ impl Workspace<'_> {
                 messages.extend(self.squash_range(start, &[head]).await?.messages);
             }
         }
+
         messages.retain(|message| !self.guards.finds_a_secret_in(message));
         let own_mark = Mark { task: self.task, ..self.mark.clone() };
         let marks: Vec<Mark> = self.stack.parts.iter().map(|part| self.mark_of(part)).chain([own_mark]).collect();
         let message = self.message(&messages, &marks);
 
-        // Its commits can join the base as they are only if they bring no other history, and no catch-up merge.
+        // The change's commits can join the base as they are only if they bring no other history,
+        // and no catch-up merge.
         let has_catch_ups = !merges_a_branch
             && !git.run(&["rev-list", "-1", "--merges", &change.head, "--not", base]).await?.is_empty();
         let mut can_stay = match method {
@@ -151,12 +161,14 @@ impl Workspace<'_> {
             MergeMethod::Merge => !has_catch_ups && rests_on(&git, &change.start, &[base]).await?,
             MergeMethod::Rebase => !has_catch_ups && change.start == base,
         };
+
         if self.has_a_pull() {
             // A forge merges by the ancestor that git guesses.
             can_stay &= self.is_sound(&change.start).await?
                 && apply::merge(&git, base, &change.head).await?.if_clean().as_ref() == Some(&tree)
                 && (!self.must_be_up_to_date || git.contains(&change.head, base).await?);
         }
+
         let line = if can_stay { None } else { Some(self.line_on_base(change).await?) };
 
         let head = &line.as_ref().unwrap_or(change).head;
@@ -165,12 +177,14 @@ impl Workspace<'_> {
             MergeMethod::Merge => self.committer.commit(&tree, &[base, head], &message).await?,
             MergeMethod::Rebase => head.clone(),
         };
+
         let tree = git.tree_of(&commit).await?;
         let new_branch = if self.has_a_pull() { line } else { None };
         Ok(Candidate { commit, tree, start, method, message, new_branch })
     }
 
-    /// The change, after the dependencies that go with it, in one line of commits on the base's tip.
+    /// Puts the dependencies that go with the change, and then the change, in one line of commits
+    /// on the base's tip.
     async fn line_on_base(&self, change: &Change) -> Result<Change, WorkspaceError> {
         let mut start = self.base_tip.clone();
         for part in &self.stack.parts {
@@ -179,13 +193,13 @@ impl Workspace<'_> {
         Ok(Change { head: self.rebase(change, &start, None).await?, start })
     }
 
-    /// For a change that is known to apply there.
+    /// Moves a change onto a commit where it is known to apply.
     async fn rebase(&self, change: &Change, onto: &str, marks: Option<Vec<Mark>>) -> Result<String, WorkspaceError> {
         let work = self.transplant(self.work_of(change.clone()).await?, onto).await?;
         if work.head == change.head { Ok(work.head) } else { self.commit(Draft::of_moved(work), marks).await }
     }
 
-    /// From now on this is the lane's change.
+    /// Makes this the lane's change from now on.
     pub async fn reseal(&mut self, change: Change) -> anyhow::Result<()> {
         let ChangeRecord { start, head, files, additions, deletions, .. } = self.measure(&change).await?;
         self.record =
@@ -202,8 +216,9 @@ impl Workspace<'_> {
         self.by_forge().is_some()
     }
 
-    /// An admin's token could merge past a protection, so this looks first. `waited` is the time since the last push,
-    /// and `idle` since a check was last seen running.
+    /// Asks the forge whether the pull request may be merged, since an admin's token could merge
+    /// past a protection. `waited` is the time since the last push, and `idle` the time since a
+    /// check was last seen running.
     pub async fn ask_the_forge(&mut self, waited: Duration, idle: Duration) -> Result<Verdict, WorkspaceError> {
         let Some((forge, pull)) = self.by_forge() else { return Ok(Verdict::Ready) };
         let head = self.sealed().head.clone();
@@ -214,6 +229,7 @@ impl Workspace<'_> {
         let is_early = idle < grace;
         let refuse =
             |why: String| Err(WorkspaceError::NeedsHuman(format!("pull request {number} is not merged: {why}")));
+
         let is_behind = !pull.head.is_empty() && pull.head != head;
         let verdict = match &*pull.standing {
             _ if pull.merged_as.is_some() => Ok(Verdict::Stale),
@@ -241,18 +257,20 @@ impl Workspace<'_> {
             _ if is_early && checks.count == 0 && forge.checks(&self.base_tip).await?.count > 0 => Ok(Verdict::Waiting),
             _ => Ok(Verdict::Ready),
         };
+
         self.must_be_up_to_date |= pull.standing == "behind";
         self.pull = Some(pull);
         verdict
     }
 
-    /// The forge would merge into a base that the work was not verified on.
+    /// True if the base has moved, so that the forge would merge into a base that the work was not
+    /// verified on.
     pub async fn base_has_moved(&self) -> Result<bool, WorkspaceError> {
         self.remote.fetch().await?;
         Ok(self.remote.clone.tip(&self.base).await?.as_ref() != Some(&self.base_tip))
     }
 
-    /// False if it has to be applied to the base afresh.
+    /// Merges the candidate. Returns false if the change has to be applied to the base afresh.
     pub async fn merge(&mut self, candidate: &Candidate) -> Result<bool, WorkspaceError> {
         let merge = match self.by_forge() {
             Some((forge, pull)) => forge.merge(pull, &self.sealed().head, candidate.method, &candidate.message).await?,
@@ -277,13 +295,14 @@ impl Workspace<'_> {
         }
     }
 
-    /// After a merge that was cut short: whether it went through all the same.
+    /// True if a merge that was cut short went through all the same.
     pub async fn has_merged_meanwhile(&mut self) -> Result<bool, WorkspaceError> {
         self.refresh().await?;
         self.find_merge().await
     }
 
-    /// The commit that the merge has made, if its tree is not the one that passed. A forge takes no expected tip.
+    /// Returns the commit that the merge has made, if its tree is not the tree that passed. That
+    /// can happen since a forge takes no expected tip.
     pub async fn unverified_merge(&self, candidate: &Candidate) -> Result<Option<String>, WorkspaceError> {
         let Some(landed) = self.landed.as_ref().filter(|landed| landed.commit != candidate.commit) else {
             return Ok(None);
@@ -292,20 +311,23 @@ impl Workspace<'_> {
         Ok((self.git().tree_of(&landed.commit).await? != candidate.tree).then(|| landed.commit.clone()))
     }
 
-    /// Unless someone has pushed to it since the head that was merged.
+    /// Deletes the lane's branch, unless someone has pushed to it since the head that was merged.
     pub async fn delete_branch(&self) -> Result<(), WorkspaceError> {
         let (branch, Some(tip)) = (self.branch(), self.remote.clone.tip(self.branch()).await?) else { return Ok(()) };
         let is_the_head = match &self.sealed {
             Some(sealed) => sealed.head == tip,
             None => self.own_commit(&[&tip, "--not", &format!("{tip}^@")]).await?.is_some(),
         };
+
         if !is_the_head {
             return Ok(());
         }
+
         // A forge closes the pull requests whose base is deleted.
         if let Some(forge) = &self.forge {
             forge.retarget(branch, &self.base).await?;
         }
+
         match self.remote.push(branch, &tip, "").await? {
             Err(error) if !Remote::was_raced(&error) => Err(self.remote.refused(branch, error)),
             Ok(()) | Err(_) => Ok(()),

@@ -1,7 +1,7 @@
 //! A lane's place in its batch's repository: its worktree, and the way from there to the base.
 //!
-//! Finished work is *sealed*: it becomes a change between two commits in the worker's clone. All that follows, from the
-//! guards to the merge, works on that change and never on the worktree.
+//! Finished work is *sealed*: it becomes a change between two commits in the worker's clone. All
+//! that follows, from the guards to the merge, works on that change and never on the worktree.
 
 mod branch;
 mod carry;
@@ -49,12 +49,12 @@ pub struct Workspace<'a> {
     checkout: &'a Checkout,
     repo: &'a Repo,
     remote: Remote,
-    /// Only for a lane that needs one.
+    /// Only a lane that needs the forge has this.
     forge: Option<Forge>,
     committer: Committer,
     guards: Guards,
     pub tree: Worktree,
-    /// This attempt's, with no start.
+    /// This attempt's mark, with no start.
     mark: Mark,
     /// The checksum of the lane's prompt or command.
     task: u32,
@@ -62,26 +62,26 @@ pub struct Workspace<'a> {
     /// The commit that `ref` stands for, if the batch has one.
     pinned: Option<String>,
 
-    /// These three are as of the last fetch.
+    /// This field and the next two are as of the last fetch.
     base_tip: String,
     merged_lanes: BTreeMap<String, String>,
     stack: Stack,
 
-    /// The work, once it is sealed.
+    /// The change, once the work is sealed.
     sealed: Option<Change>,
     pub record: Option<ChangeRecord>,
     /// What the guards have found in this attempt.
     findings: Vec<Finding>,
     pub closing: Option<Closing>,
-    /// Those that the base's rules have turned down.
+    /// The methods of merging that the base's rules have turned down.
     refused_methods: Vec<MergeMethod>,
-    /// The forge wants the branch to have the base's tip.
+    /// True if the forge wants the branch to have the base's tip.
     must_be_up_to_date: bool,
     pull: Option<Pull>,
     pub landed: Option<Landed>,
-    /// The base's tip fails `verify`, as the work did.
+    /// True if the base's tip fails `verify`, as the work did.
     pub is_base_red: bool,
-    /// For the report.
+    /// Remarks for the report.
     pub notes: Vec<String>,
 }
 
@@ -110,12 +110,12 @@ impl Workspace<'_> {
         self.sealed.as_ref().expect("the work is sealed first")
     }
 
-    /// In the clone.
+    /// Returns a git in the worker's clone.
     pub fn git(&self) -> Git {
         self.remote.clone.git()
     }
 
-    /// A check of this commit, for a checkout below `folder`.
+    /// Prepares a check of this commit, for a checkout below `folder`.
     pub fn check(&self, commit: &str, folder: std::path::PathBuf) -> Check {
         Check {
             remote: self.remote.clone(),
@@ -150,13 +150,13 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    /// This lane's latest commit in a range.
+    /// Returns this lane's latest commit in a range, with its mark.
     async fn own_commit(&self, range: &[&str]) -> Result<Option<(String, Mark)>> {
         let found = Mark::search(&self.git(), &format!("{} ", self.mark.lane), range).await?;
         Ok(found.into_iter().find(|(_, mark)| mark.lane == self.mark.lane))
     }
 
-    /// A record of a change that is not verified yet.
+    /// Makes the record of a change that is not verified yet.
     async fn measure(&self, change: &Change) -> Result<ChangeRecord> {
         let counts = trees::count_lines(&self.git(), &change.start, &change.head).await?;
         Ok(ChangeRecord {
@@ -177,7 +177,7 @@ impl Workspace<'_> {
         }
     }
 
-    /// As the coordinator is to store it.
+    /// Returns the change's record as the coordinator is to store it.
     pub fn final_record(&self) -> Option<ChangeRecord> {
         let mut record = self.record.clone()?;
         for finding in self.findings.iter().map(Finding::to_string) {
@@ -185,6 +185,7 @@ impl Workspace<'_> {
                 record.findings.push(finding);
             }
         }
+
         if self.is_merged() {
             record.set_state(ChangeState::Merged);
         } else if self.pull.as_ref().is_some_and(|pull| !pull.is_open) {
@@ -209,6 +210,7 @@ impl Workspace<'_> {
             None if merged => &self.base,
             None => self.target(),
         };
+
         let commit_url = pull.map(|pull| pull.commit_url(&commit)).or_else(|| self.commit_url(&commit));
         self.landed = Some(Landed {
             branch: self.branch().into(),

@@ -21,7 +21,7 @@ pub struct Opening<'a> {
     pub attempt_dir: &'a AttemptDir,
     pub token: Option<&'a Secret>,
     pub secrets: Secrets,
-    /// The lane's, with the berth's folder for git.
+    /// The lane's isolation, which also allows the attempt's folder for git.
     pub confinement: Confinement,
 }
 
@@ -30,12 +30,12 @@ pub struct Opening<'a> {
 pub enum Earlier {
     /// There is work to do, from the start or from where they stopped.
     Unfinished,
-    /// It has only to land. A person may have changed it since, or `verify`.
+    /// The work has only to land. A person or `verify` may have changed it since.
     Finished,
     Merged,
 }
 
-/// Also gives lines for the log.
+/// Makes the worktree. Also returns how far earlier attempts got, and lines for the log.
 pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<String>), WorkspaceError> {
     let grant = opening.grant;
     let token = opening.token;
@@ -46,6 +46,7 @@ pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<S
     if workspace.land() != Land::None {
         workspace.remote.check_push(&workspace.base_tip, &workspace.tree.saved_as).await?;
     }
+
     workspace.choose_branch().await?;
 
     let mut remarks = workspace.notes.clone();
@@ -169,6 +170,7 @@ impl<'a> Workspace<'a> {
             remarks.push(format!("the worktree starts from {from} at {:.12}{with}", self.floor()));
             self.carry_over(grant, &start, remarks).await?
         };
+
         self.set_done(earlier == Earlier::Finished);
 
         let layout = self.layout(&work.head);
@@ -186,6 +188,7 @@ impl<'a> Workspace<'a> {
                 Err(error) => return Err(error),
             }
         }
+
         self.tree.begin(work).await?;
         Ok(earlier)
     }

@@ -1,4 +1,5 @@
-//! Pushes a lane's branch so that no stale attempt can overwrite its successor, and opens its pull request.
+//! Pushes a lane's branch so that no stale attempt can overwrite its successor, and opens its pull
+//! request.
 
 use laneway_proto::Land;
 
@@ -7,16 +8,18 @@ use super::forge::NewPull;
 use crate::repo::apply::Change;
 use crate::repo::{Remote, WorkspaceError, is_passing, lfs};
 
-/// How often a push is made, while it meets other pushes or a passing fault.
+/// How often a push is tried, while it meets other pushes or a passing fault.
 const TRIES: u32 = 5;
 
 impl Workspace<'_> {
-    /// Each push names the tip that it replaces, so it fails if another came between. Then the marks tell who gives way.
+    /// Pushes the sealed change. Each push names the tip that it replaces, so it fails if another
+    /// push came between. The marks then tell who gives way.
     pub async fn push(&mut self) -> Result<(), WorkspaceError> {
         let Change { start, head } = self.sealed().clone();
         if !self.is_pushed() {
             lfs::upload(&self.remote, &head, &start).await?;
         }
+
         for tries_left in (0..TRIES).rev() {
             let Some(tip) = self.tip_to_replace(&head).await? else { break };
             let Err(error) = self.remote.push(self.branch(), &tip, &head).await? else { break };
@@ -34,14 +37,16 @@ impl Workspace<'_> {
         Ok(self.tree.remember()?)
     }
 
-    /// Empty for a new branch, and `None` if the branch is at `head` already. If the name has become another's, the lane
-    /// takes a new one.
+    /// Returns the tip that a push replaces: an empty text for a new branch, and `None` if the
+    /// branch is at `head` already. If the name has become someone else's, the lane takes a new
+    /// name.
     async fn tip_to_replace(&mut self, head: &str) -> Result<Option<String>, WorkspaceError> {
         let tip = self.remote.clone.tip(self.branch()).await?;
         let Some(tip) = tip else { return self.leave_taken_name().await.map(|_| Some(String::new())) };
         if tip == head {
             return Ok(None);
         }
+
         let pushed = self.tree.progress.pushed.clone();
         match self.own_commit(&[&tip, "--not", &self.base_tip]).await? {
             Some((_, mark)) if mark.fence > self.mark.fence => Err(WorkspaceError::Superseded),
@@ -55,7 +60,7 @@ impl Workspace<'_> {
         }
     }
 
-    /// Whether it was the work that pushed this commit, as it could from a plain clone.
+    /// True if it was the work that pushed this commit, as it could from a plain clone.
     async fn has_pushed_itself(&self, tip: &str) -> bool {
         let git = self.tree.repo.git();
         let name = format!("refs/remotes/origin/{}", self.branch());
@@ -64,7 +69,8 @@ impl Workspace<'_> {
         pushes.contains(&format!("{tip} update by push")) || commits.contains(&format!("{tip} commit"))
     }
 
-    /// For a lane that lands by pull request. Does nothing for any other.
+    /// Opens or updates the pull request. It does nothing for a lane that does not land by pull
+    /// request.
     pub async fn open_pull(&mut self) -> Result<(), WorkspaceError> {
         if self.land() < Land::Pr {
             return Ok(());
@@ -77,7 +83,7 @@ impl Workspace<'_> {
         Ok(())
     }
 
-    /// Whether the pull request says what it would say now, and is against the right branch.
+    /// True if the pull request says what it would say now, and is against the right branch.
     pub fn is_pull_current(&self) -> bool {
         self.pull
             .as_ref()

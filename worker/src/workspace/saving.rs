@@ -1,4 +1,5 @@
-//! Work that has not landed. It becomes a branch before its worktree is removed, and is pushed if the guards allow.
+//! Saves the work that has not landed. It becomes branches before its worktree is removed, and each
+//! is pushed if the guards allow.
 
 use std::fs;
 use std::path::Path;
@@ -54,7 +55,8 @@ enum PushState {
 }
 
 impl SavedWork {
-    /// Returns the record for the report. It names the first branch, and the others follow from that.
+    /// Returns the record for the report. It names the first branch, and the others follow from
+    /// that.
     pub fn record(&self) -> Saved {
         let place = self.place.clone();
         let Some(first) = self.branches.first() else { return Saved { place, ..Saved::default() } };
@@ -132,6 +134,7 @@ impl Worktree {
         for (path, name) in self.save_submodules().await? {
             add(name, Content::Submodule(path));
         }
+
         for (name, side) in self.save_side_work().await? {
             add(name, Content::Side(side.kind));
         }
@@ -174,7 +177,8 @@ impl Worktree {
         Ok(saved)
     }
 
-    /// For work that git cannot take, as on a full disk.
+    /// Moves the worktree away whole, for work that git cannot take, as on a full disk. Returns its
+    /// new place.
     fn set_aside(&self, cause: &anyhow::Error) -> Option<String> {
         let folder = self.repo.clone.with_file_name("rescued");
         let place = folder.join(self.saved_as.trim_start_matches(SAVED).replace('/', "-"));
@@ -183,7 +187,7 @@ impl Worktree {
         moved.ok().map(|()| place.to_string_lossy().into())
     }
 
-    /// Its work is safe, so its berth may be cleared.
+    /// Notes that the work is safe, so that the attempt's folders may be cleared.
     pub fn release(&self) {
         _ = fs::remove_file(&self.note);
         if !self.repo.admin.starts_with(&self.repo.path) {
@@ -193,7 +197,7 @@ impl Worktree {
 }
 
 impl Workspace<'_> {
-    /// From now on, what happens to the files is no part of the work.
+    /// Saves the unlanded work. From now on, what happens to the files is no part of the work.
     pub async fn save(&mut self) -> Option<SavedWork> {
         _ = self.mend_repository().await;
         _ = self.tree.settle().await;
@@ -252,6 +256,7 @@ impl Workspace<'_> {
             commit.parents = vec![start.clone()];
             commit.message = Snapshot::message(&Progress { squashed: Default::default(), ..progress })?;
         }
+
         if !findings.is_empty() {
             let is_news = findings.iter().any(|finding| !self.findings.contains(finding));
             self.note_findings(&findings);
@@ -268,6 +273,7 @@ impl Workspace<'_> {
         for tip in self.tree.fetched_base_tips().await {
             foundations.extend(self.tree.repo.git().ask(&["merge-base", &commit, &tip]).await?);
         }
+
         for foundation in foundations {
             // An earlier attempt's start may be a commit that only its own worker has.
             if !self.is_sound(&foundation).await.unwrap_or(false) {
@@ -309,7 +315,7 @@ impl Workspace<'_> {
     }
 }
 
-/// For a berth whose attempt did not get to the end, and has no process left.
+/// Saves the work of an attempt that did not get to its end, and has no process left.
 pub async fn rescue(attempt_dir: &AttemptDir) -> Option<Saved> {
     let tree = Worktree::of(attempt_dir)?;
     let saved = tree.save().await.map(|work| work.record());
@@ -317,7 +323,7 @@ pub async fn rescue(attempt_dir: &AttemptDir) -> Option<Saved> {
     saved.inspect(|Saved { branch, place, .. }| tracing::info!("saved unpushed work: {branch} in {place}"))
 }
 
-/// For a berth whose attempt may be running.
+/// Saves the work of an attempt that may be running.
 pub async fn keep_safe(attempt_dir: &AttemptDir) -> Result<()> {
     let Some(tree) = Worktree::of(attempt_dir) else { return Ok(()) };
     tree.snapshot().await?;

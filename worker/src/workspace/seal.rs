@@ -1,4 +1,5 @@
-//! Sealing: from finished work to a change that has passed the guards, and holds nothing but that work.
+//! Seals finished work: it becomes a change that has passed the guards, and holds nothing but that
+//! work.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -26,25 +27,27 @@ const HALFWAY: [(&str, &str); 4] = [
 /// Work that has passed the guards, and lacks only its last commit.
 pub struct Draft {
     pub work: Work,
-    /// Its last commit is new and has no signature of the work's, so it may be given the mark.
+    /// True if the last commit is new and has no signature of the work's, so that it may be given
+    /// the mark.
     may_amend: bool,
 }
 
 /// Why work is not sealed.
 pub enum Refusal {
-    /// With the base, in these files.
+    /// The work is in conflict with the base in these files.
     Conflict(Vec<String>),
     Found(Vec<Finding>),
 }
 
 impl Workspace<'_> {
-    /// The work is finished. `is_all` is false if it gave more than its files, so that a later attempt must not take
-    /// these for the whole.
+    /// Notes that the work is finished. `is_all` is false if the work gave more than its files, so
+    /// that a later attempt must not take the files for the whole.
     pub fn set_done(&mut self, is_all: bool) {
         self.tree.progress.done = is_all.then_some(self.task);
     }
 
-    /// The work is about to run. An approval was for the head that it had.
+    /// Notes that the work is about to run. That ends an approval, which was for the head that it
+    /// had.
     pub fn resume_work(&mut self) {
         self.tree.forget_look();
         self.tree.progress.done = None;
@@ -54,7 +57,8 @@ impl Workspace<'_> {
         }
     }
 
-    /// As the worktree's own, for a step that may do away with `.git`, or follow work that has.
+    /// Works as [`super::Worktree::freeze`] does, and first mends a `.git` that the work or a step
+    /// has done away with.
     pub async fn freeze(&mut self) -> Result<WorkState> {
         self.mend_repository().await?;
         self.tree.freeze().await
@@ -65,12 +69,12 @@ impl Workspace<'_> {
         self.tree.thaw(work).await
     }
 
-    /// The remote has the sealed change.
+    /// True if the remote has the sealed change.
     pub fn is_pushed(&self) -> bool {
         self.sealed.as_ref().is_some_and(|sealed| Some(&sealed.head) == self.tree.progress.pushed.as_ref())
     }
 
-    /// The remote has this draft, from an earlier attempt.
+    /// True if the remote has this draft from an earlier attempt.
     pub fn was_pushed(&self, Draft { work, .. }: &Draft) -> bool {
         let progress = &self.tree.progress;
         progress.pushed.as_ref() == Some(&work.head) && progress.pushed_tree.as_ref() == Some(&work.tree)
@@ -89,11 +93,13 @@ impl Workspace<'_> {
         if let Some(files) = self.unresolved(&look, &findings) {
             return Ok(Err(Refusal::Conflict(files)));
         }
+
         if self.tree.progress.conflict.take().is_some() {
-            // Editing the files was enough.
+            // Editing the files was enough to resolve the conflict, so the index is made to follow.
             self.tree.set_files(&look.tree).await?;
             look.unmerged.clear();
         }
+
         let is_marked = |path: &&String| findings.contains(&Finding::ConflictMarkers((*path).clone()));
         let unmerged: Vec<_> = look.unmerged.iter().filter(|path| !is_marked(path)).cloned().collect();
         findings.extend(unmerged.into_iter().map(Finding::Unmerged));
@@ -105,10 +111,13 @@ impl Workspace<'_> {
         let is_history_clean = in_history.is_empty();
         in_history.retain(|finding| finding.is_a_secret() && !findings.contains(finding));
         self.note_findings(&[&findings[..], &in_history].concat());
-        // An agent has mended what only its earlier commits have. A command's author has to hear of it.
+
+        // An agent has mended what only its earlier commits have. A command's author has to hear of
+        // it.
         if self.lane.agent().is_none() {
             findings.extend(in_history);
         }
+
         if !findings.is_empty() {
             let unsealed = Change { start: look.start.clone(), head: look.tree };
             let head = self.tree.snapshot().await?.unwrap_or(look.start);
@@ -124,7 +133,8 @@ impl Workspace<'_> {
         }))
     }
 
-    /// A script may have removed `.git`, or put something else in its place. The files are the work all the same.
+    /// Makes a new `.git` if a script has removed it, or put something else in its place. The files
+    /// are the work all the same.
     pub(super) async fn mend_repository(&mut self) -> Result<()> {
         let repo = &self.tree.repo;
         if repo.admin.symlink_metadata().is_ok_and(|found| found.is_dir()) && repo.admin.join("HEAD").exists() {
@@ -136,7 +146,8 @@ impl Workspace<'_> {
         repo.init(&self.repo.url, &self.layout(&self.tree.progress.start), &self.committer).await
     }
 
-    /// The files of a conflict with the base that still have its markers; or all of them, if nothing was done about it.
+    /// Returns the files of a conflict with the base that still have its markers. If nothing was
+    /// done about the conflict, it returns all its files.
     fn unresolved(&self, look: &WorkState, findings: &[Finding]) -> Option<Vec<String>> {
         let conflict = self.tree.progress.conflict.as_ref()?;
         let is_untouched = look.tree == conflict.tree && !look.unmerged.is_empty();
@@ -144,17 +155,20 @@ impl Workspace<'_> {
         Some(conflict.files.iter().filter(is_open).cloned().collect::<Vec<_>>()).filter(|files| !files.is_empty())
     }
 
-    /// Whether the work's own commits can go on its branch.
+    /// True if the work's own commits can go on its branch.
     async fn may_keep(&self, look: &WorkState, commits: &[Commit]) -> Result<bool> {
         let git = self.git();
         let mut has_start = false;
         for head in &look.heads {
             has_start |= git.contains(head, &look.start).await?;
         }
+
         if !has_start || commits.iter().any(|commit| self.gives_orders(commit)) {
             return Ok(false);
         }
-        // A pointer that the change does not have, such as to a nested repository, may point at nothing.
+
+        // A pointer that the change does not have, such as to a nested repository, may point at
+        // nothing.
         for commit in commits.iter().filter(|commit| commit.parents.len() == 1) {
             let edits = trees::diff(&git, &commit.parents[0], &commit.tree).await?;
             if edits.iter().any(|edit| edit.new_pointer().is_some()) {
@@ -167,7 +181,8 @@ impl Workspace<'_> {
         Ok(true)
     }
 
-    /// Signs those that the user's git would have signed, as it cannot within isolation.
+    /// Makes a draft that keeps the work's commits. It signs those that the user's git would have
+    /// signed, since git cannot sign within isolation.
     async fn with_own_commits(&self, look: WorkState, commits: Vec<Commit>) -> Result<Draft, WorkspaceError> {
         let may_amend = commits.iter().any(|commit| commit.id == look.heads[0] && !commit.is_signed);
         let mut replaced = HashMap::new();
@@ -187,7 +202,8 @@ impl Workspace<'_> {
         Ok(Draft { work: Work { start: look.start, head, tree: look.tree, squashed, conflict: None }, may_amend })
     }
 
-    /// What is on the lane's branch already stays there.
+    /// Makes a draft with one commit in place of the work's own. What is on the lane's branch
+    /// already stays there.
     async fn squashed_draft(&self, look: WorkState) -> Result<Draft> {
         let git = self.git();
         let mut head = look.start.clone();
@@ -197,6 +213,7 @@ impl Workspace<'_> {
         {
             head.clone_from(pushed);
         }
+
         let mut squashed = self.tree.progress.squashed.clone();
         squashed.extend(self.squash_range(&head, &look.heads.iter().map(String::as_str).collect::<Vec<_>>()).await?);
         Ok(Draft {
@@ -205,7 +222,8 @@ impl Workspace<'_> {
         })
     }
 
-    /// Makes the change. If the base was rewritten under it, or a dependency squashed, it moves to a fresh start.
+    /// Makes the change. If the base was rewritten under it, or a dependency was squashed, the
+    /// change moves to a fresh start.
     pub async fn seal(&mut self, draft: Draft) -> Result<Result<(), Refusal>, WorkspaceError> {
         let mut change = Change { start: draft.work.start.clone(), head: self.commit(draft, None).await? };
         if !self.is_sound(&change.start).await? {
@@ -228,7 +246,7 @@ impl Workspace<'_> {
         Ok(Ok(()))
     }
 
-    /// Gives the head. It has `marks`, or else this attempt's.
+    /// Commits the draft, and returns the head. The head has `marks`, or else this attempt's mark.
     pub(super) async fn commit(&self, draft: Draft, marks: Option<Vec<Mark>>) -> Result<String, WorkspaceError> {
         let git = self.git();
         let was_pushed = self.was_pushed(&draft);
@@ -236,6 +254,7 @@ impl Workspace<'_> {
         if tree == git.tree_of(&start).await? {
             return Ok(start);
         }
+
         if was_pushed {
             return Ok(head);
         }
@@ -249,6 +268,7 @@ impl Workspace<'_> {
                 .recommit(Commit { tree, message: Mark::put_on(&marks, &last.message), ..last })
                 .await;
         }
+
         squashed.messages.retain(|message| !self.guards.finds_a_secret_in(message));
         let mut parents = vec![&*head];
         for parent in &squashed.parents {
@@ -259,7 +279,8 @@ impl Workspace<'_> {
         self.committer.commit(&tree, &parents, &self.message(&squashed.messages, &marks)).await
     }
 
-    /// An agent goes on with the work as it now is. A command has no use for that.
+    /// Puts the work in the worktree as it now is, for an agent to go on with. A command has no use
+    /// for that.
     pub async fn hand_back(&mut self, work: Work) -> Result<(), WorkspaceError> {
         if self.lane.agent().is_some() { self.move_to(work).await } else { Ok(()) }
     }
@@ -272,7 +293,7 @@ impl Workspace<'_> {
         Ok(self.tree.move_to(work, &self.base_tip).await?)
     }
 
-    /// So that a hook, or `after`, finds the commit that is pushed.
+    /// Checks out the sealed change, so that a hook or `after` finds the commit that is pushed.
     pub async fn check_out_sealed(&mut self) -> Result<(), WorkspaceError> {
         let work = self.work_of(self.sealed().clone()).await?;
         let look = self.tree.look().await?;
@@ -283,20 +304,21 @@ impl Workspace<'_> {
         self.sealed().head != self.sealed().start
     }
 
-    /// Where the user's hooks are, or those that `setup` has installed. Reading settings runs nothing.
+    /// Returns where the user's hooks are, or those that `setup` has installed. It needs no
+    /// isolation, since reading settings runs nothing.
     pub async fn hooks_folder(&self) -> Result<PathBuf> {
         let git = self.tree.repo.unconfined().with_hooks_path();
         Ok(self.tree.repo.path.join(git.run(&["rev-parse", "--git-path", "hooks"]).await?))
     }
 
-    /// `setup` may have said who the commits are by.
+    /// Takes over the worktree's identity, since `setup` may have said who the commits are by.
     pub async fn take_identity(&mut self) {
         self.committer.take_identity_of(&self.tree.repo.git()).await;
     }
 }
 
 impl Draft {
-    /// For work that was just transplanted, whose commits are therefore new.
+    /// Makes a draft of work that was just transplanted, whose commits are therefore new.
     pub(super) fn of_moved(work: Work) -> Self {
         Self { may_amend: work.head != work.start && work.squashed.is_empty(), work }
     }

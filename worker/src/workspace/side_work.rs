@@ -69,6 +69,7 @@ impl Worktree {
             stale.retain(|name| *name != branch);
             saved.push((branch, side.clone()));
         }
+
         for branch in stale {
             self.delete_ref(&format!("refs/heads/{branch}")).await?;
         }
@@ -119,12 +120,14 @@ impl Worktree {
         let git = self.repo.git();
         let start = &self.progress.start;
         let mut tips = vec![git.find("HEAD").await?.unwrap_or_else(|| start.clone())];
+
         for side in &sides {
             tips.push(match side.kind {
                 SideKind::Branch(_) => side.commit.clone(),
                 SideKind::Stash => git.find(&format!("{}^", side.commit)).await?.unwrap_or_else(|| start.clone()),
             });
         }
+
         self.repo.export(&git, &as_strs(&tips), &[start]).await?;
         let tips = self.clean_history(&self.left_out, start, tips, None).await?;
         let (head, tips) = tips.split_first().expect("`HEAD` comes first");
@@ -161,6 +164,7 @@ impl Worktree {
         if let Some(untracked) = stash.parents.get(2) {
             tree = add_unless_ignored(&git, &tree, untracked).await?;
         }
+
         let tree = self.clean_tree(&git, &self.left_out, start, &tree, None).await?;
         let staged = git.tree_of(stash.parents.get(1).map_or(parent, String::as_str)).await?;
         let staged = self.clean_tree(&git, &self.left_out, start, &staged, None).await?;
@@ -195,6 +199,7 @@ impl Worktree {
         let tree = shared.tree_of(&self.floor).await?;
         let commit = Commit { message: serde_json::to_string(&contents)?, ..Commit::scratch(&tree, &parents) };
         let commit = commit.write(&shared).await?;
+
         // Writing the same bundle again would have the whole checkpoint uploaded again.
         if bundle_header(&bundle).is_ok_and(|lines| lines.iter().any(|line| line.starts_with(&commit))) {
             return Ok(());

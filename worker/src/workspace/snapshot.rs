@@ -1,4 +1,4 @@
-//! A commit of the work as it stands, on a branch of the clone, and for an agent in its checkpoint too.
+//! Commits the work as it stands to a branch of the clone, and for an agent to its checkpoint too.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -11,10 +11,11 @@ use crate::repo::commits::Commit;
 use crate::repo::{Remote, WorkspaceError, lfs, lock};
 
 pub const SUBJECT: &str = "Unfinished work [skip ci]";
-/// Beside the bundle: the content that its files have in Git LFS.
+/// This folder beside the bundle has the content that the bundle's files have in Git LFS.
 const LFS_FOLDER: &str = "lfs";
 
-/// Its first parent is the work's last commit, and its message has the progress.
+/// A commit of unfinished work. Its first parent is the work's last commit, and its message has the
+/// progress.
 pub struct Snapshot {
     pub commit: Commit,
     pub progress: Progress,
@@ -36,8 +37,8 @@ impl Snapshot {
 }
 
 impl Worktree {
-    /// Points the saved branch at a commit of the worktree as it is. `None`, and no branch, if the remote has all of it.
-    /// The lane may be running meanwhile.
+    /// Points the saved branch at a commit of the worktree as it is. If the remote has all of the
+    /// work, there is no branch and it returns `None`. The lane may be running meanwhile.
     pub async fn snapshot(&self) -> Result<Option<String>> {
         if let Some(frozen) = &self.frozen {
             return Ok(frozen.clone());
@@ -65,6 +66,7 @@ impl Worktree {
                 parents.push(commit.clone());
             }
         }
+
         let message = Snapshot::message(&Progress { start: look.start, ..self.progress.clone() })?;
         if let Some(last) = last
             && let old = Commit::read(&git, &last).await?
@@ -93,7 +95,7 @@ impl Worktree {
     pub(super) async fn write_bundle(&self, name: &str, bundle: &Path) -> Result<()> {
         let range = [name, "--not", &self.floor];
         lfs::copy_out(&self.repo.clone, &range, &bundle.with_file_name(LFS_FOLDER)).await?;
-        let folder = tempfile::tempdir_in(self.note.parent().context("the note is in a berth")?)?;
+        let folder = tempfile::tempdir_in(self.note.parent().context("the note is in an attempt's folder")?)?;
         let draft = folder.path().join("bundle");
         self.repo
             .shared()
@@ -102,7 +104,7 @@ impl Worktree {
         Ok(fs::rename(draft, bundle)?)
     }
 
-    /// What an earlier attempt left in the checkpoint.
+    /// Returns the snapshot that an earlier attempt left in the checkpoint.
     pub(super) async fn carried(&self, remote: &Remote) -> Result<Option<Snapshot>, WorkspaceError> {
         let Some(bundle) = self.bundle.as_ref().filter(|bundle| bundle.exists()) else { return Ok(None) };
         let commit = unbundle(remote, bundle).await?;

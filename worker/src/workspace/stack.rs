@@ -8,7 +8,7 @@ use crate::repo::{Mark, WorkspaceError, listed};
 
 #[derive(Default)]
 pub struct Stack {
-    /// Each after those that it builds on.
+    /// Each part comes after the parts that it builds on.
     pub parts: Vec<Part>,
     /// The commits by which the other dependencies were merged. A pinned `ref` may lack them.
     merged: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Part {
     pub change: Change,
     pub route: MergeRoute,
     pub by_agent: bool,
-    /// No later part has it.
+    /// True if no later part includes this part.
     is_on_top: bool,
 }
 
@@ -30,12 +30,12 @@ pub struct Part {
 pub enum MergeRoute {
     WithItsDependent,
     ByItsOwnPull,
-    /// Its pull request was closed.
+    /// The part's pull request was closed.
     Never,
 }
 
 enum Found {
-    /// By this commit, if the base still has it.
+    /// The dependency was merged by this commit, which is given if the base still has it.
     Merged(Option<String>),
     Open(Part),
 }
@@ -50,6 +50,7 @@ impl Workspace<'_> {
                 Found::Open(part) => stack.parts.push(part),
             }
         }
+
         if stack.parts.len() > 1 {
             let heads = stack.parts.iter().map(|part| &*part.change.head);
             let on_top =
@@ -59,7 +60,8 @@ impl Workspace<'_> {
         Ok(stack)
     }
 
-    /// `is_first` says that all before it are merged.
+    /// Finds out how a dependency stands. `is_first` says that all dependencies before it are
+    /// merged.
     async fn find(&self, need: &Dependency, is_first: bool) -> Result<Found, WorkspaceError> {
         let git = self.git();
         let landed = need.landed.clone().unwrap_or_default();
@@ -67,7 +69,8 @@ impl Workspace<'_> {
             Some(forge) if landed.pr > 0 && !landed.merged => Some(forge.get(landed.pr).await?),
             _ => None,
         };
-        // One that went into another dependency's branch is no nearer to the base.
+
+        // A pull request that went into another dependency's branch is no nearer to the base.
         let went_elsewhere =
             pull.as_ref().is_some_and(|pull| pull.merged_as.is_some() && pull.base.starts_with("laneway"));
         let by_pull = if went_elsewhere { None } else { pull.as_ref().and_then(|pull| pull.merged_as.as_ref()) };
@@ -83,6 +86,7 @@ impl Workspace<'_> {
                 landed.branch
             ))
         };
+
         if tip.is_none() && git.find(&landed.commit).await?.is_none() {
             self.remote.try_to_fetch(&landed.commit).await?;
         }
@@ -97,6 +101,7 @@ impl Workspace<'_> {
             Some(pull) if !pull.is_open => MergeRoute::Never,
             Some(_) | None => MergeRoute::ByItsOwnPull,
         };
+
         if tip.is_none() && !went_elsewhere {
             return Err(gone());
         }
@@ -105,13 +110,14 @@ impl Workspace<'_> {
         Ok(Found::Open(Part { id, branch: landed.branch, change, route, by_agent, is_on_top: true }))
     }
 
-    /// As after a squash by hand, which leaves no mark.
+    /// True if the base has all of this change, as after a squash by hand, which leaves no mark.
     pub(super) async fn is_in_base(&self, Change { start, head }: &Change) -> anyhow::Result<bool> {
         let git = self.git();
         Ok(apply(&git, start, head, &self.base_tip).await?.if_clean() == Some(git.tree_of(&self.base_tip).await?))
     }
 
-    /// The change of a branch, to which a person may have pushed, or merged the base, since it had this start.
+    /// Returns the change of a branch. A person may have pushed to it, or merged the base, since it
+    /// had this start.
     pub(super) async fn change_of(&self, head: &str, start: Option<&str>) -> Result<Change, WorkspaceError> {
         let git = self.git();
         let start = match start {
@@ -123,16 +129,17 @@ impl Workspace<'_> {
                 ))
             })?,
         };
+
         let start = advance_start(&git, &start, &[head.into()], std::slice::from_ref(&self.base_tip)).await?;
         Ok(Change { start, head: head.into() })
     }
 
-    /// What a fresh start is made from.
+    /// Returns the commit that a fresh start is made from.
     pub(super) fn floor(&self) -> &str {
         self.pinned.as_ref().unwrap_or(&self.base_tip)
     }
 
-    /// A commit that has `floor` and all that the lane builds on.
+    /// Returns a commit that has `floor` and all that the lane builds on.
     pub(super) async fn start_on(&self, floor: &str) -> Result<String, WorkspaceError> {
         let git = self.git();
         let mut changes = Vec::new();
@@ -142,6 +149,7 @@ impl Workspace<'_> {
                 changes.push(Change { start, head: commit.clone() });
             }
         }
+
         changes.extend(self.stack.parts.iter().map(|part| part.change.clone()));
         if changes.is_empty() {
             return Ok(floor.into());
@@ -174,7 +182,7 @@ impl Workspace<'_> {
         }
     }
 
-    /// Whether the remote still has all that this start is made of, in the base or in the parts.
+    /// True if the remote still has all that this start is made of, in the base or in the parts.
     pub(super) async fn is_sound(&self, start: &str) -> anyhow::Result<bool> {
         let git = self.git();
         let mut commits = vec![self.floor(), &self.base_tip];
@@ -187,7 +195,8 @@ impl Workspace<'_> {
         rests_on(&git, start, &commits).await
     }
 
-    /// What its pull request is against: the sole branch that it builds on, unless it is to take that to the base.
+    /// Returns the branch that the lane's pull request is against. That is the sole branch that the
+    /// lane builds on, unless the lane is to take that branch to the base.
     pub(super) fn target(&self) -> &str {
         let is_taken_along = self.land() == Land::Merge && self.awaited_part().is_none();
         match self.stack.parts.iter().filter(|part| part.is_on_top).collect::<Vec<_>>()[..] {
@@ -196,7 +205,7 @@ impl Workspace<'_> {
         }
     }
 
-    /// The first part that only a person can merge.
+    /// Returns the first part that only a person can merge.
     pub(super) fn awaited_part(&self) -> Option<&Part> {
         self.stack.parts.iter().find(|part| part.route != MergeRoute::WithItsDependent)
     }
@@ -210,7 +219,8 @@ impl Workspace<'_> {
         }
     }
 
-    /// For the commit that takes a part to the base, so that no other dependent takes it there again.
+    /// Makes the mark for the commit that takes a part to the base, so that no other dependent
+    /// takes it there again.
     pub(super) fn mark_of(&self, part: &Part) -> Mark {
         Mark { lane: format!("{}/{}", self.batch_uid, part.id), fence: 0, number: 0, task: 0, start: None }
     }

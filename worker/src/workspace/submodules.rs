@@ -1,4 +1,5 @@
-//! The submodules of a worktree. Work in one cannot land, since it belongs in another repository.
+//! Finds the submodules of a worktree. Work in a submodule cannot land, since it belongs in another
+//! repository.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +13,18 @@ use crate::repo::staging::as_path;
 use crate::repo::trees::{self, Delta, GitPath};
 use crate::repo::{Git, WorkspaceError, is_passing, object_format, records};
 
-/// One that is checked out, or in whose folder something was written all the same.
+/// A submodule that is checked out, or in whose folder something was written all the same.
 pub struct Submodule {
     pub path: GitPath,
     pub git: Git,
     pub head: Option<String>,
-    /// Its files, and how they differ from its `HEAD`.
+    /// The tree of the submodule's files. `edits` says how they differ from its `HEAD`.
     pub tree: String,
     pub edits: Vec<Delta>,
 }
 
 impl Worktree {
-    /// At any depth.
+    /// Lists the submodules at any depth.
     pub(super) async fn submodules(&self) -> Result<Vec<Submodule>> {
         let mut open = vec![(GitPath::new(), self.repo.git())];
         let mut found = Vec::new();
@@ -52,7 +53,7 @@ impl Worktree {
         Ok(found)
     }
 
-    /// Whether it has edits beyond those that `setup` made.
+    /// True if the submodule has edits beyond those that `setup` made.
     pub(super) fn has_edits(&self, submodule: &Submodule) -> bool {
         let by_setup =
             self.submodule_edits.iter().filter(|(path, _)| *path == submodule.path).flat_map(|(_, edits)| edits);
@@ -61,7 +62,8 @@ impl Worktree {
     }
 }
 
-/// `git add` passes over them in silence.
+/// Reads the files in the folder of a submodule that is not checked out. `git add` passes over them
+/// in silence.
 async fn plain_files(path: GitPath, git: Git) -> Result<Submodule> {
     let (staging, _index) = git.with_temp_index()?;
     let nothing = staging.run(&["write-tree"]).await?;
@@ -70,7 +72,7 @@ async fn plain_files(path: GitPath, git: Git) -> Result<Submodule> {
     Ok(Submodule { edits: trees::diff(&git, &nothing, &tree).await?, path, git, head: None, tree })
 }
 
-/// As a tree.
+/// Returns a repository's files as a tree.
 async fn files(git: &Git) -> Result<String> {
     if git.run(&["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"]).await?.is_empty() {
         return git.tree_of("HEAD").await;
@@ -81,7 +83,7 @@ async fn files(git: &Git) -> Result<String> {
     git.run(&["write-tree"]).await
 }
 
-/// A URL in `.gitmodules` may be relative to the repository's own.
+/// Resolves a URL from `.gitmodules`, which may be relative to the repository's own.
 fn resolve(own: &str, url: &str) -> String {
     let mut base = own.trim_end_matches('/');
     let mut rest = url;
@@ -89,6 +91,7 @@ fn resolve(own: &str, url: &str) -> String {
     if !url.starts_with("./") && !url.starts_with("../") {
         return url.into();
     }
+
     loop {
         if let Some(after) = rest.strip_prefix("../") {
             let at = base.rfind(['/', ':']).unwrap_or(0);
@@ -111,6 +114,7 @@ impl Workspace<'_> {
                 findings.push(Finding::SubmoduleEdits(trees::show(&submodule.path)));
             }
         }
+
         for delta in trees::diff_with_renames(&self.git(), &look.start, &look.tree).await? {
             if let Some(pointer) = delta.new_pointer()
                 && delta.old != delta.new
@@ -123,7 +127,7 @@ impl Workspace<'_> {
         Ok(findings)
     }
 
-    /// Whether a fresh clone of `tree` could get this commit for the submodule at `path`.
+    /// True if a fresh clone of `tree` could get this commit for the submodule at `path`.
     async fn can_fetch(&self, tree: &str, path: &str, commit: &str) -> Result<bool, WorkspaceError> {
         let git = self.git();
         let blob = format!("{tree}:.gitmodules");
@@ -134,11 +138,13 @@ impl Workspace<'_> {
         let url = settings().find(|(key, _)| name.is_some() && key.strip_suffix(".url") == name);
         let Some(url) = url.map(|(_, url)| resolve(&self.repo.url, url)) else { return Ok(false) };
 
-        // The work may have written that URL, so it gets only the protocols that `git submodule` would allow.
+        // The work may have written that URL, so it gets only the protocols that `git submodule`
+        // would allow.
         let folder = git.temp_dir()?;
         let probe = self.remote.git.clone().with("GIT_DIR", folder.path()).with("GIT_PROTOCOL_FROM_USER", "0");
         probe.run(&["init", "--quiet", "--bare", &format!("--object-format={}", object_format(commit))]).await?;
         let args = ["fetch", "--quiet", "--depth=1", "--no-tags", "--end-of-options", &url, commit];
+
         match self.remote.in_time("fetching a submodule of", probe.run(&args)).await? {
             Ok(_) => Ok(true),
             Err(error) if is_passing(&error) => {

@@ -1,4 +1,4 @@
-//! What a lane's commits and its pull request say.
+//! Writes what a lane's commits and its pull request say.
 
 use laneway_model::text::clip;
 use laneway_proto::Closing;
@@ -10,7 +10,7 @@ use crate::repo::{Mark, message};
 const CREDIT: &str = "Made by the lane `";
 
 impl Workspace<'_> {
-    /// The lane's title, or the first line of its prompt.
+    /// Returns the lane's title, or the first line of its prompt.
     fn given_title(&self) -> Option<String> {
         let prompt = self.lane.agent().and_then(|agent| agent.prompt.trim().lines().next());
         let title = Some(self.lane.title.trim()).filter(|title| !title.is_empty()).or(prompt)?;
@@ -21,7 +21,8 @@ impl Workspace<'_> {
         self.given_title().unwrap_or_else(|| self.lane.id.clone())
     }
 
-    /// Of a split's parts, only the last closes the issue.
+    /// Returns the line that names the lane's issue. Of a split's parts, only the last closes the
+    /// issue.
     fn issue_line(&self) -> Option<String> {
         let Closing { issue, open_parts } = self.closing.as_ref()?;
         let is_last = open_parts.iter().all(|part| self.merged_lanes.contains_key(part));
@@ -38,7 +39,7 @@ impl Workspace<'_> {
         let held_for = self.record.as_ref().map_or(&[][..], |record| &record.held_for);
         if !held_for.is_empty() {
             body += "\n\nLaneway's guards held this change for a person:\n";
-            // They have the names of files, which are an agent's text.
+            // The causes have the names of files, which are an agent's text.
             for cause in held_for {
                 body += &format!("\n    {}", message::defuse(&cause.replace(char::is_control, " ")));
             }
@@ -46,12 +47,12 @@ impl Workspace<'_> {
         body
     }
 
-    /// Tells this lane's pull request from any other. It does not show.
+    /// Returns the hidden text that tells this lane's pull request from any other.
     pub(super) fn sign(&self) -> String {
         format!("{}{} -->", super::forge::SIGN, self.mark.lane)
     }
 
-    /// A message, less what Laneway itself writes in each of this lane's commits.
+    /// Returns a message without what Laneway itself writes in each of this lane's commits.
     fn work_text(&self, message: &str) -> String {
         let title = self.title();
         let issue = self.closing.as_ref().map(|closing| closing.issue);
@@ -67,14 +68,14 @@ impl Workspace<'_> {
         format!("{}\n\n{}", text.join("\n\n"), trailers.join("\n"))
     }
 
-    /// Whether an agent's commit has words that a forge, or Laneway, would obey.
+    /// True if an agent's commit has words that a forge, or Laneway, would obey.
     pub(super) fn gives_orders(&self, commit: &Commit) -> bool {
         let text = self.work_text(&commit.message);
         let has_other_marks = Mark::all(&commit.message).iter().any(|mark| mark.lane != self.mark.lane);
         self.lane.is_by_agent() && (message::defuse(&text) != text || has_other_marks)
     }
 
-    /// For one commit that stands for commits with these messages.
+    /// Writes the message of one commit that stands for commits with these messages.
     pub(super) fn message(&self, squashed: &[String], marks: &[Mark]) -> String {
         let plain = |text: String| if self.lane.is_by_agent() { message::defuse(&text) } else { text };
         let texts: Vec<String> = squashed.iter().map(|message| plain(self.work_text(message))).collect();

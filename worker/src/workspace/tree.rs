@@ -1,4 +1,5 @@
-//! One attempt's worktree: telling the work in it from what else has written there, and changing its files.
+//! Tells the work in one attempt's worktree from what else has written there, and changes the
+//! worktree's files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
@@ -16,10 +17,11 @@ use crate::repo::staging::{as_path, list};
 use crate::repo::trees::{self, Delta, GitPath};
 use crate::repo::{Git, LocalRepo, records};
 
-/// Of an ignored file, this much and its size tell whether it is still what `setup` left.
+/// This much of an ignored file, and its size, tell whether it is still what `setup` left.
 const SAMPLE_BYTES: u64 = 64 * 1024;
 
-/// A copy lies in the berth, for whoever has to save the work when the attempt cannot. So fields are only ever added.
+/// A copy of this lies in the attempt's folder, for whoever has to save the work when the attempt
+/// cannot. So fields are only ever added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Worktree {
@@ -28,13 +30,15 @@ pub struct Worktree {
     pub note: PathBuf,
     pub base: String,
     pub branch: String,
-    /// The branch for work that does not land; and for an agent, the bundle in its checkpoint.
+    /// The branch for work that does not land. For an agent, `bundle` is its copy in the
+    /// checkpoint.
     pub saved_as: String,
     pub bundle: Option<PathBuf>,
     /// A commit that the remote has.
     pub floor: String,
     pub progress: Progress,
-    /// While the files are changed by something other than the work: the snapshot from before that, if there was work.
+    /// This is set while something other than the work changes the files. It holds the snapshot
+    /// from before that, if there was work.
     #[serde(rename = "sealed")]
     pub frozen: Option<Option<String>>,
     /// Every edit that was no part of the work, such as those of `setup`. An edit stays listed once
@@ -53,24 +57,25 @@ pub struct Worktree {
     /// they are stored once in a file of their own.
     #[serde(skip)]
     ignored_before: BTreeMap<GitPath, u64>,
-    /// The last look, until the work runs again.
+    /// The state that was last read, which holds until the work runs again.
     #[serde(skip)]
     known: Option<WorkState>,
 }
 
-/// It goes with the work to the next attempt.
+/// How far the work has got. This goes with the work to the next attempt.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
-    /// What the work is a change to.
+    /// The commit that the work is a change to.
     pub start: String,
-    /// The tip of the lane's branch on the remote, as last seen; and the tree of the work that this stands for.
+    /// The tip of the lane's branch on the remote, as last seen. `pushed_tree` is the tree of the
+    /// work that it stands for.
     pub pushed: Option<String>,
     pub pushed_tree: Option<String>,
     pub conflict: Option<Conflict>,
     #[serde(rename = "folded")]
     pub squashed: Squashed,
-    /// The attempt's.
+    /// The number of the attempt.
     pub number: u32,
     /// The checksum of the task, if the work is finished and has only to land.
     pub done: Option<u32>,
@@ -81,7 +86,7 @@ pub struct Progress {
 /// The work, as objects of the clone.
 #[derive(Clone)]
 pub struct WorkState {
-    /// It is later than that of [`Progress`] if the work has taken in more of the base.
+    /// This is later than the start in [`Progress`] if the work has taken in more of the base.
     pub start: String,
     /// `HEAD`, and what is being merged into it.
     pub heads: Vec<String>,
@@ -142,7 +147,8 @@ impl Worktree {
             .context("cannot note the worktree")
     }
 
-    /// For `rev-list`: the remote's branches and tags, less those of this lane and all saved work.
+    /// Returns the arguments of `rev-list` for the remote's branches and tags, less this lane's
+    /// branch and all saved work.
     pub fn other_branches(&self) -> [String; 4] {
         [
             format!("--exclude=refs/remotes/origin/{}", self.branch),
@@ -152,7 +158,7 @@ impl Worktree {
         ]
     }
 
-    /// The commits of the work that no push has carried, parents first.
+    /// Returns the commits of the work that no push has carried, parents first.
     pub async fn own_commits(&self, start: &str, heads: &[String]) -> Result<Vec<Commit>> {
         if heads == [start] {
             return Ok(Vec::new());
@@ -163,7 +169,7 @@ impl Worktree {
         Commit::read_range(&self.repo.shared(), &range).await
     }
 
-    /// The files have just been made from this.
+    /// Records `work`, from which the files have just been made.
     pub async fn begin(&mut self, work: Work) -> Result<()> {
         if let Some(conflict) = work.conflict.as_ref().filter(|conflict| !conflict.stages.is_empty()) {
             let zeros = "0".repeat(work.tree.len());
@@ -191,12 +197,12 @@ impl Worktree {
         self.left_out.iter().find(|delta| delta.path == path)
     }
 
-    /// Before the work runs.
+    /// Forgets the known state of the files. Call it before the work runs.
     pub fn forget_look(&mut self) {
         self.known = None;
     }
 
-    /// `HEAD` and what is being merged into it, as they are; and the start that they make.
+    /// Returns `HEAD` and what is being merged into it, as they are, with the start that they make.
     pub(super) async fn position(&self) -> Result<(Vec<String>, String)> {
         let git = self.repo.git();
         let start = &self.progress.start;
@@ -217,7 +223,7 @@ impl Worktree {
         Ok((heads, start))
     }
 
-    /// The lane may be running meanwhile.
+    /// Reads the state of the work. The lane may be running meanwhile.
     pub async fn look(&self) -> Result<WorkState> {
         if let Some(known) = &self.known {
             return Ok(known.clone());
@@ -229,14 +235,17 @@ impl Worktree {
         if start != self.progress.start {
             follow_start(&mut left_out, trees::diff(&git, &self.progress.start, &start).await?, false);
         }
+
         let known: HashSet<GitPath> = left_out.iter().map(|delta| delta.path.clone()).collect();
         let mut deltas = trees::diff(&git, &start, &staged.tree).await?;
         deltas.retain(|delta| !known.contains(&delta.path));
+
         // An ignored file is staged once the work forces it, or changes the rules.
         let was_there = |delta: &&Delta| {
             let before = self.ignored_before.get(&delta.path);
             delta.old.is_none() && before.is_some_and(|before| *before == sample(&self.repo.path, &delta.path))
         };
+
         left_out.extend(deltas.iter().filter(was_there).cloned());
         left_out.extend(self.repo.noise(&deltas).await?);
 
@@ -286,6 +295,7 @@ impl Worktree {
         }
         let git = self.repo.shared();
         let mut replaced = HashMap::new();
+
         for mut commit in self.own_commits(start, &heads).await? {
             let tree = self.clean_tree(&git, left_out, start, &commit.tree, finished).await?;
             if !commit.follow(&replaced) && tree == commit.tree {
@@ -300,7 +310,8 @@ impl Worktree {
         Ok(heads.into_iter().map(|head| replaced.get(&head).cloned().unwrap_or(head)).collect())
     }
 
-    /// Looks, and goes by what it sees from now on. No process of the lane runs.
+    /// Reads the state of the work, and goes by that from now on. No process of the lane may be
+    /// running.
     pub async fn settle(&mut self) -> Result<WorkState> {
         let look = self.look().await?;
         self.progress.start.clone_from(&look.start);
@@ -309,7 +320,8 @@ impl Worktree {
         Ok(look)
     }
 
-    /// Before something other than the work changes the files. Gives the work, for [`Worktree::thaw`].
+    /// Records the work before something else changes the files. Returns the work, for
+    /// [`Worktree::thaw`].
     pub async fn freeze(&mut self) -> Result<WorkState> {
         let work = self.settle().await?;
         // A step can take long, and the checkpoint gets no side work until the step is over.
@@ -323,7 +335,7 @@ impl Worktree {
         Ok(work)
     }
 
-    /// Whatever the files now have beyond `work` is no part of it.
+    /// Notes that whatever the files now have beyond `work` is no part of the work.
     pub async fn thaw(&mut self, mut work: WorkState) -> Result<()> {
         let git = self.repo.git();
         let ((heads, start), staged) = tokio::try_join!(self.position(), self.repo.stage(&work.start))?;
@@ -348,14 +360,15 @@ impl Worktree {
         self.remember()
     }
 
-    /// The tree of the index that `git` uses, less what is left out, as an object of the clone.
+    /// Copies the tree of the index that `git` uses to the clone, less what is left out, and
+    /// returns its id.
     pub async fn export_work(&self, git: &Git) -> Result<String> {
         let tree = trees::revert(git, &git.run(&["write-tree"]).await?, &self.left_out).await?;
         let start = &self.progress.start;
         self.repo.export(git, &[&tree], &[start, &format!("{start}^{{tree}}")]).await.map(|()| tree)
     }
 
-    /// Takes the paths for which this holds out of the work.
+    /// Takes the paths for which `is_unwanted` holds out of the work.
     pub async fn disown(&mut self, is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
         let git = self.repo.shared();
         let mut work = self.settle().await?;
@@ -365,13 +378,15 @@ impl Worktree {
         self.thaw(work).await
     }
 
-    /// Once `setup` has run, and before the work does.
+    /// Notes the ignored files, side work and submodule edits that `setup` has left. Call it before
+    /// the work runs.
     pub async fn note_prepared(&mut self) -> Result<()> {
         let root = self.repo.path.clone();
         let paths = ignored(&self.repo.git(), &[]).await?;
         let hash = move || {
             paths.into_iter().map(|path| (sample(&root, &path), path)).map(|(hash, path)| (path, hash)).collect()
         };
+
         self.ignored_before = tokio::task::spawn_blocking(hash).await?;
         let record = |(path, hash): (&GitPath, &u64)| [format!("{hash:016x}").as_bytes(), path, b"\0"].concat();
         let stored: Vec<u8> = self.ignored_before.iter().flat_map(record).collect();
@@ -385,7 +400,8 @@ impl Worktree {
         self.remember()
     }
 
-    /// The ignored files that the work made. A folder with many of them stands for them, and comes after the rest.
+    /// Returns the ignored files that the work made. A folder with many of them stands for them,
+    /// and comes after the rest.
     pub async fn new_ignored_files(&self) -> Result<Vec<String>> {
         let git = self.repo.git();
         let (mut files, tops) = tokio::try_join!(ignored(&git, &[]), ignored(&git, &["--directory"]))?;
@@ -397,6 +413,7 @@ impl Worktree {
             let mut folders = (0..path.len()).filter(|at| path[*at] == b'/').map(|at| &path[..=at]);
             groups.entry(folders.rfind(|folder| tops.contains(*folder)).unwrap_or(path)).or_default().push(path);
         }
+
         let is_a_cache = |top: &[u8]| trees::show(top).contains("cache");
         let (few, many): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|(top, files)| files.len() <= 3 && !is_a_cache(top));
@@ -404,9 +421,10 @@ impl Worktree {
         Ok(few.chain(many.into_iter().map(|(top, _)| trees::show(top))).collect())
     }
 
-    /// Changes the files, and the index, from the work as it is to this tree. What is left out stays where it can.
+    /// Changes the files, and the index, from the work as it is to this tree. What is left out
+    /// stays where it can.
     async fn write_files(&mut self, from: &str, to: &str) -> Result<()> {
-        // Nothing of the lane runs now, so this was left by a git that was killed.
+        // Nothing of the lane runs now, so a lock was left by a git that was killed.
         _ = fs::remove_file(self.repo.admin.join("index.lock"));
         let git = self.repo.git();
         git.run(&["read-tree", "--reset", from]).await?;
@@ -424,7 +442,7 @@ impl Worktree {
         self.remember()
     }
 
-    /// Replaces the work, commits and files, by this.
+    /// Replaces the work's commits and files by `work`.
     pub async fn move_to(&mut self, work: Work, base_tip: &str) -> Result<()> {
         let git = self.repo.git();
         let before = self.freeze().await?;
@@ -432,10 +450,12 @@ impl Worktree {
         git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{}", self.branch)]).await?;
         git.run(&["update-ref", "HEAD", &work.head]).await?;
         git.run(&["merge", "--quit"]).await?;
+
         for place in ["heads", "remotes/origin"] {
             // The lane may have made a branch of its own that is in the way.
             _ = git.run(&["update-ref", &format!("refs/{place}/{}", self.base), base_tip]).await;
         }
+
         self.past_starts.insert(before.start);
         self.begin(work).await
     }
@@ -445,8 +465,9 @@ async fn ignored(git: &Git, flags: &[&str]) -> Result<Vec<GitPath>> {
     Ok(list(git, &[&["--others", "--ignored", "--exclude-standard"], flags].concat()).await?.into_iter().collect())
 }
 
-/// Brings what is left out up to date with edits that came from the base. A submodule stays at the commit that it had,
-/// so its pointer is stale from now on. `were_written` says that the files were overwritten.
+/// Brings what is left out up to date with edits that came from the base. A submodule stays at the
+/// commit that it had, so its pointer is stale from now on. `were_written` says that the files were
+/// overwritten.
 fn follow_start(left_out: &mut Vec<Delta>, edits: Vec<Delta>, were_written: bool) {
     let mut by_path: BTreeMap<GitPath, Vec<Delta>> = BTreeMap::new();
     for delta in left_out.drain(..) {

@@ -1,4 +1,4 @@
-//! A lane's work apart from any files, and moving it to another start.
+//! Describes a lane's work apart from any files, and moves it to another start.
 
 use std::collections::HashSet;
 
@@ -10,15 +10,15 @@ use crate::repo::WorkspaceError;
 use crate::repo::apply::{Change, apply, replay, rests_on};
 use crate::repo::commits::Commit;
 
-/// They travel in a commit's message.
+/// The most messages that are kept of squashed commits, since they travel in a commit's message.
 const SQUASHED_MESSAGES: usize = 100;
 
 #[derive(Clone)]
 pub struct Work {
     pub start: String,
-    /// Its last commit, which is `start` or descends from it.
+    /// The work's last commit, which is `start` or descends from it.
     pub head: String,
-    /// With what is not committed.
+    /// The work's files, with what is not committed.
     pub tree: String,
     pub squashed: Squashed,
     pub conflict: Option<Conflict>,
@@ -29,7 +29,7 @@ pub struct Work {
 #[serde(default)]
 pub struct Squashed {
     pub messages: Vec<String>,
-    /// The other branches that they had merged.
+    /// The tips of the other branches that those commits had merged.
     pub parents: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ pub struct Conflict {
     /// The files as the merge left them.
     pub tree: String,
     pub files: Vec<String>,
-    /// For the index.
+    /// The versions of the files in conflict, for the index.
     #[serde(skip)]
     pub stages: Vec<u8>,
 }
@@ -61,7 +61,8 @@ impl Workspace<'_> {
         Ok(Work { tree: self.git().tree_of(&head).await?, start, head, squashed: Squashed::default(), conflict: None })
     }
 
-    /// The tips of the other branches that the commits between `start` and `heads` have merged.
+    /// Returns the tips of the other branches that the commits between `start` and `heads` have
+    /// merged.
     pub(super) async fn merged_branches(&self, start: &str, heads: &[&str]) -> Result<Vec<String>> {
         let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
         let shared = self.shared_with_others(start, heads, &commits).await?;
@@ -74,16 +75,18 @@ impl Workspace<'_> {
         Ok(tips)
     }
 
-    /// Those of these commits that the remote has on a branch other than this lane's.
+    /// Returns those of these commits that the remote has on a branch other than this lane's.
     async fn shared_with_others(&self, start: &str, heads: &[&str], commits: &[Commit]) -> Result<HashSet<String>> {
         if commits.is_empty() {
             return Ok(HashSet::new());
         }
+
         // A dependency's commits are on its own branch, and on those of all that build on it.
         if self.stack.parts.iter().any(|part| heads == [&part.change.head]) {
             let line = self.git().lines(&["rev-list", "--first-parent", heads[0], "--not", start]).await?;
             return Ok(commits.iter().map(|commit| commit.id.clone()).filter(|id| !line.contains(id)).collect());
         }
+
         let others = self.tree.other_branches();
         let others: Vec<&str> = others.iter().map(String::as_str).collect();
         let own = self.git().lines(&[&["rev-list"], heads, &["--not", start], &others].concat()).await?;
@@ -91,7 +94,8 @@ impl Workspace<'_> {
         Ok(commits.iter().map(|commit| commit.id.clone()).filter(|id| !own.contains(id)).collect())
     }
 
-    /// What one commit must keep of those between `start` and `heads`. Their own content is in none of its parents.
+    /// Returns what one commit must keep of the commits between `start` and `heads`. Their own
+    /// content is in none of its parents.
     pub(super) async fn squash_range(&self, start: &str, heads: &[&str]) -> Result<Squashed> {
         let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
         let shared = self.shared_with_others(start, heads, &commits).await?;
@@ -102,7 +106,7 @@ impl Workspace<'_> {
         Ok(squashed)
     }
 
-    /// The same work on another start. It keeps its commits if each of them applies.
+    /// Returns the same work on another start. The work keeps its commits if each of them applies.
     pub(super) async fn transplant(&self, work: Work, onto: &str) -> Result<Work, WorkspaceError> {
         let Work { start, head, tree, mut squashed, conflict } = work;
         let applied = apply(&self.git(), &start, &tree, onto).await?;
@@ -118,13 +122,16 @@ impl Workspace<'_> {
         if replayed.is_none() {
             squashed.extend(self.squash_range(&change.start, &[&change.head]).await?);
         }
-        // A branch that it has merged may have commits of the old start that a force-push has removed.
+
+        // A branch that the work has merged may have commits of the old start that a force-push has
+        // removed.
         for parent in std::mem::take(&mut squashed.parents) {
             let shared = self.git().ask(&["merge-base", &parent, &change.start]).await?;
             if rests_on(&self.git(), shared.as_deref().unwrap_or(onto), &[onto]).await? {
                 squashed.parents.push(parent);
             }
         }
+
         Ok(Work {
             start: onto.into(),
             head: replayed.unwrap_or_else(|| onto.into()),
@@ -135,7 +142,7 @@ impl Workspace<'_> {
     }
 }
 
-/// Of the chosen commits, those that are no parent of another.
+/// Returns those of the chosen commits that are no parent of another chosen commit.
 fn tips_of<'a>(commits: &'a [Commit], chosen: &'a HashSet<String>) -> impl Iterator<Item = String> + 'a {
     let chosen = commits.iter().filter(|commit| chosen.contains(&commit.id));
     let parents: HashSet<&String> = chosen.clone().flat_map(|commit| &commit.parents).collect();

@@ -12,7 +12,8 @@ pub enum Command {
     /// Append this to the spool.
     Spool(Vec<u8>),
     Send(from_worker::Message),
-    /// Run the attempt in this berth. It may execute only before `until`; after that it is frozen.
+    /// Run the attempt in the folder with this number. It may execute only before `until`, and is
+    /// frozen after that.
     Start {
         grant: Box<Grant>,
         dir_number: u32,
@@ -29,7 +30,8 @@ pub enum Command {
     },
     /// Upload the log and the checkpoint, then call [`super::Holder::shipped`].
     Ship(Box<Spooled>),
-    /// Tell the lane whether it may spend. A yes that spent anything must wait until the spool is synced.
+    /// Tell the lane whether it may spend. A yes that spent anything must wait until the spool is
+    /// synced, so that a power cut cannot lose the charge.
     Answer(Ticket, Result<(), String>),
     /// Close the stream and open another.
     Redial,
@@ -39,13 +41,15 @@ pub enum Command {
 /// Why a worker ends an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Why {
-    /// The leader said so. The lease goes on meanwhile, so the attempt gets time to clean up.
+    /// The leader has told it to stop. The lease goes on meanwhile, so the attempt gets time to
+    /// clean up.
     Stopped,
     /// The worker was told to leave at once. The attempt gets time to clean up.
     Evicted,
-    /// The lease is gone, and another attempt may be running. This one must never execute again.
+    /// The lease is gone, and another attempt may be running. This attempt must never execute
+    /// again.
     Disowned,
-    /// It was frozen for longer than `--orphan-after`.
+    /// The attempt was frozen for longer than `--orphan-after`.
     Orphaned,
 }
 

@@ -1,6 +1,8 @@
-//! The worker's side of the lease protocol, with no I/O: the real worker and the simulator both run this.
+//! The worker's side of the lease protocol, with no I/O: the real worker and the simulator both run
+//! this.
 //!
-//! A [`Holder`] is told what happened and answers with [`Command`]s, which must be carried out in order.
+//! A [`Holder`] is told what happened and answers with [`Command`]s, which must be carried out in
+//! order.
 
 mod command;
 mod reservation;
@@ -29,7 +31,7 @@ pub fn fence_of(attempt: &Option<AttemptRef>) -> Fence {
 }
 
 enum AttemptPhase {
-    /// Granted under a renewal that had already run out.
+    /// The attempt was granted under a renewal that had already run out, and waits for the next.
     Unstarted(Box<Grant>),
     Started {
         ending: Option<Why>,
@@ -49,7 +51,7 @@ struct Stream {
     welcomed: bool,
     heard: Boot,
     beat: Boot,
-    /// Grants come in rising order on a stream, so one at or below this is a repeat.
+    /// Grants come in rising order on a stream, so a grant at or below this fence is a repeat.
     last_grant: Fence,
 }
 
@@ -58,7 +60,7 @@ pub struct Holder {
     orphan_after: Duration,
     attempts: BTreeMap<Fence, Attempt>,
     stream: Option<Stream>,
-    /// The last tick at which there was a leader.
+    /// The time of the last tick at which there was a leader.
     connected_at: Boot,
     /// The leader's lease time, as last heard.
     ttl: Duration,
@@ -68,7 +70,8 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// Takes over from an earlier process, whose lanes the caller has made sure are dead.
+    /// Takes over from an earlier process of the worker. The caller has made sure that its lanes
+    /// are dead.
     pub fn new(identity: Hello, orphan_after: Duration, spool: &[u8]) -> Self {
         let mut holder = Self {
             identity,
@@ -81,6 +84,7 @@ impl Holder {
             evicting: false,
             commands: Vec::new(),
         };
+
         for (fence, spooled) in spool::replay(spool) {
             let report = spooled.report.clone();
             let attempt =
@@ -96,7 +100,7 @@ impl Holder {
         std::mem::take(&mut self.commands)
     }
 
-    /// The shortest lease time that applies to this worker.
+    /// Returns the shortest lease time that applies to this worker.
     pub fn ttl(&self) -> Duration {
         let held = self.attempts.values().map(|attempt| Duration::from_micros(attempt.spooled.accepted.ttl_us));
         held.fold(self.ttl, Duration::min)
@@ -118,7 +122,7 @@ impl Holder {
         self.attempts.values().map(|attempt| &attempt.spooled)
     }
 
-    /// A new stream is open, and the old one is closed.
+    /// Call this once a new stream is open and the old stream is closed.
     pub fn connected(&mut self, now: Boot) {
         self.stream = Some(Stream { welcomed: false, heard: now, beat: now, last_grant: Fence(0) });
         self.identity.dial += 1;
@@ -155,7 +159,8 @@ impl Holder {
             to_worker::Message::Stop(fence) if self.attempts.contains_key(&Fence(fence)) => {
                 self.end(Fence(fence), Why::Stopped);
             }
-            // The grant never came. The leader frees the lane only on a word from a stream that is known to be live.
+            // The grant never came. The leader frees the lane only on a word from a stream that is
+            // known to be live.
             to_worker::Message::Stop(fence) => {
                 let attempt = Some(AttemptRef { fence, ..Default::default() });
                 let report = Report { attempt, ..unrun(Ending::Stopped, "never started") };
@@ -163,35 +168,39 @@ impl Holder {
             }
             to_worker::Message::Allowance(allowance) => self.allow(allowance),
             to_worker::Message::Acknowledge(fence) => self.forget(Fence(fence)),
-            // The worker itself sees to that.
+            // The worker's main loop handles a sandbox's expiry.
             to_worker::Message::Expiry(_) => {}
             to_worker::Message::Dismiss(_) => self.commands.push(Command::Exit),
         }
     }
 
-    /// Every process of the attempt is dead.
+    /// Records an attempt's result. Every process of the attempt must be dead by now.
     pub fn finish(&mut self, fence: Fence, report: Report) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
         let spent = attempt.spooled.spent;
         let reservation = std::mem::take(&mut attempt.reservation);
         let report = Report {
             attempt: attempt.spooled.accepted.attempt.clone(),
-            // A call that was never settled counts at its worst case. A report from the spool has that in it already.
+            // A call that was never settled counts at its worst case. A report from the spool
+            // includes that already.
             spent: report.spent.max((spent + reservation.in_flight).0),
             refused: report.refused.max(reservation.refused.0),
-            // A lane that asks before it spends has said what it cost. Only a live relay knows what its calls did.
+            // A lane that asks before it spends has said what it cost. Only a live relay knows what
+            // its calls did.
             cost_unknown: report.cost_unknown
                 && (attempt.spooled.accepted.relayed || spent + reservation.refused == Usd::ZERO),
             progressed: report.progressed || reservation.warm,
             ..report
         };
+
         attempt.spooled.report = Some(report.clone());
         attempt.phase = AttemptPhase::Shipping;
         self.commands.push(Command::Spool(spool::encode(Entry::Finished(report.into()))));
         self.commands.push(Command::Ship(attempt.spooled.clone().into()));
     }
 
-    /// Replaces a result that has not been sent yet, with what has come to light about its work.
+    /// Replaces a result that has not been sent yet, once it is known where the attempt's work was
+    /// saved.
     pub fn amend(&mut self, fence: Fence, report: Report) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
         if attempt.spooled.report.as_ref().is_some_and(|old| *old != report) {
@@ -200,7 +209,8 @@ impl Holder {
         }
     }
 
-    /// The result goes after the log, so that whoever sees the one can read the other.
+    /// Sends the result now that the log is uploaded, so that whoever sees the result can read the
+    /// log.
     pub fn shipped(&mut self, fence: Fence) {
         let Some(attempt) = self.attempts.get_mut(&fence) else { return };
         attempt.phase = AttemptPhase::Reporting;
@@ -209,17 +219,19 @@ impl Holder {
         }
     }
 
-    /// Call at least twenty times in each lease time.
+    /// Sends heartbeats and notices timeouts. Call it at least twenty times in each lease time.
     pub fn tick(&mut self, now: Boot) {
         let orphaned = |attempt: &Attempt| now - attempt.until > self.orphan_after;
         for fence in self.fences(orphaned) {
             self.end(fence, Why::Orphaned);
         }
+
         if self.is_connected() {
             self.connected_at = now;
         }
         self.refuse_unanswered(now);
         let ttl = self.ttl();
+
         match &self.stream {
             Some(stream) if now - stream.heard > ttl * 3 / 5 => {
                 self.stream = None;
@@ -236,7 +248,7 @@ impl Holder {
         self.beat(now);
     }
 
-    /// Drains, and ends every attempt now.
+    /// Drains the worker, and ends every attempt now.
     pub fn evict(&mut self, now: Boot) {
         self.drain(now);
         self.evicting = true;
@@ -281,7 +293,8 @@ impl Holder {
     fn renew(&mut self, now: Boot, renewal: &Renewal) {
         for fence in renewal.fences.iter().map(|&fence| Fence(fence)) {
             let Some(attempt) = self.attempts.get_mut(&fence) else { continue };
-            // Counted from the sending, the lease ends here before it can end at the leader, however slow the reply.
+            // The lease counts from when the heartbeat was sent. So it ends here before it can end
+            // at the leader, however slow the reply is.
             let until = Boot(renewal.sent) + Duration::from_micros(attempt.spooled.accepted.ttl_us);
             if until <= attempt.until.max(now) {
                 continue;
@@ -302,6 +315,7 @@ impl Holder {
         if self.attempts.contains_key(&fence) {
             return;
         }
+
         let mut taken: Vec<u32> = self.spooled().map(|spooled| spooled.accepted.berth).collect();
         taken.sort_unstable();
         let dir_number =
@@ -310,6 +324,7 @@ impl Holder {
         let accepted = Accepted { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, berth: dir_number, relayed };
         self.commands.push(Command::Spool(spool::encode(Entry::Accepted(accepted.clone()))));
         let until = if grant.unfrozen { Boot::NEVER } else { Boot(grant.since) + Duration::from_micros(grant.ttl_us) };
+
         let spooled = Spooled { accepted, spent: Usd::ZERO, report: None };
         let reservation = Reservation { limit: Limit::from_wire(grant.reserved), ..Reservation::default() };
         self.attempts.insert(fence, Attempt { spooled, phase: AttemptPhase::Unstarted(grant), until, reservation });
@@ -366,7 +381,7 @@ impl Holder {
         self.send(from_worker::Message::Heartbeat(heartbeat));
     }
 
-    /// What cannot be sent now is sent after the next Welcome.
+    /// Drops the message if there is no leader. What matters is sent again after the next Welcome.
     fn send(&mut self, message: from_worker::Message) {
         if self.is_connected() {
             self.commands.push(Command::Send(message));
@@ -378,7 +393,7 @@ impl Holder {
     }
 }
 
-/// The report of an attempt that never had a process.
+/// Makes the report of an attempt that never had a process.
 fn unrun(ending: Ending, detail: &str) -> Report {
     Report { ending: ending.into(), detail: detail.into(), unstarted: true, ..Default::default() }
 }

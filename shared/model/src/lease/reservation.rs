@@ -8,16 +8,17 @@ use crate::ids::Fence;
 use crate::money::Usd;
 use crate::time::Boot;
 
-/// Names one request to spend. It is never 0, and a worker's process never uses one twice.
+/// Names one request to spend. A ticket is never 0, and a worker's process never uses it twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Work,
-    /// A refusal has no bearing on how the attempt ends.
+    /// The attempt is cleaning up, so a refusal has no bearing on how it ends.
     CleanUp,
-    /// The worst case of a call to a model. It is set aside, and not spent, until the call is settled.
+    /// The amount is the worst case of a call to a model. It is set aside, and not spent, until the
+    /// call is settled.
     Call,
 }
 
@@ -61,9 +62,10 @@ impl Default for Limit {
 #[derive(Default)]
 pub struct Reservation {
     pub limit: Limit,
-    /// The worst cases of its calls in flight.
+    /// The sum of the worst cases of the attempt's calls in flight.
     pub in_flight: Usd,
-    /// Served in order. Each is a process of the lane that waits, which is what bounds them.
+    /// Requests are served in order. Each comes from a waiting process of the lane, which bounds
+    /// their number.
     pub requests: VecDeque<QueuedSpend>,
     /// The last amount that was refused.
     pub refused: Usd,
@@ -71,12 +73,12 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// The first request, if the reservation covers it.
+    /// Takes the first request, if the reservation covers it.
     pub fn take_covered(&mut self, spent: Usd) -> Option<QueuedSpend> {
         self.requests.pop_front_if(|ask| self.limit.covers(spent + self.in_flight + ask.amount))
     }
 
-    /// Refuses the first request, if it is the one meant.
+    /// Refuses the first request, if `is_meant` holds for it.
     pub fn refuse(&mut self, is_meant: impl FnOnce(&QueuedSpend) -> bool) -> Option<Ticket> {
         let ask = self.requests.pop_front_if(|ask| is_meant(ask))?;
         if ask.purpose == Purpose::Work {

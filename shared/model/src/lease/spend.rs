@@ -1,4 +1,5 @@
-//! Spending within a lease: a lane gets only what is reserved, and its worker asks the leader for more.
+//! Spending within a lease: a lane gets only what is reserved, and its worker asks the leader for
+//! more.
 
 use laneway_proto::spool_entry::Entry;
 use laneway_proto::{Allowance, Tally, from_worker};
@@ -10,7 +11,8 @@ use crate::money::Usd;
 use crate::time::Boot;
 
 impl Holder {
-    /// A [`Command::Answer`] follows, now or later, unless the attempt ends first.
+    /// Asks to spend `amount`. A [`Command::Answer`] follows, now or later, unless the attempt ends
+    /// first.
     pub fn spend(&mut self, now: Boot, fence: Fence, ticket: Ticket, amount: Usd, purpose: Purpose) {
         match self.attempts.get_mut(&fence).filter(|attempt| matches!(attempt.phase, AttemptPhase::Started { .. })) {
             Some(attempt) => {
@@ -21,7 +23,7 @@ impl Holder {
         self.serve_requests(fence, purpose != Purpose::Call);
     }
 
-    /// A call that was allowed at this worst case is over.
+    /// Books the true `cost` of a call in place of the `worst` case that was set aside for it.
     pub fn settle(&mut self, fence: Fence, worst: Usd, cost: Usd) {
         let running = |attempt: &&mut super::Attempt| matches!(attempt.phase, AttemptPhase::Started { .. });
         let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
@@ -31,7 +33,7 @@ impl Holder {
         self.serve(fence);
     }
 
-    /// Nobody waits for the answer any more.
+    /// Drops a request whose answer nobody waits for any more.
     pub fn withdraw(&mut self, fence: Fence, ticket: Ticket) {
         if let Some(attempt) = self.attempts.get_mut(&fence) {
             attempt.reservation.requests.retain(|ask| ask.ticket != ticket);
@@ -39,7 +41,8 @@ impl Holder {
         }
     }
 
-    /// The attempt has had its first response.
+    /// Notes that the attempt has had its first response, so that lanes with the same prefix may
+    /// start.
     pub fn warm(&mut self, fence: Fence) {
         if self.attempts.get_mut(&fence).is_some_and(|attempt| !std::mem::replace(&mut attempt.reservation.warm, true))
         {
@@ -68,7 +71,8 @@ impl Holder {
         self.fences(has_news).into_iter().for_each(|fence| self.serve(fence));
     }
 
-    /// With no leader, a lane is frozen while it waits. One that is never frozen is refused after a lease time.
+    /// Refuses the requests that no leader has answered within a lease time. That applies only to
+    /// attempts that are never frozen, since any other is frozen while it waits.
     pub(super) fn refuse_unanswered(&mut self, now: Boot) {
         let ttl = self.ttl;
         let alone_since = self.connected_at;
@@ -86,7 +90,8 @@ impl Holder {
         self.serve_requests(fence, true);
     }
 
-    /// A call that the reservation covers is no news to the leader.
+    /// Answers the requests that the reservation covers. The leader gets a tally if `is_news`, or
+    /// if a request needs more.
     fn serve_requests(&mut self, fence: Fence, is_news: bool) {
         let running = |attempt: &&mut super::Attempt| matches!(attempt.phase, AttemptPhase::Started { .. });
         let Some(attempt) = self.attempts.get_mut(&fence).filter(running) else { return };
@@ -100,6 +105,7 @@ impl Holder {
             }
             self.commands.push(Command::Answer(ask.ticket, Ok(())));
         }
+
         let tally = attempt.reservation.tally(fence, *spent);
         if is_news || tally.wants > 0 {
             self.send(from_worker::Message::Tally(tally));

@@ -1,4 +1,5 @@
-//! The format of a worker's spool: an append-only list of entries, each with its length and checksum.
+//! The format of a worker's spool: an append-only list of entries, each with its length and
+//! checksum.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +24,8 @@ pub fn encode(entry: Entry) -> Vec<u8> {
     [&(body.len() as u32).to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body[..]].concat()
 }
 
-/// What the spool holds. A write that a crash or a full disk tore is passed over.
+/// Returns the attempts that the spool holds. A write that a crash or a full disk tore is passed
+/// over.
 pub fn replay(mut bytes: &[u8]) -> BTreeMap<Fence, Spooled> {
     let mut held = BTreeMap::new();
     while !bytes.is_empty() {
@@ -52,7 +54,7 @@ pub fn replay(mut bytes: &[u8]) -> BTreeMap<Fence, Spooled> {
     held
 }
 
-/// The shortest spool that replays to these attempts.
+/// Returns the shortest spool that replays to these attempts.
 pub fn compact<'a>(held: impl IntoIterator<Item = &'a Spooled>) -> Vec<u8> {
     let entries = |spooled: &Spooled| {
         let spent = Tally { fence: fence_of(&spooled.accepted.attempt).0, spent: spooled.spent.0, ..Tally::default() };

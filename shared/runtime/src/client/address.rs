@@ -19,27 +19,30 @@ pub enum Address {
     Tcp { tls: bool, host: String, port: u16 },
 }
 
-/// How far a connection's other end is believed.
+/// Says how far the other end of a connection is trusted.
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
     /// PEM certificates to trust in place of the system's.
     pub authority: Option<Vec<u8>>,
-    /// Tokens may cross a network unencrypted.
+    /// True if tokens may cross a network unencrypted.
     pub plaintext: bool,
 }
 
 impl Address {
-    /// `https://HOST:PORT`, `http://HOST:PORT` or `unix:PATH`. With no scheme, TLS unless `trust` or loopback allows less.
+    /// Reads `https://HOST:PORT`, `http://HOST:PORT` or `unix:PATH`. An address with no scheme uses
+    /// TLS, unless it is on loopback or `trust` allows plain text.
     pub fn parse(text: &str, trust: &Trust) -> Result<Self, String> {
         let text = text.trim();
         if let Some(path) = text.strip_prefix("unix:") {
             return Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into()));
         }
+
         let wrong = || format!("`{text}` is not a coordinator's address; write https://HOST:PORT");
         let uri: Uri = text.parse().map_err(|_| wrong())?;
         if !matches!(uri.path(), "" | "/") {
             return Err(wrong());
         }
+
         let authority = uri.authority().ok_or_else(wrong)?;
         let host = authority.host();
         let port = if authority.as_str() == host { Some(DEFAULT_PORT) } else { authority.port_u16() };
@@ -68,7 +71,8 @@ impl Address {
                         tokio::net::UnixStream::from_std(stream).map(TokioIo::new)
                     }))
                 };
-                // The pings end a call to a `run` that is suspended, so that the wait can be explained.
+                // The pings end a call to a `run` that is suspended, so that the wait can be
+                // explained.
                 let endpoint = Endpoint::from_static("http://localhost")
                     .http2_keep_alive_interval(Duration::from_secs(5))
                     .keep_alive_timeout(Duration::from_secs(10));
@@ -76,6 +80,7 @@ impl Address {
             }
             Self::Tcp { tls, host, .. } => self.connect_tcp(tls.then_some(bare(host)), trust).await,
         };
+
         connected.map_err(|error| {
             let cause = causes(&error).replace("transport error: ", "");
             let hints = [
@@ -88,7 +93,8 @@ impl Address {
     }
 
     async fn connect_tcp(&self, tls_name: Option<&str>, trust: &Trust) -> Result<Channel, tonic::transport::Error> {
-        // The pings end a call to a leader that is paused or cut off, so that its successor is found.
+        // The pings end a call to a leader that is paused or cut off, so that its successor is
+        // found.
         let mut endpoint = Endpoint::from_shared(self.to_string())?
             .connect_timeout(Duration::from_secs(3))
             .http2_keep_alive_interval(Duration::from_secs(2))

@@ -21,10 +21,11 @@ use laneway_model::limits::MESSAGE_BYTES;
 pub type Ops = OpsClient<InterceptedService<Channel, Bearer>>;
 pub type Fleet = FleetClient<InterceptedService<Channel, Bearer>>;
 
-/// Holds the certificates to trust themselves, for a sandbox that has no file of them.
+/// The variable that holds the trusted certificates themselves, for a sandbox that has no file of
+/// them.
 pub const AUTHORITY: &str = "LANEWAY_TLS_CA_PEM";
 
-/// The metadata that says who is calling.
+/// The key of the metadata that says who is calling.
 pub const USER: &str = "laneway-user";
 
 /// Adds the token and the user's name to each call.
@@ -62,7 +63,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// A connection to a coordinator inside this process.
+    /// Connects to a coordinator inside this process.
     pub async fn over(pipe: tokio::io::DuplexStream) -> Result<Self, tonic::transport::Error> {
         let mut pipe = Some(hyper_util::rt::TokioIo::new(pipe));
         let open = move |_| std::future::ready(pipe.take().ok_or(std::io::Error::from(std::io::ErrorKind::BrokenPipe)));
@@ -70,7 +71,7 @@ impl Connection {
         Ok(Self { address: Address::Unix(Default::default()), channel, bearer: Bearer::default() })
     }
 
-    /// The same connection, for another caller.
+    /// Returns the same connection with another caller's token.
     pub fn with_token(&self, token: &Secret) -> Self {
         Self { bearer: Bearer::new(Some(token)), ..self.clone() }
     }
@@ -96,7 +97,7 @@ pub enum NoLeader {
     Unreachable(String),
 }
 
-/// The coordinators that were named, and those that they told of.
+/// The coordinators that the user named, and those that they have told of.
 #[derive(Clone)]
 pub struct Coordinators {
     given: Vec<Address>,
@@ -111,17 +112,19 @@ impl Coordinators {
         Self { given, learned: Arc::default(), trust, bearer: Bearer::new(token), instead: None }
     }
 
-    /// For when these are only a guess. `instead` gives the right ones, once they are known.
+    /// Marks these addresses as a guess. `instead` returns the right addresses once they are known.
     pub fn unless(self, instead: impl Fn() -> Option<Self> + Send + Sync + 'static) -> Self {
         Self { instead: Some(Arc::new(instead)), ..self }
     }
 
-    /// True if it has given up a guess. Only a caller whom no leader has answered may do that, or it would change fleets.
+    /// Replaces guessed addresses by the right ones, and returns true if it did. Call it only
+    /// before any leader has answered, or the caller would change fleets.
     pub fn reconsider(&mut self) -> bool {
         self.instead.as_ref().and_then(|instead| instead()).map(|right| *self = right).is_some()
     }
 
-    /// Asks every known coordinator at once, so that one which hangs delays nobody. The first that leads wins.
+    /// Asks every known coordinator at once, so that a coordinator which hangs delays nobody. The
+    /// first that leads wins.
     pub async fn find_leader(&self, patience: Duration) -> Result<Connection, NoLeader> {
         let mut asked = Vec::new();
         let mut answers = FuturesUnordered::new();
@@ -134,6 +137,7 @@ impl Coordinators {
             }
             (self.locate(&address, patience).await, address, again)
         };
+
         let mut unanswered = 0;
         loop {
             for address in self.known() {
@@ -156,13 +160,15 @@ impl Coordinators {
                     }
                     let trouble = if reply.trouble.is_empty() { "it stands by" } else { &reply.trouble };
                     standby = Some(format!("{address}: {trouble}"));
-                    // It may take the lead while a silent one is still waited for.
+                    // This standby may take the lead while a silent coordinator is still waited
+                    // for.
                     answers.push(ask(address, true));
                 }
                 Err(status) if is_token_refusal(&status) => refused = Some(format!("{address}: {}", status.message())),
                 Err(status) => unreachable.push(format!("{address}: {}", status.message())),
             }
         }
+
         Err(match (refused, standby) {
             (Some(refused), _) => NoLeader::TokenRefused(refused),
             (None, Some(standby)) => NoLeader::Standby([vec![standby], unreachable].concat().join("; ")),
@@ -170,7 +176,7 @@ impl Coordinators {
         })
     }
 
-    /// Opens a connection of its own, without asking who leads.
+    /// Opens a new connection, without asking who leads.
     pub async fn connect(&self, address: &Address) -> Result<Connection, Status> {
         let channel = address.connect(&self.trust).await.map_err(Status::unavailable)?;
         Ok(Connection { address: address.clone(), channel, bearer: self.bearer.clone() })
@@ -188,7 +194,7 @@ impl Coordinators {
             let connection = self.connect(address).await?;
             let known = self.known().iter().map(ToString::to_string).collect();
             let reply = connection.ops().locate(LocateRequest { known }).await.map_err(|status| match address {
-                // This is all that a server which expects TLS gives away.
+                // A server that expects TLS gives away no more than this.
                 Address::Tcp { tls: false, .. } if matches!(status.code(), Code::Unknown | Code::Internal) => {
                     Status::unavailable(format!("{}; if it serves TLS, write https://", status.message()))
                 }
@@ -204,7 +210,8 @@ impl Coordinators {
     }
 
     fn learn(&self, addresses: &[String]) {
-        // Without a token only the Unix socket will answer. A socket's path means nothing on another machine.
+        // Without a token only the Unix socket will answer. A socket's path means nothing on
+        // another machine.
         let usable = |address: &Address| self.bearer.0.is_some() && matches!(address, Address::Tcp { .. });
         let parsed = addresses.iter().filter_map(|text| Address::parse(text, &self.trust).ok());
         let learned: Vec<Address> = parsed.filter(usable).collect();
@@ -218,7 +225,7 @@ pub fn is_token_refusal(status: &Status) -> bool {
     matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
 }
 
-/// Whether a call failed for want of a leader or a connection, so that sending it again may work.
+/// True if a call failed for want of a leader or a connection, so that sending it again may work.
 /// The coordinator uses none of these codes for an answer of its own.
 pub fn is_transient(status: &Status) -> bool {
     matches!(

@@ -15,7 +15,7 @@ use opentelemetry_sdk::trace::{
 
 /// How long a process that is ending waits for the collector.
 const LAST_CALL: Duration = Duration::from_millis(500);
-/// The standard 2,048 is less than a second of quick lanes.
+/// The standard queue of 2,048 spans holds less than a second of quick lanes.
 const QUEUE: usize = 16_384;
 
 fn variable(name: &str) -> Option<String> {
@@ -32,7 +32,7 @@ pub fn is_asked_for() -> bool {
         && names_otlp.unwrap_or_else(|| setting("ENDPOINT").is_some())
 }
 
-/// Dropping it sends what is left.
+/// Dropping this sends the spans that are left.
 pub struct Exporting(SdkTracerProvider);
 
 impl Exporting {
@@ -43,7 +43,9 @@ impl Exporting {
             ["http/protobuf", "grpc"].contains(&&*protocol),
             "the OTLP protocol `{protocol}` is neither `http/protobuf` nor `grpc`"
         );
-        // It outlasts the process's own runtime, and takes no time from it.
+
+        // The exporter gets a runtime of its own, which outlasts that of the process and takes no
+        // time from it.
         let runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = (protocol == "grpc").then(runtime).transpose()?.map(|runtime| &*Box::leak(runtime.into()));
         let _within = runtime.map(tokio::runtime::Runtime::enter);
@@ -53,6 +55,7 @@ impl Exporting {
         if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
             batches = batches.with_max_queue_size(QUEUE);
         }
+
         let mut resource = Resource::builder_empty()
             .with_attributes([
                 KeyValue::new("service.name", service),
@@ -62,6 +65,7 @@ impl Exporting {
         if variable("OTEL_SERVICE_NAME").is_some() {
             resource = resource.with_detector(Box::new(SdkProvidedResourceDetector));
         }
+
         let provider = SdkTracerProvider::builder()
             .with_span_processor(BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build())
             .with_id_generator(super::spans::Ids)
@@ -80,7 +84,7 @@ impl Drop for Exporting {
     }
 }
 
-/// Says once that the collector fails.
+/// Warns once each time that the collector begins to fail.
 #[derive(Debug)]
 struct WarningExporter {
     inner: opentelemetry_otlp::SpanExporter,

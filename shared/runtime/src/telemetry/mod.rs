@@ -1,4 +1,5 @@
-//! Sets up `tracing`: the log on stderr, and spans for a collector if the `OTEL_*` variables name one.
+//! Sets up `tracing`: the log on stderr, and spans for a collector if the `OTEL_*` variables name
+//! one.
 
 mod export;
 mod spans;
@@ -13,7 +14,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
-/// Logs what `RUST_LOG` asks for, else Laneway's own events from `level` up. Only a `service` sends spans.
+/// Logs what `RUST_LOG` asks for, else Laneway's own events from `level` up. Only a `service` sends
+/// spans.
 pub fn init(level: &str, json: bool, service: Option<&'static str>) -> Option<Exporting> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("laneway={level}")));
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

@@ -1,5 +1,6 @@
-//! One trace for a batch. Its id is the batch's uid and an attempt's span id is its fence, so any process can add to
-//! it, before or after a failover, with nothing handed over.
+//! Makes one trace for each batch. The trace's id is the batch's uid, and an attempt's span id is
+//! its fence. So any process can add to the trace, before or after a failover, with nothing handed
+//! over.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -28,7 +29,7 @@ thread_local! {
     static NEXT: Cell<(Option<TraceId>, Option<SpanId>)> = const { Cell::new((None, None)) };
 }
 
-/// Random, unless [`with_ids`] says otherwise.
+/// Makes random ids, unless [`with_ids`] has chosen them.
 #[derive(Debug)]
 pub(super) struct Ids;
 
@@ -69,12 +70,12 @@ fn trace_of(uid: &str) -> TraceId {
     TraceId::from_hex(uid).unwrap_or(TraceId::INVALID)
 }
 
-/// No fence has the top bit.
+/// Returns the id of a trace's root span. It has the top bit set, which no fence has.
 fn root_of(trace: TraceId) -> SpanId {
     SpanId::from(u128::from_be_bytes(trace.to_bytes()) as u64 | 1 << 63)
 }
 
-/// Each process asks its sampler about the whole trace, and so all agree.
+/// Each process asks its sampler about the whole trace, so all processes agree.
 fn flags(trace: TraceId) -> TraceFlags {
     let decide = |(_, config): &(_, Config)| {
         config.sampler.should_sample(None, trace, "batch", &SpanKind::Internal, &[], &[]).decision
@@ -98,6 +99,7 @@ pub fn attempt_span(grant: &Grant, worker: &str) -> Span {
     let Some((attempt, spec)) = grant.attempt.as_ref().zip(grant.spec.as_ref()) else {
         return Span::none();
     };
+
     let span = tracing::info_span!(
         target: TRACED,
         parent: None,
@@ -111,9 +113,10 @@ pub fn attempt_span(grant: &Grant, worker: &str) -> Span {
         laneway.cached = Empty,
         otel.status_code = Empty,
     );
+
     let trace = trace_of(&attempt.batch_uid);
     _ = span.set_parent(under(trace, root_of(trace)));
-    // Asking for its context is what gives it an id.
+    // A span gets its id when its context is first asked for.
     with_ids(trace, Some(attempt.fence.into()), || span.context());
     span
 }
@@ -127,6 +130,7 @@ pub fn send_span(past: PastSpan) {
     } else {
         (past.attempt.map(SpanId::from), under(trace, past.within.map_or(root_of(trace), SpanId::from)))
     };
+
     let facts = past.facts.into_iter().map(|(name, value)| KeyValue::new(name, value));
     let builder = SpanBuilder::from_name(past.name).with_start_time(from).with_attributes(facts);
     let mut span = with_ids(trace, id, || builder.start_with_context(tracer, &parent));

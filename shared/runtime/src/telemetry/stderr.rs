@@ -1,4 +1,4 @@
-//! Where the log goes. Lines that come together can share one write.
+//! Writes the log to standard error. Lines that come together can share one write.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ impl Write for Stderr {
     }
 }
 
-/// What `work` logs is written when it is done.
+/// Runs `work`, and then writes all that it has logged at once.
 pub fn in_one_write(work: impl FnOnce()) {
     HELD.set(Some(Vec::new()));
     work();

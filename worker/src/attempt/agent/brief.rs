@@ -1,4 +1,4 @@
-//! What an agent is told.
+//! Writes the prompts that an agent gets.
 
 use laneway_model::lane::{AgentTask, Lane};
 use laneway_proto::Land;
@@ -10,20 +10,20 @@ use crate::attempt_dir::is_empty;
 
 pub const RESULT_MARK: &str = "LANEWAY_RESULT:";
 
-/// Why the work so far does not count.
+/// Tells an agent why its work so far does not count.
 pub struct Feedback {
     pub cause: String,
     pub output: String,
     pub remedy: Remedy,
 }
 
-/// What an agent could do about it.
+/// What an agent could do about a failure.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Remedy {
     Mend,
-    /// A conflict with the base.
+    /// The agent could resolve a conflict with the base.
     Resolve,
-    /// What would hold its change for a person.
+    /// The agent could take back what would hold its change for a person.
     Reconsider,
 }
 
@@ -43,8 +43,8 @@ pub fn can_write(task: &AgentTask) -> bool {
     has_tool(task, &["shell", "bash"]) && has_tool(task, &["edit", "write"])
 }
 
-/// A new conversation opens with the same words in every lane, so they are part of a shared prefix, and the task's own
-/// first word is never taken for a command.
+/// Writes the prompt of one turn. A new conversation opens with the same words in every lane, so
+/// they are part of a shared prefix, and the task's own first word is never taken for a command.
 pub fn prompt(launcher: &Launcher<'_>, conversation_store: &ConversationStore, feedback: Option<&Feedback>) -> String {
     let mut parts = Vec::new();
     let is_new = conversation_store.session().is_none();
@@ -67,6 +67,7 @@ pub fn prompt(launcher: &Launcher<'_>, conversation_store: &ConversationStore, f
         parts.extend(how_it_is_judged(launcher.lane));
         parts.push(format!("# Task\n\n{}", launcher.task.prompt));
     }
+
     if let Some(ending) = conversation_store.last_ending()
         && feedback.is_none()
     {
@@ -76,18 +77,20 @@ pub fn prompt(launcher: &Launcher<'_>, conversation_store: &ConversationStore, f
             "# Since then\n\n{whose} ended as {ending}. See how the work stands, and go on with the task."
         ));
     }
+
     if !is_new && conversation_store.has_moved() {
         parts.push(format!("The workspace has moved to {}.", launcher.places.workspace.display()));
     }
     if !is_new && feedback.is_none() && is_empty(&launcher.places.workspace) {
         parts.push("The workspace is empty now.".into());
     }
+
     parts.extend(conversation_store.unheard_replies().map(|reply| format!("# A person's reply\n\n{reply}")));
     parts.extend(feedback.map(word_feedback));
     if parts.is_empty() { "Go on with the task.\n".into() } else { parts.join("\n\n") + "\n" }
 }
 
-/// A script is shown without the shell that runs it.
+/// Shows a script without the shell that runs it.
 fn show_command(argv: &[String]) -> String {
     match argv {
         [_, .., flag, script] if flag.starts_with('-') && flag.ends_with('c') => script.trim_end().into(),

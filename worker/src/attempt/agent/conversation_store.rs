@@ -1,4 +1,5 @@
-//! Carries a conversation from one attempt to the next: its transcript, and a note about it, both in the checkpoint.
+//! Carries a conversation from one attempt to the next: its transcript, and a note about it, both
+//! in the checkpoint.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -13,7 +14,7 @@ use super::launch::Launcher;
 use crate::attempt_dir::open_within;
 use crate::mask::Mask;
 
-/// It is stored, so fields are only ever added.
+/// Checkpoints hold this as JSON, so fields are only ever added.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Note {
@@ -21,10 +22,11 @@ struct Note {
     /// A lane whose prompt has changed starts afresh.
     prompt_crc: u32,
     session: Option<String>,
-    /// Below the agent's own folder.
+    /// The transcript's path below the agent's own folder.
     transcript: Option<PathBuf>,
     workspace: PathBuf,
-    /// All that people have replied, by `attempt`; and the last of those that it has had.
+    /// All that people have replied, by attempt. `reply` is the last of those that the agent has
+    /// had.
     replies: BTreeMap<u32, String>,
     reply: u32,
     last_ending: Option<String>,
@@ -37,7 +39,7 @@ pub struct ConversationStore {
     transcripts: &'static str,
     workspace: PathBuf,
     note: Note,
-    /// The agent's file, and how much of it has been copied.
+    /// The inode of the agent's transcript, and how much of it has been copied.
     copied: (u64, u64),
 }
 
@@ -46,7 +48,7 @@ const LINE_BYTES: u64 = 64 << 20;
 const INTERRUPTED: &str = "lost: its worker was lost";
 
 impl ConversationStore {
-    /// Puts the transcript where the agent looks for it.
+    /// Reads the note, and puts the transcript where the agent looks for it.
     pub fn load(folder: &Path, launcher: &Launcher<'_>) -> io::Result<Self> {
         let note: Note = fs::read(folder.join("note.json"))
             .ok()
@@ -56,15 +58,18 @@ impl ConversationStore {
         let workspace = launcher.places.workspace.clone();
         let transcripts = launcher.agent.transcripts;
         let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, copied: (0, 0) };
+
         let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
         let is_the_same = this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
         let is_inside = |path: &PathBuf| {
             path.starts_with(transcripts) && path.components().all(|part| matches!(part, Component::Normal(_)))
         };
+
         match this.note.transcript.clone().filter(|path| is_the_same && is_inside(path) && this.copy().exists()) {
             Some(path) => this.restore(&this.home.join(path))?,
             None => this.forget(),
         }
+
         this.note.agent = launcher.agent.name.into();
         this.note.prompt_crc = prompt_crc;
         Ok(this)
@@ -74,7 +79,8 @@ impl ConversationStore {
         self.folder.join("transcript.jsonl")
     }
 
-    /// The copy may have been taken in the middle of a line.
+    /// Writes the transcript's whole lines to `to`. The copy may have been taken in the middle of a
+    /// line.
     fn restore(&mut self, to: &Path) -> io::Result<()> {
         let mut lines = fs::read(self.copy())?;
         lines.truncate(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
@@ -97,7 +103,7 @@ impl ConversationStore {
         self.note.workspace != self.workspace
     }
 
-    /// A new conversation has heard none.
+    /// Returns the replies that the agent has yet to get. A new conversation has had none.
     pub fn unheard_replies(&self) -> impl Iterator<Item = &str> {
         self.note.replies.range(self.session().map_or(0, |_| self.note.reply + 1)..).map(|(_, text)| &**text)
     }
@@ -111,7 +117,8 @@ impl ConversationStore {
         self.note.replies.extend(reply.map(|reply| (reply.attempt, reply.text.clone())));
     }
 
-    /// The model has answered, so from now on this conversation is worth going on with.
+    /// Call this once the model has answered, since from then on the conversation is worth going on
+    /// with.
     pub fn keep(&mut self, session: &str) {
         if self.session() != Some(session) {
             self.note.transcript = self.note.transcript.take().filter(|path| is_of(path, session));
@@ -146,7 +153,8 @@ impl ConversationStore {
         }
     }
 
-    /// Copies the new lines of the session's transcript with their secrets masked, and shows them to `read`.
+    /// Copies the new lines of the session's transcript with their secrets masked, and shows them
+    /// to `read`.
     pub fn catch_up(&mut self, session: &str, mask: &Mask, mut read: impl FnMut(&[u8])) -> io::Result<()> {
         if !self.note.transcript.as_ref().is_some_and(|path| is_of(path, session)) {
             let Some(path) = find(&self.home, self.transcripts.into(), session, 4) else { return Ok(()) };
@@ -154,6 +162,7 @@ impl ConversationStore {
             self.copied = (0, 0);
             self.save();
         }
+
         let mut source = open_within(&self.home, self.note.transcript.as_deref().unwrap_or(Path::new("")))?;
         let found = source.metadata()?;
         let mut copy = File::options().append(true).create(true).open(self.copy())?;
@@ -161,6 +170,7 @@ impl ConversationStore {
             copy.set_len(0)?;
             self.copied = (found.ino(), 0);
         }
+
         source.seek(SeekFrom::Start(self.copied.1))?;
         let mut source = BufReader::new(source.take(found.len() - self.copied.1));
         let mut line = Vec::new();
@@ -182,7 +192,7 @@ fn is_of(path: &Path, session: &str) -> bool {
     path.to_str().and_then(|path| path.strip_suffix(".jsonl")).is_some_and(|stem| stem.ends_with(session))
 }
 
-/// Later names first, since folders may be named by date.
+/// Searches for a session's transcript. Later names go first, since folders may be named by date.
 fn find(home: &Path, folder: PathBuf, session: &str, depth: u32) -> Option<PathBuf> {
     let mut entries: Vec<_> = fs::read_dir(home.join(&folder)).ok()?.flatten().collect();
     entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.file_name()));

@@ -1,4 +1,4 @@
-//! An agent's command line and environment.
+//! Prepares an agent's command line and environment.
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -30,7 +30,7 @@ pub struct Launcher<'a> {
     /// The agent's own folder. A login is used where it is, and never copied.
     pub home: PathBuf,
     pub login: Option<LinkedLogin>,
-    /// What the agent's own program runs in. The lane's other commands do not see its login.
+    /// The sandbox of the agent's own program. The lane's other commands do not see the login.
     pub sandbox: Option<Sandbox>,
     uses_own_sandbox: bool,
     files: PathBuf,
@@ -38,7 +38,7 @@ pub struct Launcher<'a> {
     endpoint: Endpoint,
     is_capped: bool,
     servers: BTreeMap<String, McpServer>,
-    /// The names of the lane's variables, and the changes for the agent alone.
+    /// The names of the lane's variables. `variables` has the changes for the agent alone.
     lane_variables: Vec<String>,
     variables: Variables,
 }
@@ -59,6 +59,7 @@ impl<'a> Launcher<'a> {
         let mut variables = removals(agent, &lane_variables);
         let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         let mut home = own.home.clone();
+
         let mut login = None;
         let endpoint = match &services.relay {
             Some((_, access)) => Endpoint::Relay {
@@ -75,10 +76,12 @@ impl<'a> Launcher<'a> {
                 Endpoint::Direct { url: base_url(agent, briefing) }
             }
         };
+
         // Naming the usual folder would make an agent look for some of its files elsewhere.
         if home == own.home || agents::variable(agent.home.0).is_some() || lane.work.env.contains_key("HOME") {
             set(agent.home.0, home.as_os_str().as_bytes());
         }
+
         let uses_own_sandbox = environment.sandbox.is_none() && can_use_own_sandbox(context, agent, task)?;
         let sandbox = environment.isolation.as_ref().map(|isolation| {
             let mut sandbox = isolation.sandbox(&places.workspace, &places.home());
@@ -91,7 +94,8 @@ impl<'a> Launcher<'a> {
             }
             sandbox.with(Access::Write, &own.home).with(Access::Read, &own.files)
         });
-        // The times in its messages are read as UTC.
+
+        // The times in the agent's messages are read as UTC.
         set("TZ", b"UTC");
         let unproxied = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| environment.get(name));
         let unproxied = unproxied.into_iter().chain(["127.0.0.1".into()]).collect::<Vec<_>>().join(",");
@@ -103,12 +107,14 @@ impl<'a> Launcher<'a> {
             let headers = [("Authorization".into(), format!("Bearer ${{{DATABASE_TOKEN}}}"))].into();
             servers.insert(BROKER.into(), McpServer { url, headers, ..McpServer::default() });
         }
+
         // A header may hold a secret, which must be in no file and on no command line.
         for (number, header) in (1..).zip(servers.values_mut().flat_map(|server| server.headers.values_mut())) {
             let name = format!("LANEWAY_MCP_HEADER_{number}");
             set(&name, expand(header, environment).as_bytes());
             *header = name;
         }
+
         let program = find_program(agent.name).with_context(|| format!("its worker no longer has `{}`", agent.name))?;
         Ok(Self {
             agent,
@@ -153,6 +159,7 @@ impl<'a> Launcher<'a> {
             uses_own_sandbox: self.uses_own_sandbox,
             limit,
         })?;
+
         let defaults = default_env.into_iter().filter(|(name, _)| !self.lane_variables.iter().any(|own| own == name));
         let mut variables = self.variables.clone();
         variables.extend(defaults.chain(env).map(|(name, value)| (name.into(), Some(value.into()))));
@@ -173,7 +180,8 @@ fn can_use_own_sandbox(context: &Context, agent: &Agent, task: &AgentTask) -> Re
     Ok(false)
 }
 
-/// The worker's variables that would steer the agent; and the lane's, if they would change who pays or how.
+/// Lists the variables to remove: those of the worker that would steer the agent, and those of the
+/// lane that would change who pays or how.
 fn removals(agent: &Agent, lane_variables: &[String]) -> Variables {
     let steers = |name: &String| agent.prefixes.iter().any(|prefix| name.starts_with(prefix));
     let inherited = std::env::vars_os()

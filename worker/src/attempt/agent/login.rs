@@ -1,5 +1,6 @@
-//! An isolated agent on the user's login. Its own folder has links to the login file and the settings, so the rest of the
-//! user's folder, with all the user's conversations, stays hidden.
+//! Lets an isolated agent use the user's login. The agent's own folder has links to the login file
+//! and the settings, so the rest of the user's folder, with all the user's conversations, stays
+//! hidden.
 
 use std::fs;
 use std::io::{self, Read, Write};
@@ -32,8 +33,9 @@ impl LinkedLogin {
         sandbox.add(Access::Write, [self.users.join(self.agent.login_file)]);
     }
 
-    /// An agent that has refreshed its token may have put a file in place of the link. The old token is then spent, so
-    /// the user's file must get the new one. It is written in place, since other sandboxes hold that very file.
+    /// Copies a refreshed login back to the user's file. An agent that refreshes its token may put
+    /// a file in place of the link, and the old token is then spent. The user's file is written in
+    /// place, since other sandboxes hold that very file.
     pub fn take_back(&self) -> io::Result<()> {
         let name = Path::new(self.agent.login_file);
         let mut stored = Vec::new();

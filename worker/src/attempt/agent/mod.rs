@@ -44,20 +44,20 @@ pub struct Conversation<'a> {
     launcher: Launcher<'a>,
     briefing: &'a Briefing,
     fence: Fence,
-    /// The prompt, and the agent's standard error.
+    /// The files for the prompt and for the agent's standard error.
     files: [PathBuf; 2],
     result: &'a Path,
     conversation_store: ConversationStore,
     usage_tracker: UsageTracker<'a>,
-    /// Of the last turn.
+    /// What is known of the last turn.
     reading: Reading,
     has_run: bool,
-    /// The worker stopped the last turn, for the sake of a cap.
+    /// True if the worker stopped the last turn for the sake of a cap.
     was_stopped: bool,
 }
 
 impl<'a> Conversation<'a> {
-    /// `None` for a command.
+    /// Returns `None` for a lane that runs a command.
     pub fn open(
         context: &Context,
         grant: &'a LaneGrant,
@@ -87,7 +87,8 @@ impl<'a> Conversation<'a> {
         self.briefing.verify_turns
     }
 
-    /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on the work so far.
+    /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on
+    /// the work so far.
     pub async fn turn(&mut self, processes: &mut Processes<'_>, feedback: Option<&Feedback>) -> Result<Ran> {
         loop {
             if self.usage_tracker.left() == Some(Usd::ZERO) && self.has_run {
@@ -104,7 +105,8 @@ impl<'a> Conversation<'a> {
                 }
                 other => return Ok(other),
             };
-            // It goes on with the limit that it lacked, or without one that it turned out not to need, or has no money left.
+            // The agent runs again with the limit that it lacked, or without a limit that it turned
+            // out not to need. If it has no money left, the next round ends the turn.
             let is_at_our_limit = class == Class::BudgetStop
                 && limit.is_some_and(|limit| self.reading.cost.is_some_and(|cost| cost >= limit));
             if is_at_our_limit || (self.was_stopped && class == Class::Killed) {
@@ -113,7 +115,8 @@ impl<'a> Conversation<'a> {
                 }
                 continue;
             }
-            // A conversation that has failed would fail again, and one that has claimed success would only claim it again.
+            // A conversation that has failed would fail again, and a conversation that has claimed
+            // success would only claim it again.
             if matches!(class, Class::ResumeFailed | Class::TaskFailure | Class::FalseSuccess)
                 && self.usage_tracker.lacked().is_none()
             {
@@ -145,6 +148,7 @@ impl<'a> Conversation<'a> {
         if let Err(why) = processes.unless_ended(permits.acquire()).await {
             return Ok((Ran::Never(ended_for(why)), Class::Killed, String::new()));
         }
+
         let on_response = {
             let spend_requests = context.spend_requests.clone();
             let fence = self.fence;
@@ -153,6 +157,7 @@ impl<'a> Conversation<'a> {
                 drop(refreshing);
             }
         };
+
         let mut monitor = AgentMonitor::new(
             &self.launcher,
             self.files.clone(),
@@ -161,6 +166,7 @@ impl<'a> Conversation<'a> {
             Box::new(on_response),
         );
         processes.end_line().await;
+
         let lanes_sandbox = std::mem::replace(&mut processes.environment.sandbox, self.launcher.sandbox.clone());
         let ran = processes.run(&argv, &variables, Some(&mut monitor)).await;
         processes.environment.sandbox = lanes_sandbox;
@@ -174,11 +180,13 @@ impl<'a> Conversation<'a> {
         if reading.phase == AgentPhase::Done && matches!(ran, Ran::Exited(Exit::Signal(libc::SIGKILL))) {
             processes.remark("the agent stayed after its result, and was killed").await;
         }
+
         let exit = match ran {
             Ran::Exited(Exit::Code(code)) => code,
             Ran::Exited(Exit::Signal(signal)) => 128 + signal,
             Ran::Exited(_) | Ran::CutShort(_) | Ran::Never(_) | Ran::Judged(_) => 137,
         };
+
         let (class, words) = reader.conclude(&reading, exit, &stderr, clock::wall());
         let was_killed = match &ran {
             Ran::Exited(Exit::Code(_) | Exit::Signal(_)) => class == Class::Killed,
@@ -186,17 +194,20 @@ impl<'a> Conversation<'a> {
             Ran::CutShort(report) => report.ending() != Ending::Stopped,
             Ran::Never(_) | Ran::Judged(_) => false,
         };
+
         self.usage_tracker.add(&reading, was_killed).await;
         self.reading = reading;
         Ok((ran, class, words))
     }
 
-    /// A login's token can be refreshed only once, so while it is stale, lanes start one after another's first response.
+    /// Waits for the turn to refresh a stale login. A token can be refreshed only once, so each
+    /// lane starts only after the lane before it has had a response.
     async fn wait_for_login(&self, processes: &mut Processes<'_>) -> Option<OwnedMutexGuard<()>> {
         let is_stale = || {
             self.launcher.is_direct()
                 && matches!(self.launcher.agent.login(), Some(Login::Subscription { needs_refresh: true }))
         };
+
         let permits = processes.permits;
         let lock = processes.context.login_refresh.clone();
         if !is_stale() {
@@ -208,14 +219,16 @@ impl<'a> Conversation<'a> {
         is_stale().then_some(turn)
     }
 
-    /// An agent that cannot write files ends its answer with its result.
+    /// Writes the result file for an agent that cannot write files, and so ends its answer with its
+    /// result.
     fn take_result_from_answer(&self) {
         let answer = if brief::can_write(self.launcher.task) { "" } else { &self.reading.answer };
         let after_marks = answer.rmatch_indices(brief::RESULT_MARK).map(|(at, mark)| &answer[at + mark.len()..]);
         if let Some(rest) =
             after_marks.map(|rest| rest.trim_start_matches([' ', '\n', '`', '*'])).find(|rest| rest.starts_with('{'))
         {
-            // What is no JSON is passed on as it is, to be refused.
+            // A result that is not JSON is passed on as it is, so that it is refused with the usual
+            // words.
             let result =
                 serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Value>().next().and_then(Result::ok);
             let result = result.map_or_else(|| rest.into(), |result| result.to_string());
@@ -223,7 +236,8 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    /// Whether this conversation has had a statement answered, in this attempt or an earlier one.
+    /// True if this conversation has had a statement answered, in this attempt or an earlier
+    /// attempt.
     pub fn has_had_sql(&mut self, in_this_attempt: bool) -> bool {
         self.conversation_store.has_had_sql(in_this_attempt)
     }
@@ -232,20 +246,20 @@ impl<'a> Conversation<'a> {
         self.conversation_store.forget();
     }
 
-    /// A server that the lane must have reached, and did not.
+    /// Returns an MCP server that the lane must have reached, and did not.
     pub fn unreached_server(&self) -> Option<&str> {
         let named = required_servers(self.launcher.lane);
         let connected = self.reading.servers.as_ref()?;
         self.launcher.server_names().chain(named).find(|name| !connected.contains(*name))
     }
 
-    /// As JSON, if the lane has a schema.
+    /// Returns the agent's answer as JSON, if the lane has a schema.
     pub fn output(&self) -> Result<Option<serde_json::Value>, String> {
         let schema = self.launcher.task.output_schema.as_ref();
         schema.map(|schema| schema::fit(schema, &self.reading)).transpose()
     }
 
-    /// Adds what the agent used, and remembers how the attempt ended.
+    /// Adds what the agent used to the report, and remembers how the attempt ended.
     pub fn close(mut self, report: &mut Report) {
         self.usage_tracker.enter(report);
         self.conversation_store.end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));

@@ -18,16 +18,17 @@ use crate::permits::Permits;
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
 pub struct AgentMonitor<'a> {
-    /// Its standard input and its standard error.
+    /// The files for the agent's standard input and its standard error.
     pub files: [PathBuf; 2],
     pub reading: Reading,
-    /// The stopwatch's reading when it gave its result, or since then ended its last task in the background.
+    /// The stopwatch's reading when the agent gave its result, or when it later ended its last task
+    /// in the background.
     pub done_since: Option<Duration>,
     pub next_poll: Instant,
     pub was_stopped: bool,
     takes_a_limit: bool,
     reader: Box<dyn Reader>,
-    /// Of its output, and of its transcript.
+    /// The buffers for the agent's output and for its transcript.
     lines: [Lines; 2],
     login: Option<&'a LinkedLogin>,
     conversation_store: &'a mut ConversationStore,
@@ -106,7 +107,9 @@ impl<'a> AgentMonitor<'a> {
         if let Some(Err(error)) = self.login.map(LinkedLogin::take_back) {
             tracing::warn!("cannot save the agent's refreshed login: {error}");
         }
-        // The agent prints nothing until a whole block has come, and the relay sees that begin.
+
+        // The agent prints nothing until a whole block has come, but the relay sees the block
+        // begin.
         self.reading.responded |=
             self.usage_tracker.responses() > self.responses_before && self.reading.session.is_some();
         self.note_response();
@@ -117,6 +120,7 @@ impl<'a> AgentMonitor<'a> {
                 self.reader.record(&record, &mut self.reading);
             }
         };
+
         let copied = self
             .conversation_store
             .catch_up(&session, mask, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
@@ -144,7 +148,7 @@ impl<'a> AgentMonitor<'a> {
         });
     }
 
-    /// Whether to interrupt it, for the sake of a cap. True only once.
+    /// True if the agent must be interrupted for the sake of a cap. It is true only once.
     pub fn must_stop(&mut self) -> bool {
         let must = !self.was_stopped && self.usage_tracker.must_stop(&self.reading, self.takes_a_limit);
         self.was_stopped |= must;

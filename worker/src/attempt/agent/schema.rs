@@ -1,4 +1,4 @@
-//! An agent's answer against the lane's `output_schema`.
+//! Checks an agent's answer against the lane's `output_schema`.
 
 use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader};
 use laneway_model::limits::OUTPUT_BYTES;
@@ -40,6 +40,7 @@ pub fn fit(schema: &str, reading: &Reading) -> Result<Value, String> {
     if answer.to_string().len() > OUTPUT_BYTES {
         return Err("its answer is above the limit of 256 KiB".into());
     }
+
     let (schemas, index) = compile(schema).map_err(|cause| format!("its `output_schema` {cause}"))?;
     let fits = schemas
         .validate(&answer, index)

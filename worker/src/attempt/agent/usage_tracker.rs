@@ -1,4 +1,5 @@
-//! What an agent has used over its turns. The relay's books count if it saw any call; else the agent's own word does.
+//! Tracks what an agent has used over its turns. The relay's totals count if the relay saw any
+//! call. Otherwise the agent's own figures do.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,21 +11,21 @@ use laneway_proto::{Briefing, Price, Report, Tokens};
 use crate::agents::{AgentPhase, Reading};
 use crate::gateway::{Relay, RelayTotals};
 
-/// For the relay to see that a dead agent has hung up.
+/// How long the relay gets to notice that a dead agent has hung up.
 const HANG_UP_WAIT: Duration = Duration::from_secs(2);
 
 pub struct UsageTracker<'a> {
     relay: Option<&'a Relay>,
     prices: &'a BTreeMap<String, Price>,
-    /// By the agent's word, in the turns that are over.
+    /// The agent's own figures for the turns that are over.
     tokens: Tokens,
     cost: Usd,
     windows: BTreeMap<String, laneway_proto::Reading>,
     was_killed_unreported: bool,
-    /// For a subscription under a cap: the most that it may spend if it is billed, and whether that is expected.
+    /// The most that a subscription under a cap may spend, if its calls are billed.
     limit: Option<Usd>,
     is_expected_to_bill: bool,
-    /// For a subscription, once the model has answered.
+    /// Whether a subscription's calls are billed. It is known once the model has answered.
     billed: Option<bool>,
     is_a_subscription: bool,
 }
@@ -57,7 +58,8 @@ impl<'a> UsageTracker<'a> {
         self.totals()?.lacked
     }
 
-    /// These are sums over many calls, so the price for one long call does not apply.
+    /// Returns the agent's own figures. They are sums over many calls, so the price for one long
+    /// call does not apply.
     fn reported(&self, reading: &Reading) -> (Tokens, Usd) {
         let priced = |(model, tokens): (&String, &Tokens)| {
             Some(prices::cost(&Price { long_above: 0, ..prices::find(self.prices, model)? }, *tokens, 0))
@@ -76,7 +78,7 @@ impl<'a> UsageTracker<'a> {
         self.totals().map_or_else(|| self.reported(reading).1, |totals| totals.cost)
     }
 
-    /// The limit for the agent's next run, if its calls are taken to be billed.
+    /// Returns the limit for the agent's next run, if its calls are taken to be billed.
     pub fn left(&self) -> Option<Usd> {
         if !self.billed.unwrap_or(self.is_expected_to_bill) {
             return None;
@@ -84,7 +86,8 @@ impl<'a> UsageTracker<'a> {
         Some(self.limit? - self.spent(&Reading::default()))
     }
 
-    /// Whether the run must be stopped: it is billed, and has either spent its limit or could keep to one and has none.
+    /// True if the run is billed, and has either spent its limit or could keep to a limit and was
+    /// given none.
     pub fn must_stop(&self, reading: &Reading, takes_a_limit: bool) -> bool {
         let Some(limit) = self.limit else { return false };
         if !reading.is_billed || reading.phase == AgentPhase::Done {
@@ -113,6 +116,7 @@ impl<'a> UsageTracker<'a> {
             Some(totals) => (totals.tokens, Usd::ZERO, false),
             None => (self.tokens, self.cost, self.was_killed_unreported),
         };
+
         report.tokens = Some(tokens);
         report.cost_unknown = unknown;
         report.billed = self.billed;

@@ -1,4 +1,4 @@
-//! How an agent's run ends its attempt.
+//! Decides how an agent's run ends its attempt.
 
 use laneway_model::prices;
 use laneway_model::time::micros;
@@ -9,12 +9,13 @@ use crate::attempt::outcome::report;
 use crate::gateway::{Refusal, RelayTotals};
 use crate::watchdog::Exit;
 
-/// The leader parks the lane, unless there is money for more.
+/// Makes the report on which the leader parks the lane, unless there is money for more.
 pub fn at_the_cap() -> Report {
     Report { refused: 10_000, ..report(Ending::Failed, "the agent stopped at the cap") }
 }
 
-/// The relay's own record goes before what the agent makes of a refusal.
+/// Makes the report for a finished run. The relay's own record goes before what the agent makes of
+/// a refusal.
 pub fn judge(class: Class, words: &str, exit: Exit, totals: Option<RelayTotals>) -> Report {
     let totals = totals.unwrap_or_default();
     let words = words.trim();
@@ -22,16 +23,19 @@ pub fn judge(class: Class, words: &str, exit: Exit, totals: Option<RelayTotals>)
         said: Some(Said { code: code.into(), ..said }.into()),
         ..report(Ending::Deferred, words)
     };
+
     let (exit_code, how) = match exit {
         Exit::Code(code) => (Some(code), format!("exit code {code}")),
         other => (None, crate::attempt::outcome::of_exit(other, "", "".as_ref()).detail),
     };
+
     let class = match (class, totals.rejection.and_then(|rejection| rejection.class())) {
         // Only the agent's words tell which window is full, and until when.
         (Class::UsageLimit(_), Some(Class::Transient { rate_limited: true })) | (_, None) => class,
         (Class::TaskFailure | Class::Transient { .. } | Class::UsageLimit(_), Some(by_status)) => by_status,
         (_, Some(_)) => class,
     };
+
     let verdict = match (totals.refusal, totals.lacked, class) {
         (Some(Refusal::Unpriced(model)), ..) => {
             report(Ending::Failed, format!("it is under a cap, and {}", prices::unknown(&model)))

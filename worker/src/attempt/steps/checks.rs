@@ -1,4 +1,4 @@
-//! `--check-cache`: finding out whether a lane deserves to be cached.
+//! The steps of `--check-cache`, which find out whether a lane deserves to be cached.
 
 use std::sync::Arc;
 
@@ -14,8 +14,8 @@ use crate::repo::listed;
 use crate::workspace::Earlier;
 
 impl Steps<'_> {
-    /// Before the work. For `determinism` it takes away the outputs that are there already, or `make` would do nothing
-    /// twice, and gives them.
+    /// Prepares the check before the work runs. For `determinism` it takes away and returns the
+    /// outputs that are there already, or `make` would do nothing twice.
     pub(super) async fn begin_check(
         &mut self,
         check: CacheCheck,
@@ -29,6 +29,7 @@ impl Steps<'_> {
             off_thread(move || source_hashes.inputs.copy(&from, &to, &top)).await?;
             self.processes.environment.move_to(&inputs_only.workspace, &self.places.home());
         }
+
         match check {
             CacheCheck::Determinism => {
                 let before = self.gather(Manifest::default(), None).await?.bundle;
@@ -45,7 +46,8 @@ impl Steps<'_> {
         }
     }
 
-    /// After work that has succeeded. It leaves that run's outputs in the workspace.
+    /// Finishes the check after work that has succeeded. It leaves the first run's outputs in the
+    /// workspace.
     pub(super) async fn end_check(
         &mut self,
         before: Option<Arc<Bundle>>,
@@ -62,6 +64,7 @@ impl Steps<'_> {
         if let Some(conversation) = &mut self.conversation {
             conversation.start_afresh_next_time();
         }
+
         let mut again = self.set_up_and_work(Earlier::Unfinished).await.unwrap_or_else(|failure| *failure.report);
         let second = self.gather(Manifest::default(), None).await?.bundle;
         self.start_afresh(&before, &second, source_hashes).await?;
@@ -71,6 +74,7 @@ impl Steps<'_> {
             add_detail(&mut again, "that was its second run, under `--check-cache determinism`");
             return Err(StepFailure::of_step(again));
         }
+
         let differences: Vec<_> =
             first.differences(&second).into_iter().map(|path| path.display().to_string()).collect();
         match &differences[..] {
@@ -79,7 +83,7 @@ impl Steps<'_> {
         }
     }
 
-    /// Of all the outputs, only those that are inputs too stay, as they were before.
+    /// Removes the outputs. Only those that are inputs too stay, as they were `before`.
     async fn start_afresh(
         &self,
         before: &Arc<Bundle>,

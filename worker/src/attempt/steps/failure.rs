@@ -1,4 +1,4 @@
-//! What keeps finished work from counting.
+//! The failure of a step, which keeps the work from counting.
 
 use laneway_model::lease::Why;
 use laneway_model::repo::OUTAGE_CODE;
@@ -13,15 +13,15 @@ use crate::repo::WorkspaceError;
 pub struct StepFailure {
     /// How the attempt ends, if it ends here.
     pub report: Box<Report>,
-    /// What shows it.
+    /// The output that shows the failure.
     pub output: String,
     pub remedy: Option<Remedy>,
-    /// The log has it.
+    /// True if the log tells of the failure already.
     pub is_logged: bool,
 }
 
 impl StepFailure {
-    /// A step has put its own failure in the log.
+    /// Makes the failure of a step that has put its own words in the log.
     pub fn of_step(report: Report) -> Self {
         Self { is_logged: true, ..report.into() }
     }

@@ -1,5 +1,5 @@
-//! The user's `pre-commit` and `pre-push` hooks. A hook runs the work's code, so it is a step of the attempt, within the
-//! lane's isolation, and the worker's own git runs none.
+//! The user's `pre-commit` and `pre-push` hooks. A hook runs the work's code, so it is a step of
+//! the attempt, within the lane's isolation, and the worker's own git runs none.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -17,21 +17,23 @@ use crate::attempt_dir::open_within;
 use crate::isolation::Access;
 use crate::workspace::Draft;
 
-/// As they were before the work ran, so that it can neither add one nor point git past them.
+/// The hooks as they were before the work ran, so that the work can neither add a hook nor point
+/// git past them.
 #[derive(Default)]
 pub struct Hooks {
     pre_commit: Option<Hook>,
     pre_push: Option<Hook>,
     /// The user's own folder of hooks, which an isolated lane may not see otherwise.
     users_folder: Option<PathBuf>,
-    /// The last to run has refused the work, which is therefore not pushed as saved work either.
+    /// True if the last hook to run refused the work, which is therefore not pushed as saved work
+    /// either.
     pub has_refused: bool,
 }
 
 #[derive(Clone)]
 struct Hook {
     path: PathBuf,
-    /// For one in `.git`, where no guard would see the work replace it.
+    /// The content of a hook in `.git`, where no guard would see the work replace it.
     content: Option<Vec<u8>>,
 }
 
@@ -49,7 +51,8 @@ impl Hook {
         is_executable(&path).then_some(Self { path, content })
     }
 
-    /// Puts it back as it was, if it is in `.git`. `None` for one that the change itself removes.
+    /// Puts a hook in `.git` back as it was, and returns its path. Returns `None` for a hook that
+    /// the change itself removes.
     fn restored(&self) -> Result<Option<PathBuf>> {
         if let Some((content, folder)) = self.content.as_ref().zip(self.path.parent()) {
             _ = fs::create_dir(folder);
@@ -76,7 +79,7 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// `script` gets the hook as `$0`.
+    /// Runs `script` as a step, with the hook's path as `$0`.
     async fn run_hook(&mut self, step: Step, hook: &Path, script: &str, args: &[&str]) -> Result<(), StepFailure> {
         let hook = hook.to_string_lossy();
         let argv: Vec<String> =
@@ -85,6 +88,7 @@ impl Steps<'_> {
         if let Some(folder) = &self.hooks.users_folder {
             self.processes.environment.sandbox = sandbox.clone().map(|it| it.with(Access::Read, folder));
         }
+
         self.processes.is_verifying = true;
         let ran = self.step(step, StepRunner::Command(&argv, None)).await;
         self.processes.is_verifying = false;
@@ -94,19 +98,23 @@ impl Steps<'_> {
         if ran.ending() != Ending::Failed {
             return if self.hooks.has_refused { Err(StepFailure::of_step(ran)) } else { Ok(()) };
         }
+
         let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
         let last_line = output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", line.trim()));
         let refusal = format!("the local `{}` hook refused it{}", step.name(), last_line.unwrap_or_default());
         Err(StepFailure { output, ..StepFailure::of_step(report(Ending::NeedsHuman, refusal)).with(Remedy::Mend) })
     }
 
-    /// As `git commit` would. What the hook stages joins the draft, and then the answer is true.
+    /// Runs the `pre-commit` hook as `git commit` would. Returns true if the hook has staged edits,
+    /// which join the work.
     pub(super) async fn pre_commit(&mut self, draft: &Draft) -> Result<bool, StepFailure> {
         let Some(hook) = self.hooks.pre_commit.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(false) };
         let lane = self.processes.lane;
         let (_, workspace) = self.parts();
         let git = workspace.tree.repo.git();
-        // An agent may have committed with `--no-verify`, and within isolation git may not have seen the hook.
+
+        // An agent may have committed with `--no-verify`, and within isolation git may not have
+        // seen the hook.
         let sees_all = lane.is_by_agent() || lane.is_isolated();
         let parent = if sees_all { &draft.work.start } else { &draft.work.head };
         if workspace.was_pushed(draft) || git.tree_of(parent).await? == draft.work.tree {
@@ -127,6 +135,7 @@ impl Steps<'_> {
         if ran.is_err() {
             staged.run(&["add", "--update"]).await?;
         }
+
         let (_, workspace) = self.parts();
         work.tree = workspace.tree.export_work(&staged).await?;
         let has_edited = work.tree != draft.work.tree;
@@ -134,7 +143,8 @@ impl Steps<'_> {
         ran.map(|()| has_edited)
     }
 
-    /// As `git push` would, for a commit that is to replace `from` on this branch.
+    /// Runs the `pre-push` hook as `git push` would, for a commit that is to replace `from` on this
+    /// branch.
     pub(super) async fn pre_push(&mut self, branch: &str, from: Option<&str>, commit: &str) -> Result<(), StepFailure> {
         let Some(hook) = self.hooks.pre_push.as_ref().map_or(Ok(None), Hook::restored)? else { return Ok(()) };
         let (_, workspace) = self.parts();

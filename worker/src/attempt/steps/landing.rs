@@ -1,4 +1,4 @@
-//! From finished work to its branch and pull request: sealing, the guards, `verify` and the push.
+//! Takes finished work to its branch and pull request: sealing, the guards, `verify` and the push.
 
 use std::time::Duration;
 
@@ -15,10 +15,12 @@ use crate::repo::guards::Finding;
 use crate::repo::{WorkspaceError, listed};
 use crate::workspace::{Refusal, Workspace};
 
-/// A change that is on its way to the remote gets this long after its attempt is told to stop, so that it is reported.
+/// A change that is on its way to the remote gets this long after its attempt is told to stop, so
+/// that it is reported.
 pub(super) const IN_FLIGHT: Duration = Duration::from_secs(10);
 
-/// For what others will see. Like a command, it starts only under a live lease.
+/// Does something that others will see, such as a push. Like a command, it starts only under a live
+/// lease.
 pub(super) async fn act<T>(
     processes: &mut Processes<'_>,
     act: impl Future<Output = Result<T, WorkspaceError>>,
@@ -40,10 +42,12 @@ impl<'a> Steps<'a> {
         self.seal().await?;
         let (_, workspace) = self.parts();
         let merges = workspace.land() == Land::Merge;
+
         // What an earlier attempt has pushed is verified on the base that it is to join.
         if !(merges && workspace.is_pushed()) {
             self.verify_change().await?;
         }
+
         if !self.parts().1.has_changes() {
             return Err(report(Ending::NeedsHuman, "it made no change, so there is nothing to land").into());
         }
@@ -86,7 +90,8 @@ impl<'a> Steps<'a> {
         }
     }
 
-    /// The edits that `verify` makes join the change, once. So do those that `setup` makes only because of the change.
+    /// Verifies the sealed change. The edits that `verify` makes join the change, once. So do those
+    /// that `setup` makes only because of the change.
     async fn verify_change(&mut self) -> Result<(), StepFailure> {
         let Change { start, head } = self.parts().1.sealed().clone();
         let mut passed = self.verify_commit(&head, &start).await?;
@@ -110,7 +115,7 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    /// What holds the change for a person. The agent hears of it first, once.
+    /// Returns what holds the change for a person. The agent hears of that first, once.
     async fn holds(&mut self) -> Result<Vec<Finding>, StepFailure> {
         let verifiers = self.processes.lane.checks();
         let (mut findings, put_back) = self.processes.permits.timed("seal", self.parts().1.holds(&verifiers)).await?;
@@ -144,6 +149,7 @@ impl<'a> Steps<'a> {
         if workspace.land() != Land::Merge || workspace.is_merged() {
             return Ok(());
         }
+
         if !holds.is_empty() {
             if let Some(record) = &mut workspace.record {
                 record.set_state(ChangeState::Held);

@@ -1,4 +1,4 @@
-//! A lane's key, and this machine's entry for it.
+//! Works out a lane's cache key, and looks for this machine's entry under it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct Lookup {
     pub sources: Arc<Sources>,
     pub source_hashes: Arc<SourceHashes>,
     pub key: Hash,
-    /// For a cached lane with a `dir`. Any other workspace is new.
+    /// Only a cached lane with a `dir` has this, since any other workspace is new.
     pub owned_outputs: Option<OwnedOutputs>,
 }
 
@@ -33,6 +33,7 @@ impl Lookup {
         {
             bail!("it holds {}, which is no output of this lane", path.display());
         }
+
         if let Some(links) = &bundle.manifest.behind_links {
             self.sources.check_links(links)?;
         }
@@ -45,7 +46,8 @@ impl Lookup {
 }
 
 impl Steps<'_> {
-    /// One trip to another thread, which is all that a local hit takes.
+    /// Hashes the inputs and tries the local cache. That is one trip to another thread, which is
+    /// all that a local hit takes.
     pub(super) async fn look_up(
         &mut self,
         lineage: &Lineage,
@@ -63,6 +65,7 @@ impl Steps<'_> {
             is_shared: self.grant.dir().is_some(),
             dependencies: lineage.sources.iter().map(dependency).collect::<Result<_>>()?,
         });
+
         let owned_outputs =
             (lane.policy.cache && self.grant.dir().is_some() && !lane.work.outputs.is_empty()).then(|| {
                 let delivered = self.delivered.iter().flat_map(|bundle| bundle.paths().map(Path::to_owned));
@@ -78,13 +81,15 @@ impl Steps<'_> {
             let entry = may_read.then(|| local_cache.get(&lookup.key)).flatten().map(|file| lookup.restore(file));
             Ok((Arc::new(lookup), entry))
         };
+
         match off_thread(look_up).await {
             Ok(found) => Ok(found),
             Err(error) => Err(self.fail(error).await),
         }
     }
 
-    /// A new worktree has none of their files until `setup` has run, so their commits stand for them.
+    /// Returns the commits of the submodules. They stand for the submodules' files, which a new
+    /// worktree lacks until `setup` has run.
     async fn submodules_in_key(&mut self) -> Result<Vec<u8>> {
         let lane = self.processes.lane;
         let has_any =
@@ -97,7 +102,8 @@ impl Steps<'_> {
         Ok(entries.into_values().filter(|entry| entry.is_submodule()).flat_map(|entry| entry.id.into_bytes()).collect())
     }
 
-    /// A lane that is not cached has a key only for its dependents' sake, and they go by what it gave.
+    /// Returns the values of the variables in the key. A lane that is not cached has a key only for
+    /// its dependents' sake, so its locale and secrets do not count.
     fn variables_in_key(&self) -> Result<Vec<Option<String>>> {
         let Processes { environment, lane, context, .. } = &self.processes;
         let mut values: Vec<_> = lane.work.pass_env.iter().map(|name| environment.get(name)).collect();

@@ -1,4 +1,5 @@
-//! A lane's turn to merge: its change is applied to the base as that is now, verified there, and merged.
+//! A lane's turn to merge: its change is applied to the base as that is now, verified there, and
+//! merged.
 
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,7 @@ impl Steps<'_> {
     pub(super) async fn merge_in_turn(&mut self) -> Result<(), StepFailure> {
         self.take_turn().await?;
         let merged = self.merge().await;
-        // If this is not heard, the turn ends with the lease.
+        // If the leader does not hear this, the turn ends with the lease.
         _ = self.ask_for_turn(true).await;
         merged
     }
@@ -55,7 +56,7 @@ impl Steps<'_> {
         permits.queue(Queue::Merge, wait).await
     }
 
-    /// The base moves only to a tree that has passed.
+    /// Merges the change. The base moves only to a tree that has passed.
     async fn merge(&mut self) -> Result<(), StepFailure> {
         for _ in 0..ROUNDS {
             let Some(candidate) = self.candidate().await? else { return Ok(()) };
@@ -69,7 +70,7 @@ impl Steps<'_> {
         Err(report(Ending::NeedsHuman, detail).into())
     }
 
-    /// `None` if it is merged already.
+    /// Applies the change to the base. Returns `None` if the change is merged already.
     async fn candidate(&mut self) -> Result<Option<Candidate>, StepFailure> {
         let (processes, workspace) = self.parts();
         match processes.unless_ended(Box::pin(workspace.apply_to_base())).await?? {
@@ -94,7 +95,7 @@ impl Steps<'_> {
         }
     }
 
-    /// An agent whose change fails there goes on from there.
+    /// Verifies what the base would become. If that fails, an agent goes on from the moved base.
     async fn verify_candidate(&mut self, candidate: &Candidate) -> Result<(), StepFailure> {
         let Err(mut failure) = self.verify_commit(&candidate.commit, &candidate.start).await else { return Ok(()) };
         let (_, workspace) = self.parts();
@@ -109,7 +110,8 @@ impl Steps<'_> {
         Err(failure)
     }
 
-    /// False if the base has moved meanwhile.
+    /// Runs the hook, or waits until the forge is ready. Returns false if the base has moved
+    /// meanwhile.
     async fn prepare_merge(&mut self, candidate: &Candidate) -> Result<bool, StepFailure> {
         let (_, workspace) = self.parts();
         if !workspace.has_a_pull() {
@@ -124,6 +126,7 @@ impl Steps<'_> {
             workspace.reseal(change).await?;
             self.push().await?;
         }
+
         let (processes, workspace) = self.parts();
         if !workspace.is_pull_current() {
             act(processes, workspace.open_pull()).await?;
@@ -131,13 +134,13 @@ impl Steps<'_> {
         self.wait_for_the_forge().await
     }
 
-    /// False if it has to start over.
+    /// Returns false if the merge has to start over.
     async fn merge_candidate(&mut self, candidate: &Candidate) -> Result<bool, StepFailure> {
         let (processes, workspace) = self.parts();
         processes.may_act().await?;
         let has_merged = match act(processes, workspace.merge(candidate)).await {
             Ok(has_merged) => has_merged,
-            // The remote may have taken it, and only its answer is missing.
+            // The remote may have taken the merge, so that only its answer is missing.
             Err(failure) if failure.report.ending() != Ending::NeedsHuman => {
                 match tokio::time::timeout(IN_FLIGHT, Box::pin(workspace.has_merged_meanwhile())).await {
                     Ok(Ok(true)) => true,
@@ -146,13 +149,15 @@ impl Steps<'_> {
             }
             Err(failure) => return Err(failure),
         };
+
         if has_merged {
             self.check_merge(candidate).await;
         }
         Ok(has_merged)
     }
 
-    /// Someone may have moved the base in the moment before the forge merged. Nothing here undoes the merge.
+    /// Verifies the merged commit if someone moved the base in the moment before the forge merged.
+    /// Nothing here undoes the merge.
     async fn check_merge(&mut self, candidate: &Candidate) {
         let (processes, workspace) = self.parts();
         let (Ok(Ok(differing)), Some(landed)) =
@@ -160,6 +165,7 @@ impl Steps<'_> {
         else {
             return;
         };
+
         let base = workspace.base.clone();
         let commit = landed.commit.clone();
         if differing.is_some() {
@@ -181,7 +187,7 @@ impl Steps<'_> {
         }
     }
 
-    /// False if the base has moved meanwhile.
+    /// Waits for the pull request's checks. Returns false if the base has moved meanwhile.
     async fn wait_for_the_forge(&mut self) -> Result<bool, StepFailure> {
         let (processes, workspace) = self.parts();
         let began = Instant::now();
@@ -189,6 +195,7 @@ impl Steps<'_> {
         let mut told = String::new();
         let mut last_check = began;
         let _released = permits.release();
+
         loop {
             let verdict =
                 processes.unless_ended(workspace.ask_the_forge(began.elapsed(), last_check.elapsed())).await??;
@@ -209,7 +216,8 @@ impl Steps<'_> {
         }
     }
 
-    /// Deletes a merged lane's branch, and measures drift. Trouble with either does not undo the merge.
+    /// Deletes a merged lane's branch, and measures drift. A failure of either does not undo the
+    /// merge.
     pub(super) async fn after_merge(&mut self, mut report: Report) -> Report {
         let Some(workspace) = self.workspace.as_ref().filter(|workspace| workspace.is_merged()) else { return report };
         let mut note =
@@ -219,6 +227,7 @@ impl Steps<'_> {
         {
             note("its branch is not deleted", error);
         }
+
         match self.processes.unless_ended(workspace.drift()).await {
             Ok(Ok(flags)) => report.flags = flags,
             Ok(Err(error)) => note("drift was not measured", error),

@@ -1,5 +1,5 @@
-//! The steps of an attempt: the workspace, `done_if`, the cache, `setup`, the work, its evidence, `verify`, landing, its
-//! outputs and `after`.
+//! The steps of an attempt: the workspace, `done_if`, the cache, `setup`, the work, its evidence,
+//! `verify`, landing, its outputs and `after`.
 
 mod checks;
 mod failure;
@@ -43,10 +43,11 @@ struct Steps<'a> {
     grant: &'a LaneGrant,
     conversation: Option<Conversation<'a>>,
     workspace: Option<Workspace<'a>>,
-    /// Where it runs under `--check-cache inputs`.
+    /// The places in which the lane runs under `--check-cache inputs`.
     inputs_only: Option<&'a Places>,
     reuse: Reuse,
-    /// The outputs of the lanes that it needs, for its clean checkouts and for the cache to leave alone.
+    /// The outputs of the lanes that this lane needs. Its clean checkouts get them, and the cache
+    /// leaves them alone.
     delivered: Vec<Arc<Bundle>>,
     hooks: hooks::Hooks,
     /// The trees that have passed `verify` in this attempt.
@@ -71,7 +72,7 @@ enum StepEnd {
 }
 
 enum StepRunner<'a> {
-    /// With one more variable, if any.
+    /// A command, perhaps with one more variable.
     Command(&'a [String], Option<(&'a str, &'a str)>),
     Agent(Option<&'a Feedback>),
 }
@@ -100,6 +101,7 @@ pub async fn run<'a>(
         cost_unknown: false,
         started: false,
     };
+
     let (mut report, has_worked) = match steps.begin().await {
         Ok(Some(earlier)) => match steps.get_it_done(earlier).await {
             Ok(report) => (report, true),
@@ -108,14 +110,17 @@ pub async fn run<'a>(
         Ok(None) => (Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") }, false),
         Err(failure) => (*steps.log_failure(failure).await.report, false),
     };
+
     if steps.workspace.is_some() {
         Box::pin(steps.close_work(&mut report)).await;
     }
     if has_worked {
         steps.clean_up(&mut report).await;
     }
+
     steps.close_workspace();
-    // The conversation remembers it, since the next attempt may have nothing left to ask.
+    // The conversation must remember an answered statement, since the next attempt may have nothing
+    // left to ask.
     steps.has_had_sql();
     let Said { cost, windows, pr, .. } = steps.totals;
     let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
@@ -130,7 +135,7 @@ pub async fn run<'a>(
 }
 
 impl Steps<'_> {
-    /// `None` if `done_if` finds nothing to do.
+    /// Opens the workspace and runs `done_if`. Returns `None` if that finds nothing to do.
     async fn begin(&mut self) -> Result<Option<Earlier>, StepFailure> {
         let earlier = self.open_workspace().await?;
         let (Some(argv), Earlier::Unfinished) = (&self.processes.lane.work.done_if, earlier) else {
@@ -141,10 +146,12 @@ impl Steps<'_> {
         let probe = self.side_step(Step::DoneIf, argv).await?;
         let was_cut_short = matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost);
         let mut is_done = probe.exit_code == Some(0) && !was_cut_short;
-        // An agent may have written that `done_if`.
+
+        // An agent may have written this `done_if`, so it is not taken at its word.
         if is_done && self.processes.lane.provenance.is_added_by_agent {
             is_done = Box::pin(self.judge_not_needed()).await.is_ok();
         }
+
         self.processes.restart_timeout();
         self.cost_unknown = false;
         Ok((!is_done).then_some(earlier))
@@ -173,7 +180,7 @@ impl Steps<'_> {
         Ok(self.do_the_work(earlier).await)
     }
 
-    /// An agent whose work is found wanting gets further turns.
+    /// Does the work and finishes it. An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self, mut earlier: Earlier) -> Report {
         let mut feedback = None;
         let mut follow_ups = Vec::new();
@@ -231,7 +238,8 @@ impl Steps<'_> {
         }
     }
 
-    /// By [`Remedy`].
+    /// Returns how many further turns an agent gets for each [`Remedy`], in the order of its
+    /// variants.
     fn further_turns(&self) -> [u32; 3] {
         let conflicts = self.workspace.as_ref().map_or(0, |workspace| workspace.checkout().conflict_turns);
         self.conversation.as_ref().map_or([0; 3], |conversation| [conversation.further_turns(), conflicts, 1])
@@ -242,11 +250,13 @@ impl Steps<'_> {
             Task::Agent(_) => StepRunner::Agent(feedback.as_ref()),
             Task::Command(argv) => StepRunner::Command(argv, None),
         };
+
         if let Some(workspace) = &mut self.workspace {
             workspace.resume_work();
         }
         let work = self.step(Step::Work, runner).await;
         let claims_an_answer = matches!(work.ending(), Ending::Succeeded | Ending::NotNeeded);
+
         match claims_an_answer.then(|| self.missing_evidence()).flatten() {
             Some(lack) => {
                 let detail = format!("it reported `{}`, but {lack}", work.ending().word());
@@ -256,7 +266,7 @@ impl Steps<'_> {
         }
     }
 
-    /// All that lies between finished work and success.
+    /// Does all that lies between finished work and success.
     async fn finish(&mut self, said: &mut Said, earlier: Earlier) -> Result<(), StepFailure> {
         if earlier == Earlier::Unfinished {
             self.take_output(said).await?;
@@ -267,6 +277,7 @@ impl Steps<'_> {
                 workspace.set_done(is_all);
             }
         }
+
         if self.lands() {
             return Box::pin(self.land()).await;
         }
@@ -309,12 +320,13 @@ impl Steps<'_> {
         Some(lack)
     }
 
-    /// Its failure is reported, and never changes the outcome.
+    /// Runs `after`. A failure of that step is reported, and never changes the outcome.
     async fn clean_up(&mut self, report: &mut Report) {
         let Some(argv) = &self.processes.lane.work.after else { return };
         if !self.started || self.reuse.origin.is_some() {
             return;
         }
+
         self.processes.restart_timeout();
         self.processes.is_clean_up = true;
         self.processes.permits.start_clean_up();
@@ -368,12 +380,14 @@ impl Steps<'_> {
             }
             Err(error) => report(Ending::Error, format!("{error:#}")),
         };
+
         self.started = true;
         mark(&span, report.ending());
         let adds_lanes = report.said.as_ref().is_some_and(|said| !said.lanes.is_empty());
         if step != Step::Work && report.ending() == Ending::Succeeded && adds_lanes {
             report = super::report(Ending::Error, "its result has follow-up `lanes`, which only the work may add");
         }
+
         permits.note(name, began.elapsed().saturating_sub(permits.time_queued() - queued_before));
         if step != Step::Work && report.ending() != Ending::Succeeded && step != Step::DoneIf {
             let detail = std::mem::replace(&mut report.detail, format!("`{name}`"));
@@ -384,7 +398,8 @@ impl Steps<'_> {
         report
     }
 
-    /// An agent's result file counts like any other, except that it cannot satisfy a lane whose run went wrong.
+    /// Combines an agent's verdict with its result file. The file counts like any other, except
+    /// that it cannot satisfy a lane whose run went wrong.
     fn weigh(&mut self, verdict: Report) -> Report {
         let reported =
             self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, StepEnd::Answered);
@@ -393,7 +408,8 @@ impl Steps<'_> {
         if verdict.ending() != Ending::Succeeded && says_little { verdict } else { reported }
     }
 
-    /// Of a command that was cut short, the result file counts only for its cost and its readings.
+    /// Combines how a step ended with its result file. For a command that was cut short, the file
+    /// counts only for its cost and its readings.
     fn conclude(&mut self, by_exit: Report, end: StepEnd) -> Report {
         let cut_short = matches!(end, StepEnd::CutShort);
         let is_killed = match end {
@@ -411,6 +427,7 @@ impl Steps<'_> {
         let reported = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
         self.cost_unknown |= (is_killed || result.is_err()) && reported.is_none();
         self.totals.cost = reported.map(|reported| reported + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
+
         let result = match result {
             Ok(Some(result)) => result,
             Err(InvalidResult { cause, .. }) if !cut_short => {
@@ -419,11 +436,13 @@ impl Steps<'_> {
             }
             Ok(None) | Err(_) => return by_exit,
         };
+
         self.totals.windows.extend(result.said.windows.clone());
         self.totals.pr = if result.said.pr > 0 { result.said.pr } else { self.totals.pr };
         if cut_short {
             return by_exit;
         }
+
         let ending = result.ending.unwrap_or(by_exit.ending());
         let detail = result.detail.unwrap_or(if ending == Ending::Failed { by_exit.detail } else { String::new() });
         Report { exit_code: by_exit.exit_code, said: Some(result.said.into()), ..report(ending, detail) }

@@ -1,4 +1,4 @@
-//! Outputs: gathering a lane's own, and bringing it those of the lanes that it needs.
+//! Gathers a lane's own outputs, and brings it the outputs of the lanes that it needs.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::transfer;
 
 pub struct Gathered {
     pub bundle: Arc<Bundle>,
-    /// The bundle's name on the cache's shelf, until it is kept.
+    /// The bundle's temporary name in the local cache, until it is kept.
     pub draft: NamedTempFile,
     /// The globs that matched nothing.
     pub idle: Vec<String>,
@@ -28,7 +28,8 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Se
 }
 
 impl Steps<'_> {
-    /// What the lane itself has got wrong, and no other worker would mend.
+    /// Fails the lane for something that it has got wrong itself, and that no other worker would
+    /// mend.
     pub(super) async fn fail(&mut self, error: anyhow::Error) -> StepFailure {
         self.log_failure(report(Ending::Failed, format!("{error:#}")).into()).await
     }
@@ -37,7 +38,8 @@ impl Steps<'_> {
         Globs::new(&self.processes.lane.work.outputs, GlobKind::Outputs)
     }
 
-    /// From where the lane runs. An entry for the cache needs its `sources`.
+    /// Packs the outputs from the folder in which the lane runs. An entry for the cache needs its
+    /// `sources`.
     pub(super) async fn gather(
         &mut self,
         mut manifest: Manifest,
@@ -57,6 +59,7 @@ impl Steps<'_> {
                 Ok(Gathered { bundle, draft, idle: found.idle })
             }))
         };
+
         match off_thread(gather).await.context("cannot keep the outputs")? {
             Ok(gathered) => Ok(gathered),
             Err(error) => Err(self.fail(error).await),
@@ -69,7 +72,8 @@ impl Steps<'_> {
         off_thread(move || bundle.unpack(&root, overwrite)).await
     }
 
-    /// With a key it goes to the fleet's cache, and without one it is this attempt's outputs.
+    /// Prepares a bundle's upload. With a key it goes to the fleet's cache, and with none it is
+    /// stored as this attempt's outputs.
     pub(super) fn upload(
         &self,
         bundle: &Bundle,
@@ -84,7 +88,8 @@ impl Steps<'_> {
         })
     }
 
-    /// The result waits for this, since a dependent may start the moment that it is in.
+    /// Uploads the outputs for the lane's dependents. The result waits for this, since a dependent
+    /// may start the moment that the result is in.
     pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), StepFailure> {
         if lineage.share && bundle.paths().chain(bundle.empty_folders()).next().is_some() {
             let mut bulk = self.processes.context.bulk.clone();
@@ -109,13 +114,15 @@ impl Steps<'_> {
         workspace.tree.disown(|path| outputs.covers(path)).await
     }
 
-    /// Between two lanes with a `dir`, files keep their place on the machine. Otherwise they keep it in the workspace.
+    /// Returns where the outputs of a lane with this `dir` go. Between two lanes with a `dir`,
+    /// files keep their place on the machine. Otherwise they keep their place in the workspace.
     pub(super) fn place_for(&self, dir: &str) -> PathBuf {
         let keeps_its_place = !dir.is_empty() && self.grant.dir().is_some();
         if keeps_its_place { dir.into() } else { self.places.workspace.clone() }
     }
 
-    /// Like what `setup` leaves, they are no part of a worktree's work.
+    /// Unpacks the outputs of the lanes that this lane needs. Like what `setup` leaves, they are no
+    /// part of a worktree's work.
     pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), StepFailure> {
         let work = if lineage.deliveries.is_empty() { None } else { self.freeze().await? };
         for delivery in &lineage.deliveries {
@@ -133,7 +140,7 @@ impl Steps<'_> {
             let place = self.place_for(&delivery.dir);
             let roots: Vec<_> =
                 self.inputs_only.map(|_| self.places.inputs_only_path(&place)).into_iter().chain([place]).collect();
-            // An agent that goes on keeps what it has made of them.
+            // An agent that goes on from an earlier attempt keeps what it has made of these files.
             let overwrite = self.conversation.is_none() || self.grant.number == 1;
             let deliver = move || {
                 let file = file.map_err(|status| anyhow!("{}", status.message()))?;

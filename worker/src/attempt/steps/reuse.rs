@@ -40,6 +40,7 @@ impl Steps<'_> {
             }
             Some(_) | None => Rights::default(),
         };
+
         self.take_deliveries(lineage).await?;
         let (lookup, local) = self.look_up(lineage, rights.local.read).await?;
         if !lineage.work.is_empty() {
@@ -50,6 +51,7 @@ impl Steps<'_> {
             Some(bundle) => self.take_hit(lineage, bundle).await,
             None => self.work_and_keep(lineage, &lookup, rights, earlier).await,
         };
+
         if let Some(notice) = lookup.owned_outputs.as_ref().and_then(OwnedOutputs::take_notice) {
             self.processes.remark(&notice).await;
             add_detail(outcome.as_mut().unwrap_or_else(|failure| &mut failure.report), &notice);
@@ -83,12 +85,13 @@ impl Steps<'_> {
             let note = move || lookup.owned_outputs.as_ref().map(|it| it.note_run(&lookup.key, &spared, made));
             off_thread(|| Ok(note())).await?;
         }
+
         let (mut work, gathered) = outcome?;
         let Some(gathered) = gathered else { return Ok(work) };
 
         self.share(lineage, &gathered.bundle).await?;
         self.disown_outputs().await?;
-        // A hit would not add those lanes again.
+        // A lane that adds lanes is not kept, since a hit would not add them again.
         let is_whole = work.said.as_ref().is_none_or(|said| said.lanes.is_empty());
         if let [idle, ..] = &gathered.idle[..] {
             let effect = if self.processes.lane.policy.cache { ", so it is not cached" } else { "" };
@@ -108,13 +111,14 @@ impl Steps<'_> {
         let clear = move || {
             lookup.owned_outputs.as_ref().map(|it| it.clear(&lookup.source_hashes.inputs, &lookup.key, resumes))
         };
+
         match off_thread(move || clear().transpose()).await {
             Ok(spared) => Ok(spared),
             Err(error) => Err(self.fail(error).await),
         }
     }
 
-    /// There is nothing to gather unless the work has succeeded.
+    /// Does the work, and gathers its outputs if it has succeeded.
     async fn work_and_gather(
         &mut self,
         lineage: &Lineage,
@@ -130,21 +134,24 @@ impl Steps<'_> {
         {
             self.unpack(before, false).await?;
         }
+
         let mut work = work?;
         self.blame_the_check(&mut work);
         if work.ending() != Ending::Succeeded || (lane.work.outputs.is_empty() && !lane.policy.cache) {
             return Ok((work, None));
         }
+
         let gathered =
             self.gather(self.manifest(&lookup.key, &work), lane.policy.cache.then(|| lookup.sources.clone())).await?;
         if check != CacheCheck::None || (!lane.policy.cache && !lineage.work.is_empty()) {
             self.reuse.fingerprint = to_wire(&gathered.bundle.fingerprint());
         }
+
         self.end_check(before, &gathered.bundle, &lookup.source_hashes).await?;
         Ok((work, Some(gathered)))
     }
 
-    /// Whatever goes wrong is a miss.
+    /// Tries the local entry, and then the fleet's cache. Whatever goes wrong is a miss.
     async fn first_hit(
         &mut self,
         local: Option<Result<Bundle>>,
@@ -158,6 +165,7 @@ impl Steps<'_> {
             }
             None => {}
         }
+
         match if rights.fleet.read { self.fetch(lookup.clone(), rights).await } else { Ok(None) } {
             Ok(found) => return found,
             Err(error) => self.processes.remark(&format!("the fleet's cache is of no use: {error:#}")).await,
@@ -174,10 +182,12 @@ impl Steps<'_> {
         let get =
             async move |mut leader: Fleet| transfer::receive(leader.get_bundle(name).await?.into_inner(), file).await;
         let Ok(file) = self.processes.unless_ended(bulk.once(get)).await else { return Ok(None) };
+
         let file = file.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
         if file.metadata()?.len() == 0 {
             return Ok(None);
         }
+
         off_thread(move || {
             let bundle = lookup.restore(file)?;
             _ = rights.local.write.then(|| local_cache.keep(&lookup.key, draft));
@@ -209,7 +219,8 @@ impl Steps<'_> {
         let local_cache = context.cache.clone();
         let key = lookup.key;
         let keep = move || {
-            // If two runs write the same files, it is the lane that does, as `npm install` does its lock file.
+            // If two runs write the same inputs, the lane itself does that, as `npm install` does
+            // with its lock file.
             let written = lookup.sources.check_undisturbed(&lookup.source_hashes, began)?;
             let habit = blake3::keyed_hash(key.as_bytes(), written.join("\0").as_bytes());
             if !written.is_empty() && !local_cache.has_seen(&habit)? {
@@ -220,6 +231,7 @@ impl Steps<'_> {
             }
             Ok(rights.local.write.then(|| local_cache.keep(&key, draft)).transpose())
         };
+
         let kept = off_thread(keep).await?;
         if rights.fleet.write {
             let mut bulk = context.bulk.clone();

@@ -1,4 +1,5 @@
-//! `verify`: in a clean checkout for a lane that lands, and in its workspace for any other.
+//! Runs `verify`: in a clean checkout for a lane that lands, and in its workspace for any other
+//! lane.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -24,7 +25,7 @@ use crate::repo::{Confinement, first_few};
 
 const SIGPIPE_CODE: i32 = 128 + libc::SIGPIPE;
 
-/// `sh` if it has `pipefail`, else `bash`.
+/// This is `sh` if that has `pipefail`, and otherwise `bash`.
 static PIPEFAIL_SHELL: LazyLock<Option<String>> = LazyLock::new(|| {
     let bash = find_program("bash").map(|path| path.to_string_lossy().into_owned());
     let has_it = |shell: &String| {
@@ -35,7 +36,8 @@ static PIPEFAIL_SHELL: LazyLock<Option<String>> = LazyLock::new(|| {
     ["/bin/sh".into()].into_iter().chain(bash).chain(["/bin/bash".into()]).find(has_it)
 });
 
-/// The words of `verify`. `None` if it needs `pipefail`, and no shell here has that.
+/// Returns the words that run `verify`, or `None` if it needs `pipefail` and no shell here has
+/// that.
 fn with_pipefail(verifier: &Verifier) -> Option<Vec<String>> {
     match (&verifier.verify[..], &*PIPEFAIL_SHELL) {
         ([shell, flags, script], found) if !verifier.names_a_shell && (&**shell, &**flags) == ("/bin/sh", "-ec") => {
@@ -84,6 +86,7 @@ impl Steps<'_> {
             CheckStep::Setup => (Step::Setup, verifier.setup.clone()),
             CheckStep::Verify => (Step::Verify, with_pipefail(verifier).ok_or_else(lacks)?),
         };
+
         self.processes.is_verifying = true;
         let mut ran = self.step(kind, StepRunner::Command(&argv, Some((lane_socket::HEAVY, "1")))).await;
         self.processes.is_verifying = false;
@@ -92,6 +95,7 @@ impl Steps<'_> {
             let cause = "that is SIGPIPE, which counts under `pipefail`: a command such as `head` or `grep -q` closed a pipe early";
             add_detail(&mut ran, cause);
         }
+
         let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
         match ran.ending() {
             Ending::Succeeded => Ok(()),
@@ -109,8 +113,8 @@ impl Steps<'_> {
         }
     }
 
-    /// Gives the commands that follow the `env` of this verifier, which may be the lane's parent's. Returns the
-    /// environment to put back.
+    /// Gives the commands that follow the `env` of this verifier, which may be the lane's parent's.
+    /// Returns the environment to put back.
     fn swap_environment(&mut self, verifier: &Verifier) -> Result<Environment> {
         let mut grant = self.grant.clone();
         grant.lane.work.env.clone_from(&verifier.env);
@@ -123,7 +127,7 @@ impl Steps<'_> {
         Ok(std::mem::replace(&mut self.processes.environment, new))
     }
 
-    /// For a lane that does not land.
+    /// Verifies a lane that does not land, in its own workspace.
     pub(super) async fn verify_in_place(&mut self) -> Result<(), StepFailure> {
         let lane = self.processes.lane;
         let permits = self.processes.permits;
@@ -145,12 +149,14 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// Each verifier gets a checkout of its own, and the whole of the lane's `timeout`.
+    /// Verifies a commit. Each verifier gets a checkout of its own, and the whole of the lane's
+    /// `timeout`.
     pub(super) async fn check(&mut self, commit: &str) -> Result<Passed, StepFailure> {
         let permits = self.processes.permits;
         let mut all = Passed::default();
         let folder = self.places.attempt_dir.check();
         let check = self.parts().1.check(commit, folder);
+
         for verifier in self.processes.lane.checks() {
             let _permit = self.processes.unless_ended(permits.take_heavy()).await?;
             let environment = self.swap_environment(&verifier)?;
@@ -161,7 +167,7 @@ impl Steps<'_> {
 
             let Passed { edits, edits_of_setup } = passed?;
             all.edits.extend(edits);
-            // Only of its own `setup` is it known what that does to the start.
+            // Only for the lane's own `setup` is it known what it does to the start.
             if Some(&verifier.setup) == self.processes.lane.work.setup.as_ref() {
                 all.edits_of_setup.extend(edits_of_setup);
             }
@@ -169,7 +175,7 @@ impl Steps<'_> {
         Ok(all)
     }
 
-    /// Checks work that is a change to `start`. If that fails, the setback also says what may be the cause.
+    /// Verifies work that is a change to `start`. A failure also says what may be its cause.
     pub(super) async fn verify_commit(&mut self, commit: &str, start: &str) -> Result<Passed, StepFailure> {
         if self.processes.lane.checks().is_empty() {
             return Ok(Passed::default());
@@ -186,6 +192,7 @@ impl Steps<'_> {
         } else if commit != self.parts().1.sealed().head {
             return Ok(passed);
         }
+
         if let Some(record) = &mut self.parts().1.record {
             record.verified = commit.into();
         }
@@ -206,11 +213,13 @@ impl Steps<'_> {
                 first_few(&ignored, 12)
             ));
         }
+
         let is_red = is_unchanged || self.health_of(start).await == Health::Red;
         if is_red {
             let what = if is_the_base { format!("`{base}` itself") } else { "the commit that it started from".into() };
             causes.push(format!("{what} fails it too, at {start:.12}"));
         }
+
         self.parts().1.is_base_red = is_red && is_the_base;
 
         for cause in causes.iter().map(|cause| self.processes.environment.mask.text(cause)).collect::<Vec<_>>() {
@@ -220,7 +229,8 @@ impl Steps<'_> {
         failure
     }
 
-    /// One attempt finds that out for the whole fleet. Its output would only hide the work's own, so it is not logged.
+    /// Finds out whether `start` passes `verify`. One attempt does that for the whole fleet. The
+    /// output would only hide the work's own, so it is not logged.
     async fn health_of(&mut self, start: &str) -> Health {
         let permits = self.processes.permits;
         let mut backoff = Backoff::up_to(Duration::from_secs(1));
@@ -242,6 +252,7 @@ impl Steps<'_> {
             Err(failure) if failure.report.ending() == Ending::Failed => Health::Red,
             Err(_) => Health::Unknown,
         };
+
         self.processes.is_muted = false;
         _ = self.ask_about(start, Some(health)).await;
         health
@@ -260,7 +271,8 @@ impl Steps<'_> {
         Ok(answer.map_err(|status| anyhow!("cannot ask about its start: {}", status.message()))?.into_inner())
     }
 
-    /// A claim that nothing needs doing holds only if `verify` passes with nothing done.
+    /// Checks a claim that nothing needs doing, which holds only if `verify` passes with nothing
+    /// done.
     pub(super) async fn judge_not_needed(&mut self) -> Result<(), StepFailure> {
         let judged = match &self.workspace {
             Some(workspace) if self.lands() => self.check(&workspace.tree.progress.start.clone()).await.map(drop),

@@ -1,4 +1,5 @@
-//! The steps that make a lane's worktree, keep its work apart from what other steps leave, and save it at the end.
+//! The steps that make a lane's worktree, keep its work apart from what other steps leave, and save
+//! it at the end.
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ impl Steps<'_> {
         let _span = self.span("workspace");
         permits.show(|activity| activity.doing = "makes its worktree".into());
         let attempt_dir = &self.places.attempt_dir;
+
         let environment = &self.processes.environment;
         let scratch =
             std::fs::create_dir_all(attempt_dir.git_scratch()).and_then(|()| attempt_dir.git_scratch().canonicalize());
@@ -37,6 +39,7 @@ impl Steps<'_> {
             secrets: environment.secrets_for_guards()?,
             confinement: environment.confinement(&scratch.context("cannot make the attempt's folders")?),
         };
+
         let opened = self.processes.unless_ended(Box::pin(workspace::open(opening))).await;
         permits.note("workspace", began.elapsed());
 
@@ -44,12 +47,13 @@ impl Steps<'_> {
         for remark in remarks {
             self.processes.remark(&remark).await;
         }
+
         self.processes.environment.name_branches(&workspace.base, workspace.branch());
         self.workspace = Some(workspace);
         Ok(earlier)
     }
 
-    /// Puts it in the log, with any secret in git's words masked.
+    /// Puts a failure in the log, with any secret in git's words masked.
     pub(super) async fn log_failure(&mut self, mut failure: StepFailure) -> StepFailure {
         failure.report.detail = self.processes.environment.mask.text(&failure.report.detail);
         if !std::mem::replace(&mut failure.is_logged, true) && !failure.report.detail.is_empty() {
@@ -58,7 +62,7 @@ impl Steps<'_> {
         failure
     }
 
-    /// Before something whose files are no part of the work.
+    /// Records the work before something runs whose files are no part of it.
     pub(super) async fn freeze(&mut self) -> Result<Option<WorkState>> {
         match &mut self.workspace {
             Some(workspace) => workspace.freeze().await.map(Some),
@@ -73,7 +77,7 @@ impl Steps<'_> {
         }
     }
 
-    /// A step whose files are no part of the work.
+    /// Runs a step whose files are no part of the work.
     pub(super) async fn side_step(&mut self, step: Step, argv: &[String]) -> Result<Report, StepFailure> {
         let work = self.freeze().await?;
         let report = self.step(step, StepRunner::Command(argv, None)).await;
@@ -81,7 +85,7 @@ impl Steps<'_> {
         Ok(report)
     }
 
-    /// Between `setup` and the work.
+    /// Notes what is there before the work: call it between `setup` and the work.
     pub(super) async fn note_prepared(&mut self) -> Result<()> {
         let work = &self.processes.lane.work;
         let is_prepared = work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
@@ -108,25 +112,28 @@ impl Steps<'_> {
         }
     }
 
-    /// A conflict that is waiting to be resolved.
+    /// Returns the conflict that is waiting to be resolved, if there is any.
     pub(super) fn open_conflict(&self) -> Option<StepFailure> {
         Some(self.conflict_in(&self.workspace.as_ref()?.tree.progress.conflict.as_ref()?.files))
     }
 
-    /// Saves what has not landed, and completes the report. It comes before `after`, which may well clean up.
+    /// Saves what has not landed, and completes the report. It comes before `after`, which may well
+    /// clean up.
     pub(super) async fn close_work(&mut self, report: &mut Report) {
         let lands = self.lands();
         let Some(workspace) = &mut self.workspace else { return };
         if self.processes.lane.work.after.is_some() && workspace.is_pushed() {
             _ = workspace.check_out_sealed().await;
         }
+
         let mut notes = std::mem::take(&mut workspace.notes);
         if report.ending() == Ending::Succeeded {
             notes.extend(self.left_out.take());
         }
 
         if let Some(mut work) = workspace.save().await {
-            // An attempt that is only interrupted leaves its work to the next one, and needs no branch on the remote.
+            // An attempt that is only interrupted leaves its work to the next one, and needs no
+            // branch on the remote.
             let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
             if lands && !goes_on && work.can_be_pushed() && !self.hooks.has_refused {
                 let push = Box::pin(workspace.push_saved(&mut work));

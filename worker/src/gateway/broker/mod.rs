@@ -18,16 +18,16 @@ use tokio::sync::Semaphore;
 
 use super::{Response, failure, read_body, reply};
 
-/// In the lane's environment.
+/// These two variables tell a lane where its broker is, and how to get in.
 pub const DATABASE_URL: &str = "LANEWAY_DATABASE_BROKER";
 pub const DATABASE_TOKEN: &str = "LANEWAY_DATABASE_TOKEN";
 const TOOL: &str = "query";
-/// The first is the answer to a client that asks for another.
+/// The broker answers with the first version when a client asks for a version that is not listed.
 const PROTOCOLS: [&str; 3] = ["2025-06-18", "2025-11-25", "2025-03-26"];
 
 pub struct Broker {
     database: Database,
-    /// Further statements of the attempt wait.
+    /// An attempt's statements beyond this many wait.
     connections: Semaphore,
     has_answered: AtomicBool,
 }
@@ -63,6 +63,7 @@ impl Broker {
                 Ok(message) => message,
                 Err(cause) => return failure(StatusCode::BAD_REQUEST, "invalid_request_error", &cause),
             };
+
         let Some(id) = message.get("id") else { return reply(StatusCode::ACCEPTED, None) };
         let answer = match self.result(message["method"].as_str().unwrap_or(""), &message["params"]).await {
             Some(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
@@ -98,7 +99,7 @@ impl Broker {
     }
 }
 
-/// The lane's end, for `laneway lane sql`.
+/// Sends a statement to the broker from inside a lane, for `laneway lane sql`.
 pub async fn ask(sql: &str) -> Result<Value> {
     let [url, token] = [DATABASE_URL, DATABASE_TOKEN].map(std::env::var);
     let (url, token) =
@@ -108,6 +109,7 @@ pub async fn ask(sql: &str) -> Result<Value> {
         .post(url)
         .bearer_auth(token)
         .body(call.to_string());
+
     let reply =
         request.send().await.map_err(|error| anyhow::anyhow!("the broker cannot be reached: {}", causes(&error)))?;
     let answer: Value = serde_json::from_slice(&reply.bytes().await?).context("the broker's answer is not JSON")?;

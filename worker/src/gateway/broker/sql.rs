@@ -1,4 +1,5 @@
-//! Runs one statement on PostgreSQL, within limits. Each has a connection of its own, so none can leave a setting behind.
+//! Runs one statement on PostgreSQL, within limits. Each statement has a connection of its own, so
+//! none can leave a setting behind.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,7 +21,7 @@ use super::tls;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ROWS: u32 = 1000;
 const ANSWER_BYTES: usize = 1 << 20;
-/// Beyond the statement's own time, which the server keeps.
+/// How long to wait beyond the statement's own timeout, which the server enforces.
 const SLACK: Duration = Duration::from_secs(15);
 
 pub struct Database {
@@ -35,10 +36,12 @@ pub struct Database {
 
 impl Database {
     pub fn new(name: &str, spec: &DatabaseSpec, url: &Secret) -> Result<Self> {
-        // `require` checks the certificate and the name here, as these two ask.
+        // Here `require` checks the certificate and the name, which is what these two modes ask
+        // for.
         let url = ["verify-full", "verify-ca"].iter().fold(url.expose().trim().to_owned(), |url, mode| {
             url.replace(&format!("sslmode={mode}"), "sslmode=require")
         });
+
         // The parser's own error may quote the URL.
         let mut config: Config =
             url.parse().map_err(|_| anyhow!("the `url` of the database `{name}` is not a PostgreSQL URL"))?;
@@ -46,6 +49,7 @@ impl Database {
         if !url.contains("sslmode") && by_variable.is_some_and(|mode| mode == "require" || mode.starts_with("verify")) {
             config.ssl_mode(SslMode::Require);
         }
+
         config.application_name("laneway");
         let timeout = if spec.timeout_us == 0 { TIMEOUT } else { Duration::from_micros(spec.timeout_us) };
         let max_rows = if spec.max_rows == 0 { MAX_ROWS } else { spec.max_rows } as usize;
@@ -86,13 +90,14 @@ impl Database {
             .unwrap_or_else(|_| Err("the database did not answer in time".into()))
     }
 
-    /// Statements were sent, and none got as far as the database.
+    /// True if statements were sent, and none got as far as the database.
     pub fn was_never_reached(&self) -> bool {
         self.was_tried.load(Ordering::Relaxed) && !self.was_reached.load(Ordering::Relaxed)
     }
 
-    /// A URL that requires TLS has it checked against the system's certificates. Any other is treated as `psql` does: TLS
-    /// with whatever certificate the server has, and a plain connection only if the server turns that down.
+    /// Connects to the database. A URL that requires TLS has it checked against the system's
+    /// certificates. Any other URL is treated as `psql` treats it: TLS with whatever certificate
+    /// the server has, and a plain connection only if the server turns that down.
     async fn connect(&self) -> Result<Client, String> {
         let unreached = |cause: String| format!("the database `{}` cannot be reached: {cause}", self.name);
         laneway_runtime::http::use_ring();
@@ -105,11 +110,14 @@ impl Database {
                     .0
             }
         };
+
         let refusal = match self.config.connect(tls).await {
             Ok((client, connection)) => return Ok(driven(client, connection)),
             Err(error) => error,
         };
-        // That is a rule in `pg_hba.conf`. A handshake that fails here might have worked for `psql`.
+
+        // This refusal comes from a rule in `pg_hba.conf`. After a failed handshake there is no
+        // plain try, since the handshake might have worked for `psql`.
         if mode == SslMode::Prefer
             && refusal.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
             && let Ok((client, connection)) = self.config.connect(NoTls).await
@@ -127,19 +135,23 @@ impl Database {
             .batch_execute(&format!("BEGIN {mode}; SET LOCAL statement_timeout = {millis}; SELECT 1"))
             .await
             .map_err(explain)?;
+
         // The server prepares only a single statement.
         let prepared = client.prepare(sql).await.map_err(explain)?;
         let columns: Vec<&str> = prepared.columns().iter().map(|column| column.name()).collect();
+
         // This rules out COPY, DO and others, which a read-only transaction would allow.
         if sql.trim().is_empty() || (columns.is_empty() && !self.write) {
             let read_only = if self.write { "" } else { "the database is read-only; " };
             return Err(format!("{read_only}give one statement that returns rows"));
         }
+
         let mut messages = std::pin::pin!(client.simple_query_raw(sql).await.map_err(explain)?);
         let mut rows = Vec::new();
         let mut bytes = 0;
         let mut truncated = false;
         let mut count = None;
+
         while let Some(message) = messages.try_next().await.map_err(explain)? {
             match message {
                 SimpleQueryMessage::Row(row) if rows.len() < self.max_rows && bytes < ANSWER_BYTES => {
@@ -159,6 +171,7 @@ impl Database {
                 _ => {}
             }
         }
+
         if self.write {
             client.batch_execute("COMMIT").await.map_err(explain)?;
         }
@@ -166,7 +179,7 @@ impl Database {
     }
 }
 
-/// The connection ends when its client is dropped.
+/// Drives the connection in the background. It ends when its client is dropped.
 fn driven(client: Client, connection: impl Future<Output: Send> + Send + 'static) -> Client {
     tokio::spawn(connection);
     client

@@ -16,8 +16,8 @@ pub fn unchecked() -> Result<MakeRustlsConnect, Error> {
     Ok(MakeRustlsConnect::new(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
 }
 
-/// Signatures are not checked either: by an unknown key they prove nothing, and checking them would refuse the version 1
-/// certificates that many servers have.
+/// Accepts every certificate. Signatures are not checked either: by an unknown key they prove
+/// nothing, and checking them would refuse the version 1 certificates that many servers have.
 #[derive(Debug)]
 struct AnyCertificate(Vec<SignatureScheme>);
 

@@ -7,21 +7,23 @@ use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// Anthropic's.
+    /// The protocol of Anthropic.
     Messages,
-    /// OpenAI's.
+    /// The protocol of OpenAI.
     Responses,
 }
 
 impl Dialect {
-    /// What the paths below `/v1` are added to. A URL may be given with that part or without.
+    /// Returns the URL to which the paths below `/v1` are added. A URL may be given with that part
+    /// or without it.
     pub fn base(self, url: &str) -> String {
         let url = url.trim_end_matches('/');
         let has_a_path = url.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
         if url.ends_with("/v1") || (has_a_path && self == Self::Responses) { url.into() } else { format!("{url}/v1") }
     }
 
-    /// `None` for a path that is not relayed, since what it costs is unknown.
+    /// Says whether a call to this path costs money. Returns `None` for a path that is not relayed,
+    /// since its cost is unknown.
     pub(super) fn is_billed(self, path: &str) -> Option<bool> {
         match (self, path) {
             (Self::Messages, "/v1/messages") | (Self::Responses, "/v1/responses") => Some(true),
@@ -29,7 +31,7 @@ impl Dialect {
         }
     }
 
-    /// The path that counts a request's input.
+    /// Returns the path that counts a request's input.
     pub(super) fn counter(self) -> Option<&'static str> {
         (self == Self::Messages).then_some("/v1/messages/count_tokens")
     }
@@ -41,7 +43,8 @@ impl Dialect {
         }
     }
 
-    /// The one status that its agent neither sends again nor takes for a bad key.
+    /// Returns the one status on which the agent neither sends the call again nor takes its key for
+    /// bad.
     pub(super) fn refusal(self) -> StatusCode {
         match self {
             Self::Messages => StatusCode::PAYMENT_REQUIRED,
@@ -49,7 +52,7 @@ impl Dialect {
         }
     }
 
-    /// With no `service_tier`, a setting of the account would choose it.
+    /// Returns the `service_tier` to ask for. With none, a setting of the account would choose it.
     pub(super) fn standard_tier(self) -> &'static str {
         match self {
             Self::Messages => "standard_only",
@@ -57,7 +60,7 @@ impl Dialect {
         }
     }
 
-    /// A request's fields for the conversation, and for the most output.
+    /// Returns the names of a request's fields for the conversation and for the most output.
     pub(super) fn fields(self) -> [&'static str; 2] {
         match self {
             Self::Messages => ["messages", "max_tokens"],
@@ -74,6 +77,7 @@ impl Dialect {
             "/input_tokens_details/cache_write_tokens",
             "/cache_write_input_tokens",
         ]);
+
         let input = match self {
             Self::Messages => count(&["/input_tokens"]),
             Self::Responses => count(&["/input_tokens"]).saturating_sub(cache_read).saturating_sub(cache_write),

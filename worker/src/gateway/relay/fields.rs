@@ -1,4 +1,5 @@
-//! Which fields of a request reach the vendor. Vendors keep adding fields that cost money, so a cap lets only known ones by.
+//! Decides which fields of a request reach the vendor. Vendors keep adding fields that cost money,
+//! so a cap lets only known fields by.
 
 use super::Dialect;
 
@@ -53,13 +54,13 @@ const RESPONSES: [&str; 28] = [
     "truncation",
     "user",
 ];
-/// Each has the vendor do work that the request does not bound.
+/// Each of these fields has the vendor do work that the request does not bound.
 const UNBOUNDED: [&str; 5] = ["background", "container", "mcp_servers", "multi_agent", "thread"];
 
-/// `value` is JSON.
+/// True if this field, whose `value` is JSON, asks for work that a cap cannot bound.
 pub fn is_unbounded(name: &str, value: &str) -> bool {
     let is_off = ["null", "false", "[]"].contains(&value);
-    // A compaction is one more call, within this one.
+    // A compaction is a further call within the call.
     (UNBOUNDED.contains(&name) && !is_off) || (name == "context_management" && value.contains("\"compact"))
 }
 

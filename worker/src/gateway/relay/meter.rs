@@ -16,11 +16,11 @@ pub struct Meter {
 #[derive(Default)]
 struct Seen {
     usage: Map<String, Value>,
-    /// The output is counted; and nothing more will be.
+    /// True once the output is counted. `is_over` says that nothing more will be.
     is_whole: bool,
     is_over: bool,
     has_output: bool,
-    /// The vendor has said that the call failed, before any output.
+    /// True if the vendor has said that the call failed, before any output.
     was_turned_down: bool,
 }
 
@@ -28,10 +28,10 @@ pub struct Usage {
     pub tokens: Tokens,
     /// The cache writes that cost more because they last longer.
     pub written_for_long: u64,
-    /// As the vendor gave it, with the reply's `service_tier`.
+    /// The usage as the vendor gave it, with the reply's `service_tier`.
     pub given: Value,
     pub searches: u64,
-    /// If not, only the input is known.
+    /// If this is false, only the input is known.
     pub is_whole: bool,
 }
 
@@ -40,7 +40,7 @@ impl Meter {
         Self { dialect, is_stream, lines: Lines::default(), seen: Seen::default() }
     }
 
-    /// True once the reply has said all that bears on its cost.
+    /// Reads a piece of the reply. Returns true once the reply has said all that bears on its cost.
     pub fn push(&mut self, bytes: &[u8]) -> bool {
         if self.is_stream {
             self.lines.push(bytes, |line| self.seen.line(line));
@@ -66,10 +66,12 @@ impl Meter {
         if self.seen.was_turned_down {
             self.seen.usage.entry("input_tokens").or_insert(0.into());
         }
+
         let usage = Value::Object(
             Some(std::mem::take(&mut self.seen.usage)).filter(|usage| usage.contains_key("input_tokens"))?,
         );
         let count = |path| usage.pointer(path).and_then(Value::as_u64).unwrap_or(0);
+
         // The totals leave out a compaction.
         let iterations = usage["iterations"].as_array().into_iter().flatten();
         let compactions = iterations.filter(|it| it["type"] == "compaction").map(|it| self.dialect.tokens(it));
@@ -95,11 +97,13 @@ impl Seen {
         else {
             return;
         };
+
         let kind = event["type"].as_str().unwrap_or("");
         self.has_output |=
             ["content_block", "response.output", "response.reasoning"].iter().any(|start| kind.starts_with(start));
         self.was_turned_down =
             !self.has_output && (self.was_turned_down || ["error", "response.failed"].contains(&kind));
+
         match kind {
             "message_start" => _ = self.add(&event["message"]["usage"]),
             "message_delta" => self.is_whole = self.add(&event["usage"]) && !event["delta"]["stop_reason"].is_null(),
@@ -117,7 +121,7 @@ impl Seen {
         self.add(&reply["usage"])
     }
 
-    /// Later counts replace earlier ones. True if it has one for the output.
+    /// Takes these counts in place of earlier counts. Returns true if the output is among them.
     fn add(&mut self, usage: &Value) -> bool {
         let counts = usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null());
         self.usage.extend(counts.map(|(name, count)| (name.clone(), count.clone())));

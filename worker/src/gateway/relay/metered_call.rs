@@ -1,4 +1,5 @@
-//! A call that was let through. However it ends, it is booked: at its true cost, or else at its worst case.
+//! A call that was let through. However it ends, it is booked: at its true cost, or else at its
+//! worst case.
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ const SEARCH_FEE: u64 = 10_000;
 pub struct Bounds {
     pub output: u64,
     pub worst: Usd,
-    /// If its output was lowered for want of money: what all of it would have needed.
+    /// What the whole output would have needed, if the output was lowered for want of money.
     pub unshortened: Option<Usd>,
 }
 
@@ -37,7 +38,7 @@ pub struct MeteredCall {
     bounds: Option<Bounds>,
     hashes: Vec<u64>,
     meter: Option<Meter>,
-    /// The vendor may have begun on it.
+    /// True if the vendor may have begun on the call.
     pub may_cost: bool,
     span: Span,
 }
@@ -74,7 +75,7 @@ impl MeteredCall {
         self.span.record("otel.status_code", (!status.is_success()).then_some("error"));
     }
 
-    /// True once the reply has said all that bears on its cost.
+    /// Reads a piece of the reply. Returns true once the reply has said all that bears on its cost.
     fn read(&mut self, chunk: &[u8]) -> bool {
         let Some(meter) = &mut self.meter else { return false };
         let had_output = meter.has_output();
@@ -90,10 +91,12 @@ impl MeteredCall {
                 Some(_) | None => Usd::ZERO,
             };
         };
+
         let output = match self.bounds {
             Some(bounds) if !usage.is_whole => bounds.output,
             Some(_) | None => usage.tokens.output,
         };
+
         let fees = Usd(usage.searches.saturating_mul(SEARCH_FEE));
         let standard = prices::cost(price, Tokens { output, ..usage.tokens }, usage.written_for_long);
         (self.premium(usage).on(standard) + fees).min(Usd::ABSURD)
@@ -118,6 +121,7 @@ impl Drop for MeteredCall {
         if self.bounds.is_some() && usage.as_ref().is_none_or(|usage| !usage.is_whole) {
             totals.presumed = totals.presumed + self.aside.cost;
         }
+
         totals.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
         totals.premium = totals.premium.max(usage.as_ref().filter(|usage| usage.is_whole).map(|it| self.premium(it)));
         totals.has_unpriced |= self.price.is_none() && self.may_cost;
@@ -131,7 +135,8 @@ impl Drop for MeteredCall {
     }
 }
 
-/// The reply's body. The call is booked before its last event goes on, so the next call finds the money free.
+/// Passes the reply's body through the meter. The call is booked before its last event goes on, so
+/// the next call finds the money free.
 pub fn metered(
     reply: reqwest::Response,
     mut metered_call: Option<MeteredCall>,

@@ -1,5 +1,6 @@
-//! The metering relay: it lets a call to a model through only if its worst case fits the attempt's reservation, adds
-//! the account's key, and books what the call really cost. Replies pass as they come.
+//! The metering relay: it lets a call to a model through only if its worst case fits the attempt's
+//! reservation, adds the account's key, and books what the call really cost. Replies pass as they
+//! come.
 
 mod dialect;
 mod fields;
@@ -46,7 +47,8 @@ const LEAST_OUTPUT: u64 = 4000;
 const GUESSED_INPUT: u64 = 150_000;
 /// A longer wait for money stops the attempt's timeouts.
 const BRIEF: Duration = Duration::from_millis(200);
-/// They concern one connection, or the key. Without `accept-encoding` the reply stays readable.
+/// These headers concern one connection, or the key. Without `accept-encoding` the reply stays
+/// readable.
 const NOT_PASSED: [&str; 12] = [
     "accept-encoding",
     "authorization",
@@ -67,11 +69,11 @@ pub struct RelayConfig {
     pub dialect: Dialect,
     pub url: String,
     pub key: Secret,
-    /// Its calls are counted, and never bounded or refused.
+    /// A subscription's calls are counted, and never bounded or refused.
     pub subscription: bool,
     pub capped: bool,
     pub prices: BTreeMap<String, Price>,
-    /// The attempt's.
+    /// The attempt's span.
     pub span: tracing::Span,
 }
 
@@ -83,20 +85,21 @@ pub enum Refusal {
 
 #[derive(Clone, Default)]
 pub struct RelayTotals {
-    /// With those that were refused.
+    /// The number of calls, with those that were refused.
     pub calls: u32,
     pub tokens: Tokens,
     pub cost: Usd,
-    /// The part of that which is a worst case.
+    /// The part of `cost` that is a worst case.
     pub presumed: Usd,
-    /// The replies whose output has begun.
+    /// The number of replies whose output has begun.
     pub responses: u32,
-    /// The limit on the last call's output, if it reached that.
+    /// The limit on the last call's output, if the call reached it.
     pub reached_output: Option<u64>,
     pub has_unpriced: bool,
-    /// The highest that a reply has had.
+    /// The highest premium that a reply has had.
     pub premium: Option<Premium>,
-    /// After one, every call is refused, since a refused sub-agent does not end its agent.
+    /// After a first refusal every call is refused, since a refused sub-agent does not end its
+    /// agent.
     pub refusal: Option<Refusal>,
     /// What the last call would have needed, if it was cut short or gave up for want of money.
     pub lacked: Option<Usd>,
@@ -156,6 +159,7 @@ impl Relay {
                 "Laneway's relay passes on only calls to a model",
             );
         }
+
         let Some(is_billed) = self.config.dialect.is_billed(head.uri.path()) else {
             return failure(
                 StatusCode::NOT_FOUND,
@@ -163,11 +167,13 @@ impl Relay {
                 "Laneway's relay passes on only calls to a model",
             );
         };
+
         let admitted = match read_body(body, REQUEST_BYTES).await {
             Ok(body) if is_billed => self.admit(&head, body).await,
             Ok(body) => Ok((vec![body], None)),
             Err(cause) => Err(invalid(&cause)),
         };
+
         match admitted {
             Ok((body, metered_call)) => self.forward(&head, body, metered_call).await,
             Err(refusal) => *refusal,
@@ -191,11 +197,13 @@ impl Relay {
                 clip(&tool, 60)
             )));
         }
+
         if let Some(field) = call.unbounded_field()
             && config.capped
         {
             return Err(invalid(&format!("`{field}` has the vendor do work that a cap cannot bound")));
         }
+
         let (Some(price), false) = (price, config.subscription) else {
             if config.capped {
                 return Err(self.refuse(Refusal::Unpriced(clip(&call.model, 200).into())));
@@ -204,6 +212,7 @@ impl Relay {
             let metered_call = MeteredCall::new(self, &call.model, price, aside, None, Vec::new());
             return Ok((vec![body.clone()], Some(metered_call)));
         };
+
         let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
         let full = call.asked_output().map_or(most, |asked| asked.min(most));
         let (known, guessed) = call.most_input(&self.history());
@@ -212,6 +221,7 @@ impl Relay {
         let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
         let premium = self.totals().premium.unwrap_or_else(|| Premium::before_any_reply(config.dialect, &config.url));
         let worst = |output| premium.on(prices::worst(&price, input, output, hourly));
+
         let (aside, output) = self.reserve(full, worst).await?;
         let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
         Ok((
@@ -220,7 +230,8 @@ impl Relay {
         ))
     }
 
-    /// The vendor's count is free, and may be a little off.
+    /// Has the vendor count a call's input. The count is free, and may be a little off, so a margin
+    /// is added.
     async fn count(&self, head: &Parts, call: &ModelCall<'_>) -> Option<u64> {
         let request = self.request(head, self.config.dialect.counter()?, call.to_count())?;
         let reply = request.timeout(Duration::from_secs(30)).send().await.ok()?.error_for_status().ok()?;
@@ -229,7 +240,7 @@ impl Relay {
         Some(counted.saturating_add(counted / 10).saturating_add(2 * model_call::FRAMING))
     }
 
-    /// `None` if the key cannot be a header.
+    /// Builds the request to the vendor. Returns `None` if the key cannot be a header.
     fn request(&self, head: &Parts, path: &str, body: Vec<Bytes>) -> Option<reqwest::RequestBuilder> {
         let RelayConfig { dialect, url, key, subscription, .. } = &self.config;
         let (name, value) = dialect.credential(key.expose().trim(), *subscription);
@@ -239,6 +250,7 @@ impl Relay {
         let url = [&dialect.base(url), path.trim_start_matches("/v1"), &query].concat();
         let length = body.iter().map(Bytes::len).sum::<usize>();
         let frames = body.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
+
         let body = reqwest::Body::wrap(StreamBody::new(futures_util::stream::iter(frames)));
         Some(
             self.client
@@ -250,7 +262,7 @@ impl Relay {
         )
     }
 
-    /// Gives the most output that there is money for.
+    /// Sets money aside for a call, and returns the most output that there is money for.
     async fn reserve(&self, mut output: u64, worst: impl Fn(u64) -> Usd) -> Result<(SetAside, u64), Box<Response>> {
         loop {
             let earlier = self.totals().refusal.clone();
@@ -269,7 +281,7 @@ impl Relay {
             };
             match answer {
                 Ok(Some(aside)) => return Ok((aside, output)),
-                // Those will most likely cost less than is set aside for them.
+                // The calls in flight will most likely cost less than is set aside for them.
                 _ if had_others || *self.in_flight.borrow() > 0 => self.until_idle().await,
                 _ if output / 2 >= LEAST_OUTPUT => output /= 2,
                 Ok(None) | Err(_) => return Err(self.refuse(Refusal::Money(worst(output)))),
@@ -300,6 +312,7 @@ impl Relay {
                 "the account's key is not one line of text",
             );
         };
+
         if let Some(metered_call) = &mut metered_call {
             metered_call.may_cost = true;
         }
@@ -315,26 +328,31 @@ impl Relay {
                 return failure(StatusCode::INTERNAL_SERVER_ERROR, "api_error", &cause);
             }
         };
+
         let status = reply.status();
         let headers = passed(reply.headers());
         if let Some(metered_call) = &metered_call {
             metered_call.answered(status);
         }
+
         let wait = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
         self.totals().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
-        // A gateway on the way may give up on a call that the vendor goes on with.
+        // A proxy on the way may give up on a call that the vendor goes on with.
         if let Some(metered_call) = &mut metered_call {
             metered_call.may_cost = status.is_success() || status == StatusCode::GATEWAY_TIMEOUT;
         }
+
         let is_a_call = metered_call.is_some();
         if !status.is_success() {
             // Dropping the call books it now, since an error has no usage to wait for.
             metered_call = None;
         }
+
         let mut body = metered_call::metered(reply, metered_call);
         if is_a_call {
             self.totals().rejection = (!status.is_success()).then(|| Rejection::new(status));
         }
+
         if is_a_call && !status.is_success() {
             let relay = self.clone();
             let read = move |frame: Frame<Bytes>| {
@@ -347,6 +365,7 @@ impl Relay {
             };
             body = body.map_frame(read).boxed_unsync();
         }
+
         let mut response = Response::new(body);
         *response.status_mut() = status;
         *response.headers_mut() = headers;

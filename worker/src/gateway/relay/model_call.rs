@@ -1,7 +1,8 @@
-//! One request to a model: the most input that it can count as, and its body with a bound on the output.
+//! One request to a model: the most input that it can count as, and its body with a bound on the
+//! output.
 //!
-//! A token has at least one byte, so bytes bound the input. That is about four times too much, so for the parts that an
-//! earlier call had too, the vendor's count of that call stands in.
+//! A token has at least one byte, so bytes bound the input. That is about four times too much, so
+//! for the parts that an earlier call had too, the vendor's count of that call stands in.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::LazyLock;
@@ -15,9 +16,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Dialect, fields};
 
-/// No model takes more.
+/// No model takes more tokens of input.
 const CONTEXT: u64 = 1_050_000;
-/// What the vendor adds to a request, and the most that one image counts as.
+/// The most tokens that the vendor adds to a request. `IMAGE` is the most that one image counts as.
 pub const FRAMING: u64 = 4000;
 const IMAGE: u64 = 16_000;
 /// Tools that run at the vendor, and bring in input that the request does not bound.
@@ -31,23 +32,24 @@ const SERVER_TOOLS: [&str; 8] = [
     "advisor",
     "mcp",
 ];
-/// These bring in input that the vendor has stored.
+/// These fields bring in input that the vendor has stored.
 const STORED_INPUT: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
-/// Enough for an agent and its sub-agents.
+/// How many calls are remembered, which is enough for an agent and its sub-agents.
 const REMEMBERED: usize = 8;
 
 pub struct ModelCall<'a> {
     dialect: Dialect,
     body: &'a Bytes,
-    /// All but the list of messages, of which this is what lies between the brackets.
+    /// Every field but the list of messages. `messages` has what lies between the brackets of that
+    /// list.
     fields: BTreeMap<String, &'a RawValue>,
     messages: Option<&'a [u8]>,
-    /// The messages and the other fields, each with a hash, in the order of those.
+    /// The messages and the other fields, each with a hash, sorted by those hashes.
     parts: Vec<(u64, &'a str)>,
     pub model: String,
 }
 
-/// Calls that were answered: their parts' hashes, and their true input.
+/// The calls that were answered, each with the hashes of its parts and its true count of input.
 #[derive(Default)]
 pub struct History(VecDeque<(Vec<u64>, u64)>);
 
@@ -91,6 +93,7 @@ impl<'a> ModelCall<'a> {
             &mut serde_json::Deserializer::from_str(text),
             Split(dialect.fields()[0]),
         );
+
         // The input may be a text in place of a list.
         let split = split.or_else(|_| serde_json::from_str(text).map(|fields| (fields, None)));
         let (fields, list): Fields<'a> = split.map_err(|error| format!("the request is not a JSON object: {error}"))?;
@@ -103,13 +106,15 @@ impl<'a> ModelCall<'a> {
                 .zip(list.last())
                 .map_or(&[][..], |(first, last)| &body[start(first)..start(last) + last.get().len()])
         });
+
         let all = fields.values().chain(list.iter().flatten()).map(|part| part.get());
         let mut parts: Vec<_> = all.map(|part| (xxh3_64_with_seed(part.as_bytes(), seed), part)).collect();
         parts.sort_unstable_by_key(|(hash, _)| *hash);
         Ok(Self { dialect, body, fields, messages, parts, model })
     }
 
-    /// These fields and the messages, in pieces, so that the messages need not be copied.
+    /// Writes a request with these fields and the messages. It is in pieces, so that the messages
+    /// need not be copied.
     fn with_messages(&self, fields: &BTreeMap<&str, &RawValue>) -> Vec<Bytes> {
         let mut start = serde_json::to_vec(fields).expect("a map of JSON is JSON");
         let Some(messages) = self.messages else { return vec![start.into()] };
@@ -137,6 +142,7 @@ impl<'a> ModelCall<'a> {
             #[serde(default)]
             tools: Vec<Tool>,
         }
+
         let listed = self.fields.get("tools").and_then(|tools| serde_json::from_str::<Vec<Tool>>(tools.get()).ok());
         static ADDED: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"additional_tools\""));
         let added = self
@@ -148,7 +154,7 @@ impl<'a> ModelCall<'a> {
         kinds.find(|kind| SERVER_TOOLS.iter().any(|start| kind.starts_with(start)))
     }
 
-    /// In two parts: what an earlier call has shown, and the bound on the rest.
+    /// Bounds the input in two parts: what an earlier call has shown, and a guess at the rest.
     pub fn most_input(&self, history: &History) -> (u64, u64) {
         let alone = || self.parts.iter().map(|(_, part)| weight(part)).sum();
         let after = |(hashes, input): &(Vec<u64>, u64)| {
@@ -160,6 +166,7 @@ impl<'a> ModelCall<'a> {
             let new: Vec<&str> = self.parts.iter().filter(|(hash, _)| is_new(hash)).map(|(_, part)| *part).collect();
             (new.iter().map(|part| part.len() as u64).sum::<u64>().saturating_add(*input), *input, new)
         };
+
         let (known, guessed) = match history.0.iter().map(after).min_by_key(|(size, ..)| *size) {
             _ if STORED_INPUT.iter().any(|field| !self.value(field).is_null()) => (0, CONTEXT),
             // A reference loads a tool that the earlier call had, and was not charged for.
@@ -171,7 +178,7 @@ impl<'a> ModelCall<'a> {
         (known, (guessed + FRAMING).min(CONTEXT.saturating_sub(known).max(FRAMING)))
     }
 
-    /// A request to count its input.
+    /// Writes a request to count this call's input.
     pub fn to_count(&self) -> Vec<Bytes> {
         let counted = ["model", "system", "tools", "tool_choice", "thinking", "output_config"];
         let fields =
@@ -179,12 +186,14 @@ impl<'a> ModelCall<'a> {
         self.with_messages(&fields.collect())
     }
 
-    /// A field that a cap cannot bound, and without which the request would mean something else.
+    /// Returns a field that a cap cannot bound, and without which the request would mean something
+    /// else.
     pub fn unbounded_field(&self) -> Option<&str> {
         self.fields.iter().find(|(name, value)| fields::is_unbounded(name, value.get())).map(|(name, _)| &**name)
     }
 
-    /// On the standard tier, and with at most this much output. Under a cap, it has only the fields whose cost is known.
+    /// Writes the request for the standard tier, with at most this much output. Under a cap, it has
+    /// only the fields whose cost is known.
     pub fn body(&self, output: u64, is_capped: bool) -> Vec<Bytes> {
         let raw = |value: Value| serde_json::value::to_raw_value(&value).expect("a value is JSON");
         let limit = raw(output.into());
@@ -194,6 +203,7 @@ impl<'a> ModelCall<'a> {
         let tier = raw(self.dialect.standard_tier().into());
         fields.insert("service_tier", &tier);
         fields.insert(self.dialect.fields()[1], &limit);
+
         // The vendor refuses a budget for thinking that leaves no room for an answer.
         let lowered = thinking["budget_tokens"].as_u64().is_some_and(|budget| budget >= output).then(|| {
             thinking["budget_tokens"] = output.saturating_sub(1).into();
@@ -208,7 +218,8 @@ fn has(json: &str, word: &str) -> bool {
     memmem::find(json.as_bytes(), word.as_bytes()).is_some()
 }
 
-/// The most tokens in a part. Images and documents are not bounded by their bytes.
+/// Returns the most tokens that a part can have. Images and documents are not bounded by their
+/// bytes.
 fn weight(part: &str) -> u64 {
     fn walk(value: &Value) -> u64 {
         match (value, value["type"].as_str()) {
@@ -266,6 +277,7 @@ mod tests {
             let names = serde_json::from_slice::<BTreeMap<String, Value>>(&call.body(1, true).concat()).unwrap();
             call.unbounded_field().map_or_else(|| Vec::from_iter(names.into_keys()).join(" "), |it| format!("no {it}"))
         };
+
         let anthropic = |body| sent(Dialect::Messages, body);
         let edit = |kind| json!({ "context_management": { "edits": [{ "type": kind }] } });
 

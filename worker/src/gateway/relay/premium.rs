@@ -1,4 +1,5 @@
-//! What a tier or a region adds to the price. The vendor's account settings can choose both, so the reply decides.
+//! What a tier or a region adds to the price. The vendor's account settings can choose both, so the
+//! reply decides.
 
 use laneway_model::money::Usd;
 use serde_json::Value;
@@ -14,7 +15,8 @@ impl Premium {
     /// US-only inference at Anthropic, and OpenAI's regional endpoints.
     const REGION: Self = Self(1100);
 
-    /// The most that a first call may come to. OpenAI's region is in its URL, and its tier is asked for by name.
+    /// Returns the most that a first call may come to. OpenAI's region is in its URL, and its tier
+    /// is asked for by name.
     pub fn before_any_reply(dialect: Dialect, url: &str) -> Self {
         match dialect {
             Dialect::Messages => Self::REGION,
@@ -22,7 +24,7 @@ impl Premium {
         }
     }
 
-    /// `usage` has the reply's `service_tier` too.
+    /// Reads the premium from a reply's `usage`, which has its `service_tier` too.
     pub fn of_reply(dialect: Dialect, url: &str, usage: &Value) -> Self {
         match dialect {
             Dialect::Messages => match usage["inference_geo"].as_str() {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::agents::Class;
 
-/// No error is longer.
+/// No vendor's error has a longer body.
 const BODY_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ impl Rejection {
         self.body.extend(chunk.iter().take(BODY_BYTES - self.body.len()));
     }
 
-    /// `None` if the fault is the request's.
+    /// Returns `None` if the fault lies with the request, and not with the account or the vendor.
     pub fn class(&self) -> Option<Class> {
         let body = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
         let has = |field: &str, word: &str| body["error"][field].as_str().is_some_and(|text| text.contains(word));
@@ -55,6 +55,7 @@ mod tests {
             (400, r#"{"error": {"message": "The billing tool has no schema."}}"#, None),
             (404, "[]", None),
         ];
+
         for (status, body, class) in cases {
             let mut rejection = Rejection::new(StatusCode::from_u16(status).unwrap());
             body.as_bytes().chunks(5).for_each(|chunk| rejection.read(chunk));

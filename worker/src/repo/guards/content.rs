@@ -1,4 +1,5 @@
-//! The guards that read files and messages: secrets, conflict markers, large files, and pointers to missing content.
+//! The guards that read files and messages: secrets, conflict markers, large files, and pointers to
+//! missing content.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
@@ -24,7 +25,7 @@ struct Scan {
     lacks_lfs_content: bool,
 }
 
-/// The lines that open a conflict, or that close one after its middle line.
+/// Counts the lines that open a conflict, or that close a conflict after its middle line.
 fn count_markers(text: &[u8]) -> usize {
     if text.iter().take(8000).any(|byte| *byte == 0) {
         return 0;
@@ -38,7 +39,8 @@ fn count_markers(text: &[u8]) -> usize {
     count
 }
 
-/// Also gives the id of the content in Git LFS, if the file is a pointer.
+/// Adds what a file has to `found`. If the file is a pointer, returns the id of its content in Git
+/// LFS.
 fn scan(secrets: &Secrets, file: &mut dyn Read, found: &mut Scan) -> Result<Option<String>> {
     let mut piece = Vec::new();
     loop {
@@ -57,13 +59,14 @@ fn blob(entry: &Option<Entry>) -> Option<&String> {
 }
 
 impl Guards {
-    /// What the change from `start` to `tree` adds.
+    /// Returns the findings in what the change from `start` to `tree` adds.
     pub async fn read_change(&self, remote: &Remote, start: &str, tree: &str) -> Result<Vec<Finding>, WorkspaceError> {
         let deltas = trees::diff_with_renames(&remote.clone.git(), start, tree).await?;
         self.read(remote, start, &deltas).await
     }
 
-    /// What pushing these commits would add: their messages, and each version of a file that the remote lacks.
+    /// Returns the findings in what pushing these commits would add: their messages, and each
+    /// version of a file that the remote lacks.
     pub async fn read_history(
         &self,
         remote: &Remote,
@@ -91,6 +94,7 @@ impl Guards {
                 findings.push(Finding::Secret { place: "the message of a commit".into(), kind: hit.kind });
             }
         }
+
         findings.extend(self.read(remote, start, &deltas).await?);
         Ok(findings)
     }
@@ -99,6 +103,7 @@ impl Guards {
         let added: Vec<&Delta> =
             deltas.iter().filter(|it| blob(&it.new).is_some() && blob(&it.new) != blob(&it.old)).collect();
         let mut scans = self.scan(remote, added.iter().filter_map(|delta| blob(&delta.new))).await?;
+
         // What a file had before is not what the change adds.
         let is_suspect = |scan: &Scan| scan.markers > 0 || !scan.secrets.is_empty();
         let suspects = added.iter().filter(|delta| blob(&delta.new).is_some_and(|id| is_suspect(&scans[id])));
@@ -160,10 +165,12 @@ impl Guards {
         Ok(read_objects(&remote.clone.git(), &ids, read).await?.into_iter().collect())
     }
 
-    /// What only may be a secret is none if `start` has it already.
+    /// Returns the first hit that counts. A hit that only may be a secret does not count if `start`
+    /// has it already.
     async fn first_real(&self, remote: &Remote, start: &str, hits: BTreeSet<Hit>) -> Result<Option<Hit>> {
         for hit in hits {
-            // On standard input, since others can read a command line. Each line of it is a pattern of its own.
+            // The value goes on standard input, since others can read a command line. Each line of
+            // it is a pattern of its own.
             let args = ["grep", "--quiet", "--text", "--fixed-strings", "--all-match", "-f", "-", start, "--"];
             if hit.certainty == Certainty::Known || remote.clone.git().output(&args, &hit.value).await?.code != Some(0)
             {

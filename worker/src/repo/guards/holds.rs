@@ -23,7 +23,8 @@ const PROTECTED: [&str; 6] = [
 ];
 
 impl Guards {
-    /// `changes` land together: an agent's own, and those that go with it.
+    /// Returns what holds these `changes`, which land together: an agent's own change, and those
+    /// that go with it.
     pub async fn holds(&self, git: &Git, changes: &[Change], links: &Links) -> Result<Vec<Finding>> {
         let protected = match &self.settings.protect {
             Some(named) => Patterns::new(&named.names)?,
@@ -43,6 +44,7 @@ impl Guards {
             let counted = counts.iter().filter(|count| !self.allows(&count.path));
             lines += counted.map(|count| count.additions + count.deletions).sum::<u64>();
         }
+
         paths.sort();
         paths.dedup();
 

@@ -1,4 +1,5 @@
-//! The files that judge a change: tests, and what says how they run. An agent must pass them as the base has them.
+//! The files that judge a change: tests, and what says how they run. An agent must pass them as the
+//! base has them.
 
 use std::collections::BTreeMap;
 
@@ -17,10 +18,10 @@ const TESTS: &str = "test tests spec specs e2e testdata __tests__ __snapshots__ 
     *_test.* *-test.* *_tests.* *.test.* *.spec.* *_spec.* *Test.* *Tests.* *.bats *.feature *.snap";
 const RUNNERS: &str = "Makefile *.mk justfile Justfile Taskfile.y*ml Rakefile CMakeLists.txt meson.build noxfile.py tox.ini \
     pom.xml build.gradle* phpunit.xml* karma.conf.* playwright.config.* vite.config.* run_tests* run-tests* runtests*";
-/// A test runner obeys these as soon as they are there, so adding one counts too.
+/// A test runner obeys these files as soon as they are there, so adding such a file counts too.
 const OVERRIDES: &str = "GNUmakefile makefile conftest.py pytest.ini .pytest.ini pytest.toml sitecustomize.py /pytest.py /unittest.py **/tests/__init__.py jest.config.* \
     vitest.config.* .mocharc* .rspec .npmrc **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml";
-/// These also list dependencies, so only what they say of tests counts.
+/// These files also list dependencies, so only what they say of tests counts.
 const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.cfg";
 const PACKAGE_FIELDS: [&str; 6] = ["scripts", "jest", "mocha", "ava", "c8", "nyc"];
 const INTERPRETERS: [&str; 14] =
@@ -40,7 +41,8 @@ fn patterns(list: &str) -> Result<Patterns> {
     Patterns::new(&list.split_whitespace().collect::<Vec<_>>())
 }
 
-/// The programs and scripts that a command runs. The files that it only reads are what is judged.
+/// Returns the programs and scripts that a command runs. The files that it only reads are what is
+/// judged, and are no judges.
 fn scripts(argv: &[String]) -> Vec<String> {
     let program = |command: &str| {
         let words = command.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
@@ -56,7 +58,8 @@ fn scripts(argv: &[String]) -> Vec<String> {
     commands(argv).iter().map(String::as_str).filter_map(program).collect()
 }
 
-/// `make` does nothing for a target that is not phony, once a file has its name.
+/// Returns the targets that a command gives `make`. Once a file has a target's name, `make` does
+/// nothing for it unless it is phony.
 fn make_targets(argv: &[String]) -> Vec<String> {
     let targets = |command: &String| {
         let words = command.split_whitespace().skip_while(|word| *word != "make").skip(1);
@@ -79,7 +82,7 @@ fn commands(argv: &[String]) -> Vec<String> {
     line.split([';', '&', '|', '\n', '(', ')', '`']).map(String::from).collect()
 }
 
-/// The lines of a TOML or INI file that say which tests run, and how.
+/// Returns the lines of a TOML or INI file that say which tests run, and how.
 fn test_settings(text: &str) -> Vec<&str> {
     const SECTIONS: [&str; 7] = ["test", "tox", "coverage", "mypy", "ruff", "flake8", "lints"];
     const KEYS: [&str; 6] = ["test", "doctest", "autotests", "harness", "default-members", "default"];
@@ -96,7 +99,8 @@ fn test_settings(text: &str) -> Vec<&str> {
     text.lines().map(str::trim).filter(counts).collect()
 }
 
-/// A manifest as it is to be put back, or `None` if it says the same of tests.
+/// Returns a manifest as it is to be put back, or `None` if the change has left what it says of
+/// tests alone.
 async fn manifest_put_back(git: &Git, path: &[u8], old: &Entry, new: &Entry) -> Result<Option<Entry>> {
     let old_text = git.run(&["cat-file", "blob", &old.id]).await?;
     let new_text = git.run(&["cat-file", "blob", &new.id]).await?;
@@ -108,12 +112,14 @@ async fn manifest_put_back(git: &Git, path: &[u8], old: &Entry, new: &Entry) -> 
         return Ok(Some(old.clone()));
     };
     let mut mixed = after.clone();
+
     for field in PACKAGE_FIELDS {
         match before.get(field) {
             Some(value) => mixed.insert(field.into(), value.clone()),
             None => mixed.shift_remove(field),
         };
     }
+
     if mixed == after {
         return Ok(None);
     }
@@ -122,7 +128,8 @@ async fn manifest_put_back(git: &Git, path: &[u8], old: &Entry, new: &Entry) -> 
 }
 
 impl Guards {
-    /// `changes` land together, and `head` has them all. `None` if they touch no judge.
+    /// Returns `head` with the base's judges put back, or `None` if no judge is touched. `changes`
+    /// land together, and `head` has them all.
     pub async fn put_judges_back(
         &self,
         git: &Git,
@@ -138,6 +145,7 @@ impl Guards {
                 deltas.entry(delta.path.clone()).or_insert(delta).new = new;
             }
         }
+
         let deltas: Vec<Delta> = deltas.into_values().filter(|it| it.old != it.new && !self.allows(&it.path)).collect();
 
         let (judges, new_tests) = match &self.settings.judges {
@@ -150,6 +158,7 @@ impl Guards {
             }
             None => usual_judges(git, &deltas, &changes[0].start, verifiers, links).await?,
         };
+
         if judges.is_empty() {
             return Ok(None);
         }
@@ -167,7 +176,8 @@ async fn configures_pytest(git: &Git, path: &[u8], file: &Entry) -> Result<bool>
 
 type Edits = Vec<(GitPath, Option<Entry>)>;
 
-/// The judges to put back; and the new tests that must go too, since they may need a new file that is taken away.
+/// Returns the judges to put back, and the new tests that must go too, since they may need a new
+/// file that is taken away.
 async fn usual_judges(
     git: &Git,
     deltas: &[Delta],
@@ -183,6 +193,7 @@ async fn usual_judges(
         verifiers.iter().flat_map(|it| [scripts(&it.setup), scripts(&it.verify)].concat()).collect();
     let is_a_script = |path: &[u8]| scripts.iter().any(|script| crate::repo::staging::as_path(path).ends_with(script));
     let has_a_judges_name = |path: &[u8]| [&tests, &runners, &overrides, &manifests].iter().any(|it| it.matches(path));
+
     let targets: Vec<String> = verifiers.iter().flat_map(|it| make_targets(&it.verify)).collect();
     let is_a_target =
         |path: &[u8]| targets.iter().any(|target| crate::repo::staging::as_path(path) == std::path::Path::new(target));
@@ -191,7 +202,8 @@ async fn usual_judges(
     let mut new_overrides = Edits::new();
     let mut new_tests = Edits::new();
     for Delta { path, old, new } in deltas {
-        // The code under test may be linked into a folder of tests, so the folders above a link do not count.
+        // The code under test may be linked into a folder of tests, so the folders above a link do
+        // not count.
         let is_a_judge = has_a_judges_name(path)
             || is_a_script(path)
             || links.aliases(path).iter().any(|it| has_a_judges_name(&it.from_link) || is_a_script(&it.path));

@@ -1,5 +1,5 @@
-//! The guards, which read what a change adds before anything is pushed. Some keep it from landing, and others hold an
-//! agent's change for a person.
+//! The guards, which read what a change adds before anything is pushed. Some keep it from landing,
+//! and others hold an agent's change for a person.
 
 mod content;
 mod holds;
@@ -26,7 +26,7 @@ pub struct Guards {
     secrets: std::sync::Arc<Secrets>,
 }
 
-/// It names files, and never a secret's value.
+/// Something that a guard has found. It names files, and never a secret's value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
     /// `place` is a file, or a commit's message.
@@ -36,7 +36,7 @@ pub enum Finding {
     },
     ConflictMarkers(String),
     Unmerged(String),
-    /// As in `rebase`.
+    /// An operation of git, such as `rebase`, was left halfway.
     LeftHalfway(&'static str),
     SubmoduleEdits(String),
     SubmoduleCommit(String),
@@ -73,7 +73,7 @@ impl Finding {
         matches!(self, Self::Secret { .. })
     }
 
-    /// Not even as saved work.
+    /// True if the work may not be pushed at all, not even as saved work.
     pub fn forbids_any_push(&self) -> bool {
         self.is_a_secret() || matches!(self, Self::LargeFile { .. })
     }

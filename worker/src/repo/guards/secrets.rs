@@ -1,4 +1,5 @@
-//! Finding secrets in bytes: values that the worker knows or guesses, private keys, and well-known kinds of token.
+//! Finds secrets in bytes: values that the worker knows or guesses, private keys, and well-known
+//! kinds of token.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -11,10 +12,12 @@ use regex::bytes::{Regex, RegexBuilder};
 const SHORTEST_GUESS: usize = 12;
 /// A known value that is shorter counts only as a whole word.
 const SHORT: usize = 8;
-/// Of one line of a secret that has several. Shorter ones are its punctuation and field names.
+/// One line of a longer secret counts from this length. Shorter lines are its punctuation and field
+/// names.
 const SHORTEST_LINE: usize = 24;
 
-/// Each with what a finding calls it. A key counts only with its body, so code that names its header is none.
+/// The patterns of well-known secrets, each with what a finding calls it. A key counts only with
+/// its body, so code that names its header is no key.
 const KINDS: [(&str, &str); 14] = [
     (
         r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----(?:[\s\x22'`+,#*/>]|\\[nr]|[A-Za-z-]+: [^\n\\]*){0,200}(?<value>[A-Za-z0-9+/]{40,80})",
@@ -39,7 +42,7 @@ static FINDERS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let build = |(pattern, _): &(&str, &str)| RegexBuilder::new(pattern).unicode(false).build().expect("it is valid");
     KINDS.iter().map(build).collect()
 });
-/// Every kind has one of these, so most files need no regular expression.
+/// Every kind of secret has one of these texts, so most files need no regular expression.
 static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let starts = "PRIVATE KEY|Private-Lines|AGE-SECRET|ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|glpat-|AKIA|ASIA|sk-|xox|npm_|pypi-|k_live_|AIza|hf_";
     AhoCorasick::new(starts.split('|')).expect("they are few")
@@ -47,11 +50,12 @@ static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Certainty {
-    /// The worker was told that it is a secret.
+    /// The worker was told that the value is a secret.
     Known,
-    /// A variable's name says so, or it is short, or a part of a known one.
+    /// A variable gives the value away as a credential, or it is a short secret, or a part of a
+    /// known secret.
     Guessed,
-    /// It only has the form of one, so `guard.allow` can exempt it.
+    /// The value only has the form of a secret, so `guard.allow` can exempt it.
     ByForm,
 }
 
@@ -86,6 +90,7 @@ impl Secrets {
                 }
             }
         }
+
         for guess in guessed.into_iter().map(str::trim).filter(|guess| guess.chars().count() >= SHORTEST_GUESS) {
             add(Certainty::Guessed, "the value of a variable that is named like a credential", guess);
         }
@@ -103,6 +108,7 @@ impl Secrets {
                 hits.insert(self.values[found.pattern()].clone());
             }
         }
+
         if !STARTS.is_match(bytes) {
             return hits;
         }
@@ -110,7 +116,8 @@ impl Secrets {
         for (finder, (_, kind)) in FINDERS.iter().zip(KINDS) {
             for found in finder.captures_iter(bytes) {
                 let value = found.name("value").unwrap_or(found.get_match());
-                // Keys of one type start alike, so it takes more than the first line to tell one from another.
+                // Keys of one type start alike, so it takes more than the first line to tell one
+                // from another.
                 let end = if found.name("value").is_some() { key_end(bytes, value.end()) } else { value.end() };
                 let value = &bytes[value.start()..end];
                 if !is_a_placeholder(value) {
@@ -159,6 +166,7 @@ mod tests {
         {
             assert_eq!(kinds(&none, &format!("{header}{between}{body}")), ["a private key"], "{between:?}");
         }
+
         assert_eq!(kinds(&none, &format!("token = ghp_{}", "a1B2".repeat(9))), ["a GitHub token"]);
         for harmless in
             [format!("if line == \"{header}\" {{"), format!("ghp_{}", "x".repeat(36)), "AKIAIOSFODNN7EXAMPLE".into()]

@@ -10,7 +10,7 @@ use crate::watchdog::signals::signal_set;
 use crate::watchdog::wire::{EXIT_BYTES, Exit};
 
 pub unsafe fn start(child_args: *mut ChildArgs) -> io::Result<Pid> {
-    // SAFETY: this process has one thread, and the child has a copy of the cradle to itself.
+    // SAFETY: this process has one thread, and the child has a copy of its arguments to itself.
     match unsafe { libc::fork() } {
         // SAFETY: as above.
         0 => child(unsafe { &mut *child_args }),
@@ -20,7 +20,7 @@ pub unsafe fn start(child_args: *mut ChildArgs) -> io::Result<Pid> {
 
 fn child(child_args: &mut ChildArgs) -> ! {
     let errno = || io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
-    // SAFETY: the cradle's pointers lead to strings and lists that end in null.
+    // SAFETY: the pointers in the arguments lead to strings and lists that end in null.
     unsafe {
         libc::setsid();
         for (to, from) in (0..).zip(child_args.streams) {

@@ -1,9 +1,9 @@
 //! Starts a child with `clone`, in its cgroup or as the adopter of its lane's orphans.
 //!
 //! Until it executes, the child shares the watchdog's memory, since copying that would cost more
-//! than the rest of a short lane. The watchdog runs on meanwhile. So the child allocates nothing and
-//! touches only its own [`ChildArgs`]. It calls `rustix` where it can, because the `errno` of the C
-//! library is shared too.
+//! than the rest of a short lane. The watchdog runs on meanwhile. So the child allocates nothing
+//! and touches only its own [`ChildArgs`]. It calls `rustix` where it can, because the `errno` of
+//! the C library is shared too.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::io;
@@ -57,7 +57,8 @@ fn set_up(child_args: &ChildArgs) -> Result<(), Errno> {
     setsid()?;
     match child_args.cgroup_procs {
         Some(procs) => _ = rustix::io::write(borrow(procs), b"0")?,
-        // The lane's orphans then stay under this process, and can be told from those of other lanes.
+        // The lane's orphans then stay under this process, and can be told from those of other
+        // lanes.
         None => set_child_subreaper(Some(getpid()))?,
     }
 

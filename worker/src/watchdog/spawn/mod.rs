@@ -1,6 +1,7 @@
 //! Starts a lane's first process.
 //!
-//! The watchdog does not wait for it to execute, so a child that hangs on a dead mount holds up no lease.
+//! The watchdog does not wait for it to execute, so a child that hangs on a dead mount holds up no
+//! lease.
 
 mod fork;
 #[cfg(target_os = "linux")]
@@ -36,13 +37,14 @@ pub struct Spawner {
     /// The watchdog's environment, with the length of each `NAME=`.
     inherited: Vec<(CString, usize)>,
     stdin: OwnedFd,
-    /// A child that cannot exec says why here.
+    /// A child that cannot execute its program writes the cause to this pipe.
     failures: OwnedFd,
-    /// Each belongs to its child until that is reaped.
+    /// The arguments of each child, which belong to that child until it is reaped.
     children: HashMap<Pid, *mut ChildArgs>,
 }
 
-/// All that a child needs. Its pointers lead into its own strings, and into the spawner's environment.
+/// All that a child needs. The pointers lead into this struct's own strings, and into the spawner's
+/// environment.
 struct ChildArgs {
     #[cfg(target_os = "linux")]
     stack: Box<[std::mem::MaybeUninit<u128>]>,
@@ -53,7 +55,7 @@ struct ChildArgs {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     cgroup_procs: Option<RawFd>,
     dir: CString,
-    /// Where the program may be.
+    /// The paths at which the program may be.
     places: Vec<CString>,
     /// A shell comes first, for a script that names no interpreter.
     argv: Vec<*const c_char>,
@@ -62,7 +64,7 @@ struct ChildArgs {
 }
 
 impl Spawner {
-    /// A `portable` one uses nothing that is only in Linux.
+    /// A `portable` spawner uses nothing that only Linux has.
     pub fn new(failures: OwnedFd, portable: bool) -> io::Result<Self> {
         let start: Start = if portable { fork::start } else { native_start };
         let entry = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
@@ -88,6 +90,7 @@ impl Spawner {
             |name: &[u8]| launch.env.iter().any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1]);
         let kept =
             self.inherited.iter().filter(|(entry, name)| !is_named(&entry.as_bytes()[..*name])).map(|(entry, _)| entry);
+
         let all: Vec<&CString> = kept.chain(env.iter().filter(|entry| entry.as_bytes().contains(&b'='))).collect();
         let or = |file: &Option<File>, usual: RawFd| file.as_ref().map_or(usual, File::as_raw_fd);
         let child_args = Box::into_raw(Box::new(ChildArgs {
@@ -103,7 +106,9 @@ impl Spawner {
             envp: all.iter().map(|entry| entry.as_ptr()).chain([null()]).collect(),
             _strings: [argv, env],
         }));
-        // SAFETY: the cradle is whole, and nothing here touches it again until its child is reaped, or if there is none.
+
+        // SAFETY: the arguments are whole, and nothing here touches them again until their child is
+        // reaped, unless there is no child.
         unsafe {
             let started = (self.start)(child_args);
             match started {
@@ -116,13 +121,13 @@ impl Spawner {
 
     pub fn reaped(&mut self, pid: Pid) {
         if let Some(child_args) = self.children.remove(&pid) {
-            // SAFETY: it came from a box, and its child is gone.
+            // SAFETY: the pointer came from a box, and its child is gone.
             drop(unsafe { Box::from_raw(child_args) });
         }
     }
 }
 
-/// It is the lane's own `PATH` that is searched.
+/// Returns the paths at which a program may be. It is the lane's own `PATH` that is searched.
 fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
     if program.as_bytes().contains(&b'/') {
         return vec![program.clone()];
@@ -134,7 +139,8 @@ fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
     path.split(|byte| *byte == b':').filter_map(place).collect()
 }
 
-/// As `execvp` does, with an `execve` that gives its `errno`. It returns only with one.
+/// Executes the program as `execvp` does, by an `execve` that returns its `errno`. It returns only
+/// on failure, with that `errno`.
 fn execute(child_args: &mut ChildArgs, execve: impl Fn(&CStr, Words, Words) -> i32) -> i32 {
     let mut failure = libc::ENOENT;
     let envp = child_args.envp.as_ptr();

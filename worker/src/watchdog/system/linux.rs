@@ -20,7 +20,7 @@ use super::wake::{Sleeper, Woken, poll_all};
 pub const NO_SIGNAL: SendFlags = SendFlags::NOSIGNAL;
 pub const CLOSE_ON_EXEC: RecvFlags = RecvFlags::CMSG_CLOEXEC;
 
-/// Only when asked to, which is how the way of macOS is tested.
+/// True only when a variable asks for it, which is how the way of macOS is tested on Linux.
 pub fn tracks_by_sessions() -> bool {
     std::env::var_os("LANEWAY_CGROUPS").is_some_and(|value| value == "sessions")
 }
@@ -42,7 +42,7 @@ pub fn children(parent: Pid) -> Vec<Pid> {
     all().filter(|&pid| stat(pid).is_some_and(|(process, _)| process.parent == parent.as_raw_pid())).collect()
 }
 
-/// With whether it is a zombie.
+/// Reads a process's status, and whether it is a zombie.
 fn stat(pid: Pid) -> Option<(Process, bool)> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
     let stat = String::from_utf8_lossy(&stat);
@@ -55,14 +55,14 @@ pub fn describe(pid: Pid) -> Option<Process> {
     stat(pid).and_then(|(process, is_zombie)| (!is_zombie).then_some(process))
 }
 
-/// Each entry ends in a null.
+/// Returns a process's environment, in which each entry ends in a null.
 pub fn environment(pid: Pid) -> Vec<u8> {
     fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default()
 }
 
 pub struct OwnSleeper {
     children: OwnedFd,
-    /// On the boot clock, so that it fires the moment that a machine wakes.
+    /// The timer runs on the boot clock, so that it fires the moment that a machine wakes.
     timer: OwnedFd,
     armed: Boot,
 }
@@ -89,6 +89,7 @@ impl Sleeper for OwnSleeper {
             let timing = Itimerspec { it_interval: zero, it_value: if alarm == Boot::NEVER { zero } else { at } };
             timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &timing)?;
         }
+
         let fds = [worker, PollFd::new(&self.children, PollFlags::IN), PollFd::new(&self.timer, PollFlags::IN)];
         let [from_worker, child_ended, _] = poll_all(fds, None)?;
         if child_ended {

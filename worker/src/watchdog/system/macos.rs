@@ -9,11 +9,11 @@ use rustix::process::{Pid, getsid};
 use super::processes::Process;
 pub use super::wake::PollSleeper as OwnSleeper;
 
-/// The worker ignores SIGPIPE, and the watchdog blocks it.
+/// No flag is needed, since the worker ignores SIGPIPE and the watchdog blocks it.
 pub const NO_SIGNAL: SendFlags = SendFlags::empty();
 pub const CLOSE_ON_EXEC: RecvFlags = RecvFlags::empty();
 
-/// From `sys/proc_info.h`.
+/// These two values are from `sys/proc_info.h`.
 const PROC_ALL_PIDS: u32 = 1;
 const PROC_PPID_ONLY: u32 = 6;
 
@@ -21,7 +21,7 @@ pub fn tracks_by_sessions() -> bool {
     true
 }
 
-/// Every orphan goes to launchd.
+/// Always fails, since every orphan goes to launchd.
 pub fn adopt_orphans() -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
@@ -48,7 +48,7 @@ pub fn children(parent: Pid) -> Vec<Pid> {
     list(PROC_PPID_ONLY, parent.as_raw_pid() as u32).collect()
 }
 
-/// `None` also for another user's process.
+/// Returns `None` for a process that is gone, and also for another user's process.
 pub fn describe(pid: Pid) -> Option<Process> {
     let size = size_of::<libc::proc_bsdinfo>() as i32;
     // SAFETY: the struct is plain numbers, and the call writes at most `size` bytes to it.
@@ -63,12 +63,14 @@ pub fn describe(pid: Pid) -> Option<Process> {
     Some(Process { pid, parent: info.pbi_ppid as i32, session: getsid(Some(pid)).ok()?.as_raw_pid(), birth })
 }
 
-/// Each entry ends in a null. It is empty for Apple's own programs, such as `/bin/sh`: the kernel hides theirs.
+/// Returns a process's environment, in which each entry ends in a null. It is empty for Apple's own
+/// programs, such as `/bin/sh`, since the kernel hides theirs.
 pub fn environment(pid: Pid) -> Vec<u8> {
     let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid.as_raw_pid()];
     // SAFETY: it only reads a limit.
     let mut size = unsafe { libc::sysconf(libc::_SC_ARG_MAX) }.max(0) as usize;
     let mut bytes = vec![0u8; size];
+
     // SAFETY: the call writes at most `size` bytes, and puts their count there.
     let failed =
         unsafe { libc::sysctl(name.as_mut_ptr(), 3, bytes.as_mut_ptr().cast(), &mut size, null_mut(), 0) } != 0;
@@ -76,10 +78,12 @@ pub fn environment(pid: Pid) -> Vec<u8> {
         return Vec::new();
     }
 
-    // The count of arguments, the program's path, nulls for padding, the arguments, and the environment.
+    // The bytes are the count of arguments, the program's path, nulls for padding, the arguments,
+    // and the environment.
     let Some((count, rest)) = bytes.get(..size).and_then(<[u8]>::split_first_chunk) else {
         return Vec::new();
     };
+
     let words = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(|word| *word == [0]);
     words.skip(u32::from_ne_bytes(*count) as usize).flatten().copied().collect()
 }
