@@ -35,9 +35,8 @@ fn regex(pattern: &str) -> Regex {
 }
 
 /// Matches what comes before a value: `key=`, `key: `, `"key":` or `--key `.
-static KEY: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r#"(?<key>[[:word:].-]+)(?:["']?\s*=\s*|["']:\s*|:\s+)|(?:^|\s)(?<flag>--[[:word:].-]+)\s+"#)
-});
+static KEY: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"(?<key>[[:word:].-]+)(?:["']?\s*=\s*|["']:\s*|:\s+)|(?<flag>--[[:word:].-]+)\s+"#));
 /// Matches the login of a URL anywhere in a text, or that of a Go program's address for MySQL.
 static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"://(?<user>[^\s/:@]*)(?::(?<password>[^\s/]+))?@|^[[:word:].-]+:(?<bare>\S+)@(?:tcp|unix)\(")
