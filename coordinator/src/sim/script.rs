@@ -5,7 +5,7 @@ use laneway_model::money::Usd;
 use laneway_proto::amount::Of;
 use laneway_proto::{
     AccountSpec, AddedLane, AgentSpec, Amount, Ending, FleetSpec, Grant, LaneSpec, OnLost, PoolItem, PoolSpec,
-    ProviderSpec, Reading, Report, Said,
+    ProviderSpec, Reading, Report, LaneResult,
 };
 
 use super::cloud::DOUBT;
@@ -111,14 +111,14 @@ pub fn part(grant: &Grant, now: i64) -> Part {
     let script = spec.agent.as_ref().map_or(spec.argv.join(" "), |agent| agent.prompt.clone());
     let [work, bad_attempts, how, step] =
         [0, 1, 2, 3].map(|word| script.split(' ').nth(word).unwrap().parse::<u64>().unwrap());
-    let deferred = |code: &str| (Ending::Deferred, Said { code: code.into(), ..Said::default() });
+    let deferred = |code: &str| (Ending::Deferred, LaneResult { code: code.into(), ..LaneResult::default() });
     let adding = |ending| {
         let lane = LaneSpec { id: format!("{}-{}", spec.id, grant.number), ..spec.clone() };
         let spec = Some(scripted(lane, [work / 2, 0, 0, step], spec.agent.is_some()));
-        (ending, Said { lanes: vec![AddedLane { spec, needs: Vec::new() }], ..Said::default() })
+        (ending, LaneResult { lanes: vec![AddedLane { spec, needs: Vec::new() }], ..LaneResult::default() })
     };
     let (ending, mut said) = match how {
-        _ if u64::from(grant.number) > bad_attempts => (Ending::Succeeded, Said::default()),
+        _ if u64::from(grant.number) > bad_attempts => (Ending::Succeeded, LaneResult::default()),
         0 | 1 => deferred("usage_limit"),
         2 => deferred("rate_limit"),
         3 => deferred("host_busy"),
@@ -126,8 +126,8 @@ pub fn part(grant: &Grant, now: i64) -> Part {
         5 => adding(Ending::Split),
         6 => adding(Ending::Blocked),
         7 => adding(Ending::Succeeded),
-        8 => (Ending::Error, Said::default()),
-        _ => (Ending::Failed, Said::default()),
+        8 => (Ending::Error, LaneResult::default()),
+        _ => (Ending::Failed, LaneResult::default()),
     };
     let reading = Reading { used: (work % 100_000) as u32, resets_at: now + (work + 2 * SECOND) as i64 };
     said.windows.insert("window".into(), reading);

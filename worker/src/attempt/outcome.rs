@@ -4,7 +4,7 @@ use std::path::Path;
 
 use laneway_model::limits::DETAIL_BYTES;
 use laneway_model::text::clip;
-use laneway_proto::{Ending, OnLost, Report, Said, Unfit};
+use laneway_proto::{Ending, OnLost, Report, LaneResult, Unfit};
 
 use crate::attempt::LaneGrant;
 use crate::watchdog::Exit;
@@ -62,7 +62,7 @@ pub fn blame_memory(report: &mut Report, limit: u64) {
 /// Makes the report of an attempt that this worker cannot start. The attempt counts for nothing,
 /// and the lane goes elsewhere.
 pub fn unfit(why: Unfit) -> Report {
-    let said = Said { code: "host_busy".into(), retry_in_us: Some(1_000_000), ..Said::default() };
+    let said = LaneResult { code: "host_busy".into(), retry_in_us: Some(1_000_000), ..LaneResult::default() };
     let detail = format!("its worker takes no lanes while {}", laneway_model::words::unfit(why));
     Report { said: Some(said.into()), unstarted: true, ..report(Ending::Deferred, detail) }
 }

@@ -14,7 +14,7 @@ use laneway_model::states::Word;
 use laneway_model::text::{clip, did_you_mean};
 use laneway_model::time::{Wall, micros};
 use laneway_model::units::{LONGEST, Percent, parse_duration};
-use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, Said};
+use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, LaneResult};
 use laneway_runtime::clock;
 use laneway_runtime::encoding::decode;
 use serde_json::{Map, Value};
@@ -42,7 +42,7 @@ const OUTCOMES: [Ending; 8] = [
 pub struct ParsedResult {
     pub ending: Option<Ending>,
     pub detail: Option<String>,
-    pub said: Said,
+    pub said: LaneResult,
 }
 
 pub struct ResultReader<'a> {

@@ -10,7 +10,7 @@ use laneway_model::money::Usd;
 use laneway_model::text::clip;
 use laneway_model::time::Wall;
 use laneway_model::{if_set, limits, repo};
-use laneway_proto::{AddedLane, ChangeRecord, Ending, Landed, LaneSpec, Origin, Report, Reuse, Said, Saved};
+use laneway_proto::{AddedLane, ChangeRecord, Ending, Landed, LaneSpec, Origin, Report, Reuse, LaneResult, Saved};
 
 use crate::state::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
 
@@ -60,7 +60,7 @@ impl From<Report> for AttemptResult {
     }
 }
 
-fn outcome(report: &Report, said: &mut Said) -> Outcome {
+fn outcome(report: &Report, said: &mut LaneResult) -> Outcome {
     let added = said.lanes.drain(..).map(new_lane).collect();
     match report.ending() {
         Ending::Succeeded => Outcome::Succeeded { follow_ups: added },
@@ -116,7 +116,7 @@ fn cut_landed(mut landed: Box<Landed>) -> Box<Landed> {
 }
 
 fn cut_saved(mut saved: Box<Saved>) -> Box<Saved> {
-    cut([&mut saved.branch, &mut saved.place, &mut saved.commit]);
+    cut([&mut saved.branch, &mut saved.place, &mut saved.commit, &mut saved.rest_place]);
     saved
 }
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use laneway_model::time::Wall;
-use laneway_proto::{AccountSpec, Ending, HoldRequest, LaneSpec, Reading, Report, Said, Tally};
+use laneway_proto::{AccountSpec, Ending, HoldRequest, LaneSpec, Reading, Report, LaneResult, Tally};
 
 use super::fleet::{Fleet, api, deferred, lane, many, minutes, on, saying, subscription};
 
 fn reading(used: u32, resets_at: Wall) -> Report {
     let windows = [("five_hour".into(), Reading { used: used * 1000, resets_at: resets_at.0 })].into();
-    saying(Ending::Succeeded, Said { windows, ..Said::default() })
+    saying(Ending::Succeeded, LaneResult { windows, ..LaneResult::default() })
 }
 
 fn take_reading(fleet: &mut Fleet, account: &str, used: u32, resets_in: u64) {

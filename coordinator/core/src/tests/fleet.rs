@@ -10,7 +10,7 @@ use laneway_model::time::{Now, Wall};
 use laneway_proto::amount::Of;
 use laneway_proto::{
     AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Changed, Ending, FleetSpec,
-    FleetView, Grant, Heartbeat, Held, Hello, LaneSpec, LaneView, LanesRequest, Pulse, Record, Report, Said,
+    FleetView, Grant, Heartbeat, Held, Hello, LaneSpec, LaneView, LanesRequest, Pulse, Record, Report, LaneResult,
     SubmitHeader, Tally, Verb, from_worker, to_worker,
 };
 
@@ -48,14 +48,14 @@ pub fn on(account: &str, id: &str) -> LaneSpec {
     LaneSpec { accounts: vec![account.into()], ..lane(id) }
 }
 
-pub fn saying(ending: Ending, said: Said) -> Report {
+pub fn saying(ending: Ending, said: LaneResult) -> Report {
     Report { ending: ending.into(), said: Some(said.into()), ..Report::default() }
 }
 
 pub fn deferred(code: &str, retry_in: Option<Duration>) -> Report {
     saying(
         Ending::Deferred,
-        Said { code: code.into(), retry_in_us: retry_in.map(|time| time.as_micros() as u64), ..Said::default() },
+        LaneResult { code: code.into(), retry_in_us: retry_in.map(|time| time.as_micros() as u64), ..LaneResult::default() },
     )
 }
 

@@ -1,16 +1,16 @@
 //! Lanes that are blocked, split, or leave follow-ups.
 
-use laneway_proto::{AddedLane, Ending, LaneSpec, Report, Said, Verb};
+use laneway_proto::{AddedLane, Ending, LaneSpec, Report, LaneResult, Verb};
 
 use super::fleet::{Fleet, lane, on, saying};
 
 fn adding(ending: Ending, ids: &[&str]) -> Report {
     let lanes = ids.iter().map(|id| AddedLane { spec: Some(lane(id)), needs: Vec::new() }).collect();
-    saying(ending, Said { lanes, ..Said::default() })
+    saying(ending, LaneResult { lanes, ..LaneResult::default() })
 }
 
 fn blocked_on(id: &str) -> Report {
-    saying(Ending::Blocked, Said { needs: vec![id.into()], ..Said::default() })
+    saying(Ending::Blocked, LaneResult { needs: vec![id.into()], ..LaneResult::default() })
 }
 
 /// `x` runs, and `after` needs it.
@@ -67,7 +67,7 @@ fn lanes_are_added_three_levels_deep() {
 #[test]
 fn a_wrong_change_to_the_graph_fails_the_lane_by_name_and_adds_nothing() {
     let foreign =
-        Said { lanes: vec![AddedLane { spec: Some(on("theirs", "p")), needs: Vec::new() }], ..Said::default() };
+        LaneResult { lanes: vec![AddedLane { spec: Some(on("theirs", "p")), needs: Vec::new() }], ..LaneResult::default() };
     let cases = [
         (blocked_on("aftr"), "`aftr`, which is not in this batch; did you mean `after`?"),
         (blocked_on("after"), "x → after → x"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use laneway_proto::{
     AddedLane, BaseTip, BatchSettings, ChangeRecord, ChangeState, Ending, Health, Isolate, Land, Landed, LaneSpec,
-    Offer, Repo, Report, Said, StartCheckRequest, Verb,
+    Offer, Repo, Report, LaneResult, StartCheckRequest, Verb,
 };
 
 use super::fleet::{Fleet, deferred, lane, minutes, named, saying};
@@ -42,7 +42,7 @@ fn failed_on(commit: &str, is_red: bool) -> Report {
 
 fn adding(ending: Ending, lanes: impl IntoIterator<Item = LaneSpec>) -> Report {
     let lanes = lanes.into_iter().map(|spec| AddedLane { spec: Some(spec), needs: Vec::new() }).collect();
-    saying(ending, Said { lanes, ..Said::default() })
+    saying(ending, LaneResult { lanes, ..LaneResult::default() })
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod fleet;
 mod growth;
 mod health;
 mod landing;
+mod layers;
 mod money;
 mod night;
 mod order;

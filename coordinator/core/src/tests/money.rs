@@ -1,7 +1,7 @@
 //! Reservations, caps and the ledger.
 
 use laneway_proto::{
-    AccountSpec, BatchSettings, BatchState, Cost, Ending, FleetSpec, LaneSpec, OwnerSpec, Report, Said, Tally, Verb,
+    AccountSpec, BatchSettings, BatchState, Cost, Ending, FleetSpec, LaneSpec, OwnerSpec, Report, LaneResult, Tally, Verb,
 };
 
 use super::fleet::{Fleet, api, cents, lane, many, minutes, named, on, saying, subscription};
@@ -191,7 +191,7 @@ fn a_cancelled_attempt_keeps_its_reservation_until_it_is_dead() {
 fn cost_that_is_told_afterwards_is_booked_past_the_cap_and_stops_all_but_work_that_is_free() {
     let mut fleet = Fleet::new().worker("w", 1, 1000).with(day_cap(100));
     fleet.submit("b", many(2, lane("")));
-    fleet.report("0", saying(Ending::Succeeded, Said { cost: Some(cents(250)), ..Said::default() }));
+    fleet.report("0", saying(Ending::Succeeded, LaneResult { cost: Some(cents(250)), ..LaneResult::default() }));
     assert_eq!(fleet.survey().budgets[0].spent.unwrap().unmetered, cents(250));
     fleet.submit("free", [lane("free")]);
     assert_eq!((fleet.running(), &*fleet.states("b")[1]), (vec!["free".into()], "budget"));
@@ -203,7 +203,7 @@ fn use_of_a_subscription_is_notional_and_under_no_cap() {
     fleet.submit_with(capped(0), [LaneSpec { cost_estimate: cents(50), ..on("s", "x") }]);
     fleet.report(
         "x",
-        Report { spent: cents(30), ..saying(Ending::Succeeded, Said { cost: Some(cents(5)), ..Said::default() }) },
+        Report { spent: cents(30), ..saying(Ending::Succeeded, LaneResult { cost: Some(cents(5)), ..LaneResult::default() }) },
     );
     assert_eq!(fleet.batch("b").cost, Some(Cost { notional: cents(35), ..Cost::default() }));
 }

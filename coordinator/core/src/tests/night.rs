@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use laneway_model::time::Wall;
-use laneway_proto::{Ending, Reading, Report, Said};
+use laneway_proto::{Ending, Reading, Report, LaneResult};
 
 use super::fleet::{Fleet, api, many, minutes, on, saying, subscription};
 
@@ -52,12 +52,12 @@ impl Quota {
         Ok(window)
     }
 
-    fn said(&self) -> Said {
+    fn said(&self) -> LaneResult {
         let reading = |used: f64, at: Wall| Reading { used: used as u32 * 1000, resets_at: at.0 };
         let hours = reading(self.windows.last().unwrap().0, self.resets_at);
         let windows =
             [("five_hour".into(), hours), ("seven_day".into(), reading(self.week / WEEK, self.week_resets_at))];
-        Said { windows: windows.into(), ..Said::default() }
+        LaneResult { windows: windows.into(), ..LaneResult::default() }
     }
 }
 
@@ -103,7 +103,7 @@ fn night(seed: u64, planned: bool) -> Tally {
                 }
                 Err(reset) => {
                     tally.cut_off += 1;
-                    saying(Ending::Deferred, Said { code: "usage_limit".into(), retry_at: reset.0, ..quota.said() })
+                    saying(Ending::Deferred, LaneResult { code: "usage_limit".into(), retry_at: reset.0, ..quota.said() })
                 }
             };
             tally.attempts += 1;

@@ -20,8 +20,8 @@ use laneway_core::Write;
 use laneway_core::keys::Key;
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
-/// While a journal is in use: its epoch and mark, and the true `format` record. The one in [`RECORDS`] is then too high, so that
-/// a release which knows no journal refuses the store instead of losing commits.
+/// While a journal is in use, this has its epoch and mark, and the `format` record. That record overrules the one in
+/// [`RECORDS`], which a store of format 1 that was not closed has as 2.
 const JOURNAL: TableDefinition<(u64, u64), Option<&[u8]>> = TableDefinition::new("journal");
 /// A store that is closed sooner than this is quicker without a journal.
 pub const COMMITS_BEFORE_A_JOURNAL: u32 = 16;
@@ -142,12 +142,9 @@ impl Database {
         }
         writing.delete_table(JOURNAL)?;
         if let Some(journal) = &mut self.journal {
-            let (key, epoch) = (Key::Format.to_string(), random_number());
-            let format = table
-                .insert(key.as_str(), (FORMAT + 1).to_string().as_bytes())?
-                .map(|it| Bytes::copy_from_slice(it.value()));
-            writing.open_table(JOURNAL)?.insert((epoch, journal.mark), format.as_deref())?;
-            self.recent.insert(key, format);
+let epoch = random_number();
+let format = table.get(Key::Format.to_string().as_str())?;
+writing.open_table(JOURNAL)?.insert((epoch, journal.mark), format.as_ref().map(|format| format.value()))?;
             journal.begin(epoch);
         }
         drop(table);

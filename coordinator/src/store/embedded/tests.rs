@@ -53,18 +53,21 @@ fn a_torn_last_entry_is_dropped_and_any_other_fault_in_the_journal_is_damage() {
 }
 
 #[test]
-fn a_release_that_knows_no_journal_finds_a_newer_format_until_the_store_is_closed() {
-    let (_folder, path, database) = with_a_journal();
-    let format = || {
-        let table = redb::Database::open(&path).unwrap();
-        let table =
-            table.begin_read().unwrap().open_table(redb::TableDefinition::<&str, &[u8]>::new("records")).unwrap();
-        table.get("format").unwrap().unwrap().value().to_vec()
-    };
+fn a_store_of_format_1_that_was_not_closed_says_2_and_opens_with_its_journal() {
+    let (_folder, path, mut database) = with_a_journal();
+    put(&mut database, "key", "in the journal");
     drop(database);
-    assert_eq!(format(), b"2");
-    Database::open(&path).unwrap().close().unwrap();
-    assert_eq!((format(), path.with_extension("journal").exists()), (b"1".into(), false));
+    let file = redb::Database::open(&path).unwrap();
+let writing = file.begin_write().unwrap();
+    writing.open_table(redb::TableDefinition::<&str, &[u8]>::new("records")).unwrap().insert("format", &b"2"[..]).unwrap();
+writing.commit().unwrap();
+drop(file);
+
+    for _ in ["after the crash", "after a close"] {
+        let database = Database::open(&path).unwrap();
+        assert_eq!(["format", "key"].map(|key| database.read(key).unwrap().unwrap()), ["1", "in the journal"]);
+        database.close().unwrap();
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use laneway_model::prices;
 use laneway_model::time::micros;
-use laneway_proto::{Ending, Report, Said};
+use laneway_proto::{Ending, Report, LaneResult};
 
 use crate::agents::Class;
 use crate::attempt::outcome::report;
@@ -19,8 +19,8 @@ pub fn at_the_cap() -> Report {
 pub fn judge(class: Class, words: &str, exit: Exit, totals: Option<RelayTotals>) -> Report {
     let totals = totals.unwrap_or_default();
     let words = words.trim();
-    let deferred = |code: &str, said: Said| Report {
-        said: Some(Said { code: code.into(), ..said }.into()),
+    let deferred = |code: &str, said: LaneResult| Report {
+        said: Some(LaneResult { code: code.into(), ..said }.into()),
         ..report(Ending::Deferred, words)
     };
 
@@ -55,15 +55,15 @@ pub fn judge(class: Class, words: &str, exit: Exit, totals: Option<RelayTotals>)
             },
         ),
         (.., Class::UsageLimit(limit)) => {
-            deferred("usage_limit", Said { retry_at: limit.resets_at.map_or(0, |at| at.0), ..Said::default() })
+            deferred("usage_limit", LaneResult { retry_at: limit.resets_at.map_or(0, |at| at.0), ..LaneResult::default() })
         }
         (.., Class::Transient { rate_limited: true }) => {
-            deferred("rate_limit", Said { retry_in_us: totals.retry_after.map(micros), ..Said::default() })
+            deferred("rate_limit", LaneResult { retry_in_us: totals.retry_after.map(micros), ..LaneResult::default() })
         }
-        (.., Class::Transient { rate_limited: false }) => deferred("transient", Said::default()),
-        (.., Class::OutOfCredits) => deferred("out_of_credit", Said::default()),
-        (.., Class::BadCredential) => deferred("bad_credential", Said::default()),
-        (.., Class::BudgetStop) => Report { own_budget: true, ..deferred("budget", Said::default()) },
+        (.., Class::Transient { rate_limited: false }) => deferred("transient", LaneResult::default()),
+        (.., Class::OutOfCredits) => deferred("out_of_credit", LaneResult::default()),
+        (.., Class::BadCredential) => deferred("bad_credential", LaneResult::default()),
+        (.., Class::BudgetStop) => Report { own_budget: true, ..deferred("budget", LaneResult::default()) },
         (.., Class::Killed) => report(Ending::Failed, format!("the agent was stopped from outside ({how})")),
         (.., Class::LaunchError | Class::ResumeFailed) => {
             let cause = words.lines().rfind(|line| line.to_lowercase().contains("error")).or(words.lines().last());

@@ -3,7 +3,7 @@
 use laneway_model::lease::Why;
 use laneway_model::repo::OUTAGE_CODE;
 use laneway_model::time::micros;
-use laneway_proto::{Ending, Report, Said};
+use laneway_proto::{Ending, Report, LaneResult};
 
 use crate::attempt::agent::{Feedback, Remedy};
 use crate::attempt::ended_for;
@@ -59,7 +59,7 @@ impl From<WorkspaceError> for StepFailure {
             WorkspaceError::Failed(words) => report(Ending::Failed, words),
             WorkspaceError::NeedsHuman(words) => report(Ending::NeedsHuman, words),
             WorkspaceError::Later(words, wait) => {
-                let said = Said { code: OUTAGE_CODE.into(), retry_in_us: wait.map(micros), ..Said::default() };
+                let said = LaneResult { code: OUTAGE_CODE.into(), retry_in_us: wait.map(micros), ..LaneResult::default() };
                 Report { said: Some(said.into()), ..report(Ending::Deferred, words) }
             }
             WorkspaceError::TimedOut(words) => report(Ending::TimedOut, words),

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use laneway_proto::{Ending, Land, Report, Said, TurnRequest};
+use laneway_proto::{Ending, Land, Report, LaneResult, TurnRequest};
 use laneway_runtime::client::Fleet;
 use laneway_runtime::retry::Backoff;
 
@@ -79,7 +79,7 @@ impl Steps<'_> {
             MergeState::WaitsFor(parent) => {
                 let waits =
                     report(Ending::Deferred, format!("it builds on `{parent}`, whose pull request is not merged"));
-                let said = Said { code: "parent_unmerged".into(), ..Said::default() };
+                let said = LaneResult { code: "parent_unmerged".into(), ..LaneResult::default() };
                 Err(Report { unmerged_parent: parent, said: Some(said.into()), ..waits }.into())
             }
             MergeState::InConflict(work) => {

@@ -20,7 +20,7 @@ use anyhow::Result;
 use failure::StepFailure;
 use laneway_model::lane::{Evidence, Task};
 use laneway_model::states::Word;
-use laneway_proto::{Ending, Land, Report, Reuse, Said};
+use laneway_proto::{Ending, Land, Report, Reuse, LaneResult};
 use laneway_runtime::telemetry::TRACED;
 use step::Step;
 
@@ -56,7 +56,7 @@ struct Steps<'a> {
     left_out: Option<String>,
     has_heard_of_holds: bool,
     /// The sum of what the steps have said of cost, windows and pull requests.
-    totals: Said,
+    totals: LaneResult,
     cost_unknown: bool,
     started: bool,
 }
@@ -97,7 +97,7 @@ pub async fn run<'a>(
         passed_trees: Vec::new(),
         left_out: None,
         has_heard_of_holds: false,
-        totals: Said::default(),
+        totals: LaneResult::default(),
         cost_unknown: false,
         started: false,
     };
@@ -122,9 +122,9 @@ pub async fn run<'a>(
     // The conversation must remember an answered statement, since the next attempt may have nothing
     // left to ask.
     steps.has_had_sql();
-    let Said { cost, windows, pr, .. } = steps.totals;
-    let said = Said { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
-    report.said = (said != Said::default()).then(|| said.into());
+    let LaneResult { cost, windows, pr, .. } = steps.totals;
+    let said = LaneResult { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
+    report.said = (said != LaneResult::default()).then(|| said.into());
     report.reuse = (steps.reuse != Reuse::default()).then(|| steps.reuse.into());
     report.cost_unknown = steps.cost_unknown;
     report.unstarted = !steps.started;
@@ -267,7 +267,7 @@ impl Steps<'_> {
     }
 
     /// Does all that lies between finished work and success.
-    async fn finish(&mut self, said: &mut Said, earlier: Earlier) -> Result<(), StepFailure> {
+    async fn finish(&mut self, said: &mut LaneResult, earlier: Earlier) -> Result<(), StepFailure> {
         if earlier == Earlier::Unfinished {
             self.take_output(said).await?;
             let is_all = said.lanes.is_empty() && said.output.is_empty();
@@ -289,7 +289,7 @@ impl Steps<'_> {
         }
     }
 
-    async fn take_output(&mut self, said: &mut Said) -> Result<(), StepFailure> {
+    async fn take_output(&mut self, said: &mut LaneResult) -> Result<(), StepFailure> {
         match self.conversation.as_ref().map_or(Ok(None), Conversation::output) {
             Ok(Some(mut output)) => {
                 self.processes.environment.mask.json(&mut output);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use blake3::Hash;
 use bytes::Bytes;
 use laneway_model::time::Wall;
-use laneway_proto::{BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Lineage, Manifest, Origin, Report, Said};
+use laneway_proto::{BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Lineage, Manifest, Origin, Report, LaneResult};
 use laneway_runtime::client::Fleet;
 use laneway_runtime::clock;
 
@@ -65,7 +65,7 @@ impl Steps<'_> {
         let Manifest { origin, output, .. } = bundle.manifest;
         let detail = format!("cached, from {}", origin.as_ref().map_or("", |origin| &origin.batch));
         self.reuse.origin = origin;
-        Ok(Report { said: Some(Said { output, ..Said::default() }.into()), ..report(Ending::Succeeded, detail) })
+        Ok(Report { said: Some(LaneResult { output, ..LaneResult::default() }.into()), ..report(Ending::Succeeded, detail) })
     }
 
     async fn work_and_keep(

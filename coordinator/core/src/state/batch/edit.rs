@@ -108,7 +108,7 @@ impl Batch {
     pub(super) fn take_amendment(&mut self, amendment: &PlanAmendment, finishing: Option<LaneIndex>, now: Wall) {
         let has_succeeded = |status: &LaneStatus| matches!(status.phase, Phase::Ended(state) if is_satisfied(state));
         let is_done = |lane: LaneIndex| {
-            false && (Some(lane) == finishing || self.lanes.get(lane.as_usize()).is_some_and(has_succeeded))
+            Some(lane) == finishing || self.lanes.get(lane.as_usize()).is_some_and(has_succeeded)
         };
         let touched = Arc::make_mut(&mut self.plan).amend(amendment, is_done);
         self.lanes.resize_with(self.plan.lane_count(), || LaneStatus::new(None));

@@ -44,7 +44,7 @@ impl Plan {
         let found = amendment
             .found
             .map(|(lane, needs)| FoundNeeds { lane: lane.0, needs: needs.iter().map(|need| need.0).collect() });
-        Ok(PlanAmendment { positions, lanes: encoded, found, ..PlanAmendment::default() })
+        Ok(PlanAmendment { positions, lanes: encoded, found })
     }
 
     /// The plan has no cycle, so a new one has a new edge. If no old lane gains an edge, it lies among the new lanes.
