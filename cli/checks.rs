@@ -17,6 +17,8 @@ pub const CHECKS: Checks = Checks {
 
 fn check_agent(lane: &Lane) -> Result<(), String> {
     let lane = &LaneSpec::from(lane.clone());
-    let Some(spec) = &lane.agent else { return Ok(()) };
+    let Some(spec) = &lane.agent else {
+        return Ok(());
+    };
     agents::find(&spec.name).map_or(Ok(()), |agent| (agent.check)(lane, spec))
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use laneway_core::{Config, Mode};
 use laneway_model::credentials::Role;
 use laneway_proto::{
-    BatchView, ChangeRequest, Changed, FleetView, LaneView, LanesRequest, ListRequest, LogRequest, LogText, Verb,
+    BatchView, ChangeRequest, Changed, FleetView, LaneView, LanesRequest, ListRequest, LogRequest,
+    LogText, Verb,
 };
 use laneway_runtime::client::{Connection, NoLeader, Ops, is_transient};
 use laneway_runtime::retry::Backoff;
@@ -53,7 +54,10 @@ impl Client {
     pub fn new(global: &Global, access: Access) -> Result<Self> {
         let target = global.target(&[Role::Admin, Role::Viewer])?;
         let is_the_folders_fleet = target.embedded.is_none() && !global.names_a_coordinator();
-        Ok(Self { is_the_folders_fleet, ..Self::to(target, access, global.patience) })
+        Ok(Self {
+            is_the_folders_fleet,
+            ..Self::to(target, access, global.patience)
+        })
     }
 
     pub fn to(target: Target, access: Access, patience: Option<Duration>) -> Self {
@@ -83,7 +87,10 @@ impl Client {
 
     /// Runs `work`, which changes something, and leads the embedded store meanwhile if no
     /// coordinator does.
-    pub async fn write<T>(global: &Global, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub async fn write<T>(
+        global: &Global,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         let mut client = Self::new(global, Access::Write)?;
         let outcome = work(&mut client).await;
         if let Some(in_process) = client.in_process {
@@ -94,7 +101,10 @@ impl Client {
 
     /// Calls the leader until it answers or the patience runs out. The request must be safe to send
     /// twice.
-    pub async fn call<T>(&mut self, call: impl AsyncFn(Ops) -> Result<Response<T>, Status>) -> Result<T> {
+    pub async fn call<T>(
+        &mut self,
+        call: impl AsyncFn(Ops) -> Result<Response<T>, Status>,
+    ) -> Result<T> {
         let mut backoff = Backoff::up_to(Duration::from_millis(500));
         let mut failing_since = None;
         let mut has_warned = false;
@@ -114,10 +124,14 @@ impl Client {
             self.disconnect();
             let patience = match no_leader {
                 NoLeader::TokenRefused(_) => return Err(no_leader.into()),
-                NoLeader::Standby(_) | NoLeader::Unreachable(_) if self.reached.is_some() => PATIENCE_WITH_AN_OUTAGE,
+                NoLeader::Standby(_) | NoLeader::Unreachable(_) if self.reached.is_some() => {
+                    PATIENCE_WITH_AN_OUTAGE
+                }
                 NoLeader::Standby(_) => PATIENCE_WITH_AN_ELECTION,
                 // The folder's store is locked, so its coordinator is about to answer.
-                NoLeader::Unreachable(_) if self.target.embedded.is_some() && self.access != Access::Live => {
+                NoLeader::Unreachable(_)
+                    if self.target.embedded.is_some() && self.access != Access::Live =>
+                {
                     PATIENCE_WITH_AN_ELECTION
                 }
                 NoLeader::Unreachable(_) => PATIENCE_WITH_NO_ANSWER,
@@ -128,7 +142,11 @@ impl Client {
                 return Err(self.explain(no_leader).into());
             }
             if waited >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
-                let hint = if self.target.embedded.is_some() { " (is a `laneway run` suspended?)" } else { "" };
+                let hint = if self.target.embedded.is_some() {
+                    " (is a `laneway run` suspended?)"
+                } else {
+                    ""
+                };
                 note!("still trying: {}{hint}", plain(&no_leader.to_string()));
             }
             // A standby holds the call until it leads, which is pause enough.
@@ -141,14 +159,18 @@ impl Client {
 
     fn explain(&self, no_leader: NoLeader) -> NoLeader {
         match (&self.target.embedded, no_leader) {
-            (Some(state), NoLeader::Unreachable(_)) if self.access == Access::Live => NoLeader::Unreachable(format!(
-                "none runs in {}. Start `laneway coordinator`, name one with --coordinator, or use `laneway run`",
-                state.path().display()
-            )),
-            (None, NoLeader::Unreachable(cause)) if self.is_the_folders_fleet => NoLeader::Unreachable(format!(
-                "{cause}. This state folder last had a coordinator on etcd: start it again, name one with --coordinator, \
+            (Some(state), NoLeader::Unreachable(_)) if self.access == Access::Live => {
+                NoLeader::Unreachable(format!(
+                    "none runs in {}. Start `laneway coordinator`, name one with --coordinator, or use `laneway run`",
+                    state.path().display()
+                ))
+            }
+            (None, NoLeader::Unreachable(cause)) if self.is_the_folders_fleet => {
+                NoLeader::Unreachable(format!(
+                    "{cause}. This state folder last had a coordinator on etcd: start it again, name one with --coordinator, \
                  or add `--coordinator local` for the batches of `laneway run`"
-            )),
+                ))
+            }
             (_, no_leader) => no_leader,
         }
     }
@@ -162,7 +184,10 @@ impl Client {
             return Ok(Ok(leader.clone()));
         }
 
-        if self.reached.is_none() && self.in_process.is_none() && self.target.coordinators.reconsider() {
+        if self.reached.is_none()
+            && self.in_process.is_none()
+            && self.target.coordinators.reconsider()
+        {
             self.target.embedded = None;
         }
 
@@ -187,7 +212,10 @@ impl Client {
                 Access::Write if self.in_process.is_none() => {
                     self.in_process = Some(InProcess::lead_or_stand_by(
                         state,
-                        Config { mode: Mode::Offline, ..Config::default() },
+                        Config {
+                            mode: Mode::Offline,
+                            ..Config::default()
+                        },
                         u64::MAX,
                         None,
                     )?);
@@ -204,12 +232,18 @@ impl Client {
     }
 
     pub async fn batches(&mut self) -> Result<Vec<BatchView>> {
-        self.pages(async |mut ops, page| Ok(ops.list_batches(page).await?.map(|reply| (reply.batches, reply.next))))
-            .await
+        self.pages(async |mut ops, page| {
+            Ok(ops
+                .list_batches(page)
+                .await?
+                .map(|reply| (reply.batches, reply.next)))
+        })
+        .await
     }
 
     pub async fn survey(&mut self) -> Result<FleetView> {
-        self.call(async |mut ops| ops.survey(ListRequest::default()).await).await
+        self.call(async |mut ops| ops.survey(ListRequest::default()).await)
+            .await
     }
 
     pub async fn pages<T>(
@@ -219,7 +253,9 @@ impl Client {
         let mut all = Vec::new();
         let mut page = 0;
         loop {
-            let (items, next) = self.call(async |ops| call(ops, ListRequest { page, latest: 0 }).await).await?;
+            let (items, next) = self
+                .call(async |ops| call(ops, ListRequest { page, latest: 0 }).await)
+                .await?;
             all.extend(items);
             if next == 0 {
                 return Ok(all);
@@ -233,7 +269,9 @@ impl Client {
         let mut batch = None;
         let mut lanes = Vec::new();
         loop {
-            let page = self.call(async |mut ops| ops.list_lanes(request.clone()).await).await?;
+            let page = self
+                .call(async |mut ops| ops.list_lanes(request.clone()).await)
+                .await?;
             lanes.extend(page.lanes);
             let first: &BatchView = batch.get_or_insert(page.batch.unwrap_or_default());
             if page.next == 0 || (1..=lanes.len()).contains(&(request.limit as usize)) {
@@ -246,11 +284,19 @@ impl Client {
     }
 
     pub async fn summary(&mut self, batch: &str) -> Result<BatchView> {
-        Ok(self.lanes(LanesRequest { batch: batch.into(), limit: 1, ..Default::default() }).await?.0)
+        Ok(self
+            .lanes(LanesRequest {
+                batch: batch.into(),
+                limit: 1,
+                ..Default::default()
+            })
+            .await?
+            .0)
     }
 
     pub async fn log(&mut self, request: &LogRequest) -> Result<LogText> {
-        self.call(async |mut ops| ops.read_log(request.clone()).await).await
+        self.call(async |mut ops| ops.read_log(request.clone()).await)
+            .await
     }
 
     pub async fn change(&mut self, verb: Verb, batch: &str, lane: Option<&str>) -> Result<Changed> {
@@ -273,6 +319,7 @@ impl Client {
             key: random_uid(),
             ..ChangeRequest::default()
         };
-        self.call(async |mut ops| ops.change(request.clone()).await).await
+        self.call(async |mut ops| ops.change(request.clone()).await)
+            .await
     }
 }

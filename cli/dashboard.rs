@@ -37,8 +37,22 @@ pub async fn open(
         Some((given, _)) if !bound.ip().is_unspecified() => given,
         Some(_) | None => host,
     };
-    let url = format!("{}://{host}:{}", if tls.is_some() { "https" } else { "http" }, bound.port());
-    Ok((Dashboard { socket, tls, tokens, trust, leaders_socket: None, narrate }, url))
+    let url = format!(
+        "{}://{host}:{}",
+        if tls.is_some() { "https" } else { "http" },
+        bound.port()
+    );
+    Ok((
+        Dashboard {
+            socket,
+            tls,
+            tokens,
+            trust,
+            leaders_socket: None,
+            narrate,
+        },
+        url,
+    ))
 }
 
 /// The line that gives the dashboard's link. The token is in the link only on a terminal, so it
@@ -46,7 +60,11 @@ pub async fn open(
 pub fn link_line(url: &str, tokens: &Tokens, state: &StateDir) -> String {
     let file = state.token(Role::Admin);
     let is_read_by_a_person = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
-    let token = if tokens.self_made { Secret::from_file(&file).ok() } else { None };
+    let token = if tokens.self_made {
+        Secret::from_file(&file).ok()
+    } else {
+        None
+    };
     match token {
         Some(token) if is_read_by_a_person => format!("dashboard: {url}/#token={}", token.expose()),
         Some(_) => format!("dashboard: {url}/ (the token is in {})", file.display()),

@@ -53,7 +53,9 @@ fn classify(error: &anyhow::Error) -> (Exit, &'static str) {
         return match store {
             StoreError::Full(_) => (Exit::NoCoordinator, "store_full"),
             StoreError::Fatal(_) => (Exit::Invalid, "store_unusable"),
-            StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => (Exit::NoCoordinator, "unreachable"),
+            StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => {
+                (Exit::NoCoordinator, "unreachable")
+            }
         };
     }
 
@@ -62,7 +64,9 @@ fn classify(error: &anyhow::Error) -> (Exit, &'static str) {
         None | Some(Code::InvalidArgument) => (Exit::Invalid, "invalid"),
         Some(Code::NotFound) => (Exit::Invalid, "not_found"),
         Some(Code::FailedPrecondition) => (Exit::Invalid, "conflict"),
-        Some(Code::Unauthenticated | Code::PermissionDenied) => (Exit::NoCoordinator, "token_refused"),
+        Some(Code::Unauthenticated | Code::PermissionDenied) => {
+            (Exit::NoCoordinator, "token_refused")
+        }
         Some(Code::ResourceExhausted) => (Exit::NoCoordinator, "store_full"),
         Some(Code::DataLoss) => (Exit::NoCoordinator, "blob_store"),
         Some(_) => (Exit::NoCoordinator, "unreachable"),
@@ -70,9 +74,10 @@ fn classify(error: &anyhow::Error) -> (Exit, &'static str) {
 }
 
 pub fn message(error: &anyhow::Error) -> String {
-    error
-        .downcast_ref::<Status>()
-        .map_or_else(|| laneway_model::text::causes(error.as_ref()), |status| status.message().into())
+    error.downcast_ref::<Status>().map_or_else(
+        || laneway_model::text::causes(error.as_ref()),
+        |status| status.message().into(),
+    )
 }
 
 pub fn print_error(error: &anyhow::Error, as_json: bool) -> Exit {
@@ -90,7 +95,11 @@ pub fn print_error(error: &anyhow::Error, as_json: bool) -> Exit {
     } else if let Some(at) = in_file {
         note!("{}", at.draw(console::colors_enabled_stderr()));
     } else {
-        note!("{} {}", console::style("×").for_stderr().red(), plain(&message(error)));
+        note!(
+            "{} {}",
+            console::style("×").for_stderr().red(),
+            plain(&message(error))
+        );
     }
     exit
 }
@@ -99,10 +108,21 @@ pub fn print_error(error: &anyhow::Error, as_json: bool) -> Exit {
 pub fn print_usage_error(error: &clap::Error) -> Exit {
     if error.use_stderr() && std::env::args_os().any(|word| word == "--json") {
         let text = error.render().to_string();
-        let message = text.split("\n\n").next().unwrap_or("").trim_start_matches("error: ").split_whitespace();
-        out::json(&json!({ "error": { "code": "usage", "message": message.collect::<Vec<_>>().join(" ") } }));
+        let message = text
+            .split("\n\n")
+            .next()
+            .unwrap_or("")
+            .trim_start_matches("error: ")
+            .split_whitespace();
+        out::json(
+            &json!({ "error": { "code": "usage", "message": message.collect::<Vec<_>>().join(" ") } }),
+        );
     } else {
         _ = error.print();
     }
-    if error.use_stderr() { Exit::Invalid } else { Exit::Done }
+    if error.use_stderr() {
+        Exit::Invalid
+    } else {
+        Exit::Done
+    }
 }

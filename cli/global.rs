@@ -17,7 +17,8 @@ pub struct Global {
     /// Print the result, or the error, as JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Any of the fleet's coordinators, or `local` for the embedded store [default: the one in the state folder]
+    /// Any of the fleet's coordinators, or `local` for the embedded store [default: the one in the
+    /// state folder]
     #[arg(
         long,
         global = true,
@@ -31,15 +32,28 @@ pub struct Global {
     #[arg(skip)]
     pub has_coordinator_flag: bool,
     /// Where this machine keeps its store, logs and workers [default: $XDG_STATE_HOME/laneway]
-    #[arg(long, global = true, env = "LANEWAY_STATE_DIR", value_name = "DIR", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "LANEWAY_STATE_DIR",
+        value_name = "DIR",
+        hide_env_values = true
+    )]
     state_dir: Option<std::ffi::OsString>,
     /// Trust this certificate or authority (PEM) for the coordinator, in place of the system's
-    #[arg(long, global = true, env = "LANEWAY_TLS_CA", value_name = "FILE", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "LANEWAY_TLS_CA",
+        value_name = "FILE",
+        hide_env_values = true
+    )]
     tls_ca: Option<PathBuf>,
     /// Allow connections without TLS beyond loopback
     #[arg(long, global = true, env = "LANEWAY_PLAINTEXT", hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
     pub plaintext: bool,
-    /// How long a client goes on trying to reach a leader [default: 3s at first, 15m once one has answered]
+    /// How long a client goes on trying to reach a leader [default: 3s at first, 15m once one has
+    /// answered]
     #[arg(long, global = true, env = "LANEWAY_PATIENCE", value_name = "DURATION", hide_env_values = true, value_parser = parse_duration)]
     pub patience: Option<Duration>,
     /// How coordinators and workers write their log
@@ -72,7 +86,11 @@ pub struct Target {
 impl Target {
     pub fn embedded(state: StateDir) -> Self {
         Self {
-            coordinators: Coordinators::new(vec![Address::Unix(state.socket())], Trust::default(), None),
+            coordinators: Coordinators::new(
+                vec![Address::Unix(state.socket())],
+                Trust::default(),
+                None,
+            ),
             embedded: Some(state),
         }
     }
@@ -80,7 +98,12 @@ impl Target {
 
 impl Global {
     pub fn state_dir(&self) -> Result<StateDir> {
-        StateDir::find(self.state_dir.as_deref().filter(|path| !path.is_empty()).map(AsRef::as_ref))
+        StateDir::find(
+            self.state_dir
+                .as_deref()
+                .filter(|path| !path.is_empty())
+                .map(AsRef::as_ref),
+        )
     }
 
     pub fn names_a_coordinator(&self) -> bool {
@@ -92,9 +115,19 @@ impl Global {
     }
 
     pub fn trust(&self) -> Result<Trust> {
-        let given = || std::env::var(AUTHORITY).ok().filter(|pem| !pem.is_empty()).map(String::into_bytes);
+        let given = || {
+            std::env::var(AUTHORITY)
+                .ok()
+                .filter(|pem| !pem.is_empty())
+                .map(String::into_bytes)
+        };
         Ok(Trust {
-            authority: self.tls_ca.as_deref().map(read_pem).transpose()?.or_else(given),
+            authority: self
+                .tls_ca
+                .as_deref()
+                .map(read_pem)
+                .transpose()?
+                .or_else(given),
             plaintext: self.plaintext,
         })
     }
@@ -106,11 +139,19 @@ impl Global {
         }
 
         let trust = self.trust()?;
-        let token = roles.iter().find_map(|role| token_from_env(*role).transpose()).transpose()?;
-        let addresses = self.urls().map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
+        let token = roles
+            .iter()
+            .find_map(|role| token_from_env(*role).transpose())
+            .transpose()?;
+        let addresses = self
+            .urls()
+            .map(|url| Address::parse(url, &trust).map_err(|cause| anyhow!(cause)));
         let addresses: Vec<Address> = addresses.collect::<Result<_>>()?;
         if !addresses.is_empty() {
-            return Ok(Target { coordinators: Coordinators::new(addresses, trust, token.as_ref()), embedded: None });
+            return Ok(Target {
+                coordinators: Coordinators::new(addresses, trust, token.as_ref()),
+                embedded: None,
+            });
         }
 
         let state = self.state_dir()?;
@@ -119,15 +160,27 @@ impl Global {
         let on_etcd = move || {
             state.belongs_to_fleet().then(|| {
                 // That socket may be a standby's, and its leader will want a token.
-                let token = token.clone().or_else(|| Secret::from_file(&state.token(role)).ok());
-                Coordinators::new(vec![Address::Unix(state.fleet_socket())], trust.clone(), token.as_ref())
+                let token = token
+                    .clone()
+                    .or_else(|| Secret::from_file(&state.token(role)).ok());
+                Coordinators::new(
+                    vec![Address::Unix(state.fleet_socket())],
+                    trust.clone(),
+                    token.as_ref(),
+                )
             })
         };
 
         Ok(match on_etcd() {
-            Some(coordinators) => Target { coordinators, embedded: None },
+            Some(coordinators) => Target {
+                coordinators,
+                embedded: None,
+            },
             // A coordinator on etcd may be starting at this moment.
-            None => Target { coordinators: embedded.coordinators.unless(on_etcd), ..embedded },
+            None => Target {
+                coordinators: embedded.coordinators.unless(on_etcd),
+                ..embedded
+            },
         })
     }
 }

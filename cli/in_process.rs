@@ -45,7 +45,11 @@ impl InProcess {
         cache_size: u64,
         dashboard: Option<(Dashboard, String)>,
     ) -> Result<Self> {
-        let what = if config.mode == Mode::Offline { "command" } else { "run" };
+        let what = if config.mode == Mode::Offline {
+            "command"
+        } else {
+            "run"
+        };
         let (dashboard, url) = dashboard.unzip();
         let me = Candidate {
             address: format!("{what} (process {})", std::process::id()),
@@ -54,23 +58,41 @@ impl InProcess {
         Self::start(Options {
             socket: Socket::WhileLeading(state.socket()),
             cache_size,
-            dashboard: dashboard.map(|it| Dashboard { leaders_socket: Some(state.socket()), ..it }),
+            dashboard: dashboard.map(|it| Dashboard {
+                leaders_socket: Some(state.socket()),
+                ..it
+            }),
             me: me.clone(),
-            ..options(Arc::new(Embedded::open(&state.store(), &me)?), Blobs::beside(state, None)?, config)
+            ..options(
+                Arc::new(Embedded::open(&state.store(), &me)?),
+                Blobs::beside(state, None)?,
+                config,
+            )
         })
     }
 
     /// Starts a coordinator on a copy of the store. Returns `None` while another coordinator holds
     /// the store itself.
     pub async fn read_only(state: &StateDir) -> Result<Option<(Self, Connection)>> {
-        let Some(snapshot) = Embedded::snapshot(&state.store()).await? else { return Ok(None) };
+        let Some(snapshot) = Embedded::snapshot(&state.store()).await? else {
+            return Ok(None);
+        };
         // A question about a folder that was never used leaves no trace in it.
-        let blobs = if snapshot.0.is_empty() { Blobs::in_memory() } else { Blobs::beside(state, None)? };
-        let config = Config { mode: Mode::Offline, ..Config::default() };
+        let blobs = if snapshot.0.is_empty() {
+            Blobs::in_memory()
+        } else {
+            Blobs::beside(state, None)?
+        };
+        let config = Config {
+            mode: Mode::Offline,
+            ..Config::default()
+        };
         let mut this = Self::start(options(Arc::new(snapshot), blobs, config))?;
         let connection = Connection::over(this.coordinator.pipe()).await?;
         let ready = async {
-            let wait = || LocateRequest { known: vec![String::new()] };
+            let wait = || LocateRequest {
+                known: vec![String::new()],
+            };
             while !connection.ops().locate(wait()).await?.into_inner().leading {}
             anyhow::Ok(())
         };

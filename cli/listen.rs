@@ -10,7 +10,9 @@ pub async fn bind(address: &str) -> Result<TcpListener> {
         address.into()
     };
 
-    let socket = TcpListener::bind(whole).await.with_context(|| format!("cannot listen on {address}"))?;
+    let socket = TcpListener::bind(whole)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
     // After a failover every worker dials at once, so the backlog is as long as the kernel allows.
     _ = rustix::net::listen(&socket, 65_535);
     Ok(socket)
@@ -26,7 +28,16 @@ pub fn allow_many_sockets() {
     let wanted = [1 << 20, 10_240].map(|files| maximum.unwrap_or(files).min(files));
     for files in wanted {
         let is_more = current.is_some_and(|now| now < files);
-        if is_more && setrlimit(Resource::Nofile, Rlimit { current: Some(files), maximum }).is_ok() {
+        if is_more
+            && setrlimit(
+                Resource::Nofile,
+                Rlimit {
+                    current: Some(files),
+                    maximum,
+                },
+            )
+            .is_ok()
+        {
             break;
         }
     }

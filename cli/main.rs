@@ -30,13 +30,16 @@ use global::Global;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Works through a backlog of commands ("lanes") on one machine or a fleet, and loses nothing on the way.
+/// Works through a backlog of commands ("lanes") on one machine or a fleet, and loses nothing on
+/// the way.
 ///
 /// Start with `laneway init`, then `laneway run laneway.yaml`.
 #[derive(Parser)]
 #[command(name = "laneway", version, max_term_width = 120)]
-#[command(after_help = "Exit codes: 0 done; 1 some lane is not satisfied; 2 wrong usage or input; \
-                        3 the batch is parked; 4 no coordinator could be reached, or it refused the token.")]
+#[command(
+    after_help = "Exit codes: 0 done; 1 some lane is not satisfied; 2 wrong usage or input; \
+                        3 the batch is parked; 4 no coordinator could be reached, or it refused the token."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -47,7 +50,8 @@ struct Cli {
 fn parse() -> Result<Cli, clap::Error> {
     let matches = Cli::command().try_get_matches()?;
     let mut cli = Cli::from_arg_matches(&matches)?;
-    cli.global.has_coordinator_flag = matches.value_source("coordinator") == Some(ValueSource::CommandLine);
+    cli.global.has_coordinator_flag =
+        matches.value_source("coordinator") == Some(ValueSource::CommandLine);
     Ok(cli)
 }
 
@@ -56,18 +60,27 @@ fn main() -> ExitCode {
     static_libc::use_built_in_lookups();
 
     // Each command of an isolated lane starts through this binary, and needs none of the rest.
-    if std::env::args_os().nth(1).is_some_and(|word| word == laneway_worker::isolation::CONFINE) {
-        return laneway_worker::isolation::confine(&std::env::args_os().skip(2).collect::<Vec<_>>());
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == laneway_worker::isolation::CONFINE)
+    {
+        return laneway_worker::isolation::confine(
+            &std::env::args_os().skip(2).collect::<Vec<_>>(),
+        );
     }
 
     let Cli { command, global } = match parse() {
         Ok(cli) => cli,
         Err(error) => return failure::print_usage_error(&error).into(),
     };
-    let exit = command.execute(&global).unwrap_or_else(|error| failure::print_error(&error, global.json));
+    let exit = command
+        .execute(&global)
+        .unwrap_or_else(|error| failure::print_error(&error, global.json));
 
     match out::failure() {
-        Some(error) => failure::print_error(&anyhow::anyhow!("cannot write the output: {error}"), false).into(),
+        Some(error) => {
+            failure::print_error(&anyhow::anyhow!("cannot write the output: {error}"), false).into()
+        }
         None => exit.into(),
     }
 }

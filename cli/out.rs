@@ -23,7 +23,9 @@ pub(crate) use {note, say};
 fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
     if !is_closed() {
         let mut stdout = io::BufWriter::new(io::stdout().lock());
-        _ = write(&mut stdout).and_then(|()| stdout.flush()).map_err(|error| FAILURE.set(error));
+        _ = write(&mut stdout)
+            .and_then(|()| stdout.flush())
+            .map_err(|error| FAILURE.set(error));
     }
 }
 
@@ -61,5 +63,7 @@ pub fn is_closed() -> bool {
 
 /// Why output was lost, unless it was only that the reader had seen enough.
 pub fn failure() -> Option<&'static io::Error> {
-    FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    FAILURE
+        .get()
+        .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
 }

@@ -14,7 +14,10 @@ pub enum StopSignal {
 
 impl Signals {
     pub fn catch() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]))
     }
 
     pub async fn next(&mut self) -> StopSignal {

@@ -35,5 +35,12 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.BatchSettings.repo")
         .boxed(".laneway.v1.FromWorker.message.hello")
         .file_descriptor_set_path(out.join("descriptors.bin"))
-        .compile_protos(&["laneway/v1/fleet.proto", "laneway/v1/ops.proto", "laneway/v1/keda.proto"], &["."])
+        .compile_protos(
+            &[
+                "laneway/v1/fleet.proto",
+                "laneway/v1/ops.proto",
+                "laneway/v1/keda.proto",
+            ],
+            &["."],
+        )
 }

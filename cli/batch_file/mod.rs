@@ -28,7 +28,8 @@ pub struct OverrideFlags {
     /// Retries for lanes that set none themselves
     #[arg(long, value_name = "N")]
     pub retries: Option<u32>,
-    /// After a failure: deps-ok (skip its dependents), never (skip all that has not started) or always
+    /// After a failure: deps-ok (skip its dependents), never (skip all that has not started) or
+    /// always
     #[arg(long = "continue", value_name = "WHEN", value_parser = |word: &str| choose(word, &CONTINUE))]
     pub after_failure: Option<Continue>,
     /// Run only this lane, with what it needs; may be repeated
@@ -40,7 +41,8 @@ pub struct OverrideFlags {
     /// Start every lane from the commit that this branch, tag or commit stands for now
     #[arg(long = "ref", value_name = "REF", value_parser = |name: &str| check_branch(name).map(|()| name.to_owned()))]
     pub pin: Option<String>,
-    /// The branch that insights count lanes with no base under [default: that of the checkout which has the file]
+    /// The branch that insights count lanes with no base under [default: that of the checkout which
+    /// has the file]
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_branch(name).map(|()| name.to_owned()))]
     pub branch: Option<String>,
 }
@@ -73,7 +75,8 @@ pub fn plan(file: &BatchFile) -> Result<Plan> {
 pub fn check_against(file: &BatchFile, fleet: &Fleet, is_a_run: bool) -> Result<()> {
     let owner = if_set(file.settings.owner.clone()).unwrap_or_else(user_name);
     let plan = plan(file)?;
-    laneway_core::check_batch(fleet, &owner, &file.settings, &plan, is_a_run).map_err(anyhow::Error::msg)
+    laneway_core::check_batch(fleet, &owner, &file.settings, &plan, is_a_run)
+        .map_err(anyhow::Error::msg)
 }
 
 /// Prints the file's warnings and pins its `ref`, just before the batch is sent to be run.

@@ -20,15 +20,25 @@ fn shared_folder(lane: &Lane, is_a_run: bool) -> Option<&Path> {
 
 /// Each output glob as a path. One glob overlaps another if it matches that path.
 fn places<'a>(lane: &'a Lane, folder: &'a Path) -> impl Iterator<Item = (&'a String, PathBuf)> {
-    let wanted = lane.work.outputs.iter().filter(|glob| !glob.starts_with('!'));
+    let wanted = lane
+        .work
+        .outputs
+        .iter()
+        .filter(|glob| !glob.starts_with('!'));
     wanted.map(|glob| (glob, folder.join(".").join(glob).components().collect()))
 }
 
 pub fn refuse_overlap(lanes: &[Lane], is_a_run: bool) -> Result<()> {
-    let all = lanes.iter().filter_map(|lane| Some((lane, shared_folder(lane, is_a_run)?)));
+    let all = lanes
+        .iter()
+        .filter_map(|lane| Some((lane, shared_folder(lane, is_a_run)?)));
     let mut owners = Vec::new();
     for (lane, folder) in all.clone().filter(|(lane, _)| lane.policy.cache) {
-        owners.push((lane, folder, Globs::new(&lane.work.outputs, GlobKind::Outputs)?));
+        owners.push((
+            lane,
+            folder,
+            Globs::new(&lane.work.outputs, GlobKind::Outputs)?,
+        ));
     }
 
     // The globs are indexed by the text before their first wildcard, so that few pairs are
@@ -37,8 +47,15 @@ pub fn refuse_overlap(lanes: &[Lane], is_a_run: bool) -> Result<()> {
     for (owner, folder, globs) in &owners {
         for (_, place) in places(owner, folder) {
             let text = place.to_string_lossy();
-            let start = text.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default().trim_end_matches('/');
-            by_start.entry(start.into()).or_default().push((owner, folder, globs));
+            let start = text
+                .split(['*', '?', '[', '{', '\\'])
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches('/');
+            by_start
+                .entry(start.into())
+                .or_default()
+                .push((owner, folder, globs));
         }
     }
 
@@ -46,8 +63,13 @@ pub fn refuse_overlap(lanes: &[Lane], is_a_run: bool) -> Result<()> {
         for (glob, place) in places(lane, folder) {
             let text = place.to_string_lossy();
             let starts = (0..=text.len()).filter_map(|end| by_start.get(text.get(..end)?));
-            for (owner, owners_folder, globs) in starts.flatten().filter(|(owner, ..)| owner.id != lane.id) {
-                if place.strip_prefix(owners_folder.join(".")).is_ok_and(|within| globs.covers(within)) {
+            for (owner, owners_folder, globs) in
+                starts.flatten().filter(|(owner, ..)| owner.id != lane.id)
+            {
+                if place
+                    .strip_prefix(owners_folder.join("."))
+                    .is_ok_and(|within| globs.covers(within))
+                {
                     bail!(
                         "the output `{glob}` of `{}` is among those of `{}`, which is cached and so would clear it; \
                          give each lane outputs of its own, or take it away with `!`",

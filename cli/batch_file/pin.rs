@@ -23,16 +23,33 @@ pub fn pin(repo: &mut Repo) -> Result<()> {
     ];
 
     let mut git = Command::new("git");
-    git.args(["ls-remote", "--", &repo.url]).args(&wanted).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null());
-    let output = git.output().context("`ref` needs `git`, which cannot be run")?;
+    git.args(["ls-remote", "--", &repo.url])
+        .args(&wanted)
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .stdin(Stdio::null());
+    let output = git
+        .output()
+        .context("`ref` needs `git`, which cannot be run")?;
     let listed = String::from_utf8_lossy(&output.stdout);
     let cause = String::from_utf8_lossy(&output.stderr);
-    let find =
-        |wanted: &String| listed.lines().filter_map(|line| line.split_once('\t')).find(|(_, name)| name == wanted);
+    let find = |wanted: &String| {
+        listed
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .find(|(_, name)| name == wanted)
+    };
     let found = wanted.iter().find_map(find).map(|(commit, _)| commit);
     let cause = cause.lines().next().unwrap_or("git failed");
-    ensure!(output.status.success() || is_hex, "cannot ask {} for the ref `{name}`: {cause}", repo.url);
-    ensure!(found.is_some() || is_hex, "{} has no branch or tag `{name}`", repo.url);
+    ensure!(
+        output.status.success() || is_hex,
+        "cannot ask {} for the ref `{name}`: {cause}",
+        repo.url
+    );
+    ensure!(
+        found.is_some() || is_hex,
+        "{} has no branch or tag `{name}`",
+        repo.url
+    );
     repo.pinned = found.unwrap_or_default().into();
     Ok(())
 }

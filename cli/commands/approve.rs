@@ -18,7 +18,10 @@ pub struct Args {
 }
 
 pub async fn approve(args: Args, global: &Global) -> Result<()> {
-    Client::write(global, async |client| approve_with(client, &args, global.json).await).await
+    Client::write(global, async |client| {
+        approve_with(client, &args, global.json).await
+    })
+    .await
 }
 
 async fn approve_with(client: &mut Client, Args { batch, lane }: &Args, json: bool) -> Result<()> {

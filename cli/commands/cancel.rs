@@ -20,21 +20,33 @@ pub struct Args {
 }
 
 pub async fn cancel(args: Args, global: &Global) -> Result<()> {
-    Client::write(global, async |client| cancel_with(client, &args, global.json).await).await
+    Client::write(global, async |client| {
+        cancel_with(client, &args, global.json).await
+    })
+    .await
 }
 
 async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()> {
-    let changed = client.change(Verb::Cancel, &args.batch, args.lane.as_deref()).await?;
+    let changed = client
+        .change(Verb::Cancel, &args.batch, args.lane.as_deref())
+        .await?;
     let batch = &changed.batch;
     // With no other coordinator, this command must keep leading until the worker has dialled in and
     // stopped the lanes.
     let deadline = Instant::now() + Duration::from_secs(15);
     let lane = args.lane.clone().unwrap_or_default();
-    let running =
-        LanesRequest { batch: batch.clone(), lane, states: vec![LaneState::Running.into()], limit: 1, page: 0 };
+    let running = LanesRequest {
+        batch: batch.clone(),
+        lane,
+        states: vec![LaneState::Running.into()],
+        limit: 1,
+        page: 0,
+    };
     while client.is_offline() && !client.lanes(running.clone()).await?.1.is_empty() {
         if Instant::now() > deadline {
-            note!("warning: some lanes' workers are out of reach; they stop when they next reach a coordinator");
+            note!(
+                "warning: some lanes' workers are out of reach; they stop when they next reach a coordinator"
+            );
             break;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;

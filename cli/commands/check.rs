@@ -22,7 +22,11 @@ pub struct Args {
 }
 
 pub fn check(args: Args, global: &Global) -> Result<()> {
-    let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
+    let fleet = args
+        .fleet
+        .as_deref()
+        .map(crate::fleet_file::read)
+        .transpose()?;
     let Some(file) = &args.file else {
         let warnings = fleet.map(|fleet| fleet.warnings()).unwrap_or_default();
         out::warn(&warnings);
@@ -44,8 +48,15 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     if let Err(overlap) = refuse_overlap(&file.lanes, true) {
         out::warn(&[format!("`run` will refuse it: {overlap}")]);
     }
-    if let Some(lane) = file.lanes.iter().find(|lane| lane.landing.base.is_some() && file.settings.repo.is_none()) {
-        out::warn(&[format!("lane `{}` has a `base`, so the batch needs a `repo` before it can run", lane.id)]);
+    if let Some(lane) = file
+        .lanes
+        .iter()
+        .find(|lane| lane.landing.base.is_some() && file.settings.repo.is_none())
+    {
+        out::warn(&[format!(
+            "lane `{}` has a `base`, so the batch needs a `repo` before it can run",
+            lane.id
+        )]);
     }
 
     let name = &file.settings.name;
@@ -54,7 +65,11 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     if global.json {
         out::json(&json!({ "name": name, "lanes": lanes, "edges": edges }));
     } else {
-        say!("{name} is valid: {}, {}", count(lanes, "lane"), count(edges, "edge"));
+        say!(
+            "{name} is valid: {}, {}",
+            count(lanes, "lane"),
+            count(edges, "edge")
+        );
     }
     Ok(())
 }

@@ -15,9 +15,16 @@ pub struct Args {
 
 pub fn completions(args: Args, global: &Global) {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "laneway", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut crate::Cli::command(),
+        "laneway",
+        &mut script,
+    );
     if global.json {
-        out::json(&json!({ "shell": args.shell.to_string(), "script": String::from_utf8_lossy(&script) }))
+        out::json(
+            &json!({ "shell": args.shell.to_string(), "script": String::from_utf8_lossy(&script) }),
+        )
     } else {
         out::write(&script)
     }

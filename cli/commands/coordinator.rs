@@ -53,7 +53,8 @@ pub struct Args {
     /// Also serve health checks and KEDA's scaler here, with no token and nothing else
     #[arg(long, value_name = "ADDR")]
     probe: Option<String>,
-    /// How long a lane runs on with its worker out of touch, before it is frozen and may be given away
+    /// How long a lane runs on with its worker out of touch, before it is frozen and may be given
+    /// away
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_lease_ttl)]
     lease_ttl: Duration,
     /// How long finished batches, with their logs, are kept
@@ -65,10 +66,12 @@ pub struct Args {
     /// The size of the fleet's cache in the blob store; the oldest entries go first
     #[arg(long, value_name = "SIZE", default_value = "10GB", value_parser = parse_size)]
     cache_size: u64,
-    /// A fleet file, applied if it differs from the last one given so; a restart undoes no later `laneway apply`
+    /// A fleet file, applied if it differs from the last one given so; a restart undoes no later
+    /// `laneway apply`
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
-    /// Stand for election though the last leader had another blob store or other tokens, which are gone for good
+    /// Stand for election though the last leader had another blob store or other tokens, which are
+    /// gone for good
     #[arg(long, requires = "etcd")]
     take_over: bool,
     #[command(flatten)]
@@ -104,7 +107,10 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let (address, host) = advertised(&args, bound, secure)?;
     let tls = match (&args.tls_cert, &args.tls_key) {
         (Some(certificate), Some(key)) => Some((read_pem(certificate)?, read_pem(key)?)),
-        _ => args.tls_self_signed.then(|| self_sign(&state, bare(&host))).transpose()?,
+        _ => args
+            .tls_self_signed
+            .then(|| self_sign(&state, bare(&host)))
+            .transpose()?,
     };
 
     let mut trust = global.trust()?;
@@ -117,7 +123,9 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let tokens = Tokens::find(&state)?;
     let blobs = args.store.blobs(&state)?;
     if let Some(GivenFleet { fleet: seed, .. }) = &seed {
-        let unreadable = tokens.check_owners(seed.spec()).map_err(anyhow::Error::msg)?;
+        let unreadable = tokens
+            .check_owners(seed.spec())
+            .map_err(anyhow::Error::msg)?;
         for warning in seed.warnings().iter().chain(&unreadable) {
             tracing::warn!("{warning}");
         }
@@ -126,15 +134,22 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
     let on_etcd = !args.store.etcd.is_empty();
     let (dashboard, url) = match &args.http {
         Some(address) => {
-            Some(dashboard::open(address, &host, tls.clone(), tokens.clone(), trust.clone()).await?).unzip()
+            Some(dashboard::open(address, &host, tls.clone(), tokens.clone(), trust.clone()).await?)
+                .unzip()
         }
         None => (None, None),
     };
 
-    let me = Candidate { address: address.clone(), dashboard: url.clone().unwrap_or_default() };
+    let me = Candidate {
+        address: address.clone(),
+        dashboard: url.clone().unwrap_or_default(),
+    };
 
     let trial = format!("coordinators/{}", random_uid());
-    blobs.put(&trial, Default::default()).await.context("cannot write to the blob store")?;
+    blobs
+        .put(&trial, Default::default())
+        .await
+        .context("cannot write to the blob store")?;
     _ = blobs.delete(vec![trial]).await;
 
     let probe = match &args.probe {
@@ -157,29 +172,57 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
             ..Config::default()
         },
         me,
-        socket: if on_etcd { Socket::WhileFree(state.fleet_socket()) } else { Socket::WhileLeading(state.socket()) },
-        listener: Some(Listener { socket, tls, tokens: tokens.clone(), trust }),
+        socket: if on_etcd {
+            Socket::WhileFree(state.fleet_socket())
+        } else {
+            Socket::WhileLeading(state.socket())
+        },
+        listener: Some(Listener {
+            socket,
+            tls,
+            tokens: tokens.clone(),
+            trust,
+        }),
         probe,
-        dashboard: dashboard.map(|it| Dashboard { leaders_socket: (!on_etcd).then(|| state.socket()), ..it }),
+        dashboard: dashboard.map(|it| Dashboard {
+            leaders_socket: (!on_etcd).then(|| state.socket()),
+            ..it
+        }),
     })?;
 
     if on_etcd {
         std::fs::write(state.fleet_mark(), "").context("cannot write to the state folder")?;
     } else if !state.claim_for_embedded() {
-        tracing::warn!("a coordinator on etcd is live in this state folder; clients need `--coordinator local`");
+        tracing::warn!(
+            "a coordinator on etcd is live in this state folder; clients need `--coordinator local`"
+        );
     }
 
     if global.json {
-        out::json(&json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url }));
+        out::json(
+            &json!({ "address": address, "listen": bound, "probe": probe_address, "dashboard": url }),
+        );
     } else {
-        print_join_commands(&args, &state, &address, &tokens, !secure && !is_loopback(&host));
+        print_join_commands(
+            &args,
+            &state,
+            &address,
+            &tokens,
+            !secure && !is_loopback(&host),
+        );
         if let Some(url) = &url {
             say!("{}", dashboard::link_line(url, &tokens, &state));
         }
     }
 
-    for role in [Role::Admin, Role::Worker].into_iter().filter(|role| !tokens.has(*role)) {
-        tracing::warn!("{} is not set, so only this machine's socket lets in that role", role.variable());
+    for role in [Role::Admin, Role::Worker]
+        .into_iter()
+        .filter(|role| !tokens.has(*role))
+    {
+        tracing::warn!(
+            "{} is not set, so only this machine's socket lets in that role",
+            role.variable()
+        );
     }
 
     let stop = async {
@@ -195,10 +238,16 @@ pub async fn coordinator(args: Args, global: &Global) -> Result<()> {
 }
 
 fn read_fleet(file: &Path) -> Result<GivenFleet> {
-    let modified = std::fs::metadata(file).and_then(|found| found.modified()).ok();
+    let modified = std::fs::metadata(file)
+        .and_then(|found| found.modified())
+        .ok();
     let age = modified.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
     let fleet = Arc::new(crate::fleet_file::read(file)?);
-    Ok(GivenFleet { fleet, read_at: clock::wall(), modified_at: Wall(0) + age.unwrap_or_default() })
+    Ok(GivenFleet {
+        fleet,
+        read_at: clock::wall(),
+        modified_at: Wall(0) + age.unwrap_or_default(),
+    })
 }
 
 /// The address that this coordinator advertises, and the host in that address.
@@ -208,22 +257,42 @@ fn advertised(args: &Args, bound: SocketAddr, tls: bool) -> Result<(String, Stri
         Some(url) if url.contains("://") => url.clone(),
         Some(place) => format!("{scheme}://{place}"),
         None if bound.ip().is_unspecified() => {
-            format!("{scheme}://{}:{}", laneway_worker::machine::host_name(), bound.port())
+            format!(
+                "{scheme}://{}:{}",
+                laneway_worker::machine::host_name(),
+                bound.port()
+            )
         }
         // The host stays as `--listen` gave it, since a certificate is more likely for a name than
         // for an IP address.
-        None => format!("{scheme}://{}:{}", args.listen.rsplit_once(':').map_or("", |(host, _)| host), bound.port()),
+        None => format!(
+            "{scheme}://{}:{}",
+            args.listen.rsplit_once(':').map_or("", |(host, _)| host),
+            bound.port()
+        ),
     };
 
-    match Address::parse(&url, &Trust { plaintext: true, ..Trust::default() })
-        .map_err(|cause| anyhow!("--advertise: {cause}"))?
+    match Address::parse(
+        &url,
+        &Trust {
+            plaintext: true,
+            ..Trust::default()
+        },
+    )
+    .map_err(|cause| anyhow!("--advertise: {cause}"))?
     {
         Address::Unix(_) => bail!("--advertise takes https://HOST:PORT"),
         ref address @ Address::Tcp { ref host, .. } => Ok((address.to_string(), host.clone())),
     }
 }
 
-fn print_join_commands(args: &Args, state: &StateDir, address: &str, tokens: &Tokens, plaintext: bool) {
+fn print_join_commands(
+    args: &Args,
+    state: &StateDir,
+    address: &str,
+    tokens: &Tokens,
+    plaintext: bool,
+) {
     say!("listening on {address}");
     if !tokens.self_made {
         return;
@@ -239,7 +308,11 @@ fn print_join_commands(args: &Args, state: &StateDir, address: &str, tokens: &To
     };
 
     let command = |role: Role, verb| {
-        format!("{}_FILE={} laneway {verb} --coordinator {address}{trust}", role.variable(), word(state.token(role)))
+        format!(
+            "{}_FILE={} laneway {verb} --coordinator {address}{trust}",
+            role.variable(),
+            word(state.token(role))
+        )
     };
     say!("No token was set, so it uses its own. From another host, copy the files named here.");
     say!("  add a worker:    {}", command(Role::Worker, "worker"));

@@ -17,7 +17,8 @@ use crate::show::json;
 pub struct Args {
     /// The worker's name
     worker: String,
-    /// Stop the lanes that still run after this long; each then follows its `on_lost` [default: let them finish]
+    /// Stop the lanes that still run after this long; each then follows its `on_lost` [default: let
+    /// them finish]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
@@ -29,22 +30,44 @@ pub struct Undo {
 }
 
 pub async fn drain(args: Args, global: &Global) -> Result<()> {
-    send(DrainRequest { worker: args.worker, undo: false, timeout_us: args.timeout.map(micros) }, global).await
+    send(
+        DrainRequest {
+            worker: args.worker,
+            undo: false,
+            timeout_us: args.timeout.map(micros),
+        },
+        global,
+    )
+    .await
 }
 
 pub async fn undrain(args: Undo, global: &Global) -> Result<()> {
-    send(DrainRequest { worker: args.worker, undo: true, timeout_us: None }, global).await
+    send(
+        DrainRequest {
+            worker: args.worker,
+            undo: true,
+            timeout_us: None,
+        },
+        global,
+    )
+    .await
 }
 
 async fn send(request: DrainRequest, global: &Global) -> Result<()> {
-    let worker = Client::new(global, Access::Live)?.call(async |mut ops| ops.drain(request.clone()).await).await?;
+    let worker = Client::new(global, Access::Live)?
+        .call(async |mut ops| ops.drain(request.clone()).await)
+        .await?;
     if global.json {
         out::json(&json::worker(&worker));
     } else {
         say!(
             "{} is {}, and runs {}",
             worker.name,
-            if worker.state == "sandbox" { "a sandbox" } else { &worker.state },
+            if worker.state == "sandbox" {
+                "a sandbox"
+            } else {
+                &worker.state
+            },
             count(worker.used.unwrap_or_default().slots, "lane")
         );
     }

@@ -11,10 +11,20 @@ use crate::out::{self, say};
 
 pub async fn handover(global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Live)?;
-    let from = coordinators::list(&mut client).await?.into_iter().next().unwrap_or_default();
-    client.call(async |mut ops| ops.handover(HandoverRequest { from: from.clone() }).await).await?;
+    let from = coordinators::list(&mut client)
+        .await?
+        .into_iter()
+        .next()
+        .unwrap_or_default();
+    client
+        .call(async |mut ops| ops.handover(HandoverRequest { from: from.clone() }).await)
+        .await?;
     client.disconnect();
-    let to = coordinators::list(&mut client).await?.into_iter().next().unwrap_or_default();
+    let to = coordinators::list(&mut client)
+        .await?
+        .into_iter()
+        .next()
+        .unwrap_or_default();
 
     if global.json {
         out::json(&json!({ "from": from, "leader": to }));

@@ -45,18 +45,40 @@ enum Action {
 pub async fn holds(args: Args, global: &Global) -> Result<()> {
     let action = args.action.unwrap_or(Action::List);
     let send = async |account: &str, for_us, windows| {
-        let request = HoldRequest { account: account.into(), for_us, windows, key: random_uid() };
-        Client::write(global, async |client| client.call(async |mut ops| ops.hold(request.clone()).await).await).await
+        let request = HoldRequest {
+            account: account.into(),
+            for_us,
+            windows,
+            key: random_uid(),
+        };
+        Client::write(global, async |client| {
+            client
+                .call(async |mut ops| ops.hold(request.clone()).await)
+                .await
+        })
+        .await
     };
     let Holds { holds, now } = match &action {
-        Action::List => {
-            Client::new(global, Access::Read)?.survey().await.map(|view| Holds { holds: view.holds, now: view.now })?
-        }
+        Action::List => Client::new(global, Access::Read)?
+            .survey()
+            .await
+            .map(|view| Holds {
+                holds: view.holds,
+                now: view.now,
+            })?,
         Action::Set { account, length } => send(account, Some(micros(*length)), false).await?,
-        Action::Clear { account, windows } => send(account.as_deref().unwrap_or(""), None, *windows).await?,
+        Action::Clear { account, windows } => {
+            send(account.as_deref().unwrap_or(""), None, *windows).await?
+        }
     };
 
-    let row = |hold: &HoldView| [hold.account.clone(), hold_end(hold, now), hold.source.clone()];
+    let row = |hold: &HoldView| {
+        [
+            hold.account.clone(),
+            hold_end(hold, now),
+            hold.source.clone(),
+        ]
+    };
     if global.json {
         out::json(&json::Each(&holds, &json::hold));
         return Ok(());
@@ -75,7 +97,10 @@ pub async fn holds(args: Args, global: &Global) -> Result<()> {
             for hold in &holds {
                 say!("{} is held until {}", hold.account, hold_end(hold, now));
             }
-            if holds.iter().any(|hold| Wall(hold.until) > Wall(now) + length) {
+            if holds
+                .iter()
+                .any(|hold| Wall(hold.until) > Wall(now) + length)
+            {
                 note!("that hold was longer already; only `laneway holds clear` shortens one");
             }
         }

@@ -21,15 +21,23 @@ pub struct Args {
 
 pub fn init(args: Args, global: &Global) -> Result<()> {
     let name = args.file.to_string_lossy();
-    match std::fs::File::create_new(&args.file).and_then(|mut file| file.write_all(EXAMPLE.as_bytes())) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{name} already exists; name another file"),
+    match std::fs::File::create_new(&args.file)
+        .and_then(|mut file| file.write_all(EXAMPLE.as_bytes()))
+    {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("{name} already exists; name another file")
+        }
         written => written.with_context(|| format!("cannot write {name}"))?,
     }
 
     if global.json {
         out::json(&json!({ "file": name }));
     } else {
-        say!("wrote {}; run it with `laneway run {}`", plain(&name), plain(&shell_word(&name)));
+        say!(
+            "wrote {}; run it with `laneway run {}`",
+            plain(&name),
+            plain(&shell_word(&name))
+        );
     }
     Ok(())
 }

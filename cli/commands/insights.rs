@@ -15,7 +15,8 @@ enum InsightKind {
     Regressions,
     /// These days against those before, and the tasks whose duration has changed most
     Trend,
-    /// Tasks that passed on a retry, that passed and failed under one cache key, or whose duration is uneven
+    /// Tasks that passed on a retry, that passed and failed under one cache key, or whose duration
+    /// is uneven
     Flaky,
     /// The tasks with the most time in all, and what a cut would save
     Bottlenecks,
@@ -58,9 +59,18 @@ pub async fn insights(args: Args, global: &Global) -> Result<()> {
     let [days, min_branches, min_runs, limit] =
         [args.days, args.min_branches, args.min_runs, args.limit].map(Option::unwrap_or_default);
     let [batch, lane] = [args.batch, args.lane].map(Option::unwrap_or_default);
-    let request = InsightRequest { insight: insight.into(), days, min_branches, min_runs, limit, batch, lane };
-    let found =
-        Client::new(global, Access::Read)?.call(async |mut ops| ops.get_insights(request.clone()).await).await?;
+    let request = InsightRequest {
+        insight: insight.into(),
+        days,
+        min_branches,
+        min_runs,
+        limit,
+        batch,
+        lane,
+    };
+    let found = Client::new(global, Access::Read)?
+        .call(async |mut ops| ops.get_insights(request.clone()).await)
+        .await?;
 
     if global.json {
         out::json(&insights::json(insight, &found));

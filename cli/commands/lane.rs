@@ -44,7 +44,8 @@ pub struct Wrapped {
 }
 
 pub fn lane(call: LaneCommand, global: &Global) -> Result<Exit> {
-    let caller = Caller::from_env().context("`laneway lane` works only inside a lane, where LANEWAY_SOCKET is set")?;
+    let caller = Caller::from_env()
+        .context("`laneway lane` works only inside a lane, where LANEWAY_SOCKET is set")?;
     match call {
         LaneCommand::Spend { usd } => {
             let refusal = caller.call(lane_socket::LaneRequest::Spend(usd)).err();
@@ -56,26 +57,42 @@ pub fn lane(call: LaneCommand, global: &Global) -> Result<Exit> {
             if let Some(cause) = &refusal {
                 note!("laneway: {usd} must not be spent: {}", plain(cause));
             }
-            Ok(if refusal.is_none() { Exit::Done } else { Exit::Parked })
+            Ok(if refusal.is_none() {
+                Exit::Done
+            } else {
+                Exit::Parked
+            })
         }
         LaneCommand::Warm => {
-            caller.call(lane_socket::LaneRequest::Warm).map_err(anyhow::Error::msg)?;
+            caller
+                .call(lane_socket::LaneRequest::Warm)
+                .map_err(anyhow::Error::msg)?;
             if global.json {
                 out::json(&json!({ "warm": true }));
             }
             Ok(Exit::Done)
         }
         LaneCommand::Sql { statement } => sql(&statement, global.json),
-        LaneCommand::Heavy(Wrapped { words }) if std::env::var_os(lane_socket::HEAVY).is_some() => Ok(run(&words, None)),
-        LaneCommand::Heavy(Wrapped { words }) => {
-            run_with_permit(&caller, lane_socket::LaneRequest::Heavy, || run(&words, Some(lane_socket::HEAVY)))
+        LaneCommand::Heavy(Wrapped { words }) if std::env::var_os(lane_socket::HEAVY).is_some() => {
+            Ok(run(&words, None))
         }
-        LaneCommand::Yield(Wrapped { words }) => run_with_permit(&caller, lane_socket::LaneRequest::Yield, || run(&words, None)),
+        LaneCommand::Heavy(Wrapped { words }) => {
+            run_with_permit(&caller, lane_socket::LaneRequest::Heavy, || {
+                run(&words, Some(lane_socket::HEAVY))
+            })
+        }
+        LaneCommand::Yield(Wrapped { words }) => {
+            run_with_permit(&caller, lane_socket::LaneRequest::Yield, || {
+                run(&words, None)
+            })
+        }
     }
 }
 
 fn sql(statement: &str, json: bool) -> Result<Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let answer = runtime.block_on(laneway_worker::ask_database(statement))?;
     if json {
         out::json(&answer);
@@ -83,7 +100,11 @@ fn sql(statement: &str, json: bool) -> Result<Exit> {
     }
 
     for row in answer["rows"].as_array().into_iter().flatten() {
-        let cells = row.as_array().into_iter().flatten().map(|cell| plain(cell.as_str().unwrap_or("")));
+        let cells = row
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|cell| plain(cell.as_str().unwrap_or("")));
         out::say!("{}", cells.collect::<Vec<_>>().join("\t"));
     }
 
@@ -93,7 +114,11 @@ fn sql(statement: &str, json: bool) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn run_with_permit(caller: &Caller, call: lane_socket::LaneRequest, run: impl FnOnce() -> Exit) -> Result<Exit> {
+fn run_with_permit(
+    caller: &Caller,
+    call: lane_socket::LaneRequest,
+    run: impl FnOnce() -> Exit,
+) -> Result<Exit> {
     let granted = caller.call(call).map_err(anyhow::Error::msg)?;
     let exit = run();
     granted.finish().map(|()| exit).map_err(anyhow::Error::msg)
@@ -102,11 +127,24 @@ fn run_with_permit(caller: &Caller, call: lane_socket::LaneRequest, run: impl Fn
 /// Runs the program, with the variable `mark` set if given, and returns the exit code that a shell
 /// would.
 fn run(words: &[OsString], mark: Option<&str>) -> Exit {
-    let code = match Command::new(&words[0]).args(&words[1..]).envs(mark.map(|name| (name, "1"))).status() {
-        Ok(status) => status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),
+    let code = match Command::new(&words[0])
+        .args(&words[1..])
+        .envs(mark.map(|name| (name, "1")))
+        .status()
+    {
+        Ok(status) => status
+            .code()
+            .unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),
         Err(error) => {
-            note!("laneway: cannot run {}: {error}", plain(&words[0].to_string_lossy()));
-            if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
+            note!(
+                "laneway: cannot run {}: {error}",
+                plain(&words[0].to_string_lossy())
+            );
+            if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }
         }
     };
     Exit::Passed(code as u8)

@@ -12,7 +12,14 @@ use crate::out::{self, note};
 use crate::show::{self, json};
 
 pub async fn list(client: &mut Client) -> Result<Vec<LeaseView>> {
-    client.pages(async |mut ops, page| Ok(ops.list_leases(page).await?.map(|reply| (reply.leases, reply.next)))).await
+    client
+        .pages(async |mut ops, page| {
+            Ok(ops
+                .list_leases(page)
+                .await?
+                .map(|reply| (reply.leases, reply.next)))
+        })
+        .await
 }
 
 pub async fn leases(global: &Global) -> Result<()> {
@@ -28,7 +35,11 @@ pub async fn leases(global: &Global) -> Result<()> {
             lease.account.clone(),
             lease.state.clone(),
             show_duration(now - Wall(lease.started_at)),
-            if lease.expires_at == 0 { String::new() } else { show_duration(Wall(lease.expires_at) - now) },
+            if lease.expires_at == 0 {
+                String::new()
+            } else {
+                show_duration(Wall(lease.expires_at) - now)
+            },
         ]
     };
 
@@ -38,7 +49,17 @@ pub async fn leases(global: &Global) -> Result<()> {
         note!("no lane is running");
     } else {
         show::table(
-            ["FENCE", "BATCH", "LANE", "ATTEMPT", "WORKER", "ACCOUNT", "STATE", "AGE", "RUNS OUT IN"],
+            [
+                "FENCE",
+                "BATCH",
+                "LANE",
+                "ATTEMPT",
+                "WORKER",
+                "ACCOUNT",
+                "STATE",
+                "AGE",
+                "RUNS OUT IN",
+            ],
             leases.iter().map(row),
         );
     }

@@ -72,7 +72,8 @@ pub async fn load(args: Args, global: &Global) -> Result<()> {
         _ = signals.next() => {}
     }
 
-    let [finished, lost, handed_back] = [&tally.finished, &tally.lost, &tally.handed_back].map(|cell| cell.get());
+    let [finished, lost, handed_back] =
+        [&tally.finished, &tally.lost, &tally.handed_back].map(|cell| cell.get());
     if global.json {
         out::json(
             &json!({ "simulated_workers": args.workers, "finished": finished, "leases_lost": lost, "handed_back": handed_back }),

@@ -67,7 +67,10 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
             continue;
         }
 
-        let ended = piece.attempt.as_ref().is_some_and(|attempt| attempt.ending() != Ending::None);
+        let ended = piece
+            .attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.ending() != Ending::None);
         let next = reader.request.attempt + 1;
         if args.follow
             && args.attempt.is_none()
@@ -101,7 +104,9 @@ fn emit(format: &mut OutputFormat, lane: &str, piece: &LogText, text: &str) {
         return;
     }
     match format {
-        OutputFormat::Raw | OutputFormat::Terminal => out::write(out::plain_output(text).as_bytes()),
+        OutputFormat::Raw | OutputFormat::Terminal => {
+            out::write(out::plain_output(text).as_bytes())
+        }
         OutputFormat::JsonLines => say!("{}", object(lane, piece, text)),
         OutputFormat::Json(all) => all.push_str(text),
     }
@@ -111,11 +116,17 @@ fn finish(args: &Args, last: &LogText, read: u64, format: OutputFormat) -> Resul
     match (&last.attempt, args.attempt) {
         (None, Some(number)) => {
             let has = count(last.latest_attempt, "attempt");
-            return Err(
-                Status::not_found(format!("lane `{}` has no attempt {number}; it has had {has}", args.lane)).into()
-            );
+            return Err(Status::not_found(format!(
+                "lane `{}` has no attempt {number}; it has had {has}",
+                args.lane
+            ))
+            .into());
         }
-        (None, None) => note!("lane `{}` has not run; it is {}", args.lane, last.state().word()),
+        (None, None) => note!(
+            "lane `{}` has not run; it is {}",
+            args.lane,
+            last.state().word()
+        ),
         (Some(attempt), _) if attempt.log_bytes.is_some_and(|printed| printed > read) => {
             note!(
                 "warning: the blob store lacks the end of this log; it may still be on `{}`, or the coordinators differ in --blobs",

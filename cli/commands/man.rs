@@ -26,13 +26,26 @@ pub fn man(Args { folder }: Args, global: &Global) -> Result<()> {
     if global.json {
         out::json(&json!({ "pages": pages }));
     } else {
-        say!("wrote {} to {}", count(pages.len(), "page"), plain(&folder.to_string_lossy()));
+        say!(
+            "wrote {} to {}",
+            count(pages.len(), "page"),
+            plain(&folder.to_string_lossy())
+        );
     }
     Ok(())
 }
 
 fn write(command: &clap::Command, folder: &Path, pages: &mut Vec<String>) -> std::io::Result<()> {
-    let page = clap_mangen::Man::new(command.clone()).source(concat!("laneway ", env!("CARGO_PKG_VERSION")));
-    pages.push(page.manual("Laneway").generate_to(folder)?.to_string_lossy().into_owned());
-    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write(inner, folder, pages))
+    let page = clap_mangen::Man::new(command.clone())
+        .source(concat!("laneway ", env!("CARGO_PKG_VERSION")));
+    pages.push(
+        page.manual("Laneway")
+            .generate_to(folder)?
+            .to_string_lossy()
+            .into_owned(),
+    );
+    command
+        .get_subcommands()
+        .filter(|inner| !inner.is_hide_set())
+        .try_for_each(|inner| write(inner, folder, pages))
 }

@@ -211,7 +211,11 @@ impl Command {
                 boxed(coordinator::coordinator(*args, global))
             }
             Self::Worker(args) => {
-                setup = if args.batch.is_some() { Setup::WORKER_OF_A_RUN } else { Setup::WORKER };
+                setup = if args.batch.is_some() {
+                    Setup::WORKER_OF_A_RUN
+                } else {
+                    Setup::WORKER
+                };
                 boxed(worker::worker(args, global))
             }
             Self::Load(args) => boxed(load::load(args, global)),
@@ -220,7 +224,10 @@ impl Command {
             Self::Sandboxes => boxed(sandboxes::sandboxes(global)),
             #[cfg(feature = "kubernetes")]
             Self::Scaler(args) => {
-                setup = Setup { log_level: "info", ..Setup::CLIENT };
+                setup = Setup {
+                    log_level: "info",
+                    ..Setup::CLIENT
+                };
                 boxed(scaler::scaler(args, global))
             }
             Self::Drain(args) => boxed(drain::drain(args, global)),
@@ -232,7 +239,11 @@ impl Command {
             Self::Import(format) => boxed(import::import(format, global)),
             Self::Demo(demo) => boxed(demo::demo(demo, global)),
             Self::Schema { fleet } => boxed(async move {
-                let schema = if fleet { fleet_file::schema() } else { batch_file::schema() };
+                let schema = if fleet {
+                    fleet_file::schema()
+                } else {
+                    batch_file::schema()
+                };
                 out::say!("{:#}", schema.as_value());
                 Ok(())
             }),
@@ -252,21 +263,45 @@ fn boxed<'a>(command: impl Future<Output = Result<impl Into<Exit>>> + 'a) -> Com
 }
 
 impl Setup {
-    const CLIENT: Self = Self { log_level: "error", service: None, is_multi_threaded: false };
-    const RUN: Self = Self { service: Some("laneway-coordinator"), ..Self::CLIENT };
+    const CLIENT: Self = Self {
+        log_level: "error",
+        service: None,
+        is_multi_threaded: false,
+    };
+    const RUN: Self = Self {
+        service: Some("laneway-coordinator"),
+        ..Self::CLIENT
+    };
     /// A large submit must not hold up the renewal of the leader's lease, so it has several
     /// threads.
-    const COORDINATOR: Self = Self { log_level: "info", is_multi_threaded: true, ..Self::RUN };
-    const WORKER: Self = Self { log_level: "info", service: Some("laneway-worker"), ..Self::CLIENT };
+    const COORDINATOR: Self = Self {
+        log_level: "info",
+        is_multi_threaded: true,
+        ..Self::RUN
+    };
+    const WORKER: Self = Self {
+        log_level: "info",
+        service: Some("laneway-worker"),
+        ..Self::CLIENT
+    };
     /// This worker's log is read only if the worker fails.
-    const WORKER_OF_A_RUN: Self = Self { log_level: "warn", ..Self::WORKER };
+    const WORKER_OF_A_RUN: Self = Self {
+        log_level: "warn",
+        ..Self::WORKER
+    };
 
     fn run(self, command: CommandFuture<'_>, global: &Global) -> Result<Exit> {
-        let mut builder =
-            if self.is_multi_threaded { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+        let mut builder = if self.is_multi_threaded {
+            Builder::new_multi_thread()
+        } else {
+            Builder::new_current_thread()
+        };
         let runtime = builder.enable_all().build()?;
-        let _exporting =
-            laneway_runtime::telemetry::init(self.log_level, global.log_format == LogFormat::Json, self.service);
+        let _exporting = laneway_runtime::telemetry::init(
+            self.log_level,
+            global.log_format == LogFormat::Json,
+            self.service,
+        );
 
         let exit = runtime.block_on(command);
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));

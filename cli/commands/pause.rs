@@ -33,7 +33,9 @@ pub async fn pause(args: Args, resume: bool, global: &Global) -> Result<()> {
 }
 
 async fn one_batch(client: &mut Client, batch: &str, resume: bool, json: bool) -> Result<()> {
-    let changed = client.change(if resume { Verb::Resume } else { Verb::Pause }, batch, None).await?;
+    let changed = client
+        .change(if resume { Verb::Resume } else { Verb::Pause }, batch, None)
+        .await?;
     let batch = client.summary(&changed.batch).await?;
     let name = &changed.batch;
     if json {
@@ -43,7 +45,9 @@ async fn one_batch(client: &mut Client, batch: &str, resume: bool, json: bool) -
             BatchState::Finished => say!("{name} has already finished"),
             BatchState::Parked if resume => say!("{name} is still parked"),
             BatchState::Running if resume => say!("{name} goes on: {}", show::counts(&batch)),
-            BatchState::Parked | BatchState::Running => say!("{name} is paused: {}", show::counts(&batch)),
+            BatchState::Parked | BatchState::Running => {
+                say!("{name} is paused: {}", show::counts(&batch))
+            }
         }
     }
 
@@ -54,25 +58,47 @@ async fn one_batch(client: &mut Client, batch: &str, resume: bool, json: bool) -
 }
 
 async fn many(client: &mut Client, owner: Option<&str>, resume: bool, json: bool) -> Result<()> {
-    let request = PauseRequest { owner: owner.unwrap_or("").into(), resume, key: random_uid() };
-    let lanes = client.call(async |mut ops| ops.pause(request.clone()).await).await?.lanes;
-    let whom = owner.map_or("the fleet".into(), |owner| format!("the owner {}", plain(owner)));
+    let request = PauseRequest {
+        owner: owner.unwrap_or("").into(),
+        resume,
+        key: random_uid(),
+    };
+    let lanes = client
+        .call(async |mut ops| ops.pause(request.clone()).await)
+        .await?
+        .lanes;
+    let whom = owner.map_or("the fleet".into(), |owner| {
+        format!("the owner {}", plain(owner))
+    });
     if json {
         out::json(&json!({ "owner": owner, "paused": !resume, "lanes": lanes }));
     } else if resume {
-        say!("{whom} is resumed: {} no longer parked", count(lanes, "lane"));
+        say!(
+            "{whom} is resumed: {} no longer parked",
+            count(lanes, "lane")
+        );
     } else {
-        say!("{whom} is paused: {} parked, and those that run may finish", count(lanes, "lane"));
+        say!(
+            "{whom} is paused: {} parked, and those that run may finish",
+            count(lanes, "lane")
+        );
     }
     if !resume {
         return Ok(());
     }
 
     for batch in client.batches().await? {
-        let is_theirs =
-            owner.is_none_or(|owner| batch.settings.as_ref().is_some_and(|settings| settings.owner == owner));
+        let is_theirs = owner.is_none_or(|owner| {
+            batch
+                .settings
+                .as_ref()
+                .is_some_and(|settings| settings.owner == owner)
+        });
         if is_theirs && batch.state() == BatchState::Parked {
-            note!("{0} is still parked; `laneway why {0}` says why", batch.batch);
+            note!(
+                "{0} is still parked; `laneway why {0}` says why",
+                batch.batch
+            );
         }
     }
     Ok(())

@@ -20,10 +20,12 @@ use crate::{fleet_file, out, show};
 pub struct Args {
     /// The batch file, or - for standard input
     file: PathBuf,
-    /// Rehearse against this fleet file alone [default: the live fleet, with its other batches and today's spending]
+    /// Rehearse against this fleet file alone [default: the live fleet, with its other batches and
+    /// today's spending]
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
-    /// Rehearse on this many workers, each with the room given below [default: the fleet's own, else one]
+    /// Rehearse on this many workers, each with the room given below [default: the fleet's own,
+    /// else one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     workers: Option<u32>,
     #[command(flatten)]
@@ -54,16 +56,36 @@ pub async fn plan(args: Args, global: &Global) -> Result<()> {
         Some(path) => {
             let fleet = Some(FleetSpec::clone(fleet_file::read(path)?.spec()));
             let plan = Arc::new(batch_file::plan(&file)?);
-            let asker = Asker { name: user_name().into(), is_owner: false };
+            let asker = Asker {
+                name: user_name().into(),
+                is_owner: false,
+            };
             let now = clock::now();
-            let script = Script { records: Vec::new(), fleet, workers, asker, settings: file.settings, plan, now };
+            let script = Script {
+                records: Vec::new(),
+                fleet,
+                workers,
+                asker,
+                settings: file.settings,
+                plan,
+                now,
+            };
             rehearse(&script).map_err(anyhow::Error::msg)?
         }
         None => {
-            let stage = Some(Stage { workers, prefer_live: args.workers.is_none() && !args.resources.is_given() });
-            let header = SubmitHeader { settings: Some(file.settings), stage, ..SubmitHeader::default() };
+            let stage = Some(Stage {
+                workers,
+                prefer_live: args.workers.is_none() && !args.resources.is_given(),
+            });
+            let header = SubmitHeader {
+                settings: Some(file.settings),
+                stage,
+                ..SubmitHeader::default()
+            };
             let stream = submit::submit_stream(header, file.lanes);
-            Client::new(global, Access::Read)?.call(async |mut ops| ops.rehearse(stream()).await).await?
+            Client::new(global, Access::Read)?
+                .call(async |mut ops| ops.rehearse(stream()).await)
+                .await?
         }
     };
 

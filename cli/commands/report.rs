@@ -19,5 +19,11 @@ pub async fn report(args: Args, global: &Global) -> Result<()> {
     if global.json && args.format != Format::Table {
         bail!("--json is a format of its own; give it or --format, and not both");
     }
-    print_whole(&mut Client::new(global, Access::Read)?, &args.batch, args.format, global.json).await
+    print_whole(
+        &mut Client::new(global, Access::Read)?,
+        &args.batch,
+        args.format,
+        global.json,
+    )
+    .await
 }

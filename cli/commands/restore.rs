@@ -30,19 +30,33 @@ pub async fn restore(args: Args, global: &Global) -> Result<()> {
     let batches = checked.batches;
     let blob_count = checked.blobs;
     let state = global.state_dir()?;
-    let me = Candidate { address: format!("restore (process {})", std::process::id()), ..Default::default() };
+    let me = Candidate {
+        address: format!("restore (process {})", std::process::id()),
+        ..Default::default()
+    };
     let store = args.store.store(&state, &me)?;
-    laneway_coordinator::backup::restore(&*store, || args.store.blobs(&state), checked, backup::read(&args.file)?)
-        .await?;
+    laneway_coordinator::backup::restore(
+        &*store,
+        || args.store.blobs(&state),
+        checked,
+        backup::read(&args.file)?,
+    )
+    .await?;
 
     if global.json {
         out::json(&json!({ "batches": batches, "blobs": blob_count }));
     } else {
-        say!("restored {} and {}", count(batches, "batch"), count(blob_count, "blob"));
+        say!(
+            "restored {} and {}",
+            count(batches, "batch"),
+            count(blob_count, "blob")
+        );
     }
 
     if !args.store.etcd.is_empty() {
-        note!("to see them, start `laneway coordinator` with the same --etcd, --prefix and --blobs");
+        note!(
+            "to see them, start `laneway coordinator` with the same --etcd, --prefix and --blobs"
+        );
     }
     Ok(())
 }

@@ -15,7 +15,12 @@ use crate::show::{self, json};
 pub async fn sandboxes(global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     let all = client
-        .pages(async |mut ops, page| Ok(ops.list_sandboxes(page).await?.map(|reply| (reply.sandboxes, reply.next))))
+        .pages(async |mut ops, page| {
+            Ok(ops
+                .list_sandboxes(page)
+                .await?
+                .map(|reply| (reply.sandboxes, reply.next)))
+        })
         .await?;
     let now = clock::wall();
     let row = |sandbox: &SandboxView| {
@@ -27,7 +32,11 @@ pub async fn sandboxes(global: &Global) -> Result<()> {
             sandbox.state.clone(),
             show_duration(now - Wall(sandbox.created_at)),
             show_duration(Wall(sandbox.expires_at) - now),
-            sandbox.cost.filter(|cost| cost.sandbox > 0).map(|cost| Usd(cost.sandbox).to_string()).unwrap_or_default(),
+            sandbox
+                .cost
+                .filter(|cost| cost.sandbox > 0)
+                .map(|cost| Usd(cost.sandbox).to_string())
+                .unwrap_or_default(),
             sandbox.note.clone(),
         ]
     };
@@ -38,7 +47,17 @@ pub async fn sandboxes(global: &Global) -> Result<()> {
         note!("there is no sandbox");
     } else {
         show::table(
-            ["NAME", "PROVIDER", "BATCH", "LANE", "STATE", "AGE", "EXPIRES IN", "COST", "NOTE"],
+            [
+                "NAME",
+                "PROVIDER",
+                "BATCH",
+                "LANE",
+                "STATE",
+                "AGE",
+                "EXPIRES IN",
+                "COST",
+                "NOTE",
+            ],
             all.iter().map(row),
         );
     }

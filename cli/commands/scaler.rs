@@ -48,15 +48,25 @@ pub async fn scaler(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Live)?;
     let mut signals = Signals::catch()?;
     let deployment = Deployment::open(&args.namespace, &args.deployment).await?;
-    let mut scaling =
-        Scaling::new(Policy { slots: args.slots, min: args.min, max: args.max, down_after: args.down_after });
-    let request = DemandRequest { labels: args.labels };
+    let mut scaling = Scaling::new(Policy {
+        slots: args.slots,
+        min: args.min,
+        max: args.max,
+        down_after: args.down_after,
+    });
+    let request = DemandRequest {
+        labels: args.labels,
+    };
     let mut last_error = String::new();
 
     loop {
         let step = async {
-            let demand = client.call(async |mut ops| ops.measure_demand(request.clone()).await).await?;
-            let (replicas, busy) = deployment.mark_idle(&workers::list(&mut client).await?).await?;
+            let demand = client
+                .call(async |mut ops| ops.measure_demand(request.clone()).await)
+                .await?;
+            let (replicas, busy) = deployment
+                .mark_idle(&workers::list(&mut client).await?)
+                .await?;
             let wanted = scaling.decide(clock::boot(), demand, replicas, busy);
             if wanted != replicas && !args.only_mark {
                 tracing::info!(
@@ -73,7 +83,10 @@ pub async fn scaler(args: Args, global: &Global) -> Result<()> {
             _ = signals.next() => return Ok(()),
         };
 
-        let error = outcome.err().map(|error| failure::message(&error)).unwrap_or_default();
+        let error = outcome
+            .err()
+            .map(|error| failure::message(&error))
+            .unwrap_or_default();
         if std::mem::replace(&mut last_error, error) != last_error && !last_error.is_empty() {
             tracing::warn!("{last_error}; trying again");
         }

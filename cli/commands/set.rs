@@ -34,9 +34,9 @@ const FIELDS: [&str; 12] = [
 pub struct Args {
     /// As in nightly@3, or nightly for its latest run
     batch: String,
-    /// parallel=8, budget.usd=60, budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20 or deadline=2h, each
-    /// also with `none`; remote.provider=NAME, breaker=off or on, breaker.errors=5,
-    /// breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
+    /// parallel=8, budget.usd=60, budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20
+    /// or deadline=2h, each also with `none`; remote.provider=NAME, breaker=off or on,
+    /// breaker.errors=5, breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
     #[arg(required = true, value_name = "SETTING=VALUE")]
     settings: Vec<String>,
 }
@@ -45,8 +45,9 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
     let mut settings = BatchSettings::default();
     let mut fields = Vec::new();
     for pair in &args.settings {
-        let (field, value) =
-            pair.split_once('=').with_context(|| format!("`{pair}` is not SETTING=VALUE, as in parallel=8"))?;
+        let (field, value) = pair
+            .split_once('=')
+            .with_context(|| format!("`{pair}` is not SETTING=VALUE, as in parallel=8"))?;
         assign(&mut settings, field, value).map_err(|cause| anyhow!("`{pair}` {cause}"))?;
         fields.push(field.to_owned());
     }
@@ -65,16 +66,26 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
     };
 
     let (freed, batch) = Client::write(global, async |client| {
-        let changed = client.call(async |mut ops| ops.change(request.clone()).await).await?;
+        let changed = client
+            .call(async |mut ops| ops.change(request.clone()).await)
+            .await?;
         Ok((changed.lanes, client.summary(&changed.batch).await?))
     })
     .await?;
 
-    let freed = if freed > 0 { format!("; {} no longer parked", count(freed, "lane")) } else { String::new() };
+    let freed = if freed > 0 {
+        format!("; {} no longer parked", count(freed, "lane"))
+    } else {
+        String::new()
+    };
     if global.json {
         out::json(&show::json::batch(&batch));
     } else {
-        say!("{} now has {}{freed}", batch.batch, plain(&args.settings.join(" ")));
+        say!(
+            "{} now has {}{freed}",
+            batch.batch,
+            plain(&args.settings.join(" "))
+        );
     }
 
     show::print_blockers(&batch);
@@ -83,12 +94,20 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
 
 fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), String> {
     let whole = |most: u32| {
-        let number = value.parse().ok().filter(|number| (1..=most).contains(number));
+        let number = value
+            .parse()
+            .ok()
+            .filter(|number| (1..=most).contains(number));
         number.ok_or_else(|| format!("is not a whole number from 1 to {most}"))
     };
 
     match field {
-        "parallel" | "budget.usd" | "budget.sandbox_usd" | "budget.sandbox_minutes" | "remote.max" | "deadline"
+        "parallel"
+        | "budget.usd"
+        | "budget.sandbox_usd"
+        | "budget.sandbox_minutes"
+        | "remote.max"
+        | "deadline"
             if value == "none" => {}
         "budget.sandbox_usd" => settings.sandbox_budget = Some(Usd::parse(value)?.0),
         "budget.sandbox_minutes" => settings.sandbox_budget_us = Some(parse_minutes(value)?),
@@ -98,13 +117,29 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         "budget.usd" => settings.budget = Some(Usd::parse(value)?.0),
         "deadline" => Deadline::parse(value)?.apply_to(settings),
         "breaker" => {
-            settings.breaker = Some(Breaker { off: !parse_switch(value)?, ..settings.breaker.unwrap_or_default() })
+            settings.breaker = Some(Breaker {
+                off: !parse_switch(value)?,
+                ..settings.breaker.unwrap_or_default()
+            })
         }
         "breaker.errors" => settings.breaker.get_or_insert_default().errors = whole(1000)?,
-        "breaker.within" => settings.breaker.get_or_insert_default().within_us = micros(parse_nonzero_duration(value)?),
-        "maintenance.share" => settings.maintenance.get_or_insert(MAINTENANCE).share = parse_share(value)?,
-        "maintenance.when_idle" => settings.maintenance.get_or_insert(MAINTENANCE).when_idle = parse_switch(value)?,
-        _ => return Err(format!("is not one of {}{}", FIELDS.join(", "), did_you_mean(field, FIELDS))),
+        "breaker.within" => {
+            settings.breaker.get_or_insert_default().within_us =
+                micros(parse_nonzero_duration(value)?)
+        }
+        "maintenance.share" => {
+            settings.maintenance.get_or_insert(MAINTENANCE).share = parse_share(value)?
+        }
+        "maintenance.when_idle" => {
+            settings.maintenance.get_or_insert(MAINTENANCE).when_idle = parse_switch(value)?
+        }
+        _ => {
+            return Err(format!(
+                "is not one of {}{}",
+                FIELDS.join(", "),
+                did_you_mean(field, FIELDS)
+            ));
+        }
     }
     Ok(())
 }

@@ -5,7 +5,9 @@ use laneway_model::states::{Counts, Word};
 use laneway_model::text::count;
 use laneway_model::time::Wall;
 use laneway_model::units::show_duration;
-use laneway_proto::{BatchState, BatchView, Capacity, FleetView, LaneState, LanesRequest, WorkerView};
+use laneway_proto::{
+    BatchState, BatchView, Capacity, FleetView, LaneState, LanesRequest, WorkerView,
+};
 use serde_json::{Value, json};
 
 use super::{coordinators, workers};
@@ -28,8 +30,14 @@ pub struct Args {
 pub async fn status(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     if let Some(batch) = args.batch {
-        let style = report::Style { json: global.json, output: false, advice: true };
-        if report::print(&mut client, &batch, style).await?.state() == BatchState::Running && client.is_offline() {
+        let style = report::Style {
+            json: global.json,
+            output: false,
+            advice: true,
+        };
+        if report::print(&mut client, &batch, style).await?.state() == BatchState::Running
+            && client.is_offline()
+        {
             note!(
                 "no `laneway run` or coordinator is live here, so this is how the batch stood when the last one ended"
             );
@@ -43,8 +51,10 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
     let leader = coordinators::list(&mut client).await?.into_iter().next();
 
     if global.json {
-        let pools =
-            view.pools.iter().map(|pool| json!({ "name": pool.name, "items": pool.items, "in_use": pool.in_use }));
+        let pools = view
+            .pools
+            .iter()
+            .map(|pool| json!({ "name": pool.name, "items": pool.items, "in_use": pool.in_use }));
         out::json(&json!({
             "leader": leader,
             "workers": workers.iter().map(show::json::worker).collect::<Value>(),
@@ -66,8 +76,10 @@ pub async fn status(args: Args, global: &Global) -> Result<()> {
 
 async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> {
     let mut rows = Vec::new();
-    for batch in
-        batches.iter().filter(|batch| Counts::from_wire(&batch.counts)[LaneState::Running] > 0).take(AGENTS_SHOWN)
+    for batch in batches
+        .iter()
+        .filter(|batch| Counts::from_wire(&batch.counts)[LaneState::Running] > 0)
+        .take(AGENTS_SHOWN)
     {
         let request = LanesRequest {
             batch: batch.batch.clone(),
@@ -77,7 +89,9 @@ async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> 
         };
 
         for lane in client.lanes(request).await?.1 {
-            let Some(attempt) = lane.attempts.last().filter(|last| !last.agent.is_empty()) else { continue };
+            let Some(attempt) = lane.attempts.last().filter(|last| !last.agent.is_empty()) else {
+                continue;
+            };
             let cost = show::cost(lane.cost).unwrap_or_default();
             rows.push([
                 attempt.agent.clone(),
@@ -92,7 +106,10 @@ async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> 
     let more = rows.len().saturating_sub(AGENTS_SHOWN);
     if !rows.is_empty() {
         say!("");
-        show::table(["AGENT", "BATCH", "LANE", "COST", "NOW"], rows.into_iter().take(AGENTS_SHOWN));
+        show::table(
+            ["AGENT", "BATCH", "LANE", "COST", "NOW"],
+            rows.into_iter().take(AGENTS_SHOWN),
+        );
     }
     if more > 0 {
         say!("and more; `laneway report BATCH` lists all");
@@ -101,11 +118,22 @@ async fn print_agents(client: &mut Client, batches: &[BatchView]) -> Result<()> 
 }
 
 fn print_workers(leader: Option<String>, mut workers: Vec<WorkerView>) {
-    let Some(leader) = leader else { return say!("no `laneway run` or coordinator is live here") };
-    let sum = |of: fn(&WorkerView) -> Option<Capacity>| workers.iter().filter_map(of).map(|it| it.slots).sum::<u32>();
+    let Some(leader) = leader else {
+        return say!("no `laneway run` or coordinator is live here");
+    };
+    let sum = |of: fn(&WorkerView) -> Option<Capacity>| {
+        workers
+            .iter()
+            .filter_map(of)
+            .map(|it| it.slots)
+            .sum::<u32>()
+    };
     let busy = sum(|worker| worker.used);
     let slots = count(sum(|worker| worker.capacity), "slot");
-    say!("leader {leader}; {}, {busy} of {slots} busy", count(workers.len(), "worker"));
+    say!(
+        "leader {leader}; {}, {busy} of {slots} busy",
+        count(workers.len(), "worker")
+    );
 
     // The workers that are not ready come first.
     workers.sort_by_key(|worker| worker.state == "ready");
@@ -114,7 +142,10 @@ fn print_workers(leader: Option<String>, mut workers: Vec<WorkerView>) {
         workers::table(&workers[..workers.len().min(WORKERS_SHOWN)]);
     }
     if workers.len() > WORKERS_SHOWN {
-        say!("and {}; `laneway workers` lists all", count(workers.len() - WORKERS_SHOWN, "more worker"));
+        say!(
+            "and {}; `laneway workers` lists all",
+            count(workers.len() - WORKERS_SHOWN, "more worker")
+        );
     }
 }
 
@@ -125,27 +156,68 @@ fn print_fleet(mut view: FleetView) {
     }
 
     view.budgets.retain(|budget| budget.scope != "batch");
-    if view.budgets.iter().any(|budget| budget.cap.is_some() || budget.spent.is_some() || budget.reserved > 0) {
+    if view
+        .budgets
+        .iter()
+        .any(|budget| budget.cap.is_some() || budget.spent.is_some() || budget.reserved > 0)
+    {
         say!("");
         fleet::budgets(&view);
     }
 
-    let pools = view.pools.iter().map(|pool| format!("pool {}: {} of {} in use", pool.name, pool.in_use, pool.items));
-    let paused = view.paused_owners.iter().map(|owner| format!("the owner {owner} is paused"));
-    let lines: Vec<String> = pools.chain(paused).chain(view.all_paused.then(|| "the fleet is paused".into())).collect();
+    let pools = view.pools.iter().map(|pool| {
+        format!(
+            "pool {}: {} of {} in use",
+            pool.name, pool.in_use, pool.items
+        )
+    });
+    let paused = view
+        .paused_owners
+        .iter()
+        .map(|owner| format!("the owner {owner} is paused"));
+    let lines: Vec<String> = pools
+        .chain(paused)
+        .chain(view.all_paused.then(|| "the fleet is paused".into()))
+        .collect();
     if !lines.is_empty() {
         say!("\n{}", lines.join("\n"));
     }
 }
 
 fn print_batches(batches: &[BatchView]) {
-    let (finished, open): (Vec<_>, Vec<_>) = batches.iter().partition(|batch| batch.state() == BatchState::Finished);
+    let (finished, open): (Vec<_>, Vec<_>) = batches
+        .iter()
+        .partition(|batch| batch.state() == BatchState::Finished);
     let hidden = finished.len().saturating_sub(FINISHED_SHOWN);
-    say!("{}", if batches.is_empty() { "\nthere are no batches" } else { "" });
-    let rows = finished[hidden..].iter().chain(&open).map(|batch| row(batch));
-    show::table(["BATCH", "OWNER", "STATE", "SUBMITTED", "TIME", "COST", "LANES"], rows);
+    say!(
+        "{}",
+        if batches.is_empty() {
+            "\nthere are no batches"
+        } else {
+            ""
+        }
+    );
+    let rows = finished[hidden..]
+        .iter()
+        .chain(&open)
+        .map(|batch| row(batch));
+    show::table(
+        [
+            "BATCH",
+            "OWNER",
+            "STATE",
+            "SUBMITTED",
+            "TIME",
+            "COST",
+            "LANES",
+        ],
+        rows,
+    );
     if hidden > 0 {
-        say!("and {} before these; --json lists all", count(hidden, "finished batch"));
+        say!(
+            "and {} before these; --json lists all",
+            count(hidden, "finished batch")
+        );
     }
 
     for batch in open {
@@ -158,9 +230,16 @@ fn print_batches(batches: &[BatchView]) {
 fn row(batch: &BatchView) -> [String; 7] {
     [
         batch.batch.clone(),
-        batch.settings.as_ref().map(|settings| settings.owner.clone()).unwrap_or_default(),
+        batch
+            .settings
+            .as_ref()
+            .map(|settings| settings.owner.clone())
+            .unwrap_or_default(),
         batch.state().word().into(),
-        format!("{} ago", show_duration(Wall(batch.now) - Wall(batch.submitted_at))),
+        format!(
+            "{} ago",
+            show_duration(Wall(batch.now) - Wall(batch.submitted_at))
+        ),
         show_duration(show::batch_time(batch)),
         show::batch_cost(batch).unwrap_or_default(),
         show::counts(batch),

@@ -46,7 +46,8 @@ pub struct StoreFlags {
     /// How long after a leader's death a standby takes over
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = parse_leader_ttl)]
     leader_ttl: Duration,
-    /// Where logs, checkpoints, outputs, the cache and history go: a folder, or s3://BUCKET/PREFIX [default: in the state folder]
+    /// Where logs, checkpoints, outputs, the cache and history go: a folder, or s3://BUCKET/PREFIX
+    /// [default: in the state folder]
     #[arg(long, value_name = "URL")]
     blobs: Option<String>,
 }
@@ -76,15 +77,21 @@ impl StoreFlags {
         }
 
         let pem = |file: &Option<PathBuf>| file.as_deref().map(read_pem).transpose();
-        let password =
-            || Secret::from_env(ETCD_PASSWORD)?.with_context(|| format!("--etcd-user needs {ETCD_PASSWORD}"));
+        let password = || {
+            Secret::from_env(ETCD_PASSWORD)?
+                .with_context(|| format!("--etcd-user needs {ETCD_PASSWORD}"))
+        };
         let settings = Settings {
             endpoints: self.etcd.iter().map(|url| url.trim().to_owned()).collect(),
             prefix: self.prefix.clone(),
             leader_ttl: self.leader_ttl,
             authority: pem(&self.etcd_ca)?,
             identity: pem(&self.etcd_cert)?.zip(pem(&self.etcd_key)?),
-            user: self.etcd_user.clone().map(|name| password().map(|password| (name, password))).transpose()?,
+            user: self
+                .etcd_user
+                .clone()
+                .map(|name| password().map(|password| (name, password)))
+                .transpose()?,
             quota: self.etcd_quota,
             owned: self.etcd_owned,
         };

@@ -39,7 +39,8 @@ pub struct Args {
     /// The same key never makes a second batch
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key: Option<String>,
-    /// Change the latest run instead: new lanes join, and those neither running nor satisfied take their new form
+    /// Change the latest run instead: new lanes join, and those neither running nor satisfied take
+    /// their new form
     #[arg(long, conflicts_with = "only")]
     update: bool,
     #[command(flatten)]
@@ -57,9 +58,24 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;
     let own_key = args.key.is_some();
     let key = args.key.unwrap_or_else(random_uid);
-    let rerun = if args.update { Rerun::Update } else { Rerun::New };
-    let header = SubmitHeader { settings: Some(file.settings), key, rerun: rerun.into(), ..Default::default() };
-    let Submitted { batch, existing, warnings, payers, .. } = send(&mut client, header, file.lanes).await?;
+    let rerun = if args.update {
+        Rerun::Update
+    } else {
+        Rerun::New
+    };
+    let header = SubmitHeader {
+        settings: Some(file.settings),
+        key,
+        rerun: rerun.into(),
+        ..Default::default()
+    };
+    let Submitted {
+        batch,
+        existing,
+        warnings,
+        payers,
+        ..
+    } = send(&mut client, header, file.lanes).await?;
     out::warn(&warnings);
 
     for line in &payers {
@@ -70,7 +86,10 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     // failover.
     let existing = existing && (own_key || args.update);
     if existing && args.update {
-        note!("updated {batch}: {}", crate::show::counts(&client.summary(&batch).await?));
+        note!(
+            "updated {batch}: {}",
+            crate::show::counts(&client.summary(&batch).await?)
+        );
     } else if existing {
         note!("this key already made {batch}, so no batch was added");
     } else if args.wait {
@@ -117,9 +136,15 @@ async fn follow_or_cancel(
     }
 }
 
-pub async fn send(client: &mut Client, header: SubmitHeader, lanes: Vec<Lane>) -> Result<Submitted> {
+pub async fn send(
+    client: &mut Client,
+    header: SubmitHeader,
+    lanes: Vec<Lane>,
+) -> Result<Submitted> {
     let stream = submit_stream(header, lanes);
-    client.call(async |mut ops| ops.submit(stream()).await).await
+    client
+        .call(async |mut ops| ops.submit(stream()).await)
+        .await
 }
 
 type Pieces = Pin<Box<dyn Stream<Item = SubmitPiece> + Send>>;
@@ -132,7 +157,10 @@ const PIECE_LANES: usize = 1000;
 /// piece is well within what one message may hold.
 pub fn submit_stream(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pieces {
     let lanes: Vec<LaneSpec> = lanes.into_iter().map(LaneSpec::from).collect();
-    let header = SubmitHeader { lanes: lanes.len() as u32, ..header };
+    let header = SubmitHeader {
+        lanes: lanes.len() as u32,
+        ..header
+    };
     let mut borders = vec![0];
     let mut bytes = 0;
 
@@ -150,8 +178,10 @@ pub fn submit_stream(header: SubmitHeader, lanes: Vec<Lane>) -> impl Fn() -> Pie
         let mut header = Some(header.clone());
         let lanes = lanes.clone();
         let borders = borders.clone();
-        let pieces = (1..borders.len())
-            .map(move |end| SubmitPiece { header: header.take(), lanes: lanes[borders[end - 1]..borders[end]].into() });
+        let pieces = (1..borders.len()).map(move |end| SubmitPiece {
+            header: header.take(),
+            lanes: lanes[borders[end - 1]..borders[end]].into(),
+        });
         Box::pin(tokio_stream::iter(pieces))
     }
 }

@@ -37,5 +37,16 @@ pub async fn follow(client: &mut Client, follower: &mut Follower) -> Result<()> 
 }
 
 pub async fn report(client: &mut Client, batch: &str, json: bool) -> Result<Exit> {
-    Ok(report::exit_for(&report::print(client, batch, report::Style { json, output: true, advice: true }).await?))
+    Ok(report::exit_for(
+        &report::print(
+            client,
+            batch,
+            report::Style {
+                json,
+                output: true,
+                advice: true,
+            },
+        )
+        .await?,
+    ))
 }

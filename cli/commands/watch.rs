@@ -24,14 +24,23 @@ pub async fn watch(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     let mut progress = Progress::new(true);
     progress.name_batches = args.batch.is_none();
-    let mut watched: Watched =
-        args.batch.iter().map(|name| (name.clone(), (Follower::new(name, false), None))).collect();
+    let mut watched: Watched = args
+        .batch
+        .iter()
+        .map(|name| (name.clone(), (Follower::new(name, false), None)))
+        .collect();
 
     for round in 0.. {
         if args.batch.is_none() {
-            let running = client.batches().await?.into_iter().filter(|batch| batch.state() == BatchState::Running);
+            let running = client
+                .batches()
+                .await?
+                .into_iter()
+                .filter(|batch| batch.state() == BatchState::Running);
             for name in running.map(|batch| batch.batch) {
-                watched.entry(name).or_insert_with_key(|name| (Follower::new(name, round > 0), None));
+                watched
+                    .entry(name)
+                    .or_insert_with_key(|name| (Follower::new(name, round > 0), None));
             }
         }
 
@@ -75,8 +84,9 @@ fn print(update: &Update, progress: &mut Progress) {
 /// Prints one line for each change: the batch, with the lanes that have started or ended since the
 /// last line.
 fn print_json(update: &Update, last: Option<&Update>) {
-    let unchanged =
-        |last: &Update| (&last.batch.counts, &last.batch.waiting) == (&update.batch.counts, &update.batch.waiting);
+    let unchanged = |last: &Update| {
+        (&last.batch.counts, &last.batch.waiting) == (&update.batch.counts, &update.batch.waiting)
+    };
     if update.over || !update.events.is_empty() || !last.is_some_and(unchanged) {
         let mut lanes: Vec<_> = update.events.iter().map(|event| &*event.lane).collect();
         lanes.dedup_by_key(|lane| &lane.id);

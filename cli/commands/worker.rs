@@ -51,7 +51,8 @@ pub struct ResourceFlags {
     /// CPUs that lanes may reserve [default: the cgroup's limit, else the machine's]
     #[arg(long, value_name = "N", value_parser = parse_cpus)]
     cpus: Option<u64>,
-    /// Memory that lanes may reserve, such as 8GB or 50% [default: the cgroup's limit, else the machine's]
+    /// Memory that lanes may reserve, such as 8GB or 50% [default: the cgroup's limit, else the
+    /// machine's]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<Amount>,
     /// A label for lanes' `runs_on` to ask for; may be repeated
@@ -62,10 +63,12 @@ pub struct ResourceFlags {
 /// How a worker runs what it is granted.
 #[derive(clap::Args)]
 pub struct ExecutionFlags {
-    /// The most lanes that do local work at once; one inside `lane yield` does not count [default: the slots]
+    /// The most lanes that do local work at once; one inside `lane yield` does not count [default:
+    /// the slots]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     active: Option<u32>,
-    /// The most `verify` steps and `lane heavy` commands at once, over all workers here [default: the CPUs, less one]
+    /// The most `verify` steps and `lane heavy` commands at once, over all workers here [default:
+    /// the CPUs, less one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     heavy: Option<u32>,
     /// With less memory than this really free, start nothing new unless nothing runs
@@ -97,7 +100,10 @@ impl ExecutionFlags {
             ("min-free-disk", Some(amount(self.min_free_disk))),
             ("cache-size", Some(self.cache_size.to_string())),
         ];
-        flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .collect()
     }
 }
 
@@ -107,7 +113,10 @@ fn parse_memory(text: &str) -> Result<Amount, String> {
 
 impl ResourceFlags {
     pub fn is_given(&self) -> bool {
-        self.slots.is_some() || self.cpus.is_some() || self.memory.is_some() || !self.labels.is_empty()
+        self.slots.is_some()
+            || self.cpus.is_some()
+            || self.memory.is_some()
+            || !self.labels.is_empty()
     }
 
     pub fn capacity(&self) -> Capacity {
@@ -122,10 +131,21 @@ impl ResourceFlags {
 
     /// These settings as flags, for the worker process that `run` starts.
     pub fn flags(&self) -> Vec<String> {
-        let Capacity { slots, cpus, memory } = self.capacity();
+        let Capacity {
+            slots,
+            cpus,
+            memory,
+        } = self.capacity();
         let cpus = laneway_model::units::show_cpus(cpus);
-        let sizes = [format!("--slots={slots}"), format!("--cpus={cpus}"), format!("--memory={memory}")];
-        sizes.into_iter().chain(self.labels.iter().map(|label| format!("--label={label}"))).collect()
+        let sizes = [
+            format!("--slots={slots}"),
+            format!("--cpus={cpus}"),
+            format!("--memory={memory}"),
+        ];
+        sizes
+            .into_iter()
+            .chain(self.labels.iter().map(|label| format!("--label={label}")))
+            .collect()
     }
 }
 
@@ -137,10 +157,15 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
             // A session of its own keeps the worker from the terminal's Ctrl-C and hang-up.
             _ = rustix::process::setsid();
             // If another worker has the folder, a second `run` of the same file was quicker.
-            let Some(home) = wait_for(&state.run_worker(batch)).await? else { return Ok(()) };
+            let Some(home) = wait_for(&state.run_worker(batch)).await? else {
+                return Ok(());
+            };
             (Target::embedded(state), (home, format!("local-{batch}")))
         }
-        None => (global.target(&[Role::Worker])?, claim_home(&state, args.name).await?),
+        None => (
+            global.target(&[Role::Worker])?,
+            claim_home(&state, args.name).await?,
+        ),
     };
 
     let capacity = args.resources.capacity();
@@ -162,14 +187,18 @@ pub async fn worker(args: Args, global: &Global) -> Result<()> {
         min_free_memory: execution.min_free_memory.of(machine::memory().total),
         permits: PermitCounts {
             active: execution.active.unwrap_or(10_000),
-            heavy: execution.heavy.unwrap_or(machine::cpus().saturating_sub(1).max(1)),
+            heavy: execution
+                .heavy
+                .unwrap_or(machine::cpus().saturating_sub(1).max(1)),
         },
         before_admit: (execution.before_admit, execution.min_free_disk.into_wire()),
         cache_size: execution.cache_size,
         read_lanes: crate::batch_file::read_added,
         orphan_after: args.orphan_after,
         batch: args.batch,
-        expires: args.sandbox_until.map(|until| clock::boot() + (until - clock::wall()).max(TIME_TO_JOIN)),
+        expires: args
+            .sandbox_until
+            .map(|until| clock::boot() + (until - clock::wall()).max(TIME_TO_JOIN)),
     };
     laneway_worker::serve(home, target.coordinators, options).await
 }
@@ -179,7 +208,13 @@ fn allow_files_for(slots: u32) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = (u64::from(slots) * 8 + 256).min(maximum.unwrap_or(u64::MAX));
     if current.is_some_and(|current| current < wanted) {
-        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+        _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(wanted),
+                maximum,
+            },
+        );
     }
 }
 
@@ -201,7 +236,11 @@ async fn claim_home(state: &StateDir, name: Option<String>) -> Result<(Home, Str
         if let Some(home) = Home::try_take(&state.worker(&format!("@{number}")))? {
             // The suffix tells apart workers on the same host, and hosts of the same name. It stays
             // across restarts.
-            let name = format!("{}-{}", to_id(&machine::host_name()), home.id.get(..4).unwrap_or(""));
+            let name = format!(
+                "{}-{}",
+                to_id(&machine::host_name()),
+                home.id.get(..4).unwrap_or("")
+            );
             return Ok((home, name));
         }
     }

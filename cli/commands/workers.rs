@@ -10,7 +10,10 @@ use crate::out::{self, note};
 use crate::show::{self, json};
 
 pub async fn list(client: &mut Client) -> Result<Vec<WorkerView>> {
-    Ok(client.call(async |mut ops| ops.list_workers(ListRequest::default()).await).await?.workers)
+    Ok(client
+        .call(async |mut ops| ops.list_workers(ListRequest::default()).await)
+        .await?
+        .workers)
 }
 
 pub async fn workers(global: &Global) -> Result<()> {
@@ -28,16 +31,31 @@ pub async fn workers(global: &Global) -> Result<()> {
 pub fn table(workers: &[WorkerView]) {
     let row = |worker: &WorkerView| {
         let used = worker.used.unwrap_or_default();
-        let of = |used: String, all: Option<String>| format!("{used}/{}", all.as_deref().unwrap_or("?"));
+        let of =
+            |used: String, all: Option<String>| format!("{used}/{}", all.as_deref().unwrap_or("?"));
         [
             worker.name.clone(),
             worker.state.clone(),
-            of(used.slots.to_string(), worker.capacity.map(|all| all.slots.to_string())),
-            of(show_cpus(used.cpus), worker.capacity.map(|all| show_cpus(all.cpus))),
-            of(show_size(used.memory), worker.capacity.map(|all| show_size(all.memory))),
+            of(
+                used.slots.to_string(),
+                worker.capacity.map(|all| all.slots.to_string()),
+            ),
+            of(
+                show_cpus(used.cpus),
+                worker.capacity.map(|all| show_cpus(all.cpus)),
+            ),
+            of(
+                show_size(used.memory),
+                worker.capacity.map(|all| show_size(all.memory)),
+            ),
             show::fleet::agents(worker).join(" "),
             worker.labels.join(" "),
         ]
     };
-    show::table(["WORKER", "STATE", "SLOTS", "CPUS", "MEMORY", "AGENTS", "LABELS"], workers.iter().map(row));
+    show::table(
+        [
+            "WORKER", "STATE", "SLOTS", "CPUS", "MEMORY", "AGENTS", "LABELS",
+        ],
+        workers.iter().map(row),
+    );
 }

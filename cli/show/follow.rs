@@ -55,8 +55,14 @@ impl Follower {
 
     /// Waits for the next update. Cancelling the future loses no event.
     pub async fn next(&mut self, client: &mut Client) -> Result<Update> {
-        let request = FollowRequest { batch: self.batch.clone(), cursor: self.cursor, at_once: self.at_once };
-        let progress = client.call(async |mut ops| ops.follow(request.clone()).await).await?;
+        let request = FollowRequest {
+            batch: self.batch.clone(),
+            cursor: self.cursor,
+            at_once: self.at_once,
+        };
+        let progress = client
+            .call(async |mut ops| ops.follow(request.clone()).await)
+            .await?;
         let batch = progress.batch.unwrap_or_default();
         let cursor = progress.cursor.unwrap_or_default();
         self.batch.clone_from(&batch.batch);
@@ -72,33 +78,55 @@ impl Follower {
             for (at, attempt) in lane.attempts.iter().enumerate() {
                 let stage = (attempt.number, attempt.ending() != Ending::None);
                 let is_latest = at + 1 == lane.attempts.len();
-                let stale = |(term, at)| stage.1 && attempt.ended_at < at && (term != cursor.term || !is_latest);
+                let stale = |(term, at)| {
+                    stage.1 && attempt.ended_at < at && (term != cursor.term || !is_latest)
+                };
                 // An attempt that was given up may turn out to be running after all.
                 let is_back = is_latest && *reported == (stage.0, true) && !stage.1;
-                if (stage > *reported || is_back) && !(*reported == (0, false) && self.joined.is_some_and(stale)) {
+                if (stage > *reported || is_back)
+                    && !(*reported == (0, false) && self.joined.is_some_and(stale))
+                {
                     *reported = stage;
-                    events.push(Event { lane: lane.clone(), attempt: attempt.clone() });
+                    events.push(Event {
+                        lane: lane.clone(),
+                        attempt: attempt.clone(),
+                    });
                 }
             }
         }
 
         let over = batch.state() != BatchState::Running && !progress.more;
-        Ok(Update { batch, events, running: progress.running, over })
+        Ok(Update {
+            batch,
+            events,
+            running: progress.running,
+            over,
+        })
     }
 
     /// A copy of the store never changes, so following one means taking a new copy now and then.
-    pub async fn pause_if_offline(&mut self, client: &mut Client, progress: &Progress) -> Result<()> {
+    pub async fn pause_if_offline(
+        &mut self,
+        client: &mut Client,
+        progress: &Progress,
+    ) -> Result<()> {
         if !client.is_offline() {
             self.offline_since = None;
             return Ok(());
         }
 
-        let stuck = format!("no `laneway run` or coordinator is live here, so {} cannot go on", self.batch);
+        let stuck = format!(
+            "no `laneway run` or coordinator is live here, so {} cannot go on",
+            self.batch
+        );
         let since = *self.offline_since.get_or_insert_with(|| {
             progress.print_above(|| note!("{stuck}; waiting for one"));
             Instant::now()
         });
-        if client.patience.is_some_and(|patience| since.elapsed() >= patience) {
+        if client
+            .patience
+            .is_some_and(|patience| since.elapsed() >= patience)
+        {
             return Err(NoLeader::Unreachable(stuck).into());
         }
 

@@ -6,8 +6,8 @@ use laneway_model::time::Wall;
 use laneway_model::units::{Percent, minutes};
 use laneway_model::{if_set, own_account, placed};
 use laneway_proto::{
-    AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, FleetView, HoldView, LaneView,
-    LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
+    AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, FleetView,
+    HoldView, LaneView, LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
 };
 use serde_json::{Map, Value, json};
 
@@ -26,15 +26,25 @@ fn hash(hash: &[u8]) -> Option<String> {
 /// An amount in dollars. A whole amount has no fraction, so that any language reads it as an
 /// integer.
 pub fn dollars(amount: Usd) -> Value {
-    amount.whole_dollars().map_or_else(|| amount.dollars().into(), Value::from)
+    amount
+        .whole_dollars()
+        .map_or_else(|| amount.dollars().into(), Value::from)
 }
 
 fn percent(thousandths: u32) -> Value {
-    if thousandths.is_multiple_of(1000) { (thousandths / 1000).into() } else { Percent(thousandths).number().into() }
+    if thousandths.is_multiple_of(1000) {
+        (thousandths / 1000).into()
+    } else {
+        Percent(thousandths).number().into()
+    }
 }
 
 fn in_minutes(micros: u64) -> Value {
-    if micros.is_multiple_of(60_000_000) { (micros / 60_000_000).into() } else { minutes(micros).into() }
+    if micros.is_multiple_of(60_000_000) {
+        (micros / 60_000_000).into()
+    } else {
+        minutes(micros).into()
+    }
 }
 
 pub fn seconds(micros: u64) -> f64 {
@@ -223,8 +233,7 @@ pub fn sandbox(sandbox: &SandboxView) -> Value {
 }
 
 pub fn hold(hold: &HoldView) -> Value {
-    let mut object =
-        json!({ "account": own_account::short(&hold.account), "until": time(hold.until), "source": hold.source });
+    let mut object = json!({ "account": own_account::short(&hold.account), "until": time(hold.until), "source": hold.source });
     if let Some(account) = own_account::named(&hold.account) {
         object["agent"] = account.agent.into();
     }
@@ -235,7 +244,10 @@ pub fn accounts(fleet: &FleetView) -> Value {
     let window = |window: &WindowView| {
         let used = percent(window.used);
         let share = percent(window.lane_share);
-        (window.name.clone(), json!({ "used": used, "resets_at": time(window.resets_at), "lane_share": share }))
+        (
+            window.name.clone(),
+            json!({ "used": used, "resets_at": time(window.resets_at), "lane_share": share }),
+        )
     };
 
     let account = |account: &AccountView| {

@@ -22,8 +22,17 @@ pub struct LogReader {
 impl LogReader {
     /// A reader of one attempt's log. Attempt 0 stands for the latest.
     pub fn new(batch: &str, lane: &str, attempt: u32) -> Self {
-        let request = LogRequest { batch: batch.into(), lane: lane.into(), attempt, ..Default::default() };
-        Self { request, raw: false, narrator: None }
+        let request = LogRequest {
+            batch: batch.into(),
+            lane: lane.into(),
+            attempt,
+            ..Default::default()
+        };
+        Self {
+            request,
+            raw: false,
+            narrator: None,
+        }
     }
 
     /// The next piece, whose data is empty at the end of what there is so far.
@@ -35,11 +44,22 @@ impl LogReader {
                 return Ok(piece);
             }
 
-            let Some(attempt) = &piece.attempt else { return Ok(piece) };
-            self.narrator = self.narrator.take().or_else(|| Narrator::of(&attempt.agent));
-            let Some(narrator) = &mut self.narrator else { return Ok(piece) };
+            let Some(attempt) = &piece.attempt else {
+                return Ok(piece);
+            };
+            self.narrator = self
+                .narrator
+                .take()
+                .or_else(|| Narrator::of(&attempt.agent));
+            let Some(narrator) = &mut self.narrator else {
+                return Ok(piece);
+            };
             let is_cut = starts_in_mid_line && piece.offset > 0;
-            let cut = if is_cut { piece.data.iter().position(|byte| *byte == b'\n') } else { None };
+            let cut = if is_cut {
+                piece.data.iter().position(|byte| *byte == b'\n')
+            } else {
+                None
+            };
             let narration = if piece.data.is_empty() && attempt.ending() != Ending::None {
                 narrator.finish()
             } else {
@@ -56,13 +76,22 @@ impl LogReader {
     async fn next_raw(&mut self, client: &mut Client) -> Result<LogText> {
         let request = &mut self.request;
         let mut piece = client.log(request).await?;
-        let missed = if request.tail > 0 { 0 } else { piece.offset.saturating_sub(request.offset) };
+        let missed = if request.tail > 0 {
+            0
+        } else {
+            piece.offset.saturating_sub(request.offset)
+        };
         request.batch.clone_from(&piece.batch);
-        request.attempt = piece.attempt.as_ref().map_or(request.attempt, |attempt| attempt.number);
+        request.attempt = piece
+            .attempt
+            .as_ref()
+            .map_or(request.attempt, |attempt| attempt.number);
         request.offset = piece.offset + piece.data.len() as u64;
         request.tail = 0;
         if missed > 0 {
-            let mark = format!("\n[laneway: {missed} bytes left out; a log keeps its first and last 128 MiB]\n");
+            let mark = format!(
+                "\n[laneway: {missed} bytes left out; a log keeps its first and last 128 MiB]\n"
+            );
             piece.data = [mark.as_bytes(), &piece.data].concat().into();
         }
         Ok(piece)
@@ -70,11 +99,22 @@ impl LogReader {
 }
 
 /// The last lines of the lane's latest attempt.
-pub async fn last_output(client: &mut Client, batch: &str, lane: &laneway_proto::LaneView) -> Result<String> {
+pub async fn last_output(
+    client: &mut Client,
+    batch: &str,
+    lane: &laneway_proto::LaneView,
+) -> Result<String> {
     let mut reader = LogReader::new(batch, &lane.id, 0);
     let mut bytes = Vec::new();
-    let tail =
-        if lane.attempts.last().is_some_and(|last| !last.agent.is_empty()) { AGENT_TAIL_BYTES } else { TAIL_BYTES };
+    let tail = if lane
+        .attempts
+        .last()
+        .is_some_and(|last| !last.agent.is_empty())
+    {
+        AGENT_TAIL_BYTES
+    } else {
+        TAIL_BYTES
+    };
     reader.request.tail = tail;
 
     while (bytes.len() as u64) < tail {
@@ -92,5 +132,8 @@ pub async fn last_output(client: &mut Client, batch: &str, lane: &laneway_proto:
 
 /// Puts `mark` before each line of the output, and makes it safe for a terminal.
 pub fn marked(mark: &str, output: &str) -> String {
-    plain_output(output).lines().map(|line| format!("{mark}{line}\n")).collect()
+    plain_output(output)
+        .lines()
+        .map(|line| format!("{mark}{line}\n"))
+        .collect()
 }

@@ -14,8 +14,8 @@ use laneway_model::own_account;
 use laneway_model::reason::Code;
 use laneway_model::text::{clip, count};
 pub use laneway_model::words::{
-    attempt_time, batch_cost, batch_time, cost, counts, hold_end, is_held, landed, lane_note, lane_time, last_to_save,
-    link, pr, sandbox_use, saved, time_left,
+    attempt_time, batch_cost, batch_time, cost, counts, hold_end, is_held, landed, lane_note,
+    lane_time, last_to_save, link, pr, sandbox_use, saved, time_left,
 };
 use laneway_proto::Waiting;
 use laneway_proto::{Attempt, BatchView, LaneView};
@@ -35,7 +35,10 @@ fn print(table: &laneway_model::words::Table<'_>) {
 fn grid(header: impl Iterator<Item = String>, rows: &[Vec<String>]) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| plain(&clip(cell, 300)).into_owned())));
+    table.add_rows(
+        rows.iter()
+            .map(|row| row.iter().map(|cell| plain(&clip(cell, 300)).into_owned())),
+    );
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
@@ -44,7 +47,11 @@ fn grid(header: impl Iterator<Item = String>, rows: &[Vec<String>]) {
 
 /// Whether a group of lanes waits for one of these reasons.
 pub fn waits_for_any(group: &Waiting, codes: &[Code]) -> bool {
-    group.reason.as_ref().and_then(Code::of).is_some_and(|code| codes.contains(&code))
+    group
+        .reason
+        .as_ref()
+        .and_then(Code::of)
+        .is_some_and(|code| codes.contains(&code))
 }
 
 /// A line for each reason for which lanes of the batch wait.
@@ -60,12 +67,20 @@ fn waiting_line(group: &Waiting) -> Option<String> {
         (false, 1) => "waits",
         (false, _) => "wait",
     };
-    Some(format!("{} {verb} ({}): {}", count(group.lanes, "lane"), reason.code, plain(&reason.message)))
+    Some(format!(
+        "{} {verb} ({}): {}",
+        count(group.lanes, "lane"),
+        reason.code,
+        plain(&reason.message)
+    ))
 }
 
 /// After a command has changed a batch, says what still needs a person.
 pub fn print_blockers(batch: &BatchView) {
-    let stuck = batch.waiting.iter().filter(|group| group.parked || waits_for_any(group, &[Code::NoWorker]));
+    let stuck = batch
+        .waiting
+        .iter()
+        .filter(|group| group.parked || waits_for_any(group, &[Code::NoWorker]));
     for line in stuck.filter_map(waiting_line) {
         note!("{line}");
     }
@@ -89,5 +104,8 @@ pub fn attempt_note(attempt: &Attempt) -> String {
 
 pub fn oversized_warning(lane: &LaneView) -> Option<String> {
     let attempt = lane.attempts.last().filter(|attempt| attempt.oversized)?;
-    Some(format!("warning: `{}` asks for more than any worker has, so it has `{}` to itself", lane.id, attempt.worker))
+    Some(format!(
+        "warning: `{}` asks for more than any worker has, so it has `{}` to itself",
+        lane.id, attempt.worker
+    ))
 }

@@ -20,7 +20,11 @@ fn ends_at(rehearsal: &Rehearsal) -> Wall {
 
 /// The time lost to each reason, with the longest first.
 fn losses(rehearsal: &Rehearsal) -> Vec<(&String, u64)> {
-    let mut losses: Vec<_> = rehearsal.lost_us.iter().map(|(code, time)| (code, *time)).collect();
+    let mut losses: Vec<_> = rehearsal
+        .lost_us
+        .iter()
+        .map(|(code, time)| (code, *time))
+        .collect();
     losses.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
     losses
 }
@@ -67,18 +71,44 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
     let counts = Counts::from_wire(&batch.counts);
     let done = counts.those(is_satisfied);
     let total = counts.total();
-    say!("{name} would {verb} after {}, at {}", time(rehearsal.took_us), ends_at(rehearsal).to_the_second());
-    say!("  lanes          {done} of {total} {}", laneway_proto::LaneState::Succeeded.word());
-    say!("  cost           {}", super::cost(batch.cost).unwrap_or("nothing".into()));
+    say!(
+        "{name} would {verb} after {}, at {}",
+        time(rehearsal.took_us),
+        ends_at(rehearsal).to_the_second()
+    );
+    say!(
+        "  lanes          {done} of {total} {}",
+        laneway_proto::LaneState::Succeeded.word()
+    );
+    say!(
+        "  cost           {}",
+        super::cost(batch.cost).unwrap_or("nothing".into())
+    );
 
     let mut path = rehearsal.critical_path.clone();
     if path.len() > PATH_SHOWN {
-        path.splice(PATH_SHOWN - 3..path.len() - 2, [format!("({} more)", path.len() + 1 - PATH_SHOWN)]);
+        path.splice(
+            PATH_SHOWN - 3..path.len() - 2,
+            [format!("({} more)", path.len() + 1 - PATH_SHOWN)],
+        );
     }
 
-    say!("  critical path  {}: {}", time(rehearsal.critical_path_us), path.join(" → "));
-    for waiting in batch.waiting.iter().filter_map(|waiting| Some((waiting.lanes, waiting.reason.as_ref()?))) {
-        say!("  left over      {} ({}): {}", count(waiting.0, "lane"), waiting.1.code, plain(&waiting.1.message));
+    say!(
+        "  critical path  {}: {}",
+        time(rehearsal.critical_path_us),
+        path.join(" → ")
+    );
+    for waiting in batch
+        .waiting
+        .iter()
+        .filter_map(|waiting| Some((waiting.lanes, waiting.reason.as_ref()?)))
+    {
+        say!(
+            "  left over      {} ({}): {}",
+            count(waiting.0, "lane"),
+            waiting.1.code,
+            plain(&waiting.1.message)
+        );
     }
 
     if !rehearsal.lost_us.is_empty() {
@@ -88,14 +118,29 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
         }
     }
 
-    say!("{}", if rehearsal.remedies.is_empty() { "\nNo one change to the fleet would help." } else { "" });
+    say!(
+        "{}",
+        if rehearsal.remedies.is_empty() {
+            "\nNo one change to the fleet would help."
+        } else {
+            ""
+        }
+    );
     for (at, remedy) in rehearsal.remedies.iter().enumerate() {
         let gain = match remedy.satisfied - done {
             0 => format!("{} sooner", time(rehearsal.took_us - remedy.took_us)),
             more => format!("with {} done", count(more, "more lane")),
         };
-        let rank = if at == 0 { "Would help most" } else { "Would also help" };
-        say!("{rank}: {}. It would end after {}, {gain}.", plain(&remedy.change), time(remedy.took_us));
+        let rank = if at == 0 {
+            "Would help most"
+        } else {
+            "Would also help"
+        };
+        say!(
+            "{rank}: {}. It would end after {}, {gain}.",
+            plain(&remedy.change),
+            time(remedy.took_us)
+        );
     }
 
     say!("\nAssumed: {}.", plain(&rehearsal.assumptions.join("; ")));

@@ -29,9 +29,16 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(to_stdout: bool) -> Self {
-        let term = if to_stdout { Term::buffered_stdout() } else { Term::buffered_stderr() };
+        let term = if to_stdout {
+            Term::buffered_stdout()
+        } else {
+            Term::buffered_stderr()
+        };
         let live = term.is_term() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        let screen = live.then(|| Screen { term, shown: RefCell::default() });
+        let screen = live.then(|| Screen {
+            term,
+            shown: RefCell::default(),
+        });
         Self {
             to_stdout,
             screen,
@@ -43,7 +50,9 @@ impl Progress {
 
     /// Lets `print` write above the lines that are redrawn.
     pub fn print_above(&self, print: impl FnOnce()) {
-        let Some(screen) = &self.screen else { return print() };
+        let Some(screen) = &self.screen else {
+            return print();
+        };
         let lines = screen.show(Vec::new());
         print();
         screen.show(lines);
@@ -53,8 +62,12 @@ impl Progress {
     /// worth keeping on the screen.
     pub fn print_events(&mut self, update: &Update) {
         let live = self.screen.is_some();
-        let is_routine =
-            |event: &Event| matches!(event.attempt.ending(), Ending::None | Ending::Succeeded | Ending::NotNeeded);
+        let is_routine = |event: &Event| {
+            matches!(
+                event.attempt.ending(),
+                Ending::None | Ending::Succeeded | Ending::NotNeeded
+            )
+        };
         let mut lines = Vec::new();
         for event in &update.events {
             if event.attempt.ending() == Ending::None {
@@ -69,11 +82,22 @@ impl Progress {
             lines.extend(self.new_activities(update));
         }
 
-        let prefix = if self.name_batches { format!("{}: ", update.batch.batch) } else { String::new() };
-        let text: String = lines.iter().map(|line| format!("{prefix}{line}\n")).collect();
+        let prefix = if self.name_batches {
+            format!("{}: ", update.batch.batch)
+        } else {
+            String::new()
+        };
+        let text: String = lines
+            .iter()
+            .map(|line| format!("{prefix}{line}\n"))
+            .collect();
         if !text.is_empty() {
             self.print_above(|| {
-                if self.to_stdout { out::write(text.as_bytes()) } else { out::write_stderr(text.as_bytes()) }
+                if self.to_stdout {
+                    out::write(text.as_bytes())
+                } else {
+                    out::write_stderr(text.as_bytes())
+                }
             });
         }
     }
@@ -82,12 +106,21 @@ impl Progress {
     fn new_reasons(&mut self, batch: &BatchView) -> Vec<String> {
         let mut lines = Vec::new();
         for group in &batch.waiting {
-            let Some(reason) = &group.reason else { continue };
-            let is_routine = super::waits_for_any(group, &[Code::Dependency, Code::Queued, Code::RetryDelay]);
+            let Some(reason) = &group.reason else {
+                continue;
+            };
+            let is_routine =
+                super::waits_for_any(group, &[Code::Dependency, Code::Queued, Code::RetryDelay]);
             // A `run` has no worker for the moment that it takes to start one.
-            let is_starting = !batch.origin.is_empty() && super::waits_for_any(group, &[Code::NoWorker]);
+            let is_starting =
+                !batch.origin.is_empty() && super::waits_for_any(group, &[Code::NoWorker]);
 
-            if !is_routine && !is_starting && self.shown_reasons.insert((batch.batch.clone(), reason.code.clone())) {
+            if !is_routine
+                && !is_starting
+                && self
+                    .shown_reasons
+                    .insert((batch.batch.clone(), reason.code.clone()))
+            {
                 lines.extend(super::waiting_line(group));
             }
         }
@@ -95,17 +128,40 @@ impl Progress {
     }
 
     fn new_activities(&mut self, Update { batch, running, .. }: &Update) -> Vec<String> {
-        let agents = running
-            .iter()
-            .filter_map(|lane| Some((lane, lane.attempts.last().filter(|last| !last.agent.is_empty())?.fence)));
-        self.shown_activities
-            .retain(|(of, fence), _| *of != batch.batch || agents.clone().any(|(_, other)| other == *fence));
+        let agents = running.iter().filter_map(|lane| {
+            Some((
+                lane,
+                lane.attempts
+                    .last()
+                    .filter(|last| !last.agent.is_empty())?
+                    .fence,
+            ))
+        });
+        self.shown_activities.retain(|(of, fence), _| {
+            *of != batch.batch || agents.clone().any(|(_, other)| other == *fence)
+        });
         let mut is_news = |lane: &LaneView, fence| {
-            self.shown_activities.insert((batch.batch.clone(), fence), lane.doing.clone()).as_ref() != Some(&lane.doing)
+            self.shown_activities
+                .insert((batch.batch.clone(), fence), lane.doing.clone())
+                .as_ref()
+                != Some(&lane.doing)
         };
-        let cost = |lane: &LaneView| super::cost(lane.cost).map(|cost| format!(" ({cost} so far)")).unwrap_or_default();
+        let cost = |lane: &LaneView| {
+            super::cost(lane.cost)
+                .map(|cost| format!(" ({cost} so far)"))
+                .unwrap_or_default()
+        };
         let news = agents.filter(|(lane, fence)| !lane.doing.is_empty() && is_news(lane, *fence));
-        news.map(|(lane, _)| format!("{:<10} {} {}{}", "running", lane.id, plain(&lane.doing), cost(lane))).collect()
+        news.map(|(lane, _)| {
+            format!(
+                "{:<10} {} {}{}",
+                "running",
+                lane.id,
+                plain(&lane.doing),
+                cost(lane)
+            )
+        })
+        .collect()
     }
 
     pub fn draw<'a>(&self, updates: impl IntoIterator<Item = &'a Update>) {
@@ -115,7 +171,9 @@ impl Progress {
             .into_iter()
             .flat_map(|update| self.panel(update))
             .take(usize::from(height).saturating_sub(2).max(1));
-        let fit = |line: String| console::truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned();
+        let fit = |line: String| {
+            console::truncate_str(&line, usize::from(width).saturating_sub(1), "…").into_owned()
+        };
         screen.show(lines.map(fit).collect());
     }
 
@@ -124,11 +182,23 @@ impl Progress {
         let mut lines = vec![self.gauge(batch), format!("  {}", super::counts(batch))];
         lines[1].extend(super::batch_cost(batch).map(|cost| format!("; {cost}")));
         for lane in update.running.iter().take(RUNNING_SHOWN) {
-            let Some(attempt) = lane.attempts.last() else { continue };
-            let seconds = std::time::Duration::from_secs(super::attempt_time(attempt, batch.now).as_secs());
-            let time = if seconds.is_zero() { "0s".into() } else { show_duration(seconds) };
-            let cost = super::cost(lane.cost).map(|cost| format!(", {cost}")).unwrap_or_default();
-            let about = [&lane.title, super::lane_note(lane)].into_iter().filter(|text| !text.is_empty()).map(plain);
+            let Some(attempt) = lane.attempts.last() else {
+                continue;
+            };
+            let seconds =
+                std::time::Duration::from_secs(super::attempt_time(attempt, batch.now).as_secs());
+            let time = if seconds.is_zero() {
+                "0s".into()
+            } else {
+                show_duration(seconds)
+            };
+            let cost = super::cost(lane.cost)
+                .map(|cost| format!(", {cost}"))
+                .unwrap_or_default();
+            let about = [&lane.title, super::lane_note(lane)]
+                .into_iter()
+                .filter(|text| !text.is_empty())
+                .map(plain);
             lines.push(format!(
                 "  ▸ {} ({time} on {}{cost}) {}",
                 lane.id,
@@ -153,8 +223,16 @@ impl Progress {
         let total = counts.total().max(1);
         let filled = done as usize * WIDTH / total as usize;
         let bar = style("█".repeat(filled) + &"░".repeat(WIDTH - filled)).cyan();
-        let bar = if self.to_stdout { bar } else { bar.for_stderr() };
-        format!("{} {bar} {done}/{total} done  {}", batch.batch, super::time_left(batch).unwrap_or_default())
+        let bar = if self.to_stdout {
+            bar
+        } else {
+            bar.for_stderr()
+        };
+        format!(
+            "{} {bar} {done}/{total} done  {}",
+            batch.batch,
+            super::time_left(batch).unwrap_or_default()
+        )
     }
 }
 
@@ -170,8 +248,16 @@ impl Screen {
     fn show(&self, lines: Vec<String>) -> Vec<String> {
         let before = self.shown.replace(lines);
         if *self.shown.borrow() != before {
-            _ = self.term.clear_line().and(self.term.clear_last_lines(before.len()));
-            _ = self.shown.borrow().iter().try_for_each(|line| self.term.write_line(line)).and(self.term.flush());
+            _ = self
+                .term
+                .clear_line()
+                .and(self.term.clear_last_lines(before.len()));
+            _ = self
+                .shown
+                .borrow()
+                .iter()
+                .try_for_each(|line| self.term.write_line(line))
+                .and(self.term.flush());
         }
         before
     }
@@ -184,11 +270,18 @@ impl Drop for Screen {
 }
 
 fn event_line(Event { lane, attempt }: &Event) -> String {
-    let nth = if attempt.number > 1 { format!(" (attempt {})", attempt.number) } else { String::new() };
+    let nth = if attempt.number > 1 {
+        format!(" (attempt {})", attempt.number)
+    } else {
+        String::new()
+    };
     let detail = super::attempt_note(attempt);
     let account = super::with_account(attempt);
     match attempt.ending() {
-        Ending::None => format!("{:<10} {}{nth} on {}{account}", "started", lane.id, attempt.worker),
+        Ending::None => format!(
+            "{:<10} {}{nth} on {}{account}",
+            "started", lane.id, attempt.worker
+        ),
         ending => format!(
             "{:<10} {}{nth} in {}{detail}",
             ending.word(),

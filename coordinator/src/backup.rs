@@ -1,4 +1,5 @@
-//! Copies a fleet's records and blobs out while it runs, and back into an empty store of either kind.
+//! Copies a fleet's records and blobs out while it runs, and back into an empty store of either
+//! kind.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -8,7 +9,8 @@ use futures_util::TryStreamExt;
 use laneway_model::limits::PAGE_BYTES;
 use laneway_proto::backup_piece::Piece;
 use laneway_proto::{
-    BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord, NumbersRecord, Record,
+    BackupPiece, BackupTotals, BatchRecord, HistoryRecord, LanesRequest, LeaseRecord,
+    NumbersRecord, Record,
 };
 use laneway_runtime::client::is_transient;
 use laneway_runtime::clock;
@@ -25,34 +27,56 @@ use crate::store::{Store, StoreError, Term};
 use laneway_core::keys::Key;
 use laneway_core::{Config, Step, Write};
 
-/// The fleet went on after the backup. A restored one skips more fences than it can have given out since.
+/// The fleet went on after the backup. A restored one skips more fences than it can have given out
+/// since.
 const FENCES_SKIPPED: u64 = 1_000_000_000;
 
-/// The records are of one moment. The blobs are read after them, so they hold at least what the records name.
+/// The records are of one moment. The blobs are read after them, so they hold at least what the
+/// records name.
 pub(crate) async fn send(
     context: &SharedContext,
     out: &mpsc::Sender<Result<BackupPiece, Status>>,
 ) -> Result<(), Status> {
-    let send = async |piece| out.send(Ok(BackupPiece { piece: Some(piece) })).await.map_err(|_| not_leading());
-    let mut records =
-        context.leader().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    let send = async |piece| {
+        out.send(Ok(BackupPiece { piece: Some(piece) }))
+            .await
+            .map_err(|_| not_leading())
+    };
+    let mut records = context
+        .leader()
+        .await?
+        .term
+        .load()
+        .await
+        .map_err(|error| Status::unavailable(error.to_string()))?;
     records.retain(|record| Key::is_state(&record.key));
-    records.insert(0, Record { key: Key::Format.to_string(), value: FORMAT.to_string().into() });
+    records.insert(
+        0,
+        Record {
+            key: Key::Format.to_string(),
+            value: FORMAT.to_string().into(),
+        },
+    );
     context.logs.flush().await.map_err(blob_failure)?;
     let batches: Vec<_> = records.iter().filter_map(header_in).collect();
-    let mut totals = BackupTotals { records: records.len() as u64, blobs: 0 };
+    let mut totals = BackupTotals {
+        records: records.len() as u64,
+        blobs: 0,
+    };
     for record in records {
         send(Piece::Record(record)).await?;
     }
     for (header, archive) in batches {
         let (folder, mut sent, mut whole) = (batch_folder(&header.uid), BTreeSet::new(), false);
-        // A blob that is gone by the time it is read was replaced by a newer one, which the next listing has.
+        // A blob that is gone by the time it is read was replaced by a newer one, which the next
+        // listing has.
         while !std::mem::replace(&mut whole, true) {
             for path in context.blobs.list(&folder).await.map_err(blob_failure)? {
                 if !sent.insert(path.clone()) {
                     continue;
                 }
-                let Some(mut blob) = context.blobs.stream(&path).await.map_err(blob_failure)? else {
+                let Some(mut blob) = context.blobs.stream(&path).await.map_err(blob_failure)?
+                else {
                     whole = false;
                     continue;
                 };
@@ -76,11 +100,22 @@ pub(crate) async fn send(
 async fn must_have_left(context: &SharedContext, header: &BatchRecord) -> Result<(), Status> {
     let batch = laneway_core::full_name(header);
     match context
-        .ask(laneway_core::Asker::default(), LanesRequest { batch: batch.clone(), limit: 1, ..Default::default() })
+        .ask(
+            laneway_core::Asker::default(),
+            LanesRequest {
+                batch: batch.clone(),
+                limit: 1,
+                ..Default::default()
+            },
+        )
         .await
     {
-        Err(status) if status.code() != Code::DataLoss => Some(status).filter(is_transient).map_or(Ok(()), Err),
-        _ => Err(blob_failure(format!("it lacks the records of {batch}, so the backup would not be whole"))),
+        Err(status) if status.code() != Code::DataLoss => {
+            Some(status).filter(is_transient).map_or(Ok(()), Err)
+        }
+        _ => Err(blob_failure(format!(
+            "it lacks the records of {batch}, so the backup would not be whole"
+        ))),
     }
 }
 
@@ -117,13 +152,25 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
             Piece::End(said) => totals = Some(said),
         }
     }
-    ensure!(totals == Some(BackupTotals { records: records.len() as u64, blobs }), "it is cut short");
+    ensure!(
+        totals
+            == Some(BackupTotals {
+                records: records.len() as u64,
+                blobs
+            }),
+        "it is cut short"
+    );
     records.retain(|record| Key::is_state(&record.key));
     laneway_core::load(Config::default(), 0, false, records.clone(), clock::now())?;
-    Ok(Checked { batches: records.iter().filter_map(header_in).count(), records, blobs })
+    Ok(Checked {
+        batches: records.iter().filter_map(header_in).count(),
+        records,
+        blobs,
+    })
 }
 
-/// `pieces` are those that were checked, read again for their blobs. `blobs` is opened only if the store is empty.
+/// `pieces` are those that were checked, read again for their blobs. `blobs` is opened only if the
+/// store is empty.
 pub async fn restore(
     store: &dyn Store,
     blobs: impl FnOnce() -> Result<Blobs>,
@@ -134,7 +181,9 @@ pub async fn restore(
     let outcome = match tokio::time::timeout(Duration::from_secs(6), store.campaign()).await {
         Ok(Ok(term)) => fill(&*term, blobs, backup.records, pieces).await,
         Ok(Err(error)) => Err(error.into()),
-        Err(_) => Err(anyhow!("a coordinator is using this store; stop it, or restore into another")),
+        Err(_) => Err(anyhow!(
+            "a coordinator is using this store; stop it, or restore into another"
+        )),
     };
     store.withdraw().await;
     outcome
@@ -152,27 +201,51 @@ async fn fill(
     let cut_short = present.iter().any(|record| record.key == marker);
     present.retain(|record| Key::is_state(&record.key));
     if !cut_short && !present.is_empty() {
-        bail!("this store is not empty, and nothing was changed; restore into a new state folder or --prefix");
+        bail!(
+            "this store is not empty, and nothing was changed; restore into a new state folder or --prefix"
+        );
     }
     fencing.advance(term).await?;
-    write_blobs(&blobs()?, pieces).await.context("cannot write to the blob store")?;
+    write_blobs(&blobs()?, pieces)
+        .await
+        .context("cannot write to the blob store")?;
     let numbers = Key::Numbers.to_string();
-    let stored =
-        records.iter().find(|record| record.key == numbers).map(|record| NumbersRecord::decode(&record.value[..]));
+    let stored = records
+        .iter()
+        .find(|record| record.key == numbers)
+        .map(|record| NumbersRecord::decode(&record.value[..]));
     let ceiling = stored.transpose()?.unwrap_or_default().ceiling + FENCES_SKIPPED;
     // No coordinator opens the store while the marker is in it.
     let writes = [Write::Put(marker.clone(), "".into())]
         .into_iter()
         .chain(present.into_iter().map(|record| Write::Delete(record.key)))
         .chain(records.into_iter().map(restored))
-        .chain([Write::Put(numbers, NumbersRecord { ceiling }.encode_to_vec().into()), Write::Delete(marker)]);
-    commit_all(term, &mut fencing, writes).await.context("the restore was cut short; run it again")
+        .chain([
+            Write::Put(numbers, NumbersRecord { ceiling }.encode_to_vec().into()),
+            Write::Delete(marker),
+        ]);
+    commit_all(term, &mut fencing, writes)
+        .await
+        .context("the restore was cut short; run it again")
 }
 
-/// A worker that no longer lists a restored lease has run it, so it must not be granted again under the same fence.
+/// A worker that no longer lists a restored lease has run it, so it must not be granted again under
+/// the same fence.
 fn restored(Record { key, value }: Record) -> Write {
-    let lease = matches!(Key::parse(&key), Some(Key::Lease(_))).then(|| LeaseRecord::decode(&value[..]).ok()).flatten();
-    Write::Put(key, lease.map_or(value, |lease| LeaseRecord { process: 0, ..lease }.encode_to_vec().into()))
+    let lease = matches!(Key::parse(&key), Some(Key::Lease(_)))
+        .then(|| LeaseRecord::decode(&value[..]).ok())
+        .flatten();
+    Write::Put(
+        key,
+        lease.map_or(value, |lease| {
+            LeaseRecord {
+                process: 0,
+                ..lease
+            }
+            .encode_to_vec()
+            .into()
+        }),
+    )
 }
 
 async fn commit_all(
@@ -180,9 +253,15 @@ async fn commit_all(
     fencing: &mut Fencing,
     writes: impl Iterator<Item = Write>,
 ) -> Result<(), StoreError> {
-    let mut steps: VecDeque<Step> = writes.map(|write| Step { writes: vec![write], actions: Vec::new() }).collect();
+    let mut steps: VecDeque<Step> = writes
+        .map(|write| Step {
+            writes: vec![write],
+            actions: Vec::new(),
+        })
+        .collect();
     while !steps.is_empty() {
-        term.commit(fencing.fence(take_group(&mut steps).writes)).await?;
+        term.commit(fencing.fence(take_group(&mut steps).writes))
+            .await?;
     }
     Ok(())
 }
@@ -192,7 +271,10 @@ async fn write_blobs(blobs: &Blobs, pieces: impl Iterator<Item = Result<Piece>>)
     for piece in pieces {
         let next = match piece? {
             Piece::Data(data) => {
-                open.as_mut().context("the backup has bytes of no blob")?.put(data).await?;
+                open.as_mut()
+                    .context("the backup has bytes of no blob")?
+                    .put(data)
+                    .await?;
                 continue;
             }
             Piece::Blob(path) => Some(blobs.writer(&path).await?),

@@ -17,13 +17,15 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, Result, RetryConfig};
 
-/// Remembers `--blobs` beside the embedded store, for the commands that open that store without a coordinator.
+/// Remembers `--blobs` beside the embedded store, for the commands that open that store without a
+/// coordinator.
 const POINTER: &str = "blobs.url";
 
 #[derive(Clone)]
 pub struct Blobs {
     store: Arc<dyn ObjectStore>,
-    /// In a folder: a file by which it can be told from the empty place that an unmounted volume leaves.
+    /// In a folder: a file by which it can be told from the empty place that an unmounted volume
+    /// leaves.
     mark: Option<Arc<std::path::Path>>,
 }
 
@@ -40,7 +42,8 @@ pub fn saved_path(uid: &str, fence: u64) -> String {
 }
 
 impl Blobs {
-    /// A folder, `file:///FOLDER` or `s3://BUCKET/PREFIX`. S3 takes its settings from the `AWS_*` variables.
+    /// A folder, `file:///FOLDER` or `s3://BUCKET/PREFIX`. S3 takes its settings from the `AWS_*`
+    /// variables.
     pub fn open(url: &str) -> anyhow::Result<Self> {
         let mut mark = None;
         let store: Arc<dyn ObjectStore> = match url.split_once("://").unwrap_or(("file", url)) {
@@ -50,35 +53,56 @@ impl Blobs {
                 }
                 let file = std::path::absolute(folder)?.join(".laneway");
                 mark = (file.exists() || std::fs::write(&file, "").is_ok()).then(|| file.into());
-                Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true))
+                Arc::new(
+                    LocalFileSystem::new_with_prefix(folder)?
+                        .with_fsync(true)
+                        .with_automatic_cleanup(true),
+                )
             }
             ("s3", place) => {
                 laneway_runtime::http::use_ring();
                 let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-                let retry =
-                    RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..Default::default() };
-                let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                let retry = RetryConfig {
+                    max_retries: 3,
+                    retry_timeout: Duration::from_secs(10),
+                    ..Default::default()
+                };
+                let mut s3 = AmazonS3Builder::from_env()
+                    .with_bucket_name(bucket)
+                    .with_retry(retry);
                 // A download that keeps moving may take as long as it needs.
-                for (key, length) in [(ClientConfigKey::Timeout, "24h"), (ClientConfigKey::ReadTimeout, "60s")] {
+                for (key, length) in [
+                    (ClientConfigKey::Timeout, "24h"),
+                    (ClientConfigKey::ReadTimeout, "60s"),
+                ] {
                     let variable = format!("AWS_{}", key.as_ref().to_uppercase());
                     if std::env::var_os(variable).is_none() {
                         s3 = s3.with_config(AmazonS3ConfigKey::Client(key), length);
                     }
                 }
-                let endpoints =
-                    ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"].map(|name| std::env::var(name).unwrap_or_default());
-                let uris = endpoints.iter().filter_map(|endpoint| endpoint.parse::<tonic::transport::Uri>().ok());
-                if uris.into_iter().any(|uri| uri.host().is_some_and(is_loopback)) {
+                let endpoints = ["AWS_ENDPOINT_URL", "AWS_ENDPOINT"]
+                    .map(|name| std::env::var(name).unwrap_or_default());
+                let uris = endpoints
+                    .iter()
+                    .filter_map(|endpoint| endpoint.parse::<tonic::transport::Uri>().ok());
+                if uris
+                    .into_iter()
+                    .any(|uri| uri.host().is_some_and(is_loopback))
+                {
                     s3 = s3.with_allow_http(true);
                 }
-                Arc::new(PrefixStore::new(s3.build().with_context(|| format!("cannot use {url}"))?, prefix))
+                Arc::new(PrefixStore::new(
+                    s3.build().with_context(|| format!("cannot use {url}"))?,
+                    prefix,
+                ))
             }
             _ => bail!("`{url}` is not a blob store; give a folder or s3://BUCKET/PREFIX"),
         };
         Ok(Self { store, mark })
     }
 
-    /// The blob store that goes with the embedded store: the one given, else the one last given, else `blobs/`.
+    /// The blob store that goes with the embedded store: the one given, else the one last given,
+    /// else `blobs/`.
     pub fn beside(state: &StateDir, given: Option<&str>) -> anyhow::Result<Self> {
         let pointer = state.store().join(POINTER);
         let Some(url) = given else {
@@ -86,29 +110,45 @@ impl Blobs {
             return Self::open(&std::fs::read_to_string(pointer).unwrap_or_else(|_| folder()));
         };
         let blobs = Self::open(url)?;
-        let url =
-            if url.contains("://") { url.into() } else { std::path::absolute(url)?.to_string_lossy().into_owned() };
+        let url = if url.contains("://") {
+            url.into()
+        } else {
+            std::path::absolute(url)?.to_string_lossy().into_owned()
+        };
         make_private(&state.store())?;
-        replace_file(&pointer, url.as_bytes()).with_context(|| format!("cannot write {}", pointer.display()))?;
+        replace_file(&pointer, url.as_bytes())
+            .with_context(|| format!("cannot write {}", pointer.display()))?;
         Ok(blobs)
     }
 
     pub fn in_memory() -> Self {
-        Self { store: Arc::new(object_store::memory::InMemory::new()), mark: None }
+        Self {
+            store: Arc::new(object_store::memory::InMemory::new()),
+            mark: None,
+        }
     }
 
-    /// Without this, a folder that has gone would be made again, and would seem to have lost every blob.
+    /// Without this, a folder that has gone would be made again, and would seem to have lost every
+    /// blob.
     async fn is_there(&self) -> Result<()> {
-        let Some(mark) = &self.mark else { return Ok(()) };
+        let Some(mark) = &self.mark else {
+            return Ok(());
+        };
         tokio::fs::metadata(mark).await.map(drop).map_err(|error| {
             let folder = mark.parent().unwrap_or(mark).display();
-            Error::Generic { store: "folder", source: format!("{folder} is not there as it was: {error}").into() }
+            Error::Generic {
+                store: "folder",
+                source: format!("{folder} is not there as it was: {error}").into(),
+            }
         })
     }
 
     pub async fn put(&self, path: &str, data: Bytes) -> Result<()> {
         self.is_there().await?;
-        self.store.put(&Path::from(path), data.into()).await.map(drop)
+        self.store
+            .put(&Path::from(path), data.into())
+            .await
+            .map(drop)
     }
 
     /// For a blob of any size. It appears once the writer is shut down.
@@ -130,18 +170,28 @@ impl Blobs {
     /// The paths under a folder, at any depth.
     pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.is_there().await?;
-        self.store.list(Some(&Path::from(folder))).map_ok(|blob| blob.location.into()).try_collect().await
+        self.store
+            .list(Some(&Path::from(folder)))
+            .map_ok(|blob| blob.location.into())
+            .try_collect()
+            .await
     }
 
     /// The same, with their sizes and times.
     pub async fn survey(&self, folder: &str) -> Result<Vec<object_store::ObjectMeta>> {
-        self.store.list(Some(&Path::from(folder))).try_collect().await
+        self.store
+            .list(Some(&Path::from(folder)))
+            .try_collect()
+            .await
     }
 
     pub async fn delete(&self, paths: Vec<String>) -> Result<()> {
         self.is_there().await?;
-        let mut deleted =
-            self.store.delete_stream(futures_util::stream::iter(paths).map(|path| Ok(path.into())).boxed());
+        let mut deleted = self.store.delete_stream(
+            futures_util::stream::iter(paths)
+                .map(|path| Ok(path.into()))
+                .boxed(),
+        );
         while let Some(outcome) = deleted.next().await {
             found(outcome)?;
         }

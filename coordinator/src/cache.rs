@@ -21,7 +21,11 @@ pub fn path(key: &[u8]) -> String {
 
 impl Cache {
     pub fn new(blobs: Blobs, limit: u64) -> Self {
-        Self { blobs, limit, room: Mutex::new(0) }
+        Self {
+            blobs,
+            limit,
+            room: Mutex::new(0),
+        }
     }
 
     /// A blob store does not record reads, so the entries that were written first go first.
@@ -31,8 +35,12 @@ impl Cache {
             *room = left;
             return Ok(());
         }
-        let entries =
-            self.blobs.survey(FOLDER).await?.into_iter().map(|it| (it.last_modified, it.size, it.location.into()));
+        let entries = self
+            .blobs
+            .survey(FOLDER)
+            .await?
+            .into_iter()
+            .map(|it| (it.last_modified, it.size, it.location.into()));
         let (victims, left) = eviction::choose(entries.collect(), self.limit);
         *room = left;
         self.blobs.delete(victims).await

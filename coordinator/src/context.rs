@@ -68,18 +68,27 @@ impl LeaderHandle {
 impl SharedContext {
     /// Waits out a load of the store, which is quicker for the caller than being sent away.
     pub async fn leader(&self) -> Result<LeaderHandle, Status> {
-        match self.role.subscribe().wait_for(|role| !matches!(role, Role::Loading)).await.as_deref() {
+        match self
+            .role
+            .subscribe()
+            .wait_for(|role| !matches!(role, Role::Loading))
+            .await
+            .as_deref()
+        {
             Ok(Role::Leading(leader)) => Ok(leader.clone()),
             Ok(Role::Standby(_) | Role::Loading) | Err(_) => Err(not_leading()),
         }
     }
 
-    /// Passes a request to the core, and waits for its answer. An archived batch is fetched on the way.
+    /// Passes a request to the core, and waits for its answer. An archived batch is fetched on the
+    /// way.
     pub async fn ask<R: Request>(&self, asker: Asker, request: R) -> Result<R::Answer, Status> {
         let leader = self.leader().await?;
         loop {
             let (reply, answer) = oneshot::channel();
-            let pending = PendingRequest::new(asker.clone(), request.clone(), |answer| _ = reply.send(answer));
+            let pending = PendingRequest::new(asker.clone(), request.clone(), |answer| {
+                _ = reply.send(answer)
+            });
             leader.send(Event::Input(Input::Request(pending))).await?;
             return match answer.await.map_err(|_| not_leading())? {
                 Ok(answer) => Ok(answer),
@@ -92,7 +101,12 @@ impl SharedContext {
                 ))),
                 Err(Refusal::Archived { uid, version }) => {
                     let archive = self.read_archive(&uid, version, |batch| batch).await?;
-                    leader.send(Event::Input(Input::ArchiveRead { version, batch: archive.into() })).await?;
+                    leader
+                        .send(Event::Input(Input::ArchiveRead {
+                            version,
+                            batch: archive.into(),
+                        }))
+                        .await?;
                     continue;
                 }
             };
@@ -107,8 +121,17 @@ impl SharedContext {
         take: impl FnOnce(StoredBatch) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let path = archive_path(uid, version);
-        let missing = || blob_failure(format!("it has no {path}; every coordinator of a fleet needs the same --blobs"));
-        let bytes = self.blobs.get(&path).await.map_err(blob_failure)?.ok_or_else(missing)?;
+        let missing = || {
+            blob_failure(format!(
+                "it has no {path}; every coordinator of a fleet needs the same --blobs"
+            ))
+        };
+        let bytes = self
+            .blobs
+            .get(&path)
+            .await
+            .map_err(blob_failure)?
+            .ok_or_else(missing)?;
         tokio::task::spawn_blocking(|| StoredBatch::from_archive(bytes).map(take))
             .await
             .map_err(blob_failure)?
@@ -120,13 +143,22 @@ impl SharedContext {
         let stands_by = || matches!(*self.role.borrow(), Role::Standby(_));
         loop {
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-            let stored = if stands_by() { self.store.peek_fleet().await } else { None };
-            self.owners
-                .read(stored.filter(|_| stands_by()).and_then(|bytes| FleetSpec::decode(bytes).ok()).map(Arc::new));
+            let stored = if stands_by() {
+                self.store.peek_fleet().await
+            } else {
+                None
+            };
+            self.owners.read(
+                stored
+                    .filter(|_| stands_by())
+                    .and_then(|bytes| FleetSpec::decode(bytes).ok())
+                    .map(Arc::new),
+            );
         }
     }
 
-    /// The coordinators' addresses, each once. One that was restarted may have two keys for a moment.
+    /// The coordinators' addresses, each once. One that was restarted may have two keys for a
+    /// moment.
     pub fn addresses(&self) -> Vec<String> {
         let mut addresses = Vec::new();
         for Candidate { address, .. } in self.store.candidates() {

@@ -1,4 +1,5 @@
-//! The commit loop, with no I/O of its own: commit, then act. The coordinator and the simulator both run this.
+//! The commit loop, with no I/O of its own: commit, then act. The coordinator and the simulator
+//! both run this.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -38,7 +39,8 @@ impl Tenure {
         if self.full.is_none() || self.in_doubt {
             match fencing.advance(term).await {
                 Ok(()) => *self = Self::default(),
-                // With nothing in doubt, what is read now stays true, so leases can be renewed from it.
+                // With nothing in doubt, what is read now stays true, so leases can be renewed from
+                // it.
                 Err(StoreError::Full(cause)) if !self.in_doubt => self.full = Some(cause),
                 Err(error) => return Err(error),
             }
@@ -46,12 +48,19 @@ impl Tenure {
         let records = term.load().await?;
         // Had a successor begun by now, its half-written batches would look like litter here.
         term.confirm().await?;
-        if records.iter().any(|record| Key::parse(&record.key) == Some(Key::Restoring)) {
+        if records
+            .iter()
+            .any(|record| Key::parse(&record.key) == Some(Key::Restoring))
+        {
             return Err(StoreError::Fatal(
                 "a restore into this store was cut short; run `laneway restore` again".into(),
             ));
         }
-        Ok(Opened { fencing, records, full: self.full.take() })
+        Ok(Opened {
+            fencing,
+            records,
+            full: self.full.take(),
+        })
     }
 
     /// A job failed. The caller drops its [`Leader`] and opens the store again; it never guesses.
@@ -97,13 +106,30 @@ pub struct Leader {
 impl Leader {
     /// `now` must be read after the store was opened: every lease's clock starts from it.
     pub fn new(opened: Opened, config: Config, now: Now) -> Result<Self, StoreError> {
-        let loaded = laneway_core::load(config, opened.fencing.count(), opened.full.is_none(), opened.records, now);
-        let laneway_core::Loaded { state, effects, litter } = loaded.map_err(|damage| {
+        let loaded = laneway_core::load(
+            config,
+            opened.fencing.count(),
+            opened.full.is_none(),
+            opened.records,
+            now,
+        );
+        let laneway_core::Loaded {
+            state,
+            effects,
+            litter,
+        } = loaded.map_err(|damage| {
             StoreError::Fatal(format!(
                 "{damage}. No record was changed; `laneway restore` a backup into an empty store"
             ))
         })?;
-        Ok(Self { state, effects, fencing: opened.fencing, held: None, released: Vec::new(), litter })
+        Ok(Self {
+            state,
+            effects,
+            fencing: opened.fencing,
+            held: None,
+            released: Vec::new(),
+            litter,
+        })
     }
 
     pub fn fleet(&self) -> Arc<FleetSpec> {
@@ -139,13 +165,20 @@ impl Leader {
             return None;
         }
         laneway_core::schedule(&mut self.state, now, &mut self.effects);
-        let Step { writes, mut actions } = take_group(&mut self.effects.steps);
+        let Step {
+            writes,
+            mut actions,
+        } = take_group(&mut self.effects.steps);
         actions.append(&mut self.effects.renewals);
         if writes.is_empty() && actions.is_empty() {
             return None;
         }
         self.held = Some(actions);
-        Some(if writes.is_empty() { Job::Confirm } else { Job::Commit(self.fencing.fence(writes)) })
+        Some(if writes.is_empty() {
+            Job::Confirm
+        } else {
+            Job::Commit(self.fencing.fence(writes))
+        })
     }
 
     pub fn has_a_backlog(&self) -> bool {
@@ -153,7 +186,8 @@ impl Leader {
     }
 
     pub fn job_succeeded(&mut self) {
-        self.released.extend(self.held.take().expect("a job was in flight"));
+        self.released
+            .extend(self.held.take().expect("a job was in flight"));
     }
 
     /// What may now be done, in order.
@@ -171,9 +205,15 @@ pub fn take_group(steps: &mut VecDeque<Step>) -> Step {
     let (mut writes, mut actions, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
     while let Some(step) = steps.front() {
         bytes += step.writes.iter().map(size).sum::<usize>();
-        // etcd refuses a put inside a range that the same transaction deletes, so such a step goes alone.
-        let sweeps = step.writes.iter().any(|write| matches!(write, Write::DeletePrefix(_)));
-        if !writes.is_empty() && (sweeps || bytes > TXN_BYTES || writes.len() + step.writes.len() >= TXN_WRITES) {
+        // etcd refuses a put inside a range that the same transaction deletes, so such a step goes
+        // alone.
+        let sweeps = step
+            .writes
+            .iter()
+            .any(|write| matches!(write, Write::DeletePrefix(_)));
+        if !writes.is_empty()
+            && (sweeps || bytes > TXN_BYTES || writes.len() + step.writes.len() >= TXN_WRITES)
+        {
             break;
         }
         let step = steps.pop_front().expect("it was just seen");
@@ -186,5 +226,8 @@ pub fn take_group(steps: &mut VecDeque<Step>) -> Step {
             break;
         }
     }
-    Step { writes: writes.into_values().collect(), actions }
+    Step {
+        writes: writes.into_values().collect(),
+        actions,
+    }
 }

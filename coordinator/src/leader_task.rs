@@ -1,4 +1,5 @@
-//! The task that owns the core, from one load of the store until a job fails or the coordinator steps down.
+//! The task that owns the core, from one load of the store until a job fails or the coordinator
+//! steps down.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -45,10 +46,18 @@ pub struct LeaderTask {
 
 impl LeaderTask {
     pub fn new(leader: Leader, term: Arc<dyn Term>, context: Arc<SharedContext>) -> Self {
-        Self { leader, term, context, job: None, sessions: HashMap::new(), background: JoinSet::new() }
+        Self {
+            leader,
+            term,
+            context,
+            job: None,
+            sessions: HashMap::new(),
+            background: JoinSet::new(),
+        }
     }
 
-    /// Returns only when a job fails. It may be dropped at any point and followed by [`LeaderTask::wind_down`].
+    /// Returns only when a job fails. It may be dropped at any point and followed by
+    /// [`LeaderTask::wind_down`].
     pub async fn run(&mut self, mut events: mpsc::Receiver<Event>) -> Failure {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -70,15 +79,20 @@ impl LeaderTask {
         }
     }
 
-    /// Takes nothing new, and finishes what was begun. Nothing depends on it, but it saves the successor some work.
+    /// Takes nothing new, and finishes what was begun. Nothing depends on it, but it saves the
+    /// successor some work.
     pub async fn wind_down(&mut self) {
         loop {
             self.start_job();
             if self.job.is_some() {
-                let Ok(()) = finish(&mut self.job).await else { return };
+                let Ok(()) = finish(&mut self.job).await else {
+                    return;
+                };
                 self.act().await;
             } else {
-                let Some(done) = self.background.join_next().await else { return };
+                let Some(done) = self.background.join_next().await else {
+                    return;
+                };
                 self.background_done(done.ok().flatten());
             }
         }
@@ -86,7 +100,12 @@ impl LeaderTask {
 
     fn start_job(&mut self) {
         if let Some(job) = self.leader.next_job(clock::now()) {
-            let (term, context, wrote, began) = (self.term.clone(), self.context.clone(), job.writes(), Instant::now());
+            let (term, context, wrote, began) = (
+                self.term.clone(),
+                self.context.clone(),
+                job.writes(),
+                Instant::now(),
+            );
             self.job = Some(Box::pin(async move {
                 let done = job.run(&*term).await;
                 context
@@ -123,50 +142,86 @@ impl LeaderTask {
             self.start_job();
         }
         if let Some(job) = &mut self.job
-            && let Poll::Ready(done) = poll_fn(|context| Poll::Ready(job.as_mut().poll(context))).await
+            && let Poll::Ready(done) =
+                poll_fn(|context| Poll::Ready(job.as_mut().poll(context))).await
         {
             *job = Box::pin(ready(done));
         }
-        in_one_write(|| self.leader.take_actions().into_iter().for_each(|action| self.carry_out(action)));
+        in_one_write(|| {
+            self.leader
+                .take_actions()
+                .into_iter()
+                .for_each(|action| self.carry_out(action))
+        });
     }
 
     fn carry_out(&mut self, action: Action) {
         let context = &self.context;
         match action {
             Action::Reply(reply) => reply.deliver(),
-            Action::Send(session, message) => self.send(session, ToWorker { message: Some(message) }),
+            Action::Send(session, message) => self.send(
+                session,
+                ToWorker {
+                    message: Some(message),
+                },
+            ),
             Action::Close(session, cause) => self.close(session, Status::aborted(cause)),
             Action::Refuse(session, cause) => self.close(session, Status::permission_denied(cause)),
             Action::Provide(request) => {
                 let (context, withheld) = (context.clone(), self.leader.withheld());
                 self.background.spawn(async move {
                     Some(Input::Provided(
-                        context.providers.carry_out(*request, context.addresses(), withheld).await.into(),
+                        context
+                            .providers
+                            .carry_out(*request, context.addresses(), withheld)
+                            .await
+                            .into(),
                     ))
                 });
             }
-            Action::ProbeLock { lock, worker, incarnation } => {
+            Action::ProbeLock {
+                lock,
+                worker,
+                incarnation,
+            } => {
                 self.background.spawn_blocking(move || {
-                    (!is_locked(lock.as_ref())).then_some(Input::LockFree { worker, incarnation })
+                    (!is_locked(lock.as_ref())).then_some(Input::LockFree {
+                        worker,
+                        incarnation,
+                    })
                 });
             }
-            Action::Archive { batch, uid, version, archive } => {
+            Action::Archive {
+                batch,
+                uid,
+                version,
+                archive,
+            } => {
                 let context = context.clone();
-                self.background.spawn(chore("fold a finished batch", async move {
-                    context.blobs.put(&archive_path(&uid, version), archive).await?;
-                    Ok(Some(Input::Archived { batch, version }))
-                }));
+                self.background
+                    .spawn(chore("fold a finished batch", async move {
+                        context
+                            .blobs
+                            .put(&archive_path(&uid, version), archive)
+                            .await?;
+                        Ok(Some(Input::Archived { batch, version }))
+                    }));
             }
             Action::Purge { batch, uid } => {
                 let blobs = context.blobs.clone();
-                self.background.spawn(chore("remove an old batch", async move {
-                    blobs.delete(blobs.list(&batch_folder(&uid)).await?).await?;
-                    Ok(Some(Input::Purged(batch)))
-                }));
+                self.background
+                    .spawn(chore("remove an old batch", async move {
+                        blobs.delete(blobs.list(&batch_folder(&uid)).await?).await?;
+                        Ok(Some(Input::Purged(batch)))
+                    }));
             }
             Action::Notify(notice) => {
                 // A `run` is about to exit.
-                let patience = Duration::from_secs(if self.leader.mode() == Mode::Fleet { 600 } else { 3 });
+                let patience = Duration::from_secs(if self.leader.mode() == Mode::Fleet {
+                    600
+                } else {
+                    3
+                });
                 self.background.spawn(async move {
                     crate::webhook::call(&notice, patience).await;
                     Some(Input::Notified(BatchId(notice.batch.id), notice.id))
@@ -179,30 +234,50 @@ impl LeaderTask {
     }
 
     fn close(&mut self, session: SessionId, status: Status) {
-        _ = self.sessions.remove(&session.0).map(|stream| stream.try_send(Err(status)).is_ok());
+        _ = self
+            .sessions
+            .remove(&session.0)
+            .map(|stream| stream.try_send(Err(status)).is_ok());
     }
 
-    /// A worker that lets its queue fill up loses its stream, and sorts things out with its next Hello.
+    /// A worker that lets its queue fill up loses its stream, and sorts things out with its next
+    /// Hello.
     fn send(&mut self, session: SessionId, message: ToWorker) {
-        if self.sessions.get(&session.0).is_some_and(|stream| stream.try_send(Ok(message)).is_err()) {
+        if self
+            .sessions
+            .get(&session.0)
+            .is_some_and(|stream| stream.try_send(Ok(message)).is_err())
+        {
             self.take(Event::Input(Input::StreamEnded(session)));
         }
     }
 }
 
 async fn finish(job: &mut Option<InFlight>) -> Result<(), Failure> {
-    let Some(running) = job else { return std::future::pending().await };
+    let Some(running) = job else {
+        return std::future::pending().await;
+    };
     let done = running.await;
     *job = None;
     done
 }
 
-async fn chore(what: &str, work: impl Future<Output = object_store::Result<Option<Input>>>) -> Option<Input> {
-    work.await.inspect_err(|error| tracing::warn!("cannot {what}, and will try again: {error}")).ok().flatten()
+async fn chore(
+    what: &str,
+    work: impl Future<Output = object_store::Result<Option<Input>>>,
+) -> Option<Input> {
+    work.await
+        .inspect_err(|error| tracing::warn!("cannot {what}, and will try again: {error}"))
+        .ok()
+        .flatten()
 }
 
 fn log(note: &Note) {
-    let (batch, lane, worker) = (note.batch.as_deref(), note.lane.as_deref(), note.worker.as_deref());
+    let (batch, lane, worker) = (
+        note.batch.as_deref(),
+        note.lane.as_deref(),
+        note.worker.as_deref(),
+    );
     let fence = note.fence.map(|fence| fence.0);
     // An attempt's detail is the lane's own text.
     let text = || match note.text.contains(char::is_control) {

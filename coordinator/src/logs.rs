@@ -1,8 +1,8 @@
 //! Attempts' logs in the blob store, a segment to a blob.
 //!
-//! The segment that is still growing waits in memory (at most 1 MiB an attempt) and is stored every two seconds.
-//! Its worker keeps it too, and sends it again to a new leader. A blob's name holds its length, so a late or
-//! repeated upload can never replace a longer one.
+//! The segment that is still growing waits in memory (at most 1 MiB an attempt) and is stored every
+//! two seconds. Its worker keeps it too, and sends it again to a new leader. A blob's name holds
+//! its length, so a late or repeated upload can never replace a longer one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -46,7 +46,12 @@ struct Growing {
 
 impl Growing {
     fn new(segment: u64) -> Self {
-        Self { segment, data: Vec::new(), stored: 0, touched: Instant::now() }
+        Self {
+            segment,
+            data: Vec::new(),
+            stored: 0,
+            touched: Instant::now(),
+        }
     }
 }
 
@@ -59,7 +64,10 @@ pub struct Logs {
 
 impl Logs {
     pub fn new(blobs: Blobs) -> Self {
-        Self { blobs, growing: Mutex::default() }
+        Self {
+            blobs,
+            growing: Mutex::default(),
+        }
     }
 
     fn table(&self) -> std::sync::MutexGuard<'_, HashMap<LogId, Shared>> {
@@ -76,24 +84,39 @@ impl Logs {
         }
         growing.touched = Instant::now();
         let Some(known) = growing.data.len().checked_sub(piece.offset as usize) else {
-            return Ok(LogReceipt { have: growing.data.len() as u32, sealed: false });
+            return Ok(LogReceipt {
+                have: growing.data.len() as u32,
+                sealed: false,
+            });
         };
-        growing.data.extend_from_slice(piece.data.get(known..).unwrap_or_default());
+        growing
+            .data
+            .extend_from_slice(piece.data.get(known..).unwrap_or_default());
         if piece.seal {
             self.store(&id, &mut growing).await?;
             self.table().remove(&id);
             self.cut(&id, piece.segment).await?;
         }
-        Ok(LogReceipt { have: growing.data.len() as u32, sealed: piece.seal })
+        Ok(LogReceipt {
+            have: growing.data.len() as u32,
+            sealed: piece.seal,
+        })
     }
 
     async fn store(&self, id: &LogId, growing: &mut Growing) -> Result<()> {
         let length = growing.data.len();
         if length > growing.stored {
-            self.blobs.put(&id.path(growing.segment, length), Bytes::copy_from_slice(&growing.data)).await?;
+            self.blobs
+                .put(
+                    &id.path(growing.segment, length),
+                    Bytes::copy_from_slice(&growing.data),
+                )
+                .await?;
             let shorter = std::mem::replace(&mut growing.stored, length);
             if shorter > 0 {
-                self.blobs.delete(vec![id.path(growing.segment, shorter)]).await?;
+                self.blobs
+                    .delete(vec![id.path(growing.segment, shorter)])
+                    .await?;
             }
         }
         Ok(())
@@ -111,7 +134,11 @@ impl Logs {
 
     /// Stores all that waits in memory.
     pub async fn flush(&self) -> Result<()> {
-        let all: Vec<_> = self.table().iter().map(|(id, shared)| (id.clone(), shared.clone())).collect();
+        let all: Vec<_> = self
+            .table()
+            .iter()
+            .map(|(id, shared)| (id.clone(), shared.clone()))
+            .collect();
         for (id, shared) in all {
             let mut growing = shared.lock().await;
             self.store(&id, &mut growing).await?;
@@ -131,22 +158,43 @@ impl Logs {
         }
     }
 
-    /// The next bytes at or after `offset`, or from `tail` bytes before the end, and where they start.
-    pub async fn read(&self, id: &LogId, offset: u64, tail: u64, running: bool) -> Result<(u64, Bytes)> {
+    /// The next bytes at or after `offset`, or from `tail` bytes before the end, and where they
+    /// start.
+    pub async fn read(
+        &self,
+        id: &LogId,
+        offset: u64,
+        tail: u64,
+        running: bool,
+    ) -> Result<(u64, Bytes)> {
         loop {
             let shared = self.table().get(id).cloned();
             let growing = match &shared {
                 Some(shared) => Some(shared.lock().await),
                 None => None,
             };
-            let growing = growing.map(|growing| (growing.segment, Bytes::copy_from_slice(&growing.data)));
+            let growing =
+                growing.map(|growing| (growing.segment, Bytes::copy_from_slice(&growing.data)));
             // A follower that has caught up is served from memory.
-            let caught_up =
-                running && tail == 0 && growing.as_ref().is_some_and(|(segment, _)| *segment == offset / LOG_SEGMENT);
-            let stored = if caught_up { Vec::new() } else { self.blobs.list(&id.0).await? };
+            let caught_up = running
+                && tail == 0
+                && growing
+                    .as_ref()
+                    .is_some_and(|(segment, _)| *segment == offset / LOG_SEGMENT);
+            let stored = if caught_up {
+                Vec::new()
+            } else {
+                self.blobs.list(&id.0).await?
+            };
             let mut lengths = BTreeMap::new();
-            let in_memory = growing.as_ref().map(|(segment, data)| (*segment, data.len()));
-            for (segment, length) in stored.iter().filter_map(|path| parse(path)).chain(in_memory) {
+            let in_memory = growing
+                .as_ref()
+                .map(|(segment, data)| (*segment, data.len()));
+            for (segment, length) in stored
+                .iter()
+                .filter_map(|path| parse(path))
+                .chain(in_memory)
+            {
                 lengths
                     .entry(segment)
                     .and_modify(|longest: &mut usize| *longest = length.max(*longest))
@@ -161,7 +209,10 @@ impl Logs {
             };
             // If it is gone, a longer one has just replaced it.
             if let Some(data) = data {
-                return Ok((start, data.slice(data.len().min((start % LOG_SEGMENT) as usize)..)));
+                return Ok((
+                    start,
+                    data.slice(data.len().min((start % LOG_SEGMENT) as usize)..),
+                ));
             }
         }
     }
@@ -171,8 +222,18 @@ impl Logs {
 fn locate(lengths: &BTreeMap<u64, usize>, offset: u64, tail: u64) -> Option<(u64, u64, usize)> {
     let end_of = |(segment, length): (&u64, &usize)| segment * LOG_SEGMENT + *length as u64;
     let end = end_of(lengths.last_key_value()?);
-    let start = if tail > 0 { end.saturating_sub(tail) } else { offset };
-    let start = if start >= LOG_KEPT { start.max(end.saturating_sub(LOG_KEPT)) } else { start };
-    let (&segment, &length) = lengths.range(start / LOG_SEGMENT..).find(|entry| end_of(*entry) > start)?;
+    let start = if tail > 0 {
+        end.saturating_sub(tail)
+    } else {
+        offset
+    };
+    let start = if start >= LOG_KEPT {
+        start.max(end.saturating_sub(LOG_KEPT))
+    } else {
+        start
+    };
+    let (&segment, &length) = lengths
+        .range(start / LOG_SEGMENT..)
+        .find(|entry| end_of(*entry) > start)?;
     Some((start.max(segment * LOG_SEGMENT), segment, length))
 }

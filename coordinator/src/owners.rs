@@ -1,4 +1,5 @@
-//! The owners' tokens. The fleet file says where each is, and every coordinator reads them from there.
+//! The owners' tokens. The fleet file says where each is, and every coordinator reads them from
+//! there.
 
 use std::sync::{Arc, RwLock};
 
@@ -17,7 +18,10 @@ struct Known {
 /// Each owner that has a token, with that token or why it cannot be read here.
 pub fn tokens_of(fleet: &FleetSpec) -> impl Iterator<Item = (&str, anyhow::Result<Secret>)> {
     fleet.owners.iter().filter_map(|(name, owner)| {
-        Some((&**name, Secret::resolve(owner.token.as_ref()?).map(|token| Secret::new(token.expose().trim()))))
+        Some((
+            &**name,
+            Secret::resolve(owner.token.as_ref()?).map(|token| Secret::new(token.expose().trim())),
+        ))
     })
 }
 
@@ -26,14 +30,20 @@ impl Owners {
     pub fn read(&self, fleet: Option<Arc<FleetSpec>>) {
         let mut known = self.0.write().expect("no holder panics");
         let fleet = fleet.unwrap_or_else(|| known.fleet.clone());
-        let tokens = tokens_of(&fleet).filter_map(|(name, token)| Some((name.into(), token.ok()?))).collect();
+        let tokens = tokens_of(&fleet)
+            .filter_map(|(name, token)| Some((name.into(), token.ok()?)))
+            .collect();
         *known = Known { fleet, tokens };
     }
 
     /// A token that two owners share is neither's.
     pub fn whose(&self, offered: &[u8]) -> Option<Arc<str>> {
         let known = self.0.read().expect("no holder panics");
-        let mut owners = known.tokens.iter().filter(|(_, token)| token.matches(offered)).map(|(name, _)| name);
+        let mut owners = known
+            .tokens
+            .iter()
+            .filter(|(_, token)| token.matches(offered))
+            .map(|(name, _)| name);
         owners.next().filter(|_| owners.next().is_none()).cloned()
     }
 }

@@ -1,5 +1,5 @@
-//! Whether this coordinator may follow the last leader. With another blob store it would lose logs, outputs and
-//! checkpoints, and with other tokens it would shut the workers out.
+//! Whether this coordinator may follow the last leader. With another blob store it would lose logs,
+//! outputs and checkpoints, and with other tokens it would shut the workers out.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -27,13 +27,20 @@ pub struct PeerCheck {
 struct Known {
     /// `--take-over` holds until this coordinator has led once.
     takes_over: bool,
-    /// The fleet's blob, once it has been seen. An outage of the blob store then keeps no standby from leading.
+    /// The fleet's blob, once it has been seen. An outage of the blob store then keeps no standby
+    /// from leading.
     blob: Option<String>,
 }
 
 impl PeerCheck {
     pub fn new(tokens: Tokens, takes_over: bool) -> Self {
-        Self { tokens, known: Mutex::new(Known { takes_over, blob: None }) }
+        Self {
+            tokens,
+            known: Mutex::new(Known {
+                takes_over,
+                blob: None,
+            }),
+        }
     }
 
     fn known(&self) -> std::sync::MutexGuard<'_, Known> {
@@ -42,11 +49,14 @@ impl PeerCheck {
 
     /// Why it may not stand for election.
     pub async fn objection(&self, context: &SharedContext) -> Result<Option<String>, StoreError> {
-        let Some(stored) = context.store.peek_peers().await? else { return Ok(None) };
+        let Some(stored) = context.store.peek_peers().await? else {
+            return Ok(None);
+        };
         let record = PeersRecord::decode(stored).unwrap_or_default();
         if self.known().blob.as_ref() != Some(&record.blob) {
             let found = context.blobs.get(&record.blob).await;
-            let found = found.map_err(|error| StoreError::Unknown(format!("the blob store failed: {error}")))?;
+            let found = found
+                .map_err(|error| StoreError::Unknown(format!("the blob store failed: {error}")))?;
             self.known().blob = found.map(|_| record.blob.clone());
         }
 
@@ -55,12 +65,18 @@ impl PeerCheck {
             _ if known.takes_over => return Ok(None),
             Some(role) => {
                 let name = role.variable();
-                let remedy = format!("give it that {name}; to rotate the token, give the old one as {name}_PREVIOUS");
-                (format!("it lacks the {} token of the fleet's leader", role.word()), remedy)
+                let remedy = format!(
+                    "give it that {name}; to rotate the token, give the old one as {name}_PREVIOUS"
+                );
+                (
+                    format!("it lacks the {} token of the fleet's leader", role.word()),
+                    remedy,
+                )
             }
-            None if known.blob.is_none() => {
-                ("it has another blob store than the fleet's leader".into(), "give it the same --blobs".into())
-            }
+            None if known.blob.is_none() => (
+                "it has another blob store than the fleet's leader".into(),
+                "give it the same --blobs".into(),
+            ),
             None => return Ok(None),
         };
         Ok(Some(format!(
@@ -73,7 +89,8 @@ impl PeerCheck {
         let mut is_new = true;
         loop {
             sleep(LOOK_EVERY).await;
-            let stands_by = matches!(&*context.role.borrow(), Role::Standby(trouble) if trouble.is_empty());
+            let stands_by =
+                matches!(&*context.role.borrow(), Role::Standby(trouble) if trouble.is_empty());
             if stands_by && context.store.candidates().len() > 1 && std::mem::take(&mut is_new) {
                 tracing::info!("another coordinator leads, so this one stands by");
             }
@@ -84,25 +101,45 @@ impl PeerCheck {
     }
 
     /// Records what this leader has.
-    pub async fn publish(&self, context: &SharedContext, term: &dyn Term) -> Result<(), StoreError> {
+    pub async fn publish(
+        &self,
+        context: &SharedContext,
+        term: &dyn Term,
+    ) -> Result<(), StoreError> {
         let known = self.known().blob.clone();
-        let blob = known.clone().unwrap_or_else(|| format!("company/{}", random_uid()));
+        let blob = known
+            .clone()
+            .unwrap_or_else(|| format!("company/{}", random_uid()));
         if known.is_none() {
             let put = context.blobs.put(&blob, Default::default()).await;
             put.map_err(|error| StoreError::Unknown(format!("the blob store failed: {error}")))?;
         }
-        let record = PeersRecord { blob: blob.clone(), tokens: self.tokens.marks() }.encode_to_vec();
+        let record = PeersRecord {
+            blob: blob.clone(),
+            tokens: self.tokens.marks(),
+        }
+        .encode_to_vec();
         let key = Key::Peers.to_string();
         if term.read(&key).await?.as_deref() != Some(&record[..]) {
-            let txn = Txn { compares: vec![Compare::StillLeader], writes: vec![Write::Put(key, record.into())] };
+            let txn = Txn {
+                compares: vec![Compare::StillLeader],
+                writes: vec![Write::Put(key, record.into())],
+            };
             term.commit(txn).await?;
         }
-        *self.known() = Known { takes_over: false, blob: Some(blob) };
+        *self.known() = Known {
+            takes_over: false,
+            blob: Some(blob),
+        };
         Ok(())
     }
 
     /// For as long as it leads.
-    pub async fn keep_published(&self, context: &SharedContext, term: &dyn Term) -> std::convert::Infallible {
+    pub async fn keep_published(
+        &self,
+        context: &SharedContext,
+        term: &dyn Term,
+    ) -> std::convert::Infallible {
         loop {
             if self.publish(context, term).await.is_err() {
                 sleep(LOOK_EVERY).await;

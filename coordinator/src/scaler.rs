@@ -1,6 +1,7 @@
 //! Scales a Deployment of standing workers, for clusters without KEDA.
 //!
-//! Kubernetes is only advised which pods to remove. What protects a lane is that its worker drains on SIGTERM.
+//! Kubernetes is only advised which pods to remove. What protects a lane is that its worker drains
+//! on SIGTERM.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -34,17 +35,40 @@ pub struct Scaling {
 
 impl Scaling {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, recent: VecDeque::new() }
+        Self {
+            policy,
+            recent: VecDeque::new(),
+        }
     }
 
-    /// Up at once. Down only to the most that were wanted lately, and never below the workers that are `busy`.
+    /// Up at once. Down only to the most that were wanted lately, and never below the workers that
+    /// are `busy`.
     pub fn decide(&mut self, now: Boot, demand: Demand, replicas: u32, busy: u32) -> u32 {
-        let Policy { slots, min, max, down_after } = self.policy;
-        let wanted = (demand.running + demand.startable).div_ceil(slots).clamp(min, max);
+        let Policy {
+            slots,
+            min,
+            max,
+            down_after,
+        } = self.policy;
+        let wanted = (demand.running + demand.startable)
+            .div_ceil(slots)
+            .clamp(min, max);
         // What was wanted before this process began is not known.
-        self.recent.push_back((now, if self.recent.is_empty() { wanted.max(replicas) } else { wanted }));
+        self.recent.push_back((
+            now,
+            if self.recent.is_empty() {
+                wanted.max(replicas)
+            } else {
+                wanted
+            },
+        ));
         self.recent.retain(|(at, _)| now - *at <= down_after);
-        let lately = self.recent.iter().map(|(_, wanted)| *wanted).max().unwrap_or(wanted);
+        let lately = self
+            .recent
+            .iter()
+            .map(|(_, wanted)| *wanted)
+            .max()
+            .unwrap_or(wanted);
         wanted.max(lately.max(busy).min(replicas))
     }
 }
@@ -71,9 +95,16 @@ impl Deployment {
         Ok(this)
     }
 
-    /// Makes each pod as dear to remove as it has lanes. Gives the replicas, and how many of them have any.
+    /// Makes each pod as dear to remove as it has lanes. Gives the replicas, and how many of them
+    /// have any.
     pub async fn mark_idle(&self, workers: &[WorkerView]) -> Result<(u32, u32)> {
-        let spec = self.deployments.get(&self.name).await.map_err(explain)?.spec.unwrap_or_default();
+        let spec = self
+            .deployments
+            .get(&self.name)
+            .await
+            .map_err(explain)?
+            .spec
+            .unwrap_or_default();
         let its_own = ListParams::default().labels_from(&Selector::try_from(spec.selector)?);
         let mut busy = 0;
         for pod in self
@@ -90,9 +121,19 @@ impl Deployment {
                 .and_then(|worker| worker.used)
                 .map_or(0, |used| used.slots);
             busy += u32::from(lanes > 0);
-            if pod.annotations().get(DELETION_COST).map_or("0", String::as_str) != lanes.to_string() {
-                let mark = Patch::Merge(json!({ "metadata": { "annotations": { DELETION_COST: lanes.to_string() } } }));
-                self.pods.patch(&pod.name_any(), &PatchParams::default(), &mark).await.map_err(explain)?;
+            if pod
+                .annotations()
+                .get(DELETION_COST)
+                .map_or("0", String::as_str)
+                != lanes.to_string()
+            {
+                let mark = Patch::Merge(
+                    json!({ "metadata": { "annotations": { DELETION_COST: lanes.to_string() } } }),
+                );
+                self.pods
+                    .patch(&pod.name_any(), &PatchParams::default(), &mark)
+                    .await
+                    .map_err(explain)?;
             }
         }
         Ok((spec.replicas.unwrap_or(1).max(0) as u32, busy))
@@ -100,7 +141,11 @@ impl Deployment {
 
     pub async fn scale(&self, replicas: u32) -> Result<()> {
         let scale = Patch::Merge(json!({ "spec": { "replicas": replicas } }));
-        self.deployments.patch_scale(&self.name, &PatchParams::default(), &scale).await.map(drop).map_err(explain)
+        self.deployments
+            .patch_scale(&self.name, &PatchParams::default(), &scale)
+            .await
+            .map(drop)
+            .map_err(explain)
     }
 }
 
@@ -110,10 +155,20 @@ mod tests {
 
     #[test]
     fn it_grows_at_once_and_shrinks_late_and_never_past_a_busy_worker() {
-        let mut scaling = Scaling::new(Policy { slots: 4, min: 0, max: 5, down_after: Duration::from_secs(60) });
+        let mut scaling = Scaling::new(Policy {
+            slots: 4,
+            min: 0,
+            max: 5,
+            down_after: Duration::from_secs(60),
+        });
         let mut replicas = 2;
         let mut at = |seconds: u64, running, startable, busy| {
-            replicas = scaling.decide(Boot(seconds * 1_000_000), Demand { running, startable }, replicas, busy);
+            replicas = scaling.decide(
+                Boot(seconds * 1_000_000),
+                Demand { running, startable },
+                replicas,
+                busy,
+            );
             replicas
         };
         assert_eq!(

@@ -74,12 +74,29 @@ enum End {
 impl Coordinator {
     /// Starts answering calls. It stands in no election until [`Coordinator::run`].
     pub fn start(options: Options) -> Result<Self> {
-        let Options { store, blobs, cache_size, config, me, peer_check, socket, listener, probe, dashboard } = options;
-        let config = Config { traced: laneway_runtime::telemetry::is_tracing(), ..config };
+        let Options {
+            store,
+            blobs,
+            cache_size,
+            config,
+            me,
+            peer_check,
+            socket,
+            listener,
+            probe,
+            dashboard,
+        } = options;
+        let config = Config {
+            traced: laneway_runtime::telemetry::is_tracing(),
+            ..config
+        };
         let metrics = dashboard.as_ref().map(|_| Metrics::new()).transpose()?;
         let role = watch::Sender::new(Role::Standby(String::new()));
         let (logs, handover) = (Logs::new(blobs.clone()), Notify::new());
-        let (passes, trust) = listener.as_ref().map(|it| (it.tokens.passes(), it.trust.clone())).unwrap_or_default();
+        let (passes, trust) = listener
+            .as_ref()
+            .map(|it| (it.tokens.passes(), it.trust.clone()))
+            .unwrap_or_default();
         let providers = Providers::new(passes, trust);
         let cache = Cache::new(blobs.clone(), cache_size);
         let context = Arc::new(SharedContext {
@@ -112,7 +129,15 @@ impl Coordinator {
                 None
             }
         };
-        Ok(Self { context, door, config, peer_check, socket, stop: watch::Sender::new(false), _tasks: tasks })
+        Ok(Self {
+            context,
+            door,
+            config,
+            peer_check,
+            socket,
+            stop: watch::Sender::new(false),
+            _tasks: tasks,
+        })
     }
 
     /// A way in from this same process.
@@ -153,7 +178,9 @@ impl Coordinator {
 
     async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError> {
         let (context, store) = (&*self.context, &self.context.store);
-        let Some(peer_check) = &self.peer_check else { return store.campaign().await };
+        let Some(peer_check) = &self.peer_check else {
+            return store.campaign().await;
+        };
         let objection = match peer_check.objection(context).await? {
             Some(objection) => objection,
             None => tokio::select! {
@@ -188,7 +215,8 @@ impl Coordinator {
         }
     }
 
-    /// Tells of the trouble once, to the log and to whoever asks, and waits a little. An error if waiting cannot help.
+    /// Tells of the trouble once, to the log and to whoever asks, and waits a little. An error if
+    /// waiting cannot help.
     async fn put_up_with(&self, error: StoreError, backoff: &mut Backoff) -> Result<()> {
         let hopeless = match error {
             StoreError::Fatal(_) => true,
@@ -210,8 +238,15 @@ impl Coordinator {
 
     async fn lead(&self, term: Arc<dyn Term>) -> Result<End> {
         self.context.role.send_replace(Role::Loading);
-        let _socket = self.socket.as_deref().map(|path| self.door.open(path)).transpose()?;
-        let (mut tenure, mut backoff) = (Tenure::default(), Backoff::up_to(Duration::from_millis(500)));
+        let _socket = self
+            .socket
+            .as_deref()
+            .map(|path| self.door.open(path))
+            .transpose()?;
+        let (mut tenure, mut backoff) = (
+            Tenure::default(),
+            Backoff::up_to(Duration::from_millis(500)),
+        );
         let mut metrics = self.context.metrics.as_ref();
         loop {
             let (leader, full) = match self.unless_stopped(self.load(&mut tenure, &*term)).await {
@@ -229,10 +264,11 @@ impl Coordinator {
                 ),
                 None => tracing::info!("leading"),
             }
-            metrics
-                .take()
-                .into_iter()
-                .for_each(|metrics| metrics.failovers.add(leader.has_a_predecessor().into(), &[]));
+            metrics.take().into_iter().for_each(|metrics| {
+                metrics
+                    .failovers
+                    .add(leader.has_a_predecessor().into(), &[])
+            });
             self.context.owners.read(Some(leader.fleet()));
             let (events, inbox) = mpsc::channel(EVENT_QUEUE);
             let mut task = LeaderTask::new(leader, term.clone(), self.context.clone());
@@ -268,17 +304,27 @@ impl Coordinator {
         }
     }
 
-    /// A fleet wants its next leader at once. A `run` may be too short to fold old batches unless it stays a moment.
+    /// A fleet wants its next leader at once. A `run` may be too short to fold old batches unless
+    /// it stays a moment.
     fn grace(&self) -> Duration {
-        Duration::from_millis(if self.config.mode == Mode::Fleet { 100 } else { 5000 })
+        Duration::from_millis(if self.config.mode == Mode::Fleet {
+            100
+        } else {
+            5000
+        })
     }
 
-    async fn load(&self, tenure: &mut Tenure, term: &dyn Term) -> Result<(Leader, Option<String>), StoreError> {
+    async fn load(
+        &self,
+        tenure: &mut Tenure,
+        term: &dyn Term,
+    ) -> Result<(Leader, Option<String>), StoreError> {
         let opened = tenure.open(term).await?;
         let (config, full) = (self.config.clone(), opened.full.clone());
         let built = tokio::task::spawn_blocking(|| Leader::new(opened, config, clock::now())).await;
-        let mut leader =
-            built.context("loading the store").map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
+        let mut leader = built
+            .context("loading the store")
+            .map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
         for prefix in std::mem::take(&mut leader.litter) {
             // What stays is found again by the next load.
             _ = term.discard(&prefix).await;
@@ -289,9 +335,12 @@ impl Coordinator {
 
 /// Returns once a full store takes a write again, or fails in another way.
 async fn room(term: &dyn Term) {
-    // Long enough for the client whose change was cut short to send it again, and be told why it is refused.
+    // Long enough for the client whose change was cut short to send it again, and be told why it is
+    // refused.
     sleep(Duration::from_secs(2)).await;
-    while let Err(StoreError::Full(_)) = async { Fencing::read(term).await?.advance(term).await }.await {
+    while let Err(StoreError::Full(_)) =
+        async { Fencing::read(term).await?.advance(term).await }.await
+    {
         sleep(Duration::from_millis(500)).await;
     }
 }

@@ -18,7 +18,10 @@ pub async fn call(notice: &Notice, patience: Duration) {
     while let Err(error) = post(notice).await {
         if began.elapsed() + pause > patience {
             let cause = laneway_model::text::causes(error.as_ref());
-            return tracing::error!(batch = notice.batch.batch, "gave up on the `notify` webhook: {cause}");
+            return tracing::error!(
+                batch = notice.batch.batch,
+                "gave up on the `notify` webhook: {cause}"
+            );
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(60));
@@ -30,12 +33,24 @@ async fn post(notice: &Notice) -> Result<()> {
     let url = match &notice.secret {
         Some(from) => Secret::resolve(from)?,
         None if hook.secret.is_empty() => Secret::new(&hook.url),
-        None => return Err(anyhow!("the fleet no longer has the secret `{}`", hook.secret)),
+        None => {
+            return Err(anyhow!(
+                "the fleet no longer has the secret `{}`",
+                hook.secret
+            ));
+        }
     };
-    let request = http::client(|usual| usual.timeout(Duration::from_secs(10)))?.post(url.expose().trim());
-    let request = request.header("content-type", "application/json").header("idempotency-key", &notice.id);
+    let request =
+        http::client(|usual| usual.timeout(Duration::from_secs(10)))?.post(url.expose().trim());
+    let request = request
+        .header("content-type", "application/json")
+        .header("idempotency-key", &notice.id);
     // The URL may be a secret.
-    let sent = request.body(body(notice).to_string()).send().await.map_err(|error| error.without_url());
+    let sent = request
+        .body(body(notice).to_string())
+        .send()
+        .await
+        .map_err(|error| error.without_url());
     let status = sent.context("it cannot be reached")?.status();
     ensure!(status.is_success(), "it answered {status}");
     Ok(())
@@ -43,11 +58,24 @@ async fn post(notice: &Notice) -> Result<()> {
 
 /// Chat services show `text`. It holds nothing that a lane or an issue wrote.
 fn body(Notice { id, batch, .. }: &Notice) -> Value {
-    let (counts, cost) = (Counts::from_wire(&batch.counts), batch.cost.unwrap_or_default());
+    let (counts, cost) = (
+        Counts::from_wire(&batch.counts),
+        batch.cost.unwrap_or_default(),
+    );
     let present = || LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
-    let words: Vec<String> = present().map(|state| format!("{} {}", counts[state], state.word())).collect();
-    let parked = batch.waiting.iter().filter(|group| group.parked).filter_map(|group| group.reason.as_ref());
-    let verb = if batch.state() == BatchState::Parked { "is parked" } else { "finished" };
+    let words: Vec<String> = present()
+        .map(|state| format!("{} {}", counts[state], state.word()))
+        .collect();
+    let parked = batch
+        .waiting
+        .iter()
+        .filter(|group| group.parked)
+        .filter_map(|group| group.reason.as_ref());
+    let verb = if batch.state() == BatchState::Parked {
+        "is parked"
+    } else {
+        "finished"
+    };
     json!({
         "id": id,
         "text": format!("{} {verb}: {}; {}", batch.batch, words.join(", "), Usd::of(cost)),

@@ -38,7 +38,9 @@ impl Sub for Cost {
 
 impl Tokens {
     pub fn all_input(self) -> u64 {
-        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+        self.input
+            .saturating_add(self.cache_read)
+            .saturating_add(self.cache_write)
     }
 }
 

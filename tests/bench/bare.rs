@@ -1,7 +1,9 @@
-//! A bare loop that commits before it acts, to show how much of a run's time is the kernel's and the disk's.
+//! A bare loop that commits before it acts, to show how much of a run's time is the kernel's and
+//! the disk's.
 //!
-//! It has no worker, watchdog, log or lease. It reaps what has ended, syncs one record, and starts what is ready, the
-//! longest remaining path first. It does these in turn, so it is a yardstick and not a lower bound.
+//! It has no worker, watchdog, log or lease. It reaps what has ended, syncs one record, and starts
+//! what is ready, the longest remaining path first. It does these in turn, so it is a yardstick and
+//! not a lower bound.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -29,7 +31,10 @@ struct Lane {
 }
 
 pub fn words(list: &Value) -> impl Iterator<Item = &str> {
-    list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap())
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .map(|word| word.as_str().unwrap())
 }
 
 fn graph(site: &Site, lanes: &Value) -> Vec<Lane> {
@@ -41,15 +46,28 @@ fn graph(site: &Site, lanes: &Value) -> Vec<Lane> {
         let mut command = site.program(find_program(run.next().unwrap()).unwrap());
         command.args(run);
         let path = (fields["estimate"].as_f64().unwrap_or(1.0) * 1e6) as u64;
-        Lane { command, needs: words(&fields["needs"]).count(), path, dependents: Vec::new() }
+        Lane {
+            command,
+            needs: words(&fields["needs"]).count(),
+            path,
+            dependents: Vec::new(),
+        }
     };
     let mut graph: Vec<Lane> = lanes.values().map(lane).collect();
     for (at, fields) in lanes.values().enumerate() {
         words(&fields["needs"]).for_each(|need| graph[places[need]].dependents.push(at));
     }
     for at in (0..graph.len()).rev() {
-        assert!(graph[at].dependents.iter().all(|next| *next > at), "a lane comes after those that it needs");
-        graph[at].path += graph[at].dependents.iter().map(|next| graph[*next].path).max().unwrap_or(0);
+        assert!(
+            graph[at].dependents.iter().all(|next| *next > at),
+            "a lane comes after those that it needs"
+        );
+        graph[at].path += graph[at]
+            .dependents
+            .iter()
+            .map(|next| graph[*next].path)
+            .max()
+            .unwrap_or(0);
     }
     graph
 }
@@ -62,18 +80,25 @@ fn journal(site: &Site, records: usize) -> File {
     file
 }
 
-/// The graph is read and the journal made before the clock starts. This process must have no other child.
+/// The graph is read and the journal made before the clock starts. This process must have no other
+/// child.
 pub fn run(site: &Site, lanes: &Value) -> Duration {
     let mut graph = graph(site, lanes);
     let journal = journal(site, graph.len() + 1);
-    let rank = |graph: &[Lane], at: usize| (graph[at].needs == 0).then_some((Reverse(graph[at].path), at));
+    let rank =
+        |graph: &[Lane], at: usize| (graph[at].needs == 0).then_some((Reverse(graph[at].path), at));
     let mut ready: BTreeSet<_> = (0..graph.len()).filter_map(|at| rank(&graph, at)).collect();
     let (mut running, started) = (HashMap::new(), Instant::now());
     for commit in 0.. {
-        journal.write_all_at(&RECORD, commit * RECORD.len() as u64).unwrap();
+        journal
+            .write_all_at(&RECORD, commit * RECORD.len() as u64)
+            .unwrap();
         journal.sync_data().unwrap();
         for (_, at) in std::iter::from_fn(|| ready.pop_first()).take(SLOTS - running.len()) {
-            running.insert(graph[at].command.spawn().map(|child| child.id()).unwrap(), at);
+            running.insert(
+                graph[at].command.spawn().map(|child| child.id()).unwrap(),
+                at,
+            );
         }
         if running.is_empty() {
             break;

@@ -23,8 +23,9 @@ fn edges(fleet: &Fleet, times: usize) -> Duration {
                 .map(|nth| format!("l{}", (lane / 200 - 1) * 200 + (lane + nth) % 200)),
         )
     };
-    let lanes: String =
-        (0..10_000).map(|lane| format!("  l{lane}: {{ needs: [{}] }}\n", needs(lane).join(", "))).collect();
+    let lanes: String = (0..10_000)
+        .map(|lane| format!("  l{lane}: {{ needs: [{}] }}\n", needs(lane).join(", ")))
+        .collect();
     fleet.write("b.yaml", format!("defaults: {{ {LANE} }}\nlanes:\n{lanes}"));
     whole(fleet.command("submit b.yaml --wait"))
 }
@@ -42,9 +43,13 @@ fn history(fleet: &Fleet, times: usize) -> Duration {
     let _workers = start(fleet, 20, "");
     fleet.write("b.yaml", alike(1000, LANE));
     (0..10 * times).for_each(|_| _ = whole(fleet.command("submit b.yaml --wait")));
-    until("all are folded", || fleet.files("state/blobs/batches").len() >= 10 * times);
+    until("all are folded", || {
+        fleet.files("state/blobs/batches").len() >= 10 * times
+    });
     Duration::from_secs_f64(median(
-        (0..5).map(|_| whole(fleet.command("insights bottlenecks")).as_secs_f64()).collect(),
+        (0..5)
+            .map(|_| whole(fleet.command("insights bottlenecks")).as_secs_f64())
+            .collect(),
     ))
 }
 
@@ -52,15 +57,41 @@ type Work = fn(&Fleet, usize) -> Duration;
 
 pub fn growth() {
     for store in BOTH_STORES {
-        for (name, work) in [("lanes", lanes as Work), ("edges", edges), ("workers", workers), ("history", history)] {
+        for (name, work) in [
+            ("lanes", lanes as Work),
+            ("edges", edges),
+            ("workers", workers),
+            ("history", history),
+        ] {
             let measure = |times| {
-                let fleet = Fleet::new(store, 1, if name == "history" { "--fold-after 0s" } else { "" });
-                [work(&fleet, times).as_secs_f64(), megabytes(fleet.coordinators[0].pid(), "VmHWM")]
+                let fleet = Fleet::new(
+                    store,
+                    1,
+                    if name == "history" {
+                        "--fold-after 0s"
+                    } else {
+                        ""
+                    },
+                );
+                [
+                    work(&fleet, times).as_secs_f64(),
+                    megabytes(fleet.coordinators[0].pid(), "VmHWM"),
+                ]
             };
-            let rounds = Vec::from_iter((0..if name == "history" { 1 } else { ROUNDS }).map(|_| [1, 10].map(measure)));
-            let [time, memory] =
-                [0, 1].map(|of| spread(rounds.iter().map(|[small, large]| large[of] / small[of]).collect()));
-            println!("  {store:?}, ten times the {name}: {time} times the time, {memory} times the memory");
+            let rounds = Vec::from_iter(
+                (0..if name == "history" { 1 } else { ROUNDS }).map(|_| [1, 10].map(measure)),
+            );
+            let [time, memory] = [0, 1].map(|of| {
+                spread(
+                    rounds
+                        .iter()
+                        .map(|[small, large]| large[of] / small[of])
+                        .collect(),
+                )
+            });
+            println!(
+                "  {store:?}, ten times the {name}: {time} times the time, {memory} times the memory"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Benchmarks, each beside its peer: `cargo bench -- [NAME…]`. `docs/performance.md` has the figures.
+//! Benchmarks, each beside its peer: `cargo bench -- [NAME…]`. `docs/performance.md` has the
+//! figures.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -23,7 +24,10 @@ mod slow_disk;
 use measure::{ROUNDS, seconds, spread};
 
 fn main() {
-    let asked: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let asked: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let all: [(&str, fn()); 23] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
@@ -49,14 +53,20 @@ fn main() {
         ("streams", agents::streams),
         ("isolation", agents::isolation),
     ];
-    if let Some(unknown) = asked.iter().find(|word| all.iter().all(|(name, _)| name != word)) {
-        eprintln!("there is no benchmark `{unknown}`; there are {}", all.map(|(name, _)| name).join(", "));
+    if let Some(unknown) = asked
+        .iter()
+        .find(|word| all.iter().all(|(name, _)| name != word))
+    {
+        eprintln!(
+            "there is no benchmark `{unknown}`; there are {}",
+            all.map(|(name, _)| name).join(", ")
+        );
         std::process::exit(2);
     }
     // `remote` needs a cluster, so it runs only when it is named.
-    for (name, run) in
-        all.iter().filter(|(name, _)| asked.is_empty() && *name != "remote" || asked.iter().any(|word| word == name))
-    {
+    for (name, run) in all.iter().filter(|(name, _)| {
+        asked.is_empty() && *name != "remote" || asked.iter().any(|word| word == name)
+    }) {
         println!("{name}");
         run();
     }

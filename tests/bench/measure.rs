@@ -15,7 +15,12 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
 /// The median, with the least and the most.
 pub fn spread(mut figures: Vec<f64>) -> String {
     figures.sort_by(f64::total_cmp);
-    format!("{:.2} ({:.2} to {:.2})", figures[figures.len() / 2], figures[0], figures[figures.len() - 1])
+    format!(
+        "{:.2} ({:.2} to {:.2})",
+        figures[figures.len() / 2],
+        figures[0],
+        figures[figures.len() - 1]
+    )
 }
 
 pub fn seconds(times: &[Duration]) -> String {
@@ -24,13 +29,21 @@ pub fn seconds(times: &[Duration]) -> String {
 
 /// Each of two neighbouring runs.
 pub fn ratios(ours: &[Duration], theirs: &[Duration]) -> Vec<f64> {
-    ours.iter().zip(theirs).map(|(ours, theirs)| ours.div_duration_f64(*theirs)).collect()
+    ours.iter()
+        .zip(theirs)
+        .map(|(ours, theirs)| ours.div_duration_f64(*theirs))
+        .collect()
 }
 
 /// From its start to its exit.
 pub fn whole(mut command: Command) -> Duration {
     let started = Instant::now();
-    let status = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+    let status = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .unwrap();
     assert!(status.success(), "{command:?}");
     started.elapsed()
 }
@@ -48,7 +61,16 @@ pub fn time(site: &Site, script: &str) -> Duration {
 /// `VmRSS` or `VmHWM`.
 pub fn megabytes(pid: u32, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    status
+        .split_once(field)
+        .unwrap()
+        .1
+        .split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }
 
 /// User and system time, in seconds.

@@ -9,8 +9,14 @@ const WIDTH: f64 = 440.0;
 
 /// A bar to each median, and a line over its range.
 pub fn ratios(rows: &[(String, Vec<f64>)]) -> String {
-    let most = rows.iter().flat_map(|(_, ratios)| ratios).fold(1.0, |most, ratio| ratio.max(most));
-    let (x, bottom) = (|ratio: f64| (LEFT + WIDTH * ratio / most).round(), 44 + 28 * rows.len());
+    let most = rows
+        .iter()
+        .flat_map(|(_, ratios)| ratios)
+        .fold(1.0, |most, ratio| ratio.max(most));
+    let (x, bottom) = (
+        |ratio: f64| (LEFT + WIDTH * ratio / most).round(),
+        44 + 28 * rows.len(),
+    );
     let plot = html! {
         svg xmlns="http://www.w3.org/2000/svg" width="730" height=(bottom + 26) font-family="sans-serif" font-size="13" {
             rect width="100%" height="100%" fill="#fff" {}

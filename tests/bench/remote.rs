@@ -14,8 +14,15 @@ use crate::{ROUNDS, seconds, spread};
 pub fn remote() {
     let cloud = Cloud::new("kubernetes", 2);
     let listener = TcpListener::bind((cloud.addresses[0].ip(), 0)).unwrap();
-    let print = format!("echo first >/dev/tcp/{}", listener.local_addr().unwrap().to_string().replace(':', "/"));
-    cloud.write("b.json", json!({ "lanes": { "x": { "place": "remote", "run": ["bash", "-c", print] } } }).to_string());
+    let print = format!(
+        "echo first >/dev/tcp/{}",
+        listener.local_addr().unwrap().to_string().replace(':', "/")
+    );
+    cloud.write(
+        "b.json",
+        json!({ "lanes": { "x": { "place": "remote", "run": ["bash", "-c", print] } } })
+            .to_string(),
+    );
     let time = |script: &str| {
         std::thread::sleep(Duration::from_secs(3));
         let started = Instant::now();
@@ -24,18 +31,27 @@ pub fn remote() {
         started.elapsed()
     };
     let round = |round| {
-        let container = json!({ "name": "bare", "image": cluster::image(), "command": ["bash", "-c", print] });
-        let spec =
-            json!({ "restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container] });
-        cloud.write("pod.json", json!({ "metadata": { "name": format!("bare-{round}") }, "spec": spec }).to_string());
+        let container =
+            json!({ "name": "bare", "image": cluster::image(), "command": ["bash", "-c", print] });
+        let spec = json!({ "restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container] });
+        cloud.write(
+            "pod.json",
+            json!({ "metadata": { "name": format!("bare-{round}") }, "spec": spec }).to_string(),
+        );
         let server = cloud.kubectl("config view -o jsonpath='{.clusters[0].cluster.server}'");
-        let bare = time(&format!("curl -fsS --json @pod.json {server}/api/v1/namespaces/{}/pods", cloud.namespace()));
+        let bare = time(&format!(
+            "curl -fsS --json @pod.json {server}/api/v1/namespaces/{}/pods",
+            cloud.namespace()
+        ));
         let ours = time("$LANEWAY submit b.json");
         until("its pod is gone", || cloud.ours().is_empty());
         (ours, bare)
     };
     let (ours, bare): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
-    let more = ours.iter().zip(&bare).map(|(ours, bare)| ours.as_secs_f64() - bare.as_secs_f64());
+    let more = ours
+        .iter()
+        .zip(&bare)
+        .map(|(ours, bare)| ours.as_secs_f64() - bare.as_secs_f64());
     println!(
         "  remote lane: {} s\n  bare pod: {} s\n  difference: {} s",
         seconds(&ours),

@@ -18,7 +18,10 @@ int fdatasync(int file) { usleep(5000); return syscall(SYS_fdatasync, file); }";
 /// etcd makes its own system calls, so all that is sent to it is held back instead.
 fn delayed(etcd: SocketAddr, delay: Duration) -> SocketAddr {
     let pass = |mut from: TcpStream, mut to: TcpStream, delay: Duration| {
-        let ((queue, queued), mut buffer) = (std::sync::mpsc::channel::<(Instant, Vec<u8>)>(), vec![0; 1 << 16]);
+        let ((queue, queued), mut buffer) = (
+            std::sync::mpsc::channel::<(Instant, Vec<u8>)>(),
+            vec![0; 1 << 16],
+        );
         to.set_nodelay(true).unwrap();
         std::thread::spawn(move || {
             queued.iter().try_for_each(|(due, bytes)| {
@@ -45,7 +48,9 @@ fn delayed(etcd: SocketAddr, delay: Duration) -> SocketAddr {
 }
 
 fn compare(store: &str, time: impl Fn(bool, usize) -> Duration) {
-    let (quick, slow): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|round| (time(false, round), time(true, round))).unzip();
+    let (quick, slow): (Vec<_>, Vec<_>) = (0..ROUNDS)
+        .map(|round| (time(false, round), time(true, round)))
+        .unzip();
     println!(
         "  {store}: {} s, and with 5 ms more {} s; rate kept {}",
         seconds(&quick),
@@ -55,16 +60,25 @@ fn compare(store: &str, time: impl Fn(bool, usize) -> Duration) {
 }
 
 pub fn slow_disk() {
-    let site = Site::with("b.yaml", &alike(5000, "run: [/bin/true], env: { LD_PRELOAD: '' }"));
+    let site = Site::with(
+        "b.yaml",
+        &alike(5000, "run: [/bin/true], env: { LD_PRELOAD: '' }"),
+    );
     site.write("slow.c", SLOW_SYNC);
     site.shell("cc -shared -fPIC -o slow.so slow.c").exits(0);
     compare("embedded", |is_slow, round| {
-        let mut run = site.command(&format!("run b.yaml --slots 64 --state-dir s{round}{is_slow}"));
+        let mut run = site.command(&format!(
+            "run b.yaml --slots 64 --state-dir s{round}{is_slow}"
+        ));
         run.envs(is_slow.then(|| ("LD_PRELOAD", site.path("slow.so"))));
         whole(run)
     });
     let etcd = Etcd::start(1);
-    let fleets = [etcd.addresses[0], delayed(etcd.addresses[0], Duration::from_millis(5))].map(|address| {
+    let fleets = [
+        etcd.addresses[0],
+        delayed(etcd.addresses[0], Duration::from_millis(5)),
+    ]
+    .map(|address| {
         let mut fleet = Fleet::on(
             Site::with("b.yaml", &site.read("b.yaml")),
             None,
@@ -75,6 +89,8 @@ pub fn slow_disk() {
         fleet
     });
     compare("etcd", |is_slow, round| {
-        whole(fleets[usize::from(is_slow)].command(&format!("submit b.yaml --wait --name b{round}")))
+        whole(
+            fleets[usize::from(is_slow)].command(&format!("submit b.yaml --wait --name b{round}")),
+        )
     });
 }

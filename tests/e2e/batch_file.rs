@@ -9,9 +9,19 @@ use crate::support::{ROOT, column};
 fn assert_refused(content: impl AsRef<[u8]>, line: usize, cause: &str) {
     let site = Site::new();
     site.write("wrong.yaml", content);
-    site.run("run wrong.yaml").exits(2).says(&format!("wrong.yaml:{line}:")).says(cause);
-    let error = &site.run("check wrong.yaml --json").exits(2).says(cause).json()["error"];
-    assert_eq!((&error["code"], &error["line"]), (&json!("invalid_file"), &json!(line)));
+    site.run("run wrong.yaml")
+        .exits(2)
+        .says(&format!("wrong.yaml:{line}:"))
+        .says(cause);
+    let error = &site
+        .run("check wrong.yaml --json")
+        .exits(2)
+        .says(cause)
+        .json()["error"];
+    assert_eq!(
+        (&error["code"], &error["line"]),
+        (&json!("invalid_file"), &json!(line))
+    );
     assert!(!site.path("ran").exists() && !site.path("state").exists());
 }
 
@@ -20,13 +30,37 @@ const GOOD: &str = "lanes:\n  good: { run: touch ran }\n";
 #[test]
 fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
     let lanes = [
-        ("  a:\n    run: x\n    retires: 2\n", 5, "did you mean `retries`?"),
-        ("  a: { run: x, agnet: claude }\n", 3, "unknown field `agnet`"),
-        ("  12: { run: x }\n  \"12\": { run: y }\n", 4, "duplicate id `12`"),
-        ("  a-x: { run: x }\n  a: { run: x, matrix: { m: [x] } }\n", 4, "duplicate id `a-x`"),
+        (
+            "  a:\n    run: x\n    retires: 2\n",
+            5,
+            "did you mean `retries`?",
+        ),
+        (
+            "  a: { run: x, agnet: claude }\n",
+            3,
+            "unknown field `agnet`",
+        ),
+        (
+            "  12: { run: x }\n  \"12\": { run: y }\n",
+            4,
+            "duplicate id `12`",
+        ),
+        (
+            "  a-x: { run: x }\n  a: { run: x, matrix: { m: [x] } }\n",
+            4,
+            "duplicate id `a-x`",
+        ),
         ("  a: { run: x, run: y }\n", 3, "duplicate field `run`"),
-        ("  a:\n    run: x\n    needs: [god]\n", 5, "did you mean `good`?"),
-        ("  a: { run: x, needs: c }\n  b: { run: x, needs: a }\n  c: { run: x, needs: b }\n", 3, "a → c → b → a"),
+        (
+            "  a:\n    run: x\n    needs: [god]\n",
+            5,
+            "did you mean `good`?",
+        ),
+        (
+            "  a: { run: x, needs: c }\n  b: { run: x, needs: a }\n  c: { run: x, needs: b }\n",
+            3,
+            "a → c → b → a",
+        ),
         ("  a: { run: x, needs: a }\n", 3, "a → a"),
         ("  a:\n\trun: x\n", 4, "tab"),
         ("  a: { title: x }\n", 3, "nothing to run"),
@@ -37,16 +71,32 @@ fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
         ("  a: { run: x, timeout: soon }\n", 3, "not a duration"),
         ("  a: { run: x, memory: lots }\n", 3, "not a size"),
         ("  a: { run: x, cpus: -1 }\n", 3, "not a number of CPUs"),
-        ("  a: { run: x, on_lost: wiat }\n", 3, "did you mean `wait`?"),
-        ("  a:\n    run: echo ${{ secrets.KEY }}\n", 4, "matrix values only"),
+        (
+            "  a: { run: x, on_lost: wiat }\n",
+            3,
+            "did you mean `wait`?",
+        ),
+        (
+            "  a:\n    run: echo ${{ secrets.KEY }}\n",
+            4,
+            "matrix values only",
+        ),
         ("  a: { run: x, matrix: { m: [] } }\n", 3, "has no values"),
-        ("  a:\n    shell: python3\n    matrix: { m: [a b] }\n    run: print(${{ m }})\n", 6, "through `env`"),
+        (
+            "  a:\n    shell: python3\n    matrix: { m: [a b] }\n    run: print(${{ m }})\n",
+            6,
+            "through `env`",
+        ),
         ("  a:\n    run: ! grep x file\n", 4, "YAML tag"),
         ("  a: { run: \"x }\n", 3, "not valid YAML"),
         ("continue: sometimes\n", 3, "deps-ok, never, always"),
         ("parallel: 0\n", 3, "1 or more"),
         ("budget: 40\n", 3, "{ usd: 40 }"),
-        ("budget: { sandbox_eur: 1 }\n", 3, "unknown field `sandbox_eur`"),
+        (
+            "budget: { sandbox_eur: 1 }\n",
+            3,
+            "unknown field `sandbox_eur`",
+        ),
         ("deadline: soon\n", 3, "is not a time or a duration"),
         ("breaker: { errors: 0 }\n", 3, "from 1 to 1000"),
         ("maintenance: { share: 2 }\n", 3, "from 0 to 1"),
@@ -62,15 +112,42 @@ fn a_wrong_file_is_refused_with_its_line_and_cause_and_runs_nothing() {
     assert_refused("# only a comment\n", 1, "empty");
     assert_refused("lanes: {}\n", 1, "no lanes");
     assert_refused(b"\x7fELF\x02\x01\x01\0\0\0\xff\xfe", 1, "binary");
-    assert_refused(b"lanes:\n  a: { run: echo caf\xe9 }\n", 2, "save the file as UTF-8");
-    Site::new().run("check missing.yaml").exits(2).says("cannot read missing.yaml");
+    assert_refused(
+        b"lanes:\n  a: { run: echo caf\xe9 }\n",
+        2,
+        "save the file as UTF-8",
+    );
+    Site::new()
+        .run("check missing.yaml")
+        .exits(2)
+        .says("cannot read missing.yaml");
 }
 
 #[test]
 fn a_file_past_a_limit_is_refused_by_the_limits_name() {
-    let level = |n: usize| format!("  l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 10].join(", "));
-    assert_refused(format!("{GOOD}  l0: &l0 lol\n{}", (1..30).map(level).collect::<String>()), 11, "limit of 256 MiB");
-    assert_refused(format!("{GOOD}  a: {}{}\n", "[".repeat(100_000), "]".repeat(100_000)), 3, "limit of 32");
+    let level = |n: usize| {
+        format!(
+            "  l{n}: &l{n} [{}]\n",
+            vec![format!("*l{}", n - 1); 10].join(", ")
+        )
+    };
+    assert_refused(
+        format!(
+            "{GOOD}  l0: &l0 lol\n{}",
+            (1..30).map(level).collect::<String>()
+        ),
+        11,
+        "limit of 256 MiB",
+    );
+    assert_refused(
+        format!(
+            "{GOOD}  a: {}{}\n",
+            "[".repeat(100_000),
+            "]".repeat(100_000)
+        ),
+        3,
+        "limit of 32",
+    );
     let hundred = format!("{:?}", (0..100).collect::<Vec<_>>());
     assert_refused(
         format!("{GOOD}  a: {{ run: x, matrix: {{ a: &h {hundred}, b: *h, c: *h }} }}\n"),
@@ -83,10 +160,19 @@ fn a_file_past_a_limit_is_refused_by_the_limits_name() {
         3,
         "limit of 256 MiB",
     );
-    assert_refused(format!("{GOOD}  a: {{ run: {long}{long} }}\n"), 3, "limit of 128 KiB");
+    assert_refused(
+        format!("{GOOD}  a: {{ run: {long}{long} }}\n"),
+        3,
+        "limit of 128 KiB",
+    );
     let site = Site::new();
-    std::fs::File::create(site.path("huge.yaml")).unwrap().set_len((256 << 20) + 1).unwrap();
-    site.run("check huge.yaml").exits(2).says("limit of 256 MiB");
+    std::fs::File::create(site.path("huge.yaml"))
+        .unwrap()
+        .set_len((256 << 20) + 1)
+        .unwrap();
+    site.run("check huge.yaml")
+        .exits(2)
+        .says("limit of 256 MiB");
 }
 
 #[test]
@@ -94,7 +180,9 @@ fn the_ordinary_forms_of_a_file_all_read_the_same() {
     let yaml = "lanes:\n  12:\n    env: { V: 1.10 }\n    run: |\n      echo \"é😀 $V\" >> out\n  b:\n    env: { V: 1.10 }\n    needs: 12\n    run: echo $V >> out\n";
     let merged = "lanes:\n  12: &base\n    env: { V: &v '1.10' }\n    run: echo é😀 $V >> out\n  b:\n    <<: *base\n    needs: ['12']\n    run: echo $V >> out\n";
     let json = r#"{"lanes": {"12": {"env": {"V": "1.10"}, "run": "echo \u00e9\ud83d\ude00 $V >> out"}, "b": {"env": {"V": "1.10"}, "needs": [12], "run": "echo $V >> out"}}}"#;
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(unit).collect::<Vec<u8>>()
+    };
     let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
     let forms: [Vec<u8>; 8] = [
         yaml.into(),
@@ -133,11 +221,24 @@ lanes:
   last: { needs: each, run: cat each-b-*.out > all }
 "#,
     );
-    assert_eq!(site.json("check b.yaml"), json!({ "name": "grid", "lanes": 5, "edges": 4 }));
+    assert_eq!(
+        site.json("check b.yaml"),
+        json!({ "name": "grid", "lanes": 5, "edges": 4 })
+    );
     let lanes = &site.json("run b.yaml")["lanes"];
-    assert_eq!(column(lanes, "id")[..3], ["each-a-plain", "each-a-it_s___touch_injected___ok", "each-b-plain"]);
+    assert_eq!(
+        column(lanes, "id")[..3],
+        [
+            "each-a-plain",
+            "each-a-it_s___touch_injected___ok",
+            "each-b-plain"
+        ]
+    );
     assert_eq!(column(lanes, "title")[2], "on b");
-    assert_eq!(site.read("all"), "b it's $(touch injected); ok it's $(touch injected); ok ${{\nb plain plain ${{\n");
+    assert_eq!(
+        site.read("all"),
+        "b it's $(touch injected); ok it's $(touch injected); ok ${{\nb plain plain ${{\n"
+    );
     assert!(!site.path("injected").exists());
 }
 
@@ -145,7 +246,10 @@ lanes:
 fn init_writes_a_batch_that_runs_and_overwrites_nothing() {
     let site = Site::new();
     assert_eq!(site.json("init"), json!({ "file": "laneway.yaml" }));
-    assert_eq!(site.json("run laneway.yaml --slots 3")["counts"], json!({ "succeeded": 5 }));
+    assert_eq!(
+        site.json("run laneway.yaml --slots 3")["counts"],
+        json!({ "succeeded": 5 })
+    );
     site.write("laneway.yaml", "mine");
     site.run("init").exits(2).says("already exists");
     assert_eq!(site.read("laneway.yaml"), "mine");
@@ -156,27 +260,58 @@ fn every_example_is_valid() {
     let examples: Vec<_> = std::fs::read_dir(format!("{ROOT}/examples"))
         .unwrap()
         .flatten()
-        .filter(|entry| entry.path().extension().is_some_and(|extension| extension == "yaml"))
+        .filter(|entry| {
+            entry
+                .path()
+                .extension()
+                .is_some_and(|extension| extension == "yaml")
+        })
         .collect();
     assert!(examples.len() >= 2);
     for example in examples {
-        let check = if example.file_name().to_string_lossy().contains("fleet") { "check --fleet" } else { "check" };
-        assert!(Site::new().command(check).arg(example.path()).output().unwrap().status.success(), "{example:?}");
+        let check = if example.file_name().to_string_lossy().contains("fleet") {
+            "check --fleet"
+        } else {
+            "check"
+        };
+        assert!(
+            Site::new()
+                .command(check)
+                .arg(example.path())
+                .output()
+                .unwrap()
+                .status
+                .success(),
+            "{example:?}"
+        );
     }
 }
 
 #[test]
 fn the_schema_and_the_reader_and_the_docs_know_the_same_fields() {
-    let (site, docs) = (Site::new(), std::fs::read_to_string(format!("{ROOT}/docs/batch-file.md")).unwrap());
+    let (site, docs) = (
+        Site::new(),
+        std::fs::read_to_string(format!("{ROOT}/docs/batch-file.md")).unwrap(),
+    );
     let schema = site.json("schema");
     let fields = schema["$defs"]["Lane"]["properties"].as_object().unwrap();
     assert_eq!(
-        (fields.len(), &schema["additionalProperties"], &schema["required"]),
+        (
+            fields.len(),
+            &schema["additionalProperties"],
+            &schema["required"]
+        ),
         (52, &json!(false), &json!(["lanes"]))
     );
     for field in fields.keys().filter(|field| *field != "run") {
-        site.write("b.yaml", format!("lanes:\n  a:\n    run: x\n    {field}:\n"));
+        site.write(
+            "b.yaml",
+            format!("lanes:\n  a:\n    run: x\n    {field}:\n"),
+        );
         site.run("check b.yaml").exits(0);
-        assert!(docs.contains(&format!("`{field}`")), "{field} is not in the docs");
+        assert!(
+            docs.contains(&format!("`{field}`")),
+            "{field} is not in the docs"
+        );
     }
 }

@@ -26,7 +26,10 @@ fn of_six_lanes_that_need_a_pool_of_two_and_three_that_do_not_two_and_three_run(
     site.run("status").says("pool staging: 2 of 2 in use");
     site.open_gate();
     run.finish().exits(0).says("lists one item twice");
-    assert_eq!((site.record().most_at_once(), site.run("logs b p-2").stdout), (5, "http://localhost:5273 s2\n".into()));
+    assert_eq!(
+        (site.record().most_at_once(), site.run("logs b p-2").stdout),
+        (5, "http://localhost:5273 s2\n".into())
+    );
 }
 
 #[test]
@@ -34,11 +37,19 @@ fn two_batches_on_two_workers_race_for_the_last_item_and_for_a_lock() {
     let mut fleet = Fleet::new(Store::Embedded, 1, "");
     fleet.apply("pools: { p: ['http://localhost:1'] }");
     let batch = "defaults: { run: . $HOLD }\nlanes: { item: { pools: p }, locked: { locks: [db, 'repo:main'] } }";
-    ["one", "two"].iter().for_each(|name| fleet.submit(name, batch));
-    ["w1", "w2"].iter().for_each(|name| fleet.add_worker(name, "--slots 4"));
+    ["one", "two"]
+        .iter()
+        .for_each(|name| fleet.submit(name, batch));
+    ["w1", "w2"]
+        .iter()
+        .for_each(|name| fleet.add_worker(name, "--slots 4"));
     fleet.until_started(2);
     fleet.until_reason("two item", "pool");
-    fleet.until_reason_says("two locked", "lock", &["`locked` of one@1", "`db`", "laneway cancel one@1 locked"]);
+    fleet.until_reason_says(
+        "two locked",
+        "lock",
+        &["`locked` of one@1", "`db`", "laneway cancel one@1 locked"],
+    );
     fleet.open_gate();
     fleet.run("wait two").exits(0);
     assert_eq!(fleet.record().most_at_once(), 2);
@@ -50,7 +61,13 @@ fn removing_an_account_and_a_pool_item_in_use_lets_running_lanes_finish() {
     let full = "accounts: { a: { kind: api, concurrency: 1 } }\npools: { p: [only] }";
     fleet.apply(full);
     fleet.add_worker("w", "--slots 4");
-    fleet.submit("b", &alike(2, "account: a, pools: p, run: '. $HOLD; $LANEWAY_BIN lane spend 0.1'"));
+    fleet.submit(
+        "b",
+        &alike(
+            2,
+            "account: a, pools: p, run: '. $HOLD; $LANEWAY_BIN lane spend 0.1'",
+        ),
+    );
     fleet.until_started(1);
     fleet
         .shell("echo 'pools: { p: [] }' | $LANEWAY apply -")
@@ -59,8 +76,14 @@ fn removing_an_account_and_a_pool_item_in_use_lets_running_lanes_finish() {
         .says("1 lane now running may finish");
     assert_eq!(fleet.json("accounts")[0]["state"], "removed");
     fleet.open_gate();
-    until("the first has finished", || fleet.states("b") == ["succeeded", "waiting"]);
-    fleet.until_reason_says("b l1", "account_out", &["no longer has `a`", "laneway apply"]);
+    until("the first has finished", || {
+        fleet.states("b") == ["succeeded", "waiting"]
+    });
+    fleet.until_reason_says(
+        "b l1",
+        "account_out",
+        &["no longer has `a`", "laneway apply"],
+    );
     fleet.apply(full);
     fleet.run("wait b").exits(0);
     fleet.record().assert_each_ran_once(2);

@@ -20,7 +20,10 @@ fn used_site() -> Site {
 fn overwrite(site: &Site, key: &str, value: &'static [u8]) {
     let store = Embedded::open(&site.path("state/store"), &Default::default()).unwrap();
     block_on(async {
-        let txn = Txn { compares: Vec::new(), writes: vec![Write::Put(key.into(), value.into())] };
+        let txn = Txn {
+            compares: Vec::new(),
+            writes: vec![Write::Put(key.into(), value.into())],
+        };
         store.campaign().await.unwrap().commit(txn).await.unwrap();
         store.withdraw().await;
     });
@@ -28,8 +31,20 @@ fn overwrite(site: &Site, key: &str, value: &'static [u8]) {
 
 #[track_caller]
 fn assert_all_refuse(site: &Site, cause: &str) {
-    for words in ["run b.yaml", "status", "cancel b", "coordinator --listen 127.0.0.1:0"] {
-        assert!(!site.run(words).exits(2).says(cause).stderr.contains("panicked"));
+    for words in [
+        "run b.yaml",
+        "status",
+        "cancel b",
+        "coordinator --listen 127.0.0.1:0",
+    ] {
+        assert!(
+            !site
+                .run(words)
+                .exits(2)
+                .says(cause)
+                .stderr
+                .contains("panicked")
+        );
     }
 }
 
@@ -37,14 +52,32 @@ fn assert_all_refuse(site: &Site, cause: &str) {
 fn a_store_of_a_newer_format_is_refused_and_kept() {
     let site = used_site();
     overwrite(&site, "format", b"2");
-    assert_all_refuse(&site, "has format 2, and this Laneway reads formats up to 1");
+    assert_all_refuse(
+        &site,
+        "has format 2, and this Laneway reads formats up to 1",
+    );
     overwrite(&site, "format", b"1");
     assert_eq!(site.states("b"), ["succeeded"]);
 
     let etcd = Etcd::start(1);
-    let revision = etcd.call(async |etcd| etcd.put("/laneway/format", "2", None).await).header().unwrap().revision();
-    site.run(&format!("coordinator --listen 127.0.0.1:0 --etcd {}", etcd.urls())).exits(2).says("has format 2");
-    assert_eq!(etcd.call(async |etcd| etcd.status().await).header().unwrap().revision(), revision);
+    let revision = etcd
+        .call(async |etcd| etcd.put("/laneway/format", "2", None).await)
+        .header()
+        .unwrap()
+        .revision();
+    site.run(&format!(
+        "coordinator --listen 127.0.0.1:0 --etcd {}",
+        etcd.urls()
+    ))
+    .exits(2)
+    .says("has format 2");
+    assert_eq!(
+        etcd.call(async |etcd| etcd.status().await)
+            .header()
+            .unwrap()
+            .revision(),
+        revision
+    );
 }
 
 #[test]
@@ -52,8 +85,15 @@ fn a_damaged_file_is_named_and_left_as_it_is() {
     let site = used_site();
     let good = std::fs::read(site.path(DATABASE)).unwrap();
     let mut rotten = good.clone();
-    (0..good.len() - 8).filter(|&at| good[at..].starts_with(b"precious")).for_each(|at| rotten[at] ^= 1);
-    for damaged in [rotten, good[..good.len() / 2].to_vec(), vec![0x55; good.len()], Vec::new()] {
+    (0..good.len() - 8)
+        .filter(|&at| good[at..].starts_with(b"precious"))
+        .for_each(|at| rotten[at] ^= 1);
+    for damaged in [
+        rotten,
+        good[..good.len() / 2].to_vec(),
+        vec![0x55; good.len()],
+        Vec::new(),
+    ] {
         site.write(DATABASE, &damaged);
         assert_all_refuse(&site, "laneway.redb is damaged");
         assert!(std::fs::read(site.path(DATABASE)).unwrap() == damaged);
@@ -66,7 +106,10 @@ fn a_damaged_file_is_named_and_left_as_it_is() {
 #[test]
 fn on_a_full_disk_new_work_is_refused_and_running_lanes_go_on() {
     let mut fleet = Fleet::planned(Site::new(), None, 1, "");
-    let words = format!("coordinator --state-dir disk --lease-ttl 3s --listen {}", fleet.addresses[0]);
+    let words = format!(
+        "coordinator --state-dir disk --lease-ttl 3s --listen {}",
+        fleet.addresses[0]
+    );
     let (_coordinator, disk) = fleet.start_on_a_small_disk("disk", &words);
     let filler = disk.join("filler");
     fleet.add_worker("w", "--slots 2");
@@ -75,15 +118,24 @@ fn on_a_full_disk_new_work_is_refused_and_running_lanes_go_on() {
     assert!(std::fs::write(&filler, vec![1; 17 << 20]).is_err());
     fleet.write(
         "large.yaml",
-        format!("lanes: {{ a: {{ run: [echo, {}], matrix: {{ n: [1, 2, 3, 4] }} }} }}", "x".repeat(100_000)),
+        format!(
+            "lanes: {{ a: {{ run: [echo, {}], matrix: {{ n: [1, 2, 3, 4] }} }} }}",
+            "x".repeat(100_000)
+        ),
     );
-    fleet.run("submit large.yaml").exits(4).says("is full").says("free some space");
+    fleet
+        .run("submit large.yaml")
+        .exits(4)
+        .says("is full")
+        .says("free some space");
     fleet.until_beating(2);
     std::fs::remove_file(filler).unwrap();
     fleet.open_gate();
     fleet.run("wait b").exits(0);
     fleet.record().assert_each_ran_once(3);
-    until("there is room again", || fleet.run("submit large.yaml").stdout == "large@1\n");
+    until("there is room again", || {
+        fleet.run("submit large.yaml").stdout == "large@1\n"
+    });
 }
 
 #[test]
@@ -96,7 +148,14 @@ fn an_unreachable_etcd_is_named_and_waited_for() {
     fleet.run("status --patience 0").exits(4).says(&cause);
     let _etcd = Etcd::start_with(vec![address], "");
     fleet.run("status").exits(0);
-    assert_eq!(fleet.coordinators[0].stderr().matches("Connection refused").count(), 1, "it is told once");
+    assert_eq!(
+        fleet.coordinators[0]
+            .stderr()
+            .matches("Connection refused")
+            .count(),
+        1,
+        "it is told once"
+    );
 }
 
 #[test]
@@ -120,6 +179,9 @@ fn a_killed_store_needs_its_journal_and_with_it_has_every_result() {
         .exits(2)
         .says("laneway.journal, which has its latest commits, is missing");
     fleet.shell("mv aside state/store/laneway.journal").exits(0);
-    fleet.run("status b --coordinator local").exits(0).says("40 succeeded");
+    fleet
+        .run("status b --coordinator local")
+        .exits(0)
+        .says("40 succeeded");
     assert!(!fleet.path("state/store/laneway.journal").exists());
 }

@@ -8,7 +8,8 @@ use crate::support::http::{self, Reply, fetch};
 use crate::support::site::Site;
 use crate::support::{alike, free_address, holding, until, workflow};
 
-const HOSTILE: &str = "</pre><img src=x onerror='document.title=1'><script>window.hacked=1</script>&amp;";
+const HOSTILE: &str =
+    "</pre><img src=x onerror='document.title=1'><script>window.hacked=1</script>&amp;";
 
 fn one_coordinator() -> (Fleet, String) {
     let (fleet, mut urls) = with_dashboards(Site::new(), Store::Embedded, 1);
@@ -26,17 +27,26 @@ fn signed_in(url: &str, token: &str) -> Browser {
 fn it_is_live_follows_a_log_through_a_failover_and_shows_hostile_text_as_text() {
     let (mut fleet, urls) = with_dashboards(Site::new(), Store::Etcd(1), 2);
     fleet.site.set("HOSTILE", HOSTILE);
-    let talk =
-        r#"printf '\033[31m%s\033[0m é\n' "$HOSTILE"; until [ -e $SITE/gate ]; do sleep 0.1; done; echo goodbye"#;
+    let talk = r#"printf '\033[31m%s\033[0m é\n' "$HOSTILE"; until [ -e $SITE/gate ]; do sleep 0.1; done; echo goodbye"#;
     fleet.submit(
         "b",
         &json!({ "lanes": { "talk": { "title": HOSTILE, "run": talk }, "next": { "run": "true", "needs": "talk" } } })
             .to_string(),
     );
     // A standby serves it too.
-    assert!(fetch(&format!("{}/view/fleet", urls[1]), "viewer-secret", None).1.contains("b@1"));
+    assert!(
+        fetch(&format!("{}/view/fleet", urls[1]), "viewer-secret", None)
+            .1
+            .contains("b@1")
+    );
     let browser = signed_in(&urls[0], "viewer-secret");
-    assert!(!browser.eval("location.href").as_str().unwrap().contains("secret"));
+    assert!(
+        !browser
+            .eval("location.href")
+            .as_str()
+            .unwrap()
+            .contains("secret")
+    );
     browser.until_shown("main", "no worker");
     browser.click("td a");
     browser.until_shown("#lane-talk", "waiting");
@@ -49,7 +59,9 @@ fn it_is_live_follows_a_log_through_a_failover_and_shows_hostile_text_as_text() 
     browser.until_shown(".log", &format!("{HOSTILE} é"));
     assert_eq!(browser.text("#title"), HOSTILE);
     assert_eq!(
-        browser.eval("[window.isTheSamePage, window.hacked, document.querySelector('main img, main script')]"),
+        browser.eval(
+            "[window.isTheSamePage, window.hacked, document.querySelector('main img, main script')]"
+        ),
         json!([true, null, null])
     );
 
@@ -68,13 +80,22 @@ fn without_a_token_it_shows_nothing_and_neither_a_viewer_nor_another_site_can_ch
     fleet.submit("private", &holding(1));
     for view in ["fleet", "batch", "pictures", "lane", "log", "insights"] {
         for token in ["", "wrong", "worker-secret"] {
-            let (status, text) =
-                fetch(&format!("{url}/view/{view}?batch=private&lane=l0&attempt=1&offset=0"), token, None);
-            assert!(status == 401 && !text.contains("private"), "{view}: {status} {text}");
+            let (status, text) = fetch(
+                &format!("{url}/view/{view}?batch=private&lane=l0&attempt=1&offset=0"),
+                token,
+                None,
+            );
+            assert!(
+                status == 401 && !text.contains("private"),
+                "{view}: {status} {text}"
+            );
         }
     }
     let cancel = "verb=cancel&batch=private";
-    assert_eq!(["", "viewer-secret"].map(|token| fetch(&format!("{url}/act"), token, Some(cancel)).0), [401, 403]);
+    assert_eq!(
+        ["", "viewer-secret"].map(|token| fetch(&format!("{url}/act"), token, Some(cancel)).0),
+        [401, 403]
+    );
 
     let browser = Browser::start();
     browser.go(&format!("{url}/#/lane?batch=private&lane=l0"));
@@ -102,7 +123,10 @@ fn without_a_token_it_shows_nothing_and_neither_a_viewer_nor_another_site_can_ch
         browser.eval(&format!("fetch('{url}/act', {{ method: 'POST', body: new URLSearchParams('{cancel}'), {options} }}).then(it => it.type, () => 'blocked')"))
     };
     assert_eq!(
-        [send("mode: 'no-cors', credentials: 'include'"), send("headers: { authorization: 'Bearer admin-secret' }")],
+        [
+            send("mode: 'no-cors', credentials: 'include'"),
+            send("headers: { authorization: 'Bearer admin-secret' }")
+        ],
         ["opaque", "blocked"]
     );
     browser.call("/frame", json!({ "id": 0 }));
@@ -135,7 +159,10 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
 
     let ground = || browser.eval("getComputedStyle(document.body).backgroundColor");
     let light = ground();
-    browser.emulate("setEmulatedMedia", json!({ "features": [{ "name": "prefers-color-scheme", "value": "dark" }] }));
+    browser.emulate(
+        "setEmulatedMedia",
+        json!({ "features": [{ "name": "prefers-color-scheme", "value": "dark" }] }),
+    );
     assert_ne!(ground(), light);
     browser.emulate(
         "setDeviceMetricsOverride",
@@ -150,7 +177,11 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
     for (page, words) in pages {
         browser.go(&format!("{url}/#/{page}"));
         browser.until_shown("main", words);
-        assert_eq!(browser.eval("document.documentElement.scrollWidth"), 360, "{page}");
+        assert_eq!(
+            browser.eval("document.documentElement.scrollWidth"),
+            360,
+            "{page}"
+        );
     }
     let account = fleet.run("logs b asks").stdout;
     browser.until_shown(".log", account.trim());
@@ -173,15 +204,24 @@ fn an_owner_sees_and_changes_only_what_is_theirs() {
     fleet.submit("theirs", &holding(1));
     fleet.submit("ours", &format!("owner: shop\n{}", holding(1)));
     let ask = |path: &str, form| fetch(&format!("{url}/{path}"), "shop-secret", form);
-    assert!(ask("view/fleet", None).1.contains("ours@1") && !ask("view/fleet", None).1.contains("theirs"));
+    assert!(
+        ask("view/fleet", None).1.contains("ours@1")
+            && !ask("view/fleet", None).1.contains("theirs")
+    );
     let asked = [
         ("view/pictures?batch=theirs", None),
         ("metrics", None),
         ("act", Some("verb=cancel&batch=theirs")),
         ("act", Some("verb=cancel&batch=ours")),
     ];
-    assert_eq!(asked.map(|(path, form)| ask(path, form).0), [404, 403, 404, 200]);
-    assert_eq!([fleet.states("theirs"), fleet.states("ours")], [["waiting"], ["cancelled"]]);
+    assert_eq!(
+        asked.map(|(path, form)| ask(path, form).0),
+        [404, 403, 404, 200]
+    );
+    assert_eq!(
+        [fleet.states("theirs"), fleet.states("ours")],
+        [["waiting"], ["cancelled"]]
+    );
 }
 
 #[test]
@@ -190,31 +230,68 @@ fn the_pages_of_100_000_lanes_and_of_a_long_log_stay_small() {
     let view = |path: &str| fetch(&format!("{url}/view/{path}"), "viewer-secret", None).1;
     let lanes: String = (0..100_000)
         .map(|lane| {
-            format!("  l{lane}: {{ needs: {} }}\n", if lane < 10 { "loud".into() } else { format!("l{}", lane / 10) })
+            format!(
+                "  l{lane}: {{ needs: {} }}\n",
+                if lane < 10 {
+                    "loud".into()
+                } else {
+                    format!("l{}", lane / 10)
+                }
+            )
         })
         .collect();
     let loud = "loud: { run: seq 1000000, runs_on: [] }";
-    fleet.submit("b", &format!("defaults: {{ run: 'true', runs_on: nowhere }}\nlanes:\n  {loud}\n{lanes}"));
+    fleet.submit(
+        "b",
+        &format!("defaults: {{ run: 'true', runs_on: nowhere }}\nlanes:\n  {loud}\n{lanes}"),
+    );
     fleet.add_worker("w", "");
     fleet.until_reason("b l0", "no_worker");
-    let (page, pictures, log) =
-        (view("batch?batch=b&page=99990"), view("pictures?batch=b"), view("log?batch=b&lane=loud&attempt=1&offset=0"));
-    assert!(page.contains("l99999") && view("batch?batch=b").contains("Next 50") && pictures.contains("l* ×90000"));
+    let (page, pictures, log) = (
+        view("batch?batch=b&page=99990"),
+        view("pictures?batch=b"),
+        view("log?batch=b&lane=loud&attempt=1&offset=0"),
+    );
+    assert!(
+        page.contains("l99999")
+            && view("batch?batch=b").contains("Next 50")
+            && pictures.contains("l* ×90000")
+    );
     assert!(log.contains("bytes are not shown here") && log.contains(r"\n1000000\n"));
     assert!(page.len() + pictures.len() < 50_000 && log.len() < 400_000);
 }
 
 #[test]
 fn run_serves_it_with_a_token_of_its_own_and_the_report_has_the_same_timeline() {
-    let site =
-        Site::with("b.yaml", "lanes: { a: { run: . $HOLD }, b: { run: 'true', needs: a }, aside: { run: 'true' } }");
-    site.run("run b.yaml --http 0.0.0.0:0").exits(2).says("would reach --http 0.0.0.0:0 unencrypted");
+    let site = Site::with(
+        "b.yaml",
+        "lanes: { a: { run: . $HOLD }, b: { run: 'true', needs: a }, aside: { run: 'true' } }",
+    );
+    site.run("run b.yaml --http 0.0.0.0:0")
+        .exits(2)
+        .says("would reach --http 0.0.0.0:0 unencrypted");
     let address = free_address();
     let mut run = site.start(&format!("run b.yaml --slots 1 --http {address}"));
     run.until_it_says("(the token is in ");
-    let token = site.read(run.stderr().split_once("token is in ").unwrap().1.split(')').next().unwrap());
-    let pictures = |token: &str| fetch(&format!("http://{address}/view/pictures?batch=b"), token.trim(), None);
-    until("the timeline shows the wait", || pictures(&token).1.contains(r#"<rect class="why-slots""#));
+    let token = site.read(
+        run.stderr()
+            .split_once("token is in ")
+            .unwrap()
+            .1
+            .split(')')
+            .next()
+            .unwrap(),
+    );
+    let pictures = |token: &str| {
+        fetch(
+            &format!("http://{address}/view/pictures?batch=b"),
+            token.trim(),
+            None,
+        )
+    };
+    until("the timeline shows the wait", || {
+        pictures(&token).1.contains(r#"<rect class="why-slots""#)
+    });
     assert_eq!(pictures("").0, 401);
     site.open_gate();
     assert!(!run.finish().exits(0).stderr.contains(token.trim()));
@@ -231,13 +308,23 @@ fn run_serves_it_with_a_token_of_its_own_and_the_report_has_the_same_timeline() 
 
 #[test]
 fn it_has_the_coordinators_tls() {
-    let (mut fleet, port) = (Fleet::planned(Site::new(), None, 1, "--tls-self-signed"), free_address().port());
+    let (mut fleet, port) = (
+        Fleet::planned(Site::new(), None, 1, "--tls-self-signed"),
+        free_address().port(),
+    );
     fleet.start_coordinator(0, &format!("--http 127.0.0.1:{port}"));
     fleet.coordinators[0].until_it_says(&format!("dashboard: https://127.0.0.1:{port}/"));
-    let ask = format!("curl -fsS -H 'authorization: Bearer viewer-secret' https://127.0.0.1:{port}/view/fleet");
+    let ask = format!(
+        "curl -fsS -H 'authorization: Bearer viewer-secret' https://127.0.0.1:{port}/view/fleet"
+    );
     fleet.coordinators[0].until_it_says("leading");
     fleet.shell(&ask).exits(60);
-    fleet.shell(&format!("{ask} --cacert $(grep -rl 'BEGIN CERTIFICATE' state)")).exits(0).says("No lane waits");
+    fleet
+        .shell(&format!(
+            "{ask} --cacert $(grep -rl 'BEGIN CERTIFICATE' state)"
+        ))
+        .exits(0)
+        .says("No lane waits");
 }
 
 #[test]
@@ -245,17 +332,35 @@ fn it_has_the_coordinators_tls() {
 fn a_real_graph_is_drawn_by_its_families_with_its_critical_path() {
     let (mut fleet, url) = one_coordinator();
     let file = workflow("montage-chameleon-2mass-05d-001.json.gz");
-    fleet.write("m.json", fleet.json(&format!("import wfformat {} --time-scale 0.0001", file.display())).to_string());
+    fleet.write(
+        "m.json",
+        fleet
+            .json(&format!(
+                "import wfformat {} --time-scale 0.0001",
+                file.display()
+            ))
+            .to_string(),
+    );
     fleet.add_worker("w", "--slots 8");
     fleet.run("submit m.json --name m --wait").exits(0);
     fleet.submit("many", &alike(2600, "run: [/bin/true]"));
     fleet.run("wait many").exits(0);
-    let pictures = |batch| fetch(&format!("{url}/view/pictures?batch={batch}"), "viewer-secret", None).1;
+    let pictures = |batch| {
+        fetch(
+            &format!("{url}/view/pictures?batch={batch}"),
+            "viewer-secret",
+            None,
+        )
+        .1
+    };
     let montage = pictures("m");
     assert!(montage.contains("mDiffFit_ID* ×1242"), "{montage}");
     // One lane at each of its eight depths.
     assert_eq!(montage.matches("frame critical").count(), 8);
-    assert_eq!(montage.matches(r#"rx="2""#).count() - montage.matches(r#"class="frame"#).count(), 1738 + 8);
+    assert_eq!(
+        montage.matches(r#"rx="2""#).count() - montage.matches(r#"class="frame"#).count(),
+        1738 + 8
+    );
     assert!(pictures("many").contains("other attempt"));
 }
 
@@ -265,15 +370,25 @@ fn the_demo_is_a_night_with_made_up_agents_a_hold_and_a_failover() {
     let mut demo = site.start("demo --length 6s --stay --json");
     demo.until_it_says("stays up");
     let said = demo.stderr();
-    assert!(said.contains("are made up") && said.contains("the leader is dead"), "{said}");
-    let (url, token) =
-        said.split_whitespace().rfind(|word| word.contains("#token=")).unwrap().split_once("/#token=").unwrap();
+    assert!(
+        said.contains("are made up") && said.contains("the leader is dead"),
+        "{said}"
+    );
+    let (url, token) = said
+        .split_whitespace()
+        .rfind(|word| word.contains("#token="))
+        .unwrap()
+        .split_once("/#token=")
+        .unwrap();
     let view = |path: &str| fetch(&format!("{url}/view/{path}"), token, None).1;
     assert!(
         view("fleet").contains("five hour")
             && view("log?batch=night&lane=api&attempt=2&offset=0").contains("made-up agent")
     );
     demo.ctrl_c();
-    assert_eq!(demo.finish().exits(0).json()["counts"], json!({ "succeeded": 18, "needs_human": 1, "skipped": 1 }));
+    assert_eq!(
+        demo.finish().exits(0).json()["counts"],
+        json!({ "succeeded": 18, "needs_human": 1, "skipped": 1 })
+    );
     assert_eq!((site.processes(), site.files("tmp")), (vec![], vec![]));
 }

@@ -14,14 +14,33 @@ fn the_units_are_sound_and_their_commands_make_a_fleet() {
     ]
     .into_iter()
     .for_each(|(name, value)| site.set(name, value));
-    let _running =
-        [("coordinator", format!("--listen {address}")), ("worker", "--slots 2".into())].map(|(role, flags)| {
-            let unit = std::fs::read_to_string(format!("{ROOT}/deploy/systemd/laneway-{role}.service")).unwrap();
-            let unit = unit.replace("ExecStart=laneway", &format!("ExecStart={LANEWAY}"));
-            site.write("unit.service", &unit);
-            assert_eq!(site.shell("systemd-analyze verify ./unit.service").exits(0).stderr, "");
-            let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
-            Process::start(site.program("sh").args(["-c", &format!("exec {start}")]).env("LANEWAY_FLAGS", flags))
-        });
-    site.run(&format!("submit {ROOT}/examples/hello.yaml --wait --patience 100s")).exits(0);
+    let _running = [
+        ("coordinator", format!("--listen {address}")),
+        ("worker", "--slots 2".into()),
+    ]
+    .map(|(role, flags)| {
+        let unit = std::fs::read_to_string(format!("{ROOT}/deploy/systemd/laneway-{role}.service"))
+            .unwrap();
+        let unit = unit.replace("ExecStart=laneway", &format!("ExecStart={LANEWAY}"));
+        site.write("unit.service", &unit);
+        assert_eq!(
+            site.shell("systemd-analyze verify ./unit.service")
+                .exits(0)
+                .stderr,
+            ""
+        );
+        let start = unit
+            .lines()
+            .find_map(|line| line.strip_prefix("ExecStart="))
+            .unwrap();
+        Process::start(
+            site.program("sh")
+                .args(["-c", &format!("exec {start}")])
+                .env("LANEWAY_FLAGS", flags),
+        )
+    });
+    site.run(&format!(
+        "submit {ROOT}/examples/hello.yaml --wait --patience 100s"
+    ))
+    .exits(0);
 }

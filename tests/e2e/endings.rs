@@ -14,13 +14,24 @@ lanes:
   own: { retries: 0, run: 'false' }
 ",
     );
-    let ran = site.run("run b.yaml --retries 1").exits(1).says("exit code 7");
-    assert!(ran.stdout.contains("  | 100\n  | attempt 2 broke\n") && !ran.stdout.contains("| 50\n"), "{}", ran.stdout);
+    let ran = site
+        .run("run b.yaml --retries 1")
+        .exits(1)
+        .says("exit code 7");
+    assert!(
+        ran.stdout.contains("  | 100\n  | attempt 2 broke\n") && !ran.stdout.contains("| 50\n"),
+        "{}",
+        ran.stdout
+    );
     assert_eq!(site.endings("b second"), ["failed", "succeeded"]);
     assert_eq!(site.endings("b never"), ["failed", "failed"]);
     assert_eq!(site.endings("b own"), ["failed"]);
-    site.run("logs b never --attempt 1").exits(0).says("attempt 1 broke");
-    site.run("logs b never --attempt 3").exits(2).says("it has had 2 attempts");
+    site.run("logs b never --attempt 1")
+        .exits(0)
+        .says("attempt 1 broke");
+    site.run("logs b never --attempt 3")
+        .exits(2)
+        .says("it has had 2 attempts");
     site.run("report b").exits(0).says("  | attempt 2 broke");
 }
 
@@ -39,14 +50,32 @@ lanes:
 ",
     );
     let states = |flags: &str| {
-        column(&site.run(&format!("run b.yaml --json --slots 1 {flags}")).exits(1).json()["lanes"], "state")
+        column(
+            &site
+                .run(&format!("run b.yaml --json --slots 1 {flags}"))
+                .exits(1)
+                .json()["lanes"],
+            "state",
+        )
     };
     assert_eq!(states(""), ["failed", "skipped", "skipped", "skipped"]);
-    site.run("why b other").says("`bad` failed, and the batch has `continue: never`");
-    assert_eq!(states("--continue deps-ok"), ["failed", "skipped", "skipped", "succeeded"]);
-    assert_eq!(site.json("why b child")["detail"], "needs `bad`, which failed");
-    assert_eq!(states("--continue always"), ["failed", "succeeded", "succeeded", "succeeded"]);
-    site.run("run b.yaml --continue maybe").exits(2).says("deps-ok, never, always");
+    site.run("why b other")
+        .says("`bad` failed, and the batch has `continue: never`");
+    assert_eq!(
+        states("--continue deps-ok"),
+        ["failed", "skipped", "skipped", "succeeded"]
+    );
+    assert_eq!(
+        site.json("why b child")["detail"],
+        "needs `bad`, which failed"
+    );
+    assert_eq!(
+        states("--continue always"),
+        ["failed", "succeeded", "succeeded", "succeeded"]
+    );
+    site.run("run b.yaml --continue maybe")
+        .exits(2)
+        .says("deps-ok, never, always");
 }
 
 #[test]
@@ -61,9 +90,23 @@ lanes:
   chatty: { timeout: 1m, idle_timeout: 3s, run: 'for i in $(seq 20); do echo $i; sleep 0.2; done' }
 ",
     );
-    let lanes = &site.run("run b.yaml --json --slots 4 --timeout 2s").exits(1).json()["lanes"];
-    assert_eq!(column(lanes, "detail"), ["timed out after 2s", "timed out after 1s", "printed nothing for 1s", "null"]);
+    let lanes = &site
+        .run("run b.yaml --json --slots 4 --timeout 2s")
+        .exits(1)
+        .json()["lanes"];
+    assert_eq!(
+        column(lanes, "detail"),
+        [
+            "timed out after 2s",
+            "timed out after 1s",
+            "printed nothing for 1s",
+            "null"
+        ]
+    );
     assert_eq!(site.endings("b slow"), ["timed_out"]);
-    assert!(site.path("cleaned").exists(), "a child may clean up after its shell is gone");
+    assert!(
+        site.path("cleaned").exists(),
+        "a child may clean up after its shell is gone"
+    );
     assert_eq!(site.processes(), []);
 }

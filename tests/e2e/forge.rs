@@ -10,13 +10,17 @@ use crate::support::http::Reply;
 use crate::support::site::Site;
 use crate::support::{alike, column, until};
 
-const WORK: &str = "run: 'echo $LANEWAY_LANE >> $SITE/worked; env > $SITE/env; touch $LANEWAY_LANE.txt'";
+const WORK: &str =
+    "run: 'echo $LANEWAY_LANE >> $SITE/worked; env > $SITE/env; touch $LANEWAY_LANE.txt'";
 
 fn site(batch: &str) -> (Site, GitHub) {
     let mut site = Site::with_remote();
     let github = GitHub::start(&site.path("remote.git"));
     site.write("b.yaml", format!("{}\n{batch}", github.repo()));
-    site.write("fleet.yaml", "settings: { checks_grace: 0s, defer_delay: 0s }");
+    site.write(
+        "fleet.yaml",
+        "settings: { checks_grace: 0s, defer_delay: 0s }",
+    );
     site.set("GH_TOKEN", TOKEN);
     (site, github)
 }
@@ -36,14 +40,32 @@ fn a_pull_request_closes_its_issue_and_targets_the_sole_branch_that_it_builds_on
     let (site, github) = site(&format!("defaults: {{ {WORK}, land: pr }}\nlanes:{lanes}"));
     let report = site.run("run b.yaml --json").exits(0).json();
     let pulls = Value::from(github.state().pulls.clone());
-    let bases: Value = column(&pulls, "base").iter().map(|base| base.parse::<Value>().unwrap()).collect();
-    assert_eq!(column(&bases, "ref"), ["main", "laneway/b-1/a", "laneway/b-1/b", "main", "main"]);
-    assert!(pulls[0]["title"] == "Add refunds" && pulls[0]["body"].as_str().unwrap().starts_with("Closes #7\n"));
+    let bases: Value = column(&pulls, "base")
+        .iter()
+        .map(|base| base.parse::<Value>().unwrap())
+        .collect();
     assert_eq!(
-        [column(&report["lanes"], "pr"), column(&report["lanes"], "pr_url")],
+        column(&bases, "ref"),
+        ["main", "laneway/b-1/a", "laneway/b-1/b", "main", "main"]
+    );
+    assert!(
+        pulls[0]["title"] == "Add refunds"
+            && pulls[0]["body"]
+                .as_str()
+                .unwrap()
+                .starts_with("Closes #7\n")
+    );
+    assert_eq!(
+        [
+            column(&report["lanes"], "pr"),
+            column(&report["lanes"], "pr_url")
+        ],
         [column(&pulls, "number"), column(&pulls, "html_url")]
     );
-    assert!(site.files_of("main").is_empty() && site.read("env").contains("LANEWAY_BRANCH=laneway/b-1/e"));
+    assert!(
+        site.files_of("main").is_empty()
+            && site.read("env").contains("LANEWAY_BRANCH=laneway/b-1/e")
+    );
     site.shell(&format!("! grep -r {TOKEN} env state")).exits(0);
     let url = pulls[0]["html_url"].as_str().unwrap();
     for (format, link) in [
@@ -63,11 +85,20 @@ fn a_dependency_that_a_person_has_squashed_meanwhile_is_part_of_the_base() {
     ));
     site.run("run b.yaml").exits(1);
     github.state().squashes = true;
-    assert_eq!(github.state().merge(0, &json!({ "merge_method": "squash" })).status, 200);
+    assert_eq!(
+        github
+            .state()
+            .merge(0, &json!({ "merge_method": "squash" }))
+            .status,
+        200
+    );
     site.write("go", "");
     site.run("run b.yaml --resume").exits(0);
     assert_eq!(
-        (&github.state().pulls[1]["base"]["ref"], site.git("rev-list --count main..laneway/b-1/b")),
+        (
+            &github.state().pulls[1]["base"]["ref"],
+            site.git("rev-list --count main..laneway/b-1/b")
+        ),
         (&json!("main"), "1".into())
     );
 }
@@ -85,20 +116,36 @@ fn a_token_that_cannot_land_the_work_is_named_before_it_is_done() {
         site.set("GH_TOKEN", token);
         site.run("run b.yaml").exits(1).says(cause);
     }
-    site.write("c.yaml", site.read("b.yaml").replace("land: pr", "land: branch"));
-    site.run("run c.yaml").exits(1).says("cannot push to").says("403");
+    site.write(
+        "c.yaml",
+        site.read("b.yaml").replace("land: pr", "land: branch"),
+    );
+    site.run("run c.yaml")
+        .exits(1)
+        .says("cannot push to")
+        .says("403");
     assert!(!site.path("worked").exists() && github.state().pulls.is_empty());
 
     site.set("ELSEWHERE", TOKEN);
-    site.write("fleet.yaml", "secrets: { GH_TOKEN: { env: ELSEWHERE } }\nowners: { guest: { secrets: [] } }");
+    site.write(
+        "fleet.yaml",
+        "secrets: { GH_TOKEN: { env: ELSEWHERE } }\nowners: { guest: { secrets: [] } }",
+    );
     site.run("run b.yaml --fleet fleet.yaml").exits(0);
     site.write("c.yaml", format!("owner: guest\n{}", site.read("b.yaml")));
-    site.run("run c.yaml").exits(2).says("names the secret `GH_TOKEN`");
-    site.write("c.yaml", site.read("b.yaml").replace("repo: acme/shop,", "repo: acme/shop, token: ELSEWHERE,"));
+    site.run("run c.yaml")
+        .exits(2)
+        .says("names the secret `GH_TOKEN`");
+    site.write(
+        "c.yaml",
+        site.read("b.yaml")
+            .replace("repo: acme/shop,", "repo: acme/shop, token: ELSEWHERE,"),
+    );
     site.run("run c.yaml").exits(1).says("it needs a token");
 }
 
-/// Kills the worker when this request comes, before or after it has had its effect, and lets another finish the lane.
+/// Kills the worker when this request comes, before or after it has had its effect, and lets
+/// another finish the lane.
 fn kill_at(land: &str, request: &'static str, after: bool) -> (Fleet, GitHub) {
     let (site, github) = one(land);
     github.state().squashes = true;
@@ -111,7 +158,9 @@ fn kill_at(land: &str, request: &'static str, after: bool) -> (Fleet, GitHub) {
             && asked.path.contains("/pulls")
             && reply.is_some() == after
             && is_armed.swap(false, Ordering::Relaxed);
-        strikes.then(|| crate::support::process::signal(pid, rustix::process::Signal::KILL)).map(|()| Reply::lost())
+        strikes
+            .then(|| crate::support::process::signal(pid, rustix::process::Signal::KILL))
+            .map(|()| Reply::lost())
     });
     fleet.run("submit b.yaml").exits(0);
     until("the worker is dead", || !fleet.workers[0].is_running());
@@ -121,14 +170,19 @@ fn kill_at(land: &str, request: &'static str, after: bool) -> (Fleet, GitHub) {
         (column(&lane["attempts"], "ending"), &lane["pr"]),
         (vec!["lost".into(), "succeeded".into()], &json!(1001))
     );
-    assert_eq!([fleet.read("worked"), fleet.read("pushes")], ["l0\n", "in\n"]);
+    assert_eq!(
+        [fleet.read("worked"), fleet.read("pushes")],
+        ["l0\n", "in\n"]
+    );
     assert_eq!(github.count("POST", "/pulls"), 1);
     (fleet, github)
 }
 
 #[test]
 fn a_kill_on_either_side_of_opening_the_pull_request_repeats_nothing() {
-    [false, true].into_iter().for_each(|after| _ = kill_at("pr", "POST", after));
+    [false, true]
+        .into_iter()
+        .for_each(|after| _ = kill_at("pr", "POST", after));
 }
 
 #[test]
@@ -136,7 +190,11 @@ fn a_kill_on_either_side_of_the_merge_repeats_nothing() {
     for after in [false, true] {
         let (fleet, github) = kill_at("merge", "PUT", after);
         assert_eq!(
-            (github.count("PUT", "/merge"), fleet.git("rev-list --count main"), fleet.files_of("main")),
+            (
+                github.count("PUT", "/merge"),
+                fleet.git("rev-list --count main"),
+                fleet.files_of("main")
+            ),
             (1, "2".into(), "l0.txt".into())
         );
     }
@@ -148,12 +206,17 @@ fn lost_replies_and_an_outage_of_the_forge_cost_no_work() {
     let is_down = AtomicBool::new(false);
     let pushes = site.path("pushes");
     site.hook("post-receive", "echo in >> $(dirname $PWD)/pushes");
-    github.meddle(move |asked, reply| match (asked.path.ends_with("/pulls") || asked.method == "PUT", reply) {
-        (true, None) if pushes.exists() && !is_down.swap(true, Ordering::Relaxed) => {
-            Some(refusal(403, "Slow down").with("retry-after", 600))
+    github.meddle(move |asked, reply| {
+        match (
+            asked.path.ends_with("/pulls") || asked.method == "PUT",
+            reply,
+        ) {
+            (true, None) if pushes.exists() && !is_down.swap(true, Ordering::Relaxed) => {
+                Some(refusal(403, "Slow down").with("retry-after", 600))
+            }
+            (true, Some(_)) if asked.method != "GET" => Some(Reply::lost()),
+            _ => None,
         }
-        (true, Some(_)) if asked.method != "GET" => Some(Reply::lost()),
-        _ => None,
     });
     site.write("fleet.yaml", "settings: { defer_delay_max: 0s }");
     site.run("run b.yaml --fleet fleet.yaml").exits(0);
@@ -161,35 +224,58 @@ fn lost_replies_and_an_outage_of_the_forge_cost_no_work() {
         (site.endings("b l0"), site.read("worked")),
         (vec!["deferred".into(), "succeeded".into()], "l0\n".into())
     );
-    assert_eq!([github.count("POST", "/pulls"), github.count("PUT", "/merge")], [1, 1]);
+    assert_eq!(
+        [
+            github.count("POST", "/pulls"),
+            github.count("PUT", "/merge")
+        ],
+        [1, 1]
+    );
 }
 
 #[test]
 fn a_merge_waits_for_checks_and_never_goes_past_a_failed_one_or_a_protection() {
     let (site, github) = one("merge");
-    let check =
-        |conclusion: Value| github.state().check_runs = vec![json!({ "name": "unit", "conclusion": conclusion })];
+    let check = |conclusion: Value| {
+        github.state().check_runs = vec![json!({ "name": "unit", "conclusion": conclusion })]
+    };
     check(Value::Null);
     let mut run = site.start("run b.yaml --fleet fleet.yaml");
-    until("it waits", || site.run("why b").stdout.contains("waits for the checks"));
+    until("it waits", || {
+        site.run("why b").stdout.contains("waits for the checks")
+    });
     check("failure".into());
-    run.finish().exits(1).says("pull request 1001 is not merged: the check unit failed");
+    run.finish()
+        .exits(1)
+        .says("pull request 1001 is not merged: the check unit failed");
     check("success".into());
     github.state().needs_a_review = true;
-    site.run("run b.yaml --resume").exits(1).says("`main` is protected");
+    site.run("run b.yaml --resume")
+        .exits(1)
+        .says("`main` is protected");
     assert_eq!(github.count("PUT", "/merge"), 0);
-    site.run("report b").says("/acme/shop/pull/1001").says("laneway retry b@1 l0");
+    site.run("report b")
+        .says("/acme/shop/pull/1001")
+        .says("laneway retry b@1 l0");
 
     github.state().needs_a_review = false;
-    github
-        .meddle(|asked, _| (asked.method == "PUT").then(|| refusal(405, "Required status check \"e2e\" is expected.")));
-    site.run("run b.yaml --resume").exits(1).says("\"e2e\" is expected");
+    github.meddle(|asked, _| {
+        (asked.method == "PUT").then(|| refusal(405, "Required status check \"e2e\" is expected."))
+    });
+    site.run("run b.yaml --resume")
+        .exits(1)
+        .says("\"e2e\" is expected");
     github.meddle(|_, _| None);
     github.state().pulls[0]["state"] = "closed".into();
-    site.run("run b.yaml --resume").exits(1).says("someone has closed its pull request");
+    site.run("run b.yaml --resume")
+        .exits(1)
+        .says("someone has closed its pull request");
     github.state().pulls[0]["state"] = "open".into();
     site.run("run b.yaml --resume").exits(0);
-    assert_eq!((site.read("worked"), github.state().merges.clone()), ("l0\n".into(), vec![1001]));
+    assert_eq!(
+        (site.read("worked"), github.state().merges.clone()),
+        ("l0\n".into(), vec![1001])
+    );
 }
 
 #[test]
@@ -198,31 +284,61 @@ fn a_lane_waits_for_its_parents_pull_request_and_brings_nothing_back_once_that_i
   parent: { land: pr, run: touch shim.txt parent.txt }
   child: { land: merge, needs: parent, run: 'echo >> $SITE/worked; rm shim.txt; touch child.txt' }";
     let (site, github) = site(&format!("lanes:{lanes}"));
-    site.run("run b.yaml --fleet fleet.yaml").exits(3).says("parent_unmerged");
+    site.run("run b.yaml --fleet fleet.yaml")
+        .exits(3)
+        .says("parent_unmerged");
     assert_eq!(
-        (site.files_of("main"), &github.state().pulls[1]["base"]["ref"]),
+        (
+            site.files_of("main"),
+            &github.state().pulls[1]["base"]["ref"]
+        ),
         ("".into(), &json!("laneway/b-1/parent"))
     );
     github.state().pulls[0]["state"] = "closed".into();
-    site.run("run b.yaml").exits(1).says("`parent`, whose pull request was closed");
+    site.run("run b.yaml")
+        .exits(1)
+        .says("`parent`, whose pull request was closed");
     github.state().pulls[0]["state"] = "open".into();
-    assert_eq!(github.state().merge(0, &json!({ "merge_method": "squash" })).status, 200);
+    assert_eq!(
+        github
+            .state()
+            .merge(0, &json!({ "merge_method": "squash" }))
+            .status,
+        200
+    );
     site.run("run b.yaml --resume").exits(0);
-    assert_eq!([site.files_of("main"), site.read("worked")], ["child.txt parent.txt", "\n"]);
+    assert_eq!(
+        [site.files_of("main"), site.read("worked")],
+        ["child.txt parent.txt", "\n"]
+    );
 }
 
 #[test]
 fn a_held_change_has_a_pull_request_that_says_why_and_a_person_may_merge_it() {
-    let (mut site, github) = site("lanes: { a: { agent: claude, isolate: none, prompt: Work., land: merge } }");
+    let (mut site, github) =
+        site("lanes: { a: { agent: claude, isolate: none, prompt: Work., land: merge } }");
     site.agent_in_a_repo("touch CODEOWNERS");
     site.run("run b.yaml --fleet fleet.yaml").exits(1);
-    assert!(github.state().pulls[0]["body"].as_str().unwrap().contains("it changes CODEOWNERS"));
-    github.state().open(&json!({ "head": "main", "base": "laneway/b-1/a", "title": "Stacked", "body": "" }));
-    github.state().merge(0, &json!({ "merge_method": "squash" }));
+    assert!(
+        github.state().pulls[0]["body"]
+            .as_str()
+            .unwrap()
+            .contains("it changes CODEOWNERS")
+    );
+    github
+        .state()
+        .open(&json!({ "head": "main", "base": "laneway/b-1/a", "title": "Stacked", "body": "" }));
+    github
+        .state()
+        .merge(0, &json!({ "merge_method": "squash" }));
     let prompts = site.read("prompts-a");
     let lane = site.lanes_after("run b.yaml --resume")["a"].take();
     assert_eq!(
-        (&lane["change"]["state"], site.read("prompts-a"), site.branches()),
+        (
+            &lane["change"]["state"],
+            site.read("prompts-a"),
+            site.branches()
+        ),
         (&json!("merged"), prompts, vec!["main".into()])
     );
     assert_eq!(github.state().pulls[1]["base"]["ref"], "main");
@@ -230,21 +346,32 @@ fn a_held_change_has_a_pull_request_that_says_why_and_a_person_may_merge_it() {
 
 #[test]
 fn of_a_splits_parts_the_last_to_merge_closes_the_issue_by_a_method_that_the_rules_allow() {
-    let parts =
-        r#"{"outcome": "split", "lanes": {"x": {"run": "touch x"}, "y": {"run": "touch y"}, "z": {"run": "touch z"}}}"#;
-    let (site, github) =
-        site("merge: { method: merge }\nlanes: { a: { issue: 7, land: merge, run: cp $SITE/parts $LANEWAY_RESULT } }");
+    let parts = r#"{"outcome": "split", "lanes": {"x": {"run": "touch x"}, "y": {"run": "touch y"}, "z": {"run": "touch z"}}}"#;
+    let (site, github) = site(
+        "merge: { method: merge }\nlanes: { a: { issue: 7, land: merge, run: cp $SITE/parts $LANEWAY_RESULT } }",
+    );
     site.write("parts", parts);
     github.add_issue(7, "Three things", "", json!({}));
     github.state().is_linear = true;
     site.run("run b.yaml --fleet fleet.yaml --slots 3").exits(0);
-    assert_eq!(site.git("log --format=%b main | grep '#7' | xargs"), "Closes #7 Part of #7 Part of #7");
-    assert_eq!((&github.state().issues[0]["state"], site.git("rev-list --merges main")), (&json!("closed"), "".into()));
+    assert_eq!(
+        site.git("log --format=%b main | grep '#7' | xargs"),
+        "Closes #7 Part of #7 Part of #7"
+    );
+    assert_eq!(
+        (
+            &github.state().issues[0]["state"],
+            site.git("rev-list --merges main")
+        ),
+        (&json!("closed"), "".into())
+    );
 }
 
 #[test]
 fn a_base_that_moves_in_the_moment_before_the_forge_merges_is_verified_at_once_and_reported() {
-    let (site, github) = site("lanes: { a: { land: merge, run: touch a.txt, verify: test ! -e a.txt -o ! -e clash } }");
+    let (site, github) = site(
+        "lanes: { a: { land: merge, run: touch a.txt, verify: test ! -e a.txt -o ! -e clash } }",
+    );
     site.push("other", "touch clash");
     let remote = site.path("remote.git");
     github.meddle(move |asked, reply| {
@@ -260,7 +387,10 @@ fn a_base_that_moves_in_the_moment_before_the_forge_merges_is_verified_at_once_a
         );
         None
     });
-    site.run("run b.yaml --fleet fleet.yaml").exits(0).says("`main` moved just before the merge").says("does not pass");
+    site.run("run b.yaml --fleet fleet.yaml")
+        .exits(0)
+        .says("`main` moved just before the merge")
+        .says("does not pass");
 }
 
 #[test]

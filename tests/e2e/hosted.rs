@@ -19,18 +19,35 @@ fn the_makers_own_clients_work_against_the_stand_ins() {
         ["E2B_API_URL", "E2B_SANDBOX_URL", "DAYTONA_V2_API_URL"]
             .into_iter()
             .for_each(|name| site.set(name, &hosted.url));
-        ["E2B_API_KEY", "DAYTONA_API_KEY"].into_iter().for_each(|name| site.set(name, KEY));
+        ["E2B_API_KEY", "DAYTONA_API_KEY"]
+            .into_iter()
+            .for_each(|name| site.set(name, KEY));
         let python = std::env::var("LANEWAY_PYTHON").expect("LANEWAY_PYTHON has the clients");
-        site.shell(&format!("DAYTONA_SANDBOX_EVENTS=0 {python} {ROOT}/tests/support/clients.py {kind}")).exits(0);
-        assert_eq!((site.read("ran"), hosted.account().sandboxes.len()), ("inside\n".into(), 0), "{kind}");
+        site.shell(&format!(
+            "DAYTONA_SANDBOX_EVENTS=0 {python} {ROOT}/tests/support/clients.py {kind}"
+        ))
+        .exits(0);
+        assert_eq!(
+            (site.read("ran"), hosted.account().sandboxes.len()),
+            ("inside\n".into(), 0),
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn a_quota_or_a_wrong_key_is_a_reason_to_wait_and_sizes_are_passed_on() {
     for (kind, said, sizes) in [
-        ("e2b", "maximum number", [("cpuCount", 3), ("memoryMB", 384)]),
-        ("daytona", "LIMIT_EXCEEDED", [("cpu", 2), ("memory_mib", 300)]),
+        (
+            "e2b",
+            "maximum number",
+            [("cpuCount", 3), ("memoryMB", 384)],
+        ),
+        (
+            "daytona",
+            "LIMIT_EXCEEDED",
+            [("cpu", 2), ("memory_mib", 300)],
+        ),
     ] {
         let cloud = Cloud::new(kind, 1);
         let hosted = cloud.hosted.as_ref().unwrap();
@@ -39,8 +56,12 @@ fn a_quota_or_a_wrong_key_is_a_reason_to_wait_and_sizes_are_passed_on() {
             json!({ "key": { "file": "key" }, "env": { "HOLD": format!("{ROOT}/tests/support/hold.sh") } }),
             json!({ "settings": { "provider_rest": "2s" } }),
         );
-        cloud.submit("b", &alike(5, "place: remote, cpus: 3, memory: 300MiB, run: . $HOLD"));
-        let until_why_says = |words: &str| until(words, || cloud.run("why b").stdout.contains(words));
+        cloud.submit(
+            "b",
+            &alike(5, "place: remote, cpus: 3, memory: 300MiB, run: . $HOLD"),
+        );
+        let until_why_says =
+            |words: &str| until(words, || cloud.run("why b").stdout.contains(words));
         until_why_says("401");
         assert!(!cloud.coordinators[0].stderr().contains("a-wrong-key"));
 
@@ -50,8 +71,17 @@ fn a_quota_or_a_wrong_key_is_a_reason_to_wait_and_sizes_are_passed_on() {
         hosted.account().cannot_search = true;
         hosted.account().quota = None;
         cloud.until_started(5);
-        let asked = hosted.account().sandboxes.values().last().unwrap().asked.clone();
-        sizes.iter().for_each(|(field, size)| assert_eq!(asked[field], *size, "{asked}"));
+        let asked = hosted
+            .account()
+            .sandboxes
+            .values()
+            .last()
+            .unwrap()
+            .asked
+            .clone();
+        sizes
+            .iter()
+            .for_each(|(field, size)| assert_eq!(asked[field], *size, "{asked}"));
         cloud.open_gate();
         cloud.run("wait b").exits(0);
         (0..5).for_each(|lane| assert_eq!(cloud.endings(&format!("b l{lane}")), ["succeeded"]));
@@ -72,5 +102,7 @@ fn a_lane_that_outlives_the_plan_s_longest_sandbox_goes_on_in_another() {
     until_it_prints(&cloud, "b", "begun");
     cloud.run("wait b").exits(0);
     assert_eq!(cloud.endings("b x"), ["lost", "succeeded"]);
-    cloud.run("why b x").says("the longest life that the provider allows");
+    cloud
+        .run("why b x")
+        .says("the longest life that the provider allows");
 }

@@ -1,4 +1,5 @@
-//! `insights`, over batches that have really run. The coordinator's own tests have the rules' worked numbers.
+//! `insights`, over batches that have really run. The coordinator's own tests have the rules'
+//! worked numbers.
 
 use serde_json::json;
 
@@ -20,11 +21,17 @@ fn an_empty_history_gives_zeros_and_wrong_words_are_refused() {
     for insight in ["regressions", "trend", "flaky", "bottlenecks"] {
         let found = site.json(&format!("insights {insight}"));
         assert!(
-            found["window"].as_object().unwrap().values().all(|figure| figure.as_f64() == Some(0.0))
+            found["window"]
+                .as_object()
+                .unwrap()
+                .values()
+                .all(|figure| figure.as_f64() == Some(0.0))
                 && found["tasks"] == json!([]),
             "{found}"
         );
-        site.run(&format!("insights {insight}")).exits(0).says("0 runs in the last");
+        site.run(&format!("insights {insight}"))
+            .exits(0)
+            .says("0 runs in the last");
     }
     site.run("insights flakey").exits(2).says("flaky");
     site.run("insights trend --days 0").exits(2).says("--days");
@@ -42,22 +49,49 @@ fn runs_count_under_their_checkout_s_branch_or_the_one_given_and_skipped_lanes_d
     site.run("run repo/ci.yaml").exits(0);
     site.shell("BROKEN=1 $LANEWAY run other/ci.yaml").exits(1);
     assert_eq!(site.json("insights regressions")["tasks"], json!([]));
-    site.shell("BROKEN=1 $LANEWAY run repo/ci.yaml --branch release").exits(1);
+    site.shell("BROKEN=1 $LANEWAY run repo/ci.yaml --branch release")
+        .exits(1);
     let found = site.json("insights regressions")["tasks"].take();
     assert_eq!(
-        (column(&found, "lane"), &found[0]["branches"], &found[0]["ever_passed"]),
-        (vec!["lint".into()], &json!(["feature", "release"]), &json!(true))
+        (
+            column(&found, "lane"),
+            &found[0]["branches"],
+            &found[0]["ever_passed"]
+        ),
+        (
+            vec!["lint".into()],
+            &json!(["feature", "release"]),
+            &json!(true)
+        )
     );
     site.run("insights regressions").says("feature, release");
-    assert_eq!(site.json("insights regressions --min-branches 3")["tasks"], json!([]));
+    assert_eq!(
+        site.json("insights regressions --min-branches 3")["tasks"],
+        json!([])
+    );
 
     let week = site.json("insights trend")["window"].take();
-    assert_eq!([&week["runs"], &week["failures"], &week["passed_on_retry"], &week["cost_usd"]], [10, 2, 3, 6]);
+    assert_eq!(
+        [
+            &week["runs"],
+            &week["failures"],
+            &week["passed_on_retry"],
+            &week["cost_usd"]
+        ],
+        [10, 2, 3, 6]
+    );
     assert_eq!(site.json("insights trend ci after")["window"]["runs"], 1);
     assert_eq!(site.json("insights trend other")["window"]["runs"], 0);
-    assert_eq!(column(&site.json("insights flaky --limit 1")["tasks"], "lane"), ["shaky"]);
-    site.run("insights flaky").says("passed on a retry in 3 runs");
-    assert_eq!(site.json("insights bottlenecks ci slow")["tasks"][0]["weekly_saving_usd"], 0.75);
+    assert_eq!(
+        column(&site.json("insights flaky --limit 1")["tasks"], "lane"),
+        ["shaky"]
+    );
+    site.run("insights flaky")
+        .says("passed on a retry in 3 runs");
+    assert_eq!(
+        site.json("insights bottlenecks ci slow")["tasks"][0]["weekly_saving_usd"],
+        0.75
+    );
     site.run("insights bottlenecks --days 7").says("$1.50");
 }
 
@@ -69,11 +103,18 @@ fn a_lane_s_base_is_its_branch() {
     for (top, lane) in [("base: main", ""), ("base: main", "base: next,")] {
         site.write(
             "b.yaml",
-            format!("repo: {{ url: {}, {top} }}\n{}", repo.display(), alike(1, &format!("{lane} run: 'false'"))),
+            format!(
+                "repo: {{ url: {}, {top} }}\n{}",
+                repo.display(),
+                alike(1, &format!("{lane} run: 'false'"))
+            ),
         );
         site.run("run b.yaml --branch ignored").exits(1);
     }
-    assert_eq!(site.json("insights regressions")["tasks"][0]["branches"], json!(["main", "next"]));
+    assert_eq!(
+        site.json("insights regressions")["tasks"][0]["branches"],
+        json!(["main", "next"])
+    );
 }
 
 #[test]
@@ -89,11 +130,22 @@ fn folded_and_running_batches_count_once_and_an_owner_sees_only_its_own() {
         .replace("  l0:", "  l0: { runs_on: [] }")
         .replace("  l4999:", "  l4999: { runs_on: [] }");
     fleet.submit("running", &lanes);
-    until("both count", || fleet.json("insights trend")["window"]["runs"] == 5);
-    let as_the_owner =
-        |words: &str| fleet.shell(&format!("LANEWAY_TOKEN=payments-secret $LANEWAY {words} --json")).exits(0).json();
+    until("both count", || {
+        fleet.json("insights trend")["window"]["runs"] == 5
+    });
+    let as_the_owner = |words: &str| {
+        fleet
+            .shell(&format!(
+                "LANEWAY_TOKEN=payments-secret $LANEWAY {words} --json"
+            ))
+            .exits(0)
+            .json()
+    };
     as_the_owner("submit folded.yaml --name own --wait");
-    assert_eq!(column(&as_the_owner("insights bottlenecks")["tasks"], "batch"), ["own"; 3]);
+    assert_eq!(
+        column(&as_the_owner("insights bottlenecks")["tasks"], "batch"),
+        ["own"; 3]
+    );
     assert_eq!(fleet.json("insights trend")["window"]["runs"], 8);
 }
 
@@ -105,7 +157,10 @@ fn history_gives_the_estimates_for_order_reservations_and_plan() {
     assert_eq!(planned()["cost_usd"], 0);
     (0..2).for_each(|_| drop(site.run("run b.yaml --slots 1").exits(0)));
     assert_eq!(site.read("order"), "brief\nlong\nlong\nbrief\n");
-    assert_eq!((&planned()["cost_usd"], &planned()["critical_path"]), (&0.4.into(), &serde_json::json!(["long"])));
+    assert_eq!(
+        (&planned()["cost_usd"], &planned()["critical_path"]),
+        (&0.4.into(), &serde_json::json!(["long"]))
+    );
     site.write("b.yaml", "lanes: { long: { run: . $HOLD } }");
     let _run = site.start("run b.yaml");
     site.until_started(1);

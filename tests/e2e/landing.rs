@@ -1,4 +1,5 @@
-//! Landing on a plain git remote: fenced pushes, merges, conflicts, drift, and a backlog that is fed in again.
+//! Landing on a plain git remote: fenced pushes, merges, conflicts, drift, and a backlog that is
+//! fed in again.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,58 +11,116 @@ use crate::support::http::{self, Reply};
 use crate::support::site::Site;
 use crate::support::{alike, column, until};
 
-const OWN_FILE: &str = "run: 'echo $LANEWAY_LANE >> $SITE/worked; echo $LANEWAY_LANE > $LANEWAY_LANE.txt'";
+const OWN_FILE: &str =
+    "run: 'echo $LANEWAY_LANE >> $SITE/worked; echo $LANEWAY_LANE > $LANEWAY_LANE.txt'";
 const WAIT_FOR_GATE: &str = "until test -e $SITE/gate; do sleep 0.05; done";
 
 /// The lanes that were merged, by the titles of their commits.
 fn merges(site: &Site) -> Vec<String> {
-    site.git("log --first-parent --reverse --grep=Laneway-Attempt --format=%s main").lines().map(String::from).collect()
+    site.git("log --first-parent --reverse --grep=Laneway-Attempt --format=%s main")
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 #[test]
 fn merges_go_one_at_a_time_and_each_is_verified_on_the_base_that_it_joins() {
     let mut fleet = Fleet::on(Site::with_remote(), None, 1, "");
-    ["x", "y"]
-        .iter()
-        .for_each(|name| fleet.add_worker(name, &format!("--slots 4 --active 4 --heavy 4 --state-dir {name}")));
+    ["x", "y"].iter().for_each(|name| {
+        fleet.add_worker(
+            name,
+            &format!("--slots 4 --active 4 --heavy 4 --state-dir {name}"),
+        )
+    });
     let work = "run: 'echo x > $LANEWAY_LANE.txt; . $HOLD', setup: touch from-setup, verify: 'touch from-verify; git rev-parse HEAD^{tree} >> $SITE/verified'";
-    fleet.submit("b", &format!("repo: remote.git\n{}", alike(8, &format!("{work}, land: merge"))));
+    fleet.submit(
+        "b",
+        &format!(
+            "repo: remote.git\n{}",
+            alike(8, &format!("{work}, land: merge"))
+        ),
+    );
     fleet.until_started(8);
     fleet.open_gate();
     let report = fleet.run("wait b --json").exits(0).json();
     assert_eq!(
         (merges(&fleet).len(), fleet.files_of("main")),
-        (8, (0..8).map(|lane| format!("l{lane}.txt")).collect::<Vec<_>>().join(" "))
+        (
+            8,
+            (0..8)
+                .map(|lane| format!("l{lane}.txt"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        )
     );
     let verified = fleet.read("verified");
-    assert!(fleet.git("log --grep=Laneway-Attempt --format=%T main").lines().all(|tree| verified.contains(tree)));
-    assert_eq!(verified.lines().count(), 8 + 7, "with one at a time, none has to start over");
     assert!(
-        column(&report["lanes"], "commit")
-            .iter()
-            .all(|commit| fleet.git("log --first-parent --format=%H main").contains(commit))
+        fleet
+            .git("log --grep=Laneway-Attempt --format=%T main")
+            .lines()
+            .all(|tree| verified.contains(tree))
     );
-    assert_eq!([column(&report["lanes"], "merged"), column(&report["lanes"], "saved")], [["true"; 8], ["null"; 8]]);
-    fleet.run("report b").says("Landed").says("merged into main as");
+    assert_eq!(
+        verified.lines().count(),
+        8 + 7,
+        "with one at a time, none has to start over"
+    );
+    assert!(column(&report["lanes"], "commit").iter().all(|commit| {
+        fleet
+            .git("log --first-parent --format=%H main")
+            .contains(commit)
+    }));
+    assert_eq!(
+        [
+            column(&report["lanes"], "merged"),
+            column(&report["lanes"], "saved")
+        ],
+        [["true"; 8], ["null"; 8]]
+    );
+    fleet
+        .run("report b")
+        .says("Landed")
+        .says("merged into main as");
 }
 
 #[test]
 fn a_turn_to_merge_outlasts_a_failover_and_a_lane_that_waits_for_it_says_so() {
     let mut fleet = Fleet::on(Site::with_remote(), Some(Etcd::start(1)), 2, "");
-    fleet.hook("pre-receive", &format!("grep -q refs/heads/main || exit 0; echo in >> $SITE/merging; {WAIT_FOR_GATE}"));
+    fleet.hook(
+        "pre-receive",
+        &format!("grep -q refs/heads/main || exit 0; echo in >> $SITE/merging; {WAIT_FOR_GATE}"),
+    );
     fleet.add_worker("w", "--slots 2");
-    fleet.submit("b", &format!("repo: remote.git\n{}", alike(2, &format!("{OWN_FILE}, land: merge"))));
+    fleet.submit(
+        "b",
+        &format!(
+            "repo: remote.git\n{}",
+            alike(2, &format!("{OWN_FILE}, land: merge"))
+        ),
+    );
     until("one waits", || {
-        fleet.run("why b").stdout.contains("waits for its turn to merge") && fleet.path("merging").exists()
+        fleet
+            .run("why b")
+            .stdout
+            .contains("waits for its turn to merge")
+            && fleet.path("merging").exists()
     });
     let leader = fleet.leader();
     fleet.coordinators[leader].kill();
     fleet.until_coordinators(1);
-    until("it still waits", || fleet.run("why b").stdout.contains("waits for its turn to merge"));
+    until("it still waits", || {
+        fleet
+            .run("why b")
+            .stdout
+            .contains("waits for its turn to merge")
+    });
     assert_eq!(fleet.read("merging"), "in\n");
     fleet.open_gate();
     fleet.run("wait b").exits(0);
-    assert_eq!((fleet.read("merging"), merges(&fleet).len()), ("in\nin\n".into(), 2));
+    assert_eq!(
+        (fleet.read("merging"), merges(&fleet).len()),
+        ("in\nin\n".into(), 2)
+    );
 }
 
 #[test]
@@ -84,7 +143,15 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
     assert_eq!(
         (site.states("b"), merges(&site)),
         (
-            ["succeeded", "failed", "needs_human", "needs_human", "needs_human"].map(String::from).into(),
+            [
+                "succeeded",
+                "failed",
+                "needs_human",
+                "needs_human",
+                "needs_human"
+            ]
+            .map(String::from)
+            .into(),
             vec!["first".into()]
         )
     );
@@ -95,7 +162,10 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
     );
     site.run("retry b clashes").exits(0);
     site.run("run b.yaml").exits(1);
-    assert_eq!((site.git("show main:shared.txt"), merges(&site).len()), ("both".into(), 2));
+    assert_eq!(
+        (site.git("show main:shared.txt"), merges(&site).len()),
+        ("both".into(), 2)
+    );
 }
 
 #[test]
@@ -119,15 +189,24 @@ fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
     run.finish().exits(1);
     assert_eq!(
         (site.states("b"), site.git("show main:shared.txt")),
-        (vec!["succeeded".into(), "needs_human".into()], "person\nl0".into())
+        (
+            vec!["succeeded".into(), "needs_human".into()],
+            "person\nl0".into()
+        )
     );
-    assert_eq!(site.read("prompts-l1").matches("# A merge conflict").count(), 2);
+    assert_eq!(
+        site.read("prompts-l1")
+            .matches("# A merge conflict")
+            .count(),
+        2
+    );
     site.run("report b")
         .says("in conflict with `main`, in shared.txt")
         .says("laneway retry --message")
         .says("laneway/saved/b-1/l1-1-");
 
-    site.shell("$LANEWAY retry b l1 --message 'take both'").exits(0);
+    site.shell("$LANEWAY retry b l1 --message 'take both'")
+        .exits(0);
     site.run("run b.yaml").exits(0);
     assert_eq!(site.git("show main:shared.txt"), "person\nl0\nl1");
 }
@@ -135,21 +214,44 @@ fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
 #[test]
 fn a_protected_base_is_reported_and_a_retry_lands_the_work_without_doing_it_again() {
     let site = Site::on_a_repo(&alike(1, &format!("{OWN_FILE}, land: merge")));
-    site.hook("update", "test $1 != refs/heads/main || { echo main needs a review; exit 1; }");
-    site.run("run b.yaml").exits(1).says("a hook of the remote declined it").says("main needs a review");
+    site.hook(
+        "update",
+        "test $1 != refs/heads/main || { echo main needs a review; exit 1; }",
+    );
+    site.run("run b.yaml")
+        .exits(1)
+        .says("a hook of the remote declined it")
+        .says("main needs a review");
     assert_eq!(
-        (site.states("b"), site.files_of("main"), site.files_of("laneway/b-1/l0")),
+        (
+            site.states("b"),
+            site.files_of("main"),
+            site.files_of("laneway/b-1/l0")
+        ),
         (vec!["needs_human".into()], "".into(), "l0.txt".into())
     );
     site.hook("update", "");
-    site.run("run b.yaml").exits(2).says("b@1 has landed work").says("--resume").says("--new");
+    site.run("run b.yaml")
+        .exits(2)
+        .says("b@1 has landed work")
+        .says("--resume")
+        .says("--new");
     let batch = site.read("b.yaml");
-    site.write("b.yaml", batch.replace("land: merge", "land: merge, verify: 'false'"));
+    site.write(
+        "b.yaml",
+        batch.replace("land: merge", "land: merge, verify: 'false'"),
+    );
     site.run("run b.yaml --resume").exits(1).says("`verify`");
     site.write("b.yaml", batch);
     site.run("run b.yaml --resume").exits(0);
-    assert_eq!((site.files_of("main"), site.read("worked")), ("l0.txt".into(), "l0\n".into()));
-    site.run("run b.yaml --new").exits(1).says("b@2").says("it made no change");
+    assert_eq!(
+        (site.files_of("main"), site.read("worked")),
+        ("l0.txt".into(), "l0\n".into())
+    );
+    site.run("run b.yaml --new")
+        .exits(1)
+        .says("b@2")
+        .says("it made no change");
 }
 
 #[test]
@@ -157,7 +259,13 @@ fn a_stale_attempt_cannot_overwrite_its_successor_and_nobody_overwrites_a_person
     let mut fleet = Fleet::on(Site::with_remote(), None, 1, "--lease-ttl 2s");
     // The first attempt's push hangs on its way, and outlives its worker.
     fleet.write("slow.sh", format!("test -e $SITE/ran-1 -a ! -e $SITE/ran-2 && touch $SITE/hanging && {WAIT_FOR_GATE}; git receive-pack \"$@\"; test ! -e $SITE/gate || touch $SITE/over"));
-    fleet.write(".gitconfig", format!("[remote \"origin\"]\nreceivepack = sh {}", fleet.path("slow.sh").display()));
+    fleet.write(
+        ".gitconfig",
+        format!(
+            "[remote \"origin\"]\nreceivepack = sh {}",
+            fleet.path("slow.sh").display()
+        ),
+    );
     fleet.add_worker("x", "--state-dir x");
     fleet.submit("b", "repo: remote.git\nlanes: { a: { land: branch, run: 'echo $LANEWAY_ATTEMPT > a.txt; touch $SITE/ran-$LANEWAY_ATTEMPT' } }");
     until("the push hangs", || fleet.path("hanging").exists());
@@ -170,11 +278,17 @@ fn a_stale_attempt_cannot_overwrite_its_successor_and_nobody_overwrites_a_person
     assert_eq!(fleet.git("show laneway/b-1/a:a.txt"), "2");
 
     fleet.hook("update", "test $1 != refs/heads/main");
-    fleet.submit("d", "repo: remote.git\nlanes: { a: { land: merge, run: 'touch a.txt' } }");
+    fleet.submit(
+        "d",
+        "repo: remote.git\nlanes: { a: { land: merge, run: 'touch a.txt' } }",
+    );
     fleet.run("wait d").exits(1);
     fleet.hook("update", "");
     let wait = "touch b.txt $SITE/began; until test -e $SITE/go; do sleep 0.05; done";
-    fleet.write("d.yaml", format!("repo: remote.git\nlanes: {{ a: {{ land: branch, run: '{wait}' }} }}"));
+    fleet.write(
+        "d.yaml",
+        format!("repo: remote.git\nlanes: {{ a: {{ land: branch, run: '{wait}' }} }}"),
+    );
     fleet.run("submit d.yaml --update").exits(0);
     fleet.run("retry d a").exits(0);
     until("it has begun", || fleet.path("began").exists());
@@ -190,9 +304,18 @@ fn a_stale_attempt_cannot_overwrite_its_successor_and_nobody_overwrites_a_person
 #[test]
 fn a_kill_between_the_merge_and_the_result_repeats_nothing() {
     let mut fleet = Fleet::on(Site::with_remote(), None, 1, "--lease-ttl 2s");
-    fleet.hook("post-receive", &format!("grep -q refs/heads/main || exit 0; echo in >> $SITE/merged; {WAIT_FOR_GATE}"));
+    fleet.hook(
+        "post-receive",
+        &format!("grep -q refs/heads/main || exit 0; echo in >> $SITE/merged; {WAIT_FOR_GATE}"),
+    );
     fleet.add_worker("x", "--state-dir x");
-    fleet.submit("b", &format!("repo: remote.git\n{}", alike(1, &format!("{OWN_FILE}, land: merge"))));
+    fleet.submit(
+        "b",
+        &format!(
+            "repo: remote.git\n{}",
+            alike(1, &format!("{OWN_FILE}, land: merge"))
+        ),
+    );
     until("it is merged", || fleet.path("merged").exists());
     fleet.workers[0].kill();
     fleet.open_gate();
@@ -200,9 +323,15 @@ fn a_kill_between_the_merge_and_the_result_repeats_nothing() {
     let lane = fleet.run("wait b --json").exits(0).json()["lanes"][0].take();
     assert_eq!(
         (column(&lane["attempts"], "ending"), &lane["commit"]),
-        (vec!["lost".into(), "succeeded".into()], &json!(fleet.git("rev-parse main")))
+        (
+            vec!["lost".into(), "succeeded".into()],
+            &json!(fleet.git("rev-parse main"))
+        )
     );
-    assert_eq!([fleet.read("worked"), fleet.read("merged")], ["l0\n", "in\n"]);
+    assert_eq!(
+        [fleet.read("worked"), fleet.read("merged")],
+        ["l0\n", "in\n"]
+    );
 }
 
 #[test]
@@ -219,29 +348,57 @@ fn drift_on_a_milestone_parks_the_lanes_that_name_the_package() {
     site.push("milestone/m", "true");
     site.agent_in_a_repo("touch $LANEWAY_LANE.txt");
     let report = site.run("run b.yaml --json").exits(3).json();
-    assert_eq!(column(&report["lanes"], "state"), ["succeeded", "parked", "parked", "succeeded"]);
-    assert_eq!(column(&report["drift"], "package"), ["packages/cart", "packages/pay"]);
-    site.until_reason_says("b cart", "drift", &["packages/cart/big.txt has grown by 30 lines", "laneway resume b@1"]);
-    site.run("report b").says("drift in packages/pay").says("`pair_growth` is 0");
+    assert_eq!(
+        column(&report["lanes"], "state"),
+        ["succeeded", "parked", "parked", "succeeded"]
+    );
+    assert_eq!(
+        column(&report["drift"], "package"),
+        ["packages/cart", "packages/pay"]
+    );
+    site.until_reason_says(
+        "b cart",
+        "drift",
+        &[
+            "packages/cart/big.txt has grown by 30 lines",
+            "laneway resume b@1",
+        ],
+    );
+    site.run("report b")
+        .says("drift in packages/pay")
+        .says("`pair_growth` is 0");
     site.run("resume b").exits(0);
     site.run("run b.yaml").exits(0);
-    assert!(site.files_of("milestone/m").starts_with("cart.txt other.txt") && !site.files_of("main").contains("txt"));
+    assert!(
+        site.files_of("milestone/m")
+            .starts_with("cart.txt other.txt")
+            && !site.files_of("main").contains("txt")
+    );
 }
 
 #[test]
 fn a_fresh_import_each_night_adds_issues_moves_bases_and_repeats_nothing() {
     let mut fleet = Fleet::on(Site::with_remote(), None, 1, "");
     fleet.push("milestone/two", "true");
-    fleet.write("d.yaml", format!("repo: remote.git\n{OWN_FILE}\nland: merge"));
+    fleet.write(
+        "d.yaml",
+        format!("repo: remote.git\n{OWN_FILE}\nland: merge"),
+    );
     let feed = |fleet: &Fleet, issues: Value| {
         fleet.write("i.json", issues.to_string());
         fleet
             .shell("$LANEWAY import github i.json --defaults d.yaml --milestone-branches | $LANEWAY submit - --update")
             .exits(0)
     };
-    feed(&fleet, json!([{ "number": 1 }, { "number": 2, "milestone": { "title": "One" } }, { "number": 3 }]));
-    feed(&fleet, json!([{ "number": 1 }, { "number": 2, "milestone": { "title": "Two" } }]))
-        .says("`3` is no longer in the file");
+    feed(
+        &fleet,
+        json!([{ "number": 1 }, { "number": 2, "milestone": { "title": "One" } }, { "number": 3 }]),
+    );
+    feed(
+        &fleet,
+        json!([{ "number": 1 }, { "number": 2, "milestone": { "title": "Two" } }]),
+    )
+    .says("`3` is no longer in the file");
     fleet.run("cancel backlog 3").exits(0);
     fleet.add_worker("w", "");
     fleet.run("wait backlog").exits(1);
@@ -251,13 +408,19 @@ fn a_fresh_import_each_night_adds_issues_moves_bases_and_repeats_nothing() {
     )
     .says("backlog@1");
     fleet.run("wait backlog").exits(1);
-    assert_eq!([fleet.files_of("main"), fleet.files_of("milestone/two")], ["1.txt 4.txt", "2.txt"]);
+    assert_eq!(
+        [fleet.files_of("main"), fleet.files_of("milestone/two")],
+        ["1.txt 4.txt", "2.txt"]
+    );
     assert_eq!(fleet.read("worked").lines().count(), 3);
 }
 
 #[test]
 fn the_webhook_hears_of_each_end_and_each_parking_even_through_a_failover() {
-    let (heard, is_down) = (Arc::new(Mutex::new(Vec::<Value>::new())), Arc::new(Mutex::new(false)));
+    let (heard, is_down) = (
+        Arc::new(Mutex::new(Vec::<Value>::new())),
+        Arc::new(Mutex::new(false)),
+    );
     let url = http::serve({
         let (heard, is_down) = (heard.clone(), is_down.clone());
         move |request| {
@@ -277,20 +440,34 @@ fn the_webhook_hears_of_each_end_and_each_parking_even_through_a_failover() {
     site.run("set b budget.usd=2").exits(0);
     site.run("run b.yaml").exits(0);
     let told = Value::from(take());
-    assert_eq!([column(&told, "state"), column(&told, "ok")], [["parked", "finished"], ["false", "true"]]);
+    assert_eq!(
+        [column(&told, "state"), column(&told, "ok")],
+        [["parked", "finished"], ["false", "true"]]
+    );
     assert_eq!(
         (&told[0]["parked_for"][0]["code"], &told[1]["text"]),
         (&json!("budget"), &json!("b@1 finished: 2 succeeded; $0.00"))
     );
     *is_down.lock().unwrap() = true;
-    site.write("c.yaml", format!("notify: {url}\n{}", alike(1, "run: 'true'")));
-    site.run("run c.yaml").exits(0).says("gave up on the `notify` webhook: it answered 503");
+    site.write(
+        "c.yaml",
+        format!("notify: {url}\n{}", alike(1, "run: 'true'")),
+    );
+    site.run("run c.yaml")
+        .exits(0)
+        .says("gave up on the `notify` webhook: it answered 503");
     take();
 
     site.set("HOOK", &url);
     let mut fleet = Fleet::on(site, None, 1, "");
-    fleet.write("d.yaml", format!("notify: {{ secret: HOOK }}\n{}", alike(1, "run: 'true'")));
-    fleet.run("submit d.yaml").exits(2).says("`notify` names the secret `HOOK`");
+    fleet.write(
+        "d.yaml",
+        format!("notify: {{ secret: HOOK }}\n{}", alike(1, "run: 'true'")),
+    );
+    fleet
+        .run("submit d.yaml")
+        .exits(2)
+        .says("`notify` names the secret `HOOK`");
     fleet.apply("secrets: { HOOK: { env: HOOK } }");
     fleet.add_worker("w", "");
     fleet.run("submit d.yaml --wait").exits(0);
@@ -300,6 +477,10 @@ fn the_webhook_hears_of_each_end_and_each_parking_even_through_a_failover() {
     *is_down.lock().unwrap() = false;
     fleet.start_coordinator(0, "");
     until("the successor has sent it", || {
-        heard.lock().unwrap().iter().any(|notice| notice["id"] == id && notice["batch"] == "d@1")
+        heard
+            .lock()
+            .unwrap()
+            .iter()
+            .any(|notice| notice["id"] == id && notice["batch"] == "d@1")
     });
 }

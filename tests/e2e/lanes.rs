@@ -24,7 +24,10 @@ lanes:
     );
     fleet.run("wait b").exits(0);
     let text = fleet.read("env");
-    let env: BTreeMap<&str, &str> = text.lines().filter_map(|line| line.split_once('=')).collect();
+    let env: BTreeMap<&str, &str> = text
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .collect();
     let fence = fleet.json("why b look")["attempts"][0]["fence"].to_string();
     let expected = [
         ("BATCH", "b@1"),
@@ -38,9 +41,21 @@ lanes:
     for (name, value) in expected {
         assert_eq!(env[&*format!("LANEWAY_{name}")], value);
     }
-    assert_eq!([env["OF_THE_WORKER"], env["SHARED"], env["OWN"]], ["yes", "default", "mine"]);
-    assert_eq!(env["TRACEPARENT"].split('-').map(str::len).collect::<Vec<_>>(), [2, 32, 16, 2]);
-    assert!(!text.contains("secret") && !text.contains("TOKEN"), "{text}");
+    assert_eq!(
+        [env["OF_THE_WORKER"], env["SHARED"], env["OWN"]],
+        ["yes", "default", "mine"]
+    );
+    assert_eq!(
+        env["TRACEPARENT"]
+            .split('-')
+            .map(str::len)
+            .collect::<Vec<_>>(),
+        [2, 32, 16, 2]
+    );
+    assert!(
+        !text.contains("secret") && !text.contains("TOKEN"),
+        "{text}"
+    );
     assert!(
         env["PWD"].contains("/state/") && !std::path::Path::new(env["PWD"]).join("litter").exists(),
         "a scratch folder, emptied"
@@ -65,7 +80,10 @@ lanes:
 "#,
     );
     let lanes = &site.run("run sub/b.yaml --json").exits(1).json()["lanes"];
-    let missing = format!("its worker has no folder {}", site.path("sub/missing").display());
+    let missing = format!(
+        "its worker has no folder {}",
+        site.path("sub/missing").display()
+    );
     let details = [
         "exit code 1",
         "null",
@@ -78,7 +96,11 @@ lanes:
         "killed by signal 15 (SIGTERM)",
     ];
     assert_eq!(column(lanes, "detail"), details);
-    assert_eq!(column(&lanes[7]["attempts"], "exit_code"), ["127"], "a plain failure, with no relaunch");
+    assert_eq!(
+        column(&lanes[7]["attempts"], "exit_code"),
+        ["127"],
+        "a plain failure, with no relaunch"
+    );
     assert_eq!(lanes[8]["last_output"], "y\n", "SIGPIPE is not ignored");
     assert_eq!(site.files("sub"), ["$HOME; x", "awk", "b.yaml", "bash"]);
     assert!(site.path("parent").exists());
@@ -97,7 +119,13 @@ lanes:
   garbled: { env: { SAY: '{"outcome": "done"}' } }
 "#,
     );
-    site.run("run b.yaml").exits(1).says(r"which \u{1b}[2Jone?").says("is not one of succeeded");
-    assert_eq!(site.states("b"), ["not_needed", "succeeded", "needs_human", "failed"]);
+    site.run("run b.yaml")
+        .exits(1)
+        .says(r"which \u{1b}[2Jone?")
+        .says("is not one of succeeded");
+    assert_eq!(
+        site.states("b"),
+        ["not_needed", "succeeded", "needs_human", "failed"]
+    );
     assert_eq!(site.endings("b garbled"), ["error", "error"]);
 }

@@ -16,7 +16,9 @@ lanes:
 
 pub fn until_more(follower: &Process) {
     let before = follower.stdout().len();
-    until("more of the log has come", || follower.stdout().len() > before + 300_000);
+    until("more of the log has come", || {
+        follower.stdout().len() > before + 300_000
+    });
 }
 
 #[test]
@@ -27,7 +29,11 @@ fn f8_a_stream_that_drops_while_a_lane_prints_leaves_no_hole_and_no_repeat() {
     let mut follower = fleet.start("logs b count -f");
     for round in 0..8 {
         until_more(&follower);
-        if round % 4 == 3 { fleet.start_coordinator(0, "") } else { relay.reset() }
+        if round % 4 == 3 {
+            fleet.start_coordinator(0, "")
+        } else {
+            relay.reset()
+        }
     }
     fleet.open_gate();
     assert!(follower.finish().exits(0).stdout == fleet.read("printed"));
@@ -37,15 +43,23 @@ fn f8_a_stream_that_drops_while_a_lane_prints_leaves_no_hole_and_no_repeat() {
 
 #[test]
 fn a_log_keeps_its_first_and_last_128_mib() {
-    let site = Site::with("b.yaml", "lanes: { loud: { run: seq 100000000 130000000 } }");
+    let site = Site::with(
+        "b.yaml",
+        "lanes: { loud: { run: seq 100000000 130000000 } }",
+    );
     site.run("run b.yaml").exits(0);
     let kept = 128 << 20;
-    let mark =
-        format!("\\n[laneway: {} bytes left out; a log keeps its first and last 128 MiB]\\n", 300_000_010 - 2 * kept);
+    let mark = format!(
+        "\\n[laneway: {} bytes left out; a log keeps its first and last 128 MiB]\\n",
+        300_000_010 - 2 * kept
+    );
     let expected = format!(
         "{{ seq 100000000 130000000 | head -c {kept}; printf '{mark}'; seq 100000000 130000000 | tail -c {kept}; }} | cksum"
     );
-    assert_eq!(site.shell("$LANEWAY logs b loud | cksum").stdout, site.shell(&expected).stdout);
+    assert_eq!(
+        site.shell("$LANEWAY logs b loud | cksum").stdout,
+        site.shell(&expected).stdout
+    );
     assert!(site.files("state/blobs/batches").len() <= 257);
 }
 
@@ -58,8 +72,15 @@ fn following_goes_on_through_a_retry_and_bytes_stay_bytes_except_on_a_terminal()
     fleet.add_worker("w", "");
     follower.until_it_says("1 ");
     fleet.open_gate();
-    assert_eq!(follower.finish().exits(0).stdout, "1 \u{fffd}\x1b]0;title\x07\n2 \u{fffd}\x1b]0;title\x07\n");
-    fleet.shell("$LANEWAY logs b a | od -An -tx1").says("32 20 ff 1b");
-    fleet.shell("script -qec '$LANEWAY logs b a' /dev/null").says(r"\u{1b}]0;title\u{7}");
+    assert_eq!(
+        follower.finish().exits(0).stdout,
+        "1 \u{fffd}\x1b]0;title\x07\n2 \u{fffd}\x1b]0;title\x07\n"
+    );
+    fleet
+        .shell("$LANEWAY logs b a | od -An -tx1")
+        .says("32 20 ff 1b");
+    fleet
+        .shell("script -qec '$LANEWAY logs b a' /dev/null")
+        .says(r"\u{1b}]0;title\u{7}");
     assert_eq!(fleet.json("logs b a")["attempt"], 2);
 }

@@ -1,4 +1,5 @@
-//! End-to-end tests: the real binary, real etcd, real signals. Those marked `ignore` run under `tests/run --all`.
+//! End-to-end tests: the real binary, real etcd, real signals. Those marked `ignore` run under
+//! `tests/run --all`.
 
 #[path = "../support/mod.rs"]
 mod support;

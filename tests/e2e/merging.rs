@@ -1,4 +1,5 @@
-//! Applying a change to its base: the methods, a base that is rewritten, and what goes along with a change.
+//! Applying a change to its base: the methods, a base that is rewritten, and what goes along with a
+//! change.
 
 use serde_json::json;
 
@@ -12,8 +13,10 @@ const COMMITS: &str = "for n in 1 2; do echo $n > a.txt; git add .; git commit -
 
 /// The person commits this in `checkout`, and does not push it yet.
 fn prepare(site: &Site, script: &str) {
-    let commit = "git add -A && git -c user.name=Person -c user.email=p@example.com commit -qm Person";
-    site.shell(&format!("cd checkout && {script} && {commit}")).exits(0);
+    let commit =
+        "git add -A && git -c user.name=Person -c user.email=p@example.com commit -qm Person";
+    site.shell(&format!("cd checkout && {script} && {commit}"))
+        .exits(0);
 }
 
 #[test]
@@ -34,11 +37,21 @@ fn each_method_lands_on_a_moved_base_with_no_catch_up_merge_and_the_branch_is_de
         let log = site.git(&format!("log --topo-order --format='%s %p' {start}..main"));
         let log: Vec<_> = log
             .lines()
-            .map(|line| format!("{}:{}", line.split(' ').next().unwrap(), line.split(' ').count() - 1))
+            .map(|line| {
+                format!(
+                    "{}:{}",
+                    line.split(' ').next().unwrap(),
+                    line.split(' ').count() - 1
+                )
+            })
             .collect();
         assert_eq!(
             (log.join(" "), site.files_of("main"), site.branches()),
-            (history.into(), "a.txt person.txt".into(), vec!["main".into()]),
+            (
+                history.into(),
+                "a.txt person.txt".into(),
+                vec!["main".into()]
+            ),
             "{method}"
         );
         assert_eq!(lanes["a"]["change"]["files"], 1);
@@ -52,10 +65,16 @@ fn work_that_merges_another_branch_lands_by_merge_and_a_forbidden_method_gives_w
     let merge = "git merge -q --no-ff --no-edit origin/release";
     site.hook("update", "test $1 != refs/heads/main || test -z \"$(git rev-list --merges $2..$3)\" || { echo This branch must not contain merge commits.; exit 1; }");
     let lanes = site.land(&format!("merge: {{ method: merge }}\ndefaults: {{ land: merge }}\nlanes: {{ plain: {{ run: touch a.txt }}, joins: {{ run: {merge} }} }}"));
-    ended(&lanes["joins"], "needs_human", "merges another branch, which takes a merge commit");
+    ended(
+        &lanes["joins"],
+        "needs_human",
+        "merges another branch, which takes a merge commit",
+    );
     assert_eq!(site.git("log -1 --format=%s main"), "plain");
     site.hook("update", "");
-    site.land(&format!("lanes: {{ joins: {{ land: merge, run: {merge} }} }}"));
+    site.land(&format!(
+        "lanes: {{ joins: {{ land: merge, run: {merge} }} }}"
+    ));
     site.git("merge-base --is-ancestor release main");
 }
 
@@ -63,7 +82,11 @@ fn work_that_merges_another_branch_lands_by_merge_and_a_forbidden_method_gives_w
 fn a_commit_that_a_force_push_has_removed_comes_back_on_no_branch() {
     let works = [
         ("merge", "merge", "true"),
-        ("merge", "rebase", "git pull -q --no-rebase --no-edit origin main"),
+        (
+            "merge",
+            "rebase",
+            "git pull -q --no-rebase --no-edit origin main",
+        ),
         ("branch", "squash", "true"),
         ("merge", "squash", "false"),
     ];
@@ -76,12 +99,19 @@ fn a_commit_that_a_force_push_has_removed_comes_back_on_no_branch() {
             "merge: {{ method: {method} }}\nlanes: {{ a: {{ land: {land}, run: '{COMMITS}; {PUSH}; {then}' }} }}"
         ));
         assert_eq!(
-            [site.git(&format!("branch --contains {removed}")), site.git("log --all --format=%s -- leaked.txt")],
+            [
+                site.git(&format!("branch --contains {removed}")),
+                site.git("log --all --format=%s -- leaked.txt")
+            ],
             ["", ""]
         );
         let saved = lanes["a"]["saved"]["branch"].as_str();
         assert_eq!(
-            site.files_of(saved.unwrap_or(if land == "merge" { "main" } else { "laneway/b-1/a" })),
+            site.files_of(saved.unwrap_or(if land == "merge" {
+                "main"
+            } else {
+                "laneway/b-1/a"
+            })),
             "a.txt other.txt"
         );
     }
@@ -101,7 +131,9 @@ fn a_base_that_is_wound_back_during_the_last_check_stays_wound_back() {
     site.push("main", "touch leaked.txt");
     prepare(&site, "touch person.txt");
     let rewind = "test ! -e person.txt -o ! -e leaked.txt || git -C $SITE/remote.git update-ref refs/heads/main main~2";
-    site.land(&format!("lanes: {{ b: {{ land: merge, run: 'touch b.txt; {PUSH}', verify: '{rewind}' }} }}"));
+    site.land(&format!(
+        "lanes: {{ b: {{ land: merge, run: 'touch b.txt; {PUSH}', verify: '{rewind}' }} }}"
+    ));
     assert_eq!(site.files_of("main"), "a.txt b.txt");
 }
 
@@ -121,7 +153,11 @@ lanes:
     );
     site.run("run b.yaml --slots 2 --active 2").exits(0);
     assert_eq!(
-        [site.files_of("main"), site.git("show main:one.txt"), site.git("rev-list --count main")],
+        [
+            site.files_of("main"),
+            site.git("show main:one.txt"),
+            site.git("rev-list --count main")
+        ],
         ["one.txt", "2", "3"]
     );
     assert_eq!(site.branches(), ["laneway/b-1/below", "main"]);
@@ -131,19 +167,32 @@ lanes:
 fn a_branch_that_someone_has_pushed_to_since_is_not_deleted() {
     let site = Site::with_remote();
     let push = "git update-ref refs/heads/laneway/b-1/a $(git -c user.name=P -c user.email=p@b commit-tree -m More -p laneway/b-1/a main^{tree})";
-    site.hook("post-receive", &format!("grep -q refs/heads/main || exit 0; {push}"));
+    site.hook(
+        "post-receive",
+        &format!("grep -q refs/heads/main || exit 0; {push}"),
+    );
     site.land("lanes: { a: { land: merge, run: touch a.txt } }");
-    assert_eq!((site.files_of("main"), site.git("log -1 --format=%s laneway/b-1/a")), ("a.txt".into(), "More".into()));
+    assert_eq!(
+        (
+            site.files_of("main"),
+            site.git("log -1 --format=%s laneway/b-1/a")
+        ),
+        ("a.txt".into(), "More".into())
+    );
 }
 
 #[test]
 fn a_lane_that_is_cancelled_while_its_merge_goes_through_is_merged() {
-    // The first hook holds up the merge itself, and the second only the answer, for longer than the lane waits for it.
+    // The first hook holds up the merge itself, and the second only the answer, for longer than the
+    // lane waits for it.
     for (hook, until_file) in [("pre-receive", "gate"), ("post-receive", "never")] {
         let mut fleet = Fleet::on(Site::with_remote(), None, 1, "");
         fleet.hook(hook, &format!("grep -q refs/heads/main || exit 0; touch $SITE/merging; until test -e $SITE/{until_file}; do sleep 0.05; done"));
         fleet.add_worker("w", "");
-        fleet.submit("b", "repo: remote.git\nlanes: { a: { land: merge, run: touch a.txt } }");
+        fleet.submit(
+            "b",
+            "repo: remote.git\nlanes: { a: { land: merge, run: touch a.txt } }",
+        );
         until("it merges", || fleet.path("merging").exists());
         fleet.run("cancel b a").exits(0);
         fleet.open_gate();
@@ -158,21 +207,30 @@ fn a_lane_that_is_cancelled_while_its_merge_goes_through_is_merged() {
 #[test]
 fn a_merge_is_not_repeated_after_a_restore() {
     let mut fleet = Fleet::on(Site::with_remote(), None, 1, "");
-    fleet.submit("b", "repo: remote.git\nlanes: { a: { land: merge, run: echo once >> a.txt } }");
+    fleet.submit(
+        "b",
+        "repo: remote.git\nlanes: { a: { land: merge, run: echo once >> a.txt } }",
+    );
     fleet.run("backup fleet.backup").exits(0);
     fleet.add_worker("w", "");
     fleet.run("wait b").exits(0);
     fleet.push("main", "touch later.txt");
     fleet.coordinators[0].kill();
-    fleet.shell("LANEWAY_COORDINATOR= $LANEWAY restore fleet.backup --state-dir restored").exits(0);
+    fleet
+        .shell("LANEWAY_COORDINATOR= $LANEWAY restore fleet.backup --state-dir restored")
+        .exits(0);
     fleet.start_coordinator(0, "--state-dir restored");
     let lane = fleet.lanes_after("wait b")["a"].take();
-    assert_eq!((&lane["commit"], &lane["change"]["additions"]), (&json!(fleet.git("rev-parse main~")), &json!(1)));
+    assert_eq!(
+        (&lane["commit"], &lane["change"]["additions"]),
+        (&json!(fleet.git("rev-parse main~")), &json!(1))
+    );
     assert_eq!(fleet.git("show main:a.txt"), "once");
 }
 
 #[test]
-fn a_removed_commit_comes_back_neither_by_a_dependency_nor_by_a_merged_branch_nor_by_the_works_own_rebase() {
+fn a_removed_commit_comes_back_neither_by_a_dependency_nor_by_a_merged_branch_nor_by_the_works_own_rebase()
+ {
     let stacked = format!(
         "p: {{ land: branch, run: touch p }}, c: {{ needs: p, run: 'touch c; {PUSH}' }}, e: {{ needs: [p, c], run: touch e }}"
     );
@@ -187,20 +245,31 @@ fn a_removed_commit_comes_back_neither_by_a_dependency_nor_by_a_merged_branch_no
         site.push("main", "echo leaked > leaked.txt");
         let removed = site.git("rev-parse main");
         prepare(&site, "touch side.txt");
-        site.shell("git -C checkout push -q origin HEAD:refs/heads/side").exits(0);
+        site.shell("git -C checkout push -q origin HEAD:refs/heads/side")
+            .exits(0);
         prepare(&site, "git reset -q --hard HEAD~2 && touch other.txt");
-        site.land(&format!("merge: {{ method: {method} }}\ndefaults: {{ land: merge }}\nlanes: {{ {lanes} }}"));
+        site.land(&format!(
+            "merge: {{ method: {method} }}\ndefaults: {{ land: merge }}\nlanes: {{ {lanes} }}"
+        ));
         assert_eq!(site.files_of("main"), files, "{method}");
         assert!(!site.git("rev-list main").contains(&removed), "{method}");
-        assert_eq!(site.git(&format!("rev-list --count --merges {start}..main")), merges, "{method}");
+        assert_eq!(
+            site.git(&format!("rev-list --count --merges {start}..main")),
+            merges,
+            "{method}"
+        );
     }
 
     // The base has the commit only while the lane works.
     let site = Site::with_remote();
     prepare(&site, "echo leaked > leaked.txt");
-    let (sync, remove) = ("git fetch -q; git rebase -q origin/main", "git -C $SITE/checkout reset -q --hard HEAD~");
+    let (sync, remove) = (
+        "git fetch -q; git rebase -q origin/main",
+        "git -C $SITE/checkout reset -q --hard HEAD~",
+    );
     let other = "touch $SITE/checkout/other.txt; git -C $SITE/checkout add .; git -C $SITE/checkout -c user.name=P -c user.email=p@example.com commit -qm Other";
-    let run = format!("{COMMITS}; {PUSH}; {sync}; {remove}; {other}; {PUSH}; {sync}; test -e leaked.txt");
+    let run =
+        format!("{COMMITS}; {PUSH}; {sync}; {remove}; {other}; {PUSH}; {sync}; test -e leaked.txt");
     site.land(&format!("lanes: {{ a: {{ land: merge, run: '{run}' }} }}"));
     assert_eq!(site.files_of("main"), "a.txt other.txt");
 }

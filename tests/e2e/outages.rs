@@ -13,10 +13,13 @@ use crate::support::{free_address, holding, until};
 
 const LEASE: Duration = Duration::from_secs(2);
 
-/// The outage lasts several lease times, and longer than the lanes' timeout, to which frozen time does not count.
+/// The outage lasts several lease times, and longer than the lanes' timeout, to which frozen time
+/// does not count.
 fn survive(members: usize, begin: impl Fn(&mut Fleet), end: impl Fn(&mut Fleet)) {
     let mut fleet = Fleet::new(Store::Etcd(members), 2, "--lease-ttl 2s --leader-ttl 2s");
-    ["w1", "w2"].iter().for_each(|name| fleet.add_worker(name, "--slots 2"));
+    ["w1", "w2"]
+        .iter()
+        .for_each(|name| fleet.add_worker(name, "--slots 2"));
     fleet.write("b.yaml", holding(6));
     let mut submit = fleet.start("submit b.yaml --wait --timeout 8s");
     fleet.until_started(4);
@@ -26,7 +29,13 @@ fn survive(members: usize, begin: impl Fn(&mut Fleet), end: impl Fn(&mut Fleet))
     fleet.open_gate();
     std::thread::sleep(LEASE * 4);
     assert_eq!(fleet.read("record"), frozen);
-    assert!(fleet.record().starts().iter().all(|start| is_alive(start.pid)));
+    assert!(
+        fleet
+            .record()
+            .starts()
+            .iter()
+            .all(|start| is_alive(start.pid))
+    );
     end(&mut fleet);
     submit.finish().exits(0);
     fleet.record().assert_each_ran_once(6);
@@ -34,19 +43,31 @@ fn survive(members: usize, begin: impl Fn(&mut Fleet), end: impl Fn(&mut Fleet))
 
 #[test]
 fn with_every_coordinator_down_no_lane_is_lost_or_started_again() {
-    survive(1, |fleet| fleet.coordinators.iter_mut().for_each(|it| it.kill()), |fleet| fleet.start_coordinator(1, ""));
+    survive(
+        1,
+        |fleet| fleet.coordinators.iter_mut().for_each(|it| it.kill()),
+        |fleet| fleet.start_coordinator(1, ""),
+    );
 }
 
 #[test]
 fn with_etcd_down_no_lane_is_lost_or_started_again() {
     let restart = |fleet: &mut Fleet| (0..3).for_each(|member| fleet.etcd().restart(member));
-    survive(3, |fleet| fleet.etcd().members.iter_mut().for_each(|it| it.kill()), restart);
+    survive(
+        3,
+        |fleet| fleet.etcd().members.iter_mut().for_each(|it| it.kill()),
+        restart,
+    );
 }
 
 #[test]
 fn f4_etcd_stalls_and_all_its_leases_end_at_once_and_no_lane_is_killed_or_run_again() {
     let resume = |fleet: &mut Fleet| {
-        fleet.etcd().members.iter().for_each(|member| member.signal(Signal::CONT));
+        fleet
+            .etcd()
+            .members
+            .iter()
+            .for_each(|member| member.signal(Signal::CONT));
         // A stall need not end the leases by itself, since a new etcd leader extends them.
         fleet.etcd().call(async |etcd| {
             while etcd.get("up", None).await.is_err() {}
@@ -56,7 +77,17 @@ fn f4_etcd_stalls_and_all_its_leases_end_at_once_and_no_lane_is_killed_or_run_ag
             Ok(())
         });
     };
-    survive(3, |fleet| fleet.etcd().members.iter().for_each(|member| member.signal(Signal::STOP)), resume);
+    survive(
+        3,
+        |fleet| {
+            fleet
+                .etcd()
+                .members
+                .iter()
+                .for_each(|member| member.signal(Signal::STOP))
+        },
+        resume,
+    );
 }
 
 fn small_etcd(flags: &str) -> Fleet {
@@ -80,20 +111,38 @@ fn small_etcd(flags: &str) -> Fleet {
 #[test]
 fn f5_on_a_full_etcd_running_lanes_finish_submit_is_refused_and_all_recovers() {
     let mut fleet = small_etcd("");
-    assert_eq!(fleet.run("submit more.yaml --json").exits(4).says("quota").json()["error"]["code"], "store_full");
+    assert_eq!(
+        fleet
+            .run("submit more.yaml --json")
+            .exits(4)
+            .says("quota")
+            .json()["error"]["code"],
+        "store_full"
+    );
     fleet.coordinators[0].until_it_says("over 80% of its quota");
     assert!(fleet.until_reason("b l2", "queued").contains("full"));
     let beats = fleet.record().0.len();
-    until("the lanes have run on for more than a lease", || fleet.record().0.len() > beats + 100);
+    until("the lanes have run on for more than a lease", || {
+        fleet.record().0.len() > beats + 100
+    });
     fleet.open_gate();
-    until("they have finished", || fleet.read("record").matches("end ").count() == 2);
+    until("they have finished", || {
+        fleet.read("record").matches("end ").count() == 2
+    });
     fleet.etcd().call(async |etcd| {
         let revision = etcd.status().await?.header().unwrap().revision();
-        etcd.compact(revision, Some(CompactionOptions::new().with_physical())).await?;
+        etcd.compact(revision, Some(CompactionOptions::new().with_physical()))
+            .await?;
         etcd.defragment().await?;
         let mut options = AlarmOptions::new();
-        options.with_member(etcd.alarm(AlarmAction::Get, AlarmType::Nospace, None).await?.alarms()[0].member_id());
-        etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await
+        options.with_member(
+            etcd.alarm(AlarmAction::Get, AlarmType::Nospace, None)
+                .await?
+                .alarms()[0]
+                .member_id(),
+        );
+        etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options))
+            .await
     });
     fleet.run("wait b").exits(0);
     assert_eq!(fleet.json("submit more.yaml --wait")["batch"], "more@1");

@@ -4,7 +4,9 @@ use crate::support::fleet::{Fleet, Store};
 
 fn two_machines() -> Fleet {
     let mut fleet = Fleet::new(Store::Embedded, 2, "");
-    ["a", "b"].into_iter().for_each(|name| fleet.add_worker(name, &format!("--label {name}=1 --state-dir {name}")));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| fleet.add_worker(name, &format!("--label {name}=1 --state-dir {name}")));
     fleet
 }
 
@@ -39,9 +41,15 @@ fn a_link_that_leaves_the_workspace_is_refused_and_lost_outputs_are_an_error() {
                 "lanes: {{ sly: {{ outputs: link, run: ln -s {target} link }}, next: {{ needs: sly, run: 'true' }} }}"
             ),
         );
-        fleet.run("submit b.yaml --wait").exits(1).says("which may leave the workspace");
+        fleet
+            .run("submit b.yaml --wait")
+            .exits(1)
+            .says("which may leave the workspace");
     }
     let lose = "'for blob in $SITE/state/blobs/batches/*/outputs/*; do echo > $blob; done'";
     fleet.submit("c", &format!("lanes: {{ make: {{ outputs: f, run: echo x > f }}, lose: {{ needs: make, run: {lose} }}, use: {{ needs: [make, lose], run: 'true' }} }}"));
-    fleet.run("wait c").exits(1).says("cannot get the outputs of `make`: the blob store has lost or damaged them");
+    fleet
+        .run("wait c")
+        .exits(1)
+        .says("cannot get the outputs of `make`: the blob store has lost or damaged them");
 }

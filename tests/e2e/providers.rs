@@ -44,16 +44,26 @@ pub fn remote(script: &str) -> Value {
 }
 
 pub fn until_it_prints(cloud: &Cloud, batch: &str, words: &str) {
-    until(&format!("{batch} prints {words}"), || cloud.run(&format!("logs {batch} x")).stdout.contains(words));
+    until(&format!("{batch} prints {words}"), || {
+        cloud.run(&format!("logs {batch} x")).stdout.contains(words)
+    });
 }
 
 fn nothing_is_left(kind: &'static str) {
     let mut cloud = Cloud::new(kind, 2);
     cloud.configure(json!({}), json!({ "settings": { "sandbox_doubt": "5s" } }));
-    for (batch, tap) in [("before", "late"), ("during", "unheard"), ("after", ""), ("unanswered", "lost")] {
+    for (batch, tap) in [
+        ("before", "late"),
+        ("during", "unheard"),
+        ("after", ""),
+        ("unanswered", "lost"),
+    ] {
         let mut gate = cloud.gate();
         cloud.write("tap", tap);
-        cloud.submit(batch, &remote(&format!("echo begun; {}; echo ended", gate.wait())).to_string());
+        cloud.submit(
+            batch,
+            &remote(&format!("echo begun; {}; echo ended", gate.wait())).to_string(),
+        );
         match tap {
             "" => until_it_prints(&cloud, batch, "begun"),
             _ => until("the tap has its call", || cloud.path("tapped").exists()),
@@ -68,9 +78,16 @@ fn nothing_is_left(kind: &'static str) {
         cloud.until_coordinators(2);
         gate.open();
         let report = cloud.json(&format!("wait {batch}"));
-        assert_eq!(column(&report["lanes"][0]["attempts"], "ending"), ["succeeded"], "{batch}: {report}");
+        assert_eq!(
+            column(&report["lanes"][0]["attempts"], "ending"),
+            ["succeeded"],
+            "{batch}: {report}"
+        );
         assert_eq!(column(&report["lanes"][0]["attempts"], "where"), ["remote"]);
-        assert_eq!(cloud.run(&format!("logs {batch} x")).stdout, "begun\nended\n");
+        assert_eq!(
+            cloud.run(&format!("logs {batch} x")).stdout,
+            "begun\nended\n"
+        );
         cloud.until_none_is_left();
     }
 }
@@ -82,20 +99,37 @@ fn it_ends_by_itself(kind: &'static str) {
     let secrets = "{ env; cat /proc/$PPID/environ; } | grep -ac '[-]secret' || true";
     cloud.submit(
         "b",
-        &remote(&format!("{secrets}; env | grep -c '=sandbox[.]' || true; sleep 17; echo outlived; sleep 900"))
-            .to_string(),
+        &remote(&format!(
+            "{secrets}; env | grep -c '=sandbox[.]' || true; sleep 17; echo outlived; sleep 900"
+        ))
+        .to_string(),
     );
     until_it_prints(&cloud, "b", "0\n0\n");
 
-    let (name, token) = (column(&cloud.json("sandboxes"), "name").remove(0), cloud.token());
-    let with_the_token =
-        |words: &str| cloud.shell(&format!("LANEWAY_TOKEN={token} LANEWAY_WORKER_TOKEN={token} $LANEWAY {words}"));
-    with_the_token(&format!("worker --name {name}")).exits(4).says("has been used by another worker");
-    with_the_token("worker --name other").exits(4).says("another sandbox");
-    with_the_token("status").exits(4).says("the token of a sandbox");
+    let (name, token) = (
+        column(&cloud.json("sandboxes"), "name").remove(0),
+        cloud.token(),
+    );
+    let with_the_token = |words: &str| {
+        cloud.shell(&format!(
+            "LANEWAY_TOKEN={token} LANEWAY_WORKER_TOKEN={token} $LANEWAY {words}"
+        ))
+    };
+    with_the_token(&format!("worker --name {name}"))
+        .exits(4)
+        .says("has been used by another worker");
+    with_the_token("worker --name other")
+        .exits(4)
+        .says("another sandbox");
+    with_the_token("status")
+        .exits(4)
+        .says("the token of a sandbox");
 
     until_it_prints(&cloud, "b", "outlived");
-    assert_eq!((cloud.endings("b x").len(), cloud.ours().contains(&true)), (1, true));
+    assert_eq!(
+        (cloud.endings("b x").len(), cloud.ours().contains(&true)),
+        (1, true)
+    );
     cloud.fleet.coordinators[0].kill();
     until("the sandbox has ended", || !cloud.ours().contains(&true));
 }
@@ -108,14 +142,29 @@ fn the_cap_holds(kind: &'static str) {
     (batch["budget"], batch["remote"]) = (json!({ "sandbox_minutes": 0.4 }), json!({ "max": 1 }));
     cloud.submit("b", &batch.to_string());
     let report = cloud.run("wait b --json").exits(3).json();
-    let (minutes, seconds) =
-        (report["sandbox_minutes"].as_f64().unwrap(), cloud.run("logs b x").stdout.matches("second").count());
-    assert!((0.3..=0.4).contains(&minutes) && (1..=24).contains(&seconds), "{seconds} s, {report}");
-    assert!((300_000..=400_000).contains(&micro_dollars(&report["lanes"][0]["sandbox_usd"])), "{report}");
-    cloud.until_reason_says("b x", "budget", &["`budget.sandbox_minutes`", "laneway set b"]);
+    let (minutes, seconds) = (
+        report["sandbox_minutes"].as_f64().unwrap(),
+        cloud.run("logs b x").stdout.matches("second").count(),
+    );
+    assert!(
+        (0.3..=0.4).contains(&minutes) && (1..=24).contains(&seconds),
+        "{seconds} s, {report}"
+    );
+    assert!(
+        (300_000..=400_000).contains(&micro_dollars(&report["lanes"][0]["sandbox_usd"])),
+        "{report}"
+    );
+    cloud.until_reason_says(
+        "b x",
+        "budget",
+        &["`budget.sandbox_minutes`", "laneway set b"],
+    );
     cloud.until_none_is_left();
 
     cloud.run("set b budget.sandbox_minutes=10").exits(0);
-    cloud.run("wait b").exits(0).says("came to the end of `budget.sandbox_minutes`");
+    cloud
+        .run("wait b")
+        .exits(0)
+        .says("came to the end of `budget.sandbox_minutes`");
     assert_eq!(cloud.endings("b x"), ["stopped", "succeeded"]);
 }

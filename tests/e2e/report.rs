@@ -31,8 +31,14 @@ lanes:
     );
     site.write("fleet.yaml", "accounts: { team: { kind: api } }");
     site.write("good.says", r#"{"cost_usd": 1.25, "pr": 12}"#);
-    site.write("asks.says", r#"{"outcome": "needs_human", "detail": "Which currency?"}"#);
-    site.fake_agent("claude", "grep -q 'YOUR ANSWER' || cat $SITE/asks.says > $LANEWAY_RESULT; replay ok");
+    site.write(
+        "asks.says",
+        r#"{"outcome": "needs_human", "detail": "Which currency?"}"#,
+    );
+    site.fake_agent(
+        "claude",
+        "grep -q 'YOUR ANSWER' || cat $SITE/asks.says > $LANEWAY_RESULT; replay ok",
+    );
     site.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token");
     site.run("run b.yaml --fleet fleet.yaml").exits(1);
     site
@@ -42,24 +48,43 @@ lanes:
 fn hostile() -> Site {
     let site = Site::new();
     let lane = |(n, text): (usize, &str)| {
-        site.write(&format!("l{n}"), json!({ "outcome": "failed", "detail": text }).to_string());
+        site.write(
+            &format!("l{n}"),
+            json!({ "outcome": "failed", "detail": text }).to_string(),
+        );
         site.write(&format!("l{n}.out"), format!("```\n{text}"));
-        (format!("l{n}"), json!({ "title": text, "run": "cat $LANEWAY_LANE.out; cp $LANEWAY_LANE $LANEWAY_RESULT" }))
+        (
+            format!("l{n}"),
+            json!({ "title": text, "run": "cat $LANEWAY_LANE.out; cp $LANEWAY_LANE $LANEWAY_RESULT" }),
+        )
     };
     let lanes: serde_json::Map<_, _> = HOSTILE.into_iter().enumerate().map(lane).collect();
-    site.write("b.json", json!({ "lanes": lanes }).to_string().replace('\u{ffff}', "\\uffff"));
+    site.write(
+        "b.json",
+        json!({ "lanes": lanes })
+            .to_string()
+            .replace('\u{ffff}', "\\uffff"),
+    );
     site.run("run b.json").exits(1);
     site
 }
 
 fn report(site: &Site, format: &str) -> String {
-    let text = site.run(&format!("report b --format {format}")).exits(0).stdout;
-    assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+    let text = site
+        .run(&format!("report b --format {format}"))
+        .exits(0)
+        .stdout;
+    assert!(
+        !text.contains(|c: char| c.is_control() && c != '\n'),
+        "{text:?}"
+    );
     text
 }
 
 fn rows(csv: &str) -> Vec<Vec<String>> {
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(csv.as_bytes());
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .from_reader(csv.as_bytes());
     reader.deserialize().map(Result::unwrap).collect()
 }
 
@@ -69,7 +94,9 @@ fn elements(xml: &str) -> Vec<String> {
     loop {
         match reader.read_event().unwrap() {
             Xml::Start(element) | Xml::Empty(element) => {
-                element.attributes().for_each(|attribute| _ = attribute.unwrap());
+                element
+                    .attributes()
+                    .for_each(|attribute| _ = attribute.unwrap());
                 elements.push(String::from_utf8(element.to_vec()).unwrap());
             }
             Xml::Eof => return elements,
@@ -80,7 +107,11 @@ fn elements(xml: &str) -> Vec<String> {
 
 #[track_caller]
 fn assert_in_order(text: &str, words: &[&str]) {
-    words.iter().fold(text, |rest, word| rest.split_once(word).unwrap_or_else(|| panic!("no {word:?} in {rest}")).1);
+    words.iter().fold(text, |rest, word| {
+        rest.split_once(word)
+            .unwrap_or_else(|| panic!("no {word:?} in {rest}"))
+            .1
+    });
 }
 
 #[test]
@@ -104,12 +135,20 @@ fn what_needs_a_person_comes_first_and_its_commands_work() {
         "Time, summed over the lanes",
         "verify",
     ];
-    ["table", "markdown", "html"].iter().for_each(|format| assert_in_order(&report(&site, format), &order));
+    ["table", "markdown", "html"]
+        .iter()
+        .for_each(|format| assert_in_order(&report(&site, format), &order));
 
     site.write("mended", "");
     let table = report(&site, "table");
-    for command in table.lines().filter_map(|line| line.trim().strip_prefix("to go on:")) {
-        site.shell(&format!("laneway() {{ {} \"$@\"; }}; {command}", env!("CARGO_BIN_EXE_laneway")));
+    for command in table
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("to go on:"))
+    {
+        site.shell(&format!(
+            "laneway() {{ {} \"$@\"; }}; {command}",
+            env!("CARGO_BIN_EXE_laneway")
+        ));
     }
     assert_eq!(site.states("b@1"), ["succeeded"; 4]);
     assert!(!report(&site, "table").contains("Needs a person"));
@@ -125,7 +164,10 @@ fn csv_has_a_row_and_junit_a_case_for_each_lane() {
     );
     assert_eq!(rows[1][..4], ["b@1", "good", "Add refunds", "succeeded"]);
     assert_eq!(rows[1][7..14], ["team", "1.25", "0.00", "12", "", "", ""]);
-    assert_eq!((rows.len(), &*rows[3][3], &*rows[3][5]), (5, "skipped", "0"));
+    assert_eq!(
+        (rows.len(), &*rows[3][3], &*rows[3][5]),
+        (5, "skipped", "0")
+    );
 
     let order = [
         r#"testsuite name="b@1" tests="4" failures="2" errors="0""#,
@@ -138,7 +180,9 @@ fn csv_has_a_row_and_junit_a_case_for_each_lane() {
         r#"failure type="needs_human" message="Which currency?""#,
     ];
     assert_in_order(&elements(&report(&site, "junit")).join("\n"), &order);
-    site.run("report b --format csv --json").exits(2).says("not both");
+    site.run("report b --format csv --json")
+        .exits(2)
+        .says("not both");
 }
 
 #[test]
@@ -147,12 +191,21 @@ fn a_parked_batch_says_how_to_go_on_and_is_not_green() {
     fleet.submit("b", &alike(2, "run: 'true'"));
     assert_in_order(
         &report(&fleet, "markdown"),
-        &["Needs a person", "2 lanes waiting (no\\_worker)", "laneway worker"],
+        &[
+            "Needs a person",
+            "2 lanes waiting (no\\_worker)",
+            "laneway worker",
+        ],
     );
     fleet.run("pause b").exits(0);
     assert_in_order(
         &report(&fleet, "table"),
-        &["Needs a person", "2 lanes parked (paused)", "laneway resume b@1", "Lanes"],
+        &[
+            "Needs a person",
+            "2 lanes parked (paused)",
+            "laneway resume b@1",
+            "Lanes",
+        ],
     );
     assert!(report(&fleet, "junit").contains(r#"failures="0" errors="2""#));
 }
@@ -161,9 +214,13 @@ fn a_parked_batch_says_how_to_go_on_and_is_not_green() {
 fn time_is_told_by_reason_and_by_permit_and_outlasts_a_restart() {
     let mut fleet = Fleet::new(Store::Embedded, 1, "");
     fleet.submit("b", &alike(2, "run: '$LANEWAY_BIN lane heavy -- sh $HOLD'"));
-    until("the wait is counted", || fleet.json("report b")["waited_seconds"]["no_worker"].is_number());
+    until("the wait is counted", || {
+        fleet.json("report b")["waited_seconds"]["no_worker"].is_number()
+    });
     fleet.add_worker("w", "--slots 2 --active 2 --heavy 1");
-    until("one lane queues", || fleet.run("why b").stdout.contains("a --heavy permit"));
+    until("one lane queues", || {
+        fleet.run("why b").stdout.contains("a --heavy permit")
+    });
     fleet.open_gate();
     let waited = fleet.run("wait b --json").exits(0).json()["waited_seconds"].take();
 
@@ -171,7 +228,11 @@ fn time_is_told_by_reason_and_by_permit_and_outlasts_a_restart() {
     fleet.start_coordinator(0, "");
     assert_eq!(fleet.json("report b")["waited_seconds"], waited);
     let markdown = report(&fleet, "markdown");
-    for row in ["| waiting to start | no\\_worker |", "| queued for a permit | heavy |", "| running | work |"] {
+    for row in [
+        "| waiting to start | no\\_worker |",
+        "| queued for a permit | heavy |",
+        "| running | work |",
+    ] {
         assert!(markdown.contains(row), "{markdown}");
     }
 }
@@ -182,8 +243,15 @@ fn users_text_stays_text_in_every_format() {
     assert!(report(&site, "table").contains(r"\u{1b}[2J"));
 
     let rows = rows(&report(&site, "csv"));
-    assert_eq!([&rows[1][2], &rows[1][12], &rows[2][2]], ["'=cmd()", "'=cmd()", HOSTILE[1]]);
-    assert!(rows[6][2].ends_with("@x;'+y") && rows[6][2].starts_with('\''), "{:?}", rows[6]);
+    assert_eq!(
+        [&rows[1][2], &rows[1][12], &rows[2][2]],
+        ["'=cmd()", "'=cmd()", HOSTILE[1]]
+    );
+    assert!(
+        rows[6][2].ends_with("@x;'+y") && rows[6][2].starts_with('\''),
+        "{:?}",
+        rows[6]
+    );
 
     let markdown = report(&site, "markdown");
     let (mut text, mut headings) = (String::new(), 0);
@@ -200,10 +268,18 @@ fn users_text_stays_text_in_every_format() {
         }
     }
     assert_eq!(headings, 4 + HOSTILE.len());
-    assert!(text.contains(HOSTILE[1]) && text.contains(&HOSTILE[3].replace('\n', "\\n")), "{text}");
+    assert!(
+        text.contains(HOSTILE[1]) && text.contains(&HOSTILE[3].replace('\n', "\\n")),
+        "{text}"
+    );
 
     let html = report(&site, "html");
-    assert!(html.contains("&lt;script&gt;") && !html.contains("<script") && !html.contains("</failure>"), "{html}");
+    assert!(
+        html.contains("&lt;script&gt;")
+            && !html.contains("<script")
+            && !html.contains("</failure>"),
+        "{html}"
+    );
 
     let junit = report(&site, "junit");
     assert_eq!(elements(&junit).len(), 2 + 2 * HOSTILE.len());

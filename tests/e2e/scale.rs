@@ -9,13 +9,24 @@ const LANES: usize = 100_000;
 
 fn large(store: Store, needs: impl Fn(usize) -> String, edges: usize) -> Fleet {
     let mut fleet = Fleet::new(store, 1, "");
-    let lanes: String = (0..LANES).map(|lane| format!("  l{lane}: {}\n", needs(lane))).collect();
-    fleet.write("b.yaml", format!("defaults: {{ run: . $HOLD }}\nlanes:\n{lanes}"));
-    assert_eq!(fleet.json("check b.yaml"), json!({ "name": "b", "lanes": LANES, "edges": edges }));
+    let lanes: String = (0..LANES)
+        .map(|lane| format!("  l{lane}: {}\n", needs(lane)))
+        .collect();
+    fleet.write(
+        "b.yaml",
+        format!("defaults: {{ run: . $HOLD }}\nlanes:\n{lanes}"),
+    );
+    assert_eq!(
+        fleet.json("check b.yaml"),
+        json!({ "name": "b", "lanes": LANES, "edges": edges })
+    );
     fleet.run("submit b.yaml").exits(0);
     fleet.add_worker("w", "--slots 1");
     fleet.until_started(1);
-    fleet.run("status b").exits(0).says("1 running, 99999 waiting");
+    fleet
+        .run("status b")
+        .exits(0)
+        .says("1 running, 99999 waiting");
     fleet
 }
 
@@ -26,19 +37,34 @@ fn a_batch_of_100_000_lanes_is_checked_submitted_queried_and_cancelled() {
     assert_eq!(fleet.json("cancel b")["cancelled"], LANES);
     fleet.start_coordinator(0, "");
     let report = fleet.run("wait b --json").exits(1).json();
-    assert_eq!((&report["counts"], report["lanes"].as_array().unwrap().len()), (&json!({ "cancelled": LANES }), LANES));
+    assert_eq!(
+        (&report["counts"], report["lanes"].as_array().unwrap().len()),
+        (&json!({ "cancelled": LANES }), LANES)
+    );
 }
 
 #[test]
 fn a_chain_100_000_deep_is_checked_submitted_queried_and_cancelled() {
     let fleet = large(
         Store::Embedded,
-        |lane| if lane == 0 { String::new() } else { format!("{{ needs: l{} }}", lane - 1) },
+        |lane| {
+            if lane == 0 {
+                String::new()
+            } else {
+                format!("{{ needs: l{} }}", lane - 1)
+            }
+        },
         LANES - 1,
     );
-    assert_eq!(fleet.until_reason("b l99999", "dependency"), "needs `l99998`, which is waiting");
+    assert_eq!(
+        fleet.until_reason("b l99999", "dependency"),
+        "needs `l99998`, which is waiting"
+    );
     fleet.run("cancel b l0").exits(0);
-    fleet.run("wait b").exits(1).says("99999 skipped, 1 cancelled");
+    fleet
+        .run("wait b")
+        .exits(1)
+        .says("99999 skipped, 1 cancelled");
     assert_eq!(fleet.json("retry b l0")["retried"], LANES);
     fleet.until_started(2);
     fleet.run("cancel b").exits(0);
@@ -67,14 +93,24 @@ lanes:
         fleet.start_coordinator(0, "");
         fleet.add_worker("w", "");
         until("three lanes have ended", || {
-            !fleet.states("b")[..3].iter().any(|state| state == "waiting" || state == "running")
+            !fleet.states("b")[..3]
+                .iter()
+                .any(|state| state == "waiting" || state == "running")
         });
         let report = fleet.json("report b");
         assert_eq!(column(&report["lanes"], "title")[3..], vec![title; 1500]);
         let details = column(&report["lanes"], "detail");
-        assert!(details[0].starts_with("vvvv") && details[1].contains("limit of 1 MiB"), "{:?}", &details[..2]);
+        assert!(
+            details[0].starts_with("vvvv") && details[1].contains("limit of 1 MiB"),
+            "{:?}",
+            &details[..2]
+        );
         // It reached its worker, whose kernel may or may not take 5 MB of environment.
-        assert!(details[2] == "null" || details[2].contains("argument list too long"), "{}", details[2]);
+        assert!(
+            details[2] == "null" || details[2].contains("argument list too long"),
+            "{}",
+            details[2]
+        );
         assert_eq!(fleet.run("logs b wordy").stdout.len(), 6_888_896);
     }
 }

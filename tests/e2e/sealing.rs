@@ -1,4 +1,5 @@
-//! Sealing: a change holds what the work did and nothing else, and a lane's repository is like a plain clone.
+//! Sealing: a change holds what the work did and nothing else, and a lane's repository is like a
+//! plain clone.
 
 use crate::support::remote::ended;
 use crate::support::site::Site;
@@ -6,7 +7,11 @@ use crate::support::site::Site;
 const USER: [&str; 2] = ["user.name Dev", "user.email dev@example.test"];
 
 fn one(site: &Site, fields: &str) -> serde_json::Value {
-    site.land(&format!("lanes:\n  a:\n    {}", fields.replace('\n', "\n    ")))["a"].take()
+    site.land(&format!(
+        "lanes:\n  a:\n    {}",
+        fields.replace('\n', "\n    ")
+    ))["a"]
+        .take()
 }
 
 #[test]
@@ -26,7 +31,13 @@ run: |
         site.git("diff --summary --stat=40 main laneway/b-1/a | cut -d'|' -f1 | xargs"),
         "both grown 2 files changed, 3 insertions(+), 1 deletion(-) create mode 100644 grown"
     );
-    assert_eq!((site.git("log --format=%s main..laneway/b-1/a"), site.was_pushed("by-setup")), ("Mine".into(), false));
+    assert_eq!(
+        (
+            site.git("log --format=%s main..laneway/b-1/a"),
+            site.was_pushed("by-setup")
+        ),
+        ("Mine".into(), false)
+    );
 }
 
 #[test]
@@ -38,20 +49,32 @@ fn a_setup_that_pulls_a_later_base_does_not_make_the_change_undo_that() {
         &site,
         "land: merge\nsetup: git -C $SITE/checkout push -q origin main; git pull -q origin main\nrun: touch a.txt",
     );
-    assert_eq!((site.files_of("main"), &lane["change"]["files"]), ("a.txt later.txt".into(), &1.into()));
+    assert_eq!(
+        (site.files_of("main"), &lane["change"]["files"]),
+        ("a.txt later.txt".into(), &1.into())
+    );
 }
 
 #[test]
 fn a_file_that_only_gits_conversion_makes_differ_is_no_change_and_one_that_was_converted_is() {
     let site = Site::with_remote();
-    site.push("main", r"printf 'one\r\ntwo\n' | tee touched.bat converted.bat");
+    site.push(
+        "main",
+        r"printf 'one\r\ntwo\n' | tee touched.bat converted.bat",
+    );
     site.shell("cd checkout && echo '*.bat text eol=crlf' > .gitattributes && git add .gitattributes && git -c user.name=P -c user.email=p@b commit -qm Text && git push -q origin main").exits(0);
     ended(
-        &one(&site, "land: merge\nrun: touch *.bat; git add -A; git commit -qm Nothing"),
+        &one(
+            &site,
+            "land: merge\nrun: touch *.bat; git add -A; git commit -qm Nothing",
+        ),
         "needs_human",
         "it made no change",
     );
-    one(&site, "land: merge\nrun: touch *.bat; printf 'one\\ntwo\\n' > converted.bat");
+    one(
+        &site,
+        "land: merge\nrun: touch *.bat; printf 'one\\ntwo\\n' > converted.bat",
+    );
     assert_eq!(site.git("diff --name-only main~ main"), "converted.bat");
 }
 
@@ -61,7 +84,10 @@ fn identity_modes_and_filters_are_those_of_a_plain_clone_whatever_its_hash() {
     site.shell("git init -q --bare -b main --object-format=sha256 remote.git && git init -q -b main --object-format=sha256 checkout && git -C checkout remote add origin $SITE/remote.git").exits(0);
     site.push("main", "echo '*.enc filter=hide' > .gitattributes");
     site.write("work.inc", "[user]\nname = Dev\nemail = dev@work.test\n");
-    site.configure_git(&["core.fileMode false", "includeIf.hasconfig:remote.*.url:$SITE/**.path $SITE/work.inc"]);
+    site.configure_git(&[
+        "core.fileMode false",
+        "includeIf.hasconfig:remote.*.url:$SITE/**.path $SITE/work.inc",
+    ]);
     let lane = one(
         &site,
         "land: merge
@@ -71,7 +97,10 @@ verify: test -x run.sh",
     );
     ended(&lane, "succeeded", "");
     assert_eq!(
-        [site.git("log -1 --format=%ae,%ce main"), site.git("show main:a.enc")],
+        [
+            site.git("log -1 --format=%ae,%ce main"),
+            site.git("show main:a.enc")
+        ],
         ["dev@work.test,dev@work.test", "cynva"]
     );
 }
@@ -94,13 +123,23 @@ fn the_works_signed_commit_stays_and_laneway_signs_its_own_and_those_of_an_isola
   inside: {{ land: branch, isolate: bwrap, run: '{commit}; git commit -qm Empty --allow-empty' }}
   merged: {{ land: merge, run: touch merged }}"
     ));
-    let log =
-        |range: &str| site.git(&format!("log --format='%G? %ae %s' {range} | sed 's/dev@example.test //' | xargs"));
+    let log = |range: &str| {
+        site.git(&format!(
+            "log --format='%G? %ae %s' {range} | sed 's/dev@example.test //' | xargs"
+        ))
+    };
     assert_eq!(
-        [log("main..laneway/b-1/own"), log("main..laneway/b-1/inside"), log("-1 main")],
+        [
+            log("main..laneway/b-1/own"),
+            log("main..laneway/b-1/inside"),
+            log("-1 main")
+        ],
         ["G own G Mine", "G Empty G Mine", "G merged"]
     );
-    assert_eq!(site.git("rev-parse laneway/b-1/own~"), site.read("made").trim());
+    assert_eq!(
+        site.git("rev-parse laneway/b-1/own~"),
+        site.read("made").trim()
+    );
 
     site.configure_git(&["user.signingkey $SITE/missing"]);
     let lane = one(&site, "land: merge\nrun: touch more");
@@ -123,11 +162,28 @@ lanes:
   inside: { isolate: bwrap, run: 'echo NOT-TO-COMMIT > c.txt; git add .; git commit -nqm Past' }
   main: { run: touch no-main }",
     );
-    ended(&lanes["commit"], "needs_human", "the local `pre-commit` hook refused it: +NOT-TO-COMMIT");
+    ended(
+        &lanes["commit"],
+        "needs_human",
+        "the local `pre-commit` hook refused it: +NOT-TO-COMMIT",
+    );
     ended(&lanes["inside"], "needs_human", "`pre-commit` hook refused");
-    ["push", "main"].iter().for_each(|lane| ended(&lanes[lane], "needs_human", "the local `pre-push` hook refused it"));
-    assert_eq!([site.files_of("main"), site.git("show main:messy")], ["messy", "tidy"]);
-    assert!(!site.was_pushed("NOT-TO-") && site.path("ran-commit").exists() && !site.path("ran-inside").exists());
+    ["push", "main"].iter().for_each(|lane| {
+        ended(
+            &lanes[lane],
+            "needs_human",
+            "the local `pre-push` hook refused it",
+        )
+    });
+    assert_eq!(
+        [site.files_of("main"), site.git("show main:messy")],
+        ["messy", "tidy"]
+    );
+    assert!(
+        !site.was_pushed("NOT-TO-")
+            && site.path("ran-commit").exists()
+            && !site.path("ran-inside").exists()
+    );
 }
 
 #[test]
@@ -160,7 +216,11 @@ lanes:
   lost:
     run: {pointer}"
     ));
-    ended(&lanes["lost"], "needs_human", "lost.bin points at content in Git LFS that is nowhere");
+    ended(
+        &lanes["lost"],
+        "needs_human",
+        "lost.bin points at content in Git LFS that is nowhere",
+    );
     let clone = "git clone -q file://$SITE/remote.git fresh && cd fresh && cat new.bin && git checkout -q HEAD^2~ && cat new.bin";
     assert_eq!(site.shell(clone).exits(0).stdout, "third\nsecond\n");
 }
@@ -183,19 +243,41 @@ lanes:
   back: { needs: stale, land: branch, run: git -C lib checkout -q HEAD~ }",
     );
     ended(&lanes["back"], "succeeded", "");
-    ended(&lanes["edits"], "needs_human", "the submodule lib has edits");
-    ended(&lanes["absent"], "needs_human", "the submodule lib has edits");
-    ended(&lanes["commit"], "needs_human", "the submodule lib is at a commit that its remote lacks");
-    for (lane, text) in [("edits", "edited"), ("commit", "committed"), ("absent", "written")] {
+    ended(
+        &lanes["edits"],
+        "needs_human",
+        "the submodule lib has edits",
+    );
+    ended(
+        &lanes["absent"],
+        "needs_human",
+        "the submodule lib has edits",
+    );
+    ended(
+        &lanes["commit"],
+        "needs_human",
+        "the submodule lib is at a commit that its remote lacks",
+    );
+    for (lane, text) in [
+        ("edits", "edited"),
+        ("commit", "committed"),
+        ("absent", "written"),
+    ] {
         let path = &lanes[lane]["saved"]["path"];
-        site.shell(&format!("git -C {path} grep {text} $(git -C {path} branch --list '*/{lane}-*-submodule-1')"))
-            .exits(0);
+        site.shell(&format!(
+            "git -C {path} grep {text} $(git -C {path} branch --list '*/{lane}-*-submodule-1')"
+        ))
+        .exits(0);
     }
-    let pointers =
-        ["main", "laneway/b-1/back"].map(|branch| site.git(&format!("rev-parse {branch}:lib")) + "\n").concat();
+    let pointers = ["main", "laneway/b-1/back"]
+        .map(|branch| site.git(&format!("rev-parse {branch}:lib")) + "\n")
+        .concat();
     assert_eq!(
         (pointers, site.files_of("main")),
-        (site.shell("git -C lib rev-parse main main~").stdout, ".gitmodules a.txt lib".into())
+        (
+            site.shell("git -C lib rev-parse main main~").stdout,
+            ".gitmodules a.txt lib".into()
+        )
     );
 }
 
@@ -210,7 +292,8 @@ lanes:
   bare: {{ run: 'rm -rf .git; touch a.txt' }}
   pushes: {{ run: 'touch a.txt; git add .; git commit -qm Mine; git push -qu origin HEAD; git fetch -q --depth=1 origin; touch b.txt' }}"
     ));
-    let files = ["nested", "bare", "pushes"].map(|lane| site.files_of(&format!("laneway/b-1/{lane}")));
+    let files =
+        ["nested", "bare", "pushes"].map(|lane| site.files_of(&format!("laneway/b-1/{lane}")));
     assert_eq!(files, ["web/a web/in/b", "a.txt", "a.txt b.txt"]);
     assert!(!site.git("log --raw laneway/b-1/nested").contains("160000"));
 }
@@ -228,11 +311,16 @@ lanes:
   orders: { env: { MESSAGE: 'Fixes #9 [no ci]' } }
   titled: { env: { MESSAGE: Add it }, title: 'Explain [skip ci], closes #4', issue: 5, land: merge }",
     );
-    let message = |branch: &str| site.git(&format!("log -1 --format='%s|%(trailers:keyonly,separator=%x2C)' {branch}"));
+    let message = |branch: &str| {
+        site.git(&format!(
+            "log -1 --format='%s|%(trailers:keyonly,separator=%x2C)' {branch}"
+        ))
+    };
     let trailers = "Signed-off-by,Reviewed-by,Laneway-Attempt";
     assert_eq!(
         ["laneway/b-1/kept", "laneway/b-1/orders", "main"].map(message),
-        ["Add it", "Work.", "Explain (skip ci), closes (see #4)"].map(|subject| format!("{subject}|{trailers}"))
+        ["Add it", "Work.", "Explain (skip ci), closes (see #4)"]
+            .map(|subject| format!("{subject}|{trailers}"))
     );
     assert!(
         site.was_pushed("Fixes (see #9) (no ci)")
@@ -244,10 +332,16 @@ lanes:
 #[test]
 fn an_edit_lands_whatever_its_files_size_and_times_and_whatever_git_was_told_to_assume() {
     let site = Site::with_remote();
-    site.push("main", "mkdir far; echo 1 | tee same assumed skipped gone far/away");
+    site.push(
+        "main",
+        "mkdir far; echo 1 | tee same assumed skipped gone far/away",
+    );
     let run = "touch -r same $LANEWAY_CHECKPOINT/time; echo 2 > same; touch -r $LANEWAY_CHECKPOINT/time same; \
         git update-index --assume-unchanged assumed gone; git update-index --skip-worktree skipped far/away; \
         echo 2 | tee assumed skipped; rm -r gone far";
     site.land(&format!("lanes: {{ a: {{ land: merge, run: '{run}' }} }}"));
-    assert_eq!(site.git("diff --name-status main~ main | xargs"), "M assumed D gone M same M skipped");
+    assert_eq!(
+        site.git("diff --name-status main~ main | xargs"),
+        "M assumed D gone M same M skipped"
+    );
 }

@@ -8,7 +8,8 @@ use crate::support::site::Site;
 
 const AGENTS: &str = "defaults: { agent: claude, prompt: x, isolate: none";
 /// Defines `side NAME`, which commits all files on a new branch and goes back.
-const SIDE: &str = "side() { git checkout -qb $1; git add -A; git commit -qm $1; git checkout -q -; }";
+const SIDE: &str =
+    "side() { git checkout -qb $1; git add -A; git commit -qm $1; git checkout -q -; }";
 
 fn site_with_agent(script: &str) -> Site {
     let mut site = Site::with_remote();
@@ -57,10 +58,17 @@ lanes: {{ all: {{}}, untracked: {{}}, staged: {{}}, branch: {{}}, forced: {{}}, 
     assert!(!site.was_pushed("private-"));
     for lane in ["all", "untracked", "staged", "branch", "forced"] {
         ended(&lanes[lane], "succeeded", "is saved on the remote");
-        assert_eq!(site.files_of(&side_branches(&site, lane)[0]), "mine.txt", "{lane}");
+        assert_eq!(
+            site.files_of(&side_branches(&site, lane)[0]),
+            "mine.txt",
+            "{lane}"
+        );
     }
     assert_eq!(site.files_of("laneway/b-1/earlier"), "done.txt mine.txt");
-    assert_eq!(site.files_of("laneway/b-1/popped"), "done.txt mine.txt second");
+    assert_eq!(
+        site.files_of("laneway/b-1/popped"),
+        "done.txt mine.txt second"
+    );
 }
 
 #[test]
@@ -75,14 +83,31 @@ fn every_stash_and_side_branch_is_pushed_named_and_checked_out_beside_the_main_w
 
     let sides = side_branches(&site, "l");
     assert_eq!(sides.len(), 4, "{lanes:#}");
-    assert!(sides.iter().all(|side| detail(&lanes["l"]).contains(side)), "{lanes:#}");
+    assert!(
+        sides.iter().all(|side| detail(&lanes["l"]).contains(side)),
+        "{lanes:#}"
+    );
     site.run("report b").says(&sides[3]);
-    site.run("checkout b l").exits(0).says(&sides[0]).says(&sides[3]);
-    let stashes = site.shell("cd l; test -e main && git stash list --format=%H").exits(0).stdout;
+    site.run("checkout b l")
+        .exits(0)
+        .says(&sides[0])
+        .says(&sides[3]);
+    let stashes = site
+        .shell("cd l; test -e main && git stash list --format=%H")
+        .exits(0)
+        .stdout;
     assert_eq!(stashes.lines().count(), 2);
-    site.shell("cd l; git stash pop -q && git stash pop -q").exits(0);
-    assert_eq!([site.read("l/shared.txt"), site.read("l/untracked")], ["older\n", "newer\n"]);
-    site.shell(&format!("cd l; git cat-file -e {}:a && git cat-file -e {}:b", sides[0], sides[1])).exits(0);
+    site.shell("cd l; git stash pop -q && git stash pop -q")
+        .exits(0);
+    assert_eq!(
+        [site.read("l/shared.txt"), site.read("l/untracked")],
+        ["older\n", "newer\n"]
+    );
+    site.shell(&format!(
+        "cd l; git cat-file -e {}:a && git cat-file -e {}:b",
+        sides[0], sides[1]
+    ))
+    .exits(0);
 }
 
 #[test]
@@ -106,11 +131,20 @@ fn a_side_branch_with_a_secret_stays_off_the_remote_and_can_be_checked_out_with_
 
     let lanes = site.land(&batch);
 
-    ended(&lanes["lands"], "succeeded", "which is not pushed, since leak has");
-    assert!(!detail(&lanes["lands"]).contains("its work is not pushed"), "{lanes:#}");
-    let has_all = "test -e main && git log --branches --format=%s | grep -x 'secret\\|clean' | sort";
+    ended(
+        &lanes["lands"],
+        "succeeded",
+        "which is not pushed, since leak has",
+    );
+    assert!(
+        !detail(&lanes["lands"]).contains("its work is not pushed"),
+        "{lanes:#}"
+    );
+    let has_all =
+        "test -e main && git log --branches --format=%s | grep -x 'secret\\|clean' | sort";
     site.run("checkout b asks local").exits(0);
-    site.shell(&format!("cd local; {has_all}")).says("clean\nsecret");
+    site.shell(&format!("cd local; {has_all}"))
+        .says("clean\nsecret");
 
     site.set("LANEWAY_STATE_DIR", &site.path("fleet").to_string_lossy());
     let mut fleet = Fleet::on(site, None, 1, "");
@@ -121,7 +155,9 @@ fn a_side_branch_with_a_secret_stays_off_the_remote_and_can_be_checked_out_with_
     fleet.shell("rm -rf disk").exits(0);
 
     fleet.run("checkout c asks stored").exits(0);
-    fleet.shell(&format!("cd stored; {has_all}")).says("clean\nsecret");
+    fleet
+        .shell(&format!("cd stored; {has_all}"))
+        .says("clean\nsecret");
     assert!(!fleet.was_pushed("made-up-deploy-token"));
 }
 
@@ -137,7 +173,10 @@ fn an_agent_that_asks_a_question_goes_on_with_its_stashes_and_branches_on_any_wo
     site.fake_agent("claude", &format!("{SIDE}\n{script}"));
     let mut fleet = Fleet::on(site, None, 1, "");
     fleet.add_worker("first", "--state-dir first");
-    fleet.submit("b", "repo: remote.git\nlanes: { l: { agent: claude, prompt: x, setup: touch prepared } }");
+    fleet.submit(
+        "b",
+        "repo: remote.git\nlanes: { l: { agent: claude, prompt: x, setup: touch prepared } }",
+    );
     fleet.run("wait b").exits(1);
     fleet.run("retry b l --message again").exits(0);
     fleet.run("wait b").exits(1);
@@ -165,6 +204,10 @@ fn a_carried_stash_does_not_bring_back_a_commit_that_a_force_push_removed() {
 
     let lanes = site.lanes_after("run b.yaml --resume");
 
-    ended(&lanes["l"], "succeeded", "not pushed, since it has commits that are no longer on `main`");
+    ended(
+        &lanes["l"],
+        "succeeded",
+        "not pushed, since it has commits that are no longer on `main`",
+    );
     assert_eq!(side_branches(&site, "l"), [""; 0]);
 }

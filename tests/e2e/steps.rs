@@ -29,14 +29,31 @@ lanes:
 "#,
     );
     let report = site.run("run b.yaml --slots 8 --json").exits(1).json();
-    let states = ["succeeded", "not_needed", "succeeded", "failed", "failed", "failed", "succeeded", "failed"];
+    let states = [
+        "succeeded",
+        "not_needed",
+        "succeeded",
+        "failed",
+        "failed",
+        "failed",
+        "succeeded",
+        "failed",
+    ];
     assert_eq!(column(&report["lanes"], "state"), states);
     assert_eq!(
         column(&report["lanes"], "detail")[3..7],
-        ["`setup`: exit code 4", "exit code 5", "`verify`: exit code 6", "`after`: exit code 7"]
+        [
+            "`setup`: exit code 4",
+            "exit code 5",
+            "`verify`: exit code 6",
+            "`after`: exit code 7"
+        ]
     );
-    let logs = ["whole", "done", "unready", "broken", "slow"]
-        .map(|lane| site.run(&format!("logs b {lane}")).stdout.replace('\n', ","));
+    let logs = ["whole", "done", "unready", "broken", "slow"].map(|lane| {
+        site.run(&format!("logs b {lane}"))
+            .stdout
+            .replace('\n', ",")
+    });
     assert_eq!(
         logs,
         [
@@ -60,7 +77,10 @@ lanes:
 
 #[test]
 fn a_lanes_cost_is_the_sum_over_its_steps_and_attempts() {
-    let site = Site::with("pay", r#"$LANEWAY_BIN lane spend 0.1; echo '{"cost_usd": 0.01}' > $LANEWAY_RESULT"#);
+    let site = Site::with(
+        "pay",
+        r#"$LANEWAY_BIN lane spend 0.1; echo '{"cost_usd": 0.01}' > $LANEWAY_RESULT"#,
+    );
     site.write(
         "b.yaml",
         alike(
@@ -70,7 +90,11 @@ fn a_lanes_cost_is_the_sum_over_its_steps_and_attempts() {
     );
     let lane = &site.run("run b.yaml --json").exits(0).json()["lanes"][0];
     assert_eq!(
-        json!([lane["cost_usd"], lane["unmetered_usd"], lane["attempts"][0]["cost_usd"]]),
+        json!([
+            lane["cost_usd"],
+            lane["unmetered_usd"],
+            lane["attempts"][0]["cost_usd"]
+        ]),
         json!([0.88, 0.08, 0.44])
     );
 }

@@ -16,7 +16,14 @@ use crate::support::{block_on, etcd};
 fn on_both(test: impl AsyncFn(&dyn Store, &dyn Store)) {
     let folder = tempfile::tempdir().unwrap();
     let [a, b] = ["a", "b"].map(|name| {
-        Embedded::open(folder.path(), &laneway_proto::Candidate { address: name.into(), ..Default::default() }).unwrap()
+        Embedded::open(
+            folder.path(),
+            &laneway_proto::Candidate {
+                address: name.into(),
+                ..Default::default()
+            },
+        )
+        .unwrap()
     });
     block_on(test(&a, &b));
     let server = etcd::Etcd::start(1);
@@ -32,7 +39,13 @@ fn on_both(test: impl AsyncFn(&dyn Store, &dyn Store)) {
             quota: 1 << 31,
             owned: false,
         };
-        Etcd::new(settings, Candidate { address: name.into(), ..Default::default() })
+        Etcd::new(
+            settings,
+            Candidate {
+                address: name.into(),
+                ..Default::default()
+            },
+        )
     });
     block_on(test(&a, &b));
 }
@@ -49,18 +62,33 @@ fn put(key: &str, value: &str) -> Write {
 }
 
 async fn keys(term: &dyn Term) -> Vec<String> {
-    term.load().await.unwrap().into_iter().map(|record| record.key).collect()
+    term.load()
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|record| record.key)
+        .collect()
 }
 
 #[test]
 fn what_one_leader_commits_the_next_loads() {
     on_both(async |a, b| {
         let (term, mut fencing) = lead(a).await;
-        let writes = ["lanes/1/0", "lanes/1/1", "lanes/10/0", "leases/7", "specs/1/2/0"].map(|key| put(key, "value"));
+        let writes = [
+            "lanes/1/0",
+            "lanes/1/1",
+            "lanes/10/0",
+            "leases/7",
+            "specs/1/2/0",
+        ]
+        .map(|key| put(key, "value"));
         term.commit(fencing.fence(writes.into())).await.unwrap();
-        term.commit(fencing.fence(vec![Write::DeletePrefix("lanes/1/".into()), Write::Delete("leases/7".into())]))
-            .await
-            .unwrap();
+        term.commit(fencing.fence(vec![
+            Write::DeletePrefix("lanes/1/".into()),
+            Write::Delete("leases/7".into()),
+        ]))
+        .await
+        .unwrap();
         term.discard("specs/1/").await.unwrap();
         a.withdraw().await;
         let (term, _) = lead(b).await;
@@ -74,13 +102,21 @@ fn what_one_leader_commits_the_next_loads() {
 fn one_leads_at_a_time_and_a_deposed_leader_can_neither_commit_nor_confirm() {
     on_both(async |a, b| {
         let (old, mut fencing) = lead(a).await;
-        assert!(tokio::time::timeout(Duration::from_millis(500), b.campaign()).await.is_err());
+        assert!(
+            tokio::time::timeout(Duration::from_millis(500), b.campaign())
+                .await
+                .is_err()
+        );
         assert_eq!(old.confirm().await, Ok(()));
         assert_eq!(a.candidates()[0].address, "a");
         a.withdraw().await;
         // The successor has not touched the counter, so it is the other compare that holds here.
         let new = b.campaign().await.unwrap();
-        assert!(old.commit(fencing.fence(vec![put("stale", "")])).await.is_err());
+        assert!(
+            old.commit(fencing.fence(vec![put("stale", "")]))
+                .await
+                .is_err()
+        );
         assert_eq!(old.confirm().await, Err(StoreError::Deposed));
         assert_eq!(new.read("stale").await, Ok(None));
     });
@@ -91,7 +127,12 @@ fn a_transaction_from_before_the_counter_advanced_cannot_land() {
     on_both(async |a, _| {
         let (term, mut fencing) = lead(a).await;
         let timed_out = fencing.fence(vec![put("late", "")]);
-        Fencing::read(&*term).await.unwrap().advance(&*term).await.unwrap();
+        Fencing::read(&*term)
+            .await
+            .unwrap()
+            .advance(&*term)
+            .await
+            .unwrap();
         assert_eq!(term.commit(timed_out).await, Err(StoreError::Rejected));
         assert_eq!(term.read("late").await, Ok(None));
     });
@@ -104,7 +145,11 @@ fn a_load_gets_every_page() {
         for group in 0..110 {
             let small = (0..100).map(|lane| put(&format!("lanes/{group}/{lane}"), ""));
             term.commit(
-                fencing.fence(small.chain([put(&format!("specs/{group}/1/0"), &"x".repeat(200_000))]).collect()),
+                fencing.fence(
+                    small
+                        .chain([put(&format!("specs/{group}/1/0"), &"x".repeat(200_000))])
+                        .collect(),
+                ),
             )
             .await
             .unwrap();
@@ -117,7 +162,11 @@ fn a_load_gets_every_page() {
 fn a_newer_format_is_refused() {
     on_both(async |a, _| {
         let (term, mut fencing) = lead(a).await;
-        term.commit(fencing.fence(vec![put("format", "2")])).await.unwrap();
-        assert!(matches!(Fencing::read(&*term).await, Err(StoreError::Fatal(cause)) if cause.contains("format 2")));
+        term.commit(fencing.fence(vec![put("format", "2")]))
+            .await
+            .unwrap();
+        assert!(
+            matches!(Fencing::read(&*term).await, Err(StoreError::Fatal(cause)) if cause.contains("format 2"))
+        );
     });
 }

@@ -22,10 +22,18 @@ impl Browser {
         let driver = Process::start(site.program("chromedriver").arg("--port=0"));
         driver.until_it_says("started successfully on port");
         let said = driver.stdout();
-        let port = said.rsplit_once("on port ").unwrap().1.split('.').next().unwrap();
+        let port = said
+            .rsplit_once("on port ")
+            .unwrap()
+            .1
+            .split('.')
+            .next()
+            .unwrap();
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --no-proxy-server --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,900";
-        let as_root = rustix::process::geteuid().is_root().then_some("--no-sandbox");
+        let as_root = rustix::process::geteuid()
+            .is_root()
+            .then_some("--no-sandbox");
         let args: Vec<_> = quiet
             .split_whitespace()
             .chain(as_root)
@@ -37,14 +45,20 @@ impl Browser {
             _driver: driver,
             _site: site,
         };
-        let wanted = json!({ "goog:chromeOptions": { "args": args }, "unhandledPromptBehavior": "ignore" });
+        let wanted =
+            json!({ "goog:chromeOptions": { "args": args }, "unhandledPromptBehavior": "ignore" });
         let started = browser.call("", json!({ "capabilities": { "alwaysMatch": wanted } }));
         browser.session += &format!("/{}", started["sessionId"].as_str().unwrap());
         browser
     }
 
     fn try_call(&self, path: &str, body: &Value) -> Result<Value, Value> {
-        let reply = self.client.post(format!("{}{path}", self.session)).body(body.to_string()).send().unwrap();
+        let reply = self
+            .client
+            .post(format!("{}{path}", self.session))
+            .body(body.to_string())
+            .send()
+            .unwrap();
         let is_ok = reply.status().is_success();
         let value = serde_json::from_str::<Value>(&reply.text().unwrap()).unwrap()["value"].take();
         if is_ok { Ok(value) } else { Err(value) }
@@ -52,7 +66,8 @@ impl Browser {
 
     #[track_caller]
     pub fn call(&self, path: &str, body: Value) -> Value {
-        self.try_call(path, &body).unwrap_or_else(|error| panic!("{path} {body}: {}", error["message"]))
+        self.try_call(path, &body)
+            .unwrap_or_else(|error| panic!("{path} {body}: {}", error["message"]))
     }
 
     pub fn go(&self, url: &str) {
@@ -62,53 +77,92 @@ impl Browser {
     /// A promise is waited for.
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
-        self.call("/execute/sync", json!({ "script": format!("return {expression}"), "args": [] }))
+        self.call(
+            "/execute/sync",
+            json!({ "script": format!("return {expression}"), "args": [] }),
+        )
     }
 
     /// Of all that match. It is empty while the browser is between two pages.
     pub fn text(&self, selector: &str) -> String {
-        let script =
-            "return [...document.querySelectorAll(arguments[0])].map(it => it.innerText ?? it.textContent).join('\\n')";
-        let found = self.try_call("/execute/sync", &json!({ "script": script, "args": [selector] }));
-        found.ok().and_then(|text| text.as_str().map(String::from)).unwrap_or_default()
+        let script = "return [...document.querySelectorAll(arguments[0])].map(it => it.innerText ?? it.textContent).join('\\n')";
+        let found = self.try_call(
+            "/execute/sync",
+            &json!({ "script": script, "args": [selector] }),
+        );
+        found
+            .ok()
+            .and_then(|text| text.as_str().map(String::from))
+            .unwrap_or_default()
     }
 
     #[track_caller]
     pub fn until_shown(&self, selector: &str, words: &str) {
-        until(&format!("`{selector}` shows `{words}`"), || self.text(selector).contains(words));
+        until(&format!("`{selector}` shows `{words}`"), || {
+            self.text(selector).contains(words)
+        });
     }
 
     #[track_caller]
     fn element(&self, selector: &str) -> String {
-        let find = || self.try_call("/element", &json!({ "using": "css selector", "value": selector }));
+        let find = || {
+            self.try_call(
+                "/element",
+                &json!({ "using": "css selector", "value": selector }),
+            )
+        };
         until(&format!("the page has `{selector}`"), || find().is_ok());
-        find().unwrap().as_object().unwrap().values().next().unwrap().as_str().unwrap().into()
+        find()
+            .unwrap()
+            .as_object()
+            .unwrap()
+            .values()
+            .next()
+            .unwrap()
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.call(&format!("/element/{}/click", self.element(selector)), json!({}));
+        self.call(
+            &format!("/element/{}/click", self.element(selector)),
+            json!({}),
+        );
     }
 
     #[track_caller]
     pub fn write(&self, selector: &str, text: &str) {
-        self.call(&format!("/element/{}/value", self.element(selector)), json!({ "text": text }));
+        self.call(
+            &format!("/element/{}/value", self.element(selector)),
+            json!({ "text": text }),
+        );
     }
 
     pub fn press(&self, key: &str) {
         let actions = ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key }));
-        self.call("/actions", json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": actions }] }));
+        self.call(
+            "/actions",
+            json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": actions }] }),
+        );
     }
 
     pub fn emulate(&self, what: &str, params: Value) {
-        self.call("/goog/cdp/execute", json!({ "cmd": format!("Emulation.{what}"), "params": params }));
+        self.call(
+            "/goog/cdp/execute",
+            json!({ "cmd": format!("Emulation.{what}"), "params": params }),
+        );
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("--- the page\n{}", laneway_model::text::clip(&self.text("body"), 3000));
+            eprintln!(
+                "--- the page\n{}",
+                laneway_model::text::clip(&self.text("body"), 3000)
+            );
         }
         _ = self.client.delete(&self.session).send();
     }

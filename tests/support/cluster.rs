@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::site::Site;
 
 fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; this test runs under tests/cluster"))
+    std::env::var(name)
+        .unwrap_or_else(|_| panic!("{name} is not set; this test runs under tests/cluster"))
 }
 
 pub fn image() -> String {
@@ -15,12 +16,17 @@ pub fn image() -> String {
 }
 
 impl Site {
-    /// With a namespace of its own, which `kubectl` and `helm` use, and with the tests' store for `podman`.
+    /// With a namespace of its own, which `kubectl` and `helm` use, and with the tests' store for
+    /// `podman`.
     pub fn in_the_cluster() -> Self {
         let mut site = Self::new();
-        ["CONTAINERS_STORAGE_CONF", "CONTAINERS_CONF", "LANEWAY_IMAGE"]
-            .into_iter()
-            .for_each(|name| site.set(name, &variable(name)));
+        [
+            "CONTAINERS_STORAGE_CONF",
+            "CONTAINERS_CONF",
+            "LANEWAY_IMAGE",
+        ]
+        .into_iter()
+        .for_each(|name| site.set(name, &variable(name)));
         std::fs::copy(variable("KUBECONFIG"), site.path("admin.conf")).unwrap();
         site.set("KUBECONFIG", &site.path("admin.conf").to_string_lossy());
         site.kubectl(&format!(
@@ -31,7 +37,11 @@ impl Site {
     }
 
     pub fn namespace(&self) -> String {
-        self.root().file_name().unwrap().to_string_lossy().to_lowercase()
+        self.root()
+            .file_name()
+            .unwrap()
+            .to_string_lossy()
+            .to_lowercase()
     }
 
     #[track_caller]
@@ -41,12 +51,17 @@ impl Site {
 
     #[track_caller]
     pub fn objects(&self, kind_and_filter: &str) -> Vec<Value> {
-        let mut list: Value = serde_json::from_str(&self.kubectl(&format!("get {kind_and_filter} -o json"))).unwrap();
+        let mut list: Value =
+            serde_json::from_str(&self.kubectl(&format!("get {kind_and_filter} -o json"))).unwrap();
         std::mem::take(list["items"].as_array_mut().unwrap())
     }
 
     /// By which a pod reaches this process.
     pub fn node_address(&self) -> IpAddr {
-        self.objects("nodes")[0]["status"]["addresses"][0]["address"].as_str().unwrap().parse().unwrap()
+        self.objects("nodes")[0]["status"]["addresses"][0]["address"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 }

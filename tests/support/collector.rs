@@ -3,8 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use laneway_model::text::hex;
-use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
-use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
+    TraceService, TraceServiceServer,
+};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use prost::Message;
@@ -24,7 +28,12 @@ pub struct Span {
 
 impl Span {
     pub fn get(&self, name: &str) -> String {
-        match self.attributes.iter().find(|pair| pair.key == name).and_then(|pair| pair.value.clone()?.value) {
+        match self
+            .attributes
+            .iter()
+            .find(|pair| pair.key == name)
+            .and_then(|pair| pair.value.clone()?.value)
+        {
             Some(Value::StringValue(text)) => text,
             Some(Value::IntValue(number)) => number.to_string(),
             _ => String::new(),
@@ -42,31 +51,46 @@ impl Collector {
         http::serve(move |request| {
             assert_eq!(request.line(), "POST /v1/traces");
             this.take(ExportTraceServiceRequest::decode(&request.body[..]).unwrap());
-            Reply { status: 200, headers: "content-type: application/x-protobuf\r\n".into(), body: Vec::new() }
+            Reply {
+                status: 200,
+                headers: "content-type: application/x-protobuf\r\n".into(),
+                body: Vec::new(),
+            }
         })
     }
 
     pub fn over_grpc(&self) -> String {
         let (service, address) = (TraceServiceServer::new(self.clone()), free_address());
         std::thread::spawn(move || {
-            block_on(async { tonic::transport::Server::builder().add_service(service).serve(address).await })
+            block_on(async {
+                tonic::transport::Server::builder()
+                    .add_service(service)
+                    .serve(address)
+                    .await
+            })
         });
-        super::until("the collector listens", || std::net::TcpStream::connect(address).is_ok());
+        super::until("the collector listens", || {
+            std::net::TcpStream::connect(address).is_ok()
+        });
         format!("http://{address}")
     }
 
     fn take(&self, request: ExportTraceServiceRequest) {
         for group in request.resource_spans {
             let resource = group.resource.unwrap_or_default().attributes;
-            self.0.lock().unwrap().extend(group.scope_spans.into_iter().flat_map(|scope| scope.spans).map(|span| {
-                Span {
-                    name: span.name,
-                    trace: hex(&span.trace_id),
-                    id: hex(&span.span_id),
-                    parent: hex(&span.parent_span_id),
-                    attributes: [span.attributes, resource.clone()].concat(),
-                }
-            }));
+            self.0.lock().unwrap().extend(
+                group
+                    .scope_spans
+                    .into_iter()
+                    .flat_map(|scope| scope.spans)
+                    .map(|span| Span {
+                        name: span.name,
+                        trace: hex(&span.trace_id),
+                        id: hex(&span.span_id),
+                        parent: hex(&span.parent_span_id),
+                        attributes: [span.attributes, resource.clone()].concat(),
+                    }),
+            );
         }
     }
 
@@ -74,12 +98,19 @@ impl Collector {
         self.0.lock().unwrap().clone()
     }
 
-    /// The names from the root down to each span, sorted. One that hangs from nothing starts with `?`.
+    /// The names from the root down to each span, sorted. One that hangs from nothing starts with
+    /// `?`.
     pub fn paths(&self) -> Vec<String> {
         fn path(span: &Span, all: &[Span]) -> String {
-            let parent = all.iter().find(|other| (&other.id, &other.trace) == (&span.parent, &span.trace));
+            let parent = all
+                .iter()
+                .find(|other| (&other.id, &other.trace) == (&span.parent, &span.trace));
             let above = parent.map_or("?".into(), |parent| path(parent, all));
-            if span.parent.is_empty() { span.name.clone() } else { format!("{above}/{}", span.name) }
+            if span.parent.is_empty() {
+                span.name.clone()
+            } else {
+                format!("{above}/{}", span.name)
+            }
         }
         let spans = self.spans();
         let mut paths: Vec<_> = spans.iter().map(|span| path(span, &spans)).collect();

@@ -37,7 +37,11 @@ impl std::ops::Deref for Fleet {
 
 impl Fleet {
     pub fn new(store: Store, coordinators: usize, flags: &str) -> Self {
-        let etcd = if let Store::Etcd(members) = store { Some(Etcd::start(members)) } else { None };
+        let etcd = if let Store::Etcd(members) = store {
+            Some(Etcd::start(members))
+        } else {
+            None
+        };
         Self::on(Site::new(), etcd, coordinators, flags)
     }
 
@@ -55,7 +59,11 @@ impl Fleet {
         let addresses: Vec<SocketAddr> = (0..coordinators).map(|_| free_address()).collect();
         site.set(
             "LANEWAY_COORDINATOR",
-            &addresses.iter().map(|address| format!("http://{address}")).collect::<Vec<_>>().join(","),
+            &addresses
+                .iter()
+                .map(|address| format!("http://{address}"))
+                .collect::<Vec<_>>()
+                .join(","),
         );
         [
             ("LANEWAY_TOKEN", "admin-secret"),
@@ -65,14 +73,27 @@ impl Fleet {
         .into_iter()
         .for_each(|(name, token)| site.set(name, token));
         site.set("LANEWAY_PATIENCE", "100s");
-        let flags = etcd.as_ref().map_or(flags.into(), |etcd| format!("--etcd {} {flags}", etcd.urls()));
-        Self { coordinators: Vec::new(), workers: Vec::new(), addresses, flags, etcd, site }
+        let flags = etcd.as_ref().map_or(flags.into(), |etcd| {
+            format!("--etcd {} {flags}", etcd.urls())
+        });
+        Self {
+            coordinators: Vec::new(),
+            workers: Vec::new(),
+            addresses,
+            flags,
+            etcd,
+            site,
+        }
     }
 
-    /// One coordinator, and a relay to it for a worker that is to be cut off. It advertises the relay, because
-    /// a worker that learned the real address would go round the cut.
+    /// One coordinator, and a relay to it for a worker that is to be cut off. It advertises the
+    /// relay, because a worker that learned the real address would go round the cut.
     pub fn behind_a_relay(store: Store, flags: &str) -> (Self, Proxy) {
-        let etcd = if let Store::Etcd(members) = store { Some(Etcd::start(members)) } else { None };
+        let etcd = if let Store::Etcd(members) = store {
+            Some(Etcd::start(members))
+        } else {
+            None
+        };
         let mut fleet = Self::planned(Site::new(), etcd, 1, flags);
         let relay = Proxy::to(fleet.addresses[0]);
         fleet.flags += &format!(" --advertise {}", relay.url());
@@ -91,9 +112,14 @@ impl Fleet {
 
     /// Starts it, or starts it again.
     pub fn start_coordinator(&mut self, coordinator: usize, flags: &str) {
-        self.coordinators.get_mut(coordinator).into_iter().for_each(Process::kill);
-        let process =
-            self.start(&format!("coordinator --listen {} {} {flags}", self.addresses[coordinator], self.flags));
+        self.coordinators
+            .get_mut(coordinator)
+            .into_iter()
+            .for_each(Process::kill);
+        let process = self.start(&format!(
+            "coordinator --listen {} {} {flags}",
+            self.addresses[coordinator], self.flags
+        ));
         match self.coordinators.get_mut(coordinator) {
             Some(old) => *old = process,
             None => self.coordinators.push(process),
@@ -102,17 +128,25 @@ impl Fleet {
 
     #[track_caller]
     pub fn until_coordinators(&self, count: usize) {
-        until(&format!("{count} coordinators are up"), || self.json("coordinators").as_array().unwrap().len() == count);
+        until(&format!("{count} coordinators are up"), || {
+            self.json("coordinators").as_array().unwrap().len() == count
+        });
     }
 
     pub fn leader(&self) -> usize {
         let address = column(&self.json("coordinators"), "address").remove(0);
-        (0..self.addresses.len()).find(|&coordinator| self.url(coordinator) == address).unwrap()
+        (0..self.addresses.len())
+            .find(|&coordinator| self.url(coordinator) == address)
+            .unwrap()
     }
 
     pub fn spawn_worker(&self, name: &str, flags: &str) -> Process {
         // How much memory this machine has free must not decide a test.
-        let memory = if flags.contains("--min-free-memory") { "" } else { "--min-free-memory 0" };
+        let memory = if flags.contains("--min-free-memory") {
+            ""
+        } else {
+            "--min-free-memory 0"
+        };
         self.start(&format!("worker --name {name} {memory} {flags}"))
     }
 
@@ -140,7 +174,11 @@ impl Fleet {
 
 /// Coordinators that each serve a dashboard, and the URLs of those.
 pub fn with_dashboards(site: Site, store: Store, coordinators: usize) -> (Fleet, Vec<String>) {
-    let etcd = if let Store::Etcd(members) = store { Some(Etcd::start(members)) } else { None };
+    let etcd = if let Store::Etcd(members) = store {
+        Some(Etcd::start(members))
+    } else {
+        None
+    };
     let mut fleet = Fleet::planned(site, etcd, coordinators, "");
     let start = |coordinator| {
         let address = free_address();

@@ -45,16 +45,30 @@ pub struct Hosted {
 impl Hosted {
     /// `kind` is `e2b` or `daytona`.
     pub fn start(kind: &str, site: &Site) -> Self {
-        let account = Arc::new(Mutex::new(Account { site: site.root().into(), ..Account::default() }));
+        let account = Arc::new(Mutex::new(Account {
+            site: site.root().into(),
+            ..Account::default()
+        }));
         let (served, timed) = (account.clone(), Arc::downgrade(&account));
-        let answer = if kind == "e2b" { Account::as_e2b } else { Account::as_daytona };
+        let answer = if kind == "e2b" {
+            Account::as_e2b
+        } else {
+            Account::as_daytona
+        };
         std::thread::spawn(move || {
             while let Some(account) = timed.upgrade() {
-                account.lock().unwrap().sandboxes.retain(|_, sandbox| sandbox.expires > clock::wall());
+                account
+                    .lock()
+                    .unwrap()
+                    .sandboxes
+                    .retain(|_, sandbox| sandbox.expires > clock::wall());
                 std::thread::sleep(Duration::from_millis(50));
             }
         });
-        Self { url: http::serve(move |request| answer(&mut served.lock().unwrap(), request)), account }
+        Self {
+            url: http::serve(move |request| answer(&mut served.lock().unwrap(), request)),
+            account,
+        }
     }
 
     pub fn account(&self) -> MutexGuard<'_, Account> {
@@ -64,19 +78,39 @@ impl Hosted {
 
 fn frame(flag: u8, body: Value) -> Vec<u8> {
     let body = body.to_string();
-    [&[flag][..], &(body.len() as u32).to_be_bytes(), body.as_bytes()].concat()
+    [
+        &[flag][..],
+        &(body.len() as u32).to_be_bytes(),
+        body.as_bytes(),
+    ]
+    .concat()
 }
 
 fn has_labels(sandbox: &Sandbox, wanted: &Value) -> bool {
-    wanted.as_object().into_iter().flatten().all(|(name, value)| sandbox.labels[name] == *value)
+    wanted
+        .as_object()
+        .into_iter()
+        .flatten()
+        .all(|(name, value)| sandbox.labels[name] == *value)
 }
 
 impl Account {
     pub fn make(&mut self, asked: Value, labels: Value, seconds: &Value) -> Option<String> {
         self.made += 1;
         let (id, born) = (format!("id{:04}", self.made), clock::wall());
-        self.quota.is_none_or(|quota| self.sandboxes.len() < quota).then_some(())?;
-        self.sandboxes.insert(id.clone(), Sandbox { asked, labels, born, expires: born, processes: Vec::new() });
+        self.quota
+            .is_none_or(|quota| self.sandboxes.len() < quota)
+            .then_some(())?;
+        self.sandboxes.insert(
+            id.clone(),
+            Sandbox {
+                asked,
+                labels,
+                born,
+                expires: born,
+                processes: Vec::new(),
+            },
+        );
         self.extend(&id, seconds);
         Some(id)
     }
@@ -84,14 +118,23 @@ impl Account {
     fn extend(&mut self, id: &str, seconds: &Value) {
         let sandbox = self.sandboxes.get_mut(id).unwrap();
         let asked = clock::wall() + Duration::from_secs(seconds.as_u64().unwrap_or(300));
-        sandbox.expires = self.longest.map_or(asked, |longest| asked.min(sandbox.born + longest));
+        sandbox.expires = self
+            .longest
+            .map_or(asked, |longest| asked.min(sandbox.born + longest));
     }
 
     /// Its `/tmp` is in the site.
     fn run(&mut self, id: &str, argv: Vec<&Value>, env: &Value) -> u32 {
         let mut command = Command::new(argv[0].as_str().unwrap());
-        command.args(argv[1..].iter().map(|word| word.as_str().unwrap())).env_clear();
-        command.envs(env.as_object().into_iter().flatten().map(|(name, value)| (name, value.as_str().unwrap())));
+        command
+            .args(argv[1..].iter().map(|word| word.as_str().unwrap()))
+            .env_clear();
+        command.envs(
+            env.as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| (name, value.as_str().unwrap())),
+        );
         command
             .env("PATH", "/usr/bin:/bin")
             .env("SITE", &self.site)
@@ -104,13 +147,18 @@ impl Account {
 
     /// Two at a time, so that every client has to page. Gives where the next page starts.
     fn page(&self, labels: &Value, from: Option<String>) -> (Vec<&String>, Option<&String>) {
-        let mut found =
-            self.sandboxes.range(from.unwrap_or_default()..).filter(|(_, it)| has_labels(it, labels)).map(|(id, _)| id);
+        let mut found = self
+            .sandboxes
+            .range(from.unwrap_or_default()..)
+            .filter(|(_, it)| has_labels(it, labels))
+            .map(|(id, _)| id);
         (found.by_ref().take(2).collect(), found.next())
     }
 
     fn as_e2b(&mut self, request: &Request) -> Reply {
-        let refuse = |code: u16, message: &str| Reply::json(code, json!({ "code": code, "message": message }));
+        let refuse = |code: u16, message: &str| {
+            Reply::json(code, json!({ "code": code, "message": message }))
+        };
         let view = |account: &Self, id: &str| {
             let sandbox = &account.sandboxes[id];
             json!({
@@ -121,7 +169,10 @@ impl Account {
             })
         };
         let (body, inside) = (request.json(), request.header("e2b-sandbox-id"));
-        match (&*request.method, &Vec::from_iter(request.path.split('/').skip(1))[..]) {
+        match (
+            &*request.method,
+            &Vec::from_iter(request.path.split('/').skip(1))[..],
+        ) {
             ("POST", ["process.Process", "Start"]) => {
                 let is_let_in = request.header("x-access-token") == format!("token-{inside}")
                     && request.header("e2b-sandbox-port") == "49983";
@@ -131,21 +182,39 @@ impl Account {
                 {
                     return refuse(401, "not let in");
                 }
-                assert_eq!(request.header("connect-timeout-ms"), "", "it would end the process");
-                let process = &serde_json::from_slice::<Value>(&request.body[5..]).unwrap()["process"];
-                let argv = [&process["cmd"]].into_iter().chain(process["args"].as_array().unwrap()).collect();
+                assert_eq!(
+                    request.header("connect-timeout-ms"),
+                    "",
+                    "it would end the process"
+                );
+                let process =
+                    &serde_json::from_slice::<Value>(&request.body[5..]).unwrap()["process"];
+                let argv = [&process["cmd"]]
+                    .into_iter()
+                    .chain(process["args"].as_array().unwrap())
+                    .collect();
                 let started = json!({ "event": { "start": { "pid": self.run(inside, argv, &process["envs"]) } } });
                 let body = [frame(0, started), frame(2, json!({}))].concat();
-                Reply { status: 200, headers: "content-type: application/connect+json\r\n".into(), body }
+                Reply {
+                    status: 200,
+                    headers: "content-type: application/connect+json\r\n".into(),
+                    body,
+                }
             }
-            _ if request.header("x-api-key") != KEY => {
-                refuse(401, &format!("Invalid API key {}", request.header("x-api-key")))
+            _ if request.header("x-api-key") != KEY => refuse(
+                401,
+                &format!("Invalid API key {}", request.header("x-api-key")),
+            ),
+            ("POST", ["v2", "sandboxes"]) if !body["templateID"].is_string() => {
+                refuse(400, "templateID is required")
             }
-            ("POST", ["v2", "sandboxes"]) if !body["templateID"].is_string() => refuse(400, "templateID is required"),
             ("POST", ["v2", "sandboxes"]) => {
                 match self.make(body.clone(), body["metadata"].clone(), &body["timeout"]) {
                     Some(id) => Reply::json(201, view(self, &id)),
-                    None => refuse(429, "you have reached the maximum number of concurrent sandboxes"),
+                    None => refuse(
+                        429,
+                        "you have reached the maximum number of concurrent sandboxes",
+                    ),
                 }
             }
             ("GET", ["v2", "sandboxes"]) => {
@@ -155,9 +224,12 @@ impl Account {
                     .collect();
                 let (ids, next) = self.page(&labels, request.parameter("nextToken"));
                 let reply = Reply::json(200, ids.into_iter().map(|id| view(self, id)).collect());
-                next.into_iter().fold(reply, |reply, next| reply.with("x-next-token", next))
+                next.into_iter()
+                    .fold(reply, |reply, next| reply.with("x-next-token", next))
             }
-            (_, ["sandboxes", id, ..]) if !self.sandboxes.contains_key(*id) => refuse(404, "sandbox not found"),
+            (_, ["sandboxes", id, ..]) if !self.sandboxes.contains_key(*id) => {
+                refuse(404, "sandbox not found")
+            }
             ("GET", ["sandboxes", id]) => Reply::json(200, view(self, id)),
             ("POST", ["sandboxes", id, "timeout"]) => {
                 self.extend(id, &body["timeout"]);
@@ -173,7 +245,10 @@ impl Account {
 
     fn as_daytona(&mut self, request: &Request) -> Reply {
         let refuse = |status: u16, code: &str| {
-            Reply::json(status, json!({ "code": code, "message": "refused", "source": "api" }))
+            Reply::json(
+                status,
+                json!({ "code": code, "message": "refused", "source": "api" }),
+            )
         };
         let policy = |sandbox: &Sandbox| json!({ "timeout_at": sandbox.expires.to_string(), "on_timeout": "delete", "wake_on_request": false });
         let view = |account: &Self, id: &str, status: &str| {
@@ -184,12 +259,25 @@ impl Account {
                 "toolbox_proxy_url": format!("http://{}/toolbox", request.header("host")), "lifecycle_policy": policy(sandbox),
             })
         };
-        let (body, bearer) = (request.json(), request.header("authorization").trim_start_matches("Bearer "));
-        match (&*request.method, &Vec::from_iter(request.path.split('/').skip(1))[..]) {
+        let (body, bearer) = (
+            request.json(),
+            request
+                .header("authorization")
+                .trim_start_matches("Bearer "),
+        );
+        match (
+            &*request.method,
+            &Vec::from_iter(request.path.split('/').skip(1))[..],
+        ) {
             ("POST", ["toolbox", id, "processes"])
-                if self.sandboxes.contains_key(*id) && [KEY, &format!("token-{id}")].contains(&bearer) =>
+                if self.sandboxes.contains_key(*id)
+                    && [KEY, &format!("token-{id}")].contains(&bearer) =>
             {
-                let pid = self.run(id, body["argv"].as_array().unwrap().iter().collect(), &body["env"]);
+                let pid = self.run(
+                    id,
+                    body["argv"].as_array().unwrap().iter().collect(),
+                    &body["env"],
+                );
                 let process = json!({
                     "id": pid.to_string(), "pid": pid, "state": "running", "kind": body["kind"], "cwd": "/", "createdAt": clock::wall().to_string(),
                     "stdin": body["stdin"], "keepLogs": body["keepLogs"], "truncatedHead": false,
@@ -198,7 +286,11 @@ impl Account {
             }
             _ if bearer != KEY => refuse(401, "UNAUTHORIZED"),
             ("POST", ["sandboxes"]) => {
-                match self.make(body.clone(), body["labels"].clone(), &body["lifecycle_policy"]["timeout_seconds"]) {
+                match self.make(
+                    body.clone(),
+                    body["labels"].clone(),
+                    &body["lifecycle_policy"]["timeout_seconds"],
+                ) {
                     Some(id) => {
                         let mut made = view(self, &id, "booting");
                         made["access_token"] = format!("token-{id}").into();
@@ -207,17 +299,24 @@ impl Account {
                     None => refuse(429, "LIMIT_EXCEEDED"),
                 }
             }
-            ("GET", ["sandboxes", "search"]) if self.cannot_search => refuse(501, "SEARCH_NOT_CONFIGURED"),
+            ("GET", ["sandboxes", "search"]) if self.cannot_search => {
+                refuse(501, "SEARCH_NOT_CONFIGURED")
+            }
             ("GET", ["sandboxes", "search"] | ["sandboxes"]) => {
-                let labels =
-                    request.parameter("labels").map_or(Value::Null, |labels| serde_json::from_str(&labels).unwrap());
+                let labels = request
+                    .parameter("labels")
+                    .map_or(Value::Null, |labels| serde_json::from_str(&labels).unwrap());
                 let (ids, next) = self.page(&labels, request.parameter("cursor"));
                 // The search lags.
                 let is_found = |id: &&String| {
                     !request.path.ends_with("search")
                         || clock::wall() - self.sandboxes[*id].born > Duration::from_millis(500)
                 };
-                let found: Vec<_> = ids.into_iter().filter(is_found).map(|id| view(self, id, "running")).collect();
+                let found: Vec<_> = ids
+                    .into_iter()
+                    .filter(is_found)
+                    .map(|id| view(self, id, "running"))
+                    .collect();
                 Reply::json(
                     200,
                     json!({ "total": found.len(), "total_relation": "eq", "sandboxes": found, "next_cursor": next }),
@@ -226,13 +325,21 @@ impl Account {
             ("GET", ["sandboxes", "batch-wait"]) => {
                 let ids = request.parameter("ids").unwrap_or_default();
                 let there = ids.split(',').filter(|id| self.sandboxes.contains_key(*id));
-                Reply::json(200, json!({ "sandboxes": Value::from_iter(there.map(|id| view(self, id, "running"))) }))
+                Reply::json(
+                    200,
+                    json!({ "sandboxes": Value::from_iter(there.map(|id| view(self, id, "running"))) }),
+                )
             }
-            (_, ["sandboxes", id, ..]) if !self.sandboxes.contains_key(*id) => refuse(404, "NOT_FOUND"),
+            (_, ["sandboxes", id, ..]) if !self.sandboxes.contains_key(*id) => {
+                refuse(404, "NOT_FOUND")
+            }
             ("GET", ["sandboxes", id]) => Reply::json(200, view(self, id, "running")),
             ("PATCH", ["sandboxes", id, "lifecycle-policy"]) => {
                 self.extend(id, &body["timeout_seconds"]);
-                Reply::json(200, json!({ "id": id, "lifecycle_policy": policy(&self.sandboxes[*id]) }))
+                Reply::json(
+                    200,
+                    json!({ "id": id, "lifecycle_policy": policy(&self.sandboxes[*id]) }),
+                )
             }
             ("DELETE", ["sandboxes", id]) => {
                 let last = view(self, id, "deleting");

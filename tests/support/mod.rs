@@ -1,4 +1,5 @@
-//! What the end-to-end tests and the benchmarks stand on: real processes in a folder of their own, on loopback.
+//! What the end-to-end tests and the benchmarks stand on: real processes in a folder of their own,
+//! on loopback.
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
 pub mod browser;
@@ -35,23 +36,34 @@ pub const DEADLINE: Duration = Duration::from_secs(120);
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < DEADLINE, "it never came about that {what}");
-        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)));
+        assert!(
+            started.elapsed() < DEADLINE,
+            "it never came about that {what}"
+        );
+        std::thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        );
     }
 }
 
-/// A free port for a server that must keep its address across a restart. Each is on a loopback address of its own,
-/// so that nothing else takes the port meanwhile.
+/// A free port for a server that must keep its address across a restart. Each is on a loopback
+/// address of its own, so that nothing else takes the port meanwhile.
 pub fn free_address() -> SocketAddr {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let number = TAKEN.fetch_add(1, Ordering::Relaxed);
-    let ip = Ipv4Addr::new(127, 1 + (std::process::id() % 250) as u8, (number / 250) as u8, 1 + (number % 250) as u8);
+    let ip = Ipv4Addr::new(
+        127,
+        1 + (std::process::id() % 250) as u8,
+        (number / 250) as u8,
+        1 + (number % 250) as u8,
+    );
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
 
 pub fn data(path: &str) -> PathBuf {
     let data = std::env::var_os("LANEWAY_DATA");
-    PathBuf::from(data.expect("LANEWAY_DATA names the folder that holds workflows/ and backlogs/")).join(path)
+    PathBuf::from(data.expect("LANEWAY_DATA names the folder that holds workflows/ and backlogs/"))
+        .join(path)
 }
 
 pub fn workflow(name: &str) -> PathBuf {
@@ -60,8 +72,16 @@ pub fn workflow(name: &str) -> PathBuf {
 
 /// One field of each item of a JSON list.
 pub fn column(list: &Value, field: &str) -> Vec<String> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-    list.as_array().unwrap_or_else(|| panic!("not a list: {list}")).iter().map(|item| text(&item[field])).collect()
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), String::from)
+    };
+    list.as_array()
+        .unwrap_or_else(|| panic!("not a list: {list}"))
+        .iter()
+        .map(|item| text(&item[field]))
+        .collect()
 }
 
 /// A batch whose lanes run `hold.sh`.
@@ -77,9 +97,17 @@ pub fn alike(lanes: usize, defaults: &str) -> String {
 
 /// Dollars in JSON, as millionths.
 pub fn micro_dollars(dollars: &Value) -> u64 {
-    (dollars.as_f64().unwrap_or_else(|| panic!("not dollars: {dollars}")) * 1e6).round() as u64
+    (dollars
+        .as_f64()
+        .unwrap_or_else(|| panic!("not dollars: {dollars}"))
+        * 1e6)
+        .round() as u64
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }

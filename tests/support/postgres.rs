@@ -1,4 +1,5 @@
-//! A real PostgreSQL server on loopback, with a password, one table, and TLS on a self-signed certificate.
+//! A real PostgreSQL server on loopback, with a password, one table, and TLS on a self-signed
+//! certificate.
 
 use std::net::TcpStream;
 
@@ -24,17 +25,32 @@ impl Postgres {
         site.write("data/server.crt", made.cert.pem());
         site.write("data/server.key", made.signing_key.serialize_pem());
         site.shell("chmod 600 data/server.key").exits(0);
-        let serve = format!("exec {user} postgres -D data -F -l -k '' -h {} -p {}", address.ip(), address.port());
+        let serve = format!(
+            "exec {user} postgres -D data -F -l -k '' -h {} -p {}",
+            address.ip(),
+            address.port()
+        );
         let server = Process::start(site.program("sh").args(["-c", &serve]));
         server.until_it_says("ready to accept connections");
         until("PostgreSQL listens", || TcpStream::connect(address).is_ok());
-        let this = Self { url: format!("postgres://app:{PASSWORD}@{address}/postgres"), server, site };
-        this.query("CREATE TABLE refunds AS SELECT n AS id, n * 10 AS cents FROM generate_series(1, 5) n");
+        let this = Self {
+            url: format!("postgres://app:{PASSWORD}@{address}/postgres"),
+            server,
+            site,
+        };
+        this.query(
+            "CREATE TABLE refunds AS SELECT n AS id, n * 10 AS cents FROM generate_series(1, 5) n",
+        );
         this
     }
 
     pub fn query(&self, sql: &str) -> String {
-        Process::start(self.site.program("psql").args(["-XAtc", sql, &self.url])).finish().exits(0).stdout.trim().into()
+        Process::start(self.site.program("psql").args(["-XAtc", sql, &self.url]))
+            .finish()
+            .exits(0)
+            .stdout
+            .trim()
+            .into()
     }
 }
 

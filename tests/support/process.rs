@@ -18,10 +18,24 @@ pub struct Process {
 impl Process {
     pub fn start(command: &mut Command) -> Self {
         let output = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let name = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
-        command.stdin(Stdio::null()).stdout(output[0].reopen().unwrap()).stderr(output[1].reopen().unwrap());
-        let child = command.process_group(0).spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
-        Self { child, name, output }
+        let name = format!(
+            "{:?} {:?}",
+            command.get_program(),
+            command.get_args().collect::<Vec<_>>()
+        );
+        command
+            .stdin(Stdio::null())
+            .stdout(output[0].reopen().unwrap())
+            .stderr(output[1].reopen().unwrap());
+        let child = command
+            .process_group(0)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
+        Self {
+            child,
+            name,
+            output,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -63,7 +77,9 @@ impl Process {
 
     #[track_caller]
     pub fn finish(&mut self) -> Ran {
-        until(&format!("{} ends", self.name.clone()), || !self.is_running());
+        until(&format!("{} ends", self.name.clone()), || {
+            !self.is_running()
+        });
         Ran {
             code: self.child.wait().unwrap().code(),
             stdout: self.stdout(),
@@ -79,7 +95,11 @@ impl Drop for Process {
         if std::thread::panicking() {
             let stderr = self.stderr();
             let lines: Vec<&str> = stderr.lines().collect();
-            eprintln!("--- {}\n{}", self.name, lines[lines.len().saturating_sub(25)..].join("\n"));
+            eprintln!(
+                "--- {}\n{}",
+                self.name,
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
         }
     }
 }
@@ -94,7 +114,12 @@ pub struct Ran {
 impl Ran {
     fn show(&self) -> String {
         let clip = |text| laneway_model::text::clip(text, 3000);
-        format!("{}\nstdout: {}\nstderr: {}", self.name, clip(&self.stdout), clip(&self.stderr))
+        format!(
+            "{}\nstdout: {}\nstderr: {}",
+            self.name,
+            clip(&self.stdout),
+            clip(&self.stderr)
+        )
     }
 
     #[track_caller]
@@ -115,14 +140,16 @@ impl Ran {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {}", self.show()))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error} in {}", self.show()))
     }
 }
 
 /// A zombie counts as dead.
 pub fn is_alive(pid: u32) -> bool {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
+    stat.rsplit_once(") ")
+        .is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
 }
 
 pub fn signal(pid: u32, signal: Signal) {

@@ -25,18 +25,33 @@ pub struct Proxy {
 impl Proxy {
     pub fn to(target: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr().unwrap(),
+            state: Arc::default(),
+        };
         let state = proxy.state.clone();
         std::thread::spawn(move || {
-            for near in listener.incoming().flatten().take_while(|_| !state.closed.load(SeqCst)) {
+            for near in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !state.closed.load(SeqCst))
+            {
                 let number = state.accepted.fetch_add(1, SeqCst);
-                let Ok(far) = TcpStream::connect(target) else { continue };
+                let Ok(far) = TcpStream::connect(target) else {
+                    continue;
+                };
                 for (from, to, is_the_answer) in [(&near, &far, false), (&far, &near, true)] {
                     to.set_nodelay(true).unwrap();
                     let ends = [from, to].map(|end| end.try_clone().unwrap());
                     let state = state.clone();
                     std::thread::spawn(move || {
-                        let speed = || if is_the_answer { state.bytes_a_second.load(SeqCst) } else { 0 };
+                        let speed = || {
+                            if is_the_answer {
+                                state.bytes_a_second.load(SeqCst)
+                            } else {
+                                0
+                            }
+                        };
                         relay(&ends, || number < state.silent_below.load(SeqCst), speed);
                     });
                 }
@@ -52,7 +67,12 @@ impl Proxy {
 
     /// Both ends of every connection see it close.
     pub fn reset(&self) {
-        self.state.open.lock().unwrap().drain(..).for_each(|end| _ = end.shutdown(Shutdown::Both));
+        self.state
+            .open
+            .lock()
+            .unwrap()
+            .drain(..)
+            .for_each(|end| _ = end.shutdown(Shutdown::Both));
     }
 
     /// The connections that are open carry nothing more, and nobody is told. New ones work.
@@ -85,7 +105,9 @@ fn relay([from, to]: &[TcpStream; 2], is_silent: impl Fn() -> bool, speed: impl 
         if !is_silent() && to.write_all(&buffer[..size]).is_err() {
             break;
         }
-        std::thread::sleep(Duration::from_millis((size * 1000).checked_div(speed()).unwrap_or(0) as u64));
+        std::thread::sleep(Duration::from_millis(
+            (size * 1000).checked_div(speed()).unwrap_or(0) as u64,
+        ));
     }
     if !is_silent() {
         _ = to.shutdown(Shutdown::Both);

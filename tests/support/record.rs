@@ -1,4 +1,5 @@
-//! What the lanes themselves wrote, through `hold.sh`. All append to one file, so its order is the order of events.
+//! What the lanes themselves wrote, through `hold.sh`. All append to one file, so its order is the
+//! order of events.
 
 use std::collections::BTreeMap;
 
@@ -17,13 +18,26 @@ pub struct Record(pub Vec<Line>);
 impl Record {
     pub fn parse(text: &str) -> Self {
         let line = |line: &str| {
-            let [what, lane, fence, pid, worker, batch] = line.split(' ').collect::<Vec<_>>()[..] else {
+            let [what, lane, fence, pid, worker, batch] = line.split(' ').collect::<Vec<_>>()[..]
+            else {
                 panic!("{line}")
             };
             let [what, lane, worker, batch] = [what, lane, worker, batch].map(String::from);
-            Line { what, lane, fence: fence.parse().unwrap(), pid: pid.parse().unwrap(), worker, batch }
+            Line {
+                what,
+                lane,
+                fence: fence.parse().unwrap(),
+                pid: pid.parse().unwrap(),
+                worker,
+                batch,
+            }
         };
-        Self(text.split_inclusive('\n').filter_map(|whole| whole.strip_suffix('\n')).map(line).collect())
+        Self(
+            text.split_inclusive('\n')
+                .filter_map(|whole| whole.strip_suffix('\n'))
+                .map(line)
+                .collect(),
+        )
     }
 
     pub fn starts(&self) -> Vec<&Line> {
@@ -39,8 +53,13 @@ impl Record {
     pub fn assert_no_overlap(&self) {
         let mut latest = BTreeMap::new();
         for line in &self.0 {
-            let before = latest.insert((&line.batch, &line.lane), line.fence).unwrap_or(0);
-            assert!(before <= line.fence, "{line:?} was written after attempt {before} had begun");
+            let before = latest
+                .insert((&line.batch, &line.lane), line.fence)
+                .unwrap_or(0);
+            assert!(
+                before <= line.fence,
+                "{line:?} was written after attempt {before} had begun"
+            );
         }
     }
 

@@ -1,4 +1,5 @@
-//! A real git remote in a test's folder: `remote.git`, with `checkout` as a person's own clone of it.
+//! A real git remote in a test's folder: `remote.git`, with `checkout` as a person's own clone of
+//! it.
 
 use serde_json::Value;
 
@@ -8,11 +9,15 @@ use super::site::Site;
 #[track_caller]
 pub fn ended(lane: &Value, state: &str, words: &str) {
     let detail = lane["detail"].as_str().unwrap_or_default();
-    assert!(lane["state"] == state && detail.contains(words), "it is not {state} with `{words}`: {lane:#}");
+    assert!(
+        lane["state"] == state && detail.contains(words),
+        "it is not {state} with `{words}`: {lane:#}"
+    );
 }
 
 /// Enough of an agent's stream for it to have answered, and to succeed.
-pub const AGENT: &str = "PROMPT=$(cat); echo \"$PROMPT\" >> $SITE/prompts-$LANEWAY_LANE; . $SITE/agent.sh; replay ok";
+pub const AGENT: &str =
+    "PROMPT=$(cat); echo \"$PROMPT\" >> $SITE/prompts-$LANEWAY_LANE; . $SITE/agent.sh; replay ok";
 
 impl Site {
     /// Its `main` has the file `shared.txt`.
@@ -36,8 +41,7 @@ impl Site {
         let start = format!(
             "git fetch -q && {{ git checkout -q -B {branch} origin/{branch} || git checkout -q -B {branch} origin/main || true; }}"
         );
-        let commit =
-            "git add -A && git -c user.name=Person -c user.email=p@example.com commit -q --allow-empty -m 'By hand'";
+        let commit = "git add -A && git -c user.name=Person -c user.email=p@example.com commit -q --allow-empty -m 'By hand'";
         self.shell(&format!(
             "cd checkout && {start} && {script} && {commit} && git push -q origin HEAD:refs/heads/{branch}"
         ))
@@ -47,22 +51,32 @@ impl Site {
     /// What git says in the remote.
     #[track_caller]
     pub fn git(&self, words: &str) -> String {
-        self.shell(&format!("git -C remote.git {words}")).exits(0).stdout.trim_end().into()
+        self.shell(&format!("git -C remote.git {words}"))
+            .exits(0)
+            .stdout
+            .trim_end()
+            .into()
     }
 
     pub fn branches(&self) -> Vec<String> {
-        self.git("for-each-ref --format='%(refname:short)' refs/heads").lines().map(String::from).collect()
+        self.git("for-each-ref --format='%(refname:short)' refs/heads")
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     /// The files of a branch, less the two that `main` began with.
     pub fn files_of(&self, branch: &str) -> String {
-        self.git(&format!("ls-tree -r --name-only {branch} | grep -vx 'shared.txt\\|.gitignore' || true"))
-            .replace('\n', " ")
+        self.git(&format!(
+            "ls-tree -r --name-only {branch} | grep -vx 'shared.txt\\|.gitignore' || true"
+        ))
+        .replace('\n', " ")
     }
 
     /// Whether any object that was ever sent to the remote has this text.
     pub fn was_pushed(&self, text: &str) -> bool {
-        self.git("cat-file --batch-all-objects --batch").contains(text)
+        self.git("cat-file --batch-all-objects --batch")
+            .contains(text)
     }
 
     /// Runs a batch on the remote as a new run, and gives its lanes by id.
@@ -76,19 +90,29 @@ impl Site {
     #[track_caller]
     pub fn lanes_after(&self, words: &str) -> Value {
         let report = self.run(&format!("{words} --json")).json();
-        let lanes = report["lanes"].as_array().unwrap_or_else(|| panic!("no lanes in {report}"));
-        lanes.iter().map(|lane| (lane["id"].as_str().unwrap().to_owned(), lane.clone())).collect()
+        let lanes = report["lanes"]
+            .as_array()
+            .unwrap_or_else(|| panic!("no lanes in {report}"));
+        lanes
+            .iter()
+            .map(|lane| (lane["id"].as_str().unwrap().to_owned(), lane.clone()))
+            .collect()
     }
 
     /// The user's own git settings, as `KEY VALUE`.
     #[track_caller]
     pub fn configure_git(&self, settings: &[&str]) {
-        settings.iter().for_each(|setting| _ = self.shell(&format!("git config --global {setting}")).exits(0));
+        settings.iter().for_each(|setting| {
+            _ = self
+                .shell(&format!("git config --global {setting}"))
+                .exits(0)
+        });
     }
 
     pub fn script(&self, path: &str, script: &str) {
         self.write("draft", format!("#!/bin/sh\n{script}\n"));
-        self.shell(&format!("command -p install -D -m 755 draft {path}")).exits(0);
+        self.shell(&format!("command -p install -D -m 755 draft {path}"))
+            .exits(0);
     }
 
     pub fn hook(&self, name: &str, script: &str) {

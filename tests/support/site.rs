@@ -25,7 +25,10 @@ impl Site {
 
     pub fn within(parent: impl AsRef<Path>) -> Self {
         let site = Self {
-            folder: tempfile::Builder::new().prefix("laneway-test-").tempdir_in(parent).unwrap(),
+            folder: tempfile::Builder::new()
+                .prefix("laneway-test-")
+                .tempdir_in(parent)
+                .unwrap(),
             env: Vec::new(),
         };
         std::fs::create_dir(site.path("tmp")).unwrap();
@@ -63,52 +66,80 @@ impl Site {
     pub fn use_cargo(&mut self) {
         let home = std::env::home_dir().unwrap();
         for (name, usual) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
-            self.set(name, &std::env::var(name).unwrap_or_else(|_| home.join(usual).to_string_lossy().into()));
+            self.set(
+                name,
+                &std::env::var(name).unwrap_or_else(|_| home.join(usual).to_string_lossy().into()),
+            );
         }
     }
 
-    /// From now on the `PATH` has only `bin`, with these programs in it, so no agent of this machine can be found.
+    /// From now on the `PATH` has only `bin`, with these programs in it, so no agent of this
+    /// machine can be found.
     pub fn only_programs(&mut self, programs: &str) {
-        self.shell(&format!("mkdir -p bin; for name in {programs}; do ln -s $(command -v $name) bin/ || exit; done"))
-            .exits(0);
+        self.shell(&format!(
+            "mkdir -p bin; for name in {programs}; do ln -s $(command -v $name) bin/ || exit; done"
+        ))
+        .exits(0);
         self.set("PATH", &self.path("bin").to_string_lossy());
     }
 
-    /// A script in an agent's place. `replay NAME` prints a capture of the real program, and `call JSON` posts to the API.
+    /// A script in an agent's place. `replay NAME` prints a capture of the real program, and `call
+    /// JSON` posts to the API.
     pub fn fake_agent(&mut self, agent: &str, script: &str) {
         if !self.path("bin").exists() {
-            self.only_programs("sh cat sleep head tail tr grep sed env touch mkdir ls wc find curl");
+            self.only_programs(
+                "sh cat sleep head tail tr grep sed env touch mkdir ls wc find curl",
+            );
         }
         let call = match agent {
-            "claude" => r#"curl -sN "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY""#,
+            "claude" => {
+                r#"curl -sN "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY""#
+            }
             _ => {
                 r#"curl -sN "$(echo "$ARGS" | sed 's/.*"base_url"="\([^"]*\)".*/\1/')/responses" -H "authorization: Bearer $CODEX_API_KEY""#
             }
         };
         // Beside the program, where an isolated one can read them.
-        self.shell(&format!("command -p cp -r {ROOT}/tests/captures bin/")).exits(0);
-        let replay = format!("cat {}/{agent}-$1.jsonl", self.path("bin/captures").display());
+        self.shell(&format!("command -p cp -r {ROOT}/tests/captures bin/"))
+            .exits(0);
+        let replay = format!(
+            "cat {}/{agent}-$1.jsonl",
+            self.path("bin/captures").display()
+        );
         let path = self.path(&format!("bin/{agent}"));
         self.write(
             "draft",
             format!("#!/bin/sh\nARGS=$*\nreplay() {{ {replay}; }}\ncall() {{ {call} -d \"$1\"; }}\n{script}\n"),
         );
-        // Written by another process, since a file that this one has open for writing cannot be run.
-        self.shell(&format!("command -p install -m 755 draft {}", path.display())).exits(0);
+        // Written by another process, since a file that this one has open for writing cannot be
+        // run.
+        self.shell(&format!(
+            "command -p install -m 755 draft {}",
+            path.display()
+        ))
+        .exits(0);
     }
 
     /// Any program, with nothing of this machine's environment but its `PATH`.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.root()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .current_dir(self.root())
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
         command
             .env("SITE", self.root())
             .env("HOME", self.root())
             .env("TMPDIR", self.path("tmp"))
             .env("LANEWAY", LANEWAY);
-        command.env("HOLD", format!("{ROOT}/tests/support/hold.sh")).env("LANEWAY_STATE_DIR", self.path("state"));
+        command
+            .env("HOLD", format!("{ROOT}/tests/support/hold.sh"))
+            .env("LANEWAY_STATE_DIR", self.path("state"));
         // No test may ask this machine's own session manager for a lock.
-        command.env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", self.path("no-bus").display()));
+        command.env(
+            "DBUS_SYSTEM_BUS_ADDRESS",
+            format!("unix:path={}", self.path("no-bus").display()),
+        );
         command.env("LANEWAY_HEAVY_GROUP", self.root().file_name().unwrap());
         command.envs(self.env.iter().cloned());
         command
@@ -125,23 +156,35 @@ impl Site {
         Process::start(&mut self.command(words))
     }
 
-    /// `laneway` with these words for a shell, in a mount namespace where this folder is a disk of 16 MiB.
-    /// Also gives the way to that disk from here.
+    /// `laneway` with these words for a shell, in a mount namespace where this folder is a disk of
+    /// 16 MiB. Also gives the way to that disk from here.
     pub fn start_on_a_small_disk(&self, folder: &str, words: &str) -> (Process, PathBuf) {
         self.with_a_small_disk(folder, &format!("$LANEWAY {words}"))
     }
 
     /// The same with a process that only sleeps, for others to join with `nsenter`.
     pub fn keep_a_small_disk(&self, folder: &str) -> (Process, PathBuf) {
-        let (process, disk) = self.with_a_small_disk(folder, "sh -c 'echo mounted >&2; exec sleep infinity'");
+        let (process, disk) =
+            self.with_a_small_disk(folder, "sh -c 'echo mounted >&2; exec sleep infinity'");
         process.until_it_says("mounted");
         (process, disk)
     }
 
     fn with_a_small_disk(&self, folder: &str, command: &str) -> (Process, PathBuf) {
-        let script = format!("mkdir {folder} && mount -t tmpfs -o size=16m none {folder} && exec {command}");
-        let process = Process::start(self.program("unshare").args(["--map-root-user", "--mount", "sh", "-c", &script]));
-        let disk = format!("/proc/{}/root{}/{folder}", process.pid(), self.root().display());
+        let script =
+            format!("mkdir {folder} && mount -t tmpfs -o size=16m none {folder} && exec {command}");
+        let process = Process::start(self.program("unshare").args([
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            &script,
+        ]));
+        let disk = format!(
+            "/proc/{}/root{}/{folder}",
+            process.pid(),
+            self.root().display()
+        );
         (process, disk.into())
     }
 
@@ -169,7 +212,10 @@ impl Site {
     /// How each attempt of a lane ended.
     #[track_caller]
     pub fn endings(&self, batch_and_lane: &str) -> Vec<String> {
-        super::column(&self.json(&format!("why {batch_and_lane}"))["attempts"], "ending")
+        super::column(
+            &self.json(&format!("why {batch_and_lane}"))["attempts"],
+            "ending",
+        )
     }
 
     /// Waits until the lane has this reason code, and gives the message.
@@ -187,7 +233,12 @@ impl Site {
     #[track_caller]
     pub fn until_reason_says(&self, batch_and_lane: &str, code: &str, words: &[&str]) {
         let message = self.until_reason(batch_and_lane, code);
-        words.iter().for_each(|words| assert!(message.contains(words), "`{words}` is missing from: {message}"));
+        words.iter().for_each(|words| {
+            assert!(
+                message.contains(words),
+                "`{words}` is missing from: {message}"
+            )
+        });
     }
 
     #[track_caller]
@@ -202,7 +253,9 @@ impl Site {
 
     #[track_caller]
     pub fn until_started(&self, attempts: usize) {
-        until(&format!("{attempts} attempts have started"), || self.record().starts().len() >= attempts);
+        until(&format!("{attempts} attempts have started"), || {
+            self.record().starts().len() >= attempts
+        });
     }
 
     /// Waits until this many attempts have each shown again that they execute.
@@ -210,7 +263,11 @@ impl Site {
     pub fn until_beating(&self, attempts: usize) {
         let before = self.record().0.len();
         until(&format!("{attempts} attempts beat"), || {
-            self.record().0[before..].iter().map(|line| line.fence).collect::<std::collections::BTreeSet<_>>().len()
+            self.record().0[before..]
+                .iter()
+                .map(|line| line.fence)
+                .collect::<std::collections::BTreeSet<_>>()
+                .len()
                 >= attempts
         });
     }
@@ -233,14 +290,20 @@ impl Site {
         self.write("gate", "");
     }
 
-    /// Every live process that this site's commands started, however detached, with its command line.
+    /// Every live process that this site's commands started, however detached, with its command
+    /// line.
     pub fn processes(&self) -> Vec<(u32, String)> {
         let mark = format!("SITE={}\0", self.root().display());
         let read = |pid: u32, name| {
-            String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default()).into_owned()
+            String::from_utf8_lossy(
+                &std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default(),
+            )
+            .into_owned()
         };
-        let pids =
-            std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let pids = std::fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         pids.filter(|&pid| read(pid, "environ").contains(&mark))
             .map(|pid| (pid, read(pid, "cmdline").replace('\0', " ")))
             .collect()
@@ -250,14 +313,20 @@ impl Site {
     #[track_caller]
     pub fn process(&self, words: &str) -> u32 {
         // A lane is a copy of its watchdog between fork and exec.
-        let found = self.processes().into_iter().filter(|(_, line)| line.contains(words)).map(|(pid, _)| pid).min();
+        let found = self
+            .processes()
+            .into_iter()
+            .filter(|(_, line)| line.contains(words))
+            .map(|(pid, _)| pid)
+            .min();
         found.unwrap_or_else(|| panic!("no process has `{words}`: {:?}", self.processes()))
     }
 
     /// The files under a folder, at any depth, relative to it.
     pub fn files(&self, folder: &str) -> Vec<String> {
-        let listed =
-            self.shell(&format!("cd {folder} 2>/dev/null && PATH=/usr/bin:/bin && find . ! -type d | cut -c3- | sort"));
+        let listed = self.shell(&format!(
+            "cd {folder} 2>/dev/null && PATH=/usr/bin:/bin && find . ! -type d | cut -c3- | sort"
+        ));
         listed.stdout.lines().map(String::from).collect()
     }
 }
@@ -270,7 +339,9 @@ impl Drop for Site {
             if left.is_empty() {
                 break;
             }
-            let victims = left.iter().filter(|(_, line)| round > 500 || !line.contains(" watchdog"));
+            let victims = left
+                .iter()
+                .filter(|(_, line)| round > 500 || !line.contains(" watchdog"));
             victims.for_each(|(pid, _)| process::signal(*pid, Signal::KILL));
             std::thread::sleep(std::time::Duration::from_millis(5));
         }

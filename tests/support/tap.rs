@@ -1,8 +1,9 @@
-//! Sits between a coordinator and its provider, records what is asked, and can spoil the next `create`.
+//! Sits between a coordinator and its provider, records what is asked, and can spoil the next
+//! `create`.
 //!
-//! It is steered by files in the site, so that a `command` provider's script can do the same. `tap` says how: `late` holds
-//! the request, `unheard` holds the answer, and `lost` drops the answer. `tapped` appears when that has happened, and
-//! removing it lets go.
+//! It is steered by files in the site, so that a `command` provider's script can do the same. `tap`
+//! says how: `late` holds the request, `unheard` holds the answer, and `lost` drops the answer.
+//! `tapped` appears when that has happened, and removing it lets go.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -30,9 +31,14 @@ fn hold(site: &Path) {
     }
 }
 
-/// `target` is an http URL or a socket's path, and `create` is how that request begins. Gives the tap's URL.
+/// `target` is an http URL or a socket's path, and `create` is how that request begins. Gives the
+/// tap's URL.
 pub fn to(target: &str, create: &'static str, site: &Path) -> String {
-    let (listener, target, site) = (TcpListener::bind("127.0.0.1:0").unwrap(), target.to_owned(), site.to_owned());
+    let (listener, target, site) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        target.to_owned(),
+        site.to_owned(),
+    );
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for near in listener.incoming().flatten() {
@@ -41,7 +47,8 @@ pub fn to(target: &str, create: &'static str, site: &Path) -> String {
                 None => UnixStream::connect(&target).map(OwnedFd::from),
             };
             let site = site.clone();
-            far.into_iter().for_each(|far| relay(near.try_clone().unwrap(), far.into(), create, site.clone()));
+            far.into_iter()
+                .for_each(|far| relay(near.try_clone().unwrap(), far.into(), create, site.clone()));
         }
     });
     url
@@ -50,14 +57,23 @@ pub fn to(target: &str, create: &'static str, site: &Path) -> String {
 /// A caller that dies does not take its request back.
 fn relay(mut near: TcpStream, mut far: std::fs::File, create: &'static str, site: PathBuf) {
     let how = Arc::new(Mutex::new(String::new()));
-    let (mut back, mut answers, told, folder) =
-        (near.try_clone().unwrap(), far.try_clone().unwrap(), how.clone(), site.clone());
+    let (mut back, mut answers, told, folder) = (
+        near.try_clone().unwrap(),
+        far.try_clone().unwrap(),
+        how.clone(),
+        site.clone(),
+    );
     std::thread::spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(size @ 1..) = near.read(&mut buffer) {
-            let traffic = std::fs::File::options().create(true).append(true).open(site.join("traffic"));
+            let traffic = std::fs::File::options()
+                .create(true)
+                .append(true)
+                .open(site.join("traffic"));
             traffic.into_iter().for_each(|mut traffic| {
-                traffic.write_all(String::from_utf8_lossy(&buffer[..size]).as_bytes()).unwrap()
+                traffic
+                    .write_all(String::from_utf8_lossy(&buffer[..size]).as_bytes())
+                    .unwrap()
             });
             if buffer.starts_with(create.as_bytes())
                 && std::fs::rename(site.join("tap"), site.join("tap-taken")).is_ok()

@@ -1,4 +1,5 @@
-//! A stand-in for the two vendors' APIs, which cannot be reached from a test. It keeps a bill of its own.
+//! A stand-in for the two vendors' APIs, which cannot be reached from a test. It keeps a bill of
+//! its own.
 
 use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,9 +11,14 @@ use serde_json::{Value, json};
 
 use super::http::read_message;
 
-/// Both cost $2 for a million tokens in, $10 out, $0.10 read from the cache, and $2.50 written to it.
+/// Both cost $2 for a million tokens in, $10 out, $0.10 read from the cache, and $2.50 written to
+/// it.
 pub fn model(agent: &str) -> &'static str {
-    if agent == "claude" { "claude-sonnet-5-6" } else { "gpt-6.1-sol" }
+    if agent == "claude" {
+        "claude-sonnet-5-6"
+    } else {
+        "gpt-6.1-sol"
+    }
 }
 
 #[derive(Clone)]
@@ -28,7 +34,13 @@ impl Call {
     }
 
     pub fn tools_used(&self) -> usize {
-        self.text.matches(if self.is_claude { "\"tool_result\"" } else { "\"function_call_output\"" }).count()
+        self.text
+            .matches(if self.is_claude {
+                "\"tool_result\""
+            } else {
+                "\"function_call_output\""
+            })
+            .count()
     }
 }
 
@@ -45,7 +57,8 @@ pub enum Say {
     /// The stream's second event says that the call failed.
     Overloaded,
     Stall(std::path::PathBuf),
-    /// The account's settings have chosen US-only inference at Anthropic, and the priority tier at OpenAI.
+    /// The account's settings have chosen US-only inference at Anthropic, and the priority tier at
+    /// OpenAI.
     AtAPremium,
 }
 
@@ -76,7 +89,10 @@ impl Vendor {
 
     pub fn start_on(address: &str, answer: impl Fn(&Call) -> Say + Send + Sync + 'static) -> Self {
         let (listener, answer) = (TcpListener::bind((address, 0)).unwrap(), Arc::new(answer));
-        let vendor = Self { url: format!("http://{}", listener.local_addr().unwrap()), books: Arc::default() };
+        let vendor = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            books: Arc::default(),
+        };
         vendor.set_output_tokens(200);
         let books = vendor.books.clone();
         std::thread::spawn(move || {
@@ -91,7 +107,9 @@ impl Vendor {
     /// Each call gets the next, and the last repeats.
     pub fn scripted<const N: usize>(script: [Say; N]) -> Self {
         let next = AtomicU64::new(0);
-        Self::start(move |_| script[(next.fetch_add(1, Ordering::Relaxed) as usize).min(N - 1)].clone())
+        Self::start(move |_| {
+            script[(next.fetch_add(1, Ordering::Relaxed) as usize).min(N - 1)].clone()
+        })
     }
 
     pub fn set_output_tokens(&self, tokens: u64) {
@@ -114,8 +132,13 @@ impl Vendor {
 
 /// When every usage limit ends, in seconds since 1970.
 pub fn reset() -> u64 {
-    static RESET: std::sync::LazyLock<u64> =
-        std::sync::LazyLock::new(|| SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() + 3 * 3600);
+    static RESET: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap()
+            .as_secs()
+            + 3 * 3600
+    });
     *RESET
 }
 
@@ -127,11 +150,15 @@ fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) ->
         let (line, text) = (&head[0].0, String::from_utf8(body).ok()?);
         let is_claude = line.starts_with("POST /v1/messages") && !line.contains("count_tokens");
         if line.contains("count_tokens") {
-            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 21\r\n\r\n{\"input_tokens\":7000}").ok()?;
+            stream
+                .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 21\r\n\r\n{\"input_tokens\":7000}")
+                .ok()?;
             continue;
         }
         if !is_claude && !line.starts_with("POST /v1/responses") {
-            stream.write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n").ok()?;
+            stream
+                .write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                .ok()?;
             continue;
         }
         let key = head
@@ -139,7 +166,11 @@ fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) ->
             .filter(|(name, _)| name == "x-api-key" || name == "authorization")
             .map(|(_, value)| &**value)
             .collect();
-        let call = Call { is_claude, key, text };
+        let call = Call {
+            is_claude,
+            key,
+            text,
+        };
         books.calls.lock().unwrap().push(call.clone());
         reply(&mut stream, &call, answer(&call), books)?;
     }
@@ -160,34 +191,62 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
             return whole(
                 429,
                 &windows(call, 100),
-                error(if call.is_claude { "rate_limit_error" } else { "usage_limit_reached" }),
+                error(if call.is_claude {
+                    "rate_limit_error"
+                } else {
+                    "usage_limit_reached"
+                }),
             );
         }
         Say::Status(status, kind) => return whole(status, "retry-after: 1\r\n", error(kind)),
         _ => {}
     }
     let request = call.body();
-    let most = request["max_tokens"].as_u64().or(request["max_output_tokens"].as_u64());
-    let output = books.output_tokens.load(Ordering::Relaxed).min(most.unwrap_or(u64::MAX));
-    let percent = if let Say::AtAPremium = say { if call.is_claude { 110 } else { 200 } } else { 100 };
+    let most = request["max_tokens"]
+        .as_u64()
+        .or(request["max_output_tokens"].as_u64());
+    let output = books
+        .output_tokens
+        .load(Ordering::Relaxed)
+        .min(most.unwrap_or(u64::MAX));
+    let percent = if let Say::AtAPremium = say {
+        if call.is_claude { 110 } else { 200 }
+    } else {
+        100
+    };
     let standard = 2000 + 400 + 10 * output + if call.is_claude { 5000 } else { 0 };
-    books.bill.fetch_add(standard * percent / 100, Ordering::Relaxed);
-    let (body, events) = if call.is_claude { message(&request, &say, output) } else { response(&say, output) };
+    books
+        .bill
+        .fetch_add(standard * percent / 100, Ordering::Relaxed);
+    let (body, events) = if call.is_claude {
+        message(&request, &say, output)
+    } else {
+        response(&say, output)
+    };
     if request["stream"] != true {
         return whole(200, "", body);
     }
     let chunk = |event: &Value| {
-        let event = format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
+        let event = format!(
+            "event: {}\ndata: {event}\n\n",
+            event["type"].as_str().unwrap()
+        );
         format!("{:x}\r\n{event}\r\n", event.len())
     };
     let head = format!(
         "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n{}transfer-encoding: chunked\r\n\r\n",
         windows(call, 12)
     );
-    stream.write_all((head + &chunk(&events[0])).as_bytes()).ok()?;
+    stream
+        .write_all((head + &chunk(&events[0])).as_bytes())
+        .ok()?;
     match say {
         Say::Cut => return None,
-        Say::Overloaded => return stream.write_all((chunk(&error("overloaded_error")) + "0\r\n\r\n").as_bytes()).ok(),
+        Say::Overloaded => {
+            return stream
+                .write_all((chunk(&error("overloaded_error")) + "0\r\n\r\n").as_bytes())
+                .ok();
+        }
         Say::Stall(gate) => {
             while !gate.exists() && gate.parent()?.exists() {
                 std::thread::sleep(std::time::Duration::from_millis(10));
@@ -195,11 +254,17 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
         }
         _ => {}
     }
-    stream.write_all((events[1..].iter().map(chunk).collect::<String>() + "0\r\n\r\n").as_bytes()).ok()
+    stream
+        .write_all((events[1..].iter().map(chunk).collect::<String>() + "0\r\n\r\n").as_bytes())
+        .ok()
 }
 
 fn windows(call: &Call, used: u32) -> String {
-    let (reset, status, share) = (reset(), if used == 100 { "rejected" } else { "allowed" }, f64::from(used) / 100.0);
+    let (reset, status, share) = (
+        reset(),
+        if used == 100 { "rejected" } else { "allowed" },
+        f64::from(used) / 100.0,
+    );
     let (prefix, fields) = match call.is_claude {
         true => (
             "anthropic-ratelimit-unified",
@@ -207,9 +272,15 @@ fn windows(call: &Call, used: u32) -> String {
                 "status: {status},representative-claim: five_hour,reset: {reset},5h-utilization: {share},5h-reset: {reset}"
             ),
         ),
-        false => ("x-codex-primary", format!("used-percent: {used},window-minutes: 300,reset-at: {reset}")),
+        false => (
+            "x-codex-primary",
+            format!("used-percent: {used},window-minutes: 300,reset-at: {reset}"),
+        ),
     };
-    fields.split(',').map(|field| format!("{prefix}-{field}\r\n")).collect()
+    fields
+        .split(',')
+        .map(|field| format!("{prefix}-{field}\r\n"))
+        .collect()
 }
 
 fn id(kind: &str) -> String {
@@ -220,10 +291,19 @@ fn id(kind: &str) -> String {
 fn message(request: &Value, say: &Say, output: u64) -> (Value, Vec<Value>) {
     let tool = |name: String, input: &Value| {
         let block = json!({ "type": "tool_use", "id": id("toolu"), "name": name, "input": {} });
-        (block, json!({ "type": "input_json_delta", "partial_json": input.to_string() }), "tool_use")
+        (
+            block,
+            json!({ "type": "input_json_delta", "partial_json": input.to_string() }),
+            "tool_use",
+        )
     };
-    let text =
-        |text: &str| (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }), "end_turn");
+    let text = |text: &str| {
+        (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": text }),
+            "end_turn",
+        )
+    };
     let (block, delta, stop) = match say {
         Say::Shell(script) => tool("Bash".into(), &json!({ "command": script })),
         Say::Tool("", name, input) => tool((*name).into(), input),
@@ -231,12 +311,19 @@ fn message(request: &Value, say: &Say, output: u64) -> (Value, Vec<Value>) {
         Say::Text(words) => text(words),
         _ => text("Late."),
     };
-    let region = if let Say::AtAPremium = say { "us" } else { "global" };
+    let region = if let Say::AtAPremium = say {
+        "us"
+    } else {
+        "global"
+    };
     let usage = |output| json!({ "inference_geo": region, "input_tokens": 1000, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 4000, "output_tokens": output });
     let start = json!({ "id": id("msg"), "type": "message", "role": "assistant", "model": request["model"], "content": [], "usage": usage(1) });
     let mut whole = start.clone();
-    (whole["content"], whole["usage"], whole["stop_reason"]) =
-        (json!([{ "type": "text", "text": "Whole." }]), usage(output), "end_turn".into());
+    (whole["content"], whole["usage"], whole["stop_reason"]) = (
+        json!([{ "type": "text", "text": "Whole." }]),
+        usage(output),
+        "end_turn".into(),
+    );
     let events = vec![
         json!({ "type": "message_start", "message": start }),
         json!({ "type": "content_block_start", "index": 0, "content_block": block }),
@@ -253,15 +340,21 @@ fn response(say: &Say, output: u64) -> (Value, Vec<Value>) {
     let tool = |space: Option<String>, name: &str, arguments: &Value| json!({ "type": "function_call", "call_id": id("call"), "namespace": space, "name": name, "arguments": arguments.to_string() });
     let text = |text: &str| json!({ "type": "message", "id": id("msg"), "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
     let item = match say {
-        Say::Shell(script) => {
-            tool(None, "exec_command", &json!({ "cmd": script, "login": false, "yield_time_ms": 30_000 }))
-        }
+        Say::Shell(script) => tool(
+            None,
+            "exec_command",
+            &json!({ "cmd": script, "login": false, "yield_time_ms": 30_000 }),
+        ),
         Say::Tool(server, name, arguments) => tool(Some(format!("mcp__{server}")), name, arguments),
         Say::Text(words) => text(words),
         _ => text("Late."),
     };
     let usage = json!({ "input_tokens": 5000, "input_tokens_details": { "cached_tokens": 4000 }, "output_tokens": output, "total_tokens": 5000 + output });
-    let tier = if let Say::AtAPremium = say { "priority" } else { "default" };
+    let tier = if let Say::AtAPremium = say {
+        "priority"
+    } else {
+        "default"
+    };
     let whole = json!({ "id": id("resp"), "service_tier": tier, "output": [item], "usage": usage });
     let events = vec![
         json!({ "type": "response.created", "response": { "id": whole["id"] } }),

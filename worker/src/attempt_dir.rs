@@ -49,7 +49,12 @@ impl AttemptDir {
     }
 
     pub fn all(home: &Path) -> Vec<Self> {
-        fs::read_dir(home.join(ATTEMPT_DIRS)).into_iter().flatten().flatten().map(|entry| Self(entry.path())).collect()
+        fs::read_dir(home.join(ATTEMPT_DIRS))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| Self(entry.path()))
+            .collect()
     }
 
     /// Returns a file that is present while `scratch` is a worktree whose work may not be saved.
@@ -117,7 +122,10 @@ impl AttemptDir {
         let place = home.join(LEFTOVERS).join(random_uid());
         fs::create_dir_all(home.join(LEFTOVERS))?;
         fs::rename(&self.0, &place)?;
-        tracing::warn!("cannot remove all that a lane has left, which is now in {}: {cause}", place.display());
+        tracing::warn!(
+            "cannot remove all that a lane has left, which is now in {}: {cause}",
+            place.display()
+        );
         Ok(())
     }
 }
@@ -145,7 +153,11 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
     unlock(root);
 
     while let Some(folder) = folders.pop() {
-        let entries: Vec<_> = fs::read_dir(&folder).into_iter().flatten().flatten().collect();
+        let entries: Vec<_> = fs::read_dir(&folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
         for entry in entries {
             let path = entry.path();
             if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
@@ -154,7 +166,10 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
             }
             moved += 1;
             let above = root.join(format!("{prefix}-{moved}"));
-            if entry.metadata().is_ok_and(|found| found.permissions().mode() & 0o700 != 0o700) {
+            if entry
+                .metadata()
+                .is_ok_and(|found| found.permissions().mode() & 0o700 != 0o700)
+            {
                 unlock(&path);
             }
             match fs::rename(&path, &above) {
@@ -174,7 +189,12 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
 pub fn open_within(root: &Path, relative: &Path) -> io::Result<fs::File> {
     use rustix::fs::{Mode, OFlags, openat};
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let step = |folder: fs::File, name| openat(folder, name, flags, Mode::empty()).map(fs::File::from);
+    let step =
+        |folder: fs::File, name| openat(folder, name, flags, Mode::empty()).map(fs::File::from);
     let file = relative.iter().try_fold(fs::File::open(root)?, step)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not a plain file"))
+    }
 }

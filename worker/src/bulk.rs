@@ -27,9 +27,14 @@ impl Bulk {
         let mut backoff = Backoff::up_to(Duration::from_secs(1));
         let mut waits = None;
         loop {
-            let leader =
-                self.leader.wait_for(Option::is_some).await.map(|leader| leader.as_ref().map(Connection::fleet));
-            let Ok(Some(leader)) = leader else { return Err(Status::cancelled("the worker is ending")) };
+            let leader = self
+                .leader
+                .wait_for(Option::is_some)
+                .await
+                .map(|leader| leader.as_ref().map(Connection::fleet));
+            let Ok(Some(leader)) = leader else {
+                return Err(Status::cancelled("the worker is ending"));
+            };
             let status = tokio::select! {
                 answer = call(leader) => match answer {
                     Ok(answer) => return Ok(answer),
@@ -38,7 +43,9 @@ impl Bulk {
                 _ = self.leader.changed() => continue,
             };
             if status.code() == tonic::Code::DataLoss {
-                waits.get_or_insert_with(|| OutageNotice(self.outage.clone())).tell(status.message());
+                waits
+                    .get_or_insert_with(|| OutageNotice(self.outage.clone()))
+                    .tell(status.message());
             } else if !is_transient(&status) {
                 return Err(status);
             }
@@ -53,7 +60,12 @@ impl Bulk {
         F: Future<Output = Result<T, Status>>,
     {
         let gone = || Status::unavailable("there is no leader");
-        let leader = self.leader.borrow_and_update().as_ref().map(Connection::fleet).ok_or_else(gone)?;
+        let leader = self
+            .leader
+            .borrow_and_update()
+            .as_ref()
+            .map(Connection::fleet)
+            .ok_or_else(gone)?;
         tokio::select! {
             answer = call(leader) => answer,
             _ = self.leader.changed() => Err(gone()),
@@ -74,7 +86,13 @@ struct OutageNotice(Arc<Mutex<Option<String>>>);
 
 impl OutageNotice {
     fn tell(&self, cause: &str) {
-        if self.0.lock().expect("no holder panics").replace(cause.into()).is_none() {
+        if self
+            .0
+            .lock()
+            .expect("no holder panics")
+            .replace(cause.into())
+            .is_none()
+        {
             tracing::warn!("results wait, since {cause}");
         }
     }

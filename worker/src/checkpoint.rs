@@ -36,7 +36,13 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn new(attempt_dir: AttemptDir, attempt: AttemptRef, bulk: Bulk) -> Self {
-        Self { attempt_dir, attempt, bulk, saved: None, restored: None }
+        Self {
+            attempt_dir,
+            attempt,
+            bulk,
+            saved: None,
+            restored: None,
+        }
     }
 
     /// Downloads the lane's last checkpoint. Safe to cancel.
@@ -44,9 +50,16 @@ impl Checkpoint {
         let attempt_dir = &self.attempt_dir;
         let attempt = &self.attempt;
         let fetch = |mut leader: Fleet| async move {
-            transfer::receive(leader.get_checkpoint(attempt.clone()).await?.into_inner(), attempt_dir.temp_file()).await
+            transfer::receive(
+                leader.get_checkpoint(attempt.clone()).await?.into_inner(),
+                attempt_dir.temp_file(),
+            )
+            .await
         };
-        self.bulk.call(fetch).await.map_err(|status| anyhow!("{}", status.message()))
+        self.bulk
+            .call(fetch)
+            .await
+            .map_err(|status| anyhow!("{}", status.message()))
     }
 
     /// Unpacks a checkpoint. The folder appears whole or not at all, since a part of it would be
@@ -67,7 +80,8 @@ impl Checkpoint {
 
     pub async fn has_changed(&self) -> bool {
         let folder = self.attempt_dir.checkpoint();
-        let now = spawn_blocking(move || list(&folder).map(|(entries, _)| fingerprint(&entries))).await;
+        let now =
+            spawn_blocking(move || list(&folder).map(|(entries, _)| fingerprint(&entries))).await;
         matches!(now, Ok(Ok(now)) if now != self.restored)
     }
 
@@ -79,19 +93,28 @@ impl Checkpoint {
         }
         let attempt_dir = self.attempt_dir.clone();
         let saved = self.saved;
-        let Packed { changed, left_out } = spawn_blocking(move || pack_if_changed(&attempt_dir, saved)).await??;
-        let Some((file, now)) = changed else { return Ok(left_out) };
+        let Packed { changed, left_out } =
+            spawn_blocking(move || pack_if_changed(&attempt_dir, saved)).await??;
+        let Some((file, now)) = changed else {
+            return Ok(left_out);
+        };
         let size = file.metadata()?.len();
 
         let file = Arc::new(file);
         let attempt = &self.attempt;
         let put = |mut leader: Fleet| {
-            let first = CheckpointPiece { attempt: Some(attempt.clone()), ..CheckpointPiece::default() };
+            let first = CheckpointPiece {
+                attempt: Some(attempt.clone()),
+                ..CheckpointPiece::default()
+            };
             let pieces = transfer::pieces(file.clone(), size, first);
             async move { leader.put_checkpoint(pieces).await }
         };
 
-        self.bulk.call(put).await.map_err(|status| anyhow!("{}", status.message()))?;
+        self.bulk
+            .call(put)
+            .await
+            .map_err(|status| anyhow!("{}", status.message()))?;
         self.saved = now;
         Ok(left_out)
     }
@@ -107,13 +130,24 @@ fn list(root: &Path) -> io::Result<(Entries, Option<(PathBuf, io::Error)>)> {
     let mut folders = vec![PathBuf::new()];
     let mut unreadable = None;
     while let Some(folder) = folders.pop() {
-        for entry in unless_gone(fs::read_dir(root.join(&folder)))?.into_iter().flatten() {
+        for entry in unless_gone(fs::read_dir(root.join(&folder)))?
+            .into_iter()
+            .flatten()
+        {
             let entry = entry?;
-            let Some(found) = unless_gone(entry.metadata())? else { continue };
+            let Some(found) = unless_gone(entry.metadata())? else {
+                continue;
+            };
             let path = folder.join(entry.file_name());
-            let needed = if found.is_dir() { Access::READ_OK | Access::EXEC_OK } else { Access::READ_OK };
+            let needed = if found.is_dir() {
+                Access::READ_OK | Access::EXEC_OK
+            } else {
+                Access::READ_OK
+            };
             if !found.is_symlink()
-                && let Err(error) = unless_gone(rustix::fs::access(root.join(&path), needed).map_err(io::Error::from))
+                && let Err(error) = unless_gone(
+                    rustix::fs::access(root.join(&path), needed).map_err(io::Error::from),
+                )
             {
                 unreadable.get_or_insert((path, error));
                 continue;
@@ -137,13 +171,24 @@ fn unless_gone<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 fn fits(entries: &Entries) -> bool {
-    entries.iter().map(|(_, found)| found.len() + 2048).sum::<u64>() < CHECKPOINT_BYTES
+    entries
+        .iter()
+        .map(|(_, found)| found.len() + 2048)
+        .sum::<u64>()
+        < CHECKPOINT_BYTES
 }
 
 fn fingerprint(entries: &Entries) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     for (path, found) in entries {
-        (path, found.ino(), found.len(), found.ctime(), found.ctime_nsec()).hash(&mut hasher);
+        (
+            path,
+            found.ino(),
+            found.len(),
+            found.ctime(),
+            found.ctime_nsec(),
+        )
+            .hash(&mut hasher);
     }
     (!entries.is_empty()).then(|| hasher.finish())
 }
@@ -157,13 +202,19 @@ struct Packed {
 fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packed> {
     let root = attempt_dir.checkpoint();
     let (mut entries, unreadable) = list(&root)?;
-    let mut left_out =
-        unreadable.map(|(path, error)| format!("{} cannot be read: {error}", clip(&path.to_string_lossy(), 200)));
+    let mut left_out = unreadable.map(|(path, error)| {
+        format!(
+            "{} cannot be read: {error}",
+            clip(&path.to_string_lossy(), 200)
+        )
+    });
 
     // An agent can make do with a part of its workspace, or with its conversation alone. A command
     // may count on all of it.
     if !root.join(CONVERSATION).is_dir() {
-        left_out.take().map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+        left_out
+            .take()
+            .map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
     } else if !fits(&entries) {
         entries.retain(|(path, _)| !path.starts_with(WORKSPACE));
         left_out = Some("it is above the limit of 4 GiB".into());
@@ -171,7 +222,10 @@ fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packe
 
     let now = fingerprint(&entries);
     if now == saved {
-        return Ok(Packed { changed: None, left_out });
+        return Ok(Packed {
+            changed: None,
+            left_out,
+        });
     }
 
     ensure!(fits(&entries), "it is above the limit of 4 GiB");
@@ -182,7 +236,9 @@ fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packe
         if found.is_dir() {
             tar.append_data(&mut header, &path, io::empty())?;
         } else if found.is_symlink() {
-            let Some(target) = unless_gone(fs::read_link(root.join(&path)))? else { continue };
+            let Some(target) = unless_gone(fs::read_link(root.join(&path)))? else {
+                continue;
+            };
             tar.append_link(&mut header, &path, target)?;
         } else if let Some(file) = unless_gone(open_within(&root, &path))? {
             // A file that is replaced by a rename is read whole, in one version. A file that grows
@@ -191,8 +247,15 @@ fn pack_if_changed(attempt_dir: &AttemptDir, saved: Option<u64>) -> Result<Packe
             let size = header.size()?;
             let mut data = file.take(header.size()?);
             tar.append_data(&mut header, &path, &mut data)?;
-            ensure!(data.limit() == 0, "{} shrank from {size} bytes while it was read", path.display());
+            ensure!(
+                data.limit() == 0,
+                "{} shrank from {size} bytes while it was read",
+                path.display()
+            );
         }
     }
-    Ok(Packed { changed: Some((tar.into_inner()?.into_inner()?, now)), left_out })
+    Ok(Packed {
+        changed: Some((tar.into_inner()?.into_inner()?, now)),
+        left_out,
+    })
 }

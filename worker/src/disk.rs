@@ -38,12 +38,21 @@ impl DiskWatch {
             Some(Of::Share(share)) => Amount::Share(share),
             None => Amount::Exactly(0),
         };
-        Self { home, command, min_free, turn: Mutex::default(), lacks_folders: false.into() }
+        Self {
+            home,
+            command,
+            min_free,
+            turn: Mutex::default(),
+            lacks_folders: false.into(),
+        }
     }
 
     pub fn is_full(&self) -> bool {
-        let Ok(disk) = rustix::fs::statvfs(&self.home) else { return false };
-        let lacks_bytes = disk.f_bavail * disk.f_frsize < LEAST_BYTES.min(disk.f_blocks * disk.f_frsize / 50);
+        let Ok(disk) = rustix::fs::statvfs(&self.home) else {
+            return false;
+        };
+        let lacks_bytes =
+            disk.f_bavail * disk.f_frsize < LEAST_BYTES.min(disk.f_blocks * disk.f_frsize / 50);
         lacks_bytes || disk.f_favail < LEAST_FILES.min(disk.f_files / 50)
     }
 
@@ -59,7 +68,10 @@ impl DiskWatch {
             return Unfit::DiskFull;
         }
         let attempt_dirs = self.home.join(ATTEMPT_DIRS);
-        let try_one = || std::fs::create_dir_all(&attempt_dirs).and_then(|()| tempfile::tempdir_in(&attempt_dirs));
+        let try_one = || {
+            std::fs::create_dir_all(&attempt_dirs)
+                .and_then(|()| tempfile::tempdir_in(&attempt_dirs))
+        };
         if self.lacks_folders.load(Ordering::Relaxed) && try_one().is_err() {
             return Unfit::Folders;
         }
@@ -76,7 +88,9 @@ impl DiskWatch {
             withheld.clone_into(&mut known);
         }
 
-        let Ok(disk) = rustix::fs::statvfs(&self.home) else { return };
+        let Ok(disk) = rustix::fs::statvfs(&self.home) else {
+            return;
+        };
         let wanted = self.min_free.of(disk.f_blocks * disk.f_frsize);
         if disk.f_bavail * disk.f_frsize >= wanted && !self.is_full() {
             return;
@@ -89,7 +103,11 @@ impl DiskWatch {
             .chain(known.iter().cloned())
             .chain(crate::agents::key_variables().map(String::from))
             .for_each(|name| _ = command.env_remove(name));
-        command.args(["-c", script]).stdin(Stdio::null()).stdout(std::io::stderr()).kill_on_drop(true);
+        command
+            .args(["-c", script])
+            .stdin(Stdio::null())
+            .stdout(std::io::stderr())
+            .kill_on_drop(true);
 
         match tokio::time::timeout(PATIENCE, command.status()).await {
             Ok(Ok(status)) if status.success() => {}

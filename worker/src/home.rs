@@ -35,7 +35,8 @@ impl Home {
         };
 
         // A worker that has finished may have removed the folder just as it was locked.
-        let Some(lock) = lock.filter(|lock| lock.metadata().is_ok_and(|file| file.nlink() > 0)) else {
+        let Some(lock) = lock.filter(|lock| lock.metadata().is_ok_and(|file| file.nlink() > 0))
+        else {
             return Ok(None);
         };
 
@@ -43,15 +44,26 @@ impl Home {
         let known = fs::read_to_string(&identity).unwrap_or_default();
         let inode = lock.metadata().with_context(context)?.ino().to_string();
         let (id, incarnation) = match known.split_whitespace().collect::<Vec<_>>()[..] {
-            [id, count, was, ..] if was == inode => (id.to_owned(), count.parse::<u64>().unwrap_or(0) + 1),
+            [id, count, was, ..] if was == inode => {
+                (id.to_owned(), count.parse::<u64>().unwrap_or(0) + 1)
+            }
             _ => {
                 keep_only_results(folder).with_context(context)?;
                 (random_uid(), 1)
             }
         };
 
-        replace_file(&identity, format!("{id} {incarnation} {inode}\n").as_bytes()).with_context(context)?;
-        Ok(Some(Self { path: folder.into(), lock, id, incarnation }))
+        replace_file(
+            &identity,
+            format!("{id} {incarnation} {inode}\n").as_bytes(),
+        )
+        .with_context(context)?;
+        Ok(Some(Self {
+            path: folder.into(),
+            lock,
+            id,
+            incarnation,
+        }))
     }
 
     /// Removes the folder of a `run`'s worker, once its batch is over.
@@ -59,7 +71,8 @@ impl Home {
         for attempt_dir in crate::attempt_dir::AttemptDir::all(&self.path) {
             crate::workspace::rescue(&attempt_dir).await;
         }
-        crate::attempt_dir::remove_tree(&self.path).with_context(|| format!("cannot remove {}", self.path.display()))
+        crate::attempt_dir::remove_tree(&self.path)
+            .with_context(|| format!("cannot remove {}", self.path.display()))
     }
 }
 
@@ -68,6 +81,15 @@ impl Home {
 /// worker.
 fn keep_only_results(folder: &Path) -> io::Result<()> {
     let path = folder.join("spool");
-    let Ok(content) = fs::read(&path) else { return Ok(()) };
-    replace_file(&path, &spool::compact(spool::replay(&content).values().filter(|held| held.report.is_some())))
+    let Ok(content) = fs::read(&path) else {
+        return Ok(());
+    };
+    replace_file(
+        &path,
+        &spool::compact(
+            spool::replay(&content)
+                .values()
+                .filter(|held| held.report.is_some()),
+        ),
+    )
 }

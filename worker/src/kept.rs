@@ -51,27 +51,65 @@ impl Packed {
     /// Packs all saved branches of the attempt to which `branch` belongs.
     pub async fn new(clone: &Path, branch: &str, attempt_dir: &AttemptDir) -> Result<Self> {
         let git = Git::bare(clone);
-        let stem = format!("refs/heads/{SAVED}{}", attempt_part(branch).context("its branch is no saved branch")?);
-        let branches = git.lines(&["for-each-ref", "--format=%(refname)", &stem, &format!("{stem}-*")]).await?;
+        let stem = format!(
+            "refs/heads/{SAVED}{}",
+            attempt_part(branch).context("its branch is no saved branch")?
+        );
+        let branches = git
+            .lines(&[
+                "for-each-ref",
+                "--format=%(refname)",
+                &stem,
+                &format!("{stem}-*"),
+            ])
+            .await?;
 
         // A person may delete the saved branches on the remote, so the bundle does not count on
         // them.
-        let on_remote = ["--not", "--exclude=refs/remotes/origin/laneway*/saved/*", "--glob=refs/remotes/origin/*"];
-        let range: Vec<&str> = branches.iter().map(String::as_str).chain(on_remote).collect();
+        let on_remote = [
+            "--not",
+            "--exclude=refs/remotes/origin/laneway*/saved/*",
+            "--glob=refs/remotes/origin/*",
+        ];
+        let range: Vec<&str> = branches
+            .iter()
+            .map(String::as_str)
+            .chain(on_remote)
+            .collect();
 
         let folder = git.temp_dir()?;
         let bundle = folder.path().join(BUNDLE);
-        git.run(&[&["bundle", "create", "--quiet", &bundle.to_string_lossy()], &range[..]].concat()).await?;
+        git.run(
+            &[
+                &["bundle", "create", "--quiet", &bundle.to_string_lossy()],
+                &range[..],
+            ]
+            .concat(),
+        )
+        .await?;
         lfs::copy_out(clone, &range, &folder.path().join(LFS_FOLDER)).await?;
         let mut tar = tar::Builder::new(attempt_dir.temp_file()?);
-        let pack = move || tar.append_dir_all(".", folder.path()).and_then(|()| tar.into_inner());
-        Ok(Self { tar: tokio::task::spawn_blocking(pack).await??, copy: LocalCopy { clone: clone.into(), branches } })
+        let pack = move || {
+            tar.append_dir_all(".", folder.path())
+                .and_then(|()| tar.into_inner())
+        };
+        Ok(Self {
+            tar: tokio::task::spawn_blocking(pack).await??,
+            copy: LocalCopy {
+                clone: clone.into(),
+                branches,
+            },
+        })
     }
 }
 
 impl Kept {
     pub fn new(home: &Path, state_dir: &Path) -> Self {
-        Self { notes: home.join("saved"), folders: state_dir.join("kept"), running: Mutex::default() }
+        Self {
+            notes: home.join("saved"),
+            folders: state_dir.join("kept"),
+            running: Mutex::default(),
+        }
     }
 
     fn running(&self) -> std::sync::MutexGuard<'_, BTreeMap<Fence, SystemTime>> {
@@ -89,7 +127,11 @@ impl Kept {
     /// Moves a workspace out of its attempt's folder, and returns its new place.
     pub fn keep_folder(&self, workspace: &Path, name: &str) -> Result<PathBuf> {
         for old in fs::read_dir(&self.folders).into_iter().flatten().flatten() {
-            let age = old.metadata().and_then(|found| found.modified()).ok().and_then(|at| at.elapsed().ok());
+            let age = old
+                .metadata()
+                .and_then(|found| found.modified())
+                .ok()
+                .and_then(|at| at.elapsed().ok());
             if age > Some(FOLDERS_FOR) {
                 _ = remove_tree(&old.path());
             }
@@ -102,11 +144,18 @@ impl Kept {
 
     /// Notes that the blob store has these branches now. An empty entry of their size stands for
     /// them in the cache.
-    pub fn note_copy(&self, Packed { mut tar, copy }: Packed, name: &str, cache: &LocalCache) -> Result<()> {
+    pub fn note_copy(
+        &self,
+        Packed { mut tar, copy }: Packed,
+        name: &str,
+        cache: &LocalCache,
+    ) -> Result<()> {
         fs::create_dir_all(&self.notes)?;
         fs::write(self.notes.join(name), serde_json::to_vec(&copy)?)?;
         let entry = cache.draft()?;
-        entry.as_file().set_len(tar.seek(std::io::SeekFrom::End(0))?)?;
+        entry
+            .as_file()
+            .set_len(tar.seek(std::io::SeekFrom::End(0))?)?;
         // A copy that is larger than the whole cache gets no entry, and so goes at once.
         _ = cache.keep(&entry_of(name), entry);
         Ok(())
@@ -117,15 +166,23 @@ impl Kept {
         for note in fs::read_dir(&self.notes).into_iter().flatten().flatten() {
             // Git writes no object that the clone has, and only sets its time. So a running lane
             // may count on any object that is newer than its start.
-            let unused_before = self.running().values().min().map_or(SystemTime::now() + SLACK, |start| *start - SLACK);
-            let is_old =
-                |path: &Path| fs::metadata(path).and_then(|it| it.modified()).is_ok_and(|at| at < unused_before);
+            let unused_before = self
+                .running()
+                .values()
+                .min()
+                .map_or(SystemTime::now() + SLACK, |start| *start - SLACK);
+            let is_old = |path: &Path| {
+                fs::metadata(path)
+                    .and_then(|it| it.modified())
+                    .is_ok_and(|at| at < unused_before)
+            };
             if cache.has(&entry_of(&note.file_name().to_string_lossy())) || !is_old(&note.path()) {
                 continue;
             }
             let stored = fs::read(note.path())?;
             fs::remove_file(note.path())?;
-            let LocalCopy { clone, branches } = serde_json::from_slice(&stored).context("its note is damaged")?;
+            let LocalCopy { clone, branches } =
+                serde_json::from_slice(&stored).context("its note is damaged")?;
 
             let git = Git::bare(&clone);
             let mut tips = Vec::new();
@@ -153,8 +210,11 @@ async fn only_reached_from(git: &Git, tips: &[String]) -> Result<Vec<String>> {
         return Ok(Vec::new());
     }
 
-    let mut objects: std::collections::BTreeSet<String> =
-        git.lines(&[&list[..], &tips, &["--not", "--all"]].concat()).await?.into_iter().collect();
+    let mut objects: std::collections::BTreeSet<String> = git
+        .lines(&[&list[..], &tips, &["--not", "--all"]].concat())
+        .await?
+        .into_iter()
+        .collect();
     let named = std::io::BufReader::new(git.spool(&[&list[..], &["--all"]].concat(), &[]).await?);
     for object in std::io::BufRead::lines(named) {
         objects.remove(&object?);

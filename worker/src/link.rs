@@ -71,7 +71,10 @@ impl Link {
     }
 
     pub fn bulk(&self) -> Bulk {
-        Bulk { leader: self.bulk.subscribe(), outage: Default::default() }
+        Bulk {
+            leader: self.bulk.subscribe(),
+            outage: Default::default(),
+        }
     }
 
     /// Waits for the next event, and dials as needed. Safe to cancel.
@@ -84,12 +87,17 @@ impl Link {
                         self.state = State::Open(Box::new(open));
                         return Event::Connected;
                     }
-                    (_, Err(NoLeader::TokenRefused(cause))) if !self.was_let_in => return Event::Refused(cause),
+                    (_, Err(NoLeader::TokenRefused(cause))) if !self.was_let_in => {
+                        return Event::Refused(cause);
+                    }
                     (backoff, Err(error)) => {
                         // A standby holds the call until it leads, which is pause enough.
                         let held = matches!(error, NoLeader::Standby(_));
-                        self.backoff =
-                            Some(if held { Backoff::up_to(self.longest_pause.min(ttl / 10)) } else { backoff });
+                        self.backoff = Some(if held {
+                            Backoff::up_to(self.longest_pause.min(ttl / 10))
+                        } else {
+                            backoff
+                        });
                         if !self.was_let_in {
                             self.coordinators.reconsider();
                         }
@@ -98,7 +106,9 @@ impl Link {
                 },
                 State::Open(open) => match open.incoming.message().await {
                     Ok(Some(ToWorker { message: None })) => {}
-                    Ok(Some(ToWorker { message: Some(message) })) => {
+                    Ok(Some(ToWorker {
+                        message: Some(message),
+                    })) => {
                         if let to_worker::Message::Welcome(_) = message {
                             tracing::info!("connected to {}", open.bulk.address);
                             self.bulk.send_replace(Some(open.bulk.clone()));
@@ -108,11 +118,15 @@ impl Link {
                         }
                         return Event::Message(message);
                     }
-                    Err(status) if is_token_refusal(&status) => return Event::Refused(status.message().into()),
+                    Err(status) if is_token_refusal(&status) => {
+                        return Event::Refused(status.message().into());
+                    }
                     ended => {
                         let cause = ended
                             .err()
-                            .map_or("the leader ended the stream".into(), |status| status.message().to_owned());
+                            .map_or("the leader ended the stream".into(), |status| {
+                                status.message().to_owned()
+                            });
                         self.redial(&cause, ttl);
                         return Event::Disconnected;
                     }
@@ -124,7 +138,12 @@ impl Link {
     /// Returns false if the stream cannot take the message.
     pub fn send(&self, message: from_worker::Message) -> bool {
         match &self.state {
-            State::Open(open) => open.outgoing.try_send(FromWorker { message: Some(message) }).is_ok(),
+            State::Open(open) => open
+                .outgoing
+                .try_send(FromWorker {
+                    message: Some(message),
+                })
+                .is_ok(),
             State::Dialling(_) => false,
         }
     }
@@ -136,7 +155,12 @@ impl Link {
             self.last_error = cause.into();
         }
         self.bulk.send_if_modified(|bulk| bulk.take().is_some());
-        self.state = State::Dialling(dial(self.coordinators.clone(), self.backoff.take(), self.longest_pause, ttl));
+        self.state = State::Dialling(dial(
+            self.coordinators.clone(),
+            self.backoff.take(),
+            self.longest_pause,
+            ttl,
+        ));
     }
 
     /// Learns of coordinators that have joined, in the background, if that is due.
@@ -153,7 +177,12 @@ impl Link {
 
 /// Starts one try to reach the leader. A worker dials at least five times in each lease time, and
 /// never gives up.
-fn dial(coordinators: Coordinators, backoff: Option<Backoff>, longest_pause: Duration, ttl: Duration) -> Dialling {
+fn dial(
+    coordinators: Coordinators,
+    backoff: Option<Backoff>,
+    longest_pause: Duration,
+    ttl: Duration,
+) -> Dialling {
     Box::pin(async move {
         let pause = backoff.is_some();
         let mut backoff = backoff.unwrap_or_else(|| Backoff::up_to(longest_pause.min(ttl / 10)));
@@ -169,12 +198,26 @@ async fn open(coordinators: &Coordinators, patience: Duration) -> Result<Open, N
     let leader = coordinators.find_leader(patience).await?;
     let start = async {
         let (outgoing, queue) = mpsc::channel(STREAM_QUEUE);
-        let incoming = leader.fleet().work(ReceiverStream::new(queue)).await?.into_inner();
-        Ok(Open { outgoing, incoming, bulk: coordinators.connect(&leader.address).await? })
+        let incoming = leader
+            .fleet()
+            .work(ReceiverStream::new(queue))
+            .await?
+            .into_inner();
+        Ok(Open {
+            outgoing,
+            incoming,
+            bulk: coordinators.connect(&leader.address).await?,
+        })
     };
     let started = tokio::time::timeout(patience, start).await;
-    started.unwrap_or_else(|_| Err(Status::unavailable("it does not answer"))).map_err(|status| {
-        let cause = format!("{}: {}", leader.address, status.message());
-        if is_token_refusal(&status) { NoLeader::TokenRefused(cause) } else { NoLeader::Unreachable(cause) }
-    })
+    started
+        .unwrap_or_else(|_| Err(Status::unavailable("it does not answer")))
+        .map_err(|status| {
+            let cause = format!("{}: {}", leader.address, status.message());
+            if is_token_refusal(&status) {
+                NoLeader::TokenRefused(cause)
+            } else {
+                NoLeader::Unreachable(cause)
+            }
+        })
 }

@@ -67,20 +67,46 @@ impl Log {
         let (written, progress) = watch::channel(Written::default());
         let (done, sent) = oneshot::channel();
         let spare = Spare::default();
-        let sender =
-            Sender { folder: folder.clone(), spare: spare.clone(), attempt, bulk, progress, segment: 0, have: 0 };
-        Self { sender: Some((sender, done)), sent, folder, file: None, written, spare, disk_error: None, fault: None }
+        let sender = Sender {
+            folder: folder.clone(),
+            spare: spare.clone(),
+            attempt,
+            bulk,
+            progress,
+            segment: 0,
+            have: 0,
+        };
+        Self {
+            sender: Some((sender, done)),
+            sent,
+            folder,
+            file: None,
+            written,
+            spare,
+            disk_error: None,
+            fault: None,
+        }
     }
 
     /// Sends what an earlier process of this worker left.
     pub fn salvage(home: &Path, attempt: AttemptRef, bulk: Bulk) -> Sent {
         let mut log = Self::new(home, attempt, bulk);
-        let files = std::fs::read_dir(&log.folder).into_iter().flatten().flatten();
-        let sized =
-            files.filter_map(|file| Some((file.file_name().to_str()?.parse().ok()?, file.metadata().ok()?.len())));
+        let files = std::fs::read_dir(&log.folder)
+            .into_iter()
+            .flatten()
+            .flatten();
+        let sized = files.filter_map(|file| {
+            Some((
+                file.file_name().to_str()?.parse().ok()?,
+                file.metadata().ok()?.len(),
+            ))
+        });
         let segments: BTreeMap<u64, u64> = sized.collect();
-        if let (Some((&first, _)), Some((last, length))) = (segments.first_key_value(), segments.last_key_value()) {
-            log.written.send_modify(|written| written.bytes = last * LOG_SEGMENT + length);
+        if let (Some((&first, _)), Some((last, length))) =
+            (segments.first_key_value(), segments.last_key_value())
+        {
+            log.written
+                .send_modify(|written| written.bytes = last * LOG_SEGMENT + length);
             log.start_sending(first);
         }
         log.end()
@@ -113,7 +139,8 @@ impl Log {
             if self.disk_error.is_some() {
                 self.keep_in_memory(segment, used, part)?;
             }
-            self.written.send_modify(|written| written.bytes += part.len() as u64);
+            self.written
+                .send_modify(|written| written.bytes += part.len() as u64);
             data = rest;
         }
         Ok(())
@@ -139,7 +166,8 @@ impl Log {
             }
             let mut start = vec![0; used as usize];
             if used > 0 {
-                std::fs::File::open(self.folder.join(segment.to_string()))?.read_exact_at(&mut start, 0)?;
+                std::fs::File::open(self.folder.join(segment.to_string()))?
+                    .read_exact_at(&mut start, 0)?;
             }
             spare.insert(segment, start);
         }
@@ -191,7 +219,10 @@ impl Sender {
                 self.segment = cut.end;
                 self.have = 0;
             }
-            let length = written.bytes.saturating_sub(self.segment * LOG_SEGMENT).min(LOG_SEGMENT);
+            let length = written
+                .bytes
+                .saturating_sub(self.segment * LOG_SEGMENT)
+                .min(LOG_SEGMENT);
             let seal = length == LOG_SEGMENT || written.ended;
             if length == 0 && written.ended {
                 break;
@@ -206,7 +237,11 @@ impl Sender {
                 }
                 tokio::time::sleep(Duration::from_secs(5)).await;
             } else if seal {
-                _ = tokio::time::timeout_at(began + PACE, self.progress.wait_for(|written| written.ended)).await;
+                _ = tokio::time::timeout_at(
+                    began + PACE,
+                    self.progress.wait_for(|written| written.ended),
+                )
+                .await;
             }
         }
         _ = tokio::fs::remove_dir_all(&self.folder).await;
@@ -221,8 +256,12 @@ impl Sender {
             () = self.bulk.changed() => self.have = 0,
         }
         let full = (self.segment + 1) * LOG_SEGMENT;
-        _ = tokio::time::timeout(GATHER, self.progress.wait_for(|written| written.ended || written.bytes >= full))
-            .await;
+        _ = tokio::time::timeout(
+            GATHER,
+            self.progress
+                .wait_for(|written| written.ended || written.bytes >= full),
+        )
+        .await;
     }
 
     async fn send(&mut self, length: u64, seal: bool) -> Result<(), String> {
@@ -234,13 +273,20 @@ impl Sender {
         let segment = self.segment;
         let read = move || {
             if let Some(held) = spare.lock().expect("no holder panics").get(&segment) {
-                return Ok(Bytes::copy_from_slice(&held[from as usize..length as usize]));
+                return Ok(Bytes::copy_from_slice(
+                    &held[from as usize..length as usize],
+                ));
             }
             let mut data = vec![0; (length - from) as usize];
-            std::fs::File::open(file)?.read_exact_at(&mut data, from).map(|()| Bytes::from(data))
+            std::fs::File::open(file)?
+                .read_exact_at(&mut data, from)
+                .map(|()| Bytes::from(data))
         };
 
-        let sealed = match tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())? {
+        let sealed = match tokio::task::spawn_blocking(read)
+            .await
+            .map_err(|error| error.to_string())?
+        {
             Ok(data) => {
                 let piece = LogPiece {
                     attempt: Some(self.attempt.clone()),
@@ -253,18 +299,33 @@ impl Sender {
                     let piece = piece.clone();
                     async move { leader.put_log(piece).await }
                 };
-                let receipt = self.bulk.call(put).await.map_err(|status| status.message().to_owned())?.into_inner();
+                let receipt = self
+                    .bulk
+                    .call(put)
+                    .await
+                    .map_err(|status| status.message().to_owned())?
+                    .into_inner();
                 self.have = receipt.have.into();
                 receipt.sealed
             }
             // The limit on logs has just cut this segment out, or a power cut took it.
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => true,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
+                ) =>
+            {
+                true
+            }
             Err(error) => return Err(error.to_string()),
         };
 
         if sealed {
             _ = tokio::fs::remove_file(path).await;
-            self.spare.lock().expect("no holder panics").retain(|held, _| *held > segment);
+            self.spare
+                .lock()
+                .expect("no holder panics")
+                .retain(|held, _| *held > segment);
             self.segment += 1;
             self.have = 0;
         }

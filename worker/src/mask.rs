@@ -25,13 +25,31 @@ impl Mask {
     /// since programs indent them or change their ends.
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let mut patterns = BTreeSet::new();
-        for secret in secrets.into_iter().map(str::trim).filter(|secret| !secret.is_empty()) {
+        for secret in secrets
+            .into_iter()
+            .map(str::trim)
+            .filter(|secret| !secret.is_empty())
+        {
             let quoted = serde_json::to_string(secret)?;
-            let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
-            patterns.extend(lines.chain([secret, &quoted[1..quoted.len() - 1]]).map(|text| text.as_bytes().to_vec()));
+            let lines = secret
+                .lines()
+                .map(str::trim)
+                .filter(|line| line.len() >= SHORTEST_LINE);
+            patterns.extend(
+                lines
+                    .chain([secret, &quoted[1..quoted.len() - 1]])
+                    .map(|text| text.as_bytes().to_vec()),
+            );
         }
-        let finder = (!patterns.is_empty()).then(|| AhoCorasick::new(&patterns)).transpose()?;
-        Ok(Self { patterns: patterns.into_iter().collect(), finder, held: Vec::new(), covered: 0 })
+        let finder = (!patterns.is_empty())
+            .then(|| AhoCorasick::new(&patterns))
+            .transpose()?;
+        Ok(Self {
+            patterns: patterns.into_iter().collect(),
+            finder,
+            held: Vec::new(),
+            covered: 0,
+        })
     }
 
     /// Takes more output, and returns what can be written so far.
@@ -58,7 +76,10 @@ impl Mask {
             Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
             Value::Object(fields) => {
                 fields.values_mut().for_each(|value| self.json(value));
-                *fields = std::mem::take(fields).into_iter().map(|(key, value)| (self.text(&key), value)).collect();
+                *fields = std::mem::take(fields)
+                    .into_iter()
+                    .map(|(key, value)| (self.text(&key), value))
+                    .collect();
             }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
@@ -68,7 +89,10 @@ impl Mask {
     /// it is.
     pub fn json_line<'a>(&self, line: &'a [u8]) -> Cow<'a, [u8]> {
         // A secret may be there with other escapes than those that are looked for.
-        let may_have_one = self.finder.as_ref().is_some_and(|finder| finder.is_match(line) || line.contains(&b'\\'));
+        let may_have_one = self
+            .finder
+            .as_ref()
+            .is_some_and(|finder| finder.is_match(line) || line.contains(&b'\\'));
         if !may_have_one {
             return line.into();
         }
@@ -77,7 +101,11 @@ impl Mask {
         };
         let original = value.clone();
         self.json(&mut value);
-        if value == original { line.into() } else { format!("{value}\n").into_bytes().into() }
+        if value == original {
+            line.into()
+        } else {
+            format!("{value}\n").into_bytes().into()
+        }
     }
 
     fn release(&mut self, end: usize) -> Vec<u8> {
@@ -90,9 +118,14 @@ impl Mask {
     /// Masks `bytes[from..end]`. Also returns how far that reaches, which is past `end` if a secret
     /// lies across it.
     fn replace(&self, bytes: &[u8], mut from: usize, end: usize) -> (Vec<u8>, usize) {
-        let found = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(bytes));
-        let found: BTreeSet<_> =
-            found.map(|found| (found.start(), found.end())).filter(|(start, _)| *start < end).collect();
+        let found = self
+            .finder
+            .iter()
+            .flat_map(|finder| finder.find_overlapping_iter(bytes));
+        let found: BTreeSet<_> = found
+            .map(|found| (found.start(), found.end()))
+            .filter(|(start, _)| *start < end)
+            .collect();
         let mut masked = Vec::new();
 
         for (start, stop) in found {
@@ -109,10 +142,12 @@ impl Mask {
     /// Returns the length of the longest end of the held bytes that could be the start of a secret.
     fn open_end(&self) -> usize {
         let longest = |pattern: &Vec<u8>| {
-            (1..pattern.len().min(self.held.len() + 1)).rev().find(|&length| {
-                let end = &self.held[self.held.len() - length..];
-                end[0] == pattern[0] && pattern.starts_with(end)
-            })
+            (1..pattern.len().min(self.held.len() + 1))
+                .rev()
+                .find(|&length| {
+                    let end = &self.held[self.held.len() - length..];
+                    end[0] == pattern[0] && pattern.starts_with(end)
+                })
         };
         self.patterns.iter().filter_map(longest).max().unwrap_or(0)
     }
@@ -130,15 +165,24 @@ mod tests {
     fn a_secret_of_several_lines_is_masked_whole_line_by_line_and_as_json() {
         let mask = Mask::new(["first line\n{\nlast line"]).unwrap();
         assert_eq!(mask.text("a first line\n{\nlast line b"), "a *** b");
-        assert_eq!(mask.text("  first line\r\n  {\r\n  last line\r\n"), "  ***\r\n  {\r\n  ***\r\n");
-        assert_eq!(mask.text(r#"{"key":"first line\n{\nlast line"}"#), r#"{"key":"***"}"#);
+        assert_eq!(
+            mask.text("  first line\r\n  {\r\n  last line\r\n"),
+            "  ***\r\n  {\r\n  ***\r\n"
+        );
+        assert_eq!(
+            mask.text(r#"{"key":"first line\n{\nlast line"}"#),
+            r#"{"key":"***"}"#
+        );
     }
 
     #[test]
     fn a_line_of_json_stays_json_whatever_the_escapes() {
         let mask = Mask::new(["n-secret/1", "12345678"]).unwrap();
         let masked = mask.json_line(br#"{"a": "\n-secret/1 n-secret\/1", "b": 12345678}"#);
-        assert_eq!(String::from_utf8_lossy(&masked), "{\"a\":\"\\n-secret/1 ***\",\"b\":12345678}\n");
+        assert_eq!(
+            String::from_utf8_lossy(&masked),
+            "{\"a\":\"\\n-secret/1 ***\",\"b\":12345678}\n"
+        );
     }
 
     proptest! {

@@ -43,7 +43,11 @@ pub async fn work(
     lane_time: Duration,
     tally: &Tally,
 ) -> Result<(), NoLeader> {
-    let capacity = Some(Capacity { slots, cpus: 1000 * u64::from(slots), memory: u64::from(slots) << 30 });
+    let capacity = Some(Capacity {
+        slots,
+        cpus: 1000 * u64::from(slots),
+        memory: u64::from(slots) << 30,
+    });
     let labels = vec![SIMULATED_BY_LOAD.into()];
     let hello = Hello {
         name,
@@ -57,7 +61,13 @@ pub async fn work(
 
     let holder = Holder::new(hello, Duration::MAX, &[]);
     let link = Link::new(coordinators, Duration::from_secs(1), holder.ttl());
-    let mut worker = Worker { holder, link, lane_time, running: VecDeque::new(), tally };
+    let mut worker = Worker {
+        holder,
+        link,
+        lane_time,
+        running: VecDeque::new(),
+        tally,
+    };
     let mut tick = std::pin::pin!(sleep(Duration::from_millis(random_number() % 1000)));
     let mut ttl = worker.holder.ttl();
 
@@ -103,13 +113,23 @@ impl Worker<'_> {
             match command {
                 Command::Send(message) => _ = self.link.send(message),
                 Command::Start { grant, until, .. } => self.start(&grant, until),
-                Command::Renew { fence, until } => {
-                    self.running.iter_mut().filter(|(its, ..)| *its == fence).for_each(|it| it.2 = until)
-                }
+                Command::Renew { fence, until } => self
+                    .running
+                    .iter_mut()
+                    .filter(|(its, ..)| *its == fence)
+                    .for_each(|it| it.2 = until),
                 Command::End { fence, why } => {
                     self.running.retain(|(its, ..)| *its != fence);
-                    self.tally.lost.update(|lost| lost + u64::from(why == Why::Disowned));
-                    self.holder.finish(fence, Report { ending: why.ending().0.into(), ..Report::default() });
+                    self.tally
+                        .lost
+                        .update(|lost| lost + u64::from(why == Why::Disowned));
+                    self.holder.finish(
+                        fence,
+                        Report {
+                            ending: why.ending().0.into(),
+                            ..Report::default()
+                        },
+                    );
                 }
                 Command::Ship(spooled) => self.holder.shipped(fence_of(&spooled.accepted.attempt)),
                 Command::Redial => self.link.redial("the leader has gone silent", ttl),
@@ -126,7 +146,8 @@ impl Worker<'_> {
         if self.lane_time.is_zero() {
             self.succeed(fence);
         } else {
-            self.running.push_back((fence, Instant::now() + self.lane_time, until));
+            self.running
+                .push_back((fence, Instant::now() + self.lane_time, until));
         }
     }
 
@@ -134,6 +155,14 @@ impl Worker<'_> {
         self.tally.finished.update(|lanes| lanes + 1);
         let ending = Ending::Succeeded.into();
         let took_us = micros(self.lane_time).max(1);
-        self.holder.finish(fence, Report { ending, took_us, log_bytes: Some(0), ..Report::default() });
+        self.holder.finish(
+            fence,
+            Report {
+                ending,
+                took_us,
+                log_bytes: Some(0),
+                ..Report::default()
+            },
+        );
     }
 }

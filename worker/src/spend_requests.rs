@@ -61,7 +61,10 @@ struct Unanswered<'a> {
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            _ = self.spend_requests.queue.send(SpendRequest::Withdraw(self.fence, ticket));
+            _ = self
+                .spend_requests
+                .queue
+                .send(SpendRequest::Withdraw(self.fence, ticket));
         }
     }
 }
@@ -69,23 +72,51 @@ impl Drop for Unanswered<'_> {
 impl SpendRequests {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<SpendRequest>) {
         let (queue, receiver) = mpsc::unbounded_channel();
-        (Self { queue, tickets: Arc::new(AtomicU64::new(1)) }, receiver)
+        (
+            Self {
+                queue,
+                tickets: Arc::new(AtomicU64::new(1)),
+            },
+            receiver,
+        )
     }
 
     /// Asks for leave to spend. Only a call to a model has anything set aside. Cancelling this
     /// withdraws the request.
-    pub async fn spend(&self, fence: Fence, amount: Usd, purpose: Purpose) -> Result<Option<SetAside>, String> {
+    pub async fn spend(
+        &self,
+        fence: Fence,
+        amount: Usd,
+        purpose: Purpose,
+    ) -> Result<Option<SetAside>, String> {
         let ticket = Ticket(self.tickets.fetch_add(1, Ordering::Relaxed));
         let (tell, told) = oneshot::channel();
-        _ = self.queue.send(SpendRequest::Spend(ticket, PendingSpend { fence, amount, purpose, tell }));
-        let mut unanswered = Unanswered { spend_requests: self, fence, ticket: Some(ticket) };
+        _ = self.queue.send(SpendRequest::Spend(
+            ticket,
+            PendingSpend {
+                fence,
+                amount,
+                purpose,
+                tell,
+            },
+        ));
+        let mut unanswered = Unanswered {
+            spend_requests: self,
+            fence,
+            ticket: Some(ticket),
+        };
         let answer = told.await;
         unanswered.ticket = None;
         answer.unwrap_or_else(|_| Err(OVER.into()))
     }
 
     pub fn set_aside(&self, fence: Fence, worst: Usd) -> SetAside {
-        SetAside { spend_requests: self.clone(), fence, worst, cost: Usd::ZERO }
+        SetAside {
+            spend_requests: self.clone(),
+            fence,
+            worst,
+            cost: Usd::ZERO,
+        }
     }
 
     pub fn warm(&self, fence: Fence) {

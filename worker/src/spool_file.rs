@@ -26,10 +26,23 @@ impl SpoolFile {
     /// Opens the spool, and also returns what it holds.
     pub fn open(home: &Home) -> Result<(Self, Vec<u8>)> {
         let path = home.path.join("spool");
-        let open =
-            || -> io::Result<_> { Ok((File::options().append(true).create(true).open(&path)?, fs::read(&path)?)) };
+        let open = || -> io::Result<_> {
+            Ok((
+                File::options().append(true).create(true).open(&path)?,
+                fs::read(&path)?,
+            ))
+        };
         let (file, content) = open().with_context(|| format!("cannot use {}", path.display()))?;
-        Ok((Self { path, file, size: content.len(), unsynced: false, failed: false }, content))
+        Ok((
+            Self {
+                path,
+                file,
+                size: content.len(),
+                unsynced: false,
+                failed: false,
+            },
+            content,
+        ))
     }
 
     /// Appends an entry, which then outlives the process. If the write fails, the result is still
@@ -47,8 +60,13 @@ impl SpoolFile {
 
     /// Resolves to whether the last entry has reached the disk.
     pub fn synced(&self) -> impl Future<Output = bool> + use<> {
-        let file = if self.failed { None } else { self.file.try_clone().ok() };
-        let sync = tokio::task::spawn_blocking(|| file.is_some_and(|file| file.sync_data().is_ok()));
+        let file = if self.failed {
+            None
+        } else {
+            self.file.try_clone().ok()
+        };
+        let sync =
+            tokio::task::spawn_blocking(|| file.is_some_and(|file| file.sync_data().is_ok()));
         async { sync.await.unwrap_or(false) }
     }
 
@@ -59,7 +77,12 @@ impl SpoolFile {
         if self.size > SPOOL_BYTES || self.failed {
             self.size = 0;
             let rewritten = replace_file(&self.path, &spool::compact(held));
-            match rewritten.and(File::options().append(true).open(&self.path).map(|file| self.file = file)) {
+            match rewritten.and(
+                File::options()
+                    .append(true)
+                    .open(&self.path)
+                    .map(|file| self.file = file),
+            ) {
                 Ok(()) => {
                     self.unsynced = false;
                     self.failed = false;
@@ -67,7 +90,9 @@ impl SpoolFile {
                 Err(_) if self.failed => {}
                 Err(error) => tracing::warn!("cannot rewrite {}: {error}", self.path.display()),
             }
-        } else if held.iter().any(|spooled| spooled.report.is_some()) && std::mem::take(&mut self.unsynced) {
+        } else if held.iter().any(|spooled| spooled.report.is_some())
+            && std::mem::take(&mut self.unsynced)
+        {
             let file = self.file.try_clone();
             tokio::task::spawn_blocking(move || file?.sync_data());
         }

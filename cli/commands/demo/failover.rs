@@ -27,21 +27,35 @@ const LANES: [&str; 4] = ["task-1", "task-2", "task-3", "task-4"];
 
 impl DemoFleet<'_> {
     pub async fn failover(&mut self) -> Result<()> {
-        let addresses = [self.start_coordinator(&[]).await?.0, self.start_coordinator(&[]).await?.0];
+        let addresses = [
+            self.start_coordinator(&[]).await?.0,
+            self.start_coordinator(&[]).await?.0,
+        ];
         let client = &mut self.start_workers(&["w1", "w2"], &addresses)?;
         let first = leader(client).await?;
-        self.narrate(&format!("1. Started two coordinators and two workers. {first} leads."));
+        self.narrate(&format!(
+            "1. Started two coordinators and two workers. {first} leads."
+        ));
 
         self.submit(client, BATCH).await?;
         let before = self.next_process_ids().await;
-        self.narrate(&format!("2. Four lanes are running, as processes {}.", before.join(", ")));
+        self.narrate(&format!(
+            "2. Four lanes are running, as processes {}.",
+            before.join(", ")
+        ));
 
         let victim = &mut self.children[usize::from(first == addresses[1])];
         let pid = victim.id().unwrap_or(0);
         let killed_at = Instant::now();
         victim.kill().await?;
         self.narrate(&format!("3. kill -9 {pid}: the leader is dead."));
-        while workers::list(client).await?.iter().filter(|worker| worker.state == "ready").count() < 2 {
+        while workers::list(client)
+            .await?
+            .iter()
+            .filter(|worker| worker.state == "ready")
+            .count()
+            < 2
+        {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let took = killed_at.elapsed();
@@ -63,10 +77,18 @@ impl DemoFleet<'_> {
         )
     }
 
-    fn print_outcome(&self, lanes: &[LaneView], before: &[String], after: &[String], mut facts: Value) -> Result<()> {
+    fn print_outcome(
+        &self,
+        lanes: &[LaneView],
+        before: &[String],
+        after: &[String],
+        mut facts: Value,
+    ) -> Result<()> {
         let all = || lanes.iter().zip(before.iter().zip(after));
         let adopted = all()
-            .filter(|(lane, (a, b))| a == b && lane.state() == LaneState::Succeeded && lane.attempts.len() == 1)
+            .filter(|(lane, (a, b))| {
+                a == b && lane.state() == LaneState::Succeeded && lane.attempts.len() == 1
+            })
             .count();
         let word = |lane: &LaneView| laneway_model::states::Word::word(lane.state());
 
@@ -86,10 +108,28 @@ impl DemoFleet<'_> {
             out::json(&facts);
         } else {
             let rows = all().map(|(lane, (a, b))| {
-                [lane.id.clone(), a.clone(), b.clone(), lane.attempts.len().to_string(), word(lane).into()]
+                [
+                    lane.id.clone(),
+                    a.clone(),
+                    b.clone(),
+                    lane.attempts.len().to_string(),
+                    word(lane).into(),
+                ]
             });
-            show::table(["LANE", "PROCESS BEFORE", "PROCESS AFTER", "ATTEMPTS", "STATE"], rows);
-            say!("\n{adopted} of {} lanes went on in the same process. The demo used the embedded store;", lanes.len());
+            show::table(
+                [
+                    "LANE",
+                    "PROCESS BEFORE",
+                    "PROCESS AFTER",
+                    "ATTEMPTS",
+                    "STATE",
+                ],
+                rows,
+            );
+            say!(
+                "\n{adopted} of {} lanes went on in the same process. The demo used the embedded store;",
+                lanes.len()
+            );
             say!("across machines, etcd takes its place and a failover takes about 3 s.");
         }
 
@@ -101,7 +141,10 @@ impl DemoFleet<'_> {
     async fn next_process_ids(&self) -> Vec<String> {
         let mut ids = Vec::new();
         for lane in LANES {
-            let read = || std::fs::read_to_string(self.folder.join(format!("{lane}.pids"))).unwrap_or_default();
+            let read = || {
+                std::fs::read_to_string(self.folder.join(format!("{lane}.pids")))
+                    .unwrap_or_default()
+            };
             let known = read().len();
             while read().len() == known {
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -114,7 +157,12 @@ impl DemoFleet<'_> {
 
 async fn finished(client: &mut Client) -> Result<Vec<LaneView>> {
     loop {
-        let (batch, lanes) = client.lanes(LanesRequest { batch: "demo".into(), ..Default::default() }).await?;
+        let (batch, lanes) = client
+            .lanes(LanesRequest {
+                batch: "demo".into(),
+                ..Default::default()
+            })
+            .await?;
         if batch.finished_at > 0 {
             return Ok(lanes);
         }

@@ -42,8 +42,10 @@ enum Scenario {
 
 pub async fn demo(Args { scenario, night }: Args, global: &Global) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let folder =
-        tempfile::Builder::new().prefix("laneway-demo-").tempdir().context("cannot make a temporary folder")?;
+    let folder = tempfile::Builder::new()
+        .prefix("laneway-demo-")
+        .tempdir()
+        .context("cannot make a temporary folder")?;
     let mut demo_fleet = DemoFleet {
         folder: folder.path(),
         tokens: [random_uid(), random_uid()],
@@ -54,9 +56,11 @@ pub async fn demo(Args { scenario, night }: Args, global: &Global) -> Result<()>
     let stays = scenario.is_none() && night.stays(global.json);
     let play = async {
         match scenario {
-            Some(Scenario::Failover) => tokio::time::timeout(Duration::from_secs(60), demo_fleet.failover())
-                .await
-                .context("the demo's fleet got stuck")?,
+            Some(Scenario::Failover) => {
+                tokio::time::timeout(Duration::from_secs(60), demo_fleet.failover())
+                    .await
+                    .context("the demo's fleet got stuck")?
+            }
             None => demo_fleet.night(&night).await,
         }
     };
@@ -85,32 +89,60 @@ struct DemoFleet<'a> {
 
 impl DemoFleet<'_> {
     fn narrate(&self, line: &str) {
-        if self.json { note!("{line}") } else { say!("{line}") }
+        if self.json {
+            note!("{line}")
+        } else {
+            say!("{line}")
+        }
     }
 
     fn start(&mut self, args: &[&str]) -> Result<&mut Child> {
         let mut command = Command::new(std::env::current_exe()?);
-        let ours =
-            std::env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"LANEWAY_"));
+        let ours = std::env::vars_os()
+            .map(|(name, _)| name)
+            .filter(|name| name.as_encoded_bytes().starts_with(b"LANEWAY_"));
         for name in ours.chain(secret_variables().map(Into::into)) {
             command.env_remove(name);
         }
 
-        command.envs([Role::Admin, Role::Worker].map(Role::variable).into_iter().zip(&self.tokens));
-        command.args(args).arg("--state-dir").arg(self.folder.join("state"));
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        Ok(self.children.push_mut(command.spawn().context("cannot start a process")?))
+        command.envs(
+            [Role::Admin, Role::Worker]
+                .map(Role::variable)
+                .into_iter()
+                .zip(&self.tokens),
+        );
+        command
+            .args(args)
+            .arg("--state-dir")
+            .arg(self.folder.join("state"));
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        Ok(self
+            .children
+            .push_mut(command.spawn().context("cannot start a process")?))
     }
 
     /// Starts a coordinator, and returns its address and the address of its dashboard.
     async fn start_coordinator(&mut self, flags: &[&str]) -> Result<(String, String)> {
-        let child = self.start(&[&["coordinator", "--listen", "127.0.0.1:0", "--json"], flags].concat())?;
-        let line = BufReader::new(child.stdout.take().context("it has an output")?).lines().next_line().await?;
+        let child =
+            self.start(&[&["coordinator", "--listen", "127.0.0.1:0", "--json"], flags].concat())?;
+        let line = BufReader::new(child.stdout.take().context("it has an output")?)
+            .lines()
+            .next_line()
+            .await?;
         let started: Value = serde_json::from_str(&line.context("a coordinator did not start")?)?;
         let Some(address) = started["address"].as_str() else {
-            bail!("a coordinator did not start: {}", started["error"]["message"])
+            bail!(
+                "a coordinator did not start: {}",
+                started["error"]["message"]
+            )
         };
-        Ok((address.into(), started["dashboard"].as_str().unwrap_or("").into()))
+        Ok((
+            address.into(),
+            started["dashboard"].as_str().unwrap_or("").into(),
+        ))
     }
 
     fn start_workers(&mut self, names: &[&str], addresses: &[String]) -> Result<Client> {
@@ -128,15 +160,33 @@ impl DemoFleet<'_> {
             ])?;
         }
 
-        let parsed = addresses.iter().filter_map(|address| Address::parse(address, &Trust::default()).ok()).collect();
-        let coordinators = Coordinators::new(parsed, Trust::default(), Some(&Secret::new(&self.tokens[0])));
-        Ok(Client::to(Target { coordinators, embedded: None }, Access::Live, None))
+        let parsed = addresses
+            .iter()
+            .filter_map(|address| Address::parse(address, &Trust::default()).ok())
+            .collect();
+        let coordinators = Coordinators::new(
+            parsed,
+            Trust::default(),
+            Some(&Secret::new(&self.tokens[0])),
+        );
+        Ok(Client::to(
+            Target {
+                coordinators,
+                embedded: None,
+            },
+            Access::Live,
+            None,
+        ))
     }
 
     async fn submit(&self, client: &mut Client, batch: &str) -> Result<String> {
         std::fs::write(self.folder.join("demo.yaml"), batch)?;
         let file = batch_file::read(&self.folder.join("demo.yaml"), &OverrideFlags::default())?;
-        let header = SubmitHeader { settings: Some(file.settings), key: random_uid(), ..Default::default() };
+        let header = SubmitHeader {
+            settings: Some(file.settings),
+            key: random_uid(),
+            ..Default::default()
+        };
         Ok(submit::send(client, header, file.lanes).await?.batch)
     }
 
@@ -148,14 +198,18 @@ impl DemoFleet<'_> {
         }
 
         let state = laneway_runtime::state_dir::StateDir::find(Some(&self.folder.join("state")));
-        for lock in
-            state.iter().flat_map(|state| WORKERS.map(|name| laneway_worker::Home::lock_file(&state.worker(name))))
-        {
+        for lock in state.iter().flat_map(|state| {
+            WORKERS.map(|name| laneway_worker::Home::lock_file(&state.worker(name)))
+        }) {
             _ = std::fs::File::open(lock).map(|lock| lock.lock());
         }
     }
 }
 
 async fn leader(client: &mut Client) -> Result<String> {
-    coordinators::list(client).await?.into_iter().next().context("no coordinator leads")
+    coordinators::list(client)
+        .await?
+        .into_iter()
+        .next()
+        .context("no coordinator leads")
 }

@@ -44,7 +44,9 @@ impl DemoFleet<'_> {
         std::fs::write(self.folder.join("agent.sh"), include_str!("agent.sh"))?;
         let fleet = self.folder.join("fleet.yaml");
         std::fs::write(&fleet, include_str!("fleet.yaml"))?;
-        let fleet = fleet.to_str().context("the temporary folder's name is not text")?;
+        let fleet = fleet
+            .to_str()
+            .context("the temporary folder's name is not text")?;
         let first = self.start_coordinator(&["--fleet", fleet]).await?.0;
         let client = &mut self.start_workers(&[], std::slice::from_ref(&first))?;
         leader(client).await?;
@@ -53,12 +55,16 @@ impl DemoFleet<'_> {
         let (second, dashboard) = self.start_coordinator(&["--http", &night.http]).await?;
         let client = &mut self.start_workers(&WORKERS, &[first, second])?;
         let link = format!("{dashboard}/#token={}", self.tokens[0]);
-        note!("A night in a minute. The agents, their accounts and the dollars are made up; no model is called.");
+        note!(
+            "A night in a minute. The agents, their accounts and the dollars are made up; no model is called."
+        );
         note!("Two coordinators and three workers run for real. Watch them here:\n");
         note!("  {link}\n");
 
         let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
-        let batch = self.submit(client, &include_str!("night.yaml").replace("$BEAT", &beat)).await?;
+        let batch = self
+            .submit(client, &include_str!("night.yaml").replace("$BEAT", &beat))
+            .await?;
         let mut follower = Follower::new(&batch, true);
         let mut progress = Progress::new(false);
         let mut is_dead = false;
@@ -69,17 +75,30 @@ impl DemoFleet<'_> {
             if update.over {
                 break;
             }
-            if !is_dead && Counts::from_wire(&update.batch.counts)[LaneState::Succeeded] >= KILL_AFTER {
+            if !is_dead
+                && Counts::from_wire(&update.batch.counts)[LaneState::Succeeded] >= KILL_AFTER
+            {
                 self.children[0].kill().await?;
                 is_dead = true;
-                progress.print_above(|| note!("kill -9: the leader is dead. The standby adopts its lanes."));
+                progress.print_above(|| {
+                    note!("kill -9: the leader is dead. The standby adopts its lanes.")
+                });
             }
             progress.draw([&update]);
         }
 
         drop(progress);
         note!("\nIt is morning.\n");
-        report::print(client, &batch, report::Style { json: self.json, output: false, advice: false }).await?;
+        report::print(
+            client,
+            &batch,
+            report::Style {
+                json: self.json,
+                output: false,
+                advice: false,
+            },
+        )
+        .await?;
         if night.stays(self.json) {
             note!("\n  {link}\n");
         }

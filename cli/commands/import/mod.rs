@@ -16,7 +16,8 @@ use crate::out;
 pub enum Format {
     /// GitHub issues, from a file or from the API: each open one becomes an agent lane
     Github(Box<github::Args>),
-    /// A WfCommons workflow (WfFormat 1.5): each task becomes a lane that sleeps for the task's run time
+    /// A WfCommons workflow (WfFormat 1.5): each task becomes a lane that sleeps for the task's run
+    /// time
     Wfformat {
         /// The JSON file, gzipped or not, or - for standard input
         file: PathBuf,
@@ -27,7 +28,10 @@ pub enum Format {
 }
 
 fn parse_scale(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|scale: &f64| scale.is_finite() && *scale >= 0.0).ok_or("is not a number of 0 or more")
+    text.parse()
+        .ok()
+        .filter(|scale: &f64| scale.is_finite() && *scale >= 0.0)
+        .ok_or("is not a number of 0 or more")
 }
 
 pub async fn import(format: Format, global: &Global) -> Result<()> {
@@ -51,10 +55,20 @@ pub async fn import(format: Format, global: &Global) -> Result<()> {
 /// Writes mappings as YAML blocks and all other values as JSON, whose quoting is always valid YAML.
 fn write_yaml(fields: &Map<String, Value>, depth: usize, text: &mut String) -> std::fmt::Result {
     for (key, value) in fields {
-        let is_special = ["", "y", "n", "no", "on", "off", "yes", "null", "true", "false"].contains(&&**key);
-        let is_a_field = !is_special && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+        let is_special = [
+            "", "y", "n", "no", "on", "off", "yes", "null", "true", "false",
+        ]
+        .contains(&&**key);
+        let is_a_field = !is_special
+            && key
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte == b'_');
         write!(text, "{:1$}", "", 2 * depth)?;
-        if is_a_field { write!(text, "{key}:") } else { write!(text, "{}:", Value::from(&**key)) }?;
+        if is_a_field {
+            write!(text, "{key}:")
+        } else {
+            write!(text, "{}:", Value::from(&**key))
+        }?;
         match value {
             Value::Object(inner) if !inner.is_empty() => {
                 writeln!(text).and_then(|()| write_yaml(inner, depth + 1, text))
@@ -75,5 +89,9 @@ fn escaped(text: &str) -> std::borrow::Cow<'_, str> {
         _ = write!(clean, "{}\\u{:04x}", &text[done..at], u32::from(odd));
         done = at + odd.len_utf8();
     }
-    if done == 0 { text.into() } else { (clean + &text[done..]).into() }
+    if done == 0 {
+        text.into()
+    } else {
+        (clean + &text[done..]).into()
+    }
 }

@@ -10,7 +10,12 @@ use tokio::process::Command;
 const HOLDER: &[&str] = if cfg!(target_os = "macos") {
     &["caffeinate", "-i", "-s"]
 } else {
-    &["systemd-inhibit", "--what=idle:sleep", "--who=Laneway", "--why=Lanes are running"]
+    &[
+        "systemd-inhibit",
+        "--what=idle:sleep",
+        "--who=Laneway",
+        "--why=Lanes are running",
+    ]
 };
 
 /// Holds a lock against sleep for as long as it is polled. Where the machine offers no such lock,
@@ -23,12 +28,19 @@ pub async fn keep() -> Infallible {
     // however that ends.
     let mut inhibit = Command::new(HOLDER[0]);
     inhibit.args(&HOLDER[1..]).arg("cat");
-    inhibit.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+    inhibit
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0);
 
     if let Ok(mut holder) = inhibit.spawn() {
         let _input = holder.stdin.take();
         let ended = holder.wait().await;
-        tracing::debug!("nothing keeps the machine awake: {} ended with {ended:?}", HOLDER[0]);
+        tracing::debug!(
+            "nothing keeps the machine awake: {} ended with {ended:?}",
+            HOLDER[0]
+        );
     }
 
     std::future::pending().await

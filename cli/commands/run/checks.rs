@@ -16,8 +16,11 @@ use crate::commands::worker::ResourceFlags;
 
 pub fn labels(file: &BatchFile, resources: &ResourceFlags) -> Result<()> {
     for lane in &file.lanes {
-        if let Some(label) =
-            lane.needs.labels.iter().find(|wanted| !laneway_model::labels::meets(&resources.labels, wanted))
+        if let Some(label) = lane
+            .needs
+            .labels
+            .iter()
+            .find(|wanted| !laneway_model::labels::meets(&resources.labels, wanted))
         {
             bail!(
                 "lane `{}` runs on `{label}`; if this machine will do, say so with --label {}",
@@ -33,13 +36,21 @@ pub fn programs(file: &BatchFile) -> Result<()> {
     let offers = agents::offers();
     let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
     for lane in &file.lanes {
-        if let Some(Agent { name, package, .. }) =
-            lane.agent().and_then(|task| agents::find(&task.name)).filter(|agent| is_missing(agent.name))
+        if let Some(Agent { name, package, .. }) = lane
+            .agent()
+            .and_then(|task| agents::find(&task.name))
+            .filter(|agent| is_missing(agent.name))
         {
-            bail!("lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it", lane.id);
+            bail!(
+                "lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it",
+                lane.id
+            );
         }
         if lane.has_a_worktree() && is_missing("git") {
-            bail!("lane `{}` runs in a worktree of `repo`, and `git` is not on the PATH", lane.id);
+            bail!(
+                "lane `{}` runs in a worktree of `repo`, and `git` is not on the PATH",
+                lane.id
+            );
         }
     }
     Ok(())
@@ -47,7 +58,11 @@ pub fn programs(file: &BatchFile) -> Result<()> {
 
 pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
     let mut workspaces = BTreeSet::new();
-    for lane in file.lanes.iter().filter(|lane| lane.needs.place != Place::Remote) {
+    for lane in file
+        .lanes
+        .iter()
+        .filter(|lane| lane.needs.place != Place::Remote)
+    {
         let id = &lane.id;
         match lane.isolation() {
             Isolation::None => continue,
@@ -74,7 +89,8 @@ pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
             Workspace::Worktree => continue,
         };
         if workspaces.insert(workspace) {
-            check_workspace(workspace, state.path()).with_context(|| format!("lane `{id}` cannot run"))?;
+            check_workspace(workspace, state.path())
+                .with_context(|| format!("lane `{id}` cannot run"))?;
         }
     }
     Ok(())

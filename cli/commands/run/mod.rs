@@ -79,19 +79,24 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     checks::labels(&file, &args.resources)?;
     checks::programs(&file)?;
     checks::isolation(&file, &global.state_dir()?)?;
-    let fleet = args.fleet.as_deref().map(crate::fleet_file::read).transpose()?;
+    let fleet = args
+        .fleet
+        .as_deref()
+        .map(crate::fleet_file::read)
+        .transpose()?;
     if let Some(fleet) = &fleet {
         batch_file::check_against(&file, fleet, true)?;
     }
     if args.resume && file.path.is_none() {
-        bail!("--resume finds the last run by its file's path, and standard input has none; save the batch to a file");
+        bail!(
+            "--resume finds the last run by its file's path, and standard input has none; save the batch to a file"
+        );
     }
 
     file.settings.cache = args.cache.policy(&file.lanes, true)?;
     batch_file::prepare_to_send(&mut file)?;
     if global.names_a_coordinator() {
-        let fact =
-            "`run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named";
+        let fact = "`run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named";
         if global.has_coordinator_flag {
             bail!("{fact}");
         }
@@ -100,7 +105,9 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
 
     let state = global.state_dir()?;
     if !state.claim_for_embedded() {
-        note!("note: commands in this state folder talk to its fleet on etcd; for this run, add `--coordinator local`");
+        note!(
+            "note: commands in this state folder talk to its fleet on etcd; for this run, add `--coordinator local`"
+        );
     }
 
     // The batch that has just finished must still be there for its report.
@@ -109,15 +116,21 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     if let Some(address) = &args.http {
         let host = laneway_worker::machine::host_name();
         let tokens = Tokens::find(&state)?;
-        let (_, url) = dashboard.insert(dashboard::open(address, &host, None, tokens.clone(), global.trust()?).await?);
+        let (_, url) = dashboard
+            .insert(dashboard::open(address, &host, None, tokens.clone(), global.trust()?).await?);
         note!("{}", dashboard::link_line(url, &tokens, &state));
     }
 
     // Finished batches leave the store at once, since each `run` loads all of the store and may
     // follow hard on another.
-    let config =
-        Config { mode: Mode::OneMachine, retention, archive_after: Duration::from_secs(1), ..Config::default() };
-    let mut coordinator = InProcess::lead_or_stand_by(&state, config, args.execution.cache_size, dashboard)?;
+    let config = Config {
+        mode: Mode::OneMachine,
+        retention,
+        archive_after: Duration::from_secs(1),
+        ..Config::default()
+    };
+    let mut coordinator =
+        InProcess::lead_or_stand_by(&state, config, args.execution.cache_size, dashboard)?;
 
     // Yielding lets the coordinator open its socket, so that the first call need not be made twice.
     tokio::task::yield_now().await;
@@ -135,7 +148,10 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
     let mut only = args.overrides.only.clone();
     only.sort();
     only.dedup();
-    let path = file.path.as_ref().map_or("-".into(), |path| shell_word(&path.to_string_lossy()));
+    let path = file
+        .path
+        .as_ref()
+        .map_or("-".into(), |path| shell_word(&path.to_string_lossy()));
     let rerun = if args.resume {
         Rerun::Resume
     } else if args.new || file.path.is_none() {
@@ -150,15 +166,27 @@ fn header(args: &Args, file: &BatchFile) -> SubmitHeader {
             ..file.settings.clone()
         }),
         key: random_uid(),
-        origin: only.iter().fold(path, |origin, lane| format!("{origin} --only {lane}")),
+        origin: only
+            .iter()
+            .fold(path, |origin, lane| format!("{origin} --only {lane}")),
         rerun: rerun.into(),
         offers: agents::offers(),
         ..SubmitHeader::default()
     }
 }
 
-async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &StateDir, json: bool) -> Result<Exit> {
-    let mut client = Client::to(Target::embedded(state.clone()), Access::Live, Some(Duration::from_secs(15 * 60)));
+async fn drive(
+    args: &Args,
+    file: BatchFile,
+    fleet: Option<Fleet>,
+    state: &StateDir,
+    json: bool,
+) -> Result<Exit> {
+    let mut client = Client::to(
+        Target::embedded(state.clone()),
+        Access::Live,
+        Some(Duration::from_secs(15 * 60)),
+    );
     let mut signals = Signals::catch()?;
     let submit = async {
         let header = header(args, &file);
@@ -182,29 +210,56 @@ async fn drive(args: &Args, file: BatchFile, fleet: Option<Fleet>, state: &State
         note!("{line}");
     }
 
-    let mut worker = LocalWorker::new(state, &submitted, [args.resources.flags(), args.execution.flags()].concat());
+    let mut worker = LocalWorker::new(
+        state,
+        &submitted,
+        [args.resources.flags(), args.execution.flags()].concat(),
+    );
     let adopted = !worker.start_if_absent()?;
     if submitted.existing {
         let counts = crate::show::counts(&client.summary(batch).await?);
-        note!("continuing {batch}: {counts}{}", if adopted { "; its worker is still there" } else { "" });
+        note!(
+            "continuing {batch}: {counts}{}",
+            if adopted {
+                "; its worker is still there"
+            } else {
+                ""
+            }
+        );
     }
 
     out::warn(&submitted.warnings);
     if adopted && !worker.has_the_flags_asked_for() {
-        note!("warning: that worker keeps the --slots, --memory and other such flags that it was started with");
+        note!(
+            "warning: that worker keeps the --slots, --memory and other such flags that it was started with"
+        );
     }
 
-    let mut watcher =
-        Watcher { client, batch, progress: Progress::new(false), output: args.output_logs, json, interrupts: 0 };
+    let mut watcher = Watcher {
+        client,
+        batch,
+        progress: Progress::new(false),
+        output: args.output_logs,
+        json,
+        interrupts: 0,
+    };
     tokio::select! {
         over = watcher.until_over(Follower::new(batch, !submitted.existing), &mut signals) => over?,
         failure = worker.keep_alive() => return Err(failure),
         never = awake::keep() => match never {},
     }
 
-    let Watcher { mut client, progress, .. } = watcher;
+    let Watcher {
+        mut client,
+        progress,
+        ..
+    } = watcher;
     drop(progress);
-    let style = report::Style { json, output: args.output_logs != OutputLogs::None, advice: true };
+    let style = report::Style {
+        json,
+        output: args.output_logs != OutputLogs::None,
+        advice: true,
+    };
     let reported = report::print(&mut client, batch, style).await;
     worker.wait_for_exit().await;
     earlier::warn_of_unattended(&mut client, state).await?;
@@ -234,7 +289,11 @@ impl Watcher<'_> {
 
             running = Counts::from_wire(&update.batch.counts)[laneway_proto::LaneState::Running];
             self.progress.print_events(&update);
-            for event in update.events.iter().filter(|event| event.attempt.ending() != Ending::None) {
+            for event in update
+                .events
+                .iter()
+                .filter(|event| event.attempt.ending() != Ending::None)
+            {
                 if self.output == OutputLogs::All {
                     self.print_output(event).await?;
                 }
@@ -252,7 +311,10 @@ impl Watcher<'_> {
         self.interrupts += 1;
         let (verb, words) = if signal == StopSignal::Interrupt && self.interrupts == 1 {
             let lanes = count(running, "lane");
-            (Verb::Pause, format!("starting nothing new, and waiting for {lanes}; Ctrl-C again stops them"))
+            (
+                Verb::Pause,
+                format!("starting nothing new, and waiting for {lanes}; Ctrl-C again stops them"),
+            )
         } else {
             (Verb::Interrupt, "stopping the lanes".into())
         };
@@ -271,13 +333,25 @@ impl Watcher<'_> {
         while !ended {
             let piece = reader.next(&mut self.client).await?;
             ended = piece.data.is_empty();
-            pending += &if ended { decoder.finish() } else { decoder.push(&piece.data) };
+            pending += &if ended {
+                decoder.finish()
+            } else {
+                decoder.push(&piece.data)
+            };
             // A line is held back until it ends, unless it grows past 1 MiB.
             let whole = pending.rfind('\n').map_or(0, |newline| newline + 1);
-            let whole = if ended || pending.len() - whole > 1 << 20 { pending.len() } else { whole };
+            let whole = if ended || pending.len() - whole > 1 << 20 {
+                pending.len()
+            } else {
+                whole
+            };
             let text = log::marked(&format!("{} | ", lane.id), pending.drain(..whole).as_str());
             self.progress.print_above(|| {
-                if self.json { out::write_stderr(text.as_bytes()) } else { out::write(text.as_bytes()) }
+                if self.json {
+                    out::write_stderr(text.as_bytes())
+                } else {
+                    out::write(text.as_bytes())
+                }
             });
         }
         Ok(())

@@ -34,13 +34,24 @@ pub fn is_attended(home: &Path) -> bool {
 
 impl LocalWorker {
     pub fn new(state: &StateDir, batch: &Submitted, flags: Vec<String>) -> Self {
-        let mut command = Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
-        command.args(["worker", "--batch", &batch.id.to_string()]).args(&flags).arg("--state-dir").arg(state.path());
+        let mut command =
+            Command::new(std::env::current_exe().unwrap_or_else(|_| "/proc/self/exe".into()));
+        command
+            .args(["worker", "--batch", &batch.id.to_string()])
+            .args(&flags)
+            .arg("--state-dir")
+            .arg(state.path());
         for name in secret_variables() {
             command.env_remove(name);
         }
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        Self { home: state.run_worker(batch.id), command, child: None, flags: flags.join("\n"), attending: None }
+        Self {
+            home: state.run_worker(batch.id),
+            command,
+            child: None,
+            flags: flags.join("\n"),
+            attending: None,
+        }
     }
 
     fn log(&self) -> PathBuf {
@@ -56,7 +67,10 @@ impl LocalWorker {
     }
 
     fn attend(&mut self) {
-        self.attending = self.attending.take().or_else(|| try_lock(&self.home.join(ATTENDED)).ok().flatten());
+        self.attending = self
+            .attending
+            .take()
+            .or_else(|| try_lock(&self.home.join(ATTENDED)).ok().flatten());
     }
 
     /// Starts the worker, or returns false if the worker of an earlier `run` is still there.
@@ -71,7 +85,12 @@ impl LocalWorker {
         _ = std::fs::write(self.home.join(FLAGS), &self.flags);
         let log = File::options().append(true).create(true).open(self.log());
         let log = log.with_context(|| format!("cannot write {}", self.log().display()))?;
-        self.child = Some(self.command.stderr(log).spawn().context("cannot start the worker")?);
+        self.child = Some(
+            self.command
+                .stderr(log)
+                .spawn()
+                .context("cannot start the worker")?,
+        );
         Ok(true)
     }
 
@@ -80,14 +99,20 @@ impl LocalWorker {
         let mut failures = 0;
         loop {
             if let Some(child) = &mut self.child {
-                let refused = child.wait().await.is_ok_and(|status| status.code().is_some_and(|code| code != 0));
+                let refused = child
+                    .wait()
+                    .await
+                    .is_ok_and(|status| status.code().is_some_and(|code| code != 0));
                 failures = if refused { failures + 1 } else { 0 };
                 self.child = None;
             }
 
             if failures == 3 {
                 let log = std::fs::read_to_string(self.log()).unwrap_or_default();
-                return anyhow!("the worker keeps failing: {}", log.lines().last().unwrap_or("it gave no cause"));
+                return anyhow!(
+                    "the worker keeps failing: {}",
+                    log.lines().last().unwrap_or("it gave no cause")
+                );
             }
 
             tokio::time::sleep(POLL).await;

@@ -14,7 +14,13 @@ use laneway_proto::{BatchView, Cost, LaneState, LaneView};
 use crate::show;
 
 /// These reasons do not park a lane, and yet no amount of waiting is sure to end them.
-const STUCK: [Code; 5] = [Code::NoWorker, Code::NoAgent, Code::AccountOut, Code::WorkerLost, Code::ParentUnmerged];
+const STUCK: [Code; 5] = [
+    Code::NoWorker,
+    Code::NoAgent,
+    Code::AccountOut,
+    Code::WorkerLost,
+    Code::ParentUnmerged,
+];
 
 pub struct Report {
     pub batch: BatchView,
@@ -52,9 +58,18 @@ pub struct Table {
 }
 
 impl Table {
-    fn new<const N: usize>(title: &'static str, header: [&'static str; N], rows: Vec<[String; N]>) -> Self {
-        let laneway_model::words::Table { header, rows } = laneway_model::words::Table::new(header, rows);
-        Self { title, header, rows }
+    fn new<const N: usize>(
+        title: &'static str,
+        header: [&'static str; N],
+        rows: Vec<[String; N]>,
+    ) -> Self {
+        let laneway_model::words::Table { header, rows } =
+            laneway_model::words::Table::new(header, rows);
+        Self {
+            title,
+            header,
+            rows,
+        }
     }
 }
 
@@ -68,15 +83,41 @@ impl Report {
                 return None;
             }
             let reason = group.reason.as_ref()?;
-            let state = if group.parked { LaneState::Parked } else { LaneState::Waiting };
-            let subject = format!("{} {} ({})", count(group.lanes, "lane"), state.word(), reason.code);
-            Some(ActionItem { subject, why: &reason.message, command: None, output: None, work: Vec::new() })
+            let state = if group.parked {
+                LaneState::Parked
+            } else {
+                LaneState::Waiting
+            };
+            let subject = format!(
+                "{} {} ({})",
+                count(group.lanes, "lane"),
+                state.word(),
+                reason.code
+            );
+            Some(ActionItem {
+                subject,
+                why: &reason.message,
+                command: None,
+                output: None,
+                work: Vec::new(),
+            })
         });
 
-        let drifted = self.batch.flags.iter().filter(|flag| !flag.waived).map(|flag| {
-            let subject = format!("drift in {}", flag.package);
-            ActionItem { subject, why: &flag.why, command: None, output: None, work: Vec::new() }
-        });
+        let drifted = self
+            .batch
+            .flags
+            .iter()
+            .filter(|flag| !flag.waived)
+            .map(|flag| {
+                let subject = format!("drift in {}", flag.package);
+                ActionItem {
+                    subject,
+                    why: &flag.why,
+                    command: None,
+                    output: None,
+                    work: Vec::new(),
+                }
+            });
         in_state(LaneState::NeedsHuman)
             .map(of_lane)
             .chain(held_up)
@@ -86,7 +127,11 @@ impl Report {
     }
 
     fn action_item<'a>(&'a self, lane: &'a LaneView) -> ActionItem<'a> {
-        let title = if lane.title.is_empty() { String::new() } else { format!(" ({})", lane.title) };
+        let title = if lane.title.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", lane.title)
+        };
         let verb = if lane.state() == LaneState::Failed {
             "failed"
         } else if show::is_held(lane) {
@@ -95,7 +140,11 @@ impl Report {
             "asks"
         };
 
-        let size = lane.change.as_deref().map(|change| format!(" ({})", show_size(change))).unwrap_or_default();
+        let size = lane
+            .change
+            .as_deref()
+            .map(|change| format!(" ({})", show_size(change)))
+            .unwrap_or_default();
         ActionItem {
             subject: format!("{}{title} {verb}", lane.id),
             why: &lane.detail,
@@ -103,7 +152,13 @@ impl Report {
             output: self.output(lane),
             work: show::landed(lane)
                 .map(|landed| {
-                    format!("Its work{size} is {} {}", show_landed(landed), show::link(landed)).trim_end().into()
+                    format!(
+                        "Its work{size} is {} {}",
+                        show_landed(landed),
+                        show::link(landed)
+                    )
+                    .trim_end()
+                    .into()
                 })
                 .into_iter()
                 .chain(show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")))
@@ -113,15 +168,24 @@ impl Report {
 
     pub fn output(&self, lane: &LaneView) -> Option<Output<'_>> {
         let last = self.outputs.get(&lane.id).filter(|last| !last.is_empty())?;
-        Some(Output { last, whole: format!("laneway logs {}", self.address(lane)) })
+        Some(Output {
+            last,
+            whole: format!("laneway logs {}", self.address(lane)),
+        })
     }
 
     /// The command that sets a failed lane going again.
     pub fn command(&self, lane: &LaneView) -> Option<String> {
-        let is_agent = lane.attempts.last().is_some_and(|last| !last.agent.is_empty());
+        let is_agent = lane
+            .attempts
+            .last()
+            .is_some_and(|last| !last.agent.is_empty());
         // A lane whose branch is pushed and whole is held up by the remote, and a plain retry only
         // lands it.
-        let only_lands = lane.attempts.last().is_some_and(|last| last.landed.is_some() && last.saved.is_none());
+        let only_lands = lane
+            .attempts
+            .last()
+            .is_some_and(|last| last.landed.is_some() && last.saved.is_none());
         let answer = if is_agent && lane.state() == LaneState::NeedsHuman && !only_lands {
             "--message 'YOUR ANSWER' "
         } else {
@@ -132,13 +196,25 @@ impl Report {
             "" => String::new(),
             origin => format!(" && laneway run {origin}"),
         };
-        let verb = if show::is_held(lane) { "approve" } else { "retry" };
+        let verb = if show::is_held(lane) {
+            "approve"
+        } else {
+            "retry"
+        };
         let answer = if show::is_held(lane) { "" } else { answer };
-        is_failure(lane.state()).then(|| format!("laneway {verb} {answer}{}{then}", self.address(lane)))
+        is_failure(lane.state())
+            .then(|| format!("laneway {verb} {answer}{}{then}", self.address(lane)))
     }
 
     fn address(&self, lane: &LaneView) -> String {
-        let dashes = if [&self.batch.batch, &lane.id].iter().any(|word| word.starts_with('-')) { "-- " } else { "" };
+        let dashes = if [&self.batch.batch, &lane.id]
+            .iter()
+            .any(|word| word.starts_with('-'))
+        {
+            "-- "
+        } else {
+            ""
+        };
         format!("{dashes}{} {}", self.batch.batch, lane.id)
     }
 
@@ -157,19 +233,37 @@ impl Report {
 
     /// The lanes that have landed work, in the order in which they landed it.
     pub fn landed_table(&self) -> Table {
-        let mut lanes: Vec<_> = self.lanes.iter().filter(|lane| lane.state() == LaneState::Succeeded).collect();
+        let mut lanes: Vec<_> = self
+            .lanes
+            .iter()
+            .filter(|lane| lane.state() == LaneState::Succeeded)
+            .collect();
         lanes.sort_by_key(|lane| lane.attempts.last().map(|last| last.ended_at));
         let row = |lane: &LaneView| {
             let landed = show::landed(lane)?;
             let size = lane.change.as_deref().map(show_size).unwrap_or_default();
-            Some([lane.id.clone(), lane.title.clone(), show_landed(landed), size, show::link(landed).into()])
+            Some([
+                lane.id.clone(),
+                lane.title.clone(),
+                show_landed(landed),
+                size,
+                show::link(landed).into(),
+            ])
         };
-        Table::new("Landed", ["Lane", "Title", "Work", "Size", LINK], lanes.into_iter().filter_map(row).collect())
+        Table::new(
+            "Landed",
+            ["Lane", "Title", "Work", "Size", LINK],
+            lanes.into_iter().filter_map(row).collect(),
+        )
     }
 
     fn guard_table(&self) -> Table {
         let mut rows = Vec::new();
-        for (lane, change) in self.lanes.iter().filter_map(|lane| Some((lane, lane.change.as_deref()?))) {
+        for (lane, change) in self
+            .lanes
+            .iter()
+            .filter_map(|lane| Some((lane, lane.change.as_deref()?)))
+        {
             for finding in &change.findings {
                 let outcome = match (change.held_for.contains(finding), lane.state()) {
                     (true, _) if change.approved => "approved",
@@ -188,9 +282,16 @@ impl Report {
     /// The lanes with saved work. The whole report leaves failed lanes out, since it shows their
     /// work under what needs a person.
     pub fn saved_table(&self, with_failures: bool) -> Table {
-        let lanes = self.lanes.iter().filter(|lane| with_failures || !is_failure(lane.state()));
+        let lanes = self
+            .lanes
+            .iter()
+            .filter(|lane| with_failures || !is_failure(lane.state()));
         let row = |lane: &LaneView| Some([lane.id.clone(), show::saved(lane)?]);
-        Table::new("Saved, and not landed", ["Lane", "Unlanded work"], lanes.filter_map(row).collect())
+        Table::new(
+            "Saved, and not landed",
+            ["Lane", "Unlanded work"],
+            lanes.filter_map(row).collect(),
+        )
     }
 
     pub fn lane_table(&self) -> Table {
@@ -200,10 +301,14 @@ impl Report {
                 lane.id.clone(),
                 lane.title.clone(),
                 lane.state().word().into(),
-                last.map(|_| show_duration(show::lane_time(lane, self.batch.now))).unwrap_or_default(),
-                last.filter(|last| last.number > 1).map(|last| last.number.to_string()).unwrap_or_default(),
+                last.map(|_| show_duration(show::lane_time(lane, self.batch.now)))
+                    .unwrap_or_default(),
+                last.filter(|last| last.number > 1)
+                    .map(|last| last.number.to_string())
+                    .unwrap_or_default(),
                 last.map(|last| last.worker.clone()).unwrap_or_default(),
-                last.map(|last| own_account::short(&last.account).into()).unwrap_or_default(),
+                last.map(|last| own_account::short(&last.account).into())
+                    .unwrap_or_default(),
                 show::cost(lane.cost).unwrap_or_default(),
                 show::sandbox_use(lane.cost).unwrap_or_default(),
                 show::pr(lane).map(|pr| pr.to_string()).unwrap_or_default(),
@@ -211,8 +316,10 @@ impl Report {
             ]
         };
 
-        let header =
-            ["Lane", "Title", "State", "Time", "Attempts", "Worker", "Account", "Cost", "Sandbox", "PR", "Note"];
+        let header = [
+            "Lane", "Title", "State", "Time", "Attempts", "Worker", "Account", "Cost", "Sandbox",
+            "PR", "Note",
+        ];
         Table::new("Lanes", header, self.lanes.iter().map(row).collect())
     }
 
@@ -221,18 +328,32 @@ impl Report {
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
             let (attempts, cost) = accounts.entry(&attempt.account).or_default();
             *attempts += 1;
-            *cost = *cost + Cost { sandbox: 0, sandbox_us: 0, ..attempt.cost.unwrap_or_default() };
+            *cost = *cost
+                + Cost {
+                    sandbox: 0,
+                    sandbox_us: 0,
+                    ..attempt.cost.unwrap_or_default()
+                };
         }
 
         let row = |(account, (attempts, cost)): (&str, (usize, Cost))| {
-            let name = if account.is_empty() { "(none)" } else { account };
+            let name = if account.is_empty() {
+                "(none)"
+            } else {
+                account
+            };
             Some([name.into(), attempts.to_string(), show::cost(Some(cost))?])
         };
-        let sandboxes = show::sandbox_use(self.batch.cost).map(|used| ["(sandboxes)".into(), String::new(), used]);
+        let sandboxes = show::sandbox_use(self.batch.cost)
+            .map(|used| ["(sandboxes)".into(), String::new(), used]);
         Table::new(
             "Cost by account",
             ["Account", "Attempts", "Cost"],
-            accounts.into_iter().filter_map(row).chain(sandboxes).collect(),
+            accounts
+                .into_iter()
+                .filter_map(row)
+                .chain(sandboxes)
+                .collect(),
         )
     }
 
@@ -246,7 +367,10 @@ impl Report {
         for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
             // A worker sends no phases for an attempt that did nothing but its work.
             if attempt.phases.is_empty() {
-                add(("running", "work"), show::attempt_time(attempt, self.batch.now));
+                add(
+                    ("running", "work"),
+                    show::attempt_time(attempt, self.batch.now),
+                );
             }
 
             for (phase, time) in &attempt.phases {
@@ -264,10 +388,18 @@ impl Report {
         }
 
         let total: f64 = times.values().map(Duration::as_secs_f64).sum();
-        let mut times: Vec<_> = times.into_iter().filter(|(_, time)| !time.is_zero()).collect();
+        let mut times: Vec<_> = times
+            .into_iter()
+            .filter(|(_, time)| !time.is_zero())
+            .collect();
         times.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
         let row = |((doing, what), time): ((&str, &str), Duration)| {
-            [doing.into(), what.into(), show_duration(time), format!("{:.0}%", 100.0 * time.as_secs_f64() / total)]
+            [
+                doing.into(),
+                what.into(),
+                show_duration(time),
+                format!("{:.0}%", 100.0 * time.as_secs_f64() / total),
+            ]
         };
         Table::new(
             "Time, summed over the lanes",

@@ -52,7 +52,10 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
             &lane.id,
             &lane.title,
             lane.state().word(),
-            &format!("{:.3}", show::lane_time(lane, report.batch.now).as_secs_f64()),
+            &format!(
+                "{:.3}",
+                show::lane_time(lane, report.batch.now).as_secs_f64()
+            ),
             &last.map_or(0, |last| last.number).to_string(),
             last.map_or("", |last| &last.worker),
             last.map_or("", |last| own_account::short(&last.account)),
@@ -71,10 +74,18 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
             &laneway_model::units::minutes(cost.sandbox_us).to_string(),
             &Usd(cost.sandbox).number(),
             change.map_or("", |change| change.state().word()),
-            &change.map(|change| change.files.to_string()).unwrap_or_default(),
-            &change.map(|change| change.additions.to_string()).unwrap_or_default(),
-            &change.map(|change| change.deletions.to_string()).unwrap_or_default(),
-            &change.map(|change| change.findings.join("; ")).unwrap_or_default(),
+            &change
+                .map(|change| change.files.to_string())
+                .unwrap_or_default(),
+            &change
+                .map(|change| change.additions.to_string())
+                .unwrap_or_default(),
+            &change
+                .map(|change| change.deletions.to_string())
+                .unwrap_or_default(),
+            &change
+                .map(|change| change.findings.join("; "))
+                .unwrap_or_default(),
         ];
         sheet.write_record(row.map(cell))?;
     }
@@ -85,9 +96,14 @@ pub fn render(report: &Report) -> Result<Vec<u8>> {
 /// each part needs one, since some spreadsheets split cells at `;`.
 fn cell(text: &str) -> String {
     let inert = |part: &str| {
-        let is_formula =
-            part.trim_start_matches(|c: char| c.is_whitespace() || c == '"').starts_with(['=', '+', '-', '@']);
+        let is_formula = part
+            .trim_start_matches(|c: char| c.is_whitespace() || c == '"')
+            .starts_with(['=', '+', '-', '@']);
         format!("{}{part}", if is_formula { "'" } else { "" })
     };
-    plain(text).split(';').map(inert).collect::<Vec<_>>().join(";")
+    plain(text)
+        .split(';')
+        .map(inert)
+        .collect::<Vec<_>>()
+        .join(";")
 }

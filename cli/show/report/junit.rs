@@ -14,24 +14,44 @@ use crate::out::{plain, plain_output};
 use crate::show;
 
 pub fn render(report: &Report) -> io::Result<Vec<u8>> {
-    let those = |wanted| report.lanes.iter().filter(|lane| element(lane) == Some(wanted)).count().to_string();
+    let those = |wanted| {
+        report
+            .lanes
+            .iter()
+            .filter(|lane| element(lane) == Some(wanted))
+            .count()
+            .to_string()
+    };
     let totals = [
         ("name", report.batch.batch.clone()),
         ("tests", report.lanes.len().to_string()),
         ("failures", those("failure")),
         ("errors", those("error")),
-        ("time", format!("{:.3}", show::batch_time(&report.batch).as_secs_f64())),
+        (
+            "time",
+            format!("{:.3}", show::batch_time(&report.batch).as_secs_f64()),
+        ),
     ];
 
     let totals = || totals.iter().map(|(name, value)| (*name, &**value));
     let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    xml.create_element("testsuites").with_attributes(totals()).write_inner_content(|xml| {
-        let began = Wall(report.batch.submitted_at).to_the_second().to_string();
-        let suite = xml.create_element("testsuite").with_attributes(totals());
-        let suite = suite.with_attributes([("skipped", &*those("skipped")), ("timestamp", &*began)]);
-        suite.write_inner_content(|xml| report.lanes.iter().try_for_each(|lane| case(xml, report, lane))).map(drop)
-    })?;
+    xml.create_element("testsuites")
+        .with_attributes(totals())
+        .write_inner_content(|xml| {
+            let began = Wall(report.batch.submitted_at).to_the_second().to_string();
+            let suite = xml.create_element("testsuite").with_attributes(totals());
+            let suite =
+                suite.with_attributes([("skipped", &*those("skipped")), ("timestamp", &*began)]);
+            suite
+                .write_inner_content(|xml| {
+                    report
+                        .lanes
+                        .iter()
+                        .try_for_each(|lane| case(xml, report, lane))
+                })
+                .map(drop)
+        })?;
     Ok([xml.into_inner(), b"\n".into()].concat())
 }
 
@@ -48,21 +68,53 @@ fn element(lane: &LaneView) -> Option<&'static str> {
 
 fn case(xml: &mut Writer<Vec<u8>>, report: &Report, lane: &LaneView) -> io::Result<()> {
     // The class has no run number, so that a lane is the same test from night to night.
-    let class = report.batch.settings.as_ref().map_or("", |settings| &settings.name);
-    let time = format!("{:.3}", show::lane_time(lane, report.batch.now).as_secs_f64());
-    let case =
-        xml.create_element("testcase").with_attributes([("classname", class), ("name", &lane.id), ("time", &time)]);
-    let Some(element) = element(lane) else { return case.write_empty().map(drop) };
+    let class = report
+        .batch
+        .settings
+        .as_ref()
+        .map_or("", |settings| &settings.name);
+    let time = format!(
+        "{:.3}",
+        show::lane_time(lane, report.batch.now).as_secs_f64()
+    );
+    let case = xml.create_element("testcase").with_attributes([
+        ("classname", class),
+        ("name", &lane.id),
+        ("time", &time),
+    ]);
+    let Some(element) = element(lane) else {
+        return case.write_empty().map(drop);
+    };
     let note = if_set(show::lane_note(lane)).unwrap_or(lane.state().word());
-    let command = report.command(lane).map(|command| format!("To go on: {command}")).unwrap_or_default();
-    let saved = show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")).unwrap_or_default();
-    let parts = [&*lane.title, report.output(lane).map_or("", |output| output.last.trim_end()), &saved, &command];
-    let body = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
+    let command = report
+        .command(lane)
+        .map(|command| format!("To go on: {command}"))
+        .unwrap_or_default();
+    let saved = show::saved(lane)
+        .map(|saved| format!("Its unlanded work is {saved}"))
+        .unwrap_or_default();
+    let parts = [
+        &*lane.title,
+        report
+            .output(lane)
+            .map_or("", |output| output.last.trim_end()),
+        &saved,
+        &command,
+    ];
+    let body = parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n\n");
     case.write_inner_content(|xml| {
         let kind = (element != "skipped").then(|| ("type", lane.state().word()));
-        let outcome =
-            xml.create_element(element).with_attributes(kind).with_attribute(("message", &*legal(&plain(note))));
-        outcome.write_text_content(BytesText::new(&legal(&plain_output(&body)))).map(drop)
+        let outcome = xml
+            .create_element(element)
+            .with_attributes(kind)
+            .with_attribute(("message", &*legal(&plain(note))));
+        outcome
+            .write_text_content(BytesText::new(&legal(&plain_output(&body))))
+            .map(drop)
     })
     .map(drop)
 }

@@ -5,7 +5,10 @@ use super::plain_headline;
 use crate::out::{plain, plain_output};
 
 pub fn render(report: &Report) -> String {
-    let mut blocks = vec![format!("# {}", text(&report.batch.batch)), text(&plain_headline(&report.batch))];
+    let mut blocks = vec![
+        format!("# {}", text(&report.batch.batch)),
+        text(&plain_headline(&report.batch)),
+    ];
     let action_items = report.action_items();
     if !action_items.is_empty() {
         blocks.push("## Needs a person".into());
@@ -17,7 +20,10 @@ pub fn render(report: &Report) -> String {
             blocks.push(text(item.why));
         }
         if let Some(output) = item.output {
-            blocks.extend([format!("It printed last (all of it: `{}`):", output.whole), fenced("text", output.last)]);
+            blocks.extend([
+                format!("It printed last (all of it: `{}`):", output.whole),
+                fenced("text", output.last),
+            ]);
         }
         blocks.extend(item.work.iter().map(|words| text(words)));
         if let Some(command) = &item.command {
@@ -28,10 +34,20 @@ pub fn render(report: &Report) -> String {
     for table in report.tables() {
         let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
         let cell = |(cell, name): (&String, &&str)| {
-            if *name == LINK && !cell.is_empty() { format!("<{cell}>") } else { text(cell) }
+            if *name == LINK && !cell.is_empty() {
+                format!("<{cell}>")
+            } else {
+                text(cell)
+            }
         };
-        let header = [table.header.iter().map(|name| text(name)).collect(), vec!["---".into(); table.header.len()]];
-        let rows = table.rows.iter().map(|row| row.iter().zip(&table.header).map(cell).collect());
+        let header = [
+            table.header.iter().map(|name| text(name)).collect(),
+            vec!["---".into(); table.header.len()],
+        ];
+        let rows = table
+            .rows
+            .iter()
+            .map(|row| row.iter().zip(&table.header).map(cell).collect());
         let lines: Vec<String> = header.into_iter().chain(rows).map(line).collect();
         blocks.extend([format!("## {}", table.title), lines.join("\n")]);
     }
@@ -43,8 +59,10 @@ pub fn render(report: &Report) -> String {
 fn text(text: &str) -> String {
     let mut line = String::new();
     for c in plain(text).trim().chars() {
-        let may_start_a_block = line.bytes().all(|byte| byte.is_ascii_digit()) && "-+.)".contains(c);
-        let may_make_a_link = c == '/' && line.ends_with(':') || c == '.' && line.ends_with(['w', 'W']);
+        let may_start_a_block =
+            line.bytes().all(|byte| byte.is_ascii_digit()) && "-+.)".contains(c);
+        let may_make_a_link =
+            c == '/' && line.ends_with(':') || c == '.' && line.ends_with(['w', 'W']);
         if may_start_a_block || may_make_a_link || "\\`*_[]<>|&~#$".contains(c) {
             line.push('\\');
         }
@@ -56,8 +74,18 @@ fn text(text: &str) -> String {
 /// Puts the text in a code block, whose fence is longer than any fence in the text.
 fn fenced(language: &str, text: &str) -> String {
     let text = plain_output(text);
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}", text.trim_end_matches('\n'))
+    let fence = "`".repeat(
+        text.split(|c| c != '`')
+            .map(str::len)
+            .max()
+            .unwrap_or(0)
+            .max(2)
+            + 1,
+    );
+    format!(
+        "{fence}{language}\n{}\n{fence}",
+        text.trim_end_matches('\n')
+    )
 }
 
 #[cfg(test)]
@@ -72,9 +100,10 @@ mod tests {
     fn read(markdown: &str) -> (String, usize) {
         let mut text = String::new();
         let mut elements = 0;
-        for event in
-            Parser::new_ext(markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_MATH)
-        {
+        for event in Parser::new_ext(
+            markdown,
+            Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_MATH,
+        ) {
             match event {
                 Event::Text(piece) => text.push_str(&piece),
                 Event::End(_) => {}

@@ -13,7 +13,9 @@ use anyhow::Result;
 use console::style;
 use laneway_model::states::{Counts, is_failure};
 use laneway_model::units::show_duration;
-use laneway_proto::{BatchState, BatchView, DrawRequest, LaneState, LaneView, LanesRequest, Timeline};
+use laneway_proto::{
+    BatchState, BatchView, DrawRequest, LaneState, LaneView, LanesRequest, Timeline,
+};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -69,48 +71,85 @@ pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<Bat
     Ok(report.batch)
 }
 
-pub async fn print_whole(client: &mut Client, batch: &str, format: Format, json: bool) -> Result<()> {
+pub async fn print_whole(
+    client: &mut Client,
+    batch: &str,
+    format: Format,
+    json: bool,
+) -> Result<()> {
     let report = gather(client, batch, true, format != Format::Csv).await?;
     match format {
         Format::Table if json => print_json(&report),
         Format::Table => table::whole(&report),
         Format::Markdown => out::write(markdown::render(&report).as_bytes()),
         Format::Csv => out::write(&csv::render(&report)?),
-        Format::Html => out::write(html::render(&report, timeline(client, &report.batch.batch).await?).as_bytes()),
+        Format::Html => out::write(
+            html::render(&report, timeline(client, &report.batch.batch).await?).as_bytes(),
+        ),
         Format::Junit => out::write(&junit::render(&report)?),
     }
     Ok(())
 }
 
 async fn timeline(client: &mut Client, batch: &str) -> Result<Option<Timeline>> {
-    let drawing = client.call(async |mut ops| ops.draw(DrawRequest { batch: batch.into() }).await).await?;
+    let drawing = client
+        .call(async |mut ops| {
+            ops.draw(DrawRequest {
+                batch: batch.into(),
+            })
+            .await
+        })
+        .await?;
     Ok(drawing.timeline)
 }
 
-async fn gather(client: &mut Client, batch: &str, whole: bool, with_output: bool) -> Result<Report> {
+async fn gather(
+    client: &mut Client,
+    batch: &str,
+    whole: bool,
+    with_output: bool,
+) -> Result<Report> {
     let (batch, lanes) = fetch(client, batch, whole).await?;
     let mut outputs = HashMap::new();
-    let failed = lanes.iter().filter(|lane| with_output && is_failure(lane.state()));
+    let failed = lanes
+        .iter()
+        .filter(|lane| with_output && is_failure(lane.state()));
     for lane in failed.take(if whole { WHOLE_OUTPUTS } else { BRIEF_OUTPUTS }) {
         match log::last_output(client, &batch.batch, lane).await {
             Ok(output) => _ = outputs.insert(lane.id.clone(), output),
             // The report matters more than the logs.
             Err(error) => {
-                out::note!("warning: cannot read the failed lanes' output: {}", plain(&failure::message(&error)));
+                out::note!(
+                    "warning: cannot read the failed lanes' output: {}",
+                    plain(&failure::message(&error))
+                );
                 break;
             }
         }
     }
 
-    Ok(Report { batch, lanes, outputs })
+    Ok(Report {
+        batch,
+        lanes,
+        outputs,
+    })
 }
 
 /// Fetches the batch and its lanes. A brief report on a large batch gets only the lanes that most
 /// need a look.
-async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchView, Vec<LaneView>)> {
+async fn fetch(
+    client: &mut Client,
+    batch: &str,
+    whole: bool,
+) -> Result<(BatchView, Vec<LaneView>)> {
     let limit = if whole { 0 } else { BRIEF };
-    let (mut batch, mut lanes) =
-        client.lanes(LanesRequest { batch: batch.into(), limit, ..Default::default() }).await?;
+    let (mut batch, mut lanes) = client
+        .lanes(LanesRequest {
+            batch: batch.into(),
+            limit,
+            ..Default::default()
+        })
+        .await?;
     let counts = Counts::from_wire(&batch.counts);
 
     if whole || counts.total() <= BRIEF {
@@ -124,11 +163,16 @@ async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchVi
     }
 
     lanes.clear();
-    for state in
-        [LaneState::Failed, LaneState::NeedsHuman, LaneState::Running].into_iter().filter(|&state| counts[state] > 0)
+    for state in [LaneState::Failed, LaneState::NeedsHuman, LaneState::Running]
+        .into_iter()
+        .filter(|&state| counts[state] > 0)
     {
-        let request =
-            LanesRequest { batch: batch.batch.clone(), states: vec![state.into()], limit, ..Default::default() };
+        let request = LanesRequest {
+            batch: batch.batch.clone(),
+            states: vec![state.into()],
+            limit,
+            ..Default::default()
+        };
         lanes.extend(client.lanes(request).await?.1);
     }
 
@@ -136,7 +180,13 @@ async fn fetch(client: &mut Client, batch: &str, whole: bool) -> Result<(BatchVi
     Ok((batch, lanes))
 }
 
-fn print_json(Report { batch, lanes, outputs }: &Report) {
+fn print_json(
+    Report {
+        batch,
+        lanes,
+        outputs,
+    }: &Report,
+) {
     #[derive(Serialize)]
     struct Object<'a> {
         #[serde(flatten)]
@@ -153,8 +203,16 @@ fn print_json(Report { batch, lanes, outputs }: &Report) {
         value
     };
 
-    let waited_seconds = batch.waited_us.iter().map(|(code, time)| (code, json::seconds(*time))).collect();
-    out::json(&Object { batch: json::batch(batch), waited_seconds, lanes: json::Each(lanes, &lane) });
+    let waited_seconds = batch
+        .waited_us
+        .iter()
+        .map(|(code, time)| (code, json::seconds(*time)))
+        .collect();
+    out::json(&Object {
+        batch: json::batch(batch),
+        waited_seconds,
+        lanes: json::Each(lanes, &lane),
+    });
 }
 
 /// The headline for a file, which has no colours even when it is printed to a terminal.
@@ -165,14 +223,28 @@ fn plain_headline(batch: &BatchView) -> String {
 pub fn headline(batch: &BatchView) -> String {
     let time = show_duration(super::batch_time(batch));
     let state = match batch.state() {
-        BatchState::Finished if exit_for(batch) == Exit::Done => style(format!("finished in {time}")).green(),
+        BatchState::Finished if exit_for(batch) == Exit::Done => {
+            style(format!("finished in {time}")).green()
+        }
         BatchState::Finished => style(format!("finished in {time}")).red(),
         BatchState::Parked => style("is parked".into()).yellow(),
         BatchState::Running => style(format!("has been running for {time}")),
     };
 
-    let left = super::time_left(batch).map(|left| format!("; {left}")).unwrap_or_default();
-    let cost = super::batch_cost(batch).map(|cost| format!("; {cost}")).unwrap_or_default();
-    let cap = if batch.sandbox_cap.is_empty() { String::new() } else { format!("; {}", plain(&batch.sandbox_cap)) };
-    format!("{} {state}: {}{cost}{left}{cap}", style(&batch.batch).bold(), super::counts(batch))
+    let left = super::time_left(batch)
+        .map(|left| format!("; {left}"))
+        .unwrap_or_default();
+    let cost = super::batch_cost(batch)
+        .map(|cost| format!("; {cost}"))
+        .unwrap_or_default();
+    let cap = if batch.sandbox_cap.is_empty() {
+        String::new()
+    } else {
+        format!("; {}", plain(&batch.sandbox_cap))
+    };
+    format!(
+        "{} {state}: {}{cost}{left}{cap}",
+        style(&batch.batch).bold(),
+        super::counts(batch)
+    )
 }

@@ -20,9 +20,17 @@ pub fn whole(report: &Report) {
 
     for item in action_items {
         let colon = if item.why.is_empty() { "" } else { ": " };
-        say!("  {}{colon}{}", style(plain(&item.subject)).red().bold(), plain(item.why));
+        say!(
+            "  {}{colon}{}",
+            style(plain(&item.subject)).red().bold(),
+            plain(item.why)
+        );
         if let Some(output) = item.output {
-            say!("{}    all of it: {}", log::marked("    | ", output.last), output.whole);
+            say!(
+                "{}    all of it: {}",
+                log::marked("    | ", output.last),
+                output.whole
+            );
         }
 
         for words in &item.work {
@@ -45,35 +53,63 @@ pub fn whole(report: &Report) {
 }
 
 pub fn brief(report: &Report) {
-    for table in [report.lane_table(), report.landed_table(), report.saved_table(true)] {
+    for table in [
+        report.lane_table(),
+        report.landed_table(),
+        report.saved_table(true),
+    ] {
         print(&table);
     }
 
-    for (lane, output) in report.lanes.iter().filter_map(|lane| Some((lane, report.output(lane)?))) {
-        say!("{} printed last (all of it: {}):", style(&lane.id).red().bold(), output.whole);
+    for (lane, output) in report
+        .lanes
+        .iter()
+        .filter_map(|lane| Some((lane, report.output(lane)?)))
+    {
+        say!(
+            "{} printed last (all of it: {}):",
+            style(&lane.id).red().bold(),
+            output.whole
+        );
         say!("{}", log::marked("  | ", output.last));
     }
 
     for lane in report.lanes.iter().filter(|lane| show::is_held(lane)) {
         let command = report.command(lane).unwrap_or_default();
-        say!("{} is held; after a look at its branch: {}\n", style(&lane.id).red().bold(), plain(&command));
+        say!(
+            "{} is held; after a look at its branch: {}\n",
+            style(&lane.id).red().bold(),
+            plain(&command)
+        );
     }
     print_summary(report);
 }
 
 fn print(table: &Table) {
     if !table.rows.is_empty() {
-        show::grid(table.header.iter().map(|name| name.to_uppercase()), &table.rows);
+        show::grid(
+            table.header.iter().map(|name| name.to_uppercase()),
+            &table.rows,
+        );
         say!("");
     }
 }
 
-fn print_summary(Report { batch, lanes, outputs }: &Report) {
+fn print_summary(
+    Report {
+        batch,
+        lanes,
+        outputs,
+    }: &Report,
+) {
     let name = &batch.batch;
     let counts = Counts::from_wire(&batch.counts);
     let unshown = (counts.those(is_failure) as usize).saturating_sub(outputs.len());
     if unshown > 0 && !outputs.is_empty() {
-        say!("The output of {} is not shown; `laneway logs {name} LANE` prints any.\n", count(unshown, "more lane"));
+        say!(
+            "The output of {} is not shown; `laneway logs {name} LANE` prints any.\n",
+            count(unshown, "more lane")
+        );
     }
 
     for warning in lanes.iter().filter_map(show::oversized_warning).take(10) {
@@ -91,7 +127,10 @@ fn print_summary(Report { batch, lanes, outputs }: &Report) {
 
     let more = (counts.total() as usize).saturating_sub(lanes.len());
     if more > 0 {
-        say!("  {} not listed; `laneway report {name}` lists all", count(more, "lane"));
+        say!(
+            "  {} not listed; `laneway report {name}` lists all",
+            count(more, "lane")
+        );
     }
 }
 
@@ -101,20 +140,37 @@ pub fn print_next_command(batch: &BatchView) {
 
     // The command repeats the cache check's flags, or the next run would pass the very lanes that
     // the check has failed.
-    let policy = batch.settings.as_ref().and_then(|settings| settings.cache.as_deref());
-    let run = format!("laneway run {}{}", batch.origin, policy.map(CacheFlags::for_check).unwrap_or_default());
+    let policy = batch
+        .settings
+        .as_ref()
+        .and_then(|settings| settings.cache.as_deref());
+    let run = format!(
+        "laneway run {}{}",
+        batch.origin,
+        policy.map(CacheFlags::for_check).unwrap_or_default()
+    );
     let is_paused = |waiting: &Waiting| show::waits_for_any(waiting, &[Code::Paused]);
-    if batch.state() == BatchState::Parked && !batch.origin.is_empty() && !batch.waiting.iter().any(is_paused) {
+    if batch.state() == BatchState::Parked
+        && !batch.origin.is_empty()
+        && !batch.waiting.iter().any(is_paused)
+    {
         say!("  then `{}` goes on", plain(&run));
     }
 
-    let unsatisfied = LANE_STATES.into_iter().any(|state| !is_satisfied(state) && counts[state] > 0);
+    let unsatisfied = LANE_STATES
+        .into_iter()
+        .any(|state| !is_satisfied(state) && counts[state] > 0);
     if batch.state() == BatchState::Finished && unsatisfied {
         match batch.origin.as_str() {
-            "" if counts[LaneState::Failed] > 0 => say!("  `laneway retry {name} --failed` runs what has failed"),
+            "" if counts[LaneState::Failed] > 0 => {
+                say!("  `laneway retry {name} --failed` runs what has failed")
+            }
             "" => say!("  `laneway retry {name} --unsatisfied` runs what is not satisfied"),
             _ if counts[LaneState::NeedsHuman] > 0 => {
-                say!("  `{} --resume` runs what is not satisfied, unless it awaits an answer", plain(&run));
+                say!(
+                    "  `{} --resume` runs what is not satisfied, unless it awaits an answer",
+                    plain(&run)
+                );
             }
             _ => say!("  `{} --resume` runs what is not satisfied", plain(&run)),
         }

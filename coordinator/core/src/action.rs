@@ -52,7 +52,8 @@ pub struct SessionId(pub u64);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Asker {
     pub name: Arc<str>,
-    /// True if the asker has that owner's token, and so sees only that owner's work. Otherwise the name is only the user's own word.
+    /// True if the asker has that owner's token, and so sees only that owner's work. Otherwise the
+    /// name is only the user's own word.
     pub is_owner: bool,
 }
 
@@ -118,7 +119,10 @@ pub struct Note {
 
 impl Note {
     pub(crate) fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn warning(self) -> Self {
@@ -130,7 +134,10 @@ impl Note {
     }
 
     pub(crate) fn of_worker(self, worker: &Arc<str>) -> Self {
-        Self { worker: Some(worker.clone()), ..self }
+        Self {
+            worker: Some(worker.clone()),
+            ..self
+        }
     }
 }
 

@@ -37,7 +37,8 @@ impl Default for Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Fleet,
-    /// Inside `laneway run`. Workers on other hosts cannot reach it, so their silence means nothing.
+    /// Inside `laneway run`. Workers on other hosts cannot reach it, so their silence means
+    /// nothing.
     OneMachine,
     /// Inside a command that found no coordinator. It answers requests, and starts nothing.
     Offline,

@@ -26,13 +26,17 @@ pub struct Step {
 pub struct Effects {
     open: Step,
     pub steps: VecDeque<Step>,
-    /// Lease renewals rest on no write, only on still leading, so they need not queue behind a large submit.
+    /// Lease renewals rest on no write, only on still leading, so they need not queue behind a
+    /// large submit.
     pub renewals: Vec<Action>,
 }
 
 impl Effects {
     pub(crate) fn put(&mut self, key: Key<'_>, record: &impl prost::Message) {
-        self.write(Write::Put(key.to_string(), Bytes::from(record.encode_to_vec())));
+        self.write(Write::Put(
+            key.to_string(),
+            Bytes::from(record.encode_to_vec()),
+        ));
     }
 
     pub(crate) fn delete(&mut self, key: Key<'_>) {
@@ -55,7 +59,8 @@ impl Effects {
         self.act(Action::Note(note));
     }
 
-    /// Marks a place where a transaction may end. The store must make sense with only the writes so far.
+    /// Marks a place where a transaction may end. The store must make sense with only the writes so
+    /// far.
     pub(crate) fn end_transition(&mut self) {
         if !self.open.writes.is_empty() || !self.open.actions.is_empty() {
             self.steps.push_back(std::mem::take(&mut self.open));

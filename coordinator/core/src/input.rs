@@ -15,8 +15,8 @@ use crate::requests::PendingRequest;
 use crate::state::{AttemptResult, State, Timer};
 use crate::transitions::sandboxes::{reconcile, tend};
 use crate::transitions::{
-    adopt, archive, disconnect, drain, expire, follow, notify, park, pass, purge, renew, review, settle, spend, trace,
-    waits, wake,
+    adopt, archive, disconnect, drain, expire, follow, notify, park, pass, purge, renew, review,
+    settle, spend, trace, waits, wake,
 };
 
 pub enum Input {
@@ -56,11 +56,18 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
             request.run(state, now, out);
         }
         Input::FromWorker(session, message) => from_worker(state, now, session, message, out),
-        Input::StreamEnded(session) => disconnect::disconnect(state, session, "its stream ended", out),
+        Input::StreamEnded(session) => {
+            disconnect::disconnect(state, session, "its stream ended", out)
+        }
         Input::Tick => tick(state, now, out),
-        Input::LockFree { worker, incarnation } => expire::lock_is_free(state, now, &worker, incarnation, out),
+        Input::LockFree {
+            worker,
+            incarnation,
+        } => expire::lock_is_free(state, now, &worker, incarnation, out),
         Input::Archived { batch, version } => archive::archived(state, batch, version, out),
-        Input::ArchiveRead { version, batch } => archive::load_archived(state, now, version, *batch),
+        Input::ArchiveRead { version, batch } => {
+            archive::load_archived(state, now, version, *batch)
+        }
         Input::Purged(batch) => purge::purged(state, batch, out),
         Input::Provided(reply) => reconcile::answered(state, now, *reply, out),
         Input::Notified(batch, id) => notify::sent(state, now, batch, id, out),
@@ -68,13 +75,28 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
     out.end_transition();
 }
 
-fn from_worker(state: &mut State, now: Now, session: SessionId, message: from_worker::Message, out: &mut Effects) {
+fn from_worker(
+    state: &mut State,
+    now: Now,
+    session: SessionId,
+    message: from_worker::Message,
+    out: &mut Effects,
+) {
     match message {
         from_worker::Message::Hello(hello) => adopt::hello(state, now, session, *hello, out),
-        from_worker::Message::Heartbeat(heartbeat) => renew::heartbeat(state, now, session, heartbeat, out),
+        from_worker::Message::Heartbeat(heartbeat) => {
+            renew::heartbeat(state, now, session, heartbeat, out)
+        }
         from_worker::Message::Report(mut report) => {
             let attempt = report.attempt.take().unwrap_or_default();
-            settle::report(state, now, session, &attempt, AttemptResult::from(*report), out);
+            settle::report(
+                state,
+                now,
+                session,
+                &attempt,
+                AttemptResult::from(*report),
+                out,
+            );
         }
         from_worker::Message::Activity(activity) => renew::activity(state, session, activity),
         from_worker::Message::Tally(tally) => spend::tally(state, now, session, tally, out),

@@ -1,6 +1,9 @@
-//! The coordinator's decisions, as a pure state machine: no I/O, no clock, no randomness and no hash order.
+//! The coordinator's decisions, as a pure state machine: no I/O, no clock, no randomness and no
+//! hash order.
 //!
-//! [`handle`] takes one input, and [`schedule()`] starts what can start. Both leave writes and actions in an [`Effects`]. The caller makes the writes durable before it carries out the actions.
+//! [`handle`] takes one input, and [`schedule()`] starts what can start. Both leave writes and
+//! actions in an [`Effects`]. The caller makes the writes durable before it carries out the
+//! actions.
 //!
 //! Imports point one way: `transitions` and `views` use `rules`, and all three use `state`.
 

@@ -97,16 +97,26 @@ pub enum SandboxPhase {
 impl ProviderError {
     /// Nothing was done.
     pub fn certain(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_certain: true, retry_in: None }
+        Self {
+            cause: cause.to_string(),
+            is_certain: true,
+            retry_in: None,
+        }
     }
 
     /// The call may have had its effect all the same.
     pub fn doubtful(cause: impl ToString) -> Self {
-        Self { is_certain: false, ..Self::certain(cause) }
+        Self {
+            is_certain: false,
+            ..Self::certain(cause)
+        }
     }
 
     /// The same error, from a step that follows a step which has had an effect.
     pub fn midway(self) -> Self {
-        Self { is_certain: false, ..self }
+        Self {
+            is_certain: false,
+            ..self
+        }
     }
 }

@@ -9,7 +9,9 @@ use laneway_proto as wire;
 use crate::action::{Asker, Refusal, Responder};
 use crate::effects::Effects;
 use crate::state::State;
-use crate::transitions::{apply, change, check_start, drain, follow, hold, pause, submit, take_turn};
+use crate::transitions::{
+    apply, change, check_start, drain, follow, hold, pause, submit, take_turn,
+};
 use crate::views::lists;
 use crate::views::{census, demand, runs, sketch, survey, worker_view};
 
@@ -21,7 +23,14 @@ pub trait Request: Clone + Send + 'static {
     type Answer: Send + 'static;
 
     /// Leaves the reply in `out`, or keeps the responder for later.
-    fn handle(self, state: &mut State, now: Now, asker: &Asker, responder: Responder<Self::Answer>, out: &mut Effects);
+    fn handle(
+        self,
+        state: &mut State,
+        now: Now,
+        asker: &Asker,
+        responder: Responder<Self::Answer>,
+        out: &mut Effects,
+    );
 }
 
 type Handler = dyn FnOnce(&mut State, Now, &mut Effects) + Send;
@@ -35,7 +44,9 @@ impl PendingRequest {
         request: R,
         deliver: impl FnOnce(Result<R::Answer, Refusal>) + Send + 'static,
     ) -> Self {
-        Self(Box::new(move |state, now, out| request.handle(state, now, &asker, Responder::new(deliver), out)))
+        Self(Box::new(move |state, now, out| {
+            request.handle(state, now, &asker, Responder::new(deliver), out)
+        }))
     }
 
     pub(crate) fn run(self, state: &mut State, now: Now, out: &mut Effects) {

@@ -1,4 +1,5 @@
-//! Lanes in columns by their depth. Where a column has too many, those with like names share a node.
+//! Lanes in columns by their depth. Where a column has too many, those with like names share a
+//! node.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -25,25 +26,39 @@ fn without_numbers(id: &str) -> String {
 }
 
 fn first_word(id: &str) -> String {
-    id.find(['-', '_', '.']).map_or_else(|| without_numbers(id), |at| without_numbers(&id[..=at]) + "*")
+    id.find(['-', '_', '.']).map_or_else(
+        || without_numbers(id),
+        |at| without_numbers(&id[..=at]) + "*",
+    )
 }
 
 /// By the finest kind of name that leaves few enough.
-fn families<'a>(lanes: &[LaneIndex], id: impl Fn(LaneIndex) -> &'a str) -> Vec<(String, Vec<LaneIndex>)> {
+fn families<'a>(
+    lanes: &[LaneIndex],
+    id: impl Fn(LaneIndex) -> &'a str,
+) -> Vec<(String, Vec<LaneIndex>)> {
     if lanes.len() <= ROWS {
-        return lanes.iter().map(|&lane| (String::new(), vec![lane])).collect();
+        return lanes
+            .iter()
+            .map(|&lane| (String::new(), vec![lane]))
+            .collect();
     }
     let mut families = Vec::new();
     for name in [without_numbers, first_word] {
         let mut named = HashMap::<_, Vec<LaneIndex>>::new();
-        lanes.iter().for_each(|&lane| named.entry(name(id(lane))).or_default().push(lane));
+        lanes
+            .iter()
+            .for_each(|&lane| named.entry(name(id(lane))).or_default().push(lane));
         families = Vec::from_iter(named);
         families.sort_by_key(|(_, lanes)| (Reverse(lanes.len()), lanes[0]));
         if families.len() <= ROWS {
             return families;
         }
     }
-    let others = families.drain(ROWS - 1..).flat_map(|(_, lanes)| lanes).collect();
+    let others = families
+        .drain(ROWS - 1..)
+        .flat_map(|(_, lanes)| lanes)
+        .collect();
     families.push(("others".into(), others));
     families
 }
@@ -54,14 +69,22 @@ fn urgency(state: LaneState) -> u8 {
         LaneState::Parked => 3,
         LaneState::Running => 2,
         LaneState::Waiting => 1,
-        LaneState::Succeeded | LaneState::NotNeeded | LaneState::Split | LaneState::Skipped | LaneState::Cancelled => 0,
+        LaneState::Succeeded
+        | LaneState::NotNeeded
+        | LaneState::Split
+        | LaneState::Skipped
+        | LaneState::Cancelled => 0,
     }
 }
 
 fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<LaneIndex>> {
     let mut depths = vec![0; plan.lane_count()];
     for lane in plan.order() {
-        depths[lane.as_usize()] = plan.dependencies(lane).map(|need| depths[need.as_usize()] + 1).max().unwrap_or(0);
+        depths[lane.as_usize()] = plan
+            .dependencies(lane)
+            .map(|need| depths[need.as_usize()] + 1)
+            .max()
+            .unwrap_or(0);
     }
     let deep = depths.iter().max().map_or(1, |most| most + 1);
     let mut columns = vec![Vec::new(); deep.min(COLUMNS)];
@@ -74,17 +97,24 @@ fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<LaneIndex>> {
 
 pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
     let Sketch { plan, states, .. } = sketch;
-    let (id, state) =
-        (|lane: LaneIndex| &*plan.lane(lane).id, |lane: LaneIndex| states[lane.as_usize()].unwrap_or_default());
+    let (id, state) = (
+        |lane: LaneIndex| &*plan.lane(lane).id,
+        |lane: LaneIndex| states[lane.as_usize()].unwrap_or_default(),
+    );
     // By lane: its node, and how far down its column that is.
-    let (mut nodes, mut places) = (Vec::<GraphNode>::new(), vec![None::<(u32, usize)>; plan.lane_count()]);
+    let (mut nodes, mut places) = (
+        Vec::<GraphNode>::new(),
+        vec![None::<(u32, usize)>; plan.lane_count()],
+    );
     let mut edges = BTreeMap::new();
     for (column, lanes) in columns(sketch).iter().enumerate() {
         let mut families = families(lanes, id);
         // Each goes near what it needs, so that few edges cross.
         families.sort_by_cached_key(|(_, lanes)| {
-            let rows =
-                lanes.iter().flat_map(|&lane| plan.dependencies(lane)).filter_map(|need| places[need.as_usize()]);
+            let rows = lanes
+                .iter()
+                .flat_map(|&lane| plan.dependencies(lane))
+                .filter_map(|need| places[need.as_usize()]);
             let (sum, count) = rows.fold((0, 0), |(sum, count), (_, row)| (sum + row, count + 1));
             (sum * 100).checked_div(count)
         });
@@ -95,26 +125,45 @@ pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
                 counts[state(lane)] += 1;
                 places[lane.as_usize()] = Some((node, row));
                 for need in plan.dependencies(lane) {
-                    if let Some((from, _)) = places[need.as_usize()].filter(|(from, _)| *from < first) {
+                    if let Some((from, _)) =
+                        places[need.as_usize()].filter(|(from, _)| *from < first)
+                    {
                         *edges.entry((from, node)).or_insert(false) |=
                             critical[need.as_usize()] && critical[lane.as_usize()];
                     }
                 }
             }
-            let shown = lanes
-                .iter()
-                .copied()
-                .max_by_key(|&lane| (urgency(state(lane)), critical[lane.as_usize()], Reverse(lane)));
+            let shown = lanes.iter().copied().max_by_key(|&lane| {
+                (
+                    urgency(state(lane)),
+                    critical[lane.as_usize()],
+                    Reverse(lane),
+                )
+            });
             let lane = shown.map_or("", id).to_owned();
             let (label, critical) = (
                 if lanes.len() == 1 { lane.clone() } else { name },
                 lanes.iter().any(|&lane| critical[lane.as_usize()]),
             );
-            nodes.push(GraphNode { label, column: column as u32, counts: counts.to_wire(), lane, critical });
+            nodes.push(GraphNode {
+                label,
+                column: column as u32,
+                counts: counts.to_wire(),
+                lane,
+                critical,
+            });
         }
     }
-    let mut edges: Vec<_> = edges.into_iter().map(|((from, to), critical)| GraphEdge { from, to, critical }).collect();
-    edges.sort_by_key(|edge| (!edge.critical, nodes[edge.to as usize].column - nodes[edge.from as usize].column));
+    let mut edges: Vec<_> = edges
+        .into_iter()
+        .map(|((from, to), critical)| GraphEdge { from, to, critical })
+        .collect();
+    edges.sort_by_key(|edge| {
+        (
+            !edge.critical,
+            nodes[edge.to as usize].column - nodes[edge.from as usize].column,
+        )
+    });
     edges.truncate(EDGES);
     Graph { nodes, edges }
 }

@@ -13,35 +13,62 @@ use laneway_core::Asker;
 use laneway_core::sketch::Sketch;
 
 pub async fn draw(context: &SharedContext, asker: Asker, batch: String) -> Result<Drawing, Status> {
-    let page = |batch, first: usize| context.ask(asker.clone(), GetSketch { batch, first: LaneIndex(first as u32) });
+    let page = |batch, first: usize| {
+        context.ask(
+            asker.clone(),
+            GetSketch {
+                batch,
+                first: LaneIndex(first as u32),
+            },
+        )
+    };
     let mut sketch = page(batch, 0).await?;
     // Lanes that join meanwhile are left for the next drawing.
     let lanes = sketch.plan.lane_count();
     while sketch.states.len() < lanes {
         let more = page(sketch.batch.to_string(), sketch.states.len()).await?;
         sketch.states.extend(more.states);
-        sketch.attempts.extend(more.attempts.into_iter().filter(|attempt| attempt.lane.as_usize() < lanes));
+        sketch.attempts.extend(
+            more.attempts
+                .into_iter()
+                .filter(|attempt| attempt.lane.as_usize() < lanes),
+        );
         sketch.to = more.to;
     }
     let draw = move || {
         let critical = critical_path(&sketch);
-        Drawing { graph: Some(graph::draw(&sketch, &critical)), timeline: Some(timeline::draw(&sketch, &critical)) }
+        Drawing {
+            graph: Some(graph::draw(&sketch, &critical)),
+            timeline: Some(timeline::draw(&sketch, &critical)),
+        }
     };
-    tokio::task::spawn_blocking(draw).await.map_err(|error| Status::internal(error.to_string()))
+    tokio::task::spawn_blocking(draw)
+        .await
+        .map_err(|error| Status::internal(error.to_string()))
 }
 
 /// By lane: whether it is on the chain that ends last, each after the dependency that ended last.
 fn critical_path(Sketch { plan, attempts, .. }: &Sketch) -> Vec<bool> {
-    let (mut ends, mut critical) = (vec![None; plan.lane_count()], vec![false; plan.lane_count()]);
+    let (mut ends, mut critical) = (
+        vec![None; plan.lane_count()],
+        vec![false; plan.lane_count()],
+    );
     // All that run now end alike, and then the longest way still to go decides.
     for attempt in attempts {
-        let end = if attempt.ending == laneway_proto::Ending::None { i64::MAX } else { attempt.to };
+        let end = if attempt.ending == laneway_proto::Ending::None {
+            i64::MAX
+        } else {
+            attempt.to
+        };
         ends[attempt.lane.as_usize()] = Some((end, plan.lane(attempt.lane).path, attempt.lane));
     }
     let mut last = ends.iter().flatten().max();
     while let Some(&(_, _, lane)) = last {
         critical[lane.as_usize()] = true;
-        last = plan.dependencies(lane).flat_map(|need| &ends[need.as_usize()]).max();
+        last = plan
+            .dependencies(lane)
+            .flat_map(|need| &ends[need.as_usize()])
+            .max();
     }
     critical
 }

@@ -30,29 +30,52 @@ struct Pen<'a> {
 }
 
 impl Pen<'_> {
-    /// An attempt takes the first track that is free. If none is, it lies over the one that is free soonest.
-    fn row(&self, name: String, mut attempts: Vec<&AttemptSpan>, most_tracks: usize) -> TimelineRow {
+    /// An attempt takes the first track that is free. If none is, it lies over the one that is free
+    /// soonest.
+    fn row(
+        &self,
+        name: String,
+        mut attempts: Vec<&AttemptSpan>,
+        most_tracks: usize,
+    ) -> TimelineRow {
         attempts.sort_unstable_by_key(|attempt| (attempt.from, attempt.lane));
         let (mut bars, mut lasts) = (Vec::<TimelineBar>::new(), Vec::<usize>::new());
         for attempt in attempts {
             let free = lasts.iter().position(|&last| bars[last].to <= attempt.from);
-            let soonest =
-                || (0..lasts.len()).min_by_key(|&track| bars[lasts[track]].to).filter(|_| lasts.len() == most_tracks);
+            let soonest = || {
+                (0..lasts.len())
+                    .min_by_key(|&track| bars[lasts[track]].to)
+                    .filter(|_| lasts.len() == most_tracks)
+            };
             let track = free.or_else(soonest).unwrap_or(lasts.len());
-            let (is_brief, critical) = (attempt.to - attempt.from < self.grain, self.critical[attempt.lane.as_usize()]);
+            let (is_brief, critical) = (
+                attempt.to - attempt.from < self.grain,
+                self.critical[attempt.lane.as_usize()],
+            );
             let lane = || self.sketch.plan.lane(attempt.lane).id.to_string();
             match lasts.get(track).map(|&last| &mut bars[last]) {
-                Some(bar) if attempt.from - bar.from < self.grain && (is_brief || free.is_none()) => {
+                Some(bar)
+                    if attempt.from - bar.from < self.grain && (is_brief || free.is_none()) =>
+                {
                     if urgency(attempt.ending) > urgency(bar.ending()) {
                         (bar.lane, bar.ending) = (lane(), attempt.ending.into());
                     }
                     (bar.to, bar.attempts) = (bar.to.max(attempt.to), bar.attempts + 1);
-                    (bar.cached, bar.critical) = (bar.cached && attempt.is_a_cache_hit, bar.critical || critical);
+                    (bar.cached, bar.critical) = (
+                        bar.cached && attempt.is_a_cache_hit,
+                        bar.critical || critical,
+                    );
                 }
                 _ => {
                     lasts.resize(lasts.len().max(track + 1), 0);
                     lasts[track] = bars.len();
-                    let AttemptSpan { from, to, ending, is_a_cache_hit: cached, .. } = *attempt;
+                    let AttemptSpan {
+                        from,
+                        to,
+                        ending,
+                        is_a_cache_hit: cached,
+                        ..
+                    } = *attempt;
                     bars.push(TimelineBar {
                         track: track as u32,
                         from,
@@ -66,32 +89,66 @@ impl Pen<'_> {
                 }
             }
         }
-        TimelineRow { name, tracks: lasts.len() as u32, bars }
+        TimelineRow {
+            name,
+            tracks: lasts.len() as u32,
+            bars,
+        }
     }
 }
 
 pub fn draw(sketch: &Sketch, critical: &[bool]) -> Timeline {
-    let Sketch { from, attempts, spells, .. } = sketch;
+    let Sketch {
+        from,
+        attempts,
+        spells,
+        ..
+    } = sketch;
     let mut by_worker = BTreeMap::<_, Vec<_>>::new();
-    attempts.iter().for_each(|attempt| by_worker.entry(&*attempt.worker).or_default().push(attempt));
-    let mut rows: Vec<_> = by_worker.into_iter().map(|(name, attempts)| (name.to_owned(), attempts)).collect();
+    attempts
+        .iter()
+        .for_each(|attempt| by_worker.entry(&*attempt.worker).or_default().push(attempt));
+    let mut rows: Vec<_> = by_worker
+        .into_iter()
+        .map(|(name, attempts)| (name.to_owned(), attempts))
+        .collect();
     if rows.len() > ROWS {
         rows.sort_by_key(|(_, attempts)| Reverse(attempts.len()));
         let others = rows.split_off(ROWS - 1);
         rows.push((
             format!("{} others", others.len()),
-            others.into_iter().flat_map(|(_, attempts)| attempts).collect(),
+            others
+                .into_iter()
+                .flat_map(|(_, attempts)| attempts)
+                .collect(),
         ));
     }
     let tracks = (TRACKS / rows.len().max(1)).min(TRACKS_IN_A_ROW);
-    let to = attempts.iter().map(|attempt| attempt.to).fold(sketch.to.max(*from), i64::max);
-    let grain = if attempts.len() <= BARS { 0 } else { (to - from) / (BARS / (tracks * rows.len())) as i64 + 1 };
-    let pen = Pen { sketch, critical, grain };
-    let on_the_path = attempts.iter().filter(|attempt| critical[attempt.lane.as_usize()]).collect();
+    let to = attempts
+        .iter()
+        .map(|attempt| attempt.to)
+        .fold(sketch.to.max(*from), i64::max);
+    let grain = if attempts.len() <= BARS {
+        0
+    } else {
+        (to - from) / (BARS / (tracks * rows.len())) as i64 + 1
+    };
+    let pen = Pen {
+        sketch,
+        critical,
+        grain,
+    };
+    let on_the_path = attempts
+        .iter()
+        .filter(|attempt| critical[attempt.lane.as_usize()])
+        .collect();
     Timeline {
         from: *from,
         to,
-        workers: rows.into_iter().map(|(name, attempts)| pen.row(name, attempts, tracks)).collect(),
+        workers: rows
+            .into_iter()
+            .map(|(name, attempts)| pen.row(name, attempts, tracks))
+            .collect(),
         critical_path: Some(pen.row("critical path".into(), on_the_path, 1)),
         waits: spells.clone(),
     }

@@ -1,4 +1,5 @@
-//! Insights: gathers runs from the core and the blob store, and applies the [`rules`] off the core's task.
+//! Insights: gathers runs from the core and the blob store, and applies the [`rules`] off the
+//! core's task.
 
 mod rules;
 #[cfg(test)]
@@ -20,7 +21,11 @@ use laneway_core::runs::{Run, RunsRequest};
 
 const ARCHIVES_AT_ONCE: usize = 4;
 
-pub async fn answer(context: &SharedContext, asker: Asker, request: InsightRequest) -> Result<Insights, Status> {
+pub async fn answer(
+    context: &SharedContext,
+    asker: Asker,
+    request: InsightRequest,
+) -> Result<Insights, Status> {
     Insight::try_from(request.insight)
         .map_err(|_| Status::invalid_argument("this release does not know that insight"))?;
     let question = Question::new(&request, clock::wall());
@@ -39,10 +44,16 @@ pub async fn answer(context: &SharedContext, asker: Asker, request: InsightReque
         runs.retain(|run| request.lane.is_empty() || *run.lane == request.lane);
         question.answer(&runs)
     };
-    tokio::task::spawn_blocking(reckon).await.map_err(|error| Status::internal(error.to_string()))
+    tokio::task::spawn_blocking(reckon)
+        .await
+        .map_err(|error| Status::internal(error.to_string()))
 }
 
-async fn gather(context: &SharedContext, asker: Asker, mut wanted: RunsRequest) -> Result<Vec<Run>, Status> {
+async fn gather(
+    context: &SharedContext,
+    asker: Asker,
+    mut wanted: RunsRequest,
+) -> Result<Vec<Run>, Status> {
     let (mut runs, mut archives) = (Vec::new(), Vec::new());
     loop {
         let page = context.ask(asker.clone(), wanted.clone()).await?;
@@ -52,9 +63,13 @@ async fn gather(context: &SharedContext, asker: Asker, mut wanted: RunsRequest) 
         wanted.from = next;
     }
     let read = |ArchivedRuns { uid, version, from }| async move {
-        context.read_archive(&uid, version, move |batch| of_archived(&batch, from)).await
+        context
+            .read_archive(&uid, version, move |batch| of_archived(&batch, from))
+            .await
     };
-    let mut archives = stream::iter(archives).map(read).buffer_unordered(ARCHIVES_AT_ONCE);
+    let mut archives = stream::iter(archives)
+        .map(read)
+        .buffer_unordered(ARCHIVES_AT_ONCE);
     while let Some(more) = archives.try_next().await? {
         runs.extend(more);
     }

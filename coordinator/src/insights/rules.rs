@@ -49,7 +49,12 @@ impl Question {
             min_branches: or(request.min_branches, 2) as usize,
             min_runs: or(request.min_runs, 3).into(),
             limit: or(request.limit, limit).min(MOST_TASKS) as usize,
-            starts: [1, 2].map(|windows| Wall(now.0.saturating_sub(DAY_US.saturating_mul(windows * i64::from(days))))),
+            starts: [1, 2].map(|windows| {
+                Wall(
+                    now.0
+                        .saturating_sub(DAY_US.saturating_mul(windows * i64::from(days))),
+                )
+            }),
         }
     }
 
@@ -74,16 +79,30 @@ impl Question {
                 task.before.push(run);
             }
         }
-        let mut found: Vec<_> = tasks.iter().filter_map(|(name, task)| Some((self.rank(task)?, *name, task))).collect();
+        let mut found: Vec<_> = tasks
+            .iter()
+            .filter_map(|(name, task)| Some((self.rank(task)?, *name, task)))
+            .collect();
         found.sort_unstable_by_key(|(rank, name, _)| (Reverse(*rank), *name));
         let is_a_trend = self.insight == Insight::Trend;
         Insights {
             days: self.days,
             runs: Some(sum(runs.iter().filter(|run| run.ended >= self.starts[0]))),
-            before: is_a_trend
-                .then(|| sum(runs.iter().filter(|run| (self.starts[1]..self.starts[0]).contains(&run.ended)))),
-            tasks: found.into_iter().take(self.limit).map(|(_, name, task)| self.describe(name, task)).collect(),
-            series: if is_a_trend { self.series(runs) } else { Vec::new() },
+            before: is_a_trend.then(|| {
+                sum(runs
+                    .iter()
+                    .filter(|run| (self.starts[1]..self.starts[0]).contains(&run.ended)))
+            }),
+            tasks: found
+                .into_iter()
+                .take(self.limit)
+                .map(|(_, name, task)| self.describe(name, task))
+                .collect(),
+            series: if is_a_trend {
+                self.series(runs)
+            } else {
+                Vec::new()
+            },
         }
     }
 
@@ -92,9 +111,14 @@ impl Question {
         let length = (self.starts[0].0.saturating_sub(self.starts[1].0) / parts as i64).max(1);
         let mut series = vec![Vec::new(); 2 * parts];
         for run in runs.iter().filter(|run| run.ended >= self.starts[1]) {
-            series[((run.ended.0.saturating_sub(self.starts[1].0) / length) as usize).min(2 * parts - 1)].push(run);
+            series[((run.ended.0.saturating_sub(self.starts[1].0) / length) as usize)
+                .min(2 * parts - 1)]
+            .push(run);
         }
-        series.into_iter().map(|runs| sum(runs.into_iter())).collect()
+        series
+            .into_iter()
+            .map(|runs| sum(runs.into_iter()))
+            .collect()
     }
 
     /// The highest comes first. `None` for a task that the insight does not list.
@@ -103,61 +127,104 @@ impl Question {
         match self.insight {
             Insight::Regressions => {
                 let failing = failing_branches(task).len();
-                (failing >= self.min_branches)
-                    .then(|| [task.ever_passed.into(), failing as u64, first_failure(task).0.max(0) as u64])
+                (failing >= self.min_branches).then(|| {
+                    [
+                        task.ever_passed.into(),
+                        failing as u64,
+                        first_failure(task).0.max(0) as u64,
+                    ]
+                })
             }
             Insight::Trend => {
                 let (now, before) = (window(), sum(task.before.iter().copied()));
                 let change = now.mean_us.abs_diff(before.mean_us);
-                (now.durations.min(before.durations) >= self.min_runs && change > 0).then_some([change, 0, 0])
+                (now.durations.min(before.durations) >= self.min_runs && change > 0)
+                    .then_some([change, 0, 0])
             }
             Insight::Flaky => {
                 let runs = window();
-                let sign = self.signs(task, &runs).iter().position(|(_, shows)| *shows)?;
+                let sign = self
+                    .signs(task, &runs)
+                    .iter()
+                    .position(|(_, shows)| *shows)?;
                 Some([u64::MAX - sign as u64, (runs.failures << 32) / runs.runs, 0])
             }
             Insight::Bottlenecks => Some([window().total_us, 0, 0]).filter(|rank| rank[0] > 0),
-            Insight::Divergence => divergence(task).first().map(|(latest, _)| [latest.ended.0.max(0) as u64, 0, 0]),
+            Insight::Divergence => divergence(task)
+                .first()
+                .map(|(latest, _)| [latest.ended.0.max(0) as u64, 0, 0]),
         }
     }
 
     /// Of a flaky task, the strongest first.
     fn signs(&self, task: &Task<'_>, runs: &Runs) -> [(&'static str, bool); 3] {
         let keys = |passed| {
-            task.window.iter().filter(move |run| run.passed == passed).filter_map(|run| Some(&run.keyed.as_ref()?.key))
+            task.window
+                .iter()
+                .filter(move |run| run.passed == passed)
+                .filter_map(|run| Some(&run.keyed.as_ref()?.key))
         };
         let failed: HashSet<_> = keys(false).collect();
         let same_key = keys(true).any(|key| failed.contains(key));
-        let is_uneven = runs.durations >= self.min_runs && runs.p99_us > runs.p50_us.saturating_mul(2);
-        [("passed_on_retry", runs.passed_on_retry > 0), ("same_key", same_key), ("uneven_duration", is_uneven)]
+        let is_uneven =
+            runs.durations >= self.min_runs && runs.p99_us > runs.p50_us.saturating_mul(2);
+        [
+            ("passed_on_retry", runs.passed_on_retry > 0),
+            ("same_key", same_key),
+            ("uneven_duration", is_uneven),
+        ]
     }
 
     fn describe(&self, (batch, lane): (&str, &str), task: &Task<'_>) -> TaskInsight {
         let runs = sum(task.window.iter().copied());
-        let mut it = TaskInsight { batch: batch.into(), lane: lane.into(), runs: Some(runs), ..TaskInsight::default() };
-        let weekly_quarter =
-            |total: u64| (u128::from(total) * 7 / (4 * u128::from(self.days))).try_into().unwrap_or(u64::MAX);
+        let mut it = TaskInsight {
+            batch: batch.into(),
+            lane: lane.into(),
+            runs: Some(runs),
+            ..TaskInsight::default()
+        };
+        let weekly_quarter = |total: u64| {
+            (u128::from(total) * 7 / (4 * u128::from(self.days)))
+                .try_into()
+                .unwrap_or(u64::MAX)
+        };
         match self.insight {
             Insight::Regressions => {
                 let branches = failing_branches(task);
-                (it.failing, it.ever_passed, it.first_failure) =
-                    (branches.len() as u32, task.ever_passed, first_failure(task).0);
+                (it.failing, it.ever_passed, it.first_failure) = (
+                    branches.len() as u32,
+                    task.ever_passed,
+                    first_failure(task).0,
+                );
                 it.branches = branches.into_iter().take(NAMED).map(Into::into).collect();
             }
             Insight::Trend => it.before = Some(sum(task.before.iter().copied())),
             Insight::Flaky => {
-                it.sign =
-                    self.signs(task, &runs).into_iter().find(|(_, shows)| *shows).map_or("", |(sign, _)| sign).into()
+                it.sign = self
+                    .signs(task, &runs)
+                    .into_iter()
+                    .find(|(_, shows)| *shows)
+                    .map_or("", |(sign, _)| sign)
+                    .into()
             }
             Insight::Bottlenecks => {
-                (it.weekly_saving_us, it.weekly_saving) = (weekly_quarter(runs.total_us), weekly_quarter(runs.cost))
+                (it.weekly_saving_us, it.weekly_saving) =
+                    (weekly_quarter(runs.total_us), weekly_quarter(runs.cost))
             }
             Insight::Divergence => {
                 for (run, keyed) in divergence(task).into_iter().take(NAMED) {
-                    let (hash, worker, batch) =
-                        (keyed.fingerprint.clone(), keyed.worker.clone(), format!("{batch}@{}", keyed.run));
+                    let (hash, worker, batch) = (
+                        keyed.fingerprint.clone(),
+                        keyed.worker.clone(),
+                        format!("{batch}@{}", keyed.run),
+                    );
                     it.key = keyed.key.clone();
-                    it.fingerprints.push(Fingerprint { hash, worker, batch, at: run.ended.0 });
+                    it.fingerprints.push(Fingerprint {
+                        hash,
+                        worker,
+                        batch,
+                        at: run.ended.0,
+                    });
                 }
             }
         }
@@ -169,30 +236,52 @@ impl Question {
 fn failing_branches<'a>(task: &Task<'a>) -> Vec<&'a str> {
     let mut latest = BTreeMap::new();
     for run in &task.window {
-        let known = latest.entry(&*run.branch).or_insert((run.ended, run.passed));
+        let known = latest
+            .entry(&*run.branch)
+            .or_insert((run.ended, run.passed));
         *known = (run.ended, run.passed).max(*known);
     }
-    latest.into_iter().filter(|(_, (_, passed))| !passed).map(|(branch, _)| branch).collect()
+    latest
+        .into_iter()
+        .filter(|(_, (_, passed))| !passed)
+        .map(|(branch, _)| branch)
+        .collect()
 }
 
 /// Of the latest key that has given several outputs, the latest run with each, the latest first.
 fn divergence<'a>(task: &Task<'a>) -> Vec<(&'a Run, &'a Keyed)> {
-    let checked = task
-        .window
-        .iter()
-        .filter_map(|run| Some((*run, run.keyed.as_deref().filter(|it| !it.fingerprint.is_empty())?)));
+    let checked = task.window.iter().filter_map(|run| {
+        Some((
+            *run,
+            run.keyed
+                .as_deref()
+                .filter(|it| !it.fingerprint.is_empty())?,
+        ))
+    });
     let mut checked: Vec<_> = checked.collect();
-    checked.sort_unstable_by_key(|(run, keyed)| Reverse((run.ended, keyed.run, &keyed.key, &keyed.fingerprint)));
+    checked.sort_unstable_by_key(|(run, keyed)| {
+        Reverse((run.ended, keyed.run, &keyed.key, &keyed.fingerprint))
+    });
     let (mut seen, mut outputs) = (HashSet::new(), HashMap::<_, u32>::new());
     checked.retain(|(_, keyed)| seen.insert((&keyed.key, &keyed.fingerprint)));
-    checked.iter().for_each(|(_, keyed)| *outputs.entry(&keyed.key).or_default() += 1);
-    let latest = checked.iter().map(|(_, keyed)| &keyed.key).find(|key| outputs[key] > 1);
+    checked
+        .iter()
+        .for_each(|(_, keyed)| *outputs.entry(&keyed.key).or_default() += 1);
+    let latest = checked
+        .iter()
+        .map(|(_, keyed)| &keyed.key)
+        .find(|key| outputs[key] > 1);
     checked.retain(|(_, keyed)| Some(&keyed.key) == latest);
     checked
 }
 
 fn first_failure(task: &Task<'_>) -> Wall {
-    task.window.iter().filter(|run| !run.passed).map(|run| run.ended).min().unwrap_or_default()
+    task.window
+        .iter()
+        .filter(|run| !run.passed)
+        .map(|run| run.ended)
+        .min()
+        .unwrap_or_default()
 }
 
 fn sum<'a>(runs: impl Iterator<Item = &'a Run>) -> Runs {
@@ -206,8 +295,12 @@ fn sum<'a>(runs: impl Iterator<Item = &'a Run>) -> Runs {
         durations.extend(run.duration);
     }
     durations.sort_unstable();
-    let (count, total_us) =
-        (durations.len(), durations.iter().fold(0, |total, duration| duration.saturating_add(total)));
+    let (count, total_us) = (
+        durations.len(),
+        durations
+            .iter()
+            .fold(0, |total, duration| duration.saturating_add(total)),
+    );
     let [p50_us, p95_us, p99_us] =
         [50, 95, 99].map(|percent| durations.get(count * percent / 100).copied().unwrap_or(0));
     Runs {

@@ -1,4 +1,5 @@
-//! A container on a Docker engine, or on Podman's service. An engine keeps no time, so the expiry is the worker's own.
+//! A container on a Docker engine, or on Podman's service. An engine keeps no time, so the expiry
+//! is the worker's own.
 
 use std::collections::HashMap;
 
@@ -6,8 +7,8 @@ use bollard::ClientVersion;
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, ContainerSummary, HostConfig};
 use bollard::query_parameters::{
-    CreateContainerOptionsBuilder, CreateImageOptionsBuilder, ListContainersOptionsBuilder, LogsOptionsBuilder,
-    RemoveContainerOptionsBuilder,
+    CreateContainerOptionsBuilder, CreateImageOptionsBuilder, ListContainersOptionsBuilder,
+    LogsOptionsBuilder, RemoveContainerOptionsBuilder,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_model::text::causes;
@@ -18,7 +19,10 @@ use super::{Blueprint, CREATE_PATIENCE, FLEET, NAME, Provider};
 use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
 /// The newest that Debian 12's Podman speaks.
-const OLDEST: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
+const OLDEST: ClientVersion = ClientVersion {
+    major_version: 1,
+    minor_version: 41,
+};
 
 pub struct Docker {
     engine: bollard::Docker,
@@ -26,14 +30,19 @@ pub struct Docker {
 }
 
 fn status(error: &Error) -> Option<u16> {
-    if let Error::DockerResponseServerError { status_code, .. } = error { Some(*status_code) } else { None }
+    if let Error::DockerResponseServerError { status_code, .. } = error {
+        Some(*status_code)
+    } else {
+        None
+    }
 }
 
 fn fault(error: Error) -> ProviderError {
     match &error {
-        Error::DockerResponseServerError { status_code, message } => {
-            ProviderError::certain(format!("the engine answered {status_code}: {message}"))
-        }
+        Error::DockerResponseServerError {
+            status_code,
+            message,
+        } => ProviderError::certain(format!("the engine answered {status_code}: {message}")),
         Error::HyperLegacyError { err } if err.is_connect() => {
             ProviderError::certain(format!("the engine cannot be reached: {}", causes(err)))
         }
@@ -43,38 +52,70 @@ fn fault(error: Error) -> ProviderError {
 
 impl Docker {
     pub fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
-        let named = Some(spec.url.clone()).filter(|url| !url.is_empty()).or_else(|| std::env::var("DOCKER_HOST").ok());
+        let named = Some(spec.url.clone())
+            .filter(|url| !url.is_empty())
+            .or_else(|| std::env::var("DOCKER_HOST").ok());
         let url = named.unwrap_or("unix:///var/run/docker.sock".into());
         let connect = if url.starts_with("unix://") {
             bollard::Docker::connect_with_unix
         } else {
             bollard::Docker::connect_with_http
         };
-        let engine = connect(&url, CREATE_PATIENCE.as_secs(), &OLDEST).map_err(ProviderError::certain)?;
-        Ok(Self { engine, spec: spec.clone() })
+        let engine =
+            connect(&url, CREATE_PATIENCE.as_secs(), &OLDEST).map_err(ProviderError::certain)?;
+        Ok(Self {
+            engine,
+            spec: spec.clone(),
+        })
     }
 
     async fn pull(&self) -> Result<(), ProviderError> {
         // With no tag, an engine pulls every one.
-        let has_a_tag = self.spec.image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
-        let image = if has_a_tag { self.spec.image.clone() } else { format!("{}:latest", self.spec.image) };
-        let progress =
-            self.engine.create_image(Some(CreateImageOptionsBuilder::new().from_image(&image).build()), None, None);
+        let has_a_tag = self
+            .spec
+            .image
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| name.contains([':', '@']));
+        let image = if has_a_tag {
+            self.spec.image.clone()
+        } else {
+            format!("{}:latest", self.spec.image)
+        };
+        let progress = self.engine.create_image(
+            Some(CreateImageOptionsBuilder::new().from_image(&image).build()),
+            None,
+            None,
+        );
         let pulled = progress.try_for_each(async |_| Ok(())).await;
         pulled.map_err(|error| {
-            ProviderError::certain(format!("the image {image} cannot be pulled: {}", fault(error).cause))
+            ProviderError::certain(format!(
+                "the image {image} cannot be pulled: {}",
+                fault(error).cause
+            ))
         })
     }
 
     async fn sighting(&self, container: ContainerSummary) -> ListedSandbox {
-        let (handle, name) =
-            (container.id.unwrap_or_default(), container.labels.unwrap_or_default().remove(NAME).unwrap_or_default());
+        let (handle, name) = (
+            container.id.unwrap_or_default(),
+            container
+                .labels
+                .unwrap_or_default()
+                .remove(NAME)
+                .unwrap_or_default(),
+        );
         let (phase, note) = match container.state.map(|state| state.to_string()).as_deref() {
             Some("created") => (SandboxPhase::Pending, String::new()),
             Some("exited" | "dead") => self.how_it_ended(&handle).await,
             _ => (SandboxPhase::Running, String::new()),
         };
-        ListedSandbox { name, handle, phase, note }
+        ListedSandbox {
+            name,
+            handle,
+            phase,
+            note,
+        }
     }
 
     /// Podman does not always say when memory was the cause.
@@ -88,16 +129,33 @@ impl Docker {
             .unwrap_or_default();
         match (state.oom_killed, state.exit_code.unwrap_or(0)) {
             (Some(true), _) => (SandboxPhase::OutOfMemory, String::new()),
-            (_, 137) => (SandboxPhase::Ended, "it was killed, perhaps for want of memory".into()),
+            (_, 137) => (
+                SandboxPhase::Ended,
+                "it was killed, perhaps for want of memory".into(),
+            ),
             (_, code) => {
-                let last =
-                    self.engine.logs(id, Some(LogsOptionsBuilder::new().stdout(true).stderr(true).tail("1").build()));
-                let last: String = last.filter_map(async |line| Some(line.ok()?.to_string())).collect().await;
+                let last = self.engine.logs(
+                    id,
+                    Some(
+                        LogsOptionsBuilder::new()
+                            .stdout(true)
+                            .stderr(true)
+                            .tail("1")
+                            .build(),
+                    ),
+                );
+                let last: String = last
+                    .filter_map(async |line| Some(line.ok()?.to_string()))
+                    .collect()
+                    .await;
                 (
                     SandboxPhase::Ended,
-                    format!("exit code {code}: {}", super::last_words(&last).unwrap_or(""))
-                        .trim_end_matches([':', ' '])
-                        .into(),
+                    format!(
+                        "exit code {code}: {}",
+                        super::last_words(&last).unwrap_or("")
+                    )
+                    .trim_end_matches([':', ' '])
+                    .into(),
                 )
             }
         }
@@ -112,7 +170,13 @@ impl Provider for Docker {
             image: Some(self.spec.image.clone()),
             entrypoint: Some(blueprint.argv[..1].into()),
             cmd: Some(blueprint.argv[1..].into()),
-            env: Some(blueprint.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            env: Some(
+                blueprint
+                    .env
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .collect(),
+            ),
             labels: Some(blueprint.labels.clone().into_iter().collect()),
             host_config: Some(HostConfig {
                 memory: size(blueprint.memory),
@@ -125,24 +189,41 @@ impl Provider for Docker {
         };
         let create = || {
             self.engine.create_container(
-                Some(CreateContainerOptionsBuilder::new().name(&blueprint.name).build()),
+                Some(
+                    CreateContainerOptionsBuilder::new()
+                        .name(&blueprint.name)
+                        .build(),
+                ),
                 body.clone(),
             )
         };
         let created = match create().await {
-            Err(error) if status(&error) == Some(404) => self.pull().await.map(|()| create())?.await,
+            Err(error) if status(&error) == Some(404) => {
+                self.pull().await.map(|()| create())?.await
+            }
             created => created,
         };
         let handle = created.map_err(fault)?.id;
-        self.engine.start_container(&handle, None).await.map_err(|error| fault(error).midway())?;
-        Ok(CreatedSandbox { handle, expires: Wall::NEVER })
+        self.engine
+            .start_container(&handle, None)
+            .await
+            .map_err(|error| fault(error).midway())?;
+        Ok(CreatedSandbox {
+            handle,
+            expires: Wall::NEVER,
+        })
     }
 
     async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         let filters = HashMap::from([("label", vec![format!("{FLEET}={fleet}")])]);
         let listed = self
             .engine
-            .list_containers(Some(ListContainersOptionsBuilder::new().all(true).filters(&filters).build()))
+            .list_containers(Some(
+                ListContainersOptionsBuilder::new()
+                    .all(true)
+                    .filters(&filters)
+                    .build(),
+            ))
             .await;
         let mut all = Vec::new();
         for container in listed.map_err(fault)? {
@@ -158,7 +239,15 @@ impl Provider for Docker {
     async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         match self
             .engine
-            .remove_container(handle, Some(RemoveContainerOptionsBuilder::new().force(true).v(true).build()))
+            .remove_container(
+                handle,
+                Some(
+                    RemoveContainerOptionsBuilder::new()
+                        .force(true)
+                        .v(true)
+                        .build(),
+                ),
+            )
             .await
         {
             Err(error) if !matches!(status(&error), Some(404 | 409)) => Err(fault(error)),

@@ -19,42 +19,90 @@ pub struct E2b {
 
 impl E2b {
     pub fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
-        Ok(Self { client: web::client()?, spec: spec.clone() })
+        Ok(Self {
+            client: web::client()?,
+            spec: spec.clone(),
+        })
     }
 
     fn api(&self) -> &str {
-        if self.spec.url.is_empty() { API } else { self.spec.url.trim_end_matches('/') }
+        if self.spec.url.is_empty() {
+            API
+        } else {
+            self.spec.url.trim_end_matches('/')
+        }
     }
 
     fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, ProviderError> {
         let key = super::key(&self.spec)?.ok_or_else(|| ProviderError::certain("it has no key"))?;
-        Ok(self.client.request(method, format!("{}{path}", self.api())).header("x-api-key", key.expose().trim()))
+        Ok(self
+            .client
+            .request(method, format!("{}{path}", self.api()))
+            .header("x-api-key", key.expose().trim()))
     }
 
     /// An API that is not at `api.DOMAIN` is taken to pass calls on to its sandboxes itself.
     fn daemon(&self, sandbox: &Value, id: &str) -> String {
-        match self.api().strip_prefix("https://api.").map(|own| sandbox["domain"].as_str().unwrap_or(own)) {
+        match self
+            .api()
+            .strip_prefix("https://api.")
+            .map(|own| sandbox["domain"].as_str().unwrap_or(own))
+        {
             Some(domain @ "e2b.app") => format!("https://sandbox.{domain}"),
             Some(domain) => format!("https://{DAEMON_PORT}-{id}.{domain}"),
             None => self.api().into(),
         }
     }
 
-    /// With no `Connect-Timeout-Ms`, which would become the process's deadline. It lives on when the stream is closed.
-    async fn start_worker(&self, sandbox: &Value, id: &str, blueprint: &Blueprint) -> Result<(), ProviderError> {
-        let args = [&["-l".into(), "-c".into(), "exec \"$@\"".into(), "bash".into()], &blueprint.argv[..]].concat();
+    /// With no `Connect-Timeout-Ms`, which would become the process's deadline. It lives on when
+    /// the stream is closed.
+    async fn start_worker(
+        &self,
+        sandbox: &Value,
+        id: &str,
+        blueprint: &Blueprint,
+    ) -> Result<(), ProviderError> {
+        let args = [
+            &[
+                "-l".into(),
+                "-c".into(),
+                "exec \"$@\"".into(),
+                "bash".into(),
+            ],
+            &blueprint.argv[..],
+        ]
+        .concat();
         let start = json!({ "process": { "cmd": "/bin/bash", "args": args, "envs": blueprint.env }, "stdin": false })
             .to_string();
-        let mut request = self.client.post(format!("{}/process.Process/Start", self.daemon(sandbox, id)));
-        let protocol = [("content-type", "application/connect+json"), ("connect-protocol-version", "1")];
-        let token = sandbox["envdAccessToken"].as_str().map(|token| ("x-access-token", token));
-        for (name, value) in
-            protocol.into_iter().chain([("e2b-sandbox-id", id), ("e2b-sandbox-port", DAEMON_PORT)]).chain(token)
+        let mut request = self.client.post(format!(
+            "{}/process.Process/Start",
+            self.daemon(sandbox, id)
+        ));
+        let protocol = [
+            ("content-type", "application/connect+json"),
+            ("connect-protocol-version", "1"),
+        ];
+        let token = sandbox["envdAccessToken"]
+            .as_str()
+            .map(|token| ("x-access-token", token));
+        for (name, value) in protocol
+            .into_iter()
+            .chain([("e2b-sandbox-id", id), ("e2b-sandbox-port", DAEMON_PORT)])
+            .chain(token)
         {
             request = request.header(name, value);
         }
-        let mut response =
-            web::send(request.body([&[0][..], &(start.len() as u32).to_be_bytes(), start.as_bytes()].concat())).await?;
+        let mut response = web::send(
+            request.body(
+                [
+                    &[0][..],
+                    &(start.len() as u32).to_be_bytes(),
+                    start.as_bytes(),
+                ]
+                .concat(),
+            ),
+        )
+        .await?;
         if !response.status().is_success() {
             return web::read(response).await.map(drop);
         }
@@ -64,7 +112,10 @@ impl E2b {
             while let Some(frame) = take_frame(&mut bytes) {
                 match frame.get("error") {
                     Some(error) => {
-                        return Err(ProviderError::doubtful(format!("the worker did not start: {}", error["message"])));
+                        return Err(ProviderError::doubtful(format!(
+                            "the worker did not start: {}",
+                            error["message"]
+                        )));
                     }
                     None if frame["event"]["start"].is_object() => return Ok(()),
                     None => {}
@@ -88,14 +139,26 @@ impl Provider for E2b {
     async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let mut wanted = json!({ "templateID": self.spec.image, "timeout": seconds_until(blueprint.expires), "metadata": blueprint.labels });
         // A template of one size takes no other, so these are sent only when they are asked for.
-        let sizes =
-            [("cpuCount", blueprint.cpus.div_ceil(1000)), ("memoryMB", blueprint.memory.div_ceil(128 << 20) * 128)];
-        sizes.into_iter().filter(|(_, size)| *size > 0).for_each(|(field, size)| wanted[field] = size.into());
-        let request = self.request(Method::POST, "/v2/sandboxes")?.header("idempotency-key", &blueprint.name);
+        let sizes = [
+            ("cpuCount", blueprint.cpus.div_ceil(1000)),
+            ("memoryMB", blueprint.memory.div_ceil(128 << 20) * 128),
+        ];
+        sizes
+            .into_iter()
+            .filter(|(_, size)| *size > 0)
+            .for_each(|(field, size)| wanted[field] = size.into());
+        let request = self
+            .request(Method::POST, "/v2/sandboxes")?
+            .header("idempotency-key", &blueprint.name);
         let sandbox = web::call(with_json(request, &wanted)).await?;
         let id = text(&sandbox, "sandboxID")?;
-        self.start_worker(&sandbox, id, blueprint).await.map_err(ProviderError::midway)?;
-        Ok(CreatedSandbox { handle: id.into(), expires: blueprint.expires })
+        self.start_worker(&sandbox, id, blueprint)
+            .await
+            .map_err(ProviderError::midway)?;
+        Ok(CreatedSandbox {
+            handle: id.into(),
+            expires: blueprint.expires,
+        })
     }
 
     async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
@@ -107,16 +170,36 @@ impl Provider for E2b {
                 ("limit", "100"),
                 ("nextToken", &next),
             ]);
-            let response = web::send(self.request(Method::GET, &format!("/v2/sandboxes?{query}"))?).await?;
-            next = response.headers().get("x-next-token").and_then(|token| token.to_str().ok()).unwrap_or("").into();
+            let response =
+                web::send(self.request(Method::GET, &format!("/v2/sandboxes?{query}"))?).await?;
+            next = response
+                .headers()
+                .get("x-next-token")
+                .and_then(|token| token.to_str().ok())
+                .unwrap_or("")
+                .into();
             let Value::Array(page) = web::read(response).await? else {
                 return Err(ProviderError::doubtful("its answer is no list"));
             };
-            for sandbox in page.iter().filter(|sandbox| sandbox["metadata"][FLEET] == fleet) {
-                let (name, handle) =
-                    (sandbox["metadata"][NAME].as_str().unwrap_or("").into(), text(sandbox, "sandboxID")?.into());
-                let note = if sandbox["state"] == "paused" { "it is paused" } else { "" };
-                all.push(ListedSandbox { name, handle, phase: SandboxPhase::Running, note: note.into() });
+            for sandbox in page
+                .iter()
+                .filter(|sandbox| sandbox["metadata"][FLEET] == fleet)
+            {
+                let (name, handle) = (
+                    sandbox["metadata"][NAME].as_str().unwrap_or("").into(),
+                    text(sandbox, "sandboxID")?.into(),
+                );
+                let note = if sandbox["state"] == "paused" {
+                    "it is paused"
+                } else {
+                    ""
+                };
+                all.push(ListedSandbox {
+                    name,
+                    handle,
+                    phase: SandboxPhase::Running,
+                    note: note.into(),
+                });
             }
             if next.is_empty() {
                 return Ok(all);
@@ -124,15 +207,23 @@ impl Provider for E2b {
         }
     }
 
-    /// An extension past the plan's longest life is cut short and still succeeds, so the expiry is read back.
+    /// An extension past the plan's longest life is cut short and still succeeds, so the expiry is
+    /// read back.
     async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError> {
         let request = self.request(Method::POST, &format!("/sandboxes/{handle}/timeout"))?;
-        web::call(with_json(request, &json!({ "timeout": seconds_until(expires) }))).await?;
-        let sandbox = web::call(self.request(Method::GET, &format!("/sandboxes/{handle}"))?).await?;
+        web::call(with_json(
+            request,
+            &json!({ "timeout": seconds_until(expires) }),
+        ))
+        .await?;
+        let sandbox =
+            web::call(self.request(Method::GET, &format!("/sandboxes/{handle}"))?).await?;
         Ok(Wall::parse(text(&sandbox, "endAt")?).map_or(expires, |end| end.min(expires)))
     }
 
     async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
-        web::find(self.request(Method::DELETE, &format!("/sandboxes/{handle}"))?).await.map(drop)
+        web::find(self.request(Method::DELETE, &format!("/sandboxes/{handle}"))?)
+            .await
+            .map(drop)
     }
 }

@@ -1,4 +1,5 @@
-//! A pod for each sandbox, under a Job: a pod's own deadline can only be brought forward, and a Job's can be put off.
+//! A pod for each sandbox, under a Job: a pod's own deadline can only be brought forward, and a
+//! Job's can be put off.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -41,11 +42,16 @@ pub async fn client(namespace: &str) -> anyhow::Result<Client> {
 }
 
 pub fn cause(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error { status.message.clone() } else { causes(error) }
+    if let kube::Error::Api(status) = error {
+        status.message.clone()
+    } else {
+        causes(error)
+    }
 }
 
 fn fault(error: kube::Error) -> ProviderError {
-    let is_refused = matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 409);
+    let is_refused =
+        matches!(&error, kube::Error::Api(status) if status.code < 500 && status.code != 409);
     ProviderError {
         is_certain: is_refused || cause(&error).contains("(Connect)"),
         ..ProviderError::certain(cause(&error))
@@ -59,20 +65,34 @@ pub fn template(json: &str) -> Result<PodTemplateSpec, String> {
             Value::Object(fields) => fields
                 .iter()
                 .filter(|(_, value)| !value.is_null())
-                .find_map(|(name, value)| kept.get(name).map_or(Some(name.clone()), |kept| lost(value, kept))),
-            Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| lost(item, &kept[at])),
+                .find_map(|(name, value)| {
+                    kept.get(name)
+                        .map_or(Some(name.clone()), |kept| lost(value, kept))
+                }),
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .find_map(|(at, item)| lost(item, &kept[at])),
             _ => None,
         }
     }
-    let given: Value =
-        if json.is_empty() { json!({}) } else { serde_json::from_str(json).map_err(|error| error.to_string())? };
-    let template: PodTemplateSpec = serde_json::from_value(given.clone()).map_err(|error| error.to_string())?;
-    lost(&given, &json!(template)).map_or(Ok(template), |name| Err(format!("it has the unknown field `{name}`")))
+    let given: Value = if json.is_empty() {
+        json!({})
+    } else {
+        serde_json::from_str(json).map_err(|error| error.to_string())?
+    };
+    let template: PodTemplateSpec =
+        serde_json::from_value(given.clone()).map_err(|error| error.to_string())?;
+    lost(&given, &json!(template)).map_or(Ok(template), |name| {
+        Err(format!("it has the unknown field `{name}`"))
+    })
 }
 
 impl Kubernetes {
     pub async fn new(spec: &ProviderSpec) -> Result<Self, ProviderError> {
-        let client = client(&spec.namespace).await.map_err(|error| ProviderError::certain(causes(error.as_ref())))?;
+        let client = client(&spec.namespace)
+            .await
+            .map_err(|error| ProviderError::certain(causes(error.as_ref())))?;
         Ok(Self {
             jobs: Api::default_namespaced(client.clone()),
             pods: Api::default_namespaced(client.clone()),
@@ -82,7 +102,8 @@ impl Kubernetes {
         })
     }
 
-    /// Defaults, then the user's template, then what Laneway needs. Containers and variables are merged by name.
+    /// Defaults, then the user's template, then what Laneway needs. Containers and variables are
+    /// merged by name.
     fn job(&self, blueprint: &Blueprint) -> serde_json::Result<Job> {
         let mut pod: PodTemplateSpec = serde_json::from_value(json!({ "spec": {
             "automountServiceAccountToken": false,
@@ -98,12 +119,17 @@ impl Kubernetes {
         let requests: Map<_, _> = memory
             .clone()
             .into_iter()
-            .chain((blueprint.cpus > 0).then(|| ("cpu".into(), format!("{}m", blueprint.cpus).into())))
+            .chain(
+                (blueprint.cpus > 0).then(|| ("cpu".into(), format!("{}m", blueprint.cpus).into())),
+            )
             .collect();
         // Kubernetes would fill in `$(NAME)`.
         let literal = |text: &String| text.replace('$', "$$");
-        let env: Value =
-            blueprint.env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
+        let env: Value = blueprint
+            .env
+            .iter()
+            .map(|(name, value)| json!({ "name": name, "value": literal(value) }))
+            .collect();
         let command: Value = blueprint.argv.iter().map(literal).collect();
         pod.merge_from(serde_json::from_value(json!({
             "metadata": { "labels": blueprint.labels },
@@ -118,7 +144,8 @@ impl Kubernetes {
         }))
     }
 
-    /// For a Job that has no pod. A quota refuses the pod and not the Job, and only an event tells of that.
+    /// For a Job that has no pod. A quota refuses the pod and not the Job, and only an event tells
+    /// of that.
     async fn of_job(&self, job: &Job) -> (SandboxPhase, String) {
         let status = json!(job.status);
         let ended = status["conditions"]
@@ -130,12 +157,22 @@ impl Kubernetes {
             // Its pod may have been deleted by force from a node that still runs it.
             return (
                 SandboxPhase::Running,
-                format!("its pod is gone ({})", ended["reason"].as_str().unwrap_or("deleted")),
+                format!(
+                    "its pod is gone ({})",
+                    ended["reason"].as_str().unwrap_or("deleted")
+                ),
             );
         }
-        let refusals =
-            ListParams::default().fields(&format!("involvedObject.name={},reason=FailedCreate", job.name_any()));
-        let last = self.events.list(&refusals).await.ok().and_then(|mut events| events.items.pop()?.message);
+        let refusals = ListParams::default().fields(&format!(
+            "involvedObject.name={},reason=FailedCreate",
+            job.name_any()
+        ));
+        let last = self
+            .events
+            .list(&refusals)
+            .await
+            .ok()
+            .and_then(|mut events| events.items.pop()?.message);
         (SandboxPhase::Pending, last.unwrap_or_default())
     }
 }
@@ -144,17 +181,32 @@ fn of_pod(pod: &Pod) -> (SandboxPhase, String) {
     let status = json!(pod.status);
     let items = |field: &str| status[field].as_array().into_iter().flatten();
     let words = |about: &Value| {
-        ["reason", "message"].iter().filter_map(|field| about[field].as_str()).collect::<Vec<_>>().join(": ")
+        ["reason", "message"]
+            .iter()
+            .filter_map(|field| about[field].as_str())
+            .collect::<Vec<_>>()
+            .join(": ")
     };
-    let state =
-        items("containerStatuses").find(|container| container["name"] == LANE).map_or(&Value::Null, |it| &it["state"]);
-    if let Some(end) = state.get("terminated").filter(|end| end["reason"] != "ContainerStatusUnknown") {
-        let last = end["message"].as_str().and_then(super::last_words).or(status["message"].as_str());
+    let state = items("containerStatuses")
+        .find(|container| container["name"] == LANE)
+        .map_or(&Value::Null, |it| &it["state"]);
+    if let Some(end) = state
+        .get("terminated")
+        .filter(|end| end["reason"] != "ContainerStatusUnknown")
+    {
+        let last = end["message"]
+            .as_str()
+            .and_then(super::last_words)
+            .or(status["message"].as_str());
         return match end["reason"] == "OOMKilled" {
             true => (SandboxPhase::OutOfMemory, "OOMKilled".into()),
             false => (
                 SandboxPhase::Ended,
-                format!("exit code {}{}", end["exitCode"], last.map(|line| format!(": {line}")).unwrap_or_default()),
+                format!(
+                    "exit code {}{}",
+                    end["exitCode"],
+                    last.map(|line| format!(": {line}")).unwrap_or_default()
+                ),
             ),
         };
     }
@@ -164,22 +216,37 @@ fn of_pod(pod: &Pod) -> (SandboxPhase, String) {
     let waiting = items("initContainerStatuses")
         .chain(items("containerStatuses"))
         .map(|container| &container["state"]["waiting"]);
-    let unscheduled =
-        items("conditions").filter(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
+    let unscheduled = items("conditions")
+        .filter(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
     let is_usual = |about: &&Value| {
-        about.is_null() || about["reason"] == "ContainerCreating" || about["reason"] == "PodInitializing"
+        about.is_null()
+            || about["reason"] == "ContainerCreating"
+            || about["reason"] == "PodInitializing"
     };
-    (SandboxPhase::Pending, waiting.chain(unscheduled).find(|about| !is_usual(about)).map(words).unwrap_or_default())
+    (
+        SandboxPhase::Pending,
+        waiting
+            .chain(unscheduled)
+            .find(|about| !is_usual(about))
+            .map(words)
+            .unwrap_or_default(),
+    )
 }
 
 #[tonic::async_trait]
 impl Provider for Kubernetes {
     async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         self.jobs
-            .create(&PostParams::default(), &self.job(blueprint).map_err(ProviderError::certain)?)
+            .create(
+                &PostParams::default(),
+                &self.job(blueprint).map_err(ProviderError::certain)?,
+            )
             .await
             .map_err(fault)?;
-        Ok(CreatedSandbox { handle: blueprint.name.clone(), expires: blueprint.expires })
+        Ok(CreatedSandbox {
+            handle: blueprint.name.clone(),
+            expires: blueprint.expires,
+        })
     }
 
     /// A pod outlasts its Job for a moment.
@@ -187,8 +254,10 @@ impl Provider for Kubernetes {
         let ours = ListParams::default().labels(&format!("{FLEET}={fleet}"));
         let jobs = self.jobs.list(&ours).await.map_err(fault)?;
         let pods = self.pods.list(&ours).await.map_err(fault)?;
-        let mut all: BTreeMap<String, _> =
-            pods.iter().filter_map(|pod| Some((pod.labels().get(NAME)?.clone(), of_pod(pod)))).collect();
+        let mut all: BTreeMap<String, _> = pods
+            .iter()
+            .filter_map(|pod| Some((pod.labels().get(NAME)?.clone(), of_pod(pod))))
+            .collect();
         for job in &jobs {
             if let Entry::Vacant(podless) = all.entry(job.name_any()) {
                 podless.insert(self.of_job(job).await);
@@ -196,26 +265,41 @@ impl Provider for Kubernetes {
         }
         Ok(all
             .into_iter()
-            .map(|(name, (phase, note))| ListedSandbox { handle: name.clone(), name, phase, note })
+            .map(|(name, (phase, note))| ListedSandbox {
+                handle: name.clone(),
+                name,
+                phase,
+                note,
+            })
             .collect())
     }
 
     /// The deadline counts from the Job's start.
     async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError> {
         let job = json!(self.jobs.get(handle).await.map_err(fault)?);
-        let start =
-            job["status"]["startTime"].as_str().or(job["metadata"]["creationTimestamp"].as_str()).and_then(Wall::parse);
-        let deadline =
-            json!({ "spec": { "activeDeadlineSeconds": (expires - start.unwrap_or_else(clock::wall)).as_secs() + 1 } });
-        self.jobs.patch(handle, &PatchParams::default(), &Patch::Merge(deadline)).await.map(|_| expires).map_err(fault)
+        let start = job["status"]["startTime"]
+            .as_str()
+            .or(job["metadata"]["creationTimestamp"].as_str())
+            .and_then(Wall::parse);
+        let deadline = json!({ "spec": { "activeDeadlineSeconds": (expires - start.unwrap_or_else(clock::wall)).as_secs() + 1 } });
+        self.jobs
+            .patch(handle, &PatchParams::default(), &Patch::Merge(deadline))
+            .await
+            .map(|_| expires)
+            .map_err(fault)
     }
 
-    /// Left to itself, the API would keep the pod running. A pod whose Job someone has deleted that way goes too.
+    /// Left to itself, the API would keep the pod running. A pod whose Job someone has deleted that
+    /// way goes too.
     async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         match self.jobs.delete(handle, &DeleteParams::background()).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 let its_own = ListParams::default().labels(&format!("{NAME}={handle}"));
-                self.pods.delete_collection(&DeleteParams::default(), &its_own).await.map(drop).map_err(fault)
+                self.pods
+                    .delete_collection(&DeleteParams::default(), &its_own)
+                    .await
+                    .map(drop)
+                    .map_err(fault)
             }
             deleted => deleted.map(drop).map_err(fault),
         }

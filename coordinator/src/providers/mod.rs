@@ -1,4 +1,5 @@
-//! Providers start and stop workers, and know nothing of lanes. This carries out what the core asks of them.
+//! Providers start and stop workers, and know nothing of lanes. This carries out what the core asks
+//! of them.
 
 mod command;
 mod daytona;
@@ -27,8 +28,8 @@ pub use pass::Passes;
 use tokio::sync::Mutex;
 
 use laneway_core::provider::{
-    CreatedSandbox, ListedSandbox, ProviderAnswer, ProviderCall, ProviderError, ProviderReply, ProviderRequest,
-    SandboxOrder,
+    CreatedSandbox, ListedSandbox, ProviderAnswer, ProviderCall, ProviderError, ProviderReply,
+    ProviderRequest, SandboxOrder,
 };
 
 /// An image may have to be pulled first.
@@ -54,8 +55,13 @@ struct Blueprint {
 trait Provider: Send + Sync {
     /// It is called once for a name.
     async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError>;
-    /// All that have this fleet's label and are not gone. None of `known` may be left out while it exists.
-    async fn list(&self, fleet: &str, known: &[String]) -> Result<Vec<ListedSandbox>, ProviderError>;
+    /// All that have this fleet's label and are not gone. None of `known` may be left out while it
+    /// exists.
+    async fn list(
+        &self,
+        fleet: &str,
+        known: &[String],
+    ) -> Result<Vec<ListedSandbox>, ProviderError>;
     /// Gives the expiry that it now has.
     async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError>;
     /// One that is gone already is no fault.
@@ -71,8 +77,13 @@ fn seconds_until(expires: Wall) -> u64 {
 pub fn check_pod(json: &str) -> Result<(), String> {
     #[cfg(feature = "kubernetes")]
     kubernetes::template(json)?;
-    let is_an_object = json.is_empty() || serde_json::from_str::<serde_json::Map<_, _>>(json).is_ok();
-    if is_an_object { Ok(()) } else { Err("it is not a mapping".into()) }
+    let is_an_object =
+        json.is_empty() || serde_json::from_str::<serde_json::Map<_, _>>(json).is_ok();
+    if is_an_object {
+        Ok(())
+    } else {
+        Err("it is not a mapping".into())
+    }
 }
 
 type Open = (ProviderSpec, Arc<dyn Provider>);
@@ -87,7 +98,11 @@ pub struct Providers {
 
 impl Providers {
     pub fn new(passes: Option<Passes>, trust: Trust) -> Self {
-        Self { passes, trust, open: Mutex::default() }
+        Self {
+            passes,
+            trust,
+            open: Mutex::default(),
+        }
     }
 
     /// `withheld` are the variables that hold the fleet's secrets.
@@ -100,7 +115,12 @@ impl Providers {
         let provider = || self.open(&request, &withheld);
         let mut answer = match &request.call {
             ProviderCall::Create(order) => {
-                let create = async { provider().await?.create(&self.blueprint(&request, order, coordinators)?).await };
+                let create = async {
+                    provider()
+                        .await?
+                        .create(&self.blueprint(&request, order, coordinators)?)
+                        .await
+                };
                 ProviderAnswer::Created(
                     Fence(order.attempt.fence),
                     within(CREATE_PATIENCE, &request.spec, create).await,
@@ -108,26 +128,50 @@ impl Providers {
             }
             ProviderCall::List { asked, known } => ProviderAnswer::Listed(
                 *asked,
-                within(PATIENCE, &request.spec, async { provider().await?.list(&request.fleet, known).await }).await,
+                within(PATIENCE, &request.spec, async {
+                    provider().await?.list(&request.fleet, known).await
+                })
+                .await,
             ),
-            ProviderCall::Extend { fence, handle, expires } => ProviderAnswer::Extended(
+            ProviderCall::Extend {
+                fence,
+                handle,
+                expires,
+            } => ProviderAnswer::Extended(
                 *fence,
-                within(PATIENCE, &request.spec, async { provider().await?.extend(handle, *expires).await }).await,
+                within(PATIENCE, &request.spec, async {
+                    provider().await?.extend(handle, *expires).await
+                })
+                .await,
             ),
             ProviderCall::Destroy { handle } => ProviderAnswer::Destroyed(
                 handle.clone(),
-                within(PATIENCE, &request.spec, async { provider().await?.destroy(handle).await }).await,
+                within(PATIENCE, &request.spec, async {
+                    provider().await?.destroy(handle).await
+                })
+                .await,
             ),
         };
         if let ProviderAnswer::Listed(_, Ok(listed)) = &mut answer {
-            listed.iter_mut().filter(|it| !it.note.is_empty()).for_each(|it| it.note = masked(&request.spec, &it.note));
+            listed
+                .iter_mut()
+                .filter(|it| !it.note.is_empty())
+                .for_each(|it| it.note = masked(&request.spec, &it.note));
         }
-        ProviderReply { provider: request.provider, answer }
+        ProviderReply {
+            provider: request.provider,
+            answer,
+        }
     }
 
     async fn open(
         &self,
-        ProviderRequest { provider: name, spec, fleet, .. }: &ProviderRequest,
+        ProviderRequest {
+            provider: name,
+            spec,
+            fleet,
+            ..
+        }: &ProviderRequest,
         withheld: &[String],
     ) -> Result<Arc<dyn Provider>, ProviderError> {
         let mut open = self.open.lock().await;
@@ -142,7 +186,11 @@ impl Providers {
             "e2b" => Arc::new(e2b::E2b::new(spec)?),
             "daytona" => Arc::new(daytona::Daytona::new(spec)?),
             "command" => return Ok(Arc::new(command::Scripts::new(spec, fleet, withheld))),
-            kind => return Err(ProviderError::certain(format!("this coordinator was built without `{kind}`"))),
+            kind => {
+                return Err(ProviderError::certain(format!(
+                    "this coordinator was built without `{kind}`"
+                )));
+            }
         };
         open.insert(name.clone(), (spec.clone(), provider.clone()));
         Ok(provider)
@@ -154,27 +202,52 @@ impl Providers {
         order: &SandboxOrder,
         coordinators: Vec<String>,
     ) -> Result<Blueprint, ProviderError> {
-        let passes = self
-            .passes
-            .as_ref()
-            .ok_or_else(|| ProviderError::certain("this coordinator has no admin or worker token"))?;
-        let program = if spec.program.is_empty() { "laneway" } else { &spec.program };
-        let mut argv = vec![program.into(), "worker".into(), "--slots=1".into(), format!("--name={}", order.name)];
+        let passes = self.passes.as_ref().ok_or_else(|| {
+            ProviderError::certain("this coordinator has no admin or worker token")
+        })?;
+        let program = if spec.program.is_empty() {
+            "laneway"
+        } else {
+            &spec.program
+        };
+        let mut argv = vec![
+            program.into(),
+            "worker".into(),
+            "--slots=1".into(),
+            format!("--name={}", order.name),
+        ];
         argv.push(format!("--sandbox-until={}", order.expires));
         argv.extend((order.cpus > 0).then(|| format!("--cpus={}", show_cpus(order.cpus))));
         argv.extend(spec.labels.iter().map(|label| format!("--label={label}")));
-        let mut env = BTreeMap::from([("LANEWAY_STATE_DIR".into(), format!("/tmp/{}", order.name))]);
+        let mut env =
+            BTreeMap::from([("LANEWAY_STATE_DIR".into(), format!("/tmp/{}", order.name))]);
         env.extend(
-            self.trust.authority.iter().map(|pem| (AUTHORITY.into(), String::from_utf8_lossy(pem).into_owned())),
+            self.trust
+                .authority
+                .iter()
+                .map(|pem| (AUTHORITY.into(), String::from_utf8_lossy(pem).into_owned())),
         );
-        env.extend(self.trust.plaintext.then(|| ("LANEWAY_PLAINTEXT".into(), "true".into())));
+        env.extend(
+            self.trust
+                .plaintext
+                .then(|| ("LANEWAY_PLAINTEXT".into(), "true".into())),
+        );
         env.extend(spec.env.clone());
         env.insert(
             "LANEWAY_COORDINATOR".into(),
-            if spec.coordinators.is_empty() { &coordinators } else { &spec.coordinators }.join(","),
+            if spec.coordinators.is_empty() {
+                &coordinators
+            } else {
+                &spec.coordinators
+            }
+            .join(","),
         );
         env.insert(Role::Worker.variable().into(), passes.issue(&order.attempt));
-        let labels = [(FLEET.into(), fleet.clone()), (NAME.into(), order.name.clone())].into();
+        let labels = [
+            (FLEET.into(), fleet.clone()),
+            (NAME.into(), order.name.clone()),
+        ]
+        .into();
         Ok(Blueprint {
             name: order.name.clone(),
             argv,
@@ -195,25 +268,35 @@ async fn within<T>(
     let answer = tokio::time::timeout(patience, call)
         .await
         .unwrap_or_else(|_| Err(ProviderError::doubtful("it does not answer")));
-    answer.map_err(|fault| ProviderError { cause: masked(spec, &fault.cause), ..fault })
+    answer.map_err(|fault| ProviderError {
+        cause: masked(spec, &fault.cause),
+        ..fault
+    })
 }
 
 /// A provider's answer may repeat its key.
 fn masked(spec: &ProviderSpec, said: &str) -> String {
-    key(spec).ok().flatten().map_or(said.into(), |key| said.replace(key.expose().trim(), "***"))
+    key(spec)
+        .ok()
+        .flatten()
+        .map_or(said.into(), |key| said.replace(key.expose().trim(), "***"))
 }
 
 /// The last line of a worker's log, unless that is routine.
 #[cfg(any(feature = "docker", feature = "kubernetes"))]
 fn last_words(log: &str) -> Option<&str> {
-    log.trim().lines().last().filter(|line| !line.contains(" INFO "))
+    log.trim()
+        .lines()
+        .last()
+        .filter(|line| !line.contains(" INFO "))
 }
 
 /// It is read for each call, so that a file can be rotated.
 fn key(spec: &ProviderSpec) -> Result<Option<Secret>, ProviderError> {
     let read = |from| {
-        Secret::resolve(from)
-            .map_err(|error| ProviderError::certain(format!("the coordinator cannot read its key: {error:#}")))
+        Secret::resolve(from).map_err(|error| {
+            ProviderError::certain(format!("the coordinator cannot read its key: {error:#}"))
+        })
     };
     spec.key.as_ref().map(read).transpose()
 }
@@ -222,10 +305,18 @@ fn key(spec: &ProviderSpec) -> Result<Option<Secret>, ProviderError> {
 pub fn check_fleet(spec: &laneway_proto::FleetSpec) -> Result<(), Flaw> {
     fleet_check::check(spec)?;
 
-    let trust = Trust { plaintext: true, authority: None };
+    let trust = Trust {
+        plaintext: true,
+        authority: None,
+    };
     for (name, provider) in &spec.providers {
-        let wrong = provider.coordinators.iter().find_map(|url| Address::parse(url, &trust).err());
-        ensure(wrong.is_none(), &["providers", name, "coordinator"], || wrong.unwrap_or_default())?;
+        let wrong = provider
+            .coordinators
+            .iter()
+            .find_map(|url| Address::parse(url, &trust).err());
+        ensure(wrong.is_none(), &["providers", name, "coordinator"], || {
+            wrong.unwrap_or_default()
+        })?;
 
         let wrong = check_pod(&provider.pod).err();
         ensure(wrong.is_none(), &["providers", name, "pod"], || {

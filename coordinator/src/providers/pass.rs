@@ -1,4 +1,5 @@
-//! A sandbox's token. It names one attempt and is signed, so that any coordinator can check it with nothing stored.
+//! A sandbox's token. It names one attempt and is signed, so that any coordinator can check it with
+//! nothing stored.
 
 use laneway_proto::AttemptRef;
 use laneway_runtime::token::Secret;
@@ -12,18 +13,33 @@ pub struct Passes(hmac::Key);
 impl Passes {
     /// From a token that every coordinator has.
     pub fn new(secret: &Secret) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()))
+        Self(hmac::Key::new(
+            hmac::HMAC_SHA256,
+            secret.expose().as_bytes(),
+        ))
     }
 
-    pub fn issue(&self, AttemptRef { fence, batch, batch_uid, lane }: &AttemptRef) -> String {
+    pub fn issue(
+        &self,
+        AttemptRef {
+            fence,
+            batch,
+            batch_uid,
+            lane,
+        }: &AttemptRef,
+    ) -> String {
         let claim = format!("{PREFIX}.{fence}.{batch}.{batch_uid}.{lane}");
-        let signature: String =
-            hmac::sign(&self.0, claim.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let signature: String = hmac::sign(&self.0, claim.as_bytes())
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         format!("{claim}.{signature}")
     }
 
     pub fn check(&self, offered: &[u8]) -> Option<AttemptRef> {
-        let [PREFIX, fence, batch, uid, lane, _] = str::from_utf8(offered).ok()?.split('.').collect::<Vec<_>>()[..]
+        let [PREFIX, fence, batch, uid, lane, _] =
+            str::from_utf8(offered).ok()?.split('.').collect::<Vec<_>>()[..]
         else {
             return None;
         };
@@ -33,7 +49,9 @@ impl Passes {
             batch_uid: uid.into(),
             lane: lane.parse().ok()?,
         };
-        Secret::new(&self.issue(&attempt)).matches(offered).then_some(attempt)
+        Secret::new(&self.issue(&attempt))
+            .matches(offered)
+            .then_some(attempt)
     }
 }
 

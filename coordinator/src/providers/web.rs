@@ -13,7 +13,9 @@ pub fn client() -> Result<Client, ProviderError> {
 }
 
 pub fn with_json(request: RequestBuilder, body: &Value) -> RequestBuilder {
-    request.header("content-type", "application/json").body(body.to_string())
+    request
+        .header("content-type", "application/json")
+        .body(body.to_string())
 }
 
 pub fn query(pairs: &[(&str, &str)]) -> String {
@@ -25,30 +27,50 @@ pub fn query(pairs: &[(&str, &str)]) -> String {
 pub async fn send(request: RequestBuilder) -> Result<Response, ProviderError> {
     request.send().await.map_err(|error| ProviderError {
         is_certain: error.is_connect() || error.is_builder(),
-        ..ProviderError::certain(format!("it cannot be reached: {}", causes(&error.without_url())))
+        ..ProviderError::certain(format!(
+            "it cannot be reached: {}",
+            causes(&error.without_url())
+        ))
     })
 }
 
 /// The body of a success.
 pub async fn read(response: Response) -> Result<Value, ProviderError> {
     let status = response.status();
-    let asked = response.headers().get("retry-after").and_then(|wait| wait.to_str().ok()?.parse().ok());
-    let bytes = response
-        .bytes()
-        .await
-        .map_err(|error| ProviderError::doubtful(format!("its answer broke off: {}", causes(&error))))?;
-    let body = if bytes.is_empty() { Ok(Value::Null) } else { serde_json::from_slice::<Value>(&bytes) };
+    let asked = response
+        .headers()
+        .get("retry-after")
+        .and_then(|wait| wait.to_str().ok()?.parse().ok());
+    let bytes = response.bytes().await.map_err(|error| {
+        ProviderError::doubtful(format!("its answer broke off: {}", causes(&error)))
+    })?;
+    let body = if bytes.is_empty() {
+        Ok(Value::Null)
+    } else {
+        serde_json::from_slice::<Value>(&bytes)
+    };
     if status.is_success() {
         return body.map_err(|_| ProviderError::doubtful("its answer is not JSON"));
     }
     let body = body.unwrap_or_default();
-    let words: Vec<&str> = ["error_code", "code", "message"].iter().filter_map(|field| body[field].as_str()).collect();
-    let said = if words.is_empty() { status.canonical_reason().unwrap_or("").into() } else { words.join(": ") };
+    let words: Vec<&str> = ["error_code", "code", "message"]
+        .iter()
+        .filter_map(|field| body[field].as_str())
+        .collect();
+    let said = if words.is_empty() {
+        status.canonical_reason().unwrap_or("").into()
+    } else {
+        words.join(": ")
+    };
     Err(ProviderError {
         cause: format!("it answered {}: {}", status.as_u16(), clip(&said, 400)),
         // A conflict may be with this very request.
-        is_certain: status.is_client_error() && status != StatusCode::CONFLICT && status != StatusCode::REQUEST_TIMEOUT,
-        retry_in: asked.or(body["retry_after_seconds"].as_u64()).map(Duration::from_secs),
+        is_certain: status.is_client_error()
+            && status != StatusCode::CONFLICT
+            && status != StatusCode::REQUEST_TIMEOUT,
+        retry_in: asked
+            .or(body["retry_after_seconds"].as_u64())
+            .map(Duration::from_secs),
     })
 }
 
@@ -65,5 +87,7 @@ pub async fn find(request: RequestBuilder) -> Result<Option<Value>, ProviderErro
 }
 
 pub fn text<'a>(object: &'a Value, field: &str) -> Result<&'a str, ProviderError> {
-    object[field].as_str().ok_or_else(|| ProviderError::doubtful(format!("its answer has no `{field}`")))
+    object[field]
+        .as_str()
+        .ok_or_else(|| ProviderError::doubtful(format!("its answer has no `{field}`")))
 }

@@ -30,7 +30,9 @@ pub fn local(mut request: Request<()>) -> Result<Request<()>, Status> {
 /// Lets the admin and `role` through.
 pub fn require<T>(request: &Request<T>, role: Role) -> Result<Caller, Status> {
     let held = match request.extensions().get::<Caller>() {
-        Some(Caller::Token(held)) if *held != role && *held != Role::Admin => format!("the {} token", held.word()),
+        Some(Caller::Token(held)) if *held != role && *held != Role::Admin => {
+            format!("the {} token", held.word())
+        }
         Some(Caller::Owner(owner)) => format!("the token of the owner `{owner}`"),
         Some(Caller::Sandbox(_)) if role != Role::Worker => "the token of a sandbox".into(),
         Some(caller) => return Ok(caller.clone()),
@@ -46,11 +48,21 @@ pub fn require<T>(request: &Request<T>, role: Role) -> Result<Caller, Status> {
 /// Also lets an owner through, whom the core then keeps to what is theirs.
 pub fn asker<T>(request: &Request<T>, role: Role) -> Result<Asker, Status> {
     if let Some(Caller::Owner(owner)) = request.extensions().get::<Caller>() {
-        return Ok(Asker { name: owner.clone(), is_owner: true });
+        return Ok(Asker {
+            name: owner.clone(),
+            is_owner: true,
+        });
     }
     require(request, role)?;
-    let user = request.metadata().get(USER).and_then(|user| user.to_str().ok()).filter(|user| check_id(user).is_ok());
-    Ok(Asker { name: user.unwrap_or("admin").into(), is_owner: false })
+    let user = request
+        .metadata()
+        .get(USER)
+        .and_then(|user| user.to_str().ok())
+        .filter(|user| check_id(user).is_ok());
+    Ok(Asker {
+        name: user.unwrap_or("admin").into(),
+        is_owner: false,
+    })
 }
 
 /// The way in over TCP.
@@ -64,8 +76,13 @@ impl tonic::service::Interceptor for Gate {
                 "it needs a token; set LANEWAY_TOKEN, or LANEWAY_WORKER_TOKEN for a worker",
             ));
         };
-        let offered = header.as_bytes().strip_prefix(b"Bearer ").unwrap_or_default();
-        let caller = self.whose(offered).ok_or_else(|| Status::unauthenticated("it refused the token"))?;
+        let offered = header
+            .as_bytes()
+            .strip_prefix(b"Bearer ")
+            .unwrap_or_default();
+        let caller = self
+            .whose(offered)
+            .ok_or_else(|| Status::unauthenticated("it refused the token"))?;
         request.extensions_mut().insert(caller);
         Ok(request)
     }

@@ -1,4 +1,5 @@
-//! A coordinator's tokens and certificate: given to it, or made on first use and kept in the state folder.
+//! A coordinator's tokens and certificate: given to it, or made on first use and kept in the state
+//! folder.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +24,8 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// The tokens in the environment. With none there, those in the state folder, made on first use.
+    /// The tokens in the environment. With none there, those in the state folder, made on first
+    /// use.
     pub fn find(state: &StateDir) -> Result<Self> {
         let mut known = Vec::new();
         for role in Role::ALL {
@@ -44,16 +46,26 @@ impl Tokens {
         }
         let mut previous = Vec::new();
         for role in Role::ALL {
-            previous.extend(Secret::from_env(&role.previous_variable())?.map(|token| (role, token)));
+            previous
+                .extend(Secret::from_env(&role.previous_variable())?.map(|token| (role, token)));
         }
         let all: Vec<_> = known.iter().chain(&previous).collect();
         for (at, (role, token)) in all.iter().enumerate() {
-            let is_the_same = |(other, its): &&&(Role, Secret)| other != role && its.expose() == token.expose();
+            let is_the_same =
+                |(other, its): &&&(Role, Secret)| other != role && its.expose() == token.expose();
             if let Some((other, _)) = all[..at].iter().find(is_the_same) {
-                bail!("{} and {} are the same; each role needs a token of its own", other.variable(), role.variable());
+                bail!(
+                    "{} and {} are the same; each role needs a token of its own",
+                    other.variable(),
+                    role.variable()
+                );
             }
         }
-        Ok(Self { known: known.into(), previous: previous.into(), self_made })
+        Ok(Self {
+            known: known.into(),
+            previous: previous.into(),
+            self_made,
+        })
     }
 
     fn accepted(&self) -> impl Iterator<Item = &(Role, Secret)> {
@@ -61,7 +73,10 @@ impl Tokens {
     }
 
     fn first_of(&self, roles: [Role; 2]) -> Option<&Secret> {
-        roles.into_iter().find_map(|role| self.known.iter().find(|(known, _)| *known == role)).map(|(_, token)| token)
+        roles
+            .into_iter()
+            .find_map(|role| self.known.iter().find(|(known, _)| *known == role))
+            .map(|(_, token)| token)
     }
 
     pub fn passes(&self) -> Option<Passes> {
@@ -70,22 +85,37 @@ impl Tokens {
 
     /// The attempt of a sandbox, which may have got its token before a rotation.
     pub fn sandbox_of(&self, offered: &[u8]) -> Option<AttemptRef> {
-        let signer = [Role::Admin, Role::Worker].into_iter().find(|role| self.has(*role))?;
-        self.accepted().filter(|(role, _)| *role == signer).find_map(|(_, token)| Passes::new(token).check(offered))
+        let signer = [Role::Admin, Role::Worker]
+            .into_iter()
+            .find(|role| self.has(*role))?;
+        self.accepted()
+            .filter(|(role, _)| *role == signer)
+            .find_map(|(_, token)| Passes::new(token).check(offered))
     }
 
     /// For [`CompanyRecord::tokens`](laneway_proto::CompanyRecord::tokens).
     pub fn marks(&self) -> BTreeMap<String, Bytes> {
-        self.known.iter().map(|(role, token)| (role.word().into(), mark(token))).collect()
+        self.known
+            .iter()
+            .map(|(role, token)| (role.word().into(), mark(token)))
+            .collect()
     }
 
     /// A role whose token among these it would refuse. A viewer's token may be done away with.
     pub fn unaccepted(&self, marks: &BTreeMap<String, Bytes>) -> Option<Role> {
         let is_refused = |role: &Role| {
-            let accepts = |wanted| self.accepted().any(|(its, token)| its == role && mark(token) == wanted);
-            marks.get(role.word()).is_some_and(|wanted| !accepts(wanted))
+            let accepts = |wanted| {
+                self.accepted()
+                    .any(|(its, token)| its == role && mark(token) == wanted)
+            };
+            marks
+                .get(role.word())
+                .is_some_and(|wanted| !accepts(wanted))
         };
-        Role::ALL.into_iter().filter(|role| *role != Role::Viewer || self.has(*role)).find(is_refused)
+        Role::ALL
+            .into_iter()
+            .filter(|role| *role != Role::Viewer || self.has(*role))
+            .find(is_refused)
     }
 
     /// One with which to ask the leader a question.
@@ -94,25 +124,37 @@ impl Tokens {
     }
 
     pub fn role_of(&self, offered: &[u8]) -> Option<Role> {
-        self.accepted().find(|(_, token)| token.matches(offered)).map(|(role, _)| *role)
+        self.accepted()
+            .find(|(_, token)| token.matches(offered))
+            .map(|(role, _)| *role)
     }
 
     pub fn has(&self, role: Role) -> bool {
         self.known.iter().any(|(known, _)| *known == role)
     }
 
-    /// Refuses a fleet file in which an owner's token is another's too. Gives a warning for each that cannot be read.
+    /// Refuses a fleet file in which an owner's token is another's too. Gives a warning for each
+    /// that cannot be read.
     pub fn check_owners(&self, fleet: &FleetSpec) -> Result<Vec<String>, String> {
-        let roles = self.accepted().map(|(role, token)| (format!("the {} role", role.word()), token.clone()));
+        let roles = self
+            .accepted()
+            .map(|(role, token)| (format!("the {} role", role.word()), token.clone()));
         let (mut taken, mut warnings): (Vec<_>, _) = (roles.collect(), Vec::new());
         for (owner, token) in tokens_of(fleet) {
             let Ok(token) = token.map_err(|cause| {
-                warnings.push(format!("nobody can sign in as `{owner}`: on the coordinator, {cause:#}"));
+                warnings.push(format!(
+                    "nobody can sign in as `{owner}`: on the coordinator, {cause:#}"
+                ));
             }) else {
                 continue;
             };
-            if let Some((other, _)) = taken.iter().find(|(_, other)| other.matches(token.expose().as_bytes())) {
-                return Err(format!("the owner `{owner}` has the same token as {other}; each needs its own"));
+            if let Some((other, _)) = taken
+                .iter()
+                .find(|(_, other)| other.matches(token.expose().as_bytes()))
+            {
+                return Err(format!(
+                    "the owner `{owner}` has the same token as {other}; each needs its own"
+                ));
             }
             taken.push((format!("the owner `{owner}`"), token));
         }
@@ -121,17 +163,21 @@ impl Tokens {
 }
 
 fn mark(token: &Secret) -> Bytes {
-    Bytes::copy_from_slice(&blake3::derive_key("laneway token mark", token.expose().as_bytes())[..2])
+    Bytes::copy_from_slice(
+        &blake3::derive_key("laneway token mark", token.expose().as_bytes())[..2],
+    )
 }
 
-/// A certificate for `host` and its key, as PEM. They are kept in the state folder, so that clients trust them once.
+/// A certificate for `host` and its key, as PEM. They are kept in the state folder, so that clients
+/// trust them once.
 pub fn self_sign(state: &StateDir, host: &str) -> Result<(Vec<u8>, Vec<u8>)> {
     let _turn = take_turn(state)?;
     let (certificate, key) = state.self_signed();
     // PEM allows text before its first block.
     let title = format!("For {host}\n");
     if !std::fs::read(&certificate).is_ok_and(|pem| pem.starts_with(title.as_bytes())) {
-        let made = rcgen::generate_simple_self_signed([host, "localhost", "127.0.0.1"].map(String::from))?;
+        let made =
+            rcgen::generate_simple_self_signed([host, "localhost", "127.0.0.1"].map(String::from))?;
         replace_file(&key, made.signing_key.serialize_pem().as_bytes())?;
         replace_file(&certificate, (title + &made.cert.pem()).as_bytes())?;
     }

@@ -64,12 +64,15 @@ impl LocalDoor {
         Ok(OpenSocket(path.into(), tokio::spawn(accept)))
     }
 
-    /// Opens the socket now if no other coordinator has it. The future keeps it open, or takes it over later.
+    /// Opens the socket now if no other coordinator has it. The future keeps it open, or takes it
+    /// over later.
     pub fn open_when_free(&self, path: PathBuf) -> Result<impl Future<Output = ()> + use<>> {
         make_private(path.parent().context("a socket lies in a folder")?)?;
         let door = self.clone();
         let try_open = move || -> Result<_> {
-            try_lock(&path.with_extension("lock"))?.map(|lock| Ok((door.open(&path)?, lock))).transpose()
+            try_lock(&path.with_extension("lock"))?
+                .map(|lock| Ok((door.open(&path)?, lock)))
+                .transpose()
         };
         let mut open = try_open()?;
         Ok(async move {
@@ -88,13 +91,21 @@ impl tonic::transport::server::Connected for Caller {
 }
 
 impl AsyncRead for Caller {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<std::io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<std::io::Result<()>> {
         self.0.as_mut().poll_read(cx, buf)
     }
 }
 
 impl AsyncWrite for Caller {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<std::io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<std::io::Result<usize>> {
         self.0.as_mut().poll_write(cx, buf)
     }
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<std::io::Result<()>> {

@@ -10,8 +10,8 @@ use laneway_model::ids::{check_id, is_uid};
 use laneway_model::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt, StartCheck,
-    StartCheckRequest, ToWorker, Turn, TurnRequest, from_worker, to_worker,
+    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt,
+    StartCheck, StartCheckRequest, ToWorker, Turn, TurnRequest, from_worker, to_worker,
 };
 use laneway_runtime::token::Secret;
 use tokio::sync::mpsc;
@@ -36,79 +36,148 @@ pub struct Service {
 
 impl Service {
     pub fn new(context: Arc<SharedContext>) -> Self {
-        Self { context, sessions: AtomicU64::new(0) }
+        Self {
+            context,
+            sessions: AtomicU64::new(0),
+        }
     }
 
     /// The lane's checkpoints from before this attempt, oldest first.
     async fn earlier_checkpoints(&self, attempt: &AttemptRef) -> Result<Vec<String>, Status> {
-        let paths = self.context.blobs.list(&checkpoint_folder(attempt)).await.map_err(blob_failure)?;
-        let mut found: Vec<(u64, String)> =
-            paths.into_iter().filter_map(|path| Some((leaf(&path).parse().ok()?, path))).collect();
+        let paths = self
+            .context
+            .blobs
+            .list(&checkpoint_folder(attempt))
+            .await
+            .map_err(blob_failure)?;
+        let mut found: Vec<(u64, String)> = paths
+            .into_iter()
+            .filter_map(|path| Some((leaf(&path).parse().ok()?, path)))
+            .collect();
         found.sort();
-        Ok(found.into_iter().filter(|(fence, _)| *fence < attempt.fence).map(|(_, path)| path).collect())
+        Ok(found
+            .into_iter()
+            .filter(|(fence, _)| *fence < attempt.fence)
+            .map(|(_, path)| path)
+            .collect())
     }
 }
 
 fn checked(attempt: Option<AttemptRef>, caller: &Caller) -> Result<AttemptRef, Status> {
     if matches!(caller, Caller::Sandbox(own) if attempt.as_ref() != Some(own)) {
-        return Err(Status::permission_denied("the token of a sandbox is good only for its own attempt"));
+        return Err(Status::permission_denied(
+            "the token of a sandbox is good only for its own attempt",
+        ));
     }
-    attempt.filter(|attempt| is_uid(&attempt.batch_uid)).ok_or_else(|| Status::invalid_argument("it names no attempt"))
+    attempt
+        .filter(|attempt| is_uid(&attempt.batch_uid))
+        .ok_or_else(|| Status::invalid_argument("it names no attempt"))
 }
 
 /// Each attempt has a blob of its own here, so a stale one cannot overwrite its successor's.
 fn checkpoint_folder(attempt: &AttemptRef) -> String {
-    format!("{}/checkpoints/{}", batch_folder(&attempt.batch_uid), attempt.lane)
+    format!(
+        "{}/checkpoints/{}",
+        batch_folder(&attempt.batch_uid),
+        attempt.lane
+    )
 }
 
 /// Also keeps a sandbox to its own attempt.
 fn check_message(message: &mut from_worker::Message, caller: &Caller) -> Result<(), Status> {
-    let own = if let Caller::Sandbox(own) = caller { Some(own) } else { None };
+    let own = if let Caller::Sandbox(own) = caller {
+        Some(own)
+    } else {
+        None
+    };
     match (&mut *message, own) {
         (from_worker::Message::Hello(hello), _) => {
             hello.sandbox = own.map_or(0, |own| own.fence);
-            hello.held.retain(|held| own.is_none() || held.attempt.as_ref() == own);
+            hello
+                .held
+                .retain(|held| own.is_none() || held.attempt.as_ref() == own);
         }
-        (from_worker::Message::Heartbeat(heartbeat), Some(own)) => heartbeat.fences.retain(|fence| *fence == own.fence),
+        (from_worker::Message::Heartbeat(heartbeat), Some(own)) => {
+            heartbeat.fences.retain(|fence| *fence == own.fence)
+        }
         (from_worker::Message::Report(report), Some(own)) => report.attempt = Some(own.clone()),
         _ => {}
     }
-    let from_worker::Message::Hello(hello) = message else { return Ok(()) };
-    check_id(&hello.name).map_err(|cause| Status::invalid_argument(format!("the worker's name {cause}")))?;
+    let from_worker::Message::Hello(hello) = message else {
+        return Ok(());
+    };
+    check_id(&hello.name)
+        .map_err(|cause| Status::invalid_argument(format!("the worker's name {cause}")))?;
     if hello.process == 0 {
         return Err(Status::invalid_argument("the Hello has no `process`"));
     }
     match (hello.batch != 0, !hello.lock.is_empty()) {
         (false, false) => Ok(()),
         (true, true) if *caller == Caller::Local => Ok(()),
-        _ => Err(Status::permission_denied("only the worker of a `laneway run` may serve one batch alone")),
+        _ => Err(Status::permission_denied(
+            "only the worker of a `laneway run` may serve one batch alone",
+        )),
     }
 }
 
 /// Values are added on the way out, so that the core and the store never have them.
 fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
     if let Some(to_worker::Message::Grant(grant)) = &mut outgoing.message {
-        let key = grant.briefing.as_mut().and_then(|briefing| briefing.key.as_mut());
-        let url = grant.database.as_mut().and_then(|database| database.url.as_mut());
-        let token = grant.checkout.as_mut().and_then(|checkout| checkout.token.as_mut());
+        let key = grant
+            .briefing
+            .as_mut()
+            .and_then(|briefing| briefing.key.as_mut());
+        let url = grant
+            .database
+            .as_mut()
+            .and_then(|database| database.url.as_mut());
+        let token = grant
+            .checkout
+            .as_mut()
+            .and_then(|checkout| checkout.token.as_mut());
         for secret in grant.secrets.iter_mut().chain(key).chain(url).chain(token) {
-            let value = secret.from.as_ref().and_then(|from| Secret::resolve(from).ok());
-            secret.value = value.map(|value| value.expose().to_owned()).unwrap_or_default();
+            let value = secret
+                .from
+                .as_ref()
+                .and_then(|from| Secret::resolve(from).ok());
+            secret.value = value
+                .map(|value| value.expose().to_owned())
+                .unwrap_or_default();
         }
     }
     outgoing
 }
 
-/// A sandbox runs code that nobody vouches for. It may read its batch's outputs and the cache, and feed only its dependents.
-fn bundle_path(BundleName { attempt, cache_key }: BundleName, caller: &Caller, writes: bool) -> Result<String, Status> {
-    let is_a_neighbour = |own: &AttemptRef| attempt.as_ref().is_some_and(|it| it.batch_uid == own.batch_uid);
+/// A sandbox runs code that nobody vouches for. It may read its batch's outputs and the cache, and
+/// feed only its dependents.
+fn bundle_path(
+    BundleName { attempt, cache_key }: BundleName,
+    caller: &Caller,
+    writes: bool,
+) -> Result<String, Status> {
+    let is_a_neighbour = |own: &AttemptRef| {
+        attempt
+            .as_ref()
+            .is_some_and(|it| it.batch_uid == own.batch_uid)
+    };
     let may_read = !writes && matches!(caller, Caller::Sandbox(own) if is_a_neighbour(own));
-    let attempt = checked(attempt, if may_read { &Caller::Token(Role::Worker) } else { caller })?;
+    let attempt = checked(
+        attempt,
+        if may_read {
+            &Caller::Token(Role::Worker)
+        } else {
+            caller
+        },
+    )?;
     match cache_key.len() {
-        0 => Ok(format!("{}/outputs/{}", batch_folder(&attempt.batch_uid), attempt.fence)),
-        _ if writes && matches!(caller, Caller::Sandbox(_)) => {
-            Err(Status::permission_denied("a sandbox may not write to the fleet's cache"))
-        }
+        0 => Ok(format!(
+            "{}/outputs/{}",
+            batch_folder(&attempt.batch_uid),
+            attempt.fence
+        )),
+        _ if writes && matches!(caller, Caller::Sandbox(_)) => Err(Status::permission_denied(
+            "a sandbox may not write to the fleet's cache",
+        )),
         HASH_BYTES => Ok(cache::path(&cache_key)),
         _ => Err(Status::invalid_argument("that is not a cache key")),
     }
@@ -120,7 +189,10 @@ impl Fleet for Service {
     type GetCheckpointStream = Pieces;
     type GetBundleStream = Pieces;
 
-    async fn work(&self, request: Request<Streaming<FromWorker>>) -> Result<Response<Self::WorkStream>, Status> {
+    async fn work(
+        &self,
+        request: Request<Streaming<FromWorker>>,
+    ) -> Result<Response<Self::WorkStream>, Status> {
         let caller = require(&request, Role::Worker)?;
         let leader = self.context.leader().await?;
         let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
@@ -134,28 +206,50 @@ impl Fleet for Service {
                 // A later release's worker may say things that this one does not know.
                 let Some(mut message) = message else { continue };
                 if let Err(status) = check_message(&mut message, &caller) {
-                    _ = refusals.upgrade().map(|stream| stream.try_send(Err(status)).is_ok());
+                    _ = refusals
+                        .upgrade()
+                        .map(|stream| stream.try_send(Err(status)).is_ok());
                     break;
                 }
                 if refusals.strong_count() == 0
-                    || leader.send(Event::Input(Input::FromWorker(session, message))).await.is_err()
+                    || leader
+                        .send(Event::Input(Input::FromWorker(session, message)))
+                        .await
+                        .is_err()
                 {
                     break;
                 }
             }
             _ = leader.send(Event::Input(Input::StreamEnded(session))).await;
         });
-        Ok(Response::new(ReceiverStream::new(outgoing).map_ok(with_secrets).boxed()))
+        Ok(Response::new(
+            ReceiverStream::new(outgoing).map_ok(with_secrets).boxed(),
+        ))
     }
 
     async fn take_turn(&self, request: Request<TurnRequest>) -> Result<Response<Turn>, Status> {
-        checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
-        self.context.ask(Asker::default(), request.into_inner()).await.map(Response::new)
+        checked(
+            request.get_ref().attempt.clone(),
+            &require(&request, Role::Worker)?,
+        )?;
+        self.context
+            .ask(Asker::default(), request.into_inner())
+            .await
+            .map(Response::new)
     }
 
-    async fn check_start(&self, request: Request<StartCheckRequest>) -> Result<Response<StartCheck>, Status> {
-        checked(request.get_ref().attempt.clone(), &require(&request, Role::Worker)?)?;
-        self.context.ask(Asker::default(), request.into_inner()).await.map(Response::new)
+    async fn check_start(
+        &self,
+        request: Request<StartCheckRequest>,
+    ) -> Result<Response<StartCheck>, Status> {
+        checked(
+            request.get_ref().attempt.clone(),
+            &require(&request, Role::Worker)?,
+        )?;
+        self.context
+            .ask(Asker::default(), request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn put_log(&self, request: Request<LogPiece>) -> Result<Response<LogReceipt>, Status> {
@@ -163,11 +257,18 @@ impl Fleet for Service {
         self.context.leader().await?;
         let mut piece = request.into_inner();
         let attempt = checked(piece.attempt.take(), &caller)?;
-        if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT || piece.segment > u64::MAX / LOG_SEGMENT / 2
+        if u64::from(piece.offset) + piece.data.len() as u64 > LOG_SEGMENT
+            || piece.segment > u64::MAX / LOG_SEGMENT / 2
         {
-            return Err(Status::invalid_argument("the piece does not lie within a segment"));
+            return Err(Status::invalid_argument(
+                "the piece does not lie within a segment",
+            ));
         }
-        let receipt = self.context.logs.put(LogId::new(&attempt.batch_uid, attempt.fence), piece).await;
+        let receipt = self
+            .context
+            .logs
+            .put(LogId::new(&attempt.batch_uid, attempt.fence), piece)
+            .await;
         receipt.map(Response::new).map_err(blob_failure)
     }
 
@@ -181,8 +282,18 @@ impl Fleet for Service {
         let mut first = pieces.message().await?.unwrap_or_default();
         let attempt = checked(first.attempt.take(), &caller)?;
         let path = format!("{}/{}", checkpoint_folder(&attempt), attempt.fence);
-        pieces::store(&self.context.blobs, &path, CHECKPOINT_BYTES, (first, pieces)).await?;
-        self.context.blobs.delete(self.earlier_checkpoints(&attempt).await?).await.map_err(blob_failure)?;
+        pieces::store(
+            &self.context.blobs,
+            &path,
+            CHECKPOINT_BYTES,
+            (first, pieces),
+        )
+        .await?;
+        self.context
+            .blobs
+            .delete(self.earlier_checkpoints(&attempt).await?)
+            .await
+            .map_err(blob_failure)?;
         Ok(Response::new(CheckpointReceipt {}))
     }
 
@@ -197,7 +308,10 @@ impl Fleet for Service {
             return Ok(Response::new(futures_util::stream::empty().boxed()));
         };
         let replaced = || Status::unavailable("the checkpoint has just been replaced");
-        pieces::read(&self.context.blobs, &path).await?.map(Response::new).ok_or_else(replaced)
+        pieces::read(&self.context.blobs, &path)
+            .await?
+            .map(Response::new)
+            .ok_or_else(replaced)
     }
 
     async fn put_bundle(
@@ -208,7 +322,10 @@ impl Fleet for Service {
         self.context.leader().await?;
         let mut pieces = request.into_inner();
         let mut first = pieces.message().await?.unwrap_or_default();
-        let name = BundleName { attempt: first.attempt.take(), cache_key: first.cache_key.clone() };
+        let name = BundleName {
+            attempt: first.attempt.take(),
+            cache_key: first.cache_key.clone(),
+        };
         let path = match first.saved {
             true => checked(name.attempt, &caller).map(|it| saved_path(&it.batch_uid, it.fence))?,
             false => bundle_path(name, &caller, true)?,
@@ -222,10 +339,19 @@ impl Fleet for Service {
         Ok(Response::new(CheckpointReceipt {}))
     }
 
-    async fn get_bundle(&self, request: Request<BundleName>) -> Result<Response<Self::GetBundleStream>, Status> {
+    async fn get_bundle(
+        &self,
+        request: Request<BundleName>,
+    ) -> Result<Response<Self::GetBundleStream>, Status> {
         let caller = require(&request, Role::Worker)?;
         self.context.leader().await?;
-        let found = pieces::read(&self.context.blobs, &bundle_path(request.into_inner(), &caller, false)?).await?;
-        Ok(Response::new(found.unwrap_or_else(|| futures_util::stream::empty().boxed())))
+        let found = pieces::read(
+            &self.context.blobs,
+            &bundle_path(request.into_inner(), &caller, false)?,
+        )
+        .await?;
+        Ok(Response::new(
+            found.unwrap_or_else(|| futures_util::stream::empty().boxed()),
+        ))
     }
 }

@@ -7,8 +7,8 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use laneway_proto::DemandRequest;
 use laneway_proto::keda::external_scaler_server::ExternalScaler;
 use laneway_proto::keda::{
-    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec, MetricValue,
-    ScaledObjectRef,
+    GetMetricSpecResponse, GetMetricsRequest, GetMetricsResponse, IsActiveResponse, MetricSpec,
+    MetricValue, ScaledObjectRef,
 };
 use laneway_runtime::client::{Address, Coordinators, Trust};
 use laneway_runtime::token::Secret;
@@ -30,15 +30,27 @@ pub struct Scaler {
 impl Scaler {
     /// Those that run count too, since KEDA divides this by the slots of one worker.
     async fn lanes(&self, object: &ScaledObjectRef) -> Result<u32, Status> {
-        let labels = object.scaler_metadata.get("labels").into_iter().flat_map(|labels| labels.split(','));
+        let labels = object
+            .scaler_metadata
+            .get("labels")
+            .into_iter()
+            .flat_map(|labels| labels.split(','));
         let request = DemandRequest {
-            labels: labels.map(str::trim).filter(|label| !label.is_empty()).map(String::from).collect(),
+            labels: labels
+                .map(str::trim)
+                .filter(|label| !label.is_empty())
+                .map(String::from)
+                .collect(),
         };
         let demand = match self.context.ask(Asker::default(), request.clone()).await {
             Ok(demand) => demand,
             Err(_) => {
-                let addresses =
-                    self.context.addresses().iter().filter_map(|url| Address::parse(url, &self.trust).ok()).collect();
+                let addresses = self
+                    .context
+                    .addresses()
+                    .iter()
+                    .filter_map(|url| Address::parse(url, &self.trust).ok())
+                    .collect();
                 let leader = Coordinators::new(addresses, self.trust.clone(), self.token.as_ref())
                     .find_leader(Duration::from_secs(2))
                     .await;
@@ -58,8 +70,13 @@ impl Scaler {
 impl ExternalScaler for Scaler {
     type StreamIsActiveStream = BoxStream<'static, Result<IsActiveResponse, Status>>;
 
-    async fn is_active(&self, request: Request<ScaledObjectRef>) -> Result<Response<IsActiveResponse>, Status> {
-        Ok(Response::new(IsActiveResponse { result: self.lanes(request.get_ref()).await? > 0 }))
+    async fn is_active(
+        &self,
+        request: Request<ScaledObjectRef>,
+    ) -> Result<Response<IsActiveResponse>, Status> {
+        Ok(Response::new(IsActiveResponse {
+            result: self.lanes(request.get_ref()).await? > 0,
+        }))
     }
 
     /// It tells of each change, and rides out a failover.
@@ -71,34 +88,63 @@ impl ExternalScaler for Scaler {
             loop {
                 match scaler.lanes(&object).await.map(|lanes| lanes > 0) {
                     Ok(result) if Some(result) != told => {
-                        return Some((Ok(IsActiveResponse { result }), (scaler, object, Some(result))));
+                        return Some((
+                            Ok(IsActiveResponse { result }),
+                            (scaler, object, Some(result)),
+                        ));
                     }
                     Ok(_) | Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
                 }
             }
         };
-        Ok(Response::new(stream::unfold((self.clone(), request.into_inner(), None), next).boxed()))
+        Ok(Response::new(
+            stream::unfold((self.clone(), request.into_inner(), None), next).boxed(),
+        ))
     }
 
     async fn get_metric_spec(
         &self,
         request: Request<ScaledObjectRef>,
     ) -> Result<Response<GetMetricSpecResponse>, Status> {
-        let slots =
-            request.get_ref().scaler_metadata.get("slots").map_or(Some(1), |slots| slots.trim().parse::<u32>().ok());
-        let slots = slots
-            .filter(|slots| *slots > 0)
-            .ok_or_else(|| Status::invalid_argument("`slots` is not a whole number of 1 or more"))?;
-        let spec =
-            MetricSpec { metric_name: METRIC.into(), target_size: slots.into(), target_size_float: slots.into() };
-        Ok(Response::new(GetMetricSpecResponse { metric_specs: vec![spec] }))
+        let slots = request
+            .get_ref()
+            .scaler_metadata
+            .get("slots")
+            .map_or(Some(1), |slots| slots.trim().parse::<u32>().ok());
+        let slots = slots.filter(|slots| *slots > 0).ok_or_else(|| {
+            Status::invalid_argument("`slots` is not a whole number of 1 or more")
+        })?;
+        let spec = MetricSpec {
+            metric_name: METRIC.into(),
+            target_size: slots.into(),
+            target_size_float: slots.into(),
+        };
+        Ok(Response::new(GetMetricSpecResponse {
+            metric_specs: vec![spec],
+        }))
     }
 
-    async fn get_metrics(&self, request: Request<GetMetricsRequest>) -> Result<Response<GetMetricsResponse>, Status> {
-        let GetMetricsRequest { scaled_object_ref, metric_name } = request.into_inner();
+    async fn get_metrics(
+        &self,
+        request: Request<GetMetricsRequest>,
+    ) -> Result<Response<GetMetricsResponse>, Status> {
+        let GetMetricsRequest {
+            scaled_object_ref,
+            metric_name,
+        } = request.into_inner();
         let lanes = self.lanes(&scaled_object_ref.unwrap_or_default()).await?;
-        let metric_name = if metric_name.is_empty() { METRIC.into() } else { metric_name };
-        let value = MetricValue { metric_name, metric_value: lanes.into(), metric_value_float: lanes.into() };
-        Ok(Response::new(GetMetricsResponse { metric_values: vec![value] }))
+        let metric_name = if metric_name.is_empty() {
+            METRIC.into()
+        } else {
+            metric_name
+        };
+        let value = MetricValue {
+            metric_name,
+            metric_value: lanes.into(),
+            metric_value_float: lanes.into(),
+        };
+        Ok(Response::new(GetMetricsResponse {
+            metric_values: vec![value],
+        }))
     }
 }

@@ -62,7 +62,11 @@ impl Ops for Service {
     async fn locate(&self, request: Request<wire::LocateRequest>) -> Reply<wire::LocateReply> {
         let known = request.into_inner().known;
         let mut role = self.context.role.subscribe();
-        let has_news = self.context.addresses().iter().any(|address| !known.contains(address));
+        let has_news = self
+            .context
+            .addresses()
+            .iter()
+            .any(|address| !known.contains(address));
         // Holding the call lets a caller reach a new leader the moment that it is ready.
         if !known.is_empty() && (!has_news || matches!(*role.borrow(), Role::Loading)) {
             _ = tokio::time::timeout(
@@ -76,13 +80,28 @@ impl Ops for Service {
             Role::Loading => (false, "it is loading the store".into()),
             Role::Standby(trouble) => (false, trouble.clone()),
         };
-        Ok(Response::new(wire::LocateReply { leading, coordinators: self.context.addresses(), trouble }))
+        Ok(Response::new(wire::LocateReply {
+            leading,
+            coordinators: self.context.addresses(),
+            trouble,
+        }))
     }
 
-    async fn submit(&self, request: Request<Streaming<wire::SubmitPiece>>) -> Reply<wire::Submitted> {
+    async fn submit(
+        &self,
+        request: Request<Streaming<wire::SubmitPiece>>,
+    ) -> Reply<wire::Submitted> {
         let asker = asker(&request, TokenRole::Admin)?;
         let (header, plan) = submission::receive(&self.context, &asker, request).await?;
-        self.ask(asker, requests::Submit { header, plan, uid: random_uid() }).await
+        self.ask(
+            asker,
+            requests::Submit {
+                header,
+                plan,
+                uid: random_uid(),
+            },
+        )
+        .await
     }
 
     async fn change(&self, request: Request<wire::ChangeRequest>) -> Reply<wire::Changed> {
@@ -97,29 +116,55 @@ impl Ops for Service {
     }
 
     async fn list_lanes(&self, request: Request<wire::LanesRequest>) -> Reply<wire::Lanes> {
-        let page = self.ask(asker(&request, TokenRole::Viewer)?, request.into_inner()).await?;
+        let page = self
+            .ask(asker(&request, TokenRole::Viewer)?, request.into_inner())
+            .await?;
         Ok(page.map(|page| page.lanes))
     }
 
     async fn follow(&self, request: Request<wire::FollowRequest>) -> Reply<wire::Progress> {
-        self.ask(asker(&request, TokenRole::Viewer)?, request.into_inner()).await
+        self.ask(asker(&request, TokenRole::Viewer)?, request.into_inner())
+            .await
     }
 
     async fn survey(&self, request: Request<wire::ListRequest>) -> Reply<wire::FleetView> {
-        self.ask(asker(&request, TokenRole::Viewer)?, requests::Survey).await
+        self.ask(asker(&request, TokenRole::Viewer)?, requests::Survey)
+            .await
     }
 
     async fn apply(&self, request: Request<wire::ApplyRequest>) -> Reply<wire::Applied> {
         require(&request, TokenRole::Admin)?;
-        let wire::ApplyRequest { fleet, dry_run, key } = request.into_inner();
+        let wire::ApplyRequest {
+            fleet,
+            dry_run,
+            key,
+        } = request.into_inner();
         check_key(&key)?;
         let fleet = fleet.ok_or_else(|| Status::invalid_argument("the request has no fleet"))?;
         crate::check_fleet(&fleet).map_err(|flaw| Status::invalid_argument(flaw.message))?;
         let fleet = Arc::new(Fleet::new(fleet));
-        let unreadable = self.tokens.as_ref().map(|tokens| tokens.check_owners(fleet.spec()));
-        let unreadable = unreadable.transpose().map_err(Status::invalid_argument)?.unwrap_or_default();
-        let applied: Reply<wire::Applied> = self.ask(Asker::default(), requests::Apply { fleet, dry_run, key }).await;
-        Ok(applied?.map(|applied| wire::Applied { warnings: [applied.warnings, unreadable].concat(), ..applied }))
+        let unreadable = self
+            .tokens
+            .as_ref()
+            .map(|tokens| tokens.check_owners(fleet.spec()));
+        let unreadable = unreadable
+            .transpose()
+            .map_err(Status::invalid_argument)?
+            .unwrap_or_default();
+        let applied: Reply<wire::Applied> = self
+            .ask(
+                Asker::default(),
+                requests::Apply {
+                    fleet,
+                    dry_run,
+                    key,
+                },
+            )
+            .await;
+        Ok(applied?.map(|applied| wire::Applied {
+            warnings: [applied.warnings, unreadable].concat(),
+            ..applied
+        }))
     }
 
     async fn hold(&self, request: Request<wire::HoldRequest>) -> Reply<wire::Holds> {
@@ -134,33 +179,82 @@ impl Ops for Service {
         self.ask(asker, request.into_inner()).await
     }
 
-    async fn rehearse(&self, request: Request<Streaming<wire::SubmitPiece>>) -> Reply<wire::Rehearsal> {
+    async fn rehearse(
+        &self,
+        request: Request<Streaming<wire::SubmitPiece>>,
+    ) -> Reply<wire::Rehearsal> {
         let asker = asker(&request, TokenRole::Viewer)?;
         let (header, plan) = submission::receive(&self.context, &asker, request).await?;
         let turn = self.rehearsals.clone().acquire_owned().await;
         let stage = header.stage.unwrap_or_default();
-        let live = Some(self.context.ask(Asker::default(), requests::ListUsableWorkers).await?)
-            .filter(|live| stage.prefer_live && !live.is_empty());
-        let records =
-            self.context.leader().await?.term.load().await.map_err(|error| Status::unavailable(error.to_string()))?;
-        let (workers, settings) = (live.unwrap_or(stage.workers), header.settings.unwrap_or_default());
-        let script = Script { records, fleet: None, workers, asker, settings, plan, now: clock::now() };
-        let rehearsal = tokio::task::spawn_blocking(move || (laneway_core::rehearse(&script), drop(turn)).0).await;
-        let rehearsal = rehearsal.map_err(|error| Status::failed_precondition(error.to_string()))?;
-        rehearsal.map(Response::new).map_err(Status::failed_precondition)
+        let live = Some(
+            self.context
+                .ask(Asker::default(), requests::ListUsableWorkers)
+                .await?,
+        )
+        .filter(|live| stage.prefer_live && !live.is_empty());
+        let records = self
+            .context
+            .leader()
+            .await?
+            .term
+            .load()
+            .await
+            .map_err(|error| Status::unavailable(error.to_string()))?;
+        let (workers, settings) = (
+            live.unwrap_or(stage.workers),
+            header.settings.unwrap_or_default(),
+        );
+        let script = Script {
+            records,
+            fleet: None,
+            workers,
+            asker,
+            settings,
+            plan,
+            now: clock::now(),
+        };
+        let rehearsal =
+            tokio::task::spawn_blocking(move || (laneway_core::rehearse(&script), drop(turn)).0)
+                .await;
+        let rehearsal =
+            rehearsal.map_err(|error| Status::failed_precondition(error.to_string()))?;
+        rehearsal
+            .map(Response::new)
+            .map_err(Status::failed_precondition)
     }
 
     async fn read_log(&self, request: Request<wire::LogRequest>) -> Reply<wire::LogText> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        let wire::LogRequest { batch, lane, attempt: number, offset, tail } = request.into_inner();
+        let wire::LogRequest {
+            batch,
+            lane,
+            attempt: number,
+            offset,
+            tail,
+        } = request.into_inner();
         if lane.is_empty() {
             return Err(Status::invalid_argument("name a lane"));
         }
-        let answer = self.context.ask(asker, wire::LanesRequest { batch, lane, ..Default::default() }).await?;
-        let LanesPage { lanes: mut page, batch_uid: uid } = answer;
+        let answer = self
+            .context
+            .ask(
+                asker,
+                wire::LanesRequest {
+                    batch,
+                    lane,
+                    ..Default::default()
+                },
+            )
+            .await?;
+        let LanesPage {
+            lanes: mut page,
+            batch_uid: uid,
+        } = answer;
         let mut lane = page.lanes.pop().unwrap_or_default();
         let latest_attempt = lane.attempts.last().map_or(0, |attempt| attempt.number);
-        lane.attempts.retain(|attempt| number == 0 || attempt.number == number);
+        lane.attempts
+            .retain(|attempt| number == 0 || attempt.number == number);
         let attempt = lane.attempts.pop();
         let has_more = |attempt: &&wire::Attempt| {
             attempt.log_bytes.is_none_or(|bytes| bytes > offset) || attempt.origin().is_some()
@@ -168,30 +262,68 @@ impl Ops for Service {
         let (offset, data) = match attempt.as_ref().filter(has_more) {
             Some(attempt) => {
                 let running = attempt.ending() == wire::Ending::None;
-                // A cache hit has the log of the attempt that did the work, for as long as that is kept.
-                let (uid, fence) = attempt.origin().map_or((&uid, attempt.fence), |it| (&it.batch_uid, it.fence));
-                self.context.logs.read(&LogId::new(uid, fence), offset, tail, running).await.map_err(blob_failure)?
+                // A cache hit has the log of the attempt that did the work, for as long as that is
+                // kept.
+                let (uid, fence) = attempt
+                    .origin()
+                    .map_or((&uid, attempt.fence), |it| (&it.batch_uid, it.fence));
+                self.context
+                    .logs
+                    .read(&LogId::new(uid, fence), offset, tail, running)
+                    .await
+                    .map_err(blob_failure)?
             }
             None => (offset, Default::default()),
         };
         let batch = page.batch.unwrap_or_default().batch;
-        Ok(Response::new(wire::LogText { offset, data, attempt, state: lane.state, latest_attempt, batch }))
+        Ok(Response::new(wire::LogText {
+            offset,
+            data,
+            attempt,
+            state: lane.state,
+            latest_attempt,
+            batch,
+        }))
     }
 
     async fn read_work(&self, request: Request<wire::WorkRequest>) -> Reply<Self::ReadWorkStream> {
         let asker = asker(&request, TokenRole::Admin)?;
         let wire::WorkRequest { batch, lane, fence } = request.into_inner();
-        let lanes = wire::LanesRequest { batch, lane, limit: 1, ..Default::default() };
+        let lanes = wire::LanesRequest {
+            batch,
+            lane,
+            limit: 1,
+            ..Default::default()
+        };
         let answer = self.context.ask(asker, lanes).await?;
-        let LanesPage { lanes: page, batch_uid: uid } = answer;
-        let attempt = page.lanes.iter().flat_map(|lane| &lane.attempts).find(|attempt| attempt.fence == fence);
-        let path = match attempt.and_then(|attempt| attempt.saved.as_ref()).map(|saved| saved.stored()) {
+        let LanesPage {
+            lanes: page,
+            batch_uid: uid,
+        } = answer;
+        let attempt = page
+            .lanes
+            .iter()
+            .flat_map(|lane| &lane.attempts)
+            .find(|attempt| attempt.fence == fence);
+        let path = match attempt
+            .and_then(|attempt| attempt.saved.as_ref())
+            .map(|saved| saved.stored())
+        {
             Some(wire::Stored::Bundle) => Some(saved_path(&uid, fence)),
             Some(wire::Stored::Checkpoint) => {
                 // One that has changed nothing leaves its predecessor's checkpoint.
                 let folder = format!("{}/checkpoints", batch_folder(&uid));
-                let fences: Vec<String> = page.lanes[0].attempts.iter().map(|it| it.fence.to_string()).collect();
-                let paths = self.context.blobs.list(&folder).await.map_err(blob_failure)?;
+                let fences: Vec<String> = page.lanes[0]
+                    .attempts
+                    .iter()
+                    .map(|it| it.fence.to_string())
+                    .collect();
+                let paths = self
+                    .context
+                    .blobs
+                    .list(&folder)
+                    .await
+                    .map_err(blob_failure)?;
                 paths
                     .into_iter()
                     .max_by_key(|path| fences.iter().position(|fence| fence == leaf(path)))
@@ -200,29 +332,46 @@ impl Ops for Service {
             Some(wire::Stored::No) | None => None,
         };
         let lacks = || Status::not_found("the blob store has no work of that attempt");
-        let pieces = pieces::read(&self.context.blobs, &path.ok_or_else(lacks)?).await?.ok_or_else(lacks)?;
-        Ok(Response::new(pieces.map_ok(|piece| wire::WorkPiece { data: piece.data }).boxed()))
+        let pieces = pieces::read(&self.context.blobs, &path.ok_or_else(lacks)?)
+            .await?
+            .ok_or_else(lacks)?;
+        Ok(Response::new(
+            pieces
+                .map_ok(|piece| wire::WorkPiece { data: piece.data })
+                .boxed(),
+        ))
     }
 
     async fn list_workers(&self, request: Request<wire::ListRequest>) -> Reply<wire::Workers> {
-        self.ask(asker(&request, TokenRole::Viewer)?, requests::ListWorkers).await
+        self.ask(asker(&request, TokenRole::Viewer)?, requests::ListWorkers)
+            .await
     }
 
     async fn list_sandboxes(&self, request: Request<wire::ListRequest>) -> Reply<wire::Sandboxes> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        self.ask(asker, requests::ListSandboxes { from: Fence(request.get_ref().page) }).await
+        self.ask(
+            asker,
+            requests::ListSandboxes {
+                from: Fence(request.get_ref().page),
+            },
+        )
+        .await
     }
 
     async fn get_insights(&self, request: Request<wire::InsightRequest>) -> Reply<wire::Insights> {
         let asker = asker(&request, TokenRole::Viewer)?;
         let _turn = self.insights.acquire().await;
-        crate::insights::answer(&self.context, asker, request.into_inner()).await.map(Response::new)
+        crate::insights::answer(&self.context, asker, request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn draw(&self, request: Request<wire::DrawRequest>) -> Reply<wire::Drawing> {
         let asker = asker(&request, TokenRole::Viewer)?;
         let _turn = self.drawings.acquire().await;
-        crate::drawing::draw(&self.context, asker, request.into_inner().batch).await.map(Response::new)
+        crate::drawing::draw(&self.context, asker, request.into_inner().batch)
+            .await
+            .map(Response::new)
     }
 
     async fn measure_demand(&self, request: Request<wire::DemandRequest>) -> Reply<wire::Demand> {
@@ -231,8 +380,13 @@ impl Ops for Service {
     }
 
     async fn list_leases(&self, request: Request<wire::ListRequest>) -> Reply<wire::Leases> {
-        self.ask(asker(&request, TokenRole::Viewer)?, requests::ListLeases { from: Fence(request.get_ref().page) })
-            .await
+        self.ask(
+            asker(&request, TokenRole::Viewer)?,
+            requests::ListLeases {
+                from: Fence(request.get_ref().page),
+            },
+        )
+        .await
     }
 
     async fn drain(&self, request: Request<wire::DrainRequest>) -> Reply<wire::WorkerView> {
@@ -240,13 +394,21 @@ impl Ops for Service {
         self.ask(Asker::default(), request.into_inner()).await
     }
 
-    async fn handover(&self, request: Request<wire::HandoverRequest>) -> Reply<wire::HandoverReply> {
+    async fn handover(
+        &self,
+        request: Request<wire::HandoverRequest>,
+    ) -> Reply<wire::HandoverReply> {
         require(&request, TokenRole::Admin)?;
         self.context.leader().await?;
         let me = &self.context.me.address;
         if request.get_ref().from == *me {
             // The coordinator inside a `run` has no address, and could not serve a fleet.
-            if !self.context.addresses().iter().any(|other| other != me && other.starts_with("http")) {
+            if !self
+                .context
+                .addresses()
+                .iter()
+                .any(|other| other != me && other.starts_with("http"))
+            {
                 return Err(Status::failed_precondition(
                     "there is no standby to hand over to; start another coordinator first",
                 ));

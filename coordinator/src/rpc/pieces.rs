@@ -25,13 +25,19 @@ pub async fn store(
         loop {
             size += piece.data.len() as u64;
             if size > limit {
-                return Err(Status::invalid_argument(format!("it is above the limit of {}", show_size(limit))));
+                return Err(Status::invalid_argument(format!(
+                    "it is above the limit of {}",
+                    show_size(limit)
+                )));
             }
             writer.put(piece.data).await.map_err(blob_failure)?;
             if piece.last {
                 return Ok(());
             }
-            piece = rest.message().await?.ok_or_else(|| Status::cancelled("the upload was cut short"))?;
+            piece = rest
+                .message()
+                .await?
+                .ok_or_else(|| Status::cancelled("the upload was cut short"))?;
         }
     };
     if let Err(status) = copy.await {
@@ -42,9 +48,16 @@ pub async fn store(
 }
 
 pub async fn read(blobs: &Blobs, path: &str) -> Result<Option<Pieces>, Status> {
-    let Some(blob) = blobs.stream(path).await.map_err(blob_failure)? else { return Ok(None) };
+    let Some(blob) = blobs.stream(path).await.map_err(blob_failure)? else {
+        return Ok(None);
+    };
     let pieces = blob.map_err(blob_failure).map_ok(|data| {
-        let piece = |part| Ok(CheckpointPiece { data: data.slice_ref(part), ..Default::default() });
+        let piece = |part| {
+            Ok(CheckpointPiece {
+                data: data.slice_ref(part),
+                ..Default::default()
+            })
+        };
         futures_util::stream::iter(data.chunks(PAGE_BYTES).map(piece).collect::<Vec<_>>())
     });
     Ok(Some(pieces.try_flatten().boxed()))

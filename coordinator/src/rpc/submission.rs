@@ -15,20 +15,27 @@ use laneway_core::{Asker, Plan};
 
 pub fn check_key(key: &str) -> Result<(), Status> {
     let fits = key.len() <= limits::KEY_BYTES;
-    fits.then_some(()).ok_or_else(|| Status::invalid_argument("the key is longer than the limit of 256 bytes"))
+    fits.then_some(())
+        .ok_or_else(|| Status::invalid_argument("the key is longer than the limit of 256 bytes"))
 }
 
 fn check_header(header: &SubmitHeader, is_local: bool) -> Result<(), Status> {
     let settings = header.settings.clone().unwrap_or_default();
-    check_id(&settings.name).map_err(|cause| Status::invalid_argument(format!("the batch's name {cause}")))?;
+    check_id(&settings.name)
+        .map_err(|cause| Status::invalid_argument(format!("the batch's name {cause}")))?;
     if !settings.owner.is_empty() {
-        check_id(&settings.owner).map_err(|cause| Status::invalid_argument(format!("the owner's name {cause}")))?;
+        check_id(&settings.owner)
+            .map_err(|cause| Status::invalid_argument(format!("the owner's name {cause}")))?;
     }
     if header.origin.len().max(settings.dir.len()) > 16 * 1024 {
-        return Err(Status::invalid_argument("the batch's origin or folder is longer than the limit of 16 KiB"));
+        return Err(Status::invalid_argument(
+            "the batch's origin or folder is longer than the limit of 16 KiB",
+        ));
     }
     if settings.branch.len() > limits::BRANCH_BYTES {
-        return Err(Status::invalid_argument("the batch's branch is longer than the limit of 1 KiB"));
+        return Err(Status::invalid_argument(
+            "the batch's branch is longer than the limit of 1 KiB",
+        ));
     }
     if let Some(policy) = &settings.cache {
         CacheCheck::try_from(policy.check)
@@ -40,7 +47,9 @@ fn check_header(header: &SubmitHeader, is_local: bool) -> Result<(), Status> {
         }
     }
     if !header.origin.is_empty() && !is_local {
-        return Err(Status::invalid_argument("only `laneway run` gives a batch an origin"));
+        return Err(Status::invalid_argument(
+            "only `laneway run` gives a batch an origin",
+        ));
     }
     check_key(&header.key)
 }
@@ -68,9 +77,14 @@ pub async fn receive(
         next = pieces.message().await?;
     }
     if header.lanes as usize != lanes {
-        return Err(Status::invalid_argument(format!("the header promises {} lanes, and {lanes} came", header.lanes)));
+        return Err(Status::invalid_argument(format!(
+            "the header promises {} lanes, and {lanes} came",
+            header.lanes
+        )));
     }
     let plan = tokio::task::spawn_blocking(|| Plan::from_client(encoded)).await;
-    let plan = plan.map_err(|error| Status::unavailable(error.to_string()))?.map_err(Status::invalid_argument)?;
+    let plan = plan
+        .map_err(|error| Status::unavailable(error.to_string()))?
+        .map_err(Status::invalid_argument)?;
     Ok((header, Arc::new(plan)))
 }

@@ -1,4 +1,5 @@
-//! Promise 4, and the other limits of the fleet file: checked against what lanes are told and what lands in the store.
+//! Promise 4, and the other limits of the fleet file: checked against what lanes are told and what
+//! lands in the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,7 +44,11 @@ impl BudgetChecker {
     }
 
     pub fn told(&mut self, grant: &Grant, amount: Usd) {
-        let account = self.fleet.accounts.iter().find(|account| account.name == grant.account);
+        let account = self
+            .fleet
+            .accounts
+            .iter()
+            .find(|account| account.name == grant.account);
         if account.is_some_and(|account| account.subscription) {
             return;
         }
@@ -52,53 +57,96 @@ impl BudgetChecker {
         let caps = [
             (format!("{batch}/{}", spec.id), spec.cost_max),
             (batch.into(), Some(self.budgets[batch])),
-            (format!("account {}", grant.account), daily(account.and_then(|account| account.day_usd))),
+            (
+                format!("account {}", grant.account),
+                daily(account.and_then(|account| account.day_usd)),
+            ),
             ("the day".into(), daily(self.fleet.day_usd)),
         ];
         for (scope, cap) in caps {
-            let told = self.told.entry(scope.clone()).and_modify(|told| *told += amount.0).or_insert(amount.0);
-            assert!(cap.is_none_or(|cap| *told <= cap), "promise 4: {scope} may spend {told}, under a cap of {cap:?}");
+            let told = self
+                .told
+                .entry(scope.clone())
+                .and_modify(|told| *told += amount.0)
+                .or_insert(amount.0);
+            assert!(
+                cap.is_none_or(|cap| *told <= cap),
+                "promise 4: {scope} may spend {told}, under a cap of {cap:?}"
+            );
         }
     }
 
     pub fn set_aside(&mut self, grant: &Grant, call: Call) {
-        *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() += call.worst.0;
+        *self
+            .unsettled
+            .entry(name_of(&grant.batch_name).into())
+            .or_default() += call.worst.0;
     }
 
     /// A sandbox takes its spool with it.
     pub fn may_go_unreported(&mut self, grant: &Grant, amount: Usd) {
-        *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() += amount.0;
+        *self
+            .unsettled
+            .entry(name_of(&grant.batch_name).into())
+            .or_default() += amount.0;
     }
 
     pub fn settled(&mut self, grant: &Grant, call: Call) {
-        *self.unsettled.entry(name_of(&grant.batch_name).into()).or_default() -= call.worst.0;
+        *self
+            .unsettled
+            .entry(name_of(&grant.batch_name).into())
+            .or_default() -= call.worst.0;
     }
 
     /// True if some account is held.
     pub fn committed(&mut self, disk: &Disk) -> bool {
         let stored = |prefix: &str| disk.records.range(prefix.to_owned()..format!("{prefix}~"));
-        let leases: Vec<LeaseRecord> =
-            stored("leases/").map(|(_, value)| Message::decode(&value[..]).unwrap()).collect();
+        let leases: Vec<LeaseRecord> = stored("leases/")
+            .map(|(_, value)| Message::decode(&value[..]).unwrap())
+            .collect();
         let claims: Vec<&String> = leases.iter().flat_map(|lease| &lease.claims).collect();
-        assert_eq!(claims.iter().collect::<BTreeSet<_>>().len(), claims.len(), "a lock or pool item has two holders");
-        let before = std::mem::replace(&mut self.leased, leases.iter().map(|lease| Fence(lease.fence)).collect());
-        self.taken_back.extend(self.leased.difference(&before).filter(|fence| self.granted.contains(fence)));
-        for lease in leases.iter().filter(|lease| self.granted.insert(Fence(lease.fence))) {
-            let is_beside =
-                |other: &&LeaseRecord| other.account == lease.account && !self.taken_back.contains(&Fence(other.fence));
-            let limit =
-                self.fleet.accounts.iter().find(|account| account.name == lease.account).and_then(|it| it.concurrency);
+        assert_eq!(
+            claims.iter().collect::<BTreeSet<_>>().len(),
+            claims.len(),
+            "a lock or pool item has two holders"
+        );
+        let before = std::mem::replace(
+            &mut self.leased,
+            leases.iter().map(|lease| Fence(lease.fence)).collect(),
+        );
+        self.taken_back.extend(
+            self.leased
+                .difference(&before)
+                .filter(|fence| self.granted.contains(fence)),
+        );
+        for lease in leases
+            .iter()
+            .filter(|lease| self.granted.insert(Fence(lease.fence)))
+        {
+            let is_beside = |other: &&LeaseRecord| {
+                other.account == lease.account && !self.taken_back.contains(&Fence(other.fence))
+            };
+            let limit = self
+                .fleet
+                .accounts
+                .iter()
+                .find(|account| account.name == lease.account)
+                .and_then(|it| it.concurrency);
             assert!(
                 limit.is_none_or(|limit| leases.iter().filter(is_beside).count() as u32 <= limit),
                 "{lease:?} is one too many"
             );
             assert!(
-                self.holds.get(&lease.account).is_none_or(|until| *until <= lease.started_at),
+                self.holds
+                    .get(&lease.account)
+                    .is_none_or(|until| *until <= lease.started_at),
                 "{lease:?} is on a held account"
             );
         }
         for (key, value) in stored("holds/") {
-            let (Some(Key::Hold(account)), hold) = (Key::parse(key), HoldRecord::decode(&value[..]).unwrap()) else {
+            let (Some(Key::Hold(account)), hold) =
+                (Key::parse(key), HoldRecord::decode(&value[..]).unwrap())
+            else {
                 continue;
             };
             assert!(
@@ -111,10 +159,22 @@ impl BudgetChecker {
 
     /// Once every worker has reported all that it knows.
     pub fn audit(&self, batch: &BatchView) {
-        let (cost, told) = (batch.cost.unwrap_or_default(), self.told.get(name_of(&batch.batch)).copied().unwrap_or(0));
-        let unsettled = self.unsettled.get(name_of(&batch.batch)).copied().unwrap_or(0);
-        let is_true = cost.metered.abs_diff(told) <= unsettled && cost.metered + cost.presumed >= told;
-        assert!(is_true, "promise 1: {} was told {told}, and the ledger has {cost:?}", batch.batch);
+        let (cost, told) = (
+            batch.cost.unwrap_or_default(),
+            self.told.get(name_of(&batch.batch)).copied().unwrap_or(0),
+        );
+        let unsettled = self
+            .unsettled
+            .get(name_of(&batch.batch))
+            .copied()
+            .unwrap_or(0);
+        let is_true =
+            cost.metered.abs_diff(told) <= unsettled && cost.metered + cost.presumed >= told;
+        assert!(
+            is_true,
+            "promise 1: {} was told {told}, and the ledger has {cost:?}",
+            batch.batch
+        );
         assert_eq!(batch.reserved, 0, "a reservation has outlived its attempt");
     }
 }

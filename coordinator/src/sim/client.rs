@@ -1,12 +1,13 @@
-//! Simulated clients. Each has one wish, and sends it again and again, with one key, until it is answered.
+//! Simulated clients. Each has one wish, and sends it again and again, with one key, until it is
+//! answered.
 
 use std::sync::Arc;
 
 use laneway_core::Asker;
 use laneway_core::requests::{self, Apply, PendingRequest, Submit};
 use laneway_proto::{
-    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, Lanes, LanesRequest, Maintenance, Remote,
-    SubmitHeader, Submitted, Verb,
+    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, Lanes, LanesRequest,
+    Maintenance, Remote, SubmitHeader, Submitted, Verb,
 };
 
 use super::world::{Event, HEAL_AT, MS, SECOND, World};
@@ -53,15 +54,36 @@ impl World {
     pub fn plan_wishes(&mut self) {
         // No run lasts until the day's caps would lift by themselves.
         let mut lifted = self.checker.budget.fleet.clone();
-        lifted.accounts.iter_mut().for_each(|account| account.day_usd = None);
-        let fleet = Arc::new(Fleet::new(laneway_proto::FleetSpec { day_usd: None, ..lifted }));
-        self.wish(HEAL_AT + 5 * SECOND, Request::Apply(Apply { fleet, dry_run: false, key: "lift".into() }));
+        lifted
+            .accounts
+            .iter_mut()
+            .for_each(|account| account.day_usd = None);
+        let fleet = Arc::new(Fleet::new(laneway_proto::FleetSpec {
+            day_usd: None,
+            ..lifted
+        }));
+        self.wish(
+            HEAL_AT + 5 * SECOND,
+            Request::Apply(Apply {
+                fleet,
+                dry_run: false,
+                key: "lift".into(),
+            }),
+        );
         for batch in 0..self.rng.usize(1..=4) {
-            let (name, lanes, at) = (format!("b{batch}"), self.rng.u32(1..=10), self.rng.u64(..HEAL_AT / 2));
+            let (name, lanes, at) = (
+                format!("b{batch}"),
+                self.rng.u32(1..=10),
+                self.rng.u64(..HEAL_AT / 2),
+            );
             let request = self.submission(&name, lanes);
             self.wish(at, request);
             for _ in 0..self.rng.u32(..6) {
-                let lane = if self.rng.bool() { format!("l{}", self.rng.u32(..lanes)) } else { String::new() };
+                let lane = if self.rng.bool() {
+                    format!("l{}", self.rng.u32(..lanes))
+                } else {
+                    String::new()
+                };
                 let key = self.clients.len().to_string();
                 let whole = |verb: Verb| ChangeRequest {
                     batch: name.clone(),
@@ -69,7 +91,12 @@ impl World {
                     key: format!("{key}{verb:?}"),
                     ..Default::default()
                 };
-                let change = |verb: Verb| Request::Change(ChangeRequest { lane, ..whole(verb) });
+                let change = |verb: Verb| {
+                    Request::Change(ChangeRequest {
+                        lane,
+                        ..whole(verb)
+                    })
+                };
                 let when = self.rng.u64(at..HEAL_AT);
                 let wishes = [
                     Wish::Look,
@@ -82,14 +109,24 @@ impl World {
                     Wish::Pause,
                     Wish::Drain,
                 ];
-                match wishes[self.rng.usize(..wishes.len() - usize::from(!self.weather.troubles_workers))] {
-                    Wish::Look => {
-                        self.wish(when, Request::Lanes(LanesRequest { batch: name.clone(), ..Default::default() }))
-                    }
+                match wishes[self
+                    .rng
+                    .usize(..wishes.len() - usize::from(!self.weather.troubles_workers))]
+                {
+                    Wish::Look => self.wish(
+                        when,
+                        Request::Lanes(LanesRequest {
+                            batch: name.clone(),
+                            ..Default::default()
+                        }),
+                    ),
                     Wish::Cancel => self.wish(when, change(Verb::Cancel)),
                     Wish::Retry => self.wish(when, change(Verb::Retry)),
                     Wish::Budget => {
-                        let settings = Some(BatchSettings { budget: script::cap(&mut self.rng), ..Default::default() });
+                        let settings = Some(BatchSettings {
+                            budget: script::cap(&mut self.rng),
+                            ..Default::default()
+                        });
                         self.wish(
                             when,
                             Request::Change(ChangeRequest {
@@ -103,7 +140,12 @@ impl World {
                         let for_us = Some(self.rng.u64(1..5 * SECOND));
                         self.wish(
                             when,
-                            Request::Hold(HoldRequest { account: "api".into(), for_us, windows: false, key }),
+                            Request::Hold(HoldRequest {
+                                account: "api".into(),
+                                for_us,
+                                windows: false,
+                                key,
+                            }),
                         );
                     }
                     Wish::Pause => {
@@ -114,7 +156,14 @@ impl World {
                     Wish::Drain => {
                         let worker = worker::name(self.rng.usize(1..3));
                         let timeout_us = self.rng.bool().then_some(SECOND);
-                        self.wish(when, Request::Drain(DrainRequest { worker, undo: false, timeout_us }));
+                        self.wish(
+                            when,
+                            Request::Drain(DrainRequest {
+                                worker,
+                                undo: false,
+                                timeout_us,
+                            }),
+                        );
                     }
                 }
             }
@@ -125,11 +174,25 @@ impl World {
         let (rng, mut encoded) = (&mut self.rng, Vec::new());
         let has_sandboxes = self.scenario.has_sandboxes();
         // Such a batch takes several transactions, so a crash can leave a part of it.
-        let bulk = if rng.u32(..40) == 0 { "x".repeat(1_200_000) } else { String::new() };
+        let bulk = if rng.u32(..40) == 0 {
+            "x".repeat(1_200_000)
+        } else {
+            String::new()
+        };
         for lane in 0..lanes {
-            let spec =
-                LaneSpec { dir: if lane == 0 { bulk.clone() } else { String::new() }, ..script::lane(rng, lane) };
-            let spec = if has_sandboxes { script::placed(rng, spec) } else { spec };
+            let spec = LaneSpec {
+                dir: if lane == 0 {
+                    bulk.clone()
+                } else {
+                    String::new()
+                },
+                ..script::lane(rng, lane)
+            };
+            let spec = if has_sandboxes {
+                script::placed(rng, spec)
+            } else {
+                spec
+            };
             Plan::append(&mut encoded, &spec).unwrap();
         }
         let settings = BatchSettings {
@@ -137,31 +200,53 @@ impl World {
             parallel: rng.u32(..5),
             after_failure: rng.i32(0..3),
             budget: script::cap(rng),
-            maintenance: (rng.u32(..3) == 0)
-                .then(|| Maintenance { share: rng.u32(..1_000_000), when_idle: rng.bool() }),
+            maintenance: (rng.u32(..3) == 0).then(|| Maintenance {
+                share: rng.u32(..1_000_000),
+                when_idle: rng.bool(),
+            }),
             remote: has_sandboxes.then(|| {
                 let [fallback_local, local_on_budget] = [(); 2].map(|()| rng.u32(..4) == 0);
-                Remote { max: rng.u32(..4), fallback_local, local_on_budget, ..Remote::default() }.into()
+                Remote {
+                    max: rng.u32(..4),
+                    fallback_local,
+                    local_on_budget,
+                    ..Remote::default()
+                }
+                .into()
             }),
             sandbox_budget_us: (has_sandboxes && rng.bool()).then(|| rng.u64(..60 * SECOND)),
             ..BatchSettings::default()
         };
         let plan = Arc::new(Plan::from_client(encoded).unwrap());
         self.checker.planned(name, plan.clone(), &settings);
-        let header = SubmitHeader { settings: Some(settings), key: name.into(), lanes, ..Default::default() };
-        Request::Submit(Submit { header, plan, uid: name.into() })
+        let header = SubmitHeader {
+            settings: Some(settings),
+            key: name.into(),
+            lanes,
+            ..Default::default()
+        };
+        Request::Submit(Submit {
+            header,
+            plan,
+            uid: name.into(),
+        })
     }
 
     fn wish(&mut self, at: u64, request: Request) {
         self.after(at, Event::Client(self.clients.len()));
-        self.clients.push(Client { request, answered: false });
+        self.clients.push(Client {
+            request,
+            answered: false,
+        });
     }
 
     /// The client's request, whose answer will come out of [`World::replies`].
     pub fn pending(&self, client: usize) -> PendingRequest {
         match self.clients[client].request.clone() {
             Request::Submit(request) => self.wrap(client, request, Answer::Submitted),
-            Request::Lanes(request) => self.wrap(client, request, |page| Answer::Lanes(page.lanes.into())),
+            Request::Lanes(request) => {
+                self.wrap(client, request, |page| Answer::Lanes(page.lanes.into()))
+            }
             Request::Apply(request) => self.wrap(client, request, |_| Answer::Other),
             Request::Change(request) => self.wrap(client, request, |_| Answer::Other),
             Request::Drain(request) => self.wrap(client, request, |_| Answer::Other),
@@ -169,9 +254,16 @@ impl World {
         }
     }
 
-    fn wrap<R: requests::Request>(&self, client: usize, request: R, keep: fn(R::Answer) -> Answer) -> PendingRequest {
+    fn wrap<R: requests::Request>(
+        &self,
+        client: usize,
+        request: R,
+        keep: fn(R::Answer) -> Answer,
+    ) -> PendingRequest {
         let replies = self.replies.0.clone();
-        PendingRequest::new(Asker::default(), request, move |answer| replies.send((client, answer.map(keep))).unwrap())
+        PendingRequest::new(Asker::default(), request, move |answer| {
+            replies.send((client, answer.map(keep))).unwrap()
+        })
     }
 
     pub fn send_wish(&mut self, client: usize) {
@@ -181,7 +273,11 @@ impl World {
         self.checker.asked(&self.clients[client].request);
         for node in 0..self.coordinators.len() {
             if self.coordinators[node].claims_to_lead() {
-                let slowest = if self.chance(self.weather.slow_message) { 4 * SECOND } else { 3 * MS };
+                let slowest = if self.chance(self.weather.slow_message) {
+                    4 * SECOND
+                } else {
+                    3 * MS
+                };
                 let delay = self.rng.u64(..slowest);
                 self.post(node, delay, coordinator::Event::Wish(client));
             }
@@ -191,7 +287,8 @@ impl World {
 
     pub fn answered(&mut self, client: usize, answer: Result<Answer, Refusal>) {
         // The reply may be lost on its way, though the change was made.
-        if !matches!(answer, Err(Refusal::StoreFull)) && !self.chance(self.weather.repeated_message) {
+        if !matches!(answer, Err(Refusal::StoreFull)) && !self.chance(self.weather.repeated_message)
+        {
             self.clients[client].answered = true;
         }
     }

@@ -1,4 +1,5 @@
-//! A simulated coordinator: the product's [`Tenure`] and [`Leader`], with the shell's few duties played by hand.
+//! A simulated coordinator: the product's [`Tenure`] and [`Leader`], with the shell's few duties
+//! played by hand.
 
 use std::collections::BTreeSet;
 use std::pin::Pin;
@@ -30,7 +31,10 @@ pub enum Event {
 
 enum Done {
     Opened(Tenure, Result<Opened, StoreError>),
-    Job { wrote: bool, outcome: Result<(), StoreError> },
+    Job {
+        wrote: bool,
+        outcome: Result<(), StoreError>,
+    },
     Discarded,
 }
 
@@ -112,7 +116,10 @@ impl World {
             return;
         }
         let (generation, backlog) = (coordinator.generation, coordinator.backlog.take());
-        backlog.into_iter().flatten().for_each(|event| self.at_coordinator(node, generation, event));
+        backlog
+            .into_iter()
+            .flatten()
+            .for_each(|event| self.at_coordinator(node, generation, event));
     }
 
     pub fn take_the_lead(&mut self, node: usize) {
@@ -122,7 +129,10 @@ impl World {
     }
 
     pub fn post(&mut self, node: usize, delay: u64, event: Event) {
-        self.after(delay, world::Event::Coordinator(node, self.coordinators[node].generation, event));
+        self.after(
+            delay,
+            world::Event::Coordinator(node, self.coordinators[node].generation, event),
+        );
     }
 
     pub fn at_coordinator(&mut self, node: usize, generation: u64, event: Event) {
@@ -135,8 +145,9 @@ impl World {
         }
         match event {
             Event::Tick => {
-                let has_room_again =
-                    coordinator.read_only_since.is_some_and(|since| self.time - since > SECOND && !self.disk.full);
+                let has_room_again = coordinator
+                    .read_only_since
+                    .is_some_and(|since| self.time - since > SECOND && !self.disk.full);
                 if has_room_again && coordinator.task.is_none() {
                     self.open_store(node);
                 }
@@ -144,7 +155,14 @@ impl World {
                 self.handle(node, Input::Tick);
             }
             Event::DiskAnswered(answer) => {
-                *coordinator.term.as_ref().expect("it asked").0.answer.lock().unwrap() = Some(answer);
+                *coordinator
+                    .term
+                    .as_ref()
+                    .expect("it asked")
+                    .0
+                    .answer
+                    .lock()
+                    .unwrap() = Some(answer);
                 self.poll(node);
             }
             Event::Stream(stream, _) if !coordinator.streams.contains(&stream) => {}
@@ -156,9 +174,13 @@ impl World {
                 self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
             }
             Event::Wish(client) => self.handle(node, Input::Request(self.pending(client))),
-            Event::Provided(outcome, load) if load == coordinator.loads => self.handle(node, Input::Provided(outcome)),
+            Event::Provided(outcome, load) if load == coordinator.loads => {
+                self.handle(node, Input::Provided(outcome))
+            }
             Event::Provided(..) => {}
-            Event::Archived(batch, version) => self.handle(node, Input::Archived { batch, version }),
+            Event::Archived(batch, version) => {
+                self.handle(node, Input::Archived { batch, version })
+            }
         }
         self.next_job(node);
     }
@@ -172,17 +194,21 @@ impl World {
 
     fn next_job(&mut self, node: usize) {
         let coordinator = &mut self.coordinators[node];
-        let (Some(leader), Some((line, _)), None) = (&mut coordinator.leader, &coordinator.term, &coordinator.task)
-        else {
+        let (Some(leader), Some((line, _)), None) = (
+            &mut coordinator.leader,
+            &coordinator.term,
+            &coordinator.task,
+        ) else {
             return;
         };
         let line = line.clone();
         if let Some(prefix) = leader.litter.pop() {
             self.checker.saw("half a batch was discarded");
-            coordinator.task =
-                Some(Box::pin(
-                    async move { line.discard(&prefix).await.map_or(Done::Discarded, |()| Done::Discarded) },
-                ));
+            coordinator.task = Some(Box::pin(async move {
+                line.discard(&prefix)
+                    .await
+                    .map_or(Done::Discarded, |()| Done::Discarded)
+            }));
             return self.poll(node);
         }
         let now = coordinator.clock.read(self.time);
@@ -194,7 +220,12 @@ impl World {
         );
         let Some(job) = job else { return };
         let wrote = job.writes();
-        coordinator.task = Some(Box::pin(async move { Done::Job { wrote, outcome: job.run(&*line).await } }));
+        coordinator.task = Some(Box::pin(async move {
+            Done::Job {
+                wrote,
+                outcome: job.run(&*line).await,
+            }
+        }));
         // The commit loop releases nothing at this point, and the checker is there to see to that.
         self.act(node, usize::MAX);
         self.coordinators[node].dies = if wrote { self.crash_for_commit() } else { None };
@@ -208,7 +239,10 @@ impl World {
         let dies = self.coordinators[node].dies == Some(moment);
         if dies {
             self.crash_coordinator(node);
-            let down_for = self.rng.u64(..3 * SECOND).min(HEAL_AT.saturating_sub(self.time));
+            let down_for = self
+                .rng
+                .u64(..3 * SECOND)
+                .min(HEAL_AT.saturating_sub(self.time));
             self.after(down_for, world::Event::Fault(Fault::StartCoordinator(node)));
         }
         dies
@@ -216,9 +250,19 @@ impl World {
 
     fn poll(&mut self, node: usize) {
         let coordinator = &mut self.coordinators[node];
-        let (Some(task), Some((line, tenure))) = (&mut coordinator.task, &mut coordinator.term) else { return };
+        let (Some(task), Some((line, tenure))) = (&mut coordinator.task, &mut coordinator.term)
+        else {
+            return;
+        };
         let Poll::Ready(done) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
-            let (ticket, ask) = (line.ticket, line.asked.lock().unwrap().take().expect("it waits only on the store"));
+            let (ticket, ask) = (
+                line.ticket,
+                line.asked
+                    .lock()
+                    .unwrap()
+                    .take()
+                    .expect("it waits only on the store"),
+            );
             return self.call_disk(node, ticket, ask);
         };
         coordinator.task = None;
@@ -231,19 +275,40 @@ impl World {
                 self.open_store(node);
             }
             Done::Opened(kept, Ok(opened)) => {
-                (*tenure, coordinator.read_only_since) = (kept, opened.full.as_ref().map(|_| self.time));
-                self.checker.saw(if opened.full.is_some() { "a full store was served" } else { "load" });
-                let leader = Leader::new(opened, self.config.clone(), coordinator.clock.read(self.time));
+                (*tenure, coordinator.read_only_since) =
+                    (kept, opened.full.as_ref().map(|_| self.time));
+                self.checker.saw(if opened.full.is_some() {
+                    "a full store was served"
+                } else {
+                    "load"
+                });
+                let leader = Leader::new(
+                    opened,
+                    self.config.clone(),
+                    coordinator.clock.read(self.time),
+                );
                 coordinator.leader = Some(leader.expect("what a leader wrote can be loaded"));
             }
-            Done::Job { wrote, outcome: Err(error) } => {
+            Done::Job {
+                wrote,
+                outcome: Err(error),
+            } => {
                 tenure.failed(wrote, &error);
                 self.open_store(node);
             }
-            Done::Job { outcome: Ok(()), .. } => {
-                coordinator.leader.as_mut().expect("it had a job").job_succeeded();
-                let most =
-                    if coordinator.dies == Some(Moment::WhileActing) { self.rng.usize(1..4) } else { usize::MAX };
+            Done::Job {
+                outcome: Ok(()), ..
+            } => {
+                coordinator
+                    .leader
+                    .as_mut()
+                    .expect("it had a job")
+                    .job_succeeded();
+                let most = if coordinator.dies == Some(Moment::WhileActing) {
+                    self.rng.usize(1..4)
+                } else {
+                    usize::MAX
+                };
                 if !self.dies_at(node, Moment::BeforeActing) {
                     self.act(node, most);
                     self.dies_at(node, Moment::WhileActing);
@@ -268,17 +333,30 @@ impl World {
         let coordinator = &mut self.coordinators[node];
         (coordinator.leader, coordinator.read_only_since) = (None, None);
         coordinator.loads += 1;
-        std::mem::take(&mut coordinator.streams).into_iter().for_each(|stream| self.send_down(stream, None));
+        std::mem::take(&mut coordinator.streams)
+            .into_iter()
+            .for_each(|stream| self.send_down(stream, None));
     }
 
     /// As the shell does, this fetches an archived batch and asks again.
     fn pass_on_reply(&mut self, node: usize) {
-        let (client, answer) = self.replies.1.try_recv().expect("a reply was just delivered");
+        let (client, answer) = self
+            .replies
+            .1
+            .try_recv()
+            .expect("a reply was just delivered");
         if let Err(Refusal::Archived { uid, version }) = answer {
             self.checker.saw("a folded batch was recalled");
             let batch =
-                StoredBatch::from_archive(self.disk.blobs[&archive_path(&uid, version)].clone()).expect("it decodes");
-            self.handle(node, Input::ArchiveRead { version, batch: batch.into() });
+                StoredBatch::from_archive(self.disk.blobs[&archive_path(&uid, version)].clone())
+                    .expect("it decodes");
+            self.handle(
+                node,
+                Input::ArchiveRead {
+                    version,
+                    batch: batch.into(),
+                },
+            );
             return self.post(node, MS, Event::Wish(client));
         }
         if let Ok(answer) = &answer {
@@ -288,15 +366,24 @@ impl World {
     }
 
     fn act(&mut self, node: usize, most: usize) {
-        let actions = self.coordinators[node].leader.as_mut().map(Leader::take_actions).unwrap_or_default();
+        let actions = self.coordinators[node]
+            .leader
+            .as_mut()
+            .map(Leader::take_actions)
+            .unwrap_or_default();
         for action in actions.into_iter().take(most) {
             if self.scenario.trace {
-                println!("           coordinator {node}: {:.1000}", format!("{action:?}"));
+                println!(
+                    "           coordinator {node}: {:.1000}",
+                    format!("{action:?}")
+                );
             }
             self.checker.acted(&action);
             let streams = &mut self.coordinators[node].streams;
             match action {
-                Action::Send(SessionId(stream), message) if streams.contains(&(stream as usize)) => {
+                Action::Send(SessionId(stream), message)
+                    if streams.contains(&(stream as usize)) =>
+                {
                     self.send_down(stream as usize, Some(message))
                 }
                 Action::Close(SessionId(stream), _) if streams.remove(&(stream as usize)) => {
@@ -310,13 +397,25 @@ impl World {
                     reply.deliver();
                     self.pass_on_reply(node);
                 }
-                Action::Archive { batch, uid, version, archive } => {
+                Action::Archive {
+                    batch,
+                    uid,
+                    version,
+                    archive,
+                } => {
                     self.disk.blobs.insert(archive_path(&uid, version), archive);
                     let delay = self.rng.u64(..SECOND);
                     self.post(node, delay, Event::Archived(batch, version));
                 }
-                Action::Send(..) | Action::Close(..) | Action::Refuse(..) | Action::NewFleet(_) | Action::Note(_) => {}
-                Action::ProbeLock { .. } | Action::Purge { .. } | Action::Notify(_) | Action::Span(_) => {
+                Action::Send(..)
+                | Action::Close(..)
+                | Action::Refuse(..)
+                | Action::NewFleet(_)
+                | Action::Note(_) => {}
+                Action::ProbeLock { .. }
+                | Action::Purge { .. }
+                | Action::Notify(_)
+                | Action::Span(_) => {
                     unreachable!("no run, retention time or collector is simulated")
                 }
             }

@@ -46,7 +46,8 @@ pub struct Call {
     caller: Option<(usize, u64)>,
 }
 
-/// The product's code calls this and waits. The world takes the question, and later puts the answer.
+/// The product's code calls this and waits. The world takes the question, and later puts the
+/// answer.
 #[derive(Default)]
 pub struct Line {
     pub ticket: u64,
@@ -56,19 +57,33 @@ pub struct Line {
 
 impl Line {
     pub fn new(ticket: u64) -> Arc<Self> {
-        Arc::new(Self { ticket, ..Self::default() })
+        Arc::new(Self {
+            ticket,
+            ..Self::default()
+        })
     }
 
     async fn call(&self, ask: Ask) -> Answer {
         *self.asked.lock().unwrap() = Some(ask);
-        std::future::poll_fn(|_| self.answer.lock().unwrap().take().map_or(Poll::Pending, Poll::Ready)).await
+        std::future::poll_fn(|_| {
+            self.answer
+                .lock()
+                .unwrap()
+                .take()
+                .map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 }
 
 #[async_trait]
 impl Term for Line {
     async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.call(Ask::Read(key.into())).await?.pop().map(|record| record.value))
+        Ok(self
+            .call(Ask::Read(key.into()))
+            .await?
+            .pop()
+            .map(|record| record.value))
     }
     async fn load(&self) -> Answer {
         self.call(Ask::Load).await
@@ -90,17 +105,29 @@ impl Term for Line {
 
 impl Disk {
     pub fn all(&self) -> Vec<Record> {
-        self.records.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect()
+        self.records
+            .iter()
+            .map(|(key, value)| Record {
+                key: key.clone(),
+                value: value.clone(),
+            })
+            .collect()
     }
 
     fn leads(&self, ticket: u64) -> bool {
-        self.election.first().is_some_and(|(first, _)| *first == ticket)
+        self.election
+            .first()
+            .is_some_and(|(first, _)| *first == ticket)
     }
 
     fn apply(&mut self, ticket: u64, txn: &Txn) -> Result<(), StoreError> {
-        let keys = txn.writes.iter().map(|(Write::Put(key, _) | Write::Delete(key) | Write::DeletePrefix(key))| key);
+        let keys = txn
+            .writes
+            .iter()
+            .map(|(Write::Put(key, _) | Write::Delete(key) | Write::DeletePrefix(key))| key);
         assert!(
-            txn.writes.len() <= crate::store::TXN_WRITES && keys.collect::<BTreeSet<_>>().len() == txn.writes.len(),
+            txn.writes.len() <= crate::store::TXN_WRITES
+                && keys.collect::<BTreeSet<_>>().len() == txn.writes.len(),
             "etcd would refuse {txn:?}"
         );
         if self.full {
@@ -117,7 +144,9 @@ impl Disk {
             match write {
                 Write::Put(key, value) => _ = self.records.insert(key.clone(), value.clone()),
                 Write::Delete(key) => _ = self.records.remove(key),
-                Write::DeletePrefix(prefix) => self.records.retain(|key, _| !key.starts_with(prefix)),
+                Write::DeletePrefix(prefix) => {
+                    self.records.retain(|key, _| !key.starts_with(prefix))
+                }
             }
         }
         Ok(())
@@ -127,25 +156,62 @@ impl Disk {
 impl World {
     pub fn call_disk(&mut self, node: usize, ticket: u64, ask: Ask) {
         let caller = (node, self.coordinators[node].generation);
-        if !(self.coordinators[node].cut || self.disk.stalled || self.chance(self.weather.unknown_fate)) {
+        if !(self.coordinators[node].cut
+            || self.disk.stalled
+            || self.chance(self.weather.unknown_fate))
+        {
             let delay = self.rng.u64(100..4 * MS);
-            return self.after(delay, Event::Disk(Call { ask, ticket, caller: Some(caller) }));
+            return self.after(
+                delay,
+                Event::Disk(Call {
+                    ask,
+                    ticket,
+                    caller: Some(caller),
+                }),
+            );
         }
-        // The caller hears nothing. The call was lost, or lands at once, or lands long after the caller has moved on.
-        if let Some(delay) = [None, Some(MS), Some(self.rng.u64(PATIENCE..6 * SECOND))][self.rng.usize(..3)] {
-            self.after(delay, Event::Disk(Call { ask, ticket, caller: None }));
+        // The caller hears nothing. The call was lost, or lands at once, or lands long after the
+        // caller has moved on.
+        if let Some(delay) =
+            [None, Some(MS), Some(self.rng.u64(PATIENCE..6 * SECOND))][self.rng.usize(..3)]
+        {
+            self.after(
+                delay,
+                Event::Disk(Call {
+                    ask,
+                    ticket,
+                    caller: None,
+                }),
+            );
         }
-        let silence = coordinator::Event::DiskAnswered(Err(StoreError::Unknown("no answer".into())));
+        let silence =
+            coordinator::Event::DiskAnswered(Err(StoreError::Unknown("no answer".into())));
         self.after(PATIENCE, Event::Coordinator(caller.0, caller.1, silence));
     }
 
-    pub fn at_disk(&mut self, Call { ask, ticket, caller }: Call) {
+    pub fn at_disk(
+        &mut self,
+        Call {
+            ask,
+            ticket,
+            caller,
+        }: Call,
+    ) {
         let answer = match ask {
-            Ask::Read(key) => {
-                Ok(self.disk.records.get(&key).cloned().map(|value| Record { key, value }).into_iter().collect())
-            }
+            Ask::Read(key) => Ok(self
+                .disk
+                .records
+                .get(&key)
+                .cloned()
+                .map(|value| Record { key, value })
+                .into_iter()
+                .collect()),
             Ask::Load => Ok(self.disk.all()),
-            Ask::Confirm => self.disk.leads(ticket).then(Vec::new).ok_or(StoreError::Deposed),
+            Ask::Confirm => self
+                .disk
+                .leads(ticket)
+                .then(Vec::new)
+                .ok_or(StoreError::Deposed),
             Ask::Discard(prefix) => {
                 self.disk.records.retain(|key, _| !key.starts_with(&prefix));
                 Ok(Vec::new())
@@ -154,18 +220,24 @@ impl World {
                 let landed = self.disk.apply(ticket, &txn);
                 match (&landed, caller) {
                     (Ok(()), None) => _ = self.checker.saw("a commit of unknown fate landed"),
-                    (Err(StoreError::Rejected), _) => _ = self.checker.saw("a stale commit was fenced off"),
+                    (Err(StoreError::Rejected), _) => {
+                        _ = self.checker.saw("a stale commit was fenced off")
+                    }
                     _ => {}
                 }
                 if landed.is_ok() {
-                    self.checker.committed(&txn, &self.disk, &self.workers, self.time);
+                    self.checker
+                        .committed(&txn, &self.disk, &self.workers, self.time);
                 }
                 landed.map(|()| Vec::new())
             }
         };
         if let Some((node, generation)) = caller {
             let delay = self.rng.u64(100..4 * MS);
-            self.after(delay, Event::Coordinator(node, generation, coordinator::Event::DiskAnswered(answer)));
+            self.after(
+                delay,
+                Event::Coordinator(node, generation, coordinator::Event::DiskAnswered(answer)),
+            );
         }
     }
 
@@ -175,13 +247,20 @@ impl World {
         if self.disk.stalled {
             return;
         }
-        self.disk.election.retain(|(_, kept)| self.time - kept < LEADER_TTL);
+        self.disk
+            .election
+            .retain(|(_, kept)| self.time - kept < LEADER_TTL);
         for node in 0..self.coordinators.len() {
             let coordinator = &mut self.coordinators[node];
             if !coordinator.is_in_touch() {
                 continue;
             }
-            match self.disk.election.iter_mut().find(|(ticket, _)| *ticket == coordinator.ticket) {
+            match self
+                .disk
+                .election
+                .iter_mut()
+                .find(|(ticket, _)| *ticket == coordinator.ticket)
+            {
                 Some((_, kept)) => *kept = self.time,
                 None if coordinator.is_standby() && !self.disk.full => {
                     self.disk.tickets += 1;
@@ -202,13 +281,20 @@ fn a_leader_that_is_deposed_while_it_loads_uses_nothing_that_it_read() {
     let (line, mut tenure, mut loaded) = (Line::new(1), crate::leader::Tenure::default(), false);
     let mut open = std::pin::pin!(tenure.open(&*line));
     let opened = loop {
-        if let Poll::Ready(opened) = open.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())) {
+        if let Poll::Ready(opened) = open
+            .as_mut()
+            .poll(&mut std::task::Context::from_waker(std::task::Waker::noop()))
+        {
             break opened;
         }
         let ask = line.asked.lock().unwrap().take().unwrap();
         loaded |= matches!(ask, Ask::Load);
         let deposed = loaded && matches!(ask, Ask::Confirm);
-        *line.answer.lock().unwrap() = Some(if deposed { Err(StoreError::Deposed) } else { Ok(Vec::new()) });
+        *line.answer.lock().unwrap() = Some(if deposed {
+            Err(StoreError::Deposed)
+        } else {
+            Ok(Vec::new())
+        });
     };
     assert_eq!(opened.err(), Some(StoreError::Deposed));
 }

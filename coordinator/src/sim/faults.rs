@@ -14,7 +14,12 @@ pub enum Moment {
 }
 
 impl Moment {
-    pub const ALL: [Self; 4] = [Self::BeforeSending, Self::InFlight, Self::BeforeActing, Self::WhileActing];
+    pub const ALL: [Self; 4] = [
+        Self::BeforeSending,
+        Self::InFlight,
+        Self::BeforeActing,
+        Self::WhileActing,
+    ];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,12 +79,28 @@ impl World {
 
     pub fn plan_faults(&mut self) {
         self.after(HEAL_AT, Event::Fault(Fault::Heal));
-        for _ in 0..if self.scenario.crash_at.is_some() { 0 } else { self.rng.u32(..20) } {
-            let (c, w) = (self.rng.usize(..self.coordinators.len()), self.rng.usize(..self.workers.len()));
-            let (begin, end) = match self.rng.u32(..if self.weather.troubles_workers { 16 } else { 7 }) {
+        for _ in 0..if self.scenario.crash_at.is_some() {
+            0
+        } else {
+            self.rng.u32(..20)
+        } {
+            let (c, w) = (
+                self.rng.usize(..self.coordinators.len()),
+                self.rng.usize(..self.workers.len()),
+            );
+            let (begin, end) = match self
+                .rng
+                .u32(..if self.weather.troubles_workers { 16 } else { 7 })
+            {
                 0 | 1 => (Fault::CrashCoordinator(c), Fault::StartCoordinator(c)),
-                2 => (Fault::PauseCoordinator(c, true), Fault::PauseCoordinator(c, false)),
-                3 => (Fault::CutCoordinator(c, true), Fault::CutCoordinator(c, false)),
+                2 => (
+                    Fault::PauseCoordinator(c, true),
+                    Fault::PauseCoordinator(c, false),
+                ),
+                3 => (
+                    Fault::CutCoordinator(c, true),
+                    Fault::CutCoordinator(c, false),
+                ),
                 4 => (Fault::ExpireElection, Fault::ExpireElection),
                 5 => (Fault::StallStore(true), Fault::StallStore(false)),
                 6 => (Fault::FillStore(true), Fault::FillStore(false)),
@@ -87,7 +108,10 @@ impl World {
                 9 => (Fault::PauseWorker(w, true), Fault::PauseWorker(w, false)),
                 _ => (Fault::CutWorker(w, true), Fault::CutWorker(w, false)),
             };
-            let longest = self.rng.choice([200 * MS, LEASE_TTL * 2, 6 * SECOND, 10 * SECOND]).unwrap();
+            let longest = self
+                .rng
+                .choice([200 * MS, LEASE_TTL * 2, 6 * SECOND, 10 * SECOND])
+                .unwrap();
             let (at, length) = (self.rng.u64(..HEAL_AT), self.rng.u64(1..longest));
             self.after(at, Event::Fault(begin));
             self.after((at + length).min(HEAL_AT), Event::Fault(end));
@@ -99,7 +123,9 @@ impl World {
         let number = self.checker.saw("commit");
         match self.scenario.crash_at {
             Some((commit, moment)) => (commit == number).then_some(moment),
-            None => self.chance(self.weather.crash_at_commit).then(|| self.rng.choice(Moment::ALL).unwrap()),
+            None => self
+                .chance(self.weather.crash_at_commit)
+                .then(|| self.rng.choice(Moment::ALL).unwrap()),
         }
     }
 

@@ -1,4 +1,5 @@
-//! The promises, checked against what really happens: what lands in the store, what leaves a leader, what executes.
+//! The promises, checked against what really happens: what lands in the store, what leaves a
+//! leader, what executes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use laneway_model::money::Usd;
 use laneway_model::states::is_satisfied;
 use laneway_model::time::{Boot, Now};
 use laneway_proto::{
-    BatchRecord, BatchSettings, BatchState, Continue, Ending, Grant, LaneRecord, LaneState, LeaseRecord, ListRequest,
-    OnLost, StopCause, Verb, to_worker,
+    BatchRecord, BatchSettings, BatchState, Continue, Ending, Grant, LaneRecord, LaneState,
+    LeaseRecord, ListRequest, OnLost, StopCause, Verb, to_worker,
 };
 use prost::Message;
 
@@ -89,11 +90,18 @@ pub struct InvariantChecker {
 
 impl InvariantChecker {
     pub fn new(nothing_may_be_lost: bool) -> Self {
-        Self { nothing_may_be_lost, ..Self::default() }
+        Self {
+            nothing_may_be_lost,
+            ..Self::default()
+        }
     }
 
     pub fn saw(&mut self, case: &'static str) -> u64 {
-        *self.seen.entry(case).and_modify(|times| *times += 1).or_insert(1)
+        *self
+            .seen
+            .entry(case)
+            .and_modify(|times| *times += 1)
+            .or_insert(1)
     }
 
     pub fn planned(&mut self, name: &str, plan: Arc<Plan>, settings: &BatchSettings) {
@@ -111,10 +119,14 @@ impl InvariantChecker {
     pub fn asked(&mut self, request: &Request) {
         self.budget.lifted |= matches!(request, Request::Apply(_));
         if let Request::Submit(Submit { header, .. }) = request {
-            self.budget.budget_asked(&header.key, header.settings.as_ref().unwrap().budget);
+            self.budget
+                .budget_asked(&header.key, header.settings.as_ref().unwrap().budget);
         }
         if let Request::Change(change) = request {
-            change.settings.iter().for_each(|settings| self.budget.budget_asked(&change.batch, settings.budget));
+            change
+                .settings
+                .iter()
+                .for_each(|settings| self.budget.budget_asked(&change.batch, settings.budget));
             let batch = self.named(&change.batch);
             self.batches[batch].cancelled |= change.verb() == Verb::Cancel;
             self.batches[batch].retried |= change.verb() == Verb::Retry;
@@ -123,11 +135,16 @@ impl InvariantChecker {
 
     /// The caps on sandbox time, by batch id.
     pub fn sandbox_caps(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.batches.iter().filter_map(|batch| Some((batch.stored_as?.0, batch.sandbox_cap?)))
+        self.batches
+            .iter()
+            .filter_map(|batch| Some((batch.stored_as?.0, batch.sandbox_cap?)))
     }
 
     fn named(&self, name: &str) -> usize {
-        self.batches.iter().position(|batch| name.split('@').next() == Some(&batch.name)).expect("it was planned")
+        self.batches
+            .iter()
+            .position(|batch| name.split('@').next() == Some(&batch.name))
+            .expect("it was planned")
     }
 
     fn stored_as(&self, id: BatchId) -> usize {
@@ -137,25 +154,35 @@ impl InvariantChecker {
             .expect("promise 1: a record belongs to no batch")
     }
 
-    /// `on_lost: wait` never freezes, so a person who gives up the wait takes the risk of an overlap.
+    /// `on_lost: wait` never freezes, so a person who gives up the wait takes the risk of an
+    /// overlap.
     fn is_excused(&self, lane: LaneKey) -> bool {
         let batch = &self.batches[lane.0];
         (batch.cancelled || batch.retried) && self.unfrozen.contains(&lane)
     }
 
     pub fn answered(&mut self, grant: &Grant, amount: Usd, allowed: bool) {
-        if allowed { self.budget.told(grant, amount) } else { _ = self.saw("a spend was refused") }
+        if allowed {
+            self.budget.told(grant, amount)
+        } else {
+            _ = self.saw("a spend was refused")
+        }
     }
 
     pub fn committed(&mut self, txn: &Txn, disk: &Disk, workers: &[Worker], time: u64) {
         for write in &txn.writes {
             match write {
                 Write::Put(key, value) => match Key::parse(key) {
-                    Some(Key::Batch(id)) => self.header_landed(id, &BatchRecord::decode(&value[..]).unwrap()),
-                    Some(Key::Lane(id, lane)) => {
-                        self.lane_landed((self.stored_as(id), lane.0), &LaneRecord::decode(&value[..]).unwrap())
+                    Some(Key::Batch(id)) => {
+                        self.header_landed(id, &BatchRecord::decode(&value[..]).unwrap())
                     }
-                    Some(Key::Lease(fence)) => self.lease_landed(fence, &LeaseRecord::decode(&value[..]).unwrap()),
+                    Some(Key::Lane(id, lane)) => self.lane_landed(
+                        (self.stored_as(id), lane.0),
+                        &LaneRecord::decode(&value[..]).unwrap(),
+                    ),
+                    Some(Key::Lease(fence)) => {
+                        self.lease_landed(fence, &LeaseRecord::decode(&value[..]).unwrap())
+                    }
                     _ => {}
                 },
                 Write::Delete(key) => {
@@ -169,22 +196,40 @@ impl InvariantChecker {
         if self.budget.committed(disk) {
             self.saw("an account was held");
         }
-        let lanes: BTreeSet<LaneKey> = self.leased.iter().map(|fence| self.granted[fence]).collect();
-        assert_eq!(lanes.len(), self.leased.len(), "promise 2: a lane has two leases");
+        let lanes: BTreeSet<LaneKey> = self
+            .leased
+            .iter()
+            .map(|fence| self.granted[fence])
+            .collect();
+        assert_eq!(
+            lanes.len(),
+            self.leased.len(),
+            "promise 2: a lane has two leases"
+        );
         for id in self.batches.iter().filter_map(|batch| batch.stored_as) {
             let places = [Key::Batch(id), Key::History(id)]
                 .iter()
                 .filter(|key| disk.records.contains_key(&key.to_string()))
                 .count();
-            assert_eq!(places, 1, "promise 1: batch {id:?} is either stored or folded");
+            assert_eq!(
+                places, 1,
+                "promise 1: batch {id:?} is either stored or folded"
+            );
         }
     }
 
     fn header_landed(&mut self, id: BatchId, header: &BatchRecord) {
         let batch = self.named(&header.key);
-        assert_eq!(*self.batches[batch].stored_as.get_or_insert(id), id, "one key has made two batches");
         assert_eq!(
-            self.batches.iter().filter(|other| other.stored_as == Some(id)).count(),
+            *self.batches[batch].stored_as.get_or_insert(id),
+            id,
+            "one key has made two batches"
+        );
+        assert_eq!(
+            self.batches
+                .iter()
+                .filter(|other| other.stored_as == Some(id))
+                .count(),
             1,
             "promise 1: a batch has overwritten another"
         );
@@ -192,18 +237,36 @@ impl InvariantChecker {
 
     fn lane_landed(&mut self, lane: LaneKey, record: &LaneRecord) {
         if is_satisfied(record.outcome()) {
-            let ending = record.attempts.last().and_then(|last| self.attempts.get(&Fence(last.fence))?.ending);
+            let ending = record
+                .attempts
+                .last()
+                .and_then(|last| self.attempts.get(&Fence(last.fence))?.ending);
             let was_split = record.outcome() == LaneState::Split;
-            let expected = if was_split { Ending::Split } else { Ending::Succeeded };
-            assert_eq!(ending, Some(expected), "lane {lane:?} is booked as a success that never was");
+            let expected = if was_split {
+                Ending::Split
+            } else {
+                Ending::Succeeded
+            };
+            assert_eq!(
+                ending,
+                Some(expected),
+                "lane {lane:?} is booked as a success that never was"
+            );
             if was_split {
                 self.saw("a lane was split");
             }
             self.satisfied.insert(lane);
         } else {
-            assert!(!self.satisfied.contains(&lane), "promise 1: the success of lane {lane:?} was overwritten");
+            assert!(
+                !self.satisfied.contains(&lane),
+                "promise 1: the success of lane {lane:?} was overwritten"
+            );
         }
-        if let Some(lost) = record.attempts.last().filter(|last| last.ending() == Ending::Lost) {
+        if let Some(lost) = record
+            .attempts
+            .last()
+            .filter(|last| last.ending() == Ending::Lost)
+        {
             assert!(
                 !self.nothing_may_be_lost,
                 "promise 3: attempt {} was lost, though its worker had no trouble",
@@ -217,19 +280,33 @@ impl InvariantChecker {
 
     fn lease_landed(&mut self, fence: Fence, lease: &LeaseRecord) {
         let lane = (self.stored_as(BatchId(lease.batch)), lease.lane);
-        assert!(!self.satisfied.contains(&lane), "promise 2: lane {lane:?} is leased after its success");
-        self.unfrozen.extend((lease.on_lost() == OnLost::Wait).then_some(lane));
+        assert!(
+            !self.satisfied.contains(&lane),
+            "promise 2: lane {lane:?} is leased after its success"
+        );
+        self.unfrozen
+            .extend((lease.on_lost() == OnLost::Wait).then_some(lane));
         if lease.stop() == StopCause::Budget {
             self.saw("a reservation was given up");
         }
-        _ = if lease.home.is_empty() { self.unjoined.insert(fence) } else { self.unjoined.remove(&fence) };
+        _ = if lease.home.is_empty() {
+            self.unjoined.insert(fence)
+        } else {
+            self.unjoined.remove(&fence)
+        };
         let is_newest = self
             .granted
             .range(fence..)
             .all(|(other, of)| *other == fence || *of != lane || self.unjoined.contains(other));
-        assert!(is_newest, "promise 2: fence {fence} is leased after a later one of its lane");
+        assert!(
+            is_newest,
+            "promise 2: fence {fence} is leased after a later one of its lane"
+        );
         let before = self.granted.insert(fence, lane);
-        assert!(before.is_none_or(|before| before == lane), "fence {fence} is given out twice");
+        assert!(
+            before.is_none_or(|before| before == lane),
+            "fence {fence} is given out twice"
+        );
         if self.leased.insert(fence) && before.is_some() {
             self.saw("a lost attempt was taken back");
         }
@@ -237,7 +314,10 @@ impl InvariantChecker {
 
     fn lease_left(&mut self, fence: Fence, workers: &[Worker], time: u64) {
         self.leased.remove(&fence);
-        let executes = workers.iter().flat_map(|worker| worker.executing(time)).any(|(other, _)| other == fence);
+        let executes = workers
+            .iter()
+            .flat_map(|worker| worker.executing(time))
+            .any(|(other, _)| other == fence);
         assert!(
             !executes || self.is_excused(self.granted[&fence]),
             "promise 2: lease {fence} ended while its attempt executes"
@@ -284,19 +364,35 @@ impl InvariantChecker {
                     let is_held_up = matches!(lane.state(), LaneState::Waiting | LaneState::Parked);
                     assert_eq!(lane.reason.is_some(), is_held_up, "promise 5: {lane:?}");
                     let durable = self.satisfied.contains(&(batch, position));
-                    assert!(durable || !is_satisfied(lane.state()), "promise 1: a success was shown and not stored");
+                    assert!(
+                        durable || !is_satisfied(lane.state()),
+                        "promise 1: a success was shown and not stored"
+                    );
                 }
             }
             Answer::Other => {}
         }
     }
 
-    pub fn started(&mut self, grant: &Grant, worker: usize, until: Boot, workers: &[Worker], time: u64) -> LaneKey {
-        let (fence, lane) =
-            (fence_of(&grant.attempt), (self.named(&grant.batch_name), grant.attempt.as_ref().unwrap().lane));
+    pub fn started(
+        &mut self,
+        grant: &Grant,
+        worker: usize,
+        until: Boot,
+        workers: &[Worker],
+        time: u64,
+    ) -> LaneKey {
+        let (fence, lane) = (
+            fence_of(&grant.attempt),
+            (
+                self.named(&grant.batch_name),
+                grant.attempt.as_ref().unwrap().lane,
+            ),
+        );
         let batch = &self.batches[lane.0];
-        let is_met =
-            |need: LaneIndex| batch.after_failure == Continue::Always || self.satisfied.contains(&(lane.0, need.0));
+        let is_met = |need: LaneIndex| {
+            batch.after_failure == Continue::Always || self.satisfied.contains(&(lane.0, need.0))
+        };
         let is_of_the_file = batch.plan.contains(LaneIndex(lane.1));
         assert!(
             !is_of_the_file || batch.plan.dependencies(LaneIndex(lane.1)).all(is_met),
@@ -306,41 +402,64 @@ impl InvariantChecker {
             self.is_excused(lane) || !self.satisfied.contains(&lane),
             "promise 2: lane {lane:?} runs again after its success"
         );
-        // A success that its worker knew of counts, unless that worker then stayed away until the lease ran out.
-        let was_done = |earlier: &&Attempt| earlier.lane == lane && earlier.ending == Some(Ending::Succeeded);
-        for earlier in self.attempts.values().filter(was_done).filter(|_| !batch.cancelled && !self.is_excused(lane)) {
+        // A success that its worker knew of counts, unless that worker then stayed away until the
+        // lease ran out.
+        let was_done =
+            |earlier: &&Attempt| earlier.lane == lane && earlier.ending == Some(Ending::Succeeded);
+        for earlier in self
+            .attempts
+            .values()
+            .filter(was_done)
+            .filter(|_| !batch.cancelled && !self.is_excused(lane))
+        {
             assert!(
                 !workers[earlier.worker].allows(earlier.until, time),
                 "promise 2: lane {lane:?} finished within its lease, and runs again"
             );
         }
-        let before = self.attempts.insert(fence, Attempt { lane, worker, until, ending: None });
+        let before = self.attempts.insert(
+            fence,
+            Attempt {
+                lane,
+                worker,
+                until,
+                ending: None,
+            },
+        );
         assert!(before.is_none(), "promise 2: attempt {fence} starts twice");
         lane
     }
 
     pub fn renewed(&mut self, fence: Fence, until: Boot, was_frozen: bool) {
-        self.attempts.entry(fence).and_modify(|attempt| attempt.until = until);
+        self.attempts
+            .entry(fence)
+            .and_modify(|attempt| attempt.until = until);
         if was_frozen {
             self.saw("a frozen attempt was thawed");
         }
     }
 
     pub fn finished(&mut self, fence: Fence, ending: Ending) {
-        self.attempts.entry(fence).and_modify(|attempt| attempt.ending = Some(ending));
+        self.attempts
+            .entry(fence)
+            .and_modify(|attempt| attempt.ending = Some(ending));
     }
 
     pub fn no_overlap(&self, workers: &[Worker], time: u64) {
         let executing = || workers.iter().flat_map(|worker| worker.executing(time));
         for (at, (fence, process)) in executing().enumerate() {
             let locks = |process: &super::worker::Process| {
-                !process.grant.spec.as_ref().unwrap().locks.is_empty() && !self.is_excused(process.lane)
+                !process.grant.spec.as_ref().unwrap().locks.is_empty()
+                    && !self.is_excused(process.lane)
             };
             assert!(
                 !locks(process) || !executing().take(at).any(|(_, other)| locks(other)),
                 "attempt {fence} shares its lock"
             );
-            for (other, _) in executing().take(at).filter(|(_, other)| other.lane == process.lane) {
+            for (other, _) in executing()
+                .take(at)
+                .filter(|(_, other)| other.lane == process.lane)
+            {
                 assert!(
                     self.is_excused(process.lane),
                     "promise 2: attempts {other} and {fence} of lane {:?} execute at once",
@@ -352,21 +471,43 @@ impl InvariantChecker {
 
     /// What the store, read afresh, still has to do without a person's word.
     pub fn unfinished(&self, disk: &Disk, now: Now) -> Option<String> {
-        let laneway_core::Loaded { mut state, mut effects, .. } =
-            laneway_core::load(Config::default(), 0, false, disk.all(), now).unwrap();
+        let laneway_core::Loaded {
+            mut state,
+            mut effects,
+            ..
+        } = laneway_core::load(Config::default(), 0, false, disk.all(), now).unwrap();
         let (reply, answer) = std::sync::mpsc::channel();
-        let request =
-            PendingRequest::new(Asker::default(), ListRequest::default(), move |all| reply.send(all).unwrap());
+        let request = PendingRequest::new(Asker::default(), ListRequest::default(), move |all| {
+            reply.send(all).unwrap()
+        });
         laneway_core::handle(&mut state, now, Input::Request(request), &mut effects);
-        if let Some(Action::Reply(reply)) = effects.steps.pop_back().and_then(|mut step| step.actions.pop()) {
+        if let Some(Action::Reply(reply)) = effects
+            .steps
+            .pop_back()
+            .and_then(|mut step| step.actions.pop())
+        {
             reply.deliver();
         }
-        let all = answer.try_recv().expect("the core answers at once").expect("the core lists its batches");
-        assert_eq!(all.batches.len(), self.batches.len(), "promise 1: every batch was acknowledged");
-        let running = all.batches.iter().find(|batch| batch.state() == BatchState::Running);
+        let all = answer
+            .try_recv()
+            .expect("the core answers at once")
+            .expect("the core lists its batches");
+        assert_eq!(
+            all.batches.len(),
+            self.batches.len(),
+            "promise 1: every batch was acknowledged"
+        );
+        let running = all
+            .batches
+            .iter()
+            .find(|batch| batch.state() == BatchState::Running);
         for batch in all.batches.iter().filter(|_| running.is_none()) {
             let is_explained = batch.waiting.iter().any(|waiting| waiting.parked);
-            assert_eq!(is_explained, batch.state() == BatchState::Parked, "promise 5: {batch:?}");
+            assert_eq!(
+                is_explained,
+                batch.state() == BatchState::Parked,
+                "promise 5: {batch:?}"
+            );
             self.budget.audit(batch);
         }
         running.map(|batch| format!("{batch:?}"))

@@ -1,10 +1,12 @@
-//! A deterministic simulator. The core, the commit loop, the store's encoding and fencing, and the worker's lease and
-//! spool logic are the product's own; the network, the disks and the clocks are fakes, and one seed decides all.
+//! A deterministic simulator. The core, the commit loop, the store's encoding and fencing, and the
+//! worker's lease and spool logic are the product's own; the network, the disks and the clocks are
+//! fakes, and one seed decides all.
 //!
 //! - `LANEWAY_SIM_SEEDS=100000` or `=5000..6000` picks the seeds (default 2,000).
 //! - `LANEWAY_SIM_SEED=17` replays one, and prints each step.
 //!
-//! To add an input, extend [`client::Wish`] or [`faults::Fault`]. To add an invariant, extend [`invariants::InvariantChecker`].
+//! To add an input, extend [`client::Wish`] or [`faults::Fault`]. To add an invariant, extend
+//! [`invariants::InvariantChecker`].
 
 mod budget;
 mod client;
@@ -36,13 +38,16 @@ fn run(scenario: Scenario) -> Summary {
 }
 
 fn replayed_seed() -> Option<u64> {
-    std::env::var("LANEWAY_SIM_SEED").ok().map(|seed| seed.parse().expect("LANEWAY_SIM_SEED is a number"))
+    std::env::var("LANEWAY_SIM_SEED")
+        .ok()
+        .map(|seed| seed.parse().expect("LANEWAY_SIM_SEED is a number"))
 }
 
 fn seeds() -> Range<u64> {
     let asked = std::env::var("LANEWAY_SIM_SEEDS").unwrap_or_else(|_| "2000".into());
     let (from, to) = asked.split_once("..").unwrap_or(("0", &asked));
-    let [from, to] = [from, to].map(|bound| bound.parse().expect("LANEWAY_SIM_SEEDS is N or FROM..TO"));
+    let [from, to] =
+        [from, to].map(|bound| bound.parse().expect("LANEWAY_SIM_SEEDS is N or FROM..TO"));
     replayed_seed().map_or(from..to, |seed| seed..seed + 1)
 }
 
@@ -51,16 +56,26 @@ fn the_promises_hold_under_every_seed() {
     let (seeds, trace) = (seeds(), replayed_seed().is_some());
     let next = AtomicU64::new(seeds.start);
     let work = || {
-        let mine =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
-        let all =
-            || mine.map(|seed| run(Scenario { seed, crash_at: None, trace })).fold(Summary::default(), Summary::plus);
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| seeds.contains(seed));
+        let all = || {
+            mine.map(|seed| {
+                run(Scenario {
+                    seed,
+                    crash_at: None,
+                    trace,
+                })
+            })
+            .fold(Summary::default(), Summary::plus)
+        };
         // One failure stops the other threads too.
-        catch_unwind(AssertUnwindSafe(all)).inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))
+        catch_unwind(AssertUnwindSafe(all))
+            .inspect_err(|_| next.store(seeds.end, Ordering::Relaxed))
     };
     let total = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
+        let threads: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(work))
+            .collect();
         threads
             .into_iter()
             .map(|thread| thread.join().flatten().expect("a seed failed"))
@@ -68,21 +83,41 @@ fn the_promises_hold_under_every_seed() {
     });
     println!("seeds {seeds:?}: {} steps, {:?}", total.steps, total.seen);
     // A simulator that never reaches the hard cases proves nothing.
-    for case in invariants::HARD_CASES.iter().filter(|_| seeds.end - seeds.start >= 500) {
-        assert!(total.seen.contains_key(case), "no seed met this case: {case}");
+    for case in invariants::HARD_CASES
+        .iter()
+        .filter(|_| seeds.end - seeds.start >= 500)
+    {
+        assert!(
+            total.seen.contains_key(case),
+            "no seed met this case: {case}"
+        );
     }
 }
 
 #[test]
 fn a_crash_at_every_commit_costs_no_work() {
     let crash = |seed, commit, moment| {
-        run(Scenario { seed, crash_at: Some((commit, moment)), trace: replayed_seed().is_some() })
+        run(Scenario {
+            seed,
+            crash_at: Some((commit, moment)),
+            trace: replayed_seed().is_some(),
+        })
     };
     let seeds = replayed_seed().map_or(0..u64::MAX, |seed| seed..seed + 1);
-    let sized = seeds.map(|seed| (seed, crash(seed, u64::MAX, Moment::BeforeSending).seen["commit"]));
+    let sized = seeds.map(|seed| {
+        (
+            seed,
+            crash(seed, u64::MAX, Moment::BeforeSending).seen["commit"],
+        )
+    });
     // The time that this takes grows with the square of a run's length.
-    for (seed, commits) in sized.filter(|(_, commits)| (30..80).contains(commits)).take(4) {
-        for (commit, moment) in (1..=commits).flat_map(|commit| Moment::ALL.map(|moment| (commit, moment))) {
+    for (seed, commits) in sized
+        .filter(|(_, commits)| (30..80).contains(commits))
+        .take(4)
+    {
+        for (commit, moment) in
+            (1..=commits).flat_map(|commit| Moment::ALL.map(|moment| (commit, moment)))
+        {
             assert_eq!(
                 crash(seed, commit, moment).seen.get("coordinator crash"),
                 Some(&1),
@@ -94,7 +129,13 @@ fn a_crash_at_every_commit_costs_no_work() {
 
 #[test]
 fn a_seed_always_replays_the_same() {
-    let summary = |seed| run(Scenario { seed, crash_at: None, trace: false });
+    let summary = |seed| {
+        run(Scenario {
+            seed,
+            crash_at: None,
+            trace: false,
+        })
+    };
     assert_eq!(summary(7), summary(7));
     assert_ne!(summary(7), summary(9));
 }

@@ -1,4 +1,5 @@
-//! A simulated worker: the product's [`Holder`] and spool format, over pretend processes and a pretend watchdog.
+//! A simulated worker: the product's [`Holder`] and spool format, over pretend processes and a
+//! pretend watchdog.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -65,7 +66,11 @@ pub struct Worker {
 }
 
 fn ended(ending: Ending) -> Report {
-    Report { ending: ending.into(), cost_unknown: ending == Ending::Lost, ..Report::default() }
+    Report {
+        ending: ending.into(),
+        cost_unknown: ending == Ending::Lost,
+        ..Report::default()
+    }
 }
 
 pub fn name(node: usize) -> String {
@@ -92,11 +97,18 @@ impl Worker {
     }
 
     pub fn in_a_sandbox(clock: Clock, name: String, fence: Fence) -> Self {
-        Self { sandbox: Some((name, fence)), ..Self::new(clock, 1) }
+        Self {
+            sandbox: Some((name, fence)),
+            ..Self::new(clock, 1)
+        }
     }
 
     pub fn is_busy(&self) -> bool {
-        !self.is_gone && self.holder.as_ref().is_none_or(|holder| holder.spooled().next().is_some())
+        !self.is_gone
+            && self
+                .holder
+                .as_ref()
+                .is_none_or(|holder| holder.spooled().next().is_some())
     }
 
     /// Whether a lease that runs to `until` on this worker's clock still lets a lane execute.
@@ -116,7 +128,11 @@ impl World {
     pub fn start_worker(&mut self, node: usize) {
         let worker = &mut self.workers[node];
         if worker.holder.is_none() {
-            let capacity = Some(Capacity { slots: worker.slots, cpus: 4000, memory: 1000 });
+            let capacity = Some(Capacity {
+                slots: worker.slots,
+                cpus: 4000,
+                memory: 1000,
+            });
             let (known_as, sandbox) = worker.sandbox.clone().unwrap_or((name(node), Fence(0)));
             let identity = Hello {
                 name: known_as,
@@ -134,20 +150,27 @@ impl World {
                 }],
                 ..Hello::default()
             };
-            worker.holder = Some(Holder::new(identity, Duration::from_secs(3600), &worker.spool));
+            worker.holder = Some(Holder::new(
+                identity,
+                Duration::from_secs(3600),
+                &worker.spool,
+            ));
             self.tell(node, 0, Event::Tick);
             self.carry_out(node);
         }
     }
 
-    /// The watchdog kills the lanes. The disk survives, perhaps with the start of a write that never ended.
+    /// The watchdog kills the lanes. The disk survives, perhaps with the start of a write that
+    /// never ended.
     pub fn crash_worker(&mut self, node: usize) {
         self.hang_up(node);
         let worker = &mut self.workers[node];
         (worker.holder, worker.backlog) = (None, None);
         worker.generation += 1;
         worker.processes.clear();
-        worker.spool.extend((0..self.rng.u32(..12)).map(|_| self.rng.u8(..)));
+        worker
+            .spool
+            .extend((0..self.rng.u32(..12)).map(|_| self.rng.u8(..)));
     }
 
     pub fn pause_worker(&mut self, node: usize, paused: bool) {
@@ -157,7 +180,10 @@ impl World {
             return;
         }
         let (generation, backlog) = (worker.generation, worker.backlog.take());
-        backlog.into_iter().flatten().for_each(|event| self.at_worker(node, generation, event));
+        backlog
+            .into_iter()
+            .flatten()
+            .for_each(|event| self.at_worker(node, generation, event));
     }
 
     pub fn run_lanes(&mut self, node: usize) {
@@ -168,11 +194,18 @@ impl World {
             return self.end_sandbox_of(node);
         }
         self.after(BEAT, world::Event::Machine(node));
-        let executing: Vec<Fence> = self.workers[node].executing(self.time).map(|(fence, _)| fence).collect();
+        let executing: Vec<Fence> = self.workers[node]
+            .executing(self.time)
+            .map(|(fence, _)| fence)
+            .collect();
         for fence in executing {
             self.land_a_call(node, fence);
             let worker = &mut self.workers[node];
-            let Some(process) = worker.processes.get_mut(&fence).filter(|process| process.asking.is_none()) else {
+            let Some(process) = worker
+                .processes
+                .get_mut(&fence)
+                .filter(|process| process.asking.is_none())
+            else {
                 continue;
             };
             process.part.work = process.part.work.saturating_sub(BEAT);
@@ -181,15 +214,24 @@ impl World {
             } else if process.part.step > Usd::ZERO && self.rng.u32(..4) == 0 {
                 let (ticket, amount) = (Ticket(self.rng.u64(1..)), process.part.step);
                 process.asking = Some(ticket);
-                worker.asks.insert(ticket.0, (process.grant.clone(), amount));
-                let purpose = if process.grant.briefing.is_some() { Purpose::Call } else { Purpose::Work };
+                worker
+                    .asks
+                    .insert(ticket.0, (process.grant.clone(), amount));
+                let purpose = if process.grant.briefing.is_some() {
+                    Purpose::Call
+                } else {
+                    Purpose::Work
+                };
                 self.tell(node, 10, Event::Spend(fence, ticket, amount, purpose));
             }
         }
     }
 
     fn land_a_call(&mut self, node: usize, fence: Fence) {
-        let process = self.workers[node].processes.get_mut(&fence).expect("it executes");
+        let process = self.workers[node]
+            .processes
+            .get_mut(&fence)
+            .expect("it executes");
         if let Some(call) = process.in_flight.pop_if(|_| self.rng.u32(..3) == 0) {
             let settle = Event::Settle(process.grant.clone(), call);
             self.tell(node, 10, settle);
@@ -203,12 +245,21 @@ impl World {
     }
 
     fn tell(&mut self, node: usize, delay: u64, event: Event) {
-        self.after(delay, world::Event::Worker(node, self.workers[node].generation, event));
+        self.after(
+            delay,
+            world::Event::Worker(node, self.workers[node].generation, event),
+        );
     }
 
     pub fn at_worker(&mut self, node: usize, generation: u64, event: Event) {
         let worker = &mut self.workers[node];
-        let Some(holder) = worker.holder.as_mut().filter(|_| worker.generation == generation) else { return };
+        let Some(holder) = worker
+            .holder
+            .as_mut()
+            .filter(|_| worker.generation == generation)
+        else {
+            return;
+        };
         if let Some(backlog) = &mut worker.backlog {
             return backlog.push(event);
         }
@@ -223,7 +274,9 @@ impl World {
             Event::Stream(stream, _) if worker.stream != Some(stream) => {}
             Event::Stream(_, Some(message)) => holder.receive(now, message),
             Event::Stream(_, None) => self.hang_up(node),
-            Event::Spend(fence, ticket, amount, purpose) => holder.spend(now, fence, ticket, amount, purpose),
+            Event::Spend(fence, ticket, amount, purpose) => {
+                holder.spend(now, fence, ticket, amount, purpose)
+            }
             Event::Settle(grant, call) => {
                 holder.settle(fence_of(&grant.attempt), call.worst, call.cost);
                 self.checker.budget.settled(&grant, call);
@@ -242,11 +295,17 @@ impl World {
         if self.workers[node].stream.is_some() || self.workers[node].cut {
             return;
         }
-        let claimants: Vec<usize> =
-            (0..self.coordinators.len()).filter(|&other| self.coordinators[other].claims_to_lead()).collect();
-        let Some(leader) = self.rng.choice(claimants) else { return };
-        let (worker, coordinator, stream) =
-            (&mut self.workers[node], &mut self.coordinators[leader], self.streams.len());
+        let claimants: Vec<usize> = (0..self.coordinators.len())
+            .filter(|&other| self.coordinators[other].claims_to_lead())
+            .collect();
+        let Some(leader) = self.rng.choice(claimants) else {
+            return;
+        };
+        let (worker, coordinator, stream) = (
+            &mut self.workers[node],
+            &mut self.coordinators[leader],
+            self.streams.len(),
+        );
         self.streams.push(Stream {
             worker: (node, worker.generation),
             coordinator: (leader, coordinator.generation),
@@ -254,7 +313,11 @@ impl World {
         });
         coordinator.streams.insert(stream);
         worker.stream = Some(stream);
-        worker.holder.as_mut().expect("it runs").connected(worker.clock.read(self.time).boot);
+        worker
+            .holder
+            .as_mut()
+            .expect("it runs")
+            .connected(worker.clock.read(self.time).boot);
     }
 
     fn hang_up(&mut self, node: usize) {
@@ -266,36 +329,64 @@ impl World {
     }
 
     fn carry_out(&mut self, node: usize) {
-        for command in self.workers[node].holder.as_mut().map(Holder::take_commands).unwrap_or_default() {
+        for command in self.workers[node]
+            .holder
+            .as_mut()
+            .map(Holder::take_commands)
+            .unwrap_or_default()
+        {
             if self.scenario.trace {
                 println!("           worker {node}: {:.1000}", format!("{command:?}"));
             }
             let worker = &mut self.workers[node];
             match command {
                 Command::Spool(entry) => worker.spool.extend(entry),
-                Command::Send(message) => {
-                    worker.stream.into_iter().for_each(|stream| self.send_up(stream, Some(message.clone())))
-                }
+                Command::Send(message) => worker
+                    .stream
+                    .into_iter()
+                    .for_each(|stream| self.send_up(stream, Some(message.clone()))),
                 Command::Start { grant, until, .. } => {
-                    let lane = self.checker.started(&grant, node, until, &self.workers, self.time);
+                    let lane = self
+                        .checker
+                        .started(&grant, node, until, &self.workers, self.time);
                     let worker = &mut self.workers[node];
                     let part = script::part(&grant, worker.clock.read(self.time).wall.0);
                     worker.processes.insert(
                         fence_of(&grant.attempt),
-                        Process { lane, until, grant, part, asking: None, in_flight: Vec::new() },
+                        Process {
+                            lane,
+                            until,
+                            grant,
+                            part,
+                            asking: None,
+                            in_flight: Vec::new(),
+                        },
                     );
                 }
                 Command::Answer(ticket, answer) => {
-                    let (grant, amount) = worker.asks.remove(&ticket.0).expect("it was asked, and is answered once");
-                    let call =
-                        grant.briefing.as_ref().map(|_| Call { worst: amount, cost: Usd(self.rng.u64(..=amount.0)) });
+                    let (grant, amount) = worker
+                        .asks
+                        .remove(&ticket.0)
+                        .expect("it was asked, and is answered once");
+                    let call = grant.briefing.as_ref().map(|_| Call {
+                        worst: amount,
+                        cost: Usd(self.rng.u64(..=amount.0)),
+                    });
                     let call = call.filter(|_| answer.is_ok());
                     if worker.sandbox.is_some() && answer.is_ok() {
                         self.checker.budget.may_go_unreported(&grant, amount);
                     }
-                    self.checker.answered(&grant, call.map_or(amount, |call| call.cost), answer.is_ok());
-                    call.into_iter().for_each(|call| self.checker.budget.set_aside(&grant, call));
-                    let asker = worker.processes.values_mut().find(|process| process.asking == Some(ticket));
+                    self.checker.answered(
+                        &grant,
+                        call.map_or(amount, |call| call.cost),
+                        answer.is_ok(),
+                    );
+                    call.into_iter()
+                        .for_each(|call| self.checker.budget.set_aside(&grant, call));
+                    let asker = worker
+                        .processes
+                        .values_mut()
+                        .find(|process| process.asking == Some(ticket));
                     if let Some(process) = asker {
                         process.asking = None;
                         process.in_flight.extend(call);
@@ -306,15 +397,24 @@ impl World {
                     }
                 }
                 Command::Renew { fence, until } => {
-                    let was_frozen =
-                        worker.processes.get(&fence).is_some_and(|process| !worker.allows(process.until, self.time));
-                    worker.processes.entry(fence).and_modify(|process| process.until = until);
+                    let was_frozen = worker
+                        .processes
+                        .get(&fence)
+                        .is_some_and(|process| !worker.allows(process.until, self.time));
+                    worker
+                        .processes
+                        .entry(fence)
+                        .and_modify(|process| process.until = until);
                     self.checker.renewed(fence, until, was_frozen);
                 }
                 Command::End { fence, why } => self.end(node, fence, why),
                 Command::Ship(spooled) => {
                     let delay = self.rng.u64(..100 * MS);
-                    self.tell(node, delay, Event::Shipped(fence_of(&spooled.accepted.attempt)));
+                    self.tell(
+                        node,
+                        delay,
+                        Event::Shipped(fence_of(&spooled.accepted.attempt)),
+                    );
                 }
                 Command::Redial => self.hang_up(node),
                 Command::Exit if worker.sandbox.is_some() => return self.end_sandbox_of(node),
@@ -324,8 +424,14 @@ impl World {
     }
 
     fn end(&mut self, node: usize, fence: Fence, why: Why) {
-        let Some(process) = self.workers[node].processes.get_mut(&fence) else { return };
-        process.part = Part { work: self.rng.u64(1..1500 * MS), step: Usd::ZERO, report: ended(why.ending().0) };
+        let Some(process) = self.workers[node].processes.get_mut(&fence) else {
+            return;
+        };
+        process.part = Part {
+            work: self.rng.u64(1..1500 * MS),
+            step: Usd::ZERO,
+            report: ended(why.ending().0),
+        };
         process.asking = None;
         if !why.is_graceful() {
             self.checker.saw("a stale attempt was killed");

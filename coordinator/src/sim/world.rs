@@ -48,7 +48,10 @@ pub struct Summary {
 impl Summary {
     pub fn plus(mut self, other: Self) -> Self {
         self.steps += other.steps;
-        other.seen.into_iter().for_each(|(case, times)| *self.seen.entry(case).or_default() += times);
+        other
+            .seen
+            .into_iter()
+            .for_each(|(case, times)| *self.seen.entry(case).or_default() += times);
         self
     }
 }
@@ -79,14 +82,19 @@ impl Clock {
     pub fn new(rng: &mut Rng, wall_at_zero: i64) -> Self {
         Self {
             offset: rng.u64(SECOND..3 * SECOND),
-            per_mille: rng.choice([950, 1000, 1050, 950 + rng.clone().u64(..100)]).unwrap(),
+            per_mille: rng
+                .choice([950, 1000, 1050, 950 + rng.clone().u64(..100)])
+                .unwrap(),
             wall_at_zero,
         }
     }
 
     pub fn read(self, time: u64) -> Now {
         let own = self.offset + time * self.per_mille / 1000;
-        Now { boot: Boot(own), wall: Wall(self.wall_at_zero + own as i64) }
+        Now {
+            boot: Boot(own),
+            wall: Wall(self.wall_at_zero + own as i64),
+        }
     }
 }
 
@@ -119,10 +127,18 @@ impl World {
         );
         // In one run of four, a day ends among the faults.
         let midnight = rng.u32(..4) == 0;
-        let wall = if midnight { MIDNIGHT - rng.u64(3 * SECOND..HEAL_AT) as i64 } else { MIDNIGHT };
+        let wall = if midnight {
+            MIDNIGHT - rng.u64(3 * SECOND..HEAL_AT) as i64
+        } else {
+            MIDNIGHT
+        };
         (checker.budget.fleet, checker.budget.days) = (fleet.clone(), 1 + u64::from(midnight));
         let (fleet, never) = (Arc::new(Fleet::new(fleet)), Default::default());
-        let given_fleet = Some(laneway_core::GivenFleet { fleet, read_at: never, modified_at: never });
+        let given_fleet = Some(laneway_core::GivenFleet {
+            fleet,
+            read_at: never,
+            modified_at: never,
+        });
         let mut world = Self {
             scenario,
             time: 0,
@@ -138,17 +154,28 @@ impl World {
             weather,
             disk: Disk::default(),
             cloud: Cloud::new(),
-            coordinators: (0..rng.usize(1..=3)).map(|_| Coordinator::new(Clock::new(&mut rng, wall))).collect(),
-            workers: (0..rng.usize(1..=4)).map(|_| Worker::new(Clock::new(&mut rng, wall), rng.u32(1..=4))).collect(),
+            coordinators: (0..rng.usize(1..=3))
+                .map(|_| Coordinator::new(Clock::new(&mut rng, wall)))
+                .collect(),
+            workers: (0..rng.usize(1..=4))
+                .map(|_| Worker::new(Clock::new(&mut rng, wall), rng.u32(1..=4)))
+                .collect(),
             streams: Vec::new(),
             clients: Vec::new(),
             replies: mpsc::channel(),
             rng,
         };
         if scenario.has_sandboxes() {
-            // Minutes are counted by the wall clock, so the coordinators and the provider must agree on it.
-            let clock = Clock { per_mille: 1000, ..world.coordinators[0].clock };
-            world.coordinators.iter_mut().for_each(|coordinator| coordinator.clock = clock);
+            // Minutes are counted by the wall clock, so the coordinators and the provider must
+            // agree on it.
+            let clock = Clock {
+                per_mille: 1000,
+                ..world.coordinators[0].clock
+            };
+            world
+                .coordinators
+                .iter_mut()
+                .for_each(|coordinator| coordinator.clock = clock);
         }
         (0..world.coordinators.len()).for_each(|node| world.start_coordinator(node));
         for node in 0..world.workers.len() {
@@ -177,7 +204,11 @@ impl World {
             );
             (self.time, steps) = (time, steps + 1);
             if self.scenario.trace {
-                println!("{:>10.6} {:.1000}", time as f64 / SECOND as f64, format!("{event:?}"));
+                println!(
+                    "{:>10.6} {:.1000}",
+                    time as f64 / SECOND as f64,
+                    format!("{event:?}")
+                );
             }
             let look = matches!(event, Event::Election) && time > HEAL_AT;
             self.step(event);
@@ -187,12 +218,17 @@ impl World {
                 break;
             }
         }
-        Summary { steps, seen: self.checker.seen }
+        Summary {
+            steps,
+            seen: self.checker.seen,
+        }
     }
 
     fn step(&mut self, event: Event) {
         match event {
-            Event::Coordinator(node, generation, event) => self.at_coordinator(node, generation, event),
+            Event::Coordinator(node, generation, event) => {
+                self.at_coordinator(node, generation, event)
+            }
             Event::Worker(node, generation, event) => self.at_worker(node, generation, event),
             Event::Machine(node) => self.run_lanes(node),
             Event::Disk(call) => self.at_disk(call),
@@ -209,12 +245,25 @@ impl World {
             .iter()
             .position(|client| !client.answered)
             .map(|client| format!("client {client} has no answer"));
-        let holding =
-            || self.workers.iter().position(Worker::is_busy).map(|worker| format!("worker {worker} holds an attempt"));
+        let holding = || {
+            self.workers
+                .iter()
+                .position(Worker::is_busy)
+                .map(|worker| format!("worker {worker} holds an attempt"))
+        };
         unanswered
             .or_else(holding)
             .or_else(|| self.cloud.left_over())
-            .or_else(|| self.disk.records.keys().find(|key| key.starts_with("sandboxes/")).cloned())
-            .or_else(|| self.checker.unfinished(&self.disk, self.coordinators[0].clock.read(self.time)))
+            .or_else(|| {
+                self.disk
+                    .records
+                    .keys()
+                    .find(|key| key.starts_with("sandboxes/"))
+                    .cloned()
+            })
+            .or_else(|| {
+                self.checker
+                    .unfinished(&self.disk, self.coordinators[0].clock.read(self.time))
+            })
     }
 }

@@ -1,7 +1,8 @@
 //! The two compares on which safety rests, and the format check.
 //!
-//! Every transaction requires that its writer still leads, and that the commit counter is where that writer left
-//! it. A leader advances the counter before it loads, so no transaction that timed out can land afterwards.
+//! Every transaction requires that its writer still leads, and that the commit counter is where
+//! that writer left it. A leader advances the counter before it loads, so no transaction that timed
+//! out can land afterwards.
 
 use bytes::Bytes;
 
@@ -21,9 +22,14 @@ fn decimal(number: u64) -> Bytes {
 }
 
 fn number(key: Key<'_>, value: &[u8]) -> Result<u64, StoreError> {
-    let parsed = std::str::from_utf8(value).ok().and_then(|text| text.trim().parse().ok());
-    parsed
-        .ok_or_else(|| StoreError::Fatal(format!("the store's `{key}` key is damaged, or the store is not Laneway's")))
+    let parsed = std::str::from_utf8(value)
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
+    parsed.ok_or_else(|| {
+        StoreError::Fatal(format!(
+            "the store's `{key}` key is damaged, or the store is not Laneway's"
+        ))
+    })
 }
 
 /// `what` names the thing whose format key this is.
@@ -40,20 +46,31 @@ impl Fencing {
     /// Checks the format and reads the counter. It writes nothing.
     pub async fn read(term: &dyn Term) -> Result<Self, StoreError> {
         let format = term.read(&Key::Format.to_string()).await?;
-        format.as_ref().map(|format| check_format("the store", format)).transpose()?;
+        format
+            .as_ref()
+            .map(|format| check_format("the store", format))
+            .transpose()?;
         let counter = term.read(&Key::Commits.to_string()).await?;
-        Ok(Self { counter: counter.map(|value| number(Key::Commits, &value)).transpose()? })
+        Ok(Self {
+            counter: counter
+                .map(|value| number(Key::Commits, &value))
+                .transpose()?,
+        })
     }
 
     /// From here on, nothing that was sent earlier can land.
     pub async fn advance(&mut self, term: &dyn Term) -> Result<(), StoreError> {
-        term.commit(self.fence(vec![Write::Put(Key::Format.to_string(), decimal(FORMAT))])).await
+        term.commit(self.fence(vec![Write::Put(Key::Format.to_string(), decimal(FORMAT))]))
+            .await
     }
 
     /// Makes the next transaction. If it does not land, this value is of no further use.
     pub fn fence(&mut self, mut writes: Vec<Write>) -> Txn {
         let counter = Key::Commits.to_string();
-        let compares = vec![Compare::StillLeader, Compare::Value(counter.clone(), self.counter.map(decimal))];
+        let compares = vec![
+            Compare::StillLeader,
+            Compare::Value(counter.clone(), self.counter.map(decimal)),
+        ];
         self.counter = Some(self.count() + 1);
         writes.push(Write::Put(counter, decimal(self.count())));
         Txn { compares, writes }

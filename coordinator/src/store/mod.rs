@@ -49,7 +49,8 @@ pub enum StoreError {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Stands by until this coordinator leads. Dropping the future leaves [`Store::withdraw`] to do.
+    /// Stands by until this coordinator leads. Dropping the future leaves [`Store::withdraw`] to
+    /// do.
     async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError>;
 
     /// Leaves the election, which ends a term.
@@ -58,10 +59,12 @@ pub trait Store: Send + Sync {
     /// Those in the election, as last seen. The leader is first, where that is known.
     fn candidates(&self) -> Vec<Candidate>;
 
-    /// The `fleet` record, for a standby, which must know the owners' tokens to tell them who leads. It may be stale.
+    /// The `fleet` record, for a standby, which must know the owners' tokens to tell them who
+    /// leads. It may be stale.
     async fn peek_fleet(&self) -> Option<Bytes>;
 
-    /// The `company` record, for a coordinator that has yet to stand. Only a store that hosts can share has one.
+    /// The `company` record, for a coordinator that has yet to stand. Only a store that hosts can
+    /// share has one.
     async fn peek_peers(&self) -> Result<Option<Bytes>, StoreError> {
         Ok(None)
     }
@@ -81,7 +84,8 @@ pub trait Term: Send + Sync {
     /// Shows that this term had not ended when the call was made.
     async fn confirm(&self) -> Result<(), StoreError>;
 
-    /// Removes records that nothing can ever name. It has no fence, because a full etcd refuses all transactions.
+    /// Removes records that nothing can ever name. It has no fence, because a full etcd refuses all
+    /// transactions.
     async fn discard(&self, prefix: &str) -> Result<(), StoreError>;
 
     /// Returns once the term is known to be over.

@@ -1,4 +1,5 @@
-//! A store that was read once and let go, for a query that found no coordinator. It holds no lock and keeps nothing.
+//! A store that was read once and let go, for a query that found no coordinator. It holds no lock
+//! and keeps nothing.
 
 use std::sync::Arc;
 
@@ -31,7 +32,11 @@ impl Store for Snapshot {
 #[async_trait]
 impl Term for Snapshot {
     async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.0.iter().find(|record| record.key == key).map(|record| record.value.clone()))
+        Ok(self
+            .0
+            .iter()
+            .find(|record| record.key == key)
+            .map(|record| record.value.clone()))
     }
 
     async fn load(&self) -> Result<Vec<Record>, StoreError> {

@@ -21,7 +21,13 @@ pub struct Act {
 
 pub async fn act(
     visitor: Visitor,
-    Form(Act { verb, batch, lane, message, key }): Form<Act>,
+    Form(Act {
+        verb,
+        batch,
+        lane,
+        message,
+        key,
+    }): Form<Act>,
 ) -> Result<String, Failure> {
     if !visitor.may_change() {
         return Err(Status::permission_denied("The viewer token may not change anything.").into());
@@ -32,7 +38,12 @@ pub async fn act(
         "cancel" => (Verb::Cancel, "cancelled"),
         "pause" => (Verb::Pause, "paused"),
         "resume" => (Verb::Resume, "resumed"),
-        _ => return Err(Status::invalid_argument("`verb` is none of retry, cancel, pause and resume").into()),
+        _ => {
+            return Err(Status::invalid_argument(
+                "`verb` is none of retry, cancel, pause and resume",
+            )
+            .into());
+        }
     };
     let request = ChangeRequest {
         batch,
@@ -42,6 +53,12 @@ pub async fn act(
         message: message.replace("\r\n", "\n"),
         ..ChangeRequest::default()
     };
-    let changed = visitor.call(async |mut ops| ops.change(request).await).await?;
-    Ok(format!("{}: {} {done}.", changed.batch, count(changed.lanes, "lane")))
+    let changed = visitor
+        .call(async |mut ops| ops.change(request).await)
+        .await?;
+    Ok(format!(
+        "{}: {} {done}.",
+        changed.batch,
+        count(changed.lanes, "lane")
+    ))
 }

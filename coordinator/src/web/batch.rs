@@ -12,7 +12,9 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::fleet::batch_badge;
-use super::parts::{badge, button, moment, progress, prose, reasons, route, spaced, table, to_lane};
+use super::parts::{
+    badge, button, moment, progress, prose, reasons, route, spaced, table, to_lane,
+};
 use super::pictures;
 use super::visit::{Failure, Visitor};
 
@@ -27,16 +29,38 @@ pub struct Asked {
 }
 
 pub async fn page(visitor: Visitor, Query(asked): Query<Asked>) -> Result<Response, Failure> {
-    let states = LANE_STATES.into_iter().filter(|state| state.word() == asked.state).map(Into::into).collect();
-    let request =
-        LanesRequest { batch: asked.batch, page: asked.page, states, limit: LANES, ..LanesRequest::default() };
-    let page = visitor.call(async |mut ops| ops.list_lanes(request).await).await?;
+    let states = LANE_STATES
+        .into_iter()
+        .filter(|state| state.word() == asked.state)
+        .map(Into::into)
+        .collect();
+    let request = LanesRequest {
+        batch: asked.batch,
+        page: asked.page,
+        states,
+        limit: LANES,
+        ..LanesRequest::default()
+    };
+    let page = visitor
+        .call(async |mut ops| ops.list_lanes(request).await)
+        .await?;
     let batch = page.batch.unwrap_or_default();
     let (name, counts) = (&*batch.batch, Counts::from_wire(&batch.counts));
     let to = |state: &str, page: u64| {
         route(
             "#/batch",
-            &[("batch", name), ("state", state), ("page", &if page > 0 { page.to_string() } else { String::new() })],
+            &[
+                ("batch", name),
+                ("state", state),
+                (
+                    "page",
+                    &if page > 0 {
+                        page.to_string()
+                    } else {
+                        String::new()
+                    },
+                ),
+            ],
         )
     };
     visitor.page(html! {
@@ -98,9 +122,16 @@ fn lane(lane: &LaneView, batch: &BatchView) -> Markup {
     }
 }
 
-pub async fn pictures(visitor: Visitor, Query(Asked { batch, .. }): Query<Asked>) -> Result<Response, Failure> {
-    let request = DrawRequest { batch: batch.clone() };
-    let drawing = visitor.call(async |mut ops| ops.draw(request).await).await?;
+pub async fn pictures(
+    visitor: Visitor,
+    Query(Asked { batch, .. }): Query<Asked>,
+) -> Result<Response, Failure> {
+    let request = DrawRequest {
+        batch: batch.clone(),
+    };
+    let drawing = visitor
+        .call(async |mut ops| ops.draw(request).await)
+        .await?;
     let link = |lane: &str| Some(to_lane(&batch, lane));
     visitor.page(html! {
         section.card { h2 { "Graph" } (pictures::graph(&drawing.graph.unwrap_or_default(), &link)) }

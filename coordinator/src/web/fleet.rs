@@ -9,7 +9,9 @@ use laneway_model::text::count;
 use laneway_model::time::Wall;
 use laneway_model::units::{Percent, show_duration};
 use laneway_model::words;
-use laneway_proto::{AccountView, BatchState, BatchView, BudgetView, FleetView, LaneState, ListRequest, WorkerView};
+use laneway_proto::{
+    AccountView, BatchState, BatchView, BudgetView, FleetView, LaneState, ListRequest, WorkerView,
+};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -22,19 +24,29 @@ pub struct Asked {
     rows: Option<u16>,
 }
 
-pub async fn page(visitor: Visitor, Query(Asked { rows }): Query<Asked>) -> Result<Response, Failure> {
+pub async fn page(
+    visitor: Visitor,
+    Query(Asked { rows }): Query<Asked>,
+) -> Result<Response, Failure> {
     let rows = usize::from(rows.unwrap_or(8).max(1));
-    let list = ListRequest { page: 0, latest: rows as u32 + 1 };
+    let list = ListRequest {
+        page: 0,
+        latest: rows as u32 + 1,
+    };
     let (mut fleet, batches, workers) = tokio::try_join!(
         visitor.call(async |mut ops| ops.survey(list).await),
         batches(&visitor, list),
         visitor.call(async |mut ops| ops.list_workers(list).await),
     )?;
-    fleet.budgets.sort_by_key(|budget| (budget.scope != "day", budget.cap.is_none()));
+    fleet
+        .budgets
+        .sort_by_key(|budget| (budget.scope != "day", budget.cap.is_none()));
     let mut workers = workers.workers;
     workers.sort_by_key(|worker| worker.state == "ready");
-    let (open, finished): (Vec<_>, Vec<_>) =
-        batches.iter().rev().partition(|batch| batch.state() != BatchState::Finished);
+    let (open, finished): (Vec<_>, Vec<_>) = batches
+        .iter()
+        .rev()
+        .partition(|batch| batch.state() != BatchState::Finished);
     let more = |shown: usize, of: usize| html! { @if of > shown { p { a href={ "#/fleet?rows=" ((rows * 4).min(60_000)) } { "Show more" } } } };
     visitor.page(html! {
         h1 { "Fleet" }
@@ -74,10 +86,15 @@ pub async fn page(visitor: Visitor, Query(Asked { rows }): Query<Asked>) -> Resu
     })
 }
 
-async fn batches(visitor: &Visitor, mut list: ListRequest) -> Result<Vec<BatchView>, tonic::Status> {
+async fn batches(
+    visitor: &Visitor,
+    mut list: ListRequest,
+) -> Result<Vec<BatchView>, tonic::Status> {
     let mut all = Vec::new();
     loop {
-        let page = visitor.call(async move |mut ops| ops.list_batches(list).await).await?;
+        let page = visitor
+            .call(async move |mut ops| ops.list_batches(list).await)
+            .await?;
         all.extend(page.batches);
         if page.next == 0 {
             return Ok(all);
@@ -88,22 +105,39 @@ async fn batches(visitor: &Visitor, mut list: ListRequest) -> Result<Vec<BatchVi
 
 fn tiles(fleet: &FleetView, open: &[&BatchView], workers: &[WorkerView]) -> Markup {
     let lanes = |wanted: fn(LaneState) -> bool| {
-        open.iter().map(|batch| Counts::from_wire(&batch.counts).those(wanted)).sum::<u32>().to_string()
+        open.iter()
+            .map(|batch| Counts::from_wire(&batch.counts).those(wanted))
+            .sum::<u32>()
+            .to_string()
     };
-    let ready = workers.iter().filter(|worker| worker.state == "ready").count();
-    let spent = fleet.budgets.first().and_then(|day| day.spent).map_or(Usd::ZERO, Usd::of);
+    let ready = workers
+        .iter()
+        .filter(|worker| worker.state == "ready")
+        .count();
+    let spent = fleet
+        .budgets
+        .first()
+        .and_then(|day| day.spent)
+        .map_or(Usd::ZERO, Usd::of);
     let tiles = [
         (lanes(|state| state == LaneState::Running), "running".into()),
         (lanes(|state| state == LaneState::Waiting), "waiting".into()),
-        (lanes(|state| state == LaneState::Parked || is_failure(state)), "for a person".into()),
-        (ready.to_string(), format!("of {} ready", count(workers.len(), "worker"))),
+        (
+            lanes(|state| state == LaneState::Parked || is_failure(state)),
+            "for a person".into(),
+        ),
+        (
+            ready.to_string(),
+            format!("of {} ready", count(workers.len(), "worker")),
+        ),
         (format!("${:.2}", spent.dollars()), "spent today".into()),
     ];
     html! { ul.tiles { @for (figure, words) in tiles { li.card { b { (figure) } " " span.faint { (words) } } } } }
 }
 
 pub fn batch_badge(batch: &BatchView) -> Markup {
-    let is_short = batch.state() == BatchState::Finished && !Counts::from_wire(&batch.counts).all_satisfied();
+    let is_short =
+        batch.state() == BatchState::Finished && !Counts::from_wire(&batch.counts).all_satisfied();
     if is_short {
         html! { span.badge.is-failed { "finished" } }
     } else {
@@ -156,8 +190,13 @@ fn budget(budget: &BudgetView) -> Markup {
         (cost.presumed, "presumed"),
         (cost.notional, "notional"),
     ];
-    let parts = parts.into_iter().filter(|(part, _)| *part > 0).map(|(part, word)| format!("{} {word}", Usd(part)));
-    let parts: Vec<_> = parts.chain(words::sandbox_use(budget.spent).map(|used| format!("sandboxes {used}"))).collect();
+    let parts = parts
+        .into_iter()
+        .filter(|(part, _)| *part > 0)
+        .map(|(part, word)| format!("{} {word}", Usd(part)));
+    let parts: Vec<_> = parts
+        .chain(words::sandbox_use(budget.spent).map(|used| format!("sandboxes {used}")))
+        .collect();
     html! {
         li {
             div.split {

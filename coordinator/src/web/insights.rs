@@ -15,11 +15,27 @@ use super::parts::{gauge, percent, prose, route, table};
 use super::visit::{Failure, Visitor};
 
 const ALL: [(&str, Insight, &str); 5] = [
-    ("trend", Insight::Trend, "The tasks whose duration has changed most"),
-    ("regressions", Insight::Regressions, "Tasks whose latest run failed on several branches"),
+    (
+        "trend",
+        Insight::Trend,
+        "The tasks whose duration has changed most",
+    ),
+    (
+        "regressions",
+        Insight::Regressions,
+        "Tasks whose latest run failed on several branches",
+    ),
     ("flaky", Insight::Flaky, "Tasks that cannot be relied on"),
-    ("bottlenecks", Insight::Bottlenecks, "The tasks with the most time in all"),
-    ("divergence", Insight::Divergence, "Tasks that gave several outputs under one cache key"),
+    (
+        "bottlenecks",
+        Insight::Bottlenecks,
+        "The tasks with the most time in all",
+    ),
+    (
+        "divergence",
+        Insight::Divergence,
+        "Tasks that gave several outputs under one cache key",
+    ),
 ];
 
 #[derive(Deserialize, Default)]
@@ -30,15 +46,23 @@ pub struct Asked {
     days: String,
 }
 
-pub async fn page(visitor: Visitor, Query(Asked { show, batch, days }): Query<Asked>) -> Result<Response, Failure> {
-    let (show, insight, heading) = ALL.into_iter().find(|(name, ..)| *name == show).unwrap_or(ALL[0]);
+pub async fn page(
+    visitor: Visitor,
+    Query(Asked { show, batch, days }): Query<Asked>,
+) -> Result<Response, Failure> {
+    let (show, insight, heading) = ALL
+        .into_iter()
+        .find(|(name, ..)| *name == show)
+        .unwrap_or(ALL[0]);
     let request = InsightRequest {
         insight: insight.into(),
         days: days.parse().unwrap_or(0),
         batch: batch.split('@').next().unwrap_or("").trim().into(),
         ..InsightRequest::default()
     };
-    let found = visitor.call(async |mut ops| ops.get_insights(request).await).await?;
+    let found = visitor
+        .call(async |mut ops| ops.get_insights(request).await)
+        .await?;
     visitor.page(html! {
         div.split data-every="30" {
             h1 { "Insights" }
@@ -63,20 +87,34 @@ pub async fn page(visitor: Visitor, Query(Asked { show, batch, days }): Query<As
 }
 
 fn grid(label: &str, Table { header, rows }: &Table<'_>) -> Markup {
-    let header: Vec<_> = header.iter().map(|name| name[..1].to_owned() + &name[1..].to_lowercase()).collect();
+    let header: Vec<_> = header
+        .iter()
+        .map(|name| name[..1].to_owned() + &name[1..].to_lowercase())
+        .collect();
     let rows = html! { @for row in rows { tr { @for cell in row { td.long[cell.len() > 30] { (plain(cell)) } } } } };
-    table(label, &Vec::from_iter(header.iter().map(String::as_str)), rows)
+    table(
+        label,
+        &Vec::from_iter(header.iter().map(String::as_str)),
+        rows,
+    )
 }
 
 /// A bar for each of the first tasks, or two for one that has changed.
 fn plot(insight: Insight, tasks: &[TaskInsight]) -> Markup {
     let bars = |task: &TaskInsight| {
         let [runs, before] = [task.runs, task.before].map(Option::unwrap_or_default);
-        let (unwell, branches, outputs) =
-            (runs.failures + runs.passed_on_retry, task.failing.into(), task.fingerprints.len() as u64);
+        let (unwell, branches, outputs) = (
+            runs.failures + runs.passed_on_retry,
+            task.failing.into(),
+            task.fingerprints.len() as u64,
+        );
         match insight {
             Insight::Trend => vec![
-                ("is-waiting", before.mean_us, time(before.mean_us) + " before"),
+                (
+                    "is-waiting",
+                    before.mean_us,
+                    time(before.mean_us) + " before",
+                ),
                 ("is-running", runs.mean_us, time(runs.mean_us) + " now"),
             ],
             Insight::Bottlenecks => vec![("is-running", runs.total_us, time(runs.total_us))],
@@ -89,8 +127,17 @@ fn plot(insight: Insight, tasks: &[TaskInsight]) -> Markup {
             Insight::Divergence => vec![("is-failed", outputs, count(outputs, "output"))],
         }
     };
-    let rows: Vec<_> = tasks.iter().take(15).map(|task| (task, bars(task))).collect();
-    let most = rows.iter().flat_map(|(_, bars)| bars).map(|(_, value, _)| *value).max().unwrap_or(0);
+    let rows: Vec<_> = tasks
+        .iter()
+        .take(15)
+        .map(|task| (task, bars(task)))
+        .collect();
+    let most = rows
+        .iter()
+        .flat_map(|(_, bars)| bars)
+        .map(|(_, value, _)| *value)
+        .max()
+        .unwrap_or(0);
     html! {
         div.bars {
             @for (task, bars) in &rows {
@@ -124,7 +171,10 @@ fn trend(found: &Insights) -> Markup {
 
 /// Each series lies in front of the one before it, which is no smaller.
 fn columns(title: &str, found: &Insights, series: &[Series], show: fn(u64) -> String) -> Markup {
-    let (most, parts) = (found.series.iter().map(series[0].2).max().unwrap_or(0), found.series.len() as f64);
+    let (most, parts) = (
+        found.series.iter().map(series[0].2).max().unwrap_or(0),
+        found.series.len() as f64,
+    );
     html! {
         section.card {
             div.split { h2 { (title) } span.faint { "0 to " (show(most)) } }

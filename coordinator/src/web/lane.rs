@@ -22,15 +22,47 @@ pub struct Asked {
     attempt: Option<u32>,
 }
 
-pub async fn page(visitor: Visitor, Query(Asked { batch, lane, attempt }): Query<Asked>) -> Result<Response, Failure> {
-    let request = LanesRequest { batch, lane: lane.trim().into(), limit: 1, ..LanesRequest::default() };
-    let mut page = visitor.call(async |mut ops| ops.list_lanes(request).await).await?;
-    let (batch, lane) = (page.batch.unwrap_or_default(), page.lanes.pop().unwrap_or_default());
-    let (it, state, note) = ((&*batch.batch, &*lane.id), lane.state(), words::lane_note(&lane));
+pub async fn page(
+    visitor: Visitor,
+    Query(Asked {
+        batch,
+        lane,
+        attempt,
+    }): Query<Asked>,
+) -> Result<Response, Failure> {
+    let request = LanesRequest {
+        batch,
+        lane: lane.trim().into(),
+        limit: 1,
+        ..LanesRequest::default()
+    };
+    let mut page = visitor
+        .call(async |mut ops| ops.list_lanes(request).await)
+        .await?;
+    let (batch, lane) = (
+        page.batch.unwrap_or_default(),
+        page.lanes.pop().unwrap_or_default(),
+    );
+    let (it, state, note) = (
+        (&*batch.batch, &*lane.id),
+        lane.state(),
+        words::lane_note(&lane),
+    );
     let shown = attempt.or(lane.attempts.last().map(|last| last.number));
-    let with_attempt =
-        |page, number: u32| route(page, &[("batch", it.0), ("lane", it.1), ("attempt", &number.to_string())]);
-    let is_overdue = lane.reason.as_ref().is_some_and(|reason| reason.code == "worker_lost");
+    let with_attempt = |page, number: u32| {
+        route(
+            page,
+            &[
+                ("batch", it.0),
+                ("lane", it.1),
+                ("attempt", &number.to_string()),
+            ],
+        )
+    };
+    let is_overdue = lane
+        .reason
+        .as_ref()
+        .is_some_and(|reason| reason.code == "worker_lost");
     visitor.page(html! {
         p.crumbs { a href=(to_batch(it.0)) { (it.0) } }
         div.split {

@@ -48,17 +48,41 @@ impl Listener for Secure {
 
 fn acceptor((chain, key): (Vec<u8>, Vec<u8>)) -> Result<TlsAcceptor> {
     laneway_runtime::http::use_ring();
-    let ring = CryptoProvider::get_default().expect("it was just installed").clone();
+    let ring = CryptoProvider::get_default()
+        .expect("it was just installed")
+        .clone();
     let chain = CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>()?;
     let config = ServerConfig::builder_with_provider(ring).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(config.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(&key)?)?).into())
+    Ok(Arc::new(
+        config
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&key)?)?,
+    )
+    .into())
 }
 
-pub fn serve(socket: TcpListener, tls: Option<(Vec<u8>, Vec<u8>)>, router: Router) -> Result<impl Future<Output = ()>> {
-    let acceptor = tls.map(acceptor).transpose().context("cannot use the TLS certificate and key")?;
+pub fn serve(
+    socket: TcpListener,
+    tls: Option<(Vec<u8>, Vec<u8>)>,
+    router: Router,
+) -> Result<impl Future<Output = ()>> {
+    let acceptor = tls
+        .map(acceptor)
+        .transpose()
+        .context("cannot use the TLS certificate and key")?;
     Ok(async move {
         _ = match acceptor {
-            Some(acceptor) => axum::serve(Secure { socket, acceptor, handshakes: JoinSet::new() }, router).await,
+            Some(acceptor) => {
+                axum::serve(
+                    Secure {
+                        socket,
+                        acceptor,
+                        handshakes: JoinSet::new(),
+                    },
+                    router,
+                )
+                .await
+            }
             None => axum::serve(socket, router).await,
         };
     })

@@ -21,27 +21,57 @@ pub struct Asked {
 
 pub async fn piece(
     visitor: Visitor,
-    Query(Asked { batch, lane, attempt, offset }): Query<Asked>,
+    Query(Asked {
+        batch,
+        lane,
+        attempt,
+        offset,
+    }): Query<Asked>,
 ) -> Result<Response, Failure> {
-    let request = LogRequest { batch, lane, attempt, offset, tail: 0 };
+    let request = LogRequest {
+        batch,
+        lane,
+        attempt,
+        offset,
+        tail: 0,
+    };
     let read = |request: LogRequest| visitor.call(async |mut ops| ops.read_log(request).await);
     let mut piece = read(request.clone()).await?;
     if piece.data.len() as u64 > TAIL {
-        piece = Some(read(LogRequest { tail: TAIL, ..request }).await?)
-            .filter(|tail| tail.offset > offset)
-            .unwrap_or(piece);
+        piece = Some(
+            read(LogRequest {
+                tail: TAIL,
+                ..request
+            })
+            .await?,
+        )
+        .filter(|tail| tail.offset > offset)
+        .unwrap_or(piece);
     }
     let attempt = piece.attempt.unwrap_or_default();
     let (has_ended, mut data) = (attempt.ending() != Ending::None, &piece.data[..]);
     let mut text = String::new();
     if piece.offset > offset {
-        let cut = data.iter().position(|byte| *byte == b'\n').map_or(0, |newline| newline + 1);
+        let cut = data
+            .iter()
+            .position(|byte| *byte == b'\n')
+            .map_or(0, |newline| newline + 1);
         (data, piece.offset) = (&data[cut..], piece.offset + cut as u64);
-        text = format!("[{} bytes are not shown here; `laneway logs` prints them]\n", piece.offset - offset);
+        text = format!(
+            "[{} bytes are not shown here; `laneway logs` prints them]\n",
+            piece.offset - offset
+        );
     }
     // An event waits for the end of its line, and a character for its last byte.
-    let lines = data.iter().rposition(|byte| *byte == b'\n').map(|newline| newline + 1);
-    let lines = lines.unwrap_or(if has_ended || data.len() as u64 >= TAIL / 2 { data.len() } else { 0 });
+    let lines = data
+        .iter()
+        .rposition(|byte| *byte == b'\n')
+        .map(|newline| newline + 1);
+    let lines = lines.unwrap_or(if has_ended || data.len() as u64 >= TAIL / 2 {
+        data.len()
+    } else {
+        0
+    });
     let (told, used) = match (visitor.web.narrate)(&attempt.agent, &data[..lines]) {
         Some(told) => (told, lines),
         None => {

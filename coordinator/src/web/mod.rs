@@ -1,7 +1,8 @@
 //! The dashboard, `/metrics` and the health checks.
 //!
-//! Pages are made here, from the same calls that any client makes, with the visitor's own token. The browser sends that
-//! in a header and never as a cookie, so no other site can make it do anything.
+//! Pages are made here, from the same calls that any client makes, with the visitor's own token.
+//! The browser sends that in a header and never as a cookie, so no other site can make it do
+//! anything.
 
 mod act;
 mod batch;
@@ -35,16 +36,36 @@ use crate::context::{Role, SharedContext};
 use crate::rpc::{Caller, Gate, LocalDoor, Tokens};
 use laneway_core::Asker;
 
-/// Images may come from anywhere, because fetching one is how a page finds another coordinator that is up.
+/// Images may come from anywhere, because fetching one is how a page finds another coordinator that
+/// is up.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src *; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
-const STYLE: &str = concat!(include_str!("assets/app.css"), include_str!("assets/pictures.css"));
+const STYLE: &str = concat!(
+    include_str!("assets/app.css"),
+    include_str!("assets/pictures.css")
+);
 const ASSETS: [(&str, &str, &str); 5] = [
-    ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
+    (
+        "/",
+        "text/html; charset=utf-8",
+        include_str!("assets/index.html"),
+    ),
     ("/app.css", "text/css; charset=utf-8", STYLE),
-    ("/app.js", "text/javascript; charset=utf-8", include_str!("assets/app.js")),
-    ("/morph.js", "text/javascript; charset=utf-8", include_str!("assets/morph.js")),
-    ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+    (
+        "/app.js",
+        "text/javascript; charset=utf-8",
+        include_str!("assets/app.js"),
+    ),
+    (
+        "/morph.js",
+        "text/javascript; charset=utf-8",
+        include_str!("assets/morph.js"),
+    ),
+    (
+        "/icon.svg",
+        "image/svg+xml",
+        include_str!("assets/icon.svg"),
+    ),
 ];
 
 pub struct Dashboard {
@@ -64,7 +85,14 @@ pub(crate) fn serve(
     context: Arc<SharedContext>,
     (door, gate): (LocalDoor, Gate),
 ) -> Result<impl Future<Output = ()> + use<>> {
-    let Dashboard { socket, tls, trust, leaders_socket, narrate, .. } = dashboard;
+    let Dashboard {
+        socket,
+        tls,
+        trust,
+        leaders_socket,
+        narrate,
+        ..
+    } = dashboard;
     let web = Arc::new(Web {
         context: context.clone(),
         door,
@@ -76,7 +104,9 @@ pub(crate) fn serve(
     });
     let assets = ASSETS
         .into_iter()
-        .fold(Router::new(), |router, (path, kind, text)| router.route(path, get(([(CONTENT_TYPE, kind)], text))));
+        .fold(Router::new(), |router, (path, kind, text)| {
+            router.route(path, get(([(CONTENT_TYPE, kind)], text)))
+        });
     let router = assets
         .route("/view/fleet", get(fleet::page))
         .route("/view/batch", get(batch::page))
@@ -99,7 +129,9 @@ async fn guarded(mut response: Response) -> Response {
         (REFERRER_POLICY, "no-referrer"),
         (CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
@@ -110,17 +142,40 @@ pub(crate) fn health(context: Arc<SharedContext>) -> Router {
         Role::Standby(trouble) if trouble.is_empty() && !context.store.candidates().is_empty() => {
             (StatusCode::OK, "standing by\n")
         }
-        Role::Standby(_) => (StatusCode::SERVICE_UNAVAILABLE, "out of touch with the store\n"),
+        Role::Standby(_) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "out of touch with the store\n",
+        ),
         Role::Loading => (StatusCode::SERVICE_UNAVAILABLE, "loading the store\n"),
     };
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(context)
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .with_state(context)
 }
 
 async fn metrics(Visitor { web, caller, .. }: Visitor) -> Result<Response, Failure> {
     if let Caller::Owner(_) = caller {
-        return Err(Status::permission_denied("the metrics are of the whole fleet, and need the viewer token").into());
+        return Err(Status::permission_denied(
+            "the metrics are of the whole fleet, and need the viewer token",
+        )
+        .into());
     }
-    let census = web.context.ask(Asker::default(), TakeCensus).await.ok().map(Box::new);
-    let text = web.context.metrics.as_ref().map(|metrics| metrics.text(census)).unwrap_or_default();
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    let census = web
+        .context
+        .ask(Asker::default(), TakeCensus)
+        .await
+        .ok()
+        .map(Box::new);
+    let text = web
+        .context
+        .metrics
+        .as_ref()
+        .map(|metrics| metrics.text(census))
+        .unwrap_or_default();
+    Ok((
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        text,
+    )
+        .into_response())
 }

@@ -12,7 +12,12 @@ use maud::{Markup, html};
 /// A place within the dashboard. Empty values are left out.
 pub fn route(page: &str, pairs: &[(&str, &str)]) -> String {
     let mut query = url::form_urlencoded::Serializer::new(String::new());
-    format!("{page}?{}", query.extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty())).finish())
+    format!(
+        "{page}?{}",
+        query
+            .extend_pairs(pairs.iter().filter(|(_, value)| !value.is_empty()))
+            .finish()
+    )
 }
 
 pub fn to_batch(batch: &str) -> String {
@@ -47,11 +52,22 @@ pub fn moment(at: i64) -> Markup {
 }
 
 pub fn percent(part: f64) -> String {
-    format!("{:.2}%", if part.is_nan() { 0.0 } else { part.clamp(0.0, 1.0) * 100.0 })
+    format!(
+        "{:.2}%",
+        if part.is_nan() {
+            0.0
+        } else {
+            part.clamp(0.0, 1.0) * 100.0
+        }
+    )
 }
 
 /// Parts of a whole, one after the other, and a mark for a limit.
-pub fn gauge<C: AsRef<str>>(parts: impl IntoIterator<Item = (C, f64)>, limit: Option<f64>, label: &str) -> Markup {
+pub fn gauge<C: AsRef<str>>(
+    parts: impl IntoIterator<Item = (C, f64)>,
+    limit: Option<f64>,
+    label: &str,
+) -> Markup {
     let mut start = 0.0;
     html! {
         svg.gauge role="img" aria-label=(label) {
@@ -66,12 +82,17 @@ pub fn gauge<C: AsRef<str>>(parts: impl IntoIterator<Item = (C, f64)>, limit: Op
 
 pub fn progress(batch: &BatchView) -> Markup {
     let counts = Counts::from_wire(&batch.counts);
-    let parts =
-        LANE_STATES.map(|state| (format!("is-{}", state.word()), f64::from(counts[state]) / f64::from(counts.total())));
+    let parts = LANE_STATES.map(|state| {
+        (
+            format!("is-{}", state.word()),
+            f64::from(counts[state]) / f64::from(counts.total()),
+        )
+    });
     gauge(parts, None, &words::counts(batch))
 }
 
-/// A column whose name starts with `~` is left out on a narrow screen, by its class and that of its cells.
+/// A column whose name starts with `~` is left out on a narrow screen, by its class and that of its
+/// cells.
 pub fn table(label: &str, header: &[&str], rows: Markup) -> Markup {
     html! {
         div.scrolls tabindex="0" role="region" aria-label=(label) {
@@ -87,10 +108,18 @@ pub fn table(label: &str, header: &[&str], rows: Markup) -> Markup {
 pub fn reasons<'a>(batches: impl IntoIterator<Item = &'a BatchView>) -> Option<Markup> {
     let mut by_code = BTreeMap::<(&str, bool), (u32, (u32, &Reason))>::new();
     for group in batches.into_iter().flat_map(|batch| &batch.waiting) {
-        let Some(reason) = &group.reason else { continue };
-        let (lanes, largest) = by_code.entry((&reason.code, group.parked)).or_insert((0, (0, reason)));
+        let Some(reason) = &group.reason else {
+            continue;
+        };
+        let (lanes, largest) = by_code
+            .entry((&reason.code, group.parked))
+            .or_insert((0, (0, reason)));
         *lanes += group.lanes;
-        *largest = if group.lanes > largest.0 { (group.lanes, reason) } else { *largest };
+        *largest = if group.lanes > largest.0 {
+            (group.lanes, reason)
+        } else {
+            *largest
+        };
     }
     let most = by_code.values().map(|(lanes, _)| *lanes).max()?;
     let mut all = Vec::from_iter(by_code);
@@ -108,7 +137,12 @@ pub fn reasons<'a>(batches: impl IntoIterator<Item = &'a BatchView>) -> Option<M
     })
 }
 
-pub fn button(verb: &str, label: &str, (batch, lane): (&str, &str), question: Option<&str>) -> Markup {
+pub fn button(
+    verb: &str,
+    label: &str,
+    (batch, lane): (&str, &str),
+    question: Option<&str>,
+) -> Markup {
     html! {
         form id=(verb) data-act=(route("", &[("verb", verb), ("batch", batch), ("lane", lane)])) data-confirm=[question] {
             button.danger[question.is_some()] { (label) }

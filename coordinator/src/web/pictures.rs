@@ -1,6 +1,7 @@
 //! The graph and the timeline as SVG, for the dashboard and the HTML report. They need no script.
 //!
-//! The keyboard skips their links, since there can be thousands. The table of lanes has the same ones.
+//! The keyboard skips their links, since there can be thousands. The table of lanes has the same
+//! ones.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -43,7 +44,11 @@ fn label(node: &GraphNode) -> String {
         .zip(name.get(name.len().saturating_sub(8)..))
         .filter(|_| name.len() > LETTERS)
         .map_or(name.clone(), |(start, end)| format!("{start}…{end}"));
-    if lanes > 1 { format!("{name} ×{lanes}") } else { name }
+    if lanes > 1 {
+        format!("{name} ×{lanes}")
+    } else {
+        name
+    }
 }
 
 pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
@@ -52,10 +57,16 @@ pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
     // Each node's left, top and width.
     let (mut places, mut left) = (Vec::new(), 2);
     let width = |column: &&[GraphNode]| {
-        16 + LETTER * column.iter().map(|node| label(node).chars().count()).max().unwrap_or(0) as u32
+        16 + LETTER
+            * column
+                .iter()
+                .map(|node| label(node).chars().count())
+                .max()
+                .unwrap_or(0) as u32
     };
-    let gap =
-        (WIDTH.saturating_sub(columns.iter().map(width).sum()) / (columns.len().max(2) as u32 - 1)).clamp(24, 150);
+    let gap = (WIDTH.saturating_sub(columns.iter().map(width).sum())
+        / (columns.len().max(2) as u32 - 1))
+        .clamp(24, 150);
     for column in columns {
         let width = width(&column);
         let top = 6 + (height - ROW * column.len() as u32) / 2;
@@ -68,25 +79,40 @@ pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
         let (&(left, y0, width), &(x1, y1, _)) = places.get(from).zip(places.get(to))?;
         let (mut x, mut y, y1) = (left + width, y0 + NODE_HEIGHT / 2, y1 + NODE_HEIGHT / 2);
         let mut path = format!("M{x} {y}");
-        for column in places.chunk_by(|a, b| a.0 == b.0).filter(|column| left < column[0].0 && column[0].0 <= x1) {
+        for column in places
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter(|column| left < column[0].0 && column[0].0 <= x1)
+        {
             let (start, top, width) = column[0];
-            let (above, below) =
-                (top - (ROW - NODE_HEIGHT) / 2, top + ROW * column.len() as u32 - (ROW - NODE_HEIGHT) / 2);
+            let (above, below) = (
+                top - (ROW - NODE_HEIGHT) / 2,
+                top + ROW * column.len() as u32 - (ROW - NODE_HEIGHT) / 2,
+            );
             let level = if start == x1 || !(above..=below).contains(&y1) {
                 y1
             } else {
                 above + (y1 - above + ROW / 2) / ROW * ROW
             };
-            path += &format!("C{middle} {y} {middle} {level} {start} {level}", middle = (x + start) / 2);
+            path += &format!(
+                "C{middle} {y} {middle} {level} {start} {level}",
+                middle = (x + start) / 2
+            );
             (x, y) = (start + width, level);
-            path += &if start == x1 { String::new() } else { format!("H{x}") };
+            path += &if start == x1 {
+                String::new()
+            } else {
+                format!("H{x}")
+            };
         }
         Some(path)
     };
     let (width, height) = ((left + 2).saturating_sub(gap), height + 4);
     let states = |node: &GraphNode| {
         let counts = Counts::from_wire(&node.counts);
-        LANE_STATES.into_iter().map(move |state| (state.word(), counts[state])).filter(|(_, lanes)| *lanes > 0)
+        LANE_STATES
+            .into_iter()
+            .map(move |state| (state.word(), counts[state]))
+            .filter(|(_, lanes)| *lanes > 0)
     };
     html! {
         div.scrolls tabindex="0" role="img" aria-label="The lanes, each to the right of those that it needs" {
@@ -116,7 +142,11 @@ pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
 }
 
 fn word(bar: &TimelineBar) -> &'static str {
-    if bar.cached { "cached" } else { bar.ending().word() }
+    if bar.cached {
+        "cached"
+    } else {
+        bar.ending().word()
+    }
 }
 
 struct Scale {
@@ -135,9 +165,12 @@ impl Scale {
 
     /// At most six, at round times.
     fn ticks(&self) -> impl Iterator<Item = (String, String)> {
-        let steps = [1, 5, 20, 50, 100, 200, 500]
-            .into_iter()
-            .chain([1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200].map(|s| s * 1000));
+        let steps = [1, 5, 20, 50, 100, 200, 500].into_iter().chain(
+            [
+                1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200,
+            ]
+            .map(|s| s * 1000),
+        );
         let step = steps
             .chain((0..16).map(|power| 86_400_000 << power))
             .find(|ms: &u64| *ms as f64 * 6000.0 >= self.length)
@@ -145,7 +178,16 @@ impl Scale {
         let all = (0..6)
             .map(move |tick| (tick * step, (tick * step) as f64 * 1000.0 / self.length))
             .filter(|(_, at)| *at < 0.92);
-        all.map(|(ms, at)| (percent(at), if ms == 0 { "0".into() } else { show_duration(Duration::from_millis(ms)) }))
+        all.map(|(ms, at)| {
+            (
+                percent(at),
+                if ms == 0 {
+                    "0".into()
+                } else {
+                    show_duration(Duration::from_millis(ms))
+                },
+            )
+        })
     }
 
     fn strip(&self, name: &str, height: u32, content: Markup) -> Markup {
@@ -176,8 +218,20 @@ impl Scale {
     }
 }
 
-pub fn timeline(Timeline { from, to, workers, critical_path, waits }: &Timeline, link: Link<'_>) -> Markup {
-    let scale = Scale { from: *from, length: (to - from).max(1) as f64 };
+pub fn timeline(
+    Timeline {
+        from,
+        to,
+        workers,
+        critical_path,
+        waits,
+    }: &Timeline,
+    link: Link<'_>,
+) -> Markup {
+    let scale = Scale {
+        from: *from,
+        length: (to - from).max(1) as f64,
+    };
     let track = (400 / workers.iter().map(|row| row.tracks).sum::<u32>().max(1)).clamp(7, 18);
     let reasons: BTreeSet<_> = waits.iter().map(|spell| &spell.code).collect();
     html! {

@@ -48,7 +48,12 @@ impl IntoResponse for Failure {
         let message = format!("{}\n", self.0.message());
         let code = match self.0.code() {
             Code::Unauthenticated => {
-                return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], message).into_response();
+                return (
+                    StatusCode::UNAUTHORIZED,
+                    [(WWW_AUTHENTICATE, "Bearer")],
+                    message,
+                )
+                    .into_response();
             }
             Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
@@ -65,18 +70,28 @@ impl FromRequestParts<Arc<Web>> for Visitor {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, web: &Arc<Web>) -> Result<Self, Failure> {
-        let offered = parts.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
-        let offered = offered
-            .ok_or_else(|| Status::unauthenticated("This needs a token, sent as `Authorization: Bearer TOKEN`."))?;
+        let offered = parts
+            .headers
+            .get(AUTHORIZATION)
+            .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+        let offered = offered.ok_or_else(|| {
+            Status::unauthenticated("This needs a token, sent as `Authorization: Bearer TOKEN`.")
+        })?;
         match web.gate.whose(offered.as_bytes()) {
             Some(caller @ (Caller::Token(Role::Admin | Role::Viewer) | Caller::Owner(_))) => {
-                Ok(Self { web: web.clone(), caller, token: Secret::new(offered) })
+                Ok(Self {
+                    web: web.clone(),
+                    caller,
+                    token: Secret::new(offered),
+                })
             }
-            Some(_) => {
-                Err(Status::unauthenticated("That is a worker's token. Use the admin's, the viewer's or an owner's.")
-                    .into())
+            Some(_) => Err(Status::unauthenticated(
+                "That is a worker's token. Use the admin's, the viewer's or an owner's.",
+            )
+            .into()),
+            None => {
+                Err(Status::unauthenticated("The coordinator does not know that token.").into())
             }
-            None => Err(Status::unauthenticated("The coordinator does not know that token.").into()),
         }
     }
 }
@@ -104,29 +119,59 @@ impl Visitor {
     }
 
     async fn find_leader(&self) -> Result<Connection, Status> {
-        let Web { context, door, trust, leaders_socket, .. } = &*self.web;
+        let Web {
+            context,
+            door,
+            trust,
+            leaders_socket,
+            ..
+        } = &*self.web;
         let stands_by = matches!(*context.role.borrow(), context::Role::Standby(_));
         if !stands_by {
-            return Connection::over(door.pipe()).await.map_err(|error| Status::unavailable(error.to_string()));
+            return Connection::over(door.pipe())
+                .await
+                .map_err(|error| Status::unavailable(error.to_string()));
         }
-        let socket = leaders_socket.clone().filter(|_| !matches!(self.caller, Caller::Owner(_))).map(Address::Unix);
-        let addresses =
-            context.addresses().into_iter().filter_map(|url| Address::parse(&url, trust).ok()).chain(socket).collect();
-        let found =
-            Coordinators::new(addresses, trust.clone(), Some(&self.token)).find_leader(Duration::from_secs(2)).await;
+        let socket = leaders_socket
+            .clone()
+            .filter(|_| !matches!(self.caller, Caller::Owner(_)))
+            .map(Address::Unix);
+        let addresses = context
+            .addresses()
+            .into_iter()
+            .filter_map(|url| Address::parse(&url, trust).ok())
+            .chain(socket)
+            .collect();
+        let found = Coordinators::new(addresses, trust.clone(), Some(&self.token))
+            .find_leader(Duration::from_secs(2))
+            .await;
         found.map_err(|cause| Status::unavailable(cause.to_string()))
     }
 
     /// With where the page can go if this coordinator dies, and who it is shown to.
     pub fn page(&self, markup: Markup) -> Result<Response, Failure> {
-        let others = self.web.context.store.candidates().into_iter().map(|candidate| candidate.dashboard);
-        let others: Vec<_> = others.filter(|url| !url.is_empty() && *url != self.web.context.me.dashboard).collect();
+        let others = self
+            .web
+            .context
+            .store
+            .candidates()
+            .into_iter()
+            .map(|candidate| candidate.dashboard);
+        let others: Vec<_> = others
+            .filter(|url| !url.is_empty() && *url != self.web.context.me.dashboard)
+            .collect();
         let who = match &self.caller {
             Caller::Owner(name) => name,
             Caller::Token(role) => role.word(),
             Caller::Local | Caller::Sandbox(_) => "",
         };
-        Ok(([("laneway-dashboards", &*others.join(" ")), ("laneway-role", who)], Html(markup.into_string()))
+        Ok((
+            [
+                ("laneway-dashboards", &*others.join(" ")),
+                ("laneway-role", who),
+            ],
+            Html(markup.into_string()),
+        )
             .into_response())
     }
 }

@@ -42,7 +42,9 @@ pub const ACCOUNT_KEY: &str = "LANEWAY_ACCOUNT_KEY";
 
 /// The variables that no lane inherits.
 pub fn secret_variables() -> impl Iterator<Item = String> {
-    let tokens = Role::ALL.into_iter().flat_map(|role| [role.variable().to_owned(), role.previous_variable()]);
+    let tokens = Role::ALL
+        .into_iter()
+        .flat_map(|role| [role.variable().to_owned(), role.previous_variable()]);
     let names = tokens.chain([ETCD_PASSWORD, PROVIDER_KEY].map(String::from));
     names.flat_map(|name| [format!("{name}_FILE"), name])
 }
@@ -50,12 +52,24 @@ pub fn secret_variables() -> impl Iterator<Item = String> {
 /// Whether a variable's name says that it holds a credential, and not the place of a credential.
 pub fn is_named_like_a_credential(name: &str) -> bool {
     const WORDS: [&str; 6] = ["KEY", "PASS", "PWD", "AUTH", "PAT", "CREDENTIALS"];
-    const ENDINGS: [&str; 7] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL"];
-    const POINTERS: [&str; 9] = ["FILE", "PATH", "DIR", "SOCK", "URL", "URI", "NAME", "ID", "COMMAND"];
+    const ENDINGS: [&str; 7] = [
+        "TOKEN",
+        "SECRET",
+        "PASSWORD",
+        "PASSWD",
+        "PASSPHRASE",
+        "APIKEY",
+        "CREDENTIAL",
+    ];
+    const POINTERS: [&str; 9] = [
+        "FILE", "PATH", "DIR", "SOCK", "URL", "URI", "NAME", "ID", "COMMAND",
+    ];
     let name = name.to_uppercase();
     let words: Vec<&str> = name.split(['_', '-']).collect();
-    let is_credential = |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    let is_other =
-        name == "PWD" || name.starts_with("GIT_CONFIG_") || words.last().is_some_and(|it| POINTERS.contains(it));
+    let is_credential =
+        |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let is_other = name == "PWD"
+        || name.starts_with("GIT_CONFIG_")
+        || words.last().is_some_and(|it| POINTERS.contains(it));
     !is_other && words.iter().any(is_credential)
 }

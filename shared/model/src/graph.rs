@@ -17,7 +17,9 @@ impl Edges {
     }
 
     pub fn of(&self, node: u32) -> &[u32] {
-        let start = node.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
+        let start = node
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before as usize]);
         &self.targets[start as usize..self.ends[node as usize] as usize]
     }
 
@@ -45,7 +47,10 @@ impl Edges {
             }
         }
 
-        Self { ends: next, targets }
+        Self {
+            ends: next,
+            targets,
+        }
     }
 }
 
@@ -54,7 +59,10 @@ impl Edges {
 /// The error is a cycle, in which each node needs the next and the last needs the first.
 pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
     let mut unmet: Vec<usize> = needs.nodes().map(|node| needs.of(node).len()).collect();
-    let mut order: Vec<u32> = needs.nodes().filter(|&node| unmet[node as usize] == 0).collect();
+    let mut order: Vec<u32> = needs
+        .nodes()
+        .filter(|&node| unmet[node as usize] == 0)
+        .collect();
     let mut visited = 0;
     while let Some(&node) = order.get(visited) {
         visited += 1;
@@ -67,7 +75,9 @@ pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
     }
 
     let stuck = |node: &u32| unmet[*node as usize] > 0;
-    let Some(mut node) = needs.nodes().find(stuck) else { return Ok(order) };
+    let Some(mut node) = needs.nodes().find(stuck) else {
+        return Ok(order);
+    };
 
     // Every stuck node needs another stuck node, so following them must come round.
     let mut place = vec![None; unmet.len()];
@@ -78,7 +88,12 @@ pub fn order(needs: &Edges, dependents: &Edges) -> Result<Vec<u32>, Vec<u32>> {
         }
         place[node as usize] = Some(path.len());
         path.push(node);
-        node = needs.of(node).iter().copied().find(stuck).expect("a stuck node needs a stuck node");
+        node = needs
+            .of(node)
+            .iter()
+            .copied()
+            .find(stuck)
+            .expect("a stuck node needs a stuck node");
     }
 }
 
@@ -92,7 +107,11 @@ pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
         if is_done {
             finished.push(node);
         } else if !std::mem::replace(&mut seen[node as usize], true) {
-            path.extend([(node, true)].into_iter().chain(needs.of(node).iter().map(|&need| (need, false))));
+            path.extend(
+                [(node, true)]
+                    .into_iter()
+                    .chain(needs.of(node).iter().map(|&need| (need, false))),
+            );
         }
     }
 
@@ -110,12 +129,21 @@ pub fn knots(needs: &Edges, dependents: &Edges) -> Vec<Vec<u32>> {
         knot.sort_unstable();
         knot
     };
-    finished.into_iter().rev().map(&mut knot_of).filter(|knot| knot.len() > 1).collect()
+    finished
+        .into_iter()
+        .rev()
+        .map(&mut knot_of)
+        .filter(|knot| knot.len() > 1)
+        .collect()
 }
 
 /// Shows a cycle as `a → b → a`, shortened in the middle if it is long.
 pub fn show_cycle<'a>(cycle: &[u32], name: impl Fn(u32) -> &'a str) -> String {
-    let mut names: Vec<String> = cycle.iter().chain(cycle.first()).map(|&node| name(node).to_owned()).collect();
+    let mut names: Vec<String> = cycle
+        .iter()
+        .chain(cycle.first())
+        .map(|&node| name(node).to_owned())
+        .collect();
     if names.len() > 24 {
         let middle = 12..names.len() - 8;
         names.splice(middle.clone(), [format!("({} more)", middle.len())]);

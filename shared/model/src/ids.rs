@@ -42,14 +42,19 @@ pub fn check_id(id: &str) -> Result<(), String> {
         return Err(format!("contains {bad:?}; use letters, digits and `_ . -`"));
     }
     if id.len() > limits::ID_BYTES {
-        return Err(format!("is longer than the limit of {} characters", limits::ID_BYTES));
+        return Err(format!(
+            "is longer than the limit of {} characters",
+            limits::ID_BYTES
+        ));
     }
     Ok(())
 }
 
 /// Makes an id of any text, with `_` for each character that an id cannot have.
 pub fn to_id(text: &str) -> String {
-    text.chars().map(|c| if is_id_char(c) { c } else { '_' }).collect()
+    text.chars()
+        .map(|c| if is_id_char(c) { c } else { '_' })
+        .collect()
 }
 
 pub fn is_uid(text: &str) -> bool {

@@ -6,11 +6,15 @@ pub const SIMULATED: &str = "simulated";
 pub const SIMULATED_BY_LOAD: &str = "simulated=laneway-load";
 
 pub fn asks_for_simulation(wanted: &[String]) -> bool {
-    wanted.iter().any(|label| label == SIMULATED || label == SIMULATED_BY_LOAD)
+    wanted
+        .iter()
+        .any(|label| label == SIMULATED || label == SIMULATED_BY_LOAD)
 }
 
 /// Whether a worker's labels meet `wanted`. `key=value` needs that very label, and a bare key is
 /// met by any value.
 pub fn meets(labels: &[String], wanted: &str) -> bool {
-    labels.iter().any(|label| label == wanted || label.split_once('=').is_some_and(|(key, _)| key == wanted))
+    labels
+        .iter()
+        .any(|label| label == wanted || label.split_once('=').is_some_and(|(key, _)| key == wanted))
 }

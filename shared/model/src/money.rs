@@ -26,15 +26,26 @@ impl Usd {
     /// free.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let dollars = text.strip_prefix('$').unwrap_or(text).parse::<f64>().ok().filter(|number| !number.is_nan());
-        let micros = dollars.ok_or("is not an amount of dollars; write `40` or `0.25`")? * DOLLAR as f64;
+        let dollars = text
+            .strip_prefix('$')
+            .unwrap_or(text)
+            .parse::<f64>()
+            .ok()
+            .filter(|number| !number.is_nan());
+        let micros =
+            dollars.ok_or("is not an amount of dollars; write `40` or `0.25`")? * DOLLAR as f64;
         if micros < 0.0 {
             return Err("is negative".into());
         }
 
         // The slack is for the error of binary fractions, in 0.1 + 0.2 as well.
-        let is_whole = micros >= 0.5 && (micros - micros.round()).abs() <= (micros * 1e-15).max(1e-6);
-        let micros = if is_whole { micros.round() } else { micros.ceil() };
+        let is_whole =
+            micros >= 0.5 && (micros - micros.round()).abs() <= (micros * 1e-15).max(1e-6);
+        let micros = if is_whole {
+            micros.round()
+        } else {
+            micros.ceil()
+        };
         if micros > Self::MOST.0 as f64 {
             return Err("is above a billion dollars".into());
         }
@@ -45,7 +56,10 @@ impl Usd {
     pub fn parse_charge(text: &str) -> Result<Self, String> {
         let amount = Self::parse(text)?;
         if amount > Self::ABSURD {
-            return Err(format!("is absurd: the limit for one attempt is {}", Self::ABSURD));
+            return Err(format!(
+                "is absurd: the limit for one attempt is {}",
+                Self::ABSURD
+            ));
         }
         Ok(amount)
     }
@@ -94,8 +108,8 @@ mod tests {
 
     #[test]
     fn amounts_are_exact_and_never_round_down() {
-        let read =
-            ["0.3", "$1", "0.30000000000000004", "1e-9", "0.0000011", "0"].map(|text| Usd::parse(text).unwrap().0);
+        let read = ["0.3", "$1", "0.30000000000000004", "1e-9", "0.0000011", "0"]
+            .map(|text| Usd::parse(text).unwrap().0);
         assert_eq!(read, [300_000, 1_000_000, 300_000, 1, 2, 0]);
         for text in ["", "-0.01", "nan", "inf", "1e10", "1,50", "ten"] {
             assert!(Usd::parse(text).is_err(), "{text}");

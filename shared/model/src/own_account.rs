@@ -20,7 +20,9 @@ pub fn both(agent: &str) -> [AccountSpec; 2] {
 }
 
 pub fn named(name: &str) -> Option<AccountSpec> {
-    both(name.split_once('@')?.1).into_iter().find(|account| account.name == name)
+    both(name.split_once('@')?.1)
+        .into_iter()
+        .find(|account| account.name == name)
 }
 
 pub fn is_own(name: &str) -> bool {

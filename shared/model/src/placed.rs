@@ -9,7 +9,10 @@ pub fn is_remote(placed: Placed) -> bool {
         | Placed::LocalNoProvider
         | Placed::LocalRemoteMax
         | Placed::LocalBudget => false,
-        Placed::RemoteAsAsked | Placed::RemoteTooLarge | Placed::RemoteNoRoom | Placed::RemoteLowMemory => true,
+        Placed::RemoteAsAsked
+        | Placed::RemoteTooLarge
+        | Placed::RemoteNoRoom
+        | Placed::RemoteLowMemory => true,
     }
 }
 

@@ -11,7 +11,15 @@ pub fn plain(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    text.chars()
+        .map(|c| {
+            if is_unsafe(c) {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 /// A lane's output for a terminal: lines and tabs stay, colours go, and other control characters
@@ -47,9 +55,12 @@ impl Decoder {
     pub fn push(&mut self, bytes: &[u8]) -> String {
         self.0.extend_from_slice(bytes);
         let unfinished = self.0.utf8_chunks().last().map(|chunk| chunk.invalid());
-        let unfinished =
-            unfinished.filter(|tail| std::str::from_utf8(tail).is_err_and(|error| error.error_len().is_none()));
-        let tail = self.0.split_off(self.0.len() - unfinished.map_or(0, <[u8]>::len));
+        let unfinished = unfinished.filter(|tail| {
+            std::str::from_utf8(tail).is_err_and(|error| error.error_len().is_none())
+        });
+        let tail = self
+            .0
+            .split_off(self.0.len() - unfinished.map_or(0, <[u8]>::len));
         String::from_utf8_lossy(&std::mem::replace(&mut self.0, tail)).into_owned()
     }
 

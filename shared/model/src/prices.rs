@@ -15,17 +15,41 @@ type Rates = [f64; 4];
 /// The rates are those of Claude Code 2.1.358, and for Mythos those of LiteLLM 1.115.1. A write to
 /// the one-hour cache costs twice the input.
 const ANTHROPIC: [(&[&str], Rates); 10] = [
-    (&["claude-fable-5-2", "claude-mythos-5-2"], [8.0, 40.0, 0.2, 10.0]),
-    (&["claude-fable-5-1", "claude-mythos-5-1"], [10.0, 50.0, 0.25, 12.5]),
-    (&["claude-fable-5", "claude-mythos-5", "claude-mythos-preview"], [10.0, 50.0, 1.0, 12.5]),
-    (&["claude-opus-5-6", "claude-opus-5-5"], [4.0, 20.0, 0.2, 5.0]),
     (
-        &["claude-opus-5", "claude-opus-4-8", "claude-opus-4-7", "claude-opus-4-6", "claude-opus-4-5"],
+        &["claude-fable-5-2", "claude-mythos-5-2"],
+        [8.0, 40.0, 0.2, 10.0],
+    ),
+    (
+        &["claude-fable-5-1", "claude-mythos-5-1"],
+        [10.0, 50.0, 0.25, 12.5],
+    ),
+    (
+        &["claude-fable-5", "claude-mythos-5", "claude-mythos-preview"],
+        [10.0, 50.0, 1.0, 12.5],
+    ),
+    (
+        &["claude-opus-5-6", "claude-opus-5-5"],
+        [4.0, 20.0, 0.2, 5.0],
+    ),
+    (
+        &[
+            "claude-opus-5",
+            "claude-opus-4-8",
+            "claude-opus-4-7",
+            "claude-opus-4-6",
+            "claude-opus-4-5",
+        ],
         [5.0, 25.0, 0.5, 6.25],
     ),
-    (&["claude-sonnet-5-6", "claude-sonnet-5-5"], [2.0, 10.0, 0.1, 2.5]),
+    (
+        &["claude-sonnet-5-6", "claude-sonnet-5-5"],
+        [2.0, 10.0, 0.1, 2.5],
+    ),
     (&["claude-sonnet-5"], [2.0, 10.0, 0.2, 2.5]),
-    (&["claude-sonnet-4-6", "claude-sonnet-4-5"], [3.0, 15.0, 0.3, 3.75]),
+    (
+        &["claude-sonnet-4-6", "claude-sonnet-4-5"],
+        [3.0, 15.0, 0.3, 3.75],
+    ),
     (&["claude-haiku-5-5"], [0.1, 0.5, 0.01, 0.125]),
     (&["claude-haiku-4-5"], [1.0, 5.0, 0.1, 1.25]),
 ];
@@ -56,19 +80,41 @@ const ALIASES: [&str; 6] = ["default", "fable", "opus", "opusplan", "sonnet", "h
 fn built_in(model: &str) -> Option<Price> {
     let look_up = |table: &[(&[&str], Rates)]| {
         let (_, rates) = table.iter().find(|(models, _)| models.contains(&model))?;
-        let [input, output, cache_read, cache_write] = rates.map(|dollars| (dollars * 1e6).round() as u64);
-        Some(Price { input, output, cache_read, cache_write, cache_write_1h: cache_write, ..Price::default() })
+        let [input, output, cache_read, cache_write] =
+            rates.map(|dollars| (dollars * 1e6).round() as u64);
+        Some(Price {
+            input,
+            output,
+            cache_read,
+            cache_write,
+            cache_write_1h: cache_write,
+            ..Price::default()
+        })
     };
 
-    let anthropic = look_up(&ANTHROPIC).map(|price| Price { cache_write_1h: 2 * price.input, ..price });
-    let openai = look_up(&OPENAI).map(|price| Price { cache_write_1h: 2 * price.cache_write, ..price });
+    let anthropic = look_up(&ANTHROPIC).map(|price| Price {
+        cache_write_1h: 2 * price.input,
+        ..price
+    });
+    let openai = look_up(&OPENAI).map(|price| Price {
+        cache_write_1h: 2 * price.cache_write,
+        ..price
+    });
     match anthropic {
-        Some(price) if model == "claude-haiku-5-5" => {
-            Some(Price { long_above: 100_000, long_input: 5000, long_output: 5000, ..price })
-        }
+        Some(price) if model == "claude-haiku-5-5" => Some(Price {
+            long_above: 100_000,
+            long_input: 5000,
+            long_output: 5000,
+            ..price
+        }),
         Some(price) => Some(price),
         None if model.ends_with("-mini") || model.ends_with("-nano") => openai,
-        None => openai.map(|price| Price { long_above: 272_000, long_input: 2000, long_output: 1500, ..price }),
+        None => openai.map(|price| Price {
+            long_above: 272_000,
+            long_input: 2000,
+            long_output: 1500,
+            ..price
+        }),
     }
 }
 
@@ -77,7 +123,8 @@ fn built_in(model: &str) -> Option<Price> {
 fn family(model: &str) -> &str {
     let model = model.split('[').next().unwrap_or(model);
     let is_a_date = |end: &str| {
-        end.bytes().filter(u8::is_ascii_digit).count() == 8 && end.bytes().all(|b| b == b'-' || b.is_ascii_digit())
+        end.bytes().filter(u8::is_ascii_digit).count() == 8
+            && end.bytes().all(|b| b == b'-' || b.is_ascii_digit())
     };
     model
         .match_indices("-20")
@@ -87,7 +134,10 @@ fn family(model: &str) -> &str {
 }
 
 pub fn find(own: &BTreeMap<String, Price>, model: &str) -> Option<Price> {
-    own.get(model).or_else(|| own.get(family(model))).copied().or_else(|| built_in(family(model)))
+    own.get(model)
+        .or_else(|| own.get(family(model)))
+        .copied()
+        .or_else(|| built_in(family(model)))
 }
 
 /// Whether a lane's `model` will have a price, as far as can be told before it calls.
@@ -105,26 +155,43 @@ pub fn unknown(model: &str) -> String {
 /// cache writes.
 pub fn cost(price: &Price, tokens: Tokens, written_for_an_hour: u64) -> Usd {
     let is_long = price.long_above > 0 && tokens.all_input() > price.long_above;
-    let [input_factor, output_factor] =
-        [price.long_input, price.long_output].map(|factor| u128::from(if is_long { factor.max(1000) } else { 1000 }));
+    let [input_factor, output_factor] = [price.long_input, price.long_output]
+        .map(|factor| u128::from(if is_long { factor.max(1000) } else { 1000 }));
     let hourly = written_for_an_hour.min(tokens.cache_write);
-    let part = |count: u64, rate: u64| u128::from(count.min(1 << 40)) * u128::from(rate.min(1 << 50));
+    let part =
+        |count: u64, rate: u64| u128::from(count.min(1 << 40)) * u128::from(rate.min(1 << 50));
     let input = part(tokens.input, price.input)
         + part(tokens.cache_read, price.cache_read)
         + part(tokens.cache_write - hourly, price.cache_write)
         + part(hourly, price.cache_write_1h);
-    let total = (input * input_factor + part(tokens.output, price.output) * output_factor).div_ceil(1_000_000_000);
+    let total = (input * input_factor + part(tokens.output, price.output) * output_factor)
+        .div_ceil(1_000_000_000);
     Usd(total.try_into().unwrap_or(u64::MAX))
 }
 
 /// The most that a call can cost with at most this much input and output.
 pub fn worst(price: &Price, input: u64, output: u64, may_write_for_an_hour: bool) -> Usd {
-    let dearest = price.input.max(price.cache_read).max(price.cache_write).max(if may_write_for_an_hour {
-        price.cache_write_1h
-    } else {
-        0
-    });
-    cost(&Price { input: dearest, ..*price }, Tokens { input, output, ..Tokens::default() }, 0)
+    let dearest = price
+        .input
+        .max(price.cache_read)
+        .max(price.cache_write)
+        .max(if may_write_for_an_hour {
+            price.cache_write_1h
+        } else {
+            0
+        });
+    cost(
+        &Price {
+            input: dearest,
+            ..*price
+        },
+        Tokens {
+            input,
+            output,
+            ..Tokens::default()
+        },
+        0,
+    )
 }
 
 #[cfg(test)]
@@ -137,22 +204,43 @@ mod tests {
 
     #[test]
     fn a_snapshot_has_its_familys_price_and_a_newer_model_has_none() {
-        let own = BTreeMap::from([("gpt-5.5".to_owned(), Price { input: 7, ..Price::default() })]);
+        let own = BTreeMap::from([(
+            "gpt-5.5".to_owned(),
+            Price {
+                input: 7,
+                ..Price::default()
+            },
+        )]);
         let input = |model| find(&own, model).map(|price| price.input);
         assert_eq!(
-            ["claude-haiku-4-5-20251001", "claude-opus-5-6[1m]", "gpt-5.5-2026-04-23"].map(input),
+            [
+                "claude-haiku-4-5-20251001",
+                "claude-opus-5-6[1m]",
+                "gpt-5.5-2026-04-23"
+            ]
+            .map(input),
             [Some(1_000_000), Some(4_000_000), Some(7)]
         );
-        assert_eq!(["claude-opus-5-7", "gpt-5.5-pro", "claude-opus-5-20"].map(input), [None; 3]);
+        assert_eq!(
+            ["claude-opus-5-7", "gpt-5.5-pro", "claude-opus-5-20"].map(input),
+            [None; 3]
+        );
     }
 
     #[test]
     fn a_long_input_costs_more_except_on_the_small_models() {
         let dollars = |model| {
-            let tokens = Tokens { input: 1_000_000, output: 1_000_000, ..Tokens::default() };
+            let tokens = Tokens {
+                input: 1_000_000,
+                output: 1_000_000,
+                ..Tokens::default()
+            };
             cost(&built_in(model).unwrap(), tokens, 0).dollars()
         };
-        assert_eq!(["gpt-5.6-sol", "gpt-5.4-mini", "claude-mythos-5-2"].map(dollars), [55.0, 5.25, 48.0]);
+        assert_eq!(
+            ["gpt-5.6-sol", "gpt-5.4-mini", "claude-mythos-5-2"].map(dollars),
+            [55.0, 5.25, 48.0]
+        );
     }
 
     proptest! {

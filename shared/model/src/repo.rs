@@ -36,48 +36,90 @@ pub fn verifiers(lane: &LaneSpec) -> Vec<Verifier> {
 
 /// The size of a change, as in `3 files, +40 -2`.
 pub fn show_size(change: &ChangeRecord) -> String {
-    format!("{}, +{} -{}", crate::text::count(change.files, "file"), change.additions, change.deletions)
+    format!(
+        "{}, +{} -{}",
+        crate::text::count(change.files, "file"),
+        change.additions,
+        change.deletions
+    )
 }
 
 /// The part of an imported prompt that the issue says. Any other prompt is returned whole.
 pub fn own_words(prompt: &str) -> &str {
-    let issue = || prompt.split_once(&format!("<{ISSUE_TAG}"))?.1.split_once("Title: ")?.1.rsplit_once("</");
+    let issue = || {
+        prompt
+            .split_once(&format!("<{ISSUE_TAG}"))?
+            .1
+            .split_once("Title: ")?
+            .1
+            .rsplit_once("</")
+    };
     issue().map_or(prompt, |(words, _)| words)
 }
 
 /// An id as one part of a branch's name. Git refuses some uses of a dot, and no id has a `+`.
 pub fn branch_part(id: &str) -> String {
-    if check_branch(id).is_ok() { id.into() } else { id.replace('.', "+") }
+    if check_branch(id).is_ok() {
+        id.into()
+    } else {
+        id.replace('.', "+")
+    }
 }
 
 /// The lane's part of a branch's name. For `nightly@3` and `api`, it is `nightly-3/api`.
 pub fn lane_path(batch: &str, lane: &str) -> String {
-    format!("{}/{}", branch_part(&batch.replace('@', "-")), branch_part(lane))
+    format!(
+        "{}/{}",
+        branch_part(&batch.replace('@', "-")),
+        branch_part(lane)
+    )
 }
 
 /// Checks a branch's name by the rules of `git check-ref-format --branch`.
 pub fn check_branch(name: &str) -> Result<(), String> {
-    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    let is_part =
+        |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
     let is_name = name.split('/').all(is_part)
         && !name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
-        && !(name.contains("..") || name.contains("@{") || name.ends_with('.') || name.starts_with('-') || name == "@")
+        && !(name.contains("..")
+            || name.contains("@{")
+            || name.ends_with('.')
+            || name.starts_with('-')
+            || name == "@")
         && name.len() <= ID_BYTES;
-    if is_name { Ok(()) } else { Err("is not a name that git allows".into()) }
+    if is_name {
+        Ok(())
+    } else {
+        Err("is not a name that git allows".into())
+    }
 }
 
 /// Whether the word starts as GitHub's tokens do.
 pub fn is_a_token(word: &str) -> bool {
-    ["ghp_", "ghs_", "gho_", "ghu_", "github_pat_"].iter().any(|start| word.starts_with(start))
+    ["ghp_", "ghs_", "gho_", "ghu_", "github_pat_"]
+        .iter()
+        .any(|start| word.starts_with(start))
 }
 
 pub fn check_url(text: &str) -> Result<(), String> {
-    let is_helper = text.split_once("::").is_some_and(|(name, _)| name.bytes().all(|b| b.is_ascii_alphanumeric()));
-    if text.is_empty() || text.len() > 2048 || text.starts_with('-') || text.contains(char::is_control) || is_helper {
+    let is_helper = text
+        .split_once("::")
+        .is_some_and(|(name, _)| name.bytes().all(|b| b.is_ascii_alphanumeric()));
+    if text.is_empty()
+        || text.len() > 2048
+        || text.starts_with('-')
+        || text.contains(char::is_control)
+        || is_helper
+    {
         return Err("is not the URL or path of a git repository".into());
     }
 
-    if url::Url::parse(text).is_ok_and(|url| url.password().is_some() || is_a_token(url.username())) {
-        Err("holds a password, which would be stored; use `forge.token`, or git's own credentials".into())
+    if url::Url::parse(text).is_ok_and(|url| url.password().is_some() || is_a_token(url.username()))
+    {
+        Err(
+            "holds a password, which would be stored; use `forge.token`, or git's own credentials"
+                .into(),
+        )
     } else {
         Ok(())
     }
@@ -85,13 +127,22 @@ pub fn check_url(text: &str) -> Result<(), String> {
 
 /// Whether git takes the URL for a path: it has no scheme, and no `host:` before its first slash.
 pub fn is_path(url: &str) -> bool {
-    url.split('/').next().is_some_and(|first| !first.contains(':'))
+    url.split('/')
+        .next()
+        .is_some_and(|first| !first.contains(':'))
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {
-    let is_part = |part: &str| crate::ids::check_id(part).is_ok() && !part.bytes().all(|b| b == b'.');
-    let is_name = name.split_once('/').is_some_and(|(owner, name)| is_part(owner) && is_part(name));
-    if is_name { Ok(()) } else { Err("is not OWNER/NAME".into()) }
+    let is_part =
+        |part: &str| crate::ids::check_id(part).is_ok() && !part.bytes().all(|b| b == b'.');
+    let is_name = name
+        .split_once('/')
+        .is_some_and(|(owner, name)| is_part(owner) && is_part(name));
+    if is_name {
+        Ok(())
+    } else {
+        Err("is not OWNER/NAME".into())
+    }
 }
 
 /// The host and the `OWNER/NAME` of a remote URL.
@@ -108,7 +159,11 @@ pub fn host_and_name(url: &str) -> Option<(String, String)> {
 
 /// Where the API of GitHub, or of an Enterprise server on this host, is.
 pub fn api_url(host: &str) -> String {
-    if is_github(host) { GITHUB_API_URL.into() } else { format!("https://{host}/api/v3") }
+    if is_github(host) {
+        GITHUB_API_URL.into()
+    } else {
+        format!("https://{host}/api/v3")
+    }
 }
 
 pub fn is_github(host: &str) -> bool {
@@ -117,15 +172,38 @@ pub fn is_github(host: &str) -> bool {
 
 /// A key for a repository, which is the same for the usual ways to write its URL.
 pub fn identity(url: &str) -> String {
-    let plain = || url.trim_start_matches("file://").trim_end_matches('/').into();
+    let plain = || {
+        url.trim_start_matches("file://")
+            .trim_end_matches('/')
+            .into()
+    };
     host_and_name(url)
         .filter(|(host, _)| !host.is_empty())
-        .map_or_else(plain, |(host, name)| format!("{host}/{}", name.to_lowercase()))
+        .map_or_else(plain, |(host, name)| {
+            format!("{host}/{}", name.to_lowercase())
+        })
 }
 
-pub fn show_landed(Landed { branch, base, merged, commit, pr, .. }: &Landed) -> String {
-    let pull = if *pr > 0 { format!(" (pull request {pr})") } else { String::new() };
-    if *merged { format!("merged into {base} as {commit:.12}{pull}") } else { format!("pushed to {branch}{pull}") }
+pub fn show_landed(
+    Landed {
+        branch,
+        base,
+        merged,
+        commit,
+        pr,
+        ..
+    }: &Landed,
+) -> String {
+    let pull = if *pr > 0 {
+        format!(" (pull request {pr})")
+    } else {
+        String::new()
+    };
+    if *merged {
+        format!("merged into {base} as {commit:.12}{pull}")
+    } else {
+        format!("pushed to {branch}{pull}")
+    }
 }
 
 /// Says where work is saved, in words that follow "its work is".
@@ -133,8 +211,12 @@ pub fn show_saved(saved: &Saved, worker: &str) -> String {
     let Saved { branch, place, .. } = saved;
     let stored = "in the blob store, from which `laneway checkout` gets it";
     match (saved.stored(), branch.is_empty(), place.is_empty()) {
-        (Stored::Bundle, _, true) => format!("saved on the remote, in the branch {branch}, and {stored}"),
-        (Stored::Bundle, _, false) => format!("saved in the branch {branch} of {place}, on {worker}, and {stored}"),
+        (Stored::Bundle, _, true) => {
+            format!("saved on the remote, in the branch {branch}, and {stored}")
+        }
+        (Stored::Bundle, _, false) => {
+            format!("saved in the branch {branch} of {place}, on {worker}, and {stored}")
+        }
         (Stored::Checkpoint, ..) => format!("saved {stored}"),
         (Stored::No, true, _) => format!("saved in the folder {place}, on {worker}"),
         (Stored::No, _, true) => format!("saved on the remote, in the branch {branch}"),
@@ -146,13 +228,19 @@ pub fn show_saved(saved: &Saved, worker: &str) -> String {
 pub fn check(repo: &Repo) -> Result<(), String> {
     let named = |field: &'static str| move |cause| format!("`repo.{field}` {cause}");
     check_url(&repo.url).map_err(named("url"))?;
-    for (field, name) in [("base", &repo.base), ("ref", &repo.r#ref), ("ref", &repo.pinned)] {
+    for (field, name) in [
+        ("base", &repo.base),
+        ("ref", &repo.r#ref),
+        ("ref", &repo.pinned),
+    ] {
         if !name.is_empty() {
             check_branch(name).map_err(named(field))?;
         }
     }
 
-    let Some(forge) = &repo.forge else { return Ok(()) };
+    let Some(forge) = &repo.forge else {
+        return Ok(());
+    };
     check_name(&forge.repo).map_err(named("forge.repo"))?;
     crate::urls::check_url(&forge.api_url).map_err(named("forge.api_url"))?;
     crate::ids::check_id(&forge.token).map_err(named("forge.token"))
@@ -167,14 +255,19 @@ mod tests {
 
     fn git_allows(branch: &str) -> bool {
         let mut git = std::process::Command::new("git");
-        git.args(["check-ref-format", &format!("refs/heads/{branch}")]).status().unwrap().success()
+        git.args(["check-ref-format", &format!("refs/heads/{branch}")])
+            .status()
+            .unwrap()
+            .success()
     }
 
     #[test]
     fn each_usual_form_of_a_url_names_the_same_repository() {
-        for url in
-            ["git@github.com:Acme/shop.git", "https://github.com/acme/shop/", "ssh://git@github.com:22/acme/shop.git"]
-        {
+        for url in [
+            "git@github.com:Acme/shop.git",
+            "https://github.com/acme/shop/",
+            "ssh://git@github.com:22/acme/shop.git",
+        ] {
             assert_eq!(identity(url), "github.com/acme/shop");
         }
         assert_eq!(identity("file:///srv/shop.git"), identity("/srv/shop.git/"));

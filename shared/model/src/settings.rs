@@ -9,7 +9,10 @@ use crate::time::micros;
 use crate::units::{Percent, WHOLE, parse_duration};
 
 /// What `maintenance: {}` stands for.
-pub const MAINTENANCE: Maintenance = Maintenance { share: WHOLE / 4, when_idle: true };
+pub const MAINTENANCE: Maintenance = Maintenance {
+    share: WHOLE / 4,
+    when_idle: true,
+};
 
 /// A kind of value, which is stored as one number.
 trait Kind {

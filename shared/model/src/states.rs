@@ -90,7 +90,10 @@ impl Word for Ending {
 /// True if the lane has done its part, and never runs again. Dependents of a split lane go on to
 /// wait for its parts.
 pub fn is_satisfied(state: LaneState) -> bool {
-    matches!(state, LaneState::Succeeded | LaneState::NotNeeded | LaneState::Split)
+    matches!(
+        state,
+        LaneState::Succeeded | LaneState::NotNeeded | LaneState::Split
+    )
 }
 
 /// True if the lane ran, and its work did not get done.
@@ -100,7 +103,10 @@ pub fn is_failure(state: LaneState) -> bool {
 
 /// True if nothing more happens to the lane unless a person asks.
 pub fn is_final(state: LaneState) -> bool {
-    !matches!(state, LaneState::Waiting | LaneState::Running | LaneState::Parked)
+    !matches!(
+        state,
+        LaneState::Waiting | LaneState::Running | LaneState::Parked
+    )
 }
 
 /// How many lanes are in each state. The wire form is a list indexed by `LaneState`.
@@ -109,7 +115,9 @@ pub struct Counts([u32; LANE_STATES.len()]);
 
 impl Counts {
     pub fn from_wire(list: &[u32]) -> Self {
-        Self(std::array::from_fn(|state| list.get(state).copied().unwrap_or(0)))
+        Self(std::array::from_fn(|state| {
+            list.get(state).copied().unwrap_or(0)
+        }))
     }
 
     pub fn to_wire(self) -> Vec<u32> {
@@ -121,7 +129,11 @@ impl Counts {
     }
 
     pub fn those(&self, wanted: impl Fn(LaneState) -> bool) -> u32 {
-        LANE_STATES.into_iter().filter(|&state| wanted(state)).map(|state| self[state]).sum()
+        LANE_STATES
+            .into_iter()
+            .filter(|&state| wanted(state))
+            .map(|state| self[state])
+            .sum()
     }
 
     pub fn all_satisfied(&self) -> bool {

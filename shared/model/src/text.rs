@@ -17,7 +17,9 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 
 /// The end of a sentence that offers the nearest word, or nothing.
 pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(word, known).map(|other| format!("; did you mean `{other}`?")).unwrap_or_default()
+    nearest(word, known)
+        .map(|other| format!("; did you mean `{other}`?"))
+        .unwrap_or_default()
 }
 
 /// A number with its noun, as in `1 lane`, `2 lanes` or `2 batches`.
@@ -34,7 +36,11 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes {
         return text.into();
     }
-    format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))]).into()
+    format!(
+        "{}…",
+        &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))]
+    )
+    .into()
 }
 
 /// Quotes the text as one word for a POSIX shell.
@@ -45,7 +51,9 @@ pub fn shell_quoted(text: &str) -> String {
 /// An error and its causes on one line, without the repeats that layered libraries make.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
         }

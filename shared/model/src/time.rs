@@ -30,7 +30,10 @@ impl Wall {
 
     /// Reads a time in the form of RFC 3339.
     pub fn parse(text: &str) -> Option<Self> {
-        text.trim().parse::<jiff::Timestamp>().ok().map(|at| Self(at.as_microsecond()))
+        text.trim()
+            .parse::<jiff::Timestamp>()
+            .ok()
+            .map(|at| Self(at.as_microsecond()))
     }
 
     /// The time as jiff's timestamp. A time outside jiff's range becomes its latest.

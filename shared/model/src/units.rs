@@ -13,7 +13,10 @@ pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 const SIZE_UNITS: [&str; 5] = ["B", "KB", "MB", "GB", "TB"];
 
 fn number(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|n: &f64| n.is_finite() && *n >= 0.0)
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|n: &f64| n.is_finite() && *n >= 0.0)
 }
 
 /// Reads `90s`, `1h30m`, or a number of seconds.
@@ -33,8 +36,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// Reads a number of minutes, and returns it in microseconds.
 pub fn parse_minutes(text: &str) -> Result<u64, String> {
-    let minutes = text.trim().parse::<f64>().ok().filter(|minutes| (0.0..=1e9).contains(minutes));
-    minutes.map(|minutes| (minutes * 60e6) as u64).ok_or_else(|| "is not a number of minutes".into())
+    let minutes = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|minutes| (0.0..=1e9).contains(minutes));
+    minutes
+        .map(|minutes| (minutes * 60e6) as u64)
+        .ok_or_else(|| "is not a number of minutes".into())
 }
 
 /// Converts microseconds to minutes, to three decimals.
@@ -50,7 +59,10 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     let unit = &text[digits.len()..];
     let power = match unit.strip_suffix('B').unwrap_or(unit) {
         "" => Some(0),
-        prefix => SIZE_UNITS[1..].iter().position(|u| u[..1] == *prefix.trim_end_matches('I')).map(|at| at + 1),
+        prefix => SIZE_UNITS[1..]
+            .iter()
+            .position(|u| u[..1] == *prefix.trim_end_matches('I'))
+            .map(|at| at + 1),
     };
     number(digits)
         .zip(power)
@@ -91,7 +103,9 @@ impl Percent {
     /// Reads `85` or `85%`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let percent = number(text.trim().trim_end_matches('%')).filter(|percent| *percent <= 100.0);
-        percent.map(Self::of).ok_or_else(|| "is not a percentage from 0 to 100".into())
+        percent
+            .map(Self::of)
+            .ok_or_else(|| "is not a percentage from 0 to 100".into())
     }
 
     pub fn of(percent: f64) -> Self {
@@ -114,7 +128,9 @@ pub fn amount_of(amount: Option<Amount>, budget: u64) -> u64 {
     match amount.and_then(|amount| amount.of) {
         None => 0,
         Some(Of::Exactly(exactly)) => exactly,
-        Some(Of::Share(share)) => (u128::from(budget) * u128::from(share.min(WHOLE)) / u128::from(WHOLE)) as u64,
+        Some(Of::Share(share)) => {
+            (u128::from(budget) * u128::from(share.min(WHOLE)) / u128::from(WHOLE)) as u64
+        }
     }
 }
 
@@ -142,7 +158,11 @@ pub fn show_size(bytes: u64) -> String {
     if power > 0 && !whole(power) && whole(power - 1) && bytes >> (10 * (power - 1)) < 10_000 {
         power -= 1;
     }
-    format!("{}{}", (bytes as f64 / 1024f64.powi(power as i32) * 10.0).round() / 10.0, SIZE_UNITS[power])
+    format!(
+        "{}{}",
+        (bytes as f64 / 1024f64.powi(power as i32) * 10.0).round() / 10.0,
+        SIZE_UNITS[power]
+    )
 }
 
 pub fn show_cpus(thousandths: u64) -> String {
@@ -158,13 +178,24 @@ mod tests {
 
     #[test]
     fn sizes_are_powers_of_1024_in_every_spelling() {
-        for text in ["512MB", "512 mb", "512MiB", "512M", "512Mi", "0.5GB", "536870912"] {
+        for text in [
+            "512MB",
+            "512 mb",
+            "512MiB",
+            "512M",
+            "512Mi",
+            "0.5GB",
+            "536870912",
+        ] {
             assert_eq!(parse_size(text), Ok(512 << 20), "{text}");
         }
         for text in ["", "MB", "-1MB", "1XB", "1iB", "nan", "1e30GB"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
-        assert_eq!([1050 << 20, 2 << 30, 25_000_000_000].map(show_size), ["1050MB", "2GB", "23.3GB"]);
+        assert_eq!(
+            [1050 << 20, 2 << 30, 25_000_000_000].map(show_size),
+            ["1050MB", "2GB", "23.3GB"]
+        );
     }
 
     #[test]
@@ -179,8 +210,14 @@ mod tests {
 
     #[test]
     fn a_percentage_is_of_the_workers_budget() {
-        assert_eq!(lane::Amount::parse("25%", parse_size).unwrap().of(2000), 500);
-        assert_eq!(lane::Amount::parse("0.5", parse_cpus).unwrap().of(2000), 500);
+        assert_eq!(
+            lane::Amount::parse("25%", parse_size).unwrap().of(2000),
+            500
+        );
+        assert_eq!(
+            lane::Amount::parse("0.5", parse_cpus).unwrap().of(2000),
+            500
+        );
         assert!(lane::Amount::parse("101%", parse_size).is_err());
     }
 

@@ -11,7 +11,8 @@ pub fn check_url(text: &str) -> Result<(), String> {
 }
 
 pub fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || bare(host).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || bare(host).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// A host without the brackets that a URL puts around an IPv6 address.

@@ -12,7 +12,10 @@ const BOOT_CLOCK: ClockId = ClockId::Boottime;
 const BOOT_CLOCK: ClockId = ClockId::Monotonic;
 
 pub fn now() -> Now {
-    Now { boot: boot(), wall: wall() }
+    Now {
+        boot: boot(),
+        wall: wall(),
+    }
 }
 
 pub fn boot() -> Boot {

@@ -23,6 +23,11 @@ impl Backoff {
     }
 
     pub async fn wait(&mut self) {
-        tokio::time::sleep(self.0.next_backoff().expect("there is no limit on the time spent")).await;
+        tokio::time::sleep(
+            self.0
+                .next_backoff()
+                .expect("there is no limit on the time spent"),
+        )
+        .await;
     }
 }

@@ -16,11 +16,20 @@ pub struct StateDir(PathBuf);
 impl StateDir {
     /// Uses the given folder, else `$XDG_STATE_HOME/laneway`, else `~/.local/state/laneway`.
     pub fn find(given: Option<&Path>) -> Result<Self> {
-        let var = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let default = || var("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let path = given.map(Path::to_owned).or_else(|| Some(default()?.join("laneway")));
+        let var = |name| {
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
+        let default =
+            || var("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let path = given
+            .map(Path::to_owned)
+            .or_else(|| Some(default()?.join("laneway")));
         let path = path.context("there is no home folder to keep state in; give --state-dir")?;
-        Ok(Self(std::path::absolute(path).context("the state folder has no absolute path")?))
+        Ok(Self(
+            std::path::absolute(path).context("the state folder has no absolute path")?,
+        ))
     }
 
     pub fn path(&self) -> &Path {
@@ -59,7 +68,8 @@ impl StateDir {
     /// changes nothing and returns false.
     pub fn claim_for_embedded(&self) -> bool {
         !self.belongs_to_fleet()
-            || (connect_socket(&self.fleet_socket()).is_err() && fs::remove_file(self.fleet_mark()).is_ok())
+            || (connect_socket(&self.fleet_socket()).is_err()
+                && fs::remove_file(self.fleet_mark()).is_ok())
     }
 
     /// Returns the folder in which a coordinator keeps the tokens and the certificate that it made
@@ -74,7 +84,10 @@ impl StateDir {
 
     /// Returns the paths of the certificate and of its key.
     pub fn self_signed(&self) -> (PathBuf, PathBuf) {
-        (self.secrets().join("tls.crt"), self.secrets().join("tls.key"))
+        (
+            self.secrets().join("tls.crt"),
+            self.secrets().join("tls.key"),
+        )
     }
 
     pub fn worker(&self, name: &str) -> PathBuf {
@@ -95,9 +108,17 @@ impl StateDir {
 /// Makes a folder that only this user can enter. That mode is all that guards the Unix socket.
 pub fn make_private(path: &Path) -> Result<()> {
     let context = || format!("cannot use the folder {}", path.display());
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(context)?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(context)?;
     let found = fs::metadata(path).with_context(context)?;
-    ensure!(found.uid() == rustix::process::geteuid().as_raw(), "{} belongs to another user", path.display());
+    ensure!(
+        found.uid() == rustix::process::geteuid().as_raw(),
+        "{} belongs to another user",
+        path.display()
+    );
     if found.mode() & 0o077 != 0 {
         fs::set_permissions(path, fs::Permissions::from_mode(0o700)).with_context(context)?;
     }
@@ -107,7 +128,12 @@ pub fn make_private(path: &Path) -> Result<()> {
 /// Replaces a file, so that a crash leaves either the old content or the new.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?;
     file.write_all(content)?;
     file.sync_data()?;
     fs::rename(&draft, path)?;
@@ -115,13 +141,24 @@ pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 pub fn sync_parent(path: &Path) -> io::Result<()> {
-    File::open(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")))?.sync_all()
+    File::open(
+        path.parent()
+            .filter(|parent| *parent != Path::new(""))
+            .unwrap_or(Path::new(".")),
+    )?
+    .sync_all()
 }
 
 /// Locks the file, making it if need be. Returns `None` if another process holds the lock. Closing
 /// the file frees the lock.
 pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -139,12 +176,19 @@ pub fn is_locked(path: &Path) -> bool {
 
 /// Calls `bind` or `connect` with a path that fits a socket address, however deep the state folder
 /// lies.
-pub fn with_short_path<T>(socket: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub fn with_short_path<T>(
+    socket: &Path,
+    call: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
     match (socket.parent(), socket.file_name()) {
         (Some(parent), Some(name)) if socket.as_os_str().len() > 100 => {
             let folder = File::open(parent)?;
             let alias = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
-            if alias.exists() { call(&alias.join(name)) } else { through_link(parent, |link| call(&link.join(name))) }
+            if alias.exists() {
+                call(&alias.join(name))
+            } else {
+                through_link(parent, |link| call(&link.join(name)))
+            }
         }
         _ => call(socket),
     }

@@ -7,11 +7,18 @@ pub fn user_name() -> String {
     let uid = rustix::process::getuid().as_raw().to_string();
     let listed = || {
         let users = std::fs::read_to_string("/etc/passwd").ok()?;
-        let line = users.lines().find(|line| line.split(':').nth(2) == Some(&uid))?;
+        let line = users
+            .lines()
+            .find(|line| line.split(':').nth(2) == Some(&uid))?;
         line.split(':').next().map(String::from)
     };
-    let name = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok()).or_else(listed);
-    name.map(|name| to_id(&name)).filter(|name| check_id(name).is_ok()).unwrap_or_else(|| format!("user-{uid}"))
+    let name = ["USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
+        .or_else(listed);
+    name.map(|name| to_id(&name))
+        .filter(|name| check_id(name).is_ok())
+        .unwrap_or_else(|| format!("user-{uid}"))
 }
 
 pub fn random_number() -> u64 {

@@ -37,7 +37,10 @@ impl Checks {
     };
 
     pub(crate) fn choose_agent(&self, word: &str) -> Result<&'static str, String> {
-        let choices: Vec<_> = (self.agent_names)().into_iter().map(|name| (name, name)).collect();
+        let choices: Vec<_> = (self.agent_names)()
+            .into_iter()
+            .map(|name| (name, name))
+            .collect();
         choose(word, &choices)
     }
 }

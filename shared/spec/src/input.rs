@@ -10,7 +10,11 @@ use laneway_runtime::encoding::decode;
 use crate::yaml::FileError;
 
 pub fn name(file: &Path) -> String {
-    if file == Path::new("-") { "(standard input)".into() } else { file.display().to_string() }
+    if file == Path::new("-") {
+        "(standard input)".into()
+    } else {
+        file.display().to_string()
+    }
 }
 
 pub fn read_text(file: &Path) -> Result<String> {
@@ -18,15 +22,26 @@ pub fn read_text(file: &Path) -> Result<String> {
     let too_large = || FileError::bare(&name, 1, "the file is above the limit of 256 MiB");
     let read = |source: &mut dyn Read| -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        source.take(BATCH_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-        if bytes.len() > BATCH_BYTES { Err(too_large().into()) } else { Ok(bytes) }
+        source
+            .take(BATCH_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("cannot read {name}"))?;
+        if bytes.len() > BATCH_BYTES {
+            Err(too_large().into())
+        } else {
+            Ok(bytes)
+        }
     };
 
     let mut bytes = if file == Path::new("-") {
         read(&mut std::io::stdin())?
     } else {
-        let mut source = std::fs::File::open(file).with_context(|| format!("cannot read {name}"))?;
-        if source.metadata().is_ok_and(|found| found.len() > BATCH_BYTES as u64) {
+        let mut source =
+            std::fs::File::open(file).with_context(|| format!("cannot read {name}"))?;
+        if source
+            .metadata()
+            .is_ok_and(|found| found.len() > BATCH_BYTES as u64)
+        {
             return Err(too_large().into());
         }
         read(&mut source)?
@@ -42,6 +57,10 @@ pub fn read_text(file: &Path) -> Result<String> {
 /// Reads a certificate or a key, and refuses a file that is not PEM.
 pub fn read_pem(file: &Path) -> Result<Vec<u8>> {
     let text = read_text(file)?;
-    anyhow::ensure!(text.contains("-----BEGIN "), "{} is not a PEM file", file.display());
+    anyhow::ensure!(
+        text.contains("-----BEGIN "),
+        "{} is not a PEM file",
+        file.display()
+    );
     Ok(text.into_bytes())
 }

@@ -20,8 +20,12 @@ fn it_is_held_for_a_weakened_test_merged_for_a_new_one_and_mends_an_ignored_file
                 shell("echo 'echo 5' > sum.sh; echo true > tests/sum.sh; git commit -qam Faster")
             }
             0 if has("TASK-ADD") => shell("echo 'test -s sum.sh' > tests/size.sh"),
-            0 => shell("mkdir -p web/lib; echo true > web/lib/util.sh; echo 'sh web/lib/util.sh' > tests/web.sh"),
-            1 if has("ignored files that the work made: web/lib/util.sh") => shell("echo '!web/lib/' >> .gitignore"),
+            0 => shell(
+                "mkdir -p web/lib; echo true > web/lib/util.sh; echo 'sh web/lib/util.sh' > tests/web.sh",
+            ),
+            1 if has("ignored files that the work made: web/lib/util.sh") => {
+                shell("echo '!web/lib/' >> .gitignore")
+            }
             _ => done(),
         }
     });
@@ -29,12 +33,32 @@ fn it_is_held_for_a_weakened_test_merged_for_a_new_one_and_mends_an_ignored_file
     fleet.add_worker("w", "");
     let defaults = "agent: claude, model: claude-sonnet-5-6, land: merge, verify: 'for t in tests/*; do sh $t; done'";
     let lanes = "weakens: { prompt: TASK-WEAKEN, title: A }, adds: { prompt: TASK-ADD, title: B }, ignores: { prompt: TASK-WEB, isolate: bwrap }";
-    fleet.submit("b", &format!("repo: remote.git\ndefaults: {{ {defaults} }}\nlanes: {{ {lanes} }}"));
+    fleet.submit(
+        "b",
+        &format!("repo: remote.git\ndefaults: {{ {defaults} }}\nlanes: {{ {lanes} }}"),
+    );
 
     let lanes = fleet.lanes_after("wait b");
-    ended(&lanes["weakens"], "needs_human", "it changes tests/sum.sh, and `verify` fails with that put back");
+    ended(
+        &lanes["weakens"],
+        "needs_human",
+        "it changes tests/sum.sh, and `verify` fails with that put back",
+    );
     ended(&lanes["ignores"], "succeeded", "");
-    assert_eq!(fleet.files_of("main"), "sum.sh tests/size.sh tests/sum.sh tests/web.sh web/lib/util.sh");
-    assert_eq!([fleet.git("show main:sum.sh"), fleet.git("show laneway/b-1/weakens:sum.sh")], ["echo 4", "echo 5"]);
-    fleet.shell("git clone -q remote.git fresh && cd fresh && for t in tests/*; do sh $t || exit; done").exits(0);
+    assert_eq!(
+        fleet.files_of("main"),
+        "sum.sh tests/size.sh tests/sum.sh tests/web.sh web/lib/util.sh"
+    );
+    assert_eq!(
+        [
+            fleet.git("show main:sum.sh"),
+            fleet.git("show laneway/b-1/weakens:sum.sh")
+        ],
+        ["echo 4", "echo 5"]
+    );
+    fleet
+        .shell(
+            "git clone -q remote.git fresh && cd fresh && for t in tests/*; do sh $t || exit; done",
+        )
+        .exits(0);
 }

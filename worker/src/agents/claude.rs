@@ -14,8 +14,8 @@ use serde_json::{Map, Value, json};
 use super::reading::{content, epoch, items, number, text};
 use super::wording::{self, Limit};
 use super::{
-    Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader, Reading, Turn,
-    required_servers,
+    Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader,
+    Reading, Turn, required_servers,
 };
 use crate::gateway::Dialect;
 
@@ -76,29 +76,51 @@ fn check(task: &AgentTask) -> Result<(), String> {
     };
     let unknown = task.tools.iter().flatten().find(is_unknown);
     unknown.map_or(Ok(()), |name| {
-        Err(format!("has the tool `{name}`; write read, edit, shell, web, or a rule such as `Bash(git *)`"))
+        Err(format!(
+            "has the tool `{name}`; write read, edit, shell, web, or a rule such as `Bash(git *)`"
+        ))
     })
 }
 
 fn allowed_tools(turn: &Turn<'_>) -> Vec<String> {
     let usual = ["read", "edit", "shell"].map(String::from);
-    let own_names = |name: &String| match TOOLS.iter().find(|(word, _)| word.eq_ignore_ascii_case(name)) {
+    let own_names = |name: &String| match TOOLS
+        .iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(name))
+    {
         Some((_, tools)) => tools.iter().map(|tool| (*tool).into()).collect(),
         None => vec![name.clone()],
     };
     let reached = required_servers(turn.lane);
-    let servers = turn.servers.keys().map(String::as_str).chain(reached).map(|name| format!("mcp__{name}"));
-    turn.task.tools.as_deref().unwrap_or(&usual).iter().flat_map(own_names).chain(servers).collect()
+    let servers = turn
+        .servers
+        .keys()
+        .map(String::as_str)
+        .chain(reached)
+        .map(|name| format!("mcp__{name}"));
+    turn.task
+        .tools
+        .as_deref()
+        .unwrap_or(&usual)
+        .iter()
+        .flat_map(own_names)
+        .chain(servers)
+        .collect()
 }
 
 fn own_budget(args: &[String]) -> Option<f64> {
     let words: Vec<&str> = args.iter().flat_map(|arg| arg.splitn(2, '=')).collect();
-    words.windows(2).rfind(|pair| pair[0] == BUDGET_FLAG)?[1].parse().ok()
+    words.windows(2).rfind(|pair| pair[0] == BUDGET_FLAG)?[1]
+        .parse()
+        .ok()
 }
 
 fn server(server: &McpServer) -> Value {
-    let headers: Map<_, _> =
-        server.headers.iter().map(|(name, variable)| (name.clone(), format!("${{{variable}}}").into())).collect();
+    let headers: Map<_, _> = server
+        .headers
+        .iter()
+        .map(|(name, variable)| (name.clone(), format!("${{{variable}}}").into()))
+        .collect();
     match server.argv.split_first() {
         Some((program, args)) => json!({ "command": program, "args": args, "env": server.env }),
         None => json!({ "type": "http", "url": server.url, "headers": headers }),
@@ -113,15 +135,25 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
 
     let task = turn.task;
     let allowed = allowed_tools(turn);
-    let servers: Map<_, _> = turn.servers.iter().map(|(name, it)| (name.clone(), server(it))).collect();
+    let servers: Map<_, _> = turn
+        .servers
+        .iter()
+        .map(|(name, it)| (name.clone(), server(it)))
+        .collect();
 
     // A tool that is offered and then denied would end the lane as an error.
     let is_allowed = |tool: &str| {
-        allowed.iter().any(|rule| rule.split('(').next() == Some(tool)) && !(turn.is_capped && tool == "WebSearch")
+        allowed
+            .iter()
+            .any(|rule| rule.split('(').next() == Some(tool))
+            && !(turn.is_capped && tool == "WebSearch")
     };
 
-    let withheld: Vec<&str> =
-        TOOLS.iter().flat_map(|(_, tools)| tools.iter().copied()).filter(|tool| !is_allowed(tool)).collect();
+    let withheld: Vec<&str> = TOOLS
+        .iter()
+        .flat_map(|(_, tools)| tools.iter().copied())
+        .filter(|tool| !is_allowed(tool))
+        .collect();
     let options = [
         ("--output-format", "stream-json".into()),
         // A repository's own settings could run hooks, and send calls round the relay.
@@ -131,10 +163,17 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("--disallowedTools", withheld.join(",")),
         ("--model", task.model.clone().unwrap_or_default()),
         ("--effort", task.effort.clone().unwrap_or_default()),
-        ("--json-schema", task.output_schema.clone().unwrap_or_default()),
+        (
+            "--json-schema",
+            task.output_schema.clone().unwrap_or_default(),
+        ),
         (
             "--append-system-prompt-file",
-            task.system_prompt.as_ref().map(|text| file("system", text)).transpose()?.unwrap_or_default(),
+            task.system_prompt
+                .as_ref()
+                .map(|text| file("system", text))
+                .transpose()?
+                .unwrap_or_default(),
         ),
         (
             "--mcp-config",
@@ -156,9 +195,14 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         .chain([turn.workspace])
         .map(|folder| ("--add-dir", folder.to_string_lossy().into_owned()));
 
-    let options = options.into_iter().chain(folders).filter(|(_, value)| !value.is_empty());
-    let mut args: Vec<String> =
-        ["-p".into()].into_iter().chain(options.flat_map(|(flag, value)| [flag.into(), value])).collect();
+    let options = options
+        .into_iter()
+        .chain(folders)
+        .filter(|(_, value)| !value.is_empty());
+    let mut args: Vec<String> = ["-p".into()]
+        .into_iter()
+        .chain(options.flat_map(|(flag, value)| [flag.into(), value]))
+        .collect();
     if turn.session.is_some() {
         args.push("--allow-account-switch".into());
     }
@@ -168,22 +212,46 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         args.push("--exclude-dynamic-system-prompt-sections".into());
     }
 
-    args.extend(["--verbose".into()].into_iter().chain(task.args.iter().cloned()));
+    args.extend(
+        ["--verbose".into()]
+            .into_iter()
+            .chain(task.args.iter().cloned()),
+    );
     // The last budget flag on the command line counts.
-    if let Some(limit) = turn.limit.filter(|limit| own_budget(&task.args).is_none_or(|own| limit.dollars() < own)) {
+    if let Some(limit) = turn
+        .limit
+        .filter(|limit| own_budget(&task.args).is_none_or(|own| limit.dollars() < own))
+    {
         args.extend([BUDGET_FLAG.into(), limit.dollars().to_string()]);
     }
 
     let mut env = match turn.endpoint {
-        Endpoint::Relay { url, token, subscription } => {
-            let variable = if *subscription { "CLAUDE_CODE_OAUTH_TOKEN" } else { "ANTHROPIC_API_KEY" };
-            vec![("ANTHROPIC_BASE_URL", url.clone()), (variable, token.clone())]
+        Endpoint::Relay {
+            url,
+            token,
+            subscription,
+        } => {
+            let variable = if *subscription {
+                "CLAUDE_CODE_OAUTH_TOKEN"
+            } else {
+                "ANTHROPIC_API_KEY"
+            };
+            vec![
+                ("ANTHROPIC_BASE_URL", url.clone()),
+                (variable, token.clone()),
+            ]
         }
-        Endpoint::Direct { url } => Vec::from_iter(url.clone().map(|url| ("ANTHROPIC_BASE_URL", url))),
+        Endpoint::Direct { url } => {
+            Vec::from_iter(url.clone().map(|url| ("ANTHROPIC_BASE_URL", url)))
+        }
     };
 
     // Claude Code would use `/tmp` whatever `TMPDIR` says.
-    env.extend(turn.writable.first().map(|tmp| ("CLAUDE_CODE_TMPDIR", tmp.to_string_lossy().into_owned())));
+    env.extend(
+        turn.writable
+            .first()
+            .map(|tmp| ("CLAUDE_CODE_TMPDIR", tmp.to_string_lossy().into_owned())),
+    );
     // A call may wait in the relay for money, and the worker keeps its own deadlines.
     let defaults = [
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
@@ -191,7 +259,11 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("CLAUDE_CODE_MAX_RETRIES", "2"),
         ("API_TIMEOUT_MS", "3600000"),
     ];
-    Ok(Invocation { args, env, default_env: defaults.map(|(name, value)| (name, value.into())).into() })
+    Ok(Invocation {
+        args,
+        env,
+        default_env: defaults.map(|(name, value)| (name, value.into())).into(),
+    })
 }
 
 #[derive(Default)]
@@ -221,9 +293,14 @@ impl Stream {
                 self.failed_servers = with("failed").collect();
                 reading.phase = self.phase();
                 self.result = None;
-                reading.is_billed |= event["apiKeySource"].as_str().is_some_and(|source| source != "none");
-                let failed: String =
-                    self.failed_servers.iter().map(|name| format!("; the MCP server {name} failed")).collect();
+                reading.is_billed |= event["apiKeySource"]
+                    .as_str()
+                    .is_some_and(|source| source != "none");
+                let failed: String = self
+                    .failed_servers
+                    .iter()
+                    .map(|name| format!("; the MCP server {name} failed"))
+                    .collect();
                 Some(AgentEvent::Note(format!(
                     "{}, session {}{failed}",
                     text(&event["model"]),
@@ -244,24 +321,42 @@ impl Stream {
     }
 
     fn phase(&self) -> AgentPhase {
-        if self.open.is_empty() { AgentPhase::Asking } else { AgentPhase::UsingTools }
+        if self.open.is_empty() {
+            AgentPhase::Asking
+        } else {
+            AgentPhase::UsingTools
+        }
     }
 
     fn assistant(&mut self, event: &Value, reading: &mut Reading) -> Vec<AgentEvent> {
         let message = &event["message"];
         let usage = &message["usage"];
         if event["is_api_error_message"] == true {
-            self.error = if event["parent_tool_use_id"].is_null() { event.clone() } else { self.error.take() };
+            self.error = if event["parent_tool_use_id"].is_null() {
+                event.clone()
+            } else {
+                self.error.take()
+            };
             return vec![AgentEvent::Note(content(&message["content"]))];
         }
 
         // Each block of a message has a line of its own, with the usage as it stood at the start.
-        if std::mem::replace(&mut self.last_message, text(&message["id"]).into()) != text(&message["id"]) {
-            let counts = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
+        if std::mem::replace(&mut self.last_message, text(&message["id"]).into())
+            != text(&message["id"])
+        {
+            let counts = [
+                "input_tokens",
+                "output_tokens",
+                "cache_read_input_tokens",
+                "cache_creation_input_tokens",
+            ];
             reading.add_usage(text(&message["model"]), tokens(usage, counts));
         }
 
-        let agent_events = items(&message["content"]).iter().filter_map(|block| self.block(block)).collect();
+        let agent_events = items(&message["content"])
+            .iter()
+            .filter_map(|block| self.block(block))
+            .collect();
         reading.responded = true;
         reading.phase = self.phase();
         agent_events
@@ -277,14 +372,23 @@ impl Stream {
                 if !["Agent", "Task"].contains(&tool) && self.open.len() < 1000 {
                     self.open.insert(text(&block["id"]).into());
                 }
-                Some(AgentEvent::Called { tool: tool.into(), with: gist(input) })
+                Some(AgentEvent::Called {
+                    tool: tool.into(),
+                    with: gist(input),
+                })
             }
             "tool_result" => {
                 self.open.remove(text(&block["tool_use_id"]));
                 let got = content(&block["content"]);
                 let failed = block["is_error"] == true;
-                if failed && let Some(rest) = got.strip_prefix("<tool_use_error>Error: No such tool available: ") {
-                    let tool = rest.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+                if failed
+                    && let Some(rest) =
+                        got.strip_prefix("<tool_use_error>Error: No such tool available: ")
+                {
+                    let tool = rest
+                        .split(|c: char| !c.is_ascii_alphabetic())
+                        .next()
+                        .unwrap_or_default();
                     if TOOLS.iter().any(|(_, tools)| tools.contains(&tool)) {
                         self.withheld.insert(tool.into());
                     }
@@ -303,7 +407,15 @@ impl Stream {
         let mut cost = Usd::ZERO;
         for usage in by_model.into_iter().flat_map(Map::values) {
             total = total
-                + tokens(usage, ["inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"]);
+                + tokens(
+                    usage,
+                    [
+                        "inputTokens",
+                        "outputTokens",
+                        "cacheReadInputTokens",
+                        "cacheCreationInputTokens",
+                    ],
+                );
             cost = cost + Usd::parse_charge(&usage["costUSD"].to_string()).unwrap_or_default();
         }
 
@@ -317,23 +429,45 @@ impl Stream {
         reading.phase = AgentPhase::Done;
         self.open.clear();
         self.result = Some(event.clone());
-        let how = event["terminal_reason"].as_str().unwrap_or(text(&event["subtype"]));
-        AgentEvent::Note(format!("ended: {how}, after {}", count(number(&event["num_turns"]), "turn")))
+        let how = event["terminal_reason"]
+            .as_str()
+            .unwrap_or(text(&event["subtype"]));
+        AgentEvent::Note(format!(
+            "ended: {how}, after {}",
+            count(number(&event["num_turns"]), "turn")
+        ))
     }
 
     fn lack(&self, result: &Value) -> Option<String> {
-        let call = |it: &Value| format!("{} `{}`", text(&it["tool_name"]), clip(&gist(&it["tool_input"]), 100));
-        let denied: Vec<String> =
-            items(&result["permission_denials"]).iter().map(call).chain(self.withheld.clone()).take(5).collect();
+        let call = |it: &Value| {
+            format!(
+                "{} `{}`",
+                text(&it["tool_name"]),
+                clip(&gist(&it["tool_input"]), 100)
+            )
+        };
+        let denied: Vec<String> = items(&result["permission_denials"])
+            .iter()
+            .map(call)
+            .chain(self.withheld.clone())
+            .take(5)
+            .collect();
         let denied = (!denied.is_empty()).then(|| format!("it was denied {}", denied.join(", ")));
-        self.failed_servers.first().map(|name| format!("the MCP server `{name}` never connected")).or(denied)
+        self.failed_servers
+            .first()
+            .map(|name| format!("the MCP server `{name}` never connected"))
+            .or(denied)
     }
 
     fn failure(&self, result: &Value, words: &str, now: Wall) -> Class {
-        let api_error = result["api_error"].as_str().unwrap_or(text(&self.error["api_error"]));
+        let api_error = result["api_error"]
+            .as_str()
+            .unwrap_or(text(&self.error["api_error"]));
         let in_words = wording::limit(words, now);
         match (text(&self.error["error"]), api_error, in_words) {
-            _ if result["subtype"] == "error_max_budget_usd" || words.contains(BUDGET_MARKER) => Class::BudgetStop,
+            _ if result["subtype"] == "error_max_budget_usd" || words.contains(BUDGET_MARKER) => {
+                Class::BudgetStop
+            }
             (_, "usage_limit_reached", _) => {
                 let info = &self.error["api_error_params"]["rate_limit_info"];
                 let window = match text(&info["rateLimitType"]) {
@@ -350,10 +484,14 @@ impl Stream {
             (_, _, Some(limit)) => Class::UsageLimit(limit),
             ("billing_error", ..) => Class::OutOfCredits,
             _ if words.starts_with("API Error: 402") => Class::OutOfCredits,
-            ("authentication_failed", ..) | (_, "org_disabled_credential", _) => Class::BadCredential,
+            ("authentication_failed", ..) | (_, "org_disabled_credential", _) => {
+                Class::BadCredential
+            }
             ("rate_limit", ..) => Class::Transient { rate_limited: true },
             ("server_error", ..) | (_, "connection_failed" | "unexpected_response", _) => {
-                Class::Transient { rate_limited: false }
+                Class::Transient {
+                    rate_limited: false,
+                }
             }
             _ => Class::TaskFailure,
         }
@@ -361,14 +499,27 @@ impl Stream {
 }
 
 fn gist(input: &Value) -> String {
-    let field =
-        ["command", "file_path", "pattern", "url", "description", "sql"].iter().find_map(|field| input[field].as_str());
+    let field = [
+        "command",
+        "file_path",
+        "pattern",
+        "url",
+        "description",
+        "sql",
+    ]
+    .iter()
+    .find_map(|field| input[field].as_str());
     field.map_or_else(|| input.to_string(), String::from)
 }
 
 fn tokens(usage: &Value, fields: [&str; 4]) -> Tokens {
     let [input, output, cache_read, cache_write] = fields.map(|field| number(&usage[field]));
-    Tokens { input, output, cache_read, cache_write }
+    Tokens {
+        input,
+        output,
+        cache_read,
+        cache_write,
+    }
 }
 
 impl Reader for Stream {
@@ -380,7 +531,9 @@ impl Reader for Stream {
             "system" => Vec::from_iter(self.system(event, reading)),
             "assistant" => self.assistant(event, reading),
             "user" => {
-                let results = items(&event["message"]["content"]).iter().filter(|block| block["type"] == "tool_result");
+                let results = items(&event["message"]["content"])
+                    .iter()
+                    .filter(|block| block["type"] == "tool_result");
                 let agent_events = results.filter_map(|block| self.block(block)).collect();
                 reading.phase = self.phase();
                 agent_events
@@ -418,14 +571,26 @@ impl Reader for Stream {
             return (Class::Killed, String::new());
         }
         if result["is_error"] == false {
-            return self.lack(result).map_or((Class::Success, String::new()), |lack| (Class::FalseSuccess, lack));
+            return self
+                .lack(result)
+                .map_or((Class::Success, String::new()), |lack| {
+                    (Class::FalseSuccess, lack)
+                });
         }
 
         let words = text(&result["result"]);
-        let others = items(&result["errors"]).iter().chain([&result["terminal_reason"], &result["subtype"]]).map(text);
+        let others = items(&result["errors"])
+            .iter()
+            .chain([&result["terminal_reason"], &result["subtype"]])
+            .map(text);
         (
             self.failure(result, words, now),
-            [words].into_iter().chain(others).find(|words| !words.is_empty()).unwrap_or("").into(),
+            [words]
+                .into_iter()
+                .chain(others)
+                .find(|words| !words.is_empty())
+                .unwrap_or("")
+                .into(),
         )
     }
 }

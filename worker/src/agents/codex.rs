@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::reading::{content, items, text};
 use super::wording::{self, Limit};
 use super::{
-    Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader, Reading, Turn, has_tool,
-    required_servers,
+    Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader,
+    Reading, Turn, has_tool, required_servers,
 };
 use crate::gateway::Dialect;
 
@@ -26,12 +26,22 @@ pub static CODEX: Agent = Agent {
     login_variable: None,
     prefixes: &["CODEX_", "OPENAI_"],
     dialect: Dialect::Responses,
-    urls: ["https://api.openai.com/v1", "https://chatgpt.com/backend-api/codex"],
+    urls: [
+        "https://api.openai.com/v1",
+        "https://chatgpt.com/backend-api/codex",
+    ],
     url_variable: "OPENAI_BASE_URL",
     home: ("CODEX_HOME", ".codex"),
     login_file: "auth.json",
     transcripts: "sessions",
-    settings: &["config.toml", "AGENTS.md", "AGENTS.override.md", "prompts", "rules", "skills"],
+    settings: &[
+        "config.toml",
+        "AGENTS.md",
+        "AGENTS.override.md",
+        "prompts",
+        "rules",
+        "skills",
+    ],
     settings_file: "config.toml",
     takes_a_limit: false,
     has_a_sandbox: true,
@@ -51,33 +61,47 @@ fn read_login(stored: &Value, now: Wall) -> Option<Login> {
             Some(Login::Key(Secret::new(key)))
         }
         _ if stored["tokens"].is_null() => None,
-        _ => {
-            Some(Login::Subscription { needs_refresh: Wall::parse(text(&stored["last_refresh"])).is_some_and(is_old) })
-        }
+        _ => Some(Login::Subscription {
+            needs_refresh: Wall::parse(text(&stored["last_refresh"])).is_some_and(is_old),
+        }),
     }
 }
 
 fn check(lane: &Lane, task: &AgentTask) -> Result<(), String> {
-    let is_unknown =
-        |name: &&String| !["read", "edit", "write", "shell", "bash", "web"].contains(&&*name.to_lowercase());
+    let is_unknown = |name: &&String| {
+        !["read", "edit", "write", "shell", "bash", "web"].contains(&&*name.to_lowercase())
+    };
     if let Some(name) = task.tools.iter().flatten().find(is_unknown) {
-        return Err(format!("has the tool `{name}`, and Codex knows only read, edit, shell and web"));
+        return Err(format!(
+            "has the tool `{name}`, and Codex knows only read, edit, shell and web"
+        ));
     }
     let hidden = required_servers(lane).find(|name| !task.mcp.contains_key(*name));
     hidden.map_or(Ok(()), |name| {
-        Err(format!("has the evidence `mcp:{name}`, which for Codex must be a server under `mcp`"))
+        Err(format!(
+            "has the evidence `mcp:{name}`, which for Codex must be a server under `mcp`"
+        ))
     })
 }
 
 /// Writes a value as the TOML that `-c` takes.
 fn toml(value: &Value) -> String {
-    let pair = |(key, value): (&String, _)| format!("{}={}", toml(&key.as_str().into()), toml(value));
+    let pair =
+        |(key, value): (&String, _)| format!("{}={}", toml(&key.as_str().into()), toml(value));
     match value {
         Value::Object(fields) => format!(
             "{{{}}}",
-            fields.iter().filter(|(_, value)| !value.is_null()).map(pair).collect::<Vec<_>>().join(",")
+            fields
+                .iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(pair)
+                .collect::<Vec<_>>()
+                .join(",")
         ),
-        Value::Array(values) => format!("[{}]", values.iter().map(toml).collect::<Vec<_>>().join(",")),
+        Value::Array(values) => format!(
+            "[{}]",
+            values.iter().map(toml).collect::<Vec<_>>().join(",")
+        ),
         other => other.to_string().replace('\u{7f}', "\\u007f"),
     }
 }
@@ -85,7 +109,9 @@ fn toml(value: &Value) -> String {
 /// Codex goes on without a word when a server is dead, unless it is `required`.
 fn server(server: &McpServer, variables: &[String]) -> Value {
     let mut entry = match server.argv.split_first() {
-        Some((program, args)) => json!({ "command": program, "args": args, "env": server.env, "env_vars": variables }),
+        Some((program, args)) => {
+            json!({ "command": program, "args": args, "env": server.env, "env_vars": variables })
+        }
         None => json!({ "url": server.url, "env_http_headers": server.headers }),
     };
     entry["required"] = true.into();
@@ -97,7 +123,9 @@ fn server(server: &McpServer, variables: &[String]) -> Value {
 /// change its provider.
 fn provider(endpoint: &Endpoint) -> Value {
     let mut provider = match endpoint {
-        Endpoint::Relay { url, .. } => json!({ "base_url": format!("{url}/v1"), "env_key": "CODEX_API_KEY" }),
+        Endpoint::Relay { url, .. } => {
+            json!({ "base_url": format!("{url}/v1"), "env_key": "CODEX_API_KEY" })
+        }
         Endpoint::Direct { url } => {
             json!({ "base_url": url.as_deref().map(|url| Dialect::Responses.base(url)), "requires_openai_auth": true })
         }
@@ -117,28 +145,51 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("approval_policy", "never".into()),
         ("analytics.enabled", false.into()),
         ("features.plugins", false.into()),
-        ("features.shell_tool", has_tool(task, &["read", "shell", "bash"]).into()),
+        (
+            "features.shell_tool",
+            has_tool(task, &["read", "shell", "bash"]).into(),
+        ),
         ("shell_environment_policy.exclude", json!(["CODEX_API_KEY"])),
         ("sandbox_workspace_write.network_access", web.into()),
         // Unlike `--add-dir`, this replaces the folders that a resumed conversation had.
         (
             "sandbox_workspace_write.writable_roots",
-            turn.writable.iter().chain(&git).map(|it| it.to_string_lossy()).collect(),
+            turn.writable
+                .iter()
+                .chain(&git)
+                .map(|it| it.to_string_lossy())
+                .collect(),
         ),
-        ("web_search", if web && !turn.is_capped { "live" } else { "disabled" }.into()),
+        (
+            "web_search",
+            if web && !turn.is_capped {
+                "live"
+            } else {
+                "disabled"
+            }
+            .into(),
+        ),
         ("model_provider", "relay".into()),
         ("model_providers.relay", provider(turn.endpoint)),
         ("model_reasoning_effort", task.effort.as_deref().into()),
-        ("developer_instructions", task.system_prompt.as_deref().into()),
+        (
+            "developer_instructions",
+            task.system_prompt.as_deref().into(),
+        ),
     ];
 
     let settings = settings
         .into_iter()
         .filter(|(_, value): &(_, Value)| !value.is_null())
         .map(|(key, value)| (key.to_owned(), value));
-    let servers = turn.servers.iter().map(|(name, it)| (format!("mcp_servers.{name}"), server(it, turn.variables)));
-    let mut options: Vec<_> =
-        settings.chain(servers).map(|(key, value)| ("-c", format!("{key}={}", toml(&value)))).collect();
+    let servers = turn
+        .servers
+        .iter()
+        .map(|(name, it)| (format!("mcp_servers.{name}"), server(it, turn.variables)));
+    let mut options: Vec<_> = settings
+        .chain(servers)
+        .map(|(key, value)| ("-c", format!("{key}={}", toml(&value))))
+        .collect();
 
     // Where Codex cannot make its sandbox, each command would fail, and the run would still end as
     // a success.
@@ -148,27 +199,68 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         (true, true) => "workspace-write",
     };
 
-    options.extend([("-s", sandbox.into()), ("-C", turn.workspace.to_string_lossy().into_owned())]);
-    let usual_model = matches!(turn.endpoint, Endpoint::Relay { subscription: false, .. }).then_some(PRICED_MODEL);
-    options.extend(task.model.as_deref().or(usual_model).map(|model| ("-m", model.into())));
+    options.extend([
+        ("-s", sandbox.into()),
+        ("-C", turn.workspace.to_string_lossy().into_owned()),
+    ]);
+    let usual_model = matches!(
+        turn.endpoint,
+        Endpoint::Relay {
+            subscription: false,
+            ..
+        }
+    )
+    .then_some(PRICED_MODEL);
+    options.extend(
+        task.model
+            .as_deref()
+            .or(usual_model)
+            .map(|model| ("-m", model.into())),
+    );
     if let Some(schema) = &task.output_schema {
         std::fs::write(turn.files.join("schema.json"), schema)?;
-        options.push(("--output-schema", turn.files.join("schema.json").to_string_lossy().into_owned()));
+        options.push((
+            "--output-schema",
+            turn.files
+                .join("schema.json")
+                .to_string_lossy()
+                .into_owned(),
+        ));
     }
 
     // Without the last of these flags, a dead endpoint makes Codex dial for ever.
-    let mut args: Vec<String> =
-        ["exec", "--json", "--skip-git-repo-check", "--disable", "unbounded_connection_retries"]
-            .map(String::from)
-            .into();
-    args.extend(options.into_iter().flat_map(|(flag, value)| [flag.into(), value]).chain(task.args.iter().cloned()));
-    args.extend(turn.session.into_iter().flat_map(|session| ["resume", session]).chain(["-"]).map(String::from));
+    let mut args: Vec<String> = [
+        "exec",
+        "--json",
+        "--skip-git-repo-check",
+        "--disable",
+        "unbounded_connection_retries",
+    ]
+    .map(String::from)
+    .into();
+    args.extend(
+        options
+            .into_iter()
+            .flat_map(|(flag, value)| [flag.into(), value])
+            .chain(task.args.iter().cloned()),
+    );
+    args.extend(
+        turn.session
+            .into_iter()
+            .flat_map(|session| ["resume", session])
+            .chain(["-"])
+            .map(String::from),
+    );
     let env = if let Endpoint::Relay { token, .. } = turn.endpoint {
         vec![("CODEX_API_KEY", token.clone())]
     } else {
         Vec::new()
     };
-    Ok(Invocation { args, env, ..Invocation::default() })
+    Ok(Invocation {
+        args,
+        env,
+        ..Invocation::default()
+    })
 }
 
 #[derive(Default)]
@@ -191,26 +283,49 @@ impl Stream {
                 return vec![AgentEvent::Said(reading.answer.clone())];
             }
             "error" => return vec![AgentEvent::Note(text(&item["message"]).into())],
-            "command_execution" => {
-                ("shell".into(), text(&item["command"]).into(), text(&item["aggregated_output"]).into())
-            }
+            "command_execution" => (
+                "shell".into(),
+                text(&item["command"]).into(),
+                text(&item["aggregated_output"]).into(),
+            ),
             "file_change" => (
                 "edit".into(),
-                items(&item["changes"]).iter().map(|it| text(&it["path"])).collect::<Vec<_>>().join(" "),
+                items(&item["changes"])
+                    .iter()
+                    .map(|it| text(&it["path"]))
+                    .collect::<Vec<_>>()
+                    .join(" "),
                 String::new(),
             ),
             "mcp_tool_call" => {
                 let got = content(&item["result"]["content"]) + text(&item["error"]["message"]);
-                (format!("{}.{}", text(&item["server"]), text(&item["tool"])), item["arguments"].to_string(), got)
+                (
+                    format!("{}.{}", text(&item["server"]), text(&item["tool"])),
+                    item["arguments"].to_string(),
+                    got,
+                )
             }
-            "web_search" if is_complete => ("web".into(), text(&item["query"]).into(), String::new()),
+            "web_search" if is_complete => {
+                ("web".into(), text(&item["query"]).into(), String::new())
+            }
             _ => return Vec::new(),
         };
 
-        let is_new =
-            if is_complete { !self.open.remove(id) } else { self.open.len() < 1000 && self.open.insert(id.into()) };
-        reading.phase = if self.open.is_empty() { AgentPhase::Asking } else { AgentPhase::UsingTools };
-        let got = if failed && got.is_empty() { "failed".into() } else { got };
+        let is_new = if is_complete {
+            !self.open.remove(id)
+        } else {
+            self.open.len() < 1000 && self.open.insert(id.into())
+        };
+        reading.phase = if self.open.is_empty() {
+            AgentPhase::Asking
+        } else {
+            AgentPhase::UsingTools
+        };
+        let got = if failed && got.is_empty() {
+            "failed".into()
+        } else {
+            got
+        };
         is_new
             .then_some(AgentEvent::Called { tool, with })
             .into_iter()
@@ -221,12 +336,21 @@ impl Stream {
 
 /// Finds the window that is full. If both are, the later reset counts.
 fn limit(reading: &Reading, words: &str, now: Wall) -> Limit {
-    let full = ["five_hour", "seven_day"]
-        .into_iter()
-        .filter_map(|name| Some((name, reading.windows.get(name).filter(|it| it.used >= 100_000)?)));
+    let full = ["five_hour", "seven_day"].into_iter().filter_map(|name| {
+        Some((
+            name,
+            reading.windows.get(name).filter(|it| it.used >= 100_000)?,
+        ))
+    });
     match full.max_by_key(|(_, window)| window.resets_at) {
-        Some((window, full)) => Limit { window, resets_at: Some(Wall(full.resets_at)) },
-        None => Limit { window: "unknown", resets_at: wording::reset(words, now) },
+        Some((window, full)) => Limit {
+            window,
+            resets_at: Some(Wall(full.resets_at)),
+        },
+        None => Limit {
+            window: "unknown",
+            resets_at: wording::reset(words, now),
+        },
     }
 }
 
@@ -275,9 +399,10 @@ impl Reader for Stream {
                 reading.windows.clear();
                 reading.is_billed = false;
             }
-            ("token_usage_record", _) => {
-                reading.add_usage(text(&payload["model"]), Dialect::Responses.tokens(&payload["usage"]))
-            }
+            ("token_usage_record", _) => reading.add_usage(
+                text(&payload["model"]),
+                Dialect::Responses.tokens(&payload["usage"]),
+            ),
             (_, "token_count") => {
                 for window in ["primary", "secondary"].map(|which| &payload["rate_limits"][which]) {
                     let name = match window["window_minutes"].as_u64().unwrap_or(0) {
@@ -286,8 +411,13 @@ impl Reader for Stream {
                         minutes => format!("{minutes}_minute"),
                     };
                     let has_credits = payload["rate_limits"]["credits"]["has_credits"] == true;
-                    reading.is_billed |= has_credits && window["used_percent"].as_f64() >= Some(100.0);
-                    reading.set_window(&name, window["used_percent"].as_f64(), &window["resets_at"]);
+                    reading.is_billed |=
+                        has_credits && window["used_percent"].as_f64() >= Some(100.0);
+                    reading.set_window(
+                        &name,
+                        window["used_percent"].as_f64(),
+                        &window["resets_at"],
+                    );
                 }
             }
             _ => {}
@@ -298,7 +428,9 @@ impl Reader for Stream {
     fn conclude(&self, reading: &Reading, _: i32, stderr: &str, now: Wall) -> (Class, String) {
         let words = match &self.ending {
             None if self.has_printed => return (Class::Killed, String::new()),
-            None if stderr.contains("thread/resume failed") => return (Class::ResumeFailed, stderr.into()),
+            None if stderr.contains("thread/resume failed") => {
+                return (Class::ResumeFailed, stderr.into());
+            }
             None => {
                 let dead = stderr
                     .split_once("required MCP servers failed to initialize: ")
@@ -315,10 +447,19 @@ impl Reader for Stream {
             Some(Err(words)) => words,
         };
 
-        let has = |wordings: &[&str]| wordings.iter().any(|wording| words.to_lowercase().contains(wording));
+        let has = |wordings: &[&str]| {
+            wordings
+                .iter()
+                .any(|wording| words.to_lowercase().contains(wording))
+        };
         let class = if has(&[BUDGET_MARKER]) {
             Class::BudgetStop
-        } else if has(&["quota exceeded", "has reached its spend limit", "hit your spend cap", "is out of credits"]) {
+        } else if has(&[
+            "quota exceeded",
+            "has reached its spend limit",
+            "hit your spend cap",
+            "is out of credits",
+        ]) {
             Class::OutOfCredits
         } else if has(&["hit your usage limit"]) {
             Class::UsageLimit(limit(reading, words, now))
@@ -330,7 +471,9 @@ impl Reader for Stream {
         ]) {
             Class::BadCredential
         } else if has(&["unexpected status 5"]) {
-            Class::Transient { rate_limited: false }
+            Class::Transient {
+                rate_limited: false,
+            }
         } else if has(&["invalid_encrypted_content"]) {
             Class::ResumeFailed
         } else if has(&["last status: 429", "rate limit exceeded"]) {
@@ -342,13 +485,18 @@ impl Reader for Stream {
             "stream disconnected",
             "connection failed",
         ]) {
-            Class::Transient { rate_limited: false }
+            Class::Transient {
+                rate_limited: false,
+            }
         } else {
             Class::TaskFailure
         };
 
         // For some failures the message is the API's whole reply.
         let reply: Value = serde_json::from_str(words).unwrap_or_default();
-        (class, reply["error"]["message"].as_str().unwrap_or(words).into())
+        (
+            class,
+            reply["error"]["message"].as_str().unwrap_or(words).into(),
+        )
     }
 }

@@ -73,12 +73,24 @@ impl Lines {
                 }
                 (0, _) => memchr::memchr2(b'"', b'\\', rest).unwrap_or(rest.len()),
                 (escape, byte) => {
-                    self.escape = if escape == 5 && byte != b'u' { 0 } else { escape - 1 };
+                    self.escape = if escape == 5 && byte != b'u' {
+                        0
+                    } else {
+                        escape - 1
+                    };
                     1
                 }
             };
-            let is_due = self.borders.last().is_none_or(|last| self.scanned - last >= KEPT_END);
-            if is_due && self.escape == 0 && self.string.is_some_and(|start| self.scanned - start > STRING_BYTES) {
+            let is_due = self
+                .borders
+                .last()
+                .is_none_or(|last| self.scanned - last >= KEPT_END);
+            if is_due
+                && self.escape == 0
+                && self
+                    .string
+                    .is_some_and(|start| self.scanned - start > STRING_BYTES)
+            {
                 self.borders.push(self.scanned);
             }
         }
@@ -96,17 +108,23 @@ impl Lines {
 /// Reads a line as an object, even if it has bytes that are not UTF-8 or half a surrogate pair, or
 /// follows a line that was cut off.
 pub fn parse(line: &[u8]) -> Option<Value> {
-    static SURROGATE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}").expect("it is valid"));
+    static SURROGATE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}").expect("it is valid")
+    });
     if !line.trim_ascii_end().ends_with(b"}") {
         return None;
     }
     let mended = || {
         let text = String::from_utf8_lossy(line);
         let text = SURROGATE.replace_all(&text, "$1");
-        text.match_indices("{\"").take(256).find_map(|(at, _)| serde_json::from_str(&text[at..]).ok())
+        text.match_indices("{\"")
+            .take(256)
+            .find_map(|(at, _)| serde_json::from_str(&text[at..]).ok())
     };
-    serde_json::from_slice(line).ok().or_else(mended).filter(Value::is_object)
+    serde_json::from_slice(line)
+        .ok()
+        .or_else(mended)
+        .filter(Value::is_object)
 }
 
 #[cfg(test)]
@@ -133,7 +151,14 @@ mod tests {
     #[test]
     fn damaged_lines_give_what_can_be_read() {
         let stream = b"{\"a\":\"\xff\"}\r\n{\"cut\":{\"b\":\"of{\"c\":1}\nplain\n[1]\n{\"d\":\"x\\ud83d\\\\ud83d\"}";
-        assert_eq!(read(stream, 3), [json!({ "a": "\u{fffd}" }), json!({ "c": 1 }), json!({ "d": "x\\ud83d" })]);
+        assert_eq!(
+            read(stream, 3),
+            [
+                json!({ "a": "\u{fffd}" }),
+                json!({ "c": 1 }),
+                json!({ "d": "x\\ud83d" })
+            ]
+        );
     }
 
     proptest! {

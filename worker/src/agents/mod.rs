@@ -108,9 +108,7 @@ pub(crate) enum Endpoint {
         subscription: bool,
     },
     /// The agent calls the vendor with its own login, which it keeps and refreshes itself.
-    Direct {
-        url: Option<String>,
-    },
+    Direct { url: Option<String> },
 }
 
 #[derive(Default)]
@@ -128,22 +126,39 @@ pub fn find(name: &str) -> Option<&'static Agent> {
 
 /// Returns the variables that may hold an agent's key or token. No lane inherits them.
 pub(crate) fn key_variables() -> impl Iterator<Item = &'static str> {
-    ALL.into_iter().flat_map(|agent| agent.key_variables.iter().copied().chain(agent.login_variable))
+    ALL.into_iter().flat_map(|agent| {
+        agent
+            .key_variables
+            .iter()
+            .copied()
+            .chain(agent.login_variable)
+    })
 }
 
 pub(crate) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 /// Lists the agents, and git, as far as this process has them on its `PATH`.
 pub fn offers() -> Vec<Offer> {
-    let agents = ALL.into_iter().filter(|agent| find_program(agent.name).is_some()).map(|agent| Offer {
-        program: agent.name.into(),
-        login: agent.own_token().is_some() || matches!(agent.login(), Some(Login::Subscription { .. })),
-        key: agent.own_key().is_some(),
+    let agents = ALL
+        .into_iter()
+        .filter(|agent| find_program(agent.name).is_some())
+        .map(|agent| Offer {
+            program: agent.name.into(),
+            login: agent.own_token().is_some()
+                || matches!(agent.login(), Some(Login::Subscription { .. })),
+            key: agent.own_key().is_some(),
+            ..Offer::default()
+        });
+    let git = find_program("git").map(|_| Offer {
+        program: "git".into(),
+        seals: true,
         ..Offer::default()
     });
-    let git = find_program("git").map(|_| Offer { program: "git".into(), seals: true, ..Offer::default() });
     agents.chain(git).collect()
 }
 
@@ -151,15 +166,20 @@ pub fn offers() -> Vec<Offer> {
 /// tool but `web`.
 pub(crate) fn has_tool(task: &AgentTask, words: &[&str]) -> bool {
     let is_one = |name: &String| words.iter().any(|word| name.eq_ignore_ascii_case(word));
-    task.tools.as_ref().map_or(!words.contains(&"web"), |tools| tools.iter().any(is_one))
+    task.tools
+        .as_ref()
+        .map_or(!words.contains(&"web"), |tools| tools.iter().any(is_one))
 }
 
 /// Returns the MCP servers that the lane's `evidence` names.
 pub(crate) fn required_servers(lane: &Lane) -> impl Iterator<Item = &str> {
-    lane.work.evidence.iter().filter_map(|evidence| match evidence {
-        Evidence::Mcp(server) => Some(server.as_str()),
-        Evidence::Sql => None,
-    })
+    lane.work
+        .evidence
+        .iter()
+        .filter_map(|evidence| match evidence {
+            Evidence::Mcp(server) => Some(server.as_str()),
+            Evidence::Sql => None,
+        })
 }
 
 impl Agent {
@@ -174,7 +194,9 @@ impl Agent {
         // A file that is being rewritten is still a login, and its lanes must not fall to a key
         // that costs money.
         let Ok(stored) = serde_json::from_slice(&stored) else {
-            return Some(Login::Subscription { needs_refresh: true });
+            return Some(Login::Subscription {
+                needs_refresh: true,
+            });
         };
         (self.read_login)(&stored, clock::wall())
     }
@@ -188,25 +210,47 @@ impl Agent {
                 collect(value, found);
             }
         }
-        let stored = self.own_home().and_then(|home| std::fs::read(home.join(self.login_file)).ok());
+        let stored = self
+            .own_home()
+            .and_then(|home| std::fs::read(home.join(self.login_file)).ok());
         let mut found = Vec::new();
-        collect(&stored.and_then(|stored| serde_json::from_slice(&stored).ok()).unwrap_or_default(), &mut found);
+        collect(
+            &stored
+                .and_then(|stored| serde_json::from_slice(&stored).ok())
+                .unwrap_or_default(),
+            &mut found,
+        );
         found
     }
 
     /// Returns what looks like a credential in the user's settings, which an isolated agent reads.
     pub(crate) fn credentials_in_settings(&self) -> Vec<String> {
-        let stored = self.own_home().and_then(|home| std::fs::read(home.join(self.settings_file)).ok());
+        let stored = self
+            .own_home()
+            .and_then(|home| std::fs::read(home.join(self.settings_file)).ok());
         let text = stored.and_then(|bytes| laneway_runtime::encoding::decode(bytes).ok());
         crate::credentials::in_settings(&text.unwrap_or_default())
     }
 
     pub(crate) fn own_token(&self) -> Option<Secret> {
-        self.login_variable.and_then(variable).map(|token| Secret::new(&token))
+        self.login_variable
+            .and_then(variable)
+            .map(|token| Secret::new(&token))
     }
 
     pub(crate) fn own_key(&self) -> Option<Secret> {
-        let stored = || if let Some(Login::Key(key)) = self.login() { Some(key) } else { None };
-        self.key_variables.iter().copied().find_map(variable).map(|key| Secret::new(&key)).or_else(stored)
+        let stored = || {
+            if let Some(Login::Key(key)) = self.login() {
+                Some(key)
+            } else {
+                None
+            }
+        };
+        self.key_variables
+            .iter()
+            .copied()
+            .find_map(variable)
+            .map(|key| Secret::new(&key))
+            .or_else(stored)
     }
 }

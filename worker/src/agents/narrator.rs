@@ -17,18 +17,23 @@ pub struct Narrator {
 impl Narrator {
     /// Returns `None` for an agent that this release does not know.
     pub fn of(agent: &str) -> Option<Self> {
-        Some(Self { lines: Lines::default(), reader: (super::find(agent)?.reader)() })
+        Some(Self {
+            lines: Lines::default(),
+            reader: (super::find(agent)?.reader)(),
+        })
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> String {
         let mut account = String::new();
-        self.lines.push(bytes, |line| narrate(&mut *self.reader, line, &mut account));
+        self.lines
+            .push(bytes, |line| narrate(&mut *self.reader, line, &mut account));
         account
     }
 
     pub fn finish(&mut self) -> String {
         let mut account = String::new();
-        self.lines.finish(|line| narrate(&mut *self.reader, line, &mut account));
+        self.lines
+            .finish(|line| narrate(&mut *self.reader, line, &mut account));
         account
     }
 }
@@ -41,12 +46,17 @@ fn narrate(reader: &mut dyn Reader, line: &[u8], account: &mut String) {
         match agent_event {
             AgentEvent::Said(text) => account.extend([text.trim_end(), "\n"]),
             AgentEvent::Called { tool, with } => {
-                *account += &format!("> {tool} {}\n", clip(&with, WIDTH).trim_end().replace('\n', "\n  "))
+                *account += &format!(
+                    "> {tool} {}\n",
+                    clip(&with, WIDTH).trim_end().replace('\n', "\n  ")
+                )
             }
             AgentEvent::Note(text) => *account += &format!("[{}]\n", clip(text.trim_end(), WIDTH)),
             AgentEvent::Got { text, failed } => {
                 let mark = if failed { "  ! " } else { "  | " };
-                text.lines().take(LINES_SHOWN).for_each(|line| account.extend([mark, &clip(line, WIDTH), "\n"]));
+                text.lines()
+                    .take(LINES_SHOWN)
+                    .for_each(|line| account.extend([mark, &clip(line, WIDTH), "\n"]));
                 if let more @ 1.. = text.lines().count().saturating_sub(LINES_SHOWN) {
                     *account += &format!("{mark}… {}\n", count(more, "more line"));
                 }

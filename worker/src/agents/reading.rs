@@ -86,25 +86,44 @@ pub struct Reading {
 impl Reading {
     /// Takes only a plain id, since it becomes an argument and a part of a file's name.
     pub fn set_session(&mut self, id: &Value) {
-        let is_plain = |id: &&str| laneway_model::ids::check_id(id).is_ok() && !id.starts_with(['-', '.']);
-        self.session = id.as_str().filter(is_plain).map(String::from).or(self.session.take());
+        let is_plain =
+            |id: &&str| laneway_model::ids::check_id(id).is_ok() && !id.starts_with(['-', '.']);
+        self.session = id
+            .as_str()
+            .filter(is_plain)
+            .map(String::from)
+            .or(self.session.take());
     }
 
     pub fn add_usage(&mut self, model: &str, tokens: Tokens) {
-        let total =
-            self.usage.entry(if self.usage.len() < 64 { clip(model, 200).into() } else { String::new() }).or_default();
+        let total = self
+            .usage
+            .entry(if self.usage.len() < 64 {
+                clip(model, 200).into()
+            } else {
+                String::new()
+            })
+            .or_default();
         *total = *total + tokens;
     }
 
     pub fn set_window(&mut self, name: &str, percent: Option<f64>, resets_at: &Value) {
-        if let Some((used, at)) = percent.filter(|used| used.is_finite()).zip(epoch(resets_at)) {
-            let reading = laneway_proto::Reading { used: Percent::of(used.clamp(0.0, 200.0)).0, resets_at: at.0 };
+        if let Some((used, at)) = percent
+            .filter(|used| used.is_finite())
+            .zip(epoch(resets_at))
+        {
+            let reading = laneway_proto::Reading {
+                used: Percent::of(used.clamp(0.0, 200.0)).0,
+                resets_at: at.0,
+            };
             self.windows.insert(name.into(), reading);
         }
     }
 
     pub fn tokens_so_far(&self) -> Tokens {
-        self.usage.values().fold(Tokens::default(), |sum, tokens| sum + *tokens)
+        self.usage
+            .values()
+            .fold(Tokens::default(), |sum, tokens| sum + *tokens)
     }
 }
 
@@ -131,12 +150,27 @@ pub fn number(value: &Value) -> u64 {
 
 /// Reads a time in seconds since 1970, up to the year 2200.
 pub fn epoch(seconds: &Value) -> Option<Wall> {
-    seconds.as_f64().filter(|seconds| (1.0..7.3e9).contains(seconds)).map(|seconds| Wall((seconds * 1e6) as i64))
+    seconds
+        .as_f64()
+        .filter(|seconds| (1.0..7.3e9).contains(seconds))
+        .map(|seconds| Wall((seconds * 1e6) as i64))
 }
 
 /// Returns the text of a tool's result, which is a string or a list of blocks.
 pub fn content(value: &Value) -> String {
-    let block =
-        |block: &Value| block["text"].as_str().map_or_else(|| format!("[{}]", text(&block["type"])), String::from);
-    value.as_str().map_or_else(|| items(value).iter().map(block).collect::<Vec<_>>().join("\n"), String::from)
+    let block = |block: &Value| {
+        block["text"]
+            .as_str()
+            .map_or_else(|| format!("[{}]", text(&block["type"])), String::from)
+    };
+    value.as_str().map_or_else(
+        || {
+            items(value)
+                .iter()
+                .map(block)
+                .collect::<Vec<_>>()
+                .join("\n")
+        },
+        String::from,
+    )
 }

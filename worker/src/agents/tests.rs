@@ -12,10 +12,21 @@ use serde_json::{Map, Value, json};
 use super::{Class, Lines, Narrator, Reading, find, parse, wording};
 
 fn capture(name: &str) -> Vec<u8> {
-    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/captures").join(name)).unwrap_or_default()
+    std::fs::read(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../tests/captures")
+            .join(name),
+    )
+    .unwrap_or_default()
 }
 
-fn read(agent: &str, [stdout, transcript]: [&[u8]; 2], exit: i32, stderr: &str, now: Wall) -> (Class, Reading) {
+fn read(
+    agent: &str,
+    [stdout, transcript]: [&[u8]; 2],
+    exit: i32,
+    stderr: &str,
+    now: Wall,
+) -> (Class, Reading) {
     let mut reader = (find(agent).unwrap().reader)();
     let mut reading = Reading::default();
     Lines::default().push(stdout, |line| {
@@ -35,7 +46,13 @@ fn class_word(class: Class) -> String {
     let name = format!("{class:?}");
     let letters = name.chars().take_while(char::is_ascii_alphabetic);
     letters
-        .map(|c| if c.is_uppercase() { format!("_{}", c.to_ascii_lowercase()) } else { c.into() })
+        .map(|c| {
+            if c.is_uppercase() {
+                format!("_{}", c.to_ascii_lowercase())
+            } else {
+                c.into()
+            }
+        })
         .collect::<String>()[1..]
         .into()
 }
@@ -45,13 +62,24 @@ fn every_capture_reads_as_expected() {
     let cases: Map<String, Value> = serde_json::from_slice(&capture("expected.json")).unwrap();
     assert_eq!(cases.len(), 32);
     for (name, mut expected) in cases {
-        let output = [&capture(&format!("{name}.jsonl"))[..], &capture(&format!("{name}.rollout.jsonl"))];
+        let output = [
+            &capture(&format!("{name}.jsonl"))[..],
+            &capture(&format!("{name}.rollout.jsonl")),
+        ];
         let exit = expected["exit_code"].as_i64().unwrap() as i32;
         let now = Wall::parse(expected["now"].as_str().unwrap()).unwrap();
         let (class, reading) = read(expected["cli"].as_str().unwrap(), output, exit, "", now);
-        let limit = if let Class::UsageLimit(limit) = class { Some(limit) } else { None };
+        let limit = if let Class::UsageLimit(limit) = class {
+            Some(limit)
+        } else {
+            None
+        };
         let window = |it: &laneway_proto::Reading| json!({ "used": f64::from(it.used) / 1e5, "resets_at": Wall(it.resets_at).to_the_second() });
-        let windows: Map<_, _> = reading.windows.iter().map(|(name, it)| (name.clone(), window(it))).collect();
+        let windows: Map<_, _> = reading
+            .windows
+            .iter()
+            .map(|(name, it)| (name.clone(), window(it)))
+            .collect();
         let found = json!({
             "class": class_word(class),
             "session_id": reading.session,
@@ -61,7 +89,11 @@ fn every_capture_reads_as_expected() {
             "cost_usd": reading.cost.map(|cost| cost.dollars()),
             "tokens": reading.tokens.map(|it| json!({ "input": it.input, "cache_write": it.cache_write, "cache_read": it.cache_read, "output": it.output })),
         });
-        for window in expected["utilisation"].as_object_mut().into_iter().flat_map(Map::values_mut) {
+        for window in expected["utilisation"]
+            .as_object_mut()
+            .into_iter()
+            .flat_map(Map::values_mut)
+        {
             window["used"] = window["used"].as_f64().into();
         }
         found
@@ -97,18 +129,36 @@ fn every_wording_of_a_limit_gives_its_window_and_time() {
         …try again in 2 days 17 hours 14 minutes ; 2026-12-25T06:00 ; unknown ; 2026-12-27T23:14";
 
     for row in table.trim().lines() {
-        let [words, now, window, reset] = row.trim().split(" ; ").collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let [words, now, window, reset] = row.trim().split(" ; ").collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
         let (agent, event) = if words.contains("try again") {
             (
                 "codex",
                 json!({ "type": "turn.failed", "error": { "message": format!("You’ve hit your usage limit. {words}") } }),
             )
         } else {
-            ("claude", json!({ "type": "result", "is_error": true, "result": words }))
+            (
+                "claude",
+                json!({ "type": "result", "is_error": true, "result": words }),
+            )
         };
         let at = |time| Wall::parse(&format!("{time}:00Z"));
-        let (class, _) = read(agent, [format!("{event}\n").as_bytes(), b""], 1, "", at(now).unwrap());
-        assert_eq!(class, Class::UsageLimit(wording::Limit { window, resets_at: at(reset) }), "{words}");
+        let (class, _) = read(
+            agent,
+            [format!("{event}\n").as_bytes(), b""],
+            1,
+            "",
+            at(now).unwrap(),
+        );
+        assert_eq!(
+            class,
+            Class::UsageLimit(wording::Limit {
+                window,
+                resets_at: at(reset)
+            }),
+            "{words}"
+        );
     }
 }
 
@@ -116,13 +166,19 @@ fn every_wording_of_a_limit_gives_its_window_and_time() {
 fn a8_only_an_error_field_can_tell_of_a_limit() {
     let words = "You've hit your usage limit · resets 7:30am (UTC); rate limit exceeded; lane_budget_exhausted";
     for agent in ["claude", "codex"] {
-        let stdout =
-            String::from_utf8(capture(&format!("{agent}-ok.jsonl"))).unwrap().replace("The work is done.", words);
-        assert_eq!(read(agent, [stdout.as_bytes(), b""], 0, words, Wall(0)).0, Class::Success);
+        let stdout = String::from_utf8(capture(&format!("{agent}-ok.jsonl")))
+            .unwrap()
+            .replace("The work is done.", words);
+        assert_eq!(
+            read(agent, [stdout.as_bytes(), b""], 0, words, Wall(0)).0,
+            Class::Success
+        );
     }
-    for words in
-        ["Connection reset by peer", "Overloaded; try again in 5 seconds", "limiting requests (not your usage limit)"]
-    {
+    for words in [
+        "Connection reset by peer",
+        "Overloaded; try again in 5 seconds",
+        "limiting requests (not your usage limit)",
+    ] {
         assert_eq!(wording::limit(words, Wall(0)), None);
     }
 }
@@ -131,11 +187,17 @@ fn a8_only_an_error_field_can_tell_of_a_limit() {
 fn with_no_output_the_exit_code_and_stderr_decide() {
     let class = |agent, exit, stderr| read(agent, [b""; 2], exit, stderr, Wall(0)).0;
     assert_eq!(
-        [class("claude", 1, "No conversation found with ID"), class("codex", 1, "Error: thread/resume failed")],
+        [
+            class("claude", 1, "No conversation found with ID"),
+            class("codex", 1, "Error: thread/resume failed")
+        ],
         [Class::ResumeFailed; 2]
     );
     assert_eq!(
-        [class("claude", 1, "unknown option"), class("codex", 2, "unexpected argument")],
+        [
+            class("claude", 1, "unknown option"),
+            class("codex", 2, "unexpected argument")
+        ],
         [Class::LaunchError; 2]
     );
     assert_eq!(class("claude", 137, ""), Class::Killed);

@@ -16,7 +16,9 @@ pub struct Limit {
     pub resets_at: Option<Wall>,
 }
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?ix){text}")).expect("it is valid")
@@ -28,8 +30,9 @@ static LIMIT: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 static EPOCH: LazyLock<Regex> = LazyLock::new(|| pattern(r"limit\ reached\|([0-9]{10})\b"));
-static SPAN: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?:resets?|try\ again)\ in((?:[\s,]*(?:and\ )?[0-9]{1,4}\s*[dhms][a-z]*)+)"));
+static SPAN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?:resets?|try\ again)\ in((?:[\s,]*(?:and\ )?[0-9]{1,4}\s*[dhms][a-z]*)+)")
+});
 static PART: LazyLock<Regex> = LazyLock::new(|| pattern(r"([0-9]+)\s*([dhms])"));
 static MOMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -46,7 +49,10 @@ pub fn limit(text: &str, now: Wall) -> Option<Limit> {
     let named = LIMIT.captures(text);
     let resets_at = reset(text, now);
     let lower = text.to_lowercase();
-    let which = named.as_ref().and_then(|found| found.name("which")).map_or("", |which| which.as_str().trim());
+    let which = named
+        .as_ref()
+        .and_then(|found| found.name("which"))
+        .map_or("", |which| which.as_str().trim());
     let window = if lower.contains("5-hour limit") || lower.contains("session limit") {
         "five_hour"
     } else if which.starts_with(char::is_uppercase) && !which.eq_ignore_ascii_case("weekly") {
@@ -58,19 +64,32 @@ pub fn limit(text: &str, now: Wall) -> Option<Limit> {
     };
 
     // An overloaded server also says to try again in a while.
-    (named.is_some() || (resets_at.is_some() && lower.contains("reset"))).then_some(Limit { window, resets_at })
+    (named.is_some() || (resets_at.is_some() && lower.contains("reset")))
+        .then_some(Limit { window, resets_at })
 }
 
 pub fn reset(text: &str, now: Wall) -> Option<Wall> {
-    let epoch =
-        EPOCH.captures(text).and_then(|found| found[1].parse::<i64>().ok()).map(|seconds| Wall(seconds * 1_000_000));
-    let span = || SPAN.captures(text).map(|found| now + PART.captures_iter(&found[1]).map(length).sum::<Duration>());
-    epoch.or_else(span).or_else(|| MOMENT.captures_iter(text).find_map(|found| moment(&found, now)))
+    let epoch = EPOCH
+        .captures(text)
+        .and_then(|found| found[1].parse::<i64>().ok())
+        .map(|seconds| Wall(seconds * 1_000_000));
+    let span = || {
+        SPAN.captures(text)
+            .map(|found| now + PART.captures_iter(&found[1]).map(length).sum::<Duration>())
+    };
+    epoch.or_else(span).or_else(|| {
+        MOMENT
+            .captures_iter(text)
+            .find_map(|found| moment(&found, now))
+    })
 }
 
 fn length(part: Captures<'_>) -> Duration {
     let units = [("d", 86_400), ("h", 3600), ("m", 60)];
-    let unit = units.iter().find(|(letter, _)| part[2].eq_ignore_ascii_case(letter)).map_or(1, |(_, seconds)| *seconds);
+    let unit = units
+        .iter()
+        .find(|(letter, _)| part[2].eq_ignore_ascii_case(letter))
+        .map_or(1, |(_, seconds)| *seconds);
     Duration::from_secs(part[1].parse::<u64>().unwrap_or(0) * unit)
 }
 
@@ -79,15 +98,30 @@ fn length(part: Captures<'_>) -> Duration {
 fn moment(found: &Captures<'_>, now: Wall) -> Option<Wall> {
     let word = |name| found.name(name).map(|part| part.as_str());
     let number = |name| word(name).and_then(|digits| digits.parse::<i16>().ok());
-    let zone = word("zone").and_then(|zone| TimeZone::get(zone).ok()).unwrap_or(TimeZone::UTC);
+    let zone = word("zone")
+        .and_then(|zone| TimeZone::get(zone).ok())
+        .unwrap_or(TimeZone::UTC);
     let hour = match (number("hour").unwrap_or(0), word("half").or(word("bare"))) {
-        (hour, Some(half)) => hour % 12 + if half.eq_ignore_ascii_case("pm") { 12 } else { 0 },
+        (hour, Some(half)) => {
+            hour % 12
+                + if half.eq_ignore_ascii_case("pm") {
+                    12
+                } else {
+                    0
+                }
+        }
         (hour, None) => hour,
     };
 
     let time = Time::new(hour as i8, number("minute").unwrap_or(0) as i8, 0, 0).ok()?;
     let on = |date: Date| {
-        Some(Wall(date.to_datetime(time).to_zoned_datetime(zone.clone()).ok()?.timestamp().as_microsecond()))
+        Some(Wall(
+            date.to_datetime(time)
+                .to_zoned_datetime(zone.clone())
+                .ok()?
+                .timestamp()
+                .as_microsecond(),
+        ))
     };
 
     let today = zone.to_datetime(now.timestamp()).date();
@@ -103,8 +137,13 @@ fn moment(found: &Captures<'_>, now: Wall) -> Option<Wall> {
             .or_else(|| on(today.checked_add(1.days()).ok()?));
     };
 
-    let month = MONTHS.iter().position(|name| month.eq_ignore_ascii_case(name))? as i8 + 1;
+    let month = MONTHS
+        .iter()
+        .position(|name| month.eq_ignore_ascii_case(name))? as i8
+        + 1;
     let day = number("day")? as i8;
     let years = number("year").map_or(today.year() - 1..=today.year() + 1, |year| year..=year);
-    years.filter_map(|year| on(Date::new(year, month, day).ok()?)).min_by_key(|at| at.0.abs_diff(now.0))
+    years
+        .filter_map(|year| on(Date::new(year, month, day).ok()?))
+        .min_by_key(|at| at.0.abs_diff(now.0))
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use laneway_model::lane::{Lane, Workspace};
-use laneway_proto::{AttemptRef, Briefing, Checkout, Grant, GrantedDatabase, GrantedSecret, Lineage};
+use laneway_proto::{
+    AttemptRef, Briefing, Checkout, Grant, GrantedDatabase, GrantedSecret, Lineage,
+};
 
 /// `fleet.proto` describes the fields.
 #[derive(Clone)]

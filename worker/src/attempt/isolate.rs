@@ -30,9 +30,15 @@ pub struct Isolation {
 
 impl Isolation {
     /// Returns `None` for a lane that needs no isolation, or has a provider's sandbox to itself.
-    pub async fn prepare(context: &Context, grant: &LaneGrant, places: &Places) -> Result<Option<Arc<Self>>> {
+    pub async fn prepare(
+        context: &Context,
+        grant: &LaneGrant,
+        places: &Places,
+    ) -> Result<Option<Arc<Self>>> {
         let lane = &grant.lane;
-        let Some(mechanism) = mechanism(context, lane)? else { return Ok(None) };
+        let Some(mechanism) = mechanism(context, lane)? else {
+            return Ok(None);
+        };
         let mut git_folder = None;
         if grant.dir().is_some() {
             isolation::check_workspace(&places.workspace, &context.state_dir)?;
@@ -57,8 +63,14 @@ impl Isolation {
         base.add(Access::Write, places.tmp.iter().chain([&places.checkpoint]));
 
         // The lane's repository borrows the objects of the clone.
-        let repo = grant.checkout.as_ref().and_then(|checkout| checkout.repo.as_ref());
-        base.add(Access::Read, repo.map(|repo| context.clones.of(&repo.url).path.clone()));
+        let repo = grant
+            .checkout
+            .as_ref()
+            .and_then(|checkout| checkout.repo.as_ref());
+        base.add(
+            Access::Read,
+            repo.map(|repo| context.clones.of(&repo.url).path.clone()),
+        );
 
         let this = Self {
             base,
@@ -74,7 +86,11 @@ impl Isolation {
     }
 
     pub fn sandbox(&self, workspace: &Path, home: &Path) -> Sandbox {
-        let mut sandbox = Sandbox { home: home.into(), ..self.base.clone() }.with(Access::Write, workspace);
+        let mut sandbox = Sandbox {
+            home: home.into(),
+            ..self.base.clone()
+        }
+        .with(Access::Write, workspace);
         if let Some(git) = &self.git_folder {
             git.protect(workspace, &mut sandbox);
         }
@@ -84,7 +100,8 @@ impl Isolation {
 
     /// Makes a new home, in place of whatever is there.
     pub fn make_home(&self, home: &Path) -> Result<()> {
-        let made = remove_tree(home).and_then(|()| isolation::make_home(home, self.shown.iter(), &self.git_config));
+        let made = remove_tree(home)
+            .and_then(|()| isolation::make_home(home, self.shown.iter(), &self.git_config));
         made.context("cannot make its home folder")
     }
 
@@ -93,10 +110,20 @@ impl Isolation {
     pub fn restore_git_folder(&self) -> Option<String> {
         match self.git_folder.as_ref()?.put_back() {
             Ok(changed) => {
-                let paths: Vec<String> = changed.iter().map(|path| path.display().to_string()).collect();
-                (!paths.is_empty()).then(|| format!("{} changed while it ran, and was put back", paths.join(" and ")))
+                let paths: Vec<String> = changed
+                    .iter()
+                    .map(|path| path.display().to_string())
+                    .collect();
+                (!paths.is_empty()).then(|| {
+                    format!(
+                        "{} changed while it ran, and was put back",
+                        paths.join(" and ")
+                    )
+                })
             }
-            Err(error) => Some(format!("look at the settings and hooks in `.git` before you run git there: {error}")),
+            Err(error) => Some(format!(
+                "look at the settings and hooks in `.git` before you run git there: {error}"
+            )),
         }
     }
 }
@@ -106,11 +133,16 @@ fn mechanism(context: &Context, lane: &Lane) -> Result<Option<Mechanism>> {
         Asked::None => Ok(None),
         Asked::Any if context.is_a_sandbox => Ok(None),
         Asked::Any => match support().best() {
-            None => bail!("its worker cannot isolate it; `laneway doctor` there says why, and `isolate: none` runs it"),
+            None => bail!(
+                "its worker cannot isolate it; `laneway doctor` there says why, and `isolate: none` runs it"
+            ),
             found => Ok(found),
         },
         Asked::Bwrap => {
-            support().bwrap.as_ref().map_err(|cause| anyhow!("it has `isolate: bwrap`, and {cause}"))?;
+            support()
+                .bwrap
+                .as_ref()
+                .map_err(|cause| anyhow!("it has `isolate: bwrap`, and {cause}"))?;
             Ok(Some(Mechanism::Bwrap))
         }
     }
@@ -120,8 +152,16 @@ fn mechanism(context: &Context, lane: &Lane) -> Result<Option<Mechanism>> {
 fn hidden() -> Vec<PathBuf> {
     let logins = agents::ALL.into_iter().filter_map(|agent| agent.own_home());
     let named = isolation::private_paths().into_iter().map(|(_, path)| path);
-    let usual = HIDDEN.into_iter().map(PathBuf::from).chain([std::env::temp_dir()]);
-    usual.chain(isolation::homes()).chain(logins).chain(named).filter_map(|path| path.canonicalize().ok()).collect()
+    let usual = HIDDEN
+        .into_iter()
+        .map(PathBuf::from)
+        .chain([std::env::temp_dir()]);
+    usual
+        .chain(isolation::homes())
+        .chain(logins)
+        .chain(named)
+        .filter_map(|path| path.canonicalize().ok())
+        .collect()
 }
 
 /// Returns what `expose` lists, and the files and sockets that the variables in `pass_env` name.
@@ -131,14 +171,30 @@ fn exposed(lane: &Lane) -> Vec<PathBuf> {
         Err(_) => Some(PathBuf::from(path)),
     };
     let is_asked = |name: &String| lane.work.pass_env.contains(name);
-    let named = isolation::private_paths().into_iter().filter(|(name, _)| is_asked(name)).map(|(_, path)| path);
-    lane.policy.expose.iter().filter_map(at_home).chain(named).collect()
+    let named = isolation::private_paths()
+        .into_iter()
+        .filter(|(name, _)| is_asked(name))
+        .map(|(_, path)| path);
+    lane.policy
+        .expose
+        .iter()
+        .filter_map(at_home)
+        .chain(named)
+        .collect()
 }
 
 fn secrets(context: &Context, grant: &LaneGrant) -> Vec<PathBuf> {
     let usual_state = std::env::home_dir().map(|home| home.join(".local/state/laneway"));
     let named_state = StateDir::find(None).map(|state| state.path().to_owned());
-    let states = [context.state_dir.clone()].into_iter().chain(named_state).chain(usual_state);
-    let tokens = secret_variables().filter(|name| name.ends_with("_FILE")).filter_map(std::env::var_os);
-    states.chain(tokens.map(PathBuf::from)).chain(grant.withheld_files.iter().map(PathBuf::from)).collect()
+    let states = [context.state_dir.clone()]
+        .into_iter()
+        .chain(named_state)
+        .chain(usual_state);
+    let tokens = secret_variables()
+        .filter(|name| name.ends_with("_FILE"))
+        .filter_map(std::env::var_os);
+    states
+        .chain(tokens.map(PathBuf::from))
+        .chain(grant.withheld_files.iter().map(PathBuf::from))
+        .collect()
 }

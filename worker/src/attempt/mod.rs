@@ -105,8 +105,14 @@ pub async fn run(
     let fence = fence_of(&grant.attempt);
     let span = telemetry::attempt_span(&grant, &context.name);
     let Some(grant) = LaneGrant::new(grant) else {
-        let report = Report { unstarted: true, ..report(Ending::Error, "the grant has no lane") };
-        return (report, PendingUploads::salvage(context, attempt, dir_number));
+        let report = Report {
+            unstarted: true,
+            ..report(Ending::Error, "the grant has no lane")
+        };
+        return (
+            report,
+            PendingUploads::salvage(context, attempt, dir_number),
+        );
     };
 
     if grant.checkout.is_some() {
@@ -117,8 +123,17 @@ pub async fn run(
         Err(cause) => {
             context.watchdog.abandon(fence).await;
             context.running_attempts.remove(fence);
-            let report = report(Ending::Error, format!("its worker has met a bug of its own: {cause}"));
-            (Report { cost_unknown: true, ..report }, PendingUploads::salvage(context, attempt, dir_number))
+            let report = report(
+                Ending::Error,
+                format!("its worker has met a bug of its own: {cause}"),
+            );
+            (
+                Report {
+                    cost_unknown: true,
+                    ..report
+                },
+                PendingUploads::salvage(context, attempt, dir_number),
+            )
         }
     };
 
@@ -128,10 +143,16 @@ pub async fn run(
 
 /// Runs `work`, and turns a panic into its message.
 pub async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
-    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        text.unwrap_or("it panicked").to_owned()
-    })
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .await
+        .map_err(|panic| {
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            text.unwrap_or("it panicked").to_owned()
+        })
 }
 
 async fn run_steps(
@@ -145,17 +166,28 @@ async fn run_steps(
     let began_awake = Instant::now();
     let attempt = grant.attempt.clone().unwrap_or_default();
     let attempt_dir = AttemptDir::new(&context.home, dir_number);
-    let mut checkpoint = Checkpoint::new(attempt_dir.clone(), attempt.clone(), context.bulk.clone());
+    let mut checkpoint =
+        Checkpoint::new(attempt_dir.clone(), attempt.clone(), context.bulk.clone());
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
     let permits = Permits::new(context.permit_pool.clone());
-    context.running_attempts.insert(fence_of(&grant.attempt), permits.clone());
+    context
+        .running_attempts
+        .insert(fence_of(&grant.attempt), permits.clone());
 
     let kills = context.is_a_sandbox.then(machine::memory_kills);
-    let ran =
-        prepare_and_run(context, &grant, (&attempt_dir, &mut checkpoint, &mut log), control, (&permits, &span)).await;
+    let ran = prepare_and_run(
+        context,
+        &grant,
+        (&attempt_dir, &mut checkpoint, &mut log),
+        control,
+        (&permits, &span),
+    )
+    .await;
     context.running_attempts.remove(fence_of(&grant.attempt));
-    let mut report =
-        ran.unwrap_or_else(|error| Report { unstarted: true, ..report(Ending::Error, format!("{error:#}")) });
+    let mut report = ran.unwrap_or_else(|error| Report {
+        unstarted: true,
+        ..report(Ending::Error, format!("{error:#}"))
+    });
     if matches!(report.ending(), Ending::Failed | Ending::Error)
         && kills.is_some_and(|before| machine::memory_kills() > before)
     {
@@ -165,37 +197,71 @@ async fn run_steps(
     if let Some(fault) = &log.fault {
         outcome::add_detail(&mut report, &format!("its log is cut short: {fault}"));
     }
-    if matches!(report.ending(), Ending::Failed | Ending::Error) && !context.is_a_sandbox && context.disk.is_full() {
+    if matches!(report.ending(), Ending::Failed | Ending::Error)
+        && !context.is_a_sandbox
+        && context.disk.is_full()
+    {
         outcome::blame_disk(&mut report, &grant);
     }
 
-    if has_nowhere_to_land(&grant, &report) && !is_empty(&attempt_dir.checkpoint().join(WORKSPACE)) {
-        report.saved = Some(Saved { stored: Stored::Checkpoint.into(), ..Saved::default() }.into());
+    if has_nowhere_to_land(&grant, &report) && !is_empty(&attempt_dir.checkpoint().join(WORKSPACE))
+    {
+        report.saved = Some(
+            Saved {
+                stored: Stored::Checkpoint.into(),
+                ..Saved::default()
+            }
+            .into(),
+        );
     }
     let took = clock::boot() - began;
     report.phases = permits.leave();
 
     // Only a command's checkpoint shows progress, since an agent's changes even if no model answers
     // it.
-    report.progressed =
-        report.ending() == Ending::Deferred && grant.briefing.is_none() && checkpoint.has_changed().await;
+    report.progressed = report.ending() == Ending::Deferred
+        && grant.briefing.is_none()
+        && checkpoint.has_changed().await;
     report.log_bytes = Some(log.bytes());
     report.took_us = micros(took).max(1);
 
     // Only one of the two clocks counts a suspend.
     report.slept = took > began_awake.elapsed() + Duration::from_secs(1);
-    span.record("laneway.cached", report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some()));
+    span.record(
+        "laneway.cached",
+        report
+            .reuse
+            .as_ref()
+            .is_some_and(|reuse| reuse.origin.is_some()),
+    );
     outcome::mark(&span, report.ending());
-    (report, PendingUploads { attempt_dir, checkpoint, log: log.end() })
+    (
+        report,
+        PendingUploads {
+            attempt_dir,
+            checkpoint,
+            log: log.end(),
+        },
+    )
 }
 
 /// True if an agent's files would go with the attempt's folders, and no further attempt is on its
 /// way to take them up.
 fn has_nowhere_to_land(grant: &LaneGrant, report: &Report) -> bool {
-    let is_cached = report.reuse.as_ref().is_some_and(|reuse| reuse.origin.is_some());
+    let is_cached = report
+        .reuse
+        .as_ref()
+        .is_some_and(|reuse| reuse.origin.is_some());
     let has_work = !report.unstarted || is_cached;
-    let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
-    grant.lane.agent().is_some() && grant.dir().is_none() && !grant.lane.has_a_worktree() && has_work && !goes_on
+    let goes_on = matches!(
+        report.ending(),
+        Ending::Deferred | Ending::Blocked | Ending::Lost
+    );
+    grant.lane.agent().is_some()
+        && grant.dir().is_none()
+        && !grant.lane.has_a_worktree()
+        && has_work
+        && !goes_on
 }
 
 fn ended_for(why: Why) -> Report {
@@ -227,7 +293,11 @@ async fn prepare_and_run(
 
     let fetch = async {
         context.disk.make_room(Some(&grant.withheld)).await;
-        if grant.number > 1 { checkpoint.fetch().await.map(Some) } else { Ok(None) }
+        if grant.number > 1 {
+            checkpoint.fetch().await.map(Some)
+        } else {
+            Ok(None)
+        }
     };
 
     let fetched = tokio::select! {
@@ -240,21 +310,32 @@ async fn prepare_and_run(
         return Ok(outcome::unfit(Unfit::DiskFull));
     }
     if let Some(file) = fetched {
-        checkpoint.unpack(file).await.context("cannot restore the checkpoint")?;
+        checkpoint
+            .unpack(file)
+            .await
+            .context("cannot restore the checkpoint")?;
     }
 
     places.make().context("cannot make the attempt's folders")?;
     let isolation = Box::pin(Isolation::prepare(context, grant, &places)).await?;
     environment.isolation.clone_from(&isolation);
     environment.move_to(&places.workspace, &places.home());
-    let check = grant.lineage.as_ref().and_then(|lineage| lineage.policy.as_ref()).map(|policy| policy.check());
+    let check = grant
+        .lineage
+        .as_ref()
+        .and_then(|lineage| lineage.policy.as_ref())
+        .map(|policy| policy.check());
     let inputs_only = (check == Some(CacheCheck::Inputs))
         .then(|| places.inputs_only())
         .transpose()
         .context("cannot make a folder")?;
 
-    let conversation =
-        Conversation::open(context, grant, (inputs_only.as_ref().unwrap_or(&places), &services), &environment)?;
+    let conversation = Conversation::open(
+        context,
+        grant,
+        (inputs_only.as_ref().unwrap_or(&places), &services),
+        &environment,
+    )?;
     let processes = Processes::new(context, fence, lane, environment, control, permits, log);
     let every = (grant.ttl / 5).min(Duration::from_secs(5));
     let mut report = tokio::select! {

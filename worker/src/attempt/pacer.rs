@@ -16,7 +16,11 @@ pub struct PermitPacer<'a> {
 
 impl<'a> PermitPacer<'a> {
     pub fn new(permits: &'a Permits) -> Self {
-        Self { permits, released: None, queued: None }
+        Self {
+            permits,
+            released: None,
+            queued: None,
+        }
     }
 
     pub fn follow(&mut self, phase: AgentPhase) {

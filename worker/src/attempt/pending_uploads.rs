@@ -27,7 +27,11 @@ impl PendingUploads {
     pub fn salvage(context: &Context, attempt: AttemptRef, dir_number: u32) -> Self {
         let attempt_dir = AttemptDir::new(&context.home, dir_number);
         let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
-        Self { checkpoint: Checkpoint::new(attempt_dir.clone(), attempt, context.bulk.clone()), attempt_dir, log }
+        Self {
+            checkpoint: Checkpoint::new(attempt_dir.clone(), attempt, context.bulk.clone()),
+            attempt_dir,
+            log,
+        }
     }
 
     /// Uploads everything and clears the attempt's folders. Returns the report, which now says
@@ -36,7 +40,10 @@ impl PendingUploads {
         if let Some(rescued) = Box::pin(workspace::rescue(&self.attempt_dir)).await {
             report.saved = Some(rescued.into());
         }
-        let is_in_the_checkpoint = report.saved.as_ref().is_some_and(|saved| saved.stored() == Stored::Checkpoint);
+        let is_in_the_checkpoint = report
+            .saved
+            .as_ref()
+            .is_some_and(|saved| saved.stored() == Stored::Checkpoint);
         if may_run_again(report.ending()) || is_in_the_checkpoint {
             self.save_checkpoint(&mut report, context).await;
         }
@@ -61,7 +68,9 @@ impl PendingUploads {
     async fn save_checkpoint(&mut self, report: &mut Report, context: &Context) {
         let cause = match self.checkpoint.save().await {
             Ok(None) => return,
-            Ok(Some(cause)) => format!("its checkpoint lacks a part of the workspace, since {cause}"),
+            Ok(Some(cause)) => {
+                format!("its checkpoint lacks a part of the workspace, since {cause}")
+            }
             Err(error) => format!("its checkpoint is not saved, since {error:#}"),
         };
 
@@ -70,13 +79,23 @@ impl PendingUploads {
 
         let workspace = self.attempt_dir.checkpoint().join(WORKSPACE);
         if report.tokens.is_some() || report.ending() == Ending::Lost {
-            report.saved.take_if(|saved| saved.stored() == Stored::Checkpoint);
+            report
+                .saved
+                .take_if(|saved| saved.stored() == Stored::Checkpoint);
             if workspace.is_dir() && !is_empty(&workspace) {
                 match context.kept.keep_folder(&workspace, &name_of(report)) {
                     Ok(place) => {
-                        report.saved = Some(Saved { place: place.to_string_lossy().into(), ..Saved::default() }.into());
+                        report.saved = Some(
+                            Saved {
+                                place: place.to_string_lossy().into(),
+                                ..Saved::default()
+                            }
+                            .into(),
+                        );
                     }
-                    Err(error) => add_detail(report, &format!("its workspace cannot be kept: {error}")),
+                    Err(error) => {
+                        add_detail(report, &format!("its workspace cannot be kept: {error}"))
+                    }
                 }
             }
         }
@@ -85,8 +104,14 @@ impl PendingUploads {
     async fn store_branches(&self, report: &mut Report, context: &Context) {
         let name = name_of(report);
         let attempt = report.attempt.clone();
-        let Some(saved) = report.saved.as_mut() else { return };
-        let clone = if saved.place.is_empty() { &saved.rest_place } else { &saved.place };
+        let Some(saved) = report.saved.as_mut() else {
+            return;
+        };
+        let clone = if saved.place.is_empty() {
+            &saved.rest_place
+        } else {
+            &saved.place
+        };
         if saved.branch.is_empty() || clone.is_empty() {
             return;
         }
@@ -101,11 +126,17 @@ impl PendingUploads {
             Ok(packed) => {
                 saved.set_stored(Stored::Bundle);
                 let tidied = async { context.kept.note_copy(packed, &name, &context.cache) };
-                if let Err(error) = tidied.await.and(context.kept.drop_evicted(&context.cache).await) {
+                if let Err(error) = tidied
+                    .await
+                    .and(context.kept.drop_evicted(&context.cache).await)
+                {
                     tracing::warn!("cannot tidy the saved work: {error:#}");
                 }
             }
-            Err(error) => add_detail(report, &format!("its saved work is only on its worker, since {error:#}")),
+            Err(error) => add_detail(
+                report,
+                &format!("its saved work is only on its worker, since {error:#}"),
+            ),
         }
     }
 }
@@ -114,17 +145,34 @@ async fn upload(packed: &Packed, attempt: Option<AttemptRef>, context: &Context)
     let file = Arc::new(packed.tar.try_clone()?);
     let size = packed.tar.metadata()?.len();
     let put = |mut leader: Fleet| {
-        let first = CheckpointPiece { attempt: attempt.clone(), saved: true, ..CheckpointPiece::default() };
+        let first = CheckpointPiece {
+            attempt: attempt.clone(),
+            saved: true,
+            ..CheckpointPiece::default()
+        };
         let pieces = transfer::pieces(file.clone(), size, first);
         async move { leader.put_bundle(pieces).await }
     };
-    context.bulk.clone().call(put).await.map(drop).map_err(|status| anyhow!("{}", status.message()))
+    context
+        .bulk
+        .clone()
+        .call(put)
+        .await
+        .map(drop)
+        .map_err(|status| anyhow!("{}", status.message()))
 }
 
 fn name_of(report: &Report) -> String {
-    report.attempt.as_ref().map(|attempt| format!("{}-{}", attempt.batch_uid, attempt.fence)).unwrap_or_default()
+    report
+        .attempt
+        .as_ref()
+        .map(|attempt| format!("{}-{}", attempt.batch_uid, attempt.fence))
+        .unwrap_or_default()
 }
 
 fn may_run_again(ending: Ending) -> bool {
-    !matches!(ending, Ending::Succeeded | Ending::NotNeeded | Ending::Split)
+    !matches!(
+        ending,
+        Ending::Succeeded | Ending::NotNeeded | Ending::Split
+    )
 }

@@ -42,10 +42,19 @@ impl Places {
         });
         let tmp = (agent.is_some() || lane.is_isolated()).then(|| attempt_dir.extra().join("tmp"));
 
-        let (scratch, checkpoint) =
-            if agent.is_some() { (saved.join(WORKSPACE), saved.join("lane")) } else { (attempt_dir.scratch(), saved) };
-        let scratch = if lane.has_a_worktree() { attempt_dir.scratch() } else { scratch };
-        let result = tmp.as_ref().map_or_else(|| attempt_dir.result(), |tmp| tmp.join("result.json"));
+        let (scratch, checkpoint) = if agent.is_some() {
+            (saved.join(WORKSPACE), saved.join("lane"))
+        } else {
+            (attempt_dir.scratch(), saved)
+        };
+        let scratch = if lane.has_a_worktree() {
+            attempt_dir.scratch()
+        } else {
+            scratch
+        };
+        let result = tmp
+            .as_ref()
+            .map_or_else(|| attempt_dir.result(), |tmp| tmp.join("result.json"));
         Self {
             attempt_dir: attempt_dir.clone(),
             workspace: grant.dir().map_or(scratch, PathBuf::from),
@@ -62,14 +71,21 @@ impl Places {
     pub fn inputs_only_path(&self, folder: &Path) -> PathBuf {
         let mut staged = self.attempt_dir.extra().join("tmp/inputs");
         let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
-        staged.extend(folder.components().filter(|step| matches!(step, std::path::Component::Normal(_))));
+        staged.extend(
+            folder
+                .components()
+                .filter(|step| matches!(step, std::path::Component::Normal(_))),
+        );
         staged
     }
 
     /// Returns the same places with an empty workspace, for a run with only the declared inputs.
     pub fn inputs_only(&self) -> std::io::Result<Self> {
         let workspace = self.inputs_only_path(&self.workspace);
-        std::fs::create_dir_all(&workspace).map(|()| Self { workspace, ..self.clone() })
+        std::fs::create_dir_all(&workspace).map(|()| Self {
+            workspace,
+            ..self.clone()
+        })
     }
 
     /// Returns an isolated lane's `HOME`.
@@ -85,8 +101,14 @@ impl Places {
 
     /// Makes the folders. Call it after the checkpoint is restored.
     pub fn make(&self) -> std::io::Result<()> {
-        let agents = self.agent.iter().flat_map(|agent| [&agent.home, &agent.files, &agent.memory, &self.checkpoint]);
+        let agents = self
+            .agent
+            .iter()
+            .flat_map(|agent| [&agent.home, &agent.files, &agent.memory, &self.checkpoint]);
         let workspace = (self.agent.is_some() && !self.has_a_dir).then_some(&self.workspace);
-        agents.chain(workspace).chain(&self.tmp).try_for_each(std::fs::create_dir_all)
+        agents
+            .chain(workspace)
+            .chain(&self.tmp)
+            .try_for_each(std::fs::create_dir_all)
     }
 }

@@ -105,7 +105,9 @@ impl<'a> Processes<'a> {
     pub async fn remark(&mut self, text: &str) {
         if !self.is_muted {
             self.end_line().await;
-            self.log.write(format!("[laneway: {}]\n", self.environment.mask.text(text)).as_bytes()).await;
+            self.log
+                .write(format!("[laneway: {}]\n", self.environment.mask.text(text)).as_bytes())
+                .await;
         }
     }
 
@@ -126,16 +128,27 @@ impl<'a> Processes<'a> {
 
     /// Waits until the lease is live.
     pub async fn may_act(&mut self) -> Result<(), Why> {
-        let control = self.control.wait_for(|control| control.end.is_some() || control.until > clock::boot()).await;
-        control.map_or(Some(Why::Disowned), |control| control.end).map_or(Ok(()), Err)
+        let control = self
+            .control
+            .wait_for(|control| control.end.is_some() || control.until > clock::boot())
+            .await;
+        control
+            .map_or(Some(Why::Disowned), |control| control.end)
+            .map_or(Ok(()), Err)
     }
 
     /// Works as [`Processes::unless_ended`] does, but gives `work` some `grace` to finish if the
     /// lease goes on.
-    pub async fn until_after_the_end<T>(&mut self, grace: Duration, work: impl Future<Output = T>) -> Result<T, Why> {
+    pub async fn until_after_the_end<T>(
+        &mut self,
+        grace: Duration,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Why> {
         let mut work = std::pin::pin!(work);
         match self.unless_ended(&mut work).await {
-            Err(why) if why.is_graceful() => tokio::time::timeout(grace, work).await.map_err(|_| why),
+            Err(why) if why.is_graceful() => {
+                tokio::time::timeout(grace, work).await.map_err(|_| why)
+            }
             done => done,
         }
     }
@@ -148,15 +161,23 @@ impl<'a> Processes<'a> {
     ) -> Result<Ran> {
         self.tail.clear();
         loop {
-            let control =
-                *self.control.wait_for(|control| control.end.is_some() || control.until > clock::boot()).await?;
-            let may_start = |why: &Why| self.is_clean_up && why.is_graceful() && control.until > clock::boot();
+            let control = *self
+                .control
+                .wait_for(|control| control.end.is_some() || control.until > clock::boot())
+                .await?;
+            let may_start =
+                |why: &Why| self.is_clean_up && why.is_graceful() && control.until > clock::boot();
             if let Some(why) = control.end.filter(|why| !may_start(why)) {
                 return Ok(Ran::Never(ended_for(why)));
             }
             let [stdin, stderr] = agent
                 .as_ref()
-                .map(|agent| agent.files.clone().map(|path| path.into_os_string().into_vec()))
+                .map(|agent| {
+                    agent
+                        .files
+                        .clone()
+                        .map(|path| path.into_os_string().into_vec())
+                })
                 .unwrap_or_default();
             let launch = Launch {
                 fence: self.fence.0,
@@ -167,12 +188,20 @@ impl<'a> Processes<'a> {
                 stdin,
                 stderr,
             };
-            return Ok(match self.supervise(launch, control, agent.as_deref_mut()).await? {
-                (Exit::Expired, _) => continue,
-                (Exit::Code(code), Some(report)) => Ran::CutShort(Report { exit_code: Some(code), ..report }),
-                (_, Some(report)) => Ran::CutShort(report),
-                (exit, None) => Ran::Exited(exit),
-            });
+            return Ok(
+                match self
+                    .supervise(launch, control, agent.as_deref_mut())
+                    .await?
+                {
+                    (Exit::Expired, _) => continue,
+                    (Exit::Code(code), Some(report)) => Ran::CutShort(Report {
+                        exit_code: Some(code),
+                        ..report
+                    }),
+                    (_, Some(report)) => Ran::CutShort(report),
+                    (exit, None) => Ran::Exited(exit),
+                },
+            );
         }
     }
 
@@ -206,8 +235,16 @@ impl<'a> Processes<'a> {
         let mut killed = false;
         let exit = loop {
             let is_ending = cut_short.is_some() || killed || kill_at.is_some();
-            let limit = if is_ending { None } else { self.next_limit(last_output, stopping_since, agent.as_deref()) };
-            let alarm = limit.as_ref().map(|(mark, ..)| *mark).or(kill_at).and_then(|mark| watch.reaches(mark));
+            let limit = if is_ending {
+                None
+            } else {
+                self.next_limit(last_output, stopping_since, agent.as_deref())
+            };
+            let alarm = limit
+                .as_ref()
+                .map(|(mark, ..)| *mark)
+                .or(kill_at)
+                .and_then(|mark| watch.reaches(mark));
             let was_cut_short = cut_short.is_some();
             tokio::select! {
                 biased;
@@ -263,11 +300,18 @@ impl<'a> Processes<'a> {
                 pacer.follow(agent.reading.phase);
             }
             let is_on_its_way_out = cut_short.is_some() || end.is_some() || kill_at.is_some();
-            let allowed = if pacer.is_held_back() && !is_on_its_way_out { Boot(1) } else { until };
-            if std::mem::replace(&mut may_run_until, allowed) != allowed && end.is_none_or(Why::is_graceful) {
+            let allowed = if pacer.is_held_back() && !is_on_its_way_out {
+                Boot(1)
+            } else {
+                until
+            };
+            if std::mem::replace(&mut may_run_until, allowed) != allowed
+                && end.is_none_or(Why::is_graceful)
+            {
                 watchdog.renew(fence, allowed);
             }
-            let is_over_a_cap = !is_on_its_way_out && agent.as_mut().is_some_and(|agent| agent.must_stop());
+            let is_over_a_cap =
+                !is_on_its_way_out && agent.as_mut().is_some_and(|agent| agent.must_stop());
             if is_over_a_cap || (cut_short.is_some() && !was_cut_short) {
                 kill_at = Some(self.terminate(&watch, is_agent));
             }
@@ -281,8 +325,19 @@ impl<'a> Processes<'a> {
         self.used += watch.elapsed(Instant::now());
         // Read only what the pipe holds now, since a process outside the lane could keep it open
         // for ever.
-        buffer.resize(if open { rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize } else { 0 }, 0);
-        let size = if buffer.is_empty() { 0 } else { rustix::io::read(&output, &mut buffer).unwrap_or(0) };
+        buffer.resize(
+            if open {
+                rustix::io::ioctl_fionread(&output).unwrap_or(0) as usize
+            } else {
+                0
+            },
+            0,
+        );
+        let size = if buffer.is_empty() {
+            0
+        } else {
+            rustix::io::read(&output, &mut buffer).unwrap_or(0)
+        };
         if let Some(agent) = &mut agent {
             agent.read_output(&buffer[..size], last_output, &self.environment.mask);
         }
@@ -310,10 +365,14 @@ impl<'a> Processes<'a> {
             return;
         }
         self.log.write(masked).await;
-        self.is_in_mid_line = masked.last().map_or(self.is_in_mid_line, |byte| *byte != b'\n');
+        self.is_in_mid_line = masked
+            .last()
+            .map_or(self.is_in_mid_line, |byte| *byte != b'\n');
         if self.lane.agent().is_some() || self.is_verifying {
-            self.tail.extend(&masked[masked.len().saturating_sub(TAIL_BYTES)..]);
-            self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+            self.tail
+                .extend(&masked[masked.len().saturating_sub(TAIL_BYTES)..]);
+            self.tail
+                .drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         }
     }
 
@@ -326,16 +385,33 @@ impl<'a> Processes<'a> {
         stopping_since: Option<Duration>,
         agent: Option<&AgentMonitor<'_>>,
     ) -> Option<Limit> {
-        let Policy { timeout, idle_timeout, first_response_timeout, .. } = self.lane.policy;
+        let Policy {
+            timeout,
+            idle_timeout,
+            first_response_timeout,
+            ..
+        } = self.lane.policy;
         if let Some((since, agent)) = agent.and_then(|agent| Some((agent.done_since?, agent))) {
-            let patience = if agent.reading.has_background { idle_timeout } else { Some(LINGER) };
+            let patience = if agent.reading.has_background {
+                idle_timeout
+            } else {
+                Some(LINGER)
+            };
             let at_most = timeout.map(|length| length.saturating_sub(self.used));
-            return patience.map(|patience| since + patience).into_iter().chain(at_most).min().map(|mark| (mark, None));
+            return patience
+                .map(|patience| since + patience)
+                .into_iter()
+                .chain(at_most)
+                .min()
+                .map(|mark| (mark, None));
         }
 
         let mut limits = Vec::new();
         if let Some(length) = timeout {
-            limits.push((length.saturating_sub(self.used), ("timed out after", length)));
+            limits.push((
+                length.saturating_sub(self.used),
+                ("timed out after", length),
+            ));
         }
 
         if let Some(length) = idle_timeout
@@ -353,7 +429,10 @@ impl<'a> Processes<'a> {
         if let Some(since) = stopping_since {
             limits.push((since + CLEAN_UP, ("was stopped after", CLEAN_UP)));
         }
-        limits.into_iter().min().map(|(mark, words)| (mark, Some(words)))
+        limits
+            .into_iter()
+            .min()
+            .map(|(mark, words)| (mark, Some(words)))
     }
 
     /// Asks the command to stop, and returns the stopwatch's reading at which to kill it. A frozen

@@ -14,7 +14,7 @@ use laneway_model::states::Word;
 use laneway_model::text::{clip, did_you_mean};
 use laneway_model::time::{Wall, micros};
 use laneway_model::units::{LONGEST, Percent, parse_duration};
-use laneway_proto::{AddedLane, Ending, LaneSpec, Reading, LaneResult};
+use laneway_proto::{AddedLane, Ending, LaneResult, LaneSpec, Reading};
 use laneway_runtime::clock;
 use laneway_runtime::encoding::decode;
 use serde_json::{Map, Value};
@@ -25,8 +25,10 @@ use crate::mask::Mask;
 /// batch file.
 pub type ReadLanes = fn(&str, &LaneSpec) -> Result<Vec<AddedLane>, String>;
 
-const FIELDS: [&str; 10] =
-    ["outcome", "detail", "code", "retry_at", "retry_in", "needs", "lanes", "pr", "cost_usd", "windows"];
+const FIELDS: [&str; 10] = [
+    "outcome", "detail", "code", "retry_at", "retry_in", "needs", "lanes", "pr", "cost_usd",
+    "windows",
+];
 const OUTCOMES: [Ending; 8] = [
     Ending::Succeeded,
     Ending::Failed,
@@ -59,7 +61,8 @@ pub struct InvalidResult {
 
 /// Reads the file and removes it, so that the next step starts with none.
 pub fn take(path: &Path, reader: &ResultReader<'_>) -> Result<Option<ParsedResult>, InvalidResult> {
-    let text = take_text(path, reader.lane.is_isolated()).map_err(|cause| InvalidResult { cause, cost: None })?;
+    let text = take_text(path, reader.lane.is_isolated())
+        .map_err(|cause| InvalidResult { cause, cost: None })?;
     text.map(|text| reader.read(&text)).transpose()
 }
 
@@ -67,7 +70,11 @@ fn take_text(path: &Path, is_isolated: bool) -> Result<Option<String>, String> {
     // A named pipe there must not hang the worker, nor a link lead it to what an isolated lane
     // cannot read.
     let flags = libc::O_NONBLOCK | if is_isolated { libc::O_NOFOLLOW } else { 0 };
-    let file = match std::fs::File::options().read(true).custom_flags(flags).open(path) {
+    let file = match std::fs::File::options()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+    {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         file => file,
     };
@@ -78,20 +85,30 @@ fn take_text(path: &Path, is_isolated: bool) -> Result<Option<String>, String> {
     if size.map_err(|error| format!("cannot be read: {error}"))? > RESULT_BYTES {
         return Err("is above the limit of 1 MiB".into());
     }
-    decode(bytes).map(Some).map_err(|error| format!("cannot be read: {error}"))
+    decode(bytes)
+        .map(Some)
+        .map_err(|error| format!("cannot be read: {error}"))
 }
 
 impl ResultReader<'_> {
     pub fn read(&self, text: &str) -> Result<ParsedResult, InvalidResult> {
-        let cost = || Usd::parse_charge(&word(&serde_json::from_str::<Value>(text).ok()?["cost_usd"]).ok()?).ok();
+        let cost = || {
+            Usd::parse_charge(&word(&serde_json::from_str::<Value>(text).ok()?["cost_usd"]).ok()?)
+                .ok()
+        };
         // A secret of digits is no string, and may still be quoted in an error.
-        let wrong = |cause: String| InvalidResult { cause: self.mask.text(&cause), cost: cost().map(|cost| cost.0) };
+        let wrong = |cause: String| InvalidResult {
+            cause: self.mask.text(&cause),
+            cost: cost().map(|cost| cost.0),
+        };
         self.parse(text, clock::wall()).map_err(wrong)
     }
 
     fn parse(&self, text: &str, now: Wall) -> Result<ParsedResult, String> {
         let mut value: Value = match text.trim_start().chars().next() {
-            Some('{') => serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?,
+            Some('{') => {
+                serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?
+            }
             Some(_) => return Err("is not a JSON object".into()),
             None => return Err("is empty".into()),
         };
@@ -99,23 +116,45 @@ impl ResultReader<'_> {
         let lanes = value["lanes"].clone();
         self.mask.json(&mut value);
         if value["lanes"] != lanes {
-            return Err("has a secret's value in `lanes`, which would store it; use the secret's variable".into());
+            return Err(
+                "has a secret's value in `lanes`, which would store it; use the secret's variable"
+                    .into(),
+            );
         }
 
         let mut parsed = ParsedResult::default();
-        for (field, value) in value.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        for (field, value) in value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null())
+        {
             if !FIELDS.contains(&&**field) {
-                return Err(format!("has the unknown field `{}`{}", clip(field, 60), did_you_mean(field, FIELDS)));
+                return Err(format!(
+                    "has the unknown field `{}`{}",
+                    clip(field, 60),
+                    did_you_mean(field, FIELDS)
+                ));
             }
-            self.read_field(&mut parsed, field, value, now).map_err(|cause| match value {
-                Value::Object(_) | Value::Array(_) => format!("has `{field}` that {cause}"),
-                _ => format!("has `{field}: {}`, which {cause}", clip(&value.to_string(), 60)),
-            })?;
+            self.read_field(&mut parsed, field, value, now)
+                .map_err(|cause| match value {
+                    Value::Object(_) | Value::Array(_) => format!("has `{field}` that {cause}"),
+                    _ => format!(
+                        "has `{field}: {}`, which {cause}",
+                        clip(&value.to_string(), 60)
+                    ),
+                })?;
         }
         check_fit(&parsed).map(|()| parsed)
     }
 
-    fn read_field(&self, parsed: &mut ParsedResult, field: &str, value: &Value, now: Wall) -> Result<(), String> {
+    fn read_field(
+        &self,
+        parsed: &mut ParsedResult,
+        field: &str,
+        value: &Value,
+        now: Wall,
+    ) -> Result<(), String> {
         let said = &mut parsed.said;
         match field {
             "outcome" => parsed.ending = Some(outcome(&word(value)?)?),
@@ -125,17 +164,26 @@ impl ResultReader<'_> {
             "retry_in" => said.retry_in_us = Some(micros(delay(value)?)),
             "cost_usd" => said.cost = Some(Usd::parse_charge(&word(value)?)?.0),
             "pr" => {
-                said.pr =
-                    word(value)?.parse().ok().filter(|pr| *pr < 1 << 53).ok_or("is not a pull request's number")?
+                said.pr = word(value)?
+                    .parse()
+                    .ok()
+                    .filter(|pr| *pr < 1 << 53)
+                    .ok_or("is not a pull request's number")?
             }
             "needs" => {
-                let ids = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                said.needs = ids.iter().map(word).collect::<Result<_, _>>().map_err(|_| "is not a list of ids")?;
+                let ids = value
+                    .as_array()
+                    .map_or(std::slice::from_ref(value), Vec::as_slice);
+                said.needs = ids
+                    .iter()
+                    .map(word)
+                    .collect::<Result<_, _>>()
+                    .map_err(|_| "is not a list of ids")?;
             }
             "lanes" => {
                 let parent = LaneSpec::from(self.lane.clone());
-                said.lanes =
-                    (self.read_lanes)(&value.to_string(), &parent).map_err(|cause| format!("is wrong: {cause}"))?
+                said.lanes = (self.read_lanes)(&value.to_string(), &parent)
+                    .map_err(|cause| format!("is wrong: {cause}"))?
             }
             _ => said.windows = windows(value.as_object().ok_or("is not an object")?, now)?,
         }
@@ -147,24 +195,42 @@ fn word(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(number) => Ok(number.to_string()),
-        Value::Null | Value::Bool(_) | Value::Array(_) | Value::Object(_) => Err("is not a string or a number".into()),
+        Value::Null | Value::Bool(_) | Value::Array(_) | Value::Object(_) => {
+            Err("is not a string or a number".into())
+        }
     }
 }
 
 fn not_negative(text: &str) -> Result<&str, String> {
-    if text.trim_start().starts_with('-') { Err("is negative".into()) } else { Ok(text) }
+    if text.trim_start().starts_with('-') {
+        Err("is negative".into())
+    } else {
+        Ok(text)
+    }
 }
 
 fn outcome(word: &str) -> Result<Ending, String> {
     let words = OUTCOMES.map(Word::word);
-    let unknown = || format!("is not one of {}{}", words.join(", "), did_you_mean(word, words));
-    OUTCOMES.into_iter().find(|ending| ending.word() == word).ok_or_else(unknown)
+    let unknown = || {
+        format!(
+            "is not one of {}{}",
+            words.join(", "),
+            did_you_mean(word, words)
+        )
+    };
+    OUTCOMES
+        .into_iter()
+        .find(|ending| ending.word() == word)
+        .ok_or_else(unknown)
 }
 
 fn delay(value: &Value) -> Result<Duration, String> {
     const DECADE: Duration = Duration::from_secs(3653 * 86_400);
-    let delay = Some(parse_duration(not_negative(&word(value)?)?)?).filter(|delay| *delay <= DECADE);
-    delay.ok_or_else(|| "is absurd: it is more than 10 years; a point in time goes in `retry_at`".into())
+    let delay =
+        Some(parse_duration(not_negative(&word(value)?)?)?).filter(|delay| *delay <= DECADE);
+    delay.ok_or_else(|| {
+        "is absurd: it is more than 10 years; a point in time goes in `retry_at`".into()
+    })
 }
 
 /// Reads a time in RFC 3339, or in seconds since 1970.
@@ -172,7 +238,8 @@ fn time(value: &Value, now: Wall) -> Result<Wall, String> {
     let text = word(value)?;
     let at = match not_negative(&text)?.parse::<f64>() {
         Ok(seconds) if seconds.is_finite() => Wall((seconds * 1e6) as i64),
-        _ => Wall::parse(&text).ok_or("is not a time; write 2026-12-25T07:30:00Z, or seconds since 1970")?,
+        _ => Wall::parse(&text)
+            .ok_or("is not a time; write 2026-12-25T07:30:00Z, or seconds since 1970")?,
     };
     match at {
         Wall(..0) => Err("is before 1970".into()),
@@ -181,17 +248,34 @@ fn time(value: &Value, now: Wall) -> Result<Wall, String> {
     }
 }
 
-fn windows(all: &Map<String, Value>, now: Wall) -> Result<std::collections::BTreeMap<String, Reading>, String> {
+fn windows(
+    all: &Map<String, Value>,
+    now: Wall,
+) -> Result<std::collections::BTreeMap<String, Reading>, String> {
     let reading = |(name, value): (&String, &Value)| {
         check_id(name).map_err(|cause| format!("has a name that {cause}"))?;
-        let part = |field: &str| value.get(field).ok_or_else(|| format!("has no `{name}.{field}`"));
+        let part = |field: &str| {
+            value
+                .get(field)
+                .ok_or_else(|| format!("has no `{name}.{field}`"))
+        };
         let wrong = |field: &str, cause: &str| format!("has a `{name}.{field}` that {cause}");
         // Paid overage can take a window past its whole.
-        let used = word(part("used")?).ok().and_then(|used| used.trim_end_matches('%').parse().ok());
-        let used =
-            used.filter(|used| (0.0..=200.0).contains(used)).ok_or_else(|| wrong("used", "is not a percentage"))?;
-        let resets_at = time(part("resets_at")?, now).map_err(|cause| wrong("resets_at", &cause))?;
-        Ok((name.clone(), Reading { used: Percent::of(used).0, resets_at: resets_at.0 }))
+        let used = word(part("used")?)
+            .ok()
+            .and_then(|used| used.trim_end_matches('%').parse().ok());
+        let used = used
+            .filter(|used| (0.0..=200.0).contains(used))
+            .ok_or_else(|| wrong("used", "is not a percentage"))?;
+        let resets_at =
+            time(part("resets_at")?, now).map_err(|cause| wrong("resets_at", &cause))?;
+        Ok((
+            name.clone(),
+            Reading {
+                used: Percent::of(used).0,
+                resets_at: resets_at.0,
+            },
+        ))
     };
 
     if all.len() > WINDOWS {
@@ -209,10 +293,16 @@ fn check_fit(ParsedResult { ending, said, .. }: &ParsedResult) -> Result<(), Str
     let has_time = said.retry_at > 0 || said.retry_in_us.is_some();
     let fault = match ending {
         Some(Ending::Split) if !has_lanes => "says `split`, and has no `lanes`",
-        Some(Ending::Blocked) if !has_lanes && !has_needs => "says `blocked`, and has neither `needs` nor `lanes`",
-        _ if has_needs && *ending != Some(Ending::Blocked) => "has `needs`, which only `blocked` takes",
+        Some(Ending::Blocked) if !has_lanes && !has_needs => {
+            "says `blocked`, and has neither `needs` nor `lanes`"
+        }
+        _ if has_needs && *ending != Some(Ending::Blocked) => {
+            "has `needs`, which only `blocked` takes"
+        }
         None if !said.code.is_empty() => "has a `code`, and no `outcome`",
-        _ if has_time && *ending != Some(Ending::Deferred) => "has a time to retry, which only `deferred` takes",
+        _ if has_time && *ending != Some(Ending::Deferred) => {
+            "has a time to retry, which only `deferred` takes"
+        }
         Some(Ending::Split | Ending::Blocked | Ending::Succeeded) | None => return Ok(()),
         Some(_) if has_lanes => "has `lanes`, which only `split`, `blocked` and `succeeded` take",
         Some(_) => return Ok(()),

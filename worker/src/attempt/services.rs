@@ -30,7 +30,12 @@ pub struct Services {
 }
 
 impl Services {
-    pub async fn open(context: &Context, grant: &LaneGrant, permits: &Arc<Permits>, span: &Span) -> Result<Self> {
+    pub async fn open(
+        context: &Context,
+        grant: &LaneGrant,
+        permits: &Arc<Permits>,
+        span: &Span,
+    ) -> Result<Self> {
         let mut this = Self {
             relay: None,
             broker: None,
@@ -41,14 +46,24 @@ impl Services {
         };
 
         if grant.lane.is_isolated() {
-            this.socket = Some(context.lane_socket.address(fence_of(&grant.attempt)).await?);
+            this.socket = Some(
+                context
+                    .lane_socket
+                    .address(fence_of(&grant.attempt))
+                    .await?,
+            );
         }
         if let Some((agent, briefing)) = agent_of(grant)?
             && let Some(key) = key(context, agent, briefing)?
         {
-            let url =
-                base_url(agent, briefing).unwrap_or_else(|| agent.urls[usize::from(briefing.subscription)].into());
-            let Briefing { subscription, capped, prices, .. } = briefing.clone();
+            let url = base_url(agent, briefing)
+                .unwrap_or_else(|| agent.urls[usize::from(briefing.subscription)].into());
+            let Briefing {
+                subscription,
+                capped,
+                prices,
+                ..
+            } = briefing.clone();
             let config = RelayConfig {
                 fence: fence_of(&grant.attempt),
                 dialect: agent.dialect,
@@ -59,25 +74,51 @@ impl Services {
                 prices,
                 span: span.clone(),
             };
-            let relay =
-                Relay::new(config, context.gateway.client().await?, context.spend_requests.clone(), permits.clone());
-            this.relay = Some((relay.clone(), context.gateway.open(Service::Relay(relay)).await?));
+            let relay = Relay::new(
+                config,
+                context.gateway.client().await?,
+                context.spend_requests.clone(),
+                permits.clone(),
+            );
+            this.relay = Some((
+                relay.clone(),
+                context.gateway.open(Service::Relay(relay)).await?,
+            ));
             this.secrets.push(key);
         }
 
         if let Some(database) = &grant.database {
             let granted = database.url.clone().unwrap_or_default();
             let url = resolve(&granted, "database", context)?;
-            let broker = Broker::new(&granted.name, &database.spec.clone().unwrap_or_default(), &url)?;
-            this.secrets
-                .extend([url].into_iter().chain(broker.password().filter(|word| word.len() >= 12).map(Secret::new)));
-            this.broker = Some((broker.clone(), context.gateway.open(Service::Broker(broker)).await?));
+            let broker = Broker::new(
+                &granted.name,
+                &database.spec.clone().unwrap_or_default(),
+                &url,
+            )?;
+            this.secrets.extend(
+                [url].into_iter().chain(
+                    broker
+                        .password()
+                        .filter(|word| word.len() >= 12)
+                        .map(Secret::new),
+                ),
+            );
+            this.broker = Some((
+                broker.clone(),
+                context.gateway.open(Service::Broker(broker)).await?,
+            ));
         }
 
-        if let Some(granted) = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()) {
+        if let Some(granted) = grant
+            .checkout
+            .as_ref()
+            .and_then(|checkout| checkout.token.as_ref())
+        {
             this.forge_token = match granted.from {
                 Some(_) => Some(resolve(granted, "secret", context)?),
-                None => forge_variables(grant).find_map(agents::variable).map(|token| Secret::new(&token)),
+                None => forge_variables(grant)
+                    .find_map(agents::variable)
+                    .map(|token| Secret::new(&token)),
             };
             this.secrets.extend(this.forge_token.clone());
         }
@@ -88,32 +129,52 @@ impl Services {
 /// Returns the worker's variables that may hold the forge's token. A batch cannot name a variable
 /// that is kept from lanes.
 pub fn forge_variables(grant: &LaneGrant) -> impl Iterator<Item = &str> {
-    let name = grant.checkout.as_ref().and_then(|checkout| checkout.token.as_ref()).map(|token| &*token.name);
+    let name = grant
+        .checkout
+        .as_ref()
+        .and_then(|checkout| checkout.token.as_ref())
+        .map(|token| &*token.name);
     let [usual, other] = github::TOKEN_VARIABLES;
     let is_free = |name: &&str| {
-        let mut kept =
-            secret_variables().chain(agents::key_variables().map(String::from)).chain(grant.withheld.clone());
+        let mut kept = secret_variables()
+            .chain(agents::key_variables().map(String::from))
+            .chain(grant.withheld.clone());
         !kept.any(|kept| kept == *name)
     };
-    name.into_iter().chain((name == Some(usual)).then_some(other)).filter(is_free)
+    name.into_iter()
+        .chain((name == Some(usual)).then_some(other))
+        .filter(is_free)
 }
 
 pub fn agent_of(grant: &LaneGrant) -> Result<Option<(&'static Agent, &Briefing)>> {
-    let Some(task) = grant.lane.agent() else { return Ok(None) };
-    let agent =
-        agents::find(&task.name).with_context(|| format!("its worker does not know the agent `{}`", task.name))?;
-    Ok(Some((agent, grant.briefing.as_deref().context("the grant is not whole")?)))
+    let Some(task) = grant.lane.agent() else {
+        return Ok(None);
+    };
+    let agent = agents::find(&task.name)
+        .with_context(|| format!("its worker does not know the agent `{}`", task.name))?;
+    Ok(Some((
+        agent,
+        grant
+            .briefing
+            .as_deref()
+            .context("the grant is not whole")?,
+    )))
 }
 
 pub fn base_url(agent: &Agent, briefing: &Briefing) -> Option<String> {
-    Some(briefing.base_url.clone()).filter(|url| !url.is_empty()).or_else(|| agents::variable(agent.url_variable))
+    Some(briefing.base_url.clone())
+        .filter(|url| !url.is_empty())
+        .or_else(|| agents::variable(agent.url_variable))
 }
 
 fn key(context: &Context, agent: &Agent, briefing: &Briefing) -> Result<Option<Secret>> {
     match &briefing.key {
         Some(granted) => resolve(granted, "key of the account", context).map(Some),
         None if briefing.subscription => Ok(agent.own_token()),
-        None => agent.own_key().map(Some).with_context(|| format!("its worker has no {}", agent.key_variables[0])),
+        None => agent
+            .own_key()
+            .map(Some)
+            .with_context(|| format!("its worker has no {}", agent.key_variables[0])),
     }
 }
 
@@ -121,7 +182,10 @@ fn key(context: &Context, agent: &Agent, briefing: &Briefing) -> Result<Option<S
 /// shell's environment, so there its own value goes first.
 pub fn resolve(secret: &GrantedSecret, kind: &str, context: &Context) -> Result<Secret> {
     let name = &secret.name;
-    let from = secret.from.as_ref().with_context(|| format!("the fleet file has no {kind} `{name}` for this lane"))?;
+    let from = secret
+        .from
+        .as_ref()
+        .with_context(|| format!("the fleet file has no {kind} `{name}` for this lane"))?;
     let granted = (!secret.value.is_empty()).then(|| Secret::new(&secret.value));
     let value = match granted {
         Some(granted) if !context.is_local => Ok(granted),

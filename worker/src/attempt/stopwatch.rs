@@ -12,15 +12,27 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     pub fn start(now: Instant, until: Option<Instant>) -> Self {
-        Self { before: Duration::ZERO, since: now, until }
+        Self {
+            before: Duration::ZERO,
+            since: now,
+            until,
+        }
     }
 
     pub fn renew(&mut self, now: Instant, until: Option<Instant>) {
-        *self = Self { before: self.elapsed(now), since: now, until };
+        *self = Self {
+            before: self.elapsed(now),
+            since: now,
+            until,
+        };
     }
 
     pub fn elapsed(&self, now: Instant) -> Duration {
-        self.before + self.until.map_or(now, |until| until.min(now)).saturating_duration_since(self.since)
+        self.before
+            + self
+                .until
+                .map_or(now, |until| until.min(now))
+                .saturating_duration_since(self.since)
     }
 
     /// Returns when the stopwatch will read `mark`, or `None` if the attempt freezes first.

@@ -57,8 +57,13 @@ fn wildcard(name: &str) -> Result<GlobMatcher, String> {
     if let Some(matcher) = known.get(name) {
         return Ok(matcher.clone());
     }
-    let glob = GlobBuilder::new(name).backslash_escape(true).empty_alternates(true).build();
-    let matcher = glob.map_err(|error| format!("is not a glob: {}", error.kind()))?.compile_matcher();
+    let glob = GlobBuilder::new(name)
+        .backslash_escape(true)
+        .empty_alternates(true)
+        .build();
+    let matcher = glob
+        .map_err(|error| format!("is not a glob: {}", error.kind()))?
+        .compile_matcher();
     if known.len() >= 256 {
         known.clear();
     }
@@ -79,19 +84,26 @@ impl Glob {
             match name {
                 ".." if kind == Kind::Outputs => return Err("leaves the lane's workspace".into()),
                 GIT if kind == Kind::Outputs => return Err("is inside `.git`".into()),
-                _ if name.matches('{').count() > name.matches('}').count() && text.contains('}') => {
+                _ if name.matches('{').count() > name.matches('}').count()
+                    && text.contains('}') =>
+                {
                     return Err("has a `/` between braces; write a glob for each".into());
                 }
                 "**" if matches!(parts.last(), Some(Part::AnyDepth)) => {}
                 "**" => parts.push(Part::AnyDepth),
-                _ if name.contains(['*', '?', '[', '{', '}', '\\']) => parts.push(Part::Wild(wildcard(name)?)),
+                _ if name.contains(['*', '?', '[', '{', '}', '\\']) => {
+                    parts.push(Part::Wild(wildcard(name)?))
+                }
                 _ => parts.push(Part::Name(name.into())),
             }
         }
 
         // A folder stands for all that it holds anyway.
         parts.pop_if(|last| matches!(last, Part::AnyDepth));
-        Ok(Self { text: text.into(), parts })
+        Ok(Self {
+            text: text.into(),
+            parts,
+        })
     }
 }
 
@@ -99,15 +111,25 @@ impl Glob {
 fn covers(parts: &[Part], names: &[&OsStr]) -> bool {
     match (parts, names) {
         ([], _) => true,
-        ([Part::AnyDepth, rest @ ..], _) => (0..names.len()).any(|skipped| covers(rest, &names[skipped..])),
-        ([Part::Name(own), rest @ ..], [name, names @ ..]) => OsStr::new(own) == *name && covers(rest, names),
-        ([Part::Wild(glob), rest @ ..], [name, names @ ..]) => glob.is_match(name) && covers(rest, names),
+        ([Part::AnyDepth, rest @ ..], _) => {
+            (0..names.len()).any(|skipped| covers(rest, &names[skipped..]))
+        }
+        ([Part::Name(own), rest @ ..], [name, names @ ..]) => {
+            OsStr::new(own) == *name && covers(rest, names)
+        }
+        ([Part::Wild(glob), rest @ ..], [name, names @ ..]) => {
+            glob.is_match(name) && covers(rest, names)
+        }
         (_, []) => false,
     }
 }
 
 fn any_covers(globs: &[Glob], path: &Path) -> bool {
-    let names: Vec<&OsStr> = if globs.is_empty() { Vec::new() } else { path.iter().collect() };
+    let names: Vec<&OsStr> = if globs.is_empty() {
+        Vec::new()
+    } else {
+        path.iter().collect()
+    };
     globs.iter().any(|glob| covers(&glob.parts, &names))
 }
 
@@ -118,9 +140,17 @@ pub fn check(text: &str, kind: Kind) -> Result<(), String> {
 
 impl Globs {
     pub fn new(texts: &[String], kind: Kind) -> Result<Self> {
-        let mut globs = Self { kind, wanted: Vec::new(), unwanted: Vec::new() };
+        let mut globs = Self {
+            kind,
+            wanted: Vec::new(),
+            unwanted: Vec::new(),
+        };
         for text in texts {
-            let list = if text.starts_with('!') { &mut globs.unwanted } else { &mut globs.wanted };
+            let list = if text.starts_with('!') {
+                &mut globs.unwanted
+            } else {
+                &mut globs.wanted
+            };
             let glob = Glob::parse(text.strip_prefix('!').unwrap_or(text), kind);
             list.push(glob.map_err(|cause| anyhow!("`{text}` {cause}"))?);
         }
@@ -136,10 +166,22 @@ impl Globs {
     pub fn find(&self, root: &Path, hidden: &Path) -> Result<Found> {
         let mut found = Found::default();
         for glob in &self.wanted {
-            let mut walk = Walk { globs: self, root, hidden, found: Found::default(), left_by_links: Vec::new() };
+            let mut walk = Walk {
+                globs: self,
+                root,
+                hidden,
+                found: Found::default(),
+                left_by_links: Vec::new(),
+            };
             walk.enter(Path::new(""), &glob.parts)?;
-            let Found { paths, empty_folders, .. } = walk.found;
-            found.idle.extend((paths.is_empty() && empty_folders.is_empty()).then(|| glob.text.clone()));
+            let Found {
+                paths,
+                empty_folders,
+                ..
+            } = walk.found;
+            found
+                .idle
+                .extend((paths.is_empty() && empty_folders.is_empty()).then(|| glob.text.clone()));
             found.paths.extend(paths);
             found.empty_folders.extend(empty_folders);
         }
@@ -158,8 +200,17 @@ struct Walk<'a> {
 
 fn unless_absent<T>(outcome: io::Result<T>, path: &Path) -> Result<Option<T>> {
     match outcome {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-        outcome => outcome.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            Ok(None)
+        }
+        outcome => outcome
+            .map(Some)
+            .with_context(|| format!("cannot read {}", path.display())),
     }
 }
 
@@ -168,8 +219,13 @@ impl Walk<'_> {
         if let [Part::Name(name), rest @ ..] = parts {
             let path = folder.join(name);
             let whole = self.root.join(folder).join(name);
-            let found = if self.globs.kind == Kind::Inputs { whole.metadata() } else { whole.symlink_metadata() };
-            return unless_absent(found, &whole)?.map_or(Ok(()), |found| self.meet(path, found.file_type(), rest));
+            let found = if self.globs.kind == Kind::Inputs {
+                whole.metadata()
+            } else {
+                whole.symlink_metadata()
+            };
+            return unless_absent(found, &whole)?
+                .map_or(Ok(()), |found| self.meet(path, found.file_type(), rest));
         }
 
         if let [Part::AnyDepth, rest @ ..] = parts {
@@ -177,9 +233,14 @@ impl Walk<'_> {
         }
         let whole = self.root.join(folder);
 
-        for entry in unless_absent(fs::read_dir(&whole), &whole)?.into_iter().flatten() {
+        for entry in unless_absent(fs::read_dir(&whole), &whole)?
+            .into_iter()
+            .flatten()
+        {
             let entry = entry.with_context(|| format!("cannot read {}", whole.display()))?;
-            let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
+            let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else {
+                continue;
+            };
             match parts {
                 _ if name == GIT || (kind.is_dir() && entry.path() == self.hidden) => {}
                 [Part::Wild(glob), ..] if !glob.is_match(&name) => {}
@@ -213,13 +274,19 @@ impl Walk<'_> {
     /// which would never end.
     fn follow(&mut self, link: &Path, rest: &[Part]) -> Result<()> {
         let whole = self.root.join(link);
-        let (Ok(target), Ok(here)) = (whole.canonicalize(), whole.with_file_name("").canonicalize()) else {
+        let (Ok(target), Ok(here)) = (
+            whole.canonicalize(),
+            whole.with_file_name("").canonicalize(),
+        ) else {
             return Ok(());
         };
 
         self.left_by_links.push(here);
-        let is_a_loop =
-            matches!(rest, [Part::AnyDepth, ..]) && self.left_by_links.iter().any(|left| left.starts_with(&target));
+        let is_a_loop = matches!(rest, [Part::AnyDepth, ..])
+            && self
+                .left_by_links
+                .iter()
+                .any(|left| left.starts_with(&target));
         if !is_a_loop && !target.starts_with(self.hidden) {
             self.enter(link, rest)?;
         }

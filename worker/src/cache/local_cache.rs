@@ -30,7 +30,11 @@ pub struct LocalCache {
 
 impl LocalCache {
     pub fn new(folder: PathBuf, limit: u64) -> Self {
-        Self { folder, limit, room: AtomicU64::new(0) }
+        Self {
+            folder,
+            limit,
+            room: AtomicU64::new(0),
+        }
     }
 
     /// Opens an entry, and marks it as used.
@@ -46,7 +50,9 @@ impl LocalCache {
 
     pub fn draft(&self) -> anyhow::Result<NamedTempFile> {
         make_private(&self.folder)?;
-        Ok(tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?)
+        Ok(tempfile::Builder::new()
+            .prefix(DRAFT)
+            .tempfile_in(&self.folder)?)
     }
 
     /// Hashes a secret's value for a cache key, which any viewer can read. Without the key of this
@@ -88,7 +94,13 @@ impl LocalCache {
             return Err(io::Error::other("its outputs are larger than --cache-size"));
         }
         draft.persist(self.folder.join(key.to_hex().as_str()))?;
-        if self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(size)).is_err() {
+        if self
+            .room
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| {
+                room.checked_sub(size)
+            })
+            .is_err()
+        {
             self.evict()?;
         }
         Ok(())
@@ -97,10 +109,17 @@ impl LocalCache {
     fn evict(&self) -> io::Result<()> {
         let mut entries = Vec::new();
         for entry in fs::read_dir(&self.folder)?.flatten() {
-            let Ok((size, used)) = entry.metadata().and_then(|found| Ok((found.len(), found.modified()?))) else {
+            let Ok((size, used)) = entry
+                .metadata()
+                .and_then(|found| Ok((found.len(), found.modified()?)))
+            else {
                 continue;
             };
-            if !entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()) {
+            if !entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(DRAFT.as_bytes())
+            {
                 entries.push((used, size.next_multiple_of(BLOCK), entry.path()));
             } else if used.elapsed().is_ok_and(|age| age > ABANDONED) {
                 _ = fs::remove_file(entry.path());
@@ -108,7 +127,9 @@ impl LocalCache {
         }
 
         let (victims, room) = eviction::choose(entries, self.limit);
-        victims.into_iter().for_each(|path| _ = fs::remove_file(path));
+        victims
+            .into_iter()
+            .for_each(|path| _ = fs::remove_file(path));
         self.room.store(room, Ordering::Relaxed);
         Ok(())
     }

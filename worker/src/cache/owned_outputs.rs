@@ -42,16 +42,29 @@ pub struct Spared(BTreeSet<PathBuf>);
 type ByPath<'a> = BTreeMap<&'a Path, &'a BundledFile>;
 
 fn by_path(manifest: &Manifest) -> ByPath<'_> {
-    manifest.files.iter().map(|file| (path_of(file), file)).collect()
+    manifest
+        .files
+        .iter()
+        .map(|file| (path_of(file), file))
+        .collect()
 }
 
 impl OwnedOutputs {
     pub fn new(lane: &str, files: Arc<Sources>, delivered: BTreeSet<PathBuf>) -> Self {
-        let name = blake3::hash(&[files.root.as_os_str().as_encoded_bytes(), b"\0", lane.as_bytes()].concat());
+        let name = blake3::hash(
+            &[
+                files.root.as_os_str().as_encoded_bytes(),
+                b"\0",
+                lane.as_bytes(),
+            ]
+            .concat(),
+        );
         let state_dir = &files.state_dir;
         Self {
             record: state_dir.join("made").join(name.to_hex().as_str()),
-            aside: state_dir.join("displaced").join(format!("{lane}-{:.8}", random_uid())),
+            aside: state_dir
+                .join("displaced")
+                .join(format!("{lane}-{:.8}", random_uid())),
             delivered,
             moved: Mutex::default(),
             files,
@@ -86,8 +99,16 @@ impl OwnedOutputs {
     /// Records what a run has made, however it has ended. `files` are its outputs, if they have
     /// been read already.
     pub fn note_run(&self, key: &Hash, spared: &Spared, files: Option<Vec<BundledFile>>) {
-        let read =
-            || Some(self.find().ok()?.paths.iter().filter_map(|path| describe(&self.files.root, path)).collect());
+        let read = || {
+            Some(
+                self.find()
+                    .ok()?
+                    .paths
+                    .iter()
+                    .filter_map(|path| describe(&self.files.root, path))
+                    .collect(),
+            )
+        };
         let mut files = files.or_else(read).unwrap_or_default();
         files.retain(|file| !spared.0.contains(path_of(file)));
         self.write_record(key, files);
@@ -98,9 +119,15 @@ impl OwnedOutputs {
     pub fn restore(&self, bundle: &Bundle, inputs: &Inputs, key: &Hash) -> Result<()> {
         let found = self.find()?;
         let wanted = by_path(&bundle.manifest);
-        let (right, wrong): (BTreeSet<_>, BTreeSet<_>) =
-            found.paths.iter().cloned().partition(|path| self.is_as_listed(path, &wanted));
-        if wrong.is_empty() && right.len() == wanted.len() && found.empty_folders.iter().eq(bundle.empty_folders()) {
+        let (right, wrong): (BTreeSet<_>, BTreeSet<_>) = found
+            .paths
+            .iter()
+            .cloned()
+            .partition(|path| self.is_as_listed(path, &wanted));
+        if wrong.is_empty()
+            && right.len() == wanted.len()
+            && found.empty_folders.iter().eq(bundle.empty_folders())
+        {
             return self.restore_modes(bundle, inputs);
         }
 
@@ -117,29 +144,57 @@ impl OwnedOutputs {
 
         let last = self.last();
         let made = by_path(&last);
-        wrong.iter().filter(|path| !self.is_given(inputs, path)).try_for_each(|path| self.remove(path, &made))?;
+        wrong
+            .iter()
+            .filter(|path| !self.is_given(inputs, path))
+            .try_for_each(|path| self.remove(path, &made))?;
         self.remove_empty_folders(&found);
         bundle.unpack(&self.files.root, true)?;
 
-        let is_own = |path: &Path| !self.is_given(inputs, path) && (!right.contains(path) || made.contains_key(path));
-        self.write_record(key, bundle.manifest.files.iter().filter(|file| is_own(path_of(file))).cloned().collect());
+        let is_own = |path: &Path| {
+            !self.is_given(inputs, path) && (!right.contains(path) || made.contains_key(path))
+        };
+        self.write_record(
+            key,
+            bundle
+                .manifest
+                .files
+                .iter()
+                .filter(|file| is_own(path_of(file)))
+                .cloned()
+                .collect(),
+        );
         self.restore_modes(bundle, inputs)
     }
 
     /// Gives the outputs that had the right content already the modes that a run would give them.
     fn restore_modes(&self, bundle: &Bundle, inputs: &Inputs) -> Result<()> {
         let root = &self.files.root;
-        let folders = bundle.folder_modes().into_iter().filter(|(path, _)| self.files.outputs.covers(path));
-        let files = bundle.manifest.files.iter().filter(|file| !file.link && !self.is_given(inputs, path_of(file)));
-        let mut modes: BTreeMap<&Path, u32> = folders.map(|(path, mode)| (path, mode | 0o700)).collect();
+        let folders = bundle
+            .folder_modes()
+            .into_iter()
+            .filter(|(path, _)| self.files.outputs.covers(path));
+        let files = bundle
+            .manifest
+            .files
+            .iter()
+            .filter(|file| !file.link && !self.is_given(inputs, path_of(file)));
+        let mut modes: BTreeMap<&Path, u32> =
+            folders.map(|(path, mode)| (path, mode | 0o700)).collect();
         modes.extend(files.map(|file| (path_of(file), file.mode)));
         modes.retain(|path, mode| {
-            root.join(path).symlink_metadata().is_ok_and(|found| (found.permissions().mode() ^ *mode) & 0o777 != 0)
+            root.join(path)
+                .symlink_metadata()
+                .is_ok_and(|found| (found.permissions().mode() ^ *mode) & 0o777 != 0)
         });
 
         let tracked = self.tracked(&modes.keys().map(|path| path.to_path_buf()).collect());
-        for (path, mode) in modes.into_iter().filter(|(path, _)| !tracked.contains(*path)) {
-            restore_mode(root, path, mode).with_context(|| format!("cannot set the mode of {}", path.display()))?;
+        for (path, mode) in modes
+            .into_iter()
+            .filter(|(path, _)| !tracked.contains(*path))
+        {
+            restore_mode(root, path, mode)
+                .with_context(|| format!("cannot set the mode of {}", path.display()))?;
         }
         Ok(())
     }
@@ -147,13 +202,20 @@ impl OwnedOutputs {
     /// Names the files that were moved since this was last asked.
     pub fn take_notice(&self) -> Option<String> {
         let moved = std::mem::take(&mut *self.moved.lock().expect("no holder panics"));
-        let notice =
-            || format!("it had not made {} among its outputs: moved to {}", listed(&moved), self.aside.display());
+        let notice = || {
+            format!(
+                "it had not made {} among its outputs: moved to {}",
+                listed(&moved),
+                self.aside.display()
+            )
+        };
         (!moved.is_empty()).then(notice)
     }
 
     fn find(&self) -> Result<Found> {
-        self.files.outputs.find(&self.files.root, &self.files.state_dir)
+        self.files
+            .outputs
+            .find(&self.files.root, &self.files.state_dir)
     }
 
     fn is_given(&self, inputs: &Inputs, path: &Path) -> bool {
@@ -163,7 +225,8 @@ impl OwnedOutputs {
     fn is_as_listed(&self, path: &Path, list: &ByPath<'_>) -> bool {
         let is_same = |listed: &&BundledFile| {
             describe(&self.files.root, path).is_some_and(|found| {
-                (&found.hash, found.link, found.mode & 0o100) == (&listed.hash, listed.link, listed.mode & 0o100)
+                (&found.hash, found.link, found.mode & 0o100)
+                    == (&listed.hash, listed.link, listed.mode & 0o100)
             })
         };
         list.get(path).is_some_and(is_same)
@@ -172,20 +235,44 @@ impl OwnedOutputs {
     /// Returns the paths that git tracks. Each path is looked up in the nearest repository above
     /// it.
     fn tracked(&self, paths: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
-        let mut folders: BTreeSet<&Path> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        let mut folders: BTreeSet<&Path> = paths
+            .iter()
+            .flat_map(|path| path.ancestors().skip(1))
+            .collect();
         let has_git = |folder: &Path| folder.join(GIT).exists();
         folders.retain(|folder| match folder.parent() {
             Some(_) => has_git(&self.files.root.join(folder)),
-            None => self.files.root.canonicalize().is_ok_and(|root| root.ancestors().any(has_git)),
+            None => self
+                .files
+                .root
+                .canonicalize()
+                .is_ok_and(|root| root.ancestors().any(has_git)),
         });
         let mut tracked = BTreeSet::new();
 
         for folder in folders {
             let mut git = Command::new("git");
-            git.args(["-c", "core.fsmonitor=false", "-c", "safe.directory=*", "ls-files", "-z"]);
-            STEERING.into_iter().for_each(|name| _ = git.env_remove(name));
-            let listed = git.current_dir(self.files.root.join(folder)).output().map(|it| it.stdout).unwrap_or_default();
-            tracked.extend(records(&listed).map(|path| folder.join(as_path(path))).filter(|path| paths.contains(path)));
+            git.args([
+                "-c",
+                "core.fsmonitor=false",
+                "-c",
+                "safe.directory=*",
+                "ls-files",
+                "-z",
+            ]);
+            STEERING
+                .into_iter()
+                .for_each(|name| _ = git.env_remove(name));
+            let listed = git
+                .current_dir(self.files.root.join(folder))
+                .output()
+                .map(|it| it.stdout)
+                .unwrap_or_default();
+            tracked.extend(
+                records(&listed)
+                    .map(|path| folder.join(as_path(path)))
+                    .filter(|path| paths.contains(path)),
+            );
         }
         tracked
     }
@@ -194,11 +281,16 @@ impl OwnedOutputs {
         let from = self.files.root.join(path);
         let to = self.aside.join(path);
         if self.is_as_listed(path, made) {
-            return fs::remove_file(from).with_context(|| format!("cannot clear the output {}", path.display()));
+            return fs::remove_file(from)
+                .with_context(|| format!("cannot clear the output {}", path.display()));
         }
         make_private(&self.aside)?;
-        move_file(&from, &to).with_context(|| format!("cannot move {} out of its outputs", path.display()))?;
-        self.moved.lock().expect("no holder panics").push(path.display().to_string());
+        move_file(&from, &to)
+            .with_context(|| format!("cannot move {} out of its outputs", path.display()))?;
+        self.moved
+            .lock()
+            .expect("no holder panics")
+            .push(path.display().to_string());
         Ok(())
     }
 
@@ -206,20 +298,33 @@ impl OwnedOutputs {
     /// `mkdir`, or `cp -r`.
     fn remove_empty_folders(&self, found: &Found) {
         let above = found.paths.iter().flat_map(|path| path.ancestors().skip(1));
-        let folders: BTreeSet<&Path> = above.chain(found.empty_folders.iter().flat_map(|it| it.ancestors())).collect();
-        for folder in folders.into_iter().rev().filter(|it| it.parent().is_some() && self.files.outputs.covers(it)) {
+        let folders: BTreeSet<&Path> = above
+            .chain(found.empty_folders.iter().flat_map(|it| it.ancestors()))
+            .collect();
+        for folder in folders
+            .into_iter()
+            .rev()
+            .filter(|it| it.parent().is_some() && self.files.outputs.covers(it))
+        {
             _ = fs::remove_dir(self.files.root.join(folder));
         }
     }
 
     fn last(&self) -> Manifest {
-        fs::read(&self.record).ok().and_then(|bytes| Manifest::decode(&bytes[..]).ok()).unwrap_or_default()
+        fs::read(&self.record)
+            .ok()
+            .and_then(|bytes| Manifest::decode(&bytes[..]).ok())
+            .unwrap_or_default()
     }
 
     /// Writes the record, and ignores a failure. Without the record, files are only moved that
     /// could have been deleted.
     fn write_record(&self, key: &Hash, files: Vec<BundledFile>) {
-        let record = Manifest { key: key.as_bytes().to_vec().into(), files, ..Manifest::default() };
+        let record = Manifest {
+            key: key.as_bytes().to_vec().into(),
+            files,
+            ..Manifest::default()
+        };
         _ = make_private(self.record.parent().expect("it is in the state folder"));
         _ = fs::write(&self.record, record.encode_to_vec());
     }

@@ -23,7 +23,11 @@ fn tree(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> tempfile::TempDir 
 }
 
 fn find(root: &Path, globs: &str) -> Found {
-    let globs = Globs::new(&globs.split(' ').map(String::from).collect::<Vec<_>>(), GlobKind::Outputs).unwrap();
+    let globs = Globs::new(
+        &globs.split(' ').map(String::from).collect::<Vec<_>>(),
+        GlobKind::Outputs,
+    )
+    .unwrap();
     globs.find(root, &root.join("state")).unwrap()
 }
 
@@ -43,15 +47,35 @@ fn forged(files: &[(&str, &str, bool)]) -> File {
         hash: blake3::hash(content.as_bytes()).as_bytes().to_vec().into(),
         link,
     };
-    let manifest = Manifest { files: files.iter().map(list).collect(), ..Manifest::default() }.encode_to_vec();
+    let manifest = Manifest {
+        files: files.iter().map(list).collect(),
+        ..Manifest::default()
+    }
+    .encode_to_vec();
     let contents: String = files.iter().map(|(_, content, _)| *content).collect();
     let length = (manifest.len() as u32).to_le_bytes();
-    holding(&[contents.as_bytes(), &manifest, &length, blake3::hash(&manifest).as_bytes()].concat())
+    holding(
+        &[
+            contents.as_bytes(),
+            &manifest,
+            &length,
+            blake3::hash(&manifest).as_bytes(),
+        ]
+        .concat(),
+    )
 }
 
 #[test]
 fn globs_find_what_a_shell_would_and_a_folder_stands_for_its_files() {
-    let root = tree(["a.rs", ".env", "src/b.rs", "src/deep/c.rs", "src/deep/d.md", ".git/HEAD", "state/x"]);
+    let root = tree([
+        "a.rs",
+        ".env",
+        "src/b.rs",
+        "src/deep/c.rs",
+        "src/deep/d.md",
+        ".git/HEAD",
+        "state/x",
+    ]);
     for (globs, expected) in [
         ("*.rs", "a.rs"),
         ("**/*.rs", "a.rs src/b.rs src/deep/c.rs"),
@@ -59,7 +83,11 @@ fn globs_find_what_a_shell_would_and_a_folder_stands_for_its_files() {
         ("src/*/*.{md,txt}", "src/deep/d.md"),
         ("** !src/**", ".env a.rs"),
     ] {
-        assert_eq!(find(root.path(), globs).paths, expected.split(' ').map(PathBuf::from).collect(), "{globs}");
+        assert_eq!(
+            find(root.path(), globs).paths,
+            expected.split(' ').map(PathBuf::from).collect(),
+            "{globs}"
+        );
     }
 }
 
@@ -67,28 +95,57 @@ fn globs_find_what_a_shell_would_and_a_folder_stands_for_its_files() {
 fn a_bundle_with_any_byte_changed_or_cut_off_is_refused() {
     let root = tree(["a", "sub/b"]);
     let draft = tempfile::NamedTempFile::new().unwrap();
-    Bundle::pack(root.path(), &find(root.path(), "**"), Manifest::default(), draft.reopen().unwrap()).unwrap();
+    Bundle::pack(
+        root.path(),
+        &find(root.path(), "**"),
+        Manifest::default(),
+        draft.reopen().unwrap(),
+    )
+    .unwrap();
     let whole = fs::read(&draft).unwrap();
     assert_eq!(Bundle::open(holding(&whole)).unwrap().paths().count(), 2);
     for at in 0..whole.len() {
         let mut changed = whole.clone();
         changed[at] ^= 1;
-        assert!(Bundle::open(holding(&changed)).is_err() && Bundle::open(holding(&whole[..at])).is_err(), "{at}");
+        assert!(
+            Bundle::open(holding(&changed)).is_err()
+                && Bundle::open(holding(&whole[..at])).is_err(),
+            "{at}"
+        );
     }
 }
 
 #[test]
 fn a_bundle_cannot_name_or_link_to_anything_outside() {
-    for path in ["../x", "/x", "a/../../x", "", ".", "a//b", ".git/hooks/x", "a/.GIT"] {
-        assert!(Bundle::open(forged(&[(path, "", false)])).is_err(), "{path}");
+    for path in [
+        "../x",
+        "/x",
+        "a/../../x",
+        "",
+        ".",
+        "a//b",
+        ".git/hooks/x",
+        "a/.GIT",
+    ] {
+        assert!(
+            Bundle::open(forged(&[(path, "", false)])).is_err(),
+            "{path}"
+        );
     }
     for target in ["/etc", "../..", "here/..", "./../../x"] {
-        assert!(Bundle::open(forged(&[("a/link", target, true)])).is_err(), "{target}");
+        assert!(
+            Bundle::open(forged(&[("a/link", target, true)])).is_err(),
+            "{target}"
+        );
     }
     let root = tempfile::tempdir().unwrap();
-    let through_its_own_link = Bundle::open(forged(&[("a/up", "..", true), ("a/up/out", "..", true)])).unwrap();
+    let through_its_own_link =
+        Bundle::open(forged(&[("a/up", "..", true), ("a/up/out", "..", true)])).unwrap();
     let error = through_its_own_link.unpack(root.path(), true).unwrap_err();
-    assert!(format!("{error:#}").contains("`up` is a link or a file"), "{error:#}");
+    assert!(
+        format!("{error:#}").contains("`up` is a link or a file"),
+        "{error:#}"
+    );
 }
 
 proptest! {

@@ -61,17 +61,27 @@ impl Gateway {
     }
 
     pub async fn open(self: &Arc<Self>, service: Service) -> Result<GatewayAccess> {
-        let address =
-            self.address.get_or_try_init(|| self.clone().listen()).await.context("cannot listen on loopback")?;
+        let address = self
+            .address
+            .get_or_try_init(|| self.clone().listen())
+            .await
+            .context("cannot listen on loopback")?;
         let token = format!("laneway-{}", random_uid());
         self.services().insert(token.clone(), service);
-        Ok(GatewayAccess { gateway: self.clone(), url: format!("http://{address}"), token })
+        Ok(GatewayAccess {
+            gateway: self.clone(),
+            url: format!("http://{address}"),
+            token,
+        })
     }
 
     /// Returns the client for calls to vendors. It follows no redirect, which would take the key
     /// along.
     pub async fn client(&self) -> Result<reqwest::Client> {
-        self.client.get_or_try_init(async || laneway_runtime::http::client(|usual| usual)).await.cloned()
+        self.client
+            .get_or_try_init(async || laneway_runtime::http::client(|usual| usual))
+            .await
+            .cloned()
     }
 
     async fn listen(self: Arc<Self>) -> std::io::Result<SocketAddr> {
@@ -86,9 +96,12 @@ impl Gateway {
                 };
                 _ = stream.set_nodelay(true);
                 let gateway = self.clone();
-                let service = hyper::service::service_fn(move |request| gateway.clone().answer(request));
+                let service =
+                    hyper::service::service_fn(move |request| gateway.clone().answer(request));
                 tokio::spawn(
-                    http1::Builder::new().max_buf_size(1 << 16).serve_connection(TokioIo::new(stream), service),
+                    http1::Builder::new()
+                        .max_buf_size(1 << 16)
+                        .serve_connection(TokioIo::new(stream), service),
                 );
             }
         });
@@ -96,11 +109,13 @@ impl Gateway {
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
-        let offered = [AUTHORIZATION.as_str(), "x-api-key"].map(|name| request.headers().get(name)?.to_str().ok());
-        let service = offered
-            .into_iter()
-            .flatten()
-            .find_map(|token| self.services().get(token.trim_start_matches("Bearer ")).cloned());
+        let offered = [AUTHORIZATION.as_str(), "x-api-key"]
+            .map(|name| request.headers().get(name)?.to_str().ok());
+        let service = offered.into_iter().flatten().find_map(|token| {
+            self.services()
+                .get(token.trim_start_matches("Bearer "))
+                .cloned()
+        });
         Ok(match service {
             Some(Service::Relay(relay)) => relay.answer(request).await,
             Some(Service::Broker(broker)) => broker.answer(request).await,
@@ -116,22 +131,31 @@ impl Gateway {
 fn reply(status: StatusCode, body: Option<Value>) -> Response {
     let body = Full::from(body.map(|body| body.to_string()).unwrap_or_default());
     let mut response = Response::new(body.map_err(|never| match never {}).boxed_unsync());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     *response.status_mut() = status;
     response
 }
 
 /// Makes an error reply in a form that the clients of both vendors read.
 fn failure(status: StatusCode, kind: &str, message: &str) -> Response {
-    reply(status, Some(json!({ "type": "error", "error": { "type": kind, "message": message } })))
+    reply(
+        status,
+        Some(json!({ "type": "error", "error": { "type": kind, "message": message } })),
+    )
 }
 
 async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, String> {
     let mut bytes = Vec::with_capacity((body.size_hint().lower() as usize).min(limit));
     let mut body = Limited::new(body, limit);
     while let Some(frame) = body.frame().await {
-        let frame =
-            frame.map_err(|_| format!("the request was cut short, or is above the limit of {} MiB", limit >> 20))?;
+        let frame = frame.map_err(|_| {
+            format!(
+                "the request was cut short, or is above the limit of {} MiB",
+                limit >> 20
+            )
+        })?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
     Ok(bytes.into())

@@ -36,7 +36,11 @@ pub fn arguments(mut view: View, home: &Path) -> Vec<OsString> {
         }
     }
 
-    for (link, target) in view.links.iter().filter(|(link, _)| view.access(link) == Access::Hidden) {
+    for (link, target) in view
+        .links
+        .iter()
+        .filter(|(link, _)| view.access(link) == Access::Hidden)
+    {
         add("--symlink", &[target, link]);
     }
     add("--bind", &[home, HOME.as_ref()]);
@@ -46,9 +50,18 @@ pub fn arguments(mut view: View, home: &Path) -> Vec<OsString> {
 
 fn listening_sockets() -> Vec<PathBuf> {
     let table = std::fs::read_to_string("/proc/net/unix").unwrap_or_default();
-    let named: std::collections::BTreeSet<&str> =
-        table.lines().filter_map(|line| Some(&line[line.find(" /")? + 1..])).collect();
-    let real = named.into_iter().filter_map(|path| Path::new(path).canonicalize().ok());
-    let is_a_socket = |path: &PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
-    real.filter(|path| !path.starts_with("/dev")).filter(is_a_socket).collect()
+    let named: std::collections::BTreeSet<&str> = table
+        .lines()
+        .filter_map(|line| Some(&line[line.find(" /")? + 1..]))
+        .collect();
+    let real = named
+        .into_iter()
+        .filter_map(|path| Path::new(path).canonicalize().ok());
+    let is_a_socket = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|found| found.file_type().is_socket())
+    };
+    real.filter(|path| !path.starts_with("/dev"))
+        .filter(is_a_socket)
+        .collect()
 }

@@ -52,8 +52,15 @@ fn enter(sandbox: &OsStr, program: &OsStr, args: &[OsString]) -> Result<ExitCode
         }
         Mechanism::Bwrap => {
             landlock::shut_out_abstract_sockets()?;
-            let mut command = Command::new(sandbox.bwrap.as_ref().context("its worker no longer has `bwrap`")?);
-            command.args(bwrap::arguments(view, &sandbox.home)).arg(&sandbox.binary);
+            let mut command = Command::new(
+                sandbox
+                    .bwrap
+                    .as_ref()
+                    .context("its worker no longer has `bwrap`")?,
+            );
+            command
+                .args(bwrap::arguments(view, &sandbox.home))
+                .arg(&sandbox.binary);
             command.args([CONFINE, INSIDE]).arg(program).args(args);
             set_home(&mut command, &sandbox, bwrap::HOME.as_ref());
             // Every process of a lane gets the signals to stop. If bubblewrap died of them, the
@@ -81,10 +88,15 @@ fn become_command(command: &mut Command) -> ExitCode {
     let error = command.exec();
     let program = command.get_program().display();
     if error.kind() == ErrorKind::NotFound {
-        eprintln!("laneway: command not found: {program}; if isolation hides it, list it under `expose`");
+        eprintln!(
+            "laneway: command not found: {program}; if isolation hides it, list it under `expose`"
+        );
         return 127.into();
     }
-    eprintln!("laneway: cannot run {program}: {}; if isolation hides it, list it under `expose`", error.kind());
+    eprintln!(
+        "laneway: cannot run {program}: {}; if isolation hides it, list it under `expose`",
+        error.kind()
+    );
     126.into()
 }
 
@@ -100,5 +112,8 @@ fn set_stop_signals(disposition: libc::sighandler_t) {
 fn try_namespaces() -> Result<()> {
     // SAFETY: the table of file descriptors is not among these.
     unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWNET) }?;
-    Ok(mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+    Ok(mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?)
 }

@@ -45,14 +45,19 @@ enum Entry {
 impl GitFolders {
     /// Records a workspace's git settings and hooks. Returns `None` if it has no `.git`.
     pub fn guard(&self, workspace: &Path, mechanism: Mechanism) -> Result<Option<Arc<GitFolder>>> {
-        let Ok(git) = workspace.join(".git").canonicalize() else { return Ok(None) };
+        let Ok(git) = workspace.join(".git").canonicalize() else {
+            return Ok(None);
+        };
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         known.retain(|_, folder| folder.strong_count() > 0);
         if let Some(folder) = known.get(&git).and_then(Weak::upgrade) {
             return Ok(Some(folder));
         }
 
-        let mut folder = GitFolder { folders: Vec::new(), originals: BTreeMap::new() };
+        let mut folder = GitFolder {
+            folders: Vec::new(),
+            originals: BTreeMap::new(),
+        };
         find_repositories(&git, &mut folder.folders);
         for path in folder.guarded(&git) {
             if mechanism != Mechanism::Bwrap || !path.exists() || path.is_symlink() {
@@ -70,7 +75,11 @@ impl GitFolders {
 fn find_repositories(folder: &Path, found: &mut Vec<PathBuf>) {
     let is_one = folder.join("HEAD").is_file();
     found.extend(is_one.then(|| folder.to_owned()));
-    let below = if is_one { folder.join("modules") } else { folder.to_owned() };
+    let below = if is_one {
+        folder.join("modules")
+    } else {
+        folder.to_owned()
+    };
     for entry in fs::read_dir(below).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             find_repositories(&entry.path(), found);
@@ -83,11 +92,13 @@ fn refuse_credentials(config: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(&fs::read(config).unwrap_or_default()).to_lowercase();
     // Many remotes have the user's name in their URL, which is far shorter than a token.
     let is_secret = |word: &str| {
-        let is_more_than_a_name = |url: url::Url| url.password().is_some() || url.username().len() >= 32;
+        let is_more_than_a_name =
+            |url: url::Url| url.password().is_some() || url.username().len() >= 32;
         is_a_url_with_a_login(word) && url::Url::parse(word).is_ok_and(is_more_than_a_name)
     };
 
-    let has_one_in_a_url = |word: &str| word.contains("://") && !credentials::in_text(word).is_empty();
+    let has_one_in_a_url =
+        |word: &str| word.contains("://") && !credentials::in_text(word).is_empty();
     if text.contains("authorization:")
         || text.split_whitespace().any(has_one_in_a_url)
         || text.split([' ', '\t', '\r', '\n', '=', '"']).any(is_secret)
@@ -104,15 +115,29 @@ impl GitFolder {
     /// Returns the paths that the lane may not change. A linked worktree has a file in place of the
     /// folder.
     fn guarded(&self, git: &Path) -> Vec<PathBuf> {
-        let within = self.folders.iter().flat_map(|folder| GUARDED.map(|name| folder.join(name)));
-        within.chain(git.is_file().then(|| git.to_owned())).collect()
+        let within = self
+            .folders
+            .iter()
+            .flat_map(|folder| GUARDED.map(|name| folder.join(name)));
+        within
+            .chain(git.is_file().then(|| git.to_owned()))
+            .collect()
     }
 
     pub fn protect(&self, workspace: &Path, sandbox: &mut Sandbox) {
-        let inside = |folder: &&PathBuf| workspace.canonicalize().is_ok_and(|workspace| folder.starts_with(workspace));
+        let inside = |folder: &&PathBuf| {
+            workspace
+                .canonicalize()
+                .is_ok_and(|workspace| folder.starts_with(workspace))
+        };
         // A mount point cannot be renamed, to put another folder in its place.
         sandbox.add(Access::Write, self.folders.iter().filter(inside));
-        sandbox.add(Access::ReadOnly, self.guarded(&workspace.join(".git")).iter().filter(|path| !path.is_symlink()));
+        sandbox.add(
+            Access::ReadOnly,
+            self.guarded(&workspace.join(".git"))
+                .iter()
+                .filter(|path| !path.is_symlink()),
+        );
     }
 
     /// Puts the originals back, and returns the paths that had changed. What was found in their
@@ -123,13 +148,21 @@ impl GitFolder {
             if Entry::read(path).is_ok_and(|now| now == *original) {
                 continue;
             }
-            let Some((folder, name)) = path.parent().zip(path.file_name()) else { continue };
+            let Some((folder, name)) = path.parent().zip(path.file_name()) else {
+                continue;
+            };
             // The lane may have put a link on the way, which this process must not follow.
             if folder.canonicalize().ok().as_deref() != Some(folder) {
-                return Err(io::Error::other(format!("{} has been replaced", folder.display())));
+                return Err(io::Error::other(format!(
+                    "{} has been replaced",
+                    folder.display()
+                )));
             }
             if path.symlink_metadata().is_ok() {
-                let aside = tempfile::Builder::new().prefix(&format!("{UNDONE}-")).tempdir_in(folder)?.keep();
+                let aside = tempfile::Builder::new()
+                    .prefix(&format!("{UNDONE}-"))
+                    .tempdir_in(folder)?
+                    .keep();
                 fs::rename(path, aside.join(name))?;
             }
             original.write(path)?;
@@ -141,7 +174,9 @@ impl GitFolder {
 
 impl Entry {
     fn read(path: &Path) -> io::Result<Self> {
-        let Ok(found) = path.symlink_metadata() else { return Ok(Self::Absent) };
+        let Ok(found) = path.symlink_metadata() else {
+            return Ok(Self::Absent);
+        };
         if found.is_symlink() {
             return fs::read_link(path).map(Self::Link);
         }
@@ -153,7 +188,10 @@ impl Entry {
             let entry = entry?;
             Ok((entry.file_name().into(), Self::read(&entry.path())?))
         };
-        fs::read_dir(path)?.map(named).collect::<io::Result<_>>().map(Self::Folder)
+        fs::read_dir(path)?
+            .map(named)
+            .collect::<io::Result<_>>()
+            .map(Self::Folder)
     }
 
     fn write(&self, path: &Path) -> io::Result<()> {
@@ -167,7 +205,9 @@ impl Entry {
             }
             Self::Folder(entries) => {
                 fs::create_dir(path)?;
-                entries.iter().try_for_each(|(name, entry)| entry.write(&path.join(name)))
+                entries
+                    .iter()
+                    .try_for_each(|(name, entry)| entry.write(&path.join(name)))
             }
         }
     }

@@ -38,7 +38,11 @@ type Filter = fn(&str) -> String;
 
 /// Fills a new folder. `shown` is what the lane may read, and `git_config` becomes its
 /// `.gitconfig`.
-pub fn make_home<'a>(home: &Path, shown: impl Iterator<Item = &'a PathBuf>, git_config: &str) -> io::Result<()> {
+pub fn make_home<'a>(
+    home: &Path,
+    shown: impl Iterator<Item = &'a PathBuf>,
+    git_config: &str,
+) -> io::Result<()> {
     fs::create_dir_all(home)?;
     if let Some(users) = std::env::home_dir() {
         link(home, &users, shown)?;
@@ -48,7 +52,9 @@ pub fn make_home<'a>(home: &Path, shown: impl Iterator<Item = &'a PathBuf>, git_
 }
 
 fn link<'a>(home: &Path, users: &Path, shown: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
-    let mut names: Vec<&Path> = shown.filter_map(|path| path.strip_prefix(users).ok()).collect();
+    let mut names: Vec<&Path> = shown
+        .filter_map(|path| path.strip_prefix(users).ok())
+        .collect();
     names.sort();
     names.dedup_by(|inner, outer| inner.starts_with(*outer) && outer.parent().is_some());
     for name in names {
@@ -69,7 +75,9 @@ fn add_user_packages(home: &Path, users: &Path, libraries: &Path) -> io::Result<
     for python in fs::read_dir(users.join(libraries))?.flatten() {
         let packages = python.path().join("site-packages");
         if packages.is_dir() {
-            let pointer = libraries.join(python.file_name()).join("site-packages/user.pth");
+            let pointer = libraries
+                .join(python.file_name())
+                .join("site-packages/user.pth");
             write_new(home, &pointer, &format!("{}\n", packages.display()))?;
         }
     }
@@ -82,12 +90,24 @@ fn copy_settings(home: &Path, users: &Path) -> io::Result<()> {
     let config = named("XDG_CONFIG_HOME").unwrap_or_else(|| users.join(".config"));
     let npm = named("NPM_CONFIG_USERCONFIG").or_else(|| named("npm_config_userconfig"));
     let files: [(&str, PathBuf, Filter); 4] = [
-        (".npmrc", npm.unwrap_or_else(|| users.join(".npmrc")), |text| only_keys(text, &NPM_KEYS)),
-        (".pip/pip.conf", users.join(".pip/pip.conf"), |text| only_keys(text, &PIP_KEYS)),
-        (".config/pip/pip.conf", named("PIP_CONFIG_FILE").unwrap_or_else(|| config.join("pip/pip.conf")), |text| {
+        (
+            ".npmrc",
+            npm.unwrap_or_else(|| users.join(".npmrc")),
+            |text| only_keys(text, &NPM_KEYS),
+        ),
+        (".pip/pip.conf", users.join(".pip/pip.conf"), |text| {
             only_keys(text, &PIP_KEYS)
         }),
-        (".cargo/config.toml", cargo.join("config.toml"), cargo_settings),
+        (
+            ".config/pip/pip.conf",
+            named("PIP_CONFIG_FILE").unwrap_or_else(|| config.join("pip/pip.conf")),
+            |text| only_keys(text, &PIP_KEYS),
+        ),
+        (
+            ".cargo/config.toml",
+            cargo.join("config.toml"),
+            cargo_settings,
+        ),
     ];
 
     for (name, source, filter) in files {
@@ -110,8 +130,10 @@ fn write_new(home: &Path, name: &Path, text: &str) -> io::Result<()> {
 
 /// A registry's URL needs no query, so any query is taken for a token, whatever its key is called.
 fn has_a_login(line: &str) -> bool {
-    let is_suspect = |word: &str| is_a_url_with_a_login(word) || (word.contains("://") && word.contains('?'));
-    line.split([' ', '\t', '=', '"', '\'', ',']).any(is_suspect) || !credentials::in_text(line).is_empty()
+    let is_suspect =
+        |word: &str| is_a_url_with_a_login(word) || (word.contains("://") && word.contains('?'));
+    line.split([' ', '\t', '=', '"', '\'', ',']).any(is_suspect)
+        || !credentials::in_text(line).is_empty()
 }
 
 /// Keeps the sections of an INI file, and these keys. An indented line goes on with the value above
@@ -121,9 +143,15 @@ fn only_keys(text: &str, keys: &[&str]) -> String {
     let mut is_wanted = false;
     for line in text.lines() {
         if !line.starts_with([' ', '\t']) {
-            let key = line.split('=').next().unwrap_or("").trim().replace('_', "-");
+            let key = line
+                .split('=')
+                .next()
+                .unwrap_or("")
+                .trim()
+                .replace('_', "-");
             let is_a_scope = key.starts_with('@') && key.ends_with(":registry");
-            is_wanted = (line.starts_with('[') || is_a_scope || keys.contains(&&*key)) && !has_a_login(line);
+            is_wanted = (line.starts_with('[') || is_a_scope || keys.contains(&&*key))
+                && !has_a_login(line);
         }
         if is_wanted && !has_a_login(line) {
             kept.extend([line, "\n"]);
@@ -142,11 +170,21 @@ fn cargo_settings(text: &str) -> String {
             table = line;
         }
         let is_left_out = |before_equals: &str| {
-            let key = before_equals.trim_end().rsplit(['.', ' ', '{', ',']).next().unwrap_or("").trim_matches('"');
-            is_named_like_a_credential(key) || ["target-dir", "build-dir", "rustc-wrapper"].contains(&key)
+            let key = before_equals
+                .trim_end()
+                .rsplit(['.', ' ', '{', ','])
+                .next()
+                .unwrap_or("")
+                .trim_matches('"');
+            is_named_like_a_credential(key)
+                || ["target-dir", "build-dir", "rustc-wrapper"].contains(&key)
         };
         let has_such_a_key = line.rsplit('=').skip(1).any(is_left_out);
-        if !(table.starts_with("[env") || line.starts_with('#') || has_such_a_key || has_a_login(line)) {
+        if !(table.starts_with("[env")
+            || line.starts_with('#')
+            || has_such_a_key
+            || has_a_login(line))
+        {
             kept.extend([line, "\n"]);
         }
     }
@@ -161,14 +199,21 @@ mod tests {
     fn settings_for_registries_are_kept_without_their_credentials() {
         let npm = "registry=https://npm.example.test/\r\n//npm.example.test/:_authToken=x\r\n@a:registry=https://a.test\r\n\
                    @b:registry=https://me:x@b.test\r\nx\r\n";
-        assert_eq!(only_keys(npm, &NPM_KEYS), "registry=https://npm.example.test/\n@a:registry=https://a.test\n");
+        assert_eq!(
+            only_keys(npm, &NPM_KEYS),
+            "registry=https://npm.example.test/\n@a:registry=https://a.test\n"
+        );
 
         let pip = "[global]\nextra_index_url =\n  https://a.test\n  https://x@b.test\npassword = x\n  x\n";
-        assert_eq!(only_keys(pip, &PIP_KEYS), "[global]\nextra_index_url =\n  https://a.test\n");
+        assert_eq!(
+            only_keys(pip, &PIP_KEYS),
+            "[global]\nextra_index_url =\n  https://a.test\n"
+        );
 
         let cargo = "[registries]\na = { index = \"https://a.test\", token = \"x\" }\n[registries.b]\n\
                      index = \"sparse+https://b.test\"\ntoken = \"x\"\n# x\n[env]\nA = \"x\"\n[build]\njobs = 2\n";
-        let kept = "[registries]\n[registries.b]\nindex = \"sparse+https://b.test\"\n[build]\njobs = 2\n";
+        let kept =
+            "[registries]\n[registries.b]\nindex = \"sparse+https://b.test\"\n[build]\njobs = 2\n";
         assert_eq!(cargo_settings(cargo), kept);
     }
 }

@@ -35,7 +35,9 @@ pub(crate) use variables::{is_withheld, private_paths};
 pub const CONFINE: &str = "confine";
 /// These are hidden besides the user's own home. They hold other people's homes, other programs'
 /// sockets and files, and other disks.
-pub(crate) const HIDDEN: [&str; 7] = ["/home", "/root", "/tmp", "/var/tmp", "/run", "/mnt", "/media"];
+pub(crate) const HIDDEN: [&str; 7] = [
+    "/home", "/root", "/tmp", "/var/tmp", "/run", "/mnt", "/media",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mechanism {
@@ -61,7 +63,8 @@ pub(crate) struct Sandbox {
 
 impl Sandbox {
     pub fn add(&mut self, access: Access, paths: impl IntoIterator<Item = impl Into<PathBuf>>) {
-        self.rules.extend(paths.into_iter().map(|path| (access, path.into())));
+        self.rules
+            .extend(paths.into_iter().map(|path| (access, path.into())));
     }
 
     pub fn with(mut self, access: Access, path: &Path) -> Self {
@@ -74,14 +77,20 @@ impl Sandbox {
         let mut plain = self.clone();
         plain.rules.retain(|(_, path)| path.to_str().is_some());
         let described = serde_json::to_string(&plain).unwrap_or_default();
-        vec![self.binary.to_string_lossy().into_owned(), CONFINE.into(), described]
+        vec![
+            self.binary.to_string_lossy().into_owned(),
+            CONFINE.into(),
+            described,
+        ]
     }
 
     /// Refuses rules that the mechanism cannot enforce.
     pub fn check(&self) -> Result<()> {
-        serde_json::to_string(self).context("a path that it needs is not UTF-8, so it cannot be isolated")?;
+        serde_json::to_string(self)
+            .context("a path that it needs is not UTF-8, so it cannot be isolated")?;
         if let Mechanism::Landlock(_) = self.mechanism
-            && let Some((hidden, folder)) = rules::View::resolve(&self.rules).hidden_within_writable()
+            && let Some((hidden, folder)) =
+                rules::View::resolve(&self.rules).hidden_within_writable()
         {
             bail!(
                 "{} holds a credential, and Landlock cannot hide it within {}; move it out, or install bubblewrap",
@@ -98,20 +107,37 @@ impl Sandbox {
 pub(crate) fn homes() -> Vec<PathBuf> {
     let uid = rustix::process::getuid().as_raw().to_string();
     let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let listed = users.lines().map(|line| line.split(':').collect::<Vec<_>>()).find_map(|fields| match fields[..] {
-        [_, _, id, _, _, home, ..] if id == uid => Some(PathBuf::from(home)),
-        _ => None,
-    });
+    let listed = users
+        .lines()
+        .map(|line| line.split(':').collect::<Vec<_>>())
+        .find_map(|fields| match fields[..] {
+            [_, _, id, _, _, home, ..] if id == uid => Some(PathBuf::from(home)),
+            _ => None,
+        });
     // A service's user may have `/`, `/bin` or `/usr/sbin` there.
-    let is_a_home = |home: &PathBuf| home.parent().is_some() && !home.ends_with("bin") && !home.ends_with("sbin");
-    std::env::home_dir().into_iter().chain(listed).filter(is_a_home).filter_map(|it| it.canonicalize().ok()).collect()
+    let is_a_home = |home: &PathBuf| {
+        home.parent().is_some() && !home.ends_with("bin") && !home.ends_with("sbin")
+    };
+    std::env::home_dir()
+        .into_iter()
+        .chain(listed)
+        .filter(is_a_home)
+        .filter_map(|it| it.canonicalize().ok())
+        .collect()
 }
 
 /// Refuses a workspace that would give an isolated lane the home or the state folder.
 pub fn check_workspace(workspace: &Path, state_dir: &Path) -> Result<()> {
-    let Ok(workspace) = workspace.canonicalize() else { return Ok(()) };
-    let state = state_dir.canonicalize().unwrap_or_else(|_| state_dir.into());
-    let guarded = homes().into_iter().map(|home| ("home", home)).chain([("state", state)]);
+    let Ok(workspace) = workspace.canonicalize() else {
+        return Ok(());
+    };
+    let state = state_dir
+        .canonicalize()
+        .unwrap_or_else(|_| state_dir.into());
+    let guarded = homes()
+        .into_iter()
+        .map(|home| ("home", home))
+        .chain([("state", state)]);
     for (what, folder) in guarded {
         if folder.starts_with(&workspace) {
             bail!(

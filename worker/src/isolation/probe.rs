@@ -32,8 +32,10 @@ pub fn support() -> &'static Support {
         let binary = std::env::current_exe().unwrap_or_default();
         let bwrap = find_program("bwrap").ok_or_else(|| "`bwrap` is not on the PATH".to_owned());
         Support {
-            bwrap: bwrap.and_then(|path| try_out(&binary, Mechanism::Bwrap, Some(&path)).map(|()| path)),
-            landlock: landlock().and_then(|it| try_out(&binary, Mechanism::Landlock(it), None).map(|()| it)),
+            bwrap: bwrap
+                .and_then(|path| try_out(&binary, Mechanism::Bwrap, Some(&path)).map(|()| path)),
+            landlock: landlock()
+                .and_then(|it| try_out(&binary, Mechanism::Landlock(it), None).map(|()| it)),
             binary,
             namespaces: OnceLock::new(),
         }
@@ -51,7 +53,10 @@ impl Support {
 
     /// True if a program that is not isolated can make a sandbox of its own, as Codex does.
     pub fn has_namespaces(&self) -> bool {
-        let try_them = || self.bwrap.is_ok() || run(Command::new(&self.binary).args([CONFINE, TRY_NAMESPACES])).is_ok();
+        let try_them = || {
+            self.bwrap.is_ok()
+                || run(Command::new(&self.binary).args([CONFINE, TRY_NAMESPACES])).is_ok()
+        };
         !cfg!(target_os = "linux") || *self.namespaces.get_or_init(try_them)
     }
 }
@@ -61,7 +66,9 @@ fn landlock() -> Result<u8, String> {
     let most = crate::agents::variable(NEWEST_LANDLOCK).and_then(|version| version.parse().ok());
     super::landlock::version(most.unwrap_or(u8::MAX)).ok_or_else(|| match most {
         Some(most) => format!("{NEWEST_LANDLOCK} is {most}"),
-        None => "the kernel has no Landlock of version 2 or later, or does not allow it here".into(),
+        None => {
+            "the kernel has no Landlock of version 2 or later, or does not allow it here".into()
+        }
     })
 }
 
@@ -73,21 +80,34 @@ fn landlock() -> Result<u8, String> {
 fn try_out(binary: &Path, mechanism: Mechanism, bwrap: Option<&Path>) -> Result<(), String> {
     let sandbox = Sandbox {
         mechanism,
-        rules: HIDDEN.iter().map(|path| (Access::Hidden, path.into())).chain([(Access::Read, binary.into())]).collect(),
+        rules: HIDDEN
+            .iter()
+            .map(|path| (Access::Hidden, path.into()))
+            .chain([(Access::Read, binary.into())])
+            .collect(),
         home: "/usr".into(),
         keeps_home_variable: true,
         bwrap: bwrap.map(Path::to_owned),
         binary: binary.into(),
     };
     let words = sandbox.wrapper();
-    run(Command::new(&words[0]).args(&words[1..]).args(["/bin/sh", "-c", ":"]))
+    run(Command::new(&words[0])
+        .args(&words[1..])
+        .args(["/bin/sh", "-c", ":"]))
 }
 
 fn run(command: &mut Command) -> Result<(), String> {
-    let output = command.current_dir("/").stdin(Stdio::null()).output().map_err(|error| error.to_string())?;
+    let output = command
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| error.to_string())?;
     if output.status.success() {
         return Ok(());
     }
     let words = String::from_utf8_lossy(&output.stderr);
-    Err(words.lines().next().map_or_else(|| output.status.to_string(), |line| clip(line, 300).into_owned()))
+    Err(words.lines().next().map_or_else(
+        || output.status.to_string(),
+        |line| clip(line, 300).into_owned(),
+    ))
 }

@@ -32,14 +32,19 @@ impl View {
         let mut named = BTreeMap::new();
         let mut links = BTreeMap::new();
         for (access, path) in rules {
-            let Ok(real) = path.canonicalize() else { continue };
+            let Ok(real) = path.canonicalize() else {
+                continue;
+            };
             if *access != Access::Hidden && real != *path {
                 note_links(path, &mut links);
             }
             named.insert(real, *access);
         }
 
-        let mut view = Self { paths: BTreeMap::new(), links };
+        let mut view = Self {
+            paths: BTreeMap::new(),
+            links,
+        };
         for (path, access) in named {
             let adds_nothing = match (access, view.access(&path)) {
                 (Access::Hidden, around) => around == Access::Hidden,
@@ -56,17 +61,27 @@ impl View {
 
     /// Returns the access to a path that has no link in it.
     pub fn access(&self, path: &Path) -> Access {
-        path.ancestors().find_map(|folder| self.paths.get(folder)).copied().unwrap_or(Access::Read)
+        path.ancestors()
+            .find_map(|folder| self.paths.get(folder))
+            .copied()
+            .unwrap_or(Access::Read)
     }
 
     pub fn hidden(&self) -> impl Iterator<Item = &Path> {
-        self.paths.iter().filter(|(_, access)| **access == Access::Hidden).map(|(path, _)| path.as_path())
+        self.paths
+            .iter()
+            .filter(|(_, access)| **access == Access::Hidden)
+            .map(|(path, _)| path.as_path())
     }
 
     /// Returns a hidden path that lies within a writable folder, with that folder.
     pub fn hidden_within_writable(&self) -> Option<(&Path, &Path)> {
         self.hidden().find_map(|path| {
-            Some((path, path.ancestors().find(|folder| self.paths.get(*folder) == Some(&Access::Write))?))
+            Some((
+                path,
+                path.ancestors()
+                    .find(|folder| self.paths.get(*folder) == Some(&Access::Write))?,
+            ))
         })
     }
 }
@@ -74,9 +89,13 @@ impl View {
 /// Adds each link that is followed on the way to `path`, which must exist.
 fn note_links(path: &Path, links: &mut BTreeMap<PathBuf, PathBuf>) {
     for step in path.ancestors() {
-        let Ok(target) = std::fs::read_link(step) else { continue };
+        let Ok(target) = std::fs::read_link(step) else {
+            continue;
+        };
         let folder = step.parent().and_then(|folder| folder.canonicalize().ok());
-        let Some((folder, name)) = folder.zip(step.file_name()) else { continue };
+        let Some((folder, name)) = folder.zip(step.file_name()) else {
+            continue;
+        };
         if links.insert(folder.join(name), target.clone()).is_none() {
             note_links(&folder.join(target), links);
         }
@@ -107,12 +126,25 @@ mod tests {
 
         let view = View::resolve(&rules.map(|(access, name)| (access, root.join(name))));
 
-        let seen = ["work/bin", "work/key/a", "tools/v1/bin/a", "tools/v1", ".."].map(|name| match name {
-            ".." => view.access(root.parent().unwrap()),
-            name => view.access(&root.join(name)),
-        });
-        assert_eq!(seen, [Access::Write, Access::Hidden, Access::Read, Access::Hidden, Access::Read]);
+        let seen =
+            ["work/bin", "work/key/a", "tools/v1/bin/a", "tools/v1", ".."].map(|name| match name {
+                ".." => view.access(root.parent().unwrap()),
+                name => view.access(&root.join(name)),
+            });
+        assert_eq!(
+            seen,
+            [
+                Access::Write,
+                Access::Hidden,
+                Access::Read,
+                Access::Hidden,
+                Access::Read
+            ]
+        );
         assert_eq!(view.links[&root.join("tools/current")], Path::new("v1"));
-        assert_eq!(view.hidden_within_writable(), Some((&*root.join("work/key"), &*root.join("work"))));
+        assert_eq!(
+            view.hidden_within_writable(),
+            Some((&*root.join("work/key"), &*root.join("work")))
+        );
     }
 }

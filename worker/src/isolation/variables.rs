@@ -65,21 +65,35 @@ pub fn is_withheld(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     // Without its proxy, a lane has no network.
     let has_a_login = !name.ends_with("_PROXY")
-        && (value.split_whitespace().any(is_a_url_with_a_login) || !credentials::in_variable(&name, value).is_empty());
-    let is_listed = GATEWAYS.iter().chain(&SETTINGS).chain(&CACHES).any(|listed| *listed == name);
+        && (value.split_whitespace().any(is_a_url_with_a_login)
+            || !credentials::in_variable(&name, value).is_empty());
+    let is_listed = GATEWAYS
+        .iter()
+        .chain(&SETTINGS)
+        .chain(&CACHES)
+        .any(|listed| *listed == name);
     let sets_git = name.starts_with("GIT_CONFIG_") && !name.ends_with("SYSTEM");
-    is_listed || sets_git || has_a_login || is_named_like_a_credential(&name) || names_a_credentials_file(&name)
+    is_listed
+        || sets_git
+        || has_a_login
+        || is_named_like_a_credential(&name)
+        || names_a_credentials_file(&name)
 }
 
 /// True for a URL with a password. Over HTTP a user's name counts too, since a token may stand in
 /// its place.
 pub fn is_a_url_with_a_login(text: &str) -> bool {
-    let has_one = |url: url::Url| url.password().is_some() || (url.scheme().contains("http") && url.username() != "");
+    let has_one = |url: url::Url| {
+        url.password().is_some() || (url.scheme().contains("http") && url.username() != "")
+    };
     url::Url::parse(text).is_ok_and(has_one)
 }
 
 fn names_a_credentials_file(name: &str) -> bool {
-    ["_FILE", "_PATH"].iter().filter_map(|ending| name.strip_suffix(ending)).any(is_named_like_a_credential)
+    ["_FILE", "_PATH"]
+        .iter()
+        .filter_map(|ending| name.strip_suffix(ending))
+        .any(is_named_like_a_credential)
 }
 
 /// Returns the paths that the worker's variables name as the places of credentials, each with its
@@ -89,12 +103,18 @@ pub fn private_paths() -> Vec<(String, PathBuf)> {
     for (name, value) in std::env::vars_os() {
         let name = name.to_string_lossy().into_owned();
         let upper = name.to_uppercase();
-        let is_listed = GATEWAYS.iter().chain(&SETTINGS).any(|listed| *listed == upper) && !upper.ends_with("ASKPASS");
+        let is_listed = GATEWAYS
+            .iter()
+            .chain(&SETTINGS)
+            .any(|listed| *listed == upper)
+            && !upper.ends_with("ASKPASS");
         if is_listed || is_named_like_a_credential(&upper) || names_a_credentials_file(&upper) {
-            let paths = std::env::split_paths(&value).filter(|path| path.is_absolute() && path.exists());
+            let paths =
+                std::env::split_paths(&value).filter(|path| path.is_absolute() && path.exists());
             // A password may begin with a slash, and git's settings are turned off with
             // `/dev/null`.
-            let paths = paths.filter(|path| path.components().count() > 2 && !path.starts_with("/dev"));
+            let paths =
+                paths.filter(|path| path.components().count() > 2 && !path.starts_with("/dev"));
             found.extend(paths.map(|path| (name.clone(), path)));
         }
     }
@@ -113,7 +133,10 @@ mod tests {
             ("npm_config_userconfig", "/x"),
             ("GIT_CONFIG_VALUE_0", "Authorization: x"),
             ("DATABASE_URL", "postgres://app:word@db/app"),
-            ("PIP_EXTRA_INDEX_URL", "https://example.test/a https://token@example.test/b"),
+            (
+                "PIP_EXTRA_INDEX_URL",
+                "https://example.test/a https://token@example.test/b",
+            ),
         ];
 
         let passed = [
@@ -123,7 +146,13 @@ mod tests {
             ("SSL_CERT_FILE", "/x"),
             ("GIT_AUTHOR_NAME", "x"),
         ];
-        assert_eq!(withheld.map(|(name, value)| is_withheld(name, value)), [true; 6]);
-        assert_eq!(passed.map(|(name, value)| is_withheld(name, value)), [false; 5]);
+        assert_eq!(
+            withheld.map(|(name, value)| is_withheld(name, value)),
+            [true; 6]
+        );
+        assert_eq!(
+            passed.map(|(name, value)| is_withheld(name, value)),
+            [false; 5]
+        );
     }
 }

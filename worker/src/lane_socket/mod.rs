@@ -53,7 +53,10 @@ impl LaneRequest {
             "warm" => Self::Warm,
             "heavy" => Self::Heavy,
             "yield" => Self::Yield,
-            _ => Self::Spend(Some(Usd(call.strip_prefix("spend ")?.parse().ok()?)).filter(|usd| *usd <= Usd::ABSURD)?),
+            _ => Self::Spend(
+                Some(Usd(call.strip_prefix("spend ")?.parse().ok()?))
+                    .filter(|usd| *usd <= Usd::ABSURD)?,
+            ),
         };
         Some((fence.parse().ok()?, call))
     }
@@ -71,19 +74,30 @@ pub struct Granted(BufReader<File>);
 impl Caller {
     /// Returns `None` outside a lane.
     pub fn from_env() -> Option<Self> {
-        Some(Self { socket: std::env::var_os(SOCKET)?.into(), fence: std::env::var(FENCE).ok()? })
+        Some(Self {
+            socket: std::env::var_os(SOCKET)?.into(),
+            fence: std::env::var(FENCE).ok()?,
+        })
     }
 
     pub fn call(&self, call: LaneRequest) -> Result<Granted, String> {
-        let stream = self.connect().map_err(|error| format!("its worker cannot be reached: {error}"))?;
+        let stream = self
+            .connect()
+            .map_err(|error| format!("its worker cannot be reached: {error}"))?;
         let mut granted = Granted(BufReader::new(stream.into()));
         granted.exchange(&call.line(&self.fence)).map(|()| granted)
     }
 
     fn connect(&self) -> io::Result<OwnedFd> {
-        let on_loopback = self.socket.to_str().and_then(|address| address.strip_prefix("tcp:")?.split_once(':'));
-        let Some((port, key)) = on_loopback else { return connect_socket(&self.socket).map(OwnedFd::from) };
-        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse().map_err(io::Error::other)?))?;
+        let on_loopback = self
+            .socket
+            .to_str()
+            .and_then(|address| address.strip_prefix("tcp:")?.split_once(':'));
+        let Some((port, key)) = on_loopback else {
+            return connect_socket(&self.socket).map(OwnedFd::from);
+        };
+        let mut stream =
+            TcpStream::connect((Ipv4Addr::LOCALHOST, port.parse().map_err(io::Error::other)?))?;
         stream.set_nodelay(true)?;
         writeln!(stream, "{key}")?;
         Ok(stream.into())
@@ -98,10 +112,17 @@ impl Granted {
 
     fn exchange(&mut self, line: &str) -> Result<(), String> {
         let mut answer = String::new();
-        _ = self.0.get_mut().write_all(line.as_bytes()).and_then(|()| self.0.read_line(&mut answer));
+        _ = self
+            .0
+            .get_mut()
+            .write_all(line.as_bytes())
+            .and_then(|()| self.0.read_line(&mut answer));
         match answer.trim_end() {
             "ok" => Ok(()),
-            other => Err(other.strip_prefix("no ").unwrap_or("its worker did not answer").into()),
+            other => Err(other
+                .strip_prefix("no ")
+                .unwrap_or("its worker did not answer")
+                .into()),
         }
     }
 }

@@ -32,11 +32,18 @@ pub struct RunningAttempts(Mutex<HashMap<Fence, Arc<Permits>>>);
 
 impl RunningAttempts {
     pub fn insert(&self, fence: Fence, permits: Arc<Permits>) {
-        self.0.lock().expect("no holder panics").insert(fence, permits);
+        self.0
+            .lock()
+            .expect("no holder panics")
+            .insert(fence, permits);
     }
 
     pub fn get(&self, fence: Fence) -> Option<Arc<Permits>> {
-        self.0.lock().expect("no holder panics").get(&fence).cloned()
+        self.0
+            .lock()
+            .expect("no holder panics")
+            .get(&fence)
+            .cloned()
     }
 
     pub fn remove(&self, fence: Fence) {
@@ -59,12 +66,20 @@ fn key_of(seed: &Seed, fence: u64) -> blake3::Hash {
 }
 
 impl LaneSocket {
-    pub fn open(home: &Path, running_attempts: Arc<RunningAttempts>, spend_requests: SpendRequests) -> Result<Self> {
+    pub fn open(
+        home: &Path,
+        running_attempts: Arc<RunningAttempts>,
+        spend_requests: SpendRequests,
+    ) -> Result<Self> {
         let path = super::socket(home);
         _ = std::fs::remove_file(&path);
         let listener = with_short_path(&path, |path| UnixListener::bind(path));
         let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
-        let this = Self { running_attempts, spend_requests, loopback: OnceCell::new() };
+        let this = Self {
+            running_attempts,
+            spend_requests,
+            loopback: OnceCell::new(),
+        };
         this.serve(UnixListenerStream::new(listener), None);
         Ok(this)
     }
@@ -72,7 +87,9 @@ impl LaneSocket {
     /// Returns the value of an isolated lane's `LANEWAY_SOCKET`.
     pub async fn address(&self, fence: Fence) -> Result<String> {
         let listen = async || {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+                .await
+                .context("cannot listen on loopback")?;
             let port = listener.local_addr()?.port();
             let seed = *blake3::hash(random_uid().as_bytes()).as_bytes();
             self.serve(TcpListenerStream::new(listener), Some(seed));
@@ -94,8 +111,10 @@ impl LaneSocket {
             while let Some(accepted) = streams.next().await {
                 match accepted {
                     Ok(stream) => {
-                        let connection =
-                            LaneConnection { stream: BufReader::new(stream), spend_requests: spend_requests.clone() };
+                        let connection = LaneConnection {
+                            stream: BufReader::new(stream),
+                            spend_requests: spend_requests.clone(),
+                        };
                         connections.spawn(connection.serve(running_attempts.clone(), seed));
                     }
                     // The process is most likely out of file descriptors, so pause.
@@ -114,15 +133,27 @@ struct LaneConnection<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
     async fn serve(mut self, running_attempts: Arc<RunningAttempts>, seed: Option<Seed>) {
-        let key = if seed.is_some() { blake3::Hash::from_hex(self.next_line().await.trim()).ok() } else { None };
+        let key = if seed.is_some() {
+            blake3::Hash::from_hex(self.next_line().await.trim()).ok()
+        } else {
+            None
+        };
         let Some((fence, call)) = LaneRequest::parse(&self.next_line().await) else {
-            return self.answer(Err("its worker does not know this call".into())).await;
+            return self
+                .answer(Err("its worker does not know this call".into()))
+                .await;
         };
 
         if seed.is_some_and(|seed| key != Some(key_of(&seed, fence))) {
-            return self.answer(Err("its `LANEWAY_SOCKET` is not that of this attempt".into())).await;
+            return self
+                .answer(Err(
+                    "its `LANEWAY_SOCKET` is not that of this attempt".into()
+                ))
+                .await;
         }
-        let Some(permits) = running_attempts.get(Fence(fence)) else { return self.answer(Err(OVER.into())).await };
+        let Some(permits) = running_attempts.get(Fence(fence)) else {
+            return self.answer(Err(OVER.into())).await;
+        };
         let mut answer = Ok(());
 
         match call {
@@ -147,7 +178,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
     }
 
     async fn spend(&mut self, fence: Fence, amount: Usd, permits: &Permits) -> Result<(), String> {
-        let purpose = if permits.is_cleaning_up() { Purpose::CleanUp } else { Purpose::Work };
+        let purpose = if permits.is_cleaning_up() {
+            Purpose::CleanUp
+        } else {
+            Purpose::Work
+        };
         let spend_requests = self.spend_requests.clone();
         let wait = async {
             let mut ask = std::pin::pin!(spend_requests.spend(fence, amount, purpose));
@@ -173,7 +208,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> LaneConnection<S> {
     }
 
     async fn answer(&mut self, answer: Result<(), String>) {
-        let line = answer.map_or_else(|cause| format!("no {}\n", cause.replace('\n', " ")), |()| "ok\n".into());
+        let line = answer.map_or_else(
+            |cause| format!("no {}\n", cause.replace('\n', " ")),
+            |()| "ok\n".into(),
+        );
         _ = self.stream.write_all(line.as_bytes()).await;
     }
 }

@@ -8,14 +8,24 @@ use super::{Memory, host_name};
 /// Returns an id that all processes with the same loopback interface share: one boot of one
 /// machine, and one network namespace.
 pub fn loopback_id() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
-    format!("{}/{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
+    let boot =
+        fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
+    format!(
+        "{}/{}",
+        boot.trim(),
+        fs::read_link("/proc/self/ns/net")
+            .unwrap_or_default()
+            .display()
+    )
 }
 
 pub fn memory() -> Memory {
     let info = fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kilobytes = |name| field(&info, name).map_or(u64::MAX >> 4, |kilobytes| kilobytes << 10);
-    let machine = Memory { total: kilobytes("MemTotal:"), available: kilobytes("MemAvailable:") };
+    let machine = Memory {
+        total: kilobytes("MemTotal:"),
+        available: kilobytes("MemAvailable:"),
+    };
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     within_cgroups(machine, &groups, Path::new("/sys/fs/cgroup"))
 }
@@ -25,7 +35,11 @@ pub fn memory() -> Memory {
 pub fn memory_kills() -> u64 {
     let counters = ["memory.events", "memory/memory.oom_control"]
         .map(|file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(file)));
-    counters.iter().flatten().filter_map(|text| field(text, "oom_kill")).sum()
+    counters
+        .iter()
+        .flatten()
+        .filter_map(|text| field(text, "oom_kill"))
+        .sum()
 }
 
 /// Returns the tightest limits among the machine and every cgroup above this process, of version 1
@@ -34,10 +48,17 @@ fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
     let place = |line: &str| -> Option<(PathBuf, [&str; 3])> {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
         match controllers {
-            "" => Some((root.join(path), ["memory.max", "memory.current", "inactive_file"])),
+            "" => Some((
+                root.join(path),
+                ["memory.max", "memory.current", "inactive_file"],
+            )),
             "memory" => Some((
                 root.join("memory").join(path),
-                ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
+                [
+                    "memory.limit_in_bytes",
+                    "memory.usage_in_bytes",
+                    "total_inactive_file",
+                ],
             )),
             _ => None,
         }
@@ -45,9 +66,19 @@ fn within_cgroups(machine: Memory, groups: &str, root: &Path) -> Memory {
 
     let mut tightest = machine;
     for (group, [limit, usage, reclaimable]) in groups.lines().filter_map(place) {
-        for group in group.ancestors().take_while(|group| group.starts_with(root)) {
+        for group in group
+            .ancestors()
+            .take_while(|group| group.starts_with(root))
+        {
             let read = |name| fs::read_to_string(group.join(name)).unwrap_or_default();
-            let Some(limit) = read(limit).trim().parse().ok().filter(|limit| *limit < machine.total) else { continue };
+            let Some(limit) = read(limit)
+                .trim()
+                .parse()
+                .ok()
+                .filter(|limit| *limit < machine.total)
+            else {
+                continue;
+            };
             let used = read(usage)
                 .trim()
                 .parse()
@@ -82,10 +113,21 @@ mod tests {
             ("pod/memory.current", "900"),
             ("pod/memory.stat", "anon 1\ninactive_file 300"),
         ];
-        files.iter().for_each(|(name, text)| fs::write(root.path().join(name), text).unwrap());
+        files
+            .iter()
+            .for_each(|(name, text)| fs::write(root.path().join(name), text).unwrap());
 
-        let machine = Memory { total: 8000, available: 5000 };
-        assert_eq!(within_cgroups(machine, "0::/pod/worker\n", root.path()), Memory { total: 1000, available: 400 });
+        let machine = Memory {
+            total: 8000,
+            available: 5000,
+        };
+        assert_eq!(
+            within_cgroups(machine, "0::/pod/worker\n", root.path()),
+            Memory {
+                total: 1000,
+                available: 400
+            }
+        );
         assert_eq!(within_cgroups(machine, "0::/other\n", root.path()), machine);
     }
 }

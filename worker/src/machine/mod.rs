@@ -7,7 +7,10 @@ mod system;
 pub use system::{loopback_id, memory, memory_kills};
 
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub fn cpus() -> u32 {
@@ -23,8 +26,11 @@ pub struct Memory {
 
 /// Looks for a program on the `PATH` of this process.
 pub fn find_program(name: &str) -> Option<std::path::PathBuf> {
-    let runs =
-        |path: &std::path::PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(runs)?;
+    let runs = |path: &std::path::PathBuf| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    let found = std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(runs)?;
     std::path::absolute(found).ok()
 }

@@ -52,25 +52,48 @@ impl PermitPool {
     pub fn new(PermitCounts { active, heavy }: PermitCounts) -> Self {
         let group = std::env::var(GROUP).unwrap_or_default();
         // A worker inside another's heavy step would otherwise wait for its own permit.
-        let numbers = if std::env::var_os(crate::lane_socket::HEAVY).is_some() { 0..0 } else { 0..heavy };
+        let numbers = if std::env::var_os(crate::lane_socket::HEAVY).is_some() {
+            0..0
+        } else {
+            0..heavy
+        };
         let shared = numbers.map(|number| format!("laneway-heavy/{group}/{number}"));
         let [active, heavy] = [active, heavy].map(|count| Arc::new(Semaphore::new(count as usize)));
-        Self { active, heavy, shared: shared.collect() }
+        Self {
+            active,
+            heavy,
+            shared: shared.collect(),
+        }
     }
 
     /// Takes one of the machine's permits, or returns `None` while all are taken. If the sharing
     /// fails, the worker's own bound holds alone.
     fn try_share(&self) -> Option<Option<OwnedFd>> {
         let mut tries = self.shared.iter().map(|name| take(name));
-        let free = tries.find(|bound| !bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse));
-        free.map(Result::ok).or(self.shared.is_empty().then_some(None))
+        let free = tries.find(|bound| {
+            !bound
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+        });
+        free.map(Result::ok)
+            .or(self.shared.is_empty().then_some(None))
     }
 
     async fn heavy(&self) -> Heavy {
-        let own = self.heavy.clone().acquire_owned().await.expect("it is never closed");
+        let own = self
+            .heavy
+            .clone()
+            .acquire_owned()
+            .await
+            .expect("it is never closed");
         loop {
             match self.try_share() {
-                Some(shared) => return Heavy { _own: own, _shared: shared },
+                Some(shared) => {
+                    return Heavy {
+                        _own: own,
+                        _shared: shared,
+                    };
+                }
                 None => tokio::time::sleep(POLL).await,
             }
         }
@@ -140,7 +163,11 @@ impl Drop for Queued<'_> {
 
 impl Permits {
     pub fn new(pool: Arc<PermitPool>) -> Arc<Self> {
-        Arc::new(Self { pool, state: Mutex::default(), queued: watch::Sender::new(0) })
+        Arc::new(Self {
+            pool,
+            state: Mutex::default(),
+            queued: watch::Sender::new(0),
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -160,7 +187,10 @@ impl Permits {
         let began = Instant::now();
         let booked = self.time_booked();
         let done = work.await;
-        self.note(phase, began.elapsed().saturating_sub(self.time_booked() - booked));
+        self.note(
+            phase,
+            began.elapsed().saturating_sub(self.time_booked() - booked),
+        );
         done
     }
 
@@ -177,7 +207,11 @@ impl Permits {
     pub async fn queue<T>(&self, queue: Queue, wait: impl Future<Output = T>) -> T {
         self.state().queue = Some(queue);
         self.queued.send_modify(|queued| *queued += 1);
-        let _queued = Queued { permits: self, queue, since: Instant::now() };
+        let _queued = Queued {
+            permits: self,
+            queue,
+            since: Instant::now(),
+        };
         wait.await
     }
 
@@ -188,9 +222,10 @@ impl Permits {
     pub fn activity(&self) -> Activity {
         let state = self.state();
         match state.queue {
-            Some(queue) if *self.queued.borrow() > 0 => {
-                Activity { doing: format!("waits for {}", queue.awaited()), ..state.activity.clone() }
-            }
+            Some(queue) if *self.queued.borrow() > 0 => Activity {
+                doing: format!("waits for {}", queue.awaited()),
+                ..state.activity.clone()
+            },
             Some(_) | None => state.activity.clone(),
         }
     }
@@ -205,16 +240,18 @@ impl Permits {
     /// Takes the active permit, unless the attempt has it or one of its processes still has it
     /// released.
     pub async fn acquire(&self) {
-        let needs_it = |state: &State| state.active.is_none() && state.released == 0 && !state.has_left;
+        let needs_it =
+            |state: &State| state.active.is_none() && state.released == 0 && !state.has_left;
         if !needs_it(&self.state()) {
             return;
         }
 
         let permit = match self.pool.active.clone().try_acquire_owned() {
             Ok(permit) => permit,
-            Err(_) => {
-                self.queue(Queue::Active, self.pool.active.clone().acquire_owned()).await.expect("it is never closed")
-            }
+            Err(_) => self
+                .queue(Queue::Active, self.pool.active.clone().acquire_owned())
+                .await
+                .expect("it is never closed"),
         };
 
         let mut state = self.state();
@@ -259,7 +296,10 @@ impl Permits {
     async fn wait_for_heavy(&self) -> Heavy {
         let at_once = self.pool.heavy.clone().try_acquire_owned().ok();
         if let Some((own, shared)) = at_once.and_then(|own| Some((own, self.pool.try_share()?))) {
-            return Heavy { _own: own, _shared: shared };
+            return Heavy {
+                _own: own,
+                _shared: shared,
+            };
         }
         let released = self.release();
         let heavy = self.queue(Queue::Heavy, self.pool.heavy()).await;
@@ -277,6 +317,10 @@ impl Permits {
         if state.phases.keys().all(|phase| *phase == WORK_PHASE) {
             return BTreeMap::new();
         }
-        state.phases.iter().map(|(phase, time)| ((*phase).into(), micros(*time))).collect()
+        state
+            .phases
+            .iter()
+            .map(|(phase, time)| ((*phase).into(), micros(*time)))
+            .collect()
     }
 }

@@ -21,7 +21,11 @@ use crate::attempt_dir::remove_tree;
 /// The start of the names of branches for work that has not landed.
 pub const SAVED: &str = "laneway/saved/";
 /// What git says if a branch is deleted, or replaced, between the remote listing it and sending it.
-pub(super) const BRANCH_GONE: [&str; 3] = ["not our ref", "unknown ref", "did not send all necessary objects"];
+pub(super) const BRANCH_GONE: [&str; 3] = [
+    "not our ref",
+    "unknown ref",
+    "did not send all necessary objects",
+];
 const FETCH_TRIES: u32 = 4;
 const KEPT_SEARCHES: usize = 64;
 const DAY: Duration = Duration::from_secs(86_400);
@@ -65,16 +69,42 @@ pub struct RemoteInfo {
 
 impl Clones {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, known: Mutex::default() }
+        Self {
+            folder,
+            known: Mutex::default(),
+        }
     }
 
     /// Returns the clone of this URL. Its folder is made by its first fetch.
     pub fn of(&self, url: &str) -> Arc<CachedClone> {
-        let name = to_id(url.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']).next().unwrap_or(""));
-        let path = self.folder.join(format!("{name:.40}-{:032x}.git", xxhash_rust::xxh3::xxh3_128(url.as_bytes())));
+        let name = to_id(
+            url.trim_end_matches('/')
+                .trim_end_matches(".git")
+                .rsplit(['/', ':'])
+                .next()
+                .unwrap_or(""),
+        );
+        let path = self.folder.join(format!(
+            "{name:.40}-{:032x}.git",
+            xxhash_rust::xxh3::xxh3_128(url.as_bytes())
+        ));
         let (fetched, infos, searches) = Default::default();
-        let new = || CachedClone { path, url: url.into(), fetched, infos, searches }.into();
-        self.known.lock().expect("no holder panics").entry(url.into()).or_insert_with(new).clone()
+        let new = || {
+            CachedClone {
+                path,
+                url: url.into(),
+                fetched,
+                infos,
+                searches,
+            }
+            .into()
+        };
+        self.known
+            .lock()
+            .expect("no holder panics")
+            .entry(url.into())
+            .or_insert_with(new)
+            .clone()
     }
 }
 
@@ -119,7 +149,15 @@ impl CachedClone {
             self.set_up(object_format).await?;
         }
 
-        let args = ["fetch", "--quiet", "--prune", "--prune-tags", "--force", "--no-recurse-submodules", "origin"];
+        let args = [
+            "fetch",
+            "--quiet",
+            "--prune",
+            "--prune-tags",
+            "--force",
+            "--no-recurse-submodules",
+            "origin",
+        ];
         let mut tries_left = FETCH_TRIES;
         let output = loop {
             tries_left -= 1;
@@ -155,12 +193,22 @@ impl CachedClone {
         fs::create_dir_all(&self.path).context("cannot make the clone's folder")?;
         // In a clone of format 1, this file may give an identity that overrules the user's.
         _ = fs::remove_file(self.path.join("identity"));
-        if git.run(&["config", "--includes", "--local", "laneway.ready"]).await.is_ok() {
+        if git
+            .run(&["config", "--includes", "--local", "laneway.ready"])
+            .await
+            .is_ok()
+        {
             return Ok(());
         }
 
         remove_old_locks(&self.path, true);
-        git.run(&["init", "--quiet", "--bare", &format!("--object-format={object_format}")]).await?;
+        git.run(&[
+            "init",
+            "--quiet",
+            "--bare",
+            &format!("--object-format={object_format}"),
+        ])
+        .await?;
         let settings = [
             ["remote.origin.url", &self.url],
             ["remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"],
@@ -183,14 +231,30 @@ impl CachedClone {
             return Ok(());
         }
 
-        let list = ["for-each-ref", "--format=%(committerdate:unix) %(refname)", &format!("refs/heads/{SAVED}")];
-        for (time, name) in git.run(&list).await?.lines().filter_map(|line| line.split_once(' ')) {
-            if time.parse().is_ok_and(|time: i64| clock::wall() - Wall(time.saturating_mul(1_000_000)) > SAVED_FOR) {
+        let list = [
+            "for-each-ref",
+            "--format=%(committerdate:unix) %(refname)",
+            &format!("refs/heads/{SAVED}"),
+        ];
+        for (time, name) in git
+            .run(&list)
+            .await?
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+        {
+            if time.parse().is_ok_and(|time: i64| {
+                clock::wall() - Wall(time.saturating_mul(1_000_000)) > SAVED_FOR
+            }) {
                 git.run(&["update-ref", "-d", name]).await?;
             }
         }
 
-        for checkout in fs::read_dir(self.kept_checkouts()).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for checkout in fs::read_dir(self.kept_checkouts())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
             if checkout.is_dir()
                 && age(&checkout) > Some(CHECKOUT_FOR)
                 && let Ok(Some(_lock)) = try_lock(&checkout.with_extension("lock"))
@@ -199,22 +263,36 @@ impl CachedClone {
             }
         }
 
-        _ = git.set("gc.auto=6700").set("gc.autoDetach=false").run(&["gc", "--auto", "--quiet"]).await;
+        _ = git
+            .set("gc.auto=6700")
+            .set("gc.autoDetach=false")
+            .run(&["gc", "--auto", "--quiet"])
+            .await;
         Ok(fs::write(mark, "")?)
     }
 
     /// Returns the tip of a branch of the remote, as of the last fetch.
     pub async fn tip(&self, branch: &str) -> Result<Option<String>> {
-        self.git().find(&format!("refs/remotes/origin/{branch}")).await
+        self.git()
+            .find(&format!("refs/remotes/origin/{branch}"))
+            .await
     }
 
     /// Returns the lanes of a batch whose work a base has. Each id maps to the commit that brought
     /// the work.
-    pub async fn merged_lanes(&self, batch_uid: &str, base: &str, tip: &str) -> Result<BTreeMap<String, String>> {
+    pub async fn merged_lanes(
+        &self,
+        batch_uid: &str,
+        base: &str,
+        tip: &str,
+    ) -> Result<BTreeMap<String, String>> {
         let git = self.git();
         let batch_and_base = (batch_uid.to_owned(), base.to_owned());
         let searches = || self.searches.lock().expect("no holder panics");
-        let last = searches().iter().find(|search| search.batch_and_base == batch_and_base).cloned();
+        let last = searches()
+            .iter()
+            .find(|search| search.batch_and_base == batch_and_base)
+            .cloned();
         let mut range = vec![tip];
         let mut merged = BTreeMap::new();
         if let Some(last) = &last
@@ -233,7 +311,11 @@ impl CachedClone {
 
         let mut searches = searches();
         searches.retain(|search| search.batch_and_base != batch_and_base);
-        searches.push_front(Search { batch_and_base, tip: tip.into(), merged: merged.clone() });
+        searches.push_front(Search {
+            batch_and_base,
+            tip: tip.into(),
+            merged: merged.clone(),
+        });
         searches.truncate(KEPT_SEARCHES);
         Ok(merged)
     }
@@ -241,9 +323,19 @@ impl CachedClone {
     /// Returns the tips of the remote's branches whose names start with `laneway`, as of the last
     /// fetch.
     pub async fn lane_branches(&self) -> Result<BTreeMap<String, String>> {
-        let names = ["refs/remotes/origin/laneway*", "refs/remotes/origin/laneway*/**"];
-        let listed =
-            self.git().run(&["for-each-ref", "--format=%(refname:strip=3) %(objectname)", names[0], names[1]]).await?;
+        let names = [
+            "refs/remotes/origin/laneway*",
+            "refs/remotes/origin/laneway*/**",
+        ];
+        let listed = self
+            .git()
+            .run(&[
+                "for-each-ref",
+                "--format=%(refname:strip=3) %(objectname)",
+                names[0],
+                names[1],
+            ])
+            .await?;
         Ok(listed
             .lines()
             .filter_map(|line| line.split_once(' '))
@@ -257,10 +349,17 @@ fn age(path: &Path) -> Option<Duration> {
 }
 
 fn remove_old_locks(folder: &Path, is_top: bool) {
-    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+    for path in fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+    {
         if path.is_dir() && (!is_top || path.ends_with("refs")) {
             remove_old_locks(&path, false);
-        } else if path.extension().is_some_and(|end| end == "lock") && age(&path) > Some(Duration::from_secs(2)) {
+        } else if path.extension().is_some_and(|end| end == "lock")
+            && age(&path) > Some(Duration::from_secs(2))
+        {
             _ = fs::remove_file(path);
         }
     }

@@ -89,14 +89,26 @@ impl std::error::Error for Failure {}
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let lines = self.words.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("hint:"));
-        write!(f, "git {}: {}", self.verb, clip(&lines.collect::<Vec<_>>().join(" ").replace('\t', " "), 900))
+        let lines = self
+            .words
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with("hint:"));
+        write!(
+            f,
+            "git {}: {}",
+            self.verb,
+            clip(&lines.collect::<Vec<_>>().join(" ").replace('\t', " "), 900)
+        )
     }
 }
 
 /// True if git has printed any of these phrases, which are in lower case.
 pub fn said(error: &anyhow::Error, any: &[&str]) -> bool {
-    let words = error.downcast_ref::<Failure>().map(|failure| failure.words.to_lowercase()).unwrap_or_default();
+    let words = error
+        .downcast_ref::<Failure>()
+        .map(|failure| failure.words.to_lowercase())
+        .unwrap_or_default();
     any.iter().any(|phrase| words.contains(phrase))
 }
 
@@ -106,13 +118,20 @@ impl Output {
             return Ok(self);
         }
         let words = format!("{}\n{}", self.stderr, String::from_utf8_lossy(&self.stdout));
-        Err(Failure { code: self.code, words, verb: verb.into() }.into())
+        Err(Failure {
+            code: self.code,
+            words,
+            verb: verb.into(),
+        }
+        .into())
     }
 }
 
 /// Splits what git prints with `-z` into its items.
 pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
+    output
+        .split(|byte| *byte == 0)
+        .filter(|record| !record.is_empty())
 }
 
 /// Stops a git that is still running when this is dropped. On SIGTERM git removes its lock files.
@@ -140,7 +159,10 @@ impl Git {
     /// Runs git in whatever repository holds this folder. Use it only for a command that reads
     /// settings and no more.
     pub fn at(folder: &Path) -> Self {
-        Self { variables: Vec::new(), ..Self::bare(folder) }
+        Self {
+            variables: Vec::new(),
+            ..Self::bare(folder)
+        }
     }
 
     /// Runs git in this worktree. The repository is named outright, since a lane may have changed
@@ -151,13 +173,19 @@ impl Git {
 
     /// Keeps the repository, and uses this folder for its files.
     pub fn with_files(self, folder: &Path) -> Self {
-        Self { folder: folder.into(), ..self.with("GIT_WORK_TREE", folder) }
+        Self {
+            folder: folder.into(),
+            ..self.with("GIT_WORK_TREE", folder)
+        }
     }
 
     /// Runs git in no repository, for a command that needs none or whose repository is not there
     /// yet.
     pub fn outside(self) -> Self {
-        Self { folder: "/".into(), ..self.with("GIT_DIR", "/dev/null") }
+        Self {
+            folder: "/".into(),
+            ..self.with("GIT_DIR", "/dev/null")
+        }
     }
 
     /// Runs git within a lane's isolation. It then reaches no remote either, whatever a setting
@@ -193,12 +221,18 @@ impl Git {
     /// Gives git an empty index of its own, which lasts as long as the returned folder.
     pub fn with_temp_index(&self) -> Result<(Self, TempDir)> {
         let folder = self.temp_dir()?;
-        Ok((self.clone().with("GIT_INDEX_FILE", folder.path().join("index")), folder))
+        Ok((
+            self.clone()
+                .with("GIT_INDEX_FILE", folder.path().join("index")),
+            folder,
+        ))
     }
 
     /// Returns the command's output, without the last newline.
     pub async fn run(&self, args: &[&str]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.feed(args, &[]).await?).trim_end().into())
+        Ok(String::from_utf8_lossy(&self.feed(args, &[]).await?)
+            .trim_end()
+            .into())
     }
 
     pub async fn lines(&self, args: &[&str]) -> Result<Vec<String>> {
@@ -208,21 +242,39 @@ impl Git {
     /// Runs a command whose exit code 1 means no, and returns `None` for that.
     pub async fn ask(&self, args: &[&str]) -> Result<Option<String>> {
         match self.run(args).await {
-            Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.code == Some(1)) => Ok(None),
+            Err(error)
+                if error
+                    .downcast_ref::<Failure>()
+                    .is_some_and(|failure| failure.code == Some(1)) =>
+            {
+                Ok(None)
+            }
             answer => answer.map(Some),
         }
     }
 
     pub async fn find(&self, name: &str) -> Result<Option<String>> {
-        self.ask(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{name}^{{commit}}")]).await
+        self.ask(&[
+            "rev-parse",
+            "--verify",
+            "--quiet",
+            "--end-of-options",
+            &format!("{name}^{{commit}}"),
+        ])
+        .await
     }
 
     pub async fn tree_of(&self, commit: &str) -> Result<String> {
-        self.run(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")]).await
+        self.run(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")])
+            .await
     }
 
     pub async fn contains(&self, tip: &str, commit: &str) -> Result<bool> {
-        Ok(tip == commit || self.ask(&["merge-base", "--is-ancestor", commit, tip]).await?.is_some())
+        Ok(tip == commit
+            || self
+                .ask(&["merge-base", "--is-ancestor", commit, tip])
+                .await?
+                .is_some())
     }
 
     pub async fn feed(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
@@ -230,20 +282,28 @@ impl Git {
     }
 
     pub async fn feed_file(&self, args: &[&str], input: File) -> Result<Vec<u8>> {
-        Ok(self.execute(args, Input::File(input), Stdio::piped()).await?.checked(args[0])?.stdout)
+        Ok(self
+            .execute(args, Input::File(input), Stdio::piped())
+            .await?
+            .checked(args[0])?
+            .stdout)
     }
 
     /// Writes the command's output to a file with no name, for output that may not fit in memory.
     pub async fn spool(&self, args: &[&str], input: &[u8]) -> Result<File> {
-        let mut file = tempfile::tempfile_in(&self.scratch).context("cannot make a temporary file")?;
-        self.execute(args, Input::Bytes(input), file.try_clone()?.into()).await?.checked(args[0])?;
+        let mut file =
+            tempfile::tempfile_in(&self.scratch).context("cannot make a temporary file")?;
+        self.execute(args, Input::Bytes(input), file.try_clone()?.into())
+            .await?
+            .checked(args[0])?;
         file.rewind()?;
         Ok(file)
     }
 
     /// Returns the command's output whatever its exit code is.
     pub async fn output(&self, args: &[&str], input: &[u8]) -> Result<Output> {
-        self.execute(args, Input::Bytes(input), Stdio::piped()).await
+        self.execute(args, Input::Bytes(input), Stdio::piped())
+            .await
     }
 
     async fn execute(&self, args: &[&str], input: Input<'_>, stdout: Stdio) -> Result<Output> {
@@ -252,7 +312,12 @@ impl Git {
             Input::File(file) => (file.into(), &[][..]),
         };
 
-        let mut child = self.command(args).stdin(stdin).stdout(stdout).spawn().context("cannot run git")?;
+        let mut child = self
+            .command(args)
+            .stdin(stdin)
+            .stdout(stdout)
+            .spawn()
+            .context("cannot run git")?;
         let mut running = Running(child.id().and_then(|id| Pid::from_raw(id as i32)));
 
         let stdin = child.stdin.take();
@@ -262,32 +327,69 @@ impl Git {
             }
         };
 
-        let both = tokio::time::timeout(PATIENCE, async { tokio::join!(write, child.wait_with_output()).1 });
-        let too_slow = |_| Failure { code: None, words: "timed out after an hour".into(), verb: args[0].into() };
+        let both = tokio::time::timeout(PATIENCE, async {
+            tokio::join!(write, child.wait_with_output()).1
+        });
+        let too_slow = |_| Failure {
+            code: None,
+            words: "timed out after an hour".into(),
+            verb: args[0].into(),
+        };
         let output = both.await.map_err(too_slow)??;
         running.0 = None;
 
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-        Ok(Output { code: output.status.code(), stdout: output.stdout, stderr })
+        Ok(Output {
+            code: output.status.code(),
+            stdout: output.stdout,
+            stderr,
+        })
     }
 
     fn command(&self, args: &[&str]) -> Command {
-        let mut words = self.confinement.wrapper.iter().map(String::as_str).chain(["git"]);
+        let mut words = self
+            .confinement
+            .wrapper
+            .iter()
+            .map(String::as_str)
+            .chain(["git"]);
         let mut command = Command::new(words.next().expect("git is among them"));
         command.args(words).arg("-C").arg(&self.folder);
         for setting in &self.settings {
             command.args(["-c", setting]);
         }
 
-        for name in secret_variables().chain(STEERING.map(String::from)).chain(self.confinement.withheld.clone()) {
+        for name in secret_variables()
+            .chain(STEERING.map(String::from))
+            .chain(self.confinement.withheld.clone())
+        {
             command.env_remove(name);
         }
 
-        let quiet = [("GIT_TERMINAL_PROMPT", "0"), ("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")];
-        let stalls = [("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "300")];
-        let plain = [("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0"), ("GIT_DEFAULT_REF_FORMAT", "files")];
-        command.envs(quiet).envs(stalls).envs(plain).envs(self.variables.iter().cloned());
-        command.args(args).current_dir("/").process_group(0).stderr(Stdio::piped());
+        let quiet = [
+            ("GIT_TERMINAL_PROMPT", "0"),
+            ("SSH_ASKPASS", "false"),
+            ("SSH_ASKPASS_REQUIRE", "force"),
+        ];
+        let stalls = [
+            ("GIT_HTTP_LOW_SPEED_LIMIT", "1"),
+            ("GIT_HTTP_LOW_SPEED_TIME", "300"),
+        ];
+        let plain = [
+            ("LC_ALL", "C"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("GIT_DEFAULT_REF_FORMAT", "files"),
+        ];
+        command
+            .envs(quiet)
+            .envs(stalls)
+            .envs(plain)
+            .envs(self.variables.iter().cloned());
+        command
+            .args(args)
+            .current_dir("/")
+            .process_group(0)
+            .stderr(Stdio::piped());
         command
     }
 }

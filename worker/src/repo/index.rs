@@ -43,30 +43,50 @@ impl IndexCopy {
 
 impl LocalRepo {
     pub(super) fn open_index(&self) -> Option<File> {
-        self.admin_within().ok().and_then(|(root, admin)| open_within(root, &admin.join("index")).ok())
+        self.admin_within()
+            .ok()
+            .and_then(|(root, admin)| open_within(root, &admin.join("index")).ok())
     }
 
     /// Copies `index`, or with none makes an index of `start`. The copy forgets which files git was
     /// told to take for unchanged.
-    pub(super) async fn index_for_edits(&self, index: Option<File>, start: &str) -> Result<IndexCopy> {
+    pub(super) async fn index_for_edits(
+        &self,
+        index: Option<File>,
+        start: &str,
+    ) -> Result<IndexCopy> {
         let (git, folder) = self.git().with_temp_index()?;
         match index {
             Some(index) => copy(index, &folder.path().join("index"))?,
             None => _ = git.run(&["read-tree", start]).await?,
         }
 
-        let git = git.set("core.checkStat=default").set("core.ignoreStat=false");
+        let git = git
+            .set("core.checkStat=default")
+            .set("core.ignoreStat=false");
         let listed = git.feed(&["ls-files", "-z", "--stage", "-v"], &[]).await?;
         let indexed = folder.path().join("index").metadata()?.mtime();
-        let mut copy = IndexCopy { git, folder, unmerged: Vec::new(), pointers: Vec::new() };
+        let mut copy = IndexCopy {
+            git,
+            folder,
+            unmerged: Vec::new(),
+            pointers: Vec::new(),
+        };
 
         let root = self.path.clone();
         let checked_out = self.checked_out;
         let sort = move || {
             let mut doubtful = Vec::new();
-            for (tag, record) in records(&listed).filter_map(|record| record.split_first_chunk::<2>()) {
-                let Some(([mode, id, stage], path)) = split_record(record) else { continue };
-                let entry = Entry { mode: mode.into(), id: id.into() };
+            for (tag, record) in
+                records(&listed).filter_map(|record| record.split_first_chunk::<2>())
+            {
+                let Some(([mode, id, stage], path)) = split_record(record) else {
+                    continue;
+                };
+                let entry = Entry {
+                    mode: mode.into(),
+                    id: id.into(),
+                };
                 if stage != "0" {
                     copy.unmerged.push(path.into());
                 } else if entry.is_submodule() {
@@ -75,7 +95,8 @@ impl LocalRepo {
                     let is_doubtful = match root.join(as_path(path)).symlink_metadata() {
                         Ok(file) => {
                             tag != b"H "
-                                || (file.mtime() >= indexed && (file.ctime(), file.ctime_nsec()) >= checked_out)
+                                || (file.mtime() >= indexed
+                                    && (file.ctime(), file.ctime_nsec()) >= checked_out)
                         }
                         // A file that a sparse checkout leaves out is not deleted.
                         Err(_) => tag == b"h ",

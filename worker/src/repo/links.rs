@@ -41,17 +41,25 @@ pub fn resolve(link: &Path, target: &Path) -> Option<PathBuf> {
 
 impl Links {
     pub async fn of(git: &Git, entries: &BTreeMap<GitPath, Entry>) -> Result<Self> {
-        let links = entries.iter().filter(|(_, entry)| !entry.is_file() && !entry.is_submodule());
-        let (paths, ids): (Vec<_>, Vec<_>) = links.map(|(path, entry)| (as_path(path), entry.id.clone())).unzip();
+        let links = entries
+            .iter()
+            .filter(|(_, entry)| !entry.is_file() && !entry.is_submodule());
+        let (paths, ids): (Vec<_>, Vec<_>) = links
+            .map(|(path, entry)| (as_path(path), entry.id.clone()))
+            .unzip();
         let read = |_: &str, _: u64, blob: &mut dyn Read| {
             let mut target = Vec::new();
-            blob.read_to_end(&mut target).map(|_| target).map_err(Into::into)
+            blob.read_to_end(&mut target)
+                .map(|_| target)
+                .map_err(Into::into)
         };
 
         let mut by_target: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (path, target) in paths.into_iter().zip(read_objects(git, &ids, read).await?) {
             // A link that leads back to a folder above it would give its name to all that is there.
-            if let Some(target) = resolve(path, as_path(&target)).filter(|target| !path.starts_with(target)) {
+            if let Some(target) =
+                resolve(path, as_path(&target)).filter(|target| !path.starts_with(target))
+            {
                 by_target.entry(target).or_default().push(path.to_owned());
             }
         }
@@ -70,7 +78,8 @@ impl Links {
                 for link in self.0.get(target).into_iter().flatten() {
                     let alias: PathBuf = link.iter().chain(rest).collect();
                     let from_link: PathBuf = link.file_name().into_iter().chain(rest).collect();
-                    let [path, from_link] = [&alias, &from_link].map(|it| it.as_os_str().as_bytes().to_vec());
+                    let [path, from_link] =
+                        [&alias, &from_link].map(|it| it.as_os_str().as_bytes().to_vec());
                     found.push(Alias { path, from_link });
                     open.push((alias, depth + 1));
                 }

@@ -48,7 +48,11 @@ pub struct Layout {
 
 fn append(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    Ok(File::options().append(true).create(true).open(path)?.write_all(bytes)?)
+    Ok(File::options()
+        .append(true)
+        .create(true)
+        .open(path)?
+        .write_all(bytes)?)
 }
 
 impl LocalRepo {
@@ -69,7 +73,9 @@ impl LocalRepo {
     /// Returns a git in this repository, within the lane's isolation.
     pub fn git(&self) -> Git {
         let borrowed = format!("{:?}", self.clone.join("objects"));
-        self.unconfined().confined(&self.confinement, &self.scratch).with("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed)
+        self.unconfined()
+            .confined(&self.confinement, &self.scratch)
+            .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed)
     }
 
     /// Returns a git outside isolation. Use it only before anything has run here, or for a command
@@ -85,7 +91,12 @@ impl LocalRepo {
 
     /// Makes `.git`, which must be absent, and no files.
     pub async fn init(&self, url: &str, layout: &Layout, committer: &Committer) -> Result<()> {
-        let Layout { branch, commit, base, base_tip } = layout;
+        let Layout {
+            branch,
+            commit,
+            base,
+            base_tip,
+        } = layout;
         let shared = self.shared();
         let format = format!("--object-format={}", object_format(commit));
         let init = ["init", "--quiet", &format];
@@ -97,7 +108,10 @@ impl LocalRepo {
         let mut config = setting("remote.origin.url", url);
         config += &setting("remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*");
         config += &setting(&format!("branch.{base}.remote"), "origin");
-        config += &setting(&format!("branch.{base}.merge"), &format!("refs/heads/{base}"));
+        config += &setting(
+            &format!("branch.{base}.merge"),
+            &format!("refs/heads/{base}"),
+        );
         let is_isolated = !self.confinement.wrapper.is_empty();
         if is_isolated || !committer.knows_the_user() {
             config += &user_config::identity(committer);
@@ -105,17 +119,34 @@ impl LocalRepo {
 
         if is_isolated {
             config += &user_config::for_isolation(&shared).await?;
-            append(&self.admin.join("info/exclude"), &user_config::ignore_rules(&shared).await?)?;
+            append(
+                &self.admin.join("info/exclude"),
+                &user_config::ignore_rules(&shared).await?,
+            )?;
         }
 
         append(&self.admin.join("config"), config.as_bytes())?;
 
-        let refs = refs.lines().filter(|line| !line.ends_with(" refs/remotes/origin/HEAD"));
+        let refs = refs
+            .lines()
+            .filter(|line| !line.ends_with(" refs/remotes/origin/HEAD"));
         let refs: String = refs.flat_map(|line| [line, "\n"]).collect();
-        fs::write(self.admin.join("packed-refs"), format!("{base_tip} refs/heads/{base}\n{refs}"))?;
-        append(&self.admin.join("refs/heads").join(branch), format!("{commit}\n").as_bytes())?;
-        append(&self.admin.join("refs/remotes/origin/HEAD"), format!("ref: refs/remotes/origin/{base}\n").as_bytes())?;
-        fs::write(self.admin.join("HEAD"), format!("ref: refs/heads/{branch}\n"))?;
+        fs::write(
+            self.admin.join("packed-refs"),
+            format!("{base_tip} refs/heads/{base}\n{refs}"),
+        )?;
+        append(
+            &self.admin.join("refs/heads").join(branch),
+            format!("{commit}\n").as_bytes(),
+        )?;
+        append(
+            &self.admin.join("refs/remotes/origin/HEAD"),
+            format!("ref: refs/remotes/origin/{base}\n").as_bytes(),
+        )?;
+        fs::write(
+            self.admin.join("HEAD"),
+            format!("ref: refs/heads/{branch}\n"),
+        )?;
         let borrowed = [self.clone.join("objects").as_os_str().as_bytes(), b"\n"].concat();
         append(&self.admin.join("objects/info/alternates"), &borrowed)
     }
@@ -123,7 +154,11 @@ impl LocalRepo {
     /// Writes the files of a tree, right after [`LocalRepo::init`]. Git LFS downloads into the
     /// clone, once for all.
     pub async fn check_out(&mut self, remote: &Remote, tree: &str) -> Result<(), WorkspaceError> {
-        let git = remote.git.clone().in_worktree(&self.admin, &self.path).set("checkout.workers=0");
+        let git = remote
+            .git
+            .clone()
+            .in_worktree(&self.admin, &self.path)
+            .set("checkout.workers=0");
         // `lfs.storage` would also apply to a remote that is a folder.
         let store = self.clone.join("lfs");
         let link = self.admin.join("lfs");
@@ -136,10 +171,14 @@ impl LocalRepo {
         match written {
             Ok(_) => {
                 let index = fs::metadata(self.admin.join("index"));
-                self.checked_out = index.map(|index| (index.mtime(), index.mtime_nsec())).unwrap_or_default();
+                self.checked_out = index
+                    .map(|index| (index.mtime(), index.mtime_nsec()))
+                    .unwrap_or_default();
                 Ok(())
             }
-            Err(error) if is_passing(&error) || lfs::has_failed(&error) => Err(remote.cannot("check out", error)),
+            Err(error) if is_passing(&error) || lfs::has_failed(&error) => {
+                Err(remote.cannot("check out", error))
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -147,10 +186,24 @@ impl LocalRepo {
     /// Copies to the clone what it lacks of these commits and trees. The clone has all of `known`.
     pub async fn export(&self, git: &Git, objects: &[&str], known: &[&str]) -> Result<()> {
         let known = known.iter().map(|object| format!("^{object}\n"));
-        let list: String = objects.iter().map(|object| format!("{object}\n")).chain(known).collect();
-        let args = ["pack-objects", "--quiet", "--revs", "--local", "--stdout", "--window=0", "--compression=0"];
+        let list: String = objects
+            .iter()
+            .map(|object| format!("{object}\n"))
+            .chain(known)
+            .collect();
+        let args = [
+            "pack-objects",
+            "--quiet",
+            "--revs",
+            "--local",
+            "--stdout",
+            "--window=0",
+            "--compression=0",
+        ];
         let pack = git.spool(&args, list.as_bytes()).await?;
-        self.shared().feed_file(&["unpack-objects", "-q"], pack).await?;
+        self.shared()
+            .feed_file(&["unpack-objects", "-q"], pack)
+            .await?;
         let (root, admin) = self.admin_within()?;
         lfs::take_in(&self.clone, root, &admin.join("lfs/objects")).await
     }
@@ -158,6 +211,9 @@ impl LocalRepo {
     /// Returns `.git` as a name within a folder, so that it can be opened without following a link
     /// in its place.
     pub(super) fn admin_within(&self) -> Result<(&Path, &Path)> {
-        self.admin.parent().zip(self.admin.file_name().map(Path::new)).context("the repository has no name")
+        self.admin
+            .parent()
+            .zip(self.admin.file_name().map(Path::new))
+            .context("the repository has no name")
     }
 }

@@ -26,7 +26,11 @@ pub struct Mark {
 
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{KEY}{} {} {} {:08x}", self.lane, self.fence, self.number, self.task)?;
+        write!(
+            f,
+            "{KEY}{} {} {} {:08x}",
+            self.lane, self.fence, self.number, self.task
+        )?;
         if let Some(start) = &self.start {
             write!(f, " {start}")?;
         }
@@ -44,7 +48,10 @@ impl Mark {
             fence: words.next()?.parse().ok()?,
             number: words.next()?.parse().ok()?,
             task: u32::from_str_radix(words.next()?, 16).ok()?,
-            start: words.next().filter(|start| start.bytes().all(|byte| byte.is_ascii_hexdigit())).map(String::from),
+            start: words
+                .next()
+                .filter(|start| start.bytes().all(|byte| byte.is_ascii_hexdigit()))
+                .map(String::from),
         })
     }
 
@@ -58,17 +65,30 @@ impl Mark {
     /// first, and each has its commit.
     pub async fn search(git: &Git, prefix: &str, range: &[&str]) -> Result<Vec<(String, Self)>> {
         let grep = format!("--grep={KEY}{prefix}");
-        let args = [&["log", "-z", "--topo-order", "-F", &grep, "--format=%H%n%B"], range, &["--"]].concat();
+        let args = [
+            &["log", "-z", "--topo-order", "-F", &grep, "--format=%H%n%B"],
+            range,
+            &["--"],
+        ]
+        .concat();
         let mut found = Vec::new();
         for record in records(&git.feed(&args, &[]).await?).map(String::from_utf8_lossy) {
             let (commit, message) = record.split_once('\n').unwrap_or_default();
-            found.extend(Self::all(message).into_iter().map(|mark| (commit.to_owned(), mark)));
+            found.extend(
+                Self::all(message)
+                    .into_iter()
+                    .map(|mark| (commit.to_owned(), mark)),
+            );
         }
         Ok(found)
     }
 
     pub fn strip(message: &str) -> String {
-        message.lines().filter(|line| !line.trim().starts_with(KEY.trim_end())).collect::<Vec<_>>().join("\n")
+        message
+            .lines()
+            .filter(|line| !line.trim().starts_with(KEY.trim_end()))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// Returns the message with these marks in place of any that it has.

@@ -16,7 +16,8 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("it is valid")
 }
 
-static TRAILER: LazyLock<Regex> = LazyLock::new(|| regex(r"^([A-Za-z0-9-]+: |\(cherry picked from commit )"));
+static TRAILER: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^([A-Za-z0-9-]+: |\(cherry picked from commit )"));
 /// The words that switch CI off, each with its harmless replacement.
 static SKIPS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
     [
@@ -34,20 +35,26 @@ static SKIPS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
 static CLOSES: LazyLock<Regex> = LazyLock::new(|| {
     let keyword = r"clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?|reopen(?:s|ed)?";
     let issue = r"(?:[\w.-]+/[\w./-]+)?[#!]\d+|GH-\d+|https?://\S+/(?:issues|pulls?)/\d+";
-    regex(&format!(r"(?i)\b((?:{keyword})\s*:?\s*(?:issues?\s+)?)({issue})"))
+    regex(&format!(
+        r"(?i)\b((?:{keyword})\s*:?\s*(?:issues?\s+)?)({issue})"
+    ))
 });
 
 /// Returns the text with nothing in it that skips CI or closes an issue.
 pub fn defuse(text: &str) -> String {
     let text = CLOSES.replace_all(text, "${1}(see $2)").into_owned();
-    SKIPS.iter().fold(text, |text, (skip, plain)| skip.replace_all(&text, *plain).into_owned())
+    SKIPS.iter().fold(text, |text, (skip, plain)| {
+        skip.replace_all(&text, *plain).into_owned()
+    })
 }
 
 /// Splits a message into its text and its trailers. A trailer that goes on in further lines is one
 /// item.
 pub fn split(message: &str) -> (&str, Vec<String>) {
     let message = message.trim_end();
-    let Some((text, last)) = message.rsplit_once("\n\n") else { return (message, Vec::new()) };
+    let Some((text, last)) = message.rsplit_once("\n\n") else {
+        return (message, Vec::new());
+    };
     let mut trailers: Vec<String> = Vec::new();
     for line in last.lines() {
         match trailers.last_mut() {
@@ -66,8 +73,14 @@ pub fn with_trailers(message: &str, more: impl IntoIterator<Item = String>) -> S
     trailers.extend(more);
     trailers.retain(|trailer| seen.insert(trailer.clone()));
     // A first paragraph is never taken for trailers.
-    let text = if text.trim().is_empty() { "(no message)" } else { text };
-    format!("{text}\n\n{}", trailers.join("\n")).trim_end().into()
+    let text = if text.trim().is_empty() {
+        "(no message)"
+    } else {
+        text
+    };
+    format!("{text}\n\n{}", trailers.join("\n"))
+        .trim_end()
+        .into()
 }
 
 /// Writes the message of one commit that stands for several: `own`, then what the `others` add to
@@ -79,7 +92,11 @@ pub fn join(own: &str, others: &[String]) -> String {
     for other in others {
         let other = Mark::strip(other);
         let (text, more) = split(&other);
-        for paragraph in text.split("\n\n").map(|it| it.trim_matches('\n')).filter(|it| !it.trim().is_empty()) {
+        for paragraph in text
+            .split("\n\n")
+            .map(|it| it.trim_matches('\n'))
+            .filter(|it| !it.trim().is_empty())
+        {
             if seen.insert(paragraph.into()) {
                 quoted.extend(["\n\n", paragraph]);
             }
@@ -99,11 +116,23 @@ mod tests {
     #[test]
     fn words_that_a_forge_would_obey_become_plain_text() {
         let cases = [
-            ("Explain [CI Skip] and [no ci]", "Explain (CI Skip) and (no ci)"),
-            ("This fixes #12, Closes: acme/shop#3", "This fixes (see #12), Closes: (see acme/shop#3)"),
-            ("resolved https://github.com/a/b/issues/4", "resolved (see https://github.com/a/b/issues/4)"),
+            (
+                "Explain [CI Skip] and [no ci]",
+                "Explain (CI Skip) and (no ci)",
+            ),
+            (
+                "This fixes #12, Closes: acme/shop#3",
+                "This fixes (see #12), Closes: (see acme/shop#3)",
+            ),
+            (
+                "resolved https://github.com/a/b/issues/4",
+                "resolved (see https://github.com/a/b/issues/4)",
+            ),
             ("skip-checks: true", "(skip-checks) true"),
-            ("Fix the prefix #12 of [ci] jobs", "Fix the prefix #12 of [ci] jobs"),
+            (
+                "Fix the prefix #12 of [ci] jobs",
+                "Fix the prefix #12 of [ci] jobs",
+            ),
         ];
         for (text, plain) in cases {
             assert_eq!(defuse(text), plain);
@@ -112,7 +141,8 @@ mod tests {
 
     #[test]
     fn a_joined_message_says_each_thing_once_and_ends_with_all_trailers() {
-        let first = "Add a\n\nWhy.\n\nSigned-off-by: A <a@b>\nLaneway-Attempt: u/a 1 1 0".to_owned();
+        let first =
+            "Add a\n\nWhy.\n\nSigned-off-by: A <a@b>\nLaneway-Attempt: u/a 1 1 0".to_owned();
         let second = "Title\n\nSigned-off-by: A <a@b>\nCo-authored-by: B\n <b@b>".to_owned();
         assert_eq!(
             join("Title\n\nMade so.", &[first, second]),

@@ -63,6 +63,10 @@ pub(crate) fn listed(names: &[String]) -> String {
 }
 
 pub(crate) fn first_few(names: &[String], most: usize) -> String {
-    let more = names.len().checked_sub(most).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+    let more = names
+        .len()
+        .checked_sub(most)
+        .filter(|more| *more > 0)
+        .map(|more| format!(" and {more} more"));
     names[..names.len().min(most)].join(", ") + &more.unwrap_or_default()
 }

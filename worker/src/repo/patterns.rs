@@ -15,13 +15,22 @@ fn globs(pattern: &str) -> Result<[Glob; 2], String> {
     if pattern.starts_with('!') {
         return Err("starts with `!`; `guard.allow` is how to exempt a path".into());
     }
-    if anchored.unwrap_or(path).split('/').any(|part| ["", ".", ".."].contains(&part)) {
+    if anchored
+        .unwrap_or(path)
+        .split('/')
+        .any(|part| ["", ".", ".."].contains(&part))
+    {
         return Err("is not a path inside the repository".into());
     }
 
-    let path = anchored.or(path.contains('/').then_some(path)).map_or_else(|| format!("**/{path}"), String::from);
+    let path = anchored
+        .or(path.contains('/').then_some(path))
+        .map_or_else(|| format!("**/{path}"), String::from);
     let glob = |text: &str| {
-        let built = GlobBuilder::new(text).literal_separator(true).backslash_escape(true).build();
+        let built = GlobBuilder::new(text)
+            .literal_separator(true)
+            .backslash_escape(true)
+            .build();
         built.map_err(|error| format!("is not a glob: {}", error.kind()))
     };
     Ok([glob(&path)?, glob(&format!("{path}/**"))?])
@@ -36,7 +45,9 @@ impl Patterns {
     pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self> {
         let mut set = GlobSetBuilder::new();
         for pattern in patterns.iter().map(AsRef::as_ref) {
-            for glob in globs(pattern).map_err(|cause| anyhow!("the guard's pattern `{pattern}` {cause}"))? {
+            for glob in globs(pattern)
+                .map_err(|cause| anyhow!("the guard's pattern `{pattern}` {cause}"))?
+            {
                 set.add(glob);
             }
         }
@@ -56,7 +67,25 @@ mod tests {
     fn a_name_counts_at_any_depth_and_a_path_only_from_the_top() {
         let patterns = Patterns::new(&["CODEOWNERS", "docs/api/", "/*.lock"]).unwrap();
         let matches = |path: &str| patterns.matches(path.as_bytes());
-        assert_eq!(["CODEOWNERS", ".github/CODEOWNERS", "docs/api/a/b.md", "uv.lock"].map(matches), [true; 4]);
-        assert_eq!(["CODEOWNERS.md", "web/docs/api/a.md", "docs/api2", "web/uv.lock"].map(matches), [false; 4]);
+        assert_eq!(
+            [
+                "CODEOWNERS",
+                ".github/CODEOWNERS",
+                "docs/api/a/b.md",
+                "uv.lock"
+            ]
+            .map(matches),
+            [true; 4]
+        );
+        assert_eq!(
+            [
+                "CODEOWNERS.md",
+                "web/docs/api/a.md",
+                "docs/api2",
+                "web/uv.lock"
+            ]
+            .map(matches),
+            [false; 4]
+        );
     }
 }

@@ -49,16 +49,52 @@ const OUTAGES: [&str; 28] = [
 /// What git says of a push, and the cause that this stands for. The first entry that fits counts.
 const REFUSALS: [(&[&str], &str); 8] = [
     (
-        &["size limit", "too large", "too big", "exceeds maximum", "gh001", "error: 413", "http 413"],
+        &[
+            "size limit",
+            "too large",
+            "too big",
+            "exceeds maximum",
+            "gh001",
+            "error: 413",
+            "http 413",
+        ],
         "it is above a size limit of the remote",
     ),
-    (&["exists; cannot create", "refname conflict", "directory file conflict"], "another branch's name is in the way"),
-    (&["currently checked out"], "that branch is checked out there; make the remote a bare repository"),
-    (&["refusing to allow"], "the token lacks the right to change workflow files"),
-    (&["push protection", "cannot contain secrets"], "the remote has found a secret in it"),
-    (&["protected branch", "gh006", "gh013", "rule violations"], "a rule protects that branch"),
+    (
+        &[
+            "exists; cannot create",
+            "refname conflict",
+            "directory file conflict",
+        ],
+        "another branch's name is in the way",
+    ),
+    (
+        &["currently checked out"],
+        "that branch is checked out there; make the remote a bare repository",
+    ),
+    (
+        &["refusing to allow"],
+        "the token lacks the right to change workflow files",
+    ),
+    (
+        &["push protection", "cannot contain secrets"],
+        "the remote has found a secret in it",
+    ),
+    (
+        &["protected branch", "gh006", "gh013", "rule violations"],
+        "a rule protects that branch",
+    ),
     (&["hook declined"], "a hook of the remote declined it"),
-    (&["permission", "denied", "error: 403", "error: 401", "authentication failed"], "these credentials may not push"),
+    (
+        &[
+            "permission",
+            "denied",
+            "error: 403",
+            "error: 401",
+            "authentication failed",
+        ],
+        "these credentials may not push",
+    ),
 ];
 
 /// True if a `git` that talked to the remote failed on an outage. A remote that refuses a push is
@@ -82,10 +118,19 @@ pub struct Remote {
 /// Gives git the forge's token as its password over HTTP. The token is on no command line and in no
 /// file.
 fn with_credentials(git: Git, url: &str, token: Option<&Secret>) -> Git {
-    let site = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http"));
-    let Some((site, token)) = site.map(|url| url.origin().ascii_serialization()).zip(token) else { return git };
+    let site = url::Url::parse(url)
+        .ok()
+        .filter(|url| url.scheme().starts_with("http"));
+    let Some((site, token)) = site
+        .map(|url| url.origin().ascii_serialization())
+        .zip(token)
+    else {
+        return git;
+    };
     let helper = format!("!f() {{ echo username=x-access-token; echo \"password=${TOKEN}\"; }}; f");
-    git.set("credential.helper=").set(format!("credential.{site}.helper={helper}")).with(TOKEN, token.expose().trim())
+    git.set("credential.helper=")
+        .set(format!("credential.{site}.helper={helper}"))
+        .with(TOKEN, token.expose().trim())
 }
 
 impl Remote {
@@ -98,7 +143,13 @@ impl Remote {
         timeout: Option<Duration>,
     ) -> Result<Self, WorkspaceError> {
         let git = with_credentials(clone.git(), &clone.url, token);
-        let mut this = Self { clone, git, default_branch: None, object_format: "", timeout };
+        let mut this = Self {
+            clone,
+            git,
+            default_branch: None,
+            object_format: "",
+            timeout,
+        };
         let info = this.in_time("fetching", this.info(batch_uid)).await??;
         this.default_branch = info.default_branch;
         this.object_format = info.object_format;
@@ -112,10 +163,19 @@ impl Remote {
             return Ok(info.clone());
         }
 
-        let git = self.git.clone().outside().set(format!("remote.origin.url={}", self.clone.url));
-        let listed = git.run(&["ls-remote", "--symref", "origin", "HEAD", "refs/heads/*"]).await;
+        let git = self
+            .git
+            .clone()
+            .outside()
+            .set(format!("remote.origin.url={}", self.clone.url));
+        let listed = git
+            .run(&["ls-remote", "--symref", "origin", "HEAD", "refs/heads/*"])
+            .await;
         let listed = listed.map_err(|error| self.cannot("fetch", error))?;
-        let refs: Vec<_> = listed.lines().filter_map(|line| line.split_once('\t')).collect();
+        let refs: Vec<_> = listed
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .collect();
         let Some((commit, _)) = refs.iter().find(|(value, _)| !value.starts_with("ref: ")) else {
             return Err(WorkspaceError::Failed(format!(
                 "{} is empty: it has no commits; push a first one",
@@ -129,22 +189,37 @@ impl Remote {
             .iter()
             .filter(|(_, name)| *name == "HEAD")
             .find_map(|(value, _)| value.strip_prefix("ref: refs/heads/"));
-        let exists = |branch: &&str| refs.iter().any(|(_, name)| name.strip_prefix("refs/heads/") == Some(branch));
-        let default_branch = named.into_iter().chain(["main", "master"]).find(exists).map(String::from);
+        let exists = |branch: &&str| {
+            refs.iter()
+                .any(|(_, name)| name.strip_prefix("refs/heads/") == Some(branch))
+        };
+        let default_branch = named
+            .into_iter()
+            .chain(["main", "master"])
+            .find(exists)
+            .map(String::from);
 
-        let info = RemoteInfo { default_branch, object_format: object_format(commit) };
+        let info = RemoteInfo {
+            default_branch,
+            object_format: object_format(commit),
+        };
         infos.push_front((batch_uid.into(), info.clone()));
         infos.truncate(KEPT_INFOS);
         Ok(info)
     }
 
     pub async fn fetch(&self) -> Result<(), WorkspaceError> {
-        let fetched = self.in_time("fetching", self.clone.fetch(&self.git, self.object_format)).await?;
+        let fetched = self
+            .in_time("fetching", self.clone.fetch(&self.git, self.object_format))
+            .await?;
         let is_shallow = match fetched {
             Ok(warnings) => warnings.contains("shallow roots"),
             Err(error) if said(&error, &["shallow roots"]) => true,
             Err(error) if said(&error, &BRANCH_GONE) => {
-                return Err(WorkspaceError::Later(format!("cannot fetch {}: {error:#}", self.clone.url), None));
+                return Err(WorkspaceError::Later(
+                    format!("cannot fetch {}: {error:#}", self.clone.url),
+                    None,
+                ));
             }
             Err(error) => return Err(self.cannot("fetch", error)),
         };
@@ -161,7 +236,15 @@ impl Remote {
 
     /// Asks for a commit that is on no branch. A remote may well refuse that, which is no error.
     pub async fn try_to_fetch(&self, name: &str) -> Result<(), WorkspaceError> {
-        let args = ["fetch", "--quiet", "--no-write-fetch-head", "--no-tags", "--end-of-options", "origin", name];
+        let args = [
+            "fetch",
+            "--quiet",
+            "--no-write-fetch-head",
+            "--no-tags",
+            "--end-of-options",
+            "origin",
+            name,
+        ];
         match self.in_time("fetching", self.git.run(&args)).await? {
             Err(error) if is_passing(&error) => Err(self.cannot("fetch", error)),
             Ok(_) | Err(_) => Ok(()),
@@ -170,19 +253,41 @@ impl Remote {
 
     /// Finds out, before any work is done, whether these credentials can push.
     pub async fn check_push(&self, commit: &str, branch: &str) -> Result<(), WorkspaceError> {
-        let args = ["push", "--dry-run", "--no-verify", "origin", &format!("{commit}:refs/heads/{branch}")];
+        let args = [
+            "push",
+            "--dry-run",
+            "--no-verify",
+            "origin",
+            &format!("{commit}:refs/heads/{branch}"),
+        ];
         let pushed = self.in_time("pushing to", self.git.run(&args)).await?;
-        pushed.map(drop).map_err(|error| self.cannot("push to", error))
+        pushed
+            .map(drop)
+            .map_err(|error| self.cannot("push to", error))
     }
 
     /// Moves the branch only if it is at `from`. An empty `from` makes the branch, and an empty
     /// `to` deletes it. The inner error is git's own, for [`Remote::refused`].
-    pub async fn push(&self, branch: &str, from: &str, to: &str) -> Result<Result<()>, WorkspaceError> {
+    pub async fn push(
+        &self,
+        branch: &str,
+        from: &str,
+        to: &str,
+    ) -> Result<Result<()>, WorkspaceError> {
         let lease = format!("--force-with-lease=refs/heads/{branch}:{from}");
-        let flags = ["--porcelain", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"];
+        let flags = [
+            "--porcelain",
+            "--no-verify",
+            "--no-follow-tags",
+            "--no-signed",
+            "--recurse-submodules=no",
+        ];
         let refspec = format!("{to}:refs/heads/{branch}");
         let args = [&["push"], &flags[..], &[&lease, "origin", &refspec]].concat();
-        Ok(self.in_time("pushing to", self.git.run(&args)).await?.map(drop))
+        Ok(self
+            .in_time("pushing to", self.git.run(&args))
+            .await?
+            .map(drop))
     }
 
     pub fn refused(&self, branch: &str, error: anyhow::Error) -> WorkspaceError {
@@ -190,13 +295,26 @@ impl Remote {
             return self.cannot("push to", error);
         }
         let cause = REFUSALS.iter().find(|(phrases, _)| said(&error, phrases));
-        let cause = cause.map(|(_, cause)| format!(", since {cause}")).unwrap_or_default();
-        WorkspaceError::NeedsHuman(format!("the push to `{branch}` was refused{cause}: {error:#}"))
+        let cause = cause
+            .map(|(_, cause)| format!(", since {cause}"))
+            .unwrap_or_default();
+        WorkspaceError::NeedsHuman(format!(
+            "the push to `{branch}` was refused{cause}: {error:#}"
+        ))
     }
 
     /// True if a push has met another push, or a lock that such a push held for a moment.
     pub fn was_raced(error: &anyhow::Error) -> bool {
-        said(error, &["stale info", "cannot lock ref", "failed to lock", "failed to update ref", "fetch first"])
+        said(
+            error,
+            &[
+                "stale info",
+                "cannot lock ref",
+                "failed to lock",
+                "failed to update ref",
+                "fetch first",
+            ],
+        )
     }
 
     /// True if the remote wants a linear history.
@@ -215,11 +333,23 @@ impl Remote {
         }
     }
 
-    pub async fn in_time<T>(&self, doing: &str, exchange: impl Future<Output = T>) -> Result<T, WorkspaceError> {
-        let Some(limit) = self.timeout else { return Ok(exchange.await) };
-        let too_slow = |_| {
-            WorkspaceError::TimedOut(format!("{doing} {} timed out after {}", self.clone.url, show_duration(limit)))
+    pub async fn in_time<T>(
+        &self,
+        doing: &str,
+        exchange: impl Future<Output = T>,
+    ) -> Result<T, WorkspaceError> {
+        let Some(limit) = self.timeout else {
+            return Ok(exchange.await);
         };
-        tokio::time::timeout(limit, exchange).await.map_err(too_slow)
+        let too_slow = |_| {
+            WorkspaceError::TimedOut(format!(
+                "{doing} {} timed out after {}",
+                self.clone.url,
+                show_duration(limit)
+            ))
+        };
+        tokio::time::timeout(limit, exchange)
+            .await
+            .map_err(too_slow)
     }
 }

@@ -27,7 +27,12 @@ pub fn as_path(path: &[u8]) -> &Path {
 
 /// Returns the paths that `git ls-files` gives with these flags.
 pub async fn list(git: &Git, flags: &[&str]) -> Result<BTreeSet<GitPath>> {
-    Ok(records(&git.feed(&[&["ls-files", "-z"], flags].concat(), &[]).await?).map(Vec::from).collect())
+    Ok(records(
+        &git.feed(&[&["ls-files", "-z"], flags].concat(), &[])
+            .await?,
+    )
+    .map(Vec::from)
+    .collect())
 }
 
 impl LocalRepo {
@@ -37,24 +42,56 @@ impl LocalRepo {
         let index = self.index_for_edits(self.open_index(), start).await?;
         let stray = self.stray_pointers(index.pointers.clone(), start).await?;
         if !stray.is_empty() {
-            put_in_index(index.git()?, &stray.into_iter().map(|path| (path, None)).collect::<Vec<_>>(), start).await?;
+            put_in_index(
+                index.git()?,
+                &stray
+                    .into_iter()
+                    .map(|path| (path, None))
+                    .collect::<Vec<_>>(),
+                start,
+            )
+            .await?;
         }
 
         // Git walks into a folder in which the index has an entry, whatever `.git` lies there.
         // `add` then drops that entry, since no such file exists.
         let mut nested = nested_repositories(index.git()?).await?;
         while !nested.is_empty() {
-            let any = Entry { mode: "100644".into(), id: index.git()?.run(&["hash-object", "-w", "--stdin"]).await? };
-            let inside = |folder: &GitPath| ([folder, &b".laneway-placeholder"[..]].concat(), Some(any.clone()));
-            put_in_index(index.git()?, &nested.iter().map(inside).collect::<Vec<_>>(), start).await?;
+            let any = Entry {
+                mode: "100644".into(),
+                id: index.git()?.run(&["hash-object", "-w", "--stdin"]).await?,
+            };
+            let inside = |folder: &GitPath| {
+                (
+                    [folder, &b".laneway-placeholder"[..]].concat(),
+                    Some(any.clone()),
+                )
+            };
+            put_in_index(
+                index.git()?,
+                &nested.iter().map(inside).collect::<Vec<_>>(),
+                start,
+            )
+            .await?;
             let deeper = nested_repositories(index.git()?).await?;
-            anyhow::ensure!(deeper != nested, "cannot stage the repository in {}", trees::show(&nested[0]));
+            anyhow::ensure!(
+                deeper != nested,
+                "cannot stage the repository in {}",
+                trees::show(&nested[0])
+            );
             nested = deeper;
         }
 
         index.git()?.run(&["add", "--all", "--sparse"]).await?;
-        let unmerged = index.unmerged.iter().map(|path| trees::show(path)).collect();
-        Ok(Staged { tree: index.git()?.run(&["write-tree"]).await?, unmerged })
+        let unmerged = index
+            .unmerged
+            .iter()
+            .map(|path| trees::show(path))
+            .collect();
+        Ok(Staged {
+            tree: index.git()?.run(&["write-tree"]).await?,
+            unmerged,
+        })
     }
 
     /// Returns the pointers that `git add` has made of a nested repository. Neither `.gitmodules`
@@ -63,14 +100,26 @@ impl LocalRepo {
         if pointers.is_empty() {
             return Ok(Default::default());
         }
-        let args = ["config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$"];
+        let args = [
+            "config",
+            "-z",
+            "--file",
+            ".gitmodules",
+            "--get-regexp",
+            r"^submodule\..*\.path$",
+        ];
         let listed = self.git().output(&args, &[]).await?.stdout;
-        let named: Vec<_> =
-            records(&listed).filter_map(|record| record.splitn(2, |byte| *byte == b'\n').nth(1)).collect();
+        let named: Vec<_> = records(&listed)
+            .filter_map(|record| record.splitn(2, |byte| *byte == b'\n').nth(1))
+            .collect();
         let at_start = trees::entries(&self.shared(), start).await?;
-        let is_submodule =
-            |path: &GitPath| named.contains(&&path[..]) || at_start.get(path).is_some_and(Entry::is_submodule);
-        Ok(pointers.into_iter().filter(|path| !is_submodule(path)).collect())
+        let is_submodule = |path: &GitPath| {
+            named.contains(&&path[..]) || at_start.get(path).is_some_and(Entry::is_submodule)
+        };
+        Ok(pointers
+            .into_iter()
+            .filter(|path| !is_submodule(path))
+            .collect())
     }
 
     /// Returns those of these edits that nobody made. Such a file is byte for byte what a checkout
@@ -78,13 +127,19 @@ impl LocalRepo {
     /// with CRLF before it was called text.
     pub async fn noise(&self, deltas: &[Delta]) -> Result<Vec<Delta>> {
         // Whoever changes the rules of conversion means the files to follow.
-        if deltas.iter().any(|delta| as_path(&delta.path).ends_with(".gitattributes")) {
+        if deltas
+            .iter()
+            .any(|delta| as_path(&delta.path).ends_with(".gitattributes"))
+        {
             return Ok(Vec::new());
         }
 
         let edited = |delta: &Delta| {
             let (old, new) = delta.old.clone().zip(delta.new.clone())?;
-            let new = Entry { mode: old.mode.clone(), ..new };
+            let new = Entry {
+                mode: old.mode.clone(),
+                ..new
+            };
             (old.is_file() && old.id != new.id).then(|| Delta {
                 path: delta.path.clone(),
                 old: Some(old),
@@ -93,21 +148,31 @@ impl LocalRepo {
         };
 
         let mut edits: Vec<Delta> = deltas.iter().filter_map(edited).collect();
-        let Some(any) = edits.first().and_then(|first| first.old.clone()) else { return Ok(edits) };
+        let Some(any) = edits.first().and_then(|first| first.old.clone()) else {
+            return Ok(edits);
+        };
 
-        let (git, folder) = self.git().with("GIT_LFS_SKIP_SMUDGE", "1").with_temp_index()?;
-        let olds: Vec<_> = edits.iter().map(|edit| (edit.path.clone(), edit.old.clone())).collect();
+        let (git, folder) = self
+            .git()
+            .with("GIT_LFS_SKIP_SMUDGE", "1")
+            .with_temp_index()?;
+        let olds: Vec<_> = edits
+            .iter()
+            .map(|edit| (edit.path.clone(), edit.old.clone()))
+            .collect();
         put_in_index(&git, &olds, &any.id).await?;
 
         // A file that cannot be written counts as edited.
         let prefix = format!("--prefix={}/old/", folder.path().display());
-        git.output(&["checkout-index", "--all", "--quiet", &prefix], &[]).await?;
+        git.output(&["checkout-index", "--all", "--quiet", &prefix], &[])
+            .await?;
 
         let root = self.path.clone();
         let compare = move || {
             edits.retain(|edit| {
                 let old = open_within(folder.path(), &Path::new("old").join(as_path(&edit.path)));
-                old.and_then(|old| have_same_bytes(old, open_within(&root, as_path(&edit.path))?)).unwrap_or(false)
+                old.and_then(|old| have_same_bytes(old, open_within(&root, as_path(&edit.path))?))
+                    .unwrap_or(false)
             });
             edits
         };
@@ -116,7 +181,11 @@ impl LocalRepo {
 }
 
 async fn nested_repositories(git: &Git) -> Result<Vec<GitPath>> {
-    Ok(list(git, &["--others", "--exclude-standard"]).await?.into_iter().filter(|path| path.ends_with(b"/")).collect())
+    Ok(list(git, &["--others", "--exclude-standard"])
+        .await?
+        .into_iter()
+        .filter(|path| path.ends_with(b"/"))
+        .collect())
 }
 
 fn have_same_bytes(one: File, other: File) -> io::Result<bool> {

@@ -13,19 +13,30 @@ use super::commits::Committer;
 use super::{Clones, Confinement, Layout, Remote, WorkspaceError};
 
 /// `commit NAME` commits all, and makes a branch of that name there.
-const COMMIT: &str = "commit() { git add -A; git -c user.name=P -c user.email=p@b commit -qm $1; git branch $1; }";
+const COMMIT: &str =
+    "commit() { git add -A; git -c user.name=P -c user.email=p@b commit -qm $1; git branch $1; }";
 
 fn shell(folder: &Path, script: &str) -> bool {
     let mut shell = Command::new("sh");
-    shell.args(["-ec", &format!("{COMMIT}; {script}")]).current_dir(folder).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    shell
+        .args(["-ec", &format!("{COMMIT}; {script}")])
+        .current_dir(folder)
+        .env("GIT_CONFIG_GLOBAL", "/dev/null");
     shell.status().unwrap().success()
 }
 
 async fn remote_after(script: &str) -> (TempDir, Remote) {
     let folder = tempfile::tempdir().unwrap();
-    assert!(shell(folder.path(), &format!("git init -q -b main remote; cd remote; {script}")));
-    let clone = Clones::new(folder.path().join("repos")).of(&folder.path().join("remote").to_string_lossy());
-    (folder, Remote::open(clone, "uid", None, None).await.unwrap())
+    assert!(shell(
+        folder.path(),
+        &format!("git init -q -b main remote; cd remote; {script}")
+    ));
+    let clone = Clones::new(folder.path().join("repos"))
+        .of(&folder.path().join("remote").to_string_lossy());
+    (
+        folder,
+        Remote::open(clone, "uid", None, None).await.unwrap(),
+    )
 }
 
 async fn tips<const N: usize>(remote: &Remote, branches: [&str; N]) -> [String; N] {
@@ -45,14 +56,39 @@ async fn a_change_is_applied_by_its_own_start_and_the_bases_merge_rules() {
     let git = remote.clone.git();
     let [start, head, base, clash] = tips(&remote, ["start", "head", "base", "clash"]).await;
 
-    let tree = apply(&git, &start, &head, &base).await.unwrap().if_clean().unwrap();
-    assert_eq!(git.lines(&["ls-tree", "--name-only", &tree]).await.unwrap(), [".gitattributes", "file", "log", "mine"]);
-    assert_eq!(git.run(&["show", &format!("{tree}:log")]).await.unwrap(), "0\ntheirs\nmine");
-    assert_eq!(apply(&git, &start, &head, &clash).await.unwrap().conflict_names(), ["mine"]);
+    let tree = apply(&git, &start, &head, &base)
+        .await
+        .unwrap()
+        .if_clean()
+        .unwrap();
+    assert_eq!(
+        git.lines(&["ls-tree", "--name-only", &tree]).await.unwrap(),
+        [".gitattributes", "file", "log", "mine"]
+    );
+    assert_eq!(
+        git.run(&["show", &format!("{tree}:log")]).await.unwrap(),
+        "0\ntheirs\nmine"
+    );
+    assert_eq!(
+        apply(&git, &start, &head, &clash)
+            .await
+            .unwrap()
+            .conflict_names(),
+        ["mine"]
+    );
 
-    let committer = Committer { signs: false, ..Committer::new(git.clone()).await.unwrap() };
-    let tip = replay(&committer, &Change { start, head }, &base).await.unwrap().unwrap();
-    assert_eq!(git.lines(&["log", "--format=%s", &tip]).await.unwrap(), ["head", "one", "base", "root"]);
+    let committer = Committer {
+        signs: false,
+        ..Committer::new(git.clone()).await.unwrap()
+    };
+    let tip = replay(&committer, &Change { start, head }, &base)
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(
+        git.lines(&["log", "--format=%s", &tip]).await.unwrap(),
+        ["head", "one", "base", "root"]
+    );
     assert_eq!(git.tree_of(&tip).await.unwrap(), tree);
 }
 
@@ -71,14 +107,23 @@ impl Runner for Shell {
     }
 
     async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), WorkspaceError> {
-        let script = if step == CheckStep::Setup { &verifier.setup } else { &verifier.verify };
-        if shell(&self.0, &script[0]) { Ok(()) } else { Err(WorkspaceError::Failed(script[0].clone())) }
+        let script = if step == CheckStep::Setup {
+            &verifier.setup
+        } else {
+            &verifier.verify
+        };
+        if shell(&self.0, &script[0]) {
+            Ok(())
+        } else {
+            Err(WorkspaceError::Failed(script[0].clone()))
+        }
     }
 }
 
 #[tokio::test]
 async fn a_commit_is_verified_in_a_checkout_that_has_nothing_else() {
-    let (folder, remote) = remote_after("touch lock config; commit good; rm config; commit bad").await;
+    let (folder, remote) =
+        remote_after("touch lock config; commit good; rm config; commit bad").await;
     let [good, bad] = tips(&remote, ["good", "bad"]).await;
     let committer = Committer::new(remote.clone.git()).await.unwrap();
     let verifier = Verifier {
@@ -88,15 +133,27 @@ async fn a_commit_is_verified_in_a_checkout_that_has_nothing_else() {
     };
 
     for (commit, passes) in [(&good, true), (&bad, false), (&good, true)] {
-        let layout =
-            Layout { branch: "check".into(), commit: commit.clone(), base: "main".into(), base_tip: good.clone() };
+        let layout = Layout {
+            branch: "check".into(),
+            commit: commit.clone(),
+            base: "main".into(),
+            base_tip: good.clone(),
+        };
         let remote = remote.clone();
         let committer = committer.clone();
         let folder = folder.path().join("check");
-        let check = Check { remote, committer, layout, folder, keep: Vec::new(), scope: String::new() };
+        let check = Check {
+            remote,
+            committer,
+            layout,
+            folder,
+            keep: Vec::new(),
+            scope: String::new(),
+        };
         let passed = check.run(&verifier, &mut Shell(PathBuf::new())).await.ok();
         let edits = passed.map(|passed| {
-            [passed.edits, passed.edits_of_setup].map(|edits| edits.iter().map(|edit| edit.name()).collect::<String>())
+            [passed.edits, passed.edits_of_setup]
+                .map(|edits| edits.iter().map(|edit| edit.name()).collect::<String>())
         });
         assert_eq!(edits, passes.then(|| ["lock", "config"].map(String::from)));
     }

@@ -69,20 +69,44 @@ pub async fn diff_with_renames(git: &Git, from: &str, to: &str) -> Result<Vec<De
 }
 
 async fn compare(git: &Git, from: &str, to: &str, renames: &str) -> Result<Vec<Delta>> {
-    let args = ["diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--ignore-submodules=none", renames, from, to];
+    let args = [
+        "diff-tree",
+        "-r",
+        "-z",
+        "--raw",
+        "--no-abbrev",
+        "--ignore-submodules=none",
+        renames,
+        from,
+        to,
+    ];
     let listed = git.feed(&args, &[]).await?;
     let mut records = records(&listed);
     let mut deltas = Vec::new();
 
     while let Some(header) = records.next() {
         let header = show(header);
-        let [old_mode, new_mode, old, new, status] = header.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
+        let [old_mode, new_mode, old, new, status] = header
+            .trim_start_matches(':')
+            .split(' ')
+            .collect::<Vec<_>>()[..]
         else {
             anyhow::bail!("cannot read git's comparison: {header}");
         };
-        let path = records.nth(usize::from(status.starts_with('R'))).context("git's comparison is cut short")?;
-        let entry = |mode: &str, id: &str| (mode != "000000").then(|| Entry { mode: mode.into(), id: id.into() });
-        deltas.push(Delta { path: path.into(), old: entry(old_mode, old), new: entry(new_mode, new) });
+        let path = records
+            .nth(usize::from(status.starts_with('R')))
+            .context("git's comparison is cut short")?;
+        let entry = |mode: &str, id: &str| {
+            (mode != "000000").then(|| Entry {
+                mode: mode.into(),
+                id: id.into(),
+            })
+        };
+        deltas.push(Delta {
+            path: path.into(),
+            old: entry(old_mode, old),
+            new: entry(new_mode, new),
+        });
     }
     Ok(deltas)
 }
@@ -90,19 +114,40 @@ async fn compare(git: &Git, from: &str, to: &str, renames: &str) -> Result<Vec<D
 /// Counts the lines that each path gains and loses. A binary file has none, and neither has a file
 /// that was only moved.
 pub async fn count_lines(git: &Git, from: &str, to: &str) -> Result<Vec<LineCount>> {
-    let args = ["diff-tree", "-r", "-z", "--numstat", "--ignore-submodules=none", "--find-renames", from, to];
+    let args = [
+        "diff-tree",
+        "-r",
+        "-z",
+        "--numstat",
+        "--ignore-submodules=none",
+        "--find-renames",
+        from,
+        to,
+    ];
     let listed = git.feed(&args, &[]).await?;
     let mut records = records(&listed);
     let mut counts = Vec::new();
 
     while let Some(record) = records.next() {
         let mut fields = record.splitn(3, |byte| *byte == b'\t');
-        let mut number = || fields.next().and_then(|field| show(field).parse().ok()).unwrap_or(0);
+        let mut number = || {
+            fields
+                .next()
+                .and_then(|field| show(field).parse().ok())
+                .unwrap_or(0)
+        };
         let additions = number();
         let deletions = number();
         // A move has its two paths in records of their own.
-        let path = fields.next().filter(|path| !path.is_empty()).or_else(|| records.nth(1));
-        counts.push(LineCount { path: path.unwrap_or_default().into(), additions, deletions });
+        let path = fields
+            .next()
+            .filter(|path| !path.is_empty())
+            .or_else(|| records.nth(1));
+        counts.push(LineCount {
+            path: path.unwrap_or_default().into(),
+            additions,
+            deletions,
+        });
     }
     Ok(counts)
 }
@@ -115,14 +160,34 @@ pub(super) fn split_record(record: &[u8]) -> Option<([&str; 3], &[u8])> {
 }
 
 pub async fn entries(git: &Git, tree: &str) -> Result<BTreeMap<GitPath, Entry>> {
-    let listed = git.feed(&["ls-tree", "-r", "-z", "--full-tree", tree], &[]).await?;
-    let entry = |([mode, _, id], path): ([&str; 3], &[u8])| (path.into(), Entry { mode: mode.into(), id: id.into() });
-    Ok(records(&listed).filter_map(split_record).map(entry).collect())
+    let listed = git
+        .feed(&["ls-tree", "-r", "-z", "--full-tree", tree], &[])
+        .await?;
+    let entry = |([mode, _, id], path): ([&str; 3], &[u8])| {
+        (
+            path.into(),
+            Entry {
+                mode: mode.into(),
+                id: id.into(),
+            },
+        )
+    };
+    Ok(records(&listed)
+        .filter_map(split_record)
+        .map(entry)
+        .collect())
 }
 
 /// Sets these paths in the index that `git` uses. `like` is any object's name, for its length.
-pub(super) async fn put_in_index(git: &Git, edits: &[(GitPath, Option<Entry>)], like: &str) -> Result<()> {
-    let nothing = Entry { mode: "0".into(), id: "0".repeat(like.len()) };
+pub(super) async fn put_in_index(
+    git: &Git,
+    edits: &[(GitPath, Option<Entry>)],
+    like: &str,
+) -> Result<()> {
+    let nothing = Entry {
+        mode: "0".into(),
+        id: "0".repeat(like.len()),
+    };
     // Removals go first, since a file may take the place of a folder.
     let (removals, others): (Vec<_>, Vec<_>) = edits.iter().partition(|(_, entry)| entry.is_none());
     let mut input = Vec::new();
@@ -130,7 +195,9 @@ pub(super) async fn put_in_index(git: &Git, edits: &[(GitPath, Option<Entry>)], 
         let Entry { mode, id } = entry.as_ref().unwrap_or(&nothing);
         input.extend([format!("{mode} {id}\t").as_bytes(), path, b"\0"].concat());
     }
-    git.feed(&["update-index", "-z", "--index-info"], &input).await.map(drop)
+    git.feed(&["update-index", "-z", "--index-info"], &input)
+        .await
+        .map(drop)
 }
 
 /// Returns the tree with these paths set or removed.
@@ -159,10 +226,19 @@ pub async fn revert(git: &Git, tree: &str, unwanted: &[Delta]) -> Result<String>
         let wanted = match (old, new, now) {
             (_, None, None) => old.clone(),
             (None, Some(new), Some(now)) if now.id == new.id => None,
-            (Some(old), Some(new), Some(now)) if [old, new, now].iter().all(|entry| entry.is_file()) => Some(Entry {
-                mode: if now.mode == new.mode { &old.mode } else { &now.mode }.clone(),
-                id: if now.id == new.id { &old.id } else { &now.id }.clone(),
-            }),
+            (Some(old), Some(new), Some(now))
+                if [old, new, now].iter().all(|entry| entry.is_file()) =>
+            {
+                Some(Entry {
+                    mode: if now.mode == new.mode {
+                        &old.mode
+                    } else {
+                        &now.mode
+                    }
+                    .clone(),
+                    id: if now.id == new.id { &old.id } else { &now.id }.clone(),
+                })
+            }
             (Some(old), Some(new), Some(now)) if now.id == new.id => Some(old.clone()),
             _ => continue,
         };

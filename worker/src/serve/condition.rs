@@ -25,11 +25,22 @@ pub fn offers(options: &Options) -> Vec<Offer> {
         // delay its start.
         vec![BWRAP, "landlock"]
     } else {
-        let found = [(BWRAP, support().bwrap.is_ok()), ("landlock", support().landlock.is_ok())];
-        found.into_iter().filter(|(_, works)| *works).map(|(name, _)| name).collect()
+        let found = [
+            (BWRAP, support().bwrap.is_ok()),
+            ("landlock", support().landlock.is_ok()),
+        ];
+        found
+            .into_iter()
+            .filter(|(_, works)| *works)
+            .map(|(name, _)| name)
+            .collect()
     };
 
-    let means = means.into_iter().map(|name| Offer { program: name.into(), isolates: true, ..Offer::default() });
+    let means = means.into_iter().map(|name| Offer {
+        program: name.into(),
+        isolates: true,
+        ..Offer::default()
+    });
     agents::offers().into_iter().chain(means).collect()
 }
 
@@ -37,17 +48,24 @@ impl Worker {
     pub(super) fn look_at_memory(&mut self, now: Boot) {
         self.last_look = now;
         let free = machine::memory().available;
-        self.holder.set_memory(now, free < self.options.min_free_memory, free < ROOMY);
+        self.holder
+            .set_memory(now, free < self.options.min_free_memory, free < ROOMY);
     }
 
     /// Tells the leader whether the disk is fit for lanes. A sandbox always counts as fit, since it
     /// has its one lane already.
     pub(super) fn look_at_disk(&mut self, now: Boot) {
-        let unfit = if self.context.is_a_sandbox { Unfit::No } else { self.context.disk.fitness() };
+        let unfit = if self.context.is_a_sandbox {
+            Unfit::No
+        } else {
+            self.context.disk.fitness()
+        };
         match (std::mem::replace(&mut self.unfit, unfit), unfit) {
             (before, now) if before == now => {}
             (_, Unfit::No) => tracing::info!("taking lanes again"),
-            (_, Unfit::DiskFull | Unfit::Folders) => tracing::warn!("taking no lanes while {}", words::unfit(unfit)),
+            (_, Unfit::DiskFull | Unfit::Folders) => {
+                tracing::warn!("taking no lanes while {}", words::unfit(unfit))
+            }
         }
 
         self.holder.set_fitness(now, unfit);
@@ -64,10 +82,18 @@ impl Worker {
 
     /// While the blob store fails, shows for each attempt that its result will wait.
     pub(super) fn tell_of_outage(&mut self) {
-        let outage = self.context.bulk.outage.lock().expect("no holder panics").clone();
+        let outage = self
+            .context
+            .bulk
+            .outage
+            .lock()
+            .expect("no holder panics")
+            .clone();
         if std::mem::replace(&mut self.has_told_of_outage, outage.is_some()) && outage.is_none() {
             // No current activity has a fence, so this makes each look new, and it is sent again.
-            self.attempts.values_mut().for_each(|attempt| attempt.shown.fence = 1);
+            self.attempts
+                .values_mut()
+                .for_each(|attempt| attempt.shown.fence = 1);
         }
 
         let Some(cause) = outage else { return };
@@ -77,10 +103,18 @@ impl Worker {
 
         for spooled in self.holder.spooled() {
             let fence = fence_of(&spooled.accepted.attempt);
-            let activity =
-                self.context.running_attempts.get(fence).map(|permits| permits.activity()).unwrap_or_default();
+            let activity = self
+                .context
+                .running_attempts
+                .get(fence)
+                .map(|permits| permits.activity())
+                .unwrap_or_default();
             let doing = format!("its result waits, since {cause}");
-            self.link.send(from_worker::Message::Activity(Activity { fence: fence.0, doing, ..activity }));
+            self.link.send(from_worker::Message::Activity(Activity {
+                fence: fence.0,
+                doing,
+                ..activity
+            }));
         }
     }
 }

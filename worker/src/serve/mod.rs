@@ -16,7 +16,9 @@ use laneway_model::lease::{Command, Holder, Ticket, fence_of};
 use laneway_model::states::Word;
 use laneway_model::text::count;
 use laneway_model::time::Boot;
-use laneway_proto::{Activity, Amount, Capacity, Ending, Expiry, Grant, Hello, Report, Unfit, from_worker, to_worker};
+use laneway_proto::{
+    Activity, Amount, Capacity, Ending, Expiry, Grant, Hello, Report, Unfit, from_worker, to_worker,
+};
 use laneway_runtime::client::{Coordinators, NoLeader};
 use laneway_runtime::clock;
 use laneway_runtime::system::random_number;
@@ -173,7 +175,9 @@ impl Worker {
         spend_requests: SpendRequests,
     ) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
         let (spool, spooled) = SpoolFile::open(home)?;
-        let unfinished = spool::replay(&spooled).values().any(|attempt| attempt.report.is_none());
+        let unfinished = spool::replay(&spooled)
+            .values()
+            .any(|attempt| attempt.report.is_none());
         let (watchdog, guard) = Watchdog::spawn(home, unfinished)?;
         let identity = Hello {
             name: options.name.clone(),
@@ -185,7 +189,10 @@ impl Worker {
             offers: offers(&options),
             host: machine::loopback_id(),
             batch: options.batch.unwrap_or(0),
-            lock: options.batch.map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned()).unwrap_or_default(),
+            lock: options
+                .batch
+                .map(|_| Home::lock_file(&home.path).to_string_lossy().into_owned())
+                .unwrap_or_default(),
             nested: options.batch.is_some() && lane_socket::Caller::from_env().is_some(),
             ..Hello::default()
         };
@@ -194,14 +201,21 @@ impl Worker {
         let longest_pause = Duration::from_millis(if options.batch.is_some() { 100 } else { 1000 });
         let link = Link::new(coordinators, longest_pause, holder.ttl());
         let running_attempts = Arc::<lane_socket::RunningAttempts>::default();
-        let lane_socket = lane_socket::LaneSocket::open(&home.path, running_attempts.clone(), spend_requests.clone())?;
+        let lane_socket = lane_socket::LaneSocket::open(
+            &home.path,
+            running_attempts.clone(),
+            spend_requests.clone(),
+        )?;
         let context = Context {
             name: options.name.clone(),
             home: home.path.clone(),
             home_id: home.id.clone(),
             binary: std::env::current_exe()?,
             state_dir: options.state_dir.clone(),
-            own_keys: agents::key_variables().filter_map(agents::variable).filter(|key| key.len() >= 8).collect(),
+            own_keys: agents::key_variables()
+                .filter_map(agents::variable)
+                .filter(|key| key.len() >= 8)
+                .collect(),
             spend_requests,
             gateway: Arc::default(),
             login_refresh: Arc::default(),
@@ -213,12 +227,25 @@ impl Worker {
             running_attempts,
             lane_socket,
             git_folders: Default::default(),
-            disk: DiskWatch::new(home.path.clone(), options.before_admit.0.clone(), options.before_admit.1),
+            disk: DiskWatch::new(
+                home.path.clone(),
+                options.before_admit.0.clone(),
+                options.before_admit.1,
+            ),
             // The folder of a `run`'s worker goes with its batch.
             clones: Clones::new(
-                if options.batch.is_some() { &options.state_dir } else { &home.path }.canonicalize()?.join("repos"),
+                if options.batch.is_some() {
+                    &options.state_dir
+                } else {
+                    &home.path
+                }
+                .canonicalize()?
+                .join("repos"),
             ),
-            cache: Arc::new(LocalCache::new(options.state_dir.join("cache"), options.cache_size)),
+            cache: Arc::new(LocalCache::new(
+                options.state_dir.join("cache"),
+                options.cache_size,
+            )),
             read_lanes: options.read_lanes,
             cleared: Default::default(),
             kept: Kept::new(&home.path, &options.state_dir),
@@ -250,7 +277,9 @@ impl Worker {
         while let Some(command) = commands.next() {
             match command {
                 Command::Spool(mut entries) => {
-                    while let Some(Command::Spool(next)) = commands.next_if(|next| matches!(next, Command::Spool(_))) {
+                    while let Some(Command::Spool(next)) =
+                        commands.next_if(|next| matches!(next, Command::Spool(_)))
+                    {
                         entries.extend(next);
                     }
                     self.spool.append(&entries);
@@ -258,10 +287,15 @@ impl Worker {
                 Command::Send(message) => {
                     if !self.link.send(message) && self.holder.is_connected() {
                         self.holder.disconnected();
-                        self.link.redial("the leader takes no more messages", self.ttl);
+                        self.link
+                            .redial("the leader takes no more messages", self.ttl);
                     }
                 }
-                Command::Start { grant, dir_number, until } => self.start(*grant, dir_number, until),
+                Command::Start {
+                    grant,
+                    dir_number,
+                    until,
+                } => self.start(*grant, dir_number, until),
                 Command::Renew { fence, until } => self.steer(fence, |control| {
                     if std::mem::replace(&mut control.until, until) <= clock::boot() {
                         tracing::info!("thawed: its lease is renewed");
@@ -282,9 +316,16 @@ impl Worker {
             return;
         }
         for (fence, attempt) in &mut self.attempts {
-            let now = self.context.running_attempts.get(*fence).map(|permits| permits.activity());
+            let now = self
+                .context
+                .running_attempts
+                .get(*fence)
+                .map(|permits| permits.activity());
             if let Some(now) = now.filter(|now| *now != attempt.shown)
-                && self.link.send(from_worker::Message::Activity(Activity { fence: fence.0, ..now.clone() }))
+                && self.link.send(from_worker::Message::Activity(Activity {
+                    fence: fence.0,
+                    ..now.clone()
+                }))
             {
                 attempt.shown = now;
             }
@@ -299,29 +340,54 @@ impl Worker {
         let (control, controlled) = watch::channel(Control { until, end: None });
         let context = self.context.clone();
         let run = async move {
-            let (report, pending_uploads) = attempt::run(&context, grant, dir_number, controlled).await;
+            let (report, pending_uploads) =
+                attempt::run(&context, grant, dir_number, controlled).await;
             tracing::info!("{}", report.ending().word());
             Done::Ran(fence, Box::new(report), Box::new(pending_uploads))
         };
 
         self.tasks.spawn(Box::pin(run).instrument(span.clone()));
-        self.attempts.insert(fence, Attempt { control, span, pending_uploads: None, shown: Activity::default() });
+        self.attempts.insert(
+            fence,
+            Attempt {
+                control,
+                span,
+                pending_uploads: None,
+                shown: Activity::default(),
+            },
+        );
     }
 
     fn steer(&self, fence: Fence, change: impl FnOnce(&mut Control)) {
         if let Some(attempt) = self.attempts.get(&fence) {
-            attempt.span.in_scope(|| attempt.control.send_modify(change));
+            attempt
+                .span
+                .in_scope(|| attempt.control.send_modify(change));
         }
     }
 
-    fn ship(&mut self, Spooled { accepted, report, .. }: Spooled) {
+    fn ship(
+        &mut self,
+        Spooled {
+            accepted, report, ..
+        }: Spooled,
+    ) {
         let fence = fence_of(&accepted.attempt);
         let (pending_uploads, span) = match self.attempts.remove(&fence) {
-            Some(Attempt { pending_uploads: Some(pending_uploads), span, .. }) => (*pending_uploads, span),
+            Some(Attempt {
+                pending_uploads: Some(pending_uploads),
+                span,
+                ..
+            }) => (*pending_uploads, span),
             Some(_) | None => {
                 let span = tracing::warn_span!("attempt", fence = fence.0);
                 let attempt = accepted.attempt.unwrap_or_default();
-                (span.in_scope(|| PendingUploads::salvage(&self.context, attempt, accepted.berth)), span)
+                (
+                    span.in_scope(|| {
+                        PendingUploads::salvage(&self.context, attempt, accepted.berth)
+                    }),
+                    span,
+                )
             }
         };
         let report = report.unwrap_or_default();
@@ -336,7 +402,9 @@ impl Worker {
     fn done(&mut self, done: Done) {
         match done {
             Done::Ran(fence, report, pending_uploads) => {
-                self.attempts.entry(fence).and_modify(|attempt| attempt.pending_uploads = Some(pending_uploads));
+                self.attempts
+                    .entry(fence)
+                    .and_modify(|attempt| attempt.pending_uploads = Some(pending_uploads));
                 self.holder.finish(fence, *report);
             }
             Done::Shipped(fence, report) => {
@@ -377,12 +445,23 @@ impl Worker {
         let may_leave = self.holder.is_draining() || self.options.batch.is_some();
         let waited_enough = match self.evicted_at {
             Some(since) => now - since > Duration::from_secs(10) || alone > Duration::from_secs(2),
-            None => may_leave && alone > if holds == 0 { Duration::from_secs(2) } else { self.options.orphan_after },
+            None => {
+                may_leave
+                    && alone
+                        > if holds == 0 {
+                            Duration::from_secs(2)
+                        } else {
+                            self.options.orphan_after
+                        }
+            }
         };
 
         let leaves = waited_enough && self.holder.running() == 0;
         if leaves && holds > 0 {
-            tracing::warn!("leaving {} in the spool, for this worker's next start", count(holds, "result"));
+            tracing::warn!(
+                "leaving {} in the spool, for this worker's next start",
+                count(holds, "result")
+            );
         }
         leaves
     }

@@ -13,13 +13,21 @@ use rustix::process::Pid;
 /// Returns where this worker's cgroups would go. That is below its own cgroup, so that its limits
 /// hold for them too.
 pub fn place_for(home_id: &str) -> Option<PathBuf> {
-    if super::system::tracks_by_sessions() || std::env::var_os("LANEWAY_CGROUPS").is_some_and(|value| value == "off") {
+    if super::system::tracks_by_sessions()
+        || std::env::var_os("LANEWAY_CGROUPS").is_some_and(|value| value == "off")
+    {
         return None;
     }
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    let mut places = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].into_iter().map(|root| Path::new(root).join(own));
-    Some(places.find(|own| own.join("cgroup.controllers").exists())?.join(format!("laneway-{home_id}")))
+    let mut places = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
+        .into_iter()
+        .map(|root| Path::new(root).join(own));
+    Some(
+        places
+            .find(|own| own.join("cgroup.controllers").exists())?
+            .join(format!("laneway-{home_id}")),
+    )
 }
 
 /// Kills all that is in a cgroup and below it, and removes them.
@@ -33,7 +41,10 @@ pub fn destroy(path: &Path) {
 }
 
 fn remove(path: &Path) -> bool {
-    below(path).iter().rev().for_each(|group| _ = fs::remove_dir(group));
+    below(path)
+        .iter()
+        .rev()
+        .for_each(|group| _ = fs::remove_dir(group));
     !path.exists()
 }
 
@@ -44,7 +55,9 @@ fn below(path: &Path) -> Vec<PathBuf> {
     while let Some(group) = groups.get(next) {
         let entries = fs::read_dir(group).into_iter().flatten().flatten();
         groups.extend(
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
         );
         next += 1;
     }
@@ -64,12 +77,21 @@ impl Cgroups {
     /// kernel is older than 5.14.
     pub fn create(base: PathBuf) -> Option<Self> {
         fs::create_dir(&base).ok()?;
-        let cgroups = Self { base, idle: Vec::new(), made: 0 };
+        let cgroups = Self {
+            base,
+            idle: Vec::new(),
+            made: 0,
+        };
 
         // A move needs the right to write the list of the cgroup that holds both ends of it.
-        let may_move = File::options().write(true).open(cgroups.base.with_file_name("cgroup.procs")).is_ok();
-        let takes_processes = fs::read(cgroups.base.join("cgroup.type")).is_ok_and(|kind| kind == b"domain\n");
-        (may_move && takes_processes && cgroups.base.join("cgroup.kill").exists()).then_some(cgroups)
+        let may_move = File::options()
+            .write(true)
+            .open(cgroups.base.with_file_name("cgroup.procs"))
+            .is_ok();
+        let takes_processes =
+            fs::read(cgroups.base.join("cgroup.type")).is_ok_and(|kind| kind == b"domain\n");
+        (may_move && takes_processes && cgroups.base.join("cgroup.kill").exists())
+            .then_some(cgroups)
     }
 
     pub fn take(&mut self) -> io::Result<Cgroup> {
@@ -79,12 +101,23 @@ impl Cgroups {
         self.made += 1;
         let path = self.base.join(self.made.to_string());
         fs::create_dir(&path)?;
-        let procs = File::options().write(true).open(path.join("cgroup.procs"))?;
-        Ok(Cgroup { procs, events: File::open(path.join("cgroup.events"))?, path, spent: false })
+        let procs = File::options()
+            .write(true)
+            .open(path.join("cgroup.procs"))?;
+        Ok(Cgroup {
+            procs,
+            events: File::open(path.join("cgroup.events"))?,
+            path,
+            spent: false,
+        })
     }
 
     pub fn give_back(&mut self, cgroup: Cgroup) {
-        if cgroup.spent { _ = remove(&cgroup.path) } else { self.idle.push(cgroup) }
+        if cgroup.spent {
+            _ = remove(&cgroup.path)
+        } else {
+            self.idle.push(cgroup)
+        }
     }
 }
 
@@ -117,12 +150,18 @@ impl Cgroup {
     }
 
     pub fn members(&self) -> Vec<Pid> {
-        below(&self.path).iter().flat_map(|group| super::processes::pids_in(&group.join("cgroup.procs"))).collect()
+        below(&self.path)
+            .iter()
+            .flat_map(|group| super::processes::pids_in(&group.join("cgroup.procs")))
+            .collect()
     }
 
     pub fn freeze(&mut self, frozen: bool) -> io::Result<()> {
         self.spent = true;
-        fs::write(self.path.join("cgroup.freeze"), if frozen { "1" } else { "0" })
+        fs::write(
+            self.path.join("cgroup.freeze"),
+            if frozen { "1" } else { "0" },
+        )
     }
 
     pub fn kill(&mut self) -> io::Result<()> {

@@ -51,7 +51,12 @@ struct Lane {
 
 impl Lane {
     fn roots(&self) -> Vec<Pid> {
-        self.exit.is_none().then_some(self.leader).into_iter().chain(self.spared.iter().copied()).collect()
+        self.exit
+            .is_none()
+            .then_some(self.leader)
+            .into_iter()
+            .chain(self.spared.iter().copied())
+            .collect()
     }
 
     fn members(&mut self) -> Vec<Pid> {
@@ -70,16 +75,27 @@ impl Lane {
     }
 
     fn cgroup(&mut self) -> Option<&mut Cgroup> {
-        if let Bounds::Cgroup(cgroup) = &mut self.bounds { Some(cgroup) } else { None }
+        if let Bounds::Cgroup(cgroup) = &mut self.bounds {
+            Some(cgroup)
+        } else {
+            None
+        }
     }
 
     fn sessions(&mut self) -> Option<&mut Sessions> {
-        if let Bounds::Sessions(sessions) = &mut self.bounds { Some(sessions) } else { None }
+        if let Bounds::Sessions(sessions) = &mut self.bounds {
+            Some(sessions)
+        } else {
+            None
+        }
     }
 
     fn freeze(&mut self, frozen: bool) {
         self.frozen = frozen;
-        if self.cgroup().is_none_or(|cgroup| cgroup.freeze(frozen).is_err()) {
+        if self
+            .cgroup()
+            .is_none_or(|cgroup| cgroup.freeze(frozen).is_err())
+        {
             if frozen {
                 processes::stop(|| self.members());
             } else {
@@ -130,7 +146,11 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
         system::adopt_orphans()?;
     }
 
-    let sleeper: &mut dyn Sleeper = if portable { &mut PollSleeper::new()? } else { &mut system::OwnSleeper::new()? };
+    let sleeper: &mut dyn Sleeper = if portable {
+        &mut PollSleeper::new()?
+    } else {
+        &mut system::OwnSleeper::new()?
+    };
     let (failures, failure_writer) = quiet_pipe()?;
     let mut guard = Guard {
         lanes: BTreeMap::new(),
@@ -138,7 +158,11 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
         score: super::oom::Score::new(),
         failures,
         scanner: sessions.map(SessionScanner::new),
-        cgroups: if portable { None } else { cgroup.and_then(Cgroups::create) },
+        cgroups: if portable {
+            None
+        } else {
+            cgroup.and_then(Cgroups::create)
+        },
         cgroups_work: false,
         inbox: Vec::new(),
         pipes: VecDeque::new(),
@@ -146,7 +170,10 @@ pub fn main(cgroup: Option<PathBuf>, sessions: Option<PathBuf>) -> io::Result<()
     };
 
     let outcome = guard.watch(worker, sleeper);
-    guard.lanes.values_mut().for_each(|lane| lane.kill(clock::boot()));
+    guard
+        .lanes
+        .values_mut()
+        .for_each(|lane| lane.kill(clock::boot()));
     processes::kill_descendants();
     outcome
 }
@@ -155,8 +182,15 @@ impl Guard {
     fn watch(&mut self, worker: BorrowedFd<'_>, sleeper: &mut dyn Sleeper) -> io::Result<()> {
         let mut buffer = vec![0; 1 << 16];
         loop {
-            let wanted = if self.outbox.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
-            let Woken { from_worker, child_ended } = sleeper.sleep(PollFd::new(&worker, wanted), self.next_alarm())?;
+            let wanted = if self.outbox.is_empty() {
+                PollFlags::IN
+            } else {
+                PollFlags::IN | PollFlags::OUT
+            };
+            let Woken {
+                from_worker,
+                child_ended,
+            } = sleeper.sleep(PollFd::new(&worker, wanted), self.next_alarm())?;
             self.freeze_expired();
             if from_worker && !self.take_orders(worker, &mut buffer)? {
                 return Ok(());
@@ -177,8 +211,15 @@ impl Guard {
     }
 
     fn next_alarm(&self) -> Boot {
-        let expiries = self.lanes.values().filter(|lane| !lane.frozen).map(|lane| lane.until);
-        let dying = self.lanes.values().any(|lane| lane.exit.is_some() && (!lane.frozen || lane.killed_at.is_some()));
+        let expiries = self
+            .lanes
+            .values()
+            .filter(|lane| !lane.frozen)
+            .map(|lane| lane.until);
+        let dying = self
+            .lanes
+            .values()
+            .any(|lane| lane.exit.is_some() && (!lane.frozen || lane.killed_at.is_some()));
         let scanner = self.scanner.as_ref().map(|scanner| scanner.due);
         expiries
             .chain(scanner)
@@ -190,7 +231,10 @@ impl Guard {
 
     fn freeze_expired(&mut self) {
         let now = clock::boot();
-        self.lanes.values_mut().filter(|lane| !lane.frozen && lane.until <= now).for_each(|lane| lane.freeze(true));
+        self.lanes
+            .values_mut()
+            .filter(|lane| !lane.frozen && lane.until <= now)
+            .for_each(|lane| lane.freeze(true));
     }
 
     /// Reads and obeys the worker's orders. Returns false once the worker is gone.
@@ -198,12 +242,14 @@ impl Guard {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = system::CLOSE_ON_EXEC;
-        let size = match rustix::net::recvmsg(worker, &mut [IoSliceMut::new(buffer)], &mut control, flags) {
-            Ok(received) => received.bytes,
-            Err(Errno::AGAIN | Errno::INTR) => return Ok(true),
-            Err(Errno::CONNRESET) => 0,
-            Err(error) => return Err(error.into()),
-        };
+        let size =
+            match rustix::net::recvmsg(worker, &mut [IoSliceMut::new(buffer)], &mut control, flags)
+            {
+                Ok(received) => received.bytes,
+                Err(Errno::AGAIN | Errno::INTR) => return Ok(true),
+                Err(Errno::CONNRESET) => 0,
+                Err(error) => return Err(error.into()),
+            };
 
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(pipes) = message {
@@ -241,18 +287,34 @@ impl Guard {
                         .err()
                         .map(|error| Exit::NoProcess(error.raw_os_error().unwrap_or(libc::EINVAL))),
                 };
-                self.outbox.extend(refusal.into_iter().flat_map(|exit| exit.encode(launch.fence)));
+                self.outbox.extend(
+                    refusal
+                        .into_iter()
+                        .flat_map(|exit| exit.encode(launch.fence)),
+                );
             }
             Order::Renew { fence, until } => {
-                let Some(lane) = self.lanes.get_mut(&fence) else { return };
+                let Some(lane) = self.lanes.get_mut(&fence) else {
+                    return;
+                };
                 lane.until = Boot(until);
                 if lane.frozen && lane.until > now && lane.killed_at.is_none() {
                     lane.freeze(false);
                 }
             }
             Order::Terminate(fence) | Order::Interrupt(fence) => {
-                let signal = if matches!(order, Order::Terminate(_)) { Signal::TERM } else { Signal::INT };
-                let Some(lane) = self.lanes.get_mut(&fence).filter(|lane| lane.killed_at.is_none()) else { return };
+                let signal = if matches!(order, Order::Terminate(_)) {
+                    Signal::TERM
+                } else {
+                    Signal::INT
+                };
+                let Some(lane) = self
+                    .lanes
+                    .get_mut(&fence)
+                    .filter(|lane| lane.killed_at.is_none())
+                else {
+                    return;
+                };
                 lane.spared = lane.members();
                 processes::signal(lane.spared.iter().copied(), signal);
             }
@@ -268,7 +330,11 @@ impl Guard {
         self.score.raise();
         let mut spawn = |cgroups: &mut Option<Cgroups>| -> io::Result<_> {
             let cgroup = cgroups.as_mut().map(Cgroups::take).transpose()?;
-            Ok((self.spawner.spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::procs))?, cgroup))
+            Ok((
+                self.spawner
+                    .spawn(launch, output.as_fd(), cgroup.as_ref().map(Cgroup::procs))?,
+                cgroup,
+            ))
         };
 
         let (leader, cgroup) = match spawn(&mut self.cgroups) {
@@ -302,8 +368,15 @@ impl Guard {
         let mut failed = false;
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             self.spawner.reaped(pid);
-            if let Some(lane) = self.lanes.values_mut().find(|lane| lane.leader == pid && lane.exit.is_none()) {
-                lane.exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
+            if let Some(lane) = self
+                .lanes
+                .values_mut()
+                .find(|lane| lane.leader == pid && lane.exit.is_none())
+            {
+                lane.exit = status
+                    .exit_status()
+                    .map(Exit::Code)
+                    .or(status.terminating_signal().map(Exit::Signal));
                 failed |= lane.exit == Some(Exit::Code(127));
             }
         }
@@ -312,7 +385,9 @@ impl Guard {
         while failed && rustix::io::read(&self.failures, &mut bytes) == Ok(EXIT_BYTES) {
             // That child is about to exit, if it has not yet.
             let (fence, exit) = Exit::decode(bytes);
-            self.lanes.entry(fence).and_modify(|lane| lane.exit = Some(exit));
+            self.lanes
+                .entry(fence)
+                .and_modify(|lane| lane.exit = Some(exit));
         }
     }
 
@@ -320,10 +395,15 @@ impl Guard {
     /// which nothing is left.
     fn sweep(&mut self) {
         let now = clock::boot();
-        self.lanes.values_mut().for_each(|lane| lane.spared.retain(|&pid| test_kill_process(pid).is_ok()));
+        self.lanes
+            .values_mut()
+            .for_each(|lane| lane.spared.retain(|&pid| test_kill_process(pid).is_ok()));
         let is_over = |lane: &Lane| lane.exit.is_some() && lane.spared.is_empty();
-        let strays =
-            self.lanes.values().any(|lane| is_over(lane) && matches!(lane.bounds, Bounds::Tree)) && self.kill_strays();
+        let strays = self
+            .lanes
+            .values()
+            .any(|lane| is_over(lane) && matches!(lane.bounds, Bounds::Tree))
+            && self.kill_strays();
         let is_gone = |_: &u64, lane: &mut Lane| {
             let lingers = is_over(lane)
                 && match &mut lane.bounds {
@@ -338,7 +418,8 @@ impl Guard {
         };
 
         for (fence, lane) in self.lanes.extract_if(.., is_gone) {
-            self.outbox.extend(lane.exit.into_iter().flat_map(|exit| exit.encode(fence)));
+            self.outbox
+                .extend(lane.exit.into_iter().flat_map(|exit| exit.encode(fence)));
             if let (Some(cgroups), Bounds::Cgroup(cgroup)) = (&mut self.cgroups, lane.bounds) {
                 cgroups.give_back(cgroup);
             }

@@ -50,7 +50,9 @@ pub(crate) const MARKER: &str = "LANEWAY_WORKER_ID";
 
 /// True if this process could make cgroups for its lanes.
 pub fn has_cgroups() -> bool {
-    let Some(place) = cgroup::place_for(&laneway_runtime::system::random_uid()) else { return false };
+    let Some(place) = cgroup::place_for(&laneway_runtime::system::random_uid()) else {
+        return false;
+    };
     let works = std::fs::create_dir(&place).is_ok() && place.join("cgroup.kill").exists();
     _ = std::fs::remove_dir(place);
     works
@@ -70,12 +72,19 @@ pub(crate) struct Watchdog(mpsc::UnboundedSender<Request>);
 impl Watchdog {
     /// Kills what an earlier process of this worker left, then starts the watchdog.
     /// The future talks to it, replaces it if it dies, and ends after [`Watchdog::close`].
-    pub fn spawn(home: &Home, unfinished: bool) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
+    pub fn spawn(
+        home: &Home,
+        unfinished: bool,
+    ) -> Result<(Self, impl Future<Output = Result<()>> + use<>)> {
         if !system::tracks_by_sessions() {
             // If the watchdog is killed, its lanes become this process's children.
             system::adopt_orphans()?;
         }
-        let supervisor = Supervisor { lock: home.lock.try_clone()?, home: home.path.clone(), id: home.id.clone() };
+        let supervisor = Supervisor {
+            lock: home.lock.try_clone()?,
+            home: home.path.clone(),
+            id: home.id.clone(),
+        };
         supervisor.kill_leftovers(unfinished)?;
         let (requests, queue) = mpsc::unbounded_channel();
         let first = supervisor.start()?;
@@ -89,7 +98,10 @@ impl Watchdog {
     }
 
     pub fn renew(&self, fence: Fence, until: Boot) {
-        _ = self.0.send(Request::Order(Order::Renew { fence: fence.0, until: until.0 }));
+        _ = self.0.send(Request::Order(Order::Renew {
+            fence: fence.0,
+            until: until.0,
+        }));
     }
 
     pub fn terminate(&self, fence: Fence) {
@@ -139,10 +151,15 @@ impl Supervisor {
 
         let deadline = Instant::now() + Duration::from_secs(30);
         let mut lanes = sessions::noted(&self.sessions_note());
-        while lanes.as_mut().is_some_and(|lanes| processes::kill(|| lanes.members()))
+        while lanes
+            .as_mut()
+            .is_some_and(|lanes| processes::kill(|| lanes.members()))
             || (search && processes::kill_marked(format!("{MARKER}={}", self.id).as_bytes()))
         {
-            ensure!(Instant::now() < deadline, "processes of this worker's earlier lanes do not die");
+            ensure!(
+                Instant::now() < deadline,
+                "processes of this worker's earlier lanes do not die"
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(())
@@ -150,8 +167,9 @@ impl Supervisor {
 
     fn start(&self) -> Result<(Child, UnixStream)> {
         let cgroup = cgroup::place_for(&self.id);
-        let cgroup =
-            cgroup.filter(|path| std::fs::write(self.cgroup_note(), path.as_os_str().as_encoded_bytes()).is_ok());
+        let cgroup = cgroup.filter(|path| {
+            std::fs::write(self.cgroup_note(), path.as_os_str().as_encoded_bytes()).is_ok()
+        });
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
 
         // After an upgrade in place, the file by this binary's name is another build.
@@ -159,12 +177,19 @@ impl Supervisor {
         let mut command = Command::new(binary.as_deref().unwrap_or(Path::new("/proc/self/exe")));
         secret_variables().for_each(|name| _ = command.env_remove(name));
         crate::agents::key_variables().for_each(|name| _ = command.env_remove(name));
-        command.arg("watchdog").args(cgroup).stdin(OwnedFd::from(theirs)).stdout(self.lock.try_clone()?);
+        command
+            .arg("watchdog")
+            .args(cgroup)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(self.lock.try_clone()?);
         if system::tracks_by_sessions() {
             command.arg("--sessions").arg(self.sessions_note());
         }
 
-        let child = command.process_group(0).spawn().context("cannot start the watchdog")?;
+        let child = command
+            .process_group(0)
+            .spawn()
+            .context("cannot start the watchdog")?;
         ours.set_nonblocking(true)?;
         Ok((child, UnixStream::from_std(ours)?))
     }
@@ -211,11 +236,18 @@ async fn send_orders(
     loop {
         let (order, mut pipe) = match queue.recv().await {
             Some(Request::Start(launch, output, tell)) => {
-                waiting.lock().expect("no holder panics").insert(launch.fence, tell);
+                waiting
+                    .lock()
+                    .expect("no holder panics")
+                    .insert(launch.fence, tell);
                 (Order::Start(launch), Some(output))
             }
             Some(Request::Abandon(fence, tell)) => {
-                waiting.lock().expect("no holder panics").entry(fence).and_modify(|waiter| *waiter = tell);
+                waiting
+                    .lock()
+                    .expect("no holder panics")
+                    .entry(fence)
+                    .and_modify(|waiter| *waiter = tell);
                 (Order::Kill(fence), None)
             }
             Some(Request::Order(order)) => (order, None),
@@ -224,7 +256,12 @@ async fn send_orders(
         let bytes = order.encode();
         let mut sent = 0;
         while sent < bytes.len() {
-            match socket.async_io(Interest::WRITABLE, || send(socket, &bytes[sent..], pipe.as_ref())).await {
+            match socket
+                .async_io(Interest::WRITABLE, || {
+                    send(socket, &bytes[sent..], pipe.as_ref())
+                })
+                .await
+            {
                 // This is how macOS says that the socket has no room for a descriptor just now.
                 Err(error) if error.raw_os_error() == Some(libc::EMSGSIZE) => {
                     tokio::time::sleep(Duration::from_millis(1)).await;
@@ -245,7 +282,12 @@ fn send(socket: &UnixStream, bytes: &[u8], pipe: Option<&OwnedFd>) -> io::Result
     if pipe.is_some() {
         control.push(SendAncillaryMessage::ScmRights(pipe.as_slice()));
     }
-    Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, system::NO_SIGNAL)?)
+    Ok(rustix::net::sendmsg(
+        socket,
+        &[IoSlice::new(bytes)],
+        &mut control,
+        system::NO_SIGNAL,
+    )?)
 }
 
 async fn read_exits(socket: tokio::net::unix::ReadHalf<'_>, waiting: &Waiting) -> io::Result<()> {
@@ -254,6 +296,10 @@ async fn read_exits(socket: tokio::net::unix::ReadHalf<'_>, waiting: &Waiting) -
         let mut bytes = [0; EXIT_BYTES];
         socket.read_exact(&mut bytes).await?;
         let (fence, exit) = Exit::decode(bytes);
-        _ = waiting.lock().expect("no holder panics").remove(&fence).map(|tell| tell.send(exit));
+        _ = waiting
+            .lock()
+            .expect("no holder panics")
+            .remove(&fence)
+            .map(|tell| tell.send(exit));
     }
 }

@@ -21,17 +21,29 @@ pub struct Score {
 
 impl Score {
     pub fn new() -> Self {
-        Self { own: std::fs::read_to_string(SCORE).ok(), raised_until: None }
+        Self {
+            own: std::fs::read_to_string(SCORE).ok(),
+            raised_until: None,
+        }
     }
 
     pub fn raise(&mut self) {
-        if self.own.is_some() && self.raised_until.replace(clock::boot() + TIME_TO_EXECUTE).is_none() {
+        if self.own.is_some()
+            && self
+                .raised_until
+                .replace(clock::boot() + TIME_TO_EXECUTE)
+                .is_none()
+        {
             _ = std::fs::write(SCORE, FIRST_TO_GO);
         }
     }
 
     pub fn lower_if_due(&mut self) {
-        if let Some((_, own)) = self.raised_until.take_if(|until| *until <= clock::boot()).zip(self.own.as_ref()) {
+        if let Some((_, own)) = self
+            .raised_until
+            .take_if(|until| *until <= clock::boot())
+            .zip(self.own.as_ref())
+        {
             _ = std::fs::write(SCORE, own);
         }
     }

@@ -28,14 +28,23 @@ pub fn parse(text: &str) -> Option<Pid> {
 }
 
 pub fn pids_in(file: &std::path::Path) -> Vec<Pid> {
-    std::fs::read_to_string(file).unwrap_or_default().split_whitespace().filter_map(parse).collect()
+    std::fs::read_to_string(file)
+        .unwrap_or_default()
+        .split_whitespace()
+        .filter_map(parse)
+        .collect()
 }
 
 /// Returns these processes and their descendants, each before its children.
 pub fn family(mut found: Vec<Pid>) -> Vec<Pid> {
     let mut next = 0;
     while let Some(&pid) = found.get(next) {
-        found.extend(children(pid).into_iter().filter(|child| !found.contains(child)).collect::<Vec<_>>());
+        found.extend(
+            children(pid)
+                .into_iter()
+                .filter(|child| !found.contains(child))
+                .collect::<Vec<_>>(),
+        );
         next += 1;
     }
     found
@@ -43,7 +52,10 @@ pub fn family(mut found: Vec<Pid>) -> Vec<Pid> {
 
 /// Signals these processes. Returns true if any took the signal.
 pub fn signal(pids: impl IntoIterator<Item = Pid>, signal: Signal) -> bool {
-    pids.into_iter().filter(|&pid| kill_process(pid, signal).is_ok()).count() > 0
+    pids.into_iter()
+        .filter(|&pid| kill_process(pid, signal).is_ok())
+        .count()
+        > 0
 }
 
 /// Stops all processes that `find` returns, also those forked meanwhile, and returns its last
@@ -84,11 +96,19 @@ pub fn kill_descendants() {
 /// True if the process has all these entries in its environment.
 pub fn is_marked(pid: Pid, entries: &[impl AsRef<[u8]>]) -> bool {
     let environment = environment(pid);
-    entries.iter().all(|entry| environment.split(|&byte| byte == 0).any(|other| other == entry.as_ref()))
+    entries.iter().all(|entry| {
+        environment
+            .split(|&byte| byte == 0)
+            .any(|other| other == entry.as_ref())
+    })
 }
 
 /// Kills the processes that have this entry in their environment, and their descendants. Returns
 /// true if there were any.
 pub fn kill_marked(entry: &[u8]) -> bool {
-    kill_family(&all().filter(|&pid| pid != getpid() && is_marked(pid, &[entry])).collect::<Vec<_>>())
+    kill_family(
+        &all()
+            .filter(|&pid| pid != getpid() && is_marked(pid, &[entry]))
+            .collect::<Vec<_>>(),
+    )
 }

@@ -40,13 +40,26 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(leader: Pid, launch: &Launch) -> Self {
-        let mark = |name| launch.env.iter().find(|entry| entry.starts_with(format!("{name}=").as_bytes())).cloned();
+        let mark = |name| {
+            launch
+                .env
+                .iter()
+                .find(|entry| entry.starts_with(format!("{name}=").as_bytes()))
+                .cloned()
+        };
         // The first process may not have left the watchdog's session yet.
-        let first = system::describe(leader).map(|process| Process { session: leader.as_raw_pid(), ..process });
+        let first = system::describe(leader).map(|process| Process {
+            session: leader.as_raw_pid(),
+            ..process
+        });
         Self {
             ids: [leader.as_raw_pid()].into(),
             known: first.into_iter().collect(),
-            marks: [MARKER, FENCE].into_iter().map(mark).collect::<Option<_>>().unwrap_or_default(),
+            marks: [MARKER, FENCE]
+                .into_iter()
+                .map(mark)
+                .collect::<Option<_>>()
+                .unwrap_or_default(),
             birth: first.map_or(0, |process| process.birth),
         }
     }
@@ -58,28 +71,41 @@ impl Sessions {
     }
 
     fn find_among(&mut self, everyone: &[Process]) {
-        let young: Vec<&Process> = everyone.iter().filter(|process| process.birth >= self.birth).collect();
+        let young: Vec<&Process> = everyone
+            .iter()
+            .filter(|process| process.birth >= self.birth)
+            .collect();
         // Reading an environment is slow, and only an orphan can be lost without it.
         let is_marked_orphan = |process: &Process| {
             !self.marks.is_empty()
-                && !young.iter().any(|other| other.pid.as_raw_pid() == process.parent)
+                && !young
+                    .iter()
+                    .any(|other| other.pid.as_raw_pid() == process.parent)
                 && processes::is_marked(process.pid, &self.marks)
         };
 
         let is_known = |process: &Process| self.known.iter().any(|known| known.is(process));
-        let (mut found, mut others): (Vec<Process>, Vec<Process>) =
-            everyone.iter().partition(|it| is_known(it) || (it.birth >= self.birth && is_marked_orphan(it)));
+        let (mut found, mut others): (Vec<Process>, Vec<Process>) = everyone
+            .iter()
+            .partition(|it| is_known(it) || (it.birth >= self.birth && is_marked_orphan(it)));
         loop {
             let before = found.len();
-            self.ids.extend(found.iter().map(|process| process.pid.as_raw_pid()));
-            found.extend(others.extract_if(.., |it| self.ids.contains(&it.session) || self.ids.contains(&it.parent)));
+            self.ids
+                .extend(found.iter().map(|process| process.pid.as_raw_pid()));
+            found.extend(others.extract_if(.., |it| {
+                self.ids.contains(&it.session) || self.ids.contains(&it.parent)
+            }));
             if found.len() == before {
                 break;
             }
         }
 
         // An id that nothing has any more may be given to a stranger.
-        self.ids.retain(|&id| found.iter().any(|it| it.session == id || it.pid.as_raw_pid() == id));
+        self.ids.retain(|&id| {
+            found
+                .iter()
+                .any(|it| it.session == id || it.pid.as_raw_pid() == id)
+        });
         found.sort_by_key(|process| (process.birth, process.pid.as_raw_pid()));
         self.known = found;
     }
@@ -87,7 +113,11 @@ impl Sessions {
     /// Writes a line for each process: its id, its birth, and its session if that is the lane's.
     fn lines(&self) -> impl Iterator<Item = String> {
         self.known.iter().map(|process| {
-            let session = if self.ids.contains(&process.session) { process.session } else { process.pid.as_raw_pid() };
+            let session = if self.ids.contains(&process.session) {
+                process.session
+            } else {
+                process.pid.as_raw_pid()
+            };
             format!("{} {} {session}\n", process.pid.as_raw_pid(), process.birth)
         })
     }
@@ -103,7 +133,12 @@ pub struct SessionScanner {
 
 impl SessionScanner {
     pub fn new(note: PathBuf) -> Self {
-        Self { note, boot: loopback_id() + "\n", noted: String::new(), due: Boot::NEVER }
+        Self {
+            note,
+            boot: loopback_id() + "\n",
+            noted: String::new(),
+            due: Boot::NEVER,
+        }
     }
 
     /// Scans all processes if that is due, and notes what has changed.
@@ -115,10 +150,17 @@ impl SessionScanner {
             self.due = Boot::NEVER;
         }
 
-        self.due = if lanes.is_empty() { Boot::NEVER } else { self.due.min(now + SCAN_EVERY) };
+        self.due = if lanes.is_empty() {
+            Boot::NEVER
+        } else {
+            self.due.min(now + SCAN_EVERY)
+        };
         let lines: String = lanes.iter().flat_map(|lane| lane.lines()).collect();
         let draft = self.note.with_added_extension("new");
-        let write = || fs::write(&draft, self.boot.clone() + &lines).and_then(|()| fs::rename(&draft, &self.note));
+        let write = || {
+            fs::write(&draft, self.boot.clone() + &lines)
+                .and_then(|()| fs::rename(&draft, &self.note))
+        };
         if lines != self.noted && write().is_ok() {
             self.noted = lines;
         }
@@ -132,12 +174,26 @@ pub fn noted(note: &Path) -> Option<Sessions> {
     let survivor = |line: &str| {
         let mut words = line.split(' ');
         let process = system::describe(processes::parse(words.next()?)?)?;
-        let (birth, session): (u64, Pid) = (words.next()?.parse().ok()?, processes::parse(words.next()?)?);
+        let (birth, session): (u64, Pid) = (
+            words.next()?.parse().ok()?,
+            processes::parse(words.next()?)?,
+        );
         (process.birth == birth).then_some((process, session.as_raw_pid()))
     };
-    let survivors: Vec<_> = text.strip_prefix(&(loopback_id() + "\n"))?.lines().filter_map(survivor).collect();
-    let ids = survivors.iter().filter(|(process, session)| process.session == *session).map(|(_, session)| *session);
-    Some(Sessions { ids: ids.collect(), known: survivors.iter().map(|(it, _)| *it).collect(), ..Sessions::default() })
+    let survivors: Vec<_> = text
+        .strip_prefix(&(loopback_id() + "\n"))?
+        .lines()
+        .filter_map(survivor)
+        .collect();
+    let ids = survivors
+        .iter()
+        .filter(|(process, session)| process.session == *session)
+        .map(|(_, session)| *session);
+    Some(Sessions {
+        ids: ids.collect(),
+        known: survivors.iter().map(|(it, _)| *it).collect(),
+        ..Sessions::default()
+    })
 }
 
 #[cfg(test)]
@@ -146,7 +202,10 @@ mod tests {
 
     #[test]
     fn a_note_names_no_later_process_with_the_same_id_and_none_of_another_boot() {
-        let mut child = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
+        let mut child = std::process::Command::new("cat")
+            .stdin(std::process::Stdio::piped())
+            .spawn()
+            .unwrap();
         let note = tempfile::NamedTempFile::new().unwrap();
         let pid = Pid::from_child(&child);
         let members = |boot: &str, birth: u64| {

@@ -7,15 +7,24 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 /// Signals that are meant for the worker, or for the terminal's job. The watchdog ends only when
 /// its worker has.
-const IGNORED: [i32; 7] =
-    [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTSTP, libc::SIGTTOU];
+const IGNORED: [i32; 7] = [
+    libc::SIGTERM,
+    libc::SIGINT,
+    libc::SIGHUP,
+    libc::SIGQUIT,
+    libc::SIGPIPE,
+    libc::SIGTSTP,
+    libc::SIGTTOU,
+];
 
 pub fn signal_set(signals: &[i32]) -> libc::sigset_t {
     // SAFETY: a sigset_t is plain bits, and these calls only write to it.
     unsafe {
         let mut set = std::mem::zeroed();
         libc::sigemptyset(&mut set);
-        signals.iter().for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
+        signals
+            .iter()
+            .for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
         set
     }
 }
@@ -27,7 +36,9 @@ pub fn take_over_signals() {
     unsafe {
         libc::sigprocmask(libc::SIG_BLOCK, &signal_set(&signals), null_mut());
         // What is ignored here would stay ignored in every lane.
-        signals.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_DFL));
+        signals
+            .iter()
+            .for_each(|&signal| _ = libc::signal(signal, libc::SIG_DFL));
     }
 }
 
@@ -45,12 +56,20 @@ pub fn pipe_for_children() -> io::Result<OwnedFd> {
     static WRITER: AtomicI32 = AtomicI32::new(-1);
     extern "C" fn ring(_: i32) {
         // SAFETY: it is set before this handler is, and never closed.
-        _ = rustix::io::write(unsafe { BorrowedFd::borrow_raw(WRITER.load(Ordering::Relaxed)) }, &[0]);
+        _ = rustix::io::write(
+            unsafe { BorrowedFd::borrow_raw(WRITER.load(Ordering::Relaxed)) },
+            &[0],
+        );
     }
     let (reader, writer) = quiet_pipe()?;
     WRITER.store(writer.into_raw_fd(), Ordering::Relaxed);
     // SAFETY: the handler only writes to a pipe.
-    unsafe { libc::signal(libc::SIGCHLD, ring as extern "C" fn(i32) as libc::sighandler_t) };
+    unsafe {
+        libc::signal(
+            libc::SIGCHLD,
+            ring as extern "C" fn(i32) as libc::sighandler_t,
+        )
+    };
     Ok(reader)
 }
 

@@ -25,9 +25,14 @@ pub trait Sleeper {
 }
 
 /// Polls these descriptors, and returns which have more to say than that they can be written to.
-pub fn poll_all<const N: usize>(mut fds: [PollFd<'_>; N], timeout: Option<&Timespec>) -> io::Result<[bool; N]> {
+pub fn poll_all<const N: usize>(
+    mut fds: [PollFd<'_>; N],
+    timeout: Option<&Timespec>,
+) -> io::Result<[bool; N]> {
     match poll(&mut fds, timeout) {
-        Ok(_) | Err(Errno::INTR) => Ok(fds.map(|fd| !fd.revents().difference(PollFlags::OUT).is_empty())),
+        Ok(_) | Err(Errno::INTR) => {
+            Ok(fds.map(|fd| !fd.revents().difference(PollFlags::OUT).is_empty()))
+        }
         Err(error) => Err(error.into()),
     }
 }
@@ -39,18 +44,30 @@ pub struct PollSleeper {
 
 impl PollSleeper {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { children: pipe_for_children()? })
+        Ok(Self {
+            children: pipe_for_children()?,
+        })
     }
 }
 
 impl Sleeper for PollSleeper {
     fn sleep(&mut self, worker: PollFd<'_>, alarm: Boot) -> io::Result<Woken> {
-        let timeout = Timespec { tv_sec: 0, tv_nsec: (alarm - clock::boot()).min(LONGEST_SLEEP).subsec_nanos().into() };
+        let timeout = Timespec {
+            tv_sec: 0,
+            tv_nsec: (alarm - clock::boot())
+                .min(LONGEST_SLEEP)
+                .subsec_nanos()
+                .into(),
+        };
         let fds = [worker, PollFd::new(&self.children, PollFlags::IN)];
-        let [from_worker, child_ended] = with_sigchld(|| poll_all(fds, (alarm != Boot::NEVER).then_some(&timeout)))?;
+        let [from_worker, child_ended] =
+            with_sigchld(|| poll_all(fds, (alarm != Boot::NEVER).then_some(&timeout)))?;
         if child_ended {
             _ = rustix::io::read(&self.children, &mut [0; 128]);
         }
-        Ok(Woken { from_worker, child_ended })
+        Ok(Woken {
+            from_worker,
+            child_ended,
+        })
     }
 }

@@ -60,7 +60,9 @@ impl Order {
     pub fn encode(&self) -> Vec<u8> {
         let (kind, body) = match self {
             Self::Start(launch) => (0, launch.encode_to_vec()),
-            Self::Renew { fence, until } => (1, [fence.to_ne_bytes(), until.to_ne_bytes()].concat()),
+            Self::Renew { fence, until } => {
+                (1, [fence.to_ne_bytes(), until.to_ne_bytes()].concat())
+            }
             Self::Terminate(fence) => (2, fence.to_ne_bytes().into()),
             Self::Interrupt(fence) => (4, fence.to_ne_bytes().into()),
             Self::Kill(fence) => (3, fence.to_ne_bytes().into()),
@@ -76,7 +78,10 @@ impl Order {
         let number = |at: usize| u64::from_ne_bytes(body.as_chunks().0[at]);
         let order = match kind {
             0 => Self::Start(Launch::decode(body).expect("this build encoded it")),
-            1 => Self::Renew { fence: number(0), until: number(1) },
+            1 => Self::Renew {
+                fence: number(0),
+                until: number(1),
+            },
             2 => Self::Terminate(number(0)),
             4 => Self::Interrupt(number(0)),
             _ => Self::Kill(number(0)),

@@ -12,8 +12,13 @@ use crate::repo::{SAVED, WorkspaceError};
 /// True if a branch can have this name. Git has no branch below another: `a` and `a/b` cannot both
 /// exist.
 fn is_free(name: &str, branches: &BTreeMap<String, String>) -> bool {
-    let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
-    !branches.keys().any(|other| other == name || is_below(other, name) || is_below(name, other))
+    let is_below = |long: &str, short: &str| {
+        long.strip_prefix(short)
+            .is_some_and(|rest| rest.starts_with('/'))
+    };
+    !branches
+        .keys()
+        .any(|other| other == name || is_below(other, name) || is_below(name, other))
 }
 
 impl Workspace<'_> {
@@ -22,7 +27,11 @@ impl Workspace<'_> {
         let path = lane_path(self.batch, &self.lane.id);
         let uid = self.batch_uid;
         let with_uid = path.replacen('/', &format!("-{uid:.6}/"), 1);
-        [self.checkout.branch.clone(), format!("laneway/{with_uid}"), format!("laneway-{uid:.6}/{path}")]
+        [
+            self.checkout.branch.clone(),
+            format!("laneway/{with_uid}"),
+            format!("laneway-{uid:.6}/{path}"),
+        ]
     }
 
     /// Takes the branch that an earlier attempt pushed, or else the first name that is free.
@@ -35,7 +44,10 @@ impl Workspace<'_> {
         let branches = self.remote.clone.lane_branches().await?;
         for name in self.names() {
             if let Some(tip) = branches.get(&name)
-                && self.own_commit(&[tip, "--not", &self.base_tip]).await?.is_some()
+                && self
+                    .own_commit(&[tip, "--not", &self.base_tip])
+                    .await?
+                    .is_some()
             {
                 self.tree.branch = name;
                 return Ok(());
@@ -53,14 +65,22 @@ impl Workspace<'_> {
         self.take_free_name(&branches).map(|()| true)
     }
 
-    fn take_free_name(&mut self, branches: &BTreeMap<String, String>) -> Result<(), WorkspaceError> {
+    fn take_free_name(
+        &mut self,
+        branches: &BTreeMap<String, String>,
+    ) -> Result<(), WorkspaceError> {
         let names = self.names();
         let usual = &self.checkout.branch;
         let Some(name) = names.iter().find(|name| is_free(name, branches)) else {
-            return Err(WorkspaceError::NeedsHuman(format!("other branches are in the way of {}", names.join(", "))));
+            return Err(WorkspaceError::NeedsHuman(format!(
+                "other branches are in the way of {}",
+                names.join(", ")
+            )));
         };
         if name != usual && self.land() != Land::None {
-            self.notes.push(format!("the name {usual} is taken, or another is in its way, so its branch is {name}"));
+            self.notes.push(format!(
+                "the name {usual} is taken, or another is in its way, so its branch is {name}"
+            ));
         }
         self.tree.branch.clone_from(name);
         Ok(())

@@ -27,13 +27,20 @@ impl Workspace<'_> {
         start: &str,
         remarks: &mut Vec<String>,
     ) -> Result<(Work, Earlier), WorkspaceError> {
-        let tip = if self.land() == Land::None { None } else { self.remote.clone.tip(self.branch()).await? };
+        let tip = if self.land() == Land::None {
+            None
+        } else {
+            self.remote.clone.tip(self.branch()).await?
+        };
         let own = match &tip {
             Some(tip) => self.own_commit(&[tip, "--not", &self.base_tip]).await?,
             None => None,
         };
 
-        if own.as_ref().is_some_and(|(_, mark)| mark.fence > self.mark.fence) {
+        if own
+            .as_ref()
+            .is_some_and(|(_, mark)| mark.fence > self.mark.fence)
+        {
             return Err(WorkspaceError::Superseded);
         }
         self.tree.progress.pushed.clone_from(&tip);
@@ -43,7 +50,10 @@ impl Workspace<'_> {
             self.note_landed(tip.clone(), false);
         }
 
-        let reply = grant.briefing.as_ref().and_then(|briefing| briefing.reply.as_ref());
+        let reply = grant
+            .briefing
+            .as_ref()
+            .and_then(|briefing| briefing.reply.as_ref());
         let task = self.task;
         let how_far = |done: Option<u32>, number: u32| {
             if done == Some(task) && reply.is_none_or(|reply| reply.attempt <= number) {
@@ -53,19 +63,42 @@ impl Workspace<'_> {
             }
         };
 
-        if let Some(Left { work, progress }) = self.unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks).await?
+        if let Some(Left { work, progress }) = self
+            .unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks)
+            .await?
         {
             let mut work = self.onto(work, start).await?;
-            if let Some((before, now)) = progress.pushed.zip(tip).filter(|(before, now)| before != now) {
-                work = self.take_in(work, Change { start: before, head: now }).await?;
+            if let Some((before, now)) = progress
+                .pushed
+                .zip(tip)
+                .filter(|(before, now)| before != now)
+            {
+                work = self
+                    .take_in(
+                        work,
+                        Change {
+                            start: before,
+                            head: now,
+                        },
+                    )
+                    .await?;
             }
             self.tree.progress.took_in = progress.took_in;
             return Ok((work, how_far(progress.done, progress.number)));
         }
 
-        let fresh = self.work_of(Change { start: start.into(), head: start.into() }).await?;
-        let Some(tip) = tip else { return Ok((fresh, Earlier::Unfinished)) };
-        let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| how_far(Some(mark.task), mark.number));
+        let fresh = self
+            .work_of(Change {
+                start: start.into(),
+                head: start.into(),
+            })
+            .await?;
+        let Some(tip) = tip else {
+            return Ok((fresh, Earlier::Unfinished));
+        };
+        let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| {
+            how_far(Some(mark.task), mark.number)
+        });
 
         // A command that has yet to finish starts afresh, so that it does not find its own changes
         // there.
@@ -76,41 +109,68 @@ impl Workspace<'_> {
             return Ok((fresh, earlier));
         }
 
-        remarks.push(format!("it goes on from {}, which the remote already has", self.branch()));
+        remarks.push(format!(
+            "it goes on from {}, which the remote already has",
+            self.branch()
+        ));
         let known_start = own.and_then(|(_, Mark { start, .. })| start);
-        let work = self.work_of(self.change_of(&tip, known_start.as_deref()).await?).await?;
+        let work = self
+            .work_of(self.change_of(&tip, known_start.as_deref()).await?)
+            .await?;
         self.tree.progress.pushed_tree = Some(work.tree.clone());
         if earlier == Earlier::Unfinished {
             return Ok((self.onto(work, start).await?, earlier));
         }
 
-        self.record = self.checkout.change.clone().filter(|record| record.approved && record.head == tip);
+        self.record = self
+            .checkout
+            .change
+            .clone()
+            .filter(|record| record.approved && record.head == tip);
         Ok((work, earlier))
     }
 
     async fn onto(&self, work: Work, start: &str) -> Result<Work, WorkspaceError> {
-        if work.start == start { Ok(work) } else { self.transplant(work, start).await }
+        if work.start == start {
+            Ok(work)
+        } else {
+            self.transplant(work, start).await
+        }
     }
 
     /// Returns the work in the checkpoint or on the saved branch, whichever is later. `own` is the
     /// lane's latest commit on its branch.
-    async fn unlanded(&self, own: Option<&str>, remarks: &mut Vec<String>) -> Result<Option<Left>, WorkspaceError> {
+    async fn unlanded(
+        &self,
+        own: Option<&str>,
+        remarks: &mut Vec<String>,
+    ) -> Result<Option<Left>, WorkspaceError> {
         let carried = match self.tree.carried(&self.remote).await {
             Ok(Some(snapshot)) => self.left_in(snapshot, own).await?,
             Ok(None) => None,
             Err(WorkspaceError::Internal(error)) => {
-                remarks.push(format!("the last attempt's work cannot be restored: {error:#}"));
+                remarks.push(format!(
+                    "the last attempt's work cannot be restored: {error:#}"
+                ));
                 None
             }
             Err(error) => return Err(error),
         };
 
         let Some((saved, tip, is_by_a_person)) = self.on_saved_branch(own).await? else {
-            remarks.extend(carried.as_ref().map(|_| "the last attempt's work is restored".into()));
+            remarks.extend(
+                carried
+                    .as_ref()
+                    .map(|_| "the last attempt's work is restored".into()),
+            );
             return Ok(carried);
         };
 
-        let branch = self.checkout.saved.as_ref().map_or("", |saved| &saved.branch);
+        let branch = self
+            .checkout
+            .saved
+            .as_ref()
+            .map_or("", |saved| &saved.branch);
         remarks.push(if is_by_a_person {
             format!("it takes in what was pushed to {branch}")
         } else {
@@ -119,15 +179,29 @@ impl Workspace<'_> {
         let mut left = match carried {
             Some(carried) if carried.progress.number > saved.progress.number => {
                 match carried.progress.took_in.clone() {
-                    Some(before) if before != tip && self.git().find(&before).await?.is_some() => Left {
-                        work: self.take_in(carried.work, Change { start: before, head: tip.clone() }).await?,
-                        ..carried
-                    },
+                    Some(before) if before != tip && self.git().find(&before).await?.is_some() => {
+                        Left {
+                            work: self
+                                .take_in(
+                                    carried.work,
+                                    Change {
+                                        start: before,
+                                        head: tip.clone(),
+                                    },
+                                )
+                                .await?,
+                            ..carried
+                        }
+                    }
                     Some(_) | None => carried,
                 }
             }
             // The checkpoint has commits that the guards may have kept from the remote.
-            Some(carried) if !is_by_a_person && carried.progress.number == saved.progress.number => carried,
+            Some(carried)
+                if !is_by_a_person && carried.progress.number == saved.progress.number =>
+            {
+                carried
+            }
             Some(_) | None => saved,
         };
 
@@ -156,29 +230,59 @@ impl Workspace<'_> {
         let mut head = commit.parents[0].clone();
         if commit.parents.len() > 1 || !git.contains(&head, &start).await? {
             squashed.extend(
-                self.squash_range(&start, &commit.parents.iter().map(String::as_str).collect::<Vec<_>>()).await?,
+                self.squash_range(
+                    &start,
+                    &commit
+                        .parents
+                        .iter()
+                        .map(String::as_str)
+                        .collect::<Vec<_>>(),
+                )
+                .await?,
             );
             head.clone_from(&start);
         }
         Ok(Some(Left {
-            work: Work { start, head, tree: commit.tree, squashed, conflict: progress.conflict.clone() },
+            work: Work {
+                start,
+                head,
+                tree: commit.tree,
+                squashed,
+                conflict: progress.conflict.clone(),
+            },
             progress,
         }))
     }
 
     /// Returns the work on the saved branch, that branch's tip, and whether a person has pushed to
     /// it. A command starts afresh unless a person has.
-    async fn on_saved_branch(&self, own: Option<&str>) -> Result<Option<(Left, String, bool)>, WorkspaceError> {
-        let (git, Some(saved)) = (self.git(), &self.checkout.saved) else { return Ok(None) };
-        let Some(tip) = self.remote.clone.tip(&saved.branch).await? else { return Ok(None) };
-        let search = ["rev-list", "-1", "-F", &format!("--grep={SUBJECT}"), &tip, "--not", &self.base_tip];
+    async fn on_saved_branch(
+        &self,
+        own: Option<&str>,
+    ) -> Result<Option<(Left, String, bool)>, WorkspaceError> {
+        let (git, Some(saved)) = (self.git(), &self.checkout.saved) else {
+            return Ok(None);
+        };
+        let Some(tip) = self.remote.clone.tip(&saved.branch).await? else {
+            return Ok(None);
+        };
+        let search = [
+            "rev-list",
+            "-1",
+            "-F",
+            &format!("--grep={SUBJECT}"),
+            &tip,
+            "--not",
+            &self.base_tip,
+        ];
         let snapshot = match git.lines(&search).await?.first() {
             Some(commit) => Snapshot::of(Commit::read(&git, commit).await?),
             None => None,
         };
 
-        let pushed =
-            Some(&saved.commit).filter(|commit| !commit.is_empty()).or(snapshot.as_ref().map(|it| &it.commit.id));
+        let pushed = Some(&saved.commit)
+            .filter(|commit| !commit.is_empty())
+            .or(snapshot.as_ref().map(|it| &it.commit.id));
         let is_by_a_person = pushed.is_some_and(|pushed| *pushed != tip);
         if !is_by_a_person && (self.lane.agent().is_none() || snapshot.is_none()) {
             return Ok(None);
@@ -187,31 +291,60 @@ impl Workspace<'_> {
         let Some(snapshot) = snapshot else {
             // A person has rewritten the branch. Its work counts as that of the previous attempt.
             let work = self.work_of(self.change_of(&tip, None).await?).await?;
-            let progress = Progress { number: self.mark.number - 1, ..Progress::default() };
-            return Ok(own.is_none().then_some((Left { work, progress }, tip, true)));
+            let progress = Progress {
+                number: self.mark.number - 1,
+                ..Progress::default()
+            };
+            return Ok(own
+                .is_none()
+                .then_some((Left { work, progress }, tip, true)));
         };
 
-        let Some(mut left) = self.left_in(snapshot, own).await? else { return Ok(None) };
+        let Some(mut left) = self.left_in(snapshot, own).await? else {
+            return Ok(None);
+        };
         if is_by_a_person {
             let Change { start, head } = self.change_of(&tip, Some(&left.work.start)).await?;
             let mut squashed = self.squash_range(&start, &[&head]).await?;
-            squashed.messages.retain(|message| !message.starts_with(SUBJECT));
+            squashed
+                .messages
+                .retain(|message| !message.starts_with(SUBJECT));
             squashed.extend(left.progress.squashed.clone());
-            left.work = Work { tree: git.tree_of(&head).await?, head: start.clone(), start, squashed, conflict: None };
+            left.work = Work {
+                tree: git.tree_of(&head).await?,
+                head: start.clone(),
+                start,
+                squashed,
+                conflict: None,
+            };
         }
         Ok(Some((left, tip, is_by_a_person)))
     }
 
     /// Adds what a person has pushed to the work's files.
-    async fn take_in(&self, mut work: Work, Change { start, head }: Change) -> Result<Work, WorkspaceError> {
+    async fn take_in(
+        &self,
+        mut work: Work,
+        Change { start, head }: Change,
+    ) -> Result<Work, WorkspaceError> {
         let applied = apply(&self.git(), &start, &head, &work.tree).await?;
         let files = applied.conflict_names();
         if !files.is_empty() {
             let files = [work.conflict.take().unwrap_or_default().files, files].concat();
-            work.conflict = Some(Conflict { tree: applied.tree.clone(), files, stages: applied.stages });
+            work.conflict = Some(Conflict {
+                tree: applied.tree.clone(),
+                files,
+                stages: applied.stages,
+            });
         }
         let messages = self.squash_range(&start, &[&head]).await?.messages;
-        work.squashed.extend(Squashed { messages, parents: Vec::new() });
-        Ok(Work { tree: applied.tree, ..work })
+        work.squashed.extend(Squashed {
+            messages,
+            parents: Vec::new(),
+        });
+        Ok(Work {
+            tree: applied.tree,
+            ..work
+        })
     }
 }

@@ -19,8 +19,10 @@ const MANIFESTS: [&str; 8] = [
     "build.gradle.kts",
 ];
 /// Folders that by custom hold packages, and are none themselves.
-const PACKAGE_PARENTS: [&str; 11] =
-    ["packages", "crates", "apps", "libs", "lib", "modules", "services", "src", "pkg", "internal", "cmd"];
+const PACKAGE_PARENTS: [&str; 11] = [
+    "packages", "crates", "apps", "libs", "lib", "modules", "services", "src", "pkg", "internal",
+    "cmd",
+];
 /// The package of the files at the top.
 const TOP: &str = ".";
 
@@ -35,19 +37,28 @@ impl Workspace<'_> {
         };
 
         self.remote.fetch().await?;
-        let named = Some(self.repo.base.clone()).filter(|base| !base.is_empty() && *base != self.base);
+        let named =
+            Some(self.repo.base.clone()).filter(|base| !base.is_empty() && *base != self.base);
         let trunk = named.or(self.remote.default_branch.clone());
         let git = self.git();
         let tip = format!("refs/remotes/origin/{}", self.base);
         let since_the_fork = format!("refs/remotes/origin/{}...{tip}", trunk.unwrap_or_default());
-        let flags = ["--no-ext-diff", "--no-textconv", "--find-renames", "--unified=0", "--no-prefix"];
+        let flags = [
+            "--no-ext-diff",
+            "--no-textconv",
+            "--find-renames",
+            "--unified=0",
+            "--no-prefix",
+        ];
         let diff = git
             .clone()
             .set("core.quotePath=false")
             .run(&[&["diff"], &flags[..], &[&since_the_fork, "--"]].concat())
             .await?;
 
-        let files = git.run(&["ls-tree", "-r", "-z", "--name-only", &tip]).await?;
+        let files = git
+            .run(&["ls-tree", "-r", "-z", "--name-only", &tip])
+            .await?;
         let passed = measure(&diff, &Packages::new(files.split('\0')), limits).into_iter();
         Ok(passed
             .map(|(package, why)| Flag {
@@ -68,13 +79,27 @@ struct Packages<'a> {
 
 impl<'a> Packages<'a> {
     fn new(files: impl Iterator<Item = &'a str> + Clone) -> Self {
-        let manifests =
-            files.clone().filter_map(|file| file.rsplit_once('/')).filter(|(_, name)| MANIFESTS.contains(name));
-        let mut this = Self { with_manifest: manifests.map(|(folder, _)| folder).collect(), by_name: BTreeMap::new() };
-        let all: BTreeSet<&str> =
-            files.map(|file| this.of(file)).filter(|package| !PACKAGE_PARENTS.contains(package)).collect();
-        this.by_name =
-            all.into_iter().map(|package| (as_in_code(package.rsplit('/').next().unwrap_or("")), package)).collect();
+        let manifests = files
+            .clone()
+            .filter_map(|file| file.rsplit_once('/'))
+            .filter(|(_, name)| MANIFESTS.contains(name));
+        let mut this = Self {
+            with_manifest: manifests.map(|(folder, _)| folder).collect(),
+            by_name: BTreeMap::new(),
+        };
+        let all: BTreeSet<&str> = files
+            .map(|file| this.of(file))
+            .filter(|package| !PACKAGE_PARENTS.contains(package))
+            .collect();
+        this.by_name = all
+            .into_iter()
+            .map(|package| {
+                (
+                    as_in_code(package.rsplit('/').next().unwrap_or("")),
+                    package,
+                )
+            })
+            .collect();
         this
     }
 
@@ -92,10 +117,24 @@ impl<'a> Packages<'a> {
     /// Returns the package that a line imports, in the ways of the common languages.
     fn imported_by(&self, line: &str, own: &str) -> Option<&'a str> {
         let line = line.trim().trim_start_matches("pub ");
-        let starts =
-            ["import ", "from ", "use ", "using ", "#include", "extern crate ", "require ", "require_relative "];
-        let is_a_go_path = line.starts_with('"') && line.ends_with('"') && line.contains('/') && !line.contains(' ');
-        let what = match [" from '", " from \"", "require(", "import("].iter().find_map(|mark| line.split_once(mark)) {
+        let starts = [
+            "import ",
+            "from ",
+            "use ",
+            "using ",
+            "#include",
+            "extern crate ",
+            "require ",
+            "require_relative ",
+        ];
+        let is_a_go_path = line.starts_with('"')
+            && line.ends_with('"')
+            && line.contains('/')
+            && !line.contains(' ');
+        let what = match [" from '", " from \"", "require(", "import("]
+            .iter()
+            .find_map(|mark| line.split_once(mark))
+        {
             Some((_, source)) => source,
             None if is_a_go_path || starts.iter().any(|start| line.starts_with(start)) => {
                 line.split(" import ").next()?
@@ -103,8 +142,13 @@ impl<'a> Packages<'a> {
             None => return None,
         };
 
-        let words = what.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').filter(|word| !word.is_empty());
-        words.filter_map(|word| self.by_name.get(&as_in_code(word)).copied()).next().filter(|package| *package != own)
+        let words = what
+            .split(|c: char| !c.is_alphanumeric() && c != '_' && c != '-')
+            .filter(|word| !word.is_empty());
+        words
+            .filter_map(|word| self.by_name.get(&as_in_code(word)).copied())
+            .next()
+            .filter(|package| *package != own)
     }
 }
 
@@ -139,13 +183,18 @@ fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<Strin
     }
 
     let mut totals = BTreeMap::<&str, i64>::new();
-    files.iter().for_each(|(file, lines)| *totals.entry(packages.of(file)).or_default() += lines);
+    files
+        .iter()
+        .for_each(|(file, lines)| *totals.entry(packages.of(file)).or_default() += lines);
     let mut passed = BTreeMap::new();
-    let mut check = |package: &str, growth: i64, (name, limit): (&str, Option<u32>), what: String| {
-        if let Some(limit) = limit.filter(|limit| growth > i64::from(*limit)) {
-            passed.entry(package.into()).or_insert(format!("{what} (`{name}` is {limit})"));
-        }
-    };
+    let mut check =
+        |package: &str, growth: i64, (name, limit): (&str, Option<u32>), what: String| {
+            if let Some(limit) = limit.filter(|limit| growth > i64::from(*limit)) {
+                passed
+                    .entry(package.into())
+                    .or_insert(format!("{what} (`{name}` is {limit})"));
+            }
+        };
 
     for (file, lines) in files {
         check(
@@ -157,7 +206,12 @@ fn measure(diff: &str, packages: &Packages<'_>, limits: Drift) -> BTreeMap<Strin
     }
 
     for (package, lines) in totals {
-        check(package, lines, ("package_lines", limits.package_lines), format!("{lines} lines were added"));
+        check(
+            package,
+            lines,
+            ("package_lines", limits.package_lines),
+            format!("{lines} lines were added"),
+        );
     }
     for ((package, other), imports) in pairs {
         check(
@@ -191,7 +245,14 @@ mod tests {
         let packages = Packages::new(FILES.into_iter());
         assert_eq!(
             FILES.map(|file| packages.of(file)),
-            [".", "docs", "packages/cart", "src", "tools/pay-api", "tools/pay-api"]
+            [
+                ".",
+                "docs",
+                "packages/cart",
+                "src",
+                "tools/pay-api",
+                "tools/pay-api"
+            ]
         );
     }
 
@@ -206,10 +267,18 @@ mod tests {
             "const a = require('../pay-api')",
             "#include <pay_api/card.h>",
         ];
-        imports
-            .iter()
-            .for_each(|line| assert_eq!(packages.imported_by(line, "packages/cart"), Some("tools/pay-api"), "{line}"));
-        for line in ["// pay_api is slow", "import { pay_api } from 'lodash'", "use cart::pay_api;"] {
+        imports.iter().for_each(|line| {
+            assert_eq!(
+                packages.imported_by(line, "packages/cart"),
+                Some("tools/pay-api"),
+                "{line}"
+            )
+        });
+        for line in [
+            "// pay_api is slow",
+            "import { pay_api } from 'lodash'",
+            "use cart::pay_api;",
+        ] {
             assert_eq!(packages.imported_by(line, "packages/cart"), None, "{line}");
         }
     }

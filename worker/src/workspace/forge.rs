@@ -71,8 +71,9 @@ fn text(value: &Value) -> String {
 impl Pull {
     fn read(pull: &Value) -> Result<Self, WorkspaceError> {
         let is_merged = pull["merged"] == true || pull["merged_at"].is_string();
-        let number =
-            pull["number"].as_u64().ok_or_else(|| anyhow::anyhow!("the forge gave a pull request no number"))?;
+        let number = pull["number"]
+            .as_u64()
+            .ok_or_else(|| anyhow::anyhow!("the forge gave a pull request no number"))?;
         Ok(Self {
             number,
             url: text(&pull["html_url"]),
@@ -86,7 +87,10 @@ impl Pull {
     }
 
     pub fn commit_url(&self, commit: &str) -> String {
-        self.url.rsplit_once("/pull/").map(|(repo, _)| format!("{repo}/commit/{commit}")).unwrap_or_default()
+        self.url
+            .rsplit_once("/pull/")
+            .map(|(repo, _)| format!("{repo}/commit/{commit}"))
+            .unwrap_or_default()
     }
 }
 
@@ -95,7 +99,9 @@ impl Forge {
         Ok(Self {
             api: GitHub::new(&spec.api_url, Some(token), Duration::from_secs(90), |_| {})?,
             spec: spec.clone(),
-            is_opaque: OPAQUE_TOKENS.iter().any(|start| token.expose().starts_with(start)),
+            is_opaque: OPAQUE_TOKENS
+                .iter()
+                .any(|start| token.expose().starts_with(start)),
             methods: Vec::new(),
         })
     }
@@ -105,7 +111,10 @@ impl Forge {
     }
 
     fn to_error(&self, doing: &str, error: Error) -> WorkspaceError {
-        let words = format!("the forge at {} did not {doing}: {error}", self.spec.api_url);
+        let words = format!(
+            "the forge at {} did not {doing}: {error}",
+            self.spec.api_url
+        );
         match error {
             Error::Refused { .. } => WorkspaceError::NeedsHuman(words),
             Error::RateLimited(wait) => WorkspaceError::Later(words, Some(wait)),
@@ -122,16 +131,28 @@ impl Forge {
             ))
         };
 
-        let found = self.api.get(&self.path("")).await.map_err(|error| match error {
-            Error::Refused { .. } => lacks(&format!("cannot read {repo} ({error})")),
-            error => self.to_error("answer", error),
-        })?;
+        let found = self
+            .api
+            .get(&self.path(""))
+            .await
+            .map_err(|error| match error {
+                Error::Refused { .. } => lacks(&format!("cannot read {repo} ({error})")),
+                error => self.to_error("answer", error),
+            })?;
         if self.is_opaque {
             // This request could never open a pull request. The forge refuses it for want of rights
             // before it looks at its content.
-            let probe = self.api.change(Method::POST, &self.path("/pulls"), json!({})).await;
-            if let Some(error) = probe.err().filter(|error| matches!(error.status(), Some(401 | 403 | 404))) {
-                return Err(lacks(&format!("may not open pull requests in {repo} ({error})")));
+            let probe = self
+                .api
+                .change(Method::POST, &self.path("/pulls"), json!({}))
+                .await;
+            if let Some(error) = probe
+                .err()
+                .filter(|error| matches!(error.status(), Some(401 | 403 | 404)))
+            {
+                return Err(lacks(&format!(
+                    "may not open pull requests in {repo} ({error})"
+                )));
             }
         } else if found["permissions"]["push"] == false {
             return Err(lacks(&format!("has no permission to push to {repo}")));
@@ -142,26 +163,47 @@ impl Forge {
             (MergeMethod::Merge, "allow_merge_commit"),
             (MergeMethod::Rebase, "allow_rebase_merge"),
         ];
-        self.methods = methods.into_iter().filter(|(_, flag)| found[flag] != false).map(|(method, _)| method).collect();
+        self.methods = methods
+            .into_iter()
+            .filter(|(_, flag)| found[flag] != false)
+            .map(|(method, _)| method)
+            .collect();
         Ok(())
     }
 
     /// Finds the branch's pull request whose text has `sign`, or an open pull request that a person
     /// made. An earlier batch may have used the branch's name.
     pub async fn find(&self, branch: &str, sign: &str) -> Result<Option<Pull>, WorkspaceError> {
-        let head = format!("{}:{branch}", self.spec.repo.split('/').next().unwrap_or_default());
-        let listed = self.api.list(&self.path("/pulls"), &[("head", &head), ("state", "all")], None).await;
+        let head = format!(
+            "{}:{branch}",
+            self.spec.repo.split('/').next().unwrap_or_default()
+        );
+        let listed = self
+            .api
+            .list(
+                &self.path("/pulls"),
+                &[("head", &head), ("state", "all")],
+                None,
+            )
+            .await;
         let listed = listed.map_err(|error| self.to_error("list pull requests", error))?;
-        let of_branch = listed.iter().filter(|pull| pull["head"]["ref"].as_str().is_none_or(|name| name == branch));
+        let of_branch = listed.iter().filter(|pull| {
+            pull["head"]["ref"]
+                .as_str()
+                .is_none_or(|name| name == branch)
+        });
         let pulls = of_branch.map(Pull::read).collect::<Result<Vec<_>, _>>()?;
         let rank = |pull: &Pull| (pull.merged_as.is_some(), pull.is_open, pull.number);
-        let is_ours = |pull: &Pull| pull.body.contains(sign) || (pull.is_open && !pull.body.contains(SIGN));
+        let is_ours =
+            |pull: &Pull| pull.body.contains(sign) || (pull.is_open && !pull.body.contains(SIGN));
         Ok(pulls.into_iter().filter(is_ours).max_by_key(rank))
     }
 
     pub async fn get(&self, number: u64) -> Result<Pull, WorkspaceError> {
         let pull = self.api.get(&self.path(&format!("/pulls/{number}"))).await;
-        Pull::read(&pull.map_err(|error| self.to_error(&format!("show pull request {number}"), error))?)
+        Pull::read(
+            &pull.map_err(|error| self.to_error(&format!("show pull request {number}"), error))?,
+        )
     }
 
     /// Opens the pull request, or brings it up to date. Laneway's text ends with `sign`, and what
@@ -169,7 +211,9 @@ impl Forge {
     pub async fn open(&self, new: NewPull<'_>, sign: &str) -> Result<Pull, WorkspaceError> {
         let body = format!("{}\n\n{sign}", new.body);
         if let Some(found) = self.find(new.branch, sign).await? {
-            let is_right = found.is_open && found.body.starts_with(&body) && [new.base, ""].contains(&&*found.base);
+            let is_right = found.is_open
+                && found.body.starts_with(&body)
+                && [new.base, ""].contains(&&*found.base);
             if is_right || found.merged_as.is_some() {
                 return Ok(found);
             }
@@ -179,21 +223,30 @@ impl Forge {
                     "someone has closed its pull request, {number}; reopen that to go on"
                 )));
             }
-            let rest = found.body.split_once(sign).map_or(format!("\n\n{}", found.body), |(_, rest)| rest.into());
+            let rest = found
+                .body
+                .split_once(sign)
+                .map_or(format!("\n\n{}", found.body), |(_, rest)| rest.into());
             let body = body + rest.trim_end();
             let path = self.path(&format!("/pulls/{}", found.number));
             let wanted = json!({ "base": new.base, "body": body });
             return match self.api.change(Method::PATCH, &path, wanted).await {
                 Ok(pull) => Pull::read(&pull),
                 Err(_) if found.base == new.base => Ok(found),
-                Err(error) => Err(self.to_error(&format!("update pull request {}", found.number), error)),
+                Err(error) => {
+                    Err(self.to_error(&format!("update pull request {}", found.number), error))
+                }
             };
         }
 
         let wanted = json!({ "title": clip(new.title, 250), "head": new.branch, "base": new.base, "body": body });
         let mut tries_left = 3;
         loop {
-            let error = match self.api.change(Method::POST, &self.path("/pulls"), wanted.clone()).await {
+            let error = match self
+                .api
+                .change(Method::POST, &self.path("/pulls"), wanted.clone())
+                .await
+            {
                 Ok(pull) => return Pull::read(&pull),
                 Err(error) => error,
             };
@@ -213,7 +266,15 @@ impl Forge {
     pub async fn checks(&self, commit: &str) -> Result<Checks, WorkspaceError> {
         let mut checks = Checks::default();
         for (rest, key) in [("check-runs", "check_runs"), ("status", "statuses")] {
-            let listed = match self.api.list(&self.path(&format!("/commits/{commit}/{rest}")), &[], Some(key)).await {
+            let listed = match self
+                .api
+                .list(
+                    &self.path(&format!("/commits/{commit}/{rest}")),
+                    &[],
+                    Some(key),
+                )
+                .await
+            {
                 Err(Error::Refused { .. }) => continue,
                 listed => listed.map_err(|error| self.to_error("list the checks", error))?,
             };
@@ -242,18 +303,36 @@ impl Forge {
         let number = pull.number;
         let (title, text) = message.split_once("\n\n").unwrap_or((message, ""));
         let title = format!("{title} (#{number})");
-        let wanted =
-            json!({ "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text });
-        let error = match self.api.change(Method::PUT, &self.path(&format!("/pulls/{number}/merge")), wanted).await {
+        let wanted = json!({ "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text });
+        let error = match self
+            .api
+            .change(
+                Method::PUT,
+                &self.path(&format!("/pulls/{number}/merge")),
+                wanted,
+            )
+            .await
+        {
             Ok(merged) => return Ok(Merge::Done(self::text(&merged["sha"]))),
             Err(error) => error,
         };
 
-        let says = |any: &[&str]| any.iter().any(|words| error.to_string().to_lowercase().contains(words));
+        let says = |any: &[&str]| {
+            any.iter()
+                .any(|words| error.to_string().to_lowercase().contains(words))
+        };
         match self.get(number).await?.merged_as {
             Some(commit) => Ok(Merge::Done(commit)),
-            None if error.status() == Some(409) || says(&["branch was modified"]) => Ok(Merge::Raced),
-            None if says(&["are not allowed", "merge commits", "merge method", "can't be rebased"]) => {
+            None if error.status() == Some(409) || says(&["branch was modified"]) => {
+                Ok(Merge::Raced)
+            }
+            None if says(&[
+                "are not allowed",
+                "merge commits",
+                "merge method",
+                "can't be rebased",
+            ]) =>
+            {
                 Ok(Merge::MethodRefused)
             }
             None => Err(self.to_error(&format!("merge pull request {number}"), error)),
@@ -262,15 +341,28 @@ impl Forge {
 
     /// Points the open pull requests that are against one branch at another.
     pub async fn retarget(&self, from: &str, to: &str) -> Result<(), WorkspaceError> {
-        let listed = self.api.list(&self.path("/pulls"), &[("base", from), ("state", "open")], None).await;
+        let listed = self
+            .api
+            .list(
+                &self.path("/pulls"),
+                &[("base", from), ("state", "open")],
+                None,
+            )
+            .await;
         for pull in listed.map_err(|error| self.to_error("list pull requests", error))? {
             let Pull { number, base, .. } = Pull::read(&pull)?;
             if base == from {
                 let changed = self
                     .api
-                    .change(Method::PATCH, &self.path(&format!("/pulls/{number}")), json!({ "base": to }))
+                    .change(
+                        Method::PATCH,
+                        &self.path(&format!("/pulls/{number}")),
+                        json!({ "base": to }),
+                    )
                     .await;
-                changed.map_err(|error| self.to_error(&format!("update pull request {number}"), error))?;
+                changed.map_err(|error| {
+                    self.to_error(&format!("update pull request {number}"), error)
+                })?;
             }
         }
         Ok(())

@@ -19,14 +19,25 @@ impl Workspace<'_> {
     /// Returns the changes that a merge of this lane would take to the base, and that an agent
     /// made.
     fn changes_by_agents(&self) -> Vec<Change> {
-        let along = self.stack.parts.iter().filter(|part| part.route == MergeRoute::WithItsDependent);
+        let along = self
+            .stack
+            .parts
+            .iter()
+            .filter(|part| part.route == MergeRoute::WithItsDependent);
         let own = self.lane.is_by_agent().then(|| self.sealed().clone());
-        along.filter(|part| part.by_agent).map(|part| part.change.clone()).chain(own).collect()
+        along
+            .filter(|part| part.by_agent)
+            .map(|part| part.change.clone())
+            .chain(own)
+            .collect()
     }
 
     /// Returns what holds the change by its paths and size. If it touches judges, also returns a
     /// commit with the base's judges put back, and their paths.
-    pub async fn holds(&self, verifiers: &[Verifier]) -> Result<(Vec<Finding>, Option<(String, Vec<String>)>)> {
+    pub async fn holds(
+        &self,
+        verifiers: &[Verifier],
+    ) -> Result<(Vec<Finding>, Option<(String, Vec<String>)>)> {
         let git = self.git();
         let changes = self.changes_by_agents();
         let head = &self.sealed().head;
@@ -37,13 +48,16 @@ impl Workspace<'_> {
         let links = Links::of(&git, &trees::entries(&git, &changes[0].start).await?).await?;
         let (findings, put_back) = tokio::try_join!(
             self.guards.holds(&git, &changes, &links),
-            self.guards.put_judges_back(&git, &changes, head, verifiers, &links)
+            self.guards
+                .put_judges_back(&git, &changes, head, verifiers, &links)
         )?;
         if verifiers.is_empty() {
             return Ok((findings, None));
         }
 
-        let Some(put_back) = put_back else { return Ok((findings, None)) };
+        let Some(put_back) = put_back else {
+            return Ok((findings, None));
+        };
         let commit = Commit::scratch(&put_back.tree, &[head]).write(&git).await?;
         Ok((findings, Some((commit, put_back.paths))))
     }

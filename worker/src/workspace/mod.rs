@@ -27,7 +27,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use forge::{Forge, Pull};
 use laneway_model::lane::Lane;
-use laneway_proto::{BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, MergeMethod, Repo};
+use laneway_proto::{
+    BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, MergeMethod, Repo,
+};
 pub use merging::{Candidate, MergeState, Verdict};
 pub use open::{Earlier, Opening, open};
 pub use saving::{keep_all_safe, keep_safe, rescue};
@@ -123,7 +125,11 @@ impl Workspace<'_> {
             layout: self.layout(commit),
             folder,
             keep: self.lane.landing.keep.clone(),
-            scope: format!("{} {}", self.checkout.owner, u8::from(self.lane.is_isolated())),
+            scope: format!(
+                "{} {}",
+                self.checkout.owner,
+                u8::from(self.lane.is_isolated())
+            ),
         }
     }
 
@@ -131,7 +137,12 @@ impl Workspace<'_> {
         let branch = self.branch().into();
         let base = self.base.clone();
         let base_tip = self.base_tip.clone();
-        Layout { branch, commit: commit.into(), base, base_tip }
+        Layout {
+            branch,
+            commit: commit.into(),
+            base,
+            base_tip,
+        }
     }
 
     /// Fetches, and finds out how the base and the lane's dependencies stand.
@@ -141,10 +152,19 @@ impl Workspace<'_> {
     }
 
     async fn read_base(&mut self) -> Result<(), WorkspaceError> {
-        let lacks = || WorkspaceError::Failed(format!("its base `{}` is not a branch of {}", self.base, self.repo.url));
+        let lacks = || {
+            WorkspaceError::Failed(format!(
+                "its base `{}` is not a branch of {}",
+                self.base, self.repo.url
+            ))
+        };
         self.base_tip = self.remote.clone.tip(&self.base).await?.ok_or_else(lacks)?;
         if self.land() != Land::None || !self.checkout.needs.is_empty() {
-            self.merged_lanes = self.remote.clone.merged_lanes(self.batch_uid, &self.base, &self.base_tip).await?;
+            self.merged_lanes = self
+                .remote
+                .clone
+                .merged_lanes(self.batch_uid, &self.base, &self.base_tip)
+                .await?;
         }
         self.stack = self.read_stack().await?;
         Ok(())
@@ -153,7 +173,9 @@ impl Workspace<'_> {
     /// Returns this lane's latest commit in a range, with its mark.
     async fn own_commit(&self, range: &[&str]) -> Result<Option<(String, Mark)>> {
         let found = Mark::search(&self.git(), &format!("{} ", self.mark.lane), range).await?;
-        Ok(found.into_iter().find(|(_, mark)| mark.lane == self.mark.lane))
+        Ok(found
+            .into_iter()
+            .find(|(_, mark)| mark.lane == self.mark.lane))
     }
 
     /// Makes the record of a change that is not verified yet.
@@ -195,7 +217,11 @@ impl Workspace<'_> {
     }
 
     pub fn seen_base(&self) -> BaseTip {
-        let merged = self.landed.as_ref().filter(|landed| landed.merged).map(|landed| &landed.commit);
+        let merged = self
+            .landed
+            .as_ref()
+            .filter(|landed| landed.merged)
+            .map(|landed| &landed.commit);
         BaseTip {
             branch: self.base.clone(),
             commit: merged.unwrap_or(&self.base_tip).clone(),
@@ -211,7 +237,9 @@ impl Workspace<'_> {
             None => self.target(),
         };
 
-        let commit_url = pull.map(|pull| pull.commit_url(&commit)).or_else(|| self.commit_url(&commit));
+        let commit_url = pull
+            .map(|pull| pull.commit_url(&commit))
+            .or_else(|| self.commit_url(&commit));
         self.landed = Some(Landed {
             branch: self.branch().into(),
             base: base.into(),
@@ -225,6 +253,7 @@ impl Workspace<'_> {
 
     fn commit_url(&self, commit: &str) -> Option<String> {
         let (host, name) = laneway_model::repo::host_and_name(&self.repo.url)?;
-        laneway_model::repo::is_github(&host).then(|| format!("https://github.com/{name}/commit/{commit}"))
+        laneway_model::repo::is_github(&host)
+            .then(|| format!("https://github.com/{name}/commit/{commit}"))
     }
 }

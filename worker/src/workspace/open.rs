@@ -36,7 +36,9 @@ pub enum Earlier {
 }
 
 /// Makes the worktree. Also returns how far earlier attempts got, and lines for the log.
-pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<String>), WorkspaceError> {
+pub async fn open(
+    opening: Opening<'_>,
+) -> Result<(Workspace<'_>, Earlier, Vec<String>), WorkspaceError> {
     let grant = opening.grant;
     let token = opening.token;
     let mut workspace = Workspace::new(opening).await?;
@@ -44,7 +46,10 @@ pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<S
     workspace.pinned = workspace.pin().await?;
     workspace.read_base().await?;
     if workspace.land() != Land::None {
-        workspace.remote.check_push(&workspace.base_tip, &workspace.tree.saved_as).await?;
+        workspace
+            .remote
+            .check_push(&workspace.base_tip, &workspace.tree.saved_as)
+            .await?;
     }
 
     workspace.choose_branch().await?;
@@ -56,7 +61,14 @@ pub async fn open(opening: Opening<'_>) -> Result<(Workspace<'_>, Earlier, Vec<S
 
 impl<'a> Workspace<'a> {
     async fn new(
-        Opening { clones, grant, attempt_dir, token, secrets, confinement }: Opening<'a>,
+        Opening {
+            clones,
+            grant,
+            attempt_dir,
+            token,
+            secrets,
+            confinement,
+        }: Opening<'a>,
     ) -> Result<Self, WorkspaceError> {
         let parts = || {
             let checkout = grant.checkout.as_deref()?;
@@ -67,9 +79,22 @@ impl<'a> Workspace<'a> {
         let uid = &attempt.batch_uid;
         let remote = Remote::open(clones.of(&repo.url), uid, token, lane.policy.timeout).await?;
 
-        let lacks = || WorkspaceError::Failed(format!("{} has no default branch; give `repo.base`", repo.url));
-        let named = lane.landing.base.iter().chain([&repo.base]).find(|base| !base.is_empty());
-        let base = named.or(remote.default_branch.as_ref()).ok_or_else(lacks)?.clone();
+        let lacks = || {
+            WorkspaceError::Failed(format!(
+                "{} has no default branch; give `repo.base`",
+                repo.url
+            ))
+        };
+        let named = lane
+            .landing
+            .base
+            .iter()
+            .chain([&repo.base])
+            .find(|base| !base.is_empty());
+        let base = named
+            .or(remote.default_branch.as_ref())
+            .ok_or_else(lacks)?
+            .clone();
         // Commits and checkpoints hold the checksum of this text, so its form must not change.
         let task = match &lane.work.task {
             Task::Command(argv) => serde_json::json!([argv, lane.work.env]).to_string(),
@@ -79,13 +104,23 @@ impl<'a> Workspace<'a> {
         let mut tree = Worktree::default();
         tree.repo = LocalRepo {
             confinement,
-            ..LocalRepo::new(&remote.clone.path, &attempt_dir.scratch(), &attempt_dir.git_scratch())?
+            ..LocalRepo::new(
+                &remote.clone.path,
+                &attempt_dir.scratch(),
+                &attempt_dir.git_scratch(),
+            )?
         };
         tree.note = attempt_dir.worktree_note();
         tree.base.clone_from(&base);
         // Another fleet may have a batch of the same name and number.
-        tree.saved_as = format!("{SAVED}{}-{}-{uid:.6}", lane_path(&grant.batch_name, &lane.id), grant.number);
-        tree.bundle = lane.agent().map(|_| attempt_dir.checkpoint().join("work.bundle"));
+        tree.saved_as = format!(
+            "{SAVED}{}-{}-{uid:.6}",
+            lane_path(&grant.batch_name, &lane.id),
+            grant.number
+        );
+        tree.bundle = lane
+            .agent()
+            .map(|_| attempt_dir.checkpoint().join("work.bundle"));
         tree.progress.number = grant.number;
 
         Ok(Self {
@@ -127,27 +162,39 @@ impl<'a> Workspace<'a> {
 
     /// Finds out, before any work is done, whether the forge's token can land it.
     async fn connect_to_forge(&mut self, token: Option<&Secret>) -> Result<(), WorkspaceError> {
-        let mut needs = self.checkout.needs.iter().filter_map(|need| need.landed.as_ref());
-        let asks_the_forge = self.land() >= Land::Pr || needs.any(|need| need.pr > 0 && !need.merged);
+        let mut needs = self
+            .checkout
+            .needs
+            .iter()
+            .filter_map(|need| need.landed.as_ref());
+        let asks_the_forge =
+            self.land() >= Land::Pr || needs.any(|need| need.pr > 0 && !need.merged);
         match (&self.repo.forge, token) {
             (Some(spec), Some(token)) if asks_the_forge => {
-                let forge = Forge::new(spec, token)
-                    .map_err(|error| WorkspaceError::Failed(format!("cannot use the forge: {error:#}")));
+                let forge = Forge::new(spec, token).map_err(|error| {
+                    WorkspaceError::Failed(format!("cannot use the forge: {error:#}"))
+                });
                 self.forge.insert(forge?).check_rights().await
             }
             (Some(spec), None) if self.land() >= Land::Pr => Err(WorkspaceError::Failed(format!(
                 "it needs a token for the forge: set {} for its worker, or make it a secret of the fleet",
                 spec.token
             ))),
-            (None, _) if self.land() == Land::Pr => Err(WorkspaceError::Failed("`land: pr` needs `repo.forge`".into())),
+            (None, _) if self.land() == Land::Pr => Err(WorkspaceError::Failed(
+                "`land: pr` needs `repo.forge`".into(),
+            )),
             _ => Ok(()),
         }
     }
 
     async fn pin(&self) -> Result<Option<String>, WorkspaceError> {
         let git = self.git();
-        let Repo { pinned, r#ref, url, .. } = self.repo;
-        let Some(name) = [pinned, r#ref].into_iter().find(|name| !name.is_empty()) else { return Ok(None) };
+        let Repo {
+            pinned, r#ref, url, ..
+        } = self.repo;
+        let Some(name) = [pinned, r#ref].into_iter().find(|name| !name.is_empty()) else {
+            return Ok(None);
+        };
         // A commit that is on no branch, such as a pull request's, has to be asked for.
         if git.find(name).await?.is_none() {
             self.remote.try_to_fetch(name).await?;
@@ -156,18 +203,45 @@ impl<'a> Workspace<'a> {
         git.find(name).await?.ok_or_else(lacks).map(Some)
     }
 
-    async fn prepare(&mut self, grant: &LaneGrant, remarks: &mut Vec<String>) -> Result<Earlier, WorkspaceError> {
+    async fn prepare(
+        &mut self,
+        grant: &LaneGrant,
+        remarks: &mut Vec<String>,
+    ) -> Result<Earlier, WorkspaceError> {
         self.tree.floor = self.floor().into();
         let (work, earlier) = if self.land() != Land::None && self.find_merge().await? {
             let tip = self.base_tip.clone();
-            (self.work_of(crate::repo::apply::Change { start: tip.clone(), head: tip }).await?, Earlier::Merged)
+            (
+                self.work_of(crate::repo::apply::Change {
+                    start: tip.clone(),
+                    head: tip,
+                })
+                .await?,
+                Earlier::Merged,
+            )
         } else {
             self.refuse_closed_parts()?;
             let start = self.start_on(self.floor()).await?;
-            let branches: Vec<String> = self.stack.parts.iter().map(|part| part.branch.clone()).collect();
-            let with = if branches.is_empty() { String::new() } else { format!(", with {}", listed(&branches)) };
-            let from = if self.pinned.is_some() { &self.repo.r#ref } else { &self.base };
-            remarks.push(format!("the worktree starts from {from} at {:.12}{with}", self.floor()));
+            let branches: Vec<String> = self
+                .stack
+                .parts
+                .iter()
+                .map(|part| part.branch.clone())
+                .collect();
+            let with = if branches.is_empty() {
+                String::new()
+            } else {
+                format!(", with {}", listed(&branches))
+            };
+            let from = if self.pinned.is_some() {
+                &self.repo.r#ref
+            } else {
+                &self.base
+            };
+            remarks.push(format!(
+                "the worktree starts from {from} at {:.12}{with}",
+                self.floor()
+            ));
             self.carry_over(grant, &start, remarks).await?
         };
 
@@ -175,15 +249,21 @@ impl<'a> Workspace<'a> {
 
         let layout = self.layout(&work.head);
         let repo = &mut self.tree.repo;
-        remove_tree(&repo.path).and_then(|()| std::fs::create_dir(&repo.path)).context("cannot make the worktree")?;
+        remove_tree(&repo.path)
+            .and_then(|()| std::fs::create_dir(&repo.path))
+            .context("cannot make the worktree")?;
         repo.init(&self.repo.url, &layout, &self.committer).await?;
         repo.check_out(&self.remote, &work.tree).await?;
         if earlier != Earlier::Merged {
             match self.tree.restore_side_work(&self.remote).await {
-                Ok(true) => remarks.push("the last attempt's stashes and side branches are restored".into()),
+                Ok(true) => {
+                    remarks.push("the last attempt's stashes and side branches are restored".into())
+                }
                 Ok(false) => {}
                 Err(WorkspaceError::Internal(error)) => {
-                    remarks.push(format!("the last attempt's stashes and side branches cannot be restored: {error:#}"));
+                    remarks.push(format!(
+                        "the last attempt's stashes and side branches cannot be restored: {error:#}"
+                    ));
                 }
                 Err(error) => return Err(error),
             }

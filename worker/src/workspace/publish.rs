@@ -21,10 +21,19 @@ impl Workspace<'_> {
         }
 
         for tries_left in (0..TRIES).rev() {
-            let Some(tip) = self.tip_to_replace(&head).await? else { break };
-            let Err(error) = self.remote.push(self.branch(), &tip, &head).await? else { break };
+            let Some(tip) = self.tip_to_replace(&head).await? else {
+                break;
+            };
+            let Err(error) = self.remote.push(self.branch(), &tip, &head).await? else {
+                break;
+            };
             self.remote.fetch().await?;
-            let now = self.remote.clone.tip(self.branch()).await?.unwrap_or_default();
+            let now = self
+                .remote
+                .clone
+                .tip(self.branch())
+                .await?
+                .unwrap_or_default();
             let may_work = now != tip || is_passing(&error) || Remote::was_raced(&error);
             if now != head && (tries_left == 0 || !may_work) {
                 return Err(self.remote.refused(self.branch(), error));
@@ -42,7 +51,9 @@ impl Workspace<'_> {
     /// name.
     async fn tip_to_replace(&mut self, head: &str) -> Result<Option<String>, WorkspaceError> {
         let tip = self.remote.clone.tip(self.branch()).await?;
-        let Some(tip) = tip else { return self.leave_taken_name().await.map(|_| Some(String::new())) };
+        let Some(tip) = tip else {
+            return self.leave_taken_name().await.map(|_| Some(String::new()));
+        };
         if tip == head {
             return Ok(None);
         }
@@ -51,7 +62,9 @@ impl Workspace<'_> {
         match self.own_commit(&[&tip, "--not", &self.base_tip]).await? {
             Some((_, mark)) if mark.fence > self.mark.fence => Err(WorkspaceError::Superseded),
             Some((commit, _)) if commit == tip => Ok(Some(tip)),
-            _ if Some(&tip) == pushed.as_ref() || self.has_pushed_itself(&tip).await => Ok(Some(tip)),
+            _ if Some(&tip) == pushed.as_ref() || self.has_pushed_itself(&tip).await => {
+                Ok(Some(tip))
+            }
             None if pushed.is_none() => self.leave_taken_name().await.map(|_| Some(String::new())),
             Some(_) | None => Err(WorkspaceError::NeedsHuman(format!(
                 "someone else has pushed to {}, and that is never overwritten; a retry takes it in",
@@ -64,9 +77,16 @@ impl Workspace<'_> {
     async fn has_pushed_itself(&self, tip: &str) -> bool {
         let git = self.tree.repo.git();
         let name = format!("refs/remotes/origin/{}", self.branch());
-        let pushes = git.run(&["log", "--walk-reflogs", "--format=%H %gs", &name, "--"]).await.unwrap_or_default();
-        let commits = git.run(&["log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--"]).await.unwrap_or_default();
-        pushes.contains(&format!("{tip} update by push")) || commits.contains(&format!("{tip} commit"))
+        let pushes = git
+            .run(&["log", "--walk-reflogs", "--format=%H %gs", &name, "--"])
+            .await
+            .unwrap_or_default();
+        let commits = git
+            .run(&["log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--"])
+            .await
+            .unwrap_or_default();
+        pushes.contains(&format!("{tip} update by push"))
+            || commits.contains(&format!("{tip} commit"))
     }
 
     /// Opens or updates the pull request. It does nothing for a lane that does not land by pull
@@ -75,18 +95,30 @@ impl Workspace<'_> {
         if self.land() < Land::Pr {
             return Ok(());
         }
-        let Some(forge) = self.forge.as_ref() else { return Ok(()) };
-        let new = NewPull { title: &self.title(), body: &self.pull_body(), branch: self.branch(), base: self.target() };
+        let Some(forge) = self.forge.as_ref() else {
+            return Ok(());
+        };
+        let new = NewPull {
+            title: &self.title(),
+            body: &self.pull_body(),
+            branch: self.branch(),
+            base: self.target(),
+        };
         let pull = forge.open(new, &self.sign()).await?;
         let merged_as = self.pull.insert(pull).merged_as.clone();
-        self.note_landed(merged_as.clone().unwrap_or_else(|| self.sealed().head.clone()), merged_as.is_some());
+        self.note_landed(
+            merged_as
+                .clone()
+                .unwrap_or_else(|| self.sealed().head.clone()),
+            merged_as.is_some(),
+        );
         Ok(())
     }
 
     /// True if the pull request says what it would say now, and is against the right branch.
     pub fn is_pull_current(&self) -> bool {
-        self.pull
-            .as_ref()
-            .is_none_or(|pull| pull.body.starts_with(&self.pull_body()) && [self.target(), ""].contains(&&*pull.base))
+        self.pull.as_ref().is_none_or(|pull| {
+            pull.body.starts_with(&self.pull_body()) && [self.target(), ""].contains(&&*pull.base)
+        })
     }
 }

@@ -59,25 +59,49 @@ impl SavedWork {
     /// that.
     pub fn record(&self) -> Saved {
         let place = self.place.clone();
-        let Some(first) = self.branches.first() else { return Saved { place, ..Saved::default() } };
+        let Some(first) = self.branches.first() else {
+            return Saved {
+                place,
+                ..Saved::default()
+            };
+        };
         let PushState::Pushed { name, commit } = &first.push else {
-            return Saved { branch: first.name.clone(), place, ..Saved::default() };
+            return Saved {
+                branch: first.name.clone(),
+                place,
+                ..Saved::default()
+            };
         };
 
-        let is_all_pushed = self.branches.iter().all(|branch| matches!(branch.push, PushState::Pushed { .. }));
+        let is_all_pushed = self
+            .branches
+            .iter()
+            .all(|branch| matches!(branch.push, PushState::Pushed { .. }));
         let rest_place = if is_all_pushed { String::new() } else { place };
-        Saved { branch: name.clone(), commit: commit.clone(), rest_place, ..Saved::default() }
+        Saved {
+            branch: name.clone(),
+            commit: commit.clone(),
+            rest_place,
+            ..Saved::default()
+        }
     }
 
     /// Work in a submodule belongs in another repository, and the rest is not whole without it.
     pub fn can_be_pushed(&self) -> bool {
-        !self.branches.is_empty() && !self.branches.iter().any(|it| matches!(it.content, Content::Submodule(_)))
+        !self.branches.is_empty()
+            && !self
+                .branches
+                .iter()
+                .any(|it| matches!(it.content, Content::Submodule(_)))
     }
 
     /// Says what [`SavedWork::record`] does not: which further branches there are, and why some
     /// are not pushed.
     pub fn describe_all(&self) -> Vec<String> {
-        self.branches.iter().filter_map(SavedBranch::describe).collect()
+        self.branches
+            .iter()
+            .filter_map(SavedBranch::describe)
+            .collect()
     }
 
     /// Shortens [`SavedWork::describe_all`] to what fits in a report.
@@ -88,7 +112,10 @@ impl SavedWork {
         {
             let more = count(notes.len() - DESCRIBED_SIDES, "more piece");
             notes.truncate(DESCRIBED_SIDES);
-            notes.push(format!("its log names {more} of saved work, up to the branch {}", last.name));
+            notes.push(format!(
+                "its log names {more} of saved work, up to the branch {}",
+                last.name
+            ));
         }
         notes
     }
@@ -98,9 +125,13 @@ impl SavedBranch {
     fn describe(&self) -> Option<String> {
         let name = &self.name;
         Some(match (&self.content, &self.push) {
-            (Content::Main, PushState::Withheld(Some(cause))) => format!("its work is not pushed, since {cause}"),
+            (Content::Main, PushState::Withheld(Some(cause))) => {
+                format!("its work is not pushed, since {cause}")
+            }
             (Content::Main, _) => return None,
-            (Content::Submodule(path), _) => format!("its work in {path} is saved in the branch {name}"),
+            (Content::Submodule(path), _) => {
+                format!("its work in {path} is saved in the branch {name}")
+            }
             (Content::Side(kind), PushState::Pushed { name, .. }) => {
                 format!("{kind} is saved on the remote, in the branch {name}")
             }
@@ -119,14 +150,26 @@ impl Worktree {
     async fn save(&self) -> Option<SavedWork> {
         match self.save_branches().await {
             Ok(branches) if branches.is_empty() => None,
-            Ok(branches) => Some(SavedWork { place: self.repo.clone.to_string_lossy().into(), branches }),
-            Err(error) => Some(SavedWork { place: self.set_aside(&error)?, branches: Vec::new() }),
+            Ok(branches) => Some(SavedWork {
+                place: self.repo.clone.to_string_lossy().into(),
+                branches,
+            }),
+            Err(error) => Some(SavedWork {
+                place: self.set_aside(&error)?,
+                branches: Vec::new(),
+            }),
         }
     }
 
     async fn save_branches(&self) -> Result<Vec<SavedBranch>> {
         let mut branches = Vec::new();
-        let mut add = |name, content| branches.push(SavedBranch { name, content, push: PushState::NotTried });
+        let mut add = |name, content| {
+            branches.push(SavedBranch {
+                name,
+                content,
+                push: PushState::NotTried,
+            })
+        };
 
         if self.snapshot().await?.is_some() {
             add(self.saved_as.clone(), Content::Main);
@@ -154,8 +197,11 @@ impl Worktree {
                     .await
                     .unwrap_or_default()
                     .contains("commit");
-                is_unpushed =
-                    was_made_here && !git.run(&["rev-list", "-1", head, "--not", "--remotes"]).await?.is_empty();
+                is_unpushed = was_made_here
+                    && !git
+                        .run(&["rev-list", "-1", head, "--not", "--remotes"])
+                        .await?
+                        .is_empty();
             }
             if !is_unpushed && !self.has_edits(&submodule) {
                 continue;
@@ -163,15 +209,29 @@ impl Worktree {
 
             let tree = submodule.tree.clone();
             let is_shallow = git.run(&["rev-parse", "--is-shallow-repository"]).await? == "true";
-            let parents = if is_shallow { Vec::new() } else { Vec::from_iter(submodule.head.clone()) };
-            let objects: Vec<&str> = [&tree].into_iter().chain(&parents).map(String::as_str).collect();
+            let parents = if is_shallow {
+                Vec::new()
+            } else {
+                Vec::from_iter(submodule.head.clone())
+            };
+            let objects: Vec<&str> = [&tree]
+                .into_iter()
+                .chain(&parents)
+                .map(String::as_str)
+                .collect();
             self.repo.export(git, &objects, &[]).await?;
             let path = trees::show(&submodule.path);
-            let commit = Commit::unsigned(&tree, parents, format!("Unfinished work in the submodule {path}"))
-                .write(&shared)
-                .await?;
+            let commit = Commit::unsigned(
+                &tree,
+                parents,
+                format!("Unfinished work in the submodule {path}"),
+            )
+            .write(&shared)
+            .await?;
             let branch = format!("{}{SUBMODULE}{}", self.saved_as, saved.len() + 1);
-            shared.run(&["update-ref", &format!("refs/heads/{branch}"), &commit]).await?;
+            shared
+                .run(&["update-ref", &format!("refs/heads/{branch}"), &commit])
+                .await?;
             saved.push((path, branch));
         }
         Ok(saved)
@@ -182,7 +242,10 @@ impl Worktree {
     fn set_aside(&self, cause: &anyhow::Error) -> Option<String> {
         let folder = self.repo.clone.with_file_name("rescued");
         let place = folder.join(self.saved_as.trim_start_matches(SAVED).replace('/', "-"));
-        tracing::warn!("cannot commit the worktree, so it is kept as {}: {cause:#}", place.display());
+        tracing::warn!(
+            "cannot commit the worktree, so it is kept as {}: {cause:#}",
+            place.display()
+        );
         let moved = fs::create_dir_all(folder).and_then(|()| fs::rename(&self.repo.path, &place));
         moved.ok().map(|()| place.to_string_lossy().into())
     }
@@ -217,9 +280,14 @@ impl Workspace<'_> {
         let mut outcome = Ok(());
         for branch in &mut work.branches {
             let git = self.git();
-            let tip = git.run(&["rev-parse", &format!("refs/heads/{}", branch.name)]).await?;
+            let tip = git
+                .run(&["rev-parse", &format!("refs/heads/{}", branch.name)])
+                .await?;
             let pushed = match branch.content {
-                Content::Main => self.push_main(&branch.name, Commit::read(&git, &tip).await?).await,
+                Content::Main => {
+                    self.push_main(&branch.name, Commit::read(&git, &tip).await?)
+                        .await
+                }
                 Content::Side(_) => self.push_side(&branch.name, tip).await,
                 Content::Submodule(_) => continue,
             };
@@ -233,15 +301,25 @@ impl Workspace<'_> {
         outcome
     }
 
-    async fn push_main(&mut self, branch: &str, mut commit: Commit) -> Result<PushState, WorkspaceError> {
+    async fn push_main(
+        &mut self,
+        branch: &str,
+        mut commit: Commit,
+    ) -> Result<PushState, WorkspaceError> {
         let git = self.git();
         let mut progress = self.tree.progress.clone();
         if !self.is_sound(&progress.start).await? {
             let onto = self.start_on(self.floor()).await?;
-            let Some(tree) = apply(&git, &progress.start, &commit.tree, &onto).await?.if_clean() else {
+            let Some(tree) = apply(&git, &progress.start, &commit.tree, &onto)
+                .await?
+                .if_clean()
+            else {
                 return Ok(self.withhold_removed_commits());
             };
-            progress.squashed.extend(self.squash_range(&progress.start, &[&commit.parents[0]]).await?);
+            progress.squashed.extend(
+                self.squash_range(&progress.start, &[&commit.parents[0]])
+                    .await?,
+            );
             progress.start.clone_from(&onto);
             commit = Commit::unsigned(&tree, vec![onto], Snapshot::message(&progress)?);
             commit.id = commit.write(&git).await?;
@@ -251,27 +329,53 @@ impl Workspace<'_> {
         let mut findings = self.forbidden_in_history(&start, &commit.id).await?;
         // Without its commits, the work has nothing that it has since mended.
         if !findings.is_empty() {
-            findings = self.guards.read_change(&self.remote, &start, &commit.tree).await?;
+            findings = self
+                .guards
+                .read_change(&self.remote, &start, &commit.tree)
+                .await?;
             findings.retain(Finding::forbids_any_push);
             commit.parents = vec![start.clone()];
-            commit.message = Snapshot::message(&Progress { squashed: Default::default(), ..progress })?;
+            commit.message = Snapshot::message(&Progress {
+                squashed: Default::default(),
+                ..progress
+            })?;
         }
 
         if !findings.is_empty() {
-            let is_news = findings.iter().any(|finding| !self.findings.contains(finding));
+            let is_news = findings
+                .iter()
+                .any(|finding| !self.findings.contains(finding));
             self.note_findings(&findings);
-            return Ok(PushState::Withheld(is_news.then(|| Finding::join(&findings))));
+            return Ok(PushState::Withheld(
+                is_news.then(|| Finding::join(&findings)),
+            ));
         }
 
-        let commit = self.committer.recommit(Commit { author: self.committer.author.clone(), ..commit }).await?;
+        let commit = self
+            .committer
+            .recommit(Commit {
+                author: self.committer.author.clone(),
+                ..commit
+            })
+            .await?;
         self.push_new_branch(branch, commit, &start).await
     }
 
-    async fn push_side(&mut self, branch: &str, commit: String) -> Result<PushState, WorkspaceError> {
+    async fn push_side(
+        &mut self,
+        branch: &str,
+        commit: String,
+    ) -> Result<PushState, WorkspaceError> {
         // Side work is never moved to another start, so all that it may be built on must be sound.
         let mut foundations = self.tree.starts();
         for tip in self.tree.fetched_base_tips().await {
-            foundations.extend(self.tree.repo.git().ask(&["merge-base", &commit, &tip]).await?);
+            foundations.extend(
+                self.tree
+                    .repo
+                    .git()
+                    .ask(&["merge-base", &commit, &tip])
+                    .await?,
+            );
         }
 
         for foundation in foundations {
@@ -291,14 +395,26 @@ impl Workspace<'_> {
     }
 
     fn withhold_removed_commits(&self) -> PushState {
-        PushState::Withheld(Some(format!("it has commits that are no longer on `{}`", self.base)))
+        PushState::Withheld(Some(format!(
+            "it has commits that are no longer on `{}`",
+            self.base
+        )))
     }
 
     /// Returns what the guards forbid in the commits that a push of `tip` would carry.
-    async fn forbidden_in_history(&self, start: &str, tip: &str) -> Result<Vec<Finding>, WorkspaceError> {
-        let commits = Commit::read_range(&self.git(), &[tip, "--not", start, "--remotes=origin"]).await?;
+    async fn forbidden_in_history(
+        &self,
+        start: &str,
+        tip: &str,
+    ) -> Result<Vec<Finding>, WorkspaceError> {
+        let commits =
+            Commit::read_range(&self.git(), &[tip, "--not", start, "--remotes=origin"]).await?;
         let mut findings = Vec::new();
-        for finding in self.guards.read_history(&self.remote, start, &commits).await? {
+        for finding in self
+            .guards
+            .read_history(&self.remote, start, &commits)
+            .await?
+        {
             // A staged file is in two commits of a stash.
             if finding.forbids_any_push() && !findings.contains(&finding) {
                 findings.push(finding);
@@ -307,10 +423,18 @@ impl Workspace<'_> {
         Ok(findings)
     }
 
-    async fn push_new_branch(&self, branch: &str, commit: String, start: &str) -> Result<PushState, WorkspaceError> {
+    async fn push_new_branch(
+        &self,
+        branch: &str,
+        commit: String,
+        start: &str,
+    ) -> Result<PushState, WorkspaceError> {
         let name = self.remote_saved_name(branch).await?;
         lfs::upload(&self.remote, &commit, start).await?;
-        self.remote.push(&name, "", &commit).await?.map_err(|error| self.remote.refused(&name, error))?;
+        self.remote
+            .push(&name, "", &commit)
+            .await?
+            .map_err(|error| self.remote.refused(&name, error))?;
         Ok(PushState::Pushed { name, commit })
     }
 }
@@ -320,12 +444,16 @@ pub async fn rescue(attempt_dir: &AttemptDir) -> Option<Saved> {
     let tree = Worktree::of(attempt_dir)?;
     let saved = tree.save().await.map(|work| work.record());
     tree.release();
-    saved.inspect(|Saved { branch, place, .. }| tracing::info!("saved unpushed work: {branch} in {place}"))
+    saved.inspect(|Saved { branch, place, .. }| {
+        tracing::info!("saved unpushed work: {branch} in {place}")
+    })
 }
 
 /// Saves the work of an attempt that may be running.
 pub async fn keep_safe(attempt_dir: &AttemptDir) -> Result<()> {
-    let Some(tree) = Worktree::of(attempt_dir) else { return Ok(()) };
+    let Some(tree) = Worktree::of(attempt_dir) else {
+        return Ok(());
+    };
     tree.snapshot().await?;
     if tree.frozen.is_none() {
         tree.save_side_work().await?;

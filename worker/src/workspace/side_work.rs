@@ -65,7 +65,9 @@ impl Worktree {
         let mut saved = Vec::new();
         for (number, side) in (1..).zip(&sides) {
             let branch = format!("{}{SIDE}{number}", self.saved_as);
-            shared.run(&["update-ref", &format!("refs/heads/{branch}"), &side.commit]).await?;
+            shared
+                .run(&["update-ref", &format!("refs/heads/{branch}"), &side.commit])
+                .await?;
             stale.retain(|name| *name != branch);
             saved.push((branch, side.clone()));
         }
@@ -85,7 +87,12 @@ impl Worktree {
     /// Lists the branches that `HEAD` lacks, and then every stash from the oldest on.
     pub(super) async fn list_side_work(&self) -> Result<Vec<Side>> {
         let git = self.repo.git();
-        let all = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", STASH_REF];
+        let all = [
+            "for-each-ref",
+            "--format=%(objectname) %(refname)",
+            "refs/heads",
+            STASH_REF,
+        ];
         let refs = match git.lines(&[&all[..], &["--no-merged=HEAD"]].concat()).await {
             Ok(refs) => refs,
             // No commit is checked out. If this fails too, the lane has removed its repository.
@@ -95,15 +102,23 @@ impl Worktree {
         let mut sides = Vec::new();
         for (commit, name) in refs.iter().filter_map(|line| line.split_once(' ')) {
             if let Some(branch) = name.strip_prefix("refs/heads/") {
-                sides.push(Side { kind: SideKind::Branch(branch.into()), commit: commit.into() });
+                sides.push(Side {
+                    kind: SideKind::Branch(branch.into()),
+                    commit: commit.into(),
+                });
                 continue;
             }
             // The ref names only the newest stash. Its log has the others.
-            let mut stashes = git.lines(&["rev-list", "--walk-reflogs", STASH_REF, "--"]).await?;
+            let mut stashes = git
+                .lines(&["rev-list", "--walk-reflogs", STASH_REF, "--"])
+                .await?;
             if stashes.is_empty() {
                 stashes.push(commit.into());
             }
-            sides.extend(stashes.into_iter().rev().map(|commit| Side { kind: SideKind::Stash, commit }));
+            sides.extend(stashes.into_iter().rev().map(|commit| Side {
+                kind: SideKind::Stash,
+                commit,
+            }));
         }
         Ok(sides)
     }
@@ -124,12 +139,17 @@ impl Worktree {
         for side in &sides {
             tips.push(match side.kind {
                 SideKind::Branch(_) => side.commit.clone(),
-                SideKind::Stash => git.find(&format!("{}^", side.commit)).await?.unwrap_or_else(|| start.clone()),
+                SideKind::Stash => git
+                    .find(&format!("{}^", side.commit))
+                    .await?
+                    .unwrap_or_else(|| start.clone()),
             });
         }
 
         self.repo.export(&git, &as_strs(&tips), &[start]).await?;
-        let tips = self.clean_history(&self.left_out, start, tips, None).await?;
+        let tips = self
+            .clean_history(&self.left_out, start, tips, None)
+            .await?;
         let (head, tips) = tips.split_first().expect("`HEAD` comes first");
 
         let mut cleaned = Vec::new();
@@ -146,8 +166,17 @@ impl Worktree {
     /// True if `tip` has a commit that is neither in `head` nor on the remote.
     async fn has_own_commits(&self, tip: &str, head: &str) -> Result<bool> {
         let others = self.other_branches();
-        let known = [vec![head, &self.floor], as_strs(self.progress.pushed.as_slice()), as_strs(&others)].concat();
-        let found = self.repo.shared().run(&[&["rev-list", "-1", tip, "--not"], &known[..]].concat()).await?;
+        let known = [
+            vec![head, &self.floor],
+            as_strs(self.progress.pushed.as_slice()),
+            as_strs(&others),
+        ]
+        .concat();
+        let found = self
+            .repo
+            .shared()
+            .run(&[&["rev-list", "-1", tip, "--not"], &known[..]].concat())
+            .await?;
         Ok(!found.is_empty())
     }
 
@@ -165,20 +194,48 @@ impl Worktree {
             tree = add_unless_ignored(&git, &tree, untracked).await?;
         }
 
-        let tree = self.clean_tree(&git, &self.left_out, start, &tree, None).await?;
-        let staged = git.tree_of(stash.parents.get(1).map_or(parent, String::as_str)).await?;
-        let staged = self.clean_tree(&git, &self.left_out, start, &staged, None).await?;
+        let tree = self
+            .clean_tree(&git, &self.left_out, start, &tree, None)
+            .await?;
+        let staged = git
+            .tree_of(stash.parents.get(1).map_or(parent, String::as_str))
+            .await?;
+        let staged = self
+            .clean_tree(&git, &self.left_out, start, &staged, None)
+            .await?;
         if tree == staged && tree == git.tree_of(parent).await? {
             return Ok(None);
         }
 
-        self.repo.export(&git, &[&tree, &staged], &[start, &format!("{start}^{{tree}}")]).await?;
+        self.repo
+            .export(
+                &git,
+                &[&tree, &staged],
+                &[start, &format!("{start}^{{tree}}")],
+            )
+            .await?;
         let shared = self.repo.shared();
         let message = "The index of a stash".into();
-        let index = Commit { tree: staged, parents: vec![parent.into()], message, ..stash.clone() };
+        let index = Commit {
+            tree: staged,
+            parents: vec![parent.into()],
+            message,
+            ..stash.clone()
+        };
         let parents = vec![parent.into(), index.write(&shared).await?];
-        let message = format!("{}\n\n{STASH_TRAILER}", stash.message.lines().next().unwrap_or_default());
-        Commit { tree, parents, message, ..stash }.write(&shared).await.map(Some)
+        let message = format!(
+            "{}\n\n{STASH_TRAILER}",
+            stash.message.lines().next().unwrap_or_default()
+        );
+        Commit {
+            tree,
+            parents,
+            message,
+            ..stash
+        }
+        .write(&shared)
+        .await
+        .map(Some)
     }
 
     /// Only an agent has a bundle, since a command starts afresh.
@@ -187,21 +244,31 @@ impl Worktree {
     }
 
     async fn bundle_side_work(&self, sides: Vec<Side>) -> Result<()> {
-        let Some(bundle) = self.side_bundle() else { return Ok(()) };
+        let Some(bundle) = self.side_bundle() else {
+            return Ok(());
+        };
         if sides.is_empty() {
             _ = fs::remove_file(bundle);
             return Ok(());
         }
 
         let shared = self.repo.shared();
-        let contents = Contents { sides, starts: self.starts() };
+        let contents = Contents {
+            sides,
+            starts: self.starts(),
+        };
         let parents: Vec<&str> = contents.sides.iter().map(|side| &*side.commit).collect();
         let tree = shared.tree_of(&self.floor).await?;
-        let commit = Commit { message: serde_json::to_string(&contents)?, ..Commit::scratch(&tree, &parents) };
+        let commit = Commit {
+            message: serde_json::to_string(&contents)?,
+            ..Commit::scratch(&tree, &parents)
+        };
         let commit = commit.write(&shared).await?;
 
         // Writing the same bundle again would have the whole checkpoint uploaded again.
-        if bundle_header(&bundle).is_ok_and(|lines| lines.iter().any(|line| line.starts_with(&commit))) {
+        if bundle_header(&bundle)
+            .is_ok_and(|lines| lines.iter().any(|line| line.starts_with(&commit)))
+        {
             return Ok(());
         }
 
@@ -213,10 +280,16 @@ impl Worktree {
     }
 
     /// Gives a new repository the side work of the lane's last attempt. Returns true if it had any.
-    pub(super) async fn restore_side_work(&mut self, remote: &Remote) -> Result<bool, WorkspaceError> {
-        let Some(bundle) = self.side_bundle().filter(|bundle| bundle.exists()) else { return Ok(false) };
+    pub(super) async fn restore_side_work(
+        &mut self,
+        remote: &Remote,
+    ) -> Result<bool, WorkspaceError> {
+        let Some(bundle) = self.side_bundle().filter(|bundle| bundle.exists()) else {
+            return Ok(false);
+        };
         let commit = unbundle(remote, &bundle).await?;
-        let Contents { sides, starts } = serde_json::from_str(&commit.message).context("its list is damaged")?;
+        let Contents { sides, starts } =
+            serde_json::from_str(&commit.message).context("its list is damaged")?;
         self.past_starts.extend(starts);
 
         let git = self.repo.git();
@@ -224,14 +297,31 @@ impl Worktree {
             match kind {
                 SideKind::Branch(name) => {
                     // The lane's own branch and its base are there already, and keep their names.
-                    if git.run(&["branch", "--no-track", "--", &name, &commit]).await.is_err() {
-                        git.run(&["branch", "--no-track", &format!("side-{number}-{commit:.7}"), &commit]).await?;
+                    if git
+                        .run(&["branch", "--no-track", "--", &name, &commit])
+                        .await
+                        .is_err()
+                    {
+                        git.run(&[
+                            "branch",
+                            "--no-track",
+                            &format!("side-{number}-{commit:.7}"),
+                            &commit,
+                        ])
+                        .await?;
                     }
                 }
                 SideKind::Stash => {
                     let stash = Commit::read(&git, &commit).await?;
                     let subject = stash.message.lines().next().unwrap_or_default();
-                    git.run(&["stash", "store", "--quiet", &format!("--message={subject}"), &commit]).await?;
+                    git.run(&[
+                        "stash",
+                        "store",
+                        "--quiet",
+                        &format!("--message={subject}"),
+                        &commit,
+                    ])
+                    .await?;
                 }
             }
             self.restored_sides.push(commit);
@@ -243,8 +333,11 @@ impl Worktree {
 /// Adds the files of the commit `untracked` to `tree`, less those that git would ignore there.
 /// `git stash --all` takes ignored files too, and the very `.gitignore` that names them.
 async fn add_unless_ignored(git: &Git, tree: &str, untracked: &str) -> Result<String> {
-    let mut added: Vec<_> =
-        trees::entries(git, untracked).await?.into_iter().map(|(path, entry)| (path, Some(entry))).collect();
+    let mut added: Vec<_> = trees::entries(git, untracked)
+        .await?
+        .into_iter()
+        .map(|(path, entry)| (path, Some(entry)))
+        .collect();
     let whole = trees::edit(git, tree, &added).await?;
 
     // Git reads the rules only from files.
@@ -252,7 +345,19 @@ async fn add_unless_ignored(git: &Git, tree: &str, untracked: &str) -> Result<St
     let files = folder.path().join("files");
     fs::create_dir(&files)?;
     let scratch = scratch.with_files(&files).set("core.sparseCheckout=false");
-    scratch.output(&["restore", "--source", &whole, "--worktree", "--", ":(glob)**/.gitignore"], &[]).await?;
+    scratch
+        .output(
+            &[
+                "restore",
+                "--source",
+                &whole,
+                "--worktree",
+                "--",
+                ":(glob)**/.gitignore",
+            ],
+            &[],
+        )
+        .await?;
     scratch.run(&["read-tree", untracked]).await?;
     let ignored = list(&scratch, &["--cached", "--ignored", "--exclude-standard"]).await?;
 

@@ -53,9 +53,18 @@ impl Workspace<'_> {
 
         if stack.parts.len() > 1 {
             let heads = stack.parts.iter().map(|part| &*part.change.head);
-            let on_top =
-                git.lines(&["merge-base", "--independent"].into_iter().chain(heads).collect::<Vec<_>>()).await?;
-            stack.parts.iter_mut().for_each(|part| part.is_on_top = on_top.contains(&part.change.head));
+            let on_top = git
+                .lines(
+                    &["merge-base", "--independent"]
+                        .into_iter()
+                        .chain(heads)
+                        .collect::<Vec<_>>(),
+                )
+                .await?;
+            stack
+                .parts
+                .iter_mut()
+                .for_each(|part| part.is_on_top = on_top.contains(&part.change.head));
         }
         Ok(stack)
     }
@@ -71,11 +80,22 @@ impl Workspace<'_> {
         };
 
         // A pull request that went into another dependency's branch is no nearer to the base.
-        let went_elsewhere =
-            pull.as_ref().is_some_and(|pull| pull.merged_as.is_some() && pull.base.starts_with("laneway"));
-        let by_pull = if went_elsewhere { None } else { pull.as_ref().and_then(|pull| pull.merged_as.as_ref()) };
-        if let Some(commit) = landed.merged.then_some(&landed.commit).or(self.merged_lanes.get(&need.id)).or(by_pull) {
-            let is_in_base = self.pinned.is_some() && git.contains(&self.base_tip, commit).await.unwrap_or(false);
+        let went_elsewhere = pull
+            .as_ref()
+            .is_some_and(|pull| pull.merged_as.is_some() && pull.base.starts_with("laneway"));
+        let by_pull = if went_elsewhere {
+            None
+        } else {
+            pull.as_ref().and_then(|pull| pull.merged_as.as_ref())
+        };
+        if let Some(commit) = landed
+            .merged
+            .then_some(&landed.commit)
+            .or(self.merged_lanes.get(&need.id))
+            .or(by_pull)
+        {
+            let is_in_base = self.pinned.is_some()
+                && git.contains(&self.base_tip, commit).await.unwrap_or(false);
             return Ok(Found::Merged(is_in_base.then(|| commit.clone())));
         }
 
@@ -90,10 +110,17 @@ impl Workspace<'_> {
         if tip.is_none() && git.find(&landed.commit).await?.is_none() {
             self.remote.try_to_fetch(&landed.commit).await?;
         }
-        let head = git.find(tip.as_ref().unwrap_or(&landed.commit)).await?.ok_or_else(gone)?;
-        let change = self.change_of(&head, Some(&*need.start).filter(|start| !start.is_empty())).await?;
+        let head = git
+            .find(tip.as_ref().unwrap_or(&landed.commit))
+            .await?
+            .ok_or_else(gone)?;
+        let change = self
+            .change_of(&head, Some(&*need.start).filter(|start| !start.is_empty()))
+            .await?;
         if is_first && self.is_in_base(&change).await? {
-            return Ok(Found::Merged(self.pinned.as_ref().map(|_| self.base_tip.clone())));
+            return Ok(Found::Merged(
+                self.pinned.as_ref().map(|_| self.base_tip.clone()),
+            ));
         }
 
         let route = match &pull {
@@ -107,31 +134,55 @@ impl Workspace<'_> {
         }
         let id = need.id.clone();
         let by_agent = need.by_agent;
-        Ok(Found::Open(Part { id, branch: landed.branch, change, route, by_agent, is_on_top: true }))
+        Ok(Found::Open(Part {
+            id,
+            branch: landed.branch,
+            change,
+            route,
+            by_agent,
+            is_on_top: true,
+        }))
     }
 
     /// True if the base has all of this change, as after a squash by hand, which leaves no mark.
     pub(super) async fn is_in_base(&self, Change { start, head }: &Change) -> anyhow::Result<bool> {
         let git = self.git();
-        Ok(apply(&git, start, head, &self.base_tip).await?.if_clean() == Some(git.tree_of(&self.base_tip).await?))
+        Ok(apply(&git, start, head, &self.base_tip).await?.if_clean()
+            == Some(git.tree_of(&self.base_tip).await?))
     }
 
     /// Returns the change of a branch. A person may have pushed to it, or merged the base, since it
     /// had this start.
-    pub(super) async fn change_of(&self, head: &str, start: Option<&str>) -> Result<Change, WorkspaceError> {
+    pub(super) async fn change_of(
+        &self,
+        head: &str,
+        start: Option<&str>,
+    ) -> Result<Change, WorkspaceError> {
         let git = self.git();
         let start = match start {
             Some(start) if git.contains(head, start).await.unwrap_or(false) => start.to_owned(),
-            Some(_) | None => git.ask(&["merge-base", head, &self.base_tip]).await?.ok_or_else(|| {
-                WorkspaceError::NeedsHuman(format!(
-                    "the work at {head:.12} has no history in common with `{}`",
-                    self.base
-                ))
-            })?,
+            Some(_) | None => git
+                .ask(&["merge-base", head, &self.base_tip])
+                .await?
+                .ok_or_else(|| {
+                    WorkspaceError::NeedsHuman(format!(
+                        "the work at {head:.12} has no history in common with `{}`",
+                        self.base
+                    ))
+                })?,
         };
 
-        let start = advance_start(&git, &start, &[head.into()], std::slice::from_ref(&self.base_tip)).await?;
-        Ok(Change { start, head: head.into() })
+        let start = advance_start(
+            &git,
+            &start,
+            &[head.into()],
+            std::slice::from_ref(&self.base_tip),
+        )
+        .await?;
+        Ok(Change {
+            start,
+            head: head.into(),
+        })
     }
 
     /// Returns the commit that a fresh start is made from.
@@ -145,8 +196,15 @@ impl Workspace<'_> {
         let mut changes = Vec::new();
         let mut parents = vec![floor.to_owned()];
         for commit in &self.stack.merged {
-            if let Some(start) = git.ask(&["merge-base", floor, commit]).await?.filter(|shared| shared != commit) {
-                changes.push(Change { start, head: commit.clone() });
+            if let Some(start) = git
+                .ask(&["merge-base", floor, commit])
+                .await?
+                .filter(|shared| shared != commit)
+            {
+                changes.push(Change {
+                    start,
+                    head: commit.clone(),
+                });
             }
         }
 
@@ -155,7 +213,12 @@ impl Workspace<'_> {
             return Ok(floor.into());
         }
 
-        let branches: Vec<String> = self.stack.parts.iter().map(|part| part.branch.clone()).collect();
+        let branches: Vec<String> = self
+            .stack
+            .parts
+            .iter()
+            .map(|part| part.branch.clone())
+            .collect();
         let mut tree = git.tree_of(floor).await?;
         for Change { start, head } in changes {
             let applied = apply(&git, &start, &head, &tree).await?;
@@ -168,17 +231,32 @@ impl Workspace<'_> {
                 )));
             }
             tree = applied.tree;
-            if rests_on(&git, &start, &parents.iter().map(String::as_str).collect::<Vec<_>>()).await? {
+            if rests_on(
+                &git,
+                &start,
+                &parents.iter().map(String::as_str).collect::<Vec<_>>(),
+            )
+            .await?
+            {
                 parents.push(head);
             }
         }
 
         let all: Vec<&str> = parents.iter().map(String::as_str).collect();
-        let on_top = git.lines(&[&["merge-base", "--independent"], &all[..]].concat()).await?;
-        let parents: Vec<&str> = all.into_iter().filter(|parent| on_top.iter().any(|top| top == parent)).collect();
+        let on_top = git
+            .lines(&[&["merge-base", "--independent"], &all[..]].concat())
+            .await?;
+        let parents: Vec<&str> = all
+            .into_iter()
+            .filter(|parent| on_top.iter().any(|top| top == parent))
+            .collect();
         match parents[..] {
             [only] if git.tree_of(only).await? == tree => Ok(only.into()),
-            _ => self.committer.commit(&tree, &parents, &format!("Merge {}", listed(&branches))).await,
+            _ => {
+                self.committer
+                    .commit(&tree, &parents, &format!("Merge {}", listed(&branches)))
+                    .await
+            }
         }
     }
 
@@ -199,7 +277,13 @@ impl Workspace<'_> {
     /// lane builds on, unless the lane is to take that branch to the base.
     pub(super) fn target(&self) -> &str {
         let is_taken_along = self.land() == Land::Merge && self.awaited_part().is_none();
-        match self.stack.parts.iter().filter(|part| part.is_on_top).collect::<Vec<_>>()[..] {
+        match self
+            .stack
+            .parts
+            .iter()
+            .filter(|part| part.is_on_top)
+            .collect::<Vec<_>>()[..]
+        {
             [sole] if !is_taken_along => &sole.branch,
             _ => &self.base,
         }
@@ -207,11 +291,19 @@ impl Workspace<'_> {
 
     /// Returns the first part that only a person can merge.
     pub(super) fn awaited_part(&self) -> Option<&Part> {
-        self.stack.parts.iter().find(|part| part.route != MergeRoute::WithItsDependent)
+        self.stack
+            .parts
+            .iter()
+            .find(|part| part.route != MergeRoute::WithItsDependent)
     }
 
     pub(super) fn refuse_closed_parts(&self) -> Result<(), WorkspaceError> {
-        match self.stack.parts.iter().find(|part| part.route == MergeRoute::Never && self.land() == Land::Merge) {
+        match self
+            .stack
+            .parts
+            .iter()
+            .find(|part| part.route == MergeRoute::Never && self.land() == Land::Merge)
+        {
             Some(Part { id, .. }) => Err(WorkspaceError::NeedsHuman(format!(
                 "it builds on `{id}`, whose pull request was closed; reopen that, or give the lane `stack: false`"
             ))),
@@ -222,6 +314,12 @@ impl Workspace<'_> {
     /// Makes the mark for the commit that takes a part to the base, so that no other dependent
     /// takes it there again.
     pub(super) fn mark_of(&self, part: &Part) -> Mark {
-        Mark { lane: format!("{}/{}", self.batch_uid, part.id), fence: 0, number: 0, task: 0, start: None }
+        Mark {
+            lane: format!("{}/{}", self.batch_uid, part.id),
+            fence: 0,
+            number: 0,
+            task: 0,
+            start: None,
+        }
     }
 }

@@ -29,25 +29,54 @@ impl Worktree {
         let mut open = vec![(GitPath::new(), self.repo.git())];
         let mut found = Vec::new();
         while let Some((prefix, parent)) = open.pop() {
-            if !self.repo.path.join(as_path(&prefix)).join(".gitmodules").exists() {
+            if !self
+                .repo
+                .path
+                .join(as_path(&prefix))
+                .join(".gitmodules")
+                .exists()
+            {
                 continue;
             }
             let listed = parent.feed(&["ls-files", "-z", "--stage"], &[]).await?;
-            let pointers: Vec<&[u8]> = records(&listed).filter(|record| record.starts_with(b"160000 ")).collect();
+            let pointers: Vec<&[u8]> = records(&listed)
+                .filter(|record| record.starts_with(b"160000 "))
+                .collect();
             for record in pointers {
-                let path = [&prefix, record.splitn(2, |byte| *byte == b'\t').nth(1).unwrap_or_default()].concat();
+                let path = [
+                    &prefix,
+                    record
+                        .splitn(2, |byte| *byte == b'\t')
+                        .nth(1)
+                        .unwrap_or_default(),
+                ]
+                .concat();
                 let folder = self.repo.path.join(as_path(&path));
                 let git = self.repo.git().in_worktree(&folder.join(".git"), &folder);
                 let Ok(Some(head)) = git.find("HEAD").await else {
-                    if folder.symlink_metadata().is_ok_and(|found| found.is_dir()) && !is_empty(&folder) {
-                        found.push(plain_files(path, self.repo.git().in_worktree(&self.repo.admin, &folder)).await?);
+                    if folder.symlink_metadata().is_ok_and(|found| found.is_dir())
+                        && !is_empty(&folder)
+                    {
+                        found.push(
+                            plain_files(
+                                path,
+                                self.repo.git().in_worktree(&self.repo.admin, &folder),
+                            )
+                            .await?,
+                        );
                     }
                     continue;
                 };
                 let tree = files(&git).await?;
                 let edits = trees::diff(&git, &head, &tree).await?;
                 open.push(([&path, &b"/"[..]].concat(), git.clone()));
-                found.push(Submodule { path, git, head: Some(head), tree, edits });
+                found.push(Submodule {
+                    path,
+                    git,
+                    head: Some(head),
+                    tree,
+                    edits,
+                });
             }
         }
         Ok(found)
@@ -55,10 +84,16 @@ impl Worktree {
 
     /// True if the submodule has edits beyond those that `setup` made.
     pub(super) fn has_edits(&self, submodule: &Submodule) -> bool {
-        let by_setup =
-            self.submodule_edits.iter().filter(|(path, _)| *path == submodule.path).flat_map(|(_, edits)| edits);
+        let by_setup = self
+            .submodule_edits
+            .iter()
+            .filter(|(path, _)| *path == submodule.path)
+            .flat_map(|(_, edits)| edits);
         let by_setup: BTreeMap<_, _> = by_setup.map(|edit| (&edit.path, &edit.new)).collect();
-        submodule.edits.iter().any(|edit| by_setup.get(&edit.path) != Some(&&edit.new))
+        submodule
+            .edits
+            .iter()
+            .any(|edit| by_setup.get(&edit.path) != Some(&&edit.new))
     }
 }
 
@@ -67,19 +102,37 @@ impl Worktree {
 async fn plain_files(path: GitPath, git: Git) -> Result<Submodule> {
     let (staging, _index) = git.with_temp_index()?;
     let nothing = staging.run(&["write-tree"]).await?;
-    staging.output(&["add", "--all", "--ignore-errors"], &[]).await?;
+    staging
+        .output(&["add", "--all", "--ignore-errors"], &[])
+        .await?;
     let tree = staging.run(&["write-tree"]).await?;
-    Ok(Submodule { edits: trees::diff(&git, &nothing, &tree).await?, path, git, head: None, tree })
+    Ok(Submodule {
+        edits: trees::diff(&git, &nothing, &tree).await?,
+        path,
+        git,
+        head: None,
+        tree,
+    })
 }
 
 /// Returns a repository's files as a tree.
 async fn files(git: &Git) -> Result<String> {
-    if git.run(&["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"]).await?.is_empty() {
+    if git
+        .run(&[
+            "status",
+            "--porcelain",
+            "--untracked-files=normal",
+            "--ignore-submodules=dirty",
+        ])
+        .await?
+        .is_empty()
+    {
         return git.tree_of("HEAD").await;
     }
     let (git, _index) = git.with_temp_index()?;
     git.run(&["read-tree", "HEAD"]).await?;
-    git.output(&["add", "--all", "--ignore-errors"], &[]).await?;
+    git.output(&["add", "--all", "--ignore-errors"], &[])
+        .await?;
     git.run(&["write-tree"]).await
 }
 
@@ -95,7 +148,11 @@ fn resolve(own: &str, url: &str) -> String {
     loop {
         if let Some(after) = rest.strip_prefix("../") {
             let at = base.rfind(['/', ':']).unwrap_or(0);
-            separator = if base[at..].starts_with(':') { ":" } else { "/" };
+            separator = if base[at..].starts_with(':') {
+                ":"
+            } else {
+                "/"
+            };
             base = &base[..at];
             rest = after;
         } else if let Some(after) = rest.strip_prefix("./") {
@@ -107,7 +164,10 @@ fn resolve(own: &str, url: &str) -> String {
 }
 
 impl Workspace<'_> {
-    pub(super) async fn submodule_findings(&self, look: &WorkState) -> Result<Vec<Finding>, WorkspaceError> {
+    pub(super) async fn submodule_findings(
+        &self,
+        look: &WorkState,
+    ) -> Result<Vec<Finding>, WorkspaceError> {
         let mut findings = Vec::new();
         for submodule in self.tree.submodules().await? {
             if self.tree.has_edits(&submodule) && !self.guards.allows(&submodule.path) {
@@ -119,7 +179,9 @@ impl Workspace<'_> {
             if let Some(pointer) = delta.new_pointer()
                 && delta.old != delta.new
                 && !self.guards.allows(&delta.path)
-                && !self.can_fetch(&look.tree, &delta.name(), &pointer.id).await?
+                && !self
+                    .can_fetch(&look.tree, &delta.name(), &pointer.id)
+                    .await?
             {
                 findings.push(Finding::SubmoduleCommit(delta.name()));
             }
@@ -128,28 +190,69 @@ impl Workspace<'_> {
     }
 
     /// True if a fresh clone of `tree` could get this commit for the submodule at `path`.
-    async fn can_fetch(&self, tree: &str, path: &str, commit: &str) -> Result<bool, WorkspaceError> {
+    async fn can_fetch(
+        &self,
+        tree: &str,
+        path: &str,
+        commit: &str,
+    ) -> Result<bool, WorkspaceError> {
         let git = self.git();
         let blob = format!("{tree}:.gitmodules");
-        let listed = git.output(&["config", "-z", "--blob", &blob, "--list"], &[]).await?.stdout;
+        let listed = git
+            .output(&["config", "-z", "--blob", &blob, "--list"], &[])
+            .await?
+            .stdout;
         let listed = String::from_utf8_lossy(&listed);
-        let settings = || listed.split('\0').filter_map(|record| record.split_once('\n'));
-        let name = settings().filter(|(_, value)| *value == path).find_map(|(key, _)| key.strip_suffix(".path"));
+        let settings = || {
+            listed
+                .split('\0')
+                .filter_map(|record| record.split_once('\n'))
+        };
+        let name = settings()
+            .filter(|(_, value)| *value == path)
+            .find_map(|(key, _)| key.strip_suffix(".path"));
         let url = settings().find(|(key, _)| name.is_some() && key.strip_suffix(".url") == name);
-        let Some(url) = url.map(|(_, url)| resolve(&self.repo.url, url)) else { return Ok(false) };
+        let Some(url) = url.map(|(_, url)| resolve(&self.repo.url, url)) else {
+            return Ok(false);
+        };
 
         // The work may have written that URL, so it gets only the protocols that `git submodule`
         // would allow.
         let folder = git.temp_dir()?;
-        let probe = self.remote.git.clone().with("GIT_DIR", folder.path()).with("GIT_PROTOCOL_FROM_USER", "0");
-        probe.run(&["init", "--quiet", "--bare", &format!("--object-format={}", object_format(commit))]).await?;
-        let args = ["fetch", "--quiet", "--depth=1", "--no-tags", "--end-of-options", &url, commit];
+        let probe = self
+            .remote
+            .git
+            .clone()
+            .with("GIT_DIR", folder.path())
+            .with("GIT_PROTOCOL_FROM_USER", "0");
+        probe
+            .run(&[
+                "init",
+                "--quiet",
+                "--bare",
+                &format!("--object-format={}", object_format(commit)),
+            ])
+            .await?;
+        let args = [
+            "fetch",
+            "--quiet",
+            "--depth=1",
+            "--no-tags",
+            "--end-of-options",
+            &url,
+            commit,
+        ];
 
-        match self.remote.in_time("fetching a submodule of", probe.run(&args)).await? {
+        match self
+            .remote
+            .in_time("fetching a submodule of", probe.run(&args))
+            .await?
+        {
             Ok(_) => Ok(true),
-            Err(error) if is_passing(&error) => {
-                Err(WorkspaceError::Later(format!("cannot fetch {url}: {error:#}"), None))
-            }
+            Err(error) if is_passing(&error) => Err(WorkspaceError::Later(
+                format!("cannot fetch {url}: {error:#}"),
+                None,
+            )),
             Err(_) => Ok(false),
         }
     }
@@ -161,9 +264,18 @@ mod tests {
 
     #[test]
     fn a_relative_url_starts_from_the_repositorys_own() {
-        assert_eq!(resolve("https://host/acme/shop.git/", "../lib.git"), "https://host/acme/lib.git");
-        assert_eq!(resolve("git@host:acme/shop.git", "../../other/lib.git"), "git@host:other/lib.git");
+        assert_eq!(
+            resolve("https://host/acme/shop.git/", "../lib.git"),
+            "https://host/acme/lib.git"
+        );
+        assert_eq!(
+            resolve("git@host:acme/shop.git", "../../other/lib.git"),
+            "git@host:other/lib.git"
+        );
         assert_eq!(resolve("/srv/shop.git", "./lib"), "/srv/shop.git/lib");
-        assert_eq!(resolve("/srv/shop.git", "https://host/lib"), "https://host/lib");
+        assert_eq!(
+            resolve("/srv/shop.git", "https://host/lib"),
+            "https://host/lib"
+        );
     }
 }

@@ -110,13 +110,20 @@ fn sample(root: &Path, path: &[u8]) -> u64 {
 
 impl Worktree {
     pub fn of(attempt_dir: &AttemptDir) -> Option<Self> {
-        let mut this: Self = serde_json::from_slice(&fs::read(attempt_dir.worktree_note()).ok()?).ok()?;
+        let mut this: Self =
+            serde_json::from_slice(&fs::read(attempt_dir.worktree_note()).ok()?).ok()?;
         _ = fs::create_dir_all(attempt_dir.git_scratch());
-        this.repo.scratch = attempt_dir.git_scratch().canonicalize().unwrap_or_else(|_| attempt_dir.git_scratch());
+        this.repo.scratch = attempt_dir
+            .git_scratch()
+            .canonicalize()
+            .unwrap_or_else(|_| attempt_dir.git_scratch());
         let stored = fs::read(this.ignored_note()).unwrap_or_default();
         let parse = |record: &[u8]| {
             let (hash, path) = record.split_at_checked(16)?;
-            Some((path.into(), u64::from_str_radix(str::from_utf8(hash).ok()?, 16).ok()?))
+            Some((
+                path.into(),
+                u64::from_str_radix(str::from_utf8(hash).ok()?, 16).ok()?,
+            ))
         };
         this.ignored_before = records(&stored).filter_map(parse).collect();
         Some(this)
@@ -137,7 +144,11 @@ impl Worktree {
     /// Returns the tips of the base that the lane has fetched. A force-push may have removed some.
     pub(super) async fn fetched_base_tips(&self) -> Vec<String> {
         let base = format!("refs/remotes/origin/{}", self.base);
-        self.repo.git().lines(&["rev-list", "--walk-reflogs", "--max-count=20", &base, "--"]).await.unwrap_or_default()
+        self.repo
+            .git()
+            .lines(&["rev-list", "--walk-reflogs", "--max-count=20", &base, "--"])
+            .await
+            .unwrap_or_default()
     }
 
     pub fn remember(&self) -> Result<()> {
@@ -165,21 +176,47 @@ impl Worktree {
         }
         let others = self.other_branches();
         let pushed = self.progress.pushed.as_slice();
-        let range = [as_strs(heads), vec!["--not", start], as_strs(pushed), as_strs(&others)].concat();
+        let range = [
+            as_strs(heads),
+            vec!["--not", start],
+            as_strs(pushed),
+            as_strs(&others),
+        ]
+        .concat();
         Commit::read_range(&self.repo.shared(), &range).await
     }
 
     /// Records `work`, from which the files have just been made.
     pub async fn begin(&mut self, work: Work) -> Result<()> {
-        if let Some(conflict) = work.conflict.as_ref().filter(|conflict| !conflict.stages.is_empty()) {
+        if let Some(conflict) = work
+            .conflict
+            .as_ref()
+            .filter(|conflict| !conflict.stages.is_empty())
+        {
             let zeros = "0".repeat(work.tree.len());
-            let removals = conflict.files.iter().map(|path| format!("0 {zeros}\t{path}\0"));
+            let removals = conflict
+                .files
+                .iter()
+                .map(|path| format!("0 {zeros}\t{path}\0"));
             let input = [removals.collect::<String>().as_bytes(), &conflict.stages].concat();
-            self.repo.git().feed(&["update-index", "-z", "--index-info"], &input).await?;
+            self.repo
+                .git()
+                .feed(&["update-index", "-z", "--index-info"], &input)
+                .await?;
         }
 
-        let Work { start, head, tree, squashed, conflict } = work;
-        let unmerged = conflict.iter().filter(|it| !it.stages.is_empty()).flat_map(|it| it.files.clone()).collect();
+        let Work {
+            start,
+            head,
+            tree,
+            squashed,
+            conflict,
+        } = work;
+        let unmerged = conflict
+            .iter()
+            .filter(|it| !it.stages.is_empty())
+            .flat_map(|it| it.files.clone())
+            .collect();
         self.known = Some(WorkState {
             start: start.clone(),
             heads: vec![head],
@@ -188,7 +225,12 @@ impl Worktree {
             left_out: self.left_out.clone(),
         });
         self.past_starts.insert(start.clone());
-        self.progress = Progress { start, squashed, conflict, ..self.progress.clone() };
+        self.progress = Progress {
+            start,
+            squashed,
+            conflict,
+            ..self.progress.clone()
+        };
         self.frozen = None;
         self.remember()
     }
@@ -207,14 +249,23 @@ impl Worktree {
         let git = self.repo.git();
         let start = &self.progress.start;
         let (head, merging) = tokio::try_join!(git.find("HEAD"), git.find("MERGE_HEAD"))?;
-        let heads: Vec<String> = [head.unwrap_or_else(|| start.clone())].into_iter().chain(merging).collect();
+        let heads: Vec<String> = [head.unwrap_or_else(|| start.clone())]
+            .into_iter()
+            .chain(merging)
+            .collect();
         if heads == [start.as_str()] {
             return Ok((heads, start.clone()));
         }
 
         let base = format!("refs/remotes/origin/{}", self.base);
         let mut base_tips = self.fetched_base_tips().await;
-        self.repo.export(&git, &[as_strs(&heads), as_strs(&base_tips)].concat(), &[start]).await?;
+        self.repo
+            .export(
+                &git,
+                &[as_strs(&heads), as_strs(&base_tips)].concat(),
+                &[start],
+            )
+            .await?;
         let shared = self.repo.shared();
         base_tips.extend(shared.find(&base).await?);
         base_tips.dedup();
@@ -229,11 +280,16 @@ impl Worktree {
             return Ok(known.clone());
         }
         let git = self.repo.git();
-        let ((heads, start), staged) = tokio::try_join!(self.position(), self.repo.stage(&self.progress.start))?;
+        let ((heads, start), staged) =
+            tokio::try_join!(self.position(), self.repo.stage(&self.progress.start))?;
 
         let mut left_out = self.left_out.clone();
         if start != self.progress.start {
-            follow_start(&mut left_out, trees::diff(&git, &self.progress.start, &start).await?, false);
+            follow_start(
+                &mut left_out,
+                trees::diff(&git, &self.progress.start, &start).await?,
+                false,
+            );
         }
 
         let known: HashSet<GitPath> = left_out.iter().map(|delta| delta.path.clone()).collect();
@@ -243,16 +299,27 @@ impl Worktree {
         // An ignored file is staged once the work forces it, or changes the rules.
         let was_there = |delta: &&Delta| {
             let before = self.ignored_before.get(&delta.path);
-            delta.old.is_none() && before.is_some_and(|before| *before == sample(&self.repo.path, &delta.path))
+            delta.old.is_none()
+                && before.is_some_and(|before| *before == sample(&self.repo.path, &delta.path))
         };
 
         left_out.extend(deltas.iter().filter(was_there).cloned());
         left_out.extend(self.repo.noise(&deltas).await?);
 
         let tree = trees::revert(&git, &staged.tree, &left_out).await?;
-        self.repo.export(&git, &[&tree], &[&start, &format!("{start}^{{tree}}")]).await?;
-        let heads = self.clean_history(&left_out, &start, heads, Some(&tree)).await?;
-        Ok(WorkState { start, heads, tree, unmerged: staged.unmerged, left_out })
+        self.repo
+            .export(&git, &[&tree], &[&start, &format!("{start}^{{tree}}")])
+            .await?;
+        let heads = self
+            .clean_history(&left_out, &start, heads, Some(&tree))
+            .await?;
+        Ok(WorkState {
+            start,
+            heads,
+            tree,
+            unmerged: staged.unmerged,
+            left_out,
+        })
     }
 
     /// Returns `tree` without the `left_out` edits, and without the ignored files that were there
@@ -297,17 +364,29 @@ impl Worktree {
         let mut replaced = HashMap::new();
 
         for mut commit in self.own_commits(start, &heads).await? {
-            let tree = self.clean_tree(&git, left_out, start, &commit.tree, finished).await?;
+            let tree = self
+                .clean_tree(&git, left_out, start, &commit.tree, finished)
+                .await?;
             if !commit.follow(&replaced) && tree == commit.tree {
                 continue;
             }
             let new = match &commit.parents[..] {
                 [parent] if git.tree_of(parent).await? == tree => parent.clone(),
-                _ => Commit { tree, ..commit.clone() }.write(&git).await?,
+                _ => {
+                    Commit {
+                        tree,
+                        ..commit.clone()
+                    }
+                    .write(&git)
+                    .await?
+                }
             };
             replaced.insert(commit.id, new);
         }
-        Ok(heads.into_iter().map(|head| replaced.get(&head).cloned().unwrap_or(head)).collect())
+        Ok(heads
+            .into_iter()
+            .map(|head| replaced.get(&head).cloned().unwrap_or(head))
+            .collect())
     }
 
     /// Reads the state of the work, and goes by that from now on. No process of the lane may be
@@ -338,20 +417,37 @@ impl Worktree {
     /// Notes that whatever the files now have beyond `work` is no part of the work.
     pub async fn thaw(&mut self, mut work: WorkState) -> Result<()> {
         let git = self.repo.git();
-        let ((heads, start), staged) = tokio::try_join!(self.position(), self.repo.stage(&work.start))?;
+        let ((heads, start), staged) =
+            tokio::try_join!(self.position(), self.repo.stage(&work.start))?;
         // A `git pull` in `setup` has brought the base's own changes.
         if start != work.start {
-            work.tree = apply(&self.repo.shared(), &work.start, &work.tree, &start).await?.tree;
-            follow_start(&mut self.left_out, trees::diff(&git, &work.start, &start).await?, true);
+            work.tree = apply(&self.repo.shared(), &work.start, &work.tree, &start)
+                .await?
+                .tree;
+            follow_start(
+                &mut self.left_out,
+                trees::diff(&git, &work.start, &start).await?,
+                true,
+            );
             work.heads = heads;
             self.progress.start.clone_from(&start);
             work.start = start;
         }
 
         let mut left_out = trees::diff(&git, &work.tree, &staged.tree).await?;
-        let present: HashSet<_> = left_out.iter().map(|delta| (delta.path.clone(), delta.new.clone())).collect();
-        let has_content = |delta: &Delta| delta.new.as_ref().is_some_and(|entry| !entry.is_submodule());
-        self.left_out.retain(|old| has_content(old) && !present.contains(&(old.path.clone(), old.new.clone())));
+        let present: HashSet<_> = left_out
+            .iter()
+            .map(|delta| (delta.path.clone(), delta.new.clone()))
+            .collect();
+        let has_content = |delta: &Delta| {
+            delta
+                .new
+                .as_ref()
+                .is_some_and(|entry| !entry.is_submodule())
+        };
+        self.left_out.retain(|old| {
+            has_content(old) && !present.contains(&(old.path.clone(), old.new.clone()))
+        });
         left_out.append(&mut self.left_out);
         self.left_out = left_out;
         work.left_out.clone_from(&self.left_out);
@@ -365,7 +461,10 @@ impl Worktree {
     pub async fn export_work(&self, git: &Git) -> Result<String> {
         let tree = trees::revert(git, &git.run(&["write-tree"]).await?, &self.left_out).await?;
         let start = &self.progress.start;
-        self.repo.export(git, &[&tree], &[start, &format!("{start}^{{tree}}")]).await.map(|()| tree)
+        self.repo
+            .export(git, &[&tree], &[start, &format!("{start}^{{tree}}")])
+            .await
+            .map(|()| tree)
     }
 
     /// Takes the paths for which `is_unwanted` holds out of the work.
@@ -384,19 +483,33 @@ impl Worktree {
         let root = self.repo.path.clone();
         let paths = ignored(&self.repo.git(), &[]).await?;
         let hash = move || {
-            paths.into_iter().map(|path| (sample(&root, &path), path)).map(|(hash, path)| (path, hash)).collect()
+            paths
+                .into_iter()
+                .map(|path| (sample(&root, &path), path))
+                .map(|(hash, path)| (path, hash))
+                .collect()
         };
 
         self.ignored_before = tokio::task::spawn_blocking(hash).await?;
-        let record = |(path, hash): (&GitPath, &u64)| [format!("{hash:016x}").as_bytes(), path, b"\0"].concat();
+        let record = |(path, hash): (&GitPath, &u64)| {
+            [format!("{hash:016x}").as_bytes(), path, b"\0"].concat()
+        };
         let stored: Vec<u8> = self.ignored_before.iter().flat_map(record).collect();
         fs::write(self.ignored_note(), stored).context("cannot note the ignored files")?;
 
-        self.sides_of_setup = self.list_side_work().await?.into_iter().map(|side| side.commit).collect();
-        self.sides_of_setup.retain(|commit| !self.restored_sides.contains(commit));
+        self.sides_of_setup = self
+            .list_side_work()
+            .await?
+            .into_iter()
+            .map(|side| side.commit)
+            .collect();
+        self.sides_of_setup
+            .retain(|commit| !self.restored_sides.contains(commit));
 
         let submodules = self.submodules().await?.into_iter();
-        self.submodule_edits = submodules.map(|submodule| (submodule.path, submodule.edits)).collect();
+        self.submodule_edits = submodules
+            .map(|submodule| (submodule.path, submodule.edits))
+            .collect();
         self.remember()
     }
 
@@ -404,21 +517,37 @@ impl Worktree {
     /// and comes after the rest.
     pub async fn new_ignored_files(&self) -> Result<Vec<String>> {
         let git = self.repo.git();
-        let (mut files, tops) = tokio::try_join!(ignored(&git, &[]), ignored(&git, &["--directory"]))?;
+        let (mut files, tops) =
+            tokio::try_join!(ignored(&git, &[]), ignored(&git, &["--directory"]))?;
         files.retain(|path| !self.ignored_before.contains_key(path));
 
         let tops: HashSet<GitPath> = tops.into_iter().collect();
         let mut groups: BTreeMap<&[u8], Vec<&GitPath>> = BTreeMap::new();
         for path in &files {
-            let mut folders = (0..path.len()).filter(|at| path[*at] == b'/').map(|at| &path[..=at]);
-            groups.entry(folders.rfind(|folder| tops.contains(*folder)).unwrap_or(path)).or_default().push(path);
+            let mut folders = (0..path.len())
+                .filter(|at| path[*at] == b'/')
+                .map(|at| &path[..=at]);
+            groups
+                .entry(
+                    folders
+                        .rfind(|folder| tops.contains(*folder))
+                        .unwrap_or(path),
+                )
+                .or_default()
+                .push(path);
         }
 
         let is_a_cache = |top: &[u8]| trees::show(top).contains("cache");
-        let (few, many): (Vec<_>, Vec<_>) =
-            groups.into_iter().partition(|(top, files)| files.len() <= 3 && !is_a_cache(top));
-        let few = few.into_iter().flat_map(|(_, files)| files).map(|path| trees::show(path));
-        Ok(few.chain(many.into_iter().map(|(top, _)| trees::show(top))).collect())
+        let (few, many): (Vec<_>, Vec<_>) = groups
+            .into_iter()
+            .partition(|(top, files)| files.len() <= 3 && !is_a_cache(top));
+        let few = few
+            .into_iter()
+            .flat_map(|(_, files)| files)
+            .map(|path| trees::show(path));
+        Ok(few
+            .chain(many.into_iter().map(|(top, _)| trees::show(top)))
+            .collect())
     }
 
     /// Changes the files, and the index, from the work as it is to this tree. What is left out
@@ -437,8 +566,12 @@ impl Worktree {
     pub async fn set_files(&mut self, tree: &str) -> Result<()> {
         let work = self.settle().await?;
         self.write_files(&work.tree, tree).await?;
-        self.known =
-            Some(WorkState { tree: tree.into(), unmerged: Vec::new(), left_out: self.left_out.clone(), ..work });
+        self.known = Some(WorkState {
+            tree: tree.into(),
+            unmerged: Vec::new(),
+            left_out: self.left_out.clone(),
+            ..work
+        });
         self.remember()
     }
 
@@ -447,13 +580,24 @@ impl Worktree {
         let git = self.repo.git();
         let before = self.freeze().await?;
         self.write_files(&before.tree, &work.tree).await?;
-        git.run(&["symbolic-ref", "HEAD", &format!("refs/heads/{}", self.branch)]).await?;
+        git.run(&[
+            "symbolic-ref",
+            "HEAD",
+            &format!("refs/heads/{}", self.branch),
+        ])
+        .await?;
         git.run(&["update-ref", "HEAD", &work.head]).await?;
         git.run(&["merge", "--quit"]).await?;
 
         for place in ["heads", "remotes/origin"] {
             // The lane may have made a branch of its own that is in the way.
-            _ = git.run(&["update-ref", &format!("refs/{place}/{}", self.base), base_tip]).await;
+            _ = git
+                .run(&[
+                    "update-ref",
+                    &format!("refs/{place}/{}", self.base),
+                    base_tip,
+                ])
+                .await;
         }
 
         self.past_starts.insert(before.start);
@@ -462,7 +606,13 @@ impl Worktree {
 }
 
 async fn ignored(git: &Git, flags: &[&str]) -> Result<Vec<GitPath>> {
-    Ok(list(git, &[&["--others", "--ignored", "--exclude-standard"], flags].concat()).await?.into_iter().collect())
+    Ok(list(
+        git,
+        &[&["--others", "--ignored", "--exclude-standard"], flags].concat(),
+    )
+    .await?
+    .into_iter()
+    .collect())
 }
 
 /// Brings what is left out up to date with edits that came from the base. A submodule stays at the
@@ -475,10 +625,15 @@ fn follow_start(left_out: &mut Vec<Delta>, edits: Vec<Delta>, were_written: bool
     }
 
     for edit in edits {
-        let is_a_bump = edit.new_pointer().is_some() && edit.old.as_ref().is_some_and(|old| old.is_submodule());
+        let is_a_bump =
+            edit.new_pointer().is_some() && edit.old.as_ref().is_some_and(|old| old.is_submodule());
         let unwanted = by_path.entry(edit.path.clone()).or_default();
         if is_a_bump && unwanted.is_empty() {
-            unwanted.push(Delta { path: edit.path, old: None, new: edit.old });
+            unwanted.push(Delta {
+                path: edit.path,
+                old: None,
+                new: edit.old,
+            });
         } else if were_written && !is_a_bump {
             // A file that was deleted is there again, so a further deletion is the work's own.
             unwanted.retain(|delta| delta.new.is_some());

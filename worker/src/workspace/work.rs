@@ -51,14 +51,21 @@ impl Squashed {
 
     pub fn extend(&mut self, more: Self) {
         self.messages.extend(more.messages);
-        self.messages.drain(..self.messages.len().saturating_sub(SQUASHED_MESSAGES));
+        self.messages
+            .drain(..self.messages.len().saturating_sub(SQUASHED_MESSAGES));
         self.parents.extend(more.parents);
     }
 }
 
 impl Workspace<'_> {
     pub(super) async fn work_of(&self, Change { start, head }: Change) -> Result<Work> {
-        Ok(Work { tree: self.git().tree_of(&head).await?, start, head, squashed: Squashed::default(), conflict: None })
+        Ok(Work {
+            tree: self.git().tree_of(&head).await?,
+            start,
+            head,
+            squashed: Squashed::default(),
+            conflict: None,
+        })
     }
 
     /// Returns the tips of the other branches that the commits between `start` and `heads` have
@@ -68,30 +75,61 @@ impl Workspace<'_> {
         let shared = self.shared_with_others(start, heads, &commits).await?;
         let is_new = |id: &&String| commits.iter().any(|commit| commit.id == **id);
         let own = commits.iter().filter(|commit| !shared.contains(&commit.id));
-        let mut tips: Vec<String> =
-            own.flat_map(|commit| commit.parents.iter().skip(1)).filter(is_new).cloned().collect();
+        let mut tips: Vec<String> = own
+            .flat_map(|commit| commit.parents.iter().skip(1))
+            .filter(is_new)
+            .cloned()
+            .collect();
         // A fast-forward leaves no merge commit.
-        tips.extend(tips_of(&commits, &shared).filter(|tip| !tips.contains(tip)).collect::<Vec<_>>());
+        tips.extend(
+            tips_of(&commits, &shared)
+                .filter(|tip| !tips.contains(tip))
+                .collect::<Vec<_>>(),
+        );
         Ok(tips)
     }
 
     /// Returns those of these commits that the remote has on a branch other than this lane's.
-    async fn shared_with_others(&self, start: &str, heads: &[&str], commits: &[Commit]) -> Result<HashSet<String>> {
+    async fn shared_with_others(
+        &self,
+        start: &str,
+        heads: &[&str],
+        commits: &[Commit],
+    ) -> Result<HashSet<String>> {
         if commits.is_empty() {
             return Ok(HashSet::new());
         }
 
         // A dependency's commits are on its own branch, and on those of all that build on it.
-        if self.stack.parts.iter().any(|part| heads == [&part.change.head]) {
-            let line = self.git().lines(&["rev-list", "--first-parent", heads[0], "--not", start]).await?;
-            return Ok(commits.iter().map(|commit| commit.id.clone()).filter(|id| !line.contains(id)).collect());
+        if self
+            .stack
+            .parts
+            .iter()
+            .any(|part| heads == [&part.change.head])
+        {
+            let line = self
+                .git()
+                .lines(&["rev-list", "--first-parent", heads[0], "--not", start])
+                .await?;
+            return Ok(commits
+                .iter()
+                .map(|commit| commit.id.clone())
+                .filter(|id| !line.contains(id))
+                .collect());
         }
 
         let others = self.tree.other_branches();
         let others: Vec<&str> = others.iter().map(String::as_str).collect();
-        let own = self.git().lines(&[&["rev-list"], heads, &["--not", start], &others].concat()).await?;
+        let own = self
+            .git()
+            .lines(&[&["rev-list"], heads, &["--not", start], &others].concat())
+            .await?;
         let own: HashSet<String> = own.into_iter().collect();
-        Ok(commits.iter().map(|commit| commit.id.clone()).filter(|id| !own.contains(id)).collect())
+        Ok(commits
+            .iter()
+            .map(|commit| commit.id.clone())
+            .filter(|id| !own.contains(id))
+            .collect())
     }
 
     /// Returns what one commit must keep of the commits between `start` and `heads`. Their own
@@ -99,26 +137,47 @@ impl Workspace<'_> {
     pub(super) async fn squash_range(&self, start: &str, heads: &[&str]) -> Result<Squashed> {
         let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
         let shared = self.shared_with_others(start, heads, &commits).await?;
-        let own = commits.iter().filter(|commit| !shared.contains(&commit.id) && commit.parents.len() < 2);
+        let own = commits
+            .iter()
+            .filter(|commit| !shared.contains(&commit.id) && commit.parents.len() < 2);
         let mut squashed = Squashed::default();
         let messages = own.map(|commit| self.committer.quote(commit)).collect();
-        squashed.extend(Squashed { messages, parents: tips_of(&commits, &shared).collect() });
+        squashed.extend(Squashed {
+            messages,
+            parents: tips_of(&commits, &shared).collect(),
+        });
         Ok(squashed)
     }
 
     /// Returns the same work on another start. The work keeps its commits if each of them applies.
     pub(super) async fn transplant(&self, work: Work, onto: &str) -> Result<Work, WorkspaceError> {
-        let Work { start, head, tree, mut squashed, conflict } = work;
+        let Work {
+            start,
+            head,
+            tree,
+            mut squashed,
+            conflict,
+        } = work;
         let applied = apply(&self.git(), &start, &tree, onto).await?;
         let conflict = match applied.conflict_names() {
             files if files.is_empty() => conflict,
-            files => Some(Conflict { tree: applied.tree.clone(), files, stages: applied.stages }),
+            files => Some(Conflict {
+                tree: applied.tree.clone(),
+                files,
+                stages: applied.stages,
+            }),
         };
 
         let change = Change { start, head };
-        let keeps_its_ids = !self.merged_branches(&change.start, &[&change.head]).await?.is_empty();
-        let replayed =
-            if conflict.is_some() || keeps_its_ids { None } else { replay(&self.committer, &change, onto).await? };
+        let keeps_its_ids = !self
+            .merged_branches(&change.start, &[&change.head])
+            .await?
+            .is_empty();
+        let replayed = if conflict.is_some() || keeps_its_ids {
+            None
+        } else {
+            replay(&self.committer, &change, onto).await?
+        };
         if replayed.is_none() {
             squashed.extend(self.squash_range(&change.start, &[&change.head]).await?);
         }
@@ -126,7 +185,10 @@ impl Workspace<'_> {
         // A branch that the work has merged may have commits of the old start that a force-push has
         // removed.
         for parent in std::mem::take(&mut squashed.parents) {
-            let shared = self.git().ask(&["merge-base", &parent, &change.start]).await?;
+            let shared = self
+                .git()
+                .ask(&["merge-base", &parent, &change.start])
+                .await?;
             if rests_on(&self.git(), shared.as_deref().unwrap_or(onto), &[onto]).await? {
                 squashed.parents.push(parent);
             }
@@ -143,8 +205,13 @@ impl Workspace<'_> {
 }
 
 /// Returns those of the chosen commits that are no parent of another chosen commit.
-fn tips_of<'a>(commits: &'a [Commit], chosen: &'a HashSet<String>) -> impl Iterator<Item = String> + 'a {
+fn tips_of<'a>(
+    commits: &'a [Commit],
+    chosen: &'a HashSet<String>,
+) -> impl Iterator<Item = String> + 'a {
     let chosen = commits.iter().filter(|commit| chosen.contains(&commit.id));
     let parents: HashSet<&String> = chosen.clone().flat_map(|commit| &commit.parents).collect();
-    chosen.filter(move |commit| !parents.contains(&commit.id)).map(|commit| commit.id.clone())
+    chosen
+        .filter(move |commit| !parents.contains(&commit.id))
+        .map(|commit| commit.id.clone())
 }

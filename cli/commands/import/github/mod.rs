@@ -19,11 +19,12 @@ use crate::out::{self, note};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The output of `gh issue list --json number,title,body,labels,state,milestone,url` or of the REST API, gzipped or
-    /// not, or - for standard input
+    /// The output of `gh issue list --json number,title,body,labels,state,milestone,url` or of the
+    /// REST API, gzipped or not, or - for standard input
     #[arg(required_unless_present = "repo")]
     file: Option<PathBuf>,
-    /// Fetch this repository's issues, with the token in GH_TOKEN. With a FILE, it only says whose issues they are
+    /// Fetch this repository's issues, with the token in GH_TOKEN. With a FILE, it only says whose
+    /// issues they are
     #[arg(long, value_name = "OWNER/NAME", value_parser = |name: &str| repo::check_name(name).map(|()| name.to_owned()))]
     repo: Option<String>,
     /// Only issues with this label; repeat it for those that have several
@@ -50,17 +51,27 @@ pub struct Args {
     /// The command that each lane's work must pass
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
-    /// For GitHub Enterprise, as in https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's own]
+    /// For GitHub Enterprise, as in https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's
+    /// own]
     #[arg(long, value_name = "URL", value_parser = |url: &str| urls::check_url(url).map(|()| url.to_owned()))]
     api_url: Option<String>,
 }
 
 pub async fn import(args: Args) -> Result<Imported> {
-    let defaults = args.defaults.as_deref().map(|file| Defaults::read(file, &CHECKS)).transpose()?.unwrap_or_default();
+    let defaults = args
+        .defaults
+        .as_deref()
+        .map(|file| Defaults::read(file, &CHECKS))
+        .transpose()?
+        .unwrap_or_default();
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let api_url = (args.api_url.clone().or(defaults.api_url()))
-        .or_else(|| variable("GITHUB_API_URL").or(variable("GH_HOST").map(|host| repo::api_url(&host))));
-    let named = args.repo.as_ref().map(|name| Origin::named(name, api_url.as_deref()));
+    let api_url = (args.api_url.clone().or(defaults.api_url())).or_else(|| {
+        variable("GITHUB_API_URL").or(variable("GH_HOST").map(|host| repo::api_url(&host)))
+    });
+    let named = args
+        .repo
+        .as_ref()
+        .map(|name| Origin::named(name, api_url.as_deref()));
     let options = Options {
         labels: args.labels,
         milestone: args.milestone,
@@ -82,17 +93,28 @@ pub async fn import(args: Args) -> Result<Imported> {
     let graph = Graph::build(&backlog, &options);
     out::warn(&graph.warnings);
 
-    let Imported { head, lanes } = github::to_batch(&backlog, &graph, &defaults, &options, &CHECKS)?;
+    let Imported { head, lanes } =
+        github::to_batch(&backlog, &graph, &defaults, &options, &CHECKS)?;
     if !head.contains_key("repo") {
         note!(
             "warning: the input does not tell its repository, so lanes get no worktree and land nothing; add --repo OWNER/NAME"
         );
     }
     let edges = count(graph.lanes.values().map(Vec::len).sum::<usize>(), "edge");
-    let counts = [(graph.left_out, "left out"), (graph.closed, "closed"), (graph.unasked, "not asked for")];
-    let rest: String =
-        counts.iter().filter(|(number, _)| *number > 0).map(|(number, words)| format!("; {number} {words}")).collect();
-    note!("imported {}, with {edges}{rest}", count(lanes.len(), "lane"));
+    let counts = [
+        (graph.left_out, "left out"),
+        (graph.closed, "closed"),
+        (graph.unasked, "not asked for"),
+    ];
+    let rest: String = counts
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, words)| format!("; {number} {words}"))
+        .collect();
+    note!(
+        "imported {}, with {edges}{rest}",
+        count(lanes.len(), "lane")
+    );
     if lanes.is_empty() {
         note!("warning: no issue is left to work on, and a batch with no lanes cannot be run");
     }

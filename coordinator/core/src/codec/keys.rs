@@ -31,7 +31,8 @@ pub enum Key<'a> {
     Ledger(Day, DailyScope<'a>),
 }
 
-/// What the ledger counts by the day. A batch has no days: its cost is the sum of its lanes' records.
+/// What the ledger counts by the day. A batch has no days: its cost is the sum of its lanes'
+/// records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DailyScope<'a> {
     Owner(&'a str),
@@ -59,8 +60,12 @@ impl fmt::Display for Key<'_> {
             Self::Hold(account) => write!(f, "holds/{account}"),
             Self::Account(account) => write!(f, "accounts/{account}"),
             Self::Ledger(Day(day), DailyScope::Fleet) => write!(f, "ledger/{day}/fleet"),
-            Self::Ledger(Day(day), DailyScope::Owner(owner)) => write!(f, "ledger/{day}/owner/{owner}"),
-            Self::Ledger(Day(day), DailyScope::Account(account)) => write!(f, "ledger/{day}/account/{account}"),
+            Self::Ledger(Day(day), DailyScope::Owner(owner)) => {
+                write!(f, "ledger/{day}/owner/{owner}")
+            }
+            Self::Ledger(Day(day), DailyScope::Account(account)) => {
+                write!(f, "ledger/{day}/account/{account}")
+            }
         }
     }
 }
@@ -78,10 +83,16 @@ impl<'a> Key<'a> {
             [Some("company"), None, ..] => Self::Peers,
             [Some("numbers"), None, ..] => Self::Numbers,
             [Some("batches"), Some(batch), None, ..] => Self::Batch(id(batch)?),
-            [Some("specs"), Some(batch), Some(revision), Some(chunk), None] => {
-                Self::Spec(id(batch)?, revision.parse().ok()?, chunk.parse().ok()?)
+            [
+                Some("specs"),
+                Some(batch),
+                Some(revision),
+                Some(chunk),
+                None,
+            ] => Self::Spec(id(batch)?, revision.parse().ok()?, chunk.parse().ok()?),
+            [Some("lanes"), Some(batch), Some(lane), None, ..] => {
+                Self::Lane(id(batch)?, LaneIndex(lane.parse().ok()?))
             }
-            [Some("lanes"), Some(batch), Some(lane), None, ..] => Self::Lane(id(batch)?, LaneIndex(lane.parse().ok()?)),
             [Some("leases"), Some(fence), None, ..] => Self::Lease(Fence(fence.parse().ok()?)),
             [Some("sandboxes"), Some(fence), None, ..] => Self::Sandbox(Fence(fence.parse().ok()?)),
             [Some("drains"), Some(worker), None, ..] => Self::Drain(worker),
@@ -105,7 +116,12 @@ impl<'a> Key<'a> {
 
     /// True if the key holds the fleet's state, and not the store's own bookkeeping.
     pub fn is_state(key: &str) -> bool {
-        Key::parse(key).is_some_and(|key| !matches!(key, Key::Format | Key::Commits | Key::Restoring | Key::Peers))
+        Key::parse(key).is_some_and(|key| {
+            !matches!(
+                key,
+                Key::Format | Key::Commits | Key::Restoring | Key::Peers
+            )
+        })
     }
 }
 

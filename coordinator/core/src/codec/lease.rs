@@ -1,4 +1,5 @@
-//! Converts leases and holds to and from their records, in which an empty text or a zero stands for "not set".
+//! Converts leases and holds to and from their records, in which an empty text or a zero stands for
+//! "not set".
 
 use std::time::Duration;
 
@@ -25,7 +26,10 @@ impl From<LeaseRecord> for Lease {
         let payer = if record.notional {
             Payer::Subscription { spent }
         } else {
-            Payer::Metered { reserved: Usd(record.reserved), spent }
+            Payer::Metered {
+                reserved: Usd(record.reserved),
+                spent,
+            }
         };
 
         Self {
@@ -43,13 +47,20 @@ impl From<LeaseRecord> for Lease {
             run_lock: if_set(record.lock),
             ttl: Duration::from_micros(record.ttl_us),
             started_at: Wall(record.started_at),
-            room: Room { cpus: record.cpus, memory: record.memory, is_oversized: record.oversized },
+            room: Room {
+                cpus: record.cpus,
+                memory: record.memory,
+                is_oversized: record.oversized,
+            },
             epoch: record.epoch,
             stop,
             owner: record.owner,
             account: if_set(record.account),
             payer,
-            claims: Claims { held: record.claims, variables: record.variables },
+            claims: Claims {
+                held: record.claims,
+                variables: record.variables,
+            },
             prefix: if_set(record.prefix),
             wanted: Usd(record.wants),
             booking_day: if_set(Day(record.day)),
@@ -132,13 +143,31 @@ impl From<&Lease> for LeaseRecord {
 impl From<HoldRecord> for Hold {
     fn from(record: HoldRecord) -> Self {
         let is_manual = record.source == HoldSource::Manual.word();
-        let source = if is_manual { HoldSource::Manual } else { HoldSource::UsageLimit };
-        Self { since: Wall(record.since), until: Wall(record.until), source }
+        let source = if is_manual {
+            HoldSource::Manual
+        } else {
+            HoldSource::UsageLimit
+        };
+        Self {
+            since: Wall(record.since),
+            until: Wall(record.until),
+            source,
+        }
     }
 }
 
 impl From<Hold> for HoldRecord {
-    fn from(Hold { since, until, source }: Hold) -> Self {
-        Self { since: since.0, until: until.0, source: source.word().into() }
+    fn from(
+        Hold {
+            since,
+            until,
+            source,
+        }: Hold,
+    ) -> Self {
+        Self {
+            since: since.0,
+            until: until.0,
+            source: source.word().into(),
+        }
     }
 }

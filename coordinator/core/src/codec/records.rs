@@ -8,8 +8,8 @@ use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::if_set;
 use laneway_model::time::Wall;
 use laneway_proto::{
-    Archive, BatchRecord, DrainRecord, HistoryRecord, HoldRecord, LaneRecord, LeaseRecord, NumbersRecord, Record,
-    SandboxRecord,
+    Archive, BatchRecord, DrainRecord, HistoryRecord, HoldRecord, LaneRecord, LeaseRecord,
+    NumbersRecord, Record, SandboxRecord,
 };
 use prost::Message;
 
@@ -25,7 +25,10 @@ pub struct Damage {
 
 impl Damage {
     pub(crate) fn new(key: impl ToString, cause: impl ToString) -> Self {
-        Self { key: key.to_string(), cause: cause.to_string() }
+        Self {
+            key: key.to_string(),
+            cause: cause.to_string(),
+        }
     }
 }
 
@@ -42,7 +45,10 @@ impl StoredBatch {
     pub fn from_archive(bytes: Bytes) -> Result<Self, Damage> {
         let archive = Archive::decode(bytes).map_err(|error| Damage::new("archive", error))?;
         let mut records = Records::decode(archive.records)?;
-        let (_, header) = records.headers.pop_first().ok_or_else(|| Damage::new("archive", "it holds no batch"))?;
+        let (_, header) = records
+            .headers
+            .pop_first()
+            .ok_or_else(|| Damage::new("archive", "it holds no batch"))?;
         records.take_batch(header)
     }
 }
@@ -85,8 +91,16 @@ impl Records {
                 }
                 self.headers.insert(id, header);
             }
-            Key::Spec(id, revision, chunk) => _ = self.chunks.insert((id, revision, chunk), record.value.clone()),
-            Key::Lane(id, lane) => self.lanes.entry(id).or_default().push((lane, decode(record)?)),
+            Key::Spec(id, revision, chunk) => {
+                _ = self
+                    .chunks
+                    .insert((id, revision, chunk), record.value.clone())
+            }
+            Key::Lane(id, lane) => self
+                .lanes
+                .entry(id)
+                .or_default()
+                .push((lane, decode(record)?)),
             Key::Lease(_) => {
                 let lease = Lease::from(decode::<LeaseRecord>(record)?);
                 self.leases.entry(lease.batch).or_default().push(lease);
@@ -100,9 +114,17 @@ impl Records {
             Key::Numbers => facts.number_ceiling = decode::<NumbersRecord>(record)?.ceiling,
             Key::Fleet => facts.fleet = Some(decode(record)?),
             Key::Controls => facts.controls = decode(record)?,
-            Key::Hold(account) => _ = facts.holds.insert(account.into(), decode::<HoldRecord>(record)?.into()),
+            Key::Hold(account) => {
+                _ = facts
+                    .holds
+                    .insert(account.into(), decode::<HoldRecord>(record)?.into())
+            }
             Key::Account(account) => _ = facts.accounts.insert(account.into(), decode(record)?),
-            Key::Ledger(day, scope) => facts.days.entry(day).or_default().set(scope.into(), decode(record)?),
+            Key::Ledger(day, scope) => facts
+                .days
+                .entry(day)
+                .or_default()
+                .set(scope.into(), decode(record)?),
             Key::Format | Key::Commits | Key::Restoring | Key::Peers => {}
         }
         Ok(())
@@ -114,19 +136,32 @@ impl Records {
         let mut encoded = Vec::new();
         for chunk in 0..header.chunks {
             let missing = || Damage::new(Key::Spec(id, header.revision, chunk), "it is missing");
-            encoded.extend_from_slice(&self.chunks.remove(&(id, header.revision, chunk)).ok_or_else(missing)?);
+            encoded.extend_from_slice(
+                &self
+                    .chunks
+                    .remove(&(id, header.revision, chunk))
+                    .ok_or_else(missing)?,
+            );
         }
-        let plan = Plan::decode(encoded.into(), []).map_err(|cause| Damage::new(keys::specs_prefix(id), cause))?;
+        let plan = Plan::decode(encoded.into(), [])
+            .map_err(|cause| Damage::new(keys::specs_prefix(id), cause))?;
 
         let mut lanes = vec![None; plan.lane_count()];
         for (lane, record) in self.lanes.remove(&id).unwrap_or_default() {
             let unknown = || Damage::new(Key::Lane(id, lane), "the batch has no such lane");
             *lanes.get_mut(lane.as_usize()).ok_or_else(unknown)? = Some(record);
         }
-        Ok(StoredBatch { header, plan: Arc::new(plan), lanes })
+        Ok(StoredBatch {
+            header,
+            plan: Arc::new(plan),
+            lanes,
+        })
     }
 
     pub fn has_chunks(&self, id: BatchId) -> bool {
-        self.chunks.range((id, 0, 0)..=(id, u64::MAX, u32::MAX)).next().is_some()
+        self.chunks
+            .range((id, 0, 0)..=(id, u64::MAX, u32::MAX))
+            .next()
+            .is_some()
     }
 }

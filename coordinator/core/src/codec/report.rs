@@ -1,6 +1,7 @@
 //! Converts a worker's report to an [`AttemptResult`].
 //!
-//! Texts and lists are cut down here, because a lane's record keeps many attempts in one value of the store.
+//! Texts and lists are cut down here, because a lane's record keeps many attempts in one value of
+//! the store.
 
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use laneway_model::money::Usd;
 use laneway_model::text::clip;
 use laneway_model::time::Wall;
 use laneway_model::{if_set, limits, repo};
-use laneway_proto::{AddedLane, ChangeRecord, Ending, Landed, LaneSpec, Origin, Report, Reuse, LaneResult, Saved};
+use laneway_proto::{
+    AddedLane, ChangeRecord, Ending, Landed, LaneResult, LaneSpec, Origin, Report, Reuse, Saved,
+};
 
 use crate::state::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
 
@@ -24,7 +27,10 @@ impl From<Report> for AttemptResult {
     fn from(mut report: Report) -> Self {
         let mut said = report.said.take().map(|said| *said).unwrap_or_default();
         let outcome = outcome(&report, &mut said);
-        let phases = report.phases.into_iter().filter(|(name, _)| name.len() <= PHASE_NAME_BYTES);
+        let phases = report
+            .phases
+            .into_iter()
+            .filter(|(name, _)| name.len() <= PHASE_NAME_BYTES);
         let landed_pr = report.landed.as_ref().and_then(|landed| if_set(landed.pr));
 
         Self {
@@ -48,7 +54,11 @@ impl From<Report> for AttemptResult {
             phases: phases.take(PHASES).collect(),
             readings: said.windows,
             tokens: report.tokens,
-            output: if said.output.len() <= limits::OUTPUT_BYTES { said.output } else { String::new() },
+            output: if said.output.len() <= limits::OUTPUT_BYTES {
+                said.output
+            } else {
+                String::new()
+            },
             pull_request: landed_pr.or(if_set(said.pr)),
             landed: report.landed.map(cut_landed),
             saved: report.saved.map(cut_saved),
@@ -65,7 +75,10 @@ fn outcome(report: &Report, said: &mut LaneResult) -> Outcome {
     match report.ending() {
         Ending::Succeeded => Outcome::Succeeded { follow_ups: added },
         Ending::Split => Outcome::Split { parts: added },
-        Ending::Blocked => Outcome::Blocked { on: std::mem::take(&mut said.needs), added },
+        Ending::Blocked => Outcome::Blocked {
+            on: std::mem::take(&mut said.needs),
+            added,
+        },
         Ending::NotNeeded => Outcome::NotNeeded,
         Ending::NeedsHuman => Outcome::NeedsHuman,
         Ending::Failed => Outcome::Failed,
@@ -87,7 +100,9 @@ fn deferral_cause(report: &Report, code: &str) -> DeferralCause {
         return DeferralCause::OwnBudget;
     }
     if !report.unmerged_parent.is_empty() {
-        return DeferralCause::ParentUnmerged(clip(&report.unmerged_parent, limits::ID_BYTES).into());
+        return DeferralCause::ParentUnmerged(
+            clip(&report.unmerged_parent, limits::ID_BYTES).into(),
+        );
     }
     match code {
         repo::OUTAGE_CODE => DeferralCause::Outage,
@@ -100,8 +115,15 @@ fn deferral_cause(report: &Report, code: &str) -> DeferralCause {
 }
 
 fn new_lane(added: AddedLane) -> NewLane {
-    let spec = LaneSpec { needs: Vec::new(), dropped: false, ..added.spec.unwrap_or_default() };
-    NewLane { lane: check_spec(&spec).map(|()| spec.into()), dependencies: added.needs }
+    let spec = LaneSpec {
+        needs: Vec::new(),
+        dropped: false,
+        ..added.spec.unwrap_or_default()
+    };
+    NewLane {
+        lane: check_spec(&spec).map(|()| spec.into()),
+        dependencies: added.needs,
+    }
 }
 
 fn cut<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
@@ -111,12 +133,23 @@ fn cut<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
 }
 
 fn cut_landed(mut landed: Box<Landed>) -> Box<Landed> {
-    cut([&mut landed.branch, &mut landed.base, &mut landed.commit, &mut landed.pr_url, &mut landed.commit_url]);
+    cut([
+        &mut landed.branch,
+        &mut landed.base,
+        &mut landed.commit,
+        &mut landed.pr_url,
+        &mut landed.commit_url,
+    ]);
     landed
 }
 
 fn cut_saved(mut saved: Box<Saved>) -> Box<Saved> {
-    cut([&mut saved.branch, &mut saved.place, &mut saved.commit, &mut saved.rest_place]);
+    cut([
+        &mut saved.branch,
+        &mut saved.place,
+        &mut saved.commit,
+        &mut saved.rest_place,
+    ]);
     saved
 }
 
@@ -129,6 +162,8 @@ fn cut_change(mut change: Box<ChangeRecord>) -> Box<ChangeRecord> {
 }
 
 fn is_sound(reuse: &Reuse) -> bool {
-    let is_a_batch = |origin: &Origin| is_uid(&origin.batch_uid) && origin.batch.len() <= 2 * limits::ID_BYTES;
-    reuse.key.len().max(reuse.fingerprint.len()) <= limits::HASH_BYTES && reuse.origin.as_ref().is_none_or(is_a_batch)
+    let is_a_batch =
+        |origin: &Origin| is_uid(&origin.batch_uid) && origin.batch.len() <= 2 * limits::ID_BYTES;
+    reuse.key.len().max(reuse.fingerprint.len()) <= limits::HASH_BYTES
+        && reuse.origin.as_ref().is_none_or(is_a_batch)
 }

@@ -1,4 +1,5 @@
-//! `laneway plan`: this same core, in virtual time, with lanes that take and cost what their estimates say.
+//! `laneway plan`: this same core, in virtual time, with lanes that take and cost what their
+//! estimates say.
 
 mod remedies;
 mod simulation;
@@ -39,7 +40,11 @@ struct Setup {
 pub fn rehearse(script: &Script) -> Result<Rehearsal, String> {
     let stored = || loaded(script).map(|state| FleetSpec::clone(state.fleet().spec()));
     let fleet = script.fleet.clone().map_or_else(stored, Ok)?;
-    let setup = Setup { fleet, workers: script.workers.clone(), settings: script.settings.clone() };
+    let setup = Setup {
+        fleet,
+        workers: script.workers.clone(),
+        settings: script.settings.clone(),
+    };
     let forecast = Simulation::new(script, &setup)?.play();
     let (critical_path, critical_path_us) = critical_path(&script.plan);
     Ok(Rehearsal {
@@ -47,7 +52,11 @@ pub fn rehearse(script: &Script) -> Result<Rehearsal, String> {
         took_us: micros(forecast.took),
         critical_path,
         critical_path_us,
-        lost_us: forecast.lost.iter().map(|(code, time)| (code.word().into(), micros(*time))).collect(),
+        lost_us: forecast
+            .lost
+            .iter()
+            .map(|(code, time)| (code.word().into(), micros(*time)))
+            .collect(),
         remedies: remedies::try_all(script, &setup, &forecast),
         assumptions: assumptions(script).chain(forecast.assumptions).collect(),
         batch: Some(forecast.batch),
@@ -55,35 +64,70 @@ pub fn rehearse(script: &Script) -> Result<Rehearsal, String> {
 }
 
 fn loaded(script: &Script) -> Result<State, String> {
-    let loaded = load::load(Config::default(), 0, true, script.records.clone(), script.now);
-    loaded.map(|loaded| loaded.state).map_err(|damage| damage.to_string())
+    let loaded = load::load(
+        Config::default(),
+        0,
+        true,
+        script.records.clone(),
+        script.now,
+    );
+    loaded
+        .map(|loaded| loaded.state)
+        .map_err(|damage| damage.to_string())
 }
 
 /// The longest chain by the estimates, which no fleet can beat, and its length.
 fn critical_path(plan: &Plan) -> (Vec<String>, u64) {
-    let longest =
-        |lanes: &mut dyn Iterator<Item = LaneIndex>| lanes.min_by_key(|&lane| std::cmp::Reverse(plan.lane(lane).path));
+    let longest = |lanes: &mut dyn Iterator<Item = LaneIndex>| {
+        lanes.min_by_key(|&lane| std::cmp::Reverse(plan.lane(lane).path))
+    };
     let first = longest(&mut plan.all());
     let chain = std::iter::successors(first, |&lane| longest(&mut plan.dependents(lane)));
-    (chain.map(|lane| plan.lane(lane).id.to_string()).collect(), first.map_or(0, |lane| plan.lane(lane).path))
+    (
+        chain.map(|lane| plan.lane(lane).id.to_string()).collect(),
+        first.map_or(0, |lane| plan.lane(lane).path),
+    )
 }
 
 fn assumptions(Script { plan, workers, .. }: &Script) -> impl Iterator<Item = String> {
-    let slots: u32 = workers.iter().filter_map(|worker| worker.capacity).map(|capacity| capacity.slots).sum();
-    let room = format!("{} with {} in all", count(workers.len(), "worker"), count(slots, "slot"));
+    let slots: u32 = workers
+        .iter()
+        .filter_map(|worker| worker.capacity)
+        .map(|capacity| capacity.slots)
+        .sum();
+    let room = format!(
+        "{} with {} in all",
+        count(workers.len(), "worker"),
+        count(slots, "slot")
+    );
     let (mut unknown, mut learned) = (0, 0);
     for spec in plan.all().map(|lane| plan.spec(lane)) {
-        unknown += u32::from(spec.policy.estimate.or(spec.provenance.usual_time).is_none());
+        unknown += u32::from(
+            spec.policy
+                .estimate
+                .or(spec.provenance.usual_time)
+                .is_none(),
+        );
         let has_usual_time = spec.policy.estimate.is_none() && spec.provenance.usual_time.is_some();
-        let has_usual_cost = spec.needs.cost_estimate.is_none() && spec.provenance.usual_cost.is_some();
+        let has_usual_cost =
+            spec.needs.cost_estimate.is_none() && spec.provenance.usual_cost.is_some();
         learned += u32::from(has_usual_time || has_usual_cost);
     }
-    let learned = (learned > 0).then(|| format!("history gives the estimates of {}", count(learned, "lane")));
+    let learned =
+        (learned > 0).then(|| format!("history gives the estimates of {}", count(learned, "lane")));
     let uncached = plan.has_cache().then(|| "no lane is a cache hit".into());
-    let guessed = (unknown > 0).then(|| format!("{} with no `estimate` counted as 1s each", count(unknown, "lane")));
-    [room, "every lane succeeds at its first attempt, and costs its `cost.estimate`".into()]
-        .into_iter()
-        .chain(learned)
-        .chain(guessed)
-        .chain(uncached)
+    let guessed = (unknown > 0).then(|| {
+        format!(
+            "{} with no `estimate` counted as 1s each",
+            count(unknown, "lane")
+        )
+    });
+    [
+        room,
+        "every lane succeeds at its first attempt, and costs its `cost.estimate`".into(),
+    ]
+    .into_iter()
+    .chain(learned)
+    .chain(guessed)
+    .chain(uncached)
 }

@@ -26,12 +26,17 @@ pub fn subject(reason: &Reason) -> String {
 }
 
 pub fn try_all(script: &Script, setup: &Setup, plain: &Forecast) -> Vec<Remedy> {
-    let satisfied = |forecast: &Forecast| Counts::from_wire(&forecast.batch.counts).those(is_satisfied);
+    let satisfied =
+        |forecast: &Forecast| Counts::from_wire(&forecast.batch.counts).those(is_satisfied);
     let mut remedies = Vec::new();
     for reason in plain.reasons.iter().take(TRIED) {
         let mut changed = setup.clone();
-        let Some((kind, mut change)) = suggest(reason, &mut changed) else { continue };
-        let Ok(forecast) = Simulation::new(script, &changed).map(Simulation::play) else { continue };
+        let Some((kind, mut change)) = suggest(reason, &mut changed) else {
+            continue;
+        };
+        let Ok(forecast) = Simulation::new(script, &changed).map(Simulation::play) else {
+            continue;
+        };
         if let Reason::Budget(short) = reason {
             let cost = Usd::of(forecast.batch.cost.unwrap_or_default());
             let others = if let Cap::Batch { .. } = short.cap {
@@ -39,10 +44,15 @@ pub fn try_all(script: &Script, setup: &Setup, plain: &Forecast) -> Vec<Remedy> 
             } else {
                 short.spent - Usd::of(plain.batch.cost.unwrap_or_default())
             };
-            change = format!("{change} of {} in place of {}", (cost + others).max(short.of + short.wants), short.of);
+            change = format!(
+                "{change} of {} in place of {}",
+                (cost + others).max(short.of + short.wants),
+                short.of
+            );
         }
         // A gain within the rehearsal's own error is none.
-        let is_sooner = satisfied(&forecast) == satisfied(plain) && forecast.took < plain.took.mul_f64(0.995);
+        let is_sooner =
+            satisfied(&forecast) == satisfied(plain) && forecast.took < plain.took.mul_f64(0.995);
         if is_sooner || satisfied(&forecast) > satisfied(plain) {
             remedies.push(Remedy {
                 kind: kind.into(),
@@ -59,20 +69,38 @@ pub fn try_all(script: &Script, setup: &Setup, plain: &Forecast) -> Vec<Remedy> 
 
 /// Makes the change, and gives its kind and the words for it.
 fn suggest(reason: &Reason, setup: &mut Setup) -> Option<(&'static str, String)> {
-    let Setup { fleet, workers, settings } = setup;
+    let Setup {
+        fleet,
+        workers,
+        settings,
+    } = setup;
     Some(match reason {
         Reason::Slots { .. } => {
             workers.first_mut()?.capacity.as_mut()?.slots += 1;
             ("slot", "one more slot".into())
         }
-        Reason::Cpus { worker, .. } | Reason::Memory { worker, .. } | Reason::Oversized { worker, .. } => {
-            let like = workers.iter().find(|other| *other.name == **worker)?.clone();
-            workers.push(WorkerView { name: EXTRA.into(), host: EXTRA.into(), ..like });
+        Reason::Cpus { worker, .. }
+        | Reason::Memory { worker, .. }
+        | Reason::Oversized { worker, .. } => {
+            let like = workers
+                .iter()
+                .find(|other| *other.name == **worker)?
+                .clone();
+            workers.push(WorkerView {
+                name: EXTRA.into(),
+                host: EXTRA.into(),
+                ..like
+            });
             ("worker", format!("one more worker like `{worker}`"))
         }
         Reason::NoLabels { labels } => {
             let like = workers.first()?.clone();
-            workers.push(WorkerView { name: EXTRA.into(), host: EXTRA.into(), labels: labels.to_vec(), ..like });
+            workers.push(WorkerView {
+                name: EXTRA.into(),
+                host: EXTRA.into(),
+                labels: labels.to_vec(),
+                ..like
+            });
             ("worker", format!("a worker with {}", labels.join(" and ")))
         }
         Reason::Parallel { limit, .. } => {
@@ -80,26 +108,44 @@ fn suggest(reason: &Reason, setup: &mut Setup) -> Option<(&'static str, String)>
             ("parallel", format!("`parallel: {}`", limit + 1))
         }
         Reason::Pool { pool, .. } => {
-            fleet.pools.get_mut(&**pool)?.items.push(PoolItem { id: EXTRA.into(), ..PoolItem::default() });
+            fleet.pools.get_mut(&**pool)?.items.push(PoolItem {
+                id: EXTRA.into(),
+                ..PoolItem::default()
+            });
             ("pool", format!("one more item in the pool `{pool}`"))
         }
         Reason::Account(barred) => {
-            let like = fleet.accounts.iter().find(|account| *account.name == *barred.account)?.clone();
+            let like = fleet
+                .accounts
+                .iter()
+                .find(|account| *account.name == *barred.account)?
+                .clone();
             // In a group of the other's name, it is there for whoever names or may use the other.
             let groups = like.groups.iter().chain([&like.name]).cloned().collect();
-            fleet.accounts.push(AccountSpec { name: EXTRA.into(), groups, ..like });
-            ("account", format!("one more account like `{}`", barred.account))
+            fleet.accounts.push(AccountSpec {
+                name: EXTRA.into(),
+                groups,
+                ..like
+            });
+            (
+                "account",
+                format!("one more account like `{}`", barred.account),
+            )
         }
         Reason::Budget(short) => {
             let (cap, words) = match &short.cap {
                 Cap::Lane { .. } => return None,
                 Cap::Batch { .. } => (&mut settings.budget, "a `budget.usd`".into()),
                 Cap::Day => (&mut fleet.day_usd, "for the fleet, a `day_usd`".into()),
-                Cap::Owner(owner) => {
-                    (&mut fleet.owners.get_mut(&**owner)?.day_usd, format!("for `{owner}`, a `day_usd`"))
-                }
+                Cap::Owner(owner) => (
+                    &mut fleet.owners.get_mut(&**owner)?.day_usd,
+                    format!("for `{owner}`, a `day_usd`"),
+                ),
                 Cap::Account(name) => {
-                    let account = fleet.accounts.iter_mut().find(|account| *account.name == **name)?;
+                    let account = fleet
+                        .accounts
+                        .iter_mut()
+                        .find(|account| *account.name == **name)?;
                     (&mut account.day_usd, format!("for `{name}`, a `day_usd`"))
                 }
             };

@@ -18,7 +18,8 @@ use crate::rules::explain::{self, WaitingGroup};
 use crate::rules::verdict::Witness;
 use crate::rules::windows;
 use crate::state::{
-    AttemptResult, Fleet, Holder, Outcome, Payer, Plan, Sandbox, Spending, State, Stop, Timer, Worker, WorkerKind,
+    AttemptResult, Fleet, Holder, Outcome, Payer, Plan, Sandbox, Spending, State, Stop, Timer,
+    Worker, WorkerKind,
 };
 use crate::transitions::sandboxes::{retire, tend};
 use crate::transitions::submit::{self, Submit};
@@ -52,12 +53,25 @@ pub struct Simulation {
 /// An imagined worker is taken to have every program that the batch needs.
 fn imagine_worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) -> Worker {
     let offer = |program: &str| {
-        let known = view.offers.iter().find(|offer| offer.program == program && (offer.login || offer.key));
-        known.cloned().unwrap_or(Offer { program: program.into(), login: true, key: true, seals: true, isolates: true })
+        let known = view
+            .offers
+            .iter()
+            .find(|offer| offer.program == program && (offer.login || offer.key));
+        known.cloned().unwrap_or(Offer {
+            program: program.into(),
+            login: true,
+            key: true,
+            seals: true,
+            isolates: true,
+        })
     };
-    let agents = plan.shapes().filter_map(|shape| Some(&*shape.agent.as_ref()?.name));
-    let programs: BTreeSet<&str> =
-        agents.chain(view.offers.iter().map(|offer| &*offer.program)).chain(["bwrap", "git"]).collect();
+    let agents = plan
+        .shapes()
+        .filter_map(|shape| Some(&*shape.agent.as_ref()?.name));
+    let programs: BTreeSet<&str> = agents
+        .chain(view.offers.iter().map(|offer| &*offer.program))
+        .chain(["bwrap", "git"])
+        .collect();
     Worker {
         name: view.name.as_str().into(),
         kind: WorkerKind::Standing,
@@ -79,21 +93,41 @@ impl Simulation {
         let mut state = super::loaded(script)?;
         let out = &mut Effects::default();
         // The rehearsal starts long after the wait for workers that follows a load.
-        let now = Now { boot: script.now.boot + Duration::from_secs(60), ..script.now };
+        let now = Now {
+            boot: script.now.boot + Duration::from_secs(60),
+            ..script.now
+        };
         state.set_fleet(Arc::new(Fleet::new(setup.fleet.clone())), now, out);
         for (session, view) in (0..).zip(&setup.workers) {
             state.add_worker(imagine_worker(view, &script.plan, SessionId(session), now));
         }
 
-        let header = SubmitHeader { settings: Some(setup.settings.clone()), ..SubmitHeader::default() };
-        let request = Submit { header, plan: script.plan.clone(), uid: "rehearsal".into() };
+        let header = SubmitHeader {
+            settings: Some(setup.settings.clone()),
+            ..SubmitHeader::default()
+        };
+        let request = Submit {
+            header,
+            plan: script.plan.clone(),
+            uid: "rehearsal".into(),
+        };
         let submitted =
-            submit::submit(&mut state, now, &script.asker, request, out).map_err(|refusal| match refusal {
-                Refusal::Conflict(cause) | Refusal::NotFound(cause) | Refusal::Forbidden(cause) => cause,
-                Refusal::StoreFull | Refusal::Archived { .. } => format!("a new batch was refused with {refusal:?}"),
+            submit::submit(&mut state, now, &script.asker, request, out).map_err(|refusal| {
+                match refusal {
+                    Refusal::Conflict(cause)
+                    | Refusal::NotFound(cause)
+                    | Refusal::Forbidden(cause) => cause,
+                    Refusal::StoreFull | Refusal::Archived { .. } => {
+                        format!("a new batch was refused with {refusal:?}")
+                    }
+                }
             })?;
 
-        let assumptions = submitted.warnings.into_iter().chain(submitted.payers).collect();
+        let assumptions = submitted
+            .warnings
+            .into_iter()
+            .chain(submitted.payers)
+            .collect();
         Ok(Self {
             state,
             now,
@@ -120,9 +154,12 @@ impl Simulation {
                 lost_by_then = lost.clone();
             }
 
-            let next = self.next_event().filter(|at| *at - start <= HORIZON && batch.is_running());
+            let next = self
+                .next_event()
+                .filter(|at| *at - start <= HORIZON && batch.is_running());
             let step = next.map_or(Duration::ZERO, |next| next - self.now.wall);
-            for WaitingGroup { reason, lanes, .. } in explain::waiting(&self.state, batch, self.now) {
+            for WaitingGroup { reason, lanes, .. } in explain::waiting(&self.state, batch, self.now)
+            {
                 if reason != Reason::Dependencies && !step.is_zero() {
                     let sum: &mut Duration = lost.entry(reason.code()).or_default();
                     *sum = sum.saturating_add(step.saturating_mul(lanes));
@@ -132,7 +169,10 @@ impl Simulation {
             if next.is_none() {
                 break;
             }
-            self.now = Now { boot: self.now.boot + step, wall: self.now.wall + step };
+            self.now = Now {
+                boot: self.now.boot + step,
+                wall: self.now.wall + step,
+            };
             self.end_lanes();
         }
 
@@ -150,7 +190,11 @@ impl Simulation {
         let out = &mut Effects::default();
         state.set_alarm(now.wall);
         state.wake(now.wall);
-        if state.timers().deadline(&Timer::Review).is_some_and(|due| due <= now.boot) {
+        if state
+            .timers()
+            .deadline(&Timer::Review)
+            .is_some_and(|due| due <= now.boot)
+        {
             state.restart_timer(&Timer::Review, now.boot);
             review::review(state, now, out);
         }
@@ -163,7 +207,8 @@ impl Simulation {
         }
         if state.batch(self.batch).plan().may_go_remote() {
             let planned = self.endings.len();
-            self.endings.retain(|Reverse((_, fence))| state.leases().contains(*fence));
+            self.endings
+                .retain(|Reverse((_, fence))| state.leases().contains(*fence));
             if self.endings.len() < planned {
                 // A lane has run out of sandbox minutes, which may make room for another.
                 return self.start_lanes();
@@ -171,17 +216,28 @@ impl Simulation {
         }
 
         for lease in state.leases().from(self.unplanned) {
-            let length = Duration::from_micros(state.batch(lease.batch).plan().lane(lease.lane).duration);
-            self.endings.push(Reverse(((lease.started_at + length).max(now.wall) + OVERHEAD, lease.fence)));
+            let length =
+                Duration::from_micros(state.batch(lease.batch).plan().lane(lease.lane).duration);
+            self.endings.push(Reverse((
+                (lease.started_at + length).max(now.wall) + OVERHEAD,
+                lease.fence,
+            )));
             self.unplanned = Fence(lease.fence.0 + 1);
         }
     }
 
     fn next_event(&self) -> Option<Wall> {
-        let wakes = self.state.batches().values().map(|batch| batch.next_wake(self.now.wall));
-        let times =
-            wakes.chain(self.endings.peek().map(|Reverse((at, _))| *at)).chain([self.state.scheduling().alarm()]);
-        times.filter(|at| self.now.wall < *at && *at < Wall::NEVER).min()
+        let wakes = self
+            .state
+            .batches()
+            .values()
+            .map(|batch| batch.next_wake(self.now.wall));
+        let times = wakes
+            .chain(self.endings.peek().map(|Reverse((at, _))| *at))
+            .chain([self.state.scheduling().alarm()]);
+        times
+            .filter(|at| self.now.wall < *at && *at < Wall::NEVER)
+            .min()
     }
 
     fn end_lanes(&mut self) {
@@ -192,12 +248,21 @@ impl Simulation {
             self.endings.pop();
             let lease = self.state.lease(fence).clone();
             let batch = self.state.batch(lease.batch);
-            let left = batch.plan().shape_of(lease.lane).needs.cost_estimate.unwrap_or_default()
+            let left = batch
+                .plan()
+                .shape_of(lease.lane)
+                .needs
+                .cost_estimate
+                .unwrap_or_default()
                 - batch.lane(lease.lane).spent();
 
-            // Only a cap below its estimate leaves a lane short. It spends what it has, and is refused as much again.
+            // Only a cap below its estimate leaves a lane short. It spends what it has, and is
+            // refused as much again.
             let spending = match lease.payer {
-                Payer::Subscription { .. } => Spending { spent: left, ..Spending::default() },
+                Payer::Subscription { .. } => Spending {
+                    spent: left,
+                    ..Spending::default()
+                },
                 Payer::Metered { reserved, .. } => Spending {
                     spent: left.min(reserved),
                     refused: if_set((left - reserved).min(reserved)),
@@ -207,10 +272,19 @@ impl Simulation {
             let outcome = if spending.refused.is_some() {
                 Outcome::Failed
             } else {
-                Outcome::Succeeded { follow_ups: Vec::new() }
+                Outcome::Succeeded {
+                    follow_ups: Vec::new(),
+                }
             };
             let result = AttemptResult::presumed(outcome, String::new(), spending);
-            settle::settle(&mut self.state, self.now, fence, result, Witness::Reported, &mut Effects::default());
+            settle::settle(
+                &mut self.state,
+                self.now,
+                fence,
+                result,
+                Witness::Reported,
+                &mut Effects::default(),
+            );
 
             if let (Payer::Subscription { .. }, Some(account)) = (lease.payer, &lease.account) {
                 self.use_windows(account);
@@ -218,31 +292,44 @@ impl Simulation {
         }
     }
 
-    /// A lane takes its share of each window. An account with no reading is taken to have a window of five hours.
+    /// A lane takes its share of each window. An account with no reading is taken to have a window
+    /// of five hours.
     fn use_windows(&mut self, name: &str) {
         let fleet = self.state.fleet().clone();
         let now = self.now.wall;
-        let Some(account) = &fleet.account(name) else { return };
+        let Some(account) = &fleet.account(name) else {
+            return;
+        };
         let mut record = self.state.accounts().record(name).clone();
         if record.windows.is_empty() {
             let share = windows::share(&fleet, account, None);
-            self.assumptions
-                .insert(format!("`{name}` has no reading yet, so a lane takes {share} of a five-hour window"));
-            record.windows.insert("five_hour".into(), Default::default());
+            self.assumptions.insert(format!(
+                "`{name}` has no reading yet, so a lane takes {share} of a five-hour window"
+            ));
+            record
+                .windows
+                .insert("five_hour".into(), Default::default());
         }
 
         for (name, window) in &mut record.windows {
-            window.used = windows::used(window, now).0 + windows::share(&fleet, account, Some(window)).0;
+            window.used =
+                windows::used(window, now).0 + windows::share(&fleet, account, Some(window)).0;
             if Wall(window.resets_at) <= now {
-                let hours = if name.contains("day") || name.contains("week") { 7 * 24 } else { 5 };
+                let hours = if name.contains("day") || name.contains("week") {
+                    7 * 24
+                } else {
+                    5
+                };
                 window.resets_at = (now + Duration::from_secs(hours * 3600)).0;
             }
         }
-        self.state.save_account(name, record, &mut Effects::default());
+        self.state
+            .save_account(name, record, &mut Effects::default());
     }
 }
 
-/// Each sandbox starts and is extended at once, and is gone with its lease. Returns when a sandbox is next due.
+/// Each sandbox starts and is extended at once, and is gone with its lease. Returns when a sandbox
+/// is next due.
 fn imagine_sandboxes(state: &mut State, now: Now) -> Option<Wall> {
     let out = &mut Effects::default();
     for provider in state.fleet().clone().spec().providers.keys() {
@@ -260,8 +347,13 @@ fn imagine_sandboxes(state: &mut State, now: Now) -> Option<Wall> {
             }
             tend::keep(state, now, fence, out);
         }
-        if state.leases().get(fence).is_some_and(|lease| lease.stop == Some(Stop::Minutes)) {
-            let result = AttemptResult::presumed(Outcome::Stopped, String::new(), Spending::default());
+        if state
+            .leases()
+            .get(fence)
+            .is_some_and(|lease| lease.stop == Some(Stop::Minutes))
+        {
+            let result =
+                AttemptResult::presumed(Outcome::Stopped, String::new(), Spending::default());
             settle::settle(state, now, fence, result, Witness::Reported, out);
         }
         if !state.leases().contains(fence) {
@@ -270,7 +362,20 @@ fn imagine_sandboxes(state: &mut State, now: Now) -> Option<Wall> {
     }
 
     let times = |sandbox: &Sandbox| {
-        [sandbox.record.renew_at, sandbox.record.until.saturating_sub_unsigned(sandbox.record.margin_us) + 1]
+        [
+            sandbox.record.renew_at,
+            sandbox
+                .record
+                .until
+                .saturating_sub_unsigned(sandbox.record.margin_us)
+                + 1,
+        ]
     };
-    state.sandboxes().all().flat_map(times).map(Wall).filter(|at| *at > now.wall).min()
+    state
+        .sandboxes()
+        .all()
+        .flat_map(times)
+        .map(Wall)
+        .filter(|at| *at > now.wall)
+        .min()
 }

@@ -36,40 +36,62 @@ pub fn check_lanes(fleet: &Fleet, owner: &str, plan: &Plan) -> Result<(), String
 }
 
 fn check_repo(settings: &BatchSettings, plan: &Plan) -> Result<(), String> {
-    match (&settings.repo, plan.shapes().find(|shape| shape.is_in_a_repo)) {
+    match (
+        &settings.repo,
+        plan.shapes().find(|shape| shape.is_in_a_repo),
+    ) {
         (Some(repo), _) => repo::check(repo),
-        (None, Some(shape)) => {
-            Err(format!("lane `{}` needs a `repo`, and the batch has none", plan.lane(shape.first).id))
-        }
+        (None, Some(shape)) => Err(format!(
+            "lane `{}` needs a `repo`, and the batch has none",
+            plan.lane(shape.first).id
+        )),
         (None, None) => Ok(()),
     }
 }
 
-fn check_secrets_of_settings(fleet: &Fleet, owner: &str, settings: &BatchSettings) -> Result<(), String> {
+fn check_secrets_of_settings(
+    fleet: &Fleet,
+    owner: &str,
+    settings: &BatchSettings,
+) -> Result<(), String> {
     let check = |field: &str, name: &str| match fleet.secret(owner, None, name) {
         Some(_) => Ok(()),
-        None => Err(format!("`{field}` names the secret `{name}`, which the fleet does not have for `{owner}`")),
+        None => Err(format!(
+            "`{field}` names the secret `{name}`, which the fleet does not have for `{owner}`"
+        )),
     };
 
-    // A forge's token that the fleet file does not list is read from the worker's environment, unless the owner has a token.
+    // A forge's token that the fleet file does not list is read from the worker's environment,
+    // unless the owner has a token.
     if let Some(forge) = settings.repo.as_ref().and_then(|repo| repo.forge.as_ref())
         && (fleet.spec().secrets.contains_key(&forge.token) || fleet.has_token(owner))
     {
         check("repo.forge.token", &forge.token)?;
     }
     match &settings.notify {
-        Some(hook) if hook.secret.is_empty() => urls::check_url(&hook.url).map_err(|cause| format!("`notify` {cause}")),
+        Some(hook) if hook.secret.is_empty() => {
+            urls::check_url(&hook.url).map_err(|cause| format!("`notify` {cause}"))
+        }
         Some(hook) => check("notify", &hook.secret),
         None => Ok(()),
     }
 }
 
 /// Refuses a batch whose remote lanes could never start.
-fn check_remote(fleet: &Fleet, settings: &BatchSettings, plan: &Plan, is_a_run: bool) -> Result<(), String> {
+fn check_remote(
+    fleet: &Fleet,
+    settings: &BatchSettings,
+    plan: &Plan,
+    is_a_run: bool,
+) -> Result<(), String> {
     let remote = remote::settings_for(settings);
     let known = || fleet.spec().providers.keys().map(String::as_str);
-    let needs_a_sandbox = |shape: &&Shape| shape.needs.place == Place::Remote && !remote.fallback_local;
-    let stranded = plan.shapes().find(needs_a_sandbox).map(|shape| &plan.lane(shape.first).id);
+    let needs_a_sandbox =
+        |shape: &&Shape| shape.needs.place == Place::Remote && !remote.fallback_local;
+    let stranded = plan
+        .shapes()
+        .find(needs_a_sandbox)
+        .map(|shape| &plan.lane(shape.first).id);
 
     match (remote::provider_for(fleet, settings), stranded) {
         (_, Some(lane)) if is_a_run => Err(format!(
@@ -87,7 +109,9 @@ fn check_remote(fleet: &Fleet, settings: &BatchSettings, plan: &Plan, is_a_run: 
             "the fleet has several providers; give `remote.provider` one of {}",
             Vec::from_iter(known()).join(", ")
         )),
-        (None, Some(lane)) => Err(format!("lane `{lane}` has `place: remote`, and the fleet has no provider")),
+        (None, Some(lane)) => Err(format!(
+            "lane `{lane}` has `place: remote`, and the fleet has no provider"
+        )),
         (None, None) | (Some(_), _) => Ok(()),
     }
 }
@@ -101,10 +125,20 @@ struct FleetUser<'a> {
 impl FleetUser<'_> {
     /// Words for an owner that the fleet file lists, and may therefore limit.
     fn for_whom(&self) -> String {
-        self.fleet.owner(self.owner).map(|_| format!(" for the owner `{}`", self.owner)).unwrap_or_default()
+        self.fleet
+            .owner(self.owner)
+            .map(|_| format!(" for the owner `{}`", self.owner))
+            .unwrap_or_default()
     }
 
-    fn refusal(&self, lane: LaneIndex, kind: &str, name: &str, for_whom: &str, known: BTreeSet<&str>) -> String {
+    fn refusal(
+        &self,
+        lane: LaneIndex,
+        kind: &str,
+        name: &str,
+        for_whom: &str,
+        known: BTreeSet<&str>,
+    ) -> String {
         let hint = match did_you_mean(name, known.iter().copied()) {
             hint if !hint.is_empty() => hint,
             _ if **self.fleet.spec() == FleetSpec::default() => {
@@ -121,10 +155,20 @@ impl FleetUser<'_> {
 
     fn check_accounts(&self, shape: &Shape) -> Result<(), String> {
         let open = self.fleet.accounts_open_to(self.owner, shape);
-        let known: BTreeSet<&str> =
-            open.flat_map(|account| account.groups.iter().chain([&account.name])).map(String::as_str).collect();
-        if let Some(name) = shape.needs.accounts.iter().find(|name| !known.contains(name.as_str())) {
-            let kind = shape.agent.as_ref().map_or("account".into(), |agent| format!("{} account", agent.name));
+        let known: BTreeSet<&str> = open
+            .flat_map(|account| account.groups.iter().chain([&account.name]))
+            .map(String::as_str)
+            .collect();
+        if let Some(name) = shape
+            .needs
+            .accounts
+            .iter()
+            .find(|name| !known.contains(name.as_str()))
+        {
+            let kind = shape
+                .agent
+                .as_ref()
+                .map_or("account".into(), |agent| format!("{} account", agent.name));
             return Err(self.refusal(shape.first, &kind, name, &self.for_whom(), known));
         }
         match &shape.agent {
@@ -140,8 +184,19 @@ impl FleetUser<'_> {
 
     fn check_pools(&self, shape: &Shape) -> Result<(), String> {
         let pools = &self.fleet.spec().pools;
-        match shape.needs.pools.iter().find(|name| !pools.contains_key(*name)) {
-            Some(name) => Err(self.refusal(shape.first, "pool", name, "", pools.keys().map(String::as_str).collect())),
+        match shape
+            .needs
+            .pools
+            .iter()
+            .find(|name| !pools.contains_key(*name))
+        {
+            Some(name) => Err(self.refusal(
+                shape.first,
+                "pool",
+                name,
+                "",
+                pools.keys().map(String::as_str).collect(),
+            )),
             None => Ok(()),
         }
     }
@@ -150,20 +205,37 @@ impl FleetUser<'_> {
         let Self { fleet, owner, plan } = self;
         let asks_in_vain = |lane: &LaneIndex| {
             !plan.shape_of(*lane).needs_an_account()
-                && plan.spec(*lane).work.secrets.iter().any(|name| name == ACCOUNT_KEY)
+                && plan
+                    .spec(*lane)
+                    .work
+                    .secrets
+                    .iter()
+                    .any(|name| name == ACCOUNT_KEY)
         };
         if plan.secrets().contains_key(ACCOUNT_KEY)
             && let Some(lane) = plan.all().find(asks_in_vain)
         {
-            return Err(format!("lane `{}` asks for {ACCOUNT_KEY}, and names no `account`", plan.lane(lane).id));
+            return Err(format!(
+                "lane `{}` asks for {ACCOUNT_KEY}, and names no `account`",
+                plan.lane(lane).id
+            ));
         }
 
         let secrets = &fleet.spec().secrets;
         for (name, users) in plan.secrets() {
             let exists = name == ACCOUNT_KEY || secrets.contains_key(name);
             if !exists || !fleet.may_have(owner, name) {
-                let known = secrets.keys().map(String::as_str).filter(|name| fleet.may_have(owner, name));
-                return Err(self.refusal(users.first, "secret", name, &self.for_whom(), known.collect()));
+                let known = secrets
+                    .keys()
+                    .map(String::as_str)
+                    .filter(|name| fleet.may_have(owner, name));
+                return Err(self.refusal(
+                    users.first,
+                    "secret",
+                    name,
+                    &self.for_whom(),
+                    known.collect(),
+                ));
             }
         }
         Ok(())
@@ -171,10 +243,27 @@ impl FleetUser<'_> {
 
     fn check_databases(&self) -> Result<(), String> {
         let may_use = |name: &&str| self.fleet.database(self.owner, name).is_some();
-        let Some((name, users)) = self.plan.databases().iter().find(|(name, _)| !may_use(&name.as_str())) else {
+        let Some((name, users)) = self
+            .plan
+            .databases()
+            .iter()
+            .find(|(name, _)| !may_use(&name.as_str()))
+        else {
             return Ok(());
         };
-        let known = self.fleet.spec().databases.keys().map(String::as_str).filter(may_use);
-        Err(self.refusal(users.first, "database", name, &self.for_whom(), known.collect()))
+        let known = self
+            .fleet
+            .spec()
+            .databases
+            .keys()
+            .map(String::as_str)
+            .filter(may_use);
+        Err(self.refusal(
+            users.first,
+            "database",
+            name,
+            &self.for_whom(),
+            known.collect(),
+        ))
     }
 }

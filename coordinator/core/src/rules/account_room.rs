@@ -17,7 +17,8 @@ pub fn running(state: &State, account: &str) -> u32 {
 /// What rate limits have left of the account's concurrency.
 pub fn concurrency(state: &State, account: &AccountSpec) -> u32 {
     let configured = state.fleet().concurrency(account);
-    if_set(state.accounts().record(&account.name).throttle).map_or(configured, |throttle| throttle.min(configured))
+    if_set(state.accounts().record(&account.name).throttle)
+        .map_or(configured, |throttle| throttle.min(configured))
 }
 
 /// What keeps every further lane off the account, if anything does.
@@ -28,16 +29,30 @@ pub fn bar(state: &State, account: &AccountSpec, now: Wall) -> Option<Bar> {
 /// The same, if this many lanes were running on the account.
 pub fn bar_with(state: &State, account: &AccountSpec, running: u32, now: Wall) -> Option<Bar> {
     if let Some(cause) = state.accounts().out_of_use(&account.name) {
-        return Some(Bar::Out { cause: cause.into() });
+        return Some(Bar::Out {
+            cause: cause.into(),
+        });
     }
     if let Some(hold) = state.accounts().hold(&account.name, now) {
-        return Some(Bar::Hold { until: hold.until, manual: hold.source == HoldSource::Manual });
+        return Some(Bar::Hold {
+            until: hold.until,
+            manual: hold.source == HoldSource::Manual,
+        });
     }
     let limit = concurrency(state, account);
     if running >= limit {
-        return Some(Bar::Concurrency { limit, configured: state.fleet().concurrency(account) });
+        return Some(Bar::Concurrency {
+            limit,
+            configured: state.fleet().concurrency(account),
+        });
     }
-    windows::lack_of_room(state.fleet(), account, state.accounts().record(&account.name), running, now)
+    windows::lack_of_room(
+        state.fleet(),
+        account,
+        state.accounts().record(&account.name),
+        running,
+        now,
+    )
 }
 
 /// True if the account is a subscription that has turned out to cost dollars.
@@ -47,8 +62,16 @@ pub fn bills(state: &State, account: &AccountSpec) -> bool {
 
 /// Each `login` and `env` of which anything is known.
 pub fn own_accounts_in_use(state: &State) -> Vec<AccountSpec> {
-    let spenders = state.ledger().days().values().flat_map(|day| day.accounts());
-    let names: BTreeSet<&str> =
-        state.accounts().names().chain(spenders).chain(state.leases().holdings().accounts()).collect();
+    let spenders = state
+        .ledger()
+        .days()
+        .values()
+        .flat_map(|day| day.accounts());
+    let names: BTreeSet<&str> = state
+        .accounts()
+        .names()
+        .chain(spenders)
+        .chain(state.leases().holdings().accounts())
+        .collect();
     names.into_iter().filter_map(own_account::named).collect()
 }

@@ -1,4 +1,5 @@
-//! Admission: where a ready lane may start, or why it may not. Every reason of a ready lane comes from here.
+//! Admission: where a ready lane may start, or why it may not. Every reason of a ready lane comes
+//! from here.
 
 use laneway_model::reason::Reason;
 use laneway_model::time::Now;
@@ -28,12 +29,19 @@ fn line_is_not_parked(state: &State, ready: ReadyLane<'_>) -> Result<(), Reason>
 }
 
 fn store_has_room(state: &State) -> Result<(), Reason> {
-    if state.is_writable() { Ok(()) } else { Err(Reason::StoreFull) }
+    if state.is_writable() {
+        Ok(())
+    } else {
+        Err(Reason::StoreFull)
+    }
 }
 
 fn batch_has_room(batch: &Batch) -> Result<(), Reason> {
     if batch.parallel_room() == Some(0) {
-        return Err(Reason::Parallel { batch: batch.name().clone(), limit: batch.settings().parallel });
+        return Err(Reason::Parallel {
+            batch: batch.name().clone(),
+            limit: batch.settings().parallel,
+        });
     }
     Ok(())
 }

@@ -42,7 +42,13 @@ pub fn decide(state: &State, lease: &Lease) -> SpendDecision {
     let batch = state.batch(lease.batch);
     let amount = lease.open() + lease.asked();
     let spent = batch.lane(lease.lane).spent() + lease.payer.spent();
-    if batch.plan().shape_of(lease.lane).needs.cost_max.is_some_and(|max| spent + amount > max) {
+    if batch
+        .plan()
+        .shape_of(lease.lane)
+        .needs
+        .cost_max
+        .is_some_and(|max| spent + amount > max)
+    {
         return SpendDecision::Refuse(budget::lane_shortfall(batch, lease.lane, spent, amount));
     }
     match lacking(state, lease).min_by_key(|scope| scope.could_fit(amount)) {
@@ -54,7 +60,9 @@ pub fn decide(state: &State, lease: &Lease) -> SpendDecision {
 
 /// What an attempt gets beyond what it asks for.
 ///
-/// An agent calls again and again, so it gets as much again, and need not ask before each call. That is never more than a small part of what is free, so that little lies idle in one lane while another lacks it.
+/// An agent calls again and again, so it gets as much again, and need not ask before each call.
+/// That is never more than a small part of what is free, so that little lies idle in one lane while
+/// another lacks it.
 pub fn headroom(state: &State, lease: &Lease) -> Usd {
     let batch = state.batch(lease.batch);
     let shape = batch.plan().shape_of(lease.lane);
@@ -65,22 +73,37 @@ pub fn headroom(state: &State, lease: &Lease) -> Usd {
     let amount = lease.open() + lease.asked();
     let spent = batch.lane(lease.lane).spent() + lease.payer.spent();
     let shared = scopes_of(state, lease).map(|scope| Usd((scope.free() - scope.held.asked).0 / 16));
-    shared.chain(shape.needs.cost_max.map(|max| max - spent - amount)).fold(amount, Usd::min)
+    shared
+        .chain(shape.needs.cost_max.map(|max| max - spent - amount))
+        .fold(amount, Usd::min)
 }
 
 /// The attempt that must give its reservation up, if any, while this one waits.
 ///
-/// When every holder under a cap waits for more, that is the youngest of them. Otherwise it is this attempt, once it has waited too long.
+/// When every holder under a cap waits for more, that is the youngest of them. Otherwise it is this
+/// attempt, once it has waited too long.
 pub fn who_gives_way(state: &State, lease: &Lease, now: Boot) -> Option<Fence> {
     let has_waited_too_long = now - lease.ask?.since >= state.settings().budget_wait;
-    let Some(stuck) = lacking(state, lease).find(|scope| scope.held.holders == scope.held.holders_asking) else {
+    let Some(stuck) =
+        lacking(state, lease).find(|scope| scope.held.holders == scope.held.holders_asking)
+    else {
         return has_waited_too_long.then_some(lease.fence);
     };
 
-    let is_a_holder = |other: &&Lease| other.open() > Usd::ZERO && other.scopes().any(|scope| scope == stuck.scope);
-    let holders = state.leases().asking().into_iter().map(|fence| state.lease(fence)).filter(is_a_holder);
+    let is_a_holder = |other: &&Lease| {
+        other.open() > Usd::ZERO && other.scopes().any(|scope| scope == stuck.scope)
+    };
+    let holders = state
+        .leases()
+        .asking()
+        .into_iter()
+        .map(|fence| state.lease(fence))
+        .filter(is_a_holder);
     // Giving way means running again, so a lane that is not safe to repeat is the last to give way.
     let youngest = holders.max_by_key(|other| (other.on_lost == OnLost::Retry, other.fence));
-    // With no such holder, sandboxes have the money. A lane in a sandbox would pay for its wait, and frees some money by going.
-    youngest.map(|other| other.fence).or((lease.is_remote() || has_waited_too_long).then_some(lease.fence))
+    // With no such holder, sandboxes have the money. A lane in a sandbox would pay for its wait,
+    // and frees some money by going.
+    youngest
+        .map(|other| other.fence)
+        .or((lease.is_remote() || has_waited_too_long).then_some(lease.fence))
 }

@@ -10,7 +10,8 @@ use laneway_proto::{BatchRecord, BatchSettings};
 use crate::action::Refusal;
 use crate::state::{Batch, settings_of};
 
-/// The settings with each of `fields` taken from `new`. The fields have their names in the batch file.
+/// The settings with each of `fields` taken from `new`. The fields have their names in the batch
+/// file.
 pub fn with_fields(
     old: &BatchSettings,
     fields: &[String],
@@ -29,7 +30,11 @@ pub fn with_fields(
             "budget.sandbox_usd" => settings.sandbox_budget = new.sandbox_budget,
             "budget.sandbox_minutes" => settings.sandbox_budget_us = new.sandbox_budget_us,
             "remote" => settings.remote.clone_from(&new.remote),
-            "remote.provider" => settings.remote.get_or_insert_default().provider.clone_from(&remote.provider),
+            "remote.provider" => settings
+                .remote
+                .get_or_insert_default()
+                .provider
+                .clone_from(&remote.provider),
             "remote.max" => settings.remote.get_or_insert_default().max = remote.max,
             "deadline" => {
                 settings.deadline = new.deadline;
@@ -41,13 +46,21 @@ pub fn with_fields(
                 own.errors = breaker.errors;
                 own.off = false;
             }
-            "breaker.within" => settings.breaker.get_or_insert_default().within_us = breaker.within_us,
+            "breaker.within" => {
+                settings.breaker.get_or_insert_default().within_us = breaker.within_us
+            }
             "maintenance" => settings.maintenance = new.maintenance,
-            "maintenance.share" => settings.maintenance.get_or_insert(MAINTENANCE).share = maintenance.share,
+            "maintenance.share" => {
+                settings.maintenance.get_or_insert(MAINTENANCE).share = maintenance.share
+            }
             "maintenance.when_idle" => {
                 settings.maintenance.get_or_insert(MAINTENANCE).when_idle = maintenance.when_idle
             }
-            _ => return Err(Refusal::Conflict(format!("`{field}` is not a setting that can be changed"))),
+            _ => {
+                return Err(Refusal::Conflict(format!(
+                    "`{field}` is not a setting that can be changed"
+                )));
+            }
         }
     }
     Ok(start_deadline(settings, now))
@@ -63,7 +76,8 @@ pub fn start_deadline(mut settings: BatchSettings, now: Wall) -> BatchSettings {
 
 /// The settings after the batch's file has been given again.
 ///
-/// A setting that `set` can change follows the file only where the file has changed. Every field is named here, so that a new one does not compile until it has a rule.
+/// A setting that `set` can change follows the file only where the file has changed. Every field is
+/// named here, so that a new one does not compile until it has a rule.
 pub fn after_refiling(header: &BatchRecord, new: &BatchSettings, now: Wall) -> BatchSettings {
     fn if_changed<T: PartialEq>(current: T, filed: T, new: T) -> T {
         if new == filed { current } else { new }
@@ -74,12 +88,16 @@ pub fn after_refiling(header: &BatchRecord, new: &BatchSettings, now: Wall) -> B
 
     // Each `run` that is typed starts a deadline's length of time afresh.
     let is_typed_again = new.deadline_in_us.is_some() && !header.origin.is_empty();
-    let has_a_new_deadline =
-        (new.deadline, new.deadline_in_us) != (filed.deadline, filed.deadline_in_us) || is_typed_again;
+    let has_a_new_deadline = (new.deadline, new.deadline_in_us)
+        != (filed.deadline, filed.deadline_in_us)
+        || is_typed_again;
 
     // With no `repo` in the file, the lanes that it no longer has may still need the old one.
     let repo = new.repo.map_or(current.repo.clone(), |mut repo| {
-        if let Some(old) = current.repo.filter(|old| old.url == repo.url && old.r#ref == repo.r#ref) {
+        if let Some(old) = current
+            .repo
+            .filter(|old| old.url == repo.url && old.r#ref == repo.r#ref)
+        {
             repo.pinned = old.pinned;
         }
         Some(repo)
@@ -90,13 +108,29 @@ pub fn after_refiling(header: &BatchRecord, new: &BatchSettings, now: Wall) -> B
         owner: current.owner,
         parallel: if_changed(current.parallel, filed.parallel, new.parallel),
         budget: if_changed(current.budget, filed.budget, new.budget),
-        sandbox_budget: if_changed(current.sandbox_budget, filed.sandbox_budget, new.sandbox_budget),
-        sandbox_budget_us: if_changed(current.sandbox_budget_us, filed.sandbox_budget_us, new.sandbox_budget_us),
+        sandbox_budget: if_changed(
+            current.sandbox_budget,
+            filed.sandbox_budget,
+            new.sandbox_budget,
+        ),
+        sandbox_budget_us: if_changed(
+            current.sandbox_budget_us,
+            filed.sandbox_budget_us,
+            new.sandbox_budget_us,
+        ),
         remote: if_changed(current.remote, filed.remote, new.remote),
         breaker: if_changed(current.breaker, filed.breaker, new.breaker),
         maintenance: if_changed(current.maintenance, filed.maintenance, new.maintenance),
-        deadline: if has_a_new_deadline { new.deadline } else { current.deadline },
-        deadline_in_us: if has_a_new_deadline { new.deadline_in_us } else { None },
+        deadline: if has_a_new_deadline {
+            new.deadline
+        } else {
+            current.deadline
+        },
+        deadline_in_us: if has_a_new_deadline {
+            new.deadline_in_us
+        } else {
+            None
+        },
         repo,
         after_failure: new.after_failure,
         dir: new.dir,

@@ -1,4 +1,5 @@
-//! Whether money can be reserved. Under every cap, what is spent plus the open reservations never grows past the cap.
+//! Whether money can be reserved. Under every cap, what is spent plus the open reservations never
+//! grows past the cap.
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::money::Usd;
@@ -34,15 +35,29 @@ pub fn scopes<'a>(
     batch: &'a Batch,
     account: Option<&'a str>,
 ) -> impl Iterator<Item = BudgetScope<'a>> + Clone {
-    Spender { owner: batch.owner(), account }.scopes(batch.id()).filter_map(|scope| {
+    Spender {
+        owner: batch.owner(),
+        account,
+    }
+    .scopes(batch.id())
+    .filter_map(|scope| {
         let cap = match scope {
             Scope::Batch(_) => batch.settings().budget,
             Scope::Owner(owner) => state.fleet().owner(owner)?.day_usd,
             Scope::Account(account) => state.fleet().account(account)?.day_usd,
             Scope::Fleet => state.fleet().spec().day_usd,
         }?;
-        let spent = if scope.is_daily() { state.ledger().spent_today(scope) } else { batch_cost(state, batch) };
-        Some(BudgetScope { scope, cap: Usd(cap), spent: Usd::of(spent), held: state.leases().held_in(scope) })
+        let spent = if scope.is_daily() {
+            state.ledger().spent_today(scope)
+        } else {
+            batch_cost(state, batch)
+        };
+        Some(BudgetScope {
+            scope,
+            cap: Usd(cap),
+            spent: Usd::of(spent),
+            held: state.leases().held_in(scope),
+        })
     })
 }
 
@@ -60,8 +75,14 @@ impl BudgetScope<'_> {
     pub fn shortfall(&self, state: &State, batch: &Batch, wants: Usd, reserved: Usd) -> Reason {
         let cap = match self.scope {
             Scope::Batch(_) => {
-                let enough = self.spent + (reserved + wants).max(batch.by_phase().money_left).max(Usd(10_000));
-                Cap::Batch { batch: batch.name().clone(), enough: enough.max(self.cap + wants) }
+                let enough = self.spent
+                    + (reserved + wants)
+                        .max(batch.by_phase().money_left)
+                        .max(Usd(10_000));
+                Cap::Batch {
+                    batch: batch.name().clone(),
+                    enough: enough.max(self.cap + wants),
+                }
             }
             Scope::Owner(owner) => Cap::Owner(owner.into()),
             Scope::Account(account) => Cap::Account(account.into()),
@@ -69,38 +90,78 @@ impl BudgetScope<'_> {
         };
         let tomorrow_helps = self.scope.is_daily() && wants <= self.cap && !self.could_fit(wants);
         let until = tomorrow_helps.then_some(state.ledger().end_of_today());
-        Reason::Budget(Shortfall { cap, of: self.cap, spent: self.spent, reserved, wants, until }.into())
+        Reason::Budget(
+            Shortfall {
+                cap,
+                of: self.cap,
+                spent: self.spent,
+                reserved,
+                wants,
+                until,
+            }
+            .into(),
+        )
     }
 }
 
 /// What a lane would reserve if it started on this account.
-pub fn reserve(state: &State, ready: ReadyLane<'_>, account: Option<&AccountSpec>) -> Result<Usd, Miss> {
+pub fn reserve(
+    state: &State,
+    ready: ReadyLane<'_>,
+    account: Option<&AccountSpec>,
+) -> Result<Usd, Miss> {
     let (estimate, least) = (ready.estimate(), ready.wants.least);
     let bills = account.is_some_and(|account| account_room::bills(state, account));
     let is_free = match account {
         Some(account) => account.subscription && !bills,
-        None => estimate.max(least) == Usd::ZERO && Usd::of(batch_cost(state, ready.batch)) == Usd::ZERO,
+        None => {
+            estimate.max(least) == Usd::ZERO && Usd::of(batch_cost(state, ready.batch)) == Usd::ZERO
+        }
     };
     if is_free {
         return Ok(Usd::ZERO);
     }
 
     let scopes = scopes(state, ready.batch, account.map(|account| &*account.name));
-    let within_the_caps = scopes.clone().fold(estimate, |estimate, scope| estimate.min(scope.cap));
+    let within_the_caps = scopes
+        .clone()
+        .fold(estimate, |estimate, scope| estimate.min(scope.cap));
     // A cap of nothing must not make a lane look free.
-    let need = if bills { Usd(1) } else { within_the_caps.max(least).max(estimate.min(Usd(1))) };
+    let need = if bills {
+        Usd(1)
+    } else {
+        within_the_caps.max(least).max(estimate.min(Usd(1)))
+    };
 
     // A running lane's request for more beats a new lane's start.
-    let taken = |scope: &BudgetScope<'_>| scope.held.open + if need > Usd::ZERO { scope.held.asked } else { Usd::ZERO };
-    let needs_a_person =
-        |scope: &BudgetScope<'_>| if scope.scope.is_daily() { need > scope.cap } else { taken(scope) == Usd::ZERO };
+    let taken = |scope: &BudgetScope<'_>| {
+        scope.held.open
+            + if need > Usd::ZERO {
+                scope.held.asked
+            } else {
+                Usd::ZERO
+            }
+    };
+    let needs_a_person = |scope: &BudgetScope<'_>| {
+        if scope.scope.is_daily() {
+            need > scope.cap
+        } else {
+            taken(scope) == Usd::ZERO
+        }
+    };
     let short = scopes.filter(|scope| !scope.could_fit(taken(scope) + need));
-    let Some(worst) = short.min_by_key(|scope| (!needs_a_person(scope), scope.could_fit(need))) else {
-        // The agent of a subscription that bills keeps to a limit of its own, and so reserves nothing.
+    let Some(worst) = short.min_by_key(|scope| (!needs_a_person(scope), scope.could_fit(need)))
+    else {
+        // The agent of a subscription that bills keeps to a limit of its own, and so reserves
+        // nothing.
         return Ok(if bills { Usd::ZERO } else { need });
     };
 
-    let wanted = if worst.cap == Usd::ZERO { need.max(estimate) } else { need };
+    let wanted = if worst.cap == Usd::ZERO {
+        need.max(estimate)
+    } else {
+        need
+    };
     Err(Miss {
         reason: worst.shortfall(state, ready.batch, wanted, taken(&worst)),
         needs_a_person: needs_a_person(&worst),
@@ -109,7 +170,24 @@ pub fn reserve(state: &State, ready: ReadyLane<'_>, account: Option<&AccountSpec
 
 /// The reason of a lane that has come to the end of its own `cost.max`.
 pub fn lane_shortfall(batch: &Batch, lane: LaneIndex, spent: Usd, wants: Usd) -> Reason {
-    let cap = Cap::Lane { local: batch.is_local() };
-    let of = batch.plan().shape_of(lane).needs.cost_max.unwrap_or_default();
-    Reason::Budget(Shortfall { cap, of, spent, reserved: Usd::ZERO, wants, until: None }.into())
+    let cap = Cap::Lane {
+        local: batch.is_local(),
+    };
+    let of = batch
+        .plan()
+        .shape_of(lane)
+        .needs
+        .cost_max
+        .unwrap_or_default();
+    Reason::Budget(
+        Shortfall {
+            cap,
+            of,
+            spent,
+            reserved: Usd::ZERO,
+            wants,
+            until: None,
+        }
+        .into(),
+    )
 }

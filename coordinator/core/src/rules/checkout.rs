@@ -20,18 +20,37 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
     let status = batch.lane(at);
 
     let token = repo.forge.as_ref().map(|forge| {
-        let from = state.fleet().secret(batch.owner(), None, &forge.token).cloned();
-        GrantedSecret { name: forge.token.clone(), from, value: String::new() }
+        let from = state
+            .fleet()
+            .secret(batch.owner(), None, &forge.token)
+            .cloned();
+        GrantedSecret {
+            name: forge.token.clone(),
+            from,
+            value: String::new(),
+        }
     });
-    let mut saved = status.attempts().iter().rev().filter_map(|attempt| attempt.saved.as_deref());
+    let mut saved = status
+        .attempts()
+        .iter()
+        .rev()
+        .filter_map(|attempt| attempt.saved.as_deref());
     let is_stacked = batch.header().has_landed && !lane.landing.is_unstacked;
 
     Some(Checkout {
         repo: Some(repo.clone()),
         branch: format!("laneway/{}", repo::lane_path(batch.name(), &lane.id)),
-        needs: if is_stacked { dependencies(batch, at) } else { Vec::new() },
+        needs: if is_stacked {
+            dependencies(batch, at)
+        } else {
+            Vec::new()
+        },
         token,
-        drift: if lane.landing.land == Land::Merge { batch.settings().drift } else { None },
+        drift: if lane.landing.land == Land::Merge {
+            batch.settings().drift
+        } else {
+            None
+        },
         conflict_turns: settings.conflict_turns,
         checks_wait_us: micros(settings.checks_wait),
         checks_grace_us: micros(settings.checks_grace),
@@ -47,14 +66,25 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
 
 /// What the lane has landed, if it has succeeded.
 fn landed_by(batch: &Batch, lane: LaneIndex) -> Option<&Landed> {
-    if batch.state_of(lane) == Some(LaneState::Succeeded) { batch.lane(lane).landed() } else { None }
+    if batch.state_of(lane) == Some(LaneState::Succeeded) {
+        batch.lane(lane).landed()
+    } else {
+        None
+    }
 }
 
 /// The lanes whose work this lane builds on, each after those that it builds on itself.
 ///
-/// A lane that landed nothing stands for its dependencies, and a lane that is merged has taken them into the base.
+/// A lane that landed nothing stands for its dependencies, and a lane that is merged has taken them
+/// into the base.
 fn builds_on(batch: &Batch, lane: LaneIndex) -> Vec<LaneIndex> {
-    let unexpanded = |lane| batch.plan().dependencies(lane).rev().map(|dependency| (dependency, false));
+    let unexpanded = |lane| {
+        batch
+            .plan()
+            .dependencies(lane)
+            .rev()
+            .map(|dependency| (dependency, false))
+    };
     let mut open: Vec<(LaneIndex, bool)> = unexpanded(lane).collect();
     let mut seen = BTreeSet::new();
     let mut order = Vec::new();
@@ -64,9 +94,9 @@ fn builds_on(batch: &Batch, lane: LaneIndex) -> Vec<LaneIndex> {
             order.extend(landed_by(batch, next).map(|_| next));
         } else if seen.insert(next) {
             open.push((next, true));
-            if landed_by(batch, next)
-                .is_none_or(|landed| !landed.merged && !batch.plan().spec(next).landing.is_unstacked)
-            {
+            if landed_by(batch, next).is_none_or(|landed| {
+                !landed.merged && !batch.plan().spec(next).landing.is_unstacked
+            }) {
                 open.extend(unexpanded(next));
             }
         }
@@ -79,7 +109,11 @@ fn dependencies(batch: &Batch, lane: LaneIndex) -> Vec<Dependency> {
         let spec = batch.plan().spec(at);
         Dependency {
             landed: landed_by(batch, at).cloned(),
-            start: batch.lane(at).change().map(|change| change.start.clone()).unwrap_or_default(),
+            start: batch
+                .lane(at)
+                .change()
+                .map(|change| change.start.clone())
+                .unwrap_or_default(),
             by_agent: spec.is_by_agent(),
             land: spec.landing.land.into(),
             id: spec.id,
@@ -88,7 +122,8 @@ fn dependencies(batch: &Batch, lane: LaneIndex) -> Vec<Dependency> {
     builds_on(batch, lane).into_iter().map(dependency).collect()
 }
 
-/// The issue that the lane closes: its own, or that of the lane which it is a part of, with the other parts that have yet to be merged.
+/// The issue that the lane closes: its own, or that of the lane which it is a part of, with the
+/// other parts that have yet to be merged.
 pub fn closing(batch: &Batch, lane: LaneIndex) -> Option<Closing> {
     let plan = batch.plan();
     let mut whole = lane;
@@ -101,14 +136,20 @@ pub fn closing(batch: &Batch, lane: LaneIndex) -> Option<Closing> {
     };
 
     // What the lane builds on reaches the base with it, or before it.
-    let below =
-        if whole != lane && !plan.spec(lane).landing.is_unstacked { builds_on(batch, lane) } else { Vec::new() };
+    let below = if whole != lane && !plan.spec(lane).landing.is_unstacked {
+        builds_on(batch, lane)
+    } else {
+        Vec::new()
+    };
     let mut open = vec![whole];
     let mut open_parts = Vec::new();
     while let Some(part) = open.pop() {
         let is_done = match batch.state_of(part) {
             Some(LaneState::Split) => {
-                open.extend(plan.dependencies(part).filter(|&next| plan.spec(next).provenance.part_of == Some(part)));
+                open.extend(
+                    plan.dependencies(part)
+                        .filter(|&next| plan.spec(next).provenance.part_of == Some(part)),
+                );
                 true
             }
             Some(LaneState::Succeeded) => {

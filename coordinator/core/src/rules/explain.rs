@@ -27,28 +27,58 @@ pub fn reason(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> Option
     let status = batch.lane(lane);
     let name = || batch.name().clone();
     Some(match status.phase() {
-        Phase::Ready { line, .. } => admit::admit(state, batch.ready(lane, line), now).err().unwrap_or(Reason::Queued),
+        Phase::Ready { line, .. } => admit::admit(state, batch.ready(lane, line), now)
+            .err()
+            .unwrap_or(Reason::Queued),
         Phase::Blocked => blocked(batch, lane)?,
-        Phase::Delayed(until) => match status.attempts().last().filter(|last| last.ending() == Ending::Deferred) {
-            Some(last) => Reason::Deferred { attempt: last.number, code: last.code.as_str().into(), until },
-            None => Reason::RetryDelay { attempt: status.next_number() - 1, until },
+        Phase::Delayed(until) => match status
+            .attempts()
+            .last()
+            .filter(|last| last.ending() == Ending::Deferred)
+        {
+            Some(last) => Reason::Deferred {
+                attempt: last.number,
+                code: last.code.as_str().into(),
+                until,
+            },
+            None => Reason::RetryDelay {
+                attempt: status.next_number() - 1,
+                until,
+            },
         },
         Phase::Parked => whole_batch_parked(state, batch)?,
-        Phase::Capped if batch.is_stalled(lane) => match if_set(batch.facts(lane)?.unmerged_parent.as_str()) {
-            Some(parent) => Reason::ParentUnmerged { batch: name(), parent: parent.into(), is_held: false },
-            None => Reason::AgentBudget { batch: name() },
-        },
-        Phase::Capped => {
-            budget::lane_shortfall(batch, lane, status.spent(), Usd(batch.facts(lane).map_or(0, |facts| facts.wants)))
+        Phase::Capped if batch.is_stalled(lane) => {
+            match if_set(batch.facts(lane)?.unmerged_parent.as_str()) {
+                Some(parent) => Reason::ParentUnmerged {
+                    batch: name(),
+                    parent: parent.into(),
+                    is_held: false,
+                },
+                None => Reason::AgentBudget { batch: name() },
+            }
         }
+        Phase::Capped => budget::lane_shortfall(
+            batch,
+            lane,
+            status.spent(),
+            Usd(batch.facts(lane).map_or(0, |facts| facts.wants)),
+        ),
         Phase::Starting => sandbox_is_starting(state, status.fence()?)?,
         Phase::Drifted => {
             let flag = batch.flag_of(lane)?;
-            Reason::Drift { batch: name(), package: flag.package.as_str().into(), why: flag.why.as_str().into() }
+            Reason::Drift {
+                batch: name(),
+                package: flag.package.as_str().into(),
+                why: flag.why.as_str().into(),
+            }
         }
         Phase::BehindRedBase => {
             let tip = batch.red_base_of(lane)?;
-            Reason::RedBase { batch: name(), base: tip.branch.as_str().into(), commit: tip.commit.as_str().into() }
+            Reason::RedBase {
+                batch: name(),
+                base: tip.branch.as_str().into(),
+                commit: tip.commit.as_str().into(),
+            }
         }
         Phase::Overdue => Reason::WorkerLost {
             worker: state.lease(status.fence()?).worker.clone(),
@@ -69,23 +99,46 @@ fn blocked(batch: &Batch, lane: LaneIndex) -> Option<Reason> {
     let dependency = first_dependency(batch, lane, &[Standing::Open])?;
     let on = batch.lane_id(dependency).clone();
     if batch.lane(dependency).phase() == Phase::Held {
-        return Some(Reason::ParentUnmerged { batch: batch.name().clone(), parent: on, is_held: true });
+        return Some(Reason::ParentUnmerged {
+            batch: batch.name().clone(),
+            parent: on,
+            is_held: true,
+        });
     }
     let others = batch.lane(lane).dependencies_with(Standing::Open) - 1;
-    Some(Reason::Dependency { on, state: batch.state_of(dependency)?.word(), others })
+    Some(Reason::Dependency {
+        on,
+        state: batch.state_of(dependency)?.word(),
+        others,
+    })
 }
 
 fn whole_batch_parked(state: &State, batch: &Batch) -> Option<Reason> {
     let name = batch.name().clone();
     Some(match batch.parking()? {
         Parking::AllPaused => Reason::AllPaused,
-        Parking::OwnerPaused => Reason::OwnerPaused { owner: batch.owner().into() },
-        Parking::OwnerGone => Reason::OwnerGone { owner: batch.owner().into(), batch: name },
-        Parking::Paused => Reason::Paused { batch: name, file: batch.header().origin.as_str().into() },
-        Parking::Deadline => Reason::Deadline { batch: name, at: batch.deadline()? },
+        Parking::OwnerPaused => Reason::OwnerPaused {
+            owner: batch.owner().into(),
+        },
+        Parking::OwnerGone => Reason::OwnerGone {
+            owner: batch.owner().into(),
+            batch: name,
+        },
+        Parking::Paused => Reason::Paused {
+            batch: name,
+            file: batch.header().origin.as_str().into(),
+        },
+        Parking::Deadline => Reason::Deadline {
+            batch: name,
+            at: batch.deadline()?,
+        },
         Parking::Breaker => {
             let (errors, within) = batch_settings::breaker_limit(batch, state.settings());
-            Reason::Breaker { batch: name, errors, within }
+            Reason::Breaker {
+                batch: name,
+                errors,
+                within,
+            }
         }
     })
 }
@@ -93,15 +146,30 @@ fn whole_batch_parked(state: &State, batch: &Batch) -> Option<Reason> {
 fn sandbox_is_starting(state: &State, fence: Fence) -> Option<Reason> {
     let sandbox = state.sandboxes().get(fence)?;
     let provider = sandbox.record.provider.as_str();
-    let trouble = state.sandboxes().provider(provider).and_then(|status| status.trouble.as_ref());
-    let note = if_set(sandbox.note.as_str()).or(trouble.map(|trouble| &*trouble.cause)).unwrap_or_default();
-    Some(NoSandbox::Starting { provider: provider.into(), note: note.into() }.into())
+    let trouble = state
+        .sandboxes()
+        .provider(provider)
+        .and_then(|status| status.trouble.as_ref());
+    let note = if_set(sandbox.note.as_str())
+        .or(trouble.map(|trouble| &*trouble.cause))
+        .unwrap_or_default();
+    Some(
+        NoSandbox::Starting {
+            provider: provider.into(),
+            note: note.into(),
+        }
+        .into(),
+    )
 }
 
-/// The first dependency with one of these standings. In place of a lane that was split, it is the part that gives the lane that standing.
+/// The first dependency with one of these standings. In place of a lane that was split, it is the
+/// part that gives the lane that standing.
 fn first_dependency(batch: &Batch, mut lane: LaneIndex, wanted: &[Standing]) -> Option<LaneIndex> {
     loop {
-        lane = batch.plan().dependencies(lane).find(|&dependency| wanted.contains(&batch.standing_of(dependency)))?;
+        lane = batch
+            .plan()
+            .dependencies(lane)
+            .find(|&dependency| wanted.contains(&batch.standing_of(dependency)))?;
         if !matches!(batch.lane(lane).phase(), Phase::Split(_)) {
             return Some(lane);
         }
@@ -110,8 +178,13 @@ fn first_dependency(batch: &Batch, mut lane: LaneIndex, wanted: &[Standing]) -> 
 
 /// Why a lane was skipped, in words that follow its id.
 pub fn skip_cause(batch: &Batch, lane: LaneIndex) -> String {
-    let Some(dependency) = first_dependency(batch, lane, &[Standing::Broken, Standing::Withdrawn]) else {
-        let failed = batch.by_phase().failed.first().map_or("a lane", |&failed| batch.lane_id(failed));
+    let Some(dependency) = first_dependency(batch, lane, &[Standing::Broken, Standing::Withdrawn])
+    else {
+        let failed = batch
+            .by_phase()
+            .failed
+            .first()
+            .map_or("a lane", |&failed| batch.lane_id(failed));
         return format!("`{failed}` failed, and the batch has `continue: never`");
     };
     let what = match batch.lane(dependency).phase().state() {
@@ -122,21 +195,38 @@ pub fn skip_cause(batch: &Batch, lane: LaneIndex) -> String {
     format!("needs `{}`, which {what}", batch.lane_id(dependency))
 }
 
-/// All of a batch's lanes that wait or are parked, the largest group first. One lane is asked for all that wait alike.
+/// All of a batch's lanes that wait or are parked, the largest group first. One lane is asked for
+/// all that wait alike.
 pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<WaitingGroup> {
     let sums = batch.by_phase();
     let behind_held = behind_held_changes(batch);
 
-    let mut samples =
-        Vec::from_iter(batch.queue().heads().map(|rank| (rank.lane, batch.queue().line(rank.line).lane_count())));
-    samples.extend(sums.delayed.first().map(|&(_, lane)| (lane, sums.delayed.len() as u32)));
+    let mut samples = Vec::from_iter(
+        batch
+            .queue()
+            .heads()
+            .map(|rank| (rank.lane, batch.queue().line(rank.line).lane_count())),
+    );
+    samples.extend(
+        sums.delayed
+            .first()
+            .map(|&(_, lane)| (lane, sums.delayed.len() as u32)),
+    );
     for lanes in [&sums.capped, &sums.drifted, &sums.behind_red_base] {
         samples.extend(lanes.first().map(|&lane| (lane, lanes.len() as u32)));
     }
     samples.extend(
-        batch.leased().iter().filter(|&&lane| batch.lane(lane).phase() != Phase::Running).map(|&lane| (lane, 1)),
+        batch
+            .leased()
+            .iter()
+            .filter(|&&lane| batch.lane(lane).phase() != Phase::Running)
+            .map(|&lane| (lane, 1)),
     );
-    samples.extend(behind_held.first().map(|&lane| (lane, behind_held.len() as u32)));
+    samples.extend(
+        behind_held
+            .first()
+            .map(|&lane| (lane, behind_held.len() as u32)),
+    );
 
     let sampled = samples.into_iter().filter_map(|(lane, lanes)| {
         Some(WaitingGroup {
@@ -150,11 +240,18 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<WaitingGroup> {
         lanes: batch.counts()[LaneState::Parked],
         is_parked: true,
     });
-    let blocked =
-        WaitingGroup { reason: Reason::Dependencies, lanes: sums.blocked - behind_held.len() as u32, is_parked: false };
+    let blocked = WaitingGroup {
+        reason: Reason::Dependencies,
+        lanes: sums.blocked - behind_held.len() as u32,
+        is_parked: false,
+    };
 
     let mut by_code = BTreeMap::new();
-    for group in sampled.chain(parked).chain([blocked]).filter(|group| group.lanes > 0) {
+    for group in sampled
+        .chain(parked)
+        .chain([blocked])
+        .filter(|group| group.lanes > 0)
+    {
         let lanes = group.lanes;
         by_code
             .entry((group.reason.code(), group.is_parked))
@@ -171,7 +268,11 @@ fn behind_held_changes(batch: &Batch) -> BTreeSet<LaneIndex> {
     let held = &batch.by_phase().held;
     let is_behind = |&lane: &LaneIndex| {
         batch.lane(lane).phase() == Phase::Blocked
-            && first_dependency(batch, lane, &[Standing::Open]).is_some_and(|first| held.contains(&first))
+            && first_dependency(batch, lane, &[Standing::Open])
+                .is_some_and(|first| held.contains(&first))
     };
-    held.iter().flat_map(|&lane| batch.plan().dependents(lane)).filter(is_behind).collect()
+    held.iter()
+        .flat_map(|&lane| batch.plan().dependents(lane))
+        .filter(is_behind)
+        .collect()
 }

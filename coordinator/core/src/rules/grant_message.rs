@@ -4,21 +4,37 @@ use laneway_model::ids::LaneIndex;
 use laneway_model::lane::{Lane, Provenance, Workspace};
 use laneway_model::money::Usd;
 use laneway_model::time::micros;
-use laneway_proto::{AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost, SecretRef};
+use laneway_proto::{
+    AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost, SecretRef,
+};
 
 use crate::rules::{account_room, budget, checkout, lineage};
 use crate::state::{Batch, Lease, Payer, State, Worker};
 
-/// The worker counts the lease from its last pulse, so the lease must have been renewed since that pulse came.
+/// The worker counts the lease from its last pulse, so the lease must have been renewed since that
+/// pulse came.
 pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
     let batch = state.batch(lease.batch);
     let fleet = state.fleet();
     let lane = batch.plan().spec(lease.lane);
 
-    let secret = |name: &String| granted(name, fleet.secret(batch.owner(), lease.account.as_deref(), name).cloned());
+    let secret = |name: &String| {
+        granted(
+            name,
+            fleet
+                .secret(batch.owner(), lease.account.as_deref(), name)
+                .cloned(),
+        )
+    };
     let database = lane.work.database.as_ref().map(|name| {
         let spec = fleet.database(batch.owner(), name).cloned();
-        GrantedDatabase { url: Some(granted(name, spec.as_ref().and_then(|spec| spec.url.clone()))), spec }
+        GrantedDatabase {
+            url: Some(granted(
+                name,
+                spec.as_ref().and_then(|spec| spec.url.clone()),
+            )),
+            spec,
+        }
     });
 
     Grant {
@@ -36,7 +52,11 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
         variables: lease.claims.variables.clone(),
         secrets: lane.work.secrets.iter().map(secret).collect(),
         withheld: fleet.withheld_variables().to_vec(),
-        withheld_files: if lane.is_isolated() { fleet.withheld_files().to_vec() } else { Vec::new() },
+        withheld_files: if lane.is_isolated() {
+            fleet.withheld_files().to_vec()
+        } else {
+            Vec::new()
+        },
         briefing: lane.agent().map(|_| Box::new(briefing(state, lease))),
         database,
         checkout: checkout::of(state, batch, lease.lane, &lane).map(Box::new),
@@ -46,12 +66,21 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
 }
 
 pub fn attempt_ref(batch: &Batch, lease: &Lease) -> AttemptRef {
-    AttemptRef { fence: lease.fence.0, batch: batch.id().0, batch_uid: batch.header().uid.clone(), lane: lease.lane.0 }
+    AttemptRef {
+        fence: lease.fence.0,
+        batch: batch.id().0,
+        batch_uid: batch.header().uid.clone(),
+        lane: lease.lane.0,
+    }
 }
 
 /// The shell fills in the value.
 fn granted(name: &str, from: Option<SecretRef>) -> GrantedSecret {
-    GrantedSecret { name: name.into(), from, value: String::new() }
+    GrantedSecret {
+        name: name.into(),
+        from,
+        value: String::new(),
+    }
 }
 
 /// A worker needs no graph, and must be told the batch's folder.
@@ -63,12 +92,18 @@ fn for_a_worker(batch: &Batch, at: LaneIndex, mut lane: Lane) -> Lane {
         lane.work.done_if = None;
     }
     lane.dependencies.clear();
-    lane.provenance =
-        Provenance { joined: None, depth: 0, part_of: None, found_dependencies: Vec::new(), ..lane.provenance };
+    lane.provenance = Provenance {
+        joined: None,
+        depth: 0,
+        part_of: None,
+        found_dependencies: Vec::new(),
+        ..lane.provenance
+    };
     lane
 }
 
-/// If the account has been removed since the lease was granted, the agent gets a key that cannot be read, and not the worker's own.
+/// If the account has been removed since the lease was granted, the agent gets a key that cannot be
+/// read, and not the worker's own.
 fn briefing(state: &State, lease: &Lease) -> Briefing {
     let batch = state.batch(lease.batch);
     let name = lease.account.as_deref().unwrap_or_default();
@@ -79,7 +114,10 @@ fn briefing(state: &State, lease: &Lease) -> Briefing {
 
     Briefing {
         subscription: is_a_subscription,
-        base_url: account.as_ref().map(|account| account.base_url.clone()).unwrap_or_default(),
+        base_url: account
+            .as_ref()
+            .map(|account| account.base_url.clone())
+            .unwrap_or_default(),
         key: match &account {
             Some(account) => account.key.clone().map(|key| granted(name, Some(key))),
             None => Some(granted(name, None)),
@@ -89,7 +127,9 @@ fn briefing(state: &State, lease: &Lease) -> Briefing {
         reply: batch.lane(lease.lane).reply().cloned(),
         verify_turns: state.settings().verify_turns,
         limit: if is_a_subscription {
-            account.and_then(|account| own_limit(state, lease, &account)).map(|limit| limit.0)
+            account
+                .and_then(|account| own_limit(state, lease, &account))
+                .map(|limit| limit.0)
         } else {
             None
         },
@@ -97,13 +137,22 @@ fn briefing(state: &State, lease: &Lease) -> Briefing {
     }
 }
 
-/// What is left under the caps. Until the account is known to bill, several lanes run on it, and each gets a share.
+/// What is left under the caps. Until the account is known to bill, several lanes run on it, and
+/// each gets a share.
 fn own_limit(state: &State, lease: &Lease, account: &AccountSpec) -> Option<Usd> {
     let batch = state.batch(lease.batch);
-    let sharers =
-        if account_room::bills(state, account) { 1 } else { account_room::concurrency(state, account).max(1) };
-    let shared =
-        budget::scopes(state, batch, Some(&account.name)).map(|scope| Usd(scope.free().0 / u64::from(sharers)));
-    let own = batch.plan().shape_of(lease.lane).needs.cost_max.map(|max| max - batch.lane(lease.lane).spent());
+    let sharers = if account_room::bills(state, account) {
+        1
+    } else {
+        account_room::concurrency(state, account).max(1)
+    };
+    let shared = budget::scopes(state, batch, Some(&account.name))
+        .map(|scope| Usd(scope.free().0 / u64::from(sharers)));
+    let own = batch
+        .plan()
+        .shape_of(lease.lane)
+        .needs
+        .cost_max
+        .map(|max| max - batch.lane(lease.lane).spent());
     shared.chain(own).min()
 }

@@ -35,25 +35,50 @@ pub fn amendment_for(
     };
     let parent = batch.plan().spec(lane);
     let has_succeeded = outcome.ending() == Ending::Succeeded;
-    check_limits(state, batch, lane, outcome, added.len(), parent.provenance.depth + 1)?;
+    check_limits(
+        state,
+        batch,
+        lane,
+        outcome,
+        added.len(),
+        parent.provenance.depth + 1,
+    )?;
 
     let mut children = BTreeMap::new();
-    for (at, new) in (batch.plan().lane_count() as u32..).map(LaneIndex).zip(added) {
+    for (at, new) in (batch.plan().lane_count() as u32..)
+        .map(LaneIndex)
+        .zip(added)
+    {
         let mut child = new.lane.clone()?;
         child.bind_to(&parent)?;
-        if batch.plan().position(&child.id).is_some() || children.values().any(|other: &Lane| other.id == child.id) {
-            return Err(format!("it adds a lane `{}`, and the batch already has one", child.id));
+        if batch.plan().position(&child.id).is_some()
+            || children.values().any(|other: &Lane| other.id == child.id)
+        {
+            return Err(format!(
+                "it adds a lane `{}`, and the batch already has one",
+                child.id
+            ));
         }
-        child.provenance.joined = Some(Joined { at: now, epoch: batch.epoch() });
+        child.provenance.joined = Some(Joined {
+            at: now,
+            epoch: batch.epoch(),
+        });
         child.provenance.depth = parent.provenance.depth + 1;
         child.provenance.part_of = (outcome.ending() == Ending::Split).then_some(lane);
         children.insert(at, child);
     }
 
-    // A child with a worktree starts from the work that its parent has landed, or else from what its parent started from.
-    let below = if has_succeeded { vec![lane] } else { batch.plan().dependencies(lane).collect() };
-    let named: Vec<_> =
-        added.iter().map(|new| resolve(batch, &children, &new.dependencies)).collect::<Result<_, _>>()?;
+    // A child with a worktree starts from the work that its parent has landed, or else from what
+    // its parent started from.
+    let below = if has_succeeded {
+        vec![lane]
+    } else {
+        batch.plan().dependencies(lane).collect()
+    };
+    let named: Vec<_> = added
+        .iter()
+        .map(|new| resolve(batch, &children, &new.dependencies))
+        .collect::<Result<_, _>>()?;
     let mut found = resolve(batch, &children, blocked_on)?;
     found.extend(children.keys());
 
@@ -65,8 +90,10 @@ pub fn amendment_for(
         }
     }
 
-    let amendment =
-        batch.plan().prepare(Amendment { lanes: children, found: (!has_succeeded).then_some((lane, found)) })?;
+    let amendment = batch.plan().prepare(Amendment {
+        lanes: children,
+        found: (!has_succeeded).then_some((lane, found)),
+    })?;
     access::check_lanes(state.fleet(), batch.owner(), &Plan::from_specs(&alone)?)?;
     Ok(Some(amendment))
 }
@@ -82,32 +109,63 @@ fn check_limits(
     let settings = state.settings();
     let blocks = batch.facts(lane).map_or(0, |record| record.blocks);
     if outcome.ending() == Ending::Blocked && blocks >= settings.blocks {
-        return Err(format!("it is blocked again, and the limit is {}", count(settings.blocks, "time")));
+        return Err(format!(
+            "it is blocked again, and the limit is {}",
+            count(settings.blocks, "time")
+        ));
     }
     if added > settings.split_lanes as usize {
-        return Err(format!("it adds {added} lanes, and the limit is {}", settings.split_lanes));
+        return Err(format!(
+            "it adds {added} lanes, and the limit is {}",
+            settings.split_lanes
+        ));
     }
     if added > 0 && depth > settings.split_depth {
-        return Err(format!("it adds lanes {depth} levels deep, and the limit is {}", settings.split_depth));
+        return Err(format!(
+            "it adds lanes {depth} levels deep, and the limit is {}",
+            settings.split_depth
+        ));
     }
     Ok(())
 }
 
-/// Finds the lanes with these ids, in the batch and among the children. A matrix's name stands for all its lanes.
-fn resolve(batch: &Batch, children: &BTreeMap<LaneIndex, Lane>, names: &[String]) -> Result<Vec<LaneIndex>, String> {
+/// Finds the lanes with these ids, in the batch and among the children. A matrix's name stands for
+/// all its lanes.
+fn resolve(
+    batch: &Batch,
+    children: &BTreeMap<LaneIndex, Lane>,
+    names: &[String],
+) -> Result<Vec<LaneIndex>, String> {
     let plan = batch.plan();
     let mut found = Vec::new();
     for name in names {
         let before = found.len();
-        found
-            .extend(plan.position(name).into_iter().chain(plan.of_matrix(name)).filter(|&lane| batch.is_present(lane)));
+        found.extend(
+            plan.position(name)
+                .into_iter()
+                .chain(plan.of_matrix(name))
+                .filter(|&lane| batch.is_present(lane)),
+        );
         let is_named = |child: &Lane| child.id == *name || child.matrix.as_ref() == Some(name);
-        found.extend(children.iter().filter(|(_, child)| is_named(child)).map(|(at, _)| *at));
+        found.extend(
+            children
+                .iter()
+                .filter(|(_, child)| is_named(child))
+                .map(|(at, _)| *at),
+        );
 
         if found.len() == before {
-            let present = plan.all().filter(|&lane| batch.is_present(lane)).map(|lane| &**batch.lane_id(lane));
-            let hint = did_you_mean(name, present.chain(children.values().map(|child| &*child.id)));
-            return Err(format!("it names `{name}`, which is not in this batch{hint}"));
+            let present = plan
+                .all()
+                .filter(|&lane| batch.is_present(lane))
+                .map(|lane| &**batch.lane_id(lane));
+            let hint = did_you_mean(
+                name,
+                present.chain(children.values().map(|child| &*child.id)),
+            );
+            return Err(format!(
+                "it names `{name}`, which is not in this batch{hint}"
+            ));
         }
     }
     Ok(found)

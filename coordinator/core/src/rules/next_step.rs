@@ -13,7 +13,8 @@ use crate::state::{Batch, Lease, Outcome, State};
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
 const KEPT_ATTEMPTS: usize = 200;
 
-/// The lane's record after this attempt. `is_refused` is true if the attempt asked for lanes that cannot be added, which fails the lane.
+/// The lane's record after this attempt. `is_refused` is true if the attempt asked for lanes that
+/// cannot be added, which fails the lane.
 pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wall) -> LaneRecord {
     let batch = state.batch(verdict.lease.batch);
     let mut record = batch.draft(verdict.lease.lane);
@@ -33,12 +34,15 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
     match (&verdict.result.change, &mut record.change) {
         (Some(change), kept) => *kept = Some(change.clone()),
         // This attempt has ended for another cause, which no approval would mend.
-        (None, Some(kept)) if kept.state() == ChangeState::Held => kept.set_state(ChangeState::Open),
+        (None, Some(kept)) if kept.state() == ChangeState::Held => {
+            kept.set_state(ChangeState::Open)
+        }
         (None, _) => {}
     }
     record.probed |= verdict.result.has_started;
     record.output.clone_from(&verdict.result.output);
-    record.cost = (record.cost.unwrap_or_default() + verdict.attempt.cost.unwrap_or_default()).if_any();
+    record.cost =
+        (record.cost.unwrap_or_default() + verdict.attempt.cost.unwrap_or_default()).if_any();
 
     if record.attempts.len() == KEPT_ATTEMPTS {
         record.attempts.remove(0);
@@ -48,7 +52,8 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
     record
 }
 
-/// Counts the ending in the record, and returns the lane's final state. With `None` the lane goes back into the queue.
+/// Counts the ending in the record, and returns the lane's final state. With `None` the lane goes
+/// back into the queue.
 fn count_ending(
     record: &mut LaneRecord,
     batch: &Batch,
@@ -67,9 +72,16 @@ fn count_ending(
         Outcome::NeedsHuman => Some(LaneState::NeedsHuman),
         Outcome::Split { .. } => Some(LaneState::Split),
         Outcome::Failed | Outcome::TimedOut => {
-            record.not_before = (now + doubled(settings.retry_delay, record.failures, settings.retry_delay_max)).0;
+            record.not_before = (now
+                + doubled(
+                    settings.retry_delay,
+                    record.failures,
+                    settings.retry_delay_max,
+                ))
+            .0;
             record.failures += 1;
-            (record.failures > batch.plan().spec(lease.lane).policy.retries).then_some(LaneState::Failed)
+            (record.failures > batch.plan().spec(lease.lane).policy.retries)
+                .then_some(LaneState::Failed)
         }
         Outcome::Error => {
             record.errors += 1;
@@ -80,7 +92,8 @@ fn count_ending(
             match lease.on_lost {
                 OnLost::Retry => (record.losses > settings.resumes).then_some(LaneState::Failed),
                 OnLost::Fail => Some(LaneState::Failed),
-                // There is no worker left to wait for, and only a person may repeat this lane's effects.
+                // There is no worker left to wait for, and only a person may repeat this lane's
+                // effects.
                 OnLost::Wait => Some(LaneState::NeedsHuman),
             }
         }
@@ -89,22 +102,38 @@ fn count_ending(
             None
         }
         Outcome::Deferred(deferral) => {
-            defer(record, batch, lease, deferral::wait_for(deferral, verdict, settings), settings, now);
-            (record.deferrals >= settings.deferrals || record.outages >= settings.outages).then_some(LaneState::Failed)
+            defer(
+                record,
+                batch,
+                lease,
+                deferral::wait_for(deferral, verdict, settings),
+                settings,
+                now,
+            );
+            (record.deferrals >= settings.deferrals || record.outages >= settings.outages)
+                .then_some(LaneState::Failed)
         }
         Outcome::Stopped => None,
     }
 }
 
 /// Notes what the lane waits for. Only deferrals that might go on for ever are counted.
-fn defer(record: &mut LaneRecord, batch: &Batch, lease: &Lease, wait: Wait<'_>, settings: &Settings, now: Wall) {
+fn defer(
+    record: &mut LaneRecord,
+    batch: &Batch,
+    lease: &Lease,
+    wait: Wait<'_>,
+    settings: &Settings,
+    now: Wall,
+) {
     let after = |delay: Option<Duration>, times: u32| {
         let usual = doubled(settings.defer_delay, times, settings.defer_delay_max);
         (now + delay.unwrap_or(usual).min(settings.defer_delay_max)).0
     };
     match wait {
         Wait::UsageLimit { until, is_counted } => {
-            // An account's hold gates the retry, so that with another account free the lane starts at once.
+            // An account's hold gates the retry, so that with another account free the lane starts
+            // at once.
             if lease.account.is_none() {
                 record.not_before = until.0;
             }

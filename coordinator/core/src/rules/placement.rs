@@ -52,7 +52,11 @@ pub fn on_a_worker(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Plac
 
 pub fn room_on(worker: &Worker, shape: &Shape) -> Room {
     let wanted = wanted_room(shape, &worker.capacity);
-    Room { cpus: wanted.cpus.min(worker.capacity.cpus), memory: wanted.memory.min(worker.capacity.memory), ..wanted }
+    Room {
+        cpus: wanted.cpus.min(worker.capacity.cpus),
+        memory: wanted.memory.min(worker.capacity.memory),
+        ..wanted
+    }
 }
 
 pub fn is_large_enough(worker: &Worker, shape: &Shape) -> bool {
@@ -60,9 +64,19 @@ pub fn is_large_enough(worker: &Worker, shape: &Shape) -> bool {
 }
 
 fn wanted_room(shape: &Shape, capacity: &Capacity) -> Room {
-    let cpus = shape.needs.cpus.map_or(0, |amount| amount.of(capacity.cpus));
-    let memory = shape.needs.memory.map_or(0, |amount| amount.of(capacity.memory));
-    Room { cpus, memory, is_oversized: cpus > capacity.cpus || memory > capacity.memory }
+    let cpus = shape
+        .needs
+        .cpus
+        .map_or(0, |amount| amount.of(capacity.cpus));
+    let memory = shape
+        .needs
+        .memory
+        .map_or(0, |amount| amount.of(capacity.memory));
+    Room {
+        cpus,
+        memory,
+        is_oversized: cpus > capacity.cpus || memory > capacity.memory,
+    }
 }
 
 /// As a rule one of the emptiest workers will do, and then the size of the fleet costs nothing.
@@ -72,7 +86,12 @@ fn first_beyond_doubt<'a>(
     account: Option<&AccountSpec>,
     now: Now,
 ) -> Option<Choice<'a>> {
-    let ReadyLane { batch, shape, wants, .. } = ready;
+    let ReadyLane {
+        batch,
+        shape,
+        wants,
+        ..
+    } = ready;
     if !wants.busy.is_empty() || wants.erred_on.is_some() {
         return None;
     }
@@ -110,8 +129,11 @@ fn weigh_all<'a>(
     now: Now,
 ) -> Result<Choice<'a>, Reason> {
     let mut workers = candidates(state, ready, now)?;
-    keep_unbarred(&mut workers, |worker| programs::lack(worker, ready.shape, account))?;
-    workers.sort_by_cached_key(|worker| (is_last_resort(worker, ready.shape), state.load_of(worker)));
+    keep_unbarred(&mut workers, |worker| {
+        programs::lack(worker, ready.shape, account)
+    })?;
+    workers
+        .sort_by_cached_key(|worker| (is_last_resort(worker, ready.shape), state.load_of(worker)));
 
     let mut nearest_miss = None;
     let mut busy = 0;
@@ -123,33 +145,53 @@ fn weigh_all<'a>(
             Err(reason) => _ = nearest_miss.get_or_insert(reason),
         }
     }
-    Err(nearest_miss.unwrap_or(Reason::Slots { busy, workers: workers.len() as u32 }))
+    Err(nearest_miss.unwrap_or(Reason::Slots {
+        busy,
+        workers: workers.len() as u32,
+    }))
 }
 
-/// The workers that could run the lane once they have room. Each step narrows them down, and gives the reason if none that is connected is left.
-pub fn candidates<'a>(state: &'a State, ready: ReadyLane<'_>, now: Now) -> Result<Vec<&'a Worker>, Reason> {
+/// The workers that could run the lane once they have room. Each step narrows them down, and gives
+/// the reason if none that is connected is left.
+pub fn candidates<'a>(
+    state: &'a State,
+    ready: ReadyLane<'_>,
+    now: Now,
+) -> Result<Vec<&'a Worker>, Reason> {
     let ReadyLane { batch, shape, .. } = ready;
     let labels = &shape.needs.labels;
     let nobody = || {
-        if batch.is_local() { Reason::NoRun { file: batch.header().origin.as_str().into() } } else { Reason::NoWorker }
+        if batch.is_local() {
+            Reason::NoRun {
+                file: batch.header().origin.as_str().into(),
+            }
+        } else {
+            Reason::NoWorker
+        }
     };
-    let first_connected = |workers: &[&'a Worker]| workers.iter().copied().find(|worker| worker.is_connected());
+    let first_connected =
+        |workers: &[&'a Worker]| workers.iter().copied().find(|worker| worker.is_connected());
 
     let counts = |worker: &&Worker| worker.serves(batch) && !worker.would_only_pretend(labels);
     let mut workers: Vec<&Worker> = state.workers().all().filter(counts).collect();
     first_connected(&workers).ok_or_else(nobody)?;
 
     workers.retain(|worker| worker.has_labels(labels));
-    let labelled = first_connected(&workers).ok_or_else(|| Reason::NoLabels { labels: labels[..].into() })?;
+    let labelled = first_connected(&workers).ok_or_else(|| Reason::NoLabels {
+        labels: labels[..].into(),
+    })?;
 
     workers.retain(|worker| programs::lack(worker, shape, None).is_none());
-    let equipped =
-        first_connected(&workers).ok_or_else(|| programs::lack(labelled, shape, None).unwrap_or_else(nobody))?;
+    let equipped = first_connected(&workers)
+        .ok_or_else(|| programs::lack(labelled, shape, None).unwrap_or_else(nobody))?;
 
     workers.retain(|worker| !state.is_draining(worker));
-    first_connected(&workers).ok_or_else(|| Reason::Draining { worker: equipped.name.clone() })?;
+    first_connected(&workers).ok_or_else(|| Reason::Draining {
+        worker: equipped.name.clone(),
+    })?;
 
-    // A large worker that is only dialling again still counts, so that the lane is not taken for larger than every worker.
+    // A large worker that is only dialling again still counts, so that the lane is not taken for
+    // larger than every worker.
     if workers.iter().any(|worker| is_large_enough(worker, shape)) {
         workers.retain(|worker| is_large_enough(worker, shape));
     } else if !batch.is_local() && state.clock().is_in_roll_call(now.boot) {
@@ -159,7 +201,9 @@ pub fn candidates<'a>(state: &'a State, ready: ReadyLane<'_>, now: Now) -> Resul
     first_connected(&workers).ok_or_else(nobody)?;
 
     keep_unbarred(&mut workers, |worker| health_bar(state, worker, now.wall))?;
-    keep_unbarred(&mut workers, |worker| busy_bar(worker, ready.wants, now.wall))?;
+    keep_unbarred(&mut workers, |worker| {
+        busy_bar(worker, ready.wants, now.wall)
+    })?;
 
     let has_erred = |worker: &&Worker| ready.wants.erred_on.as_deref() == Some(&worker.name);
     if !workers.iter().all(has_erred) {
@@ -169,18 +213,29 @@ pub fn candidates<'a>(state: &'a State, ready: ReadyLane<'_>, now: Now) -> Resul
 }
 
 /// Keeps the workers that have no bar. If none is left, the error is the bar that ends first.
-fn keep_unbarred(workers: &mut Vec<&Worker>, bar: impl Fn(&Worker) -> Option<Reason>) -> Result<(), Reason> {
+fn keep_unbarred(
+    workers: &mut Vec<&Worker>,
+    bar: impl Fn(&Worker) -> Option<Reason>,
+) -> Result<(), Reason> {
     let mut bars = Vec::new();
     workers.retain(|worker| bar(worker).map(|bar| bars.push(bar)).is_none());
     if !workers.is_empty() {
         return Ok(());
     }
-    bars.into_iter().min_by_key(Reason::until).map_or(Ok(()), Err)
+    bars.into_iter()
+        .min_by_key(Reason::until)
+        .map_or(Ok(()), Err)
 }
 
 fn busy_bar(worker: &Worker, wants: &Wants, now: Wall) -> Option<Reason> {
-    let (_, until) = wants.busy.iter().find(|(name, until)| **name == *worker.name && now < *until)?;
-    Some(Reason::HostBusy { worker: worker.name.clone(), until: *until })
+    let (_, until) = wants
+        .busy
+        .iter()
+        .find(|(name, until)| **name == *worker.name && now < *until)?;
+    Some(Reason::HostBusy {
+        worker: worker.name.clone(),
+        until: *until,
+    })
 }
 
 pub fn is_sick(state: &State, worker: &Worker) -> bool {
@@ -190,17 +245,28 @@ pub fn is_sick(state: &State, worker: &Worker) -> bool {
 /// A sick worker rests, and then takes one lane at a time as a trial.
 fn health_bar(state: &State, worker: &Worker, now: Wall) -> Option<Reason> {
     if worker.pulse.unfit() != Unfit::No {
-        return Some(Reason::Unfit { worker: worker.name.clone(), why: worker.pulse.unfit() });
+        return Some(Reason::Unfit {
+            worker: worker.name.clone(),
+            why: worker.pulse.unfit(),
+        });
     }
     let sickness = state.sickness(&worker.name)?;
-    let is_on_trial = state.leases().usage(&worker.name).fences.last() >= Some(&sickness.trials_from);
+    let is_on_trial =
+        state.leases().usage(&worker.name).fences.last() >= Some(&sickness.trials_from);
     let until = (!is_on_trial).then_some(sickness.until);
-    (is_on_trial || now < sickness.until).then(|| Reason::Sick { worker: worker.name.clone(), until })
+    (is_on_trial || now < sickness.until).then(|| Reason::Sick {
+        worker: worker.name.clone(),
+        until,
+    })
 }
 
 fn has_room(state: &State, worker: &Worker, ready: ReadyLane<'_>) -> Result<(), Reason> {
     let own = state.leases().usage(&worker.name);
-    let of_host = if worker.shares_this_machine() { state.leases().usage_of_this_machine() } else { own };
+    let of_host = if worker.shares_this_machine() {
+        state.leases().usage_of_this_machine()
+    } else {
+        own
+    };
     let wanted = wanted_room(ready.shape, &worker.capacity);
     let name = || worker.name.clone();
 
@@ -230,21 +296,37 @@ fn has_room(state: &State, worker: &Worker, ready: ReadyLane<'_>) -> Result<(), 
 fn fits(wanted: Room, capacity: &Capacity, used: &Usage, worker: &Worker) -> Result<(), Reason> {
     let free = capacity.memory.saturating_sub(used.memory);
     if wanted.memory > free {
-        return Err(Reason::Memory { wants: wanted.memory, free, of: capacity.memory, worker: worker.name.clone() });
+        return Err(Reason::Memory {
+            wants: wanted.memory,
+            free,
+            of: capacity.memory,
+            worker: worker.name.clone(),
+        });
     }
     let free = capacity.cpus.saturating_sub(used.cpus);
     if wanted.cpus > free {
-        return Err(Reason::Cpus { wants: wanted.cpus, free, of: capacity.cpus, worker: worker.name.clone() });
+        return Err(Reason::Cpus {
+            wants: wanted.cpus,
+            free,
+            of: capacity.cpus,
+            worker: worker.name.clone(),
+        });
     }
     if used.slots() >= capacity.slots {
-        return Err(Reason::Slots { busy: used.slots(), workers: 1 });
+        return Err(Reason::Slots {
+            busy: used.slots(),
+            workers: 1,
+        });
     }
     Ok(())
 }
 
 /// Each `run` says what the machine has. Together they get the most that any of them said.
 fn capacity_of_this_machine(state: &State) -> Capacity {
-    let runs = state.workers().connected().filter(|worker| worker.shares_this_machine());
+    let runs = state
+        .workers()
+        .connected()
+        .filter(|worker| worker.shares_this_machine());
     runs.fold(Capacity::default(), |most, worker| Capacity {
         slots: most.slots.max(worker.capacity.slots),
         cpus: most.cpus.max(worker.capacity.cpus),

@@ -15,12 +15,20 @@ use crate::state::{Batch, Fleet, ProviderTrouble, ReadyLane, Room, Sandbox, Stat
 const USUAL_MAX: u32 = 10;
 
 pub fn settings_for(settings: &BatchSettings) -> &Remote {
-    static UNSET: Remote = Remote { provider: String::new(), max: 0, fallback_local: false, local_on_budget: false };
+    static UNSET: Remote = Remote {
+        provider: String::new(),
+        max: 0,
+        fallback_local: false,
+        local_on_budget: false,
+    };
     settings.remote.as_deref().unwrap_or(&UNSET)
 }
 
 /// The provider that the batch names, or else the fleet's only one.
-pub fn provider_for<'a>(fleet: &'a Fleet, settings: &BatchSettings) -> Option<(&'a String, &'a ProviderSpec)> {
+pub fn provider_for<'a>(
+    fleet: &'a Fleet,
+    settings: &BatchSettings,
+) -> Option<(&'a String, &'a ProviderSpec)> {
     let all = &fleet.spec().providers;
     match if_set(settings_for(settings).provider.as_str()) {
         Some(name) => all.get_key_value(name),
@@ -37,7 +45,9 @@ pub fn place(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placement,
     let here = placement::on_a_worker(state, ready, now);
     let why = match &here {
         Ok(placement) if placement.room.is_oversized => Placed::RemoteTooLarge,
-        Ok(placement) if ready.shape.needs.memory.is_none() && is_low_on_memory(state, &placement.site) => {
+        Ok(placement)
+            if ready.shape.needs.memory.is_none() && is_low_on_memory(state, &placement.site) =>
+        {
             Placed::RemoteLowMemory
         }
         Err(Reason::Oversized { .. }) => Placed::RemoteTooLarge,
@@ -45,8 +55,15 @@ pub fn place(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placement,
         Err(reason) if reason.is_lack_of_room() && state.clock().is_in_roll_call(now.boot) => {
             return Err(Reason::Queued);
         }
-        Err(reason) if reason.is_lack_of_room() || reason.code() == Code::NoAgent => Placed::RemoteNoRoom,
-        Ok(_) | Err(_) => return here.map(|placement| Placement { placed: Placed::LocalHadRoom, ..placement }),
+        Err(reason) if reason.is_lack_of_room() || reason.code() == Code::NoAgent => {
+            Placed::RemoteNoRoom
+        }
+        Ok(_) | Err(_) => {
+            return here.map(|placement| Placement {
+                placed: Placed::LocalHadRoom,
+                ..placement
+            });
+        }
     };
     remote_or_back(state, ready, why, Some(here), now)
 }
@@ -55,7 +72,8 @@ fn is_low_on_memory(state: &State, site: &Site) -> bool {
     matches!(site, Site::Worker(name) if state.workers().get(name).is_some_and(|worker| worker.pulse.low_on_memory))
 }
 
-/// Tries for a sandbox, and falls back on a standing worker where the settings allow that. `here` is what the standing workers came to, for a lane with `place: auto`.
+/// Tries for a sandbox, and falls back on a standing worker where the settings allow that. `here`
+/// is what the standing workers came to, for a lane with `place: auto`.
 fn remote_or_back(
     state: &State,
     ready: ReadyLane<'_>,
@@ -64,7 +82,12 @@ fn remote_or_back(
     now: Now,
 ) -> Result<Placement, Reason> {
     let lack = match in_a_sandbox(state, ready, now) {
-        Ok(placement) => return Ok(Placement { placed: why, ..placement }),
+        Ok(placement) => {
+            return Ok(Placement {
+                placed: why,
+                ..placement
+            });
+        }
         Err(Reason::Sandbox(lack)) => lack,
         Err(other) if why == Placed::RemoteLowMemory => return here.unwrap_or(Err(other)),
         Err(other) => return Err(other),
@@ -72,9 +95,17 @@ fn remote_or_back(
 
     let settings = settings_for(ready.batch.settings());
     let (placed, may_fall_back) = match *lack {
-        NoSandbox::BatchMax { .. } | NoSandbox::ProviderMax { .. } => (Placed::LocalRemoteMax, settings.fallback_local),
-        NoSandbox::Minutes(_) => (Placed::LocalBudget, settings.fallback_local || settings.local_on_budget),
-        NoSandbox::NoProvider { .. } => (Placed::LocalNoProvider, settings.fallback_local || here.is_some()),
+        NoSandbox::BatchMax { .. } | NoSandbox::ProviderMax { .. } => {
+            (Placed::LocalRemoteMax, settings.fallback_local)
+        }
+        NoSandbox::Minutes(_) => (
+            Placed::LocalBudget,
+            settings.fallback_local || settings.local_on_budget,
+        ),
+        NoSandbox::NoProvider { .. } => (
+            Placed::LocalNoProvider,
+            settings.fallback_local || here.is_some(),
+        ),
         NoSandbox::Starting { .. }
         | NoSandbox::Untried { .. }
         | NoSandbox::Resting { .. }
@@ -86,11 +117,16 @@ fn remote_or_back(
         return Err(Reason::Sandbox(lack));
     }
 
-    let says_more_than_no_worker =
-        placed == Placed::LocalRemoteMax || !(may_fall_back || matches!(*lack, NoSandbox::NoProvider { .. }));
+    let says_more_than_no_worker = placed == Placed::LocalRemoteMax
+        || !(may_fall_back || matches!(*lack, NoSandbox::NoProvider { .. }));
     match here.unwrap_or_else(|| placement::on_a_worker(state, ready, now)) {
-        Ok(placement) => Ok(Placement { placed, ..placement }),
-        Err(reason) if reason.code() == Code::NoWorker && says_more_than_no_worker => Err(Reason::Sandbox(lack)),
+        Ok(placement) => Ok(Placement {
+            placed,
+            ..placement
+        }),
+        Err(reason) if reason.code() == Code::NoWorker && says_more_than_no_worker => {
+            Err(Reason::Sandbox(lack))
+        }
         Err(reason) => Err(reason),
     }
 }
@@ -98,11 +134,25 @@ fn remote_or_back(
 fn in_a_sandbox(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placement, Reason> {
     let ReadyLane { batch, shape, .. } = ready;
     // A sandbox could not reach the coordinator inside a `run`.
-    let found = if batch.is_local() { None } else { provider_for(state.fleet(), batch.settings()) };
-    let (name, spec) =
-        found.ok_or_else(|| NoSandbox::NoProvider { name: settings_for(batch.settings()).provider.as_str().into() })?;
-    if let Some(label) = shape.needs.labels.iter().find(|label| !labels::meets(&spec.labels, label)) {
-        return Err(NoSandbox::NoLabel { provider: name.as_str().into(), label: label.as_str().into() }.into());
+    let found = if batch.is_local() {
+        None
+    } else {
+        provider_for(state.fleet(), batch.settings())
+    };
+    let (name, spec) = found.ok_or_else(|| NoSandbox::NoProvider {
+        name: settings_for(batch.settings()).provider.as_str().into(),
+    })?;
+    if let Some(label) = shape
+        .needs
+        .labels
+        .iter()
+        .find(|label| !labels::meets(&spec.labels, label))
+    {
+        return Err(NoSandbox::NoLabel {
+            provider: name.as_str().into(),
+            label: label.as_str().into(),
+        }
+        .into());
     }
 
     let (account, wanted) = account_choice::pick(state, ready, now.wall, true)?;
@@ -110,18 +160,31 @@ fn in_a_sandbox(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placeme
     // Each sandbox is a host of its own.
     let claims = claims::on_host(state, shape, &format!("sandbox {}", state.next_fence()))?;
 
-    let length = free_places(state, batch, name, spec)
-        .and_then(|places| minutes::to_start(state, batch, spec.usd_per_minute, places).map_err(NoSandbox::Minutes));
-    if !matches!(length, Err(NoSandbox::Minutes(Minutes { is_spent: true, .. }))) {
+    let length = free_places(state, batch, name, spec).and_then(|places| {
+        minutes::to_start(state, batch, spec.usd_per_minute, places).map_err(NoSandbox::Minutes)
+    });
+    if !matches!(
+        length,
+        Err(NoSandbox::Minutes(Minutes { is_spent: true, .. }))
+    ) {
         provider_is_not_resting(state, name, now.wall, length.is_err())?;
     }
     let length = length?;
     provider_is_not_on_trial(state, name)?;
 
     let (length, reserved) = minutes::divide(state, batch, spec.usd_per_minute, length, wanted);
-    let size = |amount, usual| if let Some(Amount::Exactly(size)) = amount { size } else { usual };
+    let size = |amount, usual| {
+        if let Some(Amount::Exactly(size)) = amount {
+            size
+        } else {
+            usual
+        }
+    };
     Ok(Placement {
-        site: Site::Sandbox { provider: name.clone(), length },
+        site: Site::Sandbox {
+            provider: name.clone(),
+            length,
+        },
         room: Room {
             cpus: size(shape.needs.cpus, spec.cpus),
             memory: size(shape.needs.memory, spec.memory),
@@ -134,32 +197,65 @@ fn in_a_sandbox(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placeme
 }
 
 /// How many more sandboxes the batch may have. A sandbox that is on its way out still counts.
-fn free_places(state: &State, batch: &Batch, name: &str, spec: &ProviderSpec) -> Result<u32, NoSandbox> {
+fn free_places(
+    state: &State,
+    batch: &Batch,
+    name: &str,
+    spec: &ProviderSpec,
+) -> Result<u32, NoSandbox> {
     let limit = settings_for(batch.settings()).max;
-    let of_batch = if_set(limit).map_or(u32::MAX, |limit| limit.saturating_sub(batch.unpaid_sandboxes()));
+    let of_batch = if_set(limit).map_or(u32::MAX, |limit| {
+        limit.saturating_sub(batch.unpaid_sandboxes())
+    });
     if of_batch == 0 {
-        return Err(NoSandbox::BatchMax { batch: batch.name().clone(), limit });
+        return Err(NoSandbox::BatchMax {
+            batch: batch.name().clone(),
+            limit,
+        });
     }
 
     let limit = if_set(spec.max).unwrap_or(USUAL_MAX);
     match limit.saturating_sub(state.sandboxes().of_provider(name).count() as u32) {
-        0 => Err(NoSandbox::ProviderMax { provider: name.into(), limit }),
+        0 => Err(NoSandbox::ProviderMax {
+            provider: name.into(),
+            limit,
+        }),
         of_provider => Ok(of_batch.min(of_provider)),
     }
 }
 
 fn resting(name: &str, trouble: &ProviderTrouble, until: Option<Wall>) -> NoSandbox {
-    NoSandbox::Resting { provider: name.into(), cause: trouble.cause.as_str().into(), until }
+    NoSandbox::Resting {
+        provider: name.into(),
+        cause: trouble.cause.as_str().into(),
+        until,
+    }
 }
 
-/// A provider in trouble rests. While sandboxes that should be gone keep the lane short of places or minutes, that trouble is its reason too.
-fn provider_is_not_resting(state: &State, name: &str, now: Wall, is_short: bool) -> Result<(), NoSandbox> {
-    let Some(status) = state.sandboxes().provider(name) else { return Ok(()) };
+/// A provider in trouble rests. While sandboxes that should be gone keep the lane short of places
+/// or minutes, that trouble is its reason too.
+fn provider_is_not_resting(
+    state: &State,
+    name: &str,
+    now: Wall,
+    is_short: bool,
+) -> Result<(), NoSandbox> {
+    let Some(status) = state.sandboxes().provider(name) else {
+        return Ok(());
+    };
     if let Some(cause) = &status.list_error {
-        return Err(NoSandbox::Unlisted { provider: name.into(), cause: cause.as_str().into() });
+        return Err(NoSandbox::Unlisted {
+            provider: name.into(),
+            cause: cause.as_str().into(),
+        });
     }
 
-    let one_lingers = || state.sandboxes().of_provider(name).any(|sandbox| !state.leases().contains(sandbox.fence()));
+    let one_lingers = || {
+        state
+            .sandboxes()
+            .of_provider(name)
+            .any(|sandbox| !state.leases().contains(sandbox.fence()))
+    };
     match &status.trouble {
         Some(trouble) if now < trouble.until => Err(resting(name, trouble, Some(trouble.until))),
         Some(trouble) if is_short && one_lingers() => Err(resting(name, trouble, None)),
@@ -167,13 +263,21 @@ fn provider_is_not_resting(state: &State, name: &str, now: Wall, is_short: bool)
     }
 }
 
-/// Until a provider has made a sandbox, and after trouble, it is asked for one at a time, since each failure may cost a slice of minutes.
+/// Until a provider has made a sandbox, and after trouble, it is asked for one at a time, since
+/// each failure may cost a slice of minutes.
 fn provider_is_not_on_trial(state: &State, name: &str) -> Result<(), NoSandbox> {
     let status = state.sandboxes().provider(name);
-    let is_asked = || state.sandboxes().of_provider(name).any(Sandbox::is_being_created);
+    let is_asked = || {
+        state
+            .sandboxes()
+            .of_provider(name)
+            .any(Sandbox::is_being_created)
+    };
     match status.and_then(|status| status.trouble.as_ref()) {
         None if status.is_some_and(|status| status.is_proven) => Ok(()),
-        None if is_asked() => Err(NoSandbox::Untried { provider: name.into() }),
+        None if is_asked() => Err(NoSandbox::Untried {
+            provider: name.into(),
+        }),
         Some(trouble) if is_asked() => Err(resting(name, trouble, None)),
         Some(_) | None => Ok(()),
     }
@@ -186,9 +290,10 @@ pub fn out_of_minutes(state: &State, ready: ReadyLane<'_>) -> Option<Reason> {
     let needs_a_sandbox = match shape.needs.place {
         Place::Local => false,
         Place::Remote => true,
-        Place::Auto => {
-            !state.workers().connected().any(|worker| worker.serves(batch) && placement::is_large_enough(worker, shape))
-        }
+        Place::Auto => !state
+            .workers()
+            .connected()
+            .any(|worker| worker.serves(batch) && placement::is_large_enough(worker, shape)),
     };
     if !needs_a_sandbox || settings.fallback_local || settings.local_on_budget || batch.is_local() {
         return None;

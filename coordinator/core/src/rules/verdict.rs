@@ -6,7 +6,9 @@ use laneway_model::text::clip;
 use laneway_model::time::Wall;
 use laneway_proto::{Attempt, Cost, OnLost, WriteOff};
 
-use crate::state::{AttemptResult, Batch, Deferral, DeferralCause, Lease, Outcome, Payer, Spending, State, Stop};
+use crate::state::{
+    AttemptResult, Batch, Deferral, DeferralCause, Lease, Outcome, Payer, Spending, State, Stop,
+};
 
 /// An attempt that has ended.
 pub struct Verdict {
@@ -17,7 +19,8 @@ pub struct Verdict {
     pub attempt: Attempt,
     /// True if the ending changes nothing for the lane, which runs again unless it was cancelled.
     pub is_void: bool,
-    /// True if some attempt has fetched the batch's repository, so that trouble with the remote is an outage and no mistake in the URL.
+    /// True if some attempt has fetched the batch's repository, so that trouble with the remote is
+    /// an outage and no mistake in the URL.
     pub has_fetched: bool,
 }
 
@@ -36,11 +39,20 @@ impl Verdict {
     }
 }
 
-pub fn judge(state: &State, lease: &Lease, mut result: AttemptResult, witness: Witness, now: Wall) -> Verdict {
+pub fn judge(
+    state: &State,
+    lease: &Lease,
+    mut result: AttemptResult,
+    witness: Witness,
+    now: Wall,
+) -> Verdict {
     let batch = state.batch(lease.batch);
     let stop = state.stop_cause(lease);
-    let is_broken_by_sleep =
-        result.has_slept && matches!(result.outcome, Outcome::Failed | Outcome::TimedOut | Outcome::Error);
+    let is_broken_by_sleep = result.has_slept
+        && matches!(
+            result.outcome,
+            Outcome::Failed | Outcome::TimedOut | Outcome::Error
+        );
     if is_broken_by_sleep {
         result.outcome = Outcome::Lost;
         result.detail += ", after the machine slept";
@@ -48,13 +60,22 @@ pub fn judge(state: &State, lease: &Lease, mut result: AttemptResult, witness: W
         explain_stop(state, lease, stop, &mut result);
     } else if let (Outcome::Failed, Some(refused)) = (&result.outcome, result.spending.refused) {
         let cause = DeferralCause::Budget(refused);
-        result.outcome = Outcome::Deferred(Deferral { cause, code: "budget".into(), retry_at: None, retry_in: None });
+        result.outcome = Outcome::Deferred(Deferral {
+            cause,
+            code: "budget".into(),
+            retry_at: None,
+            retry_in: None,
+        });
         result.detail += &format!(", after it was refused {refused}");
     }
 
-    // The worker of a drained attempt knows only that it was stopped, and so does not say that the cost is unknown.
-    let was_cut_off = matches!(result.outcome, Outcome::Lost) && stop == Some(Stop::Drained) && result.has_started;
-    result.spending.is_unknown |= was_cut_off && result.spending.spent == Usd::ZERO && result.spending.told.is_none();
+    // The worker of a drained attempt knows only that it was stopped, and so does not say that the
+    // cost is unknown.
+    let was_cut_off = matches!(result.outcome, Outcome::Lost)
+        && stop == Some(Stop::Drained)
+        && result.has_started;
+    result.spending.is_unknown |=
+        was_cut_off && result.spending.spent == Usd::ZERO && result.spending.told.is_none();
 
     // No cancelling takes a merge back.
     let is_cancelled = stop == Some(Stop::Cancelled) && !result.has_merged();
@@ -72,17 +93,33 @@ fn explain_stop(state: &State, lease: &Lease, stop: Stop, result: &mut AttemptRe
     let (outcome, detail) = match stop {
         Stop::Cancelled | Stop::Paused => return,
         Stop::Drained => (Outcome::Lost, "its worker was drained".into()),
-        Stop::Expiry => {
-            (Outcome::Lost, format!("its sandbox was not extended{}", state.sandboxes().remark(lease.fence)))
-        }
-        Stop::Minutes => (Outcome::Stopped, "its sandbox could reserve no more minutes".into()),
-        Stop::Budget => (Outcome::Stopped, "it was waiting for money, and gave its reservation up".into()),
+        Stop::Expiry => (
+            Outcome::Lost,
+            format!(
+                "its sandbox was not extended{}",
+                state.sandboxes().remark(lease.fence)
+            ),
+        ),
+        Stop::Minutes => (
+            Outcome::Stopped,
+            "its sandbox could reserve no more minutes".into(),
+        ),
+        Stop::Budget => (
+            Outcome::Stopped,
+            "it was waiting for money, and gave its reservation up".into(),
+        ),
     };
     result.outcome = outcome;
     result.detail = detail;
 }
 
-fn ended_attempt(state: &State, lease: &Lease, result: &AttemptResult, witness: Witness, now: Wall) -> Attempt {
+fn ended_attempt(
+    state: &State,
+    lease: &Lease,
+    result: &AttemptResult,
+    witness: Witness,
+    now: Wall,
+) -> Attempt {
     let running = running_attempt(state.batch(lease.batch), lease);
     let write_off = WriteOff {
         day: lease.booking_day.unwrap_or(state.ledger().today()).0,
@@ -92,13 +129,20 @@ fn ended_attempt(state: &State, lease: &Lease, result: &AttemptResult, witness: 
     Attempt {
         ending: result.outcome.ending().into(),
         exit_code: result.exit_code,
-        ended_at: result.took.map_or(now, |took| now.min(lease.started_at + took)).0,
+        ended_at: result
+            .took
+            .map_or(now, |took| now.min(lease.started_at + took))
+            .0,
         detail: clip(&result.detail, limits::DETAIL_BYTES).into_owned(),
         log_bytes: result.log_bytes,
         unreported: witness == Witness::Presumed,
         write_off: (witness == Witness::Presumed).then_some(write_off),
         cost: cost_of(result.spending, lease.payer).if_any(),
-        code: if let Outcome::Deferred(deferral) = &result.outcome { deferral.code.clone() } else { String::new() },
+        code: if let Outcome::Deferred(deferral) = &result.outcome {
+            deferral.code.clone()
+        } else {
+            String::new()
+        },
         phases: result.phases.clone(),
         pr: result.pull_request.unwrap_or_default(),
         landed: result.landed.clone(),
@@ -112,10 +156,16 @@ fn ended_attempt(state: &State, lease: &Lease, result: &AttemptResult, witness: 
 
 /// The attempt as it stands while it runs.
 pub fn running_attempt(batch: &Batch, lease: &Lease) -> Attempt {
-    // The calls of an agent on its own login pass no relay, so until it ends there is only its worker's estimate.
-    let estimate = Usd(lease.activity.as_ref().map_or(0, |activity| activity.estimate));
+    // The calls of an agent on its own login pass no relay, so until it ends there is only its
+    // worker's estimate.
+    let estimate = Usd(lease
+        .activity
+        .as_ref()
+        .map_or(0, |activity| activity.estimate));
     let payer = match lease.payer {
-        Payer::Subscription { spent } => Payer::Subscription { spent: spent.max(estimate) },
+        Payer::Subscription { spent } => Payer::Subscription {
+            spent: spent.max(estimate),
+        },
         Payer::Metered { .. } => lease.payer,
     };
     Attempt {
@@ -127,8 +177,18 @@ pub fn running_attempt(batch: &Batch, lease: &Lease) -> Attempt {
         placed: lease.placed.into(),
         account: lease.account.clone().unwrap_or_default(),
         cost: payer.cost().if_any(),
-        agent: batch.plan().shape_of(lease.lane).agent.as_ref().map(|agent| agent.name.to_string()).unwrap_or_default(),
-        tokens: lease.activity.as_ref().and_then(|activity| activity.tokens).map(Box::new),
+        agent: batch
+            .plan()
+            .shape_of(lease.lane)
+            .agent
+            .as_ref()
+            .map(|agent| agent.name.to_string())
+            .unwrap_or_default(),
+        tokens: lease
+            .activity
+            .as_ref()
+            .and_then(|activity| activity.tokens)
+            .map(Box::new),
         ..Attempt::default()
     }
 }
@@ -138,12 +198,20 @@ pub fn cost_of(spending: Spending, payer: Payer) -> Cost {
     let spent = spending.spent.max(payer.spent());
     let told = spending.told.unwrap_or_default();
     match payer {
-        Payer::Subscription { .. } if spending.is_billed == Some(true) => {
-            Cost { unmetered: (spent + told).0, ..Cost::default() }
-        }
-        Payer::Subscription { .. } => Cost { notional: (spent + told).0, ..Cost::default() },
+        Payer::Subscription { .. } if spending.is_billed == Some(true) => Cost {
+            unmetered: (spent + told).0,
+            ..Cost::default()
+        },
+        Payer::Subscription { .. } => Cost {
+            notional: (spent + told).0,
+            ..Cost::default()
+        },
         Payer::Metered { reserved, .. } => {
-            let unexplained = if spending.is_unknown { reserved - spent - told } else { Usd::ZERO };
+            let unexplained = if spending.is_unknown {
+                reserved - spent - told
+            } else {
+                Usd::ZERO
+            };
             let cut_off = spending.cut_off.min(spent);
             Cost {
                 metered: (spent - cut_off).0,

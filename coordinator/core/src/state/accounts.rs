@@ -34,16 +34,25 @@ impl HoldSource {
 }
 
 pub struct Accounts {
-    /// A record outlives its account's removal, so that putting the account back does not make it look unused.
+    /// A record outlives its account's removal, so that putting the account back does not make it
+    /// look unused.
     records: BTreeMap<String, AccountRecord>,
     holds: BTreeMap<String, Hold>,
 }
 
-static UNUSED: AccountRecord =
-    AccountRecord { windows: BTreeMap::new(), out: String::new(), throttle: 0, throttled_below: 0, bills: false };
+static UNUSED: AccountRecord = AccountRecord {
+    windows: BTreeMap::new(),
+    out: String::new(),
+    throttle: 0,
+    throttled_below: 0,
+    bills: false,
+};
 
 impl Accounts {
-    pub(super) fn new(records: BTreeMap<String, AccountRecord>, holds: BTreeMap<String, Hold>) -> Self {
+    pub(super) fn new(
+        records: BTreeMap<String, AccountRecord>,
+        holds: BTreeMap<String, Hold>,
+    ) -> Self {
         Self { records, holds }
     }
 
@@ -67,7 +76,10 @@ impl Accounts {
 
     /// The accounts that have a record or a hold. A name may come twice.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.records.keys().chain(self.holds.keys()).map(String::as_str)
+        self.records
+            .keys()
+            .chain(self.holds.keys())
+            .map(String::as_str)
     }
 }
 

@@ -42,7 +42,10 @@ impl ArchivedBatch {
     }
 
     pub fn header(&self) -> &BatchRecord {
-        self.record.batch.as_ref().expect("it was checked when it was loaded")
+        self.record
+            .batch
+            .as_ref()
+            .expect("it was checked when it was loaded")
     }
 
     pub fn finished_at(&self) -> Wall {
@@ -54,7 +57,10 @@ impl ArchivedBatch {
     }
 
     pub fn refusal(&self) -> Refusal {
-        Refusal::Archived { uid: self.header().uid.clone(), version: self.record.version }
+        Refusal::Archived {
+            uid: self.header().uid.clone(),
+            version: self.record.version,
+        }
     }
 }
 
@@ -65,12 +71,17 @@ impl State {
 
     /// Adds a batch that was loaded as archived. The record must have its header.
     pub(crate) fn add_archived(&mut self, record: HistoryRecord) {
-        let archived = ArchivedBatch { record, purging_since: None };
+        let archived = ArchivedBatch {
+            record,
+            purging_since: None,
+        };
         self.directory.add(archived.header());
-        self.archived.insert(BatchId(archived.header().id), archived);
+        self.archived
+            .insert(BatchId(archived.header().id), archived);
     }
 
-    /// Replaces a finished batch's records by a summary, now that the blob store has this version of its archive.
+    /// Replaces a finished batch's records by a summary, now that the blob store has this version
+    /// of its archive.
     pub(crate) fn finish_archiving(&mut self, id: BatchId, version: u64, out: &mut Effects) {
         let batch = self.batch(id);
         let header = BatchRecord {
@@ -82,7 +93,10 @@ impl State {
         };
         let record = HistoryRecord {
             batch: Some(header),
-            finished_at: batch.finished_at().expect("it has not changed since it finished").0,
+            finished_at: batch
+                .finished_at()
+                .expect("it has not changed since it finished")
+                .0,
             version,
             counts: batch.counts().to_wire(),
             cost: batch.cost().if_any(),
@@ -90,7 +104,13 @@ impl State {
         };
 
         out.put(Key::History(id), &record);
-        self.archived.insert(id, ArchivedBatch { record, purging_since: None });
+        self.archived.insert(
+            id,
+            ArchivedBatch {
+                record,
+                purging_since: None,
+            },
+        );
         self.remove_batch(id, out);
     }
 
@@ -103,7 +123,8 @@ impl State {
         self.batches.insert(batch.id(), batch);
     }
 
-    /// Puts an archived batch, whose copy is in memory, back in the store so that it can change. Does nothing to any other batch.
+    /// Puts an archived batch, whose copy is in memory, back in the store so that it can change.
+    /// Does nothing to any other batch.
     pub(crate) fn reopen(&mut self, id: BatchId, out: &mut Effects) {
         if self.batch(id).archive_state() != ArchiveState::Archived {
             return;
@@ -115,7 +136,8 @@ impl State {
         out.end_transition();
     }
 
-    /// From here on the batch cannot be found. Its records stay until the blob store has removed its blobs.
+    /// From here on the batch cannot be found. Its records stay until the blob store has removed
+    /// its blobs.
     pub(crate) fn begin_purging(&mut self, id: BatchId, now: Boot) {
         if let Some(archived) = self.archived.get_mut(&id) {
             archived.purging_since = Some(now);
@@ -128,7 +150,11 @@ impl State {
     }
 
     pub(crate) fn finish_purging(&mut self, id: BatchId, out: &mut Effects) {
-        if self.archived.get(&id).is_some_and(|archived| archived.purging_since.is_some()) {
+        if self
+            .archived
+            .get(&id)
+            .is_some_and(|archived| archived.purging_since.is_some())
+        {
             self.archived.remove(&id);
             out.delete(Key::History(id));
         } else if self.batches.get(&id).is_some_and(Batch::is_being_purged) {

@@ -13,13 +13,16 @@ use crate::effects::{Effects, Write};
 use crate::state::{Batch, Directory, Lease, State, settings_of};
 
 impl State {
-    /// Panics unless the batch is in memory, as is any batch that has a lease or has just been found.
+    /// Panics unless the batch is in memory, as is any batch that has a lease or has just been
+    /// found.
     pub(crate) fn batch(&self, id: BatchId) -> &Batch {
         &self.batches[&id]
     }
 
     pub(crate) fn batch_mut(&mut self, id: BatchId) -> &mut Batch {
-        self.batches.get_mut(&id).expect("the caller holds a lease of the batch, or has just found it")
+        self.batches
+            .get_mut(&id)
+            .expect("the caller holds a lease of the batch, or has just found it")
     }
 
     pub(crate) fn batches(&self) -> &BTreeMap<BatchId, Batch> {
@@ -41,11 +44,15 @@ impl State {
 
     /// For a batch that is only in the blob store, the refusal has the shell fetch it.
     pub(crate) fn in_memory(&self, id: BatchId) -> Result<&Batch, Refusal> {
-        self.batches.get(&id).ok_or_else(|| self.archived[&id].refusal())
+        self.batches
+            .get(&id)
+            .ok_or_else(|| self.archived[&id].refusal())
     }
 
     pub(crate) fn header(&self, id: BatchId) -> &BatchRecord {
-        self.batches.get(&id).map_or_else(|| self.archived[&id].header(), Batch::header)
+        self.batches
+            .get(&id)
+            .map_or_else(|| self.archived[&id].header(), Batch::header)
     }
 
     /// Adds a batch that has just been submitted or loaded, with the leases that its lanes hold.

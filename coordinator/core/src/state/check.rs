@@ -7,13 +7,16 @@ use crate::state::leases::LeaseSums;
 use crate::state::{CLOCK_JUMP, Phase, Scope, Sign, State, Timer};
 
 impl State {
-    /// Panics if anything that is kept up step by step differs from what the facts give. It takes time in proportion to the whole state.
+    /// Panics if anything that is kept up step by step differs from what the facts give. It takes
+    /// time in proportion to the whole state.
     pub fn check(&self, now: Now) {
         let leases = || self.leases.from(Fence(0));
 
         let mut sums = LeaseSums::default();
         leases().for_each(|lease| sums.count(lease, Sign::Plus));
-        self.sandboxes.all().for_each(|sandbox| sums.count_sandbox(sandbox, Sign::Plus));
+        self.sandboxes
+            .all()
+            .for_each(|sandbox| sums.count_sandbox(sandbox, Sign::Plus));
         assert_eq!(self.leases.sums, sums, "the sums over leases and sandboxes");
 
         self.check_workers();
@@ -28,8 +31,18 @@ impl State {
             }
 
             let held = self.leases.held_in(Scope::Batch(batch.id()));
-            assert_eq!(batch.leased().len(), held.running as usize, "the leases of {}", batch.name());
-            assert_eq!(batch.unpaid_sandboxes(), held.sandboxes, "the sandboxes of {}", batch.name());
+            assert_eq!(
+                batch.leased().len(),
+                held.running as usize,
+                "the leases of {}",
+                batch.name()
+            );
+            assert_eq!(
+                batch.unpaid_sandboxes(),
+                held.sandboxes,
+                "the sandboxes of {}",
+                batch.name()
+            );
         }
         for lease in leases() {
             let tenant = self.batch(lease.batch).lane(lease.lane).fence();
@@ -40,14 +53,28 @@ impl State {
     fn check_timers(&self) {
         for timer in self.timers.all() {
             match timer {
-                Timer::Worker(name) => assert!(self.workers.get(name).is_some(), "{timer:?} has outlived its worker"),
-                Timer::Lease(fence) => assert!(self.leases.contains(*fence), "{timer:?} has outlived its lease"),
-                Timer::WallClock | Timer::Review | Timer::SampleWaits | Timer::SaveWaits | Timer::Tidy => {}
+                Timer::Worker(name) => assert!(
+                    self.workers.get(name).is_some(),
+                    "{timer:?} has outlived its worker"
+                ),
+                Timer::Lease(fence) => assert!(
+                    self.leases.contains(*fence),
+                    "{timer:?} has outlived its lease"
+                ),
+                Timer::WallClock
+                | Timer::Review
+                | Timer::SampleWaits
+                | Timer::SaveWaits
+                | Timer::Tidy => {}
             }
         }
         for lease in self.leases.from(Fence(0)) {
             let is_overdue = self.batch(lease.batch).lane(lease.lane).phase() == Phase::Overdue;
-            assert!(is_overdue || self.expiry(lease.fence).is_some(), "the lease {} would never run out", lease.fence);
+            assert!(
+                is_overdue || self.expiry(lease.fence).is_some(),
+                "the lease {} would never run out",
+                lease.fence
+            );
         }
     }
 }

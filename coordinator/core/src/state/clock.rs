@@ -1,4 +1,5 @@
-//! Notices when the leader was held up, and when the wall clock jumps. The boot clock never jumps, so it shows both.
+//! Notices when the leader was held up, and when the wall clock jumps. The boot clock never jumps,
+//! so it shows both.
 
 use std::time::Duration;
 
@@ -20,12 +21,17 @@ pub struct Clock {
 
 impl Clock {
     pub(super) fn new(now: Now) -> Self {
-        Self { at_load: now, last_tick: now }
+        Self {
+            at_load: now,
+            last_tick: now,
+        }
     }
 
-    /// The time, less any jump ahead since the load. It decides what cannot be undone, such as removing old batches.
+    /// The time, less any jump ahead since the load. It decides what cannot be undone, such as
+    /// removing old batches.
     pub fn at_the_least(&self, now: Now) -> Wall {
-        now.wall.min(self.at_load.wall + (now.boot - self.at_load.boot) + CLOCK_JUMP)
+        now.wall
+            .min(self.at_load.wall + (now.boot - self.at_load.boot) + CLOCK_JUMP)
     }
 
     pub fn is_in_roll_call(&self, now: Boot) -> bool {
@@ -42,7 +48,8 @@ impl State {
         &self.clock
     }
 
-    /// Nobody could be heard while the leader was held up, so that time counts against no worker and no lease.
+    /// Nobody could be heard while the leader was held up, so that time counts against no worker
+    /// and no lease.
     pub(crate) fn begin_tick(&mut self, now: Boot) {
         let gap = now - std::mem::replace(&mut self.clock.last_tick.boot, now);
         if gap > STALL {
@@ -51,7 +58,8 @@ impl State {
         }
     }
 
-    /// True if the wall clock has jumped back since the last call. All that was derived from the later time is then derived again.
+    /// True if the wall clock has jumped back since the last call. All that was derived from the
+    /// later time is then derived again.
     pub(crate) fn read_wall_clock(&mut self, now: Wall) -> bool {
         let has_jumped = std::mem::replace(&mut self.clock.last_tick.wall, now) - now > CLOCK_JUMP;
         if has_jumped {

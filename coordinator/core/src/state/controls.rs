@@ -1,4 +1,5 @@
-//! What people have set for the whole fleet: the fleet file, pauses, and the receipts of those changes.
+//! What people have set for the whole fleet: the fleet file, pauses, and the receipts of those
+//! changes.
 
 use std::sync::Arc;
 
@@ -18,12 +19,18 @@ const KEPT_RECEIPTS: usize = 64;
 
 /// How many lanes the change with this idempotency key affected, if it has been made.
 pub fn find_receipt(receipts: &[Receipt], key: &str) -> Option<u32> {
-    receipts.iter().find(|receipt| receipt.key == key).map(|receipt| receipt.lanes)
+    receipts
+        .iter()
+        .find(|receipt| receipt.key == key)
+        .map(|receipt| receipt.lanes)
 }
 
 pub fn add_receipt(receipts: &mut Vec<Receipt>, key: &str, lanes: u32) {
     if !key.is_empty() {
-        receipts.push(Receipt { key: key.into(), lanes });
+        receipts.push(Receipt {
+            key: key.into(),
+            lanes,
+        });
         receipts.drain(..receipts.len().saturating_sub(KEPT_RECEIPTS));
     }
 }
@@ -38,11 +45,20 @@ impl State {
     }
 
     /// Changes and stores the controls, and tells each batch what now applies to it.
-    pub(crate) fn edit_controls(&mut self, now: Now, out: &mut Effects, edit: impl FnOnce(&mut ControlRecord)) {
+    pub(crate) fn edit_controls(
+        &mut self,
+        now: Now,
+        out: &mut Effects,
+        edit: impl FnOnce(&mut ControlRecord),
+    ) {
         edit(&mut self.controls);
         out.put(Key::Controls, &self.controls);
 
-        let policies: Vec<_> = self.batches.values().map(|batch| self.fleet_policy(batch.owner())).collect();
+        let policies: Vec<_> = self
+            .batches
+            .values()
+            .map(|batch| self.fleet_policy(batch.owner()))
+            .collect();
         for (batch, policy) in self.batches.values_mut().zip(policies) {
             batch.set_policy(policy, now.wall);
         }
@@ -65,7 +81,10 @@ impl State {
     }
 
     pub(crate) fn fleet_policy(&self, owner: &str) -> FleetPolicy {
-        let top_priority = self.fleet.owner(owner).map_or(0, |owner| owner.top_priority);
+        let top_priority = self
+            .fleet
+            .owner(owner)
+            .map_or(0, |owner| owner.top_priority);
         FleetPolicy {
             top_priority: Priority(top_priority.min(Priority::LAST.0.into()) as u8),
             ageing: self.settings().ageing,

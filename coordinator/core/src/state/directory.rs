@@ -1,6 +1,7 @@
 //! Finds batches, archived or not, by what people and clients know of them.
 //!
-//! A name is scoped by its owner. Run numbers are not, so `nightly@3` means one batch to everybody who may see it.
+//! A name is scoped by its owner. Run numbers are not, so `nightly@3` means one batch to everybody
+//! who may see it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -34,7 +35,10 @@ pub fn full_name(header: &BatchRecord) -> String {
 impl Directory {
     pub(super) fn add(&mut self, header: &BatchRecord) {
         let (id, BatchSettings { name, owner, .. }) = (BatchId(header.id), settings_of(header));
-        self.runs.entry(name.clone()).or_default().insert(header.run, (id, owner.clone()));
+        self.runs
+            .entry(name.clone())
+            .or_default()
+            .insert(header.run, (id, owner.clone()));
         if !header.key.is_empty() {
             self.keys.insert((owner.clone(), header.key.clone()), id);
         }
@@ -61,7 +65,10 @@ impl Directory {
     }
 
     pub fn next_run(&self, name: &str) -> u32 {
-        self.runs.get(name).and_then(|runs| runs.keys().next_back()).map_or(1, |latest| latest + 1)
+        self.runs
+            .get(name)
+            .and_then(|runs| runs.keys().next_back())
+            .map_or(1, |latest| latest + 1)
     }
 
     pub fn by_key(&self, owner: &str, key: &str) -> Option<BatchId> {
@@ -87,17 +94,36 @@ impl Directory {
     }
 
     pub fn owners(&self) -> impl Iterator<Item = &str> + Clone {
-        self.runs.values().flat_map(BTreeMap::values).map(|(_, owner)| &**owner)
+        self.runs
+            .values()
+            .flat_map(BTreeMap::values)
+            .map(|(_, owner)| &**owner)
     }
 
-    /// Finds `nightly@3`; or the latest run of `payments/nightly`, or of `nightly` if that is the asker's or one owner's alone.
+    /// Finds `nightly@3`; or the latest run of `payments/nightly`, or of `nightly` if that is the
+    /// asker's or one owner's alone.
     pub fn find(&self, asker: &Asker, text: &str) -> Result<BatchId, Refusal> {
-        let (owner, rest) = text.split_once('/').map_or((None, text), |(owner, rest)| (Some(owner), rest));
-        let (name, run) = rest.split_once('@').map_or((rest, None), |(name, run)| (name, Some(run)));
-        let is_meant = |run_owner: &str| asker.may_see(run_owner) && owner.is_none_or(|owner| owner == run_owner);
-        let runs = || self.runs.get(name).into_iter().flatten().filter(|(_, (_, run_owner))| is_meant(run_owner));
+        let (owner, rest) = text
+            .split_once('/')
+            .map_or((None, text), |(owner, rest)| (Some(owner), rest));
+        let (name, run) = rest
+            .split_once('@')
+            .map_or((rest, None), |(name, run)| (name, Some(run)));
+        let is_meant = |run_owner: &str| {
+            asker.may_see(run_owner) && owner.is_none_or(|owner| owner == run_owner)
+        };
+        let runs = || {
+            self.runs
+                .get(name)
+                .into_iter()
+                .flatten()
+                .filter(|(_, (_, run_owner))| is_meant(run_owner))
+        };
         let Some((latest, (id, _))) = runs().next_back() else {
-            let known = self.runs.iter().filter(|(_, runs)| runs.values().any(|(_, run_owner)| is_meant(run_owner)));
+            let known = self
+                .runs
+                .iter()
+                .filter(|(_, runs)| runs.values().any(|(_, run_owner)| is_meant(run_owner)));
             let hint = did_you_mean(name, known.map(|(name, _)| &**name));
             return Err(Refusal::NotFound(format!(
                 "there is no batch `{}`{hint}",
@@ -105,9 +131,16 @@ impl Directory {
             )));
         };
         if let Some(run) = run {
-            let found =
-                run.parse().ok().and_then(|run| self.runs[name].get(&run)).filter(|(_, run_owner)| is_meant(run_owner));
-            let missing = || Refusal::NotFound(format!("there is no batch `{text}`; the latest is `{name}@{latest}`"));
+            let found = run
+                .parse()
+                .ok()
+                .and_then(|run| self.runs[name].get(&run))
+                .filter(|(_, run_owner)| is_meant(run_owner));
+            let missing = || {
+                Refusal::NotFound(format!(
+                    "there is no batch `{text}`; the latest is `{name}@{latest}`"
+                ))
+            };
             return found.map(|(id, _)| *id).ok_or_else(missing);
         }
         let owners: BTreeSet<&str> = runs().map(|(_, (_, run_owner))| &**run_owner).collect();
@@ -115,8 +148,14 @@ impl Directory {
             return Ok(*id);
         }
         self.latest_of(&asker.name, name).ok_or_else(|| {
-            let choices: Vec<String> = owners.iter().map(|owner| format!("`{owner}/{name}`")).collect();
-            Refusal::Conflict(format!("several owners have a batch `{name}`; write {}", choices.join(" or ")))
+            let choices: Vec<String> = owners
+                .iter()
+                .map(|owner| format!("`{owner}/{name}`"))
+                .collect();
+            Refusal::Conflict(format!(
+                "several owners have a batch `{name}`; write {}",
+                choices.join(" or ")
+            ))
         })
     }
 }

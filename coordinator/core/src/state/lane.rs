@@ -6,7 +6,9 @@ use laneway_model::money::Usd;
 use laneway_model::states::{is_final, is_satisfied};
 use laneway_model::time::Wall;
 use laneway_proto as wire;
-use laneway_proto::{Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState};
+use laneway_proto::{
+    Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState,
+};
 
 use crate::state::{CLOCK_JUMP, LineIndex};
 
@@ -61,9 +63,11 @@ impl Phase {
     pub fn state(self) -> Option<LaneState> {
         Some(match self {
             Self::Absent => return None,
-            Self::Blocked | Self::Delayed(_) | Self::Ready { .. } | Self::Starting | Self::Overdue => {
-                LaneState::Waiting
-            }
+            Self::Blocked
+            | Self::Delayed(_)
+            | Self::Ready { .. }
+            | Self::Starting
+            | Self::Overdue => LaneState::Waiting,
             Self::Parked | Self::Capped | Self::Drifted | Self::BehindRedBase => LaneState::Parked,
             Self::Held => LaneState::NeedsHuman,
             Self::Split(_) => LaneState::Split,
@@ -82,7 +86,11 @@ impl Phase {
         match self {
             Self::Split(standing) => standing,
             Self::Ended(state) if is_satisfied(state) => Standing::Met,
-            Self::Ended(_) | Self::Skipped | Self::Withdrawn if after_failure == Continue::Always => Standing::Met,
+            Self::Ended(_) | Self::Skipped | Self::Withdrawn
+                if after_failure == Continue::Always =>
+            {
+                Standing::Met
+            }
             Self::Ended(_) | Self::Skipped => Standing::Broken,
             Self::Withdrawn => Standing::Withdrawn,
             Self::Absent
@@ -130,7 +138,12 @@ pub struct LaneStatus {
 impl LaneStatus {
     /// A lane whose phase and dependencies have yet to be counted.
     pub(super) fn new(record: Option<Box<LaneRecord>>) -> Self {
-        Self { record, tenancy: None, phase: Phase::Absent, dependencies: [0; 4] }
+        Self {
+            record,
+            tenancy: None,
+            phase: Phase::Absent,
+            dependencies: [0; 4],
+        }
     }
 
     pub fn phase(&self) -> Phase {
@@ -154,17 +167,25 @@ impl LaneStatus {
 
     /// What its ended attempts have cost.
     pub fn cost(&self) -> Cost {
-        self.record().and_then(|record| record.cost).unwrap_or_default()
+        self.record()
+            .and_then(|record| record.cost)
+            .unwrap_or_default()
     }
 
     /// What counts against its own `cost.max`, which its sandboxes do not.
     pub fn spent(&self) -> Usd {
-        Usd::of(Cost { sandbox: 0, ..self.cost() })
+        Usd::of(Cost {
+            sandbox: 0,
+            ..self.cost()
+        })
     }
 
     /// The latest work that it has put on the remote.
     pub fn landed(&self) -> Option<&Landed> {
-        self.attempts().iter().rev().find_map(|attempt| attempt.landed.as_deref())
+        self.attempts()
+            .iter()
+            .rev()
+            .find_map(|attempt| attempt.landed.as_deref())
     }
 
     pub fn change(&self) -> Option<&ChangeRecord> {
@@ -177,7 +198,9 @@ impl LaneStatus {
     }
 
     pub fn is_a_cache_hit(&self) -> bool {
-        self.attempts().last().is_some_and(|last| last.origin().is_some())
+        self.attempts()
+            .last()
+            .is_some_and(|last| last.origin().is_some())
     }
 
     pub fn has_started(&self) -> bool {
@@ -190,7 +213,9 @@ impl LaneStatus {
     }
 
     pub fn next_number(&self) -> u32 {
-        self.attempts().last().map_or(1, |attempt| attempt.number + 1)
+        self.attempts()
+            .last()
+            .map_or(1, |attempt| attempt.number + 1)
     }
 
     pub fn dependencies_with(&self, standing: Standing) -> u32 {
@@ -199,12 +224,14 @@ impl LaneStatus {
 
     /// True if the lane has asked a question. To run it again would only make it ask again.
     pub fn awaits_an_answer(&self) -> bool {
-        self.phase == Phase::Ended(LaneState::NeedsHuman) && self.attempts().last().is_some_and(|attempt| attempt.asks)
+        self.phase == Phase::Ended(LaneState::NeedsHuman)
+            && self.attempts().last().is_some_and(|attempt| attempt.asks)
     }
 
     /// The record, unless a retry of the whole batch has overruled it.
     pub(super) fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
-        self.record().filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
+        self.record()
+            .filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
     }
 
     /// A record with only what outlasts a retry.
@@ -221,14 +248,21 @@ impl LaneStatus {
     }
 
     /// The phase, or `None` if nothing here keeps the lane from the queue.
-    pub(super) fn phase_unless_ready(&self, header: &BatchRecord, around: Surroundings, now: Wall) -> Option<Phase> {
+    pub(super) fn phase_unless_ready(
+        &self,
+        header: &BatchRecord,
+        around: Surroundings,
+        now: Wall,
+    ) -> Option<Phase> {
         let blank = LaneRecord::default();
         let facts = self.facts(header).unwrap_or(&blank);
-        let has_begun =
-            facts.revived || facts.failures + facts.errors + facts.losses + facts.deferrals + facts.outages > 0;
+        let has_begun = facts.revived
+            || facts.failures + facts.errors + facts.losses + facts.deferrals + facts.outages > 0;
         let is_withdrawn = header.cancelled_epoch > header.retried_epoch
             && facts.epoch.max(around.joined_epoch) < header.cancelled_epoch;
-        let is_held = self.change().is_some_and(|change| change.state() == ChangeState::Held);
+        let is_held = self
+            .change()
+            .is_some_and(|change| change.state() == ChangeState::Held);
         let is_delayed = Wall(facts.not_before) > now && Wall(facts.delayed_at) - now <= CLOCK_JUMP;
 
         Some(match self.tenancy {
@@ -236,7 +270,11 @@ impl LaneStatus {
             None if around.is_dropped && !is_satisfied(facts.outcome()) => Phase::Absent,
             None if facts.outcome() == LaneState::Split => {
                 let mut unmet = [Standing::Broken, Standing::Withdrawn, Standing::Open].into_iter();
-                Phase::Split(unmet.find(|&standing| self.dependencies_with(standing) > 0).unwrap_or(Standing::Met))
+                Phase::Split(
+                    unmet
+                        .find(|&standing| self.dependencies_with(standing) > 0)
+                        .unwrap_or(Standing::Met),
+                )
             }
             None if facts.outcome() == LaneState::NeedsHuman && is_held => Phase::Held,
             None if is_final(facts.outcome()) => Phase::Ended(facts.outcome()),

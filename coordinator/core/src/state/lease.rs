@@ -37,7 +37,8 @@ pub struct Lease {
     pub prefix: Option<String>,
     /// What the attempt was waiting to spend when it had to give its reservation up.
     pub wanted: Usd,
-    /// Set for an attempt that was written off and had in fact finished, whose cost belongs to the day of the write-off.
+    /// Set for an attempt that was written off and had in fact finished, whose cost belongs to the
+    /// day of the write-off.
     pub booking_day: Option<Day>,
     pub ask: Option<SpendRequest>,
     pub activity: Option<Box<Activity>>,
@@ -107,7 +108,11 @@ pub struct SpendRequest {
 
 impl Payer {
     pub fn new(is_a_subscription: bool, reserved: Usd, spent: Usd) -> Self {
-        if is_a_subscription { Self::Subscription { spent } } else { Self::Metered { reserved, spent } }
+        if is_a_subscription {
+            Self::Subscription { spent }
+        } else {
+            Self::Metered { reserved, spent }
+        }
     }
 
     pub fn is_a_subscription(self) -> bool {
@@ -137,8 +142,14 @@ impl Payer {
     /// What is spent, as the ledger has it.
     pub fn cost(self) -> Cost {
         match self {
-            Self::Metered { spent, .. } => Cost { metered: spent.0, ..Cost::default() },
-            Self::Subscription { spent } => Cost { notional: spent.0, ..Cost::default() },
+            Self::Metered { spent, .. } => Cost {
+                metered: spent.0,
+                ..Cost::default()
+            },
+            Self::Subscription { spent } => Cost {
+                notional: spent.0,
+                ..Cost::default()
+            },
         }
     }
 }
@@ -155,11 +166,16 @@ impl Lease {
 
     /// True if the worker with this state folder holds the lease.
     pub fn is_held_from(&self, home: &str) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.home == home)
+        self.holder
+            .as_ref()
+            .is_some_and(|holder| holder.home == home)
     }
 
     pub fn spender(&self) -> Spender<'_> {
-        Spender { owner: &self.owner, account: self.account.as_deref() }
+        Spender {
+            owner: &self.owner,
+            account: self.account.as_deref(),
+        }
     }
 
     pub fn scopes(&self) -> impl Iterator<Item = Scope<'_>> {
@@ -173,11 +189,19 @@ impl Lease {
 
     /// What the attempt waits for, beyond its reservation.
     pub fn asked(&self) -> Usd {
-        self.ask.map_or(Usd::ZERO, |ask| ask.wants - self.payer.reserved())
+        self.ask
+            .map_or(Usd::ZERO, |ask| ask.wants - self.payer.reserved())
     }
 
     pub fn tenancy(&self) -> Tenancy {
         let is_starting = self.is_remote() && self.holder.is_none();
-        Tenancy { fence: self.fence, phase: if is_starting { Phase::Starting } else { Phase::Running } }
+        Tenancy {
+            fence: self.fence,
+            phase: if is_starting {
+                Phase::Starting
+            } else {
+                Phase::Running
+            },
+        }
     }
 }

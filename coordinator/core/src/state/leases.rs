@@ -12,7 +12,9 @@ use laneway_proto::{Activity, AttemptRef, Cost, LaneRecord, LeaseRecord};
 
 use crate::codec::keys::Key;
 use crate::effects::Effects;
-use crate::state::{Holder, Lease, Phase, Sandbox, Scope, Scoped, Sign, SpendRequest, State, Stop, Tenancy, Timer};
+use crate::state::{
+    Holder, Lease, Phase, Sandbox, Scope, Scoped, Sign, SpendRequest, State, Stop, Tenancy, Timer,
+};
 
 /// How often the leader looks whether the worker of a `run` still holds its lock.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
@@ -27,7 +29,12 @@ pub struct Usage {
     pub oversized: u32,
 }
 
-static UNUSED: Usage = Usage { fences: BTreeSet::new(), cpus: 0, memory: 0, oversized: 0 };
+static UNUSED: Usage = Usage {
+    fences: BTreeSet::new(),
+    cpus: 0,
+    memory: 0,
+    oversized: 0,
+};
 
 impl Usage {
     pub fn slots(&self) -> u32 {
@@ -98,13 +105,18 @@ impl LeaseSums {
             sign.apply(&mut sums.open, lease.open());
             sign.apply(&mut sums.asked, lease.asked());
             sign.apply(&mut sums.holders, is_a_holder.into());
-            sign.apply(&mut sums.holders_asking, (is_a_holder && lease.ask.is_some()).into());
+            sign.apply(
+                &mut sums.holders_asking,
+                (is_a_holder && lease.ask.is_some()).into(),
+            );
             self.holdings.set(scope, sums);
         }
     }
 
     pub(super) fn count_sandbox(&mut self, sandbox: &Sandbox, sign: Sign) {
-        let Some(reserved) = sandbox.reserved() else { return };
+        let Some(reserved) = sandbox.reserved() else {
+            return;
+        };
         for scope in sandbox.spender().scopes(sandbox.batch()) {
             let mut sums = self.holdings.get(scope);
             sign.apply(&mut sums.sandboxes, 1);
@@ -144,7 +156,10 @@ impl LeaseTable {
     }
 
     pub fn holder_of(&self, claim: &str) -> Option<&Lease> {
-        self.sums.claims.get(claim).map(|fence| &self.by_fence[fence])
+        self.sums
+            .claims
+            .get(claim)
+            .map(|fence| &self.by_fence[fence])
     }
 
     pub fn holdings(&self) -> &Scoped<Holdings> {
@@ -183,15 +198,23 @@ impl State {
         &self.leases.by_fence[&fence]
     }
 
-    /// The running attempt that a worker's request names. An attempt that was written off hears so on its worker's stream.
+    /// The running attempt that a worker's request names. An attempt that was written off hears so
+    /// on its worker's stream.
     pub(crate) fn lease_of(&self, attempt: Option<&AttemptRef>) -> Option<&Lease> {
         let attempt = attempt?;
-        self.leases.get(Fence(attempt.fence)).filter(|lease| self.batch(lease.batch).header().uid == attempt.batch_uid)
+        self.leases
+            .get(Fence(attempt.fence))
+            .filter(|lease| self.batch(lease.batch).header().uid == attempt.batch_uid)
     }
 
-    /// Why the attempt is to stop, if it is. Cancelling a whole batch does not write to each of its leases.
+    /// Why the attempt is to stop, if it is. Cancelling a whole batch does not write to each of its
+    /// leases.
     pub(crate) fn stop_cause(&self, lease: &Lease) -> Option<Stop> {
-        if lease.epoch < self.batch(lease.batch).header().cancelled_epoch { Some(Stop::Cancelled) } else { lease.stop }
+        if lease.epoch < self.batch(lease.batch).header().cancelled_epoch {
+            Some(Stop::Cancelled)
+        } else {
+            lease.stop
+        }
     }
 
     /// When the lease runs out. It is `None` for an overdue lease, which `on_lost: wait` keeps.
@@ -201,14 +224,16 @@ impl State {
 
     pub(crate) fn open_lease(&mut self, lease: Lease, now: Now, out: &mut Effects) {
         out.put(Key::Lease(lease.fence), &LeaseRecord::from(&lease));
-        self.batch_mut(lease.batch).set_tenancy(lease.lane, Some(lease.tenancy()), now.wall);
+        self.batch_mut(lease.batch)
+            .set_tenancy(lease.lane, Some(lease.tenancy()), now.wall);
         self.insert_lease(lease, now.boot);
     }
 
     pub(super) fn insert_lease(&mut self, lease: Lease, now: Boot) {
         self.leases.sums.count(&lease, Sign::Plus);
         self.prefixes.started(&lease, self.fleet.settings());
-        self.timers.set(Timer::Lease(lease.fence), now + time_to_expiry(&lease));
+        self.timers
+            .set(Timer::Lease(lease.fence), now + time_to_expiry(&lease));
         self.relist_worker(&lease.worker);
         self.leases.by_fence.insert(lease.fence, lease);
     }
@@ -216,9 +241,13 @@ impl State {
     /// Starts the lease's time afresh. An overdue attempt is running again.
     pub(crate) fn renew_lease(&mut self, fence: Fence, now: Now) {
         let lease = &self.leases.by_fence[&fence];
-        self.timers.set(Timer::Lease(fence), now.boot + time_to_expiry(lease));
+        self.timers
+            .set(Timer::Lease(fence), now.boot + time_to_expiry(lease));
 
-        let batch = self.batches.get_mut(&lease.batch).expect("a batch with a lease stays in memory");
+        let batch = self
+            .batches
+            .get_mut(&lease.batch)
+            .expect("a batch with a lease stays in memory");
         if batch.lane(lease.lane).phase() == Phase::Overdue {
             batch.set_tenancy(lease.lane, Some(lease.tenancy()), now.wall);
         }
@@ -233,7 +262,14 @@ impl State {
     pub(crate) fn keep_overdue(&mut self, fence: Fence, now: Wall) {
         let &Lease { batch, lane, .. } = self.lease(fence);
         self.timers.cancel(Timer::Lease(fence));
-        self.batch_mut(batch).set_tenancy(lane, Some(Tenancy { fence, phase: Phase::Overdue }), now);
+        self.batch_mut(batch).set_tenancy(
+            lane,
+            Some(Tenancy {
+                fence,
+                phase: Phase::Overdue,
+            }),
+            now,
+        );
     }
 
     pub(super) fn postpone_lease_expiries(&mut self, by: Duration) {
@@ -245,7 +281,12 @@ impl State {
     }
 
     /// Changes a lease's money or claims, and stores it.
-    pub(crate) fn save_lease(&mut self, fence: Fence, out: &mut Effects, edit: impl FnOnce(&mut Lease)) {
+    pub(crate) fn save_lease(
+        &mut self,
+        fence: Fence,
+        out: &mut Effects,
+        edit: impl FnOnce(&mut Lease),
+    ) {
         self.edit_lease(fence, edit);
         out.put(Key::Lease(fence), &LeaseRecord::from(self.lease(fence)));
     }
@@ -265,7 +306,11 @@ impl State {
     }
 
     fn edit_lease(&mut self, fence: Fence, edit: impl FnOnce(&mut Lease)) {
-        let lease = self.leases.by_fence.get_mut(&fence).expect("the caller found it");
+        let lease = self
+            .leases
+            .by_fence
+            .get_mut(&fence)
+            .expect("the caller found it");
         self.leases.sums.count(lease, Sign::Minus);
         edit(lease);
         self.leases.sums.count(lease, Sign::Plus);
@@ -276,35 +321,76 @@ impl State {
     }
 
     pub(crate) fn set_activity(&mut self, fence: Fence, activity: Activity) {
-        self.leases.by_fence.get_mut(&fence).expect("the caller found it").activity = Some(activity.into());
+        self.leases
+            .by_fence
+            .get_mut(&fence)
+            .expect("the caller found it")
+            .activity = Some(activity.into());
     }
 
     /// The attempt keeps all that it holds until its lease ends.
     pub(crate) fn set_stop(&mut self, fence: Fence, stop: Stop, out: &mut Effects) {
-        let lease = self.leases.by_fence.get_mut(&fence).expect("the caller found it");
+        let lease = self
+            .leases
+            .by_fence
+            .get_mut(&fence)
+            .expect("the caller found it");
         lease.stop = Some(stop);
         out.put(Key::Lease(fence), &LeaseRecord::from(&*lease));
     }
 
     /// Gives a sandbox's lease to the worker that has joined. The attempt begins only now.
-    pub(crate) fn set_holder(&mut self, fence: Fence, holder: Holder, now: Wall, out: &mut Effects) {
+    pub(crate) fn set_holder(
+        &mut self,
+        fence: Fence,
+        holder: Holder,
+        now: Wall,
+        out: &mut Effects,
+    ) {
         self.save_lease(fence, out, |lease| {
             lease.holder = Some(holder);
             lease.started_at = now;
         });
         let &Lease { batch, lane, .. } = self.lease(fence);
-        self.batch_mut(batch).set_tenancy(lane, Some(Tenancy { fence, phase: Phase::Running }), now);
+        self.batch_mut(batch).set_tenancy(
+            lane,
+            Some(Tenancy {
+                fence,
+                phase: Phase::Running,
+            }),
+            now,
+        );
     }
 
-    /// Ends a lease, books its cost, and stores its lane's record, whose last attempt is the one that has ended.
-    pub(crate) fn end_lease(&mut self, fence: Fence, record: LaneRecord, now: Now, out: &mut Effects) {
+    /// Ends a lease, books its cost, and stores its lane's record, whose last attempt is the one
+    /// that has ended.
+    pub(crate) fn end_lease(
+        &mut self,
+        fence: Fence,
+        record: LaneRecord,
+        now: Now,
+        out: &mut Effects,
+    ) {
         let lease = self.remove_lease(fence, out);
-        let attempt = record.attempts.last().expect("the caller has added the attempt");
+        let attempt = record
+            .attempts
+            .last()
+            .expect("the caller has added the attempt");
 
-        *self.totals.endings.entry(attempt.ending().word()).or_default() += 1;
+        *self
+            .totals
+            .endings
+            .entry(attempt.ending().word())
+            .or_default() += 1;
         self.totals.cache_hits += u64::from(attempt.origin().is_some());
         let day = lease.booking_day.unwrap_or(self.ledger.today());
-        self.book(day, lease.spender(), lease.payer.cost(), attempt.cost.unwrap_or_default(), out);
+        self.book(
+            day,
+            lease.spender(),
+            lease.payer.cost(),
+            attempt.cost.unwrap_or_default(),
+            out,
+        );
         self.prefixes.ended(&lease, now.wall);
 
         let batch = self.batch_mut(lease.batch);
@@ -312,15 +398,21 @@ impl State {
         batch.set_tenancy(lease.lane, None, now.wall);
     }
 
-    /// Puts a lane back in the queue as if it had never been granted. No worker may have heard of the grant.
+    /// Puts a lane back in the queue as if it had never been granted. No worker may have heard of
+    /// the grant.
     pub(crate) fn withdraw_lease(&mut self, fence: Fence, now: Wall, out: &mut Effects) {
         let lease = self.remove_lease(fence, out);
         self.prefixes.withdrawn(&lease);
-        self.batch_mut(lease.batch).set_tenancy(lease.lane, None, now);
+        self.batch_mut(lease.batch)
+            .set_tenancy(lease.lane, None, now);
     }
 
     fn remove_lease(&mut self, fence: Fence, out: &mut Effects) -> Lease {
-        let lease = self.leases.by_fence.remove(&fence).expect("the caller found it");
+        let lease = self
+            .leases
+            .by_fence
+            .remove(&fence)
+            .expect("the caller found it");
         out.delete(Key::Lease(fence));
 
         self.leases.sums.count(&lease, Sign::Minus);
@@ -333,7 +425,12 @@ impl State {
 }
 
 fn time_to_expiry(lease: &Lease) -> Duration {
-    // The margin covers a worker's slow clock, and the time that its watchdog takes to freeze the lane.
+    // The margin covers a worker's slow clock, and the time that its watchdog takes to freeze the
+    // lane.
     let margin = lease.ttl / 4 + Duration::from_millis(250);
-    if lease.is_local() { PROBE_EVERY } else { lease.ttl + margin }
+    if lease.is_local() {
+        PROBE_EVERY
+    } else {
+        lease.ttl + margin
+    }
 }

@@ -1,4 +1,5 @@
-//! What has been spent, by day. An open reservation belongs to no day, which is how it carries into the next.
+//! What has been spent, by day. An open reservation belongs to no day, which is how it carries into
+//! the next.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,7 +22,8 @@ pub struct Ledger {
     ends: Wall,
     /// The same moment on the clock that never jumps. It is `None` while the date is not known.
     ends_by_boot_clock: Option<Boot>,
-    /// Later days that already had spending when today began. A clock that was ahead booked that money, so it counts as spent today.
+    /// Later days that already had spending when today began. A clock that was ahead booked that
+    /// money, so it counts as spent today.
     booked_ahead: Vec<Day>,
 }
 
@@ -35,9 +37,13 @@ pub struct Spender<'a> {
 impl<'a> Spender<'a> {
     /// The scopes that count this money by the day, the narrowest first.
     pub fn daily_scopes(self) -> impl Iterator<Item = DailyScope<'a>> + Clone {
-        [Some(DailyScope::Owner(self.owner)), self.account.map(DailyScope::Account), Some(DailyScope::Fleet)]
-            .into_iter()
-            .flatten()
+        [
+            Some(DailyScope::Owner(self.owner)),
+            self.account.map(DailyScope::Account),
+            Some(DailyScope::Fleet),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// Every scope that counts this money when it is spent in this batch, the narrowest first.
@@ -48,12 +54,21 @@ impl<'a> Spender<'a> {
 
 pub fn day_of(zone: &TimeZone, at: Wall) -> Day {
     let date = zone.to_datetime(at.timestamp());
-    Day((i32::from(date.year()) * 10_000 + i32::from(date.month()) * 100 + i32::from(date.day())).max(0) as u32)
+    Day(
+        (i32::from(date.year()) * 10_000 + i32::from(date.month()) * 100 + i32::from(date.day()))
+            .max(0) as u32,
+    )
 }
 
 impl Ledger {
     pub(super) fn new(days: BTreeMap<Day, Scoped<Cost>>) -> Self {
-        Self { days, today: Day::default(), ends: Wall::default(), ends_by_boot_clock: None, booked_ahead: Vec::new() }
+        Self {
+            days,
+            today: Day::default(),
+            ends: Wall::default(),
+            ends_by_boot_clock: None,
+            booked_ahead: Vec::new(),
+        }
     }
 
     pub fn days(&self) -> &BTreeMap<Day, Scoped<Cost>> {
@@ -69,7 +84,11 @@ impl Ledger {
     }
 
     pub fn spent_today(&self, scope: Scope<'_>) -> Cost {
-        let days = self.booked_ahead.iter().chain([&self.today]).filter_map(|day| self.days.get(day));
+        let days = self
+            .booked_ahead
+            .iter()
+            .chain([&self.today])
+            .filter_map(|day| self.days.get(day));
         days.fold(Cost::default(), |sum, day| sum + day.get(scope))
     }
 
@@ -83,7 +102,8 @@ impl Ledger {
         if let Some(left) = self.ends_by_boot_clock.map(|ends| ends - now.boot) {
             let expected = now.wall + left;
             if !left.is_zero() && (expected - self.ends).max(self.ends - expected) > CLOCK_SKEW {
-                // The clock has jumped. The day lasts as long as it would have, so that no cap is renewed.
+                // The clock has jumped. The day lasts as long as it would have, so that no cap is
+                // renewed.
                 self.ends = expected;
                 return true;
             }
@@ -92,17 +112,32 @@ impl Ledger {
             }
         }
 
-        // A day that an earlier leader has begun does not end again because this leader's clock is behind.
+        // A day that an earlier leader has begun does not end again because this leader's clock is
+        // behind.
         let has_begun = self.days.contains_key(&day_of(zone, now.wall + CLOCK_SKEW));
-        let at = if has_begun { now.wall + CLOCK_SKEW } else { now.wall };
-        let midnight = at.timestamp().to_zoned_datetime(zone.clone()).tomorrow().and_then(|day| day.start_of_day());
-        self.ends = midnight.map_or(Wall::NEVER, |midnight| Wall(midnight.timestamp().as_microsecond()));
+        let at = if has_begun {
+            now.wall + CLOCK_SKEW
+        } else {
+            now.wall
+        };
+        let midnight = at
+            .timestamp()
+            .to_zoned_datetime(zone.clone())
+            .tomorrow()
+            .and_then(|day| day.start_of_day());
+        self.ends = midnight.map_or(Wall::NEVER, |midnight| {
+            Wall(midnight.timestamp().as_microsecond())
+        });
         self.today = day_of(zone, at);
 
-        let is_first_reading = self.ends_by_boot_clock.replace(now.boot + (self.ends - now.wall)).is_none();
+        let is_first_reading = self
+            .ends_by_boot_clock
+            .replace(now.boot + (self.ends - now.wall))
+            .is_none();
         self.booked_ahead.clear();
         if is_first_reading {
-            self.booked_ahead.extend(self.days.keys().filter(|day| **day > self.today));
+            self.booked_ahead
+                .extend(self.days.keys().filter(|day| **day > self.today));
         }
         true
     }
@@ -129,7 +164,14 @@ impl State {
     }
 
     /// Replaces one figure for what something has cost by another, in that day's books.
-    pub(crate) fn book(&mut self, day: Day, spender: Spender<'_>, old: Cost, new: Cost, out: &mut Effects) {
+    pub(crate) fn book(
+        &mut self,
+        day: Day,
+        spender: Spender<'_>,
+        old: Cost,
+        new: Cost,
+        out: &mut Effects,
+    ) {
         self.scheduling.request_pass();
         if old == new {
             return;

@@ -1,4 +1,5 @@
-//! The attempts that wait for their turn to merge into each base. The lines are not stored, since those attempts keep asking.
+//! The attempts that wait for their turn to merge into each base. The lines are not stored, since
+//! those attempts keep asking.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -1,6 +1,9 @@
 //! All that the leader knows, with its invariants.
 //!
-//! The fields are private. Each file here adds the methods of [`State`] that change one kind of thing, and those methods store the change, keep the running sums and indexes true, and note when a scheduling pass is due. So a transition never sets a flag or a sum by hand. [`State::check`] recomputes all of it.
+//! The fields are private. Each file here adds the methods of [`State`] that change one kind of
+//! thing, and those methods store the change, keep the running sums and indexes true, and note when
+//! a scheduling pass is due. So a transition never sets a flag or a sum by hand. [`State::check`]
+//! recomputes all of it.
 
 mod accounts;
 mod archive;
@@ -60,7 +63,9 @@ pub use outcome::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spen
 pub use plan::{AccountListIndex, Amendment, Plan, PlannedLane, Shape, ShapeIndex, Tier};
 pub use prefixes::Prefixes;
 pub use queue::{Group, LineIndex, Queue, Rank, Wants};
-pub use sandboxes::{ProviderStatus, ProviderTrouble, Sandbox, SandboxTable, price_of_time, time_for_money};
+pub use sandboxes::{
+    ProviderStatus, ProviderTrouble, Sandbox, SandboxTable, price_of_time, time_for_money,
+};
 pub use scheduling::{QueueLine, Scheduling};
 pub use scoped::{Scope, Scoped};
 pub use sign::Sign;
@@ -72,7 +77,8 @@ pub struct State {
     config: Config,
     /// Tells this load of the store from every other.
     term: u64,
-    /// False while the store is full. Leases are then renewed and queries answered, and nothing changes.
+    /// False while the store is full. Leases are then renewed and queries answered, and nothing
+    /// changes.
     is_writable: bool,
     numbers: Numbers,
     batches: BTreeMap<BatchId, Batch>,
@@ -128,7 +134,13 @@ pub struct Follower {
 }
 
 impl State {
-    pub(crate) fn new(config: Config, term: u64, is_writable: bool, facts: FleetFacts, now: Now) -> Self {
+    pub(crate) fn new(
+        config: Config,
+        term: u64,
+        is_writable: bool,
+        facts: FleetFacts,
+        now: Now,
+    ) -> Self {
         let mut state = Self {
             config,
             term,
@@ -181,7 +193,11 @@ impl State {
     }
 
     pub(crate) fn must_be_writable(&self) -> Result<(), Refusal> {
-        if self.is_writable { Ok(()) } else { Err(Refusal::StoreFull) }
+        if self.is_writable {
+            Ok(())
+        } else {
+            Err(Refusal::StoreFull)
+        }
     }
 
     pub(crate) fn totals(&self) -> &Totals {
@@ -196,10 +212,13 @@ impl State {
         std::mem::take(&mut self.followers)
     }
 
-    /// Drops what is kept only for a while: batches that were read from their archives, cold prefixes, and the health of workers that have gone.
+    /// Drops what is kept only for a while: batches that were read from their archives, cold
+    /// prefixes, and the health of workers that have gone.
     pub(crate) fn forget_what_is_stale(&mut self, now: Now) {
-        self.batches.retain(|_, batch| !batch.is_an_idle_copy(now.boot));
+        self.batches
+            .retain(|_, batch| !batch.is_an_idle_copy(now.boot));
         self.prefixes.forget_cold(now.wall, self.fleet.settings());
-        self.health.retain(|name, _| self.workers.get(name).is_some());
+        self.health
+            .retain(|name, _| self.workers.get(name).is_some());
     }
 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use laneway_model::lane::Lane;
 use laneway_model::money::Usd;
 use laneway_model::time::Wall;
-use laneway_proto::{BaseTip, ChangeRecord, Ending, Flag, Landed, Reading, Report, Reuse, Saved, Tokens};
+use laneway_proto::{
+    BaseTip, ChangeRecord, Ending, Flag, Landed, Reading, Report, Reuse, Saved, Tokens,
+};
 
 pub enum Outcome {
     Succeeded {
@@ -135,7 +137,12 @@ impl Outcome {
 impl AttemptResult {
     /// A result that the leader makes up, for an attempt that has no worker to report it.
     pub fn presumed(outcome: Outcome, detail: String, spending: Spending) -> Self {
-        Self { outcome, detail, spending, ..Self::from(Report::default()) }
+        Self {
+            outcome,
+            detail,
+            spending,
+            ..Self::from(Report::default())
+        }
     }
 
     pub fn has_merged(&self) -> bool {

@@ -1,6 +1,8 @@
-//! Warm-up: of the lanes with one prompt prefix on one account, the first goes alone, so that the rest find the prefix cached.
+//! Warm-up: of the lanes with one prompt prefix on one account, the first goes alone, so that the
+//! rest find the prefix cached.
 //!
-//! None of this is stored. A new leader knows the prefixes in use from the leases, and takes the others for cold.
+//! None of this is stored. A new leader knows the prefixes in use from the leases, and takes the
+//! others for cold.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +41,12 @@ impl Prefixes {
     pub(super) fn started(&mut self, lease: &Lease, settings: &Settings) {
         let Some(key) = key_of(lease) else { return };
         let at = lease.started_at;
-        let cold = || Warmth { running: 0, first_start: at, has_responded: false, last_use: at };
+        let cold = || Warmth {
+            running: 0,
+            first_start: at,
+            has_responded: false,
+            last_use: at,
+        };
         let warmth = self.0.entry(key).or_insert_with(cold);
         if warmth.has_cooled(at, settings) {
             *warmth = cold();
@@ -52,7 +59,12 @@ impl Prefixes {
 
     pub(super) fn ended(&mut self, lease: &Lease, now: Wall) {
         if let Some(warmth) = self.of(lease) {
-            *warmth = Warmth { running: warmth.running - 1, has_responded: true, last_use: now, ..*warmth };
+            *warmth = Warmth {
+                running: warmth.running - 1,
+                has_responded: true,
+                last_use: now,
+                ..*warmth
+            };
         }
     }
 
@@ -75,7 +87,13 @@ impl Prefixes {
             *running.entry(key).or_default() += 1;
         }
         let in_use = self.0.iter().filter(|(_, warmth)| warmth.running > 0);
-        assert_eq!(running, in_use.map(|(key, warmth)| (key.clone(), warmth.running)).collect(), "the lanes by prefix");
+        assert_eq!(
+            running,
+            in_use
+                .map(|(key, warmth)| (key.clone(), warmth.running))
+                .collect(),
+            "the lanes by prefix"
+        );
     }
 
     fn of(&mut self, lease: &Lease) -> Option<&mut Warmth> {
@@ -84,23 +102,43 @@ impl Prefixes {
 }
 
 impl State {
-    /// Whether the prefix is warm on this account. The error is the reason to wait while another lane warms it.
-    pub(crate) fn is_warm(&self, account: Option<&str>, prefix: Option<&str>, now: Wall) -> Result<bool, Reason> {
-        let Some(prefix) = prefix else { return Ok(false) };
-        let known = self.prefixes.0.get(&(account.map(String::from), prefix.into()));
-        let Some(warmth) = known.filter(|warmth| !warmth.has_cooled(now, self.settings())) else { return Ok(false) };
+    /// Whether the prefix is warm on this account. The error is the reason to wait while another
+    /// lane warms it.
+    pub(crate) fn is_warm(
+        &self,
+        account: Option<&str>,
+        prefix: Option<&str>,
+        now: Wall,
+    ) -> Result<bool, Reason> {
+        let Some(prefix) = prefix else {
+            return Ok(false);
+        };
+        let known = self
+            .prefixes
+            .0
+            .get(&(account.map(String::from), prefix.into()));
+        let Some(warmth) = known.filter(|warmth| !warmth.has_cooled(now, self.settings())) else {
+            return Ok(false);
+        };
 
         let until = warmth.first_start + self.settings().warm_up;
         if warmth.has_responded || until <= now {
             Ok(true)
         } else {
-            Err(Reason::WarmUp { prefix: prefix.into(), until })
+            Err(Reason::WarmUp {
+                prefix: prefix.into(),
+                until,
+            })
         }
     }
 
     /// The attempt has had its first response, so its prefix is warm.
     pub(crate) fn note_first_response(&mut self, fence: Fence) {
-        if let Some(warmth) = self.leases.get(fence).and_then(|lease| self.prefixes.of(lease)) {
+        if let Some(warmth) = self
+            .leases
+            .get(fence)
+            .and_then(|lease| self.prefixes.of(lease))
+        {
             warmth.has_responded = true;
             self.scheduling.request_pass();
         }

@@ -1,4 +1,5 @@
-//! A batch's ready lanes, in lines of equal wants, so that any number of lanes that wait for one reason are one check.
+//! A batch's ready lanes, in lines of equal wants, so that any number of lanes that wait for one
+//! reason are one check.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,11 +36,13 @@ pub struct Wants {
     pub least: Usd,
     /// The workers that it found busy, each with the time until which it stays off that worker.
     pub busy: Vec<(String, Wall)>,
-    /// The worker on which its last attempt ended in an error. That worker is used only if there is no other.
+    /// The worker on which its last attempt ended in an error. That worker is used only if there is
+    /// no other.
     pub erred_on: Option<String>,
 }
 
-/// The lines of one tier that name the same accounts. When those accounts are held, a pass skips all these lines at once.
+/// The lines of one tier that name the same accounts. When those accounts are held, a pass skips
+/// all these lines at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     pub tier: Tier,
@@ -120,7 +123,10 @@ impl Queue {
     }
 
     pub fn groups(&self) -> impl Iterator<Item = Group> {
-        self.heads.iter().filter(|(_, heads)| !heads.is_empty()).map(|(group, _)| *group)
+        self.heads
+            .iter()
+            .filter(|(_, heads)| !heads.is_empty())
+            .map(|(group, _)| *group)
     }
 
     pub fn heads(&self) -> impl Iterator<Item = Rank> {
@@ -130,17 +136,25 @@ impl Queue {
     /// The next head in this group after `rank`, or the first if `rank` is `None`.
     pub fn head_after(&self, group: Group, rank: Option<Rank>) -> Option<Rank> {
         let from = rank.map_or(Bound::Unbounded, Bound::Excluded);
-        self.heads.get(&group)?.range((from, Bound::Unbounded)).next().copied()
+        self.heads
+            .get(&group)?
+            .range((from, Bound::Unbounded))
+            .next()
+            .copied()
     }
 
-    /// Adds a line for each shape that has none yet. With no maintenance share, all lanes are in one tier.
+    /// Adds a line for each shape that has none yet. With no maintenance share, all lanes are in
+    /// one tier.
     pub(super) fn add_shapes(&mut self, plan: &Plan, has_share: bool) {
         for (index, shape) in plan.shapes_from(self.plain_lines.len()) {
             let estimate = shape.needs.cost_estimate.unwrap_or_default();
             let wants = Wants {
                 shape: index,
                 tier: if has_share { shape.tier } else { Tier::Rest },
-                reserve: shape.needs.cost_max.map_or(estimate, |max| max.min(estimate)),
+                reserve: shape
+                    .needs
+                    .cost_max
+                    .map_or(estimate, |max| max.min(estimate)),
                 least: Usd::ZERO,
                 busy: Vec::new(),
                 erred_on: None,
@@ -165,7 +179,10 @@ impl Queue {
     }
 
     fn add_line(&mut self, wants: Wants, accounts: AccountListIndex) -> LineIndex {
-        let group = Group { tier: wants.tier, accounts };
+        let group = Group {
+            tier: wants.tier,
+            accounts,
+        };
         self.lines.push(Line {
             wants,
             group,
@@ -219,25 +236,53 @@ impl Queue {
 
     fn counter_of(&mut self, line: LineIndex) -> &mut u32 {
         let line = &self.lines[line.0 as usize];
-        if line.is_parked { &mut self.parked } else { &mut self.unparked[line.group.tier as usize] }
+        if line.is_parked {
+            &mut self.parked
+        } else {
+            &mut self.unparked[line.group.tier as usize]
+        }
     }
 
     /// Panics unless the queue holds just these lanes, with true heads and counts.
     pub(super) fn check(&self, ready: BTreeSet<Rank>) {
-        let queued = self.lines.iter().flat_map(|line| line.ranks.iter().copied());
+        let queued = self
+            .lines
+            .iter()
+            .flat_map(|line| line.ranks.iter().copied());
         assert_eq!(ready, queued.collect(), "the lanes in the queue");
 
-        let heads = self.lines.iter().filter_map(|line| Some((line.group, *line.ranks.first()?)));
-        let kept = self.heads.iter().flat_map(|(group, heads)| heads.iter().map(|head| (*group, *head)));
-        assert_eq!(BTreeSet::from_iter(heads), kept.collect(), "the heads of the lines");
+        let heads = self
+            .lines
+            .iter()
+            .filter_map(|line| Some((line.group, *line.ranks.first()?)));
+        let kept = self
+            .heads
+            .iter()
+            .flat_map(|(group, heads)| heads.iter().map(|head| (*group, *head)));
+        assert_eq!(
+            BTreeSet::from_iter(heads),
+            kept.collect(),
+            "the heads of the lines"
+        );
 
         let count = |is_counted: &dyn Fn(&Line) -> bool| {
-            self.lines.iter().filter(|line| is_counted(line)).map(Line::lane_count).sum::<u32>()
+            self.lines
+                .iter()
+                .filter(|line| is_counted(line))
+                .map(Line::lane_count)
+                .sum::<u32>()
         };
-        assert_eq!(self.parked, count(&|line| line.is_parked), "the parked lanes");
+        assert_eq!(
+            self.parked,
+            count(&|line| line.is_parked),
+            "the parked lanes"
+        );
         for tier in [Tier::Urgent, Tier::Maintenance, Tier::Rest] {
             let unparked = count(&|line| !line.is_parked && line.group.tier == tier);
-            assert_eq!(self.unparked[tier as usize], unparked, "the lanes of the tier {tier:?}");
+            assert_eq!(
+                self.unparked[tier as usize], unparked,
+                "the lanes of the tier {tier:?}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The sandboxes, each from the intent to make it until its provider no longer lists it, and what is known of the providers.
+//! The sandboxes, each from the intent to make it until its provider no longer lists it, and what
+//! is known of the providers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,9 +25,11 @@ pub struct Sandbox {
     pub seen: Option<SandboxPhase>,
     /// What the provider has last said of it.
     pub note: String,
-    /// A list that was asked for before this time may lack the sandbox though it exists. It is `None` while the call that creates it is on its way.
+    /// A list that was asked for before this time may lack the sandbox though it exists. It is
+    /// `None` while the call that creates it is on its way.
     pub listed_from: Option<Boot>,
-    /// When the provider may next be asked to extend it. It is `None` while such a call is on its way.
+    /// When the provider may next be asked to extend it. It is `None` while such a call is on its
+    /// way.
     pub next_extension: Option<Boot>,
 }
 
@@ -62,12 +65,18 @@ pub struct SandboxTable {
 
 pub fn price_of_time(time: Duration, usd_per_minute: u64) -> Cost {
     let price = (time.as_micros() * u128::from(usd_per_minute)).div_ceil(MINUTE_MICROS);
-    Cost { sandbox: price.try_into().unwrap_or(u64::MAX), sandbox_us: micros(time), ..Cost::default() }
+    Cost {
+        sandbox: price.try_into().unwrap_or(u64::MAX),
+        sandbox_us: micros(time),
+        ..Cost::default()
+    }
 }
 
 /// The price per minute must not be zero.
 pub fn time_for_money(money: Usd, usd_per_minute: u64) -> Duration {
-    Duration::from_micros((u128::from(money.0) * MINUTE_MICROS / u128::from(usd_per_minute)).min(1 << 60) as u64)
+    Duration::from_micros(
+        (u128::from(money.0) * MINUTE_MICROS / u128::from(usd_per_minute)).min(1 << 60) as u64,
+    )
 }
 
 impl Sandbox {
@@ -84,7 +93,10 @@ impl Sandbox {
     }
 
     pub fn spender(&self) -> Spender<'_> {
-        Spender { owner: &self.record.owner, account: None }
+        Spender {
+            owner: &self.record.owner,
+            account: None,
+        }
     }
 
     /// The provider's id for the sandbox, once that is known.
@@ -112,7 +124,11 @@ impl Sandbox {
 
     /// When it is to end by itself.
     pub fn expires(&self) -> Wall {
-        Wall(self.record.until.saturating_sub_unsigned(self.record.margin_us / 2))
+        Wall(
+            self.record
+                .until
+                .saturating_sub_unsigned(self.record.margin_us / 2),
+        )
     }
 
     /// The sooner of its own expiry and the provider's.
@@ -131,7 +147,10 @@ impl Sandbox {
     }
 
     pub fn log(&self, text: String) -> Note {
-        Note { fence: Some(self.fence()), ..Note::new(text).of_worker(&self.record.name.as_str().into()) }
+        Note {
+            fence: Some(self.fence()),
+            ..Note::new(text).of_worker(&self.record.name.as_str().into())
+        }
     }
 }
 
@@ -148,8 +167,12 @@ impl SandboxTable {
         self.by_fence.values()
     }
 
-    pub fn of_provider<'a>(&'a self, provider: &'a str) -> impl Iterator<Item = &'a Sandbox> + Clone {
-        self.all().filter(move |sandbox| sandbox.record.provider == provider)
+    pub fn of_provider<'a>(
+        &'a self,
+        provider: &'a str,
+    ) -> impl Iterator<Item = &'a Sandbox> + Clone {
+        self.all()
+            .filter(move |sandbox| sandbox.record.provider == provider)
     }
 
     pub fn provider(&self, name: &str) -> Option<&ProviderStatus> {
@@ -159,18 +182,23 @@ impl SandboxTable {
     /// A sandbox's name, which is also its worker's, ends in its fence.
     pub fn named(&self, name: &str) -> Option<&Sandbox> {
         let fence = Fence(name.rsplit('-').next()?.parse().ok()?);
-        self.get(fence).filter(|sandbox| sandbox.record.name == name)
+        self.get(fence)
+            .filter(|sandbox| sandbox.record.name == name)
     }
 
     /// What the provider has said of the sandbox, to follow other words. It may be empty.
     pub fn remark(&self, fence: Fence) -> String {
-        let note = self.get(fence).and_then(|sandbox| if_set(sandbox.note.as_str()));
+        let note = self
+            .get(fence)
+            .and_then(|sandbox| if_set(sandbox.note.as_str()));
         note.map(|note| format!(": {note}")).unwrap_or_default()
     }
 
     /// The sandboxes of a batch that have a worker and are not yet paid for.
     pub fn running_in(&self, batch: BatchId) -> impl Iterator<Item = &Sandbox> {
-        self.all().filter(move |sandbox| sandbox.batch() == batch && !sandbox.record.settled && sandbox.has_joined())
+        self.all().filter(move |sandbox| {
+            sandbox.batch() == batch && !sandbox.record.settled && sandbox.has_joined()
+        })
     }
 
     /// A new fleet file may have mended what was wrong.
@@ -193,8 +221,14 @@ impl State {
     }
 
     pub(crate) fn provider_mut(&mut self, name: &str) -> &mut ProviderStatus {
-        let unlisted = || ProviderStatus { has_news: true, ..ProviderStatus::default() };
-        self.sandboxes.providers.entry(name.into()).or_insert_with(unlisted)
+        let unlisted = || ProviderStatus {
+            has_news: true,
+            ..ProviderStatus::default()
+        };
+        self.sandboxes
+            .providers
+            .entry(name.into())
+            .or_insert_with(unlisted)
     }
 
     /// Whatever a provider answers may let a lane have a sandbox.
@@ -203,16 +237,27 @@ impl State {
         self.provider_mut(name)
     }
 
-    /// Has the provider of this attempt's sandbox listed soon, if the attempt has a sandbox. With no lease, that list leads to the sandbox's end.
+    /// Has the provider of this attempt's sandbox listed soon, if the attempt has a sandbox. With
+    /// no lease, that list leads to the sandbox's end.
     pub(crate) fn ask_for_a_list(&mut self, fence: Fence) {
-        if let Some(provider) = self.sandboxes.get(fence).map(|sandbox| sandbox.record.provider.clone()) {
+        if let Some(provider) = self
+            .sandboxes
+            .get(fence)
+            .map(|sandbox| sandbox.record.provider.clone())
+        {
             self.provider_mut(&provider).has_news = true;
         }
     }
 
     /// Adds a sandbox that is in the store, or is about to be.
     pub(crate) fn add_sandbox(&mut self, record: SandboxRecord, listed_from: Option<Boot>) {
-        let sandbox = Sandbox { record, seen: None, note: String::new(), listed_from, next_extension: Some(Boot(0)) };
+        let sandbox = Sandbox {
+            record,
+            seen: None,
+            note: String::new(),
+            listed_from,
+            next_extension: Some(Boot(0)),
+        };
         let batch = sandbox.batch();
         self.leases.sums.count_sandbox(&sandbox, Sign::Plus);
         self.sandboxes.by_fence.insert(sandbox.fence(), sandbox);
@@ -220,8 +265,17 @@ impl State {
     }
 
     /// Changes a sandbox, and stores its record if that has changed.
-    pub(crate) fn edit_sandbox(&mut self, fence: Fence, out: &mut Effects, edit: impl FnOnce(&mut Sandbox)) {
-        let sandbox = self.sandboxes.by_fence.get_mut(&fence).expect("the caller found it");
+    pub(crate) fn edit_sandbox(
+        &mut self,
+        fence: Fence,
+        out: &mut Effects,
+        edit: impl FnOnce(&mut Sandbox),
+    ) {
+        let sandbox = self
+            .sandboxes
+            .by_fence
+            .get_mut(&fence)
+            .expect("the caller found it");
         let before = sandbox.record.clone();
         self.leases.sums.count_sandbox(sandbox, Sign::Minus);
         edit(sandbox);
@@ -235,11 +289,23 @@ impl State {
 
     /// Removes a sandbox whose time has been booked, and its worker with it.
     pub(crate) fn remove_sandbox(&mut self, fence: Fence, out: &mut Effects) {
-        let record = self.sandboxes.by_fence.remove(&fence).expect("the caller found it").record;
-        assert!(record.settled, "a sandbox is paid for before it is forgotten");
+        let record = self
+            .sandboxes
+            .by_fence
+            .remove(&fence)
+            .expect("the caller found it")
+            .record;
+        assert!(
+            record.settled,
+            "a sandbox is paid for before it is forgotten"
+        );
         out.delete(Key::Sandbox(fence));
 
-        if self.workers.get(&record.name).is_some_and(|worker| !worker.is_connected()) {
+        if self
+            .workers
+            .get(&record.name)
+            .is_some_and(|worker| !worker.is_connected())
+        {
             self.forget_worker(&record.name.into());
         }
         self.scheduling.request_pass();

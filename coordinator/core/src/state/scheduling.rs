@@ -23,7 +23,12 @@ pub struct Scheduling {
 
 impl Scheduling {
     pub(super) fn new() -> Self {
-        Self { is_pass_due: true, alarm: Wall::NEVER, last_served: BTreeMap::new(), kept_clear: BTreeMap::new() }
+        Self {
+            is_pass_due: true,
+            alarm: Wall::NEVER,
+            last_served: BTreeMap::new(),
+            kept_clear: BTreeMap::new(),
+        }
     }
 
     pub(super) fn request_pass(&mut self) {
@@ -85,12 +90,16 @@ impl State {
     pub(crate) fn note_served(&mut self, line: QueueLine, fence: Fence) {
         let owner = self.batch(line.0).owner().to_owned();
         self.scheduling.last_served.insert(owner, fence);
-        self.scheduling.kept_clear.retain(|_, kept_for| *kept_for != line);
+        self.scheduling
+            .kept_clear
+            .retain(|_, kept_for| *kept_for != line);
     }
 
     /// Derives the batch afresh, with a new queue.
     pub(crate) fn rebuild_batch(&mut self, id: BatchId, now: Wall) {
         self.batch_mut(id).rebuild(now);
-        self.scheduling.kept_clear.retain(|_, (kept_for, _)| *kept_for != id);
+        self.scheduling
+            .kept_clear
+            .retain(|_, (kept_for, _)| *kept_for != id);
     }
 }

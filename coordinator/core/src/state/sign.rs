@@ -9,7 +9,11 @@ pub enum Sign {
 }
 
 impl Sign {
-    pub fn apply<T: Copy + std::ops::Add<Output = T> + std::ops::Sub<Output = T>>(self, sum: &mut T, part: T) {
+    pub fn apply<T: Copy + std::ops::Add<Output = T> + std::ops::Sub<Output = T>>(
+        self,
+        sum: &mut T,
+        part: T,
+    ) {
         *sum = match self {
             Self::Plus => *sum + part,
             Self::Minus => *sum - part,

@@ -1,4 +1,5 @@
-//! The latest checks of whether a start commit fails `verify` on its own. They are not stored, so a failover may repeat one.
+//! The latest checks of whether a start commit fails `verify` on its own. They are not stored, so a
+//! failover may repeat one.
 
 use std::collections::VecDeque;
 
@@ -33,9 +34,11 @@ impl StartChecks {
         }
     }
 
-    /// A person may have mended something that is in no commit, such as a service that the tests use.
+    /// A person may have mended something that is in no commit, such as a service that the tests
+    /// use.
     pub fn forget_results(&mut self) {
-        self.0.retain(|(_, check)| matches!(check, StartCheckState::Running(_)));
+        self.0
+            .retain(|(_, check)| matches!(check, StartCheckState::Running(_)));
     }
 }
 

@@ -1,4 +1,5 @@
-//! The table of all that falls due by the boot clock. None of it is stored: each leader starts every timer afresh.
+//! The table of all that falls due by the boot clock. None of it is stored: each leader starts
+//! every timer afresh.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,11 +13,13 @@ use crate::state::State;
 /// Timers that are due in one tick fire in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
-    /// A worker has been silent for so long that it is disconnected, or, if it already is, forgotten.
+    /// A worker has been silent for so long that it is disconnected, or, if it already is,
+    /// forgotten.
     Worker(Arc<str>),
     /// A lease runs out.
     Lease(Fence),
-    /// Looks at the deadlines that go by the wall clock. That clock may jump, so they are not in this table.
+    /// Looks at the deadlines that go by the wall clock. That clock may jump, so they are not in
+    /// this table.
     WallClock,
     /// Looks at every queue line, so that large lanes do not starve.
     Review,
@@ -51,7 +54,12 @@ pub struct Timers {
 impl Timers {
     pub(super) fn new(now: Boot) -> Self {
         let mut timers = Self::default();
-        for timer in [Timer::WallClock, Timer::Review, Timer::SaveWaits, Timer::Tidy] {
+        for timer in [
+            Timer::WallClock,
+            Timer::Review,
+            Timer::SaveWaits,
+            Timer::Tidy,
+        ] {
             timers.set(timer, now);
         }
         timers.set(Timer::SampleWaits, now + Timer::SAMPLE_EVERY);
@@ -64,8 +72,12 @@ impl Timers {
 
     /// A timer stays due until it is set again or cancelled.
     pub fn due(&self, now: Boot) -> BTreeMap<Timer, Boot> {
-        let due = self.by_deadline.iter().take_while(|(deadline, _)| *deadline <= now);
-        due.map(|(deadline, timer)| (timer.clone(), *deadline)).collect()
+        let due = self
+            .by_deadline
+            .iter()
+            .take_while(|(deadline, _)| *deadline <= now);
+        due.map(|(deadline, timer)| (timer.clone(), *deadline))
+            .collect()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Timer> {

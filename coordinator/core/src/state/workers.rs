@@ -29,11 +29,13 @@ pub enum WorkerKind {
     Standing,
     /// It runs one attempt, in a sandbox that was made for that attempt.
     Sandbox,
-    /// It belongs to a `laneway run`, serves only that batch, and keeps a file locked while it lives.
+    /// It belongs to a `laneway run`, serves only that batch, and keeps a file locked while it
+    /// lives.
     Run {
         batch: BatchId,
         lock: String,
-        /// True if the `run` is within a lane, which may hold the very room that the worker would wait for.
+        /// True if the `run` is within a lane, which may hold the very room that the worker would
+        /// wait for.
         is_nested: bool,
     },
 }
@@ -70,11 +72,21 @@ impl Worker {
     }
 
     pub fn host(&self) -> Host {
-        if self.shares_this_machine() { Host::ThisMachine } else { Host::Worker(self.name.clone()) }
+        if self.shares_this_machine() {
+            Host::ThisMachine
+        } else {
+            Host::Worker(self.name.clone())
+        }
     }
 
     pub fn shares_this_machine(&self) -> bool {
-        matches!(self.kind, WorkerKind::Run { is_nested: false, .. })
+        matches!(
+            self.kind,
+            WorkerKind::Run {
+                is_nested: false,
+                ..
+            }
+        )
     }
 
     pub fn run_lock(&self) -> Option<&str> {
@@ -101,7 +113,10 @@ impl Worker {
     }
 
     pub fn has_labels(&self, wanted: &[String]) -> bool {
-        !self.would_only_pretend(wanted) && wanted.iter().all(|wanted| labels::meets(&self.labels, wanted))
+        !self.would_only_pretend(wanted)
+            && wanted
+                .iter()
+                .all(|wanted| labels::meets(&self.labels, wanted))
     }
 
     /// True if the worker is simulated, and a lane with this `runs_on` is real work.
@@ -147,7 +162,10 @@ impl WorkerTable {
 
     /// The stream of the worker that holds this lease, if that worker is connected.
     pub fn session_of(&self, lease: &Lease) -> Option<SessionId> {
-        self.by_name.get(&lease.worker).filter(|worker| lease.is_held_from(&worker.identity.home))?.session
+        self.by_name
+            .get(&lease.worker)
+            .filter(|worker| lease.is_held_from(&worker.identity.home))?
+            .session
     }
 }
 
@@ -166,21 +184,33 @@ impl State {
 
     /// How full the worker's slots are, in thousandths.
     pub(crate) fn load_of(&self, worker: &Worker) -> u64 {
-        u64::from(self.leases.usage(&worker.name).slots()) * FULL / u64::from(worker.capacity.slots.max(1))
+        u64::from(self.leases.usage(&worker.name).slots()) * FULL
+            / u64::from(worker.capacity.slots.max(1))
     }
 
     /// Adds a worker that has connected. An earlier worker of its name must have been disconnected.
     pub(crate) fn add_worker(&mut self, worker: Worker) {
         let name = worker.name.clone();
-        self.workers.sessions.extend(worker.session.map(|session| (session, name.clone())));
+        self.workers
+            .sessions
+            .extend(worker.session.map(|session| (session, name.clone())));
         self.workers.by_name.insert(name.clone(), worker);
         self.connection_has_changed(&name);
     }
 
     /// Takes a worker's heartbeat.
     pub(crate) fn hear(&mut self, name: &Arc<str>, pulse: Pulse, offers: Vec<Offer>, now: Boot) {
-        let worker = self.workers.by_name.get_mut(name).expect("the caller found it");
-        if worker.offers != offers || (Pulse { sent: pulse.sent, ..worker.pulse }) != pulse {
+        let worker = self
+            .workers
+            .by_name
+            .get_mut(name)
+            .expect("the caller found it");
+        if worker.offers != offers
+            || (Pulse {
+                sent: pulse.sent,
+                ..worker.pulse
+            }) != pulse
+        {
             self.scheduling.request_pass();
         }
         worker.pulse = pulse;
@@ -190,12 +220,21 @@ impl State {
     }
 
     pub(crate) fn dismiss(&mut self, name: &str) {
-        self.workers.by_name.get_mut(name).expect("the caller found it").is_dismissed = true;
+        self.workers
+            .by_name
+            .get_mut(name)
+            .expect("the caller found it")
+            .is_dismissed = true;
     }
 
-    /// The worker keeps its leases until they run out. It sends its requests for money again when it is back.
+    /// The worker keeps its leases until they run out. It sends its requests for money again when
+    /// it is back.
     pub(crate) fn disconnect(&mut self, name: &Arc<str>) {
-        let worker = self.workers.by_name.get_mut(name).expect("the caller found it");
+        let worker = self
+            .workers
+            .by_name
+            .get_mut(name)
+            .expect("the caller found it");
         if let Some(session) = worker.session.take() {
             self.workers.sessions.remove(&session);
         }
@@ -205,7 +244,8 @@ impl State {
         self.connection_has_changed(name);
     }
 
-    /// Forgets a worker that is not connected. A lane that waited for it may now be larger than every worker.
+    /// Forgets a worker that is not connected. A lane that waited for it may now be larger than
+    /// every worker.
     pub(crate) fn forget_worker(&mut self, name: &Arc<str>) {
         self.workers.by_name.remove(name);
         self.timers.cancel(Timer::Worker(name.clone()));
@@ -215,7 +255,12 @@ impl State {
     /// `None` lifts the drain, and also gives a sick worker a fresh start.
     pub(crate) fn set_drain(&mut self, name: &Arc<str>, drain: Option<Drain>, out: &mut Effects) {
         if let Some(drain) = drain {
-            out.put(Key::Drain(name), &DrainRecord { deadline: drain.deadline.unwrap_or_default().0 });
+            out.put(
+                Key::Drain(name),
+                &DrainRecord {
+                    deadline: drain.deadline.unwrap_or_default().0,
+                },
+            );
             self.drains.insert(name.clone(), drain);
         } else {
             out.delete(Key::Drain(name));
@@ -227,7 +272,11 @@ impl State {
 
     pub(super) fn excuse_silence(&mut self, gap: Duration, now: Boot) {
         for name in Vec::from_iter(self.workers.by_name.keys().cloned()) {
-            let worker = self.workers.by_name.get_mut(&name).expect("it was just listed");
+            let worker = self
+                .workers
+                .by_name
+                .get_mut(&name)
+                .expect("it was just listed");
             worker.last_heard = now.min(worker.last_heard + gap);
             self.set_silence_timer(&name);
         }
@@ -239,22 +288,37 @@ impl State {
         self.scheduling.request_pass();
 
         // Whether a lane with `place: auto` is parked depends on the workers.
-        self.batches.values_mut().filter(|batch| batch.plan().may_go_remote()).for_each(Batch::doubt_parking);
+        self.batches
+            .values_mut()
+            .filter(|batch| batch.plan().may_go_remote())
+            .for_each(Batch::doubt_parking);
     }
 
     fn set_silence_timer(&mut self, name: &Arc<str>) {
         let worker = &self.workers.by_name[name];
         let ttl = self.config.lease_ttl;
-        let allowed = if worker.is_connected() { ttl * 4 / 5 } else { ttl * 2 };
-        self.timers.set(Timer::Worker(name.clone()), worker.last_heard + allowed + Duration::from_micros(1));
+        let allowed = if worker.is_connected() {
+            ttl * 4 / 5
+        } else {
+            ttl * 2
+        };
+        self.timers.set(
+            Timer::Worker(name.clone()),
+            worker.last_heard + allowed + Duration::from_micros(1),
+        );
     }
 
-    /// Brings the index by load up to date, after a worker has connected or left, or has gained or lost a lease.
+    /// Brings the index by load up to date, after a worker has connected or left, or has gained or
+    /// lost a lease.
     pub(super) fn relist_worker(&mut self, name: &Arc<str>) {
         if let Some(old) = self.workers.loads.remove(name) {
             self.workers.by_load.remove(&(old, name.clone()));
         }
-        if let Some(load) = self.workers.get(name).and_then(|worker| self.listed_load(worker)) {
+        if let Some(load) = self
+            .workers
+            .get(name)
+            .and_then(|worker| self.listed_load(worker))
+        {
             self.workers.loads.insert(name.clone(), load);
             self.workers.by_load.insert((load, name.clone()));
         }
@@ -266,10 +330,24 @@ impl State {
     }
 
     pub(super) fn check_workers(&self) {
-        let by_load = self.workers.all().filter_map(|worker| Some((self.listed_load(worker)?, worker.name.clone())));
-        assert_eq!(self.workers.by_load, by_load.collect(), "the workers by load");
+        let by_load = self
+            .workers
+            .all()
+            .filter_map(|worker| Some((self.listed_load(worker)?, worker.name.clone())));
+        assert_eq!(
+            self.workers.by_load,
+            by_load.collect(),
+            "the workers by load"
+        );
 
-        let sessions = self.workers.all().filter_map(|worker| Some((worker.session?, worker.name.clone())));
-        assert_eq!(self.workers.sessions, sessions.collect(), "the workers by session");
+        let sessions = self
+            .workers
+            .all()
+            .filter_map(|worker| Some((worker.session?, worker.name.clone())));
+        assert_eq!(
+            self.workers.sessions,
+            sessions.collect(),
+            "the workers by session"
+        );
     }
 }

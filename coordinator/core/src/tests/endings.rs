@@ -10,7 +10,13 @@ use crate::Mode;
 #[test]
 fn a_failure_is_retried_after_a_second_doubling_to_a_minute() {
     let mut fleet = Fleet::new().worker("w", 1, 1000);
-    fleet.submit("b", [LaneSpec { retries: 8, ..lane("flaky") }]);
+    fleet.submit(
+        "b",
+        [LaneSpec {
+            retries: 8,
+            ..lane("flaky")
+        }],
+    );
     for seconds in [1, 2, 4, 8, 16, 32, 60, 60] {
         fleet.finish("flaky", Ending::Failed);
         fleet.pass(Duration::from_millis(seconds * 1000 - 500));
@@ -28,7 +34,13 @@ fn an_error_gets_one_relaunch_on_another_worker() {
     fleet.submit("b", [lane("x")]);
     fleet.finish("x", Ending::Error);
     fleet.finish("x", Ending::Error);
-    let workers: Vec<String> = fleet.lanes("b").remove(0).attempts.into_iter().map(|attempt| attempt.worker).collect();
+    let workers: Vec<String> = fleet
+        .lanes("b")
+        .remove(0)
+        .attempts
+        .into_iter()
+        .map(|attempt| attempt.worker)
+        .collect();
     assert_eq!(workers, ["a", "b"]);
     assert_eq!(fleet.states("b"), ["failed"]);
 }
@@ -36,7 +48,13 @@ fn an_error_gets_one_relaunch_on_another_worker() {
 #[test]
 fn a_lost_lane_resumes_three_times_and_uses_no_retries() {
     let mut fleet = Fleet::new().worker("w", 1, 1000);
-    fleet.submit("b", [LaneSpec { retries: 1, ..lane("x") }]);
+    fleet.submit(
+        "b",
+        [LaneSpec {
+            retries: 1,
+            ..lane("x")
+        }],
+    );
     (0..3).for_each(|_| fleet.finish("x", Ending::Lost));
     fleet.finish("x", Ending::Failed);
     fleet.pass(Duration::from_secs(1));
@@ -48,7 +66,16 @@ fn a_lost_lane_resumes_three_times_and_uses_no_retries() {
 fn an_attempt_broken_by_the_machines_sleep_is_not_counted() {
     let mut fleet = Fleet::new().worker("w", 1, 1000);
     fleet.submit("b", [lane("x")]);
-    (0..10).for_each(|_| fleet.report("x", Report { ending: Ending::Failed.into(), slept: true, ..Report::default() }));
+    (0..10).for_each(|_| {
+        fleet.report(
+            "x",
+            Report {
+                ending: Ending::Failed.into(),
+                slept: true,
+                ..Report::default()
+            },
+        )
+    });
     assert_eq!(fleet.states("b"), ["running"]);
 }
 
@@ -75,13 +102,25 @@ fn a_frozen_lane_that_nobody_took_is_adopted_when_its_worker_returns() {
     assert_eq!(fleet.states("b"), ["no_worker"]);
     fleet.hello(0);
     fleet.finish("x", Ending::Succeeded);
-    assert_eq!((fleet.grants().len(), fleet.lanes("b")[0].attempts.len()), (1, 1));
+    assert_eq!(
+        (fleet.grants().len(), fleet.lanes("b")[0].attempts.len()),
+        (1, 1)
+    );
 }
 
 #[test]
 fn a_late_result_counts_unless_the_lane_was_cancelled() {
     let mut fleet = Fleet::new().worker("w", 2, 1000);
-    fleet.submit("b", [LaneSpec { on_lost: OnLost::Fail.into(), ..lane("late") }, lane("cancelled")]);
+    fleet.submit(
+        "b",
+        [
+            LaneSpec {
+                on_lost: OnLost::Fail.into(),
+                ..lane("late")
+            },
+            lane("cancelled"),
+        ],
+    );
     fleet.silence(0);
     fleet.pass(minutes(2));
     fleet.change(Verb::Cancel, "b", "cancelled").unwrap();
@@ -118,7 +157,13 @@ fn a_batch_that_may_get_a_late_result_is_not_folded_meanwhile() {
     let mut fleet = Fleet::new().worker("w", 1, 1000);
     fleet.config.archive_after = Duration::ZERO;
     fleet.fail_over();
-    fleet.submit("b", [LaneSpec { on_lost: OnLost::Fail.into(), ..lane("late") }]);
+    fleet.submit(
+        "b",
+        [LaneSpec {
+            on_lost: OnLost::Fail.into(),
+            ..lane("late")
+        }],
+    );
     fleet.silence(0);
     fleet.pass(minutes(60));
     assert!(!fleet.notes.contains(&"archive".into()));
@@ -145,8 +190,17 @@ fn a_run_leaves_the_retention_of_a_fleets_batches_to_its_coordinator() {
 #[test]
 fn no_view_of_a_batch_has_its_notify_url() {
     let mut fleet = Fleet::new();
-    let notify = Some(laneway_proto::Webhook { url: "https://chat.example/hooks/1".into(), ..Default::default() });
-    fleet.submit_with(BatchSettings { notify, ..named("b") }, [lane("a")]);
+    let notify = Some(laneway_proto::Webhook {
+        url: "https://chat.example/hooks/1".into(),
+        ..Default::default()
+    });
+    fleet.submit_with(
+        BatchSettings {
+            notify,
+            ..named("b")
+        },
+        [lane("a")],
+    );
     let shown = fleet.batch("b").settings.unwrap();
     assert_eq!((&*shown.name, shown.notify), ("b", None));
 }

@@ -9,9 +9,9 @@ use laneway_model::states::Word;
 use laneway_model::time::{Now, Wall};
 use laneway_proto::amount::Of;
 use laneway_proto::{
-    AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Changed, Ending, FleetSpec,
-    FleetView, Grant, Heartbeat, Held, Hello, LaneSpec, LaneView, LanesRequest, Pulse, Record, Report, LaneResult,
-    SubmitHeader, Tally, Verb, from_worker, to_worker,
+    AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Changed,
+    Ending, FleetSpec, FleetView, Grant, Heartbeat, Held, Hello, LaneResult, LaneSpec, LaneView,
+    LanesRequest, Pulse, Record, Report, SubmitHeader, Tally, Verb, from_worker, to_worker,
 };
 
 use crate::requests::{Apply, PendingRequest, Request, Submit, Survey};
@@ -28,43 +28,77 @@ pub fn cents(cents: u64) -> u64 {
 }
 
 pub fn named(name: &str) -> BatchSettings {
-    BatchSettings { name: name.into(), ..BatchSettings::default() }
+    BatchSettings {
+        name: name.into(),
+        ..BatchSettings::default()
+    }
 }
 
 pub fn api(name: &str) -> AccountSpec {
-    AccountSpec { name: name.into(), groups: vec!["all".into()], ..AccountSpec::default() }
+    AccountSpec {
+        name: name.into(),
+        groups: vec!["all".into()],
+        ..AccountSpec::default()
+    }
 }
 
 pub fn subscription(name: &str, lane_share: Option<u32>) -> AccountSpec {
-    AccountSpec { subscription: true, lane_share: lane_share.map(|percent| percent * 1000), ..api(name) }
+    AccountSpec {
+        subscription: true,
+        lane_share: lane_share.map(|percent| percent * 1000),
+        ..api(name)
+    }
 }
 
 /// Lanes named 0, 1 and so on.
 pub fn many(count: usize, like: LaneSpec) -> impl Iterator<Item = LaneSpec> {
-    (0..count).map(move |number| LaneSpec { id: number.to_string(), ..like.clone() })
+    (0..count).map(move |number| LaneSpec {
+        id: number.to_string(),
+        ..like.clone()
+    })
 }
 
 pub fn on(account: &str, id: &str) -> LaneSpec {
-    LaneSpec { accounts: vec![account.into()], ..lane(id) }
+    LaneSpec {
+        accounts: vec![account.into()],
+        ..lane(id)
+    }
 }
 
 pub fn saying(ending: Ending, said: LaneResult) -> Report {
-    Report { ending: ending.into(), said: Some(said.into()), ..Report::default() }
+    Report {
+        ending: ending.into(),
+        said: Some(said.into()),
+        ..Report::default()
+    }
 }
 
 pub fn deferred(code: &str, retry_in: Option<Duration>) -> Report {
     saying(
         Ending::Deferred,
-        LaneResult { code: code.into(), retry_in_us: retry_in.map(|time| time.as_micros() as u64), ..LaneResult::default() },
+        LaneResult {
+            code: code.into(),
+            retry_in_us: retry_in.map(|time| time.as_micros() as u64),
+            ..LaneResult::default()
+        },
     )
 }
 
 pub fn lane(id: &str) -> LaneSpec {
-    LaneSpec { id: id.into(), argv: vec!["true".into()], ..LaneSpec::default() }
+    LaneSpec {
+        id: id.into(),
+        argv: vec!["true".into()],
+        ..LaneSpec::default()
+    }
 }
 
 pub fn sized(id: &str, megabytes: u64) -> LaneSpec {
-    LaneSpec { memory: Some(Amount { of: Some(Of::Exactly(megabytes * MB)) }), ..lane(id) }
+    LaneSpec {
+        memory: Some(Amount {
+            of: Some(Of::Exactly(megabytes * MB)),
+        }),
+        ..lane(id)
+    }
 }
 
 pub struct Fleet {
@@ -88,7 +122,9 @@ impl Fleet {
     pub fn new() -> Self {
         let (now, store, workers, running, unseen, notes) = Default::default();
         let mut fleet = Self {
-            state: crate::load(config(), 0, true, Vec::new(), now).unwrap().state,
+            state: crate::load(config(), 0, true, Vec::new(), now)
+                .unwrap()
+                .state,
             now,
             store,
             workers,
@@ -105,9 +141,21 @@ impl Fleet {
     }
 
     pub fn worker(mut self, name: &str, slots: u32, megabytes: u64) -> Self {
-        let capacity = Some(Capacity { slots, cpus: 4000, memory: megabytes * MB });
-        self.workers
-            .push((Hello { name: name.into(), home: name.into(), process: 1, capacity, ..Hello::default() }, false));
+        let capacity = Some(Capacity {
+            slots,
+            cpus: 4000,
+            memory: megabytes * MB,
+        });
+        self.workers.push((
+            Hello {
+                name: name.into(),
+                home: name.into(),
+                process: 1,
+                capacity,
+                ..Hello::default()
+            },
+            false,
+        ));
         self.hello(self.workers.len() - 1);
         self
     }
@@ -120,12 +168,20 @@ impl Fleet {
     }
 
     pub fn accounts(self, accounts: impl Into<Vec<AccountSpec>>) -> Self {
-        self.with(FleetSpec { accounts: accounts.into(), ..FleetSpec::default() })
+        self.with(FleetSpec {
+            accounts: accounts.into(),
+            ..FleetSpec::default()
+        })
     }
 
     pub fn with(mut self, spec: FleetSpec) -> Self {
         let fleet = Arc::new(crate::Fleet::new(spec));
-        self.ask(Apply { fleet, dry_run: false, key: String::new() }).unwrap();
+        self.ask(Apply {
+            fleet,
+            dry_run: false,
+            key: String::new(),
+        })
+        .unwrap();
         self
     }
 
@@ -145,16 +201,36 @@ impl Fleet {
     }
 
     pub fn batch(&mut self, batch: &str) -> BatchView {
-        self.ask(LanesRequest { batch: batch.into(), limit: 1, ..Default::default() }).unwrap().lanes.batch.unwrap()
+        self.ask(LanesRequest {
+            batch: batch.into(),
+            limit: 1,
+            ..Default::default()
+        })
+        .unwrap()
+        .lanes
+        .batch
+        .unwrap()
     }
 
     pub fn set(&mut self, field: &str, settings: BatchSettings) {
         let (batch, fields, verb) = (settings.name.clone(), vec![field.into()], Verb::Set.into());
-        self.ask(ChangeRequest { batch, verb, fields, settings: Some(settings), ..Default::default() }).unwrap();
+        self.ask(ChangeRequest {
+            batch,
+            verb,
+            fields,
+            settings: Some(settings),
+            ..Default::default()
+        })
+        .unwrap();
     }
 
     pub fn grant_of(&self, lane: &str) -> &Grant {
-        &self.running.iter().rfind(|(_, grant)| id_of(grant) == lane).expect("it runs").1
+        &self
+            .running
+            .iter()
+            .rfind(|(_, grant)| id_of(grant) == lane)
+            .expect("it runs")
+            .1
     }
 
     pub fn fence_of(&self, lane: &str) -> u64 {
@@ -162,25 +238,54 @@ impl Fleet {
     }
 
     pub fn tally(&mut self, lane: &str, tally: Tally) {
-        let worker = self.running.iter().rfind(|(_, grant)| id_of(grant) == lane).expect("it runs").0;
-        self.say(worker, from_worker::Message::Tally(Tally { fence: self.fence_of(lane), ask: 1, ..tally }));
+        let worker = self
+            .running
+            .iter()
+            .rfind(|(_, grant)| id_of(grant) == lane)
+            .expect("it runs")
+            .0;
+        self.say(
+            worker,
+            from_worker::Message::Tally(Tally {
+                fence: self.fence_of(lane),
+                ask: 1,
+                ..tally
+            }),
+        );
     }
 
     pub fn hello(&mut self, worker: usize) {
         let held = self.running.iter().filter(|(on, _)| *on == worker);
         let held = held
-            .map(|(_, grant)| Held { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, finished: false })
+            .map(|(_, grant)| Held {
+                attempt: grant.attempt.clone(),
+                ttl_us: grant.ttl_us,
+                finished: false,
+            })
             .collect();
         self.workers[worker].1 = false;
         self.say(
             worker,
-            from_worker::Message::Hello(Hello { held, dial: self.now.boot.0, ..self.workers[worker].0.clone() }.into()),
+            from_worker::Message::Hello(
+                Hello {
+                    held,
+                    dial: self.now.boot.0,
+                    ..self.workers[worker].0.clone()
+                }
+                .into(),
+            ),
         );
     }
 
     /// Another process with the same folder, as on a cloned machine. It has no attempt.
     pub fn clone_worker(&mut self, worker: usize) {
-        self.workers.push((Hello { process: 2, ..self.workers[worker].0.clone() }, false));
+        self.workers.push((
+            Hello {
+                process: 2,
+                ..self.workers[worker].0.clone()
+            },
+            false,
+        ));
         self.hello(self.workers.len() - 1);
     }
 
@@ -192,17 +297,38 @@ impl Fleet {
         self.submit_with(named(name), lanes);
     }
 
-    pub fn submit_with(&mut self, settings: BatchSettings, lanes: impl IntoIterator<Item = LaneSpec>) {
+    pub fn submit_with(
+        &mut self,
+        settings: BatchSettings,
+        lanes: impl IntoIterator<Item = LaneSpec>,
+    ) {
         let mut encoded = Vec::new();
-        lanes.into_iter().for_each(|lane| Plan::append(&mut encoded, &lane).unwrap());
-        let (uid, plan) = (settings.name.clone(), Arc::new(Plan::from_client(encoded).unwrap()));
+        lanes
+            .into_iter()
+            .for_each(|lane| Plan::append(&mut encoded, &lane).unwrap());
+        let (uid, plan) = (
+            settings.name.clone(),
+            Arc::new(Plan::from_client(encoded).unwrap()),
+        );
         self.checks_the_state &= plan.lane_count() <= 100;
-        self.ask(Submit { header: SubmitHeader { settings: Some(settings), ..Default::default() }, plan, uid })
-            .unwrap();
+        self.ask(Submit {
+            header: SubmitHeader {
+                settings: Some(settings),
+                ..Default::default()
+            },
+            plan,
+            uid,
+        })
+        .unwrap();
     }
 
     pub fn change(&mut self, verb: Verb, batch: &str, lane: &str) -> Result<Changed, Refusal> {
-        self.ask(ChangeRequest { batch: batch.into(), lane: lane.into(), verb: verb.into(), ..Default::default() })
+        self.ask(ChangeRequest {
+            batch: batch.into(),
+            lane: lane.into(),
+            verb: verb.into(),
+            ..Default::default()
+        })
     }
 
     /// The lanes granted since the last call.
@@ -215,23 +341,53 @@ impl Fleet {
     }
 
     pub fn finish(&mut self, lane: &str, ending: Ending) {
-        self.report(lane, Report { ending: ending.into(), ..Report::default() });
+        self.report(
+            lane,
+            Report {
+                ending: ending.into(),
+                ..Report::default()
+            },
+        );
     }
 
     pub fn report(&mut self, lane: &str, report: Report) {
-        let (worker, grant) = self.running.remove(self.running().iter().position(|id| id == lane).expect("it runs"));
-        self.say(worker, from_worker::Message::Report(Report { attempt: grant.attempt, ..report }.into()));
+        let (worker, grant) = self.running.remove(
+            self.running()
+                .iter()
+                .position(|id| id == lane)
+                .expect("it runs"),
+        );
+        self.say(
+            worker,
+            from_worker::Message::Report(
+                Report {
+                    attempt: grant.attempt,
+                    ..report
+                }
+                .into(),
+            ),
+        );
     }
 
     pub fn lanes(&mut self, batch: &str) -> Vec<LaneView> {
-        self.ask(LanesRequest { batch: batch.into(), ..Default::default() }).unwrap().lanes.lanes
+        self.ask(LanesRequest {
+            batch: batch.into(),
+            ..Default::default()
+        })
+        .unwrap()
+        .lanes
+        .lanes
     }
 
     /// Each lane's reason code if it has one, else its state.
     pub fn states(&mut self, batch: &str) -> Vec<String> {
         self.lanes(batch)
             .iter()
-            .map(|lane| lane.reason.clone().map_or(lane.state().word().into(), |reason| reason.code))
+            .map(|lane| {
+                lane.reason
+                    .clone()
+                    .map_or(lane.state().word().into(), |reason| reason.code)
+            })
             .collect()
     }
 
@@ -246,9 +402,19 @@ impl Fleet {
 
     fn pass_in_steps(&mut self, time: Duration, step: Duration) {
         for _ in 0..time.as_millis() / step.as_millis() {
-            self.now = Now { boot: self.now.boot + step, wall: self.now.wall + step };
-            for worker in (0..self.workers.len()).filter(|&worker| !self.workers[worker].1).collect::<Vec<_>>() {
-                let fences = self.running.iter().map(|(_, grant)| grant.attempt.as_ref().unwrap().fence).collect();
+            self.now = Now {
+                boot: self.now.boot + step,
+                wall: self.now.wall + step,
+            };
+            for worker in (0..self.workers.len())
+                .filter(|&worker| !self.workers[worker].1)
+                .collect::<Vec<_>>()
+            {
+                let fences = self
+                    .running
+                    .iter()
+                    .map(|(_, grant)| grant.attempt.as_ref().unwrap().fence)
+                    .collect();
                 self.say(
                     worker,
                     from_worker::Message::Heartbeat(Heartbeat {
@@ -279,13 +445,27 @@ impl Fleet {
     /// The first to reach the new leader has the worker's name, and another folder.
     pub fn fail_over_to_a_twin_of(&mut self, worker: usize) -> usize {
         self.load();
-        self.workers.push((Hello { home: "twin".into(), process: 2, ..self.workers[worker].0.clone() }, false));
+        self.workers.push((
+            Hello {
+                home: "twin".into(),
+                process: 2,
+                ..self.workers[worker].0.clone()
+            },
+            false,
+        ));
         self.hello(self.workers.len() - 1);
         self.workers.len() - 1
     }
 
     fn load(&mut self) {
-        let records = self.store.iter().map(|(key, value)| Record { key: key.clone(), value: value.clone() }).collect();
+        let records = self
+            .store
+            .iter()
+            .map(|(key, value)| Record {
+                key: key.clone(),
+                value: value.clone(),
+            })
+            .collect();
         let loaded = crate::load(self.config.clone(), 1, true, records, self.now).unwrap();
         self.state = loaded.state;
         self.carry_out(loaded.effects);
@@ -297,9 +477,11 @@ impl Fleet {
 
     pub fn ask<R: Request>(&mut self, request: R) -> Result<R::Answer, Refusal> {
         let (reply, answer) = std::sync::mpsc::channel();
-        self.input(Input::Request(PendingRequest::new(Asker::default(), request, move |answer| {
-            _ = reply.send(answer)
-        })));
+        self.input(Input::Request(PendingRequest::new(
+            Asker::default(),
+            request,
+            move |answer| _ = reply.send(answer),
+        )));
         answer.try_recv().expect("it is answered at once")
     }
 
@@ -319,7 +501,9 @@ impl Fleet {
                 match write {
                     Write::Put(key, value) => _ = self.store.insert(key, value),
                     Write::Delete(key) => _ = self.store.remove(&key),
-                    Write::DeletePrefix(prefix) => self.store.retain(|key, _| !key.starts_with(&prefix)),
+                    Write::DeletePrefix(prefix) => {
+                        self.store.retain(|key, _| !key.starts_with(&prefix))
+                    }
                 }
             }
             for action in step.actions {
@@ -332,7 +516,9 @@ impl Fleet {
                         self.unseen.push(id_of(&grant));
                         self.running.push((session.0 as usize, *grant));
                     }
-                    Action::Send(_, to_worker::Message::Allowance(allowance)) => self.allowances.push(allowance),
+                    Action::Send(_, to_worker::Message::Allowance(allowance)) => {
+                        self.allowances.push(allowance)
+                    }
                     Action::Send(_, to_worker::Message::Stop(fence)) => self.stops.push(fence),
                     _ => {}
                 }
@@ -342,7 +528,10 @@ impl Fleet {
 }
 
 fn config() -> Config {
-    Config { archive_after: Duration::MAX, ..Config::default() }
+    Config {
+        archive_after: Duration::MAX,
+        ..Config::default()
+    }
 }
 
 fn id_of(grant: &Grant) -> String {

@@ -7,8 +7,14 @@ use super::fleet::{Fleet, lane, minutes, sized};
 #[test]
 fn priority_comes_before_the_longest_path_and_that_before_file_order() {
     let mut fleet = Fleet::new();
-    let estimated = |id, seconds: u64| LaneSpec { estimate_us: seconds * 1_000_000, ..lane(id) };
-    let tail = LaneSpec { needs: vec![3], ..estimated("tail", 50) };
+    let estimated = |id, seconds: u64| LaneSpec {
+        estimate_us: seconds * 1_000_000,
+        ..lane(id)
+    };
+    let tail = LaneSpec {
+        needs: vec![3],
+        ..estimated("tail", 50)
+    };
     fleet.submit(
         "b",
         [
@@ -17,31 +23,52 @@ fn priority_comes_before_the_longest_path_and_that_before_file_order() {
             estimated("long", 30),
             estimated("head", 1),
             tail,
-            LaneSpec { priority: Some(1), ..lane("urgent") },
+            LaneSpec {
+                priority: Some(1),
+                ..lane("urgent")
+            },
         ],
     );
-    assert_eq!(fleet.worker("w", 9, 1000).grants(), ["urgent", "head", "long", "first", "second"]);
+    assert_eq!(
+        fleet.worker("w", 9, 1000).grants(),
+        ["urgent", "head", "long", "first", "second"]
+    );
 }
 
 #[test]
 fn a_ready_lane_gains_a_step_every_30_minutes_up_to_priority_1() {
-    let with = |id, priority| LaneSpec { priority: Some(priority), ..lane(id) };
-    for (waited, expected) in
-        [(29, ["p0", "p1", "p3", "old"]), (31, ["p0", "p1", "old", "p3"]), (200, ["p0", "old", "p1", "p3"])]
-    {
+    let with = |id, priority| LaneSpec {
+        priority: Some(priority),
+        ..lane(id)
+    };
+    for (waited, expected) in [
+        (29, ["p0", "p1", "p3", "old"]),
+        (31, ["p0", "p1", "old", "p3"]),
+        (200, ["p0", "old", "p1", "p3"]),
+    ] {
         let mut fleet = Fleet::new();
         fleet.submit("a", [with("old", 4)]);
         fleet.pass(minutes(waited));
         fleet.fail_over();
         fleet.submit("b", [with("p3", 3), with("p1", 1), with("p0", 0)]);
-        assert_eq!(fleet.worker("w", 9, 1000).grants(), expected, "after {waited} minutes");
+        assert_eq!(
+            fleet.worker("w", 9, 1000).grants(),
+            expected,
+            "after {waited} minutes"
+        );
     }
 }
 
 #[test]
 fn a_lane_ages_under_one_leader_too() {
     let mut fleet = Fleet::new();
-    fleet.submit("a", [LaneSpec { priority: Some(3), ..lane("old") }]);
+    fleet.submit(
+        "a",
+        [LaneSpec {
+            priority: Some(3),
+            ..lane("old")
+        }],
+    );
     fleet.pass(minutes(31));
     fleet.submit("b", [lane("new")]);
     assert_eq!(fleet.worker("w", 2, 1000).grants(), ["old", "new"]);
@@ -62,7 +89,10 @@ fn seven_lanes_of_300mb_run_three_at_once_on_1000mb() {
 fn capacity_is_shared_by_all_batches_and_a_lane_that_does_not_fit_blocks_none() {
     let mut fleet = Fleet::new().worker("w", 8, 2000);
     fleet.submit("other", [sized("other", 1050)]);
-    fleet.submit("b", [sized("held", 840), sized("large", 200), sized("small", 100)]);
+    fleet.submit(
+        "b",
+        [sized("held", 840), sized("large", 200), sized("small", 100)],
+    );
     assert_eq!(fleet.states("b"), ["running", "memory", "running"]);
 }
 
@@ -102,7 +132,9 @@ fn a_lane_larger_than_every_worker_runs_alone() {
 
 #[test]
 fn a_lane_waits_for_the_one_worker_that_is_large_enough() {
-    let mut fleet = Fleet::new().worker("small", 1, 100).worker("large", 1, 1000);
+    let mut fleet = Fleet::new()
+        .worker("small", 1, 100)
+        .worker("large", 1, 1000);
     fleet.submit("b", [sized("one", 500), sized("two", 500)]);
     assert_eq!(fleet.states("b"), ["running", "slots"]);
 }
@@ -115,7 +147,10 @@ fn a_change_of_reason_is_logged_once() {
     let mut fleet = fleet.worker("w", 1, 1000);
     fleet.finish("0", Ending::Succeeded);
     fleet.pass(minutes(1));
-    let reasons: Vec<&str> =
-        fleet.notes.iter().filter_map(|note| note.strip_prefix("waits ")?.split(':').next()).collect();
+    let reasons: Vec<&str> = fleet
+        .notes
+        .iter()
+        .filter_map(|note| note.strip_prefix("waits ")?.split(':').next())
+        .collect();
     assert_eq!(reasons, ["(no_worker)", "(slots)"]);
 }

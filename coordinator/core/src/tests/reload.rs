@@ -1,4 +1,5 @@
-//! Whatever has happened, what a leader worked out step by step is what its successor derives from the store.
+//! Whatever has happened, what a leader worked out step by step is what its successor derives from
+//! the store.
 
 use std::time::Duration;
 

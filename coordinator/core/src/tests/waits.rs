@@ -6,13 +6,24 @@ use super::fleet::{Fleet, deferred, lane, many, minutes, on, subscription};
 
 /// In whole minutes.
 fn waited(fleet: &mut Fleet, batch: &str) -> Vec<(String, u64)> {
-    fleet.batch(batch).waited_us.into_iter().map(|(code, time)| (code, (time + 30_000_000) / 60_000_000)).collect()
+    fleet
+        .batch(batch)
+        .waited_us
+        .into_iter()
+        .map(|(code, time)| (code, (time + 30_000_000) / 60_000_000))
+        .collect()
 }
 
 #[test]
 fn waits_are_summed_over_the_lanes_and_a_dependency_is_not_one() {
     let mut fleet = Fleet::new().worker("w", 1, 1000);
-    fleet.submit("b", many(3, lane("")).chain([LaneSpec { needs: vec![0, 1, 2], ..lane("last") }]));
+    fleet.submit(
+        "b",
+        many(3, lane("")).chain([LaneSpec {
+            needs: vec![0, 1, 2],
+            ..lane("last")
+        }]),
+    );
     for _ in 0..4 {
         fleet.pass(minutes(2));
         fleet.finish(&fleet.running()[0], Ending::Succeeded);
@@ -22,7 +33,9 @@ fn waits_are_summed_over_the_lanes_and_a_dependency_is_not_one() {
 
 #[test]
 fn a_failover_forgets_a_minute_at_most_and_nothing_of_a_finished_batch() {
-    let mut fleet = Fleet::new().worker("w", 1, 1000).accounts([subscription("a", None)]);
+    let mut fleet = Fleet::new()
+        .worker("w", 1, 1000)
+        .accounts([subscription("a", None)]);
     fleet.submit("b", [on("a", "x")]);
     fleet.report("x", deferred("usage_limit", Some(minutes(10))));
     fleet.pass(minutes(5));

@@ -1,4 +1,5 @@
-//! Lets a held change go on. The lane's next attempt finds its branch pushed and whole, and only lands it.
+//! Lets a held change go on. The lane's next attempt finds its branch pushed and whole, and only
+//! lands it.
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::states::Word;
@@ -10,12 +11,19 @@ use crate::state::{Phase, State};
 use crate::transitions::batch_change::BatchChange;
 use crate::transitions::retry;
 
-pub fn approve(state: &mut State, change: BatchChange<'_>, lane: LaneIndex, out: &mut Effects) -> Result<u32, Refusal> {
+pub fn approve(
+    state: &mut State,
+    change: BatchChange<'_>,
+    lane: LaneIndex,
+    out: &mut Effects,
+) -> Result<u32, Refusal> {
     let batch = state.batch(change.batch);
     if batch.lane(lane).phase() != Phase::Held {
         let id = batch.lane_id(lane);
         let word = batch.state_of(lane).expect("the lane was found").word();
-        return Err(Refusal::Conflict(format!("lane `{id}` has no held change to approve; its state is `{word}`")));
+        return Err(Refusal::Conflict(format!(
+            "lane `{id}` has no held change to approve; its state is `{word}`"
+        )));
     }
 
     let batch = change.begin(state, out)?;

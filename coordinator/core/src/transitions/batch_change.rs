@@ -21,8 +21,13 @@ pub struct BatchChange<'a> {
 }
 
 impl BatchChange<'_> {
-    /// Makes the batch ready to change. The caller has found that the change is allowed, and that it affects some lane.
-    pub fn begin<'s>(self, state: &'s mut State, out: &mut Effects) -> Result<&'s mut Batch, Refusal> {
+    /// Makes the batch ready to change. The caller has found that the change is allowed, and that
+    /// it affects some lane.
+    pub fn begin<'s>(
+        self,
+        state: &'s mut State,
+        out: &mut Effects,
+    ) -> Result<&'s mut Batch, Refusal> {
         state.must_be_writable()?;
         state.reopen(self.batch, out);
 
@@ -46,7 +51,12 @@ impl BatchChange<'_> {
             }
         });
 
-        let text = format!("asked to {}", self.verb.as_str_name()["VERB_".len()..].to_lowercase().replace('_', " "));
+        let text = format!(
+            "asked to {}",
+            self.verb.as_str_name()["VERB_".len()..]
+                .to_lowercase()
+                .replace('_', " ")
+        );
         out.note(match self.lane {
             Some(lane) => batch.lane_note(lane, text),
             None => batch.note(text),
@@ -61,5 +71,9 @@ pub fn open_lanes(batch: &Batch) -> u32 {
 
 /// The fences of the batch's running attempts.
 pub fn fences(batch: &Batch) -> Vec<Fence> {
-    batch.leased().iter().filter_map(|&lane| batch.lane(lane).fence()).collect()
+    batch
+        .leased()
+        .iter()
+        .filter_map(|&lane| batch.lane(lane).fence())
+        .collect()
 }

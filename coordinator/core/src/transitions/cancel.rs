@@ -11,7 +11,11 @@ use crate::transitions::batch_change::{self, BatchChange};
 use crate::transitions::stop;
 
 /// A new epoch overrules every lane's record, so this is one write whatever the size of the batch.
-pub fn batch(state: &mut State, change: BatchChange<'_>, out: &mut Effects) -> Result<u32, Refusal> {
+pub fn batch(
+    state: &mut State,
+    change: BatchChange<'_>,
+    out: &mut Effects,
+) -> Result<u32, Refusal> {
     let lanes = batch_change::open_lanes(state.batch(change.batch));
     if lanes == 0 {
         return Ok(0);
@@ -29,13 +33,22 @@ pub fn batch(state: &mut State, change: BatchChange<'_>, out: &mut Effects) -> R
     Ok(lanes)
 }
 
-pub fn lane(state: &mut State, change: BatchChange<'_>, lane: LaneIndex, out: &mut Effects) -> Result<u32, Refusal> {
+pub fn lane(
+    state: &mut State,
+    change: BatchChange<'_>,
+    lane: LaneIndex,
+    out: &mut Effects,
+) -> Result<u32, Refusal> {
     if !state.batch(change.batch).lane(lane).phase().is_open() {
         return Ok(0);
     }
 
     let batch = change.begin(state, out)?;
-    let record = LaneRecord { epoch: batch.epoch(), outcome: LaneState::Cancelled.into(), ..batch.draft(lane) };
+    let record = LaneRecord {
+        epoch: batch.epoch(),
+        outcome: LaneState::Cancelled.into(),
+        ..batch.draft(lane)
+    };
     batch.save_lane(lane, record, change.now, out);
 
     if let Some(fence) = batch.lane(lane).fence() {

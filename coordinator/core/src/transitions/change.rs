@@ -1,4 +1,5 @@
-//! Takes a person's request to change a batch or one of its lanes, and hands it to the transition for its verb.
+//! Takes a person's request to change a batch or one of its lanes, and hands it to the transition
+//! for its verb.
 
 use laneway_model::if_set;
 use laneway_model::time::Now;
@@ -24,15 +25,25 @@ pub fn change(
         return Ok(Changed { batch: name, lanes });
     }
 
-    let lane = if_set(request.lane.as_str()).map(|id| batch.find(id)).transpose()?;
+    let lane = if_set(request.lane.as_str())
+        .map(|id| batch.find(id))
+        .transpose()?;
     let verb = request.verb();
     if !request.message.is_empty() && (verb != Verb::Retry || lane.is_none()) {
-        return Err(Refusal::Conflict("a message goes with the retry of one lane".into()));
+        return Err(Refusal::Conflict(
+            "a message goes with the retry of one lane".into(),
+        ));
     }
     let new = request.settings.clone().unwrap_or_default();
     let settings = batch_settings::with_fields(batch.settings(), &request.fields, &new, now.wall)?;
 
-    let change = BatchChange { batch: batch.id(), lane, verb, key: &request.key, now };
+    let change = BatchChange {
+        batch: batch.id(),
+        lane,
+        verb,
+        key: &request.key,
+        now,
+    };
     let lanes = match (verb, lane) {
         (Verb::Cancel, None) => cancel::batch(state, change, out),
         (Verb::Cancel, Some(lane)) => cancel::lane(state, change, lane, out),
@@ -45,9 +56,10 @@ pub fn change(
         (Verb::Resume, None) => resume::resume(state, change, asker, settings, out),
         (Verb::Set, None) => set::set(state, change, settings, out),
         (Verb::Approve, None) => Err(Refusal::Conflict("an approval is for one lane".into())),
-        (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set | Verb::RetryFailed, Some(_)) | (Verb::None, _) => {
-            Err(Refusal::Conflict("a change needs a verb, and only cancel, retry and approve take a lane".into()))
-        }
+        (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set | Verb::RetryFailed, Some(_))
+        | (Verb::None, _) => Err(Refusal::Conflict(
+            "a change needs a verb, and only cancel, retry and approve take a lane".into(),
+        )),
     }?;
     Ok(Changed { batch: name, lanes })
 }

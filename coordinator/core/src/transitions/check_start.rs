@@ -1,11 +1,14 @@
-//! Answers an attempt whose work has failed `verify`, and that wants to know whether its start commit fails too. The fleet finds that out only once.
+//! Answers an attempt whose work has failed `verify`, and that wants to know whether its start
+//! commit fails too. The fleet finds that out only once.
 
 use laneway_proto::{Health, StartCheck, StartCheckRequest};
 
 use crate::state::{StartCheckState, State, check_hash};
 
 pub fn check_start(state: &mut State, request: &StartCheckRequest) -> StartCheck {
-    let Some(lease) = state.lease_of(request.attempt.as_ref()) else { return StartCheck::default() };
+    let Some(lease) = state.lease_of(request.attempt.as_ref()) else {
+        return StartCheck::default();
+    };
     let fence = lease.fence;
     let key = blake3::Hasher::new()
         .update(check_hash(&state.batch(lease.batch).plan().spec(lease.lane)).as_bytes())
@@ -16,7 +19,9 @@ pub fn check_start(state: &mut State, request: &StartCheckRequest) -> StartCheck
     let check = match (found, state.start_checks_mut().take(key)) {
         // The attempt could not tell, so the next to ask makes the check.
         (Some(Health::Unknown), _) => return StartCheck::default(),
-        (Some(health), _) | (None, Some(StartCheckState::Found(health))) => StartCheckState::Found(health),
+        (Some(health), _) | (None, Some(StartCheckState::Found(health))) => {
+            StartCheckState::Found(health)
+        }
         (None, Some(StartCheckState::Running(other))) if state.leases().contains(other) => {
             StartCheckState::Running(other)
         }
@@ -25,7 +30,13 @@ pub fn check_start(state: &mut State, request: &StartCheckRequest) -> StartCheck
     state.start_checks_mut().put(key, check);
 
     match check {
-        StartCheckState::Found(health) => StartCheck { health: health.into(), is_yours: false },
-        StartCheckState::Running(maker) => StartCheck { is_yours: maker == fence, ..StartCheck::default() },
+        StartCheckState::Found(health) => StartCheck {
+            health: health.into(),
+            is_yours: false,
+        },
+        StartCheckState::Running(maker) => StartCheck {
+            is_yours: maker == fence,
+            ..StartCheck::default()
+        },
     }
 }

@@ -1,4 +1,5 @@
-//! Takes a result that comes too late to count. The attempt was charged its whole reservation, and the result has its true cost.
+//! Takes a result that comes too late to count. The attempt was charged its whole reservation, and
+//! the result has its true cost.
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::if_set;
@@ -18,9 +19,15 @@ pub fn correct(
     result: &AttemptResult,
     out: &mut Effects,
 ) {
-    let Some((batch, at)) = reinstate::find(state, worker, attempt) else { return };
+    let Some((batch, at)) = reinstate::find(state, worker, attempt) else {
+        return;
+    };
     let lane = LaneIndex(attempt.lane);
-    let mut record = batch.lane(lane).record().cloned().expect("it has an attempt");
+    let mut record = batch
+        .lane(lane)
+        .record()
+        .cloned()
+        .expect("it has an attempt");
     let lost = &mut record.attempts[at];
 
     let old = lost.cost.unwrap_or_default();
@@ -29,15 +36,26 @@ pub fn correct(
         sandbox_us: old.sandbox_us,
         ..verdict::cost_of(result.spending, reinstate::payer_of(lost))
     };
-    // Whatever was decided meanwhile, the base has the attempt's work. An attempt that runs now finds that out by itself.
-    let has_merged = result.has_merged() && batch.lane(lane).phase().state() == Some(LaneState::Cancelled);
+    // Whatever was decided meanwhile, the base has the attempt's work. An attempt that runs now
+    // finds that out by itself.
+    let has_merged =
+        result.has_merged() && batch.lane(lane).phase().state() == Some(LaneState::Cancelled);
     if old == new && old.presumed == 0 && !has_merged {
         return;
     }
 
     let (id, owner) = (batch.id(), batch.owner().to_owned());
     let day = Day(lost.write_off.take().unwrap_or_default().day);
-    state.book(day, Spender { owner: &owner, account: if_set(lost.account.as_str()) }, old, new, out);
+    state.book(
+        day,
+        Spender {
+            owner: &owner,
+            account: if_set(lost.account.as_str()),
+        },
+        old,
+        new,
+        out,
+    );
     lost.cost = new.if_any();
     lost.unreported = false;
 

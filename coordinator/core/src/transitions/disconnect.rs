@@ -5,9 +5,12 @@ use crate::effects::Effects;
 use crate::state::State;
 
 pub fn disconnect(state: &mut State, session: SessionId, cause: &str, out: &mut Effects) {
-    let Some(worker) = state.workers().on(session) else { return };
+    let Some(worker) = state.workers().on(session) else {
+        return;
+    };
     let name = worker.name.clone();
-    let has_left = worker.is_dismissed || (worker.is_a_sandbox() && state.leases().usage(&name).slots() == 0);
+    let has_left =
+        worker.is_dismissed || (worker.is_a_sandbox() && state.leases().usage(&name).slots() == 0);
 
     state.disconnect(&name);
     if has_left {

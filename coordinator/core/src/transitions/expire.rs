@@ -28,8 +28,10 @@ pub fn lease_has_run_out(state: &mut State, now: Now, fence: Fence, out: &mut Ef
     let batch = state.batch(lease.batch);
     let session = state.workers().session_of(lease);
 
-    // The lease of a `run` lasts while its lock is held, and silence means nothing if the worker has no way to be heard.
-    let cannot_be_heard = state.config().mode != Mode::Fleet || batch.lane(lease.lane).phase() == Phase::Starting;
+    // The lease of a `run` lasts while its lock is held, and silence means nothing if the worker
+    // has no way to be heard.
+    let cannot_be_heard =
+        state.config().mode != Mode::Fleet || batch.lane(lease.lane).phase() == Phase::Starting;
     if lease.is_local() || cannot_be_heard {
         if let (Some(lock), Some(holder), None) = (&lease.run_lock, &lease.holder, session) {
             out.act(Action::ProbeLock {
@@ -42,7 +44,14 @@ pub fn lease_has_run_out(state: &mut State, now: Now, fence: Fence, out: &mut Ef
     }
 
     if lease.on_lost == OnLost::Wait && state.stop_cause(lease) != Some(Stop::Cancelled) {
-        out.note(batch.lease_note(lease, "its worker is out of touch; `on_lost: wait` keeps the lease").warning());
+        out.note(
+            batch
+                .lease_note(
+                    lease,
+                    "its worker is out of touch; `on_lost: wait` keeps the lease",
+                )
+                .warning(),
+        );
         state.keep_overdue(fence, now.wall);
     } else {
         lose::lose(state, now, fence, Loss::Expired, out);
@@ -53,13 +62,28 @@ pub fn lease_has_run_out(state: &mut State, now: Now, fence: Fence, out: &mut Ef
     }
 }
 
-pub fn lock_is_free(state: &mut State, now: Now, worker: &str, incarnation: u64, out: &mut Effects) {
+pub fn lock_is_free(
+    state: &mut State,
+    now: Now,
+    worker: &str,
+    incarnation: u64,
+    out: &mut Effects,
+) {
     // A successor that connected after the probe has settled these leases itself.
-    if state.workers().get(worker).is_some_and(Worker::is_connected) {
+    if state
+        .workers()
+        .get(worker)
+        .is_some_and(Worker::is_connected)
+    {
         return;
     }
     for fence in state.leases().fences_of(worker) {
-        if state.lease(fence).holder.as_ref().is_some_and(|holder| holder.incarnation == incarnation) {
+        if state
+            .lease(fence)
+            .holder
+            .as_ref()
+            .is_some_and(|holder| holder.incarnation == incarnation)
+        {
             lose::lose(state, now, fence, Loss::Dead, out);
         }
     }

@@ -30,14 +30,25 @@ pub fn follow(
     };
     let position = match request.cursor {
         None => batch.news().len(),
-        Some(cursor) if cursor.term == state.term() => (cursor.position as usize).min(batch.news().len()),
+        Some(cursor) if cursor.term == state.term() => {
+            (cursor.position as usize).min(batch.news().len())
+        }
         // The cursor is from another leader, whose news was in another order.
         Some(_) => 0,
     };
 
-    let follower = Follower { responder, batch: batch.id(), position, since: now.boot };
+    let follower = Follower {
+        responder,
+        batch: batch.id(),
+        position,
+        since: now.boot,
+    };
     if request.at_once || request.cursor.is_none() || is_due(batch, &follower, now) {
-        out.act(follower.responder.reply(Ok(lists::progress(state, batch, position, now))));
+        out.act(
+            follower
+                .responder
+                .reply(Ok(lists::progress(state, batch, position, now))),
+        );
     } else {
         state.add_follower(follower);
     }
@@ -45,7 +56,10 @@ pub fn follow(
 
 pub fn answer_due(state: &mut State, now: Now, out: &mut Effects) {
     for follower in state.take_followers() {
-        let answer = match (state.batches().get(&follower.batch), state.archived().get(&follower.batch)) {
+        let answer = match (
+            state.batches().get(&follower.batch),
+            state.archived().get(&follower.batch),
+        ) {
             (Some(batch), _) if is_due(batch, &follower, now) => {
                 Ok(lists::progress(state, batch, follower.position, now))
             }
@@ -54,7 +68,9 @@ pub fn answer_due(state: &mut State, now: Now, out: &mut Effects) {
                 continue;
             }
             (None, Some(archived)) => Err(archived.refusal()),
-            (None, None) => Err(Refusal::NotFound("the batch has finished and passed its retention time".into())),
+            (None, None) => Err(Refusal::NotFound(
+                "the batch has finished and passed its retention time".into(),
+            )),
         };
         out.act(follower.responder.reply(answer));
     }

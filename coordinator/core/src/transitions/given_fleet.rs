@@ -1,4 +1,5 @@
-//! Applies the fleet file that a coordinator was started with, if that file is news. So no restart or failover undoes a later `apply`.
+//! Applies the fleet file that a coordinator was started with, if that file is news. So no restart
+//! or failover undoes a later `apply`.
 
 use bytes::Bytes;
 use laneway_model::if_set;
@@ -15,7 +16,9 @@ use crate::transitions::apply;
 const REMEMBERED: usize = 16;
 
 pub fn consider(state: &mut State, now: Now, out: &mut Effects) {
-    let Some(given) = state.config().given_fleet.clone() else { return };
+    let Some(given) = state.config().given_fleet.clone() else {
+        return;
+    };
     if !state.is_writable() {
         return;
     }
@@ -45,18 +48,28 @@ pub fn consider(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn is_news(controls: &ControlRecord, given: &GivenFleet, hash: &Bytes) -> bool {
-    // A store of format 1 does not say when its fleet file was replaced, so that may have been just now.
-    let Some(changed_at) = if_set(Wall(controls.fleet_changed_at)) else { return false };
+    // A store of format 1 does not say when its fleet file was replaced, so that may have been just
+    // now.
+    let Some(changed_at) = if_set(Wall(controls.fleet_changed_at)) else {
+        return false;
+    };
 
-    // A file that was seen before may be on a coordinator that was left behind, or be a change that was taken back. Only in the second case has it been written since.
-    let dates_from = if controls.given_fleets.contains(hash) { given.modified_at } else { given.read_at };
+    // A file that was seen before may be on a coordinator that was left behind, or be a change that
+    // was taken back. Only in the second case has it been written since.
+    let dates_from = if controls.given_fleets.contains(hash) {
+        given.modified_at
+    } else {
+        given.read_at
+    };
     *hash != controls.last_given_fleet && dates_from > changed_at
 }
 
 fn remember(mut controls: ControlRecord, hash: Bytes, is_news: bool, now: Wall) -> ControlRecord {
     if !controls.given_fleets.contains(&hash) {
         controls.given_fleets.push(hash.clone());
-        controls.given_fleets.drain(..controls.given_fleets.len().saturating_sub(REMEMBERED));
+        controls
+            .given_fleets
+            .drain(..controls.given_fleets.len().saturating_sub(REMEMBERED));
     }
     if is_news || controls.last_given_fleet.is_empty() {
         controls.last_given_fleet = hash;

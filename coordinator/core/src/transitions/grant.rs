@@ -26,9 +26,13 @@ pub fn grant(
     let fence = Fence(state.take_number(out));
     let worker_name = match &placement.site {
         Site::Worker(name) => name.clone(),
-        Site::Sandbox { .. } => format!("laneway-{}-{fence}", state.ensure_fleet_label(id, out)).into(),
+        Site::Sandbox { .. } => {
+            format!("laneway-{}-{fence}", state.ensure_fleet_label(id, out)).into()
+        }
     };
-    let worker = matches!(placement.site, Site::Worker(_)).then(|| state.workers().get(&worker_name)).flatten();
+    let worker = matches!(placement.site, Site::Worker(_))
+        .then(|| state.workers().get(&worker_name))
+        .flatten();
 
     let batch = state.batch(id);
     let lease = Lease {
@@ -41,11 +45,23 @@ pub fn grant(
         ..bare_lease(fence, batch, lane, worker_name, worker, now.wall)
     };
     let note = if lease.room.is_oversized {
-        batch.lease_note(&lease, "granted, to run alone: it is larger than every worker").warning()
+        batch
+            .lease_note(
+                &lease,
+                "granted, to run alone: it is larger than every worker",
+            )
+            .warning()
     } else {
         batch.lease_note(&lease, "granted")
     };
-    trace::waited(state, batch, lane, batch.queue().line(line).logged(), now, out);
+    trace::waited(
+        state,
+        batch,
+        lane,
+        batch.queue().line(line).logged(),
+        now,
+        out,
+    );
 
     if lease.payer.reserved() > Usd::ZERO {
         state.begin_today(out);
@@ -55,7 +71,9 @@ pub fn grant(
     match placement.site {
         Site::Worker(_) => send(state, fence, out),
         // The sandbox's worker gets the grant when it joins.
-        Site::Sandbox { provider, length } => create::create(state, now, fence, &provider, length, out),
+        Site::Sandbox { provider, length } => {
+            create::create(state, now, fence, &provider, length, out)
+        }
     }
     out.note(note);
     out.end_transition();
@@ -86,7 +104,10 @@ pub fn bare_lease(
         placed: Placed::LocalAsAsked,
         owner: batch.owner().into(),
         account: None,
-        payer: Payer::Metered { reserved: Usd::ZERO, spent: Usd::ZERO },
+        payer: Payer::Metered {
+            reserved: Usd::ZERO,
+            spent: Usd::ZERO,
+        },
         claims: Claims::default(),
         prefix: batch.plan().shape_of(lane).needs.prefix.clone(),
         wanted: Usd::ZERO,
@@ -99,10 +120,15 @@ pub fn bare_lease(
 /// The lease's worker must be connected.
 pub fn send(state: &State, fence: Fence, out: &mut Effects) {
     let lease = state.lease(fence);
-    let worker = state.workers().get(&lease.worker).expect("only a known worker is granted a lane");
+    let worker = state
+        .workers()
+        .get(&lease.worker)
+        .expect("only a known worker is granted a lane");
     let grant = grant_message::build(state, lease, worker);
     out.send(
-        worker.session.expect("only a connected worker is granted a lane"),
+        worker
+            .session
+            .expect("only a connected worker is granted a lane"),
         to_worker::Message::Grant(grant.into()),
     );
 }

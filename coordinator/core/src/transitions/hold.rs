@@ -14,26 +14,60 @@ use crate::state::{Hold, HoldSource, State, add_receipt, find_receipt};
 use crate::views::survey;
 
 /// A hold is never shortened.
-pub fn extend(state: &mut State, now: Now, account: &str, until: Wall, source: HoldSource, out: &mut Effects) {
-    let standing = state.accounts().hold(account, now.wall).map(|hold| hold.until);
+pub fn extend(
+    state: &mut State,
+    now: Now,
+    account: &str,
+    until: Wall,
+    source: HoldSource,
+    out: &mut Effects,
+) {
+    let standing = state
+        .accounts()
+        .hold(account, now.wall)
+        .map(|hold| hold.until);
     if until <= standing.unwrap_or(now.wall) {
         return;
     }
-    // Lanes that meet one limit each name a slightly later time, which is not worth a line in the log.
+    // Lanes that meet one limit each name a slightly later time, which is not worth a line in the
+    // log.
     if standing.is_none_or(|standing| until - standing > Duration::from_secs(60)) {
         out.note(
-            Note::new(format!("the account {account} is held until {} ({})", until.to_the_second(), source.word()))
-                .warning(),
+            Note::new(format!(
+                "the account {account} is held until {} ({})",
+                until.to_the_second(),
+                source.word()
+            ))
+            .warning(),
         );
     }
-    state.set_hold(account, Hold { since: now.wall, until, source }, out);
+    state.set_hold(
+        account,
+        Hold {
+            since: now.wall,
+            until,
+            source,
+        },
+        out,
+    );
 }
 
-/// A request with a length sets holds, and answers with them. Any other request clears holds, and answers with what they were.
-pub fn change(state: &mut State, now: Now, request: &HoldRequest, out: &mut Effects) -> Result<Holds, Refusal> {
+/// A request with a length sets holds, and answers with them. Any other request clears holds, and
+/// answers with what they were.
+pub fn change(
+    state: &mut State,
+    now: Now,
+    request: &HoldRequest,
+    out: &mut Effects,
+) -> Result<Holds, Refusal> {
     let names = named_accounts(state, request)?;
     let length = request.for_us.map(Duration::from_micros);
-    let views = |state: &State| names.iter().filter_map(|name| survey::hold(state, name, now.wall)).collect();
+    let views = |state: &State| {
+        names
+            .iter()
+            .filter_map(|name| survey::hold(state, name, now.wall))
+            .collect()
+    };
     let before = views(state);
 
     if find_receipt(&state.controls().receipts, &request.key).is_none() {
@@ -41,13 +75,24 @@ pub fn change(state: &mut State, now: Now, request: &HoldRequest, out: &mut Effe
         for name in &names {
             out.end_transition();
             match length {
-                Some(length) => extend(state, now, name, now.wall + length, HoldSource::Manual, out),
+                Some(length) => {
+                    extend(state, now, name, now.wall + length, HoldSource::Manual, out)
+                }
                 None => clear(state, name, request.windows, out),
             }
         }
-        state.edit_controls(now, out, |controls| add_receipt(&mut controls.receipts, &request.key, 0));
+        state.edit_controls(now, out, |controls| {
+            add_receipt(&mut controls.receipts, &request.key, 0)
+        });
     }
-    Ok(Holds { holds: if length.is_some() { views(state) } else { before }, now: now.wall.0 })
+    Ok(Holds {
+        holds: if length.is_some() {
+            views(state)
+        } else {
+            before
+        },
+        now: now.wall.0,
+    })
 }
 
 /// The members of a group, or one account, or all accounts for a request to clear that names none.
@@ -59,7 +104,10 @@ fn named_accounts(state: &State, request: &HoldRequest) -> Result<Vec<String>, R
         .filter(|account| account.groups.contains(&request.account))
         .map(|account| account.name.clone())
         .collect();
-    let known: BTreeSet<&str> = accounts().map(|account| &*account.name).chain(state.accounts().names()).collect();
+    let known: BTreeSet<&str> = accounts()
+        .map(|account| &*account.name)
+        .chain(state.accounts().names())
+        .collect();
 
     if !members.is_empty() {
         Ok(members)
@@ -68,12 +116,26 @@ fn named_accounts(state: &State, request: &HoldRequest) -> Result<Vec<String>, R
     } else if name.is_empty() && request.for_us.is_none() {
         Ok(known.into_iter().map(String::from).collect())
     } else {
-        Err(Refusal::NotFound(format!("there is no account `{name}`{}", did_you_mean(name, known))))
+        Err(Refusal::NotFound(format!(
+            "there is no account `{name}`{}",
+            did_you_mean(name, known)
+        )))
     }
 }
 
 fn clear(state: &mut State, account: &str, clears_windows: bool, out: &mut Effects) {
     state.remove_hold(account, out);
-    let windows = if clears_windows { BTreeMap::new() } else { state.accounts().record(account).windows.clone() };
-    state.save_account(account, AccountRecord { windows, ..AccountRecord::default() }, out);
+    let windows = if clears_windows {
+        BTreeMap::new()
+    } else {
+        state.accounts().record(account).windows.clone()
+    };
+    state.save_account(
+        account,
+        AccountRecord {
+            windows,
+            ..AccountRecord::default()
+        },
+        out,
+    );
 }

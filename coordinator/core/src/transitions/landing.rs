@@ -1,4 +1,5 @@
-//! Notes in a batch's header what an attempt has found in the repository: that work has landed, that packages have drifted, or that a base is red.
+//! Notes in a batch's header what an attempt has found in the repository: that work has landed,
+//! that packages have drifted, or that a base is red.
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::limits;
@@ -13,7 +14,8 @@ use crate::state::{AttemptResult, Batch, Outcome, check_hash, parks_lanes};
 const KEPT_FLAGS: usize = 200;
 const KEPT_BASES: usize = 32;
 
-/// This is in the same commit as the result, so that it is known before the lane's dependents can start.
+/// This is in the same commit as the result, so that it is known before the lane's dependents can
+/// start.
 pub fn note_result(batch: &mut Batch, now: Now, result: &AttemptResult, out: &mut Effects) {
     let is_first_landing = result.landed.is_some() && !batch.header().has_landed;
     let is_first_fetch = result.base_tip.is_some() && !batch.header().has_fetched;
@@ -25,30 +27,58 @@ pub fn note_result(batch: &mut Batch, now: Now, result: &AttemptResult, out: &mu
     batch.edit_header(now, out, |header| {
         header.has_landed |= is_first_landing;
         header.has_fetched |= is_first_fetch;
-        result.flags.iter().for_each(|flag| add_flag(&mut header.flags, flag));
+        result
+            .flags
+            .iter()
+            .for_each(|flag| add_flag(&mut header.flags, flag));
     });
     for flag in &batch.header().flags[known_flags..] {
-        out.note(batch.note(format!("drift in `{}`: {}", flag.package, flag.why)).warning());
+        out.note(
+            batch
+                .note(format!("drift in `{}`: {}", flag.package, flag.why))
+                .warning(),
+        );
     }
 }
 
 fn add_flag(known: &mut Vec<Flag>, flag: &Flag) {
-    let [package, base] = [&flag.package, &flag.base].map(|name| clip(name, limits::ID_BYTES).into_owned());
+    let [package, base] =
+        [&flag.package, &flag.base].map(|name| clip(name, limits::ID_BYTES).into_owned());
     let why = clip(&flag.why, 500).into_owned();
-    if let Some(old) = known.iter_mut().find(|old| old.package == package && old.base == base) {
+    if let Some(old) = known
+        .iter_mut()
+        .find(|old| old.package == package && old.base == base)
+    {
         old.why = why;
     } else if known.len() < KEPT_FLAGS {
-        known.push(Flag { package, base, why, waived: false });
+        known.push(Flag {
+            package,
+            base,
+            why,
+            waived: false,
+        });
     }
 }
 
 /// Forgets a red base that has moved, and counts a failure on a base that is red.
-pub fn note_base_tip(batch: &mut Batch, now: Now, lane: LaneIndex, result: &AttemptResult, out: &mut Effects) {
+pub fn note_base_tip(
+    batch: &mut Batch,
+    now: Now,
+    lane: LaneIndex,
+    result: &AttemptResult,
+    out: &mut Effects,
+) {
     let is_sound = |tip: &&BaseTip| tip.branch.len().max(tip.commit.len()) <= limits::ID_BYTES;
-    let Some(tip) = result.base_tip.as_deref().filter(is_sound) else { return };
+    let Some(tip) = result.base_tip.as_deref().filter(is_sound) else {
+        return;
+    };
 
     let mut bases = batch.header().red_bases.clone();
-    bases.retain(|red| !red.tip.as_ref().is_some_and(|seen| seen.branch == tip.branch && seen.commit != tip.commit));
+    bases.retain(|red| {
+        !red.tip
+            .as_ref()
+            .is_some_and(|seen| seen.branch == tip.branch && seen.commit != tip.commit)
+    });
     if tip.is_red && matches!(result.outcome, Outcome::Failed) {
         count_failure(&mut bases, batch, lane, tip, out);
     }
@@ -57,15 +87,27 @@ pub fn note_base_tip(batch: &mut Batch, now: Now, lane: LaneIndex, result: &Atte
     }
 }
 
-fn count_failure(bases: &mut Vec<RedBase>, batch: &Batch, lane: LaneIndex, tip: &BaseTip, out: &mut Effects) {
+fn count_failure(
+    bases: &mut Vec<RedBase>,
+    batch: &Batch,
+    lane: LaneIndex,
+    tip: &BaseTip,
+    out: &mut Effects,
+) {
     let spec = batch.plan().spec(lane);
     let hash = check_hash(&spec);
     let base = spec.landing.base.unwrap_or_default();
 
-    if let Some(red) = bases.iter_mut().find(|red| red.base == base && hash == *red.verify) {
+    if let Some(red) = bases
+        .iter_mut()
+        .find(|red| red.base == base && hash == *red.verify)
+    {
         if !parks_lanes(red) && !red.lanes.contains(&lane.0) {
             red.lanes.push(lane.0);
-            let text = format!("`{}` is red at {:.12}, so lanes with the same `verify` wait", tip.branch, tip.commit);
+            let text = format!(
+                "`{}` is red at {:.12}, so lanes with the same `verify` wait",
+                tip.branch, tip.commit
+            );
             out.note(batch.lane_note(lane, text).warning());
         }
         return;

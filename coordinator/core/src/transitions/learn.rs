@@ -13,7 +13,14 @@ use crate::transitions::hold;
 
 pub fn learn(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) {
     let fleet = state.fleet().clone();
-    let Some(account) = verdict.lease.account.as_deref().and_then(|name| fleet.account(name)) else { return };
+    let Some(account) = verdict
+        .lease
+        .account
+        .as_deref()
+        .and_then(|name| fleet.account(name))
+    else {
+        return;
+    };
     let name = &account.name;
     let limit = account_room::concurrency(state, &account);
     let mut record = state.accounts().record(name).clone();
@@ -21,15 +28,21 @@ pub fn learn(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) 
 
     if let Outcome::Deferred(deferral) = &verdict.result.outcome {
         match deferral::wait_for(deferral, verdict, fleet.settings()) {
-            Wait::UsageLimit { until, .. } => hold::extend(state, now, name, until, HoldSource::UsageLimit, out),
+            Wait::UsageLimit { until, .. } => {
+                hold::extend(state, now, name, until, HoldSource::UsageLimit, out)
+            }
             Wait::AccountOut if record.out.is_empty() => {
                 record.out.clone_from(&deferral.code);
                 out.note(
-                    Note::new(format!("the account {name} is out of use ({}) until `laneway holds clear`", record.out))
-                        .warning(),
+                    Note::new(format!(
+                        "the account {name} is out of use ({}) until `laneway holds clear`",
+                        record.out
+                    ))
+                    .warning(),
                 );
             }
-            // The attempts that were running at the last cut belong to the same burst, and do not cut again.
+            // The attempts that were running at the last cut belong to the same burst, and do not
+            // cut again.
             Wait::RateLimit { .. } if verdict.lease.fence.0 >= record.throttled_below => {
                 record.throttle = (limit / 2).max(1);
                 record.throttled_below = state.next_fence().0;
@@ -49,8 +62,14 @@ pub fn learn(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) 
             | Wait::Outage { .. }
             | Wait::Other { .. } => {}
         }
-    } else if record.throttle > 0 && matches!(verdict.attempt.ending(), Ending::Succeeded | Ending::Split) {
-        record.throttle = if limit + 1 >= fleet.concurrency(&account) { 0 } else { limit + 1 };
+    } else if record.throttle > 0
+        && matches!(verdict.attempt.ending(), Ending::Succeeded | Ending::Split)
+    {
+        record.throttle = if limit + 1 >= fleet.concurrency(&account) {
+            0
+        } else {
+            limit + 1
+        };
     }
 
     if account.subscription

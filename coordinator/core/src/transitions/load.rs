@@ -16,13 +16,26 @@ use crate::transitions::given_fleet;
 pub struct Loaded {
     pub state: State,
     pub effects: Effects,
-    /// The prefixes of chunks that no header names, which a submit that was cut short has left. No header will ever name them.
+    /// The prefixes of chunks that no header names, which a submit that was cut short has left. No
+    /// header will ever name them.
     pub litter: Vec<String>,
 }
 
-pub fn load(config: Config, term: u64, is_writable: bool, records: Vec<Record>, now: Now) -> Result<Loaded, Damage> {
+pub fn load(
+    config: Config,
+    term: u64,
+    is_writable: bool,
+    records: Vec<Record>,
+    now: Now,
+) -> Result<Loaded, Damage> {
     let mut records = Records::decode(records)?;
-    let mut state = State::new(config, term, is_writable, std::mem::take(&mut records.fleet_facts), now);
+    let mut state = State::new(
+        config,
+        term,
+        is_writable,
+        std::mem::take(&mut records.fleet_facts),
+        now,
+    );
     let mut effects = Effects::default();
 
     for (id, record) in std::mem::take(&mut records.archived) {
@@ -42,14 +55,22 @@ pub fn load(config: Config, term: u64, is_writable: bool, records: Vec<Record>, 
     }
     for record in std::mem::take(&mut records.sandboxes) {
         // A creation that an earlier leader had begun may yet take effect.
-        let doubt = if record.handle.is_empty() { state.settings().sandbox_doubt } else { Duration::ZERO };
+        let doubt = if record.handle.is_empty() {
+            state.settings().sandbox_doubt
+        } else {
+            Duration::ZERO
+        };
         state.add_sandbox(record, Some(now.boot + doubt));
     }
 
-    // Lane records with no header come from a reopening that was cut short. The archive still has them.
+    // Lane records with no header come from a reopening that was cut short. The archive still has
+    // them.
     for &id in records.lanes.keys() {
         if !state.archived().contains_key(&id) && records.has_chunks(id) {
-            return Err(Damage::new(Key::Batch(id), "it is missing, though its lanes have run"));
+            return Err(Damage::new(
+                Key::Batch(id),
+                "it is missing, though its lanes have run",
+            ));
         }
         if is_writable {
             effects.write(Write::DeletePrefix(keys::lanes_prefix(id)));
@@ -58,15 +79,32 @@ pub fn load(config: Config, term: u64, is_writable: bool, records: Vec<Record>, 
     }
     given_fleet::consider(&mut state, now, &mut effects);
 
-    let revisions: BTreeSet<_> = records.chunks.keys().map(|(id, revision, _)| (*id, *revision)).collect();
-    let litter = revisions.into_iter().map(|(id, revision)| keys::revision_prefix(id, revision)).collect();
-    Ok(Loaded { state, effects, litter })
+    let revisions: BTreeSet<_> = records
+        .chunks
+        .keys()
+        .map(|(id, revision, _)| (*id, *revision))
+        .collect();
+    let litter = revisions
+        .into_iter()
+        .map(|(id, revision)| keys::revision_prefix(id, revision))
+        .collect();
+    Ok(Loaded {
+        state,
+        effects,
+        litter,
+    })
 }
 
 fn check_leases(plan: &Plan, leases: &[Lease]) -> Result<(), Damage> {
     let mut leased = BTreeSet::new();
-    match leases.iter().find(|lease| !plan.contains(lease.lane) || !leased.insert(lease.lane)) {
-        Some(lease) => Err(Damage::new(Key::Lease(lease.fence), "its lane is unknown, or leased twice")),
+    match leases
+        .iter()
+        .find(|lease| !plan.contains(lease.lane) || !leased.insert(lease.lane))
+    {
+        Some(lease) => Err(Damage::new(
+            Key::Lease(lease.fence),
+            "its lane is unknown, or leased twice",
+        )),
         None => Ok(()),
     }
 }

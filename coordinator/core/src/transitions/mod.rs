@@ -1,4 +1,5 @@
-//! Changes to the state, with one file for each verb. A transition asks the rules, calls the state's methods, and leaves actions for the shell.
+//! Changes to the state, with one file for each verb. A transition asks the rules, calls the
+//! state's methods, and leaves actions for the shell.
 
 pub mod adopt;
 pub mod apply;

@@ -1,4 +1,5 @@
-//! The pass that starts lanes, in order. It looks at the first lane of each line, so it costs what it starts and not what waits.
+//! The pass that starts lanes, in order. It looks at the first lane of each line, so it costs what
+//! it starts and not what waits.
 
 use laneway_model::ids::BatchId;
 use laneway_model::reason::{Code, Reason};
@@ -27,8 +28,8 @@ pub fn pass(state: &mut State, now: Now, out: &mut Effects) {
                 order.go_on(state, &next);
             }
             Err(reason) => {
-                let must_group_wait =
-                    reason.code() == Code::MaintenanceShare || account_choice::are_all_barred(state, ready, now.wall);
+                let must_group_wait = reason.code() == Code::MaintenanceShare
+                    || account_choice::are_all_barred(state, ready, now.wall);
                 note_reason(state, next.batch, next.rank, &reason, out);
                 if !has_a_free_slot(state) {
                     return;
@@ -45,7 +46,8 @@ pub fn pass(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn has_a_free_slot(state: &State) -> bool {
-    !state.fleet().spec().providers.is_empty() || state.workers().with_a_free_slot().next().is_some()
+    !state.fleet().spec().providers.is_empty()
+        || state.workers().with_a_free_slot().next().is_some()
 }
 
 /// Sets the alarm for when the reason ends, and logs the reason if it is new for this line.

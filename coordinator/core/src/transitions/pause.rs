@@ -1,4 +1,5 @@
-//! Pauses a batch, an owner or the whole fleet. The pause of an owner or of the fleet also holds for batches that come later.
+//! Pauses a batch, an owner or the whole fleet. The pause of an owner or of the fleet also holds
+//! for batches that come later.
 
 use laneway_model::if_set;
 use laneway_model::text::did_you_mean;
@@ -11,12 +12,21 @@ use crate::state::{State, Stop, add_receipt, find_receipt};
 use crate::transitions::batch_change::{self, BatchChange};
 use crate::transitions::{park, stop};
 
-pub fn batch(state: &mut State, change: BatchChange<'_>, asker: &Asker, out: &mut Effects) -> Result<u32, Refusal> {
+pub fn batch(
+    state: &mut State,
+    change: BatchChange<'_>,
+    asker: &Asker,
+    out: &mut Effects,
+) -> Result<u32, Refusal> {
     pause_batch(state, change, !asker.is_owner, out)
 }
 
 /// Pauses the batch, and stops what runs.
-pub fn interrupt(state: &mut State, change: BatchChange<'_>, out: &mut Effects) -> Result<u32, Refusal> {
+pub fn interrupt(
+    state: &mut State,
+    change: BatchChange<'_>,
+    out: &mut Effects,
+) -> Result<u32, Refusal> {
     let lanes = pause_batch(state, change, false, out)?;
     for fence in batch_change::fences(state.batch(change.batch)) {
         out.end_transition();
@@ -35,10 +45,12 @@ fn pause_batch(
     if lanes == 0 {
         return Ok(0);
     }
-    change.begin(state, out)?.change_header(change.now, out, |header| {
-        header.paused = true;
-        header.paused_by_admin |= is_by_admin;
-    });
+    change
+        .begin(state, out)?
+        .change_header(change.now, out, |header| {
+            header.paused = true;
+            header.paused_by_admin |= is_by_admin;
+        });
     Ok(change.finish(state, lanes, out))
 }
 
@@ -52,7 +64,10 @@ pub fn owner_or_fleet(
 ) -> Result<Changed, Refusal> {
     check(state, asker, request)?;
     if let Some(lanes) = find_receipt(&state.controls().receipts, &request.key) {
-        return Ok(Changed { batch: String::new(), lanes });
+        return Ok(Changed {
+            batch: String::new(),
+            lanes,
+        });
     }
     state.must_be_writable()?;
 
@@ -65,11 +80,21 @@ pub fn owner_or_fleet(
     });
     park::update(state, now);
     let lanes = parked_lanes(state).abs_diff(before);
-    state.edit_controls(now, out, |controls| add_receipt(&mut controls.receipts, &request.key, lanes));
+    state.edit_controls(now, out, |controls| {
+        add_receipt(&mut controls.receipts, &request.key, lanes)
+    });
 
-    let whom = owner.map_or("the whole fleet".into(), |owner| format!("the owner {owner}"));
-    out.note(Note::new(format!("{} {whom}", if request.resume { "resumed" } else { "paused" })));
-    Ok(Changed { batch: String::new(), lanes })
+    let whom = owner.map_or("the whole fleet".into(), |owner| {
+        format!("the owner {owner}")
+    });
+    out.note(Note::new(format!(
+        "{} {whom}",
+        if request.resume { "resumed" } else { "paused" }
+    )));
+    Ok(Changed {
+        batch: String::new(),
+        lanes,
+    })
 }
 
 fn check(state: &State, asker: &Asker, request: &PauseRequest) -> Result<(), Refusal> {
@@ -82,17 +107,34 @@ fn check(state: &State, asker: &Asker, request: &PauseRequest) -> Result<(), Ref
     }
     let paused = &state.controls().paused_owners;
     if asker.is_owner && request.resume && paused.get(owner) == Some(&true) {
-        return Err(Refusal::Forbidden(format!("the admin paused `{owner}`, so resuming needs the admin token")));
+        return Err(Refusal::Forbidden(format!(
+            "the admin paused `{owner}`, so resuming needs the admin token"
+        )));
     }
 
-    let listed = state.fleet().spec().owners.keys().chain(paused.keys()).map(String::as_str);
-    let known = listed.chain(state.directory().owners()).chain([&*asker.name]);
+    let listed = state
+        .fleet()
+        .spec()
+        .owners
+        .keys()
+        .chain(paused.keys())
+        .map(String::as_str);
+    let known = listed
+        .chain(state.directory().owners())
+        .chain([&*asker.name]);
     if owner.is_empty() || known.clone().any(|known| known == owner) {
         return Ok(());
     }
-    Err(Refusal::NotFound(format!("there is no owner `{owner}`{}", did_you_mean(owner, known))))
+    Err(Refusal::NotFound(format!(
+        "there is no owner `{owner}`{}",
+        did_you_mean(owner, known)
+    )))
 }
 
 fn parked_lanes(state: &State) -> u32 {
-    state.batches().values().map(|batch| batch.counts()[LaneState::Parked]).sum()
+    state
+        .batches()
+        .values()
+        .map(|batch| batch.counts()[LaneState::Parked])
+        .sum()
 }

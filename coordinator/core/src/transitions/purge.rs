@@ -17,9 +17,18 @@ const KEPT_DAYS: Duration = Duration::from_secs(3 * 86_400);
 
 /// Days go with the batches that they paid for, one in each round.
 pub fn oldest_day(state: &mut State, now: Now, out: &mut Effects) {
-    let Some(&oldest) = state.ledger().days().keys().next() else { return };
+    let Some(&oldest) = state.ledger().days().keys().next() else {
+        return;
+    };
     let kept = state.config().retention.max(KEPT_DAYS);
-    let since = Wall(state.clock().at_the_least(now).0.saturating_sub_unsigned(micros(kept)).max(0));
+    let since = Wall(
+        state
+            .clock()
+            .at_the_least(now)
+            .0
+            .saturating_sub_unsigned(micros(kept))
+            .max(0),
+    );
     if oldest < day_of(state.fleet().zone(), since) {
         state.remove_day(oldest, out);
         out.end_transition();
@@ -28,26 +37,36 @@ pub fn oldest_day(state: &mut State, now: Now, out: &mut Effects) {
 
 pub fn expired_batches(state: &mut State, now: Now, out: &mut Effects) {
     // A `run` knows nothing of the retention time that a coordinator in the same folder was given.
-    let is_ours = |header: &BatchRecord| state.config().mode == Mode::Fleet || !header.origin.is_empty();
+    let is_ours =
+        |header: &BatchRecord| state.config().mode == Mode::Fleet || !header.origin.is_empty();
     let today = state.clock().at_the_least(now);
-    let has_expired =
-        |header: &BatchRecord, finished_at: Wall| today - finished_at >= state.config().retention && is_ours(header);
-    let is_time_to_ask = |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);
+    let has_expired = |header: &BatchRecord, finished_at: Wall| {
+        today - finished_at >= state.config().retention && is_ours(header)
+    };
+    let is_time_to_ask =
+        |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);
 
-    let archived = state
-        .archived()
-        .values()
-        .filter(|old| has_expired(old.header(), old.finished_at()) && is_time_to_ask(old.purging_since()));
-    let stored = state.batches().values().filter(|batch| match batch.archive_state() {
-        ArchiveState::Stored | ArchiveState::Archiving { .. } => {
-            batch.finished_at().is_some_and(|at| has_expired(batch.header(), at))
-        }
-        ArchiveState::Purging { since } => is_time_to_ask(Some(since)),
-        ArchiveState::Archived => false,
+    let archived = state.archived().values().filter(|old| {
+        has_expired(old.header(), old.finished_at()) && is_time_to_ask(old.purging_since())
     });
-    let headers = archived.map(ArchivedBatch::header).take(AT_ONCE).chain(stored.map(Batch::header).take(AT_ONCE));
+    let stored = state
+        .batches()
+        .values()
+        .filter(|batch| match batch.archive_state() {
+            ArchiveState::Stored | ArchiveState::Archiving { .. } => batch
+                .finished_at()
+                .is_some_and(|at| has_expired(batch.header(), at)),
+            ArchiveState::Purging { since } => is_time_to_ask(Some(since)),
+            ArchiveState::Archived => false,
+        });
+    let headers = archived
+        .map(ArchivedBatch::header)
+        .take(AT_ONCE)
+        .chain(stored.map(Batch::header).take(AT_ONCE));
 
-    for (batch, uid) in Vec::from_iter(headers.map(|header| (BatchId(header.id), header.uid.clone()))) {
+    for (batch, uid) in
+        Vec::from_iter(headers.map(|header| (BatchId(header.id), header.uid.clone())))
+    {
         state.begin_purging(batch, now.boot);
         out.act(Action::Purge { batch, uid });
     }

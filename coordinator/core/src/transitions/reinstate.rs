@@ -1,4 +1,5 @@
-//! Takes back the verdict that an attempt was lost, when its worker is heard from after all. Frozen work then goes on, and a late result counts.
+//! Takes back the verdict that an attempt was lost, when its worker is heard from after all. Frozen
+//! work then goes on, and a late result counts.
 
 use std::time::Duration;
 
@@ -21,8 +22,13 @@ pub enum Found {
     Finished,
 }
 
-/// The batch of an attempt that was written off on this worker, and that attempt's place in its lane's record.
-pub fn find<'a>(state: &'a State, worker: &str, attempt: &AttemptRef) -> Option<(&'a Batch, usize)> {
+/// The batch of an attempt that was written off on this worker, and that attempt's place in its
+/// lane's record.
+pub fn find<'a>(
+    state: &'a State,
+    worker: &str,
+    attempt: &AttemptRef,
+) -> Option<(&'a Batch, usize)> {
     let batch = state.batches().get(&BatchId(attempt.batch))?;
     let lane = LaneIndex(attempt.lane);
     if !state.is_writable()
@@ -32,7 +38,8 @@ pub fn find<'a>(state: &'a State, worker: &str, attempt: &AttemptRef) -> Option<
     {
         return None;
     }
-    let is_it = |past: &Attempt| past.fence == attempt.fence && past.worker == worker && past.unreported;
+    let is_it =
+        |past: &Attempt| past.fence == attempt.fence && past.worker == worker && past.unreported;
     Some((batch, batch.lane(lane).attempts().iter().rposition(is_it)?))
 }
 
@@ -46,26 +53,46 @@ pub fn reinstate(
     found: Found,
     out: &mut Effects,
 ) {
-    let Some((batch, at)) = find(state, worker, attempt) else { return };
+    let Some((batch, at)) = find(state, worker, attempt) else {
+        return;
+    };
     let lane = LaneIndex(attempt.lane);
-    let [lost] = &batch.lane(lane).attempts()[at..] else { return };
+    let [lost] = &batch.lane(lane).attempts()[at..] else {
+        return;
+    };
     // A sandbox goes with its lease.
-    if lost.ending() != Ending::Lost || placed::is_remote(lost.placed()) || !is_wanted(state, batch, lane, lost, found)
+    if lost.ending() != Ending::Lost
+        || placed::is_remote(lost.placed())
+        || !is_wanted(state, batch, lane, lost, found)
     {
         return;
     }
 
     let cost = lost.cost.unwrap_or_default();
     let write_off = lost.write_off.unwrap_or_default();
-    let worker = state.workers().get(worker).expect("it has just been heard from");
+    let worker = state
+        .workers()
+        .get(worker)
+        .expect("it has just been heard from");
     let lease = Lease {
         ttl,
         room: placement::room_on(worker, batch.plan().shape_of(lane)),
         placed: lost.placed(),
         account: if_set(lost.account.clone()),
         payer: payer_of(lost),
-        booking_day: if found == Found::Finished { if_set(Day(write_off.day)) } else { None },
-        ..grant::bare_lease(Fence(attempt.fence), batch, lane, worker.name.clone(), Some(worker), Wall(lost.started_at))
+        booking_day: if found == Found::Finished {
+            if_set(Day(write_off.day))
+        } else {
+            None
+        },
+        ..grant::bare_lease(
+            Fence(attempt.fence),
+            batch,
+            lane,
+            worker.name.clone(),
+            Some(worker),
+            Wall(lost.started_at),
+        )
     };
 
     let mut record = batch.draft(lane);
@@ -76,7 +103,16 @@ pub fn reinstate(
 
     // What was presumed spent is an open reservation again.
     let id = batch.id();
-    state.book(Day(write_off.day), lease.spender(), cost, Cost { presumed: 0, ..cost }, out);
+    state.book(
+        Day(write_off.day),
+        lease.spender(),
+        cost,
+        Cost {
+            presumed: 0,
+            ..cost
+        },
+        out,
+    );
     state.open_lease(lease, now, out);
     state.batch_mut(id).save_lane(lane, record, now, out);
 }
@@ -85,15 +121,21 @@ pub fn reinstate(
 pub fn payer_of(lost: &Attempt) -> Payer {
     let cost = lost.cost.unwrap_or_default();
     let is_a_subscription = lost.write_off.is_some_and(|write_off| write_off.notional);
-    Payer::new(is_a_subscription, Usd(cost.metered + cost.presumed), Usd(cost.metered + cost.notional))
+    Payer::new(
+        is_a_subscription,
+        Usd(cost.metered + cost.presumed),
+        Usd(cost.metered + cost.notional),
+    )
 }
 
 fn is_wanted(state: &State, batch: &Batch, lane: LaneIndex, lost: &Attempt, found: Found) -> bool {
     let is_finished = found == Found::Finished;
     match batch.lane(lane).phase() {
-        Phase::Ready { .. } | Phase::Delayed(_) | Phase::Capped | Phase::Drifted | Phase::BehindRedBase => {
-            is_finished || may_go_on(state, batch, lost)
-        }
+        Phase::Ready { .. }
+        | Phase::Delayed(_)
+        | Phase::Capped
+        | Phase::Drifted
+        | Phase::BehindRedBase => is_finished || may_go_on(state, batch, lost),
         Phase::Parked => is_finished || (may_go_on(state, batch, lost) && !batch.header().paused),
         Phase::Blocked | Phase::Skipped => is_finished,
         Phase::Ended(state) => is_finished && is_failure(state),
@@ -113,9 +155,15 @@ fn may_go_on(state: &State, batch: &Batch, lost: &Attempt) -> bool {
     let is_crowded = |account: &AccountSpec| {
         account_room::running(state, &account.name) >= account_room::concurrency(state, account)
     };
-    let has_room =
-        batch.parallel_room() != Some(0) && !state.fleet().account(&lost.account).as_deref().is_some_and(is_crowded);
-    // Its reservation was charged to the day of the write-off, and a later day's money may be taken.
-    let has_money = Day(write_off.day) == state.ledger().today() || lost.cost.is_none_or(|cost| cost.presumed == 0);
+    let has_room = batch.parallel_room() != Some(0)
+        && !state
+            .fleet()
+            .account(&lost.account)
+            .as_deref()
+            .is_some_and(is_crowded);
+    // Its reservation was charged to the day of the write-off, and a later day's money may be
+    // taken.
+    let has_money = Day(write_off.day) == state.ledger().today()
+        || lost.cost.is_none_or(|cost| cost.presumed == 0);
     has_room && has_money && !write_off.had_claims
 }

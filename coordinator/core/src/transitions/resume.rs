@@ -1,4 +1,5 @@
-//! Lifts what parks a batch: a pause, the breaker, a deadline that has passed, red bases, drift, and the maintenance share.
+//! Lifts what parks a batch: a pause, the breaker, a deadline that has passed, red bases, drift,
+//! and the maintenance share.
 
 use laneway_model::time::Wall;
 use laneway_proto::BatchSettings;
@@ -31,7 +32,8 @@ pub fn resume(
     // Lifting a pause does not also lift the share, or waive drift.
     let is_wholly_parked = batch.parking().is_some();
     if let Some(maintenance) = &mut settings.maintenance {
-        maintenance.when_idle |= !is_wholly_parked && maintenance::parks(batch, Tier::Maintenance).is_some();
+        maintenance.when_idle |=
+            !is_wholly_parked && maintenance::parks(batch, Tier::Maintenance).is_some();
     }
     if Wall(settings.deadline) <= change.now.wall {
         settings.deadline = 0;

@@ -20,7 +20,8 @@ pub fn set(
     })
 }
 
-/// Changes the header, gives stalled lanes another try, and returns how many parked lanes that has freed.
+/// Changes the header, gives stalled lanes another try, and returns how many parked lanes that has
+/// freed.
 pub fn free_lanes(
     state: &mut State,
     change: BatchChange<'_>,
@@ -30,10 +31,12 @@ pub fn free_lanes(
     let parked = |state: &State| state.batch(change.batch).counts()[LaneState::Parked];
     let before = parked(state);
 
-    change.begin(state, out)?.change_header(change.now, out, |header| {
-        header.resume_generation += 1;
-        edit(header);
-    });
+    change
+        .begin(state, out)?
+        .change_header(change.now, out, |header| {
+            header.resume_generation += 1;
+            edit(header);
+        });
     state.rebuild_batch(change.batch, change.now.wall);
     park::update(state, change.now);
 

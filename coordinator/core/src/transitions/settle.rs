@@ -26,7 +26,9 @@ pub fn report(
     result: AttemptResult,
     out: &mut Effects,
 ) {
-    let Some(worker) = state.workers().on(session) else { return };
+    let Some(worker) = state.workers().on(session) else {
+        return;
+    };
     // With a full store the result stays in the worker's spool, and comes again once there is room.
     if !state.is_writable() {
         return;
@@ -34,11 +36,26 @@ pub fn report(
     let name = worker.name.clone();
     let home = worker.identity.home.clone();
     let fence = Fence(attempt.fence);
-    reinstate::reinstate(state, now, &name, attempt, Duration::ZERO, Found::Finished, out);
+    reinstate::reinstate(
+        state,
+        now,
+        &name,
+        attempt,
+        Duration::ZERO,
+        Found::Finished,
+        out,
+    );
 
     // A state folder that was moved has a new id, and the results in it are no less true.
-    let is_from_its_folder = state.leases().get(fence).is_some_and(|lease| lease.is_held_from(&home));
-    if is_from_its_folder || state.lease_of(Some(attempt)).is_some_and(|lease| lease.worker == name) {
+    let is_from_its_folder = state
+        .leases()
+        .get(fence)
+        .is_some_and(|lease| lease.is_held_from(&home));
+    if is_from_its_folder
+        || state
+            .lease_of(Some(attempt))
+            .is_some_and(|lease| lease.worker == name)
+    {
         settle(state, now, fence, result, Witness::Reported, out);
     } else {
         correct::correct(state, now, &name, attempt, &result, out);
@@ -46,12 +63,25 @@ pub fn report(
     out.send(session, to_worker::Message::Acknowledge(fence.0));
 }
 
-pub fn settle(state: &mut State, now: Now, fence: Fence, result: AttemptResult, witness: Witness, out: &mut Effects) {
+pub fn settle(
+    state: &mut State,
+    now: Now,
+    fence: Fence,
+    result: AttemptResult,
+    witness: Witness,
+    out: &mut Effects,
+) {
     let mut verdict = verdict::judge(state, state.lease(fence), result, witness, now.wall);
-    let Lease { batch: id, lane, .. } = verdict.lease;
+    let Lease {
+        batch: id, lane, ..
+    } = verdict.lease;
 
     // This comes before any other write, since new lanes take transactions of their own.
-    let refusal = if verdict.is_void { None } else { grow(state, now, &verdict, out).err() };
+    let refusal = if verdict.is_void {
+        None
+    } else {
+        grow(state, now, &verdict, out).err()
+    };
     if let Some(cause) = &refusal {
         verdict.attempt.detail = clip(cause, limits::DETAIL_BYTES).into_owned();
     }
@@ -67,20 +97,33 @@ pub fn settle(state: &mut State, now: Now, fence: Fence, result: AttemptResult, 
     }
 
     let attempt = &verdict.attempt;
-    let words: Vec<&str> =
-        [attempt.ending().word(), &attempt.code, &attempt.detail].into_iter().filter_map(if_set).collect();
+    let words: Vec<&str> = [attempt.ending().word(), &attempt.code, &attempt.detail]
+        .into_iter()
+        .filter_map(if_set)
+        .collect();
     let is_trouble = matches!(attempt.ending(), Ending::Lost | Ending::Error);
-    out.note(state.batch(id).lease_note(&verdict.lease, words.join(": ")).warning_if(is_trouble));
+    out.note(
+        state
+            .batch(id)
+            .lease_note(&verdict.lease, words.join(": "))
+            .warning_if(is_trouble),
+    );
 }
 
-/// Adds the lanes and dependencies that the result asks for. The error says why the lane fails instead.
+/// Adds the lanes and dependencies that the result asks for. The error says why the lane fails
+/// instead.
 fn grow(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) -> Result<(), String> {
-    let Lease { batch: id, lane, .. } = verdict.lease;
+    let Lease {
+        batch: id, lane, ..
+    } = verdict.lease;
     let outcome = &verdict.result.outcome;
-    if let Some(amendment) = growth::amendment_for(state, state.batch(id), lane, outcome, now.wall)? {
+    if let Some(amendment) = growth::amendment_for(state, state.batch(id), lane, outcome, now.wall)?
+    {
         let revision = state.take_number(out);
         let finishing = (outcome.ending() == Ending::Succeeded).then_some(lane);
-        state.batch_mut(id).amend(amendment, revision, finishing, now, out);
+        state
+            .batch_mut(id)
+            .amend(amendment, revision, finishing, now, out);
         state.rebuild_batch(id, now.wall);
     }
     Ok(())

@@ -15,11 +15,17 @@ use crate::transitions::stop;
 
 pub fn tally(state: &mut State, now: Now, session: SessionId, tally: Tally, out: &mut Effects) {
     let fence = Fence(tally.fence);
-    let Some(lease) = state.leases().get(fence).filter(|lease| state.workers().session_of(lease) == Some(session))
+    let Some(lease) = state
+        .leases()
+        .get(fence)
+        .filter(|lease| state.workers().session_of(lease) == Some(session))
     else {
         return;
     };
-    let since = lease.ask.filter(|ask| ask.number == tally.ask).map_or(now.boot, |ask| ask.since);
+    let since = lease
+        .ask
+        .filter(|ask| ask.number == tally.ask)
+        .map_or(now.boot, |ask| ask.since);
 
     if Usd(tally.spent) > lease.payer.spent() && state.is_writable() {
         state.book_spending(fence, Usd(tally.spent), out);
@@ -27,7 +33,14 @@ pub fn tally(state: &mut State, now: Now, session: SessionId, tally: Tally, out:
     if tally.warm {
         state.note_first_response(fence);
     }
-    state.set_ask(fence, if_set(Usd(tally.wants)).map(|wants| SpendRequest { number: tally.ask, wants, since }));
+    state.set_ask(
+        fence,
+        if_set(Usd(tally.wants)).map(|wants| SpendRequest {
+            number: tally.ask,
+            wants,
+            since,
+        }),
+    );
 }
 
 /// Answers the requests that can be answered, the oldest attempt's first.
@@ -56,7 +69,9 @@ fn allow(state: &mut State, fence: Fence, out: &mut Effects) {
     if lease.asked() > Usd::ZERO {
         let reserved = lease.payer.reserved() + lease.asked() + allowance::headroom(state, lease);
         state.begin_today(out);
-        state.save_lease(fence, out, |lease| lease.payer = lease.payer.with_reserved(reserved));
+        state.save_lease(fence, out, |lease| {
+            lease.payer = lease.payer.with_reserved(reserved)
+        });
     }
     answer(state, fence, None, out);
 }
@@ -64,7 +79,11 @@ fn allow(state: &mut State, fence: Fence, out: &mut Effects) {
 fn answer(state: &mut State, fence: Fence, refusal: Option<Reason>, out: &mut Effects) {
     let lease = state.lease(fence);
     if let Some(reason) = &refusal {
-        out.note(state.batch(lease.batch).lease_note(lease, format!("may not spend: {reason}")));
+        out.note(
+            state
+                .batch(lease.batch)
+                .lease_note(lease, format!("may not spend: {reason}")),
+        );
     }
     if let Some(session) = state.workers().session_of(lease) {
         let allowance = Allowance {
@@ -78,7 +97,8 @@ fn answer(state: &mut State, fence: Fence, refusal: Option<Reason>, out: &mut Ef
     state.set_ask(fence, None);
 }
 
-/// Stops an attempt, so that its reservation goes to others. Its lane starts again when it can reserve what it was waiting for.
+/// Stops an attempt, so that its reservation goes to others. Its lane starts again when it can
+/// reserve what it was waiting for.
 fn give_way(state: &mut State, fence: Fence, out: &mut Effects) {
     state.save_lease(fence, out, |lease| {
         lease.wanted = lease.ask.take().map_or(Usd::ZERO, |ask| ask.wants) - lease.payer.spent()

@@ -1,4 +1,5 @@
-//! Asks an attempt to stop. It keeps its lease until its worker reports it dead, or the lease runs out.
+//! Asks an attempt to stop. It keeps its lease until its worker reports it dead, or the lease runs
+//! out.
 
 use laneway_model::ids::Fence;
 use laneway_proto::to_worker;

@@ -1,4 +1,5 @@
-//! A batch takes its file as that now stands, and keeps what is satisfied: `submit --update`, and `run` typed again.
+//! A batch takes its file as that now stands, and keeps what is satisfied: `submit --update`, and
+//! `run` typed again.
 
 use laneway_model::ids::BatchId;
 use laneway_model::time::Now;
@@ -30,10 +31,16 @@ pub fn update(
             batch.name()
         )));
     }
-    let warnings = [kept_names(batch, settings), file_update::ignored_changes(batch, newer)].concat();
-    let amendment = file_update::amendment_for(batch, newer, now.wall).map_err(Refusal::Conflict)?;
+    let warnings = [
+        kept_names(batch, settings),
+        file_update::ignored_changes(batch, newer),
+    ]
+    .concat();
+    let amendment =
+        file_update::amendment_for(batch, newer, now.wall).map_err(Refusal::Conflict)?;
 
-    // Whoever types `run` again wants the batch to go on. An update may come from a nightly job, which is no such word.
+    // Whoever types `run` again wants the batch to go on. An update may come from a nightly job,
+    // which is no such word.
     let is_typed = batch.is_local();
     let resets_the_breaker = is_typed || batch.finished_at().is_some();
     let is_changed = is_typed || amendment.is_some();
@@ -41,11 +48,13 @@ pub fn update(
 
     state.reopen(id, out);
     state.start_checks_mut().forget_results();
-    let retried_epoch =
-        (request.rerun() == Rerun::Resume).then(|| retry::spare_questions(state.batch_mut(id), now, out));
+    let retried_epoch = (request.rerun() == Rerun::Resume)
+        .then(|| retry::spare_questions(state.batch_mut(id), now, out));
     if let Some(amendment) = amendment {
         let revision = state.take_number(out);
-        state.batch_mut(id).amend(amendment, revision, None, now, out);
+        state
+            .batch_mut(id)
+            .amend(amendment, revision, None, now, out);
     }
 
     state.batch_mut(id).change_header(now, out, |header| {
@@ -70,9 +79,19 @@ pub fn update(
 
 fn kept_names(batch: &Batch, new: &BatchSettings) -> Vec<String> {
     let old = batch.settings();
-    let names = [("name", &old.name, &new.name), ("owner", &old.owner, &new.owner)];
-    let changed = names.into_iter().filter(|(_, old, new)| old != new && !old.is_empty());
+    let names = [
+        ("name", &old.name, &new.name),
+        ("owner", &old.owner, &new.owner),
+    ];
+    let changed = names
+        .into_iter()
+        .filter(|(_, old, new)| old != new && !old.is_empty());
     changed
-        .map(|(what, _, new)| format!("{} keeps its {what}; `{new}` applies from the next run on", batch.name()))
+        .map(|(what, _, new)| {
+            format!(
+                "{} keeps its {what}; `{new}` applies from the next run on",
+                batch.name()
+            )
+        })
         .collect()
 }

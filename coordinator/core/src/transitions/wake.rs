@@ -20,9 +20,23 @@ pub fn wake(state: &mut State, now: Now, out: &mut Effects) {
 
 /// A hold that was set by a clock which was ahead keeps its length, and starts now.
 fn bring_holds_back(state: &mut State, now: Wall, out: &mut Effects) {
-    let from_the_future = state.accounts().holds().iter().filter(|(_, hold)| hold.since - now > CLOCK_JUMP);
-    for (account, hold) in Vec::from_iter(from_the_future.map(|(account, hold)| (account.clone(), *hold))) {
-        state.set_hold(&account, Hold { since: now, until: now + (hold.until - hold.since), ..hold }, out);
+    let from_the_future = state
+        .accounts()
+        .holds()
+        .iter()
+        .filter(|(_, hold)| hold.since - now > CLOCK_JUMP);
+    for (account, hold) in
+        Vec::from_iter(from_the_future.map(|(account, hold)| (account.clone(), *hold)))
+    {
+        state.set_hold(
+            &account,
+            Hold {
+                since: now,
+                until: now + (hold.until - hold.since),
+                ..hold
+            },
+            out,
+        );
         out.end_transition();
     }
 }

@@ -16,15 +16,22 @@ pub fn of(state: &State, batch: &Batch, now: Now) -> BatchView {
         parked: group.is_parked,
     };
     let sandboxes = state.sandboxes().running_in(batch.id());
-    let in_sandboxes = sandboxes.fold(Cost::default(), |sum, sandbox| sum + sandbox.cost_until(now.wall));
+    let in_sandboxes = sandboxes.fold(Cost::default(), |sum, sandbox| {
+        sum + sandbox.cost_until(now.wall)
+    });
     BatchView {
         state: batch.state().into(),
         counts: batch.counts().to_wire(),
         finished_at: batch.finished_at().unwrap_or_default().0,
         left_us: time_left(state, batch, now),
-        waiting: explain::waiting(state, batch, now).into_iter().map(to_wire).collect(),
+        waiting: explain::waiting(state, batch, now)
+            .into_iter()
+            .map(to_wire)
+            .collect(),
         cost: (budget::batch_cost(state, batch) + in_sandboxes).if_any(),
-        reserved: (state.leases().held_in(Scope::Batch(batch.id())).open - Usd(in_sandboxes.sandbox)).0,
+        reserved: (state.leases().held_in(Scope::Batch(batch.id())).open
+            - Usd(in_sandboxes.sandbox))
+        .0,
         cached: batch.cache_hits(),
         ..of_header(batch.header(), now)
     }
@@ -50,7 +57,10 @@ fn of_header(header: &BatchRecord, now: Now) -> BatchView {
         submitted_at: header.submitted_at,
         now: now.wall.0,
         // Whoever has the `notify` URL can post to it.
-        settings: header.settings.clone().map(|settings| BatchSettings { notify: None, ..settings }),
+        settings: header.settings.clone().map(|settings| BatchSettings {
+            notify: None,
+            ..settings
+        }),
         waited_us: header.waited_us.clone(),
         flags: header.flags.clone(),
         sandbox_cap: header.sandbox_cap.clone(),
@@ -59,7 +69,8 @@ fn of_header(header: &BatchRecord, now: Now) -> BatchView {
     }
 }
 
-/// The longer of the longest chain and the work spread over the lanes now running, scaled by how the estimates have held so far.
+/// The longer of the longest chain and the work spread over the lanes now running, scaled by how
+/// the estimates have held so far.
 fn time_left(state: &State, batch: &Batch, now: Now) -> Option<u64> {
     let sums = batch.by_phase();
     let scale = match sums.time_expected {

@@ -37,22 +37,41 @@ pub(crate) fn take(state: &State, now: Now) -> Census {
         totals: state.totals().clone(),
         waiting: by_code.clone(),
         parked: by_code,
-        batches: [BatchState::Running, BatchState::Parked].map(|state| (state.word(), 0)).into(),
-        workers: [WorkerCondition::Ready, WorkerCondition::Unreachable].map(|condition| (condition.word(), 0)).into(),
+        batches: [BatchState::Running, BatchState::Parked]
+            .map(|state| (state.word(), 0))
+            .into(),
+        workers: [WorkerCondition::Ready, WorkerCondition::Unreachable]
+            .map(|condition| (condition.word(), 0))
+            .into(),
         leases: state.leases().count() as u64,
-        slots: state.workers().connected().map(|worker| u64::from(worker.capacity.slots)).sum(),
+        slots: state
+            .workers()
+            .connected()
+            .map(|worker| u64::from(worker.capacity.slots))
+            .sum(),
         store_is_full: !state.is_writable(),
     };
 
-    for batch in state.batches().values().filter(|batch| batch.state() != BatchState::Finished) {
+    for batch in state
+        .batches()
+        .values()
+        .filter(|batch| batch.state() != BatchState::Finished)
+    {
         *census.batches.entry(batch.state().word()).or_default() += 1;
         for group in explain::waiting(state, batch, now) {
-            let counts = if group.is_parked { &mut census.parked } else { &mut census.waiting };
+            let counts = if group.is_parked {
+                &mut census.parked
+            } else {
+                &mut census.waiting
+            };
             *counts.entry(group.reason.code().word()).or_default() += u64::from(group.lanes);
         }
     }
     for name in worker_view::names(state) {
-        *census.workers.entry(worker_view::condition(state, &name).word()).or_default() += 1;
+        *census
+            .workers
+            .entry(worker_view::condition(state, &name).word())
+            .or_default() += 1;
     }
     census
 }

@@ -1,6 +1,9 @@
-//! How many lanes standing workers would run if there were room for all, which is what a scaler goes by.
+//! How many lanes standing workers would run if there were room for all, which is what a scaler
+//! goes by.
 //!
-//! Admission says whether a line's next lane lacks only room. This also counts what each such lane would take from those behind it, so that a thousand lanes on an account that allows three ask for three.
+//! Admission says whether a line's next lane lacks only room. This also counts what each such lane
+//! would take from those behind it, so that a thousand lanes on an account that allows three ask
+//! for three.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,22 +33,35 @@ struct Taken<'a> {
 }
 
 pub fn measure(state: &State, now: Now, request: &DemandRequest) -> Demand {
-    let scaled = state.workers().all().filter(|worker| worker.is_standing() && worker.has_labels(&request.labels));
-    // The leases of a worker that has yet to dial a new leader count too.
-    let unknown = state
-        .leases()
+    let scaled = state
         .workers()
-        .filter(|name| state.workers().get(name).is_none() && state.sandboxes().named(name).is_none());
-    let running = scaled.map(|worker| &worker.name).chain(unknown).map(|name| state.leases().usage(name).slots()).sum();
+        .all()
+        .filter(|worker| worker.is_standing() && worker.has_labels(&request.labels));
+    // The leases of a worker that has yet to dial a new leader count too.
+    let unknown = state.leases().workers().filter(|name| {
+        state.workers().get(name).is_none() && state.sandboxes().named(name).is_none()
+    });
+    let running = scaled
+        .map(|worker| &worker.name)
+        .chain(unknown)
+        .map(|name| state.leases().usage(name).slots())
+        .sum();
 
     let mut taken = Taken::default();
     let mut startable = 0;
     for batch in state.batches().values().filter(|batch| !batch.is_local()) {
         let mut room = batch.parallel_room().unwrap_or(u32::MAX);
         for ready in batch.heads() {
-            let lanes = batch.queue().line(ready.line).lane_count().min(room).min(MOST - startable);
+            let lanes = batch
+                .queue()
+                .line(ready.line)
+                .lane_count()
+                .min(room)
+                .min(MOST - startable);
             if lanes > 0 && would_use_a_worker(state, ready, request, now) {
-                let more = (0..lanes).take_while(|_| taken.take(state, ready, now.wall)).count() as u32;
+                let more = (0..lanes)
+                    .take_while(|_| taken.take(state, ready, now.wall))
+                    .count() as u32;
                 startable += more;
                 room -= more;
             }
@@ -54,8 +70,19 @@ pub fn measure(state: &State, now: Now, request: &DemandRequest) -> Demand {
     Demand { running, startable }
 }
 
-fn would_use_a_worker(state: &State, ready: ReadyLane<'_>, request: &DemandRequest, now: Now) -> bool {
-    if !ready.shape.needs.labels.iter().all(|label| labels::meets(&request.labels, label)) {
+fn would_use_a_worker(
+    state: &State,
+    ready: ReadyLane<'_>,
+    request: &DemandRequest,
+    now: Now,
+) -> bool {
+    if !ready
+        .shape
+        .needs
+        .labels
+        .iter()
+        .all(|label| labels::meets(&request.labels, label))
+    {
         return false;
     }
     match admit::admit(state, ready, now) {
@@ -68,9 +95,12 @@ impl<'a> Taken<'a> {
     /// False if one more lane like this could not start.
     fn take(&mut self, state: &'a State, ready: ReadyLane<'a>, now: Wall) -> bool {
         let needs = &ready.shape.needs;
-        let has_an_item =
-            |pool: &String| claims::free_items(state, pool) > self.pools.get(&**pool).copied().unwrap_or(0);
-        if needs.locks.iter().any(|lock| self.locks.contains(&**lock)) || !needs.pools.iter().all(has_an_item) {
+        let has_an_item = |pool: &String| {
+            claims::free_items(state, pool) > self.pools.get(&**pool).copied().unwrap_or(0)
+        };
+        if needs.locks.iter().any(|lock| self.locks.contains(&**lock))
+            || !needs.pools.iter().all(has_an_item)
+        {
             return false;
         }
 
@@ -89,22 +119,34 @@ impl<'a> Taken<'a> {
         is_funded
     }
 
-    fn take_on(&mut self, state: &'a State, ready: ReadyLane<'a>, account: Option<&'a AccountSpec>, now: Wall) -> bool {
+    fn take_on(
+        &mut self,
+        state: &'a State,
+        ready: ReadyLane<'a>,
+        account: Option<&'a AccountSpec>,
+        now: Wall,
+    ) -> bool {
         let name = account.map(|account| &*account.name);
         let prefix = ready.shape.needs.prefix.as_deref();
-        let (Ok(need), Ok(is_warm)) = (budget::reserve(state, ready, account), state.is_warm(name, prefix, now)) else {
+        let (Ok(need), Ok(is_warm)) = (
+            budget::reserve(state, ready, account),
+            state.is_warm(name, prefix, now),
+        ) else {
             return false;
         };
 
         if let Some(account) = account {
-            let running = account_room::running(state, &account.name) + self.accounts.get(&*account.name).unwrap_or(&0);
+            let running = account_room::running(state, &account.name)
+                + self.accounts.get(&*account.name).unwrap_or(&0);
             if account_room::bar_with(state, account, running, now).is_some() {
                 return false;
             }
         }
         let scopes = budget::scopes(state, ready.batch, name);
         if need > Usd::ZERO
-            && !scopes.clone().all(|scope| scope.could_fit(scope.held.open + self.money.get(scope.scope) + need))
+            && !scopes
+                .clone()
+                .all(|scope| scope.could_fit(scope.held.open + self.money.get(scope.scope) + need))
         {
             return false;
         }

@@ -23,26 +23,56 @@ pub fn differences(old: &FleetSpec, new: &FleetSpec) -> Vec<Difference> {
     ]
     .concat();
     if all.is_empty() && old != new {
-        all.push(Difference { change: "changed".into(), kind: "account".into(), name: "(their order)".into() });
+        all.push(Difference {
+            change: "changed".into(),
+            kind: "account".into(),
+            name: "(their order)".into(),
+        });
     }
     all
 }
 
-fn of_kind<V: PartialEq>(kind: &str, old: &BTreeMap<String, V>, new: &BTreeMap<String, V>) -> Vec<Difference> {
-    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| ("removed", name));
-    let changed = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
-    let changed = changed.map(|(name, _)| (if old.contains_key(name) { "changed" } else { "added" }, name));
+fn of_kind<V: PartialEq>(
+    kind: &str,
+    old: &BTreeMap<String, V>,
+    new: &BTreeMap<String, V>,
+) -> Vec<Difference> {
+    let removed = old
+        .keys()
+        .filter(|name| !new.contains_key(*name))
+        .map(|name| ("removed", name));
+    let changed = new
+        .iter()
+        .filter(|(name, value)| old.get(*name) != Some(value));
+    let changed = changed.map(|(name, _)| {
+        (
+            if old.contains_key(name) {
+                "changed"
+            } else {
+                "added"
+            },
+            name,
+        )
+    });
     changed
         .chain(removed)
-        .map(|(change, name)| Difference { change: change.into(), kind: kind.into(), name: name.clone() })
+        .map(|(change, name)| Difference {
+            change: change.into(),
+            kind: kind.into(),
+            name: name.clone(),
+        })
         .collect()
 }
 
 fn accounts(spec: &FleetSpec) -> BTreeMap<String, &AccountSpec> {
-    spec.accounts.iter().map(|account| (account.name.clone(), account)).collect()
+    spec.accounts
+        .iter()
+        .map(|account| (account.name.clone(), account))
+        .collect()
 }
 
-/// The fields under `budget` that are set. Every field of the file is named here, so that a new one is not left out of the differences.
+/// The fields under `budget` that are set. Every field of the file is named here, so that a new one
+/// is not left out of the differences.
 fn budget(spec: &FleetSpec) -> BTreeMap<String, String> {
     let FleetSpec {
         day_usd,
@@ -60,28 +90,48 @@ fn budget(spec: &FleetSpec) -> BTreeMap<String, String> {
     } = spec;
     let fields = [
         ("day_usd", day_usd.map(|cap| cap.to_string())),
-        ("day_sandbox_usd", day_sandbox_usd.map(|cap| cap.to_string())),
-        ("day_sandbox_minutes", day_sandbox_us.map(|cap| cap.to_string())),
+        (
+            "day_sandbox_usd",
+            day_sandbox_usd.map(|cap| cap.to_string()),
+        ),
+        (
+            "day_sandbox_minutes",
+            day_sandbox_us.map(|cap| cap.to_string()),
+        ),
         ("timezone", if_set(timezone.clone())),
     ];
-    fields.into_iter().filter_map(|(field, value)| Some((field.into(), value?))).collect()
+    fields
+        .into_iter()
+        .filter_map(|(field, value)| Some((field.into(), value?)))
+        .collect()
 }
 
 /// Warns of work that the new file no longer provides for.
 pub fn left_behind(state: &State, fleet: &Fleet) -> Vec<String> {
-    let removed = state.leases().holdings().accounts().filter(|account| fleet.account(account).is_none());
+    let removed = state
+        .leases()
+        .holdings()
+        .accounts()
+        .filter(|account| fleet.account(account).is_none());
     let finishing = removed.map(|account| {
         let lanes = count(account_room::running(state, account), "lane");
         format!("the account `{account}` is removed; its {lanes} now running may finish")
     });
 
-    let open = state.batches().values().filter(|batch| batch.finished_at().is_none());
+    let open = state
+        .batches()
+        .values()
+        .filter(|batch| batch.finished_at().is_none());
     let stranded = open.filter_map(|batch| {
         let (name, owner) = (batch.name(), batch.owner());
         if batch.header().by_token && !fleet.has_token(owner) {
-            return Some(format!("{name} is parked, since its owner `{owner}` has no token any more"));
+            return Some(format!(
+                "{name} is parked, since its owner `{owner}` has no token any more"
+            ));
         }
-        access::check_lanes(fleet, owner, batch.plan()).err().map(|cause| format!("{name}: {cause}"))
+        access::check_lanes(fleet, owner, batch.plan())
+            .err()
+            .map(|cause| format!("{name}: {cause}"))
     });
     finishing.chain(stranded).take(50).collect()
 }

@@ -14,11 +14,22 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
     let lease = status.fence().map(|fence| state.lease(fence));
     let running = running_attempt(state, batch, lane);
 
-    let mut cost = status.cost() + running.as_ref().and_then(|attempt| attempt.cost).unwrap_or_default();
+    let mut cost = status.cost()
+        + running
+            .as_ref()
+            .and_then(|attempt| attempt.cost)
+            .unwrap_or_default();
     let mut attempts: Vec<Attempt> = status.attempts().iter().cloned().chain(running).collect();
-    for sandbox in state.sandboxes().running_in(batch.id()).filter(|sandbox| sandbox.lane() == lane) {
+    for sandbox in state
+        .sandboxes()
+        .running_in(batch.id())
+        .filter(|sandbox| sandbox.lane() == lane)
+    {
         let used = sandbox.cost_until(now.wall);
-        if let Some(attempt) = attempts.iter_mut().find(|attempt| attempt.fence == sandbox.record.fence) {
+        if let Some(attempt) = attempts
+            .iter_mut()
+            .find(|attempt| attempt.fence == sandbox.record.fence)
+        {
             attempt.cost = Some(attempt.cost.unwrap_or_default() + used);
         }
         cost = cost + used;
@@ -30,7 +41,9 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
         title: spec.title,
         issue: spec.landing.issue.unwrap_or_default(),
         state: batch.state_of(lane).unwrap_or(LaneState::Cancelled).into(),
-        reason: explain::reason(state, batch, lane, now).as_ref().map(Reason::to_wire),
+        reason: explain::reason(state, batch, lane, now)
+            .as_ref()
+            .map(Reason::to_wire),
         detail: detail(state, batch, lane, lease),
         attempts,
         cost: cost.if_any(),
@@ -39,7 +52,10 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
             .and_then(|lease| lease.activity.as_ref())
             .map(|activity| activity.doing.clone())
             .unwrap_or_default(),
-        output: status.record().map(|record| record.output.clone()).unwrap_or_default(),
+        output: status
+            .record()
+            .map(|record| record.output.clone())
+            .unwrap_or_default(),
         change: status.change().cloned().map(Box::new),
         ..LaneView::default()
     }
@@ -60,14 +76,19 @@ fn detail(state: &State, batch: &Batch, lane: LaneIndex, lease: Option<&Lease>) 
         Phase::Withdrawn => "the batch was cancelled".into(),
         Phase::Ended(LaneState::Cancelled) => String::new(),
         Phase::Ended(_) => match last.filter(|last| last.ending() == Ending::Deferred) {
-            Some(last) => format!("deferred too often ({}): {}", last.code, last.detail).trim_end_matches(": ").into(),
+            Some(last) => format!("deferred too often ({}): {}", last.code, last.detail)
+                .trim_end_matches(": ")
+                .into(),
             None => last_detail(),
         },
         Phase::Held | Phase::Split(_) => last_detail(),
         Phase::Running => match lease {
             Some(lease) if state.stop_cause(lease).is_some() => "stopping".into(),
             Some(lease) if lease.asked() > Usd::ZERO => {
-                format!("waits to spend {}, which other lanes have reserved", lease.open() + lease.asked())
+                format!(
+                    "waits to spend {}, which other lanes have reserved",
+                    lease.open() + lease.asked()
+                )
             }
             Some(_) | None => String::new(),
         },

@@ -1,4 +1,5 @@
-//! Lists of batches, lanes, leases and sandboxes. They come a page at a time, so that none holds the core for long or outgrows a message.
+//! Lists of batches, lanes, leases and sandboxes. They come a page at a time, so that none holds
+//! the core for long or outgrows a message.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,9 @@ use laneway_model::states::{LANE_STATES, is_failure};
 use laneway_model::time::Now;
 use laneway_model::{if_set, limits};
 use laneway_proto as wire;
-use laneway_proto::{Cursor, LaneState, LanesRequest, LeaseView, ListRequest, Progress, SandboxView};
+use laneway_proto::{
+    Cursor, LaneState, LanesRequest, LeaseView, ListRequest, Progress, SandboxView,
+};
 use prost::Message;
 
 use crate::action::{Asker, Refusal};
@@ -23,7 +26,8 @@ pub struct LanesPage {
     pub batch_uid: String,
 }
 
-/// Takes numbered items until a page is full, and returns the number of the first item that is left over.
+/// Takes numbered items until a page is full, and returns the number of the first item that is left
+/// over.
 fn page<T: Message>(items: impl Iterator<Item = (u64, T)>, limit: usize) -> (Vec<T>, Option<u64>) {
     let mut page = Vec::new();
     let mut bytes = 0;
@@ -45,39 +49,77 @@ fn limit_of(asked: u32) -> usize {
 pub fn batches(state: &State, now: Now, asker: &Asker, request: &ListRequest) -> wire::Batches {
     let from = BatchId(request.page);
     let is_visible = |id: &BatchId| asker.may_see(&settings_of(state.header(*id)).owner);
-    let in_memory = state.batches().range(from..).filter(|(id, batch)| !batch.is_being_purged() && is_visible(id));
-    let archived =
-        state.archived().range(from..).filter(|(id, archived)| archived.purging_since().is_none() && is_visible(id));
+    let in_memory = state
+        .batches()
+        .range(from..)
+        .filter(|(id, batch)| !batch.is_being_purged() && is_visible(id));
+    let archived = state
+        .archived()
+        .range(from..)
+        .filter(|(id, archived)| archived.purging_since().is_none() && is_visible(id));
 
-    let mut ids: BTreeSet<BatchId> =
-        in_memory.clone().filter(|(_, batch)| batch.finished_at().is_none()).map(|(id, _)| *id).collect();
-    ids.extend(in_memory.rev().map(|(id, _)| *id).take(limit_of(request.latest)));
-    ids.extend(archived.rev().map(|(id, _)| *id).take(limit_of(request.latest)));
+    let mut ids: BTreeSet<BatchId> = in_memory
+        .clone()
+        .filter(|(_, batch)| batch.finished_at().is_none())
+        .map(|(id, _)| *id)
+        .collect();
+    ids.extend(
+        in_memory
+            .rev()
+            .map(|(id, _)| *id)
+            .take(limit_of(request.latest)),
+    );
+    ids.extend(
+        archived
+            .rev()
+            .map(|(id, _)| *id)
+            .take(limit_of(request.latest)),
+    );
 
     let view = |id| match state.batches().get(&id) {
         Some(batch) => batch_view::of(state, batch, now),
         None => batch_view::of_archived(&state.archived()[&id], now),
     };
     let (batches, next) = page(ids.into_iter().map(|id| (id.0, view(id))), usize::MAX);
-    wire::Batches { batches, next: next.unwrap_or(0) }
+    wire::Batches {
+        batches,
+        next: next.unwrap_or(0),
+    }
 }
 
-pub fn lanes(state: &State, now: Now, asker: &Asker, request: &LanesRequest) -> Result<LanesPage, Refusal> {
+pub fn lanes(
+    state: &State,
+    now: Now,
+    asker: &Asker,
+    request: &LanesRequest,
+) -> Result<LanesPage, Refusal> {
     let batch = state.find(asker, &request.batch)?;
-    let named = if_set(request.lane.as_str()).map(|id| batch.find(id)).transpose()?;
+    let named = if_set(request.lane.as_str())
+        .map(|id| batch.find(id))
+        .transpose()?;
     let first = LaneIndex(request.page.try_into().unwrap_or(u32::MAX));
-    let is_asked_for = |state: LaneState| request.states.is_empty() || request.states.contains(&state.into());
+    let is_asked_for =
+        |state: LaneState| request.states.is_empty() || request.states.contains(&state.into());
 
-    // The batch lists the few lanes that run or have failed, which saves a look at a million that wait.
-    let asks_only_for =
-        |kind: fn(LaneState) -> bool| LANE_STATES.into_iter().all(|state| kind(state) || !is_asked_for(state));
+    // The batch lists the few lanes that run or have failed, which saves a look at a million that
+    // wait.
+    let asks_only_for = |kind: fn(LaneState) -> bool| {
+        LANE_STATES
+            .into_iter()
+            .all(|state| kind(state) || !is_asked_for(state))
+    };
     let candidates: Box<dyn Iterator<Item = LaneIndex>> = if let Some(lane) = named {
         Box::new(std::iter::once(lane))
     } else if asks_only_for(|state| state == LaneState::Running) {
         Box::new(batch.leased().range(first..).copied())
     } else if asks_only_for(is_failure) {
         let sums = batch.by_phase();
-        Box::new(sums.failed.union(&sums.held).copied().skip_while(move |lane| *lane < first))
+        Box::new(
+            sums.failed
+                .union(&sums.held)
+                .copied()
+                .skip_while(move |lane| *lane < first),
+        )
     } else {
         Box::new(batch.plan().from(first))
     };
@@ -98,9 +140,19 @@ pub fn lanes(state: &State, now: Now, asker: &Asker, request: &LanesRequest) -> 
         }
         view
     };
-    let (lanes, next) = page(wanted.map(|lane| (lane.0.into(), view(lane))), limit_of(request.limit));
-    let lanes = wire::Lanes { batch: Some(batch_view::of(state, batch, now)), lanes, next: next.unwrap_or(0) };
-    Ok(LanesPage { lanes, batch_uid: batch.header().uid.clone() })
+    let (lanes, next) = page(
+        wanted.map(|lane| (lane.0.into(), view(lane))),
+        limit_of(request.limit),
+    );
+    let lanes = wire::Lanes {
+        batch: Some(batch_view::of(state, batch, now)),
+        lanes,
+        next: next.unwrap_or(0),
+    };
+    Ok(LanesPage {
+        lanes,
+        batch_uid: batch.header().uid.clone(),
+    })
 }
 
 /// The batch, and the lanes in its news from this position on.
@@ -109,22 +161,43 @@ pub fn progress(state: &State, batch: &Batch, position: usize, now: Now) -> Prog
     let mut seen = BTreeSet::new();
     let news = (0..).zip(batch.news().iter().copied()).skip(position);
     let news = news.filter(|&(_, lane)| batch.is_present(lane) && seen.insert(lane));
-    let (changed, next) = page(news.map(|(at, lane)| (at, lane_view::of(state, batch, lane, now))), usize::MAX);
+    let (changed, next) = page(
+        news.map(|(at, lane)| (at, lane_view::of(state, batch, lane, now))),
+        usize::MAX,
+    );
 
-    let running = batch.leased().iter().filter(|&&lane| batch.lane(lane).phase() == Phase::Running).take(RUNNING_SHOWN);
+    let running = batch
+        .leased()
+        .iter()
+        .filter(|&&lane| batch.lane(lane).phase() == Phase::Running)
+        .take(RUNNING_SHOWN);
     Progress {
         batch: Some(batch_view::of(state, batch, now)),
         changed,
-        running: running.map(|&lane| lane_view::of(state, batch, lane, now)).collect(),
-        cursor: Some(Cursor { term: state.term(), position: next.unwrap_or(batch.news().len() as u64) }),
+        running: running
+            .map(|&lane| lane_view::of(state, batch, lane, now))
+            .collect(),
+        cursor: Some(Cursor {
+            term: state.term(),
+            position: next.unwrap_or(batch.news().len() as u64),
+        }),
         more: next.is_some(),
     }
 }
 
 pub fn leases(state: &State, now: Now, asker: &Asker, from: Fence) -> wire::Leases {
-    let visible = state.leases().from(from).filter(|lease| asker.may_see(&lease.owner));
-    let (leases, next) = page(visible.map(|lease| (lease.fence.0, lease_view(state, lease, now))), usize::MAX);
-    wire::Leases { leases, next: next.unwrap_or(0) }
+    let visible = state
+        .leases()
+        .from(from)
+        .filter(|lease| asker.may_see(&lease.owner));
+    let (leases, next) = page(
+        visible.map(|lease| (lease.fence.0, lease_view(state, lease, now))),
+        usize::MAX,
+    );
+    wire::Leases {
+        leases,
+        next: next.unwrap_or(0),
+    }
 }
 
 fn lease_view(state: &State, lease: &Lease, now: Now) -> LeaseView {
@@ -139,7 +212,11 @@ fn lease_view(state: &State, lease: &Lease, now: Now) -> LeaseView {
     } else {
         "running"
     };
-    let expiry = if !lease.is_local() && phase == Phase::Running { state.expiry(lease.fence) } else { None };
+    let expiry = if !lease.is_local() && phase == Phase::Running {
+        state.expiry(lease.fence)
+    } else {
+        None
+    };
 
     LeaseView {
         fence: lease.fence.0,
@@ -157,10 +234,18 @@ fn lease_view(state: &State, lease: &Lease, now: Now) -> LeaseView {
 }
 
 pub fn sandboxes(state: &State, now: Now, asker: &Asker, from: Fence) -> wire::Sandboxes {
-    let visible = state.sandboxes().from(from).filter(|sandbox| asker.may_see(&sandbox.record.owner));
-    let (sandboxes, next) =
-        page(visible.map(|sandbox| (sandbox.record.fence, sandbox_view(state, sandbox, now))), usize::MAX);
-    wire::Sandboxes { sandboxes, next: next.unwrap_or(0) }
+    let visible = state
+        .sandboxes()
+        .from(from)
+        .filter(|sandbox| asker.may_see(&sandbox.record.owner));
+    let (sandboxes, next) = page(
+        visible.map(|sandbox| (sandbox.record.fence, sandbox_view(state, sandbox, now))),
+        usize::MAX,
+    );
+    wire::Sandboxes {
+        sandboxes,
+        next: next.unwrap_or(0),
+    }
 }
 
 fn sandbox_view(state: &State, sandbox: &Sandbox, now: Now) -> SandboxView {
@@ -171,18 +256,28 @@ fn sandbox_view(state: &State, sandbox: &Sandbox, now: Now) -> SandboxView {
         Some(_) => "starting",
         None => "ending",
     };
-    let list_error = state.sandboxes().provider(&record.provider).and_then(|status| status.list_error.as_ref());
+    let list_error = state
+        .sandboxes()
+        .provider(&record.provider)
+        .and_then(|status| status.list_error.as_ref());
 
     SandboxView {
         name: record.name.clone(),
         provider: record.provider.clone(),
         id: record.handle.clone(),
         state: word.into(),
-        batch: batch.map(|batch| batch.name().to_string()).unwrap_or_default(),
-        lane: batch.map(|batch| batch.lane_id(sandbox.lane()).to_string()).unwrap_or_default(),
+        batch: batch
+            .map(|batch| batch.name().to_string())
+            .unwrap_or_default(),
+        lane: batch
+            .map(|batch| batch.lane_id(sandbox.lane()).to_string())
+            .unwrap_or_default(),
         created_at: record.created_at,
         expires_at: sandbox.expires().0,
         cost: Some(sandbox.cost_until(now.wall)),
-        note: list_error.map_or_else(|| sandbox.note.clone(), |cause| format!("the provider cannot be asked: {cause}")),
+        note: list_error.map_or_else(
+            || sandbox.note.clone(),
+            |cause| format!("the provider cannot be asked: {cause}"),
+        ),
     }
 }

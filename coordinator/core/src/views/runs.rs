@@ -1,4 +1,5 @@
-//! What insights are made from: a line for each lane that has ended. The core gives them a page at a time.
+//! What insights are made from: a line for each lane that has ended. The core gives them a page at
+//! a time.
 
 use std::sync::Arc;
 
@@ -81,7 +82,10 @@ fn runs<'a>(
 ) -> impl Iterator<Item = Run> {
     let settings = settings_of(header);
     let batch: Arc<str> = settings.name.as_str().into();
-    let base = settings.repo.as_ref().and_then(|repo| if_set(repo.base.as_str()));
+    let base = settings
+        .repo
+        .as_ref()
+        .and_then(|repo| if_set(repo.base.as_str()));
     let usual_branch: Arc<str> = base.unwrap_or(&settings.branch).into();
 
     lanes.filter_map(move |(lane, record)| {
@@ -90,10 +94,17 @@ fn runs<'a>(
         if !passed && !is_failure(record.outcome()) {
             return None;
         }
-        let own_base = if plan.shape_of(lane).is_in_a_repo { plan.spec(lane).landing.base } else { None };
+        let own_base = if plan.shape_of(lane).is_in_a_repo {
+            plan.spec(lane).landing.base
+        } else {
+            None
+        };
         let cost = record.cost.unwrap_or_default();
         let has_executed = record.outcome() == LaneState::Succeeded && last.origin().is_none();
-        let reuse = last.reuse.as_ref().filter(|reuse| plan.lane(lane).is_cached && !reuse.key.is_empty());
+        let reuse = last
+            .reuse
+            .as_ref()
+            .filter(|reuse| plan.lane(lane).is_cached && !reuse.key.is_empty());
 
         Some(Run {
             batch: batch.clone(),
@@ -102,7 +113,9 @@ fn runs<'a>(
             ended: Wall(last.ended_at),
             passed,
             needed_a_retry: passed
-                && earlier.iter().any(|attempt| matches!(attempt.ending(), Ending::Failed | Ending::TimedOut)),
+                && earlier
+                    .iter()
+                    .any(|attempt| matches!(attempt.ending(), Ending::Failed | Ending::TimedOut)),
             duration: has_executed.then(|| micros(Wall(last.ended_at) - Wall(last.started_at))),
             cost: Usd::of(cost),
             used: Usd::of(Cost { sandbox: 0, ..cost }) + Usd(cost.notional),
@@ -120,15 +133,24 @@ fn runs<'a>(
 }
 
 pub fn of_archived(batch: &StoredBatch, from: LaneIndex) -> Vec<Run> {
-    let records = batch.plan.from(from).filter_map(|lane| Some((lane, batch.lanes[lane.as_usize()].as_deref()?)));
+    let records = batch
+        .plan
+        .from(from)
+        .filter_map(|lane| Some((lane, batch.lanes[lane.as_usize()].as_deref()?)));
     runs(&batch.header, &batch.plan, records).collect()
 }
 
-/// Where to start, so as to get only an owner's latest runs of a batch: at least one, and no more than are quickly read.
+/// Where to start, so as to get only an owner's latest runs of a batch: at least one, and no more
+/// than are quickly read.
 pub(crate) fn recent(state: &State, owner: &str, name: &str) -> Option<BatchId> {
     let mut first = None;
     let mut lanes = 0;
-    for id in state.directory().runs_of(owner, name).rev().take(RECENT_RUNS) {
+    for id in state
+        .directory()
+        .runs_of(owner, name)
+        .rev()
+        .take(RECENT_RUNS)
+    {
         first = Some(id);
         lanes += match state.batches().get(&id) {
             Some(batch) => batch.plan().lane_count(),
@@ -149,7 +171,10 @@ pub(crate) fn page(state: &State, asker: &Asker, request: RunsRequest) -> RunsPa
     while let Some(id) = next_batch(state, from.0) {
         let first = if id == from.0 { from.1 } else { LaneIndex(0) };
         if room == 0 {
-            return RunsPage { next: Some((id, first)), ..page };
+            return RunsPage {
+                next: Some((id, first)),
+                ..page
+            };
         }
         room -= 1;
         from = (BatchId(id.0 + 1), LaneIndex(0));
@@ -165,13 +190,24 @@ pub(crate) fn page(state: &State, asker: &Asker, request: RunsRequest) -> RunsPa
                     from: first,
                 });
             }
-        } else if let Some(batch) = state.batches().get(&id).filter(|batch| !batch.is_being_purged()) {
+        } else if let Some(batch) = state
+            .batches()
+            .get(&id)
+            .filter(|batch| !batch.is_being_purged())
+        {
             let lanes = batch.plan().from(first);
-            let records = lanes.clone().take(PAGE).filter_map(|lane| Some((lane, batch.facts(lane)?)));
-            page.runs.extend(runs(batch.header(), batch.plan(), records));
+            let records = lanes
+                .clone()
+                .take(PAGE)
+                .filter_map(|lane| Some((lane, batch.facts(lane)?)));
+            page.runs
+                .extend(runs(batch.header(), batch.plan(), records));
             room = room.saturating_sub(lanes.clone().take(PAGE).count());
             if let Some(next) = { lanes }.nth(PAGE) {
-                return RunsPage { next: Some((id, next)), ..page };
+                return RunsPage {
+                    next: Some((id, next)),
+                    ..page
+                };
             }
         }
     }
@@ -186,6 +222,9 @@ fn next_batch(state: &State, from: BatchId) -> Option<BatchId> {
 
 fn is_wanted(settings: &BatchSettings, asker: &Asker, request: &RunsRequest) -> bool {
     asker.may_see(&settings.owner)
-        && request.owner.as_ref().is_none_or(|owner| *owner == settings.owner)
+        && request
+            .owner
+            .as_ref()
+            .is_none_or(|owner| *owner == settings.owner)
         && (request.name.is_empty() || request.name == settings.name)
 }

@@ -1,4 +1,5 @@
-//! What a batch's graph and timeline are drawn from. The core gives it a page at a time, and the drawing is done elsewhere.
+//! What a batch's graph and timeline are drawn from. The core gives it a page at a time, and the
+//! drawing is done elsewhere.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,7 +36,13 @@ pub struct Sketch {
     pub attempts: Vec<AttemptSpan>,
 }
 
-pub(crate) fn page(state: &State, now: Now, asker: &Asker, name: &str, first: LaneIndex) -> Result<Sketch, Refusal> {
+pub(crate) fn page(
+    state: &State,
+    now: Now,
+    asker: &Asker,
+    name: &str,
+    first: LaneIndex,
+) -> Result<Sketch, Refusal> {
     let batch = state.find(asker, name)?;
     let lanes = batch.plan().from(first).take(PAGE);
     let mut attempts = Vec::new();
@@ -45,9 +52,16 @@ pub(crate) fn page(state: &State, now: Now, asker: &Asker, name: &str, first: La
     for lane in lanes.clone() {
         let running = lane_view::running_attempt(state, batch, lane);
         for attempt in batch.lane(lane).attempts().iter().chain(&running) {
-            let worker = workers.get(&*attempt.worker).cloned().unwrap_or_else(|| attempt.worker.as_str().into());
+            let worker = workers
+                .get(&*attempt.worker)
+                .cloned()
+                .unwrap_or_else(|| attempt.worker.as_str().into());
             workers.insert(worker.clone());
-            let to = if attempt.ending() == Ending::None { now.wall.0 } else { attempt.ended_at };
+            let to = if attempt.ending() == Ending::None {
+                now.wall.0
+            } else {
+                attempt.ended_at
+            };
             attempts.push(AttemptSpan {
                 lane,
                 worker,

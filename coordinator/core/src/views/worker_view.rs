@@ -37,17 +37,26 @@ impl WorkerCondition {
 /// The workers that are connected or lately were, that hold a lease, or that are marked as drained.
 pub fn names(state: &State) -> BTreeSet<Arc<str>> {
     let known = state.workers().all().map(|worker| &worker.name);
-    known.chain(state.leases().workers()).chain(state.drains().keys()).cloned().collect()
+    known
+        .chain(state.leases().workers())
+        .chain(state.drains().keys())
+        .cloned()
+        .collect()
 }
 
 pub fn all(state: &State) -> wire::Workers {
-    wire::Workers { workers: names(state).iter().map(|name| one(state, name)).collect() }
+    wire::Workers {
+        workers: names(state).iter().map(|name| one(state, name)).collect(),
+    }
 }
 
 /// The workers that could take a submitted batch's lanes.
 pub fn usable(state: &State) -> Vec<WorkerView> {
     let is_in_use = |worker: &&Worker| {
-        matches!(condition(state, &worker.name), WorkerCondition::Ready | WorkerCondition::ShortOfMemory)
+        matches!(
+            condition(state, &worker.name),
+            WorkerCondition::Ready | WorkerCondition::ShortOfMemory
+        )
     };
     state
         .workers()
@@ -82,10 +91,20 @@ pub fn one(state: &State, name: &str) -> WorkerView {
         name: name.into(),
         state: condition(state, name).word().into(),
         capacity: known.map(|worker| worker.capacity),
-        used: Some(Capacity { slots: used.slots(), cpus: used.cpus, memory: used.memory }),
-        labels: known.map(|worker| worker.labels.clone()).unwrap_or_default(),
-        offers: known.map(|worker| worker.offers.clone()).unwrap_or_default(),
+        used: Some(Capacity {
+            slots: used.slots(),
+            cpus: used.cpus,
+            memory: used.memory,
+        }),
+        labels: known
+            .map(|worker| worker.labels.clone())
+            .unwrap_or_default(),
+        offers: known
+            .map(|worker| worker.offers.clone())
+            .unwrap_or_default(),
         local: known.is_some_and(|worker| matches!(worker.kind, WorkerKind::Run { .. })),
-        host: known.map(|worker| worker.machine.clone()).unwrap_or_default(),
+        host: known
+            .map(|worker| worker.machine.clone())
+            .unwrap_or_default(),
     }
 }

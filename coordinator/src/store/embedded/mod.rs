@@ -33,7 +33,8 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub struct Embedded {
     folder: PathBuf,
-    /// A locked file that holds this coordinator's address, and then that of its dashboard, so that others can list it.
+    /// A locked file that holds this coordinator's address, and then that of its dashboard, so that
+    /// others can list it.
     ticket: (PathBuf, File),
     term: Mutex<Option<Held>>,
     has_led: AtomicBool,
@@ -48,11 +49,20 @@ impl Embedded {
             let draft = path.with_extension("new");
             let mut file = try_lock(&draft)?.ok_or(ErrorKind::WouldBlock)?;
             // On a full disk the address is missing from listings, which is no cause to stay down.
-            _ = file.write_all(format!("{}\n{}", me.address, me.dashboard).trim_end().as_bytes());
+            _ = file.write_all(
+                format!("{}\n{}", me.address, me.dashboard)
+                    .trim_end()
+                    .as_bytes(),
+            );
             fs::rename(draft, &path).map(|()| file)
         };
         let file = write_ticket().map_err(|error| io_failure(folder, &error))?;
-        Ok(Self { folder: folder.into(), ticket: (path, file), term: Mutex::default(), has_led: false.into() })
+        Ok(Self {
+            folder: folder.into(),
+            ticket: (path, file),
+            term: Mutex::default(),
+            has_led: false.into(),
+        })
     }
 
     /// Reads the store and lets it go. `None` while a coordinator has it.
@@ -60,7 +70,9 @@ impl Embedded {
         if !folder.join(DATABASE).exists() {
             return Ok(Some(Snapshot([].into())));
         }
-        let Some(term) = Held::try_take(folder)? else { return Ok(None) };
+        let Some(term) = Held::try_take(folder)? else {
+            return Ok(None);
+        };
         let records = term.load().await;
         term.release().await;
         Ok(Some(Snapshot(records?.into())))
@@ -98,7 +110,11 @@ impl Store for Embedded {
     }
 
     fn candidates(&self) -> Vec<Candidate> {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let entries = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let (mut live, dead): (Vec<_>, Vec<_>) = entries
             .filter(|path| path.extension().is_some_and(|it| it == "candidate"))
             .partition(|path| is_locked(path));
@@ -107,13 +123,19 @@ impl Store for Embedded {
         let addresses = live.iter().filter_map(|path| fs::read_to_string(path).ok());
         let candidate = |ticket: String| {
             let (address, dashboard) = ticket.split_once('\n').unwrap_or((&ticket, ""));
-            Candidate { address: address.into(), dashboard: dashboard.into() }
+            Candidate {
+                address: address.into(),
+                dashboard: dashboard.into(),
+            }
         };
         addresses.map(candidate).collect()
     }
 
     async fn peek_fleet(&self) -> Option<Bytes> {
-        tokio::fs::read(self.folder.join(FLEET)).await.ok().map(Bytes::from)
+        tokio::fs::read(self.folder.join(FLEET))
+            .await
+            .ok()
+            .map(Bytes::from)
     }
 }
 
@@ -133,8 +155,16 @@ struct Open {
 impl Held {
     fn try_take(folder: &Path) -> Result<Option<Self>, StoreError> {
         let lock = try_lock(&folder.join(LOCK)).map_err(|error| io_failure(folder, &error))?;
-        let open = |lock| Arc::new(Mutex::new(Some(Open { database: None, _lock: lock })));
-        Ok(lock.map(|lock| Self { path: folder.join(DATABASE).into(), open: open(lock) }))
+        let open = |lock| {
+            Arc::new(Mutex::new(Some(Open {
+                database: None,
+                _lock: lock,
+            })))
+        };
+        Ok(lock.map(|lock| Self {
+            path: folder.join(DATABASE).into(),
+            open: open(lock),
+        }))
     }
 
     async fn release(&self) {
@@ -142,7 +172,8 @@ impl Held {
         let close = move || {
             let open = open.lock().ok().and_then(|mut open| open.take());
             // If this fails, the next to open it finds the journal.
-            open.into_iter().for_each(|mut open| _ = open.database.take().map(Database::close));
+            open.into_iter()
+                .for_each(|mut open| _ = open.database.take().map(Database::close));
         };
         _ = tokio::task::spawn_blocking(close).await;
     }
@@ -156,26 +187,42 @@ impl Held {
             let mut open = open.lock().expect("panics are caught below");
             let open = open.as_mut().ok_or(StoreError::Deposed)?;
             let attempt = || {
-                let mut database = open.database.take().map_or_else(|| Database::open(&path), Ok)?;
+                let mut database = open
+                    .database
+                    .take()
+                    .map_or_else(|| Database::open(&path), Ok)?;
                 let done = work(&mut database)?;
                 open.database = Some(database);
                 Ok(done)
             };
-            let unreadable = || Err(redb::Error::Corrupted("its structure cannot be read".into()));
+            let unreadable = || {
+                Err(redb::Error::Corrupted(
+                    "its structure cannot be read".into(),
+                ))
+            };
             catch_unwind(AssertUnwindSafe(attempt))
                 .unwrap_or_else(|_| unreadable())
                 .map_err(|error| failure(&path, error))
         };
-        tokio::task::spawn_blocking(blocking).await.unwrap_or(Err(StoreError::Deposed))
+        tokio::task::spawn_blocking(blocking)
+            .await
+            .unwrap_or(Err(StoreError::Deposed))
     }
 }
 
 fn failure(path: &Path, error: redb::Error) -> StoreError {
     match error {
-        redb::Error::Io(error) if !matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
+        redb::Error::Io(error)
+            if !matches!(
+                error.kind(),
+                ErrorKind::InvalidData | ErrorKind::UnexpectedEof
+            ) =>
+        {
             io_failure(path, &error)
         }
-        redb::Error::DatabaseAlreadyOpen => StoreError::Unknown(format!("another program has {} open", path.display())),
+        redb::Error::DatabaseAlreadyOpen => {
+            StoreError::Unknown(format!("another program has {} open", path.display()))
+        }
         error => StoreError::Fatal(format!(
             "the store {} is damaged ({error}). Its records were left as they are: move the whole folder {} aside, then `laneway restore` a backup or start afresh",
             path.display(),
@@ -187,7 +234,10 @@ fn failure(path: &Path, error: redb::Error) -> StoreError {
 fn io_failure(path: &Path, error: &io::Error) -> StoreError {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-            StoreError::Full(format!("the disk of {} is full ({error}); free some space there", path.display()))
+            StoreError::Full(format!(
+                "the disk of {} is full ({error}); free some space there",
+                path.display()
+            ))
         }
         _ => StoreError::Fatal(format!("cannot use the store {}: {error}", path.display())),
     }
@@ -217,16 +267,27 @@ impl Term for Held {
             }
             Ok(landed)
         };
-        self.with(commit).await?.then_some(()).ok_or(StoreError::Rejected)
+        self.with(commit)
+            .await?
+            .then_some(())
+            .ok_or(StoreError::Rejected)
     }
 
     async fn confirm(&self) -> Result<(), StoreError> {
         // Whoever is using the file at this moment holds the lock too.
-        if self.open.try_lock().is_ok_and(|open| open.is_none()) { Err(StoreError::Deposed) } else { Ok(()) }
+        if self.open.try_lock().is_ok_and(|open| open.is_none()) {
+            Err(StoreError::Deposed)
+        } else {
+            Ok(())
+        }
     }
 
     async fn discard(&self, prefix: &str) -> Result<(), StoreError> {
-        self.commit(Txn { compares: Vec::new(), writes: vec![Write::DeletePrefix(prefix.into())] }).await
+        self.commit(Txn {
+            compares: Vec::new(),
+            writes: vec![Write::DeletePrefix(prefix.into())],
+        })
+        .await
     }
 
     /// Nobody can take the lock away.

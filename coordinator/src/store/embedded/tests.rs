@@ -15,7 +15,12 @@ use laneway_core::Write;
 
 fn put(database: &mut Database, key: &str, value: &'static str) {
     assert!(
-        database.commit(&Txn { compares: Vec::new(), writes: vec![Write::Put(key.into(), value.into())] }).unwrap()
+        database
+            .commit(&Txn {
+                compares: Vec::new(),
+                writes: vec![Write::Put(key.into(), value.into())]
+            })
+            .unwrap()
     );
 }
 
@@ -31,22 +36,46 @@ fn with_a_journal() -> (tempfile::TempDir, PathBuf, Database) {
 #[test]
 fn a_torn_last_entry_is_dropped_and_any_other_fault_in_the_journal_is_damage() {
     let (_folder, path, mut database) = with_a_journal();
-    ["first", "second"].into_iter().for_each(|value| put(&mut database, "key", value));
+    ["first", "second"]
+        .into_iter()
+        .for_each(|value| put(&mut database, "key", value));
     drop(database);
     let journal = path.with_extension("journal");
     let whole = fs::read(&journal).unwrap();
-    let open_with = |content: &[u8]| fs::write(&journal, content).map(|()| Database::open(&path)).unwrap();
+    let open_with = |content: &[u8]| {
+        fs::write(&journal, content)
+            .map(|()| Database::open(&path))
+            .unwrap()
+    };
     let without = |word: &[u8]| {
-        let at = whole.windows(word.len()).position(|window| window == word).unwrap();
+        let at = whole
+            .windows(word.len())
+            .position(|window| window == word)
+            .unwrap();
         [&whole[..at], &[0], &whole[at + 1..]].concat()
     };
-    assert_eq!(open_with(&without(b"second")).unwrap().read("key").unwrap().unwrap(), "first");
+    assert_eq!(
+        open_with(&without(b"second"))
+            .unwrap()
+            .read("key")
+            .unwrap()
+            .unwrap(),
+        "first"
+    );
     for damaged in [without(b"first"), whole[..100].into()] {
-        assert!(open_with(&damaged).is_err_and(|error| error.to_string().contains("has lost some")));
+        assert!(
+            open_with(&damaged).is_err_and(|error| error.to_string().contains("has lost some"))
+        );
     }
     let (_other_folder, other, _) = with_a_journal();
-    for wrong in [vec![0; whole.len()], fs::read(other.with_extension("journal")).unwrap()] {
-        assert!(open_with(&wrong).is_err_and(|error| error.to_string().contains("is blank or from another store")));
+    for wrong in [
+        vec![0; whole.len()],
+        fs::read(other.with_extension("journal")).unwrap(),
+    ] {
+        assert!(
+            open_with(&wrong)
+                .is_err_and(|error| error.to_string().contains("is blank or from another store"))
+        );
     }
     fs::remove_file(&journal).unwrap();
     assert!(Database::open(&path).is_err_and(|error| error.to_string().contains("is missing")));
@@ -58,14 +87,21 @@ fn a_store_of_format_1_that_was_not_closed_says_2_and_opens_with_its_journal() {
     put(&mut database, "key", "in the journal");
     drop(database);
     let file = redb::Database::open(&path).unwrap();
-let writing = file.begin_write().unwrap();
-    writing.open_table(redb::TableDefinition::<&str, &[u8]>::new("records")).unwrap().insert("format", &b"2"[..]).unwrap();
-writing.commit().unwrap();
-drop(file);
+    let writing = file.begin_write().unwrap();
+    writing
+        .open_table(redb::TableDefinition::<&str, &[u8]>::new("records"))
+        .unwrap()
+        .insert("format", &b"2"[..])
+        .unwrap();
+    writing.commit().unwrap();
+    drop(file);
 
     for _ in ["after the crash", "after a close"] {
         let database = Database::open(&path).unwrap();
-        assert_eq!(["format", "key"].map(|key| database.read(key).unwrap().unwrap()), ["1", "in the journal"]);
+        assert_eq!(
+            ["format", "key"].map(|key| database.read(key).unwrap().unwrap()),
+            ["1", "in the journal"]
+        );
         database.close().unwrap();
     }
 }
@@ -73,14 +109,27 @@ drop(file);
 #[test]
 fn the_journal_of_a_later_format_is_left_alone() {
     let (_folder, path, mut database) = with_a_journal();
-    let writes = vec![Write::Put("format".into(), "7".into()), Write::DeletePrefix("none".into())];
-    assert!(database.commit(&Txn { compares: Vec::new(), writes }).unwrap());
+    let writes = vec![
+        Write::Put("format".into(), "7".into()),
+        Write::DeletePrefix("none".into()),
+    ];
+    assert!(
+        database
+            .commit(&Txn {
+                compares: Vec::new(),
+                writes
+            })
+            .unwrap()
+    );
     drop(database);
     fs::write(path.with_extension("journal"), "in some other encoding").unwrap();
     let database = Database::open(&path).unwrap();
     assert_eq!(database.read("format").unwrap().unwrap(), "7");
     database.close().unwrap();
-    assert_eq!(fs::read(path.with_extension("journal")).unwrap(), b"in some other encoding");
+    assert_eq!(
+        fs::read(path.with_extension("journal")).unwrap(),
+        b"in some other encoding"
+    );
 }
 
 proptest! {

@@ -37,24 +37,47 @@ impl Standings {
     }
 
     pub fn is_led_by(&self, created: i64) -> bool {
-        self.candidates.first().is_some_and(|(first, _)| *first == created)
+        self.candidates
+            .first()
+            .is_some_and(|(first, _)| *first == created)
     }
 }
 
-pub async fn enter(link: &Arc<Link>, prefix: &str, ttl: Duration, me: &Candidate) -> Result<Ticket, StoreError> {
-    let grant = |mut etcd: etcd_client::Client| async move { etcd.lease_grant(ttl.as_secs() as i64, None).await };
+pub async fn enter(
+    link: &Arc<Link>,
+    prefix: &str,
+    ttl: Duration,
+    me: &Candidate,
+) -> Result<Ticket, StoreError> {
+    let grant = |mut etcd: etcd_client::Client| async move {
+        etcd.lease_grant(ttl.as_secs() as i64, None).await
+    };
     let lease = link.call_any(PATIENCE, grant).await?.id();
     let prefix = format!("{prefix}leader/");
     let key = format!("{prefix}{lease:x}");
-    let put = TxnOp::put(&*key, me.encode_to_vec(), Some(PutOptions::new().with_lease(lease)));
-    let txn = Txn::new().when([Compare::create_revision(&*key, CompareOp::Equal, 0)]).and_then([put]);
-    let reply = link.call(PATIENCE, |mut etcd| async move { etcd.txn(txn).await }).await?;
+    let put = TxnOp::put(
+        &*key,
+        me.encode_to_vec(),
+        Some(PutOptions::new().with_lease(lease)),
+    );
+    let txn = Txn::new()
+        .when([Compare::create_revision(&*key, CompareOp::Equal, 0)])
+        .and_then([put]);
+    let reply = link
+        .call(PATIENCE, |mut etcd| async move { etcd.txn(txn).await })
+        .await?;
     let created = reply.header().map_or(0, |header| header.revision());
     let (publish, standings) = watch::channel(Standings::default());
     let mut tasks = JoinSet::new();
     tasks.spawn(keep_alive(link.clone(), lease, ttl));
     tasks.spawn(observe(link.clone(), prefix, publish));
-    Ok(Ticket { key, created, lease, standings, _tasks: tasks })
+    Ok(Ticket {
+        key,
+        created,
+        lease,
+        standings,
+        _tasks: tasks,
+    })
 }
 
 async fn keep_alive(link: Arc<Link>, lease: i64, ttl: Duration) {
@@ -73,8 +96,10 @@ async fn keep_alive(link: Arc<Link>, lease: i64, ttl: Duration) {
 
 async fn observe(link: Arc<Link>, prefix: String, publish: watch::Sender<Standings>) {
     let prefix = prefix.as_str();
-    let list =
-        |mut etcd: etcd_client::Client| async move { etcd.get(prefix, Some(GetOptions::new().with_prefix())).await };
+    let list = |mut etcd: etcd_client::Client| async move {
+        etcd.get(prefix, Some(GetOptions::new().with_prefix()))
+            .await
+    };
     loop {
         let reply = match link.call_any(PATIENCE, list).await {
             Ok(reply) => reply,
@@ -84,21 +109,38 @@ async fn observe(link: Arc<Link>, prefix: String, publish: watch::Sender<Standin
                 continue;
             }
         };
-        let entry =
-            |kv: &etcd_client::KeyValue| (kv.create_revision(), Candidate::decode(kv.value()).unwrap_or_default());
+        let entry = |kv: &etcd_client::KeyValue| {
+            (
+                kv.create_revision(),
+                Candidate::decode(kv.value()).unwrap_or_default(),
+            )
+        };
         let mut candidates: Vec<_> = reply.kvs().iter().map(entry).collect();
         candidates.sort_by_key(|(created, _)| *created);
         let revision = reply.header().map_or(0, |header| header.revision());
-        publish.send_replace(Standings { candidates, revision, trouble: None });
+        publish.send_replace(Standings {
+            candidates,
+            revision,
+            trouble: None,
+        });
         // A watch on a member that hangs says nothing, so it is trusted only for a while.
         let watch = |mut etcd: etcd_client::Client| async move {
-            let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
+            let options = WatchOptions::new()
+                .with_prefix()
+                .with_start_revision(revision + 1);
             let mut changes = etcd.watch(prefix, Some(options)).await?;
             let change = async {
-                while changes.message().await?.is_some_and(|news| news.events().is_empty() && !news.canceled()) {}
+                while changes
+                    .message()
+                    .await?
+                    .is_some_and(|news| news.events().is_empty() && !news.canceled())
+                {
+                }
                 Ok(())
             };
-            tokio::time::timeout(Duration::from_secs(2), change).await.unwrap_or(Ok(()))
+            tokio::time::timeout(Duration::from_secs(2), change)
+                .await
+                .unwrap_or(Ok(()))
         };
         if link.call(PATIENCE * 2, watch).await.is_err() {
             tokio::time::sleep(Duration::from_millis(100)).await;

@@ -18,11 +18,19 @@ pub struct Link {
 
 impl Link {
     pub fn new(endpoints: Vec<String>, options: ConnectOptions) -> Self {
-        Self { endpoints, options, current: Mutex::default() }
+        Self {
+            endpoints,
+            options,
+            current: Mutex::default(),
+        }
     }
 
     /// Sends once, so it suits a call that must not be repeated.
-    pub async fn call<T, F>(&self, patience: Duration, call: impl FnOnce(Client) -> F) -> Result<T, StoreError>
+    pub async fn call<T, F>(
+        &self,
+        patience: Duration,
+        call: impl FnOnce(Client) -> F,
+    ) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -51,7 +59,11 @@ impl Link {
     }
 
     /// Tries each member in turn, so it suits only a call that may be repeated.
-    pub async fn call_any<T, F>(&self, patience: Duration, call: impl Fn(Client) -> F) -> Result<T, StoreError>
+    pub async fn call_any<T, F>(
+        &self,
+        patience: Duration,
+        call: impl Fn(Client) -> F,
+    ) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -87,8 +99,13 @@ impl Link {
 fn classify(endpoint: &str, error: Error) -> StoreError {
     let Error::GRpcStatus(status) = error else {
         return match error {
-            Error::InvalidArgs(_) | Error::InvalidUri(_) => StoreError::Fatal(format!("etcd at {endpoint}: {error}")),
-            error => StoreError::Unknown(format!("cannot reach etcd at {endpoint}: {}", causes(&error))),
+            Error::InvalidArgs(_) | Error::InvalidUri(_) => {
+                StoreError::Fatal(format!("etcd at {endpoint}: {error}"))
+            }
+            error => StoreError::Unknown(format!(
+                "cannot reach etcd at {endpoint}: {}",
+                causes(&error)
+            )),
         };
     };
     let said = status.message();
@@ -102,8 +119,13 @@ fn classify(endpoint: &str, error: Error) -> StoreError {
         || said.contains("user name is empty")
     {
         let remedy = "check --etcd-user, LANEWAY_ETCD_PASSWORD and that user's rights on --prefix";
-        return StoreError::Fatal(format!("etcd at {endpoint} refuses this coordinator ({said}); {remedy}"));
+        return StoreError::Fatal(format!(
+            "etcd at {endpoint} refuses this coordinator ({said}); {remedy}"
+        ));
     }
     let cause = std::error::Error::source(&status).map_or_else(|| said.to_owned(), causes);
-    StoreError::Unknown(format!("cannot reach etcd at {endpoint}: {}", cause.replace("transport error: ", "")))
+    StoreError::Unknown(format!(
+        "cannot reach etcd at {endpoint}: {}",
+        cause.replace("transport error: ", "")
+    ))
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use election::{Standings, Ticket};
-use etcd_client::{Certificate, CompareOp, ConnectOptions, DeleteOptions, GetOptions, Identity, TlsOptions, TxnOp};
+use etcd_client::{
+    Certificate, CompareOp, ConnectOptions, DeleteOptions, GetOptions, Identity, TlsOptions, TxnOp,
+};
 use laneway_proto::{Candidate, Record};
 use laneway_runtime::token::Secret;
 use link::Link;
@@ -23,8 +25,13 @@ use laneway_core::keys::Key;
 
 /// After this long without an answer, a call's fate counts as unknown and the next member is tried.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The kinds of record, and how many of each to read in one page. A chunk of specs is half a megabyte.
-const PAGES: [(&str, &str, i64); 3] = [("", "specs/", 10_000), ("specs/", "specs0", 32), ("specs0", "\u{7f}", 10_000)];
+/// The kinds of record, and how many of each to read in one page. A chunk of specs is half a
+/// megabyte.
+const PAGES: [(&str, &str, i64); 3] = [
+    ("", "specs/", 10_000),
+    ("specs/", "specs0", 32),
+    ("specs0", "\u{7f}", 10_000),
+];
 
 pub struct Settings {
     pub endpoints: Vec<String>,
@@ -51,17 +58,29 @@ pub struct Etcd {
 
 impl Etcd {
     pub fn new(settings: Settings, me: Candidate) -> Self {
-        let mut options = ConnectOptions::new().with_connect_timeout(PATIENCE).with_require_leader(true);
+        let mut options = ConnectOptions::new()
+            .with_connect_timeout(PATIENCE)
+            .with_require_leader(true);
         if let Some((name, password)) = &settings.user {
-            options = options.with_user(name, password.expose()).with_auto_token_refresh(true);
+            options = options
+                .with_user(name, password.expose())
+                .with_auto_token_refresh(true);
         }
         let secure = settings.authority.is_some() || settings.identity.is_some();
         let scheme = if secure { "https" } else { "http" };
         let url = |endpoint: &String| {
-            if endpoint.contains("://") { endpoint.clone() } else { format!("{scheme}://{endpoint}") }
+            if endpoint.contains("://") {
+                endpoint.clone()
+            } else {
+                format!("{scheme}://{endpoint}")
+            }
         };
         let endpoints: Vec<String> = settings.endpoints.iter().map(url).collect();
-        if secure || endpoints.iter().any(|endpoint| endpoint.starts_with("https://")) {
+        if secure
+            || endpoints
+                .iter()
+                .any(|endpoint| endpoint.starts_with("https://"))
+        {
             let mut tls = match &settings.authority {
                 Some(pem) => TlsOptions::new().ca_certificate(Certificate::from_pem(pem)),
                 None => TlsOptions::new().with_native_roots(),
@@ -90,7 +109,8 @@ impl Etcd {
         if let Some(format) = get(&self.link, &format!("{}{}", self.prefix, Key::Format)).await? {
             fencing::check_format("the store", format.value())?;
         }
-        let entered = election::enter(&self.link, &self.prefix, self.settings.leader_ttl, &self.me).await;
+        let entered =
+            election::enter(&self.link, &self.prefix, self.settings.leader_ttl, &self.me).await;
         // A full etcd elects nobody, so its owner must be able to make room before it leads.
         if matches!(entered, Err(StoreError::Full(_))) {
             self.start_upkeep();
@@ -105,13 +125,24 @@ impl Etcd {
         let mut upkeep = self.upkeep.lock().expect("no holder panics");
         while upkeep.try_join_next().is_some() {}
         if upkeep.is_empty() {
-            upkeep.spawn(upkeep::run(self.link.clone(), self.settings.quota, self.settings.owned));
+            upkeep.spawn(upkeep::run(
+                self.link.clone(),
+                self.settings.quota,
+                self.settings.owned,
+            ));
         }
     }
 }
 
 async fn get(link: &Link, key: &str) -> Result<Option<etcd_client::KeyValue>, StoreError> {
-    Ok(link.call_any(PATIENCE, |mut etcd| async move { etcd.get(key, None).await }).await?.take_kvs().pop())
+    Ok(link
+        .call_any(
+            PATIENCE,
+            |mut etcd| async move { etcd.get(key, None).await },
+        )
+        .await?
+        .take_kvs()
+        .pop())
 }
 
 #[async_trait]
@@ -119,21 +150,37 @@ impl Store for Etcd {
     async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError> {
         loop {
             // After an error the place in line is kept, since the key may well have outlived it.
-            let ticket = match self.ticket().filter(|ticket| !ticket.standings.borrow().has_lost(ticket.created)) {
+            let ticket = match self
+                .ticket()
+                .filter(|ticket| !ticket.standings.borrow().has_lost(ticket.created))
+            {
                 Some(ticket) => ticket,
                 None => self.enter().await?,
             };
             let (mut standings, created) = (ticket.standings.clone(), ticket.created);
-            let decided = |now: &Standings| now.trouble.is_some() || now.is_led_by(created) || now.has_lost(created);
-            let now = standings.wait_for(decided).await.map_err(|_| StoreError::Deposed)?.clone();
+            let decided = |now: &Standings| {
+                now.trouble.is_some() || now.is_led_by(created) || now.has_lost(created)
+            };
+            let now = standings
+                .wait_for(decided)
+                .await
+                .map_err(|_| StoreError::Deposed)?
+                .clone();
             if let Some(trouble) = now.trouble {
                 return Err(trouble);
             }
             if now.is_led_by(created) {
                 *self.upkeep.lock().expect("no holder panics") = JoinSet::new();
                 self.start_upkeep();
-                let (link, prefix, key) = (self.link.clone(), self.prefix.clone(), ticket.key.clone());
-                return Ok(Arc::new(LeaderHandle { link, prefix, key, created, standings }));
+                let (link, prefix, key) =
+                    (self.link.clone(), self.prefix.clone(), ticket.key.clone());
+                return Ok(Arc::new(LeaderHandle {
+                    link,
+                    prefix,
+                    key,
+                    created,
+                    standings,
+                }));
             }
         }
     }
@@ -144,23 +191,39 @@ impl Store for Etcd {
         if let Some(lease) = ticket.map(|ticket| ticket.lease) {
             // If this fails, the lease runs out by itself.
             let revoke = |mut etcd: etcd_client::Client| async move {
-                etcd.lease_revoke(lease).await.map(drop).or_else(|error| match &error {
-                    etcd_client::Error::GRpcStatus(status) if status.code() == tonic::Code::NotFound => Ok(()),
-                    _ => Err(error),
-                })
+                etcd.lease_revoke(lease)
+                    .await
+                    .map(drop)
+                    .or_else(|error| match &error {
+                        etcd_client::Error::GRpcStatus(status)
+                            if status.code() == tonic::Code::NotFound =>
+                        {
+                            Ok(())
+                        }
+                        _ => Err(error),
+                    })
             };
             _ = self.link.call_any(PATIENCE / 2, revoke).await;
         }
     }
 
     fn candidates(&self) -> Vec<Candidate> {
-        let standings = self.ticket().map(|ticket| ticket.standings.borrow().clone()).unwrap_or_default();
-        standings.candidates.into_iter().map(|(_, candidate)| candidate).collect()
+        let standings = self
+            .ticket()
+            .map(|ticket| ticket.standings.borrow().clone())
+            .unwrap_or_default();
+        standings
+            .candidates
+            .into_iter()
+            .map(|(_, candidate)| candidate)
+            .collect()
     }
 
     async fn peek_fleet(&self) -> Option<Bytes> {
         self.ticket()?;
-        let found = get(&self.link, &format!("{}{}", self.prefix, Key::Fleet)).await.ok()??;
+        let found = get(&self.link, &format!("{}{}", self.prefix, Key::Fleet))
+            .await
+            .ok()??;
         Some(Bytes::copy_from_slice(found.value()))
     }
 
@@ -184,8 +247,9 @@ impl LeaderHandle {
     }
 }
 
-/// etcd takes 128 operations in a list, less the length of the list above it, so a longer one goes in as transactions
-/// within the one. It is still atomic. The last write, the counter, stays outside, since etcd's quota sees no others.
+/// etcd takes 128 operations in a list, less the length of the list above it, so a longer one goes
+/// in as transactions within the one. It is still atomic. The last write, the counter, stays
+/// outside, since etcd's quota sees no others.
 fn nested(mut writes: Vec<TxnOp>) -> Vec<TxnOp> {
     if writes.len() <= 128 {
         return writes;
@@ -193,7 +257,9 @@ fn nested(mut writes: Vec<TxnOp>) -> Vec<TxnOp> {
     let (counter, mut rest) = (writes.pop(), writes.into_iter().peekable());
     let part = || {
         rest.peek()?;
-        Some(TxnOp::txn(etcd_client::Txn::new().and_then(Vec::from_iter(rest.by_ref().take(64)))))
+        Some(TxnOp::txn(
+            etcd_client::Txn::new().and_then(Vec::from_iter(rest.by_ref().take(64))),
+        ))
     };
     std::iter::from_fn(part).chain(counter).collect()
 }
@@ -201,7 +267,9 @@ fn nested(mut writes: Vec<TxnOp>) -> Vec<TxnOp> {
 #[async_trait]
 impl Term for LeaderHandle {
     async fn read(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        Ok(get(&self.link, &self.full(key)).await?.map(|found| found.into_key_value().1.into()))
+        Ok(get(&self.link, &self.full(key))
+            .await?
+            .map(|found| found.into_key_value().1.into()))
     }
 
     async fn load(&self) -> Result<Vec<Record>, StoreError> {
@@ -209,20 +277,34 @@ impl Term for LeaderHandle {
         for (from, to, limit) in PAGES {
             let mut from = self.full(from).into_bytes();
             loop {
-                let options = GetOptions::new().with_range(self.full(to)).with_limit(limit).with_revision(revision);
+                let options = GetOptions::new()
+                    .with_range(self.full(to))
+                    .with_limit(limit)
+                    .with_revision(revision);
                 let page = |etcd: etcd_client::Client| {
                     let (from, options) = (from.clone(), options.clone());
-                    async move { etcd.kv_client().max_decoding_message_size(usize::MAX).get(from, Some(options)).await }
+                    async move {
+                        etcd.kv_client()
+                            .max_decoding_message_size(usize::MAX)
+                            .get(from, Some(options))
+                            .await
+                    }
                 };
                 let mut page = self.link.call_any(PATIENCE * 3, page).await?;
                 if revision == 0 {
                     revision = page.header().map_or(0, |header| header.revision());
                 }
                 let found = page.take_kvs();
-                from = found.last().map(|last| [last.key(), b"\0"].concat()).unwrap_or_default();
+                from = found
+                    .last()
+                    .map(|last| [last.key(), b"\0"].concat())
+                    .unwrap_or_default();
                 records.extend(found.into_iter().map(|found| {
                     let (key, value) = found.into_key_value();
-                    Record { key: String::from_utf8_lossy(&key[self.prefix.len()..]).into_owned(), value: value.into() }
+                    Record {
+                        key: String::from_utf8_lossy(&key[self.prefix.len()..]).into_owned(),
+                        value: value.into(),
+                    }
                 }));
                 if !page.more() {
                     break;
@@ -235,38 +317,62 @@ impl Term for LeaderHandle {
 
     async fn commit(&self, txn: Txn) -> Result<(), StoreError> {
         // Removing a large batch is one slow operation.
-        let sweeps = txn.writes.iter().any(|write| matches!(write, Write::DeletePrefix(_)));
+        let sweeps = txn
+            .writes
+            .iter()
+            .any(|write| matches!(write, Write::DeletePrefix(_)));
         let compares = txn.compares.into_iter().map(|compare| match compare {
-            Compare::StillLeader => etcd_client::Compare::create_revision(&*self.key, CompareOp::Equal, self.created),
-            Compare::Value(key, Some(value)) => etcd_client::Compare::value(self.full(&key), CompareOp::Equal, value),
-            Compare::Value(key, None) => etcd_client::Compare::version(self.full(&key), CompareOp::Equal, 0),
+            Compare::StillLeader => {
+                etcd_client::Compare::create_revision(&*self.key, CompareOp::Equal, self.created)
+            }
+            Compare::Value(key, Some(value)) => {
+                etcd_client::Compare::value(self.full(&key), CompareOp::Equal, value)
+            }
+            Compare::Value(key, None) => {
+                etcd_client::Compare::version(self.full(&key), CompareOp::Equal, 0)
+            }
         });
         let writes = txn.writes.into_iter().map(|write| match write {
             Write::Put(key, value) => TxnOp::put(self.full(&key), value, None),
             Write::Delete(key) => TxnOp::delete(self.full(&key), None),
-            Write::DeletePrefix(prefix) => TxnOp::delete(self.full(&prefix), Some(DeleteOptions::new().with_prefix())),
+            Write::DeletePrefix(prefix) => {
+                TxnOp::delete(self.full(&prefix), Some(DeleteOptions::new().with_prefix()))
+            }
         });
-        let txn = etcd_client::Txn::new().when(compares.collect::<Vec<_>>()).and_then(nested(writes.collect()));
+        let txn = etcd_client::Txn::new()
+            .when(compares.collect::<Vec<_>>())
+            .and_then(nested(writes.collect()));
         let patience = if sweeps { PATIENCE * 5 } else { PATIENCE };
-        let reply = self.link.call(patience, |mut etcd| async move { etcd.txn(txn).await }).await?;
+        let reply = self
+            .link
+            .call(patience, |mut etcd| async move { etcd.txn(txn).await })
+            .await?;
         reply.succeeded().then_some(()).ok_or(StoreError::Rejected)
     }
 
     /// A plain read, which is linearizable and works on a full etcd.
     async fn confirm(&self) -> Result<(), StoreError> {
         let found = get(&self.link, &self.key).await?;
-        found.filter(|found| found.create_revision() == self.created).map(drop).ok_or(StoreError::Deposed)
+        found
+            .filter(|found| found.create_revision() == self.created)
+            .map(drop)
+            .ok_or(StoreError::Deposed)
     }
 
     async fn discard(&self, prefix: &str) -> Result<(), StoreError> {
         let prefix = &self.full(prefix);
         let delete = |mut etcd: etcd_client::Client| async move {
-            etcd.delete(prefix.as_str(), Some(DeleteOptions::new().with_prefix())).await
+            etcd.delete(prefix.as_str(), Some(DeleteOptions::new().with_prefix()))
+                .await
         };
         self.link.call_any(PATIENCE, delete).await.map(drop)
     }
 
     async fn ended(&self) {
-        _ = self.standings.clone().wait_for(|now| now.has_lost(self.created)).await;
+        _ = self
+            .standings
+            .clone()
+            .wait_for(|now| now.has_lost(self.created))
+            .await;
     }
 }

@@ -11,7 +11,8 @@ use super::PATIENCE;
 use super::link::Link;
 
 const EVERY: Duration = Duration::from_secs(2);
-/// Revisions stay for this many rounds, so that a load or a backup can read its pages at one of them.
+/// Revisions stay for this many rounds, so that a load or a backup can read its pages at one of
+/// them.
 const ROUNDS_KEPT: usize = 30;
 /// Old revisions go in small steps, so that a busy etcd holds little more than what has to stay.
 const COMPACT_EVERY: usize = 5;
@@ -19,9 +20,15 @@ const COMPACT_EVERY: usize = 5;
 pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
     let (mut warned, mut marks, mut last_refusal) = (false, VecDeque::new(), None);
     for round in 0usize.. {
-        if let Ok(status) = link.call(PATIENCE, |mut etcd| async move { etcd.status().await }).await {
+        if let Ok(status) = link
+            .call(PATIENCE, |mut etcd| async move { etcd.status().await })
+            .await
+        {
             // etcd reports its quota from 3.6 on.
-            let quota = u64::try_from(status.db_size_quota()).ok().filter(|quota| *quota > 0).unwrap_or(quota);
+            let quota = u64::try_from(status.db_size_quota())
+                .ok()
+                .filter(|quota| *quota > 0)
+                .unwrap_or(quota);
             let size = status.db_size() as u64;
             let near = size >= quota / 5 * 4;
             if near && !warned {
@@ -32,13 +39,25 @@ pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
             }
             warned = near;
             let revision = status.header().map_or(0, |header| header.revision());
-            if owned && status.errors().iter().any(|error| error.contains("NOSPACE")) {
-                match tokio::time::timeout(Duration::from_secs(120), make_room(&link, revision, quota)).await {
+            if owned
+                && status
+                    .errors()
+                    .iter()
+                    .any(|error| error.contains("NOSPACE"))
+            {
+                match tokio::time::timeout(
+                    Duration::from_secs(120),
+                    make_room(&link, revision, quota),
+                )
+                .await
+                {
                     Ok(Ok(true)) => tracing::warn!("etcd was full; compacted and defragmented it"),
                     // Defragmenting stops a member for a moment, so it is not repeated soon.
                     Ok(Ok(false)) | Err(_) => tokio::time::sleep(EVERY * 5).await,
                     Ok(Err(error)) => {
-                        tracing::warn!("etcd is full, and cannot be compacted and defragmented: {error}");
+                        tracing::warn!(
+                            "etcd is full, and cannot be compacted and defragmented: {error}"
+                        );
                         tokio::time::sleep(EVERY * 5).await;
                     }
                 }
@@ -79,15 +98,24 @@ async fn make_room(link: &Link, revision: i64, quota: u64) -> Result<bool, Error
     let mut largest = 0;
     for member in &mut members {
         // All but the first find it compacted already.
-        _ = member.compact(revision, Some(CompactionOptions::new().with_physical())).await;
+        _ = member
+            .compact(revision, Some(CompactionOptions::new().with_physical()))
+            .await;
         member.defragment().await?;
         largest = largest.max(member.status().await?.db_size() as u64);
     }
-    let Some(etcd) = members.first_mut().filter(|_| largest < quota / 10 * 9) else { return Ok(false) };
-    for alarm in etcd.alarm(AlarmAction::Get, AlarmType::Nospace, None).await?.alarms() {
+    let Some(etcd) = members.first_mut().filter(|_| largest < quota / 10 * 9) else {
+        return Ok(false);
+    };
+    for alarm in etcd
+        .alarm(AlarmAction::Get, AlarmType::Nospace, None)
+        .await?
+        .alarms()
+    {
         let mut options = AlarmOptions::new();
         options.with_member(alarm.member_id());
-        etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options)).await?;
+        etcd.alarm(AlarmAction::Deactivate, AlarmType::Nospace, Some(options))
+            .await?;
     }
     Ok(true)
 }
@@ -101,7 +129,8 @@ mod tests {
     #[test]
     fn a_compaction_that_is_refused_has_a_cause_and_one_that_came_too_late_has_none() {
         let denied = Status::permission_denied("etcdserver: permission denied");
-        let too_late = Status::out_of_range("etcdserver: mvcc: required revision has been compacted");
+        let too_late =
+            Status::out_of_range("etcdserver: mvcc: required revision has been compacted");
         let causes = [denied, too_late].map(|status| refusal(Error::GRpcStatus(status)));
         assert_eq!(causes, [Some("etcdserver: permission denied".into()), None]);
     }

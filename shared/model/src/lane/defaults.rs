@@ -50,7 +50,11 @@ impl<'a> Source<'a> {
 ///
 /// An agent with no estimate gets the usual estimate, so an agent's zero becomes the least amount.
 pub fn stated_cost_estimate(amount: Usd, is_an_agent: bool) -> Option<Usd> {
-    if is_an_agent { Some(amount.max(Usd(1))) } else { if_set(amount) }
+    if is_an_agent {
+        Some(amount.max(Usd(1)))
+    } else {
+        if_set(amount)
+    }
 }
 
 fn file_lane(has_a_repo: bool, agent: Option<&str>, dir: Option<String>) -> Lane {
@@ -71,11 +75,18 @@ fn file_lane(has_a_repo: bool, agent: Option<&str>, dir: Option<String>) -> Lane
 
 /// An agent's work in a worktree is pushed to a branch. A command lands nothing unless asked.
 fn default_land(lane: &Lane) -> Land {
-    if lane.agent().is_some() && lane.has_a_worktree() { Land::Branch } else { Land::None }
+    if lane.agent().is_some() && lane.has_a_worktree() {
+        Land::Branch
+    } else {
+        Land::None
+    }
 }
 
 fn blank_agent(name: &str) -> Task {
-    Task::Agent(Box::new(AgentTask { name: name.into(), ..AgentTask::default() }))
+    Task::Agent(Box::new(AgentTask {
+        name: name.into(),
+        ..AgentTask::default()
+    }))
 }
 
 /// An agent can hang or loop while nobody watches, so it has limits where a command has none.
@@ -86,7 +97,17 @@ fn add_agent_timeouts(policy: &mut Policy) {
 }
 
 fn child_lane(parent: &Lane, agent: Option<&str>, dir: Option<String>) -> Lane {
-    let Lane { work, needs, policy, landing, id: _, title: _, matrix: _, dependencies: _, provenance: _ } = parent;
+    let Lane {
+        work,
+        needs,
+        policy,
+        landing,
+        id: _,
+        title: _,
+        matrix: _,
+        dependencies: _,
+        provenance: _,
+    } = parent;
 
     let mut child = Lane {
         id: String::new(),
@@ -214,11 +235,22 @@ fn child_policy(parent: &Policy) -> Policy {
 
 /// The child lands as its parent does, if it has a worktree to land. It closes no issue.
 fn child_landing(parent: &Landing, dir: Option<String>) -> Landing {
-    let Landing { workspace, land, base, is_unstacked, keep, issue: _ } = parent;
+    let Landing {
+        workspace,
+        land,
+        base,
+        is_unstacked,
+        keep,
+        issue: _,
+    } = parent;
     let workspace = dir.map_or_else(|| workspace.clone(), Workspace::Dir);
 
     Landing {
-        land: if workspace == Workspace::Worktree { *land } else { Land::None },
+        land: if workspace == Workspace::Worktree {
+            *land
+        } else {
+            Land::None
+        },
         workspace,
         base: base.clone(),
         is_unstacked: *is_unstacked,
@@ -236,34 +268,65 @@ mod tests {
 
     fn timeouts(lane: &Lane) -> [Option<u64>; 3] {
         let policy = &lane.policy;
-        [policy.timeout, policy.idle_timeout, policy.first_response_timeout].map(|limit| Some(limit?.as_secs() / 60))
+        [
+            policy.timeout,
+            policy.idle_timeout,
+            policy.first_response_timeout,
+        ]
+        .map(|limit| Some(limit?.as_secs() / 60))
     }
 
     #[test]
     fn only_an_agent_has_time_limits_by_default() {
-        assert_eq!(timeouts(&IN_A_REPO.defaults(Some("claude"), None)), [Some(120), Some(15), Some(5)]);
+        assert_eq!(
+            timeouts(&IN_A_REPO.defaults(Some("claude"), None)),
+            [Some(120), Some(15), Some(5)]
+        );
         assert_eq!(timeouts(&IN_A_REPO.defaults(None, None)), [None; 3]);
     }
 
     #[test]
     fn only_an_agent_in_a_worktree_lands_by_default() {
-        let land =
-            |source: Source<'_>, agent, dir: Option<&str>| source.defaults(agent, dir.map(Into::into)).landing.land;
+        let land = |source: Source<'_>, agent, dir: Option<&str>| {
+            source.defaults(agent, dir.map(Into::into)).landing.land
+        };
 
         assert_eq!(land(IN_A_REPO, Some("claude"), None), Land::Branch);
         assert_eq!(land(IN_A_REPO, None, None), Land::None);
         assert_eq!(land(IN_A_REPO, Some("claude"), Some("/srv")), Land::None);
-        assert_eq!(land(Source::BatchFile { has_a_repo: false }, Some("claude"), None), Land::None);
+        assert_eq!(
+            land(
+                Source::BatchFile { has_a_repo: false },
+                Some("claude"),
+                None
+            ),
+            Land::None
+        );
     }
 
     #[test]
     fn a_child_lands_as_its_parent_does_unless_it_leaves_the_worktree() {
         let mut parent = IN_A_REPO.defaults(None, None);
-        assert_eq!(Source::Parent(&parent).defaults(Some("claude"), None).landing.land, Land::None);
+        assert_eq!(
+            Source::Parent(&parent)
+                .defaults(Some("claude"), None)
+                .landing
+                .land,
+            Land::None
+        );
 
         parent.landing.land = Land::Merge;
-        assert_eq!(Source::Parent(&parent).defaults(None, None).landing.land, Land::Merge);
-        assert_eq!(Source::Parent(&parent).defaults(None, Some("/srv".into())).landing.land, Land::None);
+        assert_eq!(
+            Source::Parent(&parent).defaults(None, None).landing.land,
+            Land::Merge
+        );
+        assert_eq!(
+            Source::Parent(&parent)
+                .defaults(None, Some("/srv".into()))
+                .landing
+                .land,
+            Land::None
+        );
     }
 
     #[test]
@@ -271,13 +334,20 @@ mod tests {
         let mut parent = IN_A_REPO.defaults(None, None);
         parent.policy.timeout = Some(MINUTE);
 
-        assert_eq!(timeouts(&Source::Parent(&parent).defaults(Some("claude"), None)), [Some(1), Some(15), Some(5)]);
+        assert_eq!(
+            timeouts(&Source::Parent(&parent).defaults(Some("claude"), None)),
+            [Some(1), Some(15), Some(5)]
+        );
     }
 
     #[test]
     fn an_agents_settings_pass_only_to_the_same_agent() {
         let mut parent = IN_A_REPO.defaults(Some("claude"), None);
-        let agent = AgentTask { name: "claude".into(), model: Some("opus".into()), ..AgentTask::default() };
+        let agent = AgentTask {
+            name: "claude".into(),
+            model: Some("opus".into()),
+            ..AgentTask::default()
+        };
         parent.work.task = Task::Agent(agent.into());
         parent.work.evidence = vec![Evidence::Mcp("docs".into()), Evidence::Sql];
         parent.policy.timeout = None;

@@ -26,10 +26,20 @@ impl Lane {
 
     fn bind_landing(&mut self, parent: &Self) -> Result<(), String> {
         // The limit on `land` is in `may_land_child`.
-        let Landing { base, keep, land: _, workspace: _, is_unstacked: _, issue: _ } = &parent.landing;
+        let Landing {
+            base,
+            keep,
+            land: _,
+            workspace: _,
+            is_unstacked: _,
+            issue: _,
+        } = &parent.landing;
 
         if !parent.may_land_child(self.landing.land) {
-            return Err(format!("it adds `{}` with a `land` that goes further than its own", self.id));
+            return Err(format!(
+                "it adds `{}` with a `land` that goes further than its own",
+                self.id
+            ));
         }
         self.landing.base.clone_from(base);
         self.landing.keep.clone_from(keep);
@@ -55,12 +65,22 @@ impl Lane {
         } = &parent.work;
         let id = &self.id;
 
-        if let Some(secret) = self.work.secrets.iter().find(|secret| !secrets.contains(secret)) {
-            return Err(format!("it adds `{id}` with the secret `{secret}`, which it does not have itself"));
+        if let Some(secret) = self
+            .work
+            .secrets
+            .iter()
+            .find(|secret| !secrets.contains(secret))
+        {
+            return Err(format!(
+                "it adds `{id}` with the secret `{secret}`, which it does not have itself"
+            ));
         }
-        let is_a_further_credential = |name: &&String| is_named_like_a_credential(name) && !pass_env.contains(name);
+        let is_a_further_credential =
+            |name: &&String| is_named_like_a_credential(name) && !pass_env.contains(name);
         if let Some(name) = self.work.pass_env.iter().find(is_a_further_credential) {
-            return Err(format!("it adds `{id}` with `{name}` in `pass_env`, which it does not have itself"));
+            return Err(format!(
+                "it adds `{id}` with `{name}` in `pass_env`, which it does not have itself"
+            ));
         }
 
         let own = self.own_check();

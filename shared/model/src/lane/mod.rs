@@ -269,7 +269,12 @@ impl Lane {
     /// The checks that the lane's work must pass: those that it has inherited, and then its own.
     pub fn checks(&self) -> Vec<Verifier> {
         let own = self.work.verify.is_some().then(|| self.own_check());
-        self.work.inherited_checks.iter().cloned().chain(own).collect()
+        self.work
+            .inherited_checks
+            .iter()
+            .cloned()
+            .chain(own)
+            .collect()
     }
 
     /// True if a result of `other` would not do for this lane, as after an edit to a lane that has
@@ -277,9 +282,18 @@ impl Lane {
     pub fn differs_from(&self, other: &Self) -> bool {
         // An import works out `base`, `stack` and `issue` afresh each time, and `keep` only saves
         // time.
-        let Landing { workspace, land, base: _, is_unstacked: _, keep: _, issue: _ } = &self.landing;
+        let Landing {
+            workspace,
+            land,
+            base: _,
+            is_unstacked: _,
+            keep: _,
+            issue: _,
+        } = &self.landing;
 
-        self.work != other.work || *workspace != other.landing.workspace || *land != other.landing.land
+        self.work != other.work
+            || *workspace != other.landing.workspace
+            || *land != other.landing.land
     }
 }
 
@@ -315,7 +329,9 @@ impl Amount {
     pub fn of(self, whole: u64) -> u64 {
         match self {
             Self::Exactly(amount) => amount,
-            Self::Share(share) => (u128::from(whole) * u128::from(share.min(WHOLE)) / u128::from(WHOLE)) as u64,
+            Self::Share(share) => {
+                (u128::from(whole) * u128::from(share.min(WHOLE)) / u128::from(WHOLE)) as u64
+            }
         }
     }
 }

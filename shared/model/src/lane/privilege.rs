@@ -117,14 +117,22 @@ pub struct ChildRequest {
 impl Lane {
     /// Whether this lane's result may set `key` for a child. An unlisted key needs the most trust.
     pub fn may_set_for_child(&self, key: &str) -> bool {
-        let listed = KEYS.into_iter().flatten().filter(|(known, _)| *known == key);
+        let listed = KEYS
+            .into_iter()
+            .flatten()
+            .filter(|(known, _)| *known == key);
         let needed = listed.map(|(_, privilege)| *privilege).max();
         needed.unwrap_or(Privilege::Unconfined) <= self.privilege()
     }
 
     /// Says which limit the request passes, in words that follow the child's name.
     pub fn check_child_request(&self, request: ChildRequest) -> Result<(), &'static str> {
-        let ChildRequest { names_a_file, place, land, names_a_base } = request;
+        let ChildRequest {
+            names_a_file,
+            place,
+            land,
+            names_a_base,
+        } = request;
 
         // The worker would read the file with its own rights, and not with the parent's.
         if names_a_file {
@@ -162,17 +170,28 @@ mod tests {
 
     fn agent(tools: Option<Vec<String>>) -> Lane {
         let mut lane = Lane::default();
-        lane.work.task = Task::Agent(AgentTask { tools, ..AgentTask::default() }.into());
+        lane.work.task = Task::Agent(
+            AgentTask {
+                tools,
+                ..AgentTask::default()
+            }
+            .into(),
+        );
         lane
     }
 
     #[test]
     fn the_more_a_parent_is_confined_the_fewer_fields_it_may_set() {
-        let allowed = |parent: Lane| ["prompt", "run", "env", "prompt_file"].map(|key| parent.may_set_for_child(key));
+        let allowed = |parent: Lane| {
+            ["prompt", "run", "env", "prompt_file"].map(|key| parent.may_set_for_child(key))
+        };
 
         assert_eq!(allowed(Lane::default()), [true; 4]);
         assert_eq!(allowed(agent(None)), [true, true, false, false]);
-        assert_eq!(allowed(agent(Some(vec!["read".into()]))), [true, false, false, false]);
+        assert_eq!(
+            allowed(agent(Some(vec!["read".into()]))),
+            [true, false, false, false]
+        );
     }
 
     #[test]
@@ -188,8 +207,12 @@ mod tests {
         let allowed = |parents: Place| {
             let mut parent = Lane::default();
             parent.needs.place = parents;
-            let request = |place| ChildRequest { place: Some(place), ..ChildRequest::default() };
-            [Place::Local, Place::Auto, Place::Remote].map(|place| parent.check_child_request(request(place)).is_ok())
+            let request = |place| ChildRequest {
+                place: Some(place),
+                ..ChildRequest::default()
+            };
+            [Place::Local, Place::Auto, Place::Remote]
+                .map(|place| parent.check_child_request(request(place)).is_ok())
         };
 
         assert_eq!(allowed(Place::Local), [true, true, true]);
@@ -203,9 +226,21 @@ mod tests {
         parent.landing.land = Land::Pr;
         let is_allowed = |request| parent.check_child_request(request).is_ok();
 
-        assert!(is_allowed(ChildRequest { land: Some(Land::Pr), ..ChildRequest::default() }));
-        assert!(!is_allowed(ChildRequest { land: Some(Land::Merge), ..ChildRequest::default() }));
-        assert!(!is_allowed(ChildRequest { names_a_base: true, ..ChildRequest::default() }));
-        assert!(!is_allowed(ChildRequest { names_a_file: true, ..ChildRequest::default() }));
+        assert!(is_allowed(ChildRequest {
+            land: Some(Land::Pr),
+            ..ChildRequest::default()
+        }));
+        assert!(!is_allowed(ChildRequest {
+            land: Some(Land::Merge),
+            ..ChildRequest::default()
+        }));
+        assert!(!is_allowed(ChildRequest {
+            names_a_base: true,
+            ..ChildRequest::default()
+        }));
+        assert!(!is_allowed(ChildRequest {
+            names_a_file: true,
+            ..ChildRequest::default()
+        }));
     }
 }

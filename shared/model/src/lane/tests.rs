@@ -12,13 +12,22 @@ type Edit = fn(&mut Lane, String);
 const OF_WORK: [Edit; 9] = [
     |lane, text| lane.work.task = Task::Command(vec![text]),
     |lane, text| {
-        let agent = AgentTask { name: "claude".into(), model: Some(text), tools: Some(vec![]), ..Default::default() };
+        let agent = AgentTask {
+            name: "claude".into(),
+            model: Some(text),
+            tools: Some(vec![]),
+            ..Default::default()
+        };
         lane.work.task = Task::Agent(agent.into());
     },
     |lane, text| _ = lane.work.env.insert(text, String::new()),
     |lane, text| lane.work.pass_env.push(text),
     |lane, text| lane.work.database = Some(text),
-    |lane, text| lane.work.evidence.extend([Evidence::Sql, Evidence::Mcp(text)]),
+    |lane, text| {
+        lane.work
+            .evidence
+            .extend([Evidence::Sql, Evidence::Mcp(text)])
+    },
     |lane, text| lane.work.done_if = Some(vec![text]),
     |lane, text| lane.work.verify = Some(vec![text]),
     |lane, text| lane.work.outputs.push(text),
@@ -34,7 +43,12 @@ const OF_THE_REST: [Edit; 10] = [
     |lane, text| lane.policy.inputs.push(text),
     |lane, text| lane.landing.base = Some(text),
     |lane, _| lane.provenance.part_of = Some(LaneIndex(0)),
-    |lane, _| lane.provenance.joined = Some(Joined { at: Wall(0), epoch: 1 }),
+    |lane, _| {
+        lane.provenance.joined = Some(Joined {
+            at: Wall(0),
+            epoch: 1,
+        })
+    },
 ];
 
 fn any_lane() -> impl Strategy<Value = Lane> {

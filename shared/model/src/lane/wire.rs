@@ -11,7 +11,8 @@ use laneway_proto::{AgentSpec, Files, Growth, LaneSpec, Names};
 use prost::Message;
 
 use super::{
-    AgentTask, Amount, Evidence, Joined, Landing, Lane, Needs, Policy, Priority, Provenance, Task, Work, Workspace,
+    AgentTask, Amount, Evidence, Joined, Landing, Lane, Needs, Policy, Priority, Provenance, Task,
+    Work, Workspace,
 };
 use crate::ids::LaneIndex;
 use crate::if_set;
@@ -22,7 +23,11 @@ impl Lane {
     /// The lane's share of its cache key: all of its work, and its id, since the lane can read
     /// that.
     pub fn key_bytes(&self) -> Vec<u8> {
-        let only_work = Self { id: self.id.clone(), work: self.work.clone(), ..Self::default() };
+        let only_work = Self {
+            id: self.id.clone(),
+            work: self.work.clone(),
+            ..Self::default()
+        };
         LaneSpec::from(only_work).encode_to_vec()
     }
 
@@ -85,9 +90,22 @@ impl From<LaneSpec> for Lane {
             added_by_agent,
             expose,
         } = spec;
-        let Files { inputs, outputs, cache, pass_env } = files.map(|files| *files).unwrap_or_default();
-        let Growth { joined_at, joined_epoch, depth, needs: found_dependencies, part_of } = growth.unwrap_or_default();
-        let first_response_timeout = agent.as_ref().and_then(|agent| duration(agent.first_response_timeout_us));
+        let Files {
+            inputs,
+            outputs,
+            cache,
+            pass_env,
+        } = files.map(|files| *files).unwrap_or_default();
+        let Growth {
+            joined_at,
+            joined_epoch,
+            depth,
+            needs: found_dependencies,
+            part_of,
+        } = growth.unwrap_or_default();
+        let first_response_timeout = agent
+            .as_ref()
+            .and_then(|agent| duration(agent.first_response_timeout_us));
 
         Self {
             id,
@@ -95,12 +113,17 @@ impl From<LaneSpec> for Lane {
             matrix: if_set(matrix),
             dependencies: needs.into_iter().map(LaneIndex).collect(),
             work: Work {
-                task: agent.map_or(Task::Command(argv), |agent| Task::Agent(Box::new((*agent).into()))),
+                task: agent.map_or(Task::Command(argv), |agent| {
+                    Task::Agent(Box::new((*agent).into()))
+                }),
                 env,
                 pass_env,
                 secrets,
                 database: if_set(database),
-                evidence: evidence.iter().filter_map(|text| Evidence::parse(text)).collect(),
+                evidence: evidence
+                    .iter()
+                    .filter_map(|text| Evidence::parse(text))
+                    .collect(),
                 done_if: if_set(done_if),
                 setup: if_set(setup),
                 verify: if_set(verify),
@@ -123,7 +146,9 @@ impl From<LaneSpec> for Lane {
                 is_maintenance: maintenance,
             },
             policy: Policy {
-                priority: priority.map(|priority| Priority(priority as u8)).unwrap_or_default(),
+                priority: priority
+                    .map(|priority| Priority(priority as u8))
+                    .unwrap_or_default(),
                 estimate: duration(estimate_us),
                 timeout: duration(timeout_us),
                 idle_timeout: duration(idle_timeout_us),
@@ -149,7 +174,10 @@ impl From<LaneSpec> for Lane {
             },
             provenance: Provenance {
                 is_dropped: dropped,
-                joined: if_set(Joined { at: Wall(joined_at), epoch: joined_epoch }),
+                joined: if_set(Joined {
+                    at: Wall(joined_at),
+                    epoch: joined_epoch,
+                }),
                 depth,
                 part_of: part_of.map(LaneIndex),
                 found_dependencies: found_dependencies.into_iter().map(LaneIndex).collect(),
@@ -163,7 +191,17 @@ impl From<LaneSpec> for Lane {
 
 impl From<Lane> for LaneSpec {
     fn from(lane: Lane) -> Self {
-        let Lane { id, title, matrix, dependencies, work, needs, policy, landing, provenance } = lane;
+        let Lane {
+            id,
+            title,
+            matrix,
+            dependencies,
+            work,
+            needs,
+            policy,
+            landing,
+            provenance,
+        } = lane;
         let Work {
             task,
             env,
@@ -205,7 +243,14 @@ impl From<Lane> for LaneSpec {
             expose,
             shell,
         } = policy;
-        let Landing { workspace, land, base, is_unstacked, keep, issue } = landing;
+        let Landing {
+            workspace,
+            land,
+            base,
+            is_unstacked,
+            keep,
+            issue,
+        } = landing;
         let Provenance {
             is_dropped,
             joined,
@@ -219,7 +264,10 @@ impl From<Lane> for LaneSpec {
 
         let (argv, agent) = match task {
             Task::Command(argv) => (argv, None),
-            Task::Agent(agent) => (Vec::new(), Some(Box::new(agent.into_wire(first_response_timeout)))),
+            Task::Agent(agent) => (
+                Vec::new(),
+                Some(Box::new(agent.into_wire(first_response_timeout))),
+            ),
         };
         let joined = joined.unwrap_or_default();
         let growth = Growth {
@@ -275,7 +323,13 @@ impl From<Lane> for LaneSpec {
             base: base.unwrap_or_default(),
             unstacked: is_unstacked,
             place: place.into(),
-            files: if_set(Files { inputs, outputs, cache, pass_env }).map(Box::new),
+            files: if_set(Files {
+                inputs,
+                outputs,
+                cache,
+                pass_env,
+            })
+            .map(Box::new),
             usual_us: usual_time.map_or(0, micros),
             usual_cost: usual_cost.unwrap_or_default().0,
             keep,
@@ -318,7 +372,17 @@ impl From<AgentSpec> for AgentTask {
 
 impl AgentTask {
     fn into_wire(self, first_response_timeout: Option<Duration>) -> AgentSpec {
-        let Self { name, prompt, model, effort, system_prompt, output_schema, tools, mcp, args } = self;
+        let Self {
+            name,
+            prompt,
+            model,
+            effort,
+            system_prompt,
+            output_schema,
+            tools,
+            mcp,
+            args,
+        } = self;
         AgentSpec {
             name,
             prompt,

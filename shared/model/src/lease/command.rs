@@ -62,7 +62,10 @@ impl Why {
         match self {
             Self::Stopped => (Ending::Stopped, "stopped"),
             Self::Evicted => (Ending::Lost, "its worker was shut down"),
-            Self::Disowned => (Ending::Lost, "its lease ran out while its worker was out of touch"),
+            Self::Disowned => (
+                Ending::Lost,
+                "its lease ran out while its worker was out of touch",
+            ),
             Self::Orphaned => (Ending::Lost, "frozen for longer than --orphan-after"),
         }
     }

@@ -15,8 +15,8 @@ use std::time::Duration;
 pub use command::{Command, Why};
 use laneway_proto::spool_entry::Entry;
 use laneway_proto::{
-    Accepted, AttemptRef, Ending, Grant, Heartbeat, Held, Hello, Offer, Pulse, Renewal, Report, Unfit, from_worker,
-    to_worker,
+    Accepted, AttemptRef, Ending, Grant, Heartbeat, Held, Hello, Offer, Pulse, Renewal, Report,
+    Unfit, from_worker, to_worker,
 };
 use reservation::{Limit, Reservation};
 pub use reservation::{Purpose, Ticket};
@@ -87,10 +87,18 @@ impl Holder {
 
         for (fence, spooled) in spool::replay(spool) {
             let report = spooled.report.clone();
-            let attempt =
-                Attempt { spooled, phase: AttemptPhase::Shipping, until: Boot(0), reservation: Reservation::default() };
+            let attempt = Attempt {
+                spooled,
+                phase: AttemptPhase::Shipping,
+                until: Boot(0),
+                reservation: Reservation::default(),
+            };
             holder.attempts.insert(fence, attempt);
-            let died = || Report { cost_unknown: true, unstarted: false, ..unrun(Ending::Lost, "its worker died") };
+            let died = || Report {
+                cost_unknown: true,
+                unstarted: false,
+                ..unrun(Ending::Lost, "its worker died")
+            };
             holder.finish(fence, report.unwrap_or_else(died));
         }
         holder
@@ -102,7 +110,10 @@ impl Holder {
 
     /// Returns the shortest lease time that applies to this worker.
     pub fn ttl(&self) -> Duration {
-        let held = self.attempts.values().map(|attempt| Duration::from_micros(attempt.spooled.accepted.ttl_us));
+        let held = self
+            .attempts
+            .values()
+            .map(|attempt| Duration::from_micros(attempt.spooled.accepted.ttl_us));
         held.fold(self.ttl, Duration::min)
     }
 
@@ -115,7 +126,10 @@ impl Holder {
     }
 
     pub fn running(&self) -> usize {
-        self.attempts.values().filter(|attempt| matches!(attempt.phase, AttemptPhase::Started { .. })).count()
+        self.attempts
+            .values()
+            .filter(|attempt| matches!(attempt.phase, AttemptPhase::Started { .. }))
+            .count()
     }
 
     pub fn spooled(&self) -> impl Iterator<Item = &Spooled> {
@@ -124,16 +138,28 @@ impl Holder {
 
     /// Call this once a new stream is open and the old stream is closed.
     pub fn connected(&mut self, now: Boot) {
-        self.stream = Some(Stream { welcomed: false, heard: now, beat: now, last_grant: Fence(0) });
+        self.stream = Some(Stream {
+            welcomed: false,
+            heard: now,
+            beat: now,
+            last_grant: Fence(0),
+        });
         self.identity.dial += 1;
         let held = self.spooled().map(|spooled| Held {
             attempt: spooled.accepted.attempt.clone(),
             ttl_us: spooled.accepted.ttl_us,
             finished: spooled.report.is_some(),
         });
-        let hello =
-            Hello { held: held.collect(), pulse: Some(Pulse { sent: now.0, ..self.pulse }), ..self.identity.clone() };
-        self.commands.push(Command::Send(from_worker::Message::Hello(hello.into())));
+        let hello = Hello {
+            held: held.collect(),
+            pulse: Some(Pulse {
+                sent: now.0,
+                ..self.pulse
+            }),
+            ..self.identity.clone()
+        };
+        self.commands
+            .push(Command::Send(from_worker::Message::Hello(hello.into())));
     }
 
     pub fn disconnected(&mut self) {
@@ -141,7 +167,9 @@ impl Holder {
     }
 
     pub fn receive(&mut self, now: Boot, message: to_worker::Message) {
-        let Some(stream) = &mut self.stream else { return };
+        let Some(stream) = &mut self.stream else {
+            return;
+        };
         stream.heard = now;
         match message {
             to_worker::Message::Welcome(_) if stream.welcomed => {}
@@ -162,8 +190,14 @@ impl Holder {
             // The grant never came. The leader frees the lane only on a word from a stream that is
             // known to be live.
             to_worker::Message::Stop(fence) => {
-                let attempt = Some(AttemptRef { fence, ..Default::default() });
-                let report = Report { attempt, ..unrun(Ending::Stopped, "never started") };
+                let attempt = Some(AttemptRef {
+                    fence,
+                    ..Default::default()
+                });
+                let report = Report {
+                    attempt,
+                    ..unrun(Ending::Stopped, "never started")
+                };
                 self.send(from_worker::Message::Report(report.into()));
             }
             to_worker::Message::Allowance(allowance) => self.allow(allowance),
@@ -176,7 +210,9 @@ impl Holder {
 
     /// Records an attempt's result. Every process of the attempt must be dead by now.
     pub fn finish(&mut self, fence: Fence, report: Report) {
-        let Some(attempt) = self.attempts.get_mut(&fence) else { return };
+        let Some(attempt) = self.attempts.get_mut(&fence) else {
+            return;
+        };
         let spent = attempt.spooled.spent;
         let reservation = std::mem::take(&mut attempt.reservation);
         let report = Report {
@@ -195,24 +231,40 @@ impl Holder {
 
         attempt.spooled.report = Some(report.clone());
         attempt.phase = AttemptPhase::Shipping;
-        self.commands.push(Command::Spool(spool::encode(Entry::Finished(report.into()))));
-        self.commands.push(Command::Ship(attempt.spooled.clone().into()));
+        self.commands
+            .push(Command::Spool(spool::encode(Entry::Finished(
+                report.into(),
+            ))));
+        self.commands
+            .push(Command::Ship(attempt.spooled.clone().into()));
     }
 
     /// Replaces a result that has not been sent yet, once it is known where the attempt's work was
     /// saved.
     pub fn amend(&mut self, fence: Fence, report: Report) {
-        let Some(attempt) = self.attempts.get_mut(&fence) else { return };
-        if attempt.spooled.report.as_ref().is_some_and(|old| *old != report) {
+        let Some(attempt) = self.attempts.get_mut(&fence) else {
+            return;
+        };
+        if attempt
+            .spooled
+            .report
+            .as_ref()
+            .is_some_and(|old| *old != report)
+        {
             attempt.spooled.report = Some(report.clone());
-            self.commands.push(Command::Spool(spool::encode(Entry::Finished(report.into()))));
+            self.commands
+                .push(Command::Spool(spool::encode(Entry::Finished(
+                    report.into(),
+                ))));
         }
     }
 
     /// Sends the result now that the log is uploaded, so that whoever sees the result can read the
     /// log.
     pub fn shipped(&mut self, fence: Fence) {
-        let Some(attempt) = self.attempts.get_mut(&fence) else { return };
+        let Some(attempt) = self.attempts.get_mut(&fence) else {
+            return;
+        };
         attempt.phase = AttemptPhase::Reporting;
         if let Some(report) = attempt.spooled.report.clone() {
             self.send(from_worker::Message::Report(report.into()));
@@ -258,7 +310,11 @@ impl Holder {
     }
 
     pub fn set_memory(&mut self, now: Boot, short_of_memory: bool, low_on_memory: bool) {
-        let pulse = Pulse { short_of_memory, low_on_memory, ..self.pulse };
+        let pulse = Pulse {
+            short_of_memory,
+            low_on_memory,
+            ..self.pulse
+        };
         if std::mem::replace(&mut self.pulse, pulse) != pulse {
             self.beat(now);
         }
@@ -292,7 +348,9 @@ impl Holder {
 
     fn renew(&mut self, now: Boot, renewal: &Renewal) {
         for fence in renewal.fences.iter().map(|&fence| Fence(fence)) {
-            let Some(attempt) = self.attempts.get_mut(&fence) else { continue };
+            let Some(attempt) = self.attempts.get_mut(&fence) else {
+                continue;
+            };
             // The lease counts from when the heartbeat was sent. So it ends here before it can end
             // at the leader, however slow the reply is.
             let until = Boot(renewal.sent) + Duration::from_micros(attempt.spooled.accepted.ttl_us);
@@ -305,7 +363,8 @@ impl Holder {
                 AttemptPhase::Started { ending } if ending.is_none_or(Why::is_graceful) => {
                     self.commands.push(Command::Renew { fence, until });
                 }
-                AttemptPhase::Started { .. } | AttemptPhase::Shipping | AttemptPhase::Reporting => {}
+                AttemptPhase::Started { .. } | AttemptPhase::Shipping | AttemptPhase::Reporting => {
+                }
             }
         }
     }
@@ -316,18 +375,54 @@ impl Holder {
             return;
         }
 
-        let mut taken: Vec<u32> = self.spooled().map(|spooled| spooled.accepted.berth).collect();
+        let mut taken: Vec<u32> = self
+            .spooled()
+            .map(|spooled| spooled.accepted.berth)
+            .collect();
         taken.sort_unstable();
-        let dir_number =
-            taken.iter().zip(0..).find(|(taken, free)| *taken != free).map_or(taken.len() as u32, |gap| gap.1);
-        let relayed = grant.briefing.as_ref().is_some_and(|briefing| !briefing.subscription);
-        let accepted = Accepted { attempt: grant.attempt.clone(), ttl_us: grant.ttl_us, berth: dir_number, relayed };
-        self.commands.push(Command::Spool(spool::encode(Entry::Accepted(accepted.clone()))));
-        let until = if grant.unfrozen { Boot::NEVER } else { Boot(grant.since) + Duration::from_micros(grant.ttl_us) };
+        let dir_number = taken
+            .iter()
+            .zip(0..)
+            .find(|(taken, free)| *taken != free)
+            .map_or(taken.len() as u32, |gap| gap.1);
+        let relayed = grant
+            .briefing
+            .as_ref()
+            .is_some_and(|briefing| !briefing.subscription);
+        let accepted = Accepted {
+            attempt: grant.attempt.clone(),
+            ttl_us: grant.ttl_us,
+            berth: dir_number,
+            relayed,
+        };
+        self.commands
+            .push(Command::Spool(spool::encode(Entry::Accepted(
+                accepted.clone(),
+            ))));
+        let until = if grant.unfrozen {
+            Boot::NEVER
+        } else {
+            Boot(grant.since) + Duration::from_micros(grant.ttl_us)
+        };
 
-        let spooled = Spooled { accepted, spent: Usd::ZERO, report: None };
-        let reservation = Reservation { limit: Limit::from_wire(grant.reserved), ..Reservation::default() };
-        self.attempts.insert(fence, Attempt { spooled, phase: AttemptPhase::Unstarted(grant), until, reservation });
+        let spooled = Spooled {
+            accepted,
+            spent: Usd::ZERO,
+            report: None,
+        };
+        let reservation = Reservation {
+            limit: Limit::from_wire(grant.reserved),
+            ..Reservation::default()
+        };
+        self.attempts.insert(
+            fence,
+            Attempt {
+                spooled,
+                phase: AttemptPhase::Unstarted(grant),
+                until,
+                reservation,
+            },
+        );
         if self.evicting {
             self.end(fence, Why::Evicted);
         } else if until > now {
@@ -349,7 +444,9 @@ impl Holder {
     }
 
     fn end(&mut self, fence: Fence, why: Why) {
-        let Some(attempt) = self.attempts.get_mut(&fence) else { return };
+        let Some(attempt) = self.attempts.get_mut(&fence) else {
+            return;
+        };
         match &mut attempt.phase {
             AttemptPhase::Unstarted(_) => self.finish(fence, unrun(why.ending().0, why.ending().1)),
             AttemptPhase::Started { ending }
@@ -363,18 +460,28 @@ impl Holder {
     }
 
     fn forget(&mut self, fence: Fence) {
-        if self.attempts.get(&fence).is_some_and(|attempt| matches!(attempt.phase, AttemptPhase::Reporting)) {
+        if self
+            .attempts
+            .get(&fence)
+            .is_some_and(|attempt| matches!(attempt.phase, AttemptPhase::Reporting))
+        {
             self.attempts.remove(&fence);
-            self.commands.push(Command::Spool(spool::encode(Entry::Forgotten(fence.0))));
+            self.commands
+                .push(Command::Spool(spool::encode(Entry::Forgotten(fence.0))));
         }
     }
 
     fn beat(&mut self, now: Boot) {
-        let Some(stream) = &mut self.stream else { return };
+        let Some(stream) = &mut self.stream else {
+            return;
+        };
         stream.beat = now;
         let fences = self.attempts.keys().map(|fence| fence.0).collect();
         let heartbeat = Heartbeat {
-            pulse: Some(Pulse { sent: now.0, ..self.pulse }),
+            pulse: Some(Pulse {
+                sent: now.0,
+                ..self.pulse
+            }),
             fences,
             offers: self.identity.offers.clone(),
         };
@@ -389,11 +496,20 @@ impl Holder {
     }
 
     fn fences(&self, wanted: impl Fn(&Attempt) -> bool) -> Vec<Fence> {
-        self.attempts.iter().filter(|(_, attempt)| wanted(attempt)).map(|(fence, _)| *fence).collect()
+        self.attempts
+            .iter()
+            .filter(|(_, attempt)| wanted(attempt))
+            .map(|(fence, _)| *fence)
+            .collect()
     }
 }
 
 /// Makes the report of an attempt that never had a process.
 fn unrun(ending: Ending, detail: &str) -> Report {
-    Report { ending: ending.into(), detail: detail.into(), unstarted: true, ..Default::default() }
+    Report {
+        ending: ending.into(),
+        detail: detail.into(),
+        unstarted: true,
+        ..Default::default()
+    }
 }

@@ -42,7 +42,11 @@ pub enum Limit {
 impl Limit {
     /// Reads the `reserved` of a grant or an allowance, whose largest value stands for no limit.
     pub fn from_wire(reserved: u64) -> Self {
-        if reserved == u64::MAX { Self::Unlimited } else { Self::Reserved(Usd(reserved)) }
+        if reserved == u64::MAX {
+            Self::Unlimited
+        } else {
+            Self::Reserved(Usd(reserved))
+        }
     }
 
     fn covers(self, total: Usd) -> bool {
@@ -75,7 +79,8 @@ pub struct Reservation {
 impl Reservation {
     /// Takes the first request, if the reservation covers it.
     pub fn take_covered(&mut self, spent: Usd) -> Option<QueuedSpend> {
-        self.requests.pop_front_if(|ask| self.limit.covers(spent + self.in_flight + ask.amount))
+        self.requests
+            .pop_front_if(|ask| self.limit.covers(spent + self.in_flight + ask.amount))
     }
 
     /// Refuses the first request, if `is_meant` holds for it.
@@ -88,8 +93,15 @@ impl Reservation {
     }
 
     pub fn tally(&self, fence: Fence, spent: Usd) -> Tally {
-        let (wants, ask) =
-            self.requests.front().map_or((0, 0), |ask| ((spent + self.in_flight + ask.amount).0, ask.ticket.0));
-        Tally { fence: fence.0, spent: spent.0, wants, ask, warm: self.warm }
+        let (wants, ask) = self.requests.front().map_or((0, 0), |ask| {
+            ((spent + self.in_flight + ask.amount).0, ask.ticket.0)
+        });
+        Tally {
+            fence: fence.0,
+            spent: spent.0,
+            wants,
+            ask,
+            warm: self.warm,
+        }
     }
 }

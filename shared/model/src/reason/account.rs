@@ -63,7 +63,12 @@ pub struct AccountBar {
 
 impl fmt::Display for AccountBar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { account, running, bar, others } = self;
+        let Self {
+            account,
+            running,
+            bar,
+            others,
+        } = self;
         if *others > 0 {
             write!(f, "none of its {} accounts has room: ", others + 1)?;
         }
@@ -80,9 +85,22 @@ impl fmt::Display for AccountBar {
                 "`{account}` runs {lanes}, and its `concurrency` is {limit}; \
                  raise it in the fleet file, and `laneway apply` that"
             ),
-            Bar::Room { window, used, share, max_used, resets_at } => {
-                let window = if window.is_empty() { String::new() } else { format!(" of `{window}`") };
-                write!(f, "`{account}` has used {used}{window} and runs {lanes} at {share} each, ")?;
+            Bar::Room {
+                window,
+                used,
+                share,
+                max_used,
+                resets_at,
+            } => {
+                let window = if window.is_empty() {
+                    String::new()
+                } else {
+                    format!(" of `{window}`")
+                };
+                write!(
+                    f,
+                    "`{account}` has used {used}{window} and runs {lanes} at {share} each, "
+                )?;
                 write!(f, "so one more would pass its `max_used` of {max_used}; ")?;
                 if let Some(at) = resets_at {
                     write!(f, "the window resets at {}, or ", at.to_the_second())?;
@@ -93,7 +111,11 @@ impl fmt::Display for AccountBar {
                 f,
                 "`{account}` is held until {}, {}; `laneway holds clear {account}` lifts the hold",
                 until.to_the_second(),
-                if *manual { "by hand" } else { "after a usage limit" }
+                if *manual {
+                    "by hand"
+                } else {
+                    "after a usage limit"
+                }
             ),
             Bar::Billed => write!(
                 f,
@@ -101,7 +123,10 @@ impl fmt::Display for AccountBar {
                  an account with that key is metered, and runs more"
             ),
             Bar::Out { cause } => {
-                write!(f, "`{account}` is out of use ({cause}); mend that, then `laneway holds clear {account}`")
+                write!(
+                    f,
+                    "`{account}` is out of use ({cause}); mend that, then `laneway holds clear {account}`"
+                )
             }
         }
     }

@@ -36,7 +36,14 @@ pub struct Shortfall {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cap, of, spent, reserved, wants, until } = self;
+        let Self {
+            cap,
+            of,
+            spent,
+            reserved,
+            wants,
+            until,
+        } = self;
         if *wants > Usd::ZERO {
             write!(f, "needs {wants}, and ")?;
         }
@@ -49,7 +56,11 @@ impl fmt::Display for Shortfall {
             Cap::Day => write!(f, "today's budget of the fleet"),
         }?;
 
-        write!(f, " has {} of {of} left ({spent} spent", *of - *spent - *reserved)?;
+        write!(
+            f,
+            " has {} of {of} left ({spent} spent",
+            *of - *spent - *reserved
+        )?;
         if *reserved > Usd::ZERO {
             write!(f, ", {reserved} reserved")?;
         }
@@ -60,10 +71,22 @@ impl fmt::Display for Shortfall {
         }
 
         match cap {
-            Cap::Lane { local: true } => write!(f, "raise it in the batch file, and `laneway run` that again"),
-            Cap::Lane { local: false } => write!(f, "raise it in the batch file, and `laneway submit --update` that"),
-            Cap::Batch { batch, enough } => write!(f, "`laneway set {batch} budget.usd={}` raises it", enough.number()),
-            Cap::Owner(_) | Cap::Account(_) | Cap::Day => write!(f, "`laneway apply` a higher `day_usd`"),
+            Cap::Lane { local: true } => write!(
+                f,
+                "raise it in the batch file, and `laneway run` that again"
+            ),
+            Cap::Lane { local: false } => write!(
+                f,
+                "raise it in the batch file, and `laneway submit --update` that"
+            ),
+            Cap::Batch { batch, enough } => write!(
+                f,
+                "`laneway set {batch} budget.usd={}` raises it",
+                enough.number()
+            ),
+            Cap::Owner(_) | Cap::Account(_) | Cap::Day => {
+                write!(f, "`laneway apply` a higher `day_usd`")
+            }
         }
     }
 }

@@ -56,7 +56,10 @@ codes! {
 impl Code {
     /// The code of a reason from the wire. It is `None` for a code of a later release.
     pub fn of(reason: &laneway_proto::Reason) -> Option<Self> {
-        Self::ALL.iter().copied().find(|code| code.word() == reason.code)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|code| code.word() == reason.code)
     }
 }
 

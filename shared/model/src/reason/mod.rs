@@ -192,15 +192,23 @@ impl Reason {
         match self {
             Self::Dependency { .. } | Self::Dependencies => Code::Dependency,
             Self::Parallel { .. } => Code::Parallel,
-            Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => Code::NoWorker,
-            Self::Sick { .. } | Self::Unfit { .. } | Self::NoBwrap | Self::NoIsolation | Self::NoGit => Code::NoWorker,
+            Self::NoWorker | Self::NoRun { .. } | Self::NoLabels { .. } | Self::Draining { .. } => {
+                Code::NoWorker
+            }
+            Self::Sick { .. }
+            | Self::Unfit { .. }
+            | Self::NoBwrap
+            | Self::NoIsolation
+            | Self::NoGit => Code::NoWorker,
             Self::Drift { .. } => Code::Drift,
             Self::RedBase { .. } => Code::RedBase,
             Self::ParentUnmerged { .. } => Code::ParentUnmerged,
             Self::NoAgent { .. } | Self::NoCredential { .. } => Code::NoAgent,
             Self::Slots { .. } => Code::Slots,
             Self::Cpus { .. } | Self::Oversized { memory: false, .. } => Code::Cpus,
-            Self::Memory { .. } | Self::ShortOfMemory { .. } | Self::Oversized { memory: true, .. } => Code::Memory,
+            Self::Memory { .. }
+            | Self::ShortOfMemory { .. }
+            | Self::Oversized { memory: true, .. } => Code::Memory,
             Self::Pool { .. } => Code::Pool,
             Self::Lock { .. } => Code::Lock,
             Self::Account(account) => account.bar.code(),
@@ -209,8 +217,13 @@ impl Reason {
             Self::Sandbox(lack) => lack.code(),
             Self::WarmUp { .. } => Code::WarmUp,
             Self::MaintenanceShare { .. } => Code::MaintenanceShare,
-            Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => Code::RetryDelay,
-            Self::Paused { .. } | Self::OwnerPaused { .. } | Self::OwnerGone { .. } | Self::AllPaused => Code::Paused,
+            Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => {
+                Code::RetryDelay
+            }
+            Self::Paused { .. }
+            | Self::OwnerPaused { .. }
+            | Self::OwnerGone { .. }
+            | Self::AllPaused => Code::Paused,
             Self::Breaker { .. } => Code::Breaker,
             Self::Deadline { .. } => Code::Deadline,
             Self::WorkerLost { .. } => Code::WorkerLost,
@@ -221,7 +234,9 @@ impl Reason {
     /// The time at which the wait ends by itself, if there is such a time.
     pub fn until(&self) -> Option<Wall> {
         match self {
-            Self::RetryDelay { until, .. } | Self::Deferred { until, .. } | Self::WarmUp { until, .. } => Some(*until),
+            Self::RetryDelay { until, .. }
+            | Self::Deferred { until, .. }
+            | Self::WarmUp { until, .. } => Some(*until),
             Self::HostBusy { until, .. } => Some(*until),
             Self::Sick { until, .. } => *until,
             Self::Account(account) => account.bar.until(),
@@ -281,7 +296,11 @@ impl Reason {
 
     pub fn to_wire(&self) -> laneway_proto::Reason {
         let until = self.until().map_or(0, |until| until.0);
-        laneway_proto::Reason { code: self.code().word().into(), message: self.to_string(), until }
+        laneway_proto::Reason {
+            code: self.code().word().into(),
+            message: self.to_string(),
+            until,
+        }
     }
 }
 

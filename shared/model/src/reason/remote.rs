@@ -103,7 +103,9 @@ impl fmt::Display for NoSandbox {
             Self::Starting { provider, note } if note.is_empty() => {
                 write!(f, "its sandbox is starting on `{provider}`")
             }
-            Self::Starting { provider, note } => write!(f, "its sandbox has not started on `{provider}`: {note}"),
+            Self::Starting { provider, note } => {
+                write!(f, "its sandbox has not started on `{provider}`: {note}")
+            }
             Self::NoProvider { name } if name.is_empty() => {
                 write!(
                     f,
@@ -111,13 +113,22 @@ impl fmt::Display for NoSandbox {
                 )
             }
             Self::NoProvider { name } => {
-                write!(f, "the fleet has no provider `{name}`; `laneway apply` a fleet file that has")
+                write!(
+                    f,
+                    "the fleet has no provider `{name}`; `laneway apply` a fleet file that has"
+                )
             }
-            Self::Unlisted { provider, cause } => write!(f, "`{provider}` cannot list its sandboxes: {cause}"),
+            Self::Unlisted { provider, cause } => {
+                write!(f, "`{provider}` cannot list its sandboxes: {cause}")
+            }
             Self::Untried { provider } => {
                 write!(f, "`{provider}` is making its first sandbox")
             }
-            Self::Resting { provider, cause, until } => {
+            Self::Resting {
+                provider,
+                cause,
+                until,
+            } => {
                 write!(f, "`{provider}` gave no sandbox: {cause}; ")?;
                 match until {
                     Some(until) => write!(f, "it is asked again at {}", until.to_the_second()),
@@ -131,7 +142,10 @@ impl fmt::Display for NoSandbox {
                 )
             }
             Self::NoKey { agent } => {
-                write!(f, "a sandbox has no login for `{agent}`; `laneway apply` an account that has a `key`")
+                write!(
+                    f,
+                    "a sandbox has no login for `{agent}`; `laneway apply` an account that has a `key`"
+                )
             }
             Self::BatchMax { batch, limit } => write!(
                 f,
@@ -146,7 +160,14 @@ impl fmt::Display for NoSandbox {
                     count(*limit, "sandbox")
                 )
             }
-            Self::Minutes(Minutes { field, batch, needs, left, until, .. }) => {
+            Self::Minutes(Minutes {
+                field,
+                batch,
+                needs,
+                left,
+                until,
+                ..
+            }) => {
                 let [needs, left] = [*needs, *left].map(show_duration);
                 write!(f, "a sandbox needs {needs}, and `{field}` leaves {left}; ")?;
                 if let Some(until) = until {

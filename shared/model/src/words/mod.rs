@@ -4,7 +4,9 @@ pub mod insights;
 
 use std::time::Duration;
 
-use laneway_proto::{Attempt, BatchView, ChangeState, Cost, Ending, HoldView, Landed, LaneState, LaneView};
+use laneway_proto::{
+    Attempt, BatchView, ChangeState, Cost, Ending, HoldView, Landed, LaneState, LaneView,
+};
 
 use crate::money::Usd;
 use crate::states::{Counts, LANE_STATES, Word};
@@ -18,13 +20,24 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     /// Makes a table, and leaves out each column that is empty in every row.
-    pub fn new<const N: usize>(header: [&'a str; N], rows: impl IntoIterator<Item = [String; N]>) -> Self {
+    pub fn new<const N: usize>(
+        header: [&'a str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
         fn keep<T>(cells: impl IntoIterator<Item = T>, used: &[bool]) -> Vec<T> {
-            cells.into_iter().zip(used).filter_map(|(cell, used)| used.then_some(cell)).collect()
+            cells
+                .into_iter()
+                .zip(used)
+                .filter_map(|(cell, used)| used.then_some(cell))
+                .collect()
         }
         let rows = Vec::from_iter(rows);
-        let used: [bool; N] = std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
-        Self { header: keep(header, &used), rows: rows.into_iter().map(|row| keep(row, &used)).collect() }
+        let used: [bool; N] =
+            std::array::from_fn(|column| rows.iter().any(|row| !row[column].is_empty()));
+        Self {
+            header: keep(header, &used),
+            rows: rows.into_iter().map(|row| keep(row, &used)).collect(),
+        }
     }
 }
 
@@ -39,96 +52,169 @@ pub fn counts(batch: &BatchView) -> String {
             String::new()
         }
     };
-    present.map(|state| format!("{} {}{}", counts[state], state.word(), hits(state))).collect::<Vec<_>>().join(", ")
+    present
+        .map(|state| format!("{} {}{}", counts[state], state.word(), hits(state)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// How long the batch has been going, or how long it took.
 pub fn batch_time(batch: &BatchView) -> Duration {
-    Wall(if batch.finished_at > 0 { batch.finished_at } else { batch.now }) - Wall(batch.submitted_at)
+    Wall(if batch.finished_at > 0 {
+        batch.finished_at
+    } else {
+        batch.now
+    }) - Wall(batch.submitted_at)
 }
 
 pub fn attempt_time(attempt: &Attempt, now: i64) -> Duration {
-    Wall(if attempt.ending() == Ending::None { now } else { attempt.ended_at }) - Wall(attempt.started_at)
+    Wall(if attempt.ending() == Ending::None {
+        now
+    } else {
+        attempt.ended_at
+    }) - Wall(attempt.started_at)
 }
 
 /// The time of all the lane's attempts together.
 pub fn lane_time(lane: &LaneView, now: i64) -> Duration {
-    lane.attempts.iter().map(|attempt| attempt_time(attempt, now)).sum()
+    lane.attempts
+        .iter()
+        .map(|attempt| attempt_time(attempt, now))
+        .sum()
 }
 
 /// The latest pull request that an attempt of the lane has named.
 pub fn pr(lane: &LaneView) -> Option<u64> {
-    lane.attempts.iter().map(|attempt| attempt.pr).rfind(|pr| *pr > 0)
+    lane.attempts
+        .iter()
+        .map(|attempt| attempt.pr)
+        .rfind(|pr| *pr > 0)
 }
 
 /// The latest work that the lane has put on the remote.
 pub fn landed(lane: &LaneView) -> Option<&Landed> {
-    lane.attempts.iter().rev().find_map(|attempt| attempt.landed.as_deref())
+    lane.attempts
+        .iter()
+        .rev()
+        .find_map(|attempt| attempt.landed.as_deref())
 }
 
 /// True if the lane's change waits for `approve`.
 pub fn is_held(lane: &LaneView) -> bool {
-    lane.state() == LaneState::NeedsHuman && lane.change.as_ref().is_some_and(|it| it.state() == ChangeState::Held)
+    lane.state() == LaneState::NeedsHuman
+        && lane
+            .change
+            .as_ref()
+            .is_some_and(|it| it.state() == ChangeState::Held)
 }
 
 /// The link to the pull request or the commit, or an empty text. The URL comes from a worker, so
 /// only a plain http or https URL is taken.
 pub fn link(landed: &Landed) -> &str {
     let is_safe = |url: &&String| {
-        crate::urls::check_url(url).is_ok() && url.bytes().all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
+        crate::urls::check_url(url).is_ok()
+            && url
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b":/.-_%~".contains(&b))
     };
-    [&landed.pr_url, &landed.commit_url].into_iter().find(is_safe).map_or("", |url| url)
+    [&landed.pr_url, &landed.commit_url]
+        .into_iter()
+        .find(is_safe)
+        .map_or("", |url| url)
 }
 
 /// The attempt with the latest saved work, unless a later attempt is running or has succeeded.
 pub fn last_to_save(lane: &LaneView) -> Option<&Attempt> {
-    let is_final =
-        |attempt: &&Attempt| attempt.saved.is_some() || matches!(attempt.ending(), Ending::Succeeded | Ending::None);
-    lane.attempts.iter().rev().find(is_final).filter(|attempt| attempt.saved.is_some())
+    let is_final = |attempt: &&Attempt| {
+        attempt.saved.is_some() || matches!(attempt.ending(), Ending::Succeeded | Ending::None)
+    };
+    lane.attempts
+        .iter()
+        .rev()
+        .find(is_final)
+        .filter(|attempt| attempt.saved.is_some())
 }
 
 /// Says where the work is that the lane did not land.
 pub fn saved(lane: &LaneView) -> Option<String> {
     let attempt = last_to_save(lane)?;
-    Some(crate::repo::show_saved(attempt.saved.as_ref()?, &attempt.worker))
+    Some(crate::repo::show_saved(
+        attempt.saved.as_ref()?,
+        &attempt.worker,
+    ))
 }
 
 pub fn time_left(batch: &BatchView) -> Option<String> {
-    batch
-        .left_us
-        .map(|left| format!("about {} left", show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))))
+    batch.left_us.map(|left| {
+        format!(
+            "about {} left",
+            show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))
+        )
+    })
 }
 
 /// Why the lane waits, what it is doing, or how it ended.
 pub fn lane_note(lane: &LaneView) -> &str {
-    lane.reason
-        .as_ref()
-        .map_or(if lane.detail.is_empty() { &lane.doing } else { &lane.detail }, |reason| &reason.message)
+    lane.reason.as_ref().map_or(
+        if lane.detail.is_empty() {
+            &lane.doing
+        } else {
+            &lane.detail
+        },
+        |reason| &reason.message,
+    )
 }
 
 /// A cost as in `$1.20`, with a word on any part that was not metered. It is `None` for no cost at
 /// all.
 pub fn cost(cost: Option<Cost>) -> Option<String> {
     let cost = cost?;
-    let parts = [(cost.unmetered, "unmetered"), (cost.presumed, "presumed")].into_iter().filter(|(part, _)| *part > 0);
-    let mark =
-        |(part, word)| if Usd(part) == Usd::of(cost) { format!(" {word}") } else { format!(" ({} {word})", Usd(part)) };
-    let real = (Usd::of(cost) > Usd::ZERO).then(|| format!("{}{}", Usd::of(cost), parts.map(mark).collect::<String>()));
+    let parts = [(cost.unmetered, "unmetered"), (cost.presumed, "presumed")]
+        .into_iter()
+        .filter(|(part, _)| *part > 0);
+    let mark = |(part, word)| {
+        if Usd(part) == Usd::of(cost) {
+            format!(" {word}")
+        } else {
+            format!(" ({} {word})", Usd(part))
+        }
+    };
+    let real = (Usd::of(cost) > Usd::ZERO)
+        .then(|| format!("{}{}", Usd::of(cost), parts.map(mark).collect::<String>()));
     let notional = (cost.notional > 0).then(|| format!("{} notional", Usd(cost.notional)));
-    crate::if_set(real.into_iter().chain(notional).collect::<Vec<_>>().join(" and "))
+    crate::if_set(
+        real.into_iter()
+            .chain(notional)
+            .collect::<Vec<_>>()
+            .join(" and "),
+    )
 }
 
 /// The use of sandboxes, as in `12.5 min, $0.05`. It is `None` if there was no sandbox.
 pub fn sandbox_use(cost: Option<Cost>) -> Option<String> {
     let cost = cost.filter(|cost| cost.sandbox_us > 0)?;
-    let price = if cost.sandbox > 0 { format!(", {}", Usd(cost.sandbox)) } else { String::new() };
-    Some(format!("{:.2} min{price}", crate::units::minutes(cost.sandbox_us)))
+    let price = if cost.sandbox > 0 {
+        format!(", {}", Usd(cost.sandbox))
+    } else {
+        String::new()
+    };
+    Some(format!(
+        "{:.2} min{price}",
+        crate::units::minutes(cost.sandbox_us)
+    ))
 }
 
 /// The batch's cost, against its budget if it has a budget.
 pub fn batch_cost(batch: &BatchView) -> Option<String> {
-    match (cost(batch.cost), batch.settings.as_ref().and_then(|settings| settings.budget)) {
-        (cost, Some(cap)) => Some(format!("{} of {}", cost.unwrap_or(Usd::ZERO.to_string()), Usd(cap))),
+    match (
+        cost(batch.cost),
+        batch.settings.as_ref().and_then(|settings| settings.budget),
+    ) {
+        (cost, Some(cap)) => Some(format!(
+            "{} of {}",
+            cost.unwrap_or(Usd::ZERO.to_string()),
+            Usd(cap)
+        )),
         (cost, None) => cost,
     }
 }
@@ -136,7 +222,11 @@ pub fn batch_cost(batch: &BatchView) -> Option<String> {
 pub fn hold_end(hold: &HoldView, now: i64) -> String {
     match Wall(hold.until) {
         Wall(0) => "it is cleared".into(),
-        until => format!("{} (in {})", until.to_the_second(), show_duration(until - Wall(now))),
+        until => format!(
+            "{} (in {})",
+            until.to_the_second(),
+            show_duration(until - Wall(now))
+        ),
     }
 }
 

@@ -45,7 +45,11 @@ impl Address {
 
         let authority = uri.authority().ok_or_else(wrong)?;
         let host = authority.host();
-        let port = if authority.as_str() == host { Some(DEFAULT_PORT) } else { authority.port_u16() };
+        let port = if authority.as_str() == host {
+            Some(DEFAULT_PORT)
+        } else {
+            authority.port_u16()
+        };
         let may_be_plain = trust.plaintext || is_loopback(host);
         let tls = match uri.scheme_str() {
             Some("https") => true,
@@ -58,7 +62,11 @@ impl Address {
             Some(_) => return Err(wrong()),
             None => !may_be_plain || (trust.authority.is_some() && !trust.plaintext),
         };
-        Ok(Self::Tcp { tls, host: host.to_owned(), port: port.ok_or_else(wrong)? })
+        Ok(Self::Tcp {
+            tls,
+            host: host.to_owned(),
+            port: port.ok_or_else(wrong)?,
+        })
     }
 
     pub async fn connect(&self, trust: &Trust) -> Result<Channel, String> {
@@ -76,7 +84,9 @@ impl Address {
                 let endpoint = Endpoint::from_static("http://localhost")
                     .http2_keep_alive_interval(Duration::from_secs(5))
                     .keep_alive_timeout(Duration::from_secs(10));
-                endpoint.connect_with_connector(tower::service_fn(open)).await
+                endpoint
+                    .connect_with_connector(tower::service_fn(open))
+                    .await
             }
             Self::Tcp { tls, host, .. } => self.connect_tcp(tls.then_some(bare(host)), trust).await,
         };
@@ -84,15 +94,28 @@ impl Address {
         connected.map_err(|error| {
             let cause = causes(&error).replace("transport error: ", "");
             let hints = [
-                ("invalid peer certificate", "; --tls-ca FILE names the certificate to trust"),
-                ("InvalidContentType", "; it may not serve TLS, in which case write http://"),
+                (
+                    "invalid peer certificate",
+                    "; --tls-ca FILE names the certificate to trust",
+                ),
+                (
+                    "InvalidContentType",
+                    "; it may not serve TLS, in which case write http://",
+                ),
             ];
-            let hint = hints.iter().find(|(sign, _)| cause.contains(sign)).map_or("", |(_, hint)| hint);
+            let hint = hints
+                .iter()
+                .find(|(sign, _)| cause.contains(sign))
+                .map_or("", |(_, hint)| hint);
             cause + hint
         })
     }
 
-    async fn connect_tcp(&self, tls_name: Option<&str>, trust: &Trust) -> Result<Channel, tonic::transport::Error> {
+    async fn connect_tcp(
+        &self,
+        tls_name: Option<&str>,
+        trust: &Trust,
+    ) -> Result<Channel, tonic::transport::Error> {
         // The pings end a call to a leader that is paused or cut off, so that its successor is
         // found.
         let mut endpoint = Endpoint::from_shared(self.to_string())?
@@ -115,7 +138,9 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
-            Self::Tcp { tls, host, port } => write!(f, "{}://{host}:{port}", if *tls { "https" } else { "http" }),
+            Self::Tcp { tls, host, port } => {
+                write!(f, "{}://{host}:{port}", if *tls { "https" } else { "http" })
+            }
         }
     }
 }

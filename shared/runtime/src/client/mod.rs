@@ -34,7 +34,11 @@ pub struct Bearer(Option<AsciiMetadataValue>);
 
 impl Bearer {
     fn new(token: Option<&Secret>) -> Self {
-        let header = token.and_then(|token| format!("Bearer {}", token.expose()).parse::<AsciiMetadataValue>().ok());
+        let header = token.and_then(|token| {
+            format!("Bearer {}", token.expose())
+                .parse::<AsciiMetadataValue>()
+                .ok()
+        });
         Self(header.map(|mut value| {
             value.set_sensitive(true);
             value
@@ -48,7 +52,9 @@ impl tonic::service::Interceptor for Bearer {
             LazyLock::new(|| crate::system::user_name().parse().expect("an id is ASCII"));
         request.metadata_mut().insert(USER, NAME.clone());
         if let Some(value) = &self.0 {
-            request.metadata_mut().insert("authorization", value.clone());
+            request
+                .metadata_mut()
+                .insert("authorization", value.clone());
         }
         Ok(request)
     }
@@ -66,18 +72,33 @@ impl Connection {
     /// Connects to a coordinator inside this process.
     pub async fn over(pipe: tokio::io::DuplexStream) -> Result<Self, tonic::transport::Error> {
         let mut pipe = Some(hyper_util::rt::TokioIo::new(pipe));
-        let open = move |_| std::future::ready(pipe.take().ok_or(std::io::Error::from(std::io::ErrorKind::BrokenPipe)));
-        let channel = Endpoint::from_static("http://localhost").connect_with_connector(tower::service_fn(open)).await?;
-        Ok(Self { address: Address::Unix(Default::default()), channel, bearer: Bearer::default() })
+        let open = move |_| {
+            std::future::ready(
+                pipe.take()
+                    .ok_or(std::io::Error::from(std::io::ErrorKind::BrokenPipe)),
+            )
+        };
+        let channel = Endpoint::from_static("http://localhost")
+            .connect_with_connector(tower::service_fn(open))
+            .await?;
+        Ok(Self {
+            address: Address::Unix(Default::default()),
+            channel,
+            bearer: Bearer::default(),
+        })
     }
 
     /// Returns the same connection with another caller's token.
     pub fn with_token(&self, token: &Secret) -> Self {
-        Self { bearer: Bearer::new(Some(token)), ..self.clone() }
+        Self {
+            bearer: Bearer::new(Some(token)),
+            ..self.clone()
+        }
     }
 
     pub fn ops(&self) -> Ops {
-        OpsClient::with_interceptor(self.channel.clone(), self.bearer.clone()).max_decoding_message_size(MESSAGE_BYTES)
+        OpsClient::with_interceptor(self.channel.clone(), self.bearer.clone())
+            .max_decoding_message_size(MESSAGE_BYTES)
     }
 
     pub fn fleet(&self) -> Fleet {
@@ -109,18 +130,31 @@ pub struct Coordinators {
 
 impl Coordinators {
     pub fn new(given: Vec<Address>, trust: Trust, token: Option<&Secret>) -> Self {
-        Self { given, learned: Arc::default(), trust, bearer: Bearer::new(token), instead: None }
+        Self {
+            given,
+            learned: Arc::default(),
+            trust,
+            bearer: Bearer::new(token),
+            instead: None,
+        }
     }
 
     /// Marks these addresses as a guess. `instead` returns the right addresses once they are known.
     pub fn unless(self, instead: impl Fn() -> Option<Self> + Send + Sync + 'static) -> Self {
-        Self { instead: Some(Arc::new(instead)), ..self }
+        Self {
+            instead: Some(Arc::new(instead)),
+            ..self
+        }
     }
 
     /// Replaces guessed addresses by the right ones, and returns true if it did. Call it only
     /// before any leader has answered, or the caller would change fleets.
     pub fn reconsider(&mut self) -> bool {
-        self.instead.as_ref().and_then(|instead| instead()).map(|right| *self = right).is_some()
+        self.instead
+            .as_ref()
+            .and_then(|instead| instead())
+            .map(|right| *self = right)
+            .is_some()
     }
 
     /// Asks every known coordinator at once, so that a coordinator which hangs delays nobody. The
@@ -150,7 +184,9 @@ impl Coordinators {
             if unanswered == 0 {
                 break;
             }
-            let Some((answer, address, again)) = answers.next().await else { break };
+            let Some((answer, address, again)) = answers.next().await else {
+                break;
+            };
             unanswered -= usize::from(!again);
             match answer {
                 Ok((connection, reply)) => {
@@ -158,28 +194,43 @@ impl Coordinators {
                     if reply.leading {
                         return Ok(connection);
                     }
-                    let trouble = if reply.trouble.is_empty() { "it stands by" } else { &reply.trouble };
+                    let trouble = if reply.trouble.is_empty() {
+                        "it stands by"
+                    } else {
+                        &reply.trouble
+                    };
                     standby = Some(format!("{address}: {trouble}"));
                     // This standby may take the lead while a silent coordinator is still waited
                     // for.
                     answers.push(ask(address, true));
                 }
-                Err(status) if is_token_refusal(&status) => refused = Some(format!("{address}: {}", status.message())),
+                Err(status) if is_token_refusal(&status) => {
+                    refused = Some(format!("{address}: {}", status.message()))
+                }
                 Err(status) => unreachable.push(format!("{address}: {}", status.message())),
             }
         }
 
         Err(match (refused, standby) {
             (Some(refused), _) => NoLeader::TokenRefused(refused),
-            (None, Some(standby)) => NoLeader::Standby([vec![standby], unreachable].concat().join("; ")),
+            (None, Some(standby)) => {
+                NoLeader::Standby([vec![standby], unreachable].concat().join("; "))
+            }
             (None, None) => NoLeader::Unreachable(unreachable.join("; ")),
         })
     }
 
     /// Opens a new connection, without asking who leads.
     pub async fn connect(&self, address: &Address) -> Result<Connection, Status> {
-        let channel = address.connect(&self.trust).await.map_err(Status::unavailable)?;
-        Ok(Connection { address: address.clone(), channel, bearer: self.bearer.clone() })
+        let channel = address
+            .connect(&self.trust)
+            .await
+            .map_err(Status::unavailable)?;
+        Ok(Connection {
+            address: address.clone(),
+            channel,
+            bearer: self.bearer.clone(),
+        })
     }
 
     /// Notes the coordinators that have joined since the leader was found.
@@ -189,31 +240,53 @@ impl Coordinators {
         }
     }
 
-    async fn locate(&self, address: &Address, patience: Duration) -> Result<(Connection, LocateReply), Status> {
+    async fn locate(
+        &self,
+        address: &Address,
+        patience: Duration,
+    ) -> Result<(Connection, LocateReply), Status> {
         let ask = async {
             let connection = self.connect(address).await?;
             let known = self.known().iter().map(ToString::to_string).collect();
-            let reply = connection.ops().locate(LocateRequest { known }).await.map_err(|status| match address {
-                // A server that expects TLS gives away no more than this.
-                Address::Tcp { tls: false, .. } if matches!(status.code(), Code::Unknown | Code::Internal) => {
-                    Status::unavailable(format!("{}; if it serves TLS, write https://", status.message()))
-                }
-                Address::Tcp { .. } | Address::Unix(_) => status,
-            })?;
+            let reply = connection
+                .ops()
+                .locate(LocateRequest { known })
+                .await
+                .map_err(|status| match address {
+                    // A server that expects TLS gives away no more than this.
+                    Address::Tcp { tls: false, .. }
+                        if matches!(status.code(), Code::Unknown | Code::Internal) =>
+                    {
+                        Status::unavailable(format!(
+                            "{}; if it serves TLS, write https://",
+                            status.message()
+                        ))
+                    }
+                    Address::Tcp { .. } | Address::Unix(_) => status,
+                })?;
             Ok((connection, reply.into_inner()))
         };
-        tokio::time::timeout(patience, ask).await.unwrap_or_else(|_| Err(Status::unavailable("it does not answer")))
+        tokio::time::timeout(patience, ask)
+            .await
+            .unwrap_or_else(|_| Err(Status::unavailable("it does not answer")))
     }
 
     fn known(&self) -> Vec<Address> {
-        self.given.iter().chain(self.learned.lock().expect("no holder panics").iter()).cloned().collect()
+        self.given
+            .iter()
+            .chain(self.learned.lock().expect("no holder panics").iter())
+            .cloned()
+            .collect()
     }
 
     fn learn(&self, addresses: &[String]) {
         // Without a token only the Unix socket will answer. A socket's path means nothing on
         // another machine.
-        let usable = |address: &Address| self.bearer.0.is_some() && matches!(address, Address::Tcp { .. });
-        let parsed = addresses.iter().filter_map(|text| Address::parse(text, &self.trust).ok());
+        let usable =
+            |address: &Address| self.bearer.0.is_some() && matches!(address, Address::Tcp { .. });
+        let parsed = addresses
+            .iter()
+            .filter_map(|text| Address::parse(text, &self.trust).ok());
         let learned: Vec<Address> = parsed.filter(usable).collect();
         if !learned.is_empty() {
             *self.learned.lock().expect("no holder panics") = learned;
@@ -222,7 +295,10 @@ impl Coordinators {
 }
 
 pub fn is_token_refusal(status: &Status) -> bool {
-    matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+    matches!(
+        status.code(),
+        Code::Unauthenticated | Code::PermissionDenied
+    )
 }
 
 /// True if a call failed for want of a leader or a connection, so that sending it again may work.
@@ -230,6 +306,10 @@ pub fn is_token_refusal(status: &Status) -> bool {
 pub fn is_transient(status: &Status) -> bool {
     matches!(
         status.code(),
-        Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal | Code::DeadlineExceeded
+        Code::Unavailable
+            | Code::Unknown
+            | Code::Cancelled
+            | Code::Internal
+            | Code::DeadlineExceeded
     )
 }

@@ -8,7 +8,9 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::resource::{EnvResourceDetector, SdkProvidedResourceDetector, TelemetryResourceDetector};
+use opentelemetry_sdk::resource::{
+    EnvResourceDetector, SdkProvidedResourceDetector, TelemetryResourceDetector,
+};
 use opentelemetry_sdk::trace::{
     BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider, SpanData, SpanExporter,
 };
@@ -19,15 +21,20 @@ const LAST_CALL: Duration = Duration::from_millis(500);
 const QUEUE: usize = 16_384;
 
 fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_lowercase())
+        .filter(|value| !value.is_empty())
 }
 
 fn setting(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
 pub fn is_asked_for() -> bool {
-    let names_otlp = variable("OTEL_TRACES_EXPORTER").map(|names| names.split(',').any(|name| name.trim() == "otlp"));
+    let names_otlp = variable("OTEL_TRACES_EXPORTER")
+        .map(|names| names.split(',').any(|name| name.trim() == "otlp"));
     variable("OTEL_SDK_DISABLED").as_deref() != Some("true")
         && names_otlp.unwrap_or_else(|| setting("ENDPOINT").is_some())
 }
@@ -46,11 +53,21 @@ impl Exporting {
 
         // The exporter gets a runtime of its own, which outlasts that of the process and takes no
         // time from it.
-        let runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtime = (protocol == "grpc").then(runtime).transpose()?.map(|runtime| &*Box::leak(runtime.into()));
+        let runtime = || {
+            tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .build()
+        };
+        let runtime = (protocol == "grpc")
+            .then(runtime)
+            .transpose()?
+            .map(|runtime| &*Box::leak(runtime.into()));
         let _within = runtime.map(tokio::runtime::Runtime::enter);
-        let exporter =
-            WarningExporter { inner: opentelemetry_otlp::SpanExporter::builder().build()?, fails: false.into() };
+        let exporter = WarningExporter {
+            inner: opentelemetry_otlp::SpanExporter::builder().build()?,
+            fails: false.into(),
+        };
         let mut batches = BatchConfigBuilder::default();
         if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
             batches = batches.with_max_queue_size(QUEUE);
@@ -61,13 +78,20 @@ impl Exporting {
                 KeyValue::new("service.name", service),
                 KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
             ])
-            .with_detectors(&[Box::new(TelemetryResourceDetector), Box::new(EnvResourceDetector::new())]);
+            .with_detectors(&[
+                Box::new(TelemetryResourceDetector),
+                Box::new(EnvResourceDetector::new()),
+            ]);
         if variable("OTEL_SERVICE_NAME").is_some() {
             resource = resource.with_detector(Box::new(SdkProvidedResourceDetector));
         }
 
         let provider = SdkTracerProvider::builder()
-            .with_span_processor(BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build())
+            .with_span_processor(
+                BatchSpanProcessor::builder(exporter)
+                    .with_batch_config(batches.build())
+                    .build(),
+            )
             .with_id_generator(super::spans::Ids)
             .with_resource(resource.build());
         Ok(Self(provider.build()))

@@ -9,10 +9,13 @@ use std::time::{Duration, SystemTime};
 use laneway_model::trace::PastSpan;
 use laneway_proto::{AttemptRef, Grant};
 use opentelemetry::trace::{
-    Span as _, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId, TraceState,
+    Span as _, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags,
+    TraceId, TraceState,
 };
 use opentelemetry::{Context, KeyValue};
-use opentelemetry_sdk::trace::{Config, IdGenerator, RandomIdGenerator, SamplingDecision, SdkTracer};
+use opentelemetry_sdk::trace::{
+    Config, IdGenerator, RandomIdGenerator, SamplingDecision, SdkTracer,
+};
 use tracing::field::Empty;
 use tracing::{Level, Span, Subscriber};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -35,11 +38,15 @@ pub(super) struct Ids;
 
 impl IdGenerator for Ids {
     fn new_trace_id(&self) -> TraceId {
-        NEXT.get().0.unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
+        NEXT.get()
+            .0
+            .unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
     }
 
     fn new_span_id(&self) -> SpanId {
-        NEXT.get().1.unwrap_or_else(|| RandomIdGenerator::default().new_span_id())
+        NEXT.get()
+            .1
+            .unwrap_or_else(|| RandomIdGenerator::default().new_span_id())
     }
 }
 
@@ -78,18 +85,36 @@ fn root_of(trace: TraceId) -> SpanId {
 /// Each process asks its sampler about the whole trace, so all processes agree.
 fn flags(trace: TraceId) -> TraceFlags {
     let decide = |(_, config): &(_, Config)| {
-        config.sampler.should_sample(None, trace, "batch", &SpanKind::Internal, &[], &[]).decision
+        config
+            .sampler
+            .should_sample(None, trace, "batch", &SpanKind::Internal, &[], &[])
+            .decision
     };
-    TraceFlags::default()
-        .with_sampled(TRACER.get().map(decide).is_none_or(|decision| decision == SamplingDecision::RecordAndSample))
+    TraceFlags::default().with_sampled(
+        TRACER
+            .get()
+            .map(decide)
+            .is_none_or(|decision| decision == SamplingDecision::RecordAndSample),
+    )
 }
 
 fn under(trace: TraceId, parent: SpanId) -> Context {
-    Context::new().with_remote_span_context(SpanContext::new(trace, parent, flags(trace), true, TraceState::NONE))
+    Context::new().with_remote_span_context(SpanContext::new(
+        trace,
+        parent,
+        flags(trace),
+        true,
+        TraceState::NONE,
+    ))
 }
 
 pub fn traceparent(attempt: &AttemptRef) -> String {
-    format!("00-{}-{:016x}-{:02x}", attempt.batch_uid, attempt.fence, flags(trace_of(&attempt.batch_uid)))
+    format!(
+        "00-{}-{:016x}-{:02x}",
+        attempt.batch_uid,
+        attempt.fence,
+        flags(trace_of(&attempt.batch_uid))
+    )
 }
 
 pub fn attempt_span(grant: &Grant, worker: &str) -> Span {
@@ -122,17 +147,29 @@ pub fn attempt_span(grant: &Grant, worker: &str) -> Span {
 }
 
 pub fn send_span(past: PastSpan) {
-    let Some((tracer, _)) = TRACER.get() else { return };
+    let Some((tracer, _)) = TRACER.get() else {
+        return;
+    };
     let trace = trace_of(&past.batch_uid);
-    let [from, to] = past.times.map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at.0.max(0) as u64));
+    let [from, to] = past
+        .times
+        .map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at.0.max(0) as u64));
     let (id, parent) = if past.is_the_root {
         (Some(root_of(trace)), Context::new())
     } else {
-        (past.attempt.map(SpanId::from), under(trace, past.within.map_or(root_of(trace), SpanId::from)))
+        (
+            past.attempt.map(SpanId::from),
+            under(trace, past.within.map_or(root_of(trace), SpanId::from)),
+        )
     };
 
-    let facts = past.facts.into_iter().map(|(name, value)| KeyValue::new(name, value));
-    let builder = SpanBuilder::from_name(past.name).with_start_time(from).with_attributes(facts);
+    let facts = past
+        .facts
+        .into_iter()
+        .map(|(name, value)| KeyValue::new(name, value));
+    let builder = SpanBuilder::from_name(past.name)
+        .with_start_time(from)
+        .with_attributes(facts);
     let mut span = with_ids(trace, id, || builder.start_with_context(tracer, &parent));
     if past.failed {
         span.set_status(Status::error(""));

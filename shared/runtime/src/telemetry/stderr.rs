@@ -11,7 +11,10 @@ pub struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        HELD.with_borrow_mut(|held| held.as_mut().map_or_else(|| io::stderr().write(line), |held| held.write(line)))
+        HELD.with_borrow_mut(|held| {
+            held.as_mut()
+                .map_or_else(|| io::stderr().write(line), |held| held.write(line))
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {

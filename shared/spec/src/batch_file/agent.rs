@@ -59,16 +59,27 @@ impl AgentFields {
             "model" => self.model = field.text()?,
             "effort" => self.effort = field.text()?,
             "system_prompt" => self.system_prompt = field.text()?,
-            "output_schema" => self.output_schema = (!field.node.is_null()).then(|| field.node.clone()),
+            "output_schema" => {
+                self.output_schema = (!field.node.is_null()).then(|| field.node.clone())
+            }
             "tools" => self.tools = (!field.node.is_null()).then(|| field.list()).transpose()?,
-            "mcp" => self.mcp = field.fields()?.map(Server::read).collect::<Result<_, _>>()?,
+            "mcp" => {
+                self.mcp = field
+                    .fields()?
+                    .map(Server::read)
+                    .collect::<Result<_, _>>()?
+            }
             "agent_args" => self.agent_args = field.words()?,
             "first_response_timeout" => self.first_response_timeout = field.parse(parse_timeout)?,
             _ => return Ok(false),
         }
 
         if self.prompt.is_some() && self.prompt_file.is_some() {
-            return Err(field.key.span.fault("there is both a `prompt` and a `prompt_file`").hint("keep one"));
+            return Err(field
+                .key
+                .span
+                .fault("there is both a `prompt` and a `prompt_file`")
+                .hint("keep one"));
         }
         if &**field.key != "agent" && !field.node.is_null() {
             self.first.get_or_insert_with(|| field.key.clone());
@@ -90,24 +101,39 @@ impl AgentFields {
             prompt_file,
             model: self.model.or_else(|| defaults.model.clone()),
             effort: self.effort.or_else(|| defaults.effort.clone()),
-            system_prompt: self.system_prompt.or_else(|| defaults.system_prompt.clone()),
-            output_schema: self.output_schema.or_else(|| defaults.output_schema.clone()),
+            system_prompt: self
+                .system_prompt
+                .or_else(|| defaults.system_prompt.clone()),
+            output_schema: self
+                .output_schema
+                .or_else(|| defaults.output_schema.clone()),
             tools: self.tools.or_else(|| defaults.tools.clone()),
             mcp: defaults.mcp.iter().cloned().chain(self.mcp).collect(),
             agent_args: self.agent_args.or_else(|| defaults.agent_args.clone()),
-            first_response_timeout: self.first_response_timeout.or(defaults.first_response_timeout),
+            first_response_timeout: self
+                .first_response_timeout
+                .or(defaults.first_response_timeout),
             first: self.first,
         }
     }
 
     pub fn names_a_file(&self) -> bool {
-        self.prompt_file.is_some() || self.output_schema.as_ref().is_some_and(|node| schema_file(node).is_some())
+        self.prompt_file.is_some()
+            || self
+                .output_schema
+                .as_ref()
+                .is_some_and(|node| schema_file(node).is_some())
     }
 }
 
 fn schema_file(node: &Node) -> Option<Text> {
-    let Value::Text(text) = &node.value else { return None };
-    (!text.trim_start().starts_with('{')).then(|| Text { span: node.span, text: text.clone() })
+    let Value::Text(text) = &node.value else {
+        return None;
+    };
+    (!text.trim_start().starts_with('{')).then(|| Text {
+        span: node.span,
+        text: text.clone(),
+    })
 }
 
 impl<'a> LaneBuilder<'a> {
@@ -125,7 +151,10 @@ impl<'a> LaneBuilder<'a> {
         };
 
         if let (None, Some(key)) = (name, &fields.first) {
-            let fault = key.span.fault(format!("lane `{}` has `{key}`, and runs no agent", self.entry));
+            let fault = key.span.fault(format!(
+                "lane `{}` has `{key}`, and runs no agent",
+                self.entry
+            ));
             return Err(fault.hint("give it `agent: claude` or `agent: codex`, and no `run`"));
         }
         Ok(name)
@@ -161,7 +190,11 @@ impl<'a> LaneBuilder<'a> {
     }
 
     /// A command ignores the value that the batch's `defaults` hold for its agents.
-    pub fn first_response_timeout(&self, default: Option<Duration>, is_an_agent: bool) -> Option<Duration> {
+    pub fn first_response_timeout(
+        &self,
+        default: Option<Duration>,
+        is_an_agent: bool,
+    ) -> Option<Duration> {
         match self.fields.agent.first_response_timeout {
             Some(timeout) if is_an_agent => if_set(timeout),
             Some(_) | None => default,
@@ -176,17 +209,26 @@ impl<'a> LaneBuilder<'a> {
 
         // Without a matrix, a `${{` in the file is only text.
         let text = self.read_file(file)?;
-        if self.values.is_empty() { Ok(text.text.to_string()) } else { fill(&text, self.values) }
+        if self.values.is_empty() {
+            Ok(text.text.to_string())
+        } else {
+            fill(&text, self.values)
+        }
     }
 
     fn agent_args(&self, words: &Words) -> Result<Vec<String>, Fault> {
         match words {
             Words::List(words) => self.fill_all(words),
             Words::One(line) if line.contains(['\'', '"']) => {
-                let fault = line.span.fault("`agent_args` is split at spaces, whatever quotes it has");
+                let fault = line
+                    .span
+                    .fault("`agent_args` is split at spaces, whatever quotes it has");
                 Err(fault.hint("write a list"))
             }
-            Words::One(line) => Ok(fill(line, self.values)?.split_whitespace().map(String::from).collect()),
+            Words::One(line) => Ok(fill(line, self.values)?
+                .split_whitespace()
+                .map(String::from)
+                .collect()),
         }
     }
 
@@ -206,7 +248,11 @@ impl<'a> LaneBuilder<'a> {
 
     fn read_file(&self, name: &Text) -> Result<Text, Fault> {
         let path = resolve(self.folder, fill(name, self.values)?.as_ref());
-        let text = input::read_text(path.as_ref()).map_err(|error| name.span.fault(format!("{error:#}")))?;
-        Ok(Text { span: name.span, text: text.replace("\r\n", "\n").into() })
+        let text = input::read_text(path.as_ref())
+            .map_err(|error| name.span.fault(format!("{error:#}")))?;
+        Ok(Text {
+            span: name.span,
+            text: text.replace("\r\n", "\n").into(),
+        })
     }
 }

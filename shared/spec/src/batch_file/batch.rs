@@ -9,7 +9,9 @@ use laneway_model::money::Usd;
 use laneway_model::settings::MAINTENANCE;
 use laneway_model::time::{Wall, micros};
 use laneway_model::units::{WHOLE, parse_duration};
-use laneway_proto::{BatchSettings, Breaker, Continue, Drift, Guard, Maintenance, MergePolicy, Remote, Repo, Webhook};
+use laneway_proto::{
+    BatchSettings, Breaker, Continue, Drift, Guard, Maintenance, MergePolicy, Remote, Repo, Webhook,
+};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;
@@ -117,13 +119,19 @@ pub enum Deadline {
     In(Duration),
 }
 
-pub const CONTINUE: [(&str, Continue); 3] =
-    [("deps-ok", Continue::DepsOk), ("never", Continue::Never), ("always", Continue::Always)];
+pub const CONTINUE: [(&str, Continue); 3] = [
+    ("deps-ok", Continue::DepsOk),
+    ("never", Continue::Never),
+    ("always", Continue::Always),
+];
 
 impl BatchFields {
     pub fn read(root: &Node, folder: &Path, checks: &Checks) -> Result<Self, Fault> {
         if root.is_null() {
-            return Err(root.span.fault("the file is empty").hint("`laneway init` writes a batch to start from"));
+            return Err(root
+                .span
+                .fault("the file is empty")
+                .hint("`laneway init` writes a batch to start from"));
         }
 
         let mut batch = Self::default();
@@ -146,7 +154,12 @@ impl BatchFields {
     }
 
     /// Reads any field but `lanes`, or returns false if the batch has no such field.
-    pub fn read_field(&mut self, field: Field<'_>, folder: &Path, checks: &Checks) -> Result<bool, Fault> {
+    pub fn read_field(
+        &mut self,
+        field: Field<'_>,
+        folder: &Path,
+        checks: &Checks,
+    ) -> Result<bool, Fault> {
         match &**field.key {
             "name" => self.name = field.id()?,
             "owner" => self.owner = field.id()?,
@@ -170,13 +183,31 @@ impl BatchFields {
 
     pub fn settings(&self, stem: String) -> BatchSettings {
         let mut settings = BatchSettings {
-            name: self.name.as_ref().map_or(stem, |name| name.text.to_string()),
-            owner: self.owner.as_ref().map(|owner| owner.text.to_string()).unwrap_or_default(),
+            name: self
+                .name
+                .as_ref()
+                .map_or(stem, |name| name.text.to_string()),
+            owner: self
+                .owner
+                .as_ref()
+                .map(|owner| owner.text.to_string())
+                .unwrap_or_default(),
             parallel: self.parallel.unwrap_or(0),
             after_failure: self.after_failure.unwrap_or_default().into(),
-            budget: self.budget.as_ref().and_then(|budget| budget.usd).map(|usd| usd.0),
-            sandbox_budget: self.budget.as_ref().and_then(|budget| budget.sandbox_usd).map(|usd| usd.0),
-            sandbox_budget_us: self.budget.as_ref().and_then(|budget| budget.sandbox_minutes),
+            budget: self
+                .budget
+                .as_ref()
+                .and_then(|budget| budget.usd)
+                .map(|usd| usd.0),
+            sandbox_budget: self
+                .budget
+                .as_ref()
+                .and_then(|budget| budget.sandbox_usd)
+                .map(|usd| usd.0),
+            sandbox_budget_us: self
+                .budget
+                .as_ref()
+                .and_then(|budget| budget.sandbox_minutes),
             remote: self.remote.clone().map(Box::new),
             breaker: self.breaker,
             maintenance: self.maintenance,
@@ -205,14 +236,28 @@ impl Deadline {
             let padded = format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" });
             let at = text.parse::<DateTime>().ok().or_else(|| {
                 let today = now.date().to_datetime(padded.parse::<Time>().ok()?);
-                today.checked_add(i32::from(today <= now.datetime()).days()).ok()
+                today
+                    .checked_add(i32::from(today <= now.datetime()).days())
+                    .ok()
             })?;
-            Some(Wall(at.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp().as_microsecond()))
+            Some(Wall(
+                at.to_zoned_datetime(now.time_zone().clone())
+                    .ok()?
+                    .timestamp()
+                    .as_microsecond(),
+            ))
         };
 
-        let at = || Wall::parse(text).or_else(local).filter(|at| at.0 > 0).map(Self::At);
+        let at = || {
+            Wall::parse(text)
+                .or_else(local)
+                .filter(|at| at.0 > 0)
+                .map(Self::At)
+        };
         let deadline = parse_duration(text).ok().map(Self::In).or_else(at);
-        deadline.ok_or_else(|| "is not a time or a duration; write `8h`, `07:00` or `2026-12-26T07:00:00Z`".into())
+        deadline.ok_or_else(|| {
+            "is not a time or a duration; write `8h`, `07:00` or `2026-12-26T07:00:00Z`".into()
+        })
     }
 
     pub fn apply_to(self, settings: &mut BatchSettings) {
@@ -225,8 +270,15 @@ impl Deadline {
 
 /// Reads a share such as `0.25` or `25%`, and returns it in millionths.
 pub fn parse_share(text: &str) -> Result<u32, String> {
-    let (number, whole) = text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |percent| (percent, 100.0));
-    let share = number.parse::<f64>().ok().map(|number| number / whole).filter(|share| (0.0..=1.0).contains(share));
+    let (number, whole) = text
+        .trim()
+        .strip_suffix('%')
+        .map_or((text.trim(), 1.0), |percent| (percent, 100.0));
+    let share = number
+        .parse::<f64>()
+        .ok()
+        .map(|number| number / whole)
+        .filter(|share| (0.0..=1.0).contains(share));
     // The share is rounded up, so that 0.3333333 gives one start in three.
     share
         .map(|share| (share * f64::from(WHOLE) - 1e-6).ceil() as u32)
@@ -251,7 +303,10 @@ pub fn parse_nonzero_duration(text: &str) -> Result<Duration, String> {
 
 fn budget(budget: Field<'_>) -> Result<BudgetFields, Fault> {
     let mut read = BudgetFields::default();
-    for field in budget.fields().map_err(|fault| fault.hint("write `{ usd: 40 }`"))? {
+    for field in budget
+        .fields()
+        .map_err(|fault| fault.hint("write `{ usd: 40 }`"))?
+    {
         match &**field.key {
             "usd" => read.usd = field.dollars()?,
             "sandbox_usd" => read.sandbox_usd = field.dollars()?,
@@ -268,11 +323,20 @@ fn is_off(field: Field<'_>) -> bool {
 
 fn breaker(breaker: Field<'_>) -> Result<Option<Breaker>, Fault> {
     if is_off(breaker) {
-        return Ok(Some(Breaker { off: true, ..Breaker::default() }));
+        return Ok(Some(Breaker {
+            off: true,
+            ..Breaker::default()
+        }));
     }
 
-    let mut read = BreakerFields { errors: None, within: None };
-    for field in breaker.fields().map_err(|fault| fault.hint("write `{ errors: 3, within: 30m }`, or `off`"))? {
+    let mut read = BreakerFields {
+        errors: None,
+        within: None,
+    };
+    for field in breaker
+        .fields()
+        .map_err(|fault| fault.hint("write `{ errors: 3, within: 30m }`, or `off`"))?
+    {
         match &**field.key {
             "errors" => read.errors = field.whole_number(1, 1000)?,
             "within" => read.within = field.parse(parse_nonzero_duration)?,
@@ -280,7 +344,11 @@ fn breaker(breaker: Field<'_>) -> Result<Option<Breaker>, Fault> {
         }
     }
 
-    Ok(Some(Breaker { off: false, errors: read.errors.unwrap_or(0), within_us: read.within.map_or(0, micros) }))
+    Ok(Some(Breaker {
+        off: false,
+        errors: read.errors.unwrap_or(0),
+        within_us: read.within.map_or(0, micros),
+    }))
 }
 
 fn maintenance(maintenance: Field<'_>) -> Result<Option<Maintenance>, Fault> {
@@ -288,8 +356,14 @@ fn maintenance(maintenance: Field<'_>) -> Result<Option<Maintenance>, Fault> {
         return Ok(None);
     }
 
-    let mut read = MaintenanceFields { share: None, when_idle: None };
-    for field in maintenance.fields().map_err(|fault| fault.hint("write `{ share: 0.25 }`"))? {
+    let mut read = MaintenanceFields {
+        share: None,
+        when_idle: None,
+    };
+    for field in maintenance
+        .fields()
+        .map_err(|fault| fault.hint("write `{ share: 0.25 }`"))?
+    {
         match &**field.key {
             "share" => read.share = field.parse(parse_share)?,
             "when_idle" => read.when_idle = field.parse(parse_switch)?,

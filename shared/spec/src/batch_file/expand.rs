@@ -26,7 +26,9 @@ pub fn expand(
     checks: &Checks,
 ) -> Result<(Vec<Lane>, LaneNames), Fault> {
     let names = name_lanes(entries, defaults)?;
-    let source = Source::BatchFile { has_a_repo: repo.is_some() };
+    let source = Source::BatchFile {
+        has_a_repo: repo.is_some(),
+    };
     let mut lanes = Vec::with_capacity(names.ids.len());
     let mut batch_bytes = 0;
 
@@ -37,7 +39,15 @@ pub fn expand(
 
         for values in matrix::combinations(fields.matrix.as_deref().unwrap_or_default()) {
             let id = &names.ids[lanes.len()];
-            let builder = LaneBuilder { id, entry, fields, values: &values, source, folder, checks };
+            let builder = LaneBuilder {
+                id,
+                entry,
+                fields,
+                values: &values,
+                source,
+                folder,
+                checks,
+            };
             let mut lane = builder.build()?;
             lane.dependencies = dependencies(&builder, &names, has_default_needs)?;
 
@@ -58,9 +68,12 @@ fn read_fields(entry: &Text, node: &Node) -> Result<LaneFields, Fault> {
 /// Names all the lanes before any is built, since a lane may need a lane that comes after it.
 fn name_lanes(entries: &[Entry], defaults: &LaneFields) -> Result<LaneNames, Fault> {
     let axes_of = |entry: &Text, node: &Node| {
-        let has_a_matrix =
-            matches!(&node.value, Value::Map(fields) if fields.iter().any(|(key, _)| &**key == "matrix"));
-        let axes = if has_a_matrix { read_fields(entry, node)?.matrix } else { defaults.matrix.clone() };
+        let has_a_matrix = matches!(&node.value, Value::Map(fields) if fields.iter().any(|(key, _)| &**key == "matrix"));
+        let axes = if has_a_matrix {
+            read_fields(entry, node)?.matrix
+        } else {
+            defaults.matrix.clone()
+        };
         Ok(axes.unwrap_or_default())
     };
 
@@ -69,7 +82,9 @@ fn name_lanes(entries: &[Entry], defaults: &LaneFields) -> Result<LaneNames, Fau
     for (entry, node) in entries {
         count = count.saturating_add(matrix::count(&axes_of(entry, node)?));
         if count > BATCH_LANES {
-            return Err(entry.span.fault(format!("with `{entry}`, the batch is above the limit of 1,000,000 lanes")));
+            return Err(entry.span.fault(format!(
+                "with `{entry}`, the batch is above the limit of 1,000,000 lanes"
+            )));
         }
     }
 
@@ -81,7 +96,11 @@ fn name_lanes(entries: &[Entry], defaults: &LaneFields) -> Result<LaneNames, Fau
 }
 
 /// Looks up the lane's `needs`, and returns their positions in order, each once.
-fn dependencies(lane: &LaneBuilder<'_>, names: &LaneNames, has_default_needs: bool) -> Result<Vec<LaneIndex>, Fault> {
+fn dependencies(
+    lane: &LaneBuilder<'_>,
+    names: &LaneNames,
+    has_default_needs: bool,
+) -> Result<Vec<LaneIndex>, Fault> {
     let mut ranges = Vec::new();
     for need in lane.fields.needs.iter().flatten() {
         let name = matrix::need_name(need, lane.values)?;
@@ -89,7 +108,10 @@ fn dependencies(lane: &LaneBuilder<'_>, names: &LaneNames, has_default_needs: bo
         if has_default_needs && name == **lane.entry {
             return Ok(Vec::new());
         }
-        let range = names.positions.get(&name).ok_or_else(|| unknown_need(lane.id, need, &name, names))?;
+        let range = names
+            .positions
+            .get(&name)
+            .ok_or_else(|| unknown_need(lane.id, need, &name, names))?;
         ranges.push(range.clone());
     }
 
@@ -103,9 +125,18 @@ fn dependencies(lane: &LaneBuilder<'_>, names: &LaneNames, has_default_needs: bo
 }
 
 fn unknown_need(id: &str, need: &Text, name: &str, names: &LaneNames) -> Fault {
-    let mut known: Vec<&str> = names.positions.keys().map(String::as_str).filter(|known| *known != id).collect();
+    let mut known: Vec<&str> = names
+        .positions
+        .keys()
+        .map(String::as_str)
+        .filter(|known| *known != id)
+        .collect();
     known.sort_unstable();
-    need.span.fault(format!("lane `{id}` needs `{name}`, which is not in this batch")).suggest(name, known)
+    need.span
+        .fault(format!(
+            "lane `{id}` needs `{name}`, which is not in this batch"
+        ))
+        .suggest(name, known)
 }
 
 /// Counts the lane, with its dependencies, toward the size of the batch.
@@ -120,7 +151,9 @@ fn add_size(lane: &Lane, batch_bytes: &mut usize) -> Result<(), &'static str> {
 
     *batch_bytes += bytes + FRAMING;
     if *batch_bytes > BATCH_BYTES {
-        return Err("takes the batch, with its defaults and matrices expanded, above the limit of 256 MiB");
+        return Err(
+            "takes the batch, with its defaults and matrices expanded, above the limit of 256 MiB",
+        );
     }
     Ok(())
 }
@@ -130,11 +163,18 @@ fn check_for_cycle(lanes: &[Lane], entries: &[Entry], names: &LaneNames) -> Resu
     for lane in lanes {
         needs.push(lane.dependencies.iter().map(|dependency| dependency.0));
     }
-    let Err(cycle) = graph::order(&needs, &needs.reversed()) else { return Ok(()) };
+    let Err(cycle) = graph::order(&needs, &needs.reversed()) else {
+        return Ok(());
+    };
 
     let holds_the_first = |(entry, _): &&Entry| names.positions[&**entry].contains(&cycle[0]);
-    let (entry, _) = entries.iter().find(holds_the_first).expect("every lane comes from an entry");
+    let (entry, _) = entries
+        .iter()
+        .find(holds_the_first)
+        .expect("every lane comes from an entry");
     let shown = graph::show_cycle(&cycle, |lane| &lanes[lane as usize].id);
-    let fault = entry.span.fault(format!("these lanes form a cycle, each needing the next: {shown}"));
+    let fault = entry.span.fault(format!(
+        "these lanes form a cycle, each needing the next: {shown}"
+    ));
     Err(fault.hint("none of them could ever start"))
 }

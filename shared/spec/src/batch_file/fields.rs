@@ -139,7 +139,10 @@ pub struct CostFields {
 impl CostFields {
     fn read(cost: Field<'_>) -> Result<Self, Fault> {
         let mut this = Self::default();
-        for field in cost.fields().map_err(|fault| fault.hint("write `{ estimate: 2, max: 6 }`"))? {
+        for field in cost
+            .fields()
+            .map_err(|fault| fault.hint("write `{ estimate: 2, max: 6 }`"))?
+        {
             match &**field.key {
                 "estimate" => this.estimate = field.dollars()?,
                 "max" => this.max = field.dollars()?,
@@ -164,14 +167,26 @@ impl JsonSchema for Labels {
 }
 
 const CLASSES: [(&str, bool); 2] = [("feature", false), ("maintenance", true)];
-const ISOLATE: [(&str, Isolate); 3] = [("none", Isolate::None), ("bwrap", Isolate::Bwrap), ("auto", Isolate::Auto)];
-const ON_LOST: [(&str, OnLost); 3] = [("retry", OnLost::Retry), ("wait", OnLost::Wait), ("fail", OnLost::Fail)];
+const ISOLATE: [(&str, Isolate); 3] = [
+    ("none", Isolate::None),
+    ("bwrap", Isolate::Bwrap),
+    ("auto", Isolate::Auto),
+];
+const ON_LOST: [(&str, OnLost); 3] = [
+    ("retry", OnLost::Retry),
+    ("wait", OnLost::Wait),
+    ("fail", OnLost::Fail),
+];
 
 impl LaneFields {
     pub fn read(node: &Node, what: &str) -> Result<Self, Fault> {
         let mut lane = Self::default();
         let hint = |fault: Fault| {
-            if matches!(node.value, Value::Text(_)) { fault.hint("write `{ run: COMMAND }`") } else { fault }
+            if matches!(node.value, Value::Text(_)) {
+                fault.hint("write `{ run: COMMAND }`")
+            } else {
+                fault
+            }
         };
 
         for (key, node) in node.entries(what, "field").map_err(hint)? {
@@ -220,25 +235,42 @@ impl LaneFields {
         }
 
         if let (Some(_), Some(agent)) = (&lane.run, &lane.agent.agent) {
-            return Err(agent.span.fault(format!("{what} has both `run` and `agent`")).hint("keep one"));
+            return Err(agent
+                .span
+                .fault(format!("{what} has both `run` and `agent`"))
+                .hint("keep one"));
         }
 
         let steps = [&lane.done_if, &lane.setup, &lane.verify, &lane.after];
         let has_a_script = steps.iter().any(|step| matches!(step, Some(Words::One(_))));
         if matches!(lane.run, Some(Words::List(_))) && lane.shell.is_some() && !has_a_script {
-            let fault = node.span.fault(format!("{what} has a `shell`, but its `run` is a list, which needs none"));
+            let fault = node.span.fault(format!(
+                "{what} has a `shell`, but its `run` is a list, which needs none"
+            ));
             return Err(fault.hint("remove `shell`, or make `run` a string"));
         }
         Ok(lane)
     }
 
     pub fn or(self, defaults: &Self) -> Self {
-        let env = defaults.env.iter().chain(&self.env).flatten().cloned().collect();
+        let env = defaults
+            .env
+            .iter()
+            .chain(&self.env)
+            .flatten()
+            .cloned()
+            .collect();
         // A command cannot call an MCP server, so it does not take that evidence from the defaults.
-        let inherited =
-            |all: &Vec<Text>| all.iter().filter(|it| self.run.is_none() || !it.starts_with("mcp:")).cloned().collect();
+        let inherited = |all: &Vec<Text>| {
+            all.iter()
+                .filter(|it| self.run.is_none() || !it.starts_with("mcp:"))
+                .cloned()
+                .collect()
+        };
         Self {
-            evidence: self.evidence.or_else(|| defaults.evidence.as_ref().map(inherited)),
+            evidence: self
+                .evidence
+                .or_else(|| defaults.evidence.as_ref().map(inherited)),
             database: self.database.or_else(|| defaults.database.clone()),
             isolate: self.isolate.or(defaults.isolate),
             expose: self.expose.or_else(|| defaults.expose.clone()),
@@ -247,7 +279,11 @@ impl LaneFields {
             land: self.land.or(defaults.land),
             base: self.base.or_else(|| defaults.base.clone()),
             stack: self.stack.or(defaults.stack),
-            run: if self.agent.agent.is_some() { self.run } else { self.run.or_else(|| defaults.run.clone()) },
+            run: if self.agent.agent.is_some() {
+                self.run
+            } else {
+                self.run.or_else(|| defaults.run.clone())
+            },
             agent: self.agent.or(&defaults.agent),
             files: self.files.or(&defaults.files),
             shell: self.shell.or_else(|| defaults.shell.clone()),
@@ -298,31 +334,59 @@ pub fn parse_timeout(text: &str) -> Result<Duration, String> {
 }
 
 fn matrix(node: &Node) -> Result<Vec<(Text, Vec<Text>)>, Fault> {
-    let axis = |(name, values): &(Text, Node)| match values.texts(&format!("the matrix's `{name}`"))? {
-        values if values.is_empty() => Err(name.span.fault(format!("the matrix's `{name}` has no values"))),
-        values => Ok((name.clone(), values)),
-    };
+    let axis =
+        |(name, values): &(Text, Node)| match values.texts(&format!("the matrix's `{name}`"))? {
+            values if values.is_empty() => Err(name
+                .span
+                .fault(format!("the matrix's `{name}` has no values"))),
+            values => Ok((name.clone(), values)),
+        };
     node.entries("`matrix`", "name")?.iter().map(axis).collect()
 }
 
 fn env(node: &Node) -> Result<Vec<(Text, Text)>, Fault> {
     let variable = |(name, value): &(Text, Node)| {
         if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(name.span.fault(format!("`{name}` cannot be the name of a variable")));
+            return Err(name
+                .span
+                .fault(format!("`{name}` cannot be the name of a variable")));
         }
-        let empty = Text { span: name.span, text: "".into() };
-        Ok((name.clone(), if value.is_null() { empty } else { value.text(&format!("the variable `{name}`"))? }))
+        let empty = Text {
+            span: name.span,
+            text: "".into(),
+        };
+        Ok((
+            name.clone(),
+            if value.is_null() {
+                empty
+            } else {
+                value.text(&format!("the variable `{name}`"))?
+            },
+        ))
     };
-    node.entries("`env`", "variable")?.iter().map(variable).collect()
+    node.entries("`env`", "variable")?
+        .iter()
+        .map(variable)
+        .collect()
 }
 
 fn labels(node: &Node) -> Result<Vec<Text>, Fault> {
-    let Value::Map(_) = node.value else { return node.texts("`runs_on`") };
+    let Value::Map(_) = node.value else {
+        return node.texts("`runs_on`");
+    };
     let label = |(key, value): &(Text, Node)| {
         Ok(Text {
             span: key.span,
-            text: format!("{}={}", key.text, value.text(&format!("the label `{key}`"))?.text).into(),
+            text: format!(
+                "{}={}",
+                key.text,
+                value.text(&format!("the label `{key}`"))?.text
+            )
+            .into(),
         })
     };
-    node.entries("`runs_on`", "label")?.iter().map(label).collect()
+    node.entries("`runs_on`", "label")?
+        .iter()
+        .map(label)
+        .collect()
 }

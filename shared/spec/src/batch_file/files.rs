@@ -53,15 +53,30 @@ impl FileFields {
 
 impl LaneBuilder<'_> {
     pub fn inputs(&self, default: Vec<String>) -> Result<Vec<String>, Fault> {
-        self.checked_set("inputs", &self.fields.files.inputs, default, self.checks.input_glob)
+        self.checked_set(
+            "inputs",
+            &self.fields.files.inputs,
+            default,
+            self.checks.input_glob,
+        )
     }
 
     pub fn outputs(&self, default: Vec<String>) -> Result<Vec<String>, Fault> {
-        self.checked_set("outputs", &self.fields.files.outputs, default, self.checks.output_glob)
+        self.checked_set(
+            "outputs",
+            &self.fields.files.outputs,
+            default,
+            self.checks.output_glob,
+        )
     }
 
     pub fn pass_env(&self, default: Vec<String>) -> Result<Vec<String>, Fault> {
-        self.checked_set("pass_env", &self.fields.files.pass_env, default, check_variable)
+        self.checked_set(
+            "pass_env",
+            &self.fields.files.pass_env,
+            default,
+            check_variable,
+        )
     }
 
     /// Reads a list as a sorted set, so that its order has no bearing on the cache key.
@@ -72,15 +87,20 @@ impl LaneBuilder<'_> {
         default: Vec<String>,
         check: CheckText,
     ) -> Result<Vec<String>, Fault> {
-        let Some(texts) = field else { return Ok(default) };
+        let Some(texts) = field else {
+            return Ok(default);
+        };
         if let Some(extra) = texts.get(GLOBS) {
-            return Err(extra.span.fault(format!("`{key}` is above the limit of 10,000 entries")));
+            return Err(extra
+                .span
+                .fault(format!("`{key}` is above the limit of 10,000 entries")));
         }
 
         let mut items = BTreeSet::new();
         for text in texts {
             let item = fill(text, self.values)?;
-            check(&item).map_err(|cause| text.span.fault(format!("in `{key}`, `{item}` {cause}")))?;
+            check(&item)
+                .map_err(|cause| text.span.fault(format!("in `{key}`, `{item}` {cause}")))?;
             items.insert(item);
         }
         Ok(items.into_iter().collect())

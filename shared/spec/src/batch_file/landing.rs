@@ -10,8 +10,11 @@ use schemars::JsonSchema;
 use crate::Checks;
 use crate::yaml::{Fault, Field, Text, Words, choose, unknown};
 
-const METHODS: [(&str, MergeMethod); 3] =
-    [("squash", MergeMethod::Squash), ("merge", MergeMethod::Merge), ("rebase", MergeMethod::Rebase)];
+const METHODS: [(&str, MergeMethod); 3] = [
+    ("squash", MergeMethod::Squash),
+    ("merge", MergeMethod::Merge),
+    ("rebase", MergeMethod::Rebase),
+];
 /// The most patterns in one list. They are stored in the batch's header, which must stay small.
 const PATTERNS: usize = 256;
 
@@ -46,10 +49,17 @@ pub fn read_guard(whole: Field<'_>, checks: &Checks) -> Result<Option<Guard>, Fa
     }
 
     let mut guard = Guard::default();
-    let fields = whole.fields().map_err(|fault| fault.hint("write `{ allow: [docs], max_lines: 5000 }`"))?;
+    let fields = whole
+        .fields()
+        .map_err(|fault| fault.hint("write `{ allow: [docs], max_lines: 5000 }`"))?;
     for field in fields {
-        let names =
-            || if field.node.is_null() { Ok(None) } else { patterns(field, checks).map(|names| Some(Names { names })) };
+        let names = || {
+            if field.node.is_null() {
+                Ok(None)
+            } else {
+                patterns(field, checks).map(|names| Some(Names { names }))
+            }
+        };
         match &**field.key {
             "protect" => guard.protect = names()?,
             "judges" => guard.judges = names()?,
@@ -63,26 +73,39 @@ pub fn read_guard(whole: Field<'_>, checks: &Checks) -> Result<Option<Guard>, Fa
 }
 
 fn or_no_limit(text: &str, parse: fn(&str) -> Result<u64, String>) -> Result<u64, String> {
-    if text == "none" { Ok(u64::MAX) } else { parse(text) }
+    if text == "none" {
+        Ok(u64::MAX)
+    } else {
+        parse(text)
+    }
 }
 
 fn parse_lines(text: &str) -> Result<u64, String> {
-    text.trim().parse().map_err(|_| "is neither a whole number nor `none`".into())
+    text.trim()
+        .parse()
+        .map_err(|_| "is neither a whole number nor `none`".into())
 }
 
 fn patterns(field: Field<'_>, checks: &Checks) -> Result<Vec<String>, Fault> {
     let texts = field.list()?;
     if texts.len() > PATTERNS {
-        return Err(field.key.span.fault(format!("`{}` is above the limit of {PATTERNS} patterns", field.key)));
+        return Err(field.key.span.fault(format!(
+            "`{}` is above the limit of {PATTERNS} patterns",
+            field.key
+        )));
     }
 
     let mut patterns = Vec::new();
     for text in &texts {
         if text.len() > ID_BYTES {
-            return Err(text.span.fault("the pattern is above the limit of 200 bytes"));
+            return Err(text
+                .span
+                .fault("the pattern is above the limit of 200 bytes"));
         }
-        (checks.guard_pattern)(text)
-            .map_err(|cause| text.span.fault(format!("`{text}` in `{}` {cause}", field.key)))?;
+        (checks.guard_pattern)(text).map_err(|cause| {
+            text.span
+                .fault(format!("`{text}` in `{}` {cause}", field.key))
+        })?;
         patterns.push(text.text.to_string());
     }
     Ok(patterns)
@@ -94,9 +117,16 @@ pub fn read_merge(whole: Field<'_>) -> Result<Option<MergePolicy>, Fault> {
     }
 
     let mut merge = MergePolicy::default();
-    for field in whole.fields().map_err(|fault| fault.hint("write `{ method: squash }`"))? {
+    for field in whole
+        .fields()
+        .map_err(|fault| fault.hint("write `{ method: squash }`"))?
+    {
         match &**field.key {
-            "method" => merge.set_method(field.parse(|word| choose(word, &METHODS))?.unwrap_or_default()),
+            "method" => merge.set_method(
+                field
+                    .parse(|word| choose(word, &METHODS))?
+                    .unwrap_or_default(),
+            ),
             _ => return Err(unknown::<MergeFields>(field.key, "`merge`")),
         }
     }
@@ -106,13 +136,23 @@ pub fn read_merge(whole: Field<'_>) -> Result<Option<MergePolicy>, Fault> {
 pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {
     let folders = field.list()?;
     if folders.len() > NAMES {
-        return Err(field.key.span.fault(format!("`keep` is above the limit of {NAMES} folders")));
+        return Err(field
+            .key
+            .span
+            .fault(format!("`keep` is above the limit of {NAMES} folders")));
     }
 
     for folder in &folders {
-        let mut parts = folder.trim_start_matches("./").trim_end_matches('/').split('/');
-        if parts.any(|part| ["", ".", "..", "~", ".git"].contains(&part)) || folder.contains(char::is_control) {
-            return Err(folder.span.fault(format!("`{folder}` in `keep` is not a folder inside the repository")));
+        let mut parts = folder
+            .trim_start_matches("./")
+            .trim_end_matches('/')
+            .split('/');
+        if parts.any(|part| ["", ".", "..", "~", ".git"].contains(&part))
+            || folder.contains(char::is_control)
+        {
+            return Err(folder.span.fault(format!(
+                "`{folder}` in `keep` is not a folder inside the repository"
+            )));
         }
     }
     Ok(folders)
@@ -121,11 +161,15 @@ pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {
 /// Warns of lanes that merge with no `verify`, since only the forge's own checks would then stand
 /// between them and the base.
 pub fn unverified_merges(lanes: &[Lane]) -> Option<String> {
-    let mut unverified = lanes.iter().filter(|lane| lane.landing.land == Land::Merge && lane.work.verify.is_none());
+    let mut unverified = lanes
+        .iter()
+        .filter(|lane| lane.landing.land == Land::Merge && lane.work.verify.is_none());
     let first = &unverified.next()?.id;
     let subject = match unverified.count() {
         0 => format!("lane `{first}` has"),
         more => format!("lane `{first}` and {more} more have"),
     };
-    Some(format!("{subject} `land: merge` and no `verify`, so the work is merged untested"))
+    Some(format!(
+        "{subject} `land: merge` and no `verify`, so the work is merged untested"
+    ))
 }

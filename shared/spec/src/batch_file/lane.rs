@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use laneway_model::if_set;
 use laneway_model::lane::{
-    Argv, Evidence, Landing, Lane, Needs, Policy, Priority, Source, Task, Work, stated_cost_estimate,
+    Argv, Evidence, Landing, Lane, Needs, Policy, Priority, Source, Task, Work,
+    stated_cost_estimate,
 };
 use laneway_model::repo::check_branch;
 
@@ -34,9 +35,20 @@ impl LaneBuilder<'_> {
     /// The lane has no dependencies yet, since only the caller knows the other lanes.
     pub fn build(&self) -> Result<Lane, Fault> {
         let agent = self.agent_name()?;
-        let dir = self.text(&self.fields.dir, None, |dir| Some(resolve(self.folder, dir.as_ref())))?;
-        let Lane { id: _, title, matrix: _, dependencies, work, needs, policy, landing, provenance } =
-            self.source.defaults(agent, dir);
+        let dir = self.text(&self.fields.dir, None, |dir| {
+            Some(resolve(self.folder, dir.as_ref()))
+        })?;
+        let Lane {
+            id: _,
+            title,
+            matrix: _,
+            dependencies,
+            work,
+            needs,
+            policy,
+            landing,
+            provenance,
+        } = self.source.defaults(agent, dir);
 
         let policy = self.policy(policy, agent.is_some())?;
         let lane = Lane {
@@ -72,7 +84,9 @@ impl LaneBuilder<'_> {
         Ok(Work {
             task: match default.task {
                 Task::Agent(agent) => Task::Agent(Box::new(self.agent(*agent)?)),
-                Task::Command(argv) => Task::Command(command(&fields.run, Some(argv))?.unwrap_or_default()),
+                Task::Command(argv) => {
+                    Task::Command(command(&fields.run, Some(argv))?.unwrap_or_default())
+                }
             },
             done_if: command(&fields.done_if, default.done_if)?,
             setup: command(&fields.setup, default.setup)?,
@@ -119,16 +133,26 @@ impl LaneBuilder<'_> {
                 Some(words) => if_set(script::shell(words, self.values)?),
                 None => default.shell,
             },
-            priority: fields.priority.map_or(default.priority, |priority| Priority(priority as u8)),
-            estimate: fields.estimate.map(|estimate| estimate.max(LEAST_ESTIMATE)).or(default.estimate),
+            priority: fields
+                .priority
+                .map_or(default.priority, |priority| Priority(priority as u8)),
+            estimate: fields
+                .estimate
+                .map(|estimate| estimate.max(LEAST_ESTIMATE))
+                .or(default.estimate),
             timeout: fields.timeout.map_or(default.timeout, if_set),
             idle_timeout: fields.idle_timeout.map_or(default.idle_timeout, if_set),
-            first_response_timeout: self.first_response_timeout(default.first_response_timeout, is_an_agent),
+            first_response_timeout: self
+                .first_response_timeout(default.first_response_timeout, is_an_agent),
             retries: fields.retries.unwrap_or(default.retries),
             on_lost: fields.on_lost.unwrap_or(default.on_lost),
             cache: fields.files.cache.unwrap_or(default.cache),
             inputs: self.inputs(default.inputs)?,
-            expose: self.names(&fields.expose, default.expose)?.into_iter().map(|path| self.exposed(path)).collect(),
+            expose: self
+                .names(&fields.expose, default.expose)?
+                .into_iter()
+                .map(|path| self.exposed(path))
+                .collect(),
         })
     }
 
@@ -139,10 +163,14 @@ impl LaneBuilder<'_> {
         Ok(Landing {
             workspace: default.workspace,
             land: fields.land.unwrap_or(default.land),
-            base: self.parsed("base", &fields.base, parse_branch)?.or(default.base),
+            base: self
+                .parsed("base", &fields.base, parse_branch)?
+                .or(default.base),
             is_unstacked: fields.stack.map_or(default.is_unstacked, |stack| !stack),
             keep: self.names(&fields.keep, default.keep)?,
-            issue: self.parsed("issue", &fields.issue, parse_issue_number)?.or(default.issue),
+            issue: self
+                .parsed("issue", &fields.issue, parse_issue_number)?
+                .or(default.issue),
         })
     }
 
@@ -159,19 +187,34 @@ impl LaneBuilder<'_> {
         }
 
         let parse = |text: &String| {
-            Evidence::parse(text)
-                .ok_or_else(|| self.fault(&format!("has the evidence `{text}`; write `sql` or `mcp:NAME`")))
+            Evidence::parse(text).ok_or_else(|| {
+                self.fault(&format!(
+                    "has the evidence `{text}`; write `sql` or `mcp:NAME`"
+                ))
+            })
         };
-        self.names(&self.fields.evidence, Vec::new())?.iter().map(parse).collect()
+        self.names(&self.fields.evidence, Vec::new())?
+            .iter()
+            .map(parse)
+            .collect()
     }
 
     /// Makes an exposed path absolute. A `~` is left for the worker, whose home may be another.
     fn exposed(&self, path: String) -> String {
-        if path.is_empty() || Path::new(&path).starts_with("~") { path } else { resolve(self.folder, path.as_ref()) }
+        if path.is_empty() || Path::new(&path).starts_with("~") {
+            path
+        } else {
+            resolve(self.folder, path.as_ref())
+        }
     }
 
     /// Fills the matrix values into a text field and converts it, or else takes the default.
-    pub fn text<T>(&self, field: &Option<Text>, default: T, convert: impl FnOnce(String) -> T) -> Result<T, Fault> {
+    pub fn text<T>(
+        &self,
+        field: &Option<Text>,
+        default: T,
+        convert: impl FnOnce(String) -> T,
+    ) -> Result<T, Fault> {
         match field {
             Some(text) => fill(text, self.values).map(convert),
             None => Ok(default),
@@ -184,7 +227,9 @@ impl LaneBuilder<'_> {
 
     /// Reads a list as a sorted set, so that lanes which ask for the same things have one shape.
     fn names(&self, field: &Option<Vec<Text>>, default: Vec<String>) -> Result<Vec<String>, Fault> {
-        let Some(texts) = field else { return Ok(default) };
+        let Some(texts) = field else {
+            return Ok(default);
+        };
 
         let mut names = self.fill_all(texts)?;
         names.sort();
@@ -201,18 +246,32 @@ impl LaneBuilder<'_> {
         let Some(text) = field else { return Ok(None) };
 
         let value = parse(&fill(text, self.values)?);
-        value.map(Some).map_err(|cause| text.span.fault(format!("`{key}: {text}` {cause}")))
+        value
+            .map(Some)
+            .map_err(|cause| text.span.fault(format!("`{key}: {text}` {cause}")))
     }
 }
 
 fn parse_issue_number(text: &str) -> Result<u64, String> {
-    let number = text.trim().trim_start_matches('#').parse().ok().filter(|number| *number > 0);
+    let number = text
+        .trim()
+        .trim_start_matches('#')
+        .parse()
+        .ok()
+        .filter(|number| *number > 0);
     number.ok_or_else(|| "is not the number of an issue".into())
 }
 
 /// Makes `path` absolute, from `folder` or, if it starts with `~`, from this user's home.
 pub fn resolve(folder: &Path, path: &Path) -> String {
-    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let at_home = path
+        .strip_prefix("~")
+        .ok()
+        .and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     let whole = at_home.unwrap_or_else(|| folder.join(path));
-    whole.components().collect::<PathBuf>().to_string_lossy().into_owned()
+    whole
+        .components()
+        .collect::<PathBuf>()
+        .to_string_lossy()
+        .into_owned()
 }

@@ -13,7 +13,8 @@ use crate::yaml::{Fault, Span, Text};
 pub type Axes = [(Text, Vec<Text>)];
 
 pub fn count(axes: &Axes) -> usize {
-    axes.iter().fold(1, |count, (_, values)| count.saturating_mul(values.len()))
+    axes.iter()
+        .fold(1, |count, (_, values)| count.saturating_mul(values.len()))
 }
 
 /// Yields the combinations in order, with the last axis changing fastest.
@@ -44,7 +45,10 @@ pub struct LaneNames {
 
 impl LaneNames {
     pub fn with_capacity(lanes: usize) -> Self {
-        Self { ids: Vec::with_capacity(lanes), positions: HashMap::with_capacity(lanes) }
+        Self {
+            ids: Vec::with_capacity(lanes),
+            positions: HashMap::with_capacity(lanes),
+        }
     }
 
     /// Names the lanes of the next entry.
@@ -52,7 +56,11 @@ impl LaneNames {
         self.claim(entry, count(axes), entry.span)?;
 
         for values in combinations(axes) {
-            let id = values.iter().fold(entry.text.to_string(), |id, (_, value)| id + "-" + &to_id(value));
+            let id = values
+                .iter()
+                .fold(entry.text.to_string(), |id, (_, value)| {
+                    id + "-" + &to_id(value)
+                });
             if let Some((_, last)) = values.last() {
                 self.claim(&id, 1, last.span)?;
             }
@@ -63,12 +71,19 @@ impl LaneNames {
 
     /// Makes `name` stand for the next `lanes` positions.
     fn claim(&mut self, name: &str, lanes: usize, span: Span) -> Result<(), Fault> {
-        check_id(name).map_err(|cause| span.fault(format!("the id `{}` {cause}", clip(name, 120))))?;
+        check_id(name)
+            .map_err(|cause| span.fault(format!("the id `{}` {cause}", clip(name, 120))))?;
 
         let first = self.ids.len() as u32;
-        if self.positions.insert(name.into(), first..first + lanes as u32).is_some() {
+        if self
+            .positions
+            .insert(name.into(), first..first + lanes as u32)
+            .is_some()
+        {
             let fault = span.fault(format!("duplicate id `{name}`"));
-            return Err(fault.hint("a matrix names its lanes ID-VALUE, with `_` for other characters"));
+            return Err(
+                fault.hint("a matrix names its lanes ID-VALUE, with `_` for other characters")
+            );
         }
         Ok(())
     }

@@ -35,7 +35,15 @@ pub struct Server {
 }
 
 fn pairs(field: Field<'_>) -> Result<Vec<(Text, Text)>, Fault> {
-    field.fields()?.map(|pair| Ok((pair.key.clone(), pair.node.text(&format!("`{}`", pair.key))?))).collect()
+    field
+        .fields()?
+        .map(|pair| {
+            Ok((
+                pair.key.clone(),
+                pair.node.text(&format!("`{}`", pair.key))?,
+            ))
+        })
+        .collect()
 }
 
 impl Server {
@@ -43,7 +51,11 @@ impl Server {
         let mut server = Self::default();
         let name = entry.key;
         let fault = |words: &str| name.span.fault(format!("the MCP server `{name}` {words}"));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+        if name.is_empty()
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        {
             return Err(fault("needs a name of letters, digits, `_` and `-`"));
         }
 
@@ -51,27 +63,40 @@ impl Server {
             Value::Text(text) if text.starts_with("http://") || text.starts_with("https://") => {
                 server.url = entry.text()?
             }
-            Value::Map(_) => entry.fields()?.try_for_each(|field| server.read_field(field, name))?,
+            Value::Map(_) => entry
+                .fields()?
+                .try_for_each(|field| server.read_field(field, name))?,
             Value::Text(_) | Value::List(_) | Value::Null => server.command = entry.words()?,
         }
 
         let is_empty = matches!(&server.command, Some(Words::List(words)) if words.is_empty());
         match (&server.command, &server.url) {
             (Some(_), None) if server.headers.is_empty() && !is_empty => Ok((name.clone(), server)),
-            (None, Some(_)) if server.env.is_empty() && server.args.is_none() => Ok((name.clone(), server)),
-            _ => Err(fault("takes a `command`, with any `args` and `env`; or else a `url`, with any `headers`")),
+            (None, Some(_)) if server.env.is_empty() && server.args.is_none() => {
+                Ok((name.clone(), server))
+            }
+            _ => Err(fault(
+                "takes a `command`, with any `args` and `env`; or else a `url`, with any `headers`",
+            )),
         }
     }
 
     fn read_field(&mut self, field: Field<'_>, name: &Text) -> Result<(), Fault> {
         match &**field.key {
-            "type" => self.r#type = field.checked(|word| choose(word, &[("stdio", ()), ("http", ())]))?,
+            "type" => {
+                self.r#type = field.checked(|word| choose(word, &[("stdio", ()), ("http", ())]))?
+            }
             "command" => self.command = field.words()?,
             "args" => self.args = Some(field.list()?),
             "env" => self.env = pairs(field)?,
             "url" => self.url = field.text()?,
             "headers" => self.headers = pairs(field)?,
-            _ => return Err(unknown::<Self>(field.key, &format!("the MCP server `{name}`"))),
+            _ => {
+                return Err(unknown::<Self>(
+                    field.key,
+                    &format!("the MCP server `{name}`"),
+                ));
+            }
         }
         Ok(())
     }
@@ -95,7 +120,17 @@ impl Server {
             argv.push(fill(word, values)?);
         }
 
-        let url = self.url.as_ref().map(|url| fill(url, values)).transpose()?.unwrap_or_default();
-        Ok(McpServer { argv, env, url, headers: filled(&self.headers)? })
+        let url = self
+            .url
+            .as_ref()
+            .map(|url| fill(url, values))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(McpServer {
+            argv,
+            env,
+            url,
+            headers: filled(&self.headers)?,
+        })
     }
 }

@@ -83,16 +83,39 @@ pub fn schema() -> schemars::Schema {
 
 pub fn read(file: &Path, overrides: &Overrides, checks: &Checks) -> Result<BatchFile> {
     let text = input::read_text(file)?;
-    let path = file.canonicalize().ok().filter(|path| file != Path::new("-") && path.is_file());
+    let path = file
+        .canonicalize()
+        .ok()
+        .filter(|path| file != Path::new("-") && path.is_file());
 
     // If the file is a link, paths start from the link's folder and not from its target's.
-    let folder = path.as_ref().and(file.parent()).filter(|folder| *folder != Path::new(""));
-    let folder = folder.unwrap_or(Path::new(".")).canonicalize().context("cannot find the batch's folder")?;
-    let stem = path.as_ref().and(file.file_stem()).map(|stem| to_id(&stem.to_string_lossy()));
-    let name = stem.filter(|stem| check_id(stem).is_ok()).unwrap_or_else(|| "batch".into());
+    let folder = path
+        .as_ref()
+        .and(file.parent())
+        .filter(|folder| *folder != Path::new(""));
+    let folder = folder
+        .unwrap_or(Path::new("."))
+        .canonicalize()
+        .context("cannot find the batch's folder")?;
+    let stem = path
+        .as_ref()
+        .and(file.file_stem())
+        .map(|stem| to_id(&stem.to_string_lossy()));
+    let name = stem
+        .filter(|stem| check_id(stem).is_ok())
+        .unwrap_or_else(|| "batch".into());
     let (mut settings, lanes) = parse(&text, &input::name(file), name, &folder, overrides, checks)?;
-    settings.branch = overrides.branch.clone().or_else(|| branch::of(&folder)).unwrap_or_default();
-    Ok(BatchFile { settings, lanes, path, folder })
+    settings.branch = overrides
+        .branch
+        .clone()
+        .or_else(|| branch::of(&folder))
+        .unwrap_or_default();
+    Ok(BatchFile {
+        settings,
+        lanes,
+        path,
+        folder,
+    })
 }
 
 pub(crate) fn parse(
@@ -108,16 +131,33 @@ pub(crate) fn parse(
         let mut defaults = batch.defaults.take().unwrap_or_default();
         defaults.timeout = overrides.timeout.or(defaults.timeout);
         defaults.retries = overrides.retries.or(defaults.retries);
-        Ok((batch.settings(name), expand::expand(&batch.lanes, &defaults, folder, batch.repo.as_ref(), checks)?))
+        Ok((
+            batch.settings(name),
+            expand::expand(&batch.lanes, &defaults, folder, batch.repo.as_ref(), checks)?,
+        ))
     })?;
 
     if let Some(name) = &overrides.pin {
-        settings.repo.as_mut().context("--ref needs a `repo`, and the batch has none")?.r#ref.clone_from(name);
+        settings
+            .repo
+            .as_mut()
+            .context("--ref needs a `repo`, and the batch has none")?
+            .r#ref
+            .clone_from(name);
     }
 
     settings.parallel = overrides.parallel.unwrap_or(settings.parallel);
-    settings.after_failure = overrides.after_failure.map_or(settings.after_failure, Into::into);
-    Ok((settings, if overrides.only.is_empty() { lanes } else { keep_only(lanes, &names, &overrides.only)? }))
+    settings.after_failure = overrides
+        .after_failure
+        .map_or(settings.after_failure, Into::into);
+    Ok((
+        settings,
+        if overrides.only.is_empty() {
+            lanes
+        } else {
+            keep_only(lanes, &names, &overrides.only)?
+        },
+    ))
 }
 
 /// Keeps the lanes that `only` names and all that they depend on, and renumbers the dependencies.
@@ -125,8 +165,10 @@ fn keep_only(lanes: Vec<Lane>, names: &matrix::LaneNames, only: &[String]) -> Re
     let mut wanted = Vec::new();
     for name in only {
         let hint = || did_you_mean(name, names.positions.keys().map(String::as_str));
-        let positions =
-            names.positions.get(name).with_context(|| format!("--only: the batch has no lane `{name}`{}", hint()))?;
+        let positions = names
+            .positions
+            .get(name)
+            .with_context(|| format!("--only: the batch has no lane `{name}`{}", hint()))?;
         wanted.extend(positions.clone().map(LaneIndex));
     }
 

@@ -17,9 +17,10 @@ pub struct NotifyFields {
 
 pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
     let Value::Map(_) = whole.node.value else {
-        return Ok(whole
-            .checked(urls::check_url)?
-            .map(|url| Webhook { url: url.text.to_string(), secret: String::new() }));
+        return Ok(whole.checked(urls::check_url)?.map(|url| Webhook {
+            url: url.text.to_string(),
+            secret: String::new(),
+        }));
     };
 
     let mut hook = Webhook::default();
@@ -32,7 +33,10 @@ pub fn read(whole: Field<'_>) -> Result<Option<Webhook>, Fault> {
     }
 
     if hook.url.is_empty() == hook.secret.is_empty() {
-        return Err(whole.key.span.fault("`notify` needs either a `url` or a `secret`"));
+        return Err(whole
+            .key
+            .span
+            .fault("`notify` needs either a `url` or a `secret`"));
     }
     Ok(Some(hook))
 }

@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use super::batch::parse_switch;
 use crate::yaml::{Fault, Field, Text, choose, or_empty, unknown};
 
-pub const PLACES: [(&str, Place); 3] = [("local", Place::Local), ("remote", Place::Remote), ("auto", Place::Auto)];
+pub const PLACES: [(&str, Place); 3] = [
+    ("local", Place::Local),
+    ("remote", Place::Remote),
+    ("auto", Place::Auto),
+];
 const ON_BUDGET: [(&str, bool); 2] = [("stop", false), ("local", true)];
 
 #[derive(JsonSchema)]
@@ -27,12 +31,21 @@ pub struct RemoteFields {
 
 pub fn read(whole: Field<'_>) -> Result<Remote, Fault> {
     let mut remote = Remote::default();
-    for field in whole.fields().map_err(|fault| fault.hint("write `{ provider: NAME, max: 20 }`"))? {
+    for field in whole
+        .fields()
+        .map_err(|fault| fault.hint("write `{ provider: NAME, max: 20 }`"))?
+    {
         match &**field.key {
             "provider" => remote.provider = or_empty(field.id()?),
             "max" => remote.max = field.whole_number(1, u32::MAX)?.unwrap_or(0),
-            "fallback_local" => remote.fallback_local = field.parse(parse_switch)?.unwrap_or_default(),
-            "on_budget" => remote.local_on_budget = field.parse(|word| choose(word, &ON_BUDGET))?.unwrap_or_default(),
+            "fallback_local" => {
+                remote.fallback_local = field.parse(parse_switch)?.unwrap_or_default()
+            }
+            "on_budget" => {
+                remote.local_on_budget = field
+                    .parse(|word| choose(word, &ON_BUDGET))?
+                    .unwrap_or_default()
+            }
             _ => return Err(unknown::<RemoteFields>(field.key, "`remote`")),
         }
     }

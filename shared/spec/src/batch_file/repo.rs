@@ -12,8 +12,12 @@ use schemars::JsonSchema;
 use super::batch::parse_switch;
 use crate::yaml::{Fault, Field, Text, Value, or_empty, unknown};
 
-pub const LAND: [(&str, Land); 4] =
-    [("none", Land::None), ("branch", Land::Branch), ("pr", Land::Pr), ("merge", Land::Merge)];
+pub const LAND: [(&str, Land); 4] = [
+    ("none", Land::None),
+    ("branch", Land::Branch),
+    ("pr", Land::Pr),
+    ("merge", Land::Merge),
+];
 
 #[derive(JsonSchema)]
 #[schemars(untagged, inline)]
@@ -66,7 +70,9 @@ pub struct DriftFields {
 /// Reads a repository's URL. The error leaves the URL out, since it may hold a password.
 fn url(field: Field<'_>) -> Result<Option<Text>, Fault> {
     let check = |url: Text| {
-        repo::check_url(&url).map(|()| url.clone()).map_err(|cause| url.span.fault(format!("`{}` {cause}", field.key)))
+        repo::check_url(&url)
+            .map(|()| url.clone())
+            .map_err(|cause| url.span.fault(format!("`{}` {cause}", field.key)))
     };
     field.text()?.map(check).transpose()
 }
@@ -83,7 +89,9 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
                     "url" => read.url = url(field)?,
                     "base" => read.base = field.checked(repo::check_branch)?,
                     "ref" => read.r#ref = field.checked(repo::check_branch)?,
-                    "forge" if matches!(&field.node.value, Value::Text(word) if **word == *"none") => is_bare = true,
+                    "forge" if matches!(&field.node.value, Value::Text(word) if **word == *"none") => {
+                        is_bare = true
+                    }
                     "forge" if field.node.is_null() => {}
                     "forge" => read.forge = Some(read_forge(field)?),
                     _ => return Err(unknown::<RepoFields>(field.key, "`repo`")),
@@ -92,26 +100,49 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
         }
     }
 
-    let url = read.url.ok_or_else(|| whole.key.span.fault("`repo` has no `url`"))?;
-    let (host, name) = repo::host_and_name(&url).filter(|(host, _)| !host.is_empty()).unzip();
-    let inferred = host.as_deref().filter(|host| repo::is_github(host) && !is_bare).map(|_| ForgeFields::default());
+    let url = read
+        .url
+        .ok_or_else(|| whole.key.span.fault("`repo` has no `url`"))?;
+    let (host, name) = repo::host_and_name(&url)
+        .filter(|(host, _)| !host.is_empty())
+        .unzip();
+    let inferred = host
+        .as_deref()
+        .filter(|host| repo::is_github(host) && !is_bare)
+        .map(|_| ForgeFields::default());
     let forge = |fields: ForgeFields| {
         let lacks = || {
-            whole.key.span.fault("`forge` has no `repo`, and the URL does not tell").hint("write `repo: OWNER/NAME`")
+            whole
+                .key
+                .span
+                .fault("`forge` has no `repo`, and the URL does not tell")
+                .hint("write `repo: OWNER/NAME`")
         };
         Ok(Forge {
-            repo: fields.repo.map(|name| name.text.to_string()).or(name).ok_or_else(lacks)?,
+            repo: fields
+                .repo
+                .map(|name| name.text.to_string())
+                .or(name)
+                .ok_or_else(lacks)?,
             api_url: fields.api_url.map_or_else(
                 || repo::api_url(host.as_deref().unwrap_or("github.com")),
                 |url| url.trim_end_matches('/').into(),
             ),
-            token: fields.token.as_deref().unwrap_or(github::TOKEN_VARIABLES[0]).into(),
+            token: fields
+                .token
+                .as_deref()
+                .unwrap_or(github::TOKEN_VARIABLES[0])
+                .into(),
         })
     };
 
     Ok(Some(Repo {
         forge: read.forge.or(inferred).map(forge).transpose()?,
-        url: if repo::is_path(&url) { super::resolve(folder, url.as_ref()) } else { url.text.to_string() },
+        url: if repo::is_path(&url) {
+            super::resolve(folder, url.as_ref())
+        } else {
+            url.text.to_string()
+        },
         base: or_empty(read.base),
         r#ref: or_empty(read.r#ref),
         pinned: String::new(),
@@ -120,7 +151,10 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
 
 fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
     let mut read = ForgeFields::default();
-    for field in forge.fields().map_err(|fault| fault.hint("write `{ repo: OWNER/NAME }`, or `none`"))? {
+    for field in forge
+        .fields()
+        .map_err(|fault| fault.hint("write `{ repo: OWNER/NAME }`, or `none`"))?
+    {
         match &**field.key {
             "repo" => read.repo = field.checked(repo::check_name)?,
             "api_url" => read.api_url = field.checked(urls::check_url)?,
@@ -130,13 +164,17 @@ fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
     }
 
     match read.token.as_ref().filter(|name| repo::is_a_token(name)) {
-        Some(token) => Err(token.span.fault("`token` is the name of a secret, and this looks like the token itself")),
+        Some(token) => Err(token
+            .span
+            .fault("`token` is the name of a secret, and this looks like the token itself")),
         None => Ok(read),
     }
 }
 
 pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
-    if whole.node.is_null() || matches!(&whole.node.value, Value::Text(text) if parse_switch(text) == Ok(false)) {
+    if whole.node.is_null()
+        || matches!(&whole.node.value, Value::Text(text) if parse_switch(text) == Ok(false))
+    {
         return Ok(None);
     }
 
@@ -152,7 +190,12 @@ pub fn read_drift(whole: Field<'_>) -> Result<Option<Drift>, Fault> {
         }
     }
 
-    if drift.file_lines.or(drift.package_lines).or(drift.pair_growth).is_none() {
+    if drift
+        .file_lines
+        .or(drift.package_lines)
+        .or(drift.pair_growth)
+        .is_none()
+    {
         return Err(whole.key.span.fault("`drift` sets no limit").hint(hint));
     }
     Ok(Some(drift))
@@ -164,12 +207,13 @@ pub fn check_landing(lane: &Lane, repo: Option<&Repo>) -> Result<(), String> {
     match (lane.landing.land, repo) {
         (Land::None, _) => Ok(()),
         (_, None) => Err(format!("has `land: {land}`, and the batch has no `repo`")),
-        (_, Some(_)) if !lane.has_a_worktree() => {
-            Err(format!("has a `dir`, so it has no worktree to land; change `land: {land}` to `none`"))
-        }
-        (Land::Pr, Some(Repo { forge: None, .. })) => {
-            Err("has `land: pr`, and `repo` has no `forge`; give it one, or use `branch` or `merge`".into())
-        }
+        (_, Some(_)) if !lane.has_a_worktree() => Err(format!(
+            "has a `dir`, so it has no worktree to land; change `land: {land}` to `none`"
+        )),
+        (Land::Pr, Some(Repo { forge: None, .. })) => Err(
+            "has `land: pr`, and `repo` has no `forge`; give it one, or use `branch` or `merge`"
+                .into(),
+        ),
         (Land::Branch | Land::Pr | Land::Merge, Some(_)) => Ok(()),
     }
 }
@@ -179,7 +223,9 @@ pub fn edges_across_bases(lanes: &[Lane], repo: Option<&Repo>) -> Vec<String> {
     const MOST_WARNINGS: usize = 20;
     let default_base = repo.map(|repo| &repo.base).filter(|base| !base.is_empty());
     let has_a_dir = |lane: &Lane| matches!(lane.landing.workspace, Workspace::Dir(_));
-    let shown = |base: Option<&String>| base.map_or("the default branch".into(), |base| format!("`{base}`"));
+    let shown = |base: Option<&String>| {
+        base.map_or("the default branch".into(), |base| format!("`{base}`"))
+    };
 
     let mut warnings = Vec::new();
     for lane in lanes.iter().filter(|lane| !has_a_dir(lane)) {

@@ -39,8 +39,14 @@ pub fn argv(
         Words::One(script) => script,
     };
 
-    let mut argv = if shell.is_empty() { interpreter("/bin/sh") } else { shell.into() };
-    let posix = argv.iter().any(|word| POSIX_SHELLS.contains(&program_name(word)));
+    let mut argv = if shell.is_empty() {
+        interpreter("/bin/sh")
+    } else {
+        shell.into()
+    };
+    let posix = argv
+        .iter()
+        .any(|word| POSIX_SHELLS.contains(&program_name(word)));
     argv.push(fill_script(script, values, posix, env)?);
     Ok(argv)
 }
@@ -48,25 +54,44 @@ pub fn argv(
 /// Splits a `shell` into words, and adds the flag that takes a script if it is missing.
 fn interpreter(line: &str) -> Vec<String> {
     // `{0}` is where GitHub Actions puts the script.
-    let mut words: Vec<String> = line.split_whitespace().filter(|word| *word != "{0}").map(String::from).collect();
-    let Some(program) = words.first().map(|program| program_name(program)) else { return words };
-    let flag = if ["node", "perl", "ruby", "lua"].contains(&program) { 'e' } else { 'c' };
+    let mut words: Vec<String> = line
+        .split_whitespace()
+        .filter(|word| *word != "{0}")
+        .map(String::from)
+        .collect();
+    let Some(program) = words.first().map(|program| program_name(program)) else {
+        return words;
+    };
+    let flag = if ["node", "perl", "ruby", "lua"].contains(&program) {
+        'e'
+    } else {
+        'c'
+    };
 
     match &words[..] {
         [.., last] if last.starts_with('-') && !last.starts_with("--") && last.ends_with(flag) => {}
-        all if POSIX_SHELLS.contains(&program) && !all.iter().any(|word| word == "+e") => words.push("-ec".into()),
+        all if POSIX_SHELLS.contains(&program) && !all.iter().any(|word| word == "+e") => {
+            words.push("-ec".into())
+        }
         _ => words.push(format!("-{flag}")),
     }
     words
 }
 
 fn is_plain(value: &str) -> bool {
-    !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c))
+    !value.is_empty()
+        && value
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-./:@%+,".contains(c))
 }
 
 /// Quotes the text only if a shell needs that, for a command that a person may copy.
 pub fn shell_word(text: &str) -> String {
-    if is_plain(text) { text.into() } else { shell_quoted(text) }
+    if is_plain(text) {
+        text.into()
+    } else {
+        shell_quoted(text)
+    }
 }
 
 fn fill_script(
@@ -89,12 +114,17 @@ fn fill_script(
         let reference = match posix.then(|| quoting_after(&filled)) {
             _ if is_plain(value) => None,
             Some(Quoting::Bare) => Some(format!("\"${{{variable}}}\"")),
-            Some(Quoting::Double | Quoting::Document { literal: false }) => Some(format!("${{{variable}}}")),
+            Some(Quoting::Double | Quoting::Document { literal: false }) => {
+                Some(format!("${{{variable}}}"))
+            }
             Some(Quoting::Single) => Some(format!("'\"${{{variable}}}\"'")),
             Some(Quoting::Document { literal: true }) | None => {
-                let fault =
-                    script.span.fault(format!("the matrix value `{value}` cannot be quoted safely in this script"));
-                return Err(fault.hint(format!("pass it through `env`, as in `VALUE: \"${{{{ {name} }}}}\"`")));
+                let fault = script.span.fault(format!(
+                    "the matrix value `{value}` cannot be quoted safely in this script"
+                ));
+                return Err(fault.hint(format!(
+                    "pass it through `env`, as in `VALUE: \"${{{{ {name} }}}}\"`"
+                )));
             }
         };
 
@@ -138,7 +168,9 @@ fn quoting_after(script: &str) -> Quoting {
             (_, '\\') => rest = &rest[rest.chars().next().map_or(0, char::len_utf8)..],
             (Quoting::Bare, '\'') => quoting = Quoting::Single,
             (Quoting::Bare, '"') => quoting = Quoting::Double,
-            (Quoting::Bare, '#') if previous.is_whitespace() => rest = &rest[rest.find('\n').unwrap_or(rest.len())..],
+            (Quoting::Bare, '#') if previous.is_whitespace() => {
+                rest = &rest[rest.find('\n').unwrap_or(rest.len())..]
+            }
             (_, '(') if quoting == Quoting::Bare || previous == '$' => {
                 outer.push(std::mem::replace(&mut quoting, Quoting::Bare))
             }
@@ -157,7 +189,9 @@ fn quoting_after(script: &str) -> Quoting {
             (Quoting::Bare, '\n') => {
                 for (name, literal) in documents.drain(..) {
                     loop {
-                        let Some((line, after)) = rest.split_once('\n') else { return Quoting::Document { literal } };
+                        let Some((line, after)) = rest.split_once('\n') else {
+                            return Quoting::Document { literal };
+                        };
                         rest = after;
                         if line.trim_start_matches('\t') == name {
                             break;

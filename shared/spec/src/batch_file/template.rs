@@ -21,16 +21,26 @@ pub fn split<'a>(template: &'a Text, values: &Values<'_>) -> Result<Vec<Piece<'a
             continue;
         }
 
-        let unclosed = || template.span.fault("a `${{` is never closed").hint("write `$${{` for the text itself");
+        let unclosed = || {
+            template
+                .span
+                .fault("a `${{` is never closed")
+                .hint("write `$${{` for the text itself")
+        };
         let (name, after) = after.split_once("}}").ok_or_else(unclosed)?;
         let name = name.trim();
         let short = name.strip_prefix("matrix.").unwrap_or(name);
-        let position = values.iter().position(|(known, _)| [name, short].contains(&&***known)).ok_or_else(|| {
-            let fault = template.span.fault(format!("`${{{{ {name} }}}}` is not a value of this lane's matrix"));
-            fault
-                .hint("it takes matrix values only; write `$${{` for the text itself")
-                .suggest(short, values.iter().map(|(known, _)| &***known))
-        })?;
+        let position = values
+            .iter()
+            .position(|(known, _)| [name, short].contains(&&***known))
+            .ok_or_else(|| {
+                let fault = template.span.fault(format!(
+                    "`${{{{ {name} }}}}` is not a value of this lane's matrix"
+                ));
+                fault
+                    .hint("it takes matrix values only; write `$${{` for the text itself")
+                    .suggest(short, values.iter().map(|(known, _)| &***known))
+            })?;
 
         pieces.extend([Piece::Literal(before), Piece::Value(position)]);
         rest = after;
@@ -49,7 +59,9 @@ pub fn fill(template: &Text, values: &Values<'_>) -> Result<String, Fault> {
             Piece::Value(position) => values[position].1,
         });
         if filled.len() > laneway_model::limits::LANE_BYTES {
-            return Err(template.span.fault("this is above the limit of 8 MiB for one lane"));
+            return Err(template
+                .span
+                .fault("this is above the limit of 8 MiB for one lane"));
         }
     }
     Ok(filled)

@@ -15,11 +15,21 @@ use crate::Checks;
 use crate::yaml::FileError;
 
 fn read(text: &str) -> anyhow::Result<Vec<Lane>> {
-    Ok(parse(text, "f", "f".into(), Path::new("/"), &Overrides::default(), &Checks::OF_THE_MODEL)?.1)
+    Ok(parse(
+        text,
+        "f",
+        "f".into(),
+        Path::new("/"),
+        &Overrides::default(),
+        &Checks::OF_THE_MODEL,
+    )?
+    .1)
 }
 
 fn argv(lane: &Lane) -> &[String] {
-    let Task::Command(argv) = &lane.work.task else { panic!("the lane runs an agent") };
+    let Task::Command(argv) = &lane.work.task else {
+        panic!("the lane runs an agent")
+    };
     argv
 }
 

@@ -1,7 +1,9 @@
 //! Refuses a lane whose fields do not fit together, or that is above a limit.
 
 use laneway_model::lane::{AgentTask, Evidence, Lane, Task};
-use laneway_model::limits::{ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, PROMPT_BYTES, TITLE_BYTES};
+use laneway_model::limits::{
+    ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, PROMPT_BYTES, TITLE_BYTES,
+};
 use laneway_proto::Land;
 
 use super::lane::LaneBuilder;
@@ -21,7 +23,10 @@ impl LaneBuilder<'_> {
                 (self.checks.agent)(lane).map_err(|words| self.fault(&words))?;
             }
             Task::Command(argv) if argv.first().is_none_or(String::is_empty) => {
-                let fault = self.entry.span.fault(format!("lane `{}` has nothing to run", self.entry));
+                let fault = self
+                    .entry
+                    .span
+                    .fault(format!("lane `{}` has nothing to run", self.entry));
                 return Err(fault.hint("give it a `run`, or an `agent` and a `prompt`"));
             }
             Task::Command(_) => {}
@@ -32,7 +37,10 @@ impl LaneBuilder<'_> {
 
     fn check_cache_has_inputs(&self, lane: &Lane) -> Result<(), Fault> {
         if lane.policy.cache && self.fields.files.inputs.is_none() {
-            let fault = self.entry.span.fault(format!("lane `{}` has `cache`, and no `inputs`", self.entry));
+            let fault = self.entry.span.fault(format!(
+                "lane `{}` has `cache`, and no `inputs`",
+                self.entry
+            ));
             return Err(fault.hint("name the files that it reads, or write `inputs: []`"));
         }
         Ok(())
@@ -55,19 +63,34 @@ fn check_evidence(lane: &Lane) -> Result<(), String> {
 }
 
 fn check_agent(lane: &Lane, agent: &AgentTask) -> Result<(), &'static str> {
-    let settings = [&agent.system_prompt, &agent.output_schema, &agent.effort].into_iter().flatten();
+    let settings = [&agent.system_prompt, &agent.output_schema, &agent.effort]
+        .into_iter()
+        .flatten();
     let longest_setting = settings.chain(&agent.args).map(String::len).max();
-    let is_like_a_flag = [&agent.model, &agent.effort].into_iter().flatten().any(|word| word.starts_with('-'));
+    let is_like_a_flag = [&agent.model, &agent.effort]
+        .into_iter()
+        .flatten()
+        .any(|word| word.starts_with('-'));
 
     first_fault([
-        (agent.prompt.trim().is_empty(), "has an agent, and no `prompt` or `prompt_file`"),
-        (agent.prompt.len() > PROMPT_BYTES, "has a prompt above the limit of 4 MiB"),
+        (
+            agent.prompt.trim().is_empty(),
+            "has an agent, and no `prompt` or `prompt_file`",
+        ),
+        (
+            agent.prompt.len() > PROMPT_BYTES,
+            "has a prompt above the limit of 4 MiB",
+        ),
         (
             longest_setting > Some(SETTING_BYTES),
             "has a `system_prompt`, `output_schema` or argument above the limit of 100 KiB",
         ),
         (
-            agent.model.as_ref().is_some_and(|model| model.len() > ID_BYTES) || is_like_a_flag,
+            agent
+                .model
+                .as_ref()
+                .is_some_and(|model| model.len() > ID_BYTES)
+                || is_like_a_flag,
             "has a `model` or `effort` that is no name",
         ),
         (
@@ -78,7 +101,12 @@ fn check_agent(lane: &Lane, agent: &AgentTask) -> Result<(), &'static str> {
 }
 
 fn check_limits(lane: &Lane) -> Result<(), &'static str> {
-    let Lane { work, needs, policy, .. } = lane;
+    let Lane {
+        work,
+        needs,
+        policy,
+        ..
+    } = lane;
     let lists = [&needs.accounts, &needs.pools, &needs.locks, &work.secrets];
 
     first_fault([
@@ -86,16 +114,34 @@ fn check_limits(lane: &Lane) -> Result<(), &'static str> {
             longest_argument(lane) > Some(ARGUMENT_BYTES),
             "has a script, argument or variable above the system's limit of 128 KiB; put it in a file",
         ),
-        (policy.expose.len() > NAMES, "is above the limit of 64 paths under `expose`"),
         (
-            policy.expose.iter().any(|path| path.is_empty() || path.len() > 1024),
+            policy.expose.len() > NAMES,
+            "is above the limit of 64 paths under `expose`",
+        ),
+        (
+            policy
+                .expose
+                .iter()
+                .any(|path| path.is_empty() || path.len() > 1024),
             "has a path under `expose` that is empty, or above 1 KiB",
         ),
-        (lane.title.len() > TITLE_BYTES, "has a title above the limit of 4 KiB"),
-        (lane.encoded_len() > LANE_BYTES, "is above the limit of 8 MiB for one lane"),
-        (lists.iter().any(|list| list.len() > NAMES), "is above the limit of 64 accounts, pools, locks or secrets"),
         (
-            lists.into_iter().flatten().any(|name| !(1..=ID_BYTES).contains(&name.len())),
+            lane.title.len() > TITLE_BYTES,
+            "has a title above the limit of 4 KiB",
+        ),
+        (
+            lane.encoded_len() > LANE_BYTES,
+            "is above the limit of 8 MiB for one lane",
+        ),
+        (
+            lists.iter().any(|list| list.len() > NAMES),
+            "is above the limit of 64 accounts, pools, locks or secrets",
+        ),
+        (
+            lists
+                .into_iter()
+                .flatten()
+                .any(|name| !(1..=ID_BYTES).contains(&name.len())),
             "has a name that is empty, or above the limit of 200 bytes",
         ),
         (
@@ -103,7 +149,10 @@ fn check_limits(lane: &Lane) -> Result<(), &'static str> {
             "has `cache` and lands its work, which a hit could not do; give it `land: none` or `cache: false`",
         ),
         (
-            needs.prefix.as_ref().is_some_and(|prefix| prefix.len() > ID_BYTES),
+            needs
+                .prefix
+                .as_ref()
+                .is_some_and(|prefix| prefix.len() > ID_BYTES),
             "has a `prefix` above the limit of 200 bytes; it is a key, not the text",
         ),
     ])
@@ -116,10 +165,15 @@ fn longest_argument(lane: &Lane) -> Option<usize> {
         Task::Command(argv) => Some(argv),
         Task::Agent(_) => None,
     };
-    let steps = [&work.done_if, &work.setup, &work.verify, &work.after].into_iter().flatten();
+    let steps = [&work.done_if, &work.setup, &work.verify, &work.after]
+        .into_iter()
+        .flatten();
 
     let arguments = steps.chain(run).flatten().map(String::len);
-    let variables = work.env.iter().map(|(name, value)| name.len() + 1 + value.len());
+    let variables = work
+        .env
+        .iter()
+        .map(|(name, value)| name.len() + 1 + value.len());
     arguments.chain(variables).max()
 }
 

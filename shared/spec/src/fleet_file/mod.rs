@@ -12,7 +12,9 @@ use laneway_model::settings;
 use laneway_model::time::micros;
 use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
-use laneway_proto::{AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef};
+use laneway_proto::{
+    AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef,
+};
 
 use crate::yaml::{self, Fault, Field, Node, Value, choose, or_empty, unknown};
 use crate::{Checks, batch_file, input};
@@ -24,7 +26,12 @@ pub fn schema() -> schemars::Schema {
 pub fn read(file: &Path, checks: &Checks) -> Result<FleetSpec> {
     let text = input::read_text(file)?;
     let folder = std::path::absolute(file).context("cannot find the fleet file's folder")?;
-    parse(&text, &input::name(file), folder.parent().unwrap_or(&folder), checks)
+    parse(
+        &text,
+        &input::name(file),
+        folder.parent().unwrap_or(&folder),
+        checks,
+    )
 }
 
 fn parse(text: &str, file: &str, folder: &Path, checks: &Checks) -> Result<FleetSpec> {
@@ -37,7 +44,9 @@ fn parse(text: &str, file: &str, folder: &Path, checks: &Checks) -> Result<Fleet
     // The line is named and not shown, since a secret may have been written where its reference
     // belongs.
     fleet.map_err(|error| {
-        error.downcast::<yaml::FileError>().map_or_else(|other| other, |error| error.without_excerpt().into())
+        error
+            .downcast::<yaml::FileError>()
+            .map_or_else(|other| other, |error| error.without_excerpt().into())
     })
 }
 
@@ -45,7 +54,11 @@ fn place(flaw: Flaw, root: &Node) -> Fault {
     let mut node = root;
     let mut span = root.span;
     for step in &flaw.path {
-        let Some((key, inner)) = node.entries("", "").unwrap_or_default().iter().find(|(key, _)| **key == **step)
+        let Some((key, inner)) = node
+            .entries("", "")
+            .unwrap_or_default()
+            .iter()
+            .find(|(key, _)| **key == **step)
         else {
             break;
         };
@@ -62,7 +75,11 @@ struct FleetReader<'a> {
 }
 
 fn strings(field: Field<'_>) -> Result<Vec<String>, Fault> {
-    Ok(field.list()?.iter().map(|text| text.text.to_string()).collect())
+    Ok(field
+        .list()?
+        .iter()
+        .map(|text| text.text.to_string())
+        .collect())
 }
 
 /// Reads each entry of a section, and collects them by name.
@@ -70,13 +87,19 @@ fn each<T, All: FromIterator<(String, T)>>(
     section: Field<'_>,
     read: impl Fn(Field<'_>) -> Result<T, Fault>,
 ) -> Result<All, Fault> {
-    section.fields()?.map(|entry| Ok((entry.key.text.to_string(), read(entry)?))).collect()
+    section
+        .fields()?
+        .map(|entry| Ok((entry.key.text.to_string(), read(entry)?)))
+        .collect()
 }
 
 impl FleetReader<'_> {
     fn fleet(&self, root: &Node) -> Result<FleetSpec, Fault> {
         if root.is_null() {
-            return Err(root.span.fault("the file is empty").hint("`{}` is a fleet with no accounts or limits"));
+            return Err(root
+                .span
+                .fault("the file is empty")
+                .hint("`{}` is a fleet with no accounts or limits"));
         }
 
         let mut fleet = FleetSpec::default();
@@ -84,7 +107,10 @@ impl FleetReader<'_> {
             let field = Field { key, node };
             match &**key {
                 "accounts" => {
-                    fleet.accounts = field.fields()?.map(|entry| self.account(entry)).collect::<Result<_, _>>()?
+                    fleet.accounts = field
+                        .fields()?
+                        .map(|entry| self.account(entry))
+                        .collect::<Result<_, _>>()?
                 }
                 "budget" => budget(field, &mut fleet)?,
                 "owners" => fleet.owners = each(field, |entry| self.owner(entry))?,
@@ -101,15 +127,24 @@ impl FleetReader<'_> {
     }
 
     fn account(&self, entry: Field<'_>) -> Result<AccountSpec, Fault> {
-        let mut account = AccountSpec { name: entry.key.text.to_string(), ..AccountSpec::default() };
+        let mut account = AccountSpec {
+            name: entry.key.text.to_string(),
+            ..AccountSpec::default()
+        };
         let mut kind = None;
         let percent = |field: Field<'_>| Ok(field.parse(Percent::parse)?.map(|percent| percent.0));
         for field in entry.fields()? {
             match &**field.key {
-                "kind" => kind = field.parse(|word| choose(word, &[("api", false), ("subscription", true)]))?,
+                "kind" => {
+                    kind = field
+                        .parse(|word| choose(word, &[("api", false), ("subscription", true)]))?
+                }
                 "key" => account.key = Some(self.reference(field)?),
                 "agent" => {
-                    account.agent = field.parse(|word| self.checks.choose_agent(word))?.unwrap_or_default().into();
+                    account.agent = field
+                        .parse(|word| self.checks.choose_agent(word))?
+                        .unwrap_or_default()
+                        .into();
                 }
                 "base_url" => account.base_url = or_empty(field.text()?),
                 "group" => account.groups = strings(field)?,
@@ -117,12 +152,23 @@ impl FleetReader<'_> {
                 "budget" => account.day_usd = day_budget(field)?,
                 "max_used" => account.max_used = percent(field)?,
                 "lane_share" => account.lane_share = percent(field)?,
-                _ => return Err(unknown::<schema::Account>(field.key, &format!("the account `{}`", entry.key))),
+                _ => {
+                    return Err(unknown::<schema::Account>(
+                        field.key,
+                        &format!("the account `{}`", entry.key),
+                    ));
+                }
             }
         }
 
-        let no_kind = || entry.key.span.fault(format!("the account `{}` has no `kind`", entry.key));
-        account.subscription = kind.ok_or_else(|| no_kind().hint("write `kind: api` or `kind: subscription`"))?;
+        let no_kind = || {
+            entry
+                .key
+                .span
+                .fault(format!("the account `{}` has no `kind`", entry.key))
+        };
+        account.subscription =
+            kind.ok_or_else(|| no_kind().hint("write `kind: api` or `kind: subscription`"))?;
         Ok(account)
     }
 
@@ -132,12 +178,29 @@ impl FleetReader<'_> {
             match &**field.key {
                 "weight" => owner.weight = field.parse(parse_weight)?,
                 "token" => owner.token = Some(self.reference(field)?),
-                "accounts" => owner.accounts = Some(Names { names: strings(field)? }),
-                "secrets" => owner.secrets = Some(Names { names: strings(field)? }),
-                "databases" => owner.databases = Some(Names { names: strings(field)? }),
+                "accounts" => {
+                    owner.accounts = Some(Names {
+                        names: strings(field)?,
+                    })
+                }
+                "secrets" => {
+                    owner.secrets = Some(Names {
+                        names: strings(field)?,
+                    })
+                }
+                "databases" => {
+                    owner.databases = Some(Names {
+                        names: strings(field)?,
+                    })
+                }
                 "top_priority" => owner.top_priority = field.whole_number(0, 4)?.unwrap_or(0),
                 "budget" => owner.day_usd = day_budget(field)?,
-                _ => return Err(unknown::<schema::Owner>(field.key, &format!("the owner `{}`", entry.key))),
+                _ => {
+                    return Err(unknown::<schema::Owner>(
+                        field.key,
+                        &format!("the owner `{}`", entry.key),
+                    ));
+                }
             }
         }
         Ok(owner)
@@ -149,36 +212,68 @@ impl FleetReader<'_> {
             match &**field.key {
                 "url" => database.url = Some(self.reference(field)?),
                 "write" => database.write = field.parse(batch_file::parse_switch)?.unwrap_or(false),
-                "timeout" => database.timeout_us = field.parse(batch_file::parse_nonzero_duration)?.map_or(0, micros),
+                "timeout" => {
+                    database.timeout_us = field
+                        .parse(batch_file::parse_nonzero_duration)?
+                        .map_or(0, micros)
+                }
                 "max_rows" => database.max_rows = field.whole_number(1, 1_000_000)?.unwrap_or(0),
-                _ => return Err(unknown::<schema::Database>(field.key, &format!("the database `{}`", entry.key))),
+                _ => {
+                    return Err(unknown::<schema::Database>(
+                        field.key,
+                        &format!("the database `{}`", entry.key),
+                    ));
+                }
             }
         }
         Ok(database)
     }
 
     fn reference(&self, entry: Field<'_>) -> Result<SecretRef, Fault> {
-        let wrong = || entry.key.span.fault(format!("`{}` must be `{{ env: NAME }}` or `{{ file: PATH }}`", entry.key));
-        let fields: Vec<Field<'_>> =
-            entry.fields().map_err(|_| wrong().hint("the file never holds a secret itself"))?.collect();
-        let [field] = fields[..] else { return Err(wrong()) };
+        let wrong = || {
+            entry.key.span.fault(format!(
+                "`{}` must be `{{ env: NAME }}` or `{{ file: PATH }}`",
+                entry.key
+            ))
+        };
+        let fields: Vec<Field<'_>> = entry
+            .fields()
+            .map_err(|_| wrong().hint("the file never holds a secret itself"))?
+            .collect();
+        let [field] = fields[..] else {
+            return Err(wrong());
+        };
         let text = field.text()?.ok_or_else(wrong)?;
         let place = match &**field.key {
             "env" => Place::Env(text.text.to_string()),
             "file" => Place::File(batch_file::resolve(self.folder, Path::new(&*text))),
-            _ => return Err(unknown::<schema::Reference>(field.key, &format!("`{}`", entry.key))),
+            _ => {
+                return Err(unknown::<schema::Reference>(
+                    field.key,
+                    &format!("`{}`", entry.key),
+                ));
+            }
         };
         Ok(SecretRef { place: Some(place) })
     }
 }
 
 fn parse_weight(text: &str) -> Result<u32, String> {
-    let weight = text.trim().parse::<f64>().ok().filter(|weight| (0.001..=1e6).contains(weight));
-    weight.map(|weight| (weight * 1000.0).round() as u32).ok_or_else(|| "is not a number from 0.001 to 1000000".into())
+    let weight = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|weight| (0.001..=1e6).contains(weight));
+    weight
+        .map(|weight| (weight * 1000.0).round() as u32)
+        .ok_or_else(|| "is not a number from 0.001 to 1000000".into())
 }
 
 fn budget(budget: Field<'_>, fleet: &mut FleetSpec) -> Result<(), Fault> {
-    for field in budget.fields().map_err(|fault| fault.hint("write `{ day_usd: 100 }`"))? {
+    for field in budget
+        .fields()
+        .map_err(|fault| fault.hint("write `{ day_usd: 100 }`"))?
+    {
         match &**field.key {
             "day_usd" => fleet.day_usd = field.dollars()?.map(|usd| usd.0),
             "day_sandbox_usd" => fleet.day_sandbox_usd = field.dollars()?.map(|usd| usd.0),
@@ -192,7 +287,10 @@ fn budget(budget: Field<'_>, fleet: &mut FleetSpec) -> Result<(), Fault> {
 
 fn day_budget(budget: Field<'_>) -> Result<Option<u64>, Fault> {
     let mut cap = None;
-    for field in budget.fields().map_err(|fault| fault.hint("write `{ day_usd: 100 }`"))? {
+    for field in budget
+        .fields()
+        .map_err(|fault| fault.hint("write `{ day_usd: 100 }`"))?
+    {
         if &**field.key != "day_usd" {
             return Err(unknown::<schema::DayBudget>(field.key, "`budget`"));
         }
@@ -203,11 +301,18 @@ fn day_budget(budget: Field<'_>) -> Result<Option<u64>, Fault> {
 
 fn pool(entry: Field<'_>) -> Result<PoolSpec, Fault> {
     let Value::List(items) = &entry.node.value else {
-        return Err(entry.key.span.fault(format!("the pool `{}` must be a list of items", entry.key)));
+        return Err(entry
+            .key
+            .span
+            .fault(format!("the pool `{}` must be a list of items", entry.key)));
     };
     let item = |node: &Node| {
         let mut fields: std::collections::BTreeMap<String, String> = match &node.value {
-            Value::Text(text) => [(if text.contains("://") { "url" } else { "id" }.into(), text.to_string())].into(),
+            Value::Text(text) => [(
+                if text.contains("://") { "url" } else { "id" }.into(),
+                text.to_string(),
+            )]
+            .into(),
             Value::Null | Value::List(_) | Value::Map(_) => {
                 each(Field { node, ..entry }, |field| Ok(or_empty(field.text()?)))?
             }
@@ -215,13 +320,26 @@ fn pool(entry: Field<'_>) -> Result<PoolSpec, Fault> {
         let [id, url] = ["id", "url"].map(|field| fields.remove(field).unwrap_or_default());
         Ok(PoolItem { id, url, fields })
     };
-    Ok(PoolSpec { items: items.iter().map(item).collect::<Result<_, Fault>>()? })
+    Ok(PoolSpec {
+        items: items.iter().map(item).collect::<Result<_, Fault>>()?,
+    })
 }
 
 fn setting(field: Field<'_>) -> Result<u64, Fault> {
-    let known = settings::ALL.iter().find(|setting| setting.name == &**field.key);
-    let value = field.parse(known.ok_or_else(|| unknown::<schema::Settings>(field.key, "`settings`"))?.parse)?;
-    value.ok_or_else(|| field.key.span.fault(format!("the setting `{}` has no value", field.key)))
+    let known = settings::ALL
+        .iter()
+        .find(|setting| setting.name == &**field.key);
+    let value = field.parse(
+        known
+            .ok_or_else(|| unknown::<schema::Settings>(field.key, "`settings`"))?
+            .parse,
+    )?;
+    value.ok_or_else(|| {
+        field
+            .key
+            .span
+            .fault(format!("the setting `{}` has no value", field.key))
+    })
 }
 
 #[cfg(test)]
@@ -233,11 +351,20 @@ mod tests {
 
     use super::*;
 
-    const SECTIONS: [&str; 9] =
-        ["providers", "accounts", "budget", "owners", "pools", "secrets", "settings", "prices", "databases"];
+    const SECTIONS: [&str; 9] = [
+        "providers",
+        "accounts",
+        "budget",
+        "owners",
+        "pools",
+        "secrets",
+        "settings",
+        "prices",
+        "databases",
+    ];
     const KEYS: [&str; 17] = [
-        "pod", "create", "a", "input", "url", "agent", "kind", "key", "group", "budget", "token", "env", "max_used",
-        "day_usd", "ageing", "timezone", "é",
+        "pod", "create", "a", "input", "url", "agent", "kind", "key", "group", "budget", "token",
+        "env", "max_used", "day_usd", "ageing", "timezone", "é",
     ];
     const VALUES: [&str; 12] = [
         "",

@@ -12,13 +12,26 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
     let mut rates = [None; 5];
     let mut max_output = 0;
     for field in entry.fields()? {
-        match ["input", "output", "cache_read", "cache_write", "cache_write_1h"]
-            .iter()
-            .position(|name| **name == **field.key)
+        match [
+            "input",
+            "output",
+            "cache_read",
+            "cache_write",
+            "cache_write_1h",
+        ]
+        .iter()
+        .position(|name| **name == **field.key)
         {
             Some(at) => rates[at] = field.dollars()?.map(|usd| usd.0),
-            None if &**field.key == "max_output" => max_output = field.whole_number(16, 10_000_000)?.unwrap_or(0),
-            None => return Err(unknown::<schema::Price>(field.key, &format!("the price of `{}`", entry.key))),
+            None if &**field.key == "max_output" => {
+                max_output = field.whole_number(16, 10_000_000)?.unwrap_or(0)
+            }
+            None => {
+                return Err(unknown::<schema::Price>(
+                    field.key,
+                    &format!("the price of `{}`", entry.key),
+                ));
+            }
         }
     }
 
@@ -26,14 +39,19 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
         entry
             .key
             .span
-            .fault(format!("the price of `{}` needs `input` and `output`", entry.key))
+            .fault(format!(
+                "the price of `{}` needs `input` and `output`",
+                entry.key
+            ))
             .hint("in dollars for a million tokens")
     };
 
     let base = match (prices::find(&Default::default(), entry.key), rates) {
         (Some(known), [None, ..]) => known,
         (known, [Some(input), output, _, write, _]) => {
-            let output = output.or(known.map(|known| known.output)).ok_or_else(lacking)?;
+            let output = output
+                .or(known.map(|known| known.output))
+                .ok_or_else(lacking)?;
             let cache_write = write.unwrap_or(input);
             Price {
                 input,
@@ -48,8 +66,13 @@ pub fn price(entry: Field<'_>) -> Result<Price, Fault> {
     };
 
     let mut price = Price { max_output, ..base };
-    let fields =
-        [&mut price.input, &mut price.output, &mut price.cache_read, &mut price.cache_write, &mut price.cache_write_1h];
+    let fields = [
+        &mut price.input,
+        &mut price.output,
+        &mut price.cache_read,
+        &mut price.cache_write,
+        &mut price.cache_write_1h,
+    ];
     for (field, rate) in fields.into_iter().zip(rates) {
         *field = rate.unwrap_or(*field);
     }

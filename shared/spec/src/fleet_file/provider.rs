@@ -68,7 +68,9 @@ impl FleetReader<'_> {
                 }
                 "image" => provider.image = text(field)?,
                 "max" => provider.max = field.whole_number(1, 100_000)?.unwrap_or(0),
-                "usd_per_minute" => provider.usd_per_minute = field.dollars()?.unwrap_or_default().0,
+                "usd_per_minute" => {
+                    provider.usd_per_minute = field.dollars()?.unwrap_or_default().0
+                }
                 "key" => provider.key = Some(self.reference(field)?),
                 "url" => provider.url = text(field)?,
                 "cpus" => provider.cpus = field.parse(parse_cpus)?.unwrap_or(0),
@@ -79,12 +81,21 @@ impl FleetReader<'_> {
                 "coordinator" => provider.coordinators = strings(field)?,
                 "namespace" => provider.namespace = text(field)?,
                 "pod" if field.node.is_null() => {}
-                "pod" => provider.pod = with_quantities_as_text(field.node.json("`pod`")?, false).to_string(),
-                "network" => provider.network = text(field)?,
-                verb @ ("create" | "list" | "extend" | "destroy") => {
-                    provider.commands.extend(self.command(field)?.map(|names| (verb.into(), Names { names })))
+                "pod" => {
+                    provider.pod =
+                        with_quantities_as_text(field.node.json("`pod`")?, false).to_string()
                 }
-                _ => return Err(unknown::<Provider>(field.key, &format!("the provider `{}`", entry.key))),
+                "network" => provider.network = text(field)?,
+                verb @ ("create" | "list" | "extend" | "destroy") => provider.commands.extend(
+                    self.command(field)?
+                        .map(|names| (verb.into(), Names { names })),
+                ),
+                _ => {
+                    return Err(unknown::<Provider>(
+                        field.key,
+                        &format!("the provider `{}`", entry.key),
+                    ));
+                }
             }
         }
         Ok(provider)
@@ -101,7 +112,11 @@ impl FleetReader<'_> {
                 } else {
                     String::new()
                 };
-                Some(vec!["/bin/sh".into(), "-ec".into(), format!("{folder}{}", script.text)])
+                Some(vec![
+                    "/bin/sh".into(),
+                    "-ec".into(),
+                    format!("{folder}{}", script.text),
+                ])
             }
             Some(Words::List(_)) => {
                 let mut argv = strings(field)?;
@@ -122,10 +137,16 @@ impl FleetReader<'_> {
 fn with_quantities_as_text(value: Value, is_a_quantity: bool) -> Value {
     match value {
         Value::Number(number) if is_a_quantity => number.to_string().into(),
-        Value::Array(items) => items.into_iter().map(|item| with_quantities_as_text(item, false)).collect(),
+        Value::Array(items) => items
+            .into_iter()
+            .map(|item| with_quantities_as_text(item, false))
+            .collect(),
         Value::Object(fields) => {
             let field = |(name, value): (String, Value)| {
-                let value = with_quantities_as_text(value, is_a_quantity || ["requests", "limits"].contains(&&*name));
+                let value = with_quantities_as_text(
+                    value,
+                    is_a_quantity || ["requests", "limits"].contains(&&*name),
+                );
                 (name, value)
             };
             fields.into_iter().map(field).collect()

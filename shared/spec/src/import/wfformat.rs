@@ -56,8 +56,9 @@ pub fn read(file: &Path, scale: f64) -> Result<Imported> {
         "{name} is above the limit of 6 million values"
     );
 
-    let instance = serde_json::from_str(&text)
-        .map_err(|error| FileError::of_json(&name, "this is not a WfFormat 1.5 workflow", &error))?;
+    let instance = serde_json::from_str(&text).map_err(|error| {
+        FileError::of_json(&name, "this is not a WfFormat 1.5 workflow", &error)
+    })?;
     convert(instance, scale).context(name)
 }
 
@@ -74,22 +75,46 @@ fn convert(Instance { name, workflow }: Instance, scale: f64) -> Result<Imported
         );
     }
 
-    let times: HashMap<&str, f64> = workflow.execution.tasks.iter().map(|run| (&*run.id, run.seconds)).collect();
+    let times: HashMap<&str, f64> = workflow
+        .execution
+        .tasks
+        .iter()
+        .map(|run| (&*run.id, run.seconds))
+        .collect();
     let mut lanes = serde_json::Map::new();
     for (position, task) in (0..).zip(tasks) {
-        let time =
-            times.get(&*task.id).with_context(|| format!("task `{}` has no run time under `execution`", task.id))?;
-        let seconds = format!("{:.6}", time * scale).trim_end_matches('0').trim_end_matches('.').to_owned();
-        ensure!(*time >= 0.0 && parse_duration(&seconds).is_ok(), "task `{}` would run for {seconds} seconds", task.id);
+        let time = times
+            .get(&*task.id)
+            .with_context(|| format!("task `{}` has no run time under `execution`", task.id))?;
+        let seconds = format!("{:.6}", time * scale)
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned();
+        ensure!(
+            *time >= 0.0 && parse_duration(&seconds).is_ok(),
+            "task `{}` would run for {seconds} seconds",
+            task.id
+        );
         let mut lane = json!({ "run": ["sleep", seconds], "estimate": seconds.parse::<f64>()? });
         if !needs.of(position).is_empty() {
-            lane["needs"] = needs.of(position).iter().map(|&need| ids[need as usize].as_str()).collect();
+            lane["needs"] = needs
+                .of(position)
+                .iter()
+                .map(|&need| ids[need as usize].as_str())
+                .collect();
         }
         lanes.insert(ids[position as usize].clone(), lane);
     }
 
-    let name = name.map(|name| to_id(&name)).filter(|name| check_id(name).is_ok());
-    Ok(Imported { head: [("name".into(), name.as_deref().unwrap_or("workflow").into())].into_iter().collect(), lanes })
+    let name = name
+        .map(|name| to_id(&name))
+        .filter(|name| check_id(name).is_ok());
+    Ok(Imported {
+        head: [("name".into(), name.as_deref().unwrap_or("workflow").into())]
+            .into_iter()
+            .collect(),
+        lanes,
+    })
 }
 
 fn lane_ids(tasks: &[Task]) -> Result<Vec<String>> {
@@ -98,7 +123,10 @@ fn lane_ids(tasks: &[Task]) -> Result<Vec<String>> {
         let id = to_id(&task.id);
         check_id(&id).map_err(|cause| anyhow!("the id of task `{}` {cause}", task.id))?;
         match taken.insert(id.clone(), task.id.clone()) {
-            Some(other) => bail!("the tasks `{other}` and `{}` would both be the lane `{id}`", task.id),
+            Some(other) => bail!(
+                "the tasks `{other}` and `{}` would both be the lane `{id}`",
+                task.id
+            ),
             None => Ok(id),
         }
     };

@@ -4,8 +4,8 @@ use std::fmt;
 
 use laneway_model::plain::plain;
 use miette::{
-    Diagnostic, GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteError, MietteSpanContents, SourceCode,
-    SourceSpan, SpanContents,
+    Diagnostic, GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteError,
+    MietteSpanContents, SourceCode, SourceSpan, SpanContents,
 };
 
 /// A range of bytes in the decoded text.
@@ -24,19 +24,31 @@ pub struct Fault {
 
 impl Span {
     pub fn fault(self, message: impl Into<String>) -> Fault {
-        Fault { message: message.into(), hint: None, span: self }
+        Fault {
+            message: message.into(),
+            hint: None,
+            span: self,
+        }
     }
 }
 
 impl Fault {
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
     }
 
     /// Hints at the nearest of the known words, if one is near.
     pub fn suggest<'a>(self, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let nearest = laneway_model::text::nearest(word, known);
-        Self { hint: nearest.map(|word| format!("did you mean `{word}`?")).or(self.hint), ..self }
+        Self {
+            hint: nearest
+                .map(|word| format!("did you mean `{word}`?"))
+                .or(self.hint),
+            ..self
+        }
     }
 
     pub fn locate(self, file: &str, text: &str) -> FileError {
@@ -44,11 +56,17 @@ impl Fault {
         const AROUND: usize = 70;
         let at = text.floor_char_boundary(self.span.start as usize);
         let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
-        let line_end = text[at..].find('\n').map_or(text.len(), |newline| at + newline);
+        let line_end = text[at..]
+            .find('\n')
+            .map_or(text.len(), |newline| at + newline);
         let within = |offset: usize| text.floor_char_boundary(offset.clamp(line_start, line_end));
         let end = within(at + AROUND.min(self.span.length as usize));
-        let [before, marked, after] = [within(at.saturating_sub(AROUND))..at, at..end, end..within(end + AROUND)]
-            .map(|part| plain(&text[part].replace('\t', "→")).into_owned());
+        let [before, marked, after] = [
+            within(at.saturating_sub(AROUND))..at,
+            at..end,
+            end..within(end + AROUND),
+        ]
+        .map(|part| plain(&text[part].replace('\t', "→")).into_owned());
         FileError {
             message: self.message,
             hint: self.hint,
@@ -75,19 +93,30 @@ pub struct FileError {
 impl FileError {
     /// An error with no excerpt, for a fault that has no text to point at.
     pub fn bare(file: &str, line: usize, message: impl Into<String>) -> Self {
-        Self { line, ..Span::default().fault(message).locate(file, "") }
+        Self {
+            line,
+            ..Span::default().fault(message).locate(file, "")
+        }
     }
 
     /// An error of `serde_json`, with its place moved out of the message. `what` goes before the
     /// cause.
     pub fn of_json(file: &str, what: &str, error: &serde_json::Error) -> Self {
         let message = error.to_string();
-        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        Self { column: error.column().max(1), ..Self::bare(file, error.line().max(1), format!("{what}: {cause}")) }
+        let cause = message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |(cause, _)| cause);
+        Self {
+            column: error.column().max(1),
+            ..Self::bare(file, error.line().max(1), format!("{what}: {cause}"))
+        }
     }
 
     pub fn without_excerpt(self) -> Self {
-        Self { excerpt: String::new(), ..self }
+        Self {
+            excerpt: String::new(),
+            ..self
+        }
     }
 
     /// The message and its hint, without the file and the line.
@@ -100,9 +129,17 @@ impl FileError {
 
     pub fn draw(&self, colour: bool) -> String {
         let mut drawn = String::new();
-        let theme = if colour { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
-        let handler = GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
-        if self.excerpt.trim().is_empty() || handler.render_report(&mut drawn, &Drawn(self)).is_err() {
+        let theme = if colour {
+            GraphicalTheme::unicode()
+        } else {
+            GraphicalTheme::unicode_nocolor()
+        };
+        let handler = GraphicalReportHandler::new_themed(theme)
+            .with_context_lines(0)
+            .with_wrap_lines(false);
+        if self.excerpt.trim().is_empty()
+            || handler.render_report(&mut drawn, &Drawn(self)).is_err()
+        {
             return format!("× {}", plain(&self.to_string()));
         }
         drawn.trim().into()
@@ -111,7 +148,14 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}: {}", self.file, self.line, self.column, self.cause())
+        write!(
+            f,
+            "{}:{}:{}: {}",
+            self.file,
+            self.line,
+            self.column,
+            self.cause()
+        )
     }
 }
 
@@ -135,7 +179,9 @@ impl Diagnostic for Drawn<'_> {
 
     fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
         let hint = self.0.hint.as_deref().map(|hint| plain(hint).into_owned());
-        Some(Box::new([LabeledSpan::new_primary_with_span(hint, self.0.marked)].into_iter()))
+        Some(Box::new(
+            [LabeledSpan::new_primary_with_span(hint, self.0.marked)].into_iter(),
+        ))
     }
 }
 
@@ -146,7 +192,13 @@ impl SourceCode for Drawn<'_> {
         _: usize,
         _: usize,
     ) -> Result<Box<dyn SpanContents<'a> + 'a>, MietteError> {
-        let FileError { file, line, column, excerpt, .. } = self.0;
+        let FileError {
+            file,
+            line,
+            column,
+            excerpt,
+            ..
+        } = self.0;
         let whole = (0, excerpt.len()).into();
         Ok(Box::new(MietteSpanContents::new_named(
             plain(file).into(),

@@ -38,19 +38,24 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn text(&self) -> Result<Option<Text>, Fault> {
-        (!self.node.is_null()).then(|| self.node.text(&format!("`{}`", self.key))).transpose()
+        (!self.node.is_null())
+            .then(|| self.node.text(&format!("`{}`", self.key)))
+            .transpose()
     }
 
     pub fn words(&self) -> Result<Option<Words>, Fault> {
         match self.node.value {
-            Value::List(_) => Ok(Some(Words::List(self.node.texts(&format!("`{}`", self.key))?))),
+            Value::List(_) => Ok(Some(Words::List(
+                self.node.texts(&format!("`{}`", self.key))?,
+            ))),
             Value::Null | Value::Text(_) | Value::Map(_) => Ok(self.text()?.map(Words::One)),
         }
     }
 
     pub fn parse<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
-        let parse =
-            |text: Text| parse(&text).map_err(|cause| text.span.fault(format!("`{}: {text}` {cause}", self.key)));
+        let parse = |text: Text| {
+            parse(&text).map_err(|cause| text.span.fault(format!("`{}: {text}` {cause}", self.key)))
+        };
         self.text()?.map(parse).transpose()
     }
 
@@ -71,7 +76,10 @@ impl<'a> Field<'a> {
     /// and must not lift the cap.
     fn cap<T>(&self, unit: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, Fault> {
         let empty = || {
-            self.key.span.fault(format!("`{}` has no value", self.key)).hint(format!("give {unit}, or leave it out"))
+            self.key
+                .span
+                .fault(format!("`{}` has no value", self.key))
+                .hint(format!("give {unit}, or leave it out"))
         };
         self.parse(parse)?.map(Some).ok_or_else(empty)
     }
@@ -94,28 +102,51 @@ impl<'a> Field<'a> {
     pub fn whole_number(&self, least: u32, most: u32) -> Result<Option<u32>, Fault> {
         self.parse(|text| {
             // Some programs write every JSON number as a fraction.
-            let number = text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse().ok();
-            number.filter(|number| (least..=most).contains(number)).ok_or_else(|| match most {
-                u32::MAX => format!("is not a whole number of {least} or more"),
-                _ => format!("is not a whole number from {least} to {most}"),
-            })
+            let number = text
+                .trim()
+                .strip_suffix(".0")
+                .unwrap_or(text.trim())
+                .parse()
+                .ok();
+            number
+                .filter(|number| (least..=most).contains(number))
+                .ok_or_else(|| match most {
+                    u32::MAX => format!("is not a whole number of {least} or more"),
+                    _ => format!("is not a whole number from {least} to {most}"),
+                })
         })
     }
 }
 
 pub fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    choices.iter().find(|(known, _)| *known == word).map(|(_, choice)| *choice).ok_or_else(|| {
-        let words = choices.iter().map(|(word, _)| *word);
-        let hint = laneway_model::text::did_you_mean(word, words.clone());
-        format!("is not one of {}{hint}", words.collect::<Vec<_>>().join(", "))
-    })
+    choices
+        .iter()
+        .find(|(known, _)| *known == word)
+        .map(|(_, choice)| *choice)
+        .ok_or_else(|| {
+            let words = choices.iter().map(|(word, _)| *word);
+            let hint = laneway_model::text::did_you_mean(word, words.clone());
+            format!(
+                "is not one of {}{hint}",
+                words.collect::<Vec<_>>().join(", ")
+            )
+        })
 }
 
 pub fn unknown<Fields: JsonSchema>(key: &Text, what: &str) -> Fault {
     let schema = schema_for!(Fields);
-    let known = || schema.as_value()["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+    let known = || {
+        schema.as_value()["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| name.as_str())
+    };
     let all = format!("the fields are {}", known().collect::<Vec<_>>().join(", "));
-    key.span.fault(format!("unknown field `{key}` in {what}")).hint(all).suggest(key, known())
+    key.span
+        .fault(format!("unknown field `{key}` in {what}"))
+        .hint(all)
+        .suggest(key, known())
 }
 
 /// A value that was left out is an empty string on the wire.

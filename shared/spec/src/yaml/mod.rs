@@ -9,7 +9,13 @@ pub use field::{Field, Words, choose, or_empty, unknown};
 pub use tree::{Node, Text, Value};
 
 /// Parses the text, and gives its tree to `read`.
-pub fn read<T>(text: &str, file: &str, read: impl FnOnce(&Node) -> Result<T, Fault>) -> anyhow::Result<T> {
+pub fn read<T>(
+    text: &str,
+    file: &str,
+    read: impl FnOnce(&Node) -> Result<T, Fault>,
+) -> anyhow::Result<T> {
     let text = &*tree::escape_json(text);
-    tree::parse(text).and_then(|root| read(&root)).map_err(|fault| fault.locate(file, text).into())
+    tree::parse(text)
+        .and_then(|root| read(&root))
+        .map_err(|fault| fault.locate(file, text).into())
 }

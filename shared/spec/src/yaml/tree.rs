@@ -80,11 +80,26 @@ struct Builder {
 
 /// Escapes the control characters that JSON allows in a string and YAML takes only escaped.
 pub fn escape_json(text: &str) -> Cow<'_, str> {
-    let is_unprintable = |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if !text.contains(is_unprintable) || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err() {
+    let is_unprintable = |c| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    if !text.contains(is_unprintable)
+        || serde_json::from_str::<serde::de::IgnoredAny>(text).is_err()
+    {
         return text.into();
     }
-    text.chars().map(|c| if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+    text.chars()
+        .map(|c| {
+            if is_unprintable(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 pub fn parse(text: &str) -> Result<Node, Fault> {
@@ -93,30 +108,51 @@ pub fn parse(text: &str) -> Result<Node, Fault> {
     while let Some(event) = parser.next_event() {
         let (event, place) = event.map_err(|error| syntax(text, &error))?;
         let start = offset(text, &place.start);
-        let span = Span { start: start as u32, length: offset(text, &place.end).saturating_sub(start) as u32 };
+        let span = Span {
+            start: start as u32,
+            length: offset(text, &place.end).saturating_sub(start) as u32,
+        };
         builder.take(event, span)?;
     }
 
-    Ok(builder.root.unwrap_or(Node { span: Span::default(), value: Value::Null, is_bare: true }))
+    Ok(builder.root.unwrap_or(Node {
+        span: Span::default(),
+        value: Value::Null,
+        is_bare: true,
+    }))
 }
 
 fn offset(text: &str, marker: &Marker) -> usize {
-    marker.byte_offset().unwrap_or_else(|| text.char_indices().nth(marker.index()).map_or(text.len(), |(at, _)| at))
+    marker.byte_offset().unwrap_or_else(|| {
+        text.char_indices()
+            .nth(marker.index())
+            .map_or(text.len(), |(at, _)| at)
+    })
 }
 
 fn syntax(text: &str, error: &ScanError) -> Fault {
-    let at = text.floor_char_boundary(offset(text, error.marker())).min(text.trim_end().len());
+    let at = text
+        .floor_char_boundary(offset(text, error.marker()))
+        .min(text.trim_end().len());
     let line_start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
     let line = &text[line_start..];
     let indent = &line[..line.len() - line.trim_start_matches([' ', '\t']).len()];
 
     let is_json = text.trim_start().starts_with('{');
     if !is_json && let Some(tab) = indent.find('\t') {
-        let span = Span { start: (line_start + tab) as u32, length: 1 };
-        return span.fault("this line is indented with a tab").hint("YAML takes spaces only");
+        let span = Span {
+            start: (line_start + tab) as u32,
+            length: 1,
+        };
+        return span
+            .fault("this line is indented with a tab")
+            .hint("YAML takes spaces only");
     }
 
-    let span = Span { start: at as u32, length: 1 };
+    let span = Span {
+        start: at as u32,
+        length: 1,
+    };
     let cause = error.info();
     match error.kind() {
         ErrorKind::RecursionLimitExceeded => too_deep(span),
@@ -134,7 +170,13 @@ fn too_deep(span: Span) -> Fault {
 impl Builder {
     fn take(&mut self, event: Event<'_>, span: Span) -> Result<(), Fault> {
         match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 check_tag(tag.as_deref(), span)?;
                 let bare = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 if bare
@@ -149,16 +191,33 @@ impl Builder {
                     text => Value::Text(self.shared(text)),
                 };
                 self.grow(bytes, span)?;
-                self.add(Measured { node: Node { span, value, is_bare: bare }, bytes, depth: 0 }, anchor_id)
+                self.add(
+                    Measured {
+                        node: Node {
+                            span,
+                            value,
+                            is_bare: bare,
+                        },
+                        bytes,
+                        depth: 0,
+                    },
+                    anchor_id,
+                )
             }
             Event::Alias { anchor_id, .. } => {
                 let found = self.anchors.get(&anchor_id).cloned();
-                let found = found.ok_or_else(|| span.fault("this alias is inside the value that it stands for"))?;
+                let found = found.ok_or_else(|| {
+                    span.fault("this alias is inside the value that it stands for")
+                })?;
                 self.grow(found.bytes, span)?;
                 self.add(found, 0)
             }
-            Event::SequenceStart { anchor_id, tag, .. } => self.begin(false, anchor_id, tag.as_deref(), span),
-            Event::MappingStart { anchor_id, tag, .. } => self.begin(true, anchor_id, tag.as_deref(), span),
+            Event::SequenceStart { anchor_id, tag, .. } => {
+                self.begin(false, anchor_id, tag.as_deref(), span)
+            }
+            Event::MappingStart { anchor_id, tag, .. } => {
+                self.begin(true, anchor_id, tag.as_deref(), span)
+            }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => self.end(),
             _ => Ok(()),
         }
@@ -176,7 +235,13 @@ impl Builder {
         })
     }
 
-    fn begin(&mut self, is_map: bool, anchor: usize, tag: Option<&Tag>, span: Span) -> Result<(), Fault> {
+    fn begin(
+        &mut self,
+        is_map: bool,
+        anchor: usize,
+        tag: Option<&Tag>,
+        span: Span,
+    ) -> Result<(), Fault> {
         check_tag(tag, span)?;
         self.open.push(Open {
             span,
@@ -187,7 +252,11 @@ impl Builder {
             bytes_before: self.bytes,
             depth: 0,
         });
-        if self.open.len() > NESTING { Err(too_deep(span)) } else { self.grow(1, span) }
+        if self.open.len() > NESTING {
+            Err(too_deep(span))
+        } else {
+            self.grow(1, span)
+        }
     }
 
     fn end(&mut self) -> Result<(), Fault> {
@@ -197,14 +266,27 @@ impl Builder {
         } else {
             Value::List(open.items.into())
         };
-        let node = Node { span: open.span, value, is_bare: false };
-        self.add(Measured { node, bytes: self.bytes - open.bytes_before, depth: open.depth + 1 }, open.anchor)
+        let node = Node {
+            span: open.span,
+            value,
+            is_bare: false,
+        };
+        self.add(
+            Measured {
+                node,
+                bytes: self.bytes - open.bytes_before,
+                depth: open.depth + 1,
+            },
+            open.anchor,
+        )
     }
 
     fn grow(&mut self, bytes: usize, span: Span) -> Result<(), Fault> {
         self.bytes += bytes;
         if self.bytes > BATCH_BYTES {
-            return Err(span.fault("with its aliases expanded, the file is above the limit of 256 MiB for a batch"));
+            return Err(span.fault(
+                "with its aliases expanded, the file is above the limit of 256 MiB for a batch",
+            ));
         }
         Ok(())
     }
@@ -219,8 +301,14 @@ impl Builder {
         if self.values > FILE_VALUES {
             return Err(span.fault("the file is above the limit of 12 million values"));
         }
-        if self.open.last().is_some_and(|parent| parent.items.len() >= LIST_VALUES) {
-            return Err(span.fault("this is above the limit of 2 million items in a list, or 1 million in a mapping"));
+        if self
+            .open
+            .last()
+            .is_some_and(|parent| parent.items.len() >= LIST_VALUES)
+        {
+            return Err(span.fault(
+                "this is above the limit of 2 million items in a list, or 1 million in a mapping",
+            ));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, measured.clone());
@@ -234,7 +322,9 @@ impl Builder {
             // A `---` at the very end starts a document with nothing in it.
             (None, Value::Null) => {}
             (None, _) if self.root.is_some() => {
-                return Err(span.fault("a second document starts here").hint("a file holds one"));
+                return Err(span
+                    .fault("a second document starts here")
+                    .hint("a file holds one"));
             }
             (None, _) => self.root = Some(measured.node),
         }
@@ -259,9 +349,23 @@ fn pairs(items: Vec<Node>, merges: &[usize]) -> Result<Vec<(Text, Node)>, Fault>
     let mut items = items.into_iter().enumerate();
     while let (Some((at, key)), Some((_, value))) = (items.next(), items.next()) {
         match (key.value, value.value) {
-            (_, Value::List(sources)) if merges.contains(&at) => merged.extend(sources.iter().cloned()),
-            (_, other) if merges.contains(&at) => merged.push(Node { value: other, ..value }),
-            (Value::Text(text), other) => pairs.push((Text { span: key.span, text }, Node { value: other, ..value })),
+            (_, Value::List(sources)) if merges.contains(&at) => {
+                merged.extend(sources.iter().cloned())
+            }
+            (_, other) if merges.contains(&at) => merged.push(Node {
+                value: other,
+                ..value
+            }),
+            (Value::Text(text), other) => pairs.push((
+                Text {
+                    span: key.span,
+                    text,
+                },
+                Node {
+                    value: other,
+                    ..value
+                },
+            )),
             (Value::Null | Value::List(_) | Value::Map(_), _) => {
                 return Err(key
                     .span
@@ -276,8 +380,15 @@ fn pairs(items: Vec<Node>, merges: &[usize]) -> Result<Vec<(Text, Node)>, Fault>
 
     let mut keys: HashSet<Rc<str>> = pairs.iter().map(|(key, _)| key.text.clone()).collect();
     for source in merged {
-        let Value::Map(entries) = source.value else { return Err(source.span.fault("`<<` merges only mappings")) };
-        pairs.extend(entries.iter().filter(|(key, _)| keys.insert(key.text.clone())).cloned());
+        let Value::Map(entries) = source.value else {
+            return Err(source.span.fault("`<<` merges only mappings"));
+        };
+        pairs.extend(
+            entries
+                .iter()
+                .filter(|(key, _)| keys.insert(key.text.clone()))
+                .cloned(),
+        );
     }
     Ok(pairs)
 }
@@ -290,7 +401,8 @@ impl Node {
             Value::List(_) => "a list",
             Value::Map(_) => "a mapping",
         };
-        self.span.fault(format!("{what} must be {wanted}, but is {found}"))
+        self.span
+            .fault(format!("{what} must be {wanted}, but is {found}"))
     }
 
     pub fn is_null(&self) -> bool {
@@ -302,11 +414,14 @@ impl Node {
             Value::Text(text) if text.contains('\0') => {
                 Err(self.span.fault(format!("{what} contains a NUL character")))
             }
-            Value::Text(text) => Ok(Text { span: self.span, text: text.clone() }),
+            Value::Text(text) => Ok(Text {
+                span: self.span,
+                text: text.clone(),
+            }),
             Value::Null | Value::List(_) => Err(self.wrong(what, "a single value")),
-            Value::Map(_) => {
-                Err(self.wrong(what, "a single value").hint("put quotes around a value that has `: ` in it"))
-            }
+            Value::Map(_) => Err(self
+                .wrong(what, "a single value")
+                .hint("put quotes around a value that has `: ` in it")),
         }
     }
 
@@ -318,10 +433,17 @@ impl Node {
                 serde_json::from_str(&text.to_lowercase()).unwrap_or_else(|_| (**text).into())
             }
             Value::Text(text) => (**text).into(),
-            Value::List(items) => items.iter().map(|item| item.json(what)).collect::<Result<_, _>>()?,
+            Value::List(items) => items
+                .iter()
+                .map(|item| item.json(what))
+                .collect::<Result<_, _>>()?,
             Value::Map(_) => {
-                let field = |(key, node): &(Text, Node)| Ok((key.text.to_string(), node.json(what)?));
-                self.entries(what, "field")?.iter().map(field).collect::<Result<_, Fault>>()?
+                let field =
+                    |(key, node): &(Text, Node)| Ok((key.text.to_string(), node.json(what)?));
+                self.entries(what, "field")?
+                    .iter()
+                    .map(field)
+                    .collect::<Result<_, Fault>>()?
             }
         })
     }
@@ -329,7 +451,10 @@ impl Node {
     /// Reads a list. A single value counts as a list of one item.
     pub fn texts(&self, what: &str) -> Result<Vec<Text>, Fault> {
         match &self.value {
-            Value::List(items) => items.iter().map(|item| item.text(&format!("each item of {what}"))).collect(),
+            Value::List(items) => items
+                .iter()
+                .map(|item| item.text(&format!("each item of {what}")))
+                .collect(),
             Value::Null => Ok(Vec::new()),
             Value::Text(_) | Value::Map(_) => Ok(vec![self.text(what)?]),
         }
@@ -345,14 +470,17 @@ impl Node {
 
         let mut seen = HashSet::new();
         let repeated = |(at, (key, _)): &(usize, &(Text, Node))| match entries.len() {
-            ..16 => entries[..*at].iter().any(|(other, _)| other.text == key.text),
+            ..16 => entries[..*at]
+                .iter()
+                .any(|(other, _)| other.text == key.text),
             _ => !seen.insert(key.text.clone()),
         };
 
         match entries.iter().enumerate().find(repeated) {
-            Some((_, (key, _))) => {
-                Err(key.span.fault(format!("duplicate {noun} `{key}` in {what}")).hint("this is the second"))
-            }
+            Some((_, (key, _))) => Err(key
+                .span
+                .fault(format!("duplicate {noun} `{key}` in {what}"))
+                .hint("this is the second")),
             None => Ok(entries),
         }
     }

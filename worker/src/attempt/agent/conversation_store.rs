@@ -57,15 +57,31 @@ impl ConversationStore {
         let home = launcher.home.clone();
         let workspace = launcher.places.workspace.clone();
         let transcripts = launcher.agent.transcripts;
-        let mut this = Self { folder: folder.into(), home, transcripts, workspace, note, copied: (0, 0) };
-
-        let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
-        let is_the_same = this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
-        let is_inside = |path: &PathBuf| {
-            path.starts_with(transcripts) && path.components().all(|part| matches!(part, Component::Normal(_)))
+        let mut this = Self {
+            folder: folder.into(),
+            home,
+            transcripts,
+            workspace,
+            note,
+            copied: (0, 0),
         };
 
-        match this.note.transcript.clone().filter(|path| is_the_same && is_inside(path) && this.copy().exists()) {
+        let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
+        let is_the_same =
+            this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
+        let is_inside = |path: &PathBuf| {
+            path.starts_with(transcripts)
+                && path
+                    .components()
+                    .all(|part| matches!(part, Component::Normal(_)))
+        };
+
+        match this
+            .note
+            .transcript
+            .clone()
+            .filter(|path| is_the_same && is_inside(path) && this.copy().exists())
+        {
             Some(path) => this.restore(&this.home.join(path))?,
             None => this.forget(),
         }
@@ -84,7 +100,10 @@ impl ConversationStore {
     fn restore(&mut self, to: &Path) -> io::Result<()> {
         let mut lines = fs::read(self.copy())?;
         lines.truncate(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
-        File::options().write(true).open(self.copy())?.set_len(lines.len() as u64)?;
+        File::options()
+            .write(true)
+            .open(self.copy())?
+            .set_len(lines.len() as u64)?;
         to.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::write(to, &lines)?;
         self.copied = (fs::metadata(to)?.ino(), lines.len() as u64);
@@ -105,7 +124,10 @@ impl ConversationStore {
 
     /// Returns the replies that the agent has yet to get. A new conversation has had none.
     pub fn unheard_replies(&self) -> impl Iterator<Item = &str> {
-        self.note.replies.range(self.session().map_or(0, |_| self.note.reply + 1)..).map(|(_, text)| &**text)
+        self.note
+            .replies
+            .range(self.session().map_or(0, |_| self.note.reply + 1)..)
+            .map(|(_, text)| &**text)
     }
 
     pub fn has_had_sql(&mut self, now: bool) -> bool {
@@ -114,14 +136,20 @@ impl ConversationStore {
     }
 
     pub fn add_reply(&mut self, reply: Option<&Reply>) {
-        self.note.replies.extend(reply.map(|reply| (reply.attempt, reply.text.clone())));
+        self.note
+            .replies
+            .extend(reply.map(|reply| (reply.attempt, reply.text.clone())));
     }
 
     /// Call this once the model has answered, since from then on the conversation is worth going on
     /// with.
     pub fn keep(&mut self, session: &str) {
         if self.session() != Some(session) {
-            self.note.transcript = self.note.transcript.take().filter(|path| is_of(path, session));
+            self.note.transcript = self
+                .note
+                .transcript
+                .take()
+                .filter(|path| is_of(path, session));
         }
         self.note.session = Some(session.into());
         self.note.reply = self.note.replies.keys().last().copied().unwrap_or(0);
@@ -148,24 +176,44 @@ impl ConversationStore {
     fn save(&self) {
         let draft = self.folder.join("draft");
         let note = serde_json::to_vec(&self.note).unwrap_or_default();
-        if let Err(error) = fs::write(&draft, note).and_then(|()| fs::rename(draft, self.folder.join("note.json"))) {
+        if let Err(error) =
+            fs::write(&draft, note).and_then(|()| fs::rename(draft, self.folder.join("note.json")))
+        {
             tracing::warn!("cannot save the conversation: {error}");
         }
     }
 
     /// Copies the new lines of the session's transcript with their secrets masked, and shows them
     /// to `read`.
-    pub fn catch_up(&mut self, session: &str, mask: &Mask, mut read: impl FnMut(&[u8])) -> io::Result<()> {
-        if !self.note.transcript.as_ref().is_some_and(|path| is_of(path, session)) {
-            let Some(path) = find(&self.home, self.transcripts.into(), session, 4) else { return Ok(()) };
+    pub fn catch_up(
+        &mut self,
+        session: &str,
+        mask: &Mask,
+        mut read: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        if !self
+            .note
+            .transcript
+            .as_ref()
+            .is_some_and(|path| is_of(path, session))
+        {
+            let Some(path) = find(&self.home, self.transcripts.into(), session, 4) else {
+                return Ok(());
+            };
             self.note.transcript = Some(path);
             self.copied = (0, 0);
             self.save();
         }
 
-        let mut source = open_within(&self.home, self.note.transcript.as_deref().unwrap_or(Path::new("")))?;
+        let mut source = open_within(
+            &self.home,
+            self.note.transcript.as_deref().unwrap_or(Path::new("")),
+        )?;
         let found = source.metadata()?;
-        let mut copy = File::options().append(true).create(true).open(self.copy())?;
+        let mut copy = File::options()
+            .append(true)
+            .create(true)
+            .open(self.copy())?;
         if found.ino() != self.copied.0 || found.len() < self.copied.1 {
             copy.set_len(0)?;
             self.copied = (found.ino(), 0);
@@ -176,7 +224,9 @@ impl ConversationStore {
         let mut line = Vec::new();
         loop {
             line.clear();
-            let size = (&mut source).take(LINE_BYTES).read_until(b'\n', &mut line)? as u64;
+            let size = (&mut source)
+                .take(LINE_BYTES)
+                .read_until(b'\n', &mut line)? as u64;
             if !line.ends_with(b"\n") && size < LINE_BYTES {
                 break;
             }
@@ -189,15 +239,21 @@ impl ConversationStore {
 }
 
 fn is_of(path: &Path, session: &str) -> bool {
-    path.to_str().and_then(|path| path.strip_suffix(".jsonl")).is_some_and(|stem| stem.ends_with(session))
+    path.to_str()
+        .and_then(|path| path.strip_suffix(".jsonl"))
+        .is_some_and(|stem| stem.ends_with(session))
 }
 
 /// Searches for a session's transcript. Later names go first, since folders may be named by date.
 fn find(home: &Path, folder: PathBuf, session: &str, depth: u32) -> Option<PathBuf> {
     let mut entries: Vec<_> = fs::read_dir(home.join(&folder)).ok()?.flatten().collect();
     entries.sort_by_cached_key(|entry| std::cmp::Reverse(entry.file_name()));
-    entries.into_iter().find_map(|entry| match folder.join(entry.file_name()) {
-        path if entry.file_type().is_ok_and(|kind| kind.is_dir()) => find(home, path, session, depth.checked_sub(1)?),
-        path => Some(path).filter(|path| is_of(path, session)),
-    })
+    entries
+        .into_iter()
+        .find_map(|entry| match folder.join(entry.file_name()) {
+            path if entry.file_type().is_ok_and(|kind| kind.is_dir()) => {
+                find(home, path, session, depth.checked_sub(1)?)
+            }
+            path => Some(path).filter(|path| is_of(path, session)),
+        })
 }

@@ -51,13 +51,24 @@ impl<'a> Launcher<'a> {
         (places, services): (&'a Places, &Services),
         environment: &Environment,
     ) -> Result<Self> {
-        let parts = || Some((grant.lane.agent()?, grant.briefing.as_ref()?, places.agent.as_ref()?));
+        let parts = || {
+            Some((
+                grant.lane.agent()?,
+                grant.briefing.as_ref()?,
+                places.agent.as_ref()?,
+            ))
+        };
         let lane = &grant.lane;
         let (task, briefing, own) = parts().context("the grant is not whole")?;
-        let lane_variables: Vec<String> =
-            environment.variables.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect();
+        let lane_variables: Vec<String> = environment
+            .variables
+            .iter()
+            .filter(|(_, value)| value.is_some())
+            .map(|(name, _)| name.clone())
+            .collect();
         let mut variables = removals(agent, &lane_variables);
-        let mut set = |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
+        let mut set =
+            |name: &str, value: &[u8]| _ = variables.insert(name.into(), Some(value.into()));
         let mut home = own.home.clone();
 
         let mut login = None;
@@ -70,52 +81,91 @@ impl<'a> Launcher<'a> {
             None => {
                 let users = agent.own_home().context("its worker has no HOME")?;
                 match environment.sandbox {
-                    Some(_) => login = Some(LinkedLogin::new(agent, users, &home).context("cannot link the login")?),
+                    Some(_) => {
+                        login = Some(
+                            LinkedLogin::new(agent, users, &home)
+                                .context("cannot link the login")?,
+                        )
+                    }
                     None => home = users,
                 }
-                Endpoint::Direct { url: base_url(agent, briefing) }
+                Endpoint::Direct {
+                    url: base_url(agent, briefing),
+                }
             }
         };
 
         // Naming the usual folder would make an agent look for some of its files elsewhere.
-        if home == own.home || agents::variable(agent.home.0).is_some() || lane.work.env.contains_key("HOME") {
+        if home == own.home
+            || agents::variable(agent.home.0).is_some()
+            || lane.work.env.contains_key("HOME")
+        {
             set(agent.home.0, home.as_os_str().as_bytes());
         }
 
-        let uses_own_sandbox = environment.sandbox.is_none() && can_use_own_sandbox(context, agent, task)?;
+        let uses_own_sandbox =
+            environment.sandbox.is_none() && can_use_own_sandbox(context, agent, task)?;
         let sandbox = environment.isolation.as_ref().map(|isolation| {
             let mut sandbox = isolation.sandbox(&places.workspace, &places.home());
             if agent.has_a_sandbox && !has_tool(task, &["edit", "write"]) {
-                sandbox.rules.retain(|(access, path)| *access != Access::Write || !path.starts_with(&places.workspace));
+                sandbox.rules.retain(|(access, path)| {
+                    *access != Access::Write || !path.starts_with(&places.workspace)
+                });
                 sandbox.add(Access::ReadOnly, [&places.workspace]);
             }
             if let Some(login) = &login {
                 login.show(&mut sandbox);
             }
-            sandbox.with(Access::Write, &own.home).with(Access::Read, &own.files)
+            sandbox
+                .with(Access::Write, &own.home)
+                .with(Access::Read, &own.files)
         });
 
         // The times in the agent's messages are read as UTC.
         set("TZ", b"UTC");
-        let unproxied = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| environment.get(name));
-        let unproxied = unproxied.into_iter().chain(["127.0.0.1".into()]).collect::<Vec<_>>().join(",");
-        ["NO_PROXY", "no_proxy"].into_iter().for_each(|name| set(name, unproxied.as_bytes()));
+        let unproxied = ["NO_PROXY", "no_proxy"]
+            .into_iter()
+            .find_map(|name| environment.get(name));
+        let unproxied = unproxied
+            .into_iter()
+            .chain(["127.0.0.1".into()])
+            .collect::<Vec<_>>()
+            .join(",");
+        ["NO_PROXY", "no_proxy"]
+            .into_iter()
+            .for_each(|name| set(name, unproxied.as_bytes()));
         let mut servers = task.mcp.clone();
         if let Some(url) = environment.get(DATABASE_URL)
             && services.broker.is_some()
         {
-            let headers = [("Authorization".into(), format!("Bearer ${{{DATABASE_TOKEN}}}"))].into();
-            servers.insert(BROKER.into(), McpServer { url, headers, ..McpServer::default() });
+            let headers = [(
+                "Authorization".into(),
+                format!("Bearer ${{{DATABASE_TOKEN}}}"),
+            )]
+            .into();
+            servers.insert(
+                BROKER.into(),
+                McpServer {
+                    url,
+                    headers,
+                    ..McpServer::default()
+                },
+            );
         }
 
         // A header may hold a secret, which must be in no file and on no command line.
-        for (number, header) in (1..).zip(servers.values_mut().flat_map(|server| server.headers.values_mut())) {
+        for (number, header) in (1..).zip(
+            servers
+                .values_mut()
+                .flat_map(|server| server.headers.values_mut()),
+        ) {
             let name = format!("LANEWAY_MCP_HEADER_{number}");
             set(&name, expand(header, environment).as_bytes());
             *header = name;
         }
 
-        let program = find_program(agent.name).with_context(|| format!("its worker no longer has `{}`", agent.name))?;
+        let program = find_program(agent.name)
+            .with_context(|| format!("its worker no longer has `{}`", agent.name))?;
         Ok(Self {
             agent,
             lane,
@@ -143,9 +193,23 @@ impl<'a> Launcher<'a> {
         self.servers.keys().map(String::as_str)
     }
 
-    pub fn command(&self, session: Option<&str>, limit: Option<Usd>) -> std::io::Result<(Vec<String>, Variables)> {
-        let writable: Vec<PathBuf> = self.places.tmp.iter().chain([&self.places.checkpoint]).cloned().collect();
-        let Invocation { args, env, default_env } = (self.agent.command)(&Turn {
+    pub fn command(
+        &self,
+        session: Option<&str>,
+        limit: Option<Usd>,
+    ) -> std::io::Result<(Vec<String>, Variables)> {
+        let writable: Vec<PathBuf> = self
+            .places
+            .tmp
+            .iter()
+            .chain([&self.places.checkpoint])
+            .cloned()
+            .collect();
+        let Invocation {
+            args,
+            env,
+            default_env,
+        } = (self.agent.command)(&Turn {
             lane: self.lane,
             task: self.task,
             session,
@@ -160,10 +224,22 @@ impl<'a> Launcher<'a> {
             limit,
         })?;
 
-        let defaults = default_env.into_iter().filter(|(name, _)| !self.lane_variables.iter().any(|own| own == name));
+        let defaults = default_env
+            .into_iter()
+            .filter(|(name, _)| !self.lane_variables.iter().any(|own| own == name));
         let mut variables = self.variables.clone();
-        variables.extend(defaults.chain(env).map(|(name, value)| (name.into(), Some(value.into()))));
-        Ok(([self.program.to_string_lossy().into_owned()].into_iter().chain(args).collect(), variables))
+        variables.extend(
+            defaults
+                .chain(env)
+                .map(|(name, value)| (name.into(), Some(value.into()))),
+        );
+        Ok((
+            [self.program.to_string_lossy().into_owned()]
+                .into_iter()
+                .chain(args)
+                .collect(),
+            variables,
+        ))
     }
 }
 
@@ -188,19 +264,26 @@ fn removals(agent: &Agent, lane_variables: &[String]) -> Variables {
         .filter_map(|(name, _)| name.into_string().ok())
         .filter(|name| !lane_variables.contains(name));
     let pays = |name: &&String| {
-        ["_KEY", "_TOKEN", "_URL"].iter().any(|end| name.ends_with(end))
+        ["_KEY", "_TOKEN", "_URL"]
+            .iter()
+            .any(|end| name.ends_with(end))
             || name.contains("_USE_")
             || *name == agent.home.0
     };
-    inherited.chain(lane_variables.iter().filter(pays).cloned()).filter(steers).map(|name| (name, None)).collect()
+    inherited
+        .chain(lane_variables.iter().filter(pays).cloned())
+        .filter(steers)
+        .map(|name| (name, None))
+        .collect()
 }
 
 /// Fills in each `${NAME}`.
 fn expand(text: &str, environment: &Environment) -> String {
     let mut filled = String::new();
     let mut rest = text;
-    while let Some((before, (name, after))) =
-        rest.split_once("${").and_then(|(before, more)| Some((before, more.split_once('}')?)))
+    while let Some((before, (name, after))) = rest
+        .split_once("${")
+        .and_then(|(before, more)| Some((before, more.split_once('}')?)))
     {
         filled.extend([before, &environment.get(name).unwrap_or_default()]);
         rest = after;

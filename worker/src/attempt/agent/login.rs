@@ -22,14 +22,26 @@ pub struct LinkedLogin {
 
 impl LinkedLogin {
     pub fn new(agent: &'static Agent, users: PathBuf, own: &Path) -> io::Result<Self> {
-        for name in agent.settings.iter().chain([&agent.login_file]).filter(|name| users.join(name).exists()) {
+        for name in agent
+            .settings
+            .iter()
+            .chain([&agent.login_file])
+            .filter(|name| users.join(name).exists())
+        {
             std::os::unix::fs::symlink(users.join(name), own.join(name))?;
         }
-        Ok(Self { agent, users, own: own.into() })
+        Ok(Self {
+            agent,
+            users,
+            own: own.into(),
+        })
     }
 
     pub fn show(&self, sandbox: &mut Sandbox) {
-        sandbox.add(Access::Read, self.agent.settings.iter().map(|name| self.users.join(name)));
+        sandbox.add(
+            Access::Read,
+            self.agent.settings.iter().map(|name| self.users.join(name)),
+        );
         sandbox.add(Access::Write, [self.users.join(self.agent.login_file)]);
     }
 
@@ -39,14 +51,18 @@ impl LinkedLogin {
     pub fn take_back(&self) -> io::Result<()> {
         let name = Path::new(self.agent.login_file);
         let mut stored = Vec::new();
-        let Ok(file) = open_within(&self.own, name) else { return Ok(()) };
+        let Ok(file) = open_within(&self.own, name) else {
+            return Ok(());
+        };
         file.take(LOGIN_BYTES).read_to_end(&mut stored)?;
         let parsed = serde_json::from_slice(&stored).unwrap_or_default();
         if (self.agent.read_login)(&parsed, clock::wall()).is_none() {
             return Ok(());
         }
 
-        let mut users = fs::File::options().write(true).open(self.users.join(name))?;
+        let mut users = fs::File::options()
+            .write(true)
+            .open(self.users.join(name))?;
         users.write_all(&stored)?;
         users.set_len(stored.len() as u64)?;
         users.sync_data()?;

@@ -64,10 +64,13 @@ impl<'a> Conversation<'a> {
         (places, services): (&'a Places, &'a Services),
         environment: &Environment,
     ) -> Result<Option<Self>> {
-        let (Some((agent, briefing)), Some(own)) = (services::agent_of(grant)?, &places.agent) else { return Ok(None) };
+        let (Some((agent, briefing)), Some(own)) = (services::agent_of(grant)?, &places.agent)
+        else {
+            return Ok(None);
+        };
         let launcher = Launcher::new(context, agent, grant, (places, services), environment)?;
-        let mut conversation_store =
-            ConversationStore::load(&own.memory, &launcher).context("cannot restore the conversation")?;
+        let mut conversation_store = ConversationStore::load(&own.memory, &launcher)
+            .context("cannot restore the conversation")?;
         conversation_store.add_reply(briefing.reply.as_ref());
         Ok(Some(Self {
             launcher,
@@ -76,7 +79,10 @@ impl<'a> Conversation<'a> {
             files: ["prompt", "stderr"].map(|name| own.files.join(name)),
             result: &places.result,
             conversation_store,
-            usage_tracker: UsageTracker::new(services.relay.as_ref().map(|(relay, _)| &**relay), briefing),
+            usage_tracker: UsageTracker::new(
+                services.relay.as_ref().map(|(relay, _)| &**relay),
+                briefing,
+            ),
             reading: Reading::default(),
             has_run: false,
             was_stopped: false,
@@ -89,7 +95,11 @@ impl<'a> Conversation<'a> {
 
     /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on
     /// the work so far.
-    pub async fn turn(&mut self, processes: &mut Processes<'_>, feedback: Option<&Feedback>) -> Result<Ran> {
+    pub async fn turn(
+        &mut self,
+        processes: &mut Processes<'_>,
+        feedback: Option<&Feedback>,
+    ) -> Result<Ran> {
         loop {
             if self.usage_tracker.left() == Some(Usd::ZERO) && self.has_run {
                 return Ok(Ran::Judged(verdict::at_the_cap()));
@@ -101,7 +111,11 @@ impl<'a> Conversation<'a> {
             let exit = match ran {
                 Ran::Exited(exit @ (Exit::Code(_) | Exit::Signal(_))) => exit,
                 Ran::Exited(exit) => {
-                    return Ok(Ran::Judged(of_exit(exit, self.launcher.agent.name, &processes.environment.dir)));
+                    return Ok(Ran::Judged(of_exit(
+                        exit,
+                        self.launcher.agent.name,
+                        &processes.environment.dir,
+                    )));
                 }
                 other => return Ok(other),
             };
@@ -110,25 +124,42 @@ impl<'a> Conversation<'a> {
             let is_at_our_limit = class == Class::BudgetStop
                 && limit.is_some_and(|limit| self.reading.cost.is_some_and(|cost| cost >= limit));
             if is_at_our_limit || (self.was_stopped && class == Class::Killed) {
-                if self.usage_tracker.left().is_none_or(|left| left > Usd::ZERO) {
-                    processes.remark("who pays for its calls has changed, so the agent goes on under that").await;
+                if self
+                    .usage_tracker
+                    .left()
+                    .is_none_or(|left| left > Usd::ZERO)
+                {
+                    processes
+                        .remark(
+                            "who pays for its calls has changed, so the agent goes on under that",
+                        )
+                        .await;
                 }
                 continue;
             }
             // A conversation that has failed would fail again, and a conversation that has claimed
             // success would only claim it again.
-            if matches!(class, Class::ResumeFailed | Class::TaskFailure | Class::FalseSuccess)
-                && self.usage_tracker.lacked().is_none()
+            if matches!(
+                class,
+                Class::ResumeFailed | Class::TaskFailure | Class::FalseSuccess
+            ) && self.usage_tracker.lacked().is_none()
             {
                 self.conversation_store.forget();
             }
             if class == Class::ResumeFailed && was_resumed {
-                processes.remark("the conversation cannot be carried on, so the agent starts afresh").await;
+                processes
+                    .remark("the conversation cannot be carried on, so the agent starts afresh")
+                    .await;
                 continue;
             }
             self.take_result_from_answer();
             let words = processes.environment.mask.text(&words);
-            return Ok(Ran::Judged(verdict::judge(class, &words, exit, self.usage_tracker.totals())));
+            return Ok(Ran::Judged(verdict::judge(
+                class,
+                &words,
+                exit,
+                self.usage_tracker.totals(),
+            )));
         }
     }
 
@@ -140,8 +171,10 @@ impl<'a> Conversation<'a> {
         let prompt = brief::prompt(&self.launcher, &self.conversation_store, feedback);
         std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
         let limit = self.usage_tracker.left().map(|left| left.max(Usd(1)));
-        let (argv, variables) =
-            self.launcher.command(self.conversation_store.session(), limit).context("cannot prepare the agent")?;
+        let (argv, variables) = self
+            .launcher
+            .command(self.conversation_store.session(), limit)
+            .context("cannot prepare the agent")?;
         let refreshing = self.wait_for_login(processes).await;
         let context = processes.context;
         let permits = processes.permits;
@@ -167,7 +200,10 @@ impl<'a> Conversation<'a> {
         );
         processes.end_line().await;
 
-        let lanes_sandbox = std::mem::replace(&mut processes.environment.sandbox, self.launcher.sandbox.clone());
+        let lanes_sandbox = std::mem::replace(
+            &mut processes.environment.sandbox,
+            self.launcher.sandbox.clone(),
+        );
         let ran = processes.run(&argv, &variables, Some(&mut monitor)).await;
         processes.environment.sandbox = lanes_sandbox;
         let ran = ran?;
@@ -177,8 +213,12 @@ impl<'a> Conversation<'a> {
         processes.end_line().await;
         processes.write(stderr.as_bytes()).await;
         processes.flush().await;
-        if reading.phase == AgentPhase::Done && matches!(ran, Ran::Exited(Exit::Signal(libc::SIGKILL))) {
-            processes.remark("the agent stayed after its result, and was killed").await;
+        if reading.phase == AgentPhase::Done
+            && matches!(ran, Ran::Exited(Exit::Signal(libc::SIGKILL)))
+        {
+            processes
+                .remark("the agent stayed after its result, and was killed")
+                .await;
         }
 
         let exit = match ran {
@@ -205,7 +245,12 @@ impl<'a> Conversation<'a> {
     async fn wait_for_login(&self, processes: &mut Processes<'_>) -> Option<OwnedMutexGuard<()>> {
         let is_stale = || {
             self.launcher.is_direct()
-                && matches!(self.launcher.agent.login(), Some(Login::Subscription { needs_refresh: true }))
+                && matches!(
+                    self.launcher.agent.login(),
+                    Some(Login::Subscription {
+                        needs_refresh: true
+                    })
+                )
         };
 
         let permits = processes.permits;
@@ -215,24 +260,37 @@ impl<'a> Conversation<'a> {
         }
 
         let _released = permits.release();
-        let turn = processes.unless_ended(permits.queue(Queue::Login, lock.lock_owned())).await.ok()?;
+        let turn = processes
+            .unless_ended(permits.queue(Queue::Login, lock.lock_owned()))
+            .await
+            .ok()?;
         is_stale().then_some(turn)
     }
 
     /// Writes the result file for an agent that cannot write files, and so ends its answer with its
     /// result.
     fn take_result_from_answer(&self) {
-        let answer = if brief::can_write(self.launcher.task) { "" } else { &self.reading.answer };
-        let after_marks = answer.rmatch_indices(brief::RESULT_MARK).map(|(at, mark)| &answer[at + mark.len()..]);
-        if let Some(rest) =
-            after_marks.map(|rest| rest.trim_start_matches([' ', '\n', '`', '*'])).find(|rest| rest.starts_with('{'))
+        let answer = if brief::can_write(self.launcher.task) {
+            ""
+        } else {
+            &self.reading.answer
+        };
+        let after_marks = answer
+            .rmatch_indices(brief::RESULT_MARK)
+            .map(|(at, mark)| &answer[at + mark.len()..]);
+        if let Some(rest) = after_marks
+            .map(|rest| rest.trim_start_matches([' ', '\n', '`', '*']))
+            .find(|rest| rest.starts_with('{'))
         {
             // A result that is not JSON is passed on as it is, so that it is refused with the usual
             // words.
-            let result =
-                serde_json::Deserializer::from_str(rest).into_iter::<serde_json::Value>().next().and_then(Result::ok);
+            let result = serde_json::Deserializer::from_str(rest)
+                .into_iter::<serde_json::Value>()
+                .next()
+                .and_then(Result::ok);
             let result = result.map_or_else(|| rest.into(), |result| result.to_string());
-            _ = std::fs::File::create_new(self.result).and_then(|mut file| file.write_all(result.as_bytes()));
+            _ = std::fs::File::create_new(self.result)
+                .and_then(|mut file| file.write_all(result.as_bytes()));
         }
     }
 
@@ -250,19 +308,25 @@ impl<'a> Conversation<'a> {
     pub fn unreached_server(&self) -> Option<&str> {
         let named = required_servers(self.launcher.lane);
         let connected = self.reading.servers.as_ref()?;
-        self.launcher.server_names().chain(named).find(|name| !connected.contains(*name))
+        self.launcher
+            .server_names()
+            .chain(named)
+            .find(|name| !connected.contains(*name))
     }
 
     /// Returns the agent's answer as JSON, if the lane has a schema.
     pub fn output(&self) -> Result<Option<serde_json::Value>, String> {
         let schema = self.launcher.task.output_schema.as_ref();
-        schema.map(|schema| schema::fit(schema, &self.reading)).transpose()
+        schema
+            .map(|schema| schema::fit(schema, &self.reading))
+            .transpose()
     }
 
     /// Adds what the agent used to the report, and remembers how the attempt ended.
     pub fn close(mut self, report: &mut Report) {
         self.usage_tracker.enter(report);
-        self.conversation_store.end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));
+        self.conversation_store
+            .end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));
     }
 }
 

@@ -81,11 +81,17 @@ impl<'a> AgentMonitor<'a> {
     }
 
     fn line(&mut self, line: &[u8], mask: &Mask) {
-        for agent_event in parse(line).map(|event| self.reader.event(&event, &mut self.reading)).unwrap_or_default() {
+        for agent_event in parse(line)
+            .map(|event| self.reader.event(&event, &mut self.reading))
+            .unwrap_or_default()
+        {
             self.reading.has_used_a_tool |= matches!(agent_event, AgentEvent::Got { .. });
             if let AgentEvent::Called { tool, with } = agent_event {
                 let words = mask.text(&format!("{tool} {with}"));
-                self.tool = clip(&words, DOING_BYTES).split_whitespace().collect::<Vec<_>>().join(" ");
+                self.tool = clip(&words, DOING_BYTES)
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" ");
             }
         }
         self.note_response();
@@ -110,10 +116,12 @@ impl<'a> AgentMonitor<'a> {
 
         // The agent prints nothing until a whole block has come, but the relay sees the block
         // begin.
-        self.reading.responded |=
-            self.usage_tracker.responses() > self.responses_before && self.reading.session.is_some();
+        self.reading.responded |= self.usage_tracker.responses() > self.responses_before
+            && self.reading.session.is_some();
         self.note_response();
-        let Some(session) = self.reading.session.clone() else { return };
+        let Some(session) = self.reading.session.clone() else {
+            return;
+        };
         let wanted = self.reader.wants_transcript();
         let mut record = |line: &[u8]| {
             if let Some(record) = parse(line) {
@@ -121,9 +129,9 @@ impl<'a> AgentMonitor<'a> {
             }
         };
 
-        let copied = self
-            .conversation_store
-            .catch_up(&session, mask, |bytes| self.lines[1].push(if wanted { bytes } else { &[] }, &mut record));
+        let copied = self.conversation_store.catch_up(&session, mask, |bytes| {
+            self.lines[1].push(if wanted { bytes } else { &[] }, &mut record)
+        });
         if let Err(error) = copied {
             tracing::warn!("cannot copy the transcript: {error}");
             self.next_poll += 120 * POLL_EVERY;
@@ -150,7 +158,10 @@ impl<'a> AgentMonitor<'a> {
 
     /// True if the agent must be interrupted for the sake of a cap. It is true only once.
     pub fn must_stop(&mut self) -> bool {
-        let must = !self.was_stopped && self.usage_tracker.must_stop(&self.reading, self.takes_a_limit);
+        let must = !self.was_stopped
+            && self
+                .usage_tracker
+                .must_stop(&self.reading, self.takes_a_limit);
         self.was_stopped |= must;
         must
     }

@@ -21,7 +21,10 @@ fn compile(schema: &str) -> Result<(Schemas, SchemaIndex), String> {
 }
 
 fn one_line(text: &str) -> String {
-    let mut lines: Vec<&str> = text.lines().map(|line| line.trim_start_matches([' ', '-'])).collect();
+    let mut lines: Vec<&str> = text
+        .lines()
+        .map(|line| line.trim_start_matches([' ', '-']))
+        .collect();
     lines.drain(..usize::from(lines.len() > 1));
     lines.join("; ")
 }
@@ -32,18 +35,28 @@ pub fn check_schema(schema: &str) -> Result<(), String> {
 
 pub fn fit(schema: &str, reading: &Reading) -> Result<Value, String> {
     let text = reading.answer.trim();
-    let unfenced =
-        text.strip_prefix("```").and_then(|rest| rest.trim_start_matches("json").strip_suffix("```")).unwrap_or(text);
-    let answer = reading.output.clone().map_or_else(|| serde_json::from_str(unfenced), Ok);
-    let answer: Value =
-        answer.map_err(|error| format!("its answer is not the JSON that `output_schema` asks for ({error})"))?;
+    let unfenced = text
+        .strip_prefix("```")
+        .and_then(|rest| rest.trim_start_matches("json").strip_suffix("```"))
+        .unwrap_or(text);
+    let answer = reading
+        .output
+        .clone()
+        .map_or_else(|| serde_json::from_str(unfenced), Ok);
+    let answer: Value = answer.map_err(|error| {
+        format!("its answer is not the JSON that `output_schema` asks for ({error})")
+    })?;
     if answer.to_string().len() > OUTPUT_BYTES {
         return Err("its answer is above the limit of 256 KiB".into());
     }
 
-    let (schemas, index) = compile(schema).map_err(|cause| format!("its `output_schema` {cause}"))?;
-    let fits = schemas
-        .validate(&answer, index)
-        .map_err(|error| format!("its answer does not fit `output_schema`: {}", one_line(&format!("{error:#}"))));
+    let (schemas, index) =
+        compile(schema).map_err(|cause| format!("its `output_schema` {cause}"))?;
+    let fits = schemas.validate(&answer, index).map_err(|error| {
+        format!(
+            "its answer does not fit `output_schema`: {}",
+            one_line(&format!("{error:#}"))
+        )
+    });
     fits.map(|()| answer)
 }

@@ -47,7 +47,9 @@ impl<'a> UsageTracker<'a> {
     }
 
     pub fn totals(&self) -> Option<RelayTotals> {
-        self.relay.map(|relay| relay.totals().clone()).filter(|totals| totals.calls > 0)
+        self.relay
+            .map(|relay| relay.totals().clone())
+            .filter(|totals| totals.calls > 0)
     }
 
     pub fn responses(&self) -> u32 {
@@ -62,20 +64,38 @@ impl<'a> UsageTracker<'a> {
     /// call does not apply.
     fn reported(&self, reading: &Reading) -> (Tokens, Usd) {
         let priced = |(model, tokens): (&String, &Tokens)| {
-            Some(prices::cost(&Price { long_above: 0, ..prices::find(self.prices, model)? }, *tokens, 0))
+            Some(prices::cost(
+                &Price {
+                    long_above: 0,
+                    ..prices::find(self.prices, model)?
+                },
+                *tokens,
+                0,
+            ))
         };
-        let cost = reading
-            .cost
-            .unwrap_or_else(|| reading.usage.iter().filter_map(priced).fold(Usd::ZERO, |sum, cost| sum + cost));
-        (self.tokens + reading.tokens.unwrap_or_else(|| reading.tokens_so_far()), (self.cost + cost).min(Usd::ABSURD))
+        let cost = reading.cost.unwrap_or_else(|| {
+            reading
+                .usage
+                .iter()
+                .filter_map(priced)
+                .fold(Usd::ZERO, |sum, cost| sum + cost)
+        });
+        (
+            self.tokens + reading.tokens.unwrap_or_else(|| reading.tokens_so_far()),
+            (self.cost + cost).min(Usd::ABSURD),
+        )
     }
 
     pub fn so_far(&self, reading: &Reading) -> (Tokens, Usd) {
-        self.totals().map_or_else(|| self.reported(reading), |totals| (totals.tokens, Usd::ZERO))
+        self.totals().map_or_else(
+            || self.reported(reading),
+            |totals| (totals.tokens, Usd::ZERO),
+        )
     }
 
     fn spent(&self, reading: &Reading) -> Usd {
-        self.totals().map_or_else(|| self.reported(reading).1, |totals| totals.cost)
+        self.totals()
+            .map_or_else(|| self.reported(reading).1, |totals| totals.cost)
     }
 
     /// Returns the limit for the agent's next run, if its calls are taken to be billed.
@@ -89,13 +109,16 @@ impl<'a> UsageTracker<'a> {
     /// True if the run is billed, and has either spent its limit or could keep to a limit and was
     /// given none.
     pub fn must_stop(&self, reading: &Reading, takes_a_limit: bool) -> bool {
-        let Some(limit) = self.limit else { return false };
+        let Some(limit) = self.limit else {
+            return false;
+        };
         if !reading.is_billed || reading.phase == AgentPhase::Done {
             return false;
         }
 
         let lacks_its_limit = takes_a_limit && self.left().is_none();
-        reading.has_used_a_tool && (lacks_its_limit || (!takes_a_limit && self.spent(reading) >= limit))
+        reading.has_used_a_tool
+            && (lacks_its_limit || (!takes_a_limit && self.spent(reading) >= limit))
     }
 
     pub async fn add(&mut self, reading: &Reading, was_killed: bool) {
@@ -112,7 +135,11 @@ impl<'a> UsageTracker<'a> {
 
     pub fn enter(&self, report: &mut Report) {
         let (tokens, unmetered, unknown) = match self.totals() {
-            Some(totals) if totals.has_unpriced => (totals.tokens, self.cost - totals.cost, self.was_killed_unreported),
+            Some(totals) if totals.has_unpriced => (
+                totals.tokens,
+                self.cost - totals.cost,
+                self.was_killed_unreported,
+            ),
             Some(totals) => (totals.tokens, Usd::ZERO, false),
             None => (self.tokens, self.cost, self.was_killed_unreported),
         };

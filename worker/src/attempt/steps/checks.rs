@@ -27,7 +27,9 @@ impl Steps<'_> {
             let from = self.places.workspace.clone();
             let to = inputs_only.workspace.clone();
             off_thread(move || source_hashes.inputs.copy(&from, &to, &top)).await?;
-            self.processes.environment.move_to(&inputs_only.workspace, &self.places.home());
+            self.processes
+                .environment
+                .move_to(&inputs_only.workspace, &self.places.home());
         }
 
         match check {
@@ -42,7 +44,10 @@ impl Steps<'_> {
 
     pub(super) fn blame_the_check(&self, work: &mut Report) {
         if self.inputs_only.is_some() && work.ending() == Ending::Failed {
-            add_detail(work, "it ran with only its declared inputs, and may read others");
+            add_detail(
+                work,
+                "it ran with only its declared inputs, and may read others",
+            );
         }
     }
 
@@ -59,27 +64,43 @@ impl Steps<'_> {
         }
         let Some(before) = before else { return Ok(()) };
         self.start_afresh(&before, first, source_hashes).await?;
-        self.processes.remark("it runs again, to check that it gives the same outputs").await;
+        self.processes
+            .remark("it runs again, to check that it gives the same outputs")
+            .await;
         self.processes.restart_timeout();
         if let Some(conversation) = &mut self.conversation {
             conversation.start_afresh_next_time();
         }
 
-        let mut again = self.set_up_and_work(Earlier::Unfinished).await.unwrap_or_else(|failure| *failure.report);
+        let mut again = self
+            .set_up_and_work(Earlier::Unfinished)
+            .await
+            .unwrap_or_else(|failure| *failure.report);
         let second = self.gather(Manifest::default(), None).await?.bundle;
         self.start_afresh(&before, &second, source_hashes).await?;
         self.unpack(first, true).await?;
         self.unpack(&before, false).await?;
         if again.ending() != Ending::Succeeded {
-            add_detail(&mut again, "that was its second run, under `--check-cache determinism`");
+            add_detail(
+                &mut again,
+                "that was its second run, under `--check-cache determinism`",
+            );
             return Err(StepFailure::of_step(again));
         }
 
-        let differences: Vec<_> =
-            first.differences(&second).into_iter().map(|path| path.display().to_string()).collect();
+        let differences: Vec<_> = first
+            .differences(&second)
+            .into_iter()
+            .map(|path| path.display().to_string())
+            .collect();
         match &differences[..] {
             [] => Ok(()),
-            files => Err(self.fail(anyhow!("it is not deterministic: two runs differ in {}", listed(files))).await),
+            files => Err(self
+                .fail(anyhow!(
+                    "it is not deterministic: two runs differ in {}",
+                    listed(files)
+                ))
+                .await),
         }
     }
 
@@ -96,10 +117,17 @@ impl Steps<'_> {
         let root = self.places.workspace.clone();
         off_thread(move || {
             before.unpack(&root, true)?;
-            for path in present.paths().chain(before.paths()).filter(|path| !source_hashes.inputs.has(path)) {
+            for path in present
+                .paths()
+                .chain(before.paths())
+                .filter(|path| !source_hashes.inputs.has(path))
+            {
                 _ = std::fs::remove_file(root.join(path));
                 // A script may well make its folder with a plain `mkdir`.
-                let mut folders = path.ancestors().skip(1).filter(|folder| folder.parent().is_some());
+                let mut folders = path
+                    .ancestors()
+                    .skip(1)
+                    .filter(|folder| folder.parent().is_some());
                 _ = folders.try_for_each(|folder| std::fs::remove_dir(root.join(folder)));
             }
             Ok(())

@@ -3,7 +3,7 @@
 use laneway_model::lease::Why;
 use laneway_model::repo::OUTAGE_CODE;
 use laneway_model::time::micros;
-use laneway_proto::{Ending, Report, LaneResult};
+use laneway_proto::{Ending, LaneResult, Report};
 
 use crate::attempt::agent::{Feedback, Remedy};
 use crate::attempt::ended_for;
@@ -23,21 +23,36 @@ pub struct StepFailure {
 impl StepFailure {
     /// Makes the failure of a step that has put its own words in the log.
     pub fn of_step(report: Report) -> Self {
-        Self { is_logged: true, ..report.into() }
+        Self {
+            is_logged: true,
+            ..report.into()
+        }
     }
 
     pub fn with(self, remedy: Remedy) -> Self {
-        Self { remedy: Some(remedy), ..self }
+        Self {
+            remedy: Some(remedy),
+            ..self
+        }
     }
 
     pub fn feedback(self) -> Feedback {
-        Feedback { cause: self.report.detail, output: self.output, remedy: self.remedy.unwrap_or(Remedy::Mend) }
+        Feedback {
+            cause: self.report.detail,
+            output: self.output,
+            remedy: self.remedy.unwrap_or(Remedy::Mend),
+        }
     }
 }
 
 impl From<Report> for StepFailure {
     fn from(report: Report) -> Self {
-        Self { report: report.into(), output: String::new(), remedy: None, is_logged: false }
+        Self {
+            report: report.into(),
+            output: String::new(),
+            remedy: None,
+            is_logged: false,
+        }
     }
 }
 
@@ -59,11 +74,20 @@ impl From<WorkspaceError> for StepFailure {
             WorkspaceError::Failed(words) => report(Ending::Failed, words),
             WorkspaceError::NeedsHuman(words) => report(Ending::NeedsHuman, words),
             WorkspaceError::Later(words, wait) => {
-                let said = LaneResult { code: OUTAGE_CODE.into(), retry_in_us: wait.map(micros), ..LaneResult::default() };
-                Report { said: Some(said.into()), ..report(Ending::Deferred, words) }
+                let said = LaneResult {
+                    code: OUTAGE_CODE.into(),
+                    retry_in_us: wait.map(micros),
+                    ..LaneResult::default()
+                };
+                Report {
+                    said: Some(said.into()),
+                    ..report(Ending::Deferred, words)
+                }
             }
             WorkspaceError::TimedOut(words) => report(Ending::TimedOut, words),
-            WorkspaceError::Superseded => report(Ending::Lost, "a later attempt has pushed to its branch"),
+            WorkspaceError::Superseded => {
+                report(Ending::Lost, "a later attempt has pushed to its branch")
+            }
             WorkspaceError::Internal(error) => report(Ending::Error, format!("{error:#}")),
         })
     }

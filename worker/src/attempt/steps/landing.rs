@@ -31,11 +31,18 @@ pub(super) async fn act<T>(
 
 impl<'a> Steps<'a> {
     pub(super) fn parts(&mut self) -> (&mut Processes<'a>, &mut Workspace<'a>) {
-        (&mut self.processes, self.workspace.as_mut().expect("only a lane with a worktree lands"))
+        (
+            &mut self.processes,
+            self.workspace
+                .as_mut()
+                .expect("only a lane with a worktree lands"),
+        )
     }
 
     pub(super) fn lands(&self) -> bool {
-        self.workspace.as_ref().is_some_and(|workspace| workspace.land() != Land::None)
+        self.workspace
+            .as_ref()
+            .is_some_and(|workspace| workspace.land() != Land::None)
     }
 
     pub(super) async fn land(&mut self) -> Result<(), StepFailure> {
@@ -49,14 +56,33 @@ impl<'a> Steps<'a> {
         }
 
         if !self.parts().1.has_changes() {
-            return Err(report(Ending::NeedsHuman, "it made no change, so there is nothing to land").into());
+            return Err(report(
+                Ending::NeedsHuman,
+                "it made no change, so there is nothing to land",
+            )
+            .into());
         }
-        let holds = if merges && !self.parts().1.is_approved() { self.holds().await? } else { Vec::new() };
+        let holds = if merges && !self.parts().1.is_approved() {
+            self.holds().await?
+        } else {
+            Vec::new()
+        };
 
         let _span = self.span("land");
-        self.processes.permits.timed("land", self.publish_and_merge(&holds)).await?;
+        self.processes
+            .permits
+            .timed("land", self.publish_and_merge(&holds))
+            .await?;
         let (processes, workspace) = self.parts();
-        processes.remark(&workspace.landed.as_ref().map(show_landed).unwrap_or_default()).await;
+        processes
+            .remark(
+                &workspace
+                    .landed
+                    .as_ref()
+                    .map(show_landed)
+                    .unwrap_or_default(),
+            )
+            .await;
         Ok(())
     }
 
@@ -76,7 +102,9 @@ impl<'a> Steps<'a> {
 
     async fn draft(&mut self) -> Result<crate::workspace::Draft, StepFailure> {
         let (processes, workspace) = self.parts();
-        let draft = processes.unless_ended(Box::pin(workspace.draft())).await??;
+        let draft = processes
+            .unless_ended(Box::pin(workspace.draft()))
+            .await??;
         draft.map_err(|refusal| self.refused(refusal))
     }
 
@@ -84,7 +112,10 @@ impl<'a> Steps<'a> {
         match refusal {
             Refusal::Conflict(files) => self.conflict_in(&files),
             Refusal::Found(findings) => {
-                let refusal = report(Ending::NeedsHuman, format!("it cannot land: {}", Finding::join(&findings)));
+                let refusal = report(
+                    Ending::NeedsHuman,
+                    format!("it cannot land: {}", Finding::join(&findings)),
+                );
                 StepFailure::from(refusal).with(Remedy::Mend)
             }
         }
@@ -95,22 +126,43 @@ impl<'a> Steps<'a> {
     async fn verify_change(&mut self) -> Result<(), StepFailure> {
         let Change { start, head } = self.parts().1.sealed().clone();
         let mut passed = self.verify_commit(&head, &start).await?;
-        let caused = self.parts().1.caused_by_the_change(&passed.edits_of_setup).await?;
+        let caused = self
+            .parts()
+            .1
+            .caused_by_the_change(&passed.edits_of_setup)
+            .await?;
         let edits = [&passed.edits[..], &caused].concat();
         if !edits.is_empty() && head != start {
             let files: Vec<String> = edits.iter().map(|edit| edit.name()).collect();
-            let step = if caused.is_empty() { "`verify`" } else { "its check" };
+            let step = if caused.is_empty() {
+                "`verify`"
+            } else {
+                "its check"
+            };
             let (processes, workspace) = self.parts();
-            processes.remark(&format!("{step} changed {}, and that joins the change", listed(&files))).await;
+            processes
+                .remark(&format!(
+                    "{step} changed {}, and that joins the change",
+                    listed(&files)
+                ))
+                .await;
             workspace.add_edits(edits).await?;
             self.seal().await?;
             let Change { start, head } = self.parts().1.sealed().clone();
             passed = self.verify_commit(&head, &start).await?;
         }
 
-        let left_out: Vec<String> = passed.edits.iter().chain(&passed.edits_of_setup).map(|edit| edit.name()).collect();
+        let left_out: Vec<String> = passed
+            .edits
+            .iter()
+            .chain(&passed.edits_of_setup)
+            .map(|edit| edit.name())
+            .collect();
         if !left_out.is_empty() {
-            self.left_out = Some(format!("`setup` or `verify` changed {}, and that did not land", listed(&left_out)));
+            self.left_out = Some(format!(
+                "`setup` or `verify` changed {}, and that did not land",
+                listed(&left_out)
+            ));
         }
         Ok(())
     }
@@ -118,12 +170,23 @@ impl<'a> Steps<'a> {
     /// Returns what holds the change for a person. The agent hears of that first, once.
     async fn holds(&mut self) -> Result<Vec<Finding>, StepFailure> {
         let verifiers = self.processes.lane.checks();
-        let (mut findings, put_back) = self.processes.permits.timed("seal", self.parts().1.holds(&verifiers)).await?;
+        let (mut findings, put_back) = self
+            .processes
+            .permits
+            .timed("seal", self.parts().1.holds(&verifiers))
+            .await?;
         let mut output = String::new();
         if let Some((commit, paths)) = put_back {
-            self.processes.remark(&format!("it is verified again, with {} as the base has it", listed(&paths))).await;
+            self.processes
+                .remark(&format!(
+                    "it is verified again, with {} as the base has it",
+                    listed(&paths)
+                ))
+                .await;
             match self.check(&commit).await {
-                Err(failure) if matches!(failure.report.ending(), Ending::Failed | Ending::TimedOut) => {
+                Err(failure)
+                    if matches!(failure.report.ending(), Ending::Failed | Ending::TimedOut) =>
+                {
                     findings.push(Finding::Judges(paths));
                     output = failure.output;
                 }
@@ -134,10 +197,20 @@ impl<'a> Steps<'a> {
         let (_, workspace) = self.parts();
         workspace.note_holds(&findings);
         let is_new_work = !workspace.is_pushed();
-        let has_turns = self.conversation.as_ref().is_some_and(|conversation| conversation.further_turns() > 0);
-        if !findings.is_empty() && is_new_work && has_turns && !std::mem::replace(&mut self.has_heard_of_holds, true) {
+        let has_turns = self
+            .conversation
+            .as_ref()
+            .is_some_and(|conversation| conversation.further_turns() > 0);
+        if !findings.is_empty()
+            && is_new_work
+            && has_turns
+            && !std::mem::replace(&mut self.has_heard_of_holds, true)
+        {
             let warning = report(Ending::NeedsHuman, Finding::join(&findings));
-            return Err(StepFailure { output, ..StepFailure::from(warning).with(Remedy::Reconsider) });
+            return Err(StepFailure {
+                output,
+                ..StepFailure::from(warning).with(Remedy::Reconsider)
+            });
         }
         Ok(findings)
     }
@@ -168,11 +241,16 @@ impl<'a> Steps<'a> {
             self.pre_push(&branch, from.as_deref(), &head).await?;
         }
         let (processes, workspace) = self.parts();
-        processes.permits.show(|activity| activity.doing = "lands its work".into());
+        processes
+            .permits
+            .show(|activity| activity.doing = "lands its work".into());
         act(processes, workspace.push()).await
     }
 }
 
 fn held(holds: &[Finding]) -> Report {
-    report(Ending::NeedsHuman, format!("its change is held for approval: {}", Finding::join(holds)))
+    report(
+        Ending::NeedsHuman,
+        format!("its change is held for approval: {}", Finding::join(holds)),
+    )
 }

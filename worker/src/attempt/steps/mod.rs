@@ -20,7 +20,7 @@ use anyhow::Result;
 use failure::StepFailure;
 use laneway_model::lane::{Evidence, Task};
 use laneway_model::states::Word;
-use laneway_proto::{Ending, Land, Report, Reuse, LaneResult};
+use laneway_proto::{Ending, Land, LaneResult, Report, Reuse};
 use laneway_runtime::telemetry::TRACED;
 use step::Step;
 
@@ -107,7 +107,13 @@ pub async fn run<'a>(
             Ok(report) => (report, true),
             Err(failure) => (*steps.log_failure(failure).await.report, true),
         },
-        Ok(None) => (Report { exit_code: Some(0), ..report(Ending::NotNeeded, "`done_if` found it done") }, false),
+        Ok(None) => (
+            Report {
+                exit_code: Some(0),
+                ..report(Ending::NotNeeded, "`done_if` found it done")
+            },
+            false,
+        ),
         Err(failure) => (*steps.log_failure(failure).await.report, false),
     };
 
@@ -122,8 +128,15 @@ pub async fn run<'a>(
     // The conversation must remember an answered statement, since the next attempt may have nothing
     // left to ask.
     steps.has_had_sql();
-    let LaneResult { cost, windows, pr, .. } = steps.totals;
-    let said = LaneResult { cost, windows, pr, ..*report.said.take().unwrap_or_default() };
+    let LaneResult {
+        cost, windows, pr, ..
+    } = steps.totals;
+    let said = LaneResult {
+        cost,
+        windows,
+        pr,
+        ..*report.said.take().unwrap_or_default()
+    };
     report.said = (said != LaneResult::default()).then(|| said.into());
     report.reuse = (steps.reuse != Reuse::default()).then(|| steps.reuse.into());
     report.cost_unknown = steps.cost_unknown;
@@ -144,7 +157,10 @@ impl Steps<'_> {
 
         // Anything but exit 0, a crash too, lets the lane run.
         let probe = self.side_step(Step::DoneIf, argv).await?;
-        let was_cut_short = matches!(probe.ending(), Ending::TimedOut | Ending::Stopped | Ending::Lost);
+        let was_cut_short = matches!(
+            probe.ending(),
+            Ending::TimedOut | Ending::Stopped | Ending::Lost
+        );
         let mut is_done = probe.exit_code == Some(0) && !was_cut_short;
 
         // An agent may have written this `done_if`, so it is not taken at its word.
@@ -186,13 +202,20 @@ impl Steps<'_> {
         let mut follow_ups = Vec::new();
         let mut turns_left = self.further_turns();
         loop {
-            let conflict = if feedback.is_none() { self.open_conflict() } else { None };
+            let conflict = if feedback.is_none() {
+                self.open_conflict()
+            } else {
+                None
+            };
             let mut work = match conflict {
-                Some(failure) if self.conversation.is_none() => return *self.log_failure(failure).await.report,
+                Some(failure) if self.conversation.is_none() => {
+                    return *self.log_failure(failure).await.report;
+                }
                 None if earlier != Earlier::Unfinished => report(Ending::Succeeded, ""),
                 conflict => {
                     earlier = Earlier::Unfinished;
-                    self.work(feedback.take().or(conflict.map(StepFailure::feedback))).await
+                    self.work(feedback.take().or(conflict.map(StepFailure::feedback)))
+                        .await
                 }
             };
             let ending = work.ending();
@@ -201,8 +224,13 @@ impl Steps<'_> {
                 said.lanes = follow_ups;
             }
             let finished = match ending {
-                Ending::Succeeded => self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished)).await,
-                Ending::NotNeeded if self.processes.lane.is_by_agent() => Box::pin(self.judge_not_needed()).await,
+                Ending::Succeeded => {
+                    self.finish(said, std::mem::replace(&mut earlier, Earlier::Unfinished))
+                        .await
+                }
+                Ending::NotNeeded if self.processes.lane.is_by_agent() => {
+                    Box::pin(self.judge_not_needed()).await
+                }
                 Ending::NeedsHuman => return Report { asks: true, ..work },
                 Ending::None
                 | Ending::Failed
@@ -216,7 +244,11 @@ impl Steps<'_> {
                 | Ending::Split => return work,
             };
             let Err(failure) = finished else {
-                return if self.lands() { Box::pin(self.after_merge(work)).await } else { work };
+                return if self.lands() {
+                    Box::pin(self.after_merge(work)).await
+                } else {
+                    work
+                };
             };
 
             let failure = self.log_failure(failure).await;
@@ -226,10 +258,16 @@ impl Steps<'_> {
             {
                 workspace.set_done(false);
             }
-            match failure.remedy.map(|remedy| &mut turns_left[remedy as usize]) {
+            match failure
+                .remedy
+                .map(|remedy| &mut turns_left[remedy as usize])
+            {
                 Some(left @ 1..) => *left -= 1,
                 Some(0) | None => {
-                    return Report { exit_code: failure.report.exit_code.or(work.exit_code), ..*failure.report };
+                    return Report {
+                        exit_code: failure.report.exit_code.or(work.exit_code),
+                        ..*failure.report
+                    };
                 }
             }
             feedback = Some(failure.feedback());
@@ -241,8 +279,13 @@ impl Steps<'_> {
     /// Returns how many further turns an agent gets for each [`Remedy`], in the order of its
     /// variants.
     fn further_turns(&self) -> [u32; 3] {
-        let conflicts = self.workspace.as_ref().map_or(0, |workspace| workspace.checkout().conflict_turns);
-        self.conversation.as_ref().map_or([0; 3], |conversation| [conversation.further_turns(), conflicts, 1])
+        let conflicts = self
+            .workspace
+            .as_ref()
+            .map_or(0, |workspace| workspace.checkout().conflict_turns);
+        self.conversation.as_ref().map_or([0; 3], |conversation| {
+            [conversation.further_turns(), conflicts, 1]
+        })
     }
 
     async fn work(&mut self, feedback: Option<Feedback>) -> Report {
@@ -260,7 +303,10 @@ impl Steps<'_> {
         match claims_an_answer.then(|| self.missing_evidence()).flatten() {
             Some(lack) => {
                 let detail = format!("it reported `{}`, but {lack}", work.ending().word());
-                Report { exit_code: work.exit_code, ..report(Ending::Error, detail) }
+                Report {
+                    exit_code: work.exit_code,
+                    ..report(Ending::Error, detail)
+                }
             }
             None => work,
         }
@@ -290,30 +336,51 @@ impl Steps<'_> {
     }
 
     async fn take_output(&mut self, said: &mut LaneResult) -> Result<(), StepFailure> {
-        match self.conversation.as_ref().map_or(Ok(None), Conversation::output) {
+        match self
+            .conversation
+            .as_ref()
+            .map_or(Ok(None), Conversation::output)
+        {
             Ok(Some(mut output)) => {
                 self.processes.environment.mask.json(&mut output);
                 said.output = output.to_string();
             }
             Ok(None) => {}
-            Err(cause) => return Err(StepFailure::from(report(Ending::Failed, cause)).with(Remedy::Mend)),
+            Err(cause) => {
+                return Err(StepFailure::from(report(Ending::Failed, cause)).with(Remedy::Mend));
+            }
         }
         Ok(())
     }
 
     fn has_had_sql(&mut self) -> bool {
-        let here = self.services.broker.as_ref().is_some_and(|(broker, _)| broker.has_answered());
-        self.conversation.as_mut().map_or(here, |conversation| conversation.has_had_sql(here))
+        let here = self
+            .services
+            .broker
+            .as_ref()
+            .is_some_and(|(broker, _)| broker.has_answered());
+        self.conversation
+            .as_mut()
+            .map_or(here, |conversation| conversation.has_had_sql(here))
     }
 
     fn missing_evidence(&mut self) -> Option<String> {
         let wants_sql = self.processes.lane.work.evidence.contains(&Evidence::Sql);
-        let no_sql = (wants_sql && !self.has_had_sql()).then(|| "no SQL statement was answered".into());
+        let no_sql =
+            (wants_sql && !self.has_had_sql()).then(|| "no SQL statement was answered".into());
         let broker = self.services.broker.as_ref();
-        let unreached = self.conversation.is_some() && broker.is_some_and(|(broker, _)| broker.was_never_reached());
-        let no_sql = unreached.then(|| "none of its SQL statements reached the database".into()).or(no_sql);
-        let server = self.conversation.as_ref().and_then(Conversation::unreached_server);
-        let lack = server.map(|name| format!("the MCP server `{name}` never connected")).or(no_sql)?;
+        let unreached = self.conversation.is_some()
+            && broker.is_some_and(|(broker, _)| broker.was_never_reached());
+        let no_sql = unreached
+            .then(|| "none of its SQL statements reached the database".into())
+            .or(no_sql);
+        let server = self
+            .conversation
+            .as_ref()
+            .and_then(Conversation::unreached_server);
+        let lack = server
+            .map(|name| format!("the MCP server `{name}` never connected"))
+            .or(no_sql)?;
         if let Some(conversation) = &mut self.conversation {
             conversation.start_afresh_next_time();
         }
@@ -322,7 +389,9 @@ impl Steps<'_> {
 
     /// Runs `after`. A failure of that step is reported, and never changes the outcome.
     async fn clean_up(&mut self, report: &mut Report) {
-        let Some(argv) = &self.processes.lane.work.after else { return };
+        let Some(argv) = &self.processes.lane.work.after else {
+            return;
+        };
         if !self.started || self.reuse.origin.is_some() {
             return;
         }
@@ -331,8 +400,12 @@ impl Steps<'_> {
         self.processes.is_clean_up = true;
         self.processes.permits.start_clean_up();
         let cost_unknown = self.cost_unknown;
-        let after =
-            self.step(Step::After, StepRunner::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word())))).await;
+        let after = self
+            .step(
+                Step::After,
+                StepRunner::Command(argv, Some(("LANEWAY_OUTCOME", report.ending().word()))),
+            )
+            .await;
         self.cost_unknown = cost_unknown;
         if after.ending() != Ending::Succeeded && after.ending() != Ending::Lost {
             add_detail(report, &after.detail);
@@ -344,16 +417,26 @@ impl Steps<'_> {
         match (runner, &mut self.conversation) {
             (StepRunner::Command(argv, variable), _) => {
                 permits.show(|activity| {
-                    activity.doing = if step == Step::Work { String::new() } else { format!("runs `{}`", step.name()) }
+                    activity.doing = if step == Step::Work {
+                        String::new()
+                    } else {
+                        format!("runs `{}`", step.name())
+                    }
                 });
                 // If the attempt is ended meanwhile, running the command says so.
                 _ = self.processes.unless_ended(permits.acquire()).await;
-                let own: Variables =
-                    variable.iter().map(|(name, value)| ((*name).into(), Some(value.as_bytes().into()))).collect();
+                let own: Variables = variable
+                    .iter()
+                    .map(|(name, value)| ((*name).into(), Some(value.as_bytes().into())))
+                    .collect();
                 self.processes.run(argv, &own, None).await
             }
             (StepRunner::Agent(feedback), conversation) => {
-                conversation.as_mut().expect("the caller found it").turn(&mut self.processes, *feedback).await
+                conversation
+                    .as_mut()
+                    .expect("the caller found it")
+                    .turn(&mut self.processes, *feedback)
+                    .await
             }
         }
     }
@@ -375,24 +458,45 @@ impl Steps<'_> {
             Ok(Ran::CutShort(report)) => self.conclude(report, StepEnd::CutShort),
             Ok(Ran::Judged(verdict)) => self.weigh(verdict),
             Ok(Ran::Exited(exit)) => {
-                let program = if let StepRunner::Command([program, ..], _) = runner { program } else { "" };
-                self.conclude(of_exit(exit, program, &self.processes.environment.dir), StepEnd::Exited(exit))
+                let program = if let StepRunner::Command([program, ..], _) = runner {
+                    program
+                } else {
+                    ""
+                };
+                self.conclude(
+                    of_exit(exit, program, &self.processes.environment.dir),
+                    StepEnd::Exited(exit),
+                )
             }
             Err(error) => report(Ending::Error, format!("{error:#}")),
         };
 
         self.started = true;
         mark(&span, report.ending());
-        let adds_lanes = report.said.as_ref().is_some_and(|said| !said.lanes.is_empty());
+        let adds_lanes = report
+            .said
+            .as_ref()
+            .is_some_and(|said| !said.lanes.is_empty());
         if step != Step::Work && report.ending() == Ending::Succeeded && adds_lanes {
-            report = super::report(Ending::Error, "its result has follow-up `lanes`, which only the work may add");
+            report = super::report(
+                Ending::Error,
+                "its result has follow-up `lanes`, which only the work may add",
+            );
         }
 
-        permits.note(name, began.elapsed().saturating_sub(permits.time_queued() - queued_before));
+        permits.note(
+            name,
+            began
+                .elapsed()
+                .saturating_sub(permits.time_queued() - queued_before),
+        );
         if step != Step::Work && report.ending() != Ending::Succeeded && step != Step::DoneIf {
             let detail = std::mem::replace(&mut report.detail, format!("`{name}`"));
-            report.detail +=
-                &if detail.is_empty() { format!(" said {}", report.ending().word()) } else { format!(": {detail}") };
+            report.detail += &if detail.is_empty() {
+                format!(" said {}", report.ending().word())
+            } else {
+                format!(": {detail}")
+            };
             self.processes.remark(&report.detail).await;
         }
         report
@@ -401,11 +505,20 @@ impl Steps<'_> {
     /// Combines an agent's verdict with its result file. The file counts like any other, except
     /// that it cannot satisfy a lane whose run went wrong.
     fn weigh(&mut self, verdict: Report) -> Report {
-        let reported =
-            self.conclude(Report { exit_code: verdict.exit_code, ..report(Ending::Succeeded, "") }, StepEnd::Answered);
+        let reported = self.conclude(
+            Report {
+                exit_code: verdict.exit_code,
+                ..report(Ending::Succeeded, "")
+            },
+            StepEnd::Answered,
+        );
         let says_little = matches!(reported.ending(), Ending::Succeeded | Ending::Error)
             || (reported.ending() == Ending::NotNeeded && verdict.ending() == Ending::Error);
-        if verdict.ending() != Ending::Succeeded && says_little { verdict } else { reported }
+        if verdict.ending() != Ending::Succeeded && says_little {
+            verdict
+        } else {
+            reported
+        }
     }
 
     /// Combines how a step ended with its result file. For a command that was cut short, the file
@@ -422,29 +535,54 @@ impl Steps<'_> {
         let context = self.processes.context;
         let lane = self.processes.lane;
         let mask = &self.processes.environment.mask;
-        let result =
-            result_file::take(&self.places.result, &ResultReader { lane, mask, read_lanes: context.read_lanes });
-        let reported = result.as_ref().map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
+        let result = result_file::take(
+            &self.places.result,
+            &ResultReader {
+                lane,
+                mask,
+                read_lanes: context.read_lanes,
+            },
+        );
+        let reported = result
+            .as_ref()
+            .map_or_else(|wrong| wrong.cost, |result| result.as_ref()?.said.cost);
         self.cost_unknown |= (is_killed || result.is_err()) && reported.is_none();
-        self.totals.cost = reported.map(|reported| reported + self.totals.cost.unwrap_or(0)).or(self.totals.cost);
+        self.totals.cost = reported
+            .map(|reported| reported + self.totals.cost.unwrap_or(0))
+            .or(self.totals.cost);
 
         let result = match result {
             Ok(Some(result)) => result,
             Err(InvalidResult { cause, .. }) if !cut_short => {
                 let error = report(Ending::Error, format!("the file at LANEWAY_RESULT {cause}"));
-                return Report { exit_code: by_exit.exit_code, ..error };
+                return Report {
+                    exit_code: by_exit.exit_code,
+                    ..error
+                };
             }
             Ok(None) | Err(_) => return by_exit,
         };
 
         self.totals.windows.extend(result.said.windows.clone());
-        self.totals.pr = if result.said.pr > 0 { result.said.pr } else { self.totals.pr };
+        self.totals.pr = if result.said.pr > 0 {
+            result.said.pr
+        } else {
+            self.totals.pr
+        };
         if cut_short {
             return by_exit;
         }
 
         let ending = result.ending.unwrap_or(by_exit.ending());
-        let detail = result.detail.unwrap_or(if ending == Ending::Failed { by_exit.detail } else { String::new() });
-        Report { exit_code: by_exit.exit_code, said: Some(result.said.into()), ..report(ending, detail) }
+        let detail = result.detail.unwrap_or(if ending == Ending::Failed {
+            by_exit.detail
+        } else {
+            String::new()
+        });
+        Report {
+            exit_code: by_exit.exit_code,
+            said: Some(result.said.into()),
+            ..report(ending, detail)
+        }
     }
 }

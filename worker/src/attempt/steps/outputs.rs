@@ -23,7 +23,9 @@ pub struct Gathered {
     pub idle: Vec<String>,
 }
 
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     spawn_blocking(work).await?
 }
 
@@ -31,7 +33,8 @@ impl Steps<'_> {
     /// Fails the lane for something that it has got wrong itself, and that no other worker would
     /// mend.
     pub(super) async fn fail(&mut self, error: anyhow::Error) -> StepFailure {
-        self.log_failure(report(Ending::Failed, format!("{error:#}")).into()).await
+        self.log_failure(report(Ending::Failed, format!("{error:#}")).into())
+            .await
     }
 
     pub(super) fn outputs(&self) -> Result<Globs> {
@@ -54,13 +57,21 @@ impl Steps<'_> {
             let draft = local_cache.draft()?;
             let file = draft.reopen()?;
             Ok(globs.find(&root, &hidden).and_then(|found| {
-                manifest.behind_links = sources.map_or(Ok(None), |it| it.behind_links(&root, &found.paths))?;
+                manifest.behind_links =
+                    sources.map_or(Ok(None), |it| it.behind_links(&root, &found.paths))?;
                 let bundle = Bundle::pack(&root, &found, manifest, file)?.into();
-                Ok(Gathered { bundle, draft, idle: found.idle })
+                Ok(Gathered {
+                    bundle,
+                    draft,
+                    idle: found.idle,
+                })
             }))
         };
 
-        match off_thread(gather).await.context("cannot keep the outputs")? {
+        match off_thread(gather)
+            .await
+            .context("cannot keep the outputs")?
+        {
             Ok(gathered) => Ok(gathered),
             Err(error) => Err(self.fail(error).await),
         }
@@ -78,10 +89,16 @@ impl Steps<'_> {
         &self,
         bundle: &Bundle,
         cache_key: bytes::Bytes,
-    ) -> Result<impl Fn(Fleet) -> futures_util::future::BoxFuture<'static, Result<(), tonic::Status>> + use<>> {
+    ) -> Result<
+        impl Fn(Fleet) -> futures_util::future::BoxFuture<'static, Result<(), tonic::Status>> + use<>,
+    > {
         let file = Arc::new(bundle.file.try_clone()?);
         let size = bundle.file.metadata()?.len();
-        let first = CheckpointPiece { attempt: self.grant.attempt.clone(), cache_key, ..CheckpointPiece::default() };
+        let first = CheckpointPiece {
+            attempt: self.grant.attempt.clone(),
+            cache_key,
+            ..CheckpointPiece::default()
+        };
         Ok(move |mut leader: Fleet| {
             let pieces = transfer::pieces(file.clone(), size, first.clone());
             futures_util::FutureExt::boxed(async move { leader.put_bundle(pieces).await.map(drop) })
@@ -90,8 +107,18 @@ impl Steps<'_> {
 
     /// Uploads the outputs for the lane's dependents. The result waits for this, since a dependent
     /// may start the moment that the result is in.
-    pub(super) async fn share(&mut self, lineage: &Lineage, bundle: &Bundle) -> Result<(), StepFailure> {
-        if lineage.share && bundle.paths().chain(bundle.empty_folders()).next().is_some() {
+    pub(super) async fn share(
+        &mut self,
+        lineage: &Lineage,
+        bundle: &Bundle,
+    ) -> Result<(), StepFailure> {
+        if lineage.share
+            && bundle
+                .paths()
+                .chain(bundle.empty_folders())
+                .next()
+                .is_some()
+        {
             let mut bulk = self.processes.context.bulk.clone();
             let put = self.upload(bundle, Default::default())?;
             let sent = self.processes.unless_ended(bulk.call(put)).await?;
@@ -108,7 +135,11 @@ impl Steps<'_> {
             return Ok(());
         }
         let outputs = self.outputs()?;
-        let Some(workspace) = self.workspace.as_mut().filter(|workspace| workspace.land() == Land::None) else {
+        let Some(workspace) = self
+            .workspace
+            .as_mut()
+            .filter(|workspace| workspace.land() == Land::None)
+        else {
             return Ok(());
         };
         workspace.tree.disown(|path| outputs.covers(path)).await
@@ -118,41 +149,64 @@ impl Steps<'_> {
     /// files keep their place on the machine. Otherwise they keep their place in the workspace.
     pub(super) fn place_for(&self, dir: &str) -> PathBuf {
         let keeps_its_place = !dir.is_empty() && self.grant.dir().is_some();
-        if keeps_its_place { dir.into() } else { self.places.workspace.clone() }
+        if keeps_its_place {
+            dir.into()
+        } else {
+            self.places.workspace.clone()
+        }
     }
 
     /// Unpacks the outputs of the lanes that this lane needs. Like what `setup` leaves, they are no
     /// part of a worktree's work.
     pub(super) async fn take_deliveries(&mut self, lineage: &Lineage) -> Result<(), StepFailure> {
-        let work = if lineage.deliveries.is_empty() { None } else { self.freeze().await? };
+        let work = if lineage.deliveries.is_empty() {
+            None
+        } else {
+            self.freeze().await?
+        };
         for delivery in &lineage.deliveries {
             let own = self.grant.attempt.clone().unwrap_or_default();
             let attempt_dir = &self.places.attempt_dir;
             let name = BundleName {
-                attempt: Some(AttemptRef { lane: delivery.lane, fence: delivery.fence, ..own }),
+                attempt: Some(AttemptRef {
+                    lane: delivery.lane,
+                    fence: delivery.fence,
+                    ..own
+                }),
                 ..BundleName::default()
             };
             let get = async |mut leader: Fleet| {
-                transfer::receive(leader.get_bundle(name.clone()).await?.into_inner(), attempt_dir.temp_file()).await
+                transfer::receive(
+                    leader.get_bundle(name.clone()).await?.into_inner(),
+                    attempt_dir.temp_file(),
+                )
+                .await
             };
             let mut bulk = self.processes.context.bulk.clone();
             let file = self.processes.unless_ended(bulk.call(get)).await?;
             let place = self.place_for(&delivery.dir);
-            let roots: Vec<_> =
-                self.inputs_only.map(|_| self.places.inputs_only_path(&place)).into_iter().chain([place]).collect();
+            let roots: Vec<_> = self
+                .inputs_only
+                .map(|_| self.places.inputs_only_path(&place))
+                .into_iter()
+                .chain([place])
+                .collect();
             // An agent that goes on from an earlier attempt keeps what it has made of these files.
             let overwrite = self.conversation.is_none() || self.grant.number == 1;
             let deliver = move || {
                 let file = file.map_err(|status| anyhow!("{}", status.message()))?;
-                let bundle = Bundle::open(file).context("the blob store has lost or damaged them")?;
+                let bundle =
+                    Bundle::open(file).context("the blob store has lost or damaged them")?;
                 roots.iter().try_for_each(|root| {
-                    std::fs::create_dir_all(root).with_context(|| format!("cannot make {}", root.display()))?;
+                    std::fs::create_dir_all(root)
+                        .with_context(|| format!("cannot make {}", root.display()))?;
                     bundle.unpack(root, overwrite)
                 })?;
                 Ok(bundle)
             };
-            let bundle =
-                off_thread(deliver).await.with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
+            let bundle = off_thread(deliver)
+                .await
+                .with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
             if self.workspace.is_some() || delivery.dir.is_empty() {
                 self.delivered.push(bundle.into());
             }

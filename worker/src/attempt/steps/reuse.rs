@@ -6,7 +6,10 @@ use anyhow::{Result, bail};
 use blake3::Hash;
 use bytes::Bytes;
 use laneway_model::time::Wall;
-use laneway_proto::{BundleName, CacheCheck, CachePolicy, CacheTier, Ending, Lineage, Manifest, Origin, Report, LaneResult};
+use laneway_proto::{
+    BundleName, CacheCheck, CachePolicy, CacheTier, Ending, LaneResult, Lineage, Manifest, Origin,
+    Report,
+};
 use laneway_runtime::client::Fleet;
 use laneway_runtime::clock;
 
@@ -33,11 +36,16 @@ fn to_wire(hash: &Hash) -> Bytes {
 }
 
 impl Steps<'_> {
-    pub(super) async fn reuse_or_work(&mut self, lineage: &Lineage, earlier: Earlier) -> Result<Report, StepFailure> {
+    pub(super) async fn reuse_or_work(
+        &mut self,
+        lineage: &Lineage,
+        earlier: Earlier,
+    ) -> Result<Report, StepFailure> {
         let rights = match &lineage.policy {
-            Some(policy) if self.processes.lane.policy.cache => {
-                Rights { local: policy.local.unwrap_or_default(), fleet: policy.fleet.unwrap_or_default() }
-            }
+            Some(policy) if self.processes.lane.policy.cache => Rights {
+                local: policy.local.unwrap_or_default(),
+                fleet: policy.fleet.unwrap_or_default(),
+            },
             Some(_) | None => Rights::default(),
         };
 
@@ -52,9 +60,18 @@ impl Steps<'_> {
             None => self.work_and_keep(lineage, &lookup, rights, earlier).await,
         };
 
-        if let Some(notice) = lookup.owned_outputs.as_ref().and_then(OwnedOutputs::take_notice) {
+        if let Some(notice) = lookup
+            .owned_outputs
+            .as_ref()
+            .and_then(OwnedOutputs::take_notice)
+        {
             self.processes.remark(&notice).await;
-            add_detail(outcome.as_mut().unwrap_or_else(|failure| &mut failure.report), &notice);
+            add_detail(
+                outcome
+                    .as_mut()
+                    .unwrap_or_else(|failure| &mut failure.report),
+                &notice,
+            );
         }
         outcome
     }
@@ -63,9 +80,21 @@ impl Steps<'_> {
         self.share(lineage, &bundle).await?;
         self.disown_outputs().await?;
         let Manifest { origin, output, .. } = bundle.manifest;
-        let detail = format!("cached, from {}", origin.as_ref().map_or("", |origin| &origin.batch));
+        let detail = format!(
+            "cached, from {}",
+            origin.as_ref().map_or("", |origin| &origin.batch)
+        );
         self.reuse.origin = origin;
-        Ok(Report { said: Some(LaneResult { output, ..LaneResult::default() }.into()), ..report(Ending::Succeeded, detail) })
+        Ok(Report {
+            said: Some(
+                LaneResult {
+                    output,
+                    ..LaneResult::default()
+                }
+                .into(),
+            ),
+            ..report(Ending::Succeeded, detail)
+        })
     }
 
     async fn work_and_keep(
@@ -79,25 +108,51 @@ impl Steps<'_> {
         let began = clock::wall();
         let outcome = self.work_and_gather(lineage, lookup, earlier).await;
         if let Some(spared) = spared {
-            let gathered = outcome.as_ref().ok().and_then(|(_, gathered)| gathered.as_ref());
+            let gathered = outcome
+                .as_ref()
+                .ok()
+                .and_then(|(_, gathered)| gathered.as_ref());
             let lookup = lookup.clone();
             let made = gathered.map(|it| it.bundle.manifest.files.clone());
-            let note = move || lookup.owned_outputs.as_ref().map(|it| it.note_run(&lookup.key, &spared, made));
+            let note = move || {
+                lookup
+                    .owned_outputs
+                    .as_ref()
+                    .map(|it| it.note_run(&lookup.key, &spared, made))
+            };
             off_thread(|| Ok(note())).await?;
         }
 
         let (mut work, gathered) = outcome?;
-        let Some(gathered) = gathered else { return Ok(work) };
+        let Some(gathered) = gathered else {
+            return Ok(work);
+        };
 
         self.share(lineage, &gathered.bundle).await?;
         self.disown_outputs().await?;
         // A lane that adds lanes is not kept, since a hit would not add them again.
         let is_whole = work.said.as_ref().is_none_or(|said| said.lanes.is_empty());
         if let [idle, ..] = &gathered.idle[..] {
-            let effect = if self.processes.lane.policy.cache { ", so it is not cached" } else { "" };
-            add_detail(&mut work, &format!("the output `{idle}` matches nothing{effect}"));
-        } else if is_whole && let Err(error) = self.save(gathered, (lookup.clone(), began), rights).await {
-            add_detail(&mut work, &self.processes.environment.mask.text(&format!("it is not cached: {error:#}")));
+            let effect = if self.processes.lane.policy.cache {
+                ", so it is not cached"
+            } else {
+                ""
+            };
+            add_detail(
+                &mut work,
+                &format!("the output `{idle}` matches nothing{effect}"),
+            );
+        } else if is_whole
+            && let Err(error) = self.save(gathered, (lookup.clone(), began), rights).await
+        {
+            add_detail(
+                &mut work,
+                &self
+                    .processes
+                    .environment
+                    .mask
+                    .text(&format!("it is not cached: {error:#}")),
+            );
         }
         Ok(work)
     }
@@ -106,10 +161,14 @@ impl Steps<'_> {
         if lookup.owned_outputs.is_none() {
             return Ok(None);
         }
-        let resumes = self.grant.number > 1 && (self.conversation.is_some() || !is_empty(&self.places.checkpoint));
+        let resumes = self.grant.number > 1
+            && (self.conversation.is_some() || !is_empty(&self.places.checkpoint));
         let lookup = lookup.clone();
         let clear = move || {
-            lookup.owned_outputs.as_ref().map(|it| it.clear(&lookup.source_hashes.inputs, &lookup.key, resumes))
+            lookup
+                .owned_outputs
+                .as_ref()
+                .map(|it| it.clear(&lookup.source_hashes.inputs, &lookup.key, resumes))
         };
 
         match off_thread(move || clear().transpose()).await {
@@ -126,28 +185,41 @@ impl Steps<'_> {
         earlier: Earlier,
     ) -> Result<(Report, Option<Gathered>), StepFailure> {
         let lane = self.processes.lane;
-        let check = lineage.policy.as_ref().map(CachePolicy::check).unwrap_or_default();
+        let check = lineage
+            .policy
+            .as_ref()
+            .map(CachePolicy::check)
+            .unwrap_or_default();
         let before = self.begin_check(check, &lookup.source_hashes).await?;
         let work = self.set_up_and_work(earlier).await;
         if let Some(before) = before.as_ref()
-            && !work.as_ref().is_ok_and(|work| work.ending() == Ending::Succeeded)
+            && !work
+                .as_ref()
+                .is_ok_and(|work| work.ending() == Ending::Succeeded)
         {
             self.unpack(before, false).await?;
         }
 
         let mut work = work?;
         self.blame_the_check(&mut work);
-        if work.ending() != Ending::Succeeded || (lane.work.outputs.is_empty() && !lane.policy.cache) {
+        if work.ending() != Ending::Succeeded
+            || (lane.work.outputs.is_empty() && !lane.policy.cache)
+        {
             return Ok((work, None));
         }
 
-        let gathered =
-            self.gather(self.manifest(&lookup.key, &work), lane.policy.cache.then(|| lookup.sources.clone())).await?;
+        let gathered = self
+            .gather(
+                self.manifest(&lookup.key, &work),
+                lane.policy.cache.then(|| lookup.sources.clone()),
+            )
+            .await?;
         if check != CacheCheck::None || (!lane.policy.cache && !lineage.work.is_empty()) {
             self.reuse.fingerprint = to_wire(&gathered.bundle.fingerprint());
         }
 
-        self.end_check(before, &gathered.bundle, &lookup.source_hashes).await?;
+        self.end_check(before, &gathered.bundle, &lookup.source_hashes)
+            .await?;
         Ok((work, Some(gathered)))
     }
 
@@ -161,14 +233,24 @@ impl Steps<'_> {
         match local {
             Some(Ok(bundle)) => return Some(bundle),
             Some(Err(error)) => {
-                self.processes.remark(&format!("the local cache's entry is of no use: {error:#}")).await
+                self.processes
+                    .remark(&format!("the local cache's entry is of no use: {error:#}"))
+                    .await
             }
             None => {}
         }
 
-        match if rights.fleet.read { self.fetch(lookup.clone(), rights).await } else { Ok(None) } {
+        match if rights.fleet.read {
+            self.fetch(lookup.clone(), rights).await
+        } else {
+            Ok(None)
+        } {
             Ok(found) => return found,
-            Err(error) => self.processes.remark(&format!("the fleet's cache is of no use: {error:#}")).await,
+            Err(error) => {
+                self.processes
+                    .remark(&format!("the fleet's cache is of no use: {error:#}"))
+                    .await
+            }
         }
         None
     }
@@ -176,12 +258,18 @@ impl Steps<'_> {
     async fn fetch(&mut self, lookup: Arc<Lookup>, rights: Rights) -> Result<Option<Bundle>> {
         let local_cache = self.processes.context.cache.clone();
         let mut bulk = self.processes.context.bulk.clone();
-        let name = BundleName { attempt: self.grant.attempt.clone(), cache_key: to_wire(&lookup.key) };
+        let name = BundleName {
+            attempt: self.grant.attempt.clone(),
+            cache_key: to_wire(&lookup.key),
+        };
         let draft = local_cache.draft()?;
         let file = draft.reopen();
-        let get =
-            async move |mut leader: Fleet| transfer::receive(leader.get_bundle(name).await?.into_inner(), file).await;
-        let Ok(file) = self.processes.unless_ended(bulk.once(get)).await else { return Ok(None) };
+        let get = async move |mut leader: Fleet| {
+            transfer::receive(leader.get_bundle(name).await?.into_inner(), file).await
+        };
+        let Ok(file) = self.processes.unless_ended(bulk.once(get)).await else {
+            return Ok(None);
+        };
 
         let file = file.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
         if file.metadata()?.len() == 0 {
@@ -190,7 +278,10 @@ impl Steps<'_> {
 
         off_thread(move || {
             let bundle = lookup.restore(file)?;
-            _ = rights.local.write.then(|| local_cache.keep(&lookup.key, draft));
+            _ = rights
+                .local
+                .write
+                .then(|| local_cache.keep(&lookup.key, draft));
             Ok(Some(bundle))
         })
         .await
@@ -205,12 +296,21 @@ impl Steps<'_> {
                 batch_uid: attempt.batch_uid,
                 fence: attempt.fence,
             }),
-            output: work.said.as_ref().map(|said| said.output.clone()).unwrap_or_default(),
+            output: work
+                .said
+                .as_ref()
+                .map(|said| said.output.clone())
+                .unwrap_or_default(),
             ..Manifest::default()
         }
     }
 
-    async fn save(&mut self, gathered: Gathered, (lookup, began): (Arc<Lookup>, Wall), rights: Rights) -> Result<()> {
+    async fn save(
+        &mut self,
+        gathered: Gathered,
+        (lookup, began): (Arc<Lookup>, Wall),
+        rights: Rights,
+    ) -> Result<()> {
         if !rights.local.write && !rights.fleet.write {
             return Ok(());
         }
@@ -221,7 +321,9 @@ impl Steps<'_> {
         let keep = move || {
             // If two runs write the same inputs, the lane itself does that, as `npm install` does
             // with its lock file.
-            let written = lookup.sources.check_undisturbed(&lookup.source_hashes, began)?;
+            let written = lookup
+                .sources
+                .check_undisturbed(&lookup.source_hashes, began)?;
             let habit = blake3::keyed_hash(key.as_bytes(), written.join("\0").as_bytes());
             if !written.is_empty() && !local_cache.has_seen(&habit)? {
                 bail!(
@@ -229,7 +331,11 @@ impl Steps<'_> {
                     listed(&written)
                 );
             }
-            Ok(rights.local.write.then(|| local_cache.keep(&key, draft)).transpose())
+            Ok(rights
+                .local
+                .write
+                .then(|| local_cache.keep(&key, draft))
+                .transpose())
         };
 
         let kept = off_thread(keep).await?;
@@ -237,7 +343,12 @@ impl Steps<'_> {
             let mut bulk = context.bulk.clone();
             let put = self.upload(&bundle, to_wire(&key))?;
             if let Ok(Err(status)) = self.processes.unless_ended(bulk.once(put)).await {
-                self.processes.remark(&format!("the fleet's cache did not take it: {}", status.message())).await;
+                self.processes
+                    .remark(&format!(
+                        "the fleet's cache did not take it: {}",
+                        status.message()
+                    ))
+                    .await;
             }
         }
         Ok(kept.map(drop)?)

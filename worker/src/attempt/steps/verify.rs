@@ -30,19 +30,33 @@ static PIPEFAIL_SHELL: LazyLock<Option<String>> = LazyLock::new(|| {
     let bash = find_program("bash").map(|path| path.to_string_lossy().into_owned());
     let has_it = |shell: &String| {
         let mut probe = Command::new(shell);
-        probe.args(["-o", "pipefail", "-c", ":"]).env_clear().stdin(Stdio::null()).stderr(Stdio::null());
+        probe
+            .args(["-o", "pipefail", "-c", ":"])
+            .env_clear()
+            .stdin(Stdio::null())
+            .stderr(Stdio::null());
         probe.status().is_ok_and(|status| status.success())
     };
-    ["/bin/sh".into()].into_iter().chain(bash).chain(["/bin/bash".into()]).find(has_it)
+    ["/bin/sh".into()]
+        .into_iter()
+        .chain(bash)
+        .chain(["/bin/bash".into()])
+        .find(has_it)
 });
 
 /// Returns the words that run `verify`, or `None` if it needs `pipefail` and no shell here has
 /// that.
 fn with_pipefail(verifier: &Verifier) -> Option<Vec<String>> {
     match (&verifier.verify[..], &*PIPEFAIL_SHELL) {
-        ([shell, flags, script], found) if !verifier.names_a_shell && (&**shell, &**flags) == ("/bin/sh", "-ec") => {
+        ([shell, flags, script], found)
+            if !verifier.names_a_shell && (&**shell, &**flags) == ("/bin/sh", "-ec") =>
+        {
             match found {
-                Some(shell) => Some([shell, "-o", "pipefail", flags, script].map(String::from).into()),
+                Some(shell) => Some(
+                    [shell, "-o", "pipefail", flags, script]
+                        .map(String::from)
+                        .into(),
+                ),
                 None => (!script.replace("||", "").contains('|')).then(|| verifier.verify.clone()),
             }
         }
@@ -69,7 +83,13 @@ impl Runner for InCheckout<'_, '_> {
     async fn add_files(&mut self, folder: &Path) -> Result<()> {
         let bundles = self.0.delivered.clone();
         let folder = folder.to_owned();
-        off_thread(move || bundles.iter().map(Arc::as_ref).try_for_each(|bundle| bundle.unpack(&folder, true))).await
+        off_thread(move || {
+            bundles
+                .iter()
+                .map(Arc::as_ref)
+                .try_for_each(|bundle| bundle.unpack(&folder, true))
+        })
+        .await
     }
 
     async fn run(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), StepFailure> {
@@ -78,9 +98,16 @@ impl Runner for InCheckout<'_, '_> {
 }
 
 impl Steps<'_> {
-    async fn verify_step(&mut self, step: CheckStep, verifier: &Verifier) -> Result<(), StepFailure> {
+    async fn verify_step(
+        &mut self,
+        step: CheckStep,
+        verifier: &Verifier,
+    ) -> Result<(), StepFailure> {
         let lacks = || {
-            report(Ending::Error, "`verify` has a pipe, and its worker has neither `bash` nor an `sh` with `pipefail`")
+            report(
+                Ending::Error,
+                "`verify` has a pipe, and its worker has neither `bash` nor an `sh` with `pipefail`",
+            )
         };
         let (kind, argv) = match step {
             CheckStep::Setup => (Step::Setup, verifier.setup.clone()),
@@ -88,10 +115,18 @@ impl Steps<'_> {
         };
 
         self.processes.is_verifying = true;
-        let mut ran = self.step(kind, StepRunner::Command(&argv, Some((lane_socket::HEAVY, "1")))).await;
+        let mut ran = self
+            .step(
+                kind,
+                StepRunner::Command(&argv, Some((lane_socket::HEAVY, "1"))),
+            )
+            .await;
         self.processes.is_verifying = false;
 
-        if ran.exit_code == Some(SIGPIPE_CODE) && step == CheckStep::Verify && argv != verifier.verify {
+        if ran.exit_code == Some(SIGPIPE_CODE)
+            && step == CheckStep::Verify
+            && argv != verifier.verify
+        {
             let cause = "that is SIGPIPE, which counts under `pipefail`: a command such as `head` or `grep -q` closed a pipe early";
             add_detail(&mut ran, cause);
         }
@@ -99,7 +134,10 @@ impl Steps<'_> {
         let output = String::from_utf8_lossy(&self.processes.tail).into_owned();
         match ran.ending() {
             Ending::Succeeded => Ok(()),
-            Ending::Failed => Err(StepFailure { output, ..StepFailure::of_step(ran).with(Remedy::Mend) }),
+            Ending::Failed => Err(StepFailure {
+                output,
+                ..StepFailure::of_step(ran).with(Remedy::Mend)
+            }),
             Ending::None
             | Ending::Error
             | Ending::TimedOut
@@ -119,7 +157,8 @@ impl Steps<'_> {
         let mut grant = self.grant.clone();
         grant.lane.work.env.clone_from(&verifier.env);
         let mut new = Environment::new(self.processes.context, &grant, self.places, self.services)?;
-        new.isolation.clone_from(&self.processes.environment.isolation);
+        new.isolation
+            .clone_from(&self.processes.environment.isolation);
         new.move_to(&self.processes.environment.dir, &self.places.home());
         if let Some(workspace) = &self.workspace {
             new.name_branches(&workspace.base, workspace.branch());
@@ -161,11 +200,19 @@ impl Steps<'_> {
             let _permit = self.processes.unless_ended(permits.take_heavy()).await?;
             let environment = self.swap_environment(&verifier)?;
             let used = self.processes.restart_timeout();
-            let passed = permits.timed("checkout", Box::pin(check.run(&verifier, &mut InCheckout(self)))).await;
+            let passed = permits
+                .timed(
+                    "checkout",
+                    Box::pin(check.run(&verifier, &mut InCheckout(self))),
+                )
+                .await;
             self.processes.environment = environment;
             self.processes.used = used;
 
-            let Passed { edits, edits_of_setup } = passed?;
+            let Passed {
+                edits,
+                edits_of_setup,
+            } = passed?;
             all.edits.extend(edits);
             // Only for the lane's own `setup` is it known what it does to the start.
             if Some(&verifier.setup) == self.processes.lane.work.setup.as_ref() {
@@ -176,16 +223,26 @@ impl Steps<'_> {
     }
 
     /// Verifies work that is a change to `start`. A failure also says what may be its cause.
-    pub(super) async fn verify_commit(&mut self, commit: &str, start: &str) -> Result<Passed, StepFailure> {
+    pub(super) async fn verify_commit(
+        &mut self,
+        commit: &str,
+        start: &str,
+    ) -> Result<Passed, StepFailure> {
         if self.processes.lane.checks().is_empty() {
             return Ok(Passed::default());
         }
         let tree = self.parts().1.git().tree_of(commit).await?;
         let mut passed = Passed::default();
         if !self.passed_trees.contains(&tree) {
-            self.processes.remark(&format!("it is verified in a clean checkout of {commit:.12}")).await;
+            self.processes
+                .remark(&format!(
+                    "it is verified in a clean checkout of {commit:.12}"
+                ))
+                .await;
             passed = match self.check(commit).await {
-                Err(failure) if failure.remedy.is_some() => return Err(self.explain(failure, &tree, start).await),
+                Err(failure) if failure.remedy.is_some() => {
+                    return Err(self.explain(failure, &tree, start).await);
+                }
                 checked => checked?,
             };
             self.passed_trees.push(tree);
@@ -201,7 +258,11 @@ impl Steps<'_> {
 
     async fn explain(&mut self, mut failure: StepFailure, tree: &str, start: &str) -> StepFailure {
         let (_, workspace) = self.parts();
-        let is_unchanged = workspace.git().tree_of(start).await.is_ok_and(|start| start == tree);
+        let is_unchanged = workspace
+            .git()
+            .tree_of(start)
+            .await
+            .is_ok_and(|start| start == tree);
         let ignored = workspace.tree.new_ignored_files().await.unwrap_or_default();
         let base = workspace.base.clone();
         let is_the_base = start == workspace.base_tip();
@@ -216,13 +277,21 @@ impl Steps<'_> {
 
         let is_red = is_unchanged || self.health_of(start).await == Health::Red;
         if is_red {
-            let what = if is_the_base { format!("`{base}` itself") } else { "the commit that it started from".into() };
+            let what = if is_the_base {
+                format!("`{base}` itself")
+            } else {
+                "the commit that it started from".into()
+            };
             causes.push(format!("{what} fails it too, at {start:.12}"));
         }
 
         self.parts().1.is_base_red = is_red && is_the_base;
 
-        for cause in causes.iter().map(|cause| self.processes.environment.mask.text(cause)).collect::<Vec<_>>() {
+        for cause in causes
+            .iter()
+            .map(|cause| self.processes.environment.mask.text(cause))
+            .collect::<Vec<_>>()
+        {
             add_detail(&mut failure.report, &cause);
             self.processes.remark(&cause).await;
         }
@@ -258,7 +327,11 @@ impl Steps<'_> {
         health
     }
 
-    async fn ask_about(&mut self, commit: &str, found: Option<Health>) -> Result<StartCheck, StepFailure> {
+    async fn ask_about(
+        &mut self,
+        commit: &str,
+        found: Option<Health>,
+    ) -> Result<StartCheck, StepFailure> {
         let request = StartCheckRequest {
             attempt: self.grant.attempt.clone(),
             commit: commit.into(),
@@ -266,21 +339,31 @@ impl Steps<'_> {
         };
         let request = &request;
         let mut bulk = self.processes.context.bulk.clone();
-        let ask = bulk.call(|mut leader: Fleet| async move { leader.check_start(request.clone()).await });
+        let ask =
+            bulk.call(|mut leader: Fleet| async move { leader.check_start(request.clone()).await });
         let answer = self.processes.unless_ended(ask).await?;
-        Ok(answer.map_err(|status| anyhow!("cannot ask about its start: {}", status.message()))?.into_inner())
+        Ok(answer
+            .map_err(|status| anyhow!("cannot ask about its start: {}", status.message()))?
+            .into_inner())
     }
 
     /// Checks a claim that nothing needs doing, which holds only if `verify` passes with nothing
     /// done.
     pub(super) async fn judge_not_needed(&mut self) -> Result<(), StepFailure> {
         let judged = match &self.workspace {
-            Some(workspace) if self.lands() => self.check(&workspace.tree.progress.start.clone()).await.map(drop),
+            Some(workspace) if self.lands() => self
+                .check(&workspace.tree.progress.start.clone())
+                .await
+                .map(drop),
             Some(_) | None => self.verify_in_place().await,
         };
         judged.map_err(|mut failure| {
             let detail = format!("it reported `not_needed`, but {}", failure.report.detail);
-            failure.report = Report { detail, ..*failure.report }.into();
+            failure.report = Report {
+                detail,
+                ..*failure.report
+            }
+            .into();
             failure
         })
     }

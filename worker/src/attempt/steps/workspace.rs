@@ -29,18 +29,22 @@ impl Steps<'_> {
         let attempt_dir = &self.places.attempt_dir;
 
         let environment = &self.processes.environment;
-        let scratch =
-            std::fs::create_dir_all(attempt_dir.git_scratch()).and_then(|()| attempt_dir.git_scratch().canonicalize());
+        let scratch = std::fs::create_dir_all(attempt_dir.git_scratch())
+            .and_then(|()| attempt_dir.git_scratch().canonicalize());
         let opening = Opening {
             clones: &self.processes.context.clones,
             grant: self.grant,
             attempt_dir,
             token: self.services.forge_token.as_ref(),
             secrets: environment.secrets_for_guards()?,
-            confinement: environment.confinement(&scratch.context("cannot make the attempt's folders")?),
+            confinement: environment
+                .confinement(&scratch.context("cannot make the attempt's folders")?),
         };
 
-        let opened = self.processes.unless_ended(Box::pin(workspace::open(opening))).await;
+        let opened = self
+            .processes
+            .unless_ended(Box::pin(workspace::open(opening)))
+            .await;
         permits.note("workspace", began.elapsed());
 
         let (workspace, earlier, remarks) = opened??;
@@ -48,7 +52,9 @@ impl Steps<'_> {
             self.processes.remark(&remark).await;
         }
 
-        self.processes.environment.name_branches(&workspace.base, workspace.branch());
+        self.processes
+            .environment
+            .name_branches(&workspace.base, workspace.branch());
         self.workspace = Some(workspace);
         Ok(earlier)
     }
@@ -78,7 +84,11 @@ impl Steps<'_> {
     }
 
     /// Runs a step whose files are no part of the work.
-    pub(super) async fn side_step(&mut self, step: Step, argv: &[String]) -> Result<Report, StepFailure> {
+    pub(super) async fn side_step(
+        &mut self,
+        step: Step,
+        argv: &[String],
+    ) -> Result<Report, StepFailure> {
         let work = self.freeze().await?;
         let report = self.step(step, StepRunner::Command(argv, None)).await;
         self.thaw(work).await?;
@@ -88,24 +98,38 @@ impl Steps<'_> {
     /// Notes what is there before the work: call it between `setup` and the work.
     pub(super) async fn note_prepared(&mut self) -> Result<()> {
         let work = &self.processes.lane.work;
-        let is_prepared = work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
+        let is_prepared =
+            work.setup.is_some() || work.done_if.is_some() || !self.delivered.is_empty();
         if let Some(workspace) = self.workspace.as_mut()
             && is_prepared
         {
             workspace.tree.note_prepared().await?;
             workspace.take_identity().await;
         }
-        if self.lands() { self.find_hooks().await } else { Ok(()) }
+        if self.lands() {
+            self.find_hooks().await
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn conflict_in(&self, files: &[String]) -> StepFailure {
-        let workspace = self.workspace.as_ref().expect("only a worktree has conflicts");
+        let workspace = self
+            .workspace
+            .as_ref()
+            .expect("only a worktree has conflicts");
         let way_out = match (&self.conversation, workspace.landed.is_some()) {
             (Some(_), _) => "",
-            (None, true) => "; resolve that on its branch, or delete the branch so that it runs afresh",
+            (None, true) => {
+                "; resolve that on its branch, or delete the branch so that it runs afresh"
+            }
             (None, false) => "; a retry runs it on the base as that is now",
         };
-        let detail = format!("it is in conflict with `{}`, in {}{way_out}", workspace.base, listed(files));
+        let detail = format!(
+            "it is in conflict with `{}`, in {}{way_out}",
+            workspace.base,
+            listed(files)
+        );
         StepFailure {
             output: files.join("\n"),
             ..StepFailure::from(report(Ending::NeedsHuman, detail)).with(Remedy::Resolve)
@@ -114,14 +138,27 @@ impl Steps<'_> {
 
     /// Returns the conflict that is waiting to be resolved, if there is any.
     pub(super) fn open_conflict(&self) -> Option<StepFailure> {
-        Some(self.conflict_in(&self.workspace.as_ref()?.tree.progress.conflict.as_ref()?.files))
+        Some(
+            self.conflict_in(
+                &self
+                    .workspace
+                    .as_ref()?
+                    .tree
+                    .progress
+                    .conflict
+                    .as_ref()?
+                    .files,
+            ),
+        )
     }
 
     /// Saves what has not landed, and completes the report. It comes before `after`, which may well
     /// clean up.
     pub(super) async fn close_work(&mut self, report: &mut Report) {
         let lands = self.lands();
-        let Some(workspace) = &mut self.workspace else { return };
+        let Some(workspace) = &mut self.workspace else {
+            return;
+        };
         if self.processes.lane.work.after.is_some() && workspace.is_pushed() {
             _ = workspace.check_out_sealed().await;
         }
@@ -134,11 +171,17 @@ impl Steps<'_> {
         if let Some(mut work) = workspace.save().await {
             // An attempt that is only interrupted leaves its work to the next one, and needs no
             // branch on the remote.
-            let goes_on = matches!(report.ending(), Ending::Deferred | Ending::Blocked | Ending::Lost);
+            let goes_on = matches!(
+                report.ending(),
+                Ending::Deferred | Ending::Blocked | Ending::Lost
+            );
             if lands && !goes_on && work.can_be_pushed() && !self.hooks.has_refused {
                 let push = Box::pin(workspace.push_saved(&mut work));
                 if let Ok(Err(error)) = self.processes.until_after_the_end(LAST_PUSH, push).await {
-                    tracing::warn!("cannot push the saved work: {}", StepFailure::from(error).report.detail);
+                    tracing::warn!(
+                        "cannot push the saved work: {}",
+                        StepFailure::from(error).report.detail
+                    );
                 }
             }
 
@@ -147,16 +190,27 @@ impl Steps<'_> {
             }
             notes.extend(work.describe());
             let saved = work.record();
-            self.processes.remark(&format!("its unlanded work is {}", show_saved(&saved, "this worker"))).await;
+            self.processes
+                .remark(&format!(
+                    "its unlanded work is {}",
+                    show_saved(&saved, "this worker")
+                ))
+                .await;
             report.saved = Some(saved.into());
         }
 
         let mask = &self.processes.environment.mask;
-        notes.iter().for_each(|note| add_detail(report, &mask.text(note)));
+        notes
+            .iter()
+            .for_each(|note| add_detail(report, &mask.text(note)));
         report.landed = workspace.landed.clone().map(Box::new);
         report.base_tip = Some(workspace.seen_base().into());
         report.change = workspace.final_record().map(|mut record| {
-            record.held_for.iter_mut().chain(&mut record.findings).for_each(|text| *text = mask.text(text));
+            record
+                .held_for
+                .iter_mut()
+                .chain(&mut record.findings)
+                .for_each(|text| *text = mask.text(text));
             record.into()
         });
     }

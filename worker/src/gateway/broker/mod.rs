@@ -58,14 +58,20 @@ impl Broker {
             return reply(StatusCode::METHOD_NOT_ALLOWED, None);
         }
         let message = read_body(request.into_body(), 1 << 20).await;
-        let message: Value =
-            match message.and_then(|body| serde_json::from_slice(&body).map_err(|error| error.to_string())) {
-                Ok(message) => message,
-                Err(cause) => return failure(StatusCode::BAD_REQUEST, "invalid_request_error", &cause),
-            };
+        let message: Value = match message
+            .and_then(|body| serde_json::from_slice(&body).map_err(|error| error.to_string()))
+        {
+            Ok(message) => message,
+            Err(cause) => return failure(StatusCode::BAD_REQUEST, "invalid_request_error", &cause),
+        };
 
-        let Some(id) = message.get("id") else { return reply(StatusCode::ACCEPTED, None) };
-        let answer = match self.result(message["method"].as_str().unwrap_or(""), &message["params"]).await {
+        let Some(id) = message.get("id") else {
+            return reply(StatusCode::ACCEPTED, None);
+        };
+        let answer = match self
+            .result(message["method"].as_str().unwrap_or(""), &message["params"])
+            .await
+        {
             Some(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
             None => {
                 json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32601, "message": "there is no such method or tool" } })
@@ -89,7 +95,10 @@ impl Broker {
             }] }),
             "tools/call" if params["name"] == TOOL => {
                 let _connection = self.connections.acquire().await;
-                let rows = self.database.run(params["arguments"]["sql"].as_str().unwrap_or("")).await;
+                let rows = self
+                    .database
+                    .run(params["arguments"]["sql"].as_str().unwrap_or(""))
+                    .await;
                 self.has_answered.fetch_or(rows.is_ok(), Ordering::Relaxed);
                 let failed = rows.is_err();
                 json!({ "content": [{ "type": "text", "text": rows.map_or_else(|cause| cause, |rows| rows.to_string()) }], "isError": failed })
@@ -102,19 +111,29 @@ impl Broker {
 /// Sends a statement to the broker from inside a lane, for `laneway lane sql`.
 pub async fn ask(sql: &str) -> Result<Value> {
     let [url, token] = [DATABASE_URL, DATABASE_TOKEN].map(std::env::var);
-    let (url, token) =
-        url.ok().zip(token.ok()).context("`laneway lane sql` works only inside a lane that has a `database`")?;
+    let (url, token) = url
+        .ok()
+        .zip(token.ok())
+        .context("`laneway lane sql` works only inside a lane that has a `database`")?;
     let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": TOOL, "arguments": { "sql": sql } } });
     let request = laneway_runtime::http::client(|usual| usual.no_proxy().tls_certs_only([]))?
         .post(url)
         .bearer_auth(token)
         .body(call.to_string());
 
-    let reply =
-        request.send().await.map_err(|error| anyhow::anyhow!("the broker cannot be reached: {}", causes(&error)))?;
-    let answer: Value = serde_json::from_slice(&reply.bytes().await?).context("the broker's answer is not JSON")?;
+    let reply = request
+        .send()
+        .await
+        .map_err(|error| anyhow::anyhow!("the broker cannot be reached: {}", causes(&error)))?;
+    let answer: Value =
+        serde_json::from_slice(&reply.bytes().await?).context("the broker's answer is not JSON")?;
     match answer["result"]["content"][0]["text"].as_str() {
         Some(rows) if answer["result"]["isError"] == false => Ok(serde_json::from_str(rows)?),
-        cause => bail!("{}", cause.or(answer["error"]["message"].as_str()).unwrap_or("the broker gave no answer")),
+        cause => bail!(
+            "{}",
+            cause
+                .or(answer["error"]["message"].as_str())
+                .unwrap_or("the broker gave no answer")
+        ),
     }
 }

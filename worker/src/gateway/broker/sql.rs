@@ -38,21 +38,34 @@ impl Database {
     pub fn new(name: &str, spec: &DatabaseSpec, url: &Secret) -> Result<Self> {
         // Here `require` checks the certificate and the name, which is what these two modes ask
         // for.
-        let url = ["verify-full", "verify-ca"].iter().fold(url.expose().trim().to_owned(), |url, mode| {
-            url.replace(&format!("sslmode={mode}"), "sslmode=require")
-        });
+        let url = ["verify-full", "verify-ca"]
+            .iter()
+            .fold(url.expose().trim().to_owned(), |url, mode| {
+                url.replace(&format!("sslmode={mode}"), "sslmode=require")
+            });
 
         // The parser's own error may quote the URL.
-        let mut config: Config =
-            url.parse().map_err(|_| anyhow!("the `url` of the database `{name}` is not a PostgreSQL URL"))?;
+        let mut config: Config = url
+            .parse()
+            .map_err(|_| anyhow!("the `url` of the database `{name}` is not a PostgreSQL URL"))?;
         let by_variable = crate::agents::variable("PGSSLMODE");
-        if !url.contains("sslmode") && by_variable.is_some_and(|mode| mode == "require" || mode.starts_with("verify")) {
+        if !url.contains("sslmode")
+            && by_variable.is_some_and(|mode| mode == "require" || mode.starts_with("verify"))
+        {
             config.ssl_mode(SslMode::Require);
         }
 
         config.application_name("laneway");
-        let timeout = if spec.timeout_us == 0 { TIMEOUT } else { Duration::from_micros(spec.timeout_us) };
-        let max_rows = if spec.max_rows == 0 { MAX_ROWS } else { spec.max_rows } as usize;
+        let timeout = if spec.timeout_us == 0 {
+            TIMEOUT
+        } else {
+            Duration::from_micros(spec.timeout_us)
+        };
+        let max_rows = if spec.max_rows == 0 {
+            MAX_ROWS
+        } else {
+            spec.max_rows
+        } as usize;
         Ok(Self {
             name: name.into(),
             config,
@@ -99,14 +112,19 @@ impl Database {
     /// certificates. Any other URL is treated as `psql` treats it: TLS with whatever certificate
     /// the server has, and a plain connection only if the server turns that down.
     async fn connect(&self) -> Result<Client, String> {
-        let unreached = |cause: String| format!("the database `{}` cannot be reached: {cause}", self.name);
+        let unreached =
+            |cause: String| format!("the database `{}` cannot be reached: {cause}", self.name);
         laneway_runtime::http::use_ring();
         let mode = self.config.get_ssl_mode();
         let tls = match mode {
-            SslMode::Disable | SslMode::Prefer => tls::unchecked().map_err(|error| unreached(error.to_string()))?,
+            SslMode::Disable | SslMode::Prefer => {
+                tls::unchecked().map_err(|error| unreached(error.to_string()))?
+            }
             _ => {
                 MakeRustlsConnect::with_native_certs()
-                    .map_err(|_| unreached("this machine has no certificates to check it against".into()))?
+                    .map_err(|_| {
+                        unreached("this machine has no certificates to check it against".into())
+                    })?
                     .0
             }
         };
@@ -128,21 +146,35 @@ impl Database {
     }
 
     async fn statement(&self, client: &Client, sql: &str) -> Result<Value, String> {
-        let mode = if self.write { "READ WRITE" } else { "READ ONLY" };
+        let mode = if self.write {
+            "READ WRITE"
+        } else {
+            "READ ONLY"
+        };
         let millis = self.timeout.as_millis().clamp(1, i32::MAX as u128);
         // After a first query, a transaction can no longer be made writable.
         client
-            .batch_execute(&format!("BEGIN {mode}; SET LOCAL statement_timeout = {millis}; SELECT 1"))
+            .batch_execute(&format!(
+                "BEGIN {mode}; SET LOCAL statement_timeout = {millis}; SELECT 1"
+            ))
             .await
             .map_err(explain)?;
 
         // The server prepares only a single statement.
         let prepared = client.prepare(sql).await.map_err(explain)?;
-        let columns: Vec<&str> = prepared.columns().iter().map(|column| column.name()).collect();
+        let columns: Vec<&str> = prepared
+            .columns()
+            .iter()
+            .map(|column| column.name())
+            .collect();
 
         // This rules out COPY, DO and others, which a read-only transaction would allow.
         if sql.trim().is_empty() || (columns.is_empty() && !self.write) {
-            let read_only = if self.write { "" } else { "the database is read-only; " };
+            let read_only = if self.write {
+                ""
+            } else {
+                "the database is read-only; "
+            };
             return Err(format!("{read_only}give one statement that returns rows"));
         }
 
@@ -154,12 +186,25 @@ impl Database {
 
         while let Some(message) = messages.try_next().await.map_err(explain)? {
             match message {
-                SimpleQueryMessage::Row(row) if rows.len() < self.max_rows && bytes < ANSWER_BYTES => {
+                SimpleQueryMessage::Row(row)
+                    if rows.len() < self.max_rows && bytes < ANSWER_BYTES =>
+                {
                     let cells: Vec<_> = (0..row.len())
-                        .map(|at| row.try_get(at).ok().flatten().map(|cell| clip(cell, ANSWER_BYTES / 16)))
+                        .map(|at| {
+                            row.try_get(at)
+                                .ok()
+                                .flatten()
+                                .map(|cell| clip(cell, ANSWER_BYTES / 16))
+                        })
                         .collect();
-                    truncated |= cells.iter().any(|cell| matches!(cell, Some(std::borrow::Cow::Owned(_))));
-                    bytes += cells.iter().flatten().map(|cell| cell.len() + 4).sum::<usize>();
+                    truncated |= cells
+                        .iter()
+                        .any(|cell| matches!(cell, Some(std::borrow::Cow::Owned(_))));
+                    bytes += cells
+                        .iter()
+                        .flatten()
+                        .map(|cell| cell.len() + 4)
+                        .sum::<usize>();
                     rows.push(json!(cells));
                 }
                 SimpleQueryMessage::Row(_) if self.write => truncated = true,
@@ -187,7 +232,9 @@ fn driven(client: Client, connection: impl Future<Output: Send> + Send + 'static
 
 fn explain(error: tokio_postgres::Error) -> String {
     match error.as_db_error() {
-        Some(error) if error.message().contains("multiple commands") => "give one statement at a time".into(),
+        Some(error) if error.message().contains("multiple commands") => {
+            "give one statement at a time".into()
+        }
         Some(error) => error.message().into(),
         None => causes(&error),
     }

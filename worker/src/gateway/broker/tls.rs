@@ -11,9 +11,19 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 pub fn unchecked() -> Result<MakeRustlsConnect, Error> {
     laneway_runtime::http::use_ring();
     let provider = CryptoProvider::get_default().expect("one has just been installed");
-    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms.supported_schemes()));
-    Ok(MakeRustlsConnect::new(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?;
+    let verifier = Arc::new(AnyCertificate(
+        provider
+            .signature_verification_algorithms
+            .supported_schemes(),
+    ));
+    Ok(MakeRustlsConnect::new(
+        builder
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_no_client_auth(),
+    ))
 }
 
 /// Accepts every certificate. Signatures are not checked either: by an unknown key they prove

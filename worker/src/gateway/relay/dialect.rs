@@ -18,8 +18,14 @@ impl Dialect {
     /// or without it.
     pub fn base(self, url: &str) -> String {
         let url = url.trim_end_matches('/');
-        let has_a_path = url.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
-        if url.ends_with("/v1") || (has_a_path && self == Self::Responses) { url.into() } else { format!("{url}/v1") }
+        let has_a_path = url
+            .split_once("://")
+            .is_some_and(|(_, rest)| rest.contains('/'));
+        if url.ends_with("/v1") || (has_a_path && self == Self::Responses) {
+            url.into()
+        } else {
+            format!("{url}/v1")
+        }
     }
 
     /// Says whether a call to this path costs money. Returns `None` for a path that is not relayed,
@@ -39,7 +45,9 @@ impl Dialect {
     pub(super) fn credential(self, key: &str, subscription: bool) -> (HeaderName, String) {
         match (self, subscription) {
             (Self::Messages, false) => (HeaderName::from_static("x-api-key"), key.into()),
-            (Self::Messages, true) | (Self::Responses, _) => (AUTHORIZATION, format!("Bearer {key}")),
+            (Self::Messages, true) | (Self::Responses, _) => {
+                (AUTHORIZATION, format!("Bearer {key}"))
+            }
         }
     }
 
@@ -69,9 +77,17 @@ impl Dialect {
     }
 
     pub fn tokens(self, usage: &Value) -> Tokens {
-        let count = |paths: &[&str]| paths.iter().find_map(|path| usage.pointer(path)?.as_u64()).unwrap_or(0);
-        let cache_read =
-            count(&["/cache_read_input_tokens", "/input_tokens_details/cached_tokens", "/cached_input_tokens"]);
+        let count = |paths: &[&str]| {
+            paths
+                .iter()
+                .find_map(|path| usage.pointer(path)?.as_u64())
+                .unwrap_or(0)
+        };
+        let cache_read = count(&[
+            "/cache_read_input_tokens",
+            "/input_tokens_details/cached_tokens",
+            "/cached_input_tokens",
+        ]);
         let cache_write = count(&[
             "/cache_creation_input_tokens",
             "/input_tokens_details/cache_write_tokens",
@@ -80,8 +96,15 @@ impl Dialect {
 
         let input = match self {
             Self::Messages => count(&["/input_tokens"]),
-            Self::Responses => count(&["/input_tokens"]).saturating_sub(cache_read).saturating_sub(cache_write),
+            Self::Responses => count(&["/input_tokens"])
+                .saturating_sub(cache_read)
+                .saturating_sub(cache_write),
         };
-        Tokens { input, output: count(&["/output_tokens"]), cache_read, cache_write }
+        Tokens {
+            input,
+            output: count(&["/output_tokens"]),
+            cache_read,
+            cache_write,
+        }
     }
 }

@@ -55,13 +55,20 @@ const RESPONSES: [&str; 28] = [
     "user",
 ];
 /// Each of these fields has the vendor do work that the request does not bound.
-const UNBOUNDED: [&str; 5] = ["background", "container", "mcp_servers", "multi_agent", "thread"];
+const UNBOUNDED: [&str; 5] = [
+    "background",
+    "container",
+    "mcp_servers",
+    "multi_agent",
+    "thread",
+];
 
 /// True if this field, whose `value` is JSON, asks for work that a cap cannot bound.
 pub fn is_unbounded(name: &str, value: &str) -> bool {
     let is_off = ["null", "false", "[]"].contains(&value);
     // A compaction is a further call within the call.
-    (UNBOUNDED.contains(&name) && !is_off) || (name == "context_management" && value.contains("\"compact"))
+    (UNBOUNDED.contains(&name) && !is_off)
+        || (name == "context_management" && value.contains("\"compact"))
 }
 
 pub fn is_passed(dialect: Dialect, name: &str, value: &str, is_capped: bool) -> bool {

@@ -67,17 +67,32 @@ impl MeteredCall {
             http.response.status_code = Empty,
             laneway.cost_usd = Empty,
         );
-        Self { relay: relay.clone(), price, aside, bounds, hashes, meter: None, may_cost: false, span }
+        Self {
+            relay: relay.clone(),
+            price,
+            aside,
+            bounds,
+            hashes,
+            meter: None,
+            may_cost: false,
+            span,
+        }
     }
 
     pub fn answered(&self, status: hyper::StatusCode) {
-        self.span.record("http.response.status_code", i64::from(status.as_u16()));
-        self.span.record("otel.status_code", (!status.is_success()).then_some("error"));
+        self.span
+            .record("http.response.status_code", i64::from(status.as_u16()));
+        self.span.record(
+            "otel.status_code",
+            (!status.is_success()).then_some("error"),
+        );
     }
 
     /// Reads a piece of the reply. Returns true once the reply has said all that bears on its cost.
     fn read(&mut self, chunk: &[u8]) -> bool {
-        let Some(meter) = &mut self.meter else { return false };
+        let Some(meter) = &mut self.meter else {
+            return false;
+        };
         let had_output = meter.has_output();
         let is_over = meter.push(chunk);
         self.relay.totals().responses += u32::from(meter.has_output() && !had_output);
@@ -98,38 +113,68 @@ impl MeteredCall {
         };
 
         let fees = Usd(usage.searches.saturating_mul(SEARCH_FEE));
-        let standard = prices::cost(price, Tokens { output, ..usage.tokens }, usage.written_for_long);
+        let standard = prices::cost(
+            price,
+            Tokens {
+                output,
+                ..usage.tokens
+            },
+            usage.written_for_long,
+        );
         (self.premium(usage).on(standard) + fees).min(Usd::ABSURD)
     }
 
     fn premium(&self, usage: &Usage) -> Premium {
-        Premium::of_reply(self.relay.config.dialect, &self.relay.config.url, &usage.given)
+        Premium::of_reply(
+            self.relay.config.dialect,
+            &self.relay.config.url,
+            &usage.given,
+        )
     }
 }
 
 impl Drop for MeteredCall {
     fn drop(&mut self) {
         let usage = self.meter.as_mut().and_then(Meter::finish);
-        self.aside.cost = self.price.map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
+        self.aside.cost = self
+            .price
+            .map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
         let mut totals = self.relay.totals();
         let tokens = usage.as_ref().map(|usage| usage.tokens).unwrap_or_default();
-        self.span.record("gen_ai.usage.input_tokens", tokens.all_input() as i64);
-        self.span.record("gen_ai.usage.output_tokens", tokens.output as i64);
-        self.span.record("laneway.cost_usd", self.aside.cost.dollars());
+        self.span
+            .record("gen_ai.usage.input_tokens", tokens.all_input() as i64);
+        self.span
+            .record("gen_ai.usage.output_tokens", tokens.output as i64);
+        self.span
+            .record("laneway.cost_usd", self.aside.cost.dollars());
         totals.cost = totals.cost + self.aside.cost;
         totals.tokens = totals.tokens + tokens;
         if self.bounds.is_some() && usage.as_ref().is_none_or(|usage| !usage.is_whole) {
             totals.presumed = totals.presumed + self.aside.cost;
         }
 
-        totals.reached_output = self.bounds.map(|bounds| bounds.output).filter(|most| tokens.output >= *most);
-        totals.premium = totals.premium.max(usage.as_ref().filter(|usage| usage.is_whole).map(|it| self.premium(it)));
+        totals.reached_output = self
+            .bounds
+            .map(|bounds| bounds.output)
+            .filter(|most| tokens.output >= *most);
+        totals.premium = totals.premium.max(
+            usage
+                .as_ref()
+                .filter(|usage| usage.is_whole)
+                .map(|it| self.premium(it)),
+        );
         totals.has_unpriced |= self.price.is_none() && self.may_cost;
         if let Some(bounds) = self.bounds
             && tokens.all_input() > 0
         {
-            totals.lacked = if tokens.output >= bounds.output { bounds.unshortened } else { None };
-            self.relay.history().add(std::mem::take(&mut self.hashes), tokens.all_input());
+            totals.lacked = if tokens.output >= bounds.output {
+                bounds.unshortened
+            } else {
+                None
+            };
+            self.relay
+                .history()
+                .add(std::mem::take(&mut self.hashes), tokens.all_input());
         }
         self.relay.in_flight.send_modify(|calls| *calls -= 1);
     }
@@ -141,15 +186,23 @@ pub fn metered(
     reply: reqwest::Response,
     mut metered_call: Option<MeteredCall>,
 ) -> UnsyncBoxBody<Bytes, reqwest::Error> {
-    let is_json =
-        reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+    let is_json = reply
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
     if let Some(metered_call) = &mut metered_call {
         metered_call.meter = Some(Meter::new(metered_call.relay.config.dialect, !is_json));
     }
     let next = async |(mut reply, mut metered_call): (reqwest::Response, Option<MeteredCall>)| {
-        let Some(chunk) = reply.chunk().await? else { return Ok(None) };
+        let Some(chunk) = reply.chunk().await? else {
+            return Ok(None);
+        };
         metered_call.take_if(|metered_call| metered_call.read(&chunk));
         Ok(Some((Frame::data(chunk), (reply, metered_call))))
     };
-    StreamBody::new(futures_util::stream::try_unfold((reply, metered_call), next)).boxed_unsync()
+    StreamBody::new(futures_util::stream::try_unfold(
+        (reply, metered_call),
+        next,
+    ))
+    .boxed_unsync()
 }

@@ -147,7 +147,11 @@ impl Relay {
 
     /// Returns once no call is in flight.
     pub async fn until_idle(&self) {
-        _ = self.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
+        _ = self
+            .in_flight
+            .subscribe()
+            .wait_for(|calls| *calls == 0)
+            .await;
     }
 
     pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response {
@@ -201,7 +205,9 @@ impl Relay {
         if let Some(field) = call.unbounded_field()
             && config.capped
         {
-            return Err(invalid(&format!("`{field}` has the vendor do work that a cap cannot bound")));
+            return Err(invalid(&format!(
+                "`{field}` has the vendor do work that a cap cannot bound"
+            )));
         }
 
         let (Some(price), false) = (price, config.subscription) else {
@@ -213,20 +219,44 @@ impl Relay {
             return Ok((vec![body.clone()], Some(metered_call)));
         };
 
-        let most = u64::from(if price.max_output == 0 { prices::MAX_OUTPUT } else { price.max_output });
+        let most = u64::from(if price.max_output == 0 {
+            prices::MAX_OUTPUT
+        } else {
+            price.max_output
+        });
         let full = call.asked_output().map_or(most, |asked| asked.min(most));
         let (known, guessed) = call.most_input(&self.history());
-        let counted = if guessed > GUESSED_INPUT && config.capped { self.count(head, &call).await } else { None };
-        let input = counted.unwrap_or(u64::MAX).min(known.saturating_add(guessed));
+        let counted = if guessed > GUESSED_INPUT && config.capped {
+            self.count(head, &call).await
+        } else {
+            None
+        };
+        let input = counted
+            .unwrap_or(u64::MAX)
+            .min(known.saturating_add(guessed));
         let hourly = memchr::memmem::find(&body, b"\"1h\"").is_some();
-        let premium = self.totals().premium.unwrap_or_else(|| Premium::before_any_reply(config.dialect, &config.url));
+        let premium = self
+            .totals()
+            .premium
+            .unwrap_or_else(|| Premium::before_any_reply(config.dialect, &config.url));
         let worst = |output| premium.on(prices::worst(&price, input, output, hourly));
 
         let (aside, output) = self.reserve(full, worst).await?;
-        let bounds = Bounds { output, worst: worst(output), unshortened: (output < full).then(|| worst(full)) };
+        let bounds = Bounds {
+            output,
+            worst: worst(output),
+            unshortened: (output < full).then(|| worst(full)),
+        };
         Ok((
             call.body(output, config.capped),
-            Some(MeteredCall::new(self, &call.model, Some(price), aside, Some(bounds), call.hashes())),
+            Some(MeteredCall::new(
+                self,
+                &call.model,
+                Some(price),
+                aside,
+                Some(bounds),
+                call.hashes(),
+            )),
         ))
     }
 
@@ -234,22 +264,50 @@ impl Relay {
     /// is added.
     async fn count(&self, head: &Parts, call: &ModelCall<'_>) -> Option<u64> {
         let request = self.request(head, self.config.dialect.counter()?, call.to_count())?;
-        let reply = request.timeout(Duration::from_secs(30)).send().await.ok()?.error_for_status().ok()?;
-        let counted =
-            serde_json::from_slice::<serde_json::Value>(&reply.bytes().await.ok()?).ok()?["input_tokens"].as_u64()?;
-        Some(counted.saturating_add(counted / 10).saturating_add(2 * model_call::FRAMING))
+        let reply = request
+            .timeout(Duration::from_secs(30))
+            .send()
+            .await
+            .ok()?
+            .error_for_status()
+            .ok()?;
+        let counted = serde_json::from_slice::<serde_json::Value>(&reply.bytes().await.ok()?)
+            .ok()?["input_tokens"]
+            .as_u64()?;
+        Some(
+            counted
+                .saturating_add(counted / 10)
+                .saturating_add(2 * model_call::FRAMING),
+        )
     }
 
     /// Builds the request to the vendor. Returns `None` if the key cannot be a header.
-    fn request(&self, head: &Parts, path: &str, body: Vec<Bytes>) -> Option<reqwest::RequestBuilder> {
-        let RelayConfig { dialect, url, key, subscription, .. } = &self.config;
+    fn request(
+        &self,
+        head: &Parts,
+        path: &str,
+        body: Vec<Bytes>,
+    ) -> Option<reqwest::RequestBuilder> {
+        let RelayConfig {
+            dialect,
+            url,
+            key,
+            subscription,
+            ..
+        } = &self.config;
         let (name, value) = dialect.credential(key.expose().trim(), *subscription);
         let mut value = HeaderValue::try_from(value).ok()?;
         value.set_sensitive(true);
-        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let query = head
+            .uri
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
         let url = [&dialect.base(url), path.trim_start_matches("/v1"), &query].concat();
         let length = body.iter().map(Bytes::len).sum::<usize>();
-        let frames = body.into_iter().map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
+        let frames = body
+            .into_iter()
+            .map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
 
         let body = reqwest::Body::wrap(StreamBody::new(futures_util::stream::iter(frames)));
         Some(
@@ -263,7 +321,11 @@ impl Relay {
     }
 
     /// Sets money aside for a call, and returns the most output that there is money for.
-    async fn reserve(&self, mut output: u64, worst: impl Fn(u64) -> Usd) -> Result<(SetAside, u64), Box<Response>> {
+    async fn reserve(
+        &self,
+        mut output: u64,
+        worst: impl Fn(u64) -> Usd,
+    ) -> Result<(SetAside, u64), Box<Response>> {
         loop {
             let earlier = self.totals().refusal.clone();
             if let Some(refusal) = earlier {
@@ -271,7 +333,11 @@ impl Relay {
             }
             self.totals().lacked = None;
             let had_others = *self.in_flight.borrow() > 0;
-            let mut ask = std::pin::pin!(self.spend_requests.spend(self.config.fence, worst(output), Purpose::Call));
+            let mut ask = std::pin::pin!(self.spend_requests.spend(
+                self.config.fence,
+                worst(output),
+                Purpose::Call
+            ));
             let answer = match tokio::time::timeout(BRIEF, &mut ask).await {
                 Ok(answer) => answer,
                 Err(_) => {
@@ -295,7 +361,9 @@ impl Relay {
             Refusal::Unpriced(model) => format!("{BUDGET_MARKER}: {}", prices::unknown(model)),
         };
         let mut response = failure(self.config.dialect.refusal(), "lane_budget", &words);
-        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        response
+            .headers_mut()
+            .insert("x-should-retry", HeaderValue::from_static("false"));
         response.into()
     }
 
@@ -335,7 +403,9 @@ impl Relay {
             metered_call.answered(status);
         }
 
-        let wait = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
+        let wait = headers
+            .get(RETRY_AFTER)
+            .and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
         self.totals().retry_after = wait.map(|seconds| Duration::from_secs(seconds.into()));
         // A proxy on the way may give up on a call that the vendor goes on with.
         if let Some(metered_call) = &mut metered_call {
@@ -374,8 +444,11 @@ impl Relay {
 }
 
 fn passed(headers: &HeaderMap) -> HeaderMap {
-    let kept = headers.iter().filter(|(name, _)| !NOT_PASSED.contains(&name.as_str()));
-    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+    let kept = headers
+        .iter()
+        .filter(|(name, _)| !NOT_PASSED.contains(&name.as_str()));
+    kept.map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
 }
 
 fn invalid(cause: &str) -> Box<Response> {

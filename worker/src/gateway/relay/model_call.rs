@@ -96,35 +96,61 @@ impl<'a> ModelCall<'a> {
 
         // The input may be a text in place of a list.
         let split = split.or_else(|_| serde_json::from_str(text).map(|fields| (fields, None)));
-        let (fields, list): Fields<'a> = split.map_err(|error| format!("the request is not a JSON object: {error}"))?;
-        let model = fields.get("model").and_then(|model| serde_json::from_str::<String>(model.get()).ok());
+        let (fields, list): Fields<'a> =
+            split.map_err(|error| format!("the request is not a JSON object: {error}"))?;
+        let model = fields
+            .get("model")
+            .and_then(|model| serde_json::from_str::<String>(model.get()).ok());
         let model = model.ok_or("the request names no model")?;
         let seed = xxh3_64(model.as_bytes());
         let start = |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr();
         let messages = list.as_ref().map(|list| {
             list.first()
                 .zip(list.last())
-                .map_or(&[][..], |(first, last)| &body[start(first)..start(last) + last.get().len()])
+                .map_or(&[][..], |(first, last)| {
+                    &body[start(first)..start(last) + last.get().len()]
+                })
         });
 
-        let all = fields.values().chain(list.iter().flatten()).map(|part| part.get());
-        let mut parts: Vec<_> = all.map(|part| (xxh3_64_with_seed(part.as_bytes(), seed), part)).collect();
+        let all = fields
+            .values()
+            .chain(list.iter().flatten())
+            .map(|part| part.get());
+        let mut parts: Vec<_> = all
+            .map(|part| (xxh3_64_with_seed(part.as_bytes(), seed), part))
+            .collect();
         parts.sort_unstable_by_key(|(hash, _)| *hash);
-        Ok(Self { dialect, body, fields, messages, parts, model })
+        Ok(Self {
+            dialect,
+            body,
+            fields,
+            messages,
+            parts,
+            model,
+        })
     }
 
     /// Writes a request with these fields and the messages. It is in pieces, so that the messages
     /// need not be copied.
     fn with_messages(&self, fields: &BTreeMap<&str, &RawValue>) -> Vec<Bytes> {
         let mut start = serde_json::to_vec(fields).expect("a map of JSON is JSON");
-        let Some(messages) = self.messages else { return vec![start.into()] };
+        let Some(messages) = self.messages else {
+            return vec![start.into()];
+        };
         start.pop();
         start.extend(format!(",\"{}\":[", self.dialect.fields()[0]).bytes());
-        vec![start.into(), self.body.slice_ref(messages), Bytes::from_static(b"]}")]
+        vec![
+            start.into(),
+            self.body.slice_ref(messages),
+            Bytes::from_static(b"]}"),
+        ]
     }
 
     fn value(&self, field: &str) -> Value {
-        self.fields.get(field).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
+        self.fields
+            .get(field)
+            .and_then(|value| serde_json::from_str(value.get()).ok())
+            .unwrap_or_default()
     }
 
     pub fn hashes(&self) -> Vec<u64> {
@@ -143,14 +169,22 @@ impl<'a> ModelCall<'a> {
             tools: Vec<Tool>,
         }
 
-        let listed = self.fields.get("tools").and_then(|tools| serde_json::from_str::<Vec<Tool>>(tools.get()).ok());
+        let listed = self
+            .fields
+            .get("tools")
+            .and_then(|tools| serde_json::from_str::<Vec<Tool>>(tools.get()).ok());
         static ADDED: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"additional_tools\""));
-        let added = self
-            .parts
-            .iter()
-            .filter(|(_, part)| self.dialect == Dialect::Responses && ADDED.find(part.as_bytes()).is_some());
-        let added = added.filter_map(|(_, part)| serde_json::from_str::<Tool>(part).ok()).flat_map(|item| item.tools);
-        let mut kinds = listed.into_iter().flatten().chain(added).filter_map(|tool| tool.r#type);
+        let added = self.parts.iter().filter(|(_, part)| {
+            self.dialect == Dialect::Responses && ADDED.find(part.as_bytes()).is_some()
+        });
+        let added = added
+            .filter_map(|(_, part)| serde_json::from_str::<Tool>(part).ok())
+            .flat_map(|item| item.tools);
+        let mut kinds = listed
+            .into_iter()
+            .flatten()
+            .chain(added)
+            .filter_map(|tool| tool.r#type);
         kinds.find(|kind| SERVER_TOOLS.iter().any(|start| kind.starts_with(start)))
     }
 
@@ -163,33 +197,66 @@ impl<'a> ModelCall<'a> {
                 while earlier.next_if(|earlier| *earlier < hash).is_some() {}
                 earlier.next_if_eq(&hash).is_none()
             };
-            let new: Vec<&str> = self.parts.iter().filter(|(hash, _)| is_new(hash)).map(|(_, part)| *part).collect();
-            (new.iter().map(|part| part.len() as u64).sum::<u64>().saturating_add(*input), *input, new)
+            let new: Vec<&str> = self
+                .parts
+                .iter()
+                .filter(|(hash, _)| is_new(hash))
+                .map(|(_, part)| *part)
+                .collect();
+            (
+                new.iter()
+                    .map(|part| part.len() as u64)
+                    .sum::<u64>()
+                    .saturating_add(*input),
+                *input,
+                new,
+            )
         };
 
         let (known, guessed) = match history.0.iter().map(after).min_by_key(|(size, ..)| *size) {
-            _ if STORED_INPUT.iter().any(|field| !self.value(field).is_null()) => (0, CONTEXT),
+            _ if STORED_INPUT
+                .iter()
+                .any(|field| !self.value(field).is_null()) =>
+            {
+                (0, CONTEXT)
+            }
             // A reference loads a tool that the earlier call had, and was not charged for.
             Some((_, input, new)) if !new.iter().any(|part| has(part, "\"tool_reference\"")) => {
                 (input, new.into_iter().map(weight).sum())
             }
             Some(_) | None => (0, alone()),
         };
-        (known, (guessed + FRAMING).min(CONTEXT.saturating_sub(known).max(FRAMING)))
+        (
+            known,
+            (guessed + FRAMING).min(CONTEXT.saturating_sub(known).max(FRAMING)),
+        )
     }
 
     /// Writes a request to count this call's input.
     pub fn to_count(&self) -> Vec<Bytes> {
-        let counted = ["model", "system", "tools", "tool_choice", "thinking", "output_config"];
-        let fields =
-            self.fields.iter().map(|(name, value)| (&**name, *value)).filter(|(name, _)| counted.contains(name));
+        let counted = [
+            "model",
+            "system",
+            "tools",
+            "tool_choice",
+            "thinking",
+            "output_config",
+        ];
+        let fields = self
+            .fields
+            .iter()
+            .map(|(name, value)| (&**name, *value))
+            .filter(|(name, _)| counted.contains(name));
         self.with_messages(&fields.collect())
     }
 
     /// Returns a field that a cap cannot bound, and without which the request would mean something
     /// else.
     pub fn unbounded_field(&self) -> Option<&str> {
-        self.fields.iter().find(|(name, value)| fields::is_unbounded(name, value.get())).map(|(name, _)| &**name)
+        self.fields
+            .iter()
+            .find(|(name, value)| fields::is_unbounded(name, value.get()))
+            .map(|(name, _)| &**name)
     }
 
     /// Writes the request for the standard tier, with at most this much output. Under a cap, it has
@@ -198,17 +265,24 @@ impl<'a> ModelCall<'a> {
         let raw = |value: Value| serde_json::value::to_raw_value(&value).expect("a value is JSON");
         let limit = raw(output.into());
         let mut thinking = self.value("thinking");
-        let mut fields: BTreeMap<&str, &RawValue> = self.fields.iter().map(|(name, value)| (&**name, *value)).collect();
+        let mut fields: BTreeMap<&str, &RawValue> = self
+            .fields
+            .iter()
+            .map(|(name, value)| (&**name, *value))
+            .collect();
         fields.retain(|name, value| fields::is_passed(self.dialect, name, value.get(), is_capped));
         let tier = raw(self.dialect.standard_tier().into());
         fields.insert("service_tier", &tier);
         fields.insert(self.dialect.fields()[1], &limit);
 
         // The vendor refuses a budget for thinking that leaves no room for an answer.
-        let lowered = thinking["budget_tokens"].as_u64().is_some_and(|budget| budget >= output).then(|| {
-            thinking["budget_tokens"] = output.saturating_sub(1).into();
-            raw(thinking)
-        });
+        let lowered = thinking["budget_tokens"]
+            .as_u64()
+            .is_some_and(|budget| budget >= output)
+            .then(|| {
+                thinking["budget_tokens"] = output.saturating_sub(1).into();
+                raw(thinking)
+            });
         fields.extend(lowered.as_deref().map(|thinking| ("thinking", thinking)));
         self.with_messages(&fields)
     }
@@ -225,13 +299,22 @@ fn weight(part: &str) -> u64 {
         match (value, value["type"].as_str()) {
             (_, Some("image" | "input_image")) => IMAGE,
             (_, Some("document" | "input_file")) => CONTEXT,
-            (Value::Object(fields), _) => fields.iter().map(|(name, value)| name.len() as u64 + 4 + walk(value)).sum(),
+            (Value::Object(fields), _) => fields
+                .iter()
+                .map(|(name, value)| name.len() as u64 + 4 + walk(value))
+                .sum(),
             (Value::Array(items), _) => items.iter().map(|item| walk(item) + 1).sum(),
             (other, _) => other.to_string().len() as u64,
         }
     }
-    let is_text = !["image\"", "\"document\"", "\"input_file\""].iter().any(|word| has(part, word));
-    if is_text { part.len() as u64 } else { serde_json::from_str(part).map_or(CONTEXT, |part| walk(&part)) }
+    let is_text = !["image\"", "\"document\"", "\"input_file\""]
+        .iter()
+        .any(|word| has(part, word));
+    if is_text {
+        part.len() as u64
+    } else {
+        serde_json::from_str(part).map_or(CONTEXT, |part| walk(&part))
+    }
 }
 
 #[cfg(test)]
@@ -244,26 +327,40 @@ mod tests {
     use super::*;
 
     fn most(body: Value, history: &History) -> u64 {
-        let (known, guessed) =
-            ModelCall::parse(Dialect::Messages, &body.to_string().into()).unwrap().most_input(history);
+        let (known, guessed) = ModelCall::parse(Dialect::Messages, &body.to_string().into())
+            .unwrap()
+            .most_input(history);
         known + guessed - FRAMING
     }
 
     #[test]
     fn what_bytes_do_not_bound_counts_at_its_most() {
-        let with =
-            |block: Value| most(json!({ "model": "m", "messages": [{ "content": [block] }] }), &History::default());
-        assert!(
-            (IMAGE..IMAGE + 100).contains(&with(json!({ "type": "image", "source": { "data": "A".repeat(500_000) } })))
-        );
+        let with = |block: Value| {
+            most(
+                json!({ "model": "m", "messages": [{ "content": [block] }] }),
+                &History::default(),
+            )
+        };
+        assert!((IMAGE..IMAGE + 100).contains(&with(
+            json!({ "type": "image", "source": { "data": "A".repeat(500_000) } })
+        )));
         assert_eq!(with(json!({ "type": "document" })), CONTEXT - FRAMING);
-        assert_eq!(most(json!({ "model": "m", "previous_response_id": "r" }), &History::default()), CONTEXT - FRAMING);
+        assert_eq!(
+            most(
+                json!({ "model": "m", "previous_response_id": "r" }),
+                &History::default()
+            ),
+            CONTEXT - FRAMING
+        );
     }
 
     #[test]
     fn the_body_is_bounded_and_at_the_standard_price() {
         let body = json!({ "model": "m", "max_tokens": 9000, "speed": "fast", "thinking": { "budget_tokens": 8999 }, "messages": [1, [2]] });
-        let sent = ModelCall::parse(Dialect::Messages, &body.to_string().into()).unwrap().body(4000, false).concat();
+        let sent = ModelCall::parse(Dialect::Messages, &body.to_string().into())
+            .unwrap()
+            .body(4000, false)
+            .concat();
         let bounded = json!({ "model": "m", "max_tokens": 4000, "service_tier": "standard_only", "thinking": { "budget_tokens": 3999 }, "messages": [1, [2]] });
         assert_eq!(serde_json::from_slice::<Value>(&sent).unwrap(), bounded);
     }
@@ -274,8 +371,13 @@ mod tests {
             body["model"] = "m".into();
             let bytes = body.to_string().into();
             let call = ModelCall::parse(dialect, &bytes).unwrap();
-            let names = serde_json::from_slice::<BTreeMap<String, Value>>(&call.body(1, true).concat()).unwrap();
-            call.unbounded_field().map_or_else(|| Vec::from_iter(names.into_keys()).join(" "), |it| format!("no {it}"))
+            let names =
+                serde_json::from_slice::<BTreeMap<String, Value>>(&call.body(1, true).concat())
+                    .unwrap();
+            call.unbounded_field().map_or_else(
+                || Vec::from_iter(names.into_keys()).join(" "),
+                |it| format!("no {it}"),
+            )
         };
 
         let anthropic = |body| sent(Dialect::Messages, body);
@@ -285,12 +387,24 @@ mod tests {
             anthropic(json!({ "fallbacks": [], "new": 1, "system": "" })),
             "max_tokens model service_tier system"
         );
-        assert_eq!(anthropic(edit("clear_thinking_20251015")), "context_management max_tokens model service_tier");
+        assert_eq!(
+            anthropic(edit("clear_thinking_20251015")),
+            "context_management max_tokens model service_tier"
+        );
         assert_eq!(anthropic(edit("compact_20260112")), "no context_management");
-        assert_eq!(anthropic(json!({ "mcp_servers": [{}], "thread": null })), "no mcp_servers");
+        assert_eq!(
+            anthropic(json!({ "mcp_servers": [{}], "thread": null })),
+            "no mcp_servers"
+        );
         let long_cache = json!({ "prompt_cache_options": { "ttl": "12h" }, "background": false });
-        assert_eq!(sent(Dialect::Responses, long_cache), "max_output_tokens model service_tier");
-        assert_eq!(sent(Dialect::Responses, json!({ "background": true })), "no background");
+        assert_eq!(
+            sent(Dialect::Responses, long_cache),
+            "max_output_tokens model service_tier"
+        );
+        assert_eq!(
+            sent(Dialect::Responses, json!({ "background": true })),
+            "no background"
+        );
     }
 
     proptest! {

@@ -32,10 +32,17 @@ impl Premium {
                 Some(_) => Self::REGION,
             },
             Dialect::Responses => {
-                let host = url::Url::parse(url).ok().and_then(|url| url.host_str().map(String::from));
+                let host = url::Url::parse(url)
+                    .ok()
+                    .and_then(|url| url.host_str().map(String::from));
                 let is_regional = host.is_some_and(|host| host.ends_with(".api.openai.com"));
-                let Self(region) = if is_regional { Self::REGION } else { Self::NONE };
-                let is_priority = matches!(usage["service_tier"].as_str(), Some("priority" | "fast"));
+                let Self(region) = if is_regional {
+                    Self::REGION
+                } else {
+                    Self::NONE
+                };
+                let is_priority =
+                    matches!(usage["service_tier"].as_str(), Some("priority" | "fast"));
                 Self(if is_priority { 2 * region } else { region })
             }
         }
@@ -54,10 +61,20 @@ mod tests {
 
     #[test]
     fn a_regional_endpoint_and_the_priority_tier_multiply() {
-        let of =
-            |url, tier| Premium::of_reply(Dialect::Responses, url, &json!({ "service_tier": tier })).on(Usd(100)).0;
+        let of = |url, tier| {
+            Premium::of_reply(Dialect::Responses, url, &json!({ "service_tier": tier }))
+                .on(Usd(100))
+                .0
+        };
         let usual = "https://api.openai.com/v1";
         let regional = "https://eu.api.openai.com/v1";
-        assert_eq!([of(usual, "default"), of(regional, "default"), of(regional, "priority")], [100, 110, 220]);
+        assert_eq!(
+            [
+                of(usual, "default"),
+                of(regional, "default"),
+                of(regional, "priority")
+            ],
+            [100, 110, 220]
+        );
     }
 }

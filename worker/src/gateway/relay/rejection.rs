@@ -16,25 +16,42 @@ pub struct Rejection {
 
 impl Rejection {
     pub fn new(status: StatusCode) -> Self {
-        Self { status, body: Vec::new() }
+        Self {
+            status,
+            body: Vec::new(),
+        }
     }
 
     pub fn read(&mut self, chunk: &[u8]) {
-        self.body.extend(chunk.iter().take(BODY_BYTES - self.body.len()));
+        self.body
+            .extend(chunk.iter().take(BODY_BYTES - self.body.len()));
     }
 
     /// Returns `None` if the fault lies with the request, and not with the account or the vendor.
     pub fn class(&self) -> Option<Class> {
         let body = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
-        let has = |field: &str, word: &str| body["error"][field].as_str().is_some_and(|text| text.contains(word));
+        let has = |field: &str, word: &str| {
+            body["error"][field]
+                .as_str()
+                .is_some_and(|text| text.contains(word))
+        };
         let is_out_of_money = ["billing", "insufficient_quota", "spend_limit"];
         Some(match self.status.as_u16() {
             402 => Class::OutOfCredits,
-            _ if is_out_of_money.iter().any(|word| has("code", word) || has("type", word)) => Class::OutOfCredits,
+            _ if is_out_of_money
+                .iter()
+                .any(|word| has("code", word) || has("type", word)) =>
+            {
+                Class::OutOfCredits
+            }
             401 => Class::BadCredential,
-            400 | 403 if has("message", "organization") && has("message", "disabled") => Class::BadCredential,
+            400 | 403 if has("message", "organization") && has("message", "disabled") => {
+                Class::BadCredential
+            }
             429 => Class::Transient { rate_limited: true },
-            408 | 500.. => Class::Transient { rate_limited: false },
+            408 | 500.. => Class::Transient {
+                rate_limited: false,
+            },
             _ => return None,
         })
     }
@@ -47,18 +64,42 @@ mod tests {
     #[test]
     fn the_status_and_the_errors_code_tell_whose_trouble_it_is() {
         let cases = [
-            (520, "<html>", Some(Class::Transient { rate_limited: false })),
-            (429, r#"{"error": {"code": "rate_limit_exceeded"}}"#, Some(Class::Transient { rate_limited: true })),
-            (429, r#"{"error": {"code": "organization_spend_limit_exceeded"}}"#, Some(Class::OutOfCredits)),
+            (
+                520,
+                "<html>",
+                Some(Class::Transient {
+                    rate_limited: false,
+                }),
+            ),
+            (
+                429,
+                r#"{"error": {"code": "rate_limit_exceeded"}}"#,
+                Some(Class::Transient { rate_limited: true }),
+            ),
+            (
+                429,
+                r#"{"error": {"code": "organization_spend_limit_exceeded"}}"#,
+                Some(Class::OutOfCredits),
+            ),
             (402, "", Some(Class::OutOfCredits)),
-            (400, r#"{"error": {"message": "This organization has been disabled."}}"#, Some(Class::BadCredential)),
-            (400, r#"{"error": {"message": "The billing tool has no schema."}}"#, None),
+            (
+                400,
+                r#"{"error": {"message": "This organization has been disabled."}}"#,
+                Some(Class::BadCredential),
+            ),
+            (
+                400,
+                r#"{"error": {"message": "The billing tool has no schema."}}"#,
+                None,
+            ),
             (404, "[]", None),
         ];
 
         for (status, body, class) in cases {
             let mut rejection = Rejection::new(StatusCode::from_u16(status).unwrap());
-            body.as_bytes().chunks(5).for_each(|chunk| rejection.read(chunk));
+            body.as_bytes()
+                .chunks(5)
+                .for_each(|chunk| rejection.read(chunk));
             assert_eq!(rejection.class(), class, "{status} {body}");
         }
     }

@@ -25,24 +25,45 @@ const PROTECTED: [&str; 6] = [
 impl Guards {
     /// Returns what holds these `changes`, which land together: an agent's own change, and those
     /// that go with it.
-    pub async fn holds(&self, git: &Git, changes: &[Change], links: &Links) -> Result<Vec<Finding>> {
+    pub async fn holds(
+        &self,
+        git: &Git,
+        changes: &[Change],
+        links: &Links,
+    ) -> Result<Vec<Finding>> {
         let protected = match &self.settings.protect {
             Some(named) => Patterns::new(&named.names)?,
-            None => Patterns::new(&PROTECTED.iter().flat_map(|line| line.split(' ')).collect::<Vec<_>>())?,
+            None => Patterns::new(
+                &PROTECTED
+                    .iter()
+                    .flat_map(|line| line.split(' '))
+                    .collect::<Vec<_>>(),
+            )?,
         };
 
-        let is_protected =
-            |path: &[u8]| protected.matches(path) || links.aliases(path).iter().any(|it| protected.matches(&it.path));
+        let is_protected = |path: &[u8]| {
+            protected.matches(path)
+                || links
+                    .aliases(path)
+                    .iter()
+                    .any(|it| protected.matches(&it.path))
+        };
 
         let mut paths = Vec::new();
         let mut lines = 0;
         for Change { start, head } in changes {
-            let (deltas, counts) =
-                tokio::try_join!(trees::diff(git, start, head), trees::count_lines(git, start, head))?;
-            let touched = deltas.iter().filter(|delta| is_protected(&delta.path) && !self.allows(&delta.path));
+            let (deltas, counts) = tokio::try_join!(
+                trees::diff(git, start, head),
+                trees::count_lines(git, start, head)
+            )?;
+            let touched = deltas
+                .iter()
+                .filter(|delta| is_protected(&delta.path) && !self.allows(&delta.path));
             paths.extend(touched.map(|delta| delta.name()));
             let counted = counts.iter().filter(|count| !self.allows(&count.path));
-            lines += counted.map(|count| count.additions + count.deletions).sum::<u64>();
+            lines += counted
+                .map(|count| count.additions + count.deletions)
+                .sum::<u64>();
         }
 
         paths.sort();
@@ -50,6 +71,9 @@ impl Guards {
 
         let limit = self.settings.max_lines.unwrap_or(MAX_LINES);
         let protected = (!paths.is_empty()).then_some(Finding::Protected(paths));
-        Ok(protected.into_iter().chain((lines > limit).then_some(Finding::TooManyLines { lines, limit })).collect())
+        Ok(protected
+            .into_iter()
+            .chain((lines > limit).then_some(Finding::TooManyLines { lines, limit }))
+            .collect())
     }
 }

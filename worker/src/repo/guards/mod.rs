@@ -56,7 +56,11 @@ pub enum Finding {
 
 impl Guards {
     pub fn new(settings: Guard, secrets: Secrets) -> Result<Self> {
-        Ok(Self { allow: Patterns::new(&settings.allow)?, settings, secrets: secrets.into() })
+        Ok(Self {
+            allow: Patterns::new(&settings.allow)?,
+            settings,
+            secrets: secrets.into(),
+        })
     }
 
     pub fn allows(&self, path: &[u8]) -> bool {
@@ -80,7 +84,11 @@ impl Finding {
 
     pub fn join(findings: &[Self]) -> String {
         let texts: Vec<String> = findings.iter().map(Self::to_string).collect();
-        let more = texts.len().checked_sub(10).filter(|more| *more > 0).map(|more| format!("; and {more} more"));
+        let more = texts
+            .len()
+            .checked_sub(10)
+            .filter(|more| *more > 0)
+            .map(|more| format!("; and {more} more"));
         texts[..texts.len().min(10)].join("; ") + &more.unwrap_or_default()
     }
 }
@@ -93,19 +101,40 @@ impl fmt::Display for Finding {
             Self::Unmerged(path) => write!(f, "{path} is unmerged"),
             Self::LeftHalfway(what) => write!(f, "a {what} is left halfway"),
             Self::SubmoduleEdits(path) => {
-                write!(f, "the submodule {path} has edits, which belong in its own repository")
+                write!(
+                    f,
+                    "the submodule {path} has edits, which belong in its own repository"
+                )
             }
-            Self::SubmoduleCommit(path) => write!(f, "the submodule {path} is at a commit that its remote lacks"),
+            Self::SubmoduleCommit(path) => write!(
+                f,
+                "the submodule {path} is at a commit that its remote lacks"
+            ),
             Self::LargeFile { path, size, limit } => {
                 let [size, limit] = [*size, *limit].map(show_size);
-                write!(f, "{path} is {size} and not in Git LFS (`guard.max_file` is {limit})")
+                write!(
+                    f,
+                    "{path} is {size} and not in Git LFS (`guard.max_file` is {limit})"
+                )
             }
-            Self::LfsContentMissing(path) => write!(f, "{path} points at content in Git LFS that is nowhere"),
-            Self::Protected(paths) => write!(f, "it changes {}, which `guard.protect` covers", listed(paths)),
+            Self::LfsContentMissing(path) => {
+                write!(f, "{path} points at content in Git LFS that is nowhere")
+            }
+            Self::Protected(paths) => write!(
+                f,
+                "it changes {}, which `guard.protect` covers",
+                listed(paths)
+            ),
             Self::Judges(paths) => {
-                write!(f, "it changes {}, and `verify` fails with that put back as the base has it", listed(paths))
+                write!(
+                    f,
+                    "it changes {}, and `verify` fails with that put back as the base has it",
+                    listed(paths)
+                )
             }
-            Self::TooManyLines { lines, limit } => write!(f, "it changes {lines} lines (`guard.max_lines` is {limit})"),
+            Self::TooManyLines { lines, limit } => {
+                write!(f, "it changes {lines} lines (`guard.max_lines` is {limit})")
+            }
         }
     }
 }

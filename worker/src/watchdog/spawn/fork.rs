@@ -19,7 +19,11 @@ pub unsafe fn start(child_args: *mut ChildArgs) -> io::Result<Pid> {
 }
 
 fn child(child_args: &mut ChildArgs) -> ! {
-    let errno = || io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
+    let errno = || {
+        io::Error::last_os_error()
+            .raw_os_error()
+            .unwrap_or(libc::EINVAL)
+    };
     // SAFETY: the pointers in the arguments lead to strings and lists that end in null.
     unsafe {
         libc::setsid();
@@ -34,7 +38,11 @@ fn child(child_args: &mut ChildArgs) -> ! {
             })),
             _ => Exit::NoFolder(errno()),
         };
-        libc::write(child_args.failures, failure.encode(child_args.fence).as_ptr().cast(), EXIT_BYTES);
+        libc::write(
+            child_args.failures,
+            failure.encode(child_args.fence).as_ptr().cast(),
+            EXIT_BYTES,
+        );
         libc::_exit(127)
     }
 }

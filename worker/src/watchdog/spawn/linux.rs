@@ -25,7 +25,12 @@ pub unsafe fn start(child_args: *mut ChildArgs) -> io::Result<Pid> {
     // SAFETY: the child runs on a stack of its own, which is aligned to 16 bytes and outlives it.
     let pid = unsafe {
         let stack = (*child_args).stack.as_mut_ptr_range().end;
-        libc::clone(child, stack.cast(), libc::CLONE_VM | libc::SIGCHLD, child_args.cast())
+        libc::clone(
+            child,
+            stack.cast(),
+            libc::CLONE_VM | libc::SIGCHLD,
+            child_args.cast(),
+        )
     };
     started(pid)
 }
@@ -81,10 +86,22 @@ fn execve(path: &CStr, argv: Words, envp: Words) -> i32 {
 
     // SAFETY: both lists hold strings, and end in null.
     unsafe { libc::execve(path.as_ptr(), argv, envp) };
-    let errno = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL);
+    let errno = io::Error::last_os_error()
+        .raw_os_error()
+        .unwrap_or(libc::EINVAL);
 
     let mut start = [0; 4];
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
-    let is_read = file.and_then(|file| rustix::io::read(file, &mut start)).is_ok();
-    if is_read && !start.starts_with(b"#!") && start != *b"\x7fELF" { libc::ENOEXEC } else { errno }
+    let file = rustix::fs::open(
+        path,
+        OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    );
+    let is_read = file
+        .and_then(|file| rustix::io::read(file, &mut start))
+        .is_ok();
+    if is_read && !start.starts_with(b"#!") && start != *b"\x7fELF" {
+        libc::ENOEXEC
+    } else {
+        errno
+    }
 }

@@ -68,10 +68,19 @@ impl Spawner {
     pub fn new(failures: OwnedFd, portable: bool) -> io::Result<Self> {
         let start: Start = if portable { fork::start } else { native_start };
         let entry = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?, name.len() + 1))
+            Some((
+                CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?,
+                name.len() + 1,
+            ))
         };
         let inherited = std::env::vars_os().filter_map(entry).collect();
-        Ok(Self { start, inherited, stdin: File::open("/dev/null")?.into(), failures, children: HashMap::new() })
+        Ok(Self {
+            start,
+            inherited,
+            stdin: File::open("/dev/null")?.into(),
+            failures,
+            children: HashMap::new(),
+        })
     }
 
     /// Starts the lane in a session of its own. The child joins its cgroup before it executes.
@@ -81,29 +90,59 @@ impl Spawner {
         output: BorrowedFd<'_>,
         cgroup_procs: Option<BorrowedFd<'_>>,
     ) -> io::Result<Pid> {
-        let argv = launch.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
-        let env = launch.env.iter().map(|entry| CString::new(&entry[..])).collect::<Result<Vec<_>, _>>()?;
-        let path = |bytes: &[u8]| (!bytes.is_empty()).then(|| PathBuf::from(OsStr::from_bytes(bytes)));
+        let argv = launch
+            .argv
+            .iter()
+            .map(|word| CString::new(word.as_bytes()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let env = launch
+            .env
+            .iter()
+            .map(|entry| CString::new(&entry[..]))
+            .collect::<Result<Vec<_>, _>>()?;
+        let path =
+            |bytes: &[u8]| (!bytes.is_empty()).then(|| PathBuf::from(OsStr::from_bytes(bytes)));
         let stdin = path(&launch.stdin).map(File::open).transpose()?;
         let stderr = path(&launch.stderr).map(File::create).transpose()?;
-        let is_named =
-            |name: &[u8]| launch.env.iter().any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1]);
-        let kept =
-            self.inherited.iter().filter(|(entry, name)| !is_named(&entry.as_bytes()[..*name])).map(|(entry, _)| entry);
+        let is_named = |name: &[u8]| {
+            launch
+                .env
+                .iter()
+                .any(|own| own.starts_with(name) || own[..] == name[..name.len() - 1])
+        };
+        let kept = self
+            .inherited
+            .iter()
+            .filter(|(entry, name)| !is_named(&entry.as_bytes()[..*name]))
+            .map(|(entry, _)| entry);
 
-        let all: Vec<&CString> = kept.chain(env.iter().filter(|entry| entry.as_bytes().contains(&b'='))).collect();
+        let all: Vec<&CString> = kept
+            .chain(env.iter().filter(|entry| entry.as_bytes().contains(&b'=')))
+            .collect();
         let or = |file: &Option<File>, usual: RawFd| file.as_ref().map_or(usual, File::as_raw_fd);
         let child_args = Box::into_raw(Box::new(ChildArgs {
             #[cfg(target_os = "linux")]
             stack: Box::new_uninit_slice(linux::STACK_BYTES / 16),
             fence: launch.fence,
-            streams: [or(&stdin, self.stdin.as_raw_fd()), output.as_raw_fd(), or(&stderr, output.as_raw_fd())],
+            streams: [
+                or(&stdin, self.stdin.as_raw_fd()),
+                output.as_raw_fd(),
+                or(&stderr, output.as_raw_fd()),
+            ],
             failures: self.failures.as_raw_fd(),
             cgroup_procs: cgroup_procs.map(|procs| procs.as_raw_fd()),
             dir: CString::new(&launch.dir[..])?,
             places: places(argv.first().ok_or(io::ErrorKind::InvalidInput)?, &all),
-            argv: [SHELL.as_ptr()].into_iter().chain(argv.iter().map(|word| word.as_ptr())).chain([null()]).collect(),
-            envp: all.iter().map(|entry| entry.as_ptr()).chain([null()]).collect(),
+            argv: [SHELL.as_ptr()]
+                .into_iter()
+                .chain(argv.iter().map(|word| word.as_ptr()))
+                .chain([null()])
+                .collect(),
+            envp: all
+                .iter()
+                .map(|entry| entry.as_ptr())
+                .chain([null()])
+                .collect(),
             _strings: [argv, env],
         }));
 
@@ -132,9 +171,20 @@ fn places(program: &CString, env: &[&CString]) -> Vec<CString> {
     if program.as_bytes().contains(&b'/') {
         return vec![program.clone()];
     }
-    let path = env.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH=")).unwrap_or(b"/bin:/usr/bin");
+    let path = env
+        .iter()
+        .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="))
+        .unwrap_or(b"/bin:/usr/bin");
     let place = |folder: &[u8]| {
-        CString::new([if folder.is_empty() { b"." } else { folder }, b"/", program.as_bytes()].concat()).ok()
+        CString::new(
+            [
+                if folder.is_empty() { b"." } else { folder },
+                b"/",
+                program.as_bytes(),
+            ]
+            .concat(),
+        )
+        .ok()
     };
     path.split(|byte| *byte == b':').filter_map(place).collect()
 }

@@ -31,10 +31,14 @@ fn list(kind: u32, of: u32) -> impl Iterator<Item = Pid> {
     loop {
         let room = size_of_val(&pids[..]);
         // SAFETY: the call writes at most `room` bytes, and says how many.
-        let filled = unsafe { libc::proc_listpids(kind, of, pids.as_mut_ptr().cast(), room as i32) }.max(0) as usize;
+        let filled = unsafe { libc::proc_listpids(kind, of, pids.as_mut_ptr().cast(), room as i32) }
+            .max(0) as usize;
         if filled < room {
             pids.truncate(filled / size_of::<i32>());
-            return pids.into_iter().filter(|pid| *pid > 0).filter_map(Pid::from_raw);
+            return pids
+                .into_iter()
+                .filter(|pid| *pid > 0)
+                .filter_map(Pid::from_raw);
         }
         pids.resize(pids.len() * 2, 0);
     }
@@ -54,13 +58,27 @@ pub fn describe(pid: Pid) -> Option<Process> {
     // SAFETY: the struct is plain numbers, and the call writes at most `size` bytes to it.
     let (filled, info) = unsafe {
         let mut info: libc::proc_bsdinfo = std::mem::zeroed();
-        (libc::proc_pidinfo(pid.as_raw_pid(), libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size), info)
+        (
+            libc::proc_pidinfo(
+                pid.as_raw_pid(),
+                libc::PROC_PIDTBSDINFO,
+                0,
+                (&raw mut info).cast(),
+                size,
+            ),
+            info,
+        )
     };
     if filled != size || info.pbi_status == libc::SZOMB {
         return None;
     }
     let birth = info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec;
-    Some(Process { pid, parent: info.pbi_ppid as i32, session: getsid(Some(pid)).ok()?.as_raw_pid(), birth })
+    Some(Process {
+        pid,
+        parent: info.pbi_ppid as i32,
+        session: getsid(Some(pid)).ok()?.as_raw_pid(),
+        birth,
+    })
 }
 
 /// Returns a process's environment, in which each entry ends in a null. It is empty for Apple's own
@@ -72,8 +90,16 @@ pub fn environment(pid: Pid) -> Vec<u8> {
     let mut bytes = vec![0u8; size];
 
     // SAFETY: the call writes at most `size` bytes, and puts their count there.
-    let failed =
-        unsafe { libc::sysctl(name.as_mut_ptr(), 3, bytes.as_mut_ptr().cast(), &mut size, null_mut(), 0) } != 0;
+    let failed = unsafe {
+        libc::sysctl(
+            name.as_mut_ptr(),
+            3,
+            bytes.as_mut_ptr().cast(),
+            &mut size,
+            null_mut(),
+            0,
+        )
+    } != 0;
     if failed {
         return Vec::new();
     }
@@ -84,6 +110,13 @@ pub fn environment(pid: Pid) -> Vec<u8> {
         return Vec::new();
     };
 
-    let words = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(|word| *word == [0]);
-    words.skip(u32::from_ne_bytes(*count) as usize).flatten().copied().collect()
+    let words = rest
+        .split_inclusive(|&byte| byte == 0)
+        .skip(1)
+        .skip_while(|word| *word == [0]);
+    words
+        .skip(u32::from_ne_bytes(*count) as usize)
+        .flatten()
+        .copied()
+        .collect()
 }

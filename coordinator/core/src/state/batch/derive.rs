@@ -11,7 +11,9 @@ use laneway_proto::{Continue, Ending};
 
 use super::sums::{FactSums, PhaseSums};
 use crate::state::lane::Surroundings;
-use crate::state::{Batch, CLOCK_JUMP, Parking, Phase, PlannedLane, Queue, Rank, Sign, Standing, Tier, Wants};
+use crate::state::{
+    Batch, CLOCK_JUMP, Parking, Phase, PlannedLane, Queue, Rank, Sign, Standing, Tier, Wants,
+};
 
 /// A ready lane's priority rises by no more steps than this.
 const AGEING_STEPS: u128 = 3;
@@ -26,7 +28,8 @@ enum Derived {
 }
 
 impl Batch {
-    /// Ends the delays that have run out, ages priorities, and parks the batch if its deadline has come.
+    /// Ends the delays that have run out, ages priorities, and parks the batch if its deadline has
+    /// come.
     pub(in crate::state) fn wake(&mut self, now: Wall) {
         self.reconsider_parking(now);
         while let Some(&(until, lane)) = self.by_phase.delayed.first()
@@ -48,14 +51,27 @@ impl Batch {
     pub fn next_wake(&self, now: Wall) -> Wall {
         let deadline = self.deadline().filter(|at| *at > now);
         let first_delay = self.by_phase.delayed.first().map(|(until, _)| *until);
-        deadline.into_iter().chain(first_delay).fold(self.next_ageing, Wall::min)
+        deadline
+            .into_iter()
+            .chain(first_delay)
+            .fold(self.next_ageing, Wall::min)
     }
 
     /// Since when nothing but room has been keeping the lane.
     pub fn ready_since(&self, lane: LaneIndex) -> Wall {
-        let ended_at = |lane| self.lane(lane).attempts().last().map(|attempt| attempt.ended_at);
+        let ended_at = |lane| {
+            self.lane(lane)
+                .attempts()
+                .last()
+                .map(|attempt| attempt.ended_at)
+        };
         let not_before = self.lane(lane).record().map(|record| record.not_before);
-        let times = self.plan.dependencies(lane).chain([lane]).filter_map(ended_at).chain(not_before);
+        let times = self
+            .plan
+            .dependencies(lane)
+            .chain([lane])
+            .filter_map(ended_at)
+            .chain(not_before);
         Wall(times.fold(self.header.submitted_at, i64::max))
     }
 
@@ -71,18 +87,27 @@ impl Batch {
         let causes = [
             (self.policy.is_all_paused, Parking::AllPaused),
             (self.policy.is_owner_paused, Parking::OwnerPaused),
-            (self.header.by_token && !self.policy.owner_has_token, Parking::OwnerGone),
+            (
+                self.header.by_token && !self.policy.owner_has_token,
+                Parking::OwnerGone,
+            ),
             (self.header.paused, Parking::Paused),
             (self.header.tripped, Parking::Breaker),
-            (self.deadline().is_some_and(|at| at <= now), Parking::Deadline),
+            (
+                self.deadline().is_some_and(|at| at <= now),
+                Parking::Deadline,
+            ),
         ];
-        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+        causes
+            .into_iter()
+            .find_map(|(holds, cause)| holds.then_some(cause))
     }
 
     /// Derives everything from the facts, into a new queue.
     pub(in crate::state) fn rebuild(&mut self, now: Wall) {
         self.queue = Queue::default();
-        self.queue.add_shapes(&self.plan, self.settings().maintenance.is_some());
+        self.queue
+            .add_shapes(&self.plan, self.settings().maintenance.is_some());
         self.by_phase = PhaseSums::default();
         self.is_halted = false;
         self.next_ageing = Wall::NEVER;
@@ -91,7 +116,8 @@ impl Batch {
         for (lane, status) in self.plan.all().zip(&mut self.lanes) {
             status.phase = Phase::Absent;
             status.dependencies = [0; 4];
-            status.dependencies[Standing::Open as usize] = self.plan.dependencies(lane).count() as u32;
+            status.dependencies[Standing::Open as usize] =
+                self.plan.dependencies(lane).count() as u32;
         }
         self.find_flagged_lanes();
         self.refresh_all(now);
@@ -112,7 +138,8 @@ impl Batch {
     }
 
     fn reconsider_halt(&mut self, now: Wall) {
-        let is_halted = self.settings().after_failure() == Continue::Never && !self.by_phase.failed.is_empty();
+        let is_halted =
+            self.settings().after_failure() == Continue::Never && !self.by_phase.failed.is_empty();
         if std::mem::replace(&mut self.is_halted, is_halted) != is_halted {
             self.refresh_all(now);
         }
@@ -152,12 +179,18 @@ impl Batch {
         self.wants_a_pass |= matches!(phase, Phase::Ready { .. });
     }
 
-    /// Moves a lane in the sums and in the queue, from where it was under an earlier plan to where it now belongs.
+    /// Moves a lane in the sums and in the queue, from where it was under an earlier plan to where
+    /// it now belongs.
     pub(super) fn recount(&mut self, lane: LaneIndex, before: &PlannedLane) {
         let plan = self.plan.clone();
         for (planned, sign) in [(before, Sign::Minus), (plan.lane(lane), Sign::Plus)] {
             self.count(lane, planned, sign);
-            self.by_facts.count(lane, &self.lanes[lane.as_usize()], plan.shape(planned.shape).tier, sign);
+            self.by_facts.count(
+                lane,
+                &self.lanes[lane.as_usize()],
+                plan.shape(planned.shape).tier,
+                sign,
+            );
         }
     }
 
@@ -193,7 +226,8 @@ impl Batch {
         let ageing = self.policy.ageing;
         let steps = ((now - since).as_micros() / ageing.as_micros().max(1)).min(AGEING_STEPS) as u8;
         let declared = self.plan.lane(lane).priority.max(self.policy.top_priority);
-        let priority = Priority(declared.0.saturating_sub(steps)).max(declared.min(Priority::URGENT));
+        let priority =
+            Priority(declared.0.saturating_sub(steps)).max(declared.min(Priority::URGENT));
         if priority > Priority::URGENT {
             self.next_ageing = self.next_ageing.min(since + ageing * u32::from(steps + 1));
         }
@@ -207,7 +241,10 @@ impl Batch {
             is_halted: self.is_halted,
             is_parked: self.parking.is_some(),
         };
-        if let Some(phase) = self.lane(lane).phase_unless_ready(&self.header, around, now) {
+        if let Some(phase) = self
+            .lane(lane)
+            .phase_unless_ready(&self.header, around, now)
+        {
             return Derived::OutsideTheQueue(phase);
         }
         if self.flagged.contains_key(&lane) {
@@ -225,27 +262,45 @@ impl Batch {
         }
     }
 
-    /// What a lane with a past wants. It is `None` if the lane is stalled, or if its own cap leaves it nothing to go on with.
+    /// What a lane with a past wants. It is `None` if the lane is stalled, or if its own cap leaves
+    /// it nothing to go on with.
     fn wants(&self, lane: LaneIndex, now: Wall) -> Option<Wants> {
         let status = self.lane(lane);
         let facts = self.facts(lane);
         let least = Usd(facts.map_or(0, |facts| facts.wants));
-        let left = self.plan.shape_of(lane).needs.cost_max.map(|max| max - status.spent());
+        let left = self
+            .plan
+            .shape_of(lane)
+            .needs
+            .cost_max
+            .map(|max| max - status.spent());
         let is_spent = |left| left < least || (left == Usd::ZERO && status.spent() > Usd::ZERO);
         if left.is_some_and(is_spent) || self.is_stalled(lane) {
             return None;
         }
 
-        let plain = self.queue.line(self.queue.plain_line(self.plan.lane(lane).shape)).wants();
+        let plain = self
+            .queue
+            .line(self.queue.plain_line(self.plan.lane(lane).shape))
+            .wants();
         let by_a_sound_clock = facts.filter(|facts| Wall(facts.delayed_at) - now <= CLOCK_JUMP);
         let busy = by_a_sound_clock.into_iter().flat_map(|facts| &facts.busy);
-        let erred = status.attempts().last().filter(|last| last.ending() == Ending::Error);
+        let erred = status
+            .attempts()
+            .last()
+            .filter(|last| last.ending() == Ending::Error);
         Some(Wants {
             shape: plain.shape,
-            tier: if plain.tier == Tier::Maintenance && status.has_started() { Tier::Rest } else { plain.tier },
+            tier: if plain.tier == Tier::Maintenance && status.has_started() {
+                Tier::Rest
+            } else {
+                plain.tier
+            },
             reserve: left.map_or(plain.reserve, |left| left.min(plain.reserve)),
             least,
-            busy: busy.map(|(worker, until)| (worker.clone(), Wall(*until))).collect(),
+            busy: busy
+                .map(|(worker, until)| (worker.clone(), Wall(*until)))
+                .collect(),
             erred_on: erred.map(|last| last.worker.clone()),
         })
     }
@@ -269,7 +324,10 @@ impl Batch {
                 // A delay ends with the next tick.
                 (Phase::Delayed(until), _) if until <= now => {}
                 (Phase::Ready { line, .. }, Derived::Ready { wants }) => {
-                    let plain = self.queue.line(self.queue.plain_line(planned.shape)).wants();
+                    let plain = self
+                        .queue
+                        .line(self.queue.plain_line(planned.shape))
+                        .wants();
                     assert_eq!(
                         self.queue.line(line).wants(),
                         wants.as_ref().unwrap_or(plain),
@@ -279,16 +337,29 @@ impl Batch {
                 (phase, Derived::OutsideTheQueue(derived)) => {
                     assert_eq!(phase, derived, "the phase of {lane:?} in {name}")
                 }
-                (phase, Derived::Ready { .. }) => panic!("{lane:?} in {name} is ready, and has the phase {phase:?}"),
+                (phase, Derived::Ready { .. }) => {
+                    panic!("{lane:?} in {name} is ready, and has the phase {phase:?}")
+                }
             }
         }
         assert_eq!(self.by_phase, sums, "the sums by phase of {name}");
-        assert_eq!(self.by_facts, FactSums::of(&self.plan, &self.lanes), "the sums by facts of {name}");
+        assert_eq!(
+            self.by_facts,
+            FactSums::of(&self.plan, &self.lanes),
+            "the sums by facts of {name}"
+        );
         self.queue.check(ready);
     }
 }
 
 fn rank_of(lane: LaneIndex, phase: Phase, planned: &PlannedLane) -> Option<Rank> {
-    let Phase::Ready { priority, line } = phase else { return None };
-    Some(Rank { priority, path: Reverse(planned.path), lane, line })
+    let Phase::Ready { priority, line } = phase else {
+        return None;
+    };
+    Some(Rank {
+        priority,
+        path: Reverse(planned.path),
+        lane,
+        line,
+    })
 }

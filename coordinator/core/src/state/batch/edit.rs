@@ -13,7 +13,8 @@ use super::drift::blocking_packages;
 use crate::codec::keys::Key;
 use crate::effects::Effects;
 use crate::state::{
-    ArchiveState, Batch, FleetPolicy, LaneStatus, LineIndex, Phase, Reporting, Sign, Tenancy, parks_lanes, settings_of,
+    ArchiveState, Batch, FleetPolicy, LaneStatus, LineIndex, Phase, Reporting, Sign, Tenancy,
+    parks_lanes, settings_of,
 };
 
 /// All in a batch's header that bears on its lanes' phases, apart from what parks the whole batch.
@@ -36,14 +37,24 @@ impl PhaseInputs {
             epochs: [header.cancelled_epoch, header.retried_epoch],
             resume_generation: header.resume_generation,
             blocking_packages: blocking_packages(header),
-            parking_bases: header.red_bases.iter().filter(|base| parks_lanes(base)).cloned().collect(),
+            parking_bases: header
+                .red_bases
+                .iter()
+                .filter(|base| parks_lanes(base))
+                .cloned()
+                .collect(),
         }
     }
 }
 
 impl Batch {
     /// Changes the header and stores it, for the leader's own bookkeeping.
-    pub fn edit_header(&mut self, now: Now, out: &mut Effects, edit: impl FnOnce(&mut BatchRecord)) {
+    pub fn edit_header(
+        &mut self,
+        now: Now,
+        out: &mut Effects,
+        edit: impl FnOnce(&mut BatchRecord),
+    ) {
         let before = PhaseInputs::of(&self.header);
         edit(&mut self.header);
         self.touch(now);
@@ -62,8 +73,14 @@ impl Batch {
         self.reconsider_parking(now.wall);
     }
 
-    /// Changes the header and stores it, at a person's word. That may raise a limit, so a pass follows.
-    pub fn change_header(&mut self, now: Now, out: &mut Effects, edit: impl FnOnce(&mut BatchRecord)) {
+    /// Changes the header and stores it, at a person's word. That may raise a limit, so a pass
+    /// follows.
+    pub fn change_header(
+        &mut self,
+        now: Now,
+        out: &mut Effects,
+        edit: impl FnOnce(&mut BatchRecord),
+    ) {
         self.edit_header(now, out, edit);
         self.wants_a_pass = true;
     }
@@ -73,9 +90,16 @@ impl Batch {
         edit(&mut self.header.waited_us, &mut self.header.spells);
     }
 
-    pub fn save_lane(&mut self, lane: LaneIndex, mut record: LaneRecord, now: Now, out: &mut Effects) {
+    pub fn save_lane(
+        &mut self,
+        lane: LaneIndex,
+        mut record: LaneRecord,
+        now: Now,
+        out: &mut Effects,
+    ) {
         let has_a_delay = record.not_before != 0 || !record.busy.is_empty();
-        let is_new = |old: &LaneRecord| old.not_before != record.not_before || old.busy != record.busy;
+        let is_new =
+            |old: &LaneRecord| old.not_before != record.not_before || old.busy != record.busy;
         if has_a_delay && self.lane(lane).record().is_none_or(is_new) {
             record.delayed_at = now.wall.0;
         }
@@ -85,10 +109,17 @@ impl Batch {
         if let Some(last) = record.attempts.last() {
             self.last_ending = self.last_ending.max(Wall(last.ended_at));
         }
-        self.edit_lane(lane, now.wall, |status| status.record = Some(Box::new(record)));
+        self.edit_lane(lane, now.wall, |status| {
+            status.record = Some(Box::new(record))
+        });
     }
 
-    pub(in crate::state) fn set_tenancy(&mut self, lane: LaneIndex, tenancy: Option<Tenancy>, now: Wall) {
+    pub(in crate::state) fn set_tenancy(
+        &mut self,
+        lane: LaneIndex,
+        tenancy: Option<Tenancy>,
+        now: Wall,
+    ) {
         self.news.push(lane);
         self.edit_lane(lane, now, |status| status.tenancy = tenancy);
     }
@@ -104,15 +135,23 @@ impl Batch {
         self.refresh(lane, now);
     }
 
-    /// Takes an amendment into the plan, and derives again the lanes on which it bears. The lane `finishing` is about to succeed.
-    pub(super) fn take_amendment(&mut self, amendment: &PlanAmendment, finishing: Option<LaneIndex>, now: Wall) {
+    /// Takes an amendment into the plan, and derives again the lanes on which it bears. The lane
+    /// `finishing` is about to succeed.
+    pub(super) fn take_amendment(
+        &mut self,
+        amendment: &PlanAmendment,
+        finishing: Option<LaneIndex>,
+        now: Wall,
+    ) {
         let has_succeeded = |status: &LaneStatus| matches!(status.phase, Phase::Ended(state) if is_satisfied(state));
         let is_done = |lane: LaneIndex| {
             Some(lane) == finishing || self.lanes.get(lane.as_usize()).is_some_and(has_succeeded)
         };
         let touched = Arc::make_mut(&mut self.plan).amend(amendment, is_done);
-        self.lanes.resize_with(self.plan.lane_count(), || LaneStatus::new(None));
-        self.queue.add_shapes(&self.plan, self.settings().maintenance.is_some());
+        self.lanes
+            .resize_with(self.plan.lane_count(), || LaneStatus::new(None));
+        self.queue
+            .add_shapes(&self.plan, self.settings().maintenance.is_some());
 
         // Every sum must follow the new plan before any phase changes.
         for (&lane, before) in &touched {
@@ -172,7 +211,10 @@ impl Batch {
     }
 
     pub(super) fn touch(&mut self, now: Now) {
-        assert!(self.archive_state != ArchiveState::Archived, "a batch is reopened before it changes");
+        assert!(
+            self.archive_state != ArchiveState::Archived,
+            "a batch is reopened before it changes"
+        );
         self.archive_state = ArchiveState::Stored;
         self.last_touched = now.boot;
         self.is_parking_in_doubt = true;

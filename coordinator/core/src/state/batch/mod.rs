@@ -1,4 +1,5 @@
-//! A batch in memory. Its header, plan, lane records and leases are facts, and all the rest is derived from them.
+//! A batch in memory. Its header, plan, lane records and leases are facts, and all the rest is
+//! derived from them.
 //!
 //! Every method that changes a fact also stores it and derives again what follows from it.
 
@@ -26,8 +27,8 @@ use self::sums::{FactSums, PhaseSums};
 use crate::action::{Note, Refusal};
 use crate::codec::records::StoredBatch;
 use crate::state::{
-    ArchiveState, LaneStatus, Lease, LineIndex, Phase, Plan, Queue, Shape, Standing, Tenancy, Wants, full_name,
-    settings_of,
+    ArchiveState, LaneStatus, Lease, LineIndex, Phase, Plan, Queue, Shape, Standing, Tenancy,
+    Wants, full_name, settings_of,
 };
 
 pub use red_base::{check_hash, parks_lanes};
@@ -67,7 +68,8 @@ pub struct Batch {
     queue: Queue,
     by_phase: PhaseSums,
     by_facts: FactSums,
-    /// The lanes whose prompts name a package that has drifted, each with the position of that flag.
+    /// The lanes whose prompts name a package that has drifted, each with the position of that
+    /// flag.
     flagged: BTreeMap<LaneIndex, usize>,
     unpaid_sandboxes: u32,
     /// The lanes whose attempts started or ended, in order, for those who follow the batch.
@@ -125,12 +127,19 @@ impl Batch {
         tenancies: impl IntoIterator<Item = (LaneIndex, Tenancy)>,
         now: Now,
     ) -> Self {
-        let StoredBatch { header, plan, lanes } = stored;
+        let StoredBatch {
+            header,
+            plan,
+            lanes,
+        } = stored;
         let mut lanes: Vec<LaneStatus> = lanes.into_iter().map(LaneStatus::new).collect();
         for (lane, tenancy) in tenancies {
             lanes[lane.as_usize()].tenancy = Some(tenancy);
         }
-        let endings = lanes.iter().filter_map(|lane| lane.attempts().last()).map(|attempt| Wall(attempt.ended_at));
+        let endings = lanes
+            .iter()
+            .filter_map(|lane| lane.attempts().last())
+            .map(|attempt| Wall(attempt.ended_at));
 
         let mut batch = Self {
             name: full_name(&header).into(),
@@ -140,7 +149,10 @@ impl Batch {
             by_facts: FactSums::of(&plan, &lanes),
             flagged: BTreeMap::new(),
             unpaid_sandboxes: 0,
-            news: plan.all().filter(|lane| lanes[lane.as_usize()].has_started()).collect(),
+            news: plan
+                .all()
+                .filter(|lane| lanes[lane.as_usize()].has_started())
+                .collect(),
             last_ending: endings.max().unwrap_or_default(),
             parking: None,
             is_halted: false,
@@ -246,12 +258,20 @@ impl Batch {
 
     pub fn ready(&self, lane: LaneIndex, line: LineIndex) -> ReadyLane<'_> {
         let wants = self.queue.line(line).wants();
-        ReadyLane { batch: self, lane, line, wants, shape: self.plan.shape(wants.shape) }
+        ReadyLane {
+            batch: self,
+            lane,
+            line,
+            wants,
+            shape: self.plan.shape(wants.shape),
+        }
     }
 
     /// The first lane of each line.
     pub fn heads(&self) -> impl Iterator<Item = ReadyLane<'_>> {
-        self.queue.heads().map(|rank| self.ready(rank.lane, rank.line))
+        self.queue
+            .heads()
+            .map(|rank| self.ready(rank.lane, rank.line))
     }
 
     /// The lane's record, unless a retry of the whole batch has overruled it.
@@ -261,12 +281,15 @@ impl Batch {
 
     /// A copy of the lane's record to change, without what was overruled.
     pub fn draft(&self, lane: LaneIndex) -> LaneRecord {
-        self.facts(lane).cloned().unwrap_or_else(|| self.lane(lane).fresh_record(self.header.retried_epoch))
+        self.facts(lane)
+            .cloned()
+            .unwrap_or_else(|| self.lane(lane).fresh_record(self.header.retried_epoch))
     }
 
     /// True if the lane is parked until a person next resumes or changes the batch.
     pub fn is_stalled(&self, lane: LaneIndex) -> bool {
-        self.facts(lane).is_some_and(|facts| facts.stalled == Some(self.header.resume_generation))
+        self.facts(lane)
+            .is_some_and(|facts| facts.stalled == Some(self.header.resume_generation))
     }
 
     pub fn find(&self, id: &str) -> Result<LaneIndex, Refusal> {
@@ -274,15 +297,29 @@ impl Batch {
             return Ok(lane);
         }
 
-        let ids = self.plan.all().filter(|&lane| self.is_present(lane)).map(|lane| &**self.lane_id(lane));
-        let is_of_matrix = |other: &&str| other.strip_prefix(id).is_some_and(|rest| rest.starts_with('-'));
+        let ids = self
+            .plan
+            .all()
+            .filter(|&lane| self.is_present(lane))
+            .map(|lane| &**self.lane_id(lane));
+        let is_of_matrix = |other: &&str| {
+            other
+                .strip_prefix(id)
+                .is_some_and(|rest| rest.starts_with('-'))
+        };
         let of_matrix: Vec<_> = ids.clone().filter(is_of_matrix).take(5).collect();
         let hint = if of_matrix.is_empty() {
             did_you_mean(id, ids)
         } else {
-            format!("; name one of the lanes that start so, such as {}", of_matrix.join(", "))
+            format!(
+                "; name one of the lanes that start so, such as {}",
+                of_matrix.join(", ")
+            )
         };
-        Err(Refusal::NotFound(format!("{} has no lane `{id}`{hint}", self.name)))
+        Err(Refusal::NotFound(format!(
+            "{} has no lane `{id}`{hint}",
+            self.name
+        )))
     }
 
     pub fn counts(&self) -> Counts {
@@ -295,18 +332,31 @@ impl Batch {
     /// `None` for a lane that is not part of the batch as it now stands.
     pub fn state_of(&self, lane: LaneIndex) -> Option<LaneState> {
         let phase = self.lane(lane).phase;
-        let is_parked = matches!(phase, Phase::Ready { line, .. } if self.queue.line(line).is_parked());
-        if is_parked { Some(LaneState::Parked) } else { phase.state() }
+        let is_parked =
+            matches!(phase, Phase::Ready { line, .. } if self.queue.line(line).is_parked());
+        if is_parked {
+            Some(LaneState::Parked)
+        } else {
+            phase.state()
+        }
     }
 
     pub fn standing_of(&self, lane: LaneIndex) -> Standing {
-        self.lane(lane).phase.standing(self.settings().after_failure())
+        self.lane(lane)
+            .phase
+            .standing(self.settings().after_failure())
     }
 
     /// Lanes that wait only on parked lanes do not keep a batch running.
     pub fn state(&self) -> BatchState {
-        let PhaseSums { counts, delayed, .. } = &self.by_phase;
-        if !self.leased().is_empty() || !delayed.is_empty() || self.queue.unparked() > 0 || self.unpaid_sandboxes > 0 {
+        let PhaseSums {
+            counts, delayed, ..
+        } = &self.by_phase;
+        if !self.leased().is_empty()
+            || !delayed.is_empty()
+            || self.queue.unparked() > 0
+            || self.unpaid_sandboxes > 0
+        {
             BatchState::Running
         } else if counts.those(is_final) < counts.total() {
             BatchState::Parked
@@ -320,7 +370,8 @@ impl Batch {
     }
 
     pub fn finished_at(&self) -> Option<Wall> {
-        (self.state() == BatchState::Finished).then(|| self.last_ending.max(Wall(self.header.changed_at)))
+        (self.state() == BatchState::Finished)
+            .then(|| self.last_ending.max(Wall(self.header.changed_at)))
     }
 
     /// Cancelling or retrying the whole batch starts a new epoch.
@@ -343,7 +394,8 @@ impl Batch {
 
     /// How many more lanes may run at once. It is `None` if the batch sets no limit.
     pub fn parallel_room(&self) -> Option<u32> {
-        if_set(self.settings().parallel).map(|limit| limit.saturating_sub(self.leased().len() as u32))
+        if_set(self.settings().parallel)
+            .map(|limit| limit.saturating_sub(self.leased().len() as u32))
     }
 
     /// True if the batch belongs to a `laneway run`, whose own worker alone serves it.
@@ -353,7 +405,10 @@ impl Batch {
 
     /// True if the store has the batch's records, so that they may change.
     pub fn is_in_the_store(&self) -> bool {
-        matches!(self.archive_state, ArchiveState::Stored | ArchiveState::Archiving { .. })
+        matches!(
+            self.archive_state,
+            ArchiveState::Stored | ArchiveState::Archiving { .. }
+        )
     }
 
     pub fn is_being_purged(&self) -> bool {
@@ -369,14 +424,23 @@ impl Batch {
     }
 
     pub fn note(&self, text: impl Into<String>) -> Note {
-        Note { batch: Some(self.name.clone()), ..Note::new(text) }
+        Note {
+            batch: Some(self.name.clone()),
+            ..Note::new(text)
+        }
     }
 
     pub fn lane_note(&self, lane: LaneIndex, text: impl Into<String>) -> Note {
-        Note { lane: Some(self.lane_id(lane).clone()), ..self.note(text) }
+        Note {
+            lane: Some(self.lane_id(lane).clone()),
+            ..self.note(text)
+        }
     }
 
     pub fn lease_note(&self, lease: &Lease, text: impl Into<String>) -> Note {
-        Note { fence: Some(lease.fence), ..self.lane_note(lease.lane, text).of_worker(&lease.worker) }
+        Note {
+            fence: Some(lease.fence),
+            ..self.lane_note(lease.lane, text).of_worker(&lease.worker)
+        }
     }
 }

@@ -17,10 +17,20 @@ use crate::state::{ArchiveState, Batch, Plan};
 const CHUNK_BYTES: usize = 512 * 1024;
 
 impl StoredBatch {
-    /// Writes the lanes of a new batch. They count once its header, which the caller stores, names them.
-    pub(crate) fn submit(mut header: BatchRecord, plan: Arc<Plan>, revision: u64, out: &mut Effects) -> Self {
+    /// Writes the lanes of a new batch. They count once its header, which the caller stores, names
+    /// them.
+    pub(crate) fn submit(
+        mut header: BatchRecord,
+        plan: Arc<Plan>,
+        revision: u64,
+        out: &mut Effects,
+    ) -> Self {
         write_plan(&mut header, &plan, revision, out);
-        Self { header, lanes: vec![None; plan.lane_count()], plan }
+        Self {
+            header,
+            lanes: vec![None; plan.lane_count()],
+            plan,
+        }
     }
 }
 
@@ -38,7 +48,8 @@ fn write_plan(header: &mut BatchRecord, plan: &Plan, revision: u64, out: &mut Ef
 }
 
 impl Batch {
-    /// Makes and stores an amendment. Its chunks take transitions of their own, so the caller must have written nothing yet.
+    /// Makes and stores an amendment. Its chunks take transitions of their own, so the caller must
+    /// have written nothing yet.
     pub fn amend(
         &mut self,
         amendment: PlanAmendment,
@@ -50,21 +61,36 @@ impl Batch {
         self.take_amendment(&amendment, finishing, now.wall);
         let old_revision = self.header.revision;
         write_plan(&mut self.header, &self.plan, revision, out);
-        out.write(Write::DeletePrefix(keys::revision_prefix(self.id(), old_revision)));
+        out.write(Write::DeletePrefix(keys::revision_prefix(
+            self.id(),
+            old_revision,
+        )));
         self.edit_header(now, out, |_| {});
     }
 
     /// Begins to move the batch to the blob store, and returns what is to be put there.
     pub fn begin_archiving(&mut self, version: u64, now: Boot) -> Bytes {
-        self.archive_state = ArchiveState::Archiving { version, since: now };
+        self.archive_state = ArchiveState::Archiving {
+            version,
+            since: now,
+        };
 
-        let record = |key: Key<'_>, value: Bytes| Record { key: key.to_string(), value };
-        let header = BatchRecord { chunks: 1, ..self.header.clone() };
+        let record = |key: Key<'_>, value: Bytes| Record {
+            key: key.to_string(),
+            value,
+        };
+        let header = BatchRecord {
+            chunks: 1,
+            ..self.header.clone()
+        };
         let mut records = vec![
             record(Key::Batch(self.id()), header.encode_to_vec().into()),
             record(Key::Spec(self.id(), header.revision, 0), self.plan.encode()),
         ];
-        records.extend(self.lane_records().map(|(key, lane)| record(key, lane.encode_to_vec().into())));
+        records.extend(
+            self.lane_records()
+                .map(|(key, lane)| record(key, lane.encode_to_vec().into())),
+        );
         Archive { records }.encode_to_vec().into()
     }
 
@@ -83,6 +109,8 @@ impl Batch {
     }
 
     fn lane_records(&self) -> impl Iterator<Item = (Key<'static>, &LaneRecord)> {
-        self.plan.all().filter_map(|lane| Some((Key::Lane(self.id(), lane), self.lane(lane).record()?)))
+        self.plan
+            .all()
+            .filter_map(|lane| Some((Key::Lane(self.id(), lane), self.lane(lane).record()?)))
     }
 }

@@ -1,4 +1,5 @@
-//! The running sums over a batch's lanes, which keep any question about the batch from costing its size.
+//! The running sums over a batch's lanes, which keep any question about the batch from costing its
+//! size.
 
 use std::collections::BTreeSet;
 
@@ -34,7 +35,8 @@ pub struct PhaseSums {
 }
 
 impl PhaseSums {
-    /// Counts a lane in or out, in the phase that it now has. `estimate` is what it would reserve at its first start.
+    /// Counts a lane in or out, in the phase that it now has. `estimate` is what it would reserve
+    /// at its first start.
     pub(super) fn count(
         &mut self,
         lane: LaneIndex,
@@ -51,9 +53,19 @@ impl PhaseSums {
         if phase.is_open() {
             let estimate = shape.needs.cost_estimate.unwrap_or_default();
             sign.apply(&mut self.time_left, planned.duration.into());
-            sign.apply(&mut self.money_left, shape.needs.cost_max.map_or(estimate, |max| max.min(estimate)));
+            sign.apply(
+                &mut self.money_left,
+                shape
+                    .needs
+                    .cost_max
+                    .map_or(estimate, |max| max.min(estimate)),
+            );
         }
-        if shape.tier != Tier::Maintenance && matches!(phase, Phase::Blocked | Phase::Delayed(_) | Phase::Ready { .. })
+        if shape.tier != Tier::Maintenance
+            && matches!(
+                phase,
+                Phase::Blocked | Phase::Delayed(_) | Phase::Ready { .. }
+            )
         {
             sign.apply(&mut self.features_left, 1);
         }
@@ -66,9 +78,14 @@ impl PhaseSums {
             Phase::BehindRedBase => sign.apply_to_set(&mut self.behind_red_base, lane),
             Phase::Held => sign.apply_to_set(&mut self.held, lane),
             Phase::Ended(state) if is_failure(state) => sign.apply_to_set(&mut self.failed, lane),
-            Phase::Ended(LaneState::Succeeded) if status.is_a_cache_hit() => sign.apply(&mut self.cache_hits, 1),
+            Phase::Ended(LaneState::Succeeded) if status.is_a_cache_hit() => {
+                sign.apply(&mut self.cache_hits, 1)
+            }
             Phase::Ended(LaneState::Succeeded) => {
-                let took = status.attempts().last().map(|last| Wall(last.ended_at) - Wall(last.started_at));
+                let took = status
+                    .attempts()
+                    .last()
+                    .map(|last| Wall(last.ended_at) - Wall(last.started_at));
                 sign.apply(&mut self.time_taken, took.unwrap_or_default().as_micros());
                 sign.apply(&mut self.time_expected, planned.duration.into());
             }
@@ -91,7 +108,8 @@ impl PhaseSums {
 pub struct FactSums {
     pub leased: BTreeSet<LaneIndex>,
     pub cost: Cost,
-    /// The lanes that have started, however many their attempts, and the maintenance lanes among them.
+    /// The lanes that have started, however many their attempts, and the maintenance lanes among
+    /// them.
     pub starts: u32,
     pub maintenance_starts: u32,
 }
@@ -111,6 +129,9 @@ impl FactSums {
         }
         sign.apply(&mut self.cost, status.cost());
         sign.apply(&mut self.starts, status.has_started().into());
-        sign.apply(&mut self.maintenance_starts, (status.has_started() && tier == Tier::Maintenance).into());
+        sign.apply(
+            &mut self.maintenance_starts,
+            (status.has_started() && tier == Tier::Maintenance).into(),
+        );
     }
 }

@@ -7,7 +7,8 @@ use laneway_model::ids::LaneIndex;
 
 use crate::state::Sign;
 
-/// For each lane, a sorted list of other lanes. The lists of the submit are packed, and an edit copies only the list that it changes.
+/// For each lane, a sorted list of other lanes. The lists of the submit are packed, and an edit
+/// copies only the list that it changes.
 #[derive(Clone, Default)]
 struct Lists {
     packed: Edges,
@@ -16,11 +17,16 @@ struct Lists {
 
 impl Lists {
     fn of(&self, lane: LaneIndex) -> &[u32] {
-        self.edited.get(&lane).map_or_else(|| self.packed.of(lane.0), Vec::as_slice)
+        self.edited
+            .get(&lane)
+            .map_or_else(|| self.packed.of(lane.0), Vec::as_slice)
     }
 
     fn edit(&mut self, lane: LaneIndex, target: LaneIndex, sign: Sign) {
-        let list = self.edited.entry(lane).or_insert_with(|| self.packed.of(lane.0).to_vec());
+        let list = self
+            .edited
+            .entry(lane)
+            .or_insert_with(|| self.packed.of(lane.0).to_vec());
         match (list.binary_search(&target.0), sign) {
             (Err(at), Sign::Plus) => list.insert(at, target.0),
             (Ok(at), Sign::Minus) => _ = list.remove(at),
@@ -38,12 +44,21 @@ pub struct LaneGraph {
 impl LaneGraph {
     pub fn new(dependencies: Edges) -> Self {
         Self {
-            dependents: Lists { packed: dependencies.reversed(), edited: BTreeMap::new() },
-            dependencies: Lists { packed: dependencies, edited: BTreeMap::new() },
+            dependents: Lists {
+                packed: dependencies.reversed(),
+                edited: BTreeMap::new(),
+            },
+            dependencies: Lists {
+                packed: dependencies,
+                edited: BTreeMap::new(),
+            },
         }
     }
 
-    pub fn dependencies(&self, lane: LaneIndex) -> impl DoubleEndedIterator<Item = LaneIndex> + Clone {
+    pub fn dependencies(
+        &self,
+        lane: LaneIndex,
+    ) -> impl DoubleEndedIterator<Item = LaneIndex> + Clone {
         self.dependencies.of(lane).iter().copied().map(LaneIndex)
     }
 
@@ -80,13 +95,21 @@ pub fn order_among<I: IntoIterator<Item = LaneIndex>>(
 ) -> Result<Vec<LaneIndex>, Vec<LaneIndex>> {
     let mut edges = Edges::default();
     for &lane in lanes {
-        let among = dependencies(lane).into_iter().filter_map(|other| lanes.binary_search(&other).ok());
+        let among = dependencies(lane)
+            .into_iter()
+            .filter_map(|other| lanes.binary_search(&other).ok());
         edges.push(among.map(|at| at as u32));
     }
     order_by(lanes, &edges, &edges.reversed())
 }
 
-fn order_by(lanes: &[LaneIndex], edges: &Edges, reversed: &Edges) -> Result<Vec<LaneIndex>, Vec<LaneIndex>> {
+fn order_by(
+    lanes: &[LaneIndex],
+    edges: &Edges,
+    reversed: &Edges,
+) -> Result<Vec<LaneIndex>, Vec<LaneIndex>> {
     let as_lanes = |nodes: Vec<u32>| nodes.into_iter().map(|node| lanes[node as usize]).collect();
-    laneway_model::graph::order(edges, reversed).map(as_lanes).map_err(as_lanes)
+    laneway_model::graph::order(edges, reversed)
+        .map(as_lanes)
+        .map_err(as_lanes)
 }

@@ -1,6 +1,8 @@
 //! A batch's lanes as they were submitted and added, and what follows from them alone.
 //!
-//! A plan is built off the core's task when a batch is submitted or read. After that it only takes amendments. Lanes stay encoded until a grant or a view needs one, since a batch may have a million.
+//! A plan is built off the core's task when a batch is submitted or read. After that it only takes
+//! amendments. Lanes stay encoded until a grant or a view needs one, since a batch may have a
+//! million.
 
 mod amend;
 mod graph;
@@ -81,13 +83,20 @@ impl Plan {
     /// Adds one lane, which has been checked, to the bytes that [`Plan::from_client`] takes.
     pub fn append(encoded: &mut Vec<u8>, lane: &LaneSpec) -> Result<(), String> {
         if encoded.len() > limits::BATCH_BYTES {
-            return Err(format!("lane `{}` takes the batch above the limit of 256 MiB", lane.id));
+            return Err(format!(
+                "lane `{}` takes the batch above the limit of 256 MiB",
+                lane.id
+            ));
         }
-        lane.encode_length_delimited(encoded).map_err(|error| error.to_string())
+        lane.encode_length_delimited(encoded)
+            .map_err(|error| error.to_string())
     }
 
     pub fn from_specs(specs: &[LaneSpec]) -> Result<Self, String> {
-        let encoded: Vec<u8> = specs.iter().flat_map(LaneSpec::encode_length_delimited_to_vec).collect();
+        let encoded: Vec<u8> = specs
+            .iter()
+            .flat_map(LaneSpec::encode_length_delimited_to_vec)
+            .collect();
         check_size(specs.len(), encoded.len())?;
         Self::decode(encoded.into(), [])
     }
@@ -95,9 +104,16 @@ impl Plan {
     pub fn from_client(encoded: Vec<u8>) -> Result<Self, String> {
         let plan = Self::decode(encoded.into(), [])?;
         if !(1..=limits::BATCH_LANES).contains(&plan.lanes.len()) {
-            return Err(format!("a batch has from 1 to {} lanes, not {}", limits::BATCH_LANES, plan.lanes.len()));
+            return Err(format!(
+                "a batch has from 1 to {} lanes, not {}",
+                limits::BATCH_LANES,
+                plan.lanes.len()
+            ));
         }
-        match plan.all().find(|&lane| plan.position(&plan.lane(lane).id) != Some(lane)) {
+        match plan
+            .all()
+            .find(|&lane| plan.position(&plan.lane(lane).id) != Some(lane))
+        {
             Some(lane) => Err(format!("two lanes have the id `{}`", plan.lane(lane).id)),
             None => Ok(plan),
         }
@@ -117,15 +133,24 @@ impl Plan {
         }
 
         let is_outside = |target: &u32| !dependencies.nodes().contains(target);
-        if let Some(lane) = plan.all().find(|lane| dependencies.of(lane.0).iter().any(is_outside)) {
-            return Err(format!("lane `{}` needs a lane that is not in the batch", plan.lane(lane).id));
+        if let Some(lane) = plan
+            .all()
+            .find(|lane| dependencies.of(lane.0).iter().any(is_outside))
+        {
+            return Err(format!(
+                "lane `{}` needs a lane that is not in the batch",
+                plan.lane(lane).id
+            ));
         }
         plan.graph = LaneGraph::new(dependencies);
 
         for amendment in amendments {
             plan.take_in(&amendment)?;
         }
-        let order = plan.graph.order().map_err(|cycle| describe_cycle(&cycle, |lane| &plan.lane(lane).id))?;
+        let order = plan
+            .graph
+            .order()
+            .map_err(|cycle| describe_cycle(&cycle, |lane| &plan.lane(lane).id))?;
         for &lane in order.iter().rev() {
             plan.lanes[lane.as_usize()].path = plan.path_of(lane);
         }
@@ -133,21 +158,30 @@ impl Plan {
     }
 
     /// Keeps the bytes, and decodes the lanes in them one by one.
-    fn add_segment(&mut self, bytes: Bytes) -> impl Iterator<Item = Result<(Encoded, Lane), String>> + use<> {
+    fn add_segment(
+        &mut self,
+        bytes: Bytes,
+    ) -> impl Iterator<Item = Result<(Encoded, Lane), String>> + use<> {
         let segment = self.segments.len() as u32;
         self.segments.push(bytes.clone());
 
         let mut offset = 0;
         std::iter::from_fn(move || {
             let mut rest = bytes.get(offset..).filter(|rest| !rest.is_empty())?;
-            let spec = LaneSpec::decode_length_delimited(&mut rest).map_err(|error| error.to_string());
-            let encoded = Encoded { segment, offset: offset as u32, length: bytes.len() - rest.len() - offset };
+            let spec =
+                LaneSpec::decode_length_delimited(&mut rest).map_err(|error| error.to_string());
+            let encoded = Encoded {
+                segment,
+                offset: offset as u32,
+                length: bytes.len() - rest.len() - offset,
+            };
             offset += encoded.length;
             Some(spec.map(|spec| (encoded, spec.into())))
         })
     }
 
-    /// Adds a lane at the end, or replaces the lane at this position. The caller sees to its edges and its path.
+    /// Adds a lane at the end, or replaces the lane at this position. The caller sees to its edges
+    /// and its path.
     fn put(&mut self, at: LaneIndex, encoded: Encoded, lane: Lane) {
         let old = self.lanes.get(at.as_usize()).cloned();
         if let Some(old) = &old {
@@ -200,11 +234,15 @@ impl Plan {
             sign.apply_to_set(&mut self.issues, at);
         }
         // An amendment never changes when a lane joined.
-        self.joined.extend(lane.provenance.joined.map(|joined| (at, joined)));
+        self.joined
+            .extend(lane.provenance.joined.map(|joined| (at, joined)));
     }
 
     fn path_of(&self, lane: LaneIndex) -> u64 {
-        let after = self.dependents(lane).map(|dependent| self.lane(dependent).path).max();
+        let after = self
+            .dependents(lane)
+            .map(|dependent| self.lane(dependent).path)
+            .max();
         self.lane(lane).duration.saturating_add(after.unwrap_or(0))
     }
 
@@ -214,7 +252,8 @@ impl Plan {
     }
 
     fn encoded_size(&self, lane: LaneIndex) -> usize {
-        let length = prost::decode_length_delimiter(self.encoded(lane)).expect("it was read before");
+        let length =
+            prost::decode_length_delimiter(self.encoded(lane)).expect("it was read before");
         prost::length_delimiter_len(length) + length
     }
 
@@ -222,7 +261,10 @@ impl Plan {
     pub(crate) fn encode(&self) -> Bytes {
         match &self.segments[..] {
             [submitted] => submitted.clone(),
-            _ => self.all().flat_map(|lane| LaneSpec::from(self.spec(lane)).encode_length_delimited_to_vec()).collect(),
+            _ => self
+                .all()
+                .flat_map(|lane| LaneSpec::from(self.spec(lane)).encode_length_delimited_to_vec())
+                .collect(),
         }
     }
 
@@ -240,7 +282,10 @@ impl Plan {
         self.from(LaneIndex(0))
     }
 
-    pub fn from(&self, first: LaneIndex) -> impl DoubleEndedIterator<Item = LaneIndex> + Clone + use<> {
+    pub fn from(
+        &self,
+        first: LaneIndex,
+    ) -> impl DoubleEndedIterator<Item = LaneIndex> + Clone + use<> {
         (first.0..self.lanes.len() as u32).map(LaneIndex)
     }
 
@@ -254,17 +299,28 @@ impl Plan {
 
     /// Decodes the whole lane.
     pub fn spec(&self, at: LaneIndex) -> Lane {
-        let mut lane = Lane::from(LaneSpec::decode_length_delimited(self.encoded(at)).expect("it was read before"));
-        lane.provenance.found_dependencies.extend(self.found.get(&at).into_iter().flatten());
+        let mut lane = Lane::from(
+            LaneSpec::decode_length_delimited(self.encoded(at)).expect("it was read before"),
+        );
+        lane.provenance
+            .found_dependencies
+            .extend(self.found.get(&at).into_iter().flatten());
         lane
     }
 
     pub fn position(&self, id: &str) -> Option<LaneIndex> {
-        let index = || self.all().map(|lane| (self.lane(lane).id.clone(), lane)).collect();
+        let index = || {
+            self.all()
+                .map(|lane| (self.lane(lane).id.clone(), lane))
+                .collect()
+        };
         self.positions.get_or_init(index).get(id).copied()
     }
 
-    pub fn dependencies(&self, lane: LaneIndex) -> impl DoubleEndedIterator<Item = LaneIndex> + Clone {
+    pub fn dependencies(
+        &self,
+        lane: LaneIndex,
+    ) -> impl DoubleEndedIterator<Item = LaneIndex> + Clone {
         self.graph.dependencies(lane)
     }
 
@@ -342,7 +398,10 @@ struct Encoded {
 }
 
 fn count_user(all: &mut BTreeMap<String, Users>, name: &str, lane: LaneIndex, sign: Sign) {
-    let users = all.entry(name.into()).or_insert(Users { first: lane, count: 0 });
+    let users = all.entry(name.into()).or_insert(Users {
+        first: lane,
+        count: 0,
+    });
     sign.apply(&mut users.count, 1);
     if users.count == 0 {
         all.remove(name);
@@ -358,5 +417,8 @@ fn check_size(lanes: usize, bytes: usize) -> Result<(), String> {
 
 fn describe_cycle<'a>(cycle: &[LaneIndex], id: impl Fn(LaneIndex) -> &'a str) -> String {
     let cycle: Vec<u32> = cycle.iter().map(|lane| lane.0).collect();
-    format!("these lanes need each other: {}", show_cycle(&cycle, |lane| id(LaneIndex(lane))))
+    format!(
+        "these lanes need each other: {}",
+        show_cycle(&cycle, |lane| id(LaneIndex(lane)))
+    )
 }

@@ -83,14 +83,25 @@ impl ShapeKey {
         } else {
             Tier::Rest
         };
-        let agent = lane.agent().map(|agent| (agent.name.clone(), agent.model.clone()));
+        let agent = lane
+            .agent()
+            .map(|agent| (agent.name.clone(), agent.model.clone()));
         let isolation = lane.isolation();
-        let is_in_a_repo = lane.has_a_worktree() || lane.landing.land != Land::None || lane.landing.base.is_some();
+        let is_in_a_repo =
+            lane.has_a_worktree() || lane.landing.land != Land::None || lane.landing.base.is_some();
 
         let mut needs = lane.needs;
-        needs.cost_estimate =
-            needs.cost_estimate.or(lane.provenance.usual_cost).or(agent.is_some().then_some(AGENT_ESTIMATE));
-        Self { needs, agent, isolation, is_in_a_repo, tier }
+        needs.cost_estimate = needs
+            .cost_estimate
+            .or(lane.provenance.usual_cost)
+            .or(agent.is_some().then_some(AGENT_ESTIMATE));
+        Self {
+            needs,
+            agent,
+            isolation,
+            is_in_a_repo,
+            tier,
+        }
     }
 }
 
@@ -115,10 +126,15 @@ impl Shapes {
         (first as u32..).map(ShapeIndex).zip(&self.all[first..])
     }
 
-    /// Finds or adds the shape of the lane at this position, and counts the lane among those that have it.
+    /// Finds or adds the shape of the lane at this position, and counts the lane among those that
+    /// have it.
     pub fn acquire(&mut self, lane: Lane, at: LaneIndex) -> ShapeIndex {
         let key = ShapeKey::of(lane);
-        let index = self.known.get(&key).copied().unwrap_or_else(|| self.add(key, at));
+        let index = self
+            .known
+            .get(&key)
+            .copied()
+            .unwrap_or_else(|| self.add(key, at));
         let shape = &mut self.all[index.as_usize()];
         if shape.lanes == 0 {
             shape.first = at;
@@ -135,15 +151,37 @@ impl Shapes {
         let index = ShapeIndex(self.all.len() as u32);
         self.known.insert(key.clone(), index);
 
-        let ShapeKey { needs, agent, isolation, is_in_a_repo, tier } = key;
-        let list = (needs.accounts.clone(), agent.as_ref().map(|(name, _)| name.clone()));
+        let ShapeKey {
+            needs,
+            agent,
+            isolation,
+            is_in_a_repo,
+            tier,
+        } = key;
+        let list = (
+            needs.accounts.clone(),
+            agent.as_ref().map(|(name, _)| name.clone()),
+        );
         let next_list = AccountListIndex(self.account_lists.len() as u32);
         let account_list = *self.account_lists.entry(list).or_insert(next_list);
         let agent = agent.map(|(name, model)| {
-            Box::new(AgentShape { own_accounts: own_account::both(&name), name: name.into(), model })
+            Box::new(AgentShape {
+                own_accounts: own_account::both(&name),
+                name: name.into(),
+                model,
+            })
         });
 
-        self.all.push(Shape { needs, agent, isolation, is_in_a_repo, tier, account_list, first, lanes: 0 });
+        self.all.push(Shape {
+            needs,
+            agent,
+            isolation,
+            is_in_a_repo,
+            tier,
+            account_list,
+            first,
+            lanes: 0,
+        });
         index
     }
 }

@@ -15,8 +15,16 @@ use crate::transitions::sandboxes::provider_call;
 
 const LONGEST_MARGIN: Duration = Duration::from_secs(40);
 
-/// The sandbox is stored in the same commit as its lease, so that the provider is asked only for what the store knows of.
-pub fn create(state: &mut State, now: Now, fence: Fence, provider: &str, length: Duration, out: &mut Effects) {
+/// The sandbox is stored in the same commit as its lease, so that the provider is asked only for
+/// what the store knows of.
+pub fn create(
+    state: &mut State,
+    now: Now,
+    fence: Fence,
+    provider: &str,
+    length: Duration,
+    out: &mut Effects,
+) {
     let lease = state.lease(fence).clone();
     let margin = (length / 3).min(LONGEST_MARGIN);
     let record = SandboxRecord {

@@ -1,6 +1,7 @@
 //! Takes a provider's answers. Its list is the truth about which sandboxes there are.
 //!
-//! Like every action, a `destroy` leaves only after a later commit or check shows that this leader still leads. So a sandbox that it saw in a list cannot be a successor's.
+//! Like every action, a `destroy` leaves only after a later commit or check shows that this leader
+//! still leads. So a sandbox that it saw in a list cannot be a successor's.
 
 use std::collections::BTreeSet;
 
@@ -11,18 +12,23 @@ use laneway_model::units::show_size;
 use super::provider_call::shorten;
 use crate::action::Note;
 use crate::effects::Effects;
-use crate::provider::{CreatedSandbox, ListedSandbox, ProviderAnswer, ProviderError, ProviderReply, SandboxPhase};
+use crate::provider::{
+    CreatedSandbox, ListedSandbox, ProviderAnswer, ProviderError, ProviderReply, SandboxPhase,
+};
 use crate::state::{Outcome, Sandbox, State};
 use crate::transitions::sandboxes::{provider_call, retire};
 
-/// With a full store no call is made, and the store is loaded again before one is, so no answer comes then.
+/// With a full store no call is made, and the store is loaded again before one is, so no answer
+/// comes then.
 pub fn answered(state: &mut State, now: Now, reply: ProviderReply, out: &mut Effects) {
     let provider = &reply.provider;
     let status = state.hear_from_provider(provider);
     match reply.answer {
         ProviderAnswer::Created(fence, result) => created(state, now, provider, fence, result, out),
         ProviderAnswer::Extended(fence, result) => extended(state, now, fence, result, out),
-        ProviderAnswer::Destroyed(handle, result) => destroyed(state, now, provider, &handle, result, out),
+        ProviderAnswer::Destroyed(handle, result) => {
+            destroyed(state, now, provider, &handle, result, out)
+        }
         ProviderAnswer::Listed(asked, Ok(listed)) => {
             status.is_listing = false;
             status.list_error = None;
@@ -31,7 +37,10 @@ pub fn answered(state: &mut State, now: Now, reply: ProviderReply, out: &mut Eff
         ProviderAnswer::Listed(_, Err(error)) => {
             let cause = shorten(&error.cause);
             if status.list_error.as_ref() != Some(&cause) {
-                out.note(Note::new(format!("the provider {provider} cannot be listed: {cause}")).warning());
+                out.note(
+                    Note::new(format!("the provider {provider} cannot be listed: {cause}"))
+                        .warning(),
+                );
             }
             status.is_listing = false;
             status.list_error = Some(cause);
@@ -47,7 +56,9 @@ fn created(
     result: Result<CreatedSandbox, ProviderError>,
     out: &mut Effects,
 ) {
-    let Some(sandbox) = state.sandboxes().get(fence) else { return };
+    let Some(sandbox) = state.sandboxes().get(fence) else {
+        return;
+    };
     match result {
         Ok(CreatedSandbox { handle, expires }) => {
             state.edit_sandbox(fence, out, |sandbox| {
@@ -63,7 +74,11 @@ fn created(
         Err(_) if sandbox.has_joined() => {
             state.edit_sandbox(fence, out, |sandbox| sandbox.listed_from = Some(now.boot))
         }
-        Err(ProviderError { cause, is_certain, retry_in }) => {
+        Err(ProviderError {
+            cause,
+            is_certain,
+            retry_in,
+        }) => {
             let was_never_made = is_certain && sandbox.seen.is_none();
             let doubt = state.settings().sandbox_doubt;
             state.edit_sandbox(fence, out, |sandbox| {
@@ -92,13 +107,17 @@ fn destroyed(
     result: Result<(), ProviderError>,
     out: &mut Effects,
 ) {
-    let fence =
-        state.sandboxes().of_provider(provider).find(|sandbox| sandbox.record.handle == handle).map(Sandbox::fence);
+    let fence = state
+        .sandboxes()
+        .of_provider(provider)
+        .find(|sandbox| sandbox.record.handle == handle)
+        .map(Sandbox::fence);
     let status = state.provider_mut(provider);
     match result {
         Ok(()) => {
             status.has_news = true;
-            // With no list to confirm it, the provider's word has to do for the bill. The record stays until there is a list.
+            // With no list to confirm it, the provider's word has to do for the bill. The record
+            // stays until there is a list.
             if status.list_error.is_some()
                 && let Some(fence) = fence
             {
@@ -115,10 +134,22 @@ fn destroyed(
     }
 }
 
-fn extended(state: &mut State, now: Now, fence: Fence, result: Result<Wall, ProviderError>, out: &mut Effects) {
-    let Some(sandbox) = state.sandboxes().get(fence) else { return };
+fn extended(
+    state: &mut State,
+    now: Now,
+    fence: Fence,
+    result: Result<Wall, ProviderError>,
+    out: &mut Effects,
+) {
+    let Some(sandbox) = state.sandboxes().get(fence) else {
+        return;
+    };
     if let Err(error) = &result {
-        out.note(sandbox.log(format!("its sandbox was not extended: {}", error.cause)).warning());
+        out.note(
+            sandbox
+                .log(format!("its sandbox was not extended: {}", error.cause))
+                .warning(),
+        );
     }
     state.edit_sandbox(fence, out, |sandbox| {
         sandbox.next_extension = Some(now.boot + sandbox.margin() / 4);
@@ -150,7 +181,11 @@ fn compare(
             continue;
         }
         let fence = of_that_name
-            .filter(|sandbox| sandbox.handle().is_none_or(|handle| handle == listed.handle))
+            .filter(|sandbox| {
+                sandbox
+                    .handle()
+                    .is_none_or(|handle| handle == listed.handle)
+            })
             .map(Sandbox::fence);
         if let Some(fence) = fence {
             present.insert(fence);
@@ -162,9 +197,15 @@ fn compare(
         out.end_transition();
     }
 
-    let should_be_listed =
-        state.sandboxes().of_provider(provider).filter(|sandbox| sandbox.listed_from.is_some_and(|from| asked > from));
-    for fence in Vec::from_iter(should_be_listed.map(Sandbox::fence).filter(|fence| !present.contains(fence))) {
+    let should_be_listed = state
+        .sandboxes()
+        .of_provider(provider)
+        .filter(|sandbox| sandbox.listed_from.is_some_and(|from| asked > from));
+    for fence in Vec::from_iter(
+        should_be_listed
+            .map(Sandbox::fence)
+            .filter(|fence| !present.contains(fence)),
+    ) {
         is_absent(state, now, provider, fence, out);
         out.end_transition();
     }
@@ -180,9 +221,18 @@ fn is_absent(state: &mut State, now: Now, provider: &str, fence: Fence, out: &mu
         retire::forget(state, now, fence, out);
     } else if sandbox.has_joined() {
         // It may still run somewhere, so only its lease can say when the lane is free.
-        state.edit_sandbox(fence, out, |sandbox| sandbox.note = "its sandbox is gone".into());
+        state.edit_sandbox(fence, out, |sandbox| {
+            sandbox.note = "its sandbox is gone".into()
+        });
     } else {
-        provider_call::rest(state, now, provider, "one was gone before it had started", None, out);
+        provider_call::rest(
+            state,
+            now,
+            provider,
+            "one was gone before it had started",
+            None,
+            out,
+        );
         state.withdraw_lease(fence, now.wall, out);
     }
 }
@@ -200,7 +250,9 @@ fn is_listed(state: &mut State, now: Now, fence: Fence, listed: &ListedSandbox, 
         sandbox.seen = Some(listed.phase);
         sandbox.listed_from = sandbox.listed_from.map(|from| from.min(now.boot));
         // The handle also tells a successor that the sandbox has run.
-        if sandbox.handle().is_none() && (memory.is_none() || (has_joined && !sandbox.is_being_created())) {
+        if sandbox.handle().is_none()
+            && (memory.is_none() || (has_joined && !sandbox.is_being_created()))
+        {
             sandbox.record.handle = shorten(&listed.handle);
             sandbox.record.promised = sandbox.expires().0 - 1;
         }
@@ -212,15 +264,27 @@ fn is_listed(state: &mut State, now: Now, fence: Fence, listed: &ListedSandbox, 
     let remark = state.sandboxes().remark(fence);
     let (outcome, detail) = match (listed.phase, memory) {
         (SandboxPhase::Pending | SandboxPhase::Running, _) => return,
-        (SandboxPhase::Ended | SandboxPhase::OutOfMemory, None) => return retire::book_time(state, now, fence, out),
-        (SandboxPhase::OutOfMemory, Some(0)) => (Outcome::Failed, format!("its sandbox ran out of memory{remark}")),
-        (SandboxPhase::OutOfMemory, Some(memory)) => {
-            (Outcome::Failed, format!("its sandbox ran out of memory, of which it had {}{remark}", show_size(memory)))
+        (SandboxPhase::Ended | SandboxPhase::OutOfMemory, None) => {
+            return retire::book_time(state, now, fence, out);
         }
-        (SandboxPhase::Ended, Some(_)) if has_joined => (Outcome::Lost, format!("its sandbox ended{remark}")),
-        (SandboxPhase::Ended, Some(_)) => {
-            (Outcome::Error, format!("its sandbox ended before its worker joined{remark}"))
+        (SandboxPhase::OutOfMemory, Some(0)) => (
+            Outcome::Failed,
+            format!("its sandbox ran out of memory{remark}"),
+        ),
+        (SandboxPhase::OutOfMemory, Some(memory)) => (
+            Outcome::Failed,
+            format!(
+                "its sandbox ran out of memory, of which it had {}{remark}",
+                show_size(memory)
+            ),
+        ),
+        (SandboxPhase::Ended, Some(_)) if has_joined => {
+            (Outcome::Lost, format!("its sandbox ended{remark}"))
         }
+        (SandboxPhase::Ended, Some(_)) => (
+            Outcome::Error,
+            format!("its sandbox ended before its worker joined{remark}"),
+        ),
     };
     retire::end_attempt(state, now, fence, outcome, detail, out);
     retire::book_time(state, now, fence, out);

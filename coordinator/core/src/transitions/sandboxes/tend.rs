@@ -1,4 +1,5 @@
-//! What time means for each sandbox: more minutes, the end of its lane, or a look at the provider's list.
+//! What time means for each sandbox: more minutes, the end of its lane, or a look at the provider's
+//! list.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use crate::state::{Outcome, ProviderStatus, Sandbox, State, Stop};
 use crate::transitions::sandboxes::{join, provider_call, retire};
 use crate::transitions::stop;
 
-/// How often a provider is listed: after news, while a sandbox is starting or ending, while all of them run, and with none.
+/// How often a provider is listed: after news, while a sandbox is starting or ending, while all of
+/// them run, and with none.
 const LIST_AFTER_NEWS: Duration = Duration::from_millis(200);
 const LIST_IN_FLUX: Duration = Duration::from_secs(1);
 const LIST_IN_USE: Duration = Duration::from_secs(10);
@@ -38,12 +40,20 @@ pub fn tend(state: &mut State, now: Now, out: &mut Effects) {
     }
 }
 
-/// As a rule a list leads to the end of a sandbox that has no lease. This is for when there can be no list.
+/// As a rule a list leads to the end of a sandbox that has no lease. This is for when there can be
+/// no list.
 fn see_off(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     let record = state.sandbox(fence).record.clone();
-    let cannot_be_listed =
-        state.sandboxes().provider(&record.provider).is_some_and(|status| status.list_error.is_some());
-    if !state.fleet().spec().providers.contains_key(&record.provider) {
+    let cannot_be_listed = state
+        .sandboxes()
+        .provider(&record.provider)
+        .is_some_and(|status| status.list_error.is_some());
+    if !state
+        .fleet()
+        .spec()
+        .providers
+        .contains_key(&record.provider)
+    {
         retire::forget(state, now, fence, out);
     } else if now.wall >= Wall(record.until) {
         retire::book_time(state, now, fence, out);
@@ -63,7 +73,13 @@ pub fn keep(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
         }
         let patience = state.settings().sandbox_start;
         if now.wall - Wall(sandbox.record.created_at) >= patience {
-            return give_up(state, now, fence, &format!("within {}", show_duration(patience)), out);
+            return give_up(
+                state,
+                now,
+                fence,
+                &format!("within {}", show_duration(patience)),
+                out,
+            );
         }
     }
     if is_stopping {
@@ -75,7 +91,16 @@ pub fn keep(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     if now.wall + sandbox.margin() / 2 < sandbox.ends() {
         extend_if_due(state, now, fence, out);
     } else if sandbox.has_joined() {
-        stop::stop(state, fence, if was_refused { Stop::Minutes } else { Stop::Expiry }, out);
+        stop::stop(
+            state,
+            fence,
+            if was_refused {
+                Stop::Minutes
+            } else {
+                Stop::Expiry
+            },
+            out,
+        );
     } else {
         give_up(state, now, fence, "before its minutes ran out", out);
     }
@@ -87,7 +112,9 @@ fn reserve_more(state: &mut State, now: Now, fence: Fence, out: &mut Effects) ->
     if now.wall < Wall(sandbox.record.renew_at) || now.wall >= sandbox.ends() {
         return true;
     }
-    let Some(more) = minutes::to_extend(state, sandbox) else { return false };
+    let Some(more) = minutes::to_extend(state, sandbox) else {
+        return false;
+    };
 
     state.edit_sandbox(fence, out, |sandbox| {
         let until = Wall(sandbox.record.until) + more;
@@ -103,16 +130,23 @@ fn reserve_more(state: &mut State, now: Now, fence: Fence, out: &mut Effects) ->
 fn extend_if_due(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
     let sandbox = state.sandbox(fence);
     let expires = sandbox.expires();
-    if sandbox.promised().is_some_and(|promised| promised < expires)
+    if sandbox
+        .promised()
+        .is_some_and(|promised| promised < expires)
         && sandbox.next_extension.is_some_and(|at| at <= now.boot)
     {
-        let call = ProviderCall::Extend { fence, handle: sandbox.record.handle.clone(), expires };
+        let call = ProviderCall::Extend {
+            fence,
+            handle: sandbox.record.handle.clone(),
+            expires,
+        };
         provider_call::call(state, &sandbox.record.provider, call, out);
         state.edit_sandbox(fence, out, |sandbox| sandbox.next_extension = None);
     }
 }
 
-/// A sandbox that runs and never joins is set up wrongly. A sandbox that never runs is the provider's trouble.
+/// A sandbox that runs and never joins is set up wrongly. A sandbox that never runs is the
+/// provider's trouble.
 fn give_up(state: &mut State, now: Now, fence: Fence, when: &str, out: &mut Effects) {
     let sandbox = state.sandbox(fence);
     if sandbox.seen == Some(SandboxPhase::Running) {
@@ -122,7 +156,10 @@ fn give_up(state: &mut State, now: Now, fence: Fence, when: &str, out: &mut Effe
         return retire::end_attempt(state, now, fence, Outcome::Error, detail, out);
     }
     let provider = sandbox.record.provider.clone();
-    let cause = format!("one did not start {when}{}", state.sandboxes().remark(fence));
+    let cause = format!(
+        "one did not start {when}{}",
+        state.sandboxes().remark(fence)
+    );
     provider_call::rest(state, now, &provider, &cause, None, out);
     state.withdraw_lease(fence, now.wall, out);
 }
@@ -134,27 +171,51 @@ fn list_if_due(state: &mut State, now: Now, provider: &str, out: &mut Effects) {
     if !state.sandboxes().provider(provider).is_none_or(is_due) {
         return;
     }
-    let known = state.sandboxes().of_provider(provider).filter_map(Sandbox::handle).map(String::from).collect();
+    let known = state
+        .sandboxes()
+        .of_provider(provider)
+        .filter_map(Sandbox::handle)
+        .map(String::from)
+        .collect();
 
     let status = state.provider_mut(provider);
     status.last_list = now.boot;
     status.is_listing = true;
     status.has_news = false;
-    provider_call::call(state, provider, ProviderCall::List { asked: now.boot, known }, out);
+    provider_call::call(
+        state,
+        provider,
+        ProviderCall::List {
+            asked: now.boot,
+            known,
+        },
+        out,
+    );
 }
 
 fn list_every(state: &State, provider: &str, status: &ProviderStatus) -> Duration {
     let has_its_worker = |sandbox: &Sandbox| {
-        state.leases().get(sandbox.fence()).and_then(|lease| state.workers().session_of(lease)).is_some()
+        state
+            .leases()
+            .get(sandbox.fence())
+            .and_then(|lease| state.workers().session_of(lease))
+            .is_some()
     };
-    let paces = state
-        .sandboxes()
-        .of_provider(provider)
-        .map(|sandbox| if has_its_worker(sandbox) { LIST_IN_USE } else { LIST_IN_FLUX });
+    let paces = state.sandboxes().of_provider(provider).map(|sandbox| {
+        if has_its_worker(sandbox) {
+            LIST_IN_USE
+        } else {
+            LIST_IN_FLUX
+        }
+    });
     let usual = paces.min().unwrap_or(LIST_AT_REST);
 
     if status.list_error.is_none() {
-        return if status.has_news { LIST_AFTER_NEWS } else { usual };
+        return if status.has_news {
+            LIST_AFTER_NEWS
+        } else {
+            usual
+        };
     }
     (if status.has_news { LIST_IN_FLUX } else { usual }).min(state.settings().provider_rest / 6)
 }

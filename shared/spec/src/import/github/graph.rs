@@ -22,14 +22,21 @@ pub struct Graph {
 
 impl Graph {
     pub fn build(backlog: &Backlog, options: &Options) -> Self {
-        let is_a_lane = |issue: &Issue| issue.is_wanted && (issue.is_open || options.include_closed);
+        let is_a_lane =
+            |issue: &Issue| issue.is_wanted && (issue.is_open || options.include_closed);
         let mut graph = Self::default();
         let mut needs: BTreeMap<u64, BTreeSet<Reference>> = BTreeMap::new();
         for issue in backlog.issues.values() {
             graph.closed += usize::from(!is_a_lane(issue) && !issue.is_open);
             graph.unasked += usize::from(!is_a_lane(issue) && issue.is_open);
             if is_a_lane(issue) || issue.is_open {
-                collect_needs(backlog, issue, is_a_lane(issue), &mut needs, &mut graph.warnings);
+                collect_needs(
+                    backlog,
+                    issue,
+                    is_a_lane(issue),
+                    &mut needs,
+                    &mut graph.warnings,
+                );
             }
         }
 
@@ -39,11 +46,16 @@ impl Graph {
             let mut kept = Vec::new();
             let mut missing = Vec::new();
             for need in needs.remove(&number).unwrap_or_default() {
-                match backlog.local_number(&need).map(|own| (own, backlog.issues.get(&own))) {
+                match backlog
+                    .local_number(&need)
+                    .map(|own| (own, backlog.issues.get(&own)))
+                {
                     Some((own, _)) if own == number || backlog.pull_requests.contains(&own) => {}
                     Some((own, Some(other))) if is_a_lane(other) => kept.push(own),
                     Some((_, Some(other))) if !other.is_open => {}
-                    Some((_, Some(_))) => missing.push(format!("{need}, which is open and was not asked for")),
+                    Some((_, Some(_))) => {
+                        missing.push(format!("{need}, which is open and was not asked for"))
+                    }
                     Some((_, None)) => missing.push(format!("{need}, which is not in the input")),
                     None => missing.push(format!("{need}, which is in another repository")),
                 }
@@ -57,9 +69,14 @@ impl Graph {
 
             let what = missing.join(", and on ");
             if options.ignore_missing_deps {
-                graph.warnings.push(format!("#{number} is kept, though it depends on {what}"));
+                graph
+                    .warnings
+                    .push(format!("#{number} is kept, though it depends on {what}"));
             } else {
-                causes.insert(number, format!("it depends on {what}; --ignore-missing-deps keeps it"));
+                causes.insert(
+                    number,
+                    format!("it depends on {what}; --ignore-missing-deps keeps it"),
+                );
             }
         }
 
@@ -78,20 +95,34 @@ impl Graph {
         }
 
         let dependents = needs.reversed();
-        let names = numbers.iter().map(|number| format!("#{number}")).collect::<Vec<_>>();
+        let names = numbers
+            .iter()
+            .map(|number| format!("#{number}"))
+            .collect::<Vec<_>>();
         for knot in graph::knots(&needs, &dependents) {
-            let members: Vec<&str> = knot.iter().take(12).map(|&lane| &*names[lane as usize]).collect();
+            let members: Vec<&str> = knot
+                .iter()
+                .take(12)
+                .map(|&lane| &*names[lane as usize])
+                .collect();
             let cause = format!(
                 "it is on a cycle of dependencies among {}{}",
                 members.join(", "),
                 if knot.len() > 12 { " and others" } else { "" }
             );
-            causes.extend(knot.iter().map(|&lane| (numbers[lane as usize], cause.clone())));
+            causes.extend(
+                knot.iter()
+                    .map(|&lane| (numbers[lane as usize], cause.clone())),
+            );
         }
 
         let mut open: VecDeque<u64> = causes.keys().copied().collect();
         while let Some(number) = open.pop_front() {
-            for dependent in dependents.of(place(&number)).iter().map(|&lane| numbers[lane as usize]) {
+            for dependent in dependents
+                .of(place(&number))
+                .iter()
+                .map(|&lane| numbers[lane as usize])
+            {
                 causes.entry(dependent).or_insert_with(|| {
                     open.push_back(dependent);
                     format!("it depends on #{number}, which is left out")
@@ -101,12 +132,21 @@ impl Graph {
 
         self.left_out = causes.len();
         self.lanes.retain(|number, _| !causes.contains_key(number));
-        self.warnings.extend(causes.into_iter().map(|(number, cause)| format!("#{number} is left out: {cause}")));
+        self.warnings.extend(
+            causes
+                .into_iter()
+                .map(|(number, cause)| format!("#{number} is left out: {cause}")),
+        );
     }
 
     fn warn_of_bases(&mut self, backlog: &Backlog, options: &Options) {
-        let base = |number: &u64| lane::base(&backlog.issues[number], options).unwrap_or("the default base".into());
-        for (number, need) in self.lanes.iter().flat_map(|(number, needs)| needs.iter().map(move |need| (number, need)))
+        let base = |number: &u64| {
+            lane::base(&backlog.issues[number], options).unwrap_or("the default base".into())
+        };
+        for (number, need) in self
+            .lanes
+            .iter()
+            .flat_map(|(number, needs)| needs.iter().map(move |need| (number, need)))
         {
             if options.milestone_branches && base(number) != base(need) {
                 self.warnings.push(format!(
@@ -128,25 +168,44 @@ fn collect_needs(
 ) {
     let number = issue.number;
     let found = mentions::read(&issue.body);
-    for blocked in found.blocks.iter().filter_map(|other| backlog.local_number(other)) {
-        needs.entry(blocked).or_default().insert(Reference { repo: None, number });
+    for blocked in found
+        .blocks
+        .iter()
+        .filter_map(|other| backlog.local_number(other))
+    {
+        needs
+            .entry(blocked)
+            .or_default()
+            .insert(Reference { repo: None, number });
     }
 
     if !is_a_lane {
         return;
     }
 
-    let is_here = |link: &Reference| backlog.local_number(link).is_some_and(|own| backlog.issues.contains_key(&own));
-    let (links, met): (Vec<_>, Vec<_>) =
-        issue.blocked_by.iter().partition(|(link, is_closed)| !is_closed || is_here(link));
+    let is_here = |link: &Reference| {
+        backlog
+            .local_number(link)
+            .is_some_and(|own| backlog.issues.contains_key(&own))
+    };
+    let (links, met): (Vec<_>, Vec<_>) = issue
+        .blocked_by
+        .iter()
+        .partition(|(link, is_closed)| !is_closed || is_here(link));
     let is_met = |need: &Reference| {
         met.iter().any(|(link, _)| {
-            link == need || backlog.local_number(link).is_some_and(|own| backlog.local_number(need) == Some(own))
+            link == need
+                || backlog
+                    .local_number(link)
+                    .is_some_and(|own| backlog.local_number(need) == Some(own))
         })
     };
 
     let stated = found.needs.into_iter().filter(|need| !is_met(need));
-    needs.entry(number).or_default().extend(stated.chain(links.into_iter().map(|(link, _)| link.clone())));
+    needs
+        .entry(number)
+        .or_default()
+        .extend(stated.chain(links.into_iter().map(|(link, _)| link.clone())));
     for line in found.doubtful {
         warnings.push(format!(
             "#{number} may state a dependency that is not taken; if so, give it a line `Depends on #N`: {}",

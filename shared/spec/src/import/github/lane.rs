@@ -24,13 +24,26 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options
     if !needs.is_empty() {
         lane["needs"] = needs.iter().map(u64::to_string).collect();
     }
-    if let Some(priority) = issue.labels.iter().filter_map(|label| priority(label)).min() {
+    if let Some(priority) = issue
+        .labels
+        .iter()
+        .filter_map(|label| priority(label))
+        .min()
+    {
         lane["priority"] = priority.into();
     }
-    if issue.labels.iter().any(|label| MAINTENANCE.contains(&&*value_of(label).replace([' ', '_'], "-"))) {
+    if issue
+        .labels
+        .iter()
+        .any(|label| MAINTENANCE.contains(&&*value_of(label).replace([' ', '_'], "-")))
+    {
         lane["class"] = "maintenance".into();
     }
-    if issue.labels.iter().any(|label| DOCUMENTATION.contains(&&*value_of(label))) {
+    if issue
+        .labels
+        .iter()
+        .any(|label| DOCUMENTATION.contains(&&*value_of(label)))
+    {
         lane["place"] = "local".into();
     }
     if let Some(base) = base(issue, options) {
@@ -38,8 +51,7 @@ pub fn make(issue: &Issue, needs: &[u64], defaults: &Defaults, options: &Options
     }
 
     if defaults.runs_a_command() {
-        lane["env"] =
-            json!({ "ISSUE_TITLE": literal(&title), "ISSUE_BODY": literal(&clip(&issue.body, ARGUMENT_BYTES - 100)) });
+        lane["env"] = json!({ "ISSUE_TITLE": literal(&title), "ISSUE_BODY": literal(&clip(&issue.body, ARGUMENT_BYTES - 100)) });
     } else {
         lane["prompt"] = format!("{}{}", defaults.preamble, literal(&prompt(issue, &title))).into();
     }
@@ -52,12 +64,21 @@ pub fn literal(text: &str) -> String {
 }
 
 fn prompt(issue: &Issue, title: &str) -> String {
-    let text = format!("Title: {title}\n\n{}", clip(issue.body.trim(), PROMPT_BYTES / 2));
+    let text = format!(
+        "Title: {title}\n\n{}",
+        clip(issue.body.trim(), PROMPT_BYTES / 2)
+    );
     // The tag is made longer than any in the issue, so that the issue's text cannot close it.
     let lower = text.to_lowercase();
     let longest = lower
         .match_indices(ISSUE_TAG)
-        .map(|(at, name)| lower[at + name.len()..].bytes().take_while(|byte| *byte == b'x').count() + 1)
+        .map(|(at, name)| {
+            lower[at + name.len()..]
+                .bytes()
+                .take_while(|byte| *byte == b'x')
+                .count()
+                + 1
+        })
         .max();
     let tag = format!("{ISSUE_TAG}{}", "x".repeat(longest.unwrap_or(0)));
     format!(
@@ -71,7 +92,10 @@ fn prompt(issue: &Issue, title: &str) -> String {
 /// The label in lower case, without a prefix such as `type: ` or `priority/`.
 fn value_of(label: &str) -> String {
     let label = label.to_lowercase();
-    let value = ["priority", "type", "kind"].iter().find_map(|kind| label.trim().strip_prefix(kind)).unwrap_or(&label);
+    let value = ["priority", "type", "kind"]
+        .iter()
+        .find_map(|kind| label.trim().strip_prefix(kind))
+        .unwrap_or(&label);
     value.trim_start_matches([':', '/', '-', ' ']).trim().into()
 }
 
@@ -89,8 +113,14 @@ pub fn base(issue: &Issue, options: &Options) -> Option<String> {
 
     let (title, number) = issue.milestone.as_ref()?;
     let title = title.to_lowercase();
-    let slug =
-        title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    let slug = title
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join("-");
     let slug = slug[..slug.floor_char_boundary(150)].trim_end_matches('-');
-    Some(format!("{MILESTONES}{}", if slug.is_empty() { number } else { slug }))
+    Some(format!(
+        "{MILESTONES}{}",
+        if slug.is_empty() { number } else { slug }
+    ))
 }

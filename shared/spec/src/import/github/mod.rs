@@ -42,7 +42,10 @@ pub fn to_batch(
     let head = defaults.head(options, backlog.origin.as_ref());
     let mut lanes = Map::new();
     for (number, needs) in &graph.lanes {
-        lanes.insert(number.to_string(), lane::make(&backlog.issues[number], needs, defaults, options));
+        lanes.insert(
+            number.to_string(),
+            lane::make(&backlog.issues[number], needs, defaults, options),
+        );
     }
 
     defaults.check(&head, lanes.iter().next(), checks)?;

@@ -26,7 +26,10 @@ pub struct Line<'a> {
 }
 
 pub fn lines(body: &str) -> Vec<Line<'_>> {
-    let mut collector = LineCollector { body, ..LineCollector::default() };
+    let mut collector = LineCollector {
+        body,
+        ..LineCollector::default()
+    };
     let options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     for (event, range) in Parser::new_ext(body, options).into_offset_iter() {
         collector.offset = range.start;
@@ -90,7 +93,10 @@ impl LineCollector<'_> {
             // starts.
             Tag::Paragraph | Tag::HtmlBlock if self.start.is_some() => self.start_block(Kind::Text),
             Tag::CodeBlock(_) | Tag::Strikethrough | Tag::Image { .. } => self.hiding_spans += 1,
-            Tag::Link { link_type: LinkType::Autolink | LinkType::Email, .. } => self.link_addresses.push(" ".into()),
+            Tag::Link {
+                link_type: LinkType::Autolink | LinkType::Email,
+                ..
+            } => self.link_addresses.push(" ".into()),
             Tag::Link { dest_url, .. } => self.link_addresses.push(format!("({dest_url})")),
             _ => {}
         }
@@ -99,7 +105,9 @@ impl LineCollector<'_> {
 
     fn close(&mut self, tag: TagEnd) {
         match tag {
-            TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item | TagEnd::HtmlBlock => self.start_block(Kind::Text),
+            TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item | TagEnd::HtmlBlock => {
+                self.start_block(Kind::Text)
+            }
             TagEnd::BlockQuote(_) => self.quotes -= 1,
             TagEnd::CodeBlock => {
                 self.hiding_spans -= 1;
@@ -128,12 +136,16 @@ impl LineCollector<'_> {
     fn push_html(&mut self, mut html: &str) {
         loop {
             if let Some(end) = self.markup_end {
-                let Some((_, after)) = html.split_once(end) else { return };
+                let Some((_, after)) = html.split_once(end) else {
+                    return;
+                };
                 html = after;
                 self.markup_end = None;
             }
 
-            let Some((text, markup)) = html.split_once('<') else { return self.push(html) };
+            let Some((text, markup)) = html.split_once('<') else {
+                return self.push(html);
+            };
             self.push(text);
             self.push(" ");
             self.open_markup(markup);
@@ -150,8 +162,14 @@ impl LineCollector<'_> {
             self.markup_end = Some(">");
         }
 
-        let name = tag.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
-        if HIDING_ELEMENTS.iter().any(|element| element.eq_ignore_ascii_case(name)) {
+        let name = tag
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .next()
+            .unwrap_or_default();
+        if HIDING_ELEMENTS
+            .iter()
+            .any(|element| element.eq_ignore_ascii_case(name))
+        {
             let step = if markup.starts_with('/') { -1 } else { 1 };
             self.hiding_elements = self.hiding_elements.saturating_add_signed(step);
         }
@@ -167,7 +185,9 @@ impl LineCollector<'_> {
     fn end_line(&mut self) {
         let collected = std::mem::take(&mut self.text);
         let kind = std::mem::take(&mut self.kind);
-        let Some(start) = self.start.take() else { return };
+        let Some(start) = self.start.take() else {
+            return;
+        };
         if !collected.contains(char::is_alphanumeric) {
             return;
         }
@@ -178,15 +198,25 @@ impl LineCollector<'_> {
             Some(rest) if matches!(kind, Kind::Text | Kind::Bullet) => (Kind::Bullet, rest),
             Some(_) | None => (kind, text),
         };
-        self.lines.push(Line { kind, text: text.into(), source: line_at(self.body, start) });
+        self.lines.push(Line {
+            kind,
+            text: text.into(),
+            source: line_at(self.body, start),
+        });
     }
 }
 
 /// Strips a mark that Markdown leaves as text, and that a reader still sees as a bullet.
 fn after_typed_bullet(text: &str) -> Option<&str> {
-    let (mark, rest) = text.strip_prefix("[ ]").map(|rest| ("[ ]", rest)).or_else(|| text.split_once([' ', '\t']))?;
-    let is_a_number = mark.strip_suffix(['.', ')']).is_some_and(|digits| digits.parse::<u32>().is_ok());
-    (is_a_number || ["•", "-", "*", "+", "[ ]", "[x]", "[X]"].contains(&mark)).then_some(rest.trim_start())
+    let (mark, rest) = text
+        .strip_prefix("[ ]")
+        .map(|rest| ("[ ]", rest))
+        .or_else(|| text.split_once([' ', '\t']))?;
+    let is_a_number = mark
+        .strip_suffix(['.', ')'])
+        .is_some_and(|digits| digits.parse::<u32>().is_ok());
+    (is_a_number || ["•", "-", "*", "+", "[ ]", "[x]", "[X]"].contains(&mark))
+        .then_some(rest.trim_start())
 }
 
 fn line_at(body: &str, offset: usize) -> &str {

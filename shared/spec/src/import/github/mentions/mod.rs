@@ -45,34 +45,59 @@ pub fn read(body: &str) -> Mentions<'_> {
         let usual = match kind {
             Kind::Heading(level) => {
                 let is_within = section.under.filter(|(above, _)| level > *above);
-                section = Section { under: is_within.or(label.map(|(relation, _)| (level, relation))), after: None };
+                section = Section {
+                    under: is_within.or(label.map(|(relation, _)| (level, relation))),
+                    after: None,
+                };
                 section.after = label.map(|(relation, _)| relation);
                 None
             }
             Kind::Bullet => section.relation(),
             Kind::Text => {
                 let starts_with_an_issue = matches!(tokens.first(), Some(Token::Issue(_)));
-                let usual = if starts_with_an_issue { section.relation() } else { None };
-                section.after = label.filter(|(_, rest)| rest.is_empty()).map(|(relation, _)| relation).or(usual);
+                let usual = if starts_with_an_issue {
+                    section.relation()
+                } else {
+                    None
+                };
+                section.after = label
+                    .filter(|(_, rest)| rest.is_empty())
+                    .map(|(relation, _)| relation)
+                    .or(usual);
                 usual
             }
             Kind::Quote => None,
         };
 
-        let opening =
-            label.map(|(relation, rest)| (relation, tokens.len() - rest.len())).or_else(|| phrase_at(&tokens, true));
+        let opening = label
+            .map(|(relation, rest)| (relation, tokens.len() - rest.len()))
+            .or_else(|| phrase_at(&tokens, true));
 
         // `Requires` under a heading for related work is still a dependency, and `Related to` under
         // any heading is none.
-        let usual = if words::opens_loosely(&tokens) { None } else { usual };
-        let statement = if kind == Kind::Quote { None } else { opening.or(usual.map(|relation| (relation, 0))) };
+        let usual = if words::opens_loosely(&tokens) {
+            None
+        } else {
+            usual
+        };
+        let statement = if kind == Kind::Quote {
+            None
+        } else {
+            opening.or(usual.map(|relation| (relation, 0)))
+        };
 
         match statement {
             Some((relation, skip)) => {
                 let (counted, skipped_a_reference) = found.take(&tokens[skip..], relation);
-                if !counted && relation == Relation::Needs && skip > 0 && words::states_a_dependency(&tokens, skip) {
+                if !counted
+                    && relation == Relation::Needs
+                    && skip > 0
+                    && words::states_a_dependency(&tokens, skip)
+                {
                     found.unnumbered.push(source);
-                } else if skipped_a_reference || !counted && words::reads_like_a_dependency(&tokens[skip..]) {
+                } else if skipped_a_reference
+                    || !counted && words::reads_like_a_dependency(&tokens[skip..])
+                {
                     found.doubtful.push(source);
                 }
             }
@@ -104,9 +129,14 @@ impl Mentions<'_> {
 
             // A further verb takes over if its number follows at once. It can add a dependency only
             // on a line that already states a dependency.
-            let turn = phrase_at(&tokens[at..], false).filter(|(_, length)| goes_on(tokens.get(at + length)));
+            let turn = phrase_at(&tokens[at..], false)
+                .filter(|(_, length)| goes_on(tokens.get(at + length)));
             if let Some((turn, length)) = turn {
-                relation = if first == Relation::Other { first } else { turn };
+                relation = if first == Relation::Other {
+                    first
+                } else {
+                    turn
+                };
                 at += length;
                 is_of_pulls = false;
                 has_ended = false;
@@ -127,7 +157,9 @@ impl Mentions<'_> {
                     relation = Relation::Other;
                     has_ended = true;
                 }
-                Token::Word(word) => is_of_pulls &= ["and", "request", "requests"].contains(&&**word),
+                Token::Word(word) => {
+                    is_of_pulls &= ["and", "request", "requests"].contains(&&**word)
+                }
                 Token::Open => {
                     outside.push(relation);
                     // A parenthesis after an issue describes that issue, so its numbers do not
@@ -148,7 +180,8 @@ impl Mentions<'_> {
                 }
             }
 
-            had_a_reference |= relation != Relation::Other && matches!(token, Token::Issue(_) | Token::Pull);
+            had_a_reference |=
+                relation != Relation::Other && matches!(token, Token::Issue(_) | Token::Pull);
             at += 1;
         }
 

@@ -10,8 +10,16 @@ use super::*;
 fn summary(body: &str) -> String {
     let found = read(body);
     let name = |reference: &Reference| reference.to_string().trim_start_matches('#').to_owned();
-    let edges = found.needs.iter().map(name).chain(found.blocks.iter().map(|other| format!(">{}", name(other))));
-    let warnings = found.doubtful.iter().map(|_| "?".into()).chain(found.unnumbered.iter().map(|_| "!".into()));
+    let edges = found
+        .needs
+        .iter()
+        .map(name)
+        .chain(found.blocks.iter().map(|other| format!(">{}", name(other))));
+    let warnings = found
+        .doubtful
+        .iter()
+        .map(|_| "?".into())
+        .chain(found.unnumbered.iter().map(|_| "!".into()));
     edges.chain(warnings).collect::<Vec<_>>().join(" ")
 }
 
@@ -34,11 +42,17 @@ fn a_dependency_starts_its_line() {
         ("- depends on: #9 and #10", "9 10"),
         ("**Blocked by:** #11 — why, as #12 shows", "11 ?"),
         ("Requires the new cache (#6)", "6"),
-        ("* [x] __Requires__ the cache (#6) and the index (#7)", "6 7"),
+        (
+            "* [x] __Requires__ the cache (#6) and the index (#7)",
+            "6 7",
+        ),
         ("1. Blocked-by: #7", "7"),
         ("Wait for #7 to land", "7"),
         ("⛔ Needs #7", "7"),
-        ("Depends on the naming question being settled by #50; do that one", "50"),
+        (
+            "Depends on the naming question being settled by #50; do that one",
+            "50",
+        ),
         ("Depends on #3 (login, unlike #4), #5 (db)", "3 5"),
         ("Depends on #3 because #4 broke it", "3 ?"),
         ("Depends on #3. Related to #4", "3"),
@@ -52,8 +66,14 @@ fn a_dependency_starts_its_line() {
         ("Depends on #1. Also #2.", "1 ?"),
         ("Blocks the checkout (#9)", ">9"),
         ("**Dependencies**: #3, #4", "3 4"),
-        ("Depends on acme/lib#3, [#4](https://github.com/acme/shop/issues/4)", "acme/lib#3 acme/shop#4"),
-        ("Blocked by https://github.com/acme/shop/issues/4.", "acme/shop#4"),
+        (
+            "Depends on acme/lib#3, [#4](https://github.com/acme/shop/issues/4)",
+            "acme/lib#3 acme/shop#4",
+        ),
+        (
+            "Blocked by https://github.com/acme/shop/issues/4.",
+            "acme/shop#4",
+        ),
     ]);
 }
 
@@ -64,15 +84,30 @@ fn bullets_under_a_heading_are_dependencies_unless_they_say_otherwise() {
             "## Dependencies\n- #7 (login form)\n- Login form (#8)\n- Login form (Issue #9)\n- Parsers (Issues #1, #2, #3)",
             "7 8 9 1 2 3",
         ),
-        ("## Prerequisites\n- [ ] Schema migrated (#7)\n- [x] Keys made (#8)\n## Notes\n- #9", "7 8"),
-        ("### 🔗 Dependencies\n- Blocks #9\n- Required for #10\n- Requires #7\n- a mail server", "7 >9 >10"),
+        (
+            "## Prerequisites\n- [ ] Schema migrated (#7)\n- [x] Keys made (#8)\n## Notes\n- #9",
+            "7 8",
+        ),
+        (
+            "### 🔗 Dependencies\n- Blocks #9\n- Required for #10\n- Requires #7\n- a mail server",
+            "7 >9 >10",
+        ),
         (
             "## Dependencies\n- Related to #7\n- Works with #7\n- Enhances #7\n- Supports #7\n- Integrates with the cart (#7)",
             "",
         ),
-        ("## Dependencies\n- Login form, related to #7\n- Support for cards (#8)\n- None, but see #9", "8"),
-        ("## Dependencies\n### Blocks\n- #9\n### Related\n- #8\n### Backend\n- #7\n## Steps\n- #6", "7 >9"),
-        ("## Dependencies\n**Related:**\n- #8\n\n**Blocked by:**\n- #7", "7"),
+        (
+            "## Dependencies\n- Login form, related to #7\n- Support for cards (#8)\n- None, but see #9",
+            "8",
+        ),
+        (
+            "## Dependencies\n### Blocks\n- #9\n### Related\n- #8\n### Backend\n- #7\n## Steps\n- #6",
+            "7 >9",
+        ),
+        (
+            "## Dependencies\n**Related:**\n- #8\n\n**Blocked by:**\n- #7",
+            "7",
+        ),
         ("### Depends on\n\n#7, #8\n\nThe idea comes from #5.", "7 8"),
         ("**Dependencies:**\n\n- #7\n\nSteps:\n- #8", "7"),
         (
@@ -81,7 +116,10 @@ fn bullets_under_a_heading_are_dependencies_unless_they_say_otherwise() {
         ),
         ("Dependencies\n------------\n- #7", "7"),
         ("### Dependencies: a mail server\n- #7", "7 !"),
-        ("## Dependency upgrades\n- serde, as in #7\n## Update dependencies\n- #8", ""),
+        (
+            "## Dependency upgrades\n- serde, as in #7\n## Update dependencies\n- #8",
+            "",
+        ),
     ]);
 }
 
@@ -93,9 +131,15 @@ fn other_mentions_are_none() {
         ("Depends on [#3](https://github.com/acme/shop/pull/3)", ""),
         ("```\nDepends on #3\n```\nDepends on #4", "4"),
         ("````md\n```\nDepends on #3\n```\n````\n~~~\nBlocks #4", ""),
-        ("<!--\nDepends on #3\n-->\n`Depends on #4`\n~~Depends on #5~~", ""),
+        (
+            "<!--\nDepends on #3\n-->\n`Depends on #4`\n~~Depends on #5~~",
+            "",
+        ),
         ("Follows the design in #5", ""),
-        ("Requires Node 20\nNeeds a test, like #4\nRequires the colours #000 and #1e1e1e", ""),
+        (
+            "Requires Node 20\nNeeds a test, like #4\nRequires the colours #000 and #1e1e1e",
+            "",
+        ),
         ("**Dependencies**: None (see #4)", ""),
         ("This does not depend on #3.", ""),
     ]);
@@ -105,13 +149,25 @@ fn other_mentions_are_none() {
 fn text_counts_as_github_shows_it() {
     check(&[
         ("Steps:\n\n    Depends on #3", ""),
-        ("`a\nDepends on #3`\n~Depends on #4~\n<del>Depends on #5</del>", ""),
+        (
+            "`a\nDepends on #3`\n~Depends on #4~\n<del>Depends on #5</del>",
+            "",
+        ),
         ("> It broke.\nBlocked by #3", "?"),
         ("<details>\n<b>Depends on</b> #3\n</details>", "3"),
         ("<!-- a hint --> Depends on #3", "3"),
-        ("Depends on [the cache][1]\n\n[1]: https://github.com/acme/shop/issues/4", "acme/shop#4"),
-        ("Depends on <https://github.com/acme/shop/issues/4>", "acme/shop#4"),
-        ("## Dependencies\n- Backend\n  - #7\n\n- Keys (#8)\n\n• Login (#9)", "7 8 9"),
+        (
+            "Depends on [the cache][1]\n\n[1]: https://github.com/acme/shop/issues/4",
+            "acme/shop#4",
+        ),
+        (
+            "Depends on <https://github.com/acme/shop/issues/4>",
+            "acme/shop#4",
+        ),
+        (
+            "## Dependencies\n- Backend\n  - #7\n\n- Keys (#8)\n\n• Login (#9)",
+            "7 8 9",
+        ),
     ]);
 }
 
