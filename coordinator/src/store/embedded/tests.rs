@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use redb::{ReadableDatabase, ReadableTable};
 
 use super::database::{COMMITS_BEFORE_A_JOURNAL, Database};
 use crate::store::{Compare, Txn};
