@@ -66,7 +66,7 @@ pub(crate) async fn send(
     for record in records {
         send(Piece::Record(record)).await?;
     }
-    for (header, archive) in batches {
+    for header in batches {
         let (folder, mut sent, mut whole) = (batch_folder(&header.uid), BTreeSet::new(), false);
         // A blob that is gone by the time it is read was replaced by a newer one, which the next
         // listing has.
@@ -89,28 +89,27 @@ pub(crate) async fn send(
                 }
             }
         }
-        if archive.is_some_and(|version| !sent.contains(&archive_path(&header.uid, version))) {
+        if header
+            .layers
+            .iter()
+            .any(|version| !sent.contains(&archive_path(&header.uid, *version)))
+        {
             must_have_left(context, &header).await?;
         }
     }
     send(Piece::End(totals)).await
 }
 
-/// A folded batch may lack its archive only if its retention time has just ended.
+/// A batch may lack a layer only if its retention time has just ended.
 async fn must_have_left(context: &SharedContext, header: &BatchRecord) -> Result<(), Status> {
     let batch = laneway_core::full_name(header);
-    match context
-        .ask(
-            laneway_core::Asker::default(),
-            LanesRequest {
-                batch: batch.clone(),
-                limit: 1,
-                ..Default::default()
-            },
-        )
-        .await
-    {
-        Err(status) if status.code() != Code::DataLoss => {
+    let request = LanesRequest {
+        batch: batch.clone(),
+        limit: 1,
+        ..Default::default()
+    };
+    match context.ask(laneway_core::Asker::default(), request).await {
+        Err(status) if !matches!(status.code(), Code::DataLoss | Code::FailedPrecondition) => {
             Some(status).filter(is_transient).map_or(Ok(()), Err)
         }
         _ => Err(blob_failure(format!(
@@ -119,13 +118,15 @@ async fn must_have_left(context: &SharedContext, header: &BatchRecord) -> Result
     }
 }
 
-/// With the version of its archive, if it is folded.
-fn header_in(record: &Record) -> Option<(BatchRecord, Option<u64>)> {
+/// A batch's header, which names every layer that the batch has.
+fn header_in(record: &Record) -> Option<BatchRecord> {
     match Key::parse(&record.key)? {
-        Key::Batch(_) => Some((BatchRecord::decode(&record.value[..]).ok()?, None)),
+        Key::Batch(_) => BatchRecord::decode(&record.value[..]).ok(),
         Key::History(_) => {
-            let folded = HistoryRecord::decode(&record.value[..]).ok()?;
-            Some((folded.batch?, Some(folded.version)))
+            let archived = HistoryRecord::decode(&record.value[..]).ok()?;
+            let mut header = archived.batch?;
+            header.layers.push(archived.version);
+            Some(header)
         }
         _ => None,
     }

@@ -14,7 +14,14 @@ use crate::logs::Logs;
 use crate::owners::Owners;
 use crate::providers::Providers;
 use crate::store::{Store, Term};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use laneway_core::keys::Key;
+use laneway_core::{ArchiveName, archives_beneath};
 use laneway_core::{Asker, Input, Refusal, SessionId, StoredBatch};
+use laneway_proto::Record;
+
+const LAYERS_AT_ONCE: usize = 16;
 
 pub enum Event {
     Open(SessionId, mpsc::Sender<Result<ToWorker, Status>>),
@@ -99,13 +106,10 @@ impl SharedContext {
                     "refused, because the store is full: {}. Running lanes go on",
                     leader.full.unwrap_or_default()
                 ))),
-                Err(Refusal::Archived { uid, version }) => {
-                    let archive = self.read_archive(&uid, version, |batch| batch).await?;
+                Err(Refusal::Archived(name)) => {
+                    let batch = self.read_archive(&name, Box::new).await?;
                     leader
-                        .send(Event::Input(Input::ArchiveRead {
-                            version,
-                            batch: archive.into(),
-                        }))
+                        .send(Event::Input(Input::ArchiveRead { name, batch }))
                         .await?;
                     continue;
                 }
@@ -116,26 +120,47 @@ impl SharedContext {
     /// Reads an archived batch. It is decoded, and `take` is called, off the caller's thread.
     pub async fn read_archive<T: Send + 'static>(
         &self,
-        uid: &str,
-        version: u64,
+        name: &ArchiveName,
         take: impl FnOnce(StoredBatch) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        let path = archive_path(uid, version);
-        let missing = || {
-            blob_failure(format!(
-                "it has no {path}; every coordinator of a fleet needs the same --blobs"
-            ))
-        };
-        let bytes = self
-            .blobs
-            .get(&path)
-            .await
-            .map_err(blob_failure)?
-            .ok_or_else(missing)?;
-        tokio::task::spawn_blocking(|| StoredBatch::from_archive(bytes).map(take))
+        let mut layers = Vec::new();
+        for (version, layer) in self.read_layers(name).await.map_err(blob_failure)? {
+            layers.push(layer.ok_or_else(|| {
+                blob_failure(format!(
+                    "it has no {}; every coordinator of a fleet needs the same --blobs",
+                    archive_path(&name.uid, version)
+                ))
+            })?);
+        }
+        tokio::task::spawn_blocking(|| StoredBatch::from_archive(layers).map(take))
             .await
             .map_err(blob_failure)?
             .map_err(blob_failure)
+    }
+
+    /// Adds the layers that lie beneath these records, as the core needs them for a load. It sets a batch aside if one of its layers is missing.
+    pub async fn add_layers(&self, records: &mut Vec<Record>) -> anyhow::Result<()> {
+        for name in Vec::from_iter(archives_beneath(records)) {
+            for (version, layer) in self.read_layers(&name).await? {
+                let key = Key::Layer(version).to_string();
+                records.extend(layer.map(|value| Record { key, value }));
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_layers(&self, name: &ArchiveName) -> anyhow::Result<Vec<(u64, Option<Bytes>)>> {
+        let read = |version| async move {
+            anyhow::Ok((
+                version,
+                self.blobs.get(&archive_path(&name.uid, version)).await?,
+            ))
+        };
+        stream::iter(name.layers.clone())
+            .map(read)
+            .buffered(LAYERS_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     /// A leader hears of each new fleet file from its core. A standby has to look.

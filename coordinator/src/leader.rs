@@ -26,7 +26,7 @@ pub struct Tenure {
 
 pub struct Opened {
     fencing: Fencing,
-    records: Vec<Record>,
+    pub records: Vec<Record>,
     /// Why nothing can be written.
     pub full: Option<String>,
 }

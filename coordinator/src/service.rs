@@ -319,7 +319,15 @@ impl Coordinator {
         tenure: &mut Tenure,
         term: &dyn Term,
     ) -> Result<(Leader, Option<String>), StoreError> {
-        let opened = tenure.open(term).await?;
+        let mut opened = tenure.open(term).await?;
+        self.context
+            .add_layers(&mut opened.records)
+            .await
+            .map_err(|error| {
+                StoreError::Unknown(format!(
+                    "cannot read a reopened batch from the blob store: {error:#}"
+                ))
+            })?;
         let (config, full) = (self.config.clone(), opened.full.clone());
         let built = tokio::task::spawn_blocking(|| Leader::new(opened, config, clock::now())).await;
         let mut leader = built

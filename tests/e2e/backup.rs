@@ -144,7 +144,34 @@ fn assert_covers(now: &Value, then: &Value) {
 /// beside them.
 #[test]
 fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
-    let fixture = format!("{ROOT}/tests/fixtures/format-1");
+    opens_whole("format-1", |_| {});
+}
+
+#[test]
+fn format_1_opens_whole_with_the_journal_that_a_crash_left() {
+    opens_whole("format-1-crashed", finishes_the_reopened_batch);
+}
+
+#[test]
+fn format_3_opens_whole_as_a_state_folder_and_as_a_backup() {
+    opens_whole("format-3", finishes_the_reopened_batch);
+}
+
+fn finishes_the_reopened_batch(fleet: &mut Fleet) {
+    fleet.add_worker("late", "--label late");
+    fleet.run("wait layered").exits(0);
+    for (lane, output) in [
+        ("first", "one\n"),
+        ("second", "two\n"),
+        ("third", "three\n"),
+    ] {
+        assert_eq!(fleet.run(&format!("logs layered {lane}")).stdout, output);
+        assert_eq!(fleet.endings(&format!("layered {lane}")), ["succeeded"]);
+    }
+}
+
+fn opens_whole(name: &str, check_more: fn(&mut Fleet)) {
+    let fixture = format!("{ROOT}/tests/fixtures/{name}");
     let expected: Value =
         serde_json::from_slice(&std::fs::read(format!("{fixture}/expected.json")).unwrap())
             .unwrap();
@@ -194,5 +221,6 @@ fn format_1_opens_whole_as_a_state_folder_and_as_a_backup() {
             .says("half")
             .says("before")
             .says("--resume d1f51172");
+        check_more(&mut fleet);
     }
 }

@@ -7,6 +7,7 @@ use laneway_model::ids::{BatchId, Fence};
 use laneway_model::trace::PastSpan;
 use laneway_proto::{BatchView, FleetSpec, SecretRef, Webhook, to_worker};
 
+use crate::codec::stored_batch::ArchiveName;
 use crate::provider::ProviderRequest;
 
 #[derive(Debug)]
@@ -72,10 +73,7 @@ pub enum Refusal {
     Forbidden(String),
     StoreFull,
     /// The batch is in the blob store. The shell fetches it, passes it in, and asks again.
-    Archived {
-        uid: String,
-        version: u64,
-    },
+    Archived(ArchiveName),
 }
 
 /// Where the answer to a request goes.

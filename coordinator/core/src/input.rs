@@ -7,7 +7,7 @@ use laneway_model::time::Now;
 use laneway_proto::from_worker;
 
 use crate::action::SessionId;
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::{ArchiveName, StoredBatch};
 use crate::config::Mode;
 use crate::effects::Effects;
 use crate::provider::ProviderReply;
@@ -37,7 +37,7 @@ pub enum Input {
     },
     /// Answers [`crate::Refusal::Archived`].
     ArchiveRead {
-        version: u64,
+        name: ArchiveName,
         batch: Box<StoredBatch>,
     },
     /// Answers [`crate::Action::Purge`].
@@ -65,9 +65,7 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
             incarnation,
         } => expire::lock_is_free(state, now, &worker, incarnation, out),
         Input::Archived { batch, version } => archive::archived(state, batch, version, out),
-        Input::ArchiveRead { version, batch } => {
-            archive::load_archived(state, now, version, *batch)
-        }
+        Input::ArchiveRead { name, batch } => archive::load_archived(state, now, name, *batch),
         Input::Purged(batch) => purge::purged(state, batch, out),
         Input::Provided(reply) => reconcile::answered(state, now, *reply, out),
         Input::Notified(batch, id) => notify::sent(state, now, batch, id, out),

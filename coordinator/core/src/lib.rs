@@ -24,7 +24,8 @@ mod views;
 
 pub use action::{Action, Asker, Note, Notice, Refusal, Reply, SessionId};
 pub use codec::keys;
-pub use codec::records::{Damage, StoredBatch};
+pub use codec::records::Damage;
+pub use codec::stored_batch::{ArchiveName, StoredBatch, archives_beneath};
 pub use config::{Config, GivenFleet, Mode};
 pub use effects::{Effects, Step, Write};
 pub use input::{Input, handle, schedule};

@@ -62,9 +62,9 @@ async fn gather(
         let Some(next) = page.next else { break };
         wanted.from = next;
     }
-    let read = |ArchivedRuns { uid, version, from }| async move {
+    let read = |ArchivedRuns { archive, from }| async move {
         context
-            .read_archive(&uid, version, move |batch| of_archived(&batch, from))
+            .read_archive(&archive, move |batch| of_archived(&batch, from))
             .await
     };
     let mut archives = stream::iter(archives)

@@ -193,7 +193,7 @@ impl Ops for Service {
                 .await?,
         )
         .filter(|live| stage.prefer_live && !live.is_empty());
-        let records = self
+        let mut records = self
             .context
             .leader()
             .await?
@@ -201,6 +201,10 @@ impl Ops for Service {
             .load()
             .await
             .map_err(|error| Status::unavailable(error.to_string()))?;
+        self.context
+            .add_layers(&mut records)
+            .await
+            .map_err(blob_failure)?;
         let (workers, settings) = (
             live.unwrap_or(stage.workers),
             header.settings.unwrap_or_default(),

@@ -274,7 +274,8 @@ impl World {
                 *tenure = kept;
                 self.open_store(node);
             }
-            Done::Opened(kept, Ok(opened)) => {
+            Done::Opened(kept, Ok(mut opened)) => {
+                opened.records = self.disk.with_layers(opened.records);
                 (*tenure, coordinator.read_only_since) =
                     (kept, opened.full.as_ref().map(|_| self.time));
                 self.checker.saw(if opened.full.is_some() {
@@ -345,18 +346,13 @@ impl World {
             .1
             .try_recv()
             .expect("a reply was just delivered");
-        if let Err(Refusal::Archived { uid, version }) = answer {
+        if let Err(Refusal::Archived(name)) = answer {
             self.checker.saw("a folded batch was recalled");
-            let batch =
-                StoredBatch::from_archive(self.disk.blobs[&archive_path(&uid, version)].clone())
-                    .expect("it decodes");
-            self.handle(
-                node,
-                Input::ArchiveRead {
-                    version,
-                    batch: batch.into(),
-                },
-            );
+            let layers = self.disk.layers(&name).map(|layer| layer.value).collect();
+            let batch = StoredBatch::from_archive(layers)
+                .expect("it decodes")
+                .into();
+            self.handle(node, Input::ArchiveRead { name, batch });
             return self.post(node, MS, Event::Wish(client));
         }
         if let Ok(answer) = &answer {

@@ -10,8 +10,11 @@ use tonic::async_trait;
 
 use super::coordinator;
 use super::world::{Event, MS, SECOND, World};
+use crate::blobs::archive_path;
 use crate::store::{Compare, StoreError, Term, Txn};
 use laneway_core::Write;
+use laneway_core::keys::Key;
+use laneway_core::{ArchiveName, archives_beneath};
 
 const LEADER_TTL: u64 = SECOND;
 const PATIENCE: u64 = 700 * MS;
@@ -104,6 +107,21 @@ impl Term for Line {
 }
 
 impl Disk {
+    pub fn layers(&self, name: &ArchiveName) -> impl Iterator<Item = Record> {
+        name.layers.iter().map(|version| Record {
+            key: Key::Layer(*version).to_string(),
+            value: self.blobs[&archive_path(&name.uid, *version)].clone(),
+        })
+    }
+
+    /// As the shell does, this adds what the core needs from the blob store for a load.
+    pub fn with_layers(&self, mut records: Vec<Record>) -> Vec<Record> {
+        for name in Vec::from_iter(archives_beneath(&records)) {
+            records.extend(self.layers(&name));
+        }
+        records
+    }
+
     pub fn all(&self) -> Vec<Record> {
         self.records
             .iter()

@@ -475,7 +475,14 @@ impl InvariantChecker {
             mut state,
             mut effects,
             ..
-        } = laneway_core::load(Config::default(), 0, false, disk.all(), now).unwrap();
+        } = laneway_core::load(
+            Config::default(),
+            0,
+            false,
+            disk.with_layers(disk.all()),
+            now,
+        )
+        .unwrap();
         let (reply, answer) = std::sync::mpsc::channel();
         let request = PendingRequest::new(Asker::default(), ListRequest::default(), move |all| {
             reply.send(all).unwrap()

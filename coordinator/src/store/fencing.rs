@@ -10,8 +10,8 @@ use super::{Compare, StoreError, Term, Txn};
 use laneway_core::Write;
 use laneway_core::keys::Key;
 
-/// The version that this build writes. A build opens every earlier one.
-pub const FORMAT: u64 = 1;
+/// The version that this build writes. A build opens every earlier one. There is no format 2: a store of format 1 has that number while its journal is open.
+pub const FORMAT: u64 = 3;
 
 pub struct Fencing {
     counter: Option<u64>,

@@ -24,6 +24,9 @@ pub enum Key<'a> {
     Sandbox(Fence),
     Drain(&'a str),
     History(BatchId),
+    /// A layer of an archive, by its version. No store has this key: the shell adds it to the
+    /// records that it loads.
+    Layer(u64),
     Fleet,
     Controls,
     Hold(&'a str),
@@ -55,6 +58,7 @@ impl fmt::Display for Key<'_> {
             Self::Sandbox(fence) => write!(f, "sandboxes/{fence}"),
             Self::Drain(worker) => write!(f, "drains/{worker}"),
             Self::History(id) => write!(f, "history/{}", id.0),
+            Self::Layer(version) => write!(f, "layers/{version}"),
             Self::Fleet => write!(f, "fleet"),
             Self::Controls => write!(f, "controls"),
             Self::Hold(account) => write!(f, "holds/{account}"),
@@ -97,6 +101,7 @@ impl<'a> Key<'a> {
             [Some("sandboxes"), Some(fence), None, ..] => Self::Sandbox(Fence(fence.parse().ok()?)),
             [Some("drains"), Some(worker), None, ..] => Self::Drain(worker),
             [Some("history"), Some(batch), None, ..] => Self::History(id(batch)?),
+            [Some("layers"), Some(version), None, ..] => Self::Layer(version.parse().ok()?),
             [Some("fleet"), None, ..] => Self::Fleet,
             [Some("controls"), None, ..] => Self::Controls,
             [Some("holds"), Some(account), None, ..] => Self::Hold(account),
@@ -119,7 +124,7 @@ impl<'a> Key<'a> {
         Key::parse(key).is_some_and(|key| {
             !matches!(
                 key,
-                Key::Format | Key::Commits | Key::Restoring | Key::Peers
+                Key::Format | Key::Commits | Key::Restoring | Key::Peers | Key::Layer(_)
             )
         })
     }

@@ -4,3 +4,4 @@ pub mod keys;
 mod lease;
 pub mod records;
 mod report;
+pub mod stored_batch;

@@ -1,20 +1,19 @@
-//! Decodes the records of a store or of an archive, and puts each batch together from its pieces.
+//! Decodes the records of a store or of an archive.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::if_set;
 use laneway_model::time::Wall;
 use laneway_proto::{
-    Archive, BatchRecord, DrainRecord, HistoryRecord, HoldRecord, LaneRecord, LeaseRecord,
-    NumbersRecord, Record, SandboxRecord,
+    BatchRecord, DrainRecord, HistoryRecord, HoldRecord, LaneRecord, LeaseRecord, NumbersRecord,
+    Record, SandboxRecord,
 };
 use prost::Message;
 
-use crate::codec::keys::{self, Key};
-use crate::state::{Drain, FleetFacts, Lease, Plan};
+use crate::codec::keys::Key;
+use crate::state::{Drain, FleetFacts, Lease};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the record `{key}` is damaged: {cause}")]
@@ -32,27 +31,6 @@ impl Damage {
     }
 }
 
-/// All that is stored of one batch, apart from its leases.
-pub struct StoredBatch {
-    pub(crate) header: BatchRecord,
-    pub(crate) plan: Arc<Plan>,
-    /// The lanes' records, by position.
-    pub(crate) lanes: Vec<Option<Box<LaneRecord>>>,
-}
-
-impl StoredBatch {
-    /// This takes time in proportion to the batch, so the shell calls it off the core's task.
-    pub fn from_archive(bytes: Bytes) -> Result<Self, Damage> {
-        let archive = Archive::decode(bytes).map_err(|error| Damage::new("archive", error))?;
-        let mut records = Records::decode(archive.records)?;
-        let (_, header) = records
-            .headers
-            .pop_first()
-            .ok_or_else(|| Damage::new("archive", "it holds no batch"))?;
-        records.take_batch(header)
-    }
-}
-
 /// Records, decoded and sorted by kind.
 #[derive(Default)]
 pub struct Records {
@@ -62,6 +40,8 @@ pub struct Records {
     pub lanes: BTreeMap<BatchId, Vec<(LaneIndex, Box<LaneRecord>)>>,
     pub leases: BTreeMap<BatchId, Vec<Lease>>,
     pub archived: BTreeMap<BatchId, HistoryRecord>,
+    /// The layers beneath the batches that have been reopened, by version.
+    pub layers: BTreeMap<u64, Bytes>,
     pub sandboxes: Vec<SandboxRecord>,
     pub fleet_facts: FleetFacts,
 }
@@ -107,6 +87,7 @@ impl Records {
             }
             Key::Sandbox(_) => self.sandboxes.push(decode(record)?),
             Key::History(id) => _ = self.archived.insert(id, decode(record)?),
+            Key::Layer(version) => _ = self.layers.insert(version, record.value.clone()),
             Key::Drain(worker) => {
                 let deadline = if_set(Wall(decode::<DrainRecord>(record)?.deadline));
                 facts.drains.insert(worker.into(), Drain { deadline });
@@ -130,32 +111,11 @@ impl Records {
         Ok(())
     }
 
-    /// Takes out the chunks and the lanes' records that belong to this header.
-    pub fn take_batch(&mut self, header: BatchRecord) -> Result<StoredBatch, Damage> {
-        let id = BatchId(header.id);
-        let mut encoded = Vec::new();
-        for chunk in 0..header.chunks {
-            let missing = || Damage::new(Key::Spec(id, header.revision, chunk), "it is missing");
-            encoded.extend_from_slice(
-                &self
-                    .chunks
-                    .remove(&(id, header.revision, chunk))
-                    .ok_or_else(missing)?,
-            );
-        }
-        let plan = Plan::decode(encoded.into(), [])
-            .map_err(|cause| Damage::new(keys::specs_prefix(id), cause))?;
-
-        let mut lanes = vec![None; plan.lane_count()];
-        for (lane, record) in self.lanes.remove(&id).unwrap_or_default() {
-            let unknown = || Damage::new(Key::Lane(id, lane), "the batch has no such lane");
-            *lanes.get_mut(lane.as_usize()).ok_or_else(unknown)? = Some(record);
-        }
-        Ok(StoredBatch {
-            header,
-            plan: Arc::new(plan),
-            lanes,
-        })
+    /// Takes out the chunks of one batch.
+    pub fn take_chunks(&mut self, id: BatchId) -> BTreeMap<(BatchId, u64, u32), Bytes> {
+        self.chunks
+            .extract_if((id, 0, 0)..=(id, u64::MAX, u32::MAX), |_, _| true)
+            .collect()
     }
 
     pub fn has_chunks(&self, id: BatchId) -> bool {

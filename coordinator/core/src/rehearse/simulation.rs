@@ -248,13 +248,7 @@ impl Simulation {
             self.endings.pop();
             let lease = self.state.lease(fence).clone();
             let batch = self.state.batch(lease.batch);
-            let left = batch
-                .plan()
-                .shape_of(lease.lane)
-                .needs
-                .cost_estimate
-                .unwrap_or_default()
-                - batch.lane(lease.lane).spent();
+            let left = batch.plan().lane(lease.lane).cost - batch.lane(lease.lane).spent();
 
             // Only a cap below its estimate leaves a lane short. It spends what it has, and is
             // refused as much again.

@@ -1,6 +1,7 @@
 //! Admission: where a ready lane may start, or why it may not. Every reason of a ready lane comes
 //! from here.
 
+use laneway_model::ids::LaneIndex;
 use laneway_model::reason::Reason;
 use laneway_model::time::Now;
 use laneway_proto::Place;
@@ -19,6 +20,33 @@ pub fn admit(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placement,
         Place::Local => placement::on_a_worker(state, ready, now),
         Place::Remote | Place::Auto => remote::place(state, ready, now),
     }
+}
+
+/// The first lane of this head's line that can start. That is the head, unless money is too short for it and not for a cheaper lane. The error is the head's reason.
+pub fn first_in_line(
+    state: &State,
+    head: ReadyLane<'_>,
+    now: Now,
+) -> Result<(LaneIndex, Placement), Reason> {
+    let reason = match admit(state, head, now) {
+        Ok(placement) => return Ok((head.lane, placement)),
+        Err(reason) => reason,
+    };
+    let cheapest = head.cheapest_in_line();
+    if cheapest.lane == head.lane || admit(state, cheapest, now).is_err() {
+        return Err(reason);
+    }
+
+    let mut too_much = head.estimate();
+    for ready in head.whole_line() {
+        if ready.estimate() < too_much {
+            match admit(state, ready, now) {
+                Ok(placement) => return Ok((ready.lane, placement)),
+                Err(_) => too_much = ready.estimate(),
+            }
+        }
+    }
+    Err(reason)
 }
 
 fn line_is_not_parked(state: &State, ready: ReadyLane<'_>) -> Result<(), Reason> {

@@ -22,7 +22,7 @@ pub fn overlooked(state: &State, now: Now) -> Option<String> {
         placement::check_the_quick_way(state, ready, now);
         if [now, then]
             .into_iter()
-            .all(|at| admit::admit(state, ready, at).is_ok())
+            .all(|at| admit::first_in_line(state, ready, at).is_ok())
         {
             return Some(format!(
                 "{} {}",

@@ -8,7 +8,7 @@ use laneway_proto::{BatchRecord, HistoryRecord};
 
 use crate::action::Refusal;
 use crate::codec::keys::Key;
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::{ArchiveName, StoredBatch};
 use crate::effects::Effects;
 use crate::state::{Batch, State, settings_of};
 
@@ -34,6 +34,8 @@ pub struct ArchivedBatch {
     record: HistoryRecord,
     /// When the shell was last asked to remove the batch from the blob store.
     purging_since: Option<Boot>,
+    /// Why the batch is set aside, if it is.
+    damage: Option<String>,
 }
 
 impl ArchivedBatch {
@@ -56,11 +58,18 @@ impl ArchivedBatch {
         self.purging_since
     }
 
+    /// `None` if the batch is set aside, since its archive is then not the whole of it.
+    pub fn archive(&self) -> Option<ArchiveName> {
+        let header = self.header();
+        self.damage.is_none().then(|| ArchiveName {
+            uid: header.uid.clone(),
+            layers: [&header.layers[..], &[self.record.version]].concat(),
+        })
+    }
+
     pub fn refusal(&self) -> Refusal {
-        Refusal::Archived {
-            uid: self.header().uid.clone(),
-            version: self.record.version,
-        }
+        let set_aside = || Refusal::Conflict(self.damage.clone().unwrap_or_default());
+        self.archive().map_or_else(set_aside, Refusal::Archived)
     }
 }
 
@@ -69,11 +78,12 @@ impl State {
         &self.archived
     }
 
-    /// Adds a batch that was loaded as archived. The record must have its header.
-    pub(crate) fn add_archived(&mut self, record: HistoryRecord) {
+    /// Adds a batch that was loaded as archived, or set aside for this damage. The record must have its header.
+    pub(crate) fn add_archived(&mut self, record: HistoryRecord, damage: Option<String>) {
         let archived = ArchivedBatch {
             record,
             purging_since: None,
+            damage,
         };
         self.directory.add(archived.header());
         self.archived
@@ -109,6 +119,7 @@ impl State {
             ArchivedBatch {
                 record,
                 purging_since: None,
+                damage: None,
             },
         );
         self.remove_batch(id, out);
@@ -123,14 +134,14 @@ impl State {
         self.batches.insert(batch.id(), batch);
     }
 
-    /// Puts an archived batch, whose copy is in memory, back in the store so that it can change.
+    /// Puts an archived batch, whose copy is in memory, back in the store's care so that it can change.
     /// Does nothing to any other batch.
     pub(crate) fn reopen(&mut self, id: BatchId, out: &mut Effects) {
         if self.batch(id).archive_state() != ArchiveState::Archived {
             return;
         }
-        let revision = self.take_number(out);
-        self.batch_mut(id).store_whole(revision, out);
+        out.end_transition();
+        self.batch_mut(id).reopen(out);
         self.archived.remove(&id);
         out.delete(Key::History(id));
         out.end_transition();

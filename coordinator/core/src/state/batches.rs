@@ -8,7 +8,7 @@ use laneway_proto::BatchRecord;
 
 use crate::action::{Asker, Refusal};
 use crate::codec::keys::{self, Key};
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::StoredBatch;
 use crate::effects::{Effects, Write};
 use crate::state::{Batch, Directory, Lease, State, settings_of};
 

@@ -25,13 +25,13 @@ pub struct Rank {
     pub line: LineIndex,
 }
 
-/// All that admission looks at: a shape, and what a lane's earlier attempts add to it.
+/// All that admission looks at, apart from a lane's usual cost: a shape, and what the lane's earlier attempts add to it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Wants {
     pub shape: ShapeIndex,
     pub tier: Tier,
-    /// The lane's estimate, which a smaller cap cuts down.
-    pub reserve: Usd,
+    /// What is left of the lane's own cap. It cuts a larger estimate down.
+    pub most: Option<Usd>,
     /// What the lane was refused. It starts again only when it can reserve as much.
     pub least: Usd,
     /// The workers that it found busy, each with the time until which it stays off that worker.
@@ -53,6 +53,8 @@ pub struct Line {
     wants: Wants,
     group: Group,
     ranks: BTreeSet<Rank>,
+    /// The same lanes, by their estimated cost.
+    by_cost: BTreeSet<(Usd, LaneIndex)>,
     /// True if only a person can let these lanes start.
     is_parked: bool,
     /// The code of the reason that was last logged for the line.
@@ -68,6 +70,15 @@ impl Line {
 
     pub fn lane_count(&self) -> u32 {
         self.ranks.len() as u32
+    }
+
+    /// The lanes, in the order in which they go.
+    pub fn lanes(&self) -> impl Iterator<Item = LaneIndex> {
+        self.ranks.iter().map(|rank| rank.lane)
+    }
+
+    pub fn cheapest(&self) -> Option<LaneIndex> {
+        self.by_cost.first().map(|(_, lane)| *lane)
     }
 
     pub fn is_parked(&self) -> bool {
@@ -147,14 +158,10 @@ impl Queue {
     /// one tier.
     pub(super) fn add_shapes(&mut self, plan: &Plan, has_share: bool) {
         for (index, shape) in plan.shapes_from(self.plain_lines.len()) {
-            let estimate = shape.needs.cost_estimate.unwrap_or_default();
             let wants = Wants {
                 shape: index,
                 tier: if has_share { shape.tier } else { Tier::Rest },
-                reserve: shape
-                    .needs
-                    .cost_max
-                    .map_or(estimate, |max| max.min(estimate)),
+                most: shape.needs.cost_max,
                 least: Usd::ZERO,
                 busy: Vec::new(),
                 erred_on: None,
@@ -187,6 +194,7 @@ impl Queue {
             wants,
             group,
             ranks: BTreeSet::new(),
+            by_cost: BTreeSet::new(),
             is_parked: false,
             logged: None,
             cramped_since: None,
@@ -195,7 +203,7 @@ impl Queue {
     }
 
     /// Adds a lane to its line, or takes it out.
-    pub(super) fn count(&mut self, rank: Rank, sign: Sign) {
+    pub(super) fn count(&mut self, rank: Rank, cost: Usd, sign: Sign) {
         let line = &mut self.lines[rank.line.0 as usize];
         let old_head = line.ranks.first().copied();
         let has_changed = match sign {
@@ -203,13 +211,13 @@ impl Queue {
             Sign::Minus => line.ranks.remove(&rank),
         };
         assert!(has_changed, "the queue and the lanes' phases agree");
+        sign.apply_to_set(&mut line.by_cost, (cost, rank.lane));
 
         let new_head = line.ranks.first().copied();
         if old_head != new_head {
             let heads = self.heads.entry(line.group).or_default();
             if let Some(old_head) = old_head {
                 heads.remove(&old_head);
-                line.cramped_since = None;
             }
             heads.extend(new_head);
         }
@@ -217,6 +225,27 @@ impl Queue {
         // An empty line is never looked at, so its mark may be stale.
         line.is_parked &= old_head.is_some();
         sign.apply(self.counter_of(rank.line), 1);
+    }
+
+    /// Stops the line's clock if this lane, which is about to leave the line, is its first. A lane that only changes its place stops no clock.
+    pub(super) fn note_departure(&mut self, rank: Rank) {
+        let line = &mut self.lines[rank.line.0 as usize];
+        if line.ranks.first() == Some(&rank) {
+            line.cramped_since = None;
+        }
+    }
+
+    /// Empties the queue. Its lines are never used again, but their indexes stay valid.
+    pub(super) fn clear(&mut self) {
+        let mut lines = std::mem::take(&mut self.lines);
+        for line in &mut lines {
+            line.ranks.clear();
+            line.by_cost.clear();
+        }
+        *self = Self {
+            lines,
+            ..Self::default()
+        };
     }
 
     pub(super) fn set_parked(&mut self, line: LineIndex, is_parked: bool) {
@@ -250,6 +279,15 @@ impl Queue {
             .iter()
             .flat_map(|line| line.ranks.iter().copied());
         assert_eq!(ready, queued.collect(), "the lanes in the queue");
+        for line in &self.lines {
+            let by_cost = BTreeSet::from_iter(line.by_cost.iter().map(|(_, lane)| *lane));
+            assert_eq!(
+                by_cost,
+                line.lanes().collect(),
+                "the lanes of a line, by cost"
+            );
+            assert_eq!(line.by_cost.len(), line.ranks.len(), "a lane has one cost");
+        }
 
         let heads = self
             .lines

@@ -94,12 +94,4 @@ impl State {
             .kept_clear
             .retain(|_, kept_for| *kept_for != line);
     }
-
-    /// Derives the batch afresh, with a new queue.
-    pub(crate) fn rebuild_batch(&mut self, id: BatchId, now: Wall) {
-        self.batch_mut(id).rebuild(now);
-        self.scheduling
-            .kept_clear
-            .retain(|_, (kept_for, _)| *kept_for != id);
-    }
 }

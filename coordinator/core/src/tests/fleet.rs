@@ -11,11 +11,14 @@ use laneway_proto::amount::Of;
 use laneway_proto::{
     AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Changed,
     Ending, FleetSpec, FleetView, Grant, Heartbeat, Held, Hello, LaneResult, LaneSpec, LaneView,
-    LanesRequest, Pulse, Record, Report, SubmitHeader, Tally, Verb, from_worker, to_worker,
+    LanesRequest, Pulse, Record, Report, Rerun, SubmitHeader, Tally, Verb, from_worker, to_worker,
 };
 
+use crate::keys::Key;
 use crate::requests::{Apply, PendingRequest, Request, Submit, Survey};
-use crate::{Action, Asker, Config, Effects, Input, Plan, Refusal, SessionId, State, Write};
+use crate::{
+    Action, Asker, Config, Effects, Input, Plan, Refusal, SessionId, State, StoredBatch, Write,
+};
 
 pub const MB: u64 = 1 << 20;
 
@@ -104,7 +107,13 @@ pub fn sized(id: &str, megabytes: u64) -> LaneSpec {
 pub struct Fleet {
     state: State,
     now: Now,
-    store: BTreeMap<String, Bytes>,
+    pub store: BTreeMap<String, Bytes>,
+    /// The layers of archives, by version.
+    pub layers: BTreeMap<u64, Bytes>,
+    /// The uploads that have yet to be confirmed.
+    uploads: Vec<Input>,
+    /// The bytes of all values that were ever written to the store.
+    pub written: usize,
     /// A worker's position is its session. A silent one sends no heartbeats.
     workers: Vec<(Hello, bool)>,
     pub running: Vec<(usize, Grant)>,
@@ -135,6 +144,9 @@ impl Fleet {
             stops: Vec::new(),
             config: config(),
             checks_the_state: true,
+            layers: BTreeMap::new(),
+            uploads: Vec::new(),
+            written: 0,
         };
         fleet.pass(Duration::from_secs(5));
         fleet
@@ -302,6 +314,19 @@ impl Fleet {
         settings: BatchSettings,
         lanes: impl IntoIterator<Item = LaneSpec>,
     ) {
+        self.file(settings, Rerun::default(), lanes);
+    }
+
+    pub fn update(&mut self, name: &str, lanes: impl IntoIterator<Item = LaneSpec>) {
+        self.file(named(name), Rerun::Update, lanes);
+    }
+
+    fn file(
+        &mut self,
+        settings: BatchSettings,
+        rerun: Rerun,
+        lanes: impl IntoIterator<Item = LaneSpec>,
+    ) {
         let mut encoded = Vec::new();
         lanes
             .into_iter()
@@ -314,6 +339,7 @@ impl Fleet {
         self.ask(Submit {
             header: SubmitHeader {
                 settings: Some(settings),
+                rerun: rerun.into(),
                 ..Default::default()
             },
             plan,
@@ -457,14 +483,28 @@ impl Fleet {
         self.workers.len() - 1
     }
 
+    /// Lets every finished batch move to the blob store.
+    pub fn archive(&mut self) {
+        self.config.archive_after = Duration::ZERO;
+        self.fail_over();
+        self.pass(minutes(1));
+        assert!(!self.uploads.is_empty(), "some batch is finished");
+        std::mem::take(&mut self.uploads)
+            .into_iter()
+            .for_each(|upload| self.input(upload));
+    }
+
     fn load(&mut self) {
+        let layers = self
+            .layers
+            .iter()
+            .map(|(version, layer)| (Key::Layer(*version).to_string(), layer.clone()));
         let records = self
             .store
-            .iter()
-            .map(|(key, value)| Record {
-                key: key.clone(),
-                value: value.clone(),
-            })
+            .clone()
+            .into_iter()
+            .chain(layers)
+            .map(|(key, value)| Record { key, value })
             .collect();
         let loaded = crate::load(self.config.clone(), 1, true, records, self.now).unwrap();
         self.state = loaded.state;
@@ -479,10 +519,21 @@ impl Fleet {
         let (reply, answer) = std::sync::mpsc::channel();
         self.input(Input::Request(PendingRequest::new(
             Asker::default(),
-            request,
+            request.clone(),
             move |answer| _ = reply.send(answer),
         )));
-        answer.try_recv().expect("it is answered at once")
+        match answer.try_recv().expect("it is answered at once") {
+            Err(Refusal::Archived(name)) => {
+                let layers = name
+                    .layers
+                    .iter()
+                    .map(|version| self.layers[version].clone());
+                let batch = StoredBatch::from_archive(layers.collect()).unwrap().into();
+                self.input(Input::ArchiveRead { name, batch });
+                self.ask(request)
+            }
+            answer => answer,
+        }
     }
 
     fn input(&mut self, input: Input) {
@@ -499,7 +550,10 @@ impl Fleet {
         for step in effects.steps {
             for write in step.writes {
                 match write {
-                    Write::Put(key, value) => _ = self.store.insert(key, value),
+                    Write::Put(key, value) => {
+                        self.written += value.len();
+                        self.store.insert(key, value);
+                    }
                     Write::Delete(key) => _ = self.store.remove(&key),
                     Write::DeletePrefix(prefix) => {
                         self.store.retain(|key, _| !key.starts_with(&prefix))
@@ -509,7 +563,16 @@ impl Fleet {
             for action in step.actions {
                 match action {
                     Action::Reply(reply) => reply.deliver(),
-                    Action::Archive { .. } => self.notes.push("archive".into()),
+                    Action::Archive {
+                        batch,
+                        version,
+                        archive,
+                        ..
+                    } => {
+                        self.notes.push("archive".into());
+                        self.layers.insert(version, archive);
+                        self.uploads.push(Input::Archived { batch, version });
+                    }
                     Action::Purge { .. } => self.notes.push("purge".into()),
                     Action::Note(note) => self.notes.push(note.text),
                     Action::Send(session, to_worker::Message::Grant(grant)) => {

@@ -4,7 +4,7 @@ use laneway_proto::{AddedLane, Ending, LaneResult, LaneSpec, Report, Verb};
 
 use super::fleet::{Fleet, lane, on, saying};
 
-fn adding(ending: Ending, ids: &[&str]) -> Report {
+pub fn adding(ending: Ending, ids: &[&str]) -> Report {
     let lanes = ids
         .iter()
         .map(|id| AddedLane {

@@ -14,4 +14,6 @@ mod night;
 mod order;
 mod reload;
 mod shares;
+mod storage;
+mod usual_cost;
 mod waits;

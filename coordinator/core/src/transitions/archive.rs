@@ -6,7 +6,7 @@ use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::time::Now;
 
 use crate::action::Action;
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::{ArchiveName, StoredBatch};
 use crate::effects::Effects;
 use crate::state::{ArchiveState, Batch, State};
 use crate::transitions::notify;
@@ -88,12 +88,13 @@ pub fn archived(state: &mut State, id: BatchId, version: u64, out: &mut Effects)
     }
 }
 
-/// The shell has read this version. It counts unless the batch has been reopened or purged since.
-pub fn load_archived(state: &mut State, now: Now, version: u64, batch: StoredBatch) {
+/// The shell has read this archive. It counts unless the batch has been reopened or purged since.
+pub fn load_archived(state: &mut State, now: Now, name: ArchiveName, mut batch: StoredBatch) {
     let archived = state.archived().get(&BatchId(batch.header.id));
     if archived.is_some_and(|archived| {
-        archived.record().version == version && archived.purging_since().is_none()
+        archived.archive().as_ref() == Some(&name) && archived.purging_since().is_none()
     }) {
+        batch.header.layers = name.layers;
         state.add_archived_copy(batch, now);
     }
 }

@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use laneway_model::time::Now;
-use laneway_proto::Record;
+use laneway_proto::{BatchRecord, HistoryRecord, Record};
 
+use crate::action::Note;
 use crate::codec::keys::{self, Key};
 use crate::codec::records::{Damage, Records};
 use crate::config::Config;
 use crate::effects::{Effects, Write};
-use crate::state::{Lease, Plan, State};
+use crate::state::{Lease, Plan, State, full_name};
 use crate::transitions::given_fleet;
 
 pub struct Loaded {
     pub state: State,
     pub effects: Effects,
-    /// The prefixes of chunks that no header names, which a submit that was cut short has left. No
+    /// The prefixes of chunks that no header names, which a submit or an amendment that was cut short has left. No
     /// header will ever name them.
     pub litter: Vec<String>,
 }
@@ -42,11 +43,19 @@ pub fn load(
         if record.batch.is_none() {
             return Err(Damage::new(Key::History(id), "it names no batch"));
         }
-        state.add_archived(record);
+        state.add_archived(record, None);
     }
     for (id, header) in std::mem::take(&mut records.headers) {
-        let stored = records.take_batch(header)?;
         let leases = records.leases.remove(&id).unwrap_or_default();
+        let stored = match records.take_layers(&header) {
+            Ok(beneath) => records.take_batch(header, beneath)?,
+            Err(damage) => {
+                records.take_chunks(id);
+                records.lanes.remove(&id);
+                set_aside(&mut state, header, &damage, &mut effects);
+                continue;
+            }
+        };
         check_leases(&stored.plan, &leases)?;
         state.add_batch(stored, leases, now);
     }
@@ -63,8 +72,8 @@ pub fn load(
         state.add_sandbox(record, Some(now.boot + doubt));
     }
 
-    // Lane records with no header come from a reopening that was cut short. The archive still has
-    // them.
+    // Lane records with no header come from a reopening that was cut short in format 1. The archive
+    // still has them.
     for &id in records.lanes.keys() {
         if !state.archived().contains_key(&id) && records.has_chunks(id) {
             return Err(Damage::new(
@@ -93,6 +102,22 @@ pub fn load(
         effects,
         litter,
     })
+}
+
+/// A batch whose layers cannot be read must not stop the others. Its records stay as they are, and
+/// every request about it is refused.
+fn set_aside(state: &mut State, header: BatchRecord, damage: &Damage, out: &mut Effects) {
+    let message = format!(
+        "{} is set aside, because {damage}. Put `batches/{}` back in the blob store, and start the coordinator again",
+        full_name(&header),
+        header.uid
+    );
+    out.note(Note::new(&message).warning());
+    let record = HistoryRecord {
+        batch: Some(header),
+        ..HistoryRecord::default()
+    };
+    state.add_archived(record, Some(message));
 }
 
 fn check_leases(plan: &Plan, leases: &[Lease]) -> Result<(), Damage> {

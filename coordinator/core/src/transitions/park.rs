@@ -27,7 +27,12 @@ fn mark(state: &mut State, id: BatchId, is_wanted: impl Fn(Tier) -> bool) {
         .heads()
         .filter(|ready| is_wanted(ready.wants.tier));
     let marks: Vec<_> = heads
-        .map(|ready| (ready.line, parking::reason(state, ready).is_some()))
+        .map(|ready| {
+            (
+                ready.line,
+                parking::reason(state, ready.cheapest_in_line()).is_some(),
+            )
+        })
         .collect();
     for (line, is_parked) in marks {
         state.batch_mut(id).mark_line(line, is_parked);

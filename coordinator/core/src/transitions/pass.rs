@@ -13,7 +13,8 @@ use crate::transitions::grant;
 
 pub fn pass(state: &mut State, now: Now, out: &mut Effects) {
     let mut order = PassOrder::new(state);
-    while let Some(next) = order.next(state) {
+    let mut again = None;
+    while let Some(next) = again.take().or_else(|| order.next(state)) {
         let batch = state.batch(next.batch);
         let Rank { lane, line, .. } = next.rank;
         // Finding the same reason again would take a look at every worker.
@@ -22,10 +23,14 @@ pub fn pass(state: &mut State, now: Now, out: &mut Effects) {
         }
 
         let ready = batch.ready(lane, line);
-        match admit::admit(state, ready, now) {
-            Ok(placement) => {
-                grant::grant(state, now, (next.batch, line), lane, placement, out);
-                order.go_on(state, &next);
+        match admit::first_in_line(state, ready, now) {
+            Ok((first, placement)) => {
+                grant::grant(state, now, (next.batch, line), first, placement, out);
+                if first == lane {
+                    order.go_on(state, &next);
+                } else {
+                    again = Some(next);
+                }
             }
             Err(reason) => {
                 let must_group_wait = reason.code() == Code::MaintenanceShare

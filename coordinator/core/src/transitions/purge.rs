@@ -47,12 +47,20 @@ pub fn expired_batches(state: &mut State, now: Now, out: &mut Effects) {
         |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);
 
     let archived = state.archived().values().filter(|old| {
-        has_expired(old.header(), old.finished_at()) && is_time_to_ask(old.purging_since())
+        has_expired(old.header(), old.finished_at())
+            && is_time_to_ask(old.purging_since())
+            && old.archive().is_some()
     });
     let stored = state
         .batches()
         .values()
         .filter(|batch| match batch.archive_state() {
+            // A batch that lies on layers is archived first. A successor could not load it once its layers were gone.
+            ArchiveState::Stored | ArchiveState::Archiving { .. }
+                if !batch.header().layers.is_empty() =>
+            {
+                false
+            }
             ArchiveState::Stored | ArchiveState::Archiving { .. } => batch
                 .finished_at()
                 .is_some_and(|at| has_expired(batch.header(), at)),

@@ -37,7 +37,6 @@ pub fn free_lanes(
             header.resume_generation += 1;
             edit(header);
         });
-    state.rebuild_batch(change.batch, change.now.wall);
     park::update(state, change.now);
 
     let freed = before.saturating_sub(parked(state));

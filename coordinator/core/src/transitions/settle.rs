@@ -124,7 +124,6 @@ fn grow(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) -> Re
         state
             .batch_mut(id)
             .amend(amendment, revision, finishing, now, out);
-        state.rebuild_batch(id, now.wall);
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use laneway_model::time::Now;
 use laneway_proto::{BatchRecord, BatchSettings, Rerun, SubmitHeader, Submitted};
 
 use crate::action::{Asker, Refusal};
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::StoredBatch;
 use crate::effects::Effects;
 use crate::rules::{access, batch_settings, payers};
 use crate::state::{Plan, State, find_receipt, full_name};

@@ -73,7 +73,6 @@ pub fn update(
         }
         add_receipt(&mut header.receipts, &request.key, 0);
     });
-    state.rebuild_batch(id, now.wall);
     Ok(warnings)
 }
 

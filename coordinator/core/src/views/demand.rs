@@ -58,10 +58,8 @@ pub fn measure(state: &State, now: Now, request: &DemandRequest) -> Demand {
                 .lane_count()
                 .min(room)
                 .min(MOST - startable);
-            if lanes > 0 && would_use_a_worker(state, ready, request, now) {
-                let more = (0..lanes)
-                    .take_while(|_| taken.take(state, ready, now.wall))
-                    .count() as u32;
+            if lanes > 0 && would_use_a_worker(state, ready.cheapest_in_line(), request, now) {
+                let more = taken.take_line(state, ready, lanes, now.wall);
                 startable += more;
                 room -= more;
             }
@@ -92,6 +90,24 @@ fn would_use_a_worker(
 }
 
 impl<'a> Taken<'a> {
+    /// How many lanes of this head's line could start, up to `most`.
+    fn take_line(&mut self, state: &'a State, head: ReadyLane<'a>, most: u32, now: Wall) -> u32 {
+        let least = head.cheapest_in_line().estimate();
+        let (mut count, mut too_much) = (0, Usd(u64::MAX));
+        for ready in head.whole_line() {
+            if count == most || too_much == least {
+                break;
+            } else if ready.estimate() >= too_much {
+                continue;
+            } else if self.take(state, ready, now) {
+                count += 1;
+            } else {
+                too_much = ready.estimate();
+            }
+        }
+        count
+    }
+
     /// False if one more lane like this could not start.
     fn take(&mut self, state: &'a State, ready: ReadyLane<'a>, now: Wall) -> bool {
         let needs = &ready.shape.needs;

@@ -12,7 +12,7 @@ use laneway_model::time::{Wall, micros};
 use laneway_proto::{BatchRecord, BatchSettings, Cost, Ending, LaneRecord, LaneState};
 
 use crate::action::Asker;
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::{ArchiveName, StoredBatch};
 use crate::state::{Plan, State, settings_of};
 
 /// The most lanes that one page looks at.
@@ -69,8 +69,7 @@ pub struct RunsPage {
 /// A batch whose runs have to be read from the blob store.
 #[derive(Debug)]
 pub struct ArchivedRuns {
-    pub uid: String,
-    pub version: u64,
+    pub archive: ArchiveName,
     /// The first lane that no page has had.
     pub from: LaneIndex,
 }
@@ -184,11 +183,11 @@ pub(crate) fn page(state: &State, asker: &Asker, request: RunsRequest) -> RunsPa
 
         if let Some(archived) = state.archived().get(&id) {
             if archived.purging_since().is_none() && archived.finished_at() >= request.since {
-                page.archived.push(ArchivedRuns {
-                    uid: archived.header().uid.clone(),
-                    version: archived.record().version,
-                    from: first,
-                });
+                page.archived
+                    .extend(archived.archive().map(|archive| ArchivedRuns {
+                        archive,
+                        from: first,
+                    }));
             }
         } else if let Some(batch) = state
             .batches()

@@ -12,7 +12,7 @@ use laneway_proto::{Continue, Ending};
 use super::sums::{FactSums, PhaseSums};
 use crate::state::lane::Surroundings;
 use crate::state::{
-    Batch, CLOCK_JUMP, Parking, Phase, PlannedLane, Queue, Rank, Sign, Standing, Tier, Wants,
+    Batch, CLOCK_JUMP, Parking, Phase, PlannedLane, Rank, Sign, Standing, Tier, Wants,
 };
 
 /// A ready lane's priority rises by no more steps than this.
@@ -105,7 +105,7 @@ impl Batch {
 
     /// Derives everything from the facts, into a new queue.
     pub(in crate::state) fn rebuild(&mut self, now: Wall) {
-        self.queue = Queue::default();
+        self.queue.clear();
         self.queue
             .add_shapes(&self.plan, self.settings().maintenance.is_some());
         self.by_phase = PhaseSums::default();
@@ -171,6 +171,11 @@ impl Batch {
             return;
         }
         let plan = self.plan.clone();
+        if let Some(rank) = rank_of(lane, self.lane(lane).phase, plan.lane(lane))
+            && !matches!(phase, Phase::Ready { line, .. } if line == rank.line)
+        {
+            self.queue.note_departure(rank);
+        }
         self.count(lane, plan.lane(lane), Sign::Minus);
         self.lanes[lane.as_usize()].phase = phase;
         self.count(lane, plan.lane(lane), Sign::Plus);
@@ -198,7 +203,7 @@ impl Batch {
         let status = &self.lanes[lane.as_usize()];
         self.by_phase.count(lane, status, planned, &self.plan, sign);
         if let Some(rank) = rank_of(lane, status.phase, planned) {
-            self.queue.count(rank, sign);
+            self.queue.count(rank, planned.cost, sign);
         }
     }
 
@@ -296,7 +301,7 @@ impl Batch {
             } else {
                 plain.tier
             },
-            reserve: left.map_or(plain.reserve, |left| left.min(plain.reserve)),
+            most: left,
             least,
             busy: busy
                 .map(|(worker, until)| (worker.clone(), Wall(*until)))

@@ -106,6 +106,7 @@ impl Batch {
 
         self.touch(now);
         out.put(Key::Lane(self.id(), lane), &record);
+        self.mark_unarchived(lane);
         if let Some(last) = record.attempts.last() {
             self.last_ending = self.last_ending.max(Wall(last.ended_at));
         }

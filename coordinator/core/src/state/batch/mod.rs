@@ -25,7 +25,7 @@ use laneway_proto::{BatchRecord, BatchSettings, BatchState, Cost, LaneRecord, La
 
 use self::sums::{FactSums, PhaseSums};
 use crate::action::{Note, Refusal};
-use crate::codec::records::StoredBatch;
+use crate::codec::stored_batch::{StoredBatch, Unarchived};
 use crate::state::{
     ArchiveState, LaneStatus, Lease, LineIndex, Phase, Plan, Queue, Shape, Standing, Tenancy,
     Wants, full_name, settings_of,
@@ -84,6 +84,7 @@ pub struct Batch {
     /// True if a lane may have become able to start since the last pass.
     wants_a_pass: bool,
     archive_state: ArchiveState,
+    unarchived: Unarchived,
     last_touched: Boot,
     reporting: Reporting,
 }
@@ -116,7 +117,30 @@ impl ReadyLane<'_> {
 
     /// What the lane would like to reserve when it starts.
     pub fn estimate(&self) -> Usd {
-        self.wants.reserve
+        let cost = self.batch.plan.lane(self.lane).cost;
+        self.wants.most.map_or(cost, |most| most.min(cost))
+    }
+
+    /// All lanes of its line, in the order in which they go.
+    pub fn whole_line(self) -> impl Iterator<Item = Self> {
+        let lanes = self.batch.queue.line(self.line).lanes();
+        lanes.map(move |lane| Self { lane, ..self })
+    }
+
+    /// The lane of its line that would reserve the least. If that one cannot start, none can.
+    pub fn cheapest_in_line(self) -> Self {
+        let lane = self
+            .batch
+            .queue
+            .line(self.line)
+            .cheapest()
+            .unwrap_or(self.lane);
+        let cheapest = Self { lane, ..self };
+        if cheapest.estimate() < self.estimate() {
+            cheapest
+        } else {
+            self
+        }
     }
 }
 
@@ -131,6 +155,7 @@ impl Batch {
             header,
             plan,
             lanes,
+            unarchived,
         } = stored;
         let mut lanes: Vec<LaneStatus> = lanes.into_iter().map(LaneStatus::new).collect();
         for (lane, tenancy) in tenancies {
@@ -160,6 +185,7 @@ impl Batch {
             is_parking_in_doubt: true,
             wants_a_pass: true,
             archive_state: ArchiveState::Stored,
+            unarchived,
             last_touched: now.boot,
             reporting: Reporting::default(),
             header,

@@ -1,15 +1,16 @@
-//! How a batch's plan is laid out in the store and in its archive.
+//! How a batch's plan is laid out in the store and in its archive. Nothing of a plan is ever
+//! written twice to either.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::time::{Boot, Now};
-use laneway_proto::{Archive, BatchRecord, LaneRecord, PlanAmendment, Record};
+use laneway_proto::{Archive, BatchRecord, PlanAmendment, Record, Revision};
 use prost::Message;
 
-use crate::codec::keys::{self, Key};
-use crate::codec::records::StoredBatch;
+use crate::codec::keys::Key;
+use crate::codec::stored_batch::{StoredBatch, Unarchived};
 use crate::effects::{Effects, Write};
 use crate::state::{ArchiveState, Batch, Plan};
 
@@ -25,25 +26,33 @@ impl StoredBatch {
         revision: u64,
         out: &mut Effects,
     ) -> Self {
-        write_plan(&mut header, &plan, revision, out);
+        let mut unarchived = Unarchived::default();
+        header.revision = revision;
+        header.chunks = unarchived
+            .write(BatchId(header.id), revision, plan.submitted(), out)
+            .chunks;
         Self {
             header,
             lanes: vec![None; plan.lane_count()],
             plan,
+            unarchived,
         }
     }
 }
 
-/// Each chunk is a transition of its own.
-fn write_plan(header: &mut BatchRecord, plan: &Plan, revision: u64, out: &mut Effects) {
-    let encoded = plan.encode();
-    header.revision = revision;
-    header.chunks = 0;
-    for chunk in encoded.chunks(CHUNK_BYTES) {
-        let key = Key::Spec(BatchId(header.id), revision, header.chunks);
-        out.write(Write::Put(key.to_string(), encoded.slice_ref(chunk)));
-        out.end_transition();
-        header.chunks += 1;
+impl Unarchived {
+    /// Stores a revision. Each chunk is a transition of its own.
+    fn write(&mut self, id: BatchId, number: u64, encoded: Bytes, out: &mut Effects) -> Revision {
+        let mut chunks = 0;
+        for chunk in encoded.chunks(CHUNK_BYTES) {
+            let key = Key::Spec(id, number, chunks).to_string();
+            let value = encoded.slice_ref(chunk);
+            out.write(Write::Put(key.clone(), value.clone()));
+            out.end_transition();
+            self.chunks.push(Record { key, value });
+            chunks += 1;
+        }
+        Revision { number, chunks }
     }
 }
 
@@ -52,65 +61,60 @@ impl Batch {
     /// have written nothing yet.
     pub fn amend(
         &mut self,
-        amendment: PlanAmendment,
+        mut amendment: PlanAmendment,
         revision: u64,
         finishing: Option<LaneIndex>,
         now: Now,
         out: &mut Effects,
     ) {
         self.take_amendment(&amendment, finishing, now.wall);
-        let old_revision = self.header.revision;
-        write_plan(&mut self.header, &self.plan, revision, out);
-        out.write(Write::DeletePrefix(keys::revision_prefix(
-            self.id(),
-            old_revision,
-        )));
-        self.edit_header(now, out, |_| {});
+        amendment.previous = self.header.last_amendment;
+        let stored =
+            self.unarchived
+                .write(self.id(), revision, amendment.encode_to_vec().into(), out);
+        self.edit_header(now, out, |header| header.last_amendment = Some(stored));
     }
 
-    /// Begins to move the batch to the blob store, and returns what is to be put there.
+    /// Begins to move the batch to the blob store, and returns the layer that is to be put there.
     pub fn begin_archiving(&mut self, version: u64, now: Boot) -> Bytes {
         self.archive_state = ArchiveState::Archiving {
             version,
             since: now,
         };
 
-        let record = |key: Key<'_>, value: Bytes| Record {
+        let record = |key: Key<'_>, value: Vec<u8>| Record {
             key: key.to_string(),
-            value,
+            value: value.into(),
         };
-        let header = BatchRecord {
-            chunks: 1,
-            ..self.header.clone()
+        let mut records = vec![record(Key::Batch(self.id()), self.header.encode_to_vec())];
+        records.extend_from_slice(&self.unarchived.chunks);
+
+        let lanes: Vec<_> = match self.header.layers[..] {
+            [] => self.plan.all().collect(),
+            _ => self.unarchived.lanes.iter().copied().collect(),
         };
-        let mut records = vec![
-            record(Key::Batch(self.id()), header.encode_to_vec().into()),
-            record(Key::Spec(self.id(), header.revision, 0), self.plan.encode()),
-        ];
-        records.extend(
-            self.lane_records()
-                .map(|(key, lane)| record(key, lane.encode_to_vec().into())),
-        );
+        records.extend(lanes.into_iter().filter_map(|lane| {
+            Some(record(
+                Key::Lane(self.id(), lane),
+                self.lane(lane).record()?.encode_to_vec(),
+            ))
+        }));
         Archive { records }.encode_to_vec().into()
     }
 
-    pub(in crate::state) fn store_whole(&mut self, revision: u64, out: &mut Effects) {
-        write_plan(&mut self.header, &self.plan, revision, out);
-        for (key, record) in self.lane_records() {
-            out.put(key, record);
-            out.end_transition();
-        }
+    /// Stores the header of an archived batch, which then lies on its archive's layers.
+    pub(in crate::state) fn reopen(&mut self, out: &mut Effects) {
         self.archive_state = ArchiveState::Stored;
         out.put(Key::Batch(self.id()), &self.header);
     }
 
-    pub(in crate::state) fn set_archive_state(&mut self, state: ArchiveState) {
-        self.archive_state = state;
+    pub(super) fn mark_unarchived(&mut self, lane: LaneIndex) {
+        if !self.header.layers.is_empty() {
+            self.unarchived.lanes.insert(lane);
+        }
     }
 
-    fn lane_records(&self) -> impl Iterator<Item = (Key<'static>, &LaneRecord)> {
-        self.plan
-            .all()
-            .filter_map(|lane| Some((Key::Lane(self.id(), lane), self.lane(lane).record()?)))
+    pub(in crate::state) fn set_archive_state(&mut self, state: ArchiveState) {
+        self.archive_state = state;
     }
 }

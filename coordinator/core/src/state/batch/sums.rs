@@ -35,8 +35,7 @@ pub struct PhaseSums {
 }
 
 impl PhaseSums {
-    /// Counts a lane in or out, in the phase that it now has. `estimate` is what it would reserve
-    /// at its first start.
+    /// Counts a lane in or out, in the phase that it now has.
     pub(super) fn count(
         &mut self,
         lane: LaneIndex,
@@ -51,7 +50,7 @@ impl PhaseSums {
             sign.apply(&mut self.counts[state], 1);
         }
         if phase.is_open() {
-            let estimate = shape.needs.cost_estimate.unwrap_or_default();
+            let estimate = planned.cost;
             sign.apply(&mut self.time_left, planned.duration.into());
             sign.apply(
                 &mut self.money_left,

@@ -58,6 +58,7 @@ impl Plan {
             positions,
             lanes: encoded,
             found,
+            previous: None,
         })
     }
 

@@ -16,6 +16,7 @@ use laneway_model::graph::{Edges, show_cycle};
 use laneway_model::ids::LaneIndex;
 use laneway_model::lane::{Joined, Lane, Priority};
 use laneway_model::limits;
+use laneway_model::money::Usd;
 use laneway_model::time::micros;
 use laneway_proto::{LaneSpec, Place, PlanAmendment};
 use prost::Message;
@@ -30,6 +31,9 @@ pub use shape::{AccountListIndex, Shape, ShapeIndex, Tier};
 /// What a lane with no estimate and no history counts for, in microseconds.
 const UNKNOWN_DURATION: u64 = 1_000_000;
 
+/// What an agent lane with no `cost.estimate` and no history reserves.
+const AGENT_ESTIMATE: Usd = Usd(1_000_000);
+
 /// What scheduling needs to know of a lane without decoding it.
 #[derive(Clone)]
 pub struct PlannedLane {
@@ -43,6 +47,8 @@ pub struct PlannedLane {
     pub is_cached: bool,
     /// How long it is expected to take, in microseconds.
     pub duration: u64,
+    /// What it is expected to cost.
+    pub cost: Usd,
     /// Its own duration, plus that of the longest chain that waits for it.
     pub path: u64,
 }
@@ -199,7 +205,13 @@ impl Plan {
         self.has_files |= lane.names_files();
         self.has_cache |= lane.policy.cache;
 
+        let cost = lane
+            .needs
+            .cost_estimate
+            .or(lane.provenance.usual_cost)
+            .or(lane.agent().map(|_| AGENT_ESTIMATE));
         let planned = PlannedLane {
+            cost: cost.unwrap_or_default(),
             id: lane.id.as_str().into(),
             segment: encoded.segment,
             offset: encoded.offset,
@@ -257,15 +269,9 @@ impl Plan {
         prost::length_delimiter_len(length) + length
     }
 
-    /// All lanes, as one submit would have them.
-    pub(crate) fn encode(&self) -> Bytes {
-        match &self.segments[..] {
-            [submitted] => submitted.clone(),
-            _ => self
-                .all()
-                .flat_map(|lane| LaneSpec::from(self.spec(lane)).encode_length_delimited_to_vec())
-                .collect(),
-        }
+    /// The encoded lanes of the submit.
+    pub(crate) fn submitted(&self) -> Bytes {
+        self.segments[0].clone()
     }
 
     /// True if both are one and the same submit, which saves comparing them lane by lane.

@@ -6,12 +6,8 @@ use std::sync::Arc;
 use laneway_model::ids::LaneIndex;
 use laneway_model::isolation::Isolation;
 use laneway_model::lane::{Lane, Needs, Priority};
-use laneway_model::money::Usd;
 use laneway_model::own_account;
 use laneway_proto::{AccountSpec, Land};
-
-/// What an agent lane with no `cost.estimate` and no history reserves.
-const AGENT_ESTIMATE: Usd = Usd(1_000_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShapeIndex(u32);
@@ -90,11 +86,7 @@ impl ShapeKey {
         let is_in_a_repo =
             lane.has_a_worktree() || lane.landing.land != Land::None || lane.landing.base.is_some();
 
-        let mut needs = lane.needs;
-        needs.cost_estimate = needs
-            .cost_estimate
-            .or(lane.provenance.usual_cost)
-            .or(agent.is_some().then_some(AGENT_ESTIMATE));
+        let needs = lane.needs;
         Self {
             needs,
             agent,
