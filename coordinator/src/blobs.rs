@@ -1,5 +1,5 @@
-//! The blob store: logs, checkpoints, outputs, folded batches and the cache, in a folder or in S3.
-//! All of a batch is under `batches/UID/`.
+//! The blob store: logs, checkpoints, outputs, archived batches and the cache, in a folder or in
+//! S3. All of a batch is under `batches/UID/`.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -138,7 +138,8 @@ impl SharedContext {
             .map_err(blob_failure)
     }
 
-    /// Adds the layers that lie beneath these records, as the core needs them for a load. It sets a batch aside if one of its layers is missing.
+    /// Adds the layers that lie beneath these records, as the core needs them for a load. It sets a
+    /// batch aside if one of its layers is missing.
     pub async fn add_layers(&self, records: &mut Vec<Record>) -> anyhow::Result<()> {
         for name in Vec::from_iter(archives_beneath(records)) {
             for (version, layer) in self.read_layers(&name).await? {

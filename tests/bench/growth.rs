@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::measure::{ROUNDS, median, megabytes, spread, whole};
+use crate::measure::{ROUNDS, median, megabytes, ratios, seconds, spread, whole};
 use crate::simulated::{LANE, start};
 use crate::support::fleet::{BOTH_STORES, Fleet, Store};
 use crate::support::{alike, until};
@@ -38,7 +38,7 @@ fn workers(fleet: &Fleet, times: usize) -> Duration {
     started.elapsed()
 }
 
-/// An insight over 10 or 100 folded batches of 1,000 lanes.
+/// An insight over 10 or 100 archived batches of 1,000 lanes.
 fn history(fleet: &Fleet, times: usize) -> Duration {
     let _workers = start(fleet, 20, "");
     fleet.write("b.yaml", alike(1000, LANE));
@@ -51,6 +51,50 @@ fn history(fleet: &Fleet, times: usize) -> Duration {
             .map(|_| whole(fleet.command("insights bottlenecks")).as_secs_f64())
             .collect(),
     ))
+}
+
+/// The time that 100 lanes and their follow-ups take, in a batch of this size.
+fn follow_ups(store: Store, size: usize) -> Duration {
+    let mut fleet = Fleet::new(store, 1, "");
+    fleet.add_worker("w", "--slots 8");
+    fleet.shell("mkdir done && mkfifo gate").exits(0);
+    let [done, gate, add] =
+        ["done", "gate", "add.sh"].map(|name| fleet.path(name).display().to_string());
+    fleet.write(
+        "add.sh",
+        format!(r#"printf '{{"lanes": {{"%s-next": {{"run": "touch {done}/%s"}}}}}}' $LANEWAY_LANE $LANEWAY_LANE >$LANEWAY_RESULT"#),
+    );
+    let lanes: String = (0..size)
+        .map(|lane| match lane {
+            ..100 => format!("  l{lane}: {{ run: sh {add}, needs: gate }}\n"),
+            _ => format!("  l{lane}: {{ run: 'true', runs_on: nobody }}\n"),
+        })
+        .collect();
+    fleet.write(
+        "b.yaml",
+        format!("lanes:\n  gate: {{ run: cat {gate} }}\n{lanes}"),
+    );
+    whole(fleet.command("submit b.yaml"));
+
+    fleet.write("gate", "");
+    let started = Instant::now();
+    while fleet.files("done").len() < 100 {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    started.elapsed()
+}
+
+pub fn follow_up() {
+    for store in BOTH_STORES {
+        let rounds = (0..ROUNDS).map(|_| (follow_ups(store, 100), follow_ups(store, 100_000)));
+        let (small, large): (Vec<_>, Vec<_>) = rounds.unzip();
+        println!(
+            "  {store:?}: 100 follow-ups take {} s among 100 lanes and {} s among 100,000: {}",
+            seconds(&small),
+            seconds(&large),
+            spread(ratios(&large, &small))
+        );
+    }
 }
 
 type Work = fn(&Fleet, usize) -> Duration;

@@ -28,7 +28,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 23] = [
+    let all: [(&str, fn()); 24] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),
@@ -38,6 +38,7 @@ fn main() {
         ("idle", footprint::idle),
         ("flood", footprint::flood),
         ("growth", growth::growth),
+        ("follow-up", growth::follow_up),
         ("level", growth::level),
         ("failover", failover::failover),
         ("plan", queue::plan),

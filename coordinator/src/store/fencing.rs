@@ -10,7 +10,8 @@ use super::{Compare, StoreError, Term, Txn};
 use laneway_core::Write;
 use laneway_core::keys::Key;
 
-/// The version that this build writes. A build opens every earlier one. There is no format 2: a store of format 1 has that number while its journal is open.
+/// The version that this build writes. A build opens every earlier one. There is no format 2: a
+/// store of format 1 has that number while its journal is open.
 pub const FORMAT: u64 = 3;
 
 pub struct Fencing {

@@ -1,8 +1,6 @@
 //! The levels of isolation, and which workers can meet each.
 
-use laneway_proto::{Isolate, LaneSpec, Offer};
-
-use crate::repo::is_by_agent;
+use laneway_proto::Offer;
 
 /// The program's name among a worker's offers.
 pub const BWRAP: &str = "bwrap";
@@ -16,15 +14,6 @@ pub enum Isolation {
 }
 
 impl Isolation {
-    pub fn of(lane: &LaneSpec) -> Self {
-        match lane.isolate() {
-            Isolate::Unset if is_by_agent(lane) => Self::Any,
-            Isolate::Unset | Isolate::None => Self::None,
-            Isolate::Auto => Self::Any,
-            Isolate::Bwrap => Self::Bwrap,
-        }
-    }
-
     pub fn is_met_by(self, offers: &[Offer]) -> bool {
         let mut working = offers.iter().filter(|offer| offer.isolates);
         match self {
@@ -33,8 +22,4 @@ impl Isolation {
             Self::Bwrap => working.any(|offer| offer.program == BWRAP),
         }
     }
-}
-
-pub fn is_isolated(lane: &LaneSpec) -> bool {
-    Isolation::of(lane) != Isolation::None
 }

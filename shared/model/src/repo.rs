@@ -1,7 +1,7 @@
 //! Names in a git repository, and what makes a repository's settings safe to give to `git`.
 //! Each check answers in words that follow the text that it refuses.
 
-use laneway_proto::{ChangeRecord, Landed, LaneSpec, Repo, Saved, Stored, Verifier};
+use laneway_proto::{ChangeRecord, Landed, Repo, Saved, Stored};
 
 use crate::limits::ID_BYTES;
 
@@ -12,27 +12,6 @@ pub const ISSUE_TAG: &str = "issue-data";
 
 /// The code of a deferral for a remote or a forge that is out of reach.
 pub const OUTAGE_CODE: &str = "remote";
-
-/// An agent's lane, or one that an agent has added. Its changes are guarded as an agent's.
-pub fn is_by_agent(lane: &LaneSpec) -> bool {
-    lane.agent.is_some() || lane.added_by_agent
-}
-
-/// The lane's own `setup` and `verify`. Either may be empty.
-pub fn own_verifier(lane: &LaneSpec) -> Verifier {
-    Verifier {
-        setup: lane.setup.clone(),
-        verify: lane.verify.clone(),
-        env: lane.env.clone(),
-        names_a_shell: !lane.shell.is_empty(),
-    }
-}
-
-/// All that the lane's work must pass: what it has inherited, and then its own.
-pub fn verifiers(lane: &LaneSpec) -> Vec<Verifier> {
-    let own = (!lane.verify.is_empty()).then(|| own_verifier(lane));
-    lane.inherited.iter().cloned().chain(own).collect()
-}
 
 /// The size of a change, as in `3 files, +40 -2`.
 pub fn show_size(change: &ChangeRecord) -> String {

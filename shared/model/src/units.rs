@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_proto::Amount;
-use laneway_proto::amount::Of;
 
-use crate::lane;
 
 /// The whole of a worker's budget, as a share.
 pub const WHOLE: u32 = 1_000_000;
@@ -88,11 +85,6 @@ pub(crate) fn parse_percent_as_share(text: &str) -> Result<u32, String> {
     }
 }
 
-/// Reads an amount as [`lane::Amount::parse`] does, into its message.
-pub fn parse_amount(text: &str, exact: fn(&str) -> Result<u64, String>) -> Result<Amount, String> {
-    lane::Amount::parse(text, exact).map(lane::Amount::into_wire)
-}
-
 /// A part of a usage window, in thousandths of a percent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Percent(pub u32);
@@ -120,17 +112,6 @@ impl Percent {
 impl std::fmt::Display for Percent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}%", (self.number() * 100.0).round() / 100.0)
-    }
-}
-
-/// What `amount` comes to on a worker that has `budget`.
-pub fn amount_of(amount: Option<Amount>, budget: u64) -> u64 {
-    match amount.and_then(|amount| amount.of) {
-        None => 0,
-        Some(Of::Exactly(exactly)) => exactly,
-        Some(Of::Share(share)) => {
-            (u128::from(budget) * u128::from(share.min(WHOLE)) / u128::from(WHOLE)) as u64
-        }
     }
 }
 

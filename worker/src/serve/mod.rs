@@ -384,7 +384,7 @@ impl Worker {
                 let attempt = accepted.attempt.unwrap_or_default();
                 (
                     span.in_scope(|| {
-                        PendingUploads::salvage(&self.context, attempt, accepted.berth)
+                        PendingUploads::salvage(&self.context, attempt, accepted.dir_number)
                     }),
                     span,
                 )

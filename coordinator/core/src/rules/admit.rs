@@ -22,7 +22,8 @@ pub fn admit(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placement,
     }
 }
 
-/// The first lane of this head's line that can start. That is the head, unless money is too short for it and not for a cheaper lane. The error is the head's reason.
+/// The first lane of this head's line that can start. That is the head, unless money is too short
+/// for it and not for a cheaper lane. The error is the head's reason.
 pub fn first_in_line(
     state: &State,
     head: ReadyLane<'_>,

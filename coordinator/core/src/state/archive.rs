@@ -78,7 +78,8 @@ impl State {
         &self.archived
     }
 
-    /// Adds a batch that was loaded as archived, or set aside for this damage. The record must have its header.
+    /// Adds a batch that was loaded as archived, or set aside for this damage. The record must have
+    /// its header.
     pub(crate) fn add_archived(&mut self, record: HistoryRecord, damage: Option<String>) {
         let archived = ArchivedBatch {
             record,
@@ -134,8 +135,8 @@ impl State {
         self.batches.insert(batch.id(), batch);
     }
 
-    /// Puts an archived batch, whose copy is in memory, back in the store's care so that it can change.
-    /// Does nothing to any other batch.
+    /// Puts an archived batch, whose copy is in memory, back in the store's care so that it can
+    /// change. Does nothing to any other batch.
     pub(crate) fn reopen(&mut self, id: BatchId, out: &mut Effects) {
         if self.batch(id).archive_state() != ArchiveState::Archived {
             return;

@@ -25,7 +25,8 @@ pub struct Rank {
     pub line: LineIndex,
 }
 
-/// All that admission looks at, apart from a lane's usual cost: a shape, and what the lane's earlier attempts add to it.
+/// All that admission looks at, apart from a lane's usual cost: a shape, and what the lane's
+/// earlier attempts add to it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Wants {
     pub shape: ShapeIndex,
@@ -227,7 +228,8 @@ impl Queue {
         sign.apply(self.counter_of(rank.line), 1);
     }
 
-    /// Stops the line's clock if this lane, which is about to leave the line, is its first. A lane that only changes its place stops no clock.
+    /// Stops the line's clock if this lane, which is about to leave the line, is its first. A lane
+    /// that only changes its place stops no clock.
     pub(super) fn note_departure(&mut self, rank: Rank) {
         let line = &mut self.lines[rank.line.0 as usize];
         if line.ranks.first() == Some(&rank) {

@@ -17,8 +17,8 @@ use crate::transitions::given_fleet;
 pub struct Loaded {
     pub state: State,
     pub effects: Effects,
-    /// The prefixes of chunks that no header names, which a submit or an amendment that was cut short has left. No
-    /// header will ever name them.
+    /// The prefixes of chunks that no header names, which a submit or an amendment that was cut
+    /// short has left. No header will ever name them.
     pub litter: Vec<String>,
 }
 

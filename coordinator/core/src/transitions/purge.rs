@@ -55,7 +55,8 @@ pub fn expired_batches(state: &mut State, now: Now, out: &mut Effects) {
         .batches()
         .values()
         .filter(|batch| match batch.archive_state() {
-            // A batch that lies on layers is archived first. A successor could not load it once its layers were gone.
+            // A batch that lies on layers is archived first. A successor could not load it once its
+            // layers were gone.
             ArchiveState::Stored | ArchiveState::Archiving { .. }
                 if !batch.header().layers.is_empty() =>
             {

@@ -377,7 +377,7 @@ impl Holder {
 
         let mut taken: Vec<u32> = self
             .spooled()
-            .map(|spooled| spooled.accepted.berth)
+            .map(|spooled| spooled.accepted.dir_number)
             .collect();
         taken.sort_unstable();
         let dir_number = taken
@@ -392,7 +392,7 @@ impl Holder {
         let accepted = Accepted {
             attempt: grant.attempt.clone(),
             ttl_us: grant.ttl_us,
-            berth: dir_number,
+            dir_number,
             relayed,
         };
         self.commands
@@ -437,7 +437,7 @@ impl Holder {
         {
             self.commands.push(Command::Start {
                 grant,
-                dir_number: attempt.spooled.accepted.berth,
+                dir_number: attempt.spooled.accepted.dir_number,
                 until: attempt.until,
             });
         }

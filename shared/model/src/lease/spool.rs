@@ -122,7 +122,7 @@ mod tests {
             accepted: Accepted {
                 attempt,
                 ttl_us: 5,
-                berth: 1,
+                dir_number: 1,
                 relayed: true,
             },
             spent: Usd(7),
