@@ -81,7 +81,7 @@ pub async fn why(args: Args, global: &Global) -> Result<()> {
     };
 
     let mut queued = client.lanes(running).await?.1;
-    queued.retain(|lane| show::lane_note(lane).starts_with("waits "));
+    queued.retain(|lane| lane.is_queued);
     for lane in queued.iter().take(BRIEF as usize) {
         say!(
             "  {} has started, and {}",

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-
-
 /// The whole of a worker's budget, as a share.
 pub const WHOLE: u32 = 1_000_000;
 pub const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -192,14 +190,18 @@ mod tests {
     #[test]
     fn a_percentage_is_of_the_workers_budget() {
         assert_eq!(
-            lane::Amount::parse("25%", parse_size).unwrap().of(2000),
+            crate::lane::Amount::parse("25%", parse_size)
+                .unwrap()
+                .of(2000),
             500
         );
         assert_eq!(
-            lane::Amount::parse("0.5", parse_cpus).unwrap().of(2000),
+            crate::lane::Amount::parse("0.5", parse_cpus)
+                .unwrap()
+                .of(2000),
             500
         );
-        assert!(lane::Amount::parse("101%", parse_size).is_err());
+        assert!(crate::lane::Amount::parse("101%", parse_size).is_err());
     }
 
     proptest! {
@@ -215,7 +217,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_or_refused_with_a_cause(text in "[0-9eE.+% a-zµé-]{0,12}") {
-            for cause in [parse_duration(&text).err(), lane::Amount::parse(&text, parse_size).err(), parse_cpus(&text).err()] {
+            for cause in [parse_duration(&text).err(), crate::lane::Amount::parse(&text, parse_size).err(), parse_cpus(&text).err()] {
                 prop_assert!(cause.is_none_or(|cause| cause.starts_with("is ")));
             }
         }

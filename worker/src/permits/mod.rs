@@ -224,6 +224,7 @@ impl Permits {
         match state.queue {
             Some(queue) if *self.queued.borrow() > 0 => Activity {
                 doing: format!("waits for {}", queue.awaited()),
+                is_queued: true,
                 ..state.activity.clone()
             },
             Some(_) | None => state.activity.clone(),

@@ -485,8 +485,9 @@ impl Fleet {
 
     /// Lets every finished batch move to the blob store.
     pub fn archive(&mut self) {
-        self.config.archive_after = Duration::ZERO;
-        self.fail_over();
+        if !std::mem::take(&mut self.config.archive_after).is_zero() {
+            self.fail_over();
+        }
         self.pass(minutes(1));
         assert!(!self.uploads.is_empty(), "some batch is finished");
         std::mem::take(&mut self.uploads)

@@ -48,6 +48,7 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
         attempts,
         cost: cost.if_any(),
         reserved: lease.map_or(0, |lease| lease.open().0),
+        is_queued: lease.is_some_and(|lease| is_queued(state, lease)),
         doing: lease
             .and_then(|lease| lease.activity.as_ref())
             .map(|activity| activity.doing.clone())
@@ -66,6 +67,14 @@ pub fn running_attempt(state: &State, batch: &Batch, lane: LaneIndex) -> Option<
     let status = batch.lane(lane);
     let fence = status.fence()?;
     (status.phase() != Phase::Starting).then(|| verdict::running_attempt(batch, state.lease(fence)))
+}
+
+fn is_queued(state: &State, lease: &Lease) -> bool {
+    let waits_for_a_permit = lease
+        .activity
+        .as_ref()
+        .is_some_and(|activity| activity.is_queued);
+    state.stop_cause(lease).is_none() && (lease.asked() > Usd::ZERO || waits_for_a_permit)
 }
 
 fn detail(state: &State, batch: &Batch, lane: LaneIndex, lease: Option<&Lease>) -> String {
