@@ -72,6 +72,7 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let Submitted {
         batch,
         existing,
+        is_a_repeat,
         warnings,
         payers,
         ..
@@ -85,7 +86,9 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     // If this command made the key, an existing batch is only its own first try, from before a
     // failover.
     let existing = existing && (own_key || args.update);
-    if existing && args.update {
+    if is_a_repeat && own_key && args.update {
+        note!("this key was already used for {batch}, so it was not updated again");
+    } else if existing && args.update {
         note!(
             "updated {batch}: {}",
             crate::show::counts(&client.summary(&batch).await?)

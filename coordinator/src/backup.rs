@@ -1,7 +1,7 @@
 //! Copies a fleet's records and blobs out while it runs, and back into an empty store of either
 //! kind.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -25,6 +25,7 @@ use crate::leader::take_group;
 use crate::store::fencing::{FORMAT, Fencing, check_format};
 use crate::store::{Store, StoreError, Term};
 use laneway_core::keys::Key;
+use laneway_core::{ArchiveName, archives_beneath};
 use laneway_core::{Config, Step, Write};
 
 /// The fleet went on after the backup. A restored one skips more fences than it can have given out
@@ -139,8 +140,48 @@ pub struct Checked {
     pub blobs: u64,
 }
 
+/// Picks out of a backup's blobs the layers that lie beneath its records.
+#[derive(Default)]
+struct Layers {
+    /// The versions by path. They are known at the first blob, since the records come first.
+    wanted: Option<BTreeMap<String, u64>>,
+    current: Option<u64>,
+    read: BTreeMap<u64, Vec<u8>>,
+}
+
+impl Layers {
+    fn begin_blob(&mut self, records: &[Record], path: &str) {
+        let paths = |ArchiveName { uid, layers }| {
+            layers
+                .into_iter()
+                .map(move |version| (archive_path(&uid, version), version))
+        };
+        let wanted = self
+            .wanted
+            .get_or_insert_with(|| archives_beneath(records).flat_map(paths).collect());
+        self.current = wanted.get(path).copied();
+    }
+
+    fn add_data(&mut self, data: &[u8]) {
+        if let Some(version) = self.current {
+            self.read
+                .entry(version)
+                .or_default()
+                .extend_from_slice(data);
+        }
+    }
+
+    fn into_records(self) -> impl Iterator<Item = Record> {
+        self.read.into_iter().map(|(version, layer)| Record {
+            key: Key::Layer(version).to_string(),
+            value: layer.into(),
+        })
+    }
+}
+
 pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
     let (mut records, mut blobs, mut totals) = (Vec::new(), 0, None);
+    let mut layers = Layers::default();
     for piece in pieces {
         match piece? {
             Piece::Record(record) if Key::parse(&record.key) == Some(Key::Format) => {
@@ -148,8 +189,11 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
                 records.push(record);
             }
             Piece::Record(record) => records.push(record),
-            Piece::Blob(_) => blobs += 1,
-            Piece::Data(_) => {}
+            Piece::Blob(path) => {
+                blobs += 1;
+                layers.begin_blob(&records, &path);
+            }
+            Piece::Data(data) => layers.add_data(&data),
             Piece::End(said) => totals = Some(said),
         }
     }
@@ -162,7 +206,12 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
         "it is cut short"
     );
     records.retain(|record| Key::is_state(&record.key));
-    laneway_core::load(Config::default(), 0, false, records.clone(), clock::now())?;
+    let all = records
+        .iter()
+        .cloned()
+        .chain(layers.into_records())
+        .collect();
+    laneway_core::load(Config::default(), 0, false, all, clock::now())?;
     Ok(Checked {
         batches: records.iter().filter_map(header_in).count(),
         records,

@@ -20,6 +20,9 @@ fn a_key_makes_one_batch_and_a_name_counts_its_runs() {
         fleet.json("submit b.yaml --key k"),
         json!({ "batch": "b@2", "existing": true })
     );
+    fleet
+        .run("submit b.yaml --key k --update")
+        .says("so it was not updated again");
     assert_eq!(fleet.json("submit b.yaml --name other")["batch"], "other@1");
     assert_eq!(fleet.json("status b")["batch"], "b@2");
     assert_eq!(

@@ -77,7 +77,12 @@ impl Records {
     /// Takes out and decodes the layers that this header names.
     pub fn take_layers(&mut self, header: &BatchRecord) -> Result<Self, Damage> {
         let layers = header.layers.iter().map(|version| {
-            let missing = || Damage::new(format!("archive-{version}"), "the blob store lacks it");
+            let missing = || {
+                Damage::new(
+                    format!("batches/{}/archive-{version}", header.uid),
+                    "the blob store lacks it, so put it back if you can",
+                )
+            };
             self.layers.remove(version).ok_or_else(missing)
         });
         Self::of_layers(layers.collect::<Result<_, _>>()?)

@@ -58,6 +58,10 @@ impl ArchivedBatch {
         self.purging_since
     }
 
+    pub fn damage(&self) -> Option<&str> {
+        self.damage.as_deref()
+    }
+
     /// `None` if the batch is set aside, since its archive is then not the whole of it.
     pub fn archive(&self) -> Option<ArchiveName> {
         let header = self.header();

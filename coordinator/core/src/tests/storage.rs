@@ -1,6 +1,6 @@
 //! What a batch that grows writes to the store and to the blob store.
 
-use laneway_proto::{Ending, LaneSpec, LaneState, Verb};
+use laneway_proto::{BatchState, Ending, LaneSpec, LaneState, ListRequest, Verb};
 
 use super::fleet::{Fleet, lane, minutes, sized};
 use super::growth::adding;
@@ -98,7 +98,11 @@ fn a_later_layer_replaces_what_an_earlier_one_has_of_a_lane() {
 #[test]
 fn a_batch_whose_layer_is_lost_is_set_aside_whole_and_stops_no_other() {
     let mut fleet = archived(2);
-    fleet.update("b", lanes(2).chain([lane("new")]));
+    let waiting = LaneSpec {
+        runs_on: vec!["nobody".into()],
+        ..lane("new")
+    };
+    fleet.update("b", lanes(2).chain([waiting]));
     let of_batches = |fleet: &Fleet| {
         let mut records = fleet.store.clone();
         records.retain(|key, _| {
@@ -119,6 +123,8 @@ fn a_batch_whose_layer_is_lost_is_set_aside_whole_and_stops_no_other() {
         "{refusal:?}"
     );
     assert_eq!(of_batches(&fleet), records);
+    let listed = fleet.ask(ListRequest::default()).unwrap().batches;
+    assert_eq!(listed[0].state(), BatchState::Parked);
     assert!(!fleet.notes.contains(&"purge".into()));
     fleet.submit("other", [lane("free")]);
     assert_eq!(fleet.states("other"), ["running"]);
@@ -126,6 +132,17 @@ fn a_batch_whose_layer_is_lost_is_set_aside_whole_and_stops_no_other() {
     fleet.layers = layers;
     fleet.fail_over();
     assert_eq!(fleet.states("b")[..2], ["succeeded", "succeeded"]);
+}
+
+#[test]
+#[should_panic(expected = "the blob store lacks it")]
+fn no_leader_serves_without_the_layers_of_a_batch_whose_lanes_run() {
+    let mut fleet = archived(2);
+    fleet.update("b", lanes(2).chain([lane("new")]));
+    assert_eq!(fleet.running(), ["new"]);
+
+    fleet.layers.clear();
+    fleet.fail_over();
 }
 
 #[test]

@@ -49,6 +49,8 @@ pub fn load(
         let leases = records.leases.remove(&id).unwrap_or_default();
         let stored = match records.take_layers(&header) {
             Ok(beneath) => records.take_batch(header, beneath)?,
+            // A leader that did not know these leases would have their attempts killed.
+            Err(damage) if !leases.is_empty() => return Err(damage),
             Err(damage) => {
                 records.take_chunks(id);
                 records.lanes.remove(&id);
@@ -104,13 +106,12 @@ pub fn load(
     })
 }
 
-/// A batch whose layers cannot be read must not stop the others. Its records stay as they are, and
+/// A batch whose layers cannot be read, and of which nothing runs, must not stop the others. Its records stay as they are, and
 /// every request about it is refused.
 fn set_aside(state: &mut State, header: BatchRecord, damage: &Damage, out: &mut Effects) {
     let message = format!(
-        "{} is set aside, because {damage}. Put `batches/{}` back in the blob store, and start the coordinator again",
-        full_name(&header),
-        header.uid
+        "{} is set aside until a coordinator starts again, because {damage}",
+        full_name(&header)
     );
     out.note(Note::new(&message).warning());
     let record = HistoryRecord {

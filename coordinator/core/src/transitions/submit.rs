@@ -49,6 +49,7 @@ pub fn submit(
     {
         return Ok(Submitted {
             existing: true,
+            is_a_repeat: true,
             warnings,
             ..named(state, id)
         });

@@ -1,6 +1,7 @@
 //! What clients see of a batch.
 
 use laneway_model::money::Usd;
+use laneway_model::reason::Reason;
 use laneway_model::states::Counts;
 use laneway_model::time::Now;
 use laneway_proto::{BatchRecord, BatchSettings, BatchState, BatchView, Cost, Waiting};
@@ -38,6 +39,19 @@ pub fn of(state: &State, batch: &Batch, now: Now) -> BatchView {
 }
 
 pub fn of_archived(archived: &ArchivedBatch, now: Now) -> BatchView {
+    if let Some(damage) = archived.damage() {
+        let reason = Some(Reason::SetAside(damage.into()).to_wire());
+        return BatchView {
+            state: BatchState::Parked.into(),
+            counts: Counts::default().to_wire(),
+            waiting: vec![Waiting {
+                reason,
+                lanes: 0,
+                parked: true,
+            }],
+            ..of_header(archived.header(), now)
+        };
+    }
     let record = archived.record();
     BatchView {
         state: BatchState::Finished.into(),

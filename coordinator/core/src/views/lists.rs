@@ -63,6 +63,10 @@ pub fn batches(state: &State, now: Now, asker: &Asker, request: &ListRequest) ->
         .filter(|(_, batch)| batch.finished_at().is_none())
         .map(|(id, _)| *id)
         .collect();
+    let set_aside = archived
+        .clone()
+        .filter(|(_, archived)| archived.damage().is_some());
+    ids.extend(set_aside.map(|(id, _)| *id));
     ids.extend(
         in_memory
             .rev()

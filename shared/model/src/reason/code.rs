@@ -48,6 +48,7 @@ codes! {
     RedBase => "red_base",
     RemoteMax => "remote_max",
     RetryDelay => "retry_delay",
+    SetAside => "set_aside",
     Slots => "slots",
     WarmUp => "warm_up",
     WorkerLost => "worker_lost",

@@ -183,6 +183,8 @@ pub enum Reason {
         batch: Name,
         lane: Name,
     },
+    /// The batch's layers in the blob store cannot be read, for this cause.
+    SetAside(String),
     StoreFull,
     Queued,
 }
@@ -227,6 +229,7 @@ impl Reason {
             Self::Breaker { .. } => Code::Breaker,
             Self::Deadline { .. } => Code::Deadline,
             Self::WorkerLost { .. } => Code::WorkerLost,
+            Self::SetAside(_) => Code::SetAside,
             Self::KeptClear { .. } | Self::StoreFull | Self::Queued => Code::Queued,
         }
     }
@@ -276,6 +279,7 @@ impl Reason {
             | Self::Breaker { .. }
             | Self::Deadline { .. }
             | Self::WorkerLost { .. }
+            | Self::SetAside(_)
             | Self::StoreFull
             | Self::Queued => None,
         }

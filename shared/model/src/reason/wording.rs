@@ -315,6 +315,7 @@ impl fmt::Display for Reason {
                 "`{worker}` is out of touch and may still be running it (`on_lost: wait`); \
                  if it is gone for good, `laneway retry {batch} {lane}`"
             ),
+            Self::SetAside(cause) => write!(f, "{cause}"),
             Self::StoreFull => write!(
                 f,
                 "the coordinator's store is full, so nothing new starts until it has room"
