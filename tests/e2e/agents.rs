@@ -536,8 +536,11 @@ fn a_login_that_bills_is_booked_in_dollars_gets_what_is_left_as_its_limit_and_st
     let key = r#"replay ok | sed 's/"apiKeySource":"[^"]*"/"apiKeySource":"apiKeyHelper"/'"#;
     let overage = r#"replay overage | sed 's/"utilization":1,/"utilization":0.1,/'"#;
     for (replay, cost) in [(key, 0.0188), (overage, 0.0094)] {
-        let script =
-            format!("echo \"$ARGS\" | grep -o 'max-budget-usd [0-9.]*' >> $SITE/limits; {replay}");
+        // A billed agent that has no limit is interrupted once it has used a tool, so this one uses
+        // none.
+        let script = format!(
+            "echo \"$ARGS\" | grep -o 'max-budget-usd [0-9.]*' >> $SITE/limits; {replay} | grep -v tool_result"
+        );
         let site = site(&script, "");
         site.write(".claude/.credentials.json", LOGIN);
         site.write(

@@ -106,8 +106,8 @@ pub fn load(
     })
 }
 
-/// A batch whose layers cannot be read, and of which nothing runs, must not stop the others. Its records stay as they are, and
-/// every request about it is refused.
+/// A batch whose layers cannot be read, and of which nothing runs, must not stop the others. Its
+/// records stay as they are, and every request about it is refused.
 fn set_aside(state: &mut State, header: BatchRecord, damage: &Damage, out: &mut Effects) {
     let message = format!(
         "{} is set aside until a coordinator starts again, because {damage}",
