@@ -16,6 +16,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, Error, ObjectStore, ObjectStoreExt, Result, RetryConfig};
+use tokio::io::AsyncWriteExt;
 
 /// Remembers `--blobs` beside the embedded store, for the commands that open that store without a
 /// coordinator.
@@ -145,16 +146,21 @@ impl Blobs {
 
     pub async fn put(&self, path: &str, data: Bytes) -> Result<()> {
         self.is_there().await?;
-        self.store
-            .put(&Path::from(path), data.into())
-            .await
-            .map(drop)
+        self.store.put(&Path::from(path), data.into()).await?;
+        self.is_there().await
     }
 
-    /// For a blob of any size. It appears once the writer is shut down.
+    /// For a blob of any size. It appears with [`Self::finish`].
     pub async fn writer(&self, path: &str) -> Result<BufWriter> {
         self.is_there().await?;
         Ok(BufWriter::new(self.store.clone(), Path::from(path)).with_max_concurrency(2))
+    }
+
+    /// A write that was under way when the folder went has made the folder again, and does not
+    /// count.
+    pub async fn finish(&self, writer: &mut BufWriter) -> std::io::Result<()> {
+        writer.shutdown().await?;
+        Ok(self.is_there().await?)
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
@@ -209,4 +215,23 @@ fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
 /// The last part of a path.
 pub fn leaf(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_blob_whose_folder_goes_while_it_is_written_is_not_taken_for_stored() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().join("blobs");
+        let blobs = Blobs::open(folder.to_str().unwrap()).unwrap();
+        let mut writer = blobs.writer("batches/a/checkpoint").await.unwrap();
+        writer.put("progress".into()).await.unwrap();
+
+        std::fs::rename(&folder, scratch.path().join("away")).unwrap();
+
+        let error = blobs.finish(&mut writer).await.unwrap_err();
+        assert!(error.to_string().contains("is not there as it was"));
+    }
 }

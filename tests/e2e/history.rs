@@ -146,12 +146,9 @@ fn on_s3_logs_checkpoints_and_history_outlive_the_coordinator_that_wrote_them() 
         column(&fleet.json("report done")["lanes"], "state"),
         ["succeeded"]
     );
-    assert!(
-        http(filer, "GET /buckets/fleet/night/batches/")
-            .unwrap()
-            .contains(" 200 ")
-            && !fleet.path("c0/blobs").exists()
-    );
+    let listing = http(filer, "GET /buckets/fleet/night/batches/").unwrap();
+    assert!(listing.contains(" 200 "), "{listing}");
+    assert!(!fleet.path("c0/blobs").exists());
 }
 
 #[test]

@@ -103,6 +103,9 @@ impl Soak {
                 ["away", "blobs"]
             }
             .map(|name| self.fleet.path(name));
+            // A write that was under way may have made the folder again. Nobody was told that it is
+            // stored.
+            _ = std::fs::remove_dir_all(&to);
             std::fs::rename(from, to).unwrap();
         }
     }

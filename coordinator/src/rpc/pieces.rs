@@ -5,7 +5,6 @@ use futures_util::{StreamExt, TryStreamExt};
 use laneway_model::limits::PAGE_BYTES;
 use laneway_model::units::show_size;
 use laneway_proto::CheckpointPiece;
-use tokio::io::AsyncWriteExt;
 use tonic::{Status, Streaming};
 
 use crate::blobs::Blobs;
@@ -44,7 +43,11 @@ pub async fn store(
         _ = writer.abort().await;
         return Err(status);
     }
-    writer.shutdown().await.map(|()| size).map_err(blob_failure)
+    blobs
+        .finish(&mut writer)
+        .await
+        .map(|()| size)
+        .map_err(blob_failure)
 }
 
 pub async fn read(blobs: &Blobs, path: &str) -> Result<Option<Pieces>, Status> {
