@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::lost_workers::SAVER;
 use crate::support::etcd::Etcd;
@@ -80,7 +81,11 @@ fn http(address: SocketAddr, request: &str) -> Option<String> {
 }
 
 /// A real S3 server, SeaweedFS, with a bucket named `fleet`.
-fn start_s3(site: &mut Site) -> (Process, SocketAddr) {
+///
+/// Its parts find each other by sockets with fixed names in `/tmp`, so only one may run at a time.
+fn start_s3(site: &mut Site) -> ((Process, MutexGuard<'static, ()>), SocketAddr) {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let ip = free_address().ip();
     let (s3, filer) = (SocketAddr::new(ip, 8333), SocketAddr::new(ip, 8888));
     site.write("s3.json", r#"{"identities": [{"name": "t", "credentials": [{"accessKey": "id", "secretKey": "key"}], "actions": ["Admin", "Read", "Write", "List"]}]}"#);
@@ -104,7 +109,7 @@ fn start_s3(site: &mut Site) -> (Process, SocketAddr) {
     ]
     .into_iter()
     .for_each(|(name, value)| site.set(name, value));
-    (server, filer)
+    ((server, turn), filer)
 }
 
 #[test]
