@@ -21,9 +21,11 @@ pub struct BudgetChecker {
     pub lifted: bool,
     /// The highest that anybody has asked for, by batch.
     budgets: BTreeMap<String, u64>,
+    /// Whose each batch is, by its name without the number of the run.
+    pub owners: BTreeMap<String, String>,
     /// What lanes were told that they may spend, by scope.
     told: BTreeMap<String, u64>,
-    /// The worst cases of the calls that were allowed and never settled, by batch.
+    /// The worst cases of the calls that were allowed and never settled, by the batch's uid.
     unsettled: BTreeMap<String, u64>,
     /// As of the last commit.
     holds: BTreeMap<String, i64>,
@@ -33,7 +35,11 @@ pub struct BudgetChecker {
     taken_back: BTreeSet<Fence>,
 }
 
-fn name_of(batch: &str) -> &str {
+fn uid_of(grant: &Grant) -> &str {
+    &grant.attempt.as_ref().unwrap().batch_uid
+}
+
+pub fn name_of(batch: &str) -> &str {
     batch.split('@').next().unwrap_or(batch)
 }
 
@@ -52,11 +58,17 @@ impl BudgetChecker {
         if account.is_some_and(|account| account.subscription) {
             return;
         }
-        let (batch, spec) = (name_of(&grant.batch_name), grant.spec.as_ref().unwrap());
+        let (batch, spec) = (uid_of(grant), grant.spec.as_ref().unwrap());
+        let name = name_of(&grant.batch_name);
+        let owner = &self.owners[name];
         let daily = |cap: Option<u64>| cap.filter(|_| !self.lifted).map(|cap| cap * self.days);
         let caps = [
             (format!("{batch}/{}", spec.id), spec.cost_max),
-            (batch.into(), Some(self.budgets[batch])),
+            (batch.into(), Some(self.budgets[name])),
+            (
+                format!("owner {owner}"),
+                daily(self.fleet.owners.get(owner).and_then(|it| it.day_usd)),
+            ),
             (
                 format!("account {}", grant.account),
                 daily(account.and_then(|account| account.day_usd)),
@@ -77,25 +89,16 @@ impl BudgetChecker {
     }
 
     pub fn set_aside(&mut self, grant: &Grant, call: Call) {
-        *self
-            .unsettled
-            .entry(name_of(&grant.batch_name).into())
-            .or_default() += call.worst.0;
+        *self.unsettled.entry(uid_of(grant).into()).or_default() += call.worst.0;
     }
 
     /// A sandbox takes its spool with it.
     pub fn may_go_unreported(&mut self, grant: &Grant, amount: Usd) {
-        *self
-            .unsettled
-            .entry(name_of(&grant.batch_name).into())
-            .or_default() += amount.0;
+        *self.unsettled.entry(uid_of(grant).into()).or_default() += amount.0;
     }
 
     pub fn settled(&mut self, grant: &Grant, call: Call) {
-        *self
-            .unsettled
-            .entry(name_of(&grant.batch_name).into())
-            .or_default() -= call.worst.0;
+        *self.unsettled.entry(uid_of(grant).into()).or_default() -= call.worst.0;
     }
 
     /// True if some account is held.
@@ -158,16 +161,12 @@ impl BudgetChecker {
     }
 
     /// Once every worker has reported all that it knows.
-    pub fn audit(&self, batch: &BatchView) {
+    pub fn audit(&self, uid: &str, batch: &BatchView) {
         let (cost, told) = (
             batch.cost.unwrap_or_default(),
-            self.told.get(name_of(&batch.batch)).copied().unwrap_or(0),
+            self.told.get(uid).copied().unwrap_or(0),
         );
-        let unsettled = self
-            .unsettled
-            .get(name_of(&batch.batch))
-            .copied()
-            .unwrap_or(0);
+        let unsettled = self.unsettled.get(uid).copied().unwrap_or(0);
         let is_true =
             cost.metered.abs_diff(told) <= unsettled && cost.metered + cost.presumed >= told;
         assert!(

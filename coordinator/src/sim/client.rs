@@ -6,22 +6,24 @@ use std::sync::Arc;
 use laneway_core::Asker;
 use laneway_core::requests::{self, Apply, PendingRequest, Submit};
 use laneway_proto::{
-    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, LaneSpec, Lanes, LanesRequest,
-    Maintenance, Remote, SubmitHeader, Submitted, Verb,
+    BatchSettings, ChangeRequest, DrainRequest, HoldRequest, Lanes, LanesRequest, PauseRequest,
+    Submitted, Verb,
 };
 
-use super::world::{Event, HEAL_AT, MS, SECOND, World};
-use super::{coordinator, script, worker};
-use laneway_core::{Fleet, Plan, Refusal};
+use super::files::{BatchFile, Draft};
+use super::world::{Event, HEAL_AT, LEASE_TTL, MS, SECOND, World};
+use super::{coordinator, owners, script, worker};
+use laneway_core::{Fleet, Refusal};
 
 #[derive(Clone)]
 pub enum Request {
-    Submit(Submit),
+    Submit(Arc<BatchFile>, Submit),
     Apply(Apply),
     Change(ChangeRequest),
     Drain(DrainRequest),
     Hold(HoldRequest),
     Lanes(LanesRequest),
+    Pause(PauseRequest),
 }
 
 /// The answers that the checker looks into.
@@ -35,7 +37,11 @@ pub enum Answer {
 pub type Reply = (usize, Result<Answer, Refusal>);
 
 pub struct Client {
+    asker: Asker,
     pub request: Request,
+    /// True if the request is for a batch that the asker's token may not see.
+    is_trespassing: bool,
+    has_sent: bool,
     pub answered: bool,
 }
 
@@ -47,6 +53,8 @@ pub enum Wish {
     Budget,
     Hold,
     Pause,
+    PauseOwner,
+    Trespass,
     Drain,
 }
 
@@ -58,12 +66,17 @@ impl World {
             .accounts
             .iter_mut()
             .for_each(|account| account.day_usd = None);
+        lifted
+            .owners
+            .values_mut()
+            .for_each(|owner| owner.day_usd = None);
         let fleet = Arc::new(Fleet::new(laneway_proto::FleetSpec {
             day_usd: None,
             ..lifted
         }));
         self.wish(
             HEAL_AT + 5 * SECOND,
+            Asker::default(),
             Request::Apply(Apply {
                 fleet,
                 dry_run: false,
@@ -71,13 +84,14 @@ impl World {
             }),
         );
         for batch in 0..self.rng.usize(1..=4) {
-            let (name, lanes, at) = (
-                format!("b{batch}"),
-                self.rng.u32(1..=10),
-                self.rng.u64(..HEAL_AT / 2),
-            );
-            let request = self.submission(&name, lanes);
-            self.wish(at, request);
+            let name = format!("b{batch}");
+            let owner = self.rng.choice(owners::ALL).unwrap();
+            let asker = owners::asker(owner);
+            let at = self.rng.u64(..HEAL_AT / 2);
+            let draft = Draft::new(&mut self.rng, &name, owner, self.scenario.has_sandboxes());
+            let lanes = draft.first_lanes;
+            self.plan_submits(&draft, at);
+
             for _ in 0..self.rng.u32(..6) {
                 let lane = if self.rng.bool() {
                     format!("l{}", self.rng.u32(..lanes))
@@ -107,6 +121,8 @@ impl World {
                     Wish::Budget,
                     Wish::Hold,
                     Wish::Pause,
+                    Wish::PauseOwner,
+                    Wish::Trespass,
                     Wish::Drain,
                 ];
                 match wishes[self
@@ -115,13 +131,14 @@ impl World {
                 {
                     Wish::Look => self.wish(
                         when,
+                        asker.clone(),
                         Request::Lanes(LanesRequest {
                             batch: name.clone(),
                             ..Default::default()
                         }),
                     ),
-                    Wish::Cancel => self.wish(when, change(Verb::Cancel)),
-                    Wish::Retry => self.wish(when, change(Verb::Retry)),
+                    Wish::Cancel => self.wish(when, asker.clone(), change(Verb::Cancel)),
+                    Wish::Retry => self.wish(when, asker.clone(), change(Verb::Retry)),
                     Wish::Budget => {
                         let settings = Some(BatchSettings {
                             budget: script::cap(&mut self.rng),
@@ -129,6 +146,7 @@ impl World {
                         });
                         self.wish(
                             when,
+                            asker.clone(),
                             Request::Change(ChangeRequest {
                                 fields: vec!["budget.usd".into()],
                                 settings,
@@ -140,6 +158,7 @@ impl World {
                         let for_us = Some(self.rng.u64(1..5 * SECOND));
                         self.wish(
                             when,
+                            Asker::default(),
                             Request::Hold(HoldRequest {
                                 account: "api".into(),
                                 for_us,
@@ -149,8 +168,28 @@ impl World {
                         );
                     }
                     Wish::Pause => {
-                        self.wish(when, Request::Change(whole(Verb::Pause)));
-                        self.wish(when + 3 * SECOND, Request::Change(whole(Verb::Resume)));
+                        self.wish(when, asker.clone(), Request::Change(whole(Verb::Pause)));
+                        self.wish(
+                            when + 3 * SECOND,
+                            asker.clone(),
+                            Request::Change(whole(Verb::Resume)),
+                        );
+                    }
+                    Wish::PauseOwner => {
+                        for (delay, resume) in [(0, false), (3 * SECOND, true)] {
+                            let request = PauseRequest {
+                                owner: owner.into(),
+                                resume,
+                                key: format!("{key}{resume}"),
+                            };
+                            self.wish(when + delay, asker.clone(), Request::Pause(request));
+                        }
+                    }
+                    Wish::Trespass if asker.is_owner => {}
+                    Wish::Trespass => {
+                        let stranger = owners::asker(owners::WITH_A_TOKEN);
+                        self.wish(when, stranger, change(Verb::Cancel));
+                        self.clients.last_mut().unwrap().is_trespassing = true;
                     }
                     // The first worker always stays in use.
                     Wish::Drain => {
@@ -158,6 +197,7 @@ impl World {
                         let timeout_us = self.rng.bool().then_some(SECOND);
                         self.wish(
                             when,
+                            Asker::default(),
                             Request::Drain(DrainRequest {
                                 worker,
                                 undo: false,
@@ -170,72 +210,32 @@ impl World {
         }
     }
 
-    fn submission(&mut self, name: &str, lanes: u32) -> Request {
-        let (rng, mut encoded) = (&mut self.rng, Vec::new());
-        let has_sandboxes = self.scenario.has_sandboxes();
-        // Such a batch takes several transactions, so a crash can leave a part of it.
-        let bulk = if rng.u32(..40) == 0 {
-            "x".repeat(1_200_000)
-        } else {
-            String::new()
-        };
-        for lane in 0..lanes {
-            let spec = LaneSpec {
-                dir: if lane == 0 {
-                    bulk.clone()
-                } else {
-                    String::new()
-                },
-                ..script::lane(rng, lane)
-            };
-            let spec = if has_sandboxes {
-                script::placed(rng, spec)
-            } else {
-                spec
-            };
-            Plan::append(&mut encoded, &spec).unwrap();
+    /// The file is submitted at this time, and perhaps again after edits.
+    fn plan_submits(&mut self, draft: &Draft, at: u64) {
+        let first = draft.first_version();
+        let name = first.settings.name.clone();
+        self.submit(at, first);
+
+        for version in 0..self.rng.choice([0, 0, 1, 2, 3]).unwrap() {
+            let file = draft.edited_version(&mut self.rng, format!("{name}v{version}"));
+            let when = self.rng.u64(at..HEAL_AT + 5 * SECOND);
+            self.submit(when, file);
         }
-        let settings = BatchSettings {
-            name: name.into(),
-            parallel: rng.u32(..5),
-            after_failure: rng.i32(0..3),
-            budget: script::cap(rng),
-            maintenance: (rng.u32(..3) == 0).then(|| Maintenance {
-                share: rng.u32(..1_000_000),
-                when_idle: rng.bool(),
-            }),
-            remote: has_sandboxes.then(|| {
-                let [fallback_local, local_on_budget] = [(); 2].map(|()| rng.u32(..4) == 0);
-                Remote {
-                    max: rng.u32(..4),
-                    fallback_local,
-                    local_on_budget,
-                    ..Remote::default()
-                }
-                .into()
-            }),
-            sandbox_budget_us: (has_sandboxes && rng.bool()).then(|| rng.u64(..60 * SECOND)),
-            ..BatchSettings::default()
-        };
-        let plan = Arc::new(Plan::from_client(encoded).unwrap());
-        self.checker.planned(name, plan.clone(), &settings);
-        let header = SubmitHeader {
-            settings: Some(settings),
-            key: name.into(),
-            lanes,
-            ..Default::default()
-        };
-        Request::Submit(Submit {
-            header,
-            plan,
-            uid: name.into(),
-        })
     }
 
-    fn wish(&mut self, at: u64, request: Request) {
-        self.after(at, Event::Client(self.clients.len()));
+    fn submit(&mut self, at: u64, file: BatchFile) {
+        let asker = owners::asker(&file.settings.owner);
+        let submit = file.to_submit();
+        self.wish(at, asker, Request::Submit(Arc::new(file), submit));
+    }
+
+    pub fn wish(&mut self, delay: u64, asker: Asker, request: Request) {
+        self.after(delay, Event::Client(self.clients.len()));
         self.clients.push(Client {
+            asker,
             request,
+            is_trespassing: false,
+            has_sent: false,
             answered: false,
         });
     }
@@ -243,13 +243,14 @@ impl World {
     /// The client's request, whose answer will come out of [`World::replies`].
     pub fn pending(&self, client: usize) -> PendingRequest {
         match self.clients[client].request.clone() {
-            Request::Submit(request) => self.wrap(client, request, Answer::Submitted),
+            Request::Submit(_, request) => self.wrap(client, request, Answer::Submitted),
             Request::Lanes(request) => {
                 self.wrap(client, request, |page| Answer::Lanes(page.lanes.into()))
             }
             Request::Apply(request) => self.wrap(client, request, |_| Answer::Other),
             Request::Change(request) => self.wrap(client, request, |_| Answer::Other),
             Request::Drain(request) => self.wrap(client, request, |_| Answer::Other),
+            Request::Pause(request) => self.wrap(client, request, |_| Answer::Other),
             Request::Hold(request) => self.wrap(client, request, |_| Answer::Other),
         }
     }
@@ -261,7 +262,7 @@ impl World {
         keep: fn(R::Answer) -> Answer,
     ) -> PendingRequest {
         let replies = self.replies.0.clone();
-        PendingRequest::new(Asker::default(), request, move |answer| {
+        PendingRequest::new(self.clients[client].asker.clone(), request, move |answer| {
             replies.send((client, answer.map(keep))).unwrap()
         })
     }
@@ -270,7 +271,9 @@ impl World {
         if self.clients[client].answered {
             return;
         }
-        self.checker.asked(&self.clients[client].request);
+        if !std::mem::replace(&mut self.clients[client].has_sent, true) {
+            return self.begin_wish(client);
+        }
         for node in 0..self.coordinators.len() {
             if self.coordinators[node].claims_to_lead() {
                 let slowest = if self.chance(self.weather.slow_message) {
@@ -285,11 +288,43 @@ impl World {
         self.after(300 * MS, Event::Client(client));
     }
 
+    fn begin_wish(&mut self, client: usize) {
+        let request = self.clients[client].request.clone();
+        // The checker is not told of a trespass, so it excuses nothing that follows from it.
+        if !self.clients[client].is_trespassing {
+            self.checker.asked(&request);
+        }
+
+        let mut delay = 0;
+        if let Request::Submit(file, _) = &request
+            && file.is_local
+            && self.weather.troubles_workers
+        {
+            self.kill_run(file);
+            delay = self.rng.u64(..2 * LEASE_TTL);
+        }
+        self.after(delay, Event::Client(client));
+    }
+
     pub fn answered(&mut self, client: usize, answer: Result<Answer, Refusal>) {
+        if self.clients[client].is_trespassing {
+            assert!(
+                matches!(answer, Err(Refusal::NotFound(_))),
+                "an owner's token has reached another owner's batch"
+            );
+            self.checker.saw("another owner's batch was hidden");
+        }
         // The reply may be lost on its way, though the change was made.
         if !matches!(answer, Err(Refusal::StoreFull)) && !self.chance(self.weather.repeated_message)
         {
-            self.clients[client].answered = true;
+            self.end_wish(client);
+        }
+    }
+
+    pub fn end_wish(&mut self, client: usize) {
+        self.clients[client].answered = true;
+        if let Request::Submit(file, _) = self.clients[client].request.clone() {
+            self.restart_run(&file);
         }
     }
 }

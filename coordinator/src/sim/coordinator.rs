@@ -25,6 +25,9 @@ pub enum Event {
     Stream(usize, Option<from_worker::Message>),
     Wish(usize),
     Archived(BatchId, u64),
+    Purged(BatchId),
+    /// With the worker's name and incarnation.
+    LockFree(Arc<str>, u64),
     /// With the count of loads when it was asked for: the shell drops its chores with the state.
     Provided(Box<laneway_core::provider::ProviderReply>, u64),
 }
@@ -173,7 +176,21 @@ impl World {
                 coordinator.streams.remove(&stream);
                 self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
             }
-            Event::Wish(client) => self.handle(node, Input::Request(self.pending(client))),
+            Event::Purged(batch) => self.handle(node, Input::Purged(batch)),
+            Event::LockFree(worker, incarnation) => self.handle(
+                node,
+                Input::LockFree {
+                    worker,
+                    incarnation,
+                },
+            ),
+            Event::Wish(client) => {
+                if self.could_outlive_its_key(&self.clients[client].request) {
+                    self.end_wish(client)
+                } else {
+                    self.handle(node, Input::Request(self.pending(client)))
+                }
+            }
             Event::Provided(outcome, load) if load == coordinator.loads => {
                 self.handle(node, Input::Provided(outcome))
             }
@@ -188,7 +205,9 @@ impl World {
     fn handle(&mut self, node: usize, input: Input) {
         let coordinator = &mut self.coordinators[node];
         if let Some(leader) = &mut coordinator.leader {
-            leader.handle(coordinator.clock.read(self.time), input);
+            let now = coordinator.clock.read(self.time);
+            leader.handle(now, input);
+            leader.state().check(now);
         }
     }
 
@@ -213,6 +232,7 @@ impl World {
         }
         let now = coordinator.clock.read(self.time);
         let job = leader.next_job(now);
+        leader.state().check(now);
         assert_eq!(
             laneway_core::overlooked(leader.state(), now),
             None,
@@ -346,6 +366,9 @@ impl World {
             .1
             .try_recv()
             .expect("a reply was just delivered");
+        if self.is_archive_gone(&answer) {
+            return self.answered(client, Err(Refusal::NotFound("it was purged".into())));
+        }
         if let Err(Refusal::Archived(name)) = answer {
             self.checker.saw("a folded batch was recalled");
             let layers = self.disk.layers(&name).map(|layer| layer.value).collect();
@@ -388,6 +411,12 @@ impl World {
                 Action::Refuse(SessionId(stream), _) if streams.remove(&(stream as usize)) => {
                     self.end_sandbox_of(self.streams[stream as usize].worker.0)
                 }
+                Action::ProbeLock {
+                    lock,
+                    worker,
+                    incarnation,
+                } => self.probe_lock(node, &lock, worker, incarnation),
+                Action::Purge { batch, uid } => self.purge(node, batch, &uid),
                 Action::Provide(request) => self.call_cloud(node, request),
                 Action::Reply(reply) => {
                     reply.deliver();
@@ -408,11 +437,8 @@ impl World {
                 | Action::Refuse(..)
                 | Action::NewFleet(_)
                 | Action::Note(_) => {}
-                Action::ProbeLock { .. }
-                | Action::Purge { .. }
-                | Action::Notify(_)
-                | Action::Span(_) => {
-                    unreachable!("no run, retention time or collector is simulated")
+                Action::Notify(_) | Action::Span(_) => {
+                    unreachable!("no webhook or collector is simulated")
                 }
             }
         }

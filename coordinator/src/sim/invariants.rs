@@ -3,30 +3,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use laneway_core::requests::{PendingRequest, Submit};
-use laneway_model::ids::{BatchId, Fence, LaneIndex};
+use laneway_core::requests::PendingRequest;
+use laneway_model::ids::{BatchId, Fence};
 use laneway_model::lease::fence_of;
 use laneway_model::money::Usd;
 use laneway_model::states::is_satisfied;
-use laneway_model::time::{Boot, Now};
+use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{
-    BatchRecord, BatchSettings, BatchState, Continue, Ending, Grant, LaneRecord, LaneState,
-    LeaseRecord, ListRequest, OnLost, StopCause, Verb, to_worker,
+    BatchRecord, BatchState, Ending, Grant, LaneRecord, LaneResult, LaneState, LeaseRecord,
+    ListRequest, OnLost, Report, Rerun, StopCause, Verb, to_worker,
 };
 use prost::Message;
 
-use super::budget::BudgetChecker;
+use super::budget::{BudgetChecker, name_of};
 use super::client::{Answer, Request};
 use super::disk::Disk;
+use super::files::BatchFile;
+use super::graph::Graph;
+use super::local_run::LocalRun;
+use super::questions::{Question, QuestionChecker};
 use super::worker::Worker;
 use crate::store::Txn;
 use laneway_core::keys::Key;
 use laneway_core::provider::ProviderCall;
-use laneway_core::{Action, Asker, Config, Input, Plan, Write};
+use laneway_core::{Action, Asker, Config, Input, Write};
 
 /// Each must come up in any long run of seeds.
-pub const HARD_CASES: [&str; 18] = [
+pub const HARD_CASES: &[&str] = &[
     "a sandbox expired",
     "a sandbox was extended",
     "the answer to a creation was lost",
@@ -45,29 +50,78 @@ pub const HARD_CASES: [&str; 18] = [
     "a lost attempt was taken back",
     "a folded batch was recalled",
     "coordinator crash",
+    "a lane left follow-ups",
+    "a lane was blocked on a lane that it added",
+    "a lane was blocked on another",
+    "an added lane added lanes",
+    "a change to the graph was refused",
+    "a newer file edited a lane",
+    "a newer file added a lane",
+    "a newer file dropped a lane",
+    "an update left a lane out",
+    "a batch was updated",
+    "a run was resumed",
+    "a run was typed again",
+    "a run that had finished was begun anew",
+    "the lock of a run was found free",
+    "an update reopened an archived batch",
+    "a resume reopened an archived batch",
+    "a retry reopened an archived batch",
+    "a lane asked a question",
+    "a question was answered",
+    "an answer reached the next attempt",
+    "an answer reached a further attempt",
+    "two owners' lanes ran at once",
+    "another owner's batch was hidden",
+    "an archived batch was purged",
+    "a batch was purged from the store",
 ];
 
-/// A batch, by the order in which they were planned, and a lane's position.
+/// A batch, by the order in which they were stored, and a lane's position.
 pub type LaneKey = (usize, u32);
 
-struct Planned {
-    name: String,
-    plan: Arc<Plan>,
-    after_failure: Continue,
-    sandbox_cap: Option<u64>,
-    /// Its id, once its header has landed.
-    stored_as: Option<BatchId>,
-    /// A person has asked to cancel some of it; to retry some of it.
-    cancelled: bool,
-    retried: bool,
+/// A batch whose header has landed.
+struct KnownBatch {
+    id: BatchId,
+    /// With the number of its run.
+    full_name: String,
+    graph: Graph,
+    /// The keys of the requests that have changed it.
+    receipts: BTreeSet<String>,
+    /// The lanes' records as they last landed, by position.
+    records: BTreeMap<u32, LaneRecord>,
+    submitted_at: Wall,
+    is_archived: bool,
+    /// True from its return out of the archive until the receipt of the request that did that.
+    is_being_reopened: bool,
+    /// The latest time, by its own clock, at which a leader has asked to purge it.
+    purge_asked_at: Option<Wall>,
+    is_purged: bool,
+}
+
+impl KnownBatch {
+    fn name(&self) -> &str {
+        name_of(&self.full_name)
+    }
+
+    /// It is also the key of the submit that made the batch.
+    fn uid(&self) -> &str {
+        &self.graph.first_file().key
+    }
+
+    fn owner(&self) -> &str {
+        &self.graph.first_file().settings.owner
+    }
 }
 
 struct Attempt {
     lane: LaneKey,
+    lane_id: String,
     worker: usize,
     until: Boot,
     /// As its worker was told it.
     ending: Option<Ending>,
+    result: LaneResult,
 }
 
 #[derive(Default)]
@@ -76,7 +130,17 @@ pub struct InvariantChecker {
     pub budget: BudgetChecker,
     /// Only coordinators and the store fail.
     nothing_may_be_lost: bool,
-    batches: Vec<Planned>,
+    pub questions: QuestionChecker,
+    /// It is `None` if the run is too short for any batch to expire.
+    pub retention: Option<Duration>,
+    /// Every file that a client has sent.
+    files: Vec<Arc<BatchFile>>,
+    batches: Vec<KnownBatch>,
+    /// The names of the batches of which a person has asked to cancel some part.
+    cancelled: BTreeSet<String>,
+    /// The same for retries with no answer, and for those with one.
+    retried: BTreeSet<String>,
+    answered: BTreeSet<String>,
     /// Every lease that has ever landed, and those that stand.
     granted: BTreeMap<Fence, LaneKey>,
     leased: BTreeSet<Fence>,
@@ -104,61 +168,94 @@ impl InvariantChecker {
             .or_insert(1)
     }
 
-    pub fn planned(&mut self, name: &str, plan: Arc<Plan>, settings: &BatchSettings) {
-        self.batches.push(Planned {
-            name: name.into(),
-            plan,
-            after_failure: settings.after_failure(),
-            sandbox_cap: settings.sandbox_budget_us,
-            stored_as: None,
-            cancelled: false,
-            retried: false,
-        });
-    }
-
     pub fn asked(&mut self, request: &Request) {
         self.budget.lifted |= matches!(request, Request::Apply(_));
-        if let Request::Submit(Submit { header, .. }) = request {
+        if let Request::Submit(file, _) = request {
+            let settings = &file.settings;
+            self.budget.budget_asked(&settings.name, settings.budget);
             self.budget
-                .budget_asked(&header.key, header.settings.as_ref().unwrap().budget);
+                .owners
+                .insert(settings.name.clone(), settings.owner.clone());
+            self.files.push(file.clone());
         }
         if let Request::Change(change) = request {
-            change
-                .settings
-                .iter()
-                .for_each(|settings| self.budget.budget_asked(&change.batch, settings.budget));
-            let batch = self.named(&change.batch);
-            self.batches[batch].cancelled |= change.verb() == Verb::Cancel;
-            self.batches[batch].retried |= change.verb() == Verb::Retry;
+            let name = name_of(&change.batch);
+            if let Some(settings) = &change.settings {
+                self.budget.budget_asked(name, settings.budget);
+            }
+            if change.verb() == Verb::Cancel {
+                self.cancelled.insert(name.into());
+            } else if !change.message.is_empty() {
+                self.answered.insert(name.into());
+            } else if change.verb() == Verb::Retry {
+                self.retried.insert(name.into());
+            }
         }
     }
 
     /// The caps on sandbox time, by batch id.
     pub fn sandbox_caps(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.batches
-            .iter()
-            .filter_map(|batch| Some((batch.stored_as?.0, batch.sandbox_cap?)))
+        self.batches.iter().filter_map(|batch| {
+            let cap = batch.graph.first_file().settings.sandbox_budget_us?;
+            Some((batch.id.0, cap))
+        })
     }
 
-    fn named(&self, name: &str) -> usize {
+    pub fn local_runs(&self) -> Vec<LocalRun> {
+        let is_local = |batch: &&KnownBatch| batch.graph.first_file().is_local;
+        let run = |batch: &KnownBatch| LocalRun {
+            batch: batch.id,
+            name: batch.name().into(),
+        };
+        self.batches.iter().filter(is_local).map(run).collect()
+    }
+
+    /// True if the submit with this key has made a batch, or changed one.
+    pub fn has_stored(&self, key: &str) -> bool {
         self.batches
             .iter()
-            .position(|batch| name.split('@').next() == Some(&batch.name))
-            .expect("it was planned")
+            .any(|batch| batch.uid() == key || batch.receipts.contains(key))
+    }
+
+    pub fn purge_asked(&mut self, id: BatchId, now: Wall) {
+        let batch = self.stored_as(id);
+        let asked_at = &mut self.batches[batch].purge_asked_at;
+        *asked_at = Some(now).max(*asked_at);
+    }
+
+    pub fn was_asked_to_purge(&self, uid: &str) -> bool {
+        self.batches
+            .iter()
+            .any(|batch| batch.uid() == uid && batch.purge_asked_at.is_some())
+    }
+
+    fn file(&self, key: &str) -> Option<Arc<BatchFile>> {
+        self.files.iter().find(|file| file.key == key).cloned()
     }
 
     fn stored_as(&self, id: BatchId) -> usize {
         self.batches
             .iter()
-            .position(|batch| batch.stored_as == Some(id))
-            .expect("promise 1: a record belongs to no batch")
+            .position(|batch| batch.id == id)
+            .expect("promise 1: a batch is spoken of, and was never stored")
+    }
+
+    fn newest_fence(&self) -> Fence {
+        self.granted.keys().next_back().copied().unwrap_or(Fence(0))
+    }
+
+    fn was_cancelled(&self, batch: usize) -> bool {
+        self.cancelled.contains(self.batches[batch].name())
     }
 
     /// `on_lost: wait` never freezes, so a person who gives up the wait takes the risk of an
     /// overlap.
     fn is_excused(&self, lane: LaneKey) -> bool {
-        let batch = &self.batches[lane.0];
-        (batch.cancelled || batch.retried) && self.unfrozen.contains(&lane)
+        let name = self.batches[lane.0].name();
+        let is_given_up = self.cancelled.contains(name)
+            || self.retried.contains(name)
+            || self.answered.contains(name);
+        is_given_up && self.unfrozen.contains(&lane)
     }
 
     pub fn answered(&mut self, grant: &Grant, amount: Usd, allowed: bool) {
@@ -170,11 +267,16 @@ impl InvariantChecker {
     }
 
     pub fn committed(&mut self, txn: &Txn, disk: &Disk, workers: &[Worker], time: u64) {
+        let newest_before = self.newest_fence();
+        let leased_before = self.leased.clone();
+        let mut headers = Vec::new();
         for write in &txn.writes {
             match write {
                 Write::Put(key, value) => match Key::parse(key) {
                     Some(Key::Batch(id)) => {
-                        self.header_landed(id, &BatchRecord::decode(&value[..]).unwrap())
+                        let header = BatchRecord::decode(&value[..]).unwrap();
+                        self.header_landed(id, &header);
+                        headers.push(header);
                     }
                     Some(Key::Lane(id, lane)) => self.lane_landed(
                         (self.stored_as(id), lane.0),
@@ -206,36 +308,212 @@ impl InvariantChecker {
             self.leased.len(),
             "promise 2: a lane has two leases"
         );
-        for id in self.batches.iter().filter_map(|batch| batch.stored_as) {
-            let places = [Key::Batch(id), Key::History(id)]
-                .iter()
-                .filter(|key| disk.records.contains_key(&key.to_string()))
-                .count();
-            assert_eq!(
-                places, 1,
-                "promise 1: batch {id:?} is either stored or folded"
-            );
+        let owners: BTreeSet<&str> = lanes
+            .iter()
+            .map(|lane| self.batches[lane.0].owner())
+            .collect();
+        if owners.len() > 1 && self.newest_fence() > newest_before {
+            self.saw("two owners' lanes ran at once");
+        }
+
+        for batch in 0..self.batches.len() {
+            self.check_place(batch, disk);
+        }
+        let running = &leased_before | &self.leased;
+        for header in headers {
+            let batch = self.stored_as(BatchId(header.id));
+            for receipt in &header.receipts {
+                if self.batches[batch].receipts.insert(receipt.key.clone()) {
+                    self.receipt_landed(batch, &receipt.key, newest_before, &running);
+                }
+            }
         }
     }
 
+    /// A batch is in the store or in the archive, until it is purged.
+    fn check_place(&mut self, at: usize, disk: &Disk) {
+        let batch = &mut self.batches[at];
+        let id = batch.id;
+        let is_stored = disk.records.contains_key(&Key::Batch(id).to_string());
+        let is_archived = disk.records.contains_key(&Key::History(id).to_string());
+        let was_archived = std::mem::replace(&mut batch.is_archived, is_archived);
+        assert!(
+            !(is_stored && is_archived),
+            "promise 1: batch {id:?} is both stored and archived"
+        );
+        batch.is_being_reopened |= was_archived && is_stored;
+
+        if is_stored || is_archived {
+            assert!(!batch.is_purged, "batch {id:?} is back after its purge");
+            return;
+        }
+        if std::mem::replace(&mut batch.is_purged, true) {
+            return;
+        }
+        let (Some(retention), Some(asked_at)) = (self.retention, batch.purge_asked_at) else {
+            panic!("promise 1: batch {id:?} is neither stored nor archived");
+        };
+        let last_attempts = batch.records.values().filter_map(|it| it.attempts.last());
+        let last_active = last_attempts
+            .map(|attempt| Wall(attempt.ended_at))
+            .fold(batch.submitted_at, Wall::max);
+        assert!(
+            last_active + retention <= asked_at,
+            "promise 1: batch {id:?} is purged within the retention time"
+        );
+        assert!(
+            self.leased.iter().all(|fence| self.granted[fence].0 != at),
+            "promise 1: batch {id:?} is purged while it runs"
+        );
+        self.saw(if was_archived {
+            "an archived batch was purged"
+        } else {
+            "a batch was purged from the store"
+        });
+    }
+
     fn header_landed(&mut self, id: BatchId, header: &BatchRecord) {
-        let batch = self.named(&header.key);
-        assert_eq!(
-            *self.batches[batch].stored_as.get_or_insert(id),
+        let is_it = |batch: &&KnownBatch| batch.id == id || batch.uid() == header.key;
+        if let Some(batch) = self.batches.iter().find(is_it) {
+            assert_eq!(batch.id, id, "one key has made two batches");
+            assert_eq!(
+                batch.uid(),
+                header.key,
+                "promise 1: a batch has overwritten another"
+            );
+            return;
+        }
+
+        let file = self.file(&header.key).expect("somebody submitted it");
+        if file.is_local && header.run > 1 {
+            self.saw("a run that had finished was begun anew");
+        }
+        self.batches.push(KnownBatch {
             id,
-            "one key has made two batches"
-        );
-        assert_eq!(
-            self.batches
-                .iter()
-                .filter(|other| other.stored_as == Some(id))
-                .count(),
-            1,
-            "promise 1: a batch has overwritten another"
-        );
+            full_name: laneway_core::full_name(header),
+            graph: Graph::new(file),
+            receipts: BTreeSet::new(),
+            records: BTreeMap::new(),
+            submitted_at: Wall(header.submitted_at),
+            is_archived: false,
+            is_being_reopened: false,
+            purge_asked_at: None,
+            is_purged: false,
+        });
+    }
+
+    /// The request with this key has changed the batch. `newest_before` is the newest fence before
+    /// the transaction, and `running` has the leases that stood before it or stand now.
+    fn receipt_landed(
+        &mut self,
+        batch: usize,
+        key: &str,
+        newest_before: Fence,
+        running: &BTreeSet<Fence>,
+    ) {
+        let was_archived = std::mem::take(&mut self.batches[batch].is_being_reopened);
+        let Some(file) = self.file(key) else {
+            // One transaction can hold a grant, then its cancelling, and then the answer.
+            let newest_fence = if self.was_cancelled(batch) {
+                self.newest_fence()
+            } else {
+                newest_before
+            };
+            let is_an_answer = self.questions.request_stored(key, newest_fence);
+            if is_an_answer {
+                self.saw("a question was answered");
+            }
+            if was_archived && (is_an_answer || key.ends_with("Retry")) {
+                self.saw("a retry reopened an archived batch");
+            }
+            return;
+        };
+
+        self.saw(match file.rerun {
+            Rerun::Update => "a batch was updated",
+            Rerun::Resume => "a run was resumed",
+            Rerun::IfUnfinished | Rerun::New => "a run was typed again",
+        });
+        if was_archived {
+            self.saw(if file.is_local {
+                "a resume reopened an archived batch"
+            } else {
+                "an update reopened an archived batch"
+            });
+        }
+
+        let lanes = running.iter().map(|fence| self.granted[fence]);
+        let running = lanes
+            .filter(|lane| lane.0 == batch)
+            .map(|lane| lane.1)
+            .collect();
+        let newest_fence = self.newest_fence();
+        for case in self.batches[batch]
+            .graph
+            .file_stored(file, newest_fence, running)
+        {
+            self.saw(case);
+        }
+    }
+
+    /// Follows what the lane's last attempt does to the graph, and notes its question.
+    fn result_landed(&mut self, lane: LaneKey, record: &LaneRecord) {
+        let batch = &mut self.batches[lane.0];
+        let before = batch
+            .records
+            .insert(lane.1, record.clone())
+            .unwrap_or_default();
+        let Some(last) = record.attempts.last() else {
+            return;
+        };
+        let fence = Fence(last.fence);
+        let Some(attempt) = self.attempts.get(&fence) else {
+            return;
+        };
+        let ending = last.ending();
+        let result = &attempt.result;
+
+        let mut cases = Vec::new();
+        let is_newly_satisfied = is_satisfied(record.outcome()) && !is_satisfied(before.outcome());
+        let is_newly_blocked = ending == Ending::Blocked && record.blocks > before.blocks;
+        if is_newly_satisfied || is_newly_blocked {
+            batch.graph.result_stored(lane.1, fence, ending, result);
+            let adds_lanes = !result.lanes.is_empty();
+            if adds_lanes && attempt.lane_id.contains('-') {
+                cases.push("an added lane added lanes");
+            }
+            if adds_lanes && ending == Ending::Succeeded {
+                cases.push("a lane left follow-ups");
+            }
+            if is_newly_blocked {
+                cases.push(if adds_lanes {
+                    "a lane was blocked on a lane that it added"
+                } else {
+                    "a lane was blocked on another"
+                });
+            }
+        } else if record.outcome() == LaneState::Failed && ending == Ending::Blocked {
+            cases.push("a change to the graph was refused");
+        } else if record.outcome() == LaneState::NeedsHuman && ending == Ending::NeedsHuman {
+            let question = Question {
+                lane,
+                fence,
+                attempt: last.number,
+                batch: batch.full_name.clone(),
+                owner: batch.owner().into(),
+                lane_id: attempt.lane_id.clone(),
+            };
+            if self.questions.question_stored(question) {
+                cases.push("a lane asked a question");
+            }
+        }
+        for case in cases {
+            self.saw(case);
+        }
     }
 
     fn lane_landed(&mut self, lane: LaneKey, record: &LaneRecord) {
+        self.result_landed(lane, record);
         if is_satisfied(record.outcome()) {
             let ending = record
                 .attempts
@@ -351,19 +629,20 @@ impl InvariantChecker {
     pub fn was_told(&self, answer: &Answer) {
         match answer {
             Answer::Submitted(submitted) => {
-                let stored_as = self.batches[self.named(&submitted.batch)].stored_as;
-                assert_eq!(
-                    stored_as,
-                    Some(BatchId(submitted.id)),
+                let is_it = |batch: &KnownBatch| {
+                    batch.id == BatchId(submitted.id) && batch.full_name == submitted.batch
+                };
+                assert!(
+                    self.batches.iter().any(is_it),
                     "promise 1: a submit was acknowledged and not stored"
                 );
             }
             Answer::Lanes(page) => {
-                let batch = self.named(&page.batch.as_ref().unwrap().batch);
-                for (position, lane) in (0..).zip(&page.lanes) {
+                let batch = self.stored_as(BatchId(page.batch.as_ref().unwrap().id));
+                for lane in &page.lanes {
                     let is_held_up = matches!(lane.state(), LaneState::Waiting | LaneState::Parked);
                     assert_eq!(lane.reason.is_some(), is_held_up, "promise 5: {lane:?}");
-                    let durable = self.satisfied.contains(&(batch, position));
+                    let durable = self.batches[batch].graph.is_satisfied(&lane.id);
                     assert!(
                         durable || !is_satisfied(lane.state()),
                         "promise 1: a success was shown and not stored"
@@ -382,22 +661,26 @@ impl InvariantChecker {
         workers: &[Worker],
         time: u64,
     ) -> LaneKey {
-        let (fence, lane) = (
-            fence_of(&grant.attempt),
-            (
-                self.named(&grant.batch_name),
-                grant.attempt.as_ref().unwrap().lane,
-            ),
+        let fence = fence_of(&grant.attempt);
+        let attempt = grant.attempt.as_ref().unwrap();
+        let lane = (self.stored_as(BatchId(attempt.batch)), attempt.lane);
+        let spec = grant.spec.as_ref().unwrap();
+
+        let batch = &mut self.batches[lane.0];
+        let submitted = versions_of(&self.files, batch.name());
+        batch.graph.check_start(spec, lane.1, fence, &submitted);
+        assert_eq!(
+            workers[worker].run.as_ref().map(|run| run.batch),
+            batch.graph.first_file().is_local.then_some(batch.id),
+            "a `run` and its worker belong to each other alone"
         );
-        let batch = &self.batches[lane.0];
-        let is_met = |need: LaneIndex| {
-            batch.after_failure == Continue::Always || self.satisfied.contains(&(lane.0, need.0))
-        };
-        let is_of_the_file = batch.plan.contains(LaneIndex(lane.1));
-        assert!(
-            !is_of_the_file || batch.plan.dependencies(LaneIndex(lane.1)).all(is_met),
-            "lane {lane:?} starts before what it needs"
-        );
+
+        if !self.retried.contains(batch.name()) {
+            self.questions.check_waits(lane, grant);
+        }
+        if let Some(case) = self.questions.check_answer(lane, grant) {
+            self.saw(case);
+        }
         assert!(
             self.is_excused(lane) || !self.satisfied.contains(&lane),
             "promise 2: lane {lane:?} runs again after its success"
@@ -410,7 +693,7 @@ impl InvariantChecker {
             .attempts
             .values()
             .filter(was_done)
-            .filter(|_| !batch.cancelled && !self.is_excused(lane))
+            .filter(|_| !self.was_cancelled(lane.0) && !self.is_excused(lane))
         {
             assert!(
                 !workers[earlier.worker].allows(earlier.until, time),
@@ -424,6 +707,8 @@ impl InvariantChecker {
                 worker,
                 until,
                 ending: None,
+                lane_id: spec.id.clone(),
+                result: LaneResult::default(),
             },
         );
         assert!(before.is_none(), "promise 2: attempt {fence} starts twice");
@@ -439,10 +724,13 @@ impl InvariantChecker {
         }
     }
 
-    pub fn finished(&mut self, fence: Fence, ending: Ending) {
-        self.attempts
-            .entry(fence)
-            .and_modify(|attempt| attempt.ending = Some(ending));
+    pub fn finished(&mut self, fence: Fence, report: &Report) {
+        let attempt = self.attempts.get_mut(&fence).expect("it has started");
+        attempt.ending = Some(report.ending());
+        attempt.result = report.said.as_deref().cloned().unwrap_or_default();
+        self.batches[attempt.lane.0]
+            .graph
+            .result_given(&attempt.result);
     }
 
     pub fn no_overlap(&self, workers: &[Worker], time: u64) {
@@ -501,7 +789,7 @@ impl InvariantChecker {
             .expect("the core lists its batches");
         assert_eq!(
             all.batches.len(),
-            self.batches.len(),
+            self.batches.iter().filter(|batch| !batch.is_purged).count(),
             "promise 1: every batch was acknowledged"
         );
         let running = all
@@ -515,8 +803,25 @@ impl InvariantChecker {
                 batch.state() == BatchState::Parked,
                 "promise 5: {batch:?}"
             );
-            self.budget.audit(batch);
+            let known = &self.batches[self.stored_as(BatchId(batch.id))];
+            self.budget.audit(known.uid(), batch);
+            let submitted = versions_of(&self.files, known.name());
+            known
+                .graph
+                .check_size(batch.counts.iter().sum(), &submitted);
         }
-        running.map(|batch| format!("{batch:?}"))
+
+        let awaits_its_purge = all
+            .batches
+            .iter()
+            .find(|batch| self.retention.is_some() && batch.finished_at != 0);
+        running
+            .or(awaits_its_purge)
+            .map(|batch| format!("{batch:?}"))
     }
+}
+
+fn versions_of<'a>(files: &'a [Arc<BatchFile>], name: &str) -> Vec<&'a BatchFile> {
+    let files = files.iter().map(|file| &**file);
+    files.filter(|file| file.settings.name == name).collect()
 }

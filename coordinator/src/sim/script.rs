@@ -68,6 +68,7 @@ pub fn fleet(rng: &mut Rng, has_sandboxes: bool) -> FleetSpec {
             .into_iter()
             .collect(),
         day_usd: cap(rng).map(|cap| cap * 2),
+        owners: super::owners::specs(rng),
         pools: [("pool".into(), PoolSpec { items })].into(),
         settings: short
             .map(|name| (name, SECOND))
@@ -79,16 +80,24 @@ pub fn fleet(rng: &mut Rng, has_sandboxes: bool) -> FleetSpec {
     }
 }
 
-/// Its words are how long it works, how many attempts end badly and in which way, and what it
-/// spends at each step.
-pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
+/// The words of a script: how long the lane works, how many attempts end badly and in which way,
+/// and what it spends at each step.
+fn draw_script(rng: &mut Rng) -> [u64; 4] {
     let longest = rng.choice([200 * MS, 3 * SECOND, 12 * SECOND]).unwrap();
-    let script = [
+    [
         rng.u64(1..longest),
         rng.choice([0, 0, 0, 1, 1, 2]).unwrap(),
-        rng.u64(..12),
+        rng.u64(..18),
         rng.u64(..20) * rng.u64(..2),
-    ];
+    ]
+}
+
+fn draw_needs(rng: &mut Rng, position: u32) -> Vec<u32> {
+    (0..position).filter(|_| rng.u32(..5) == 0).collect()
+}
+
+pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
+    let script = draw_script(rng);
     let mut sometimes = |name: &str| Vec::from_iter((rng.u32(..6) == 0).then(|| name.to_owned()));
     let (pools, locks, prefix) = (
         sometimes("pool"),
@@ -97,7 +106,7 @@ pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
     );
     let lane = LaneSpec {
         id: format!("l{position}"),
-        needs: (0..position).filter(|_| rng.u32(..5) == 0).collect(),
+        needs: draw_needs(rng, position),
         priority: Some(rng.u32(..=4)),
         memory: (rng.u32(..4) == 0).then(|| Amount {
             of: Some(Of::Exactly(rng.u64(..1200))),
@@ -127,6 +136,21 @@ pub fn lane(rng: &mut Rng, position: u32) -> LaneSpec {
         script,
         is_agent,
     )
+}
+
+/// The lane with another script, other dependencies, and another place in the queue.
+pub fn edited(rng: &mut Rng, lane: LaneSpec, position: u32) -> LaneSpec {
+    let is_agent = lane.agent.is_some();
+    let lane = LaneSpec {
+        needs: draw_needs(rng, position),
+        priority: Some(rng.u32(..=4)),
+        memory: rng.bool().then(|| Amount {
+            of: Some(Of::Exactly(rng.u64(..1200))),
+        }),
+        maintenance: rng.u32(..4) == 0,
+        ..lane
+    };
+    scripted(lane, draw_script(rng), is_agent)
 }
 
 /// The accounts have no key for a sandbox, and one with `on_lost: wait` would wait for a person
@@ -159,6 +183,36 @@ fn scripted(lane: LaneSpec, script: [u64; 4], is_agent: bool) -> LaneSpec {
     }
 }
 
+/// The lane's script.
+pub fn text(spec: &LaneSpec) -> String {
+    spec.agent
+        .as_ref()
+        .map_or(spec.argv.join(" "), |agent| agent.prompt.clone())
+}
+
+/// Up to three lanes for an attempt to add, of which the third needs the first. Some add lanes in
+/// turn, within the fleet's limit on depth.
+fn children(parent: &LaneSpec, attempt: u32, work: u64, step: u64) -> Vec<AddedLane> {
+    let id = |child: u64| format!("{}-{attempt}x{child}", parent.id);
+    let may_have_children = parent.id.matches('-').count() < 2;
+    let child = |child: u64| {
+        // This is as random as `work`, and differs from one child to the next.
+        let draw = (work / 3) >> (4 * child);
+        let bad_attempts = u64::from(may_have_children && draw.is_multiple_of(4));
+        let how = [5, 6, 7, 9][(draw / 4 % 4) as usize];
+        let lane = LaneSpec {
+            id: id(child),
+            ..parent.clone()
+        };
+        let script = [work / 2 + 1, bad_attempts, how, step];
+        AddedLane {
+            spec: Some(scripted(lane, script, parent.agent.is_some())),
+            needs: Vec::from_iter((child == 2).then(|| id(0))),
+        }
+    };
+    (0..=work % 3).map(child).collect()
+}
+
 pub struct Part {
     pub work: u64,
     pub step: Usd,
@@ -168,10 +222,7 @@ pub struct Part {
 /// What this attempt does. `now` is its machine's wall clock.
 pub fn part(grant: &Grant, now: i64) -> Part {
     let spec = grant.spec.as_ref().expect("it has a spec");
-    let script = spec
-        .agent
-        .as_ref()
-        .map_or(spec.argv.join(" "), |agent| agent.prompt.clone());
+    let script = text(spec);
     let [work, bad_attempts, how, step] =
         [0, 1, 2, 3].map(|word| script.split(' ').nth(word).unwrap().parse::<u64>().unwrap());
     let deferred = |code: &str| {
@@ -184,23 +235,26 @@ pub fn part(grant: &Grant, now: i64) -> Part {
         )
     };
     let adding = |ending| {
-        let lane = LaneSpec {
-            id: format!("{}-{}", spec.id, grant.number),
-            ..spec.clone()
+        let result = LaneResult {
+            lanes: children(spec, grant.number, work, step),
+            ..LaneResult::default()
         };
-        let spec = Some(scripted(lane, [work / 2, 0, 0, step], spec.agent.is_some()));
-        (
-            ending,
-            LaneResult {
-                lanes: vec![AddedLane {
-                    spec,
-                    needs: Vec::new(),
-                }],
-                ..LaneResult::default()
-            },
-        )
+        (ending, result)
     };
+    // The other lane may be missing, or may need this one. The core must then fail this lane.
+    let blocked_on_another = || {
+        let result = LaneResult {
+            needs: vec![format!("l{}", work % 5)],
+            ..LaneResult::default()
+        };
+        (Ending::Blocked, result)
+    };
+    // Some lanes end in an error after their last answer, which a further attempt then needs too.
+    let asks = how >= 14 && spec.agent.is_some() && bad_attempts > 0;
     let (ending, mut said) = match how {
+        _ if asks && u64::from(grant.number) == bad_attempts + 1 && how >= 16 => {
+            (Ending::Error, LaneResult::default())
+        }
         _ if u64::from(grant.number) > bad_attempts => (Ending::Succeeded, LaneResult::default()),
         0 | 1 => deferred("usage_limit"),
         2 => deferred("rate_limit"),
@@ -210,6 +264,8 @@ pub fn part(grant: &Grant, now: i64) -> Part {
         6 => adding(Ending::Blocked),
         7 => adding(Ending::Succeeded),
         8 => (Ending::Error, LaneResult::default()),
+        12 | 13 => blocked_on_another(),
+        _ if asks => (Ending::NeedsHuman, LaneResult::default()),
         _ => (Ending::Failed, LaneResult::default()),
     };
     let reading = Reading {
@@ -222,6 +278,7 @@ pub fn part(grant: &Grant, now: i64) -> Part {
         step: Usd(step),
         report: Report {
             ending: ending.into(),
+            asks: ending == Ending::NeedsHuman,
             said: Some(said.into()),
             ..Report::default()
         },

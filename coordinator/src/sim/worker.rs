@@ -11,6 +11,7 @@ use laneway_model::time::Boot;
 use laneway_proto::{Capacity, Ending, Grant, Hello, Offer, Report, to_worker};
 
 use super::invariants::LaneKey;
+use super::local_run::LocalRun;
 use super::network::Stream;
 use super::script::{self, Part};
 use super::world::{self, Clock, MS, World};
@@ -53,6 +54,7 @@ pub struct Worker {
     slots: u32,
     /// The name and fence of its sandbox, which has no second life.
     sandbox: Option<(String, Fence)>,
+    pub run: Option<LocalRun>,
     pub is_gone: bool,
     pub cut: bool,
     generation: u64,
@@ -77,6 +79,16 @@ pub fn name(node: usize) -> String {
     format!("w{node}")
 }
 
+pub fn offers() -> Vec<Offer> {
+    vec![Offer {
+        program: script::AGENT.into(),
+        login: true,
+        key: true,
+        isolates: true,
+        seals: false,
+    }]
+}
+
 impl Worker {
     pub fn new(clock: Clock, slots: u32) -> Self {
         let (holder, backlog, stream, spool, processes, asks) = Default::default();
@@ -85,6 +97,7 @@ impl Worker {
             slots,
             asks,
             sandbox: None,
+            run: None,
             is_gone: false,
             cut: false,
             generation: 0,
@@ -103,8 +116,13 @@ impl Worker {
         }
     }
 
+    pub fn is_up(&self) -> bool {
+        self.holder.is_some()
+    }
+
     pub fn is_busy(&self) -> bool {
-        !self.is_gone
+        let has_ended = self.is_gone || (self.run.is_some() && !self.is_up());
+        !has_ended
             && self
                 .holder
                 .as_ref()
@@ -134,22 +152,21 @@ impl World {
                 memory: 1000,
             });
             let (known_as, sandbox) = worker.sandbox.clone().unwrap_or((name(node), Fence(0)));
-            let identity = Hello {
+            let mut identity = Hello {
                 name: known_as,
                 sandbox: sandbox.0,
                 home: name(node),
                 incarnation: worker.generation + 1,
                 process: worker.generation + 1,
                 capacity,
-                offers: vec![Offer {
-                    program: script::AGENT.into(),
-                    login: true,
-                    key: true,
-                    isolates: true,
-                    seals: false,
-                }],
+                offers: offers(),
                 ..Hello::default()
             };
+            if let Some(run) = &worker.run {
+                identity.name = run.worker_name();
+                identity.batch = run.batch.0;
+                identity.lock = run.lock();
+            }
             worker.holder = Some(Holder::new(
                 identity,
                 Duration::from_secs(3600),
@@ -283,7 +300,7 @@ impl World {
                 self.checker.saw("a call was settled below its worst case");
             }
             Event::Exited(fence, report) => {
-                self.checker.finished(fence, report.ending());
+                self.checker.finished(fence, &report);
                 holder.finish(fence, *report);
             }
             Event::Shipped(fence) => holder.shipped(fence),
@@ -418,6 +435,7 @@ impl World {
                 }
                 Command::Redial => self.hang_up(node),
                 Command::Exit if worker.sandbox.is_some() => return self.end_sandbox_of(node),
+                Command::Exit if worker.run.is_some() => return self.end_run(node),
                 Command::Exit => unreachable!("no simulated worker drains itself"),
             }
         }

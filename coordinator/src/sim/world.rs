@@ -133,6 +133,9 @@ impl World {
             MIDNIGHT
         };
         (checker.budget.fleet, checker.budget.days) = (fleet.clone(), 1 + u64::from(midnight));
+        // In one run of five, batches are kept for so short a time that they are purged.
+        let is_purging = scenario.crash_at.is_none() && rng.u32(..5) == 0;
+        checker.retention = is_purging.then(|| Duration::from_millis(rng.u64(2000..10_000)));
         let (fleet, never) = (Arc::new(Fleet::new(fleet)), Default::default());
         let given_fleet = Some(laneway_core::GivenFleet {
             fleet,
@@ -147,6 +150,7 @@ impl World {
             config: Config {
                 lease_ttl: Duration::from_micros(LEASE_TTL),
                 archive_after,
+                retention: checker.retention.unwrap_or(Config::default().retention),
                 given_fleet,
                 ..Config::default()
             },
@@ -231,7 +235,11 @@ impl World {
             }
             Event::Worker(node, generation, event) => self.at_worker(node, generation, event),
             Event::Machine(node) => self.run_lanes(node),
-            Event::Disk(call) => self.at_disk(call),
+            Event::Disk(call) => {
+                self.at_disk(call);
+                self.start_new_runs();
+                self.answer_questions();
+            }
             Event::Cloud(event) => self.at_cloud(event),
             Event::Election => self.hold_election(),
             Event::Client(client) => self.send_wish(client),
