@@ -200,14 +200,17 @@ impl World {
             }
         }
         self.next_job(node);
+
+        let coordinator = &self.coordinators[node];
+        if let Some(leader) = &coordinator.leader {
+            leader.state().check(coordinator.clock.read(self.time));
+        }
     }
 
     fn handle(&mut self, node: usize, input: Input) {
         let coordinator = &mut self.coordinators[node];
         if let Some(leader) = &mut coordinator.leader {
-            let now = coordinator.clock.read(self.time);
-            leader.handle(now, input);
-            leader.state().check(now);
+            leader.handle(coordinator.clock.read(self.time), input);
         }
     }
 
@@ -232,7 +235,6 @@ impl World {
         }
         let now = coordinator.clock.read(self.time);
         let job = leader.next_job(now);
-        leader.state().check(now);
         assert_eq!(
             laneway_core::overlooked(leader.state(), now),
             None,

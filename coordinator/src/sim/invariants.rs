@@ -473,12 +473,25 @@ impl InvariantChecker {
         let ending = last.ending();
         let result = &attempt.result;
 
+        let adds_lanes = !result.lanes.is_empty();
+        let is_first_landing = before
+            .attempts
+            .last()
+            .is_none_or(|it| it.fence < last.fence);
+        let is_refused = is_first_landing
+            && record.outcome() == LaneState::Failed
+            && matches!(ending, Ending::Succeeded | Ending::Split | Ending::Blocked);
+        assert!(
+            !(is_refused && adds_lanes),
+            "attempt {fence} adds sound lanes, and is refused: {}",
+            last.detail
+        );
+
         let mut cases = Vec::new();
         let is_newly_satisfied = is_satisfied(record.outcome()) && !is_satisfied(before.outcome());
         let is_newly_blocked = ending == Ending::Blocked && record.blocks > before.blocks;
         if is_newly_satisfied || is_newly_blocked {
             batch.graph.result_stored(lane.1, fence, ending, result);
-            let adds_lanes = !result.lanes.is_empty();
             if adds_lanes && attempt.lane_id.contains('-') {
                 cases.push("an added lane added lanes");
             }
@@ -492,7 +505,7 @@ impl InvariantChecker {
                     "a lane was blocked on another"
                 });
             }
-        } else if record.outcome() == LaneState::Failed && ending == Ending::Blocked {
+        } else if is_refused {
             cases.push("a change to the graph was refused");
         } else if record.outcome() == LaneState::NeedsHuman && ending == Ending::NeedsHuman {
             let question = Question {

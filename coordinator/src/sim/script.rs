@@ -202,7 +202,18 @@ fn children(parent: &LaneSpec, attempt: u32, work: u64, step: u64) -> Vec<AddedL
         let how = [5, 6, 7, 9][(draw / 4 % 4) as usize];
         let lane = LaneSpec {
             id: id(child),
-            ..parent.clone()
+            priority: parent.priority,
+            memory: parent.memory,
+            retries: parent.retries,
+            on_lost: parent.on_lost,
+            accounts: parent.accounts.clone(),
+            cost_estimate: parent.cost_estimate,
+            maintenance: parent.maintenance,
+            pools: parent.pools.clone(),
+            locks: parent.locks.clone(),
+            prefix: parent.prefix.clone(),
+            place: parent.place,
+            ..LaneSpec::default()
         };
         let script = [work / 2 + 1, bad_attempts, how, step];
         AddedLane {
