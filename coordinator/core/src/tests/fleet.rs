@@ -348,6 +348,49 @@ impl Fleet {
         .unwrap();
     }
 
+    /// Types `laneway run` for a file of these lanes. The first call also starts the run's worker,
+    /// which has one slot.
+    pub fn run(&mut self, name: &str, rerun: Rerun, lanes: &[LaneSpec]) {
+        let header = SubmitHeader {
+            settings: Some(named(name)),
+            origin: name.into(),
+            rerun: rerun.into(),
+            ..SubmitHeader::default()
+        };
+        let plan = Arc::new(Plan::from_specs(lanes).unwrap());
+        let uid = name.into();
+        let submitted = self.ask(Submit { header, plan, uid }).unwrap();
+        if submitted.existing {
+            return;
+        }
+
+        let hello = Hello {
+            name: name.into(),
+            home: name.into(),
+            process: 1,
+            capacity: Some(Capacity {
+                slots: 1,
+                cpus: 4000,
+                memory: 1000 * MB,
+            }),
+            batch: submitted.id,
+            lock: name.into(),
+            ..Hello::default()
+        };
+        self.workers.push((hello, false));
+        self.hello(self.workers.len() - 1);
+    }
+
+    /// The leader finds that the worker of a `run` is dead. Its results are still in its spool.
+    pub fn free_the_lock_of(&mut self, worker: usize) {
+        self.silence(worker);
+        self.input(Input::StreamEnded(SessionId(worker as u64)));
+        self.input(Input::LockFree {
+            worker: self.workers[worker].0.name.as_str().into(),
+            incarnation: 0,
+        });
+    }
+
     pub fn change(&mut self, verb: Verb, batch: &str, lane: &str) -> Result<Changed, Refusal> {
         self.ask(ChangeRequest {
             batch: batch.into(),

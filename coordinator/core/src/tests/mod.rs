@@ -3,6 +3,7 @@
 mod accidents;
 mod accounts;
 mod claims;
+mod dropped;
 mod endings;
 mod fleet;
 mod growth;

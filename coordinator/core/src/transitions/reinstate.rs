@@ -139,14 +139,22 @@ fn is_wanted(state: &State, batch: &Batch, lane: LaneIndex, lost: &Attempt, foun
         Phase::Parked => is_finished || (may_go_on(state, batch, lost) && !batch.header().paused),
         Phase::Blocked | Phase::Skipped => is_finished,
         Phase::Ended(state) => is_finished && is_failure(state),
-        Phase::Absent
-        | Phase::Held
+        // A later file may bring the lane back, and its finished work must not then run again.
+        Phase::Absent => is_finished && !was_cancelled(batch, lane),
+        Phase::Held
         | Phase::Starting
         | Phase::Running
         | Phase::Overdue
         | Phase::Withdrawn
         | Phase::Split(_) => false,
     }
+}
+
+/// For a dropped lane, whose phase does not show this.
+fn was_cancelled(batch: &Batch, lane: LaneIndex) -> bool {
+    let header = batch.header();
+    let outcome = batch.facts(lane).map(|facts| facts.outcome());
+    outcome == Some(LaneState::Cancelled) || header.cancelled_epoch > header.retried_epoch
 }
 
 /// True if all that the frozen attempt had is still there for it.

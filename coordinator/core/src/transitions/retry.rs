@@ -128,8 +128,8 @@ pub fn unsatisfied(
 /// caller retries the batch with it, all other lanes that are not satisfied run again.
 pub fn spare_questions(batch: &mut Batch, now: Now, out: &mut Effects) -> u32 {
     let epoch = batch.epoch() + 1;
-    for lane in batch.by_phase().failed.clone() {
-        if batch.lane(lane).awaits_an_answer() {
+    for lane in batch.plan().all() {
+        if batch.lane(lane).awaits_an_answer() || was_dropped_while_asking(batch, lane) {
             batch.save_lane(
                 lane,
                 LaneRecord {
@@ -143,6 +143,15 @@ pub fn spare_questions(batch: &mut Batch, now: Now, out: &mut Effects) -> u32 {
         }
     }
     epoch
+}
+
+/// True if the lane would await an answer once a file brought it back.
+fn was_dropped_while_asking(batch: &Batch, lane: LaneIndex) -> bool {
+    batch.lane(lane).phase() == Phase::Absent
+        && batch.facts(lane).is_some_and(|facts| {
+            facts.outcome() == LaneState::NeedsHuman
+                && facts.attempts.last().is_some_and(|attempt| attempt.asks)
+        })
 }
 
 fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<(), Refusal> {
