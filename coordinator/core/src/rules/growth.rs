@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::lane::{Joined, Lane};
+use laneway_model::states::is_satisfied;
 use laneway_model::text::{count, did_you_mean};
 use laneway_model::time::Wall;
 use laneway_proto::{Ending, LaneSpec, PlanAmendment};
@@ -129,6 +130,12 @@ fn check_limits(
     Ok(())
 }
 
+/// A lane that the file has dropped may still be running. Unless it succeeds it then vanishes, and
+/// its dependents would wait for ever.
+fn may_be_needed(batch: &Batch, lane: LaneIndex) -> bool {
+    !batch.plan().lane(lane).is_dropped || batch.state_of(lane).is_some_and(is_satisfied)
+}
+
 /// Finds the lanes with these ids, in the batch and among the children. A matrix's name stands for
 /// all its lanes.
 fn resolve(
@@ -144,7 +151,7 @@ fn resolve(
             plan.position(name)
                 .into_iter()
                 .chain(plan.of_matrix(name))
-                .filter(|&lane| batch.is_present(lane)),
+                .filter(|&lane| may_be_needed(batch, lane)),
         );
         let is_named = |child: &Lane| child.id == *name || child.matrix.as_ref() == Some(name);
         found.extend(
@@ -157,7 +164,7 @@ fn resolve(
         if found.len() == before {
             let present = plan
                 .all()
-                .filter(|&lane| batch.is_present(lane))
+                .filter(|&lane| may_be_needed(batch, lane))
                 .map(|lane| &**batch.lane_id(lane));
             let hint = did_you_mean(
                 name,

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use laneway_proto::{Ending, Report, Rerun, Verb};
+use laneway_proto::{Ending, LaneResult, Report, Rerun, Verb};
 
-use super::fleet::{Fleet, lane};
+use super::fleet::{Fleet, lane, saying};
 
 /// `x` runs, and `y` waits for the one slot.
 fn pair() -> Fleet {
@@ -53,4 +53,19 @@ fn a_question_stays_open_when_a_resume_brings_its_lane_back() {
     fleet.run("b", Rerun::IfUnfinished, &[lane("y")]);
     fleet.run("b", Rerun::Resume, &[lane("x"), lane("y")]);
     assert_eq!(fleet.states("b"), ["needs_human", "running"]);
+}
+
+#[test]
+fn no_lane_can_be_blocked_on_a_dropped_lane_that_still_runs() {
+    let mut fleet = Fleet::new();
+    fleet.run_with_slots(2, "b", Rerun::IfUnfinished, &[lane("x"), lane("y")]);
+    fleet.run("b", Rerun::IfUnfinished, &[lane("y")]);
+
+    let result = LaneResult {
+        needs: vec!["x".into()],
+        ..LaneResult::default()
+    };
+    fleet.report("y", saying(Ending::Blocked, result));
+    fleet.finish("x", Ending::Failed);
+    assert_eq!(fleet.states("b"), ["failed"]);
 }

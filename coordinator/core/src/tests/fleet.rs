@@ -351,6 +351,10 @@ impl Fleet {
     /// Types `laneway run` for a file of these lanes. The first call also starts the run's worker,
     /// which has one slot.
     pub fn run(&mut self, name: &str, rerun: Rerun, lanes: &[LaneSpec]) {
+        self.run_with_slots(1, name, rerun, lanes);
+    }
+
+    pub fn run_with_slots(&mut self, slots: u32, name: &str, rerun: Rerun, lanes: &[LaneSpec]) {
         let header = SubmitHeader {
             settings: Some(named(name)),
             origin: name.into(),
@@ -369,7 +373,7 @@ impl Fleet {
             home: name.into(),
             process: 1,
             capacity: Some(Capacity {
-                slots: 1,
+                slots,
                 cpus: 4000,
                 memory: 1000 * MB,
             }),
