@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use laneway_model::time::{Boot, Now, Wall, micros};
 
+use crate::rules::allowance::{self, SpendDecision};
 use crate::rules::{admit, placement};
 use crate::state::{Batch, State, Timer};
 
-/// Names a lane that could start though no pass is due, if there is one. It is to be called just
-/// after [`crate::schedule`].
+/// Names a lane that could start, or an attempt that could have the money that it waits for, though
+/// no pass is due. It is to be called just after [`crate::schedule`].
 pub fn overlooked(state: &State, now: Now) -> Option<String> {
     // Reviews come with ticks, and a process that was paused has had none.
     let lag = Timer::REVIEW_EVERY
@@ -31,5 +32,10 @@ pub fn overlooked(state: &State, now: Now) -> Option<String> {
             ));
         }
     }
-    None
+
+    let asking = state.leases().asking().into_iter();
+    asking
+        .map(|fence| state.lease(fence))
+        .find(|lease| matches!(allowance::decide(state, lease), SpendDecision::Allow))
+        .map(|lease| format!("attempt {}, which asks for money", lease.fence))
 }
