@@ -46,7 +46,8 @@ fn is_due(state: &State, batch: &Batch, now: Now) -> bool {
         ArchiveState::Stored => {
             let is_old = |age| {
                 age >= state.config().archive_after
-                    && (age >= LATE_RESULTS || !awaits_a_result(batch))
+                    && (age >= LATE_RESULTS.min(state.config().retention)
+                        || !awaits_a_result(batch))
             };
             notify::owed(batch).is_none()
                 && batch.finished_at().is_some_and(|at| is_old(now.wall - at))
