@@ -28,12 +28,12 @@ use laneway_core::keys::Key;
 use laneway_core::{ArchiveName, archives_beneath};
 use laneway_core::{Config, Step, Write};
 
-/// The fleet went on after the backup. A restored one skips more fences than it can have given out
-/// since.
+/// How many fences a restored fleet skips. The original fleet went on after the backup, so this
+/// must be more than it can have given out since.
 const FENCES_SKIPPED: u64 = 1_000_000_000;
 
-/// The records are of one moment. The blobs are read after them, so they hold at least what the
-/// records name.
+/// Streams a backup to `out`. The records are a snapshot of one moment. The blobs are read
+/// afterwards, so they include everything that the records name.
 pub(crate) async fn send(
     context: &SharedContext,
     out: &mpsc::Sender<Result<BackupPiece, Status>>,
@@ -101,7 +101,8 @@ pub(crate) async fn send(
     send(Piece::End(totals)).await
 }
 
-/// A batch may lack a layer only if its retention time has just ended.
+/// Checks that a batch with a missing layer is gone. A layer may be missing only if the batch's
+/// retention time has just ended.
 async fn must_have_left(context: &SharedContext, header: &BatchRecord) -> Result<(), Status> {
     let batch = laneway_core::full_name(header);
     let request = LanesRequest {
@@ -143,7 +144,8 @@ pub struct Checked {
 /// Picks out of a backup's blobs the layers that lie beneath its records.
 #[derive(Default)]
 struct Layers {
-    /// The versions by path. They are known at the first blob, since the records come first.
+    /// The version of each wanted layer, by its path. This is known at the first blob, since the
+    /// records come first.
     wanted: Option<BTreeMap<String, u64>>,
     current: Option<u64>,
     read: BTreeMap<u64, Vec<u8>>,
@@ -219,15 +221,15 @@ pub fn check(pieces: impl Iterator<Item = Result<Piece>>) -> Result<Checked> {
     })
 }
 
-/// `pieces` are those that were checked, read again for their blobs. `blobs` is opened only if the
-/// store is empty.
+/// Restores a checked backup into an empty store. `pieces` is the same backup, read again for its
+/// blobs. `blobs` is called only if the store is empty.
 pub async fn restore(
     store: &dyn Store,
     blobs: impl FnOnce() -> Result<Blobs>,
     backup: Checked,
     pieces: impl Iterator<Item = Result<Piece>>,
 ) -> Result<()> {
-    // Long enough for the key of a coordinator that was just killed to run out.
+    // The timeout is long enough for the key of a coordinator that was just killed to expire.
     let outcome = match tokio::time::timeout(Duration::from_secs(6), store.campaign()).await {
         Ok(Ok(term)) => fill(&*term, blobs, backup.records, pieces).await,
         Ok(Err(error)) => Err(error.into()),
@@ -279,8 +281,8 @@ async fn fill(
         .context("the restore was cut short; run it again")
 }
 
-/// A worker that no longer lists a restored lease has run it, so it must not be granted again under
-/// the same fence.
+/// Turns a record into a write, and clears the process of a lease. A worker that no longer lists a
+/// restored lease has run it, so the lease must not be granted again under the same fence.
 fn restored(Record { key, value }: Record) -> Write {
     let lease = matches!(Key::parse(&key), Some(Key::Lease(_)))
         .then(|| LeaseRecord::decode(&value[..]).ok())

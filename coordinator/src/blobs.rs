@@ -25,8 +25,8 @@ const POINTER: &str = "blobs.url";
 #[derive(Clone)]
 pub struct Blobs {
     store: Arc<dyn ObjectStore>,
-    /// In a folder: a file by which it can be told from the empty place that an unmounted volume
-    /// leaves.
+    /// A marker file, for a store in a folder. It tells the real folder from the empty mount point
+    /// that an unmounted volume leaves.
     mark: Option<Arc<std::path::Path>>,
 }
 
@@ -43,8 +43,8 @@ pub fn saved_path(uid: &str, fence: u64) -> String {
 }
 
 impl Blobs {
-    /// A folder, `file:///FOLDER` or `s3://BUCKET/PREFIX`. S3 takes its settings from the `AWS_*`
-    /// variables.
+    /// Opens a plain folder path, `file:///FOLDER` or `s3://BUCKET/PREFIX`. S3 takes its settings
+    /// from the `AWS_*` variables.
     pub fn open(url: &str) -> anyhow::Result<Self> {
         let mut mark = None;
         let store: Arc<dyn ObjectStore> = match url.split_once("://").unwrap_or(("file", url)) {
@@ -129,8 +129,8 @@ impl Blobs {
         }
     }
 
-    /// Without this, a folder that has gone would be made again, and would seem to have lost every
-    /// blob.
+    /// Fails if the store's folder has gone. Without this check, the folder would be made again and
+    /// would seem to have lost every blob.
     async fn is_there(&self) -> Result<()> {
         let Some(mark) = &self.mark else {
             return Ok(());
@@ -150,14 +150,14 @@ impl Blobs {
         self.is_there().await
     }
 
-    /// For a blob of any size. It appears with [`Self::finish`].
+    /// Starts writing a blob of any size. The blob appears once [`Self::finish`] is called.
     pub async fn writer(&self, path: &str) -> Result<BufWriter> {
         self.is_there().await?;
         Ok(BufWriter::new(self.store.clone(), Path::from(path)).with_max_concurrency(2))
     }
 
-    /// A write that was under way when the folder went has made the folder again, and does not
-    /// count.
+    /// Completes a blob. This fails if the store's folder vanished during the write, even though
+    /// the write has made the folder again.
     pub async fn finish(&self, writer: &mut BufWriter) -> std::io::Result<()> {
         writer.shutdown().await?;
         Ok(self.is_there().await?)
@@ -183,7 +183,7 @@ impl Blobs {
             .await
     }
 
-    /// The same, with their sizes and times.
+    /// Lists the blobs under a folder, with their sizes and times.
     pub async fn survey(&self, folder: &str) -> Result<Vec<object_store::ObjectMeta>> {
         self.store
             .list(Some(&Path::from(folder)))

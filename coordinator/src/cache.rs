@@ -11,7 +11,7 @@ const FOLDER: &str = "cache";
 pub struct Cache {
     blobs: Blobs,
     pub limit: u64,
-    /// What may be added before the blob store has to be listed again.
+    /// How many bytes may be added before the blob store has to be listed again.
     room: Mutex<u64>,
 }
 
@@ -28,7 +28,8 @@ impl Cache {
         }
     }
 
-    /// A blob store does not record reads, so the entries that were written first go first.
+    /// Counts a new entry, and evicts entries if the cache is over its limit. A blob store does not
+    /// record reads, so the entries that were written first are evicted first.
     pub async fn added(&self, size: u64) -> object_store::Result<()> {
         let mut room = self.room.lock().await;
         if let Some(left) = room.checked_sub(size) {

@@ -1,4 +1,5 @@
-//! What the gRPC services share with the task that owns the core: who leads, and the way in.
+//! What the gRPC services share with the task that owns the core: who leads, and how to send
+//! requests to the core.
 
 use std::sync::Arc;
 
@@ -30,7 +31,8 @@ pub enum Event {
 
 #[derive(Clone)]
 pub enum Role {
-    /// With what keeps it from leading, if anything but another leader does.
+    /// The text says what keeps this coordinator from leading. It is empty if the only cause is
+    /// that another coordinator leads.
     Standby(String),
     Loading,
     Leading(LeaderHandle),
@@ -54,7 +56,7 @@ pub struct SharedContext {
     pub handover: Notify,
     pub owners: Arc<Owners>,
     pub providers: Providers,
-    /// Only where they can be asked for.
+    /// The metrics, which are kept only if this coordinator serves them.
     pub metrics: Option<crate::metrics::Metrics>,
 }
 
@@ -73,7 +75,8 @@ impl LeaderHandle {
 }
 
 impl SharedContext {
-    /// Waits out a load of the store, which is quicker for the caller than being sent away.
+    /// Returns the handle of the leader task. If the store is being loaded, this waits, which is
+    /// quicker for the caller than being refused.
     pub async fn leader(&self) -> Result<LeaderHandle, Status> {
         match self
             .role
@@ -138,8 +141,8 @@ impl SharedContext {
             .map_err(blob_failure)
     }
 
-    /// Adds the layers that lie beneath these records, as the core needs them for a load. It sets a
-    /// batch aside if one of its layers is missing.
+    /// Adds the archived layers that these records build on, which the core needs for a load. The
+    /// core sets a batch aside if one of its layers is missing.
     pub async fn add_layers(&self, records: &mut Vec<Record>) -> anyhow::Result<()> {
         for name in Vec::from_iter(archives_beneath(records)) {
             for (version, layer) in self.read_layers(&name).await? {
@@ -164,7 +167,8 @@ impl SharedContext {
             .await
     }
 
-    /// A leader hears of each new fleet file from its core. A standby has to look.
+    /// Keeps the owners' tokens current. A leader hears of each new fleet file from its core, but a
+    /// standby has to poll the store.
     pub async fn keep_reading_owners(&self) {
         let stands_by = || matches!(*self.role.borrow(), Role::Standby(_));
         loop {
@@ -183,8 +187,8 @@ impl SharedContext {
         }
     }
 
-    /// The coordinators' addresses, each once. One that was restarted may have two keys for a
-    /// moment.
+    /// Returns the coordinators' addresses without repeats. A coordinator that was restarted may
+    /// have two election keys for a moment.
     pub fn addresses(&self) -> Vec<String> {
         let mut addresses = Vec::new();
         for Candidate { address, .. } in self.store.candidates() {

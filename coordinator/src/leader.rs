@@ -18,9 +18,9 @@ const TXN_BYTES: usize = 1 << 20;
 /// What one term remembers from one load of the store to the next.
 #[derive(Default)]
 pub struct Tenure {
-    /// A transaction of this term may yet land.
+    /// True if a transaction of this term got no answer and may yet land.
     in_doubt: bool,
-    /// Why the next load is to be for reading only.
+    /// Why the store is full. While this is set, the next load is read-only.
     full: Option<String>,
 }
 
@@ -46,7 +46,8 @@ impl Tenure {
             }
         }
         let records = term.load().await?;
-        // Had a successor begun by now, its half-written batches would look like litter here.
+        // If a successor had begun by now, its half-written batches would be taken for leftovers
+        // and discarded.
         term.confirm().await?;
         if records
             .iter()
@@ -63,7 +64,8 @@ impl Tenure {
         })
     }
 
-    /// A job failed. The caller drops its [`Leader`] and opens the store again; it never guesses.
+    /// Records that a job failed. The caller must drop its [`Leader`] and open the store again, and
+    /// never guess what was written.
     pub fn failed(&mut self, job_wrote: bool, error: &StoreError) {
         match error {
             StoreError::Unknown(_) => self.in_doubt |= job_wrote,
@@ -75,7 +77,8 @@ impl Tenure {
 
 pub enum Job {
     Commit(Txn),
-    /// There is nothing to write, but what is about to be said needs a leader to say it.
+    /// Checks that this coordinator still leads. It is used when there is nothing to write, but
+    /// there are actions that only a leader may take.
     Confirm,
 }
 
@@ -96,10 +99,10 @@ pub struct Leader {
     state: State,
     effects: Effects,
     fencing: Fencing,
-    /// What waits for the job in flight.
+    /// The actions that wait for the job in flight. It is `None` if no job is in flight.
     held: Option<Vec<Action>>,
     released: Vec<Action>,
-    /// Prefixes for [`Term::discard`].
+    /// The key prefixes of leftover records, to be removed with [`Term::discard`].
     pub litter: Vec<String>,
 }
 
@@ -140,7 +143,7 @@ impl Leader {
         self.state.fleet().withheld_variables().to_vec()
     }
 
-    /// Loading the store is not its first commit.
+    /// True if the store had commits before the one that this leader made to load it.
     pub fn has_a_predecessor(&self) -> bool {
         self.fencing.count() > 1
     }
@@ -154,7 +157,7 @@ impl Leader {
         &self.state
     }
 
-    /// Inputs that come while a job is in flight share the next one.
+    /// Passes an input to the core. Inputs that come while a job is in flight share the next job.
     pub fn handle(&mut self, now: Now, input: Input) {
         laneway_core::handle(&mut self.state, now, input, &mut self.effects);
     }
@@ -190,7 +193,7 @@ impl Leader {
             .extend(self.held.take().expect("a job was in flight"));
     }
 
-    /// What may now be done, in order.
+    /// Takes the actions that may now be carried out, in order.
     pub fn take_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.released)
     }

@@ -26,14 +26,15 @@ use crate::store::{StoreError, Term};
 use laneway_core::{Action, Input, Mode, Note, SessionId};
 
 const TICK: Duration = Duration::from_millis(100);
-/// Events taken in one go, so that a flood cannot hold back a commit.
+/// The most events that are taken in one go, so that a flood cannot hold back a commit.
 const EVENTS_AT_ONCE: usize = 4096;
 
 /// A failed job, and whether it was a write.
 pub type Failure = (bool, StoreError);
 type InFlight = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
 
-/// Dropping it closes every stream and fails every open request, and their senders try again.
+/// Drives the [`Leader`]. Dropping this closes every stream and fails every open request, and their
+/// senders try again.
 pub struct LeaderTask {
     leader: Leader,
     term: Arc<dyn Term>,
@@ -56,7 +57,7 @@ impl LeaderTask {
         }
     }
 
-    /// Returns only when a job fails. It may be dropped at any point and followed by
+    /// Handles events until a job fails. The future may be dropped at any point and followed by
     /// [`LeaderTask::wind_down`].
     pub async fn run(&mut self, mut events: mpsc::Receiver<Event>) -> Failure {
         let mut ticks = tokio::time::interval(TICK);
@@ -79,8 +80,8 @@ impl LeaderTask {
         }
     }
 
-    /// Takes nothing new, and finishes what was begun. Nothing depends on it, but it saves the
-    /// successor some work.
+    /// Finishes the work that was begun, and takes no new events. Correctness does not depend on
+    /// this, but it saves the successor some work.
     pub async fn wind_down(&mut self) {
         loop {
             self.start_job();
@@ -135,7 +136,8 @@ impl LeaderTask {
         self.leader.handle(clock::now(), input);
     }
 
-    /// It never waits. The next commit sets out first, so that the store is at work meanwhile.
+    /// Carries out the actions of the job that has succeeded, without waiting. The next commit is
+    /// started first, so that the store is at work meanwhile.
     async fn act(&mut self) {
         self.leader.job_succeeded();
         if self.leader.has_a_backlog() {
@@ -216,7 +218,7 @@ impl LeaderTask {
                     }));
             }
             Action::Notify(notice) => {
-                // A `run` is about to exit.
+                // Outside a fleet the process is about to exit, so it cannot retry for long.
                 let patience = Duration::from_secs(if self.leader.mode() == Mode::Fleet {
                     600
                 } else {
@@ -240,8 +242,8 @@ impl LeaderTask {
             .map(|stream| stream.try_send(Err(status)).is_ok());
     }
 
-    /// A worker that lets its queue fill up loses its stream, and sorts things out with its next
-    /// Hello.
+    /// Queues a message for a worker. A worker whose queue is full loses its stream, and catches up
+    /// with its next Hello.
     fn send(&mut self, session: SessionId, message: ToWorker) {
         if self
             .sessions
@@ -279,7 +281,7 @@ fn log(note: &Note) {
         note.worker.as_deref(),
     );
     let fence = note.fence.map(|fence| fence.0);
-    // An attempt's detail is the lane's own text.
+    // An attempt's detail is text from the lane, so it may hold control characters.
     let text = || match note.text.contains(char::is_control) {
         true => Cow::Owned(note.text.replace(char::is_control, " ")),
         false => Cow::Borrowed(&note.text),

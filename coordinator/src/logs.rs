@@ -74,7 +74,8 @@ impl Logs {
         self.growing.lock().expect("no holder panics")
     }
 
-    /// The caller has checked that the piece lies within a segment.
+    /// Adds a piece to an attempt's log. The caller has checked that the piece lies within a
+    /// segment.
     pub async fn put(&self, id: LogId, piece: LogPiece) -> Result<LogReceipt> {
         let fresh = || Arc::new(Growing::new(piece.segment).into());
         let shared = self.table().entry(id.clone()).or_insert_with(fresh).clone();
@@ -207,7 +208,7 @@ impl Logs {
                 Some((_, data)) if in_memory == Some((segment, length)) => Some(data),
                 _ => self.blobs.get(&id.path(segment, length)).await?,
             };
-            // If it is gone, a longer one has just replaced it.
+            // If the blob is gone, a longer one has just replaced it, so the loop reads again.
             if let Some(data) = data {
                 return Ok((
                     start,

@@ -127,7 +127,7 @@ fn windows(census: &Census) -> Samples {
     .collect()
 }
 
-/// Batches are left out, since each would be a new series.
+/// Samples one amount from each budget. Batches are left out, since each would be a new series.
 fn money(census: &Census, read: fn(&BudgetView) -> Option<Usd>) -> Samples {
     let labels = |budget: &BudgetView| {
         vec![
@@ -149,7 +149,7 @@ pub struct Metrics {
     commits: Histogram<f64>,
     failed_commits: Counter<u64>,
     pub failovers: Counter<u64>,
-    /// What the scrape that is under way reports.
+    /// The census that the current scrape reports.
     census: Arc<Mutex<Option<Box<Census>>>>,
     registry: Mutex<prometheus::Registry>,
     _provider: SdkMeterProvider,
@@ -245,7 +245,7 @@ impl Metrics {
         }
     }
 
-    /// A standby has no census.
+    /// Renders the metrics in Prometheus's text format. A standby passes no census.
     pub fn text(&self, census: Option<Box<Census>>) -> String {
         let registry = self.registry.lock().expect("no holder panics");
         *self.census.lock().expect("no holder panics") = census;

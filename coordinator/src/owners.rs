@@ -26,7 +26,8 @@ pub fn tokens_of(fleet: &FleetSpec) -> impl Iterator<Item = (&str, anyhow::Resul
 }
 
 impl Owners {
-    /// With `None`, reads the same places again, since a file may have been rotated.
+    /// Reads the tokens that the fleet file names. With `None`, it uses the last fleet file again,
+    /// since a token's file may have been rotated.
     pub fn read(&self, fleet: Option<Arc<FleetSpec>>) {
         let mut known = self.0.write().expect("no holder panics");
         let fleet = fleet.unwrap_or_else(|| known.fleet.clone());
@@ -36,7 +37,7 @@ impl Owners {
         *known = Known { fleet, tokens };
     }
 
-    /// A token that two owners share is neither's.
+    /// Returns the owner who has this token. A token that two owners share identifies neither.
     pub fn whose(&self, offered: &[u8]) -> Option<Arc<str>> {
         let known = self.0.read().expect("no holder panics");
         let mut owners = known

@@ -1,5 +1,6 @@
-//! Whether this coordinator may follow the last leader. With another blob store it would lose logs,
-//! outputs and checkpoints, and with other tokens it would shut the workers out.
+//! The peer check, which decides whether this coordinator may succeed the last leader. With another
+//! blob store it would lose logs, outputs and checkpoints, and with other tokens it would shut the
+//! workers out.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use laneway_core::Write;
 use laneway_core::keys::Key;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A bucket's rule for old objects must not take the blob.
+/// How often the marker blob is written again, so that a bucket's expiry rule does not remove it.
 const RENEW_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct PeerCheck {
@@ -27,8 +28,8 @@ pub struct PeerCheck {
 struct Known {
     /// `--take-over` holds until this coordinator has led once.
     takes_over: bool,
-    /// The fleet's blob, once it has been seen. An outage of the blob store then keeps no standby
-    /// from leading.
+    /// The path of the fleet's marker blob, once it has been seen. After that, an outage of the
+    /// blob store does not keep this coordinator from leading.
     blob: Option<String>,
 }
 
@@ -47,7 +48,7 @@ impl PeerCheck {
         self.known.lock().expect("no holder panics")
     }
 
-    /// Why it may not stand for election.
+    /// Returns the reason, if any, why this coordinator may not stand for election.
     pub async fn objection(&self, context: &SharedContext) -> Result<Option<String>, StoreError> {
         let Some(stored) = context.store.peek_peers().await? else {
             return Ok(None);
@@ -84,7 +85,8 @@ impl PeerCheck {
         )))
     }
 
-    /// Returns once it may no longer stand, as when the leader has rotated a token.
+    /// Returns a reason once this coordinator may no longer stand for election, as when the leader
+    /// has rotated a token.
     pub async fn until_objection(&self, context: &SharedContext) -> String {
         let mut is_new = true;
         loop {
@@ -100,7 +102,7 @@ impl PeerCheck {
         }
     }
 
-    /// Records what this leader has.
+    /// Records this leader's marker blob and the hashes of its tokens, for its peers to check.
     pub async fn publish(
         &self,
         context: &SharedContext,
@@ -134,7 +136,7 @@ impl PeerCheck {
         Ok(())
     }
 
-    /// For as long as it leads.
+    /// Keeps the record and the marker blob published for as long as this coordinator leads.
     pub async fn keep_published(
         &self,
         context: &SharedContext,

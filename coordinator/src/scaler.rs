@@ -29,7 +29,7 @@ pub struct Policy {
 
 pub struct Scaling {
     policy: Policy,
-    /// How many were wanted, at each look within `down_after`.
+    /// How many replicas were wanted at each check within the last `down_after`.
     recent: VecDeque<(Boot, u32)>,
 }
 
@@ -41,8 +41,8 @@ impl Scaling {
         }
     }
 
-    /// Up at once. Down only to the most that were wanted lately, and never below the workers that
-    /// are `busy`.
+    /// Returns the number of replicas to run. It scales up at once. It scales down only to the most
+    /// that were wanted lately, and never below the number of `busy` workers.
     pub fn decide(&mut self, now: Boot, demand: Demand, replicas: u32, busy: u32) -> u32 {
         let Policy {
             slots,
@@ -95,8 +95,8 @@ impl Deployment {
         Ok(this)
     }
 
-    /// Makes each pod as dear to remove as it has lanes. Gives the replicas, and how many of them
-    /// have any.
+    /// Sets each pod's deletion cost to its number of lanes. Returns the number of replicas, and
+    /// how many of them have lanes.
     pub async fn mark_idle(&self, workers: &[WorkerView]) -> Result<(u32, u32)> {
         let spec = self
             .deployments

@@ -27,17 +27,17 @@ use crate::store::{Store, StoreError, Term};
 use crate::web::Dashboard;
 use laneway_core::{Config, Mode};
 
-/// When it is full, callers wait.
+/// The length of the leader's event queue. When the queue is full, callers wait.
 const EVENT_QUEUE: usize = 8192;
 
 pub struct Options {
     pub store: Arc<dyn Store>,
     pub blobs: Blobs,
-    /// Of the fleet's cache, in bytes.
+    /// The size limit of the fleet's cache, in bytes.
     pub cache_size: u64,
     pub config: Config,
     pub me: Candidate,
-    /// For a store that coordinators on other hosts can share.
+    /// The peer check, which is needed if coordinators on other hosts can share the store.
     pub peer_check: Option<PeerCheck>,
     pub socket: Socket,
     pub listener: Option<Listener>,
@@ -49,9 +49,9 @@ pub struct Options {
 /// When this coordinator serves a Unix socket.
 pub enum Socket {
     Never,
-    /// The embedded store's lock decides who has the socket too.
+    /// The socket is served while this coordinator leads, so the embedded store's lock guards it.
     WhileLeading(PathBuf),
-    /// Whenever no other coordinator in this state folder has it.
+    /// The socket is served whenever no other coordinator in this state folder has it.
     WhileFree(PathBuf),
 }
 
@@ -72,7 +72,7 @@ enum End {
 }
 
 impl Coordinator {
-    /// Starts answering calls. It stands in no election until [`Coordinator::run`].
+    /// Starts answering calls. The coordinator joins no election until [`Coordinator::run`].
     pub fn start(options: Options) -> Result<Self> {
         let Options {
             store,
@@ -140,7 +140,7 @@ impl Coordinator {
         })
     }
 
-    /// A way in from this same process.
+    /// Opens a connection to this coordinator from within the same process.
     pub fn pipe(&self) -> tokio::io::DuplexStream {
         self.door.pipe()
     }
@@ -187,7 +187,8 @@ impl Coordinator {
                 objection = peer_check.until_objection(context) => objection,
                 term = store.campaign() => match (term?, peer_check.objection(context).await?) {
                     (term, None) => {
-                        // A full store is led all the same, and this is tried again.
+                        // A failure is ignored: a full store still needs a leader, and publishing
+                        // is tried again later.
                         _ = peer_check.publish(context, &*term).await;
                         return Ok(term);
                     }
@@ -215,12 +216,12 @@ impl Coordinator {
         }
     }
 
-    /// Tells of the trouble once, to the log and to whoever asks, and waits a little. An error if
+    /// Logs the error once, keeps it for callers who ask, and waits a little. Returns the error if
     /// waiting cannot help.
     async fn put_up_with(&self, error: StoreError, backoff: &mut Backoff) -> Result<()> {
         let hopeless = match error {
             StoreError::Fatal(_) => true,
-            // A command has a person waiting, who would rather know.
+            // Outside a fleet, a person is waiting on the command and should see the error.
             StoreError::Full(_) => self.config.mode != Mode::Fleet,
             StoreError::Deposed | StoreError::Rejected | StoreError::Unknown(_) => false,
         };
@@ -304,8 +305,8 @@ impl Coordinator {
         }
     }
 
-    /// A fleet wants its next leader at once. A `run` may be too short to fold old batches unless
-    /// it stays a moment.
+    /// Returns how long a leader may take to wind down. A fleet wants its next leader at once. A
+    /// `run` may be too short to archive old batches unless it stays a moment.
     fn grace(&self) -> Duration {
         Duration::from_millis(if self.config.mode == Mode::Fleet {
             100
@@ -334,7 +335,7 @@ impl Coordinator {
             .context("loading the store")
             .map_err(|error| StoreError::Fatal(format!("{error:#}")))??;
         for prefix in std::mem::take(&mut leader.litter) {
-            // What stays is found again by the next load.
+            // Records that cannot be discarded now are found again by the next load.
             _ = term.discard(&prefix).await;
         }
         Ok((leader, full))
@@ -343,7 +344,7 @@ impl Coordinator {
 
 /// Returns once a full store takes a write again, or fails in another way.
 async fn room(term: &dyn Term) {
-    // Long enough for the client whose change was cut short to send it again, and be told why it is
+    // This pause lets the client whose change was cut short send it again, and be told why it is
     // refused.
     sleep(Duration::from_secs(2)).await;
     while let Err(StoreError::Full(_)) =

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use laneway_core::Notice;
 
-/// Tries for as long as `patience` lasts, at growing intervals.
+/// Calls the webhook, and retries at growing intervals for as long as `patience` lasts.
 pub async fn call(notice: &Notice, patience: Duration) {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(250));
     while let Err(error) = post(notice).await {
@@ -56,7 +56,8 @@ async fn post(notice: &Notice) -> Result<()> {
     Ok(())
 }
 
-/// Chat services show `text`. It holds nothing that a lane or an issue wrote.
+/// Builds the request's body. Chat services show its `text`, which holds nothing that a lane or an
+/// issue wrote.
 fn body(Notice { id, batch, .. }: &Notice) -> Value {
     let (counts, cost) = (
         Counts::from_wire(&batch.counts),

@@ -14,7 +14,7 @@ use laneway_core::Asker;
 
 #[derive(Clone, PartialEq)]
 pub enum Caller {
-    /// On the Unix socket, which only this user can reach.
+    /// A caller on the Unix socket, which only this user can reach.
     Local,
     Token(Role),
     Owner(Arc<str>),
@@ -45,7 +45,8 @@ pub fn require<T>(request: &Request<T>, role: Role) -> Result<Caller, Status> {
     )))
 }
 
-/// Also lets an owner through, whom the core then keeps to what is theirs.
+/// Works like [`require`], but also lets an owner through. The core then limits that owner to what
+/// they own.
 pub fn asker<T>(request: &Request<T>, role: Role) -> Result<Asker, Status> {
     if let Some(Caller::Owner(owner)) = request.extensions().get::<Caller>() {
         return Ok(Asker {
@@ -65,7 +66,7 @@ pub fn asker<T>(request: &Request<T>, role: Role) -> Result<Asker, Status> {
     })
 }
 
-/// The way in over TCP.
+/// Identifies each caller over TCP by its token.
 #[derive(Clone)]
 pub struct Gate(pub Tokens, pub Arc<Owners>);
 
@@ -89,7 +90,8 @@ impl tonic::service::Interceptor for Gate {
 }
 
 impl Gate {
-    /// Owners come first, so that a token which is both gives the lesser rights.
+    /// Returns the caller who has this token. Owners are tried first, so that a token which is both
+    /// an owner's and a role's gives the lesser rights.
     pub fn whose(&self, offered: &[u8]) -> Option<Caller> {
         self.1
             .whose(offered)

@@ -18,14 +18,14 @@ use crate::providers::Passes;
 #[derive(Clone)]
 pub struct Tokens {
     known: Arc<[(Role, Secret)]>,
-    /// Accepted too, while a token is being rotated.
+    /// The old tokens, which are still accepted during a rotation.
     previous: Arc<[(Role, Secret)]>,
     pub self_made: bool,
 }
 
 impl Tokens {
-    /// The tokens in the environment. With none there, those in the state folder, made on first
-    /// use.
+    /// Reads the tokens from the environment. If it has none, this uses the tokens in the state
+    /// folder, which are made on first use.
     pub fn find(state: &StateDir) -> Result<Self> {
         let mut known = Vec::new();
         for role in Role::ALL {
@@ -83,7 +83,8 @@ impl Tokens {
         self.first_of([Role::Admin, Role::Worker]).map(Passes::new)
     }
 
-    /// The attempt of a sandbox, which may have got its token before a rotation.
+    /// Returns the attempt that a sandbox's token names. The token may have been signed before a
+    /// rotation.
     pub fn sandbox_of(&self, offered: &[u8]) -> Option<AttemptRef> {
         let signer = [Role::Admin, Role::Worker]
             .into_iter()
@@ -93,7 +94,7 @@ impl Tokens {
             .find_map(|(_, token)| Passes::new(token).check(offered))
     }
 
-    /// For [`CompanyRecord::tokens`](laneway_proto::CompanyRecord::tokens).
+    /// Returns a hash of each role's token, for the peer check's record.
     pub fn marks(&self) -> BTreeMap<String, Bytes> {
         self.known
             .iter()
@@ -101,7 +102,8 @@ impl Tokens {
             .collect()
     }
 
-    /// A role whose token among these it would refuse. A viewer's token may be done away with.
+    /// Returns a role whose token in `marks` this coordinator would refuse. Having no viewer's
+    /// token at all is allowed.
     pub fn unaccepted(&self, marks: &BTreeMap<String, Bytes>) -> Option<Role> {
         let is_refused = |role: &Role| {
             let accepts = |wanted| {
@@ -118,7 +120,7 @@ impl Tokens {
             .find(is_refused)
     }
 
-    /// One with which to ask the leader a question.
+    /// Returns a token with which to query the leader: the viewer's, else the admin's.
     pub fn to_look(&self) -> Option<Secret> {
         self.first_of([Role::Viewer, Role::Admin]).cloned()
     }
@@ -133,8 +135,8 @@ impl Tokens {
         self.known.iter().any(|(known, _)| *known == role)
     }
 
-    /// Refuses a fleet file in which an owner's token is another's too. Gives a warning for each
-    /// that cannot be read.
+    /// Refuses a fleet file in which an owner shares a token with a role or another owner. Returns
+    /// a warning for each token that cannot be read.
     pub fn check_owners(&self, fleet: &FleetSpec) -> Result<Vec<String>, String> {
         let roles = self
             .accepted()
@@ -184,7 +186,8 @@ pub fn self_sign(state: &StateDir, host: &str) -> Result<(Vec<u8>, Vec<u8>)> {
     Ok((std::fs::read(certificate)?, std::fs::read(key)?))
 }
 
-/// Coordinators that start together in one state folder must end up with the same secrets.
+/// Locks the secrets folder, so that coordinators that start together in one state folder end up
+/// with the same secrets.
 fn take_turn(state: &StateDir) -> Result<std::fs::File> {
     make_private(&state.secrets())?;
     let folder = std::fs::File::open(state.secrets())?;

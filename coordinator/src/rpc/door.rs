@@ -19,11 +19,11 @@ impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
 pub struct Caller(Pin<Box<dyn Duplex>>);
 
-/// Its queue is bounded by the limit on open files.
+/// Hands local connections to the gRPC server. The limit on open files bounds its queue.
 #[derive(Clone)]
 pub struct LocalDoor(mpsc::UnboundedSender<Result<Caller, Infallible>>);
 
-/// Dropping it removes the socket.
+/// A Unix socket that is being served. Dropping this removes the socket.
 pub struct OpenSocket(PathBuf, JoinHandle<()>);
 
 impl Drop for OpenSocket {
@@ -45,7 +45,7 @@ impl LocalDoor {
         theirs
     }
 
-    /// The caller must hold a lock that makes the path its own.
+    /// Listens on a Unix socket. The caller must hold a lock that gives it sole use of the path.
     pub fn open(&self, path: &Path) -> Result<OpenSocket> {
         make_private(path.parent().context("a socket lies in a folder")?)?;
         _ = std::fs::remove_file(path);
@@ -56,7 +56,7 @@ impl LocalDoor {
             loop {
                 match listener.accept().await {
                     Ok((stream, _)) => _ = door.send(Ok(Caller(Box::pin(stream)))),
-                    // Out of file descriptors, most likely.
+                    // The process has most likely run out of file descriptors.
                     Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }

@@ -26,7 +26,8 @@ use crate::context::{Event, SharedContext, blob_failure};
 use crate::logs::LogId;
 use laneway_core::{Asker, Input, SessionId};
 
-/// Messages on their way to one worker. When it is full the stream is closed.
+/// The most messages that may be queued for one worker. When the queue is full, the stream is
+/// closed.
 const STREAM_QUEUE: usize = 1 << 16;
 
 pub struct Service {
@@ -74,7 +75,8 @@ fn checked(attempt: Option<AttemptRef>, caller: &Caller) -> Result<AttemptRef, S
         .ok_or_else(|| Status::invalid_argument("it names no attempt"))
 }
 
-/// Each attempt has a blob of its own here, so a stale one cannot overwrite its successor's.
+/// Returns the folder of a lane's checkpoints. Each attempt has its own blob there, so a stale
+/// attempt cannot overwrite its successor's.
 fn checkpoint_folder(attempt: &AttemptRef) -> String {
     format!(
         "{}/checkpoints/{}",
@@ -83,7 +85,7 @@ fn checkpoint_folder(attempt: &AttemptRef) -> String {
     )
 }
 
-/// Also keeps a sandbox to its own attempt.
+/// Checks a worker's message, and limits a sandbox to its own attempt.
 fn check_message(message: &mut from_worker::Message, caller: &Caller) -> Result<(), Status> {
     let own = if let Caller::Sandbox(own) = caller {
         Some(own)
@@ -120,7 +122,7 @@ fn check_message(message: &mut from_worker::Message, caller: &Caller) -> Result<
     }
 }
 
-/// Values are added on the way out, so that the core and the store never have them.
+/// Adds the values of secrets to an outgoing grant, so that the core and the store never hold them.
 fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
     if let Some(to_worker::Message::Grant(grant)) = &mut outgoing.message {
         let key = grant
@@ -148,8 +150,8 @@ fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
     outgoing
 }
 
-/// A sandbox runs code that nobody vouches for. It may read its batch's outputs and the cache, and
-/// feed only its dependents.
+/// Returns a bundle's path, if the caller may use it. A sandbox runs untrusted code, so it may read
+/// its batch's outputs and the cache, but write only its own outputs.
 fn bundle_path(
     BundleName { attempt, cache_key }: BundleName,
     caller: &Caller,
@@ -197,7 +199,7 @@ impl Fleet for Service {
         let leader = self.context.leader().await?;
         let session = SessionId(self.sessions.fetch_add(1, Ordering::Relaxed));
         let (stream, outgoing) = mpsc::channel(STREAM_QUEUE);
-        // Weak, so that the stream ends as soon as the leader lets go of it.
+        // The sender is weak, so that the stream ends as soon as the leader drops it.
         let refusals = stream.downgrade();
         leader.send(Event::Open(session, stream)).await?;
         let mut incoming = request.into_inner();

@@ -22,13 +22,14 @@ const METRIC: &str = "lanes";
 #[derive(Clone)]
 pub struct Scaler {
     pub context: Arc<SharedContext>,
-    /// With these a standby asks the leader.
+    /// A standby uses these trust settings and the token below to ask the leader.
     pub trust: Trust,
     pub token: Option<Secret>,
 }
 
 impl Scaler {
-    /// Those that run count too, since KEDA divides this by the slots of one worker.
+    /// Counts the lanes that need a worker. Running lanes count too, since KEDA divides the count
+    /// by the slots of one worker.
     async fn lanes(&self, object: &ScaledObjectRef) -> Result<u32, Status> {
         let labels = object
             .scaler_metadata
@@ -79,7 +80,7 @@ impl ExternalScaler for Scaler {
         }))
     }
 
-    /// It tells of each change, and rides out a failover.
+    /// Reports each change between active and idle. The stream stays open through a failover.
     async fn stream_is_active(
         &self,
         request: Request<ScaledObjectRef>,

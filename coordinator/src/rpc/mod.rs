@@ -37,7 +37,7 @@ pub struct Listener {
     /// A certificate chain and its key, as PEM.
     pub tls: Option<(Vec<u8>, Vec<u8>)>,
     pub tokens: Tokens,
-    /// How its sandboxes, and a standby, are to trust the coordinators.
+    /// The trust settings with which sandboxes and standbys connect to the coordinators.
     pub trust: Trust,
 }
 
@@ -138,7 +138,8 @@ async fn watch_over(server: impl Future<Output = Result<(), tonic::transport::Er
     }
 }
 
-/// The whole server is healthy while it runs; its two services, only while it leads.
+/// Reports gRPC health. The server as a whole is healthy while it runs. Its two services are
+/// healthy only while this coordinator leads.
 async fn report_health(context: Arc<SharedContext>, reporter: HealthReporter) {
     let mut role = context.role.subscribe();
     loop {

@@ -26,13 +26,14 @@ use laneway_core::{Asker, Fleet, Script};
 
 pub struct Service {
     context: Arc<SharedContext>,
-    /// `None` with no TCP listener, when no token matters.
+    /// The coordinator's tokens. This is `None` without a TCP listener, since no token matters
+    /// then.
     tokens: Option<Tokens>,
-    /// One at a time, since each has a copy of the whole store.
+    /// Allows one rehearsal at a time, since each holds a copy of the whole store.
     rehearsals: Arc<Semaphore>,
-    /// Likewise, of history.
+    /// Limits the queries for insights that run at once, since each holds a copy of the history.
     insights: Semaphore,
-    /// And of a batch.
+    /// Limits the drawings that are made at once, since each holds a copy of a batch.
     drawings: Semaphore,
 }
 
@@ -315,7 +316,7 @@ impl Ops for Service {
         {
             Some(wire::Stored::Bundle) => Some(saved_path(&uid, fence)),
             Some(wire::Stored::Checkpoint) => {
-                // One that has changed nothing leaves its predecessor's checkpoint.
+                // An attempt that changed nothing has no checkpoint, so its predecessor's is used.
                 let folder = format!("{}/checkpoints", batch_folder(&uid));
                 let fences: Vec<String> = page.lanes[0]
                     .attempts

@@ -12,7 +12,7 @@ use crate::context::blob_failure;
 
 pub type Pieces = BoxStream<'static, Result<CheckpointPiece, Status>>;
 
-/// The blob appears whole or not at all. Gives its size.
+/// Stores a stream of pieces as a blob, and returns its size. The blob appears whole or not at all.
 pub async fn store(
     blobs: &Blobs,
     path: &str,

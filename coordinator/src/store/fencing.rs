@@ -59,13 +59,14 @@ impl Fencing {
         })
     }
 
-    /// From here on, nothing that was sent earlier can land.
+    /// Advances the counter, after which no transaction that was sent earlier can land.
     pub async fn advance(&mut self, term: &dyn Term) -> Result<(), StoreError> {
         term.commit(self.fence(vec![Write::Put(Key::Format.to_string(), decimal(FORMAT))]))
             .await
     }
 
-    /// Makes the next transaction. If it does not land, this value is of no further use.
+    /// Makes the next transaction. If that transaction does not land, this `Fencing` must not be
+    /// used again.
     pub fn fence(&mut self, mut writes: Vec<Write>) -> Txn {
         let counter = Key::Commits.to_string();
         let compares = vec![

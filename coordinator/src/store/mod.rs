@@ -1,4 +1,4 @@
-//! Where the leader's state lasts: one small trait, on etcd or on an embedded file.
+//! The store that keeps the leader's state: one small trait, on etcd or on an embedded file.
 
 pub mod embedded;
 pub mod etcd;
@@ -49,22 +49,22 @@ pub enum StoreError {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Stands by until this coordinator leads. Dropping the future leaves [`Store::withdraw`] to
-    /// do.
+    /// Waits until this coordinator leads. A caller that drops the future must still call
+    /// [`Store::withdraw`].
     async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError>;
 
     /// Leaves the election, which ends a term.
     async fn withdraw(&self);
 
-    /// Those in the election, as last seen. The leader is first, where that is known.
+    /// Returns the candidates in the election, as last seen. The leader is first, if it is known.
     fn candidates(&self) -> Vec<Candidate>;
 
     /// The `fleet` record, for a standby, which must know the owners' tokens to tell them who
     /// leads. It may be stale.
     async fn peek_fleet(&self) -> Option<Bytes>;
 
-    /// The `company` record, for a coordinator that has yet to stand. Only a store that hosts can
-    /// share has one.
+    /// Reads the peer check's record, for a coordinator that has not yet joined the election. Only
+    /// a store that several hosts can share has this record.
     async fn peek_peers(&self) -> Result<Option<Bytes>, StoreError> {
         Ok(None)
     }
@@ -78,14 +78,14 @@ pub trait Term: Send + Sync {
     /// Every record, as of one moment.
     async fn load(&self) -> Result<Vec<Record>, StoreError>;
 
-    /// Durable when it returns.
+    /// Commits a transaction, which is durable when this returns.
     async fn commit(&self, txn: Txn) -> Result<(), StoreError>;
 
     /// Shows that this term had not ended when the call was made.
     async fn confirm(&self) -> Result<(), StoreError>;
 
-    /// Removes records that nothing can ever name. It has no fence, because a full etcd refuses all
-    /// transactions.
+    /// Removes leftover records to which nothing can ever refer. The removal is not fenced, because
+    /// a full etcd refuses all transactions.
     async fn discard(&self, prefix: &str) -> Result<(), StoreError>;
 
     /// Returns once the term is known to be over.

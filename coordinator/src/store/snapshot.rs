@@ -43,7 +43,7 @@ impl Term for Snapshot {
         Ok(self.0.to_vec())
     }
 
-    /// Only a leader's housekeeping comes here: a snapshot is never asked to change anything.
+    /// Does nothing. Only a leader's housekeeping calls this, never a request for a change.
     async fn commit(&self, _: Txn) -> Result<(), StoreError> {
         Ok(())
     }

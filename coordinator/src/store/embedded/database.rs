@@ -21,8 +21,9 @@ use laneway_core::Write;
 use laneway_core::keys::Key;
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
-/// While a journal is in use, this has its epoch and mark, and the `format` record. That record
-/// overrules the one in [`RECORDS`], which a store of format 1 that was not closed has as 2.
+/// While a journal is in use, this table holds its epoch and mark, and the true `format` record.
+/// That record overrides the one in [`RECORDS`], which reads 2 in a store of format 1 that was not
+/// closed.
 const JOURNAL: TableDefinition<(u64, u64), Option<&[u8]>> = TableDefinition::new("journal");
 /// A store that is closed sooner than this is quicker without a journal.
 pub const COMMITS_BEFORE_A_JOURNAL: u32 = 16;
@@ -31,7 +32,7 @@ pub struct Database {
     redb: redb::Database,
     journal_path: PathBuf,
     journal: Option<Journal>,
-    /// What overrules [`RECORDS`]. `None` for a record that is gone.
+    /// The journal's changes, which override [`RECORDS`]. `None` stands for a deleted record.
     recent: BTreeMap<String, Option<Bytes>>,
     commits: u32,
 }
@@ -59,8 +60,8 @@ impl Database {
             .as_deref()
             .and_then(|text| str::from_utf8(text).ok()?.parse().ok());
         this.recent.insert(Key::Format.to_string(), format);
-        // A later release's store is about to be refused, and its journal is not for this one to
-        // read or fold.
+        // A later release's store is about to be refused, so this release must not read or apply
+        // its journal.
         if version <= Some(FORMAT) {
             let (journal, changes) = Journal::open(&this.journal_path, epoch, mark)?;
             this.recent
@@ -70,7 +71,7 @@ impl Database {
         Ok(this)
     }
 
-    /// Leaves all in the one file.
+    /// Moves the journal's changes into `redb` and removes the journal, which leaves a single file.
     pub fn close(mut self) -> Result<(), Error> {
         if self.journal.take().is_some() {
             self.write_through(&[])?;
@@ -112,7 +113,7 @@ impl Database {
         Ok(records)
     }
 
-    /// False if a compare failed. After an error it must be opened again.
+    /// Returns false if a compare failed. After an error the database must be opened again.
     pub fn commit(&mut self, txn: &Txn) -> Result<bool, Error> {
         for compare in &txn.compares {
             match compare {
@@ -152,7 +153,8 @@ impl Database {
         self.write_through(&txn.writes).map(|()| true)
     }
 
-    /// One commit of `redb`, which also makes void all that the journal holds.
+    /// Writes the journal's changes and `writes` in one commit of `redb`, which also makes the
+    /// journal's entries void.
     fn write_through(&mut self, writes: &[Write]) -> Result<(), Error> {
         let writing = self.redb.begin_write()?;
         let mut table = writing.open_table(RECORDS)?;
@@ -191,8 +193,8 @@ fn open_redb(path: &Path) -> Result<redb::Database, Error> {
     let mut builder = redb::Database::builder();
     builder.set_cache_size(16 << 20);
     if !path.try_exists()? {
-        // It gets its name only once it is whole, so an empty file under that name is known to be
-        // damage.
+        // The file is renamed into place only once it is whole, so an empty file under the final
+        // name is known to be damage.
         let draft = path.with_added_extension("new");
         _ = fs::remove_file(&draft);
         let database = builder.create(&draft)?;

@@ -29,8 +29,8 @@ pub struct Journal {
     file: File,
     epoch: u64,
     end: usize,
-    /// The file's first eight bytes: the epoch of the last to write there. By them a blank or
-    /// foreign file is told.
+    /// The file's first eight bytes, which hold the epoch of the last writer. They tell this
+    /// journal from a blank file or that of another store.
     pub mark: u64,
 }
 
@@ -59,11 +59,11 @@ fn body_at(content: &[u8], epoch: u64, at: usize) -> Option<&[u8]> {
 }
 
 impl Journal {
-    /// It takes entries once it has [begun](Journal::begin).
+    /// Creates the file. The journal takes entries only after [`Journal::begin`].
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut file = File::create(path)?;
-        // Written in one go, it would be cached in large pages, and each sync would write a whole
-        // one.
+        // The file is written a page at a time. Written in one go, it would be cached in large
+        // pages, and each sync would write a whole large page.
         (0..BYTES / 4096).try_for_each(|_| file.write_all(&[0; 4096]))?;
         let mark = random_number() | 1;
         file.write_all_at(&mark.to_le_bytes(), 0)?;
@@ -76,8 +76,9 @@ impl Journal {
         })
     }
 
-    /// Only the last entry can be torn, and that one was never acknowledged. A fault before it is
-    /// damage. `mark` is what it was when the epoch began.
+    /// Opens the journal and returns its changes. Only the last entry can be torn, and that entry
+    /// was never acknowledged. A fault before it is damage. `mark` is the file's mark from when the
+    /// epoch began.
     pub fn open(path: &Path, epoch: u64, mark: u64) -> Result<(Self, Vec<Change>), redb::Error> {
         let damaged = |what: &str| {
             redb::Error::Corrupted(format!(
@@ -127,7 +128,7 @@ impl Journal {
         (self.epoch, self.end) = (epoch, 0);
     }
 
-    /// Durable when it returns. False if there is no room.
+    /// Appends the changes, which are durable when this returns. Returns false if there is no room.
     pub fn append(&mut self, changes: &[Change]) -> io::Result<bool> {
         if self.end
             + HEAD

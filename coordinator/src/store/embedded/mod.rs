@@ -45,7 +45,8 @@ impl Embedded {
         make_private(folder)?;
         let path = folder.join(format!("{}.candidate", random_uid()));
         let write_ticket = || {
-            // It gets its name only once it is locked, or another coordinator would sweep it away.
+            // The file gets its name only once it is locked, or another coordinator would remove it
+            // as stale.
             let draft = path.with_extension("new");
             let mut file = try_lock(&draft)?.ok_or(ErrorKind::WouldBlock)?;
             // On a full disk the address is missing from listings, which is no cause to stay down.
@@ -65,7 +66,7 @@ impl Embedded {
         })
     }
 
-    /// Reads the store and lets it go. `None` while a coordinator has it.
+    /// Reads the store and releases its lock. Returns `None` while a coordinator holds the store.
     pub async fn snapshot(folder: &Path) -> Result<Option<Snapshot>, StoreError> {
         if !folder.join(DATABASE).exists() {
             return Ok(Some(Snapshot([].into())));
@@ -142,7 +143,7 @@ impl Store for Embedded {
 #[derive(Clone)]
 struct Held {
     path: Arc<Path>,
-    /// `None` once the term is over.
+    /// The lock and the database. This is `None` once the term is over.
     open: Arc<Mutex<Option<Open>>>,
 }
 
@@ -171,7 +172,7 @@ impl Held {
         let open = self.open.clone();
         let close = move || {
             let open = open.lock().ok().and_then(|mut open| open.take());
-            // If this fails, the next to open it finds the journal.
+            // If closing fails, the next process to open the store finds the journal.
             open.into_iter()
                 .for_each(|mut open| _ = open.database.take().map(Database::close));
         };
@@ -290,7 +291,7 @@ impl Term for Held {
         .await
     }
 
-    /// Nobody can take the lock away.
+    /// Never returns, since no other process can take the lock away.
     async fn ended(&self) {
         std::future::pending().await
     }

@@ -16,7 +16,7 @@ use crate::store::StoreError;
 /// The election as last seen.
 #[derive(Clone, Default)]
 pub struct Standings {
-    /// Oldest first, each with the revision that made its key.
+    /// The candidates, oldest first, each with the revision that made its key.
     pub candidates: Vec<(i64, Candidate)>,
     pub revision: i64,
     pub trouble: Option<StoreError>,
@@ -88,7 +88,7 @@ async fn keep_alive(link: Arc<Link>, lease: i64, ttl: Duration) {
         }
     };
     loop {
-        // A lease that is gone takes its key along, which is how everyone learns of it.
+        // When a lease expires, etcd deletes its key, which is how every candidate learns of it.
         let renewed = link.call(ttl / 4, renew).await == Ok(true);
         tokio::time::sleep(if renewed { ttl / 3 } else { ttl / 30 }).await;
     }

@@ -12,7 +12,8 @@ use crate::store::StoreError;
 pub struct Link {
     endpoints: Vec<String>,
     options: ConnectOptions,
-    /// How often it has moved on, and the client of the member that this picks.
+    /// How many times the link has changed members, which picks the current member, and the client
+    /// of that member.
     current: Mutex<(usize, Option<Client>)>,
 }
 
@@ -25,7 +26,7 @@ impl Link {
         }
     }
 
-    /// Sends once, so it suits a call that must not be repeated.
+    /// Sends a call once, to the current member. Use this for a call that must not be repeated.
     pub async fn call<T, F>(
         &self,
         patience: Duration,
@@ -58,7 +59,7 @@ impl Link {
         Err(error)
     }
 
-    /// Tries each member in turn, so it suits only a call that may be repeated.
+    /// Tries each member in turn. Use this only for a call that may be repeated.
     pub async fn call_any<T, F>(
         &self,
         patience: Duration,
@@ -87,7 +88,8 @@ impl Link {
         clients
     }
 
-    /// Of several calls that fail on one member, only the first moves on.
+    /// Replaces `current` unless the link has changed members since `turn`. So if several calls
+    /// fail on one member, only the first changes members.
     fn replace(&self, turn: usize, with: (usize, Option<Client>)) {
         let mut current = self.current.lock().expect("no holder panics");
         if current.0 == turn {

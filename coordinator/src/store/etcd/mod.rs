@@ -25,8 +25,8 @@ use laneway_core::keys::Key;
 
 /// After this long without an answer, a call's fate counts as unknown and the next member is tried.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The kinds of record, and how many of each to read in one page. A chunk of specs is half a
-/// megabyte.
+/// The key ranges to load, and how many records of each to read in one page. A chunk of specs is
+/// half a megabyte.
 const PAGES: [(&str, &str, i64); 3] = [
     ("", "specs/", 10_000),
     ("specs/", "specs0", 32),
@@ -37,13 +37,13 @@ pub struct Settings {
     pub endpoints: Vec<String>,
     pub prefix: String,
     pub leader_ttl: Duration,
-    /// PEM.
+    /// The certificate authority to trust, as PEM.
     pub authority: Option<Vec<u8>>,
     /// A client certificate and its key, as PEM.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
     pub user: Option<(String, Secret)>,
     pub quota: u64,
-    /// Nothing else uses this etcd, so the leader may compact it.
+    /// True if nothing else uses this etcd, so that the leader may compact it.
     pub owned: bool,
 }
 
@@ -149,7 +149,7 @@ async fn get(link: &Link, key: &str) -> Result<Option<etcd_client::KeyValue>, St
 impl Store for Etcd {
     async fn campaign(&self) -> Result<Arc<dyn Term>, StoreError> {
         loop {
-            // After an error the place in line is kept, since the key may well have outlived it.
+            // After an error the place in line is kept, since the election key may still exist.
             let ticket = match self
                 .ticket()
                 .filter(|ticket| !ticket.standings.borrow().has_lost(ticket.created))
@@ -247,9 +247,9 @@ impl LeaderHandle {
     }
 }
 
-/// etcd takes 128 operations in a list, less the length of the list above it, so a longer one goes
-/// in as transactions within the one. It is still atomic. The last write, the counter, stays
-/// outside, since etcd's quota sees no others.
+/// Splits a long list of writes into nested transactions, which are still atomic together. etcd
+/// takes 128 operations in a list, less the length of the enclosing list. The last write, the
+/// commit counter, stays at the top level, since etcd's quota sees no nested writes.
 fn nested(mut writes: Vec<TxnOp>) -> Vec<TxnOp> {
     if writes.len() <= 128 {
         return writes;
@@ -350,7 +350,7 @@ impl Term for LeaderHandle {
         reply.succeeded().then_some(()).ok_or(StoreError::Rejected)
     }
 
-    /// A plain read, which is linearizable and works on a full etcd.
+    /// Confirms with a plain read, which is linearizable and works on a full etcd.
     async fn confirm(&self) -> Result<(), StoreError> {
         let found = get(&self.link, &self.key).await?;
         found

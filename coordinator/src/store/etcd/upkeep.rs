@@ -14,7 +14,8 @@ const EVERY: Duration = Duration::from_secs(2);
 /// Revisions stay for this many rounds, so that a load or a backup can read its pages at one of
 /// them.
 const ROUNDS_KEPT: usize = 30;
-/// Old revisions go in small steps, so that a busy etcd holds little more than what has to stay.
+/// How many rounds pass between compactions. Small steps keep a busy etcd from holding much more
+/// than it has to.
 const COMPACT_EVERY: usize = 5;
 
 pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
@@ -77,7 +78,7 @@ pub async fn run(link: Arc<Link>, quota: u64, owned: bool) {
     }
 }
 
-/// Gives the cause if etcd has answered with a refusal.
+/// Compacts etcd up to `revision`. Returns the cause if etcd refuses.
 async fn compact(link: &Link, revision: i64) -> Option<String> {
     let compact = |mut etcd: Client| async move { Ok(etcd.compact(revision, None).await.err()) };
     refusal(link.call(PATIENCE, compact).await.ok()??)
@@ -92,12 +93,12 @@ fn refusal(error: Error) -> Option<String> {
     }
 }
 
-/// True if the alarm was lifted.
+/// Compacts and defragments each member. Returns true if the out-of-space alarm was lifted.
 async fn make_room(link: &Link, revision: i64, quota: u64) -> Result<bool, Error> {
     let mut members: Vec<Client> = link.each_member().await;
     let mut largest = 0;
     for member in &mut members {
-        // All but the first find it compacted already.
+        // Every member but the first finds the revision compacted already, so errors are ignored.
         _ = member
             .compact(revision, Some(CompactionOptions::new().with_physical()))
             .await;
