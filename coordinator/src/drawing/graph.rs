@@ -14,7 +14,7 @@ const COLUMNS: usize = 40;
 const ROWS: usize = 12;
 const EDGES: usize = 1000;
 
-/// `shard-*` for `shard-12`.
+/// Replaces each run of digits with `*`, so that `shard-12` becomes `shard-*`.
 fn without_numbers(id: &str) -> String {
     let mut name = String::with_capacity(id.len());
     for c in id.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }) {
@@ -32,7 +32,7 @@ fn first_word(id: &str) -> String {
     )
 }
 
-/// By the finest kind of name that leaves few enough.
+/// Groups a column's lanes by the most specific pattern of names that leaves few enough groups.
 fn families<'a>(
     lanes: &[LaneIndex],
     id: impl Fn(LaneIndex) -> &'a str,
@@ -101,7 +101,7 @@ pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
         |lane: LaneIndex| &*plan.lane(lane).id,
         |lane: LaneIndex| states[lane.as_usize()].unwrap_or_default(),
     );
-    // By lane: its node, and how far down its column that is.
+    // `places` holds, for each lane, its node and that node's row in its column.
     let (mut nodes, mut places) = (
         Vec::<GraphNode>::new(),
         vec![None::<(u32, usize)>; plan.lane_count()],
@@ -109,7 +109,7 @@ pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
     let mut edges = BTreeMap::new();
     for (column, lanes) in columns(sketch).iter().enumerate() {
         let mut families = families(lanes, id);
-        // Each goes near what it needs, so that few edges cross.
+        // Each group is placed near its dependencies, so that few edges cross.
         families.sort_by_cached_key(|(_, lanes)| {
             let rows = lanes
                 .iter()

@@ -47,13 +47,14 @@ pub async fn draw(context: &SharedContext, asker: Asker, batch: String) -> Resul
         .map_err(|error| Status::internal(error.to_string()))
 }
 
-/// By lane: whether it is on the chain that ends last, each after the dependency that ended last.
+/// Returns, for each lane, whether it is on the critical path. That path leads back from the lane
+/// that ends last, each time through the dependency that ended last.
 fn critical_path(Sketch { plan, attempts, .. }: &Sketch) -> Vec<bool> {
     let (mut ends, mut critical) = (
         vec![None; plan.lane_count()],
         vec![false; plan.lane_count()],
     );
-    // All that run now end alike, and then the longest way still to go decides.
+    // Running attempts all count as ending last, and the longest remaining path breaks the tie.
     for attempt in attempts {
         let end = if attempt.ending == laneway_proto::Ending::None {
             i64::MAX

@@ -10,7 +10,8 @@ use laneway_core::sketch::{AttemptSpan, Sketch};
 const ROWS: usize = 24;
 const TRACKS: usize = 72;
 const TRACKS_IN_A_ROW: usize = 16;
-/// With no more attempts than this, each has a bar. With more, the bars number about as many.
+/// Up to this many attempts each get their own bar. More attempts are merged into about this many
+/// bars.
 const BARS: usize = 2500;
 
 fn urgency(ending: Ending) -> u8 {
@@ -30,8 +31,8 @@ struct Pen<'a> {
 }
 
 impl Pen<'_> {
-    /// An attempt takes the first track that is free. If none is, it lies over the one that is free
-    /// soonest.
+    /// Lays out one row. An attempt takes the first free track. If no track is free, it overlaps
+    /// the track that is free soonest.
     fn row(
         &self,
         name: String,

@@ -9,11 +9,11 @@ use laneway_proto::{Fingerprint, Insight, InsightRequest, Insights, Runs, TaskIn
 use laneway_core::runs::{Keyed, Run};
 
 const DAY_US: i64 = 86_400_000_000;
-/// Of a task's branches, or its outputs.
+/// The most branches or outputs that are named for one task.
 const NAMED: usize = 12;
 /// The most parts of each window in a trend's series.
 const PARTS: u32 = 30;
-/// So that an answer fits in one message.
+/// The most tasks in an answer, so that the answer fits in one message.
 const MOST_TASKS: u32 = 1000;
 
 pub struct Question {
@@ -22,7 +22,7 @@ pub struct Question {
     min_branches: usize,
     min_runs: u64,
     limit: usize,
-    /// Where the window starts, and the one before it.
+    /// The start of the window, and the start of the window before it.
     starts: [Wall; 2],
 }
 
@@ -60,7 +60,7 @@ impl Question {
 
     pub fn reaches_back_to(&self) -> Wall {
         match self.insight {
-            // For whether a task has ever passed.
+            // All history is needed to tell whether a task has ever passed.
             Insight::Regressions => Wall(0),
             Insight::Trend => self.starts[1],
             Insight::Flaky | Insight::Bottlenecks | Insight::Divergence => self.starts[0],
@@ -121,7 +121,8 @@ impl Question {
             .collect()
     }
 
-    /// The highest comes first. `None` for a task that the insight does not list.
+    /// Returns a task's sort key, where the highest is listed first. Returns `None` for a task that
+    /// the insight does not list.
     fn rank(&self, task: &Task<'_>) -> Option<[u64; 3]> {
         let window = || sum(task.window.iter().copied());
         match self.insight {
@@ -156,7 +157,7 @@ impl Question {
         }
     }
 
-    /// Of a flaky task, the strongest first.
+    /// Returns each sign of flakiness, the strongest first, and whether the task shows it.
     fn signs(&self, task: &Task<'_>, runs: &Runs) -> [(&'static str, bool); 3] {
         let keys = |passed| {
             task.window
@@ -232,7 +233,7 @@ impl Question {
     }
 }
 
-/// Those on which its latest run failed.
+/// Returns the branches on which the task's latest run failed.
 fn failing_branches<'a>(task: &Task<'a>) -> Vec<&'a str> {
     let mut latest = BTreeMap::new();
     for run in &task.window {
@@ -248,7 +249,8 @@ fn failing_branches<'a>(task: &Task<'a>) -> Vec<&'a str> {
         .collect()
 }
 
-/// Of the latest key that has given several outputs, the latest run with each, the latest first.
+/// Finds the latest cache key that has given different outputs. Returns the latest run with each of
+/// those outputs, newest first.
 fn divergence<'a>(task: &Task<'a>) -> Vec<(&'a Run, &'a Keyed)> {
     let checked = task.window.iter().filter_map(|run| {
         Some((

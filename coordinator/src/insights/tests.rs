@@ -19,7 +19,7 @@ const ALL: [Insight; 5] = [
     Insight::Divergence,
 ];
 
-/// With no duration it has failed.
+/// Makes a run. A run with no duration is a failed one.
 fn run(lane: &str, branch: &str, days_ago: i64, duration: Option<u64>) -> Run {
     let (ended, passed) = (Wall(NOW - days_ago * DAY), duration.is_some());
     Run {

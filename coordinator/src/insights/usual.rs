@@ -12,12 +12,13 @@ use crate::context::SharedContext;
 use laneway_core::Asker;
 use laneway_core::runs::{Run, RunsRequest};
 
-/// By the lane's id: microseconds, and millionths of a dollar.
+/// Each lane's usual time in microseconds and cost in millionths of a dollar, by the lane's id.
 #[derive(Default)]
 pub struct Usual(HashMap<std::sync::Arc<str>, [u64; 2]>);
 
 impl Usual {
-    /// A batch is not refused for an archive that cannot be read; it only goes without.
+    /// Works out the estimates for a new batch. If an archive cannot be read, the batch is not
+    /// refused but goes without those estimates.
     pub async fn of(
         context: &SharedContext,
         asker: &Asker,
@@ -77,7 +78,8 @@ impl Usual {
         )
     }
 
-    /// Adds them to a lane that is about to be encoded, unless it has estimates of its own.
+    /// Adds the usual time and cost to a lane that is about to be encoded, unless the lane has
+    /// estimates of its own.
     pub fn tell(&self, lane: &mut LaneSpec) {
         let Some([took, cost]) = self.0.get(&*lane.id) else {
             return;

@@ -15,7 +15,7 @@ use tokio::process::Command;
 use super::{Blueprint, Provider, seconds_until};
 use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
-/// `EX_TEMPFAIL`: from `create`, it says that nothing was made.
+/// `EX_TEMPFAIL`, the exit code by which `create` says that it made nothing.
 const REFUSED: i32 = 75;
 
 pub struct Scripts {
@@ -33,7 +33,8 @@ impl Scripts {
         }
     }
 
-    /// Its output goes to files, since what `create` leaves running would hold a pipe open.
+    /// Runs the script for `verb`. The output goes to files, since a process that `create` leaves
+    /// running would hold a pipe open.
     async fn run(
         &self,
         verb: &str,

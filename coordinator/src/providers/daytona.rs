@@ -86,7 +86,7 @@ impl Daytona {
         .map(drop)
     }
 
-    /// By id. Not every installation can search.
+    /// Returns the fleet's sandboxes by id. Not every installation supports searching.
     async fn search(&self, fleet: &str) -> Result<BTreeMap<String, Value>, ProviderError> {
         let (mut found, mut cursor, mut labels) = (
             BTreeMap::new(),
@@ -129,7 +129,7 @@ impl Provider for Daytona {
     async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let policy = json!({ "timeout_seconds": seconds_until(blueprint.expires), "on_timeout": "delete", "idle_expiry_seconds": -1 });
         let mut wanted = json!({ "image": self.spec.image, "name": blueprint.name, "labels": blueprint.labels, "lifecycle_policy": policy });
-        // Its cores have two vCPUs each.
+        // Daytona counts cores, which have two vCPUs each.
         let sizes = [
             ("cpu", blueprint.cpus.div_ceil(2000)),
             ("memory_mib", blueprint.memory.div_ceil(1 << 20)),
@@ -152,8 +152,8 @@ impl Provider for Daytona {
         })
     }
 
-    /// The search lags, so it is believed only where it shows a known sandbox as running. Each
-    /// other is looked up.
+    /// The search lags, so it is believed only where it shows a known sandbox as running. Every
+    /// other sandbox is looked up by its id.
     async fn list(
         &self,
         fleet: &str,

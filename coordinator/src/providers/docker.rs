@@ -1,5 +1,5 @@
-//! A container on a Docker engine, or on Podman's service. An engine keeps no time, so the expiry
-//! is the worker's own.
+//! Runs a sandbox as a container on a Docker engine, or on Podman's service. An engine has no time
+//! limits, so the worker enforces the expiry itself.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,7 @@ use laneway_proto::ProviderSpec;
 use super::{Blueprint, CREATE_PATIENCE, FLEET, NAME, Provider};
 use laneway_core::provider::{CreatedSandbox, ListedSandbox, ProviderError, SandboxPhase};
 
-/// The newest that Debian 12's Podman speaks.
+/// The API version to use, which is the newest that Debian 12's Podman speaks.
 const OLDEST: ClientVersion = ClientVersion {
     major_version: 1,
     minor_version: 41,
@@ -70,7 +70,7 @@ impl Docker {
     }
 
     async fn pull(&self) -> Result<(), ProviderError> {
-        // With no tag, an engine pulls every one.
+        // Without a tag, an engine would pull every tag of the image.
         let has_a_tag = self
             .spec
             .image
@@ -118,7 +118,7 @@ impl Docker {
         }
     }
 
-    /// Podman does not always say when memory was the cause.
+    /// Finds out why a container ended. Podman does not always say when memory was the cause.
     async fn how_it_ended(&self, id: &str) -> (SandboxPhase, String) {
         let state = self
             .engine

@@ -41,7 +41,8 @@ impl E2b {
             .header("x-api-key", key.expose().trim()))
     }
 
-    /// An API that is not at `api.DOMAIN` is taken to pass calls on to its sandboxes itself.
+    /// Returns the URL of a sandbox's daemon. An API that is not at `api.DOMAIN` is assumed to
+    /// forward calls to its sandboxes itself.
     fn daemon(&self, sandbox: &Value, id: &str) -> String {
         match self
             .api()
@@ -54,8 +55,8 @@ impl E2b {
         }
     }
 
-    /// With no `Connect-Timeout-Ms`, which would become the process's deadline. It lives on when
-    /// the stream is closed.
+    /// Starts the worker, which lives on after the stream is closed. No `Connect-Timeout-Ms` is
+    /// sent, since it would become the process's deadline.
     async fn start_worker(
         &self,
         sandbox: &Value,
@@ -126,7 +127,7 @@ impl E2b {
     }
 }
 
-/// A flag, a length and that much JSON.
+/// Takes one whole frame from the buffer: a flag byte, a length, and that many bytes of JSON.
 fn take_frame(bytes: &mut Vec<u8>) -> Option<Value> {
     let end = 5 + u32::from_be_bytes(bytes.get(1..5)?.try_into().ok()?) as usize;
     let frame = serde_json::from_slice(bytes.get(5..end)?).unwrap_or_default();
@@ -138,7 +139,7 @@ fn take_frame(bytes: &mut Vec<u8>) -> Option<Value> {
 impl Provider for E2b {
     async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError> {
         let mut wanted = json!({ "templateID": self.spec.image, "timeout": seconds_until(blueprint.expires), "metadata": blueprint.labels });
-        // A template of one size takes no other, so these are sent only when they are asked for.
+        // A template with a fixed size refuses any other, so sizes are sent only if asked for.
         let sizes = [
             ("cpuCount", blueprint.cpus.div_ceil(1000)),
             ("memoryMB", blueprint.memory.div_ceil(128 << 20) * 128),

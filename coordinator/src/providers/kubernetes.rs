@@ -29,7 +29,7 @@ pub struct Kubernetes {
     template: PodTemplateSpec,
 }
 
-/// From the service account in a pod, else from the kubeconfig.
+/// Makes a client from the service account when in a pod, else from the kubeconfig.
 pub async fn client(namespace: &str) -> anyhow::Result<Client> {
     laneway_runtime::http::use_ring();
     let mut config = Config::infer().await?;
@@ -58,7 +58,7 @@ fn fault(error: kube::Error) -> ProviderError {
     }
 }
 
-/// A field that the types do not know would be dropped without a word, so it is refused.
+/// Parses a pod template. An unknown field is refused, since it would be dropped silently.
 pub fn template(json: &str) -> Result<PodTemplateSpec, String> {
     fn lost(given: &Value, kept: &Value) -> Option<String> {
         match given {
@@ -102,8 +102,8 @@ impl Kubernetes {
         })
     }
 
-    /// Defaults, then the user's template, then what Laneway needs. Containers and variables are
-    /// merged by name.
+    /// Builds the Job from defaults, then the user's template, then what Laneway needs. Containers
+    /// and variables are merged by name.
     fn job(&self, blueprint: &Blueprint) -> serde_json::Result<Job> {
         let mut pod: PodTemplateSpec = serde_json::from_value(json!({ "spec": {
             "automountServiceAccountToken": false,
@@ -144,8 +144,8 @@ impl Kubernetes {
         }))
     }
 
-    /// For a Job that has no pod. A quota refuses the pod and not the Job, and only an event tells
-    /// of that.
+    /// Returns the phase of a Job that has no pod. A quota refuses the pod and not the Job, and
+    /// only an event reports that.
     async fn of_job(&self, job: &Job) -> (SandboxPhase, String) {
         let status = json!(job.status);
         let ended = status["conditions"]
@@ -249,7 +249,7 @@ impl Provider for Kubernetes {
         })
     }
 
-    /// A pod outlasts its Job for a moment.
+    /// Lists both Jobs and pods, since a pod outlasts its Job for a moment.
     async fn list(&self, fleet: &str, _: &[String]) -> Result<Vec<ListedSandbox>, ProviderError> {
         let ours = ListParams::default().labels(&format!("{FLEET}={fleet}"));
         let jobs = self.jobs.list(&ours).await.map_err(fault)?;
@@ -289,8 +289,8 @@ impl Provider for Kubernetes {
             .map_err(fault)
     }
 
-    /// Left to itself, the API would keep the pod running. A pod whose Job someone has deleted that
-    /// way goes too.
+    /// Deletes the Job with its pod, which the API would leave running by default. If someone has
+    /// deleted the Job alone, this deletes the orphaned pod.
     async fn destroy(&self, handle: &str) -> Result<(), ProviderError> {
         match self.jobs.delete(handle, &DeleteParams::background()).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {

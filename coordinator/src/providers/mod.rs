@@ -32,7 +32,7 @@ use laneway_core::provider::{
     ProviderRequest, SandboxOrder,
 };
 
-/// An image may have to be pulled first.
+/// The time limit for creating a sandbox. It is long, since an image may have to be pulled first.
 const CREATE_PATIENCE: Duration = Duration::from_secs(600);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The labels of each sandbox: the fleet that it belongs to, and its name there.
@@ -45,7 +45,7 @@ struct Blueprint {
     argv: Vec<String>,
     env: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
-    /// Thousandths of a CPU, and bytes. 0 leaves it to the provider.
+    /// `cpus` is in thousandths of a CPU, and `memory` in bytes. 0 leaves the size to the provider.
     cpus: u64,
     memory: u64,
     expires: Wall,
@@ -53,27 +53,28 @@ struct Blueprint {
 
 #[tonic::async_trait]
 trait Provider: Send + Sync {
-    /// It is called once for a name.
+    /// Creates a sandbox. This is called at most once for each name.
     async fn create(&self, blueprint: &Blueprint) -> Result<CreatedSandbox, ProviderError>;
-    /// All that have this fleet's label and are not gone. None of `known` may be left out while it
-    /// exists.
+    /// Lists the sandboxes that have this fleet's label and are not gone. A sandbox in `known` must
+    /// not be left out while it exists.
     async fn list(
         &self,
         fleet: &str,
         known: &[String],
     ) -> Result<Vec<ListedSandbox>, ProviderError>;
-    /// Gives the expiry that it now has.
+    /// Extends a sandbox's life, and returns the expiry that it now has.
     async fn extend(&self, handle: &str, expires: Wall) -> Result<Wall, ProviderError>;
-    /// One that is gone already is no fault.
+    /// Destroys a sandbox. It is no error if the sandbox is already gone.
     async fn destroy(&self, handle: &str) -> Result<(), ProviderError>;
 }
 
-/// Whole seconds from now. Rounded up, since the worker keeps to the very moment by itself.
+/// Returns the whole seconds until `expires`. Rounding up is safe, since the worker enforces the
+/// exact expiry itself.
 fn seconds_until(expires: Wall) -> u64 {
     (expires - clock::wall()).as_secs() + 1
 }
 
-/// In words that follow the text.
+/// Checks a pod template. The error is a clause for the caller to put into its own message.
 pub fn check_pod(json: &str) -> Result<(), String> {
     #[cfg(feature = "kubernetes")]
     kubernetes::template(json)?;
@@ -89,7 +90,7 @@ pub fn check_pod(json: &str) -> Result<(), String> {
 type Open = (ProviderSpec, Arc<dyn Provider>);
 
 pub struct Providers {
-    /// `None` for a coordinator that no sandbox can reach.
+    /// Signs the sandboxes' tokens. This is `None` if no sandbox can reach this coordinator.
     passes: Option<Passes>,
     /// How a sandbox is to trust the coordinators.
     trust: Trust,
@@ -105,7 +106,7 @@ impl Providers {
         }
     }
 
-    /// `withheld` are the variables that hold the fleet's secrets.
+    /// Makes one call to a provider. `withheld` names the variables that hold the fleet's secrets.
     pub async fn carry_out(
         &self,
         request: ProviderRequest,
@@ -274,7 +275,7 @@ async fn within<T>(
     })
 }
 
-/// A provider's answer may repeat its key.
+/// Hides the provider's key in its answer, which may repeat the key.
 fn masked(spec: &ProviderSpec, said: &str) -> String {
     key(spec)
         .ok()
@@ -291,7 +292,7 @@ fn last_words(log: &str) -> Option<&str> {
         .filter(|line| !line.contains(" INFO "))
 }
 
-/// It is read for each call, so that a file can be rotated.
+/// Reads the provider's key. It is read again for each call, so that its file can be rotated.
 fn key(spec: &ProviderSpec) -> Result<Option<Secret>, ProviderError> {
     let read = |from| {
         Secret::resolve(from).map_err(|error| {

@@ -11,7 +11,7 @@ const PREFIX: &str = "sandbox";
 pub struct Passes(hmac::Key);
 
 impl Passes {
-    /// From a token that every coordinator has.
+    /// Makes the signing key from a token that every coordinator has.
     pub fn new(secret: &Secret) -> Self {
         Self(hmac::Key::new(
             hmac::HMAC_SHA256,

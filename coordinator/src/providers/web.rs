@@ -34,7 +34,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response, ProviderError> {
     })
 }
 
-/// The body of a success.
+/// Returns the JSON body of a successful response, and turns any other response into an error.
 pub async fn read(response: Response) -> Result<Value, ProviderError> {
     let status = response.status();
     let asked = response
@@ -64,7 +64,7 @@ pub async fn read(response: Response) -> Result<Value, ProviderError> {
     };
     Err(ProviderError {
         cause: format!("it answered {}: {}", status.as_u16(), clip(&said, 400)),
-        // A conflict may be with this very request.
+        // A conflict may mean that this same request has already taken effect.
         is_certain: status.is_client_error()
             && status != StatusCode::CONFLICT
             && status != StatusCode::REQUEST_TIMEOUT,
@@ -78,7 +78,7 @@ pub async fn call(request: RequestBuilder) -> Result<Value, ProviderError> {
     read(send(request).await?).await
 }
 
-/// `None` for what is not there.
+/// Sends a request, and returns `None` if the answer is 404.
 pub async fn find(request: RequestBuilder) -> Result<Option<Value>, ProviderError> {
     match send(request).await? {
         response if response.status() == StatusCode::NOT_FOUND => Ok(None),

@@ -15,7 +15,7 @@ pub struct Act {
     batch: String,
     lane: String,
     message: String,
-    /// The same when the page sends it again.
+    /// The idempotency key, which stays the same when the page sends the request again.
     key: String,
 }
 

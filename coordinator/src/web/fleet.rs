@@ -20,7 +20,7 @@ use super::visit::{Failure, Visitor};
 
 #[derive(Deserialize)]
 pub struct Asked {
-    /// How many finished batches are listed. Twice as many of everything else are.
+    /// How many finished batches are listed. The other lists show twice as many rows.
     rows: Option<u16>,
 }
 

@@ -99,7 +99,7 @@ fn grid(label: &str, Table { header, rows }: &Table<'_>) -> Markup {
     )
 }
 
-/// A bar for each of the first tasks, or two for one that has changed.
+/// Plots a bar for each of the first tasks, or two bars to show how a task has changed.
 fn plot(insight: Insight, tasks: &[TaskInsight]) -> Markup {
     let bars = |task: &TaskInsight| {
         let [runs, before] = [task.runs, task.before].map(Option::unwrap_or_default);
@@ -169,7 +169,8 @@ fn trend(found: &Insights) -> Markup {
     }
 }
 
-/// Each series lies in front of the one before it, which is no smaller.
+/// Draws a column chart. Each series is drawn in front of the previous one, which must be no
+/// smaller.
 fn columns(title: &str, found: &Insights, series: &[Series], show: fn(u64) -> String) -> Markup {
     let (most, parts) = (
         found.series.iter().map(series[0].2).max().unwrap_or(0),

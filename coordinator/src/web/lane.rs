@@ -18,7 +18,7 @@ use super::visit::{Failure, Visitor};
 pub struct Asked {
     batch: String,
     lane: String,
-    /// Whose log is shown, if not the latest's.
+    /// The attempt whose log is shown. The default is the latest attempt.
     attempt: Option<u32>,
 }
 

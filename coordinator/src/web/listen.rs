@@ -18,7 +18,7 @@ use tokio_rustls::server::TlsStream;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 
-/// Handshakes go on side by side, so that a silent caller holds up nobody.
+/// A TLS listener. Handshakes run concurrently, so that a silent caller holds up nobody.
 struct Secure {
     socket: TcpListener,
     acceptor: TlsAcceptor,

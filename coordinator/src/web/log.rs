@@ -62,7 +62,7 @@ pub async fn piece(
             piece.offset - offset
         );
     }
-    // An event waits for the end of its line, and a character for its last byte.
+    // An agent's event is held back until its line ends, and a character until its last byte.
     let lines = data
         .iter()
         .rposition(|byte| *byte == b'\n')

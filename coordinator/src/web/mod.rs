@@ -73,7 +73,8 @@ pub struct Dashboard {
     /// A certificate chain and its key, as PEM.
     pub tls: Option<(Vec<u8>, Vec<u8>)>,
     pub tokens: Tokens,
-    /// With these a standby reaches its leader. That of an embedded store has the socket.
+    /// A standby reaches its leader with these trust settings. On an embedded store, it uses
+    /// `leaders_socket`.
     pub trust: Trust,
     pub leaders_socket: Option<PathBuf>,
     /// Turns lines of an agent's stream into an account of what it did.
@@ -135,7 +136,7 @@ async fn guarded(mut response: Response) -> Response {
     response
 }
 
-/// A standby is ready too, since it passes callers on to the leader.
+/// Serves the health checks. A standby counts as ready, since it passes callers on to the leader.
 pub(crate) fn health(context: Arc<SharedContext>) -> Router {
     let ready = async |State(context): State<Arc<SharedContext>>| match &*context.role.borrow() {
         Role::Leading(_) => (StatusCode::OK, "leading\n"),

@@ -9,7 +9,7 @@ use laneway_model::words;
 use laneway_proto::{BatchView, Reason};
 use maud::{Markup, html};
 
-/// A place within the dashboard. Empty values are left out.
+/// Builds a link within the dashboard. Parameters with empty values are left out.
 pub fn route(page: &str, pairs: &[(&str, &str)]) -> String {
     let mut query = url::form_urlencoded::Serializer::new(String::new());
     format!(
@@ -36,7 +36,7 @@ pub fn badge(word: &str) -> Markup {
     html! { span class={ "badge is-" (word) } { (spaced(word)) } }
 }
 
-/// With what lies between backticks as code.
+/// Renders text, and shows what lies between backticks as code.
 pub fn prose(text: &str) -> Markup {
     let is_paired = text.matches('`').count().is_multiple_of(2);
     html! {
@@ -46,7 +46,7 @@ pub fn prose(text: &str) -> Markup {
     }
 }
 
-/// The page shows it in the reader's own time zone.
+/// Renders a time, which the page shows in the reader's own time zone.
 pub fn moment(at: i64) -> Markup {
     html! { time datetime=(Wall(at)) { (Wall(at).to_the_second()) } }
 }
@@ -62,7 +62,7 @@ pub fn percent(part: f64) -> String {
     )
 }
 
-/// Parts of a whole, one after the other, and a mark for a limit.
+/// Draws a bar with the parts of a whole side by side, and a mark for the limit.
 pub fn gauge<C: AsRef<str>>(
     parts: impl IntoIterator<Item = (C, f64)>,
     limit: Option<f64>,
@@ -91,8 +91,8 @@ pub fn progress(batch: &BatchView) -> Markup {
     gauge(parts, None, &words::counts(batch))
 }
 
-/// A column whose name starts with `~` is left out on a narrow screen, by its class and that of its
-/// cells.
+/// Renders a table. A column whose name starts with `~` is hidden on a narrow screen by the class
+/// `wide`, which the caller must also put on its cells.
 pub fn table(label: &str, header: &[&str], rows: Markup) -> Markup {
     html! {
         div.scrolls tabindex="0" role="region" aria-label=(label) {
@@ -104,7 +104,8 @@ pub fn table(label: &str, header: &[&str], rows: Markup) -> Markup {
     }
 }
 
-/// The commonest first, each with what the largest of its groups is told.
+/// Lists why lanes wait, the commonest reason first. Each reason has the message of its largest
+/// group of lanes.
 pub fn reasons<'a>(batches: impl IntoIterator<Item = &'a BatchView>) -> Option<Markup> {
     let mut by_code = BTreeMap::<(&str, bool), (u32, (u32, &Reason))>::new();
     for group in batches.into_iter().flat_map(|batch| &batch.waiting) {

@@ -73,7 +73,7 @@ pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
         places.extend((0..column.len() as u32).map(|row| (left, top + row * ROW, width)));
         left += width + gap;
     }
-    // It crosses each column on its way between two nodes, and never behind one.
+    // An edge crosses each column in the gap between two nodes, and never behind a node.
     let curve = |edge: &GraphEdge| {
         let (from, to) = (edge.from as usize, edge.to as usize);
         let (&(left, y0, width), &(x1, y1, _)) = places.get(from).zip(places.get(to))?;
@@ -155,7 +155,7 @@ struct Scale {
 }
 
 impl Scale {
-    /// Its left and its width, which is never too small to see.
+    /// Returns the left edge and the width of a span of time. The width is never too small to see.
     fn place(&self, from: i64, to: i64) -> (String, String) {
         (
             percent(((from - self.from) as f64 / self.length).min(0.998)),
@@ -163,7 +163,7 @@ impl Scale {
         )
     }
 
-    /// At most six, at round times.
+    /// Returns the ticks of the time axis: at most six, at round times.
     fn ticks(&self) -> impl Iterator<Item = (String, String)> {
         let steps = [1, 5, 20, 50, 100, 200, 500].into_iter().chain(
             [

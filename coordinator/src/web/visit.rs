@@ -20,7 +20,7 @@ use crate::rpc::{Caller, Gate, LocalDoor};
 
 pub struct Web {
     pub context: Arc<SharedContext>,
-    /// To this coordinator's own services, through the gate.
+    /// Connects to this coordinator's own services, with the token checked by `gate`.
     pub door: LocalDoor,
     pub gate: Gate,
     pub trust: Trust,
@@ -107,7 +107,7 @@ impl Visitor {
     {
         let leader = || self.web.leader.lock().expect("no holder panics");
         let known = leader().clone();
-        // The socket asks for no token, so it would not keep an owner to what is theirs.
+        // The Unix socket asks for no token, so it would not limit an owner to what they own.
         let is_usable = |it: &Connection| !matches!((&self.caller, &it.address), (Caller::Owner(_), Address::Unix(path)) if path != &PathBuf::new());
         let connection = match known.filter(is_usable) {
             Some(known) => known,
@@ -148,7 +148,8 @@ impl Visitor {
         found.map_err(|cause| Status::unavailable(cause.to_string()))
     }
 
-    /// With where the page can go if this coordinator dies, and who it is shown to.
+    /// Sends a page, along with the visitor's identity and the other dashboards that the page can
+    /// use if this coordinator dies.
     pub fn page(&self, markup: Markup) -> Result<Response, Failure> {
         let others = self
             .web
