@@ -34,6 +34,13 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.BatchSettings.remote")
         .boxed(".laneway.v1.BatchSettings.repo")
         .boxed(".laneway.v1.FromWorker.message.hello")
+        .boxed(".laneway.v1.ToWorker.message.watch")
+        .boxed(".laneway.v1.Grant.job")
+        .boxed(".laneway.v1.Report.job")
+        .boxed(".laneway.v1.LeaseRecord.job")
+        .boxed(".laneway.v1.LaneRecord.merging")
+        .boxed(".laneway.v1.LaneRecord.ejection")
+        .boxed(".laneway.v1.BatchSettings.pull_request")
         .file_descriptor_set_path(out.join("descriptors.bin"))
         .compile_protos(
             &[

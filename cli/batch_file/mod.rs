@@ -1,6 +1,7 @@
 //! The command line's side of a batch file: its flags, and what must happen before it is sent.
 
 mod cache_flags;
+mod forge;
 pub mod overlap;
 mod pin;
 
@@ -79,8 +80,14 @@ pub fn check_against(file: &BatchFile, fleet: &Fleet, is_a_run: bool) -> Result<
         .map_err(anyhow::Error::msg)
 }
 
-/// Prints the file's warnings and pins its `ref`, just before the batch is sent to be run.
-pub fn prepare_to_send(file: &mut BatchFile) -> Result<()> {
+/// Prints the file's warnings, finds its forge's kind and pins its `ref`, just before the batch is sent to be run.
+pub async fn prepare_to_send(file: &mut BatchFile) -> Result<()> {
     crate::out::warn(&file.warnings());
-    file.settings.repo.as_deref_mut().map_or(Ok(()), pin::pin)
+
+    let Some(repo) = file.settings.repo.as_deref_mut() else {
+        return Ok(());
+    };
+
+    forge::find_kind(repo).await;
+    pin::pin(repo)
 }

@@ -27,6 +27,9 @@ pub struct Args {
     /// Which attempt [default: the latest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     attempt: Option<u32>,
+    /// A check of the merge queue that has had the lane's change, by its number [default: the latest]
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "0", conflicts_with = "attempt")]
+    check: Option<u64>,
     /// For an agent: its stream as it is, and not an account of what it said and did
     #[arg(long)]
     raw: bool,
@@ -44,6 +47,7 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
     let mut client = Client::new(global, Access::Read)?;
     let mut reader = LogReader::new(&args.batch, &args.lane, args.attempt.unwrap_or(0));
     reader.raw = args.raw;
+    reader.request.check = args.check;
     let mut format = if global.json && args.follow {
         OutputFormat::JsonLines
     } else if global.json {
@@ -57,6 +61,12 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
     let mut decoder = Decoder::default();
     while !out::is_closed() {
         let piece = reader.next(&mut client).await?;
+
+        // Another check may be the latest by the next piece.
+        if let Some((check, found)) = reader.request.check.as_mut().zip(piece.attempt.as_ref()) {
+            *check = found.fence;
+        }
+
         if !piece.data.is_empty() {
             match format {
                 OutputFormat::Raw => out::write(&piece.data),
@@ -74,6 +84,7 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
         let next = reader.request.attempt + 1;
         if args.follow
             && args.attempt.is_none()
+            && args.check.is_none()
             && (ended || piece.attempt.is_none())
             && reader.request.attempt > 0
             && piece.latest_attempt >= next
@@ -81,7 +92,10 @@ pub async fn logs(args: Args, global: &Global) -> Result<()> {
             note!("[laneway: attempt {next}]");
             reader = LogReader::new(&piece.batch, &args.lane, next);
             reader.raw = args.raw;
-        } else if args.follow && !is_final(piece.state()) && !(ended && args.attempt.is_some()) {
+        } else if args.follow
+            && !is_final(piece.state())
+            && !(ended && (args.attempt.is_some() || args.check.is_some()))
+        {
             let offline = client.is_offline();
             if offline {
                 client.disconnect();
@@ -114,6 +128,18 @@ fn emit(format: &mut OutputFormat, lane: &str, piece: &LogText, text: &str) {
 
 fn finish(args: &Args, last: &LogText, read: u64, format: OutputFormat) -> Result<()> {
     match (&last.attempt, args.attempt) {
+        (None, _) if args.check.is_some() => {
+            let which = args
+                .check
+                .filter(|fence| *fence > 0)
+                .map(|fence| format!(" {fence}"));
+            let lacks = format!(
+                "lane `{}` has had no check{} in the merge queue",
+                args.lane,
+                which.unwrap_or_default()
+            );
+            return Err(Status::not_found(lacks).into());
+        }
         (None, Some(number)) => {
             let has = count(last.latest_attempt, "attempt");
             return Err(Status::not_found(format!(

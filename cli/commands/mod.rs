@@ -26,6 +26,7 @@ mod logs;
 mod man;
 mod pause;
 mod plan;
+mod queue;
 mod report;
 mod restore;
 mod retry;
@@ -117,6 +118,8 @@ pub enum Command {
     Workers,
     /// List the running attempts
     Leases,
+    /// Show the merge queues: their changes, the candidates under test, and what each waits for
+    Queue(queue::Args),
     /// List the sandboxes of remote lanes
     Sandboxes,
     /// Scale a Kubernetes Deployment of workers to the lanes that could run
@@ -220,6 +223,7 @@ impl Command {
             }
             Self::Load(args) => boxed(load::load(args, global)),
             Self::Workers => boxed(workers::workers(global)),
+            Self::Queue(args) => boxed(queue::queue(args, global)),
             Self::Leases => boxed(leases::leases(global)),
             Self::Sandboxes => boxed(sandboxes::sandboxes(global)),
             #[cfg(feature = "kubernetes")]

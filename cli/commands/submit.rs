@@ -53,7 +53,7 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let mut file = batch_file::read(&args.file, &args.overrides)?;
     file.settings.name = args.name.unwrap_or(file.settings.name);
     file.settings.cache = args.cache.policy(&file.lanes, false)?;
-    batch_file::prepare_to_send(&mut file)?;
+    batch_file::prepare_to_send(&mut file).await?;
     let mut client = Client::new(global, Access::Live)?;
     let signals = args.cancel_on_signal.then(Signals::catch).transpose()?;
     let own_key = args.key.is_some();

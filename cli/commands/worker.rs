@@ -126,6 +126,7 @@ impl ResourceFlags {
             slots: self.slots.unwrap_or(cpus),
             cpus: self.cpus.unwrap_or(u64::from(cpus) * 1000),
             memory: self.memory.map_or(memory, |amount| amount.of(memory)),
+            heavy: 0,
         }
     }
 
@@ -135,6 +136,7 @@ impl ResourceFlags {
             slots,
             cpus,
             memory,
+            ..
         } = self.capacity();
         let cpus = laneway_model::units::show_cpus(cpus);
         let sizes = [

@@ -6,8 +6,9 @@ use laneway_model::time::Wall;
 use laneway_model::units::{Percent, minutes};
 use laneway_model::{if_set, own_account, placed};
 use laneway_proto::{
-    AccountView, Attempt, BatchState, BatchView, BudgetView, ChangeRecord, Cost, FleetView,
-    HoldView, LaneView, LeaseView, Reason, SandboxView, Tokens, WindowView, WorkerView,
+    AccountView, Attempt, BatchState, BatchView, BudgetView, CandidateView, ChangeRecord,
+    CheckRecord, Cost, FleetView, HoldView, JobKind, LaneView, LeaseView, QueueView, QueuedChange,
+    Reason, SandboxView, Tokens, WindowView, WorkerView,
 };
 use serde_json::{Map, Value, json};
 
@@ -149,6 +150,7 @@ pub fn lane(lane: &LaneView) -> Value {
         "pr": super::pr(lane),
         "pr_url": landed.and_then(|landed| text(&landed.pr_url)),
         "attempts": lane.attempts.iter().map(attempt).collect::<Value>(),
+        "checks": lane.checks.iter().filter_map(check).collect::<Value>(),
     });
     with_cost(object, "cost_usd", lane.cost)
 }
@@ -196,6 +198,60 @@ pub fn worker(worker: &WorkerView) -> Value {
         "memory_reserved": used.memory,
         "labels": worker.labels,
         "agents": super::fleet::agents(worker),
+    })
+}
+
+fn check(check: &CheckRecord) -> Option<Value> {
+    let attempt = check.attempt.as_ref()?;
+
+    Some(json!({
+        "fence": attempt.fence,
+        "changes": check.changes,
+        "worker": attempt.worker,
+        "ending": if_set(attempt.ending()).map(Word::word),
+        "detail": text(&attempt.detail),
+        "flaky": check.is_flaky,
+        "started_at": time(attempt.started_at),
+        "ended_at": time(attempt.ended_at),
+    }))
+}
+
+pub fn queue(queue: &QueueView) -> Value {
+    let change = |change: &QueuedChange| {
+        json!({
+            "batch": change.batch,
+            "lane": change.lane,
+            "place": if_set(change.place),
+            "pr": if_set(change.pr),
+            "since": time(change.since),
+            "reason": change.reason.as_ref().map(reason),
+        })
+    };
+
+    let candidate = |job: &CandidateView| {
+        json!({
+            "fence": job.fence,
+            "kind": match job.kind() {
+                JobKind::Check | JobKind::CheckBase => "check",
+                JobKind::Land => "land",
+            },
+            "changes": job.changes,
+            "batch": job.batch,
+            "lane": job.lane,
+            "worker": job.worker,
+            "state": job.state,
+            "doing": text(&job.doing),
+            "started_at": time(job.started_at),
+        })
+    };
+
+    json!({
+        "repo": queue.repo,
+        "base": queue.base,
+        "queued": queue.queued,
+        "yet_to_join": queue.outside,
+        "changes": queue.changes.iter().map(change).collect::<Value>(),
+        "candidates": queue.candidates.iter().map(candidate).collect::<Value>(),
     })
 }
 

@@ -229,6 +229,11 @@ impl LeaderTask {
                     Some(Input::Notified(BatchId(notice.batch.id), notice.id))
                 });
             }
+            Action::Watch(request) => {
+                self.background.spawn(async move {
+                    Some(Input::Watched(crate::watch::look(&request).await.into()))
+                });
+            }
             Action::NewFleet(fleet) => context.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),
             Action::Span(span) => laneway_runtime::telemetry::send_span(*span),

@@ -21,7 +21,7 @@ const COMMIT_BUCKETS: [f64; 13] = [
     0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
 ];
 
-const GAUGES: [Reading; 15] = [
+const GAUGES: [Reading; 17] = [
     ("lanes_waiting", "Lanes that wait, by reason.", |it| {
         by("reason", &it.waiting)
     }),
@@ -37,6 +37,16 @@ const GAUGES: [Reading; 15] = [
         by("state", &it.workers)
     }),
     ("leases", "Attempts that hold a lease.", |it| one(it.leases)),
+    (
+        "merge_queue_changes",
+        "Changes in the merge queues.",
+        |it| one(it.queued_changes),
+    ),
+    (
+        "merge_queue_jobs",
+        "Checks and landings that the merge queues run.",
+        |it| one(it.queue_jobs),
+    ),
     ("slots", "Slots of the connected workers.", |it| {
         one(it.slots)
     }),
@@ -73,7 +83,7 @@ const GAUGES: [Reading; 15] = [
     }),
 ];
 
-const COUNTERS: [Reading; 2] = [
+const COUNTERS: [Reading; 3] = [
     ("attempts", "Attempts that have ended, by ending.", |it| {
         let zeros = ["succeeded", "failed", "error", "lost"].map(|ending| (ending, 0));
         by(
@@ -81,6 +91,17 @@ const COUNTERS: [Reading; 2] = [
             &zeros.into_iter().chain(it.totals.endings.clone()).collect(),
         )
     }),
+    (
+        "merge_queue_checks",
+        "Checks of the merge queues that have ended, by ending.",
+        |it| {
+            let zeros = ["succeeded", "failed", "stopped"].map(|ending| (ending, 0));
+            by(
+                "ending",
+                &zeros.into_iter().chain(it.totals.checks.clone()).collect(),
+            )
+        },
+    ),
     ("cache_hits", "Attempts that were cache hits.", |it| {
         one(it.totals.cache_hits)
     }),

@@ -44,6 +44,7 @@ pub async fn work(
     tally: &Tally,
 ) -> Result<(), NoLeader> {
     let capacity = Some(Capacity {
+        heavy: 0,
         slots,
         cpus: 1000 * u64::from(slots),
         memory: u64::from(slots) << 30,

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use laneway_proto::ForgeKind;
 use laneway_spec::import::{Imported, wfformat};
 use serde_json::{Map, Value};
 
@@ -16,6 +17,8 @@ use crate::out;
 pub enum Format {
     /// GitHub issues, from a file or from the API: each open one becomes an agent lane
     Github(Box<github::Args>),
+    /// The same, for Gitea and Forgejo
+    Gitea(Box<github::Args>),
     /// A WfCommons workflow (WfFormat 1.5): each task becomes a lane that sleeps for the task's run
     /// time
     Wfformat {
@@ -36,7 +39,8 @@ fn parse_scale(text: &str) -> Result<f64, &'static str> {
 
 pub async fn import(format: Format, global: &Global) -> Result<()> {
     let Imported { mut head, lanes } = match format {
-        Format::Github(args) => github::import(*args).await?,
+        Format::Github(args) => github::import(*args, ForgeKind::Github).await?,
+        Format::Gitea(args) => github::import(*args, ForgeKind::Gitea).await?,
         Format::Wfformat { file, time_scale } => wfformat::read(&file, time_scale)?,
     };
     head.insert("lanes".into(), lanes.into());

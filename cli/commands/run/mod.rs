@@ -94,7 +94,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     }
 
     file.settings.cache = args.cache.policy(&file.lanes, true)?;
-    batch_file::prepare_to_send(&mut file)?;
+    batch_file::prepare_to_send(&mut file).await?;
     if global.names_a_coordinator() {
         let fact = "`run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named";
         if global.has_coordinator_flag {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use laneway_model::ids::{BatchId, Fence};
 use laneway_model::trace::PastSpan;
-use laneway_proto::{BatchView, FleetSpec, SecretRef, Webhook, to_worker};
+use laneway_proto::{BatchView, FleetSpec, SecretRef, WatchRequest, Webhook, to_worker};
 
 use crate::codec::stored_batch::ArchiveName;
 use crate::provider::ProviderRequest;
@@ -37,6 +37,8 @@ pub enum Action {
         batch: BatchId,
         uid: String,
     },
+    /// Ask the forge how a batch's pull requests and bases stand.
+    Watch(Box<WatchRequest>),
     /// Call a batch's webhook.
     Notify(Box<Notice>),
     /// The fleet file has changed, and with it perhaps the owners' tokens.

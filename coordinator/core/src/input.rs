@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use laneway_model::ids::BatchId;
 use laneway_model::time::Now;
-use laneway_proto::from_worker;
+use laneway_proto::{WatchReport, from_worker};
 
 use crate::action::SessionId;
 use crate::codec::stored_batch::{ArchiveName, StoredBatch};
@@ -13,6 +13,7 @@ use crate::effects::Effects;
 use crate::provider::ProviderReply;
 use crate::requests::PendingRequest;
 use crate::state::{AttemptResult, State, Timer};
+use crate::transitions::merge_queue::{advance, look, observe};
 use crate::transitions::sandboxes::{reconcile, tend};
 use crate::transitions::{
     adopt, archive, disconnect, drain, expire, follow, notify, park, pass, purge, renew, review,
@@ -46,6 +47,8 @@ pub enum Input {
     Notified(BatchId, String),
     /// Answers [`crate::Action::Provide`].
     Provided(Box<ProviderReply>),
+    /// Answers [`crate::Action::Watch`].
+    Watched(Box<WatchReport>),
 }
 
 pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
@@ -53,6 +56,7 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
     match input {
         Input::Request(request) => {
             park::update(state, now);
+            state.relist_changes();
             request.run(state, now, out);
         }
         Input::FromWorker(session, message) => from_worker(state, now, session, message, out),
@@ -68,6 +72,7 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
         Input::ArchiveRead { name, batch } => archive::load_archived(state, now, name, *batch),
         Input::Purged(batch) => purge::purged(state, batch, out),
         Input::Provided(reply) => reconcile::answered(state, now, *reply, out),
+        Input::Watched(report) => observe::observe(state, now, None, &report, out),
         Input::Notified(batch, id) => notify::sent(state, now, batch, id, out),
     }
     out.end_transition();
@@ -97,6 +102,9 @@ fn from_worker(
             );
         }
         from_worker::Message::Activity(activity) => renew::activity(state, session, activity),
+        from_worker::Message::Watched(report) => {
+            observe::observe(state, now, Some(session), &report, out)
+        }
         from_worker::Message::Tally(tally) => spend::tally(state, now, session, tally, out),
     }
 }
@@ -110,6 +118,7 @@ fn tick(state: &mut State, now: Now, out: &mut Effects) {
             Timer::Lease(fence) => expire::lease_has_run_out(state, now, fence, out),
             Timer::WallClock => wake::wake(state, now, out),
             Timer::Review => review::review(state, now, out),
+            Timer::Watch => look::send_due(state, now, out),
             Timer::SampleWaits => waits::sample(state, now, now.boot - deadline),
             Timer::SaveWaits => waits::save(state, now, out),
             Timer::Tidy => tidy(state, now, out),
@@ -135,8 +144,11 @@ pub fn schedule(state: &mut State, now: Now, out: &mut Effects) {
     tend::tend(state, now, out);
     park::update(state, now);
 
+    state.relist_changes();
+
     if state.begin_pass() {
         if state.config().mode != Mode::Offline {
+            advance::all(state, now, out);
             pass::pass(state, now, out);
             park::update(state, now);
         }

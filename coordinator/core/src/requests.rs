@@ -9,11 +9,8 @@ use laneway_proto as wire;
 use crate::action::{Asker, Refusal, Responder};
 use crate::effects::Effects;
 use crate::state::State;
-use crate::transitions::{
-    apply, change, check_start, drain, follow, hold, pause, submit, take_turn,
-};
-use crate::views::lists;
-use crate::views::{census, demand, runs, sketch, survey, worker_view};
+use crate::transitions::{apply, change, check_start, drain, follow, hold, pause, submit};
+use crate::views::{census, demand, lists, queues, runs, sketch, survey, worker_view};
 
 pub use crate::transitions::apply::Apply;
 pub use crate::transitions::submit::Submit;
@@ -113,11 +110,11 @@ answer_at_once! { |request, state, now, asker, out|
     wire::PauseRequest => wire::Changed: pause::owner_or_fleet(state, now, asker, &request, out);
     wire::DrainRequest => wire::WorkerView: drain::drain(state, now, &request, out);
     wire::HoldRequest => wire::Holds: hold::change(state, now, &request, out);
-    wire::TurnRequest => wire::Turn: take_turn::take_turn(state, now, &request, out);
     wire::StartCheckRequest => wire::StartCheck: Ok(check_start::check_start(state, &request));
 
     wire::ListRequest => wire::Batches: Ok(lists::batches(state, now, asker, &request));
     wire::LanesRequest => LanesPage: lists::lanes(state, now, asker, &request);
+    wire::QueuesRequest => wire::Queues: queues::list(state, now, asker, &request);
     wire::DemandRequest => wire::Demand: Ok(demand::measure(state, now, &request));
     ListWorkers => wire::Workers: Ok(worker_view::all(state));
     ListUsableWorkers => Vec<wire::WorkerView>: Ok(worker_view::usable(state));

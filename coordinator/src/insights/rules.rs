@@ -158,7 +158,7 @@ impl Question {
     }
 
     /// Returns each sign of flakiness, the strongest first, and whether the task shows it.
-    fn signs(&self, task: &Task<'_>, runs: &Runs) -> [(&'static str, bool); 3] {
+    fn signs(&self, task: &Task<'_>, runs: &Runs) -> [(&'static str, bool); 4] {
         let keys = |passed| {
             task.window
                 .iter()
@@ -171,6 +171,10 @@ impl Question {
             runs.durations >= self.min_runs && runs.p99_us > runs.p50_us.saturating_mul(2);
         [
             ("passed_on_retry", runs.passed_on_retry > 0),
+            (
+                "same_tree",
+                task.window.iter().any(|run| run.has_a_flaky_check),
+            ),
             ("same_key", same_key),
             ("uneven_duration", is_uneven),
         ]

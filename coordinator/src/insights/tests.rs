@@ -29,6 +29,7 @@ fn run(lane: &str, branch: &str, days_ago: i64, duration: Option<u64>) -> Run {
         ended,
         passed,
         needed_a_retry: false,
+        has_a_flaky_check: false,
         duration,
         cost: Usd(8),
         used: Usd(8),

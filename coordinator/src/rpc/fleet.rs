@@ -10,8 +10,8 @@ use laneway_model::ids::{check_id, is_uid};
 use laneway_model::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, LogPiece, LogReceipt,
-    StartCheck, StartCheckRequest, ToWorker, Turn, TurnRequest, from_worker, to_worker,
+    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, GrantedSecret,
+    LogPiece, LogReceipt, StartCheck, StartCheckRequest, ToWorker, from_worker, to_worker,
 };
 use laneway_runtime::token::Secret;
 use tokio::sync::mpsc;
@@ -122,31 +122,36 @@ fn check_message(message: &mut from_worker::Message, caller: &Caller) -> Result<
     }
 }
 
-/// Adds the values of secrets to an outgoing grant, so that the core and the store never hold them.
+/// Adds the values of secrets to an outgoing message, so that the core and the store never hold
+/// them.
 fn with_secrets(mut outgoing: ToWorker) -> ToWorker {
-    if let Some(to_worker::Message::Grant(grant)) = &mut outgoing.message {
-        let key = grant
-            .briefing
-            .as_mut()
-            .and_then(|briefing| briefing.key.as_mut());
-        let url = grant
-            .database
-            .as_mut()
-            .and_then(|database| database.url.as_mut());
-        let token = grant
-            .checkout
-            .as_mut()
-            .and_then(|checkout| checkout.token.as_mut());
-        for secret in grant.secrets.iter_mut().chain(key).chain(url).chain(token) {
-            let value = secret
-                .from
-                .as_ref()
-                .and_then(|from| Secret::resolve(from).ok());
-            secret.value = value
-                .map(|value| value.expose().to_owned())
-                .unwrap_or_default();
+    let secrets: Vec<&mut GrantedSecret> = match &mut outgoing.message {
+        Some(to_worker::Message::Grant(grant)) => {
+            let key = grant.briefing.as_mut().and_then(|it| it.key.as_mut());
+            let url = grant.database.as_mut().and_then(|it| it.url.as_mut());
+            let token = grant.checkout.as_mut().and_then(|it| it.token.as_mut());
+            grant
+                .secrets
+                .iter_mut()
+                .chain(key)
+                .chain(url)
+                .chain(token)
+                .collect()
         }
+        Some(to_worker::Message::Watch(request)) => request.token.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+
+    for secret in secrets {
+        let value = secret
+            .from
+            .as_ref()
+            .and_then(|from| Secret::resolve(from).ok());
+        secret.value = value
+            .map(|value| value.expose().to_owned())
+            .unwrap_or_default();
     }
+
     outgoing
 }
 
@@ -227,17 +232,6 @@ impl Fleet for Service {
         Ok(Response::new(
             ReceiverStream::new(outgoing).map_ok(with_secrets).boxed(),
         ))
-    }
-
-    async fn take_turn(&self, request: Request<TurnRequest>) -> Result<Response<Turn>, Status> {
-        checked(
-            request.get_ref().attempt.clone(),
-            &require(&request, Role::Worker)?,
-        )?;
-        self.context
-            .ask(Asker::default(), request.into_inner())
-            .await
-            .map(Response::new)
     }
 
     async fn check_start(

@@ -237,6 +237,7 @@ impl Ops for Service {
             attempt: number,
             offset,
             tail,
+            check,
         } = request.into_inner();
         if lane.is_empty() {
             return Err(Status::invalid_argument("name a lane"));
@@ -260,7 +261,19 @@ impl Ops for Service {
         let latest_attempt = lane.attempts.last().map_or(0, |attempt| attempt.number);
         lane.attempts
             .retain(|attempt| number == 0 || attempt.number == number);
-        let attempt = lane.attempts.pop();
+
+        let (attempt, uid) = match check {
+            None => (lane.attempts.pop(), uid),
+            Some(fence) => {
+                let mut checks = lane
+                    .checks
+                    .into_iter()
+                    .filter_map(|it| Some((it.attempt?, it.batch_uid)));
+                let found = checks.rfind(|(attempt, _)| fence == 0 || attempt.fence == fence);
+                found.map_or((None, uid), |(attempt, uid)| (Some(attempt), uid))
+            }
+        };
+
         let has_more = |attempt: &&wire::Attempt| {
             attempt.log_bytes.is_none_or(|bytes| bytes > offset) || attempt.origin().is_some()
         };
@@ -350,6 +363,11 @@ impl Ops for Service {
     async fn list_workers(&self, request: Request<wire::ListRequest>) -> Reply<wire::Workers> {
         self.ask(asker(&request, TokenRole::Viewer)?, requests::ListWorkers)
             .await
+    }
+
+    async fn list_queues(&self, request: Request<wire::QueuesRequest>) -> Reply<wire::Queues> {
+        let asker = asker(&request, TokenRole::Viewer)?;
+        self.ask(asker, request.into_inner()).await
     }
 
     async fn list_sandboxes(&self, request: Request<wire::ListRequest>) -> Reply<wire::Sandboxes> {

@@ -11,7 +11,7 @@ use laneway_proto::{
 };
 
 use super::files::{BatchFile, Draft};
-use super::world::{Event, HEAL_AT, LEASE_TTL, MS, SECOND, World};
+use super::world::{Event, HEAL_AT, LEASE_TTL, MS, SECOND, Scenario, World};
 use super::{coordinator, owners, script, worker};
 use laneway_core::{Fleet, Refusal};
 
@@ -83,7 +83,13 @@ impl World {
                 key: "lift".into(),
             }),
         );
-        for batch in 0..self.rng.usize(1..=4) {
+        let most = if Scenario::has_a_repository(self.scenario.seed) {
+            1
+        } else {
+            4
+        };
+
+        for batch in 0..self.rng.usize(1..=most) {
             let name = format!("b{batch}");
             let owner = self.rng.choice(owners::ALL).unwrap();
             let asker = owners::asker(owner);
@@ -223,7 +229,7 @@ impl World {
         }
     }
 
-    fn submit(&mut self, at: u64, file: BatchFile) {
+    pub fn submit(&mut self, at: u64, file: BatchFile) {
         let asker = owners::asker(&file.settings.owner);
         let submit = file.to_submit();
         self.wish(at, asker, Request::Submit(Arc::new(file), submit));

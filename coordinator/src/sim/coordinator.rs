@@ -439,8 +439,8 @@ impl World {
                 | Action::Refuse(..)
                 | Action::NewFleet(_)
                 | Action::Note(_) => {}
-                Action::Notify(_) | Action::Span(_) => {
-                    unreachable!("no webhook or collector is simulated")
+                Action::Notify(_) | Action::Span(_) | Action::Watch(_) => {
+                    unreachable!("no webhook, collector or secret is simulated")
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::repository::Push;
 use super::world::{Event, HEAL_AT, LEASE_TTL, MS, SECOND, Scenario, World};
 
 /// Where, around a commit, a coordinator dies.
@@ -37,6 +38,8 @@ pub enum Fault {
     StartWorker(usize),
     PauseWorker(usize, bool),
     CutWorker(usize, bool),
+    /// Someone outside the fleet pushes to the base.
+    Push(Push),
     Heal,
 }
 
@@ -51,6 +54,8 @@ pub struct Weather {
     pub unknown_fate: u32,
     pub crash_at_commit: u32,
     pub provider_mishap: u32,
+    pub job_mishap: u32,
+    pub flake: u32,
 }
 
 impl Weather {
@@ -68,6 +73,8 @@ impl Weather {
             unknown_fate: chance(150),
             crash_at_commit: chance(80),
             provider_mishap: chance(300),
+            job_mishap: chance(200),
+            flake: chance(300),
         }
     }
 }
@@ -142,6 +149,7 @@ impl World {
             Fault::StartWorker(node) => self.start_worker(node),
             Fault::PauseWorker(node, paused) => self.pause_worker(node, paused),
             Fault::CutWorker(node, cut) => self.workers[node].cut = cut,
+            Fault::Push(push) => self.repository.push_from_outside(push),
             // Every other fault has been given its end already.
             Fault::Heal => self.weather = Weather::default(),
         }

@@ -23,6 +23,7 @@ use super::disk::Disk;
 use super::files::BatchFile;
 use super::graph::Graph;
 use super::local_run::LocalRun;
+use super::merging::position_of_job;
 use super::questions::{Question, QuestionChecker};
 use super::worker::Worker;
 use crate::store::Txn;
@@ -75,6 +76,15 @@ pub const HARD_CASES: &[&str] = &[
     "another owner's batch was hidden",
     "an archived batch was purged",
     "a batch was purged from the store",
+    "several changes landed at once",
+    "a change was in conflict with one ahead of it",
+    "a change was ejected",
+    "an ejected change went back to its agent",
+    "a change waited behind a red base",
+    "a check was flaky",
+    "a job ended in an error",
+    "a job found a change merged already",
+    "a push from outside came before a landing",
 ];
 
 /// A batch, by the order in which they were stored, and a lane's position.
@@ -122,6 +132,8 @@ struct Attempt {
     /// As its worker was told it.
     ending: Option<Ending>,
     result: LaneResult,
+    /// True if it has queued a change, which may come back.
+    has_queued: bool,
 }
 
 #[derive(Default)]
@@ -150,6 +162,9 @@ pub struct InvariantChecker {
     /// Those with `on_lost: wait`.
     unfrozen: BTreeSet<LaneKey>,
     attempts: BTreeMap<Fence, Attempt>,
+    /// The records with a change that have just landed, each with its batch's uid and the record
+    /// before it.
+    pub changes: Vec<(String, LaneRecord, LaneRecord)>,
 }
 
 impl InvariantChecker {
@@ -229,7 +244,7 @@ impl InvariantChecker {
             .any(|batch| batch.uid() == uid && batch.purge_asked_at.is_some())
     }
 
-    fn file(&self, key: &str) -> Option<Arc<BatchFile>> {
+    pub fn file(&self, key: &str) -> Option<Arc<BatchFile>> {
         self.files.iter().find(|file| file.key == key).cloned()
     }
 
@@ -463,6 +478,11 @@ impl InvariantChecker {
             .records
             .insert(lane.1, record.clone())
             .unwrap_or_default();
+        if record.change.is_some() {
+            self.changes
+                .push((batch.uid().into(), before.clone(), record.clone()));
+        }
+
         let Some(last) = record.attempts.last() else {
             return;
         };
@@ -507,7 +527,7 @@ impl InvariantChecker {
             }
         } else if is_refused {
             cases.push("a change to the graph was refused");
-        } else if record.outcome() == LaneState::NeedsHuman && ending == Ending::NeedsHuman {
+        } else if record.outcome() == LaneState::NeedsHuman && last.asks {
             let question = Question {
                 lane,
                 fence,
@@ -553,6 +573,15 @@ impl InvariantChecker {
                 "promise 1: the success of lane {lane:?} was overwritten"
             );
         }
+        let mut checks = record
+            .checks
+            .iter()
+            .filter_map(|check| check.attempt.as_ref());
+        assert!(
+            !self.nothing_may_be_lost || checks.all(|check| check.ending() != Ending::Lost),
+            "promise 3: a check was lost, though its worker had no trouble"
+        );
+
         if let Some(lost) = record
             .attempts
             .last()
@@ -570,7 +599,11 @@ impl InvariantChecker {
     }
 
     fn lease_landed(&mut self, fence: Fence, lease: &LeaseRecord) {
-        let lane = (self.stored_as(BatchId(lease.batch)), lease.lane);
+        let position = lease
+            .job
+            .as_ref()
+            .map_or(lease.lane, |_| position_of_job(fence));
+        let lane = (self.stored_as(BatchId(lease.batch)), position);
         assert!(
             !self.satisfied.contains(&lane),
             "promise 2: lane {lane:?} is leased after its success"
@@ -676,12 +709,20 @@ impl InvariantChecker {
     ) -> LaneKey {
         let fence = fence_of(&grant.attempt);
         let attempt = grant.attempt.as_ref().unwrap();
-        let lane = (self.stored_as(BatchId(attempt.batch)), attempt.lane);
+        let position = grant
+            .job
+            .as_ref()
+            .map_or(attempt.lane, |_| position_of_job(fence));
+        let lane = (self.stored_as(BatchId(attempt.batch)), position);
         let spec = grant.spec.as_ref().unwrap();
 
         let batch = &mut self.batches[lane.0];
         let submitted = versions_of(&self.files, batch.name());
-        batch.graph.check_start(spec, lane.1, fence, &submitted);
+
+        if grant.job.is_none() {
+            batch.graph.check_start(spec, lane.1, fence, &submitted);
+        }
+
         assert_eq!(
             workers[worker].run.as_ref().map(|run| run.batch),
             batch.graph.first_file().is_local.then_some(batch.id),
@@ -700,8 +741,9 @@ impl InvariantChecker {
         );
         // A success that its worker knew of counts, unless that worker then stayed away until the
         // lease ran out.
-        let was_done =
-            |earlier: &&Attempt| earlier.lane == lane && earlier.ending == Some(Ending::Succeeded);
+        let was_done = |earlier: &&Attempt| {
+            earlier.lane == lane && earlier.ending == Some(Ending::Succeeded) && !earlier.has_queued
+        };
         for earlier in self
             .attempts
             .values()
@@ -722,6 +764,7 @@ impl InvariantChecker {
                 ending: None,
                 lane_id: spec.id.clone(),
                 result: LaneResult::default(),
+                has_queued: false,
             },
         );
         assert!(before.is_none(), "promise 2: attempt {fence} starts twice");
@@ -740,6 +783,7 @@ impl InvariantChecker {
     pub fn finished(&mut self, fence: Fence, report: &Report) {
         let attempt = self.attempts.get_mut(&fence).expect("it has started");
         attempt.ending = Some(report.ending());
+        attempt.has_queued = report.change.is_some();
         attempt.result = report.said.as_deref().cloned().unwrap_or_default();
         self.batches[attempt.lane.0]
             .graph

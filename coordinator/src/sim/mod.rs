@@ -19,9 +19,11 @@ mod graph;
 mod history;
 mod invariants;
 mod local_run;
+mod merging;
 mod network;
 mod owners;
 mod questions;
+mod repository;
 mod script;
 mod worker;
 mod world;
@@ -117,10 +119,11 @@ fn a_crash_at_every_commit_costs_no_work() {
         )
     });
     // The time that this takes grows with the square of a run's length.
-    for (seed, commits) in sized
-        .filter(|(_, commits)| (30..80).contains(commits))
-        .take(4)
-    {
+    let short = sized.filter(|(_, commits)| (30..80).contains(commits));
+    let merges = |&(seed, _): &(u64, u64)| Scenario::has_a_repository(seed);
+    let without = short.clone().filter(|it| !merges(it)).take(3);
+
+    for (seed, commits) in without.chain(short.filter(merges).take(2)) {
         for (commit, moment) in
             (1..=commits).flat_map(|commit| Moment::ALL.map(|moment| (commit, moment)))
         {

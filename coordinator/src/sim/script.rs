@@ -46,6 +46,7 @@ pub fn fleet(rng: &mut Rng, has_sandboxes: bool) -> FleetSpec {
         "warm_up",
         "usage_limit_hold",
         "rate_limit_delay",
+        "checks_grace",
     ];
     let provider = ProviderSpec {
         kind: "docker".into(),

@@ -8,10 +8,11 @@ use laneway_model::ids::Fence;
 use laneway_model::lease::{Command, Holder, Purpose, Ticket, Why, fence_of};
 use laneway_model::money::Usd;
 use laneway_model::time::Boot;
-use laneway_proto::{Capacity, Ending, Grant, Hello, Offer, Report, to_worker};
+use laneway_proto::{Capacity, Ending, Grant, Hello, Offer, Report, from_worker, to_worker};
 
 use super::invariants::LaneKey;
 use super::local_run::LocalRun;
+use super::merging::Built;
 use super::network::Stream;
 use super::script::{self, Part};
 use super::world::{self, Clock, MS, World};
@@ -47,6 +48,8 @@ pub struct Process {
     /// It does nothing until this is answered.
     asking: Option<Ticket>,
     in_flight: Vec<Call>,
+    /// The candidate of a job that has yet to verify or push it.
+    built: Option<Built>,
 }
 
 pub struct Worker {
@@ -80,13 +83,19 @@ pub fn name(node: usize) -> String {
 }
 
 pub fn offers() -> Vec<Offer> {
-    vec![Offer {
+    let agent = Offer {
         program: script::AGENT.into(),
         login: true,
         key: true,
         isolates: true,
-        seals: false,
-    }]
+        queues: false,
+    };
+    let git = Offer {
+        program: "git".into(),
+        queues: true,
+        ..Offer::default()
+    };
+    vec![agent, git]
 }
 
 impl Worker {
@@ -147,6 +156,7 @@ impl World {
         let worker = &mut self.workers[node];
         if worker.holder.is_none() {
             let capacity = Some(Capacity {
+                heavy: 0,
                 slots: worker.slots,
                 cpus: 4000,
                 memory: 1000,
@@ -217,6 +227,7 @@ impl World {
             .collect();
         for fence in executing {
             self.land_a_call(node, fence);
+            self.do_the_job(node, fence);
             let worker = &mut self.workers[node];
             let Some(process) = worker
                 .processes
@@ -255,6 +266,28 @@ impl World {
         }
     }
 
+    /// A job takes effect a beat before it ends.
+    fn do_the_job(&mut self, node: usize, fence: Fence) {
+        let process = self.workers[node]
+            .processes
+            .get_mut(&fence)
+            .expect("it executes");
+        let is_due = process.part.work <= 2 * BEAT;
+
+        if let Some((built, job)) = process
+            .built
+            .take_if(|_| is_due)
+            .zip(process.grant.job.clone())
+        {
+            let report = self.finish_job(&job, built);
+            let process = self.workers[node]
+                .processes
+                .get_mut(&fence)
+                .expect("it executes");
+            process.part.report.job = Some(report.into());
+        }
+    }
+
     fn exit(&mut self, node: usize, fence: Fence) {
         if let Some(process) = self.workers[node].processes.remove(&fence) {
             self.tell(node, 100, Event::Exited(fence, process.part.report.into()));
@@ -289,6 +322,10 @@ impl World {
                 self.dial(node);
             }
             Event::Stream(stream, _) if worker.stream != Some(stream) => {}
+            Event::Stream(stream, Some(to_worker::Message::Watch(request))) => {
+                let report = self.look(&request);
+                self.send_up(stream, Some(from_worker::Message::Watched(report)));
+            }
             Event::Stream(_, Some(message)) => holder.receive(now, message),
             Event::Stream(_, None) => self.hang_up(node),
             Event::Spend(fence, ticket, amount, purpose) => {
@@ -366,8 +403,11 @@ impl World {
                     let lane = self
                         .checker
                         .started(&grant, node, until, &self.workers, self.time);
+                    let now = self.workers[node].clock.read(self.time).wall.0;
+                    let (part, built) = self
+                        .part_in_the_repository(&grant)
+                        .unwrap_or_else(|| (script::part(&grant, now), None));
                     let worker = &mut self.workers[node];
-                    let part = script::part(&grant, worker.clock.read(self.time).wall.0);
                     worker.processes.insert(
                         fence_of(&grant.attempt),
                         Process {
@@ -377,6 +417,7 @@ impl World {
                             part,
                             asking: None,
                             in_flight: Vec::new(),
+                            built,
                         },
                     );
                 }
@@ -448,8 +489,12 @@ impl World {
         process.part = Part {
             work: self.rng.u64(1..1500 * MS),
             step: Usd::ZERO,
-            report: ended(why.ending().0),
+            report: Report {
+                job: process.part.report.job.take(),
+                ..ended(why.ending().0)
+            },
         };
+        process.built = None;
         process.asking = None;
         if !why.is_graceful() {
             self.checker.saw("a stale attempt was killed");

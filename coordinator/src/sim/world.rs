@@ -14,6 +14,7 @@ use super::disk::{Call, Disk};
 use super::faults::{Fault, Moment, Weather};
 use super::invariants::InvariantChecker;
 use super::network::Stream;
+use super::repository::Repository;
 use super::worker::{self, Worker};
 use laneway_core::{Config, Fleet};
 
@@ -34,6 +35,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// These seeds have sandboxes, troubled workers, and workers with no trouble.
+    pub fn has_a_repository(seed: u64) -> bool {
+        matches!(seed % 8, 2 | 4 | 5)
+    }
+
     pub fn has_sandboxes(self) -> bool {
         self.crash_at.is_none() && self.seed % 4 == 1
     }
@@ -108,6 +114,7 @@ pub struct World {
     pub weather: Weather,
     pub disk: Disk,
     pub cloud: Cloud,
+    pub repository: Repository,
     pub coordinators: Vec<Coordinator>,
     pub workers: Vec<Worker>,
     pub streams: Vec<Stream>,
@@ -158,6 +165,7 @@ impl World {
             weather,
             disk: Disk::default(),
             cloud: Cloud::new(),
+            repository: Repository::default(),
             coordinators: (0..rng.usize(1..=3))
                 .map(|_| Coordinator::new(Clock::new(&mut rng, wall)))
                 .collect(),
@@ -189,6 +197,11 @@ impl World {
         world.after(0, Event::Election);
         world.plan_wishes();
         world.plan_faults();
+
+        if Scenario::has_a_repository(scenario.seed) {
+            world.plan_merges();
+        }
+
         world
     }
 
@@ -216,6 +229,7 @@ impl World {
             }
             let look = matches!(event, Event::Election) && time > HEAL_AT;
             self.step(event);
+            self.check_changes();
             self.checker.no_overlap(&self.workers, time);
             self.cloud.within_caps(self.checker.sandbox_caps(), time);
             if look && self.work_left().is_none() {
@@ -262,6 +276,7 @@ impl World {
         unanswered
             .or_else(holding)
             .or_else(|| self.cloud.left_over())
+            .or_else(|| self.unmerged())
             .or_else(|| {
                 self.disk
                     .records

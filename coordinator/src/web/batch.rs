@@ -63,6 +63,8 @@ pub async fn page(visitor: Visitor, Query(asked): Query<Asked>) -> Result<Respon
             ],
         )
     };
+    let queues = super::queues::cards(&visitor, name).await?;
+
     visitor.page(html! {
         div.split { div.title { h1 { (name) } (batch_badge(&batch)) } div.buttons { @if visitor.may_change() { (buttons(&batch)) } } }
         p.faint {
@@ -72,6 +74,7 @@ pub async fn page(visitor: Visitor, Query(asked): Query<Asked>) -> Result<Respon
         }
         (progress(&batch))
         p { (spaced(&words::counts(&batch))) }
+        (queues)
         div #pictures data-view=(route("pictures", &[("batch", name)])) { section.card { p.faint { "Drawing…" } } }
         @if let Some(reasons) = reasons([&batch]) { section.card.columns #reasons { h2 { "Why lanes wait" } (reasons) } }
         section.card #lanes {

@@ -33,10 +33,11 @@ pub async fn page(
         page: 0,
         latest: rows as u32 + 1,
     };
-    let (mut fleet, batches, workers) = tokio::try_join!(
+    let (mut fleet, batches, workers, queues) = tokio::try_join!(
         visitor.call(async |mut ops| ops.survey(list).await),
         batches(&visitor, list),
         visitor.call(async |mut ops| ops.list_workers(list).await),
+        super::queues::cards(&visitor, ""),
     )?;
     fleet
         .budgets
@@ -63,6 +64,7 @@ pub async fn page(
             }
             (more(rows, finished.len().max(open.len().div_ceil(4))))
         }
+        (queues)
         div.cards {
             section.card { h2 { "Why lanes wait" } (reasons(open.iter().copied()).unwrap_or(html! { p.faint { "No lane waits." } })) }
             section.card {

@@ -34,6 +34,7 @@ pub async fn piece(
         attempt,
         offset,
         tail: 0,
+        check: None,
     };
     let read = |request: LogRequest| visitor.call(async |mut ops| ops.read_log(request).await);
     let mut piece = read(request.clone()).await?;

@@ -13,6 +13,7 @@ mod listen;
 mod log;
 mod parts;
 pub mod pictures;
+mod queues;
 mod visit;
 
 use std::path::PathBuf;

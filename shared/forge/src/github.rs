@@ -1,336 +1,550 @@
-//! A client for GitHub's REST API, with its paging and rate limits.
-//!
-//! Replies stay JSON, since each caller needs only a few fields.
+//! GitHub, and GitHub Enterprise Server.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use laneway_model::text::clip;
-use laneway_model::time::Wall;
+use async_trait::async_trait;
+use laneway_model::states::Word;
+use laneway_proto::{MergeMethod, PullRequestPolicy};
 use laneway_runtime::token::Secret;
-use laneway_runtime::{clock, http};
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, USER_AGENT};
-pub use reqwest::{Method, StatusCode};
-use serde_json::Value;
-use url::Url;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-/// The variables that may hold the token. The first is also the default secret's name.
-pub const TOKEN_VARIABLES: [&str; 2] = ["GH_TOKEN", "GITHUB_TOKEN"];
-/// How often a read is tried while the server fails or cannot be reached. The pause between tries
-/// doubles from a quarter of a second.
-const TRIES: u32 = 5;
+use crate::api::{Method, segments, unless_hidden};
+use crate::types::{Permissions, PullReply, User, allowed_methods, split_message};
+use crate::{
+    Api, Check, CheckState, Checks, Error, Forge, Merge, NewPull, Pull, Result, Review, Rules,
+    Verdict,
+};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it answered {}: {message}", status.as_u16())]
-    Refused { status: StatusCode, message: String },
-    #[error("its rate limit is used up for {}", laneway_model::units::show_duration(*.0))]
-    RateLimited(Duration),
-    /// The server failed or could not be reached. A change may have been made all the same.
-    #[error("{0}")]
-    Unavailable(String),
+/// Tokens of an app, and fine-grained tokens, start so. For them the `permissions` of a repository
+/// do not tell what the token may do.
+const OPAQUE_TOKENS: [&str; 2] = ["ghs_", "github_pat_"];
+
+/// How often the result of a request to enqueue is asked for, a quarter of a second apart.
+const ENQUEUE_POLLS: u32 = 120;
+
+pub struct GitHub {
+    api: Api,
+    repo: String,
+    is_opaque: bool,
 }
 
-impl Error {
-    pub fn status(&self) -> Option<u16> {
-        if let Self::Refused { status, .. } = self {
-            Some(status.as_u16())
-        } else {
-            None
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Repository {
+    permissions: Permissions,
+    allow_squash_merge: Option<bool>,
+    allow_merge_commit: Option<bool>,
+    allow_rebase_merge: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    r#type: String,
+    #[serde(default)]
+    parameters: RuleParameters,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RuleParameters {
+    allowed_merge_methods: Option<Vec<String>>,
+    required_approving_review_count: u32,
+    required_status_checks: Vec<Context>,
+    strict_required_status_checks_policy: bool,
+}
+
+#[derive(Deserialize)]
+struct Context {
+    context: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Branch {
+    commit: Commit,
+    protected: bool,
+    protection: Protection,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Commit {
+    sha: String,
+}
+
+/// A classic branch protection.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Protection {
+    required_status_checks: RequiredChecks,
+    required_pull_request_reviews: RuleParameters,
+    required_linear_history: Switch,
+    required_signatures: Switch,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RequiredChecks {
+    strict: bool,
+    contexts: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Switch {
+    enabled: bool,
+}
+
+/// A check run, a workflow run or a job.
+#[derive(Deserialize)]
+struct Run {
+    id: u64,
+    name: Option<String>,
+    conclusion: Option<String>,
+    #[serde(default)]
+    output: Output,
+    app: Option<App>,
+    check_suite: Option<Suite>,
+    check_suite_id: Option<u64>,
+    workflow_id: Option<u64>,
+    event: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Output {
+    title: Option<String>,
+    summary: Option<String>,
+    text: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct App {
+    slug: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Suite {
+    id: u64,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    context: String,
+    state: String,
+    description: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ReviewReply {
+    user: Option<User>,
+    state: String,
+}
+
+#[derive(Deserialize)]
+struct Event {
+    event: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Enqueued {
+    status: String,
+    #[serde(default)]
+    details: EnqueuedDetails,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EnqueuedDetails {
+    uuid: String,
+    message: String,
+}
+
+impl Run {
+    fn state(&self) -> CheckState {
+        match self.conclusion.as_deref() {
+            None => CheckState::Running,
+            Some("success" | "neutral" | "skipped") => CheckState::Passed,
+            Some("action_required") => CheckState::NeedsApproval,
+            Some(_) => CheckState::Failed,
         }
+    }
+
+    fn name(&self) -> String {
+        self.name.clone().unwrap_or_default()
     }
 }
 
-pub struct GitHub {
-    client: reqwest::Client,
-    api_url: Url,
-    /// The headers that every request carries, the token among them.
-    headers: HeaderMap,
-    /// The longest rate limit that is waited out. `on_wait` is called before each such wait.
-    max_wait: Duration,
-    on_wait: fn(Duration),
-}
+/// The run with the highest id for each key.
+fn newest<K: Ord>(runs: &[Run], key: impl Fn(&Run) -> K) -> Vec<&Run> {
+    let mut oldest_first = Vec::from_iter(runs);
+    oldest_first.sort_by_key(|run| run.id);
 
-struct Reply {
-    status: StatusCode,
-    headers: HeaderMap,
-    body: Vec<u8>,
+    let by_key: BTreeMap<K, &Run> = oldest_first.into_iter().map(|it| (key(it), it)).collect();
+    by_key.into_values().collect()
 }
 
 impl GitHub {
-    pub fn new(
-        api_url: &str,
-        token: Option<&Secret>,
-        max_wait: Duration,
-        on_wait: fn(Duration),
-    ) -> Result<Self> {
-        let headers = common_headers(token)?;
-        let api_url = Url::parse(api_url).with_context(|| format!("`{api_url}` is not a URL"))?;
+    pub fn new(api: Api, repo: &str, token: &Secret) -> Self {
+        let is_opaque = |start: &&str| token.expose().starts_with(start);
 
-        // A repository that was renamed answers with a redirect.
-        let client = http::client(|usual| {
-            usual
-                .redirect(Default::default())
-                .timeout(Duration::from_secs(60))
-        })?;
-        Ok(Self {
-            client,
-            api_url,
-            headers,
-            max_wait,
-            on_wait,
-        })
+        Self {
+            api,
+            repo: repo.into(),
+            is_opaque: OPAQUE_TOKENS.iter().any(is_opaque),
+        }
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Error> {
-        Ok(self.call(Method::GET, path, None).await?.0)
+    fn path(&self, rest: &str) -> String {
+        format!("/repos/{}{rest}", self.repo)
     }
 
-    /// Sends a change. It is not sent again after an outage, since the server may have made the
-    /// change already.
-    pub async fn change(&self, method: Method, path: &str, body: Value) -> Result<Value, Error> {
-        Ok(self.call(method, path, Some(body)).await?.0)
+    async fn pulls(&self, query: &[(&str, &str)]) -> Result<Vec<Pull>> {
+        let listed: Vec<PullReply> = self.api.list(&self.path("/pulls"), query, None).await?;
+        Ok(listed.into_iter().map(Pull::from).collect())
     }
 
-    /// Fetches the items of every page. For a list that comes inside an object, `key` names its
-    /// field.
-    pub async fn list(
-        &self,
-        path: &str,
-        query: &[(&str, &str)],
-        key: Option<&str>,
-    ) -> Result<Vec<Value>, Error> {
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(query)
-            .append_pair("per_page", "100")
-            .finish();
-        let mut next = Some(format!("{path}?{query}"));
-        let mut items = Vec::new();
+    /// Only an administrator may read all of a classic protection. Others get the names of its
+    /// checks.
+    async fn protection(&self, branch: &str) -> Result<Protection> {
+        let path = self.path(&format!("/branches/{}", segments(branch)));
+        let shown: Branch = unless_hidden(self.api.get(&path).await)?.unwrap_or_default();
 
-        while let Some(path) = next {
-            let (mut page, headers) = self.call(Method::GET, &path, None).await?;
-            match key
-                .and_then(|key| page.get_mut(key))
-                .map(Value::take)
-                .unwrap_or(page)
-            {
-                Value::Array(page) => items.extend(page),
-                _ => {
-                    return Err(Error::Unavailable(format!(
-                        "its answer to {path} is no list"
-                    )));
-                }
+        if !shown.protected {
+            return Ok(shown.protection);
+        }
+
+        let whole = unless_hidden(self.api.get(&format!("{path}/protection")).await)?;
+        Ok(whole.unwrap_or(shown.protection))
+    }
+
+    /// A fine-grained token cannot read check runs, and may still read the jobs of Actions.
+    async fn jobs(&self, workflow_runs: &[&Run]) -> Result<Vec<Check>> {
+        let mut checks = Vec::new();
+
+        for run in workflow_runs {
+            let path = self.path(&format!("/actions/runs/{}/jobs", run.id));
+            let jobs: Vec<Run> = self.api.list(&path, &[], Some("jobs")).await?;
+            checks.extend(jobs.iter().map(|job| self.check(job, true)));
+        }
+
+        Ok(checks)
+    }
+
+    fn check(&self, run: &Run, is_a_job: bool) -> Check {
+        let Output {
+            title,
+            summary,
+            text,
+        } = &run.output;
+        let texts = [title, summary, text].into_iter().flatten();
+
+        Check {
+            name: run.name(),
+            state: run.state(),
+            log_path: is_a_job.then(|| self.path(&format!("/actions/jobs/{}/logs", run.id))),
+            summary: Vec::from_iter(texts.map(String::as_str)).join("\n"),
+        }
+    }
+}
+
+#[async_trait]
+impl Forge for GitHub {
+    async fn lacking_right(&self) -> Result<Option<String>> {
+        let repo = &self.repo;
+        let found: Repository = match self.api.get(&self.path("")).await {
+            Err(error @ Error::Refused { .. }) => {
+                return Ok(Some(format!("cannot read {repo} ({error})")));
             }
-            next = next_page(&headers).filter(|next| *next != path);
-        }
-        Ok(items)
-    }
+            found => found?,
+        };
 
-    async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<(Value, HeaderMap), Error> {
-        let mut tried = 0;
-        loop {
-            tried += 1;
-            let reply = self.send(method.clone(), path, body.as_ref()).await;
-            let pause = match reply.map_err(transport_error).and_then(read) {
-                Err(Error::RateLimited(wait)) if wait <= self.max_wait && tried < 2 * TRIES => {
-                    (self.on_wait)(wait);
-                    wait
-                }
-                Err(Error::Unavailable(_)) if method == Method::GET && tried < TRIES => {
-                    Duration::from_millis(125 << tried)
-                }
-                answer => return answer,
-            };
-            tokio::time::sleep(pause).await;
-        }
-    }
-
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> reqwest::Result<Reply> {
-        let mut request = self
-            .client
-            .request(method, endpoint(&self.api_url, path))
-            .headers(self.headers.clone());
-        if let Some(body) = body {
-            request = request
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.to_string());
+        if !self.is_opaque {
+            let lacks = found.permissions.push == Some(false);
+            return Ok(lacks.then(|| format!("has no permission to push to {repo}")));
         }
 
-        let response = request.send().await?;
-        Ok(Reply {
-            status: response.status(),
-            headers: response.headers().clone(),
-            body: response.bytes().await?.into(),
-        })
-    }
-}
+        // This request could never open a pull request. The forge refuses it for want of rights
+        // before it looks at its content.
+        let path = self.path("/pulls");
+        let probe = self
+            .api
+            .change(Method::POST, &path, json!({ "head": "", "base": "" }));
+        let probe: Result<Value> = probe.await;
 
-fn common_headers(token: Option<&Secret>) -> Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    headers.insert(
-        ACCEPT,
-        HeaderValue::from_static("application/vnd.github+json"),
-    );
-    headers.insert(
-        "x-github-api-version",
-        HeaderValue::from_static("2022-11-28"),
-    );
-    // GitHub refuses a request that names no client.
-    headers.insert(USER_AGENT, HeaderValue::from_static("laneway"));
-
-    if let Some(token) = token {
-        let token = token.expose().trim();
-        ensure!(
-            token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "the token is not one word"
-        );
-        let mut value = HeaderValue::from_str(&format!("Bearer {token}"))?;
-        value.set_sensitive(true);
-        headers.insert(AUTHORIZATION, value);
-    }
-    Ok(headers)
-}
-
-/// The URL of `path`, which may end in a query. The host is always the API's own.
-fn endpoint(api_url: &Url, path: &str) -> Url {
-    let (path, query) = path
-        .split_once('?')
-        .map_or((path, None), |(path, query)| (path, Some(query)));
-
-    // The link to a further page already starts with an Enterprise server's `/api/v3`.
-    let prefix = api_url.path().trim_end_matches('/');
-    let mut url = api_url.clone();
-    url.set_path(&format!(
-        "{prefix}{}",
-        path.strip_prefix(prefix).unwrap_or(path)
-    ));
-    url.set_query(query);
-    url
-}
-
-/// Names only the innermost cause, since the layers above it add nothing but the URL.
-fn transport_error(error: reqwest::Error) -> Error {
-    let mut cause: &dyn std::error::Error = &error;
-    while let Some(source) = cause.source() {
-        cause = source;
-    }
-    Error::Unavailable(format!("it cannot be reached: {cause}"))
-}
-
-fn read(
-    Reply {
-        status,
-        headers,
-        body,
-    }: Reply,
-) -> Result<(Value, HeaderMap), Error> {
-    let body = serde_json::from_slice::<Value>(&body);
-    if status.is_success() {
-        return body
-            .map(|body| (body, headers))
-            .map_err(|_| Error::Unavailable("its answer is not JSON".into()));
+        Ok(probe
+            .err()
+            .filter(|error| matches!(error.status(), Some(401 | 403 | 404)))
+            .map(|error| format!("may not open pull requests in {repo} ({error})")))
     }
 
-    let body = body.unwrap_or_default();
-    let causes = body["errors"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|error| error.get("message").unwrap_or(error));
-    let words: Vec<&str> = [&body["message"]]
-        .into_iter()
-        .chain(causes)
-        .filter_map(Value::as_str)
-        .collect();
-    let message = if words.is_empty() {
-        status.canonical_reason().unwrap_or("").into()
-    } else {
-        words.join(": ")
-    };
-    let number = |name| {
-        headers
-            .get(name)?
-            .to_str()
-            .ok()?
-            .trim()
-            .parse::<u32>()
-            .ok()
-            .map(u64::from)
-    };
-    let reset = || {
-        Some(
-            Wall(number("x-ratelimit-reset")? as i64 * 1_000_000) - clock::wall()
-                + Duration::from_secs(1),
-        )
-    };
-    let wait = (number("retry-after").map(Duration::from_secs))
-        .or_else(|| {
-            if number("x-ratelimit-remaining") == Some(0) {
-                reset()
-            } else {
-                None
+    async fn rules(&self, branch: &str) -> Result<Rules> {
+        let repository: Repository = self.api.get(&self.path("")).await?;
+        let protection = self.protection(branch).await?;
+
+        // A private repository on the free plan has no rulesets, and refuses to list them.
+        let path = self.path(&format!("/rules/branches/{}", segments(branch)));
+        let listed: Option<Vec<Rule>> = unless_hidden(self.api.list(&path, &[], None).await)?;
+
+        let mut is_linear = protection.required_linear_history.enabled;
+        let mut rules = Rules {
+            methods: allowed_methods([
+                repository.allow_squash_merge,
+                repository.allow_merge_commit,
+                repository.allow_rebase_merge,
+            ]),
+            approvals: protection
+                .required_pull_request_reviews
+                .required_approving_review_count,
+            required_checks: protection.required_status_checks.contexts,
+            is_strict: protection.required_status_checks.strict,
+            needs_signatures: protection.required_signatures.enabled,
+            ..Rules::default()
+        };
+
+        for Rule { r#type, parameters } in listed.unwrap_or_default() {
+            is_linear |= r#type == "required_linear_history";
+            rules.needs_signatures |= r#type == "required_signatures";
+            rules.has_a_queue |= r#type == "merge_queue";
+            rules.is_strict |= parameters.strict_required_status_checks_policy;
+            rules.approvals = rules
+                .approvals
+                .max(parameters.required_approving_review_count);
+
+            let required = parameters.required_status_checks.into_iter();
+            rules.required_checks.extend(required.map(|it| it.context));
+
+            if let Some(allowed) = parameters.allowed_merge_methods {
+                let is_allowed =
+                    |method: &MergeMethod| allowed.iter().any(|it| it == method.word());
+                rules.methods.retain(is_allowed);
             }
-        })
-        // GitHub asks for a minute when a secondary limit names no time.
-        .or_else(|| {
-            (status == 429 || message.contains("rate limit")).then_some(Duration::from_secs(60))
+        }
+
+        if is_linear {
+            rules.methods.retain(|method| *method != MergeMethod::Merge);
+        }
+
+        // A merge queue tests each pull request on the base, so none has to be up to date.
+        rules.is_strict &= !rules.has_a_queue;
+        Ok(rules)
+    }
+
+    async fn tip(&self, branch: &str) -> Result<String> {
+        let path = self.path(&format!("/branches/{}", segments(branch)));
+        Ok(self.api.get::<Branch>(&path).await?.commit.sha)
+    }
+
+    async fn pull(&self, number: u64) -> Result<Pull> {
+        let path = self.path(&format!("/pulls/{number}"));
+        Ok(self.api.get::<PullReply>(&path).await?.into())
+    }
+
+    async fn pulls_from(&self, branch: &str, _bases: &[&str]) -> Result<Vec<Pull>> {
+        let owner = self.repo.split('/').next().unwrap_or_default();
+        let head = format!("{owner}:{branch}");
+        self.pulls(&[("head", &head), ("state", "all")]).await
+    }
+
+    async fn open_pulls_into(&self, branch: &str) -> Result<Vec<Pull>> {
+        self.pulls(&[("base", branch), ("state", "open")]).await
+    }
+
+    async fn create_pull(&self, new: &NewPull<'_>) -> Result<Pull> {
+        let wanted = json!({
+            "title": new.title, "head": new.branch, "base": new.base, "body": new.body, "draft": new.is_draft,
         });
-    Err(match wait {
-        Some(wait) if status == 403 || status == 429 => Error::RateLimited(wait),
-        _ if status.is_server_error() => Error::Unavailable(format!("it answered {status}")),
-        _ => Error::Refused {
-            status,
-            message: clip(&message, 500).into_owned(),
-        },
-    })
-}
 
-/// Only the link's path is followed, so that the token goes to no other host.
-fn next_page(headers: &HeaderMap) -> Option<String> {
-    let mut links = headers
-        .get("link")?
-        .to_str()
-        .ok()?
-        .split('<')
-        .filter_map(|link| link.split_once('>'));
-    let url = Url::parse(
-        links
-            .find(|(_, relation)| relation.contains(r#"rel="next""#))?
-            .0,
-    )
-    .ok()?;
-    Some(url[url::Position::BeforePath..url::Position::AfterQuery].into())
-}
+        let path = self.path("/pulls");
+        let made: PullReply = self.api.change(Method::POST, &path, wanted).await?;
+        Ok(made.into())
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    async fn decorate(&self, number: u64, policy: &PullRequestPolicy) -> Result<()> {
+        if !policy.labels.is_empty() {
+            let path = self.path(&format!("/issues/{number}/labels"));
+            let wanted = json!({ "labels": policy.labels });
+            self.api
+                .change::<Value>(Method::POST, &path, wanted)
+                .await?;
+        }
 
-    #[test]
-    fn an_enterprise_servers_prefix_comes_once_and_no_path_changes_the_host() {
-        let url = |api_url: &str, path| endpoint(&Url::parse(api_url).unwrap(), path).to_string();
+        if !policy.reviewers.is_empty() {
+            let path = self.path(&format!("/pulls/{number}/requested_reviewers"));
+            let wanted = crate::pulls::reviewers(policy);
+            self.api
+                .change::<Value>(Method::POST, &path, wanted)
+                .await?;
+        }
 
-        assert_eq!(
-            url("https://git.test/api/v3/", "/repos/a/b?page=2"),
-            "https://git.test/api/v3/repos/a/b?page=2"
-        );
-        assert_eq!(
-            url("https://git.test/api/v3", "/api/v3/repos/a/b"),
-            "https://git.test/api/v3/repos/a/b"
-        );
-        assert_eq!(
-            url("https://git.test", "@other.test/a"),
-            "https://git.test/@other.test/a"
-        );
+        Ok(())
+    }
+
+    async fn edit_pull(&self, number: u64, base: &str, body: Option<&str>) -> Result<Pull> {
+        let path = self.path(&format!("/pulls/{number}"));
+        let wanted = crate::pulls::edit(base, body);
+        let edited: PullReply = self.api.change(Method::PATCH, &path, wanted).await?;
+        Ok(edited.into())
+    }
+
+    async fn checks(&self, commit: &str) -> Result<Checks> {
+        let of_commit = |rest| self.path(&format!("/commits/{commit}/{rest}"));
+        let paths = [of_commit("check-runs"), of_commit("status")];
+
+        let check_runs = self.api.list(&paths[0], &[], Some("check_runs")).await;
+        let check_runs: Option<Vec<Run>> = unless_hidden(check_runs)?;
+        let statuses = self.api.list(&paths[1], &[], Some("statuses")).await;
+        let statuses: Option<Vec<Status>> = unless_hidden(statuses)?;
+
+        let path = self.path("/actions/runs");
+        let query = [("head_sha", commit)];
+        let workflow_runs = self.api.list(&path, &query, Some("workflow_runs")).await;
+        let workflow_runs: Vec<Run> = unless_hidden(workflow_runs)?.unwrap_or_default();
+        let workflow = |run: &Run| (run.workflow_id, run.event.clone());
+        let newest_workflow_runs = newest(&workflow_runs, workflow);
+
+        // Two workflows may each have a job of one name, and both count.
+        let workflow_of = |run: &Run| {
+            let suite = run.check_suite.as_ref().map(|suite| suite.id);
+            let mut runs = workflow_runs.iter();
+            runs.find(|it| it.check_suite_id == suite).map(workflow)
+        };
+        let app = |run: &Run| run.app.as_ref().and_then(|app| app.slug.clone());
+
+        let mut all = match &check_runs {
+            Some(runs) => newest(runs, |run| (run.name(), app(run), workflow_of(run)))
+                .into_iter()
+                .map(|run| self.check(run, app(run).as_deref() == Some("github-actions")))
+                .collect(),
+            None => self.jobs(&newest_workflow_runs).await?,
+        };
+
+        // A job that waits for another has no check run yet, but its workflow is under way.
+        let under_way = newest_workflow_runs.into_iter().filter(|run| {
+            matches!(run.state(), CheckState::Running | CheckState::NeedsApproval)
+                || run.conclusion.as_deref() == Some("startup_failure")
+        });
+        all.extend(under_way.map(|run| self.check(run, false)));
+
+        let are_hidden = check_runs.is_none() || statuses.is_none();
+
+        all.extend(statuses.into_iter().flatten().map(|status| Check {
+            name: status.context,
+            state: match &*status.state {
+                "success" => CheckState::Passed,
+                "pending" => CheckState::Running,
+                _ => CheckState::Failed,
+            },
+            log_path: None,
+            summary: status.description.unwrap_or_default(),
+        }));
+
+        Ok(Checks { all, are_hidden })
+    }
+
+    async fn log(&self, check: &Check) -> String {
+        self.api.log_of(check).await
+    }
+
+    async fn reviews(&self, number: u64) -> Result<Vec<Review>> {
+        let path = self.path(&format!("/pulls/{number}/reviews"));
+        let listed: Vec<ReviewReply> = self.api.list(&path, &[], None).await?;
+
+        let review = |reply: ReviewReply| {
+            Some(Review {
+                reviewer: reply.user?.login,
+                verdict: match &*reply.state {
+                    "APPROVED" => Verdict::Approves,
+                    "CHANGES_REQUESTED" => Verdict::RequestsChanges,
+                    "DISMISSED" => Verdict::Dismissed,
+                    _ => return None,
+                },
+            })
+        };
+
+        Ok(listed.into_iter().filter_map(review).collect())
+    }
+
+    async fn merge(
+        &self,
+        number: u64,
+        head: &str,
+        method: MergeMethod,
+        message: &str,
+    ) -> Result<Merge> {
+        let (title, text) = split_message(message, number);
+        let wanted = json!({
+            "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text,
+        });
+
+        let path = self.path(&format!("/pulls/{number}/merge"));
+        let error = match self.api.change::<Commit>(Method::PUT, &path, wanted).await {
+            Ok(merged) => return Ok(Merge::Done(merged.sha)),
+            Err(error) => error,
+        };
+
+        // Only the reply may have been lost.
+        let pull = self.pull(number).await?;
+        let refuses_the_method = [
+            "are not allowed",
+            "merge commits",
+            "merge method",
+            "can't be rebased",
+        ];
+
+        match pull.merged_as {
+            Some(commit) => Ok(Merge::Done(commit)),
+            None if error.status() == Some(409) => Ok(Merge::HeadMoved),
+            None if error.says(&refuses_the_method) => Ok(Merge::MethodRefused),
+            None if pull.standing == crate::Standing::Behind => Ok(Merge::Behind),
+            None if error.says(&["base branch was modified"]) => Ok(Merge::NotYet),
+            None if pull.standing == crate::Standing::Unknown && error.says(&["not mergeable"]) => {
+                Ok(Merge::NotYet)
+            }
+            None => Err(error),
+        }
+    }
+
+    async fn enqueue(&self, number: u64, head: &str) -> Result<()> {
+        let path = self.path(&format!("/pulls/{number}/merge-async"));
+        let wanted = json!({ "sha": head, "merge_action": "merge_queue" });
+
+        let mut result: Enqueued = match self.api.change(Method::PUT, &path, wanted).await {
+            // An earlier request is still under way.
+            Err(error) if error.status() == Some(409) => return Ok(()),
+            result => result?,
+        };
+        let path = format!("{path}/{}", segments(&result.details.uuid));
+
+        for _ in 0..ENQUEUE_POLLS {
+            match &*result.status {
+                "pending" => tokio::time::sleep(Duration::from_millis(250)).await,
+                "failed" => return Err(Error::refusal(result.details.message)),
+                _ => return Ok(()),
+            }
+
+            result = self.api.get(&path).await?;
+        }
+
+        Err(Error::Unavailable("it has yet to enqueue it".into()))
+    }
+
+    async fn queue_events(&self, number: u64) -> Result<Vec<bool>> {
+        let path = self.path(&format!("/issues/{number}/timeline"));
+        let events: Option<Vec<Event>> = unless_hidden(self.api.list(&path, &[], None).await)?;
+
+        let has_joined = |event: Event| match &*event.event? {
+            "added_to_merge_queue" => Some(true),
+            "removed_from_merge_queue" => Some(false),
+            _ => None,
+        };
+
+        Ok(events
+            .into_iter()
+            .flatten()
+            .filter_map(has_joined)
+            .collect())
     }
 }

@@ -52,3 +52,16 @@ pub fn cut_log_segments(newest: u64) -> std::ops::Range<u64> {
     let kept = LOG_KEPT / LOG_SEGMENT;
     kept..newest.saturating_sub(kept).max(kept)
 }
+
+/// The most changes in one candidate of a merge queue.
+pub const CANDIDATE_CHANGES: usize = 256;
+
+/// The default of `merge.parallel`, and its limit.
+pub const MERGE_PARALLEL_DEFAULT: u32 = 8;
+pub const MERGE_PARALLEL: u32 = 64;
+
+/// The end of a failed check's output that is kept for the change's agent.
+pub const FEEDBACK_BYTES: usize = 16 * 1024;
+
+/// An agent's closing words, as its change's record and its pull request have them.
+pub const SUMMARY_BYTES: usize = 8 * 1024;

@@ -6,6 +6,8 @@ use laneway_proto::{ChangeRecord, Landed, Repo, Saved, Stored};
 use crate::limits::ID_BYTES;
 
 pub const GITHUB_API_URL: &str = "https://api.github.com";
+/// Where Gitea has its API.
+pub const GITEA_API: &str = "/api/v1";
 pub const MILESTONES: &str = "milestone/";
 /// The start of the tag around an imported issue's text.
 pub const ISSUE_TAG: &str = "issue-data";
@@ -136,6 +138,17 @@ pub fn host_and_name(url: &str) -> Option<(String, String)> {
     check_name(name).ok().map(|()| (host, name.into()))
 }
 
+/// The address of the web site that has this remote, as in `https://git.example.com`.
+pub fn site(url: &str) -> Option<String> {
+    let (host, _) = host_and_name(url).filter(|(host, _)| !host.is_empty())?;
+    let web = url::Url::parse(url)
+        .ok()
+        .filter(|it| it.scheme().starts_with("http"));
+    Some(web.map_or(format!("https://{host}"), |it| {
+        it.origin().ascii_serialization()
+    }))
+}
+
 /// Where the API of GitHub, or of an Enterprise server on this host, is.
 pub fn api_url(host: &str) -> String {
     if is_github(host) {
@@ -161,6 +174,29 @@ pub fn identity(url: &str) -> String {
         .map_or_else(plain, |(host, name)| {
             format!("{host}/{}", name.to_lowercase())
         })
+}
+
+/// The forge's page for a commit, by the repository's URL or by that of one of its pull requests.
+pub fn commit_url(url: &str, pull_url: &str, commit: &str) -> String {
+    let of_the_pull = pull_url.rsplitn(3, '/').nth(2).map(String::from);
+    let on_github = || {
+        let (host, name) = host_and_name(url)?;
+        is_github(&host).then(|| format!("https://github.com/{name}"))
+    };
+
+    let page = of_the_pull.or_else(on_github);
+    page.map(|page| format!("{page}/commit/{commit}"))
+        .unwrap_or_default()
+}
+
+/// Shows a script without the shell that runs it.
+pub fn show_command(argv: &[String]) -> String {
+    match argv {
+        [_, .., flag, script] if flag.starts_with('-') && flag.ends_with('c') => {
+            script.trim_end().into()
+        }
+        words => words.join(" "),
+    }
 }
 
 pub fn show_landed(
@@ -221,6 +257,7 @@ pub fn check(repo: &Repo) -> Result<(), String> {
         return Ok(());
     };
     check_name(&forge.repo).map_err(named("forge.repo"))?;
+
     crate::urls::check_url(&forge.api_url).map_err(named("forge.api_url"))?;
     crate::ids::check_id(&forge.token).map_err(named("forge.token"))
 }

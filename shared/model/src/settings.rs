@@ -140,11 +140,11 @@ settings! {
     sick_rest: Duration = "1m", may_be_zero: true;
     /// How many further turns an agent gets after `verify`, a guard or a hook refuses its work, or its answer does not fit.
     verify_turns: u32 = "2", may_be_zero: true;
-    /// How often an agent is asked to resolve a merge conflict, in one attempt.
+    /// How often a change goes back to its agent for a conflict, a failure in the merge queue or a red check.
     conflict_turns: u32 = "2", may_be_zero: true;
     /// How long a merge waits for a pull request's checks to finish.
     checks_wait: Duration = "1h", may_be_zero: true;
-    /// How long it waits for checks to begin, where the forge seems to have some.
+    /// How long a pull request waits for further checks, after each push and after the last check has ended.
     checks_grace: Duration = "20s", may_be_zero: true;
     /// The most time that a sandbox reserves at once, and so the longest that it outlives every coordinator.
     sandbox_slice: Duration = "20m", may_be_zero: false;

@@ -52,6 +52,7 @@ impl Word for ChangeState {
         match self {
             Self::Open => "open",
             Self::Held => "held",
+            Self::Queued => "queued",
             Self::Merged => "merged",
             Self::Closed => "closed",
         }

@@ -156,7 +156,7 @@ pub fn offers() -> Vec<Offer> {
         });
     let git = find_program("git").map(|_| Offer {
         program: "git".into(),
-        seals: true,
+        queues: true,
         ..Offer::default()
     });
     agents.chain(git).collect()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context as _, Result, ensure};
-use laneway_forge::github;
+use laneway_forge::{GITEA_TOKEN, GITHUB_TOKENS};
 use laneway_model::credentials::secret_variables;
 use laneway_model::limits::ARGUMENT_BYTES;
 use laneway_model::own_account;
@@ -135,16 +135,21 @@ impl Environment {
             &[]
         };
         let asked = &lane.work.pass_env;
-        let forge_tokens = github::TOKEN_VARIABLES
-            .into_iter()
-            .chain(["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]);
+        let forge_tokens = GITHUB_TOKENS.into_iter().chain([
+            "GH_ENTERPRISE_TOKEN",
+            "GITHUB_ENTERPRISE_TOKEN",
+            GITEA_TOKEN,
+        ]);
         let unasked =
             forge_tokens.filter(|name| !context.is_local && !asked.iter().any(|it| it == name));
         let kept_back = grant
             .withheld
             .iter()
             .map(String::as_str)
-            .chain(services::forge_variables(grant));
+            .chain(services::forge_variables(
+                grant.forge_token(),
+                &grant.withheld,
+            ));
         let kept_back = kept_back.chain(steering.iter().copied()).chain(unasked);
 
         let mut variables: Variables = kept_back.map(|name| (name.into(), None)).collect();

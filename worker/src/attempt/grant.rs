@@ -1,11 +1,13 @@
 //! A grant as an attempt uses it: with the typed lane, and without what only the lease needs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_model::lane::{Lane, Workspace};
 use laneway_proto::{
-    AttemptRef, Briefing, Checkout, Grant, GrantedDatabase, GrantedSecret, Lineage,
+    AttemptRef, Briefing, ChangeFate, ChangeRef, Checkout, Delivery, Fate, Grant, GrantedDatabase,
+    GrantedSecret, JobRecord, Landed, Lineage, QueueJob,
 };
 
 /// `fleet.proto` describes the fields.
@@ -25,6 +27,23 @@ pub struct LaneGrant {
     pub database: Option<GrantedDatabase>,
     pub checkout: Option<Box<Checkout>>,
     pub lineage: Option<Box<Lineage>>,
+    pub job: Option<Arc<Job>>,
+}
+
+/// A merge queue's job.
+pub struct Job {
+    pub record: JobRecord,
+    pub base: String,
+    pub changes: Vec<JobLane>,
+    pub judges: Vec<JobLane>,
+    pub is_strict: bool,
+}
+
+/// A lane that a job merges or verifies for. Its grant has the job's secrets and claims.
+pub struct JobLane {
+    pub change: ChangeRef,
+    pub grant: LaneGrant,
+    pub deliveries: Vec<Delivery>,
 }
 
 impl LaneGrant {
@@ -45,12 +64,13 @@ impl LaneGrant {
             database,
             checkout,
             lineage,
+            job,
             since: _,
             unfrozen: _,
             reserved: _,
         } = grant;
 
-        Some(Self {
+        let mut this = Self {
             attempt,
             batch_name,
             number,
@@ -65,7 +85,63 @@ impl LaneGrant {
             database,
             checkout,
             lineage,
+            job: None,
+        };
+
+        if let Some(job) = job {
+            this.job = Some(this.job_of(*job)?.into());
+        }
+
+        Some(this)
+    }
+
+    fn job_of(&self, job: QueueJob) -> Option<Job> {
+        let own = self.attempt.clone()?;
+
+        // A commit names the attempt that made its change, and a command runs under the job's fence.
+        let lane = |lane: laneway_proto::JobLane, runs: bool| {
+            let change = lane.change?;
+            let attempt = AttemptRef {
+                fence: if runs { own.fence } else { lane.fence },
+                batch: change.batch,
+                batch_uid: lane.batch_uid,
+                lane: own.lane,
+            };
+            let grant = Self {
+                attempt: Some(attempt),
+                batch_name: lane.batch_name,
+                number: lane.number,
+                lane: lane.spec?.into(),
+                checkout: Some(lane.checkout?.into()),
+                ..self.clone()
+            };
+
+            Some(JobLane {
+                change,
+                grant,
+                deliveries: lane.deliveries,
+            })
+        };
+
+        Some(Job {
+            record: job.record?,
+            base: job.base,
+            changes: job
+                .changes
+                .into_iter()
+                .map(|it| lane(it, false))
+                .collect::<Option<_>>()?,
+            judges: job
+                .judges
+                .into_iter()
+                .map(|it| lane(it, true))
+                .collect::<Option<_>>()?,
+            is_strict: job.is_strict,
         })
+    }
+
+    pub fn forge_token(&self) -> Option<&GrantedSecret> {
+        self.checkout.as_ref()?.token.as_ref()
     }
 
     /// Returns the folder that the lane names as its workspace, if it names one.
@@ -73,6 +149,43 @@ impl LaneGrant {
         match &self.lane.landing.workspace {
             Workspace::Dir(dir) => Some(dir),
             Workspace::Usual | Workspace::Worktree => None,
+        }
+    }
+}
+
+impl JobLane {
+    pub fn batch_uid(&self) -> &str {
+        self.grant.attempt.as_ref().map_or("", |it| &it.batch_uid)
+    }
+
+    /// Its branch and its pull request.
+    pub fn landed(&self) -> Landed {
+        let checkout = self.grant.checkout.as_ref();
+        checkout
+            .and_then(|it| it.landed.clone())
+            .unwrap_or_default()
+    }
+
+    pub fn head(&self) -> String {
+        let change = self
+            .grant
+            .checkout
+            .as_ref()
+            .and_then(|it| it.change.as_ref());
+        change.map(|change| change.head.clone()).unwrap_or_default()
+    }
+
+    pub fn is_of_lane(&self, other: &ChangeRef) -> bool {
+        (self.change.batch, self.change.lane) == (other.batch, other.lane)
+    }
+
+    pub fn fate(&self, fate: Fate, detail: String) -> ChangeFate {
+        ChangeFate {
+            change: Some(self.change),
+            head: self.head(),
+            fate: fate.into(),
+            detail,
+            ..ChangeFate::default()
         }
     }
 }

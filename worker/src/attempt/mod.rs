@@ -25,7 +25,7 @@ pub use agent::check_schema;
 use anyhow::{Context as _, Result};
 use environment::Environment;
 use futures_util::FutureExt;
-pub(crate) use grant::LaneGrant;
+pub(crate) use grant::{Job, JobLane, LaneGrant};
 use isolate::Isolation;
 use laneway_model::lease::{Why, fence_of};
 use laneway_model::time::{Boot, micros};
@@ -37,6 +37,7 @@ use places::Places;
 use process::Processes;
 pub use result_file::ReadLanes;
 use services::Services;
+pub(crate) use services::forge_token;
 use tokio::sync::watch;
 use tracing::Span;
 
@@ -293,7 +294,7 @@ async fn prepare_and_run(
 
     let fetch = async {
         context.disk.make_room(Some(&grant.withheld)).await;
-        if grant.number > 1 {
+        if grant.number > 1 && grant.job.is_none() {
             checkpoint.fetch().await.map(Some)
         } else {
             Ok(None)

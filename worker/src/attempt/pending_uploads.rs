@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use laneway_proto::{AttemptRef, CheckpointPiece, Ending, Report, Saved, Stored};
+use laneway_proto::{AttemptRef, ChangeState, CheckpointPiece, Ending, Report, Saved, Stored};
 use laneway_runtime::client::Fleet;
 
 use super::Context;
@@ -44,7 +44,7 @@ impl PendingUploads {
             .saved
             .as_ref()
             .is_some_and(|saved| saved.stored() == Stored::Checkpoint);
-        if may_run_again(report.ending()) || is_in_the_checkpoint {
+        if may_run_again(&report) || is_in_the_checkpoint {
             self.save_checkpoint(&mut report, context).await;
         }
 
@@ -170,9 +170,15 @@ fn name_of(report: &Report) -> String {
         .unwrap_or_default()
 }
 
-fn may_run_again(ending: Ending) -> bool {
-    !matches!(
-        ending,
-        Ending::Succeeded | Ending::NotNeeded | Ending::Split
-    )
+/// A change that waits to be merged may come back to its agent.
+fn may_run_again(report: &Report) -> bool {
+    let is_queued = report
+        .change
+        .as_ref()
+        .is_some_and(|it| it.state() == ChangeState::Queued);
+    is_queued
+        || !matches!(
+            report.ending(),
+            Ending::Succeeded | Ending::NotNeeded | Ending::Split
+        )
 }

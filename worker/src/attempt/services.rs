@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use laneway_forge::github;
+use laneway_forge::GITHUB_TOKENS;
 use laneway_model::credentials::secret_variables;
 use laneway_model::lease::fence_of;
 use laneway_proto::{Briefing, GrantedSecret};
@@ -109,36 +109,38 @@ impl Services {
             ));
         }
 
-        if let Some(granted) = grant
-            .checkout
-            .as_ref()
-            .and_then(|checkout| checkout.token.as_ref())
-        {
-            this.forge_token = match granted.from {
-                Some(_) => Some(resolve(granted, "secret", context)?),
-                None => forge_variables(grant)
-                    .find_map(agents::variable)
-                    .map(|token| Secret::new(&token)),
-            };
-            this.secrets.extend(this.forge_token.clone());
-        }
+        this.forge_token = forge_token(context, grant.forge_token(), &grant.withheld)?;
+        this.secrets.extend(this.forge_token.clone());
         Ok(this)
     }
 }
 
+/// Returns the fleet's secret, else this worker's variable of that name.
+pub fn forge_token(
+    context: &Context,
+    granted: Option<&GrantedSecret>,
+    withheld: &[String],
+) -> Result<Option<Secret>> {
+    if let Some(secret) = granted.filter(|granted| granted.from.is_some()) {
+        return resolve(secret, "secret", context).map(Some);
+    }
+
+    let own = forge_variables(granted, withheld).find_map(agents::variable);
+    Ok(own.map(|token| Secret::new(&token)))
+}
+
 /// Returns the worker's variables that may hold the forge's token. A batch cannot name a variable
 /// that is kept from lanes.
-pub fn forge_variables(grant: &LaneGrant) -> impl Iterator<Item = &str> {
-    let name = grant
-        .checkout
-        .as_ref()
-        .and_then(|checkout| checkout.token.as_ref())
-        .map(|token| &*token.name);
-    let [usual, other] = github::TOKEN_VARIABLES;
+pub fn forge_variables<'a>(
+    granted: Option<&'a GrantedSecret>,
+    withheld: &'a [String],
+) -> impl Iterator<Item = &'a str> {
+    let name = granted.map(|token| &*token.name);
+    let [usual, other] = GITHUB_TOKENS;
     let is_free = |name: &&str| {
         let mut kept = secret_variables()
             .chain(agents::key_variables().map(String::from))
-            .chain(grant.withheld.clone());
+            .chain(withheld.to_vec());
         !kept.any(|kept| kept == *name)
     };
     name.into_iter()

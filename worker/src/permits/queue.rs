@@ -5,9 +5,7 @@ pub enum Queue {
     Active,
     Heavy,
     Login,
-    Merge,
     StartCheck,
-    Checks,
     Budget,
 }
 
@@ -18,9 +16,7 @@ impl Queue {
             Self::Active => "active_wait",
             Self::Heavy => "heavy_wait",
             Self::Login => "login_wait",
-            Self::Merge => "merge_wait",
             Self::StartCheck => "start_check_wait",
-            Self::Checks => "checks_wait",
             Self::Budget => "budget_wait",
         }
     }
@@ -31,9 +27,7 @@ impl Queue {
             Self::Active => "an --active permit",
             Self::Heavy => "a --heavy permit",
             Self::Login => "another lane to refresh the login",
-            Self::Merge => "its turn to merge",
             Self::StartCheck => "another lane to verify the commit that it started from",
-            Self::Checks => "the checks of its pull request",
             Self::Budget => "money",
         }
     }

@@ -2,6 +2,7 @@
 //! commit that git guesses. No files are needed.
 
 use anyhow::{Context, Result};
+use laneway_proto::MergeMethod;
 
 use super::WorkspaceError;
 use super::commits::{Commit, Committer};
@@ -13,6 +14,17 @@ use super::trees::{self, GitPath, split_record};
 pub struct Change {
     pub start: String,
     pub head: String,
+}
+
+/// What the base becomes with one more change.
+#[derive(Clone)]
+pub struct MergeCommit {
+    pub commit: String,
+    pub tree: String,
+    pub method: MergeMethod,
+    pub message: String,
+    /// The ids of the lanes whose work it brings: the dependencies that go with it, and its own.
+    pub lanes: Vec<String>,
 }
 
 pub struct Applied {

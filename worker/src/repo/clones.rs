@@ -15,6 +15,7 @@ use laneway_runtime::clock;
 use laneway_runtime::state_dir::{make_private, try_lock};
 
 use super::Mark;
+use super::apply::MergeCommit;
 use super::git::{Git, said};
 use crate::attempt_dir::remove_tree;
 
@@ -49,6 +50,9 @@ pub struct CachedClone {
     /// The latest searches for merged lanes, so that the next search reads only the commits that
     /// are new.
     searches: Mutex<VecDeque<Search>>,
+    /// The commits that merge queues' jobs have made here, by all that went into each. They are on
+    /// no branch, so they are forgotten before git may collect them.
+    pub(crate) merges: tokio::sync::Mutex<HashMap<u128, MergeCommit>>,
 }
 
 /// For each lane of a batch whose mark is in the history of `tip`, the commit that has it.
@@ -88,7 +92,7 @@ impl Clones {
             "{name:.40}-{:032x}.git",
             xxhash_rust::xxh3::xxh3_128(url.as_bytes())
         ));
-        let (fetched, infos, searches) = Default::default();
+        let (fetched, infos, searches, merges) = Default::default();
         let new = || {
             CachedClone {
                 path,
@@ -96,6 +100,7 @@ impl Clones {
                 fetched,
                 infos,
                 searches,
+                merges,
             }
             .into()
         };
@@ -146,6 +151,7 @@ impl CachedClone {
         let _lock = lock(&self.path).await?;
         let began = Instant::now();
         if fetched.is_none() || !self.path.join("HEAD").exists() {
+            self.forget_merges();
             self.set_up(object_format).await?;
         }
 
@@ -180,6 +186,13 @@ impl CachedClone {
 
         self.tidy().await?;
         Ok(output.stderr)
+    }
+
+    /// A job that holds the lock may be waiting for a fetch, and its commits are new.
+    fn forget_merges(&self) {
+        if let Ok(mut merges) = self.merges.try_lock() {
+            merges.clear();
+        }
     }
 
     /// Makes the clone. Each step is harmless on a clone that has had it.
@@ -230,6 +243,8 @@ impl CachedClone {
         if age(&mark).is_some_and(|age| age < DAY) {
             return Ok(());
         }
+
+        self.forget_merges();
 
         let list = [
             "for-each-ref",

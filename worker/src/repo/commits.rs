@@ -28,6 +28,14 @@ pub struct Commit {
 }
 
 impl Identity {
+    /// The same person, at the present time.
+    pub fn undated(&self) -> Self {
+        Self {
+            date: String::new(),
+            ..self.clone()
+        }
+    }
+
     /// Returns the identity for a user whom git does not know, and for commits that nobody sees.
     fn laneway() -> Self {
         Self {

@@ -1,5 +1,6 @@
 //! Talks to a repository's remote, and tells why that failed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -208,6 +209,30 @@ impl Remote {
         Ok(info)
     }
 
+    /// Asks for the tips of these branches, and fetches nothing.
+    pub async fn ask_for_tips(
+        clone: &CachedClone,
+        branches: &[String],
+    ) -> Result<BTreeMap<String, String>> {
+        let git = clone
+            .git()
+            .outside()
+            .set(format!("remote.origin.url={}", clone.url));
+        let names: Vec<String> = branches
+            .iter()
+            .map(|it| format!("refs/heads/{it}"))
+            .collect();
+
+        let mut args = vec!["ls-remote", "origin"];
+        args.extend(names.iter().map(String::as_str));
+
+        let tip = |line: &String| {
+            let (commit, name) = line.split_once('\t')?;
+            Some((name.strip_prefix("refs/heads/")?.into(), commit.into()))
+        };
+        Ok(git.lines(&args).await?.iter().filter_map(tip).collect())
+    }
+
     pub async fn fetch(&self) -> Result<(), WorkspaceError> {
         let fetched = self
             .in_time("fetching", self.clone.fetch(&self.git, self.object_format))
@@ -274,7 +299,15 @@ impl Remote {
         from: &str,
         to: &str,
     ) -> Result<Result<()>, WorkspaceError> {
-        let lease = format!("--force-with-lease=refs/heads/{branch}:{from}");
+        self.push_all(&[[branch, from, to]]).await
+    }
+
+    /// Makes several such moves, each of which is a branch, `from` and `to`.
+    pub async fn push_all(&self, moves: &[[&str; 3]]) -> Result<Result<()>, WorkspaceError> {
+        let lease = |[branch, from, _]: &[&str; 3]| {
+            format!("--force-with-lease=refs/heads/{branch}:{from}")
+        };
+        let refspec = |[branch, _, to]: &[&str; 3]| format!("{to}:refs/heads/{branch}");
         let flags = [
             "--porcelain",
             "--no-verify",
@@ -282,8 +315,16 @@ impl Remote {
             "--no-signed",
             "--recurse-submodules=no",
         ];
-        let refspec = format!("{to}:refs/heads/{branch}");
-        let args = [&["push"], &flags[..], &[&lease, "origin", &refspec]].concat();
+        let rest = moves
+            .iter()
+            .map(lease)
+            .chain(["origin".into()])
+            .chain(moves.iter().map(refspec));
+        let rest = Vec::from_iter(rest);
+
+        let mut args = [&["push"], &flags[..]].concat();
+        args.extend(rest.iter().map(String::as_str));
+
         Ok(self
             .in_time("pushing to", self.git.run(&args))
             .await?

@@ -17,7 +17,8 @@ use laneway_model::states::Word;
 use laneway_model::text::count;
 use laneway_model::time::Boot;
 use laneway_proto::{
-    Activity, Amount, Capacity, Ending, Expiry, Grant, Hello, Report, Unfit, from_worker, to_worker,
+    Activity, Amount, Capacity, Ending, Expiry, Grant, Hello, Report, Unfit, WatchReport,
+    WatchRequest, from_worker, to_worker,
 };
 use laneway_runtime::client::{Coordinators, NoLeader};
 use laneway_runtime::clock;
@@ -64,6 +65,7 @@ enum Done {
     Ran(Fence, Box<Report>, Box<PendingUploads>),
     Shipped(Fence, Box<Report>),
     MadeRoom,
+    Looked(WatchReport),
 }
 
 struct Attempt {
@@ -125,6 +127,7 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                 Event::Message(to_worker::Message::Expiry(Expiry { since, after_us })) => {
                     worker.options.expires = worker.options.expires.map(|_| Boot(since) + Duration::from_micros(after_us));
                 }
+                Event::Message(to_worker::Message::Watch(request)) => worker.look(*request),
                 Event::Message(message) => {
                     // The next grant tends to follow an acknowledgement, and the two can share a
                     // write to the spool.
@@ -184,7 +187,10 @@ impl Worker {
             home: home.id.clone(),
             incarnation: home.incarnation,
             process: random_number() | 1,
-            capacity: Some(options.capacity),
+            capacity: Some(Capacity {
+                heavy: options.permits.heavy,
+                ..options.capacity
+            }),
             labels: options.labels.clone(),
             offers: offers(&options),
             host: machine::loopback_id(),
@@ -332,6 +338,13 @@ impl Worker {
         }
     }
 
+    fn look(&mut self, request: WatchRequest) {
+        let context = self.context.clone();
+        self.tasks.spawn(async move {
+            Done::Looked(crate::queue::watch::look(&context, &request).await)
+        });
+    }
+
     fn start(&mut self, grant: Grant, dir_number: u32, until: Boot) {
         let fence = fence_of(&grant.attempt);
         let lane = grant.spec.as_ref().map(|spec| spec.id.as_str());
@@ -414,6 +427,12 @@ impl Worker {
                 }
                 self.holder.amend(fence, *report);
                 self.holder.shipped(fence);
+            }
+            // The leader asks again if this is lost.
+            Done::Looked(report) => {
+                if self.holder.is_connected() {
+                    self.link.send(from_worker::Message::Watched(report));
+                }
             }
             Done::MadeRoom => self.is_making_room = false,
         }

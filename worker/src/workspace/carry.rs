@@ -50,6 +50,9 @@ impl Workspace<'_> {
             self.note_landed(tip.clone(), false);
         }
 
+        let ejection = self.checkout.ejection.as_ref();
+        self.ejection = ejection.filter(|it| Some(&it.head) == tip.as_ref());
+
         let reply = grant
             .briefing
             .as_ref()
@@ -63,9 +66,15 @@ impl Workspace<'_> {
             }
         };
 
-        if let Some(Left { work, progress }) = self
+        // What the checkpoint has from before the change was queued is on the branch.
+        let queued_by = own.as_ref().filter(|_| ejection.is_some());
+        let queued_by = queued_by.map_or(0, |(_, mark)| mark.number);
+        let left = self
             .unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks)
-            .await?
+            .await?;
+
+        if let Some(Left { work, progress }) =
+            left.filter(|it| ejection.is_none() || it.progress.number > queued_by)
         {
             let mut work = self.onto(work, start).await?;
             if let Some((before, now)) = progress
@@ -96,8 +105,9 @@ impl Workspace<'_> {
         let Some(tip) = tip else {
             return Ok((fresh, Earlier::Unfinished));
         };
+        // A change that was queued is finished, whatever else its work gave.
         let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| {
-            how_far(Some(mark.task), mark.number)
+            how_far(Some(ejection.map_or(mark.task, |_| task)), mark.number)
         });
 
         // A command that has yet to finish starts afresh, so that it does not find its own changes
@@ -127,6 +137,11 @@ impl Workspace<'_> {
             .change
             .clone()
             .filter(|record| record.approved && record.head == tip);
+
+        if ejection.is_some() {
+            return Ok((self.transplant(work, start).await?, earlier));
+        }
+
         Ok((work, earlier))
     }
 

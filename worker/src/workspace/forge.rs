@@ -1,370 +1,206 @@
-//! A lane's pull request on GitHub, and what the forge has to say about merging it.
+//! A lane's dealings with its forge: whether its work could ever land there, and its pull request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use laneway_forge::github::{Error, GitHub, Method};
-use laneway_model::states::Word;
+use laneway_forge::pulls::{self, Opened, Own};
+use laneway_forge::{Error, Forge, NewPull, Pull};
 use laneway_model::text::clip;
-use laneway_proto::MergeMethod;
+use laneway_proto::{Land, Repo};
 use laneway_runtime::token::Secret;
-use serde_json::{Value, json};
 
+use super::Workspace;
 use crate::repo::WorkspaceError;
 
-/// Tokens of an app, and fine-grained tokens, start so. For them the `permissions` of a repository
-/// do not tell what the token may do.
-const OPAQUE_TOKENS: [&str; 2] = ["ghs_", "github_pat_"];
+/// The longest rate limit that is waited out while a slot is held.
+const MAX_WAIT: Duration = Duration::from_secs(90);
 
-/// The start of the hidden text that tells a lane's pull request from any other.
-pub const SIGN: &str = "<!-- laneway ";
-
-pub struct Forge {
-    api: GitHub,
-    spec: laneway_proto::Forge,
-    is_opaque: bool,
-    /// The methods that the repository's settings allow. A branch's rules may allow fewer.
-    pub methods: Vec<MergeMethod>,
-}
-
+/// A client of the batch's forge, whose errors say what was being done.
 #[derive(Clone)]
-pub struct Pull {
-    pub number: u64,
-    pub url: String,
-    pub head: String,
-    pub base: String,
-    pub is_open: bool,
-    /// The commit that the pull request became, once it is merged.
-    pub merged_as: Option<String>,
-    /// GitHub's `mergeable_state`.
-    pub standing: String,
-    pub body: String,
+pub struct RepoForge {
+    pub client: Arc<dyn Forge>,
+    api_url: String,
 }
 
-pub struct NewPull<'a> {
-    pub title: &'a str,
-    pub body: &'a str,
-    pub branch: &'a str,
-    pub base: &'a str,
-}
+impl RepoForge {
+    /// It is `None` for a repository with no forge.
+    pub fn connect(repo: &Repo, token: Option<&Secret>) -> Result<Option<Self>, WorkspaceError> {
+        let Some(spec) = &repo.forge else {
+            return Ok(None);
+        };
 
-/// What came of trying to merge.
-pub enum Merge {
-    /// The change is now this commit of the base.
-    Done(String),
-    /// The base or the branch has changed meanwhile.
-    Raced,
-    /// The base's rules forbid that method.
-    MethodRefused,
-}
-
-#[derive(Default)]
-pub struct Checks {
-    pub count: usize,
-    pub failed: Vec<String>,
-    pub pending: Vec<String>,
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().into()
-}
-
-impl Pull {
-    fn read(pull: &Value) -> Result<Self, WorkspaceError> {
-        let is_merged = pull["merged"] == true || pull["merged_at"].is_string();
-        let number = pull["number"]
-            .as_u64()
-            .ok_or_else(|| anyhow::anyhow!("the forge gave a pull request no number"))?;
-        Ok(Self {
-            number,
-            url: text(&pull["html_url"]),
-            head: text(&pull["head"]["sha"]),
-            base: text(&pull["base"]["ref"]),
-            is_open: pull["state"] != "closed" && !is_merged,
-            merged_as: is_merged.then(|| text(&pull["merge_commit_sha"])),
-            standing: text(&pull["mergeable_state"]),
-            body: text(&pull["body"]),
-        })
-    }
-
-    pub fn commit_url(&self, commit: &str) -> String {
-        self.url
-            .rsplit_once("/pull/")
-            .map(|(repo, _)| format!("{repo}/commit/{commit}"))
-            .unwrap_or_default()
-    }
-}
-
-impl Forge {
-    pub fn new(spec: &laneway_proto::Forge, token: &Secret) -> anyhow::Result<Self> {
-        Ok(Self {
-            api: GitHub::new(&spec.api_url, Some(token), Duration::from_secs(90), |_| {})?,
-            spec: spec.clone(),
-            is_opaque: OPAQUE_TOKENS
-                .iter()
-                .any(|start| token.expose().starts_with(start)),
-            methods: Vec::new(),
-        })
-    }
-
-    fn path(&self, rest: &str) -> String {
-        format!("/repos/{}{rest}", self.spec.repo)
-    }
-
-    fn to_error(&self, doing: &str, error: Error) -> WorkspaceError {
-        let words = format!(
-            "the forge at {} did not {doing}: {error}",
-            self.spec.api_url
-        );
-        match error {
-            Error::Refused { .. } => WorkspaceError::NeedsHuman(words),
-            Error::RateLimited(wait) => WorkspaceError::Later(words, Some(wait)),
-            Error::Unavailable(_) => WorkspaceError::Later(words, None),
-        }
-    }
-
-    /// Finds out, before any work is done, whether the token can land it.
-    pub async fn check_rights(&mut self) -> Result<(), WorkspaceError> {
-        let laneway_proto::Forge { repo, token, .. } = &self.spec;
-        let lacks = |what: &str| {
+        let lacks = || {
             WorkspaceError::Failed(format!(
-                "the forge's token `{token}` {what}; it needs write access to contents and pull requests"
+                "it needs a token for the forge: set {} for its worker, or make it a secret of the fleet",
+                spec.token
             ))
         };
+        let client = laneway_forge::connect(spec, token.ok_or_else(lacks)?, MAX_WAIT)
+            .map_err(|error| WorkspaceError::Failed(format!("cannot use the forge: {error:#}")))?;
 
-        let found = self
-            .api
-            .get(&self.path(""))
-            .await
-            .map_err(|error| match error {
-                Error::Refused { .. } => lacks(&format!("cannot read {repo} ({error})")),
-                error => self.to_error("answer", error),
-            })?;
-        if self.is_opaque {
-            // This request could never open a pull request. The forge refuses it for want of rights
-            // before it looks at its content.
-            let probe = self
-                .api
-                .change(Method::POST, &self.path("/pulls"), json!({}))
-                .await;
-            if let Some(error) = probe
-                .err()
-                .filter(|error| matches!(error.status(), Some(401 | 403 | 404)))
-            {
-                return Err(lacks(&format!(
-                    "may not open pull requests in {repo} ({error})"
-                )));
+        Ok(Some(Self {
+            client,
+            api_url: spec.api_url.clone(),
+        }))
+    }
+
+    /// `doing` follows "the forge did not".
+    pub fn failed_to(&self, doing: &str) -> impl FnOnce(Error) -> WorkspaceError + use<> {
+        let start = format!("the forge at {} did not {doing}", self.api_url);
+
+        move |error| {
+            let words = format!("{start}: {error}");
+
+            match error {
+                Error::Refused { .. } => WorkspaceError::NeedsHuman(words),
+                Error::RateLimited(wait) => WorkspaceError::Later(words, Some(wait)),
+                Error::Unavailable(_) => WorkspaceError::Later(words, None),
             }
-        } else if found["permissions"]["push"] == false {
-            return Err(lacks(&format!("has no permission to push to {repo}")));
+        }
+    }
+
+    pub async fn pull(&self, number: u64) -> Result<Pull, WorkspaceError> {
+        let pull = self.client.pull(number).await;
+        pull.map_err(self.failed_to(&format!("show pull request {number}")))
+    }
+
+    pub async fn rules(&self, base: &str) -> Result<laneway_forge::Rules, WorkspaceError> {
+        let rules = self.client.rules(base).await;
+        rules.map_err(self.failed_to(&format!("show the rules of `{base}`")))
+    }
+}
+
+impl Workspace<'_> {
+    /// Finds out, before any work is done, whether the forge's token can land it.
+    pub(super) async fn connect_to_forge(
+        &mut self,
+        token: Option<&Secret>,
+    ) -> Result<(), WorkspaceError> {
+        let needs = self.checkout.needs.iter();
+        let mut needs = needs.filter_map(|need| need.landed.as_ref());
+        let has_an_open_need = needs.any(|need| need.pr > 0 && !need.merged);
+
+        if self.land() >= Land::Pr || (has_an_open_need && token.is_some()) {
+            self.forge = RepoForge::connect(self.repo, token)?;
         }
 
-        let methods = [
-            (MergeMethod::Squash, "allow_squash_merge"),
-            (MergeMethod::Merge, "allow_merge_commit"),
-            (MergeMethod::Rebase, "allow_rebase_merge"),
-        ];
-        self.methods = methods
-            .into_iter()
-            .filter(|(_, flag)| found[flag] != false)
-            .map(|(method, _)| method)
-            .collect();
-        Ok(())
-    }
-
-    /// Finds the branch's pull request whose text has `sign`, or an open pull request that a person
-    /// made. An earlier batch may have used the branch's name.
-    pub async fn find(&self, branch: &str, sign: &str) -> Result<Option<Pull>, WorkspaceError> {
-        let head = format!(
-            "{}:{branch}",
-            self.spec.repo.split('/').next().unwrap_or_default()
-        );
-        let listed = self
-            .api
-            .list(
-                &self.path("/pulls"),
-                &[("head", &head), ("state", "all")],
-                None,
-            )
-            .await;
-        let listed = listed.map_err(|error| self.to_error("list pull requests", error))?;
-        let of_branch = listed.iter().filter(|pull| {
-            pull["head"]["ref"]
-                .as_str()
-                .is_none_or(|name| name == branch)
-        });
-        let pulls = of_branch.map(Pull::read).collect::<Result<Vec<_>, _>>()?;
-        let rank = |pull: &Pull| (pull.merged_as.is_some(), pull.is_open, pull.number);
-        let is_ours =
-            |pull: &Pull| pull.body.contains(sign) || (pull.is_open && !pull.body.contains(SIGN));
-        Ok(pulls.into_iter().filter(is_ours).max_by_key(rank))
-    }
-
-    pub async fn get(&self, number: u64) -> Result<Pull, WorkspaceError> {
-        let pull = self.api.get(&self.path(&format!("/pulls/{number}"))).await;
-        Pull::read(
-            &pull.map_err(|error| self.to_error(&format!("show pull request {number}"), error))?,
-        )
-    }
-
-    /// Opens the pull request, or brings it up to date. Laneway's text ends with `sign`, and what
-    /// people write after that stays.
-    pub async fn open(&self, new: NewPull<'_>, sign: &str) -> Result<Pull, WorkspaceError> {
-        let body = format!("{}\n\n{sign}", new.body);
-        if let Some(found) = self.find(new.branch, sign).await? {
-            let is_right = found.is_open
-                && found.body.starts_with(&body)
-                && [new.base, ""].contains(&&*found.base);
-            if is_right || found.merged_as.is_some() {
-                return Ok(found);
-            }
-            if !found.is_open {
-                let number = found.number;
-                return Err(WorkspaceError::NeedsHuman(format!(
-                    "someone has closed its pull request, {number}; reopen that to go on"
-                )));
-            }
-            let rest = found
-                .body
-                .split_once(sign)
-                .map_or(format!("\n\n{}", found.body), |(_, rest)| rest.into());
-            let body = body + rest.trim_end();
-            let path = self.path(&format!("/pulls/{}", found.number));
-            let wanted = json!({ "base": new.base, "body": body });
-            return match self.api.change(Method::PATCH, &path, wanted).await {
-                Ok(pull) => Pull::read(&pull),
-                Err(_) if found.base == new.base => Ok(found),
-                Err(error) => {
-                    Err(self.to_error(&format!("update pull request {}", found.number), error))
-                }
+        let Some((forge, spec)) = self.forge.as_ref().zip(self.repo.forge.as_ref()) else {
+            return match self.land() {
+                Land::Pr => Err(WorkspaceError::Failed(
+                    "`land: pr` needs `repo.forge`".into(),
+                )),
+                Land::None | Land::Branch | Land::Merge => Ok(()),
             };
-        }
-
-        let wanted = json!({ "title": clip(new.title, 250), "head": new.branch, "base": new.base, "body": body });
-        let mut tries_left = 3;
-        loop {
-            let error = match self
-                .api
-                .change(Method::POST, &self.path("/pulls"), wanted.clone())
-                .await
-            {
-                Ok(pull) => return Pull::read(&pull),
-                Err(error) => error,
-            };
-            // Only the reply may have been lost, or an earlier attempt's request may have come
-            // first.
-            match self.find(new.branch, sign).await? {
-                Some(pull) => return Ok(pull),
-                None if tries_left > 0 && matches!(error, Error::Unavailable(_)) => tries_left -= 1,
-                None => return Err(self.to_error("open a pull request", error)),
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-
-    /// Returns a commit's checks. Checks that the token may not read count as none, but the pull
-    /// request's standing still tells of them.
-    pub async fn checks(&self, commit: &str) -> Result<Checks, WorkspaceError> {
-        let mut checks = Checks::default();
-        for (rest, key) in [("check-runs", "check_runs"), ("status", "statuses")] {
-            let listed = match self
-                .api
-                .list(
-                    &self.path(&format!("/commits/{commit}/{rest}")),
-                    &[],
-                    Some(key),
-                )
-                .await
-            {
-                Err(Error::Refused { .. }) => continue,
-                listed => listed.map_err(|error| self.to_error("list the checks", error))?,
-            };
-            for check in listed {
-                let name = text(check.get("name").unwrap_or(&check["context"]));
-                checks.count += 1;
-                match check["conclusion"].as_str().or(check["state"].as_str()) {
-                    Some("success" | "neutral" | "skipped") => {}
-                    Some("pending") | None => checks.pending.push(name),
-                    Some(_) => checks.failed.push(name),
-                }
-            }
-        }
-        Ok(checks)
-    }
-
-    /// Merges the pull request, but only while `head` is its tip. `message` is that of the commit
-    /// which the merge makes.
-    pub async fn merge(
-        &self,
-        pull: &Pull,
-        head: &str,
-        method: MergeMethod,
-        message: &str,
-    ) -> Result<Merge, WorkspaceError> {
-        let number = pull.number;
-        let (title, text) = message.split_once("\n\n").unwrap_or((message, ""));
-        let title = format!("{title} (#{number})");
-        let wanted = json!({ "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text });
-        let error = match self
-            .api
-            .change(
-                Method::PUT,
-                &self.path(&format!("/pulls/{number}/merge")),
-                wanted,
-            )
-            .await
-        {
-            Ok(merged) => return Ok(Merge::Done(self::text(&merged["sha"]))),
-            Err(error) => error,
         };
 
-        let says = |any: &[&str]| {
-            any.iter()
-                .any(|words| error.to_string().to_lowercase().contains(words))
-        };
-        match self.get(number).await?.merged_as {
-            Some(commit) => Ok(Merge::Done(commit)),
-            None if error.status() == Some(409) || says(&["branch was modified"]) => {
-                Ok(Merge::Raced)
-            }
-            None if says(&[
-                "are not allowed",
-                "merge commits",
-                "merge method",
-                "can't be rebased",
-            ]) =>
-            {
-                Ok(Merge::MethodRefused)
-            }
-            None => Err(self.to_error(&format!("merge pull request {number}"), error)),
+        let lacking = forge.client.lacking_right().await;
+
+        match lacking.map_err(forge.failed_to("answer"))? {
+            Some(what) => Err(WorkspaceError::Failed(format!(
+                "the forge's token `{}` {what}; it needs write access to contents and pull requests",
+                spec.token
+            ))),
+            None => Ok(()),
         }
     }
 
-    /// Points the open pull requests that are against one branch at another.
-    pub async fn retarget(&self, from: &str, to: &str) -> Result<(), WorkspaceError> {
-        let listed = self
-            .api
-            .list(
-                &self.path("/pulls"),
-                &[("base", from), ("state", "open")],
-                None,
+    /// Names, before any work is done, a rule of the base that no change of this lane could meet.
+    pub(super) async fn check_rules(&self) -> Result<(), WorkspaceError> {
+        let Some(forge) = self.forge.as_ref().filter(|_| self.land() == Land::Merge) else {
+            return Ok(());
+        };
+
+        let base = &self.base;
+        let rules = forge.rules(base).await?;
+
+        let fault = if rules.needs_signatures && !self.committer.signs {
+            format!(
+                "`{base}` takes only signed commits, and its worker's git does not sign; set `commit.gpgsign` there"
             )
-            .await;
-        for pull in listed.map_err(|error| self.to_error("list pull requests", error))? {
-            let Pull { number, base, .. } = Pull::read(&pull)?;
-            if base == from {
-                let changed = self
-                    .api
-                    .change(
-                        Method::PATCH,
-                        &self.path(&format!("/pulls/{number}")),
-                        json!({ "base": to }),
-                    )
-                    .await;
-                changed.map_err(|error| {
-                    self.to_error(&format!("update pull request {number}"), error)
-                })?;
-            }
+        } else if rules.bars_the_token {
+            format!(
+                "`{base}` is protected, and the forge's token may not merge into it; use `land: pr`"
+            )
+        } else if rules.methods.is_empty() && !rules.has_a_queue {
+            format!("the rules of `{base}` allow no method of merging")
+        } else {
+            return Ok(());
+        };
+
+        Err(WorkspaceError::Failed(format!(
+            "it could never be merged: {fault}"
+        )))
+    }
+
+    async fn with_own_pull<T>(&self, ask: impl AsyncFnOnce(&Own<'_>) -> T) -> T {
+        let mut bases = vec![&*self.base, self.target()];
+        bases.dedup();
+
+        let earlier = self.checkout.landed.as_ref();
+        let earlier = earlier.filter(|landed| landed.branch == self.branch());
+
+        ask(&Own {
+            branch: self.branch(),
+            bases: &bases,
+            sign: &self.sign(),
+            number: earlier.and_then(|landed| laneway_model::if_set(landed.pr)),
+        })
+        .await
+    }
+
+    pub(super) async fn find_pull(&self) -> Result<Option<Pull>, WorkspaceError> {
+        let Some(forge) = self.forge.as_ref().filter(|_| self.land() >= Land::Pr) else {
+            return Ok(None);
+        };
+
+        let found = self.with_own_pull(async |own| pulls::find(&*forge.client, own).await);
+        found.await.map_err(forge.failed_to("list pull requests"))
+    }
+
+    /// Opens or updates the pull request. It does nothing for a lane that does not land by pull
+    /// request.
+    pub async fn open_pull(&mut self) -> Result<(), WorkspaceError> {
+        let Some(forge) = self.forge.clone().filter(|_| self.land() >= Land::Pr) else {
+            return Ok(());
+        };
+
+        let policy = self.checkout.pull_request.clone().unwrap_or_default();
+        let title = self.pull_title();
+        let new = NewPull {
+            title: &clip(&title, 250),
+            body: &self.pull_body(),
+            branch: self.branch(),
+            base: self.target(),
+            is_draft: policy.draft,
+        };
+
+        let opened = self.with_own_pull(async |own| pulls::open(&*forge.client, own, new).await);
+        let opened = opened
+            .await
+            .map_err(forge.failed_to("open or update its pull request"))?;
+
+        // An attempt that was lost may have opened it, and got no further.
+        let is_new = matches!(opened, Opened::New(_))
+            || self.checkout.landed.as_ref().is_none_or(|it| it.pr == 0);
+        let (Opened::New(pull) | Opened::Found(pull)) = opened;
+        let (number, is_open, merged_as) = (pull.number, pull.is_open, pull.merged_as.clone());
+        self.pull = Some(pull);
+
+        let is_merged = merged_as.is_some();
+        self.note_landed(merged_as.unwrap_or(self.sealed().head.clone()), is_merged);
+
+        if !is_open && !is_merged {
+            return Err(WorkspaceError::NeedsHuman(format!(
+                "someone has closed its pull request, {number}; reopen that to go on"
+            )));
         }
+
+        if is_new && let Err(error) = forge.client.decorate(number, &policy).await {
+            self.notes.push(format!(
+                "pull request {number} did not get all its labels and reviewers: {error}"
+            ));
+        }
+
         Ok(())
     }
 }

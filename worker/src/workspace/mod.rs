@@ -12,6 +12,8 @@ mod holds;
 mod merging;
 mod open;
 mod publish;
+mod pull_text;
+pub mod queued;
 mod saving;
 mod seal;
 mod side_work;
@@ -25,13 +27,15 @@ mod work;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use forge::{Forge, Pull};
+pub use forge::RepoForge;
+use laneway_forge::Pull;
 use laneway_model::lane::Lane;
+use laneway_model::money::Usd;
 use laneway_proto::{
-    BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Land, Landed, MergeMethod, Repo,
+    BaseTip, ChangeRecord, ChangeState, Checkout, Closing, Ejection, Land, Landed, Repo,
 };
-pub use merging::{Candidate, MergeState, Verdict};
-pub use open::{Earlier, Opening, open};
+pub use merging::{Applied, delete_branches};
+pub use open::{Earlier, Opening, open, parts_of};
 pub use saving::{keep_all_safe, keep_safe, rescue};
 pub use seal::{Draft, Refusal};
 use stack::Stack;
@@ -39,7 +43,6 @@ pub use tree::WorkState;
 use tree::Worktree;
 
 use crate::repo::apply::Change;
-use crate::repo::check::Check;
 use crate::repo::commits::Committer;
 use crate::repo::guards::{Finding, Guards};
 use crate::repo::{Git, Layout, Mark, Remote, WorkspaceError, trees};
@@ -52,7 +55,7 @@ pub struct Workspace<'a> {
     repo: &'a Repo,
     remote: Remote,
     /// Only a lane that needs the forge has this.
-    forge: Option<Forge>,
+    forge: Option<RepoForge>,
     committer: Committer,
     guards: Guards,
     pub tree: Worktree,
@@ -75,10 +78,11 @@ pub struct Workspace<'a> {
     /// What the guards have found in this attempt.
     findings: Vec<Finding>,
     pub closing: Option<Closing>,
-    /// The methods of merging that the base's rules have turned down.
-    refused_methods: Vec<MergeMethod>,
-    /// True if the forge wants the branch to have the base's tip.
-    must_be_up_to_date: bool,
+    /// Why the change on the lane's branch has come back, if it has.
+    pub ejection: Option<&'a Ejection>,
+    /// The closing words of the lane's agent, and what this attempt has cost.
+    summary: String,
+    cost: Usd,
     pull: Option<Pull>,
     pub landed: Option<Landed>,
     /// True if the base's tip fails `verify`, as the work did.
@@ -117,23 +121,51 @@ impl Workspace<'_> {
         self.remote.clone.git()
     }
 
-    /// Prepares a check of this commit, for a checkout below `folder`.
-    pub fn check(&self, commit: &str, folder: std::path::PathBuf) -> Check {
-        Check {
-            remote: self.remote.clone(),
-            committer: self.committer.clone(),
-            layout: self.layout(commit),
-            folder,
-            keep: self.lane.landing.keep.clone(),
-            scope: format!(
-                "{} {}",
-                self.checkout.owner,
-                u8::from(self.lane.is_isolated())
-            ),
+    pub fn clone_and_committer(&self) -> (&Remote, &Committer) {
+        (&self.remote, &self.committer)
+    }
+
+    pub fn has_a_pull(&self) -> bool {
+        self.pull.is_some()
+    }
+
+    /// True if the sealed change has passed `verify`.
+    pub fn is_verified(&self) -> bool {
+        self.record
+            .as_ref()
+            .is_some_and(|it| it.verified == it.head)
+    }
+
+    pub fn set_state(&mut self, state: ChangeState) {
+        if let Some(record) = &mut self.record {
+            record.set_state(state);
         }
     }
 
-    fn layout(&self, commit: &str) -> Layout {
+    /// The subjects of the base's latest commits since the start of the change that has come back.
+    /// With `files`, only of those that touch them.
+    pub async fn landed_meanwhile(&self, files: &[String]) -> Result<String> {
+        let start = self.checkout.change.as_ref().map_or("", |it| &it.start);
+        let range = format!("{start}..{}", self.base_tip);
+        let paths: Vec<String> = files
+            .iter()
+            .map(|file| format!(":(literal){file}"))
+            .collect();
+
+        let mut args = vec![
+            "log",
+            "--max-count=20",
+            "--format=%h %<(100,trunc)%s",
+            &range,
+            "--",
+        ];
+        args.extend(paths.iter().map(String::as_str));
+
+        let lines = self.git().lines(&args).await?;
+        Ok(Vec::from_iter(lines.iter().map(|line| line.trim_end())).join("\n"))
+    }
+
+    pub fn layout(&self, commit: &str) -> Layout {
         let branch = self.branch().into();
         let base = self.base.clone();
         let base_tip = self.base_tip.clone();
@@ -202,6 +234,7 @@ impl Workspace<'_> {
     /// Returns the change's record as the coordinator is to store it.
     pub fn final_record(&self) -> Option<ChangeRecord> {
         let mut record = self.record.clone()?;
+        record.summary.clone_from(&self.summary);
         for finding in self.findings.iter().map(Finding::to_string) {
             if !record.findings.contains(&finding) {
                 record.findings.push(finding);
@@ -237,23 +270,16 @@ impl Workspace<'_> {
             None => self.target(),
         };
 
-        let commit_url = pull
-            .map(|pull| pull.commit_url(&commit))
-            .or_else(|| self.commit_url(&commit));
+        let pr_url = pull.map(|pull| pull.url.clone()).unwrap_or_default();
+        let commit_url = laneway_model::repo::commit_url(&self.repo.url, &pr_url, &commit);
         self.landed = Some(Landed {
             branch: self.branch().into(),
             base: base.into(),
             merged,
             pr: pull.map_or(0, |pull| pull.number),
-            pr_url: pull.map(|pull| pull.url.clone()).unwrap_or_default(),
-            commit_url: commit_url.unwrap_or_default(),
+            pr_url,
+            commit_url,
             commit,
         });
-    }
-
-    fn commit_url(&self, commit: &str) -> Option<String> {
-        let (host, name) = laneway_model::repo::host_and_name(&self.repo.url)?;
-        laneway_model::repo::is_github(&host)
-            .then(|| format!("https://github.com/{name}/commit/{commit}"))
     }
 }

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result};
 use laneway_model::lane::Task;
+use laneway_model::money::Usd;
 use laneway_model::repo::lane_path;
-use laneway_proto::{Land, Repo};
+use laneway_proto::{AttemptRef, Checkout, Land, Repo};
 use laneway_runtime::token::Secret;
 
 use super::Workspace;
-use super::forge::Forge;
 use super::tree::Worktree;
 use crate::attempt::LaneGrant;
 use crate::attempt_dir::{AttemptDir, remove_tree};
@@ -45,6 +45,7 @@ pub async fn open(
     workspace.connect_to_forge(token).await?;
     workspace.pinned = workspace.pin().await?;
     workspace.read_base().await?;
+    workspace.check_rules().await?;
     if workspace.land() != Land::None {
         workspace
             .remote
@@ -59,6 +60,14 @@ pub async fn open(
     Ok((workspace, earlier, remarks))
 }
 
+pub fn parts_of(grant: &LaneGrant) -> Result<(&AttemptRef, &Checkout, &Repo)> {
+    let parts = || {
+        let checkout = grant.checkout.as_deref()?;
+        Some((grant.attempt.as_ref()?, checkout, checkout.repo.as_ref()?))
+    };
+    parts().context("the grant is not whole")
+}
+
 impl<'a> Workspace<'a> {
     async fn new(
         Opening {
@@ -70,11 +79,7 @@ impl<'a> Workspace<'a> {
             confinement,
         }: Opening<'a>,
     ) -> Result<Self, WorkspaceError> {
-        let parts = || {
-            let checkout = grant.checkout.as_deref()?;
-            Some((grant.attempt.as_ref()?, checkout, checkout.repo.as_ref()?))
-        };
-        let (attempt, checkout, repo) = parts().context("the grant is not whole")?;
+        let (attempt, _, repo) = parts_of(grant)?;
         let lane = &grant.lane;
         let uid = &attempt.batch_uid;
         let remote = Remote::open(clones.of(&repo.url), uid, token, lane.policy.timeout).await?;
@@ -95,12 +100,6 @@ impl<'a> Workspace<'a> {
             .or(remote.default_branch.as_ref())
             .ok_or_else(lacks)?
             .clone();
-        // Commits and checkpoints hold the checksum of this text, so its form must not change.
-        let task = match &lane.work.task {
-            Task::Command(argv) => serde_json::json!([argv, lane.work.env]).to_string(),
-            Task::Agent(agent) => agent.prompt.clone(),
-        };
-
         let mut tree = Worktree::default();
         tree.repo = LocalRepo {
             confinement,
@@ -123,17 +122,41 @@ impl<'a> Workspace<'a> {
             .map(|_| attempt_dir.checkpoint().join("work.bundle"));
         tree.progress.number = grant.number;
 
+        let committer = Committer::new(remote.clone.git()).await?;
+
+        Ok(Self {
+            tree,
+            ..Self::without_a_worktree(grant, (remote, committer), base, secrets)?
+        })
+    }
+
+    pub(super) fn without_a_worktree(
+        grant: &'a LaneGrant,
+        (remote, committer): (Remote, Committer),
+        base: String,
+        secrets: Secrets,
+    ) -> Result<Self> {
+        let (attempt, checkout, repo) = parts_of(grant)?;
+        let lane = &grant.lane;
+        let uid = &attempt.batch_uid;
+
+        // Commits and checkpoints hold the checksum of this text, so its form must not change.
+        let task = match &lane.work.task {
+            Task::Command(argv) => serde_json::json!([argv, lane.work.env]).to_string(),
+            Task::Agent(agent) => agent.prompt.clone(),
+        };
+
         Ok(Self {
             lane,
             batch: &grant.batch_name,
             batch_uid: uid,
             checkout,
             repo,
-            committer: Committer::new(remote.clone.git()).await?,
+            committer,
             remote,
             forge: None,
             guards: Guards::new(checkout.guard.clone().unwrap_or_default(), secrets)?,
-            tree,
+            tree: Worktree::default(),
             mark: Mark {
                 lane: format!("{uid}/{}", lane.id),
                 fence: attempt.fence,
@@ -151,8 +174,9 @@ impl<'a> Workspace<'a> {
             record: None,
             findings: Vec::new(),
             closing: checkout.closing.clone(),
-            refused_methods: Vec::new(),
-            must_be_up_to_date: false,
+            ejection: None,
+            summary: checkout.change.iter().map(|it| &*it.summary).collect(),
+            cost: Usd::ZERO,
             pull: None,
             landed: None,
             is_base_red: false,
@@ -160,34 +184,7 @@ impl<'a> Workspace<'a> {
         })
     }
 
-    /// Finds out, before any work is done, whether the forge's token can land it.
-    async fn connect_to_forge(&mut self, token: Option<&Secret>) -> Result<(), WorkspaceError> {
-        let mut needs = self
-            .checkout
-            .needs
-            .iter()
-            .filter_map(|need| need.landed.as_ref());
-        let asks_the_forge =
-            self.land() >= Land::Pr || needs.any(|need| need.pr > 0 && !need.merged);
-        match (&self.repo.forge, token) {
-            (Some(spec), Some(token)) if asks_the_forge => {
-                let forge = Forge::new(spec, token).map_err(|error| {
-                    WorkspaceError::Failed(format!("cannot use the forge: {error:#}"))
-                });
-                self.forge.insert(forge?).check_rights().await
-            }
-            (Some(spec), None) if self.land() >= Land::Pr => Err(WorkspaceError::Failed(format!(
-                "it needs a token for the forge: set {} for its worker, or make it a secret of the fleet",
-                spec.token
-            ))),
-            (None, _) if self.land() == Land::Pr => Err(WorkspaceError::Failed(
-                "`land: pr` needs `repo.forge`".into(),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    async fn pin(&self) -> Result<Option<String>, WorkspaceError> {
+    pub(super) async fn pin(&self) -> Result<Option<String>, WorkspaceError> {
         let git = self.git();
         let Repo {
             pinned, r#ref, url, ..

@@ -1,10 +1,6 @@
-//! Pushes a lane's branch so that no stale attempt can overwrite its successor, and opens its pull
-//! request.
-
-use laneway_proto::Land;
+//! Pushes a lane's branch so that no stale attempt can overwrite its successor.
 
 use super::Workspace;
-use super::forge::NewPull;
 use crate::repo::apply::Change;
 use crate::repo::{Remote, WorkspaceError, is_passing, lfs};
 
@@ -87,38 +83,5 @@ impl Workspace<'_> {
             .unwrap_or_default();
         pushes.contains(&format!("{tip} update by push"))
             || commits.contains(&format!("{tip} commit"))
-    }
-
-    /// Opens or updates the pull request. It does nothing for a lane that does not land by pull
-    /// request.
-    pub async fn open_pull(&mut self) -> Result<(), WorkspaceError> {
-        if self.land() < Land::Pr {
-            return Ok(());
-        }
-        let Some(forge) = self.forge.as_ref() else {
-            return Ok(());
-        };
-        let new = NewPull {
-            title: &self.title(),
-            body: &self.pull_body(),
-            branch: self.branch(),
-            base: self.target(),
-        };
-        let pull = forge.open(new, &self.sign()).await?;
-        let merged_as = self.pull.insert(pull).merged_as.clone();
-        self.note_landed(
-            merged_as
-                .clone()
-                .unwrap_or_else(|| self.sealed().head.clone()),
-            merged_as.is_some(),
-        );
-        Ok(())
-    }
-
-    /// True if the pull request says what it would say now, and is against the right branch.
-    pub fn is_pull_current(&self) -> bool {
-        self.pull.as_ref().is_none_or(|pull| {
-            pull.body.starts_with(&self.pull_body()) && [self.target(), ""].contains(&&*pull.base)
-        })
     }
 }

@@ -75,7 +75,7 @@ impl Workspace<'_> {
         let git = self.git();
         let landed = need.landed.clone().unwrap_or_default();
         let pull = match &self.forge {
-            Some(forge) if landed.pr > 0 && !landed.merged => Some(forge.get(landed.pr).await?),
+            Some(forge) if landed.pr > 0 && !landed.merged => Some(forge.pull(landed.pr).await?),
             _ => None,
         };
 

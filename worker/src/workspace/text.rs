@@ -1,4 +1,4 @@
-//! Writes what a lane's commits and its pull request say.
+//! Writes what a lane's commits say.
 
 use laneway_model::text::clip;
 use laneway_proto::Closing;
@@ -39,7 +39,7 @@ impl Workspace<'_> {
         ))
     }
 
-    fn description(&self) -> String {
+    pub(super) fn description(&self) -> String {
         let issue = self
             .issue_line()
             .map(|line| line + "\n\n")
@@ -47,28 +47,9 @@ impl Workspace<'_> {
         format!("{issue}{CREDIT}{}` of `{}`.", self.lane.id, self.batch)
     }
 
-    pub(super) fn pull_body(&self) -> String {
-        let mut body = self.description();
-        let held_for = self
-            .record
-            .as_ref()
-            .map_or(&[][..], |record| &record.held_for);
-        if !held_for.is_empty() {
-            body += "\n\nLaneway's guards held this change for a person:\n";
-            // The causes have the names of files, which are an agent's text.
-            for cause in held_for {
-                body += &format!(
-                    "\n    {}",
-                    message::defuse(&cause.replace(char::is_control, " "))
-                );
-            }
-        }
-        body
-    }
-
     /// Returns the hidden text that tells this lane's pull request from any other.
     pub(super) fn sign(&self) -> String {
-        format!("{}{} -->", super::forge::SIGN, self.mark.lane)
+        format!("{}{} -->", laneway_forge::pulls::SIGN, self.mark.lane)
     }
 
     /// Returns a message without what Laneway itself writes in each of this lane's commits.

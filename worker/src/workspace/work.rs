@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Workspace;
 use crate::repo::WorkspaceError;
 use crate::repo::apply::{Change, apply, replay, rests_on};
-use crate::repo::commits::Commit;
+use crate::repo::commits::{Commit, Committer};
 
 /// The most messages that are kept of squashed commits, since they travel in a commit's message.
 const SQUASHED_MESSAGES: usize = 100;
@@ -57,6 +57,47 @@ impl Squashed {
     }
 }
 
+/// The commits of a piece of work.
+pub struct Range {
+    commits: Vec<Commit>,
+    /// Those of them that the remote has on a branch other than this lane's.
+    shared: HashSet<String>,
+}
+
+impl Range {
+    fn own(&self) -> impl Iterator<Item = &Commit> {
+        self.commits
+            .iter()
+            .filter(|commit| !self.shared.contains(&commit.id))
+    }
+
+    pub fn has_merges(&self) -> bool {
+        self.commits.iter().any(|commit| commit.parents.len() > 1)
+    }
+
+    pub fn merged_branches(&self) -> Vec<String> {
+        let is_new = |id: &&String| self.commits.iter().any(|commit| commit.id == **id);
+        let merged = self.own().flat_map(|commit| commit.parents.iter().skip(1));
+        let mut tips: Vec<String> = merged.filter(is_new).cloned().collect();
+
+        // A fast-forward leaves no merge commit.
+        let others = tips_of(&self.commits, &self.shared).filter(|tip| !tips.contains(tip));
+        tips.extend(Vec::from_iter(others));
+        tips
+    }
+
+    pub fn squashed(&self, committer: &Committer) -> Squashed {
+        let own = self.own().filter(|commit| commit.parents.len() < 2);
+
+        let mut squashed = Squashed::default();
+        squashed.extend(Squashed {
+            messages: own.map(|commit| committer.quote(commit)).collect(),
+            parents: tips_of(&self.commits, &self.shared).collect(),
+        });
+        squashed
+    }
+}
+
 impl Workspace<'_> {
     pub(super) async fn work_of(&self, Change { start, head }: Change) -> Result<Work> {
         Ok(Work {
@@ -68,25 +109,16 @@ impl Workspace<'_> {
         })
     }
 
+    pub(super) async fn read_history(&self, start: &str, heads: &[&str]) -> Result<Range> {
+        let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
+        let shared = self.shared_with_others(start, heads, &commits).await?;
+        Ok(Range { commits, shared })
+    }
+
     /// Returns the tips of the other branches that the commits between `start` and `heads` have
     /// merged.
     pub(super) async fn merged_branches(&self, start: &str, heads: &[&str]) -> Result<Vec<String>> {
-        let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
-        let shared = self.shared_with_others(start, heads, &commits).await?;
-        let is_new = |id: &&String| commits.iter().any(|commit| commit.id == **id);
-        let own = commits.iter().filter(|commit| !shared.contains(&commit.id));
-        let mut tips: Vec<String> = own
-            .flat_map(|commit| commit.parents.iter().skip(1))
-            .filter(is_new)
-            .cloned()
-            .collect();
-        // A fast-forward leaves no merge commit.
-        tips.extend(
-            tips_of(&commits, &shared)
-                .filter(|tip| !tips.contains(tip))
-                .collect::<Vec<_>>(),
-        );
-        Ok(tips)
+        Ok(self.read_history(start, heads).await?.merged_branches())
     }
 
     /// Returns those of these commits that the remote has on a branch other than this lane's.
@@ -135,18 +167,10 @@ impl Workspace<'_> {
     /// Returns what one commit must keep of the commits between `start` and `heads`. Their own
     /// content is in none of its parents.
     pub(super) async fn squash_range(&self, start: &str, heads: &[&str]) -> Result<Squashed> {
-        let commits = Commit::read_range(&self.git(), &[heads, &["--not", start]].concat()).await?;
-        let shared = self.shared_with_others(start, heads, &commits).await?;
-        let own = commits
-            .iter()
-            .filter(|commit| !shared.contains(&commit.id) && commit.parents.len() < 2);
-        let mut squashed = Squashed::default();
-        let messages = own.map(|commit| self.committer.quote(commit)).collect();
-        squashed.extend(Squashed {
-            messages,
-            parents: tips_of(&commits, &shared).collect(),
-        });
-        Ok(squashed)
+        Ok(self
+            .read_history(start, heads)
+            .await?
+            .squashed(&self.committer))
     }
 
     /// Returns the same work on another start. The work keeps its commits if each of them applies.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use laneway_forge::github::{Error, GitHub, TOKEN_VARIABLES};
+use laneway_forge::{Api, Error, GITHUB_TOKENS};
 use laneway_model::text::did_you_mean;
 use laneway_model::units::show_duration;
 use laneway_runtime::token::Secret;
@@ -16,7 +16,7 @@ use crate::out::note;
 const MAX_WAIT: Duration = Duration::from_secs(3700);
 
 pub async fn fetch(options: &Options, origin: Origin) -> Result<Backlog> {
-    let token = TOKEN_VARIABLES
+    let token = GITHUB_TOKENS
         .into_iter()
         .find_map(|name| Secret::from_env(name).transpose())
         .transpose()?;
@@ -26,7 +26,7 @@ pub async fn fetch(options: &Options, origin: Origin) -> Result<Backlog> {
             show_duration(wait)
         )
     };
-    let api = GitHub::new(&origin.api_url, token.as_ref(), MAX_WAIT, on_wait)?;
+    let api = Api::new(&origin.api_url, token.as_ref(), MAX_WAIT, on_wait)?;
     let what = format!(
         "cannot read the issues of {} at {}",
         origin.name, origin.api_url
@@ -45,7 +45,7 @@ pub async fn fetch(options: &Options, origin: Origin) -> Result<Backlog> {
     })
 }
 
-async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Backlog> {
+async fn read(api: &Api, options: &Options, mut origin: Origin) -> Result<Backlog> {
     let root = format!("/repos/{}", origin.name);
     let labels = options.labels.join(",");
     let mut query = vec![(
@@ -67,8 +67,8 @@ async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Bac
 
     // The oldest come first, so that an issue opened meanwhile moves no other to another page.
     query.extend([("sort", "created"), ("direction", "asc")]);
-    let listed = api.list(&format!("{root}/issues"), &query, None).await?;
-    if let Some(about) = unless_absent(api.get(&root).await)? {
+    let listed: Vec<Value> = api.list(&format!("{root}/issues"), &query, None).await?;
+    if let Some(about) = unless_absent(api.get::<Value>(&root).await)? {
         origin.git_url = about["clone_url"]
             .as_str()
             .map_or(origin.git_url, String::from);
@@ -107,7 +107,9 @@ async fn read(api: &GitHub, options: &Options, mut origin: Origin) -> Result<Bac
     }
 
     for number in backlog.unknown_dependencies() {
-        if let Some(issue) = unless_absent(api.get(&format!("{root}/issues/{number}")).await)? {
+        if let Some(issue) =
+            unless_absent(api.get::<Value>(&format!("{root}/issues/{number}")).await)?
+        {
             // An issue that was moved to another repository answers with its new number.
             if issue["number"] == number {
                 backlog.add(issue, false)?;
@@ -124,8 +126,8 @@ fn unless_absent<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-async fn milestone_number(api: &GitHub, root: &str, wanted: &str) -> Result<String> {
-    let all = api
+async fn milestone_number(api: &Api, root: &str, wanted: &str) -> Result<String> {
+    let all: Vec<Value> = api
         .list(&format!("{root}/milestones"), &[("state", "all")], None)
         .await?;
     let titles = || {

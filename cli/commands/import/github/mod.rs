@@ -1,6 +1,7 @@
-//! `laneway import github` gets issues from a file or the API, and says what it made of them.
+//! `laneway import github` and `gitea` get issues from a file or the API, and say what they made of them.
 
 mod fetch;
+mod gitea;
 
 use std::path::PathBuf;
 
@@ -12,7 +13,7 @@ use laneway_spec::yaml::choose;
 
 use laneway_model::text::count;
 use laneway_model::{repo, urls};
-use laneway_proto::Land;
+use laneway_proto::{ForgeKind, Land};
 
 use crate::checks::CHECKS;
 use crate::out::{self, note};
@@ -23,7 +24,7 @@ pub struct Args {
     /// REST API, gzipped or not, or - for standard input
     #[arg(required_unless_present = "repo")]
     file: Option<PathBuf>,
-    /// Fetch this repository's issues, with the token in GH_TOKEN. With a FILE, it only says whose
+    /// Fetch this repository's issues, with the token in GH_TOKEN or GITEA_TOKEN. With a FILE, it only says whose
     /// issues they are
     #[arg(long, value_name = "OWNER/NAME", value_parser = |name: &str| repo::check_name(name).map(|()| name.to_owned()))]
     repo: Option<String>,
@@ -51,13 +52,13 @@ pub struct Args {
     /// The command that each lane's work must pass
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
-    /// For GitHub Enterprise, as in https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's
+    /// For Gitea, https://HOST/api/v1. For GitHub Enterprise, https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's
     /// own]
     #[arg(long, value_name = "URL", value_parser = |url: &str| urls::check_url(url).map(|()| url.to_owned()))]
     api_url: Option<String>,
 }
 
-pub async fn import(args: Args) -> Result<Imported> {
+pub async fn import(args: Args, kind: ForgeKind) -> Result<Imported> {
     let defaults = args
         .defaults
         .as_deref()
@@ -65,9 +66,18 @@ pub async fn import(args: Args) -> Result<Imported> {
         .transpose()?
         .unwrap_or_default();
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let api_url = (args.api_url.clone().or(defaults.api_url())).or_else(|| {
-        variable("GITHUB_API_URL").or(variable("GH_HOST").map(|host| repo::api_url(&host)))
-    });
+    let api_url = args.api_url.clone().or(defaults.api_url());
+    let api_url = if kind == ForgeKind::Gitea {
+        let site =
+            api_url.context("give the server's address, as in --api-url https://HOST/api/v1")?;
+        let site = site.trim_end_matches('/').trim_end_matches(repo::GITEA_API);
+        Some(format!("{site}{}", repo::GITEA_API))
+    } else {
+        let of_the_host = || variable("GH_HOST").map(|host| repo::api_url(&host));
+        api_url
+            .or_else(|| variable("GITHUB_API_URL"))
+            .or_else(of_the_host)
+    };
     let named = args
         .repo
         .as_ref()
@@ -87,6 +97,9 @@ pub async fn import(args: Args) -> Result<Imported> {
             let mut backlog = Backlog::read(file, named)?;
             backlog.filter(&options);
             backlog
+        }
+        None if kind == ForgeKind::Gitea => {
+            gitea::fetch(&options, named.context("--repo is missing")?).await?
         }
         None => fetch::fetch(&options, named.context("--repo is missing")?).await?,
     };

@@ -22,6 +22,8 @@ pub enum Key<'a> {
     Lane(BatchId, LaneIndex),
     Lease(Fence),
     Sandbox(Fence),
+    /// A merge queue.
+    Queue(u64),
     Drain(&'a str),
     History(BatchId),
     /// A layer of an archive, by its version. No store has this key: the shell adds it to the
@@ -56,6 +58,7 @@ impl fmt::Display for Key<'_> {
             Self::Lane(id, lane) => write!(f, "lanes/{}/{}", id.0, lane.0),
             Self::Lease(fence) => write!(f, "leases/{fence}"),
             Self::Sandbox(fence) => write!(f, "sandboxes/{fence}"),
+            Self::Queue(id) => write!(f, "queues/{id}"),
             Self::Drain(worker) => write!(f, "drains/{worker}"),
             Self::History(id) => write!(f, "history/{}", id.0),
             Self::Layer(version) => write!(f, "layers/{version}"),
@@ -99,6 +102,7 @@ impl<'a> Key<'a> {
             }
             [Some("leases"), Some(fence), None, ..] => Self::Lease(Fence(fence.parse().ok()?)),
             [Some("sandboxes"), Some(fence), None, ..] => Self::Sandbox(Fence(fence.parse().ok()?)),
+            [Some("queues"), Some(queue), None, ..] => Self::Queue(queue.parse().ok()?),
             [Some("drains"), Some(worker), None, ..] => Self::Drain(worker),
             [Some("history"), Some(batch), None, ..] => Self::History(id(batch)?),
             [Some("layers"), Some(version), None, ..] => Self::Layer(version.parse().ok()?),

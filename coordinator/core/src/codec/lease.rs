@@ -64,6 +64,7 @@ impl From<LeaseRecord> for Lease {
             prefix: if_set(record.prefix),
             wanted: Usd(record.wants),
             booking_day: if_set(Day(record.day)),
+            job: record.job,
             ask: None,
             activity: None,
         }
@@ -94,6 +95,7 @@ impl From<&Lease> for LeaseRecord {
             prefix,
             wanted,
             booking_day,
+            job,
             ask: _,
             activity: _,
         } = lease;
@@ -136,6 +138,7 @@ impl From<&Lease> for LeaseRecord {
             wants: wanted.0,
             day: booking_day.unwrap_or_default().0,
             placed: (*placed).into(),
+            job: job.clone(),
         }
     }
 }

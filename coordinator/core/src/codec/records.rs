@@ -86,6 +86,7 @@ impl Records {
                 self.leases.entry(lease.batch).or_default().push(lease);
             }
             Key::Sandbox(_) => self.sandboxes.push(decode(record)?),
+            Key::Queue(id) => _ = facts.queues.insert(id, decode(record)?),
             Key::History(id) => _ = self.archived.insert(id, decode(record)?),
             Key::Layer(version) => _ = self.layers.insert(version, record.value.clone()),
             Key::Drain(worker) => {

@@ -12,7 +12,8 @@ use laneway_model::text::clip;
 use laneway_model::time::Wall;
 use laneway_model::{if_set, limits, repo};
 use laneway_proto::{
-    AddedLane, ChangeRecord, Ending, Landed, LaneResult, LaneSpec, Origin, Report, Reuse, Saved,
+    AddedLane, ChangeRecord, Ending, JobReport, Landed, LaneResult, LaneSpec, Origin, Report,
+    Reuse, Saved,
 };
 
 use crate::state::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
@@ -66,6 +67,7 @@ impl From<Report> for AttemptResult {
             base_tip: report.base_tip,
             flags: report.flags,
             reuse: report.reuse.filter(|reuse| is_sound(reuse)),
+            job: report.job.map(cut_job),
         }
     }
 }
@@ -156,9 +158,23 @@ fn cut_saved(mut saved: Box<Saved>) -> Box<Saved> {
 fn cut_change(mut change: Box<ChangeRecord>) -> Box<ChangeRecord> {
     change.held_for.truncate(FINDINGS);
     change.findings.truncate(FINDINGS);
+    change.summary = clip(&change.summary, limits::SUMMARY_BYTES).into_owned();
     cut([&mut change.start, &mut change.head, &mut change.verified]);
     cut(change.held_for.iter_mut().chain(&mut change.findings));
     change
+}
+
+fn cut_job(mut job: Box<JobReport>) -> Box<JobReport> {
+    cut([&mut job.base_commit, &mut job.tree, &mut job.tree_before]);
+    job.cause = clip(&job.cause, limits::DETAIL_BYTES).into_owned();
+    job.output = clip(&job.output, limits::FEEDBACK_BYTES).into_owned();
+
+    for fate in &mut job.fates {
+        cut([&mut fate.verified]);
+        fate.landed = fate.landed.take().map(|landed| *cut_landed(landed.into()));
+    }
+
+    job
 }
 
 fn is_sound(reuse: &Reuse) -> bool {

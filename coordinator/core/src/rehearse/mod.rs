@@ -1,6 +1,7 @@
 //! `laneway plan`: this same core, in virtual time, with lanes that take and cost what their
 //! estimates say.
 
+mod merging;
 mod remedies;
 mod simulation;
 

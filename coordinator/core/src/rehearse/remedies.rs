@@ -1,5 +1,7 @@
 //! Finds the one change that would help most, by rehearsing each change that the waits suggest.
 
+use laneway_model::if_set;
+use laneway_model::limits::{MERGE_PARALLEL, MERGE_PARALLEL_DEFAULT};
 use laneway_model::money::Usd;
 use laneway_model::reason::{Cap, Reason};
 use laneway_model::states::{Counts, is_satisfied};
@@ -106,6 +108,12 @@ fn suggest(reason: &Reason, setup: &mut Setup) -> Option<(&'static str, String)>
         Reason::Parallel { limit, .. } => {
             settings.parallel = limit + 1;
             ("parallel", format!("`parallel: {}`", limit + 1))
+        }
+        Reason::Merge(_) => {
+            let parallel = &mut settings.merge.get_or_insert_default().parallel;
+            *parallel =
+                (if_set(*parallel).unwrap_or(MERGE_PARALLEL_DEFAULT) * 4).min(MERGE_PARALLEL);
+            ("merge_parallel", format!("`merge.parallel: {parallel}`"))
         }
         Reason::Pool { pool, .. } => {
             fleet.pools.get_mut(&**pool)?.items.push(PoolItem {

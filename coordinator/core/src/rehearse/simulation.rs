@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use laneway_model::ids::{BatchId, Fence};
 use laneway_model::if_set;
+use laneway_model::money::Usd;
 use laneway_model::reason::{Code, Reason};
 use laneway_model::time::{Now, Wall};
 use laneway_proto::{BatchView, Offer, Pulse, SubmitHeader, WorkerView};
 
-use super::{Script, Setup, remedies};
+use super::{Script, Setup, merging, remedies};
 use crate::action::{Refusal, SessionId};
 use crate::effects::Effects;
 use crate::rules::explain::{self, WaitingGroup};
@@ -61,7 +62,7 @@ fn imagine_worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) 
             program: program.into(),
             login: true,
             key: true,
-            seals: true,
+            queues: true,
             isolates: true,
         })
     };
@@ -215,9 +216,27 @@ impl Simulation {
             }
         }
 
+        // A job that no longer matters ends at once.
+        let jobs = state
+            .merge_queues()
+            .all()
+            .values()
+            .flat_map(|queue| queue.jobs());
+        let stopped = Vec::from_iter(jobs.copied().filter(|&it| state.lease(it).stop.is_some()));
+
+        if !stopped.is_empty() {
+            for fence in stopped {
+                let result =
+                    AttemptResult::presumed(Outcome::Stopped, String::new(), Spending::default());
+                settle::settle(state, now, fence, result, Witness::Reported, out);
+                self.endings.retain(|Reverse((_, other))| *other != fence);
+            }
+
+            return self.start_lanes();
+        }
+
         for lease in state.leases().from(self.unplanned) {
-            let length =
-                Duration::from_micros(state.batch(lease.batch).plan().lane(lease.lane).duration);
+            let length = merging::length_of(state, lease);
             self.endings.push(Reverse((
                 (lease.started_at + length).max(now.wall) + OVERHEAD,
                 lease.fence,
@@ -249,6 +268,7 @@ impl Simulation {
             let lease = self.state.lease(fence).clone();
             let batch = self.state.batch(lease.batch);
             let left = batch.plan().lane(lease.lane).cost - batch.lane(lease.lane).spent();
+            let left = if lease.job.is_some() { Usd::ZERO } else { left };
 
             // Only a cap below its estimate leaves a lane short. It spends what it has, and is
             // refused as much again.
@@ -270,7 +290,9 @@ impl Simulation {
                     follow_ups: Vec::new(),
                 }
             };
-            let result = AttemptResult::presumed(outcome, String::new(), spending);
+            let mut result = AttemptResult::presumed(outcome, String::new(), spending);
+            let assumption = merging::add_to(&mut result, &self.state, &lease);
+            self.assumptions.extend(assumption.map(String::from));
             settle::settle(
                 &mut self.state,
                 self.now,

@@ -138,6 +138,7 @@ pub fn after_refiling(header: &BatchRecord, new: &BatchSettings, now: Wall) -> B
         cache: new.cache,
         guard: new.guard,
         merge: new.merge,
+        pull_request: new.pull_request,
         drift: new.drift,
         notify: new.notify,
     };

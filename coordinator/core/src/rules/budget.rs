@@ -118,7 +118,7 @@ pub fn reserve(
             estimate.max(least) == Usd::ZERO && Usd::of(batch_cost(state, ready.batch)) == Usd::ZERO
         }
     };
-    if is_free {
+    if is_free || ready.is_a_job {
         return Ok(Usd::ZERO);
     }
 

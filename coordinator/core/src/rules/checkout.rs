@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use laneway_model::ids::LaneIndex;
 use laneway_model::lane::Lane;
 use laneway_model::repo;
-use laneway_model::time::micros;
 use laneway_proto::{Checkout, Closing, Dependency, GrantedSecret, Land, Landed, LaneState};
 
 use crate::state::{Batch, State};
@@ -19,17 +18,7 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
     let settings = state.settings();
     let status = batch.lane(at);
 
-    let token = repo.forge.as_ref().map(|forge| {
-        let from = state
-            .fleet()
-            .secret(batch.owner(), None, &forge.token)
-            .cloned();
-        GrantedSecret {
-            name: forge.token.clone(),
-            from,
-            value: String::new(),
-        }
-    });
+    let facts = batch.facts(at);
     let mut saved = status
         .attempts()
         .iter()
@@ -45,15 +34,18 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         } else {
             Vec::new()
         },
-        token,
+        token: forge_token(state, batch),
         drift: if lane.landing.land == Land::Merge {
             batch.settings().drift
         } else {
             None
         },
-        conflict_turns: settings.conflict_turns,
-        checks_wait_us: micros(settings.checks_wait),
-        checks_grace_us: micros(settings.checks_grace),
+        conflict_turns: settings
+            .conflict_turns
+            .saturating_sub(facts.map_or(0, |it| it.ejections)),
+        ejection: facts.and_then(|facts| facts.ejection.as_deref().cloned()),
+        pull_request: batch.settings().pull_request.as_deref().cloned(),
+        cost: status.cost().if_any(),
         guard: batch.settings().guard.as_deref().cloned(),
         merge: batch.settings().merge,
         landed: status.landed().cloned(),
@@ -61,6 +53,17 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         change: status.change().cloned(),
         closing: closing(batch, at),
         owner: batch.owner().into(),
+    })
+}
+
+/// The shell fills in the value.
+pub fn forge_token(state: &State, batch: &Batch) -> Option<GrantedSecret> {
+    let name = &batch.settings().repo.as_ref()?.forge.as_ref()?.token;
+
+    Some(GrantedSecret {
+        name: name.clone(),
+        from: state.fleet().secret(batch.owner(), None, name).cloned(),
+        value: String::new(),
     })
 }
 

@@ -11,7 +11,7 @@ use laneway_model::states::{Word, is_failure};
 use laneway_model::time::Now;
 use laneway_proto::{Ending, LaneState};
 
-use crate::rules::{admit, batch_settings, budget};
+use crate::rules::{admit, batch_settings, budget, merge_wait};
 use crate::state::{Batch, Parking, Phase, Standing, State};
 
 /// The lanes of a batch whose reasons have one code.
@@ -63,6 +63,7 @@ pub fn reason(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> Option
             status.spent(),
             Usd(batch.facts(lane).map_or(0, |facts| facts.wants)),
         ),
+        Phase::Merging(_) => merge_wait::of(state, batch, lane, now)?.into(),
         Phase::Starting => sandbox_is_starting(state, status.fence()?)?,
         Phase::Drifted => {
             let flag = batch.flag_of(lane)?;
@@ -212,7 +213,10 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<WaitingGroup> {
             .first()
             .map(|&(_, lane)| (lane, sums.delayed.len() as u32)),
     );
-    for lanes in [&sums.capped, &sums.drifted, &sums.behind_red_base] {
+    for lanes in [&sums.capped, &sums.drifted, &sums.behind_red_base]
+        .into_iter()
+        .chain(sums.merging.values())
+    {
         samples.extend(lanes.first().map(|&lane| (lane, lanes.len() as u32)));
     }
     samples.extend(
@@ -235,9 +239,11 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<WaitingGroup> {
             is_parked: batch.state_of(lane) == Some(LaneState::Parked),
         })
     });
+    let merging = sums.merging.iter().filter(|(phase, _)| phase.is_parked());
+    let parked_changes: usize = merging.map(|(_, lanes)| lanes.len()).sum();
     let parked = whole_batch_parked(state, batch).map(|reason| WaitingGroup {
         reason,
-        lanes: batch.counts()[LaneState::Parked],
+        lanes: batch.counts()[LaneState::Parked] - parked_changes as u32,
         is_parked: true,
     });
     let blocked = WaitingGroup {

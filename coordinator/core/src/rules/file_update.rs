@@ -157,6 +157,16 @@ pub fn first_edited_since_satisfied(batch: &Batch, newer: &Plan) -> Option<LaneI
     .pop_first()
 }
 
+/// The lanes whose changes wait to be merged, and which the newer file would have do something
+/// else.
+pub fn edited_while_merging(batch: &Batch, newer: &Plan) -> BTreeSet<LaneIndex> {
+    edited(batch, newer, |lane| {
+        batch
+            .facts(lane)
+            .is_some_and(|facts| facts.merging.is_some())
+    })
+}
+
 /// Warns of what the newer file asks for too late.
 pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
     let mut warnings = BTreeMap::new();

@@ -8,7 +8,7 @@ use laneway_proto::{
     AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost, SecretRef,
 };
 
-use crate::rules::{account_room, budget, checkout, lineage};
+use crate::rules::{account_room, budget, checkout, job_message, lineage};
 use crate::state::{Batch, Lease, Payer, State, Worker};
 
 /// The worker counts the lease from its last pulse, so the lease must have been renewed since that
@@ -16,7 +16,11 @@ use crate::state::{Batch, Lease, Payer, State, Worker};
 pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
     let batch = state.batch(lease.batch);
     let fleet = state.fleet();
-    let lane = batch.plan().spec(lease.lane);
+    let mut lane = batch.plan().spec(lease.lane);
+
+    if lease.job.is_some() {
+        lane = job_message::without_its_task(lane);
+    }
 
     let secret = |name: &String| {
         granted(
@@ -40,7 +44,8 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
     Grant {
         attempt: Some(attempt_ref(batch, lease)),
         batch_name: batch.name().to_string(),
-        number: batch.lane(lease.lane).next_number(),
+        // A job goes by the number of the attempt that made its last change.
+        number: batch.lane(lease.lane).next_number() - u32::from(lease.job.is_some()),
         ttl_us: micros(lease.ttl),
         since: worker.pulse.sent,
         unfrozen: lease.is_local() || lease.on_lost == OnLost::Wait,
@@ -60,7 +65,13 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
         briefing: lane.agent().map(|_| Box::new(briefing(state, lease))),
         database,
         checkout: checkout::of(state, batch, lease.lane, &lane).map(Box::new),
-        lineage: lineage::of(batch, lease.lane, &lane, worker).map(Box::new),
+        lineage: lineage::of(batch, lease.lane, &lane, worker)
+            .filter(|_| lease.job.is_none())
+            .map(Box::new),
+        job: lease
+            .job
+            .as_ref()
+            .map(|job| job_message::build(state, job, worker).into()),
         spec: Some(for_a_worker(batch, lease.lane, lane).into()),
     }
 }
@@ -70,7 +81,12 @@ pub fn attempt_ref(batch: &Batch, lease: &Lease) -> AttemptRef {
         fence: lease.fence.0,
         batch: batch.id().0,
         batch_uid: batch.header().uid.clone(),
-        lane: lease.lane.0,
+        // A job must never touch the checkpoints of the lane that lends it a name.
+        lane: if lease.job.is_some() {
+            u32::MAX
+        } else {
+            lease.lane.0
+        },
     }
 }
 

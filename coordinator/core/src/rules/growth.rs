@@ -10,16 +10,17 @@ use laneway_model::time::Wall;
 use laneway_proto::{Ending, LaneSpec, PlanAmendment};
 
 use crate::rules::access;
-use crate::state::{Amendment, Batch, Outcome, Plan, State};
+use crate::state::{Amendment, AttemptResult, Batch, NewLane, Outcome, Plan, State};
 
 /// The amendment that an outcome asks for, if any, or why the lane fails instead.
 pub fn amendment_for(
     state: &State,
     batch: &Batch,
     lane: LaneIndex,
-    outcome: &Outcome,
+    result: &AttemptResult,
     now: Wall,
 ) -> Result<Option<PlanAmendment>, String> {
+    let outcome = &result.outcome;
     let (added, blocked_on) = match outcome {
         Outcome::Succeeded { follow_ups } if !follow_ups.is_empty() => (follow_ups, &[][..]),
         Outcome::Split { parts } => (parts, &[][..]),
@@ -34,6 +35,28 @@ pub fn amendment_for(
         | Outcome::Lost
         | Outcome::Stopped => return Ok(None),
     };
+    // A change that went back to its lane has added its follow-ups before.
+    let is_added = |new: &NewLane| {
+        let known = new
+            .lane
+            .as_ref()
+            .ok()
+            .and_then(|it| batch.plan().position(&it.id));
+        known.is_some_and(|at| {
+            batch.plan().spec(at).provenance.depth > 0
+                && batch.plan().dependencies(at).any(|it| it == lane)
+        })
+    };
+    let is_again = outcome.ending() == Ending::Succeeded && batch.lane(lane).landed().is_some();
+    let added: Vec<&NewLane> = added
+        .iter()
+        .filter(|new| !(is_again && is_added(new)))
+        .collect();
+
+    if is_again && added.is_empty() {
+        return Ok(None);
+    }
+
     let parent = batch.plan().spec(lane);
     let has_succeeded = outcome.ending() == Ending::Succeeded;
     check_limits(
@@ -48,7 +71,7 @@ pub fn amendment_for(
     let mut children = BTreeMap::new();
     for (at, new) in (batch.plan().lane_count() as u32..)
         .map(LaneIndex)
-        .zip(added)
+        .zip(&added)
     {
         let mut child = new.lane.clone()?;
         child.bind_to(&parent)?;
@@ -86,7 +109,7 @@ pub fn amendment_for(
     let alone = Vec::from_iter(children.values().cloned().map(LaneSpec::from));
     for (child, named) in children.values_mut().zip(named) {
         child.dependencies = named;
-        if child.has_a_worktree() {
+        if child.has_a_worktree() || result.queued().is_some() {
             child.dependencies.extend(&below);
         }
     }

@@ -39,8 +39,26 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
         }
         (None, _) => {}
     }
+
+    // The change is queued only if the caller then finds it a place.
+    if let Some(change) = record
+        .change
+        .as_mut()
+        .filter(|it| it.state() == ChangeState::Queued)
+    {
+        change.set_state(ChangeState::Open);
+    }
     record.probed |= verdict.result.has_started;
-    record.output.clone_from(&verdict.result.output);
+
+    // An attempt that only brings a branch up to date gives no answer of its own.
+    if record.ejection.is_none() || !verdict.result.output.is_empty() {
+        record.output.clone_from(&verdict.result.output);
+    }
+
+    if final_state.is_some() {
+        record.ejection = None;
+    }
+
     record.cost =
         (record.cost.unwrap_or_default() + verdict.attempt.cost.unwrap_or_default()).if_any();
 
@@ -67,6 +85,7 @@ fn count_ending(
     record.busy.retain(|_, until| Wall(*until) > now);
 
     match &verdict.result.outcome {
+        Outcome::Succeeded { .. } if verdict.result.queued().is_some() => None,
         Outcome::Succeeded { .. } => Some(LaneState::Succeeded),
         Outcome::NotNeeded => Some(LaneState::NotNeeded),
         Outcome::NeedsHuman => Some(LaneState::NeedsHuman),
@@ -158,6 +177,6 @@ fn defer(
     }
 }
 
-fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
+pub fn doubled(first: Duration, times: u32, most: Duration) -> Duration {
     first.saturating_mul(1 << times.min(20)).min(most)
 }

@@ -331,5 +331,6 @@ fn capacity_of_this_machine(state: &State) -> Capacity {
         slots: most.slots.max(worker.capacity.slots),
         cpus: most.cpus.max(worker.capacity.cpus),
         memory: most.memory.max(worker.capacity.memory),
+        heavy: most.heavy.max(worker.capacity.heavy),
     })
 }

@@ -30,7 +30,7 @@ pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Op
             Reason::NoIsolation
         });
     }
-    if shape.is_in_a_repo && offer_of("git").is_none_or(|git| !git.seals) {
+    if shape.is_in_a_repo && offer_of("git").is_none_or(|git| !git.queues) {
         return Some(Reason::NoGit);
     }
 

@@ -58,7 +58,9 @@ impl State {
     /// Adds a batch that has just been submitted or loaded, with the leases that its lanes hold.
     pub(crate) fn add_batch(&mut self, stored: StoredBatch, leases: Vec<Lease>, now: Now) {
         let policy = self.fleet_policy(&settings_of(&stored.header).owner);
-        let tenancies = leases.iter().map(|lease| (lease.lane, lease.tenancy()));
+        let tenancies = leases
+            .iter()
+            .filter_map(|lease| Some((lease.lane, lease.tenancy()?)));
         let batch = Batch::new(stored, policy, tenancies, now);
 
         self.directory.add(batch.header());

@@ -21,6 +21,7 @@ impl State {
 
         self.check_workers();
         self.check_timers();
+        self.check_merge_queues();
         self.prefixes.check(leases());
 
         // After the wall clock has jumped back, it is the next tick that derives the phases again.
@@ -29,6 +30,14 @@ impl State {
             if is_the_clock_sound {
                 batch.check(now.wall);
             }
+
+            let jobs = leases().filter(|lease| lease.batch == batch.id() && lease.job.is_some());
+            assert_eq!(
+                batch.jobs() as usize,
+                jobs.count(),
+                "the jobs of {}",
+                batch.name()
+            );
 
             let held = self.leases.held_in(Scope::Batch(batch.id()));
             assert_eq!(
@@ -44,7 +53,7 @@ impl State {
                 batch.name()
             );
         }
-        for lease in leases() {
+        for lease in leases().filter(|lease| lease.job.is_none()) {
             let tenant = self.batch(lease.batch).lane(lease.lane).fence();
             assert_eq!(tenant, Some(lease.fence), "the lane of a lease");
         }
@@ -63,6 +72,7 @@ impl State {
                 ),
                 Timer::WallClock
                 | Timer::Review
+                | Timer::Watch
                 | Timer::SampleWaits
                 | Timer::SaveWaits
                 | Timer::Tidy => {}

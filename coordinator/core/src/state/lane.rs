@@ -8,6 +8,7 @@ use laneway_model::time::Wall;
 use laneway_proto as wire;
 use laneway_proto::{
     Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState,
+    MergeStage, Merging,
 };
 
 use crate::state::{CLOCK_JUMP, LineIndex};
@@ -35,6 +36,8 @@ pub enum Phase {
     BehindRedBase,
     /// Its change needs a person's approval, and its dependents wait.
     Held,
+    /// Its change is pushed, and waits to be merged.
+    Merging(MergePhase),
     /// It has a lease, and the worker of its sandbox has yet to join.
     Starting,
     Running,
@@ -47,6 +50,44 @@ pub enum Phase {
     Skipped,
     /// The whole batch was cancelled.
     Withdrawn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MergePhase {
+    Queued,
+    Aside,
+    Checks,
+    HandedOver,
+    Review,
+    RedBase,
+    Stuck,
+    /// It waited for a person, who has since resumed its batch.
+    Resumed,
+}
+
+impl MergePhase {
+    fn of(merging: &Merging, header: &BatchRecord) -> Self {
+        let phase = match merging.stage() {
+            MergeStage::Queued => Self::Queued,
+            MergeStage::Aside => Self::Aside,
+            MergeStage::Checks => Self::Checks,
+            MergeStage::HandedOver => Self::HandedOver,
+            MergeStage::Review => Self::Review,
+            MergeStage::RedBase => Self::RedBase,
+            MergeStage::Stuck => Self::Stuck,
+        };
+
+        if phase.is_parked() && merging.generation != header.resume_generation {
+            Self::Resumed
+        } else {
+            phase
+        }
+    }
+
+    /// True if only a person can let the change go on.
+    pub fn is_parked(self) -> bool {
+        matches!(self, Self::Review | Self::RedBase | Self::Stuck)
+    }
 }
 
 /// What a lane is to those that depend on it.
@@ -69,6 +110,8 @@ impl Phase {
             | Self::Starting
             | Self::Overdue => LaneState::Waiting,
             Self::Parked | Self::Capped | Self::Drifted | Self::BehindRedBase => LaneState::Parked,
+            Self::Merging(phase) if phase.is_parked() => LaneState::Parked,
+            Self::Merging(_) => LaneState::Waiting,
             Self::Held => LaneState::NeedsHuman,
             Self::Split(_) => LaneState::Split,
             Self::Running => LaneState::Running,
@@ -102,6 +145,7 @@ impl Phase {
             | Self::Drifted
             | Self::BehindRedBase
             | Self::Held
+            | Self::Merging(_)
             | Self::Starting
             | Self::Running
             | Self::Overdue => Standing::Open,
@@ -125,6 +169,8 @@ pub(super) struct Surroundings {
     /// True after a failure under `continue: never`.
     pub is_halted: bool,
     pub is_parked: bool,
+    /// True if a pause is what parks it. A deadline and the breaker let finished work land.
+    pub is_paused: bool,
 }
 
 pub struct LaneStatus {
@@ -212,6 +258,12 @@ impl LaneStatus {
         self.record().is_some_and(|record| record.probed)
     }
 
+    /// When its last attempt ended, or its change was merged after that.
+    pub fn ended_at(&self) -> Option<Wall> {
+        let last = self.attempts().last()?;
+        Some(Wall(last.ended_at.max(self.record()?.left_queue_at)))
+    }
+
     pub fn next_number(&self) -> u32 {
         self.attempts()
             .last()
@@ -230,8 +282,10 @@ impl LaneStatus {
 
     /// The record, unless a retry of the whole batch has overruled it.
     pub(super) fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
-        self.record()
-            .filter(|record| record.epoch >= header.retried_epoch || is_satisfied(record.outcome()))
+        self.record().filter(|record| {
+            let is_merging = record.merging.is_some() && record.outcome() == LaneState::Waiting;
+            record.epoch >= header.retried_epoch || is_satisfied(record.outcome()) || is_merging
+        })
     }
 
     /// A record with only what outlasts a retry.
@@ -239,8 +293,12 @@ impl LaneStatus {
         LaneRecord {
             attempts: self.attempts().to_vec(),
             cost: self.cost().if_any(),
-            change: self.change().cloned().map(Box::new),
+            change: self.change().map(|change| Box::new(unqueued(change))),
             reply: self.reply().cloned().map(Box::new),
+            checks: self
+                .record()
+                .map(|it| it.checks.clone())
+                .unwrap_or_default(),
             probed: self.was_probed(),
             epoch,
             ..Default::default()
@@ -257,6 +315,8 @@ impl LaneStatus {
         let blank = LaneRecord::default();
         let facts = self.facts(header).unwrap_or(&blank);
         let has_begun = facts.revived
+            || facts.merging.is_some()
+            || facts.ejection.is_some()
             || facts.failures + facts.errors + facts.losses + facts.deferrals + facts.outages > 0;
         let is_withdrawn = header.cancelled_epoch > header.retried_epoch
             && facts.epoch.max(around.joined_epoch) < header.cancelled_epoch;
@@ -282,10 +342,24 @@ impl LaneStatus {
             None if around.is_halted && !has_begun => Phase::Skipped,
             None if is_withdrawn => Phase::Withdrawn,
             None if self.dependencies_with(Standing::Withdrawn) > 0 => Phase::Skipped,
+            None if around.is_paused => Phase::Parked,
+            None if facts.merging.is_some() && self.dependencies_with(Standing::Open) == 0 => {
+                Phase::Merging(MergePhase::of(facts.merging.as_ref()?, header))
+            }
             None if around.is_parked => Phase::Parked,
             None if self.dependencies_with(Standing::Open) > 0 => Phase::Blocked,
             None if is_delayed => Phase::Delayed(Wall(facts.not_before)),
             None => return None,
         })
     }
+}
+
+/// The change's record for when it no longer waits in a queue.
+pub fn unqueued(change: &ChangeRecord) -> ChangeRecord {
+    let mut change = change.clone();
+    if change.state() == ChangeState::Queued {
+        change.set_state(ChangeState::Open);
+    }
+
+    change
 }

@@ -8,7 +8,7 @@ use laneway_model::ids::{BatchId, Fence, LaneIndex};
 use laneway_model::money::Usd;
 use laneway_model::placed;
 use laneway_model::time::{Boot, Day, Wall};
-use laneway_proto::{Activity, Cost, OnLost, Placed};
+use laneway_proto::{Activity, Cost, JobRecord, OnLost, Placed};
 
 use crate::state::{Phase, Scope, Spender, Tenancy};
 
@@ -40,6 +40,9 @@ pub struct Lease {
     /// Set for an attempt that was written off and had in fact finished, whose cost belongs to the
     /// day of the write-off.
     pub booking_day: Option<Day>,
+    /// Set if the lease is for a job of a merge queue. `lane` then only lends it a batch and a name,
+    /// and does not run.
+    pub job: Option<Box<JobRecord>>,
     pub ask: Option<SpendRequest>,
     pub activity: Option<Box<Activity>>,
 }
@@ -90,7 +93,7 @@ pub enum Payer {
     },
 }
 
-/// The locks, pool items and merge turn that an attempt holds.
+/// The locks and pool items that an attempt holds.
 #[derive(Clone, Default)]
 pub struct Claims {
     pub held: Vec<String>,
@@ -193,15 +196,21 @@ impl Lease {
             .map_or(Usd::ZERO, |ask| ask.wants - self.payer.reserved())
     }
 
-    pub fn tenancy(&self) -> Tenancy {
-        let is_starting = self.is_remote() && self.holder.is_none();
-        Tenancy {
+    /// True until the worker of its sandbox has joined.
+    pub fn is_starting(&self) -> bool {
+        self.is_remote() && self.holder.is_none()
+    }
+
+    /// It is `None` for a job.
+    pub fn tenancy(&self) -> Option<Tenancy> {
+        let phase = if self.is_starting() {
+            Phase::Starting
+        } else {
+            Phase::Running
+        };
+        self.job.is_none().then_some(Tenancy {
             fence: self.fence,
-            phase: if is_starting {
-                Phase::Starting
-            } else {
-                Phase::Running
-            },
-        }
+            phase,
+        })
     }
 }

@@ -8,7 +8,7 @@ use laneway_model::ids::Fence;
 use laneway_model::money::Usd;
 use laneway_model::states::Word;
 use laneway_model::time::{Boot, Now, Wall};
-use laneway_proto::{Activity, AttemptRef, Cost, LaneRecord, LeaseRecord};
+use laneway_proto::{Activity, AttemptRef, Cost, Ending, JobKind, LaneRecord, LeaseRecord};
 
 use crate::codec::keys::Key;
 use crate::effects::Effects;
@@ -100,7 +100,7 @@ impl LeaseSums {
         let is_a_holder = lease.open() > Usd::ZERO;
         for scope in lease.scopes() {
             let mut sums = self.holdings.get(scope);
-            sign.apply(&mut sums.running, 1);
+            sign.apply(&mut sums.running, lease.job.is_none().into());
             sign.apply(&mut sums.spent, lease.payer.cost());
             sign.apply(&mut sums.open, lease.open());
             sign.apply(&mut sums.asked, lease.asked());
@@ -224,13 +224,17 @@ impl State {
 
     pub(crate) fn open_lease(&mut self, lease: Lease, now: Now, out: &mut Effects) {
         out.put(Key::Lease(lease.fence), &LeaseRecord::from(&lease));
-        self.batch_mut(lease.batch)
-            .set_tenancy(lease.lane, Some(lease.tenancy()), now.wall);
+        if let Some(tenancy) = lease.tenancy() {
+            self.batch_mut(lease.batch)
+                .set_tenancy(lease.lane, Some(tenancy), now.wall);
+        }
+
         self.insert_lease(lease, now.boot);
     }
 
     pub(super) fn insert_lease(&mut self, lease: Lease, now: Boot) {
         self.leases.sums.count(&lease, Sign::Plus);
+        self.count_job(&lease, Sign::Plus);
         self.prefixes.started(&lease, self.fleet.settings());
         self.timers
             .set(Timer::Lease(lease.fence), now + time_to_expiry(&lease));
@@ -248,8 +252,8 @@ impl State {
             .batches
             .get_mut(&lease.batch)
             .expect("a batch with a lease stays in memory");
-        if batch.lane(lease.lane).phase() == Phase::Overdue {
-            batch.set_tenancy(lease.lane, Some(lease.tenancy()), now.wall);
+        if batch.lane(lease.lane).phase() == Phase::Overdue && lease.job.is_none() {
+            batch.set_tenancy(lease.lane, lease.tenancy(), now.wall);
         }
     }
 
@@ -352,14 +356,10 @@ impl State {
             lease.started_at = now;
         });
         let &Lease { batch, lane, .. } = self.lease(fence);
-        self.batch_mut(batch).set_tenancy(
-            lane,
-            Some(Tenancy {
-                fence,
-                phase: Phase::Running,
-            }),
-            now,
-        );
+
+        if let Some(tenancy) = self.lease(fence).tenancy() {
+            self.batch_mut(batch).set_tenancy(lane, Some(tenancy), now);
+        }
     }
 
     /// Ends a lease, books its cost, and stores its lane's record, whose last attempt is the one
@@ -403,8 +403,27 @@ impl State {
     pub(crate) fn withdraw_lease(&mut self, fence: Fence, now: Wall, out: &mut Effects) {
         let lease = self.remove_lease(fence, out);
         self.prefixes.withdrawn(&lease);
-        self.batch_mut(lease.batch)
-            .set_tenancy(lease.lane, None, now);
+
+        if lease.job.is_none() {
+            self.batch_mut(lease.batch)
+                .set_tenancy(lease.lane, None, now);
+        }
+    }
+
+    /// Ends the lease of a merge queue's job, which has no cost but its sandbox's.
+    pub(crate) fn end_job(&mut self, fence: Fence, ending: Ending, out: &mut Effects) {
+        let lease = self.remove_lease(fence, out);
+
+        if lease.job.is_some_and(|job| job.kind() != JobKind::Land) {
+            *self.totals.checks.entry(ending.word()).or_default() += 1;
+        }
+    }
+
+    fn count_job(&mut self, lease: &Lease, sign: Sign) {
+        if lease.job.is_some() {
+            self.merge_queues.count_job(lease, sign);
+            self.batch_mut(lease.batch).count_job(sign);
+        }
     }
 
     fn remove_lease(&mut self, fence: Fence, out: &mut Effects) -> Lease {
@@ -416,6 +435,7 @@ impl State {
         out.delete(Key::Lease(fence));
 
         self.leases.sums.count(&lease, Sign::Minus);
+        self.count_job(&lease, Sign::Minus);
         self.timers.cancel(Timer::Lease(fence));
         self.relist_worker(&lease.worker);
         self.ask_for_a_list(fence);

@@ -19,7 +19,7 @@ mod lane;
 mod lease;
 mod leases;
 mod ledger;
-mod merge_lines;
+mod merge_queues;
 mod numbers;
 mod outcome;
 mod plan;
@@ -32,6 +32,7 @@ mod scoped;
 mod sign;
 mod start_checks;
 mod timers;
+mod watch;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -40,24 +41,28 @@ use std::sync::Arc;
 use laneway_model::ids::BatchId;
 use laneway_model::settings::Settings;
 use laneway_model::time::{Boot, Day, Now};
-use laneway_proto::{AccountRecord, ControlRecord, Cost, FleetSpec, Progress};
+use laneway_proto::{AccountRecord, ControlRecord, Cost, FleetSpec, Progress, QueueRecord};
 
 use crate::action::{Refusal, Responder};
 use crate::config::Config;
 
 pub use accounts::{Accounts, Hold, HoldSource};
 pub use archive::{ArchiveState, ArchivedBatch};
-pub use batch::{Batch, FleetPolicy, Parking, ReadyLane, Reporting, check_hash, parks_lanes};
+pub use batch::{
+    Batch, FleetPolicy, Listing, Parking, ReadyLane, Reporting, Spot, check_hash, parks_lanes,
+};
 pub use clock::{CLOCK_JUMP, Clock};
 pub use controls::{add_receipt, find_receipt};
 pub use directory::{Directory, full_name, settings_of};
 pub use fleet::Fleet;
 pub use health::{Sickness, WorkerError, WorkerHealth};
-pub use lane::{LaneStatus, Phase, Standing, Tenancy};
+pub use lane::{LaneStatus, MergePhase, Phase, Standing, Tenancy, unqueued};
 pub use lease::{Claims, Holder, Lease, Payer, Room, SpendRequest, Stop};
 pub use leases::{Holdings, LeaseTable, Usage};
 pub use ledger::{Ledger, Spender, day_of};
-pub use merge_lines::MergeLines;
+pub use merge_queues::{
+    Blocked, Entry, GroupId, JudgeId, LaneKey, MergeQueue, MergeQueues, QueueId, Ticket, lane_of,
+};
 pub use numbers::Numbers;
 pub use outcome::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
 pub use plan::{AccountListIndex, Amendment, Plan, PlannedLane, Shape, ShapeIndex, Tier};
@@ -71,6 +76,7 @@ pub use scoped::{Scope, Scoped};
 pub use sign::Sign;
 pub use start_checks::{StartCheckState, StartChecks};
 pub use timers::{Timer, Timers};
+pub use watch::Watch;
 pub use workers::{Drain, Host, Worker, WorkerKind, WorkerTable};
 
 pub struct State {
@@ -98,7 +104,7 @@ pub struct State {
     health: BTreeMap<Arc<str>, WorkerHealth>,
     scheduling: Scheduling,
     followers: Vec<Follower>,
-    merge_lines: MergeLines,
+    merge_queues: MergeQueues,
     start_checks: StartChecks,
     totals: Totals,
     timers: Timers,
@@ -115,6 +121,7 @@ pub struct FleetFacts {
     pub accounts: BTreeMap<String, AccountRecord>,
     pub holds: BTreeMap<String, Hold>,
     pub days: BTreeMap<Day, Scoped<Cost>>,
+    pub queues: BTreeMap<QueueId, QueueRecord>,
 }
 
 /// Counts for the metrics, since this leader loaded the store.
@@ -122,6 +129,8 @@ pub struct FleetFacts {
 pub struct Totals {
     pub endings: BTreeMap<&'static str, u64>,
     pub cache_hits: u64,
+    /// The checks of the merge queues, by ending.
+    pub checks: BTreeMap<&'static str, u64>,
 }
 
 /// A client's request for a batch's news, which is held until there is some.
@@ -162,7 +171,7 @@ impl State {
             health: BTreeMap::new(),
             scheduling: Scheduling::new(),
             followers: Vec::new(),
-            merge_lines: MergeLines::default(),
+            merge_queues: MergeQueues::from_records(facts.queues),
             start_checks: StartChecks::default(),
             totals: Totals::default(),
             timers: Timers::new(now.boot),

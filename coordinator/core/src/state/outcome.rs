@@ -7,7 +7,8 @@ use laneway_model::lane::Lane;
 use laneway_model::money::Usd;
 use laneway_model::time::Wall;
 use laneway_proto::{
-    BaseTip, ChangeRecord, Ending, Flag, Landed, Reading, Report, Reuse, Saved, Tokens,
+    BaseTip, ChangeRecord, ChangeState, Ending, Flag, JobReport, Landed, Reading, Report, Reuse,
+    Saved, Tokens,
 };
 
 pub enum Outcome {
@@ -113,6 +114,7 @@ pub struct AttemptResult {
     pub base_tip: Option<Box<BaseTip>>,
     pub flags: Vec<Flag>,
     pub reuse: Option<Box<Reuse>>,
+    pub job: Option<Box<JobReport>>,
 }
 
 impl Outcome {
@@ -143,6 +145,15 @@ impl AttemptResult {
             spending,
             ..Self::from(Report::default())
         }
+    }
+
+    /// The branch and pull request of a change that the attempt hands on to be merged.
+    pub fn queued(&self) -> Option<&Landed> {
+        let is_queued = matches!(self.outcome, Outcome::Succeeded { .. })
+            && self.change.as_ref()?.state() == ChangeState::Queued;
+        self.landed
+            .as_deref()
+            .filter(|landed| is_queued && !landed.merged)
     }
 
     pub fn has_merged(&self) -> bool {

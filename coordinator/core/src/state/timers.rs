@@ -23,6 +23,8 @@ pub enum Timer {
     WallClock,
     /// Looks at every queue line, so that large lanes do not starve.
     Review,
+    /// Has someone look at the pull requests and bases that lanes wait for.
+    Watch,
     SampleWaits,
     /// Comes before `Tidy`, which may archive a batch that has just finished.
     SaveWaits,
@@ -37,7 +39,7 @@ impl Timer {
     fn period(&self) -> Option<Duration> {
         match self {
             Self::Worker(_) | Self::Lease(_) => None,
-            Self::WallClock | Self::SaveWaits => Some(Duration::ZERO),
+            Self::WallClock | Self::Watch | Self::SaveWaits => Some(Duration::ZERO),
             Self::Review => Some(Self::REVIEW_EVERY),
             Self::SampleWaits => Some(Self::SAMPLE_EVERY),
             Self::Tidy => Some(Duration::from_secs(1)),
@@ -57,6 +59,7 @@ impl Timers {
         for timer in [
             Timer::WallClock,
             Timer::Review,
+            Timer::Watch,
             Timer::SaveWaits,
             Timer::Tidy,
         ] {

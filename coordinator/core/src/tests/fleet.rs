@@ -11,9 +11,11 @@ use laneway_proto::amount::Of;
 use laneway_proto::{
     AccountSpec, Allowance, Amount, BatchSettings, BatchView, Capacity, ChangeRequest, Changed,
     Ending, FleetSpec, FleetView, Grant, Heartbeat, Held, Hello, LaneResult, LaneSpec, LaneView,
-    LanesRequest, Pulse, Record, Report, Rerun, SubmitHeader, Tally, Verb, from_worker, to_worker,
+    LanesRequest, Pulse, Record, Report, Rerun, SubmitHeader, Tally, Verb, WatchRequest,
+    from_worker, to_worker,
 };
 
+use super::repository::Tree;
 use crate::keys::Key;
 use crate::requests::{Apply, PendingRequest, Request, Submit, Survey};
 use crate::{
@@ -122,6 +124,11 @@ pub struct Fleet {
     pub allowances: Vec<Allowance>,
     /// The fences that the leader has asked to stop.
     pub stops: Vec<u64>,
+    /// What workers have been asked to look at.
+    pub looks: Vec<(usize, WatchRequest)>,
+    pub base: Tree,
+    /// True while inputs pile up before one pass, as they do during a commit.
+    is_gathering: bool,
     pub config: Config,
     /// A check costs the size of the state, so it stops once a large batch is submitted.
     checks_the_state: bool,
@@ -142,6 +149,9 @@ impl Fleet {
             notes,
             allowances: Vec::new(),
             stops: Vec::new(),
+            looks: Vec::new(),
+            base: Tree::default(),
+            is_gathering: false,
             config: config(),
             checks_the_state: true,
             layers: BTreeMap::new(),
@@ -154,6 +164,7 @@ impl Fleet {
 
     pub fn worker(mut self, name: &str, slots: u32, megabytes: u64) -> Self {
         let capacity = Some(Capacity {
+            heavy: 0,
             slots,
             cpus: 4000,
             memory: megabytes * MB,
@@ -240,7 +251,7 @@ impl Fleet {
         &self
             .running
             .iter()
-            .rfind(|(_, grant)| id_of(grant) == lane)
+            .rfind(|(_, grant)| grant.job.is_none() && id_of(grant) == lane)
             .expect("it runs")
             .1
     }
@@ -253,7 +264,7 @@ impl Fleet {
         let worker = self
             .running
             .iter()
-            .rfind(|(_, grant)| id_of(grant) == lane)
+            .rfind(|(_, grant)| grant.job.is_none() && id_of(grant) == lane)
             .expect("it runs")
             .0;
         self.say(
@@ -301,6 +312,19 @@ impl Fleet {
         self.hello(self.workers.len() - 1);
     }
 
+    pub fn label(&mut self, worker: usize, label: &str) {
+        self.workers[worker].0.labels.push(label.into());
+        self.fail_over();
+    }
+
+    /// All that happens in `inputs` comes before the next pass.
+    pub fn all_at_once(&mut self, inputs: impl FnOnce(&mut Self)) {
+        self.is_gathering = true;
+        inputs(self);
+        self.is_gathering = false;
+        self.input(Input::Tick);
+    }
+
     pub fn silence(&mut self, worker: usize) {
         self.workers[worker].1 = true;
     }
@@ -321,7 +345,7 @@ impl Fleet {
         self.file(named(name), Rerun::Update, lanes);
     }
 
-    fn file(
+    pub fn file(
         &mut self,
         settings: BatchSettings,
         rerun: Rerun,
@@ -373,6 +397,7 @@ impl Fleet {
             home: name.into(),
             process: 1,
             capacity: Some(Capacity {
+                heavy: 0,
                 slots,
                 cpus: 4000,
                 memory: 1000 * MB,
@@ -410,7 +435,8 @@ impl Fleet {
     }
 
     pub fn running(&self) -> Vec<String> {
-        self.running.iter().map(|(_, grant)| id_of(grant)).collect()
+        let attempts = self.running.iter().filter(|(_, grant)| grant.job.is_none());
+        attempts.map(|(_, grant)| id_of(grant)).collect()
     }
 
     pub fn finish(&mut self, lane: &str, ending: Ending) {
@@ -424,12 +450,19 @@ impl Fleet {
     }
 
     pub fn report(&mut self, lane: &str, report: Report) {
-        let (worker, grant) = self.running.remove(
-            self.running()
-                .iter()
-                .position(|id| id == lane)
-                .expect("it runs"),
+        let mut grants = self.running.iter().map(|(_, grant)| grant);
+        let grant = grants.find(|grant| grant.job.is_none() && id_of(grant) == lane);
+        self.report_on(
+            grant.expect("it runs").attempt.as_ref().unwrap().fence,
+            report,
         );
+    }
+
+    pub fn report_on(&mut self, fence: u64, report: Report) {
+        let is_it = |(_, grant): &(usize, Grant)| grant.attempt.as_ref().unwrap().fence == fence;
+        let at = self.running.iter().position(is_it).expect("it runs");
+        let (worker, grant) = self.running.remove(at);
+
         self.say(
             worker,
             from_worker::Message::Report(
@@ -559,7 +592,7 @@ impl Fleet {
         self.carry_out(loaded.effects);
     }
 
-    fn say(&mut self, worker: usize, message: from_worker::Message) {
+    pub fn say(&mut self, worker: usize, message: from_worker::Message) {
         self.input(Input::FromWorker(SessionId(worker as u64), message));
     }
 
@@ -587,7 +620,11 @@ impl Fleet {
     fn input(&mut self, input: Input) {
         let mut effects = Effects::default();
         crate::handle(&mut self.state, self.now, input, &mut effects);
-        crate::schedule(&mut self.state, self.now, &mut effects);
+
+        if !self.is_gathering {
+            crate::schedule(&mut self.state, self.now, &mut effects);
+        }
+
         if self.checks_the_state {
             self.state.check(self.now);
         }
@@ -624,11 +661,15 @@ impl Fleet {
                     Action::Purge { .. } => self.notes.push("purge".into()),
                     Action::Note(note) => self.notes.push(note.text),
                     Action::Send(session, to_worker::Message::Grant(grant)) => {
-                        self.unseen.push(id_of(&grant));
+                        self.unseen
+                            .extend(grant.job.is_none().then(|| id_of(&grant)));
                         self.running.push((session.0 as usize, *grant));
                     }
                     Action::Send(_, to_worker::Message::Allowance(allowance)) => {
                         self.allowances.push(allowance)
+                    }
+                    Action::Send(session, to_worker::Message::Watch(request)) => {
+                        self.looks.push((session.0 as usize, *request))
                     }
                     Action::Send(_, to_worker::Message::Stop(fence)) => self.stops.push(fence),
                     _ => {}

@@ -9,36 +9,11 @@ use laneway_proto::{
 };
 
 use super::fleet::{Fleet, deferred, lane, minutes, named, saying};
-
-fn merging(id: &str) -> LaneSpec {
-    LaneSpec {
-        worktree: true,
-        land: Land::Merge.into(),
-        verify: vec!["test".into()],
-        ..lane(id)
-    }
-}
+use super::repository::{in_a_repo, merging};
 
 fn fleet(slots: u32, lanes: impl IntoIterator<Item = LaneSpec>) -> Fleet {
-    let git = Offer {
-        program: "git".into(),
-        seals: true,
-        ..Offer::default()
-    };
-    let bwrap = Offer {
-        program: "bwrap".into(),
-        isolates: true,
-        ..Offer::default()
-    };
-    let mut fleet = Fleet::new().worker_with("w", slots, vec![git, bwrap]);
-    let repo = Some(
-        Repo {
-            url: "/r.git".into(),
-            ..Repo::default()
-        }
-        .into(),
-    );
-    fleet.submit_with(BatchSettings { repo, ..named("b") }, lanes);
+    let mut fleet = Fleet::with_git(slots);
+    fleet.submit_with(in_a_repo("b"), lanes);
     fleet
 }
 

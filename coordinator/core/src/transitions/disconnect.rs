@@ -3,6 +3,7 @@
 use crate::action::{Action, Note, SessionId};
 use crate::effects::Effects;
 use crate::state::State;
+use crate::transitions::merge_queue::look;
 
 pub fn disconnect(state: &mut State, session: SessionId, cause: &str, out: &mut Effects) {
     let Some(worker) = state.workers().on(session) else {
@@ -13,6 +14,7 @@ pub fn disconnect(state: &mut State, session: SessionId, cause: &str, out: &mut 
         worker.is_dismissed || (worker.is_a_sandbox() && state.leases().usage(&name).slots() == 0);
 
     state.disconnect(&name);
+    look::forget_session(state, session);
     if has_left {
         state.forget_worker(&name);
     }

@@ -9,7 +9,7 @@ use laneway_proto::OnLost;
 use crate::action::Action;
 use crate::config::Mode;
 use crate::effects::Effects;
-use crate::state::{Phase, State, Stop, Worker};
+use crate::state::{State, Stop, Worker};
 use crate::transitions::disconnect;
 use crate::transitions::lose::{self, Loss};
 
@@ -30,8 +30,7 @@ pub fn lease_has_run_out(state: &mut State, now: Now, fence: Fence, out: &mut Ef
 
     // The lease of a `run` lasts while its lock is held, and silence means nothing if the worker
     // has no way to be heard.
-    let cannot_be_heard =
-        state.config().mode != Mode::Fleet || batch.lane(lease.lane).phase() == Phase::Starting;
+    let cannot_be_heard = state.config().mode != Mode::Fleet || lease.is_starting();
     if lease.is_local() || cannot_be_heard {
         if let (Some(lock), Some(holder), None) = (&lease.run_lock, &lease.holder, session) {
             out.act(Action::ProbeLock {

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use laneway_model::ids::{Fence, LaneIndex};
 use laneway_model::money::Usd;
+use laneway_model::text::count;
 use laneway_model::time::{Now, Wall};
-use laneway_proto::{Placed, to_worker};
+use laneway_proto::{JobKind, JobRecord, OnLost, Placed, to_worker};
 
+use crate::action::Note;
 use crate::effects::Effects;
 use crate::rules::grant_message;
 use crate::rules::placement::{Placement, Site};
-use crate::state::{Batch, Claims, Lease, Payer, QueueLine, Room, State, Worker};
+use crate::state::{Batch, Claims, LaneKey, Lease, Payer, QueueLine, Room, State, Worker};
 use crate::transitions::sandboxes::create;
 use crate::transitions::trace;
 
@@ -23,27 +25,9 @@ pub fn grant(
     placement: Placement,
     out: &mut Effects,
 ) {
-    let fence = Fence(state.take_number(out));
-    let worker_name = match &placement.site {
-        Site::Worker(name) => name.clone(),
-        Site::Sandbox { .. } => {
-            format!("laneway-{}-{fence}", state.ensure_fleet_label(id, out)).into()
-        }
-    };
-    let worker = matches!(placement.site, Site::Worker(_))
-        .then(|| state.workers().get(&worker_name))
-        .flatten();
+    let (lease, site) = placed_lease(state, now, (id, lane), placement, out);
 
     let batch = state.batch(id);
-    let lease = Lease {
-        room: placement.room,
-        placed: placement.placed,
-        account: placement.funding.account,
-        payer: placement.funding.payer,
-        claims: placement.claims,
-        ttl: state.config().lease_ttl,
-        ..bare_lease(fence, batch, lane, worker_name, worker, now.wall)
-    };
     let note = if lease.room.is_oversized {
         batch
             .lease_note(
@@ -66,15 +50,81 @@ pub fn grant(
     if lease.payer.reserved() > Usd::ZERO {
         state.begin_today(out);
     }
-    state.note_served((id, line), fence);
+
+    state.note_served((id, line), lease.fence);
+    open(state, now, (lease, site), note, out);
+}
+
+/// Gives out the lease of a merge queue's job, in the name of its last change's lane.
+pub fn grant_job(
+    state: &mut State,
+    now: Now,
+    lane: LaneKey,
+    job: JobRecord,
+    placement: Placement,
+    out: &mut Effects,
+) {
+    let (lease, site) = placed_lease(state, now, lane, placement, out);
+
+    let changes = count(job.changes.len(), "change");
+    let text = match job.kind() {
+        JobKind::Check => format!("the merge queue checks {changes}"),
+        JobKind::CheckBase => "the merge queue checks the base".into(),
+        JobKind::Land => format!("the merge queue lands {changes}"),
+    };
+    let note = state.batch(lane.0).lease_note(&lease, text);
+
+    let lease = Lease {
+        on_lost: OnLost::Retry,
+        prefix: None,
+        job: Some(job.into()),
+        ..lease
+    };
+    open(state, now, (lease, site), note, out);
+}
+
+fn placed_lease(
+    state: &mut State,
+    now: Now,
+    (id, lane): LaneKey,
+    placement: Placement,
+    out: &mut Effects,
+) -> (Lease, Site) {
+    let fence = Fence(state.take_number(out));
+    let worker_name = match &placement.site {
+        Site::Worker(name) => name.clone(),
+        Site::Sandbox { .. } => {
+            format!("laneway-{}-{fence}", state.ensure_fleet_label(id, out)).into()
+        }
+    };
+    let worker = matches!(placement.site, Site::Worker(_))
+        .then(|| state.workers().get(&worker_name))
+        .flatten();
+
+    let lease = Lease {
+        room: placement.room,
+        placed: placement.placed,
+        account: placement.funding.account,
+        payer: placement.funding.payer,
+        claims: placement.claims,
+        ttl: state.config().lease_ttl,
+        ..bare_lease(fence, state.batch(id), lane, worker_name, worker, now.wall)
+    };
+    (lease, placement.site)
+}
+
+fn open(state: &mut State, now: Now, (lease, site): (Lease, Site), note: Note, out: &mut Effects) {
+    let fence = lease.fence;
     state.open_lease(lease, now, out);
-    match placement.site {
+
+    match site {
         Site::Worker(_) => send(state, fence, out),
         // The sandbox's worker gets the grant when it joins.
         Site::Sandbox { provider, length } => {
             create::create(state, now, fence, &provider, length, out)
         }
     }
+
     out.note(note);
     out.end_transition();
 }
@@ -112,6 +162,7 @@ pub fn bare_lease(
         prefix: batch.plan().shape_of(lane).needs.prefix.clone(),
         wanted: Usd::ZERO,
         booking_day: None,
+        job: None,
         ask: None,
         activity: None,
     }

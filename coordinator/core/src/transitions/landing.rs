@@ -2,13 +2,14 @@
 //! that packages have drifted, or that a base is red.
 
 use laneway_model::ids::LaneIndex;
-use laneway_model::limits;
 use laneway_model::text::clip;
 use laneway_model::time::Now;
+use laneway_model::{limits, repo};
 use laneway_proto::{BaseTip, Flag, RedBase};
 
 use crate::effects::Effects;
-use crate::state::{AttemptResult, Batch, Outcome, check_hash, parks_lanes};
+use crate::state::{AttemptResult, Batch, MergePhase, Outcome, State, check_hash, parks_lanes};
+use crate::transitions::merge_queue::change;
 
 /// These are limits on the size of the header.
 const KEPT_FLAGS: usize = 200;
@@ -19,19 +20,28 @@ const KEPT_BASES: usize = 32;
 pub fn note_result(batch: &mut Batch, now: Now, result: &AttemptResult, out: &mut Effects) {
     let is_first_landing = result.landed.is_some() && !batch.header().has_landed;
     let is_first_fetch = result.base_tip.is_some() && !batch.header().has_fetched;
-    if !is_first_landing && !is_first_fetch && result.flags.is_empty() {
+    if is_first_landing || is_first_fetch {
+        batch.edit_header(now, out, |header| {
+            header.has_landed |= is_first_landing;
+            header.has_fetched |= is_first_fetch;
+        });
+    }
+
+    note_flags(batch, now, &result.flags, out);
+}
+
+pub fn note_flags(batch: &mut Batch, now: Now, flags: &[Flag], out: &mut Effects) {
+    if flags.is_empty() {
         return;
     }
 
     let known_flags = batch.header().flags.len();
     batch.edit_header(now, out, |header| {
-        header.has_landed |= is_first_landing;
-        header.has_fetched |= is_first_fetch;
-        result
-            .flags
+        flags
             .iter()
             .for_each(|flag| add_flag(&mut header.flags, flag));
     });
+
     for flag in &batch.header().flags[known_flags..] {
         out.note(
             batch
@@ -74,16 +84,67 @@ pub fn note_base_tip(
     };
 
     let mut bases = batch.header().red_bases.clone();
-    bases.retain(|red| {
-        !red.tip
-            .as_ref()
-            .is_some_and(|seen| seen.branch == tip.branch && seen.commit != tip.commit)
-    });
+    bases.retain(|red| !has_moved(red, &tip.branch, &tip.commit));
     if tip.is_red && matches!(result.outcome, Outcome::Failed) {
         count_failure(&mut bases, batch, lane, tip, out);
     }
     if bases != batch.header().red_bases {
         batch.edit_header(now, out, |header| header.red_bases = bases);
+    }
+}
+
+fn has_moved(red: &RedBase, branch: &str, commit: &str) -> bool {
+    red.tip
+        .as_ref()
+        .is_some_and(|seen| seen.branch == branch && seen.commit != commit)
+}
+
+/// Frees the lanes and the changes of every batch that wait behind another tip of this base.
+pub fn base_is_at(
+    state: &mut State,
+    now: Now,
+    (repo, base): (&str, &str),
+    commit: &str,
+    out: &mut Effects,
+) {
+    let has_red = |batch: &&Batch| {
+        !batch.header().red_bases.is_empty()
+            || batch.merging_in(MergePhase::RedBase).next().is_some()
+    };
+    let is_of_the_repo = |batch: &&Batch| {
+        let own = batch.settings().repo.as_ref();
+        batch.is_in_the_store() && own.is_some_and(|own| repo::identity(&own.url) == repo)
+    };
+    let batches = state
+        .batches()
+        .values()
+        .filter(has_red)
+        .filter(is_of_the_repo);
+
+    for id in Vec::from_iter(batches.map(Batch::id)) {
+        let batch = state.batch_mut(id);
+
+        if batch
+            .header()
+            .red_bases
+            .iter()
+            .any(|red| has_moved(red, base, commit))
+        {
+            batch.edit_header(now, out, |header| {
+                header.red_bases.retain(|red| !has_moved(red, base, commit))
+            });
+            out.end_transition();
+        }
+
+        let is_free = |&lane: &LaneIndex| {
+            batch.merging_of(lane).is_some_and(|merging| {
+                merging.base == base && !["", commit].contains(&&*merging.red_commit)
+            })
+        };
+
+        for lane in Vec::from_iter(batch.merging_in(MergePhase::RedBase).filter(is_free)) {
+            change::release(state, now, (id, lane), out);
+        }
     }
 }
 

@@ -88,6 +88,7 @@ pub fn load(
             effects.end_transition();
         }
     }
+    state.relist_changes();
     given_fleet::consider(&mut state, now, &mut effects);
 
     let revisions: BTreeSet<_> = records
@@ -123,10 +124,9 @@ fn set_aside(state: &mut State, header: BatchRecord, damage: &Damage, out: &mut 
 
 fn check_leases(plan: &Plan, leases: &[Lease]) -> Result<(), Damage> {
     let mut leased = BTreeSet::new();
-    match leases
-        .iter()
-        .find(|lease| !plan.contains(lease.lane) || !leased.insert(lease.lane))
-    {
+    match leases.iter().find(|lease| {
+        !plan.contains(lease.lane) || (lease.job.is_none() && !leased.insert(lease.lane))
+    }) {
         Some(lease) => Err(Damage::new(
             Key::Lease(lease.fence),
             "its lane is unknown, or leased twice",

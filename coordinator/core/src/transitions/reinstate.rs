@@ -142,6 +142,7 @@ fn is_wanted(state: &State, batch: &Batch, lane: LaneIndex, lost: &Attempt, foun
         // A later file may bring the lane back, and its finished work must not then run again.
         Phase::Absent => is_finished && !was_cancelled(batch, lane),
         Phase::Held
+        | Phase::Merging(_)
         | Phase::Starting
         | Phase::Running
         | Phase::Overdue

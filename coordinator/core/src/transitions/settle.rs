@@ -14,6 +14,7 @@ use crate::effects::Effects;
 use crate::rules::verdict::{self, Verdict, Witness};
 use crate::rules::{growth, next_step};
 use crate::state::{AttemptResult, Lease, State};
+use crate::transitions::merge_queue::{change, finish_job};
 use crate::transitions::reinstate::{self, Found};
 use crate::transitions::{blame, correct, landing, learn, trace};
 
@@ -34,6 +35,7 @@ pub fn report(
         return;
     }
     let name = worker.name.clone();
+    let is_a_sandbox = worker.is_a_sandbox();
     let home = worker.identity.home.clone();
     let fence = Fence(attempt.fence);
     reinstate::reinstate(
@@ -57,6 +59,10 @@ pub fn report(
             .is_some_and(|lease| lease.worker == name)
     {
         settle(state, now, fence, result, Witness::Reported, out);
+    } else if let Some(job) = &result.job {
+        if !is_a_sandbox {
+            finish_job::take_late_report(state, now, job, out);
+        }
     } else {
         correct::correct(state, now, &name, attempt, &result, out);
     }
@@ -71,6 +77,10 @@ pub fn settle(
     witness: Witness,
     out: &mut Effects,
 ) {
+    if state.lease(fence).job.is_some() {
+        return finish_job::finish(state, now, fence, result, out);
+    }
+
     let mut verdict = verdict::judge(state, state.lease(fence), result, witness, now.wall);
     let Lease {
         batch: id, lane, ..
@@ -89,7 +99,16 @@ pub fn settle(
     landing::note_result(state.batch_mut(id), now, &verdict.result, out);
     landing::note_base_tip(state.batch_mut(id), now, lane, &verdict.result, out);
 
-    let record = next_step::record_after(state, &verdict, refusal.is_some(), now.wall);
+    let mut record = next_step::record_after(state, &verdict, refusal.is_some(), now.wall);
+
+    if let Some(landed) = verdict
+        .result
+        .queued()
+        .filter(|_| !verdict.is_void && refusal.is_none())
+    {
+        change::begin(state, now, &mut record, landed, out);
+    }
+
     state.end_lease(fence, record, now, out);
     learn::learn(state, now, &verdict, out);
     if !verdict.is_void {
@@ -117,10 +136,12 @@ fn grow(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) -> Re
         batch: id, lane, ..
     } = verdict.lease;
     let outcome = &verdict.result.outcome;
-    if let Some(amendment) = growth::amendment_for(state, state.batch(id), lane, outcome, now.wall)?
+    if let Some(amendment) =
+        growth::amendment_for(state, state.batch(id), lane, &verdict.result, now.wall)?
     {
         let revision = state.take_number(out);
-        let finishing = (outcome.ending() == Ending::Succeeded).then_some(lane);
+        let is_final = outcome.ending() == Ending::Succeeded && verdict.result.queued().is_none();
+        let finishing = is_final.then_some(lane);
         state
             .batch_mut(id)
             .amend(amendment, revision, finishing, now, out);

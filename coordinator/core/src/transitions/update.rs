@@ -46,8 +46,17 @@ pub fn update(
     let is_changed = is_typed || amendment.is_some();
     let settings_now = batch_settings::after_refiling(batch.header(), settings, now.wall);
 
+    let outdated = file_update::edited_while_merging(batch, newer);
+
     state.reopen(id, out);
     state.start_checks_mut().forget_results();
+    // Such a change is no longer what its lane asks for, so the lane runs again.
+    for lane in outdated {
+        let batch = state.batch_mut(id);
+        batch.save_lane(lane, batch.lane(lane).fresh_record(batch.epoch()), now, out);
+        out.end_transition();
+    }
+
     let retried_epoch = (request.rerun() == Rerun::Resume)
         .then(|| retry::spare_questions(state.batch_mut(id), now, out));
     if let Some(amendment) = amendment {

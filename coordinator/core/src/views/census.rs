@@ -10,8 +10,8 @@ use laneway_proto::{BatchState, FleetView};
 use crate::action::Asker;
 use crate::rules::explain;
 use crate::state::{State, Totals};
-use crate::views::survey;
 use crate::views::worker_view::{self, WorkerCondition};
+use crate::views::{queues, survey};
 
 pub type CountsByWord = BTreeMap<&'static str, u64>;
 
@@ -25,6 +25,9 @@ pub struct Census {
     /// These two are by state.
     pub batches: CountsByWord,
     pub workers: CountsByWord,
+    /// The changes in merge queues, and the jobs that those queues run.
+    pub queued_changes: u64,
+    pub queue_jobs: u64,
     pub leases: u64,
     pub slots: u64,
     pub store_is_full: bool,
@@ -32,6 +35,7 @@ pub struct Census {
 
 pub(crate) fn take(state: &State, now: Now) -> Census {
     let by_code: CountsByWord = Code::ALL.iter().map(|code| (code.word(), 0)).collect();
+    let queues = || state.merge_queues().all().values();
     let mut census = Census {
         fleet: survey::survey(state, now, &Asker::default()),
         totals: state.totals().clone(),
@@ -43,6 +47,8 @@ pub(crate) fn take(state: &State, now: Now) -> Census {
         workers: [WorkerCondition::Ready, WorkerCondition::Unreachable]
             .map(|condition| (condition.word(), 0))
             .into(),
+        queued_changes: queues().map(|it| u64::from(queues::queued(it))).sum(),
+        queue_jobs: queues().map(|it| it.jobs().len() as u64).sum(),
         leases: state.leases().count() as u64,
         slots: state
             .workers()

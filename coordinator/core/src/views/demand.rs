@@ -16,7 +16,7 @@ use laneway_proto::{AccountSpec, Demand, DemandRequest};
 use crate::rules::budget::{self, BudgetScope};
 use crate::rules::placement::Site;
 use crate::rules::{account_choice, account_room, admit, claims};
-use crate::state::{ReadyLane, Scoped, State};
+use crate::state::{Blocked, MergePhase, ReadyLane, Scoped, State};
 
 /// Lanes that share anything are counted one by one, and no further than this.
 const MOST: u32 = 20_000;
@@ -65,7 +65,37 @@ pub fn measure(state: &State, now: Now, request: &DemandRequest) -> Demand {
             }
         }
     }
-    Demand { running, startable }
+    Demand {
+        running,
+        startable: startable + for_merge_queues(state, request),
+    }
+}
+
+/// The jobs that lack only room, and one slot's worth if a pull request has nobody to look at it.
+fn for_merge_queues(state: &State, request: &DemandRequest) -> u32 {
+    let would_use_a_worker = |blocked: &&Blocked| {
+        let mut labels = blocked.shape.needs.labels.iter();
+
+        !state.batch(blocked.lane.0).is_local()
+            && (blocked.reason.is_lack_of_room() || blocked.reason == Reason::Queued)
+            && labels.all(|label| labels::meets(&request.labels, label))
+    };
+    let queues = state.merge_queues().all().values();
+    let blocked = queues.filter_map(|queue| queue.schedule.blocked.as_ref());
+    let jobs: u32 = blocked.filter(would_use_a_worker).map(|it| it.jobs).sum();
+
+    let needs_a_looker = state.batches().values().any(|batch| {
+        let has_its_own = batch.is_local() || batch.watch().is_by_the_leader;
+        !has_its_own
+            && batch.by_phase().merging.keys().any(|&phase| {
+                matches!(
+                    phase,
+                    MergePhase::Checks | MergePhase::HandedOver | MergePhase::Review
+                )
+            })
+    });
+
+    jobs.max(needs_a_looker.into())
 }
 
 fn would_use_a_worker(

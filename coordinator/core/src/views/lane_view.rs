@@ -7,7 +7,8 @@ use laneway_model::time::Now;
 use laneway_proto::{Attempt, Ending, LaneState, LaneView};
 
 use crate::rules::{explain, verdict};
-use crate::state::{Batch, Lease, Phase, State};
+use crate::state::{Batch, Lease, Phase, State, unqueued};
+use crate::views::queues;
 
 pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
     let status = batch.lane(lane);
@@ -57,7 +58,11 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
             .record()
             .map(|record| record.output.clone())
             .unwrap_or_default(),
-        change: status.change().cloned().map(Box::new),
+        change: status.change().map(|change| match status.phase() {
+            Phase::Merging(_) => change.clone().into(),
+            _ => unqueued(change).into(),
+        }),
+        checks: queues::checks_of(state, batch, lane),
         ..LaneView::default()
     }
 }
@@ -109,6 +114,7 @@ fn detail(state: &State, batch: &Batch, lane: LaneIndex, lease: Option<&Lease>) 
         | Phase::Capped
         | Phase::Drifted
         | Phase::BehindRedBase
+        | Phase::Merging(_)
         | Phase::Starting
         | Phase::Overdue => String::new(),
     }

@@ -209,14 +209,20 @@ fn lease_view(state: &State, lease: &Lease, now: Now) -> LeaseView {
     let phase = batch.lane(lease.lane).phase();
     let word = if phase == Phase::Overdue {
         "overdue"
-    } else if phase == Phase::Starting {
+    } else if lease.is_starting() {
         "starting"
     } else if state.stop_cause(lease).is_some() {
         "stopping"
+    } else if let Some(job) = &lease.job {
+        if job.kind() == laneway_proto::JobKind::Land {
+            "landing"
+        } else {
+            "checking"
+        }
     } else {
         "running"
     };
-    let expiry = if !lease.is_local() && phase == Phase::Running {
+    let expiry = if !lease.is_local() && !lease.is_starting() {
         state.expiry(lease.fence)
     } else {
         None
@@ -226,7 +232,7 @@ fn lease_view(state: &State, lease: &Lease, now: Now) -> LeaseView {
         fence: lease.fence.0,
         batch: batch.name().to_string(),
         lane: batch.lane_id(lease.lane).to_string(),
-        attempt: batch.lane(lease.lane).next_number(),
+        attempt: batch.lane(lease.lane).next_number() - u32::from(lease.job.is_some()),
         worker: lease.worker.to_string(),
         started_at: lease.started_at.0,
         expires_at: expiry.map_or(0, |expiry| (now.wall + (expiry - now.boot)).0),

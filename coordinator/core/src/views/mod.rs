@@ -6,6 +6,7 @@ pub mod demand;
 pub mod fleet_changes;
 pub mod lane_view;
 pub mod lists;
+pub mod queues;
 pub mod runs;
 pub mod sketch;
 pub mod survey;

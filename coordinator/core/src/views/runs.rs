@@ -30,6 +30,8 @@ pub struct Run {
     pub passed: bool,
     /// True if the lane passed after an attempt that failed.
     pub needed_a_retry: bool,
+    /// True if a check of the merge queue has passed a tree with its change that another had failed.
+    pub has_a_flaky_check: bool,
     /// In microseconds, for a success that was not a cache hit.
     pub duration: Option<u64>,
     pub cost: Usd,
@@ -111,6 +113,7 @@ fn runs<'a>(
             branch: own_base.map_or_else(|| usual_branch.clone(), Into::into),
             ended: Wall(last.ended_at),
             passed,
+            has_a_flaky_check: record.checks.iter().any(|check| check.is_flaky),
             needed_a_retry: passed
                 && earlier
                     .iter()

@@ -92,6 +92,7 @@ pub fn one(state: &State, name: &str) -> WorkerView {
         state: condition(state, name).word().into(),
         capacity: known.map(|worker| worker.capacity),
         used: Some(Capacity {
+            heavy: 0,
             slots: used.slots(),
             cpus: used.cpus,
             memory: used.memory,

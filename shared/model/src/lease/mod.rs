@@ -203,7 +203,7 @@ impl Holder {
             to_worker::Message::Allowance(allowance) => self.allow(allowance),
             to_worker::Message::Acknowledge(fence) => self.forget(Fence(fence)),
             // The worker's main loop handles a sandbox's expiry.
-            to_worker::Message::Expiry(_) => {}
+            to_worker::Message::Expiry(_) | to_worker::Message::Watch(_) => {}
             to_worker::Message::Dismiss(_) => self.commands.push(Command::Exit),
         }
     }

@@ -3,6 +3,7 @@
 mod account;
 mod budget;
 mod code;
+mod merge;
 mod remote;
 mod wording;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use account::{AccountBar, Bar};
 pub use budget::{Cap, Shortfall};
 pub use code::Code;
+pub use merge::{Awaited, MergeWait};
 pub use remote::{Minutes, NoSandbox};
 
 use crate::time::Wall;
@@ -143,6 +145,7 @@ pub enum Reason {
     },
     Budget(Box<Shortfall>),
     Sandbox(Box<NoSandbox>),
+    Merge(Box<MergeWait>),
     WarmUp {
         prefix: Name,
         until: Wall,
@@ -217,6 +220,7 @@ impl Reason {
             Self::NoAccount { .. } => Code::AccountOut,
             Self::Budget(_) | Self::AgentBudget { .. } => Code::Budget,
             Self::Sandbox(lack) => lack.code(),
+            Self::Merge(wait) => wait.code(),
             Self::WarmUp { .. } => Code::WarmUp,
             Self::MaintenanceShare { .. } => Code::MaintenanceShare,
             Self::RetryDelay { .. } | Self::Deferred { .. } | Self::HostBusy { .. } => {
@@ -279,6 +283,7 @@ impl Reason {
             | Self::Breaker { .. }
             | Self::Deadline { .. }
             | Self::WorkerLost { .. }
+            | Self::Merge(_)
             | Self::SetAside(_)
             | Self::StoreFull
             | Self::Queued => None,

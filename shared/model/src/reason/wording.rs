@@ -97,6 +97,7 @@ impl fmt::Display for Reason {
                     "its prompt names `{package}`, where {why}; have a look, then `laneway resume {batch}`"
                 )
             }
+            Self::Merge(wait) => wait.fmt(f),
             Self::RedBase {
                 batch,
                 base,

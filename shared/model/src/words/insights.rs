@@ -74,6 +74,7 @@ fn flaky(task: &TaskInsight) -> [String; 5] {
             "passed on a retry in {}",
             count(runs.passed_on_retry, "run")
         ),
+        "same_tree" => "the merge queue failed and passed one tree with its change".into(),
         "same_key" => "passed and failed under one cache key".into(),
         "uneven_duration" => format!(
             "p99 is {}, and p50 {}",

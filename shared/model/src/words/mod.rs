@@ -1,6 +1,7 @@
 //! Batches, lanes and money in words, the same in a terminal and on a page.
 
 pub mod insights;
+pub mod queue;
 
 use std::time::Duration;
 

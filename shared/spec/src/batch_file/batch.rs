@@ -59,6 +59,9 @@ pub struct BatchFields {
     /// How changes reach the base.
     #[schemars(with = "Option<MergeFields>")]
     pub merge: Option<MergePolicy>,
+    /// What each pull request is opened with.
+    #[schemars(with = "Option<landing::PullRequestFields>")]
+    pub pull_request: Option<laneway_proto::PullRequestPolicy>,
     /// How much a milestone branch may grow before its packages are flagged. Default: `off`.
     #[schemars(with = "Option<OrOff<DriftFields>>")]
     pub drift: Option<Drift>,
@@ -174,6 +177,7 @@ impl BatchFields {
             "repo" => self.repo = repo::read_repo(field, folder)?,
             "guard" => self.guard = landing::read_guard(field, checks)?,
             "merge" => self.merge = landing::read_merge(field)?,
+            "pull_request" => self.pull_request = landing::read_pull_request(field)?,
             "drift" => self.drift = repo::read_drift(field)?,
             "notify" => self.notify = notify::read(field)?,
             _ => return Ok(false),
@@ -214,6 +218,7 @@ impl BatchFields {
             repo: self.repo.clone().map(Box::new),
             guard: self.guard.clone().map(Box::new),
             merge: self.merge,
+            pull_request: self.pull_request.clone().map(Box::new),
             drift: self.drift,
             notify: self.notify.clone(),
             ..BatchSettings::default()

@@ -1,12 +1,14 @@
-//! Reads the fields that say what may land and how: `guard`, `merge` and a lane's `keep`.
+//! Reads the fields that say what may land and how: `guard`, `merge`, `pull_request` and a lane's `keep`.
 
 use laneway_model::lane::Lane;
-use laneway_model::limits::{ID_BYTES, NAMES};
-use laneway_model::units::parse_size;
-use laneway_proto::{Guard, Land, MergeMethod, MergePolicy, Names};
+use laneway_model::limits::{ID_BYTES, MERGE_PARALLEL, NAMES};
+use laneway_model::time::micros;
+use laneway_model::units::{parse_duration, parse_size};
+use laneway_proto::{Guard, Land, MergeMethod, MergePolicy, Names, PullRequestPolicy};
 
 use schemars::JsonSchema;
 
+use super::batch::parse_switch;
 use crate::Checks;
 use crate::yaml::{Fault, Field, Text, Words, choose, unknown};
 
@@ -15,6 +17,8 @@ const METHODS: [(&str, MergeMethod); 3] = [
     ("merge", MergeMethod::Merge),
     ("rebase", MergeMethod::Rebase),
 ];
+const ON_BUSY_BASE: [(&str, bool); 2] = [("wait", false), ("land", true)];
+
 /// The most patterns in one list. They are stored in the batch's header, which must stay small.
 const PATTERNS: usize = 256;
 
@@ -41,6 +45,25 @@ pub struct MergeFields {
     /// One commit for each lane (`squash`, the default), a merge commit (`merge`), or the work's own commits (`rebase`).
     #[schemars(extend("enum" = METHODS.map(|(word, _)| word)))]
     method: Option<String>,
+    /// The most checks of one merge queue at once. Default 8.
+    parallel: Option<u32>,
+    /// When pushes from outside keep outrunning the checks: `wait` (the default), or `land` if they share no file with the changes.
+    #[schemars(extend("enum" = ON_BUSY_BASE.map(|(word, _)| word)))]
+    on_busy_base: Option<String>,
+    /// How long one check takes, for `laneway plan`. Default: as long as a lane.
+    estimate: Option<Text>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields, rename = "PullRequest")]
+#[expect(dead_code, reason = "it only describes the schema")]
+pub struct PullRequestFields {
+    /// Open pull requests as drafts. Default false.
+    draft: Option<bool>,
+    /// Labels for each pull request.
+    labels: Option<Words>,
+    /// Who is asked for a review: people, and teams as `ORGANISATION/TEAM`.
+    reviewers: Option<Words>,
 }
 
 pub fn read_guard(whole: Field<'_>, checks: &Checks) -> Result<Option<Guard>, Fault> {
@@ -127,10 +150,62 @@ pub fn read_merge(whole: Field<'_>) -> Result<Option<MergePolicy>, Fault> {
                     .parse(|word| choose(word, &METHODS))?
                     .unwrap_or_default(),
             ),
+            "parallel" => merge.parallel = field.whole_number(1, MERGE_PARALLEL)?.unwrap_or(0),
+            "on_busy_base" => {
+                merge.lands_on_a_busy_base = field
+                    .parse(|word| choose(word, &ON_BUSY_BASE))?
+                    .unwrap_or_default()
+            }
+            "estimate" => merge.estimate_us = field.parse(parse_duration)?.map(micros),
             _ => return Err(unknown::<MergeFields>(field.key, "`merge`")),
         }
     }
     Ok(Some(merge))
+}
+
+pub fn read_pull_request(whole: Field<'_>) -> Result<Option<PullRequestPolicy>, Fault> {
+    if whole.node.is_null() {
+        return Ok(None);
+    }
+
+    let mut policy = PullRequestPolicy::default();
+    let hint = "write `{ draft: true, labels: [nightly], reviewers: [NAME] }`";
+
+    for field in whole.fields().map_err(|fault| fault.hint(hint))? {
+        match &**field.key {
+            "draft" => policy.draft = field.parse(parse_switch)?.unwrap_or_default(),
+            "labels" => policy.labels = names(field)?,
+            "reviewers" => {
+                let without_the_at = |name: String| name.trim_start_matches('@').to_owned();
+                policy.reviewers = names(field)?.into_iter().map(without_the_at).collect();
+            }
+            _ => return Err(unknown::<PullRequestFields>(field.key, "`pull_request`")),
+        }
+    }
+
+    Ok(Some(policy))
+}
+
+fn names(field: Field<'_>) -> Result<Vec<String>, Fault> {
+    let texts = field.list()?;
+
+    if texts.len() > NAMES {
+        return Err(field.key.span.fault(format!(
+            "`{}` is above the limit of {NAMES} names",
+            field.key
+        )));
+    }
+
+    match texts
+        .iter()
+        .find(|it| it.trim().is_empty() || it.len() > ID_BYTES)
+    {
+        Some(text) => Err(text.span.fault(format!(
+            "a name in `{}` is empty, or above the limit of {ID_BYTES} bytes",
+            field.key
+        ))),
+        None => Ok(texts.iter().map(|text| text.text.to_string()).collect()),
+    }
 }
 
 pub fn read_keep(field: Field<'_>) -> Result<Vec<Text>, Fault> {

@@ -39,7 +39,7 @@ use laneway_model::ids::{check_id, to_id};
 use laneway_model::text::did_you_mean;
 use laneway_proto::{BatchSettings, Continue};
 
-pub use repo::LAND;
+pub use repo::{LAND, complete_forge};
 pub use script::shell_word;
 
 use crate::{Checks, input, yaml};

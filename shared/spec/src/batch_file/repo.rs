@@ -3,20 +3,26 @@
 use std::path::Path;
 
 use anyhow::Result;
-use laneway_forge::github;
+use laneway_forge::{GITEA_TOKEN, GITHUB_TOKENS};
 use laneway_model::lane::{Lane, Workspace};
 use laneway_model::{repo, urls};
-use laneway_proto::{Drift, Forge, Land, Repo};
+use laneway_proto::{Drift, Forge, ForgeKind, Land, Repo};
 use schemars::JsonSchema;
 
 use super::batch::parse_switch;
-use crate::yaml::{Fault, Field, Text, Value, or_empty, unknown};
+use crate::yaml::{Fault, Field, Text, Value, choose, or_empty, unknown};
 
 pub const LAND: [(&str, Land); 4] = [
     ("none", Land::None),
     ("branch", Land::Branch),
     ("pr", Land::Pr),
     ("merge", Land::Merge),
+];
+
+const KINDS: [(&str, ForgeKind); 3] = [
+    ("github", ForgeKind::Github),
+    ("gitea", ForgeKind::Gitea),
+    ("forgejo", ForgeKind::Gitea),
 ];
 
 #[derive(JsonSchema)]
@@ -45,11 +51,14 @@ pub struct RepoFields {
 #[derive(Default, JsonSchema)]
 #[schemars(deny_unknown_fields, rename = "Forge")]
 struct ForgeFields {
+    /// Default: what `api_url` or the server tells.
+    #[schemars(with = "Option<String>", extend("enum" = KINDS.map(|(word, _)| word)))]
+    kind: Option<ForgeKind>,
     /// `OWNER/NAME`. Default: from the URL.
     repo: Option<Text>,
-    /// Default: GitHub's, or `https://HOST/api/v3`.
+    /// Default: GitHub's; on another host, `/api/v3` for GitHub and `/api/v1` for Gitea.
     api_url: Option<Text>,
-    /// The name of a secret, or else of a variable of the worker. Default `GH_TOKEN`.
+    /// The name of a secret, or else of a variable of the worker. Default `GH_TOKEN`, or `GITEA_TOKEN` for Gitea.
     token: Option<Text>,
 }
 
@@ -118,22 +127,36 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
                 .fault("`forge` has no `repo`, and the URL does not tell")
                 .hint("write `repo: OWNER/NAME`")
         };
-        Ok(Forge {
+        let api_url = fields.api_url.map(|it| it.trim_end_matches('/').to_owned());
+        let is_elsewhere = host.as_deref().is_some_and(|host| !repo::is_github(host));
+        let kind = fields.kind.unwrap_or(match &api_url {
+            Some(api_url) if api_url.ends_with(repo::GITEA_API) => ForgeKind::Gitea,
+            None if is_elsewhere => ForgeKind::Unknown,
+            Some(_) | None => ForgeKind::Github,
+        });
+
+        let mut forge = Forge {
             repo: fields
                 .repo
                 .map(|name| name.text.to_string())
                 .or(name)
                 .ok_or_else(lacks)?,
-            api_url: fields.api_url.map_or_else(
-                || repo::api_url(host.as_deref().unwrap_or("github.com")),
-                |url| url.trim_end_matches('/').into(),
-            ),
-            token: fields
-                .token
-                .as_deref()
-                .unwrap_or(github::TOKEN_VARIABLES[0])
-                .into(),
-        })
+            api_url: api_url.unwrap_or_default(),
+            token: or_empty(fields.token),
+            kind: kind.into(),
+        };
+
+        if kind == ForgeKind::Gitea && forge.api_url.is_empty() && repo::site(&url).is_none() {
+            return Err(whole
+                .key
+                .span
+                .fault("`forge` has no `api_url`, and the URL does not tell")
+                .hint("write `api_url: https://HOST/api/v1`"));
+        }
+
+        complete_forge(&mut forge, kind, &url);
+
+        Ok(forge)
     };
 
     Ok(Some(Repo {
@@ -149,6 +172,31 @@ pub fn read_repo(whole: Field<'_>, folder: &Path) -> Result<Option<Repo>, Fault>
     }))
 }
 
+/// Gives a forge its kind, and what that kind has by default. `url` is the repository's.
+pub fn complete_forge(forge: &mut Forge, kind: ForgeKind, url: &str) {
+    let is_gitea = kind == ForgeKind::Gitea;
+    forge.set_kind(kind);
+
+    if forge.token.is_empty() {
+        forge.token = if is_gitea {
+            GITEA_TOKEN
+        } else {
+            GITHUB_TOKENS[0]
+        }
+        .into();
+    }
+
+    if forge.api_url.is_empty() {
+        let host = repo::host_and_name(url).map(|(host, _)| host);
+        let host = host.filter(|host| !host.is_empty());
+
+        forge.api_url = match repo::site(url).filter(|_| is_gitea) {
+            Some(site) => site + repo::GITEA_API,
+            None => repo::api_url(host.as_deref().unwrap_or("github.com")),
+        };
+    }
+}
+
 fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
     let mut read = ForgeFields::default();
     for field in forge
@@ -156,6 +204,7 @@ fn read_forge(forge: Field<'_>) -> Result<ForgeFields, Fault> {
         .map_err(|fault| fault.hint("write `{ repo: OWNER/NAME }`, or `none`"))?
     {
         match &**field.key {
+            "kind" => read.kind = field.parse(|word| choose(word, &KINDS))?,
             "repo" => read.repo = field.checked(repo::check_name)?,
             "api_url" => read.api_url = field.checked(urls::check_url)?,
             "token" => read.token = field.id()?,

@@ -1,6 +1,7 @@
 //! Writes the prompts that an agent gets.
 
 use laneway_model::lane::{AgentTask, Lane};
+use laneway_model::repo::show_command;
 use laneway_proto::Land;
 
 use super::conversation_store::ConversationStore;
@@ -37,7 +38,9 @@ const OUTCOMES: &str = r#"
 
 const WORKTREE: &str = "Your workspace is a git worktree of its own. Do not push.";
 const LANDS: &str = "Your workspace is a git worktree of its own. Leave your changes in it, committed or not. Laneway commits \
-    and lands them, so do not switch branches, push, or open a pull request.";
+    and lands them, so do not switch branches, push, or open a pull request. Your closing words go to whoever reviews the \
+    change: give a title of one line, a blank line, and then what you changed and why. If you did not do the whole task, \
+    report `needs_human` and say what is left.";
 
 pub fn can_write(task: &AgentTask) -> bool {
     has_tool(task, &["shell", "bash"]) && has_tool(task, &["edit", "write"])
@@ -115,16 +118,6 @@ pub fn prompt(
         "Go on with the task.\n".into()
     } else {
         parts.join("\n\n") + "\n"
-    }
-}
-
-/// Shows a script without the shell that runs it.
-fn show_command(argv: &[String]) -> String {
-    match argv {
-        [_, .., flag, script] if flag.starts_with('-') && flag.ends_with('c') => {
-            script.trim_end().into()
-        }
-        words => words.join(" "),
     }
 }
 

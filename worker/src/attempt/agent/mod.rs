@@ -322,6 +322,12 @@ impl<'a> Conversation<'a> {
             .transpose()
     }
 
+    /// The agent's closing words in this attempt, and what the attempt has cost so far.
+    pub fn account(&self) -> (&str, Usd) {
+        let answer = self.reading.answer.split(brief::RESULT_MARK).next();
+        (answer.unwrap_or_default(), self.usage_tracker.cost())
+    }
+
     /// Adds what the agent used to the report, and remembers how the attempt ended.
     pub fn close(mut self, report: &mut Report) {
         self.usage_tracker.enter(report);

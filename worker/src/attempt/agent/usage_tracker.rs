@@ -46,6 +46,11 @@ impl<'a> UsageTracker<'a> {
         }
     }
 
+    pub fn cost(&self) -> Usd {
+        self.totals()
+            .map_or(self.cost, |totals| totals.cost.max(self.cost))
+    }
+
     pub fn totals(&self) -> Option<RelayTotals> {
         self.relay
             .map(|relay| relay.totals().clone())

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use laneway_model::repo::show_landed;
-use laneway_proto::{ChangeState, Ending, Land, Report};
+use laneway_proto::{ChangeState, Ending, Land, LaneResult, Report};
 
 use super::Steps;
 use super::failure::StepFailure;
 use crate::attempt::agent::Remedy;
-use crate::attempt::outcome::report;
+use crate::attempt::outcome::{add_detail, report};
 use crate::attempt::process::Processes;
 use crate::repo::apply::Change;
 use crate::repo::guards::Finding;
@@ -50,8 +50,8 @@ impl<'a> Steps<'a> {
         let (_, workspace) = self.parts();
         let merges = workspace.land() == Land::Merge;
 
-        // What an earlier attempt has pushed is verified on the base that it is to join.
-        if !(merges && workspace.is_pushed()) {
+        // What an earlier attempt has verified and pushed is verified on the base that it is to join.
+        if !(merges && workspace.is_pushed() && workspace.is_verified()) {
             self.verify_change().await?;
         }
 
@@ -71,7 +71,7 @@ impl<'a> Steps<'a> {
         let _span = self.span("land");
         self.processes
             .permits
-            .timed("land", self.publish_and_merge(&holds))
+            .timed("land", self.publish(&holds))
             .await?;
         let (processes, workspace) = self.parts();
         processes
@@ -215,24 +215,77 @@ impl<'a> Steps<'a> {
         Ok(findings)
     }
 
-    async fn publish_and_merge(&mut self, holds: &[Finding]) -> Result<(), StepFailure> {
+    async fn publish(&mut self, holds: &[Finding]) -> Result<(), StepFailure> {
         self.push().await?;
+
+        if let Some((conversation, workspace)) =
+            self.conversation.as_ref().zip(self.workspace.as_mut())
+        {
+            let (summary, cost) = conversation.account();
+            workspace.note_work(&self.processes.environment.mask.text(summary), cost);
+        }
+
         let (processes, workspace) = self.parts();
         act(processes, workspace.open_pull()).await?;
+
         if workspace.land() != Land::Merge || workspace.is_merged() {
             return Ok(());
         }
 
         if !holds.is_empty() {
-            if let Some(record) = &mut workspace.record {
-                record.set_state(ChangeState::Held);
-            }
+            workspace.set_state(ChangeState::Held);
             return Err(held(holds).into());
         }
-        Box::pin(self.merge_in_turn()).await
+
+        if let Some(parent) = workspace.unmerged_parent()? {
+            return Err(waits_for(parent).into());
+        }
+
+        // The queue pushes from no worktree, so the hook has its say on the base now.
+        if !workspace.has_a_pull() {
+            let base = workspace.base.clone();
+            let tip = workspace.base_tip().to_owned();
+            let head = workspace.sealed().head.clone();
+
+            // An agent cannot mend a rule about who may push to the base.
+            let allowed = self.pre_push(&base, Some(&tip), &head).await;
+            allowed.map_err(|failure| StepFailure {
+                remedy: None,
+                ..failure
+            })?;
+        }
+
+        self.parts().1.set_state(ChangeState::Queued);
+        Ok(())
     }
 
-    pub(super) async fn push(&mut self) -> Result<(), StepFailure> {
+    /// Deletes the branch of a lane that was found merged, and measures drift. A failure of either
+    /// does not undo the merge.
+    pub(super) async fn after_merge(&mut self, mut report: Report) -> Report {
+        let Some(workspace) = self.workspace.as_ref().filter(|it| it.is_merged()) else {
+            return report;
+        };
+
+        let mut note = |what: &str, error| {
+            let cause = StepFailure::from(error).report.detail;
+            add_detail(&mut report, &format!("{what}: {cause}"))
+        };
+
+        let delete = workspace.delete_branch();
+        if let Ok(Err(error)) = self.processes.until_after_the_end(IN_FLIGHT, delete).await {
+            note("its branch is not deleted", error);
+        }
+
+        match self.processes.unless_ended(workspace.drift()).await {
+            Ok(Ok(flags)) => report.flags = flags,
+            Ok(Err(error)) => note("drift was not measured", error),
+            Err(_) => {}
+        }
+
+        report
+    }
+
+    async fn push(&mut self) -> Result<(), StepFailure> {
         let (_, workspace) = self.parts();
         if !workspace.is_pushed() {
             let branch = workspace.branch().to_owned();
@@ -253,4 +306,18 @@ fn held(holds: &[Finding]) -> Report {
         Ending::NeedsHuman,
         format!("its change is held for approval: {}", Finding::join(holds)),
     )
+}
+
+fn waits_for(parent: String) -> Report {
+    let detail = format!("it builds on `{parent}`, whose pull request is not merged");
+    let said = LaneResult {
+        code: "parent_unmerged".into(),
+        ..LaneResult::default()
+    };
+
+    Report {
+        unmerged_parent: parent,
+        said: Some(said.into()),
+        ..report(Ending::Deferred, detail)
+    }
 }

@@ -2,12 +2,13 @@
 //! `verify`, landing, its outputs and `after`.
 
 mod checks;
+mod ejection;
 mod failure;
 mod hooks;
 mod landing;
 mod lookup;
-mod merging;
 mod outputs;
+mod queue_job;
 mod reuse;
 mod step;
 mod verify;
@@ -101,6 +102,10 @@ pub async fn run<'a>(
         cost_unknown: false,
         started: false,
     };
+
+    if let Some(job) = &grant.job {
+        return Box::pin(steps.run_job(job)).await;
+    }
 
     let (mut report, has_worked) = match steps.begin().await {
         Ok(Some(earlier)) => match steps.get_it_done(earlier).await {
@@ -198,7 +203,11 @@ impl Steps<'_> {
 
     /// Does the work and finishes it. An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self, mut earlier: Earlier) -> Report {
-        let mut feedback = None;
+        let mut feedback = Box::pin(self.feedback_on_ejection()).await;
+        if feedback.is_some() {
+            earlier = Earlier::Unfinished;
+        }
+
         let mut follow_ups = Vec::new();
         let mut turns_left = self.further_turns();
         loop {

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::attempt::LaneGrant;
 use anyhow::{Context as _, Result, anyhow};
-use laneway_proto::{AttemptRef, BundleName, CheckpointPiece, Ending, Land, Lineage, Manifest};
+use laneway_proto::{
+    AttemptRef, BundleName, CheckpointPiece, Delivery, Ending, Land, Lineage, Manifest,
+};
 use laneway_runtime::client::Fleet;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
@@ -165,25 +168,7 @@ impl Steps<'_> {
             self.freeze().await?
         };
         for delivery in &lineage.deliveries {
-            let own = self.grant.attempt.clone().unwrap_or_default();
-            let attempt_dir = &self.places.attempt_dir;
-            let name = BundleName {
-                attempt: Some(AttemptRef {
-                    lane: delivery.lane,
-                    fence: delivery.fence,
-                    ..own
-                }),
-                ..BundleName::default()
-            };
-            let get = async |mut leader: Fleet| {
-                transfer::receive(
-                    leader.get_bundle(name.clone()).await?.into_inner(),
-                    attempt_dir.temp_file(),
-                )
-                .await
-            };
-            let mut bulk = self.processes.context.bulk.clone();
-            let file = self.processes.unless_ended(bulk.call(get)).await?;
+            let bundle = self.fetch_delivery(self.grant, delivery).await?;
             let place = self.place_for(&delivery.dir);
             let roots: Vec<_> = self
                 .inputs_only
@@ -194,9 +179,6 @@ impl Steps<'_> {
             // An agent that goes on from an earlier attempt keeps what it has made of these files.
             let overwrite = self.conversation.is_none() || self.grant.number == 1;
             let deliver = move || {
-                let file = file.map_err(|status| anyhow!("{}", status.message()))?;
-                let bundle =
-                    Bundle::open(file).context("the blob store has lost or damaged them")?;
                 roots.iter().try_for_each(|root| {
                     std::fs::create_dir_all(root)
                         .with_context(|| format!("cannot make {}", root.display()))?;
@@ -208,9 +190,42 @@ impl Steps<'_> {
                 .await
                 .with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?;
             if self.workspace.is_some() || delivery.dir.is_empty() {
-                self.delivered.push(bundle.into());
+                self.delivered.push(bundle);
             }
         }
         Ok(self.thaw(work).await?)
+    }
+
+    /// Downloads the outputs of a dependency of the lane that has this grant.
+    pub(super) async fn fetch_delivery(
+        &mut self,
+        grant: &LaneGrant,
+        delivery: &Delivery,
+    ) -> Result<Arc<Bundle>, StepFailure> {
+        let attempt_dir = &self.places.attempt_dir;
+        let name = BundleName {
+            attempt: Some(AttemptRef {
+                lane: delivery.lane,
+                fence: delivery.fence,
+                ..grant.attempt.clone().unwrap_or_default()
+            }),
+            ..BundleName::default()
+        };
+        let get = async |mut leader: Fleet| {
+            let pieces = leader.get_bundle(name.clone()).await?.into_inner();
+            transfer::receive(pieces, attempt_dir.temp_file()).await
+        };
+
+        let mut bulk = self.processes.context.bulk.clone();
+        let file = self.processes.unless_ended(bulk.call(get)).await?;
+
+        let open = move || {
+            let file = file.map_err(|status| anyhow!("{}", status.message()))?;
+            Bundle::open(file).context("the blob store has lost or damaged them")
+        };
+        let bundle = off_thread(open).await;
+        Ok(bundle
+            .with_context(|| format!("cannot get the outputs of `{}`", delivery.id))?
+            .into())
     }
 }

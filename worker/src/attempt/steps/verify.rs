@@ -1,7 +1,7 @@
 //! Runs `verify`: in a clean checkout for a lane that lands, and in its workspace for any other
 //! lane.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -14,14 +14,16 @@ use laneway_runtime::retry::Backoff;
 use super::failure::StepFailure;
 use super::outputs::off_thread;
 use super::{Step, StepRunner, Steps};
+use crate::attempt::LaneGrant;
 use crate::attempt::agent::Remedy;
 use crate::attempt::environment::Environment;
 use crate::attempt::outcome::{add_detail, report};
 use crate::lane_socket;
 use crate::machine::find_program;
 use crate::permits::Queue;
-use crate::repo::check::{CheckStep, Passed, Runner};
-use crate::repo::{Confinement, first_few};
+use crate::repo::check::{Check, CheckStep, Passed, Runner};
+use crate::repo::commits::Committer;
+use crate::repo::{Confinement, Layout, Remote, first_few};
 
 const SIGPIPE_CODE: i32 = 128 + libc::SIGPIPE;
 
@@ -61,6 +63,25 @@ fn with_pipefail(verifier: &Verifier) -> Option<Vec<String>> {
             }
         }
         (words, _) => Some(words.into()),
+    }
+}
+
+/// Prepares a check for the lane that has this grant, in a checkout below `folder`.
+pub(super) fn clean_checkout(
+    grant: &LaneGrant,
+    (remote, committer): (&Remote, &Committer),
+    layout: Layout,
+    folder: PathBuf,
+) -> Check {
+    let owner = grant.checkout.as_ref().map_or("", |it| &it.owner);
+
+    Check {
+        remote: remote.clone(),
+        committer: committer.clone(),
+        layout,
+        folder,
+        keep: grant.lane.landing.keep.clone(),
+        scope: format!("{owner} {}", u8::from(grant.lane.is_isolated())),
     }
 }
 
@@ -153,8 +174,8 @@ impl Steps<'_> {
 
     /// Gives the commands that follow the `env` of this verifier, which may be the lane's parent's.
     /// Returns the environment to put back.
-    fn swap_environment(&mut self, verifier: &Verifier) -> Result<Environment> {
-        let mut grant = self.grant.clone();
+    fn swap_environment(&mut self, grant: &LaneGrant, verifier: &Verifier) -> Result<Environment> {
+        let mut grant = grant.clone();
         grant.lane.work.env.clone_from(&verifier.env);
         let mut new = Environment::new(self.processes.context, &grant, self.places, self.services)?;
         new.isolation
@@ -173,7 +194,7 @@ impl Steps<'_> {
         for verifier in lane.checks() {
             let _permit = self.processes.unless_ended(permits.take_heavy()).await?;
             let work = self.freeze().await?;
-            let environment = self.swap_environment(&verifier)?;
+            let environment = self.swap_environment(self.grant, &verifier)?;
             let mut verified = Ok(());
             if !verifier.setup.is_empty() && Some(&verifier.setup) != lane.work.setup.as_ref() {
                 verified = self.verify_step(CheckStep::Setup, &verifier).await;
@@ -191,14 +212,33 @@ impl Steps<'_> {
     /// Verifies a commit. Each verifier gets a checkout of its own, and the whole of the lane's
     /// `timeout`.
     pub(super) async fn check(&mut self, commit: &str) -> Result<Passed, StepFailure> {
+        let grant = self.grant;
+        let folder = self.places.attempt_dir.check();
+        let (_, workspace) = self.parts();
+        let check = clean_checkout(
+            grant,
+            workspace.clone_and_committer(),
+            workspace.layout(commit),
+            folder,
+        );
+        self.verify_in(&check, grant).await
+    }
+
+    /// Runs the checks of the lane that has this grant.
+    pub(super) async fn verify_in(
+        &mut self,
+        check: &Check,
+        grant: &LaneGrant,
+    ) -> Result<Passed, StepFailure> {
         let permits = self.processes.permits;
         let mut all = Passed::default();
-        let folder = self.places.attempt_dir.check();
-        let check = self.parts().1.check(commit, folder);
 
-        for verifier in self.processes.lane.checks() {
+        for verifier in grant.lane.checks() {
             let _permit = self.processes.unless_ended(permits.take_heavy()).await?;
-            let environment = self.swap_environment(&verifier)?;
+            let environment = self.swap_environment(grant, &verifier)?;
+            self.processes
+                .environment
+                .name_branches(&check.layout.base, &check.layout.branch);
             let used = self.processes.restart_timeout();
             let passed = permits
                 .timed(
@@ -215,7 +255,7 @@ impl Steps<'_> {
             } = passed?;
             all.edits.extend(edits);
             // Only for the lane's own `setup` is it known what it does to the start.
-            if Some(&verifier.setup) == self.processes.lane.work.setup.as_ref() {
+            if Some(&verifier.setup) == grant.lane.work.setup.as_ref() {
                 all.edits_of_setup.extend(edits_of_setup);
             }
         }

@@ -83,6 +83,7 @@ pub struct Hit {
     pub value: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Secrets {
     values: Vec<Hit>,
     finder: AhoCorasick,

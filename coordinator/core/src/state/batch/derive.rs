@@ -59,12 +59,7 @@ impl Batch {
 
     /// Since when nothing but room has been keeping the lane.
     pub fn ready_since(&self, lane: LaneIndex) -> Wall {
-        let ended_at = |lane| {
-            self.lane(lane)
-                .attempts()
-                .last()
-                .map(|attempt| attempt.ended_at)
-        };
+        let ended_at = |lane| self.lane(lane).ended_at().map(|at| at.0);
         let not_before = self.lane(lane).record().map(|record| record.not_before);
         let times = self
             .plan
@@ -105,6 +100,7 @@ impl Batch {
 
     /// Derives everything from the facts, into a new queue.
     pub(in crate::state) fn rebuild(&mut self, now: Wall) {
+        self.merge_news.extend(Vec::from_iter(self.merging()));
         self.queue.clear();
         self.queue
             .add_shapes(&self.plan, self.settings().maintenance.is_some());
@@ -176,6 +172,13 @@ impl Batch {
         {
             self.queue.note_departure(rank);
         }
+        if [phase, self.lane(lane).phase]
+            .iter()
+            .any(|it| matches!(it, Phase::Merging(_)))
+        {
+            self.merge_news.insert(lane);
+        }
+
         self.count(lane, plan.lane(lane), Sign::Minus);
         self.lanes[lane.as_usize()].phase = phase;
         self.count(lane, plan.lane(lane), Sign::Plus);
@@ -245,6 +248,9 @@ impl Batch {
             joined_epoch: self.plan.joined(lane).epoch,
             is_halted: self.is_halted,
             is_parked: self.parking.is_some(),
+            is_paused: self
+                .parking
+                .is_some_and(|it| !matches!(it, Parking::Breaker | Parking::Deadline)),
         };
         if let Some(phase) = self
             .lane(lane)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::reason::Code;
@@ -14,7 +15,7 @@ use crate::codec::keys::Key;
 use crate::effects::Effects;
 use crate::state::{
     ArchiveState, Batch, FleetPolicy, LaneStatus, LineIndex, Phase, Reporting, Sign, Tenancy,
-    parks_lanes, settings_of,
+    Watch, parks_lanes, settings_of,
 };
 
 /// All in a batch's header that bears on its lanes' phases, apart from what parks the whole batch.
@@ -67,6 +68,12 @@ impl Batch {
         if after.blocking_packages != before.blocking_packages {
             self.find_flagged_lanes();
         }
+        // The settings that decide a change's queue and group change only with the generation.
+        if after.resume_generation != before.resume_generation {
+            self.merge_news.extend(Vec::from_iter(self.merging()));
+            self.hurry_the_watch(now);
+        }
+
         if after != before {
             self.refresh_all(now.wall);
         }
@@ -108,7 +115,21 @@ impl Batch {
         out.put(Key::Lane(self.id(), lane), &record);
         self.mark_unarchived(lane);
         if let Some(last) = record.attempts.last() {
-            self.last_ending = self.last_ending.max(Wall(last.ended_at));
+            self.last_ending = self
+                .last_ending
+                .max(Wall(last.ended_at.max(record.left_queue_at)));
+        }
+
+        let old = self.lane(lane).record();
+        let has_left_the_queue = record.left_queue_at > old.map_or(0, |old| old.left_queue_at);
+
+        if record.merging.as_ref() != old.and_then(|old| old.merging.as_ref()) {
+            self.merge_news.insert(lane);
+            self.hurry_the_watch(now);
+        }
+
+        if has_left_the_queue {
+            self.news.push(lane);
         }
         self.edit_lane(lane, now.wall, |status| {
             status.record = Some(Box::new(record))
@@ -161,6 +182,10 @@ impl Batch {
             }
             self.count_dependencies(lane);
             self.find_flag_of(lane);
+
+            if self.merging_of(lane).is_some() {
+                self.merge_news.insert(lane);
+            }
         }
         for &lane in touched.keys() {
             self.refresh(lane, now);
@@ -205,6 +230,23 @@ impl Batch {
 
     pub fn set_cramped_since(&mut self, line: LineIndex, since: Option<Boot>) {
         self.queue.set_cramped_since(line, since);
+    }
+
+    pub(in crate::state) fn count_job(&mut self, sign: Sign) {
+        sign.apply(&mut self.jobs, 1);
+    }
+
+    pub fn watch_mut(&mut self) -> &mut Watch {
+        &mut self.watch
+    }
+
+    /// Something has happened that the forge will soon answer. A rate limit's rest is kept.
+    fn hurry_the_watch(&mut self, now: Now) {
+        self.watch.last_news = now.boot;
+
+        if self.watch.asked.is_none() && self.watch.trouble.is_none() {
+            self.watch.next_at = self.watch.next_at.min(now.boot + Duration::from_secs(1));
+        }
     }
 
     pub fn reporting_mut(&mut self) -> &mut Reporting {

@@ -6,6 +6,7 @@
 mod derive;
 mod drift;
 mod edit;
+mod merging;
 mod red_base;
 mod storage;
 mod sums;
@@ -28,9 +29,10 @@ use crate::action::{Note, Refusal};
 use crate::codec::stored_batch::{StoredBatch, Unarchived};
 use crate::state::{
     ArchiveState, LaneStatus, Lease, LineIndex, Phase, Plan, Queue, Shape, Standing, Tenancy,
-    Wants, full_name, settings_of,
+    Wants, Watch, full_name, settings_of,
 };
 
+pub use merging::{Listing, Spot};
 pub use red_base::{check_hash, parks_lanes};
 
 /// How long the copy of an archived batch stays in memory.
@@ -72,6 +74,11 @@ pub struct Batch {
     /// flag.
     flagged: BTreeMap<LaneIndex, usize>,
     unpaid_sandboxes: u32,
+    /// How many jobs of merge queues are leased in the name of one of its lanes.
+    jobs: u32,
+    /// The lanes whose place in a merge queue may have changed.
+    merge_news: BTreeSet<LaneIndex>,
+    watch: Watch,
     /// The lanes whose attempts started or ended, in order, for those who follow the batch.
     news: Vec<LaneIndex>,
     last_ending: Wall,
@@ -108,6 +115,8 @@ pub struct ReadyLane<'a> {
     pub line: LineIndex,
     pub wants: &'a Wants,
     pub shape: &'a Shape,
+    /// True if this stands for a job of a merge queue, which spends no money.
+    pub is_a_job: bool,
 }
 
 impl ReadyLane<'_> {
@@ -161,10 +170,7 @@ impl Batch {
         for (lane, tenancy) in tenancies {
             lanes[lane.as_usize()].tenancy = Some(tenancy);
         }
-        let endings = lanes
-            .iter()
-            .filter_map(|lane| lane.attempts().last())
-            .map(|attempt| Wall(attempt.ended_at));
+        let endings = lanes.iter().filter_map(LaneStatus::ended_at);
 
         let mut batch = Self {
             name: full_name(&header).into(),
@@ -174,6 +180,12 @@ impl Batch {
             by_facts: FactSums::of(&plan, &lanes),
             flagged: BTreeMap::new(),
             unpaid_sandboxes: 0,
+            jobs: 0,
+            merge_news: BTreeSet::new(),
+            watch: Watch {
+                last_news: now.boot,
+                ..Watch::default()
+            },
             news: plan
                 .all()
                 .filter(|lane| lanes[lane.as_usize()].has_started())
@@ -250,6 +262,14 @@ impl Batch {
         self.unpaid_sandboxes
     }
 
+    pub fn jobs(&self) -> u32 {
+        self.jobs
+    }
+
+    pub fn watch(&self) -> &Watch {
+        &self.watch
+    }
+
     pub fn news(&self) -> &[LaneIndex] {
         &self.news
     }
@@ -290,6 +310,7 @@ impl Batch {
             line,
             wants,
             shape: self.plan.shape(wants.shape),
+            is_a_job: false,
         }
     }
 
@@ -382,6 +403,8 @@ impl Batch {
             || !delayed.is_empty()
             || self.queue.unparked() > 0
             || self.unpaid_sandboxes > 0
+            || self.jobs > 0
+            || self.by_phase.merging.keys().any(|phase| !phase.is_parked())
         {
             BatchState::Running
         } else if counts.those(is_final) < counts.total() {

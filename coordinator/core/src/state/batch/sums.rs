@@ -1,7 +1,7 @@
 //! The running sums over a batch's lanes, which keep any question about the batch from costing its
 //! size.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::money::Usd;
@@ -9,7 +9,7 @@ use laneway_model::states::{Counts, is_failure};
 use laneway_model::time::Wall;
 use laneway_proto::{Cost, LaneState};
 
-use crate::state::{LaneStatus, Phase, Plan, PlannedLane, Sign, Tier};
+use crate::state::{LaneStatus, MergePhase, Phase, Plan, PlannedLane, Sign, Tier};
 
 /// The sums that follow from the lanes' phases.
 #[derive(Debug, Default, PartialEq)]
@@ -22,6 +22,8 @@ pub struct PhaseSums {
     pub drifted: BTreeSet<LaneIndex>,
     pub behind_red_base: BTreeSet<LaneIndex>,
     pub held: BTreeSet<LaneIndex>,
+    /// No set here is empty.
+    pub merging: BTreeMap<MergePhase, BTreeSet<LaneIndex>>,
     pub failed: BTreeSet<LaneIndex>,
     pub cache_hits: u32,
     /// The lanes that are not maintenance, and wait for whatever reason.
@@ -49,7 +51,7 @@ impl PhaseSums {
         if let Some(state) = phase.state() {
             sign.apply(&mut self.counts[state], 1);
         }
-        if phase.is_open() {
+        if phase.is_open() && !matches!(phase, Phase::Merging(_)) {
             let estimate = planned.cost;
             sign.apply(&mut self.time_left, planned.duration.into());
             sign.apply(
@@ -75,6 +77,11 @@ impl PhaseSums {
             Phase::Capped => sign.apply_to_set(&mut self.capped, lane),
             Phase::Drifted => sign.apply_to_set(&mut self.drifted, lane),
             Phase::BehindRedBase => sign.apply_to_set(&mut self.behind_red_base, lane),
+            Phase::Merging(phase) => {
+                let lanes = self.merging.entry(phase).or_default();
+                sign.apply_to_set(lanes, lane);
+                self.merging.retain(|_, lanes| !lanes.is_empty());
+            }
             Phase::Held => sign.apply_to_set(&mut self.held, lane),
             Phase::Ended(state) if is_failure(state) => sign.apply_to_set(&mut self.failed, lane),
             Phase::Ended(LaneState::Succeeded) if status.is_a_cache_hit() => {

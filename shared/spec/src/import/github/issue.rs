@@ -53,6 +53,7 @@ impl Origin {
             .trim_end_matches('/');
         let site = api_url
             .trim_end_matches("/api/v3")
+            .trim_end_matches(repo::GITEA_API)
             .replacen("://api.", "://", 1);
         Self {
             name: name.into(),

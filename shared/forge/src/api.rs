@@ -1,0 +1,463 @@
+//! A client for a forge's REST API, with its paging, its rate limits and conditional requests.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use laneway_model::text::clip;
+use laneway_model::time::Wall;
+use laneway_runtime::token::Secret;
+use laneway_runtime::{clock, http};
+use reqwest::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, USER_AGENT,
+};
+pub use reqwest::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::Check;
+
+/// The most replies that are kept for conditional requests, and the largest. When there are more,
+/// all are dropped.
+const KEPT_REPLIES: usize = 4096;
+const KEPT_BYTES: usize = 256 * 1024;
+
+/// The most of a log's end that is read into memory.
+const LOG_BYTES: usize = 1 << 20;
+
+/// By token and URL. GitHub does not count a request that it answers with "not modified".
+static KEPT: LazyLock<Mutex<HashMap<CacheKey, Reply>>> = LazyLock::new(Mutex::default);
+
+type CacheKey = (Option<HeaderValue>, Url);
+
+/// How often a read is tried while the server fails or cannot be reached. The pause between tries
+/// doubles from a quarter of a second.
+const TRIES: u32 = 5;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it answered {}: {message}", status.as_u16())]
+    Refused { status: StatusCode, message: String },
+    #[error("its rate limit is used up for {}", laneway_model::units::show_duration(*.0))]
+    RateLimited(Duration),
+    /// The server failed or could not be reached. A change may have been made all the same.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    /// A refusal that came in the body of a reply.
+    pub(crate) fn refusal(message: String) -> Self {
+        Self::Refused {
+            status: StatusCode::METHOD_NOT_ALLOWED,
+            message,
+        }
+    }
+
+    /// True if the forge's message has one of these phrases, which are in lower case. Forges tell
+    /// many refusals apart only by their words.
+    pub(crate) fn says(&self, phrases: &[&str]) -> bool {
+        let words = self.to_string().to_lowercase();
+        phrases.iter().any(|phrase| words.contains(phrase))
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        if let Self::Refused { status, .. } = self {
+            Some(status.as_u16())
+        } else {
+            None
+        }
+    }
+}
+
+/// Gives `None` for something that is not there, or that the token may not see.
+pub fn unless_hidden<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if matches!(error.status(), Some(403 | 404 | 410)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// A name as one part of a path.
+pub(crate) fn segment(name: &str) -> String {
+    let encoded: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
+    encoded.replace('+', "%20")
+}
+
+/// A branch's name as parts of a path.
+pub(crate) fn segments(name: &str) -> String {
+    Vec::from_iter(name.split('/').map(segment)).join("/")
+}
+
+fn typed<T: DeserializeOwned>(path: &str, reply: Value) -> Result<T, Error> {
+    serde_json::from_value(reply).map_err(|error| {
+        Error::Unavailable(format!("its answer to {path} makes no sense: {error}"))
+    })
+}
+
+pub struct Api {
+    client: reqwest::Client,
+    api_url: Url,
+    /// The headers that every request carries, the token among them.
+    headers: HeaderMap,
+    /// The longest rate limit that is waited out. `on_wait` is called before each such wait.
+    max_wait: Duration,
+    on_wait: fn(Duration),
+}
+
+#[derive(Clone)]
+struct Reply {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Api {
+    pub fn new(
+        api_url: &str,
+        token: Option<&Secret>,
+        max_wait: Duration,
+        on_wait: fn(Duration),
+    ) -> Result<Self> {
+        let headers = common_headers(token)?;
+        let api_url = Url::parse(api_url).with_context(|| format!("`{api_url}` is not a URL"))?;
+
+        // A repository that was renamed answers with a redirect.
+        let client = http::client(|usual| {
+            usual
+                .redirect(Default::default())
+                .timeout(Duration::from_secs(60))
+        })?;
+        Ok(Self {
+            client,
+            api_url,
+            headers,
+            max_wait,
+            on_wait,
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        typed(path, self.call(Method::GET, path, None).await?.0)
+    }
+
+    /// The end of the check's log. If that cannot be had, it is what the check says of itself.
+    pub(crate) async fn log_of(&self, check: &Check) -> String {
+        let read = async {
+            let url = endpoint(&self.api_url, check.log_path.as_ref()?);
+            let request = self.client.get(url).headers(self.headers.clone());
+            let mut response = request.send().await.ok()?.error_for_status().ok()?;
+
+            let mut log = Vec::new();
+            while let Some(chunk) = response.chunk().await.ok()? {
+                log.extend(chunk);
+                log.drain(..log.len().saturating_sub(LOG_BYTES));
+            }
+
+            Some(String::from_utf8_lossy(&log).into_owned())
+        };
+
+        read.await.unwrap_or_else(|| check.summary.clone())
+    }
+
+    /// Sends a change. It is not sent again after an outage, since the server may have made the
+    /// change already.
+    pub async fn change<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Value,
+    ) -> Result<T, Error> {
+        typed(path, self.call(method, path, Some(body)).await?.0)
+    }
+
+    /// Fetches the items of every page. For a list that comes inside an object, `key` names its
+    /// field.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+        key: Option<&str>,
+    ) -> Result<Vec<T>, Error> {
+        let is_gitea = self
+            .api_url
+            .path()
+            .trim_end_matches('/')
+            .ends_with("/api/v1");
+        let size = if is_gitea { "limit" } else { "per_page" };
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(query)
+            .append_pair(size, "100")
+            .finish();
+        let mut next = Some(format!("{path}?{query}"));
+        let mut items = Vec::new();
+
+        while let Some(path) = next {
+            let (mut page, headers) = self.call(Method::GET, &path, None).await?;
+            match key
+                .and_then(|key| page.get_mut(key))
+                .map(Value::take)
+                .unwrap_or(page)
+            {
+                Value::Array(page) => items.extend(page),
+                // Gitea writes an empty list so.
+                Value::Null if key.is_some() => {}
+                _ => {
+                    return Err(Error::Unavailable(format!(
+                        "its answer to {path} is no list"
+                    )));
+                }
+            }
+            next = next_page(&headers).filter(|next| *next != path);
+        }
+        typed(path, items.into())
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<(Value, HeaderMap), Error> {
+        let mut tried = 0;
+        loop {
+            tried += 1;
+            let reply = self.send(method.clone(), path, body.as_ref()).await;
+            let pause = match reply.map_err(transport_error).and_then(read) {
+                Err(Error::RateLimited(wait)) if wait <= self.max_wait && tried < 2 * TRIES => {
+                    (self.on_wait)(wait);
+                    wait
+                }
+                Err(Error::Unavailable(_)) if method == Method::GET && tried < TRIES => {
+                    Duration::from_millis(125 << tried)
+                }
+                answer => return answer,
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> reqwest::Result<Reply> {
+        let url = endpoint(&self.api_url, path);
+        let key = (self.headers.get(AUTHORIZATION).cloned(), url.clone());
+        let kept = || KEPT.lock().expect("no holder panics");
+        let is_a_read = method == Method::GET;
+        let known = kept().get(&key).filter(|_| is_a_read).cloned();
+
+        let mut request = self
+            .client
+            .request(method, url)
+            .headers(self.headers.clone());
+
+        if let Some(tag) = known.as_ref().and_then(|known| known.headers.get(ETAG)) {
+            request = request.header(IF_NONE_MATCH, tag);
+        }
+
+        if let Some(body) = body {
+            request = request
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.to_string());
+        }
+
+        let response = request.send().await?;
+        let reply = Reply {
+            status: response.status(),
+            headers: response.headers().clone(),
+            body: response.bytes().await?.into(),
+        };
+
+        if let Some(known) = known.filter(|_| reply.status == StatusCode::NOT_MODIFIED) {
+            return Ok(known);
+        }
+
+        // A full page stays the same when a further one appears, and its links would then be stale.
+        let is_whole = !reply.headers.contains_key("link") && !is_a_full_page(&reply.body);
+
+        if is_a_read
+            && reply.status.is_success()
+            && reply.headers.contains_key(ETAG)
+            && is_whole
+            && reply.body.len() <= KEPT_BYTES
+        {
+            let mut kept = kept();
+            if kept.len() >= KEPT_REPLIES {
+                kept.clear();
+            }
+
+            kept.insert(key, reply.clone());
+        }
+
+        Ok(reply)
+    }
+}
+
+fn is_a_full_page(body: &[u8]) -> bool {
+    serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(body).is_ok_and(|page| page.len() >= 100)
+}
+
+fn common_headers(token: Option<&Secret>) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    headers.insert(
+        ACCEPT,
+        HeaderValue::from_static("application/vnd.github+json"),
+    );
+    headers.insert(
+        "x-github-api-version",
+        HeaderValue::from_static("2022-11-28"),
+    );
+    // GitHub refuses a request that names no client.
+    headers.insert(USER_AGENT, HeaderValue::from_static("laneway"));
+
+    if let Some(token) = token {
+        let token = token.expose().trim();
+        ensure!(
+            token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "the token is not one word"
+        );
+        let mut value = HeaderValue::from_str(&format!("Bearer {token}"))?;
+        value.set_sensitive(true);
+        headers.insert(AUTHORIZATION, value);
+    }
+    Ok(headers)
+}
+
+/// The URL of `path`, which may end in a query. The host is always the API's own.
+fn endpoint(api_url: &Url, path: &str) -> Url {
+    let (path, query) = path
+        .split_once('?')
+        .map_or((path, None), |(path, query)| (path, Some(query)));
+
+    // The link to a further page already starts with an Enterprise server's `/api/v3`.
+    let prefix = api_url.path().trim_end_matches('/');
+    let mut url = api_url.clone();
+    url.set_path(&format!(
+        "{prefix}{}",
+        path.strip_prefix(prefix).unwrap_or(path)
+    ));
+    url.set_query(query);
+    url
+}
+
+/// Names only the innermost cause, since the layers above it add nothing but the URL.
+fn transport_error(error: reqwest::Error) -> Error {
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    Error::Unavailable(format!("it cannot be reached: {cause}"))
+}
+
+fn read(
+    Reply {
+        status,
+        headers,
+        body,
+    }: Reply,
+) -> Result<(Value, HeaderMap), Error> {
+    let body = serde_json::from_slice::<Value>(if body.is_empty() { b"null" } else { &body });
+    if status.is_success() {
+        return body
+            .map(|body| (body, headers))
+            .map_err(|_| Error::Unavailable("its answer is not JSON".into()));
+    }
+
+    let body = body.unwrap_or_default();
+    let causes = body["errors"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|error| error.get("message").unwrap_or(error));
+    let words: Vec<&str> = [&body["message"]]
+        .into_iter()
+        .chain(causes)
+        .filter_map(Value::as_str)
+        .collect();
+    let message = if words.is_empty() {
+        status.canonical_reason().unwrap_or("").into()
+    } else {
+        words.join(": ")
+    };
+    let number = |name| {
+        headers
+            .get(name)?
+            .to_str()
+            .ok()?
+            .trim()
+            .parse::<u32>()
+            .ok()
+            .map(u64::from)
+    };
+    let reset = || {
+        Some(
+            Wall(number("x-ratelimit-reset")? as i64 * 1_000_000) - clock::wall()
+                + Duration::from_secs(1),
+        )
+    };
+    let wait = (number("retry-after").map(Duration::from_secs))
+        .or_else(|| {
+            if number("x-ratelimit-remaining") == Some(0) {
+                reset()
+            } else {
+                None
+            }
+        })
+        // GitHub asks for a minute when a secondary limit names no time.
+        .or_else(|| {
+            (status == 429 || message.contains("rate limit")).then_some(Duration::from_secs(60))
+        });
+    Err(match wait {
+        Some(wait) if status == 403 || status == 429 => Error::RateLimited(wait),
+        _ if status.is_server_error() => Error::Unavailable(format!("it answered {status}")),
+        _ => Error::Refused {
+            status,
+            message: clip(&message, 500).into_owned(),
+        },
+    })
+}
+
+/// Only the link's path is followed, so that the token goes to no other host.
+fn next_page(headers: &HeaderMap) -> Option<String> {
+    let mut links = headers
+        .get("link")?
+        .to_str()
+        .ok()?
+        .split('<')
+        .filter_map(|link| link.split_once('>'));
+    let url = Url::parse(
+        links
+            .find(|(_, relation)| relation.contains(r#"rel="next""#))?
+            .0,
+    )
+    .ok()?;
+    Some(url[url::Position::BeforePath..url::Position::AfterQuery].into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_enterprise_servers_prefix_comes_once_and_no_path_changes_the_host() {
+        let url = |api_url: &str, path| endpoint(&Url::parse(api_url).unwrap(), path).to_string();
+
+        assert_eq!(
+            url("https://git.test/api/v3/", "/repos/a/b?page=2"),
+            "https://git.test/api/v3/repos/a/b?page=2"
+        );
+        assert_eq!(
+            url("https://git.test/api/v3", "/api/v3/repos/a/b"),
+            "https://git.test/api/v3/repos/a/b"
+        );
+        assert_eq!(
+            url("https://git.test", "@other.test/a"),
+            "https://git.test/@other.test/a"
+        );
+    }
+}
