@@ -32,6 +32,16 @@ need() {
     echo "using $(command -v "$1")"
 }
 
+# GitHub's own description of its API, against which its stand-in is checked.
+install_description() {
+    local folder="$PWD/target/openapi"
+    [ ! -f "$folder/node_modules/@octokit/openapi/generated/api.github.com.json" ] || return 0
+    need npm npm nodejs
+    echo "installing the description of GitHub's API in target/openapi"
+    mkdir -p "$folder"
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" @octokit/openapi@24.0.0
+}
+
 # The two agents, from npm, in a folder of their own. No agent or login that the machine may have is ever used.
 install_agents() {
     local folder="$PWD/target/agents"

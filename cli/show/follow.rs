@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use laneway_model::reason::Code;
 use laneway_proto::{Attempt, BatchState, BatchView, Cursor, Ending, FollowRequest, LaneView};
 use laneway_runtime::client::NoLeader;
 
@@ -13,23 +14,57 @@ use super::progress::Progress;
 use crate::client::Client;
 use crate::out::note;
 
+const AWAITS_A_MERGE: [Code; 5] = [
+    Code::MergeQueue,
+    Code::BusyBase,
+    Code::Checks,
+    Code::Review,
+    Code::RedBase,
+];
+
 pub struct Follower {
     batch: String,
     cursor: Option<Cursor>,
     /// The term and the time at which following began in mid-batch. Attempts that had ended by then
     /// are not reported.
     joined: Option<(u64, i64)>,
-    /// For each lane, the number of the last attempt that was reported, and whether it had ended.
-    reported: HashMap<String, (u32, bool)>,
+    /// For each lane, the number of the last attempt that was reported, and how far it had come.
+    reported: HashMap<String, (u32, Milestone)>,
     offline_since: Option<Instant>,
     /// True if the leader should answer at once, and not wait for a change.
     pub at_once: bool,
 }
 
-/// An attempt that has started or ended.
 pub struct Event {
     pub lane: Arc<LaneView>,
     pub attempt: Attempt,
+    pub milestone: Milestone,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Milestone {
+    #[default]
+    Started,
+    /// The attempt has ended, and its change waits to be merged.
+    Pushed,
+    Ended,
+    /// The change that was reported as pushed is merged, or has gone back.
+    LeftTheQueue,
+}
+
+impl Milestone {
+    fn of(lane: &LaneView, attempt: &Attempt, is_latest: bool) -> Self {
+        let code = lane.reason.as_ref().and_then(Code::of);
+        let awaits_a_merge = is_latest && code.is_some_and(|code| AWAITS_A_MERGE.contains(&code));
+
+        if attempt.ending() == Ending::None {
+            Self::Started
+        } else if attempt.ending() == Ending::Succeeded && awaits_a_merge {
+            Self::Pushed
+        } else {
+            Self::Ended
+        }
+    }
 }
 
 pub struct Update {
@@ -76,20 +111,30 @@ impl Follower {
         for lane in changed.into_iter().map(Arc::new) {
             let reported = self.reported.entry(lane.id.clone()).or_default();
             for (at, attempt) in lane.attempts.iter().enumerate() {
-                let stage = (attempt.number, attempt.ending() != Ending::None);
                 let is_latest = at + 1 == lane.attempts.len();
+                let mut milestone = Milestone::of(&lane, attempt, is_latest);
+                let has_ended = milestone != Milestone::Started;
+
+                if milestone == Milestone::Ended && *reported == (attempt.number, Milestone::Pushed)
+                {
+                    milestone = Milestone::LeftTheQueue;
+                }
+
                 let stale = |(term, at)| {
-                    stage.1 && attempt.ended_at < at && (term != cursor.term || !is_latest)
+                    has_ended && attempt.ended_at < at && (term != cursor.term || !is_latest)
                 };
                 // An attempt that was given up may turn out to be running after all.
-                let is_back = is_latest && *reported == (stage.0, true) && !stage.1;
-                if (stage > *reported || is_back)
-                    && !(*reported == (0, false) && self.joined.is_some_and(stale))
+                let is_back =
+                    is_latest && !has_ended && *reported == (attempt.number, Milestone::Ended);
+
+                if ((attempt.number, milestone) > *reported || is_back)
+                    && !(reported.0 == 0 && self.joined.is_some_and(stale))
                 {
-                    *reported = stage;
+                    *reported = (attempt.number, milestone);
                     events.push(Event {
                         lane: lane.clone(),
                         attempt: attempt.clone(),
+                        milestone,
                     });
                 }
             }

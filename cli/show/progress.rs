@@ -9,7 +9,7 @@ use laneway_model::states::{Counts, Word, is_final};
 use laneway_model::units::show_duration;
 use laneway_proto::{BatchView, Ending, LaneState, LaneView};
 
-use super::follow::{Event, Update};
+use super::follow::{Event, Milestone, Update};
 use crate::out::{self, plain};
 
 const RUNNING_SHOWN: usize = 8;
@@ -63,10 +63,11 @@ impl Progress {
     pub fn print_events(&mut self, update: &Update) {
         let live = self.screen.is_some();
         let is_routine = |event: &Event| {
-            matches!(
+            let is_well = matches!(
                 event.attempt.ending(),
                 Ending::None | Ending::Succeeded | Ending::NotNeeded
-            )
+            );
+            is_well && !is_ejection(event)
         };
         let mut lines = Vec::new();
         for event in &update.events {
@@ -269,24 +270,35 @@ impl Drop for Screen {
     }
 }
 
-fn event_line(Event { lane, attempt }: &Event) -> String {
+fn is_ejection(event: &Event) -> bool {
+    let landed = event.attempt.landed.as_ref();
+
+    event.milestone == Milestone::LeftTheQueue
+        && event.attempt.ending() == Ending::Succeeded
+        && landed.is_some_and(|landed| !landed.merged)
+}
+
+fn event_line(event: &Event) -> String {
+    let Event { lane, attempt, .. } = event;
     let nth = if attempt.number > 1 {
         format!(" (attempt {})", attempt.number)
     } else {
         String::new()
     };
     let detail = super::attempt_note(attempt);
-    let account = super::with_account(attempt);
-    match attempt.ending() {
-        Ending::None => format!(
-            "{:<10} {}{nth} on {}{account}",
-            "started", lane.id, attempt.worker
-        ),
-        ending => format!(
-            "{:<10} {}{nth} in {}{detail}",
-            ending.word(),
-            lane.id,
-            show_duration(super::attempt_time(attempt, 0))
-        ),
-    }
+    let time = show_duration(super::attempt_time(attempt, 0));
+
+    let (word, rest) = match event.milestone {
+        Milestone::Started => {
+            let account = super::with_account(attempt);
+            ("started", format!(" on {}{account}", attempt.worker))
+        }
+        Milestone::Pushed => ("pushed", format!(" in {time}{detail}")),
+        Milestone::Ended => (attempt.ending().word(), format!(" in {time}{detail}")),
+        Milestone::LeftTheQueue if is_ejection(event) => ("ejected", detail),
+        Milestone::LeftTheQueue if attempt.ending() == Ending::Succeeded => ("merged", detail),
+        Milestone::LeftTheQueue => (attempt.ending().word(), detail),
+    };
+
+    format!("{word:<10} {}{nth}{rest}", lane.id)
 }

@@ -14,6 +14,7 @@ mod growth;
 mod insights;
 mod landing;
 mod measure;
+mod merge_queue;
 mod peers;
 mod plot;
 mod queue;
@@ -28,7 +29,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 24] = [
+    let all: [(&str, fn()); 26] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),
@@ -48,6 +49,8 @@ fn main() {
         ("worktree", backlog::worktree),
         ("seal", landing::seal),
         ("keep", landing::keep),
+        ("merges", merge_queue::merges),
+        ("long-queue", merge_queue::long_queue),
         ("remote", remote::remote),
         ("insights", insights::insights),
         ("relay", agents::relay),

@@ -374,6 +374,10 @@ fn the_demo_is_a_night_with_made_up_agents_a_hold_and_a_failover() {
         said.contains("are made up") && said.contains("the leader is dead"),
         "{said}"
     );
+    assert!(
+        said.contains("ejected    upgrade") && said.contains("upgrade (attempt 2)"),
+        "{said}"
+    );
     let (url, token) = said
         .split_whitespace()
         .rfind(|word| word.contains("#token="))
@@ -386,9 +390,12 @@ fn the_demo_is_a_night_with_made_up_agents_a_hold_and_a_failover() {
             && view("log?batch=night&lane=api&attempt=2&offset=0").contains("made-up agent")
     );
     demo.ctrl_c();
+    let report = demo.finish().exits(0).json();
     assert_eq!(
-        demo.finish().exits(0).json()["counts"],
+        report["counts"],
         json!({ "succeeded": 18, "needs_human": 1, "skipped": 1 })
     );
+    let lanes = report["lanes"].as_array().unwrap().iter();
+    assert_eq!(lanes.filter(|lane| lane["merged"] == true).count(), 18);
     assert_eq!((site.processes(), site.files("tmp")), (vec![], vec![]));
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 
 use crate::support::fleet::Fleet;
-use crate::support::github::{APP, GitHub, READ_ONLY, TOKEN, refusal};
+use crate::support::github::{APP, FINE_GRAINED, GitHub, READ_ONLY, TOKEN, refusal};
 use crate::support::http::Reply;
 use crate::support::site::Site;
 use crate::support::{alike, column, until};
@@ -150,6 +150,7 @@ fn kill_at(land: &str, request: &'static str, after: bool) -> (Fleet, GitHub) {
     let (site, github) = one(land);
     github.state().squashes = true;
     let mut fleet = Fleet::on(site, None, 1, "--lease-ttl 2s");
+    fleet.apply("settings: { checks_grace: 0s }");
     fleet.hook("post-receive", "echo in >> $(dirname $PWD)/pushes");
     fleet.add_worker("x", "--state-dir x");
     let (pid, is_armed) = (fleet.workers[0].pid(), AtomicBool::new(true));
@@ -166,9 +167,15 @@ fn kill_at(land: &str, request: &'static str, after: bool) -> (Fleet, GitHub) {
     until("the worker is dead", || !fleet.workers[0].is_running());
     fleet.add_worker("y", "--state-dir y");
     let lane = fleet.run("wait b --json").exits(0).json()["lanes"][0].take();
+
+    // A merge is the queue's job, so its loss costs the lane no attempt.
+    let endings = &["lost", "succeeded"][usize::from(request == "PUT")..];
     assert_eq!(
         (column(&lane["attempts"], "ending"), &lane["pr"]),
-        (vec!["lost".into(), "succeeded".into()], &json!(1001))
+        (
+            endings.iter().map(|it| it.to_string()).collect(),
+            &json!(1001)
+        )
     );
     assert_eq!(
         [fleet.read("worked"), fleet.read("pushes")],
@@ -191,7 +198,7 @@ fn a_kill_on_either_side_of_the_merge_repeats_nothing() {
         let (fleet, github) = kill_at("merge", "PUT", after);
         assert_eq!(
             (
-                github.count("PUT", "/merge"),
+                github.state().merges.len(),
                 fleet.git("rev-list --count main"),
                 fleet.files_of("main")
             ),
@@ -218,45 +225,55 @@ fn lost_replies_and_an_outage_of_the_forge_cost_no_work() {
             _ => None,
         }
     });
-    site.write("fleet.yaml", "settings: { defer_delay_max: 0s }");
+    site.write(
+        "fleet.yaml",
+        "settings: { defer_delay_max: 0s, checks_grace: 0s }",
+    );
     site.run("run b.yaml --fleet fleet.yaml").exits(0);
     assert_eq!(
         (site.endings("b l0"), site.read("worked")),
         (vec!["deferred".into(), "succeeded".into()], "l0\n".into())
     );
     assert_eq!(
-        [
-            github.count("POST", "/pulls"),
-            github.count("PUT", "/merge")
-        ],
+        [github.count("POST", "/pulls"), github.state().merges.len()],
         [1, 1]
     );
+}
+
+fn check_run(id: u64, name: &str, conclusion: Value) -> Value {
+    json!({ "id": id, "name": name, "conclusion": conclusion, "app": { "slug": "github-actions" } })
 }
 
 #[test]
 fn a_merge_waits_for_checks_and_never_goes_past_a_failed_one_or_a_protection() {
     let (site, github) = one("merge");
-    let check = |conclusion: Value| {
-        github.state().check_runs = vec![json!({ "name": "unit", "conclusion": conclusion })]
-    };
-    check(Value::Null);
+    github.state().check_runs = vec![check_run(1, "unit", Value::Null)];
+
     let mut run = site.start("run b.yaml --fleet fleet.yaml");
     until("it waits", || {
-        site.run("why b").stdout.contains("waits for the checks")
+        site.run("why b")
+            .stdout
+            .contains("waits for the check unit")
     });
-    check("failure".into());
+
+    github.state().check_runs[0]["conclusion"] = "failure".into();
     run.finish()
         .exits(1)
         .says("pull request 1001 is not merged: the check unit failed");
-    check("success".into());
-    github.state().needs_a_review = true;
-    site.run("run b.yaml --resume")
-        .exits(1)
-        .says("`main` is protected");
-    assert_eq!(github.count("PUT", "/merge"), 0);
     site.run("report b")
         .says("/acme/shop/pull/1001")
         .says("laneway retry b@1 l0");
+
+    // Only the newest run of a check counts.
+    github
+        .state()
+        .check_runs
+        .push(check_run(2, "unit", "success".into()));
+    github.state().needs_a_review = true;
+    site.run("run b.yaml --resume")
+        .exits(3)
+        .says("waits for a rule of its base");
+    assert_eq!(github.count("PUT", "/merge"), 0);
 
     github.state().needs_a_review = false;
     github.meddle(|asked, _| {
@@ -265,16 +282,183 @@ fn a_merge_waits_for_checks_and_never_goes_past_a_failed_one_or_a_protection() {
     site.run("run b.yaml --resume")
         .exits(1)
         .says("\"e2e\" is expected");
+
     github.meddle(|_, _| None);
     github.state().pulls[0]["state"] = "closed".into();
     site.run("run b.yaml --resume")
         .exits(1)
         .says("someone has closed its pull request");
+
     github.state().pulls[0]["state"] = "open".into();
     site.run("run b.yaml --resume").exits(0);
     assert_eq!(
         (site.read("worked"), github.state().merges.clone()),
         ("l0\n".into(), vec![1001])
+    );
+}
+
+#[test]
+fn a_workflow_that_is_under_way_and_checks_that_the_token_cannot_read_are_waited_out() {
+    let (mut site, github) = one("merge");
+    site.set("GH_TOKEN", FINE_GRAINED);
+    github.state().workflow_runs = vec![json!({ "id": 1, "name": "build", "conclusion": null })];
+    github.state().check_runs = vec![check_run(1, "unit", Value::Null)];
+
+    let mut run = site.start("run b.yaml --fleet fleet.yaml");
+    let waits_for = |words: &str| until(words, || site.run("why b").stdout.contains(words));
+    waits_for("waits for the check build");
+
+    github.state().workflow_runs[0]["conclusion"] = "success".into();
+    waits_for("checks that the token may not read");
+
+    github.state().check_runs[0]["conclusion"] = "success".into();
+    run.finish().exits(0);
+}
+
+#[test]
+fn a_red_check_goes_back_to_the_agent_with_the_jobs_log_until_its_turns_are_used() {
+    let (mut site, github) =
+        site("lanes: { a: { agent: claude, isolate: none, prompt: Work., land: merge } }");
+    site.agent_in_a_repo("echo more >> a.txt");
+    github.state().check_runs = vec![check_run(1, "lint", "failure".into())];
+
+    site.run("run b.yaml --fleet fleet.yaml")
+        .exits(1)
+        .says("its agent has had 2 more turns");
+    assert_eq!(site.read("prompts-a").matches("the job's log").count(), 2);
+    assert_eq!(
+        (github.state().pulls.len(), site.files_of("main")),
+        (1, "".into())
+    );
+}
+
+#[test]
+fn a_rule_that_no_change_could_meet_is_named_before_any_work() {
+    let (site, github) = one("merge");
+    github.state().rules = vec![json!({ "type": "required_signatures" })];
+
+    site.run("run b.yaml")
+        .exits(1)
+        .says("takes only signed commits");
+    assert!(!site.path("worked").exists());
+}
+
+#[test]
+fn a_pull_request_has_the_agents_words_what_was_verified_and_the_cost() {
+    let (mut site, github) = site(
+        "lanes: { a: { agent: claude, isolate: none, prompt: Work., verify: test -e a, land: pr } }",
+    );
+    site.agent_in_a_repo("touch a");
+    let answer = r"Keep leading underscores\\n\\nI anchored the pattern, as @ann asked. Fixes #4";
+    site.fake_agent(
+        "claude",
+        &format!(r#"touch a; replay ok | sed 's/"result": *"[^"]*"/"result":"{answer}"/'"#),
+    );
+    site.run("run b.yaml").exits(0);
+
+    let pull = github.state().pulls[0].clone();
+    let body = pull["body"].as_str().unwrap();
+    assert_eq!(pull["title"], "Keep leading underscores");
+    assert!(
+        body.starts_with("> I anchored the pattern, as @\u{200b}ann asked. Fixes (see #4)"),
+        "{body}"
+    );
+
+    let verified = format!(
+        "clean checkout of {}:\n\n    test -e a",
+        site.git("rev-parse laneway/b-1/a")
+    );
+    assert!(
+        body.contains(&verified) && body.contains("Its lane has used $"),
+        "{body}"
+    );
+}
+
+#[test]
+fn a_forge_with_a_merge_queue_of_its_own_is_handed_the_change_and_followed() {
+    let (site, github) = site(&alike(2, &format!("{WORK}, land: merge")));
+    github.state().rules = vec![json!({ "type": "merge_queue" })];
+
+    let mut run = site.start("run b.yaml --fleet fleet.yaml");
+    until("both are handed over", || github.state().events.len() == 2);
+    until("it says so", || {
+        site.run("why b")
+            .stdout
+            .contains("in the forge's own merge queue")
+    });
+
+    github
+        .state()
+        .merge(0, &json!({ "merge_method": "squash" }));
+    github
+        .state()
+        .events
+        .push((1002, "removed_from_merge_queue"));
+
+    run.finish()
+        .exits(1)
+        .says("the forge's merge queue has put it out");
+    assert_eq!(
+        (github.count("PUT", "/merge"), github.state().merges.len()),
+        (0, 1)
+    );
+    assert_eq!(
+        site.states("b")
+            .iter()
+            .filter(|it| *it == "succeeded")
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn a_leader_with_the_token_watches_with_no_worker_and_pays_nothing_while_nothing_changes() {
+    let (site, github) = one("merge");
+    github.state().needs_a_review = true;
+
+    let mut fleet = Fleet::on(site, None, 1, "");
+    fleet.apply("secrets: { GH_TOKEN: { env: GH_TOKEN } }\nsettings: { checks_grace: 0s }");
+    fleet.add_worker("w", "");
+    fleet.run("submit b.yaml --wait").exits(3).says("review");
+    fleet.workers[0].kill();
+
+    let looks = || github.count("GET", "/pulls/1001/reviews");
+    let so_far = looks();
+    let counted = github.state().counted;
+    until("it has looked again and again", || looks() > so_far + 3);
+    assert_eq!(github.state().counted, counted);
+
+    github
+        .state()
+        .merge(0, &json!({ "merge_method": "squash" }));
+    until("it has found the merge", || {
+        fleet.states("b") == ["succeeded"]
+    });
+}
+
+#[test]
+fn a_live_leader_goes_on_with_a_child_once_a_person_has_merged_its_parent() {
+    let (site, github) = site(&format!(
+        "defaults: {{ {WORK} }}\nlanes: {{ parent: {{ land: pr }}, child: {{ land: merge, needs: parent }} }}"
+    ));
+
+    let mut fleet = Fleet::on(site, None, 1, "");
+    fleet.apply("settings: { checks_grace: 0s }");
+    fleet.add_worker("w", "");
+    fleet
+        .run("submit b.yaml --wait")
+        .exits(3)
+        .says("parent_unmerged");
+
+    github
+        .state()
+        .merge(0, &json!({ "merge_method": "squash" }));
+    until("the child is merged", || {
+        fleet.states("b") == ["succeeded"; 2]
+    });
+    assert_eq!(
+        (fleet.files_of("main"), fleet.read("worked")),
+        ("child.txt parent.txt".into(), "parent\nchild\n".into())
     );
 }
 

@@ -24,7 +24,7 @@ fn merges(site: &Site) -> Vec<String> {
 }
 
 #[test]
-fn merges_go_one_at_a_time_and_each_is_verified_on_the_base_that_it_joins() {
+fn changes_from_two_workers_each_get_a_commit_and_every_tip_of_the_base_has_passed() {
     let mut fleet = Fleet::on(Site::with_remote(), None, 1, "");
     ["x", "y"].iter().for_each(|name| {
         fleet.add_worker(
@@ -32,6 +32,7 @@ fn merges_go_one_at_a_time_and_each_is_verified_on_the_base_that_it_joins() {
             &format!("--slots 4 --active 4 --heavy 4 --state-dir {name}"),
         )
     });
+    fleet.hook("post-receive", "grep refs/heads/main >> $SITE/tips; true");
     let work = "run: 'echo x > $LANEWAY_LANE.txt; . $HOLD', setup: touch from-setup, verify: 'touch from-verify; git rev-parse HEAD^{tree} >> $SITE/verified'";
     fleet.submit(
         "b",
@@ -56,15 +57,11 @@ fn merges_go_one_at_a_time_and_each_is_verified_on_the_base_that_it_joins() {
     let verified = fleet.read("verified");
     assert!(
         fleet
-            .git("log --grep=Laneway-Attempt --format=%T main")
+            .git("log --no-walk --format=%T $(cut -d' ' -f2 $SITE/tips)")
             .lines()
             .all(|tree| verified.contains(tree))
     );
-    assert_eq!(
-        verified.lines().count(),
-        8 + 7,
-        "with one at a time, none has to start over"
-    );
+
     assert!(column(&report["lanes"], "commit").iter().all(|commit| {
         fleet
             .git("log --first-parent --format=%H main")
@@ -84,7 +81,7 @@ fn merges_go_one_at_a_time_and_each_is_verified_on_the_base_that_it_joins() {
 }
 
 #[test]
-fn a_turn_to_merge_outlasts_a_failover_and_a_lane_that_waits_for_it_says_so() {
+fn a_landing_outlasts_a_failover_and_is_not_begun_again() {
     let mut fleet = Fleet::on(Site::with_remote(), Some(Etcd::start(1)), 2, "");
     fleet.hook(
         "pre-receive",
@@ -95,31 +92,24 @@ fn a_turn_to_merge_outlasts_a_failover_and_a_lane_that_waits_for_it_says_so() {
         "b",
         &format!(
             "repo: remote.git\n{}",
-            alike(2, &format!("{OWN_FILE}, land: merge"))
+            alike(1, &format!("{OWN_FILE}, land: merge"))
         ),
     );
-    until("one waits", || {
-        fleet
-            .run("why b")
-            .stdout
-            .contains("waits for its turn to merge")
-            && fleet.path("merging").exists()
+    until("it lands", || {
+        fleet.run("why b").stdout.contains("is landing") && fleet.path("merging").exists()
     });
     let leader = fleet.leader();
     fleet.coordinators[leader].kill();
     fleet.until_coordinators(1);
-    until("it still waits", || {
-        fleet
-            .run("why b")
-            .stdout
-            .contains("waits for its turn to merge")
+    until("it still lands", || {
+        fleet.run("why b").stdout.contains("is landing")
     });
     assert_eq!(fleet.read("merging"), "in\n");
     fleet.open_gate();
     fleet.run("wait b").exits(0);
     assert_eq!(
         (fleet.read("merging"), merges(&fleet).len()),
-        ("in\nin\n".into(), 2)
+        ("in\n".into(), 1)
     );
 }
 
@@ -129,7 +119,7 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
     let lanes = format!(
         "
   first: {{ run: 'until test $(ls $SITE/at-* | wc -l) = 3; do sleep 0.05; done; echo first > shared.txt' }}
-  breaks: {{ {late} touch new.txt', setup: touch $SITE/at-1, verify: grep start shared.txt }}
+  breaks: {{ {late} touch new.txt', setup: touch $SITE/at-1, verify: 'test ! -f new.txt || grep start shared.txt' }}
   clashes: {{ {late} echo second > shared.txt', setup: touch $SITE/at-2 }}
   idle: {{ run: 'true' }}
   same: {{ {late} echo first > shared.txt', setup: touch $SITE/at-3 }}"
@@ -145,7 +135,7 @@ fn work_that_breaks_on_the_moved_base_or_changes_nothing_is_not_merged() {
         (
             [
                 "succeeded",
-                "failed",
+                "needs_human",
                 "needs_human",
                 "needs_human",
                 "needs_human"
@@ -203,7 +193,7 @@ fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
     site.run("report b")
         .says("in conflict with `main`, in shared.txt")
         .says("laneway retry --message")
-        .says("laneway/saved/b-1/l1-1-");
+        .says("laneway/saved/b-1/l1-2-");
 
     site.shell("$LANEWAY retry b l1 --message 'take both'")
         .exits(0);
@@ -324,7 +314,7 @@ fn a_kill_between_the_merge_and_the_result_repeats_nothing() {
     assert_eq!(
         (column(&lane["attempts"], "ending"), &lane["commit"]),
         (
-            vec!["lost".into(), "succeeded".into()],
+            vec!["succeeded".into()],
             &json!(fleet.git("rev-parse main"))
         )
     );

@@ -186,3 +186,21 @@ pub fn fetch(url: &str, token: &str, form: Option<&str>) -> (u16, String) {
         Err(error) => (0, error.to_string()),
     }
 }
+
+/// A request to a forge's API, which must succeed.
+#[track_caller]
+pub fn call(method: &str, url: &str, token: &str, body: Value) -> Value {
+    let mut request = client()
+        .request(method.parse().unwrap(), url)
+        .bearer_auth(token);
+    if !body.is_null() {
+        request = request
+            .header("content-type", "application/json")
+            .body(body.to_string());
+    }
+
+    let reply = request.send().unwrap();
+    let (status, text) = (reply.status(), reply.text().unwrap());
+    assert!(status.is_success(), "{method} {url}: {status} {text}");
+    serde_json::from_str(&text).unwrap_or_default()
+}

@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod collector;
 pub mod etcd;
 pub mod fleet;
+pub mod gitea;
 pub mod github;
 pub mod hosted;
 pub mod http;

@@ -7,9 +7,9 @@ beat=$(cat "$LANEWAY_CHECKPOINT/beat" 2>/dev/null || echo 0)
 end() {
     windows=
     if [ "$LANEWAY_ACCOUNT" != made-up-api ]; then
-        used=$(($(wc -l <"$LANEWAY_ACCOUNT.used")))
-        [ -e resets ] || { date -u -d +3hours +%FT%TZ 2>/dev/null || date -u -v+3H +%FT%TZ; } >resets
-        windows=", \"windows\": {\"five_hour\": {\"used\": $((used > 70 ? 70 : used)), \"resets_at\": \"$(cat resets)\"}}"
+        used=$(($(wc -l <"$DEMO/$LANEWAY_ACCOUNT.used")))
+        [ -e "$DEMO/resets" ] || { date -u -d +3hours +%FT%TZ 2>/dev/null || date -u -v+3H +%FT%TZ; } >"$DEMO/resets"
+        windows=", \"windows\": {\"five_hour\": {\"used\": $((used > 70 ? 70 : used)), \"resets_at\": \"$(cat "$DEMO/resets")\"}}"
     fi
     echo "{$1$windows}" >"$LANEWAY_RESULT"
     exit
@@ -22,7 +22,7 @@ while [ "$beat" -lt "$1" ]; do
     *) echo "> pretends to run the tests" ;;
     esac
     "$LANEWAY_BIN" lane spend 0.11 >/dev/null || exit
-    echo >>"$LANEWAY_ACCOUNT.used"
+    echo >>"$DEMO/$LANEWAY_ACCOUNT.used"
     sleep "$SECONDS_A_BEAT"
     beat=$((beat + 1))
     echo "$beat" >"$LANEWAY_CHECKPOINT/beat"
@@ -32,4 +32,5 @@ while [ "$beat" -lt "$1" ]; do
     "asks 1 5") end '"outcome": "needs_human", "detail": "A made-up question: should half a cent round up, or to the even cent?"' ;;
     esac
 done
+echo "// The work of $LANEWAY_LANE." >"src/$LANEWAY_LANE.rs"
 end '"outcome": "succeeded"'

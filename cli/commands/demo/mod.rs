@@ -3,6 +3,7 @@
 mod failover;
 mod night;
 
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -49,6 +50,7 @@ pub async fn demo(Args { scenario, night }: Args, global: &Global) -> Result<()>
     let mut demo_fleet = DemoFleet {
         folder: folder.path(),
         tokens: [random_uid(), random_uid()],
+        env: Vec::new(),
         children: Vec::new(),
         json: global.json,
     };
@@ -82,6 +84,8 @@ struct DemoFleet<'a> {
     folder: &'a Path,
     /// The admin's token, and then the workers' token.
     tokens: [String; 2],
+    /// Variables for every process of the fleet.
+    env: Vec<(&'static str, OsString)>,
     /// The processes of the fleet. The two coordinators come first.
     children: Vec<Child>,
     json: bool,
@@ -96,15 +100,24 @@ impl DemoFleet<'_> {
         }
     }
 
-    fn start(&mut self, args: &[&str]) -> Result<&mut Child> {
-        let mut command = Command::new(std::env::current_exe()?);
-        let ours = std::env::vars_os()
-            .map(|(name, _)| name)
-            .filter(|name| name.as_encoded_bytes().starts_with(b"LANEWAY_"));
-        for name in ours.chain(secret_variables().map(Into::into)) {
+    /// A program that knows of no fleet, secret or repository of the user's.
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        let theirs = std::env::vars_os().map(|(name, _)| name).filter(|name| {
+            let name = name.as_encoded_bytes();
+            name.starts_with(b"LANEWAY_") || name.starts_with(b"GIT_")
+        });
+
+        for name in theirs.chain(secret_variables().map(Into::into)) {
             command.env_remove(name);
         }
 
+        command.envs(self.env.iter().cloned());
+        command
+    }
+
+    fn start(&mut self, args: &[&str]) -> Result<&mut Child> {
+        let mut command = self.command(std::env::current_exe()?);
         command.envs(
             [Role::Admin, Role::Worker]
                 .map(Role::variable)

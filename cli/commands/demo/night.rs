@@ -1,9 +1,11 @@
-//! `laneway demo` plays a night in a minute. The agents are a shell script, and all else is real.
+//! `laneway demo` plays a night in a minute. The agents are shell scripts, and all else is real.
 
+use std::fs::Permissions;
 use std::io::IsTerminal;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use laneway_model::states::Counts;
 use laneway_model::units::parse_duration;
 use laneway_proto::LaneState;
@@ -16,7 +18,7 @@ use crate::show::report;
 
 /// The longest chain of `night.yaml`, with its waits, is about this many beats of the made-up
 /// agent.
-const BEATS: u32 = 46;
+const BEATS: u32 = 54;
 /// The leader is killed once this many lanes have succeeded.
 const KILL_AFTER: u32 = 7;
 
@@ -40,8 +42,51 @@ impl Night {
 }
 
 impl DemoFleet<'_> {
+    /// Makes the repository, and puts the made-up agents first on the fleet's `PATH`. The fleet's
+    /// home is the demo's folder, so no login and no git setting of the user's takes part.
+    async fn set_the_stage(&mut self, beat: &str) -> Result<()> {
+        let programs = self.folder.join("bin");
+        std::fs::create_dir(&programs)?;
+
+        for (name, script) in [
+            ("made-up-agent", include_str!("agent.sh")),
+            ("claude", include_str!("claude.sh")),
+        ] {
+            std::fs::write(programs.join(name), script)?;
+            std::fs::set_permissions(programs.join(name), Permissions::from_mode(0o755))?;
+        }
+
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let path = [programs].into_iter().chain(std::env::split_paths(&path));
+        self.env = vec![
+            ("PATH", std::env::join_paths(path)?),
+            ("DEMO", self.folder.into()),
+            ("HOME", self.folder.into()),
+            ("CLAUDE_CONFIG_DIR", self.folder.into()),
+            ("GIT_CONFIG_GLOBAL", self.folder.join("gitconfig").into()),
+            ("GIT_CONFIG_NOSYSTEM", "1".into()),
+            ("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token".into()),
+            ("SECONDS_A_BEAT", beat.into()),
+        ];
+
+        let made = self
+            .command("sh")
+            .args(["-c", include_str!("shop.sh")])
+            .current_dir(self.folder)
+            .output()
+            .await?;
+        ensure!(
+            made.status.success(),
+            "the demo needs git, and cannot make its repository: {}",
+            String::from_utf8_lossy(&made.stderr).trim()
+        );
+        Ok(())
+    }
+
     pub async fn night(&mut self, night: &Night) -> Result<()> {
-        std::fs::write(self.folder.join("agent.sh"), include_str!("agent.sh"))?;
+        let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
+        self.set_the_stage(&beat).await?;
+
         let fleet = self.folder.join("fleet.yaml");
         std::fs::write(&fleet, include_str!("fleet.yaml"))?;
         let fleet = fleet
@@ -61,10 +106,7 @@ impl DemoFleet<'_> {
         note!("Two coordinators and three workers run for real. Watch them here:\n");
         note!("  {link}\n");
 
-        let beat = format!("{:.3}", (night.length / BEATS).as_secs_f64());
-        let batch = self
-            .submit(client, &include_str!("night.yaml").replace("$BEAT", &beat))
-            .await?;
+        let batch = self.submit(client, include_str!("night.yaml")).await?;
         let mut follower = Follower::new(&batch, true);
         let mut progress = Progress::new(false);
         let mut is_dead = false;

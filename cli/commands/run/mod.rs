@@ -14,7 +14,7 @@ use laneway_core::{Config, Fleet, Mode};
 use laneway_model::states::Counts;
 use laneway_model::text::count;
 use laneway_model::units::parse_duration;
-use laneway_proto::{Ending, Rerun, SubmitHeader, Verb};
+use laneway_proto::{Rerun, SubmitHeader, Verb};
 use laneway_runtime::state_dir::StateDir;
 use laneway_runtime::system::random_uid;
 use laneway_spec::batch_file::{BatchFile, shell_word};
@@ -30,7 +30,7 @@ use crate::failure::Exit;
 use crate::global::{Global, Target};
 use crate::in_process::InProcess;
 use crate::out::{self, Decoder, note};
-use crate::show::follow::{Event, Follower};
+use crate::show::follow::{Event, Follower, Milestone};
 use crate::show::progress::Progress;
 use crate::show::{log, report};
 use crate::signals::{Signals, StopSignal};
@@ -292,7 +292,7 @@ impl Watcher<'_> {
             for event in update
                 .events
                 .iter()
-                .filter(|event| event.attempt.ending() != Ending::None)
+                .filter(|event| matches!(event.milestone, Milestone::Pushed | Milestone::Ended))
             {
                 if self.output == OutputLogs::All {
                     self.print_output(event).await?;
@@ -324,7 +324,7 @@ impl Watcher<'_> {
         Ok(())
     }
 
-    async fn print_output(&mut self, Event { lane, attempt }: &Event) -> Result<()> {
+    async fn print_output(&mut self, Event { lane, attempt, .. }: &Event) -> Result<()> {
         let mut reader = log::LogReader::new(self.batch, &lane.id, attempt.number);
         let mut decoder = Decoder::default();
         let mut pending = String::new();

@@ -80,6 +80,7 @@ fn twelve_issues_land_once_each_and_in_order_whatever_fails_on_the_way() {
         }
     });
     site.set("GH_TOKEN", TOKEN);
+    site.write("more.yaml", "settings: { checks_grace: 0s }");
     site.set("GITHUB_API_URL", &format!("{}/api/v3", github.url));
     let mut fleet = fleet_on(
         site,

@@ -69,8 +69,8 @@ pub async fn open_target(
     })
 }
 
-/// The base's tip, as of the last fetch.
-pub async fn base_tip(target: &Target, changes: &[JobLane]) -> Result<Tip, WorkspaceError> {
+/// The base's tip as of the last fetch, with what it has of these changes' batches.
+pub async fn base_tip(target: &Target, changes: &[&JobLane]) -> Result<Tip, WorkspaceError> {
     let clone = &target.remote.clone;
     let lacks = || {
         WorkspaceError::Failed(format!(
@@ -97,7 +97,7 @@ pub async fn base_tip(target: &Target, changes: &[JobLane]) -> Result<Tip, Works
 
 impl<'a> Candidate<'a> {
     pub async fn build(target: &Target, changes: &'a [JobLane]) -> Result<Self, WorkspaceError> {
-        let base = base_tip(target, changes).await?;
+        let base = base_tip(target, &Vec::from_iter(changes)).await?;
         let mut this = Self {
             tip: base.clone(),
             tree_before: base.tree.clone(),
@@ -134,8 +134,7 @@ impl<'a> Candidate<'a> {
     }
 
     async fn step(&self, target: &Target, lane: &JobLane) -> Result<Step, WorkspaceError> {
-        let merged = self.base.merged.get(lane.batch_uid());
-        if let Some(commit) = merged.and_then(|lanes| lanes.get(&lane.grant.lane.id)) {
+        if let Some(commit) = self.base.merged_as(lane.batch_uid(), &lane.grant.lane.id) {
             return Ok(Step::Merged(commit.clone()));
         }
 

@@ -7,7 +7,7 @@ use laneway_forge::readiness::Inspector;
 use laneway_forge::{Error, Merge};
 use laneway_proto::{ChangeFate, Fate, MergeMethod, Readiness, WatchedPull};
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, base_tip};
 use crate::attempt::JobLane;
 use crate::repo::apply::MergeCommit;
 use crate::repo::{Remote, WorkspaceError, trees};
@@ -106,6 +106,29 @@ pub async fn land<'a>(
     }
 
     Ok(None)
+}
+
+/// Adds to `merged` those of the candidate's changes that the base turns out to have.
+pub async fn find_merged<'a>(
+    target: &Target,
+    candidate: &Candidate<'a>,
+    merged: &mut Merged<'a>,
+) -> Result<(), WorkspaceError> {
+    target.remote.fetch().await?;
+    let lanes: Vec<_> = candidate.merges.iter().map(|(lane, _)| *lane).collect();
+    let tip = base_tip(target, &lanes).await?;
+
+    for (lane, _) in &candidate.merges {
+        let is_known = merged.iter().any(|(known, _)| known.change == lane.change);
+        let commit = tip.merged_as(lane.batch_uid(), &lane.grant.lane.id);
+        merged.extend(
+            commit
+                .filter(|_| !is_known)
+                .map(|commit| (*lane, commit.clone())),
+        );
+    }
+
+    Ok(())
 }
 
 async fn push(target: &Target, candidate: &Candidate<'_>) -> Result<Option<Hitch>, WorkspaceError> {

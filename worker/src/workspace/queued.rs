@@ -33,6 +33,12 @@ pub struct Tip {
     pub merged: BTreeMap<String, BTreeMap<String, String>>,
 }
 
+impl Tip {
+    pub fn merged_as(&self, batch_uid: &str, lane: &str) -> Option<&String> {
+        self.merged.get(batch_uid)?.get(lane)
+    }
+}
+
 impl<'a> Workspace<'a> {
     fn for_a_job(target: &Target, grant: &'a LaneGrant) -> Result<Self, WorkspaceError> {
         let mut this = Self::without_a_worktree(

@@ -99,7 +99,7 @@ fn awaited(state: &State, queue: &MergeQueue, group: GroupId, entry: Entry, now:
         (Some((_, job)), _) if job.kind() == JobKind::Land => Awaited::Landing,
         (Some((fence, job)), _) => Awaited::Check {
             fence: fence.0,
-            changes: job.changes.len() as u32,
+            changes: queue.size_of(job),
         },
         (None, Some(blocked)) => Awaited::Room(blocked.reason.clone().into()),
         (None, None) => match trouble.filter(|trouble| Wall(trouble.until) > now.wall) {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use laneway_model::ids::{BatchId, Fence, LaneIndex};
 use laneway_model::reason::Reason;
 use laneway_model::time::Wall;
-use laneway_proto::{ChangeRef, QueueRecord};
+use laneway_proto::{ChangeRef, JobKind, JobRecord, QueueRecord};
 
 use crate::codec::keys::Key;
 use crate::effects::Effects;
@@ -109,6 +109,16 @@ impl MergeQueue {
         let line = self.lines.get(&group)?;
         line.binary_search_by_key(&ticket, |entry| entry.ticket)
             .ok()
+    }
+
+    /// How many of the job's changes it still checks or lands. It is 0 for a check of the base.
+    pub fn size_of(&self, job: &JobRecord) -> u32 {
+        let is_left = |change: &&ChangeRef| !self.record.passed_over.contains(&change.ticket);
+
+        match job.kind() {
+            JobKind::CheckBase => 0,
+            JobKind::Check | JobKind::Land => job.changes.iter().filter(is_left).count() as u32,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

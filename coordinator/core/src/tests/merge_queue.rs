@@ -78,7 +78,7 @@ fn a_culprit_among_sixty_costs_two_more_rounds_and_what_is_ahead_of_it_lands_at_
     fleet.queue(many(60, merging("")));
 
     fleet.run_a_round(|candidate| !candidate.has("33"));
-    assert_eq!(fleet.merged().len(), 30);
+    assert_eq!(fleet.merged().len(), 25);
 
     assert_eq!(fleet.run_checks(|candidate| !candidate.has("33")), 2);
     assert_eq!(fleet.merged().len(), 59);

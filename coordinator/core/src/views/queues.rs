@@ -98,13 +98,6 @@ fn change(state: &State, queue: &MergeQueue, key: LaneKey, now: Now) -> QueuedCh
     }
 }
 
-fn size(job: &JobRecord) -> u32 {
-    match job.kind() {
-        JobKind::CheckBase => 0,
-        JobKind::Check | JobKind::Land => job.changes.len() as u32,
-    }
-}
-
 fn candidate(state: &State, lease: &Lease, job: &JobRecord) -> CandidateView {
     let batch = state.batch(lease.batch);
     let word = match (&lease.stop, &lease.holder) {
@@ -116,7 +109,7 @@ fn candidate(state: &State, lease: &Lease, job: &JobRecord) -> CandidateView {
     CandidateView {
         fence: lease.fence.0,
         kind: job.kind,
-        changes: size(job),
+        changes: state.merge_queue(job.queue).size_of(job),
         batch: batch.name().to_string(),
         lane: batch.lane_id(lease.lane).to_string(),
         worker: lease.worker.to_string(),
@@ -151,7 +144,7 @@ pub fn checks_of(state: &State, batch: &Batch, lane: LaneIndex) -> Vec<CheckReco
                 ..Attempt::default()
             }),
             batch_uid: state.batch(lease.batch).header().uid.clone(),
-            changes: size(job),
+            changes: state.merge_queue(job.queue).size_of(job),
             is_flaky: false,
         })
     });

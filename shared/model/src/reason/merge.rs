@@ -147,6 +147,9 @@ impl fmt::Display for MergeWait {
 impl fmt::Display for Awaited {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Check { fence, changes: 0 } => {
+                write!(f, "waits for check {fence}, of the base alone")
+            }
             Self::Check { fence, changes } => write!(
                 f,
                 "waits for check {fence}, of {}",

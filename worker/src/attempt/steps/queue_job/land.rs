@@ -96,6 +96,17 @@ impl<'a> Steps<'a> {
             let before = progress.merged.len();
             let land = Box::pin(landing::land(target, &candidate, &mut progress.merged));
             let hitch = act(&mut self.processes, land).await;
+
+            // The remote may have taken the merge, so that only its answer is missing.
+            if hitch.is_err() {
+                let look = Box::pin(landing::find_merged(
+                    target,
+                    &candidate,
+                    &mut progress.merged,
+                ));
+                _ = tokio::time::timeout(IN_FLIGHT, look).await;
+            }
+
             progress.has_merged |= progress.merged.len() > before;
 
             match hitch? {
