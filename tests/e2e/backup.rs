@@ -157,6 +157,22 @@ fn format_3_opens_whole_as_a_state_folder_and_as_a_backup() {
     opens_whole("format-3", finishes_the_reopened_batch);
 }
 
+#[test]
+fn format_4_opens_whole_with_a_change_that_waits_to_be_merged() {
+    opens_whole("format-4", |fleet| {
+        let queue = fleet.json("queue")[0].take();
+        assert_eq!(
+            (&queue["base"], &queue["changes"][0]["reason"]["code"]),
+            (&"main".into(), &"red_base".into())
+        );
+        fleet
+            .run("logs queued change --check")
+            .exits(0)
+            .says("1 change");
+        finishes_the_reopened_batch(fleet);
+    });
+}
+
 fn finishes_the_reopened_batch(fleet: &mut Fleet) {
     fleet.add_worker("late", "--label late");
     fleet.run("wait layered").exits(0);

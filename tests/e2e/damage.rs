@@ -51,17 +51,17 @@ fn assert_all_refuse(site: &Site, cause: &str) {
 #[test]
 fn a_store_of_a_newer_format_is_refused_and_kept() {
     let site = used_site();
-    overwrite(&site, "format", b"4");
+    overwrite(&site, "format", b"5");
     assert_all_refuse(
         &site,
-        "has format 4, and this Laneway reads formats up to 3",
+        "has format 5, and this Laneway reads formats up to 4",
     );
-    overwrite(&site, "format", b"3");
+    overwrite(&site, "format", b"4");
     assert_eq!(site.states("b"), ["succeeded"]);
 
     let etcd = Etcd::start(1);
     let revision = etcd
-        .call(async |etcd| etcd.put("/laneway/format", "4", None).await)
+        .call(async |etcd| etcd.put("/laneway/format", "5", None).await)
         .header()
         .unwrap()
         .revision();
@@ -70,7 +70,7 @@ fn a_store_of_a_newer_format_is_refused_and_kept() {
         etcd.urls()
     ))
     .exits(2)
-    .says("has format 4");
+    .says("has format 5");
     assert_eq!(
         etcd.call(async |etcd| etcd.status().await)
             .header()

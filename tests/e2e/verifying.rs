@@ -52,7 +52,7 @@ fn kept_folders_and_the_times_of_unchanged_files_survive_from_check_to_check_and
     test ! -e stray -a ! -e src/.git -a ! -e .git/hooks/pre-push; grep -x a src/edited
     mkdir -p target; echo $LANEWAY_LANE $(stat -c %y src/same | cksum) >> target/seen; cp target/seen $SITE/seen
     touch stray .git/hooks/pre-push; mkdir src/.git; rm src/edited";
-    site.land(&format!("parallel: 1\ndefaults:\n  land: merge\n  keep: [target]\n  run: touch $LANEWAY_LANE\n  verify: |{verify}\nlanes: {{ a: {{}}, b: {{}} }}"));
+    site.land(&format!("defaults:\n  land: merge\n  keep: [target]\n  run: touch $LANEWAY_LANE\n  verify: |{verify}\nlanes: {{ a: {{}}, b: {{ needs: a }} }}"));
     let seen = site.read("seen");
     let lines: Vec<_> = seen
         .lines()

@@ -15,15 +15,15 @@ const API: &str = "/repos/admin/shop";
 /// `shop` and `admin` pass alone and fail together. `mail` passes `verify`, and fails the forge's
 /// check.
 const LANES: &str = "
-  shop: { prompt: Serve TASK-shop. }
-  admin: { prompt: Serve TASK-admin. }
-  mail: { prompt: Serve TASK-mail. }";
+  shop: { prompt: Serve shop. }
+  admin: { prompt: Serve admin. }
+  mail: { prompt: Serve mail. }";
 
 const VERIFY: &str = "test $(cat *.txt | grep -c 8080) != 2 || { printf 'PORT-%s' TAKEN; false; }";
 
 fn vendor() -> Vendor {
     Vendor::start(|call| {
-        let is_it = |lane: &&str| call.text.contains(&format!("Serve TASK-{lane}."));
+        let is_it = |lane: &&str| call.text.contains(&format!("# Task\\n\\nServe {lane}."));
         let lane = ["shop", "admin", "mail"].into_iter().find(is_it);
         let write = |text: &str| shell(&format!("echo {text} > {}.txt", lane.unwrap()));
 
@@ -74,7 +74,7 @@ fn check_and_review(site: &Site, gitea: &Gitea, pull: &Value) {
 fn checks_overlap_with_no_slot_held_and_the_agent_repairs_an_ejection_and_a_red_check() {
     let mut site = set_up(Site::with_remote());
     let gitea = Gitea::start(&mut site);
-    gitea.protect(json!({ "dismiss_stale_approvals": true }));
+    gitea.protect(json!({}));
 
     let vendor = vendor();
     site.write("more.yaml", "settings: { checks_grace: 1s }");
@@ -118,5 +118,5 @@ fn checks_overlap_with_no_slot_held_and_the_agent_repairs_an_ejection_and_a_red_
     let all = format!("GET {API}/pulls?state=all");
     let pulls = gitea.call("REVIEWER", &all, Value::Null);
     assert_eq!(column(&pulls, "merged"), ["true"; 3]);
-    assert_eq!(judged.len(), 5, "each repair is checked and reviewed anew");
+    assert_eq!(judged.len(), 5, "each repair is checked anew");
 }
