@@ -80,7 +80,8 @@ pub fn check_against(file: &BatchFile, fleet: &Fleet, is_a_run: bool) -> Result<
         .map_err(anyhow::Error::msg)
 }
 
-/// Prints the file's warnings, finds its forge's kind and pins its `ref`, just before the batch is sent to be run.
+/// Prints the file's warnings, finds its forge's kind and pins its `ref`, just before the batch is
+/// sent to be run.
 pub async fn prepare_to_send(file: &mut BatchFile) -> Result<()> {
     crate::out::warn(&file.warnings());
 

@@ -27,7 +27,8 @@ pub struct Args {
     /// Which attempt [default: the latest]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     attempt: Option<u32>,
-    /// A check of the merge queue that has had the lane's change, by its number [default: the latest]
+    /// A check of the merge queue that has had the lane's change, by its number [default: the
+    /// latest]
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "0", conflicts_with = "attempt")]
     check: Option<u64>,
     /// For an agent: its stream as it is, and not an account of what it said and did

@@ -67,8 +67,18 @@ fn waiting_line(group: &Waiting) -> Option<String> {
         (false, 1) => "waits",
         (false, _) => "wait",
     };
+    let tells_of_one_change = waits_for_any(
+        group,
+        &[Code::MergeQueue, Code::BusyBase, Code::Checks, Code::Review],
+    );
+    let which = if tells_of_one_change && group.lanes > 1 {
+        "; one of them"
+    } else {
+        ""
+    };
+
     Some(format!(
-        "{} {verb} ({}): {}",
+        "{} {verb} ({}){which}: {}",
         count(group.lanes, "lane"),
         reason.code,
         plain(&reason.message)

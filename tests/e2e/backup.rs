@@ -168,7 +168,7 @@ fn format_4_opens_whole_with_a_change_that_waits_to_be_merged() {
         fleet
             .run("logs queued change --check")
             .exits(0)
-            .says("1 change");
+            .says("checks `main` alone");
         finishes_the_reopened_batch(fleet);
     });
 }

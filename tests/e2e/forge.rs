@@ -572,9 +572,13 @@ fn a_base_that_moves_in_the_moment_before_the_forge_merges_is_verified_at_once_a
         None
     });
     site.run("run b.yaml --fleet fleet.yaml")
-        .exits(0)
-        .says("`main` moved just before the merge")
+        .exits(1)
+        .says("it is merged, but `main` moved just before the merge")
         .says("does not pass");
+
+    site.push("main", "rm clash");
+    site.run("run b.yaml --fleet fleet.yaml --resume").exits(0);
+    assert_eq!(github.state().merges.len(), 1);
 }
 
 #[test]

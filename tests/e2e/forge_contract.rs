@@ -1,6 +1,7 @@
 //! One contract for every forge, on real Gitea and on the stand-in for GitHub. The forge's own
 //! records are the judge.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::fleet::Fleet;
@@ -20,6 +21,8 @@ struct Person {
     import: String,
     /// The forge's word for an approving review.
     approval: &'static str,
+    /// The method and the body of a request to merge.
+    merge: (&'static str, Value),
 }
 
 impl Person {
@@ -63,6 +66,16 @@ impl Person {
         self.call(&line, json!({ "event": event, "body": "Seen." }));
     }
 
+    /// A forge refuses while it has yet to find out whether the pull request can be merged.
+    fn merge(&self, number: &Value) {
+        let (method, body) = self.merge.clone();
+        let url = format!("{}/pulls/{number}/merge", self.api);
+
+        until("the person has merged it", || {
+            http::try_to_call(method, &url, &self.token, body.clone()).is_ok()
+        });
+    }
+
     fn files(&self, site: &Site) -> String {
         let clone = format!(
             "rm -rf fresh && git clone -q {} fresh && echo $(ls fresh)",
@@ -79,10 +92,11 @@ fn on_github(site: &mut Site) -> (GitHub, Person) {
     let person = Person {
         api: format!("{}/api/v3/repos/acme/shop", github.url),
         token: REVIEWER.into(),
-        git_url: format!("{}/acme/shop.git", github.url),
+        git_url: site.path("remote.git").display().to_string(),
         repo: github.repo(),
         import: format!("github --repo acme/shop --api-url {}/api/v3", github.url),
         approval: "APPROVE",
+        merge: ("PUT", json!({ "merge_method": "squash" })),
     };
     (github, person)
 }
@@ -97,6 +111,7 @@ fn on_gitea(site: &mut Site) -> (Gitea, Person) {
         repo: gitea.repo(),
         import: format!("gitea --repo admin/shop --api-url {}", gitea.url),
         approval: "APPROVED",
+        merge: ("POST", json!({ "Do": "squash" })),
     };
     (gitea, person)
 }
@@ -199,6 +214,66 @@ fn with_no_protection(fleet: &Fleet, person: &Person) {
     assert_eq!(person.files(fleet), "issue.txt objected shared.txt");
 }
 
+fn with_people_who_get_in_the_way(fleet: &Fleet, person: &Person) {
+    let push = format!(
+        "git -C fresh push -q {} HEAD:refs/heads/other",
+        person.git_url
+    );
+    fleet.shell(&push).exits(0);
+    fleet.apply("settings: { checks_grace: 1h }");
+
+    let batch = "defaults: { land: merge, run: touch $LANEWAY_LANE }
+lanes: { red: {}, moved: {}, astray: {}, child: { needs: astray } }";
+    fleet.submit("way", &format!("{}\n{batch}", person.repo));
+
+    // Whichever end of the list comes first, a red check is beyond its first page.
+    let red = person.pull("red");
+    let line = format!("POST statuses/{}", red["head"]["sha"].as_str().unwrap());
+    for number in 0..105 {
+        let state = if number == 52 { "failure" } else { "success" };
+        person.call(
+            &line,
+            json!({ "context": format!("part {number}"), "state": state }),
+        );
+    }
+
+    // While the worker is stopped, nobody looks until the person has finished.
+    let pulls = ["moved", "astray"].map(|lane| person.pull(lane)["number"].clone());
+    until("no lane runs", || fleet.json("leases") == json!([]));
+    fleet.workers[0].signal(Signal::STOP);
+
+    for number in &pulls {
+        person.call(&format!("PATCH pulls/{number}"), json!({ "base": "other" }));
+    }
+    person.merge(&pulls[1]);
+
+    fleet.workers[0].signal(Signal::CONT);
+    fleet.apply("settings: { checks_grace: 0s }");
+
+    let lanes = fleet.lanes_after("wait way");
+    ended(&lanes["red"], "needs_human", "the check part 52 failed");
+    ended(
+        &lanes["moved"],
+        "needs_human",
+        "has been pointed at `other`",
+    );
+    ended(&lanes["astray"], "needs_human", "was merged into `other`");
+    assert_eq!(lanes["child"]["state"], "skipped");
+    assert_eq!(person.files(fleet), "issue.txt objected shared.txt");
+
+    fleet.run("retry way astray").exits(0);
+    fleet.run("wait way").exits(1);
+    assert_eq!(
+        person.files(fleet),
+        "astray child issue.txt objected shared.txt"
+    );
+
+    let remove = "git rm -q astray child && git -c user.name=P -c user.email=p@example.com commit -qm Remove";
+    fleet
+        .shell(&format!("cd fresh && {remove} && git push -q"))
+        .exits(0);
+}
+
 fn with_a_required_check_and_review(fleet: &Fleet, person: &Person) {
     let lanes = "
   one: { run: touch one }
@@ -276,6 +351,7 @@ fn the_stand_in_for_github_keeps_the_contract() {
     let (github, person) = on_github(&mut site);
     let fleet = fleet(site);
     with_no_protection(&fleet, &person);
+    with_people_who_get_in_the_way(&fleet, &person);
 
     let checks = |is_strict: bool| {
         let required = json!([{ "context": "test" }]);
@@ -298,6 +374,7 @@ fn gitea_keeps_the_contract() {
     let (gitea, person) = on_gitea(&mut site);
     let fleet = fleet(site);
     with_no_protection(&fleet, &person);
+    with_people_who_get_in_the_way(&fleet, &person);
 
     gitea.protect(json!({}));
     with_a_required_check_and_review(&fleet, &person);

@@ -408,3 +408,52 @@ fn a_hundred_changes_of_two_batches_land_while_leaders_and_workers_are_killed() 
     let each_tip = "git clone -q remote.git fresh && cd fresh && for tip in $(cut -d' ' -f2 ../tips); do git checkout -q $tip && sh check.sh || exit; done";
     fleet.shell(each_tip).exits(0);
 }
+
+#[test]
+fn an_ejection_does_not_call_a_failing_base_sound_and_leads_to_the_check_that_failed() {
+    let site = Site::with_remote();
+    let push = push_by_hand("clash");
+    let lane = json!({ "land": "merge", "run": format!("touch own; {push}"), "verify": "test -e own -a ! -e clash || { echo Clash; false; }" });
+
+    let lanes = site.land(&format!("lanes: {{ a: {lane} }}"));
+    ended(&lanes["a"], "needs_human", "the base fails without it too");
+    ended(&lanes["a"], "needs_human", "`laneway logs b@1 a --check`");
+    site.run("logs b a --check")
+        .exits(0)
+        .says("with 1 change: a");
+}
+
+#[test]
+fn a_conflict_between_a_file_and_a_folder_names_the_path() {
+    let site = Site::with_remote();
+    let push = push_by_hand("x");
+    let lane = json!({ "land": "merge", "run": format!("mkdir x; touch x/y; {push}") });
+
+    let lanes = site.land(&format!("lanes: {{ a: {lane} }}"));
+    ended(&lanes["a"], "needs_human", "in conflict with `main`, in x;");
+}
+
+#[test]
+fn a_change_that_fails_the_verify_of_another_lane_is_told_whose_it_is() {
+    let site = Site::with_remote();
+    let after = |file: &str| format!("until test -e $SITE/{file}; do sleep 0.05; done");
+
+    // `first` is checked on a moved base, and stays in the queue until a check has had both.
+    let verify = format!(
+        "test ! -e second || {{ touch $SITE/both; false; }}; test ! -e moved || {{ touch $SITE/checked; {}; }}",
+        after("both")
+    );
+    let lanes = json!({
+        "first": { "land": "merge", "run": format!("touch first; {}", push_by_hand("moved")), "verify": verify },
+        "second": { "land": "merge", "run": format!("touch second; {}", after("checked")), "verify": "true" },
+    });
+    site.write("b.yaml", format!("repo: remote.git\nlanes: {lanes}"));
+
+    let lanes = site.lanes_after("run b.yaml --slots 4 --active 4 --heavy 4");
+    ended(
+        &lanes["second"],
+        "needs_human",
+        "in the steps of the lane `first`",
+    );
+    assert_eq!(lanes["first"]["state"], "succeeded");
+}

@@ -190,6 +190,10 @@ pub fn fetch(url: &str, token: &str, form: Option<&str>) -> (u16, String) {
 /// A request to a forge's API, which must succeed.
 #[track_caller]
 pub fn call(method: &str, url: &str, token: &str, body: Value) -> Value {
+    try_to_call(method, url, token, body).unwrap()
+}
+
+pub fn try_to_call(method: &str, url: &str, token: &str, body: Value) -> Result<Value, String> {
     let mut request = client()
         .request(method.parse().unwrap(), url)
         .bearer_auth(token);
@@ -201,6 +205,10 @@ pub fn call(method: &str, url: &str, token: &str, body: Value) -> Value {
 
     let reply = request.send().unwrap();
     let (status, text) = (reply.status(), reply.text().unwrap());
-    assert!(status.is_success(), "{method} {url}: {status} {text}");
-    serde_json::from_str(&text).unwrap_or_default()
+
+    if status.is_success() {
+        Ok(serde_json::from_str(&text).unwrap_or_default())
+    } else {
+        Err(format!("{method} {url}: {status} {text}"))
+    }
 }

@@ -265,11 +265,7 @@ impl Ops for Service {
         let (attempt, uid) = match check {
             None => (lane.attempts.pop(), uid),
             Some(fence) => {
-                let mut checks = lane
-                    .checks
-                    .into_iter()
-                    .filter_map(|it| Some((it.attempt?, it.batch_uid)));
-                let found = checks.rfind(|(attempt, _)| fence == 0 || attempt.fence == fence);
+                let found = pick_check(lane.checks, fence);
                 found.map_or((None, uid), |(attempt, uid)| (Some(attempt), uid))
             }
         };
@@ -454,4 +450,20 @@ impl Ops for Service {
         });
         Ok(Response::new(stream.into()))
     }
+}
+
+/// The check with this fence, and the batch that has its log. For 0 it is the latest check that
+/// says something of the change: one that was stopped does not, and neither does a pass of the base
+/// alone.
+fn pick_check(checks: Vec<wire::CheckRecord>, fence: u64) -> Option<(wire::Attempt, String)> {
+    let all = checks.into_iter().filter_map(|check| {
+        let attempt = check.attempt?;
+        let is_mute = attempt.ending() == wire::Ending::Stopped
+            || (check.changes == 0 && attempt.ending() == wire::Ending::Succeeded);
+        Some((!is_mute, attempt, check.batch_uid))
+    });
+
+    all.filter(|(_, attempt, _)| fence == 0 || attempt.fence == fence)
+        .max_by_key(|(says_something, ..)| *says_something)
+        .map(|(_, attempt, uid)| (attempt, uid))
 }

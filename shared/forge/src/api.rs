@@ -191,27 +191,40 @@ impl Api {
             .extend_pairs(query)
             .append_pair(size, "100")
             .finish();
-        let mut next = Some(format!("{path}?{query}"));
-        let mut items = Vec::new();
+        let first = format!("{path}?{query}");
+        let mut next = Some(first.clone());
+        let mut pages: Vec<Vec<Value>> = Vec::new();
 
         while let Some(path) = next {
-            let (mut page, headers) = self.call(Method::GET, &path, None).await?;
-            match key
-                .and_then(|key| page.get_mut(key))
-                .map(Value::take)
-                .unwrap_or(page)
-            {
-                Value::Array(page) => items.extend(page),
+            let (mut reply, headers) = self.call(Method::GET, &path, None).await?;
+            let list = key.and_then(|key| reply.get_mut(key)).map(Value::take);
+
+            let page = match list.unwrap_or(reply) {
+                Value::Array(page) => page,
                 // Gitea writes an empty list so.
-                Value::Null if key.is_some() => {}
+                Value::Null if is_gitea => Vec::new(),
                 _ => {
                     return Err(Error::Unavailable(format!(
                         "its answer to {path} is no list"
                     )));
                 }
+            };
+
+            // A list that has no pages gives the same answer for each.
+            if !page.is_empty() && pages.last() == Some(&page) {
+                break;
             }
-            next = next_page(&headers).filter(|next| *next != path);
+
+            // Some of Gitea's lists have no link to their next page, and count only the page
+            // itself.
+            let following = format!("{first}&page={}", pages.len() + 2);
+            next = next_page(&headers)
+                .filter(|next| *next != path)
+                .or((is_gitea && !page.is_empty()).then_some(following));
+            pages.push(page);
         }
+
+        let items = pages.concat();
         typed(path, items.into())
     }
 

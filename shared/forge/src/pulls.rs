@@ -42,6 +42,11 @@ pub async fn find(forge: &dyn Forge, own: &Own<'_>) -> Result<Option<Pull>> {
         pulls.push(forge.pull(number).await?);
     }
 
+    // What a person has merged into some other branch has yet to reach its base.
+    pulls.retain(|pull| {
+        pull.merged_as.is_none() || pull.is_stacked() || own.bases.contains(&&*pull.base)
+    });
+
     let is_ours = |pull: &Pull| {
         Some(pull.number) == own.number
             || pull.body.contains(own.sign)

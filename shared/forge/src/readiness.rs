@@ -96,11 +96,27 @@ impl<'a> Inspector<'a> {
         };
         let place = mark_of((&pull.head, &pull.base));
 
+        let has_another_base = match &*asked.base {
+            "" => pull.is_stacked(),
+            base => pull.base != base,
+        };
+
+        if pull.merged_as.is_some() && has_another_base {
+            let note = format!("was merged into `{}`, which is not its base", pull.base);
+            return Ok(status(Readiness::MergedElsewhere, note, place));
+        }
+
         if let Some(commit) = &pull.merged_as {
+            let note = if asked.head.is_empty() || pull.head == asked.head {
+                ""
+            } else {
+                "someone has merged it with other commits than those that Laneway pushed and verified"
+            };
+
             return Ok(PullStatus {
                 merged_as: commit.clone(),
                 commit_url: laneway_model::repo::commit_url("", &pull.url, commit),
-                ..status(Readiness::Merged, String::new(), place)
+                ..status(Readiness::Merged, note.into(), place)
             });
         }
 
@@ -108,9 +124,12 @@ impl<'a> Inspector<'a> {
             return Ok(status(Readiness::Closed, "is closed".into(), place));
         } else if asked.head.is_empty() {
             return Ok(status(Readiness::Pending, String::new(), place));
+        } else if has_another_base && !pull.is_stacked() {
+            let note = format!("has been pointed at `{}`", pull.base);
+            return Ok(status(Readiness::Retargeted, note, place));
         } else if pull.head != asked.head {
             return Ok(status(Readiness::Stale, "has a new head".into(), place));
-        } else if pull.base != asked.base {
+        } else if has_another_base {
             return Ok(status(Readiness::Stale, "has a new base".into(), place));
         }
 

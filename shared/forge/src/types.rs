@@ -188,3 +188,10 @@ pub(crate) fn split_message(message: &str, number: u64) -> (String, &str) {
     let (title, text) = message.split_once("\n\n").unwrap_or((message, ""));
     (format!("{title} (#{number})"), text)
 }
+
+impl Pull {
+    /// True if it is against another lane's branch.
+    pub fn is_stacked(&self) -> bool {
+        self.base.starts_with("laneway")
+    }
+}

@@ -1,8 +1,8 @@
 //! A stand-in for GitHub, which cannot be reached from a test. It follows the REST documentation
 //! for `acme/shop`, and keeps that repository in real git, which it also serves over HTTP.
 //!
-//! Every request and reply is held against GitHub's own description, and one that does not fit fails
-//! the test.
+//! Every request and reply is held against GitHub's own description, and one that does not fit
+//! fails the test.
 
 mod description;
 mod pulls;

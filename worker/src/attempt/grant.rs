@@ -98,7 +98,8 @@ impl LaneGrant {
     fn job_of(&self, job: QueueJob) -> Option<Job> {
         let own = self.attempt.clone()?;
 
-        // A commit names the attempt that made its change, and a command runs under the job's fence.
+        // A commit names the attempt that made its change, and a command runs under the job's
+        // fence.
         let lane = |lane: laneway_proto::JobLane, runs: bool| {
             let change = lane.change?;
             let attempt = AttemptRef {

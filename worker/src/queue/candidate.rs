@@ -145,7 +145,8 @@ impl<'a> Candidate<'a> {
 
         // A person may have merged it a moment ago, and left no mark.
         if let (Step::LeftOut(..), Some(forge)) = (&step, &target.forge)
-            && let Some(commit) = forge.pull(lane.landed().pr).await?.merged_as
+            && let pull = forge.pull(lane.landed().pr).await?
+            && let Some(commit) = pull.merged_as.filter(|_| pull.base == target.base)
         {
             return Ok(Step::Merged(commit));
         }

@@ -1,8 +1,11 @@
 //! Applies a change to a base by a three-way merge. The ancestor is the change's own start, never a
 //! commit that git guesses. No files are needed.
 
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result};
 use laneway_proto::MergeMethod;
+use regex::Regex;
 
 use super::WorkspaceError;
 use super::commits::{Commit, Committer};
@@ -52,10 +55,14 @@ impl Applied {
     pub fn conflict_names(&self) -> Vec<String> {
         self.conflicts
             .iter()
-            .map(|path| trees::show(path))
+            .map(|path| ASIDE.replace(&trees::show(path), "").into_owned())
             .collect()
     }
 }
+
+/// What git adds to the name of a file that is in a folder's way.
+static ASIDE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("~[0-9a-f]{40,64}$").expect("it is valid"));
 
 /// Applies the change from `start` to `head` on `onto`. Each of the three is a commit or a tree.
 pub async fn apply(git: &Git, start: &str, head: &str, onto: &str) -> Result<Applied> {

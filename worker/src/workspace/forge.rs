@@ -191,7 +191,7 @@ impl Workspace<'_> {
 
         if !is_open && !is_merged {
             return Err(WorkspaceError::NeedsHuman(format!(
-                "someone has closed its pull request, {number}; reopen that to go on"
+                "someone has closed its pull request, {number}; reopen that, and retry the lane"
             )));
         }
 

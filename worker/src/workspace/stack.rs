@@ -1,5 +1,6 @@
 //! What a lane builds on: its dependencies' unmerged changes, and the start commit that has them.
 
+use laneway_forge::Pull;
 use laneway_proto::{Dependency, Land};
 
 use super::Workspace;
@@ -82,12 +83,14 @@ impl Workspace<'_> {
         // A pull request that went into another dependency's branch is no nearer to the base.
         let went_elsewhere = pull
             .as_ref()
-            .is_some_and(|pull| pull.merged_as.is_some() && pull.base.starts_with("laneway"));
-        let by_pull = if went_elsewhere {
-            None
-        } else {
-            pull.as_ref().and_then(|pull| pull.merged_as.as_ref())
-        };
+            .is_some_and(|pull| pull.merged_as.is_some() && pull.is_stacked());
+        let is_against_a_base =
+            |pull: &&Pull| !pull.is_stacked() && [&landed.base, &self.base].contains(&&pull.base);
+        let by_pull = pull
+            .as_ref()
+            .filter(is_against_a_base)
+            .and_then(|pull| pull.merged_as.as_ref());
+
         if let Some(commit) = landed
             .merged
             .then_some(&landed.commit)
@@ -305,7 +308,7 @@ impl Workspace<'_> {
             .find(|part| part.route == MergeRoute::Never && self.land() == Land::Merge)
         {
             Some(Part { id, .. }) => Err(WorkspaceError::NeedsHuman(format!(
-                "it builds on `{id}`, whose pull request was closed; reopen that, or give the lane `stack: false`"
+                "it builds on `{id}`, whose pull request was closed, or merged into another branch; reopen that and retry, or give the lane `stack: false`"
             ))),
             None => Ok(()),
         }

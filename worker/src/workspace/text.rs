@@ -103,7 +103,9 @@ impl Workspace<'_> {
             .filter(|it| !it.is_empty())
             .collect();
         let title = match subjects[..] {
-            [subject] if self.given_title().is_none() => subject.into(),
+            [subject] if self.given_title().is_none() && self.stack.parts.is_empty() => {
+                subject.into()
+            }
             _ => self.title(),
         };
         Mark::put_on(

@@ -1,4 +1,5 @@
-//! `laneway import github` and `gitea` get issues from a file or the API, and say what they made of them.
+//! `laneway import github` and `gitea` get issues from a file or the API, and say what they made of
+//! them.
 
 mod fetch;
 mod gitea;
@@ -24,8 +25,8 @@ pub struct Args {
     /// REST API, gzipped or not, or - for standard input
     #[arg(required_unless_present = "repo")]
     file: Option<PathBuf>,
-    /// Fetch this repository's issues, with the token in GH_TOKEN or GITEA_TOKEN. With a FILE, it only says whose
-    /// issues they are
+    /// Fetch this repository's issues, with the token in GH_TOKEN or GITEA_TOKEN. With a FILE, it
+    /// only says whose issues they are
     #[arg(long, value_name = "OWNER/NAME", value_parser = |name: &str| repo::check_name(name).map(|()| name.to_owned()))]
     repo: Option<String>,
     /// Only issues with this label; repeat it for those that have several
@@ -52,8 +53,8 @@ pub struct Args {
     /// The command that each lane's work must pass
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
-    /// For Gitea, https://HOST/api/v1. For GitHub Enterprise, https://HOST/api/v3 [default: $GITHUB_API_URL, else GitHub's
-    /// own]
+    /// For Gitea, https://HOST/api/v1. For GitHub Enterprise, https://HOST/api/v3 [default:
+    /// $GITHUB_API_URL, else GitHub's own]
     #[arg(long, value_name = "URL", value_parser = |url: &str| urls::check_url(url).map(|()| url.to_owned()))]
     api_url: Option<String>,
 }

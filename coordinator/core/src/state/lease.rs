@@ -40,8 +40,8 @@ pub struct Lease {
     /// Set for an attempt that was written off and had in fact finished, whose cost belongs to the
     /// day of the write-off.
     pub booking_day: Option<Day>,
-    /// Set if the lease is for a job of a merge queue. `lane` then only lends it a batch and a name,
-    /// and does not run.
+    /// Set if the lease is for a job of a merge queue. `lane` then only lends it a batch and a
+    /// name, and does not run.
     pub job: Option<Box<JobRecord>>,
     pub ask: Option<SpendRequest>,
     pub activity: Option<Box<Activity>>,

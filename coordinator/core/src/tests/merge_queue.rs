@@ -68,7 +68,7 @@ fn a_command_that_is_ejected_needs_a_person_and_so_does_an_agent_after_its_turns
     assert!(
         fleet.lanes("b")[1]
             .detail
-            .ends_with("its agent has had 2 more turns")
+            .contains("its agent has had 2 more turns")
     );
 }
 

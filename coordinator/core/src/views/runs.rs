@@ -30,7 +30,8 @@ pub struct Run {
     pub passed: bool,
     /// True if the lane passed after an attempt that failed.
     pub needed_a_retry: bool,
-    /// True if a check of the merge queue has passed a tree with its change that another had failed.
+    /// True if a check of the merge queue has passed a tree with its change that another had
+    /// failed.
     pub has_a_flaky_check: bool,
     /// In microseconds, for a success that was not a cache hit.
     pub duration: Option<u64>,

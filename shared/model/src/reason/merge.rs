@@ -159,7 +159,7 @@ impl fmt::Display for Awaited {
             Self::ThoseAhead => write!(f, "waits for the checks of the changes ahead"),
             Self::AnotherGroup => write!(
                 f,
-                "waits for changes with another owner, isolation, secrets or `runs_on` to have their turn"
+                "waits for changes with another `run`, owner, isolation, secrets or `runs_on` to have their turn"
             ),
             Self::OneAtATime => write!(
                 f,

@@ -276,7 +276,7 @@ impl fmt::Display for Reason {
             }
             Self::Paused { file, .. } => write!(
                 f,
-                "the run was interrupted; `laneway run {file}` goes on with it"
+                "the run was interrupted or paused; `laneway run {file}` goes on with it"
             ),
             Self::OwnerPaused { owner } => {
                 write!(

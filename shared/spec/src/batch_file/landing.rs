@@ -1,4 +1,5 @@
-//! Reads the fields that say what may land and how: `guard`, `merge`, `pull_request` and a lane's `keep`.
+//! Reads the fields that say what may land and how: `guard`, `merge`, `pull_request` and a lane's
+//! `keep`.
 
 use laneway_model::lane::Lane;
 use laneway_model::limits::{ID_BYTES, MERGE_PARALLEL, NAMES};

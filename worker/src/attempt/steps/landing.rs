@@ -50,7 +50,8 @@ impl<'a> Steps<'a> {
         let (_, workspace) = self.parts();
         let merges = workspace.land() == Land::Merge;
 
-        // What an earlier attempt has verified and pushed is verified on the base that it is to join.
+        // What an earlier attempt has verified and pushed is verified on the base that it is to
+        // join.
         if !(merges && workspace.is_pushed() && workspace.is_verified()) {
             self.verify_change().await?;
         }

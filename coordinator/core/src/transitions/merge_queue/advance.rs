@@ -190,8 +190,13 @@ fn eject_the_culprit(
     };
 
     let output = trial.output.clone();
+    let without_it = if trial.needs_its_change {
+        "though it made `verify` pass on its start; the base fails without it too, and may have a fault of its own"
+    } else {
+        "which passes without it"
+    };
     let cause = format!(
-        "it fails on `{}` as that now is, which passes without it: {}",
+        "it fails on `{}` as that now is, {without_it}: {}",
         record.base, trial.cause
     );
 

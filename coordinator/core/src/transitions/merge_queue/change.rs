@@ -22,6 +22,8 @@ pub struct Merged {
     /// The commit of the base that has passed with the change in it.
     pub verified: Option<String>,
     pub note: String,
+    /// The base was verified after the merge, and has failed.
+    pub breaks_the_base: bool,
     pub check: Option<CheckRecord>,
 }
 
@@ -181,10 +183,16 @@ pub fn merged(state: &mut State, now: Now, key: LaneKey, merged: Merged, out: &m
 
     note(state, key, &show_landed(&merged.landed), out);
 
+    let (ending, outcome) = if merged.breaks_the_base {
+        (Ending::NeedsHuman, LaneState::NeedsHuman)
+    } else {
+        (Ending::Succeeded, LaneState::Succeeded)
+    };
+
     edit(state, now, key, out, |record| {
         leave(record, now, ChangeState::Merged);
-        end_with(record, Ending::Succeeded, &merged.note);
-        record.set_outcome(LaneState::Succeeded);
+        end_with(record, ending, &merged.note);
+        record.set_outcome(outcome);
         record.ejection = None;
         record.not_before = 0;
 
@@ -240,6 +248,16 @@ pub fn eject(
             cause.into()
         } else {
             format!("{cause}; mend that on its branch, or delete the branch so that it runs afresh")
+        };
+
+        let cause = if kind == EjectionKind::Failed {
+            let lane = &batch.plan().spec(key.1).id;
+            format!(
+                "{cause}; `laneway logs {} {lane} --check` has the output",
+                batch.name()
+            )
+        } else {
+            cause
         };
 
         return give_up(state, now, key, (ChangeState::Open, &cause), out);

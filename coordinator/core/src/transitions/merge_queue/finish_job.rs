@@ -166,6 +166,7 @@ fn take_merge(
             landed: fate.landed.clone()?,
             verified: if_set(fate.verified.clone()),
             note: fate.detail.clone(),
+            breaks_the_base: fate.breaks_the_base,
             check: check.cloned(),
         };
         change::merged(state, now, (id, lane), merged, out);
@@ -339,6 +340,8 @@ fn add_trial(record: &mut QueueRecord, ended: &Ended, tickets: Vec<Ticket>, chec
         JobVerdict::Passed | JobVerdict::None | JobVerdict::Moved => 0,
     };
 
+    let cleared = earlier.filter(|it| it.is_base_cleared && it.accuser == report.accuser);
+
     record.trials.push(Trial {
         tickets,
         base_commit: report.base_commit.clone(),
@@ -348,8 +351,8 @@ fn add_trial(record: &mut QueueRecord, ended: &Ended, tickets: Vec<Ticket>, chec
         accuser: report.accuser,
         cause: report.cause.clone(),
         output: report.output.clone(),
-        is_base_cleared: earlier
-            .is_some_and(|it| it.is_base_cleared && it.accuser == report.accuser),
+        is_base_cleared: cleared.is_some(),
+        needs_its_change: cleared.is_some_and(|it| it.needs_its_change),
         check: Some(check),
     });
 }
@@ -400,7 +403,8 @@ fn judge_the_base(
 
     if report.verdict() == JobVerdict::Passed {
         return state.edit_queue(ended.queue, out, |record| {
-            record.trials[at].is_base_cleared = true
+            record.trials[at].is_base_cleared = true;
+            record.trials[at].needs_its_change = report.needs_its_change;
         });
     }
 

@@ -154,8 +154,13 @@ pub fn pull(batch: &Batch, lane: LaneIndex) -> Option<WatchedPull> {
         let of = parent.map_or(Some(lane), |parent| batch.plan().position(parent))?;
         let is_awaited = parent.is_some() || batch.by_phase().held.contains(&lane);
 
+        // A stacked pull request is pointed at the base once its parent is merged.
+        let base = &batch.lane(of).landed()?.base;
+        let base = Some(base).filter(|base| !base.starts_with("laneway"));
+
         return Some(WatchedPull {
             number: batch.pull_of(of).filter(|_| is_awaited)?,
+            base: base.cloned().unwrap_or_default(),
             ..WatchedPull::default()
         });
     };

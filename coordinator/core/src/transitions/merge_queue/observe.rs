@@ -123,9 +123,14 @@ fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out
     let batch = state.batch(id);
     let number = status.asked.as_ref().map_or(0, |asked| asked.number);
 
+    let is_over = matches!(
+        status.readiness(),
+        Readiness::Merged | Readiness::MergedElsewhere | Readiness::Closed
+    );
+
     match (status.readiness(), batch.lane(lane).phase()) {
         // The lane's next attempt sees what has become of the lane that it builds on.
-        (Readiness::Merged | Readiness::Closed, Phase::Capped) => {
+        (_, Phase::Capped) if is_over => {
             let mut record = batch.draft(lane);
             record.stalled = None;
             state.batch_mut(id).save_lane(lane, record, now, out);
@@ -141,14 +146,23 @@ fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out
             let merged = Merged {
                 landed,
                 verified: None,
-                note: String::new(),
+                note: status.note.clone(),
+                breaks_the_base: false,
                 check: None,
             };
             change::merged(state, now, key, merged, out);
         }
         (Readiness::Closed, _) => {
-            let cause =
-                format!("someone has closed its pull request, {number}; reopen that to go on");
+            let cause = format!(
+                "someone has closed its pull request, {number}, or deleted its branch; reopen that, and retry the lane"
+            );
+            change::give_up(state, now, key, (ChangeState::Closed, &cause), out);
+        }
+        (Readiness::MergedElsewhere, _) => {
+            let cause = format!(
+                "pull request {number} {}; a retry opens a new one",
+                status.note
+            );
             change::give_up(state, now, key, (ChangeState::Closed, &cause), out);
         }
         (_, _) => {
@@ -160,7 +174,7 @@ fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out
         }
     }
 
-    if matches!(status.readiness(), Readiness::Merged | Readiness::Closed) {
+    if is_over {
         state.batch_mut(id).watch_mut().marks.remove(&number);
     }
 }
@@ -219,7 +233,14 @@ fn take_open_pull(
             let cause = format!("pull request {number} {}", status.note);
             return change::eject(state, now, key, (EjectionKind::Stale, &cause, ""), out);
         }
-        Readiness::Merged | Readiness::Closed => return,
+        Readiness::Retargeted => {
+            let cause = format!(
+                "pull request {number} {}; a retry points it back at `{}`",
+                status.note, merging.base
+            );
+            return change::give_up(state, now, key, (ChangeState::Open, &cause), out);
+        }
+        Readiness::Merged | Readiness::MergedElsewhere | Readiness::Closed => return,
     };
 
     let limit = state.settings().checks_wait;

@@ -67,7 +67,20 @@ impl<'a> Steps<'a> {
         self.processes.remark(&remark).await;
 
         let commits = (&*candidate.tip.commit, &*candidate.base.commit);
-        note_verdict(found, self.judge(&job.judges, target, commits).await?);
+        let mut accusation = self.judge(&job.judges, target, commits).await?;
+
+        // The last change is the one that may be told of the failure.
+        if let Some(accusation) = &mut accusation
+            && let Some(judge) = job.judges.iter().find(|it| it.change == accusation.by)
+            && !job
+                .changes
+                .last()
+                .is_some_and(|last| judge.is_of_lane(&last.change))
+        {
+            accusation.cause += &format!(", in the steps of the lane `{}`", judge.grant.lane.id);
+        }
+
+        note_verdict(found, accusation);
         Ok(())
     }
 
@@ -110,7 +123,9 @@ impl<'a> Steps<'a> {
                 .await?
                 .is_some();
             self.processes
-                .remark("the change is verified on its own, and so is its start")
+                .remark(
+                    "the base fails, so the change's start and the change alone are verified too",
+                )
                 .await;
 
             if has_its_start
@@ -121,6 +136,7 @@ impl<'a> Steps<'a> {
                 && self.judge(judge, target, on(&change.head)).await?.is_none()
             {
                 accusation = None;
+                found.needs_its_change = true;
             }
         }
 

@@ -24,6 +24,8 @@ struct Progress<'a> {
     has_merged: bool,
     /// The tip of the base that has the tree which passed.
     verified: Option<String>,
+    /// True if the base was verified afterwards, and has failed.
+    breaks_the_base: bool,
     notes: Vec<String>,
 }
 
@@ -226,7 +228,13 @@ impl<'a> Steps<'a> {
         };
 
         let note = match self.judge(&job.judges, target, (commit, commit)).await? {
-            Some(failed) => format!("{what}, and {commit:.12} does not pass: {}", failed.cause),
+            Some(failed) => {
+                progress.breaks_the_base = true;
+                format!(
+                    "it is merged, but {what}, and {commit:.12} does not pass: {}; mend `{base}`, and retry the lane",
+                    failed.cause
+                )
+            }
             None => {
                 progress.verified = Some(commit.clone());
                 format!("{what}, so {commit:.12} was verified afterwards")
@@ -287,6 +295,7 @@ fn merged_fate(
             .clone()
             .filter(|_| has_a_verify)
             .unwrap_or_default(),
+        breaks_the_base: progress.breaks_the_base,
         ..lane.fate(Fate::Merged, progress.notes.join("; "))
     }
 }
