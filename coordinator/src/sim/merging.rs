@@ -9,8 +9,8 @@ use laneway_model::money::Usd;
 use laneway_proto::{
     AgentSpec, BatchRecord, BatchSettings, ChangeFate, ChangeRecord, ChangeRequest, ChangeState,
     Ending, Fate, Forge, Grant, JobKind, JobLane, JobReport, JobVerdict, Land, Landed, LaneRecord,
-    LaneSpec, LaneState, MergePolicy, PullStatus, QueueJob, Readiness, Repo, Report, Rerun, Verb,
-    WatchReport, WatchRequest, WatchedPull,
+    LaneSpec, LaneState, MergePolicy, PauseRequest, PullStatus, QueueJob, Readiness, Repo, Report,
+    Rerun, Verb, WatchReport, WatchRequest, WatchedPull,
 };
 use prost::Message;
 
@@ -183,6 +183,17 @@ impl World {
                 _ => vec![(at, Verb::Retry, lane)],
             });
         }
+
+        let resume = PauseRequest {
+            owner: file.settings.owner.clone(),
+            resume: true,
+            key: format!("{batch} in the end"),
+        };
+        self.wish(
+            HEAL_AT + 8 * SECOND,
+            Asker::default(),
+            Request::Pause(resume),
+        );
 
         for (at, verb, lane) in wishes {
             let request = ChangeRequest {
