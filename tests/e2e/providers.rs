@@ -168,3 +168,29 @@ fn the_cap_holds(kind: &'static str) {
         .says("came to the end of `budget.sandbox_minutes`");
     assert_eq!(cloud.endings("b x"), ["stopped", "succeeded"]);
 }
+
+#[test]
+fn a_fleet_of_sandboxes_alone_checks_and_lands_changes() {
+    let cloud = Cloud::new("command", 1);
+    cloud.configure(json!({}), json!({}));
+    cloud.make_a_remote();
+
+    let site = cloud.path("").display().to_string();
+    let together = format!(
+        "touch {site}/began-$LANEWAY_LANE; until test $(ls {site}/began-* | wc -l) = 2; do sleep 0.05; done"
+    );
+    let batch = json!({
+        "repo": "remote.git",
+        "defaults": { "place": "remote", "land": "merge", "run": format!("{together}; touch $LANEWAY_LANE"), "verify": "ls" },
+        "lanes": { "a": {}, "b": {} },
+    });
+    cloud.submit("b", &batch.to_string());
+
+    let report = cloud.run("wait b --json").exits(0).json();
+    assert_eq!(cloud.files_of("main"), "a b");
+
+    let logs = ["a", "b"].map(|lane| cloud.run(&format!("logs b {lane} --check")).stdout);
+    assert!(logs.concat().contains("a\nb\nshared.txt"), "{logs:?}");
+    assert!(report["sandbox_minutes"].as_f64().unwrap() > 0.0);
+    cloud.until_none_is_left();
+}

@@ -23,9 +23,13 @@ impl Site {
     /// Its `main` has the file `shared.txt`.
     pub fn with_remote() -> Self {
         let site = Self::new();
-        site.shell("git init -q --bare -b main remote.git && git init -q -b main checkout && git -C checkout remote add origin $SITE/remote.git").exits(0);
-        site.push("main", "echo start > shared.txt; echo '*.log' > .gitignore");
+        site.make_a_remote();
         site
+    }
+
+    pub fn make_a_remote(&self) {
+        self.shell("git init -q --bare -b main remote.git && git init -q -b main checkout && git -C checkout remote add origin $SITE/remote.git").exits(0);
+        self.push("main", "echo start > shared.txt; echo '*.log' > .gitignore");
     }
 
     /// With this batch as `b.yaml`, and the remote as its `repo`.

@@ -63,6 +63,7 @@ fn send(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     };
 
     let is_wanted = !request.pulls.is_empty() || !request.bases.is_empty();
+    let is_local = batch.is_local();
     let lookers = lookers(state, batch, &request);
 
     // A look that was never answered has failed too.
@@ -86,6 +87,9 @@ fn send(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
                 Some(session) => out.send(*session, to_worker::Message::Watch(request.into())),
                 None => out.act(Action::Watch(request.into())),
             }
+        }
+        None if is_wanted && is_local => {
+            watch.trouble = Some("the worker of its `run` is not connected yet".into());
         }
         None if is_wanted => {
             let name = request.token.map(|token| token.name).unwrap_or_default();

@@ -5,3 +5,5 @@ pub mod change;
 pub mod finish_job;
 pub mod look;
 pub mod observe;
+mod trouble;
+mod verdict;
