@@ -595,3 +595,45 @@ fn the_forges_token_comes_from_the_coordinator_like_any_other_secret() {
 
     assert!(github.state().pulls.len() == 1 && !fleet.read("env").contains(TOKEN));
 }
+
+#[test]
+fn a_workflow_that_has_failed_is_red_though_a_job_of_the_same_name_has_passed() {
+    let (site, github) = one("merge");
+    let failed = json!({ "id": 1, "name": "build", "conclusion": "failure" });
+    github.state().workflow_runs = vec![failed];
+    github.state().check_runs = vec![
+        check_run(1, "unit", "failure".into()),
+        check_run(2, "unit", "success".into()),
+    ];
+
+    let ran = site.run("run b.yaml --fleet fleet.yaml");
+    assert!(ran.stdout.contains("the check build"), "{}", ran.stdout);
+    assert!(github.state().merges.is_empty());
+}
+
+#[test]
+fn an_objection_during_a_landing_stops_it_and_what_has_merged_is_judged_by_its_own_verify() {
+    let lanes =
+        "defaults: { land: merge, run: touch $LANEWAY_LANE, verify: test -e $LANEWAY_LANE }";
+    let (site, github) = site(&format!("{lanes}\nlanes: {{ a: {{}}, b: {{}} }}"));
+    github.state().check_runs = vec![check_run(1, "unit", Value::Null)];
+
+    let has_begun = AtomicBool::new(false);
+    github.meddle(move |asked, _| {
+        let objects = has_begun.fetch_or(asked.method == "PUT", Ordering::Relaxed);
+        let review = json!({ "state": "CHANGES_REQUESTED", "user": { "login": "reviewer" } });
+        (objects && asked.path.ends_with("/reviews")).then(|| Reply::json(200, json!([review])))
+    });
+
+    // Both wait for the check, and so join the queue together.
+    let mut run = site.start("run b.yaml --fleet fleet.yaml --slots 1");
+    until("both wait for the check", || {
+        let queues = site.run("queue --json").stdout;
+        queues.matches("waits for the check unit").count() == 2
+    });
+    github.state().check_runs[0]["conclusion"] = "success".into();
+
+    run.finish().exits(3).says("who requested changes");
+    assert_eq!(site.states("b"), ["succeeded", "parked"]);
+    assert_eq!(site.files_of("main"), "a");
+}

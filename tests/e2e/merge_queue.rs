@@ -457,3 +457,34 @@ fn a_change_that_fails_the_verify_of_another_lane_is_told_whose_it_is() {
     );
     assert_eq!(lanes["first"]["state"], "succeeded");
 }
+
+#[test]
+fn a_change_that_is_left_out_of_a_candidate_does_not_judge_it() {
+    let mut fleet = Fleet::on(Site::with_remote(), None, 1, "");
+    fleet.add_worker("w", "--slots 2 --active 2 --heavy 1");
+
+    // `second` is pushed after `first`, and a pause keeps both out of the queue until then.
+    let wait = |gate: &str| format!("until test -e $SITE/{gate}; do sleep 0.05; done");
+    let lanes = json!({
+        "first": { "run": format!("{}; echo own > x; touch first; {}", together(2), wait("paused")), "verify": "test -e first" },
+        "second": { "run": format!("{}; touch second; {}", together(2), wait("gate")), "verify": "true" },
+    });
+    fleet.submit(
+        "b",
+        &format!("repo: remote.git\ndefaults: {{ land: merge }}\nlanes: {lanes}"),
+    );
+
+    until("both work", || {
+        fleet.path("began-first").exists() && fleet.path("began-second").exists()
+    });
+    fleet.run("pause b").exits(0);
+    fleet.write("paused", "");
+    until("the first is pushed", || fleet.states("b")[0] == "parked");
+    fleet.write("gate", "");
+    fleet.run("wait b").exits(3);
+
+    fleet.push("main", "echo other > x");
+    fleet.run("resume b").exits(0);
+    fleet.run("wait b").exits(1);
+    assert_eq!(fleet.states("b"), ["needs_human", "succeeded"]);
+}

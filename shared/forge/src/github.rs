@@ -421,12 +421,15 @@ impl Forge for GitHub {
             None => self.jobs(&newest_workflow_runs).await?,
         };
 
-        // A job that waits for another has no check run yet, but its workflow is under way.
-        let under_way = newest_workflow_runs.into_iter().filter(|run| {
+        // A job that waits for another has no check run yet, but its workflow is under way. And of
+        // two jobs with one name in one workflow, only the workflow tells that the earlier failed.
+        let has_a_failure = all.iter().any(|check| check.state == CheckState::Failed);
+        let telling = newest_workflow_runs.into_iter().filter(|run| {
             matches!(run.state(), CheckState::Running | CheckState::NeedsApproval)
                 || run.conclusion.as_deref() == Some("startup_failure")
+                || (run.conclusion.as_deref() == Some("failure") && !has_a_failure)
         });
-        all.extend(under_way.map(|run| self.check(run, false)));
+        all.extend(telling.map(|run| self.check(run, false)));
 
         let are_hidden = check_runs.is_none() || statuses.is_none();
 

@@ -143,7 +143,11 @@ impl<'a> Inspector<'a> {
                     "the forge's merge queue has put it out".into(),
                     mark,
                 ),
-                Some(true) | None => status(Readiness::Pending, String::new(), mark),
+                Some(true) => status(Readiness::Pending, String::new(), mark),
+                None => {
+                    let note = "is not shown in the forge's merge queue";
+                    status(Readiness::Pending, note.into(), mark)
+                }
             });
         }
 

@@ -44,6 +44,21 @@ pub struct JobLane {
     pub change: ChangeRef,
     pub grant: LaneGrant,
     pub deliveries: Vec<Delivery>,
+    /// Equal for lanes that are verified in the same way.
+    pub judge: u64,
+}
+
+impl Job {
+    /// The judges of a tree that has only these of the job's changes. Another change's `verify` may
+    /// need that change. An accuser from outside the job has landed, and so goes on judging.
+    pub fn judges_of(&self, present: &[&JobLane]) -> Vec<&JobLane> {
+        let applies = |judge: &&JobLane| {
+            present.iter().any(|lane| lane.judge == judge.judge)
+                || self.changes.iter().all(|lane| lane.change != judge.change)
+        };
+
+        self.judges.iter().filter(applies).collect()
+    }
 }
 
 impl LaneGrant {
@@ -121,6 +136,7 @@ impl LaneGrant {
                 change,
                 grant,
                 deliveries: lane.deliveries,
+                judge: lane.judge,
             })
         };
 

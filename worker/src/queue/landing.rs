@@ -34,6 +34,15 @@ pub enum Hitch {
 /// The changes that have merged, each with the commit that it became.
 pub type Merged<'a> = Vec<(&'a JobLane, String)>;
 
+fn watched(target: &Target, lane: &JobLane) -> WatchedPull {
+    WatchedPull {
+        number: lane.landed().pr,
+        head: lane.head(),
+        base: target.base.clone(),
+        is_handed_over: false,
+    }
+}
+
 /// The changes whose pull requests are no longer ready, as after a request for changes.
 pub async fn unready(
     target: &Target,
@@ -47,13 +56,7 @@ pub async fn unready(
     let mut fates = Vec::new();
 
     for lane in changes {
-        let asked = WatchedPull {
-            number: lane.landed().pr,
-            head: lane.head(),
-            base: target.base.clone(),
-            is_handed_over: false,
-        };
-        let status = inspector.status(&asked).await;
+        let status = inspector.status(&watched(target, lane)).await;
         let status = status.map_err(forge.failed_to("show a pull request"))?;
 
         if !matches!(status.readiness(), Readiness::Ready | Readiness::Merged) {
@@ -98,7 +101,23 @@ pub async fn land<'a>(
         return Ok(hitch);
     };
 
-    for (lane, merge) in &candidate.merges {
+    let mut inspector = Inspector::before_merging(&*forge.client);
+
+    for (at, (lane, merge)) in candidate.merges.iter().enumerate() {
+        // A long landing takes minutes, in which a reviewer or a check may object. What the merges
+        // themselves bring about, such as a forge that thinks again, is left to `merge_pull`.
+        if at > 0 {
+            let status = inspector.status(&watched(target, lane)).await;
+            let status = status.map_err(forge.failed_to("show a pull request"))?;
+
+            if !matches!(
+                status.readiness(),
+                Readiness::Ready | Readiness::Pending | Readiness::Stale | Readiness::Merged
+            ) {
+                return Ok(Some(Hitch::Change(lane.fate(Fate::NotReady, status.note))));
+            }
+        }
+
         match merge_pull(forge, lane, merge).await? {
             Ok(commit) => merged.push((lane, commit)),
             Err(hitch) => return Ok(Some(hitch)),

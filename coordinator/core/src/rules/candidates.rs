@@ -123,7 +123,11 @@ impl<'a> Outlook<'a> {
         let suspect = self.suspect.filter(|trial| trial.tickets == job.tickets);
 
         match job.kind {
-            JobKind::Land => is_prefix(&job.tickets, self.line),
+            // Changes that have come back ahead of it are no cause to stop a forge halfway.
+            JobKind::Land => {
+                let is_in_line = |ticket| self.line.binary_search(ticket).is_ok();
+                !job.tickets.is_empty() && job.tickets.iter().all(is_in_line)
+            }
             JobKind::CheckBase => suspect.is_some_and(|trial| !trial.is_base_cleared),
             JobKind::Check => {
                 suspect.is_some_and(|trial| trial.failures < 2) || self.is_on_the_line(job)

@@ -30,18 +30,27 @@ pub fn build(state: &State, job: &JobRecord, worker: &Worker) -> QueueJob {
         let batch = state.batch(id);
         let lane = spec(change);
 
-        if !lane.checks().is_empty() && seen.insert(batch.judge_of(at, &lane)) {
+        let judge = batch.judge_of(at, &lane);
+
+        if !lane.checks().is_empty() && seen.insert(judge) {
             let lineage = lineage::of(batch, at, &lane, worker).unwrap_or_default();
 
             judges.push(JobLane {
                 deliveries: lineage.deliveries,
+                judge,
                 ..job_lane(state, change, without_its_task(lane))
             });
         }
     }
 
     for change in job.changes.iter().filter(is_known) {
-        changes.push(job_lane(state, change, for_its_commit(spec(change))));
+        let (id, at) = lane_of(change);
+        let lane = spec(change);
+
+        changes.push(JobLane {
+            judge: state.batch(id).judge_of(at, &lane),
+            ..job_lane(state, change, for_its_commit(lane))
+        });
     }
 
     QueueJob {
@@ -74,7 +83,7 @@ fn job_lane(state: &State, change: &ChangeRef, mut lane: Lane) -> JobLane {
         number: last.map_or(0, |last| last.number),
         spec: Some(lane.into()),
         checkout,
-        deliveries: Vec::new(),
+        ..JobLane::default()
     }
 }
 

@@ -19,6 +19,10 @@ pub struct Watch {
     pub last_news: Boot,
     /// How many looks have failed. Each failure passes the job on to the next who could do it.
     pub failures: u32,
+    /// When the last look was answered.
+    pub last_look: Boot,
+    /// Since when every look has failed.
+    pub failing_since: Option<Boot>,
     /// Why the last look failed, or why there is nobody to look.
     pub trouble: Option<String>,
     /// True if the leader can look by itself, so that no worker is needed for it.

@@ -134,6 +134,45 @@ fn checks_that_never_end_leave_the_lane_to_a_person() {
 }
 
 #[test]
+fn a_pause_does_not_count_as_waiting_for_checks() {
+    let mut fleet = opened([merging("a")]);
+    fleet.forge_says(GRACE / 2, |_| Readiness::Pending);
+
+    fleet.change(Verb::Pause, "b", "").unwrap();
+    fleet.forge_says(minutes(90), |_| Readiness::Pending);
+    fleet.change(Verb::Resume, "b", "").unwrap();
+
+    fleet.forge_says(minutes(30), |_| Readiness::Pending);
+    assert_eq!(fleet.states("b"), ["checks"]);
+}
+
+#[test]
+fn a_forge_that_keeps_refusing_parks_the_change_until_resume() {
+    let mut fleet = opened([merging("a")]);
+
+    for _ in 0..62 {
+        fleet.pass(minutes(1));
+
+        for (worker, request) in std::mem::take(&mut fleet.looks) {
+            let report = WatchReport {
+                id: request.id,
+                batch: request.batch,
+                trouble: "Bad credentials".into(),
+                ..WatchReport::default()
+            };
+            fleet.say(worker, from_worker::Message::Watched(report));
+        }
+    }
+
+    let reason = fleet.lanes("b")[0].reason.clone().unwrap();
+    assert_eq!(fleet.lanes("b")[0].state(), LaneState::Parked);
+    assert!(reason.message.contains("Bad credentials"), "{reason:?}");
+
+    fleet.change(Verb::Resume, "b", "").unwrap();
+    assert_eq!(fleet.states("b"), ["checks"]);
+}
+
+#[test]
 fn what_a_person_merges_or_closes_is_found_with_no_attempt_even_if_it_was_held() {
     let mut fleet = Fleet::with_git(8);
     fleet.submit_with(with_a_forge(), ["merged", "closed", "held"].map(merging));

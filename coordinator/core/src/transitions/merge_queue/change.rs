@@ -22,8 +22,8 @@ pub struct Merged {
     /// The commit of the base that has passed with the change in it.
     pub verified: Option<String>,
     pub note: String,
-    /// The base was verified after the merge, and has failed.
-    pub breaks_the_base: bool,
+    /// The base is not the tree that passed, and has not passed since.
+    pub is_base_in_doubt: bool,
     pub check: Option<CheckRecord>,
 }
 
@@ -183,7 +183,7 @@ pub fn merged(state: &mut State, now: Now, key: LaneKey, merged: Merged, out: &m
 
     note(state, key, &show_landed(&merged.landed), out);
 
-    let (ending, outcome) = if merged.breaks_the_base {
+    let (ending, outcome) = if merged.is_base_in_doubt {
         (Ending::NeedsHuman, LaneState::NeedsHuman)
     } else {
         (Ending::Succeeded, LaneState::Succeeded)

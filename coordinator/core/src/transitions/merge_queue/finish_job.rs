@@ -159,7 +159,7 @@ fn take_merge(
             landed: fate.landed.clone()?,
             verified: if_set(fate.verified.clone()),
             note: fate.detail.clone(),
-            breaks_the_base: fate.breaks_the_base,
+            is_base_in_doubt: fate.is_base_in_doubt,
             check: check.cloned(),
         };
         change::merged(state, now, (id, lane), merged, out);

@@ -28,6 +28,10 @@ const LATEST: Duration = Duration::from_secs(30);
 /// Each pull request costs a few requests, and GitHub allows 900 a minute.
 const FOR_EACH_PULL: Duration = Duration::from_millis(300);
 
+/// After this long without a look, as in a pause, what was seen before says nothing of how long
+/// checks have stood.
+const GAP: Duration = Duration::from_secs(300);
+
 /// `looker` is `None` for the leader's own look.
 pub fn observe(
     state: &mut State,
@@ -44,6 +48,17 @@ pub fn observe(
     if (batch.watch().asked, batch.watch().looker) != (Some(report.id), looker) {
         return;
     }
+
+    let watch = state.batch_mut(id).watch_mut();
+
+    if now.boot - std::mem::replace(&mut watch.last_look, now.boot) > GAP {
+        watch.marks.clear();
+        watch.failing_since = None;
+    }
+
+    let since = watch.failing_since.unwrap_or(now.boot);
+    watch.failing_since = (!report.trouble.is_empty()).then_some(since);
+    let batch = state.batch(id);
 
     if state.is_writable() && batch.is_in_the_store() {
         let url = batch
@@ -63,6 +78,10 @@ pub fn observe(
         }
 
         take_pulls(state, now, id, report, out);
+
+        if !report.trouble.is_empty() && now.boot - since > state.settings().checks_wait {
+            park_the_unseen(state, now, id, report, out);
+        }
     }
 
     let watch = state.batch_mut(id).watch_mut();
@@ -74,6 +93,39 @@ pub fn observe(
     let for_the_pulls = FOR_EACH_PULL * report.pulls.len() as u32;
     let asked_for = Duration::from_micros(report.retry_in_us);
     watch.next_at = now.boot + usual.max(for_the_pulls).max(asked_for);
+}
+
+/// Parks the changes that wait for a forge which will not tell of them, as when its token has
+/// expired.
+fn park_the_unseen(
+    state: &mut State,
+    now: Now,
+    id: BatchId,
+    report: &WatchReport,
+    out: &mut Effects,
+) {
+    let batch = state.batch(id);
+    let is_unseen = |lane: &LaneIndex| {
+        let mut seen = report.pulls.iter().filter_map(|it| it.asked.as_ref());
+        !seen.any(|asked| Some(asked.number) == batch.pull_of(*lane))
+    };
+    let waits_for_the_forge = |lane: &LaneIndex| {
+        let stage = batch.merging_of(*lane).map(Merging::stage);
+        matches!(stage, Some(MergeStage::Checks | MergeStage::HandedOver))
+    };
+
+    for lane in Vec::from_iter(
+        batch
+            .merging()
+            .filter(waits_for_the_forge)
+            .filter(is_unseen),
+    ) {
+        change::move_to(state, now, (id, lane), MergeStage::Stuck, out, |merging| {
+            merging.note.clone_from(&report.trouble)
+        });
+    }
+
+    state.batch_mut(id).watch_mut().failing_since = None;
 }
 
 fn take_pulls(state: &mut State, now: Now, id: BatchId, report: &WatchReport, out: &mut Effects) {
@@ -147,7 +199,7 @@ fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out
                 landed,
                 verified: None,
                 note: status.note.clone(),
-                breaks_the_base: false,
+                is_base_in_doubt: false,
                 check: None,
             };
             change::merged(state, now, key, merged, out);
@@ -244,11 +296,14 @@ fn take_open_pull(
     };
 
     let limit = state.settings().checks_wait;
+    let (_, seen_since) = state.batch(key.0).watch().marks[&number];
     let is_overdue = status.readiness() == Readiness::Pending
         && merging.stage() == stage
-        && now.wall - Wall(merging.since) > limit;
+        && now.wall - Wall(merging.since) > limit
+        && now.boot - seen_since > limit;
 
-    if is_overdue && !is_handed_over {
+    // A forge's queue may take as long as it needs, so long as it shows that it has the change.
+    if is_overdue && !(is_handed_over && status.note.is_empty()) {
         let cause = format!(
             "pull request {number} is not merged: after {} it still {}",
             show_duration(limit),

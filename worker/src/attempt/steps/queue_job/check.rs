@@ -67,15 +67,16 @@ impl<'a> Steps<'a> {
         self.processes.remark(&remark).await;
 
         let commits = (&*candidate.tip.commit, &*candidate.base.commit);
-        let mut accusation = self.judge(&job.judges, target, commits).await?;
+        let merged = candidate.merged.iter().map(|(lane, _)| *lane);
+        let present = Vec::from_iter(merged.chain(candidate.merges.iter().map(|(lane, _)| *lane)));
+        let mut accusation = self
+            .judge(&job.judges_of(&present), target, commits)
+            .await?;
 
         // The last change is the one that may be told of the failure.
         if let Some(accusation) = &mut accusation
             && let Some(judge) = job.judges.iter().find(|it| it.change == accusation.by)
-            && !job
-                .changes
-                .last()
-                .is_some_and(|last| judge.is_of_lane(&last.change))
+            && present.last().is_some_and(|last| last.judge != judge.judge)
         {
             accusation.cause += &format!(", in the steps of the lane `{}`", judge.grant.lane.id);
         }
@@ -102,7 +103,7 @@ impl<'a> Steps<'a> {
         self.processes.remark(&remark).await;
 
         // A red base stops every change, so one failure is not enough.
-        let judge = &job.judges[..job.judges.len().min(1)];
+        let judge = &Vec::from_iter(job.judges.first())[..];
         let on = |commit| (String::as_str(commit), &*base.commit);
         let mut accusation = self.judge(judge, target, on(&base.commit)).await?;
 
@@ -147,11 +148,11 @@ impl<'a> Steps<'a> {
     /// Verifies a commit for each of these lanes, until one fails.
     pub(super) async fn judge(
         &mut self,
-        judges: &'a [JobLane],
+        judges: &[&'a JobLane],
         target: &Target,
         (commit, base_tip): (&str, &str),
     ) -> Result<Option<Accusation>, StepFailure> {
-        for judge in judges {
+        for &judge in judges {
             self.delivered.clear();
 
             for delivery in &judge.deliveries {

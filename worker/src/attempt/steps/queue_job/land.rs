@@ -24,8 +24,8 @@ struct Progress<'a> {
     has_merged: bool,
     /// The tip of the base that has the tree which passed.
     verified: Option<String>,
-    /// True if the base was verified afterwards, and has failed.
-    breaks_the_base: bool,
+    /// True if the base is not the tree that passed, and has not passed since.
+    is_base_in_doubt: bool,
     notes: Vec<String>,
 }
 
@@ -174,9 +174,18 @@ impl<'a> Steps<'a> {
         {
             let cause = failure.report.detail;
             let base = &target.base;
-            progress.notes.push(format!(
-                "`{base}` was not compared with the tree that passed: {cause}"
-            ));
+
+            // Otherwise only a push in the moment before the merge could have made another tree.
+            let may_differ = progress.merged.len() < job.changes.len()
+                || job.record.may_outrun
+                || found.verdict() == JobVerdict::Moved;
+
+            progress.is_base_in_doubt = may_differ;
+            progress.notes.push(if may_differ {
+                format!("it is merged, but `{base}` may not be the tree that passed, and was not verified: {cause}; check `{base}`, and retry the lane")
+            } else {
+                format!("`{base}` was not compared with the tree that passed: {cause}")
+            });
         }
 
         match self
@@ -207,7 +216,10 @@ impl<'a> Steps<'a> {
         let (_, commit) = progress.merged.last().expect("it has merged");
 
         if target.forge.is_some() {
-            self.processes.unless_ended(target.remote.fetch()).await??;
+            let fetch = target.remote.fetch();
+            self.processes
+                .until_after_the_end(IN_FLIGHT, fetch)
+                .await??;
         }
 
         found.base_commit.clone_from(commit);
@@ -227,9 +239,12 @@ impl<'a> Steps<'a> {
             format!("`{base}` moved just before the merge")
         };
 
-        let note = match self.judge(&job.judges, target, (commit, commit)).await? {
+        let present = Vec::from_iter(progress.merged.iter().map(|(lane, _)| *lane));
+        let judges = job.judges_of(&present);
+
+        let note = match self.judge(&judges, target, (commit, commit)).await? {
             Some(failed) => {
-                progress.breaks_the_base = true;
+                progress.is_base_in_doubt = true;
                 format!(
                     "it is merged, but {what}, and {commit:.12} does not pass: {}; mend `{base}`, and retry the lane",
                     failed.cause
@@ -295,7 +310,7 @@ fn merged_fate(
             .clone()
             .filter(|_| has_a_verify)
             .unwrap_or_default(),
-        breaks_the_base: progress.breaks_the_base,
+        is_base_in_doubt: progress.is_base_in_doubt,
         ..lane.fate(Fate::Merged, progress.notes.join("; "))
     }
 }
