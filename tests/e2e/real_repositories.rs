@@ -20,12 +20,11 @@ fn site_of(package: &str) -> Site {
 /// Lands `run`, and gives the files that the base has changed in. A second lane, `breaks`, must
 /// fail the same tests.
 fn land(site: &Site, [setup, verify, run, breaks]: [&str; 4], keep: &str) -> String {
-    let lanes = serde_json::json!({ "good": { "run": run }, "bad": { "run": breaks } });
+    let lanes =
+        serde_json::json!({ "good": { "run": run }, "bad": { "run": breaks, "needs": "good" } });
     let defaults =
         serde_json::json!({ "land": "merge", "setup": setup, "verify": verify, "keep": [keep] });
-    let lanes = site.land(&format!(
-        "parallel: 1\ndefaults: {defaults}\nlanes: {lanes}"
-    ));
+    let lanes = site.land(&format!("defaults: {defaults}\nlanes: {lanes}"));
     ended(&lanes["good"], "succeeded", "");
     ended(&lanes["bad"], "failed", "`verify`");
     assert!(!lanes["bad"]["detail"].to_string().contains("fails it too"));
