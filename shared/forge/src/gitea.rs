@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{Method, segment, segments, unless_hidden};
+use crate::repo_api::RepoApi;
 use crate::types::{Permissions, PullReply, User, allowed_methods, split_message};
 use crate::{
     Api, Check, CheckState, Checks, Error, Forge, Merge, NewPull, Pull, Result, Review, Rules,
@@ -16,8 +17,7 @@ use crate::{
 };
 
 pub struct Gitea {
-    api: Api,
-    repo: String,
+    repo: RepoApi,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,56 +88,44 @@ pub async fn is_at(api_url: &str) -> bool {
 }
 
 impl Gitea {
-    pub fn new(api: Api, repo: &str) -> Self {
-        Self {
-            api,
-            repo: repo.into(),
-        }
-    }
-
-    fn path(&self, rest: &str) -> String {
-        format!("/repos/{}{rest}", self.repo)
+    pub fn new(repo: RepoApi) -> Self {
+        Self { repo }
     }
 
     async fn branch(&self, name: &str) -> Result<Branch> {
-        let path = self.path(&format!("/branches/{}", segments(name)));
-        self.api.get(&path).await
+        let path = self.repo.path(&format!("/branches/{}", segments(name)));
+        self.repo.api.get(&path).await
     }
 
     async fn open_pulls(&self, query: &[(&str, &str)]) -> Result<Vec<Pull>> {
         let query = [&[("state", "open")], query].concat();
-        let listed: Vec<PullReply> = self.api.list(&self.path("/pulls"), &query, None).await?;
-        Ok(listed.into_iter().map(Pull::from).collect())
-    }
-
-    async fn add_labels(&self, number: u64, names: &[String]) -> Result<Vec<Label>> {
-        let path = self.path(&format!("/issues/{number}/labels"));
-        let wanted = json!({ "labels": names });
-        self.api.change(Method::POST, &path, wanted).await
+        self.repo.pulls(&query).await
     }
 }
 
 #[async_trait]
 impl Forge for Gitea {
     async fn lacking_right(&self) -> Result<Option<String>> {
-        let repo = &self.repo;
+        let repo = &self.repo.name;
 
-        Ok(match self.api.get::<Repository>(&self.path("")).await {
-            Err(error @ Error::Refused { .. }) => Some(format!("cannot read {repo} ({error})")),
-            Err(error) => return Err(error),
-            Ok(found) if found.permissions.push == Some(false) => {
-                Some(format!("has no permission to push to {repo}"))
-            }
-            Ok(found) if found.has_pull_requests == Some(false) => Some(format!(
-                "cannot open pull requests in {repo}, which has them turned off"
-            )),
-            Ok(_) => None,
-        })
+        Ok(
+            match self.repo.api.get::<Repository>(&self.repo.path("")).await {
+                Err(error @ Error::Refused { .. }) => Some(format!("cannot read {repo} ({error})")),
+                Err(error) => return Err(error),
+                Ok(found) if found.permissions.push == Some(false) => {
+                    Some(format!("has no permission to push to {repo}"))
+                }
+                Ok(found) if found.has_pull_requests == Some(false) => Some(format!(
+                    "cannot open pull requests in {repo}, which has them turned off"
+                )),
+                Ok(_) => None,
+            },
+        )
     }
 
     /// Whether a branch must be up to date shows only to an administrator, or in a refusal.
     async fn rules(&self, branch: &str) -> Result<Rules> {
-        let repository: Repository = self.api.get(&self.path("")).await?;
+        let repository: Repository = self.repo.api.get(&self.repo.path("")).await?;
         let branch = self.branch(branch).await?;
         let required = branch.status_check_contexts.unwrap_or_default();
 
@@ -163,8 +151,7 @@ impl Forge for Gitea {
     }
 
     async fn pull(&self, number: u64) -> Result<Pull> {
-        let path = self.path(&format!("/pulls/{number}"));
-        Ok(self.api.get::<PullReply>(&path).await?.into())
+        self.repo.pull(number).await
     }
 
     /// Gitea gives one pull request for a base and a branch, which may be an old one that hides
@@ -173,8 +160,10 @@ impl Forge for Gitea {
         let mut found = Vec::new();
 
         for base in bases {
-            let path = self.path(&format!("/pulls/{}/{}", segment(base), segments(branch)));
-            let reply: Option<PullReply> = unless_hidden(self.api.get(&path).await)?;
+            let path = self
+                .repo
+                .path(&format!("/pulls/{}/{}", segment(base), segments(branch)));
+            let reply: Option<PullReply> = unless_hidden(self.repo.api.get(&path).await)?;
             found.extend(reply.map(Pull::from));
         }
 
@@ -195,52 +184,40 @@ impl Forge for Gitea {
         let wanted =
             json!({ "title": title, "head": new.branch, "base": new.base, "body": new.body });
 
-        let path = self.path("/pulls");
-        let made: PullReply = self.api.change(Method::POST, &path, wanted).await?;
-        Ok(made.into())
+        self.repo.create_pull(wanted).await
     }
 
     async fn decorate(&self, number: u64, policy: &PullRequestPolicy) -> Result<()> {
         if !policy.labels.is_empty() {
             // Gitea passes over a label that it lacks, where GitHub makes it.
-            let given = self.add_labels(number, &policy.labels).await?;
+            let given: Vec<Label> = self.repo.add_labels(number, &policy.labels).await?;
             let is_lacking = |name: &&String| given.iter().all(|label| label.name != **name);
             let lacking: Vec<String> = policy.labels.iter().filter(is_lacking).cloned().collect();
 
             for name in &lacking {
                 let wanted = json!({ "name": name, "color": "#ededed" });
-                let path = self.path("/labels");
-                self.api
+                let path = self.repo.path("/labels");
+                self.repo
+                    .api
                     .change::<Value>(Method::POST, &path, wanted)
                     .await?;
             }
 
             if !lacking.is_empty() {
-                self.add_labels(number, &lacking).await?;
+                self.repo.add_labels::<Vec<Label>>(number, &lacking).await?;
             }
         }
 
-        if !policy.reviewers.is_empty() {
-            let path = self.path(&format!("/pulls/{number}/requested_reviewers"));
-            let wanted = crate::pulls::reviewers(policy);
-            self.api
-                .change::<Value>(Method::POST, &path, wanted)
-                .await?;
-        }
-
-        Ok(())
+        self.repo.ask_for_reviews(number, &policy.reviewers).await
     }
 
     async fn edit_pull(&self, number: u64, base: &str, body: Option<&str>) -> Result<Pull> {
-        let path = self.path(&format!("/pulls/{number}"));
-        let wanted = crate::pulls::edit(base, body);
-        let edited: PullReply = self.api.change(Method::PATCH, &path, wanted).await?;
-        Ok(edited.into())
+        self.repo.edit_pull(number, base, body).await
     }
 
     async fn checks(&self, commit: &str) -> Result<Checks> {
-        let path = self.path(&format!("/commits/{commit}/status"));
-        let statuses: Vec<Status> = self.api.list(&path, &[], Some("statuses")).await?;
+        let path = self.repo.path(&format!("/commits/{commit}/status"));
+        let statuses: Vec<Status> = self.repo.api.list(&path, &[], Some("statuses")).await?;
 
         let check = |status: Status| {
             let texts = [status.description, status.target_url]
@@ -266,12 +243,12 @@ impl Forge for Gitea {
     }
 
     async fn log(&self, check: &Check) -> String {
-        self.api.log_of(check).await
+        self.repo.api.log_of(check).await
     }
 
     async fn reviews(&self, number: u64) -> Result<Vec<Review>> {
-        let path = self.path(&format!("/pulls/{number}/reviews"));
-        let listed: Vec<ReviewReply> = self.api.list(&path, &[], None).await?;
+        let path = self.repo.path(&format!("/pulls/{number}/reviews"));
+        let listed: Vec<ReviewReply> = self.repo.api.list(&path, &[], None).await?;
 
         // Anyone who may read can approve, and only an official approval counts.
         let review = |reply: ReviewReply| {
@@ -302,8 +279,12 @@ impl Forge for Gitea {
             "Do": method.word(), "head_commit_id": head, "MergeTitleField": title, "MergeMessageField": text,
         });
 
-        let path = self.path(&format!("/pulls/{number}/merge"));
-        let merged = self.api.change::<Value>(Method::POST, &path, wanted).await;
+        let path = self.repo.path(&format!("/pulls/{number}/merge"));
+        let merged = self
+            .repo
+            .api
+            .change::<Value>(Method::POST, &path, wanted)
+            .await;
         let pull = self.pull(number).await?;
 
         match (pull.merged_as, merged) {

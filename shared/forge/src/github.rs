@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{Method, segments, unless_hidden};
-use crate::types::{Permissions, PullReply, User, allowed_methods, split_message};
+use crate::repo_api::RepoApi;
+use crate::types::{Permissions, User, allowed_methods, split_message};
 use crate::{
-    Api, Check, CheckState, Checks, Error, Forge, Merge, NewPull, Pull, Result, Review, Rules,
-    Verdict,
+    Check, CheckState, Checks, Error, Forge, Merge, NewPull, Pull, Result, Review, Rules, Verdict,
 };
 
 /// Tokens of an app, and fine-grained tokens, start so. For them the `permissions` of a repository
@@ -25,8 +25,7 @@ const OPAQUE_TOKENS: [&str; 2] = ["ghs_", "github_pat_"];
 const ENQUEUE_POLLS: u32 = 120;
 
 pub struct GitHub {
-    api: Api,
-    repo: String,
+    repo: RepoApi,
     is_opaque: bool,
 }
 
@@ -187,36 +186,26 @@ fn newest<K: Ord>(runs: &[Run], key: impl Fn(&Run) -> K) -> Vec<&Run> {
 }
 
 impl GitHub {
-    pub fn new(api: Api, repo: &str, token: &Secret) -> Self {
+    pub fn new(repo: RepoApi, token: &Secret) -> Self {
         let is_opaque = |start: &&str| token.expose().starts_with(start);
 
         Self {
-            api,
-            repo: repo.into(),
+            repo,
             is_opaque: OPAQUE_TOKENS.iter().any(is_opaque),
         }
-    }
-
-    fn path(&self, rest: &str) -> String {
-        format!("/repos/{}{rest}", self.repo)
-    }
-
-    async fn pulls(&self, query: &[(&str, &str)]) -> Result<Vec<Pull>> {
-        let listed: Vec<PullReply> = self.api.list(&self.path("/pulls"), query, None).await?;
-        Ok(listed.into_iter().map(Pull::from).collect())
     }
 
     /// Only an administrator may read all of a classic protection. Others get the names of its
     /// checks.
     async fn protection(&self, branch: &str) -> Result<Protection> {
-        let path = self.path(&format!("/branches/{}", segments(branch)));
-        let shown: Branch = unless_hidden(self.api.get(&path).await)?.unwrap_or_default();
+        let path = self.repo.path(&format!("/branches/{}", segments(branch)));
+        let shown: Branch = unless_hidden(self.repo.api.get(&path).await)?.unwrap_or_default();
 
         if !shown.protected {
             return Ok(shown.protection);
         }
 
-        let whole = unless_hidden(self.api.get(&format!("{path}/protection")).await)?;
+        let whole = unless_hidden(self.repo.api.get(&format!("{path}/protection")).await)?;
         Ok(whole.unwrap_or(shown.protection))
     }
 
@@ -225,8 +214,8 @@ impl GitHub {
         let mut checks = Vec::new();
 
         for run in workflow_runs {
-            let path = self.path(&format!("/actions/runs/{}/jobs", run.id));
-            let jobs: Vec<Run> = self.api.list(&path, &[], Some("jobs")).await?;
+            let path = self.repo.path(&format!("/actions/runs/{}/jobs", run.id));
+            let jobs: Vec<Run> = self.repo.api.list(&path, &[], Some("jobs")).await?;
             checks.extend(jobs.iter().map(|job| self.check(job, true)));
         }
 
@@ -244,7 +233,7 @@ impl GitHub {
         Check {
             name: run.name(),
             state: run.state(),
-            log_path: is_a_job.then(|| self.path(&format!("/actions/jobs/{}/logs", run.id))),
+            log_path: is_a_job.then(|| self.repo.path(&format!("/actions/jobs/{}/logs", run.id))),
             summary: Vec::from_iter(texts.map(String::as_str)).join("\n"),
         }
     }
@@ -253,8 +242,8 @@ impl GitHub {
 #[async_trait]
 impl Forge for GitHub {
     async fn lacking_right(&self) -> Result<Option<String>> {
-        let repo = &self.repo;
-        let found: Repository = match self.api.get(&self.path("")).await {
+        let repo = &self.repo.name;
+        let found: Repository = match self.repo.api.get(&self.repo.path("")).await {
             Err(error @ Error::Refused { .. }) => {
                 return Ok(Some(format!("cannot read {repo} ({error})")));
             }
@@ -268,8 +257,9 @@ impl Forge for GitHub {
 
         // This request could never open a pull request. The forge refuses it for want of rights
         // before it looks at its content.
-        let path = self.path("/pulls");
+        let path = self.repo.path("/pulls");
         let probe = self
+            .repo
             .api
             .change(Method::POST, &path, json!({ "head": "", "base": "" }));
         let probe: Result<Value> = probe.await;
@@ -281,12 +271,14 @@ impl Forge for GitHub {
     }
 
     async fn rules(&self, branch: &str) -> Result<Rules> {
-        let repository: Repository = self.api.get(&self.path("")).await?;
+        let repository: Repository = self.repo.api.get(&self.repo.path("")).await?;
         let protection = self.protection(branch).await?;
 
         // A private repository on the free plan has no rulesets, and refuses to list them.
-        let path = self.path(&format!("/rules/branches/{}", segments(branch)));
-        let listed: Option<Vec<Rule>> = unless_hidden(self.api.list(&path, &[], None).await)?;
+        let path = self
+            .repo
+            .path(&format!("/rules/branches/{}", segments(branch)));
+        let listed: Option<Vec<Rule>> = unless_hidden(self.repo.api.list(&path, &[], None).await)?;
 
         let mut is_linear = protection.required_linear_history.enabled;
         let mut rules = Rules {
@@ -333,23 +325,24 @@ impl Forge for GitHub {
     }
 
     async fn tip(&self, branch: &str) -> Result<String> {
-        let path = self.path(&format!("/branches/{}", segments(branch)));
-        Ok(self.api.get::<Branch>(&path).await?.commit.sha)
+        let path = self.repo.path(&format!("/branches/{}", segments(branch)));
+        Ok(self.repo.api.get::<Branch>(&path).await?.commit.sha)
     }
 
     async fn pull(&self, number: u64) -> Result<Pull> {
-        let path = self.path(&format!("/pulls/{number}"));
-        Ok(self.api.get::<PullReply>(&path).await?.into())
+        self.repo.pull(number).await
     }
 
     async fn pulls_from(&self, branch: &str, _bases: &[&str]) -> Result<Vec<Pull>> {
-        let owner = self.repo.split('/').next().unwrap_or_default();
+        let owner = self.repo.name.split('/').next().unwrap_or_default();
         let head = format!("{owner}:{branch}");
-        self.pulls(&[("head", &head), ("state", "all")]).await
+        self.repo.pulls(&[("head", &head), ("state", "all")]).await
     }
 
     async fn open_pulls_into(&self, branch: &str) -> Result<Vec<Pull>> {
-        self.pulls(&[("base", branch), ("state", "open")]).await
+        self.repo
+            .pulls(&[("base", branch), ("state", "open")])
+            .await
     }
 
     async fn create_pull(&self, new: &NewPull<'_>) -> Result<Pull> {
@@ -357,50 +350,39 @@ impl Forge for GitHub {
             "title": new.title, "head": new.branch, "base": new.base, "body": new.body, "draft": new.is_draft,
         });
 
-        let path = self.path("/pulls");
-        let made: PullReply = self.api.change(Method::POST, &path, wanted).await?;
-        Ok(made.into())
+        self.repo.create_pull(wanted).await
     }
 
     async fn decorate(&self, number: u64, policy: &PullRequestPolicy) -> Result<()> {
         if !policy.labels.is_empty() {
-            let path = self.path(&format!("/issues/{number}/labels"));
-            let wanted = json!({ "labels": policy.labels });
-            self.api
-                .change::<Value>(Method::POST, &path, wanted)
+            self.repo
+                .add_labels::<Value>(number, &policy.labels)
                 .await?;
         }
 
-        if !policy.reviewers.is_empty() {
-            let path = self.path(&format!("/pulls/{number}/requested_reviewers"));
-            let wanted = crate::pulls::reviewers(policy);
-            self.api
-                .change::<Value>(Method::POST, &path, wanted)
-                .await?;
-        }
-
-        Ok(())
+        self.repo.ask_for_reviews(number, &policy.reviewers).await
     }
 
     async fn edit_pull(&self, number: u64, base: &str, body: Option<&str>) -> Result<Pull> {
-        let path = self.path(&format!("/pulls/{number}"));
-        let wanted = crate::pulls::edit(base, body);
-        let edited: PullReply = self.api.change(Method::PATCH, &path, wanted).await?;
-        Ok(edited.into())
+        self.repo.edit_pull(number, base, body).await
     }
 
     async fn checks(&self, commit: &str) -> Result<Checks> {
-        let of_commit = |rest| self.path(&format!("/commits/{commit}/{rest}"));
+        let of_commit = |rest| self.repo.path(&format!("/commits/{commit}/{rest}"));
         let paths = [of_commit("check-runs"), of_commit("status")];
 
-        let check_runs = self.api.list(&paths[0], &[], Some("check_runs")).await;
+        let check_runs = self.repo.api.list(&paths[0], &[], Some("check_runs")).await;
         let check_runs: Option<Vec<Run>> = unless_hidden(check_runs)?;
-        let statuses = self.api.list(&paths[1], &[], Some("statuses")).await;
+        let statuses = self.repo.api.list(&paths[1], &[], Some("statuses")).await;
         let statuses: Option<Vec<Status>> = unless_hidden(statuses)?;
 
-        let path = self.path("/actions/runs");
+        let path = self.repo.path("/actions/runs");
         let query = [("head_sha", commit)];
-        let workflow_runs = self.api.list(&path, &query, Some("workflow_runs")).await;
+        let workflow_runs = self
+            .repo
+            .api
+            .list(&path, &query, Some("workflow_runs"))
+            .await;
         let workflow_runs: Vec<Run> = unless_hidden(workflow_runs)?.unwrap_or_default();
         let workflow = |run: &Run| (run.workflow_id, run.event.clone());
         let newest_workflow_runs = newest(&workflow_runs, workflow);
@@ -448,12 +430,12 @@ impl Forge for GitHub {
     }
 
     async fn log(&self, check: &Check) -> String {
-        self.api.log_of(check).await
+        self.repo.api.log_of(check).await
     }
 
     async fn reviews(&self, number: u64) -> Result<Vec<Review>> {
-        let path = self.path(&format!("/pulls/{number}/reviews"));
-        let listed: Vec<ReviewReply> = self.api.list(&path, &[], None).await?;
+        let path = self.repo.path(&format!("/pulls/{number}/reviews"));
+        let listed: Vec<ReviewReply> = self.repo.api.list(&path, &[], None).await?;
 
         let review = |reply: ReviewReply| {
             Some(Review {
@@ -482,8 +464,13 @@ impl Forge for GitHub {
             "sha": head, "merge_method": method.word(), "commit_title": title, "commit_message": text,
         });
 
-        let path = self.path(&format!("/pulls/{number}/merge"));
-        let error = match self.api.change::<Commit>(Method::PUT, &path, wanted).await {
+        let path = self.repo.path(&format!("/pulls/{number}/merge"));
+        let error = match self
+            .repo
+            .api
+            .change::<Commit>(Method::PUT, &path, wanted)
+            .await
+        {
             Ok(merged) => return Ok(Merge::Done(merged.sha)),
             Err(error) => error,
         };
@@ -511,10 +498,10 @@ impl Forge for GitHub {
     }
 
     async fn enqueue(&self, number: u64, head: &str) -> Result<()> {
-        let path = self.path(&format!("/pulls/{number}/merge-async"));
+        let path = self.repo.path(&format!("/pulls/{number}/merge-async"));
         let wanted = json!({ "sha": head, "merge_action": "merge_queue" });
 
-        let mut result: Enqueued = match self.api.change(Method::PUT, &path, wanted).await {
+        let mut result: Enqueued = match self.repo.api.change(Method::PUT, &path, wanted).await {
             // An earlier request is still under way.
             Err(error) if error.status() == Some(409) => return Ok(()),
             result => result?,
@@ -528,15 +515,15 @@ impl Forge for GitHub {
                 _ => return Ok(()),
             }
 
-            result = self.api.get(&path).await?;
+            result = self.repo.api.get(&path).await?;
         }
 
         Err(Error::Unavailable("it has yet to enqueue it".into()))
     }
 
     async fn queue_events(&self, number: u64) -> Result<Vec<bool>> {
-        let path = self.path(&format!("/issues/{number}/timeline"));
-        let events: Option<Vec<Event>> = unless_hidden(self.api.list(&path, &[], None).await)?;
+        let path = self.repo.path(&format!("/issues/{number}/timeline"));
+        let events: Option<Vec<Event>> = unless_hidden(self.repo.api.list(&path, &[], None).await)?;
 
         let has_joined = |event: Event| match &*event.event? {
             "added_to_merge_queue" => Some(true),

@@ -5,6 +5,7 @@ mod gitea;
 mod github;
 pub mod pulls;
 pub mod readiness;
+mod repo_api;
 mod types;
 
 use std::sync::Arc;
@@ -84,11 +85,11 @@ pub fn connect(
     max_wait: Duration,
 ) -> anyhow::Result<Arc<dyn Forge>> {
     let api = Api::new(&spec.api_url, Some(token), max_wait, |_| {})?;
+    let name = spec.repo.clone();
+    let repo = repo_api::RepoApi { api, name };
 
     Ok(match spec.kind() {
-        ForgeKind::Github | ForgeKind::Unknown => {
-            Arc::new(github::GitHub::new(api, &spec.repo, token))
-        }
-        ForgeKind::Gitea => Arc::new(gitea::Gitea::new(api, &spec.repo)),
+        ForgeKind::Github | ForgeKind::Unknown => Arc::new(github::GitHub::new(repo, token)),
+        ForgeKind::Gitea => Arc::new(gitea::Gitea::new(repo)),
     })
 }

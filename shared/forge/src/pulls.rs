@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use laneway_proto::PullRequestPolicy;
-use serde_json::{Value, json};
-
 use crate::{Error, Forge, NewPull, Pull, Result};
 
 /// The start of the hidden text that tells a lane's pull request from any other.
@@ -107,21 +104,4 @@ pub async fn retarget(forge: &dyn Forge, from: &str, to: &str) -> Result<()> {
     }
 
     Ok(())
-}
-
-pub(crate) fn edit(base: &str, body: Option<&str>) -> Value {
-    match body {
-        Some(body) => json!({ "base": base, "body": body }),
-        None => json!({ "base": base }),
-    }
-}
-
-/// A reviewer that is written `ORGANISATION/TEAM` is a team.
-pub(crate) fn reviewers(policy: &PullRequestPolicy) -> Value {
-    let names = || policy.reviewers.iter();
-    let people: Vec<_> = names().filter(|name| !name.contains('/')).collect();
-    let teams: Vec<_> = names()
-        .filter_map(|it| Some(it.split_once('/')?.1))
-        .collect();
-    json!({ "reviewers": people, "team_reviewers": teams })
 }

@@ -192,6 +192,6 @@ pub(crate) fn split_message(message: &str, number: u64) -> (String, &str) {
 impl Pull {
     /// True if it is against another lane's branch.
     pub fn is_stacked(&self) -> bool {
-        self.base.starts_with("laneway")
+        laneway_model::repo::is_a_lanes_branch(&self.base)
     }
 }

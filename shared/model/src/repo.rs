@@ -262,6 +262,11 @@ pub fn check(repo: &Repo) -> Result<(), String> {
     crate::ids::check_id(&forge.token).map_err(named("forge.token"))
 }
 
+/// True for the name of a branch that Laneway has made for a lane.
+pub fn is_a_lanes_branch(name: &str) -> bool {
+    name.starts_with("laneway")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

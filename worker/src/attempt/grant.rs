@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use laneway_model::lane::{Lane, Workspace};
 use laneway_proto::{
-    AttemptRef, Briefing, ChangeFate, ChangeRef, Checkout, Delivery, Fate, Grant, GrantedDatabase,
-    GrantedSecret, JobRecord, Landed, Lineage, QueueJob,
+    AttemptRef, Briefing, ChangeFate, ChangeRecord, ChangeRef, Checkout, Delivery, Fate, Grant,
+    GrantedDatabase, GrantedSecret, JobRecord, Landed, Lineage, QueueJob,
 };
 
 /// `fleet.proto` describes the fields.
@@ -183,13 +183,12 @@ impl JobLane {
             .unwrap_or_default()
     }
 
+    pub fn record(&self) -> Option<&ChangeRecord> {
+        self.grant.checkout.as_ref()?.change.as_ref()
+    }
+
     pub fn head(&self) -> String {
-        let change = self
-            .grant
-            .checkout
-            .as_ref()
-            .and_then(|it| it.change.as_ref());
-        change.map(|change| change.head.clone()).unwrap_or_default()
+        self.record().map(|it| it.head.clone()).unwrap_or_default()
     }
 
     pub fn is_of_lane(&self, other: &ChangeRef) -> bool {

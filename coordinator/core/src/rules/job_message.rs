@@ -15,21 +15,19 @@ const TITLE_BYTES: usize = 1024;
 pub fn build(state: &State, job: &JobRecord, worker: &Worker) -> QueueJob {
     let record = state.merge_queue(job.queue).record();
     let is_known = |change: &&ChangeRef| state.batches().contains_key(&lane_of(change).0);
-    let spec = |change: &ChangeRef| {
-        let (id, lane) = lane_of(change);
-        state.batch(id).plan().spec(lane)
-    };
 
     let mut changes = Vec::new();
     let mut judges = Vec::new();
     let mut seen = BTreeSet::new();
 
     // The accuser comes first, since its failure ends the check.
-    for change in job.accuser.iter().chain(&job.changes).filter(is_known) {
+    let accuser = job.accuser.iter().filter(is_known).map(|it| (it, false));
+    let candidate = job.changes.iter().filter(is_known).map(|it| (it, true));
+
+    for (change, is_to_merge) in accuser.chain(candidate) {
         let (id, at) = lane_of(change);
         let batch = state.batch(id);
-        let lane = spec(change);
-
+        let lane = batch.plan().spec(at);
         let judge = batch.judge_of(at, &lane);
 
         if !lane.checks().is_empty() && seen.insert(judge) {
@@ -38,19 +36,16 @@ pub fn build(state: &State, job: &JobRecord, worker: &Worker) -> QueueJob {
             judges.push(JobLane {
                 deliveries: lineage.deliveries,
                 judge,
-                ..job_lane(state, change, without_its_task(lane))
+                ..job_lane(state, change, without_its_task(lane.clone()))
             });
         }
-    }
 
-    for change in job.changes.iter().filter(is_known) {
-        let (id, at) = lane_of(change);
-        let lane = spec(change);
-
-        changes.push(JobLane {
-            judge: state.batch(id).judge_of(at, &lane),
-            ..job_lane(state, change, for_its_commit(lane))
-        });
+        if is_to_merge {
+            changes.push(JobLane {
+                judge,
+                ..job_lane(state, change, for_its_commit(lane))
+            });
+        }
     }
 
     QueueJob {

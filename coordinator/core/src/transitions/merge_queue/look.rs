@@ -160,7 +160,7 @@ pub fn pull(batch: &Batch, lane: LaneIndex) -> Option<WatchedPull> {
 
         // A stacked pull request is pointed at the base once its parent is merged.
         let base = &batch.lane(of).landed()?.base;
-        let base = Some(base).filter(|base| !base.starts_with("laneway"));
+        let base = Some(base).filter(|base| !laneway_model::repo::is_a_lanes_branch(base));
 
         return Some(WatchedPull {
             number: batch.pull_of(of).filter(|_| is_awaited)?,

@@ -203,11 +203,7 @@ async fn has_passed(job: &Job, target: &Target, candidate: &Candidate<'_>) -> bo
         return false;
     };
 
-    let record = lane
-        .grant
-        .checkout
-        .as_ref()
-        .and_then(|it| it.change.as_ref());
+    let record = lane.record();
     let git = target.remote.clone.git();
 
     record.is_some_and(|record| record.verified == record.head)

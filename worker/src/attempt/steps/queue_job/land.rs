@@ -290,11 +290,7 @@ fn merged_fate(
     progress: &Progress<'_>,
 ) -> ChangeFate {
     let pushed = lane.landed();
-    let record = lane
-        .grant
-        .checkout
-        .as_ref()
-        .and_then(|it| it.change.as_ref());
+    let record = lane.record();
     let has_a_verify = record.is_some_and(|record| !record.verified.is_empty());
 
     ChangeFate {
