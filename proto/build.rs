@@ -41,6 +41,9 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.LaneRecord.merging")
         .boxed(".laneway.v1.LaneRecord.ejection")
         .boxed(".laneway.v1.BatchSettings.pull_request")
+        .boxed(".laneway.v1.BatchSettings.source")
+        .boxed(".laneway.v1.LaneRecord.thread")
+        .boxed(".laneway.v1.BatchView.source")
         .file_descriptor_set_path(out.join("descriptors.bin"))
         .compile_protos(
             &[

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use cache_flags::CacheFlags;
+pub use forge::find_kind;
 use laneway_core::{Fleet, Plan};
 use laneway_model::if_set;
 use laneway_model::repo::check_branch;
@@ -19,6 +20,9 @@ use laneway_spec::batch_file::{self, BatchFile, CONTINUE, Overrides, parse_timeo
 use laneway_spec::yaml::choose;
 
 use crate::checks::CHECKS;
+
+/// The file that `init` writes, and that other commands read unless they are given another.
+pub const USUAL: &str = "laneway.yaml";
 
 /// Flags that change what a file says.
 #[derive(clap::Args, Default)]
@@ -49,6 +53,11 @@ pub struct OverrideFlags {
 }
 
 pub fn read(file: &Path, flags: &OverrideFlags) -> Result<BatchFile> {
+    anyhow::ensure!(
+        file != Path::new(USUAL) || file.exists(),
+        "there is no {USUAL} here; `laneway init` writes one, or name another file"
+    );
+
     let overrides = Overrides {
         timeout: flags.timeout,
         retries: flags.retries,
@@ -89,6 +98,6 @@ pub async fn prepare_to_send(file: &mut BatchFile) -> Result<()> {
         return Ok(());
     };
 
-    forge::find_kind(repo).await;
+    find_kind(repo).await;
     pin::pin(repo)
 }

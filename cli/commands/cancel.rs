@@ -27,6 +27,7 @@ pub async fn cancel(args: Args, global: &Global) -> Result<()> {
 }
 
 async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()> {
+    let before = client.summary(&args.batch).await?;
     let changed = client
         .change(Verb::Cancel, &args.batch, args.lane.as_deref())
         .await?;
@@ -40,7 +41,7 @@ async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()>
         lane,
         states: vec![LaneState::Running.into()],
         limit: 1,
-        page: 0,
+        ..LanesRequest::default()
     };
     while client.is_offline() && !client.lanes(running.clone()).await?.1.is_empty() {
         if Instant::now() > deadline {
@@ -56,10 +57,21 @@ async fn cancel_with(client: &mut Client, args: &Args, json: bool) -> Result<()>
         out::json(&json!({ "batch": batch, "cancelled": changed.lanes }));
         return Ok(());
     }
+    let next_run_at = client.summary(batch).await?.next_run_at;
+    let lanes = count(changed.lanes, "lane");
     match (changed.lanes, &args.lane) {
+        (_, None) if before.source.is_some() => say!(
+            "cancelled {lanes} of {batch}, which takes no further issue; its pull requests stay open"
+        ),
+        (_, None) if before.next_run_at > 0 && next_run_at == 0 => {
+            say!("ended the schedule of {batch}")
+        }
+        (_, None) if next_run_at > 0 => say!(
+            "cancelled {lanes} of {batch}; its schedule goes on, unless you cancel it once more"
+        ),
         (0, Some(lane)) => say!("lane `{lane}` of {batch} has already ended"),
         (0, None) => say!("{batch} has already finished"),
-        (lanes, _) => say!("cancelled {} of {batch}", count(lanes, "lane")),
+        (_, _) => say!("cancelled {lanes} of {batch}"),
     }
     Ok(())
 }

@@ -64,6 +64,8 @@ pub fn check(args: Args, global: &Global) -> Result<()> {
     let edges: usize = file.lanes.iter().map(|lane| lane.dependencies.len()).sum();
     if global.json {
         out::json(&json!({ "name": name, "lanes": lanes, "edges": edges }));
+    } else if file.settings.source.is_some() {
+        say!("{name} is valid: a source, and {}", count(lanes, "lane"));
     } else {
         say!(
             "{name} is valid: {}, {}",

@@ -62,7 +62,7 @@ pub enum Command {
     /// Write a small batch file to start from
     Init(init::Args),
     /// Check this machine: agents, logins, git, isolation, the store, cgroups and clocks
-    Doctor,
+    Doctor(doctor::Args),
     /// Check a batch file, and run nothing
     Check(check::Args),
     /// Rehearse a batch in virtual time: when it would end, what it would cost, and what would help
@@ -188,8 +188,8 @@ impl Command {
             }
             Self::Submit(args) => boxed(submit::submit(args, global)),
             Self::Wait(args) => boxed(wait::wait(args, global)),
-            Self::Init(args) => boxed(async { init::init(args, global) }),
-            Self::Doctor => boxed(doctor::doctor(global)),
+            Self::Init(args) => boxed(init::init(args, global)),
+            Self::Doctor(args) => boxed(doctor::doctor(args, global)),
             Self::Check(args) => boxed(async { check::check(args, global) }),
             Self::Watch(args) => boxed(watch::watch(args, global)),
             Self::Status(args) => boxed(status::status(args, global)),

@@ -36,6 +36,10 @@ pub struct Args {
 
 pub async fn plan(args: Args, global: &Global) -> Result<()> {
     let file = batch_file::read(&args.file, &args.overrides)?;
+    anyhow::ensure!(
+        !file.lanes.is_empty(),
+        "the batch has only a `source`, whose issues are not known ahead; `laneway import` them, and plan that file"
+    );
     let worker = |number| {
         let name = format!("worker-{number}");
         let capacity = Some(args.resources.capacity());

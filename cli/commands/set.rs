@@ -15,9 +15,11 @@ use crate::global::Global;
 use crate::out::{self, plain, say};
 use crate::show;
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 14] = [
     "parallel",
     "budget.usd",
+    "budget.day_usd",
+    "hours",
     "budget.sandbox_usd",
     "budget.sandbox_minutes",
     "remote.max",
@@ -34,7 +36,8 @@ const FIELDS: [&str; 12] = [
 pub struct Args {
     /// As in nightly@3, or nightly for its latest run
     batch: String,
-    /// parallel=8, budget.usd=60, budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20
+    /// parallel=8, budget.usd=60, budget.day_usd=20, hours=22:00-07:00,
+    /// budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20
     /// or deadline=2h, each also with `none`; remote.provider=NAME, breaker=off or on,
     /// breaker.errors=5, breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
     #[arg(required = true, value_name = "SETTING=VALUE")]
@@ -104,6 +107,8 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
     match field {
         "parallel"
         | "budget.usd"
+        | "budget.day_usd"
+        | "hours"
         | "budget.sandbox_usd"
         | "budget.sandbox_minutes"
         | "remote.max"
@@ -114,6 +119,8 @@ fn assign(settings: &mut BatchSettings, field: &str, value: &str) -> Result<(), 
         "remote.provider" => settings.remote.get_or_insert_default().provider = value.into(),
         "remote.max" => settings.remote.get_or_insert_default().max = whole(1_000_000)?,
         "parallel" => settings.parallel = whole(1_000_000)?,
+        "budget.day_usd" => settings.day_budget = Some(Usd::parse(value)?.0),
+        "hours" => settings.hours = Some(laneway_model::calendar::parse_hours(value)?),
         "budget.usd" => settings.budget = Some(Usd::parse(value)?.0),
         "deadline" => Deadline::parse(value)?.apply_to(settings),
         "breaker" => {

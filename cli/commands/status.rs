@@ -220,7 +220,11 @@ fn print_batches(batches: &[BatchView]) {
         );
     }
 
-    for batch in open {
+    for batch in finished
+        .into_iter()
+        .filter(|it| it.next_run_at > 0)
+        .chain(open)
+    {
         for line in show::waiting_lines(batch) {
             say!("{}: {line}", batch.batch);
         }

@@ -26,6 +26,7 @@ use crate::signals::Signals;
 #[derive(clap::Args)]
 pub struct Args {
     /// The batch file, or - for standard input
+    #[arg(default_value = batch_file::USUAL)]
     file: PathBuf,
     /// Show progress until the batch ends, then report on it
     #[arg(long)]
@@ -43,6 +44,9 @@ pub struct Args {
     /// their new form
     #[arg(long, conflicts_with = "only")]
     update: bool,
+    /// Start a new run even if the last one has landed work for some of the same issues
+    #[arg(long, conflicts_with = "update")]
+    new: bool,
     #[command(flatten)]
     overrides: OverrideFlags,
     #[command(flatten)]
@@ -60,9 +64,12 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
     let key = args.key.unwrap_or_else(random_uid);
     let rerun = if args.update {
         Rerun::Update
-    } else {
+    } else if args.new {
         Rerun::New
+    } else {
+        Rerun::UnlessLanded
     };
+    let is_standing = file.settings.source.is_some() || !file.settings.schedule.is_empty();
     let header = SubmitHeader {
         settings: Some(file.settings),
         key,
@@ -99,6 +106,10 @@ pub async fn submit(args: Args, global: &Global) -> Result<Exit> {
         note!("submitted {batch}");
     }
 
+    if is_standing && !global.json {
+        crate::show::waiting_lines(&client.summary(&batch).await?)
+            .for_each(|line| note!("{batch}: {line}"));
+    }
     if !args.wait {
         if global.json {
             out::json(&json!({ "batch": batch, "existing": existing }))

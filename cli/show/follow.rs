@@ -22,6 +22,9 @@ const AWAITS_A_MERGE: [Code; 5] = [
     Code::RedBase,
 ];
 
+/// For how many lanes of an open batch it remembers what was reported.
+const REMEMBERED: usize = 4096;
+
 pub struct Follower {
     batch: String,
     cursor: Option<Cursor>,
@@ -73,6 +76,8 @@ pub struct Update {
     pub running: Vec<LaneView>,
     /// True once the batch is finished or parked, and every event has been reported.
     pub over: bool,
+    /// True if every event so far has been reported.
+    pub is_complete: bool,
 }
 
 impl Follower {
@@ -140,12 +145,20 @@ impl Follower {
             }
         }
 
+        // An open batch may be followed for years.
+        if batch.source.is_some() && self.reported.len() > REMEMBERED && !progress.more {
+            self.reported
+                .retain(|_, (_, milestone)| *milestone < Milestone::Ended);
+            self.joined = Some((cursor.term, batch.now));
+        }
+
         let over = batch.state() != BatchState::Running && !progress.more;
         Ok(Update {
             batch,
             events,
             running: progress.running,
             over,
+            is_complete: !progress.more,
         })
     }
 

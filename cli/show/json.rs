@@ -171,6 +171,10 @@ pub fn batch(batch: &BatchView) -> Value {
         "trace_id": text(&batch.trace_id),
         "reserved_usd": dollars(Usd(batch.reserved)),
         "budget_usd": settings.budget.map(Usd).map(dollars),
+        "day_budget_usd": settings.day_budget.map(Usd).map(dollars),
+        "next_run_at": time(batch.next_run_at),
+        "source": batch.source.as_deref().map(source),
+        "retired": batch.retired.as_ref().map_or(0, |it| Counts::from_wire(&it.counts).total()),
         "parallel": (settings.parallel > 0).then_some(settings.parallel),
         "deadline": time(settings.deadline),
         "submitted_at": time(batch.submitted_at),
@@ -182,6 +186,16 @@ pub fn batch(batch: &BatchView) -> Value {
         "waiting": batch.waiting.iter().map(waiting).collect::<Value>(),
     });
     with_cost(object, "cost_usd", batch.cost)
+}
+
+fn source(source: &laneway_proto::SourceView) -> Value {
+    json!({
+        "polled_at": time(source.polled_at),
+        "idle": source.is_idle,
+        "trouble": source.trouble.as_ref().map(reason),
+        "open_pull_requests": source.open_pulls,
+        "left_out": source.left_out.iter().map(|it| json!({ "issue": it.issue, "message": it.cause })).collect::<Value>(),
+    })
 }
 
 pub fn worker(worker: &WorkerView) -> Value {

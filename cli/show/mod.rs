@@ -56,7 +56,19 @@ pub fn waits_for_any(group: &Waiting, codes: &[Code]) -> bool {
 
 /// A line for each reason for which lanes of the batch wait.
 pub fn waiting_lines(batch: &BatchView) -> impl Iterator<Item = String> {
-    batch.waiting.iter().filter_map(waiting_line)
+    let standing = laneway_model::words::standing_lines(batch).into_iter();
+    let waiting = batch
+        .waiting
+        .iter()
+        .filter(|group| !is_told_by_the_source(group));
+    standing
+        .map(|line| plain(&line).into_owned())
+        .chain(waiting.filter_map(waiting_line))
+}
+
+/// The source's own line has this reason, if there is more to it than a moment's reading.
+fn is_told_by_the_source(group: &Waiting) -> bool {
+    waits_for_any(group, &[Code::Source])
 }
 
 fn waiting_line(group: &Waiting) -> Option<String> {

@@ -20,6 +20,8 @@ pub struct Progress {
     screen: Option<Screen>,
     /// The batches and reason codes that plain lines have named, so that each is named once.
     shown_reasons: BTreeSet<(String, String)>,
+    /// By batch: what plain lines have last said of its source and its schedule.
+    shown_standing: BTreeMap<String, Vec<String>>,
     /// By batch and fence, what each agent was last shown doing, so that plain lines show only
     /// changes.
     shown_activities: BTreeMap<(String, u64), String>,
@@ -43,6 +45,7 @@ impl Progress {
             to_stdout,
             screen,
             shown_reasons: BTreeSet::new(),
+            shown_standing: BTreeMap::new(),
             shown_activities: BTreeMap::new(),
             name_batches: false,
         }
@@ -105,13 +108,43 @@ impl Progress {
 
     /// A line for each reason that is worth telling, the first time that the batch has it.
     fn new_reasons(&mut self, batch: &BatchView) -> Vec<String> {
-        let mut lines = Vec::new();
+        // The time of the next try is no news.
+        let without_its_time = |line: &String| {
+            line.split("; the next try")
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let standing = laneway_model::words::standing_lines(batch);
+        let shown = self.shown_standing.insert(
+            batch.batch.clone(),
+            standing.iter().map(without_its_time).collect(),
+        );
+        let is_new = |line: &&String| {
+            shown
+                .as_ref()
+                .is_none_or(|shown| !shown.contains(&without_its_time(line)))
+        };
+        let mut lines = Vec::from_iter(
+            standing
+                .iter()
+                .filter(is_new)
+                .map(|line| format!("{}: {}", batch.batch, plain(line))),
+        );
+
         for group in &batch.waiting {
             let Some(reason) = &group.reason else {
                 continue;
             };
-            let is_routine =
-                super::waits_for_any(group, &[Code::Dependency, Code::Queued, Code::RetryDelay]);
+            let is_routine = super::waits_for_any(
+                group,
+                &[
+                    Code::Dependency,
+                    Code::Queued,
+                    Code::RetryDelay,
+                    Code::Source,
+                ],
+            );
             // A `run` has no worker for the moment that it takes to start one.
             let is_starting =
                 !batch.origin.is_empty() && super::waits_for_any(group, &[Code::NoWorker]);

@@ -234,6 +234,14 @@ impl LeaderTask {
                     Some(Input::Watched(crate::watch::look(&request).await.into()))
                 });
             }
+            Action::Source(request) => {
+                let blobs = context.blobs.clone();
+                self.background.spawn(async move {
+                    Some(Input::Sourced(
+                        crate::sources::carry_out(*request, &blobs).await.into(),
+                    ))
+                });
+            }
             Action::NewFleet(fleet) => context.owners.read(Some(fleet)),
             Action::Note(note) => log(&note),
             Action::Span(span) => laneway_runtime::telemetry::send_span(*span),

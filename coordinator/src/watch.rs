@@ -1,11 +1,10 @@
-//! The leader's own look at a batch's pull requests and bases, with a secret of the fleet.
+//! The leader's own look at a batch's pull requests and bases.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use laneway_forge::readiness;
 use laneway_proto::{WatchReport, WatchRequest};
-use laneway_runtime::token::Secret;
 
 pub async fn look(request: &WatchRequest) -> WatchReport {
     try_to_look(request)
@@ -20,9 +19,11 @@ pub async fn look(request: &WatchRequest) -> WatchReport {
 
 async fn try_to_look(request: &WatchRequest) -> Result<WatchReport> {
     let spec = request.repo.as_ref().and_then(|repo| repo.forge.as_ref());
-    let from = request.token.as_ref().and_then(|token| token.from.as_ref());
-    let (spec, from) = spec.zip(from).context("it has no token")?;
+    let (spec, token) = spec
+        .zip(request.token.as_ref())
+        .context("it has no token")?;
+    let token = crate::sources::forge_token(&token.name, token.from.as_ref())?;
+    let forge = laneway_forge::connect(spec, &token, Duration::ZERO)?;
 
-    let forge = laneway_forge::connect(spec, &Secret::resolve(from)?, Duration::ZERO)?;
     Ok(readiness::look(&*forge, request).await)
 }

@@ -58,7 +58,14 @@ async fn post(notice: &Notice) -> Result<()> {
 
 /// Builds the request's body. Chat services show its `text`, which holds nothing that a lane or an
 /// issue wrote.
-fn body(Notice { id, batch, .. }: &Notice) -> Value {
+fn body(
+    Notice {
+        id,
+        batch,
+        needs_human,
+        ..
+    }: &Notice,
+) -> Value {
     let (counts, cost) = (
         Counts::from_wire(&batch.counts),
         batch.cost.unwrap_or_default(),
@@ -72,10 +79,10 @@ fn body(Notice { id, batch, .. }: &Notice) -> Value {
         .iter()
         .filter(|group| group.parked)
         .filter_map(|group| group.reason.as_ref());
-    let verb = if batch.state() == BatchState::Parked {
-        "is parked"
-    } else {
-        "finished"
+    let verb = match batch.state() {
+        BatchState::Running => "needs a person",
+        BatchState::Parked => "is parked",
+        BatchState::Finished => "finished",
     };
     json!({
         "id": id,
@@ -86,6 +93,7 @@ fn body(Notice { id, batch, .. }: &Notice) -> Value {
         "counts": present().map(|state| (state.word().into(), counts[state].into())).collect::<Map<_, _>>(),
         "cost_usd": Usd::of(cost).dollars(),
         "notional_usd": Usd(cost.notional).dollars(),
+        "needs_human": needs_human,
         "parked_for": parked.map(|reason| json!({ "code": reason.code, "message": reason.message })).collect::<Value>(),
     })
 }

@@ -1,6 +1,6 @@
 //! `laneway import` prints the batch file that another format turns into.
 
-mod github;
+mod issues;
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -16,9 +16,9 @@ use crate::out;
 #[derive(clap::Subcommand)]
 pub enum Format {
     /// GitHub issues, from a file or from the API: each open one becomes an agent lane
-    Github(Box<github::Args>),
+    Github(Box<issues::Args>),
     /// The same, for Gitea and Forgejo
-    Gitea(Box<github::Args>),
+    Gitea(Box<issues::Args>),
     /// A WfCommons workflow (WfFormat 1.5): each task becomes a lane that sleeps for the task's run
     /// time
     Wfformat {
@@ -39,8 +39,8 @@ fn parse_scale(text: &str) -> Result<f64, &'static str> {
 
 pub async fn import(format: Format, global: &Global) -> Result<()> {
     let Imported { mut head, lanes } = match format {
-        Format::Github(args) => github::import(*args, ForgeKind::Github).await?,
-        Format::Gitea(args) => github::import(*args, ForgeKind::Gitea).await?,
+        Format::Github(args) => issues::import(*args, ForgeKind::Github).await?,
+        Format::Gitea(args) => issues::import(*args, ForgeKind::Gitea).await?,
         Format::Wfformat { file, time_scale } => wfformat::read(&file, time_scale)?,
     };
     head.insert("lanes".into(), lanes.into());

@@ -15,7 +15,7 @@ use laneway_worker::isolation::{check_workspace, support};
 use crate::commands::worker::ResourceFlags;
 
 pub fn labels(file: &BatchFile, resources: &ResourceFlags) -> Result<()> {
-    for lane in &file.lanes {
+    for lane in file.lanes.iter().chain(&file.template()) {
         if let Some(label) = lane
             .needs
             .labels
@@ -35,7 +35,7 @@ pub fn labels(file: &BatchFile, resources: &ResourceFlags) -> Result<()> {
 pub fn programs(file: &BatchFile) -> Result<()> {
     let offers = agents::offers();
     let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
-    for lane in &file.lanes {
+    for lane in file.lanes.iter().chain(&file.template()) {
         if let Some(Agent { name, package, .. }) = lane
             .agent()
             .and_then(|task| agents::find(&task.name))
@@ -61,6 +61,7 @@ pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
     for lane in file
         .lanes
         .iter()
+        .chain(&file.template())
         .filter(|lane| lane.needs.place != Place::Remote)
     {
         let id = &lane.id;
@@ -94,4 +95,23 @@ pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The token of a source is read in this process, so a missing one would never come.
+pub fn source(file: &BatchFile, has_a_fleet_file: bool) -> Result<()> {
+    let is_on_a_forge = file
+        .settings
+        .source
+        .as_ref()
+        .is_some_and(|source| source.command.is_empty());
+    let forge = file
+        .settings
+        .repo
+        .as_ref()
+        .and_then(|repo| repo.forge.as_ref());
+
+    match forge.filter(|_| is_on_a_forge && !has_a_fleet_file) {
+        Some(forge) => laneway_coordinator::sources::forge_token(&forge.token, None).map(drop),
+        None => Ok(()),
+    }
 }

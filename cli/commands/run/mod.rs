@@ -38,6 +38,7 @@ use crate::signals::{Signals, StopSignal};
 #[derive(clap::Args)]
 pub struct Args {
     /// The batch file, or - for standard input
+    #[arg(default_value = batch_file::USUAL)]
     file: PathBuf,
     #[command(flatten)]
     resources: ResourceFlags,
@@ -52,6 +53,9 @@ pub struct Args {
     /// Start a new run, and cancel this file's unfinished one unless another `run` is at it
     #[arg(long)]
     new: bool,
+    /// With a `source`: end once nothing can go on without a person, as for cron and CI
+    #[arg(long)]
+    until_idle: bool,
     #[command(flatten)]
     overrides: OverrideFlags,
     #[command(flatten)]
@@ -79,6 +83,9 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
     checks::labels(&file, &args.resources)?;
     checks::programs(&file)?;
     checks::isolation(&file, &global.state_dir()?)?;
+    if !std::mem::take(&mut file.settings.schedule).is_empty() {
+        note!("note: `run` runs the batch once, now; `laneway submit` keeps its `schedule`");
+    }
     let fleet = args
         .fleet
         .as_deref()
@@ -95,6 +102,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Exit> {
 
     file.settings.cache = args.cache.policy(&file.lanes, true)?;
     batch_file::prepare_to_send(&mut file).await?;
+    checks::source(&file, fleet.is_some())?;
     if global.names_a_coordinator() {
         let fact = "`run` uses this machine alone; `laneway submit --wait` runs a batch on the coordinator that is named";
         if global.has_coordinator_flag {
@@ -242,6 +250,7 @@ async fn drive(
         output: args.output_logs,
         json,
         interrupts: 0,
+        until_idle: args.until_idle,
     };
     tokio::select! {
         over = watcher.until_over(Follower::new(batch, !submitted.existing), &mut signals) => over?,
@@ -261,6 +270,10 @@ async fn drive(
         advice: true,
     };
     let reported = report::print(&mut client, batch, style).await;
+    // An open batch rests between two `run`s as it does after Ctrl-C, and its worker leaves.
+    if client.summary(batch).await?.source.is_some() {
+        client.change(Verb::Interrupt, batch, None).await?;
+    }
     worker.wait_for_exit().await;
     earlier::warn_of_unattended(&mut client, state).await?;
     Ok(report::exit_for(&reported?))
@@ -273,6 +286,7 @@ struct Watcher<'a> {
     output: OutputLogs,
     json: bool,
     interrupts: u32,
+    until_idle: bool,
 }
 
 impl Watcher<'_> {
@@ -299,7 +313,12 @@ impl Watcher<'_> {
                 }
             }
 
-            if update.over {
+            let is_idle = update
+                .batch
+                .source
+                .as_ref()
+                .is_some_and(|source| source.is_idle);
+            if update.over || (self.until_idle && is_idle && update.is_complete) {
                 return Ok(());
             }
 

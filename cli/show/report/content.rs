@@ -9,7 +9,7 @@ use laneway_model::repo::{show_landed, show_size};
 use laneway_model::states::{Word, is_failure};
 use laneway_model::text::count;
 use laneway_model::units::show_duration;
-use laneway_proto::{BatchView, Cost, LaneState, LaneView};
+use laneway_proto::{BatchView, ChangeState, Cost, LaneState, LaneView};
 
 use crate::show;
 
@@ -27,6 +27,30 @@ pub struct Report {
     pub lanes: Vec<LaneView>,
     /// What failed lanes printed last, by id.
     pub outputs: HashMap<String, String>,
+    /// Set if it is only about the time since then.
+    pub since: Option<laneway_model::time::Wall>,
+}
+
+/// What has become of the work that the lane has pushed, as far as Laneway has seen.
+fn fate(lane: &LaneView) -> Option<&'static str> {
+    let landed = show::landed(lane)?;
+
+    Some(match lane.change.as_ref().map(|change| change.state()) {
+        _ if landed.merged => "merged",
+        Some(ChangeState::Merged) => "merged",
+        Some(ChangeState::Closed) => "closed",
+        Some(ChangeState::Open | ChangeState::Held | ChangeState::Queued) | None => "open",
+    })
+}
+
+/// How many changes are open, merged and closed.
+pub fn changes(lanes: &[LaneView]) -> [(&'static str, usize); 3] {
+    ["open", "merged", "closed"].map(|word| {
+        (
+            word,
+            lanes.iter().filter(|lane| fate(lane) == Some(word)).count(),
+        )
+    })
 }
 
 /// Something that needs a person.
@@ -118,8 +142,22 @@ impl Report {
                     work: Vec::new(),
                 }
             });
+        let trouble = self
+            .batch
+            .source
+            .iter()
+            .flat_map(|source| &source.trouble)
+            .map(|trouble| ActionItem {
+                subject: "the source".into(),
+                why: &trouble.message,
+                command: None,
+                output: None,
+                work: Vec::new(),
+            });
+
         in_state(LaneState::NeedsHuman)
             .map(of_lane)
+            .chain(trouble)
             .chain(held_up)
             .chain(in_state(LaneState::Failed).map(of_lane))
             .chain(drifted)
@@ -236,8 +274,15 @@ impl Report {
         let mut lanes: Vec<_> = self
             .lanes
             .iter()
-            .filter(|lane| lane.state() == LaneState::Succeeded)
+            .filter(|lane| lane.state() == LaneState::Succeeded || fate(lane) == Some("closed"))
             .collect();
+        // Only an open batch follows its pull requests.
+        let tells_fates = self.since.is_some()
+            || self
+                .batch
+                .settings
+                .as_ref()
+                .is_some_and(|it| it.source.is_some());
         lanes.sort_by_key(|lane| lane.attempts.last().map(|last| last.ended_at));
         let row = |lane: &LaneView| {
             let landed = show::landed(lane)?;
@@ -245,6 +290,10 @@ impl Report {
             Some([
                 lane.id.clone(),
                 lane.title.clone(),
+                fate(lane)
+                    .filter(|_| tells_fates)
+                    .unwrap_or_default()
+                    .into(),
                 show_landed(landed),
                 size,
                 show::link(landed).into(),
@@ -252,7 +301,7 @@ impl Report {
         };
         Table::new(
             "Landed",
-            ["Lane", "Title", "Work", "Size", LINK],
+            ["Lane", "Title", "Change", "Work", "Size", LINK],
             lanes.into_iter().filter_map(row).collect(),
         )
     }
@@ -323,9 +372,15 @@ impl Report {
         Table::new("Lanes", header, self.lanes.iter().map(row).collect())
     }
 
+    fn attempts(&self) -> impl Iterator<Item = &laneway_proto::Attempt> {
+        let earlier = 1..self.since.unwrap_or_default().0;
+        let all = self.lanes.iter().flat_map(|lane| &lane.attempts);
+        all.filter(move |attempt| !earlier.contains(&attempt.ended_at))
+    }
+
     fn cost_table(&self) -> Table {
         let mut accounts: BTreeMap<&str, (usize, Cost)> = BTreeMap::new();
-        for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
+        for attempt in self.attempts() {
             let (attempts, cost) = accounts.entry(&attempt.account).or_default();
             *attempts += 1;
             *cost = *cost
@@ -364,7 +419,7 @@ impl Report {
             *sum = sum.saturating_add(time);
         };
 
-        for attempt in self.lanes.iter().flat_map(|lane| &lane.attempts) {
+        for attempt in self.attempts() {
             // A worker sends no phases for an attempt that did nothing but its work.
             if attempt.phases.is_empty() {
                 add(

@@ -12,6 +12,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use console::style;
 use laneway_model::states::{Counts, is_failure};
+use laneway_model::time::Wall;
 use laneway_model::units::show_duration;
 use laneway_proto::{
     BatchState, BatchView, DrawRequest, LaneState, LaneView, LanesRequest, Timeline,
@@ -50,16 +51,25 @@ pub enum Format {
 }
 
 pub fn exit_for(batch: &BatchView) -> Exit {
+    let counts = Counts::from_wire(&batch.counts);
+
     match batch.state() {
+        // People cancel an open batch's lanes all the time, by closing their issues.
+        BatchState::Running
+            if batch.source.as_ref().is_some_and(|it| it.trouble.is_none())
+                && counts.those(is_failure) == 0 =>
+        {
+            Exit::Done
+        }
         BatchState::Parked => Exit::Parked,
-        BatchState::Finished if Counts::from_wire(&batch.counts).all_satisfied() => Exit::Done,
+        BatchState::Finished if counts.all_satisfied() => Exit::Done,
         BatchState::Finished | BatchState::Running => Exit::Unsatisfied,
     }
 }
 
 /// Prints the brief report, or the whole report if it is JSON.
 pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<BatchView> {
-    let report = gather(client, batch, style.json, style.output).await?;
+    let report = gather(client, (batch, None), style.json, style.output).await?;
     if style.json {
         print_json(&report)
     } else {
@@ -73,11 +83,11 @@ pub async fn print(client: &mut Client, batch: &str, style: Style) -> Result<Bat
 
 pub async fn print_whole(
     client: &mut Client,
-    batch: &str,
+    (batch, since): (&str, Option<Wall>),
     format: Format,
     json: bool,
 ) -> Result<()> {
-    let report = gather(client, batch, true, format != Format::Csv).await?;
+    let report = gather(client, (batch, since), true, format != Format::Csv).await?;
     match format {
         Format::Table if json => print_json(&report),
         Format::Table => table::whole(&report),
@@ -105,11 +115,14 @@ async fn timeline(client: &mut Client, batch: &str) -> Result<Option<Timeline>> 
 
 async fn gather(
     client: &mut Client,
-    batch: &str,
+    (batch, since): (&str, Option<Wall>),
     whole: bool,
     with_output: bool,
 ) -> Result<Report> {
-    let (batch, lanes) = fetch(client, batch, whole).await?;
+    let (mut batch, mut lanes) = fetch(client, (batch, since), whole).await?;
+    if let Some(since) = since {
+        narrow(&mut batch, &mut lanes, since);
+    }
     let mut outputs = HashMap::new();
     let failed = lanes
         .iter()
@@ -132,14 +145,43 @@ async fn gather(
         batch,
         lanes,
         outputs,
+        since,
     })
+}
+
+/// Leaves the money and the time that went before `since` out of the report.
+fn narrow(batch: &mut BatchView, lanes: &mut Vec<LaneView>, since: Wall) {
+    // A lane may be in the history twice, or have moved there between two pages.
+    let mut seen = std::collections::HashSet::new();
+    lanes.retain(|lane| seen.insert(lane.id.clone()));
+
+    let mut counts = Counts::default();
+    for lane in lanes.iter_mut() {
+        let earlier = lane
+            .attempts
+            .iter_mut()
+            .filter(|it| (1..since.0).contains(&it.ended_at));
+        for attempt in earlier {
+            lane.cost =
+                (lane.cost.unwrap_or_default() - attempt.cost.take().unwrap_or_default()).if_any();
+        }
+        counts[lane.state()] += 1;
+    }
+
+    batch.counts = counts.to_wire();
+    batch.cost = lanes
+        .iter()
+        .filter_map(|lane| lane.cost)
+        .reduce(std::ops::Add::add);
+    batch.waited_us.clear();
+    batch.retired = None;
 }
 
 /// Fetches the batch and its lanes. A brief report on a large batch gets only the lanes that most
 /// need a look.
 async fn fetch(
     client: &mut Client,
-    batch: &str,
+    (batch, since): (&str, Option<Wall>),
     whole: bool,
 ) -> Result<(BatchView, Vec<LaneView>)> {
     let limit = if whole { 0 } else { BRIEF };
@@ -147,6 +189,7 @@ async fn fetch(
         .lanes(LanesRequest {
             batch: batch.into(),
             limit,
+            since: since.map_or(0, |since| since.0.max(1)),
             ..Default::default()
         })
         .await?;
@@ -185,12 +228,15 @@ fn print_json(
         batch,
         lanes,
         outputs,
+        since,
     }: &Report,
 ) {
     #[derive(Serialize)]
     struct Object<'a> {
         #[serde(flatten)]
         batch: Value,
+        since: Option<String>,
+        changes: Value,
         waited_seconds: Value,
         lanes: json::Each<'a, LaneView>,
     }
@@ -210,6 +256,8 @@ fn print_json(
         .collect();
     out::json(&Object {
         batch: json::batch(batch),
+        since: since.map(|since| since.to_string()),
+        changes: content::changes(lanes).into_iter().collect(),
         waited_seconds,
         lanes: json::Each(lanes, &lane),
     });
@@ -228,6 +276,7 @@ pub fn headline(batch: &BatchView) -> String {
         }
         BatchState::Finished => style(format!("finished in {time}")).red(),
         BatchState::Parked => style("is parked".into()).yellow(),
+        BatchState::Running if batch.source.is_some() => style("is open".into()),
         BatchState::Running => style(format!("has been running for {time}")),
     };
 

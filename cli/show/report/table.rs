@@ -100,6 +100,7 @@ fn print_summary(
         batch,
         lanes,
         outputs,
+        since,
     }: &Report,
 ) {
     let name = &batch.batch;
@@ -117,6 +118,21 @@ fn print_summary(
     }
 
     say!("{}", headline(batch));
+    if let Some(since) = since {
+        say!(
+            "  these are its lanes and its cost since {}",
+            since.to_the_second()
+        );
+    }
+    let changes = super::content::changes(lanes).map(|(word, many)| format!("{many} {word}"));
+    if since.is_some()
+        || (batch.source.is_some() && lanes.len() == counts.total() as usize && !lanes.is_empty())
+    {
+        say!("  changes: {}", changes.join(", "));
+    }
+    laneway_model::words::retired_line(batch)
+        .into_iter()
+        .for_each(|line| say!("  {line}"));
     for flag in batch.flags.iter().filter(|flag| !flag.waived) {
         say!("  drift in {}: {}", plain(&flag.package), plain(&flag.why));
     }

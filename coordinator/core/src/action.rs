@@ -39,6 +39,7 @@ pub enum Action {
     },
     /// Ask the forge how a batch's pull requests and bases stand.
     Watch(Box<WatchRequest>),
+    Source(Box<crate::source::SourceRequest>),
     /// Call a batch's webhook.
     Notify(Box<Notice>),
     /// The fleet file has changed, and with it perhaps the owners' tokens.
@@ -147,6 +148,8 @@ pub struct Notice {
     /// The id stays the same when a successor sends the notice again.
     pub id: String,
     pub batch: BatchView,
+    /// The ids of the first lanes that have come to need a person since the last notice.
+    pub needs_human: Vec<String>,
     pub hook: Webhook,
     /// Where the URL is, if the settings name a secret that the owner may have.
     pub secret: Option<SecretRef>,

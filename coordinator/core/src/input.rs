@@ -17,7 +17,7 @@ use crate::transitions::merge_queue::{advance, look, observe};
 use crate::transitions::sandboxes::{reconcile, tend};
 use crate::transitions::{
     adopt, archive, disconnect, drain, expire, follow, notify, park, pass, purge, renew, review,
-    settle, spend, trace, waits, wake,
+    schedule_run, settle, source, spend, trace, waits, wake,
 };
 
 pub enum Input {
@@ -49,6 +49,8 @@ pub enum Input {
     Provided(Box<ProviderReply>),
     /// Answers [`crate::Action::Watch`].
     Watched(Box<WatchReport>),
+    /// Answers [`crate::Action::Source`].
+    Sourced(Box<crate::source::SourceReply>),
 }
 
 pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
@@ -73,6 +75,7 @@ pub fn handle(state: &mut State, now: Now, input: Input, out: &mut Effects) {
         Input::Purged(batch) => purge::purged(state, batch, out),
         Input::Provided(reply) => reconcile::answered(state, now, *reply, out),
         Input::Watched(report) => observe::observe(state, now, None, &report, out),
+        Input::Sourced(reply) => source::answered(state, now, *reply, out),
         Input::Notified(batch, id) => notify::sent(state, now, batch, id, out),
     }
     out.end_transition();
@@ -129,6 +132,7 @@ fn tick(state: &mut State, now: Now, out: &mut Effects) {
 fn tidy(state: &mut State, now: Now, out: &mut Effects) {
     state.forget_what_is_stale(now);
     if state.is_writable() && state.config().mode != Mode::Offline {
+        schedule_run::start_due(state, now, out);
         purge::oldest_day(state, now, out);
         purge::expired_batches(state, now, out);
         archive::finished_batches(state, now, out);
@@ -142,6 +146,7 @@ pub fn schedule(state: &mut State, now: Now, out: &mut Effects) {
         spend::serve(state, now, out);
     }
     tend::tend(state, now, out);
+    source::follow_up(state, now, out);
     park::update(state, now);
 
     state.relist_changes();
@@ -155,6 +160,7 @@ pub fn schedule(state: &mut State, now: Now, out: &mut Effects) {
         drain::dismiss_idle(state, out);
     }
 
+    source::send_due(state, now, out);
     waits::save(state, now, out);
     notify::send_due(state, now, out);
     trace::close_roots(state, now, out);

@@ -16,6 +16,7 @@ pub mod provider;
 mod rehearse;
 pub mod requests;
 mod rules;
+pub mod source;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -34,4 +35,4 @@ pub use rules::access::check_batch;
 pub use rules::overlooked::overlooked;
 pub use state::{Fleet, Plan, State, full_name};
 pub use transitions::load::{Loaded, load};
-pub use views::{census, runs, sketch};
+pub use views::{census, retired, runs, sketch};

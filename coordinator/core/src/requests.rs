@@ -9,7 +9,7 @@ use laneway_proto as wire;
 use crate::action::{Asker, Refusal, Responder};
 use crate::effects::Effects;
 use crate::state::State;
-use crate::transitions::{apply, change, check_start, drain, follow, hold, pause, submit};
+use crate::transitions::{apply, change, check_start, drain, follow, hold, pause, source, submit};
 use crate::views::{census, demand, lists, queues, runs, sketch, survey, worker_view};
 
 pub use crate::transitions::apply::Apply;
@@ -110,6 +110,7 @@ answer_at_once! { |request, state, now, asker, out|
     wire::PauseRequest => wire::Changed: pause::owner_or_fleet(state, now, asker, &request, out);
     wire::DrainRequest => wire::WorkerView: drain::drain(state, now, &request, out);
     wire::HoldRequest => wire::Holds: hold::change(state, now, &request, out);
+    wire::HastenRequest => wire::Hastened: Ok(source::hasten(state, now, asker, &request));
     wire::StartCheckRequest => wire::StartCheck: Ok(check_start::check_start(state, &request));
 
     wire::ListRequest => wire::Batches: Ok(lists::batches(state, now, asker, &request));

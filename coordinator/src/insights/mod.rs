@@ -15,7 +15,8 @@ use rules::Question;
 use tonic::Status;
 pub use usual::Usual;
 
-use crate::context::SharedContext;
+use crate::context::{SharedContext, blob_failure};
+use crate::sources::retired;
 use laneway_core::Asker;
 use laneway_core::runs::{Run, RunsRequest};
 
@@ -59,6 +60,13 @@ async fn gather(
         let page = context.ask(asker.clone(), wanted.clone()).await?;
         runs.extend(page.runs);
         archives.extend(page.archived);
+        for uid in page.retiring {
+            runs.extend(
+                retired::runs(&context.blobs, &uid, wanted.since)
+                    .await
+                    .map_err(blob_failure)?,
+            );
+        }
         let Some(next) = page.next else { break };
         wanted.from = next;
     }

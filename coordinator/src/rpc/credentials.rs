@@ -125,6 +125,13 @@ impl Tokens {
         self.first_of([Role::Viewer, Role::Admin]).cloned()
     }
 
+    pub fn admin(&self) -> Option<Secret> {
+        self.known
+            .iter()
+            .find(|(role, _)| *role == Role::Admin)
+            .map(|(_, token)| token.clone())
+    }
+
     pub fn role_of(&self, offered: &[u8]) -> Option<Role> {
         self.accepted()
             .find(|(_, token)| token.matches(offered))

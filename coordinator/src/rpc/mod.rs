@@ -6,6 +6,7 @@ mod credentials;
 mod door;
 mod fleet;
 mod keda;
+mod lanes;
 mod ops;
 mod pieces;
 mod submission;

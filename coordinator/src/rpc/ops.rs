@@ -17,6 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{asker, require};
+use super::lanes;
 use super::submission::{self, check_key};
 use super::{Tokens, pieces};
 use crate::blobs::{batch_folder, leaf, saved_path};
@@ -117,10 +118,14 @@ impl Ops for Service {
     }
 
     async fn list_lanes(&self, request: Request<wire::LanesRequest>) -> Reply<wire::Lanes> {
-        let page = self
-            .ask(asker(&request, TokenRole::Viewer)?, request.into_inner())
-            .await?;
-        Ok(page.map(|page| page.lanes))
+        let asker = asker(&request, TokenRole::Viewer)?;
+        let page = lanes::list(&self.context, asker, request.into_inner()).await?;
+        Ok(Response::new(page.lanes))
+    }
+
+    async fn hasten(&self, request: Request<wire::HastenRequest>) -> Reply<wire::Hastened> {
+        self.ask(asker(&request, TokenRole::Admin)?, request.into_inner())
+            .await
     }
 
     async fn follow(&self, request: Request<wire::FollowRequest>) -> Reply<wire::Progress> {
@@ -242,17 +247,16 @@ impl Ops for Service {
         if lane.is_empty() {
             return Err(Status::invalid_argument("name a lane"));
         }
-        let answer = self
-            .context
-            .ask(
-                asker,
-                wire::LanesRequest {
-                    batch,
-                    lane,
-                    ..Default::default()
-                },
-            )
-            .await?;
+        let answer = lanes::list(
+            &self.context,
+            asker,
+            wire::LanesRequest {
+                batch,
+                lane,
+                ..Default::default()
+            },
+        )
+        .await?;
         let LanesPage {
             lanes: mut page,
             batch_uid: uid,
@@ -309,7 +313,7 @@ impl Ops for Service {
             limit: 1,
             ..Default::default()
         };
-        let answer = self.context.ask(asker, lanes).await?;
+        let answer = super::lanes::list(&self.context, asker, lanes).await?;
         let LanesPage {
             lanes: page,
             batch_uid: uid,

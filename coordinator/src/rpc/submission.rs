@@ -46,6 +46,28 @@ fn check_header(header: &SubmitHeader, is_local: bool) -> Result<(), Status> {
             ));
         }
     }
+    if let Some(template) = settings
+        .source
+        .as_ref()
+        .and_then(|source| source.template.as_ref())
+    {
+        check_spec(template).map_err(Status::invalid_argument)?;
+    }
+    if let Some(source) = &settings.source {
+        if prost::Message::encoded_len(&**source) > 2 * limits::TEMPLATE_BYTES {
+            return Err(Status::invalid_argument(
+                "the batch's `source` is above the limit of 256 KiB",
+            ));
+        } else if source.poll_us < 100_000 {
+            return Err(Status::invalid_argument(
+                "the batch's `source.poll` is below the limit of 100ms",
+            ));
+        }
+    }
+    if !settings.schedule.is_empty() {
+        let wrong = |cause| Status::invalid_argument(format!("the batch's `schedule` {cause}"));
+        laneway_model::calendar::check_schedule(&settings.schedule).map_err(wrong)?;
+    }
     if !header.origin.is_empty() && !is_local {
         return Err(Status::invalid_argument(
             "only `laneway run` gives a batch an origin",

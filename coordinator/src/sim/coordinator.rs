@@ -439,7 +439,7 @@ impl World {
                 | Action::Refuse(..)
                 | Action::NewFleet(_)
                 | Action::Note(_) => {}
-                Action::Notify(_) | Action::Span(_) | Action::Watch(_) => {
+                Action::Notify(_) | Action::Span(_) | Action::Watch(_) | Action::Source(_) => {
                     unreachable!("no webhook, collector or secret is simulated")
                 }
             }

@@ -447,7 +447,7 @@ impl InvariantChecker {
         self.saw(match file.rerun {
             Rerun::Update => "a batch was updated",
             Rerun::Resume => "a run was resumed",
-            Rerun::IfUnfinished | Rerun::New => "a run was typed again",
+            Rerun::IfUnfinished | Rerun::New | Rerun::UnlessLanded => "a run was typed again",
         });
         if was_archived {
             self.saw(if file.is_local {

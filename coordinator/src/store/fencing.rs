@@ -12,7 +12,7 @@ use laneway_core::keys::Key;
 
 /// The version that this build writes. A build opens every earlier one. There is no format 2: a
 /// store of format 1 has that number while its journal is open.
-pub const FORMAT: u64 = 4;
+pub const FORMAT: u64 = 5;
 
 pub struct Fencing {
     counter: Option<u64>,

@@ -74,6 +74,7 @@ pub async fn page(visitor: Visitor, Query(asked): Query<Asked>) -> Result<Respon
         }
         (progress(&batch))
         p { (spaced(&words::counts(&batch))) }
+        @for line in words::standing_lines(&batch) { p { (prose(&line)) } }
         (queues)
         div #pictures data-view=(route("pictures", &[("batch", name)])) { section.card { p.faint { "Drawing…" } } }
         @if let Some(reasons) = reasons([&batch]) { section.card.columns #reasons { h2 { "Why lanes wait" } (reasons) } }

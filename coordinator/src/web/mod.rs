@@ -7,6 +7,7 @@
 mod act;
 mod batch;
 mod fleet;
+mod hook;
 mod insights;
 mod lane;
 mod listen;
@@ -93,7 +94,7 @@ pub(crate) fn serve(
         trust,
         leaders_socket,
         narrate,
-        ..
+        tokens,
     } = dashboard;
     let web = Arc::new(Web {
         context: context.clone(),
@@ -102,6 +103,7 @@ pub(crate) fn serve(
         trust,
         leaders_socket,
         narrate,
+        admin_token: tokens.admin(),
         leader: Default::default(),
     });
     let assets = ASSETS
@@ -117,6 +119,7 @@ pub(crate) fn serve(
         .route("/view/log", get(log::piece))
         .route("/view/insights", get(insights::page))
         .route("/act", post(act::act))
+        .route("/webhook", post(hook::take))
         .route("/metrics", get(metrics))
         .with_state(web)
         .merge(health(context))

@@ -23,6 +23,7 @@ pub struct Web {
     /// Connects to this coordinator's own services, with the token checked by `gate`.
     pub door: LocalDoor,
     pub gate: Gate,
+    pub admin_token: Option<Secret>,
     pub trust: Trust,
     pub leaders_socket: Option<PathBuf>,
     pub narrate: fn(&str, &[u8]) -> Option<String>,
@@ -97,6 +98,19 @@ impl FromRequestParts<Arc<Web>> for Visitor {
 }
 
 impl Visitor {
+    /// For a call that the coordinator makes on its own behalf.
+    pub fn the_coordinator(web: Arc<Web>) -> Result<Self, Status> {
+        let token = web
+            .admin_token
+            .clone()
+            .ok_or_else(|| Status::unavailable("This coordinator has no admin token."))?;
+        Ok(Self {
+            token,
+            caller: Caller::Token(Role::Admin),
+            web,
+        })
+    }
+
     pub fn may_change(&self) -> bool {
         matches!(self.caller, Caller::Token(Role::Admin) | Caller::Owner(_))
     }

@@ -1,7 +1,6 @@
 //! A client for a forge's REST API, with its paging, its rate limits and conditional requests.
 
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,20 +16,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::Check;
+use crate::{Check, etags};
 
-/// The most replies that are kept for conditional requests, and the largest. When there are more,
-/// all are dropped.
-const KEPT_REPLIES: usize = 4096;
-const KEPT_BYTES: usize = 256 * 1024;
-
+/// The size of a page that is asked for.
+const PAGE: usize = 100;
 /// The most of a log's end that is read into memory.
 const LOG_BYTES: usize = 1 << 20;
-
-/// By token and URL. GitHub does not count a request that it answers with "not modified".
-static KEPT: LazyLock<Mutex<HashMap<CacheKey, Reply>>> = LazyLock::new(Mutex::default);
-
-type CacheKey = (Option<HeaderValue>, Url);
 
 /// How often a read is tried while the server fails or cannot be reached. The pause between tries
 /// doubles from a quarter of a second.
@@ -45,6 +36,9 @@ pub enum Error {
     /// The server failed or could not be reached. A change may have been made all the same.
     #[error("{0}")]
     Unavailable(String),
+    /// What was asked cannot be done until a person changes a setting.
+    #[error("{0}")]
+    Unusable(String),
 }
 
 impl Error {
@@ -80,6 +74,14 @@ pub fn unless_hidden<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
+/// Gives `None` for something that is not there.
+pub fn unless_absent<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(error) if matches!(error.status(), Some(404 | 410)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// A name as one part of a path.
 pub(crate) fn segment(name: &str) -> String {
     let encoded: String = url::form_urlencoded::byte_serialize(name.as_bytes()).collect();
@@ -107,11 +109,10 @@ pub struct Api {
     on_wait: fn(Duration),
 }
 
-#[derive(Clone)]
-struct Reply {
+pub(crate) struct Reply {
     status: StatusCode,
     headers: HeaderMap,
-    body: Vec<u8>,
+    pub body: Vec<u8>,
 }
 
 impl Api {
@@ -173,6 +174,10 @@ impl Api {
         typed(path, self.call(method, path, Some(body)).await?.0)
     }
 
+    pub async fn delete(&self, path: &str) -> Result<(), Error> {
+        self.call(Method::DELETE, path, None).await.map(drop)
+    }
+
     /// Fetches the items of every page. For a list that comes inside an object, `key` names its
     /// field.
     pub async fn list<T: DeserializeOwned>(
@@ -189,7 +194,7 @@ impl Api {
         let size = if is_gitea { "limit" } else { "per_page" };
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(query)
-            .append_pair(size, "100")
+            .append_pair(size, &PAGE.to_string())
             .finish();
         let first = format!("{path}?{query}");
         let mut next = Some(first.clone());
@@ -216,11 +221,16 @@ impl Api {
             }
 
             // Some of Gitea's lists have no link to their next page, and count only the page
-            // itself.
+            // itself. A full page that is "not modified" has the links of the time when it was kept.
+            let may_go_on = if is_gitea {
+                !page.is_empty()
+            } else {
+                page.len() == PAGE
+            };
             let following = format!("{first}&page={}", pages.len() + 2);
             next = next_page(&headers)
                 .filter(|next| *next != path)
-                .or((is_gitea && !page.is_empty()).then_some(following));
+                .or(may_go_on.then_some(following));
             pages.push(page);
         }
 
@@ -238,7 +248,7 @@ impl Api {
         loop {
             tried += 1;
             let reply = self.send(method.clone(), path, body.as_ref()).await;
-            let pause = match reply.map_err(transport_error).and_then(read) {
+            let pause = match reply.map_err(transport_error).and_then(|it| read(&it)) {
                 Err(Error::RateLimited(wait)) if wait <= self.max_wait && tried < 2 * TRIES => {
                     (self.on_wait)(wait);
                     wait
@@ -257,12 +267,12 @@ impl Api {
         method: Method,
         path: &str,
         body: Option<&Value>,
-    ) -> reqwest::Result<Reply> {
+    ) -> reqwest::Result<Arc<Reply>> {
         let url = endpoint(&self.api_url, path);
         let key = (self.headers.get(AUTHORIZATION).cloned(), url.clone());
-        let kept = || KEPT.lock().expect("no holder panics");
+
         let is_a_read = method == Method::GET;
-        let known = kept().get(&key).filter(|_| is_a_read).cloned();
+        let known = etags::find(&key).filter(|_| is_a_read);
 
         let mut request = self
             .client
@@ -286,33 +296,16 @@ impl Api {
             body: response.bytes().await?.into(),
         };
 
-        if let Some(known) = known.filter(|_| reply.status == StatusCode::NOT_MODIFIED) {
-            return Ok(known);
+        let is_unchanged = reply.status == StatusCode::NOT_MODIFIED;
+        let reply = known
+            .filter(|_| is_unchanged)
+            .unwrap_or_else(|| reply.into());
+
+        if is_a_read && reply.status.is_success() && reply.headers.contains_key(ETAG) {
+            etags::keep(key, reply.clone());
         }
-
-        // A full page stays the same when a further one appears, and its links would then be stale.
-        let is_whole = !reply.headers.contains_key("link") && !is_a_full_page(&reply.body);
-
-        if is_a_read
-            && reply.status.is_success()
-            && reply.headers.contains_key(ETAG)
-            && is_whole
-            && reply.body.len() <= KEPT_BYTES
-        {
-            let mut kept = kept();
-            if kept.len() >= KEPT_REPLIES {
-                kept.clear();
-            }
-
-            kept.insert(key, reply.clone());
-        }
-
         Ok(reply)
     }
-}
-
-fn is_a_full_page(body: &[u8]) -> bool {
-    serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(body).is_ok_and(|page| page.len() >= 100)
 }
 
 fn common_headers(token: Option<&Secret>) -> Result<HeaderMap> {
@@ -367,17 +360,17 @@ fn transport_error(error: reqwest::Error) -> Error {
     Error::Unavailable(format!("it cannot be reached: {cause}"))
 }
 
-fn read(
-    Reply {
+fn read(reply: &Reply) -> Result<(Value, HeaderMap), Error> {
+    let Reply {
         status,
         headers,
         body,
-    }: Reply,
-) -> Result<(Value, HeaderMap), Error> {
-    let body = serde_json::from_slice::<Value>(if body.is_empty() { b"null" } else { &body });
+    } = reply;
+    let status = *status;
+    let body = serde_json::from_slice::<Value>(if body.is_empty() { b"null" } else { body });
     if status.is_success() {
         return body
-            .map(|body| (body, headers))
+            .map(|body| (body, headers.clone()))
             .map_err(|_| Error::Unavailable("its answer is not JSON".into()));
     }
 

@@ -334,8 +334,7 @@ impl Forge for GitHub {
     }
 
     async fn pulls_from(&self, branch: &str, _bases: &[&str]) -> Result<Vec<Pull>> {
-        let owner = self.repo.name.split('/').next().unwrap_or_default();
-        let head = format!("{owner}:{branch}");
+        let head = format!("{}:{branch}", self.repo.owner());
         self.repo.pulls(&[("head", &head), ("state", "all")]).await
     }
 

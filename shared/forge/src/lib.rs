@@ -1,8 +1,10 @@
-//! Forges: one trait with typed answers, for GitHub and for Gitea, which covers Forgejo.
+//! Forges and issue trackers, behind traits with typed answers. Gitea covers Forgejo.
 
 pub mod api;
+mod etags;
 mod gitea;
 mod github;
+pub mod issues;
 pub mod pulls;
 pub mod readiness;
 mod repo_api;

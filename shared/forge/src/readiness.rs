@@ -133,6 +133,12 @@ impl<'a> Inspector<'a> {
             return Ok(status(Readiness::Stale, "has a new base".into(), place));
         }
 
+        let is_in_conflict =
+            pull.standing == Standing::InConflict || (pull.is_unmergeable && !pull.is_draft);
+        if asked.is_followed && is_in_conflict {
+            let note = "is in conflict with its base";
+            return Ok(status(Readiness::Conflict, note.into(), place));
+        }
         if asked.is_handed_over {
             let events = self.forge.queue_events(asked.number).await?;
             let mark = mark_of(&events);
@@ -174,6 +180,16 @@ impl<'a> Inspector<'a> {
                 }
                 _ => status(readiness, name.clone(), mark),
             });
+        }
+
+        if asked.is_followed {
+            let runs = checks.all.iter().any(|it| it.state == CheckState::Running);
+            let readiness = if runs {
+                Readiness::Pending
+            } else {
+                Readiness::Review
+            };
+            return Ok(status(readiness, String::new(), mark));
         }
 
         let reviews = self.forge.reviews(asked.number).await?;

@@ -18,6 +18,14 @@ impl RepoApi {
         format!("/repos/{}{rest}", self.name)
     }
 
+    pub fn owner(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+
+    pub async fn list(&self, rest: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        self.api.list(&self.path(rest), query, None).await
+    }
+
     pub async fn pull(&self, number: u64) -> Result<Pull> {
         let path = self.path(&format!("/pulls/{number}"));
         Ok(self.api.get::<PullReply>(&path).await?.into())

@@ -1,5 +1,6 @@
 //! What forges answer, in one form for all of them.
 
+use laneway_model::time::Wall;
 use laneway_proto::MergeMethod;
 use serde::Deserialize;
 
@@ -15,7 +16,12 @@ pub struct Pull {
     /// The commit that the pull request became, once it is merged.
     pub merged_as: Option<String>,
     pub standing: Standing,
+    /// Gitea says so of a conflict, of a draft, and while it has yet to find out.
+    pub is_unmergeable: bool,
+    pub title: String,
     pub body: String,
+    pub author: String,
+    pub updated_at: Option<Wall>,
 }
 
 /// What the forge itself says of merging a pull request.
@@ -115,7 +121,11 @@ pub(crate) struct PullReply {
     number: u64,
     html_url: Option<String>,
     state: Option<String>,
+    title: Option<String>,
     body: Option<String>,
+    user: Option<User>,
+    updated_at: Option<String>,
+    mergeable: Option<bool>,
     draft: Option<bool>,
     merged: Option<bool>,
     merged_at: Option<String>,
@@ -167,7 +177,11 @@ impl From<PullReply> for Pull {
                 Some("unstable") => Standing::Unstable,
                 Some(_) | None => Standing::Clear,
             },
+            is_unmergeable: reply.mergeable == Some(false),
+            title: reply.title.unwrap_or_default(),
             body: reply.body.unwrap_or_default(),
+            author: reply.user.unwrap_or_default().login,
+            updated_at: reply.updated_at.as_deref().and_then(Wall::parse),
         }
     }
 }

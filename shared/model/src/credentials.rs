@@ -8,6 +8,8 @@ pub enum Role {
 }
 
 pub const ETCD_PASSWORD: &str = "LANEWAY_ETCD_PASSWORD";
+/// What a forge signs its webhooks with.
+pub const WEBHOOK_SECRET: &str = "LANEWAY_WEBHOOK_SECRET";
 /// Where the scripts of a `command` provider find its key.
 pub const PROVIDER_KEY: &str = "LANEWAY_PROVIDER_KEY";
 
@@ -45,7 +47,7 @@ pub fn secret_variables() -> impl Iterator<Item = String> {
     let tokens = Role::ALL
         .into_iter()
         .flat_map(|role| [role.variable().to_owned(), role.previous_variable()]);
-    let names = tokens.chain([ETCD_PASSWORD, PROVIDER_KEY].map(String::from));
+    let names = tokens.chain([ETCD_PASSWORD, PROVIDER_KEY, WEBHOOK_SECRET].map(String::from));
     names.flat_map(|name| [format!("{name}_FILE"), name])
 }
 

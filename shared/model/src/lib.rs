@@ -2,16 +2,19 @@
 //!
 //! Nothing here does I/O.
 
+pub mod calendar;
 pub mod credentials;
 pub mod eviction;
 pub mod fleet_check;
 pub mod graph;
 pub mod ids;
 pub mod isolation;
+pub mod issue;
 pub mod labels;
 pub mod lane;
 pub mod lease;
 pub mod limits;
+pub mod markdown;
 pub mod money;
 pub mod own_account;
 pub mod placed;

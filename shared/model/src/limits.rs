@@ -21,6 +21,8 @@ pub const LANE_BYTES: usize = 8 * MIB;
 pub const MESSAGE_BYTES: usize = 16 * MIB;
 /// What a sender aims for when it cuts something large into messages.
 pub const PAGE_BYTES: usize = MIB;
+/// The size of an open batch's `defaults` as a lane, which its header holds.
+pub const TEMPLATE_BYTES: usize = MIB / 8;
 pub const PROMPT_BYTES: usize = 4 * MIB;
 /// The sizes of a lane's `output` and of a person's reply to it. Both are part of one value in
 /// etcd.

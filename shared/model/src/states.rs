@@ -59,6 +59,18 @@ impl Word for ChangeState {
     }
 }
 
+impl Word for laneway_proto::PostKind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::Question => "question",
+            Self::NotNeeded => "not_needed",
+            Self::Answer => "answer",
+            Self::Close => "close",
+        }
+    }
+}
+
 impl Word for MergeMethod {
     fn word(self) -> &'static str {
         match self {

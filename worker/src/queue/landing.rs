@@ -36,6 +36,7 @@ pub type Merged<'a> = Vec<(&'a JobLane, String)>;
 
 fn watched(target: &Target, lane: &JobLane) -> WatchedPull {
     WatchedPull {
+        is_followed: false,
         number: lane.landed().pr,
         head: lane.head(),
         base: target.base.clone(),

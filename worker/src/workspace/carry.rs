@@ -7,7 +7,6 @@ use super::snapshot::{SUBJECT, Snapshot};
 use super::tree::Progress;
 use super::work::{Conflict, Squashed, Work};
 use super::{Earlier, Workspace};
-use crate::attempt::LaneGrant;
 use crate::repo::apply::{Change, apply};
 use crate::repo::commits::Commit;
 use crate::repo::{Mark, WorkspaceError};
@@ -23,7 +22,6 @@ impl Workspace<'_> {
     /// is on the present `start`.
     pub(super) async fn carry_over(
         &mut self,
-        grant: &LaneGrant,
         start: &str,
         remarks: &mut Vec<String>,
     ) -> Result<(Work, Earlier), WorkspaceError> {
@@ -53,13 +51,10 @@ impl Workspace<'_> {
         let ejection = self.checkout.ejection.as_ref();
         self.ejection = ejection.filter(|it| Some(&it.head) == tip.as_ref());
 
-        let reply = grant
-            .briefing
-            .as_ref()
-            .and_then(|briefing| briefing.reply.as_ref());
+        let replied_for = self.checkout.replied_for;
         let task = self.task;
         let how_far = |done: Option<u32>, number: u32| {
-            if done == Some(task) && reply.is_none_or(|reply| reply.attempt <= number) {
+            if done == Some(task) && replied_for <= number {
                 Earlier::Finished
             } else {
                 Earlier::Unfinished

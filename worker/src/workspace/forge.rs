@@ -52,7 +52,7 @@ impl RepoForge {
             let words = format!("{start}: {error}");
 
             match error {
-                Error::Refused { .. } => WorkspaceError::NeedsHuman(words),
+                Error::Refused { .. } | Error::Unusable(_) => WorkspaceError::NeedsHuman(words),
                 Error::RateLimited(wait) => WorkspaceError::Later(words, Some(wait)),
                 Error::Unavailable(_) => WorkspaceError::Later(words, None),
             }

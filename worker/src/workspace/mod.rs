@@ -83,6 +83,8 @@ pub struct Workspace<'a> {
     /// The closing words of the lane's agent, and what this attempt has cost.
     summary: String,
     cost: Usd,
+    /// Its closing words in this attempt, if they only answer people on a change that was pushed before.
+    answer: String,
     pull: Option<Pull>,
     pub landed: Option<Landed>,
     /// True if the base's tip fails `verify`, as the work did.
@@ -235,6 +237,7 @@ impl Workspace<'_> {
     pub fn final_record(&self) -> Option<ChangeRecord> {
         let mut record = self.record.clone()?;
         record.summary.clone_from(&self.summary);
+        record.answer.clone_from(&self.answer);
         for finding in self.findings.iter().map(Finding::to_string) {
             if !record.findings.contains(&finding) {
                 record.findings.push(finding);

@@ -39,7 +39,6 @@ pub enum Earlier {
 pub async fn open(
     opening: Opening<'_>,
 ) -> Result<(Workspace<'_>, Earlier, Vec<String>), WorkspaceError> {
-    let grant = opening.grant;
     let token = opening.token;
     let mut workspace = Workspace::new(opening).await?;
     workspace.connect_to_forge(token).await?;
@@ -56,7 +55,7 @@ pub async fn open(
     workspace.choose_branch().await?;
 
     let mut remarks = workspace.notes.clone();
-    let earlier = workspace.prepare(grant, &mut remarks).await?;
+    let earlier = workspace.prepare(&mut remarks).await?;
     Ok((workspace, earlier, remarks))
 }
 
@@ -176,6 +175,7 @@ impl<'a> Workspace<'a> {
             closing: checkout.closing.clone(),
             ejection: None,
             summary: checkout.change.iter().map(|it| &*it.summary).collect(),
+            answer: String::new(),
             cost: Usd::ZERO,
             pull: None,
             landed: None,
@@ -200,11 +200,7 @@ impl<'a> Workspace<'a> {
         git.find(name).await?.ok_or_else(lacks).map(Some)
     }
 
-    async fn prepare(
-        &mut self,
-        grant: &LaneGrant,
-        remarks: &mut Vec<String>,
-    ) -> Result<Earlier, WorkspaceError> {
+    async fn prepare(&mut self, remarks: &mut Vec<String>) -> Result<Earlier, WorkspaceError> {
         self.tree.floor = self.floor().into();
         let (work, earlier) = if self.land() != Land::None && self.find_merge().await? {
             let tip = self.base_tip.clone();
@@ -239,7 +235,7 @@ impl<'a> Workspace<'a> {
                 "the worktree starts from {from} at {:.12}{with}",
                 self.floor()
             ));
-            self.carry_over(grant, &start, remarks).await?
+            self.carry_over(&start, remarks).await?
         };
 
         self.set_done(earlier == Earlier::Finished);

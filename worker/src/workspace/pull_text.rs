@@ -18,24 +18,6 @@ fn verbatim(text: &str) -> String {
     Vec::from_iter(lines.map(|line| format!("    {line}"))).join("\n")
 }
 
-/// An agent's Markdown, which may not hide text, load an image or call anyone.
-fn tame(text: &str) -> String {
-    let text = message::defuse(text)
-        .replace('<', "&lt;")
-        .replace("![", "!\\[");
-    let mut tamed = String::new();
-
-    for (at, character) in text.char_indices() {
-        tamed.push(character);
-
-        if character == '@' && !text[..at].ends_with(char::is_alphanumeric) {
-            tamed.push('\u{200b}');
-        }
-    }
-
-    tamed.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
-}
-
 /// The first line of an agent's closing words if it reads as a title, and the rest.
 fn split_title(summary: &str) -> Option<(&str, &str)> {
     let (first, rest) = summary.split_once("\n\n")?;
@@ -53,11 +35,31 @@ impl Workspace<'_> {
     pub fn note_work(&mut self, summary: &str, cost: Usd) {
         self.cost = cost;
 
-        if self.guards.finds_a_secret_in(summary) {
-            self.summary = "(Its closing words are left out, since they hold a secret.)".into();
-        } else if !summary.trim().is_empty() {
-            self.summary = clip(summary.trim(), SUMMARY_BYTES).into_owned();
+        let words = match summary.trim() {
+            "" => return,
+            words if self.guards.finds_a_secret_in(words) => {
+                "(Its closing words are left out, since they hold a secret.)".into()
+            }
+            words => clip(words, SUMMARY_BYTES).into_owned(),
+        };
+
+        // The pull request goes on telling of the whole change.
+        if self.is_answering() {
+            self.answer = words;
+        } else {
+            self.summary = words;
         }
+    }
+
+    /// True if this attempt is for what people have said of a change that an earlier one has pushed.
+    pub fn is_answering(&self) -> bool {
+        let has_pushed = self.checkout.landed.is_some()
+            && self
+                .checkout
+                .change
+                .as_ref()
+                .is_some_and(|it| !it.summary.is_empty());
+        has_pushed && self.checkout.replied_for > 0
     }
 
     fn agents_title(&self) -> Option<(&str, &str)> {
@@ -75,13 +77,9 @@ impl Workspace<'_> {
         let mut parts = Vec::new();
         let summary = self.agents_title().map_or(&*self.summary, |(_, rest)| rest);
 
-        // In a quote, a block of code that the agent leaves open ends with the quote.
         if !summary.is_empty() {
-            let quoted = tame(summary);
-            let lines = quoted.lines().map(|line| format!("> {line}"));
-            parts.push(Vec::from_iter(lines).join("\n"));
+            parts.push(laneway_model::markdown::quote(&message::defuse(summary)));
         }
-
         parts.push(self.description());
 
         if let Some(record) = self.final_record() {
@@ -141,14 +139,6 @@ impl Workspace<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_agents_words_hide_nothing_and_call_nobody() {
-        assert_eq!(
-            tame("Ask @ann or a@b.test <!-- laneway x --> ![x](u), fixes #4"),
-            "Ask @\u{200b}ann or a@b.test &lt;!-- laneway x --> !\\[x](u), fixes (see #4)"
-        );
-    }
 
     #[test]
     fn only_a_short_line_that_is_no_sentence_is_a_title() {

@@ -36,10 +36,11 @@ pub enum Key<'a> {
     Ledger(Day, DailyScope<'a>),
 }
 
-/// What the ledger counts by the day. A batch has no days: its cost is the sum of its lanes'
-/// records.
+/// What the ledger counts by the day. One batch's whole cost is the sum of its lanes' records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DailyScope<'a> {
+    /// An owner's batches of one name, as `OWNER:NAME`.
+    Series(&'a str),
     Owner(&'a str),
     Account(&'a str),
     Fleet,
@@ -67,6 +68,9 @@ impl fmt::Display for Key<'_> {
             Self::Hold(account) => write!(f, "holds/{account}"),
             Self::Account(account) => write!(f, "accounts/{account}"),
             Self::Ledger(Day(day), DailyScope::Fleet) => write!(f, "ledger/{day}/fleet"),
+            Self::Ledger(Day(day), DailyScope::Series(series)) => {
+                write!(f, "ledger/{day}/batch/{series}")
+            }
             Self::Ledger(Day(day), DailyScope::Owner(owner)) => {
                 write!(f, "ledger/{day}/owner/{owner}")
             }
@@ -114,6 +118,7 @@ impl<'a> Key<'a> {
                 Day(day.parse().ok()?),
                 match (kind, name) {
                     ("fleet", None) => DailyScope::Fleet,
+                    ("batch", Some(series)) => DailyScope::Series(series),
                     ("owner", Some(owner)) => DailyScope::Owner(owner),
                     ("account", Some(account)) => DailyScope::Account(account),
                     _ => return None,

@@ -55,6 +55,7 @@ impl From<LeaseRecord> for Lease {
             epoch: record.epoch,
             stop,
             owner: record.owner,
+            series: record.series,
             account: if_set(record.account),
             payer,
             claims: Claims {
@@ -89,6 +90,7 @@ impl From<&Lease> for LeaseRecord {
             on_lost,
             placed,
             owner,
+            series,
             account,
             payer,
             claims,
@@ -128,6 +130,7 @@ impl From<&Lease> for LeaseRecord {
             lock: run_lock.clone().unwrap_or_default(),
             on_lost: (*on_lost).into(),
             owner: owner.clone(),
+            series: series.clone(),
             account: account.clone().unwrap_or_default(),
             notional: payer.is_a_subscription(),
             reserved: payer.reserved().0,

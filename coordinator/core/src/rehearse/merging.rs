@@ -35,10 +35,9 @@ fn has_nothing_to_verify(batch: &Batch, lease: &Lease) -> bool {
         .attempts()
         .last()
         .map(|it| it.started_at);
-    let left_at = |&lane| Some(batch.lane(lane).record()?.left_queue_at);
+    let left_at = |(_, lane)| Some(batch.lane(lane).record()?.left_queue_at);
     let last_merge = batch
-        .news()
-        .iter()
+        .news_from(0)
         .rev()
         .filter_map(left_at)
         .find_map(if_set);

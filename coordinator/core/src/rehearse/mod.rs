@@ -44,7 +44,12 @@ pub fn rehearse(script: &Script) -> Result<Rehearsal, String> {
     let setup = Setup {
         fleet,
         workers: script.workers.clone(),
-        settings: script.settings.clone(),
+        // A rehearsal is of one run of the lanes that the file names.
+        settings: BatchSettings {
+            source: None,
+            schedule: String::new(),
+            ..script.settings.clone()
+        },
     };
     let forecast = Simulation::new(script, &setup)?.play();
     let (critical_path, critical_path_us) = critical_path(&script.plan);

@@ -144,6 +144,7 @@ fn suggest(reason: &Reason, setup: &mut Setup) -> Option<(&'static str, String)>
             let (cap, words) = match &short.cap {
                 Cap::Lane { .. } => return None,
                 Cap::Batch { .. } => (&mut settings.budget, "a `budget.usd`".into()),
+                Cap::BatchDay(_) => (&mut settings.day_budget, "a `budget.day_usd`".into()),
                 Cap::Day => (&mut fleet.day_usd, "for the fleet, a `day_usd`".into()),
                 Cap::Owner(owner) => (
                     &mut fleet.owners.get_mut(&**owner)?.day_usd,

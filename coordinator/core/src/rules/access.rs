@@ -19,10 +19,31 @@ pub fn check_batch(
     plan: &Plan,
     is_a_run: bool,
 ) -> Result<(), String> {
+    laneway_model::issue::check_standing_batch(settings)?;
+    if let Some(template) = template_of(settings)? {
+        check_lanes(fleet, owner, &template)?;
+        check_repo(settings, &template)?;
+        check_remote(fleet, settings, &template, is_a_run)?;
+    } else if plan.lane_count() == 0 {
+        return Err("the batch has no lanes, and no `source`".into());
+    }
+
     check_lanes(fleet, owner, plan)?;
     check_repo(settings, plan)?;
     check_secrets_of_settings(fleet, owner, settings)?;
     check_remote(fleet, settings, plan, is_a_run)
+}
+
+/// The lane that each issue of the batch's source starts from, as a plan of its own.
+pub fn template_of(settings: &BatchSettings) -> Result<Option<Plan>, String> {
+    let Some(source) = &settings.source else {
+        return Ok(None);
+    };
+    let template = source
+        .template
+        .as_ref()
+        .ok_or("the batch's `source` has no lane to start from")?;
+    Plan::from_specs(std::slice::from_ref(template)).map(Some)
 }
 
 pub fn check_lanes(fleet: &Fleet, owner: &str, plan: &Plan) -> Result<(), String> {

@@ -7,12 +7,14 @@ use laneway_model::time::Now;
 use laneway_proto::Place;
 
 use crate::rules::placement::{self, Placement};
-use crate::rules::{maintenance, parking, remote};
+use crate::rules::{intake, maintenance, parking, remote, timing};
 use crate::state::{Batch, ReadyLane, State};
 
 pub fn admit(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placement, Reason> {
     line_is_not_parked(state, ready)?;
     store_has_room(state)?;
+    timing::allows(state, ready.batch, now.wall)?;
+    intake::allows(ready)?;
     batch_has_room(ready.batch)?;
     maintenance::allows(ready.batch, ready.wants.tier)?;
 

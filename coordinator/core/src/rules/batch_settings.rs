@@ -27,6 +27,8 @@ pub fn with_fields(
         match field.as_str() {
             "parallel" => settings.parallel = new.parallel,
             "budget.usd" => settings.budget = new.budget,
+            "budget.day_usd" => settings.day_budget = new.day_budget,
+            "hours" => settings.hours = new.hours,
             "budget.sandbox_usd" => settings.sandbox_budget = new.sandbox_budget,
             "budget.sandbox_minutes" => settings.sandbox_budget_us = new.sandbox_budget_us,
             "remote" => settings.remote.clone_from(&new.remote),
@@ -103,17 +105,31 @@ pub fn after_refiling(header: &BatchRecord, new: &BatchSettings, now: Wall) -> B
         Some(repo)
     });
 
+    // An update may come from a fresh import, which knows nothing of the batch's caps.
+    let cap = |current: Option<u64>, filed, new: Option<u64>| {
+        let is_unnamed = new.is_none() && header.origin.is_empty();
+        if is_unnamed {
+            current
+        } else {
+            if_changed(current, filed, new)
+        }
+    };
+
     let settings = BatchSettings {
+        day_budget: cap(current.day_budget, filed.day_budget, new.day_budget),
+        hours: if_changed(current.hours, filed.hours, new.hours),
+        source: new.source,
+        schedule: new.schedule,
         name: current.name,
         owner: current.owner,
         parallel: if_changed(current.parallel, filed.parallel, new.parallel),
-        budget: if_changed(current.budget, filed.budget, new.budget),
-        sandbox_budget: if_changed(
+        budget: cap(current.budget, filed.budget, new.budget),
+        sandbox_budget: cap(
             current.sandbox_budget,
             filed.sandbox_budget,
             new.sandbox_budget,
         ),
-        sandbox_budget_us: if_changed(
+        sandbox_budget_us: cap(
             current.sandbox_budget_us,
             filed.sandbox_budget_us,
             new.sandbox_budget_us,

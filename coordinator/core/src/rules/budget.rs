@@ -37,12 +37,14 @@ pub fn scopes<'a>(
 ) -> impl Iterator<Item = BudgetScope<'a>> + Clone {
     Spender {
         owner: batch.owner(),
+        series: batch.series(),
         account,
     }
     .scopes(batch.id())
     .filter_map(|scope| {
         let cap = match scope {
             Scope::Batch(_) => batch.settings().budget,
+            Scope::Series(_) => batch.settings().day_budget,
             Scope::Owner(owner) => state.fleet().owner(owner)?.day_usd,
             Scope::Account(account) => state.fleet().account(account)?.day_usd,
             Scope::Fleet => state.fleet().spec().day_usd,
@@ -84,6 +86,7 @@ impl BudgetScope<'_> {
                     enough: enough.max(self.cap + wants),
                 }
             }
+            Scope::Series(_) => Cap::BatchDay(batch.name().clone()),
             Scope::Owner(owner) => Cap::Owner(owner.into()),
             Scope::Account(account) => Cap::Account(account.into()),
             Scope::Fleet => Cap::Day,

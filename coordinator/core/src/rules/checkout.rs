@@ -7,6 +7,7 @@ use laneway_model::lane::Lane;
 use laneway_model::repo;
 use laneway_proto::{Checkout, Closing, Dependency, GrantedSecret, Land, Landed, LaneState};
 
+use crate::rules::replies;
 use crate::state::{Batch, State};
 
 /// It is `None` for a lane with no worktree.
@@ -15,7 +16,6 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         return None;
     }
     let repo = batch.settings().repo.as_deref()?;
-    let settings = state.settings();
     let status = batch.lane(at);
 
     let facts = batch.facts(at);
@@ -40,9 +40,9 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         } else {
             None
         },
-        conflict_turns: settings
-            .conflict_turns
-            .saturating_sub(facts.map_or(0, |it| it.ejections)),
+        replied_for: replies::for_attempt(status, status.next_number())
+            .map_or(0, |reply| reply.attempt),
+        conflict_turns: rounds(state, batch).saturating_sub(facts.map_or(0, |it| it.ejections)),
         ejection: facts.and_then(|facts| facts.ejection.as_deref().cloned()),
         pull_request: batch.settings().pull_request.as_deref().cloned(),
         cost: status.cost().if_any(),
@@ -54,6 +54,13 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         closing: closing(batch, at),
         owner: batch.owner().into(),
     })
+}
+
+/// How often checks and conflicts may send a change back to its agent.
+pub fn rounds(state: &State, batch: &Batch) -> u32 {
+    batch
+        .source()
+        .map_or(state.settings().conflict_turns, |source| source.rounds)
 }
 
 /// The shell fills in the value.

@@ -81,6 +81,7 @@ pub fn reason(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> Option
                 commit: tip.commit.as_str().into(),
             }
         }
+        Phase::Awaiting => Reason::Issue(status.thread()?.awaits.as_str().into()),
         Phase::Overdue => Reason::WorkerLost {
             worker: state.lease(status.fence()?).worker.clone(),
             batch: name(),
@@ -213,9 +214,14 @@ pub fn waiting(state: &State, batch: &Batch, now: Now) -> Vec<WaitingGroup> {
             .first()
             .map(|&(_, lane)| (lane, sums.delayed.len() as u32)),
     );
-    for lanes in [&sums.capped, &sums.drifted, &sums.behind_red_base]
-        .into_iter()
-        .chain(sums.merging.values())
+    for lanes in [
+        &sums.capped,
+        &sums.drifted,
+        &sums.behind_red_base,
+        &sums.awaiting,
+    ]
+    .into_iter()
+    .chain(sums.merging.values())
     {
         samples.extend(lanes.first().map(|&lane| (lane, lanes.len() as u32)));
     }

@@ -7,12 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneway_model::ids::LaneIndex;
-use laneway_model::lane::{Joined, Lane, Provenance};
+use laneway_model::issue::VARIABLES;
+use laneway_model::lane::{Joined, Lane, Provenance, Task};
 use laneway_model::states::{Word, is_satisfied};
 use laneway_model::time::Wall;
-use laneway_proto::{LaneState, PlanAmendment};
+use laneway_proto::{BatchSettings, LaneState, PlanAmendment};
 
-use crate::state::{Amendment, Batch, Phase, Plan};
+use crate::state::{Amendment, Batch, LaneStatus, Phase, Plan};
 
 const WARNINGS: usize = 20;
 
@@ -39,12 +40,23 @@ fn has_work(batch: &Batch, lane: LaneIndex) -> bool {
 /// The amendment that brings the batch in line with the newer file, if any is needed.
 pub fn amendment_for(
     batch: &Batch,
-    newer: &Plan,
+    (settings, newer): (&BatchSettings, &Plan),
     now: Wall,
 ) -> Result<Option<PlanAmendment>, String> {
     let old = batch.plan();
-    if newer.is_same_submit(old) {
+    let mut lanes = on_the_template(batch, settings);
+    if newer.is_same_submit(old) && lanes.is_empty() {
         return Ok(None);
+    }
+    let is_an_issues = |lane: &LaneIndex| {
+        old.position(&newer.lane(*lane).id)
+            .is_some_and(|at| old.root_of(at).is_some())
+    };
+    if let Some(lane) = newer.all().find(is_an_issues) {
+        return Err(format!(
+            "the file has a lane `{}`, and so has one of the batch's issues",
+            newer.lane(lane).id
+        ));
     }
 
     let mut next_free = old.lane_count() as u32..;
@@ -54,7 +66,6 @@ pub fn amendment_for(
     };
     let places: Vec<LaneIndex> = newer.all().filter_map(place).collect();
 
-    let mut lanes = BTreeMap::new();
     for (lane, &at) in newer.all().zip(&places) {
         let mut new = newer.spec(lane);
         new.dependencies = new
@@ -81,6 +92,90 @@ pub fn amendment_for(
         return Ok(None);
     }
     old.prepare(Amendment { lanes, found: None }).map(Some)
+}
+
+/// The lanes of an open batch's issues, with the file's new `defaults`. Each keeps what it has from
+/// its issue, and with its prompt it keeps its conversation.
+fn on_the_template(batch: &Batch, settings: &BatchSettings) -> BTreeMap<LaneIndex, Lane> {
+    let new = settings
+        .source
+        .as_ref()
+        .and_then(|source| source.template.as_ref());
+    let old = batch.source().and_then(|source| source.template.as_ref());
+    let Some(template) = new.filter(|_| new != old).cloned().map(Lane::from) else {
+        return BTreeMap::new();
+    };
+
+    let renew = |at: LaneIndex| {
+        let old = batch.plan().spec(at);
+        let mut new = Lane {
+            id: old.id,
+            title: old.title,
+            dependencies: old.dependencies,
+            provenance: old.provenance,
+            ..template.clone()
+        };
+        new.landing.issue = old.landing.issue;
+        new.policy.priority = old.policy.priority;
+        new.needs.is_maintenance = old.needs.is_maintenance;
+        if has_work(batch, at) {
+            new.landing.base = old.landing.base;
+        }
+
+        match (&mut new.work.task, old.work.task) {
+            (Task::Agent(new), Task::Agent(old)) => new.prompt = old.prompt,
+            (Task::Command(_), Task::Command(_)) => {
+                new.work.env.extend(
+                    old.work
+                        .env
+                        .into_iter()
+                        .filter(|(name, _)| VARIABLES.contains(&&**name)),
+                );
+            }
+            (Task::Agent(_), Task::Command(_)) | (Task::Command(_), Task::Agent(_)) => return None,
+        }
+        Some((at, new))
+    };
+    let may_run = |&at: &LaneIndex| {
+        let status = batch.lane(at);
+        !status.is_gone() && !status.is_change_over() && !matches!(status.phase(), Phase::Split(_))
+    };
+    batch
+        .plan()
+        .roots()
+        .filter(may_run)
+        .filter_map(renew)
+        .collect()
+}
+
+/// The imported lanes that have yet to start, and whose issues a newer import no longer has.
+pub fn left_the_import(batch: &Batch, newer: &Plan) -> Vec<LaneIndex> {
+    if batch.is_local() || newer.with_an_issue().next().is_none() {
+        return Vec::new();
+    }
+
+    let is_from_a_file = |&lane: &LaneIndex| {
+        batch.plan().root_of(lane).is_none() && batch.plan().spec(lane).provenance.depth == 0
+    };
+    let is_unstarted =
+        |status: &LaneStatus| !status.has_started() && !matches!(status.phase(), Phase::Ended(_));
+    let left = batch
+        .plan()
+        .with_an_issue()
+        .filter(|&lane| newer.position(batch.lane_id(lane)).is_none());
+    left.filter(|&lane| is_unstarted(batch.lane(lane)))
+        .filter(is_from_a_file)
+        .collect()
+}
+
+/// The lanes that an earlier update has cancelled, and whose issues are back.
+pub fn back_in_the_import(batch: &Batch, newer: &Plan) -> Vec<LaneIndex> {
+    let known = newer
+        .with_an_issue()
+        .filter_map(|lane| batch.plan().position(&newer.lane(lane).id));
+    known
+        .filter(|&lane| batch.facts(lane).is_some_and(|facts| facts.is_left_out))
+        .collect()
 }
 
 /// What a lane of the batch becomes when the file has it as `new`.
@@ -116,7 +211,7 @@ fn drop_the_rest(old: &Plan, lanes: &mut BTreeMap<LaneIndex, Lane>) {
     for at in old.all() {
         lanes.entry(at).or_insert_with(|| {
             let mut lane = old.spec(at);
-            if lane.provenance.depth == 0 {
+            if lane.provenance.depth == 0 && lane.provenance.issue.is_none() {
                 lane.dependencies.clear();
                 lane.provenance.is_dropped = true;
                 dropped.insert(at);
@@ -189,6 +284,7 @@ pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
         let runs_from_the_file = |&lane: &LaneIndex| {
             batch.lane(lane).phase() == Phase::Running
                 && batch.plan().spec(lane).provenance.depth == 0
+                && batch.plan().issue_of(lane).is_none()
         };
         for lane in batch
             .leased()
@@ -209,12 +305,13 @@ pub fn ignored_changes(batch: &Batch, newer: &Plan) -> Vec<String> {
         let open = batch
             .plan()
             .with_an_issue()
-            .filter(|&lane| batch.lane(lane).phase().is_open());
+            .filter(|&lane| batch.lane(lane).phase().is_open() && batch.lane(lane).has_started())
+            .filter(|&lane| batch.plan().issue_of(lane).is_none());
         for lane in open.filter(is_left_out).take(WARNINGS) {
             let (name, id) = (batch.name(), batch.lane_id(lane));
             warnings.insert(
                 lane,
-                format!("`{id}` is no longer in the file; if its issue is closed, `laneway cancel {name} {id}`"),
+                format!("`{id}` is no longer in the file, but has started; if its issue is closed, `laneway cancel {name} {id}`"),
             );
         }
     }

@@ -8,7 +8,7 @@ use laneway_proto::{
     AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost, SecretRef,
 };
 
-use crate::rules::{account_room, budget, checkout, job_message, lineage};
+use crate::rules::{account_room, budget, checkout, job_message, lineage, replies};
 use crate::state::{Batch, Lease, Payer, State, Worker};
 
 /// The worker counts the lease from its last pulse, so the lease must have been renewed since that
@@ -54,7 +54,7 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
             Payer::Metered { reserved, .. } => reserved.0,
             Payer::Subscription { .. } => u64::MAX,
         },
-        variables: lease.claims.variables.clone(),
+        variables: variables(batch, lease, &lane),
         secrets: lane.work.secrets.iter().map(secret).collect(),
         withheld: fleet.withheld_variables().to_vec(),
         withheld_files: if lane.is_isolated() {
@@ -74,6 +74,33 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
             .map(|job| job_message::build(state, job, worker).into()),
         spec: Some(for_a_worker(batch, lease.lane, lane).into()),
     }
+}
+
+/// Those of its pool items; the id of an issue that has no number; and for a command, what people
+/// have said to it.
+fn variables(
+    batch: &Batch,
+    lease: &Lease,
+    lane: &Lane,
+) -> std::collections::BTreeMap<String, String> {
+    let status = batch.lane(lease.lane);
+    let is_a_command = lane.agent().is_none() && lease.job.is_none();
+    let reply = replies::for_attempt(status, status.next_number()).filter(|_| is_a_command);
+
+    let mut variables = lease.claims.variables.clone();
+    variables.extend(
+        reply
+            .as_ref()
+            .and_then(replies::as_text)
+            .map(|text| ("LANEWAY_MESSAGE".into(), text)),
+    );
+    variables.extend(
+        lane.provenance
+            .issue
+            .clone()
+            .map(|id| ("LANEWAY_ISSUE".into(), id)),
+    );
+    variables
 }
 
 pub fn attempt_ref(batch: &Batch, lease: &Lease) -> AttemptRef {
@@ -112,6 +139,8 @@ fn for_a_worker(batch: &Batch, at: LaneIndex, mut lane: Lane) -> Lane {
         joined: None,
         depth: 0,
         part_of: None,
+        issue: None,
+        root: None,
         found_dependencies: Vec::new(),
         ..lane.provenance
     };
@@ -140,7 +169,7 @@ fn briefing(state: &State, lease: &Lease) -> Briefing {
         },
         prices: state.fleet().spec().prices.clone(),
         capped: has_a_cap && !is_a_subscription,
-        reply: batch.lane(lease.lane).reply().cloned(),
+        reply: replies::for_attempt(batch.lane(lease.lane), batch.lane(lease.lane).next_number()),
         verify_turns: state.settings().verify_turns,
         limit: if is_a_subscription {
             account

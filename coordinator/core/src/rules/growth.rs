@@ -35,13 +35,18 @@ pub fn amendment_for(
         | Outcome::Lost
         | Outcome::Stopped => return Ok(None),
     };
+    let root = batch.plan().root_of(lane);
+    // The lanes of different issues choose their ids with no thought of each other.
+    let own_id =
+        |id: &str| root.map_or_else(|| id.into(), |root| format!("{}-{id}", batch.lane_id(root)));
+
     // A change that went back to its lane has added its follow-ups before.
     let is_added = |new: &NewLane| {
         let known = new
             .lane
             .as_ref()
             .ok()
-            .and_then(|it| batch.plan().position(&it.id));
+            .and_then(|it| batch.plan().position(&own_id(&it.id)));
         known.is_some_and(|at| {
             batch.plan().spec(at).provenance.depth > 0
                 && batch.plan().dependencies(at).any(|it| it == lane)
@@ -69,12 +74,14 @@ pub fn amendment_for(
     )?;
 
     let mut children = BTreeMap::new();
-    for (at, new) in (batch.plan().lane_count() as u32..)
-        .map(LaneIndex)
-        .zip(&added)
-    {
+    for (at, new) in batch.plan().free_positions().zip(&added) {
         let mut child = new.lane.clone()?;
         child.bind_to(&parent)?;
+        child.id = own_id(&child.id);
+        child.matrix = child.matrix.as_deref().map(own_id);
+        child.provenance.root = root;
+        laneway_model::ids::check_id(&child.id)
+            .map_err(|cause| format!("it adds a lane whose id {cause}"))?;
         if batch.plan().position(&child.id).is_some()
             || children.values().any(|other: &Lane| other.id == child.id)
         {
@@ -99,11 +106,33 @@ pub fn amendment_for(
     } else {
         batch.plan().dependencies(lane).collect()
     };
+    let in_the_batch = |name: &String| {
+        let own = own_id(name);
+        let is_own = batch.plan().position(&own).is_some()
+            || children
+                .values()
+                .any(|it: &Lane| it.id == own || it.matrix.as_ref() == Some(&own));
+        if is_own { own } else { name.clone() }
+    };
+    let (issues, blocked_on): (Vec<_>, Vec<_>) = blocked_on
+        .iter()
+        .map(in_the_batch)
+        .partition(|name| named_issue(batch, lane, name).is_some());
+    if issues.len() > laneway_model::limits::NAMES {
+        return Err("it is blocked on more than the limit of 64 issues".into());
+    }
+
     let named: Vec<_> = added
         .iter()
-        .map(|new| resolve(batch, &children, &new.dependencies))
+        .map(|new| {
+            resolve(
+                batch,
+                &children,
+                &Vec::from_iter(new.dependencies.iter().map(in_the_batch)),
+            )
+        })
         .collect::<Result<_, _>>()?;
-    let mut found = resolve(batch, &children, blocked_on)?;
+    let mut found = resolve(batch, &children, &blocked_on)?;
     found.extend(children.keys());
 
     let alone = Vec::from_iter(children.values().cloned().map(LaneSpec::from));
@@ -120,6 +149,31 @@ pub fn amendment_for(
     })?;
     access::check_lanes(state.fleet(), batch.owner(), &Plan::from_specs(&alone)?)?;
     Ok(Some(amendment))
+}
+
+/// The id of the issue that a blocked lane of an open batch means by this name, unless it names a
+/// lane that is no issue's.
+pub fn named_issue<'a>(batch: &'a Batch, lane: LaneIndex, name: &'a str) -> Option<&'a str> {
+    let plan = batch.plan();
+    let root = plan.root_of(lane).filter(|_| batch.is_open())?;
+    let name = name.trim_start_matches('#');
+    let is_on_a_forge = batch.source()?.command.is_empty();
+    let own_prefix = format!("{}-", batch.lane_id(root));
+
+    let is_an_id = if is_on_a_forge {
+        name.parse::<u64>().is_ok()
+    } else {
+        laneway_model::ids::check_id(name).is_ok()
+    };
+    match plan.position(name) {
+        Some(at) => plan.issue_of(at).filter(|_| at != root),
+        None if name.starts_with(&own_prefix)
+            || plan.position(&format!("{own_prefix}{name}")).is_some() =>
+        {
+            None
+        }
+        None => is_an_id.then_some(name),
+    }
 }
 
 fn check_limits(

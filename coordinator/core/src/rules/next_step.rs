@@ -48,6 +48,17 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
     {
         change.set_state(ChangeState::Open);
     }
+    let has_had_its_say = verdict.result.asks_a_question
+        || matches!(
+            verdict.result.outcome,
+            Outcome::Succeeded { .. }
+                | Outcome::NotNeeded
+                | Outcome::Blocked { .. }
+                | Outcome::Split { .. }
+        );
+    if has_had_its_say && !verdict.is_void {
+        crate::rules::replies::mark_heard(&mut record, verdict.attempt.number);
+    }
     record.probed |= verdict.result.has_started;
 
     // An attempt that only brings a branch up to date gives no answer of its own.

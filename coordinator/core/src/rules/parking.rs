@@ -5,12 +5,13 @@ use laneway_model::money::Usd;
 use laneway_model::reason::Reason;
 
 use crate::rules::budget::{self, Miss};
-use crate::rules::{account_choice, maintenance, remote};
+use crate::rules::{account_choice, intake, maintenance, remote};
 use crate::state::{Batch, ReadyLane, Scope, State};
 
 /// Why the lane is parked, if it is.
 pub fn reason(state: &State, ready: ReadyLane<'_>) -> Option<Reason> {
     maintenance::parks(ready.batch, ready.wants.tier)
+        .or_else(|| intake::full_backlog(ready))
         .or_else(|| out_of_money(state, ready))
         .or_else(|| remote::out_of_minutes(state, ready))
 }
@@ -27,10 +28,12 @@ pub fn may_apply(state: &State, batch: &Batch) -> bool {
     let of_owner = fleet.owner(batch.owner()).and_then(|owner| owner.day_usd);
     let day_cap = of_accounts
         .chain(of_owner)
+        .chain(settings.day_budget)
         .chain(fleet.spec().day_usd)
         .min();
 
     batch.queue().parked() > 0
+        || batch.is_open()
         || batch.plan().may_go_remote()
         || settings
             .maintenance

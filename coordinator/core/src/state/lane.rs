@@ -34,6 +34,8 @@ pub enum Phase {
     Drifted,
     /// Other lanes have failed its `verify` on a base that fails it too.
     BehindRedBase,
+    /// Its issue needs one that has no lane.
+    Awaiting,
     /// Its change needs a person's approval, and its dependents wait.
     Held,
     /// Its change is pushed, and waits to be merged.
@@ -109,7 +111,9 @@ impl Phase {
             | Self::Ready { .. }
             | Self::Starting
             | Self::Overdue => LaneState::Waiting,
-            Self::Parked | Self::Capped | Self::Drifted | Self::BehindRedBase => LaneState::Parked,
+            Self::Parked | Self::Capped | Self::Drifted | Self::BehindRedBase | Self::Awaiting => {
+                LaneState::Parked
+            }
             Self::Merging(phase) if phase.is_parked() => LaneState::Parked,
             Self::Merging(_) => LaneState::Waiting,
             Self::Held => LaneState::NeedsHuman,
@@ -144,6 +148,7 @@ impl Phase {
             | Self::Capped
             | Self::Drifted
             | Self::BehindRedBase
+            | Self::Awaiting
             | Self::Held
             | Self::Merging(_)
             | Self::Starting
@@ -243,6 +248,26 @@ impl LaneStatus {
         self.record()?.reply.as_deref()
     }
 
+    pub fn thread(&self) -> Option<&wire::Thread> {
+        self.record()?.thread.as_deref()
+    }
+
+    /// True if its issue is closed or no longer chosen.
+    pub fn is_gone(&self) -> bool {
+        self.thread().is_some_and(|thread| !thread.gone.is_empty())
+    }
+
+    /// True if its change is known to be merged or closed.
+    pub fn is_change_over(&self) -> bool {
+        let state = self.change().map(ChangeRecord::state);
+        matches!(state, Some(ChangeState::Merged | ChangeState::Closed))
+            || self.landed().is_some_and(|landed| landed.merged)
+    }
+
+    pub fn has_an_open_pull(&self) -> bool {
+        self.landed().is_some_and(|landed| landed.pr > 0) && !self.is_change_over()
+    }
+
     pub fn is_a_cache_hit(&self) -> bool {
         self.attempts()
             .last()
@@ -262,6 +287,12 @@ impl LaneStatus {
     pub fn ended_at(&self) -> Option<Wall> {
         let last = self.attempts().last()?;
         Some(Wall(last.ended_at.max(self.record()?.left_queue_at)))
+    }
+
+    /// The same, or when it was cancelled. It is the start of the epoch for a lane with no past.
+    pub fn last_event(&self) -> Wall {
+        let left_at = self.record().map_or(0, |record| record.left_queue_at);
+        self.ended_at().unwrap_or(Wall(left_at))
     }
 
     pub fn next_number(&self) -> u32 {
@@ -284,7 +315,10 @@ impl LaneStatus {
     pub(super) fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
         self.record().filter(|record| {
             let is_merging = record.merging.is_some() && record.outcome() == LaneState::Waiting;
-            record.epoch >= header.retried_epoch || is_satisfied(record.outcome()) || is_merging
+            record.epoch >= header.retried_epoch
+                || is_satisfied(record.outcome())
+                || is_merging
+                || self.is_gone()
         })
     }
 
@@ -299,6 +333,7 @@ impl LaneStatus {
                 .record()
                 .map(|it| it.checks.clone())
                 .unwrap_or_default(),
+            thread: self.thread().cloned().map(Box::new),
             probed: self.was_probed(),
             epoch,
             ..Default::default()
@@ -348,6 +383,7 @@ impl LaneStatus {
             }
             None if around.is_parked => Phase::Parked,
             None if self.dependencies_with(Standing::Open) > 0 => Phase::Blocked,
+            None if self.thread().is_some_and(|it| !it.awaits.is_empty()) => Phase::Awaiting,
             None if is_delayed => Phase::Delayed(Wall(facts.not_before)),
             None => return None,
         })

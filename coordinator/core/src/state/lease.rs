@@ -31,6 +31,7 @@ pub struct Lease {
     pub on_lost: OnLost,
     pub placed: Placed,
     pub owner: String,
+    pub series: String,
     pub account: Option<String>,
     pub payer: Payer,
     pub claims: Claims,
@@ -177,6 +178,7 @@ impl Lease {
     pub fn spender(&self) -> Spender<'_> {
         Spender {
             owner: &self.owner,
+            series: &self.series,
             account: self.account.as_deref(),
         }
     }

@@ -31,6 +31,8 @@ pub struct Ledger {
 #[derive(Clone, Copy)]
 pub struct Spender<'a> {
     pub owner: &'a str,
+    /// As [`crate::state::Batch::series`] gives it. It is empty in a lease from before format 5.
+    pub series: &'a str,
     pub account: Option<&'a str>,
 }
 
@@ -38,6 +40,7 @@ impl<'a> Spender<'a> {
     /// The scopes that count this money by the day, the narrowest first.
     pub fn daily_scopes(self) -> impl Iterator<Item = DailyScope<'a>> + Clone {
         [
+            laneway_model::if_set(self.series).map(DailyScope::Series),
             Some(DailyScope::Owner(self.owner)),
             self.account.map(DailyScope::Account),
             Some(DailyScope::Fleet),

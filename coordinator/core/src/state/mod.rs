@@ -15,6 +15,7 @@ mod controls;
 mod directory;
 mod fleet;
 mod health;
+mod intake;
 mod lane;
 mod lease;
 mod leases;
@@ -56,6 +57,7 @@ pub use controls::{add_receipt, find_receipt};
 pub use directory::{Directory, full_name, settings_of};
 pub use fleet::Fleet;
 pub use health::{Sickness, WorkerError, WorkerHealth};
+pub use intake::{Errand, Intake, PollTimes, Subject};
 pub use lane::{LaneStatus, MergePhase, Phase, Standing, Tenancy, unqueued};
 pub use lease::{Claims, Holder, Lease, Payer, Room, SpendRequest, Stop};
 pub use leases::{Holdings, LeaseTable, Usage};
@@ -65,7 +67,7 @@ pub use merge_queues::{
 };
 pub use numbers::Numbers;
 pub use outcome::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
-pub use plan::{AccountListIndex, Amendment, Plan, PlannedLane, Shape, ShapeIndex, Tier};
+pub use plan::{AccountListIndex, Amendment, Plan, PlannedLane, Shape, ShapeIndex, Tier, vacancy};
 pub use prefixes::Prefixes;
 pub use queue::{Group, LineIndex, Queue, Rank, Wants};
 pub use sandboxes::{

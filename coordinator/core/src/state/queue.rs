@@ -31,6 +31,8 @@ pub struct Rank {
 pub struct Wants {
     pub shape: ShapeIndex,
     pub tier: Tier,
+    /// True if a source has made the lane, and it has yet to start.
+    pub is_a_new_issue: bool,
     /// What is left of the lane's own cap. It cuts a larger estimate down.
     pub most: Option<Usd>,
     /// What the lane was refused. It starts again only when it can reserve as much.
@@ -160,6 +162,7 @@ impl Queue {
     pub(super) fn add_shapes(&mut self, plan: &Plan, has_share: bool) {
         for (index, shape) in plan.shapes_from(self.plain_lines.len()) {
             let wants = Wants {
+                is_a_new_issue: false,
                 shape: index,
                 tier: if has_share { shape.tier } else { Tier::Rest },
                 most: shape.needs.cost_max,

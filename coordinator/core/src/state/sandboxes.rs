@@ -95,6 +95,7 @@ impl Sandbox {
     pub fn spender(&self) -> Spender<'_> {
         Spender {
             owner: &self.record.owner,
+            series: &self.record.series,
             account: None,
         }
     }

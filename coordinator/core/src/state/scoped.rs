@@ -10,6 +10,8 @@ use crate::codec::keys::DailyScope;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope<'a> {
     Batch(BatchId),
+    /// An owner's batches of one name.
+    Series(&'a str),
     Owner(&'a str),
     Account(&'a str),
     Fleet,
@@ -25,6 +27,7 @@ impl Scope<'_> {
 impl<'a> From<DailyScope<'a>> for Scope<'a> {
     fn from(scope: DailyScope<'a>) -> Self {
         match scope {
+            DailyScope::Series(series) => Self::Series(series),
             DailyScope::Owner(owner) => Self::Owner(owner),
             DailyScope::Account(account) => Self::Account(account),
             DailyScope::Fleet => Self::Fleet,
@@ -36,6 +39,7 @@ impl<'a> From<DailyScope<'a>> for Scope<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Scoped<T> {
     batches: BTreeMap<BatchId, T>,
+    series: BTreeMap<String, T>,
     owners: BTreeMap<String, T>,
     accounts: BTreeMap<String, T>,
     fleet: T,
@@ -45,6 +49,7 @@ impl<T: Copy + Default + PartialEq> Scoped<T> {
     pub fn get(&self, scope: Scope<'_>) -> T {
         let found = match scope {
             Scope::Batch(id) => self.batches.get(&id),
+            Scope::Series(series) => self.series.get(series),
             Scope::Owner(owner) => self.owners.get(owner),
             Scope::Account(account) => self.accounts.get(account),
             Scope::Fleet => Some(&self.fleet),
@@ -56,6 +61,7 @@ impl<T: Copy + Default + PartialEq> Scoped<T> {
         match scope {
             Scope::Batch(id) if value == T::default() => _ = self.batches.remove(&id),
             Scope::Batch(id) => _ = self.batches.insert(id, value),
+            Scope::Series(series) => Self::set_named(&mut self.series, series, value),
             Scope::Owner(owner) => Self::set_named(&mut self.owners, owner, value),
             Scope::Account(account) => Self::set_named(&mut self.accounts, account, value),
             Scope::Fleet => self.fleet = value,

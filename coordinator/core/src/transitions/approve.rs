@@ -3,11 +3,12 @@
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::states::Word;
-use laneway_proto::ChangeState;
+use laneway_model::time::Now;
+use laneway_proto::{ChangeState, LaneRecord};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
-use crate::state::{Phase, State};
+use crate::state::{Batch, Phase, State};
 use crate::transitions::batch_change::BatchChange;
 use crate::transitions::retry;
 
@@ -27,10 +28,15 @@ pub fn approve(
     }
 
     let batch = change.begin(state, out)?;
-    let mut record = retry::revived(batch, lane, change.now);
+    batch.save_lane(lane, approved(batch, lane, change.now), change.now, out);
+    Ok(change.finish(state, 1, out))
+}
+
+/// The record of a held lane once a person has approved its change.
+pub fn approved(batch: &Batch, lane: LaneIndex, now: Now) -> LaneRecord {
+    let mut record = retry::revived(batch, lane, now);
     let held = record.change.as_mut().expect("a held lane has a change");
     held.set_state(ChangeState::Open);
     held.approved = true;
-    batch.save_lane(lane, record, change.now, out);
-    Ok(change.finish(state, 1, out))
+    record
 }

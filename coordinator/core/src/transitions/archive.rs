@@ -50,6 +50,7 @@ fn is_due(state: &State, batch: &Batch, now: Now) -> bool {
                         || !awaits_a_result(batch))
             };
             notify::owed(batch).is_none()
+                && batch.header().scheduled_after == 0
                 && batch.finished_at().is_some_and(|at| is_old(now.wall - at))
         }
         ArchiveState::Archiving { since, .. } => now.boot - since >= ASK_AGAIN,

@@ -45,11 +45,13 @@ pub fn correct(
     }
 
     let (id, owner) = (batch.id(), batch.owner().to_owned());
+    let series = batch.series().to_owned();
     let day = Day(lost.write_off.take().unwrap_or_default().day);
     state.book(
         day,
         Spender {
             owner: &owner,
+            series: &series,
             account: if_set(lost.account.as_str()),
         },
         old,

@@ -29,9 +29,9 @@ pub fn follow(
         Err(refusal) => return out.act(responder.reply(Err(refusal))),
     };
     let position = match request.cursor {
-        None => batch.news().len(),
+        None => batch.news_end(),
         Some(cursor) if cursor.term == state.term() => {
-            (cursor.position as usize).min(batch.news().len())
+            (cursor.position as usize).min(batch.news_end())
         }
         // The cursor is from another leader, whose news was in another order.
         Some(_) => 0,
@@ -77,7 +77,7 @@ pub fn answer_due(state: &mut State, now: Now, out: &mut Effects) {
 }
 
 fn is_due(batch: &Batch, follower: &Follower, now: Now) -> bool {
-    let news = batch.news().len().saturating_sub(follower.position);
+    let news = batch.news_end().saturating_sub(follower.position);
     let hold = if news > 0 { GATHER } else { LONGEST_HOLD };
     !batch.is_running() || news > PILE || now.boot - follower.since >= hold
 }

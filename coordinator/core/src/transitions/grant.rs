@@ -153,6 +153,7 @@ pub fn bare_lease(
         on_lost: batch.plan().spec(lane).policy.on_lost,
         placed: Placed::LocalAsAsked,
         owner: batch.owner().into(),
+        series: batch.series().into(),
         account: None,
         payer: Payer::Metered {
             reserved: Usd::ZERO,

@@ -42,7 +42,7 @@ fn pause_batch(
     out: &mut Effects,
 ) -> Result<u32, Refusal> {
     let lanes = batch_change::open_lanes(state.batch(change.batch));
-    if lanes == 0 {
+    if lanes == 0 && !state.batch(change.batch).is_open() {
         return Ok(0);
     }
     change

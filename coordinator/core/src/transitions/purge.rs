@@ -41,7 +41,9 @@ pub fn expired_batches(state: &mut State, now: Now, out: &mut Effects) {
         |header: &BatchRecord| state.config().mode == Mode::Fleet || !header.origin.is_empty();
     let today = state.clock().at_the_least(now);
     let has_expired = |header: &BatchRecord, finished_at: Wall| {
-        today - finished_at >= state.config().retention && is_ours(header)
+        today - finished_at >= state.config().retention
+            && is_ours(header)
+            && header.scheduled_after == 0
     };
     let is_time_to_ask =
         |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);

@@ -137,7 +137,7 @@ fn is_wanted(state: &State, batch: &Batch, lane: LaneIndex, lost: &Attempt, foun
         | Phase::Drifted
         | Phase::BehindRedBase => is_finished || may_go_on(state, batch, lost),
         Phase::Parked => is_finished || (may_go_on(state, batch, lost) && !batch.header().paused),
-        Phase::Blocked | Phase::Skipped => is_finished,
+        Phase::Blocked | Phase::Awaiting | Phase::Skipped => is_finished,
         Phase::Ended(state) => is_finished && is_failure(state),
         // A later file may bring the lane back, and its finished work must not then run again.
         Phase::Absent => is_finished && !was_cancelled(batch, lane),

@@ -25,7 +25,7 @@ pub fn resume(
             batch.name()
         )));
     }
-    if batch_change::open_lanes(batch) == 0 {
+    if batch_change::open_lanes(batch) == 0 && !batch.is_open() {
         return Ok(0);
     }
 

@@ -4,15 +4,15 @@ use laneway_model::ids::LaneIndex;
 use laneway_model::limits;
 use laneway_model::states::{Word, is_final, is_satisfied};
 use laneway_model::time::Now;
-use laneway_proto as wire;
 use laneway_proto::{LaneRecord, LaneState};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
-use crate::rules::explain;
-use crate::state::{Batch, Phase, Standing, State, Stop};
+use crate::rules::{explain, replies};
+use crate::state::{Batch, LaneKey, Phase, Standing, State, Stop};
 use crate::transitions::batch_change::BatchChange;
 use crate::transitions::lose::{self, Loss};
+use crate::transitions::merge_queue::observe;
 
 /// Returns how many lanes will run: this one, and those that were skipped because of it. `message`
 /// is for its agent.
@@ -24,7 +24,9 @@ pub fn lane(
     out: &mut Effects,
 ) -> Result<u32, Refusal> {
     check_message(state.batch(change.batch), lane, message)?;
-    may_retry(state, state.batch(change.batch), lane)?;
+    if message.is_empty() || !takes_feedback(state, (change.batch, lane)) {
+        may_retry(state, state.batch(change.batch), lane)?;
+    }
 
     let status = change.begin(state, out)?.lane(lane);
     if let (Phase::Overdue, Some(fence)) = (status.phase(), status.fence()) {
@@ -35,21 +37,31 @@ pub fn lane(
     let batch = state.batch_mut(change.batch);
     let ended = batch.counts().those(is_final);
     let mut record = revived(batch, lane, change.now);
+    if let Some(thread) = &mut record.thread {
+        thread.turns = 0;
+    }
     if !message.is_empty() {
-        let attempt = batch.lane(lane).next_number();
-        let unheard = record
-            .reply
-            .filter(|reply| reply.attempt == attempt && reply.text.len() <= limits::REPLY_BYTES);
-        let text = unheard.map_or_else(
-            || message.into(),
-            |unheard| format!("{}\n\n{message}", unheard.text),
-        );
-        record.reply = Some(wire::Reply { text, attempt }.into());
+        replies::add(&mut record, batch.lane(lane), message, false);
     }
     batch.save_lane(lane, record, change.now, out);
 
     let lanes = ended.saturating_sub(batch.counts().those(is_final)).max(1);
     Ok(change.finish(state, lanes, out))
+}
+
+/// True if the lane's work is pushed and not merged, so that a person's word can send it back.
+pub fn takes_feedback(state: &State, key: LaneKey) -> bool {
+    let status = state.batch(key.0).lane(key.1);
+    let is_at_rest = matches!(
+        status.phase(),
+        Phase::Ended(LaneState::Succeeded) | Phase::Merging(_)
+    );
+
+    is_at_rest
+        && status.landed().is_some()
+        && !status.is_change_over()
+        && !status.is_gone()
+        && !observe::is_landing(state, key)
 }
 
 /// The record of a lane that a person has asked for by name.
@@ -76,7 +88,7 @@ pub fn failed(
         .chain(&batch.by_phase().held)
         .copied();
     let failed: Vec<LaneIndex> = failed
-        .filter(|&lane| !batch.lane(lane).awaits_an_answer())
+        .filter(|&lane| !batch.lane(lane).awaits_an_answer() && !batch.lane(lane).is_gone())
         .collect();
     if failed.is_empty() {
         return Ok(0);
@@ -155,14 +167,14 @@ fn was_dropped_while_asking(batch: &Batch, lane: LaneIndex) -> bool {
 }
 
 fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<(), Refusal> {
-    if !message.is_empty() && batch.plan().shape_of(lane).agent.is_none() {
-        return Err(Refusal::Conflict(
-            "a message is for an agent, and this lane runs a command".into(),
-        ));
-    }
     if message.len() > limits::REPLY_BYTES {
         return Err(Refusal::Conflict(
             "the message is above the limit of 64 KiB".into(),
+        ));
+    }
+    if !replies::has_room(&batch.draft(lane), message) {
+        return Err(Refusal::Conflict(
+            "with those that the lane has yet to hear, the message is above the limit of 96 KiB; retry it without one first".into(),
         ));
     }
     Ok(())
@@ -171,16 +183,24 @@ fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<(), Re
 fn may_retry(state: &State, batch: &Batch, lane: LaneIndex) -> Result<(), Refusal> {
     let status = batch.lane(lane);
     // A lane that is still stopping after a cancel runs again once it has stopped.
-    if status
-        .fence()
-        .is_some_and(|fence| state.stop_cause(state.lease(fence)) == Some(Stop::Cancelled))
+    if !status.is_gone()
+        && status
+            .fence()
+            .is_some_and(|fence| state.stop_cause(state.lease(fence)) == Some(Stop::Cancelled))
     {
         return Ok(());
     }
 
     let (name, id) = (batch.name(), batch.lane_id(lane));
     let lane_state = batch.state_of(lane).expect("the lane was found");
-    let fault = if is_satisfied(lane_state) {
+    let fault = if let Some(thread) = status.thread().filter(|_| status.is_gone()) {
+        format!(
+            "never runs again, since {}; the issue gets a new lane when it comes back",
+            thread.gone
+        )
+    } else if takes_feedback(state, (batch.id(), lane)) && is_satisfied(lane_state) {
+        "has succeeded, and runs again only with a --message that says what to change".into()
+    } else if is_satisfied(lane_state) {
         format!(
             "is {}, and a satisfied lane is never run again",
             lane_state.word()

@@ -16,7 +16,7 @@ use crate::rules::{growth, next_step};
 use crate::state::{AttemptResult, Lease, State};
 use crate::transitions::merge_queue::{change, finish_job};
 use crate::transitions::reinstate::{self, Found};
-use crate::transitions::{blame, correct, landing, learn, trace};
+use crate::transitions::{blame, correct, landing, learn, source, trace};
 
 /// Takes a worker's report. A report that comes again, or too late, is acknowledged all the same.
 pub fn report(
@@ -109,6 +109,9 @@ pub fn settle(
         change::begin(state, now, &mut record, landed, out);
     }
 
+    if !verdict.is_void {
+        source::note_attempt(state.batch(id), &verdict, refusal.is_some(), &mut record);
+    }
     state.end_lease(fence, record, now, out);
     learn::learn(state, now, &verdict, out);
     if !verdict.is_void {

@@ -1,19 +1,20 @@
 //! Takes in a new batch, or a newer file for a batch that is there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use laneway_model::ids::BatchId;
-use laneway_model::if_set;
 use laneway_model::text::count;
 use laneway_model::time::Now;
+use laneway_model::{if_set, repo};
 use laneway_proto::{BatchRecord, BatchSettings, Rerun, SubmitHeader, Submitted};
 
 use crate::action::{Asker, Refusal};
 use crate::codec::stored_batch::StoredBatch;
 use crate::effects::Effects;
 use crate::rules::{access, batch_settings, payers};
-use crate::state::{Plan, State, find_receipt, full_name};
-use crate::transitions::update;
+use crate::state::{Plan, State, find_receipt, full_name, settings_of};
+use crate::transitions::{schedule_run, update};
 
 #[derive(Clone)]
 pub struct Submit {
@@ -35,7 +36,9 @@ pub fn submit(
     let Submit { header, plan, .. } = &request;
 
     let latest = match header.rerun() {
-        Rerun::Update => state.directory().latest_of(&settings.owner, &settings.name),
+        Rerun::Update | Rerun::UnlessLanded => {
+            state.directory().latest_of(&settings.owner, &settings.name)
+        }
         Rerun::IfUnfinished | Rerun::Resume | Rerun::New => {
             state.directory().latest_from(&header.origin)
         }
@@ -56,7 +59,15 @@ pub fn submit(
     }
 
     state.must_be_writable()?;
-    let earlier = to_continue(state, header, latest)?;
+    if let Some(id) = schedule_run::same_schedule(state, &settings, plan) {
+        return Ok(Submitted {
+            existing: header.rerun() == Rerun::Update,
+            warnings,
+            ..named(state, id)
+        });
+    }
+    let earlier = to_continue(state, (header, &settings, plan), latest)?;
+    check_source(state, asker, (header, &settings), earlier)?;
     let owner = earlier
         .map_or(&*settings.owner, |id| state.batch(id).owner())
         .to_owned();
@@ -68,10 +79,11 @@ pub fn submit(
         owner,
         ..settings.clone()
     };
+    let template = access::template_of(&settings).map_err(Refusal::Conflict)?;
     let payers = payers::describe(
         state,
         &as_owned,
-        plan,
+        template.as_ref().unwrap_or(plan),
         is_a_run.then_some(&header.offers[..]),
     )
     .map_err(Refusal::Conflict)?;
@@ -131,11 +143,33 @@ fn lowered_priority(state: &State, owner: &str, plan: &Plan) -> Option<String> {
 /// The batch that this file goes on with. It is `None` if the file starts a new batch.
 fn to_continue(
     state: &State,
-    header: &SubmitHeader,
+    (header, settings, plan): (&SubmitHeader, &BatchSettings, &Plan),
     latest: Option<BatchId>,
 ) -> Result<Option<BatchId>, Refusal> {
-    match (header.rerun(), latest) {
-        (Rerun::New, _) | (Rerun::IfUnfinished | Rerun::Update, None) => Ok(None),
+    let has_ended = |id: &BatchId| {
+        state
+            .batches()
+            .get(id)
+            .is_none_or(|batch| batch.finished_at().is_some())
+    };
+    let is_standing =
+        |settings: &BatchSettings| settings.source.is_some() || !settings.schedule.is_empty();
+    // An open batch that was cancelled stays so, and each run of a schedule is its file as that was given.
+    let is_past = |id: &BatchId| {
+        let old = state.header(*id);
+        !settings.schedule.is_empty()
+            || old.scheduled_after != 0
+            || old.is_closed
+            || (is_standing(settings) && has_ended(id))
+    };
+
+    match (header.rerun(), latest.filter(|id| !is_past(id))) {
+        (Rerun::New, _) | (Rerun::IfUnfinished | Rerun::Update | Rerun::UnlessLanded, None) => {
+            Ok(None)
+        }
+        (Rerun::UnlessLanded, Some(id)) => {
+            check_nothing_has_landed(state, id, settings, plan).map(|()| None)
+        }
         (Rerun::IfUnfinished, Some(id)) => {
             if state
                 .batches()
@@ -177,6 +211,95 @@ fn to_continue(
     }
 }
 
+/// Refuses issues that an earlier run has landed, which would be done and merged a second time.
+fn check_nothing_has_landed(
+    state: &State,
+    id: BatchId,
+    settings: &BatchSettings,
+    plan: &Plan,
+) -> Result<(), Refusal> {
+    let identity =
+        |settings: &BatchSettings| settings.repo.as_ref().map(|it| repo::identity(&it.url));
+    let header = state.header(id);
+    if !header.has_landed
+        || plan.with_an_issue().next().is_none()
+        || identity(settings_of(header)) != identity(settings)
+    {
+        return Ok(());
+    }
+
+    let batch = state.in_memory(id)?;
+    let issue = |plan: &Plan, lane| plan.spec(lane).landing.issue;
+    let landed = batch
+        .plan()
+        .with_an_issue()
+        .filter(|&lane| batch.lane(lane).landed().is_some());
+    let landed = BTreeSet::from_iter(landed.filter_map(|lane| issue(batch.plan(), lane)));
+    match plan
+        .with_an_issue()
+        .filter_map(|lane| issue(plan, lane))
+        .find(|it| landed.contains(it))
+    {
+        Some(number) => Err(Refusal::Conflict(format!(
+            "{} has landed work for issue {number}; add --update to keep that and run the rest, or --new to do it all again",
+            batch.name()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a source that its sender may not have, or whose issues another batch takes already.
+fn check_source(
+    state: &State,
+    asker: &Asker,
+    (header, settings): (&SubmitHeader, &BatchSettings),
+    earlier: Option<BatchId>,
+) -> Result<(), Refusal> {
+    let Some(source) = &settings.source else {
+        return Ok(());
+    };
+    if asker.is_owner && !source.command.is_empty() {
+        return Err(Refusal::Forbidden(
+            "a `source.command` runs on the coordinator, so it needs the admin token".into(),
+        ));
+    }
+
+    let chooses = |settings: &BatchSettings| {
+        let source = settings.source.as_ref()?;
+        let repo = settings.repo.as_ref().map(|it| repo::identity(&it.url));
+        Some((
+            repo,
+            source.label.to_lowercase(),
+            source.milestone.to_lowercase(),
+            source.command.clone(),
+            source.dir.clone(),
+        ))
+    };
+    let mut others = state
+        .batches()
+        .values()
+        .filter(|it| it.is_open() && Some(it.id()) != earlier);
+    match others.find(|other| chooses(other.settings()) == chooses(settings)) {
+        Some(other) if !asker.may_see(other.owner()) => Err(Refusal::Conflict(
+            "another owner's batch takes the same issues".into(),
+        )),
+        Some(other) => {
+            let name = other.name();
+            let way = match &*other.header().origin {
+                "" if header.origin.is_empty() => {
+                    "`laneway submit --update` with its name changes it, and ".into()
+                }
+                "" => String::new(),
+                file => format!("`laneway run {file}` goes on with it, and "),
+            };
+            Err(Refusal::Conflict(format!(
+                "{name} takes the same issues; {way}`laneway cancel {name}` ends it"
+            )))
+        }
+        None => Ok(()),
+    }
+}
+
 fn add(
     state: &mut State,
     now: Now,
@@ -185,22 +308,50 @@ fn add(
     asker: &Asker,
     out: &mut Effects,
 ) -> BatchId {
-    let id = BatchId(state.take_number(out));
+    let is_scheduled = !settings.schedule.is_empty();
+    let takes_over = is_scheduled || request.header.rerun() == Rerun::Update;
+    let carrier = schedule_run::carrier(state, &settings).filter(|_| takes_over);
+
     let header = BatchRecord {
-        id: id.0,
         uid: request.uid,
-        run: state.directory().next_run(&settings.name),
-        settings: Some(batch_settings::start_deadline(settings.clone(), now.wall)),
+        // A scheduled run's deadline starts when the run does.
+        settings: Some(if is_scheduled {
+            settings.clone()
+        } else {
+            batch_settings::start_deadline(settings.clone(), now.wall)
+        }),
         filed: Some(settings),
         key: request.header.key,
         origin: request.header.origin,
-        submitted_at: now.wall.0,
         by_token: asker.is_owner,
+        awaits_its_time: is_scheduled,
+        scheduled_after: if is_scheduled { now.wall.0 } else { 0 },
         ..BatchRecord::default()
     };
+    let id = store(state, now, header, request.plan, out);
+    if let Some(carrier) = carrier {
+        schedule_run::end(state.batch_mut(carrier), now, out);
+    }
+    id
+}
+
+/// Gives a new batch its id and its run, and stores it. What the caller writes next lands with its
+/// header.
+pub fn store(
+    state: &mut State,
+    now: Now,
+    mut header: BatchRecord,
+    plan: Arc<Plan>,
+    out: &mut Effects,
+) -> BatchId {
+    let id = BatchId(state.take_number(out));
+    header.id = id.0;
+    header.run = state.directory().next_run(&settings_of(&header).name);
+    header.submitted_at = now.wall.0;
+
     let revision = state.take_number(out);
     state.add_batch(
-        StoredBatch::submit(header, request.plan, revision, out),
+        StoredBatch::submit(header, plan, revision, out),
         Vec::new(),
         now,
     );

@@ -2,14 +2,15 @@
 //! `run` typed again.
 
 use laneway_model::ids::BatchId;
+use laneway_model::repo;
 use laneway_model::time::Now;
-use laneway_proto::{BatchSettings, Rerun, SubmitHeader};
+use laneway_proto::{BatchSettings, LaneRecord, Rerun, SubmitHeader};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
 use crate::rules::{batch_settings, file_update};
 use crate::state::{Batch, Plan, State, add_receipt};
-use crate::transitions::{breaker, retry};
+use crate::transitions::{breaker, cancel, retry};
 
 /// Returns warnings of what the file asks for in vain.
 pub fn update(
@@ -22,6 +23,7 @@ pub fn update(
     out: &mut Effects,
 ) -> Result<Vec<String>, Refusal> {
     let batch = state.batch(id);
+    check_same_kind(batch, settings).map_err(Refusal::Conflict)?;
     if request.rerun() == Rerun::IfUnfinished
         && let Some(lane) = file_update::first_edited_since_satisfied(batch, newer)
     {
@@ -31,27 +33,45 @@ pub fn update(
             batch.name()
         )));
     }
+    let left = file_update::left_the_import(batch, newer);
+    let back = file_update::back_in_the_import(batch, newer);
+    let cancelled = left.iter().take(20).map(|&lane| {
+        format!(
+            "`{}` is no longer in the file, and is cancelled",
+            batch.lane_id(lane)
+        )
+    });
     let warnings = [
+        cancelled.collect(),
         kept_names(batch, settings),
         file_update::ignored_changes(batch, newer),
     ]
     .concat();
-    let amendment =
-        file_update::amendment_for(batch, newer, now.wall).map_err(Refusal::Conflict)?;
+    let amendment = file_update::amendment_for(batch, (settings, newer), now.wall)
+        .map_err(Refusal::Conflict)?;
 
     // Whoever types `run` again wants the batch to go on. An update may come from a nightly job,
     // which is no such word.
     let is_typed = batch.is_local();
     let resets_the_breaker = is_typed || batch.finished_at().is_some();
-    let is_changed = is_typed || amendment.is_some();
+    let is_changed = is_typed || amendment.is_some() || !left.is_empty() || !back.is_empty();
     let settings_now = batch_settings::after_refiling(batch.header(), settings, now.wall);
 
     let outdated = file_update::edited_while_merging(batch, newer);
 
     state.reopen(id, out);
     state.start_checks_mut().forget_results();
-    // Such a change is no longer what its lane asks for, so the lane runs again.
-    for lane in outdated {
+    for lane in left {
+        let batch = state.batch_mut(id);
+        let record = LaneRecord {
+            is_left_out: true,
+            ..cancel::cancelled(batch, lane, "its issue has left the import", now)
+        };
+        batch.save_lane(lane, record, now, out);
+        out.end_transition();
+    }
+    // An outdated change is no longer what its lane asks for, so the lane runs again.
+    for lane in outdated.into_iter().chain(back) {
         let batch = state.batch_mut(id);
         batch.save_lane(lane, batch.lane(lane).fresh_record(batch.epoch()), now, out);
         out.end_transition();
@@ -82,7 +102,35 @@ pub fn update(
         }
         add_receipt(&mut header.receipts, &request.key, 0);
     });
+    state.batch_mut(id).intake_mut().hasten(now.boot);
     Ok(warnings)
+}
+
+/// Lanes are known by their ids, and the same number is another issue in another repository.
+fn check_same_kind(batch: &Batch, new: &BatchSettings) -> Result<(), String> {
+    let name = batch.name();
+    let way_out = if batch.is_local() {
+        "add --new to start afresh".into()
+    } else {
+        format!("give it another `name`, or `laneway cancel {name}` and submit it without --update")
+    };
+    let repos = batch.settings().repo.as_ref().zip(new.repo.as_ref());
+    let other_repo =
+        repos.filter(|(old, new)| repo::identity(&old.url) != repo::identity(&new.url));
+
+    match other_repo {
+        Some((old, new)) if !batch.is_local() || batch.source().is_some() => Err(format!(
+            "{name} works in {}, and the file has the `repo` {}; {way_out}",
+            old.url, new.url
+        )),
+        _ if batch.is_open() && new.source.is_none() => Err(format!(
+            "{name} has a `source`, and the file has none; {way_out}"
+        )),
+        _ if batch.source().is_none() && new.source.is_some() => Err(format!(
+            "the file has a `source`, and {name} has none; {way_out}"
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn kept_names(batch: &Batch, new: &BatchSettings) -> Vec<String> {

@@ -34,6 +34,10 @@ pub fn of(state: &State, batch: &Batch, now: Now) -> BatchView {
             - Usd(in_sandboxes.sandbox))
         .0,
         cached: batch.cache_hits(),
+        source: super::source_view::of(batch).map(Box::new),
+        next_run_at: crate::rules::timing::next_run(state, batch)
+            .unwrap_or_default()
+            .0,
         ..of_header(batch.header(), now)
     }
 }
@@ -70,14 +74,23 @@ fn of_header(header: &BatchRecord, now: Now) -> BatchView {
         origin: header.origin.clone(),
         submitted_at: header.submitted_at,
         now: now.wall.0,
-        // Whoever has the `notify` URL can post to it.
+        // Whoever has the `notify` URL can post to it, and a source's scripts may hold keys.
         settings: header.settings.clone().map(|settings| BatchSettings {
             notify: None,
+            source: settings.source.map(|source| {
+                Box::new(laneway_proto::SourceSpec {
+                    command: Vec::new(),
+                    report: Vec::new(),
+                    template: None,
+                    ..*source
+                })
+            }),
             ..settings
         }),
         waited_us: header.waited_us.clone(),
         flags: header.flags.clone(),
         sandbox_cap: header.sandbox_cap.clone(),
+        retired: header.retired.clone(),
         trace_id: header.uid.clone(),
         ..BatchView::default()
     }

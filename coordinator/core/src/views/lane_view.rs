@@ -63,6 +63,7 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
             _ => unqueued(change).into(),
         }),
         checks: queues::checks_of(state, batch, lane),
+        ended_at: status.last_event().0,
         ..LaneView::default()
     }
 }
@@ -88,7 +89,7 @@ fn detail(state: &State, batch: &Batch, lane: LaneIndex, lease: Option<&Lease>) 
     match batch.lane(lane).phase() {
         Phase::Skipped => explain::skip_cause(batch, lane),
         Phase::Withdrawn => "the batch was cancelled".into(),
-        Phase::Ended(LaneState::Cancelled) => String::new(),
+        Phase::Ended(LaneState::Cancelled) => batch.draft(lane).cancelled_for,
         Phase::Ended(_) => match last.filter(|last| last.ending() == Ending::Deferred) {
             Some(last) => format!("deferred too often ({}): {}", last.code, last.detail)
                 .trim_end_matches(": ")
@@ -114,6 +115,7 @@ fn detail(state: &State, batch: &Batch, lane: LaneIndex, lease: Option<&Lease>) 
         | Phase::Capped
         | Phase::Drifted
         | Phase::BehindRedBase
+        | Phase::Awaiting
         | Phase::Merging(_)
         | Phase::Starting
         | Phase::Overdue => String::new(),

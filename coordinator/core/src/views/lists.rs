@@ -127,8 +127,15 @@ pub fn lanes(
     } else {
         Box::new(batch.plan().from(first))
     };
+    let is_recent = |&lane: &LaneIndex| {
+        let status = batch.lane(lane);
+        let is_over = matches!(status.phase(), Phase::Ended(state) if !is_failure(state))
+            && !(batch.is_open() && status.has_an_open_pull());
+        !is_over || status.last_event().0 >= request.since
+    };
     let wanted = candidates
         .filter(|&lane| batch.state_of(lane).is_some_and(is_asked_for))
+        .filter(is_recent)
         .take(batch.counts().those(is_asked_for) as usize);
 
     let view = |lane| {
@@ -163,7 +170,7 @@ pub fn lanes(
 pub fn progress(state: &State, batch: &Batch, position: usize, now: Now) -> Progress {
     // A view is of the lane as it is now, so one says all that a second would.
     let mut seen = BTreeSet::new();
-    let news = (0..).zip(batch.news().iter().copied()).skip(position);
+    let news = batch.news_from(position);
     let news = news.filter(|&(_, lane)| batch.is_present(lane) && seen.insert(lane));
     let (changed, next) = page(
         news.map(|(at, lane)| (at, lane_view::of(state, batch, lane, now))),
@@ -183,7 +190,7 @@ pub fn progress(state: &State, batch: &Batch, position: usize, now: Now) -> Prog
             .collect(),
         cursor: Some(Cursor {
             term: state.term(),
-            position: next.unwrap_or(batch.news().len() as u64),
+            position: next.unwrap_or(batch.news_end() as u64),
         }),
         more: next.is_some(),
     }

@@ -66,6 +66,8 @@ pub struct RunsRequest {
 pub struct RunsPage {
     pub runs: Vec<Run>,
     pub archived: Vec<ArchivedRuns>,
+    /// The uids of the batches some of whose lanes have been retired.
+    pub retiring: Vec<String>,
     pub next: Option<(BatchId, LaneIndex)>,
 }
 
@@ -185,6 +187,9 @@ pub(crate) fn page(state: &State, asker: &Asker, request: RunsRequest) -> RunsPa
             continue;
         }
 
+        let header = state.header(id);
+        page.retiring
+            .extend((header.retired.is_some() && first.0 == 0).then(|| header.uid.clone()));
         if let Some(archived) = state.archived().get(&id) {
             if archived.purging_since().is_none() && archived.finished_at() >= request.since {
                 page.archived

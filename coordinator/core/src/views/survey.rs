@@ -187,6 +187,17 @@ fn budgets(state: &State, asker: &Asker, accounts: &[&AccountSpec]) -> Vec<Budge
         .batches()
         .values()
         .filter(|batch| batch.finished_at().is_none() && asker.may_see(batch.owner()));
+    let with_a_day_cap = batches
+        .clone()
+        .filter(|batch| batch.settings().day_budget.is_some());
+    let of_their_days = with_a_day_cap.map(|batch| {
+        today(
+            "batch_day",
+            batch.name(),
+            Scope::Series(batch.series()),
+            batch.settings().day_budget,
+        )
+    });
     let of_batches = batches.map(|batch| BudgetView {
         spent: budget::batch_cost(state, batch).if_any(),
         resets_at: 0,
@@ -213,6 +224,7 @@ fn budgets(state: &State, asker: &Asker, accounts: &[&AccountSpec]) -> Vec<Budge
         .chain(
             of_owners
                 .chain(of_accounts)
+                .chain(of_their_days)
                 .chain(of_batches)
                 .filter(matters),
         )

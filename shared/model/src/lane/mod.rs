@@ -193,6 +193,10 @@ pub struct Provenance {
     pub depth: u32,
     /// The lane that was split into this one and others.
     pub part_of: Option<LaneIndex>,
+    /// For a lane that a source has made: the id of its issue.
+    pub issue: Option<String>,
+    /// For a lane that such a lane has added, at any depth: that lane.
+    pub root: Option<LaneIndex>,
     /// The lanes that this lane was blocked on, or was split into.
     pub found_dependencies: Vec<LaneIndex>,
     /// True if an agent added this lane, or added a lane above it.

@@ -102,6 +102,8 @@ impl From<LaneSpec> for Lane {
             depth,
             needs: found_dependencies,
             part_of,
+            issue: source_issue,
+            root,
         } = growth.unwrap_or_default();
         let first_response_timeout = agent
             .as_ref()
@@ -180,6 +182,8 @@ impl From<LaneSpec> for Lane {
                 }),
                 depth,
                 part_of: part_of.map(LaneIndex),
+                issue: if_set(source_issue),
+                root: root.map(LaneIndex),
                 found_dependencies: found_dependencies.into_iter().map(LaneIndex).collect(),
                 is_added_by_agent: added_by_agent,
                 usual_time: duration(usual_us),
@@ -256,6 +260,8 @@ impl From<Lane> for LaneSpec {
             joined,
             depth,
             part_of,
+            issue: source_issue,
+            root,
             found_dependencies,
             is_added_by_agent,
             usual_time,
@@ -276,6 +282,8 @@ impl From<Lane> for LaneSpec {
             depth,
             needs: found_dependencies.into_iter().map(|lane| lane.0).collect(),
             part_of: part_of.map(|lane| lane.0),
+            issue: source_issue.unwrap_or_default(),
+            root: root.map(|lane| lane.0),
         };
 
         Self {

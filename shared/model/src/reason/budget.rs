@@ -17,6 +17,8 @@ pub enum Cap {
         batch: Name,
         enough: Usd,
     },
+    /// The batch's own `day_usd`.
+    BatchDay(Name),
     Owner(Name),
     Account(Name),
     Day,
@@ -51,6 +53,7 @@ impl fmt::Display for Shortfall {
         match cap {
             Cap::Lane { .. } => write!(f, "its `cost.max`"),
             Cap::Batch { batch, .. } => write!(f, "the budget of {batch}"),
+            Cap::BatchDay(batch) => write!(f, "today's budget of {batch}"),
             Cap::Owner(owner) => write!(f, "today's budget of the owner `{owner}`"),
             Cap::Account(account) => write!(f, "today's budget of the account `{account}`"),
             Cap::Day => write!(f, "today's budget of the fleet"),
@@ -84,6 +87,7 @@ impl fmt::Display for Shortfall {
                 "`laneway set {batch} budget.usd={}` raises it",
                 enough.number()
             ),
+            Cap::BatchDay(batch) => write!(f, "`laneway set {batch} budget.day_usd=…` raises it"),
             Cap::Owner(_) | Cap::Account(_) | Cap::Day => {
                 write!(f, "`laneway apply` a higher `day_usd`")
             }

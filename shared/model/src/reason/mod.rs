@@ -188,6 +188,25 @@ pub enum Reason {
     },
     /// The batch's layers in the blob store cannot be read, for this cause.
     SetAside(String),
+    Hours {
+        hours: Name,
+        until: Wall,
+    },
+    /// The batch is a schedule's first run.
+    Schedule {
+        until: Option<Wall>,
+    },
+    ReviewBacklog {
+        open: u32,
+        most: u32,
+    },
+    /// The lane's issue needs one that has no lane. These are the words for that.
+    Issue(Name),
+    /// The batch's issues have yet to be read. With a cause, they cannot be.
+    Source {
+        cause: Name,
+        until: Option<Wall>,
+    },
     StoreFull,
     Queued,
 }
@@ -234,6 +253,11 @@ impl Reason {
             Self::Deadline { .. } => Code::Deadline,
             Self::WorkerLost { .. } => Code::WorkerLost,
             Self::SetAside(_) => Code::SetAside,
+            Self::Hours { .. } => Code::Hours,
+            Self::Schedule { .. } => Code::Schedule,
+            Self::ReviewBacklog { .. } => Code::ReviewBacklog,
+            Self::Issue(_) => Code::Dependency,
+            Self::Source { .. } => Code::Source,
             Self::KeptClear { .. } | Self::StoreFull | Self::Queued => Code::Queued,
         }
     }
@@ -244,8 +268,10 @@ impl Reason {
             Self::RetryDelay { until, .. }
             | Self::Deferred { until, .. }
             | Self::WarmUp { until, .. } => Some(*until),
-            Self::HostBusy { until, .. } => Some(*until),
-            Self::Sick { until, .. } => *until,
+            Self::HostBusy { until, .. } | Self::Hours { until, .. } => Some(*until),
+            Self::Sick { until, .. } | Self::Schedule { until } | Self::Source { until, .. } => {
+                *until
+            }
             Self::Account(account) => account.bar.until(),
             Self::Budget(short) => short.until,
             Self::Sandbox(lack) => lack.until(),
@@ -285,6 +311,8 @@ impl Reason {
             | Self::WorkerLost { .. }
             | Self::Merge(_)
             | Self::SetAside(_)
+            | Self::ReviewBacklog { .. }
+            | Self::Issue(_)
             | Self::StoreFull
             | Self::Queued => None,
         }

@@ -317,6 +317,39 @@ impl fmt::Display for Reason {
                  if it is gone for good, `laneway retry {batch} {lane}`"
             ),
             Self::SetAside(cause) => write!(f, "{cause}"),
+            Self::Hours { hours, until } => {
+                write!(
+                    f,
+                    "its batch's `hours` are {hours}, and begin at {}",
+                    until.to_the_second()
+                )
+            }
+            Self::Schedule { until: Some(until) } => {
+                write!(
+                    f,
+                    "its batch's `schedule` starts it at {}",
+                    until.to_the_second()
+                )
+            }
+            Self::Schedule { until: None } => {
+                write!(f, "its batch's `schedule` has no further time")
+            }
+            Self::ReviewBacklog { open, most } => write!(
+                f,
+                "`source.max_open` is {most}, with {} under way or waiting for review; merge or close one",
+                count(*open, "pull request")
+            ),
+            Self::Issue(words) => write!(f, "{words}"),
+            Self::Source { cause, .. } if cause.is_empty() => {
+                write!(f, "its batch's issues are being read")
+            }
+            Self::Source {
+                cause,
+                until: Some(until),
+            } => {
+                write!(f, "{cause}; the next try is at {}", until.to_the_second())
+            }
+            Self::Source { cause, until: None } => write!(f, "{cause}"),
             Self::StoreFull => write!(
                 f,
                 "the coordinator's store is full, so nothing new starts until it has room"

@@ -2,12 +2,15 @@
 
 pub mod insights;
 pub mod queue;
+mod standing;
 
 use std::time::Duration;
 
 use laneway_proto::{
     Attempt, BatchView, ChangeState, Cost, Ending, HoldView, Landed, LaneState, LaneView,
 };
+
+pub use standing::{retired_line, standing_lines};
 
 use crate::money::Usd;
 use crate::states::{Counts, LANE_STATES, Word};
@@ -45,6 +48,10 @@ impl<'a> Table<'a> {
 /// The batch's lanes by state, as in `3 succeeded, 1 failed`.
 pub fn counts(batch: &BatchView) -> String {
     let counts = Counts::from_wire(&batch.counts);
+    if counts.total() == 0 && batch.source.is_some() {
+        return "no lanes".into();
+    }
+
     let present = LANE_STATES.into_iter().filter(|&state| counts[state] > 0);
     let hits = |state| {
         if state == LaneState::Succeeded && batch.cached > 0 {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::civil::{DateTime, Time};
 use jiff::{ToSpan, ZonedDateTime};
+use laneway_model::calendar;
 use laneway_model::money::Usd;
 use laneway_model::settings::MAINTENANCE;
 use laneway_model::time::{Wall, micros};
@@ -12,6 +13,7 @@ use laneway_model::units::{WHOLE, parse_duration};
 use laneway_proto::{
     BatchSettings, Breaker, Continue, Drift, Guard, Maintenance, MergePolicy, Remote, Repo, Webhook,
 };
+use laneway_proto::{Hours, SourceSpec};
 use schemars::JsonSchema;
 
 use super::fields::LaneFields;
@@ -68,10 +70,18 @@ pub struct BatchFields {
     /// A webhook that is called when the batch ends or is parked.
     #[schemars(with = "Option<OrUrl<NotifyFields>>")]
     pub notify: Option<Webhook>,
+    /// Where its issues come from. The batch then needs no `lanes`, and stays open until it is cancelled.
+    #[schemars(with = "Option<super::source::SourceFields>")]
+    pub source: Option<(Text, SourceSpec)>,
+    /// Nothing starts outside them, as in `22:00-07:00`, in the budget's time zone.
+    #[schemars(with = "Option<String>")]
+    pub hours: Option<Hours>,
+    /// A cron expression, in the budget's time zone. `submit` then starts a run at each of its times.
+    pub schedule: Option<Text>,
     /// Fields for every lane. A lane's own field wins, and `env` is merged name by name.
     pub defaults: Option<LaneFields>,
     /// The lanes, by id: letters, digits and `_ . -`.
-    #[schemars(with = "std::collections::BTreeMap<String, Option<LaneFields>>")]
+    #[schemars(with = "Option<std::collections::BTreeMap<String, Option<LaneFields>>>")]
     pub lanes: Vec<(Text, Node)>,
 }
 
@@ -81,7 +91,10 @@ pub struct BudgetFields {
     /// In dollars. Use of a subscription does not count.
     #[schemars(with = "Option<Text>")]
     usd: Option<Usd>,
-    /// The part of it that sandboxes may take.
+    /// The same for each day, over all runs of the batch.
+    #[schemars(with = "Option<Text>")]
+    day_usd: Option<Usd>,
+    /// The part of `usd` that sandboxes may take.
     #[schemars(with = "Option<Text>")]
     sandbox_usd: Option<Usd>,
     /// The time of all its sandboxes together.
@@ -148,10 +161,10 @@ impl BatchFields {
             }
         }
 
-        if batch.lanes.is_empty() {
+        if batch.lanes.is_empty() && batch.source.is_none() {
             return Err(lanes_at
                 .fault("the batch has no lanes")
-                .hint("give `lanes`, such as `hello: { run: echo hello }`"));
+                .hint("give `lanes`, such as `hello: { run: echo hello }`, or a `source`"));
         }
         Ok(batch)
     }
@@ -180,6 +193,9 @@ impl BatchFields {
             "pull_request" => self.pull_request = landing::read_pull_request(field)?,
             "drift" => self.drift = repo::read_drift(field)?,
             "notify" => self.notify = notify::read(field)?,
+            "source" => self.source = super::source::read(field, folder)?,
+            "hours" => self.hours = field.parse(calendar::parse_hours)?,
+            "schedule" => self.schedule = field.checked(calendar::check_schedule)?,
             _ => return Ok(false),
         }
         Ok(true)
@@ -221,6 +237,17 @@ impl BatchFields {
             pull_request: self.pull_request.clone().map(Box::new),
             drift: self.drift,
             notify: self.notify.clone(),
+            day_budget: self
+                .budget
+                .as_ref()
+                .and_then(|budget| budget.day_usd)
+                .map(|usd| usd.0),
+            source: self
+                .source
+                .as_ref()
+                .map(|(_, source)| source.clone().into()),
+            hours: self.hours,
+            schedule: crate::yaml::or_empty(self.schedule.clone()),
             ..BatchSettings::default()
         };
 
@@ -314,6 +341,7 @@ fn budget(budget: Field<'_>) -> Result<BudgetFields, Fault> {
     {
         match &**field.key {
             "usd" => read.usd = field.dollars()?,
+            "day_usd" => read.day_usd = field.dollars()?,
             "sandbox_usd" => read.sandbox_usd = field.dollars()?,
             "sandbox_minutes" => read.sandbox_minutes = field.minutes()?,
             _ => return Err(unknown::<BudgetFields>(field.key, "`budget`")),

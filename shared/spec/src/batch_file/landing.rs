@@ -187,7 +187,7 @@ pub fn read_pull_request(whole: Field<'_>) -> Result<Option<PullRequestPolicy>, 
     Ok(Some(policy))
 }
 
-fn names(field: Field<'_>) -> Result<Vec<String>, Fault> {
+pub fn names(field: Field<'_>) -> Result<Vec<String>, Fault> {
     let texts = field.list()?;
 
     if texts.len() > NAMES {

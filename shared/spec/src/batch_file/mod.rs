@@ -16,6 +16,7 @@ mod notify;
 mod remote;
 mod repo;
 mod script;
+mod source;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use batch::{CONTINUE, Deadline, parse_nonzero_duration, parse_share, parse_s
 pub(crate) use fields::LaneFields;
 pub use fields::parse_timeout;
 use laneway_model::ids::LaneIndex;
+use laneway_model::issue::check_standing_batch;
 use laneway_model::lane::Lane;
 
 pub(crate) use lane::resolve;
@@ -69,10 +71,16 @@ pub struct BatchFile {
 }
 
 impl BatchFile {
+    /// The lane that each issue of its source starts from.
+    pub fn template(&self) -> Option<Lane> {
+        Some(self.settings.source.as_ref()?.template.clone()?.into())
+    }
+
     /// Warns of what is allowed and most likely not meant.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = repo::edges_across_bases(&self.lanes, self.settings.repo.as_deref());
         warnings.extend(landing::unverified_merges(&self.lanes));
+        warnings.extend(landing::unverified_merges(self.template().as_slice()));
         warnings
     }
 }
@@ -131,8 +139,22 @@ pub(crate) fn parse(
         let mut defaults = batch.defaults.take().unwrap_or_default();
         defaults.timeout = overrides.timeout.or(defaults.timeout);
         defaults.retries = overrides.retries.or(defaults.retries);
+        let mut settings = batch.settings(name);
+        if let Some(((key, _), source)) = batch.source.as_ref().zip(settings.source.as_mut()) {
+            source.template =
+                Some(source::template(key, &defaults, folder, batch.repo.as_ref(), checks)?.into());
+        }
+        if let Some(key) = batch
+            .source
+            .as_ref()
+            .map(|(key, _)| key)
+            .or(batch.schedule.as_ref())
+        {
+            check_standing_batch(&settings).map_err(|words| key.span.fault(words))?;
+        }
+
         Ok((
-            batch.settings(name),
+            settings,
             expand::expand(&batch.lanes, &defaults, folder, batch.repo.as_ref(), checks)?,
         ))
     })?;

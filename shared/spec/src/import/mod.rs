@@ -1,6 +1,6 @@
 //! Turns other formats into batch files.
 
-pub mod github;
+pub mod issues;
 pub mod wfformat;
 
 use serde_json::{Map, Value};

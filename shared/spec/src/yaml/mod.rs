@@ -6,6 +6,7 @@ mod tree;
 
 pub use fault::{Fault, FileError, Span};
 pub use field::{Field, Words, choose, or_empty, unknown};
+pub(crate) use tree::parse;
 pub use tree::{Node, Text, Value};
 
 /// Parses the text, and gives its tree to `read`.

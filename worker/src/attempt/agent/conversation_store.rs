@@ -136,9 +136,12 @@ impl ConversationStore {
     }
 
     pub fn add_reply(&mut self, reply: Option<&Reply>) {
+        let all = reply
+            .into_iter()
+            .flat_map(|reply| reply.earlier.iter().chain([reply]));
         self.note
             .replies
-            .extend(reply.map(|reply| (reply.attempt, reply.text.clone())));
+            .extend(all.map(|reply| (reply.attempt, reply.text.clone())));
     }
 
     /// Call this once the model has answered, since from then on the conversation is worth going on

@@ -180,7 +180,14 @@ impl Steps<'_> {
 
     async fn get_it_done(&mut self, earlier: Earlier) -> Result<Report, StepFailure> {
         if earlier == Earlier::Merged {
-            return Ok(Box::pin(self.after_merge(report(Ending::Succeeded, ""))).await);
+            let checkout = self.grant.checkout.as_ref();
+            let is_too_late = checkout.is_some_and(|it| it.replied_for == self.grant.number);
+            let detail = if is_too_late {
+                "it was merged before it got the latest message"
+            } else {
+                ""
+            };
+            return Ok(Box::pin(self.after_merge(report(Ending::Succeeded, detail))).await);
         }
         match &self.grant.lineage {
             Some(lineage) => Box::pin(self.reuse_or_work(lineage, earlier)).await,
@@ -227,6 +234,21 @@ impl Steps<'_> {
                         .await
                 }
             };
+            // To find that a review needs no change is an answer, and the change that it is about stays.
+            let is_answering =
+                self.lands() && self.workspace.as_ref().is_some_and(|it| it.is_answering());
+            if work.ending() == Ending::NotNeeded && is_answering {
+                let answer = self
+                    .processes
+                    .environment
+                    .mask
+                    .text(&std::mem::take(&mut work.detail));
+                self.parts()
+                    .1
+                    .note_work(&answer, laneway_model::money::Usd::ZERO);
+                work.set_ending(Ending::Succeeded);
+            }
+
             let ending = work.ending();
             let said = work.said.get_or_insert_default();
             if said.lanes.is_empty() && ending == Ending::Succeeded {

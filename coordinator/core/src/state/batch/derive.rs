@@ -179,6 +179,7 @@ impl Batch {
             self.merge_news.insert(lane);
         }
 
+        self.note_for_the_source(lane);
         self.count(lane, plan.lane(lane), Sign::Minus);
         self.lanes[lane.as_usize()].phase = phase;
         self.count(lane, plan.lane(lane), Sign::Plus);
@@ -307,6 +308,7 @@ impl Batch {
             } else {
                 plain.tier
             },
+            is_a_new_issue: self.plan.issue_of(lane).is_some() && !status.has_started(),
             most: left,
             least,
             busy: busy

@@ -154,6 +154,7 @@ impl Batch {
         self.by_facts.count(lane, status, tier, Sign::Plus);
 
         self.is_parking_in_doubt = true;
+        self.note_for_the_source(lane);
         self.refresh(lane, now);
     }
 
@@ -241,7 +242,7 @@ impl Batch {
     }
 
     /// Something has happened that the forge will soon answer. A rate limit's rest is kept.
-    fn hurry_the_watch(&mut self, now: Now) {
+    pub fn hurry_the_watch(&mut self, now: Now) {
         self.watch.last_news = now.boot;
 
         if self.watch.asked.is_none() && self.watch.trouble.is_none() {

@@ -6,6 +6,7 @@
 mod derive;
 mod drift;
 mod edit;
+mod issues;
 mod merging;
 mod red_base;
 mod storage;
@@ -28,8 +29,8 @@ use self::sums::{FactSums, PhaseSums};
 use crate::action::{Note, Refusal};
 use crate::codec::stored_batch::{StoredBatch, Unarchived};
 use crate::state::{
-    ArchiveState, LaneStatus, Lease, LineIndex, Phase, Plan, Queue, Shape, Standing, Tenancy,
-    Wants, Watch, full_name, settings_of,
+    ArchiveState, Intake, LaneStatus, Lease, LineIndex, Phase, Plan, Queue, Shape, Standing,
+    Tenancy, Wants, Watch, full_name, settings_of,
 };
 
 pub use merging::{Listing, Spot};
@@ -64,6 +65,8 @@ pub struct Batch {
     header: BatchRecord,
     /// As in `nightly@3`.
     name: Arc<str>,
+    /// As in `ann:nightly`. Batches that have this in common share a `day_usd`.
+    series: String,
     plan: Arc<Plan>,
     lanes: Vec<LaneStatus>,
     policy: FleetPolicy,
@@ -79,8 +82,11 @@ pub struct Batch {
     /// The lanes whose place in a merge queue may have changed.
     merge_news: BTreeSet<LaneIndex>,
     watch: Watch,
+    intake: Box<Intake>,
     /// The lanes whose attempts started or ended, in order, for those who follow the batch.
     news: Vec<LaneIndex>,
+    /// How much of the news is no longer kept.
+    old_news: usize,
     last_ending: Wall,
     parking: Option<Parking>,
     /// True after a failure under `continue: never`.
@@ -101,6 +107,8 @@ pub struct Batch {
 pub struct Reporting {
     /// True while the batch's webhook is being called.
     pub is_notifying: bool,
+    /// The lanes that it is being told of, each with the time at which it came to need a person.
+    pub notified_lanes: Vec<(LaneIndex, Option<Wall>)>,
     /// True if the batch's root span has yet to be sent.
     pub has_an_open_span: bool,
     /// When to store the sums of waiting time, if they are ahead of the store.
@@ -174,6 +182,16 @@ impl Batch {
 
         let mut batch = Self {
             name: full_name(&header).into(),
+            series: format!(
+                "{}:{}",
+                settings_of(&header).owner,
+                settings_of(&header).name
+            ),
+            intake: Box::new(Intake {
+                last_work: now.boot,
+                ..Intake::default()
+            }),
+            old_news: 0,
             policy,
             queue: Queue::default(),
             by_phase: PhaseSums::default(),
@@ -228,6 +246,10 @@ impl Batch {
         &self.settings().owner
     }
 
+    pub fn series(&self) -> &str {
+        &self.series
+    }
+
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
@@ -251,7 +273,12 @@ impl Batch {
 
     /// What its ended attempts have cost.
     pub fn cost(&self) -> Cost {
-        self.by_facts.cost
+        let retired = self
+            .header
+            .retired
+            .as_ref()
+            .and_then(|retired| retired.cost);
+        self.by_facts.cost + retired.unwrap_or_default()
     }
 
     pub fn cache_hits(&self) -> u32 {
@@ -270,8 +297,17 @@ impl Batch {
         &self.watch
     }
 
-    pub fn news(&self) -> &[LaneIndex] {
-        &self.news
+    /// The position after the latest news.
+    pub fn news_end(&self) -> usize {
+        self.old_news + self.news.len()
+    }
+
+    /// The news from a position on, each with its own position.
+    pub fn news_from(&self, position: usize) -> impl DoubleEndedIterator<Item = (u64, LaneIndex)> {
+        let fresh = position.max(self.old_news)..self.news_end();
+        fresh
+            .map(|at| (at as u64, self.news[at - self.old_news]))
+            .filter(|(_, lane)| self.plan.contains(*lane))
     }
 
     pub fn last_ending(&self) -> Wall {
@@ -394,20 +430,22 @@ impl Batch {
             .standing(self.settings().after_failure())
     }
 
-    /// Lanes that wait only on parked lanes do not keep a batch running.
-    pub fn state(&self) -> BatchState {
-        let PhaseSums {
-            counts, delayed, ..
-        } = &self.by_phase;
-        if !self.leased().is_empty()
-            || !delayed.is_empty()
+    /// True if some lane can go on by itself. Lanes that wait only on parked lanes cannot.
+    pub fn has_work(&self) -> bool {
+        !self.leased().is_empty()
+            || !self.by_phase.delayed.is_empty()
             || self.queue.unparked() > 0
             || self.unpaid_sandboxes > 0
             || self.jobs > 0
             || self.by_phase.merging.keys().any(|phase| !phase.is_parked())
-        {
+    }
+
+    pub fn state(&self) -> BatchState {
+        let counts = &self.by_phase.counts;
+
+        if self.has_work() || (self.is_open() && self.parking.is_none()) {
             BatchState::Running
-        } else if counts.those(is_final) < counts.total() {
+        } else if counts.those(is_final) < counts.total() || self.is_open() {
             BatchState::Parked
         } else {
             BatchState::Finished

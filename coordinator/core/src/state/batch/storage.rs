@@ -42,7 +42,13 @@ impl StoredBatch {
 
 impl Unarchived {
     /// Stores a revision. Each chunk is a transition of its own.
-    fn write(&mut self, id: BatchId, number: u64, encoded: Bytes, out: &mut Effects) -> Revision {
+    pub(super) fn write(
+        &mut self,
+        id: BatchId,
+        number: u64,
+        encoded: Bytes,
+        out: &mut Effects,
+    ) -> Revision {
         let mut chunks = 0;
         for chunk in encoded.chunks(CHUNK_BYTES) {
             let key = Key::Spec(id, number, chunks).to_string();

@@ -21,6 +21,7 @@ pub struct PhaseSums {
     pub capped: BTreeSet<LaneIndex>,
     pub drifted: BTreeSet<LaneIndex>,
     pub behind_red_base: BTreeSet<LaneIndex>,
+    pub awaiting: BTreeSet<LaneIndex>,
     pub held: BTreeSet<LaneIndex>,
     /// No set here is empty.
     pub merging: BTreeMap<MergePhase, BTreeSet<LaneIndex>>,
@@ -82,6 +83,7 @@ impl PhaseSums {
                 sign.apply_to_set(lanes, lane);
                 self.merging.retain(|_, lanes| !lanes.is_empty());
             }
+            Phase::Awaiting => sign.apply_to_set(&mut self.awaiting, lane),
             Phase::Held => sign.apply_to_set(&mut self.held, lane),
             Phase::Ended(state) if is_failure(state) => sign.apply_to_set(&mut self.failed, lane),
             Phase::Ended(LaneState::Succeeded) if status.is_a_cache_hit() => {
@@ -113,6 +115,9 @@ impl PhaseSums {
 #[derive(Debug, Default, PartialEq)]
 pub struct FactSums {
     pub leased: BTreeSet<LaneIndex>,
+    pub open_pulls: BTreeSet<LaneIndex>,
+    /// The lanes whose records say that they need a person, of which no webhook has been told.
+    pub unnotified: BTreeSet<LaneIndex>,
     pub cost: Cost,
     /// The lanes that have started, however many their attempts, and the maintenance lanes among
     /// them.
@@ -132,6 +137,15 @@ impl FactSums {
     pub(super) fn count(&mut self, lane: LaneIndex, status: &LaneStatus, tier: Tier, sign: Sign) {
         if status.tenancy.is_some() {
             sign.apply_to_set(&mut self.leased, lane);
+        }
+        if status.has_an_open_pull() {
+            sign.apply_to_set(&mut self.open_pulls, lane);
+        }
+        if status
+            .record()
+            .is_some_and(|it| it.outcome() == LaneState::NeedsHuman && !it.is_notified)
+        {
+            sign.apply_to_set(&mut self.unnotified, lane);
         }
         sign.apply(&mut self.cost, status.cost());
         sign.apply(&mut self.starts, status.has_started().into());

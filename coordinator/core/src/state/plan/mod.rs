@@ -6,6 +6,7 @@
 
 mod amend;
 mod graph;
+mod issues;
 mod shape;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -26,6 +27,7 @@ use self::shape::Shapes;
 use crate::state::Sign;
 
 pub use amend::Amendment;
+pub use issues::vacancy;
 pub use shape::{AccountListIndex, Shape, ShapeIndex, Tier};
 
 /// What a lane with no estimate and no history counts for, in microseconds.
@@ -74,6 +76,7 @@ pub struct Plan {
     matrices: BTreeMap<String, BTreeSet<LaneIndex>>,
     /// The lanes that stand for an issue.
     issues: BTreeSet<LaneIndex>,
+    of_issues: issues::IssueLanes,
     joined: BTreeMap<LaneIndex, Joined>,
     /// The dependencies that a lane has found since it was last encoded.
     found: BTreeMap<LaneIndex, Vec<LaneIndex>>,
@@ -109,9 +112,9 @@ impl Plan {
 
     pub fn from_client(encoded: Vec<u8>) -> Result<Self, String> {
         let plan = Self::decode(encoded.into(), [])?;
-        if !(1..=limits::BATCH_LANES).contains(&plan.lanes.len()) {
+        if plan.lanes.len() > limits::BATCH_LANES {
             return Err(format!(
-                "a batch has from 1 to {} lanes, not {}",
+                "a batch has up to {} lanes, not {}",
                 limits::BATCH_LANES,
                 plan.lanes.len()
             ));
@@ -245,6 +248,8 @@ impl Plan {
         if lane.landing.issue.is_some() {
             sign.apply_to_set(&mut self.issues, at);
         }
+        self.of_issues.count(at, lane, sign);
+
         // An amendment never changes when a lane joined.
         self.joined
             .extend(lane.provenance.joined.map(|joined| (at, joined)));
@@ -272,6 +277,10 @@ impl Plan {
     /// The encoded lanes of the submit.
     pub(crate) fn submitted(&self) -> Bytes {
         self.segments[0].clone()
+    }
+
+    pub(crate) fn amendments(&self) -> usize {
+        self.segments.len() - 1
     }
 
     /// True if both are one and the same submit, which saves comparing them lane by lane.

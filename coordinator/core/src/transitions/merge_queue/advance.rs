@@ -15,6 +15,7 @@ use crate::rules::queue_job;
 use crate::rules::queue_line::{self, Front};
 use crate::state::{Blocked, Entry, LaneKey, MergePhase, QueueId, State, Stop};
 use crate::transitions::merge_queue::change;
+use crate::transitions::source;
 use crate::transitions::{grant, stop};
 
 pub fn all(state: &mut State, now: Now, out: &mut Effects) {
@@ -277,8 +278,15 @@ fn start_jobs(state: &mut State, now: Now, id: QueueId, out: &mut Effects) {
 
         let shape = queue_job::shape_of(state, job.kind, changes);
 
-        match queue_job::place(state, last, &shape, erred_on(&record), now) {
+        let placed = match job.kind {
+            JobKind::Land => source::read_before_landing(state, now, changes),
+            JobKind::Check | JobKind::CheckBase => Ok(()),
+        };
+        match placed.and_then(|()| queue_job::place(state, last, &shape, erred_on(&record), now)) {
             Ok(placement) => {
+                if job.kind == JobKind::Land {
+                    source::landing_begins(state, changes);
+                }
                 let job = job_record(state, (id, &record), job, changes);
                 if job.kind() == JobKind::Check {
                     state.queue_schedule_mut(id).last_check_at = now.wall;

@@ -12,6 +12,7 @@ use laneway_proto::{
 };
 
 use crate::effects::Effects;
+use crate::rules::checkout;
 use crate::state::{LaneKey, State};
 
 const KEPT_CHECKS: usize = 20;
@@ -37,6 +38,8 @@ fn edit(
 ) {
     let batch = state.batch_mut(id);
     let mut record = batch.draft(lane);
+    // A record that stops being satisfied or merging must not fall to a retry from before.
+    record.epoch = record.epoch.max(batch.header().retried_epoch);
     edit(&mut record);
     batch.save_lane(lane, record, now, out);
     out.end_transition();
@@ -195,6 +198,7 @@ pub fn merged(state: &mut State, now: Now, key: LaneKey, merged: Merged, out: &m
         record.set_outcome(outcome);
         record.ejection = None;
         record.not_before = 0;
+        record.cancelled_for.clear();
 
         if let Some((change, verified)) = record.change.as_mut().zip(merged.verified) {
             change.verified = verified;
@@ -241,7 +245,7 @@ pub fn eject(
     let so_far = batch.facts(key.1).map_or(0, |facts| facts.ejections);
     let counts = kind != EjectionKind::Stale;
 
-    if counts && (!is_an_agent || so_far >= state.settings().conflict_turns) {
+    if counts && (!is_an_agent || so_far >= checkout::rounds(state, batch)) {
         let cause = if is_an_agent && so_far > 0 {
             format!("{cause}; its agent has had {}", count(so_far, "more turn"))
         } else if is_an_agent {
@@ -263,6 +267,13 @@ pub fn eject(
         return give_up(state, now, key, (ChangeState::Open, &cause), out);
     }
 
+    let status = batch.lane(key.1);
+    let followed = status.thread().filter(|_| batch.is_followed(key.1));
+    let head = followed.and_then(|thread| laneway_model::if_set(thread.pull_head.clone()));
+    let head = head
+        .or(status.change().map(|it| it.head.clone()))
+        .unwrap_or_default();
+
     note(state, key, &format!("goes back to its lane: {cause}"), out);
 
     edit(state, now, key, out, |record| {
@@ -270,10 +281,10 @@ pub fn eject(
         end_with(record, Ending::Succeeded, &format!("sent back: {cause}"));
         record.ejections += u32::from(counts);
 
-        let change = record.change.as_ref();
+        record.set_outcome(LaneState::Waiting);
         record.ejection = Some(Box::new(Ejection {
             kind: kind.into(),
-            head: change.map(|it| it.head.clone()).unwrap_or_default(),
+            head,
             cause: clip(cause, DETAIL_BYTES).into_owned(),
             output: clip(output, FEEDBACK_BYTES).into_owned(),
         }));

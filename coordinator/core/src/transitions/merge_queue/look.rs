@@ -44,7 +44,9 @@ fn may_wait(batch: &Batch) -> bool {
         && sums.capped.is_empty()
         && sums.behind_red_base.is_empty());
 
-    has_lanes && batch.settings().repo.is_some()
+    let follows =
+        batch.is_open() && !batch.by_facts().open_pulls.is_empty() && batch.parking().is_none();
+    (has_lanes || follows) && batch.settings().repo.is_some()
 }
 
 fn send(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
@@ -101,10 +103,14 @@ fn send(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     }
 }
 
-/// Those who could look. `None` stands for the leader, which uses only the fleet's own secrets.
+/// Those who could look. `None` stands for the leader.
 fn lookers(state: &State, batch: &Batch, request: &WatchRequest) -> Vec<Option<SessionId>> {
     let has_the_token = request.token.as_ref().is_some_and(|it| it.from.is_some());
-    let leader = (has_the_token && !batch.is_local()).then_some(None);
+    // The leader reads an open batch's issues, so it has that batch's token in any case.
+    let has_a_forge = request.token.is_some();
+    let leader = ((has_the_token && !batch.is_local())
+        || (has_a_forge && crate::transitions::source::is_served(state, batch)))
+    .then_some(None);
 
     let workers = state.workers().connected().filter(|worker| {
         worker.serves(batch) && !worker.is_dismissed && worker.offers.iter().any(|it| it.queues)
@@ -141,9 +147,17 @@ fn pulls(batch: &Batch) -> (Vec<WatchedPull>, LaneIndex) {
     let sums = batch.by_phase();
     let sets = sums.merging.values().chain([&sums.held, &sums.capped]);
     let from = batch.watch().cursor;
+    let followed = batch
+        .by_facts()
+        .open_pulls
+        .range(from..)
+        .copied()
+        .filter(|&lane| batch.is_followed(lane));
+    let followed = batch.is_open().then_some(followed).into_iter().flatten();
     let lanes: BTreeSet<LaneIndex> = sets
         .flat_map(|lanes| lanes.range(from..).take(PULLS + 1))
         .copied()
+        .chain(followed.take(PULLS + 1))
         .collect();
 
     let next = lanes.iter().nth(PULLS).copied().unwrap_or_default();
@@ -153,6 +167,21 @@ fn pulls(batch: &Batch) -> (Vec<WatchedPull>, LaneIndex) {
 
 /// The pull request that the lane waits for: its own, or that of the lane which it builds on.
 pub fn pull(batch: &Batch, lane: LaneIndex) -> Option<WatchedPull> {
+    if batch.is_followed(lane) {
+        let landed = batch.lane(lane).landed()?;
+        let head = batch
+            .lane(lane)
+            .thread()
+            .and_then(|thread| if_set(thread.pull_head.clone()));
+        return Some(WatchedPull {
+            number: landed.pr,
+            head: head.unwrap_or(landed.commit.clone()),
+            base: landed.base.clone(),
+            is_followed: true,
+            is_handed_over: false,
+        });
+    }
+
     let Some(merging) = batch.merging_of(lane) else {
         let parent = if_set(batch.facts(lane)?.unmerged_parent.as_str());
         let of = parent.map_or(Some(lane), |parent| batch.plan().position(parent))?;
@@ -177,6 +206,7 @@ pub fn pull(batch: &Batch, lane: LaneIndex) -> Option<WatchedPull> {
         head: change.map(|it| it.head.clone()).unwrap_or_default(),
         base: merging.base.clone(),
         is_handed_over: merging.stage() == MergeStage::HandedOver,
+        is_followed: false,
     })
 }
 

@@ -17,9 +17,9 @@ use laneway_proto::{
 use crate::action::SessionId;
 use crate::effects::Effects;
 use crate::state::{LaneKey, Phase, State, lane_of};
-use crate::transitions::landing;
 use crate::transitions::merge_queue::change::{self, Merged};
 use crate::transitions::merge_queue::look;
+use crate::transitions::{landing, source};
 
 /// The time between looks is a quarter of the time since the last news, within these limits.
 const SOONEST: Duration = Duration::from_millis(250);
@@ -84,12 +84,18 @@ pub fn observe(
         }
     }
 
+    let poll = state
+        .batch(id)
+        .source()
+        .map(|source| Duration::from_micros(source.poll_us));
     let watch = state.batch_mut(id).watch_mut();
     watch.asked = None;
     watch.trouble = if_set(clip(&report.trouble, DETAIL_BYTES).into_owned());
     watch.failures += u32::from(watch.trouble.is_some());
 
-    let usual = ((now.boot - watch.last_news) / 4).clamp(SOONEST, LATEST);
+    let usual = ((now.boot - watch.last_news) / 4)
+        .min(poll.unwrap_or(LATEST))
+        .clamp(SOONEST, LATEST);
     let for_the_pulls = FOR_EACH_PULL * report.pulls.len() as u32;
     let asked_for = Duration::from_micros(report.retry_in_us);
     watch.next_at = now.boot + usual.max(for_the_pulls).max(asked_for);
@@ -140,7 +146,15 @@ fn take_pulls(state: &mut State, now: Now, id: BatchId, report: &WatchReport, ou
     let sums = batch.by_phase();
     let lanes = batch
         .merging()
-        .chain(sums.held.iter().chain(&sums.capped).copied());
+        .chain(sums.held.iter().chain(&sums.capped).copied())
+        .chain(
+            batch
+                .by_facts()
+                .open_pulls
+                .iter()
+                .copied()
+                .filter(|&lane| batch.is_followed(lane)),
+        );
 
     // An answer counts only if the lane would still ask that very question.
     let answered: Vec<(LaneIndex, &PullStatus)> = lanes
@@ -160,7 +174,7 @@ fn take_pulls(state: &mut State, now: Now, id: BatchId, report: &WatchReport, ou
 
 /// A landing reports on its own changes, and must not be stopped halfway because it has merged the
 /// first.
-fn is_landing(state: &State, key: LaneKey) -> bool {
+pub fn is_landing(state: &State, key: LaneKey) -> bool {
     let Some(listing) = state.merge_queues().listing(key) else {
         return false;
     };
@@ -175,6 +189,10 @@ fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out
     let batch = state.batch(id);
     let number = status.asked.as_ref().map_or(0, |asked| asked.number);
 
+    if status.asked.as_ref().is_some_and(|asked| asked.is_followed) {
+        let is_quiet = is_quiet(state, now, id, 0, status);
+        return source::take_checks(state, now, key, (status, is_quiet), out);
+    }
     let is_over = matches!(
         status.readiness(),
         Readiness::Merged | Readiness::MergedElsewhere | Readiness::Closed
@@ -204,6 +222,7 @@ fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out
             };
             change::merged(state, now, key, merged, out);
         }
+        (Readiness::Closed, _) if batch.is_open() => source::pull_is_closed(state, now, key, out),
         (Readiness::Closed, _) => {
             let cause = format!(
                 "someone has closed its pull request, {number}, or deleted its branch; reopen that, and retry the lane"
@@ -237,7 +256,7 @@ fn is_quiet(
     state: &mut State,
     now: Now,
     id: BatchId,
-    merging: &Merging,
+    known_mark: u64,
     status: &PullStatus,
 ) -> bool {
     let grace = state.settings().checks_grace;
@@ -250,7 +269,7 @@ fn is_quiet(
         watch.last_news = now.boot;
     }
 
-    merging.checks_mark == status.checks_mark || now.boot - *since >= grace
+    known_mark == status.checks_mark || now.boot - *since >= grace
 }
 
 fn take_open_pull(
@@ -260,7 +279,7 @@ fn take_open_pull(
     (merging, status): (&Merging, &PullStatus),
     out: &mut Effects,
 ) {
-    let is_quiet = is_quiet(state, now, key.0, merging, status);
+    let is_quiet = is_quiet(state, now, key.0, merging.checks_mark, status);
     let number = status.asked.as_ref().map_or(0, |asked| asked.number);
     let is_queued = matches!(merging.stage(), MergeStage::Queued | MergeStage::Aside);
     let is_handed_over = merging.stage() == MergeStage::HandedOver;
@@ -281,7 +300,7 @@ fn take_open_pull(
             let why = (EjectionKind::RedCheck, &*cause, &*status.log);
             return change::eject(state, now, key, why, out);
         }
-        Readiness::Stale => {
+        Readiness::Stale | Readiness::Conflict => {
             let cause = format!("pull request {number} {}", status.note);
             return change::eject(state, now, key, (EjectionKind::Stale, &cause, ""), out);
         }

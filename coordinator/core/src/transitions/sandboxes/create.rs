@@ -32,6 +32,7 @@ pub fn create(
         batch: lease.batch.0,
         lane: lease.lane.0,
         owner: lease.owner.clone(),
+        series: lease.series.clone(),
         provider: provider.into(),
         name: lease.worker.to_string(),
         usd_per_minute: state.fleet().spec().providers[provider].usd_per_minute,

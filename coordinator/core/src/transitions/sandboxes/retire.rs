@@ -61,6 +61,7 @@ pub fn book_time(state: &mut State, now: Now, fence: Fence, out: &mut Effects) {
         state.ledger().today(),
         Spender {
             owner: &record.owner,
+            series: &record.series,
             account: None,
         },
         Cost::default(),

@@ -1,0 +1,84 @@
+//! What people have said to a lane, from when it is said until an attempt has had it.
+//!
+//! A reply goes by the number of the first attempt that can have it. A conversation remembers which
+//! numbers it has had, so a reply is sent with every grant until an attempt has ended well, and is
+//! heard once.
+
+use laneway_model::limits::REPLY_BYTES;
+use laneway_proto::{LaneRecord, Reply};
+
+use crate::state::LaneStatus;
+
+fn unheard(reply: Option<&Reply>) -> impl Iterator<Item = &Reply> {
+    let reply = reply.filter(|reply| !reply.is_heard);
+    reply
+        .into_iter()
+        .flat_map(|reply| reply.earlier.iter().chain([reply]))
+}
+
+/// True if there is room for this text beside the replies that are still on their way.
+pub fn has_room(record: &LaneRecord, text: &str) -> bool {
+    let waiting: usize = unheard(record.reply.as_deref())
+        .map(|reply| reply.text.len())
+        .sum();
+    waiting + text.len() <= REPLY_BYTES + REPLY_BYTES / 2
+}
+
+/// Adds to the record of this lane. A quiet text causes no turn.
+pub fn add(record: &mut LaneRecord, status: &LaneStatus, text: &str, is_quiet: bool) {
+    let attempt = status.next_number() + u32::from(status.fence().is_some());
+    let mut reply = Reply {
+        text: text.into(),
+        attempt,
+        is_quiet,
+        ..Reply::default()
+    };
+
+    if let Some(mut old) = record.reply.take().filter(|old| !old.is_heard) {
+        reply.earlier = std::mem::take(&mut old.earlier);
+        if old.attempt >= attempt {
+            reply.text = format!("{}\n\n{text}", old.text);
+            reply.attempt = old.attempt;
+            reply.is_quiet &= old.is_quiet;
+        } else {
+            reply.earlier.push(*old);
+        }
+    }
+    record.reply = Some(reply.into());
+}
+
+/// The reply that no attempt has been granted yet.
+pub fn untried(status: &LaneStatus) -> Option<&Reply> {
+    status
+        .reply()
+        .filter(|reply| !reply.is_heard && reply.attempt >= status.next_number())
+}
+
+/// What the attempt with this number is told. A grant that is sent again says the same.
+pub fn for_attempt(status: &LaneStatus, number: u32) -> Option<Reply> {
+    let mut reply = status.reply()?.clone();
+    if reply.attempt <= number {
+        return Some(reply);
+    }
+
+    reply.earlier.retain(|earlier| earlier.attempt <= number);
+    let last = reply.earlier.pop()?;
+    Some(Reply {
+        earlier: reply.earlier,
+        ..last
+    })
+}
+
+/// The same in one text, for a command, which remembers nothing.
+pub fn as_text(reply: &Reply) -> Option<String> {
+    let texts = Vec::from_iter(unheard(Some(reply)).map(|reply| &*reply.text));
+    laneway_model::if_set(texts.join("\n\n"))
+}
+
+/// The attempt with this number has had its say, and so has heard all that it was told.
+pub fn mark_heard(record: &mut LaneRecord, number: u32) {
+    if let Some(reply) = &mut record.reply {
+        reply.earlier.retain(|earlier| earlier.attempt > number);
+        reply.is_heard |= reply.attempt <= number;
+    }
+}
