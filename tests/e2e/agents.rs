@@ -345,7 +345,7 @@ lanes:
     );
     site.run("retry b smoke --message hello")
         .exits(2)
-        .says("a message is for an agent");
+        .says("a satisfied lane is never run again");
 }
 
 #[test]

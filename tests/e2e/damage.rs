@@ -51,12 +51,12 @@ fn assert_all_refuse(site: &Site, cause: &str) {
 #[test]
 fn a_store_of_a_newer_format_is_refused_and_kept() {
     let site = used_site();
-    overwrite(&site, "format", b"5");
+    overwrite(&site, "format", b"6");
     assert_all_refuse(
         &site,
-        "has format 5, and this Laneway reads formats up to 4",
+        "has format 6, and this Laneway reads formats up to 5",
     );
-    overwrite(&site, "format", b"4");
+    overwrite(&site, "format", b"5");
     assert_eq!(site.states("b"), ["succeeded"]);
 
     let etcd = Etcd::start(1);

@@ -429,7 +429,8 @@ fn an_import_from_gitea_has_its_links_and_takes_no_issue_for_a_label_that_does_n
     );
 
     site.run(&format!("import {} --label agnet", person.import))
-        .says("imported 0 lanes");
+        .exits(2)
+        .says("no label `agnet`; did you mean `agent`?");
     site.run(&format!("import {} --milestone v9", person.import))
         .exits(2)
         .says("no milestone `v9`");

@@ -94,7 +94,7 @@ fn what_one_leader_commits_the_next_loads() {
         let (term, _) = lead(b).await;
         assert_eq!(keys(&*term).await, ["commits", "format", "lanes/10/0"]);
         assert_eq!(term.read("lanes/10/0").await, Ok(Some("value".into())));
-        assert_eq!(term.read("format").await, Ok(Some("4".into())));
+        assert_eq!(term.read("format").await, Ok(Some("5".into())));
     });
 }
 
@@ -162,11 +162,11 @@ fn a_load_gets_every_page() {
 fn a_newer_format_is_refused() {
     on_both(async |a, _| {
         let (term, mut fencing) = lead(a).await;
-        term.commit(fencing.fence(vec![put("format", "5")]))
+        term.commit(fencing.fence(vec![put("format", "6")]))
             .await
             .unwrap();
         assert!(
-            matches!(Fencing::read(&*term).await, Err(StoreError::Fatal(cause)) if cause.contains("format 5"))
+            matches!(Fencing::read(&*term).await, Err(StoreError::Fatal(cause)) if cause.contains("format 6"))
         );
     });
 }

@@ -21,6 +21,7 @@ pub struct BudgetChecker {
     pub lifted: bool,
     /// The highest that anybody has asked for, by batch.
     budgets: BTreeMap<String, u64>,
+    pub day_caps: BTreeMap<String, u64>,
     /// Whose each batch is, by its name without the number of the run.
     pub owners: BTreeMap<String, String>,
     /// What lanes were told that they may spend, by scope.
@@ -65,6 +66,10 @@ impl BudgetChecker {
         let caps = [
             (format!("{batch}/{}", spec.id), spec.cost_max),
             (batch.into(), Some(self.budgets[name])),
+            (
+                format!("the day of {name}"),
+                self.day_caps.get(name).map(|cap| cap * self.days),
+            ),
             (
                 format!("owner {owner}"),
                 daily(self.fleet.owners.get(owner).and_then(|it| it.day_usd)),

@@ -83,7 +83,8 @@ impl World {
                 key: "lift".into(),
             }),
         );
-        let most = if Scenario::has_a_repository(self.scenario.seed) {
+        let seed = self.scenario.seed;
+        let most = if Scenario::has_a_repository(seed) || Scenario::has_issues(seed) {
             1
         } else {
             4
@@ -319,6 +320,12 @@ impl World {
                 "an owner's token has reached another owner's batch"
             );
             self.checker.saw("another owner's batch was hidden");
+        }
+        if let (Request::Submit(file, _), Err(refusal)) = (&self.clients[client].request, &answer) {
+            assert!(
+                file.settings.repo.is_none() || matches!(refusal, Refusal::StoreFull),
+                "{refusal:?}"
+            );
         }
         // The reply may be lost on its way, though the change was made.
         if !matches!(answer, Err(Refusal::StoreFull)) && !self.chance(self.weather.repeated_message)

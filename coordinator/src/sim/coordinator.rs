@@ -1,7 +1,7 @@
 //! A simulated coordinator: the product's [`Tenure`] and [`Leader`], with the shell's few duties
 //! played by hand.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -9,8 +9,10 @@ use std::task::{Context, Poll, Waker};
 use laneway_model::ids::BatchId;
 use laneway_proto::from_worker;
 
+use super::client;
 use super::disk::{Answer, Line};
 use super::faults::{Fault, Moment};
+use super::forge::Errand;
 use super::world::{self, Clock, HEAL_AT, MS, SECOND, World};
 use crate::blobs::archive_path;
 use crate::leader::{Leader, Opened, Tenure};
@@ -26,6 +28,8 @@ pub enum Event {
     Wish(usize),
     Archived(BatchId, u64),
     Purged(BatchId),
+    Errand(u64),
+    Watched(Box<laneway_proto::WatchReport>),
     /// With the worker's name and incarnation.
     LockFree(Arc<str>, u64),
     /// With the count of loads when it was asked for: the shell drops its chores with the state.
@@ -55,6 +59,7 @@ pub struct Coordinator {
     task: Option<Pin<Box<dyn Future<Output = Done>>>>,
     leader: Option<Leader>,
     pub streams: BTreeSet<usize>,
+    pub errands: BTreeMap<u64, Errand>,
     /// Since when it has been serving a full store.
     read_only_since: Option<u64>,
     dies: Option<Moment>,
@@ -74,6 +79,7 @@ impl Coordinator {
             loads: 0,
             cut,
             up: false,
+            errands: BTreeMap::new(),
             backlog,
             term,
             task,
@@ -176,6 +182,12 @@ impl World {
                 coordinator.streams.remove(&stream);
                 self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
             }
+            Event::Errand(key) => {
+                if let Some(input) = self.go_on_with_errand(node, key) {
+                    self.handle(node, input)
+                }
+            }
+            Event::Watched(report) => self.handle(node, Input::Watched(report)),
             Event::Purged(batch) => self.handle(node, Input::Purged(batch)),
             Event::LockFree(worker, incarnation) => self.handle(
                 node,
@@ -356,6 +368,7 @@ impl World {
         let coordinator = &mut self.coordinators[node];
         (coordinator.leader, coordinator.read_only_since) = (None, None);
         coordinator.loads += 1;
+        coordinator.errands.clear();
         std::mem::take(&mut coordinator.streams)
             .into_iter()
             .for_each(|stream| self.send_down(stream, None));
@@ -382,6 +395,12 @@ impl World {
         }
         if let Ok(answer) = &answer {
             self.checker.was_told(answer);
+        }
+        if let (Ok(client::Answer::Lanes(page)), false) = (&answer, self.clients[client].answered)
+            && page.batch.as_ref().is_some_and(|it| it.source.is_some())
+        {
+            self.end_wish(client);
+            return self.saw_the_open_batch(page);
         }
         self.answered(client, answer);
     }
@@ -419,6 +438,11 @@ impl World {
                     incarnation,
                 } => self.probe_lock(node, &lock, worker, incarnation),
                 Action::Purge { batch, uid } => self.purge(node, batch, &uid),
+                Action::Source(request) => self.begin_errand(node, *request),
+                Action::Watch(request) => {
+                    let (report, delay) = (self.look(&request), self.rng.u64(..100 * MS));
+                    self.post(node, delay, Event::Watched(report.into()));
+                }
                 Action::Provide(request) => self.call_cloud(node, request),
                 Action::Reply(reply) => {
                     reply.deliver();
@@ -439,8 +463,8 @@ impl World {
                 | Action::Refuse(..)
                 | Action::NewFleet(_)
                 | Action::Note(_) => {}
-                Action::Notify(_) | Action::Span(_) | Action::Watch(_) | Action::Source(_) => {
-                    unreachable!("no webhook, collector or secret is simulated")
+                Action::Notify(_) | Action::Span(_) => {
+                    unreachable!("no webhook or collector is simulated")
                 }
             }
         }

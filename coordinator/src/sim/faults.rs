@@ -38,6 +38,7 @@ pub enum Fault {
     StartWorker(usize),
     PauseWorker(usize, bool),
     CutWorker(usize, bool),
+    CutForge(bool),
     /// Someone outside the fleet pushes to the base.
     Push(Push),
     Heal,
@@ -149,9 +150,13 @@ impl World {
             Fault::StartWorker(node) => self.start_worker(node),
             Fault::PauseWorker(node, paused) => self.pause_worker(node, paused),
             Fault::CutWorker(node, cut) => self.workers[node].cut = cut,
+            Fault::CutForge(is_down) => self.forge.records().is_down = is_down,
             Fault::Push(push) => self.repository.push_from_outside(push),
             // Every other fault has been given its end already.
-            Fault::Heal => self.weather = Weather::default(),
+            Fault::Heal => {
+                self.weather = Weather::default();
+                self.forge.records().mishap = 0;
+            }
         }
     }
 }

@@ -85,6 +85,13 @@ pub const HARD_CASES: &[&str] = &[
     "a job ended in an error",
     "a job found a change merged already",
     "a push from outside came before a landing",
+    "a word on the forge reached its agent",
+    "a pull request was mended or applied again",
+    "a person merged a pull request",
+    "an issue's change was merged by the queue",
+    "an issue was taken again",
+    "a pull request was closed with its issue",
+    "a question was posted",
 ];
 
 /// A batch, by the order in which they were stored, and a lane's position.
@@ -117,6 +124,11 @@ impl KnownBatch {
     /// It is also the key of the submit that made the batch.
     fn uid(&self) -> &str {
         &self.graph.first_file().key
+    }
+
+    /// Its lanes come from no file, and may run again after a success. The forge's records judge them.
+    fn has_a_source(&self) -> bool {
+        self.graph.first_file().settings.source.is_some()
     }
 
     fn owner(&self) -> &str {
@@ -188,6 +200,9 @@ impl InvariantChecker {
         if let Request::Submit(file, _) = request {
             let settings = &file.settings;
             self.budget.budget_asked(&settings.name, settings.budget);
+            self.budget
+                .day_caps
+                .extend(settings.day_budget.map(|cap| (settings.name.clone(), cap)));
             self.budget
                 .owners
                 .insert(settings.name.clone(), settings.owner.clone());
@@ -546,8 +561,11 @@ impl InvariantChecker {
     }
 
     fn lane_landed(&mut self, lane: LaneKey, record: &LaneRecord) {
-        self.result_landed(lane, record);
-        if is_satisfied(record.outcome()) {
+        let has_a_source = self.batches[lane.0].has_a_source();
+        if !has_a_source {
+            self.result_landed(lane, record);
+        }
+        if is_satisfied(record.outcome()) && !has_a_source {
             let ending = record
                 .attempts
                 .last()
@@ -688,7 +706,8 @@ impl InvariantChecker {
                 for lane in &page.lanes {
                     let is_held_up = matches!(lane.state(), LaneState::Waiting | LaneState::Parked);
                     assert_eq!(lane.reason.is_some(), is_held_up, "promise 5: {lane:?}");
-                    let durable = self.batches[batch].graph.is_satisfied(&lane.id);
+                    let known = &self.batches[batch];
+                    let durable = known.has_a_source() || known.graph.is_satisfied(&lane.id);
                     assert!(
                         durable || !is_satisfied(lane.state()),
                         "promise 1: a success was shown and not stored"
@@ -719,7 +738,8 @@ impl InvariantChecker {
         let batch = &mut self.batches[lane.0];
         let submitted = versions_of(&self.files, batch.name());
 
-        if grant.job.is_none() {
+        let has_a_source = batch.has_a_source();
+        if grant.job.is_none() && !has_a_source {
             batch.graph.check_start(spec, lane.1, fence, &submitted);
         }
 
@@ -748,7 +768,7 @@ impl InvariantChecker {
             .attempts
             .values()
             .filter(was_done)
-            .filter(|_| !self.was_cancelled(lane.0) && !self.is_excused(lane))
+            .filter(|_| !has_a_source && !self.was_cancelled(lane.0) && !self.is_excused(lane))
         {
             assert!(
                 !workers[earlier.worker].allows(earlier.until, time),
@@ -863,9 +883,11 @@ impl InvariantChecker {
             let known = &self.batches[self.stored_as(BatchId(batch.id))];
             self.budget.audit(known.uid(), batch);
             let submitted = versions_of(&self.files, known.name());
-            known
-                .graph
-                .check_size(batch.counts.iter().sum(), &submitted);
+            if !known.has_a_source() {
+                known
+                    .graph
+                    .check_size(batch.counts.iter().sum(), &submitted);
+            }
         }
 
         let awaits_its_purge = all

@@ -19,7 +19,7 @@ use super::faults::Fault;
 use super::files::BatchFile;
 use super::repository::{Edit, Flaw, Push, Tree, name_of};
 use super::script::{self, AGENT, Part};
-use super::world::{Event, HEAL_AT, MS, SECOND, World};
+use super::world::{Event, HEAL_AT, MS, SECOND, Scenario, World};
 
 const BASE: &str = "main";
 
@@ -130,7 +130,7 @@ impl World {
                     .collect(),
                 settings: BatchSettings {
                     name: name.clone(),
-                    owner: self.rng.choice(["ann", "ann", "merger"]).unwrap().into(),
+                    owner: self.rng.choice(["bob", "bob", "merger"]).unwrap().into(),
                     repo: Some(Box::new(Repo {
                         url: "/shop.git".into(),
                         forge,
@@ -379,6 +379,10 @@ impl World {
         if !built.edits.is_empty() {
             self.repository.land(&built.edits);
         }
+        built
+            .edits
+            .iter()
+            .for_each(|&edit| self.landed_on_the_forge(edit));
 
         if built.edits.len() > 1 {
             self.checker.saw("several changes landed at once");
@@ -397,6 +401,10 @@ impl World {
     /// A pull request's checks take a second.
     pub fn look(&mut self, request: &WatchRequest) -> WatchReport {
         let status = |asked: &WatchedPull| {
+            if Scenario::has_issues(self.scenario.seed) {
+                return self.look_at_a_pull(asked);
+            }
+
             let edit = &self.repository.edits[asked.number as usize - 1];
 
             let readiness = if self.repository.has_merged(edit.lane.as_ref().unwrap()) {

@@ -15,16 +15,20 @@ mod coordinator;
 mod disk;
 mod faults;
 mod files;
+mod forge;
 mod graph;
 mod history;
 mod invariants;
 mod local_run;
 mod merging;
 mod network;
+mod open_batch;
 mod owners;
+mod people;
 mod questions;
 mod repository;
 mod script;
+mod seen_through;
 mod worker;
 mod world;
 
@@ -121,9 +125,17 @@ fn a_crash_at_every_commit_costs_no_work() {
     // The time that this takes grows with the square of a run's length.
     let short = sized.filter(|(_, commits)| (30..80).contains(commits));
     let merges = |&(seed, _): &(u64, u64)| Scenario::has_a_repository(seed);
-    let without = short.clone().filter(|it| !merges(it)).take(3);
-
-    for (seed, commits) in without.chain(short.filter(merges).take(2)) {
+    let has_issues = |&(seed, _): &(u64, u64)| Scenario::has_issues(seed);
+    let plain = short
+        .clone()
+        .filter(|it| !merges(it) && !has_issues(it))
+        .take(3);
+    let others = short
+        .clone()
+        .filter(merges)
+        .take(2)
+        .chain(short.filter(has_issues).take(1));
+    for (seed, commits) in plain.chain(others) {
         for (commit, moment) in
             (1..=commits).flat_map(|commit| Moment::ALL.map(|moment| (commit, moment)))
         {

@@ -11,7 +11,7 @@ use super::script;
 
 /// This owner has a token, and so must see and change no other owner's work.
 pub const WITH_A_TOKEN: &str = "ann";
-const LISTED: &str = "bob";
+pub const LISTED: &str = "bob";
 /// The fleet file does not name this owner.
 const UNLISTED: &str = "cy";
 pub const ALL: [&str; 3] = [WITH_A_TOKEN, LISTED, UNLISTED];

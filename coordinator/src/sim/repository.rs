@@ -100,6 +100,12 @@ impl Repository {
         self.commit(tree);
     }
 
+    pub fn merge_from_outside(&mut self, edit: usize) {
+        let (_, mut tree) = self.tip();
+        tree.insert(edit);
+        self.commit(tree);
+    }
+
     pub fn conflicts(&self, edit: usize, tree: &Tree) -> bool {
         let Edit { flaw, start, .. } = &self.edits[edit];
         let mut since = tree.difference(start);

@@ -14,6 +14,7 @@ use super::invariants::LaneKey;
 use super::local_run::LocalRun;
 use super::merging::Built;
 use super::network::Stream;
+use super::open_batch;
 use super::script::{self, Part};
 use super::world::{self, Clock, MS, World};
 
@@ -50,6 +51,8 @@ pub struct Process {
     in_flight: Vec<Call>,
     /// The candidate of a job that has yet to verify or push it.
     built: Option<Built>,
+    /// True for an issue's lane that has yet to push.
+    is_to_push: bool,
 }
 
 pub struct Worker {
@@ -266,13 +269,25 @@ impl World {
         }
     }
 
-    /// A job takes effect a beat before it ends.
+    /// A job or a push takes effect a beat before it ends.
     fn do_the_job(&mut self, node: usize, fence: Fence) {
         let process = self.workers[node]
             .processes
             .get_mut(&fence)
             .expect("it executes");
         let is_due = process.part.work <= 2 * BEAT;
+        if is_due
+            && std::mem::take(&mut process.is_to_push)
+            && process.part.report.ending() == Ending::Succeeded
+        {
+            let (grant, mut report) = (process.grant.clone(), process.part.report.clone());
+            self.push_for_an_issue(&grant, &mut report);
+            self.workers[node]
+                .processes
+                .entry(fence)
+                .and_modify(|process| process.part.report = report);
+            return;
+        }
 
         if let Some((built, job)) = process
             .built
@@ -404,9 +419,13 @@ impl World {
                         .checker
                         .started(&grant, node, until, &self.workers, self.time);
                     let now = self.workers[node].clock.read(self.time).wall.0;
-                    let (part, built) = self
-                        .part_in_the_repository(&grant)
-                        .unwrap_or_else(|| (script::part(&grant, now), None));
+                    let is_for_an_issue = open_batch::is_for_an_issue(&grant);
+                    let (part, built) = if is_for_an_issue {
+                        (self.part_on_an_issue(&grant), None)
+                    } else {
+                        self.part_in_the_repository(&grant)
+                            .unwrap_or_else(|| (script::part(&grant, now), None))
+                    };
                     let worker = &mut self.workers[node];
                     worker.processes.insert(
                         fence_of(&grant.attempt),
@@ -418,6 +437,7 @@ impl World {
                             asking: None,
                             in_flight: Vec::new(),
                             built,
+                            is_to_push: is_for_an_issue,
                         },
                     );
                 }

@@ -12,8 +12,11 @@ use super::cloud::{self, Cloud};
 use super::coordinator::{self, Coordinator};
 use super::disk::{Call, Disk};
 use super::faults::{Fault, Moment, Weather};
+use super::forge::Forge;
 use super::invariants::InvariantChecker;
 use super::network::Stream;
+use super::open_batch::OpenBatch;
+use super::people::{Deed, People};
 use super::repository::Repository;
 use super::worker::{self, Worker};
 use laneway_core::{Config, Fleet};
@@ -24,7 +27,7 @@ pub const LEASE_TTL: u64 = 2 * SECOND;
 /// Faults and clients' wishes fall before this. Then everything is mended.
 pub const HEAL_AT: u64 = 20 * SECOND;
 const GIVE_UP_AT: u64 = 900 * SECOND;
-const MIDNIGHT: i64 = 20_834 * 86_400 * SECOND as i64;
+pub const MIDNIGHT: i64 = 20_834 * 86_400 * SECOND as i64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
@@ -38,6 +41,11 @@ impl Scenario {
     /// These seeds have sandboxes, troubled workers, and workers with no trouble.
     pub fn has_a_repository(seed: u64) -> bool {
         matches!(seed % 8, 2 | 4 | 5)
+    }
+
+    /// These have troubled workers, and workers with no trouble.
+    pub fn has_issues(seed: u64) -> bool {
+        matches!(seed % 8, 0 | 3)
     }
 
     pub fn has_sandboxes(self) -> bool {
@@ -74,6 +82,7 @@ pub enum Event {
     Election,
     Client(usize),
     Fault(Fault),
+    Deed(Deed),
 }
 
 /// A machine's clocks, which are off by a little and run up to 5% fast or slow.
@@ -115,6 +124,9 @@ pub struct World {
     pub disk: Disk,
     pub cloud: Cloud,
     pub repository: Repository,
+    pub forge: Forge,
+    pub people: People,
+    pub open_batch: OpenBatch,
     pub coordinators: Vec<Coordinator>,
     pub workers: Vec<Worker>,
     pub streams: Vec<Stream>,
@@ -166,6 +178,9 @@ impl World {
             disk: Disk::default(),
             cloud: Cloud::new(),
             repository: Repository::default(),
+            forge: Forge::default(),
+            people: People::default(),
+            open_batch: OpenBatch::default(),
             coordinators: (0..rng.usize(1..=3))
                 .map(|_| Coordinator::new(Clock::new(&mut rng, wall)))
                 .collect(),
@@ -201,6 +216,10 @@ impl World {
         if Scenario::has_a_repository(scenario.seed) {
             world.plan_merges();
         }
+        if Scenario::has_issues(scenario.seed) {
+            world.plan_open_batch();
+            world.ask_for_the_open_batch();
+        }
 
         world
     }
@@ -228,6 +247,7 @@ impl World {
                 );
             }
             let look = matches!(event, Event::Election) && time > HEAL_AT;
+            self.forge.records().time = time;
             self.step(event);
             self.check_changes();
             self.checker.no_overlap(&self.workers, time);
@@ -258,6 +278,7 @@ impl World {
             Event::Election => self.hold_election(),
             Event::Client(client) => self.send_wish(client),
             Event::Fault(fault) => self.inflict(fault),
+            Event::Deed(deed) => self.commit_deed(deed),
         }
     }
 
@@ -273,7 +294,10 @@ impl World {
                 .position(Worker::is_busy)
                 .map(|worker| format!("worker {worker} holds an attempt"))
         };
-        unanswered
+        let is_open = Scenario::has_issues(self.scenario.seed) && !self.open_batch.is_over;
+        is_open
+            .then(|| self.open_batch.last_seen.clone())
+            .or(unanswered)
             .or_else(holding)
             .or_else(|| self.cloud.left_over())
             .or_else(|| self.unmerged())

@@ -5,9 +5,10 @@
 //! fails the test.
 
 mod description;
+mod issues;
 mod pulls;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -23,6 +24,8 @@ pub const READ_ONLY: &str = "ghp_made_up_reader";
 pub const FINE_GRAINED: &str = "github_pat_made_up";
 /// A person's.
 pub const REVIEWER: &str = "ghp_made_up_reviewer";
+/// A person's who may only read, and open issues and comment on them.
+pub const OUTSIDER: &str = "ghp_made_up_outsider";
 /// An app's, which may push and may not open pull requests.
 pub const APP: &str = "ghs_made_up_app";
 /// `x-access-token:` with [`TOKEN`] and with [`FINE_GRAINED`], as git sends them.
@@ -54,7 +57,14 @@ pub struct State {
     /// The requests that were answered in full, and so count toward the rate limit.
     pub counted: usize,
     statuses: Vec<(String, Value)>,
+    /// These four have the number of the issue or the pull request.
     reviews: Vec<(u64, Value)>,
+    on_lines: Vec<(u64, Value)>,
+    comments: Vec<(u64, Value)>,
+    issue_events: Vec<(u64, Value)>,
+    edits: HashMap<u64, Value>,
+    labels: Vec<Value>,
+    ids: u64,
     /// The pairs of a head and a base for which GitHub has worked out whether they merge.
     worked_out: HashSet<(String, String)>,
     faults: Vec<String>,
@@ -119,7 +129,7 @@ impl GitHub {
     }
 
     pub fn add_issue(&self, number: u64, title: &str, body: &str, more: Value) {
-        let mut issue = new_issue(&self.url, number, title, body);
+        let mut issue = issues::new_issue(&self.url, number, title, body);
         more.as_object()
             .into_iter()
             .flatten()
@@ -151,6 +161,9 @@ impl State {
 
         if let Some(path) = request.path.strip_prefix("/acme/shop.git") {
             return self.serve_git(request, path);
+        } else if request.path == "/api/graphql" {
+            self.counted += 1;
+            return self.on_graphql(request);
         } else if request.path == "/log" {
             return Reply {
                 body: b"the job's log".into(),
@@ -180,15 +193,20 @@ impl State {
             .trim_start_matches("Bearer ");
         let may_write = [TOKEN, FINE_GRAINED, REVIEWER].contains(&token);
 
-        if !may_write && ![READ_ONLY, APP].contains(&token) {
+        if !may_write && ![READ_ONLY, APP, OUTSIDER].contains(&token) {
             return refusal(401, "Bad credentials");
         }
 
+        if request.path == "/api/v3/user" && token != APP {
+            return Reply::json(200, issues::user_of(request));
+        }
         let Some(path) = request.path.strip_prefix("/api/v3/repos/acme/shop") else {
             return refusal(404, "Not Found");
         };
 
-        if (request.method != "GET" && !may_write)
+        let may_discuss =
+            token == OUTSIDER && path.starts_with("/issues") && !path.contains("/labels");
+        if (request.method != "GET" && !may_write && !may_discuss)
             || (token == FINE_GRAINED && path.ends_with("/check-runs"))
         {
             return refusal(403, "Resource not accessible by integration");
@@ -221,46 +239,20 @@ impl State {
                 tip.map(|tip| json!({ "commit": { "sha": tip }, "protected": false, "protection": { "enabled": false } }))
             }
             (_, ["pulls"], _) => return self.on_pulls(request),
+            (_, ["issues", _, "comments"], Some(_)) => return self.on_comments(request, number),
+            (_, ["pulls", _, rest @ ..], Some(_))
+                if matches!(rest, ["reviews" | "comments", ..]) =>
+            {
+                return self.on_reviews(request, number, rest);
+            }
             (_, [_, _, rest @ ..], Some(at)) => return self.on_a_pull(request, at, rest),
-            (_, ["issues" | "milestones", ..], _) => {
+            (_, ["issues" | "milestones" | "labels" | "collaborators", ..], _) => {
                 return self.on_issues(request, &parts, number);
             }
             _ => return self.on_checks(request, &parts),
         };
 
         found.map_or(refusal(404, "Not Found"), |it| Reply::json(200, it))
-    }
-
-    fn on_issues(&mut self, request: &Request, parts: &[&str], number: u64) -> Reply {
-        match (&*request.method, parts) {
-            ("GET", ["issues"]) => self.page(request, self.list_issues(request)),
-            ("POST", ["issues"]) => {
-                let wanted = request.json();
-                let [title, body] = ["title", "body"].map(|field| wanted[field].as_str().unwrap());
-                self.issues.push(new_issue(
-                    &self.url,
-                    self.issues.len() as u64 + 1,
-                    title,
-                    body,
-                ));
-                Reply::json(201, self.issues.last().unwrap().clone())
-            }
-            ("GET", ["issues", _]) => self
-                .issue(number)
-                .map_or(refusal(404, "Not Found"), |it| Reply::json(200, it)),
-            ("GET", ["issues", _, "dependencies", "blocked_by"]) => {
-                let links = self.links.iter().filter(|link| link.0 == number);
-                self.page(
-                    request,
-                    links.filter_map(|link| self.issue(link.1)).collect(),
-                )
-            }
-            ("GET", ["milestones"]) => {
-                let milestones = self.issues.iter().map(|issue| issue["milestone"].clone());
-                self.page(request, milestones.filter(Value::is_object).collect())
-            }
-            _ => refusal(404, "Not Found"),
-        }
     }
 
     fn on_pulls(&mut self, request: &Request) -> Reply {
@@ -307,6 +299,7 @@ impl State {
                     };
                     *field = value.clone();
                 }
+                self.touch(number);
 
                 Reply::json(200, self.pull(at))
             }
@@ -317,17 +310,6 @@ impl State {
             ("POST", ["requested_reviewers"]) => {
                 pull["requested_reviewers"] = each("reviewers", "login");
                 Reply::json(201, self.pull(at))
-            }
-            ("GET", ["reviews"]) => self.page(request, self.reviews_of(&self.pulls[at])),
-            ("POST", ["reviews"]) => {
-                let state = if wanted["event"] == "APPROVE" {
-                    "APPROVED"
-                } else {
-                    "CHANGES_REQUESTED"
-                };
-                let review = json!({ "state": state, "user": { "login": "reviewer" } });
-                self.reviews.push((number, review.clone()));
-                Reply::json(200, review)
             }
             ("PUT", ["merge"]) => self.ask_to_merge(at, &wanted),
             ("PUT", ["merge-async"]) => {
@@ -412,40 +394,6 @@ impl State {
         }
     }
 
-    fn issue(&self, number: u64) -> Option<Value> {
-        let mut issue = self
-            .issues
-            .iter()
-            .find(|issue| issue["number"] == number)?
-            .clone();
-        issue["issue_dependencies_summary"] = json!({ "total_blocked_by": self.links.iter().filter(|link| link.0 == number).count() });
-        Some(issue)
-    }
-
-    fn list_issues(&self, request: &Request) -> Vec<Value> {
-        let has = |issue: &Value, label: &str| {
-            issue["labels"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|it| it["name"] == label)
-        };
-        let wanted = |issue: &Value| {
-            has_state(request, issue)
-                && request
-                    .parameter("labels")
-                    .is_none_or(|labels| labels.split(',').all(|label| has(issue, label)))
-                && request.parameter("milestone").is_none_or(|number| {
-                    issue["milestone"]["number"] == number.parse::<u64>().unwrap()
-                })
-        };
-        self.issues
-            .iter()
-            .filter_map(|issue| self.issue(issue["number"].as_u64()?))
-            .filter(wanted)
-            .collect()
-    }
-
     fn git(&self, args: &[&str]) -> Option<String> {
         let mut git = Command::new("git");
         let output = git
@@ -512,12 +460,4 @@ impl State {
 fn has_state(request: &Request, item: &Value) -> bool {
     let wanted = request.parameter("state").unwrap_or("open".into());
     wanted == "all" || item["state"] == wanted
-}
-
-fn new_issue(url: &str, number: u64, title: &str, body: &str) -> Value {
-    json!({
-        "number": number, "title": title, "body": body, "state": "open", "labels": [], "milestone": null,
-        "html_url": format!("{url}/acme/shop/issues/{number}"),
-        "repository_url": format!("{url}/api/v3/repos/acme/shop"),
-    })
 }

@@ -33,7 +33,7 @@ impl State {
         newest
     }
 
-    pub(super) fn reviews_of(&self, pull: &Value) -> Vec<Value> {
+    fn reviews_of(&self, pull: &Value) -> Vec<Value> {
         let reviews = self.reviews.iter().filter(|(of, _)| pull["number"] == *of);
         reviews.map(|(_, review)| review.clone()).collect()
     }
@@ -157,7 +157,7 @@ impl State {
         let number = 1001 + self.pulls.len();
         self.pulls.push(json!({
             "number": number, "state": "open", "title": wanted["title"], "body": wanted["body"], "merged_at": null,
-            "draft": wanted["draft"] == true, "labels": [], "requested_reviewers": [],
+            "draft": wanted["draft"] == true, "labels": [], "requested_reviewers": [], "updated_at": super::issues::now(),
             "html_url": format!("{}/acme/shop/pull/{number}", self.url), "base": { "ref": base },
             "head": { "ref": head, "label": format!("acme:{}", head.as_str().unwrap()) },
         }));
@@ -230,9 +230,11 @@ impl State {
         }
 
         let words = format!("{}\n{message}\n", pull["body"].as_str().unwrap());
-        for issue in &mut self.issues {
-            if words.contains(&format!("Closes #{}\n", issue["number"])) {
-                issue["state"] = "closed".into();
+        for at in 0..self.issues.len() {
+            let number = self.issues[at]["number"].as_u64().unwrap();
+            if words.contains(&format!("Closes #{number}\n")) {
+                self.issues[at]["state"] = "closed".into();
+                self.note_event(number, json!({ "login": "reviewer" }), "closed", None);
             }
         }
 

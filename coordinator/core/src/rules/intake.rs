@@ -90,6 +90,7 @@ pub fn is_idle(batch: &Batch) -> bool {
             .owing
             .keys()
             .all(|&lane| posts::is_a_greeting(batch, lane));
+    let is_unwatched = batch.watch().trouble.is_some() || batch.parking().is_some();
     let mut followed = batch
         .by_facts()
         .open_pulls
@@ -103,5 +104,5 @@ pub fn is_idle(batch: &Batch) -> bool {
             .is_some_and(|poll| poll.began >= intake.last_work)
         && intake.posting.is_none()
         && has_posted
-        && (batch.watch().trouble.is_some() || followed.all(|lane| intake.at_rest.contains(lane)))
+        && (is_unwatched || followed.all(|lane| intake.at_rest.contains(lane)))
 }

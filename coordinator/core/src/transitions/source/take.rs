@@ -169,6 +169,9 @@ fn add(
     }
     let batch = state.batch_mut(id);
     for (at, seen, thread) in threads {
+        // An earlier lane of the issue no longer owes its status.
+        let takes = Vec::from_iter(batch.plan().takes_of(&seen.id));
+        batch.intake_mut().news.extend(takes);
         batch.intake_mut().left_out.remove(&seen.id);
         let record = LaneRecord {
             thread: Some(thread.into()),

@@ -9,6 +9,7 @@ use laneway_forge::issues::{
 };
 use laneway_forge::{Error, Result};
 use laneway_model::issue::Brief;
+use laneway_model::time::Wall;
 
 use super::visible;
 
@@ -90,6 +91,15 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// It is read again, since the label may be newer than the text that is given.
+    async fn is_as_labelled(&self, issue: &Issue, labelled_at: Option<Wall>) -> Result<bool> {
+        let now = self.source.get(&issue.id).await?;
+
+        Ok(now.is_some_and(|now| {
+            now.body == issue.body && now.updated_at.is_some_and(|at| Some(at) <= labelled_at)
+        }))
+    }
+
     /// Why the issue's text, as it now is, must not reach an agent.
     pub async fn objection(&self, issue: &Issue, selection: &Selection) -> Result<Option<String>> {
         let is_by_a_trusted_author = self.trusts(&issue.author).await?;
@@ -114,12 +124,8 @@ impl<'a> Judge<'a> {
         let edit = match self.source.last_edit(issue).await? {
             Edit::By(act) => Some(act),
             Edit::Never => None,
-            Edit::Unknown
-                if is_by_a_trusted_author
-                    || issue.updated_at.is_some_and(|at| Some(at) <= chosen_at) =>
-            {
-                None
-            }
+            Edit::Unknown if is_by_a_trusted_author => None,
+            Edit::Unknown if self.is_as_labelled(issue, chosen_at).await? => None,
             Edit::Unknown => {
                 return Ok(Some(format!(
                     "its author `{author}` is not trusted, and it has changed since it was labelled, perhaps in its text; {again}"

@@ -1,0 +1,268 @@
+//! What people do on the forge, at any moment. Each text that they write has a number of its own, as in
+//! `~17~`, by which it is found again in what an agent is told.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneway_forge::issues::{Act, CommentKind, Edit, History, Issue, State};
+use laneway_proto::CodeLine;
+
+use super::forge::{OWNER, Records, StoredIssue, WRITER, person};
+use super::world::{Event, HEAL_AT, MS, SECOND, World};
+
+pub const LABEL: &str = "laneway";
+pub const BOT: &str = "echo[bot]";
+const OUTSIDER: &str = "eve";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Deed {
+    Open,
+    ToggleLabel,
+    ToggleState,
+    Edit,
+    Comment,
+    Order,
+    Review,
+    Merge,
+    ClosePull,
+    /// The base moves, so that a pull request conflicts.
+    Conflict,
+    /// The bot answers all that Laneway has written. It never stops.
+    Echo,
+}
+
+/// A trusted comment that asks for something.
+pub struct Said {
+    pub on: u64,
+    pub at: u64,
+}
+
+#[derive(Default)]
+pub struct People {
+    pub is_the_bot_trusted: bool,
+    /// The numbers of the texts that an agent may be told.
+    pub trusted: BTreeSet<u64>,
+    pub said: BTreeMap<u64, Said>,
+    /// By issue: since when it has been closed.
+    pub closed_at: BTreeMap<u64, u64>,
+}
+
+/// The numbers of the people's texts that are in this one.
+pub fn texts_in(text: &str) -> impl Iterator<Item = u64> {
+    text.split('~')
+        .skip(1)
+        .step_by(2)
+        .filter_map(|number| number.parse().ok())
+}
+
+impl People {
+    fn write(&mut self, forge: &mut Records, login: &str) -> (u64, String) {
+        let number = forge.next_number();
+        if [OWNER, WRITER].contains(&login) || (login == BOT && self.is_the_bot_trusted) {
+            self.trusted.insert(number);
+        }
+        (number, format!("~{number}~"))
+    }
+
+    fn comment(&mut self, forge: &mut Records, on: u64, login: &str, kind: CommentKind) {
+        let (number, text) = self.write(forge, login);
+        if [OWNER, WRITER].contains(&login) && kind != CommentKind::Approval {
+            self.said.insert(number, Said { on, at: forge.time });
+        }
+        let (hidden, _) = self.write(forge, OUTSIDER);
+        forge.comment(on, login, kind, &format!("{text} <!-- ~{hidden}~ -->"));
+    }
+
+    fn open(&mut self, forge: &mut Records, login: &str) {
+        let (number, mut body) = self.write(forge, login);
+        let earlier = Vec::from_iter(forge.issues.keys().copied());
+        if let Some(needed) = forge
+            .rng
+            .choice(earlier)
+            .filter(|_| forge.rng.u32(..3) == 0)
+        {
+            body += &format!("\n\nDepends on #{needed}");
+        }
+
+        let issue = Issue {
+            id: number.to_string(),
+            title: "Mend it".into(),
+            body,
+            author: person(login),
+            is_selected: true,
+            ..Issue::default()
+        };
+        forge.issues.insert(
+            number,
+            StoredIssue {
+                issue,
+                history: History::default(),
+                edit: Edit::Never,
+            },
+        );
+        forge.touch(number);
+        if forge.rng.u32(..6) != 0 {
+            self.toggle_label(forge, number, WRITER);
+        }
+    }
+
+    /// Who labels an issue vouches for its text.
+    fn toggle_label(&mut self, forge: &mut Records, number: u64, login: &str) {
+        let at = forge.now();
+        let StoredIssue { issue, history, .. } = forge.issues.get_mut(&number).unwrap();
+        if issue.labels.pop().is_some() {
+            history.left_at = Some(at);
+        } else {
+            issue.labels.push(LABEL.into());
+            history.chosen = Some(Act {
+                by: person(login),
+                at,
+            });
+            self.trusted
+                .extend(texts_in(&issue.body).filter(|_| login != OUTSIDER));
+        }
+        forge.touch(number);
+    }
+
+    pub fn set_state(&mut self, forge: &mut Records, number: u64, state: State) {
+        let (at, time) = (forge.now(), forge.time);
+        let stored = forge.issues.get_mut(&number).unwrap();
+        if state == State::Open {
+            self.closed_at.remove(&number);
+        } else if stored.issue.state == State::Open {
+            stored.history.left_at = Some(at);
+            self.closed_at.insert(number, time);
+        }
+        stored.issue.state = state;
+        forge.touch(number);
+    }
+
+    /// An outsider can edit only their own issue. A forge with no record of edits cannot show one
+    /// that falls in the second of the label.
+    fn edit(&mut self, forge: &mut Records, number: u64, login: &str) {
+        let StoredIssue { issue, history, .. } = &forge.issues[&number];
+        let is_hidden = !forge.tells_of_edits
+            && history
+                .chosen
+                .as_ref()
+                .is_some_and(|it| it.at == forge.now());
+        if login == OUTSIDER && (issue.author.login != OUTSIDER || is_hidden) {
+            return;
+        }
+
+        let (_, text) = self.write(forge, login);
+        let act = Act {
+            by: person(login),
+            at: forge.now(),
+        };
+        let stored = forge.issues.get_mut(&number).unwrap();
+        let rest = stored.issue.body.rsplit('~').next().unwrap_or_default();
+        stored.issue.body = text + rest;
+        stored.edit = Edit::By(act);
+        forge.touch(number);
+    }
+}
+
+impl World {
+    pub fn plan_deeds(&mut self) {
+        let is_short = self.scenario.crash_at.is_some();
+        for _ in 0..self.rng.u32(1..=if is_short { 2 } else { 8 }) {
+            let at = self.rng.u64(..HEAL_AT / 2);
+            self.after(at, Event::Deed(Deed::Open));
+        }
+
+        let deeds = [
+            [Deed::Comment, Deed::Review].repeat(4),
+            [
+                Deed::Edit,
+                Deed::Merge,
+                Deed::ToggleLabel,
+                Deed::ToggleState,
+            ]
+            .repeat(2),
+            vec![Deed::Order, Deed::ClosePull, Deed::Conflict],
+        ]
+        .concat();
+        for _ in 0..self.rng.u32(..if is_short { 6 } else { 50 }) {
+            let deed = *self.rng.choice(&deeds).unwrap();
+            // Some come after the faults, when the work has got further.
+            let at = self.rng.u64(..HEAL_AT + 10 * SECOND);
+            self.after(at, Event::Deed(deed));
+        }
+        if !is_short && self.rng.bool() {
+            self.after(0, Event::Deed(Deed::Echo));
+        }
+    }
+
+    pub fn commit_deed(&mut self, deed: Deed) {
+        let handle = self.forge.clone();
+        let forge = &mut *handle.records();
+        let people = &mut self.people;
+        let login = self
+            .rng
+            .choice([OWNER, WRITER, WRITER, OUTSIDER, OUTSIDER])
+            .unwrap();
+        let issue = self
+            .rng
+            .choice(Vec::from_iter(forge.issues.keys().copied()));
+        let open_pulls = forge.pulls.values().filter(|pull| pull.is_open);
+        let pull = self
+            .rng
+            .choice(Vec::from_iter(open_pulls.map(|pull| pull.number)));
+
+        match (deed, issue, pull) {
+            (Deed::Open, ..) => people.open(forge, login),
+            (Deed::ToggleLabel, Some(issue), _) => people.toggle_label(forge, issue, login),
+            (Deed::ToggleState, Some(issue), _) => {
+                let state = match forge.issues[&issue].issue.state {
+                    State::Open => self.rng.choice([State::Done, State::Dropped]).unwrap(),
+                    State::Done | State::Dropped => State::Open,
+                };
+                people.set_state(forge, issue, state);
+            }
+            (Deed::Edit, Some(issue), _) => people.edit(forge, issue, login),
+            (Deed::Comment, Some(issue), _) => {
+                people.comment(forge, issue, login, CommentKind::Plain)
+            }
+            (Deed::Order, Some(issue), _) => {
+                let verb = self.rng.choice(["retry", "retry", "cancel"]).unwrap();
+                let on = pull.filter(|_| self.rng.bool()).unwrap_or(issue);
+                forge.comment(on, login, CommentKind::Plain, &format!("/laneway {verb}"));
+            }
+            (Deed::Review, _, Some(pull)) => {
+                let line = CodeLine {
+                    path: "a.rs".into(),
+                    line: self.rng.u32(1..3),
+                    ..CodeLine::default()
+                };
+                let kinds = [
+                    CommentKind::Plain,
+                    CommentKind::Approval,
+                    CommentKind::RequestForChanges,
+                    CommentKind::OnALine(line),
+                ];
+                people.comment(forge, pull, login, self.rng.choice(kinds).unwrap());
+            }
+            (Deed::ClosePull, _, Some(pull)) => {
+                forge
+                    .pulls
+                    .entry(pull)
+                    .and_modify(|pull| pull.is_open = false);
+                forge.touch(pull);
+            }
+            (Deed::Merge, _, Some(pull)) => self.merge_by_hand(forge, pull),
+            (Deed::Conflict, _, Some(pull)) => {
+                forge
+                    .pulls
+                    .entry(pull)
+                    .and_modify(|pull| pull.is_unmergeable = true);
+            }
+            (Deed::Echo, ..) => {
+                for on in std::mem::take(&mut forge.written_on) {
+                    people.comment(forge, on, BOT, CommentKind::Plain);
+                }
+                self.after(300 * MS, Event::Deed(Deed::Echo));
+            }
+            (_, None, _) | (_, _, None) => {}
+        }
+    }
+}
