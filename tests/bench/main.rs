@@ -21,6 +21,7 @@ mod queue;
 mod remote;
 mod simulated;
 mod slow_disk;
+mod sources;
 
 use measure::{ROUNDS, seconds, spread};
 
@@ -29,7 +30,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 26] = [
+    let all: [(&str, fn()); 29] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),
@@ -51,6 +52,9 @@ fn main() {
         ("keep", landing::keep),
         ("merges", merge_queue::merges),
         ("long-queue", merge_queue::long_queue),
+        ("reaction", sources::reaction),
+        ("quiet", sources::quiet),
+        ("years", sources::years),
         ("remote", remote::remote),
         ("insights", insights::insights),
         ("relay", agents::relay),

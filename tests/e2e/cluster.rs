@@ -98,6 +98,17 @@ fn the_chart_scales_from_nothing_and_its_remote_lanes_outlive_failovers_and_upgr
     ] {
         assert_eq!(may(account, what), "no\n", "{account} {what}");
     }
+    for cap in [3, 4] {
+        let batch = format!(
+            "batches.shop.source.command='echo []',batches.shop.defaults.run=exit,batches.shop.budget.day_usd={cap}"
+        );
+        helm(&site, "upgrade", &format!("--reuse-values --set {batch}"));
+        let status = site.json("status shop");
+        assert_eq!(
+            [&status["batch"], &status["day_budget_usd"]],
+            [&json!("shop@1"), &json!(cap)]
+        );
+    }
     let wrong = format!(
         "helm upgrade laneway {ROOT}/deploy/helm/laneway --reuse-values --set fleet.acounts.a=1 --wait"
     );

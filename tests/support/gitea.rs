@@ -90,6 +90,14 @@ impl Gitea {
         )
     }
 
+    pub fn let_the_outsider_read(&self) {
+        self.call(
+            "ADMIN",
+            "PUT /repos/admin/shop/collaborators/outsider",
+            json!({ "permission": "read" }),
+        );
+    }
+
     /// `main` then takes only pull requests with an approval and the check `test`.
     pub fn protect(&self, more: Value) {
         let mut rule = json!({

@@ -133,3 +133,14 @@ impl Site {
         self.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token");
     }
 }
+
+/// For [`Site::agent_in_a_repo`]: it keeps a conversation, runs each line of its prompt that starts with `DO`, mends what a
+/// check has named, and settles a conflict.
+pub const OBEYS: &str = r#"echo turn >> $SITE/turns-$LANEWAY_LANE
+mkdir -p $CLAUDE_CONFIG_DIR/projects/p
+echo {} >> $CLAUDE_CONFIG_DIR/projects/p/d1f51172-2c68-442e-ab28-5630ae5ab18f.jsonl
+ends() { echo "{\"outcome\": \"$1\", \"detail\": \"$2\", \"needs\": [$3]}" > $LANEWAY_RESULT; }
+case "$PROMPT" in *W0511*) echo clean > mended.txt ;; esac
+for file in $(grep -ls '^<<<<<<<' *); do echo settled > $file; done
+eval "$(echo "$PROMPT" | sed -n 's/^DO //p')"
+"#;

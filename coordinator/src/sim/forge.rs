@@ -325,3 +325,24 @@ impl World {
         None
     }
 }
+
+#[test]
+fn a_deposed_leader_that_posts_beside_its_successor_leaves_one_comment() {
+    let forge = Forge::default();
+    let post = Post {
+        on: "1".into(),
+        text: "At work.".into(),
+        ..Post::default()
+    };
+    let mut leaders = Vec::from([(); 2].map(|()| Box::pin(posting::publish(&forge, &post))));
+
+    while !leaders.is_empty() {
+        leaders.retain_mut(|it| {
+            it.as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+        });
+    }
+    let records = forge.records();
+    assert_eq!((records.written_on.len(), records.comments.len()), (2, 1));
+}

@@ -24,6 +24,7 @@ use super::world::{Event, HEAL_AT, MS, SECOND, World};
 /// The batch's name, and its uid.
 pub const OPEN: &str = "open";
 const BASE: &str = "main";
+const MOST_ROUNDS: u32 = 3;
 
 /// A lane's conversation, which remembers the numbers of the replies that it has had.
 #[derive(Default)]
@@ -31,6 +32,8 @@ pub struct Conversation {
     replies: BTreeSet<u32>,
     /// The numbers of the people's texts in it.
     pub texts: Vec<u64>,
+    /// The turns that the bot has caused since a person last spoke.
+    echoes: u32,
 }
 
 #[derive(Default)]
@@ -38,6 +41,8 @@ pub struct OpenBatch {
     /// By the lane's id.
     pub conversations: BTreeMap<String, Conversation>,
     pub pulls: BTreeMap<String, u64>,
+    /// The issues on which an agent was blocked.
+    pub named: BTreeSet<u64>,
     /// It has been judged, and a person has asked to cancel it.
     pub is_over: bool,
     /// How it stood when it was last found busy.
@@ -91,7 +96,7 @@ impl World {
                 .map(String::from)
                 .collect(),
             max_open: self.rng.choice([2, 10]).unwrap(),
-            rounds: self.rng.u32(1..=3),
+            rounds: self.rng.u32(1..=MOST_ROUNDS),
             template: Some(template),
             ..SourceSpec::default()
         };
@@ -157,8 +162,9 @@ impl World {
             4 if is_first => Ending::NotNeeded,
             5 | 6 if is_first => {
                 let issues = Vec::from_iter(self.forge.records().issues.keys().copied());
-                said.needs
-                    .push(format!("#{}", self.rng.choice(issues).unwrap()));
+                let issue = self.rng.choice(issues).unwrap();
+                self.open_batch.named.insert(issue);
+                said.needs.push(format!("#{issue}"));
                 Ending::Blocked
             }
             7 if is_first => {
@@ -209,10 +215,22 @@ impl World {
         for reply in reply.flat_map(|reply| reply.earlier.iter().chain([reply])) {
             if conversation.replies.insert(reply.attempt) {
                 conversation.texts.extend(texts_in(&reply.text));
+                let is_an_echo =
+                    texts_in(&reply.text).all(|text| self.people.echoes.contains(&text));
+                conversation.echoes = if is_an_echo {
+                    conversation.echoes + u32::from(!reply.is_quiet)
+                } else {
+                    0
+                };
                 self.checker.saw("a word on the forge reached its agent");
             }
         }
 
+        assert!(
+            conversation.echoes <= MOST_ROUNDS || self.people.has_ordered,
+            "promise 7: `{}` quarrels with a bot",
+            spec.id
+        );
         let mut once = BTreeSet::new();
         for text in &conversation.texts {
             assert!(

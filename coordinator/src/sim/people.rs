@@ -42,6 +42,11 @@ pub struct People {
     /// The numbers of the texts that an agent may be told.
     pub trusted: BTreeSet<u64>,
     pub said: BTreeMap<u64, Said>,
+    /// The numbers of the bot's texts.
+    pub echoes: BTreeSet<u64>,
+    pub has_ordered: bool,
+    /// By issue: how often it was labelled or reopened.
+    pub arrivals: BTreeMap<u64, u32>,
     /// By issue: since when it has been closed.
     pub closed_at: BTreeMap<u64, u64>,
 }
@@ -68,6 +73,7 @@ impl People {
         if [OWNER, WRITER].contains(&login) && kind != CommentKind::Approval {
             self.said.insert(number, Said { on, at: forge.time });
         }
+        self.echoes.extend((login == BOT).then_some(number));
         let (hidden, _) = self.write(forge, OUTSIDER);
         forge.comment(on, login, kind, &format!("{text} <!-- ~{hidden}~ -->"));
     }
@@ -113,6 +119,7 @@ impl People {
             history.left_at = Some(at);
         } else {
             issue.labels.push(LABEL.into());
+            *self.arrivals.entry(number).or_default() += 1;
             history.chosen = Some(Act {
                 by: person(login),
                 at,
@@ -128,6 +135,7 @@ impl People {
         let stored = forge.issues.get_mut(&number).unwrap();
         if state == State::Open {
             self.closed_at.remove(&number);
+            *self.arrivals.entry(number).or_default() += 1;
         } else if stored.issue.state == State::Open {
             stored.history.left_at = Some(at);
             self.closed_at.insert(number, time);
@@ -225,6 +233,7 @@ impl World {
             }
             (Deed::Order, Some(issue), _) => {
                 let verb = self.rng.choice(["retry", "retry", "cancel"]).unwrap();
+                people.has_ordered = true;
                 let on = pull.filter(|_| self.rng.bool()).unwrap_or(issue);
                 forge.comment(on, login, CommentKind::Plain, &format!("/laneway {verb}"));
             }

@@ -114,7 +114,13 @@ impl World {
                 "promise 7: issue {number} has no lane"
             );
         };
-        if latest.id.contains('.') {
+        if take(&latest) > 1 {
+            // Its first lane may have been pulled in.
+            let was_pulled_in = self.open_batch.named.contains(&number);
+            assert!(
+                take(&latest) <= self.people.arrivals[&number] + u32::from(was_pulled_in),
+                "promise 7: {latest:?} is for an issue that never came back"
+            );
             self.checker.saw("an issue was taken again");
         }
 

@@ -120,19 +120,20 @@ impl Reader<'_> {
         }
     }
 
+    fn is_wanted(&self, issue: &Issue) -> bool {
+        let is_pulled_in = self.asked.pulled_in.contains(&issue.id) && !issue.is_pull;
+        issue.state == State::Open && (self.selection.matches(issue) || is_pulled_in)
+    }
+
     /// The open issues that are chosen or pulled in, by id. It notes the known ones that have gone.
     async fn wanted(&self, found: &mut Findings) -> Result<BTreeMap<String, Issue>> {
-        let is_wanted = |issue: &Issue| {
-            let is_pulled_in = self.asked.pulled_in.contains(&issue.id) && !issue.is_pull;
-            issue.state == State::Open && (self.selection.matches(issue) || is_pulled_in)
-        };
         let listed = self
             .trackers
             .issues
             .list(&self.selection)
             .await?
             .into_iter()
-            .filter(is_wanted);
+            .filter(|issue| self.is_wanted(issue));
         let mut wanted = BTreeMap::from_iter(listed.map(|issue| (issue.id.clone(), issue)));
 
         // A list of several pages may miss an issue, so its absence proves nothing.
@@ -146,7 +147,7 @@ impl Reader<'_> {
 
         for (id, issue) in absent.into_iter().zip(answers) {
             let cause = match &issue {
-                Some(issue) if is_wanted(issue) => {
+                Some(issue) if self.is_wanted(issue) => {
                     wanted.insert(id.clone(), issue.clone());
                     continue;
                 }
@@ -252,7 +253,7 @@ impl Reader<'_> {
         }
 
         if has_a_lane {
-            seen.left_at = source.history(issue, &self.selection).await?.left_at;
+            seen.left_at = self.last_absence(issue).await?;
         }
         let comments = source.comments(issue).await?;
         seen.words = words::trusted(&self.judge, &comments).await?;
@@ -293,6 +294,21 @@ impl Reader<'_> {
             .into_iter()
             .collect();
         Ok((seen, needs))
+    }
+
+    /// When the issue was last closed or unlabelled, if it has come back from that.
+    async fn last_absence(&self, issue: &Issue) -> Result<Option<Wall>> {
+        let source = &self.trackers.issues;
+        let left_at = source.history(issue, &self.selection).await?.left_at;
+        // It may have left only since it was listed.
+        let is_in_doubt = left_at.is_some() && left_at >= issue.updated_at;
+        let is_back = !is_in_doubt
+            || source
+                .get(&issue.id)
+                .await?
+                .is_some_and(|now| self.is_wanted(&now));
+
+        Ok(left_at.filter(|_| is_back))
     }
 
     /// Why the issue is someone else's work.

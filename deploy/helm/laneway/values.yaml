@@ -5,6 +5,9 @@ imagePullSecrets: []
 # The fleet file. It is applied at each install and upgrade, over any that `laneway apply` gave.
 fleet: {}
 
+# Batch files by name, such as one with a `source` for each repository. Each install and upgrade submits them with --update.
+batches: {}
+
 # A Secret of your own with the keys `admin`, `worker` and `viewer`. Default: made once, and kept.
 tokensSecret: ""
 # A Secret of your own with `ca.crt`, `tls.crt` and `tls.key`, good for *.NAMESPACE.svc. Default: made once, and kept.

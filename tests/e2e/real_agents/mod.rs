@@ -2,6 +2,7 @@
 //! their APIs. `tests/run --all` installs them, and runs these in a network namespace that has only
 //! loopback.
 
+mod day;
 mod gitea;
 mod guards;
 pub mod isolation;

@@ -117,6 +117,9 @@ impl State {
                     .unwrap()
                     .iter()
                     .for_each(|(name, it)| issue[name] = it.clone());
+                if let Some(login) = wanted["assignees"].get(0) {
+                    issue["assignees"] = json!([{ "login": login }]);
+                }
                 if wanted["body"].is_string() {
                     self.edits
                         .insert(number, json!({ "lastEditedAt": now(), "editor": user }));

@@ -170,15 +170,13 @@ fn name_of(report: &Report) -> String {
         .unwrap_or_default()
 }
 
-/// A change that waits to be merged may come back to its agent.
+/// A change that is not merged may come back to its agent, and so may its word that none is needed.
 fn may_run_again(report: &Report) -> bool {
-    let is_queued = report
-        .change
-        .as_ref()
-        .is_some_and(|it| it.state() == ChangeState::Queued);
-    is_queued
-        || !matches!(
-            report.ending(),
-            Ending::Succeeded | Ending::NotNeeded | Ending::Split
-        )
+    let state = report.change.as_ref().map(|change| change.state());
+
+    match report.ending() {
+        Ending::Succeeded => state.is_some_and(|state| state != ChangeState::Merged),
+        Ending::NotNeeded => report.tokens.is_some(),
+        ending => ending != Ending::Split,
+    }
 }

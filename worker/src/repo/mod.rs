@@ -46,6 +46,8 @@ pub(crate) enum WorkspaceError {
     Later(String, Option<Duration>),
     /// The remote did not answer within the lane's `timeout`.
     TimedOut(String),
+    /// The pull request of the lane with this id has to be merged first.
+    Unmerged(String),
     /// A later attempt of the lane has pushed.
     Superseded,
     Internal(anyhow::Error),

@@ -226,6 +226,9 @@ impl Workspace<'_> {
         for Change { start, head } in changes {
             let applied = apply(&git, &start, &head, &tree).await?;
             if !applied.conflicts.is_empty() {
+                if let Some(part) = self.followed_part() {
+                    return Err(WorkspaceError::Unmerged(part.id.clone()));
+                }
                 return Err(WorkspaceError::NeedsHuman(format!(
                     "what it builds on is in conflict, in {}: `{}` and {}; merge one into the other",
                     listed(&applied.conflict_names()),
@@ -298,6 +301,12 @@ impl Workspace<'_> {
             .parts
             .iter()
             .find(|part| part.route != MergeRoute::WithItsDependent)
+    }
+
+    /// An open batch mends the conflicts of its pull requests, so no person is needed for them.
+    fn followed_part(&self) -> Option<&Part> {
+        self.awaited_part()
+            .filter(|part| self.checkout.is_followed && part.route == MergeRoute::ByItsOwnPull)
     }
 
     pub(super) fn refuse_closed_parts(&self) -> Result<(), WorkspaceError> {

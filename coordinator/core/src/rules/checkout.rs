@@ -40,6 +40,7 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         } else {
             None
         },
+        is_followed: batch.is_open(),
         replied_for: replies::for_attempt(status, status.next_number())
             .map_or(0, |reply| reply.attempt),
         conflict_turns: rounds(state, batch).saturating_sub(facts.map_or(0, |it| it.ejections)),

@@ -37,6 +37,11 @@ pub fn is_a_greeting(batch: &Batch, lane: LaneIndex) -> bool {
     !status.has_started() && !has_posted
 }
 
+/// True if the lane will never start unless someone changes its issue or another.
+pub fn asks_for_a_person(batch: &Batch, lane: LaneIndex) -> bool {
+    matches!(batch.lane(lane).phase(), Phase::Awaiting | Phase::Skipped)
+}
+
 fn closing(batch: &Batch, lane: LaneIndex) -> Option<Post> {
     let status = batch.lane(lane);
     let is_given_up = status.is_gone() && status.phase() == Phase::Ended(LaneState::Cancelled);

@@ -18,6 +18,7 @@ use laneway_proto::{
 use super::repository::Tree;
 use crate::keys::Key;
 use crate::requests::{Apply, PendingRequest, Request, Submit, Survey};
+use crate::source::SourceRequest;
 use crate::{
     Action, Asker, Config, Effects, Input, Plan, Refusal, SessionId, State, StoredBatch, Write,
 };
@@ -126,6 +127,8 @@ pub struct Fleet {
     pub stops: Vec<u64>,
     /// What workers have been asked to look at.
     pub looks: Vec<(usize, WatchRequest)>,
+    /// What the shell has been asked to do for open batches.
+    pub errands: Vec<SourceRequest>,
     pub base: Tree,
     /// True while inputs pile up before one pass, as they do during a commit.
     is_gathering: bool,
@@ -150,6 +153,7 @@ impl Fleet {
             allowances: Vec::new(),
             stops: Vec::new(),
             looks: Vec::new(),
+            errands: Vec::new(),
             base: Tree::default(),
             is_gathering: false,
             config: config(),
@@ -617,7 +621,7 @@ impl Fleet {
         }
     }
 
-    fn input(&mut self, input: Input) {
+    pub fn input(&mut self, input: Input) {
         let mut effects = Effects::default();
         crate::handle(&mut self.state, self.now, input, &mut effects);
 
@@ -658,6 +662,7 @@ impl Fleet {
                         self.layers.insert(version, archive);
                         self.uploads.push(Input::Archived { batch, version });
                     }
+                    Action::Source(request) => self.errands.push(*request),
                     Action::Purge { .. } => self.notes.push("purge".into()),
                     Action::Note(note) => self.notes.push(note.text),
                     Action::Send(session, to_worker::Message::Grant(grant)) => {

@@ -19,6 +19,8 @@ mod pull_requests;
 mod reload;
 mod repository;
 mod shares;
+mod source;
 mod storage;
+mod timing;
 mod usual_cost;
 mod waits;

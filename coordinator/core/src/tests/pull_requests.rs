@@ -12,7 +12,7 @@ use super::repository::{agent, fate, in_a_repo, merging, pushed};
 
 const GRACE: Duration = Duration::from_secs(20);
 
-fn with_a_forge() -> BatchSettings {
+pub fn with_a_forge() -> BatchSettings {
     let mut settings = in_a_repo("b");
 
     settings.repo.as_mut().unwrap().forge = Some(Forge {
@@ -38,7 +38,7 @@ fn opened(lanes: impl IntoIterator<Item = LaneSpec>) -> Fleet {
 
 impl Fleet {
     /// For this long, the forge says so of each pull request, by its number.
-    fn forge_says(&mut self, time: Duration, readiness: impl Fn(u64) -> Readiness) {
+    pub fn forge_says(&mut self, time: Duration, readiness: impl Fn(u64) -> Readiness) {
         for _ in 0..time.as_secs() {
             self.pass(Duration::from_secs(1));
 

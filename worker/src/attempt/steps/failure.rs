@@ -84,6 +84,18 @@ impl From<WorkspaceError> for StepFailure {
                     ..report(Ending::Deferred, words)
                 }
             }
+            WorkspaceError::Unmerged(parent) => {
+                let detail = format!("it builds on `{parent}`, whose pull request is not merged");
+                let said = LaneResult {
+                    code: "parent_unmerged".into(),
+                    ..LaneResult::default()
+                };
+                Report {
+                    unmerged_parent: parent,
+                    said: Some(said.into()),
+                    ..report(Ending::Deferred, detail)
+                }
+            }
             WorkspaceError::TimedOut(words) => report(Ending::TimedOut, words),
             WorkspaceError::Superseded => {
                 report(Ending::Lost, "a later attempt has pushed to its branch")

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use laneway_model::repo::show_landed;
-use laneway_proto::{ChangeState, Ending, Land, LaneResult, Report};
+use laneway_proto::{ChangeState, Ending, Land, Report};
 
 use super::Steps;
 use super::failure::StepFailure;
@@ -239,7 +239,7 @@ impl<'a> Steps<'a> {
         }
 
         if let Some(parent) = workspace.unmerged_parent()? {
-            return Err(waits_for(parent).into());
+            return Err(WorkspaceError::Unmerged(parent).into());
         }
 
         // The queue pushes from no worktree, so the hook has its say on the base now.
@@ -307,18 +307,4 @@ fn held(holds: &[Finding]) -> Report {
         Ending::NeedsHuman,
         format!("its change is held for approval: {}", Finding::join(holds)),
     )
-}
-
-fn waits_for(parent: String) -> Report {
-    let detail = format!("it builds on `{parent}`, whose pull request is not merged");
-    let said = LaneResult {
-        code: "parent_unmerged".into(),
-        ..LaneResult::default()
-    };
-
-    Report {
-        unmerged_parent: parent,
-        said: Some(said.into()),
-        ..report(Ending::Deferred, detail)
-    }
 }

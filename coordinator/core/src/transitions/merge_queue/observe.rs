@@ -1,6 +1,5 @@
 //! Takes what a look at the forge or the remote has found.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use laneway_model::ids::{BatchId, LaneIndex};
@@ -137,11 +136,6 @@ fn park_the_unseen(
 fn take_pulls(state: &mut State, now: Now, id: BatchId, report: &WatchReport, out: &mut Effects) {
     state.relist_changes();
 
-    let statuses = report.pulls.iter();
-    let statuses: BTreeMap<u64, &PullStatus> = statuses
-        .filter_map(|status| Some((status.asked.as_ref()?.number, status)))
-        .collect();
-
     let batch = state.batch(id);
     let sums = batch.by_phase();
     let lanes = batch
@@ -159,9 +153,11 @@ fn take_pulls(state: &mut State, now: Now, id: BatchId, report: &WatchReport, ou
     // An answer counts only if the lane would still ask that very question.
     let answered: Vec<(LaneIndex, &PullStatus)> = lanes
         .filter_map(|lane| {
-            let asked = look::pull(batch, lane)?;
-            let status = statuses.get(&asked.number)?;
-            (status.asked == Some(asked)).then_some((lane, *status))
+            let asked = Some(look::pull(batch, lane)?);
+            Some((
+                lane,
+                report.pulls.iter().find(|status| status.asked == asked)?,
+            ))
         })
         .collect();
 

@@ -14,7 +14,7 @@ use crate::state::{Batch, State};
 
 const AT_ONCE: usize = 20;
 /// Of the statuses that only say that a lane waits, this many are posted at once, and then one in
-/// this time.
+/// this time. The rest of a large backlog hears nothing until its lanes start.
 const GREETINGS: u32 = 20;
 const GREETING_EVERY: Duration = Duration::from_secs(30);
 /// How long a post rests after an outage, in which it may yet take effect; and after a refusal.
@@ -49,10 +49,17 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     let used = (intake.greeted_until - now.boot)
         .as_micros()
         .div_ceil(micros(GREETING_EVERY).into());
-    let room = (GREETINGS as usize)
+    let allowed = (GREETINGS as usize)
         .saturating_sub(used as usize)
-        .min(AT_ONCE.saturating_sub(urgent.len()));
-    let greetings = &greetings[..room.min(greetings.len())];
+        .min(greetings.len());
+    let (greetings, beyond) = greetings.split_at(allowed);
+    let dropped = Vec::from_iter(
+        beyond
+            .iter()
+            .copied()
+            .filter(|&lane| !posts::asks_for_a_person(batch, lane)),
+    );
+    let greetings = &greetings[..allowed.min(AT_ONCE.saturating_sub(urgent.len()))];
 
     let lanes = urgent.iter().take(AT_ONCE).chain(greetings);
     let owed = Vec::from_iter(lanes.flat_map(|&lane| {
@@ -70,9 +77,12 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
                     .and_then(|landed| laneway_model::if_set(landed.pr_url.clone())),
             })
     }));
+    let intake = state.batch_mut(id).intake_mut();
+    for lane in dropped {
+        intake.owing.remove(&lane);
+    }
     if owed.is_empty() {
-        return state.batch_mut(id).intake_mut().next_post_at =
-            now.boot + Duration::from_millis(100);
+        return intake.next_post_at = now.boot + Duration::from_millis(100);
     }
 
     let greeted_until =
@@ -123,7 +133,15 @@ pub fn finish(
         out.end_transition();
     }
 
+    // A `report` may close the issue, and only a poll that sees it closed can tell when it is reopened.
+    let has_reported = batch
+        .source()
+        .is_some_and(|source| !source.report.is_empty());
     let intake = batch.intake_mut();
+    if has_reported {
+        intake.last_work = now.boot;
+        intake.hasten(now.boot);
+    }
     let is_refused = |at: &Boot| *at - now.boot > AFTER_AN_OUTAGE;
     if intake.post_trouble.is_none() && intake.owing.values().any(is_refused) {
         intake.post_trouble = earlier.filter(|trouble| trouble.needs_a_person);
