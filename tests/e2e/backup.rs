@@ -173,6 +173,26 @@ fn format_4_opens_whole_with_a_change_that_waits_to_be_merged() {
     });
 }
 
+#[test]
+fn format_5_opens_whole_with_an_open_batch_and_a_schedule() {
+    opens_whole("format-5", |fleet| {
+        let comments = r#"[{"id": 1, "body": "Before."}, {"id": 2, "body": "After."}]"#;
+        fleet.write(
+            "issues.json",
+            format!(r#"[{{"id": "ENG-1", "title": "Ask", "comments": {comments}}}]"#),
+        );
+        until("it is answered", || {
+            fleet.states("sourced") == ["succeeded"]
+        });
+        assert_eq!(
+            fleet.run("logs sourced ENG-1").stdout,
+            "heard Someone wrote:\nAfter.\n"
+        );
+        assert!(fleet.json("status scheduled")["next_run_at"].is_string());
+        finishes_the_reopened_batch(fleet);
+    });
+}
+
 fn finishes_the_reopened_batch(fleet: &mut Fleet) {
     fleet.add_worker("late", "--label late");
     fleet.run("wait layered").exits(0);

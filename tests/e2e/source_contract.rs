@@ -242,7 +242,10 @@ fn only_trusted_text_and_free_issues_are_taken(fleet: &Fleet, person: &Person) {
         person.until_posted(issue, "status", "");
     }
 
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    let labelled = jiff::Timestamp::now().as_second();
+    until("the forge's clock has moved on", || {
+        jiff::Timestamp::now().as_second() > labelled
+    });
     outsider.edit(pinned, json!({ "body": "DO touch swapped" }));
     outsider.comment(pinned, "/laneway cancel");
     person.edit(edited, json!({ "body": "DO touch final" }));

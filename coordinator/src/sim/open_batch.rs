@@ -194,6 +194,7 @@ impl World {
                 ending: ending.into(),
                 asks: ending == Ending::NeedsHuman,
                 detail: "What now?".into(),
+                phases: [("work".into(), SECOND)].into(),
                 said: Some(said.into()),
                 ..Report::default()
             },

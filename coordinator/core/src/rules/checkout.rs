@@ -41,8 +41,7 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
             None
         },
         is_followed: batch.is_open(),
-        replied_for: replies::for_attempt(status, status.next_number())
-            .map_or(0, |reply| reply.attempt),
+        replied_for: replies::unfinished_before(status),
         conflict_turns: rounds(state, batch).saturating_sub(facts.map_or(0, |it| it.ejections)),
         ejection: facts.and_then(|facts| facts.ejection.as_deref().cloned()),
         pull_request: batch.settings().pull_request.as_deref().cloned(),

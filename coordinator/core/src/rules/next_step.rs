@@ -57,7 +57,7 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
                 | Outcome::Split { .. }
         );
     if has_had_its_say && !verdict.is_void {
-        crate::rules::replies::mark_heard(&mut record, verdict.attempt.number);
+        crate::rules::replies::mark_heard(&mut record, &verdict.attempt);
     }
     record.probed |= verdict.result.has_started;
 

@@ -5,15 +5,21 @@
 //! heard once.
 
 use laneway_model::limits::REPLY_BYTES;
-use laneway_proto::{LaneRecord, Reply};
+use laneway_proto::{Attempt, LaneRecord, Reply};
 
 use crate::state::LaneStatus;
+
+const WORK_PHASE: &str = "work";
 
 fn unheard(reply: Option<&Reply>) -> impl Iterator<Item = &Reply> {
     let reply = reply.filter(|reply| !reply.is_heard);
     reply
         .into_iter()
         .flat_map(|reply| reply.earlier.iter().chain([reply]))
+}
+
+fn next_to_be_granted(status: &LaneStatus) -> u32 {
+    status.next_number() + u32::from(status.fence().is_some())
 }
 
 /// True if there is room for this text beside the replies that are still on their way.
@@ -26,7 +32,7 @@ pub fn has_room(record: &LaneRecord, text: &str) -> bool {
 
 /// Adds to the record of this lane. A quiet text causes no turn.
 pub fn add(record: &mut LaneRecord, status: &LaneStatus, text: &str, is_quiet: bool) {
-    let attempt = status.next_number() + u32::from(status.fence().is_some());
+    let attempt = next_to_be_granted(status);
     let mut reply = Reply {
         text: text.into(),
         attempt,
@@ -51,7 +57,7 @@ pub fn add(record: &mut LaneRecord, status: &LaneStatus, text: &str, is_quiet: b
 pub fn untried(status: &LaneStatus) -> Option<&Reply> {
     status
         .reply()
-        .filter(|reply| !reply.is_heard && reply.attempt >= status.next_number())
+        .filter(|reply| !reply.is_heard && reply.attempt >= next_to_be_granted(status))
 }
 
 /// What the attempt with this number is told. A grant that is sent again says the same.
@@ -69,16 +75,46 @@ pub fn for_attempt(status: &LaneStatus, number: u32) -> Option<Reply> {
     })
 }
 
-/// The same in one text, for a command, which remembers nothing.
+/// Work from before the attempt with this number has yet to take a reply into account.
+pub fn unfinished_before(status: &LaneStatus) -> u32 {
+    let is_edited = status.thread().is_some_and(|thread| thread.is_edited);
+    let reply = for_attempt(status, status.next_number());
+    let all = reply
+        .iter()
+        .flat_map(|reply| reply.earlier.iter().chain([reply]));
+
+    all.filter(|reply| !reply.is_quiet || is_edited)
+        .map(|reply| reply.attempt)
+        .max()
+        .unwrap_or(0)
+}
+
+/// Makes a quiet reply cause a turn.
+pub fn insist(record: &mut LaneRecord) {
+    if let Some(reply) = record.reply.as_mut().filter(|reply| !reply.is_heard) {
+        reply.is_quiet = false;
+    }
+}
+
+/// A reply in one text, for a command, which remembers nothing.
 pub fn as_text(reply: &Reply) -> Option<String> {
     let texts = Vec::from_iter(unheard(Some(reply)).map(|reply| &*reply.text));
     laneway_model::if_set(texts.join("\n\n"))
 }
 
-/// The attempt with this number has had its say, and so has heard all that it was told.
-pub fn mark_heard(record: &mut LaneRecord, number: u32) {
-    if let Some(reply) = &mut record.reply {
-        reply.earlier.retain(|earlier| earlier.attempt > number);
-        reply.is_heard |= reply.attempt <= number;
+/// The attempt has had its say, and so has heard all that it was told. One that only brought a branch
+/// up to date leaves a quiet reply to the next.
+pub fn mark_heard(record: &mut LaneRecord, attempt: &Attempt) {
+    let Some(reply) = &mut record.reply else {
+        return;
+    };
+
+    if reply.is_quiet && !attempt.phases.contains_key(WORK_PHASE) {
+        reply.attempt += u32::from(reply.attempt == attempt.number);
+    } else {
+        reply
+            .earlier
+            .retain(|earlier| earlier.attempt > attempt.number);
+        reply.is_heard |= reply.attempt <= attempt.number;
     }
 }

@@ -187,6 +187,10 @@ impl Tracked {
         for id in &started {
             let mut report: Report = pushed(1);
             report.change.as_mut().unwrap().set_state(ChangeState::Open);
+            let grant = self.fleet.grant_of(id);
+            if grant.checkout.as_ref().unwrap().replied_for == grant.number {
+                report.phases.insert("work".into(), 1);
+            }
             self.fleet.report(id, report);
         }
         started.len()
@@ -244,6 +248,58 @@ fn a_check_that_stays_red_gets_the_rounds_and_then_a_person() {
     assert_eq!(turns, [1, 1, 1, 0, 0]);
     assert_eq!(tracked.fleet.states("b"), ["needs_human"]);
     assert_eq!(tracked.say(comment(false)), 1);
+}
+
+#[test]
+fn an_approval_causes_no_turn_when_the_branch_is_brought_up_to_date_and_is_told_at_the_next() {
+    let mut tracked = Tracked::with_a_pull();
+    assert_eq!(
+        tracked.say(Word {
+            text: "Fine.".into(),
+            is_quiet: true,
+            ..Word::default()
+        }),
+        0
+    );
+    tracked
+        .fleet
+        .forge_says(minutes(3), |_| Readiness::Conflict);
+    assert_eq!(
+        tracked
+            .fleet
+            .grant_of("1")
+            .checkout
+            .as_ref()
+            .unwrap()
+            .replied_for,
+        0
+    );
+    tracked.turns();
+
+    tracked.write(comment(false));
+    tracked.pull_mark += 1;
+    tracked.pass(2);
+    let reply = tracked
+        .fleet
+        .grant_of("1")
+        .briefing
+        .as_ref()
+        .unwrap()
+        .reply
+        .as_ref();
+    assert_eq!(reply.unwrap().text, "Fine.\n\nLook again.");
+}
+
+#[test]
+fn a_bot_that_fills_the_room_for_words_does_not_shut_a_person_out() {
+    let mut tracked = Tracked::with_a_pull();
+    let long = |is_by_a_bot| Word {
+        text: "x".repeat(40_000),
+        ..comment(is_by_a_bot)
+    };
+    assert_eq!((0..8).map(|_| tracked.say(long(true))).sum::<usize>(), 3);
+
+    assert_eq!(tracked.say(long(false)), 1);
 }
 
 #[test]

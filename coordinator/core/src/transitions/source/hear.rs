@@ -104,6 +104,7 @@ fn hear(
     out: &mut Effects,
     audience: impl Fn(&Batch, &Word) -> Vec<LaneIndex>,
 ) -> bool {
+    let mut has_room = true;
     for word in words {
         let batch = state.batch(id);
         if batch
@@ -114,11 +115,19 @@ fn hear(
             continue;
         }
         let lanes = audience(batch, word);
-        if !lanes
-            .iter()
-            .all(|&lane| replies::has_room(&batch.draft(lane), &word.text))
-        {
-            return false;
+        let is_full = |&lane: &LaneIndex| !replies::has_room(&batch.draft(lane), &word.text);
+        if let Some(full) = lanes.iter().copied().find(is_full) {
+            has_room = false;
+            if word.is_by_a_bot {
+                continue;
+            }
+            // A turn takes what waits, and so makes room.
+            let mut record = batch.draft(full);
+            replies::insist(&mut record);
+            if batch.facts(full) != Some(&record) {
+                state.batch_mut(id).save_lane(full, record, now, out);
+            }
+            break;
         }
 
         for lane in lanes {
@@ -133,7 +142,8 @@ fn hear(
             .batch_mut(id)
             .edit_thread(keeper, now, out, |thread| thread.heard.push(word.key));
     }
-    true
+
+    has_room
 }
 
 fn tell(state: &mut State, now: Now, (id, lane): LaneKey, word: &Word, out: &mut Effects) {
@@ -188,6 +198,7 @@ pub fn obey(state: &mut State, now: Now, key: LaneKey, order: Order, out: &mut E
         {
             let mut record = retry::revived(batch, lane, now);
             record.thread.get_or_insert_default().turns = 0;
+            replies::insist(&mut record);
             record
         }
         Order::Cancel | Order::Approve | Order::Retry => return,
