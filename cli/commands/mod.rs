@@ -300,6 +300,9 @@ impl Setup {
         } else {
             Builder::new_current_thread()
         };
+        // Each pooled thread keeps a few megabytes of freed memory, and steady work wakes them in turn. With
+        // the usual 10 s, the pool would stay as large as its largest burst.
+        builder.thread_keep_alive(std::time::Duration::from_millis(20));
         let runtime = builder.enable_all().build()?;
         let _exporting = laneway_runtime::telemetry::init(
             self.log_level,

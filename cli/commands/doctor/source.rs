@@ -9,7 +9,7 @@ use laneway_forge::Api;
 use laneway_forge::issues::{IssueSource, Person, Program, State, on_forge};
 use laneway_model::text::count;
 use laneway_proto::{Forge, Land, SourceSpec};
-use laneway_spec::import::issues::Judge;
+use laneway_spec::import::issues::TrustPolicy;
 
 use super::{Finding, fault, ok};
 use crate::batch_file::{self, OverrideFlags};
@@ -124,7 +124,7 @@ async fn check_source(source: &SourceSpec, issues: &dyn IssueSource) -> [Finding
         .flatten()
         .unwrap_or("ghost".into());
     let groups = Vec::from_iter(source.trust.iter().filter(|name| **name != login).cloned());
-    let trust = match Judge::new(issues, &groups)
+    let trust = match TrustPolicy::new(issues, &groups)
         .trusts(&Person {
             login,
             ..Person::default()

@@ -48,15 +48,15 @@ pub struct SourceReply {
 
 #[derive(Debug)]
 pub enum SourceAnswer {
-    Polled(Result<Findings, Trouble>),
+    Polled(Result<Findings, SourceError>),
     /// It ends at the first trouble that concerns all posts.
-    Posted(Vec<(OwedPost, Result<(), Trouble>)>),
+    Posted(Vec<(OwedPost, Result<(), SourceError>)>),
     /// True if the blob store has the lanes.
     Retired(bool),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct SourceError {
     pub cause: String,
     /// True for a refusal, which no waiting ends.
     pub needs_a_person: bool,

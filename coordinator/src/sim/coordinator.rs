@@ -12,7 +12,7 @@ use laneway_proto::from_worker;
 use super::client;
 use super::disk::{Answer, Line};
 use super::faults::{Fault, Moment};
-use super::forge::Errand;
+use super::forge::PendingCall;
 use super::world::{self, Clock, HEAL_AT, MS, SECOND, World};
 use crate::blobs::archive_path;
 use crate::leader::{Leader, Opened, Tenure};
@@ -28,7 +28,7 @@ pub enum Event {
     Wish(usize),
     Archived(BatchId, u64),
     Purged(BatchId),
-    Errand(u64),
+    PendingCall(u64),
     Watched(Box<laneway_proto::WatchReport>),
     /// With the worker's name and incarnation.
     LockFree(Arc<str>, u64),
@@ -59,7 +59,7 @@ pub struct Coordinator {
     task: Option<Pin<Box<dyn Future<Output = Done>>>>,
     leader: Option<Leader>,
     pub streams: BTreeSet<usize>,
-    pub errands: BTreeMap<u64, Errand>,
+    pub calls: BTreeMap<u64, PendingCall>,
     /// Since when it has been serving a full store.
     read_only_since: Option<u64>,
     dies: Option<Moment>,
@@ -79,7 +79,7 @@ impl Coordinator {
             loads: 0,
             cut,
             up: false,
-            errands: BTreeMap::new(),
+            calls: BTreeMap::new(),
             backlog,
             term,
             task,
@@ -182,8 +182,8 @@ impl World {
                 coordinator.streams.remove(&stream);
                 self.handle(node, Input::StreamEnded(SessionId(stream as u64)));
             }
-            Event::Errand(key) => {
-                if let Some(input) = self.go_on_with_errand(node, key) {
+            Event::PendingCall(key) => {
+                if let Some(input) = self.go_on_with_call(node, key) {
                     self.handle(node, input)
                 }
             }
@@ -368,7 +368,7 @@ impl World {
         let coordinator = &mut self.coordinators[node];
         (coordinator.leader, coordinator.read_only_since) = (None, None);
         coordinator.loads += 1;
-        coordinator.errands.clear();
+        coordinator.calls.clear();
         std::mem::take(&mut coordinator.streams)
             .into_iter()
             .for_each(|stream| self.send_down(stream, None));
@@ -438,7 +438,7 @@ impl World {
                     incarnation,
                 } => self.probe_lock(node, &lock, worker, incarnation),
                 Action::Purge { batch, uid } => self.purge(node, batch, &uid),
-                Action::Source(request) => self.begin_errand(node, *request),
+                Action::Source(request) => self.call_the_source(node, *request),
                 Action::Watch(request) => {
                     let (report, delay) = (self.look(&request), self.rng.u64(..100 * MS));
                     self.post(node, delay, Event::Watched(report.into()));

@@ -27,7 +27,7 @@ use crate::sources::{self, Trackers};
 pub const OWNER: &str = "ann";
 pub const WRITER: &str = "bob";
 
-pub type Errand = Pin<Box<dyn Future<Output = SourceReply>>>;
+pub type PendingCall = Pin<Box<dyn Future<Output = SourceReply>>>;
 
 pub struct StoredIssue {
     pub issue: Issue,
@@ -277,7 +277,7 @@ impl Discussions for Forge {
 }
 
 impl World {
-    pub fn begin_errand(&mut self, node: usize, request: SourceRequest) {
+    pub fn call_the_source(&mut self, node: usize, request: SourceRequest) {
         let SourceRequest {
             batch,
             id,
@@ -290,7 +290,7 @@ impl World {
             forge: Some(forge),
         };
         let now = self.coordinators[node].clock.read(self.time).wall;
-        let errand = async move {
+        let call = async move {
             let answer = match task {
                 SourceTask::Poll(asked) => {
                     let found = sources::poll::poll(&trackers, &access, &asked, now).await;
@@ -305,23 +305,21 @@ impl World {
         };
 
         let key = self.rng.u64(..);
-        self.coordinators[node]
-            .errands
-            .insert(key, Box::pin(errand));
-        self.post(node, 0, Event::Errand(key));
+        self.coordinators[node].calls.insert(key, Box::pin(call));
+        self.post(node, 0, Event::PendingCall(key));
     }
 
-    /// Takes the errand one request further. The shell drops its errands when it stops leading.
-    pub fn go_on_with_errand(&mut self, node: usize, key: u64) -> Option<Input> {
-        let errands = &mut self.coordinators[node].errands;
+    /// Takes the call one request further. The shell drops its calls when it stops leading.
+    pub fn go_on_with_call(&mut self, node: usize, key: u64) -> Option<Input> {
+        let calls = &mut self.coordinators[node].calls;
         let mut context = Context::from_waker(Waker::noop());
-        if let Poll::Ready(reply) = errands.get_mut(&key)?.as_mut().poll(&mut context) {
-            errands.remove(&key);
+        if let Poll::Ready(reply) = calls.get_mut(&key)?.as_mut().poll(&mut context) {
+            calls.remove(&key);
             return Some(Input::Sourced(reply.into()));
         }
 
         let delay = self.rng.u64(MS..20 * MS);
-        self.post(node, delay, Event::Errand(key));
+        self.post(node, delay, Event::PendingCall(key));
         None
     }
 }

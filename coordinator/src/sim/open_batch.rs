@@ -141,7 +141,7 @@ impl World {
             self.after(at, Event::Fault(Fault::CutForge(true)));
             self.after(until, Event::Fault(Fault::CutForge(false)));
         }
-        self.plan_deeds();
+        self.plan_user_actions();
     }
 
     /// The agent hears what is new to it, and decides how it will end. One that succeeds pushes first.

@@ -14,7 +14,7 @@ pub const BOT: &str = "echo[bot]";
 const OUTSIDER: &str = "eve";
 
 #[derive(Clone, Copy, Debug)]
-pub enum Deed {
+pub enum UserAction {
     Open,
     ToggleLabel,
     ToggleState,
@@ -31,7 +31,7 @@ pub enum Deed {
 }
 
 /// A trusted comment that asks for something.
-pub struct Said {
+pub struct TrustedComment {
     pub on: u64,
     pub at: u64,
 }
@@ -41,7 +41,7 @@ pub struct People {
     pub is_the_bot_trusted: bool,
     /// The numbers of the texts that an agent may be told.
     pub trusted: BTreeSet<u64>,
-    pub said: BTreeMap<u64, Said>,
+    pub said: BTreeMap<u64, TrustedComment>,
     /// The numbers of the bot's texts.
     pub echoes: BTreeSet<u64>,
     pub has_ordered: bool,
@@ -71,7 +71,8 @@ impl People {
     fn comment(&mut self, forge: &mut Records, on: u64, login: &str, kind: CommentKind) {
         let (number, text) = self.write(forge, login);
         if [OWNER, WRITER].contains(&login) && kind != CommentKind::Approval {
-            self.said.insert(number, Said { on, at: forge.time });
+            self.said
+                .insert(number, TrustedComment { on, at: forge.time });
         }
         self.echoes.extend((login == BOT).then_some(number));
         let (hidden, _) = self.write(forge, OUTSIDER);
@@ -171,37 +172,41 @@ impl People {
 }
 
 impl World {
-    pub fn plan_deeds(&mut self) {
+    pub fn plan_user_actions(&mut self) {
         let is_short = self.scenario.crash_at.is_some();
         for _ in 0..self.rng.u32(1..=if is_short { 2 } else { 8 }) {
             let at = self.rng.u64(..HEAL_AT / 2);
-            self.after(at, Event::Deed(Deed::Open));
+            self.after(at, Event::UserAction(UserAction::Open));
         }
 
-        let deeds = [
-            [Deed::Comment, Deed::Review].repeat(4),
+        let actions = [
+            [UserAction::Comment, UserAction::Review].repeat(4),
             [
-                Deed::Edit,
-                Deed::Merge,
-                Deed::ToggleLabel,
-                Deed::ToggleState,
+                UserAction::Edit,
+                UserAction::Merge,
+                UserAction::ToggleLabel,
+                UserAction::ToggleState,
             ]
             .repeat(2),
-            vec![Deed::Order, Deed::ClosePull, Deed::Conflict],
+            vec![
+                UserAction::Order,
+                UserAction::ClosePull,
+                UserAction::Conflict,
+            ],
         ]
         .concat();
         for _ in 0..self.rng.u32(..if is_short { 6 } else { 50 }) {
-            let deed = *self.rng.choice(&deeds).unwrap();
+            let action = *self.rng.choice(&actions).unwrap();
             // Some come after the faults, when the work has got further.
             let at = self.rng.u64(..HEAL_AT + 10 * SECOND);
-            self.after(at, Event::Deed(deed));
+            self.after(at, Event::UserAction(action));
         }
         if !is_short && self.rng.bool() {
-            self.after(0, Event::Deed(Deed::Echo));
+            self.after(0, Event::UserAction(UserAction::Echo));
         }
     }
 
-    pub fn commit_deed(&mut self, deed: Deed) {
+    pub fn act_as_a_user(&mut self, action: UserAction) {
         let handle = self.forge.clone();
         let forge = &mut *handle.records();
         let people = &mut self.people;
@@ -217,27 +222,27 @@ impl World {
             .rng
             .choice(Vec::from_iter(open_pulls.map(|pull| pull.number)));
 
-        match (deed, issue, pull) {
-            (Deed::Open, ..) => people.open(forge, login),
-            (Deed::ToggleLabel, Some(issue), _) => people.toggle_label(forge, issue, login),
-            (Deed::ToggleState, Some(issue), _) => {
+        match (action, issue, pull) {
+            (UserAction::Open, ..) => people.open(forge, login),
+            (UserAction::ToggleLabel, Some(issue), _) => people.toggle_label(forge, issue, login),
+            (UserAction::ToggleState, Some(issue), _) => {
                 let state = match forge.issues[&issue].issue.state {
                     State::Open => self.rng.choice([State::Done, State::Dropped]).unwrap(),
                     State::Done | State::Dropped => State::Open,
                 };
                 people.set_state(forge, issue, state);
             }
-            (Deed::Edit, Some(issue), _) => people.edit(forge, issue, login),
-            (Deed::Comment, Some(issue), _) => {
+            (UserAction::Edit, Some(issue), _) => people.edit(forge, issue, login),
+            (UserAction::Comment, Some(issue), _) => {
                 people.comment(forge, issue, login, CommentKind::Plain)
             }
-            (Deed::Order, Some(issue), _) => {
+            (UserAction::Order, Some(issue), _) => {
                 let verb = self.rng.choice(["retry", "retry", "cancel"]).unwrap();
                 people.has_ordered = true;
                 let on = pull.filter(|_| self.rng.bool()).unwrap_or(issue);
                 forge.comment(on, login, CommentKind::Plain, &format!("/laneway {verb}"));
             }
-            (Deed::Review, _, Some(pull)) => {
+            (UserAction::Review, _, Some(pull)) => {
                 let line = CodeLine {
                     path: "a.rs".into(),
                     line: self.rng.u32(1..3),
@@ -251,25 +256,25 @@ impl World {
                 ];
                 people.comment(forge, pull, login, self.rng.choice(kinds).unwrap());
             }
-            (Deed::ClosePull, _, Some(pull)) => {
+            (UserAction::ClosePull, _, Some(pull)) => {
                 forge
                     .pulls
                     .entry(pull)
                     .and_modify(|pull| pull.is_open = false);
                 forge.touch(pull);
             }
-            (Deed::Merge, _, Some(pull)) => self.merge_by_hand(forge, pull),
-            (Deed::Conflict, _, Some(pull)) => {
+            (UserAction::Merge, _, Some(pull)) => self.merge_by_hand(forge, pull),
+            (UserAction::Conflict, _, Some(pull)) => {
                 forge
                     .pulls
                     .entry(pull)
                     .and_modify(|pull| pull.is_unmergeable = true);
             }
-            (Deed::Echo, ..) => {
+            (UserAction::Echo, ..) => {
                 for on in std::mem::take(&mut forge.written_on) {
                     people.comment(forge, on, BOT, CommentKind::Plain);
                 }
-                self.after(300 * MS, Event::Deed(Deed::Echo));
+                self.after(300 * MS, Event::UserAction(UserAction::Echo));
             }
             (_, None, _) | (_, _, None) => {}
         }

@@ -13,7 +13,7 @@ use super::open_batch::{OPEN, issue_of};
 use super::repository::Flaw;
 use super::world::{HEAL_AT, SECOND, World};
 
-/// By then, the last deed has been polled.
+/// By then, the last action has been polled.
 const PEOPLE_STOP: u64 = HEAL_AT + 14 * SECOND;
 
 fn is_a_part(lane: &LaneView) -> bool {

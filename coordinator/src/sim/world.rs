@@ -16,7 +16,7 @@ use super::forge::Forge;
 use super::invariants::InvariantChecker;
 use super::network::Stream;
 use super::open_batch::OpenBatch;
-use super::people::{Deed, People};
+use super::people::{People, UserAction};
 use super::repository::Repository;
 use super::worker::{self, Worker};
 use laneway_core::{Config, Fleet};
@@ -82,7 +82,7 @@ pub enum Event {
     Election,
     Client(usize),
     Fault(Fault),
-    Deed(Deed),
+    UserAction(UserAction),
 }
 
 /// A machine's clocks, which are off by a little and run up to 5% fast or slow.
@@ -278,7 +278,7 @@ impl World {
             Event::Election => self.hold_election(),
             Event::Client(client) => self.send_wish(client),
             Event::Fault(fault) => self.inflict(fault),
-            Event::Deed(deed) => self.commit_deed(deed),
+            Event::UserAction(action) => self.act_as_a_user(action),
         }
     }
 

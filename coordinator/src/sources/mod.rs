@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use laneway_core::source::{
-    Access, OwedPost, SourceAnswer, SourceReply, SourceRequest, SourceTask, Trouble,
+    Access, OwedPost, SourceAnswer, SourceError, SourceReply, SourceRequest, SourceTask,
 };
 use laneway_forge::issues::{About, Discussions, IssueSource, Program, Selection, on_forge};
 use laneway_forge::{Api, Error, GITHUB_TOKENS};
@@ -91,13 +91,13 @@ impl Trackers {
 }
 
 /// `doing` follows "cannot".
-pub fn trouble(doing: &str, error: &Error) -> Trouble {
+pub fn trouble(doing: &str, error: &Error) -> SourceError {
     let hint = match error.status() {
         Some(401 | 403 | 404) => "; `laneway doctor` checks the token",
         _ => "",
     };
 
-    Trouble {
+    SourceError {
         cause: clip(&format!("cannot {doing}: {error}{hint}"), DETAIL_BYTES).into_owned(),
         needs_a_person: matches!(error, Error::Refused { .. } | Error::Unusable(_)),
         wait: if let Error::RateLimited(wait) = error {
@@ -162,7 +162,7 @@ pub async fn post(
     trackers: &Trackers,
     access: &Access,
     posts: Vec<OwedPost>,
-) -> Vec<(OwedPost, Result<(), Trouble>)> {
+) -> Vec<(OwedPost, Result<(), SourceError>)> {
     let mut outcomes = Vec::new();
     for owed in posts {
         let post = &owed.post;

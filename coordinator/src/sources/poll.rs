@@ -13,7 +13,7 @@ use laneway_forge::{Pull, Result};
 use laneway_model::repo;
 use laneway_model::time::Wall;
 use laneway_proto::PostKind;
-use laneway_spec::import::issues::{Judge, Need, Needs, brief_of};
+use laneway_spec::import::issues::{Need, Needs, TrustPolicy, brief_of};
 use prost::Message;
 
 use super::Trackers;
@@ -33,7 +33,7 @@ struct Reader<'a> {
     access: &'a Access,
     asked: &'a Poll,
     selection: Selection,
-    judge: Judge<'a>,
+    trust: TrustPolicy<'a>,
     now: Wall,
 }
 
@@ -57,13 +57,13 @@ pub async fn poll(
 ) -> Result<Findings> {
     let source = &access.source;
     let selection = super::selection_of(source);
-    let judge = Judge::new(&*trackers.issues, &source.trust);
+    let trust = TrustPolicy::new(&*trackers.issues, &source.trust);
     let reader = Reader {
         trackers,
         access,
         asked,
         selection,
-        judge,
+        trust,
         now,
     };
 
@@ -174,7 +174,7 @@ impl Reader<'_> {
         for issue in wanted.values() {
             let blocks = Needs::of(issue, &[], self.own_repo()).blocks;
             // An outsider's text must not hold up other issues, but only those who may can give an issue a parent.
-            let is_trusted = !blocks.is_empty() && self.judge.trusts(&issue.author).await?;
+            let is_trusted = !blocks.is_empty() && self.trust.trusts(&issue.author).await?;
             let is_its_parent =
                 |id: &String| issue.parent.as_ref().is_some_and(|parent| parent.id == *id);
             for id in blocks
@@ -232,7 +232,7 @@ impl Reader<'_> {
             .known
             .get(&issue.id)
             .is_some_and(|known| known.has_a_lane);
-        let objection = self.judge.objection(issue, &self.selection).await?;
+        let objection = self.trust.objection(issue, &self.selection).await?;
         let mut seen = SeenIssue {
             id: issue.id.clone(),
             number: issue.id.parse().ok().filter(|_| self.is_on_a_forge()),
@@ -256,7 +256,7 @@ impl Reader<'_> {
             seen.left_at = self.last_absence(issue).await?;
         }
         let comments = source.comments(issue).await?;
-        seen.words = words::trusted(&self.judge, &comments).await?;
+        seen.words = words::trusted(&self.trust, &comments).await?;
         if let Some(forge) = self
             .trackers
             .forge
@@ -361,7 +361,7 @@ impl Reader<'_> {
         open: &[Pull],
         found: &mut Findings,
     ) -> Result<()> {
-        let judge = &Judge::new(forge, &self.access.source.trust);
+        let trust = &TrustPolicy::new(forge, &self.access.source.trust);
         let read = |(&number, &known): (&u64, &u64)| async move {
             let pull = match open.iter().find(|pull| pull.number == number) {
                 Some(pull) => pull.clone(),
@@ -378,7 +378,7 @@ impl Reader<'_> {
                 let comments =
                     [forge.comments_on(&id).await?, forge.reviews_on(&id).await?].concat();
                 posting::own(forge, &comments).await?;
-                words = words::trusted(judge, &comments).await?;
+                words = words::trusted(trust, &comments).await?;
             }
             let state = match pull.merged_as {
                 Some(commit) => PullState::Merged {

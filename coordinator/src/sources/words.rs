@@ -5,7 +5,7 @@ use laneway_forge::Result;
 use laneway_forge::issues::{Comment, CommentKind};
 use laneway_model::limits::REPLY_BYTES;
 use laneway_model::text::clip;
-use laneway_spec::import::issues::{Judge, visible, words_of};
+use laneway_spec::import::issues::{TrustPolicy, visible, words_of};
 
 const ORDERS: [(&str, Order); 3] = [
     ("retry", Order::Retry),
@@ -37,10 +37,10 @@ fn split_order(text: &str) -> (Option<Order>, &str) {
     order().unwrap_or((None, text))
 }
 
-pub async fn trusted(judge: &Judge<'_>, comments: &[Comment]) -> Result<Vec<Word>> {
+pub async fn trusted(trust: &TrustPolicy<'_>, comments: &[Comment]) -> Result<Vec<Word>> {
     let mut words = Vec::new();
     for comment in comments {
-        if !judge.hears(comment).await? {
+        if !trust.hears(comment).await? {
             continue;
         }
         let shown = visible(&comment.body);

@@ -2,6 +2,9 @@
 
 use laneway_proto::{BatchState, ChangeState, Ending, LaneState, MergeMethod};
 
+/// Among the phases of an attempt, that of its command or its agent.
+pub const WORK_PHASE: &str = "work";
+
 pub const LANE_STATES: [LaneState; 10] = [
     LaneState::Succeeded,
     LaneState::NotNeeded,

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
 use address::take;
+use laneway_model::states::WORK_PHASE;
 use laneway_model::time::micros;
 use laneway_proto::Activity;
 #[cfg(not(target_os = "linux"))]
@@ -25,8 +26,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// Workers with the same value in this variable share their heavy permits.
 const GROUP: &str = "LANEWAY_HEAVY_GROUP";
-/// The phase under which the time of the work itself is booked.
-pub const WORK_PHASE: &str = "work";
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]

@@ -5,11 +5,10 @@
 //! heard once.
 
 use laneway_model::limits::REPLY_BYTES;
+use laneway_model::states::WORK_PHASE;
 use laneway_proto::{Attempt, LaneRecord, Reply};
 
 use crate::state::LaneStatus;
-
-const WORK_PHASE: &str = "work";
 
 fn unheard(reply: Option<&Reply>) -> impl Iterator<Item = &Reply> {
     let reply = reply.filter(|reply| !reply.is_heard);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use laneway_model::ids::LaneIndex;
 use laneway_model::time::{Boot, Now, Wall};
 
-use crate::source::{Mark, Trouble};
+use crate::source::{Mark, SourceError};
 
 /// A forge tells the time of a change to the second.
 const SETTLES_AFTER: Duration = Duration::from_millis(1100);
@@ -19,13 +19,13 @@ pub struct Intake {
     pub requests: u64,
     /// A poll and a retirement never overlap, so no issue is ever between the store and the blob
     /// store while it is read.
-    pub errand: Option<Errand>,
+    pub call: Option<PendingCall>,
     pub next_poll_at: Boot,
     pub last_poll_began: Boot,
     /// The last poll that read the issues of all lanes.
     pub whole_poll: Option<PollTimes>,
     /// Why the last poll failed, and when the next is made.
-    pub trouble: Option<(Trouble, Wall)>,
+    pub trouble: Option<(SourceError, Wall)>,
     /// By id: the wanted issues that have no lane, each with its mark and the cause.
     pub left_out: BTreeMap<String, (u64, String)>,
     /// The marks that may yet hide a change, and when each was first seen.
@@ -39,7 +39,7 @@ pub struct Intake {
     /// The id of the posts that are under way, and when they were sent.
     pub posting: Option<(u64, Boot)>,
     pub next_post_at: Boot,
-    pub post_trouble: Option<Trouble>,
+    pub post_trouble: Option<SourceError>,
     /// Each status of a lane that only waits moves this on.
     pub greeted_until: Boot,
     pub next_retirement_at: Boot,
@@ -52,7 +52,7 @@ pub struct Intake {
     pub at_rest: BTreeSet<LaneIndex>,
 }
 
-pub struct Errand {
+pub struct PendingCall {
     pub id: u64,
     pub began: Now,
     /// The lanes that are being retired. It is `None` for a poll.

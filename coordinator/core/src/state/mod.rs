@@ -57,7 +57,7 @@ pub use controls::{add_receipt, find_receipt};
 pub use directory::{Directory, full_name, settings_of};
 pub use fleet::Fleet;
 pub use health::{Sickness, WorkerError, WorkerHealth};
-pub use intake::{Errand, Intake, PollTimes, Subject};
+pub use intake::{Intake, PendingCall, PollTimes, Subject};
 pub use lane::{LaneStatus, MergePhase, Phase, Standing, Tenancy, unqueued};
 pub use lease::{Claims, Holder, Lease, Payer, Room, SpendRequest, Stop};
 pub use leases::{Holdings, LeaseTable, Usage};

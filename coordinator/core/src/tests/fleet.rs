@@ -128,7 +128,7 @@ pub struct Fleet {
     /// What workers have been asked to look at.
     pub looks: Vec<(usize, WatchRequest)>,
     /// What the shell has been asked to do for open batches.
-    pub errands: Vec<SourceRequest>,
+    pub calls: Vec<SourceRequest>,
     pub base: Tree,
     /// True while inputs pile up before one pass, as they do during a commit.
     is_gathering: bool,
@@ -153,7 +153,7 @@ impl Fleet {
             allowances: Vec::new(),
             stops: Vec::new(),
             looks: Vec::new(),
-            errands: Vec::new(),
+            calls: Vec::new(),
             base: Tree::default(),
             is_gathering: false,
             config: config(),
@@ -662,7 +662,7 @@ impl Fleet {
                         self.layers.insert(version, archive);
                         self.uploads.push(Input::Archived { batch, version });
                     }
-                    Action::Source(request) => self.errands.push(*request),
+                    Action::Source(request) => self.calls.push(*request),
                     Action::Purge { .. } => self.notes.push("purge".into()),
                     Action::Note(note) => self.notes.push(note.text),
                     Action::Send(session, to_worker::Message::Grant(grant)) => {

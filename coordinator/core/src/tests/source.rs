@@ -140,7 +140,7 @@ impl Tracked {
     fn pass(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.fleet.pass(SECOND);
-            while let Some(request) = self.fleet.errands.pop() {
+            while let Some(request) = self.fleet.calls.pop() {
                 let answer = match request.task {
                     SourceTask::Poll(asked) => {
                         SourceAnswer::Polled(Ok(self.findings(&asked, self.fleet.now())))

@@ -1,6 +1,6 @@
 //! The kinds of step in which an attempt runs a command or its agent.
 
-use crate::permits::WORK_PHASE;
+use laneway_model::states::WORK_PHASE;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Step {

@@ -60,15 +60,13 @@ pub fn send_due(state: &mut State, now: Now, out: &mut Effects) {
     for id in Vec::from_iter(served.map(Batch::id)) {
         let intake = state.batch_mut(id).intake_mut();
         intake
-            .errand
-            .take_if(|errand| now.boot - errand.began.boot > PATIENCE);
+            .call
+            .take_if(|call| now.boot - call.began.boot > PATIENCE);
         intake
             .posting
             .take_if(|(_, since)| now.boot - *since > PATIENCE);
 
-        if intake.errand.is_none()
-            && state.batch(id).is_open()
-            && !retire::begin(state, now, id, out)
+        if intake.call.is_none() && state.batch(id).is_open() && !retire::begin(state, now, id, out)
         {
             poll::begin(state, now, id, out);
         }
@@ -127,12 +125,12 @@ pub fn answered(state: &mut State, now: Now, reply: SourceReply, out: &mut Effec
         }
         return;
     }
-    let Some(errand) = intake.errand.take_if(|errand| errand.id == asked) else {
+    let Some(call) = intake.call.take_if(|call| call.id == asked) else {
         return;
     };
-    match (answer, errand.retiring) {
+    match (answer, call.retiring) {
         _ if !state.batch(id).is_open() => {}
-        (SourceAnswer::Polled(found), _) => poll::finish(state, now, id, errand.began, found, out),
+        (SourceAnswer::Polled(found), _) => poll::finish(state, now, id, call.began, found, out),
         (SourceAnswer::Retired(true), Some(lanes)) => retire::finish(state, now, id, lanes, out),
         (SourceAnswer::Retired(_) | SourceAnswer::Posted(_), _) => {
             retire::put_off(state.batch_mut(id), now)

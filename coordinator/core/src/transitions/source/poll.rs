@@ -11,8 +11,8 @@ use super::{link, pull, take};
 use crate::action::Asker;
 use crate::effects::Effects;
 use crate::rules::intake;
-use crate::source::{Findings, Known, Poll, SourceTask, Trouble};
-use crate::state::{Batch, Entry, Errand, PollTimes, State, Subject};
+use crate::source::{Findings, Known, Poll, SourceError, SourceTask};
+use crate::state::{Batch, Entry, PendingCall, PollTimes, State, Subject};
 
 /// After trouble, the next poll comes no later than this, and no sooner than the source asks.
 const AFTER_TROUBLE: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     let next = now.boot + interval(batch);
     let request = super::send(state, id, SourceTask::Poll(request(batch)), out);
     let intake = state.batch_mut(id).intake_mut();
-    intake.errand = Some(Errand {
+    intake.call = Some(PendingCall {
         id: request,
         began: now,
         retiring: None,
@@ -103,7 +103,7 @@ pub fn finish(
     now: Now,
     id: BatchId,
     began: Now,
-    found: Result<Findings, Trouble>,
+    found: Result<Findings, SourceError>,
     out: &mut Effects,
 ) {
     let batch = state.batch_mut(id);
@@ -150,7 +150,7 @@ pub fn finish(
     }
 }
 
-fn fail(batch: &mut Batch, now: Now, trouble: Trouble, out: &mut Effects) {
+fn fail(batch: &mut Batch, now: Now, trouble: SourceError, out: &mut Effects) {
     if batch.intake().trouble.is_none() {
         out.note(batch.note(&trouble.cause).warning());
     }

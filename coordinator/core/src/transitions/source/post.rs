@@ -9,7 +9,7 @@ use laneway_proto::{LaneState, PostKind};
 
 use crate::effects::Effects;
 use crate::rules::posts;
-use crate::source::{OwedPost, SourceTask, Trouble};
+use crate::source::{OwedPost, SourceError, SourceTask};
 use crate::state::{Batch, State};
 
 const AT_ONCE: usize = 20;
@@ -27,9 +27,9 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     // A new leader first reads how things stand, which also gives its predecessor's last post time to arrive.
     let has_read = intake.whole_poll.is_some() || !batch.is_open();
     let is_retiring = intake
-        .errand
+        .call
         .as_ref()
-        .is_some_and(|errand| errand.retiring.is_some());
+        .is_some_and(|call| call.retiring.is_some());
     if intake.owing.is_empty()
         || intake.posting.is_some()
         || intake.next_post_at > now.boot
@@ -97,7 +97,7 @@ pub fn finish(
     state: &mut State,
     now: Now,
     id: BatchId,
-    outcomes: Vec<(OwedPost, Result<(), Trouble>)>,
+    outcomes: Vec<(OwedPost, Result<(), SourceError>)>,
     out: &mut Effects,
 ) {
     let batch = state.batch_mut(id);

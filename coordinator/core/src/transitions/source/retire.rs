@@ -11,7 +11,7 @@ use laneway_model::time::{Now, Wall, micros};
 use crate::effects::Effects;
 use crate::rules::retirement;
 use crate::source::{Retirement, SourceTask};
-use crate::state::{Batch, Errand, State};
+use crate::state::{Batch, PendingCall, State};
 
 /// How often a batch is looked at, and how long it rests after the blob store has failed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) -> boo
     };
 
     let request = super::send(state, id, SourceTask::Retire(retirement), out);
-    state.batch_mut(id).intake_mut().errand = Some(Errand {
+    state.batch_mut(id).intake_mut().call = Some(PendingCall {
         id: request,
         began: now,
         retiring: Some(lanes),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use laneway_forge::issues::{Issue, IssueSource, Person, State};
 use laneway_model::issue::Brief;
 
-use super::{Judge, Needs, Options, Origin, brief_of, visible, words_of};
+use super::{Needs, Options, Origin, TrustPolicy, brief_of, visible, words_of};
 
 pub struct Entry {
     /// Its `links` are complete if it is wanted.
@@ -47,11 +47,12 @@ impl Backlog {
     ) -> Result<Self> {
         let selection = &options.selection;
         // Anyone may import from a public repository, and is then told only how its people are associated with it.
-        let judge = Judge::new(source, &options.trust).falling_back_on(if options.trusts_all {
-            |person: &Person| person.is_said_to_be_trusted.or(Some(false))
-        } else {
-            |person: &Person| person.is_said_to_be_trusted
-        });
+        let trust =
+            TrustPolicy::new(source, &options.trust).falling_back_on(if options.trusts_all {
+                |person: &Person| person.is_said_to_be_trusted.or(Some(false))
+            } else {
+                |person: &Person| person.is_said_to_be_trusted
+            });
 
         // Of two issues with the same number, the later counts.
         let listed = source.list(selection).await?.into_iter();
@@ -71,11 +72,11 @@ impl Backlog {
             }
 
             if !options.trusts_all {
-                entry.objection = judge.objection(issue, selection).await?;
+                entry.objection = trust.objection(issue, selection).await?;
             }
             issue.links = source.links(issue).await?;
             for comment in source.comments(issue).await? {
-                if judge.hears(&comment).await? {
+                if trust.hears(&comment).await? {
                     entry
                         .comments
                         .push(words_of(&comment, &visible(&comment.body)));

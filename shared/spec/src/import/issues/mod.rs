@@ -22,7 +22,7 @@ use laneway_proto::Land;
 pub use needs::{Need, Needs};
 pub use origin::Origin;
 use serde_json::Map;
-pub use trust::{Judge, WRITERS, brief_of, words_of};
+pub use trust::{TrustPolicy, WRITERS, brief_of, words_of};
 pub use visible::visible;
 
 use super::Imported;

@@ -17,7 +17,7 @@ use super::visible;
 pub const WRITERS: &str = "writers";
 
 /// It remembers its answers, so it is for one poll or one import.
-pub struct Judge<'a> {
+pub struct TrustPolicy<'a> {
     source: &'a dyn IssueSource,
     /// Logins, teams as `ORGANISATION/TEAM`, and [`WRITERS`].
     names: &'a [String],
@@ -26,7 +26,7 @@ pub struct Judge<'a> {
     known: Mutex<HashMap<Person, bool>>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> TrustPolicy<'a> {
     pub fn new(source: &'a dyn IssueSource, names: &'a [String]) -> Self {
         Self {
             source,
