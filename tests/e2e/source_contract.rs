@@ -49,6 +49,14 @@ fn until_idle(fleet: &Fleet) {
     });
 }
 
+/// A forge tells the time to the second.
+fn until_the_next_second() {
+    let now = jiff::Timestamp::now().as_second();
+    until("the clock has moved on", || {
+        jiff::Timestamp::now().as_second() > now
+    });
+}
+
 fn read_again(person: &Person, pull: &Value) -> Value {
     person.call(&format!("GET pulls/{}", pull["number"]), Value::Null)
 }
@@ -185,6 +193,35 @@ fn an_issue_is_closed_and_reopened(fleet: &Fleet, person: &Person) {
     assert_eq!(person.pull(&lane)["number"], second["number"]);
     assert_eq!(read_again(person, &second)["state"], "closed");
     assert_eq!(person.posts(issue, "status").len(), 1);
+
+    person.call(
+        &format!("PATCH pulls/{}", second["number"]),
+        json!({ "state": "open" }),
+    );
+    person.comment(&second["number"], "/laneway retry");
+    person.until_posted(issue, "status", "waits for review");
+
+    // An outsider cannot have their issue worked again by reopening it.
+    let outsider = person.outsider();
+    let strange = outsider.open_issue("DO touch strange");
+    person.label(strange, "laneway");
+    let pull = person.pull(&strange.to_string());
+    until_the_next_second();
+    outsider.edit(strange, json!({ "state": "closed" }));
+    until("its pull request is closed", || {
+        read_again(person, &pull)["state"] == "closed"
+    });
+    outsider.edit(strange, json!({ "state": "open" }));
+    until_idle(fleet);
+    fleet
+        .run("status b")
+        .says(&format!("#{strange} is left out"));
+
+    let regretted = person.open_issue("DO touch regretted");
+    person.comment(regretted, "/laneway cancel");
+    person.label(regretted, "laneway");
+    person.until_posted(regretted, "status", "cancelled");
+    assert_eq!(turns(fleet, regretted), 0);
 }
 
 fn a_stack_follows_its_parent(fleet: &Fleet, person: &Person) {
@@ -242,10 +279,7 @@ fn only_trusted_text_and_free_issues_are_taken(fleet: &Fleet, person: &Person) {
         person.until_posted(issue, "status", "");
     }
 
-    let labelled = jiff::Timestamp::now().as_second();
-    until("the forge's clock has moved on", || {
-        jiff::Timestamp::now().as_second() > labelled
-    });
+    until_the_next_second();
     outsider.edit(pinned, json!({ "body": "DO touch swapped" }));
     outsider.comment(pinned, "/laneway cancel");
     person.edit(edited, json!({ "body": "DO touch final" }));
@@ -277,11 +311,11 @@ fn a_night_is_reported(fleet: &Fleet) {
     let report = fleet.json("report b --since 1h");
     assert_eq!(
         report["changes"],
-        json!({ "open": 2, "merged": 7, "closed": 2 })
+        json!({ "open": 3, "merged": 7, "closed": 2 })
     );
     fleet
         .run("report b --since 1h")
-        .says("2 open, 7 merged, 2 closed");
+        .says("3 open, 7 merged, 2 closed");
 
     let later = fleet.json(&format!("report b --since {}", jiff::Timestamp::now()));
     assert!(

@@ -347,8 +347,9 @@ fn an_open_batch_is_updated_in_place_and_no_other_takes_its_issues() {
     fleet.run("submit --name b").exits(0);
     person.pull(&first.to_string());
     fleet.until_reason_says(&format!("b {second}"), "review_backlog", &["max_open"]);
+    fleet.write("c.yaml", commands_on(&person.repo, "milestone: v2"));
     fleet
-        .run("submit --name c")
+        .run("submit c.yaml")
         .exits(2)
         .says("b@1 takes the same issues");
 
@@ -404,4 +405,24 @@ fn retry_with_a_message_runs_a_lane_with_an_open_pull_request_again_in_any_batch
     site.run("run").exits(0);
     assert_eq!(site.files_of("laneway/laneway-1/a"), "two");
     assert_eq!(site.read("prompts-a").matches("DO touch one").count(), 1);
+}
+
+#[test]
+fn a_token_that_loses_its_access_ends_no_lane_of_another_tracker() {
+    let mut site = Site::with_remote();
+    let (github, person) = on_github(&mut site);
+    site.write("list.json", r#"[{"id": "ENG-1"}]"#);
+    let batch =
+        "source: { command: cat list.json, poll: 200ms }\ndefaults: { run: touch a, land: pr }";
+    site.write("laneway.yaml", format!("{}\n{batch}", person.repo));
+    let run = site.start("run");
+    run.until_it_says("pull request");
+
+    github.meddle(|_, _| Some(refusal(404, "Not Found")));
+    until("it knows", || {
+        site.json("status laneway")["source"]["trouble"]
+            .to_string()
+            .contains("404")
+    });
+    assert_eq!(site.states("laneway"), ["succeeded"]);
 }

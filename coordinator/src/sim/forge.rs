@@ -11,7 +11,7 @@ use fastrand::Rng;
 use laneway_core::Input;
 use laneway_core::source::{SourceAnswer, SourceReply, SourceRequest, SourceTask};
 use laneway_forge::issues::{
-    About, Comment, CommentKind, Discussions, Edit, Group, History, Issue, IssueSource, Person,
+    About, Act, Comment, CommentKind, Discussions, Group, History, Issue, IssueSource, Person,
     Selection, posting,
 };
 use laneway_forge::{Error, Pull, Result};
@@ -32,7 +32,7 @@ pub type PendingCall = Pin<Box<dyn Future<Output = SourceReply>>>;
 pub struct StoredIssue {
     pub issue: Issue,
     pub history: History,
-    pub edit: Edit,
+    pub edits: Vec<Act>,
 }
 
 #[derive(Default)]
@@ -192,10 +192,12 @@ impl IssueSource for Forge {
             .await
     }
 
-    async fn last_edit(&self, issue: &Issue) -> Result<Edit> {
+    async fn edits(&self, issue: &Issue) -> Result<Option<Vec<Act>>> {
         self.request(|it| match &it.issues[&number(&issue.id)] {
-            stored if it.tells_of_edits && stored.issue.body == issue.body => stored.edit.clone(),
-            _ => Edit::Unknown,
+            stored if it.tells_of_edits && stored.issue.body == issue.body => {
+                Some(stored.edits.clone())
+            }
+            _ => None,
         })
         .await
     }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneway_forge::issues::{Act, CommentKind, Edit, History, Issue, State};
+use laneway_forge::issues::{Act, CommentKind, History, Issue, State};
 use laneway_proto::CodeLine;
 
 use super::forge::{OWNER, Records, StoredIssue, WRITER, person};
@@ -103,7 +103,7 @@ impl People {
             StoredIssue {
                 issue,
                 history: History::default(),
-                edit: Edit::Never,
+                edits: Vec::new(),
             },
         );
         forge.touch(number);
@@ -164,9 +164,16 @@ impl People {
             at: forge.now(),
         };
         let stored = forge.issues.get_mut(&number).unwrap();
+        // A trusted person may leave an outsider's text in place, without vouching for it.
+        let is_untrusted = |number: &u64| !self.trusted.contains(number);
+        let kept = String::from_iter(
+            texts_in(&stored.issue.body)
+                .filter(is_untrusted)
+                .map(|it| format!(" ~{it}~")),
+        );
         let rest = stored.issue.body.rsplit('~').next().unwrap_or_default();
-        stored.issue.body = text + rest;
-        stored.edit = Edit::By(act);
+        stored.issue.body = text + &kept + rest;
+        stored.edits.push(act);
         forge.touch(number);
     }
 }

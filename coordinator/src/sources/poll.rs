@@ -71,6 +71,10 @@ pub async fn poll(
     let wanted = reader.wanted(&mut found).await?;
     // The pull requests come after the issues, so that a merge is seen no later than the issue that it has closed.
     let pulls = match &trackers.forge {
+        // A repository may have pull requests turned off. If it has had some, the token has lost its access.
+        Some(forge) if asked.pulls.is_empty() => {
+            unless_absent(forge.open_pulls().await)?.unwrap_or_default()
+        }
         Some(forge) => forge.open_pulls().await?,
         None => Vec::new(),
     };

@@ -122,10 +122,19 @@ impl State {
                 }
                 if wanted["body"].is_string() {
                     self.edits
-                        .insert(number, json!({ "lastEditedAt": now(), "editor": user }));
+                        .push((number, json!({ "editedAt": now(), "editor": user })));
                 }
-                if wanted["state"] == "closed" {
-                    self.note_event(number, user, "closed", None);
+                if let Some(state) = wanted["state"].as_str() {
+                    self.note_event(
+                        number,
+                        user,
+                        if state == "open" {
+                            "reopened"
+                        } else {
+                            "closed"
+                        },
+                        None,
+                    );
                 }
                 self.touch(number);
                 Reply::json(200, self.issue(number).unwrap())
@@ -229,10 +238,12 @@ impl State {
         }
     }
 
-    /// The one query that Laneway has, which is for an issue's last edit.
+    /// The one query that Laneway has, which is for an issue's edits.
     pub(super) fn on_graphql(&self, request: &Request) -> Reply {
         let number = request.json()["variables"]["number"].as_u64().unwrap();
-        let mut issue = self.edits.get(&number).cloned().unwrap_or(json!({}));
+        let edits = all_on(&self.edits, number);
+        let mut issue =
+            json!({ "userContentEdits": { "totalCount": edits.len(), "nodes": edits } });
         issue["number"] = number.into();
         issue["body"] = self.issue(number).unwrap()["body"].take();
         Reply::json(200, json!({ "data": { "repository": { "issue": issue } } }))

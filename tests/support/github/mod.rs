@@ -8,7 +8,7 @@ mod description;
 mod issues;
 mod pulls;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -57,12 +57,12 @@ pub struct State {
     /// The requests that were answered in full, and so count toward the rate limit.
     pub counted: usize,
     statuses: Vec<(String, Value)>,
-    /// These four have the number of the issue or the pull request.
+    /// These five have the number of the issue or the pull request.
     reviews: Vec<(u64, Value)>,
     on_lines: Vec<(u64, Value)>,
     comments: Vec<(u64, Value)>,
     issue_events: Vec<(u64, Value)>,
-    edits: HashMap<u64, Value>,
+    edits: Vec<(u64, Value)>,
     labels: Vec<Value>,
     ids: u64,
     /// The pairs of a head and a base for which GitHub has worked out whether they merge.

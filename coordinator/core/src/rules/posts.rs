@@ -164,7 +164,12 @@ fn standing(batch: &Batch, lane: LaneIndex) -> String {
                 .change()
                 .is_some_and(|it| it.state() == ChangeState::Merged) =>
         {
-            format!("{work} is merged.")
+            let rest = if replies::untried(status).is_some_and(|it| !it.is_quiet) {
+                " What was said since has not reached its agent, so open a new issue for that."
+            } else {
+                ""
+            };
+            format!("{work} is merged.{rest}")
         }
         Phase::Ended(LaneState::Succeeded) if work.is_empty() => "done.".into(),
         Phase::Ended(LaneState::Succeeded) if replies::untried(status).is_some() => format!(

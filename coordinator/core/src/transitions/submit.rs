@@ -7,13 +7,13 @@ use laneway_model::ids::BatchId;
 use laneway_model::text::count;
 use laneway_model::time::Now;
 use laneway_model::{if_set, repo};
-use laneway_proto::{BatchRecord, BatchSettings, Rerun, SubmitHeader, Submitted};
+use laneway_proto::{BatchRecord, BatchSettings, Rerun, SourceSpec, SubmitHeader, Submitted};
 
 use crate::action::{Asker, Refusal};
 use crate::codec::stored_batch::StoredBatch;
 use crate::effects::Effects;
 use crate::rules::{access, batch_settings, payers};
-use crate::state::{Plan, State, find_receipt, full_name, settings_of};
+use crate::state::{Batch, Plan, State, find_receipt, full_name, settings_of};
 use crate::transitions::{schedule_run, update};
 
 #[derive(Clone)]
@@ -264,22 +264,28 @@ fn check_source(
         ));
     }
 
-    let chooses = |settings: &BatchSettings| {
-        let source = settings.source.as_ref()?;
-        let repo = settings.repo.as_ref().map(|it| repo::identity(&it.url));
-        Some((
-            repo,
-            source.label.to_lowercase(),
-            source.milestone.to_lowercase(),
-            source.command.clone(),
-            source.dir.clone(),
-        ))
+    let repo_of =
+        |settings: &BatchSettings| settings.repo.as_ref().map(|it| repo::identity(&it.url));
+    let covers = |wide: &SourceSpec, narrow: &SourceSpec| {
+        let is_within = |wide: &str, narrow: &str| {
+            wide.is_empty() || wide.to_lowercase() == narrow.to_lowercase()
+        };
+        is_within(&wide.label, &narrow.label)
+            && is_within(&wide.milestone, &narrow.milestone)
+            && (&wide.command, &wide.dir) == (&narrow.command, &narrow.dir)
     };
+    let overlaps = |other: &&Batch| {
+        repo_of(other.settings()) == repo_of(settings)
+            && other
+                .source()
+                .is_some_and(|it| covers(it, source) || covers(source, it))
+    };
+
     let mut others = state
         .batches()
         .values()
         .filter(|it| it.is_open() && Some(it.id()) != earlier);
-    match others.find(|other| chooses(other.settings()) == chooses(settings)) {
+    match others.find(overlaps) {
         Some(other) if !asker.may_see(other.owner()) => Err(Refusal::Conflict(
             "another owner's batch takes the same issues".into(),
         )),

@@ -20,6 +20,7 @@ pub fn event(event: &Value) -> Option<(Event<'_>, Act)> {
         "milestone" if event["milestone"].is_null() => Event::Demilestoned,
         "milestone" => Event::Milestoned,
         "close" => Event::Closed,
+        "reopen" => Event::Reopened,
         "change_title" => Event::Renamed,
         _ => return None,
     };

@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 
 use super::issue::time;
 use super::on_forge::{Event, cannot_tell};
-use super::{Act, Comment, CommentKind, Edit, Issue, Person};
+use super::{Act, Comment, CommentKind, Issue, Person};
 use crate::api::{Method, segment, unless_absent};
 use crate::repo_api::RepoApi;
 use crate::{Error, Result};
 
-const LAST_EDIT: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
-    { issue(number: $number) { number body lastEditedAt editor { login __typename } } } }";
+const EDITS: &str = "query($owner: String!, $name: String!, $number: Int!) { repository(owner: $owner, name: $name) \
+    { issue(number: $number) { number body userContentEdits(first: 100) \
+    { totalCount nodes { editedAt editor { login __typename } } } } } }";
 
 pub fn event(event: &Value) -> Option<(Event<'_>, Act)> {
     let label = event["label"]["name"].as_str();
@@ -21,6 +22,7 @@ pub fn event(event: &Value) -> Option<(Event<'_>, Act)> {
         "milestoned" => Event::Milestoned,
         "demilestoned" => Event::Demilestoned,
         "closed" => Event::Closed,
+        "reopened" => Event::Reopened,
         "renamed" => Event::Renamed,
         _ => return None,
     };
@@ -35,12 +37,12 @@ pub fn event(event: &Value) -> Option<(Event<'_>, Act)> {
 }
 
 /// Only GraphQL tells of edits. Its address is beside the REST API's, on an Enterprise server too.
-pub async fn last_edit(repo: &RepoApi, issue: &Issue) -> Result<Edit> {
+pub async fn edits(repo: &RepoApi, issue: &Issue) -> Result<Option<Vec<Act>>> {
     let (owner, name) = repo.name.split_once('/').unwrap_or_default();
     let variables = json!({ "owner": owner, "name": name, "number": issue.id.parse::<u64>().ok() });
-    let query = json!({ "query": LAST_EDIT, "variables": variables });
+    let query = json!({ "query": EDITS, "variables": variables });
     let answer: Value = match repo.api.change(Method::POST, "/../graphql", query).await {
-        Err(Error::Refused { .. }) => return Ok(Edit::Unknown),
+        Err(Error::Refused { .. }) => return Ok(None),
         answer => answer?,
     };
     if answer["errors"][0]["type"] == "RATE_LIMITED" {
@@ -49,15 +51,19 @@ pub async fn last_edit(repo: &RepoApi, issue: &Issue) -> Result<Edit> {
 
     let found = &answer["data"]["repository"]["issue"];
     if !Issue::read(found).is_ok_and(|now| now.body == issue.body) {
-        return Ok(Edit::Unknown);
+        return Ok(None);
     }
-    Ok(match time(&found["lastEditedAt"]) {
-        Some(at) => Edit::By(Act {
-            by: Person::read(&found["editor"]),
-            at,
-        }),
-        None => Edit::Never,
-    })
+    let edits = &found["userContentEdits"];
+    let act = |edit: &Value| {
+        Some(Act {
+            by: Person::read(&edit["editor"]),
+            at: time(&edit["editedAt"])?,
+        })
+    };
+    let listed = edits["nodes"]
+        .as_array()
+        .filter(|listed| edits["totalCount"] == listed.len());
+    Ok(listed.and_then(|listed| listed.iter().map(act).collect()))
 }
 
 pub async fn may_push(repo: &RepoApi, person: &Person) -> Result<bool> {

@@ -53,14 +53,7 @@ pub struct History {
     /// When it was last closed, or taken out of the selection.
     pub left_at: Option<Wall>,
     pub renamed: Option<Act>,
-}
-
-/// The last edit of an issue's body.
-#[derive(Clone, Debug)]
-pub enum Edit {
-    Never,
-    By(Act),
-    Unknown,
+    pub reopened: Option<Act>,
 }
 
 /// The defaults are those of a source that gives all that it knows with each issue, as a file does.
@@ -86,9 +79,9 @@ pub trait IssueSource: Send + Sync {
         Ok(History::default())
     }
 
-    /// It is `Unknown` if the issue no longer has the text that is given.
-    async fn last_edit(&self, _issue: &Issue) -> Result<Edit> {
-        Ok(Edit::Unknown)
+    /// The edits of its body. They are unknown if the issue no longer has the text that is given.
+    async fn edits(&self, _issue: &Issue) -> Result<Option<Vec<Act>>> {
+        Ok(None)
     }
 
     /// Someone of whom nothing is said is taken for the user.

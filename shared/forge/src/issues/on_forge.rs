@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::{
-    About, Comment, CommentKind, Discussions, Edit, Group, History, Issue, IssueSource, Link,
+    About, Act, Comment, CommentKind, Discussions, Group, History, Issue, IssueSource, Link,
     Person, Selection, gitea, github, is_same_name, posting,
 };
 use crate::api::{Method, segment, unless_absent, unless_hidden};
@@ -223,6 +223,7 @@ impl IssueSource for Tracker {
                 }
                 Event::Demilestoned if is_by_milestone => history.left_at = Some(act.at),
                 Event::Closed => history.left_at = Some(act.at),
+                Event::Reopened => history.reopened = Some(act),
                 Event::Renamed => history.renamed = Some(act),
                 Event::Labelled(_)
                 | Event::Unlabelled(_)
@@ -233,11 +234,11 @@ impl IssueSource for Tracker {
         Ok(history)
     }
 
-    async fn last_edit(&self, issue: &Issue) -> Result<Edit> {
+    async fn edits(&self, issue: &Issue) -> Result<Option<Vec<Act>>> {
         if self.is_gitea {
-            return Ok(Edit::Unknown);
+            return Ok(None);
         }
-        github::last_edit(&self.repo, issue).await
+        github::edits(&self.repo, issue).await
     }
 
     async fn is_in(&self, person: &Person, group: Group<'_>) -> Result<bool> {
@@ -280,14 +281,14 @@ pub enum Event<'a> {
     Milestoned,
     Demilestoned,
     Closed,
+    Reopened,
     Renamed,
 }
 
 #[async_trait]
 impl Discussions for Tracker {
     async fn open_pulls(&self) -> Result<Vec<Pull>> {
-        // A repository may have pull requests turned off.
-        Ok(unless_absent(self.repo.pulls(&[("state", "open")]).await)?.unwrap_or_default())
+        self.repo.pulls(&[("state", "open")]).await
     }
 
     async fn pull(&self, number: u64) -> Result<Pull> {

@@ -207,6 +207,7 @@ impl Batch {
         let stays = |lane: &LaneIndex| !lanes.contains(lane);
         self.intake.news.retain(stays);
         self.intake.at_rest.retain(stays);
+        self.intake.strays.retain(|lane, _| stays(lane));
         self.merge_news.retain(stays);
         self.reporting
             .notified_lanes

@@ -1,6 +1,8 @@
 //! Acts on what trusted people have said. A word is noted as heard in the same transaction that
 //! passes it on, so it is acted on once.
 
+use std::collections::BTreeSet;
+
 use laneway_model::ids::LaneIndex;
 use laneway_model::states::{is_final, is_satisfied};
 use laneway_model::time::Now;
@@ -28,17 +30,13 @@ pub fn on_the_issue(
 ) -> bool {
     hear(state, now, (id, root), words, out, |batch, word| {
         let family = batch.plan().family(root).take(AUDIENCE);
-        let asking = Vec::from_iter(
-            family
-                .clone()
-                .filter(|&lane| batch.lane(lane).awaits_an_answer()),
-        );
-
-        match word.order {
-            Some(_) if word.text.is_empty() => family.collect(),
-            _ if !asking.is_empty() => asking,
-            _ => listeners(batch, root),
+        if word.order == Some(Order::Cancel) || word.text.is_empty() {
+            return family.collect();
         }
+        let asking = family.filter(|&lane| batch.lane(lane).awaits_an_answer());
+        BTreeSet::from_iter(asking.chain(listeners(batch, root)))
+            .into_iter()
+            .collect()
     })
 }
 
@@ -130,11 +128,34 @@ fn hear(
             break;
         }
 
+        // A person approves the heads that the status has shown them.
+        let root = batch.plan().root_of(keeper).unwrap_or(keeper);
+        let order = word
+            .order
+            .filter(|order| *order != Order::Approve || posts::status(batch, root).is_none());
+        // An answer to one part's question causes no turn of the others.
+        let asking = Vec::from_iter(
+            lanes
+                .iter()
+                .copied()
+                .filter(|&lane| batch.lane(lane).awaits_an_answer()),
+        );
+
         for lane in lanes {
             if !word.text.is_empty() {
-                tell(state, now, (id, lane), word, out);
+                let is_quiet = word.is_quiet || !(asking.is_empty() || asking.contains(&lane));
+                tell(
+                    state,
+                    now,
+                    (id, lane),
+                    &Word {
+                        is_quiet,
+                        ..word.clone()
+                    },
+                    out,
+                );
             }
-            if let Some(order) = word.order {
+            if let Some(order) = order {
                 obey(state, now, (id, lane), order, out);
             }
         }
@@ -179,18 +200,13 @@ pub fn obey(state: &mut State, now: Now, key: LaneKey, order: Order, out: &mut E
     let is_being_cancelled = batch
         .facts(lane)
         .is_some_and(|it| it.outcome() == LaneState::Cancelled);
-    // A person approves the head that the status has shown them.
-    let root = batch.plan().root_of(lane).unwrap_or(lane);
-    let is_shown = posts::status(batch, root).is_none();
 
     let record = match order {
         _ if status.is_gone() => return,
         Order::Cancel if cancel::may_cancel(batch, lane) => {
             return cancel::end_lane(state, now, key, "a person has said so", out);
         }
-        Order::Approve if status.phase() == Phase::Held && is_shown => {
-            approve::approved(batch, lane, now)
-        }
+        Order::Approve if status.phase() == Phase::Held => approve::approved(batch, lane, now),
         Order::Retry
             if batch.state_of(lane).is_some_and(has_ended_unsatisfied)
                 || is_being_cancelled

@@ -158,6 +158,7 @@ fn note_posted(
     if post.kind() == PostKind::Close {
         let intake = batch.intake_mut();
         intake.owing.insert(*lane, now.boot + AFTER_AN_OUTAGE);
+        intake.news.insert(*lane);
         return intake.hasten(now.boot);
     }
 

@@ -4,7 +4,9 @@ use laneway_model::ids::BatchId;
 use laneway_model::repo;
 use laneway_model::states::is_satisfied;
 use laneway_model::time::Now;
-use laneway_proto::{ChangeState, EjectionKind, Landed, LaneState, PullStatus, Readiness};
+use laneway_proto::{
+    ChangeRecord, ChangeState, EjectionKind, Landed, LaneState, PullStatus, Readiness,
+};
 
 use super::hear;
 use crate::effects::Effects;
@@ -28,7 +30,22 @@ pub fn take_all(
         .strays
         .iter()
         .filter_map(|(number, lane)| Some((batch.plan().position(lane)?, *number)));
-    let strays = Vec::from_iter(strays.filter(|&(lane, _)| batch.pull_of(lane).is_none()));
+    let (strays, known): (Vec<_>, Vec<_>) =
+        strays.partition(|&(lane, _)| batch.pull_of(lane).is_none());
+    for (lane, number) in known {
+        let mut record = batch.draft(lane);
+        let is_reopened = |change: &&mut Box<ChangeRecord>| {
+            change.state() == ChangeState::Closed
+                && batch.pull_of(lane) == Some(number)
+                && !batch.lane(lane).is_gone()
+        };
+        if let Some(change) = record.change.as_mut().filter(is_reopened) {
+            change.set_state(ChangeState::Open);
+            batch.save_lane(lane, record, now, out);
+            out.end_transition();
+        }
+    }
+
     let intake = batch.intake_mut();
     intake.news.extend(
         intake

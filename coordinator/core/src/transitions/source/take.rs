@@ -123,7 +123,7 @@ fn add(
 ) {
     let batch = state.batch(id);
     let mut lanes: BTreeMap<LaneIndex, Lane> = BTreeMap::new();
-    let mut threads = Vec::new();
+    let (mut threads, mut cancelled) = (Vec::new(), Vec::new());
 
     for (at, &(seen, brief, mark)) in batch.plan().free_positions().zip(new) {
         let latest = batch
@@ -145,7 +145,9 @@ fn add(
         });
         lanes.insert(at, lane);
 
-        // Orders from before the issue was taken were meant for an earlier lane.
+        // Orders from before the issue was taken were meant for its earlier lane, if it has had one.
+        let last_order = seen.words.iter().rev().find_map(|word| word.order);
+        cancelled.extend((take == 1 && last_order == Some(Order::Cancel)).then_some(at));
         let mut thread = Thread {
             issue: Some(IssueRecord {
                 take,
@@ -179,6 +181,9 @@ fn add(
         };
         batch.save_lane(at, record, now, out);
         out.note(batch.lane_note(at, format!("takes {}", show_id(&seen.id))));
+    }
+    for at in cancelled {
+        hear::obey(state, now, (id, at), Order::Cancel, out);
     }
     out.end_transition();
 }

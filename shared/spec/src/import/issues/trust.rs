@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use laneway_forge::issues::posting::Mark;
 use laneway_forge::issues::{
-    Act, Comment, CommentKind, Edit, Group, Issue, IssueSource, Person, Selection, is_same_name,
+    Act, Comment, CommentKind, Group, Issue, IssueSource, Person, Selection, is_same_name,
 };
 use laneway_forge::{Error, Result};
 use laneway_model::issue::Brief;
@@ -121,21 +121,25 @@ impl<'a> TrustPolicy<'a> {
         }
 
         let again = "a trusted person can take the label off and put it on again";
-        let edit = match self.source.last_edit(issue).await? {
-            Edit::By(act) => Some(act),
-            Edit::Never => None,
-            Edit::Unknown if is_by_a_trusted_author => None,
-            Edit::Unknown if self.is_as_labelled(issue, chosen_at).await? => None,
-            Edit::Unknown => {
+        let edits = match self.source.edits(issue).await? {
+            Some(edits) => edits,
+            None if is_by_a_trusted_author || self.is_as_labelled(issue, chosen_at).await? => {
+                Vec::new()
+            }
+            None => {
                 return Ok(Some(format!(
                     "its author `{author}` is not trusted, and it has changed since it was labelled, perhaps in its text; {again}"
                 )));
             }
         };
-        for Act { by, at } in edit.iter().chain(&history.renamed) {
+        for Act { by, at } in edits
+            .iter()
+            .chain(&history.renamed)
+            .chain(&history.reopened)
+        {
             if Some(*at) >= chosen_at && !self.trusts(by).await? {
                 return Ok(Some(format!(
-                    "`{}`, who is not trusted, has edited it since it was labelled; {again}",
+                    "`{}`, who is not trusted, has edited or reopened it since it was labelled; {again}",
                     by.login
                 )));
             }
