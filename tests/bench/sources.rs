@@ -68,7 +68,7 @@ pub fn quiet() {
             number,
             "Mend it",
             "Soon.",
-            json!({ "labels": [{ "name": "laneway" }] }),
+            json!({ "labels": [{ "name": "laneway" }], "updated_at": "2026-12-01T00:00:00Z" }),
         );
     }
     let mut fleet = Fleet::on(site, None, 1, "");

@@ -93,13 +93,22 @@ fn a_pull_request_is_seen_through_review(fleet: &Fleet, person: &Person) {
     );
 
     // What is said in one thread is answered there, and a turn that changes nothing pushes nothing.
-    person.object(&pull, "", ("a.txt", "Why two?"));
+    person.object(
+        &pull,
+        "",
+        ("a.txt", "Why two?\nDO ends not_needed 'Two is right'"),
+    );
     until("the thread is answered", || {
         person
             .on_lines(&pull)
             .iter()
             .any(|it| it.starts_with("<!-- laneway answer"))
     });
+    let answer = person.on_lines(&pull).pop().unwrap();
+    assert!(
+        answer.contains("Two is right") && answer.contains("Nothing was changed"),
+        "{answer}"
+    );
     assert_eq!(read_again(person, &pull)["head"]["sha"], head);
 
     person.check(&second, "failure", "W0511 left a note");
@@ -266,6 +275,55 @@ fn a_child_waits_while_its_parent_is_in_conflict(fleet: &Fleet, person: &Person)
     assert_eq!(fleet.read("fresh/copy"), "settled\n");
 }
 
+/// The child is merged into its parent's branch, and the parent is then turned down.
+fn rejected_work_rides_on_no_other_pull_request(fleet: &Fleet, person: &Person) {
+    let parent = person.ask_for("DO touch rejected");
+    let child = person.ask_for(&format!("DO touch middle\n\nDepends on #{parent}"));
+    let [below, middle] = [parent, child].map(|issue| person.pull(&issue.to_string()));
+    until_idle(fleet);
+    person.merge(&middle["number"]);
+    person.until_posted(child, "status", "reaches the base only with that branch");
+
+    let last = person.ask_for(&format!("DO touch last\n\nDepends on #{child}"));
+    assert_eq!(
+        person.pull(&last.to_string())["base"]["ref"],
+        below["head"]["ref"]
+    );
+    person.call(
+        &format!("PATCH pulls/{}", below["number"]),
+        json!({ "state": "closed" }),
+    );
+    person.until_posted(last, "status", "whose pull request was closed");
+}
+
+fn an_edited_comment_is_heard_and_a_merge_in_mid_turn_says_what_it_lacks(
+    fleet: &Fleet,
+    person: &Person,
+) {
+    let issue = person.ask_for("DO echo none > style");
+    let pull = person.pull(&issue.to_string());
+    let comment = person.call(
+        &format!("POST issues/{}/comments", pull["number"]),
+        json!({ "body": "DO echo tabs > style" }),
+    );
+    person.until_posted(&pull["number"], "answer", "is now at");
+    person.comment(issue, "/laneway cancle");
+    until_idle(fleet);
+
+    person.call(
+        &format!("PATCH issues/comments/{}", comment["id"]),
+        json!({ "body": "DO echo spaces > style; sleep 600" }),
+    );
+    until("the edit is heard", || heard(fleet, issue, "spaces") == 1);
+    person.merge(&pull["number"]);
+    person.until_posted(
+        &pull["number"],
+        "answer",
+        "its unfinished work is in the branch",
+    );
+    assert_eq!(turns(fleet, issue), 3);
+}
+
 fn only_trusted_text_and_free_issues_are_taken(fleet: &Fleet, person: &Person) {
     let outsider = person.outsider();
     fleet.run("pause b").exits(0);
@@ -356,6 +414,8 @@ fn keeps_the_contract(site: Site, person: &Person) {
     only_trusted_text_and_free_issues_are_taken(fleet, person);
     a_night_is_reported(fleet);
     a_held_change_is_approved_and_merged(fleet, person);
+    rejected_work_rides_on_no_other_pull_request(fleet, person);
+    an_edited_comment_is_heard_and_a_merge_in_mid_turn_says_what_it_lacks(fleet, person);
 }
 
 #[test]
@@ -371,4 +431,31 @@ fn gitea_sees_issues_through() {
     let (gitea, person) = on_gitea(&mut site);
     gitea.let_the_outsider_read();
     keeps_the_contract(site, &person);
+}
+
+#[test]
+fn on_gitea_a_deleted_issue_and_a_renamed_repository_hold_nothing_up() {
+    let mut site = Site::with_remote();
+    let (gitea, mut person) = on_gitea(&mut site);
+    let fleet = &fleet(site, &person);
+    let deleted = person.ask_for("DO touch a");
+    let pull = person.pull(&deleted.to_string());
+    gitea.call(
+        "ADMIN",
+        &format!("DELETE /repos/admin/shop/issues/{deleted}"),
+        Value::Null,
+    );
+    until("its pull request is closed", || {
+        read_again(&person, &pull)["state"] == "closed"
+    });
+
+    gitea.call(
+        "ADMIN",
+        "PATCH /repos/admin/shop",
+        json!({ "name": "store" }),
+    );
+    person.api = person.api.replace("/shop", "/store");
+    let later = person.ask_for("DO touch b");
+    person.until_posted(later, "status", "waits for review");
+    until_idle(fleet);
 }

@@ -416,7 +416,7 @@ fn a_token_that_loses_its_access_ends_no_lane_of_another_tracker() {
         "source: { command: cat list.json, poll: 200ms }\ndefaults: { run: touch a, land: pr }";
     site.write("laneway.yaml", format!("{}\n{batch}", person.repo));
     let run = site.start("run");
-    run.until_it_says("pull request");
+    run.until_it_says("succeeded");
 
     github.meddle(|_, _| Some(refusal(404, "Not Found")));
     until("it knows", || {

@@ -101,6 +101,8 @@ pub struct Findings {
     /// True if further issues are to be read, and if some of those have lanes.
     pub has_more: bool,
     pub has_unread_lanes: bool,
+    /// True if it has left some changed issue unread, if only one that was read a moment ago.
+    pub is_partial: bool,
 }
 
 /// It changes whenever an issue or a pull request does, unless that is in the second of the change
@@ -168,6 +170,8 @@ pub enum PullState {
 #[derive(Clone, Debug, Default)]
 pub struct Word {
     pub key: u64,
+    /// It is like `key`, and changes when the comment is edited.
+    pub version: u64,
     pub is_by_a_bot: bool,
     pub order: Option<Order>,
     /// For the agent, with its author's name. It is empty for a bare order.
@@ -175,6 +179,26 @@ pub struct Word {
     /// It is an approval's text, which asks for nothing.
     pub is_quiet: bool,
     pub line: Option<CodeLine>,
+}
+
+impl Word {
+    pub fn keys(&self) -> [u64; 2] {
+        [self.key, self.version]
+    }
+
+    /// An order is obeyed once, and a bot may edit its comment all day.
+    pub fn as_edited(&self) -> Self {
+        Self {
+            order: None,
+            text: if self.text.is_empty() {
+                String::new()
+            } else {
+                format!("An earlier comment has been edited. {}", self.text)
+            },
+            is_quiet: self.is_quiet || self.is_by_a_bot,
+            ..self.clone()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -89,6 +89,7 @@ pub async fn poll(
     };
     changed.sort_by_key(|it| (known(it).is_unsettled, !known(it).has_a_lane));
     let unread = changed.split_off(READ_IN_FULL.min(changed.len()));
+    found.is_partial = !unread.is_empty();
     found.has_more = unread.iter().any(|it| !known(it).is_unsettled);
     found.has_unread_lanes = unread
         .iter()
@@ -112,8 +113,12 @@ impl Reader<'_> {
         self.access.source.command.is_empty()
     }
 
-    fn own_repo(&self) -> Option<&str> {
-        self.access.forge.as_ref().map(|forge| &*forge.repo)
+    /// The issue knows the repository's present name.
+    fn own_repo<'s>(&'s self, issue: &'s Issue) -> Option<&'s str> {
+        issue
+            .repo
+            .as_deref()
+            .or(self.access.forge.as_ref().map(|forge| &*forge.repo))
     }
 
     fn mark(&self, parts: &[&str], updated_at: Option<Wall>) -> Mark {
@@ -176,7 +181,7 @@ impl Reader<'_> {
     ) -> Result<Vec<Listed<'i>>> {
         let mut blocked_by: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for issue in wanted.values() {
-            let blocks = Needs::of(issue, &[], self.own_repo()).blocks;
+            let blocks = Needs::of(issue, &[], self.own_repo(issue)).blocks;
             // An outsider's text must not hold up other issues, but only those who may can give an issue a parent.
             let is_trusted = !blocks.is_empty() && self.trust.trusts(&issue.author).await?;
             let is_its_parent =
@@ -278,7 +283,7 @@ impl Reader<'_> {
             return Ok((seen, Vec::new()));
         }
 
-        let mut needs = Needs::of(issue, &source.links(issue).await?, self.own_repo()).needs;
+        let mut needs = Needs::of(issue, &source.links(issue).await?, self.own_repo(issue)).needs;
         needs.extend(listed.blocked_by.iter().map(|id| Need {
             is_a_part: true,
             ..Need::on(id)

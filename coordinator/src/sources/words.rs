@@ -57,13 +57,16 @@ pub async fn trusted(trust: &TrustPolicy<'_>, comments: &[Comment]) -> Result<Ve
         let id = laneway_model::if_set(&*comment.id).unwrap_or(&comment.body);
         words.push(Word {
             key: checksum(&[kind, id]),
+            version: checksum(&[kind, id, &shown]),
             is_by_a_bot: comment.author.is_bot,
             order,
             text: match text.trim() {
                 "" => String::new(),
                 text => clip(&words_of(comment, text), REPLY_BYTES).into_owned(),
             },
-            is_quiet: comment.kind == CommentKind::Approval,
+            // A misspelt order asks nothing of the agent.
+            is_quiet: comment.kind == CommentKind::Approval
+                || text.trim_start().starts_with("/laneway"),
             line,
         });
     }

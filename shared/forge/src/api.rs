@@ -11,7 +11,7 @@ use laneway_runtime::{clock, http};
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, USER_AGENT,
 };
-pub use reqwest::{Method, StatusCode};
+pub use reqwest::{Method, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
@@ -125,10 +125,14 @@ impl Api {
         let headers = common_headers(token)?;
         let api_url = Url::parse(api_url).with_context(|| format!("`{api_url}` is not a URL"))?;
 
-        // A repository that was renamed answers with a redirect.
+        // A repository that was renamed answers with a redirect. After a 301, `reqwest` would turn a write into a read.
+        let redirects = |attempt: redirect::Attempt<'_>| match attempt.status() {
+            StatusCode::MOVED_PERMANENTLY => attempt.stop(),
+            _ => redirect::Policy::default().redirect(attempt),
+        };
         let client = http::client(|usual| {
             usual
-                .redirect(Default::default())
+                .redirect(redirect::Policy::custom(redirects))
                 .timeout(Duration::from_secs(60))
         })?;
         Ok(Self {
@@ -269,6 +273,26 @@ impl Api {
         body: Option<&Value>,
     ) -> reqwest::Result<Arc<Reply>> {
         let url = endpoint(&self.api_url, path);
+        let reply = self.send_to(method.clone(), url.clone(), body).await?;
+
+        let location = reply
+            .headers
+            .get(reqwest::header::LOCATION)
+            .and_then(|it| url.join(it.to_str().ok()?).ok());
+        match location.filter(|new| {
+            reply.status == StatusCode::MOVED_PERMANENTLY && new.origin() == url.origin()
+        }) {
+            Some(new) => self.send_to(method, new, body).await,
+            None => Ok(reply),
+        }
+    }
+
+    async fn send_to(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<&Value>,
+    ) -> reqwest::Result<Arc<Reply>> {
         let key = (self.headers.get(AUTHORIZATION).cloned(), url.clone());
 
         let is_a_read = method == Method::GET;

@@ -65,7 +65,7 @@ impl Workspace<'_> {
             stack
                 .parts
                 .iter_mut()
-                .for_each(|part| part.is_on_top = on_top.contains(&part.change.head));
+                .for_each(|part| part.is_on_top &= on_top.contains(&part.change.head));
         }
         Ok(stack)
     }
@@ -143,7 +143,7 @@ impl Workspace<'_> {
             change,
             route,
             by_agent,
-            is_on_top: true,
+            is_on_top: !went_elsewhere,
         }))
     }
 

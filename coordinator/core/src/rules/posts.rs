@@ -169,7 +169,13 @@ fn standing(batch: &Batch, lane: LaneIndex) -> String {
             } else {
                 ""
             };
-            format!("{work} is merged.{rest}")
+            match status.landed().filter(|landed| !landed.merged) {
+                Some(landed) => format!(
+                    "{work} is merged into `{}`, and reaches the base only with that branch.{rest}",
+                    landed.base
+                ),
+                None => format!("{work} is merged.{rest}"),
+            }
         }
         Phase::Ended(LaneState::Succeeded) if work.is_empty() => "done.".into(),
         Phase::Ended(LaneState::Succeeded) if replies::untried(status).is_some() => format!(
@@ -251,7 +257,20 @@ pub fn after_attempt(
         let words = quote(record.change.as_ref().map_or("", |change| &change.answer));
         let text = match (attempt.ending(), attempt.landed.as_deref()) {
             (Ending::Succeeded, Some(landed)) if landed.merged => {
-                "This was merged before its lane had acted on the latest comments.".into()
+                format!(
+                    "This was merged before its lane had acted on the latest comments.\n\n{detail}"
+                )
+            }
+            (Ending::Succeeded, Some(landed))
+                if batch
+                    .lane(lane)
+                    .thread()
+                    .is_some_and(|it| it.pull_head == landed.commit) =>
+            {
+                format!(
+                    "{words}\n\n**Nothing was changed.** The branch is still at {:.12}.",
+                    landed.commit
+                )
             }
             (Ending::Succeeded, Some(landed)) => {
                 format!("{words}\n\nThe branch is now at {:.12}.", landed.commit)

@@ -78,11 +78,8 @@ pub fn for_attempt(status: &LaneStatus, number: u32) -> Option<Reply> {
 pub fn unfinished_before(status: &LaneStatus) -> u32 {
     let is_edited = status.thread().is_some_and(|thread| thread.is_edited);
     let reply = for_attempt(status, status.next_number());
-    let all = reply
-        .iter()
-        .flat_map(|reply| reply.earlier.iter().chain([reply]));
-
-    all.filter(|reply| !reply.is_quiet || is_edited)
+    unheard(reply.as_ref())
+        .filter(|reply| !reply.is_quiet || is_edited)
         .map(|reply| reply.attempt)
         .max()
         .unwrap_or(0)

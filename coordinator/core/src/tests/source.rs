@@ -169,6 +169,7 @@ impl Tracked {
     fn write(&mut self, word: Word) {
         self.words.push(Word {
             key: self.words.len() as u64 + 1,
+            version: self.words.len() as u64 + 1000,
             ..word
         });
     }

@@ -270,7 +270,11 @@ impl IssueSource for Tracker {
     }
 
     async fn tell(&self, post: &Post, _about: &About) -> Result<()> {
-        posting::publish(self, post).await
+        match posting::publish(self, post).await {
+            // Gitea answers 500 for the comments of an issue that was deleted.
+            Err(Error::Unavailable(_)) if self.get(&post.on).await?.is_none() => Ok(()),
+            told => told,
+        }
     }
 }
 

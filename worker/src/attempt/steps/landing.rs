@@ -222,7 +222,8 @@ impl<'a> Steps<'a> {
         if let Some((conversation, workspace)) =
             self.conversation.as_ref().zip(self.workspace.as_mut())
         {
-            let (summary, cost) = conversation.account();
+            let (closing_words, cost) = conversation.account();
+            let summary = self.refusal.as_deref().unwrap_or(closing_words);
             workspace.note_work(&self.processes.environment.mask.text(summary), cost);
         }
 

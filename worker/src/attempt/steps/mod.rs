@@ -56,6 +56,8 @@ struct Steps<'a> {
     /// Says which edits of `setup` or `verify` are no part of the change.
     left_out: Option<String>,
     has_heard_of_holds: bool,
+    /// Why the agent finds that a review needs no change.
+    refusal: Option<String>,
     /// The sum of what the steps have said of cost, windows and pull requests.
     totals: LaneResult,
     cost_unknown: bool,
@@ -98,6 +100,7 @@ pub async fn run<'a>(
         passed_trees: Vec::new(),
         left_out: None,
         has_heard_of_holds: false,
+        refusal: None,
         totals: LaneResult::default(),
         cost_unknown: false,
         started: false,
@@ -181,12 +184,17 @@ impl Steps<'_> {
     async fn get_it_done(&mut self, earlier: Earlier) -> Result<Report, StepFailure> {
         if earlier == Earlier::Merged {
             let checkout = self.grant.checkout.as_ref();
-            let is_too_late = checkout.is_some_and(|it| it.replied_for == self.grant.number);
-            let detail = if is_too_late {
-                "it was merged before it got the latest message"
-            } else {
-                ""
-            };
+            let too_late = checkout.filter(|it| it.replied_for > 0).map(|it| {
+                let saved = it.saved.as_ref().filter(|saved| !saved.branch.is_empty());
+                let place = saved.map(|saved| {
+                    format!("; its unfinished work is in the branch {}", saved.branch)
+                });
+                format!(
+                    "it was merged before it had acted on the latest message{}",
+                    place.unwrap_or_default()
+                )
+            });
+            let detail = too_late.unwrap_or_default();
             return Ok(Box::pin(self.after_merge(report(Ending::Succeeded, detail))).await);
         }
         match &self.grant.lineage {
@@ -238,14 +246,7 @@ impl Steps<'_> {
             let is_answering =
                 self.lands() && self.workspace.as_ref().is_some_and(|it| it.is_answering());
             if work.ending() == Ending::NotNeeded && is_answering {
-                let answer = self
-                    .processes
-                    .environment
-                    .mask
-                    .text(&std::mem::take(&mut work.detail));
-                self.parts()
-                    .1
-                    .note_work(&answer, laneway_model::money::Usd::ZERO);
+                self.refusal = Some(work.detail.clone()).filter(|reasons| !reasons.is_empty());
                 work.set_ending(Ending::Succeeded);
             }
 

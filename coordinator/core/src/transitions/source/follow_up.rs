@@ -157,17 +157,23 @@ fn restack(state: &mut State, now: Now, key: LaneKey, out: &mut Effects) {
     }
 
     let mut below = Vec::from_iter(batch.plan().dependencies(lane));
-    let splits = Vec::from_iter(
-        below
-            .iter()
-            .copied()
-            .filter(|&it| matches!(batch.lane(it).phase(), Phase::Split(_))),
-    );
-    below.extend(
-        splits
-            .into_iter()
-            .flat_map(|it| batch.plan().dependencies(it)),
-    );
+    // A lane that was split, or merged into another lane's branch, stands for what it needs.
+    let mut at = 0;
+    while let Some(&it) = below.get(at) {
+        let other = batch.lane(it);
+        let went_into_a_branch =
+            other.is_change_over() && other.landed().is_some_and(|landed| !landed.merged);
+        if went_into_a_branch || matches!(other.phase(), Phase::Split(_)) {
+            let further = Vec::from_iter(
+                batch
+                    .plan()
+                    .dependencies(it)
+                    .filter(|it| !below.contains(it)),
+            );
+            below.extend(further);
+        }
+        at += 1;
+    }
 
     let thread = status.thread().cloned().unwrap_or_default();
     let is_closed = |&&it: &&LaneIndex| {

@@ -59,7 +59,8 @@ pub fn on_the_pull(
     let fresh = status
         .thread()
         .map_or(&[][..], |thread| &thread.heard[known..]);
-    let asks = |word: &&Word| fresh.contains(&word.key) && !word.is_quiet && !word.text.is_empty();
+    let asks =
+        |word: &&Word| fresh.contains(&word.version) && !word.is_quiet && !word.text.is_empty();
     let mut lines = Vec::from_iter(words.iter().filter(asks).map(|word| word.line.clone()));
 
     if let Some(attempt) = status
@@ -105,13 +106,20 @@ fn hear(
     let mut has_room = true;
     for word in words {
         let batch = state.batch(id);
-        if batch
-            .lane(keeper)
-            .thread()
-            .is_some_and(|thread| thread.heard.contains(&word.key))
-        {
+        let has_heard = |key| {
+            batch
+                .lane(keeper)
+                .thread()
+                .is_some_and(|thread| thread.heard.contains(key))
+        };
+        if has_heard(&word.version) {
             continue;
         }
+        let word = &if has_heard(&word.key) {
+            word.as_edited()
+        } else {
+            word.clone()
+        };
         let lanes = audience(batch, word);
         let is_full = |&lane: &LaneIndex| !replies::has_room(&batch.draft(lane), &word.text);
         if let Some(full) = lanes.iter().copied().find(is_full) {
@@ -161,7 +169,7 @@ fn hear(
         }
         state
             .batch_mut(id)
-            .edit_thread(keeper, now, out, |thread| thread.heard.push(word.key));
+            .edit_thread(keeper, now, out, |thread| thread.heard.extend(word.keys()));
     }
 
     has_room

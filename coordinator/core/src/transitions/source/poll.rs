@@ -139,7 +139,7 @@ pub fn finish(
     if found.has_more {
         intake.next_poll_at = now.boot;
         intake.last_work = now.boot;
-    } else {
+    } else if !found.is_partial {
         intake.unsettled.retain(|subject, _| read.contains(subject));
     }
     if !found.has_unread_lanes {

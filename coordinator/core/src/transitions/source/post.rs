@@ -39,11 +39,10 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
         return;
     }
 
-    let due = intake
-        .owing
-        .iter()
-        .filter(|(_, at)| **at <= now.boot)
-        .map(|(lane, _)| *lane);
+    // What has failed goes last, so that it holds up nothing else.
+    let mut due = Vec::from_iter(intake.owing.iter().filter(|(_, at)| **at <= now.boot));
+    due.sort_by_key(|(_, at)| **at);
+    let due = due.into_iter().map(|(lane, _)| *lane);
     let (greetings, urgent): (Vec<_>, Vec<_>) =
         due.partition(|&lane| posts::is_a_greeting(batch, lane));
     let used = (intake.greeted_until - now.boot)
@@ -126,6 +125,10 @@ pub fn finish(
                     intake.owing.insert(owed.lane, now.boot + AFTER_A_REFUSAL);
                 } else {
                     intake.next_post_at = now.boot + AFTER_AN_OUTAGE.max(trouble.wait);
+                    intake
+                        .owing
+                        .entry(owed.lane)
+                        .and_modify(|at| *at = now.boot);
                 }
                 intake.post_trouble = Some(trouble);
             }

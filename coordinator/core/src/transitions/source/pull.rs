@@ -16,6 +16,9 @@ use crate::transitions::merge_queue::change::{self, Merged};
 use crate::transitions::merge_queue::observe;
 use crate::transitions::{cancel, stop};
 
+/// Gitea also calls a pull request unmergeable while it finds out, after each push to either branch.
+const CONFLICT_STANDS: std::time::Duration = std::time::Duration::from_secs(4);
+
 pub fn take_all(
     state: &mut State,
     now: Now,
@@ -240,6 +243,7 @@ pub fn take_checks(
                 out,
             );
         }
+        Readiness::Conflict if now.boot - since < CONFLICT_STANDS => false,
         Readiness::Conflict => {
             return change::eject(state, now, key, (EjectionKind::Conflict, &cause, ""), out);
         }

@@ -14,7 +14,7 @@ use laneway_proto::{ChangeState, IssueRecord, LaneRecord, Thread};
 use super::{hear, link};
 use crate::effects::Effects;
 use crate::rules::replies;
-use crate::source::{Findings, Order, SeenIssue, lane_id};
+use crate::source::{Findings, Order, SeenIssue, Word, lane_id};
 use crate::state::{Amendment, Batch, LaneKey, Phase, State, Subject};
 use crate::transitions::cancel;
 use crate::transitions::merge_queue::observe;
@@ -157,7 +157,7 @@ fn add(
                 is_pulled_in: seen.is_pulled_in,
                 posted: 0,
             }),
-            heard: seen.words.iter().map(|word| word.key).collect(),
+            heard: seen.words.iter().flat_map(Word::keys).collect(),
             ..Thread::default()
         };
         link::set_needs(&mut thread, seen);
@@ -266,10 +266,16 @@ fn rewrite(
     let unheard = Vec::from_iter(
         seen.words
             .iter()
-            .filter(|word| !thread.heard.contains(&word.key)),
+            .filter(|word| !thread.heard.contains(&word.version)),
     );
-    let orders: Vec<Order> = unheard.iter().filter_map(|word| word.order).collect();
-    thread.heard.extend(unheard.iter().map(|word| word.key));
+    let orders: Vec<Order> = unheard
+        .iter()
+        .filter(|word| !thread.heard.contains(&word.key))
+        .filter_map(|word| word.order)
+        .collect();
+    thread
+        .heard
+        .extend(unheard.iter().flat_map(|word| word.keys()));
     thread.issue.get_or_insert_default().text_mark = version_of(&brief.text());
     link::set_needs(thread, seen);
     if !record.revived {
