@@ -6,7 +6,6 @@ use laneway_spec::Checks;
 use laneway_worker::{GlobKind, agents, check_glob};
 
 pub const CHECKS: Checks = Checks {
-    agent_names: || agents::ALL.iter().map(|agent| agent.name).collect(),
     agent: check_agent,
     output_schema: laneway_worker::check_schema,
     guard_pattern: laneway_worker::repo::check_pattern,
@@ -20,5 +19,5 @@ fn check_agent(lane: &Lane) -> Result<(), String> {
     let Some(spec) = &lane.agent else {
         return Ok(());
     };
-    agents::find(&spec.name).map_or(Ok(()), |agent| (agent.check)(lane, spec))
+    (agents::find_any(&spec.name).check)(lane, spec)
 }

@@ -69,6 +69,12 @@ fn main() -> ExitCode {
         );
     }
 
+    if let [_, word, order] = &Vec::from_iter(std::env::args_os())[..]
+        && word == laneway_worker::agents::ACP_CLIENT
+    {
+        return laneway_worker::agents::run_acp_client(order.as_ref());
+    }
+
     let Cli { command, global } = match parse() {
         Ok(cli) => cli,
         Err(error) => return failure::print_usage_error(&error).into(),

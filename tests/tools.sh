@@ -53,6 +53,16 @@ install_agents() {
     ln -sf "$folder/node_modules/@anthropic-ai/claude-code-linux-$(node -p process.arch)/claude" "$folder/bin/claude"
     ln -sf "$folder/node_modules/.bin/codex" "$folder/bin/codex"
     export LANEWAY_AGENTS="$folder/bin"
+
+    # Qwen Code needs Node 22 or later.
+    local acp="$PWD/target/acp" name
+    echo "installing five agents that speak the Agent Client Protocol, and their Node, in target/acp"
+    [ -x "$acp/node/bin/node" ] || tools="$acp/node" conda_install nodejs=24
+    PATH="$acp/node/bin:$PATH" npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$acp" \
+        opencode-ai@1.19.5 @github/copilot@1.0.102 @google/gemini-cli@0.72.0 @qwen-code/qwen-code@0.24.4 @aaif/goose-acp@1.50.0
+    for name in copilot gemini qwen goose; do ln -sf "$acp/node_modules/.bin/$name" "$folder/bin/$name"; done
+    ln -sf "$acp/node_modules/opencode-linux-$(node -p process.arch)/bin/opencode" "$folder/bin/opencode"
+    export LANEWAY_NODE="$acp/node/bin"
 }
 
 # The Python clients of E2B and Daytona, against which the stand-ins are checked.

@@ -305,7 +305,7 @@ pub fn sandbox(sandbox: &SandboxView) -> Value {
 pub fn hold(hold: &HoldView) -> Value {
     let mut object = json!({ "account": own_account::short(&hold.account), "until": time(hold.until), "source": hold.source });
     if let Some(account) = own_account::named(&hold.account) {
-        object["agent"] = account.agent.into();
+        object["agent"] = account.agents.join(", ").into();
     }
     object
 }

@@ -411,8 +411,8 @@ fn a_wrong_agent_lane_or_account_is_refused_by_its_cause() {
             "no account with `agent: claude`",
         ),
         (
-            "accounts: { a: { kind: api, agent: gemini } }",
-            "claude, codex",
+            "accounts: { a: { kind: api, agent: gemni } }",
+            "did you mean `gemini`?",
         ),
         (
             "accounts: { a: { kind: api, agent: claude, base_url: 'example.com' } }",

@@ -7,6 +7,7 @@ mod support;
 mod accidents;
 mod accounts;
 mod agents;
+mod any_agent;
 mod backup;
 mod batch_file;
 mod broker;

@@ -1,4 +1,4 @@
-//! A stand-in for the two vendors' APIs, which cannot be reached from a test. It keeps a bill of
+//! A stand-in for the vendors' APIs, in all four protocols, which cannot be reached from a test. It keeps a bill of
 //! its own.
 
 use std::io::{BufReader, Write};
@@ -21,9 +21,18 @@ pub fn model(agent: &str) -> &'static str {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Anthropic,
+    Responses,
+    Chat,
+    Gemini,
+}
+
 #[derive(Clone)]
 pub struct Call {
     pub is_claude: bool,
+    protocol: Protocol,
     pub key: String,
     pub text: String,
 }
@@ -34,13 +43,32 @@ impl Call {
     }
 
     pub fn tools_used(&self) -> usize {
-        self.text
-            .matches(if self.is_claude {
-                "\"tool_result\""
-            } else {
-                "\"function_call_output\""
-            })
-            .count()
+        let word = match self.protocol {
+            Protocol::Anthropic => "\"tool_result\"",
+            Protocol::Responses => "\"function_call_output\"",
+            Protocol::Chat => "\"tool_call_id\"",
+            Protocol::Gemini => "\"functionResponse\"",
+        };
+        self.text.matches(word).count()
+    }
+
+    /// Some agents also call their model for a title or the like.
+    pub fn has_tools(&self) -> bool {
+        self.protocol == Protocol::Responses || self.body()["tools"][0].is_object()
+    }
+
+    /// The agent's name for its shell, and the input that runs this script.
+    fn shell(&self, script: &str) -> (&'static str, Value) {
+        let names = ["bash", "run_shell_command", "shell", "developer__shell"];
+        match names
+            .into_iter()
+            .find(|name| self.text.contains(&format!("\"name\":\"{name}\"")))
+        {
+            Some(name @ ("bash" | "run_shell_command")) => {
+                (name, json!({ "command": script, "description": "A step" }))
+            }
+            name => (name.unwrap_or("Bash"), json!({ "command": script })),
+        }
     }
 }
 
@@ -51,6 +79,8 @@ pub enum Say {
     /// The MCP server, if any; the tool; its arguments.
     Tool(&'static str, &'static str, Value),
     UsageLimit,
+    /// It asks for an hour's wait.
+    RateLimit,
     Status(u16, &'static str),
     /// The stream breaks off after its first event; or hangs there until this file exists.
     Cut,
@@ -120,6 +150,11 @@ impl Vendor {
         self.books.calls.lock().unwrap().clone()
     }
 
+    pub fn protocols_used(&self) -> usize {
+        std::collections::BTreeSet::from_iter(self.calls().iter().map(|call| call.protocol as u8))
+            .len()
+    }
+
     pub fn count(&self) -> usize {
         self.books.calls.lock().unwrap().len()
     }
@@ -155,28 +190,42 @@ fn serve(mut stream: TcpStream, books: &Books, answer: &dyn Fn(&Call) -> Say) ->
                 .ok()?;
             continue;
         }
-        if !is_claude && !line.starts_with("POST /v1/responses") {
+        let protocol = match line {
+            _ if is_claude => Some(Protocol::Anthropic),
+            _ if line.starts_with("POST /v1/responses") => Some(Protocol::Responses),
+            _ if line.starts_with("POST /v1/chat/completions") => Some(Protocol::Chat),
+            _ => (line.starts_with("POST /v1beta/models/") && line.contains("enerateContent"))
+                .then_some(Protocol::Gemini),
+        };
+        let is_streamed = line.contains(":stream");
+        let Some(protocol) = protocol else {
             stream
                 .write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
                 .ok()?;
             continue;
-        }
+        };
         let key = head
             .iter()
-            .filter(|(name, _)| name == "x-api-key" || name == "authorization")
+            .filter(|(name, _)| ["x-api-key", "x-goog-api-key", "authorization"].contains(&&**name))
             .map(|(_, value)| &**value)
             .collect();
         let call = Call {
             is_claude,
+            protocol,
             key,
             text,
         };
         books.calls.lock().unwrap().push(call.clone());
-        reply(&mut stream, &call, answer(&call), books)?;
+        reply(&mut stream, (&call, is_streamed), answer(&call), books)?;
     }
 }
 
-fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option<()> {
+fn reply(
+    stream: &mut TcpStream,
+    (call, is_streamed): (&Call, bool),
+    say: Say,
+    books: &Books,
+) -> Option<()> {
     let mut whole = |status: u16, headers: &str, body: Value| {
         let body = format!("{body:#}");
         let head = format!(
@@ -198,13 +247,15 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
                 }),
             );
         }
+        Say::RateLimit => return whole(429, "retry-after: 3600\r\n", error("rate_limit_error")),
         Say::Status(status, kind) => return whole(status, "retry-after: 1\r\n", error(kind)),
         _ => {}
     }
     let request = call.body();
     let most = request["max_tokens"]
         .as_u64()
-        .or(request["max_output_tokens"].as_u64());
+        .or(request["max_output_tokens"].as_u64())
+        .or(request["generationConfig"]["maxOutputTokens"].as_u64());
     let output = books
         .output_tokens
         .load(Ordering::Relaxed)
@@ -214,23 +265,37 @@ fn reply(stream: &mut TcpStream, call: &Call, say: Say, books: &Books) -> Option
     } else {
         100
     };
-    let standard = 2000 + 400 + 10 * output + if call.is_claude { 5000 } else { 0 };
+    let standard = match call.protocol {
+        Protocol::Anthropic => 2000 + 400 + 5000 + 10 * output,
+        Protocol::Responses | Protocol::Chat => 2000 + 400 + 10 * output,
+        // The usual model costs $0.75 in, $0.075 from the cache and $3.75 out.
+        Protocol::Gemini => 750 + 300 + (375 * output).div_ceil(100),
+    };
     books
         .bill
         .fetch_add(standard * percent / 100, Ordering::Relaxed);
-    let (body, events) = if call.is_claude {
-        message(&request, &say, output)
-    } else {
-        response(&say, output)
+    let say = match &say {
+        Say::Shell(script) if call.protocol != Protocol::Responses => {
+            let (name, input) = call.shell(script);
+            Say::Tool("", name, input)
+        }
+        _ => say,
     };
-    if request["stream"] != true {
+    let (body, events) = match call.protocol {
+        Protocol::Anthropic => message(&request, &say, output),
+        Protocol::Responses => response(&say, output),
+        Protocol::Chat => completion(&request, &say, output),
+        Protocol::Gemini => generated(&say, output),
+    };
+    if request["stream"] != true && !is_streamed {
         return whole(200, "", body);
     }
     let chunk = |event: &Value| {
-        let event = format!(
-            "event: {}\ndata: {event}\n\n",
-            event["type"].as_str().unwrap()
-        );
+        let name = event["type"]
+            .as_str()
+            .map(|name| format!("event: {name}\n"));
+        let data = event.as_str().map_or(event.to_string(), String::from);
+        let event = format!("{}data: {data}\n\n", name.unwrap_or_default());
         format!("{:x}\r\n{event}\r\n", event.len())
     };
     let head = format!(
@@ -305,7 +370,6 @@ fn message(request: &Value, say: &Say, output: u64) -> (Value, Vec<Value>) {
         )
     };
     let (block, delta, stop) = match say {
-        Say::Shell(script) => tool("Bash".into(), &json!({ "command": script })),
         Say::Tool("", name, input) => tool((*name).into(), input),
         Say::Tool(server, name, input) => tool(format!("mcp__{server}__{name}"), input),
         Say::Text(words) => text(words),
@@ -362,4 +426,67 @@ fn response(say: &Say, output: u64) -> (Value, Vec<Value>) {
         json!({ "type": "response.completed", "response": whole }),
     ];
     (whole, events)
+}
+
+fn words_of(say: &Say) -> &str {
+    if let Say::Text(words) = say {
+        words
+    } else {
+        "Late."
+    }
+}
+
+/// In Chat Completions. A stream has its usage only if the request asks for that.
+fn completion(request: &Value, say: &Say, output: u64) -> (Value, Vec<Value>) {
+    let (message, stop) = match say {
+        Say::Tool(_, name, input) => {
+            let call = json!({ "index": 0, "id": id("call"), "type": "function", "function": { "name": name, "arguments": input.to_string() } });
+            (
+                json!({ "role": "assistant", "content": null, "tool_calls": [call] }),
+                "tool_calls",
+            )
+        }
+        _ => (
+            json!({ "role": "assistant", "content": words_of(say) }),
+            "stop",
+        ),
+    };
+    let usage = json!({ "prompt_tokens": 5000, "prompt_tokens_details": { "cached_tokens": 4000 }, "completion_tokens": output, "total_tokens": 5000 + output });
+    let reply = id("chatcmpl");
+    let part = |object: &str, choices: Value, usage: &Value| json!({ "id": reply, "object": object, "created": 1, "model": request["model"], "choices": choices, "usage": usage });
+    let chunk = |delta: &Value, stop: Option<&str>| {
+        part(
+            "chat.completion.chunk",
+            json!([{ "index": 0, "delta": delta, "finish_reason": stop }]),
+            &Value::Null,
+        )
+    };
+
+    let mut events = vec![chunk(&message, None), chunk(&json!({}), Some(stop))];
+    if request["stream_options"]["include_usage"] == true {
+        events.push(part("chat.completion.chunk", json!([]), &usage));
+    }
+    events.push("[DONE]".into());
+    (
+        part(
+            "chat.completion",
+            json!([{ "index": 0, "message": message, "finish_reason": stop }]),
+            &usage,
+        ),
+        events,
+    )
+}
+
+/// Google's. A part of the output is thinking.
+fn generated(say: &Say, output: u64) -> (Value, Vec<Value>) {
+    let part = match say {
+        Say::Tool(_, name, input) => json!({ "functionCall": { "name": name, "args": input } }),
+        _ => json!({ "text": words_of(say) }),
+    };
+    let candidate = json!({ "index": 0, "content": { "role": "model", "parts": [part] }, "finishReason": "STOP" });
+    let usage = json!({ "promptTokenCount": 5000, "cachedContentTokenCount": 4000, "candidatesTokenCount": output - output / 2, "thoughtsTokenCount": output / 2 });
+    let whole = json!({ "candidates": [candidate], "usageMetadata": usage });
+    let first = json!({ "candidates": [{ "index": 0, "content": { "role": "model", "parts": [{ "text": "" }] } }], "usageMetadata": { "promptTokenCount": 5000 } });
+
+    (whole.clone(), vec![first, whole])
 }

@@ -85,7 +85,8 @@ pub struct Args {
 
 pub async fn doctor(args: Args, global: &Global) -> Result<Exit> {
     let mut findings = Vec::new();
-    for agent in agents::ALL {
+    let is_of_interest = |agent: &&Agent| !agent.speaks_acp() || find_program(agent.name).is_some();
+    for agent in agents::ALL.into_iter().filter(is_of_interest) {
         findings.push(program(agent).await);
         findings.extend(login(agent));
     }
@@ -230,6 +231,11 @@ fn login(agent: &Agent) -> Option<Finding> {
         (false, true) => ok(
             check,
             "it has an API key and no login, so its lanes use the account `env`, which costs dollars",
+        ),
+        (false, false) if agent.speaks_acp() => warning(
+            check,
+            "it has no API key",
+            format!("set {key}, or give it an account in the fleet file"),
         ),
         (false, false) => warning(
             check,

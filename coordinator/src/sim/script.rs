@@ -12,7 +12,7 @@ use laneway_proto::{
 use super::cloud::DOUBT;
 use super::world::{MS, SECOND};
 
-pub const AGENT: &str = "agent";
+pub const AGENT: &str = "claude";
 
 pub fn cap(rng: &mut Rng) -> Option<u64> {
     rng.bool().then(|| rng.u64(..400))
@@ -23,7 +23,7 @@ pub fn fleet(rng: &mut Rng, has_sandboxes: bool) -> FleetSpec {
         name: name.into(),
         subscription,
         groups: vec!["all".into()],
-        agent: AGENT.into(),
+        agents: vec![AGENT.into()],
         concurrency: Some(rng.u32(1..5)),
         day_usd: cap(rng).filter(|_| !subscription),
         ..AccountSpec::default()

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use jiff::tz::TimeZone;
 use laneway_proto::secret_ref::Place;
-use laneway_proto::{AccountSpec, FleetSpec, OwnerSpec, PoolSpec, ProviderSpec, SecretRef};
+use laneway_proto::{
+    AccountSpec, AcpAgent, FleetSpec, OwnerSpec, PoolSpec, Protocol, ProviderSpec, SecretRef,
+};
 use prost::Message;
 
+use crate::agents;
 use crate::credentials::{ACCOUNT_KEY, secret_variables};
 use crate::ids::check_id;
 use crate::limits::FLEET_BYTES;
@@ -44,6 +47,101 @@ fn check_name(kind: &str, name: &str, path: &[&str]) -> Result<(), Flaw> {
     })
 }
 
+fn check_agent((name, agent): (&String, &AcpAgent)) -> Result<(), Flaw> {
+    let at = |field| ["agents", name, field];
+    let is_its_own = agents::check_name(name).is_ok()
+        && !agents::is_built_in(name)
+        && name != agents::ANY_ACP_AGENT;
+    check_name("agent", name, &at(""))?;
+    ensure(is_its_own, &at(""), || {
+        format!("the name `{name}` is too like that of a built-in agent")
+    })?;
+    ensure(!agent.argv.is_empty(), &at("command"), || {
+        format!("the agent `{name}` has no `command`")
+    })?;
+    ensure(agent.protocol() != Protocol::Usual, &at("protocol"), || {
+        format!("the agent `{name}` has no `protocol`")
+    })?;
+
+    for variable in agent.env.keys() {
+        ensure(is_variable(variable), &at("env"), || {
+            format!("`{variable}` cannot be the name of a variable")
+        })?;
+    }
+    for path in agent.files.keys() {
+        let is_inside = path.split('/').all(|part| !["", ".", ".."].contains(&part));
+        ensure(is_inside, &at("files"), || {
+            format!("`{path}` is not a path below the agent's own folder")
+        })?;
+    }
+
+    let texts = Vec::from_iter(
+        agent
+            .argv
+            .iter()
+            .chain(agent.env.values())
+            .chain(agent.files.values()),
+    );
+    let used = texts
+        .iter()
+        .flat_map(|text| text.split("${{").skip(1))
+        .map(|rest| rest.split("}}").next().unwrap_or(rest));
+    let used = Vec::from_iter(used.map(|word| {
+        word.strip_prefix(' ')
+            .and_then(|it| it.strip_suffix(' '))
+            .unwrap_or(word)
+    }));
+    for word in &used {
+        ensure(agents::PLACEHOLDERS.contains(word), &at(""), || {
+            format!(
+                "`${{{{{word}}}}}` is none of {}",
+                agents::PLACEHOLDERS.join(", ")
+            )
+        })?;
+    }
+    ensure(
+        used.contains(&"url") && used.contains(&"key"),
+        &at(""),
+        || {
+            format!(
+                "the agent `{name}` must be given `${{{{ url }}}}` and `${{{{ key }}}}`, so that its calls go through the relay"
+            )
+        },
+    )
+}
+
+fn check_agents_of(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
+    let name = &*account.name;
+    for agent in &account.agents {
+        let known = agents::protocols_of(spec, agent);
+        let protocol = agents::protocol_on(spec, Some(account), agent);
+        ensure(!known.is_empty(), &["accounts", name, "agent"], || {
+            format!("`{agent}` is not a built-in agent, and `agents` does not have it")
+        })?;
+        ensure(
+            known.contains(&protocol),
+            &["accounts", name, "protocol"],
+            || {
+                let known =
+                    Vec::from_iter(known.iter().copied().map(agents::show_protocol)).join(" or ");
+                format!(
+                    "`{agent}` calls its model by {known}, and not by {}",
+                    agents::show_protocol(protocol)
+                )
+            },
+        )?;
+
+        // A worker's own key is one vendor's, and must not be sent to another.
+        let is_usual = agents::is_built_in(agent) && protocol == known[0];
+        ensure(
+            is_usual || account.key.is_some(),
+            &["accounts", name],
+            || format!("`{name}` needs a `key` for `{agent}`"),
+        )?;
+    }
+    Ok(())
+}
+
 fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -65,6 +163,7 @@ pub fn check(spec: &FleetSpec) -> Result<(), Flaw> {
     ensure(spec.encoded_len() <= FLEET_BYTES, &[], || {
         "the fleet is above the limit of 512 KiB".into()
     })?;
+    spec.agents.iter().try_for_each(check_agent)?;
     ensure(
         zone(&spec.timezone).is_some(),
         &["budget", "timezone"],
@@ -169,8 +268,9 @@ fn check_account(spec: &FleetSpec, account: &AccountSpec) -> Result<(), Flaw> {
     }
 
     check_reference(account.key.as_ref(), &at("key"))?;
+    check_agents_of(spec, account)?;
     if !account.base_url.is_empty() {
-        ensure(!account.agent.is_empty(), &at("base_url"), || {
+        ensure(!account.agents.is_empty(), &at("base_url"), || {
             format!("`{name}` has a `base_url`, and no `agent`")
         })?;
         let is_plain = |url: url::Url| {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O.
 
+pub mod agents;
 pub mod calendar;
 pub mod credentials;
 pub mod eviction;

@@ -14,7 +14,7 @@ pub fn both(agent: &str) -> [AccountSpec; 2] {
         name: format!("{kind}@{agent}"),
         subscription: kind == LOGIN,
         groups: vec![kind.into()],
-        agent: agent.into(),
+        agents: vec![agent.into()],
         ..AccountSpec::default()
     })
 }

@@ -1,6 +1,7 @@
 //! What models cost. A price that is neither here nor in the fleet file is never guessed.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use laneway_proto::{Price, Tokens};
 
@@ -9,113 +10,38 @@ use crate::money::Usd;
 /// The most output that a metered call may ask for, unless its price says otherwise.
 pub const MAX_OUTPUT: u32 = 32_000;
 
-/// Dollars for a million tokens: input, output, cache reads and cache writes.
-type Rates = [f64; 4];
-
-/// The rates are those of Claude Code 2.1.358, and for Mythos those of LiteLLM 1.115.1. A write to
-/// the one-hour cache costs twice the input.
-const ANTHROPIC: [(&[&str], Rates); 10] = [
-    (
-        &["claude-fable-5-2", "claude-mythos-5-2"],
-        [8.0, 40.0, 0.2, 10.0],
-    ),
-    (
-        &["claude-fable-5-1", "claude-mythos-5-1"],
-        [10.0, 50.0, 0.25, 12.5],
-    ),
-    (
-        &["claude-fable-5", "claude-mythos-5", "claude-mythos-preview"],
-        [10.0, 50.0, 1.0, 12.5],
-    ),
-    (
-        &["claude-opus-5-6", "claude-opus-5-5"],
-        [4.0, 20.0, 0.2, 5.0],
-    ),
-    (
-        &[
-            "claude-opus-5",
-            "claude-opus-4-8",
-            "claude-opus-4-7",
-            "claude-opus-4-6",
-            "claude-opus-4-5",
-        ],
-        [5.0, 25.0, 0.5, 6.25],
-    ),
-    (
-        &["claude-sonnet-5-6", "claude-sonnet-5-5"],
-        [2.0, 10.0, 0.1, 2.5],
-    ),
-    (&["claude-sonnet-5"], [2.0, 10.0, 0.2, 2.5]),
-    (
-        &["claude-sonnet-4-6", "claude-sonnet-4-5"],
-        [3.0, 15.0, 0.3, 3.75],
-    ),
-    (&["claude-haiku-5-5"], [0.1, 0.5, 0.01, 0.125]),
-    (&["claude-haiku-4-5"], [1.0, 5.0, 0.1, 1.25]),
-];
-
-/// The list prices of November 2026, with those of LiteLLM 1.115.1. Where none is listed for the
-/// cache, that of input stands. A write to the twelve-hour cache costs double. Above 272,000 tokens
-/// of input, input costs double and output half as much again, but for the mini and nano models.
-const OPENAI: [(&[&str], Rates); 14] = [
-    (&["gpt-6.3-astra", "gpt-6.2-astra"], [8.0, 40.0, 0.4, 10.0]),
-    (&["gpt-6-astra"], [10.0, 50.0, 1.0, 12.5]),
-    (&["gpt-6.2-sol", "gpt-6.1-sol"], [2.0, 10.0, 0.1, 2.5]),
-    (&["gpt-6.1-terra"], [1.0, 5.0, 0.05, 1.25]),
-    (&["gpt-6-sol"], [2.0, 10.0, 0.2, 2.5]),
-    (&["gpt-6-luna"], [0.1, 0.5, 0.01, 0.125]),
-    (&["gpt-5.6-sol", "gpt-5.6"], [5.0, 30.0, 0.5, 6.25]),
-    (&["gpt-5.6-terra"], [2.0, 12.0, 0.2, 2.5]),
-    (&["gpt-5.6-luna"], [0.2, 1.2, 0.02, 0.25]),
-    (&["gpt-5.5"], [5.0, 30.0, 0.5, 5.0]),
-    (&["gpt-5.4"], [2.5, 15.0, 0.25, 2.5]),
-    (&["gpt-5.4-mini"], [0.75, 4.5, 0.075, 0.75]),
-    (&["gpt-5.4-nano"], [0.2, 1.25, 0.02, 0.2]),
-    (&["gpt-5.4-pro"], [30.0, 180.0, 30.0, 30.0]),
-];
-
 /// Words that Claude Code turns into a model's id before it calls.
 const ALIASES: [&str; 6] = ["default", "fable", "opus", "opusplan", "sonnet", "haiku"];
 
-fn built_in(model: &str) -> Option<Price> {
-    let look_up = |table: &[(&[&str], Rates)]| {
-        let (_, rates) = table.iter().find(|(models, _)| models.contains(&model))?;
-        let [input, output, cache_read, cache_write] =
-            rates.map(|dollars| (dollars * 1e6).round() as u64);
-        Some(Price {
-            input,
-            output,
-            cache_read,
-            cache_write,
-            cache_write_1h: cache_write,
-            ..Price::default()
-        })
+static BUILT_IN: LazyLock<BTreeMap<&str, Price>> = LazyLock::new(|| {
+    let rows = include_str!("prices.txt")
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    rows.flat_map(read_row).collect()
+});
+
+fn read_row(row: &str) -> impl Iterator<Item = (&str, Price)> {
+    let mut words = row.split_whitespace();
+    let mut next = |unit: f64| {
+        let number: f64 = words
+            .next()
+            .and_then(|word| word.parse().ok())
+            .expect("a row starts with eight numbers");
+        (number * unit).round() as u64
+    };
+    let price = Price {
+        input: next(1e6),
+        output: next(1e6),
+        cache_read: next(1e6),
+        cache_write: next(1e6),
+        cache_write_1h: next(1e6),
+        long_above: next(1.0),
+        long_input: next(1e3) as u32,
+        long_output: next(1e3) as u32,
+        max_output: 0,
     };
 
-    let anthropic = look_up(&ANTHROPIC).map(|price| Price {
-        cache_write_1h: 2 * price.input,
-        ..price
-    });
-    let openai = look_up(&OPENAI).map(|price| Price {
-        cache_write_1h: 2 * price.cache_write,
-        ..price
-    });
-    match anthropic {
-        Some(price) if model == "claude-haiku-5-5" => Some(Price {
-            long_above: 100_000,
-            long_input: 5000,
-            long_output: 5000,
-            ..price
-        }),
-        Some(price) => Some(price),
-        None if model.ends_with("-mini") || model.ends_with("-nano") => openai,
-        None => openai.map(|price| Price {
-            long_above: 272_000,
-            long_input: 2000,
-            long_output: 1500,
-            ..price
-        }),
-    }
+    words.map(move |model| (model, price))
 }
 
 /// The model's name without a snapshot's date, as in `-20251001` or `-2026-04-23`, and without a
@@ -137,7 +63,7 @@ pub fn find(own: &BTreeMap<String, Price>, model: &str) -> Option<Price> {
     own.get(model)
         .or_else(|| own.get(family(model)))
         .copied()
-        .or_else(|| built_in(family(model)))
+        .or_else(|| BUILT_IN.get(family(model)).copied())
 }
 
 /// Whether a lane's `model` will have a price, as far as can be told before it calls.
@@ -235,7 +161,7 @@ mod tests {
                 output: 1_000_000,
                 ..Tokens::default()
             };
-            cost(&built_in(model).unwrap(), tokens, 0).dollars()
+            cost(&BUILT_IN[model], tokens, 0).dollars()
         };
         assert_eq!(
             ["gpt-5.6-sol", "gpt-5.4-mini", "claude-mythos-5-2"].map(dollars),
@@ -251,7 +177,7 @@ mod tests {
                 model in select(&["claude-haiku-5-5", "claude-opus-5-6", "gpt-6-astra"][..]),
                 [input, output, cache_read, cache_write, hourly, spare] in [0..200_000u64, 0..200_000, 0..200_000, 0..200_000, 0..2, 0..1000],
             ) {
-    let price = built_in(model).unwrap();
+    let price = BUILT_IN[model];
     let tokens = Tokens { input, output, cache_read, cache_write };
                 prop_assert!(cost(&price, tokens, hourly * cache_write) <= worst(&price, tokens.all_input() + spare, output, hourly > 0));
             }

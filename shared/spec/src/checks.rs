@@ -4,8 +4,6 @@ use laneway_model::fleet_check::Flaw;
 use laneway_model::lane::Lane;
 use laneway_proto::FleetSpec;
 
-use crate::yaml::choose;
-
 /// Says what is wrong with a value, in words that follow that value in a sentence.
 pub type CheckText = fn(&str) -> Result<(), String>;
 
@@ -13,7 +11,6 @@ pub type CheckText = fn(&str) -> Result<(), String>;
 ///
 /// The readers apply them, so that a refusal can point at its place in the file.
 pub struct Checks {
-    pub agent_names: fn() -> Vec<&'static str>,
     /// Refuses what the lane's agent cannot do, in words that follow the lane's name.
     pub agent: fn(&Lane) -> Result<(), String>,
     pub output_schema: CheckText,
@@ -27,7 +24,6 @@ impl Checks {
     /// Only the rules of the model, for tests of the readers themselves.
     #[cfg(test)]
     pub(crate) const OF_THE_MODEL: Self = Self {
-        agent_names: || vec!["claude", "codex"],
         agent: |_| Ok(()),
         output_schema: |_| Ok(()),
         guard_pattern: |_| Ok(()),
@@ -35,12 +31,4 @@ impl Checks {
         output_glob: |_| Ok(()),
         fleet: laneway_model::fleet_check::check,
     };
-
-    pub(crate) fn choose_agent(&self, word: &str) -> Result<&'static str, String> {
-        let choices: Vec<_> = (self.agent_names)()
-            .into_iter()
-            .map(|name| (name, name))
-            .collect();
-        choose(word, &choices)
-    }
 }

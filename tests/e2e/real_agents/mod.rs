@@ -2,6 +2,7 @@
 //! their APIs. `tests/run --all` installs them, and runs these in a network namespace that has only
 //! loopback.
 
+mod contract;
 mod day;
 mod gitea;
 mod guards;
@@ -47,7 +48,11 @@ fn set_up(mut site: Site) -> Site {
     );
     site.set(
         "PATH",
-        &format!("{programs}:{}", std::env::var("PATH").unwrap()),
+        &format!(
+            "{programs}:{}:{}",
+            std::env::var("LANEWAY_NODE").unwrap(),
+            std::env::var("PATH").unwrap()
+        ),
     );
     site.set("SHELL", "/bin/bash");
     site.write("work/.keep", "");

@@ -17,7 +17,6 @@ use super::{
     Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader,
     Reading, Turn, required_servers,
 };
-use crate::gateway::Dialect;
 
 pub static CLAUDE: Agent = Agent {
     name: "claude",
@@ -27,8 +26,8 @@ pub static CLAUDE: Agent = Agent {
     key_variables: &["ANTHROPIC_API_KEY"],
     login_variable: Some("CLAUDE_CODE_OAUTH_TOKEN"),
     prefixes: &["ANTHROPIC_", "CLAUDE"],
-    dialect: Dialect::Messages,
-    urls: ["https://api.anthropic.com"; 2],
+    protocol: laneway_proto::Protocol::Anthropic,
+    subscription_url: None,
     url_variable: "ANTHROPIC_BASE_URL",
     home: ("CLAUDE_CONFIG_DIR", ".claude"),
     login_file: ".credentials.json",
@@ -47,6 +46,7 @@ pub static CLAUDE: Agent = Agent {
     settings_file: "settings.json",
     takes_a_limit: true,
     has_a_sandbox: false,
+    recipe: None,
     read_login,
     check: |_, spec| check(&spec.clone().into()),
     command,
@@ -261,7 +261,10 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
     ];
     Ok(Invocation {
         args,
-        env,
+        env: env
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect(),
         default_env: defaults.map(|(name, value)| (name, value.into())).into(),
     })
 }

@@ -15,7 +15,7 @@ use super::{
     Agent, AgentEvent, AgentPhase, BUDGET_MARKER, Class, Endpoint, Invocation, Login, Reader,
     Reading, Turn, has_tool, required_servers,
 };
-use crate::gateway::Dialect;
+use crate::gateway::protocol::{Protocol, Responses};
 
 pub static CODEX: Agent = Agent {
     name: "codex",
@@ -25,11 +25,8 @@ pub static CODEX: Agent = Agent {
     key_variables: &["CODEX_API_KEY", "OPENAI_API_KEY"],
     login_variable: None,
     prefixes: &["CODEX_", "OPENAI_"],
-    dialect: Dialect::Responses,
-    urls: [
-        "https://api.openai.com/v1",
-        "https://chatgpt.com/backend-api/codex",
-    ],
+    protocol: laneway_proto::Protocol::Responses,
+    subscription_url: Some("https://chatgpt.com/backend-api/codex"),
     url_variable: "OPENAI_BASE_URL",
     home: ("CODEX_HOME", ".codex"),
     login_file: "auth.json",
@@ -45,14 +42,12 @@ pub static CODEX: Agent = Agent {
     settings_file: "config.toml",
     takes_a_limit: false,
     has_a_sandbox: true,
+    recipe: None,
     read_login,
     check: |lane, spec| check(&lane.clone().into(), &spec.clone().into()),
     command,
     reader: || Box::<Stream>::default(),
 };
-
-/// The default model on an API account. The program's own default may have no known price.
-const PRICED_MODEL: &str = "gpt-6.1-sol";
 
 fn read_login(stored: &Value, now: Wall) -> Option<Login> {
     let is_old = |at: Wall| now - at > Duration::from_secs(7 * 86_400);
@@ -127,7 +122,7 @@ fn provider(endpoint: &Endpoint) -> Value {
             json!({ "base_url": format!("{url}/v1"), "env_key": "CODEX_API_KEY" })
         }
         Endpoint::Direct { url } => {
-            json!({ "base_url": url.as_deref().map(|url| Dialect::Responses.base(url)), "requires_openai_auth": true })
+            json!({ "base_url": url.as_deref().map(|url| Responses.base(url)), "requires_openai_auth": true })
         }
     };
     provider["name"] = "relay".into();
@@ -203,6 +198,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
         ("-s", sandbox.into()),
         ("-C", turn.workspace.to_string_lossy().into_owned()),
     ]);
+    // The program's own default may have no known price.
     let usual_model = matches!(
         turn.endpoint,
         Endpoint::Relay {
@@ -210,7 +206,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
             ..
         }
     )
-    .then_some(PRICED_MODEL);
+    .then_some(Responses.defaults().1);
     options.extend(
         task.model
             .as_deref()
@@ -252,7 +248,7 @@ fn command(turn: &Turn<'_>) -> std::io::Result<Invocation> {
             .map(String::from),
     );
     let env = if let Endpoint::Relay { token, .. } = turn.endpoint {
-        vec![("CODEX_API_KEY", token.clone())]
+        vec![("CODEX_API_KEY".into(), token.clone())]
     } else {
         Vec::new()
     };
@@ -399,10 +395,9 @@ impl Reader for Stream {
                 reading.windows.clear();
                 reading.is_billed = false;
             }
-            ("token_usage_record", _) => reading.add_usage(
-                text(&payload["model"]),
-                Dialect::Responses.tokens(&payload["usage"]),
-            ),
+            ("token_usage_record", _) => {
+                reading.add_usage(text(&payload["model"]), Responses.tokens(&payload["usage"]))
+            }
             (_, "token_count") => {
                 for window in ["primary", "secondary"].map(|which| &payload["rate_limits"][which]) {
                     let name = match window["window_minutes"].as_u64().unwrap_or(0) {

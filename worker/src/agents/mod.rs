@@ -1,6 +1,7 @@
 //! The coding agents. Each agent has one adapter, which says how to start it and how to read what
-//! it prints. To add an agent, write its file and list it in [`ALL`].
+//! it prints. `acp` is the adapter of all but two. To add an agent, write its recipe there, and list it in [`ALL`] and in the model's `agents.rs`.
 
+mod acp;
 mod claude;
 mod codex;
 mod lines;
@@ -13,11 +14,12 @@ mod wording;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use acp::{CLIENT as ACP_CLIENT, run_client as run_acp_client};
 use laneway_model::credentials::is_named_like_a_credential;
 use laneway_model::lane::{AgentTask, Evidence, Lane};
 use laneway_model::money::Usd;
 use laneway_model::time::Wall;
-use laneway_proto::{AgentSpec, LaneSpec, McpServer, Offer};
+use laneway_proto::{AcpAgent, AgentSpec, LaneSpec, McpServer, Offer, Protocol};
 use laneway_runtime::clock;
 use laneway_runtime::token::Secret;
 pub(crate) use lines::{Lines, parse};
@@ -25,10 +27,17 @@ pub use narrator::Narrator;
 pub(crate) use reading::{AgentEvent, AgentPhase, Class, Reader, Reading};
 use serde_json::Value;
 
-use crate::gateway::Dialect;
 use crate::machine::find_program;
 
-pub static ALL: [&Agent; 2] = [&claude::CLAUDE, &codex::CODEX];
+pub static ALL: [&Agent; 7] = [
+    &claude::CLAUDE,
+    &codex::CODEX,
+    &acp::OPENCODE,
+    &acp::COPILOT,
+    &acp::GEMINI,
+    &acp::QWEN,
+    &acp::GOOSE,
+];
 /// The relay puts this word in the error by which it stops an agent.
 pub(crate) const BUDGET_MARKER: &str = "lane_budget_exhausted";
 
@@ -44,9 +53,9 @@ pub struct Agent {
     pub(crate) login_variable: Option<&'static str>,
     /// Variables with these prefixes steer the agent, so it inherits none of them.
     pub(crate) prefixes: &'static [&'static str],
-    pub(crate) dialect: Dialect,
-    /// The vendor's endpoints for a key and for a subscription. `url_variable` can name another.
-    pub(crate) urls: [&'static str; 2],
+    /// Its usual protocol. With that one, `url_variable` can name another endpoint than the vendor's.
+    pub(crate) protocol: Protocol,
+    pub(crate) subscription_url: Option<&'static str>,
     pub(crate) url_variable: &'static str,
     /// The variable that names the agent's own folder, and that folder's usual place below `HOME`.
     pub(crate) home: (&'static str, &'static str),
@@ -62,6 +71,8 @@ pub struct Agent {
     /// True if the agent runs its commands in a sandbox of its own, which is also all that keeps it
     /// from editing.
     pub(crate) has_a_sandbox: bool,
+    /// For an agent that speaks the Agent Client Protocol: how it is started.
+    pub(crate) recipe: Option<fn(Protocol) -> AcpAgent>,
     pub(crate) read_login: fn(&Value, Wall) -> Option<Login>,
     /// Refuses what this agent cannot do.
     pub check: fn(&LaneSpec, &AgentSpec) -> Result<(), String>,
@@ -82,6 +93,10 @@ pub(crate) struct Turn<'a> {
     /// The conversation to go on with.
     pub session: Option<&'a str>,
     pub endpoint: &'a Endpoint,
+    pub recipe: Option<&'a AcpAgent>,
+    /// The agent's own folder. In an attempt's first turn, no agent has run there yet.
+    pub home: &'a Path,
+    pub is_first: bool,
     /// True if a cap lies above the lane, so that the agent may use no tool that runs at the
     /// vendor.
     pub is_capped: bool,
@@ -116,12 +131,17 @@ pub(crate) struct Invocation {
     /// The arguments after the program's name.
     pub args: Vec<String>,
     /// These overrule the lane's own variables, which in turn overrule `default_env`.
-    pub env: Vec<(&'static str, String)>,
+    pub env: Vec<(String, String)>,
     pub default_env: Vec<(&'static str, String)>,
 }
 
 pub fn find(name: &str) -> Option<&'static Agent> {
     ALL.into_iter().find(|agent| agent.name == name)
+}
+
+/// A name that is not built in is taken for an agent of the fleet file.
+pub fn find_any(name: &str) -> &'static Agent {
+    find(name).unwrap_or(&acp::ANY)
 }
 
 /// Returns the variables that may hold an agent's key or token. No lane inherits them.
@@ -159,7 +179,11 @@ pub fn offers() -> Vec<Offer> {
         queues: true,
         ..Offer::default()
     });
-    agents.chain(git).collect()
+    let any = Offer {
+        program: acp::ANY.name.into(),
+        ..Offer::default()
+    };
+    agents.chain(git).chain([any]).collect()
 }
 
 /// True if `tools` has one of these words, in any letter case. With no list, an agent has every
@@ -183,6 +207,10 @@ pub(crate) fn required_servers(lane: &Lane) -> impl Iterator<Item = &str> {
 }
 
 impl Agent {
+    pub fn speaks_acp(&self) -> bool {
+        self.recipe.is_some()
+    }
+
     /// Returns the user's own folder for this agent, which has the login.
     pub(crate) fn own_home(&self) -> Option<PathBuf> {
         let named = variable(self.home.0).and_then(|folder| std::path::absolute(folder).ok());

@@ -15,11 +15,11 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    /// Returns `None` for an agent that this release does not know.
+    /// Returns `None` for no name, as the attempt of a command has.
     pub fn of(agent: &str) -> Option<Self> {
-        Some(Self {
+        (!agent.is_empty()).then(|| Self {
             lines: Lines::default(),
-            reader: (super::find(agent)?.reader)(),
+            reader: (super::find_any(agent).reader)(),
         })
     }
 

@@ -6,14 +6,14 @@ use anyhow::{Context as _, Result};
 use laneway_forge::GITHUB_TOKENS;
 use laneway_model::credentials::secret_variables;
 use laneway_model::lease::fence_of;
-use laneway_proto::{Briefing, GrantedSecret};
+use laneway_proto::{Briefing, GrantedSecret, Protocol};
 use laneway_runtime::token::Secret;
 use tracing::Span;
 
 use super::Context;
 use crate::agents::{self, Agent};
 use crate::attempt::LaneGrant;
-use crate::gateway::{Broker, GatewayAccess, Relay, RelayConfig, Service};
+use crate::gateway::{Broker, GatewayAccess, Relay, RelayConfig, Service, protocol};
 use crate::permits::Permits;
 
 pub struct Services {
@@ -56,8 +56,13 @@ impl Services {
         if let Some((agent, briefing)) = agent_of(grant)?
             && let Some(key) = key(context, agent, briefing)?
         {
-            let url = base_url(agent, briefing)
-                .unwrap_or_else(|| agent.urls[usize::from(briefing.subscription)].into());
+            let protocol = protocol::of(protocol_of(agent, briefing));
+            let usual = agent
+                .subscription_url
+                .filter(|_| briefing.subscription)
+                .unwrap_or(protocol.defaults().0);
+            let url = base_url(agent, briefing).unwrap_or(usual.into());
+            let task = grant.lane.agent().filter(|_| agent.speaks_acp());
             let Briefing {
                 subscription,
                 capped,
@@ -66,7 +71,8 @@ impl Services {
             } = briefing.clone();
             let config = RelayConfig {
                 fence: fence_of(&grant.attempt),
-                dialect: agent.dialect,
+                protocol,
+                effort: task.and_then(|task| task.effort.clone()),
                 url,
                 key: key.clone(),
                 subscription,
@@ -152,8 +158,15 @@ pub fn agent_of(grant: &LaneGrant) -> Result<Option<(&'static Agent, &Briefing)>
     let Some(task) = grant.lane.agent() else {
         return Ok(None);
     };
+    let is_of_the_fleet = grant.briefing.as_ref().is_some_and(|it| it.acp.is_some());
     let agent = agents::find(&task.name)
-        .with_context(|| format!("its worker does not know the agent `{}`", task.name))?;
+        .or(is_of_the_fleet.then(|| agents::find_any(&task.name)))
+        .with_context(|| {
+            format!(
+                "neither its worker nor the fleet file knows the agent `{}`",
+                task.name
+            )
+        })?;
     Ok(Some((
         agent,
         grant
@@ -164,9 +177,16 @@ pub fn agent_of(grant: &LaneGrant) -> Result<Option<(&'static Agent, &Briefing)>
 }
 
 pub fn base_url(agent: &Agent, briefing: &Briefing) -> Option<String> {
+    let is_usual = protocol_of(agent, briefing) == agent.protocol && briefing.acp.is_none();
     Some(briefing.base_url.clone())
         .filter(|url| !url.is_empty())
-        .or_else(|| agents::variable(agent.url_variable))
+        .or_else(|| agents::variable(agent.url_variable).filter(|_| is_usual))
+}
+
+pub fn protocol_of(agent: &Agent, briefing: &Briefing) -> Protocol {
+    Some(briefing.protocol())
+        .filter(|it| *it != Protocol::Usual)
+        .unwrap_or(agent.protocol)
 }
 
 fn key(context: &Context, agent: &Agent, briefing: &Briefing) -> Result<Option<Secret>> {

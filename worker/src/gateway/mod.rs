@@ -21,7 +21,7 @@ use hyper::server::conn::http1;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use laneway_runtime::system::random_uid;
-pub use relay::{Dialect, Refusal, Relay, RelayConfig, RelayTotals};
+pub use relay::{Refusal, Relay, RelayConfig, RelayTotals, protocol};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::OnceCell;
@@ -109,7 +109,7 @@ impl Gateway {
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
-        let offered = [AUTHORIZATION.as_str(), "x-api-key"]
+        let offered = [AUTHORIZATION.as_str(), "x-api-key", "x-goog-api-key"]
             .map(|name| request.headers().get(name)?.to_str().ok());
         let service = offered.into_iter().flatten().find_map(|token| {
             self.services()
@@ -138,7 +138,7 @@ fn reply(status: StatusCode, body: Option<Value>) -> Response {
     response
 }
 
-/// Makes an error reply in a form that the clients of both vendors read.
+/// Makes an error reply in a form that the clients of all vendors read.
 fn failure(status: StatusCode, kind: &str, message: &str) -> Response {
     reply(
         status,

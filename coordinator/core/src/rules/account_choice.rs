@@ -217,7 +217,7 @@ pub fn usable_with<'a>(
     };
     fleet.accounts_for(owner, shape).filter(move |account| {
         !is_a_default(account)
-            || account.subscription != falls_to_env(offers.clone(), &account.agent)
+            || account.subscription != falls_to_env(offers.clone(), &account.agents[0])
     })
 }
 

@@ -62,7 +62,9 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
         } else {
             Vec::new()
         },
-        briefing: lane.agent().map(|_| Box::new(briefing(state, lease))),
+        briefing: lane
+            .agent()
+            .map(|task| Box::new(briefing(state, lease, &task.name))),
         database,
         checkout: checkout::of(state, batch, lease.lane, &lane).map(Box::new),
         lineage: lineage::of(batch, lease.lane, &lane, worker)
@@ -149,7 +151,7 @@ fn for_a_worker(batch: &Batch, at: LaneIndex, mut lane: Lane) -> Lane {
 
 /// If the account has been removed since the lease was granted, the agent gets a key that cannot be
 /// read, and not the worker's own.
-fn briefing(state: &State, lease: &Lease) -> Briefing {
+fn briefing(state: &State, lease: &Lease, agent: &str) -> Briefing {
     let batch = state.batch(lease.batch);
     let name = lease.account.as_deref().unwrap_or_default();
     let account = state.fleet().account(name);
@@ -159,6 +161,13 @@ fn briefing(state: &State, lease: &Lease) -> Briefing {
 
     Briefing {
         subscription: is_a_subscription,
+        protocol: laneway_model::agents::protocol_on(
+            state.fleet().spec(),
+            account.as_deref(),
+            agent,
+        )
+        .into(),
+        acp: state.fleet().spec().agents.get(agent).cloned(),
         base_url: account
             .as_ref()
             .map(|account| account.base_url.clone())

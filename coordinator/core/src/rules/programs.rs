@@ -1,8 +1,8 @@
 //! Whether a worker has the programs and the credentials that a lane needs.
 
 use laneway_model::isolation::Isolation;
-use laneway_model::own_account;
 use laneway_model::reason::Reason;
+use laneway_model::{agents, own_account};
 use laneway_proto::{AccountSpec, Offer};
 
 use crate::state::{ReadyLane, Shape, State, Worker};
@@ -35,7 +35,12 @@ pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Op
     }
 
     let agent = &shape.agent.as_ref()?.name;
-    let Some(offer) = offer_of(agent) else {
+    let program = if agents::is_built_in(agent) {
+        &**agent
+    } else {
+        agents::ANY_ACP_AGENT
+    };
+    let Some(offer) = offer_of(program) else {
         return Some(Reason::NoAgent {
             agent: agent.clone(),
         });

@@ -164,13 +164,15 @@ impl Fleet {
                     .spec
                     .accounts
                     .iter()
-                    .all(|account| account.agent.is_empty())
+                    .all(|account| account.agents.is_empty())
         };
-        let listed = self
-            .accounts_of(owner)
-            .filter(move |account| agent.is_none_or(|agent| *agent.name == *account.agent));
+        let listed = self.accounts_of(owner).filter(move |account| {
+            agent.is_none_or(|agent| account.agents.iter().any(|it| **it == *agent.name))
+        });
         let own = match agent {
-            Some(agent) if uses_own() => &agent.own_accounts[..],
+            Some(agent) if uses_own() && laneway_model::agents::is_built_in(&agent.name) => {
+                &agent.own_accounts[..]
+            }
             Some(_) | None => &[],
         };
         listed.chain(own)

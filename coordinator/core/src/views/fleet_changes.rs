@@ -13,6 +13,7 @@ pub fn differences(old: &FleetSpec, new: &FleetSpec) -> Vec<Difference> {
     let mut all = [
         of_kind("account", &accounts(old), &accounts(new)),
         of_kind("budget", &budget(old), &budget(new)),
+        of_kind("agent", &old.agents, &new.agents),
         of_kind("owner", &old.owners, &new.owners),
         of_kind("pool", &old.pools, &new.pools),
         of_kind("secret", &old.secrets, &new.secrets),
@@ -80,6 +81,7 @@ fn budget(spec: &FleetSpec) -> BTreeMap<String, String> {
         day_sandbox_us,
         timezone,
         accounts: _,
+        agents: _,
         owners: _,
         pools: _,
         secrets: _,

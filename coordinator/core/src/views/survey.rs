@@ -120,7 +120,7 @@ fn account(state: &State, spec: &AccountSpec, now: Wall) -> AccountView {
         name: spec.name.clone(),
         subscription: spec.subscription,
         groups: spec.groups.clone(),
-        agent: spec.agent.clone(),
+        agent: spec.agents.join(", "),
         state: word.into(),
         running: account_room::running(state, &spec.name),
         concurrency: fleet.concurrency(spec),

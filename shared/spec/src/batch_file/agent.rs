@@ -17,7 +17,7 @@ use crate::yaml::{Fault, Field, Node, Text, Value, Words};
 
 #[derive(Clone, Default, JsonSchema)]
 pub struct AgentFields {
-    /// `claude` or `codex`, in place of `run`.
+    /// In place of `run`: `claude`, `codex`, `opencode`, `copilot`, `gemini`, `qwen`, `goose`, or an agent of the fleet file.
     pub(super) agent: Option<Text>,
     /// The agent's task.
     prompt: Option<Text>,
@@ -138,19 +138,20 @@ fn schema_file(node: &Node) -> Option<Text> {
 
 impl<'a> LaneBuilder<'a> {
     /// The name of the lane's agent, or `None` if the lane runs a command.
-    pub fn agent_name(&self) -> Result<Option<&'a str>, Fault> {
+    pub fn agent_name(&self) -> Result<Option<String>, Fault> {
         let fields = &self.fields.agent;
         let name = match &fields.agent {
             _ if self.fields.run.is_some() => None,
             Some(text) => {
                 let word = fill(text, self.values)?;
-                let name = self.checks.choose_agent(&word);
-                Some(name.map_err(|cause| text.span.fault(format!("`agent: {word}` {cause}")))?)
+                let checked = laneway_model::agents::check_name(&word);
+                checked.map_err(|cause| text.span.fault(format!("`agent: {word}` {cause}")))?;
+                Some(word)
             }
-            None => self.source.default_agent(),
+            None => self.source.default_agent().map(String::from),
         };
 
-        if let (None, Some(key)) = (name, &fields.first) {
+        if let (None, Some(key)) = (&name, &fields.first) {
             let fault = key.span.fault(format!(
                 "lane `{}` has `{key}`, and runs no agent",
                 self.entry

@@ -48,7 +48,7 @@ impl LaneBuilder<'_> {
             policy,
             landing,
             provenance,
-        } = self.source.defaults(agent, dir);
+        } = self.source.defaults(agent.as_deref(), dir);
 
         let policy = self.policy(policy, agent.is_some())?;
         let lane = Lane {

@@ -7,13 +7,14 @@ mod schema;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use laneway_model::agents;
 use laneway_model::fleet_check::Flaw;
 use laneway_model::settings;
 use laneway_model::time::micros;
 use laneway_model::units::Percent;
 use laneway_proto::secret_ref::Place;
 use laneway_proto::{
-    AccountSpec, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef,
+    AccountSpec, AcpAgent, DatabaseSpec, FleetSpec, Names, OwnerSpec, PoolItem, PoolSpec, SecretRef,
 };
 
 use crate::yaml::{self, Fault, Field, Node, Value, choose, or_empty, unknown};
@@ -36,7 +37,7 @@ pub fn read(file: &Path, checks: &Checks) -> Result<FleetSpec> {
 
 fn parse(text: &str, file: &str, folder: &Path, checks: &Checks) -> Result<FleetSpec> {
     let fleet = yaml::read(text, file, |root| {
-        let spec = FleetReader { folder, checks }.fleet(root)?;
+        let spec = FleetReader { folder }.fleet(root)?;
         (checks.fleet)(&spec).map_err(|flaw| place(flaw, root))?;
         Ok(spec)
     });
@@ -71,7 +72,6 @@ fn place(flaw: Flaw, root: &Node) -> Fault {
 
 struct FleetReader<'a> {
     folder: &'a Path,
-    checks: &'a Checks,
 }
 
 fn strings(field: Field<'_>) -> Result<Vec<String>, Fault> {
@@ -93,6 +93,39 @@ fn each<T, All: FromIterator<(String, T)>>(
         .collect()
 }
 
+fn protocol(field: Field<'_>) -> Result<i32, Fault> {
+    Ok(field
+        .parse(|word| choose(word, &agents::PROTOCOLS))?
+        .unwrap_or_default()
+        .into())
+}
+
+fn agent(entry: Field<'_>) -> Result<AcpAgent, Fault> {
+    let mut agent = AcpAgent::default();
+    let text = |entry: Field<'_>| Ok(or_empty(entry.text()?));
+    for field in entry.fields()? {
+        match &**field.key {
+            "command" if matches!(field.node.value, yaml::Value::Text(_)) => {
+                return Err(field
+                    .key
+                    .span
+                    .fault("`command` is a list of the program and its arguments"));
+            }
+            "command" => agent.argv = strings(field)?,
+            "protocol" => agent.protocol = protocol(field)?,
+            "env" => agent.env = each(field, text)?,
+            "files" => agent.files = each(field, text)?,
+            _ => {
+                return Err(unknown::<schema::Agent>(
+                    field.key,
+                    &format!("the agent `{}`", entry.key),
+                ));
+            }
+        }
+    }
+    Ok(agent)
+}
+
 impl FleetReader<'_> {
     fn fleet(&self, root: &Node) -> Result<FleetSpec, Fault> {
         if root.is_null() {
@@ -112,6 +145,7 @@ impl FleetReader<'_> {
                         .map(|entry| self.account(entry))
                         .collect::<Result<_, _>>()?
                 }
+                "agents" => fleet.agents = each(field, agent)?,
                 "budget" => budget(field, &mut fleet)?,
                 "owners" => fleet.owners = each(field, |entry| self.owner(entry))?,
                 "pools" => fleet.pools = each(field, pool)?,
@@ -141,11 +175,13 @@ impl FleetReader<'_> {
                 }
                 "key" => account.key = Some(self.reference(field)?),
                 "agent" => {
-                    account.agent = field
-                        .parse(|word| self.checks.choose_agent(word))?
-                        .unwrap_or_default()
-                        .into();
+                    for name in field.list()? {
+                        agents::check_name(&name)
+                            .map_err(|cause| name.span.fault(format!("`agent: {name}` {cause}")))?;
+                    }
+                    account.agents = strings(field)?;
                 }
+                "protocol" => account.protocol = protocol(field)?,
                 "base_url" => account.base_url = or_empty(field.text()?),
                 "group" => account.groups = strings(field)?,
                 "concurrency" => account.concurrency = field.whole_number(1, u32::MAX)?,

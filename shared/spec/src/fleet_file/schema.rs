@@ -16,6 +16,8 @@ use crate::yaml::{Text, Words};
 pub struct Fleet {
     /// Named quotas, by name. API accounts are used in this order.
     accounts: Option<BTreeMap<String, Account>>,
+    /// By name: further agents that speak the Agent Client Protocol.
+    agents: Option<BTreeMap<String, Agent>>,
     /// The cap on what the whole fleet spends in a day.
     budget: Option<FleetBudget>,
     /// By name. One that is not listed has weight 1 and no limits.
@@ -34,14 +36,32 @@ pub struct Fleet {
     settings: Option<Settings>,
 }
 
+/// Its texts may have `${{ url }}`, `${{ key }}`, `${{ model }}` and `${{ home }}`.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Agent {
+    /// The program and its arguments.
+    command: Vec<Text>,
+    /// How it calls its model.
+    #[schemars(extend("enum" = ["anthropic", "responses", "chat", "gemini"]))]
+    protocol: String,
+    /// Its variables.
+    env: Option<BTreeMap<String, Text>>,
+    /// The texts of files, by their paths below its own folder.
+    files: Option<BTreeMap<String, Text>>,
+}
+
 #[derive(JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Account {
     /// An API account costs dollars. A subscription has usage windows.
     #[schemars(extend("enum" = ["api", "subscription"]))]
     kind: String,
-    /// The agent that it is for. With none, it is a quota for commands.
-    agent: Option<String>,
+    /// The agents that it is for. With none, it is a quota for commands.
+    agent: Option<Words>,
+    /// How its API is called. Default: as is usual for each agent.
+    #[schemars(extend("enum" = ["anthropic", "responses", "chat", "gemini", null]))]
+    protocol: Option<String>,
     /// Another endpoint for that agent's API.
     base_url: Option<String>,
     /// Withheld from lanes, unless they ask for the secret LANEWAY_ACCOUNT_KEY.

@@ -68,7 +68,7 @@ impl ConversationStore {
 
         let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
         let is_the_same =
-            this.note.agent == launcher.agent.name && this.note.prompt_crc == prompt_crc;
+            this.note.agent == launcher.task.name && this.note.prompt_crc == prompt_crc;
         let is_inside = |path: &PathBuf| {
             path.starts_with(transcripts)
                 && path
@@ -86,7 +86,7 @@ impl ConversationStore {
             None => this.forget(),
         }
 
-        this.note.agent = launcher.agent.name.into();
+        this.note.agent = launcher.task.name.clone();
         this.note.prompt_crc = prompt_crc;
         Ok(this)
     }

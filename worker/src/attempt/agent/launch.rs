@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use laneway_model::lane::{AgentTask, Lane};
 use laneway_model::money::Usd;
-use laneway_proto::McpServer;
+use laneway_proto::{AcpAgent, McpServer};
 
 use super::login::LinkedLogin;
 use crate::agents::{self, Agent, Endpoint, Invocation, Turn, has_tool};
 use crate::attempt::environment::{Environment, Variables};
 use crate::attempt::places::Places;
-use crate::attempt::services::{Services, base_url};
+use crate::attempt::services::{Services, base_url, protocol_of};
 use crate::attempt::{Context, LaneGrant};
 use crate::gateway::{DATABASE_TOKEN, DATABASE_URL};
 use crate::isolation::{Access, Sandbox, support};
@@ -36,6 +36,7 @@ pub struct Launcher<'a> {
     files: PathBuf,
     program: PathBuf,
     endpoint: Endpoint,
+    recipe: Option<AcpAgent>,
     is_capped: bool,
     servers: BTreeMap<String, McpServer>,
     /// The names of the lane's variables. `variables` has the changes for the agent alone.
@@ -107,7 +108,7 @@ impl<'a> Launcher<'a> {
             environment.sandbox.is_none() && can_use_own_sandbox(context, agent, task)?;
         let sandbox = environment.isolation.as_ref().map(|isolation| {
             let mut sandbox = isolation.sandbox(&places.workspace, &places.home());
-            if agent.has_a_sandbox && !has_tool(task, &["edit", "write"]) {
+            if (agent.has_a_sandbox || agent.speaks_acp()) && !has_tool(task, &["edit", "write"]) {
                 sandbox.rules.retain(|(access, path)| {
                     *access != Access::Write || !path.starts_with(&places.workspace)
                 });
@@ -164,8 +165,18 @@ impl<'a> Launcher<'a> {
             *header = name;
         }
 
-        let program = find_program(agent.name)
-            .with_context(|| format!("its worker no longer has `{}`", agent.name))?;
+        let protocol = protocol_of(agent, briefing);
+        let recipe = agent.recipe.map(|recipe| {
+            briefing.acp.clone().unwrap_or_else(|| AcpAgent {
+                protocol: protocol.into(),
+                ..recipe(protocol)
+            })
+        });
+        let program = match recipe {
+            Some(_) => context.binary.clone(),
+            None => find_program(agent.name)
+                .with_context(|| format!("its worker no longer has `{}`", agent.name))?,
+        };
         Ok(Self {
             agent,
             lane,
@@ -178,6 +189,7 @@ impl<'a> Launcher<'a> {
             files: own.files.clone(),
             program,
             endpoint,
+            recipe,
             is_capped: briefing.capped,
             servers,
             lane_variables,
@@ -197,6 +209,7 @@ impl<'a> Launcher<'a> {
         &self,
         session: Option<&str>,
         limit: Option<Usd>,
+        is_first: bool,
     ) -> std::io::Result<(Vec<String>, Variables)> {
         let writable: Vec<PathBuf> = self
             .places
@@ -214,6 +227,9 @@ impl<'a> Launcher<'a> {
             task: self.task,
             session,
             endpoint: &self.endpoint,
+            recipe: self.recipe.as_ref(),
+            home: &self.home,
+            is_first,
             is_capped: self.is_capped,
             servers: &self.servers,
             variables: &self.lane_variables,
@@ -230,8 +246,9 @@ impl<'a> Launcher<'a> {
         let mut variables = self.variables.clone();
         variables.extend(
             defaults
+                .map(|(name, value)| (name.into(), value))
                 .chain(env)
-                .map(|(name, value)| (name.into(), Some(value.into()))),
+                .map(|(name, value)| (name, Some(value.into()))),
         );
         Ok((
             [self.program.to_string_lossy().into_owned()]

@@ -173,8 +173,9 @@ impl<'a> Conversation<'a> {
         let limit = self.usage_tracker.left().map(|left| left.max(Usd(1)));
         let (argv, variables) = self
             .launcher
-            .command(self.conversation_store.session(), limit)
+            .command(self.conversation_store.session(), limit, !self.has_run)
             .context("cannot prepare the agent")?;
+        let calls_before = self.usage_tracker.totals().map_or(0, |totals| totals.calls);
         let refreshing = self.wait_for_login(processes).await;
         let context = processes.context;
         let permits = processes.permits;
@@ -237,6 +238,11 @@ impl<'a> Conversation<'a> {
 
         self.usage_tracker.add(&reading, was_killed).await;
         self.reading = reading;
+
+        let totals = self.usage_tracker.totals().unwrap_or_default();
+        let by_the_relay = verdict::by_the_relay(class, &totals, calls_before)
+            .filter(|_| self.launcher.agent.speaks_acp() || self.was_stopped && totals.is_asleep());
+        let (class, words) = by_the_relay.unwrap_or((class, words));
         Ok((ran, class, words))
     }
 

@@ -27,6 +27,7 @@ pub struct AgentMonitor<'a> {
     pub next_poll: Instant,
     pub was_stopped: bool,
     takes_a_limit: bool,
+    speaks_acp: bool,
     reader: Box<dyn Reader>,
     /// The buffers for the agent's output and for its transcript.
     lines: [Lines; 2],
@@ -47,12 +48,13 @@ impl<'a> AgentMonitor<'a> {
         permits: &'a Permits,
         on_response: Box<dyn FnOnce() + Send>,
     ) -> Self {
-        permits.show(|activity| activity.doing = format!("starts {}", launcher.agent.name));
+        permits.show(|activity| activity.doing = format!("starts {}", launcher.task.name));
         Self {
             files,
             reading: Reading::default(),
             done_since: None,
             was_stopped: false,
+            speaks_acp: launcher.agent.speaks_acp(),
             takes_a_limit: launcher.agent.takes_a_limit,
             next_poll: Instant::now() + POLL_EVERY,
             reader: (launcher.agent.reader)(),
@@ -156,12 +158,15 @@ impl<'a> AgentMonitor<'a> {
         });
     }
 
-    /// True if the agent must be interrupted for the sake of a cap. It is true only once.
+    /// True if the agent must be interrupted for the sake of a cap, or since its calls fail. It is true only once.
     pub fn must_stop(&mut self) -> bool {
+        let is_halted =
+            self.reading.phase != AgentPhase::Done && self.usage_tracker.is_halted(self.speaks_acp);
         let must = !self.was_stopped
-            && self
-                .usage_tracker
-                .must_stop(&self.reading, self.takes_a_limit);
+            && (is_halted
+                || self
+                    .usage_tracker
+                    .must_stop(&self.reading, self.takes_a_limit));
         self.was_stopped |= must;
         must
     }

@@ -61,6 +61,16 @@ impl<'a> UsageTracker<'a> {
         self.totals().map_or(0, |totals| totals.responses)
     }
 
+    /// An agent with a driver of its own tells of its failures better than the relay, unless it sleeps.
+    pub fn is_halted(&self, speaks_acp: bool) -> bool {
+        let test = if speaks_acp {
+            RelayTotals::is_halted
+        } else {
+            RelayTotals::is_asleep
+        };
+        self.relay.is_some_and(|relay| test(&relay.totals()))
+    }
+
     pub fn lacked(&self) -> Option<Usd> {
         self.totals()?.lacked
     }

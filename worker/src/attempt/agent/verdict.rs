@@ -17,6 +17,30 @@ pub fn at_the_cap() -> Report {
     }
 }
 
+/// The Agent Client Protocol has no word for a cap or a limit. Some agents end normally on a refusal, and some
+/// sleep through it. So what the relay has seen overrules the agent.
+pub fn by_the_relay(
+    class: Class,
+    totals: &RelayTotals,
+    calls_before: u32,
+) -> Option<(Class, String)> {
+    match &totals.rejection {
+        _ if totals.refusal.is_some() => Some((Class::BudgetStop, String::new())),
+        Some(rejection) => Some((
+            rejection.class().unwrap_or(Class::TaskFailure),
+            rejection.words(),
+        )),
+        None if class == Class::Success && totals.calls == calls_before => Some((
+            Class::FalseSuccess,
+            "it made no call through the relay".into(),
+        )),
+        None if class == Class::Success && totals.reached_output.is_some() => {
+            Some((Class::TaskFailure, "its last answer is cut short".into()))
+        }
+        None => None,
+    }
+}
+
 /// Makes the report for a finished run. The relay's own record goes before what the agent makes of
 /// a refusal.
 pub fn judge(class: Class, words: &str, exit: Exit, totals: Option<RelayTotals>) -> Report {

@@ -3,25 +3,28 @@
 use laneway_proto::Tokens;
 use serde_json::{Map, Value};
 
-use super::Dialect;
+use super::protocol::Protocol;
 use crate::agents::{Lines, parse};
 
 pub struct Meter {
-    dialect: Dialect,
+    protocol: &'static dyn Protocol,
     is_stream: bool,
     lines: Lines,
     seen: Seen,
+    broke_off: bool,
 }
 
 #[derive(Default)]
-struct Seen {
+pub struct Seen {
     usage: Map<String, Value>,
-    /// True once the output is counted. `is_over` says that nothing more will be.
-    is_whole: bool,
-    is_over: bool,
-    has_output: bool,
-    /// True if the vendor has said that the call failed, before any output.
-    was_turned_down: bool,
+    pub tier: Value,
+    /// True once the model has stopped; once the output is counted; and once nothing more will be.
+    pub has_finished: bool,
+    pub is_whole: bool,
+    pub is_over: bool,
+    pub has_output: bool,
+    /// True if the vendor has said that the call failed.
+    pub has_failed: bool,
 }
 
 pub struct Usage {
@@ -36,19 +39,21 @@ pub struct Usage {
 }
 
 impl Meter {
-    pub fn new(dialect: Dialect, is_stream: bool) -> Self {
+    pub fn new(protocol: &'static dyn Protocol, is_stream: bool) -> Self {
         Self {
-            dialect,
+            protocol,
             is_stream,
             lines: Lines::default(),
             seen: Seen::default(),
+            broke_off: false,
         }
     }
 
     /// Reads a piece of the reply. Returns true once the reply has said all that bears on its cost.
     pub fn push(&mut self, bytes: &[u8]) -> bool {
         if self.is_stream {
-            self.lines.push(bytes, |line| self.seen.line(line));
+            self.lines
+                .push(bytes, |line| self.seen.line(self.protocol, line));
         } else {
             // A whole body is one value, however it is laid out.
             bytes
@@ -62,29 +67,41 @@ impl Meter {
         self.seen.has_output
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.seen.has_failed || self.broke_off
+    }
+
+    /// The vendor has ended the reply, or the connection is lost.
+    pub fn end(&mut self, is_lost: bool) {
+        let is_unfinished = !self.seen.has_finished && !self.seen.is_whole;
+        self.broke_off = is_unfinished && (is_lost || self.is_stream);
+    }
+
     pub fn finish(&mut self) -> Option<Usage> {
         self.lines.finish(|line| {
             if self.is_stream {
-                self.seen.line(line)
+                self.seen.line(self.protocol, line)
             } else {
-                self.seen.is_whole = parse(line).is_some_and(|body| self.seen.add_reply(&body));
+                parse(line)
+                    .into_iter()
+                    .for_each(|body| self.protocol.read_reply(&body, &mut self.seen));
             }
         });
-        if self.seen.was_turned_down {
-            self.seen.usage.entry("input_tokens").or_insert(0.into());
+        let was_turned_down = self.seen.has_failed && !self.seen.has_output;
+        let mut usage = Value::Object(std::mem::take(&mut self.seen.usage));
+        if self.protocol.tokens(&usage).all_input() == 0 && !was_turned_down && !self.seen.is_whole
+        {
+            return None;
         }
+        usage["service_tier"] = self.seen.tier.take();
 
-        let usage = Value::Object(
-            Some(std::mem::take(&mut self.seen.usage))
-                .filter(|usage| usage.contains_key("input_tokens"))?,
-        );
         let count = |path| usage.pointer(path).and_then(Value::as_u64).unwrap_or(0);
 
         // The totals leave out a compaction.
         let iterations = usage["iterations"].as_array().into_iter().flatten();
         let compactions = iterations
             .filter(|it| it["type"] == "compaction")
-            .map(|it| self.dialect.tokens(it));
+            .map(|it| self.protocol.tokens(it));
         let for_half_a_day = usage["input_tokens_details"]
             .as_object()
             .into_iter()
@@ -93,64 +110,34 @@ impl Meter {
             .chain([&usage["input_tokens_details"]])
             .find_map(|it| it["ttl_12h_tokens"].as_u64());
         Some(Usage {
-            tokens: compactions.fold(self.dialect.tokens(&usage), |sum, tokens| sum + tokens),
+            tokens: compactions.fold(self.protocol.tokens(&usage), |sum, tokens| sum + tokens),
             written_for_long: for_half_a_day
                 .unwrap_or_else(|| count("/cache_creation/ephemeral_1h_input_tokens")),
             searches: count("/server_tool_use/web_search_requests"),
-            is_whole: self.seen.is_whole || self.seen.was_turned_down,
+            is_whole: self.seen.is_whole || was_turned_down,
             given: usage,
         })
     }
 }
 
 impl Seen {
-    fn line(&mut self, line: &[u8]) {
-        let has_a_word = |data| {
-            [&b"\"usage\""[..], b"message_stop"]
-                .iter()
-                .any(|word| memchr::memmem::find(data, word).is_some())
-        };
-        let Some(event) = line
-            .strip_prefix(b"data:")
-            .filter(|data| !self.has_output || has_a_word(data))
-            .and_then(parse)
-        else {
+    fn line(&mut self, protocol: &dyn Protocol, line: &[u8]) {
+        let Some(data) = line.strip_prefix(b"data:") else {
             return;
         };
+        let has = |word: &&str| memchr::memmem::find(data, word.as_bytes()).is_some();
 
-        let kind = event["type"].as_str().unwrap_or("");
-        self.has_output |= ["content_block", "response.output", "response.reasoning"]
-            .iter()
-            .any(|start| kind.starts_with(start));
-        self.was_turned_down = !self.has_output
-            && (self.was_turned_down || ["error", "response.failed"].contains(&kind));
-
-        match kind {
-            "message_start" => _ = self.add(&event["message"]["usage"]),
-            "message_delta" => {
-                self.is_whole =
-                    self.add(&event["usage"]) && !event["delta"]["stop_reason"].is_null()
-            }
-            "message_stop" => self.is_over = true,
-            "response.completed" | "response.incomplete" | "response.failed" => {
-                self.is_whole = self.add_reply(&event["response"]);
-                self.is_over = true;
-            }
-            _ => {}
+        self.is_over |= data.trim_ascii() == b"[DONE]";
+        if let Some(event) = (!self.has_output || protocol.words_of_cost().iter().any(has))
+            .then(|| parse(data))
+            .flatten()
+        {
+            protocol.read_event(&event, self);
         }
     }
 
-    fn add_reply(&mut self, reply: &Value) -> bool {
-        self.usage.extend(
-            reply
-                .get("service_tier")
-                .map(|tier| ("service_tier".into(), tier.clone())),
-        );
-        self.add(&reply["usage"])
-    }
-
-    /// Takes these counts in place of earlier counts. Returns true if the output is among them.
-    fn add(&mut self, usage: &Value) -> bool {
+    /// Takes these counts in place of earlier counts.
+    pub fn add(&mut self, usage: &Value) {
         let counts = usage
             .as_object()
             .into_iter()
@@ -158,6 +145,5 @@ impl Seen {
             .filter(|(_, count)| !count.is_null());
         self.usage
             .extend(counts.map(|(name, count)| (name.clone(), count.clone())));
-        usage["output_tokens"].is_u64()
     }
 }

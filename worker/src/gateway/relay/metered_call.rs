@@ -19,6 +19,7 @@ use tracing::field::Empty;
 use super::Relay;
 use super::meter::{Meter, Usage};
 use super::premium::Premium;
+use super::rejection::Rejection;
 use crate::spend_requests::SetAside;
 
 const SEARCH_FEE: u64 = 10_000;
@@ -125,11 +126,8 @@ impl MeteredCall {
     }
 
     fn premium(&self, usage: &Usage) -> Premium {
-        Premium::of_reply(
-            self.relay.config.dialect,
-            &self.relay.config.url,
-            &usage.given,
-        )
+        let config = &self.relay.config;
+        config.protocol.premium(&config.url, Some(&usage.given))
     }
 }
 
@@ -140,6 +138,9 @@ impl Drop for MeteredCall {
             .price
             .map_or(Usd::ZERO, |price| self.cost(&price, usage.as_ref()));
         let mut totals = self.relay.totals();
+        if self.meter.as_ref().is_some_and(Meter::has_failed) {
+            totals.note(Some(Rejection::saying("its reply broke off")));
+        }
         let tokens = usage.as_ref().map(|usage| usage.tokens).unwrap_or_default();
         self.span
             .record("gen_ai.usage.input_tokens", tokens.all_input() as i64);
@@ -191,11 +192,16 @@ pub fn metered(
         .get(CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
     if let Some(metered_call) = &mut metered_call {
-        metered_call.meter = Some(Meter::new(metered_call.relay.config.dialect, !is_json));
+        metered_call.meter = Some(Meter::new(metered_call.relay.config.protocol, !is_json));
     }
     let next = async |(mut reply, mut metered_call): (reqwest::Response, Option<MeteredCall>)| {
-        let Some(chunk) = reply.chunk().await? else {
-            return Ok(None);
+        let next = reply.chunk().await;
+        let Ok(Some(chunk)) = next else {
+            metered_call
+                .iter_mut()
+                .flat_map(|it| &mut it.meter)
+                .for_each(|meter| meter.end(next.is_err()));
+            return next.map(|_| None);
         };
         metered_call.take_if(|metered_call| metered_call.read(&chunk));
         Ok(Some((Frame::data(chunk), (reply, metered_call))))

@@ -2,21 +2,20 @@
 //! reservation, adds the account's key, and books what the call really cost. Replies pass as they
 //! come.
 
-mod dialect;
 mod fields;
 mod meter;
 mod metered_call;
 mod model_call;
 mod premium;
+pub mod protocol;
 mod rejection;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-pub use dialect::Dialect;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderValue, RETRY_AFTER};
@@ -32,11 +31,12 @@ use laneway_runtime::token::Secret;
 use metered_call::{Bounds, MeteredCall};
 use model_call::{History, ModelCall};
 use premium::Premium;
+use protocol::{Protocol, Terms};
 use rejection::Rejection;
 use tokio::sync::watch;
 
 use super::{Response, failure, read_body};
-use crate::agents::BUDGET_MARKER;
+use crate::agents::{BUDGET_MARKER, Class};
 use crate::permits::{Permits, Queue};
 use crate::spend_requests::{SetAside, SpendRequests};
 
@@ -45,11 +45,14 @@ const REQUEST_BYTES: usize = 64 << 20;
 const LEAST_OUTPUT: u64 = 4000;
 /// Before more input than this is reserved on a guess, the vendor is asked to count it.
 const GUESSED_INPUT: u64 = 150_000;
+/// A lane that would sleep for longer gives its slot up.
+const SLEEP: Duration = Duration::from_secs(15);
+const TO_GIVE_UP: Duration = Duration::from_secs(5);
 /// A longer wait for money stops the attempt's timeouts.
 const BRIEF: Duration = Duration::from_millis(200);
 /// These headers concern one connection, or the key. Without `accept-encoding` the reply stays
 /// readable.
-const NOT_PASSED: [&str; 12] = [
+const NOT_PASSED: [&str; 13] = [
     "accept-encoding",
     "authorization",
     "connection",
@@ -62,11 +65,14 @@ const NOT_PASSED: [&str; 12] = [
     "transfer-encoding",
     "upgrade",
     "x-api-key",
+    "x-goog-api-key",
 ];
 
 pub struct RelayConfig {
     pub fence: Fence,
-    pub dialect: Dialect,
+    pub protocol: &'static dyn Protocol,
+    /// The relay asks for it, where the agent has no way to.
+    pub effort: Option<String>,
     pub url: String,
     pub key: Secret,
     /// A subscription's calls are counted, and never bounded or refused.
@@ -106,6 +112,37 @@ pub struct RelayTotals {
     pub retry_after: Option<Duration>,
     /// The reply to the last call, unless it was a success.
     pub rejection: Option<Rejection>,
+    /// How many calls in a row have been rejected, and when the last one was, unless another has begun since.
+    rejections: u32,
+    rejected_at: Option<Instant>,
+}
+
+impl RelayTotals {
+    /// True if the agent's further calls would be in vain, or if it sleeps for long.
+    pub fn is_halted(&self) -> bool {
+        let is_lasting = |rejection: &Rejection| match rejection.class() {
+            Some(Class::OutOfCredits | Class::BadCredential) => true,
+            Some(_) => {
+                self.rejections >= 3
+                    || self.retry_after > Some(SLEEP)
+                    || self.rejected_at.is_some_and(|at| at.elapsed() > SLEEP)
+            }
+            None => false,
+        };
+        self.refusal.is_some() || self.rejection.as_ref().is_some_and(is_lasting)
+    }
+
+    /// True if the agent has been told to wait for long, and has not ended on that by itself.
+    pub fn is_asleep(&self) -> bool {
+        self.retry_after > Some(SLEEP)
+            && self.rejected_at.is_some_and(|at| at.elapsed() > TO_GIVE_UP)
+    }
+
+    fn note(&mut self, rejection: Option<Rejection>) {
+        self.rejections = rejection.as_ref().map_or(0, |_| self.rejections + 1);
+        self.rejected_at = rejection.as_ref().map(|_| Instant::now());
+        self.rejection = rejection;
+    }
 }
 
 pub struct Relay {
@@ -164,7 +201,7 @@ impl Relay {
             );
         }
 
-        let Some(is_billed) = self.config.dialect.is_billed(head.uri.path()) else {
+        let Some(is_billed) = self.config.protocol.is_billed(path_of(&head)) else {
             return failure(
                 StatusCode::NOT_FOUND,
                 "not_found_error",
@@ -180,7 +217,10 @@ impl Relay {
 
         match admitted {
             Ok((body, metered_call)) => self.forward(&head, body, metered_call).await,
-            Err(refusal) => *refusal,
+            Err(refusal) => {
+                self.totals().note(Some(Rejection::new(refusal.status())));
+                self.noting_its_words(*refusal)
+            }
         }
     }
 
@@ -190,10 +230,12 @@ impl Relay {
         body: Bytes,
     ) -> Result<(Vec<Bytes>, Option<MeteredCall>), Box<Response>> {
         let config = &self.config;
-        let call = ModelCall::parse(self.config.dialect, &body).map_err(|cause| invalid(&cause))?;
+        let call = ModelCall::parse(config.protocol, path_of(head), &body)
+            .map_err(|cause| invalid(&cause))?;
         self.totals().calls += 1;
+        self.totals().rejected_at = None;
         let price = prices::find(&config.prices, &call.model);
-        if let Some(tool) = call.server_tool()
+        if let Some(tool) = config.protocol.server_tool(&call)
             && config.capped
         {
             return Err(invalid(&format!(
@@ -224,7 +266,10 @@ impl Relay {
         } else {
             price.max_output
         });
-        let full = call.asked_output().map_or(most, |asked| asked.min(most));
+        let full = config
+            .protocol
+            .asked_output(&call)
+            .map_or(most, |asked| asked.min(most));
         let (known, guessed) = call.most_input(&self.history());
         let counted = if guessed > GUESSED_INPUT && config.capped {
             self.count(head, &call).await
@@ -238,7 +283,7 @@ impl Relay {
         let premium = self
             .totals()
             .premium
-            .unwrap_or_else(|| Premium::before_any_reply(config.dialect, &config.url));
+            .unwrap_or_else(|| config.protocol.premium(&config.url, None));
         let worst = |output| premium.on(prices::worst(&price, input, output, hourly));
 
         let (aside, output) = self.reserve(full, worst).await?;
@@ -248,7 +293,14 @@ impl Relay {
             unshortened: (output < full).then(|| worst(full)),
         };
         Ok((
-            call.body(output, config.capped),
+            call.body(
+                Terms {
+                    url: &config.url,
+                    output,
+                    effort: config.effort.as_deref(),
+                },
+                config.capped,
+            ),
             Some(MeteredCall::new(
                 self,
                 &call.model,
@@ -263,7 +315,7 @@ impl Relay {
     /// Has the vendor count a call's input. The count is free, and may be a little off, so a margin
     /// is added.
     async fn count(&self, head: &Parts, call: &ModelCall<'_>) -> Option<u64> {
-        let request = self.request(head, self.config.dialect.counter()?, call.to_count())?;
+        let request = self.request(head, self.config.protocol.counter()?, call.to_count())?;
         let reply = request
             .timeout(Duration::from_secs(30))
             .send()
@@ -289,13 +341,13 @@ impl Relay {
         body: Vec<Bytes>,
     ) -> Option<reqwest::RequestBuilder> {
         let RelayConfig {
-            dialect,
+            protocol,
             url,
             key,
             subscription,
             ..
         } = &self.config;
-        let (name, value) = dialect.credential(key.expose().trim(), *subscription);
+        let (name, value) = protocol.credential(key.expose().trim(), *subscription);
         let mut value = HeaderValue::try_from(value).ok()?;
         value.set_sensitive(true);
         let query = head
@@ -303,7 +355,7 @@ impl Relay {
             .query()
             .map(|query| format!("?{query}"))
             .unwrap_or_default();
-        let url = [&dialect.base(url), path.trim_start_matches("/v1"), &query].concat();
+        let url = [&protocol.base(url), path, &query].concat();
         let length = body.iter().map(Bytes::len).sum::<usize>();
         let frames = body
             .into_iter()
@@ -360,7 +412,7 @@ impl Relay {
             Refusal::Money(_) => BUDGET_MARKER.into(),
             Refusal::Unpriced(model) => format!("{BUDGET_MARKER}: {}", prices::unknown(model)),
         };
-        let mut response = failure(self.config.dialect.refusal(), "lane_budget", &words);
+        let mut response = failure(self.config.protocol.refusal(), "lane_budget", &words);
         response
             .headers_mut()
             .insert("x-should-retry", HeaderValue::from_static("false"));
@@ -373,7 +425,7 @@ impl Relay {
         body: Vec<Bytes>,
         mut metered_call: Option<MeteredCall>,
     ) -> Response {
-        let Some(request) = self.request(head, head.uri.path(), body) else {
+        let Some(request) = self.request(head, path_of(head), body) else {
             return failure(
                 StatusCode::UNAUTHORIZED,
                 "authentication_error",
@@ -391,8 +443,8 @@ impl Relay {
                     metered_call.may_cost = !error.is_connect() && !error.is_builder();
                 }
                 let cause = format!("Laneway's relay cannot reach the API: {}", causes(&error));
-                self.totals().rejection = Some(Rejection::new(StatusCode::INTERNAL_SERVER_ERROR));
-                // Both agents take this status for a passing fault.
+                self.totals().note(Some(Rejection::saying(&cause)));
+                // Agents take this status for a passing fault.
                 return failure(StatusCode::INTERNAL_SERVER_ERROR, "api_error", &cause);
             }
         };
@@ -418,29 +470,42 @@ impl Relay {
             metered_call = None;
         }
 
-        let mut body = metered_call::metered(reply, metered_call);
+        let body = metered_call::metered(reply, metered_call);
         if is_a_call {
-            self.totals().rejection = (!status.is_success()).then(|| Rejection::new(status));
-        }
-
-        if is_a_call && !status.is_success() {
-            let relay = self.clone();
-            let read = move |frame: Frame<Bytes>| {
-                if let Some(data) = frame.data_ref()
-                    && let Some(rejection) = &mut relay.totals().rejection
-                {
-                    rejection.read(data);
-                }
-                frame
-            };
-            body = body.map_frame(read).boxed_unsync();
+            self.totals()
+                .note((!status.is_success()).then(|| Rejection::new(status)));
         }
 
         let mut response = Response::new(body);
         *response.status_mut() = status;
         *response.headers_mut() = headers;
-        response
+        if is_a_call && !status.is_success() {
+            self.noting_its_words(response)
+        } else {
+            response
+        }
     }
+
+    fn noting_its_words(self: &Arc<Self>, rejected: Response) -> Response {
+        let relay = self.clone();
+        let read = move |frame: Frame<Bytes>| {
+            if let Some(data) = frame.data_ref()
+                && let Some(rejection) = &mut relay.totals().rejection
+            {
+                rejection.read(data);
+            }
+            frame
+        };
+        rejected.map(|body| body.map_frame(read).boxed_unsync())
+    }
+}
+
+/// The path below the version.
+fn path_of(head: &Parts) -> &str {
+    let path = head.uri.path();
+    path.strip_prefix("/v1beta")
+        .or(path.strip_prefix("/v1"))
+        .unwrap_or("")
 }
 
 fn passed(headers: &HeaderMap) -> HeaderMap {

@@ -14,7 +14,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Dialect, fields};
+use super::fields;
+use super::protocol::{Protocol, Terms};
 
 /// No model takes more tokens of input.
 const CONTEXT: u64 = 1_050_000;
@@ -22,7 +23,7 @@ const CONTEXT: u64 = 1_050_000;
 pub const FRAMING: u64 = 4000;
 const IMAGE: u64 = 16_000;
 /// Tools that run at the vendor, and bring in input that the request does not bound.
-const SERVER_TOOLS: [&str; 8] = [
+const SERVER_TOOLS: [&str; 9] = [
     "web_search",
     "web_fetch",
     "code_execution",
@@ -31,6 +32,7 @@ const SERVER_TOOLS: [&str; 8] = [
     "file_search",
     "advisor",
     "mcp",
+    "openrouter:",
 ];
 /// These fields bring in input that the vendor has stored.
 const STORED_INPUT: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
@@ -38,7 +40,7 @@ const STORED_INPUT: [&str; 3] = ["previous_response_id", "conversation", "prompt
 const REMEMBERED: usize = 8;
 
 pub struct ModelCall<'a> {
-    dialect: Dialect,
+    protocol: &'static dyn Protocol,
     body: &'a Bytes,
     /// Every field but the list of messages. `messages` has what lies between the brackets of that
     /// list.
@@ -87,11 +89,15 @@ impl<'a> de::Visitor<'a> for Split {
 }
 
 impl<'a> ModelCall<'a> {
-    pub fn parse(dialect: Dialect, body: &'a Bytes) -> Result<Self, String> {
+    pub fn parse(
+        protocol: &'static dyn Protocol,
+        path: &str,
+        body: &'a Bytes,
+    ) -> Result<Self, String> {
         let text = std::str::from_utf8(body).map_err(|_| "the request is not UTF-8")?;
         let split = de::Deserializer::deserialize_map(
             &mut serde_json::Deserializer::from_str(text),
-            Split(dialect.fields()[0]),
+            Split(protocol.conversation()),
         );
 
         // The input may be a text in place of a list.
@@ -101,6 +107,7 @@ impl<'a> ModelCall<'a> {
         let model = fields
             .get("model")
             .and_then(|model| serde_json::from_str::<String>(model.get()).ok());
+        let model = protocol.model_in(path).map(String::from).or(model);
         let model = model.ok_or("the request names no model")?;
         let seed = xxh3_64(model.as_bytes());
         let start = |part: &RawValue| part.get().as_ptr().addr() - body.as_ptr().addr();
@@ -121,7 +128,7 @@ impl<'a> ModelCall<'a> {
             .collect();
         parts.sort_unstable_by_key(|(hash, _)| *hash);
         Ok(Self {
-            dialect,
+            protocol,
             body,
             fields,
             messages,
@@ -138,7 +145,7 @@ impl<'a> ModelCall<'a> {
             return vec![start.into()];
         };
         start.pop();
-        start.extend(format!(",\"{}\":[", self.dialect.fields()[0]).bytes());
+        start.extend(format!(",\"{}\":[", self.protocol.conversation()).bytes());
         vec![
             start.into(),
             self.body.slice_ref(messages),
@@ -146,7 +153,7 @@ impl<'a> ModelCall<'a> {
         ]
     }
 
-    fn value(&self, field: &str) -> Value {
+    pub fn value(&self, field: &str) -> Value {
         self.fields
             .get(field)
             .and_then(|value| serde_json::from_str(value.get()).ok())
@@ -157,35 +164,33 @@ impl<'a> ModelCall<'a> {
         self.parts.iter().map(|(hash, _)| *hash).collect()
     }
 
-    pub fn asked_output(&self) -> Option<u64> {
-        self.value(self.dialect.fields()[1]).as_u64()
+    /// The type of a tool in the request's list that runs at the vendor.
+    pub fn typed_server_tool(&self) -> Option<String> {
+        let tools = self.fields.get("tools")?;
+        first_server_tool(serde_json::from_str(tools.get()).ok()?)
     }
 
-    pub fn server_tool(&self) -> Option<String> {
-        #[derive(serde::Deserialize)]
-        struct Tool {
-            r#type: Option<String>,
-            #[serde(default)]
-            tools: Vec<Tool>,
-        }
-
-        let listed = self
-            .fields
-            .get("tools")
-            .and_then(|tools| serde_json::from_str::<Vec<Tool>>(tools.get()).ok());
+    /// The same for the tools that a message adds.
+    pub fn added_server_tool(&self) -> Option<String> {
         static ADDED: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\"additional_tools\""));
-        let added = self.parts.iter().filter(|(_, part)| {
-            self.dialect == Dialect::Responses && ADDED.find(part.as_bytes()).is_some()
+        let mut adding = self
+            .parts
+            .iter()
+            .filter(|(_, part)| ADDED.find(part.as_bytes()).is_some());
+        adding
+            .find_map(|(_, part)| first_server_tool(serde_json::from_str::<Tool>(part).ok()?.tools))
+    }
+
+    /// For a protocol in which a tool's kind is its key.
+    pub fn keys_of_tools(&self) -> Vec<String> {
+        let tools = self.fields.get("tools").and_then(|tools| {
+            serde_json::from_str::<Vec<BTreeMap<String, &RawValue>>>(tools.get()).ok()
         });
-        let added = added
-            .filter_map(|(_, part)| serde_json::from_str::<Tool>(part).ok())
-            .flat_map(|item| item.tools);
-        let mut kinds = listed
+        tools
             .into_iter()
             .flatten()
-            .chain(added)
-            .filter_map(|tool| tool.r#type);
-        kinds.find(|kind| SERVER_TOOLS.iter().any(|start| kind.starts_with(start)))
+            .flat_map(BTreeMap::into_keys)
+            .collect()
     }
 
     /// Bounds the input in two parts: what an earlier call has shown, and a guess at the rest.
@@ -259,33 +264,37 @@ impl<'a> ModelCall<'a> {
             .map(|(name, _)| &**name)
     }
 
-    /// Writes the request for the standard tier, with at most this much output. Under a cap, it has
-    /// only the fields whose cost is known.
-    pub fn body(&self, output: u64, is_capped: bool) -> Vec<Bytes> {
-        let raw = |value: Value| serde_json::value::to_raw_value(&value).expect("a value is JSON");
-        let limit = raw(output.into());
-        let mut thinking = self.value("thinking");
-        let mut fields: BTreeMap<&str, &RawValue> = self
-            .fields
-            .iter()
-            .map(|(name, value)| (&**name, *value))
-            .collect();
-        fields.retain(|name, value| fields::is_passed(self.dialect, name, value.get(), is_capped));
-        let tier = raw(self.dialect.standard_tier().into());
-        fields.insert("service_tier", &tier);
-        fields.insert(self.dialect.fields()[1], &limit);
+    /// Writes the request on these terms. Under a cap, it has only the fields whose cost is known.
+    pub fn body(&self, terms: Terms<'_>, is_capped: bool) -> Vec<Bytes> {
+        let raw = |value: Value| {
+            (!value.is_null())
+                .then(|| serde_json::value::to_raw_value(&value).expect("a value is JSON"))
+        };
+        let changes = self.protocol.changes(self, terms).into_iter();
+        let changes = BTreeMap::from_iter(changes.map(|(name, value)| (name, raw(value))));
 
-        // The vendor refuses a budget for thinking that leaves no room for an answer.
-        let lowered = thinking["budget_tokens"]
-            .as_u64()
-            .is_some_and(|budget| budget >= output)
-            .then(|| {
-                thinking["budget_tokens"] = output.saturating_sub(1).into();
-                raw(thinking)
-            });
-        fields.extend(lowered.as_deref().map(|thinking| ("thinking", thinking)));
-        self.with_messages(&fields)
+        let known = self.protocol.known_fields();
+        let given = self.fields.iter().map(|(name, value)| (&**name, *value));
+        let kept = given.filter(|(name, value)| {
+            !changes.contains_key(name) && fields::is_passed(known, name, value.get(), is_capped)
+        });
+        let changed = changes
+            .iter()
+            .filter_map(|(name, value)| Some((*name, value.as_deref()?)));
+        self.with_messages(&kept.chain(changed).collect())
     }
+}
+
+#[derive(serde::Deserialize)]
+struct Tool {
+    r#type: Option<String>,
+    #[serde(default)]
+    tools: Vec<Tool>,
+}
+
+fn first_server_tool(tools: Vec<Tool>) -> Option<String> {
+    let mut kinds = tools.into_iter().filter_map(|tool| tool.r#type);
+    kinds.find(|kind| SERVER_TOOLS.iter().any(|start| kind.starts_with(start)))
 }
 
 fn has(json: &str, word: &str) -> bool {
@@ -297,8 +306,15 @@ fn has(json: &str, word: &str) -> bool {
 fn weight(part: &str) -> u64 {
     fn walk(value: &Value) -> u64 {
         match (value, value["type"].as_str()) {
-            (_, Some("image" | "input_image")) => IMAGE,
-            (_, Some("document" | "input_file")) => CONTEXT,
+            (_, Some("image" | "input_image" | "image_url")) => IMAGE,
+            _ if value["mimeType"]
+                .as_str()
+                .is_some_and(|it| it.starts_with("image/")) =>
+            {
+                IMAGE
+            }
+            _ if value["mimeType"].is_string() || value["fileUri"].is_string() => CONTEXT,
+            (_, Some("document" | "input_file" | "file" | "input_audio")) => CONTEXT,
             (Value::Object(fields), _) => fields
                 .iter()
                 .map(|(name, value)| name.len() as u64 + 4 + walk(value))
@@ -307,9 +323,19 @@ fn weight(part: &str) -> u64 {
             (other, _) => other.to_string().len() as u64,
         }
     }
-    let is_text = !["image\"", "\"document\"", "\"input_file\""]
-        .iter()
-        .any(|word| has(part, word));
+    let is_text = ![
+        "image\"",
+        "\"document\"",
+        "\"input_file\"",
+        "\"image_url\"",
+        "\"file_data\"",
+        "\"file_id\"",
+        "\"input_audio\"",
+        "\"mimeType\"",
+        "\"fileUri\"",
+    ]
+    .iter()
+    .any(|word| has(part, word));
     if is_text {
         part.len() as u64
     } else {
@@ -324,10 +350,19 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
     use serde_json::json;
 
+    use super::super::protocol::{Anthropic, Responses};
     use super::*;
 
+    fn terms(output: u64) -> Terms<'static> {
+        Terms {
+            url: "",
+            output,
+            effort: None,
+        }
+    }
+
     fn most(body: Value, history: &History) -> u64 {
-        let (known, guessed) = ModelCall::parse(Dialect::Messages, &body.to_string().into())
+        let (known, guessed) = ModelCall::parse(&Anthropic, "", &body.to_string().into())
             .unwrap()
             .most_input(history);
         known + guessed - FRAMING
@@ -357,9 +392,9 @@ mod tests {
     #[test]
     fn the_body_is_bounded_and_at_the_standard_price() {
         let body = json!({ "model": "m", "max_tokens": 9000, "speed": "fast", "thinking": { "budget_tokens": 8999 }, "messages": [1, [2]] });
-        let sent = ModelCall::parse(Dialect::Messages, &body.to_string().into())
+        let sent = ModelCall::parse(&Anthropic, "", &body.to_string().into())
             .unwrap()
-            .body(4000, false)
+            .body(terms(4000), false)
             .concat();
         let bounded = json!({ "model": "m", "max_tokens": 4000, "service_tier": "standard_only", "thinking": { "budget_tokens": 3999 }, "messages": [1, [2]] });
         assert_eq!(serde_json::from_slice::<Value>(&sent).unwrap(), bounded);
@@ -367,20 +402,21 @@ mod tests {
 
     #[test]
     fn under_a_cap_only_fields_whose_cost_is_known_go_through() {
-        let sent = |dialect, mut body: Value| {
+        let sent = |dialect: &'static dyn Protocol, mut body: Value| {
             body["model"] = "m".into();
             let bytes = body.to_string().into();
-            let call = ModelCall::parse(dialect, &bytes).unwrap();
-            let names =
-                serde_json::from_slice::<BTreeMap<String, Value>>(&call.body(1, true).concat())
-                    .unwrap();
+            let call = ModelCall::parse(dialect, "", &bytes).unwrap();
+            let names = serde_json::from_slice::<BTreeMap<String, Value>>(
+                &call.body(terms(1), true).concat(),
+            )
+            .unwrap();
             call.unbounded_field().map_or_else(
                 || Vec::from_iter(names.into_keys()).join(" "),
                 |it| format!("no {it}"),
             )
         };
 
-        let anthropic = |body| sent(Dialect::Messages, body);
+        let anthropic = |body| sent(&Anthropic, body);
         let edit = |kind| json!({ "context_management": { "edits": [{ "type": kind }] } });
 
         assert_eq!(
@@ -398,11 +434,11 @@ mod tests {
         );
         let long_cache = json!({ "prompt_cache_options": { "ttl": "12h" }, "background": false });
         assert_eq!(
-            sent(Dialect::Responses, long_cache),
+            sent(&Responses, long_cache),
             "max_output_tokens model service_tier"
         );
         assert_eq!(
-            sent(Dialect::Responses, json!({ "background": true })),
+            sent(&Responses, json!({ "background": true })),
             "no background"
         );
     }
@@ -418,7 +454,7 @@ mod tests {
     let body = json!({ "model": "m", "messages": messages });
     let input = messages.concat().matches('a').count() as u64;
                     prop_assert!(most(body.clone(), &history) >= input);
-                    history.add(ModelCall::parse(Dialect::Messages, &body.to_string().into()).unwrap().hashes(), input);
+                    history.add(ModelCall::parse(&Anthropic, "", &body.to_string().into()).unwrap().hashes(), input);
                     prop_assert!(most(body, &history) <= input + 200);
                 }
             }

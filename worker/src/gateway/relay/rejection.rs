@@ -22,6 +22,27 @@ impl Rejection {
         }
     }
 
+    /// For a fault that no status tells of.
+    pub fn saying(words: &str) -> Self {
+        Self {
+            status: StatusCode::INTERNAL_SERVER_ERROR,
+            body: serde_json::json!({ "error": { "message": words } })
+                .to_string()
+                .into(),
+        }
+    }
+
+    pub fn words(&self) -> String {
+        let body = serde_json::from_slice::<Value>(&self.body).unwrap_or_default();
+        format!(
+            "the API answered {}: {}",
+            self.status.as_u16(),
+            body["error"]["message"]
+                .as_str()
+                .unwrap_or("it gave no cause")
+        )
+    }
+
     pub fn read(&mut self, chunk: &[u8]) {
         self.body
             .extend(chunk.iter().take(BODY_BYTES - self.body.len()));
@@ -45,6 +66,7 @@ impl Rejection {
                 Class::OutOfCredits
             }
             401 => Class::BadCredential,
+            400 if has("message", "API key") => Class::BadCredential,
             400 | 403 if has("message", "organization") && has("message", "disabled") => {
                 Class::BadCredential
             }
