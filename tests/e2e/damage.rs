@@ -61,7 +61,7 @@ fn a_store_of_a_newer_format_is_refused_and_kept() {
 
     let etcd = Etcd::start(1);
     let revision = etcd
-        .call(async |etcd| etcd.put("/laneway/format", "5", None).await)
+        .call(async |etcd| etcd.put("/laneway/format", "6", None).await)
         .header()
         .unwrap()
         .revision();
@@ -70,7 +70,7 @@ fn a_store_of_a_newer_format_is_refused_and_kept() {
         etcd.urls()
     ))
     .exits(2)
-    .says("has format 5");
+    .says("has format 6");
     assert_eq!(
         etcd.call(async |etcd| etcd.status().await)
             .header()
