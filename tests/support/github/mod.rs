@@ -245,6 +245,11 @@ impl State {
             {
                 return self.on_reviews(request, number, rest);
             }
+            (_, ["issues", _], Some(at)) if request.method == "GET" => {
+                let as_an_issue = ["number", "state", "title", "body", "html_url", "updated_at"]
+                    .map(|field| (field, self.pulls[at][field].clone()));
+                return Reply::json(200, Value::from_iter(as_an_issue));
+            }
             (_, [_, _, rest @ ..], Some(at)) => return self.on_a_pull(request, at, rest),
             (_, ["issues" | "milestones" | "labels" | "collaborators", ..], _) => {
                 return self.on_issues(request, &parts, number);
