@@ -307,21 +307,29 @@ fn an_edited_comment_is_heard_and_a_merge_in_mid_turn_says_what_it_lacks(
         json!({ "body": "DO echo tabs > style" }),
     );
     person.until_posted(&pull["number"], "answer", "is now at");
-    person.comment(issue, "/laneway cancle");
-    until_idle(fleet);
-
-    person.call(
-        &format!("PATCH issues/comments/{}", comment["id"]),
-        json!({ "body": "DO echo spaces > style; sleep 600" }),
+    let on_the_issue = person.call(
+        &format!("POST issues/{issue}/comments"),
+        json!({ "body": "/laneway cancle" }),
     );
-    until("the edit is heard", || heard(fleet, issue, "spaces") == 1);
+
+    // What has changed a moment ago is read again in any case, so each edit comes after that.
+    let edit = |comment: &Value, body: &str| {
+        until_idle(fleet);
+        (0..3).for_each(|_| until_the_next_second());
+        until_idle(fleet);
+        let path = format!("PATCH issues/comments/{}", comment["id"]);
+        person.call(&path, json!({ "body": body }));
+        until("the edit is heard", || heard(fleet, issue, body) == 1);
+    };
+    edit(&on_the_issue, "DO echo both > style");
+    edit(&comment, "DO echo spaces > style; sleep 600");
     person.merge(&pull["number"]);
     person.until_posted(
         &pull["number"],
         "answer",
         "its unfinished work is in the branch",
     );
-    assert_eq!(turns(fleet, issue), 3);
+    assert_eq!(turns(fleet, issue), 4);
 }
 
 fn only_trusted_text_and_free_issues_are_taken(fleet: &Fleet, person: &Person) {

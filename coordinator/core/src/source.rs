@@ -39,6 +39,15 @@ pub struct Access {
     pub token: Option<SecretRef>,
 }
 
+impl Access {
+    /// The forge, if the issues are on it. Those of a `command` are not.
+    pub fn tracker(&self) -> Option<&Forge> {
+        self.forge
+            .as_ref()
+            .filter(|_| self.source.command.is_empty())
+    }
+}
+
 #[derive(Debug)]
 pub struct SourceReply {
     pub batch: BatchId,
@@ -74,6 +83,30 @@ pub struct Poll {
     pub awaited: BTreeSet<String>,
     /// By number: the batch's open pull requests, with their marks.
     pub pulls: BTreeMap<u64, u64>,
+    pub sweep: Sweep,
+}
+
+impl Poll {
+    pub fn about(&self, issue: &str) -> Known {
+        self.known.get(issue).copied().unwrap_or_default()
+    }
+}
+
+/// An edit of a comment changes no mark, so each poll reads a few issues and pull requests in turn,
+/// whatever their marks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sweep {
+    pub start: usize,
+    pub count: usize,
+}
+
+impl Sweep {
+    pub fn pick<T: Ord>(self, all: impl IntoIterator<Item = T>) -> BTreeSet<T> {
+        let mut all = Vec::from_iter(all);
+        let start = self.start.checked_rem(all.len()).unwrap_or_default();
+        all.rotate_left(start);
+        all.into_iter().take(self.count).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -106,7 +139,7 @@ pub struct Findings {
 }
 
 /// It changes whenever an issue or a pull request does, unless that is in the second of the change
-/// before.
+/// before, or is the edit of a comment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
     pub value: u64,

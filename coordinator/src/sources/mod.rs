@@ -76,14 +76,14 @@ impl Trackers {
         let forge = access
             .forge
             .as_ref()
-            .filter(|_| access.source.command.is_empty() || has_pulls);
+            .filter(|_| access.tracker().is_some() || has_pulls);
         let forge = forge
             .map(connect)
             .transpose()
             .map_err(|error| Error::Unusable(format!("{error:#}")))?;
 
         let issues: Arc<dyn IssueSource> = match &forge {
-            Some(forge) if access.source.command.is_empty() => forge.clone(),
+            Some(forge) if access.tracker().is_some() => forge.clone(),
             Some(_) | None => Arc::new(Program::new(&access.source)),
         };
         Ok(Self { issues, forge })
@@ -110,11 +110,7 @@ pub fn trouble(doing: &str, error: &Error) -> SourceError {
 
 /// What a poll of this batch does, in words that follow "cannot".
 pub fn reading(access: &Access) -> String {
-    match access
-        .forge
-        .as_ref()
-        .filter(|_| access.source.command.is_empty())
-    {
+    match access.tracker() {
         Some(forge) => format!("read the issues of {}", forge.repo),
         None => "read the source".into(),
     }

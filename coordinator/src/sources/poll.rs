@@ -80,13 +80,7 @@ pub async fn poll(
     };
 
     let mut changed = reader.changed(&wanted, &pulls).await?;
-    let known = |listed: &Listed<'_>| {
-        asked
-            .known
-            .get(&listed.issue.id)
-            .copied()
-            .unwrap_or_default()
-    };
+    let known = |listed: &Listed<'_>| asked.about(&listed.issue.id);
     changed.sort_by_key(|it| (known(it).is_unsettled, !known(it).has_a_lane));
     let unread = changed.split_off(READ_IN_FULL.min(changed.len()));
     found.is_partial = !unread.is_empty();
@@ -110,7 +104,7 @@ pub async fn poll(
 
 impl Reader<'_> {
     fn is_on_a_forge(&self) -> bool {
-        self.access.source.command.is_empty()
+        self.access.tracker().is_some()
     }
 
     /// The issue knows the repository's present name.
@@ -173,7 +167,8 @@ impl Reader<'_> {
         Ok(wanted)
     }
 
-    /// The issues whose marks differ from those that the core has, in the order of their numbers.
+    /// The issues whose marks differ from those that the core has, and those that are swept, in the
+    /// order of their numbers.
     async fn changed<'i>(
         &self,
         wanted: &'i BTreeMap<String, Issue>,
@@ -222,11 +217,15 @@ impl Reader<'_> {
                 mark,
             }
         });
+        let may_hide_an_edit = |issue: &&Issue| {
+            self.is_on_a_forge()
+                && issue.comment_count != Some(0)
+                && self.asked.about(&issue.id).has_a_lane
+        };
+        let discussed = wanted.values().filter(may_hide_an_edit);
+        let swept = self.asked.sweep.pick(discussed.map(|issue| &issue.id));
         let has_changed = |it: &Listed<'_>| {
-            self.asked
-                .known
-                .get(&it.issue.id)
-                .is_none_or(|known| known.mark != it.mark.value)
+            self.asked.about(&it.issue.id).mark != it.mark.value || swept.contains(&it.issue.id)
         };
         let mut changed = Vec::from_iter(listed.filter(has_changed));
         changed.sort_by_key(|it| it.issue.id.len());
@@ -236,11 +235,7 @@ impl Reader<'_> {
     /// Also returns what the issue needs.
     async fn read(&self, listed: &Listed<'_>) -> Result<(SeenIssue, Vec<Need>)> {
         let (source, issue) = (&*self.trackers.issues, listed.issue);
-        let has_a_lane = self
-            .asked
-            .known
-            .get(&issue.id)
-            .is_some_and(|known| known.has_a_lane);
+        let has_a_lane = self.asked.about(&issue.id).has_a_lane;
         let objection = self.trust.objection(issue, &self.selection).await?;
         let mut seen = SeenIssue {
             id: issue.id.clone(),
@@ -371,13 +366,14 @@ impl Reader<'_> {
         found: &mut Findings,
     ) -> Result<()> {
         let trust = &TrustPolicy::new(forge, &self.access.source.trust);
+        let swept = &self.asked.sweep.pick(self.asked.pulls.keys());
         let read = |(&number, &known): (&u64, &u64)| async move {
             let pull = match open.iter().find(|pull| pull.number == number) {
                 Some(pull) => pull.clone(),
                 None => unless_absent(forge.pull(number).await)?.unwrap_or_default(),
             };
             let mark = self.mark(&[&pull.head, &pull.base], pull.updated_at);
-            if pull.is_open && mark.value == known {
+            if pull.is_open && mark.value == known && !swept.contains(&number) {
                 return Ok(None);
             }
 

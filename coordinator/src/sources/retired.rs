@@ -152,7 +152,7 @@ pub async fn count_takes(
     found: &mut Findings,
 ) -> Result<(), Error> {
     let fails = |error| Error::Unavailable(format!("the blob store failed: {error}"));
-    let is_new = |id: &String| asked.known.get(id).is_none_or(|known| !known.has_a_lane);
+    let is_new = |id: &String| !asked.about(id).has_a_lane;
 
     for seen in found.issues.iter_mut().filter(|seen| is_new(&seen.id)) {
         while blobs

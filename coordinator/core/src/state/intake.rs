@@ -22,6 +22,8 @@ pub struct Intake {
     pub call: Option<PendingCall>,
     pub next_poll_at: Boot,
     pub last_poll_began: Boot,
+    /// Where the next poll's sweep starts.
+    pub swept: usize,
     /// The last poll that read the issues of all lanes.
     pub whole_poll: Option<PollTimes>,
     /// Why the last poll failed, and when the next is made.

@@ -11,11 +11,14 @@ use super::{link, pull, take};
 use crate::action::Asker;
 use crate::effects::Effects;
 use crate::rules::intake;
-use crate::source::{Findings, Known, Poll, SourceError, SourceTask};
+use crate::source::{Findings, Known, Poll, SourceError, SourceTask, Sweep};
 use crate::state::{Batch, Entry, PendingCall, PollTimes, State, Subject};
 
 /// After trouble, the next poll comes no later than this, and no sooner than the source asks.
 const AFTER_TROUBLE: Duration = Duration::from_secs(30);
+/// A sweep reads one more issue and pull request for each such time between polls, up to a limit.
+const SWEEPS_EVERY: Duration = Duration::from_secs(2);
+const SWEPT_AT_MOST: usize = 16;
 
 fn interval(batch: &Batch) -> Duration {
     Duration::from_micros(batch.source().map_or(0, |source| source.poll_us))
@@ -28,8 +31,11 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     }
 
     let next = now.boot + interval(batch);
-    let request = super::send(state, id, SourceTask::Poll(request(batch)), out);
+    let poll = request(batch);
+    let swept = poll.sweep.start + poll.sweep.count;
+    let request = super::send(state, id, SourceTask::Poll(poll), out);
     let intake = state.batch_mut(id).intake_mut();
+    intake.swept = swept;
     intake.call = Some(PendingCall {
         id: request,
         began: now,
@@ -41,7 +47,14 @@ pub fn begin(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
 
 fn request(batch: &Batch) -> Poll {
     let intake = batch.intake();
-    let mut poll = Poll::default();
+    let count = interval(batch).div_duration_f32(SWEEPS_EVERY) as usize;
+    let mut poll = Poll {
+        sweep: Sweep {
+            start: intake.swept,
+            count: count.clamp(1, SWEPT_AT_MOST),
+        },
+        ..Poll::default()
+    };
     let mut know = |id: &str, mark, has_a_lane| {
         let is_unsettled = intake.unsettled.contains_key(&Subject::Issue(id.into()));
         poll.known.insert(
