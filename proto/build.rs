@@ -44,6 +44,11 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.BatchSettings.source")
         .boxed(".laneway.v1.LaneRecord.thread")
         .boxed(".laneway.v1.BatchView.source")
+        .boxed(".laneway.v1.Attempt.run")
+        .boxed(".laneway.v1.LaneRecord.handover")
+        .boxed(".laneway.v1.Report.review")
+        .boxed(".laneway.v1.ChangeRecord.review")
+        .boxed(".laneway.v1.ChangeRecord.proof")
         .file_descriptor_set_path(out.join("descriptors.bin"))
         .compile_protos(
             &[

@@ -22,6 +22,8 @@ enum InsightKind {
     Bottlenecks,
     /// Tasks that gave several outputs under one cache key, as --check-cache records them
     Divergence,
+    /// For each agent and model: its merged changes, the cost of each, and how often its work passed
+    Agents,
 }
 
 #[derive(clap::Args)]
@@ -32,13 +34,14 @@ pub struct Args {
     batch: Option<String>,
     /// Only this lane of them
     lane: Option<String>,
-    /// The length of the window [default: 7; for bottlenecks 14]
+    /// The length of the window [default: 7; for bottlenecks 14, and for agents 30]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     days: Option<u32>,
     /// For regressions: the fewest branches that a task fails on [default: 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     min_branches: Option<u32>,
-    /// For trend and flaky: the fewest successes whose durations are compared [default: 3]
+    /// For trend and flaky: the fewest successes whose durations are compared [default: 3]. For agents: the
+    /// fewest runs that tell anything [default: 20]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     min_runs: Option<u32>,
     /// The most tasks [default: 50; for trend 8, and for bottlenecks 15]
@@ -52,6 +55,7 @@ pub async fn insights(args: Args, global: &Global) -> Result<()> {
         InsightKind::Regressions => Insight::Regressions,
         InsightKind::Trend => Insight::Trend,
         InsightKind::Divergence => Insight::Divergence,
+        InsightKind::Agents => Insight::Agents,
         InsightKind::Flaky => Insight::Flaky,
         InsightKind::Bottlenecks => Insight::Bottlenecks,
     };

@@ -4,7 +4,7 @@ use laneway_model::money::Usd;
 use laneway_model::text::hex;
 use laneway_model::time::Wall;
 use laneway_model::words::insights;
-use laneway_proto::{Fingerprint, Insight, Insights, Runs, TaskInsight};
+use laneway_proto::{AgentInsight, Fingerprint, Insight, Insights, Runs, TaskInsight};
 use serde_json::{Value, json};
 
 use super::json::{dollars, seconds};
@@ -26,6 +26,21 @@ fn runs_json(runs: Option<Runs>) -> Value {
     })
 }
 
+fn agent_json(it: &AgentInsight, min_runs: u32) -> Value {
+    json!({
+        "agent": it.agent,
+        "model": laneway_model::if_set(&*it.model),
+        "runs": it.runs,
+        "delivered": it.delivered,
+        "merged": it.merged,
+        "first_try": it.first_try,
+        "turned_down": it.turned_down,
+        "cost_usd": dollars(Usd(it.used)),
+        "usd_per_merge": it.used.checked_div(it.merged).map(Usd).map(dollars),
+        "too_few_runs": it.runs < min_runs.into(),
+    })
+}
+
 pub fn json(insight: Insight, found: &Insights) -> Value {
     let task = |task: &TaskInsight| {
         let own = match insight {
@@ -40,6 +55,7 @@ pub fn json(insight: Insight, found: &Insights) -> Value {
                 let output = |it: &Fingerprint| json!({ "output_hash": hex(&it.hash), "worker": it.worker, "batch": it.batch, "ended_at": Wall(it.at).to_string() });
                 json!({ "cache_key": hex(&task.key), "outputs": task.fingerprints.iter().map(output).collect::<Value>() })
             }
+            Insight::Agents => Value::Null,
             Insight::Flaky => json!({ "sign": task.sign }),
             Insight::Bottlenecks => {
                 json!({ "weekly_saving_seconds": seconds(task.weekly_saving_us), "weekly_saving_usd": dollars(Usd(task.weekly_saving)) })
@@ -52,6 +68,11 @@ pub fn json(insight: Insight, found: &Insights) -> Value {
         }
         object
     };
+
+    if insight == Insight::Agents {
+        let agents = found.agents.iter().map(|it| agent_json(it, found.min_runs));
+        return json!({ "days": found.days, "agents": agents.collect::<Value>() });
+    }
 
     let mut whole = json!({ "days": found.days, "window": runs_json(found.runs) });
     if insight == Insight::Trend {
@@ -68,7 +89,7 @@ pub fn print(insight: Insight, found: &Insights) {
         say!("");
     }
     super::print(&insights::tasks(insight, found));
-    if found.tasks.is_empty() {
+    if found.tasks.is_empty() && found.agents.is_empty() {
         say!("{}", insights::none(insight, found));
     }
 }

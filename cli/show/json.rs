@@ -1,5 +1,6 @@
 //! The JSON that commands print. Scripts are written against it, so it only ever grows.
 
+use laneway_model::lane::Role;
 use laneway_model::money::Usd;
 use laneway_model::states::{Counts, LANE_STATES, Word};
 use laneway_model::time::Wall;
@@ -8,7 +9,7 @@ use laneway_model::{if_set, own_account, placed};
 use laneway_proto::{
     AccountView, Attempt, BatchState, BatchView, BudgetView, CandidateView, ChangeRecord,
     CheckRecord, Cost, FleetView, HoldView, JobKind, LaneView, LeaseView, QueueView, QueuedChange,
-    Reason, SandboxView, Tokens, WindowView, WorkerView,
+    Reason, Review, ReviewFinding, SandboxView, Tokens, WindowView, WorkerView,
 };
 use serde_json::{Map, Value, json};
 
@@ -97,6 +98,8 @@ fn attempt(attempt: &Attempt) -> Value {
         "where": placed::place(attempt.placed()),
         "reason": placed::reason(attempt.placed()),
         "saved": saved(attempt),
+        "model": attempt.run.as_ref().and_then(|run| text(&run.model)),
+        "role": if Role::of(attempt).is_a_reviewer() { "reviewer" } else { "author" },
         "cache_key": attempt.reuse.as_ref().and_then(|reuse| hash(&reuse.key)),
         "output_hash": attempt.reuse.as_ref().and_then(|reuse| hash(&reuse.fingerprint)),
         "cached_from": attempt.origin().map(|origin| &origin.batch),
@@ -125,6 +128,30 @@ fn change(change: &ChangeRecord) -> Value {
         "held_for": change.held_for,
         "approved": change.approved,
         "findings": change.findings,
+        "reviews": change.review.iter().flat_map(|it| &it.reviews).map(review).collect::<Value>(),
+        "earlier_findings": change.review.iter().flat_map(|it| &it.earlier).map(finding).collect::<Value>(),
+        "proof": change.proof.as_ref().map(|it| json!({ "result": it.result().word(), "tests": it.tests })),
+    })
+}
+
+fn review(review: &Review) -> Value {
+    json!({
+        "agent": review.agent,
+        "model": text(&review.model),
+        "attempt": review.attempt,
+        "verdict": review.verdict().word(),
+        "summary": review.summary,
+        "findings": review.findings.iter().map(finding).collect::<Value>(),
+    })
+}
+
+fn finding(finding: &ReviewFinding) -> Value {
+    json!({
+        "severity": laneway_model::review::severity(finding),
+        "kind": finding.kind,
+        "file": text(&finding.file),
+        "line": if_set(finding.line),
+        "text": finding.text,
     })
 }
 
@@ -147,6 +174,7 @@ pub fn lane(lane: &LaneView) -> Value {
         "merged": landed.is_some_and(|landed| landed.merged),
         "change": lane.change.as_deref().map(change),
         "saved": super::last_to_save(lane).and_then(saved),
+        "refused_hosts": lane.refused_hosts,
         "pr": super::pr(lane),
         "pr_url": landed.and_then(|landed| text(&landed.pr_url)),
         "attempts": lane.attempts.iter().map(attempt).collect::<Value>(),

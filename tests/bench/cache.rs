@@ -113,14 +113,7 @@ fn tree() -> Site {
 
 pub fn cache() {
     let mut site = tree();
-    site.set(
-        "PATH",
-        &format!(
-            "{}:{}",
-            site.path("bin").display(),
-            std::env::var("PATH").unwrap()
-        ),
-    );
+    site.put_first_on_the_path("bin");
     ["TURBO_TELEMETRY_DISABLED", "TURBO_NO_UPDATE_NOTIFIER"]
         .into_iter()
         .for_each(|name| site.set(name, "1"));

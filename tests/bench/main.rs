@@ -30,7 +30,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 29] = [
+    let all: [(&str, fn()); 30] = [
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),
@@ -59,6 +59,7 @@ fn main() {
         ("insights", insights::insights),
         ("relay", agents::relay),
         ("streams", agents::streams),
+        ("acp_streams", agents::acp_streams),
         ("isolation", agents::isolation),
     ];
     if let Some(unknown) = asked

@@ -5,60 +5,7 @@ use serde_json::{Value, json};
 use crate::support::fleet::Fleet;
 use crate::support::site::Site;
 use crate::support::vendor::{Say, Vendor, done};
-use crate::support::{column, micro_dollars};
-
-const PROGRAM: &str = r#"
-import json, os, sys, time, urllib.request
-
-def send(**message):
-    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
-
-def say(text):
-    send(method="session/update", params={"update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}})
-
-def may(kind):
-    options = [{"optionId": it, "kind": it} for it in ["allow_once", "reject_once"]]
-    send(id=kind, method="session/request_permission", params={"toolCall": {"toolCallId": kind, "kind": kind}, "options": options})
-    return kind + "=" + json.loads(input())["result"]["outcome"]["optionId"]
-
-def ask(prompt):
-    body = {"model": sys.argv[1], "stream": True, "messages": [{"role": "user", "content": prompt}], "tools": [], **extra(prompt)}
-    headers = {"authorization": "Bearer " + os.environ["MINE_KEY"], "content-type": "application/json"}
-    try:
-        urllib.request.urlopen(urllib.request.Request(os.environ["MINE_URL"] + "/chat/completions", json.dumps(body).encode(), headers)).read()
-    except OSError:
-        pass
-
-def extra(prompt):
-    return {"n": 50, "web_search_options": {}} if "GREEDY" in prompt else {}
-
-for line in sys.stdin:
-    request = json.loads(line)
-    result = {"protocolVersion": 1, "sessionId": "s", "stopReason": "end_turn"}
-    if request["method"] == "session/new":
-        servers = [it["name"] for it in request["params"]["mcpServers"]]
-    if request["method"] == "session/prompt":
-        prompt = request["params"]["prompt"][0]["text"]
-        if "HANG" in prompt:
-            time.sleep(1000)
-        while "FLOOD" in prompt:
-            print("x" * 1000)
-        if "CRASH" in prompt:
-            sys.exit(3)
-        if "IDLE" not in prompt:
-            ask(prompt)
-        if "NONSENSE" in prompt:
-            result = []
-        say(" ".join([may("execute"), may("fetch"), *servers]))
-    send(id=request["id"], result=result)
-"#;
-
-fn mine() -> Value {
-    json!({
-        "command": ["python3", "${{ home }}/mine.py", "${{ model }}"], "protocol": "chat", "files": { "mine.py": PROGRAM },
-        "env": { "MINE_URL": "${{ url }}/v1", "MINE_KEY": "${{ key }}" },
-    })
-}
+use crate::support::{column, made_up_agent, micro_dollars};
 
 fn fleet(vendor: &Vendor) -> Fleet {
     let site = Site::new();
@@ -68,7 +15,7 @@ fn fleet(vendor: &Vendor) -> Fleet {
         json!({ "kind": "api", "agent": "mine", "key": { "file": "key" }, "base_url": vendor.url });
     let settings = json!({ "relaunches": 0, "breaker_errors": 100, "sick_errors": 100 });
 
-    fleet.apply(&json!({ "agents": { "mine": mine() }, "accounts": { "team": account }, "settings": settings }).to_string());
+    fleet.apply(&json!({ "agents": { "mine": made_up_agent() }, "accounts": { "team": account }, "settings": settings }).to_string());
     fleet.add_worker("w", "--slots 6");
     fleet
 }
@@ -154,7 +101,7 @@ fn a_refused_call_is_no_success_though_the_agent_ends_normally() {
 fn a_fleet_file_with_an_agent_that_could_not_work_is_refused() {
     let site = Site::new();
     let with = |field: &str, value: Value| {
-        let mut agent = mine();
+        let mut agent = made_up_agent();
         agent[field] = value;
         json!({ "agents": { "mine": agent } })
     };
@@ -175,7 +122,10 @@ fn a_fleet_file_with_an_agent_that_could_not_work_is_refused() {
             with("files", json!({ "x": "${{ uri }}" })),
             "is none of url",
         ),
-        (json!({ "agents": { "claude": mine() } }), "built-in agent"),
+        (
+            json!({ "agents": { "claude": made_up_agent() } }),
+            "built-in agent",
+        ),
         (account(r#""agent": "mine""#), "`agents` does not have it"),
         (
             account(r#""agent": "qwen", "protocol": "gemini""#),

@@ -301,7 +301,7 @@ fn the_schema_and_the_reader_and_the_docs_know_the_same_fields() {
             &schema["additionalProperties"],
             &schema["required"]
         ),
-        (52, &json!(false), &json!(null))
+        (56, &json!(false), &json!(null))
     );
     for field in fields.keys().filter(|field| *field != "run") {
         site.write(

@@ -149,14 +149,7 @@ note start; /bin/sleep "$1"; note end
 "#,
     );
     site.shell("install -D sleep.sh bin/sleep").exits(0);
-    site.set(
-        "PATH",
-        &format!(
-            "{}:{}",
-            site.path("bin").display(),
-            std::env::var("PATH").unwrap()
-        ),
-    );
+    site.put_first_on_the_path("bin");
     site
 }
 

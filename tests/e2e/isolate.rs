@@ -23,14 +23,7 @@ const ALL: [By; 3] = [By::Bwrap, By::Landlock, By::OldLandlock];
 fn site(by: By) -> Site {
     let mut site = Site::with("work/.keep", "");
     site.script("bin/builder", "echo built");
-    site.set(
-        "PATH",
-        &format!(
-            "{}:{}",
-            site.path("bin").display(),
-            std::env::var("PATH").unwrap()
-        ),
-    );
+    site.put_first_on_the_path("bin");
     if by != By::Bwrap {
         site.script(
             "bin/bwrap",

@@ -274,14 +274,7 @@ fn a_run_keeps_the_machine_awake_for_as_long_as_it_lives() {
     let mut site = Site::with("b.yaml", &holding(1));
     site.shell("mkdir bin; printf '#!/bin/sh\\necho \"$1\" > asked; exec cat' > bin/systemd-inhibit; chmod +x bin/*")
         .exits(0);
-    site.set(
-        "PATH",
-        &format!(
-            "{}:{}",
-            site.path("bin").display(),
-            std::env::var("PATH").unwrap()
-        ),
-    );
+    site.put_first_on_the_path("bin");
     let mut run = site.start("run b.yaml");
     until("the lock is taken", || {
         site.read("asked") == "--what=idle:sleep\n"

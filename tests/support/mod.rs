@@ -113,3 +113,11 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
         .unwrap()
         .block_on(work)
 }
+
+/// An entry for a fleet file's `agents`.
+pub fn made_up_agent() -> Value {
+    serde_json::json!({
+        "command": ["python3", "${{ home }}/mine.py", "${{ model }}"], "protocol": "chat", "files": { "mine.py": include_str!("acp_agent.py") },
+        "env": { "MINE_URL": "${{ url }}/v1", "MINE_KEY": "${{ key }}" },
+    })
+}

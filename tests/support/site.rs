@@ -83,6 +83,12 @@ impl Site {
         self.set("PATH", &self.path("bin").to_string_lossy());
     }
 
+    /// Puts a folder of the site before the machine's own programs.
+    pub fn put_first_on_the_path(&mut self, folder: &str) {
+        let usual = std::env::var("PATH").unwrap();
+        self.set("PATH", &format!("{}:{usual}", self.path(folder).display()));
+    }
+
     /// A script in an agent's place. `replay NAME` prints a capture of the real program, and `call
     /// JSON` posts to the API.
     pub fn fake_agent(&mut self, agent: &str, script: &str) {

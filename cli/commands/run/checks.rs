@@ -36,10 +36,15 @@ pub fn programs(file: &BatchFile) -> Result<()> {
     let offers = agents::offers();
     let is_missing = |program: &str| !offers.iter().any(|offer| offer.program == program);
     for lane in file.lanes.iter().chain(&file.template()) {
-        if let Some(Agent { name, package, .. }) = lane
+        let further = lane.policy.escalate.iter().chain(&lane.landing.reviewers);
+        let names = lane
             .agent()
-            .and_then(|task| agents::find(&task.name))
-            .filter(|agent| is_missing(agent.name))
+            .map(|task| &task.name)
+            .into_iter()
+            .chain(further.map(|it| &it.agent));
+        if let Some(Agent { name, package, .. }) = names
+            .filter_map(|name| agents::find(name))
+            .find(|agent| is_missing(agent.name))
         {
             bail!(
                 "lane `{}` runs `{name}`, which is not on the PATH; `npm install -g {package}` installs it",
@@ -67,6 +72,11 @@ pub fn isolation(file: &BatchFile, state: &StateDir) -> Result<()> {
         let id = &lane.id;
         match lane.isolation() {
             Isolation::None => continue,
+            Isolation::Network => {
+                if let Err(cause) = support().own_network() {
+                    bail!("lane `{id}` has `network`, which takes bubblewrap, and {cause}");
+                }
+            }
             Isolation::Bwrap => {
                 if let Err(cause) = &support().bwrap {
                     bail!(

@@ -6,6 +6,7 @@ use std::time::Duration;
 use laneway_model::own_account;
 use laneway_model::reason::Code;
 use laneway_model::repo::{show_landed, show_size};
+use laneway_model::review;
 use laneway_model::states::{Word, is_failure};
 use laneway_model::text::count;
 use laneway_model::units::show_duration;
@@ -39,7 +40,10 @@ fn fate(lane: &LaneView) -> Option<&'static str> {
         _ if landed.merged => "merged",
         Some(ChangeState::Merged) => "merged",
         Some(ChangeState::Closed) => "closed",
-        Some(ChangeState::Open | ChangeState::Held | ChangeState::Queued) | None => "open",
+        Some(
+            ChangeState::Open | ChangeState::Held | ChangeState::Queued | ChangeState::InReview,
+        )
+        | None => "open",
     })
 }
 
@@ -261,6 +265,9 @@ impl Report {
         let all = [
             self.landed_table(),
             self.guard_table(),
+            self.review_table(),
+            self.proof_table(),
+            self.refused_table(),
             self.saved_table(false),
             self.lane_table(),
             self.cost_table(),
@@ -326,6 +333,43 @@ impl Report {
         }
 
         Table::new("What the guards found", ["Lane", "Found", "Then"], rows)
+    }
+
+    fn review_table(&self) -> Table {
+        let rows = self.lanes.iter().flat_map(|lane| {
+            let rows = lane
+                .change
+                .iter()
+                .flat_map(|it| &it.review)
+                .flat_map(|it| review::rows(it));
+            rows.map(|[who, outcome, finding]| [lane.id.clone(), who, outcome, finding])
+        });
+        Table::new(
+            "Reviews",
+            ["Lane", "Reviewer", "Outcome", "Found"],
+            rows.collect(),
+        )
+    }
+
+    fn proof_table(&self) -> Table {
+        let row = |lane: &LaneView| {
+            let proof = lane.change.as_ref()?.proof.as_ref()?;
+            Some([lane.id.clone(), review::show_proof(proof).into()])
+        };
+        Table::new(
+            "Proofs",
+            ["Lane", "Result"],
+            self.lanes.iter().filter_map(row).collect(),
+        )
+    }
+
+    fn refused_table(&self) -> Table {
+        let lanes = self
+            .lanes
+            .iter()
+            .filter(|lane| !lane.refused_hosts.is_empty());
+        let rows = lanes.map(|lane| [lane.id.clone(), lane.refused_hosts.join(", ")]);
+        Table::new("Hosts that were refused", ["Lane", "Hosts"], rows.collect())
     }
 
     /// The lanes with saved work. The whole report leaves failed lanes out, since it shows their

@@ -1,6 +1,7 @@
 //! Insights: gathers runs from the core and the blob store, and applies the [`rules`] off the
 //! core's task.
 
+mod agents;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -27,7 +28,7 @@ pub async fn answer(
     asker: Asker,
     request: InsightRequest,
 ) -> Result<Insights, Status> {
-    Insight::try_from(request.insight)
+    let insight = Insight::try_from(request.insight)
         .map_err(|_| Status::invalid_argument("this release does not know that insight"))?;
     let question = Question::new(&request, clock::wall());
     let mut runs = gather(
@@ -43,6 +44,7 @@ pub async fn answer(
     .await?;
     let reckon = move || {
         runs.retain(|run| request.lane.is_empty() || *run.lane == request.lane);
+        runs.retain(|run| !run.is_withdrawn || insight == Insight::Agents);
         question.answer(&runs)
     };
     tokio::task::spawn_blocking(reckon)

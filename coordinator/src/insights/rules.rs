@@ -40,6 +40,12 @@ impl Question {
             Insight::Regressions | Insight::Flaky | Insight::Divergence => (7, 50),
             Insight::Trend => (7, 8),
             Insight::Bottlenecks => (14, 15),
+            Insight::Agents => (30, 50),
+        };
+        let min_runs = if request.insight() == Insight::Agents {
+            20
+        } else {
+            3
         };
         let or = |asked: u32, usual: u32| if asked == 0 { usual } else { asked };
         let days = or(request.days, days);
@@ -47,7 +53,7 @@ impl Question {
             insight: request.insight(),
             days,
             min_branches: or(request.min_branches, 2) as usize,
-            min_runs: or(request.min_runs, 3).into(),
+            min_runs: or(request.min_runs, min_runs).into(),
             limit: or(request.limit, limit).min(MOST_TASKS) as usize,
             starts: [1, 2].map(|windows| {
                 Wall(
@@ -63,7 +69,9 @@ impl Question {
             // All history is needed to tell whether a task has ever passed.
             Insight::Regressions => Wall(0),
             Insight::Trend => self.starts[1],
-            Insight::Flaky | Insight::Bottlenecks | Insight::Divergence => self.starts[0],
+            Insight::Flaky | Insight::Bottlenecks | Insight::Divergence | Insight::Agents => {
+                self.starts[0]
+            }
         }
     }
 
@@ -85,8 +93,17 @@ impl Question {
             .collect();
         found.sort_unstable_by_key(|(rank, name, _)| (Reverse(*rank), *name));
         let is_a_trend = self.insight == Insight::Trend;
+        let in_the_window = runs.iter().filter(|run| run.ended >= self.starts[0]);
+        let mut agents = super::agents::sum(
+            in_the_window.filter(|_| self.insight == Insight::Agents),
+            self.min_runs,
+        );
+        agents.truncate(self.limit);
+
         Insights {
             days: self.days,
+            agents,
+            min_runs: self.min_runs as u32,
             runs: Some(sum(runs.iter().filter(|run| run.ended >= self.starts[0]))),
             before: is_a_trend.then(|| {
                 sum(runs
@@ -150,6 +167,7 @@ impl Question {
                     .position(|(_, shows)| *shows)?;
                 Some([u64::MAX - sign as u64, (runs.failures << 32) / runs.runs, 0])
             }
+            Insight::Agents => None,
             Insight::Bottlenecks => Some([window().total_us, 0, 0]).filter(|rank| rank[0] > 0),
             Insight::Divergence => divergence(task)
                 .first()
@@ -203,6 +221,7 @@ impl Question {
                 );
                 it.branches = branches.into_iter().take(NAMED).map(Into::into).collect();
             }
+            Insight::Agents => {}
             Insight::Trend => it.before = Some(sum(task.before.iter().copied())),
             Insight::Flaky => {
                 it.sign = self

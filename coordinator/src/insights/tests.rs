@@ -35,6 +35,8 @@ fn run(lane: &str, branch: &str, days_ago: i64, duration: Option<u64>) -> Run {
         used: Usd(8),
         is_a_hit: false,
         keyed: None,
+        authors: Vec::new(),
+        is_withdrawn: false,
     }
 }
 

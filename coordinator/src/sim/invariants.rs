@@ -85,6 +85,10 @@ pub const HARD_CASES: &[&str] = &[
     "a job ended in an error",
     "a job found a change merged already",
     "a push from outside came before a landing",
+    "a change landed after its review",
+    "a change was held for its review",
+    "findings went to a later agent",
+    "the next agent got what had failed",
     "a word on the forge reached its agent",
     "a pull request was mended or applied again",
     "a person merged a pull request",
@@ -145,7 +149,7 @@ struct Attempt {
     ending: Option<Ending>,
     result: LaneResult,
     /// True if it has queued a change, which may come back.
-    has_queued: bool,
+    is_handed_on: bool,
 }
 
 #[derive(Default)]
@@ -739,7 +743,7 @@ impl InvariantChecker {
         let submitted = versions_of(&self.files, batch.name());
 
         let has_a_source = batch.has_a_source();
-        if grant.job.is_none() && !has_a_source {
+        if grant.job.is_none() && grant.review.is_none() && !has_a_source {
             batch.graph.check_start(spec, lane.1, fence, &submitted);
         }
 
@@ -762,7 +766,9 @@ impl InvariantChecker {
         // A success that its worker knew of counts, unless that worker then stayed away until the
         // lease ran out.
         let was_done = |earlier: &&Attempt| {
-            earlier.lane == lane && earlier.ending == Some(Ending::Succeeded) && !earlier.has_queued
+            earlier.lane == lane
+                && earlier.ending == Some(Ending::Succeeded)
+                && !earlier.is_handed_on
         };
         for earlier in self
             .attempts
@@ -784,7 +790,7 @@ impl InvariantChecker {
                 ending: None,
                 lane_id: spec.id.clone(),
                 result: LaneResult::default(),
-                has_queued: false,
+                is_handed_on: grant.review.is_some(),
             },
         );
         assert!(before.is_none(), "promise 2: attempt {fence} starts twice");
@@ -803,7 +809,7 @@ impl InvariantChecker {
     pub fn finished(&mut self, fence: Fence, report: &Report) {
         let attempt = self.attempts.get_mut(&fence).expect("it has started");
         attempt.ending = Some(report.ending());
-        attempt.has_queued = report.change.is_some();
+        attempt.is_handed_on |= report.change.is_some();
         attempt.result = report.said.as_deref().cloned().unwrap_or_default();
         self.batches[attempt.lane.0]
             .graph

@@ -44,7 +44,7 @@ fn lane(rng: &mut Rng, position: u32, has_a_forge: bool, has_sandboxes: bool) ->
         ..AgentSpec::default()
     };
 
-    LaneSpec {
+    let mut lane = LaneSpec {
         id: format!("l{position}"),
         needs: (0..position).filter(|_| rng.u32(..12) == 0).collect(),
         agent: is_an_agent.then(|| agent.into()),
@@ -64,7 +64,12 @@ fn lane(rng: &mut Rng, position: u32, has_a_forge: bool, has_sandboxes: bool) ->
             0
         },
         ..LaneSpec::default()
+    };
+    // No reviewer has a key for a sandbox.
+    if lane.place == 0 {
+        super::reviews::add_agents(rng, &mut lane);
     }
+    lane
 }
 
 fn flaw_of(spec: &LaneSpec) -> Flaw {
@@ -221,7 +226,10 @@ impl World {
 
         let Some(job) = &grant.job else {
             grant.checkout.as_ref()?;
-            let report = self.push_a_change(grant);
+            if grant.review.is_some() {
+                return Some((self.part_of_a_reviewer(grant), None));
+            }
+            let report = self.report_of_an_author(grant);
             return Some((part(script::part(grant, 0).work, report), None));
         };
 
@@ -239,29 +247,35 @@ impl World {
         Some((part(work, ending(Ending::Succeeded)), Some(self.build(job))))
     }
 
-    fn push_a_change(&mut self, grant: &Grant) -> Report {
+    /// `kept` is the edit that the branch has, if the attempt leaves it as it is.
+    pub fn push_a_change(&mut self, grant: &Grant, kept: Option<usize>) -> Report {
         let spec = grant.spec.as_ref().unwrap();
         let checkout = grant.checkout.as_ref().unwrap();
         let uid = &grant.attempt.as_ref().unwrap().batch_uid;
         let name = (uid.clone(), spec.id.clone());
         let (_, start) = self.repository.tip();
 
-        let is_mended = checkout.ejection.is_some();
-        if is_mended {
+        let last = checkout
+            .change
+            .as_ref()
+            .map(|it| it.head.parse::<usize>().unwrap());
+        let was_sound = last.is_some_and(|last| self.repository.edits[last].flaw == Flaw::None);
+        let is_mended = checkout.ejection.is_some() || was_sound;
+        if checkout.ejection.is_some() {
             self.checker.saw("an ejected change went back to its agent");
         }
 
         let file = self.checker.file(uid).expect("it was submitted");
         let needs = file.needs_of(file.lane(&spec.id).unwrap()).into_iter();
-        let edit = self.repository.edits.len();
+        let edit = kept.unwrap_or(self.repository.edits.len());
 
-        self.repository.edits.push(Edit {
+        self.repository.edits.extend(kept.is_none().then(|| Edit {
             lane: Some(name.clone()),
             flaw: if is_mended { Flaw::None } else { flaw_of(spec) },
             start: start.clone(),
             needs: needs.map(|need| (uid.clone(), need.into())).collect(),
             pushed_at: self.time,
-        });
+        }));
 
         // A change that fails here stands for one whose own `verify` passed by chance.
         let own: Tree = start.into_iter().chain([edit]).collect();
@@ -377,6 +391,10 @@ impl World {
         }
 
         if !built.edits.is_empty() {
+            built
+                .edits
+                .iter()
+                .for_each(|&edit| self.check_approvals(edit));
             self.repository.land(&built.edits);
         }
         built
@@ -446,6 +464,7 @@ impl World {
             let edit: usize = change.head.parse().unwrap();
             let lane = self.repository.edits[edit].lane.clone().unwrap();
             assert_eq!(lane.0, uid);
+            self.check_reviews(&lane, &record);
 
             let is_given_up = record.outcome() == LaneState::NeedsHuman;
             if before.merging.is_some() && (record.ejection.is_some() || is_given_up) {

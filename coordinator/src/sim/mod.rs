@@ -27,6 +27,7 @@ mod owners;
 mod people;
 mod questions;
 mod repository;
+mod reviews;
 mod script;
 mod seen_through;
 mod worker;

@@ -91,11 +91,12 @@ pub fn offers() -> Vec<Offer> {
         login: true,
         key: true,
         isolates: true,
-        queues: false,
+        ..Offer::default()
     };
     let git = Offer {
         program: "git".into(),
         queues: true,
+        reviews: true,
         ..Offer::default()
     };
     vec![agent, git]

@@ -18,6 +18,7 @@ use super::network::Stream;
 use super::open_batch::OpenBatch;
 use super::people::{People, UserAction};
 use super::repository::Repository;
+use super::reviews::Reviews;
 use super::worker::{self, Worker};
 use laneway_core::{Config, Fleet};
 
@@ -124,6 +125,7 @@ pub struct World {
     pub disk: Disk,
     pub cloud: Cloud,
     pub repository: Repository,
+    pub reviews: Reviews,
     pub forge: Forge,
     pub people: People,
     pub open_batch: OpenBatch,
@@ -178,6 +180,7 @@ impl World {
             disk: Disk::default(),
             cloud: Cloud::new(),
             repository: Repository::default(),
+            reviews: Reviews::default(),
             forge: Forge::default(),
             people: People::default(),
             open_batch: OpenBatch::default(),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::parts::{gauge, percent, prose, route, table};
 use super::visit::{Failure, Visitor};
 
-const ALL: [(&str, Insight, &str); 5] = [
+const ALL: [(&str, Insight, &str); 6] = [
     (
         "trend",
         Insight::Trend,
@@ -24,6 +24,11 @@ const ALL: [(&str, Insight, &str); 5] = [
         "regressions",
         Insight::Regressions,
         "Tasks whose latest run failed on several branches",
+    ),
+    (
+        "agents",
+        Insight::Agents,
+        "What each agent and model has delivered",
     ),
     ("flaky", Insight::Flaky, "Tasks that cannot be relied on"),
     (
@@ -80,7 +85,7 @@ pub async fn page(
         @if insight == Insight::Trend { (trend(&found)) }
         section.card #tasks {
             h2 { (heading) }
-            @if found.tasks.is_empty() { p.faint { (prose(&insights::none(insight, &found))) } }
+            @if found.tasks.is_empty() && found.agents.is_empty() { p.faint { (prose(&insights::none(insight, &found))) } }
             @else { (plot(insight, &found.tasks)) (grid(heading, &insights::tasks(insight, &found))) }
         }
     })
@@ -117,6 +122,7 @@ fn plot(insight: Insight, tasks: &[TaskInsight]) -> Markup {
                 ),
                 ("is-running", runs.mean_us, time(runs.mean_us) + " now"),
             ],
+            Insight::Agents => Vec::new(),
             Insight::Bottlenecks => vec![("is-running", runs.total_us, time(runs.total_us))],
             Insight::Flaky => vec![(
                 "is-failed",

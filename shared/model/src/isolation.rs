@@ -11,6 +11,8 @@ pub enum Isolation {
     None,
     Any,
     Bwrap,
+    /// Bubblewrap, with a network of the lane's own.
+    Network,
 }
 
 impl Isolation {
@@ -20,6 +22,7 @@ impl Isolation {
             Self::None => true,
             Self::Any => working.next().is_some(),
             Self::Bwrap => working.any(|offer| offer.program == BWRAP),
+            Self::Network => working.any(|offer| offer.limits_the_network),
         }
     }
 }

@@ -87,17 +87,8 @@ pub fn version_of(text: &str) -> u64 {
     1 << 63 | (text.len() as u64) << 32 | u64::from(crc32fast::hash(text.as_bytes()))
 }
 
-/// Puts text between tags that it cannot close, since they are longer than any in it.
 pub fn enclose(text: &str) -> String {
-    let lower = text.to_lowercase();
-    let length = |(at, name): (usize, &str)| {
-        let after = lower[at + name.len()..].bytes();
-        after.take_while(|byte| *byte == b'x').count() + 1
-    };
-    let longest = lower.match_indices(ISSUE_TAG).map(length).max();
-
-    let tag = format!("{ISSUE_TAG}{}", "x".repeat(longest.unwrap_or(0)));
-    format!("<{tag}>\n{}\n</{tag}>", text.trim_end())
+    crate::text::enclose(ISSUE_TAG, text)
 }
 
 impl Brief {

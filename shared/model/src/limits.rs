@@ -67,3 +67,11 @@ pub const FEEDBACK_BYTES: usize = 16 * 1024;
 
 /// An agent's closing words, as its change's record and its pull request have them.
 pub const SUMMARY_BYTES: usize = 8 * 1024;
+
+/// The most entries in a lane's `review`, and in its `escalate`.
+pub const FURTHER_AGENTS: usize = 5;
+/// The most findings that are kept of one review, and the size of each. A lane's record holds them.
+pub const FINDINGS: usize = 15;
+pub const FINDING_BYTES: usize = 1024;
+/// The most refused hosts that are kept of one lane.
+pub const REFUSED_HOSTS: usize = 20;

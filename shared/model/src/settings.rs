@@ -142,6 +142,8 @@ settings! {
     verify_turns: u32 = "2", may_be_zero: true;
     /// How often a change goes back to its agent for a conflict, a failure in the merge queue or a red check.
     conflict_turns: u32 = "2", may_be_zero: true;
+    /// How often a change goes back to its agent for its reviewers' blocking findings.
+    review_turns: u32 = "2", may_be_zero: true;
     /// How long a merge waits for a pull request's checks to finish.
     checks_wait: Duration = "1h", may_be_zero: true;
     /// How long a pull request waits for further checks, after each push and after the last check has ended.

@@ -1,6 +1,8 @@
 //! The words for states and endings, and what each state means.
 
-use laneway_proto::{BatchState, ChangeState, Ending, LaneState, MergeMethod};
+use laneway_proto::{
+    BatchState, ChangeState, Ending, LaneState, MergeMethod, ProofResult, ReviewVerdict,
+};
 
 /// Among the phases of an attempt, that of its command or its agent.
 pub const WORK_PHASE: &str = "work";
@@ -56,6 +58,7 @@ impl Word for ChangeState {
             Self::Open => "open",
             Self::Held => "held",
             Self::Queued => "queued",
+            Self::InReview => "in_review",
             Self::Merged => "merged",
             Self::Closed => "closed",
         }
@@ -70,6 +73,29 @@ impl Word for laneway_proto::PostKind {
             Self::NotNeeded => "not_needed",
             Self::Answer => "answer",
             Self::Close => "close",
+        }
+    }
+}
+
+impl Word for ReviewVerdict {
+    fn word(self) -> &'static str {
+        match self {
+            Self::None => "no_verdict",
+            Self::Approved => "approved",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+impl Word for ProofResult {
+    fn word(self) -> &'static str {
+        match self {
+            Self::NoTests => "no_tests",
+            Self::OnlyTests => "only_tests",
+            Self::FailedThere => "failed_on_start",
+            Self::PassedThere => "passed_on_start",
+            Self::RedStart => "red_start",
+            Self::NotRun => "not_run",
         }
     }
 }

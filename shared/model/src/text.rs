@@ -64,3 +64,16 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
+
+/// Puts text between tags of this name that it cannot close, since they are longer than any in it.
+pub fn enclose(name: &str, text: &str) -> String {
+    let lower = text.to_lowercase();
+    let length = |(at, name): (usize, &str)| {
+        let after = lower[at + name.len()..].bytes();
+        after.take_while(|byte| *byte == b'x').count() + 1
+    };
+    let longest = lower.match_indices(name).map(length).max();
+
+    let tag = format!("{name}{}", "x".repeat(longest.unwrap_or(0)));
+    format!("<{tag}>\n{}\n</{tag}>", text.trim_end())
+}

@@ -24,7 +24,7 @@ fn vendor() -> Vendor {
 }
 
 /// A model whose price the stand-in knows.
-fn model(protocol: &str) -> &'static str {
+pub fn model(protocol: &str) -> &'static str {
     match protocol {
         "gemini" => "gemini-3.8-flash",
         "anthropic" => vendor::model("claude"),
@@ -98,12 +98,38 @@ fn keeps_the_contract(agent: &str, protocol: &str) {
     assert!((1..=400_000).contains(&bill), "{bill}");
 }
 
+fn has_its_servers(agent: &str, protocol: &str) {
+    let vendor = Vendor::scripted([done()]);
+    let mut fleet = fleet_on(
+        site(),
+        None,
+        &vendor,
+        agent,
+        &format!("api, protocol: {protocol}"),
+    );
+    fleet.add_worker("w", "");
+    let server =
+        json!({ "command": ["python3", "-c", include_str!("../../support/mcp_server.py")] });
+    let lane = json!({ "agent": agent, "model": model(protocol), "prompt": "Look.", "mcp": { "notes": server } });
+    fleet.submit("b", &json!({ "lanes": { "l0": lane } }).to_string());
+
+    wait(&fleet, 0);
+    assert!(
+        vendor
+            .calls()
+            .iter()
+            .any(|call| call.text.contains("read_the_notes"))
+    );
+}
+
 macro_rules! contracts {
     ($($name:ident: $agent:literal, $protocol:literal;)*) => {$(
         #[test]
         #[ignore = "needs the agents"]
         fn $name() {
             keeps_the_contract($agent, $protocol);
+            super::review::reviews_in_a_closed_network($agent, $protocol);
+            has_its_servers($agent, $protocol);
         }
     )*};
 }

@@ -18,7 +18,6 @@ use crate::support::{ROOT, column, http, micro_dollars, until};
 const OPEN_AT_ONCE: usize = 12;
 const ROUNDS: usize = 3;
 const KILL_EVERY: Duration = Duration::from_secs(12);
-const CAP: u64 = 20;
 
 /// An issue, whose place in the order decides what happens to it.
 #[derive(Default)]
@@ -101,14 +100,7 @@ sh {ROOT}/tests/support/talker.sh
 cat {ROOT}/tests/captures/claude-ok.jsonl"#
     );
     site.script("bin/claude", &script);
-    site.set(
-        "PATH",
-        &format!(
-            "{}:{}",
-            site.path("bin").display(),
-            std::env::var("PATH").unwrap()
-        ),
-    );
+    site.put_first_on_the_path("bin");
 }
 
 impl Day {
@@ -347,6 +339,8 @@ impl Drop for Day {
 #[ignore = "needs the agents"]
 fn a_day_of_issues_is_seen_through_while_leaders_and_workers_are_killed() {
     let issues = std::env::var("LANEWAY_DAY_ISSUES").map_or(20, |it| it.parse().unwrap());
+    // Each attempt that is lost with its worker is charged a dollar.
+    let cap = issues as u64;
     let mut site = set_up(Site::with_remote());
     let (gitea, person) = on_gitea(&mut site);
     gitea.let_the_outsider_read();
@@ -368,7 +362,7 @@ fn a_day_of_issues_is_seen_through_while_leaders_and_workers_are_killed() {
     fleet.submit(
         "b",
         &format!(
-            "{}\nsource: {source}\nbudget: {{ day_usd: {CAP} }}\ndefaults: {defaults}",
+            "{}\nsource: {source}\nbudget: {{ day_usd: {cap} }}\ndefaults: {defaults}",
             person.repo
         ),
     );
@@ -411,7 +405,7 @@ fn a_day_of_issues_is_seen_through_while_leaders_and_workers_are_killed() {
     day.judge(&stories);
     let cost = micro_dollars(&day.fleet.json("status b")["cost_usd"]);
     assert!(
-        0 < vendor.bill() && vendor.bill() <= cost && cost <= CAP * 1_000_000,
+        0 < vendor.bill() && vendor.bill() <= cost && cost <= cap * 1_000_000,
         "{} and {cost}",
         vendor.bill()
     );

@@ -8,6 +8,7 @@ mod gitea;
 mod guards;
 pub mod isolation;
 mod night;
+mod review;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};

@@ -28,6 +28,7 @@ pub static CLAUDE: Agent = Agent {
     prefixes: &["ANTHROPIC_", "CLAUDE"],
     protocol: laneway_proto::Protocol::Anthropic,
     subscription_url: None,
+    login_hosts: &["api.anthropic.com:443", "platform.claude.com:443"],
     url_variable: "ANTHROPIC_BASE_URL",
     home: ("CLAUDE_CONFIG_DIR", ".claude"),
     login_file: ".credentials.json",

@@ -27,6 +27,7 @@ pub static CODEX: Agent = Agent {
     prefixes: &["CODEX_", "OPENAI_"],
     protocol: laneway_proto::Protocol::Responses,
     subscription_url: Some("https://chatgpt.com/backend-api/codex"),
+    login_hosts: &["chatgpt.com:443", "auth.openai.com:443"],
     url_variable: "OPENAI_BASE_URL",
     home: ("CODEX_HOME", ".codex"),
     login_file: "auth.json",

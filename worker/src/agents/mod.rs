@@ -56,6 +56,8 @@ pub struct Agent {
     /// Its usual protocol. With that one, `url_variable` can name another endpoint than the vendor's.
     pub(crate) protocol: Protocol,
     pub(crate) subscription_url: Option<&'static str>,
+    /// The hosts that it needs when it runs on its own login, and so has no relay.
+    pub(crate) login_hosts: &'static [&'static str],
     pub(crate) url_variable: &'static str,
     /// The variable that names the agent's own folder, and that folder's usual place below `HOME`.
     pub(crate) home: (&'static str, &'static str),
@@ -177,6 +179,7 @@ pub fn offers() -> Vec<Offer> {
     let git = find_program("git").map(|_| Offer {
         program: "git".into(),
         queues: true,
+        reviews: true,
         ..Offer::default()
     });
     let any = Offer {

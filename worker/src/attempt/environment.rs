@@ -24,7 +24,7 @@ use crate::mask::Mask;
 use crate::repo::guards::Secrets;
 use crate::repo::{self, Confinement};
 use crate::watchdog::MARKER;
-use crate::{credentials, lane_socket};
+use crate::{credentials, lane_socket, network};
 
 /// A cached lane inherits these besides its `pass_env`. They are no part of its key.
 const ALWAYS_PASSED: [&str; 3] = ["PATH", "HOME", "TMPDIR"];
@@ -185,6 +185,9 @@ impl Environment {
             .iter()
             .chain(&grant.variables)
             .for_each(|(name, value)| set(name, value.as_bytes()));
+        if lane.needs.network.is_some() {
+            network::variables().for_each(|(name, value)| set(&name, value.as_bytes()));
+        }
         secrets
             .iter()
             .for_each(|(name, value)| set(name, value.expose().as_bytes()));

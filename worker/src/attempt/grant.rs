@@ -7,7 +7,7 @@ use std::time::Duration;
 use laneway_model::lane::{Lane, Workspace};
 use laneway_proto::{
     AttemptRef, Briefing, ChangeFate, ChangeRecord, ChangeRef, Checkout, Delivery, Fate, Grant,
-    GrantedDatabase, GrantedSecret, JobRecord, Landed, Lineage, QueueJob,
+    GrantedDatabase, GrantedSecret, JobRecord, Landed, Lineage, QueueJob, ReviewRequest,
 };
 
 /// `fleet.proto` describes the fields.
@@ -28,6 +28,7 @@ pub struct LaneGrant {
     pub checkout: Option<Box<Checkout>>,
     pub lineage: Option<Box<Lineage>>,
     pub job: Option<Arc<Job>>,
+    pub review: Option<ReviewRequest>,
 }
 
 /// A merge queue's job.
@@ -80,6 +81,7 @@ impl LaneGrant {
             checkout,
             lineage,
             job,
+            review,
             since: _,
             unfrozen: _,
             reserved: _,
@@ -101,6 +103,7 @@ impl LaneGrant {
             checkout,
             lineage,
             job: None,
+            review,
         };
 
         if let Some(job) = job {

@@ -55,6 +55,7 @@ impl Isolation {
             keeps_home_variable: lane.work.env.contains_key("HOME"),
             bwrap: support().bwrap.clone().ok(),
             binary: context.binary.clone(),
+            network: lane.needs.network.as_ref().map(|_| places.network()),
         };
 
         base.add(Access::Read, toolchains.iter().chain([&context.binary]));
@@ -138,6 +139,12 @@ fn mechanism(context: &Context, lane: &Lane) -> Result<Option<Mechanism>> {
             ),
             found => Ok(found),
         },
+        Asked::Network => {
+            let cannot =
+                |cause| anyhow!("it has `network`, which its worker cannot enforce: {cause}");
+            support().own_network().map_err(cannot)?;
+            Ok(Some(Mechanism::Bwrap))
+        }
         Asked::Bwrap => {
             support()
                 .bwrap

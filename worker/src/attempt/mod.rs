@@ -294,7 +294,7 @@ async fn prepare_and_run(
 
     let fetch = async {
         context.disk.make_room(Some(&grant.withheld)).await;
-        if grant.number > 1 && grant.job.is_none() {
+        if grant.number > 1 && grant.job.is_none() && grant.review.is_none() {
             checkpoint.fetch().await.map(Some)
         } else {
             Ok(None)
@@ -319,6 +319,7 @@ async fn prepare_and_run(
 
     places.make().context("cannot make the attempt's folders")?;
     let isolation = Box::pin(Isolation::prepare(context, grant, &places)).await?;
+    let network = services.open_network(grant, &places)?;
     environment.isolation.clone_from(&isolation);
     environment.move_to(&places.workspace, &places.home());
     let check = grant
@@ -337,11 +338,14 @@ async fn prepare_and_run(
         (inputs_only.as_ref().unwrap_or(&places), &services),
         &environment,
     )?;
-    let processes = Processes::new(context, fence, lane, environment, control, permits, log);
+    let mut processes = Processes::new(context, fence, lane, environment, control, permits, log);
+    processes.network = network.as_ref();
+    let has_work_to_keep =
+        lane.has_a_worktree() && lane.agent().is_some() && grant.review.is_none();
     let every = (grant.ttl / 5).min(Duration::from_secs(5));
     let mut report = tokio::select! {
         report = steps::run(processes, (grant, &places, &services), conversation, inputs_only.as_ref()) => report,
-        never = keep_saving(checkpoint, (lane.has_a_worktree() && lane.agent().is_some()).then_some(attempt_dir), every) => match never {},
+        never = keep_saving(checkpoint, has_work_to_keep.then_some(attempt_dir), every) => match never {},
     };
 
     if let Some(words) = isolation.and_then(|isolation| isolation.restore_git_folder()) {

@@ -34,7 +34,11 @@ impl Places {
     /// the workspace. A worktree goes there only as a bundle of its changes.
     pub fn new(attempt_dir: &AttemptDir, grant: &LaneGrant) -> Self {
         let lane = &grant.lane;
-        let saved = attempt_dir.checkpoint();
+        // A reviewer leaves no checkpoint, which would replace that of the change's author.
+        let saved = match grant.review {
+            Some(_) => attempt_dir.extra().join("review"),
+            None => attempt_dir.checkpoint(),
+        };
         let agent = lane.agent().map(|_| AgentPlaces {
             home: attempt_dir.extra().join("home"),
             files: attempt_dir.extra().join("files"),
@@ -97,6 +101,11 @@ impl Places {
     /// home may bear.
     pub fn check_home(&self) -> PathBuf {
         self.attempt_dir.extra().join("check-user")
+    }
+
+    /// Returns the folder of the sockets that lead out of a lane's own network.
+    pub fn network(&self) -> PathBuf {
+        self.attempt_dir.extra().join("network")
     }
 
     /// Makes the folders. Call it after the checkpoint is restored.

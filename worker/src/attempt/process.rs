@@ -21,6 +21,7 @@ use super::pacer::PermitPacer;
 use super::stopwatch::Stopwatch;
 use super::{Context, Control, ended_for};
 use crate::log::Log;
+use crate::network::Network;
 use crate::permits::Permits;
 use crate::watchdog::{Exit, Launch};
 
@@ -39,6 +40,9 @@ pub struct Processes<'a> {
     pub lane: &'a Lane,
     pub environment: Environment,
     pub permits: &'a Permits,
+    pub network: Option<&'a Network>,
+    /// The refused hosts that the log has been told of.
+    pub refused_hosts: Vec<String>,
     fence: Fence,
     control: watch::Receiver<Control>,
     log: &'a mut Log,
@@ -84,6 +88,8 @@ impl<'a> Processes<'a> {
             lane,
             environment,
             permits,
+            network: None,
+            refused_hosts: Vec::new(),
             fence,
             control,
             log,
@@ -108,6 +114,20 @@ impl<'a> Processes<'a> {
             self.log
                 .write(format!("[laneway: {}]\n", self.environment.mask.text(text)).as_bytes())
                 .await;
+        }
+    }
+
+    /// Tells the log of the hosts that the lane has been refused since the last call.
+    pub async fn note_refused_hosts(&mut self) {
+        let all = self
+            .network
+            .filter(|_| !self.is_muted)
+            .map(Network::refused);
+        for host in all.into_iter().flatten().skip(self.refused_hosts.len()) {
+            let host = self.environment.mask.text(&host);
+            self.remark(&format!("{host} was refused, since it is not in `network`"))
+                .await;
+            self.refused_hosts.push(host);
         }
     }
 

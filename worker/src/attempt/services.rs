@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use laneway_forge::GITHUB_TOKENS;
 use laneway_model::credentials::secret_variables;
 use laneway_model::lease::fence_of;
+use laneway_model::network::HostRule;
 use laneway_proto::{Briefing, GrantedSecret, Protocol};
 use laneway_runtime::token::Secret;
 use tracing::Span;
 
 use super::Context;
+use super::places::Places;
 use crate::agents::{self, Agent};
 use crate::attempt::LaneGrant;
 use crate::gateway::{Broker, GatewayAccess, Relay, RelayConfig, Service, protocol};
+use crate::lane_socket;
+use crate::network::Network;
 use crate::permits::Permits;
 
 pub struct Services {
@@ -118,6 +122,44 @@ impl Services {
         this.forge_token = forge_token(context, grant.forge_token(), &grant.withheld)?;
         this.secrets.extend(this.forge_token.clone());
         Ok(this)
+    }
+
+    /// Opens the ways out of the lane's own network, if it has one.
+    pub fn open_network(&self, grant: &LaneGrant, places: &Places) -> Result<Option<Network>> {
+        let Some(hosts) = &grant.lane.needs.network else {
+            return Ok(None);
+        };
+        let mut hosts = hosts.clone();
+        if let Some((agent, briefing)) = agent_of(grant)?.filter(|_| self.relay.is_none()) {
+            let own = base_url(agent, briefing).and_then(|url| url::Url::parse(&url).ok());
+            let own = own.and_then(|url| {
+                Some(format!(
+                    "{}:{}",
+                    url.host_str()?,
+                    url.port_or_known_default()?
+                ))
+            });
+            hosts.extend(
+                agent
+                    .login_hosts
+                    .iter()
+                    .map(|host| (*host).into())
+                    .chain(own),
+            );
+        }
+        let rules = hosts
+            .iter()
+            .map(|host| HostRule::parse(host).map_err(|cause| anyhow!("`{host}` {cause}")));
+
+        let relay = self.relay.iter().map(|(_, access)| access.port);
+        let broker = self.broker.iter().map(|(_, access)| access.port);
+        let socket = self.socket.as_deref().and_then(lane_socket::port_of);
+        Network::open(
+            &places.network(),
+            rules.collect::<Result<_>>()?,
+            relay.chain(broker).chain(socket),
+        )
+        .map(Some)
     }
 }
 

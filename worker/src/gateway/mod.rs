@@ -46,6 +46,7 @@ pub struct Gateway {
 pub struct GatewayAccess {
     gateway: Arc<Gateway>,
     pub url: String,
+    pub port: u16,
     pub token: String,
 }
 
@@ -71,6 +72,7 @@ impl Gateway {
         Ok(GatewayAccess {
             gateway: self.clone(),
             url: format!("http://{address}"),
+            port: address.port(),
             token,
         })
     }

@@ -9,10 +9,12 @@ use super::rules::{Access, View};
 /// The home has the same path in every attempt, since build tools take another path for another
 /// source.
 pub const HOME: &str = "/run/home";
+/// Where a sandbox with a network of its own has the sockets that lead out of it.
+pub const NETWORK: &str = "/run/network";
 const BASICS: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-cgroup-try --cap-drop ALL \
                       --ro-bind / / --dev /dev --proc /proc --ro-bind /proc/sys /proc/sys";
 
-pub fn arguments(mut view: View, home: &Path) -> Vec<OsString> {
+pub fn arguments(mut view: View, home: &Path, network: Option<&Path>) -> Vec<OsString> {
     // A read-only mount does not keep a socket from being used.
     for socket in listening_sockets() {
         if view.access(&socket) == Access::Read {
@@ -44,6 +46,11 @@ pub fn arguments(mut view: View, home: &Path) -> Vec<OsString> {
         add("--symlink", &[target, link]);
     }
     add("--bind", &[home, HOME.as_ref()]);
+    if let Some(sockets) = network {
+        add("--unshare-net", &[]);
+        // The folder is gone if the worker is only saving what a lost attempt has left.
+        add("--ro-bind-try", &[sockets, NETWORK.as_ref()]);
+    }
     add("--", &[]);
     words
 }

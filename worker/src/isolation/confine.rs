@@ -14,11 +14,13 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::probe::TRY_NAMESPACES;
 use super::rules::View;
-use super::{CONFINE, Mechanism, Sandbox, bwrap, landlock};
+use super::{CONFINE, Mechanism, Sandbox, bwrap, forward, landlock};
 
 /// This word stands in place of a sandbox once bubblewrap has made it, and only the command is left
 /// to start.
 const INSIDE: &str = "inside";
+/// This word goes before that, in a sandbox that has a network of its own.
+const FORWARD: &str = "forward";
 /// `env` and `docker run` also exit with this code when they fail themselves.
 const FAILED: u8 = 125;
 
@@ -29,6 +31,9 @@ pub fn main(args: &[OsString]) -> ExitCode {
         [word, program, args @ ..] if word == INSIDE => {
             set_stop_signals(libc::SIG_DFL);
             Ok(become_command(Command::new(program).args(args)))
+        }
+        [word, program, args @ ..] if word == FORWARD => {
+            forward::while_it_runs(bwrap::NETWORK.as_ref(), Command::new(program).args(args))
         }
         [sandbox, program, args @ ..] => enter(sandbox, program, args),
         _ => Err(anyhow::anyhow!("`{CONFINE}` is for a worker's own use")),
@@ -59,8 +64,15 @@ fn enter(sandbox: &OsStr, program: &OsStr, args: &[OsString]) -> Result<ExitCode
                     .context("its worker no longer has `bwrap`")?,
             );
             command
-                .args(bwrap::arguments(view, &sandbox.home))
+                .args(bwrap::arguments(
+                    view,
+                    &sandbox.home,
+                    sandbox.network.as_deref(),
+                ))
                 .arg(&sandbox.binary);
+            if sandbox.network.is_some() {
+                command.args([CONFINE, FORWARD]).arg(&sandbox.binary);
+            }
             command.args([CONFINE, INSIDE]).arg(program).args(args);
             set_home(&mut command, &sandbox, bwrap::HOME.as_ref());
             // Every process of a lane gets the signals to stop. If bubblewrap died of them, the

@@ -1,5 +1,6 @@
 //! Isolation: a lane's commands see the machine read-only, less the homes and what else holds
-//! credentials, and write only their own folders. The network stays open.
+//! credentials, and write only their own folders. The network stays open, unless the lane has
+//! `network`.
 //!
 //! The worker describes a [`Sandbox`]. Each command starts as `laneway confine`, which enforces it
 //! and then becomes the command.
@@ -8,6 +9,8 @@
 mod bwrap;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod confine;
+#[cfg(target_os = "linux")]
+mod forward;
 mod git_folder;
 mod home;
 #[cfg(target_os = "linux")]
@@ -59,6 +62,9 @@ pub(crate) struct Sandbox {
     /// The full path of `bwrap`, since the lane's `PATH` must not choose the program.
     pub bwrap: Option<PathBuf>,
     pub binary: PathBuf,
+    /// Set if the commands have a network of their own, with only loopback. Each socket in this
+    /// folder is named for the port of that loopback which leads to it.
+    pub network: Option<PathBuf>,
 }
 
 impl Sandbox {

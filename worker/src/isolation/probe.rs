@@ -23,6 +23,7 @@ pub struct Support {
     pub landlock: Result<u8, String>,
     binary: PathBuf,
     namespaces: OnceLock<bool>,
+    own_network: OnceLock<Result<(), String>>,
 }
 
 /// Returns what works on this machine. The first call takes some milliseconds.
@@ -32,12 +33,14 @@ pub fn support() -> &'static Support {
         let binary = std::env::current_exe().unwrap_or_default();
         let bwrap = find_program("bwrap").ok_or_else(|| "`bwrap` is not on the PATH".to_owned());
         Support {
-            bwrap: bwrap
-                .and_then(|path| try_out(&binary, Mechanism::Bwrap, Some(&path)).map(|()| path)),
+            bwrap: bwrap.and_then(|path| {
+                try_out(&binary, Mechanism::Bwrap, Some(&path), None).map(|()| path)
+            }),
             landlock: landlock()
-                .and_then(|it| try_out(&binary, Mechanism::Landlock(it), None).map(|()| it)),
+                .and_then(|it| try_out(&binary, Mechanism::Landlock(it), None, None).map(|()| it)),
             binary,
             namespaces: OnceLock::new(),
+            own_network: OnceLock::new(),
         }
     })
 }
@@ -49,6 +52,20 @@ impl Support {
             (Err(_), Ok(version)) => Some(Mechanism::Landlock(*version)),
             (Err(_), Err(_)) => None,
         }
+    }
+
+    /// The error says why a lane cannot be given a network of its own.
+    pub fn own_network(&self) -> Result<(), String> {
+        let try_it = || {
+            let (bwrap, no_sockets) = (self.bwrap.clone()?, Path::new("/nonexistent"));
+            try_out(
+                &self.binary,
+                Mechanism::Bwrap,
+                Some(&bwrap),
+                Some(no_sockets),
+            )
+        };
+        self.own_network.get_or_init(try_it).clone()
     }
 
     /// True if a program that is not isolated can make a sandbox of its own, as Codex does.
@@ -77,7 +94,12 @@ fn landlock() -> Result<u8, String> {
     Err("only Linux has Landlock".into())
 }
 
-fn try_out(binary: &Path, mechanism: Mechanism, bwrap: Option<&Path>) -> Result<(), String> {
+fn try_out(
+    binary: &Path,
+    mechanism: Mechanism,
+    bwrap: Option<&Path>,
+    network: Option<&Path>,
+) -> Result<(), String> {
     let sandbox = Sandbox {
         mechanism,
         rules: HIDDEN
@@ -89,6 +111,7 @@ fn try_out(binary: &Path, mechanism: Mechanism, bwrap: Option<&Path>) -> Result<
         keeps_home_variable: true,
         bwrap: bwrap.map(Path::to_owned),
         binary: binary.into(),
+        network: network.map(Path::to_owned),
     };
     let words = sandbox.wrapper();
     run(Command::new(&words[0])

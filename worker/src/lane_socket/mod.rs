@@ -29,6 +29,16 @@ pub(crate) fn socket(home: &Path) -> PathBuf {
     home.join("lanes.sock")
 }
 
+/// The port in an address for an isolated lane, which is `tcp:PORT:KEY`.
+pub(crate) fn port_of(address: &str) -> Option<u16> {
+    address
+        .strip_prefix("tcp:")?
+        .split_once(':')?
+        .0
+        .parse()
+        .ok()
+}
+
 #[derive(Clone, Copy)]
 pub enum LaneRequest {
     Spend(Usd),

@@ -39,6 +39,8 @@ pub fn offers(options: &Options) -> Vec<Offer> {
     let means = means.into_iter().map(|name| Offer {
         program: name.into(),
         isolates: true,
+        limits_the_network: name == BWRAP
+            && (options.batch.is_some() || support().own_network().is_ok()),
         ..Offer::default()
     });
     agents::offers().into_iter().chain(means).collect()

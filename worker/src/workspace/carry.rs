@@ -61,15 +61,16 @@ impl Workspace<'_> {
             }
         };
 
-        // What the checkpoint has from before the change was queued is on the branch.
-        let queued_by = own.as_ref().filter(|_| ejection.is_some());
+        // What the checkpoint has from before the change was queued or reviewed is on the branch.
+        let is_handed_on = ejection.is_some() || self.was_in_review();
+        let queued_by = own.as_ref().filter(|_| is_handed_on);
         let queued_by = queued_by.map_or(0, |(_, mark)| mark.number);
         let left = self
             .unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks)
             .await?;
 
         if let Some(Left { work, progress }) =
-            left.filter(|it| ejection.is_none() || it.progress.number > queued_by)
+            left.filter(|it| !is_handed_on || it.progress.number > queued_by)
         {
             let mut work = self.onto(work, start).await?;
             if let Some((before, now)) = progress
@@ -100,9 +101,13 @@ impl Workspace<'_> {
         let Some(tip) = tip else {
             return Ok((fresh, Earlier::Unfinished));
         };
-        // A change that was queued is finished, whatever else its work gave.
+        // A change that was handed on is finished, whatever else its work gave.
         let earlier = own.as_ref().map_or(Earlier::Unfinished, |(_, mark)| {
-            how_far(Some(ejection.map_or(mark.task, |_| task)), mark.number)
+            let is_finished = ejection.is_some() || (is_handed_on && mark.task == 0);
+            how_far(
+                Some(if is_finished { task } else { mark.task }),
+                mark.number,
+            )
         });
 
         // A command that has yet to finish starts afresh, so that it does not find its own changes
@@ -135,6 +140,11 @@ impl Workspace<'_> {
 
         if ejection.is_some() {
             return Ok((self.transplant(work, start).await?, earlier));
+        }
+
+        // What it is stacked on may have moved during the review.
+        if is_handed_on && !self.stack.parts.is_empty() {
+            return Ok((self.onto(work, start).await?, earlier));
         }
 
         Ok((work, earlier))

@@ -62,6 +62,15 @@ impl Workspace<'_> {
         Ok((findings, Some((commit, put_back.paths))))
     }
 
+    /// Adds reviewers' objections to what the guards hold the change for. Returns all that holds it now.
+    pub fn add_holds(&mut self, objections: Vec<String>) -> Vec<String> {
+        let Some(record) = self.record.as_mut().filter(|it| !it.approved) else {
+            return Vec::new();
+        };
+        record.held_for.extend(objections);
+        record.held_for.clone()
+    }
+
     pub fn note_holds(&mut self, findings: &[Finding]) {
         self.note_findings(findings);
         if let Some(record) = &mut self.record {

@@ -118,6 +118,7 @@ impl<'a> Workspace<'a> {
         );
         tree.bundle = lane
             .agent()
+            .filter(|_| grant.review.is_none())
             .map(|_| attempt_dir.checkpoint().join("work.bundle"));
         tree.progress.number = grant.number;
 

@@ -1,9 +1,12 @@
 //! Writes what a lane's pull request says.
 
 use laneway_model::limits::SUMMARY_BYTES;
+use laneway_model::markdown::quote;
 use laneway_model::money::Usd;
 use laneway_model::repo::{show_command, show_size};
+use laneway_model::review::{severity, show_agent, show_finding, show_proof};
 use laneway_model::text::clip;
+use laneway_proto::{Proof, Review, ReviewFinding, ReviewRecord, ReviewVerdict};
 
 use super::Workspace;
 use crate::repo::message;
@@ -28,6 +31,52 @@ fn split_title(summary: &str) -> Option<(&str, &str)> {
         && title.chars().count() <= TITLE_CHARS;
 
     is_a_title.then_some((title, rest.trim()))
+}
+
+fn proof_text(proof: &Proof) -> String {
+    let text = format!(
+        "**Proof:** {}.\n\n{}",
+        show_proof(proof),
+        verbatim(&proof.tests.join("\n"))
+    );
+    text.trim_end().into()
+}
+
+fn review_texts(record: &ReviewRecord) -> impl Iterator<Item = String> {
+    let quoted = |text: &str| quote(&message::defuse(text));
+    let item = |lead: &str, finding: &ReviewFinding| {
+        format!(
+            "\n- {lead}{}",
+            Vec::from_iter(show_finding(finding).split_whitespace()).join(" ")
+        )
+    };
+
+    let review = move |review: &Review| {
+        let who = show_agent(&review.agent, &review.model).replace(['`', '\n'], "");
+        let verdict = match review.verdict() {
+            ReviewVerdict::Approved => "approves",
+            ReviewVerdict::Blocked => "blocks it",
+            ReviewVerdict::None => "gave no verdict",
+        };
+        let findings = review
+            .findings
+            .iter()
+            .map(|it| item(&format!("**{}** ", severity(it)), it));
+        let words = format!("{}\n{}", review.summary, String::from_iter(findings));
+        format!(
+            "**Review:** `{who}` {verdict}.\n\n{}",
+            quoted(&clip(words.trim(), SUMMARY_BYTES / 2))
+        )
+    };
+    let earlier = String::from_iter(record.earlier.iter().map(|it| item("", it)));
+    let earlier = (!earlier.is_empty()).then(|| {
+        format!(
+            "Reviewers blocked earlier versions for this:\n\n{}",
+            quoted(&clip(earlier.trim(), SUMMARY_BYTES / 2))
+        )
+    });
+
+    record.reviews.iter().map(review).chain(earlier)
 }
 
 impl Workspace<'_> {
@@ -78,7 +127,7 @@ impl Workspace<'_> {
         let summary = self.agents_title().map_or(&*self.summary, |(_, rest)| rest);
 
         if !summary.is_empty() {
-            parts.push(laneway_model::markdown::quote(&message::defuse(summary)));
+            parts.push(quote(&message::defuse(summary)));
         }
         parts.push(self.description());
 
@@ -97,13 +146,16 @@ impl Workspace<'_> {
                 )
             });
 
+            parts.extend(record.proof.as_deref().map(proof_text));
+            parts.extend(record.review.iter().flat_map(|it| review_texts(it)));
+
             let others = record
                 .findings
                 .iter()
                 .filter(|it| !record.held_for.contains(it));
             let lists = [
                 (
-                    "Laneway's guards held this change for a person:",
+                    "Laneway held this change for a person:",
                     record.held_for.clone(),
                 ),
                 (

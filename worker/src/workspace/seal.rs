@@ -333,6 +333,7 @@ impl Workspace<'_> {
             held_for,
             findings,
             approved,
+            review,
             ..
         } = earlier.unwrap_or_default();
         let same = self
@@ -348,6 +349,7 @@ impl Workspace<'_> {
             findings,
             approved,
             verified,
+            review,
             ..self.measure(&change).await?
         });
         self.sealed = Some(change);

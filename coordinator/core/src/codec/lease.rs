@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use laneway_model::ids::{BatchId, Fence, LaneIndex};
 use laneway_model::if_set;
+use laneway_model::lane::Role;
 use laneway_model::money::Usd;
 use laneway_model::time::{Day, Wall, micros};
 use laneway_proto::{HoldRecord, LeaseRecord, StopCause};
@@ -63,6 +64,7 @@ impl From<LeaseRecord> for Lease {
                 variables: record.variables,
             },
             prefix: if_set(record.prefix),
+            role: Role::from_wire(record.role),
             wanted: Usd(record.wants),
             booking_day: if_set(Day(record.day)),
             job: record.job,
@@ -95,6 +97,7 @@ impl From<&Lease> for LeaseRecord {
             payer,
             claims,
             prefix,
+            role,
             wanted,
             booking_day,
             job,
@@ -114,6 +117,7 @@ impl From<&Lease> for LeaseRecord {
 
         Self {
             fence: fence.0,
+            role: role.to_wire(),
             batch: batch.0,
             lane: lane.0,
             worker: worker.to_string(),

@@ -13,7 +13,7 @@ use laneway_model::time::Wall;
 use laneway_model::{if_set, limits, repo};
 use laneway_proto::{
     AddedLane, ChangeRecord, Ending, JobReport, Landed, LaneResult, LaneSpec, Origin, Report,
-    Reuse, Saved,
+    Reuse, Review, Saved,
 };
 
 use crate::state::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
@@ -68,6 +68,10 @@ impl From<Report> for AttemptResult {
             flags: report.flags,
             reuse: report.reuse.filter(|reuse| is_sound(reuse)),
             job: report.job.map(cut_job),
+            review: report.review.map(cut_review),
+            repairs: report.repairs,
+            failed_output: clip(&report.failed_output, limits::FEEDBACK_BYTES).into_owned(),
+            refused_hosts: cut_list(report.refused_hosts, limits::REFUSED_HOSTS),
         }
     }
 }
@@ -134,6 +138,24 @@ fn cut<'a>(texts: impl IntoIterator<Item = &'a mut String>) {
     }
 }
 
+fn cut_list(mut texts: Vec<String>, most: usize) -> Vec<String> {
+    texts.truncate(most);
+    cut(&mut texts);
+    texts
+}
+
+/// The findings that block are the last to go.
+fn cut_review(mut review: Box<Review>) -> Box<Review> {
+    review.summary = clip(&review.summary, limits::DETAIL_BYTES).into_owned();
+    review.findings.sort_by_key(|finding| !finding.blocks);
+    review.findings.truncate(limits::FINDINGS);
+    for finding in &mut review.findings {
+        finding.text = clip(&finding.text, limits::FINDING_BYTES).into_owned();
+        cut([&mut finding.kind, &mut finding.file]);
+    }
+    review
+}
+
 fn cut_landed(mut landed: Box<Landed>) -> Box<Landed> {
     cut([
         &mut landed.branch,
@@ -156,11 +178,18 @@ fn cut_saved(mut saved: Box<Saved>) -> Box<Saved> {
 }
 
 fn cut_change(mut change: Box<ChangeRecord>) -> Box<ChangeRecord> {
-    change.held_for.truncate(FINDINGS);
-    change.findings.truncate(FINDINGS);
+    change.held_for = cut_list(change.held_for, FINDINGS);
+    change.findings = cut_list(change.findings, FINDINGS);
     change.summary = clip(&change.summary, limits::SUMMARY_BYTES).into_owned();
     cut([&mut change.start, &mut change.head, &mut change.verified]);
-    cut(change.held_for.iter_mut().chain(&mut change.findings));
+    cut(change
+        .review
+        .iter_mut()
+        .map(|review| &mut review.fingerprint));
+    if let Some(proof) = &mut change.proof {
+        proof.tests = cut_list(std::mem::take(&mut proof.tests), FINDINGS);
+        cut([&mut proof.tree]);
+    }
     change
 }
 

@@ -63,6 +63,8 @@ fn imagine_worker(view: &WorkerView, plan: &Plan, session: SessionId, now: Now) 
             login: true,
             key: true,
             queues: true,
+            reviews: true,
+            limits_the_network: true,
             isolates: true,
         })
     };

@@ -114,7 +114,7 @@ fn fit(
     let reserved = budget::reserve(state, ready, account)?;
     let is_warm = state.is_warm(
         account.map(|account| &*account.name),
-        ready.shape.needs.prefix.as_deref(),
+        ready.prefix().as_deref(),
         now,
     );
     Ok(Fit {

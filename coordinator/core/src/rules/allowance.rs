@@ -65,7 +65,7 @@ pub fn decide(state: &State, lease: &Lease) -> SpendDecision {
 /// another lacks it.
 pub fn headroom(state: &State, lease: &Lease) -> Usd {
     let batch = state.batch(lease.batch);
-    let shape = batch.plan().shape_of(lease.lane);
+    let shape = batch.plan().shape_in(lease.lane, lease.role);
     if shape.agent.is_none() {
         return Usd::ZERO;
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use laneway_model::ids::LaneIndex;
 use laneway_model::lane::Lane;
 use laneway_model::repo;
-use laneway_proto::{Checkout, Closing, Dependency, GrantedSecret, Land, Landed, LaneState};
+use laneway_proto::{Checkout, Closing, Dependency, GrantedSecret, Land, Landed, LaneState, Repo};
 
-use crate::rules::replies;
+use crate::rules::{replies, reviews};
 use crate::state::{Batch, State};
 
 /// It is `None` for a lane with no worktree.
@@ -50,9 +50,31 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         merge: batch.settings().merge,
         landed: status.landed().cloned(),
         saved: saved.find(|saved| saved.place.is_empty()).cloned(),
-        change: status.change().cloned(),
+        change: reviews::change_of(batch, at),
+        review: reviews::standing(state, batch, at, &batch.draft(at)).into(),
         closing: closing(batch, at),
         owner: batch.owner().into(),
+    })
+}
+
+/// A reviewer gets the very commit that is to be reviewed, and nothing with which to land.
+pub fn for_a_reviewer(state: &State, batch: &Batch, at: LaneIndex) -> Option<Checkout> {
+    let own = of(state, batch, at, &batch.plan().spec(at))?;
+    let head = own.change.as_ref()?.head.clone();
+
+    Some(Checkout {
+        repo: own.repo.map(|repo| Repo {
+            r#ref: own
+                .landed
+                .map_or(own.branch.clone(), |landed| landed.branch),
+            pinned: head,
+            ..repo
+        }),
+        branch: own.branch,
+        token: own.token,
+        change: own.change,
+        owner: own.owner,
+        ..Checkout::default()
     })
 }
 

@@ -1,11 +1,13 @@
 //! All that a worker is told with a lease.
 
 use laneway_model::ids::LaneIndex;
-use laneway_model::lane::{Lane, Provenance, Workspace};
+use laneway_model::lane::{Lane, Provenance, Task, Workspace};
 use laneway_model::money::Usd;
+use laneway_model::repo::show_command;
 use laneway_model::time::micros;
 use laneway_proto::{
-    AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost, SecretRef,
+    AccountSpec, AttemptRef, Briefing, Grant, GrantedDatabase, GrantedSecret, OnLost,
+    ReviewRequest, SecretRef,
 };
 
 use crate::rules::{account_room, budget, checkout, job_message, lineage, replies};
@@ -16,7 +18,9 @@ use crate::state::{Batch, Lease, Payer, State, Worker};
 pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
     let batch = state.batch(lease.batch);
     let fleet = state.fleet();
-    let mut lane = batch.plan().spec(lease.lane);
+    let own = batch.plan().spec(lease.lane);
+    let review = lease.role.is_a_reviewer().then(|| review_request(&own));
+    let mut lane = own.in_role(lease.role);
 
     if lease.job.is_some() {
         lane = job_message::without_its_task(lane);
@@ -66,15 +70,32 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
             .agent()
             .map(|task| Box::new(briefing(state, lease, &task.name))),
         database,
-        checkout: checkout::of(state, batch, lease.lane, &lane).map(Box::new),
+        checkout: match review {
+            Some(_) => checkout::for_a_reviewer(state, batch, lease.lane).map(Box::new),
+            None => checkout::of(state, batch, lease.lane, &lane).map(Box::new),
+        },
         lineage: lineage::of(batch, lease.lane, &lane, worker)
-            .filter(|_| lease.job.is_none())
+            .filter(|_| lease.job.is_none() && review.is_none())
             .map(Box::new),
         job: lease
             .job
             .as_ref()
             .map(|job| job_message::build(state, job, worker).into()),
         spec: Some(for_a_worker(batch, lease.lane, lane).into()),
+        review,
+    }
+}
+
+fn review_request(lane: &Lane) -> ReviewRequest {
+    ReviewRequest {
+        task: match &lane.work.task {
+            Task::Agent(agent) => agent.prompt.clone(),
+            Task::Command(argv) => format!(
+                "{}\n\nThe change is what this command made:\n\n{}",
+                lane.title,
+                show_command(argv)
+            ),
+        },
     }
 }
 
@@ -153,6 +174,8 @@ fn for_a_worker(batch: &Batch, at: LaneIndex, mut lane: Lane) -> Lane {
 /// read, and not the worker's own.
 fn briefing(state: &State, lease: &Lease, agent: &str) -> Briefing {
     let batch = state.batch(lease.batch);
+    let status = batch.lane(lease.lane);
+    let is_the_author = !lease.role.is_a_reviewer();
     let name = lease.account.as_deref().unwrap_or_default();
     let account = state.fleet().account(name);
     let is_a_subscription = lease.payer.is_a_subscription();
@@ -178,7 +201,12 @@ fn briefing(state: &State, lease: &Lease, agent: &str) -> Briefing {
         },
         prices: state.fleet().spec().prices.clone(),
         capped: has_a_cap && !is_a_subscription,
-        reply: replies::for_attempt(batch.lane(lease.lane), batch.lane(lease.lane).next_number()),
+        reply: replies::for_attempt(status, status.next_number()).filter(|_| is_the_author),
+        step: lease.role.to_wire().map_or(0, |role| role.step),
+        handover: batch
+            .facts(lease.lane)
+            .and_then(|facts| facts.handover.as_deref().cloned())
+            .filter(|_| is_the_author),
         verify_turns: state.settings().verify_turns,
         limit: if is_a_subscription {
             account

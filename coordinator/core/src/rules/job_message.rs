@@ -66,6 +66,8 @@ fn job_lane(state: &State, change: &ChangeRef, mut lane: Lane) -> JobLane {
     if let Some(change) = checkout.as_mut().and_then(|it| it.change.as_mut()) {
         change.summary.clear();
         change.findings.clear();
+        change.review = None;
+        change.proof = None;
     }
 
     lane.dependencies.clear();
@@ -89,6 +91,7 @@ pub fn without_its_task(mut lane: Lane) -> Lane {
     lane.work.done_if = None;
     lane.work.after = None;
     lane.policy.idle_timeout = None;
+    lane.policy.escalate.clear();
     lane
 }
 

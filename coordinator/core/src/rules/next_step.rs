@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use laneway_model::lane::Role;
+use laneway_model::limits::REFUSED_HOSTS;
 use laneway_model::settings::Settings;
 use laneway_model::time::Wall;
-use laneway_proto::{ChangeState, LaneRecord, LaneState, OnLost};
+use laneway_proto::{ChangeState, Ending, LaneRecord, LaneState, OnLost, ReviewStanding};
 
 use crate::rules::deferral::{self, Wait};
 use crate::rules::verdict::Verdict;
-use crate::state::{Batch, Lease, Outcome, State};
+use crate::rules::{escalation, replies, reviews};
+use crate::state::{AttemptResult, Batch, Lease, Outcome, State};
 
 /// With `limits::DETAIL_BYTES`, this keeps a lane's record within one value of etcd.
 const KEPT_ATTEMPTS: usize = 200;
@@ -19,20 +22,85 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
     let batch = state.batch(verdict.lease.batch);
     let mut record = batch.draft(verdict.lease.lane);
 
+    match verdict.lease.role {
+        Role::Author { .. } => after_an_author(state, verdict, is_refused, &mut record, now),
+        Role::Reviewer(index) => after_a_reviewer(state, verdict, index, &mut record, now),
+    }
+
+    for host in &verdict.result.refused_hosts {
+        if record.refused_hosts.len() < REFUSED_HOSTS && !record.refused_hosts.contains(host) {
+            record.refused_hosts.push(host.clone());
+        }
+    }
+    record.cost =
+        (record.cost.unwrap_or_default() + verdict.attempt.cost.unwrap_or_default()).if_any();
+
+    if record.attempts.len() == KEPT_ATTEMPTS {
+        record.attempts.remove(0);
+    }
+    record.attempts.reserve_exact(1);
+    record.attempts.push(verdict.attempt.clone());
+    record
+}
+
+fn after_an_author(
+    state: &State,
+    verdict: &Verdict,
+    is_refused: bool,
+    record: &mut LaneRecord,
+    now: Wall,
+) {
+    let (batch, lane) = (state.batch(verdict.lease.batch), verdict.lease.lane);
+    let result = &verdict.result;
+    let was_sent_back = reviews::standing(state, batch, lane, record) == ReviewStanding::SentBack;
+
     let final_state = if verdict.is_void {
         None
     } else if is_refused {
         Some(LaneState::Failed)
     } else {
-        count_ending(&mut record, batch, verdict, state.settings(), now)
+        count_ending(record, batch, verdict, state.settings(), now)
     };
     if let Some(final_state) = final_state {
         record.set_outcome(final_state);
         record.not_before = 0;
     }
 
-    match (&verdict.result.change, &mut record.change) {
-        (Some(change), kept) => *kept = Some(change.clone()),
+    // An attempt that only brings a branch up to date, or lands what was reviewed, gives no answer of
+    // its own.
+    let was_handed_on = record.ejection.is_some() || batch.lane(lane).is_in_review();
+    if !was_handed_on || !result.output.is_empty() {
+        record.output.clone_from(&result.output);
+    }
+    take_change(record, result);
+
+    let has_had_its_say = result.asks_a_question
+        || matches!(
+            result.outcome,
+            Outcome::Succeeded { .. }
+                | Outcome::NotNeeded
+                | Outcome::Blocked { .. }
+                | Outcome::Split { .. }
+        );
+    if has_had_its_say && !verdict.is_void {
+        replies::mark_heard(record, &verdict.attempt);
+        record.handover = None;
+    }
+    record.probed |= result.has_started;
+
+    if final_state.is_some() || result.asks_for_review() {
+        record.ejection = None;
+    }
+    if result.asks_for_review() {
+        record.review_turns += u32::from(was_sent_back);
+        escalation::forget_accidents(record);
+        reviews::escalate_if_spent(state, batch, lane, record);
+    }
+}
+
+fn take_change(record: &mut LaneRecord, result: &AttemptResult) {
+    match (&result.change, &mut record.change) {
+        (Some(change), _) => reviews::take_change(record, change.clone()),
         // This attempt has ended for another cause, which no approval would mend.
         (None, Some(kept)) if kept.state() == ChangeState::Held => {
             kept.set_state(ChangeState::Open)
@@ -48,37 +116,45 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
     {
         change.set_state(ChangeState::Open);
     }
-    let has_had_its_say = verdict.result.asks_a_question
-        || matches!(
-            verdict.result.outcome,
-            Outcome::Succeeded { .. }
-                | Outcome::NotNeeded
-                | Outcome::Blocked { .. }
-                | Outcome::Split { .. }
-        );
-    if has_had_its_say && !verdict.is_void {
-        crate::rules::replies::mark_heard(&mut record, &verdict.attempt);
-    }
-    record.probed |= verdict.result.has_started;
+}
 
-    // An attempt that only brings a branch up to date gives no answer of its own.
-    if record.ejection.is_none() || !verdict.result.output.is_empty() {
-        record.output.clone_from(&verdict.result.output);
-    }
+/// A reviewer is tried again as any attempt is, but what would end a lane ends only its review.
+fn after_a_reviewer(
+    state: &State,
+    verdict: &Verdict,
+    index: usize,
+    record: &mut LaneRecord,
+    now: Wall,
+) {
+    let (batch, lane) = (state.batch(verdict.lease.batch), verdict.lease.lane);
+    let result = &verdict.result;
+    replies::pass_over(record, &verdict.attempt);
 
-    if final_state.is_some() {
-        record.ejection = None;
+    let is_over = match result.outcome {
+        // A verdict that has been paid for is kept, even if its lane was cancelled meanwhile.
+        Outcome::Succeeded { .. } => true,
+        _ if verdict.is_void => false,
+        Outcome::Failed | Outcome::TimedOut => true,
+        Outcome::NotNeeded
+        | Outcome::NeedsHuman
+        | Outcome::Split { .. }
+        | Outcome::Blocked { .. }
+        | Outcome::Deferred(_)
+        | Outcome::Error
+        | Outcome::Lost
+        | Outcome::Stopped => count_ending(record, batch, verdict, state.settings(), now).is_some(),
+    };
+    if is_over {
+        let review = result
+            .review
+            .as_deref()
+            .filter(|_| verdict.attempt.ending() == Ending::Succeeded);
+        reviews::take_review(batch, (lane, index), record, &verdict.attempt, review);
+        record.wants = 0;
+        record.not_before = 0;
+        escalation::forget_accidents(record);
+        reviews::escalate_if_spent(state, batch, lane, record);
     }
-
-    record.cost =
-        (record.cost.unwrap_or_default() + verdict.attempt.cost.unwrap_or_default()).if_any();
-
-    if record.attempts.len() == KEPT_ATTEMPTS {
-        record.attempts.remove(0);
-    }
-    record.attempts.reserve_exact(1);
-    record.attempts.push(verdict.attempt.clone());
-    record
 }
 
 /// Counts the ending in the record, and returns the lane's final state. With `None` the lane goes
@@ -96,7 +172,7 @@ fn count_ending(
     record.busy.retain(|_, until| Wall(*until) > now);
 
     match &verdict.result.outcome {
-        Outcome::Succeeded { .. } if verdict.result.queued().is_some() => None,
+        Outcome::Succeeded { .. } if verdict.result.is_handed_on() => None,
         Outcome::Succeeded { .. } => Some(LaneState::Succeeded),
         Outcome::NotNeeded => Some(LaneState::NotNeeded),
         Outcome::NeedsHuman => Some(LaneState::NeedsHuman),
@@ -110,7 +186,8 @@ fn count_ending(
                 ))
             .0;
             record.failures += 1;
-            (record.failures > batch.plan().spec(lease.lane).policy.retries)
+            let is_spent = record.failures > batch.plan().spec(lease.lane).policy.retries;
+            (is_spent && !escalation::hand_over(batch, verdict, record))
                 .then_some(LaneState::Failed)
         }
         Outcome::Error => {

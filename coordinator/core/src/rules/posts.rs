@@ -251,7 +251,14 @@ pub fn after_attempt(
         .thread
         .as_ref()
         .and_then(|thread| thread.answer.as_ref());
-    let is_at_rest = record.outcome() != LaneState::Waiting || record.merging.is_some();
+    // The agent's answer is in this record, and no longer in the one that comes after a review.
+    let is_in_review = record
+        .change
+        .as_ref()
+        .is_some_and(|it| it.state() == ChangeState::InReview)
+        && attempt.ending() == Ending::Succeeded;
+    let is_at_rest =
+        record.outcome() != LaneState::Waiting || record.merging.is_some() || is_in_review;
     let due = due.filter(|due| due.attempt <= attempt.number && is_at_rest);
     let answer = due.zip(batch.pull_of(lane)).map(|(due, number)| {
         let words = quote(record.change.as_ref().map_or("", |change| &change.answer));

@@ -24,13 +24,14 @@ pub fn has_credential(account: &AccountSpec, offer: Option<&Offer>) -> bool {
 pub fn lack(worker: &Worker, shape: &Shape, account: Option<&AccountSpec>) -> Option<Reason> {
     let offer_of = |program: &str| worker.offers.iter().find(|offer| offer.program == program);
     if !shape.isolation.is_met_by(&worker.offers) {
-        return Some(if shape.isolation == Isolation::Bwrap {
-            Reason::NoBwrap
-        } else {
-            Reason::NoIsolation
+        return Some(match shape.isolation {
+            Isolation::Network => Reason::NoNetworkLimit,
+            Isolation::Bwrap => Reason::NoBwrap,
+            Isolation::Any | Isolation::None => Reason::NoIsolation,
         });
     }
-    if shape.is_in_a_repo && offer_of("git").is_none_or(|git| !git.queues) {
+    let is_too_old = |git: &Offer| !git.queues || (shape.is_examined && !git.reviews);
+    if shape.is_in_a_repo && offer_of("git").is_none_or(is_too_old) {
         return Some(Reason::NoGit);
     }
 

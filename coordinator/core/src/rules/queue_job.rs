@@ -22,6 +22,7 @@ pub fn shape_of(state: &State, kind: JobKind, changes: &[Entry]) -> Shape {
         labels: job.needs.labels,
         place: job.needs.place,
         isolate: job.needs.isolate,
+        network: job.needs.network,
         ..Needs::default()
     };
 

@@ -106,11 +106,18 @@ pub fn mark_heard(record: &mut LaneRecord, attempt: &Attempt) {
     };
 
     if reply.is_quiet && !attempt.phases.contains_key(WORK_PHASE) {
-        reply.attempt += u32::from(reply.attempt == attempt.number);
+        pass_over(record, attempt);
     } else {
         reply
             .earlier
             .retain(|earlier| earlier.attempt > attempt.number);
         reply.is_heard |= reply.attempt <= attempt.number;
+    }
+}
+
+/// Leaves a reply that was meant for this attempt to the next.
+pub fn pass_over(record: &mut LaneRecord, attempt: &Attempt) {
+    if let Some(reply) = record.reply.as_mut().filter(|reply| !reply.is_heard) {
+        reply.attempt += u32::from(reply.attempt == attempt.number);
     }
 }

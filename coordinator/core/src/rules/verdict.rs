@@ -4,10 +4,12 @@ use laneway_model::limits;
 use laneway_model::money::Usd;
 use laneway_model::text::clip;
 use laneway_model::time::Wall;
-use laneway_proto::{Attempt, Cost, OnLost, WriteOff};
+use laneway_proto::{AgentRun, Attempt, Cost, OnLost, WriteOff};
 
+use crate::rules::replies;
 use crate::state::{
-    AttemptResult, Batch, Deferral, DeferralCause, Lease, Outcome, Payer, Spending, State, Stop,
+    AgentShape, AttemptResult, Batch, Deferral, DeferralCause, Lease, Outcome, Payer, Spending,
+    State, Stop,
 };
 
 /// An attempt that has ended.
@@ -48,6 +50,10 @@ pub fn judge(
 ) -> Verdict {
     let batch = state.batch(lease.batch);
     let stop = state.stop_cause(lease);
+    if lease.role.is_a_reviewer() {
+        result.keep_to_a_review();
+    }
+
     let is_broken_by_sleep = result.has_slept
         && matches!(
             result.outcome,
@@ -120,7 +126,10 @@ fn ended_attempt(
     witness: Witness,
     now: Wall,
 ) -> Attempt {
-    let running = running_attempt(state.batch(lease.batch), lease);
+    let mut running = running_attempt(state.batch(lease.batch), lease);
+    if let Some(run) = &mut running.run {
+        run.repairs = result.repairs;
+    }
     let write_off = WriteOff {
         day: lease.booking_day.unwrap_or(state.ledger().today()).0,
         notional: lease.payer.is_a_subscription(),
@@ -168,6 +177,21 @@ pub fn running_attempt(batch: &Batch, lease: &Lease) -> Attempt {
         },
         Payer::Metered { .. } => lease.payer,
     };
+
+    let status = batch.lane(lease.lane);
+    let agent = batch
+        .plan()
+        .shape_in(lease.lane, lease.role)
+        .agent
+        .as_deref();
+    let was_delivered = status.landed().is_some() && !status.is_in_review();
+    let run = |agent: &AgentShape| AgentRun {
+        role: lease.role.to_wire(),
+        model: agent.model.clone().unwrap_or_default(),
+        repairs: 0,
+        answers: was_delivered && replies::unfinished_before(status) > 0,
+    };
+
     Attempt {
         number: batch.lane(lease.lane).next_number(),
         fence: lease.fence.0,
@@ -177,13 +201,10 @@ pub fn running_attempt(batch: &Batch, lease: &Lease) -> Attempt {
         placed: lease.placed.into(),
         account: lease.account.clone().unwrap_or_default(),
         cost: payer.cost().if_any(),
-        agent: batch
-            .plan()
-            .shape_of(lease.lane)
-            .agent
-            .as_ref()
+        agent: agent
             .map(|agent| agent.name.to_string())
             .unwrap_or_default(),
+        run: agent.map(run).map(Box::new),
         tokens: lease
             .activity
             .as_ref()

@@ -8,7 +8,7 @@ use laneway_model::time::Wall;
 use laneway_proto as wire;
 use laneway_proto::{
     Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState,
-    MergeStage, Merging,
+    MergeStage, Merging, ReviewVerdict,
 };
 
 use crate::state::{CLOCK_JUMP, LineIndex};
@@ -264,6 +264,12 @@ impl LaneStatus {
             || self.landed().is_some_and(|landed| landed.merged)
     }
 
+    /// True from when a change is handed to its reviewers until its author has heard from them.
+    pub fn is_in_review(&self) -> bool {
+        self.change()
+            .is_some_and(|change| change.state() == ChangeState::InReview)
+    }
+
     pub fn has_an_open_pull(&self) -> bool {
         self.landed().is_some_and(|landed| landed.pr > 0) && !self.is_change_over()
     }
@@ -324,10 +330,19 @@ impl LaneStatus {
 
     /// A record with only what outlasts a retry.
     pub fn fresh_record(&self, epoch: u32) -> LaneRecord {
+        let mut change = self.change().map(|change| Box::new(unqueued(change)));
+        // A reviewer that gave no verdict is asked again. A verdict is never paid for twice.
+        if let Some(review) = change.as_mut().and_then(|change| change.review.as_mut()) {
+            review
+                .reviews
+                .retain(|review| review.verdict() != ReviewVerdict::None);
+        }
+
         LaneRecord {
             attempts: self.attempts().to_vec(),
             cost: self.cost().if_any(),
-            change: self.change().map(|change| Box::new(unqueued(change))),
+            change,
+            step: self.record().map_or(0, |record| record.step),
             reply: self.reply().cloned().map(Box::new),
             checks: self
                 .record()
@@ -352,6 +367,8 @@ impl LaneStatus {
         let has_begun = facts.revived
             || facts.merging.is_some()
             || facts.ejection.is_some()
+            || facts.handover.is_some()
+            || self.is_in_review()
             || facts.failures + facts.errors + facts.losses + facts.deferrals + facts.outages > 0;
         let is_withdrawn = header.cancelled_epoch > header.retried_epoch
             && facts.epoch.max(around.joined_epoch) < header.cancelled_epoch;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_model::ids::{BatchId, Fence, LaneIndex};
+use laneway_model::lane::Role;
 use laneway_model::money::Usd;
 use laneway_model::placed;
 use laneway_model::time::{Boot, Day, Wall};
@@ -36,6 +37,7 @@ pub struct Lease {
     pub payer: Payer,
     pub claims: Claims,
     pub prefix: Option<String>,
+    pub role: Role,
     /// What the attempt was waiting to spend when it had to give its reservation up.
     pub wanted: Usd,
     /// Set for an attempt that was written off and had in fact finished, whose cost belongs to the

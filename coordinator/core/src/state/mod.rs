@@ -67,7 +67,9 @@ pub use merge_queues::{
 };
 pub use numbers::Numbers;
 pub use outcome::{AttemptResult, Deferral, DeferralCause, NewLane, Outcome, Spending};
-pub use plan::{AccountListIndex, Amendment, Plan, PlannedLane, Shape, ShapeIndex, Tier, vacancy};
+pub use plan::{
+    AccountListIndex, AgentShape, Amendment, Plan, PlannedLane, Shape, ShapeIndex, Tier, vacancy,
+};
 pub use prefixes::Prefixes;
 pub use queue::{Group, LineIndex, Queue, Rank, Wants};
 pub use sandboxes::{

@@ -8,7 +8,7 @@ use laneway_model::money::Usd;
 use laneway_model::time::Wall;
 use laneway_proto::{
     BaseTip, ChangeRecord, ChangeState, Ending, Flag, JobReport, Landed, Reading, Report, Reuse,
-    Saved, Tokens,
+    Review, Saved, Tokens,
 };
 
 pub enum Outcome {
@@ -115,6 +115,12 @@ pub struct AttemptResult {
     pub flags: Vec<Flag>,
     pub reuse: Option<Box<Reuse>>,
     pub job: Option<Box<JobReport>>,
+    pub review: Option<Box<Review>>,
+    /// How many turns its agent had for work that was found wanting.
+    pub repairs: u32,
+    /// The end of what its failed check printed.
+    pub failed_output: String,
+    pub refused_hosts: Vec<String>,
 }
 
 impl Outcome {
@@ -154,6 +160,40 @@ impl AttemptResult {
         self.landed
             .as_deref()
             .filter(|landed| is_queued && !landed.merged)
+    }
+
+    /// True if the attempt hands its change to the lane's reviewers.
+    pub fn asks_for_review(&self) -> bool {
+        let state = self.change.as_ref().map(|change| change.state());
+        matches!(self.outcome, Outcome::Succeeded { .. }) && state == Some(ChangeState::InReview)
+    }
+
+    /// True if the attempt has succeeded, and its lane has yet to.
+    pub fn is_handed_on(&self) -> bool {
+        self.queued().is_some() || self.asks_for_review()
+    }
+
+    /// A reviewer can only give a verdict or fail to. It adds no lane, asks nobody, and lands nothing.
+    pub fn keep_to_a_review(&mut self) {
+        match &mut self.outcome {
+            Outcome::Succeeded { follow_ups } if self.review.is_some() => follow_ups.clear(),
+            Outcome::Succeeded { .. }
+            | Outcome::NotNeeded
+            | Outcome::NeedsHuman
+            | Outcome::Split { .. }
+            | Outcome::Blocked { .. } => self.outcome = Outcome::Failed,
+            Outcome::Deferred(_)
+            | Outcome::Failed
+            | Outcome::TimedOut
+            | Outcome::Error
+            | Outcome::Lost
+            | Outcome::Stopped => {}
+        }
+        self.asks_a_question = false;
+        self.pull_request = None;
+        self.landed = None;
+        self.saved = None;
+        self.change = None;
     }
 
     pub fn has_merged(&self) -> bool {

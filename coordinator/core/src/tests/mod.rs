@@ -18,6 +18,7 @@ mod order;
 mod pull_requests;
 mod reload;
 mod repository;
+mod reviews;
 mod shares;
 mod source;
 mod storage;

@@ -69,6 +69,8 @@ pub fn offers() -> Vec<Offer> {
         key: true,
         isolates: true,
         queues: true,
+        reviews: true,
+        limits_the_network: false,
     };
 
     ["git", "bwrap", "claude"].map(offer).into()

@@ -98,7 +98,10 @@ fn error(state: &mut State, now: Now, lease: &Lease, out: &mut Effects) {
 
 /// With no other worker to try the lane on, the fault may as well be the batch's.
 fn has_another_worker(state: &State, lease: &Lease) -> bool {
-    let shape = state.batch(lease.batch).plan().shape_of(lease.lane);
+    let shape = state
+        .batch(lease.batch)
+        .plan()
+        .shape_in(lease.lane, lease.role);
     state.workers().connected().any(|other| {
         let is_in_use =
             other.is_standing() && !state.is_draining(other) && !placement::is_sick(state, other);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneway_model::ids::{Fence, LaneIndex};
+use laneway_model::lane::Role;
 use laneway_model::money::Usd;
 use laneway_model::text::count;
 use laneway_model::time::{Now, Wall};
@@ -25,7 +26,10 @@ pub fn grant(
     placement: Placement,
     out: &mut Effects,
 ) {
-    let (lease, site) = placed_lease(state, now, (id, lane), placement, out);
+    let ready = state.batch(id).ready(lane, line);
+    let (role, prefix) = (ready.shape.role, ready.prefix());
+    let (mut lease, site) = placed_lease(state, now, (id, lane), role, placement, out);
+    lease.prefix = prefix;
 
     let batch = state.batch(id);
     let note = if lease.room.is_oversized {
@@ -36,7 +40,14 @@ pub fn grant(
             )
             .warning()
     } else {
-        batch.lease_note(&lease, "granted")
+        let agent = batch.plan().shape_in(lane, role).agent.as_ref();
+        match agent.filter(|_| role != Role::default()).map(|it| &it.name) {
+            Some(name) if role.is_a_reviewer() => {
+                batch.lease_note(&lease, format!("granted, for a review by {name}"))
+            }
+            Some(name) => batch.lease_note(&lease, format!("granted, to {name}")),
+            None => batch.lease_note(&lease, "granted"),
+        }
     };
     trace::waited(
         state,
@@ -64,7 +75,7 @@ pub fn grant_job(
     placement: Placement,
     out: &mut Effects,
 ) {
-    let (lease, site) = placed_lease(state, now, lane, placement, out);
+    let (lease, site) = placed_lease(state, now, lane, Role::default(), placement, out);
 
     let changes = count(job.changes.len(), "change");
     let text = match job.kind() {
@@ -87,6 +98,7 @@ fn placed_lease(
     state: &mut State,
     now: Now,
     (id, lane): LaneKey,
+    role: Role,
     placement: Placement,
     out: &mut Effects,
 ) -> (Lease, Site) {
@@ -108,7 +120,14 @@ fn placed_lease(
         payer: placement.funding.payer,
         claims: placement.claims,
         ttl: state.config().lease_ttl,
-        ..bare_lease(fence, state.batch(id), lane, worker_name, worker, now.wall)
+        ..bare_lease(
+            fence,
+            state.batch(id),
+            (lane, role),
+            worker_name,
+            worker,
+            now.wall,
+        )
     };
     (lease, placement.site)
 }
@@ -133,7 +152,7 @@ fn open(state: &mut State, now: Now, (lease, site): (Lease, Site), note: Note, o
 pub fn bare_lease(
     fence: Fence,
     batch: &Batch,
-    lane: LaneIndex,
+    (lane, role): (LaneIndex, Role),
     worker_name: Arc<str>,
     worker: Option<&Worker>,
     started_at: Wall,
@@ -150,7 +169,7 @@ pub fn bare_lease(
         room: Room::default(),
         epoch: batch.epoch(),
         stop: None,
-        on_lost: batch.plan().spec(lane).policy.on_lost,
+        on_lost: batch.plan().spec(lane).in_role(role).policy.on_lost,
         placed: Placed::LocalAsAsked,
         owner: batch.owner().into(),
         series: batch.series().into(),
@@ -160,7 +179,8 @@ pub fn bare_lease(
             spent: Usd::ZERO,
         },
         claims: Claims::default(),
-        prefix: batch.plan().shape_of(lane).needs.prefix.clone(),
+        prefix: batch.plan().shape_in(lane, role).needs.prefix.clone(),
+        role,
         wanted: Usd::ZERO,
         booking_day: None,
         job: None,

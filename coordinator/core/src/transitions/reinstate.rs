@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use laneway_model::ids::{BatchId, Fence, LaneIndex};
+use laneway_model::lane::Role;
 use laneway_model::money::Usd;
 use laneway_model::states::is_failure;
 use laneway_model::time::{Day, Now, Wall};
@@ -76,7 +77,7 @@ pub fn reinstate(
         .expect("it has just been heard from");
     let lease = Lease {
         ttl,
-        room: placement::room_on(worker, batch.plan().shape_of(lane)),
+        room: placement::room_on(worker, batch.plan().shape_in(lane, Role::of(lost))),
         placed: lost.placed(),
         account: if_set(lost.account.clone()),
         payer: payer_of(lost),
@@ -88,7 +89,7 @@ pub fn reinstate(
         ..grant::bare_lease(
             Fence(attempt.fence),
             batch,
-            lane,
+            (lane, Role::of(lost)),
             worker.name.clone(),
             Some(worker),
             Wall(lost.started_at),

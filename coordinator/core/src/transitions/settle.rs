@@ -109,7 +109,7 @@ pub fn settle(
         change::begin(state, now, &mut record, landed, out);
     }
 
-    if !verdict.is_void {
+    if !verdict.is_void && !verdict.lease.role.is_a_reviewer() {
         source::note_attempt(state.batch(id), &verdict, refusal.is_some(), &mut record);
     }
     state.end_lease(fence, record, now, out);
@@ -143,7 +143,7 @@ fn grow(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) -> Re
         growth::amendment_for(state, state.batch(id), lane, &verdict.result, now.wall)?
     {
         let revision = state.take_number(out);
-        let is_final = outcome.ending() == Ending::Succeeded && verdict.result.queued().is_none();
+        let is_final = outcome.ending() == Ending::Succeeded && !verdict.result.is_handed_on();
         let finishing = is_final.then_some(lane);
         state
             .batch_mut(id)

@@ -64,6 +64,10 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
         }),
         checks: queues::checks_of(state, batch, lane),
         ended_at: status.last_event().0,
+        refused_hosts: status
+            .record()
+            .map(|it| it.refused_hosts.clone())
+            .unwrap_or_default(),
         ..LaneView::default()
     }
 }

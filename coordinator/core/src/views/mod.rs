@@ -1,5 +1,6 @@
 //! Answers to questions. Each function here reads the state and changes nothing.
 
+pub mod authors;
 pub mod batch_view;
 pub mod census;
 pub mod demand;

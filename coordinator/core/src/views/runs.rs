@@ -6,14 +6,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::if_set;
+use laneway_model::lane::{Landing, Role};
 use laneway_model::money::Usd;
 use laneway_model::states::{Counts, is_failure, is_satisfied};
 use laneway_model::time::{Wall, micros};
-use laneway_proto::{BatchRecord, BatchSettings, Cost, Ending, LaneRecord, LaneState};
+use laneway_proto::{
+    Attempt, BatchRecord, BatchSettings, ChangeState, Ending, Land, LaneRecord, LaneState,
+};
 
 use crate::action::Asker;
 use crate::codec::stored_batch::{ArchiveName, StoredBatch};
 use crate::state::{Plan, State, settings_of};
+use crate::views::authors;
+pub use crate::views::authors::Author;
 
 /// The most lanes that one page looks at.
 const PAGE: usize = 4096;
@@ -40,6 +45,10 @@ pub struct Run {
     pub used: Usd,
     pub is_a_hit: bool,
     pub keyed: Option<Box<Keyed>>,
+    /// For an agent's lane that lands its work.
+    pub authors: Vec<Author>,
+    /// True for a lane that was cancelled when its pull request was closed. Only its authors count.
+    pub is_withdrawn: bool,
 }
 
 /// What a cached lane's run adds.
@@ -95,14 +104,22 @@ fn runs<'a>(
     lanes.filter_map(move |(lane, record)| {
         let (last, earlier) = record.attempts.split_last()?;
         let passed = is_satisfied(record.outcome());
-        if !passed && !is_failure(record.outcome()) {
+        let is_withdrawn = !passed && !is_failure(record.outcome());
+        if is_withdrawn && record.change.as_ref()?.state() != ChangeState::Closed {
             return None;
         }
-        let own_base = if plan.shape_of(lane).is_in_a_repo {
-            plan.spec(lane).landing.base
+        let shape = plan.shape_of(lane);
+        let landing = if shape.is_in_a_repo {
+            plan.spec(lane).landing
         } else {
-            None
+            Landing::default()
         };
+        let is_a_try =
+            !matches!(record.outcome(), LaneState::NotNeeded | LaneState::Split) && !last.asks;
+        let agent = shape
+            .agent
+            .as_ref()
+            .filter(|_| landing.land != Land::None && is_a_try);
         let cost = record.cost.unwrap_or_default();
         let has_executed = record.outcome() == LaneState::Succeeded && last.origin().is_none();
         let reuse = last
@@ -113,17 +130,24 @@ fn runs<'a>(
         Some(Run {
             batch: batch.clone(),
             lane: plan.lane(lane).id.clone(),
-            branch: own_base.map_or_else(|| usual_branch.clone(), Into::into),
+            branch: landing
+                .base
+                .map_or_else(|| usual_branch.clone(), Into::into),
             ended: Wall(last.ended_at),
             passed,
             has_a_flaky_check: record.checks.iter().any(|check| check.is_flaky),
             needed_a_retry: passed
                 && earlier
                     .iter()
+                    .filter(|attempt| !Role::of(attempt).is_a_reviewer())
                     .any(|attempt| matches!(attempt.ending(), Ending::Failed | Ending::TimedOut)),
-            duration: has_executed.then(|| micros(Wall(last.ended_at) - Wall(last.started_at))),
+            duration: has_executed.then(|| time_of_last_round(&record.attempts)),
+            authors: agent
+                .map(|own| authors::of(own, record))
+                .unwrap_or_default(),
+            is_withdrawn,
             cost: Usd::of(cost),
-            used: Usd::of(Cost { sandbox: 0, ..cost }) + Usd(cost.notional),
+            used: authors::used(cost),
             is_a_hit: last.origin().is_some(),
             keyed: reuse.map(|reuse| {
                 Box::new(Keyed {
@@ -135,6 +159,24 @@ fn runs<'a>(
             }),
         })
     })
+}
+
+/// In microseconds: the time of the last attempt, with that of the reviews and the work that it concludes.
+fn time_of_last_round(attempts: &[Attempt]) -> u64 {
+    let is_a_review = |attempt: &Attempt| Role::of(attempt).is_a_reviewer();
+    let reviews = attempts
+        .iter()
+        .rev()
+        .skip(1)
+        .take_while(|it| is_a_review(it))
+        .count();
+    let round = attempts
+        .iter()
+        .rev()
+        .take(if reviews == 0 { 1 } else { reviews + 2 });
+    round
+        .map(|it| micros(Wall(it.ended_at) - Wall(it.started_at)))
+        .sum()
 }
 
 pub fn of_archived(batch: &StoredBatch, from: LaneIndex) -> Vec<Run> {

@@ -5,6 +5,7 @@ use prost::Message;
 
 use super::{Evidence, Priority};
 use crate::ids::check_id;
+use crate::network::HostRule;
 use crate::{limits, repo};
 
 /// A message that passes loses nothing when it becomes a [`super::Lane`].
@@ -12,11 +13,14 @@ pub fn check_spec(lane: &LaneSpec) -> Result<(), String> {
     let id = &lane.id;
     let agent = lane.agent.as_deref();
     let lists = [&lane.accounts, &lane.pools, &lane.locks, &lane.secrets];
+    let further = || lane.review.iter().chain(&lane.escalate);
+    let hosts = lane.network.as_ref().map_or(&[][..], |hosts| &hosts.names);
     let mut names = lists
         .into_iter()
         .flatten()
         .chain([&lane.prefix, &lane.database])
-        .chain(agent.map(|agent| &agent.model));
+        .chain(agent.map(|agent| &agent.model))
+        .chain(further().flat_map(|it| it.accounts.iter().chain([&it.model, &it.effort])));
     check_id(id).map_err(|cause| format!("the lane id `{id}` {cause}"))?;
 
     let faults = [
@@ -93,6 +97,26 @@ pub fn check_spec(lane: &LaneSpec) -> Result<(), String> {
                 .iter()
                 .any(|text| Evidence::parse(text).is_none()),
             "has an `evidence` that this release does not know",
+        ),
+        (
+            lane.review.len().max(lane.escalate.len()) > limits::FURTHER_AGENTS,
+            "has more than 5 reviewers, or agents to escalate to",
+        ),
+        (
+            further().any(|it| check_id(&it.agent).is_err() || it.accounts.len() > limits::NAMES),
+            "has a reviewer or an agent to escalate to with no proper name, or with more than 64 accounts",
+        ),
+        (
+            lane.land == 0 && (lane.prove || !lane.review.is_empty()),
+            "has `review` or `prove`, and lands nothing",
+        ),
+        (
+            agent.is_none() && !lane.escalate.is_empty(),
+            "has `escalate`, and runs no agent",
+        ),
+        (
+            hosts.len() > limits::NAMES || hosts.iter().any(|it| HostRule::parse(it).is_err()),
+            "has a `network` with more than 64 entries, or with one that is no host",
         ),
         (
             lane.growth.is_some(),

@@ -191,6 +191,7 @@ fn child_needs(parent: &Needs) -> Needs {
         labels: _,
         place: _,
         isolate: _,
+        network: _,
         accounts: _,
         pools: _,
         locks: _,
@@ -211,6 +212,7 @@ fn child_policy(parent: &Policy) -> Policy {
         idle_timeout,
         first_response_timeout,
         retries,
+        escalate,
         on_lost,
         expose,
         shell,
@@ -225,6 +227,7 @@ fn child_policy(parent: &Policy) -> Policy {
         idle_timeout: *idle_timeout,
         first_response_timeout: *first_response_timeout,
         retries: *retries,
+        escalate: escalate.clone(),
         on_lost: *on_lost,
         cache: false,
         inputs: Vec::new(),
@@ -241,6 +244,8 @@ fn child_landing(parent: &Landing, dir: Option<String>) -> Landing {
         base,
         is_unstacked,
         keep,
+        reviewers,
+        proves,
         issue: _,
     } = parent;
     let workspace = dir.map_or_else(|| workspace.clone(), Workspace::Dir);
@@ -256,6 +261,8 @@ fn child_landing(parent: &Landing, dir: Option<String>) -> Landing {
         is_unstacked: *is_unstacked,
         keep: keep.clone(),
         issue: None,
+        reviewers: reviewers.clone(),
+        proves: *proves,
     }
 }
 

@@ -29,6 +29,8 @@ impl Lane {
         let Landing {
             base,
             keep,
+            reviewers,
+            proves,
             land: _,
             workspace: _,
             is_unstacked: _,
@@ -43,6 +45,12 @@ impl Lane {
         }
         self.landing.base.clone_from(base);
         self.landing.keep.clone_from(keep);
+        if self.landing.land != Land::None {
+            self.landing.proves |= proves;
+            if !reviewers.is_empty() {
+                self.landing.reviewers.clone_from(reviewers);
+            }
+        }
         Ok(())
     }
 
@@ -94,6 +102,7 @@ impl Lane {
         let Needs {
             cost_max,
             isolate,
+            network,
             cpus: _,
             memory: _,
             labels: _,
@@ -107,6 +116,9 @@ impl Lane {
         } = &parent.needs;
 
         self.needs.cost_max = self.needs.cost_max.into_iter().chain(*cost_max).min();
+        if network.is_some() {
+            self.needs.network.clone_from(network);
+        }
         if self.isolation() < parent.isolation() {
             self.needs.isolate = *isolate;
         }
@@ -121,6 +133,7 @@ impl Lane {
             idle_timeout: _,
             first_response_timeout: _,
             retries: _,
+            escalate: _,
             on_lost: _,
             cache: _,
             inputs: _,

@@ -7,7 +7,7 @@
 //! | [`Work`] | yes | only the agent and its model | yes |
 //! | [`Needs`] | no | yes | no |
 //! | [`Policy`] | no | only whether the priority is urgent | no |
-//! | [`Landing`] | no | only whether it has a repository | as [`Lane::differs_from`] says |
+//! | [`Landing`] | no | only whether it has a repository, and reviews or a proof | as [`Lane::differs_from`] says |
 //!
 //! The conversions in `wire.rs` and the rules in `defaults.rs`, `privilege.rs` and `inherit.rs`
 //! name every field, so a new field does not compile until it has a place in each.
@@ -16,6 +16,7 @@ mod check;
 mod defaults;
 mod inherit;
 mod privilege;
+mod role;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -25,8 +26,9 @@ use std::time::Duration;
 
 pub use check::check_spec;
 pub use defaults::{Source, stated_cost_estimate};
-use laneway_proto::{Isolate, Land, McpServer, OnLost, Place, Verifier};
+use laneway_proto::{AgentChoice, Isolate, Land, McpServer, OnLost, Place, Verifier};
 pub use privilege::ChildRequest;
+pub use role::Role;
 
 use crate::ids::LaneIndex;
 use crate::isolation::Isolation;
@@ -113,6 +115,8 @@ pub struct Needs {
     pub labels: Vec<String>,
     pub place: Place,
     pub isolate: Isolate,
+    /// The only hosts that the lane may reach. `None` stands for all.
+    pub network: Option<Vec<String>>,
     /// Accounts and groups, any of which will do.
     pub accounts: Vec<String>,
     pub pools: Vec<String>,
@@ -141,6 +145,8 @@ pub struct Policy {
     /// How long an agent's model may take to answer at first. A command has no such limit.
     pub first_response_timeout: Option<Duration>,
     pub retries: u32,
+    /// The agents that take over in turn, each when the one before has failed.
+    pub escalate: Vec<AgentChoice>,
     pub on_lost: OnLost,
     pub cache: bool,
     /// Globs, relative to the workspace. The cache key has the files that they match.
@@ -168,6 +174,9 @@ pub struct Landing {
     pub keep: Vec<String>,
     /// The number of the issue that the lane closes.
     pub issue: Option<u64>,
+    pub reviewers: Vec<AgentChoice>,
+    /// True if the change's new tests are also run without it.
+    pub proves: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -230,6 +239,7 @@ impl Lane {
 
     pub fn isolation(&self) -> Isolation {
         match self.needs.isolate {
+            _ if self.needs.network.is_some() => Isolation::Network,
             Isolate::Unset if self.is_by_agent() => Isolation::Any,
             Isolate::Unset | Isolate::None => Isolation::None,
             Isolate::Auto => Isolation::Any,
@@ -285,7 +295,7 @@ impl Lane {
     /// already succeeded.
     pub fn differs_from(&self, other: &Self) -> bool {
         // An import works out `base`, `stack` and `issue` afresh each time, and `keep` only saves
-        // time.
+        // time. A review or a proof comes too late for work that has landed.
         let Landing {
             workspace,
             land,
@@ -293,6 +303,8 @@ impl Lane {
             is_unstacked: _,
             keep: _,
             issue: _,
+            reviewers: _,
+            proves: _,
         } = &self.landing;
 
         self.work != other.work

@@ -72,6 +72,7 @@ const KEYS: [&[(&str, Privilege)]; 6] = [
         labels: Unconfined["runs_on"],
         place: Unconfined["place"],
         isolate: Unconfined["isolate"],
+        network: Unconfined["network"],
         accounts: Unconfined["account"],
         pools: Unconfined["pools"],
         locks: WithinIsolation["locks"],
@@ -88,6 +89,7 @@ const KEYS: [&[(&str, Privilege)]; 6] = [
         idle_timeout: WithinIsolation["idle_timeout"],
         first_response_timeout: Unconfined["first_response_timeout"],
         retries: Harmless["retries"],
+        escalate: Unconfined["escalate"],
         on_lost: WithinIsolation["on_lost"],
         cache: Unconfined["cache"],
         inputs: Unconfined["inputs"],
@@ -101,6 +103,8 @@ const KEYS: [&[(&str, Privilege)]; 6] = [
         is_unstacked: WithinIsolation["stack"],
         keep: Unconfined["keep"],
         issue: Unconfined["issue"],
+        reviewers: Unconfined["review"],
+        proves: WithinIsolation["prove"],
     }),
 ];
 

@@ -89,6 +89,10 @@ impl From<LaneSpec> for Lane {
             inherited,
             added_by_agent,
             expose,
+            review,
+            prove,
+            escalate,
+            network,
         } = spec;
         let Files {
             inputs,
@@ -139,6 +143,7 @@ impl From<LaneSpec> for Lane {
                 labels: runs_on,
                 place: place.try_into().unwrap_or_default(),
                 isolate: isolate.try_into().unwrap_or_default(),
+                network: network.map(|hosts| hosts.names),
                 accounts,
                 pools,
                 locks,
@@ -156,6 +161,7 @@ impl From<LaneSpec> for Lane {
                 idle_timeout: duration(idle_timeout_us),
                 first_response_timeout,
                 retries,
+                escalate,
                 on_lost: on_lost.try_into().unwrap_or_default(),
                 cache,
                 inputs,
@@ -173,6 +179,8 @@ impl From<LaneSpec> for Lane {
                 is_unstacked: unstacked,
                 keep,
                 issue: if_set(issue),
+                reviewers: review,
+                proves: prove,
             },
             provenance: Provenance {
                 is_dropped: dropped,
@@ -226,6 +234,7 @@ impl From<Lane> for LaneSpec {
             labels,
             place,
             isolate,
+            network,
             accounts,
             pools,
             locks,
@@ -241,6 +250,7 @@ impl From<Lane> for LaneSpec {
             idle_timeout,
             first_response_timeout,
             retries,
+            escalate,
             on_lost,
             cache,
             inputs,
@@ -254,6 +264,8 @@ impl From<Lane> for LaneSpec {
             is_unstacked,
             keep,
             issue,
+            reviewers,
+            proves,
         } = landing;
         let Provenance {
             is_dropped,
@@ -344,6 +356,10 @@ impl From<Lane> for LaneSpec {
             inherited: inherited_checks,
             added_by_agent: is_added_by_agent,
             expose,
+            review: reviewers,
+            prove: proves,
+            escalate,
+            network: network.map(|names| Names { names }),
         }
     }
 }

@@ -55,6 +55,7 @@ pub enum Reason {
         why: laneway_proto::Unfit,
     },
     NoBwrap,
+    NoNetworkLimit,
     NoIsolation,
     NoGit,
     /// The lane's prompt names a package that has grown past a limit.
@@ -222,6 +223,7 @@ impl Reason {
             Self::Sick { .. }
             | Self::Unfit { .. }
             | Self::NoBwrap
+            | Self::NoNetworkLimit
             | Self::NoIsolation
             | Self::NoGit => Code::NoWorker,
             Self::Drift { .. } => Code::Drift,
@@ -285,6 +287,7 @@ impl Reason {
             | Self::NoCredential { .. }
             | Self::Unfit { .. }
             | Self::NoBwrap
+            | Self::NoNetworkLimit
             | Self::NoIsolation
             | Self::NoGit
             | Self::Drift { .. }

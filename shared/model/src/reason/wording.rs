@@ -75,6 +75,10 @@ impl fmt::Display for Reason {
                     crate::words::unfit(*why)
                 )
             }
+            Self::NoNetworkLimit => write!(
+                f,
+                "no worker that could run it can hold it to its `network`, which takes a `bwrap` that works; `laneway doctor` there says why"
+            ),
             Self::NoBwrap => write!(
                 f,
                 "no worker that could run it has a `bwrap` that works; `laneway doctor` there says why, and `isolate: auto` takes Landlock too"

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway_proto::{Insight, Insights, Runs, TaskInsight};
+use laneway_proto::{AgentInsight, Insight, Insights, Runs, TaskInsight};
 
 use super::Table;
 use crate::money::Usd;
@@ -122,6 +122,30 @@ fn outputs(task: &TaskInsight) -> impl Iterator<Item = [String; 5]> {
     })
 }
 
+fn agent(it: &AgentInsight, min_runs: u32) -> [String; 8] {
+    let share = |part: u64, whole: u64| match whole {
+        0 => "-".into(),
+        whole => format!("{:.0}%", 100.0 * part as f64 / whole as f64),
+    };
+    let is_too_few = it.runs < min_runs.into();
+    [
+        it.agent.clone(),
+        crate::if_set(it.model.clone()).unwrap_or("(its default)".into()),
+        it.runs.to_string(),
+        it.merged.to_string(),
+        it.used
+            .checked_div(it.merged)
+            .map_or("-".into(), |each| Usd(each).to_string()),
+        share(it.first_try, it.runs),
+        share(it.turned_down, it.delivered),
+        if is_too_few {
+            format!("too few runs to tell: under {min_runs}")
+        } else {
+            String::new()
+        },
+    ]
+}
+
 /// The table of a trend's two periods: the window, and the period before it.
 pub fn periods(found: &Insights) -> Table<'static> {
     let period = |(name, runs): (String, Option<Runs>)| {
@@ -195,6 +219,19 @@ pub fn tasks(insight: Insight, found: &Insights) -> Table<'static> {
             ],
             tasks.map(bottleneck),
         ),
+        Insight::Agents => Table::new(
+            [
+                "AGENT",
+                "MODEL",
+                "RUNS",
+                "MERGED",
+                "COST A MERGE",
+                "FIRST TRY",
+                "TURNED DOWN",
+                "NOTE",
+            ],
+            found.agents.iter().map(|it| agent(it, found.min_runs)),
+        ),
         Insight::Divergence => Table::new(
             ["BATCH", "LANE", "KEY", "OUTPUT", "WORKER"],
             tasks.flat_map(outputs),
@@ -208,6 +245,7 @@ pub fn none(insight: Insight, found: &Insights) -> String {
         Insight::Regressions => "No task fails on enough branches",
         Insight::Trend => "No task has both a change and enough successes in each period",
         Insight::Flaky => "No task is flaky",
+        Insight::Agents => "No agent has worked on a change",
         Insight::Bottlenecks => "No task has succeeded",
         Insight::Divergence => "No key has given two outputs under `--check-cache`",
     };

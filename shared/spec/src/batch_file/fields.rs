@@ -14,6 +14,7 @@ use super::batch::parse_switch;
 use super::files::FileFields;
 use super::remote::PLACES;
 use super::repo::LAND;
+use super::review;
 use crate::yaml::{Fault, Field, Node, Text, Value, Words, choose, unknown};
 
 #[derive(Clone, Default, JsonSchema)]
@@ -110,6 +111,17 @@ pub struct LaneFields {
     /// Files and folders that it may read though it is isolated. `~` is the home on its worker.
     #[schemars(with = "Option<Words>")]
     pub expose: Option<Vec<Text>>,
+    /// The only hosts that it may reach, besides its relay: `example.com`, `*.example.com` or `example.com:443`. Default: all.
+    #[schemars(with = "Option<Words>")]
+    pub network: Option<Vec<Text>>,
+    /// One reviewer or a list. Each reads the change after `verify`, and its blocking findings go back to the agent.
+    #[schemars(with = "Option<review::Choices>")]
+    pub review: Option<review::Entries>,
+    /// With `true`, the change's new tests are also run on its start commit, where they should fail.
+    pub prove: Option<bool>,
+    /// Further agents or models, in order. Each takes the work over when the one before has used its turns.
+    #[schemars(with = "Option<review::Choices>")]
+    pub escalate: Option<review::Entries>,
     /// The number of the issue that its pull request closes.
     #[schemars(with = "Option<Text>")]
     pub issue: Option<Text>,
@@ -224,6 +236,10 @@ impl LaneFields {
                 "database" => lane.database = field.text()?,
                 "isolate" => lane.isolate = field.parse(|word| choose(word, &ISOLATE))?,
                 "expose" => lane.expose = Some(field.list()?),
+                "network" => lane.network = Some(field.list()?),
+                "review" => lane.review = Some(review::read(field)?),
+                "prove" => lane.prove = field.parse(parse_switch)?,
+                "escalate" => lane.escalate = Some(review::read(field)?),
                 "place" => lane.place = field.parse(|word| choose(word, &PLACES))?,
                 "issue" => lane.issue = field.text()?,
                 "land" => lane.land = field.parse(|word| choose(word, &LAND))?,
@@ -267,7 +283,19 @@ impl LaneFields {
                 .cloned()
                 .collect()
         };
+        // A lane that is meant to land nothing has no change to review or prove.
+        let land = self.land.or(defaults.land);
+        let may_land =
+            self.land != Some(Land::None) && (self.run.is_none() || land > Some(Land::None));
         Self {
+            review: self
+                .review
+                .or_else(|| defaults.review.clone().filter(|_| may_land)),
+            prove: self.prove.or(defaults.prove.filter(|_| may_land)),
+            escalate: self
+                .escalate
+                .or_else(|| defaults.escalate.clone().filter(|_| self.run.is_none())),
+            network: self.network.or_else(|| defaults.network.clone()),
             evidence: self
                 .evidence
                 .or_else(|| defaults.evidence.as_ref().map(inherited)),
@@ -276,7 +304,7 @@ impl LaneFields {
             expose: self.expose.or_else(|| defaults.expose.clone()),
             issue: self.issue.or_else(|| defaults.issue.clone()),
             place: self.place.or(defaults.place),
-            land: self.land.or(defaults.land),
+            land,
             base: self.base.or_else(|| defaults.base.clone()),
             stack: self.stack.or(defaults.stack),
             run: if self.agent.agent.is_some() {

@@ -11,6 +11,7 @@ use laneway_model::lane::{
     Argv, Evidence, Landing, Lane, Needs, Policy, Priority, Source, Task, Work,
     stated_cost_estimate,
 };
+use laneway_model::network::HostRule;
 use laneway_model::repo::check_branch;
 
 use super::fields::LaneFields;
@@ -51,7 +52,7 @@ impl LaneBuilder<'_> {
         } = self.source.defaults(agent.as_deref(), dir);
 
         let policy = self.policy(policy, agent.is_some())?;
-        let lane = Lane {
+        let mut lane = Lane {
             id: self.id.into(),
             title: self.text(&self.fields.title, title, |title| title)?,
             matrix: (!self.values.is_empty()).then(|| self.entry.text.to_string()),
@@ -62,6 +63,13 @@ impl LaneBuilder<'_> {
             landing: self.landing(landing)?,
             provenance,
         };
+
+        if let Some(reviewers) = self.choices(&self.fields.review, &lane)? {
+            lane.landing.reviewers = reviewers;
+        }
+        if let Some(steps) = self.choices(&self.fields.escalate, &lane)? {
+            lane.policy.escalate = steps;
+        }
 
         self.validate(&lane)?;
         Ok(lane)
@@ -110,6 +118,7 @@ impl LaneBuilder<'_> {
             labels: self.names(&fields.runs_on, default.labels)?,
             place: fields.place.unwrap_or(default.place),
             isolate: fields.isolate.unwrap_or(default.isolate),
+            network: self.network()?.or(default.network),
             accounts: self.names(&fields.account, default.accounts)?,
             pools: self.names(&fields.pools, default.pools)?,
             locks: self.names(&fields.locks, default.locks)?,
@@ -145,6 +154,11 @@ impl LaneBuilder<'_> {
             first_response_timeout: self
                 .first_response_timeout(default.first_response_timeout, is_an_agent),
             retries: fields.retries.unwrap_or(default.retries),
+            escalate: if is_an_agent {
+                default.escalate
+            } else {
+                Vec::new()
+            },
             on_lost: fields.on_lost.unwrap_or(default.on_lost),
             cache: fields.files.cache.unwrap_or(default.cache),
             inputs: self.inputs(default.inputs)?,
@@ -159,10 +173,14 @@ impl LaneBuilder<'_> {
     fn landing(&self, default: Landing) -> Result<Landing, Fault> {
         let fields = self.fields;
         let parse_branch = |name: &str| check_branch(name).map(|()| name.to_owned());
+        let land = fields.land.unwrap_or(default.land);
+        let lands = land != laneway_proto::Land::None;
 
         Ok(Landing {
             workspace: default.workspace,
-            land: fields.land.unwrap_or(default.land),
+            land,
+            reviewers: if lands { default.reviewers } else { Vec::new() },
+            proves: fields.prove.unwrap_or(default.proves && lands),
             base: self
                 .parsed("base", &fields.base, parse_branch)?
                 .or(default.base),
@@ -199,6 +217,19 @@ impl LaneBuilder<'_> {
             .collect()
     }
 
+    fn network(&self) -> Result<Option<Vec<String>>, Fault> {
+        let entries = &self.fields.network;
+        for entry in entries.iter().flatten() {
+            let host = fill(entry, self.values)?;
+            HostRule::parse(&host)
+                .map_err(|cause| entry.span.fault(format!("`{host}` in `network` {cause}")))?;
+        }
+        entries
+            .as_ref()
+            .map(|_| self.names(entries, Vec::new()))
+            .transpose()
+    }
+
     /// Makes an exposed path absolute. A `~` is left for the worker, whose home may be another.
     fn exposed(&self, path: String) -> String {
         if path.is_empty() || Path::new(&path).starts_with("~") {
@@ -226,7 +257,11 @@ impl LaneBuilder<'_> {
     }
 
     /// Reads a list as a sorted set, so that lanes which ask for the same things have one shape.
-    fn names(&self, field: &Option<Vec<Text>>, default: Vec<String>) -> Result<Vec<String>, Fault> {
+    pub fn names(
+        &self,
+        field: &Option<Vec<Text>>,
+        default: Vec<String>,
+    ) -> Result<Vec<String>, Fault> {
         let Some(texts) = field else {
             return Ok(default);
         };

@@ -15,6 +15,7 @@ mod notify;
 
 mod remote;
 mod repo;
+mod review;
 mod script;
 mod source;
 mod template;

@@ -1,10 +1,10 @@
 //! Refuses a lane whose fields do not fit together, or that is above a limit.
 
-use laneway_model::lane::{AgentTask, Evidence, Lane, Task};
+use laneway_model::lane::{AgentTask, Evidence, Lane, Role, Task};
 use laneway_model::limits::{
     ARGUMENT_BYTES, ID_BYTES, LANE_BYTES, NAMES, PROMPT_BYTES, TITLE_BYTES,
 };
-use laneway_proto::Land;
+use laneway_proto::{Isolate, Land};
 
 use super::lane::LaneBuilder;
 use crate::yaml::Fault;
@@ -32,7 +32,28 @@ impl LaneBuilder<'_> {
             Task::Command(_) => {}
         }
 
+        check_delivery(lane).map_err(|words| self.fault(words))?;
+        for role in lane.roles().skip(1) {
+            self.check_role(lane, role)?;
+        }
         check_limits(lane).map_err(|words| self.fault(words))
+    }
+
+    fn check_role(&self, lane: &Lane, role: Role) -> Result<(), Fault> {
+        let lane = lane.clone().in_role(role);
+        let agent = lane.agent().expect("only an agent escalates");
+        let field = if role.is_a_reviewer() {
+            "review"
+        } else {
+            "escalate"
+        };
+        let fault =
+            |words: &str| self.fault(&format!("{words}, for `{}` under `{field}`", agent.name));
+
+        check_agent(&lane, agent)
+            .and(check_limits(&lane))
+            .map_err(fault)?;
+        (self.checks.agent)(&lane).map_err(|words| fault(&words))
     }
 
     fn check_cache_has_inputs(&self, lane: &Lane) -> Result<(), Fault> {
@@ -60,6 +81,34 @@ fn check_evidence(lane: &Lane) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn check_delivery(lane: &Lane) -> Result<(), &'static str> {
+    let landing = &lane.landing;
+    let network = lane.needs.network.as_ref();
+
+    first_fault([
+        (
+            landing.land == Land::None && (landing.proves || !landing.reviewers.is_empty()),
+            "has `review` or `prove`, and lands no change; both need a `repo`, and a `land` other than `none`",
+        ),
+        (
+            landing.proves && lane.work.verify.is_none(),
+            "has `prove`, and no `verify` that would run its tests",
+        ),
+        (
+            lane.agent().is_none() && !lane.policy.escalate.is_empty(),
+            "has `escalate`, and runs no agent",
+        ),
+        (
+            network.is_some() && lane.needs.isolate == Isolate::None,
+            "has `network`, which holds only under isolation, and `isolate: none`",
+        ),
+        (
+            network.is_some_and(|hosts| hosts.len() > NAMES),
+            "is above the limit of 64 hosts under `network`",
+        ),
+    ])
 }
 
 fn check_agent(lane: &Lane, agent: &AgentTask) -> Result<(), &'static str> {

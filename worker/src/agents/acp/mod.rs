@@ -44,6 +44,7 @@ const TEMPLATE: Agent = Agent {
     prefixes: &["ANTHROPIC_", "OPENAI_", "GEMINI_"],
     protocol: Protocol::Chat,
     subscription_url: None,
+    login_hosts: &[],
     url_variable: "OPENAI_BASE_URL",
     home: ("LANEWAY_AGENT_HOME", ".laneway-agent"),
     login_file: "",

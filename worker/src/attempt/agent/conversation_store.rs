@@ -21,6 +21,8 @@ struct Note {
     agent: String,
     /// A lane whose prompt has changed starts afresh.
     prompt_crc: u32,
+    /// So does each step of `escalate`.
+    step: u32,
     session: Option<String>,
     /// The transcript's path below the agent's own folder.
     transcript: Option<PathBuf>,
@@ -49,7 +51,7 @@ const INTERRUPTED: &str = "lost: its worker was lost";
 
 impl ConversationStore {
     /// Reads the note, and puts the transcript where the agent looks for it.
-    pub fn load(folder: &Path, launcher: &Launcher<'_>) -> io::Result<Self> {
+    pub fn load(folder: &Path, launcher: &Launcher<'_>, step: u32) -> io::Result<Self> {
         let note: Note = fs::read(folder.join("note.json"))
             .ok()
             .and_then(|note| serde_json::from_slice(&note).ok())
@@ -67,8 +69,9 @@ impl ConversationStore {
         };
 
         let prompt_crc = crc32fast::hash(launcher.task.prompt.as_bytes());
-        let is_the_same =
-            this.note.agent == launcher.task.name && this.note.prompt_crc == prompt_crc;
+        let is_the_same = this.note.agent == launcher.task.name
+            && this.note.prompt_crc == prompt_crc
+            && this.note.step == step;
         let is_inside = |path: &PathBuf| {
             path.starts_with(transcripts)
                 && path
@@ -88,6 +91,7 @@ impl ConversationStore {
 
         this.note.agent = launcher.task.name.clone();
         this.note.prompt_crc = prompt_crc;
+        this.note.step = step;
         Ok(this)
     }
 

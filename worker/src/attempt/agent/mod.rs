@@ -13,6 +13,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use brief::Occasion;
 pub use brief::{Feedback, Remedy};
 use conversation_store::ConversationStore;
 use laneway_model::ids::Fence;
@@ -43,6 +44,7 @@ const STDERR_BYTES: u64 = 64 * 1024;
 pub struct Conversation<'a> {
     launcher: Launcher<'a>,
     briefing: &'a Briefing,
+    occasion: Occasion<'a>,
     fence: Fence,
     /// The files for the prompt and for the agent's standard error.
     files: [PathBuf; 2],
@@ -69,12 +71,16 @@ impl<'a> Conversation<'a> {
             return Ok(None);
         };
         let launcher = Launcher::new(context, agent, grant, (places, services), environment)?;
-        let mut conversation_store = ConversationStore::load(&own.memory, &launcher)
+        let mut conversation_store = ConversationStore::load(&own.memory, &launcher, briefing.step)
             .context("cannot restore the conversation")?;
         conversation_store.add_reply(briefing.reply.as_ref());
         Ok(Some(Self {
             launcher,
             briefing,
+            occasion: briefing
+                .handover
+                .as_ref()
+                .map_or(Occasion::Task, Occasion::Handover),
             fence: fence_of(&grant.attempt),
             files: ["prompt", "stderr"].map(|name| own.files.join(name)),
             result: &places.result,
@@ -91,6 +97,17 @@ impl<'a> Conversation<'a> {
 
     pub fn further_turns(&self) -> u32 {
         self.briefing.verify_turns
+    }
+
+    /// True if another agent has failed at the work, and this one has yet to look at it.
+    pub fn takes_over(&self) -> bool {
+        matches!(self.occasion, Occasion::Handover(_))
+            && self.conversation_store.session().is_none()
+    }
+
+    /// Makes this the conversation of a reviewer, about this task and change.
+    pub fn begin_review(&mut self, change: String) {
+        self.occasion = Occasion::Review(change);
     }
 
     /// Runs the agent until it stops. If the conversation cannot be carried on, it starts afresh on
@@ -168,7 +185,12 @@ impl<'a> Conversation<'a> {
         processes: &mut Processes<'_>,
         feedback: Option<&Feedback>,
     ) -> Result<(Ran, Class, String)> {
-        let prompt = brief::prompt(&self.launcher, &self.conversation_store, feedback);
+        let prompt = brief::prompt(
+            &self.launcher,
+            &self.conversation_store,
+            &self.occasion,
+            feedback,
+        );
         std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
         let limit = self.usage_tracker.left().map(|left| left.max(Usd(1)));
         let (argv, variables) = self

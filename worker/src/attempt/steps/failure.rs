@@ -18,6 +18,8 @@ pub struct StepFailure {
     pub remedy: Option<Remedy>,
     /// True if the log tells of the failure already.
     pub is_logged: bool,
+    /// True if a check failed before it came to `verify`.
+    pub is_of_setup: bool,
 }
 
 impl StepFailure {
@@ -52,6 +54,7 @@ impl From<Report> for StepFailure {
             output: String::new(),
             remedy: None,
             is_logged: false,
+            is_of_setup: false,
         }
     }
 }

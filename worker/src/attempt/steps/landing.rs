@@ -7,6 +7,7 @@ use laneway_proto::{ChangeState, Ending, Land, Report};
 
 use super::Steps;
 use super::failure::StepFailure;
+use super::review::Reviewed;
 use crate::attempt::agent::Remedy;
 use crate::attempt::outcome::{add_detail, report};
 use crate::attempt::process::Processes;
@@ -51,8 +52,9 @@ impl<'a> Steps<'a> {
         let merges = workspace.land() == Land::Merge;
 
         // What an earlier attempt has verified and pushed is verified on the base that it is to
-        // join.
-        if !(merges && workspace.is_pushed() && workspace.is_verified()) {
+        // join, or has only been read by its reviewers since.
+        let is_handed_on = merges || workspace.was_in_review();
+        if !(is_handed_on && workspace.is_pushed() && workspace.is_verified()) {
             self.verify_change().await?;
         }
 
@@ -63,16 +65,18 @@ impl<'a> Steps<'a> {
             )
             .into());
         }
-        let holds = if merges && !self.parts().1.is_approved() {
-            self.holds().await?
-        } else {
-            Vec::new()
-        };
+        if self.processes.lane.landing.proves {
+            Box::pin(self.prove()).await?;
+        }
+        if merges && !self.parts().1.is_approved() {
+            self.find_holds().await?;
+        }
+        let reviewed = self.reviewed().await?;
 
         let _span = self.span("land");
         self.processes
             .permits
-            .timed("land", self.publish(&holds))
+            .timed("land", self.publish(reviewed))
             .await?;
         let (processes, workspace) = self.parts();
         processes
@@ -168,8 +172,8 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    /// Returns what holds the change for a person. The agent hears of that first, once.
-    async fn holds(&mut self) -> Result<Vec<Finding>, StepFailure> {
+    /// Notes what the guards hold the change for. The agent hears of that first, once.
+    async fn find_holds(&mut self) -> Result<(), StepFailure> {
         let verifiers = self.processes.lane.checks();
         let (mut findings, put_back) = self
             .processes
@@ -213,10 +217,10 @@ impl<'a> Steps<'a> {
                 ..StepFailure::from(warning).with(Remedy::Reconsider)
             });
         }
-        Ok(findings)
+        Ok(())
     }
 
-    async fn publish(&mut self, holds: &[Finding]) -> Result<(), StepFailure> {
+    async fn publish(&mut self, reviewed: Reviewed) -> Result<(), StepFailure> {
         self.push().await?;
 
         if let Some((conversation, workspace)) =
@@ -228,15 +232,20 @@ impl<'a> Steps<'a> {
         }
 
         let (processes, workspace) = self.parts();
+        let Reviewed::Yes(objections) = reviewed else {
+            workspace.set_state(ChangeState::InReview);
+            return Ok(());
+        };
+        let holds = workspace.add_holds(objections);
         act(processes, workspace.open_pull()).await?;
 
+        if !holds.is_empty() && !workspace.is_merged() {
+            workspace.set_state(ChangeState::Held);
+            let detail = format!("its change is held for approval: {}", Finding::join(&holds));
+            return Err(report(Ending::NeedsHuman, detail).into());
+        }
         if workspace.land() != Land::Merge || workspace.is_merged() {
             return Ok(());
-        }
-
-        if !holds.is_empty() {
-            workspace.set_state(ChangeState::Held);
-            return Err(held(holds).into());
         }
 
         if let Some(parent) = workspace.unmerged_parent()? {
@@ -301,11 +310,4 @@ impl<'a> Steps<'a> {
             .show(|activity| activity.doing = "lands its work".into());
         act(processes, workspace.push()).await
     }
-}
-
-fn held(holds: &[Finding]) -> Report {
-    report(
-        Ending::NeedsHuman,
-        format!("its change is held for approval: {}", Finding::join(holds)),
-    )
 }

@@ -8,8 +8,10 @@ mod hooks;
 mod landing;
 mod lookup;
 mod outputs;
+mod proof;
 mod queue_job;
 mod reuse;
+mod review;
 mod step;
 mod verify;
 mod workspace;
@@ -21,7 +23,7 @@ use anyhow::Result;
 use failure::StepFailure;
 use laneway_model::lane::{Evidence, Task};
 use laneway_model::states::Word;
-use laneway_proto::{Ending, Land, LaneResult, Report, Reuse};
+use laneway_proto::{Ending, Land, LaneResult, Proof, Report, Reuse};
 use laneway_runtime::telemetry::TRACED;
 use step::Step;
 
@@ -56,6 +58,10 @@ struct Steps<'a> {
     /// Says which edits of `setup` or `verify` are no part of the change.
     left_out: Option<String>,
     has_heard_of_holds: bool,
+    /// The last proof that was made in this attempt.
+    proof: Option<Proof>,
+    /// How many turns the agent has had for work that was found wanting.
+    repairs: u32,
     /// Why the agent finds that a review needs no change.
     refusal: Option<String>,
     /// The sum of what the steps have said of cost, windows and pull requests.
@@ -100,6 +106,8 @@ pub async fn run<'a>(
         passed_trees: Vec::new(),
         left_out: None,
         has_heard_of_holds: false,
+        proof: None,
+        repairs: 0,
         refusal: None,
         totals: LaneResult::default(),
         cost_unknown: false,
@@ -111,6 +119,7 @@ pub async fn run<'a>(
     }
 
     let (mut report, has_worked) = match steps.begin().await {
+        Ok(Some(_)) if grant.review.is_some() => (Box::pin(steps.review()).await, false),
         Ok(Some(earlier)) => match steps.get_it_done(earlier).await {
             Ok(report) => (report, true),
             Err(failure) => (*steps.log_failure(failure).await.report, true),
@@ -125,7 +134,7 @@ pub async fn run<'a>(
         Err(failure) => (*steps.log_failure(failure).await.report, false),
     };
 
-    if steps.workspace.is_some() {
+    if steps.workspace.is_some() && grant.review.is_none() {
         Box::pin(steps.close_work(&mut report)).await;
     }
     if has_worked {
@@ -149,6 +158,8 @@ pub async fn run<'a>(
     report.reuse = (steps.reuse != Reuse::default()).then(|| steps.reuse.into());
     report.cost_unknown = steps.cost_unknown;
     report.unstarted = !steps.started;
+    report.repairs = steps.repairs;
+    report.refused_hosts = steps.processes.refused_hosts;
     if let Some(conversation) = steps.conversation {
         conversation.close(&mut report);
     }
@@ -219,7 +230,14 @@ impl Steps<'_> {
     /// Does the work and finishes it. An agent whose work is found wanting gets further turns.
     async fn do_the_work(&mut self, mut earlier: Earlier) -> Report {
         let mut feedback = Box::pin(self.feedback_on_ejection()).await;
-        if feedback.is_some() {
+        if feedback.is_none() {
+            feedback = Box::pin(self.feedback_on_review()).await;
+        }
+        let is_handed_over = self
+            .conversation
+            .as_ref()
+            .is_some_and(Conversation::takes_over);
+        if feedback.is_some() || is_handed_over {
             earlier = Earlier::Unfinished;
         }
 
@@ -298,6 +316,7 @@ impl Steps<'_> {
                 Some(0) | None => {
                     return Report {
                         exit_code: failure.report.exit_code.or(work.exit_code),
+                        failed_output: self.output_for_the_next_agent(&failure.output),
                         ..*failure.report
                     };
                 }
@@ -308,19 +327,27 @@ impl Steps<'_> {
         }
     }
 
+    fn output_for_the_next_agent(&self, output: &str) -> String {
+        if self.processes.lane.policy.escalate.is_empty() {
+            return String::new();
+        }
+        self.processes.environment.mask.text(output)
+    }
+
     /// Returns how many further turns an agent gets for each [`Remedy`], in the order of its
     /// variants.
-    fn further_turns(&self) -> [u32; 3] {
+    fn further_turns(&self) -> [u32; 5] {
         let conflicts = self
             .workspace
             .as_ref()
             .map_or(0, |workspace| workspace.checkout().conflict_turns);
-        self.conversation.as_ref().map_or([0; 3], |conversation| {
-            [conversation.further_turns(), conflicts, 1]
+        self.conversation.as_ref().map_or([0; 5], |conversation| {
+            [conversation.further_turns(), conflicts, 1, 1, 0]
         })
     }
 
     async fn work(&mut self, feedback: Option<Feedback>) -> Report {
+        self.repairs += u32::from(feedback.as_ref().is_some_and(|it| it.remedy.is_a_repair()));
         let runner = match &self.processes.lane.work.task {
             Task::Agent(_) => StepRunner::Agent(feedback.as_ref()),
             Task::Command(argv) => StepRunner::Command(argv, None),
@@ -504,6 +531,7 @@ impl Steps<'_> {
         };
 
         self.started = true;
+        self.processes.note_refused_hosts().await;
         mark(&span, report.ending());
         let adds_lanes = report
             .said

@@ -157,6 +157,7 @@ impl Steps<'_> {
             Ending::Succeeded => Ok(()),
             Ending::Failed => Err(StepFailure {
                 output,
+                is_of_setup: step == CheckStep::Setup,
                 ..StepFailure::of_step(ran).with(Remedy::Mend)
             }),
             Ending::None
@@ -340,7 +341,7 @@ impl Steps<'_> {
 
     /// Finds out whether `start` passes `verify`. One attempt does that for the whole fleet. The
     /// output would only hide the work's own, so it is not logged.
-    async fn health_of(&mut self, start: &str) -> Health {
+    pub(super) async fn health_of(&mut self, start: &str) -> Health {
         let permits = self.processes.permits;
         let mut backoff = Backoff::up_to(Duration::from_secs(1));
         loop {

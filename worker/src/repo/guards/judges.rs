@@ -176,6 +176,14 @@ async fn manifest_put_back(
 }
 
 impl Guards {
+    /// The files that are tests, as against those that say how tests run.
+    pub fn test_files(&self) -> Result<Patterns> {
+        match &self.settings.judges {
+            Some(named) if !named.names.is_empty() => Patterns::new(&named.names),
+            Some(_) | None => patterns(TESTS),
+        }
+    }
+
     /// Returns `head` with the base's judges put back, or `None` if no judge is touched. `changes`
     /// land together, and `head` has them all.
     pub async fn put_judges_back(

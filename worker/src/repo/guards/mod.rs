@@ -82,8 +82,8 @@ impl Finding {
         self.is_a_secret() || matches!(self, Self::LargeFile { .. })
     }
 
-    pub fn join(findings: &[Self]) -> String {
-        let texts: Vec<String> = findings.iter().map(Self::to_string).collect();
+    pub fn join(findings: &[impl ToString]) -> String {
+        let texts: Vec<String> = findings.iter().map(ToString::to_string).collect();
         let more = texts
             .len()
             .checked_sub(10)

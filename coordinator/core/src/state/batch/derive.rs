@@ -291,10 +291,8 @@ impl Batch {
             return None;
         }
 
-        let plain = self
-            .queue
-            .line(self.queue.plain_line(self.plan.lane(lane).shape))
-            .wants();
+        let shape = self.plan.shape_index_in(lane, self.next_role(lane));
+        let plain = self.queue.line(self.queue.plain_line(shape)).wants();
         let by_a_sound_clock = facts.filter(|facts| Wall(facts.delayed_at) - now <= CLOCK_JUMP);
         let busy = by_a_sound_clock.into_iter().flat_map(|facts| &facts.busy);
         let erred = status

@@ -109,7 +109,8 @@ impl Batch {
             names.join("\0").into_bytes()
         };
 
-        id_of([
+        let network = lane.needs.network.as_deref().map(sorted);
+        let parts = [
             self.owner().into(),
             repo.url.into_bytes(),
             repo.forge.unwrap_or_default().encode_to_vec(),
@@ -128,7 +129,8 @@ impl Batch {
             sorted(&lane.policy.expose),
             sorted(&lane.needs.labels),
             lane.work.database.clone().unwrap_or_default().into_bytes(),
-        ])
+        ];
+        id_of(parts.into_iter().chain(network))
     }
 
     /// Lanes have the same judge if verifying for one is verifying for the other.

@@ -9,6 +9,7 @@ mod edit;
 mod issues;
 mod merging;
 mod red_base;
+mod role;
 mod storage;
 mod sums;
 
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::if_set;
+use laneway_model::lane::Role;
 use laneway_model::lane::{Lane, Priority, Workspace};
 use laneway_model::money::Usd;
 use laneway_model::states::{Counts, is_final};
@@ -136,6 +138,21 @@ impl ReadyLane<'_> {
     pub fn estimate(&self) -> Usd {
         let cost = self.batch.plan.lane(self.lane).cost;
         self.wants.most.map_or(cost, |most| most.min(cost))
+    }
+
+    /// Names the start of its prompt. All reviewers of one change begin with the same words.
+    pub fn prefix(&self) -> Option<String> {
+        match self.shape.role {
+            Role::Author { .. } => self.shape.needs.prefix.clone(),
+            Role::Reviewer(_) => {
+                let review = self.batch.lane(self.lane).change()?.review.as_ref()?;
+                Some(format!(
+                    "review {} {:.12}",
+                    self.batch.lane_id(self.lane),
+                    review.fingerprint
+                ))
+            }
+        }
     }
 
     /// All lanes of its line, in the order in which they go.

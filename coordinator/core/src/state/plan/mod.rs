@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use laneway_model::graph::{Edges, show_cycle};
 use laneway_model::ids::LaneIndex;
-use laneway_model::lane::{Joined, Lane, Priority};
+use laneway_model::lane::{Joined, Lane, Priority, Role};
 use laneway_model::limits;
 use laneway_model::money::Usd;
 use laneway_model::time::micros;
@@ -23,12 +23,12 @@ use laneway_proto::{LaneSpec, Place, PlanAmendment};
 use prost::Message;
 
 use self::graph::LaneGraph;
-use self::shape::Shapes;
+use self::shape::{RoleShapes, Shapes};
 use crate::state::Sign;
 
 pub use amend::Amendment;
 pub use issues::vacancy;
-pub use shape::{AccountListIndex, Shape, ShapeIndex, Tier};
+pub use shape::{AccountListIndex, AgentShape, Shape, ShapeIndex, Tier};
 
 /// What a lane with no estimate and no history counts for, in microseconds.
 const UNKNOWN_DURATION: u64 = 1_000_000;
@@ -71,6 +71,8 @@ pub struct Plan {
     lanes: Vec<PlannedLane>,
     graph: LaneGraph,
     shapes: Shapes,
+    /// For the lanes that have `review` or `escalate`.
+    roles: BTreeMap<LaneIndex, RoleShapes>,
     secrets: BTreeMap<String, Users>,
     databases: BTreeMap<String, Users>,
     matrices: BTreeMap<String, BTreeSet<LaneIndex>>,
@@ -196,6 +198,9 @@ impl Plan {
         if let Some(old) = &old {
             self.bytes -= self.encoded_size(at);
             self.shapes.release(old.shape);
+            if let Some(roles) = self.roles.remove(&at) {
+                roles.release(&mut self.shapes);
+            }
             self.index(at, &self.spec(at), Sign::Minus);
             self.found.remove(&at);
         }
@@ -207,6 +212,9 @@ impl Plan {
         self.may_go_remote |= lane.needs.place != Place::Local;
         self.has_files |= lane.names_files();
         self.has_cache |= lane.policy.cache;
+
+        let roles = RoleShapes::acquire(&mut self.shapes, &lane, at);
+        self.roles.extend(roles.map(|roles| (at, roles)));
 
         let cost = lane
             .needs
@@ -223,7 +231,7 @@ impl Plan {
             is_cached: lane.policy.cache,
             duration: estimate.map_or(UNKNOWN_DURATION, micros),
             path: old.as_ref().map_or(0, |old| old.path),
-            shape: self.shapes.acquire(lane, at),
+            shape: self.shapes.acquire(lane, Role::default(), at),
         };
         if let Some(positions) = self.positions.get_mut() {
             positions.insert(planned.id.clone(), at);
@@ -356,7 +364,31 @@ impl Plan {
         self.shape(self.lane(lane).shape)
     }
 
-    /// The shapes that some lane has.
+    pub(crate) fn shape_index_in(&self, lane: LaneIndex, role: Role) -> ShapeIndex {
+        let further = self.roles.get(&lane).and_then(|roles| roles.get(role));
+        further.unwrap_or(self.lane(lane).shape)
+    }
+
+    pub(crate) fn shape_in(&self, lane: LaneIndex, role: Role) -> &Shape {
+        self.shape(self.shape_index_in(lane, role))
+    }
+
+    /// How many entries the lane's `escalate` has.
+    pub(crate) fn last_step(&self, lane: LaneIndex) -> u32 {
+        self.roles
+            .get(&lane)
+            .map_or(0, |roles| roles.escalation.len() as u32)
+    }
+
+    /// The keys of the lane's reviewers, in order.
+    pub(crate) fn reviewers(&self, lane: LaneIndex) -> impl Iterator<Item = u32> {
+        let roles = self.roles.get(&lane).into_iter();
+        roles
+            .flat_map(|roles| &roles.reviewers)
+            .map(|(key, _)| *key)
+    }
+
+    /// The shapes that some lane has, in any of its roles.
     pub(crate) fn shapes(&self) -> impl Iterator<Item = &Shape> + Clone {
         self.shapes.in_use()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::isolation::Isolation;
-use laneway_model::lane::{Lane, Needs, Priority};
+use laneway_model::lane::{Lane, Needs, Priority, Role};
 use laneway_model::own_account;
 use laneway_proto::{AccountSpec, Land};
 
@@ -40,6 +40,8 @@ struct ShapeKey {
     agent: Option<(String, Option<String>)>,
     isolation: Isolation,
     is_in_a_repo: bool,
+    is_examined: bool,
+    role: Role,
     tier: Tier,
 }
 
@@ -49,6 +51,9 @@ pub struct Shape {
     pub agent: Option<Box<AgentShape>>,
     pub isolation: Isolation,
     pub is_in_a_repo: bool,
+    /// True if the lane has `review` or `prove`, or is a reviewer.
+    pub is_examined: bool,
+    pub role: Role,
     pub tier: Tier,
     pub account_list: AccountListIndex,
     /// A lane that has this shape, for messages.
@@ -71,7 +76,10 @@ impl Shape {
 }
 
 impl ShapeKey {
-    fn of(lane: Lane) -> Self {
+    fn of(lane: Lane, role: Role) -> Self {
+        let is_examined = lane.landing.proves || !lane.landing.reviewers.is_empty();
+        let lane = lane.in_role(role);
+
         let tier = if lane.needs.is_maintenance {
             Tier::Maintenance
         } else if lane.policy.priority <= Priority::URGENT {
@@ -92,6 +100,8 @@ impl ShapeKey {
             agent,
             isolation,
             is_in_a_repo,
+            is_examined,
+            role,
             tier,
         }
     }
@@ -120,8 +130,8 @@ impl Shapes {
 
     /// Finds or adds the shape of the lane at this position, and counts the lane among those that
     /// have it.
-    pub fn acquire(&mut self, lane: Lane, at: LaneIndex) -> ShapeIndex {
-        let key = ShapeKey::of(lane);
+    pub fn acquire(&mut self, lane: Lane, role: Role, at: LaneIndex) -> ShapeIndex {
+        let key = ShapeKey::of(lane, role);
         let index = self
             .known
             .get(&key)
@@ -148,6 +158,8 @@ impl Shapes {
             agent,
             isolation,
             is_in_a_repo,
+            is_examined,
+            role,
             tier,
         } = key;
         let list = (
@@ -169,11 +181,51 @@ impl Shapes {
             agent,
             isolation,
             is_in_a_repo,
+            is_examined,
+            role,
             tier,
             account_list,
             first,
             lanes: 0,
         });
         index
+    }
+}
+
+/// The shapes of a lane's further agents.
+#[derive(Clone, Default)]
+pub struct RoleShapes {
+    pub escalation: Vec<ShapeIndex>,
+    /// Each with the reviewer's key.
+    pub reviewers: Vec<(u32, ShapeIndex)>,
+}
+
+impl RoleShapes {
+    /// It is `None` for a lane with no further agent.
+    pub fn acquire(shapes: &mut Shapes, lane: &Lane, at: LaneIndex) -> Option<Self> {
+        let (mut this, keys) = (Self::default(), lane.reviewer_keys());
+        for role in lane.roles().skip(1) {
+            let shape = shapes.acquire(lane.clone(), role, at);
+            match role {
+                Role::Author { .. } => this.escalation.push(shape),
+                Role::Reviewer(index) => this.reviewers.push((keys[index], shape)),
+            }
+        }
+        lane.roles().nth(1).map(|_| this)
+    }
+
+    pub fn release(self, shapes: &mut Shapes) {
+        let reviewers = self.reviewers.into_iter().map(|(_, shape)| shape);
+        reviewers
+            .chain(self.escalation)
+            .for_each(|shape| shapes.release(shape));
+    }
+
+    /// It is `None` for the lane's own agent, and for a role that an edit has taken away.
+    pub fn get(&self, role: Role) -> Option<ShapeIndex> {
+        match role {
+            Role::Author { step } => self.escalation.get(step.checked_sub(1)?).copied(),
+            Role::Reviewer(index) => self.reviewers.get(index).map(|(_, shape)| *shape),
+        }
     }
 }

@@ -12,7 +12,7 @@ use laneway_proto::{
 };
 
 use crate::effects::Effects;
-use crate::rules::checkout;
+use crate::rules::{checkout, escalation};
 use crate::state::{LaneKey, State};
 
 const KEPT_CHECKS: usize = 20;
@@ -245,7 +245,10 @@ pub fn eject(
     let so_far = batch.facts(key.1).map_or(0, |facts| facts.ejections);
     let counts = kind != EjectionKind::Stale;
 
-    if counts && (!is_an_agent || so_far >= checkout::rounds(state, batch)) {
+    let is_spent = counts && (!is_an_agent || so_far >= checkout::rounds(state, batch));
+    let escalates = is_spent && escalation::has_a_next_step(batch, key.1, &batch.draft(key.1));
+
+    if is_spent && !escalates {
         let cause = if is_an_agent && so_far > 0 {
             format!("{cause}; its agent has had {}", count(so_far, "more turn"))
         } else if is_an_agent {
@@ -277,6 +280,9 @@ pub fn eject(
     note(state, key, &format!("goes back to its lane: {cause}"), out);
 
     edit(state, now, key, out, |record| {
+        if escalates {
+            escalation::advance(record);
+        }
         leave(record, now, ChangeState::Open);
         end_with(record, Ending::Succeeded, &format!("sent back: {cause}"));
         record.ejections += u32::from(counts);
