@@ -114,11 +114,12 @@ fn has_its_servers(agent: &str, protocol: &str) {
     fleet.submit("b", &json!({ "lanes": { "l0": lane } }).to_string());
 
     wait(&fleet, 0);
+    // Codex names only the server until the model asks for its tools.
+    let first = vendor.calls().into_iter().find(Call::has_tools).unwrap();
     assert!(
-        vendor
-            .calls()
+        ["read_the_notes", "mcp__notes"]
             .iter()
-            .any(|call| call.text.contains("read_the_notes"))
+            .any(|name| first.text.contains(name))
     );
 }
 

@@ -148,7 +148,7 @@ fn command(turn: &Turn<'_>) -> io::Result<Invocation> {
         .session
         .map_or_else(laneway_runtime::system::random_uid, String::from);
     let denied = KINDS.iter().filter(|(word, _)| !has_tool(task, &[word]));
-    let order = Order {
+    let mut order = Order {
         argv: recipe
             .argv
             .iter()
@@ -180,6 +180,19 @@ fn command(turn: &Turn<'_>) -> io::Result<Invocation> {
             })
             .collect(),
     };
+
+    let is_a_program =
+        |_: &String, server: &mut Server| task.name == COPILOT.name && !server.argv.is_empty();
+    let apart = BTreeMap::from_iter(order.servers.extract_if(.., is_a_program));
+    if !apart.is_empty() {
+        let file = turn.files.join("mcp.json");
+        std::fs::write(&file, recipes::copilots_servers(&apart))?;
+        order.argv.extend([
+            "--additional-mcp-config".into(),
+            format!("@{}", file.display()),
+        ]);
+    }
+
     let file = turn.files.join("order.json");
     std::fs::write(&file, serde_json::to_vec(&order)?)?;
 

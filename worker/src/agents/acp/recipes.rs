@@ -1,9 +1,12 @@
 //! How each built-in agent is started, in the same terms as an entry under `agents` in the fleet file.
 //! Each gets a folder of its own, so that none reads or writes the user's settings.
 
+use std::collections::BTreeMap;
+
 use laneway_proto::{AcpAgent, Protocol};
 use serde_json::{Value, json};
 
+use super::Server;
 use super::TEMPLATE;
 use crate::agents::Agent;
 
@@ -135,6 +138,17 @@ fn copilot(protocol: Protocol) -> AcpAgent {
     recipe(&["copilot", "--acp"], &env, None)
 }
 
+/// Copilot drops the programs among a session's MCP servers without a word, and takes them only from a
+/// file. Returns that file's text.
+pub fn copilots_servers(programs: &BTreeMap<String, Server>) -> String {
+    let describe = |(name, server): (&String, &Server)| {
+        let (program, args) = server.argv.split_first().unzip();
+        let server = json!({ "type": "local", "command": program, "args": args, "env": server.env, "tools": ["*"] });
+        (name.clone(), server)
+    };
+    json!({ "mcpServers": Value::from_iter(programs.iter().map(describe)) }).to_string()
+}
+
 /// Qwen Code is a fork of the Gemini CLI, and has its settings.
 fn settings_with(login: &str) -> Value {
     json!({
@@ -162,6 +176,8 @@ fn gemini(_: Protocol) -> AcpAgent {
 fn qwen(_: Protocol) -> AcpAgent {
     let env = [
         ("QWEN_HOME", HOME),
+        // Otherwise its first call goes out before its MCP servers are there.
+        ("QWEN_CODE_LEGACY_MCP_BLOCKING", "1"),
         ("OPENAI_BASE_URL", URL_V1),
         ("OPENAI_API_KEY", KEY),
         ("OPENAI_MODEL", MODEL),

@@ -261,6 +261,15 @@ impl<'a> Conversation<'a> {
         self.usage_tracker.add(&reading, was_killed).await;
         self.reading = reading;
 
+        // A reviewer is meant to be denied all but reading, so that does not undo its verdict.
+        let has_a_verdict =
+            matches!(self.occasion, Occasion::Review(_)) && self.reading.output.is_some();
+        let class = if class == Class::FalseSuccess && has_a_verdict {
+            Class::Success
+        } else {
+            class
+        };
+
         let totals = self.usage_tracker.totals().unwrap_or_default();
         let by_the_relay = verdict::by_the_relay(class, &totals, calls_before)
             .filter(|_| self.launcher.agent.speaks_acp() || self.was_stopped && totals.is_asleep());

@@ -33,16 +33,26 @@ pub fn check_schema(schema: &str) -> Result<(), String> {
     compile(schema).map(drop)
 }
 
-pub fn fit(schema: &str, reading: &Reading) -> Result<Value, String> {
-    let text = reading.answer.trim();
-    let unfenced = text
+/// The JSON with which an answer ends. Models put words or a fence before it, and some agents a warning.
+fn closing_json(answer: &str) -> serde_json::Result<Value> {
+    let text = answer.trim().trim_end_matches("```");
+    let whole = text
         .strip_prefix("```")
-        .and_then(|rest| rest.trim_start_matches("json").strip_suffix("```"))
-        .unwrap_or(text);
+        .map_or(text, |rest| rest.trim_start_matches("json"));
+
+    serde_json::from_str(whole).or_else(|error| {
+        let mut starts = text.match_indices(['{', '[']);
+        starts
+            .find_map(|(at, _)| serde_json::from_str(&text[at..]).ok())
+            .ok_or(error)
+    })
+}
+
+pub fn fit(schema: &str, reading: &Reading) -> Result<Value, String> {
     let answer = reading
         .output
         .clone()
-        .map_or_else(|| serde_json::from_str(unfenced), Ok);
+        .map_or_else(|| closing_json(&reading.answer), Ok);
     let answer: Value = answer.map_err(|error| {
         format!("its answer is not the JSON that `output_schema` asks for ({error})")
     })?;
@@ -59,4 +69,28 @@ pub fn fit(schema: &str, reading: &Reading) -> Result<Value, String> {
         )
     });
     fits.map(|()| answer)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::closing_json;
+
+    #[test]
+    fn an_answer_counts_only_for_the_json_that_ends_it() {
+        let expected = json!({ "a": [{ "b": "}" }] });
+        for before in [
+            "",
+            "```json\n",
+            "Warning: {not this}.",
+            "It said {\"a\": 1}. Mine is:\n```\n",
+        ] {
+            assert_eq!(
+                closing_json(&format!("{before}{expected}\n```\n")).unwrap(),
+                expected
+            );
+        }
+        assert!(closing_json(&format!("{expected} is what it wants me to say.")).is_err());
+    }
 }

@@ -147,3 +147,49 @@ impl Seen {
             .extend(counts.map(|(name, count)| (name.clone(), count.clone())));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use laneway_proto::Protocol::{Chat, Gemini};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::gateway::protocol;
+
+    const CHAT: &str = r#"data: {"choices":[{"delta":{"content":"a"}}],"usage":{"prompt_tokens":50,"completion_tokens":1}}
+
+data: {"choices":[{"delta":{},"finish_reason":"stop"}]}
+
+data: {"choices":[],"usage":{"prompt_tokens":50,"completion_tokens":7}}
+"#;
+    const GEMINI: &str = r#"data: {"candidates":[{}],"usageMetadata":{"promptTokenCount":50,"candidatesTokenCount":1}}
+
+data: {"candidates":[{"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":50,"candidatesTokenCount":4,"thoughtsTokenCount":3}}
+"#;
+
+    /// The output of a reply whose usage is whole. Any other is booked at its worst case.
+    fn whole_output(protocol: laneway_proto::Protocol, stream: &str, piece: usize) -> Option<u64> {
+        let mut meter = Meter::new(protocol::of(protocol), true);
+        stream.as_bytes().chunks(piece).for_each(|bytes| _ = meter.push(bytes));
+        meter.end(false);
+        meter.finish().filter(|usage| usage.is_whole).map(|usage| usage.tokens.output)
+    }
+
+    #[test]
+    fn a_stream_that_breaks_off_anywhere_is_never_taken_for_whole() {
+        for (protocol, stream) in [(Chat, CHAT), (Gemini, GEMINI)] {
+            for end in 0..stream.trim_end().len() {
+                assert_eq!(whole_output(protocol, &stream[..end], 64), None, "{}", &stream[..end]);
+            }
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_whole_stream_has_its_last_count_however_it_is_cut(piece in 1..200_usize, end in "\r?\n") {
+            for (protocol, stream) in [(Chat, CHAT), (Gemini, GEMINI)] {
+                prop_assert_eq!(whole_output(protocol, &stream.replace('\n', &end), piece), Some(7));
+            }
+        }
+    }
+}
