@@ -283,6 +283,17 @@ impl Client {
         }
     }
 
+    pub async fn lane(&mut self, batch: &str, lane: &str) -> Result<(BatchView, LaneView)> {
+        anyhow::ensure!(!lane.is_empty(), "the lane's id is empty");
+        let request = LanesRequest {
+            batch: batch.into(),
+            lane: lane.into(),
+            ..Default::default()
+        };
+        let (batch, mut lanes) = self.lanes(request).await?;
+        Ok((batch, lanes.pop().unwrap_or_default()))
+    }
+
     pub async fn summary(&mut self, batch: &str) -> Result<BatchView> {
         Ok(self
             .lanes(LanesRequest {

@@ -1,5 +1,6 @@
 //! The flags that every command takes, and where they say the coordinator is.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -39,7 +40,7 @@ pub struct Global {
         value_name = "DIR",
         hide_env_values = true
     )]
-    state_dir: Option<std::ffi::OsString>,
+    state_dir: Option<OsString>,
     /// Trust this certificate or authority (PEM) for the coordinator, in place of the system's
     #[arg(
         long,
@@ -104,6 +105,22 @@ impl Global {
                 .filter(|path| !path.is_empty())
                 .map(AsRef::as_ref),
         )
+    }
+
+    /// The flags with which another process of this program finds the same coordinator.
+    pub fn flags(&self) -> Vec<OsString> {
+        let flag =
+            |name: &str, value: &OsStr| OsString::from_iter([format!("--{name}=").as_ref(), value]);
+        let urls = self.urls().map(|url| flag("coordinator", url.as_ref()));
+        let patience = self
+            .patience
+            .map(|it| format!("--patience={}ms", it.as_millis()).into());
+
+        urls.chain(self.state_dir.iter().map(|dir| flag("state-dir", dir)))
+            .chain(self.tls_ca.iter().map(|file| flag("tls-ca", file.as_ref())))
+            .chain(self.plaintext.then(|| "--plaintext".into()))
+            .chain(patience)
+            .collect()
     }
 
     pub fn names_a_coordinator(&self) -> bool {

@@ -8,8 +8,8 @@ mod dashboard;
 mod failure;
 mod fleet_file;
 mod global;
+mod help;
 mod in_process;
-
 mod listen;
 mod out;
 mod show;
@@ -21,7 +21,7 @@ mod static_libc;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{FromArgMatches, Parser};
 use commands::Command;
 use global::Global;
 
@@ -30,16 +30,9 @@ use global::Global;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Works through a backlog of commands ("lanes") on one machine or a fleet, and loses nothing on
-/// the way.
-///
-/// Start with `laneway init`, then `laneway run laneway.yaml`.
+/// Works through a backlog of coding-agent runs and commands ("lanes"), on one machine or a fleet.
 #[derive(Parser)]
 #[command(name = "laneway", version, max_term_width = 120)]
-#[command(
-    after_help = "Exit codes: 0 done; 1 some lane is not satisfied; 2 wrong usage or input; \
-                        3 the batch is parked; 4 no coordinator could be reached, or it refused the token."
-)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -48,7 +41,7 @@ struct Cli {
 }
 
 fn parse() -> Result<Cli, clap::Error> {
-    let matches = Cli::command().try_get_matches()?;
+    let matches = help::command().try_get_matches()?;
     let mut cli = Cli::from_arg_matches(&matches)?;
     cli.global.has_coordinator_flag =
         matches.value_source("coordinator") == Some(ValueSource::CommandLine);

@@ -42,6 +42,16 @@ install_description() {
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" @octokit/openapi@24.0.0
 }
 
+# The checker of accessibility that the dashboard's tests run in the browser.
+install_axe() {
+    local folder="$PWD/target/axe"
+    [ ! -f "$folder/node_modules/axe-core/axe.min.js" ] || return 0
+    need npm npm nodejs
+    echo "installing axe-core in target/axe"
+    mkdir -p "$folder"
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" axe-core@4.11.0
+}
+
 # The two agents, from npm, in a folder of their own. No agent or login that the machine may have is ever used.
 install_agents() {
     local folder="$PWD/target/agents"

@@ -1,4 +1,4 @@
-//! `laneway approve` lets a held change go on to its merge.
+//! `laneway approve` lets a held change go on.
 
 use anyhow::Result;
 use laneway_proto::Verb;
@@ -30,7 +30,7 @@ async fn approve_with(client: &mut Client, Args { batch, lane }: &Args, json: bo
         out::json(&json!({ "batch": batch, "approved": lane }));
     } else {
         say!(
-            "the change of `{}` in {batch} is approved, and will be merged once it passes `verify` on its base",
+            "the change of `{}` in {batch} is approved, and goes on",
             plain(lane)
         );
     }

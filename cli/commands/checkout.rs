@@ -1,4 +1,4 @@
-//! `laneway checkout`: puts the work that a lane has not landed in a new folder.
+//! `laneway checkout`: puts a lane's work in a new folder.
 
 use std::fs::File;
 use std::io::{Seek, Write};
@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use laneway_model::inbox;
 use laneway_model::repo::show_saved;
-use laneway_proto::{LanesRequest, Stored, WorkRequest};
+use laneway_model::states::{is_final, is_satisfied};
+use laneway_proto::{Attempt, Landed, LaneState, LaneView, Saved, Stored, WorkRequest};
 use laneway_worker::kept::{BUNDLE, LFS_FOLDER};
 use laneway_worker::saved_branches::{SAVED, STASH_TRAILER, attempt_part, split_number};
 use serde_json::json;
@@ -16,34 +18,44 @@ use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::out::{self, plain, say};
 
+/// The folder that has the files, in a checkpoint too.
+const WORK: &str = "work";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// As in nightly@3, or nightly for its latest run
     batch: String,
-    /// The lane whose work has not landed
+    /// A lane that has saved or pushed work
     lane: String,
     /// A new folder [default: the lane's id]
     dir: Option<PathBuf>,
 }
 
-pub async fn checkout(Args { batch, lane, dir }: Args, global: &Global) -> Result<()> {
-    ensure!(!lane.is_empty(), "the lane's id is empty");
-    let mut client = Client::new(global, Access::Read)?;
-    let (view, lanes) = client
-        .lanes(LanesRequest {
-            batch,
-            lane: lane.clone(),
-            ..Default::default()
-        })
-        .await?;
-    let attempts = lanes.iter().flat_map(|lane| lane.attempts.iter().rev());
-    let last = attempts
-        .filter_map(|attempt| Some((attempt, attempt.saved.as_deref()?)))
-        .next();
-    let (attempt, saved) =
-        last.with_context(|| format!("`{lane}` in {} has no saved work", view.batch))?;
+/// What has been checked out.
+#[derive(Default)]
+struct CheckedOut {
+    /// It is `None` for work that is in no repository.
+    branch: Option<String>,
+    others: Vec<String>,
+}
 
-    let dir = std::path::absolute(dir.unwrap_or_else(|| lane.clone().into()))?;
+pub async fn checkout(Args { batch, lane, dir }: Args, global: &Global) -> Result<()> {
+    let mut client = Client::new(global, Access::Read)?;
+    let (batch, lane) = client.lane(&batch, &lane).await?;
+    let has_work = |attempt: &&Attempt| attempt.saved.is_some() || attempt.landed.is_some();
+    let attempt = lane.attempts.iter().rfind(has_work).with_context(|| {
+        let hint = if lane.state() == LaneState::Running {
+            " yet; `laneway diff` shows its work so far"
+        } else {
+            ""
+        };
+        format!(
+            "`{}` in {} has no saved work and has pushed none{hint}",
+            lane.id, batch.batch
+        )
+    })?;
+
+    let dir = std::path::absolute(dir.unwrap_or_else(|| lane.id.clone().into()))?;
     ensure!(
         dir.symlink_metadata().is_err(),
         "{} is there already; name a new folder",
@@ -53,67 +65,58 @@ pub async fn checkout(Args { batch, lane, dir }: Args, global: &Global) -> Resul
     let draft = tempfile::tempdir_in(parent)
         .with_context(|| format!("cannot write in {}", parent.display()))?;
     let unpacked = draft.path().join("unpacked");
-    let work = unpacked.join("work");
-    if saved.stored() != Stored::No {
-        let request = WorkRequest {
-            batch: view.batch.clone(),
-            lane: lane.clone(),
-            fence: attempt.fence,
-        };
-        let file = download(&mut client, request, draft.path()).await?;
-        tar::Archive::new(file)
-            .unpack(&unpacked)
-            .context("cannot unpack the work")?;
-    }
 
-    let url = view
+    let repo = batch
         .settings
-        .and_then(|settings| settings.repo)
-        .map(|repo| repo.url)
-        .unwrap_or_default();
-    let is_here = saved.place.is_empty() || Path::new(&saved.place).exists();
-    let others = match saved.stored() {
-        Stored::Checkpoint => Vec::new(),
-        Stored::Bundle => {
-            let source = Source {
-                repository: unpacked.join(BUNDLE),
-                lfs: unpacked.join(LFS_FOLDER),
-            };
-            clone(&url, &work, Some(source), &saved.branch)?
+        .as_ref()
+        .and_then(|settings| settings.repo.as_ref());
+    let url = repo.map_or("", |repo| &repo.url);
+    let checked_out = match (&attempt.saved, &attempt.landed) {
+        (Some(saved), _) => {
+            if saved.stored() != Stored::No {
+                let request = WorkRequest {
+                    batch: batch.batch.clone(),
+                    lane: lane.id.clone(),
+                    fence: attempt.fence,
+                };
+                let file = download(&mut client, request, draft.path()).await?;
+                tar::Archive::new(file)
+                    .unpack(&unpacked)
+                    .context("cannot unpack the work")?;
+            }
+            saved_work(url, &unpacked, saved, &attempt.worker)?
         }
-        Stored::No if !saved.branch.is_empty() && is_here => {
-            let place = [&saved.place, &saved.rest_place]
-                .into_iter()
-                .map(Path::new)
-                .find(|place| place.exists());
-            let source = place.map(|place| Source {
-                repository: place.into(),
-                lfs: place.join("lfs/objects"),
-            });
-            clone(&url, &work, source, &saved.branch)?
-        }
-        Stored::No => bail!(
-            "the work of `{lane}` is only {}",
-            show_saved(saved, &attempt.worker)
-        ),
+        (None, landed) => pushed_work(
+            url,
+            &unpacked.join(WORK),
+            &landed.clone().unwrap_or_default(),
+        )?,
     };
-    std::fs::rename(work, &dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    std::fs::rename(unpacked.join(WORK), &dir)
+        .with_context(|| format!("cannot make {}", dir.display()))?;
 
     if global.json {
+        let CheckedOut { branch, others } = checked_out;
         out::json(
-            &json!({ "batch": view.batch, "lane": lane, "dir": dir, "other_branches": others }),
+            &json!({ "batch": batch.batch, "lane": lane.id, "dir": dir, "branch": branch, "other_branches": others }),
         );
-        return Ok(());
+    } else {
+        say!(
+            "the work of `{}` is in {}",
+            lane.id,
+            plain(&dir.to_string_lossy())
+        );
+        print_the_rest(&checked_out, (&batch.batch, &lane), attempt);
     }
-    say!(
-        "the work of `{}` is in {}",
-        plain(&lane),
-        plain(&dir.to_string_lossy())
-    );
-    for branch in &others {
+    Ok(())
+}
+
+fn print_the_rest(checked_out: &CheckedOut, (batch, lane): (&str, &LaneView), attempt: &Attempt) {
+    for branch in &checked_out.others {
         say!("  more is in its branch {}", plain(branch));
     }
-    if saved.stored() == Stored::No
+    if let Some(saved) = &attempt.saved
+        && saved.stored() == Stored::No
         && !saved.rest_place.is_empty()
         && !Path::new(&saved.rest_place).exists()
     {
@@ -123,7 +126,102 @@ pub async fn checkout(Args { batch, lane, dir }: Args, global: &Global) -> Resul
             plain(&attempt.worker)
         );
     }
-    Ok(())
+
+    if lane.state() == LaneState::Running {
+        say!(
+            "  that is as of attempt {}, and a later one runs",
+            attempt.number
+        );
+    } else if checked_out.branch.is_some() && !is_satisfied(lane.state()) && is_final(lane.state())
+    {
+        if attempt
+            .saved
+            .as_ref()
+            .is_some_and(|saved| !saved.place.is_empty())
+        {
+            say!(
+                "  it is not on the remote, and `laneway why {}` says if the guards kept it off",
+                inbox::address(batch, &lane.id)
+            );
+        }
+        say!(
+            "  commit there and `git push`, and `laneway retry {}` goes on from that",
+            inbox::address(batch, &lane.id)
+        );
+    }
+}
+
+/// Checks out the lane's branch, or the commit by which it was merged.
+fn pushed_work(url: &str, folder: &Path, landed: &Landed) -> Result<CheckedOut> {
+    clone(url, folder)?;
+    if landed.merged {
+        git(
+            folder,
+            &["checkout", "--quiet", "--detach", &landed.commit, "--"],
+        )?;
+        return Ok(CheckedOut::default());
+    }
+
+    let theirs = format!("refs/remotes/origin/{}", landed.branch);
+    git(
+        folder,
+        &[
+            "checkout",
+            "--quiet",
+            "-B",
+            &landed.branch,
+            "--track",
+            &theirs,
+            "--",
+        ],
+    )
+    .with_context(|| format!("the remote no longer has the branch {}", landed.branch))?;
+    Ok(CheckedOut {
+        branch: Some(landed.branch.clone()),
+        others: Vec::new(),
+    })
+}
+
+/// `unpacked` has what the blob store had of the work.
+fn saved_work(url: &str, unpacked: &Path, saved: &Saved, worker: &str) -> Result<CheckedOut> {
+    let is_here = saved.place.is_empty() || Path::new(&saved.place).exists();
+    let source = match saved.stored() {
+        Stored::Checkpoint => return Ok(CheckedOut::default()),
+        Stored::Bundle => Some(Source {
+            repository: unpacked.join(BUNDLE),
+            lfs: unpacked.join(LFS_FOLDER),
+        }),
+        Stored::No if !saved.branch.is_empty() && is_here => {
+            let mut places = [&saved.place, &saved.rest_place].into_iter().map(Path::new);
+            let place = places.find(|place| place.exists());
+            place.map(|place| Source {
+                repository: place.into(),
+                lfs: place.join("lfs/objects"),
+            })
+        }
+        Stored::No => bail!("that work is only {}", show_saved(saved, worker)),
+    };
+
+    let others = clone_saved(url, &unpacked.join(WORK), source, &saved.branch)?;
+    Ok(CheckedOut {
+        branch: Some(saved.branch.clone()),
+        others,
+    })
+}
+
+fn clone(url: &str, folder: &Path) -> Result<()> {
+    git(
+        ".".as_ref(),
+        &[
+            "clone",
+            "--quiet",
+            "--no-checkout",
+            "--",
+            url,
+            &folder.to_string_lossy(),
+        ],
+    )
+    .map(drop)
 }
 
 async fn download(client: &mut Client, request: WorkRequest, folder: &Path) -> Result<File> {
@@ -152,19 +250,14 @@ struct Source {
 
 /// Clones the repository and checks out a saved branch. Returns the attempt's other branches, which
 /// come along.
-fn clone(url: &str, folder: &Path, source: Option<Source>, branch: &str) -> Result<Vec<String>> {
+fn clone_saved(
+    url: &str,
+    folder: &Path,
+    source: Option<Source>,
+    branch: &str,
+) -> Result<Vec<String>> {
     let attempt = attempt_part(branch).with_context(|| format!("{branch} is no saved branch"))?;
-    git(
-        ".".as_ref(),
-        &[
-            "clone",
-            "--quiet",
-            "--no-checkout",
-            "--",
-            url,
-            &folder.to_string_lossy(),
-        ],
-    )?;
+    clone(url, folder)?;
 
     if let Some(Source { repository, lfs }) = source {
         let names = format!("refs/heads/{SAVED}{attempt}*");
@@ -202,6 +295,19 @@ fn clone(url: &str, folder: &Path, source: Option<Source>, branch: &str) -> Resu
     }
 
     git(folder, &["checkout", "--quiet", branch, "--"])?;
+    // A plain `git push` must reach the branch at which a retry looks, though the remote may lack it.
+    git(
+        folder,
+        &["config", &format!("branch.{branch}.remote"), "origin"],
+    )?;
+    git(
+        folder,
+        &[
+            "config",
+            &format!("branch.{branch}.merge"),
+            &format!("refs/heads/{branch}"),
+        ],
+    )?;
 
     let mut names = saved_branches(folder, "refs/heads/", attempt)?;
     for name in &names {

@@ -1,6 +1,5 @@
 //! `laneway completions` prints a shell's completion script.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
@@ -17,7 +16,7 @@ pub fn completions(args: Args, global: &Global) {
     let mut script = Vec::new();
     clap_complete::generate(
         args.shell,
-        &mut crate::Cli::command(),
+        &mut crate::help::command(),
         "laneway",
         &mut script,
     );

@@ -29,8 +29,8 @@ enum InsightKind {
 #[derive(clap::Args)]
 pub struct Args {
     insight: InsightKind,
-    /// Only the runs of the batches with this name
-    #[arg(value_parser = |name: &str| check_id(name).map(|()| name.to_owned()))]
+    /// Only the runs of the batches with this name, as in nightly or payments/nightly
+    #[arg(value_parser = |name: &str| name.splitn(2, '/').try_for_each(check_id).map(|()| name.to_owned()))]
     batch: Option<String>,
     /// Only this lane of them
     lane: Option<String>,

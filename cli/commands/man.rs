@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use laneway_model::text::count;
 use serde_json::json;
 
@@ -13,11 +12,19 @@ use crate::out::{self, plain, say};
 #[derive(clap::Args)]
 pub struct Args {
     /// Where they go, such as /usr/local/share/man/man1. It is made if need be.
-    folder: PathBuf,
+    #[arg(required_unless_present = "markdown")]
+    folder: Option<PathBuf>,
+    /// Print the reference of all commands as one page
+    #[arg(long, conflicts_with = "folder")]
+    markdown: bool,
 }
 
-pub fn man(Args { folder }: Args, global: &Global) -> Result<()> {
-    let mut root = crate::Cli::command().disable_help_subcommand(true);
+pub fn man(Args { folder, .. }: Args, global: &Global) -> Result<()> {
+    let Some(folder) = folder else {
+        out::write(crate::help::reference().as_bytes());
+        return Ok(());
+    };
+    let mut root = crate::help::command().disable_help_subcommand(true);
     root.build();
     let mut pages = Vec::new();
     let written = std::fs::create_dir_all(&folder).and_then(|()| write(&root, &folder, &mut pages));

@@ -4,19 +4,24 @@ mod accounts;
 mod apply;
 mod approve;
 mod backup;
+mod batches;
 mod budget;
+mod cache;
 mod cancel;
 mod check;
 mod checkout;
 mod completions;
 mod coordinator;
 mod coordinators;
+mod delete;
 mod demo;
+mod diff;
 mod doctor;
 mod drain;
 mod handover;
 mod holds;
 mod import;
+mod inbox;
 mod init;
 mod insights;
 mod lane;
@@ -24,6 +29,7 @@ mod leases;
 mod load;
 mod logs;
 mod man;
+mod mcp;
 mod pause;
 mod plan;
 mod queue;
@@ -34,10 +40,12 @@ mod run;
 mod sandboxes;
 #[cfg(feature = "kubernetes")]
 mod scaler;
+mod schema;
 mod set;
 mod status;
 mod store_flags;
 mod submit;
+mod tell;
 mod wait;
 mod watch;
 mod why;
@@ -48,18 +56,16 @@ use std::path::PathBuf;
 use std::pin::Pin;
 
 use anyhow::Result;
-use laneway_spec::{batch_file, fleet_file};
 use tokio::runtime::Builder;
 
 use crate::failure::Exit;
 use crate::global::{Global, LogFormat};
-use crate::out;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a batch on this machine, or go on with its unfinished run
     Run(run::Args),
-    /// Write a small batch file to start from
+    /// Write a batch file: in a clone, one that works through the repository's issues
     Init(init::Args),
     /// Check this machine: agents, logins, git, isolation, the store, cgroups and clocks
     Doctor(doctor::Args),
@@ -79,17 +85,34 @@ pub enum Command {
     Report(report::Args),
     /// Find regressions, trends, flaky lanes and bottlenecks in history
     Insights(insights::Args),
+    /// List all that needs a person, oldest first, each with what clears it
+    Inbox(inbox::Args),
+    /// Take failed lanes and questions out of the inbox
+    Dismiss(inbox::Dismissal),
+    /// List batches, finished ones too
+    Batches(batches::Args),
+    /// Print what a lane has changed, also while it runs
+    Diff(diff::Args),
+    /// Answer a lane, or redirect an agent while it runs
+    Tell(tell::Args),
+    /// Remove a finished batch for good, with its logs
+    Delete(delete::Args),
+    /// Clear the cache
+    #[command(subcommand)]
+    Cache(cache::CacheCommand),
+    /// Offer the inbox and the steering commands to your own agent, over MCP on standard input
+    Mcp(mcp::Args),
     /// Say why lanes wait
     Why(why::Args),
     /// Print what a lane has printed
     Logs(logs::Args),
-    /// Put the work that a lane has not landed in a folder here
+    /// Put a lane's work in a folder here, from whichever worker has it
     Checkout(checkout::Args),
     /// Cancel a batch, or one lane
     Cancel(cancel::Args),
     /// Run unsatisfied lanes again, and what they made skip
     Retry(retry::Args),
-    /// Let a change that the guards have held go on to its merge
+    /// Let a change go on that the guards or its reviewers have held
     Approve(approve::Args),
     /// Start nothing new in a batch, for an owner, or anywhere
     Pause(pause::Args),
@@ -142,15 +165,11 @@ pub enum Command {
     Import(import::Format),
     /// Show a night in a minute, with made-up agents and the dashboard
     Demo(demo::Args),
-    /// Print the JSON Schema of a batch file
-    Schema {
-        /// That of a fleet file instead
-        #[arg(long)]
-        fleet: bool,
-    },
+    /// Print the JSON Schema of a batch file, a fleet file or a command's output
+    Schema(schema::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
-    /// Write the man pages to a folder
+    /// Write the man pages to a folder, or print the same as Markdown
     Man(man::Args),
     /// Started by a worker, for itself.
     #[command(hide = true)]
@@ -242,15 +261,15 @@ impl Command {
             Self::Restore(args) => boxed(restore::restore(args, global)),
             Self::Import(format) => boxed(import::import(format, global)),
             Self::Demo(demo) => boxed(demo::demo(demo, global)),
-            Self::Schema { fleet } => boxed(async move {
-                let schema = if fleet {
-                    fleet_file::schema()
-                } else {
-                    batch_file::schema()
-                };
-                out::say!("{:#}", schema.as_value());
-                Ok(())
-            }),
+            Self::Schema(args) => boxed(async { schema::schema(args) }),
+            Self::Inbox(args) => boxed(inbox::inbox(args, global)),
+            Self::Dismiss(args) => boxed(inbox::dismiss(args, global)),
+            Self::Batches(args) => boxed(batches::batches(args, global)),
+            Self::Diff(args) => boxed(diff::diff(args, global)),
+            Self::Tell(args) => boxed(tell::tell(args, global)),
+            Self::Delete(args) => boxed(delete::delete(args, global)),
+            Self::Cache(cache::CacheCommand::Clear) => boxed(cache::clear(global)),
+            Self::Mcp(args) => boxed(mcp::mcp(args, global)),
             Self::Completions(args) => boxed(async {
                 completions::completions(args, global);
                 Ok(())

@@ -36,7 +36,7 @@ pub async fn report(args: Args, global: &Global) -> Result<()> {
 }
 
 /// A time of day means the last time that this machine's clock showed it.
-fn parse_since(text: &str) -> Result<Wall, String> {
+pub fn parse_since(text: &str) -> Result<Wall, String> {
     let now = laneway_runtime::clock::wall();
     let ago = |length| Wall(now.0.saturating_sub_unsigned(micros(length)).max(0));
     let is_a_time_of_day = text.contains(':') && !text.contains('-');

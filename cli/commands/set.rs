@@ -15,7 +15,8 @@ use crate::global::Global;
 use crate::out::{self, plain, say};
 use crate::show;
 
-const FIELDS: [&str; 14] = [
+const FIELDS: [&str; 15] = [
+    "cost.max",
     "parallel",
     "budget.usd",
     "budget.day_usd",
@@ -39,7 +40,8 @@ pub struct Args {
     /// parallel=8, budget.usd=60, budget.day_usd=20, hours=22:00-07:00,
     /// budget.sandbox_usd=5, budget.sandbox_minutes=600, remote.max=20
     /// or deadline=2h, each also with `none`; remote.provider=NAME, breaker=off or on,
-    /// breaker.errors=5, breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true
+    /// breaker.errors=5, breaker.within=1h, maintenance.share=0.5, maintenance.when_idle=true;
+    /// cost.max=8 for the lanes that their own cap has parked
     #[arg(required = true, value_name = "SETTING=VALUE")]
     settings: Vec<String>,
 }
@@ -47,12 +49,18 @@ pub struct Args {
 pub async fn set(args: Args, global: &Global) -> Result<()> {
     let mut settings = BatchSettings::default();
     let mut fields = Vec::new();
+    let mut cost_max = None;
     for pair in &args.settings {
         let (field, value) = pair
             .split_once('=')
             .with_context(|| format!("`{pair}` is not SETTING=VALUE, as in parallel=8"))?;
-        assign(&mut settings, field, value).map_err(|cause| anyhow!("`{pair}` {cause}"))?;
-        fields.push(field.to_owned());
+        let wrong = |cause| anyhow!("`{pair}` {cause}");
+        if field == "cost.max" {
+            cost_max = Some(Usd::parse(value).map_err(wrong)?.0);
+        } else {
+            assign(&mut settings, field, value).map_err(wrong)?;
+            fields.push(field.to_owned());
+        }
     }
 
     let batch = args.batch;
@@ -66,6 +74,7 @@ pub async fn set(args: Args, global: &Global) -> Result<()> {
         fields,
         settings: Some(settings),
         message: String::new(),
+        cost_max,
     };
 
     let (freed, batch) = Client::write(global, async |client| {

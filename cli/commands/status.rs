@@ -1,16 +1,14 @@
 //! `laneway status` shows the fleet at a glance, or one batch.
 
 use anyhow::Result;
-use laneway_model::states::{Counts, Word};
+use laneway_model::states::Counts;
 use laneway_model::text::count;
-use laneway_model::time::Wall;
-use laneway_model::units::show_duration;
 use laneway_proto::{
     BatchState, BatchView, Capacity, FleetView, LaneState, LanesRequest, WorkerView,
 };
 use serde_json::{Value, json};
 
-use super::{coordinators, workers};
+use super::{batches, coordinators, workers};
 use crate::client::{Access, Client};
 use crate::global::Global;
 use crate::out::{self, note, say};
@@ -197,25 +195,10 @@ fn print_batches(batches: &[BatchView]) {
             ""
         }
     );
-    let rows = finished[hidden..]
-        .iter()
-        .chain(&open)
-        .map(|batch| row(batch));
-    show::table(
-        [
-            "BATCH",
-            "OWNER",
-            "STATE",
-            "SUBMITTED",
-            "TIME",
-            "COST",
-            "LANES",
-        ],
-        rows,
-    );
+    batches::table(finished[hidden..].iter().chain(&open).copied());
     if hidden > 0 {
         say!(
-            "and {} before these; --json lists all",
+            "and {} before these; `laneway batches` lists all",
             count(hidden, "finished batch")
         );
     }
@@ -229,23 +212,9 @@ fn print_batches(batches: &[BatchView]) {
             say!("{}: {line}", batch.batch);
         }
     }
-}
 
-fn row(batch: &BatchView) -> [String; 7] {
-    [
-        batch.batch.clone(),
-        batch
-            .settings
-            .as_ref()
-            .map(|settings| settings.owner.clone())
-            .unwrap_or_default(),
-        batch.state().word().into(),
-        format!(
-            "{} ago",
-            show_duration(Wall(batch.now) - Wall(batch.submitted_at))
-        ),
-        show_duration(show::batch_time(batch)),
-        show::batch_cost(batch).unwrap_or_default(),
-        show::counts(batch),
-    ]
+    let items: u64 = batches.iter().map(|batch| u64::from(batch.inbox)).sum();
+    if items > 0 {
+        say!("`laneway inbox` has {} for a person", count(items, "item"));
+    }
 }

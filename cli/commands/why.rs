@@ -135,7 +135,7 @@ fn explain(batch: &BatchView, lane: &LaneView) {
             format!("{} after", attempt.ending().word())
         };
 
-        let account = show::with_account(attempt);
+        let account = show::with_account(attempt) + &show::role_note(attempt);
         let cost = show::cost(attempt.cost)
             .map(|cost| format!(", for {cost}"))
             .unwrap_or_default();
@@ -198,6 +198,9 @@ fn explain(batch: &BatchView, lane: &LaneView) {
     }
     if let Some(saved) = show::saved(lane) {
         say!("  its unlanded work is {}", plain(&saved));
+    }
+    for message in &lane.pending_messages {
+        say!("  it was told, and has yet to act on: {}", plain(message));
     }
     if !lane.output.is_empty() {
         say!("  output: {}", plain(&lane.output));

@@ -45,7 +45,8 @@ pub struct Args {
 /// What a worker offers.
 #[derive(clap::Args)]
 pub struct ResourceFlags {
-    /// The most lanes that run at once [default: the number of CPUs]
+    /// The most lanes that run at once [default: a command for each CPU, and with agents four lanes for each,
+    /// up to 32]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     slots: Option<u32>,
     /// CPUs that lanes may reserve [default: the cgroup's limit, else the machine's]
@@ -123,7 +124,8 @@ impl ResourceFlags {
         let cpus = machine::cpus();
         let memory = machine::memory().total;
         Capacity {
-            slots: self.slots.unwrap_or(cpus),
+            slots: self.slots.unwrap_or((4 * cpus).min(32).max(cpus)),
+            commands: if self.slots.is_some() { 0 } else { cpus },
             cpus: self.cpus.unwrap_or(u64::from(cpus) * 1000),
             memory: self.memory.map_or(memory, |amount| amount.of(memory)),
             heavy: 0,
@@ -132,20 +134,12 @@ impl ResourceFlags {
 
     /// These settings as flags, for the worker process that `run` starts.
     pub fn flags(&self) -> Vec<String> {
-        let Capacity {
-            slots,
-            cpus,
-            memory,
-            ..
-        } = self.capacity();
+        let Capacity { cpus, memory, .. } = self.capacity();
         let cpus = laneway_model::units::show_cpus(cpus);
-        let sizes = [
-            format!("--slots={slots}"),
-            format!("--cpus={cpus}"),
-            format!("--memory={memory}"),
-        ];
+        let sizes = [format!("--cpus={cpus}"), format!("--memory={memory}")];
         sizes
             .into_iter()
+            .chain(self.slots.map(|slots| format!("--slots={slots}")))
             .chain(self.labels.iter().map(|label| format!("--label={label}")))
             .collect()
     }

@@ -61,8 +61,7 @@ pub fn json(insight: Insight, found: &Insights) -> Value {
                 json!({ "weekly_saving_seconds": seconds(task.weekly_saving_us), "weekly_saving_usd": dollars(Usd(task.weekly_saving)) })
             }
         };
-        let mut object =
-            json!({ "batch": task.batch, "lane": task.lane, "window": runs_json(task.runs) });
+        let mut object = json!({ "owner": task.owner, "batch": task.batch, "lane": task.lane, "window": runs_json(task.runs) });
         for (name, value) in own.as_object().into_iter().flatten() {
             object[name] = value.clone();
         }

@@ -5,11 +5,11 @@ use laneway_model::money::Usd;
 use laneway_model::states::{Counts, LANE_STATES, Word};
 use laneway_model::time::Wall;
 use laneway_model::units::{Percent, minutes};
-use laneway_model::{if_set, own_account, placed};
+use laneway_model::{if_set, inbox, own_account, placed};
 use laneway_proto::{
     AccountView, Attempt, BatchState, BatchView, BudgetView, CandidateView, ChangeRecord,
-    CheckRecord, Cost, FleetView, HoldView, JobKind, LaneView, LeaseView, QueueView, QueuedChange,
-    Reason, Review, ReviewFinding, SandboxView, Tokens, WindowView, WorkerView,
+    CheckRecord, Cost, FleetView, HoldView, InboxItem, JobKind, LaneView, LeaseView, QueueView,
+    QueuedChange, Reason, Review, ReviewFinding, SandboxView, Tokens, WindowView, WorkerView,
 };
 use serde_json::{Map, Value, json};
 
@@ -175,6 +175,7 @@ pub fn lane(lane: &LaneView) -> Value {
         "change": lane.change.as_deref().map(change),
         "saved": super::last_to_save(lane).and_then(saved),
         "refused_hosts": lane.refused_hosts,
+        "dismissed": lane.is_dismissed,
         "pr": super::pr(lane),
         "pr_url": landed.and_then(|landed| text(&landed.pr_url)),
         "attempts": lane.attempts.iter().map(attempt).collect::<Value>(),
@@ -196,6 +197,8 @@ pub fn batch(batch: &BatchView) -> Value {
         "ok": batch.state() == BatchState::Finished && counts.all_satisfied(),
         "counts": present.map(|state| (state.word().into(), counts[state].into())).collect::<Map<_, _>>(),
         "cached": batch.cached,
+        "inbox": batch.inbox,
+        "paused": batch.is_paused,
         "trace_id": text(&batch.trace_id),
         "reserved_usd": dollars(Usd(batch.reserved)),
         "budget_usd": settings.budget.map(Usd).map(dollars),
@@ -216,6 +219,23 @@ pub fn batch(batch: &BatchView) -> Value {
     with_cost(object, "cost_usd", batch.cost)
 }
 
+pub fn inbox_item(item: &InboxItem) -> Value {
+    let action =
+        |action: inbox::Action| json!({ "action": action.word(), "command": action.command(item) });
+    json!({
+        "batch": item.batch,
+        "lane": text(&item.lane),
+        "title": text(&item.title),
+        "kind": item.kind().word(),
+        "since": time(item.since),
+        "cause": item.cause,
+        "reason": item.reason.as_ref().map(reason),
+        "lanes": if item.lane.is_empty() { item.lanes } else { 1 },
+        "url": text(&item.link),
+        "actions": inbox::actions(item).into_iter().map(action).collect::<Value>(),
+    })
+}
+
 fn source(source: &laneway_proto::SourceView) -> Value {
     json!({
         "polled_at": time(source.polled_at),
@@ -233,6 +253,7 @@ pub fn worker(worker: &WorkerView) -> Value {
         "name": worker.name,
         "state": worker.state,
         "slots": capacity.slots,
+        "command_slots": if_set(capacity.commands).unwrap_or(capacity.slots),
         "running": used.slots,
         "cpus": capacity.cpus as f64 / 1000.0,
         "cpus_reserved": used.cpus as f64 / 1000.0,

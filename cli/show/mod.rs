@@ -10,8 +10,10 @@ pub mod progress;
 pub mod report;
 
 use comfy_table::{Table, presets};
+use laneway_model::lane::Role;
 use laneway_model::own_account;
 use laneway_model::reason::Code;
+use laneway_model::review::show_agent;
 use laneway_model::text::{clip, count};
 pub use laneway_model::words::{
     attempt_time, batch_cost, batch_time, cost, counts, hold_end, is_held, landed, lane_note,
@@ -112,6 +114,17 @@ pub fn with_account(attempt: &Attempt) -> String {
     match own_account::short(&attempt.account) {
         "" => String::new(),
         name => format!(" with {name}"),
+    }
+}
+
+/// Names the agent of an attempt that is not by the lane's own.
+pub fn role_note(attempt: &Attempt) -> String {
+    let model = attempt.run.as_ref().map_or("", |run| &run.model);
+    let agent = show_agent(&attempt.agent, model);
+    match Role::of(attempt) {
+        Role::Author { step: 0 } => String::new(),
+        Role::Author { .. } => format!(", escalated to {}", plain(&agent)),
+        Role::Reviewer(_) => format!(", a review by {}", plain(&agent)),
     }
 }
 

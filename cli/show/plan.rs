@@ -5,7 +5,7 @@ use std::time::Duration;
 use laneway_model::states::{Counts, Word, is_satisfied};
 use laneway_model::text::count;
 use laneway_model::time::Wall;
-use laneway_model::units::show_duration;
+use laneway_model::words::insights::time;
 use laneway_proto::{BatchState, Rehearsal, Remedy};
 use serde_json::{Map, Value, json};
 
@@ -56,12 +56,12 @@ pub fn json(name: &str, rehearsal: &Rehearsal) -> Value {
         "best_change": rehearsal.remedies.first().map(remedy),
         "changes": rehearsal.remedies.iter().map(remedy).collect::<Value>(),
         "assumptions": rehearsal.assumptions,
+        "lanes_without_estimate": rehearsal.unestimated,
     })
 }
 
 pub fn print(name: &str, rehearsal: &Rehearsal) {
     let batch = rehearsal.batch.clone().unwrap_or_default();
-    let time = |micros| show_duration(Duration::from_micros(micros));
     let verb = match batch.state() {
         BatchState::Finished => "finish",
         BatchState::Parked => "be parked",
@@ -71,11 +71,18 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
     let counts = Counts::from_wire(&batch.counts);
     let done = counts.those(is_satisfied);
     let total = counts.total();
-    say!(
-        "{name} would {verb} after {}, at {}",
-        time(rehearsal.took_us),
-        ends_at(rehearsal).to_the_second()
-    );
+    let is_timed = rehearsal.unestimated < total;
+    let unknown = count(rehearsal.unestimated, "lane");
+    let (took, end) = (time(rehearsal.took_us), ends_at(rehearsal).to_the_second());
+    match rehearsal.unestimated {
+        0 => say!("{name} would {verb} after {took}, at {end}"),
+        _ if is_timed => say!(
+            "{name} would {verb} after {took} or later: there is nothing to go by for {unknown}"
+        ),
+        _ => say!(
+            "{name} would {verb}, but there is nothing to tell when: no lane has an `estimate`, or has run before"
+        ),
+    }
     say!(
         "  lanes          {done} of {total} {}",
         laneway_proto::LaneState::Succeeded.word()
@@ -93,11 +100,15 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
         );
     }
 
-    say!(
-        "  critical path  {}: {}",
-        time(rehearsal.critical_path_us),
-        path.join(" → ")
-    );
+    if is_timed {
+        say!(
+            "  critical path  {}: {}",
+            time(rehearsal.critical_path_us),
+            path.join(" → ")
+        );
+    } else {
+        say!("  longest chain  {}", path.join(" → "));
+    }
     for waiting in batch
         .waiting
         .iter()
@@ -111,6 +122,14 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
         );
     }
 
+    if is_timed {
+        print_what_would_help(rehearsal, done);
+    }
+    say!("\nAssumed: {}.", plain(&rehearsal.assumptions.join("; ")));
+}
+
+/// `done` is how many lanes are satisfied with no change.
+fn print_what_would_help(rehearsal: &Rehearsal, done: u32) {
     if !rehearsal.lost_us.is_empty() {
         say!("\nTime lost, summed over the lanes that waited:");
         for (code, lost) in losses(rehearsal) {
@@ -142,6 +161,4 @@ pub fn print(name: &str, rehearsal: &Rehearsal) {
             time(remedy.took_us)
         );
     }
-
-    say!("\nAssumed: {}.", plain(&rehearsal.assumptions.join("; ")));
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use console::{Term, style};
+use laneway_model::lane::Role;
 use laneway_model::reason::Code;
 use laneway_model::states::{Counts, Word, is_final};
 use laneway_model::units::show_duration;
@@ -311,6 +312,15 @@ fn is_ejection(event: &Event) -> bool {
         && landed.is_some_and(|landed| !landed.merged)
 }
 
+/// False for an attempt after which its lane goes on, as for a review.
+fn is_its_last(Event { lane, attempt, .. }: &Event) -> bool {
+    let is_the_latest = lane
+        .attempts
+        .last()
+        .is_some_and(|last| last.fence == attempt.fence);
+    attempt.landed.is_none() || (is_the_latest && is_final(lane.state()))
+}
+
 fn event_line(event: &Event) -> String {
     let Event { lane, attempt, .. } = event;
     let nth = if attempt.number > 1 {
@@ -324,7 +334,22 @@ fn event_line(event: &Event) -> String {
     let (word, rest) = match event.milestone {
         Milestone::Started => {
             let account = super::with_account(attempt);
-            ("started", format!(" on {}{account}", attempt.worker))
+            (
+                "started",
+                format!(
+                    " on {}{account}{}",
+                    attempt.worker,
+                    super::role_note(attempt)
+                ),
+            )
+        }
+        Milestone::Ended
+            if attempt.ending() == Ending::Succeeded && Role::of(attempt).is_a_reviewer() =>
+        {
+            ("reviewed", format!(" in {time}{detail}"))
+        }
+        Milestone::Ended if attempt.ending() == Ending::Succeeded && !is_its_last(event) => {
+            ("pushed", format!(" in {time}{detail}"))
         }
         Milestone::Pushed => ("pushed", format!(" in {time}{detail}")),
         Milestone::Ended => (attempt.ending().word(), format!(" in {time}{detail}")),

@@ -42,6 +42,12 @@ pub fn saved_path(uid: &str, fence: u64) -> String {
     format!("batches/{uid}/saved/{fence}")
 }
 
+/// An attempt's last diff, and the one from while it ran. They are apart, so that no late upload replaces
+/// the last.
+pub fn diff_paths(uid: &str, fence: u64) -> [String; 2] {
+    ["", "-live"].map(|suffix| format!("batches/{uid}/diffs/{fence}{suffix}"))
+}
+
 impl Blobs {
     /// Opens a plain folder path, `file:///FOLDER` or `s3://BUCKET/PREFIX`. S3 takes its settings
     /// from the `AWS_*` variables.
@@ -189,6 +195,10 @@ impl Blobs {
             .list(Some(&Path::from(folder)))
             .try_collect()
             .await
+    }
+
+    pub async fn delete_batch(&self, uid: &str) -> Result<()> {
+        self.delete(self.list(&batch_folder(uid)).await?).await
     }
 
     pub async fn delete(&self, paths: Vec<String>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use laneway_model::eviction;
 use laneway_model::text::hex;
+use laneway_proto::CacheCleared;
 use tokio::sync::Mutex;
 
 use crate::blobs::Blobs;
@@ -26,6 +27,16 @@ impl Cache {
             limit,
             room: Mutex::new(0),
         }
+    }
+
+    pub async fn clear(&self) -> object_store::Result<CacheCleared> {
+        let entries = self.blobs.survey(FOLDER).await?;
+        let cleared = CacheCleared {
+            bytes: entries.iter().map(|entry| entry.size).sum(),
+        };
+        let paths = entries.into_iter().map(|entry| entry.location.into());
+        self.blobs.delete(paths.collect()).await?;
+        Ok(cleared)
     }
 
     /// Counts a new entry, and evicts entries if the cache is over its limit. A blob store does not

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tonic::Status;
 
-use crate::blobs::{archive_path, batch_folder};
+use crate::blobs::archive_path;
 use crate::context::{Event, SharedContext};
 use crate::leader::Leader;
 use crate::store::{StoreError, Term};
@@ -213,7 +213,7 @@ impl LeaderTask {
                 let blobs = context.blobs.clone();
                 self.background
                     .spawn(chore("remove an old batch", async move {
-                        blobs.delete(blobs.list(&batch_folder(&uid)).await?).await?;
+                        blobs.delete_batch(&uid).await?;
                         Ok(Some(Input::Purged(batch)))
                     }));
             }

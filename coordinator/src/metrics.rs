@@ -21,7 +21,12 @@ const COMMIT_BUCKETS: [f64; 13] = [
     0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
 ];
 
-const GAUGES: [Reading; 17] = [
+const GAUGES: [Reading; 18] = [
+    (
+        "inbox_items",
+        "What needs a person, across all batches.",
+        |it| one(it.inbox),
+    ),
     ("lanes_waiting", "Lanes that wait, by reason.", |it| {
         by("reason", &it.waiting)
     }),

@@ -94,6 +94,7 @@ fn body(
         "cost_usd": Usd::of(cost).dollars(),
         "notional_usd": Usd(cost.notional).dollars(),
         "needs_human": needs_human,
+        "inbox": batch.inbox,
         "parked_for": parked.map(|reason| json!({ "code": reason.code, "message": reason.message })).collect::<Value>(),
     })
 }

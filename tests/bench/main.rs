@@ -11,6 +11,8 @@ mod cache;
 mod failover;
 mod footprint;
 mod growth;
+mod history;
+mod inbox;
 mod insights;
 mod landing;
 mod measure;
@@ -30,7 +32,8 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let all: [(&str, fn()); 30] = [
+    let all: [(&str, fn()); 31] = [
+        ("inbox", inbox::inbox),
         ("peers", peers::peers),
         ("slow-disk", slow_disk::slow_disk),
         ("cache", cache::cache),

@@ -58,7 +58,7 @@ fn workers_leases_why_and_watch_show_what_runs_and_waits() {
         "defaults: { run: . $HOLD }\nlanes: { a: { memory: 25% }, b: {}, c: { needs: [a, b] } }",
     );
     fleet.until_started(1);
-    let worker = json!({ "name": "w1", "state": "ready", "slots": 1, "running": 1, "cpus": 2.0, "cpus_reserved": 0.0,
+    let worker = json!({ "name": "w1", "state": "ready", "slots": 1, "command_slots": 1, "running": 1, "cpus": 2.0, "cpus_reserved": 0.0,
         "memory": 1 << 30, "memory_reserved": 1 << 28, "labels": ["zone=a"] });
     let mut workers = fleet.json("workers");
     // Which agents it has depends on this machine.
@@ -309,7 +309,7 @@ fn with_no_coordinator_a_client_exits_4() {
 fn completions_man_pages_and_the_docs_cover_every_command() {
     let (site, docs) = (
         Site::new(),
-        std::fs::read_to_string(format!("{ROOT}/docs/commands.md")).unwrap(),
+        std::fs::read_to_string(format!("{ROOT}/docs/reference.md")).unwrap(),
     );
     let (help, script) = (
         site.run("--help").exits(0).stdout,
@@ -317,17 +317,27 @@ fn completions_man_pages_and_the_docs_cover_every_command() {
     );
     let listed = help
         .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
-    let listed = listed.filter(|line| !line.starts_with("   "));
+        .skip_while(|line| *line != "Every day:")
+        .take_while(|line| *line != "Options for every command:");
+    let listed = listed.filter(|line| line.starts_with("  ") && !line.starts_with("   "));
     let commands: Vec<&str> = listed
         .filter_map(|line| line.split_whitespace().next())
         .filter(|word| *word != "help")
         .collect();
-    assert!(commands.len() > 20);
+    assert!(commands.len() > 20 && commands[..3] == ["init", "run", "inbox"]);
+    assert!(
+        site.run("man --markdown").stdout == docs,
+        "write the reference again: laneway man --markdown > docs/reference.md"
+    );
+    site.run("tell --help")
+        .says("Examples:\n  laneway tell nightly api");
+    let described = site.json("schema --output")["$defs"].take();
     let pages = site.json("man new/man1")["pages"].take();
     for command in commands {
+        assert!(
+            command == "mcp" || described[format!("laneway-{command}")].is_object(),
+            "{command}"
+        );
         let page = format!("new/man1/laneway-{command}.1");
         assert!(
             pages.as_array().unwrap().contains(&json!(page))
@@ -360,4 +370,58 @@ fn man_writes_inner_commands_too_but_no_hidden_one_and_says_where_it_cannot() {
             .unwrap()
             .contains("cannot write the man pages to file/pages")
     );
+}
+
+#[test]
+fn the_schema_of_one_commands_output_takes_that_output_and_no_other() {
+    let site = Site::new();
+    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    compiler
+        .add_resource("file:///s.json", site.json("schema --output inbox"))
+        .unwrap();
+    let index = compiler.compile("file:///s.json", &mut schemas).unwrap();
+
+    let fits = |words: &str| schemas.validate(&site.run(words).json(), index).is_ok();
+    assert_eq!(
+        ["inbox --json", "inbox nothing --json", "status --json"].map(fits),
+        [true, true, false]
+    );
+    site.run("schema --output inbx")
+        .exits(2)
+        .says("did you mean `inbox`?");
+}
+
+#[test]
+fn with_nothing_to_go_by_no_time_is_promised_and_agents_get_more_slots_than_commands() {
+    let mut site = Site::new();
+    site.fake_agent("claude", "cat > /dev/null; . $HOLD; replay ok");
+    site.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token");
+    site.write(
+        "b.yaml",
+        crate::support::alike(3, "agent: claude, isolate: none, prompt: x"),
+    );
+    let plan = site
+        .run("plan b.yaml")
+        .exits(0)
+        .says("nothing to tell when")
+        .stdout;
+    assert!(
+        !plan.contains("after") && !plan.contains("sooner"),
+        "{plan}"
+    );
+
+    // One CPU, whatever this machine has.
+    let mut command = site.program("/usr/bin/taskset");
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = status.split_once("Cpus_allowed_list:").unwrap().1.trim();
+    let cpu = allowed.split(|c: char| !c.is_ascii_digit()).next().unwrap();
+    command.args(["-c", cpu, crate::support::LANEWAY, "run", "b.yaml"]);
+    let mut run = crate::support::process::Process::start(&mut command);
+    site.until_started(3);
+    let worker = site.json("workers")[0].take();
+    assert_eq!([&worker["slots"], &worker["command_slots"]], [4, 1]);
+    site.run("status b").says("time left unknown");
+    site.open_gate();
+    run.finish().exits(0);
+    site.run("plan b.yaml").says("b would finish after");
 }

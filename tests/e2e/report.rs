@@ -121,7 +121,7 @@ fn what_needs_a_person_comes_first_and_its_commands_work() {
         "Needs a person",
         "asks asks",
         "Which currency?",
-        "laneway retry --message 'YOUR ANSWER' b@1 asks",
+        "laneway tell b@1 asks 'YOUR ANSWER'",
         "bad failed",
         "no such table",
         "laneway retry b@1 bad",

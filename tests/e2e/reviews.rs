@@ -24,6 +24,7 @@ esac
 echo $LANEWAY_LANE >> $SITE/turns
 case "$LANEWAY_LANE $PROMPT" in
 stubborn*) echo BAD > work.txt ;;
+"denies "*"The review"*) echo '{"outcome": "not_needed", "detail": "The finding is wrong."}' > $LANEWAY_RESULT ;;
 *"blocking, bug, work.txt:1: It is bad"*) echo good > work.txt ;;
 *WRITE-BAD*) echo BAD > work.txt ;;
 *ADD-LANE*) echo good > work.txt; echo '{"lanes": {"child": {"prompt": "More."}}}' > $LANEWAY_RESULT ;;
@@ -235,4 +236,59 @@ fn fields_that_could_not_work_are_refused() {
         format!("defaults: {{ review: codex }}\nlanes: {{ l: {{ {agent} }} }}"),
     );
     site.run("check b.yaml").exits(2).says("lands no change");
+}
+
+#[test]
+fn an_author_that_answers_a_finding_with_not_needed_leaves_its_change_held() {
+    let lanes = site().land(&format!("defaults: {{ {DEFAULTS}, land: merge, review: claude }}\nlanes: {{ denies: {{ prompt: WRITE-BAD }} }}"));
+    ended(&lanes["denies"], "needs_human", "blocks it");
+}
+
+#[test]
+fn a_reviewed_lanes_outputs_reach_its_dependents_and_its_reviewer_knows_what_people_have_said() {
+    let mut site = site();
+    let script = r#"mkdir -p $CLAUDE_CONFIG_DIR/projects/p; echo {} >> $CLAUDE_CONFIG_DIR/projects/p/d1f51172-2c68-442e-ab28-5630ae5ab18f.jsonl
+case "$PROMPT" in "You review"*) ;; *"In blue"*) echo built > out.log ;; *) echo '{"outcome": "needs_human"}' > $LANEWAY_RESULT ;; esac"#;
+    site.agent_in_a_repo(&format!("{script}{AGENTS}"));
+    site.land(&format!("lanes: {{ a: {{ {DEFAULTS}, prompt: x, land: merge, review: claude, outputs: out.log }}, b: {{ run: grep built out.log, needs: a }} }}"));
+    site.shell("$LANEWAY tell b a 'In blue.'").exits(0);
+
+    ended(&site.lanes_after("run b.yaml")["b"], "succeeded", "");
+    assert!(
+        site.read("review-3")
+            .contains("which changes the task\n\nIn blue.")
+    );
+}
+
+#[test]
+fn what_was_pushed_to_a_dependencys_branch_after_its_review_holds_the_change_that_would_merge_it() {
+    let site = site();
+    let high = "high: { prompt: x, needs: low, land: merge, setup: test -e $SITE/gate }";
+    site.land(&format!("defaults: {{ {DEFAULTS}, review: claude }}\nlanes: {{ low: {{ prompt: x, land: branch }}, {high} }}"));
+    site.push("laneway/b-1/low", "echo unread > extra");
+    site.open_gate();
+
+    ended(
+        &site.lanes_after("run b.yaml --resume")["high"],
+        "needs_human",
+        "no reviewer has read what was pushed to laneway/b-1/low",
+    );
+    assert_eq!(site.files_of("main"), "");
+}
+
+#[test]
+fn an_approved_change_that_has_added_lanes_lands_with_no_further_turn() {
+    let site = site();
+    let lanes = site.land(&format!("defaults: {{ {DEFAULTS}, land: merge }}\nlanes: {{ a: {{ prompt: ADD-LANE, review: {{ prompt: CRASHES }} }} }}"));
+    ended(&lanes["a"], "needs_human", "gave no verdict");
+
+    site.run("approve b a").exits(0);
+    ended(&site.lanes_after("run b.yaml")["a"], "succeeded", "");
+    assert_eq!(
+        site.read("turns")
+            .lines()
+            .filter(|lane| *lane == "a")
+            .count(),
+        1
+    );
 }

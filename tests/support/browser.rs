@@ -4,16 +4,18 @@ use serde_json::{Value, json};
 
 use super::process::Process;
 use super::site::Site;
-use super::{http, until};
+use super::{ROOT, http, until};
 
 pub const TAB: &str = "\u{e004}";
+pub const RIGHT: &str = "\u{e014}";
+pub const END: &str = "\u{e010}";
 pub const ENTER: &str = "\u{e007}";
 
 pub struct Browser {
     client: reqwest::blocking::Client,
     session: String,
     _driver: Process,
-    _site: Site,
+    site: Site,
 }
 
 impl Browser {
@@ -43,7 +45,7 @@ impl Browser {
             client: http::client(),
             session: format!("http://127.0.0.1:{port}/session"),
             _driver: driver,
-            _site: site,
+            site,
         };
         let wanted =
             json!({ "goog:chromeOptions": { "args": args }, "unhandledPromptBehavior": "ignore" });
@@ -146,6 +148,65 @@ impl Browser {
             "/actions",
             json!({ "actions": [{ "type": "key", "id": "keyboard", "actions": actions }] }),
         );
+    }
+
+    /// Two clicks on one spot, with time between them for the page to change.
+    pub fn double_click(&self, selector: &str) {
+        self.element(selector);
+        let spot = self.eval(&format!("(({{ x, y }}) => ({{ x: x + 9, y: y + 9 }}))(document.querySelector('{selector}').getBoundingClientRect())"));
+        for count in [1, 2] {
+            for kind in ["mousePressed", "mouseReleased"] {
+                let params = json!({ "type": kind, "x": spot["x"], "y": spot["y"], "button": "left", "clickCount": count });
+                self.call(
+                    "/goog/cdp/execute",
+                    json!({ "cmd": "Input.dispatchMouseEvent", "params": params }),
+                );
+            }
+            self.until_shown("#done", ".");
+        }
+    }
+
+    pub fn be_a_phone(&self) {
+        self.emulate(
+            "setDeviceMetricsOverride",
+            json!({ "width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": true }),
+        );
+    }
+
+    /// `scheme` is `light` or `dark`.
+    pub fn prefer(&self, scheme: &str) {
+        self.emulate(
+            "setEmulatedMedia",
+            json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
+        );
+    }
+
+    /// The serious and critical faults that axe-core finds in the page.
+    pub fn accessibility_faults(&self) -> Value {
+        let axe = std::fs::read_to_string(format!(
+            "{ROOT}/target/axe/node_modules/axe-core/axe.min.js"
+        ))
+        .expect("tests/run installs axe-core");
+        let faults = "it.violations.filter(it => ['serious', 'critical'].includes(it.impact)).map(it => `${it.id}: ${it.nodes[0].html}`)";
+        let script = format!("{axe}; return axe.run().then(it => {faults})");
+        self.call("/execute/sync", json!({ "script": script, "args": [] }))
+    }
+
+    /// Saves a picture of the whole page, if `LANEWAY_SCREENSHOTS` names a folder for it.
+    pub fn screenshot(&self, name: &str) {
+        let Ok(folder) = std::env::var("LANEWAY_SCREENSHOTS") else {
+            return;
+        };
+        let clip = self.eval("{ x: 0, y: 0, width: innerWidth, height: document.documentElement.scrollHeight, scale: 1 }");
+        let params = json!({ "captureBeyondViewport": true, "clip": clip });
+        let shot = self.call(
+            "/goog/cdp/execute",
+            json!({ "cmd": "Page.captureScreenshot", "params": params }),
+        );
+        self.site.write("shot", shot["data"].as_str().unwrap());
+        self.site
+            .shell(&format!("base64 -d shot > {folder}/{name}.png"))
+            .exits(0);
     }
 
     pub fn emulate(&self, what: &str, params: Value) {

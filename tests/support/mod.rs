@@ -12,6 +12,7 @@ pub mod gitea;
 pub mod github;
 pub mod hosted;
 pub mod http;
+pub mod output_schema;
 pub mod person;
 pub mod postgres;
 pub mod process;

@@ -97,6 +97,7 @@ impl Site {
         let lanes = report["lanes"]
             .as_array()
             .unwrap_or_else(|| panic!("no lanes in {report}"));
+        super::output_schema::check(words, &report);
         lanes
             .iter()
             .map(|lane| (lane["id"].as_str().unwrap().to_owned(), lane.clone()))

@@ -206,7 +206,13 @@ impl Site {
 
     #[track_caller]
     pub fn json(&self, words: &str) -> Value {
-        self.run(&format!("{words} --json")).exits(0).json()
+        let ran = self.run(&format!("{words} --json")).exits(0);
+        let output = ran.json();
+        // A long list is more of the same.
+        if ran.stdout.len() < 50_000 {
+            super::output_schema::check(words, &output);
+        }
+        output
     }
 
     /// Each lane's state.

@@ -11,6 +11,7 @@ const STARS: &[u8] = b"***";
 /// A shorter line of a secret, such as a brace, would be masked all over the log.
 const SHORTEST_LINE: usize = 4;
 
+#[derive(Clone)]
 pub struct Mask {
     patterns: Vec<Vec<u8>>,
     finder: Option<AhoCorasick>,

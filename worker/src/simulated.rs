@@ -44,6 +44,7 @@ pub async fn work(
     tally: &Tally,
 ) -> Result<(), NoLeader> {
     let capacity = Some(Capacity {
+        commands: 0,
         heavy: 0,
         slots,
         cpus: 1000 * u64::from(slots),

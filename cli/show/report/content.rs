@@ -3,25 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use laneway_model::own_account;
-use laneway_model::reason::Code;
 use laneway_model::repo::{show_landed, show_size};
-use laneway_model::review;
 use laneway_model::states::{Word, is_failure};
-use laneway_model::text::count;
 use laneway_model::units::show_duration;
-use laneway_proto::{BatchView, ChangeState, Cost, LaneState, LaneView};
+use laneway_model::{inbox, own_account, review, words};
+use laneway_proto::{BatchView, ChangeState, Cost, InboxItem, ItemKind, LaneState, LaneView};
 
 use crate::show;
-
-/// These reasons do not park a lane, and yet no amount of waiting is sure to end them.
-const STUCK: [Code; 5] = [
-    Code::NoWorker,
-    Code::NoAgent,
-    Code::AccountOut,
-    Code::WorkerLost,
-    Code::ParentUnmerged,
-];
 
 pub struct Report {
     pub batch: BatchView,
@@ -60,7 +48,7 @@ pub fn changes(lanes: &[LaneView]) -> [(&'static str, usize); 3] {
 /// Something that needs a person.
 pub struct ActionItem<'a> {
     pub subject: String,
-    pub why: &'a str,
+    pub why: String,
     /// The command that goes on. A waiting reason has no command, since its own words give the way
     /// out.
     pub command: Option<String>,
@@ -101,163 +89,65 @@ impl Table {
     }
 }
 
+fn where_its_work_is(lane: &LaneView) -> Vec<String> {
+    let size = lane
+        .change
+        .as_deref()
+        .map(|change| format!(" ({})", show_size(change)));
+    let landed = show::landed(lane).map(|landed| {
+        let words = format!(
+            "Its work{} is {} {}",
+            size.unwrap_or_default(),
+            show_landed(landed),
+            show::link(landed)
+        );
+        words.trim_end().into()
+    });
+    let saved = show::saved(lane).map(|saved| format!("Its unlanded work is {saved}"));
+    landed.into_iter().chain(saved).collect()
+}
+
 impl Report {
-    /// Lists what needs a person: questions first, then what holds up the rest, then failures.
+    /// The batch's part of the inbox: questions first, then what holds up the rest, then failures.
     pub fn action_items(&self) -> Vec<ActionItem<'_>> {
-        let in_state = |state| self.lanes.iter().filter(move |lane| lane.state() == state);
-        let of_lane = |lane| self.action_item(lane);
-        let held_up = self.batch.waiting.iter().filter_map(|group| {
-            if !group.parked && !show::waits_for_any(group, &STUCK) {
-                return None;
-            }
-            let reason = group.reason.as_ref()?;
-            let state = if group.parked {
-                LaneState::Parked
-            } else {
-                LaneState::Waiting
-            };
-            let subject = format!(
-                "{} {} ({})",
-                count(group.lanes, "lane"),
-                state.word(),
-                reason.code
-            );
-            Some(ActionItem {
-                subject,
-                why: &reason.message,
-                command: None,
-                output: None,
-                work: Vec::new(),
-            })
+        let lanes = self.lanes.iter();
+        let of_lanes =
+            lanes.filter_map(|lane| Some((inbox::of_lane(&self.batch, lane)?, Some(lane))));
+        let of_batch = inbox::of_batch(&self.batch)
+            .into_iter()
+            .map(|item| (item, None));
+
+        let mut items = Vec::from_iter(of_lanes.chain(of_batch));
+        items.sort_by_key(|(item, _)| match item.kind() {
+            ItemKind::Question | ItemKind::Held | ItemKind::Obstacle => 0,
+            ItemKind::Source | ItemKind::Parked | ItemKind::Waiting => 1,
+            ItemKind::Failed | ItemKind::Drift => 2,
         });
-
-        let drifted = self
-            .batch
-            .flags
-            .iter()
-            .filter(|flag| !flag.waived)
-            .map(|flag| {
-                let subject = format!("drift in {}", flag.package);
-                ActionItem {
-                    subject,
-                    why: &flag.why,
-                    command: None,
-                    output: None,
-                    work: Vec::new(),
-                }
-            });
-        let trouble = self
-            .batch
-            .source
-            .iter()
-            .flat_map(|source| &source.trouble)
-            .map(|trouble| ActionItem {
-                subject: "the source".into(),
-                why: &trouble.message,
-                command: None,
-                output: None,
-                work: Vec::new(),
-            });
-
-        in_state(LaneState::NeedsHuman)
-            .map(of_lane)
-            .chain(trouble)
-            .chain(held_up)
-            .chain(in_state(LaneState::Failed).map(of_lane))
-            .chain(drifted)
-            .collect()
-    }
-
-    fn action_item<'a>(&'a self, lane: &'a LaneView) -> ActionItem<'a> {
-        let title = if lane.title.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", lane.title)
+        let action_item = |(item, lane): (InboxItem, Option<&LaneView>)| ActionItem {
+            subject: inbox::subject(&item),
+            command: lane.and_then(|lane| self.command(lane)),
+            output: lane.and_then(|lane| self.output(lane)),
+            work: lane.map(where_its_work_is).unwrap_or_default(),
+            why: item.cause,
         };
-        let verb = if lane.state() == LaneState::Failed {
-            "failed"
-        } else if show::is_held(lane) {
-            "needs approval"
-        } else {
-            "asks"
-        };
-
-        let size = lane
-            .change
-            .as_deref()
-            .map(|change| format!(" ({})", show_size(change)))
-            .unwrap_or_default();
-        ActionItem {
-            subject: format!("{}{title} {verb}", lane.id),
-            why: &lane.detail,
-            command: self.command(lane),
-            output: self.output(lane),
-            work: show::landed(lane)
-                .map(|landed| {
-                    format!(
-                        "Its work{size} is {} {}",
-                        show_landed(landed),
-                        show::link(landed)
-                    )
-                    .trim_end()
-                    .into()
-                })
-                .into_iter()
-                .chain(show::saved(lane).map(|saved| format!("Its unlanded work is {saved}")))
-                .collect(),
-        }
+        items.into_iter().map(action_item).collect()
     }
 
     pub fn output(&self, lane: &LaneView) -> Option<Output<'_>> {
         let last = self.outputs.get(&lane.id).filter(|last| !last.is_empty())?;
         Some(Output {
             last,
-            whole: format!("laneway logs {}", self.address(lane)),
+            whole: format!(
+                "laneway logs {}",
+                inbox::address(&self.batch.batch, &lane.id)
+            ),
         })
     }
 
     /// The command that sets a failed lane going again.
     pub fn command(&self, lane: &LaneView) -> Option<String> {
-        let is_agent = lane
-            .attempts
-            .last()
-            .is_some_and(|last| !last.agent.is_empty());
-        // A lane whose branch is pushed and whole is held up by the remote, and a plain retry only
-        // lands it.
-        let only_lands = lane
-            .attempts
-            .last()
-            .is_some_and(|last| last.landed.is_some() && last.saved.is_none());
-        let answer = if is_agent && lane.state() == LaneState::NeedsHuman && !only_lands {
-            "--message 'YOUR ANSWER' "
-        } else {
-            ""
-        };
-
-        let then = match self.batch.origin.as_str() {
-            "" => String::new(),
-            origin => format!(" && laneway run {origin}"),
-        };
-        let verb = if show::is_held(lane) {
-            "approve"
-        } else {
-            "retry"
-        };
-        let answer = if show::is_held(lane) { "" } else { answer };
-        is_failure(lane.state())
-            .then(|| format!("laneway {verb} {answer}{}{then}", self.address(lane)))
-    }
-
-    fn address(&self, lane: &LaneView) -> String {
-        let dashes = if [&self.batch.batch, &lane.id]
-            .iter()
-            .any(|word| word.starts_with('-'))
-        {
-            "-- "
-        } else {
-            ""
-        };
-        format!("{dashes}{} {}", self.batch.batch, lane.id)
+        let item = inbox::of_lane(&self.batch, lane)?;
+        Some(inbox::actions(&item).first()?.command(&item))
     }
 
     /// The tables that have any rows.
@@ -314,25 +204,15 @@ impl Report {
     }
 
     fn guard_table(&self) -> Table {
-        let mut rows = Vec::new();
-        for (lane, change) in self
-            .lanes
-            .iter()
-            .filter_map(|lane| Some((lane, lane.change.as_deref()?)))
-        {
-            for finding in &change.findings {
-                let outcome = match (change.held_for.contains(finding), lane.state()) {
-                    (true, _) if change.approved => "approved",
-                    (true, _) if show::is_held(lane) => "held",
-                    (true, LaneState::Succeeded) => "merged by a person",
-                    (false, LaneState::Succeeded) => "mended",
-                    (_, state) => state.word(),
-                };
-                rows.push([lane.id.clone(), finding.clone(), outcome.into()]);
-            }
-        }
-
-        Table::new("What the guards found", ["Lane", "Found", "Then"], rows)
+        let rows = self.lanes.iter().flat_map(|lane| {
+            let findings = words::guard_findings(lane);
+            findings.map(|(finding, outcome)| [lane.id.clone(), finding.into(), outcome.into()])
+        });
+        Table::new(
+            "What the guards found",
+            ["Lane", "Found", "Then"],
+            rows.collect(),
+        )
     }
 
     fn review_table(&self) -> Table {

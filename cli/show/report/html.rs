@@ -27,7 +27,7 @@ pub fn render(report: &Report, timeline: Option<Timeline>) -> String {
                 @for item in &action_items {
                     article {
                         h3 { (plain(&item.subject)) }
-                        @if !item.why.is_empty() { p { (plain_output(item.why)) } }
+                        @if !item.why.is_empty() { p { (plain_output(&item.why)) } }
                         @if let Some(output) = &item.output {
                             details {
                                 summary { "What it printed last" }
@@ -39,7 +39,7 @@ pub fn render(report: &Report, timeline: Option<Timeline>) -> String {
                         @if let Some(command) = &item.command { p { "To go on: " code { (plain(command)) } } }
                     }
                 }
-                @if let Some(timeline) = &timeline { h2 { "Timeline" } (pictures::timeline(timeline, &|_| None)) }
+                @if let Some(timeline) = &timeline { h2 { "Timeline" } (pictures::timeline(timeline, &|_, _| None)) }
                 @for table in report.tables() {
                     h2 { (table.title) }
                     div.scrolls tabindex="0" {

@@ -17,7 +17,7 @@ pub fn render(report: &Report) -> String {
     for item in action_items {
         blocks.push(format!("### {}", text(&item.subject)));
         if !item.why.is_empty() {
-            blocks.push(text(item.why));
+            blocks.push(text(&item.why));
         }
         if let Some(output) = item.output {
             blocks.extend([

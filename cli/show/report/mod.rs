@@ -106,6 +106,7 @@ async fn timeline(client: &mut Client, batch: &str) -> Result<Option<Timeline>> 
         .call(async |mut ops| {
             ops.draw(DrawRequest {
                 batch: batch.into(),
+                ..DrawRequest::default()
             })
             .await
         })

@@ -23,7 +23,7 @@ pub fn whole(report: &Report) {
         say!(
             "  {}{colon}{}",
             style(plain(&item.subject)).red().bold(),
-            plain(item.why)
+            plain(&item.why)
         );
         if let Some(output) = item.output {
             say!(
@@ -129,6 +129,15 @@ fn print_summary(
         || (batch.source.is_some() && lanes.len() == counts.total() as usize && !lanes.is_empty())
     {
         say!("  changes: {}", changes.join(", "));
+    }
+    if batch.is_paused
+        && !batch
+            .waiting
+            .iter()
+            .any(|it| show::waits_for_any(it, &[Code::Paused]))
+        && batch.state() != BatchState::Finished
+    {
+        say!("  it is paused, so nothing new starts; `laneway resume {name}` lifts that");
     }
     laneway_model::words::retired_line(batch)
         .into_iter()

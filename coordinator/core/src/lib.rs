@@ -35,4 +35,4 @@ pub use rules::access::check_batch;
 pub use rules::overlooked::overlooked;
 pub use state::{Fleet, Plan, State, full_name};
 pub use transitions::load::{Loaded, load};
-pub use views::{census, retired, runs, sketch};
+pub use views::{census, inbox, retired, runs, sketch};

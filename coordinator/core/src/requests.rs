@@ -9,8 +9,10 @@ use laneway_proto as wire;
 use crate::action::{Asker, Refusal, Responder};
 use crate::effects::Effects;
 use crate::state::State;
-use crate::transitions::{apply, change, check_start, drain, follow, hold, pause, source, submit};
-use crate::views::{census, demand, lists, queues, runs, sketch, survey, worker_view};
+use crate::transitions::{
+    apply, change, check_start, clear_cache, delete, drain, follow, hold, pause, source, submit,
+};
+use crate::views::{census, demand, inbox, lists, queues, runs, sketch, survey, worker_view};
 
 pub use crate::transitions::apply::Apply;
 pub use crate::transitions::submit::Submit;
@@ -111,10 +113,13 @@ answer_at_once! { |request, state, now, asker, out|
     wire::DrainRequest => wire::WorkerView: drain::drain(state, now, &request, out);
     wire::HoldRequest => wire::Holds: hold::change(state, now, &request, out);
     wire::HastenRequest => wire::Hastened: Ok(source::hasten(state, now, asker, &request));
+    wire::DeleteRequest => Option<String>: delete::delete(state, now, asker, &request, out);
+    wire::ClearCacheRequest => (): clear_cache::clear_cache(state, now, out);
     wire::StartCheckRequest => wire::StartCheck: Ok(check_start::check_start(state, &request));
 
     wire::ListRequest => wire::Batches: Ok(lists::batches(state, now, asker, &request));
     wire::LanesRequest => LanesPage: lists::lanes(state, now, asker, &request);
+    wire::InboxRequest => inbox::InboxPage: inbox::list(state, now, asker, &request);
     wire::QueuesRequest => wire::Queues: queues::list(state, now, asker, &request);
     wire::DemandRequest => wire::Demand: Ok(demand::measure(state, now, &request));
     ListWorkers => wire::Workers: Ok(worker_view::all(state));

@@ -95,6 +95,18 @@ fn columns(Sketch { plan, states, .. }: &Sketch) -> Vec<Vec<LaneIndex>> {
     columns
 }
 
+/// The lanes that share a node with the lane of this id, in order.
+pub fn group_of(sketch: &Sketch, lane: &str) -> Vec<LaneIndex> {
+    let id = |lane: LaneIndex| &*sketch.plan.lane(lane).id;
+    let has_it = |lanes: &Vec<LaneIndex>| lanes.iter().any(|&other| id(other) == lane);
+
+    let column = columns(sketch).into_iter().find(has_it).unwrap_or_default();
+    let groups = families(&column, id).into_iter().map(|(_, lanes)| lanes);
+    let mut group = { groups }.find(has_it).unwrap_or_default();
+    group.sort_unstable();
+    group
+}
+
 pub fn draw(sketch: &Sketch, critical: &[bool]) -> Graph {
     let Sketch { plan, states, .. } = sketch;
     let (id, state) = (

@@ -5,14 +5,18 @@ mod timeline;
 
 use laneway_core::requests::GetSketch;
 use laneway_model::ids::LaneIndex;
-use laneway_proto::Drawing;
+use laneway_proto::{DrawRequest, Drawing};
 use tonic::Status;
 
 use crate::context::SharedContext;
 use laneway_core::Asker;
 use laneway_core::sketch::Sketch;
 
-pub async fn draw(context: &SharedContext, asker: Asker, batch: String) -> Result<Drawing, Status> {
+pub async fn draw(
+    context: &SharedContext,
+    asker: Asker,
+    request: DrawRequest,
+) -> Result<Drawing, Status> {
     let page = |batch, first: usize| {
         context.ask(
             asker.clone(),
@@ -22,7 +26,7 @@ pub async fn draw(context: &SharedContext, asker: Asker, batch: String) -> Resul
             },
         )
     };
-    let mut sketch = page(batch, 0).await?;
+    let mut sketch = page(request.batch, 0).await?;
     // Lanes that join meanwhile are left for the next drawing.
     let lanes = sketch.plan.lane_count();
     while sketch.states.len() < lanes {
@@ -36,10 +40,24 @@ pub async fn draw(context: &SharedContext, asker: Asker, batch: String) -> Resul
         sketch.to = more.to;
     }
     let draw = move || {
+        if !request.group_of.is_empty() {
+            let group = graph::group_of(&sketch, &request.group_of);
+            let members = group
+                .iter()
+                .skip(request.skip as usize)
+                .take(request.limit.min(1000) as usize);
+            return Drawing {
+                members: members.map(|lane| lane.0).collect(),
+                group_size: group.len() as u32,
+                ..Drawing::default()
+            };
+        }
+
         let critical = critical_path(&sketch);
         Drawing {
             graph: Some(graph::draw(&sketch, &critical)),
             timeline: Some(timeline::draw(&sketch, &critical)),
+            ..Drawing::default()
         }
     };
     tokio::task::spawn_blocking(draw)

@@ -31,13 +31,17 @@ pub async fn answer(
     let insight = Insight::try_from(request.insight)
         .map_err(|_| Status::invalid_argument("this release does not know that insight"))?;
     let question = Question::new(&request, clock::wall());
+    let (owner, name) = match request.batch.split_once('/') {
+        Some((owner, name)) => (Some(owner.into()), name),
+        None => (None, &*request.batch),
+    };
     let mut runs = gather(
         context,
         asker,
         RunsRequest {
             since: question.reaches_back_to(),
-            name: request.batch,
-            owner: None,
+            name: name.into(),
+            owner,
             from: (BatchId(0), LaneIndex(0)),
         },
     )

@@ -79,7 +79,9 @@ impl Question {
     pub fn answer(&self, runs: &[Run]) -> Insights {
         let mut tasks = HashMap::<_, Task<'_>>::new();
         for run in runs {
-            let task = tasks.entry((&*run.batch, &*run.lane)).or_default();
+            let task = tasks
+                .entry((&*run.batch, &*run.lane, &*run.owner))
+                .or_default();
             task.ever_passed |= run.passed;
             if run.ended >= self.starts[0] {
                 task.window.push(run);
@@ -102,6 +104,9 @@ impl Question {
 
         Insights {
             days: self.days,
+            series_from: self.starts[1].0,
+            part_us: self.part_length() as u64,
+            has_several_owners: runs.iter().any(|run| run.owner != runs[0].owner),
             agents,
             min_runs: self.min_runs as u32,
             runs: Some(sum(runs.iter().filter(|run| run.ended >= self.starts[0]))),
@@ -123,9 +128,14 @@ impl Question {
         }
     }
 
+    /// The length of each part of a trend's series, in microseconds.
+    fn part_length(&self) -> i64 {
+        (self.starts[0].0.saturating_sub(self.starts[1].0) / i64::from(self.days.min(PARTS))).max(1)
+    }
+
     fn series(&self, runs: &[Run]) -> Vec<Runs> {
         let parts = self.days.min(PARTS) as usize;
-        let length = (self.starts[0].0.saturating_sub(self.starts[1].0) / parts as i64).max(1);
+        let length = self.part_length();
         let mut series = vec![Vec::new(); 2 * parts];
         for run in runs.iter().filter(|run| run.ended >= self.starts[1]) {
             series[((run.ended.0.saturating_sub(self.starts[1].0) / length) as usize)
@@ -198,9 +208,12 @@ impl Question {
         ]
     }
 
-    fn describe(&self, (batch, lane): (&str, &str), task: &Task<'_>) -> TaskInsight {
+    fn describe(&self, (batch, lane, owner): (&str, &str, &str), task: &Task<'_>) -> TaskInsight {
         let runs = sum(task.window.iter().copied());
+        let latest = task.window.iter().map(|run| run.number).max();
         let mut it = TaskInsight {
+            owner: owner.into(),
+            latest: format!("{batch}@{}", latest.unwrap_or_default()),
             batch: batch.into(),
             lane: lane.into(),
             runs: Some(runs),
@@ -240,7 +253,7 @@ impl Question {
                     let (hash, worker, batch) = (
                         keyed.fingerprint.clone(),
                         keyed.worker.clone(),
-                        format!("{batch}@{}", keyed.run),
+                        format!("{batch}@{}", run.number),
                     );
                     it.key = keyed.key.clone();
                     it.fingerprints.push(Fingerprint {
@@ -285,7 +298,7 @@ fn divergence<'a>(task: &Task<'a>) -> Vec<(&'a Run, &'a Keyed)> {
     });
     let mut checked: Vec<_> = checked.collect();
     checked.sort_unstable_by_key(|(run, keyed)| {
-        Reverse((run.ended, keyed.run, &keyed.key, &keyed.fingerprint))
+        Reverse((run.ended, run.number, &keyed.key, &keyed.fingerprint))
     });
     let (mut seen, mut outputs) = (HashSet::new(), HashMap::<_, u32>::new());
     checked.retain(|(_, keyed)| seen.insert((&keyed.key, &keyed.fingerprint)));

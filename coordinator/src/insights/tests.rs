@@ -23,7 +23,9 @@ const ALL: [Insight; 5] = [
 fn run(lane: &str, branch: &str, days_ago: i64, duration: Option<u64>) -> Run {
     let (ended, passed) = (Wall(NOW - days_ago * DAY), duration.is_some());
     Run {
+        owner: "ann".into(),
         batch: "ci".into(),
+        number: 1,
         lane: lane.into(),
         branch: branch.into(),
         ended,
@@ -47,7 +49,6 @@ fn keyed(run: Run, key: &'static str, output: &'static str, worker: &str) -> Run
                 key: key.into(),
                 fingerprint: output.into(),
                 worker: worker.into(),
-                run: 1,
             }
             .into(),
         ),
@@ -327,4 +328,19 @@ proptest! {
             prop_assert_eq!(answer(runs.clone()), answer(runs.iter().rev().cloned().collect()));
         }
     }
+}
+
+#[test]
+fn two_owners_batches_of_one_name_are_two_tasks() {
+    let of_bob = Run {
+        owner: "bob".into(),
+        ..run("a", "other", 1, None)
+    };
+    let asked = InsightRequest::default();
+    let answer = |runs: &[Run]| Question::new(&asked, Wall(NOW)).answer(runs).tasks.len();
+    assert_eq!(
+        answer(&[run("a", "main", 1, None), run("a", "other", 1, None)]),
+        1
+    );
+    assert_eq!(answer(&[run("a", "main", 1, None), of_bob]), 0);
 }

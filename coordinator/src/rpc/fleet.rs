@@ -7,20 +7,22 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use laneway_model::credentials::Role;
 use laneway_model::ids::{check_id, is_uid};
-use laneway_model::limits::{CHECKPOINT_BYTES, HASH_BYTES, LOG_SEGMENT};
+use laneway_model::limits::{CHECKPOINT_BYTES, DIFF_BYTES, HASH_BYTES, LOG_SEGMENT};
 use laneway_proto::fleet_server::Fleet;
 use laneway_proto::{
-    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, FromWorker, GrantedSecret,
-    LogPiece, LogReceipt, StartCheck, StartCheckRequest, ToWorker, from_worker, to_worker,
+    AttemptRef, BundleName, CheckpointPiece, CheckpointReceipt, DiffUpload, FromWorker,
+    GrantedSecret, LogPiece, LogReceipt, StartCheck, StartCheckRequest, ToWorker, from_worker,
+    to_worker,
 };
 use laneway_runtime::token::Secret;
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{Caller, require};
 use super::pieces::{self, Pieces};
-use crate::blobs::{batch_folder, leaf, saved_path};
+use crate::blobs::{batch_folder, diff_paths, leaf, saved_path};
 use crate::cache;
 use crate::context::{Event, SharedContext, blob_failure};
 use crate::logs::LogId;
@@ -266,6 +268,33 @@ impl Fleet for Service {
             .put(LogId::new(&attempt.batch_uid, attempt.fence), piece)
             .await;
         receipt.map(Response::new).map_err(blob_failure)
+    }
+
+    async fn put_diff(
+        &self,
+        request: Request<DiffUpload>,
+    ) -> Result<Response<CheckpointReceipt>, Status> {
+        let caller = require(&request, Role::Worker)?;
+        self.context.leader().await?;
+        let DiffUpload {
+            attempt,
+            patch,
+            is_live,
+        } = request.into_inner();
+        let attempt = checked(attempt, &caller)?;
+        let patch = patch.unwrap_or_default();
+        if patch.text.len() > DIFF_BYTES {
+            return Err(Status::invalid_argument("the diff is above the limit"));
+        }
+
+        let [last, live] = diff_paths(&attempt.batch_uid, attempt.fence);
+        let path = if is_live { live } else { last };
+        self.context
+            .blobs
+            .put(&path, patch.encode_to_vec().into())
+            .await
+            .map_err(blob_failure)?;
+        Ok(Response::new(CheckpointReceipt {}))
     }
 
     async fn put_checkpoint(

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
-use laneway_core::requests::{self, LanesPage};
+use laneway_core::requests;
 use laneway_model::credentials::Role as TokenRole;
 use laneway_model::ids::Fence;
 use laneway_proto as wire;
@@ -17,12 +16,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::auth::{asker, require};
-use super::lanes;
+use super::inbox::InboxReader;
 use super::submission::{self, check_key};
-use super::{Tokens, pieces};
-use crate::blobs::{batch_folder, leaf, saved_path};
+use super::{Tokens, lane_files, lanes};
 use crate::context::{Role, SharedContext, blob_failure};
-use crate::logs::LogId;
 use laneway_core::{Asker, Fleet, Script};
 
 pub struct Service {
@@ -36,6 +33,7 @@ pub struct Service {
     insights: Semaphore,
     /// Limits the drawings that are made at once, since each holds a copy of a batch.
     drawings: Semaphore,
+    inbox: InboxReader,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -48,6 +46,7 @@ impl Service {
             rehearsals: Arc::new(Semaphore::new(1)),
             insights: Semaphore::new(1),
             drawings: Semaphore::new(1),
+            inbox: InboxReader::default(),
         }
     }
 
@@ -236,128 +235,61 @@ impl Ops for Service {
 
     async fn read_log(&self, request: Request<wire::LogRequest>) -> Reply<wire::LogText> {
         let asker = asker(&request, TokenRole::Viewer)?;
-        let wire::LogRequest {
-            batch,
-            lane,
-            attempt: number,
-            offset,
-            tail,
-            check,
-        } = request.into_inner();
-        if lane.is_empty() {
-            return Err(Status::invalid_argument("name a lane"));
-        }
-        let answer = lanes::list(
-            &self.context,
-            asker,
-            wire::LanesRequest {
-                batch,
-                lane,
-                ..Default::default()
-            },
-        )
-        .await?;
-        let LanesPage {
-            lanes: mut page,
-            batch_uid: uid,
-        } = answer;
-        let mut lane = page.lanes.pop().unwrap_or_default();
-        let latest_attempt = lane.attempts.last().map_or(0, |attempt| attempt.number);
-        lane.attempts
-            .retain(|attempt| number == 0 || attempt.number == number);
-
-        let (attempt, uid) = match check {
-            None => (lane.attempts.pop(), uid),
-            Some(fence) => {
-                let found = pick_check(lane.checks, fence);
-                found.map_or((None, uid), |(attempt, uid)| (Some(attempt), uid))
-            }
-        };
-
-        let has_more = |attempt: &&wire::Attempt| {
-            attempt.log_bytes.is_none_or(|bytes| bytes > offset) || attempt.origin().is_some()
-        };
-        let (offset, data) = match attempt.as_ref().filter(has_more) {
-            Some(attempt) => {
-                let running = attempt.ending() == wire::Ending::None;
-                // A cache hit has the log of the attempt that did the work, for as long as that is
-                // kept.
-                let (uid, fence) = attempt
-                    .origin()
-                    .map_or((&uid, attempt.fence), |it| (&it.batch_uid, it.fence));
-                self.context
-                    .logs
-                    .read(&LogId::new(uid, fence), offset, tail, running)
-                    .await
-                    .map_err(blob_failure)?
-            }
-            None => (offset, Default::default()),
-        };
-        let batch = page.batch.unwrap_or_default().batch;
-        Ok(Response::new(wire::LogText {
-            offset,
-            data,
-            attempt,
-            state: lane.state,
-            latest_attempt,
-            batch,
-        }))
+        lane_files::log(&self.context, asker, request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn read_work(&self, request: Request<wire::WorkRequest>) -> Reply<Self::ReadWorkStream> {
         let asker = asker(&request, TokenRole::Admin)?;
-        let wire::WorkRequest { batch, lane, fence } = request.into_inner();
-        let lanes = wire::LanesRequest {
-            batch,
-            lane,
-            limit: 1,
-            ..Default::default()
-        };
-        let answer = super::lanes::list(&self.context, asker, lanes).await?;
-        let LanesPage {
-            lanes: page,
-            batch_uid: uid,
-        } = answer;
-        let attempt = page
-            .lanes
-            .iter()
-            .flat_map(|lane| &lane.attempts)
-            .find(|attempt| attempt.fence == fence);
-        let path = match attempt
-            .and_then(|attempt| attempt.saved.as_ref())
-            .map(|saved| saved.stored())
-        {
-            Some(wire::Stored::Bundle) => Some(saved_path(&uid, fence)),
-            Some(wire::Stored::Checkpoint) => {
-                // An attempt that changed nothing has no checkpoint, so its predecessor's is used.
-                let folder = format!("{}/checkpoints", batch_folder(&uid));
-                let fences: Vec<String> = page.lanes[0]
-                    .attempts
-                    .iter()
-                    .map(|it| it.fence.to_string())
-                    .collect();
-                let paths = self
-                    .context
-                    .blobs
-                    .list(&folder)
-                    .await
-                    .map_err(blob_failure)?;
-                paths
-                    .into_iter()
-                    .max_by_key(|path| fences.iter().position(|fence| fence == leaf(path)))
-                    .filter(|path| fences.iter().any(|fence| fence == leaf(path)))
-            }
-            Some(wire::Stored::No) | None => None,
-        };
-        let lacks = || Status::not_found("the blob store has no work of that attempt");
-        let pieces = pieces::read(&self.context.blobs, &path.ok_or_else(lacks)?)
-            .await?
-            .ok_or_else(lacks)?;
-        Ok(Response::new(
-            pieces
-                .map_ok(|piece| wire::WorkPiece { data: piece.data })
-                .boxed(),
-        ))
+        lane_files::work(&self.context, asker, request.into_inner())
+            .await
+            .map(Response::new)
+    }
+
+    async fn read_diff(&self, request: Request<wire::DiffRequest>) -> Reply<wire::Diff> {
+        let asker = asker(&request, TokenRole::Viewer)?;
+        lane_files::diff(&self.context, asker, request.into_inner())
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_inbox(&self, request: Request<wire::InboxRequest>) -> Reply<wire::Inbox> {
+        let asker = asker(&request, TokenRole::Viewer)?;
+        self.inbox
+            .list(&self.context, asker, request.into_inner())
+            .await
+            .map(Response::new)
+    }
+
+    async fn delete(&self, request: Request<wire::DeleteRequest>) -> Reply<wire::Deleted> {
+        let asker = asker(&request, TokenRole::Admin)?;
+        check_key(&request.get_ref().key)?;
+        // The leader sees to the blobs too, and tries again if it must. The caller waits until they are gone.
+        if let Some(uid) = self.context.ask(asker, request.into_inner()).await? {
+            self.context
+                .blobs
+                .delete_batch(&uid)
+                .await
+                .map_err(blob_failure)?;
+        }
+        Ok(Response::new(wire::Deleted {}))
+    }
+
+    async fn clear_cache(
+        &self,
+        request: Request<wire::ClearCacheRequest>,
+    ) -> Reply<wire::CacheCleared> {
+        require(&request, TokenRole::Admin)?;
+        self.context
+            .ask(Asker::default(), request.into_inner())
+            .await?;
+        self.context
+            .cache
+            .clear()
+            .await
+            .map(Response::new)
+            .map_err(blob_failure)
     }
 
     async fn list_workers(&self, request: Request<wire::ListRequest>) -> Reply<wire::Workers> {
@@ -392,7 +324,7 @@ impl Ops for Service {
     async fn draw(&self, request: Request<wire::DrawRequest>) -> Reply<wire::Drawing> {
         let asker = asker(&request, TokenRole::Viewer)?;
         let _turn = self.drawings.acquire().await;
-        crate::drawing::draw(&self.context, asker, request.into_inner().batch)
+        crate::drawing::draw(&self.context, asker, request.into_inner())
             .await
             .map(Response::new)
     }
@@ -454,20 +386,4 @@ impl Ops for Service {
         });
         Ok(Response::new(stream.into()))
     }
-}
-
-/// The check with this fence, and the batch that has its log. For 0 it is the latest check that
-/// says something of the change: one that was stopped does not, and neither does a pass of the base
-/// alone.
-fn pick_check(checks: Vec<wire::CheckRecord>, fence: u64) -> Option<(wire::Attempt, String)> {
-    let all = checks.into_iter().filter_map(|check| {
-        let attempt = check.attempt?;
-        let is_mute = attempt.ending() == wire::Ending::Stopped
-            || (check.changes == 0 && attempt.ending() == wire::Ending::Succeeded);
-        Some((!is_mute, attempt, check.batch_uid))
-    });
-
-    all.filter(|(_, attempt, _)| fence == 0 || attempt.fence == fence)
-        .max_by_key(|(says_something, ..)| *says_something)
-        .map(|(_, attempt, uid)| (attempt, uid))
 }

@@ -9,6 +9,7 @@ use laneway_core::requests::PendingRequest;
 use laneway_model::ids::{BatchId, Fence};
 use laneway_model::lease::fence_of;
 use laneway_model::money::Usd;
+use laneway_model::reason::Code;
 use laneway_model::states::is_satisfied;
 use laneway_model::time::{Boot, Now, Wall};
 use laneway_proto::{
@@ -880,7 +881,11 @@ impl InvariantChecker {
             .iter()
             .find(|batch| batch.state() == BatchState::Running);
         for batch in all.batches.iter().filter(|_| running.is_none()) {
-            let is_explained = batch.waiting.iter().any(|waiting| waiting.parked);
+            // The lanes behind a held change wait, though only a person can end that.
+            let is_behind_a_hold = |reason| Code::of(reason) == Some(Code::ParentUnmerged);
+            let is_explained = batch.waiting.iter().any(|waiting| {
+                waiting.parked || waiting.reason.as_ref().is_some_and(is_behind_a_hold)
+            });
             assert_eq!(
                 is_explained,
                 batch.state() == BatchState::Parked,

@@ -160,6 +160,7 @@ impl World {
         let worker = &mut self.workers[node];
         if worker.holder.is_none() {
             let capacity = Some(Capacity {
+                commands: 0,
                 heavy: 0,
                 slots: worker.slots,
                 cpus: 4000,

@@ -16,7 +16,7 @@ use laneway_model::time::Wall;
 use laneway_proto::LaneView;
 use laneway_runtime::clock;
 
-use crate::blobs::{Blobs, batch_folder, leaf, saved_path};
+use crate::blobs::{Blobs, batch_folder, diff_paths, leaf, saved_path};
 
 const AT_ONCE: usize = 16;
 /// The most old retirements that are removed with each new one.
@@ -133,6 +133,7 @@ async fn purge(blobs: &Blobs, uid: &str, path: String) -> anyhow::Result<()> {
                     .list(&format!("{}/logs/{fence}", batch_folder(uid)))
                     .await?,
             );
+            paths.extend(diff_paths(uid, fence));
             paths.extend([
                 saved_path(uid, fence),
                 format!("{}/outputs/{fence}", batch_folder(uid)),

@@ -4,19 +4,21 @@ use axum::extract::Query;
 use axum::response::Response;
 use laneway_model::money::Usd;
 use laneway_model::plain::plain;
-use laneway_model::states::{Counts, Word, is_failure};
+use laneway_model::states::{Counts, Word};
 use laneway_model::text::count;
 use laneway_model::time::Wall;
 use laneway_model::units::{Percent, show_duration};
 use laneway_model::words;
 use laneway_proto::{
-    AccountView, BatchState, BatchView, BudgetView, FleetView, LaneState, ListRequest, WorkerView,
+    AccountView, BatchState, BatchView, BudgetView, FleetView, InboxRequest, LaneState,
+    ListRequest, WorkerView,
 };
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::parts::{badge, gauge, progress, reasons, spaced, table, to_batch};
 use super::visit::{Failure, Visitor};
+use crate::rpc::Caller;
 
 #[derive(Deserialize)]
 pub struct Asked {
@@ -33,7 +35,8 @@ pub async fn page(
         page: 0,
         latest: rows as u32 + 1,
     };
-    let (mut fleet, batches, workers, queues) = tokio::try_join!(
+    let (inbox, mut fleet, batches, workers, queues) = tokio::try_join!(
+        visitor.call(async |mut ops| ops.list_inbox(InboxRequest::default()).await),
         visitor.call(async |mut ops| ops.survey(list).await),
         batches(&visitor, list),
         visitor.call(async |mut ops| ops.list_workers(list).await),
@@ -53,7 +56,7 @@ pub async fn page(
         h1 { "Fleet" }
         @if fleet.all_paused { p.callout.is-parked { "The whole fleet is paused. " code { "laneway resume --all" } " lifts that." } }
         @for owner in &fleet.paused_owners { p.callout.is-parked { "The batches of " b { (owner) } " are paused." } }
-        (tiles(&fleet, &open, &workers))
+        (tiles(spent_today(&fleet, &visitor.caller), inbox.total, &open, &workers))
         section.card {
             h2 { "Batches" }
             @if batches.is_empty() { p.faint { "There is none yet. " code { "laneway submit FILE" } " sends one." } }
@@ -105,7 +108,18 @@ async fn batches(
     }
 }
 
-fn tiles(fleet: &FleetView, open: &[&BatchView], workers: &[WorkerView]) -> Markup {
+/// An owner's figure is that owner's own.
+fn spent_today(fleet: &FleetView, caller: &Caller) -> Usd {
+    let scope = if matches!(caller, Caller::Owner(_)) {
+        "owner"
+    } else {
+        "day"
+    };
+    let budget = fleet.budgets.iter().find(|budget| budget.scope == scope);
+    budget.and_then(|day| day.spent).map_or(Usd::ZERO, Usd::of)
+}
+
+fn tiles(spent: Usd, inbox: u64, open: &[&BatchView], workers: &[WorkerView]) -> Markup {
     let lanes = |wanted: fn(LaneState) -> bool| {
         open.iter()
             .map(|batch| Counts::from_wire(&batch.counts).those(wanted))
@@ -116,25 +130,16 @@ fn tiles(fleet: &FleetView, open: &[&BatchView], workers: &[WorkerView]) -> Mark
         .iter()
         .filter(|worker| worker.state == "ready")
         .count();
-    let spent = fleet
-        .budgets
-        .first()
-        .and_then(|day| day.spent)
-        .map_or(Usd::ZERO, Usd::of);
     let tiles = [
         (lanes(|state| state == LaneState::Running), "running".into()),
         (lanes(|state| state == LaneState::Waiting), "waiting".into()),
-        (
-            lanes(|state| state == LaneState::Parked || is_failure(state)),
-            "for a person".into(),
-        ),
         (
             ready.to_string(),
             format!("of {} ready", count(workers.len(), "worker")),
         ),
         (format!("${:.2}", spent.dollars()), "spent today".into()),
     ];
-    html! { ul.tiles { @for (figure, words) in tiles { li.card { b { (figure) } " " span.faint { (words) } } } } }
+    html! { ul.tiles { li.card #for-a-person { a href="#/inbox" { b { (inbox) } " for a person" } } @for (figure, words) in tiles { li.card { b { (figure) } " " span.faint { (words) } } } } }
 }
 
 pub fn batch_badge(batch: &BatchView) -> Markup {
@@ -142,6 +147,8 @@ pub fn batch_badge(batch: &BatchView) -> Markup {
         batch.state() == BatchState::Finished && !Counts::from_wire(&batch.counts).all_satisfied();
     if is_short {
         html! { span.badge.is-failed { "finished" } }
+    } else if batch.is_paused && batch.state() != BatchState::Finished {
+        html! { span.badge.is-parked { "paused" } }
     } else {
         badge(batch.state().word())
     }
@@ -202,14 +209,14 @@ fn budget(budget: &BudgetView) -> Markup {
     html! {
         li {
             div.split {
-                @if budget.scope == "day" { b { "Today" } } @else { b { (budget.name) } }
+                @if budget.scope == "day" { b { "The whole fleet" } } @else { b { (budget.name) } }
                 span { (spent) @if let Some(cap) = budget.cap { " of " (Usd(cap)) } }
             }
             @if let Some(cap) = budget.cap {
                 @let shares = [("is-running", spent), ("is-reserved", reserved)].map(|(class, part)| (class, part.0 as f64 / cap as f64));
                 (gauge(shares, None, &format!("{spent} spent and {reserved} reserved, of {}", Usd(cap))))
             }
-            p.faint { (if budget.scope == "day" { "fleet" } else { &budget.scope }) @for part in parts { " · " (part) } }
+            p.faint { (match &*budget.scope { "day" => "today".into(), "batch" => "batch, in all".into(), "batch_day" => "batch, today".into(), scope => format!("{scope}, today") }) @for part in parts { " · " (part) } }
         }
     }
 }

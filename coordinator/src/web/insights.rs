@@ -5,13 +5,14 @@ use axum::response::Response;
 use laneway_model::money::Usd;
 use laneway_model::plain::plain;
 use laneway_model::text::count;
+use laneway_model::time::Wall;
 use laneway_model::words::Table;
 use laneway_model::words::insights::{self, time};
 use laneway_proto::{Insight, InsightRequest, Insights, Runs, TaskInsight};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::parts::{gauge, percent, prose, route, table};
+use super::parts::{date, gauge, moment, percent, prose, route, table, to_lane};
 use super::visit::{Failure, Visitor};
 
 const ALL: [(&str, Insight, &str); 6] = [
@@ -72,7 +73,7 @@ pub async fn page(
         div.split data-every="30" {
             h1 { "Insights" }
             form.buttons data-go=(route("insights", &[("show", show)])) {
-                input name="batch" value=(batch) aria-label="A batch's name" placeholder="All batches" autocapitalize="off";
+                input name="batch" value=(batch) aria-label="A batch's name, or OWNER/NAME" placeholder="All batches" autocapitalize="off";
                 input.short name="days" value=(days) type="number" min="1" aria-label="Days" placeholder=(count(found.days, "day"));
                 button { "Show" }
             }
@@ -86,17 +87,38 @@ pub async fn page(
         section.card #tasks {
             h2 { (heading) }
             @if found.tasks.is_empty() && found.agents.is_empty() { p.faint { (prose(&insights::none(insight, &found))) } }
-            @else { (plot(insight, &found.tasks)) (grid(heading, &insights::tasks(insight, &found))) }
+            @else { (plot(insight, &found.tasks)) (grid(heading, &insights::tasks(insight, &found), &found.tasks)) }
         }
     })
 }
 
-fn grid(label: &str, Table { header, rows }: &Table<'_>) -> Markup {
+/// `tasks` are what the rows are about. A task has a row, or one for each of its outputs.
+fn grid(label: &str, Table { header, rows }: &Table<'_>, tasks: &[TaskInsight]) -> Markup {
+    let mut tasks = tasks
+        .iter()
+        .flat_map(|task| std::iter::repeat_n(task, task.fingerprints.len().max(1)));
+    let cell = |name: &str, text: &str, task: Option<&TaskInsight>| {
+        html! {
+            td.long[text.len() > 30] {
+                @match (name, task) {
+                    (insights::LANE, Some(task)) => a href=(to_lane(&task.latest, &task.lane)) { (text) },
+                    (insights::FIRST_FAILED, Some(task)) => (moment(task.first_failure)),
+                    _ => (plain(text)),
+                }
+            }
+        }
+    };
+    let rows = html! {
+        @for row in rows {
+            @let task = tasks.next();
+            tr { @for (text, name) in row.iter().zip(header) { (cell(name, text, task)) } }
+        }
+    };
+
     let header: Vec<_> = header
         .iter()
         .map(|name| name[..1].to_owned() + &name[1..].to_lowercase())
         .collect();
-    let rows = html! { @for row in rows { tr { @for cell in row { td.long[cell.len() > 30] { (plain(cell)) } } } } };
     table(
         label,
         &Vec::from_iter(header.iter().map(String::as_str)),
@@ -148,7 +170,7 @@ fn plot(insight: Insight, tasks: &[TaskInsight]) -> Markup {
         div.bars {
             @for (task, bars) in &rows {
                 @for (at, (class, value, words)) in bars.iter().enumerate() {
-                    span { @if at == 0 { span.faint { (task.batch) " / " } (task.lane) } }
+                    span { @if at == 0 { span.faint { (task.batch) " / " } a href=(to_lane(&task.latest, &task.lane)) { (task.lane) } } }
                     (gauge([(class, *value as f64 / most as f64)], None, words))
                     span.faint { (words) }
                 }
@@ -171,7 +193,7 @@ fn trend(found: &Insights) -> Markup {
             (columns("Duration", found, &[("p95", "is-reserved", |it| it.p95_us), ("p50", "is-running", |it| it.p50_us)], time))
             (columns("Cost", found, &[("spent", "is-running", |it| it.cost)], |cost| format!("${:.2}", Usd(cost).dollars())))
         }
-        section.card #periods { (grid("Periods", &insights::periods(found))) }
+        section.card #periods { (grid("Periods", &insights::periods(found), &[])) }
     }
 }
 
@@ -182,6 +204,12 @@ fn columns(title: &str, found: &Insights, series: &[Series], show: fn(u64) -> St
         found.series.iter().map(series[0].2).max().unwrap_or(0),
         found.series.len() as f64,
     );
+    let start = |part: usize| {
+        found
+            .series_from
+            .saturating_add((found.part_us as i64).saturating_mul(part as i64))
+            .max(0)
+    };
     html! {
         section.card {
             div.split { h2 { (title) } span.faint { "0 to " (show(most)) } }
@@ -189,7 +217,7 @@ fn columns(title: &str, found: &Insights, series: &[Series], show: fn(u64) -> St
                 rect.earlier width="50%" height="100%" {}
                 @for (at, part) in found.series.iter().enumerate() {
                     g {
-                        title { (show(series[0].2(part))) }
+                        title data-at=(Wall(start(at))) { (show(series[0].2(part))) }
                         @for (_, class, read) in series {
                             @let height = read(part) as f64 / most.max(1) as f64;
                             rect class=(class) x=(percent((at as f64 + 0.15) / parts)) width=(percent(0.7 / parts)) y=(percent(1.0 - height)) height=(percent(height)) {}
@@ -197,7 +225,7 @@ fn columns(title: &str, found: &Insights, series: &[Series], show: fn(u64) -> St
                     }
                 }
             }
-            div.split.faint { span { "the " (count(found.days, "day")) " before" } span { "the last " (count(found.days, "day")) } }
+            div.split.faint.dates { (date(start(0))) (date(start(found.series.len() / 2))) (date(start(found.series.len()))) }
             ul.legend { @for (name, class, _) in series { li class=(class) { (name) } } }
         }
     }

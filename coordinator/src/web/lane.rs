@@ -1,17 +1,22 @@
-//! A lane's page: why it waits, its attempts, its log, and what a person can do about it.
+//! A lane's page: why it waits, its change, its attempts, its log, and what a person can do about it.
 
 use axum::extract::Query;
 use axum::response::Response;
-use laneway_model::plain::{plain, plain_output};
+use laneway_model::inbox::{self, Action};
+use laneway_model::lane::Role;
+use laneway_model::plain::plain;
 use laneway_model::states::{Word, is_failure, is_final, is_satisfied};
 use laneway_model::text::clip;
 use laneway_model::units::show_duration;
-use laneway_model::{own_account, repo, words};
+use laneway_model::{own_account, reason, repo, words};
 use laneway_proto::{Attempt, LaneState, LaneView, LanesRequest};
 use maud::{Markup, html};
 use serde::Deserialize;
+use tonic::Code;
 
-use super::parts::{badge, button, moment, prose, route, spaced, table, to_batch, to_lane};
+use super::act::{self, Subject, button};
+use super::change;
+use super::parts::{badge, moment, paragraph, prose, route, spaced, table, to_batch, to_lane};
 use super::visit::{Failure, Visitor};
 
 #[derive(Deserialize)]
@@ -36,9 +41,15 @@ pub async fn page(
         limit: 1,
         ..LanesRequest::default()
     };
-    let mut page = visitor
-        .call(async |mut ops| ops.list_lanes(request).await)
-        .await?;
+    let mut page = match visitor
+        .call(async |mut ops| ops.list_lanes(request.clone()).await)
+        .await
+    {
+        Err(status) if status.code() == Code::NotFound => {
+            return visitor.page(missing(&request, status.message()));
+        }
+        page => page?,
+    };
     let (batch, lane) = (
         page.batch.unwrap_or_default(),
         page.lanes.pop().unwrap_or_default(),
@@ -59,34 +70,25 @@ pub async fn page(
             ],
         )
     };
-    let is_overdue = lane
-        .reason
-        .as_ref()
-        .is_some_and(|reason| reason.code == "worker_lost");
+    let has_a_repo = batch.settings.as_ref().is_some_and(|it| it.repo.is_some());
     visitor.page(html! {
         p.crumbs { a href=(to_batch(it.0)) { (it.0) } }
         div.split {
             div.title { h1 { (lane.id) } (badge(state.word())) }
-            div.buttons {
-                @if visitor.may_change() && (is_overdue || is_final(state) && !is_satisfied(state)) { (button("retry", "Retry", it, None)) }
-                @if visitor.may_change() && !is_final(state) { (button("cancel", "Cancel", it, Some("Cancel this lane?"))) }
-            }
+            div.buttons { @if visitor.may_change() { (buttons(it, &lane)) } }
         }
         @if !lane.title.is_empty() { p #title { (plain(&lane.title)) } }
         @if !note.is_empty() {
             p #why class={ "callout is-" (state.word()) } {
                 @if let Some(reason) = &lane.reason { b { (if state == LaneState::Parked { "Parked" } else { "Waits" }) " (" (spaced(&reason.code)) "): " } }
-                @for line in plain_output(note).lines() { (prose(line)) br; }
+                (paragraph(note))
             }
         }
-        @if visitor.may_change() && lane.is_an_agent && is_failure(state) {
-            form.card #answer data-act=(route("", &[("verb", "retry"), ("batch", it.0), ("lane", it.1)])) {
-                label for="message" { h2 { "Answer the agent" } }
-                textarea #message name="message" rows="3" required placeholder="It goes on in the same conversation and branch." {}
-                button { "Answer" }
-            }
-        }
+        @for message in &lane.pending_messages { p.callout.is-running.told { b { "It was told: " } (paragraph(message)) } }
+        @if visitor.may_change() && lane.can_be_told { section.card #answer { (message_box(it, &lane)) } }
         (facts(it.0, &lane))
+        (change::findings(&lane))
+        @if has_a_repo && shown.is_some() { section.card #diff { h2 { "Diff" } (change::diff_part(it, false)) } }
         @if let Some(shown) = shown {
             section.card #attempts {
                 h2 { "Attempts" }
@@ -105,6 +107,49 @@ pub async fn page(
             }
         }
     })
+}
+
+fn missing(asked: &LanesRequest, cause: &str) -> Markup {
+    html! {
+        p.crumbs { a href=(to_batch(&asked.batch)) { (plain(&asked.batch)) } }
+        h1 { "No such lane" }
+        p.callout.is-failed { (prose(cause)) }
+        p { a href=(route("#/batch", &[("batch", &asked.batch), ("find", &asked.lane)])) { "Look for lanes with that in their ids" } }
+    }
+}
+
+/// Only those that would work.
+fn buttons(it: Subject<'_>, lane: &LaneView) -> Markup {
+    let state = lane.state();
+    let reason = lane.reason.as_ref();
+    let is_overdue = reason.and_then(reason::Code::of) == Some(reason::Code::WorkerLost);
+
+    html! {
+        @if words::is_held(lane) { (act::form(Action::Approve, it)) }
+        @if !lane.skipped_for.is_empty() {
+            (button("retry", &format!("Retry {}, which it needs", lane.skipped_for), (it.0, &lane.skipped_for), None))
+        } @else if is_overdue || (is_final(state) && !is_satisfied(state)) {
+            (act::form(Action::Retry, it))
+        }
+        @if let Some(action) = reason.and_then(inbox::way_out) { (act::form(action, it)) }
+        @if is_failure(state) && !words::is_held(lane) && !lane.is_dismissed { (act::form(Action::Dismiss, it)) }
+        @if !is_final(state) || state == LaneState::NeedsHuman { (button("cancel", "Cancel", it, Some("Cancel this lane?"))) }
+    }
+}
+
+fn message_box(it: Subject<'_>, lane: &LaneView) -> Markup {
+    let label = if lane.state() == LaneState::NeedsHuman && !words::is_held(lane) {
+        "Answer"
+    } else {
+        "Tell"
+    };
+    let hint = match lane.state() {
+        _ if !lane.is_an_agent => "The command gets this in LANEWAY_MESSAGE, at its next start.",
+        LaneState::Running => "The agent gets this within seconds, and keeps its work.",
+        state if is_final(state) => "The agent goes on in the same conversation and branch.",
+        _ => "The agent gets this when it next starts.",
+    };
+    act::message_box(it, label, hint)
 }
 
 fn facts(batch: &str, lane: &LaneView) -> Markup {
@@ -129,7 +174,7 @@ fn facts(batch: &str, lane: &LaneView) -> Markup {
 fn cells(attempt: &Attempt, now: i64) -> Markup {
     let note = [&*attempt.code, &attempt.detail].join(": ");
     html! {
-        td { (badge(if attempt.origin().is_some() { "cached" } else { attempt.ending().word() })) }
+        td { (badge(if attempt.origin().is_some() { "cached" } else { attempt.ending().word() })) @if Role::of(attempt).is_a_reviewer() { " review" } }
         td { (attempt.worker) }
         td.wide { (own_account::short(&attempt.account)) }
         td.wide { (moment(attempt.started_at)) }

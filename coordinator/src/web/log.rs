@@ -53,10 +53,15 @@ pub async fn piece(
     let (has_ended, mut data) = (attempt.ending() != Ending::None, &piece.data[..]);
     let mut text = String::new();
     if piece.offset > offset {
-        let cut = data
+        // It starts with a whole line, unless the rest of that first line is most of what there is.
+        let newline = data[..data.len() / 2]
             .iter()
-            .position(|byte| *byte == b'\n')
-            .map_or(0, |newline| newline + 1);
+            .position(|byte| *byte == b'\n');
+        let is_a_start = |byte: &u8| byte & 0xc0 != 0x80;
+        let cut = newline.map_or_else(
+            || data.iter().take(4).position(is_a_start).unwrap_or(0),
+            |newline| newline + 1,
+        );
         (data, piece.offset) = (&data[cut..], piece.offset + cut as u64);
         text = format!(
             "[{} bytes are not shown here; `laneway logs` prints them]\n",

@@ -6,10 +6,13 @@
 
 mod act;
 mod batch;
+mod change;
 mod fleet;
 mod hook;
+mod inbox;
 mod insights;
 mod lane;
+mod lane_list;
 mod listen;
 mod log;
 mod parts;
@@ -46,7 +49,17 @@ const STYLE: &str = concat!(
     include_str!("assets/app.css"),
     include_str!("assets/pictures.css")
 );
-const ASSETS: [(&str, &str, &str); 5] = [
+const ASSETS: [(&str, &str, &str); 7] = [
+    (
+        "/session.js",
+        "text/javascript; charset=utf-8",
+        include_str!("assets/session.js"),
+    ),
+    (
+        "/arrows.js",
+        "text/javascript; charset=utf-8",
+        include_str!("assets/arrows.js"),
+    ),
     (
         "/",
         "text/html; charset=utf-8",
@@ -112,6 +125,8 @@ pub(crate) fn serve(
             router.route(path, get(([(CONTENT_TYPE, kind)], text)))
         });
     let router = assets
+        .route("/view/inbox", get(inbox::page))
+        .route("/view/diff", get(change::diff))
         .route("/view/fleet", get(fleet::page))
         .route("/view/batch", get(batch::page))
         .route("/view/pictures", get(batch::pictures))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use laneway_model::plain::plain;
+use laneway_model::plain::{plain, plain_output};
 use laneway_model::states::{Counts, LANE_STATES, Word};
 use laneway_model::time::Wall;
 use laneway_model::words;
@@ -49,6 +49,16 @@ pub fn prose(text: &str) -> Markup {
 /// Renders a time, which the page shows in the reader's own time zone.
 pub fn moment(at: i64) -> Markup {
     html! { time datetime=(Wall(at)) { (Wall(at).to_the_second()) } }
+}
+
+/// The same for a day.
+pub fn date(at: i64) -> Markup {
+    html! { time.date datetime=(Wall(at)) { (Wall(at).timestamp().strftime("%F")) } }
+}
+
+/// Renders text of several lines.
+pub fn paragraph(text: &str) -> Markup {
+    html! { @for (at, line) in plain_output(text).lines().enumerate() { @if at > 0 { br; } (prose(line)) } }
 }
 
 pub fn percent(part: f64) -> String {
@@ -136,17 +146,4 @@ pub fn reasons<'a>(batches: impl IntoIterator<Item = &'a BatchView>) -> Option<M
             }
         }
     })
-}
-
-pub fn button(
-    verb: &str,
-    label: &str,
-    (batch, lane): (&str, &str),
-    question: Option<&str>,
-) -> Markup {
-    html! {
-        form id=(verb) data-act=(route("", &[("verb", verb), ("batch", batch), ("lane", lane)])) data-confirm=[question] {
-            button.danger[question.is_some()] { (label) }
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! The graph and the timeline as SVG, for the dashboard and the HTML report. They need no script.
 //!
-//! The keyboard skips their links, since there can be thousands. The table of lanes has the same
-//! ones.
+//! There can be thousands of links, so the Tab key stops at one in each picture or row, and the dashboard's
+//! arrow keys reach the others.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,8 +17,8 @@ use super::parts::{percent, spaced};
 
 pub const STYLE: &str = include_str!("assets/pictures.css");
 
-/// Where a lane's page is, if it has one.
-type Link<'a> = &'a dyn Fn(&str) -> Option<String>;
+/// The page of a lane, or with `true` of the lanes that share its node. A report has no such pages.
+type Link<'a> = &'a dyn Fn(&str, bool) -> Option<String>;
 
 const NODE_HEIGHT: u32 = 28;
 const ROW: u32 = 36;
@@ -26,6 +26,13 @@ const ROW: u32 = 36;
 const WIDTH: u32 = 1150;
 const LETTER: u32 = 7;
 const LETTERS: usize = 24;
+/// How wide a row of the timeline is at the least, and on a wide screen.
+const NARROW_ROW: f64 = 600.0;
+const WIDE_ROW: f64 = 1000.0;
+
+fn tab_index(href: Option<&String>, is_first: bool) -> Option<i8> {
+    href.map(|_| if is_first { 0 } else { -1 })
+}
 
 fn legend(entries: BTreeSet<String>, critical: bool) -> Markup {
     html! {
@@ -115,12 +122,13 @@ pub fn graph(Graph { nodes, edges }: &Graph, link: Link<'_>) -> Markup {
             .filter(|(_, lanes)| *lanes > 0)
     };
     html! {
-        div.scrolls tabindex="0" role="img" aria-label="The lanes, each to the right of those that it needs" {
+        div.scrolls data-arrows role="group" aria-label="The lanes, each to the right of those that it needs" {
             svg.graph.fits[width < 1800] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
                 @for edge in edges.iter().rev() { path.critical[edge.critical] d=[curve(edge)] {} }
-                @for (node, &(x, y, width)) in nodes.iter().zip(&places) {
+                @for (at, (node, &(x, y, width))) in nodes.iter().zip(&places).enumerate() {
                     @let (total, mut start) = (f64::from(Counts::from_wire(&node.counts).total()), 0.0);
-                    a href=[link(&node.lane)] tabindex="-1" {
+                    @let href = link(&node.lane, total > 1.0);
+                    a href=[&href] tabindex=[tab_index(href.as_ref(), at == 0)] {
                         title { (node.label) ": " (Vec::from_iter(states(node).map(|(word, lanes)| format!("{lanes} {}", spaced(word)))).join(", ")) }
                         svg x=(x) y=(y) width=(width) height=(NODE_HEIGHT) {
                             rect.ground width="100%" height="100%" {}
@@ -190,6 +198,12 @@ impl Scale {
         })
     }
 
+    /// True if all of the lane's id fits in its bar, or enough to tell it by.
+    fn has_room_for_a_label(&self, bar: &TimelineBar, row_width: f64) -> bool {
+        let letters = bar.lane.len().min(16) as u32;
+        (bar.to - bar.from) as f64 / self.length * row_width >= f64::from(6 + LETTER * letters)
+    }
+
     fn strip(&self, name: &str, height: u32, content: Markup) -> Markup {
         html! {
             span title=(name) { (name) }
@@ -197,19 +211,20 @@ impl Scale {
         }
     }
 
-    fn row(&self, row: &TimelineRow, track: u32, link: Link<'_>) -> Markup {
+    fn row(&self, row: &TimelineRow, track: u32, is_a_tab_stop: bool, link: Link<'_>) -> Markup {
         let bars = html! {
-            @for bar in &row.bars {
+            @for (at, bar) in row.bars.iter().enumerate() {
                 @let ((x, width), y) = (self.place(bar.from, bar.to), 2 + bar.track * track);
-                a href=[link(&bar.lane)] tabindex="-1" {
+                @let href = link(&bar.lane, false);
+                a href=[&href] tabindex=[tab_index(href.as_ref(), is_a_tab_stop && at == 0)] {
                     title {
                         (bar.lane) ": " (spaced(word(bar)))
                         @if bar.attempts > 1 { ", and " (count(bar.attempts - 1, "other attempt")) }
                         ", " (show_duration(Wall(bar.to) - Wall(bar.from)))
                     }
                     rect class={ "is-" (word(bar)) @if bar.critical { " critical" } } x=(x) y=(y) width=(width) height=(track - 2) rx="2" {}
-                    @if track >= 18 && bar.attempts == 1 && (bar.to - bar.from) as f64 > self.length / 25.0 {
-                        svg x=(x) y=(y) width=(width) height=(track - 2) { text x="4" y="12" { (bar.lane) } }
+                    @if track >= 18 && bar.attempts == 1 && self.has_room_for_a_label(bar, WIDE_ROW) {
+                        svg.roomy[!self.has_room_for_a_label(bar, NARROW_ROW)] x=(x) y=(y) width=(width) height=(track - 2) { text x="4" y="12" { (bar.lane) } }
                     }
                 }
             }
@@ -236,11 +251,11 @@ pub fn timeline(
     let reasons: BTreeSet<_> = waits.iter().map(|spell| &spell.code).collect();
     html! {
         @if workers.is_empty() && waits.is_empty() { p { "No lane has started." } } @else {
-            div.timeline role="img" aria-label="Attempts by worker, and waits by reason, over time" {
+            div.scrolls data-arrows role="group" aria-label="Attempts by worker, and waits by reason, over time" { div.timeline {
                 span {}
                 svg.axis height="16" { @for (x, words) in scale.ticks() { text x=(x) y="11" { (words) } } }
-                @for row in critical_path.iter().filter(|row| !row.bars.is_empty()) { (scale.row(row, 18, link)) }
-                @for row in workers { (scale.row(row, track, link)) }
+                @for row in critical_path.iter().filter(|row| !row.bars.is_empty()) { (scale.row(row, 18, true, link)) }
+                @for (at, row) in workers.iter().enumerate() { (scale.row(row, track, at == 0, link)) }
                 @for code in reasons {
                     (scale.strip(&format!("wait: {}", spaced(code)), 20, html! {
                         @for spell in waits.iter().filter(|spell| spell.code == *code) {
@@ -251,7 +266,7 @@ pub fn timeline(
                         }
                     }))
                 }
-            }
+            } }
             (legend(workers.iter().flat_map(|row| &row.bars).map(|bar| word(bar).into()).collect(), !workers.is_empty()))
         }
     }

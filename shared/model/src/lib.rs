@@ -9,6 +9,7 @@ pub mod eviction;
 pub mod fleet_check;
 pub mod graph;
 pub mod ids;
+pub mod inbox;
 pub mod isolation;
 pub mod issue;
 pub mod labels;

@@ -75,3 +75,8 @@ pub const FINDINGS: usize = 15;
 pub const FINDING_BYTES: usize = 1024;
 /// The most refused hosts that are kept of one lane.
 pub const REFUSED_HOSTS: usize = 20;
+
+/// The most of a lane's diff that is kept.
+pub const DIFF_BYTES: usize = 1 << 20;
+/// The most items of the inbox in one answer.
+pub const INBOX_ITEMS: u32 = 1000;

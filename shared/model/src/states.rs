@@ -1,7 +1,7 @@
 //! The words for states and endings, and what each state means.
 
 use laneway_proto::{
-    BatchState, ChangeState, Ending, LaneState, MergeMethod, ProofResult, ReviewVerdict,
+    BatchState, ChangeState, Ending, ItemKind, LaneState, MergeMethod, ProofResult, ReviewVerdict,
 };
 
 /// Among the phases of an attempt, that of its command or its agent.
@@ -73,6 +73,21 @@ impl Word for laneway_proto::PostKind {
             Self::NotNeeded => "not_needed",
             Self::Answer => "answer",
             Self::Close => "close",
+        }
+    }
+}
+
+impl Word for ItemKind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Question => "question",
+            Self::Held => "held",
+            Self::Obstacle => "obstacle",
+            Self::Parked => "parked",
+            Self::Waiting => "waiting",
+            Self::Source => "source",
+            Self::Drift => "drift",
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod client;
 pub mod clock;
 pub mod encoding;
 pub mod http;
+pub mod mcp;
 pub mod retry;
 pub mod state_dir;
 pub mod system;

@@ -131,6 +131,7 @@ macro_rules! contracts {
             keeps_the_contract($agent, $protocol);
             super::review::reviews_in_a_closed_network($agent, $protocol);
             has_its_servers($agent, $protocol);
+            super::steering::is_told_in_mid_run($agent, $protocol);
         }
     )*};
 }

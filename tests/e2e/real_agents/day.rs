@@ -358,7 +358,7 @@ fn a_day_of_issues_is_seen_through_while_leaders_and_workers_are_killed() {
     let mut fleet = fleet_on(site, Some(Etcd::start(1)), &vendor, "claude", "api");
     (0..2).for_each(|at| fleet.add_worker(&format!("w{at}"), "--slots 2"));
     let source = json!({ "label": "laneway", "poll": "1s", "trust": ["writers", "echo-bot"], "rounds": ROUNDS });
-    let defaults = json!({ "model": model("claude"), "isolate": "none", "land": "pr", "verify": "! grep '^<<<' shared.txt", "cost": { "max": 3 } });
+    let defaults = json!({ "model": model("claude"), "isolate": "none", "land": "pr", "verify": "! grep '^<<<' shared.txt", "cost": { "max": 15 } });
     fleet.submit(
         "b",
         &format!(

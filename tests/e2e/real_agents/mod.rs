@@ -9,6 +9,7 @@ mod guards;
 pub mod isolation;
 mod night;
 mod review;
+mod steering;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};

@@ -10,6 +10,8 @@ use laneway_proto::{
     GrantedDatabase, GrantedSecret, JobRecord, Landed, Lineage, QueueJob, ReviewRequest,
 };
 
+use super::Mailbox;
+
 /// `fleet.proto` describes the fields.
 #[derive(Clone)]
 pub struct LaneGrant {
@@ -29,6 +31,7 @@ pub struct LaneGrant {
     pub lineage: Option<Box<Lineage>>,
     pub job: Option<Arc<Job>>,
     pub review: Option<ReviewRequest>,
+    pub mailbox: Mailbox,
 }
 
 /// A merge queue's job.
@@ -64,7 +67,7 @@ impl Job {
 
 impl LaneGrant {
     /// Returns `None` if the grant has no lane.
-    pub fn new(grant: Grant) -> Option<Self> {
+    pub fn new(grant: Grant, mailbox: Mailbox) -> Option<Self> {
         let Grant {
             attempt,
             batch_name,
@@ -104,6 +107,7 @@ impl LaneGrant {
             lineage,
             job: None,
             review,
+            mailbox,
         };
 
         if let Some(job) = job {

@@ -2,9 +2,11 @@
 //! leaves for the leader.
 
 mod agent;
+mod diffs;
 mod environment;
 mod grant;
 mod isolate;
+mod mailbox;
 mod outcome;
 mod pacer;
 mod pending_uploads;
@@ -23,6 +25,7 @@ use std::time::{Duration, Instant};
 use agent::Conversation;
 pub use agent::check_schema;
 use anyhow::{Context as _, Result};
+use diffs::Diffs;
 use environment::Environment;
 use futures_util::FutureExt;
 pub(crate) use grant::{Job, JobLane, LaneGrant};
@@ -31,6 +34,7 @@ use laneway_model::lease::{Why, fence_of};
 use laneway_model::time::{Boot, micros};
 use laneway_proto::{CacheCheck, Ending, Grant, Report, Saved, Stored, Unfit};
 use laneway_runtime::{clock, telemetry};
+pub use mailbox::Mailbox;
 use outcome::report;
 pub use pending_uploads::PendingUploads;
 use places::Places;
@@ -52,6 +56,7 @@ use crate::kept::Kept;
 use crate::lane_socket::{LaneSocket, RunningAttempts};
 use crate::log::Log;
 use crate::machine;
+use crate::mask::Mask;
 use crate::permits::{PermitPool, Permits};
 use crate::repo::Clones;
 use crate::spend_requests::SpendRequests;
@@ -100,12 +105,12 @@ pub async fn run(
     context: &Context,
     grant: Grant,
     dir_number: u32,
-    control: watch::Receiver<Control>,
+    (control, mailbox): (watch::Receiver<Control>, Mailbox),
 ) -> (Report, PendingUploads) {
     let attempt = grant.attempt.clone().unwrap_or_default();
     let fence = fence_of(&grant.attempt);
     let span = telemetry::attempt_span(&grant, &context.name);
-    let Some(grant) = LaneGrant::new(grant) else {
+    let Some(grant) = LaneGrant::new(grant, mailbox) else {
         let report = Report {
             unstarted: true,
             ..report(Ending::Error, "the grant has no lane")
@@ -169,6 +174,7 @@ async fn run_steps(
     let attempt_dir = AttemptDir::new(&context.home, dir_number);
     let mut checkpoint =
         Checkpoint::new(attempt_dir.clone(), attempt.clone(), context.bulk.clone());
+    let diffs = Diffs::new(attempt.clone(), context.bulk.clone());
     let mut log = Log::new(&context.home, attempt, context.bulk.clone());
     let permits = Permits::new(context.permit_pool.clone());
     context
@@ -179,7 +185,7 @@ async fn run_steps(
     let ran = prepare_and_run(
         context,
         &grant,
-        (&attempt_dir, &mut checkpoint, &mut log),
+        (&attempt_dir, &mut checkpoint, &mut log, &diffs),
         control,
         (&permits, &span),
     )
@@ -242,6 +248,7 @@ async fn run_steps(
             attempt_dir,
             checkpoint,
             log: log.end(),
+            diffs,
         },
     )
 }
@@ -273,7 +280,7 @@ fn ended_for(why: Why) -> Report {
 async fn prepare_and_run(
     context: &Context,
     grant: &LaneGrant,
-    (attempt_dir, checkpoint, log): (&AttemptDir, &mut Checkpoint, &mut Log),
+    (attempt_dir, checkpoint, log, diffs): (&AttemptDir, &mut Checkpoint, &mut Log, &Diffs),
     mut control: watch::Receiver<Control>,
     (permits, span): (&Arc<Permits>, &Span),
 ) -> Result<Report> {
@@ -338,14 +345,13 @@ async fn prepare_and_run(
         (inputs_only.as_ref().unwrap_or(&places), &services),
         &environment,
     )?;
+    let mask = environment.mask.clone();
     let mut processes = Processes::new(context, fence, lane, environment, control, permits, log);
     processes.network = network.as_ref();
-    let has_work_to_keep =
-        lane.has_a_worktree() && lane.agent().is_some() && grant.review.is_none();
     let every = (grant.ttl / 5).min(Duration::from_secs(5));
     let mut report = tokio::select! {
-        report = steps::run(processes, (grant, &places, &services), conversation, inputs_only.as_ref()) => report,
-        never = keep_saving(checkpoint, has_work_to_keep.then_some(attempt_dir), every) => match never {},
+        report = steps::run(processes, (grant, &places, &services), conversation, inputs_only.as_ref(), diffs) => report,
+        never = keep_saving(grant, (attempt_dir, checkpoint), (diffs, &mask), every) => match never {},
     };
 
     if let Some(words) = isolation.and_then(|isolation| isolation.restore_git_folder()) {
@@ -355,23 +361,35 @@ async fn prepare_and_run(
 }
 
 /// Uploads the checkpoint again and again while the lane runs, since a worker that is lost cannot
-/// upload anything.
+/// upload anything. The diff goes with it.
 async fn keep_saving(
-    checkpoint: &mut Checkpoint,
-    worktree: Option<&AttemptDir>,
+    grant: &LaneGrant,
+    (attempt_dir, checkpoint): (&AttemptDir, &mut Checkpoint),
+    (diffs, mask): (&Diffs, &Mask),
     every: Duration,
 ) -> std::convert::Infallible {
+    let has_work = grant.lane.has_a_worktree() && grant.review.is_none() && grant.job.is_none();
+    let mut shown = None;
     let mut warned = false;
     let mut took = Duration::ZERO;
     loop {
         // A large workspace must not keep the machine busy with saving it.
         tokio::time::sleep(every.max(took * 10).min(every * 60)).await;
         let began = Instant::now();
-        let bundled = match worktree {
-            Some(attempt_dir) => workspace::keep_safe(attempt_dir).await,
-            None => Ok(()),
+        let work = match grant.lane.agent() {
+            _ if !has_work => Ok(None),
+            Some(_) => workspace::keep_safe(attempt_dir).await,
+            // A command starts afresh, so its work is only shown.
+            None => Ok(workspace::look_at(attempt_dir).await.unwrap_or_default()),
         };
-        if let Err(error) = checkpoint.save().await.and(bundled)
+        if let Ok(Some((git, change))) = &work
+            && shown.as_ref() != Some(&change.head)
+            && diffs.send_live(git, change, mask).await.is_ok()
+        {
+            shown = Some(change.head.clone());
+        }
+
+        if let Err(error) = checkpoint.save().await.and(work)
             && !std::mem::replace(&mut warned, true)
         {
             tracing::warn!("cannot save the checkpoint: {error:#}");

@@ -1,5 +1,5 @@
-//! Uploads what must reach the leader before an attempt's result does: its log, its checkpoint and
-//! its unlanded work.
+//! Uploads what must reach the leader before an attempt's result does: its log, its checkpoint, its
+//! diff and its unlanded work.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use laneway_proto::{AttemptRef, ChangeState, CheckpointPiece, Ending, Report, Sa
 use laneway_runtime::client::Fleet;
 
 use super::Context;
+use super::diffs::Diffs;
 use super::outcome::add_detail;
 use crate::attempt_dir::{AttemptDir, is_empty};
 use crate::checkpoint::{Checkpoint, WORKSPACE};
@@ -19,6 +20,7 @@ pub struct PendingUploads {
     pub(super) attempt_dir: AttemptDir,
     pub(super) checkpoint: Checkpoint,
     pub(super) log: Sent,
+    pub(super) diffs: Diffs,
 }
 
 impl PendingUploads {
@@ -28,6 +30,7 @@ impl PendingUploads {
         let attempt_dir = AttemptDir::new(&context.home, dir_number);
         let log = Log::salvage(&context.home, attempt.clone(), context.bulk.clone());
         Self {
+            diffs: Diffs::new(attempt.clone(), context.bulk.clone()),
             checkpoint: Checkpoint::new(attempt_dir.clone(), attempt, context.bulk.clone()),
             attempt_dir,
             log,
@@ -53,6 +56,7 @@ impl PendingUploads {
             Box::pin(self.store_branches(&mut report, context)).await;
         }
 
+        self.diffs.ship().await;
         _ = self.log.await;
         match self.attempt_dir.clear().await {
             Ok(()) => context.cleared.add(self.attempt_dir),

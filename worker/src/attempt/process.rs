@@ -330,9 +330,12 @@ impl<'a> Processes<'a> {
             {
                 watchdog.renew(fence, allowed);
             }
-            let is_over_a_cap =
-                !is_on_its_way_out && agent.as_mut().is_some_and(|agent| agent.must_stop());
-            if is_over_a_cap || (cut_short.is_some() && !was_cut_short) {
+            let must_stop = !is_on_its_way_out
+                && !killed
+                && agent
+                    .as_mut()
+                    .is_some_and(|agent| agent.must_stop() || agent.must_hear());
+            if must_stop || (cut_short.is_some() && !was_cut_short) {
                 kill_at = Some(self.terminate(&watch, is_agent));
             }
             // Time in a queue counts toward no timeout.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -29,6 +29,10 @@ pub struct LocalCache {
 }
 
 impl LocalCache {
+    pub fn in_state_dir(state_dir: &Path, limit: u64) -> Self {
+        Self::new(state_dir.join("cache"), limit)
+    }
+
     pub fn new(folder: PathBuf, limit: u64) -> Self {
         Self {
             folder,
@@ -104,6 +108,23 @@ impl LocalCache {
             self.evict()?;
         }
         Ok(())
+    }
+
+    /// Removes every entry, and returns how many bytes that frees.
+    pub fn clear(&self) -> io::Result<u64> {
+        let mut bytes = 0;
+        for entry in fs::read_dir(&self.folder).into_iter().flatten() {
+            let entry = entry?;
+            if !entry
+                .file_name()
+                .as_encoded_bytes()
+                .starts_with(DRAFT.as_bytes())
+            {
+                bytes += entry.metadata()?.len();
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(bytes)
     }
 
     fn evict(&self) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Compares and edits trees, with no files.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -247,4 +248,24 @@ pub async fn revert(git: &Git, tree: &str, unwanted: &[Delta]) -> Result<String>
         }
     }
     edit(git, tree, &edits).await
+}
+
+/// Plumbing, so that no setting of the user's changes the diff.
+pub const PATCH: [&str; 4] = ["diff-tree", "-r", "--patch", "--no-ext-diff"];
+
+/// Returns the first `limit` bytes of a change's unified diff, and a file that goes on from there.
+pub async fn read_patch(
+    git: &Git,
+    change: &super::apply::Change,
+    limit: usize,
+) -> Result<(Vec<u8>, std::fs::File)> {
+    let args = [&PATCH[..], &["-M", &change.start, &change.head]].concat();
+    let mut file = git
+        .clone()
+        .set("core.quotePath=false")
+        .spool(&args, b"")
+        .await?;
+    let mut start = Vec::new();
+    (&mut file).take(limit as u64).read_to_end(&mut start)?;
+    Ok((start, file))
 }

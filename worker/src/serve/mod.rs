@@ -28,7 +28,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
-use crate::attempt::{self, Context, Control, PendingUploads, ReadLanes};
+use crate::attempt::{self, Context, Control, Mailbox, PendingUploads, ReadLanes};
 use crate::cache::LocalCache;
 use crate::disk::DiskWatch;
 use crate::home::Home;
@@ -85,6 +85,8 @@ struct Worker {
     link: Link,
     spool: SpoolFile,
     attempts: HashMap<Fence, Attempt>,
+    /// A message may come before its attempt has started.
+    mailboxes: HashMap<Fence, Mailbox>,
     /// The lanes that wait to hear whether they may spend.
     pending_spends: HashMap<Ticket, PendingSpend>,
     tasks: JoinSet<Done>,
@@ -128,6 +130,11 @@ pub async fn serve(home: Home, coordinators: Coordinators, options: Options) -> 
                     worker.options.expires = worker.options.expires.map(|_| Boot(since) + Duration::from_micros(after_us));
                 }
                 Event::Message(to_worker::Message::Watch(request)) => worker.look(*request),
+                Event::Message(to_worker::Message::Messages(told)) => {
+                    if worker.holder.spooled().any(|it| fence_of(&it.accepted.attempt).0 == told.fence && it.report.is_none()) {
+                        worker.mailboxes.entry(Fence(told.fence)).or_default().put(&told.messages);
+                    }
+                }
                 Event::Message(message) => {
                     // The next grant tends to follow an acknowledgement, and the two can share a
                     // write to the spool.
@@ -248,8 +255,8 @@ impl Worker {
                 .canonicalize()?
                 .join("repos"),
             ),
-            cache: Arc::new(LocalCache::new(
-                options.state_dir.join("cache"),
+            cache: Arc::new(LocalCache::in_state_dir(
+                &options.state_dir,
                 options.cache_size,
             )),
             read_lanes: options.read_lanes,
@@ -265,6 +272,7 @@ impl Worker {
             link,
             spool,
             attempts: HashMap::new(),
+            mailboxes: HashMap::new(),
             pending_spends: HashMap::new(),
             tasks: JoinSet::new(),
             dismissed: false,
@@ -351,10 +359,11 @@ impl Worker {
         let span = tracing::warn_span!("attempt", batch = grant.batch_name, lane, fence = fence.0);
         span.in_scope(|| tracing::info!("starting attempt {}", grant.number));
         let (control, controlled) = watch::channel(Control { until, end: None });
+        let mailbox = self.mailboxes.entry(fence).or_default().clone();
         let context = self.context.clone();
         let run = async move {
             let (report, pending_uploads) =
-                attempt::run(&context, grant, dir_number, controlled).await;
+                attempt::run(&context, grant, dir_number, (controlled, mailbox)).await;
             tracing::info!("{}", report.ending().word());
             Done::Ran(fence, Box::new(report), Box::new(pending_uploads))
         };
@@ -386,6 +395,7 @@ impl Worker {
         }: Spooled,
     ) {
         let fence = fence_of(&accepted.attempt);
+        self.mailboxes.remove(&fence);
         let (pending_uploads, span) = match self.attempts.remove(&fence) {
             Some(Attempt {
                 pending_uploads: Some(pending_uploads),

@@ -61,8 +61,10 @@ impl Workspace<'_> {
             }
         };
 
-        // What the checkpoint has from before the change was queued or reviewed is on the branch.
-        let is_handed_on = ejection.is_some() || self.was_in_review();
+        // What the checkpoint has from before the change was queued, reviewed or approved is on the branch.
+        let change = self.checkout.change.as_ref();
+        let is_approved = change.is_some_and(|it| it.approved && Some(&it.head) == tip.as_ref());
+        let is_handed_on = ejection.is_some() || self.was_in_review() || is_approved;
         let queued_by = own.as_ref().filter(|_| is_handed_on);
         let queued_by = queued_by.map_or(0, |(_, mark)| mark.number);
         let left = self
@@ -132,22 +134,28 @@ impl Workspace<'_> {
             return Ok((self.onto(work, start).await?, earlier));
         }
 
-        self.record = self
-            .checkout
-            .change
-            .clone()
-            .filter(|record| record.approved && record.head == tip);
+        self.record = change.filter(|_| is_approved).cloned();
 
         if ejection.is_some() {
             return Ok((self.transplant(work, start).await?, earlier));
         }
 
         // What it is stacked on may have moved during the review.
-        if is_handed_on && !self.stack.parts.is_empty() {
+        if self.was_in_review()
+            && !self.stack.parts.is_empty()
+            && !self.are_alike(&work.start, start).await?
+        {
             return Ok((self.onto(work, start).await?, earlier));
         }
 
         Ok((work, earlier))
+    }
+
+    /// A start that merges several commits is made anew by each attempt, with another date.
+    async fn are_alike(&self, old: &str, new: &str) -> Result<bool, WorkspaceError> {
+        let git = self.git();
+        let (old, new) = tokio::try_join!(Commit::read(&git, old), Commit::read(&git, new))?;
+        Ok(old.tree == new.tree && old.parents == new.parents)
     }
 
     async fn onto(&self, work: Work, start: &str) -> Result<Work, WorkspaceError> {

@@ -38,7 +38,7 @@ use laneway_proto::{
 };
 pub use merging::{Applied, delete_branches};
 pub use open::{Earlier, Opening, open, parts_of};
-pub use saving::{keep_all_safe, keep_safe, rescue};
+pub use saving::{keep_all_safe, keep_safe, look_at, rescue};
 pub use seal::{Draft, Refusal};
 use stack::Stack;
 pub use tree::WorkState;

@@ -76,7 +76,16 @@ fn review_texts(record: &ReviewRecord) -> impl Iterator<Item = String> {
         )
     });
 
-    record.reviews.iter().map(review).chain(earlier)
+    let unread = record
+        .reviews
+        .is_empty()
+        .then(|| "**Review:** no reviewer has read this version yet.".into());
+    record
+        .reviews
+        .iter()
+        .map(review)
+        .chain(unread)
+        .chain(earlier)
 }
 
 impl Workspace<'_> {
@@ -155,7 +164,11 @@ impl Workspace<'_> {
                 .filter(|it| !record.held_for.contains(it));
             let lists = [
                 (
-                    "Laneway held this change for a person:",
+                    if record.approved {
+                        "A person has approved this change, which Laneway had held:"
+                    } else {
+                        "Laneway held this change for a person:"
+                    },
                     record.held_for.clone(),
                 ),
                 (

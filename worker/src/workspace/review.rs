@@ -6,18 +6,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use laneway_model::review::show_finding;
 use laneway_model::text::{clip, enclose};
-use laneway_proto::{ChangeState, Review, ReviewRecord};
+use laneway_proto::{ChangeState, Land, Review, ReviewRecord};
 
 use super::Workspace;
+use super::stack::{MergeRoute, Part};
 use crate::repo::apply::Change;
+use crate::repo::trees::{PATCH, read_patch};
 
 /// A longer diff is in a file, and only its start is in the prompt.
 const DIFF_BYTES: usize = 200 * 1024;
 const LIST_BYTES: usize = 32 * 1024;
 /// The name of the tags around all that the reviewer must not take for an instruction.
 const DATA: &str = "review-data";
-/// Plumbing, so that no setting of the user's changes the diff.
-const DIFF: [&str; 4] = ["diff-tree", "-r", "--patch", "--no-ext-diff"];
 
 impl Workspace<'_> {
     /// The same task and edits give the same fingerprint on any start that has the same lines around them.
@@ -25,7 +25,7 @@ impl Workspace<'_> {
         let (git, Change { start, head }) = (self.git(), self.sealed());
         let diff = git
             .spool(
-                &[&DIFF[..], &["--binary", "--full-index", start, head]].concat(),
+                &[&PATCH[..], &["--binary", "--full-index", start, head]].concat(),
                 b"",
             )
             .await?;
@@ -50,8 +50,27 @@ impl Workspace<'_> {
             .is_some_and(|it| it.state() == ChangeState::InReview)
     }
 
+    /// Names what would be merged with this change, though it was pushed to a dependency's branch after
+    /// that lane had ended.
+    pub fn unread_parts(&self) -> impl Iterator<Item = String> {
+        let goes_along =
+            |part: &&Part| self.land() == Land::Merge && part.route == MergeRoute::WithItsDependent;
+        let moved = self
+            .stack
+            .parts
+            .iter()
+            .filter(goes_along)
+            .filter(|part| part.has_moved);
+        moved.map(|part| {
+            format!(
+                "no reviewer has read what was pushed to {} after `{}` had ended",
+                part.branch, part.id
+            )
+        })
+    }
+
     /// Gives the sealed change its fingerprint, and returns the reviews that it has had.
-    pub async fn take_reviews(&mut self) -> Result<&[Review]> {
+    pub async fn take_reviews(&mut self, wishes: String) -> Result<&[Review]> {
         let fingerprint = self.fingerprint().await?;
         let known = self
             .checkout
@@ -68,7 +87,9 @@ impl Workspace<'_> {
                     ..ReviewRecord::default()
                 })
             });
-        Ok(&record.review.insert(review).reviews)
+        let review = record.review.insert(review);
+        review.wishes = wishes;
+        Ok(&review.reviews)
     }
 
     /// The task and the change, in words that are the same for each reviewer. A diff that is too long for
@@ -89,13 +110,11 @@ impl Workspace<'_> {
                 .concat(),
             )
             .await?;
-        let mut whole = git
-            .spool(&[&DIFF[..], &["-M"], &range].concat(), b"")
-            .await?;
-        let mut diff = Vec::new();
-        (&mut whole)
-            .take(DIFF_BYTES as u64)
-            .read_to_end(&mut diff)?;
+        let reviewed = Change {
+            start: change.start.clone(),
+            head: change.head.clone(),
+        };
+        let (diff, whole) = read_patch(&git, &reviewed, DIFF_BYTES).await?;
 
         let mut parts = vec![
             format!("# The task that its author had\n\n{task}"),
@@ -112,6 +131,13 @@ impl Workspace<'_> {
                 enclose(DATA, &String::from_utf8_lossy(&diff))
             ),
         ];
+        if let Some(review) = change.review.as_ref().filter(|it| !it.wishes.is_empty()) {
+            let wishes = format!(
+                "# What people have told its author since, which changes the task\n\n{}",
+                review.wishes
+            );
+            parts.insert(1, wishes);
+        }
         let earlier = change.review.iter().flat_map(|it| &it.earlier);
         let earlier = Vec::from_iter(earlier.map(|it| format!("- {}", show_finding(it))));
         if !earlier.is_empty() {

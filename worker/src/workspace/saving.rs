@@ -13,10 +13,10 @@ use super::side_work::SideKind;
 use super::snapshot::Snapshot;
 use super::tree::{Progress, Worktree};
 use crate::attempt_dir::{AttemptDir, remove_tree};
-use crate::repo::apply::apply;
+use crate::repo::apply::{Change, apply};
 use crate::repo::commits::Commit;
 use crate::repo::guards::Finding;
-use crate::repo::{SAVED, WorkspaceError, lfs, trees};
+use crate::repo::{Git, SAVED, WorkspaceError, lfs, trees};
 use crate::saved_branches::SUBMODULE;
 
 /// The most pieces of side work that a report describes one by one. The log has them all.
@@ -272,6 +272,22 @@ impl Workspace<'_> {
         work
     }
 
+    /// The lane's work once it is saved. It is `None` if this attempt has added nothing to what is pushed.
+    pub async fn last_change(&self) -> Option<Change> {
+        let start = &self.tree.progress.start;
+        match &self.tree.frozen {
+            _ if self.is_pushed() => self.sealed.clone(),
+            Some(Some(branch)) => Snapshot::change(&self.git(), &format!("refs/heads/{branch}"))
+                .await
+                .ok(),
+            _ if self.landed.is_some() => None,
+            _ => Some(Change {
+                start: start.clone(),
+                head: start.clone(),
+            }),
+        }
+    }
+
     /// Copies each saved branch that the guards allow to the remote, and notes in `work` how that
     /// went. The names are the attempt's own, so the pushes need no fence. Safe to cancel.
     pub async fn push_saved(&mut self, work: &mut SavedWork) -> Result<(), WorkspaceError> {
@@ -449,16 +465,38 @@ pub async fn rescue(attempt_dir: &AttemptDir) -> Option<Saved> {
     })
 }
 
-/// Saves the work of an attempt that may be running.
-pub async fn keep_safe(attempt_dir: &AttemptDir) -> Result<()> {
+/// Saves the work of an attempt that may be running. Returns the work that the remote lacks, if there is
+/// any, with a git that has it.
+pub async fn keep_safe(attempt_dir: &AttemptDir) -> Result<Option<(Git, Change)>> {
     let Some(tree) = Worktree::of(attempt_dir) else {
-        return Ok(());
+        return Ok(None);
     };
-    tree.snapshot().await?;
+    let snapshot = tree.snapshot().await?;
     if tree.frozen.is_none() {
         tree.save_side_work().await?;
     }
-    Ok(())
+
+    let git = tree.repo.shared();
+    let Some(snapshot) = snapshot else {
+        return Ok(None);
+    };
+    let change = Snapshot::change(&git, &snapshot).await?;
+    Ok(Some((git, change)))
+}
+
+/// Returns the work of an attempt that may be running, and saves nothing. Its head is a tree.
+pub async fn look_at(attempt_dir: &AttemptDir) -> Result<Option<(Git, Change)>> {
+    let Some(tree) = Worktree::of(attempt_dir).filter(|tree| tree.frozen.is_none()) else {
+        return Ok(None);
+    };
+    let work = tree.look().await?;
+    Ok(Some((
+        tree.repo.shared(),
+        Change {
+            start: work.start,
+            head: work.tree,
+        },
+    )))
 }
 
 pub async fn keep_all_safe(home: &Path) {

@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::tree::{Progress, Worktree};
+use crate::repo::apply::Change;
 use crate::repo::commits::Commit;
-use crate::repo::{Remote, WorkspaceError, lfs, lock};
+use crate::repo::{Git, Remote, WorkspaceError, lfs, lock};
 
 pub const SUBJECT: &str = "Unfinished work [skip ci]";
 /// This folder beside the bundle has the content that the bundle's files have in Git LFS.
@@ -34,6 +35,16 @@ impl Snapshot {
             return None;
         }
         Some(Self { commit, progress })
+    }
+
+    /// The work in the snapshot that this names.
+    pub async fn change(git: &Git, name: &str) -> Result<Change> {
+        let Self { commit, progress } =
+            Self::of(Commit::read(git, name).await?).context("it is no snapshot")?;
+        Ok(Change {
+            start: progress.start,
+            head: commit.tree,
+        })
     }
 
     pub fn message(progress: &Progress) -> Result<String> {

@@ -22,6 +22,8 @@ pub struct Part {
     pub change: Change,
     pub route: MergeRoute,
     pub by_agent: bool,
+    /// True if its branch is not as its lane left it.
+    pub has_moved: bool,
     /// True if no later part includes this part.
     is_on_top: bool,
 }
@@ -139,6 +141,7 @@ impl Workspace<'_> {
         let by_agent = need.by_agent;
         Ok(Found::Open(Part {
             id,
+            has_moved: head != landed.commit,
             branch: landed.branch,
             change,
             route,

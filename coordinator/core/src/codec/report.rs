@@ -71,6 +71,7 @@ impl From<Report> for AttemptResult {
             review: report.review.map(cut_review),
             repairs: report.repairs,
             failed_output: clip(&report.failed_output, limits::FEEDBACK_BYTES).into_owned(),
+            heard: report.heard,
             refused_hosts: cut_list(report.refused_hosts, limits::REFUSED_HOSTS),
         }
     }
@@ -182,10 +183,10 @@ fn cut_change(mut change: Box<ChangeRecord>) -> Box<ChangeRecord> {
     change.findings = cut_list(change.findings, FINDINGS);
     change.summary = clip(&change.summary, limits::SUMMARY_BYTES).into_owned();
     cut([&mut change.start, &mut change.head, &mut change.verified]);
-    cut(change
-        .review
-        .iter_mut()
-        .map(|review| &mut review.fingerprint));
+    if let Some(review) = &mut change.review {
+        cut([&mut review.fingerprint]);
+        review.wishes = clip(&review.wishes, limits::REPLY_BYTES).into_owned();
+    }
     if let Some(proof) = &mut change.proof {
         proof.tests = cut_list(std::mem::take(&mut proof.tests), FINDINGS);
         cut([&mut proof.tree]);

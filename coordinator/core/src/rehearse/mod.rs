@@ -8,6 +8,7 @@ mod simulation;
 use std::sync::Arc;
 
 use laneway_model::ids::LaneIndex;
+use laneway_model::if_set;
 use laneway_model::text::count;
 use laneway_model::time::{Now, micros};
 use laneway_proto::{BatchSettings, FleetSpec, Record, Rehearsal, WorkerView};
@@ -66,6 +67,7 @@ pub fn rehearse(script: &Script) -> Result<Rehearsal, String> {
         remedies: remedies::try_all(script, &setup, &forecast),
         assumptions: assumptions(script).chain(forecast.assumptions).collect(),
         batch: Some(forecast.batch),
+        unestimated: unestimated(&script.plan),
     })
 }
 
@@ -95,25 +97,33 @@ fn critical_path(plan: &Plan) -> (Vec<String>, u64) {
     )
 }
 
+/// How many lanes have neither an `estimate` nor a history.
+fn unestimated(plan: &Plan) -> u32 {
+    let specs = plan.all().map(|lane| plan.spec(lane));
+    let unknown = specs.filter(|it| it.policy.estimate.or(it.provenance.usual_time).is_none());
+    unknown.count() as u32
+}
+
 fn assumptions(Script { plan, workers, .. }: &Script) -> impl Iterator<Item = String> {
     let slots: u32 = workers
         .iter()
         .filter_map(|worker| worker.capacity)
         .map(|capacity| capacity.slots)
         .sum();
-    let room = format!(
+    let capacities = workers.iter().filter_map(|worker| worker.capacity);
+    let commands: u32 = capacities
+        .map(|it| if_set(it.commands).unwrap_or(it.slots))
+        .sum();
+    let mut room = format!(
         "{} with {} in all",
         count(workers.len(), "worker"),
         count(slots, "slot")
     );
-    let (mut unknown, mut learned) = (0, 0);
+    if commands < slots {
+        room += &format!(", of which commands may take {commands}");
+    }
+    let mut learned = 0;
     for spec in plan.all().map(|lane| plan.spec(lane)) {
-        unknown += u32::from(
-            spec.policy
-                .estimate
-                .or(spec.provenance.usual_time)
-                .is_none(),
-        );
         let has_usual_time = spec.policy.estimate.is_none() && spec.provenance.usual_time.is_some();
         let has_usual_cost =
             spec.needs.cost_estimate.is_none() && spec.provenance.usual_cost.is_some();
@@ -122,6 +132,7 @@ fn assumptions(Script { plan, workers, .. }: &Script) -> impl Iterator<Item = St
     let learned =
         (learned > 0).then(|| format!("history gives the estimates of {}", count(learned, "lane")));
     let uncached = plan.has_cache().then(|| "no lane is a cache hit".into());
+    let unknown = unestimated(plan);
     let guessed = (unknown > 0).then(|| {
         format!(
             "{} with no `estimate` counted as 1s each",

@@ -78,7 +78,9 @@ fn suggest(reason: &Reason, setup: &mut Setup) -> Option<(&'static str, String)>
     } = setup;
     Some(match reason {
         Reason::Slots { .. } => {
-            workers.first_mut()?.capacity.as_mut()?.slots += 1;
+            let capacity = workers.first_mut()?.capacity.as_mut()?;
+            capacity.slots += 1;
+            capacity.commands += u32::from(capacity.commands > 0);
             ("slot", "one more slot".into())
         }
         Reason::Cpus { worker, .. }

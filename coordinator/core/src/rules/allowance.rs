@@ -43,10 +43,7 @@ pub fn decide(state: &State, lease: &Lease) -> SpendDecision {
     let amount = lease.open() + lease.asked();
     let spent = batch.lane(lease.lane).spent() + lease.payer.spent();
     if batch
-        .plan()
-        .shape_of(lease.lane)
-        .needs
-        .cost_max
+        .cost_max(lease.lane)
         .is_some_and(|max| spent + amount > max)
     {
         return SpendDecision::Refuse(budget::lane_shortfall(batch, lease.lane, spent, amount));
@@ -74,7 +71,7 @@ pub fn headroom(state: &State, lease: &Lease) -> Usd {
     let spent = batch.lane(lease.lane).spent() + lease.payer.spent();
     let shared = scopes_of(state, lease).map(|scope| Usd((scope.free() - scope.held.asked).0 / 16));
     shared
-        .chain(shape.needs.cost_max.map(|max| max - spent - amount))
+        .chain(batch.cost_max(lease.lane).map(|max| max - spent - amount))
         .fold(amount, Usd::min)
 }
 

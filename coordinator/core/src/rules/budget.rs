@@ -174,14 +174,9 @@ pub fn reserve(
 /// The reason of a lane that has come to the end of its own `cost.max`.
 pub fn lane_shortfall(batch: &Batch, lane: LaneIndex, spent: Usd, wants: Usd) -> Reason {
     let cap = Cap::Lane {
-        local: batch.is_local(),
+        batch: batch.name().clone(),
     };
-    let of = batch
-        .plan()
-        .shape_of(lane)
-        .needs
-        .cost_max
-        .unwrap_or_default();
+    let of = batch.cost_max(lane).unwrap_or_default();
     Reason::Budget(
         Shortfall {
             cap,

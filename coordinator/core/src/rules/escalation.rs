@@ -26,6 +26,7 @@ pub fn forget_accidents(record: &mut LaneRecord) {
     record.errors = 0;
     record.losses = 0;
     record.deferrals = 0;
+    record.outages = 0;
 }
 
 /// Hands the work of an agent that has failed for good to the next. Returns false if there is none, or

@@ -178,6 +178,21 @@ fn first_dependency(batch: &Batch, mut lane: LaneIndex, wanted: &[Standing]) -> 
     }
 }
 
+/// For a lane that was skipped, the lane that began it.
+pub fn skipped_for(batch: &Batch, lane: LaneIndex) -> Option<LaneIndex> {
+    let cause = |&lane: &LaneIndex| {
+        if batch.lane(lane).phase() != Phase::Skipped {
+            return None;
+        }
+        first_dependency(batch, lane, &[Standing::Broken, Standing::Withdrawn]).or(batch
+            .by_phase()
+            .failed
+            .first()
+            .copied())
+    };
+    std::iter::successors(cause(&lane), cause).last()
+}
+
 /// Why a lane was skipped, in words that follow its id.
 pub fn skip_cause(batch: &Batch, lane: LaneIndex) -> String {
     let Some(dependency) = first_dependency(batch, lane, &[Standing::Broken, Standing::Withdrawn])

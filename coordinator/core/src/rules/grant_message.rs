@@ -74,7 +74,7 @@ pub fn build(state: &State, lease: &Lease, worker: &Worker) -> Grant {
             Some(_) => checkout::for_a_reviewer(state, batch, lease.lane).map(Box::new),
             None => checkout::of(state, batch, lease.lane, &lane).map(Box::new),
         },
-        lineage: lineage::of(batch, lease.lane, &lane, worker)
+        lineage: lineage::of(state, batch, lease.lane, &lane, worker)
             .filter(|_| lease.job.is_none() && review.is_none())
             .map(Box::new),
         job: lease
@@ -202,6 +202,11 @@ fn briefing(state: &State, lease: &Lease, agent: &str) -> Briefing {
         prices: state.fleet().spec().prices.clone(),
         capped: has_a_cap && !is_a_subscription,
         reply: replies::for_attempt(status, status.next_number()).filter(|_| is_the_author),
+        messages: if is_the_author {
+            status.messages().to_vec()
+        } else {
+            Vec::new()
+        },
         step: lease.role.to_wire().map_or(0, |role| role.step),
         handover: batch
             .facts(lease.lane)
@@ -231,10 +236,7 @@ fn own_limit(state: &State, lease: &Lease, account: &AccountSpec) -> Option<Usd>
     let shared = budget::scopes(state, batch, Some(&account.name))
         .map(|scope| Usd(scope.free().0 / u64::from(sharers)));
     let own = batch
-        .plan()
-        .shape_of(lease.lane)
-        .needs
-        .cost_max
+        .cost_max(lease.lane)
         .map(|max| max - batch.lane(lease.lane).spent());
     shared.chain(own).min()
 }

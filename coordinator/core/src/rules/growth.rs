@@ -138,7 +138,7 @@ pub fn amendment_for(
     let alone = Vec::from_iter(children.values().cloned().map(LaneSpec::from));
     for (child, named) in children.values_mut().zip(named) {
         child.dependencies = named;
-        if child.has_a_worktree() || result.queued().is_some() {
+        if child.has_a_worktree() || result.is_handed_on() {
             child.dependencies.extend(&below);
         }
     }

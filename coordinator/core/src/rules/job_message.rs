@@ -31,7 +31,7 @@ pub fn build(state: &State, job: &JobRecord, worker: &Worker) -> QueueJob {
         let judge = batch.judge_of(at, &lane);
 
         if !lane.checks().is_empty() && seen.insert(judge) {
-            let lineage = lineage::of(batch, at, &lane, worker).unwrap_or_default();
+            let lineage = lineage::of(state, batch, at, &lane, worker).unwrap_or_default();
 
             judges.push(JobLane {
                 deliveries: lineage.deliveries,

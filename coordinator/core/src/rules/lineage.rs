@@ -4,16 +4,22 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use laneway_model::ids::LaneIndex;
-use laneway_model::lane::Lane;
-use laneway_model::states::Word;
+use laneway_model::lane::{Lane, Role};
+use laneway_model::states::{WORK_PHASE, Word};
 use laneway_proto::{
-    Attempt, CacheCheck, CachePolicy, CacheTier, Delivery, LaneState, Lineage, Source,
+    Attempt, CacheCheck, CachePolicy, CacheTier, Delivery, Ending, LaneState, Lineage, Source,
 };
 
-use crate::state::{Batch, Phase, Worker};
+use crate::state::{Batch, Phase, State, Worker};
 
 /// It is `None` in a batch that names no files.
-pub fn of(batch: &Batch, at: LaneIndex, lane: &Lane, worker: &Worker) -> Option<Lineage> {
+pub fn of(
+    state: &State,
+    batch: &Batch,
+    at: LaneIndex,
+    lane: &Lane,
+    worker: &Worker,
+) -> Option<Lineage> {
     if !batch.plan().has_files() {
         return None;
     }
@@ -45,7 +51,7 @@ pub fn of(batch: &Batch, at: LaneIndex, lane: &Lane, worker: &Worker) -> Option<
         .is_some_and(|policy| policy.check() == CacheCheck::Inputs);
     Some(Lineage {
         work: if batch.plan().has_cache() {
-            work_hash(batch, lane, &dependencies)
+            work_hash(state, batch, lane, &dependencies)
         } else {
             Bytes::new()
         },
@@ -91,13 +97,21 @@ fn sources(batch: &Batch, dependencies: &[LaneIndex]) -> Vec<Source> {
         .collect()
 }
 
-/// The attempt with which the lane succeeded, if it has.
+/// The attempt that did the work, if the lane has succeeded. Those after it have only reviewed or landed
+/// that work.
 fn success(batch: &Batch, lane: LaneIndex) -> Option<&Attempt> {
-    if batch.state_of(lane) == Some(LaneState::Succeeded) {
-        batch.lane(lane).attempts().last()
-    } else {
-        None
+    if batch.state_of(lane) != Some(LaneState::Succeeded) {
+        return None;
     }
+    let has_worked = |attempt: &&Attempt| {
+        let has_run = attempt.phases.is_empty() || attempt.phases.contains_key(WORK_PHASE);
+        attempt.ending() == Ending::Succeeded
+            && !Role::of(attempt).is_a_reviewer()
+            && (has_run || attempt.origin().is_some())
+    };
+
+    let attempts = batch.lane(lane).attempts();
+    attempts.iter().rfind(has_worked).or(attempts.last())
 }
 
 fn cache_policy(batch: &Batch, at: LaneIndex, lane: &Lane, worker: &Worker) -> CachePolicy {
@@ -137,7 +151,7 @@ fn cache_policy(batch: &Batch, at: LaneIndex, lane: &Lane, worker: &Worker) -> C
 
 /// The part of the cache key that needs no files: the lane's work, and what became of its
 /// dependencies.
-fn work_hash(batch: &Batch, lane: &Lane, dependencies: &[LaneIndex]) -> Bytes {
+fn work_hash(state: &State, batch: &Batch, lane: &Lane, dependencies: &[LaneIndex]) -> Bytes {
     let mut hasher = blake3::Hasher::new();
     let mut add = |part: &[u8]| {
         _ = hasher
@@ -152,6 +166,9 @@ fn work_hash(batch: &Batch, lane: &Lane, dependencies: &[LaneIndex]) -> Bytes {
         b""
     });
     add(&lane.key_bytes());
+    if let Some(generation) = laneway_model::if_set(state.controls().cache_generation) {
+        add(&generation.to_le_bytes());
+    }
 
     let mut marks: Vec<_> = dependencies
         .iter()

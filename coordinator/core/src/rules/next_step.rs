@@ -24,7 +24,7 @@ pub fn record_after(state: &State, verdict: &Verdict, is_refused: bool, now: Wal
 
     match verdict.lease.role {
         Role::Author { .. } => after_an_author(state, verdict, is_refused, &mut record, now),
-        Role::Reviewer(index) => after_a_reviewer(state, verdict, index, &mut record, now),
+        Role::Reviewer(_) => after_a_reviewer(state, verdict, &mut record, now),
     }
 
     for host in &verdict.result.refused_hosts {
@@ -68,11 +68,24 @@ fn after_an_author(
 
     // An attempt that only brings a branch up to date, or lands what was reviewed, gives no answer of
     // its own.
-    let was_handed_on = record.ejection.is_some() || batch.lane(lane).is_in_review();
+    let was_handed_on = record.ejection.is_some()
+        || batch.lane(lane).is_in_review()
+        || record.change.as_ref().is_some_and(|it| it.approved);
     if !was_handed_on || !result.output.is_empty() {
         record.output.clone_from(&result.output);
     }
     take_change(record, result);
+
+    // Its follow-ups have not been added, so the work has yet to be finished.
+    let has_follow_ups =
+        matches!(&result.outcome, Outcome::Succeeded { follow_ups } if !follow_ups.is_empty());
+    if let Some(change) = &mut record.change
+        && result.asks_for_review()
+        && has_follow_ups
+        && (is_refused || verdict.is_void)
+    {
+        change.set_state(ChangeState::Open);
+    }
 
     let has_had_its_say = result.asks_a_question
         || matches!(
@@ -84,6 +97,7 @@ fn after_an_author(
         );
     if has_had_its_say && !verdict.is_void {
         replies::mark_heard(record, &verdict.attempt);
+        replies::carry_over_messages(record, batch.lane(lane), result.heard);
         record.handover = None;
     }
     record.probed |= result.has_started;
@@ -119,13 +133,7 @@ fn take_change(record: &mut LaneRecord, result: &AttemptResult) {
 }
 
 /// A reviewer is tried again as any attempt is, but what would end a lane ends only its review.
-fn after_a_reviewer(
-    state: &State,
-    verdict: &Verdict,
-    index: usize,
-    record: &mut LaneRecord,
-    now: Wall,
-) {
+fn after_a_reviewer(state: &State, verdict: &Verdict, record: &mut LaneRecord, now: Wall) {
     let (batch, lane) = (state.batch(verdict.lease.batch), verdict.lease.lane);
     let result = &verdict.result;
     replies::pass_over(record, &verdict.attempt);
@@ -149,7 +157,13 @@ fn after_a_reviewer(
             .review
             .as_deref()
             .filter(|_| verdict.attempt.ending() == Ending::Succeeded);
-        reviews::take_review(batch, (lane, index), record, &verdict.attempt, review);
+        reviews::take_review(
+            batch,
+            (lane, verdict.lease.reviewer_key),
+            record,
+            &verdict.attempt,
+            review,
+        );
         record.wants = 0;
         record.not_before = 0;
         escalation::forget_accidents(record);
@@ -172,6 +186,7 @@ fn count_ending(
     record.busy.retain(|_, until| Wall(*until) > now);
 
     match &verdict.result.outcome {
+        _ if verdict.has_missed_a_message => None,
         Outcome::Succeeded { .. } if verdict.result.is_handed_on() => None,
         Outcome::Succeeded { .. } => Some(LaneState::Succeeded),
         Outcome::NotNeeded => Some(LaneState::NotNeeded),

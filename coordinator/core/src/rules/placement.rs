@@ -76,6 +76,7 @@ fn wanted_room(shape: &Shape, capacity: &Capacity) -> Room {
         cpus,
         memory,
         is_oversized: cpus > capacity.cpus || memory > capacity.memory,
+        is_for_an_agent: shape.agent.is_some(),
     }
 }
 
@@ -312,13 +313,27 @@ fn fits(wanted: Room, capacity: &Capacity, used: &Usage, worker: &Worker) -> Res
             worker: worker.name.clone(),
         });
     }
-    if used.slots() >= capacity.slots {
+    if free_slots(capacity, used, wanted) == 0 {
         return Err(Reason::Slots {
             busy: used.slots(),
             workers: 1,
         });
     }
     Ok(())
+}
+
+fn command_slots(capacity: &Capacity) -> u32 {
+    laneway_model::if_set(capacity.commands).unwrap_or(capacity.slots)
+}
+
+/// How many more lanes of this kind have a slot.
+pub fn free_slots(capacity: &Capacity, used: &Usage, wanted: Room) -> u32 {
+    let free = capacity.slots.saturating_sub(used.slots());
+    if wanted.is_for_an_agent {
+        free
+    } else {
+        free.min(command_slots(capacity).saturating_sub(used.commands))
+    }
 }
 
 /// Each `run` says what the machine has. Together they get the most that any of them said.
@@ -332,5 +347,6 @@ fn capacity_of_this_machine(state: &State) -> Capacity {
         cpus: most.cpus.max(worker.capacity.cpus),
         memory: most.memory.max(worker.capacity.memory),
         heavy: most.heavy.max(worker.capacity.heavy),
+        commands: most.commands.max(command_slots(&worker.capacity)),
     })
 }

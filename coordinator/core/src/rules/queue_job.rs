@@ -134,13 +134,13 @@ pub fn at_once(state: &State, entry: &Entry, running: usize, most: usize, now: N
 
             for worker in workers {
                 let capacity = worker.capacity;
-                let used = state.leases().usage(&worker.name).slots();
+                let used = state.leases().usage(&worker.name);
                 let room = placement::room_on(worker, &shape);
                 let fit = [(capacity.cpus, room.cpus), (capacity.memory, room.memory)]
                     .map(|(has, wants)| has.checked_div(wants).unwrap_or(u64::MAX));
                 let heavy = laneway_model::if_set(capacity.heavy).unwrap_or(capacity.slots);
 
-                slots += capacity.slots.saturating_sub(used) as usize;
+                slots += placement::free_slots(&capacity, used, room) as usize;
                 permits += u64::from(heavy).min(fit[0]).min(fit[1]) as usize;
             }
 

@@ -189,6 +189,7 @@ fn in_a_sandbox(state: &State, ready: ReadyLane<'_>, now: Now) -> Result<Placeme
             cpus: size(shape.needs.cpus, spec.cpus),
             memory: size(shape.needs.memory, spec.memory),
             is_oversized: false,
+            is_for_an_agent: shape.agent.is_some(),
         },
         placed: Placed::RemoteAsAsked,
         funding: Funding::new(account, reserved),

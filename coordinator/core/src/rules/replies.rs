@@ -3,6 +3,9 @@
 //! A reply goes by the number of the first attempt that can have it. A conversation remembers which
 //! numbers it has had, so a reply is sent with every grant until an attempt has ended well, and is
 //! heard once.
+//!
+//! A message is for an agent that runs. It has an id of its own and is heard once in the same way. One
+//! that comes too late for its attempt becomes a reply.
 
 use laneway_model::limits::REPLY_BYTES;
 use laneway_model::states::WORK_PHASE;
@@ -23,10 +26,24 @@ fn next_to_be_granted(status: &LaneStatus) -> u32 {
 
 /// True if there is room for this text beside the replies that are still on their way.
 pub fn has_room(record: &LaneRecord, text: &str) -> bool {
-    let waiting: usize = unheard(record.reply.as_deref())
-        .map(|reply| reply.text.len())
-        .sum();
+    let waiting: usize = pending(record).map(str::len).sum();
     waiting + text.len() <= REPLY_BYTES + REPLY_BYTES / 2
+}
+
+/// All that people have said, and that no attempt has acted on.
+pub fn pending(record: &LaneRecord) -> impl Iterator<Item = &str> {
+    let replies = unheard(record.reply.as_deref()).map(|reply| &*reply.text);
+    replies.chain(record.messages.iter().map(|message| &*message.text))
+}
+
+/// An attempt has had its say after hearing the messages up to this id. The later ones become a reply for
+/// the next attempt.
+pub fn carry_over_messages(record: &mut LaneRecord, status: &LaneStatus, heard: u64) {
+    let mut late = std::mem::take(&mut record.messages);
+    late.retain(|message| message.id > heard);
+    for message in &late {
+        add(record, status, &message.text, false);
+    }
 }
 
 /// Adds to the record of this lane. A quiet text causes no turn.

@@ -63,8 +63,14 @@ pub fn standing(
 pub fn take_change(record: &mut LaneRecord, mut change: Box<ChangeRecord>) {
     let mut kept = record.change.take().and_then(|kept| kept.review);
 
-    if let Some(ReviewRecord { fingerprint, .. }) = change.review.take().map(|it| *it) {
+    if let Some(ReviewRecord {
+        fingerprint,
+        wishes,
+        ..
+    }) = change.review.take().map(|it| *it)
+    {
         let kept = kept.get_or_insert_default();
+        kept.wishes = wishes;
         if kept.fingerprint != fingerprint {
             let found = Vec::from_iter(blocking(kept).cloned());
             kept.earlier.retain(|earlier| !found.contains(earlier));
@@ -80,16 +86,15 @@ pub fn take_change(record: &mut LaneRecord, mut change: Box<ChangeRecord>) {
     record.change = Some(change);
 }
 
-/// Takes the last attempt of the reviewer at this place. With no `review`, it has given no verdict.
+/// Takes the last attempt of the reviewer with this key. With no `review`, it has given no verdict.
 pub fn take_review(
     batch: &Batch,
-    (lane, index): (LaneIndex, usize),
+    (lane, key): (LaneIndex, u32),
     record: &mut LaneRecord,
     attempt: &Attempt,
     review: Option<&Review>,
 ) {
-    let kept = record.change.as_mut().and_then(|it| it.review.as_mut());
-    let Some((kept, key)) = kept.zip(batch.plan().reviewers(lane).nth(index)) else {
+    let Some(kept) = record.change.as_mut().and_then(|it| it.review.as_mut()) else {
         return;
     };
     let failure = || Review {

@@ -2,6 +2,7 @@
 
 use laneway_model::limits;
 use laneway_model::money::Usd;
+use laneway_model::review::blocking;
 use laneway_model::text::clip;
 use laneway_model::time::Wall;
 use laneway_proto::{AgentRun, Attempt, Cost, OnLost, WriteOff};
@@ -24,6 +25,9 @@ pub struct Verdict {
     /// True if some attempt has fetched the batch's repository, so that trouble with the remote is
     /// an outage and no mistake in the URL.
     pub has_fetched: bool,
+    /// True if the attempt has come to a good end without the last thing that its agent was told. The lane
+    /// then runs again, and its change goes no further before that.
+    pub has_missed_a_message: bool,
 }
 
 /// Who says how an attempt ended.
@@ -85,7 +89,16 @@ pub fn judge(
 
     // No cancelling takes a merge back.
     let is_cancelled = stop == Some(Stop::Cancelled) && !result.has_merged();
+    let has_ended_well = result.asks_a_question
+        || matches!(
+            result.outcome,
+            Outcome::Succeeded { .. } | Outcome::NotNeeded
+        );
+    let last_message = batch.lane(lease.lane).messages().last();
     Verdict {
+        has_missed_a_message: has_ended_well
+            && !result.has_merged()
+            && last_message.is_some_and(|message| message.id > result.heard),
         attempt: ended_attempt(state, lease, &result, witness, now),
         is_void: is_cancelled || (is_broken_by_sleep && lease.on_lost == OnLost::Retry),
         has_fetched: batch.header().has_fetched || result.base_tip.is_some(),
@@ -184,7 +197,9 @@ pub fn running_attempt(batch: &Batch, lease: &Lease) -> Attempt {
         .shape_in(lease.lane, lease.role)
         .agent
         .as_deref();
-    let was_delivered = status.landed().is_some() && !status.is_in_review();
+    let review = status.change().and_then(|change| change.review.as_deref());
+    let is_blocked = review.is_some_and(|review| blocking(review).next().is_some());
+    let was_delivered = status.landed().is_some() && !status.is_in_review() && !is_blocked;
     let run = |agent: &AgentShape| AgentRun {
         role: lease.role.to_wire(),
         model: agent.model.clone().unwrap_or_default(),

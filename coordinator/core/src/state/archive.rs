@@ -10,7 +10,7 @@ use crate::action::Refusal;
 use crate::codec::keys::Key;
 use crate::codec::stored_batch::{ArchiveName, StoredBatch};
 use crate::effects::Effects;
-use crate::state::{Batch, State, settings_of};
+use crate::state::{Batch, FleetFacts, State, settings_of};
 
 /// Where a batch that is in memory is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,11 @@ impl ArchivedBatch {
         Wall(self.record.finished_at)
     }
 
+    /// True if it can no longer be found, and only waits for the blob store to remove it.
+    pub fn is_gone(&self) -> bool {
+        self.purging_since.is_some() || self.record.is_deleted
+    }
+
     pub fn purging_since(&self) -> Option<Boot> {
         self.purging_since
     }
@@ -90,7 +95,9 @@ impl State {
             purging_since: None,
             damage,
         };
-        self.directory.add(archived.header());
+        if !archived.record.is_deleted {
+            self.directory.add(archived.header());
+        }
         self.archived
             .insert(BatchId(archived.header().id), archived);
     }
@@ -116,6 +123,9 @@ impl State {
             counts: batch.counts().to_wire(),
             cost: batch.cost().if_any(),
             cached: batch.cache_hits(),
+            dismissed: batch.dismissed(),
+            inbox_since: batch.inbox().min().map_or(0, |(since, _)| since.0),
+            is_deleted: false,
         };
 
         out.put(Key::History(id), &record);
@@ -128,6 +138,13 @@ impl State {
             },
         );
         self.remove_batch(id, out);
+    }
+
+    /// A state in which to look at an archive, away from the leader's own.
+    pub(crate) fn with_only(stored: StoredBatch, now: Now) -> Self {
+        let mut state = Self::new(Default::default(), 0, false, FleetFacts::default(), now);
+        state.add_archived_copy(stored, now);
+        state
     }
 
     /// Keeps a copy of an archived batch in memory for a while.
@@ -163,6 +180,19 @@ impl State {
             batch.set_archive_state(ArchiveState::Purging { since: now });
             self.directory.remove(batch.header());
         }
+    }
+
+    /// Begins to purge a batch, in a way that a successor finishes.
+    pub(crate) fn delete_batch(&mut self, id: BatchId, now: Boot, out: &mut Effects) {
+        let record = HistoryRecord {
+            batch: Some(self.header(id).clone()),
+            is_deleted: true,
+            ..HistoryRecord::default()
+        };
+        out.put(Key::History(id), &record);
+        self.remove_batch(id, out);
+        self.add_archived(record, None);
+        self.begin_purging(id, now);
     }
 
     pub(crate) fn finish_purging(&mut self, id: BatchId, out: &mut Effects) {

@@ -1,10 +1,10 @@
 //! One lane of a batch: the facts about it, and the phase that follows from them.
 
 use laneway_model::ids::Fence;
-use laneway_model::lane::Priority;
+use laneway_model::lane::{Priority, Role};
 use laneway_model::money::Usd;
 use laneway_model::states::{is_final, is_satisfied};
-use laneway_model::time::Wall;
+use laneway_model::time::{Wall, micros};
 use laneway_proto as wire;
 use laneway_proto::{
     Attempt, BatchRecord, ChangeRecord, ChangeState, Continue, Cost, Landed, LaneRecord, LaneState,
@@ -248,6 +248,11 @@ impl LaneStatus {
         self.record()?.reply.as_deref()
     }
 
+    /// What its agent was told while it ran, until an attempt has acted on it.
+    pub fn messages(&self) -> &[wire::Message] {
+        self.record().map_or(&[], |record| &record.messages)
+    }
+
     pub fn thread(&self) -> Option<&wire::Thread> {
         self.record()?.thread.as_deref()
     }
@@ -321,9 +326,11 @@ impl LaneStatus {
     pub(super) fn facts(&self, header: &BatchRecord) -> Option<&LaneRecord> {
         self.record().filter(|record| {
             let is_merging = record.merging.is_some() && record.outcome() == LaneState::Waiting;
+            let is_in_review = self.is_in_review() && record.outcome() == LaneState::Waiting;
             record.epoch >= header.retried_epoch
                 || is_satisfied(record.outcome())
                 || is_merging
+                || is_in_review
                 || self.is_gone()
         })
     }
@@ -338,7 +345,16 @@ impl LaneStatus {
                 .retain(|review| review.verdict() != ReviewVerdict::None);
         }
 
+        // Finished work that has only to land will not give its answer again.
+        let is_finished = change.as_ref().is_some_and(|it| {
+            it.approved || matches!(it.state(), ChangeState::InReview | ChangeState::Held)
+        });
+        let finished = self.record().filter(|_| is_finished);
+
         LaneRecord {
+            output: finished.map(|it| it.output.clone()).unwrap_or_default(),
+            messages: self.messages().to_vec(),
+            raised_cap: self.record().map_or(0, |record| record.raised_cap),
             attempts: self.attempts().to_vec(),
             cost: self.cost().if_any(),
             change,
@@ -405,6 +421,24 @@ impl LaneStatus {
             None => return None,
         })
     }
+}
+
+/// In microseconds: the time of the last attempt, with that of the reviews and the work that it concludes.
+pub fn time_of_last_round(attempts: &[Attempt]) -> u64 {
+    let is_a_review = |attempt: &Attempt| Role::of(attempt).is_a_reviewer();
+    let reviews = attempts
+        .iter()
+        .rev()
+        .skip(1)
+        .take_while(|it| is_a_review(it))
+        .count();
+    let round = attempts
+        .iter()
+        .rev()
+        .take(if reviews == 0 { 1 } else { reviews + 2 });
+    round
+        .map(|it| micros(Wall(it.ended_at) - Wall(it.started_at)))
+        .sum()
 }
 
 /// The change's record for when it no longer waits in a queue.

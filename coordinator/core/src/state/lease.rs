@@ -38,6 +38,8 @@ pub struct Lease {
     pub claims: Claims,
     pub prefix: Option<String>,
     pub role: Role,
+    /// Names the reviewer that was granted the lease, whatever has become of the lane's list since.
+    pub reviewer_key: u32,
     /// What the attempt was waiting to spend when it had to give its reservation up.
     pub wanted: Usd,
     /// Set for an attempt that was written off and had in fact finished, whose cost belongs to the
@@ -67,6 +69,8 @@ pub struct Room {
     pub memory: u64,
     /// True if the lane is larger than every worker, and so runs alone.
     pub is_oversized: bool,
+    /// An agent mostly waits, so a worker may have more slots for agents than for commands.
+    pub is_for_an_agent: bool,
 }
 
 /// Why the leader has asked an attempt to stop.

@@ -27,6 +27,8 @@ pub struct Usage {
     pub memory: u64,
     /// How many oversized lanes run. Nothing may join such a lane.
     pub oversized: u32,
+    /// How many of the leases are not those of agents.
+    pub commands: u32,
 }
 
 static UNUSED: Usage = Usage {
@@ -34,6 +36,7 @@ static UNUSED: Usage = Usage {
     cpus: 0,
     memory: 0,
     oversized: 0,
+    commands: 0,
 };
 
 impl Usage {
@@ -46,6 +49,7 @@ impl Usage {
         sign.apply(&mut self.cpus, lease.room.cpus);
         sign.apply(&mut self.memory, lease.room.memory);
         sign.apply(&mut self.oversized, lease.room.is_oversized.into());
+        sign.apply(&mut self.commands, (!lease.room.is_for_an_agent).into());
     }
 }
 

@@ -58,7 +58,7 @@ pub use directory::{Directory, full_name, settings_of};
 pub use fleet::Fleet;
 pub use health::{Sickness, WorkerError, WorkerHealth};
 pub use intake::{Intake, PendingCall, PollTimes, Subject};
-pub use lane::{LaneStatus, MergePhase, Phase, Standing, Tenancy, unqueued};
+pub use lane::{LaneStatus, MergePhase, Phase, Standing, Tenancy, time_of_last_round, unqueued};
 pub use lease::{Claims, Holder, Lease, Payer, Room, SpendRequest, Stop};
 pub use leases::{Holdings, LeaseTable, Usage};
 pub use ledger::{Ledger, Spender, day_of};

@@ -121,6 +121,8 @@ pub struct AttemptResult {
     /// The end of what its failed check printed.
     pub failed_output: String,
     pub refused_hosts: Vec<String>,
+    /// The id of the last message that its agent has had.
+    pub heard: u64,
 }
 
 impl Outcome {

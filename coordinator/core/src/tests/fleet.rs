@@ -125,6 +125,8 @@ pub struct Fleet {
     pub allowances: Vec<Allowance>,
     /// The fences that the leader has asked to stop.
     pub stops: Vec<u64>,
+    /// The texts that running attempts have been sent, each time all of them.
+    pub told: Vec<Vec<String>>,
     /// What workers have been asked to look at.
     pub looks: Vec<(usize, WatchRequest)>,
     /// What the shell has been asked to do for open batches.
@@ -152,6 +154,7 @@ impl Fleet {
             notes,
             allowances: Vec::new(),
             stops: Vec::new(),
+            told: Vec::new(),
             looks: Vec::new(),
             calls: Vec::new(),
             base: Tree::default(),
@@ -168,6 +171,7 @@ impl Fleet {
 
     pub fn worker(mut self, name: &str, slots: u32, megabytes: u64) -> Self {
         let capacity = Some(Capacity {
+            commands: 0,
             heavy: 0,
             slots,
             cpus: 4000,
@@ -210,6 +214,12 @@ impl Fleet {
         })
         .unwrap();
         self
+    }
+
+    /// Keeps all but this many of the first worker's slots for agents.
+    pub fn limit_commands(&mut self, commands: u32) {
+        self.workers[0].0.capacity.as_mut().unwrap().commands = commands;
+        self.fail_over();
     }
 
     /// Puts a worker that has been added on the host of this name.
@@ -401,6 +411,7 @@ impl Fleet {
             home: name.into(),
             process: 1,
             capacity: Some(Capacity {
+                commands: 0,
                 heavy: 0,
                 slots,
                 cpus: 4000,
@@ -676,6 +687,9 @@ impl Fleet {
                     Action::Send(session, to_worker::Message::Watch(request)) => {
                         self.looks.push((session.0 as usize, *request))
                     }
+                    Action::Send(_, to_worker::Message::Messages(told)) => self
+                        .told
+                        .push(told.messages.into_iter().map(|it| it.text).collect()),
                     Action::Send(_, to_worker::Message::Stop(fence)) => self.stops.push(fence),
                     _ => {}
                 }

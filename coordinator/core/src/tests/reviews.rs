@@ -328,3 +328,24 @@ fn a_worker_that_would_skip_the_review_or_leave_the_network_open_does_not_get_th
     assert!(fleet.reason_of("b", 0).contains("is up to date"));
     assert!(fleet.reason_of("b", 1).contains("hold it to its `network`"));
 }
+
+#[test]
+fn a_retry_of_the_batch_leaves_a_change_in_review_its_answer_and_its_turns() {
+    let mut fleet = Fleet::with_git(4);
+    fleet.submit_with(in_a_repo("b"), [with(&["one"], &[]), agent("other")]);
+    let mut report = pushed(0);
+    report
+        .change
+        .as_mut()
+        .unwrap()
+        .set_state(ChangeState::InReview);
+    report.said.get_or_insert_default().output = "7".into();
+    fleet.report("a", report);
+    fleet.finish("other", Ending::Failed);
+
+    fleet.change(Verb::Retry, "b", "").unwrap();
+    fleet.change(Verb::Cancel, "b", "a").unwrap();
+    fleet.finish("a", Ending::Stopped);
+    fleet.change(Verb::Retry, "b", "a").unwrap();
+    assert_eq!(fleet.lanes("b")[0].output, "7");
+}

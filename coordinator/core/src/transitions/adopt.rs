@@ -16,7 +16,7 @@ use crate::state::{Holder, State, Worker, WorkerKind};
 use crate::transitions::lose::{self, Loss};
 use crate::transitions::reinstate::{self, Found};
 use crate::transitions::sandboxes::join::{self, JoinError};
-use crate::transitions::{disconnect, grant, stop, trace};
+use crate::transitions::{disconnect, grant, stop, tell, trace};
 
 pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out: &mut Effects) {
     if state.workers().on(session).is_some() {
@@ -83,6 +83,7 @@ pub fn hello(state: &mut State, now: Now, session: SessionId, hello: Hello, out:
         } else if listed.contains(&fence) {
             out.note(state.batch(lease.batch).lease_note(lease, "adopted"));
             trace::adopted(state, lease, now, out);
+            tell::send(state, fence, out);
         } else {
             // A worker lists every grant that it has accepted until the result is acknowledged, so
             // this grant never arrived.

@@ -93,9 +93,9 @@ pub fn archived(state: &mut State, id: BatchId, version: u64, out: &mut Effects)
 /// The shell has read this archive. It counts unless the batch has been reopened or purged since.
 pub fn load_archived(state: &mut State, now: Now, name: ArchiveName, mut batch: StoredBatch) {
     let archived = state.archived().get(&BatchId(batch.header.id));
-    if archived.is_some_and(|archived| {
-        archived.archive().as_ref() == Some(&name) && archived.purging_since().is_none()
-    }) {
+    if archived
+        .is_some_and(|archived| archived.archive().as_ref() == Some(&name) && !archived.is_gone())
+    {
         batch.header.layers = name.layers;
         state.add_archived_copy(batch, now);
     }

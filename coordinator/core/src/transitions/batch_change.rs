@@ -45,8 +45,8 @@ impl BatchChange<'_> {
         batch.change_header(self.now, out, |header| {
             add_receipt(&mut header.receipts, self.key, lanes);
             header.paused_by_admin &= header.paused;
-            // A new setting does not move the time at which a batch finished.
-            if self.verb != Verb::Set {
+            // These two do not move the time at which a batch finished.
+            if !matches!(self.verb, Verb::Set | Verb::Dismiss) {
                 header.changed_at = self.now.wall.0;
             }
         });

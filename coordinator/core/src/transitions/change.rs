@@ -2,6 +2,7 @@
 //! for its verb.
 
 use laneway_model::if_set;
+use laneway_model::money::Usd;
 use laneway_model::time::Now;
 use laneway_proto::{ChangeRequest, Changed, Verb};
 
@@ -10,7 +11,7 @@ use crate::effects::Effects;
 use crate::rules::batch_settings;
 use crate::state::{State, find_receipt};
 use crate::transitions::batch_change::BatchChange;
-use crate::transitions::{approve, cancel, pause, resume, retry, set};
+use crate::transitions::{approve, cancel, dismiss, pause, resume, retry, set, tell};
 
 pub fn change(
     state: &mut State,
@@ -29,7 +30,8 @@ pub fn change(
         .map(|id| batch.find(id))
         .transpose()?;
     let verb = request.verb();
-    if !request.message.is_empty() && (verb != Verb::Retry || lane.is_none()) {
+    if !request.message.is_empty() && (!matches!(verb, Verb::Retry | Verb::Tell) || lane.is_none())
+    {
         return Err(Refusal::Conflict(
             "a message goes with the retry of one lane".into(),
         ));
@@ -54,11 +56,16 @@ pub fn change(
         (Verb::Pause, None) => pause::batch(state, change, asker, out),
         (Verb::Interrupt, None) => pause::interrupt(state, change, out),
         (Verb::Resume, None) => resume::resume(state, change, asker, settings, out),
-        (Verb::Set, None) => set::set(state, change, settings, out),
+        (Verb::Set, None) => set::set(state, change, settings, request.cost_max.map(Usd), out),
+        (Verb::Tell, Some(lane)) => tell::tell(state, change, lane, &request.message, out),
+        (Verb::Dismiss, None) => dismiss::batch(state, change, out),
+        (Verb::Dismiss, Some(lane)) => dismiss::lane(state, change, lane, out),
+        (Verb::Tell, None) => Err(Refusal::Conflict("a message is for one lane".into())),
         (Verb::Approve, None) => Err(Refusal::Conflict("an approval is for one lane".into())),
         (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set | Verb::RetryFailed, Some(_))
         | (Verb::None, _) => Err(Refusal::Conflict(
-            "a change needs a verb, and only cancel, retry and approve take a lane".into(),
+            "a change needs a verb, and only cancel, retry, approve, tell and dismiss take a lane"
+                .into(),
         )),
     }?;
     Ok(Changed { batch: name, lanes })

@@ -181,6 +181,10 @@ pub fn bare_lease(
         claims: Claims::default(),
         prefix: batch.plan().shape_in(lane, role).needs.prefix.clone(),
         role,
+        reviewer_key: match role {
+            Role::Reviewer(index) => batch.plan().reviewers(lane).nth(index).unwrap_or(0),
+            Role::Author { .. } => 0,
+        },
         wanted: Usd::ZERO,
         booking_day: None,
         job: None,

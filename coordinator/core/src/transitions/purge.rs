@@ -49,7 +49,7 @@ pub fn expired_batches(state: &mut State, now: Now, out: &mut Effects) {
         |asked: Option<Boot>| asked.is_none_or(|since| now.boot - since >= ASK_AGAIN);
 
     let archived = state.archived().values().filter(|old| {
-        has_expired(old.header(), old.finished_at())
+        (old.is_gone() || has_expired(old.header(), old.finished_at()))
             && is_time_to_ask(old.purging_since())
             && old.archive().is_some()
     });

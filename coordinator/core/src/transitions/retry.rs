@@ -166,7 +166,7 @@ fn was_dropped_while_asking(batch: &Batch, lane: LaneIndex) -> bool {
         })
 }
 
-fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<(), Refusal> {
+pub fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<(), Refusal> {
     if message.len() > limits::REPLY_BYTES {
         return Err(Refusal::Conflict(
             "the message is above the limit of 64 KiB".into(),
@@ -180,7 +180,7 @@ fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<(), Re
     Ok(())
 }
 
-fn may_retry(state: &State, batch: &Batch, lane: LaneIndex) -> Result<(), Refusal> {
+pub fn may_retry(state: &State, batch: &Batch, lane: LaneIndex) -> Result<(), Refusal> {
     let status = batch.lane(lane);
     // A lane that is still stopping after a cancel runs again once it has stopped.
     if !status.is_gone()
@@ -214,8 +214,9 @@ fn may_retry(state: &State, batch: &Batch, lane: LaneIndex) -> Result<(), Refusa
         > 0
     {
         format!(
-            "{}; retry that lane, or use `laneway retry {name} --unsatisfied`",
-            explain::skip_cause(batch, lane)
+            "{}; `laneway retry {name} {}` runs both",
+            explain::skip_cause(batch, lane),
+            batch.lane_id(explain::skipped_for(batch, lane).unwrap_or(lane))
         )
     } else {
         return Ok(());

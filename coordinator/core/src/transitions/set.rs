@@ -1,6 +1,8 @@
 //! Changes a batch's settings.
 
-use laneway_proto::{BatchRecord, BatchSettings, LaneState};
+use laneway_model::ids::LaneIndex;
+use laneway_model::money::Usd;
+use laneway_proto::{BatchRecord, BatchSettings, LaneRecord, LaneState};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
@@ -12,12 +14,45 @@ pub fn set(
     state: &mut State,
     change: BatchChange<'_>,
     settings: BatchSettings,
+    cost_max: Option<Usd>,
     out: &mut Effects,
 ) -> Result<u32, Refusal> {
-    free_lanes(state, change, out, |header| {
+    let raised = cost_max.map_or(Ok(0), |cap| raise_caps(state, change, cap, out))?;
+    let freed = free_lanes(state, change, out, |header| {
         header.tripped &= settings.breaker.is_none_or(|breaker| !breaker.off);
         header.settings = Some(settings);
-    })
+    })?;
+    Ok(raised + freed)
+}
+
+/// Raises the cap of the lanes that their own `cost.max` has parked, and returns how many that frees.
+fn raise_caps(
+    state: &mut State,
+    change: BatchChange<'_>,
+    cap: Usd,
+    out: &mut Effects,
+) -> Result<u32, Refusal> {
+    let batch = state.batch(change.batch);
+    let is_below = |&lane: &LaneIndex| batch.cost_max(lane).is_some_and(|own| own < cap);
+    let lanes = Vec::from_iter(batch.by_phase().capped.iter().copied().filter(is_below));
+    if lanes.is_empty() {
+        return Err(Refusal::Conflict(format!(
+            "no lane of {} is parked at a `cost.max` below {cap}; for other lanes, change it in the batch file",
+            batch.name()
+        )));
+    }
+
+    let batch = change.begin(state, out)?;
+    let capped = batch.by_phase().capped.len();
+    for lane in lanes {
+        let record = LaneRecord {
+            raised_cap: cap.0,
+            ..batch.draft(lane)
+        };
+        batch.save_lane(lane, record, change.now, out);
+        out.end_transition();
+    }
+    Ok((capped - batch.by_phase().capped.len()) as u32)
 }
 
 /// Changes the header, gives stalled lanes another try, and returns how many parked lanes that has

@@ -104,7 +104,7 @@ pub fn settle(
     if let Some(landed) = verdict
         .result
         .queued()
-        .filter(|_| !verdict.is_void && refusal.is_none())
+        .filter(|_| !verdict.is_void && !verdict.has_missed_a_message && refusal.is_none())
     {
         change::begin(state, now, &mut record, landed, out);
     }
@@ -143,7 +143,9 @@ fn grow(state: &mut State, now: Now, verdict: &Verdict, out: &mut Effects) -> Re
         growth::amendment_for(state, state.batch(id), lane, &verdict.result, now.wall)?
     {
         let revision = state.take_number(out);
-        let is_final = outcome.ending() == Ending::Succeeded && !verdict.result.is_handed_on();
+        let is_final = outcome.ending() == Ending::Succeeded
+            && !verdict.result.is_handed_on()
+            && !verdict.has_missed_a_message;
         let finishing = is_final.then_some(lane);
         state
             .batch_mut(id)

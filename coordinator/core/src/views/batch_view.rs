@@ -1,8 +1,10 @@
 //! What clients see of a batch.
 
+use laneway_model::ids::LaneIndex;
+use laneway_model::inbox;
 use laneway_model::money::Usd;
 use laneway_model::reason::Reason;
-use laneway_model::states::Counts;
+use laneway_model::states::{Counts, is_failure};
 use laneway_model::time::Now;
 use laneway_proto::{BatchRecord, BatchSettings, BatchState, BatchView, Cost, Waiting};
 
@@ -20,7 +22,7 @@ pub fn of(state: &State, batch: &Batch, now: Now) -> BatchView {
     let in_sandboxes = sandboxes.fold(Cost::default(), |sum, sandbox| {
         sum + sandbox.cost_until(now.wall)
     });
-    BatchView {
+    let view = BatchView {
         state: batch.state().into(),
         counts: batch.counts().to_wire(),
         finished_at: batch.finished_at().unwrap_or_default().0,
@@ -39,13 +41,22 @@ pub fn of(state: &State, batch: &Batch, now: Now) -> BatchView {
             .unwrap_or_default()
             .0,
         ..of_header(batch.header(), now)
+    };
+    with_inbox(view, batch.counts().those(is_failure) - batch.dismissed())
+}
+
+/// Adds the count of its items, of which this many are lanes.
+fn with_inbox(view: BatchView, lanes: u32) -> BatchView {
+    BatchView {
+        inbox: lanes + inbox::of_batch(&view).len() as u32,
+        ..view
     }
 }
 
 pub fn of_archived(archived: &ArchivedBatch, now: Now) -> BatchView {
     if let Some(damage) = archived.damage() {
         let reason = Some(Reason::SetAside(damage.into()).to_wire());
-        return BatchView {
+        let view = BatchView {
             state: BatchState::Parked.into(),
             counts: Counts::default().to_wire(),
             waiting: vec![Waiting {
@@ -55,22 +66,25 @@ pub fn of_archived(archived: &ArchivedBatch, now: Now) -> BatchView {
             }],
             ..of_header(archived.header(), now)
         };
+        return with_inbox(view, 0);
     }
     let record = archived.record();
-    BatchView {
+    let view = BatchView {
         state: BatchState::Finished.into(),
         counts: Counts::from_wire(&record.counts).to_wire(),
         finished_at: record.finished_at,
         cost: record.cost,
         cached: record.cached,
         ..of_header(archived.header(), now)
-    }
+    };
+    with_inbox(view, super::inbox::archived_lanes(archived))
 }
 
-fn of_header(header: &BatchRecord, now: Now) -> BatchView {
+pub(super) fn of_header(header: &BatchRecord, now: Now) -> BatchView {
     BatchView {
         batch: full_name(header),
         id: header.id,
+        is_paused: header.paused,
         origin: header.origin.clone(),
         submitted_at: header.submitted_at,
         now: now.wall.0,
@@ -99,6 +113,17 @@ fn of_header(header: &BatchRecord, now: Now) -> BatchView {
 /// The longer of the longest chain and the work spread over the lanes now running, scaled by how
 /// the estimates have held so far.
 fn time_left(state: &State, batch: &Batch, now: Now) -> Option<u64> {
+    // How long a command has taken says nothing of an agent.
+    let is_a_guess = |&lane: &LaneIndex| {
+        let shape = batch.plan().shape_of(lane);
+        shape.agent.is_some()
+            && !batch.plan().has_estimates()
+            && batch.plan().shapes().any(|it| it.agent.is_none())
+    };
+    if batch.leased().iter().any(is_a_guess) {
+        return None;
+    }
+
     let sums = batch.by_phase();
     let scale = match sums.time_expected {
         0 => batch.plan().has_estimates().then_some(1.0)?,

@@ -11,7 +11,7 @@ use crate::action::Asker;
 use crate::rules::explain;
 use crate::state::{State, Totals};
 use crate::views::worker_view::{self, WorkerCondition};
-use crate::views::{queues, survey};
+use crate::views::{inbox, queues, survey};
 
 pub type CountsByWord = BTreeMap<&'static str, u64>;
 
@@ -28,6 +28,7 @@ pub struct Census {
     /// The changes in merge queues, and the jobs that those queues run.
     pub queued_changes: u64,
     pub queue_jobs: u64,
+    pub inbox: u64,
     pub leases: u64,
     pub slots: u64,
     pub store_is_full: bool,
@@ -49,6 +50,7 @@ pub(crate) fn take(state: &State, now: Now) -> Census {
             .into(),
         queued_changes: queues().map(|it| u64::from(queues::queued(it))).sum(),
         queue_jobs: queues().map(|it| it.jobs().len() as u64).sum(),
+        inbox: inbox::total(state, now),
         leases: state.leases().count() as u64,
         slots: state
             .workers()

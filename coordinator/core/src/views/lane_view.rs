@@ -6,9 +6,12 @@ use laneway_model::reason::Reason;
 use laneway_model::time::Now;
 use laneway_proto::{Attempt, Ending, LaneState, LaneView};
 
-use crate::rules::{explain, verdict};
+use crate::rules::{explain, replies, verdict};
 use crate::state::{Batch, Lease, Phase, State, unqueued};
+use crate::transitions::tell;
 use crate::views::queues;
+
+const DEPENDENCIES_SHOWN: usize = 100;
 
 pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
     let status = batch.lane(lane);
@@ -64,11 +67,34 @@ pub fn of(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
         }),
         checks: queues::checks_of(state, batch, lane),
         ended_at: status.last_event().0,
+        is_dismissed: batch.facts(lane).is_some_and(|facts| facts.is_dismissed),
         refused_hosts: status
             .record()
             .map(|it| it.refused_hosts.clone())
             .unwrap_or_default(),
         ..LaneView::default()
+    }
+}
+
+/// The view of a lane that alone is asked for.
+pub fn in_full(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneView {
+    let id = |lane| batch.lane_id(lane).to_string();
+    let needs = batch.plan().dependencies(lane).take(DEPENDENCIES_SHOWN);
+    let record = batch.lane(lane).record();
+
+    LaneView {
+        needs: needs.map(id).collect(),
+        is_an_agent: batch.plan().shape_of(lane).agent.is_some(),
+        skipped_for: explain::skipped_for(batch, lane)
+            .map(id)
+            .unwrap_or_default(),
+        pending_messages: record
+            .into_iter()
+            .flat_map(replies::pending)
+            .map(String::from)
+            .collect(),
+        can_be_told: tell::is_possible(state, batch, lane),
+        ..of(state, batch, lane, now)
     }
 }
 

@@ -17,7 +17,6 @@ use crate::action::{Asker, Refusal};
 use crate::state::{Batch, Lease, Phase, Sandbox, State, settings_of};
 use crate::views::{batch_view, lane_view};
 
-const DEPENDENCIES_SHOWN: usize = 100;
 const RUNNING_SHOWN: usize = 20;
 
 pub struct LanesPage {
@@ -56,7 +55,7 @@ pub fn batches(state: &State, now: Now, asker: &Asker, request: &ListRequest) ->
     let archived = state
         .archived()
         .range(from..)
-        .filter(|(id, archived)| archived.purging_since().is_none() && is_visible(id));
+        .filter(|(id, archived)| !archived.is_gone() && is_visible(id));
 
     let mut ids: BTreeSet<BatchId> = in_memory
         .clone()
@@ -114,6 +113,9 @@ pub fn lanes(
     };
     let candidates: Box<dyn Iterator<Item = LaneIndex>> = if let Some(lane) = named {
         Box::new(std::iter::once(lane))
+    } else if !request.positions.is_empty() {
+        let lanes = request.positions.iter().copied().map(LaneIndex);
+        Box::new(lanes.filter(move |lane| *lane >= first && batch.plan().contains(*lane)))
     } else if asks_only_for(|state| state == LaneState::Running) {
         Box::new(batch.leased().range(first..).copied())
     } else if asks_only_for(is_failure) {
@@ -133,23 +135,32 @@ pub fn lanes(
             && !(batch.is_open() && status.has_an_open_pull());
         !is_over || status.last_event().0 >= request.since
     };
+    let text = request.matching.as_bytes();
+    let has_the_text = |&lane: &LaneIndex| {
+        let id = batch.lane_id(lane).as_bytes();
+        text.is_empty()
+            || id
+                .windows(text.len())
+                .any(|part| part.eq_ignore_ascii_case(text))
+    };
+    let matches = if text.is_empty() {
+        0
+    } else {
+        let lanes = batch.plan().all().filter(has_the_text);
+        lanes
+            .filter(|&lane| batch.state_of(lane).is_some_and(is_asked_for))
+            .count() as u32
+    };
     let wanted = candidates
         .filter(|&lane| batch.state_of(lane).is_some_and(is_asked_for))
         .filter(is_recent)
-        .take(batch.counts().those(is_asked_for) as usize);
+        .take(batch.counts().those(is_asked_for) as usize)
+        .filter(has_the_text)
+        .skip(request.skip as usize);
 
-    let view = |lane| {
-        let mut view = lane_view::of(state, batch, lane, now);
-        if named.is_some() {
-            view.needs = batch
-                .plan()
-                .dependencies(lane)
-                .take(DEPENDENCIES_SHOWN)
-                .map(|lane| batch.lane_id(lane).to_string())
-                .collect();
-            view.is_an_agent = batch.plan().shape_of(lane).agent.is_some();
-        }
-        view
+    let view = |lane| match named {
+        Some(_) => lane_view::in_full(state, batch, lane, now),
+        None => lane_view::of(state, batch, lane, now),
     };
     let (lanes, next) = page(
         wanted.map(|lane| (lane.0.into(), view(lane))),
@@ -159,6 +170,7 @@ pub fn lanes(
         batch: Some(batch_view::of(state, batch, now)),
         lanes,
         next: next.unwrap_or(0),
+        matches,
     };
     Ok(LanesPage {
         lanes,

@@ -5,6 +5,7 @@ pub mod batch_view;
 pub mod census;
 pub mod demand;
 pub mod fleet_changes;
+pub mod inbox;
 pub mod lane_view;
 pub mod lists;
 pub mod queues;

@@ -5,14 +5,13 @@ use laneway_model::time::Now;
 use laneway_proto::LaneView;
 
 use crate::codec::stored_batch::StoredBatch;
-use crate::state::{FleetFacts, State};
+use crate::state::State;
 use crate::views::lane_view;
 
 /// Takes the archive of one retirement.
 pub fn lanes(stored: StoredBatch, now: Now) -> Vec<LaneView> {
     let id = BatchId(stored.header.id);
-    let mut state = State::new(Default::default(), 0, false, FleetFacts::default(), now);
-    state.add_archived_copy(stored, now);
+    let state = State::with_only(stored, now);
 
     let batch = state.batch(id);
     let view = |lane| LaneView {

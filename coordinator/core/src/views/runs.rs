@@ -9,14 +9,12 @@ use laneway_model::if_set;
 use laneway_model::lane::{Landing, Role};
 use laneway_model::money::Usd;
 use laneway_model::states::{Counts, is_failure, is_satisfied};
-use laneway_model::time::{Wall, micros};
-use laneway_proto::{
-    Attempt, BatchRecord, BatchSettings, ChangeState, Ending, Land, LaneRecord, LaneState,
-};
+use laneway_model::time::Wall;
+use laneway_proto::{BatchRecord, BatchSettings, ChangeState, Ending, Land, LaneRecord, LaneState};
 
 use crate::action::Asker;
 use crate::codec::stored_batch::{ArchiveName, StoredBatch};
-use crate::state::{Plan, State, settings_of};
+use crate::state::{Plan, State, settings_of, time_of_last_round};
 use crate::views::authors;
 pub use crate::views::authors::Author;
 
@@ -28,7 +26,10 @@ const RECENT_LANES: usize = 5000;
 
 #[derive(Clone, Debug)]
 pub struct Run {
+    pub owner: Arc<str>,
+    /// The batch's name, and the number of its run.
     pub batch: Arc<str>,
+    pub number: u32,
     pub lane: Arc<str>,
     pub branch: Arc<str>,
     pub ended: Wall,
@@ -58,7 +59,6 @@ pub struct Keyed {
     /// The hash of its outputs. It is empty unless the run was checked.
     pub fingerprint: Bytes,
     pub worker: String,
-    pub run: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +95,7 @@ fn runs<'a>(
 ) -> impl Iterator<Item = Run> {
     let settings = settings_of(header);
     let batch: Arc<str> = settings.name.as_str().into();
+    let owner: Arc<str> = settings.owner.as_str().into();
     let base = settings
         .repo
         .as_ref()
@@ -128,7 +129,9 @@ fn runs<'a>(
             .filter(|reuse| plan.lane(lane).is_cached && !reuse.key.is_empty());
 
         Some(Run {
+            owner: owner.clone(),
             batch: batch.clone(),
+            number: header.run,
             lane: plan.lane(lane).id.clone(),
             branch: landing
                 .base
@@ -154,29 +157,10 @@ fn runs<'a>(
                     key: reuse.key.clone(),
                     fingerprint: reuse.fingerprint.clone(),
                     worker: last.worker.clone(),
-                    run: header.run,
                 })
             }),
         })
     })
-}
-
-/// In microseconds: the time of the last attempt, with that of the reviews and the work that it concludes.
-fn time_of_last_round(attempts: &[Attempt]) -> u64 {
-    let is_a_review = |attempt: &Attempt| Role::of(attempt).is_a_reviewer();
-    let reviews = attempts
-        .iter()
-        .rev()
-        .skip(1)
-        .take_while(|it| is_a_review(it))
-        .count();
-    let round = attempts
-        .iter()
-        .rev()
-        .take(if reviews == 0 { 1 } else { reviews + 2 });
-    round
-        .map(|it| micros(Wall(it.ended_at) - Wall(it.started_at)))
-        .sum()
 }
 
 pub fn of_archived(batch: &StoredBatch, from: LaneIndex) -> Vec<Run> {
@@ -233,7 +217,7 @@ pub(crate) fn page(state: &State, asker: &Asker, request: RunsRequest) -> RunsPa
         page.retiring
             .extend((header.retired.is_some() && first.0 == 0).then(|| header.uid.clone()));
         if let Some(archived) = state.archived().get(&id) {
-            if archived.purging_since().is_none() && archived.finished_at() >= request.since {
+            if !archived.is_gone() && archived.finished_at() >= request.since {
                 page.archived
                     .extend(archived.archive().map(|archive| ArchivedRuns {
                         archive,

@@ -93,6 +93,7 @@ pub fn one(state: &State, name: &str) -> WorkerView {
         capacity: known.map(|worker| worker.capacity),
         used: Some(Capacity {
             heavy: 0,
+            commands: used.commands,
             slots: used.slots(),
             cpus: used.cpus,
             memory: used.memory,

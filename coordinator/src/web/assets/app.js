@@ -1,9 +1,14 @@
 // Fetches the page that the address names, again and again. The coordinator has escaped all users' text in it.
 
+import { moveInPicture } from "./arrows.js";
 import { morph } from "./morph.js";
+import * as session from "./session.js";
 
 /** In characters. */
 const LOG_KEPT = 1_000_000;
+/** After this many milliseconds with no answer, the reader is warned. */
+const PATIENCE = 3000;
+const PAGES_KEPT = 10;
 
 /** @param {string} id @returns {HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -17,6 +22,11 @@ const followed = new WeakSet();
 let turn = 0;
 let shown = "";
 let misses = 0;
+let isActing = false;
+/** The address of the page as it is shown. */
+let address = "";
+/** The lists that the reader has left, for the way back. @type {Map<string, {nodes: Node[], scroll: number}>} */
+const left = new Map();
 
 /** @param {string} url @returns {Promise<boolean>} */
 function isUp(url) {
@@ -34,7 +44,7 @@ async function moveOn() {
   if (await isUp(".")) return;
   for (const url of (sessionStorage.getItem("dashboards") ?? "").split(" ")) {
     if (!url.startsWith(`${location.protocol}//`) || !(await isUp(url))) continue;
-    const carried = { token: sessionStorage.getItem("token") ?? "", at: location.hash, theme: theme() };
+    const carried = { token: session.token() ?? "", at: location.hash, theme: theme() };
     return location.replace(`${url}/#${new URLSearchParams(carried)}`);
   }
 }
@@ -44,7 +54,7 @@ async function moveOn() {
  * @param {string} path @param {RequestInit} [options] @returns {Promise<{ok: boolean, text: string} | null>}
  */
 async function ask(path, options) {
-  const token = sessionStorage.getItem("token");
+  const token = session.token();
   if (!token) return null;
   try {
     const headers = { authorization: `Bearer ${token}` };
@@ -68,16 +78,34 @@ async function ask(path, options) {
   return null;
 }
 
+/** Warns while an answer is overdue. @template T @param {Promise<T>} answer @returns {Promise<T>} */
+function watched(answer) {
+  const timer = setTimeout(() => {
+    byId("trouble").textContent = "The coordinator has not answered for some seconds, so this page may be out of date.";
+    moveOn();
+  }, PATIENCE);
+  return answer.finally(() => clearTimeout(timer));
+}
+
 /** @param {{ok: boolean, text: string}} answer @returns {DocumentFragment} */
 function parse({ ok, text }) {
   const template = document.createElement("template");
-  template.innerHTML = ok ? text : '<h1>Nothing to show</h1><p class="callout is-failed"></p>';
-  if (!ok) template.content.lastChild?.appendChild(new Text(text));
+  const failure = '<h1>Nothing to show</h1><p class="callout is-failed"></p><p><a href="#/fleet">All batches</a></p>';
+  template.innerHTML = ok ? text : failure;
+  if (!ok) template.content.querySelector(".callout")?.append(text);
   for (const time of template.content.querySelectorAll("time")) {
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+    const timeStyle = time.classList.contains("date") ? undefined : "medium";
+    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle });
+  }
+  for (const tip of template.content.querySelectorAll("title[data-at]")) {
+    const at = new Date(tip.getAttribute("data-at") ?? "");
+    tip.prepend(`From ${at.toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}: `);
   }
   return template.content;
 }
+
+/** What narrows the list of lanes, which may be far down the page. @returns {string | undefined} */
+const narrowing = () => document.getElementById("lanes")?.dataset.narrowed;
 
 /**
  * The longer a view takes to make, the less often it is asked for.
@@ -86,11 +114,12 @@ function parse({ ok, text }) {
 async function followView(element, view, isWanted) {
   while (isWanted()) {
     const began = performance.now();
-    const answer = await ask(`view/${view}`);
+    const answer = await (element === page ? watched(ask(`view/${view}`)) : ask(`view/${view}`));
     if (answer && isWanted()) {
-      const focused = document.activeElement;
+      const [focused, before] = [document.activeElement, narrowing()];
       morph(element, parse(answer));
       if (!focused?.isConnected) page.focus({ preventScroll: true });
+      if (narrowing() && before !== narrowing()) byId("lanes").scrollIntoView();
       if (element === page) document.title = `${page.querySelector("h1")?.textContent} · Laneway`;
       followParts();
     }
@@ -124,8 +153,8 @@ function followParts() {
   for (const part of page.querySelectorAll("[data-view], [data-log]")) {
     if (followed.has(part) || !(part instanceof HTMLElement)) continue;
     followed.add(part);
-    if (part.dataset.view) followView(part, part.dataset.view, () => part.isConnected);
-    else followLog(part);
+    const { view } = part.dataset;
+    (view ? followView(part, view, () => part.isConnected) : followLog(part)).then(() => followed.delete(part));
   }
 }
 
@@ -139,27 +168,36 @@ function setTheme(name) {
   byId("theme").textContent = `Theme: ${name || "auto"}`;
 }
 
+/** Empties the page, or brings back a list as the reader left it. @param {string} subject @returns {void} */
+function turnTo(subject) {
+  if (shown && !shown.startsWith("lane")) left.set(address, { nodes: [...page.childNodes], scroll: scrollY });
+  for (const old of [...left.keys()].slice(0, -PAGES_KEPT)) left.delete(old);
+  if (!subject) left.clear();
+  const kept = left.get(location.hash);
+  left.delete(location.hash);
+  page.replaceChildren(...(kept?.nodes ?? []));
+  if (shown) page.focus({ preventScroll: true });
+  scrollTo(0, kept?.scroll ?? 0);
+}
+
 /** @returns {void} */
 function show() {
   const carried = new URLSearchParams(location.hash.slice(1));
-  const token = carried.get("token");
-  if (token) {
-    sessionStorage.setItem("token", token);
+  if (carried.has("token")) {
+    session.signIn(carried.get("token")?.trim() ?? "");
     history.replaceState(null, "", `#${(carried.get("at") ?? "").slice(1)}`);
   }
   setTheme(carried.get("theme") ?? theme());
-  const isIn = sessionStorage.getItem("token") !== null;
+  const isIn = session.token() !== null;
   [byId("enter").hidden, byId("leave").hidden] = [isIn, !isIn];
-  const [, name = "fleet", query = ""] = location.hash.match(/^#\/(fleet|batch|lane|insights)(\?.*)?$/) ?? [];
+  const [, name = "inbox", query = ""] = location.hash.match(/^#\/(inbox|fleet|batch|lane|insights)(\?.*)?$/) ?? [];
   const asked = new URLSearchParams(query);
   // Another filter of the same thing keeps the reader's place.
   const subject = isIn ? `${name} ${name === "insights" ? "" : asked.get("batch")} ${asked.get("lane")}` : "";
-  if (subject !== shown) {
-    page.replaceChildren();
-    if (shown) page.focus();
-    scrollTo(0, 0);
-  }
-  shown = subject;
+  if (subject !== shown) turnTo(subject);
+  [shown, address] = [subject, location.hash];
+  // A box that was typed in would go on showing that, and not the filter that applies.
+  for (const form of page.querySelectorAll("form")) if (form.dataset.go) form.reset();
   for (const link of document.querySelectorAll("header nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
   }
@@ -170,7 +208,7 @@ function show() {
 
 /** @param {string} cause @returns {void} */
 function signOut(cause) {
-  sessionStorage.clear();
+  session.forget();
   [byId("trouble").textContent, byId("role").textContent, document.title] = [cause, "", "Laneway"];
   show();
 }
@@ -181,13 +219,18 @@ async function act(body) {
     method: "POST",
     body: new URLSearchParams(`${body}&key=${crypto.getRandomValues(new Uint32Array(4))}`),
   };
-  let answer = await ask("act", options);
+  let answer = await watched(ask("act", options));
   for (let tries = 0; !answer && tries < 10; tries++) answer = await pause(1000).then(() => ask("act", options));
-  const said = answer?.text ?? "No coordinator answered, so that may not have been done.";
+  const isDone = answer?.ok ?? false;
+  const words = answer?.text ?? "No coordinator answered, so that may not have been done.";
+  const said = isDone || !answer ? words : `That did not work. ${words}`;
   byId("done").textContent = said;
+  byId("done").classList.toggle("refused", !isDone);
+  pause(isDone ? 8000 : 20_000).then(() => byId("done").textContent === said && byId("done").replaceChildren());
+  // What follows is a new attempt, and not the one whose log was chosen.
+  if (isDone) history.replaceState(null, "", location.hash.replace(/&attempt=\d+/, "") || "#");
   show();
-  pause(8000).then(() => byId("done").textContent === said && byId("done").replaceChildren());
-  return answer?.ok ?? false;
+  return isDone;
 }
 
 document.addEventListener("submit", async (event) => {
@@ -198,16 +241,31 @@ document.addEventListener("submit", async (event) => {
   if (go) {
     location.hash = `#/${go}&${fields}`;
   } else if (action) {
-    if ((!question || confirm(question)) && (await act(`${action}&${fields}`))) form.reset();
+    if (isActing || (question && !confirm(question))) return;
+    isActing = true;
+    if (await act(`${action}&${fields}`)) form.reset();
+    isActing = false;
   } else {
     const token = /** @type {HTMLInputElement} */ (byId("token")).value.trim();
     form.reset();
-    if (/[^ -~]/.test(token)) return signOut("A token is one line of ASCII.");
-    sessionStorage.setItem("token", token);
+    if (!/^[ -~]+$/.test(token)) return signOut("A token is one line of ASCII, and is not blank.");
+    session.signIn(token);
     show();
   }
 });
-byId("leave").addEventListener("click", () => signOut(""));
+document.addEventListener("click", (event) => {
+  const target = /** @type {Element} */ (event.target);
+  // The second half of a double click would hit whatever button has taken the first one's place.
+  if (event.detail > 1 && target.closest("[data-act] button")) event.preventDefault();
+  if (target.closest("header a")?.getAttribute("href") === location.hash) show();
+});
+document.addEventListener("keydown", moveInPicture);
+byId("leave").addEventListener("click", () => {
+  session.signOutOtherTabs();
+  signOut("");
+});
 byId("theme").addEventListener("click", () => setTheme({ "": "dark", dark: "light" }[theme()] ?? ""));
+history.scrollRestoration = "manual";
+session.joinOtherTabs(show);
 addEventListener("hashchange", show);
 show();

@@ -2,11 +2,13 @@
 
 /** An element with one of these fills itself. */
 const SELF_FILLING = ["data-view", "data-log"];
+/** A button must never turn into one that does something else. */
+const IDENTIFYING = [...SELF_FILLING, "data-act"];
 
 /** @param {Node} node @returns {string} */
 function identity(node) {
   if (!(node instanceof Element)) return node.nodeName;
-  return [node.nodeName, node.id, ...SELF_FILLING.map((name) => node.getAttribute(name))].join(" ");
+  return [node.nodeName, node.id, ...IDENTIFYING.map((name) => node.getAttribute(name))].join(" ");
 }
 
 /** @param {Node} old @param {Node} fresh @returns {void} */

@@ -202,8 +202,10 @@ impl Holder {
             }
             to_worker::Message::Allowance(allowance) => self.allow(allowance),
             to_worker::Message::Acknowledge(fence) => self.forget(Fence(fence)),
-            // The worker's main loop handles a sandbox's expiry.
-            to_worker::Message::Expiry(_) | to_worker::Message::Watch(_) => {}
+            // These do not bear on a lease, and the worker's main loop handles them.
+            to_worker::Message::Expiry(_)
+            | to_worker::Message::Watch(_)
+            | to_worker::Message::Messages(_) => {}
             to_worker::Message::Dismiss(_) => self.commands.push(Command::Exit),
         }
     }

@@ -2,15 +2,16 @@
 
 use std::fmt;
 
+use laneway_proto::WayOut;
+
 use super::Name;
 use crate::money::Usd;
 use crate::time::Wall;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cap {
-    /// `local` is true if the batch belongs to a `run`.
     Lane {
-        local: bool,
+        batch: Name,
     },
     /// `enough` would cover all that is left of the batch, by its estimates.
     Batch {
@@ -34,6 +35,21 @@ pub struct Shortfall {
     pub wants: Usd,
     /// The end of the day, if a new day helps.
     pub until: Option<Wall>,
+}
+
+impl Shortfall {
+    /// The setting that raises the cap, with an amount to offer.
+    pub(super) fn way_out(&self) -> (WayOut, Usd) {
+        let doubled = (self.of + self.of)
+            .max(self.spent + self.wants)
+            .max(Usd(10_000));
+        match self.cap {
+            Cap::Lane { .. } => (WayOut::CostMax, doubled),
+            Cap::Batch { enough, .. } => (WayOut::Budget, enough),
+            Cap::BatchDay(_) => (WayOut::DayBudget, doubled),
+            Cap::Owner(_) | Cap::Account(_) | Cap::Day => (WayOut::None, Usd::ZERO),
+        }
+    }
 }
 
 impl fmt::Display for Shortfall {
@@ -74,13 +90,10 @@ impl fmt::Display for Shortfall {
         }
 
         match cap {
-            Cap::Lane { local: true } => write!(
+            Cap::Lane { batch } => write!(
                 f,
-                "raise it in the batch file, and `laneway run` that again"
-            ),
-            Cap::Lane { local: false } => write!(
-                f,
-                "raise it in the batch file, and `laneway submit --update` that"
+                "raise it in the batch file, or with `laneway set {batch} cost.max={}`",
+                self.way_out().1.number()
             ),
             Cap::Batch { batch, enough } => write!(
                 f,

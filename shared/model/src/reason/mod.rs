@@ -16,6 +16,9 @@ pub use code::Code;
 pub use merge::{Awaited, MergeWait};
 pub use remote::{Minutes, NoSandbox};
 
+use laneway_proto::WayOut;
+
+use crate::money::Usd;
 use crate::time::Wall;
 
 type Name = Arc<str>;
@@ -336,11 +339,43 @@ impl Reason {
 
     pub fn to_wire(&self) -> laneway_proto::Reason {
         let until = self.until().map_or(0, |until| until.0);
+        let (way_out, enough) = self.way_out();
         laneway_proto::Reason {
             code: self.code().word().into(),
             message: self.to_string(),
             until,
+            way_out: way_out.into(),
+            enough: enough.0,
         }
+    }
+
+    /// The change to its batch that would end the wait, with the amount to offer for a cap.
+    fn way_out(&self) -> (WayOut, Usd) {
+        if let Self::Budget(short) = self {
+            return short.way_out();
+        }
+        let is_lifted_by_resume = match self {
+            Self::Merge(wait) => {
+                matches!(**wait, MergeWait::RedBase { .. } | MergeWait::Stuck { .. })
+            }
+            other => matches!(
+                other,
+                Self::Paused { .. }
+                    | Self::Breaker { .. }
+                    | Self::Deadline { .. }
+                    | Self::Drift { .. }
+                    | Self::RedBase { .. }
+                    | Self::AgentBudget { .. }
+                    | Self::ParentUnmerged { is_held: false, .. }
+                    | Self::MaintenanceShare { parked: true, .. }
+            ),
+        };
+        let way_out = if is_lifted_by_resume {
+            WayOut::Resume
+        } else {
+            WayOut::None
+        };
+        (way_out, Usd::ZERO)
     }
 }
 

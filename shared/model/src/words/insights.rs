@@ -10,6 +10,10 @@ use crate::text::{count, hex};
 use crate::time::Wall;
 use crate::units::show_duration;
 
+/// The headings of the columns of which the dashboard makes more than text.
+pub const LANE: &str = "LANE";
+pub const FIRST_FAILED: &str = "FIRST FAILED";
+
 pub fn time(micros: u64) -> String {
     show_duration(Duration::from_micros(micros))
 }
@@ -192,25 +196,31 @@ pub fn periods(found: &Insights) -> Table<'static> {
     )
 }
 
+/// Where the runs are of several owners, each batch is named as `OWNER/NAME`.
 pub fn tasks(insight: Insight, found: &Insights) -> Table<'static> {
-    let tasks = found.tasks.iter();
+    let mut tasks = found.tasks.clone();
+    for task in tasks.iter_mut().filter(|_| found.has_several_owners) {
+        task.batch = format!("{}/{}", task.owner, task.batch);
+    }
+
+    let tasks = tasks.iter();
     match insight {
         Insight::Regressions => Table::new(
-            ["BATCH", "LANE", "FIRST FAILED", "HAS PASSED", "FAILS ON"],
+            ["BATCH", LANE, FIRST_FAILED, "HAS PASSED", "FAILS ON"],
             tasks.map(regression),
         ),
         Insight::Trend => Table::new(
-            ["BATCH", "LANE", "MEAN BEFORE", "MEAN NOW", "CHANGE"],
+            ["BATCH", LANE, "MEAN BEFORE", "MEAN NOW", "CHANGE"],
             tasks.map(mover),
         ),
         Insight::Flaky => Table::new(
-            ["BATCH", "LANE", "RUNS", "FAILURES", "SIGN"],
+            ["BATCH", LANE, "RUNS", "FAILURES", "SIGN"],
             tasks.map(flaky),
         ),
         Insight::Bottlenecks => Table::new(
             [
                 "BATCH",
-                "LANE",
+                LANE,
                 "RUNS",
                 "MEAN",
                 "TOTAL",
@@ -233,7 +243,7 @@ pub fn tasks(insight: Insight, found: &Insights) -> Table<'static> {
             found.agents.iter().map(|it| agent(it, found.min_runs)),
         ),
         Insight::Divergence => Table::new(
-            ["BATCH", "LANE", "KEY", "OUTPUT", "WORKER"],
+            ["BATCH", LANE, "KEY", "OUTPUT", "WORKER"],
             tasks.flat_map(outputs),
         ),
     }

@@ -1,5 +1,6 @@
 //! Batches, lanes and money in words, the same in a terminal and on a page.
 
+pub mod diff;
 pub mod insights;
 pub mod queue;
 mod standing;
@@ -116,6 +117,22 @@ pub fn is_held(lane: &LaneView) -> bool {
             .is_some_and(|it| it.state() == ChangeState::Held)
 }
 
+/// What the guards have found in the lane's change, each with what came of it.
+pub fn guard_findings(lane: &LaneView) -> impl Iterator<Item = (&str, &'static str)> {
+    lane.change.iter().flat_map(move |change| {
+        change.findings.iter().map(move |finding| {
+            let outcome = match (change.held_for.contains(finding), lane.state()) {
+                (true, _) if change.approved => "approved",
+                (true, _) if is_held(lane) => "held",
+                (true, LaneState::Succeeded) => "merged by a person",
+                (false, LaneState::Succeeded) => "mended",
+                (_, state) => state.word(),
+            };
+            (&**finding, outcome)
+        })
+    })
+}
+
 /// The link to the pull request or the commit, or an empty text. The URL comes from a worker, so
 /// only a plain http or https URL is taken.
 pub fn link(landed: &Landed) -> &str {
@@ -152,13 +169,14 @@ pub fn saved(lane: &LaneView) -> Option<String> {
     ))
 }
 
+/// It is `None` while no lane runs, and for a batch that has no end.
 pub fn time_left(batch: &BatchView) -> Option<String> {
-    batch.left_us.map(|left| {
-        format!(
-            "about {} left",
-            show_duration(Duration::from_secs(left.div_ceil(1_000_000).max(1)))
-        )
-    })
+    let Some(left) = batch.left_us else {
+        let is_at_work = Counts::from_wire(&batch.counts)[LaneState::Running] > 0;
+        return (is_at_work && batch.source.is_none()).then(|| "time left unknown".into());
+    };
+    let left = Duration::from_secs(left.div_ceil(1_000_000).max(1));
+    Some(format!("about {} left", show_duration(left)))
 }
 
 /// Why the lane waits, what it is doing, or how it ended.

@@ -173,11 +173,12 @@ impl Client {
             Some(_) => "is told the conversation so far",
             None => "begins",
         };
-        let agent = format!(
-            "{} {} {how}",
+        let name = format!(
+            "{} {}",
             about["name"].as_str().unwrap_or("the agent"),
             text(&about["version"])
         );
+        let agent = format!("{} {how}", name.trim_end());
         self.transcript.add(
             &(serde_json::to_string(&Event::Prompt {
                 text: prompt.clone(),

@@ -31,6 +31,9 @@ struct Note {
     /// had.
     replies: BTreeMap<u32, String>,
     reply: u32,
+    /// The same for what they have said while it ran, by id.
+    messages: BTreeMap<u64, String>,
+    message: u64,
     last_ending: Option<String>,
     had_sql: bool,
 }
@@ -134,6 +137,31 @@ impl ConversationStore {
             .map(|(_, text)| &**text)
     }
 
+    pub fn unheard_messages(&self) -> impl Iterator<Item = &str> {
+        let unheard = self
+            .note
+            .messages
+            .range(self.session().map_or(0, |_| self.note.message + 1)..);
+        unheard.map(|(_, text)| &**text)
+    }
+
+    pub fn all_that_was_said(&self) -> impl Iterator<Item = &str> {
+        self.note
+            .replies
+            .values()
+            .chain(self.note.messages.values())
+            .map(String::as_str)
+    }
+
+    /// The id of the last message that the agent has had.
+    pub fn last_heard(&self) -> u64 {
+        self.note.message
+    }
+
+    pub fn add_messages(&mut self, messages: BTreeMap<u64, String>) {
+        self.note.messages.extend(messages);
+    }
+
     pub fn has_had_sql(&mut self, now: bool) -> bool {
         self.note.had_sql |= now && self.note.session.is_some();
         self.note.had_sql || now
@@ -160,6 +188,7 @@ impl ConversationStore {
         }
         self.note.session = Some(session.into());
         self.note.reply = self.note.replies.keys().last().copied().unwrap_or(0);
+        self.note.message = self.note.messages.keys().last().copied().unwrap_or(0);
         self.note.workspace = self.workspace.clone();
         self.note.last_ending = Some(INTERRUPTED.into());
         self.save();

@@ -18,6 +18,7 @@ pub use brief::{Feedback, Remedy};
 use conversation_store::ConversationStore;
 use laneway_model::ids::Fence;
 use laneway_model::lease::fence_of;
+use laneway_model::limits::REPLY_BYTES;
 use laneway_model::money::Usd;
 use laneway_model::states::Word;
 use laneway_proto::{Briefing, Ending, Report};
@@ -33,7 +34,7 @@ use super::outcome::of_exit;
 use super::places::Places;
 use super::process::{Processes, Ran};
 use super::services::{self, Services};
-use super::{Context, ended_for};
+use super::{Context, Mailbox, ended_for};
 use crate::agents::{AgentPhase, Class, Login, Reading, required_servers};
 use crate::attempt::LaneGrant;
 use crate::permits::Queue;
@@ -56,6 +57,11 @@ pub struct Conversation<'a> {
     has_run: bool,
     /// True if the worker stopped the last turn for the sake of a cap.
     was_stopped: bool,
+    mailbox: &'a Mailbox,
+    /// The id of the last message that a prompt has had.
+    prompted: u64,
+    /// True if the worker stopped the last turn for a later message.
+    was_interrupted: bool,
 }
 
 impl<'a> Conversation<'a> {
@@ -71,9 +77,9 @@ impl<'a> Conversation<'a> {
             return Ok(None);
         };
         let launcher = Launcher::new(context, agent, grant, (places, services), environment)?;
-        let mut conversation_store = ConversationStore::load(&own.memory, &launcher, briefing.step)
+        let conversation_store = ConversationStore::load(&own.memory, &launcher, briefing.step)
             .context("cannot restore the conversation")?;
-        conversation_store.add_reply(briefing.reply.as_ref());
+        grant.mailbox.put(&briefing.messages);
         Ok(Some(Self {
             launcher,
             briefing,
@@ -92,6 +98,9 @@ impl<'a> Conversation<'a> {
             reading: Reading::default(),
             has_run: false,
             was_stopped: false,
+            mailbox: &grant.mailbox,
+            prompted: 0,
+            was_interrupted: false,
         }))
     }
 
@@ -105,6 +114,22 @@ impl<'a> Conversation<'a> {
             && self.conversation_store.session().is_none()
     }
 
+    /// False for the first turn of a later agent of `escalate`.
+    pub fn has_worked(&self) -> bool {
+        self.briefing.step == 0 || self.has_run || self.conversation_store.session().is_some()
+    }
+
+    /// True if a person has said something that the agent has yet to get.
+    pub fn has_news(&self) -> bool {
+        self.mailbox.last() > self.prompted.max(self.conversation_store.last_heard())
+    }
+
+    /// All that people have said to the lane, or the end of it.
+    pub fn wishes(&self) -> String {
+        let all = Vec::from_iter(self.conversation_store.all_that_was_said()).join("\n\n");
+        all[all.ceil_char_boundary(all.len().saturating_sub(REPLY_BYTES))..].into()
+    }
+
     /// Makes this the conversation of a reviewer, about this task and change.
     pub fn begin_review(&mut self, change: String) {
         self.occasion = Occasion::Review(change);
@@ -115,7 +140,7 @@ impl<'a> Conversation<'a> {
     pub async fn turn(
         &mut self,
         processes: &mut Processes<'_>,
-        feedback: Option<&Feedback>,
+        mut feedback: Option<&Feedback>,
     ) -> Result<Ran> {
         loop {
             if self.usage_tracker.left() == Some(Usd::ZERO) && self.has_run {
@@ -136,6 +161,13 @@ impl<'a> Conversation<'a> {
                 }
                 other => return Ok(other),
             };
+            if self.was_interrupted || (class == Class::Success && self.has_news()) {
+                processes.remark("the agent gets a person's message").await;
+                // What it has reported so far, it has reported without that message.
+                _ = std::fs::remove_file(self.result);
+                feedback = feedback.filter(|_| self.conversation_store.session().is_none());
+                continue;
+            }
             // The agent runs again with the limit that it lacked, or without a limit that it turned
             // out not to need. If it has no money left, the next round ends the turn.
             let is_at_our_limit = class == Class::BudgetStop
@@ -185,11 +217,19 @@ impl<'a> Conversation<'a> {
         processes: &mut Processes<'_>,
         feedback: Option<&Feedback>,
     ) -> Result<(Ran, Class, String)> {
+        // An attempt that only lands leaves these to the next, so they are not noted before now.
+        self.conversation_store
+            .add_reply(self.briefing.reply.as_ref());
+        self.prompted = self.mailbox.last();
+        self.conversation_store
+            .add_messages(self.mailbox.messages().clone());
+
         let prompt = brief::prompt(
             &self.launcher,
             &self.conversation_store,
             &self.occasion,
             feedback,
+            self.has_run,
         );
         std::fs::write(&self.files[0], prompt).context("cannot write the prompt")?;
         let limit = self.usage_tracker.left().map(|left| left.max(Usd(1)));
@@ -220,6 +260,7 @@ impl<'a> Conversation<'a> {
             (&mut self.conversation_store, &self.usage_tracker),
             permits,
             Box::new(on_response),
+            (self.mailbox, self.prompted),
         );
         processes.end_line().await;
 
@@ -231,6 +272,7 @@ impl<'a> Conversation<'a> {
         processes.environment.sandbox = lanes_sandbox;
         let ran = ran?;
         self.was_stopped = monitor.was_stopped;
+        self.was_interrupted = monitor.was_interrupted;
         let stderr = read_end(&self.files[1]);
         let (reader, reading) = monitor.finish(&processes.environment.mask);
         processes.end_line().await;
@@ -368,6 +410,7 @@ impl<'a> Conversation<'a> {
     /// Adds what the agent used to the report, and remembers how the attempt ended.
     pub fn close(mut self, report: &mut Report) {
         self.usage_tracker.enter(report);
+        report.heard = self.conversation_store.last_heard().max(self.prompted);
         self.conversation_store
             .end(format!("{}: {}", report.ending().word(), report.detail).trim_end_matches(": "));
     }

@@ -11,11 +11,14 @@ use super::launch::Launcher;
 use super::login::LinkedLogin;
 use super::usage_tracker::UsageTracker;
 use crate::agents::{AgentEvent, AgentPhase, Lines, Reader, Reading, parse};
+use crate::attempt::Mailbox;
 use crate::mask::Mask;
 use crate::permits::Permits;
 
 /// How often the transcript is copied.
 const POLL_EVERY: Duration = Duration::from_millis(500);
+/// How long a message waits for the model to finish an answer, which would be paid for in vain.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct AgentMonitor<'a> {
     /// The files for the agent's standard input and its standard error.
@@ -26,6 +29,11 @@ pub struct AgentMonitor<'a> {
     pub done_since: Option<Duration>,
     pub next_poll: Instant,
     pub was_stopped: bool,
+    pub was_interrupted: bool,
+    mailbox: &'a Mailbox,
+    /// The id of the last message in the prompt, and since when a later one has waited.
+    prompted: u64,
+    told_at: Option<Instant>,
     takes_a_limit: bool,
     speaks_acp: bool,
     reader: Box<dyn Reader>,
@@ -47,6 +55,7 @@ impl<'a> AgentMonitor<'a> {
         (conversation_store, usage_tracker): (&'a mut ConversationStore, &'a UsageTracker<'a>),
         permits: &'a Permits,
         on_response: Box<dyn FnOnce() + Send>,
+        (mailbox, prompted): (&'a Mailbox, u64),
     ) -> Self {
         permits.show(|activity| activity.doing = format!("starts {}", launcher.task.name));
         Self {
@@ -54,6 +63,10 @@ impl<'a> AgentMonitor<'a> {
             reading: Reading::default(),
             done_since: None,
             was_stopped: false,
+            was_interrupted: false,
+            mailbox,
+            prompted,
+            told_at: None,
             speaks_acp: launcher.agent.speaks_acp(),
             takes_a_limit: launcher.agent.takes_a_limit,
             next_poll: Instant::now() + POLL_EVERY,
@@ -169,6 +182,21 @@ impl<'a> AgentMonitor<'a> {
                     .must_stop(&self.reading, self.takes_a_limit));
         self.was_stopped |= must;
         must
+    }
+
+    /// True if the agent must be interrupted, so that it gets a message. Before its first response it has no
+    /// conversation to go on with.
+    pub fn must_hear(&mut self) -> bool {
+        if self.mailbox.last() <= self.prompted || self.on_response.is_some() {
+            return false;
+        }
+        let waited = self.told_at.get_or_insert_with(Instant::now).elapsed();
+        self.was_interrupted = match self.reading.phase {
+            AgentPhase::UsingTools => true,
+            AgentPhase::Starting | AgentPhase::Asking => waited >= ANSWER_PATIENCE,
+            AgentPhase::Done => self.reading.has_background,
+        };
+        self.was_interrupted
     }
 
     pub fn finish(mut self, mask: &Mask) -> (Box<dyn Reader>, Reading) {

@@ -234,6 +234,15 @@ impl<'a> Steps<'a> {
         let (processes, workspace) = self.parts();
         let Reviewed::Yes(objections) = reviewed else {
             workspace.set_state(ChangeState::InReview);
+            // A pull request that is open must not go on showing the reviews of an earlier version.
+            if workspace
+                .checkout()
+                .landed
+                .as_ref()
+                .is_some_and(|it| it.pr > 0)
+            {
+                act(processes, workspace.open_pull()).await?;
+            }
             return Ok(());
         };
         let holds = workspace.add_holds(objections);

@@ -23,11 +23,12 @@ use anyhow::Result;
 use failure::StepFailure;
 use laneway_model::lane::{Evidence, Task};
 use laneway_model::states::Word;
-use laneway_proto::{Ending, Land, LaneResult, Proof, Report, Reuse};
+use laneway_proto::{Ending, Land, LaneResult, Proof, Report, Reuse, ReviewStanding};
 use laneway_runtime::telemetry::TRACED;
 use step::Step;
 
 use super::agent::{Conversation, Feedback, Remedy};
+use super::diffs::Diffs;
 use super::environment::Variables;
 use super::outcome::{add_detail, mark, of_exit, report, was_killed};
 use super::places::Places;
@@ -44,6 +45,7 @@ struct Steps<'a> {
     places: &'a Places,
     services: &'a Services,
     grant: &'a LaneGrant,
+    diffs: &'a Diffs,
     conversation: Option<Conversation<'a>>,
     workspace: Option<Workspace<'a>>,
     /// The places in which the lane runs under `--check-cache inputs`.
@@ -91,12 +93,14 @@ pub async fn run<'a>(
     (grant, places, services): (&'a LaneGrant, &'a Places, &'a Services),
     conversation: Option<Conversation<'a>>,
     inputs_only: Option<&'a Places>,
+    diffs: &'a Diffs,
 ) -> Report {
     let mut steps = Steps {
         processes,
         places,
         services,
         grant,
+        diffs,
         conversation,
         workspace: None,
         inputs_only,
@@ -261,8 +265,10 @@ impl Steps<'_> {
                 }
             };
             // To find that a review needs no change is an answer, and the change that it is about stays.
-            let is_answering =
-                self.lands() && self.workspace.as_ref().is_some_and(|it| it.is_answering());
+            let is_answering = self.lands()
+                && self.workspace.as_ref().is_some_and(|it| {
+                    it.is_answering() || it.checkout().review() == ReviewStanding::SentBack
+                });
             if work.ending() == Ending::NotNeeded && is_answering {
                 self.refusal = Some(work.detail.clone()).filter(|reasons| !reasons.is_empty());
                 work.set_ending(Ending::Succeeded);
@@ -293,6 +299,14 @@ impl Steps<'_> {
                 | Ending::Blocked
                 | Ending::Split => return work,
             };
+            let has_news = self
+                .conversation
+                .as_ref()
+                .is_some_and(Conversation::has_news);
+            if finished.is_ok() && has_news && !self.lands() {
+                follow_ups = std::mem::take(&mut said.lanes);
+                continue;
+            }
             let Err(failure) = finished else {
                 return if self.lands() {
                     Box::pin(self.after_merge(work)).await
@@ -347,7 +361,13 @@ impl Steps<'_> {
     }
 
     async fn work(&mut self, feedback: Option<Feedback>) -> Report {
-        self.repairs += u32::from(feedback.as_ref().is_some_and(|it| it.remedy.is_a_repair()));
+        // What an agent takes over was another's fault.
+        let is_its_own = self
+            .conversation
+            .as_ref()
+            .is_some_and(Conversation::has_worked);
+        self.repairs +=
+            u32::from(is_its_own && feedback.as_ref().is_some_and(|it| it.remedy.is_a_repair()));
         let runner = match &self.processes.lane.work.task {
             Task::Agent(_) => StepRunner::Agent(feedback.as_ref()),
             Task::Command(argv) => StepRunner::Command(argv, None),

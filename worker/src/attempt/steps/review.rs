@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::Steps;
 use super::failure::StepFailure;
-use crate::attempt::agent::{Feedback, Remedy};
+use crate::attempt::agent::{Conversation, Feedback, Remedy};
 use crate::attempt::outcome::report;
 
 /// A reviewer's answer, which fits its schema.
@@ -190,17 +190,23 @@ impl Steps<'_> {
     /// Reviews count only for the very edits that were read. A person's approval stands in for them.
     pub(super) async fn reviewed(&mut self) -> Result<Reviewed> {
         let has_reviewers = !self.processes.lane.landing.reviewers.is_empty();
+        let wishes = self
+            .conversation
+            .as_ref()
+            .map(Conversation::wishes)
+            .unwrap_or_default();
         let (_, workspace) = self.parts();
         if !has_reviewers || workspace.is_approved() {
             return Ok(Reviewed::Yes(Vec::new()));
         }
 
         let standing = workspace.checkout().review();
-        let reviews = workspace.take_reviews().await?;
+        let unread = Vec::from_iter(workspace.unread_parts());
+        let reviews = workspace.take_reviews(wishes).await?;
         Ok(match (reviews, standing) {
             ([], _) | (_, ReviewStanding::Due | ReviewStanding::SentBack) => Reviewed::NotYet,
             (reviews, ReviewStanding::Passed | ReviewStanding::Held) => {
-                Reviewed::Yes(reviews.iter().filter_map(objection).collect())
+                Reviewed::Yes(reviews.iter().filter_map(objection).chain(unread).collect())
             }
         })
     }

@@ -200,6 +200,9 @@ impl Steps<'_> {
         }
 
         let mask = &self.processes.environment.mask;
+        if let Some(change) = workspace.last_change().await {
+            self.diffs.set_last(&workspace.git(), &change, mask).await;
+        }
         notes
             .iter()
             .for_each(|note| add_detail(report, &mask.text(note)));

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use laneway_model::text::causes;
 use laneway_proto::DatabaseSpec;
+use laneway_runtime::mcp;
 use laneway_runtime::token::Secret;
 use serde_json::{Value, json};
 use sql::Database;
@@ -22,8 +23,6 @@ use super::{Response, failure, read_body, reply};
 pub const DATABASE_URL: &str = "LANEWAY_DATABASE_BROKER";
 pub const DATABASE_TOKEN: &str = "LANEWAY_DATABASE_TOKEN";
 const TOOL: &str = "query";
-/// The broker answers with the first version when a client asks for a version that is not listed.
-const PROTOCOLS: [&str; 3] = ["2025-06-18", "2025-11-25", "2025-03-26"];
 
 pub struct Broker {
     database: Database,
@@ -65,46 +64,25 @@ impl Broker {
             Err(cause) => return failure(StatusCode::BAD_REQUEST, "invalid_request_error", &cause),
         };
 
-        let Some(id) = message.get("id") else {
-            return reply(StatusCode::ACCEPTED, None);
-        };
-        let answer = match self
-            .result(message["method"].as_str().unwrap_or(""), &message["params"])
-            .await
-        {
-            Some(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
-            None => {
-                json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32601, "message": "there is no such method or tool" } })
-            }
-        };
-        reply(StatusCode::OK, Some(answer))
+        let tools = json!([{
+            "name": TOOL,
+            "description": self.database.describe(),
+            "inputSchema": { "type": "object", "properties": { "sql": { "type": "string" } }, "required": ["sql"] },
+        }]);
+        match mcp::answer(&message, tools, |_, arguments| self.query(arguments)).await {
+            Some(answer) => reply(StatusCode::OK, Some(answer)),
+            None => reply(StatusCode::ACCEPTED, None),
+        }
     }
 
-    async fn result(&self, method: &str, params: &Value) -> Option<Value> {
-        Some(match method {
-            "initialize" => json!({
-                "protocolVersion": PROTOCOLS.into_iter().find(|known| params["protocolVersion"] == *known).unwrap_or(PROTOCOLS[0]),
-                "capabilities": { "tools": {} },
-                "serverInfo": { "name": "laneway", "version": env!("CARGO_PKG_VERSION") },
-            }),
-            "ping" => json!({}),
-            "tools/list" => json!({ "tools": [{
-                "name": TOOL,
-                "description": self.database.describe(),
-                "inputSchema": { "type": "object", "properties": { "sql": { "type": "string" } }, "required": ["sql"] },
-            }] }),
-            "tools/call" if params["name"] == TOOL => {
-                let _connection = self.connections.acquire().await;
-                let rows = self
-                    .database
-                    .run(params["arguments"]["sql"].as_str().unwrap_or(""))
-                    .await;
-                self.has_answered.fetch_or(rows.is_ok(), Ordering::Relaxed);
-                let failed = rows.is_err();
-                json!({ "content": [{ "type": "text", "text": rows.map_or_else(|cause| cause, |rows| rows.to_string()) }], "isError": failed })
-            }
-            _ => return None,
-        })
+    async fn query(&self, arguments: Value) -> Result<String, String> {
+        let _connection = self.connections.acquire().await;
+        let rows = self
+            .database
+            .run(arguments["sql"].as_str().unwrap_or(""))
+            .await?;
+        self.has_answered.store(true, Ordering::Relaxed);
+        Ok(rows.to_string())
     }
 }
 

@@ -170,16 +170,27 @@ data: {"candidates":[{"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount
     /// The output of a reply whose usage is whole. Any other is booked at its worst case.
     fn whole_output(protocol: laneway_proto::Protocol, stream: &str, piece: usize) -> Option<u64> {
         let mut meter = Meter::new(protocol::of(protocol), true);
-        stream.as_bytes().chunks(piece).for_each(|bytes| _ = meter.push(bytes));
+        stream
+            .as_bytes()
+            .chunks(piece)
+            .for_each(|bytes| _ = meter.push(bytes));
         meter.end(false);
-        meter.finish().filter(|usage| usage.is_whole).map(|usage| usage.tokens.output)
+        meter
+            .finish()
+            .filter(|usage| usage.is_whole)
+            .map(|usage| usage.tokens.output)
     }
 
     #[test]
     fn a_stream_that_breaks_off_anywhere_is_never_taken_for_whole() {
         for (protocol, stream) in [(Chat, CHAT), (Gemini, GEMINI)] {
             for end in 0..stream.trim_end().len() {
-                assert_eq!(whole_output(protocol, &stream[..end], 64), None, "{}", &stream[..end]);
+                assert_eq!(
+                    whole_output(protocol, &stream[..end], 64),
+                    None,
+                    "{}",
+                    &stream[..end]
+                );
             }
         }
     }

@@ -280,12 +280,7 @@ impl Batch {
         let status = self.lane(lane);
         let facts = self.facts(lane);
         let least = Usd(facts.map_or(0, |facts| facts.wants));
-        let left = self
-            .plan
-            .shape_of(lane)
-            .needs
-            .cost_max
-            .map(|max| max - status.spent());
+        let left = self.cost_max(lane).map(|max| max - status.spent());
         let is_spent = |left| left < least || (left == Usd::ZERO && status.spent() > Usd::ZERO);
         if left.is_some_and(is_spent) || self.is_stalled(lane) {
             return None;

@@ -386,6 +386,30 @@ impl Batch {
             .unwrap_or_else(|| self.lane(lane).fresh_record(self.header.retried_epoch))
     }
 
+    /// The lane's `cost.max`, or what a person has raised that to.
+    pub fn cost_max(&self, lane: LaneIndex) -> Option<Usd> {
+        let raised = self
+            .lane(lane)
+            .record()
+            .map_or(0, |record| record.raised_cap);
+        Some(self.plan.shape_of(lane).needs.cost_max?.max(Usd(raised)))
+    }
+
+    /// The lanes that are in the inbox, each with the time since when.
+    pub fn inbox(&self) -> impl Iterator<Item = (Wall, LaneIndex)> {
+        let failed = self.by_phase.failed.difference(&self.by_facts.dismissed);
+        let lanes = failed.chain(&self.by_phase.held);
+        lanes.map(|&lane| (self.lane(lane).last_event(), lane))
+    }
+
+    /// How many of its failed lanes are out of the inbox.
+    pub fn dismissed(&self) -> u32 {
+        self.by_facts
+            .dismissed
+            .intersection(&self.by_phase.failed)
+            .count() as u32
+    }
+
     /// True if the lane is parked until a person next resumes or changes the batch.
     pub fn is_stalled(&self, lane: LaneIndex) -> bool {
         self.facts(lane)

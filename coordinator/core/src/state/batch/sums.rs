@@ -9,7 +9,9 @@ use laneway_model::states::{Counts, is_failure};
 use laneway_model::time::Wall;
 use laneway_proto::{Cost, LaneState};
 
-use crate::state::{LaneStatus, MergePhase, Phase, Plan, PlannedLane, Sign, Tier};
+use crate::state::{
+    LaneStatus, MergePhase, Phase, Plan, PlannedLane, Sign, Tier, time_of_last_round,
+};
 
 /// The sums that follow from the lanes' phases.
 #[derive(Debug, Default, PartialEq)]
@@ -90,11 +92,10 @@ impl PhaseSums {
                 sign.apply(&mut self.cache_hits, 1)
             }
             Phase::Ended(LaneState::Succeeded) => {
-                let took = status
-                    .attempts()
-                    .last()
-                    .map(|last| Wall(last.ended_at) - Wall(last.started_at));
-                sign.apply(&mut self.time_taken, took.unwrap_or_default().as_micros());
+                sign.apply(
+                    &mut self.time_taken,
+                    time_of_last_round(status.attempts()).into(),
+                );
                 sign.apply(&mut self.time_expected, planned.duration.into());
             }
             Phase::Absent
@@ -118,6 +119,8 @@ pub struct FactSums {
     pub open_pulls: BTreeSet<LaneIndex>,
     /// The lanes whose records say that they need a person, of which no webhook has been told.
     pub unnotified: BTreeSet<LaneIndex>,
+    /// The lanes whose records say that they are out of the inbox.
+    pub dismissed: BTreeSet<LaneIndex>,
     pub cost: Cost,
     /// The lanes that have started, however many their attempts, and the maintenance lanes among
     /// them.
@@ -146,6 +149,9 @@ impl FactSums {
             .is_some_and(|it| it.outcome() == LaneState::NeedsHuman && !it.is_notified)
         {
             sign.apply_to_set(&mut self.unnotified, lane);
+        }
+        if status.record().is_some_and(|it| it.is_dismissed) {
+            sign.apply_to_set(&mut self.dismissed, lane);
         }
         sign.apply(&mut self.cost, status.cost());
         sign.apply(&mut self.starts, status.has_started().into());

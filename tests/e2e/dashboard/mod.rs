@@ -1,5 +1,9 @@
 //! The dashboard, in a real Chromium.
 
+mod inbox;
+mod reading;
+mod steering;
+
 use serde_json::json;
 
 use crate::support::browser::{Browser, ENTER, TAB};
@@ -19,8 +23,14 @@ fn one_coordinator() -> (Fleet, String) {
 fn signed_in(url: &str, token: &str) -> Browser {
     let browser = Browser::start();
     browser.go(&format!("{url}/#token={token}"));
-    browser.until_shown("main h1", "Fleet");
+    browser.until_shown("#page h1", "Inbox");
     browser
+}
+
+/// Opens a page, and waits until it shows these words.
+fn open(browser: &Browser, page: &str, words: &str) {
+    browser.eval(&format!("location.hash = '#/{page}'"));
+    browser.until_shown("#page", words);
 }
 
 #[test]
@@ -47,7 +57,7 @@ fn it_is_live_follows_a_log_through_a_failover_and_shows_hostile_text_as_text() 
             .unwrap()
             .contains("secret")
     );
-    browser.until_shown("main", "no worker");
+    open(&browser, "fleet", "no worker");
     browser.click("td a");
     browser.until_shown("#lane-talk", "waiting");
     browser.eval("window.isTheSamePage = true");
@@ -78,7 +88,9 @@ fn it_is_live_follows_a_log_through_a_failover_and_shows_hostile_text_as_text() 
 fn without_a_token_it_shows_nothing_and_neither_a_viewer_nor_another_site_can_change_anything() {
     let (fleet, url) = one_coordinator();
     fleet.submit("private", &holding(1));
-    for view in ["fleet", "batch", "pictures", "lane", "log", "insights"] {
+    for view in [
+        "inbox", "diff", "fleet", "batch", "pictures", "lane", "log", "insights",
+    ] {
         for token in ["", "wrong", "worker-secret"] {
             let (status, text) = fetch(
                 &format!("{url}/view/{view}?batch=private&lane=l0&attempt=1&offset=0"),
@@ -101,13 +113,13 @@ fn without_a_token_it_shows_nothing_and_neither_a_viewer_nor_another_site_can_ch
     browser.go(&format!("{url}/#/lane?batch=private&lane=l0"));
     browser.write("#token", &format!("wrong{ENTER}"));
     browser.until_shown("#trouble", "does not know that token");
-    assert_eq!(browser.text("main"), "");
+    assert_eq!(browser.text("#page"), "");
     browser.write("#token", &format!("viewer-secret{ENTER}"));
     browser.until_shown("#why", "no worker");
-    assert_eq!(browser.text("main button"), "");
+    assert_eq!(browser.text("#page button"), "");
     browser.click("#leave");
     browser.write("#token", &format!("admin-secret{ENTER}"));
-    browser.until_shown("main button", "Cancel");
+    browser.until_shown("#page button", "Cancel");
 
     // In the same tab, so that whatever the browser keeps for the dashboard is there to be misused.
     let page = format!(
@@ -153,21 +165,17 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
         });
         browser.press(ENTER);
     };
-    ["b@1", "once", "Retry"].into_iter().for_each(press);
+    ["Fleet", "b@1", "once", "Retry"]
+        .into_iter()
+        .for_each(press);
     browser.until_shown(".title", "succeeded");
     assert_eq!(fleet.endings("b once"), ["failed", "succeeded"]);
 
     let ground = || browser.eval("getComputedStyle(document.body).backgroundColor");
     let light = ground();
-    browser.emulate(
-        "setEmulatedMedia",
-        json!({ "features": [{ "name": "prefers-color-scheme", "value": "dark" }] }),
-    );
+    browser.prefer("dark");
     assert_ne!(ground(), light);
-    browser.emulate(
-        "setDeviceMetricsOverride",
-        json!({ "width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": true }),
-    );
+    browser.be_a_phone();
     let pages = [
         ("fleet", "Workers"),
         ("insights", "0 to "),
@@ -176,7 +184,7 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
     ];
     for (page, words) in pages {
         browser.go(&format!("{url}/#/{page}"));
-        browser.until_shown("main", words);
+        browser.until_shown("#page", words);
         assert_eq!(
             browser.eval("document.documentElement.scrollWidth"),
             360,
@@ -185,13 +193,13 @@ fn an_admin_retries_by_keyboard_answers_an_agent_and_cancels_on_a_phone_in_the_d
     }
     let account = fleet.run("logs b asks").stdout;
     browser.until_shown(".log", account.trim());
-    browser.write("#message", "To the even cent.");
+    browser.write("#answer textarea", "To the even cent.");
     browser.click("#answer button");
     browser.until_shown(".title", "succeeded");
 
     browser.go(&format!("{url}/#/lane?batch=b&lane=long"));
     browser.until_shown("h1", "long");
-    browser.click("#cancel button");
+    browser.click(".cancel button");
     browser.call("/alert/accept", json!({}));
     browser.until_shown(".title", "cancelled");
 }
@@ -248,13 +256,13 @@ fn the_pages_of_100_000_lanes_and_of_a_long_log_stay_small() {
     fleet.add_worker("w", "");
     fleet.until_reason("b l0", "no_worker");
     let (page, pictures, log) = (
-        view("batch?batch=b&page=99990"),
+        view("batch?batch=b&page=2001"),
         view("pictures?batch=b"),
         view("log?batch=b&lane=loud&attempt=1&offset=0"),
     );
     assert!(
         page.contains("l99999")
-            && view("batch?batch=b").contains("Next 50")
+            && view("batch?batch=b").contains("Page 1 of 2001")
             && pictures.contains("l* ×90000")
     );
     assert!(log.contains("bytes are not shown here") && log.contains(r"\n1000000\n"));
