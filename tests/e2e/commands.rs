@@ -335,7 +335,8 @@ fn completions_man_pages_and_the_docs_cover_every_command() {
     let pages = site.json("man new/man1")["pages"].take();
     for command in commands {
         assert!(
-            command == "mcp" || described[format!("laneway-{command}")].is_object(),
+            ["mcp", "scaler"].contains(&command)
+                || described[format!("laneway-{command}")].is_object(),
             "{command}"
         );
         let page = format!("new/man1/laneway-{command}.1");

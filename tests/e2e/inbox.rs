@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use crate::support::fleet::{Fleet, Store, with_dashboards};
 use crate::support::http::{self, Reply, fetch};
+use crate::support::remote::OBEYS;
 use crate::support::site::Site;
 use crate::support::{column, until};
 
-/// Has a lane of each kind that needs a person. They end in this order.
+/// Has a lane of each kind that needs a person.
 pub const TROUBLES: &str = r#"
 repo: remote.git
-parallel: 1
 lanes:
   asks:
     title: Round the totals
@@ -20,13 +20,22 @@ lanes:
       test -n "$LANEWAY_MESSAGE" || echo '{"outcome": "needs_human", "detail": "Up or down?"}' > $LANEWAY_RESULT
       echo "$LANEWAY_MESSAGE" > $SITE/answer
   fails: { run: test -e $SITE/mended }
-  held: { run: 'mkdir -p .github/workflows; echo "on: push" > .github/workflows/ci.yml', land: merge, verify: 'true' }
+  held: { agent: claude, isolate: none, prompt: 'DO mkdir -p .github/workflows; echo "on: push" > .github/workflows/ci.yml', land: merge, verify: 'true' }
   capped: { run: '$LANEWAY lane spend 2', cost: { max: 1 } }
   skipped: { run: 'true', needs: fails }
 "#;
 
+/// Has the agent for [`TROUBLES`].
+pub fn site() -> Site {
+    let mut site = Site::with_remote();
+    site.agent_in_a_repo(OBEYS);
+    site
+}
+
 fn kinds(fleet: &Fleet) -> Vec<String> {
-    column(&fleet.json("inbox")["items"], "kind")
+    let mut kinds = column(&fleet.json("inbox")["items"], "kind");
+    kinds.sort();
+    kinds
 }
 
 #[test]
@@ -43,13 +52,13 @@ fn each_items_own_command_clears_it_and_all_counts_agree() {
             body: Vec::new(),
         }
     });
-    let (mut fleet, urls) = with_dashboards(Site::with_remote(), Store::Embedded, 1);
+    let (mut fleet, urls) = with_dashboards(site(), Store::Embedded, 1);
     fleet.add_worker("w", "");
     fleet.run("inbox").exits(0).says("nothing needs a person");
     fleet.submit("b", &format!("notify: {{ url: '{hook}' }}{TROUBLES}"));
     fleet.run("wait b").exits(3);
 
-    assert_eq!(kinds(&fleet)[..3], ["question", "failed", "held"]);
+    assert_eq!(kinds(&fleet), ["failed", "held", "parked", "question"]);
     fleet
         .run("inbox")
         .says("b@1: asks (Round the totals) asks")

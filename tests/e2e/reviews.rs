@@ -246,7 +246,7 @@ fn an_author_that_answers_a_finding_with_not_needed_leaves_its_change_held() {
 
 #[test]
 fn a_reviewed_lanes_outputs_reach_its_dependents_and_its_reviewer_knows_what_people_have_said() {
-    let mut site = site();
+    let mut site = Site::with_remote();
     let script = r#"mkdir -p $CLAUDE_CONFIG_DIR/projects/p; echo {} >> $CLAUDE_CONFIG_DIR/projects/p/d1f51172-2c68-442e-ab28-5630ae5ab18f.jsonl
 case "$PROMPT" in "You review"*) ;; *"In blue"*) echo built > out.log ;; *) echo '{"outcome": "needs_human"}' > $LANEWAY_RESULT ;; esac"#;
     site.agent_in_a_repo(&format!("{script}{AGENTS}"));

@@ -1,7 +1,6 @@
 //! `diff`, `tell` and `checkout`.
 
 use crate::support::fleet::Fleet;
-use crate::support::remote::OBEYS;
 use crate::support::site::Site;
 use crate::support::until;
 
@@ -52,9 +51,7 @@ lanes:
 
 #[test]
 fn an_agent_that_is_told_during_its_check_gets_another_turn_before_anything_is_merged() {
-    let mut site = Site::with_remote();
-    site.agent_in_a_repo(OBEYS);
-    let fleet = fleet(site);
+    let fleet = fleet(crate::inbox::site());
     fleet.submit("b", "repo: remote.git\ndefaults: { agent: claude, isolate: none, prompt: DO touch first, verify: . $HOLD }\nlanes: { a: { land: merge }, b: { land: none } }");
     fleet.until_started(1);
     until("both agents have worked", || {
@@ -93,14 +90,14 @@ fn an_agent_that_is_told_during_its_check_gets_another_turn_before_anything_is_m
 
 #[test]
 fn what_a_person_pushes_from_a_checkout_is_taken_up_by_retry() {
-    let fleet = fleet(Site::with_remote());
+    let fleet = fleet(crate::inbox::site());
     fleet.submit(
         "b",
         "repo: remote.git
 defaults: { land: merge, verify: 'true' }
 lanes:
   fails: { run: touch work, verify: '! test -e work || test -e mended' }
-  held: { run: 'mkdir -p .github/workflows; touch .github/workflows/ci.yml other' }
+  held: { agent: claude, isolate: none, prompt: 'DO mkdir -p .github/workflows; touch .github/workflows/ci.yml other' }
   idle: { run: 'false' }",
     );
     fleet.run("wait b").exits(1);

@@ -76,7 +76,7 @@ pub fn form(action: Action, subject: Subject<'_>) -> Markup {
 
 fn request(act: Act) -> Result<ChangeRequest, Status> {
     let verb = match &*act.verb {
-        "retry" if act.lane.is_empty() => Verb::RetryFailed,
+        "retry" if act.lane.is_empty() => Verb::RetryOnlyFailed,
         "retry" => Verb::Retry,
         "tell" => Verb::Tell,
         "approve" => Verb::Approve,
@@ -131,11 +131,13 @@ fn outcome(verb: Verb, lanes: u32, batch: &BatchView) -> Result<String, String> 
             Err(format!("it is still parked: {}", reason.message))
         }
         (Verb::Pause, ..) if !batch.is_paused => Err("it has finished".into()),
-        (Verb::RetryFailed | Verb::Dismiss, 0, _) => Err("no lane is left for that".into()),
+        (Verb::RetryOnlyFailed | Verb::Dismiss, 0, _) => Err("no lane is left for that".into()),
         (Verb::Pause | Verb::Interrupt, ..) => Ok("paused; lanes that run may finish".into()),
         (Verb::Resume, ..) => Ok("resumed".into()),
         (Verb::Set, ..) => Ok(format!("the cap is raised, and {some} can go on")),
-        (Verb::Retry | Verb::RetryFailed, ..) => Ok(format!("{some} will run again")),
+        (Verb::Retry | Verb::RetryFailed | Verb::RetryOnlyFailed, ..) => {
+            Ok(format!("{some} will run again"))
+        }
         (Verb::Tell, ..) => Ok("the lane gets your message".into()),
         (Verb::Approve, ..) => Ok("the change is approved".into()),
         (Verb::Dismiss, ..) => Ok("dismissed".into()),

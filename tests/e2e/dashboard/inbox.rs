@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{open, signed_in};
-use crate::inbox::TROUBLES;
+use crate::inbox::{TROUBLES, site};
+use crate::support::browser::{Browser, ENTER};
 use crate::support::fleet::{Store, with_dashboards};
 use crate::support::person::on_gitea;
 use crate::support::remote::OBEYS;
@@ -13,7 +14,7 @@ use crate::support::until;
 #[test]
 fn a_person_clears_the_inbox_and_follows_a_link_to_giteas_pull_request() {
     let mut site = Site::with_remote();
-    let (_gitea, person) = on_gitea(&mut site);
+    let (gitea, person) = on_gitea(&mut site);
     site.agent_in_a_repo(OBEYS);
     let (mut fleet, urls) = with_dashboards(site, Store::Embedded, 1);
     fleet.apply("settings: { checks_grace: 0s }");
@@ -28,7 +29,12 @@ fn a_person_clears_the_inbox_and_follows_a_link_to_giteas_pull_request() {
     );
     fleet.run("wait b").exits(3);
 
-    let browser = signed_in(&urls[0], "admin-secret");
+    let browser = Browser::start();
+    browser.go(&format!("{}/user/login", gitea.url));
+    browser.write("#user_name", "admin");
+    browser.write("#password", &format!("only-for-tests-1{ENTER}"));
+    browser.until_shown("body", "Repositories");
+    browser.go(&format!("{}/#token=admin-secret", urls[0]));
     let of = |lane: &str, part: &str| format!("[id*='lane={lane}&'] {part}");
     browser.until_shown("#total", "6 items");
     browser.until_shown(&of("held", ".diff .added"), "+on: push");
@@ -67,7 +73,7 @@ fn a_person_clears_the_inbox_and_follows_a_link_to_giteas_pull_request() {
     browser.until_shown("#findings", "ci.yml");
     open(&browser, "lane?batch=b&lane=agent", "b/answered");
     browser.click("#facts a[rel]");
-    browser.until_shown(".issue-title-header", "#");
+    browser.until_shown("body", "wants to merge");
     assert_eq!(
         browser.eval("location.href"),
         person.pull("agent")["html_url"]
@@ -76,7 +82,7 @@ fn a_person_clears_the_inbox_and_follows_a_link_to_giteas_pull_request() {
 
 #[test]
 fn axe_finds_no_serious_fault_on_any_page_on_a_desk_or_a_phone_in_light_or_dark() {
-    let (mut fleet, urls) = with_dashboards(Site::with_remote(), Store::Embedded, 1);
+    let (mut fleet, urls) = with_dashboards(site(), Store::Embedded, 1);
     fleet.apply("accounts: { team: { kind: subscription } }\nbudget: { day_usd: 50 }");
     fleet.add_worker("w", "--slots 2");
     fleet.submit("b", TROUBLES);

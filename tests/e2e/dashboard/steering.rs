@@ -7,9 +7,12 @@ use crate::support::{holding, until};
 fn retry_failed_runs_only_what_failed_and_a_skipped_lane_offers_the_retry_that_works() {
     let (mut fleet, url) = one_coordinator();
     fleet.add_worker("w", "--slots 4");
+    fleet.make_a_remote();
     fleet.submit(
         "b",
-        r#"lanes:
+        r#"repo: remote.git
+lanes:
+  idle: { run: 'true', land: branch }
   fails: { run: 'echo try $LANEWAY_ATTEMPT; test $LANEWAY_ATTEMPT = 4' }
   next: { run: 'true', needs: fails }
   last: { run: 'true', needs: next }
@@ -35,8 +38,8 @@ fn retry_failed_runs_only_what_failed_and_a_skipped_lane_offers_the_retry_that_w
     browser.click(".retry button");
     tried(2);
     assert_eq!(
-        [fleet.endings("b long").len(), fleet.endings("b asks").len()],
-        [1, 1]
+        ["long", "asks", "idle"].map(|lane| fleet.endings(&format!("b {lane}")).len()),
+        [1, 1, 1]
     );
 
     open(

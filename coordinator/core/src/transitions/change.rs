@@ -51,7 +51,7 @@ pub fn change(
         (Verb::Cancel, Some(lane)) => cancel::lane(state, change, lane, out),
         (Verb::Retry, None) => retry::unsatisfied(state, change, out),
         (Verb::Retry, Some(lane)) => retry::lane(state, change, lane, &request.message, out),
-        (Verb::RetryFailed, None) => retry::failed(state, change, out),
+        (Verb::RetryFailed | Verb::RetryOnlyFailed, None) => retry::failed(state, change, out),
         (Verb::Approve, Some(lane)) => approve::approve(state, change, lane, out),
         (Verb::Pause, None) => pause::batch(state, change, asker, out),
         (Verb::Interrupt, None) => pause::interrupt(state, change, out),
@@ -62,7 +62,15 @@ pub fn change(
         (Verb::Dismiss, Some(lane)) => dismiss::lane(state, change, lane, out),
         (Verb::Tell, None) => Err(Refusal::Conflict("a message is for one lane".into())),
         (Verb::Approve, None) => Err(Refusal::Conflict("an approval is for one lane".into())),
-        (Verb::Pause | Verb::Interrupt | Verb::Resume | Verb::Set | Verb::RetryFailed, Some(_))
+        (
+            Verb::Pause
+            | Verb::Interrupt
+            | Verb::Resume
+            | Verb::Set
+            | Verb::RetryFailed
+            | Verb::RetryOnlyFailed,
+            Some(_),
+        )
         | (Verb::None, _) => Err(Refusal::Conflict(
             "a change needs a verb, and only cancel, retry, approve, tell and dismiss take a lane"
                 .into(),

@@ -4,7 +4,7 @@ use laneway_model::ids::LaneIndex;
 use laneway_model::limits;
 use laneway_model::states::{Word, is_final, is_satisfied};
 use laneway_model::time::Now;
-use laneway_proto::{LaneRecord, LaneState};
+use laneway_proto::{LaneRecord, LaneState, Verb};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
@@ -89,6 +89,9 @@ pub fn failed(
         .copied();
     let failed: Vec<LaneIndex> = failed
         .filter(|&lane| !batch.lane(lane).awaits_an_answer() && !batch.lane(lane).is_gone())
+        .filter(|&lane| {
+            change.verb == Verb::RetryFailed || batch.state_of(lane) == Some(LaneState::Failed)
+        })
         .collect();
     if failed.is_empty() {
         return Ok(0);

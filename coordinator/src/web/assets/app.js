@@ -165,7 +165,7 @@ const theme = () => localStorage.getItem("theme") ?? "";
 function setTheme(name) {
   localStorage.setItem("theme", name);
   document.documentElement.dataset.theme = name;
-  byId("theme").textContent = `Theme: ${name || "auto"}`;
+  byId("theme-name").textContent = name || "auto";
 }
 
 /** Empties the page, or brings back a list as the reader left it. @param {string} subject @returns {void} */
