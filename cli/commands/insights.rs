@@ -15,8 +15,8 @@ enum InsightKind {
     Regressions,
     /// These days against those before, and the tasks whose duration has changed most
     Trend,
-    /// Tasks that passed on a retry, that passed and failed under one cache key, or whose duration
-    /// is uneven
+    /// Tasks that passed on a retry, that passed and failed on one tree or under one cache key, or
+    /// whose duration is uneven
     Flaky,
     /// The tasks with the most time in all, and what a cut would save
     Bottlenecks,

@@ -45,8 +45,8 @@ pub struct Args {
 /// What a worker offers.
 #[derive(clap::Args)]
 pub struct ResourceFlags {
-    /// The most lanes that run at once [default: a command for each CPU, and with agents four lanes for each,
-    /// up to 32]
+    /// The most lanes that run at once [default: a command for each CPU. With agents, four lanes
+    /// for each, up to 32 or the number of CPUs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     slots: Option<u32>,
     /// CPUs that lanes may reserve [default: the cgroup's limit, else the machine's]

@@ -78,6 +78,7 @@ fn row(arg: &Arg) -> String {
         meaning.extend(
             arg.get_default_values()
                 .iter()
+                .filter(|_| !arg.is_hide_default_value_set())
                 .map(|it| format!("[default: {}]", it.display())),
         );
     }

@@ -70,7 +70,11 @@ fn a_lane_that_is_refused_is_parked_and_goes_on_from_its_checkpoint() {
     fleet.until_reason_says(
         "b x",
         "budget",
-        &["`cost.max`", "$0.00 of $1.00", "submit --update"],
+        &[
+            "`cost.max`",
+            "$0.00 of $1.00",
+            "laneway set b@1 cost.max=2.00",
+        ],
     );
     fleet.write("b.yaml", file("2"));
     assert_eq!(

@@ -192,7 +192,7 @@ fn a_conflict_goes_back_to_the_agent_and_then_to_a_person() {
     );
     site.run("report b")
         .says("in conflict with `main`, in shared.txt")
-        .says("laneway retry --message")
+        .says("laneway tell b@1 l1")
         .says("laneway/saved/b-1/l1-2-");
 
     site.shell("$LANEWAY retry b l1 --message 'take both'")

@@ -32,7 +32,10 @@ fn the_command_the_logs_the_dashboard_the_metrics_and_the_report_show_the_queue(
     fleet.add_worker("w", "--slots 2 --active 2 --heavy 2");
 
     let verify = "test ! -e a -o ! -e b || { echo Both are here; until test -e $SITE/gate; do sleep 0.05; done; }";
-    let defaults = json!({ "land": "merge", "run": format!("{}; touch $LANEWAY_LANE", together(2)), "verify": verify });
+    // Changes that come at the same moment are checked together.
+    let in_turn = "test $LANEWAY_LANE = a || until git -C $SITE/remote.git cat-file -e main:a; do sleep 0.05; done";
+    let run = format!("{}; {in_turn}; touch $LANEWAY_LANE", together(2));
+    let defaults = json!({ "land": "merge", "run": run, "verify": verify });
     fleet.submit(
         "b",
         &format!("repo: remote.git\ndefaults: {defaults}\nlanes: {{ a: {{}}, b: {{}} }}"),

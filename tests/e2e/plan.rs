@@ -96,7 +96,7 @@ fn against_a_fleet_file_it_waits_for_windows_and_stops_at_caps() {
     site.run("plan b.yaml")
         .exits(0)
         .says("would be stuck")
-        .says("a worker with gpu");
+        .says("no connected worker has gpu");
 }
 
 #[test]

@@ -284,6 +284,18 @@ fn rejected_work_rides_on_no_other_pull_request(fleet: &Fleet, person: &Person) 
     person.merge(&middle["number"]);
     person.until_posted(child, "status", "reaches the base only with that branch");
 
+    // Here it is the lane's next attempt that finds the merge, and not a poll.
+    let busy = person.ask_for(&format!("DO touch busy\n\nDepends on #{parent}"));
+    let pull = person.pull(&busy.to_string());
+    let (path, body) = (
+        format!("POST issues/{}/comments", pull["number"]),
+        "DO sleep 600",
+    );
+    person.call(&path, json!({ "body": body }));
+    until("the comment is heard", || heard(fleet, busy, body) == 1);
+    person.merge(&pull["number"]);
+    person.until_posted(busy, "status", "reaches the base only with that branch");
+
     let last = person.ask_for(&format!("DO touch last\n\nDepends on #{child}"));
     assert_eq!(
         person.pull(&last.to_string())["base"]["ref"],

@@ -192,6 +192,7 @@ pub fn print_next_command(batch: &BatchView) {
             }
             "" => say!("  `laneway retry {name} --unsatisfied` runs what is not satisfied"),
             _ if counts[LaneState::NeedsHuman] > 0 => {
+                say!("  `laneway inbox` shows what needs a person, and the command that clears it");
                 say!(
                     "  `{} --resume` runs what is not satisfied, unless it awaits an answer",
                     plain(&run)

@@ -101,6 +101,12 @@ impl Workspace<'_> {
     }
 
     pub fn is_merged(&self) -> bool {
+        let pull = self.pull.as_ref();
+        self.is_in_its_base() || pull.is_some_and(|pull| pull.merged_as.is_some())
+    }
+
+    /// A person may also merge a stacked pull request, into the branch below it.
+    pub fn is_in_its_base(&self) -> bool {
         self.landed.as_ref().is_some_and(|landed| landed.merged)
     }
 
@@ -280,7 +286,7 @@ impl Workspace<'_> {
         self.landed = Some(Landed {
             branch: self.branch().into(),
             base: base.into(),
-            merged,
+            merged: merged && (base == self.base || !laneway_model::repo::is_a_lanes_branch(base)),
             pr: pull.map_or(0, |pull| pull.number),
             pr_url,
             commit_url,

@@ -252,18 +252,18 @@ pub fn after_attempt(
         .as_ref()
         .and_then(|thread| thread.answer.as_ref());
     // The agent's answer is in this record, and no longer in the one that comes after a review.
-    let is_in_review = record
-        .change
-        .as_ref()
-        .is_some_and(|it| it.state() == ChangeState::InReview)
-        && attempt.ending() == Ending::Succeeded;
+    let state = record.change.as_ref().map(|it| it.state());
+    let is_in_review =
+        state == Some(ChangeState::InReview) && attempt.ending() == Ending::Succeeded;
     let is_at_rest =
         record.outcome() != LaneState::Waiting || record.merging.is_some() || is_in_review;
     let due = due.filter(|due| due.attempt <= attempt.number && is_at_rest);
     let answer = due.zip(batch.pull_of(lane)).map(|(due, number)| {
         let words = quote(record.change.as_ref().map_or("", |change| &change.answer));
         let text = match (attempt.ending(), attempt.landed.as_deref()) {
-            (Ending::Succeeded, Some(landed)) if landed.merged => {
+            (Ending::Succeeded, Some(landed))
+                if landed.merged || state == Some(ChangeState::Merged) =>
+            {
                 format!(
                     "This was merged before its lane had acted on the latest comments.\n\n{detail}"
                 )

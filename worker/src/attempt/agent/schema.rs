@@ -64,7 +64,7 @@ pub fn fit(schema: &str, reading: &Reading) -> Result<Value, String> {
         compile(schema).map_err(|cause| format!("its `output_schema` {cause}"))?;
     let fits = schemas.validate(&answer, index).map_err(|error| {
         format!(
-            "its answer does not fit `output_schema`: {}",
+            "its answer does not fit the schema that it was given: {}",
             one_line(&format!("{error:#}"))
         )
     });

@@ -282,7 +282,7 @@ impl<'a> Steps<'a> {
     /// Deletes the branch of a lane that was found merged, and measures drift. A failure of either
     /// does not undo the merge.
     pub(super) async fn after_merge(&mut self, mut report: Report) -> Report {
-        let Some(workspace) = self.workspace.as_ref().filter(|it| it.is_merged()) else {
+        let Some(workspace) = self.workspace.as_ref().filter(|it| it.is_in_its_base()) else {
             return report;
         };
 
