@@ -130,7 +130,7 @@ pub async fn dismiss(args: Dismissal, global: &Global) -> Result<()> {
     say!("dismissed {}", count(dismissed, "item"));
     if left > 0 && args.lane.is_none() {
         note!(
-            "`laneway inbox` still has {}, since what is held or parked cannot be dismissed",
+            "`laneway inbox` still has {}, since what is held, parked or waiting cannot be dismissed",
             count(left, "item")
         );
     }

@@ -124,3 +124,90 @@ lanes:
     fleet.run("checkout b fails merged").exits(0);
     assert!(fleet.path("merged/mended").exists());
 }
+
+#[test]
+fn a_fix_by_hand_lands_as_it_was_pushed_whichever_saved_work_it_was_made_on() {
+    let fleet = fleet(crate::inbox::site());
+    fleet.submit(
+        "b",
+        "repo: remote.git
+defaults: { land: merge, verify: '! grep -rq wrong --include=*.out .' }
+lanes:
+  older: { run: 'echo wrong > older.out' }
+  crashes: { run: 'echo wrong > crashes.out; false' }
+  amended: { run: 'echo wrong > amended.out' }
+  large: { run: 'echo wrong > large.out; head -c 11000000 /dev/zero > large.bin' }
+  agent: { agent: claude, isolate: none, prompt: 'DO echo wrong > agent.out' }
+  stays: { land: none, run: 'test -e stays.out || echo wrong > stays.out' }",
+    );
+    fleet.run("wait b").exits(1);
+
+    let lanes = ["older", "crashes", "amended", "large", "agent", "stays"];
+    for lane in lanes {
+        fleet.run(&format!("checkout b {lane}")).exits(0);
+    }
+    for later in ["second", "third"] {
+        fleet.run("retry b older").exits(0);
+        fleet
+            .shell(&format!("$LANEWAY tell b agent 'DO touch {later}'"))
+            .exits(0);
+        fleet.run("wait b").exits(1);
+    }
+
+    for lane in lanes {
+        let amend = if ["amended", "large"].contains(&lane) {
+            "--amend"
+        } else {
+            ""
+        };
+        let edit = format!("rm -f large.bin; echo right > {lane}.out; git add -A");
+        let commit =
+            format!("git -c user.name=P -c user.email=p@example.com commit {amend} -qm 'By hand'");
+        fleet
+            .shell(&format!("cd {lane}; {edit} && {commit} && git push -qf"))
+            .exits(0);
+        fleet.run(&format!("retry b {lane}")).exits(0);
+    }
+    fleet.run("wait b").exits(0);
+
+    let outs = fleet
+        .shell("git clone -q remote.git fresh; cat fresh/*.out")
+        .stdout;
+    assert_eq!(outs, "right\n".repeat(5));
+    assert_eq!(
+        fleet.files_of("main"),
+        "agent.out amended.out crashes.out large.out older.out second third"
+    );
+}
+
+#[test]
+fn an_answer_to_an_earlier_run_is_what_run_goes_on_with() {
+    let site = Site::new();
+    site.write(
+        "b.yaml",
+        "lanes: { a: { run: 'echo $LANEWAY_BATCH >> $SITE/ran; test -e $SITE/up' } }",
+    );
+    site.run("run b.yaml").exits(1);
+    site.run("run b.yaml").exits(1);
+
+    site.write("up", "");
+    site.run("retry b@1 a").exits(0);
+    site.run("run b.yaml").exits(0).says("continuing b@1");
+    assert_eq!(site.read("ran"), "b@1\nb@2\nb@1\n");
+}
+
+#[test]
+fn to_cancel_an_approved_change_withdraws_the_approval() {
+    let site = crate::inbox::site();
+    site.write("b.yaml", "repo: remote.git
+lanes:
+  a: { agent: claude, isolate: none, land: merge, verify: 'true', prompt: 'DO mkdir -p .github/workflows; touch .github/workflows/ci.yml' }");
+    site.run("run b.yaml").exits(1);
+    site.run("approve b a").exits(0);
+    site.run("cancel b a").exits(0);
+
+    site.run("run b.yaml --resume")
+        .exits(1)
+        .says("held for approval");
+    assert_eq!(site.files_of("main"), "");
+}

@@ -1,9 +1,10 @@
 //! What earlier attempts of a lane have left, on its branch, in its checkpoint and on its saved
-//! branch, and what a person has pushed to those since.
+//! branches.
 
 use laneway_proto::Land;
 
-use super::snapshot::{SUBJECT, Snapshot};
+use super::saved_branch::OnSavedBranch;
+use super::snapshot::Snapshot;
 use super::tree::Progress;
 use super::work::{Conflict, Squashed, Work};
 use super::{Earlier, Workspace};
@@ -12,9 +13,9 @@ use crate::repo::commits::Commit;
 use crate::repo::{Mark, WorkspaceError};
 
 /// Unlanded work, and how far it had got.
-struct Left {
-    work: Work,
-    progress: Progress,
+pub(super) struct Left {
+    pub work: Work,
+    pub progress: Progress,
 }
 
 impl Workspace<'_> {
@@ -67,9 +68,9 @@ impl Workspace<'_> {
         let is_handed_on = ejection.is_some() || self.was_in_review() || is_approved;
         let queued_by = own.as_ref().filter(|_| is_handed_on);
         let queued_by = queued_by.map_or(0, |(_, mark)| mark.number);
-        let left = self
-            .unlanded(own.as_ref().map(|(commit, _)| &**commit), remarks)
-            .await?;
+        let own_commit = own.as_ref().map(|(commit, _)| &**commit);
+        let left = self.unlanded(own_commit, remarks).await?;
+        let left = Box::pin(self.with_other_saved(left, own_commit, remarks)).await?;
 
         if let Some(Left { work, progress }) =
             left.filter(|it| !is_handed_on || it.progress.number > queued_by)
@@ -91,6 +92,7 @@ impl Workspace<'_> {
                     .await?;
             }
             self.tree.progress.took_in = progress.took_in;
+            self.tree.progress.by_hand = progress.by_hand;
             return Ok((work, how_far(progress.done, progress.number)));
         }
 
@@ -185,7 +187,17 @@ impl Workspace<'_> {
             Err(error) => return Err(error),
         };
 
-        let Some((saved, tip, is_by_a_person)) = self.on_saved_branch(own).await? else {
+        let found = match &self.checkout.saved {
+            Some(saved) => self.on_saved_branch(saved, own).await?,
+            None => None,
+        };
+        let Some(OnSavedBranch {
+            left: saved,
+            tip,
+            is_by_a_person,
+            ..
+        }) = found
+        else {
             remarks.extend(
                 carried
                     .as_ref()
@@ -233,13 +245,16 @@ impl Workspace<'_> {
             Some(_) | None => saved,
         };
 
+        if is_by_a_person {
+            left.progress.by_hand.insert(branch.into(), tip.clone());
+        }
         left.progress.took_in = Some(tip);
         Ok(Some(left))
     }
 
     /// Returns the work in a snapshot. Returns `None` if the lane has pushed since, or someone has
     /// deleted its branch so that it starts afresh.
-    async fn left_in(
+    pub(super) async fn left_in(
         &self,
         Snapshot { commit, progress }: Snapshot,
         own: Option<&str>,
@@ -282,75 +297,8 @@ impl Workspace<'_> {
         }))
     }
 
-    /// Returns the work on the saved branch, that branch's tip, and whether a person has pushed to
-    /// it. A command starts afresh unless a person has.
-    async fn on_saved_branch(
-        &self,
-        own: Option<&str>,
-    ) -> Result<Option<(Left, String, bool)>, WorkspaceError> {
-        let (git, Some(saved)) = (self.git(), &self.checkout.saved) else {
-            return Ok(None);
-        };
-        let Some(tip) = self.remote.clone.tip(&saved.branch).await? else {
-            return Ok(None);
-        };
-        let search = [
-            "rev-list",
-            "-1",
-            "-F",
-            &format!("--grep={SUBJECT}"),
-            &tip,
-            "--not",
-            &self.base_tip,
-        ];
-        let snapshot = match git.lines(&search).await?.first() {
-            Some(commit) => Snapshot::of(Commit::read(&git, commit).await?),
-            None => None,
-        };
-
-        let pushed = Some(&saved.commit)
-            .filter(|commit| !commit.is_empty())
-            .or(snapshot.as_ref().map(|it| &it.commit.id));
-        let is_by_a_person = pushed.is_some_and(|pushed| *pushed != tip);
-        if !is_by_a_person && (self.lane.agent().is_none() || snapshot.is_none()) {
-            return Ok(None);
-        }
-
-        let Some(snapshot) = snapshot else {
-            // A person has rewritten the branch. Its work counts as that of the previous attempt.
-            let work = self.work_of(self.change_of(&tip, None).await?).await?;
-            let progress = Progress {
-                number: self.mark.number - 1,
-                ..Progress::default()
-            };
-            return Ok(own
-                .is_none()
-                .then_some((Left { work, progress }, tip, true)));
-        };
-
-        let Some(mut left) = self.left_in(snapshot, own).await? else {
-            return Ok(None);
-        };
-        if is_by_a_person {
-            let Change { start, head } = self.change_of(&tip, Some(&left.work.start)).await?;
-            let mut squashed = self.squash_range(&start, &[&head]).await?;
-            squashed
-                .messages
-                .retain(|message| !message.starts_with(SUBJECT));
-            squashed.extend(left.progress.squashed.clone());
-            left.work = Work {
-                tree: git.tree_of(&head).await?,
-                head: start.clone(),
-                start,
-                squashed,
-                conflict: None,
-            };
-        }
-        Ok(Some((left, tip, is_by_a_person)))
-    }
-
     /// Adds what a person has pushed to the work's files.
-    async fn take_in(
+    pub(super) async fn take_in(
         &self,
         mut work: Work,
         Change { start, head }: Change,

@@ -16,6 +16,7 @@ mod publish;
 mod pull_text;
 pub mod queued;
 mod review;
+mod saved_branch;
 mod saving;
 mod seal;
 mod side_work;

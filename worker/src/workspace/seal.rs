@@ -43,6 +43,7 @@ impl Workspace<'_> {
     /// Notes that the work is finished. `is_all` is false if the work gave more than its files, so
     /// that a later attempt must not take the files for the whole.
     pub fn set_done(&mut self, is_all: bool) {
+        self.tree.progress.task = Some(self.task);
         self.tree.progress.done = is_all.then_some(self.task);
     }
 

@@ -81,6 +81,10 @@ pub struct Progress {
     pub done: Option<u32>,
     /// The tip of a saved branch that is part of this work.
     pub took_in: Option<String>,
+    /// By saved branch, the last of a person's commits that is part of this work.
+    pub by_hand: BTreeMap<String, String>,
+    /// The checksum of the task that the work was begun for.
+    pub task: Option<u32>,
 }
 
 /// The work, as objects of the clone.

@@ -19,11 +19,10 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
     let status = batch.lane(at);
 
     let facts = batch.facts(at);
-    let mut saved = status
-        .attempts()
-        .iter()
-        .rev()
-        .filter_map(|attempt| attempt.saved.as_deref());
+    let attempts = status.attempts().iter().rev();
+    let saved = attempts.filter_map(|attempt| attempt.saved.as_deref());
+    let on_the_remote = saved.clone().find(|saved| saved.place.is_empty());
+    let other_saved = saved.filter(|&it| !it.branch.is_empty() && Some(it) != on_the_remote);
     let is_stacked = batch.header().has_landed && !lane.landing.is_unstacked;
 
     Some(Checkout {
@@ -49,7 +48,8 @@ pub fn of(state: &State, batch: &Batch, at: LaneIndex, lane: &Lane) -> Option<Ch
         guard: batch.settings().guard.as_deref().cloned(),
         merge: batch.settings().merge,
         landed: status.landed().cloned(),
-        saved: saved.find(|saved| saved.place.is_empty()).cloned(),
+        saved: on_the_remote.cloned(),
+        other_saved: other_saved.cloned().collect(),
         change: reviews::change_of(batch, at),
         review: reviews::standing(state, batch, at, &batch.draft(at)).into(),
         closing: closing(batch, at),

@@ -351,6 +351,14 @@ impl LaneStatus {
         });
         let finished = self.record().filter(|_| is_finished);
 
+        // To cancel a lane turns its change down, whatever was said of it before.
+        let is_cancelled = self
+            .record()
+            .is_some_and(|it| it.outcome() == LaneState::Cancelled);
+        if let Some(change) = change.as_mut().filter(|_| is_cancelled) {
+            change.approved = false;
+        }
+
         LaneRecord {
             output: finished.map(|it| it.output.clone()).unwrap_or_default(),
             messages: self.messages().to_vec(),

@@ -2,7 +2,7 @@
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::states::{Word, is_failure};
-use laneway_proto::LaneRecord;
+use laneway_proto::{LaneRecord, LaneState};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
@@ -24,6 +24,14 @@ pub fn lane(
         return Err(Refusal::Conflict(format!(
             "the change of `{id}` is held; `laneway approve {name} {id}` lets it go on, and `laneway cancel {name} {id}` turns it down"
         )));
+    }
+    if lane_state == LaneState::Parked {
+        return Err(Refusal::Conflict(format!(
+            "lane `{id}` is parked; `laneway why {name} {id}` says what frees it, and `laneway cancel {name} {id}` ends it"
+        )));
+    }
+    if batch.by_facts().dismissed.contains(&lane) {
+        return Ok(0);
     }
     if !is_failure(lane_state) {
         return Err(Refusal::Conflict(format!(

@@ -7,7 +7,9 @@ use laneway_model::ids::BatchId;
 use laneway_model::text::count;
 use laneway_model::time::Now;
 use laneway_model::{if_set, repo};
-use laneway_proto::{BatchRecord, BatchSettings, Rerun, SourceSpec, SubmitHeader, Submitted};
+use laneway_proto::{
+    BatchRecord, BatchSettings, LaneState, Rerun, SourceSpec, SubmitHeader, Submitted,
+};
 
 use crate::action::{Asker, Refusal};
 use crate::codec::stored_batch::StoredBatch;
@@ -39,9 +41,10 @@ pub fn submit(
         Rerun::Update | Rerun::UnlessLanded => {
             state.directory().latest_of(&settings.owner, &settings.name)
         }
-        Rerun::IfUnfinished | Rerun::Resume | Rerun::New => {
-            state.directory().latest_from(&header.origin)
+        Rerun::IfUnfinished | Rerun::Resume => {
+            unfinished_from(state, &header.origin).or(state.directory().latest_from(&header.origin))
         }
+        Rerun::New => state.directory().latest_from(&header.origin),
     };
     let has_had_it =
         |id: &BatchId| find_receipt(&state.header(*id).receipts, &header.key).is_some();
@@ -138,6 +141,17 @@ fn lowered_priority(state: &State, owner: &str, plan: &Plan) -> Option<String> {
         "`{}` has priority {}, and the `top_priority` of `{owner}` makes that {}",
         lane.id, lane.priority.0, top.0
     ))
+}
+
+/// The file's unfinished run, which is an earlier one if a person has retried or answered a lane of
+/// that. Of several, the latest in which nothing is parked comes first.
+fn unfinished_from(state: &State, origin: &str) -> Option<BatchId> {
+    let batches = state.batches().values();
+    batches
+        .filter(|batch| !origin.is_empty() && batch.header().origin == origin)
+        .filter(|batch| batch.finished_at().is_none())
+        .max_by_key(|batch| (batch.counts()[LaneState::Parked] == 0, batch.id()))
+        .map(Batch::id)
 }
 
 /// The batch that this file goes on with. It is `None` if the file starts a new batch.
