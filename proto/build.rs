@@ -17,6 +17,7 @@ fn main() -> std::io::Result<()> {
         .boxed(".laneway.v1.Attempt.tokens")
         .boxed(".laneway.v1.LaneRecord.reply")
         .boxed(".laneway.v1.Attempt.landed")
+        .boxed(".laneway.v1.Thread.merged_in_mid_turn")
         .boxed(".laneway.v1.Attempt.saved")
         .boxed(".laneway.v1.Report.landed")
         .boxed(".laneway.v1.Report.saved")

@@ -36,6 +36,7 @@ pub mod remote;
 pub mod replies;
 pub mod retirement;
 pub mod reviews;
+pub mod steering;
 pub mod timing;
 pub mod verdict;
 pub mod windows;

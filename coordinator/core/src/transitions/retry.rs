@@ -2,17 +2,16 @@
 
 use laneway_model::ids::LaneIndex;
 use laneway_model::limits;
-use laneway_model::states::{Word, is_final, is_satisfied};
+use laneway_model::states::{is_final, is_satisfied};
 use laneway_model::time::Now;
 use laneway_proto::{LaneRecord, LaneState, Verb};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
-use crate::rules::{explain, replies};
-use crate::state::{Batch, LaneKey, Phase, Standing, State, Stop};
+use crate::rules::{replies, steering};
+use crate::state::{Batch, Phase, State};
 use crate::transitions::batch_change::BatchChange;
 use crate::transitions::lose::{self, Loss};
-use crate::transitions::merge_queue::observe;
 
 /// Returns how many lanes will run: this one, and those that were skipped because of it. `message`
 /// is for its agent.
@@ -24,8 +23,8 @@ pub fn lane(
     out: &mut Effects,
 ) -> Result<u32, Refusal> {
     check_message(state.batch(change.batch), lane, message)?;
-    if message.is_empty() || !takes_feedback(state, (change.batch, lane)) {
-        may_retry(state, state.batch(change.batch), lane)?;
+    if message.is_empty() || !steering::takes_feedback(state, (change.batch, lane)) {
+        steering::may_retry(state, state.batch(change.batch), lane)?;
     }
 
     let status = change.begin(state, out)?.lane(lane);
@@ -47,21 +46,6 @@ pub fn lane(
 
     let lanes = ended.saturating_sub(batch.counts().those(is_final)).max(1);
     Ok(change.finish(state, lanes, out))
-}
-
-/// True if the lane's work is pushed and not merged, so that a person's word can send it back.
-pub fn takes_feedback(state: &State, key: LaneKey) -> bool {
-    let status = state.batch(key.0).lane(key.1);
-    let is_at_rest = matches!(
-        status.phase(),
-        Phase::Ended(LaneState::Succeeded) | Phase::Merging(_)
-    );
-
-    is_at_rest
-        && status.landed().is_some()
-        && !status.is_change_over()
-        && !status.is_gone()
-        && !observe::is_landing(state, key)
 }
 
 /// The record of a lane that a person has asked for by name.
@@ -181,48 +165,4 @@ pub fn check_message(batch: &Batch, lane: LaneIndex, message: &str) -> Result<()
         ));
     }
     Ok(())
-}
-
-pub fn may_retry(state: &State, batch: &Batch, lane: LaneIndex) -> Result<(), Refusal> {
-    let status = batch.lane(lane);
-    // A lane that is still stopping after a cancel runs again once it has stopped.
-    if !status.is_gone()
-        && status
-            .fence()
-            .is_some_and(|fence| state.stop_cause(state.lease(fence)) == Some(Stop::Cancelled))
-    {
-        return Ok(());
-    }
-
-    let (name, id) = (batch.name(), batch.lane_id(lane));
-    let lane_state = batch.state_of(lane).expect("the lane was found");
-    let fault = if let Some(thread) = status.thread().filter(|_| status.is_gone()) {
-        format!(
-            "never runs again, since {}; the issue gets a new lane when it comes back",
-            thread.gone
-        )
-    } else if takes_feedback(state, (batch.id(), lane)) && is_satisfied(lane_state) {
-        "has succeeded, and runs again only with a --message that says what to change".into()
-    } else if is_satisfied(lane_state) {
-        format!(
-            "is {}, and a satisfied lane is never run again",
-            lane_state.word()
-        )
-    } else if lane_state == LaneState::Parked {
-        format!("is parked; `laneway why {name} {id}` says what frees it")
-    } else if !is_final(lane_state) && status.phase() != Phase::Overdue {
-        format!("is still {}", lane_state.word())
-    } else if status.dependencies_with(Standing::Broken)
-        + status.dependencies_with(Standing::Withdrawn)
-        > 0
-    {
-        format!(
-            "{}; `laneway retry {name} {}` runs both",
-            explain::skip_cause(batch, lane),
-            batch.lane_id(explain::skipped_for(batch, lane).unwrap_or(lane))
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Refusal::Conflict(format!("lane `{id}` {fault}")))
 }

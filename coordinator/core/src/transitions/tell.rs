@@ -1,23 +1,15 @@
 //! Gives a lane a person's message, by the way that fits what the lane is doing.
 
 use laneway_model::ids::{Fence, LaneIndex};
-use laneway_model::states::is_final;
 use laneway_proto::{Message, Messages, to_worker};
 
 use crate::action::Refusal;
 use crate::effects::Effects;
 use crate::rules::replies;
-use crate::state::{Batch, Phase, State};
+use crate::rules::steering::{self, Route};
+use crate::state::State;
 use crate::transitions::batch_change::BatchChange;
 use crate::transitions::retry;
-
-enum Route {
-    /// The agent that runs under this fence is interrupted.
-    AtOnce(Fence),
-    NextAttempt,
-    /// The lane is at rest, and runs again.
-    Retry,
-}
 
 pub fn tell(
     state: &mut State,
@@ -29,7 +21,7 @@ pub fn tell(
     if text.trim().is_empty() {
         return Err(Refusal::Conflict("the message is empty".into()));
     }
-    let running = match route(state, state.batch(change.batch), lane)? {
+    let running = match steering::route(state, state.batch(change.batch), lane)? {
         Route::Retry => return retry::lane(state, change, lane, text, out),
         Route::AtOnce(fence) => Some(fence),
         Route::NextAttempt => None,
@@ -60,42 +52,6 @@ pub fn tell(
         .into_iter()
         .for_each(|fence| send(state, fence, out));
     Ok(lanes)
-}
-
-pub fn is_possible(state: &State, batch: &Batch, lane: LaneIndex) -> bool {
-    route(state, batch, lane).is_ok()
-}
-
-fn route(state: &State, batch: &Batch, lane: LaneIndex) -> Result<Route, Refusal> {
-    let status = batch.lane(lane);
-    let refuse = |fault| {
-        Err(Refusal::Conflict(format!(
-            "lane `{}` {fault}",
-            batch.lane_id(lane)
-        )))
-    };
-
-    match status.fence().map(|fence| state.lease(fence)) {
-        Some(lease) if lease.role.is_a_reviewer() => Ok(Route::NextAttempt),
-        Some(lease) if batch.plan().shape_of(lane).agent.is_some() => {
-            if batch
-                .facts(lane)
-                .is_some_and(|facts| is_final(facts.outcome()))
-            {
-                return refuse("is cancelled, and has yet to stop; tell it once it has");
-            }
-            Ok(Route::AtOnce(lease.fence))
-        }
-        Some(_) => refuse(
-            "runs a command, which reads a message only when it starts; tell it once it has ended",
-        ),
-        None if retry::takes_feedback(state, (batch.id(), lane)) => Ok(Route::Retry),
-        None if matches!(status.phase(), Phase::Merging(_)) => {
-            refuse("is being merged at this moment")
-        }
-        None if status.phase().is_open() => Ok(Route::NextAttempt),
-        None => retry::may_retry(state, batch, lane).map(|()| Route::Retry),
-    }
 }
 
 /// A worker that is away is told after its next Hello, or in the grant.

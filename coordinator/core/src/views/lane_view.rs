@@ -6,9 +6,9 @@ use laneway_model::reason::Reason;
 use laneway_model::time::Now;
 use laneway_proto::{Attempt, Ending, LaneState, LaneView};
 
+use crate::rules::steering;
 use crate::rules::{explain, replies, verdict};
 use crate::state::{Batch, Lease, Phase, State, unqueued};
-use crate::transitions::tell;
 use crate::views::queues;
 
 const DEPENDENCIES_SHOWN: usize = 100;
@@ -93,7 +93,7 @@ pub fn in_full(state: &State, batch: &Batch, lane: LaneIndex, now: Now) -> LaneV
             .flat_map(replies::pending)
             .map(String::from)
             .collect(),
-        can_be_told: tell::is_possible(state, batch, lane),
+        can_be_told: steering::route(state, batch, lane).is_ok(),
         ..of(state, batch, lane, now)
     }
 }

@@ -9,13 +9,13 @@ use laneway_model::time::{Now, Wall};
 use laneway_model::units::show_duration;
 use laneway_model::{if_set, repo};
 use laneway_proto::{
-    ChangeState, EjectionKind, JobKind, Landed, MergeStage, Merging, PullStatus, Readiness,
-    WatchReport,
+    ChangeState, EjectionKind, Landed, MergeStage, Merging, PullStatus, Readiness, WatchReport,
 };
 
 use crate::action::SessionId;
 use crate::effects::Effects;
-use crate::state::{LaneKey, Phase, State, lane_of};
+use crate::rules::steering;
+use crate::state::{LaneKey, Phase, State};
 use crate::transitions::merge_queue::change::{self, Merged};
 use crate::transitions::merge_queue::look;
 use crate::transitions::{landing, source};
@@ -162,22 +162,10 @@ fn take_pulls(state: &mut State, now: Now, id: BatchId, report: &WatchReport, ou
         .collect();
 
     for (lane, status) in answered {
-        if !is_landing(state, (id, lane)) {
+        if !steering::is_landing(state, (id, lane)) {
             take_pull(state, now, (id, lane), status, out);
         }
     }
-}
-
-/// A landing reports on its own changes, and must not be stopped halfway because it has merged the
-/// first.
-pub fn is_landing(state: &State, key: LaneKey) -> bool {
-    let Some(listing) = state.merge_queues().listing(key) else {
-        return false;
-    };
-
-    let fences = state.merge_queue(listing.queue).jobs().iter();
-    let mut jobs = fences.filter_map(|&fence| state.lease(fence).job.as_deref());
-    jobs.any(|job| job.kind() == JobKind::Land && job.changes.iter().any(|it| lane_of(it) == key))
 }
 
 fn take_pull(state: &mut State, now: Now, key: LaneKey, status: &PullStatus, out: &mut Effects) {

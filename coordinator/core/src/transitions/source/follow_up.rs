@@ -9,11 +9,11 @@ use laneway_model::ids::{BatchId, LaneIndex};
 use laneway_model::time::Now;
 use laneway_proto::{ChangeState, EjectionKind, LaneRecord, LaneState};
 
-use super::{hear, link};
+use super::{hear, link, pull};
 use crate::effects::Effects;
-use crate::rules::{posts, replies};
+use crate::rules::{posts, replies, steering};
 use crate::state::{Batch, LaneKey, Phase, Standing, State};
-use crate::transitions::merge_queue::{change, observe};
+use crate::transitions::merge_queue::change;
 use crate::transitions::retry;
 
 /// It comes before the pass, so nothing is merged or built on that is about to run again.
@@ -56,6 +56,7 @@ fn take_news(state: &mut State, now: Now, id: BatchId, out: &mut Effects) {
     lanes.extend(dependents);
 
     for lane in lanes {
+        pull::end_if_merged(state, now, (id, lane), out);
         if state.batch(id).is_open() && !state.batch(id).lane(lane).is_gone() {
             pass_on_to_parts(state.batch_mut(id), now, lane, out);
             wake(state, now, (id, lane), out);
@@ -133,7 +134,7 @@ fn wake(state: &mut State, now: Now, key: LaneKey, out: &mut Effects) {
         Phase::Ended(LaneState::Succeeded | LaneState::NotNeeded) | Phase::Held => {
             !reply.is_quiet || is_edited
         }
-        Phase::Merging(_) => (!reply.is_quiet || is_edited) && !observe::is_landing(state, key),
+        Phase::Merging(_) => (!reply.is_quiet || is_edited) && !steering::is_landing(state, key),
         Phase::Ended(LaneState::NeedsHuman | LaneState::Failed) => !reply.is_quiet,
         _ => false,
     };

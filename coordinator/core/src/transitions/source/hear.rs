@@ -9,6 +9,7 @@ use laneway_model::time::Now;
 use laneway_proto::{DueAnswer, LaneState};
 
 use crate::effects::Effects;
+use crate::rules::steering;
 use crate::rules::{checkout, posts, replies};
 use crate::source::{Order, Word};
 use crate::state::{Batch, LaneKey, Phase, State};
@@ -218,7 +219,7 @@ pub fn obey(state: &mut State, now: Now, key: LaneKey, order: Order, out: &mut E
         Order::Retry
             if batch.state_of(lane).is_some_and(has_ended_unsatisfied)
                 || is_being_cancelled
-                || retry::takes_feedback(state, key) =>
+                || steering::takes_feedback(state, key) =>
         {
             let mut record = retry::revived(batch, lane, now);
             record.thread.get_or_insert_default().turns = 0;

@@ -10,10 +10,10 @@ use laneway_proto::{
 
 use super::hear;
 use crate::effects::Effects;
+use crate::rules::steering;
 use crate::source::{Findings, PullState, SeenPull};
-use crate::state::{LaneKey, State, Stop, Subject};
+use crate::state::{LaneKey, Phase, State, Stop, Subject};
 use crate::transitions::merge_queue::change::{self, Merged};
-use crate::transitions::merge_queue::observe;
 use crate::transitions::{cancel, stop};
 
 /// Gitea also calls a pull request unmergeable while it finds out, after each push to either branch.
@@ -69,7 +69,7 @@ pub fn take_all(
             PullState::Open => take_open(state, now, (id, lane), began, seen, out),
             // A landing reports on its own changes.
             PullState::Merged { .. } | PullState::Closed
-                if observe::is_landing(state, (id, lane)) => {}
+                if steering::is_landing(state, (id, lane)) => {}
             PullState::Merged { commit, url } => {
                 let landed = Landed {
                     merged: !repo::is_a_lanes_branch(&seen.base),
@@ -147,7 +147,9 @@ fn take_merged(
     let number = state.take_number(out);
     let batch = state.batch_mut(id);
     let mut record = batch.draft(lane);
-    record.thread.get_or_insert_default().moved = number;
+    let thread = record.thread.get_or_insert_default();
+    thread.moved = number;
+    thread.merged_in_mid_turn = fence.map(|_| landed.clone().into());
     if is_done || fence.is_some() {
         record
             .change
@@ -174,15 +176,30 @@ fn take_merged(
             } else {
                 "someone has merged it with other commits than those that Laneway pushed and verified"
             };
-            let merged = Merged {
-                landed,
-                verified: None,
-                note: note.into(),
-                is_base_in_doubt: false,
-                check: None,
-            };
-            change::merged(state, now, key, merged, out);
+            change::merged(state, now, key, by_a_person(landed, note), out);
         }
+    }
+}
+
+fn by_a_person(landed: Landed, note: &str) -> Merged {
+    Merged {
+        landed,
+        verified: None,
+        note: note.into(),
+        is_base_in_doubt: false,
+        check: None,
+    }
+}
+
+/// Ends a lane that was merged in mid-turn, if what it needs keeps it from the attempt that would
+/// find the merge.
+pub fn end_if_merged(state: &mut State, now: Now, key: LaneKey, out: &mut Effects) {
+    let status = state.batch(key.0).lane(key.1);
+    if matches!(status.phase(), Phase::Skipped | Phase::Blocked)
+        && let Some(landed) = status.thread().and_then(|it| it.merged_in_mid_turn.clone())
+    {
+        let note = "it was merged before its last turn had ended";
+        change::merged(state, now, key, by_a_person(*landed, note), out);
     }
 }
 

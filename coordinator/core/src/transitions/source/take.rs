@@ -13,11 +13,10 @@ use laneway_proto::{ChangeState, IssueRecord, LaneRecord, Thread};
 
 use super::{hear, link};
 use crate::effects::Effects;
-use crate::rules::replies;
+use crate::rules::{replies, steering};
 use crate::source::{Findings, Order, SeenIssue, Word, lane_id};
 use crate::state::{Amendment, Batch, LaneKey, Phase, State, Subject};
 use crate::transitions::cancel;
-use crate::transitions::merge_queue::observe;
 
 /// The most new lanes whose records go in one transaction with their batch's header.
 const AT_ONCE: usize = 100;
@@ -329,7 +328,7 @@ fn withdraw(state: &mut State, now: Now, (id, root): LaneKey, cause: &str, out: 
     // A landing reports on its own changes, and it may be what has closed the issue.
     if family
         .iter()
-        .any(|&lane| observe::is_landing(state, (id, lane)))
+        .any(|&lane| steering::is_landing(state, (id, lane)))
     {
         return state.batch_mut(id).intake_mut().hasten(now.boot);
     }
