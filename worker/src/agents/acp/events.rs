@@ -50,7 +50,8 @@ pub enum Event {
     },
 }
 
-const ANSWER_BYTES: usize = 1 << 20;
+/// Of a longer answer only the end is kept, since its result or its JSON stands there.
+const ANSWER_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Stream {
@@ -66,9 +67,10 @@ impl Reader for Stream {
                 AgentEvent::Note(agent)
             }
             Ok(Event::Text { text }) => {
-                if reading.answer.len() < ANSWER_BYTES {
-                    reading.answer += &text;
-                }
+                let answer = &mut reading.answer;
+                let excess = (answer.len() + text.len()).saturating_sub(ANSWER_BYTES);
+                answer.drain(..answer.ceil_char_boundary(excess));
+                *answer += &text;
                 AgentEvent::Said(text)
             }
             Ok(Event::Tool { id, name, input }) => {
@@ -128,5 +130,24 @@ impl Reader for Stream {
             None if exit > 128 => (Class::Killed, String::new()),
             None => (Class::LaunchError, stderr.into()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_long_answer_keeps_its_end() {
+        let (mut stream, mut reading) = (Stream::default(), Reading::default());
+        let pieces = std::iter::repeat_n("€".repeat(20_000), 40);
+        for text in pieces.chain(["the result".into()]) {
+            stream.event(&json!({ "type": "text", "text": text }), &mut reading);
+        }
+
+        assert!(reading.answer.ends_with("€the result"));
+        assert!(reading.answer.len() <= ANSWER_BYTES);
     }
 }
