@@ -32,16 +32,20 @@ pub fn model(protocol: &str) -> &'static str {
     }
 }
 
+fn fleet_for(vendor: &Vendor, agent: &str, protocol: &str) -> Fleet {
+    fleet_on(
+        site(),
+        None,
+        vendor,
+        agent,
+        &format!("api, protocol: {protocol}"),
+    )
+}
+
 fn keeps_the_contract(agent: &str, protocol: &str) {
     let vendor = vendor();
     let task = format!("agent: {agent}, model: {}", model(protocol));
-    let mut fleet = fleet_on(
-        site(),
-        None,
-        &vendor,
-        agent,
-        &format!("api, protocol: {protocol}"),
-    );
+    let mut fleet = fleet_for(&vendor, agent, protocol);
     fleet.add_worker("first", "");
 
     // A file is edited, `verify` fails, and the turn that is to repair that meets a limit.
@@ -100,13 +104,7 @@ fn keeps_the_contract(agent: &str, protocol: &str) {
 
 fn has_its_servers(agent: &str, protocol: &str) {
     let vendor = Vendor::scripted([done()]);
-    let mut fleet = fleet_on(
-        site(),
-        None,
-        &vendor,
-        agent,
-        &format!("api, protocol: {protocol}"),
-    );
+    let mut fleet = fleet_for(&vendor, agent, protocol);
     fleet.add_worker("w", "");
     let server =
         json!({ "command": ["python3", "-c", include_str!("../../support/mcp_server.py")] });

@@ -52,7 +52,7 @@ pub fn batch(
 ) -> Result<u32, Refusal> {
     let batch = state.batch(change.batch);
     let sums = batch.by_phase();
-    let lanes = Vec::from_iter(sums.failed.difference(&batch.by_facts().dismissed).copied());
+    let lanes = Vec::from_iter(batch.dismissable());
     let flags = batch.header().flags.iter();
     let drifts = flags
         .filter(|flag| !flag.waived && sums.drifted.is_empty())

@@ -397,9 +397,16 @@ impl Batch {
 
     /// The lanes that are in the inbox, each with the time since when.
     pub fn inbox(&self) -> impl Iterator<Item = (Wall, LaneIndex)> {
-        let failed = self.by_phase.failed.difference(&self.by_facts.dismissed);
-        let lanes = failed.chain(&self.by_phase.held);
-        lanes.map(|&lane| (self.lane(lane).last_event(), lane))
+        let lanes = self.dismissable().chain(self.by_phase.held.iter().copied());
+        lanes.map(|lane| (self.lane(lane).last_event(), lane))
+    }
+
+    /// The lanes that have failed or asked, and are still in the inbox.
+    pub fn dismissable(&self) -> impl Iterator<Item = LaneIndex> {
+        self.by_phase
+            .failed
+            .difference(&self.by_facts.dismissed)
+            .copied()
     }
 
     /// How many of its failed lanes are out of the inbox.
